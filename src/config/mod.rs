@@ -1,0 +1,1 @@
+//! The configuration language, and typed parameters.

@@ -1,0 +1,124 @@
+//! The file system, as far as positions and buffers use it.
+//!
+//! The promise that no line is lost rests on the order of these calls. They go through a trait so that tests can put
+//! a disk in its place that fails, fills up, and forgets in a crash what was not synced.
+
+mod real;
+
+use std::ffi::OsString;
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+pub use real::RealDisk;
+
+pub trait Disk: Send + Sync {
+    fn open(&self, path: &Path, access: Access) -> io::Result<Arc<dyn File>>;
+    /// Follows symbolic links.
+    fn stat(&self, path: &Path) -> io::Result<Stat>;
+    /// The names in a folder, in no order.
+    fn list(&self, folder: &Path) -> io::Result<Vec<OsString>>;
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+    fn remove(&self, path: &Path) -> io::Result<()>;
+    /// Makes the folder and its parents where they are missing, durably.
+    fn create_folder(&self, folder: &Path, mode: u32) -> io::Result<()>;
+    /// Makes the files that were created, renamed or removed in the folder stay so after a power cut.
+    fn sync_folder(&self, folder: &Path) -> io::Result<()>;
+
+    fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        io::Read::read_to_end(&mut Reader::new(self.open(path, Access::Read)?, 0), &mut bytes)?;
+        Ok(bytes)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    /// Read and write a file that exists.
+    Update,
+    /// Read and write, and create the file with this mode if it is missing. Never truncates.
+    Create(u32),
+}
+
+pub trait File: Send + Sync {
+    /// Reads fewer bytes than fit only at the end of the file.
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize>;
+    /// A failure may leave a part written.
+    fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()>;
+    fn set_length(&self, length: u64) -> io::Result<()>;
+    /// Makes the contents stay after a power cut.
+    fn sync(&self) -> io::Result<()>;
+    fn stat(&self) -> io::Result<Stat>;
+    /// Takes an advisory lock that lasts until the file is closed. `false` means that someone else has it.
+    fn try_lock(&self) -> io::Result<bool>;
+    fn copy_owner_and_mode(&self, from: &Stat) -> io::Result<()>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stat {
+    pub kind: Kind,
+    pub device: u64,
+    pub inode: u64,
+    pub length: u64,
+    /// Zero once the file has been deleted.
+    pub links: u64,
+    pub modified: SystemTime,
+    pub user: u32,
+    pub group: u32,
+    pub mode: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    File,
+    Folder,
+    /// A pipe, socket or device.
+    Other,
+}
+
+/// The modes of the files and folders that the agent creates, before the umask.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Modes {
+    pub file: u32,
+    pub folder: u32,
+}
+
+impl Default for Modes {
+    fn default() -> Self {
+        Self { file: 0o644, folder: 0o755 }
+    }
+}
+
+/// Reads a file in sequence.
+pub struct Reader {
+    file: Arc<dyn File>,
+    offset: u64,
+}
+
+impl Reader {
+    pub fn new(file: Arc<dyn File>, offset: u64) -> Self {
+        Self { file, offset }
+    }
+}
+
+impl io::Read for Reader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.file.read_at(buffer, self.offset)?;
+        self.offset += count as u64;
+        Ok(count)
+    }
+}
+
+/// The folder that holds `path`. For a bare name that is `.`.
+pub fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// `path` with text added to its last part.
+pub fn with_suffix(path: &Path, suffix: &str) -> std::path::PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
+}

@@ -1,0 +1,75 @@
+//! Byte buffers that are recycled, since a fresh one costs a page fault for every 4 KiB.
+
+use std::ops::{Deref, DerefMut};
+
+use parking_lot::Mutex;
+
+/// Smaller buffers are cheap to allocate, and larger ones are rare and should go back to the system.
+const POOLED_CAPACITY: std::ops::RangeInclusive<usize> = 64 << 10..=2 << 20;
+const POOL_BYTES: usize = 20 << 20;
+
+static POOL: Mutex<Pool> = Mutex::new(Pool { spare: Vec::new(), bytes: 0 });
+
+struct Pool {
+    spare: Vec<Vec<u8>>,
+    bytes: usize,
+}
+
+/// A `Vec<u8>` that returns to the pool when it is dropped.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Block(Vec<u8>);
+
+impl Block {
+    pub fn with_capacity(capacity: usize) -> Self {
+        if !POOLED_CAPACITY.contains(&capacity) {
+            return Self(Vec::with_capacity(capacity));
+        }
+        let mut pool = POOL.lock();
+        // The last one in is the likeliest to be in the CPU's cache.
+        let mut bytes = pool.spare.pop().unwrap_or_default();
+        pool.bytes -= bytes.capacity();
+        drop(pool);
+        bytes.reserve_exact(capacity);
+        Self(bytes)
+    }
+
+    pub fn copy_of(bytes: &[u8]) -> Self {
+        let mut block = Self::with_capacity(bytes.len());
+        block.extend_from_slice(bytes);
+        block
+    }
+
+    /// Gives the spare buffers back to the system, for when a burst is over.
+    pub fn release_spare() {
+        *POOL.lock() = Pool { spare: Vec::new(), bytes: 0 };
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        if POOLED_CAPACITY.contains(&self.capacity()) {
+            let mut pool = POOL.lock();
+            if pool.bytes + self.capacity() <= POOL_BYTES {
+                pool.bytes += self.capacity();
+                self.clear();
+                pool.spare.push(std::mem::take(&mut self.0));
+            }
+        }
+    }
+}
+
+impl Deref for Block {
+    type Target = Vec<u8>;
+
+    #[inline]
+    fn deref(&self) -> &Vec<u8> {
+        &self.0
+    }
+}
+
+impl DerefMut for Block {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Vec<u8> {
+        &mut self.0
+    }
+}

@@ -1,0 +1,129 @@
+//! Appends msgpack values to a buffer, each in its shortest form.
+//!
+//! `rmp` does the rare cases. Writing to a `Vec` cannot fail, which is why its results are dropped.
+
+use super::Text;
+
+#[inline]
+pub fn nil(out: &mut Vec<u8>) {
+    out.push(0xc0);
+}
+
+#[inline]
+pub fn bool(out: &mut Vec<u8>, value: bool) {
+    out.push(0xc2 | u8::from(value));
+}
+
+#[inline]
+pub fn int(out: &mut Vec<u8>, value: i64) {
+    let _ = rmp::encode::write_sint(out, value);
+}
+
+#[inline]
+pub fn uint(out: &mut Vec<u8>, value: u64) {
+    let _ = rmp::encode::write_uint(out, value);
+}
+
+#[inline]
+pub fn float(out: &mut Vec<u8>, value: f64) {
+    let _ = rmp::encode::write_f64(out, value);
+}
+
+#[inline]
+pub fn str(out: &mut Vec<u8>, value: &str) {
+    text(out, value.into());
+}
+
+/// UTF-8 becomes a `str`, and anything else a `bin` of the same bytes.
+#[inline]
+pub fn text(out: &mut Vec<u8>, value: Text<'_>) {
+    let length = value.bytes().len();
+    match (value.is_utf8(), length) {
+        (true, 0..32) => out.push(0xa0 | length as u8),
+        (true, 32..256) => out.extend_from_slice(&[0xd9, length as u8]),
+        (true, _) => drop(rmp::encode::write_str_len(out, length as u32)),
+        (false, _) => drop(rmp::encode::write_bin_len(out, length as u32)),
+    }
+    out.extend_from_slice(value.bytes());
+}
+
+#[inline]
+pub fn array_header(out: &mut Vec<u8>, items: usize) {
+    let _ = rmp::encode::write_array_len(out, items as u32);
+}
+
+#[inline]
+pub fn map_header(out: &mut Vec<u8>, fields: usize) {
+    let _ = rmp::encode::write_map_len(out, fields as u32);
+}
+
+/// A string in its encoded form, for a key or value that is written again and again.
+pub fn encoded_str(value: &str) -> Vec<u8> {
+    let mut out = Vec::new();
+    str(&mut out, value);
+    out
+}
+
+/// The header of an array or map whose size is known only once it is written.
+#[must_use]
+pub struct OpenHeader(usize);
+
+impl OpenHeader {
+    #[inline]
+    pub fn new(out: &mut Vec<u8>) -> Self {
+        out.push(0);
+        Self(out.len() - 1)
+    }
+
+    #[inline]
+    pub fn close_array(self, out: &mut Vec<u8>, items: usize) {
+        self.close(out, items, 0x90, array_header);
+    }
+
+    #[inline]
+    pub fn close_map(self, out: &mut Vec<u8>, fields: usize) {
+        self.close(out, fields, 0x80, map_header);
+    }
+
+    #[inline]
+    fn close(self, out: &mut Vec<u8>, size: usize, short_marker: u8, write_header: fn(&mut Vec<u8>, usize)) {
+        if size < 16 {
+            out[self.0] = short_marker | size as u8;
+            return;
+        }
+        let end = out.len();
+        write_header(out, size);
+        let mut header = [0; 5];
+        let header = &mut header[..out.len() - end];
+        header.copy_from_slice(&out[end..]);
+        out.truncate(end);
+        out.splice(self.0..=self.0, header.iter().copied());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_open_header_ends_as_the_one_written_in_advance() {
+        for items in [0, 15, 16, 70_000] {
+            let (mut late, mut early) = (vec![1], vec![1]);
+            let header = OpenHeader::new(&mut late);
+            array_header(&mut early, items);
+            for out in [&mut late, &mut early] {
+                (0..items).for_each(|item| uint(out, item as u64));
+            }
+            header.close_array(&mut late, items);
+            assert_eq!(late, early);
+        }
+    }
+
+    #[test]
+    fn text_is_str_or_bin_with_its_bytes_unchanged() {
+        let mut out = Vec::new();
+        text(&mut out, Text::new(b"ok"));
+        text(&mut out, Text::new(b"\x82\xa0"));
+        assert_eq!(out, b"\xa2ok\xc4\x02\x82\xa0");
+    }
+}

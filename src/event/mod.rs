@@ -1,0 +1,21 @@
+//! Events as bytes: batches of msgpack entries, borrowed views of them, their times and receipts.
+
+mod batch;
+mod block;
+pub mod decode;
+pub mod encode;
+pub mod json;
+mod receipt;
+mod text;
+mod time;
+mod value;
+
+pub use batch::{Batch, Entries, Event, Events, Tag};
+pub use block::Block;
+pub use receipt::{Claim, Guarantee, Outcome, Receipt};
+pub use text::Text;
+pub use time::EventTime;
+pub use value::{Items, Raw, Record, Value};
+
+/// How deep arrays and maps may nest in a record. Whatever lets events in enforces it, so the rest may recurse.
+pub const MAX_DEPTH: usize = 256;

@@ -1,0 +1,157 @@
+//! Receipts, which tell a source when a batch is safe.
+//!
+//! A `Receipt` travels with its batch, and the source keeps the `Claim`. Acknowledgement follows ownership: whoever
+//! holds a receipt must settle it, and dropping it, also by a panic, is a failure.
+
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+
+use parking_lot::Mutex;
+
+/// When a source wants its batch to count as safe.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Guarantee {
+    /// Once it is delivered or synced to disk. For a source that can wait, and can read the batch again.
+    Durable,
+    /// Once it is in its buffers, and synced if they are file buffers. For a source whose sender waits for an answer.
+    Buffered,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Settled,
+    Failed,
+}
+
+#[derive(Debug)]
+struct Ticket {
+    guarantee: Guarantee,
+    state: Mutex<State>,
+}
+
+#[derive(Debug)]
+struct State {
+    open_parts: usize,
+    outcome: Outcome,
+    waker: Option<Waker>,
+    /// Settled when this ticket ends, however it ends.
+    forgiving: Option<Receipt>,
+}
+
+#[derive(Debug)]
+#[must_use = "a receipt that is dropped has failed"]
+pub struct Receipt {
+    ticket: Arc<Ticket>,
+    settled: bool,
+}
+
+impl Receipt {
+    pub fn issue(guarantee: Guarantee) -> (Self, Claim) {
+        let state = Mutex::new(State { open_parts: 1, outcome: Outcome::Settled, waker: None, forgiving: None });
+        let ticket = Arc::new(Ticket { guarantee, state });
+        (Self { ticket: Arc::clone(&ticket), settled: false }, Claim(ticket))
+    }
+
+    pub fn guarantee(&self) -> Guarantee {
+        self.ticket.guarantee
+    }
+
+    /// Another receipt for a part or a copy of the batch. The claim is settled only if all of them are.
+    pub fn split(&self) -> Self {
+        self.ticket.state.lock().open_parts += 1;
+        Self { ticket: Arc::clone(&self.ticket), settled: false }
+    }
+
+    /// Like `split`, for a copy that the source waits for but whose failure it must not see.
+    pub fn split_forgiving(&self) -> (Self, Claim) {
+        let (receipt, claim) = Self::issue(self.guarantee());
+        receipt.ticket.state.lock().forgiving = Some(self.split());
+        (receipt, claim)
+    }
+
+    pub fn settle(mut self) {
+        self.settled = true;
+    }
+}
+
+impl Drop for Receipt {
+    fn drop(&mut self) {
+        let mut state = self.ticket.state.lock();
+        state.open_parts -= 1;
+        if !self.settled {
+            state.outcome = Outcome::Failed;
+        }
+        if state.open_parts == 0 {
+            let (waker, forgiving) = (state.waker.take(), state.forgiving.take());
+            drop(state);
+            forgiving.into_iter().for_each(Receipt::settle);
+            waker.into_iter().for_each(Waker::wake);
+        }
+    }
+}
+
+/// The source's side of a receipt.
+#[derive(Debug)]
+pub struct Claim(Arc<Ticket>);
+
+impl Claim {
+    /// `None` until every part of the receipt has been settled or dropped.
+    pub fn outcome(&self) -> Option<Outcome> {
+        let state = self.0.state.lock();
+        (state.open_parts == 0).then_some(state.outcome)
+    }
+
+    /// Like `outcome`, and wakes `waker` once there is one.
+    pub fn poll(&self, waker: &Waker) -> Poll<Outcome> {
+        let mut state = self.0.state.lock();
+        if state.open_parts == 0 {
+            return Poll::Ready(state.outcome);
+        }
+        state.waker = Some(waker.clone());
+        Poll::Pending
+    }
+
+    pub async fn wait(&self) -> Outcome {
+        std::future::poll_fn(|context| self.poll(context.waker())).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_claim_waits_for_every_part() {
+        let (receipt, claim) = Receipt::issue(Guarantee::Durable);
+        let part = receipt.split();
+        receipt.settle();
+        assert_eq!(claim.outcome(), None);
+        part.settle();
+        assert_eq!(claim.outcome(), Some(Outcome::Settled));
+    }
+
+    #[test]
+    fn one_dropped_part_fails_the_whole() {
+        let (receipt, claim) = Receipt::issue(Guarantee::Durable);
+        drop(receipt.split());
+        receipt.settle();
+        assert_eq!(claim.outcome(), Some(Outcome::Failed));
+    }
+
+    #[test]
+    fn a_forgiven_part_is_waited_for_but_cannot_fail_the_whole() {
+        let (receipt, claim) = Receipt::issue(Guarantee::Durable);
+        let (part, part_claim) = receipt.split_forgiving();
+        receipt.settle();
+        assert_eq!(claim.outcome(), None);
+        drop(part);
+        assert_eq!((claim.outcome(), part_claim.outcome()), (Some(Outcome::Settled), Some(Outcome::Failed)));
+    }
+
+    #[tokio::test]
+    async fn a_waiting_source_is_woken() {
+        let (receipt, claim) = Receipt::issue(Guarantee::Buffered);
+        tokio::spawn(async move { receipt.settle() });
+        assert_eq!(claim.wait().await, Outcome::Settled);
+    }
+}

@@ -1,0 +1,59 @@
+//! Bytes that know whether they are UTF-8.
+
+use std::ops::Range;
+
+/// A log line or a part of one. Knowing that the whole is UTF-8 spares its parts the check, so a reader validates
+/// each block once, and not each line and field.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Text<'a> {
+    bytes: &'a [u8],
+    is_utf8: bool,
+}
+
+impl<'a> Text<'a> {
+    #[inline]
+    pub fn new(bytes: &'a [u8]) -> Self {
+        Self { bytes, is_utf8: simdutf8::basic::from_utf8(bytes).is_ok() }
+    }
+
+    #[inline]
+    pub fn bytes(self) -> &'a [u8] {
+        self.bytes
+    }
+
+    #[inline]
+    pub fn is_utf8(self) -> bool {
+        self.is_utf8
+    }
+
+    #[inline]
+    pub fn slice(self, range: Range<usize>) -> Self {
+        let is_boundary = |at: usize| self.bytes.get(at).is_none_or(|&byte| byte & 0xc0 != 0x80);
+        let stays_utf8 = self.is_utf8 && is_boundary(range.start) && is_boundary(range.end);
+        let bytes = &self.bytes[range];
+        if stays_utf8 { Self { bytes, is_utf8: true } } else { Self::new(bytes) }
+    }
+}
+
+impl<'a> From<&'a str> for Text<'a> {
+    #[inline]
+    fn from(text: &'a str) -> Self {
+        Self { bytes: text.as_bytes(), is_utf8: true }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_slice_knows_what_a_fresh_check_would_find() {
+        for whole in ["aé日🙂z".as_bytes(), b"a\xff\xc3\xa9"] {
+            for start in 0..=whole.len() {
+                for end in start..=whole.len() {
+                    assert_eq!(Text::new(whole).slice(start..end), Text::new(&whole[start..end]));
+                }
+            }
+        }
+    }
+}

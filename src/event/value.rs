@@ -1,0 +1,188 @@
+//! Borrowed views of msgpack values.
+//!
+//! The bytes behind a view were validated when they came in. Should they be unsound all the same, a view shows nil
+//! or ends early; it never panics.
+
+use super::decode::{self, Head};
+use super::encode::OpenHeader;
+
+/// Exactly one encoded value, which can be copied as it is or looked into.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Raw<'a>(&'a [u8]);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Value<'a> {
+    Nil,
+    Bool(bool),
+    Int(i64),
+    /// Only for what `Int` cannot hold.
+    BigInt(u64),
+    Float(f64),
+    /// A `str` or a `bin`. Senders use the two alike, and neither is sure to be UTF-8.
+    Text(&'a [u8]),
+    Array(Items<'a>),
+    Map(Record<'a>),
+    Ext(i8, &'a [u8]),
+}
+
+impl<'a> Raw<'a> {
+    #[inline]
+    pub fn new(bytes: &'a [u8]) -> Self {
+        Self(bytes)
+    }
+
+    #[inline]
+    pub fn bytes(self) -> &'a [u8] {
+        self.0
+    }
+
+    #[inline]
+    pub fn value(self) -> Value<'a> {
+        let Ok(Head { size, payload, children }) = decode::head(self.0) else { return Value::Nil };
+        let Some(body) = self.0[size..].get(..payload) else { return Value::Nil };
+        let number = || body.iter().fold(0, |number, &byte| number << 8 | u64::from(byte));
+        match self.0[0] {
+            0xa0..=0xbf | 0xc4..=0xc6 | 0xd9..=0xdb => Value::Text(body),
+            marker @ (0x00..=0x7f | 0xe0..=0xff) => Value::Int((marker as i8).into()),
+            0x80..=0x8f | 0xde | 0xdf => Value::Map(Record(self.0)),
+            0x90..=0x9f | 0xdc | 0xdd => Value::Array(Items { rest: &self.0[size..], left: children }),
+            0xc0 | 0xc1 => Value::Nil,
+            marker @ (0xc2 | 0xc3) => Value::Bool(marker == 0xc3),
+            0xca => Value::Float(f32::from_bits(number() as u32).into()),
+            0xcb => Value::Float(f64::from_bits(number())),
+            0xcc..=0xcf => i64::try_from(number()).map_or(Value::BigInt(number()), Value::Int),
+            0xd0..=0xd3 => {
+                let unused_bits = 64 - 8 * payload;
+                Value::Int((number() << unused_bits) as i64 >> unused_bits)
+            }
+            0xc7..=0xc9 | 0xd4..=0xd8 => Value::Ext(body[0] as i8, &body[1..]),
+        }
+    }
+
+    #[inline]
+    pub fn as_text(self) -> Option<&'a [u8]> {
+        match self.value() {
+            Value::Text(text) => Some(text),
+            _ => None,
+        }
+    }
+}
+
+/// The items of an array.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Items<'a> {
+    rest: &'a [u8],
+    left: usize,
+}
+
+impl<'a> Items<'a> {
+    pub fn len(self) -> usize {
+        self.left
+    }
+
+    #[inline]
+    pub fn iter(mut self) -> impl Iterator<Item = Raw<'a>> {
+        std::iter::from_fn(move || self.take_first())
+    }
+
+    #[inline]
+    fn take_first(&mut self) -> Option<Raw<'a>> {
+        self.left = self.left.checked_sub(1)?;
+        let length = match decode::head(self.rest).ok()? {
+            Head { size, payload, children: 0 } => size.saturating_add(payload),
+            _ => decode::value_length(self.rest).ok()?,
+        };
+        let item;
+        (item, self.rest) = self.rest.split_at_checked(length)?;
+        Some(Raw(item))
+    }
+}
+
+/// An encoded map: an event's record, or a map inside one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Record<'a>(&'a [u8]);
+
+impl<'a> Record<'a> {
+    /// `bytes` must be exactly one encoded map.
+    #[inline]
+    pub fn new(bytes: &'a [u8]) -> Self {
+        Self(bytes)
+    }
+
+    #[inline]
+    pub fn raw(self) -> Raw<'a> {
+        Raw(self.0)
+    }
+
+    /// The keys and values, in their order.
+    #[inline]
+    pub fn fields(self) -> impl Iterator<Item = (Raw<'a>, Raw<'a>)> {
+        let head = decode::head(self.0).unwrap_or(Head { size: 0, payload: 0, children: 0 });
+        let mut items = Items { rest: &self.0[head.size..], left: head.children };
+        std::iter::from_fn(move || Some((items.take_first()?, items.take_first()?)))
+    }
+
+    #[inline]
+    pub fn get(self, key: &[u8]) -> Option<Raw<'a>> {
+        self.fields().find(|(name, _)| name.as_text() == Some(key)).map(|(_, value)| value)
+    }
+
+    /// Writes this record with the given fields set, as Ruby's `merge` does: a key that is already there keeps its
+    /// place, and the others follow in their order. The given keys must be distinct strings.
+    pub fn write_with<'b>(self, fields: impl Iterator<Item = (Raw<'b>, Raw<'b>)> + Clone, out: &mut Vec<u8>) {
+        let header = OpenHeader::new(out);
+        let (mut count, mut replaced_any) = (0, false);
+        for (key, value) in self.fields() {
+            let replacement = fields.clone().find(|(name, _)| name.as_text() == key.as_text());
+            replaced_any |= replacement.is_some();
+            out.extend_from_slice(key.0);
+            out.extend_from_slice(replacement.map_or(value.0, |(_, value)| value.0));
+            count += 1;
+        }
+        for (key, value) in fields {
+            if !replaced_any || key.as_text().and_then(|key| self.get(key)).is_none() {
+                out.extend_from_slice(key.0);
+                out.extend_from_slice(value.0);
+                count += 1;
+            }
+        }
+        header.close_map(out, count);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::event::encode;
+
+    #[test]
+    fn integers_of_every_width_read_back() {
+        for shift in 0..63 {
+            for number in [1i64 << shift, -(1 << shift), -(1 << shift) - 1, i64::MIN] {
+                let mut bytes = Vec::new();
+                encode::int(&mut bytes, number);
+                assert_eq!(Raw::new(&bytes).value(), Value::Int(number));
+            }
+        }
+        assert_eq!(Raw::new(b"\xcf\xff\xff\xff\xff\xff\xff\xff\xff").value(), Value::BigInt(u64::MAX));
+    }
+
+    #[test]
+    fn a_key_is_found_as_str_or_bin() {
+        let record = Record::new(b"\x82\xa1a\x92\x01\x02\xc4\x01b\xc3");
+        assert_eq!(record.get(b"b").map(Raw::value), Some(Value::Bool(true)));
+        assert_eq!(record.get(b"c"), None);
+    }
+
+    #[test]
+    fn set_fields_keep_their_place_or_follow() {
+        let pack = |value| rmp_serde::to_vec(&value).unwrap();
+        let (record, fields) = (pack(json!({"a": 1, "b": 2})), pack(json!({"z": 9, "a": [0]})));
+        let fields: Vec<_> = Record::new(&fields).fields().collect();
+        let mut out = Vec::new();
+        Record::new(&record).write_with(fields.iter().copied(), &mut out);
+        assert_eq!(out, pack(json!({"a": [0], "b": 2, "z": 9})));
+    }
+}

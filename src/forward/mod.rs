@@ -1,0 +1,1 @@
+//! The forward protocol, free of I/O.

@@ -1,0 +1,4 @@
+//! The built-in inputs.
+
+pub mod forward;
+pub mod tail;

@@ -1,0 +1,29 @@
+//! tailfwd, a log agent that replaces td-agent. `docs/architecture.md` is the guide to this code.
+//!
+//! The modules are listed in layers, from the top. Each uses only those below it.
+
+mod cli;
+
+mod engine;
+
+mod formatter;
+mod input;
+mod output;
+mod parser;
+
+mod buffer;
+mod router;
+
+mod plugin;
+
+mod config;
+mod forward;
+mod net;
+
+mod ruby;
+
+mod disk;
+mod event;
+mod metrics;
+
+pub use cli::main;

@@ -1,0 +1,3 @@
+//! The built-in outputs.
+
+pub mod forward;

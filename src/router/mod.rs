@@ -1,0 +1,3 @@
+//! Routing.
+
+mod pattern;

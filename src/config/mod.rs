@@ -1,1 +1,17 @@
 //! The configuration language, and typed parameters.
+//!
+//! [`load`] turns a file into a tree of [`Section`]s, and [`Section::parse`] turns a section into a parameter struct.
+
+mod coerce;
+mod de;
+mod error;
+mod names;
+mod section;
+mod syntax;
+mod types;
+
+pub use error::{Error, Place};
+pub use names::{same_name, suggest};
+pub use section::{Param, Section};
+pub use syntax::{load, parse};
+pub use types::{Mode, Pairs, Seconds, Secret, Size};

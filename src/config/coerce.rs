@@ -1,0 +1,176 @@
+//! Turns a parameter's text into the type that its field asks for, as Fluentd's configuration types do.
+
+use serde::de::value::{MapDeserializer, SeqDeserializer};
+use serde::de::{Deserializer, IntoDeserializer, Visitor};
+use serde_json::Value;
+
+use super::de::Fault;
+use super::{Place, same_name, suggest};
+
+/// The newtype name by which `Secret` makes itself known.
+pub const SECRET: &str = "config::Secret";
+
+/// A parameter's text, or an item of its array or hash.
+pub struct Loose<'a> {
+    value: Value,
+    place: &'a Place,
+}
+
+impl<'a> Loose<'a> {
+    pub fn new(value: Value, place: &'a Place) -> Self {
+        Self { value, place }
+    }
+
+    fn text(self) -> String {
+        match self.value {
+            Value::String(text) => text,
+            Value::Null => String::new(),
+            other => other.to_string(),
+        }
+    }
+}
+
+fn expected(what: &str, text: &str) -> Fault {
+    Fault::Invalid(format!("expected {what}, but got '{text}'"))
+}
+
+fn json<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, Fault> {
+    serde_json::from_str(text).map_err(|error| Fault::Invalid(format!("broken JSON: {error}")))
+}
+
+/// The items of `a, b, c`. As in Ruby's `split`, empty ones at the end do not count.
+fn comma_separated(text: &str) -> impl Iterator<Item = &str> {
+    text.trim_end_matches([',', ' ', '\t']).split_terminator(',').map(str::trim)
+}
+
+macro_rules! same_as {
+    ($target:ident: $($method:ident)*) => {$(
+        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+            self.$target(visitor)
+        }
+    )*};
+}
+
+impl<'de> Deserializer<'de> for Loose<'_> {
+    type Error = Fault;
+
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        self.value.deserialize_any(visitor).map_err(|error| Fault::Invalid(error.to_string()))
+    }
+
+    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        let text = self.text();
+        match text.trim().to_ascii_lowercase().as_str() {
+            "true" | "yes" | "" => visitor.visit_bool(true),
+            "false" | "no" => visitor.visit_bool(false),
+            // In `key # remark` the grammar takes the remark for the value.
+            remark if remark.starts_with('#') => visitor.visit_bool(true),
+            _ => Err(expected("true or false", &text)),
+        }
+    }
+
+    fn deserialize_i64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        let text = self.text();
+        let digits = text.trim().replace('_', "");
+        let whole = match digits.split_once('.') {
+            Some((whole, fraction)) if fraction.bytes().all(|byte| byte.is_ascii_digit()) => whole,
+            _ => &digits,
+        };
+        match (whole.parse(), whole.parse()) {
+            (Ok(unsigned), _) => visitor.visit_u64(unsigned),
+            (_, Ok(signed)) => visitor.visit_i64(signed),
+            _ => Err(expected("an integer", &text)),
+        }
+    }
+
+    fn deserialize_f64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        let text = self.text();
+        let number = text.trim().replace('_', "").parse().ok().filter(|number: &f64| number.is_finite());
+        visitor.visit_f64(number.ok_or_else(|| expected("a number", &text))?)
+    }
+
+    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        visitor.visit_string(self.text())
+    }
+
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        let place = self.place;
+        let items: Vec<Value> = match self.text() {
+            text if text.starts_with('[') => json(&text)?,
+            text => comma_separated(&text).map(Value::from).collect(),
+        };
+        SeqDeserializer::new(items.into_iter().map(|item| Loose::new(item, place))).deserialize_any(visitor)
+    }
+
+    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        let place = self.place;
+        let pairs: serde_json::Map<String, Value> = match self.text() {
+            text if text.starts_with('{') => json(&text)?,
+            text => comma_separated(&text)
+                .map(|pair| pair.split_once(':').ok_or_else(|| expected("key:value", pair)))
+                .map(|pair| pair.map(|(key, value)| (key.to_owned(), value.into())))
+                .collect::<Result<_, _>>()?,
+        };
+        let pairs = pairs.into_iter().map(|(key, value)| (Loose::new(key.into(), place), Loose::new(value, place)));
+        MapDeserializer::new(pairs).deserialize_any(visitor)
+    }
+
+    fn deserialize_enum<V: Visitor<'de>>(
+        self,
+        _: &'static str,
+        variants: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Fault> {
+        let text = self.text();
+        // `:name` is how Ruby writes a symbol.
+        let word = text.trim().trim_start_matches(':');
+        let exact = variants.iter().find(|variant| **variant == word);
+        match exact.or_else(|| variants.iter().find(|variant| same_name(variant, word))) {
+            Some(variant) => visitor.visit_enum(variant.into_deserializer()),
+            None => {
+                let hint = suggest(word, variants).map(|name| format!("; did you mean '{name}'?")).unwrap_or_default();
+                Err(Fault::Invalid(format!("expected one of {}, but got '{text}'{hint}", variants.join(", "))))
+            }
+        }
+    }
+
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        if self.value.is_null() { visitor.visit_none() } else { visitor.visit_some(self) }
+    }
+
+    fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: &'static str, visitor: V) -> Result<V::Value, Fault> {
+        if name != SECRET {
+            return visitor.visit_newtype_struct(self);
+        }
+        self.place.conceal();
+        // The inner message might quote the value.
+        visitor.visit_newtype_struct(self).map_err(|_| Fault::Invalid("the secret value has the wrong form".into()))
+    }
+
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        _: &'static str,
+        _: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Fault> {
+        self.deserialize_map(visitor)
+    }
+
+    fn deserialize_tuple<V: Visitor<'de>>(self, _: usize, visitor: V) -> Result<V::Value, Fault> {
+        self.deserialize_seq(visitor)
+    }
+
+    same_as!(deserialize_i64: deserialize_i8 deserialize_i16 deserialize_i32);
+    same_as!(deserialize_i64: deserialize_u8 deserialize_u16 deserialize_u32 deserialize_u64);
+    same_as!(deserialize_f64: deserialize_f32);
+    same_as!(deserialize_string: deserialize_str deserialize_char deserialize_identifier);
+    serde::forward_to_deserialize_any!(bytes byte_buf unit unit_struct tuple_struct ignored_any);
+}
+
+impl<'de> IntoDeserializer<'de, Fault> for Loose<'_> {
+    type Deserializer = Self;
+
+    fn into_deserializer(self) -> Self {
+        self
+    }
+}

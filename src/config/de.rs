@@ -1,0 +1,217 @@
+//! Deserializes a section into a parameter struct: which field reads what, and where an error points.
+
+use std::fmt;
+
+use serde::de::{self, DeserializeOwned, DeserializeSeed, Deserializer, IntoDeserializer, Visitor};
+
+use super::coerce::Loose;
+use super::{Error, Param, Place, Section, suggest};
+
+/// The field name that stands for a section's argument.
+const ARG: &str = "@arg";
+
+pub fn from_section<T: DeserializeOwned>(section: &Section) -> Result<T, Error> {
+    T::deserialize(Field::section(section)).map_err(|fault| fault.in_section(section))
+}
+
+/// An error on its way out to whatever knows its place.
+#[derive(Debug, thiserror::Error)]
+pub enum Fault {
+    #[error("{0}")]
+    Invalid(String),
+    #[error("'{0}' is required")]
+    Missing(&'static str),
+    #[error(transparent)]
+    Placed(Error),
+}
+
+impl de::Error for Fault {
+    fn custom<T: fmt::Display>(message: T) -> Self {
+        Self::Invalid(message.to_string())
+    }
+
+    fn missing_field(field: &'static str) -> Self {
+        Self::Missing(field)
+    }
+
+    fn duplicate_field(field: &'static str) -> Self {
+        Self::Invalid(format!("'{field}' is set twice, under two of its names"))
+    }
+}
+
+impl Fault {
+    fn in_section(self, section: &Section) -> Error {
+        match self {
+            Self::Placed(error) => error,
+            Self::Invalid(message) => section.error(format!("{section}: {message}")),
+            Self::Missing(ARG) => section.error(format!("{section} needs an argument")),
+            Self::Missing(name) => {
+                let error = section.error(format!("'{name}' is required in {section}"));
+                let unread = section.params.iter().filter(|param| !param.used.is_marked()).map(|param| &param.key);
+                match suggest(name, unread.chain(section.children.iter().map(|child| &child.name))) {
+                    Some(typo) => error.with_help(format!("is '{typo}' a misspelling of '{name}'?")),
+                    None => error,
+                }
+            }
+        }
+    }
+}
+
+/// All that a section holds under one name. The type of the field decides which of it is read.
+struct Field<'a> {
+    name: &'a str,
+    value: Option<(&'a str, &'a Place)>,
+    sections: Vec<&'a Section>,
+}
+
+impl<'a> Field<'a> {
+    fn section(section: &'a Section) -> Self {
+        Self { name: &section.name, value: None, sections: vec![section] }
+    }
+
+    fn param(param: &'a Param) -> Self {
+        param.used.mark();
+        Self { name: &param.key, value: Some((&param.value, &param.place)), sections: Vec::new() }
+    }
+
+    fn named(section: &'a Section, name: &'a str) -> Option<Self> {
+        let value = match name {
+            ARG => Some((section.arg.as_str(), &section.place)).filter(|(arg, _)| !arg.is_empty()),
+            _ => section.read(name).map(|param| (param.value.as_str(), &param.place)),
+        };
+        let sections: Vec<_> = section.children_named(name).collect();
+        (value.is_some() || !sections.is_empty()).then_some(Self { name, value, sections })
+    }
+
+    fn loose(&self) -> Result<Loose<'a>, Fault> {
+        let (text, place) = self.value.ok_or_else(|| Fault::Invalid("expected a parameter, not a section".into()))?;
+        Ok(Loose::new(text.into(), place))
+    }
+
+    fn only_section(&self) -> Result<Option<&'a Section>, Fault> {
+        match self.sections[..] {
+            [_, second, ..] => Err(Fault::Placed(second.error(format!("<{}> may appear only once here", self.name)))),
+            _ => Ok(self.sections.first().copied()),
+        }
+    }
+
+    /// Deserializes this field, and gives any error its place.
+    fn read<'de, S: DeserializeSeed<'de>>(self, seed: S) -> Result<S::Value, Fault> {
+        let (name, value, section) = (self.name, self.value, self.sections.first().copied());
+        seed.deserialize(self).map_err(|fault| match (fault, value, section) {
+            (fault @ Fault::Placed(_), ..) | (fault, None, None) => fault,
+            (fault, Some((_, place)), _) if name == ARG => {
+                Fault::Placed(Error::new(place, format!("invalid argument: {fault}")))
+            }
+            (fault, Some((_, place)), _) => Fault::Placed(Error::new(place, format!("invalid '{name}': {fault}"))),
+            (fault, None, Some(section)) => Fault::Placed(fault.in_section(section)),
+        })
+    }
+}
+
+macro_rules! read_the_value {
+    ($($method:ident($($arg:ident: $type:ty),*))*) => {$(
+        fn $method<V: Visitor<'de>>(self, $($arg: $type,)* visitor: V) -> Result<V::Value, Fault> {
+            self.loose()?.$method($($arg,)* visitor)
+        }
+    )*};
+}
+
+impl<'de> Deserializer<'de> for Field<'_> {
+    type Error = Fault;
+
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        if self.value.is_some() { self.loose()?.deserialize_any(visitor) } else { self.deserialize_map(visitor) }
+    }
+
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        name: &'static str,
+        fields: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Fault> {
+        let Some(section) = self.only_section()? else {
+            return self.loose()?.deserialize_struct(name, fields, visitor);
+        };
+        let present = fields.iter().filter_map(|name| Field::named(section, name));
+        visitor.visit_map(Fields::new(present)).map_err(|fault| Fault::Placed(fault.in_section(section)))
+    }
+
+    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        if self.sections.is_empty() {
+            return self.loose()?.deserialize_map(visitor);
+        }
+        visitor.visit_map(Fields::new(self.sections.iter().flat_map(|section| &section.params).map(Field::param)))
+    }
+
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        if self.sections.is_empty() {
+            return self.loose()?.deserialize_seq(visitor);
+        }
+        visitor.visit_seq(Fields::new(self.sections.into_iter().map(Field::section)))
+    }
+
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        visitor.visit_some(self)
+    }
+
+    fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: &'static str, visitor: V) -> Result<V::Value, Fault> {
+        if self.sections.is_empty() {
+            return self.loose()?.deserialize_newtype_struct(name, visitor);
+        }
+        visitor.visit_newtype_struct(self)
+    }
+
+    fn deserialize_unit<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        visitor.visit_unit()
+    }
+
+    fn deserialize_unit_struct<V: Visitor<'de>>(self, _: &'static str, visitor: V) -> Result<V::Value, Fault> {
+        visitor.visit_unit()
+    }
+
+    fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        self.sections.iter().for_each(|section| section.mark_used());
+        visitor.visit_unit()
+    }
+
+    read_the_value! {
+        deserialize_bool() deserialize_f32() deserialize_f64()
+        deserialize_i8() deserialize_i16() deserialize_i32() deserialize_i64()
+        deserialize_u8() deserialize_u16() deserialize_u32() deserialize_u64()
+        deserialize_char() deserialize_str() deserialize_string() deserialize_identifier()
+        deserialize_bytes() deserialize_byte_buf()
+        deserialize_tuple(len: usize) deserialize_tuple_struct(name: &'static str, len: usize)
+        deserialize_enum(name: &'static str, variants: &'static [&'static str])
+    }
+}
+
+/// Fields, handed out as a map by name or as a sequence.
+struct Fields<'a>(std::collections::VecDeque<Field<'a>>);
+
+impl<'a> Fields<'a> {
+    /// Looks all of them up at once, so that they count as used even if the first is invalid.
+    fn new(fields: impl Iterator<Item = Field<'a>>) -> Self {
+        Self(fields.collect())
+    }
+}
+
+impl<'de> de::MapAccess<'de> for Fields<'_> {
+    type Error = Fault;
+
+    fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Fault> {
+        self.0.front().map(|field| seed.deserialize(field.name.into_deserializer())).transpose()
+    }
+
+    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Fault> {
+        self.0.pop_front().expect("serde asks for a value only after its key").read(seed)
+    }
+}
+
+impl<'de> de::SeqAccess<'de> for Fields<'_> {
+    type Error = Fault;
+
+    fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Fault> {
+        self.0.pop_front().map(|field| field.read(seed)).transpose()
+    }
+}

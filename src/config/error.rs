@@ -1,0 +1,109 @@
+//! Places in a configuration, and the errors and warnings that point at them.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use miette::{GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteDiagnostic, NamedSource, Report};
+
+/// A line of a configuration file. The default is no place at all.
+#[derive(Clone, Default)]
+pub struct Place(Option<Arc<Line>>);
+
+struct Line {
+    file: Arc<str>,
+    number: usize,
+    text: Box<str>,
+    secret: AtomicBool,
+}
+
+impl Place {
+    pub(super) fn new(file: Arc<str>, number: usize, text: &str) -> Self {
+        Self(Some(Arc::new(Line { file, number, text: text.trim().into(), secret: AtomicBool::new(false) })))
+    }
+
+    /// Keeps everything after the line's first word out of every excerpt.
+    pub(super) fn conceal(&self) {
+        if let Some(line) = &self.0 {
+            line.secret.store(true, Ordering::Relaxed);
+        }
+    }
+}
+
+impl Line {
+    fn excerpt(&self) -> String {
+        // A line may be at fault before any plugin has said that it is secret, so its key counts too.
+        const TELLTALES: [&str; 7] = ["pass", "secret", "token", "shared_k", "sec_key", "api_key", "auth"];
+        let Some((key, _)) = self.text.split_once([' ', '\t', '=', ':']) else { return self.text.to_string() };
+        let lowercase = key.to_ascii_lowercase();
+        if self.secret.load(Ordering::Relaxed) || TELLTALES.iter().any(|word| lowercase.contains(word)) {
+            format!("{key} ******")
+        } else {
+            self.text.to_string()
+        }
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.0.as_ref().map_or(Ok(()), |line| write!(f, "{}:{}", line.file, line.number))
+    }
+}
+
+impl fmt::Debug for Place {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "Place({self})")
+    }
+}
+
+/// Something wrong with a configuration, be it an error or a warning. `Display` gives the bare message.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    pub place: Place,
+    pub message: String,
+    pub help: Option<String>,
+}
+
+impl Error {
+    pub fn new(place: impl std::borrow::Borrow<Place>, message: impl fmt::Display) -> Self {
+        Self { place: place.borrow().clone(), message: message.to_string(), help: None }
+    }
+
+    pub fn with_help(self, text: impl fmt::Display) -> Self {
+        Self { help: Some(text.to_string()), ..self }
+    }
+
+    /// Adds "did you mean …?", if there is a suggestion.
+    pub fn with_suggestion(self, suggestion: Option<&str>) -> Self {
+        match suggestion {
+            Some(name) => self.with_help(format!("did you mean '{name}'?")),
+            None => self,
+        }
+    }
+
+    /// The message with its file, line, text and help, over several lines.
+    pub fn render(&self) -> String {
+        let mut diagnostic = MietteDiagnostic::new(&self.message);
+        diagnostic.help = self.help.clone();
+        let report = match &self.place.0 {
+            None => Report::new(diagnostic),
+            Some(line) => {
+                // Only this line is handed over, so that a neighbour's secret cannot show.
+                let (above, excerpt) = ("\n".repeat(line.number - 1), line.excerpt());
+                Report::new(diagnostic.with_label(LabeledSpan::underline((above.len(), excerpt.len()))))
+                    .with_source_code(NamedSource::new(&*line.file, above + &excerpt))
+            }
+        };
+        let handler =
+            GraphicalReportHandler::new_themed(GraphicalTheme::none()).with_context_lines(0).with_wrap_lines(false);
+        fmt::from_fn(|f| handler.render_report(f, report.as_ref())).to_string()
+    }
+
+    /// The place, message and help on one line, for the log.
+    pub fn one_line(&self) -> String {
+        let place = if self.place.0.is_some() { format!("{}: ", self.place) } else { String::new() };
+        let help = self.help.as_ref().map(|help| format!("; {help}")).unwrap_or_default();
+        format!("{place}{}{help}", self.message)
+    }
+}

@@ -1,0 +1,192 @@
+//! The tree of sections and parameters, which keeps track of what has been read.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+
+use super::{Error, Place, de, suggest};
+
+/// Whether something has been read. Clones share the mark.
+#[derive(Clone, Debug, Default)]
+pub struct Used(Arc<AtomicBool>);
+
+impl Used {
+    pub fn mark(&self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+
+    pub fn is_marked(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+/// One `key value` line. Arrays and hashes are held as JSON text.
+#[derive(Clone)]
+pub struct Param {
+    pub key: String,
+    pub value: String,
+    pub place: Place,
+    pub used: Used,
+}
+
+impl Param {
+    pub fn new(key: impl Into<String>, value: impl Into<String>, place: Place) -> Self {
+        Self { key: key.into(), value: value.into(), place, used: Used::default() }
+    }
+}
+
+/// Leaves the value out, since it may be a secret.
+impl fmt::Debug for Param {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Param").field("key", &self.key).field("place", &self.place).finish_non_exhaustive()
+    }
+}
+
+/// `<name arg>` and all that it holds. No two parameters have the same key.
+#[derive(Clone, Debug)]
+pub struct Section {
+    pub name: String,
+    pub arg: String,
+    pub params: Vec<Param>,
+    pub children: Vec<Section>,
+    pub place: Place,
+    used: Used,
+    /// The names that readers have asked for, which are what a typo may have meant.
+    asked: Arc<Mutex<BTreeSet<String>>>,
+}
+
+impl Section {
+    pub fn new(name: impl Into<String>, arg: impl Into<String>, place: Place) -> Self {
+        let (name, arg) = (name.into(), arg.into());
+        Self {
+            name,
+            arg,
+            params: Vec::new(),
+            children: Vec::new(),
+            place,
+            used: Used::default(),
+            asked: Arc::default(),
+        }
+    }
+
+    /// Adds or changes a parameter. The user did not write it, so it is never reported as unused.
+    pub fn set(&mut self, key: impl Into<String>, value: impl Into<String>) {
+        let key = key.into();
+        let place = self.param(&key).inspect(|old| old.used.mark()).map_or(&self.place, |old| &old.place).clone();
+        let param = Param::new(key, value, place);
+        param.used.mark();
+        match self.params.iter_mut().find(|old| old.key == param.key) {
+            Some(old) => *old = param,
+            None => self.params.push(param),
+        }
+    }
+
+    /// A parameter, without marking it used.
+    pub fn param(&self, key: &str) -> Option<&Param> {
+        self.params.iter().find(|param| param.key == key)
+    }
+
+    /// A parameter's value, which counts as used from now on.
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.read(key).map(|param| param.value.as_str())
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        self.param(key).is_some()
+    }
+
+    /// The first child of that name, which counts as used from now on.
+    pub fn child(&self, name: &str) -> Option<&Section> {
+        self.children_named(name).next()
+    }
+
+    /// The children of that name. Each one yielded counts as used.
+    pub fn children_named<'s>(&'s self, name: &str) -> impl Iterator<Item = &'s Section> + use<'s> {
+        self.ask(name);
+        let name = name.to_owned();
+        self.children.iter().filter(move |child| child.name == name).inspect(|child| child.used.mark())
+    }
+
+    /// `@type`, or else the old `type`.
+    pub fn type_param(&self) -> Option<&Param> {
+        self.read("@type").or_else(|| self.read("type"))
+    }
+
+    /// Reads the parameters and child sections that `T` names. Others are left for other readers.
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        self.used.mark();
+        de::from_section(self)
+    }
+
+    pub fn error(&self, message: impl fmt::Display) -> Error {
+        Error::new(&self.place, message)
+    }
+
+    /// An error that points at a parameter, or at this section if the parameter is absent.
+    pub fn error_at(&self, key: &str, message: impl fmt::Display) -> Error {
+        Error::new(self.param(key).map_or(&self.place, |param| &param.place), message)
+    }
+
+    /// Marks this section and all that it holds as used.
+    pub fn mark_used(&self) {
+        self.used.mark();
+        self.params.iter().for_each(|param| param.used.mark());
+        self.children.iter().for_each(Section::mark_used);
+    }
+
+    /// A warning for each parameter and section, at any depth, that nobody has read.
+    pub fn unused(&self) -> Vec<Error> {
+        let mut warnings = Vec::new();
+        self.collect_unused(&mut warnings);
+        warnings
+    }
+
+    fn collect_unused(&self, warnings: &mut Vec<Error>) {
+        let asked = self.asked.lock().clone();
+        let meant = |word: &str| suggest(word, asked.iter().filter(|name| *name != word && !self.has(name)));
+        for param in self.params.iter().filter(|param| !param.used.is_marked()) {
+            // Nobody has said what it is, so it may be a misspelt secret.
+            param.place.conceal();
+            let message = format!("parameter '{}' in {self} is not used", param.key);
+            warnings.push(Error::new(&param.place, message).with_suggestion(meant(&param.key)));
+        }
+        for child in &self.children {
+            if child.was_read() {
+                child.collect_unused(warnings);
+            } else {
+                let message = format!("section <{}> is not used in {self}", child.name);
+                warnings.push(child.error(message).with_suggestion(meant(&child.name)));
+            }
+        }
+    }
+
+    fn was_read(&self) -> bool {
+        self.used.is_marked()
+            || self.params.iter().any(|param| param.used.is_marked())
+            || self.children.iter().any(Section::was_read)
+    }
+
+    pub(super) fn read(&self, key: &str) -> Option<&Param> {
+        self.ask(key);
+        self.param(key).inspect(|param| param.used.mark())
+    }
+
+    fn ask(&self, name: &str) {
+        self.used.mark();
+        self.asked.lock().insert(name.to_owned());
+    }
+}
+
+/// The opening tag, such as `<match app.**>`.
+impl fmt::Display for Section {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.arg.as_str() {
+            "" => write!(f, "<{}>", self.name),
+            arg => write!(f, "<{} {arg}>", self.name),
+        }
+    }
+}

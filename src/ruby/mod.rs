@@ -1,1 +1,9 @@
 //! What configurations take from Ruby: its regexes, time formats and ways to print and convert values.
+
+mod convert;
+mod print;
+mod time;
+
+pub use convert::{strip, to_f, to_i, to_wide_i};
+pub use print::{write_float, write_inspect, write_to_s};
+pub use time::{Strftime, TimeUnit, TimeWriter, Zone};

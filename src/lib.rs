@@ -3,6 +3,8 @@
 //! The modules are listed in layers, from the top. Each uses only those below it.
 
 mod cli;
+#[cfg(test)]
+mod testing;
 
 mod engine;
 

@@ -31,6 +31,17 @@ pub trait Disk: Send + Sync {
         io::Read::read_to_end(&mut Reader::new(self.open(path, Access::Read)?, 0), &mut bytes)?;
         Ok(bytes)
     }
+
+    /// Gives a file new contents, so that after a crash it has either the old or the new.
+    fn replace(&self, path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
+        let draft = with_suffix(path, ".new");
+        let file = self.open(&draft, Access::Create(mode))?;
+        file.write_at(bytes, 0)?;
+        file.set_length(bytes.len() as u64)?;
+        file.sync()?;
+        self.rename(&draft, path)?;
+        self.sync_folder(folder_of(path))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

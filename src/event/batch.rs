@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Block, EventTime, Receipt, Record, decode};
+use super::{Block, EventTime, Raw, Receipt, Record, decode};
 
 pub type Tag = Arc<str>;
 
@@ -67,6 +67,16 @@ impl Entries {
     pub fn push_event(&mut self, event: Event<'_>) {
         self.bytes.extend_from_slice(event.bytes);
         self.count += 1;
+    }
+
+    /// The same events with the given fields set in each record, as by `Record::write_with`.
+    pub fn with_fields(&self, fields: &[(Raw<'_>, Raw<'_>)]) -> Self {
+        let added: usize = fields.iter().map(|(key, value)| key.bytes().len() + value.bytes().len()).sum();
+        let mut entries = Self::with_capacity(self.bytes.len() + added * self.count);
+        for event in self.iter() {
+            entries.push(event.time, |out| event.record.write_with(fields.iter().copied(), out));
+        }
+        entries
     }
 
     pub fn clear(&mut self) {

@@ -1,3 +1,4 @@
 //! The built-in outputs.
 
 pub mod forward;
+pub mod null;

@@ -1,1 +1,75 @@
-//! The five kinds of plugin.
+//! What a plugin is: a parameter struct that implements `Plugin`, and one of the five traits that it builds.
+
+mod chunk;
+mod chunking;
+mod emitter;
+mod filter;
+mod output;
+mod parser;
+mod registry;
+mod setup;
+
+use std::fmt::Display;
+
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+
+pub use chunk::{Chunk, ChunkId, ChunkKey, Compression, Notebook};
+pub use chunking::Chunking;
+pub use emitter::{Emitter, Gate, Pressure, Sink};
+pub use filter::{Filter, Filtered};
+pub use output::{Destination, Output, Profile, WriteError};
+pub use parser::{Framing, ParseError, Parsed, Parser};
+pub use registry::{Entry, Kind, Registry};
+pub use setup::{Environment, Host, Setup, StoredState};
+
+use crate::config;
+use crate::event::Event;
+
+/// The parameters of a plugin. The struct's doc comments are the plugin's reference page.
+pub trait Plugin: DeserializeOwned + JsonSchema + 'static {
+    /// A `Box` of `dyn Input`, `dyn Parser`, `dyn Filter` or `dyn Formatter`, or for an output a `Destination`.
+    type Kind: Kind;
+    const NAME: &'static str;
+    const ALIASES: &'static [&'static str] = &[];
+
+    /// Must open no socket and write no file, so that checking a configuration is harmless.
+    fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error>;
+}
+
+/// A source of events. It takes its emitter from `Setup::emitter`.
+#[async_trait]
+pub trait Input: Send {
+    /// Returns once the input listens, or knows where it starts to read.
+    async fn start(&mut self) -> Result<(), StartError>;
+
+    /// A listener stops after the first flush, since this agent's own outputs may be sending to it.
+    fn is_listener(&self) -> bool {
+        false
+    }
+
+    /// Returns once nothing more will be emitted. Must not wait for a full buffer, or for a `Durable` receipt.
+    async fn stop(&mut self);
+
+    /// Follows `stop` when the buffers are closed, so that every receipt has its outcome and positions can be saved.
+    async fn close(&mut self) {}
+}
+
+/// Turns an event into the bytes that an output writes.
+pub trait Formatter: Send {
+    /// Appends to `out`. After an error the host takes back what was appended, and the event goes to `@ERROR`.
+    fn format(&mut self, tag: &str, event: Event<'_>, out: &mut Vec<u8>) -> Result<(), String>;
+}
+
+/// Why the agent cannot start, in words for the operator.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct StartError(pub String);
+
+impl StartError {
+    /// For example `StartError::cannot(format_args!("listen on {address}"), error)`.
+    pub fn cannot(action: impl Display, cause: impl Display) -> Self {
+        Self(format!("cannot {action}: {cause}"))
+    }
+}

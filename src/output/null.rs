@@ -1,0 +1,44 @@
+//! The `null` output.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::config;
+use crate::event::Batch;
+use crate::plugin::{Chunk, Destination, Output, Plugin, Pressure, Profile, Setup, Sink, WriteError};
+
+/// Throws events away.
+#[derive(Deserialize, JsonSchema)]
+pub struct Params {
+    /// Fail every write instead, to try out retries and a secondary output.
+    #[serde(default)]
+    never_flush: bool,
+}
+
+impl Plugin for Params {
+    type Kind = Destination;
+    const NAME: &'static str = "null";
+
+    fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
+        if !self.never_flush && setup.section.child("buffer").is_none() && setup.section.name != "secondary" {
+            return Ok(Destination::Direct(Arc::new(self)));
+        }
+        Ok(Destination::Buffered(Profile { chunk_keys: &["tag"], ..Profile::default() }, Box::new(self)))
+    }
+}
+
+impl Sink for Params {
+    fn take(&self, batch: Batch, _: &mut Pressure) {
+        batch.receipt.settle();
+    }
+}
+
+#[async_trait]
+impl Output for Params {
+    async fn write(&self, _: &Chunk) -> Result<(), WriteError> {
+        if self.never_flush { Err(WriteError::Unreachable("never_flush is set".into())) } else { Ok(()) }
+    }
+}

@@ -1,0 +1,152 @@
+//! An output's view of a chunk.
+
+use std::fmt;
+use std::io::{self, BufReader, Read};
+use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use flate2::bufread::MultiGzDecoder;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::disk::File;
+use crate::event::decode::{self, Malformed};
+use crate::event::{Block, Entries, Tag};
+
+const READ_SIZE: usize = 256 << 10;
+
+/// As in Fluentd: the time of creation in microseconds, then random bits. It stays the same through retries and restarts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ChunkId(pub [u8; 16]);
+
+impl ChunkId {
+    pub fn new(created: SystemTime) -> Self {
+        let micros = created.duration_since(UNIX_EPOCH).unwrap_or_default().as_micros();
+        Self((micros << 76 | fastrand::u128(..1 << 76)).to_be_bytes())
+    }
+}
+
+impl fmt::Display for ChunkId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{:032x}", u128::from_be_bytes(self.0))
+    }
+}
+
+/// What the events of a chunk have in common.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct ChunkKey {
+    /// Present if the tag is a chunk key.
+    pub tag: Option<Tag>,
+    /// The start of the time slice, if the time is a chunk key.
+    pub timekey: Option<i64>,
+    /// The other chunk keys, each with its value as msgpack.
+    pub variables: Vec<(String, Vec<u8>)>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Compression {
+    #[default]
+    Text,
+    Gzip,
+}
+
+/// Keeps what an output has noted about its attempts to write one chunk.
+pub trait Notebook: Send + Sync {
+    fn read(&self) -> Option<Vec<u8>>;
+    /// If the chunk would outlive a crash, so does the note once this returns. Blocks.
+    fn write(&self, note: Vec<u8>) -> io::Result<()>;
+}
+
+/// The stored bytes are the first `saved` bytes of a file, followed by blocks in memory.
+#[derive(Clone)]
+pub struct Chunk {
+    pub id: ChunkId,
+    pub key: ChunkKey,
+    /// The number of events.
+    pub count: usize,
+    pub compression: Compression,
+    pub notebook: Arc<dyn Notebook>,
+    pub(crate) saved: Option<(Arc<dyn File>, u64)>,
+    pub(crate) unsaved: Vec<Arc<Block>>,
+}
+
+impl Chunk {
+    /// The length of the stored bytes.
+    pub fn length(&self) -> u64 {
+        self.saved_length() + self.unsaved.iter().map(|block| block.len() as u64).sum::<u64>()
+    }
+
+    fn saved_length(&self) -> u64 {
+        self.saved.as_ref().map_or(0, |(_, length)| *length)
+    }
+
+    /// The stored bytes, compressed if the chunk is, in pieces that may end anywhere. What is in memory is not copied.
+    pub fn blocks(&self) -> impl Iterator<Item = io::Result<Arc<Block>>> + Send + '_ {
+        let from_disk = self.saved.iter().flat_map(|(file, length)| {
+            (0..*length).step_by(READ_SIZE).map(move |offset| {
+                let mut block = Block::with_capacity(READ_SIZE);
+                block.resize((length - offset).min(READ_SIZE as u64) as usize, 0);
+                if file.read_at(&mut block, offset)? < block.len() {
+                    return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the chunk's file has become shorter"));
+                }
+                Ok(Arc::new(block))
+            })
+        });
+        from_disk.chain(self.unsaved.iter().cloned().map(Ok))
+    }
+
+    /// The contents, unpacked.
+    pub fn reader(&self) -> Box<dyn Read + Send + '_> {
+        let stored = BlockReader { blocks: self.blocks(), current: Arc::default(), at: 0 };
+        match self.compression {
+            Compression::Text => Box::new(stored),
+            Compression::Gzip => Box::new(MultiGzDecoder::new(BufReader::new(stored))),
+        }
+    }
+
+    /// The events of a chunk that is not formatted, in runs of bounded size.
+    pub fn entries(&self) -> impl Iterator<Item = io::Result<Entries>> + Send + '_ {
+        let (mut reader, mut rest) = (self.reader(), Vec::new());
+        std::iter::from_fn(move || next_entries(&mut reader, &mut rest).transpose())
+    }
+}
+
+/// `rest` carries the start of an entry from one call to the next.
+fn next_entries(reader: &mut dyn Read, rest: &mut Vec<u8>) -> io::Result<Option<Entries>> {
+    let mut block = Block::with_capacity(READ_SIZE + rest.len());
+    block.append(rest);
+    loop {
+        // Doubling keeps the cost of one huge entry linear.
+        let wanted = READ_SIZE.max(block.len()) as u64;
+        let is_at_end = reader.take(wanted).read_to_end(&mut block)? == 0;
+        let prefix = decode::valid_prefix(&block);
+        match prefix.flaw {
+            _ if prefix.count > 0 => {
+                rest.extend(block.drain(prefix.length..));
+                return Ok(Some(Entries::from_valid(block, prefix.count)));
+            }
+            None => return Ok(None),
+            Some(Malformed::Incomplete) if !is_at_end => {}
+            Some(flaw) => return Err(io::Error::new(io::ErrorKind::InvalidData, flaw)),
+        }
+    }
+}
+
+struct BlockReader<I> {
+    blocks: I,
+    current: Arc<Block>,
+    at: usize,
+}
+
+impl<I: Iterator<Item = io::Result<Arc<Block>>>> Read for BlockReader<I> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.at == self.current.len() {
+            let Some(block) = self.blocks.next() else { return Ok(0) };
+            (self.current, self.at) = (block?, 0);
+        }
+        let count = (&self.current[self.at..]).read(buffer)?;
+        self.at += count;
+        Ok(count)
+    }
+}

@@ -1,0 +1,51 @@
+//! How batches are handed on, and how a full buffer makes their source wait.
+
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+
+use crate::event::Batch;
+
+/// Whatever takes batches: a router, a buffer, or an output that passes them on.
+pub trait Sink: Send + Sync {
+    /// Takes the batch whatever its size, never blocks, and adds the buffers that are now full to `pressure`.
+    fn take(&self, batch: Batch, pressure: &mut Pressure);
+}
+
+pub type Emitter = Arc<dyn Sink>;
+
+impl dyn Sink {
+    pub fn emit(&self, batch: Batch) -> Pressure {
+        let mut pressure = Pressure::default();
+        self.take(batch, &mut pressure);
+        pressure
+    }
+}
+
+/// A buffer that was full.
+pub trait Gate: Send + Sync {
+    /// Ready once it has room again. Until then `waker` is woken when that may have changed.
+    fn poll_open(&self, waker: &Waker) -> Poll<()>;
+}
+
+/// The buffers that a file or connection must wait for before its next read.
+#[derive(Default)]
+#[must_use = "a source that ignores pressure fills the memory"]
+pub struct Pressure(Vec<Arc<dyn Gate>>);
+
+impl Pressure {
+    pub fn add(&mut self, gate: Arc<dyn Gate>) {
+        if !self.0.iter().any(|known| Arc::ptr_eq(known, &gate)) {
+            self.0.push(gate);
+        }
+    }
+
+    pub fn poll(&mut self, waker: &Waker) -> Poll<()> {
+        self.0.retain(|gate| gate.poll_open(waker).is_pending());
+        if self.0.is_empty() { Poll::Ready(()) } else { Poll::Pending }
+    }
+
+    /// May be cancelled and called again.
+    pub async fn wait(&mut self) {
+        std::future::poll_fn(|context| self.poll(context.waker())).await;
+    }
+}

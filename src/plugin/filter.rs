@@ -1,0 +1,60 @@
+//! Filters, and the place where they put what they decide.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Emitter;
+use crate::event::{Batch, Entries, Event, Receipt, Tag};
+
+pub trait Filter: Send {
+    /// Puts the events that go on into `out.entries`.
+    fn filter(&mut self, tag: &Tag, entries: &Entries, out: &mut Filtered);
+
+    /// How often `tick` is called, if at all.
+    fn period(&self) -> Option<Duration> {
+        None
+    }
+
+    fn tick(&mut self, _out: &mut Filtered) {}
+
+    /// The agent stops: the last chance to release events that are held.
+    fn finish(&mut self, _out: &mut Filtered) {}
+}
+
+/// The result of one call of a filter. The router acts on it afterwards, so that a route may lead back to the filter.
+pub struct Filtered {
+    /// What goes on in place of the batch. Unused in `tick` and `finish`, which have no batch.
+    pub entries: Entries,
+    pub(crate) receipt: Receipt,
+    /// Batches for the next filter, or for the emitter that is named.
+    pub(crate) released: Vec<(Option<Emitter>, Batch)>,
+    /// Events for `@ERROR`, with the reason for the first.
+    pub(crate) rejected: Option<(Entries, String)>,
+}
+
+impl Filtered {
+    pub fn new(receipt: Receipt, capacity: usize) -> Self {
+        Self { entries: Entries::with_capacity(capacity), receipt, released: Vec::new(), rejected: None }
+    }
+
+    /// A receipt for events that are held back or emitted apart. The batch is not safe until it is settled too.
+    pub fn hold(&self) -> Receipt {
+        self.receipt.split()
+    }
+
+    /// Passes a batch to the next filter, ahead of `entries`.
+    pub fn release(&mut self, batch: Batch) {
+        self.released.push((None, batch));
+    }
+
+    /// Has a batch routed anew.
+    pub fn emit(&mut self, emitter: &Emitter, batch: Batch) {
+        self.released.push((Some(Arc::clone(emitter)), batch));
+    }
+
+    /// Sends one event of the batch to `@ERROR`.
+    #[cold]
+    pub fn reject(&mut self, event: Event<'_>, reason: impl ToString) {
+        self.rejected.get_or_insert_with(|| (Entries::default(), reason.to_string())).0.push_event(event);
+    }
+}

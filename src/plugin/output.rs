@@ -1,0 +1,62 @@
+//! Outputs, and what they ask of the buffer in front of them.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use super::{Chunk, Compression, Emitter, Formatter, StartError};
+
+/// What an output plugin builds.
+pub enum Destination {
+    /// It writes chunks. The host buffers, formats and retries for it.
+    Buffered(Profile, Box<dyn Output>),
+    /// It takes batches as they come, to drop them or to pass them on.
+    Direct(Emitter),
+}
+
+#[async_trait]
+pub trait Output: Send + Sync {
+    /// Must not wait for the destination: one that is down does not prevent a start.
+    async fn start(&self) -> Result<(), StartError> {
+        Ok(())
+    }
+
+    /// `Ok` means delivered: the chunk is deleted and positions move past it. Several calls may run at once, and a
+    /// stop may cancel one at any `await`.
+    async fn write(&self, chunk: &Chunk) -> Result<(), WriteError>;
+
+    /// Follows the last `write`.
+    async fn stop(&self) {}
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum WriteError {
+    /// The destination takes no chunk at present. All of them wait for the retry.
+    #[error("{0}")]
+    Unreachable(String),
+    /// The chunk itself may be the cause. It is retried, but does not hold up the others for ever.
+    #[error("{0}")]
+    Failed(String),
+    /// No retry can help. The chunk goes to the secondary output, or is set aside.
+    #[error("{0}")]
+    Rejected(String),
+}
+
+/// An output's defaults for its `<buffer>` section, and the form in which it wants its chunks.
+#[derive(Default)]
+pub struct Profile {
+    pub chunk_keys: &'static [&'static str],
+    pub timekey: Option<Duration>,
+    /// Makes a file buffer at this path the default.
+    pub buffer_path: Option<PathBuf>,
+    /// Without a `<buffer>` section, each batch is written at once.
+    pub is_immediate: bool,
+    pub compression: Compression,
+    /// The chunks that one flush thread may have in flight, where that is more than one.
+    pub pipeline_depth: usize,
+    /// With one, chunks hold what it writes. Without, they hold msgpack entries.
+    pub formatter: Option<Box<dyn Formatter>>,
+    /// Entries get whole seconds as their time.
+    pub time_as_integer: bool,
+}

@@ -1,0 +1,99 @@
+//! Parsers, and the place where they put their events.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+
+use super::{Pressure, Sink};
+use crate::event::{Batch, Entries, EventTime, Receipt, Tag, Text, encode};
+use crate::metrics::{excerpt, warn_throttled};
+
+pub trait Parser: Send {
+    /// Adds the events of one record's text, which comes without its last line end. After an error nothing is added.
+    fn parse(&mut self, text: Text<'_>, out: &mut Parsed) -> Result<(), ParseError>;
+
+    /// Asked before each batch. While a parser is not ready its source reads nothing, and asks again later.
+    fn is_ready(&mut self) -> bool {
+        true
+    }
+
+    fn framing(&self) -> Framing {
+        Framing::Line
+    }
+
+    /// Asked only under `Framing::FirstLine`.
+    fn starts_record(&mut self, _line: Text<'_>) -> bool {
+        true
+    }
+}
+
+/// Which lines make up the text of a record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Framing {
+    Line,
+    /// A line for which `starts_record` holds, and those up to the next such line. Each keeps its line end.
+    FirstLine,
+    /// As many lines as it takes for `parse` to succeed. Each keeps its line end.
+    UntilParsed,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ParseError {
+    /// The text is not in the parser's format.
+    #[error("pattern not matched")]
+    NoMatch,
+    /// The text is in the format, but a part of it, such as its time, is not valid.
+    #[error("{0}")]
+    Invalid(Cow<'static, str>),
+}
+
+/// The events of one batch of text.
+pub struct Parsed {
+    /// The tag of the source.
+    pub tag: Tag,
+    /// The time for events that have none of their own.
+    pub now: EventTime,
+    /// The events under the source's tag.
+    pub entries: Entries,
+    retagged: HashMap<Tag, Entries>,
+}
+
+impl Parsed {
+    /// `capacity` is a guess at the bytes of the entries.
+    pub fn new(tag: Tag, now: EventTime, capacity: usize) -> Self {
+        Self { tag, now, entries: Entries::with_capacity(capacity), retagged: HashMap::new() }
+    }
+
+    /// The events under a tag that the parser chose.
+    pub fn entries_under(&mut self, tag: &str) -> &mut Entries {
+        if !self.retagged.contains_key(tag) {
+            self.retagged.insert(tag.into(), Entries::default());
+        }
+        self.retagged.get_mut(tag).unwrap_or(&mut self.entries)
+    }
+
+    /// Accounts for text that did not parse and, with `keep`, passes it on as `unmatched_line`.
+    #[cold]
+    pub fn unmatched(&mut self, text: Text<'_>, error: &ParseError, keep: bool) {
+        warn_throttled!((&self.tag, *error == ParseError::NoMatch); tag = &*self.tag, "{error}: {:?}", excerpt(text.bytes()));
+        if keep {
+            self.entries.push(self.now, |out| {
+                encode::map_header(out, 1);
+                encode::str(out, "unmatched_line");
+                encode::text(out, text);
+            });
+        }
+    }
+
+    /// The events by tag, leaving out tags that have none.
+    pub fn into_parts(self) -> impl Iterator<Item = (Tag, Entries)> {
+        std::iter::once((self.tag, self.entries)).chain(self.retagged).filter(|(_, entries)| !entries.is_empty())
+    }
+
+    /// Hands all events on under one receipt.
+    pub fn emit(self, sink: &dyn Sink, receipt: Receipt, pressure: &mut Pressure) {
+        for (tag, entries) in self.into_parts() {
+            sink.take(Batch { tag, entries, receipt: receipt.split() }, pressure);
+        }
+        receipt.settle();
+    }
+}

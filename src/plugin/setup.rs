@@ -1,0 +1,104 @@
+//! What a plugin is given while it is built.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::{Chunking, Emitter, Formatter, Kind, Parser, Profile, Registry};
+use crate::config::{self, Section};
+use crate::disk::{self, Disk, Modes};
+
+/// What all plugins of an agent share.
+#[derive(Clone)]
+pub struct Environment {
+    pub disk: Arc<dyn Disk>,
+    pub modes: Modes,
+    /// Made on first use.
+    pub state_folder: PathBuf,
+}
+
+/// The engine, as one plugin sees it.
+pub trait Host {
+    fn registry(&self) -> &Registry;
+    fn environment(&self) -> &Environment;
+    /// Names the plugin's place in the configuration, the same after a restart, and is fit to be a file name.
+    fn identity(&self) -> &str;
+    /// The router of a label, or with `None` the one that the plugin stands in. `None` if there is no such label.
+    fn router(&self, label: Option<&str>) -> Option<Emitter>;
+    /// Takes events to `@ERROR` or, without that label, sets them aside.
+    fn rejects(&self) -> Emitter;
+    /// Builds an output that this plugin owns, such as a `<store>`. The host starts and stops it.
+    fn output(&self, section: &Section) -> Result<Emitter, config::Error>;
+    fn chunking(&self, section: &Section, profile: &Profile) -> Result<Chunking, config::Error>;
+}
+
+pub struct Setup<'a> {
+    /// The plugin's section, with old flat parameters rewritten.
+    pub section: &'a Section,
+    pub host: &'a dyn Host,
+}
+
+impl Setup<'_> {
+    /// Where the plugin's events go: the router of its `@label`, or the one that it stands in.
+    pub fn emitter(&self) -> Result<Emitter, config::Error> {
+        let label = self.section.get("@label");
+        let unknown = || self.section.error_at("@label", format!("there is no <label {}>", label.unwrap_or_default()));
+        self.host.router(label).ok_or_else(unknown)
+    }
+
+    /// The parser of the `<parse>` section. Without a `default` type that section is required.
+    pub fn parser(&self, default: Option<&str>) -> Result<Box<dyn Parser>, config::Error> {
+        self.nested("parse", default)
+    }
+
+    /// The formatter of the `<format>` section. Without a `default` type that section is required.
+    pub fn formatter(&self, default: Option<&str>) -> Result<Box<dyn Formatter>, config::Error> {
+        self.nested("format", default)
+    }
+
+    fn nested<K: Kind>(&self, name: &str, default: Option<&str>) -> Result<K, config::Error> {
+        let empty = Section::new(name, "", self.section.place.clone());
+        let section = match self.section.child(name) {
+            Some(section) => section,
+            None if default.is_some() => &empty,
+            None => return Err(self.section.error(format!("<{}> needs a <{name}> section", self.section.name))),
+        };
+        self.host.registry().find::<K>(section, default)?.build(&Setup { section, host: self.host })
+    }
+
+    /// The chunk keys that an output with this profile will have.
+    pub fn chunking(&self, profile: &Profile) -> Result<Chunking, config::Error> {
+        self.host.chunking(self.section, profile)
+    }
+
+    /// A small file of this plugin's own in the state folder.
+    pub fn stored_state(&self, name: &str) -> StoredState {
+        let environment = self.host.environment().clone();
+        let path = environment.state_folder.join("plugins").join(format!("{}.{name}", self.host.identity()));
+        StoredState { environment, path }
+    }
+}
+
+/// Bytes that outlive a restart. Both calls block.
+#[derive(Clone)]
+pub struct StoredState {
+    environment: Environment,
+    path: PathBuf,
+}
+
+impl StoredState {
+    /// `None` if nothing was ever saved.
+    pub fn load(&self) -> io::Result<Option<Vec<u8>>> {
+        match self.environment.disk.read(&self.path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            read => read.map(Some),
+        }
+    }
+
+    /// After a crash either the old bytes or the new are there, whole.
+    pub fn save(&self, bytes: &[u8]) -> io::Result<()> {
+        let Environment { disk, modes, .. } = &self.environment;
+        disk.create_folder(disk::folder_of(&self.path), modes.folder)?;
+        disk.replace(&self.path, bytes, modes.file)
+    }
+}

@@ -14,6 +14,10 @@ pub fn from_section<T: DeserializeOwned>(section: &Section) -> Result<T, Error> 
     T::deserialize(Field::section(section)).map_err(|fault| fault.in_section(section))
 }
 
+pub fn from_param<T: DeserializeOwned>(param: &Param, section: &Section) -> Result<T, Error> {
+    Field::param(param).read(std::marker::PhantomData).map_err(|fault| fault.in_section(section))
+}
+
 /// An error on its way out to whatever knows its place.
 #[derive(Debug, thiserror::Error)]
 pub enum Fault {

@@ -5,13 +5,16 @@
 mod coerce;
 mod de;
 mod error;
+mod load;
 mod names;
 mod section;
 mod syntax;
+#[cfg(test)]
+mod tests;
 mod types;
 
 pub use error::{Error, Place};
+pub use load::{load, parse};
 pub use names::{same_name, suggest};
 pub use section::{Param, Section};
-pub use syntax::{load, parse};
 pub use types::{Mode, Pairs, Seconds, Secret, Size};

@@ -55,6 +55,8 @@ pub struct Section {
     pub children: Vec<Section>,
     pub place: Place,
     used: Used,
+    /// Made from the parent's flat parameters, and not written by the user.
+    implied: bool,
     /// The names that readers have asked for, which are what a typo may have meant.
     asked: Arc<Mutex<BTreeSet<String>>>,
 }
@@ -69,8 +71,14 @@ impl Section {
             children: Vec::new(),
             place,
             used: Used::default(),
+            implied: false,
             asked: Arc::default(),
         }
+    }
+
+    /// An empty section for copies of this one's parameters. Warnings are about the originals, with hints from both.
+    pub fn implied_child(&self, name: &str) -> Self {
+        Self { implied: true, asked: self.asked.clone(), ..Self::new(name, "", self.place.clone()) }
     }
 
     /// Adds or changes a parameter. The user did not write it, so it is never reported as unused.
@@ -93,6 +101,11 @@ impl Section {
     /// A parameter's value, which counts as used from now on.
     pub fn get(&self, key: &str) -> Option<&str> {
         self.read(key).map(|param| param.value.as_str())
+    }
+
+    /// One parameter, coerced as a struct's field would be.
+    pub fn value<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, Error> {
+        self.read(key).map(|param| de::from_param(param, self)).transpose()
     }
 
     pub fn has(&self, key: &str) -> bool {
@@ -146,15 +159,15 @@ impl Section {
     }
 
     fn collect_unused(&self, warnings: &mut Vec<Error>) {
-        let asked = self.asked.lock().clone();
-        let meant = |word: &str| suggest(word, asked.iter().filter(|name| *name != word && !self.has(name)));
+        let asked: Vec<String> = self.asked.lock().iter().filter(|name| !self.has(name)).cloned().collect();
+        let meant = |word: &str| suggest(word, asked.iter().filter(|name| *name != word));
         for param in self.params.iter().filter(|param| !param.used.is_marked()) {
             // Nobody has said what it is, so it may be a misspelt secret.
             param.place.conceal();
             let message = format!("parameter '{}' in {self} is not used", param.key);
             warnings.push(Error::new(&param.place, message).with_suggestion(meant(&param.key)));
         }
-        for child in &self.children {
+        for child in self.children.iter().filter(|child| !child.implied) {
             if child.was_read() {
                 child.collect_unused(warnings);
             } else {
@@ -168,6 +181,14 @@ impl Section {
         self.used.is_marked()
             || self.params.iter().any(|param| param.used.is_marked())
             || self.children.iter().any(Section::was_read)
+    }
+
+    /// The whole section on one line.
+    #[cfg(test)]
+    pub fn outline(&self) -> String {
+        let params = self.params.iter().map(|param| format!("{}={} ", param.key, param.value));
+        let children = self.children.iter().map(|child| child.outline() + " ");
+        format!("{self} {}</>", params.chain(children).collect::<String>())
     }
 
     pub(super) fn read(&self, key: &str) -> Option<&Param> {

@@ -1,34 +1,265 @@
-//! The grammar of a configuration file: sections and plain `key value` lines.
+//! The grammar of Fluentd's v1 configuration files, one statement at a time. It does no I/O.
+//!
+//! Line ends are `\n` alone by the time that text gets here.
 
-use std::path::Path;
+use nom::branch::alt;
+use nom::bytes::complete::{is_not, tag, take_till, take_until, take_while1};
+use nom::character::complete::{anychar, char, multispace1, one_of, space0};
+use nom::combinator::{cut, eof, not, opt, peek, recognize, value};
+use nom::error::{ErrorKind, ParseError};
+use nom::multi::{fold_many0, many0_count};
+use nom::sequence::{delimited, preceded, terminated};
+use nom::{Finish, Parser};
 
-use super::{Error, Param, Place, Section};
-
-/// Reads a configuration file into its root section.
-pub fn load(path: impl AsRef<Path>) -> Result<Section, Error> {
-    let name = path.as_ref().display().to_string();
-    let text =
-        std::fs::read_to_string(path).map_err(|error| Error::new(Place::default(), format!("{name}: {error}")))?;
-    parse(&text, &name)
+#[derive(Debug, PartialEq)]
+pub enum Statement<'a> {
+    Open { name: &'a str, arg: String },
+    Close { name: &'a str },
+    Param { key: String, value: String },
 }
 
-/// Parses a configuration into its root section. `name` stands for the file in messages.
-pub fn parse(text: &str, name: &str) -> Result<Section, Error> {
-    let mut current = Section::new("ROOT", "", Place::default());
-    let mut parents: Vec<Section> = Vec::new();
-    for (index, line) in text.lines().map(str::trim).enumerate() {
-        let place = Place::new(name.into(), index + 1, line);
-        let words = line.strip_prefix('<').map_or(line, |tag| tag.trim_end_matches('>'));
-        let (key, value) = words.split_once(' ').unwrap_or((words, ""));
-        if line.starts_with("</") {
-            let parent = parents.pop().ok_or_else(|| Error::new(place, "no section is open"))?;
-            let child = std::mem::replace(&mut current, parent);
-            current.children.push(child);
-        } else if line.starts_with('<') {
-            parents.push(std::mem::replace(&mut current, Section::new(key, value.trim(), place)));
-        } else if !line.is_empty() && !line.starts_with('#') {
-            current.params.push(Param::new(key, value.trim(), place));
+/// Why a statement cannot be read. It never quotes a value, which may be a secret.
+#[derive(Debug, Default)]
+pub struct Mistake {
+    pub message: String,
+    pub help: Option<&'static str>,
+}
+
+impl ParseError<&str> for Mistake {
+    fn from_error_kind(_: &str, _: ErrorKind) -> Self {
+        Self::default()
+    }
+
+    fn append(_: &str, _: ErrorKind, other: Self) -> Self {
+        other
+    }
+}
+
+type Parsed<'a, T> = nom::IResult<&'a str, T, Mistake>;
+
+const QUOTE_IT: &str = "to keep a value exactly as it is written, put all of it in single quotes";
+
+fn refuse<'a, T>(message: impl Into<String>, help: Option<&'static str>) -> Parsed<'a, T> {
+    Err(nom::Err::Failure(Mistake { message: message.into(), help }))
+}
+
+/// `parser`, or else the end of parsing with this message.
+fn expect<'a, T>(
+    mut parser: impl Parser<&'a str, Output = T, Error = Mistake>,
+    message: &'static str,
+    help: Option<&'static str>,
+) -> impl FnMut(&'a str) -> Parsed<'a, T> {
+    move |input| match parser.parse(input) {
+        Err(nom::Err::Error(_)) => refuse(message, help),
+        other => other,
+    }
+}
+
+/// What is left after any blanks, empty lines and comments.
+pub fn skip_spacing(input: &str) -> &str {
+    spacing(input).map_or(input, |(rest, _)| rest)
+}
+
+/// The statement at the start of `input`, and the text after its last line.
+pub fn statement(input: &str) -> Result<(&str, Statement<'_>), Mistake> {
+    alt((close_tag, open_tag, parameter)).parse(input).finish()
+}
+
+fn comment(input: &str) -> Parsed<'_, &str> {
+    preceded(char('#'), take_till(|c| c == '\n')).parse(input)
+}
+
+fn spacing(input: &str) -> Parsed<'_, usize> {
+    many0_count(alt((multispace1, comment))).parse(input)
+}
+
+fn line_end(input: &str) -> Parsed<'_, &str> {
+    preceded((space0, opt(comment)), alt((tag("\n"), eof))).parse(input)
+}
+
+fn tag_name(input: &str) -> Parsed<'_, &str> {
+    let name = take_while1(|c: char| c.is_ascii_alphanumeric() || c == '_');
+    terminated(expect(name, "expected a section's name after '<'", None), spacing).parse(input)
+}
+
+fn tag_end(input: &str) -> Parsed<'_, &str> {
+    let bracket = expect(char('>'), "expected '>' at the end of this tag", None);
+    let end = expect(line_end, "expected the end of the line after '>'", Some("each tag needs a line of its own"));
+    preceded((spacing, bracket), end).parse(input)
+}
+
+fn close_tag(input: &str) -> Parsed<'_, Statement<'_>> {
+    delimited(tag("</"), tag_name, tag_end).map(|name| Statement::Close { name }).parse(input)
+}
+
+fn open_tag(input: &str) -> Parsed<'_, Statement<'_>> {
+    let bare = take_till(|c| c == '>' || c == '\n').map(|text| before_comment(text).to_owned());
+    delimited(char('<'), (tag_name, alt((quoted, bare))), tag_end)
+        .map(|(name, arg)| Statement::Open { name, arg })
+        .parse(input)
+}
+
+fn parameter(input: &str) -> Parsed<'_, Statement<'_>> {
+    let key = alt((quoted, is_not(" \t\n").map(String::from)));
+    let bare = take_till(|c| c == '\n').map(|text| before_comment(text).to_owned());
+    let end = expect(line_end, "expected the end of the line after this value", Some(QUOTE_IT));
+    (terminated(key, space0), terminated(alt((quoted, json, bare)), end))
+        .map(|(key, value)| Statement::Param { key, value })
+        .parse(input)
+}
+
+/// In unquoted text, `#` starts a comment only after a blank.
+fn before_comment(text: &str) -> &str {
+    let end = text.match_indices('#').map(|(at, _)| at).find(|&at| text[..at].ends_with([' ', '\t']));
+    text[..end.unwrap_or(text.len())].trim_end_matches([' ', '\t'])
+}
+
+fn quoted(input: &str) -> Parsed<'_, String> {
+    alt((double_quoted, single_quoted)).parse(input)
+}
+
+/// Any number of pieces, joined.
+fn joined<'a>(
+    piece: impl Parser<&'a str, Output = String, Error = Mistake>,
+) -> impl Parser<&'a str, Output = String, Error = Mistake> {
+    fold_many0(piece, String::new, |text, piece| text + &piece)
+}
+
+fn single_quoted(input: &str) -> Parsed<'_, String> {
+    let escaped = preceded(char('\\'), recognize(one_of("'\\")));
+    let piece = alt((is_not("'\\\n"), escaped, tag("\\"))).map(String::from);
+    let help = Some("only a string in double quotes may span lines");
+    delimited(char('\''), joined(piece), expect(char('\''), "this single quote is never closed", help)).parse(input)
+}
+
+fn double_quoted(input: &str) -> Parsed<'_, String> {
+    let piece = alt((is_not("\"\\#").map(String::from), escape, embedded_ruby, tag("#").map(String::from)));
+    delimited(char('"'), joined(piece), expect(char('"'), "this double quote is never closed", None)).parse(input)
+}
+
+fn escape(input: &str) -> Parsed<'_, String> {
+    let (rest, letter) = preceded(char('\\'), anychar).parse(input)?;
+    let meaning = match letter {
+        '\n' => return Ok((rest, String::new())),
+        'r' => '\r',
+        'n' => '\n',
+        't' => '\t',
+        'f' => '\x0c',
+        'b' => '\x08',
+        '0' => '\0',
+        _ if letter.is_ascii_alphanumeric() => {
+            return refuse(format!("unknown escape '\\{letter}' in double quotes"), Some(QUOTE_IT));
+        }
+        symbol => symbol,
+    };
+    Ok((rest, meaning.into()))
+}
+
+/// `#{…}`, in double quotes or in a JSON string, and the text that it stands for. All embedded Ruby comes through here.
+fn embedded_ruby(input: &str) -> Parsed<'_, String> {
+    tag("#{").parse(input)?;
+    refuse("embedded Ruby, \"#{…}\", is not supported", Some("write the value out, or use \\#{ for the text itself"))
+}
+
+/// An array or a hash, as compact JSON. It may span lines and hold comments.
+fn json(input: &str) -> Parsed<'_, String> {
+    const UNCLOSED: &str = "this JSON array or hash is never closed";
+    peek(one_of("[{")).parse(input)?;
+    let (mut rest, mut text, mut depth) = (input, String::new(), 0usize);
+    loop {
+        let (after, token) = expect(json_token, UNCLOSED, Some(QUOTE_IT))(rest)?;
+        match token.as_str() {
+            "[" | "{" => depth += 1,
+            "]" | "}" => depth -= 1,
+            _ => {}
+        }
+        rest = after;
+        text += &token;
+        if depth == 0 {
+            break;
         }
     }
-    if parents.is_empty() { Ok(current) } else { Err(current.error("this section is never closed")) }
+    match serde_json::from_str::<serde_json::Value>(&text) {
+        Ok(value) => Ok((rest, value.to_string())),
+        Err(error) => {
+            refuse(format!("a value that starts with '[' or '{{' must be JSON: {error} of it"), Some(QUOTE_IT))
+        }
+    }
+}
+
+fn json_token(input: &str) -> Parsed<'_, String> {
+    let line_comment = preceded(tag("//"), take_till(|c| c == '\n'));
+    let block_comment =
+        preceded(tag("/*"), cut(expect(terminated(take_until("*/"), tag("*/")), "'/*' is never closed", None)));
+    let comments = value(" ", alt((comment, line_comment, block_comment)));
+    let other = alt((comments, is_not("[]{}\"#/"), recognize(one_of("[]{}/"))));
+    alt((json_string, other.map(String::from))).parse(input)
+}
+
+fn json_string(input: &str) -> Parsed<'_, String> {
+    let known_escape = recognize((char('\\'), one_of("\"\\/bfnrtu")));
+    // Ruby's JSON drops the backslash of an escape that it does not know.
+    let other_escape = preceded((char('\\'), not(char('\n'))), recognize(anychar));
+    let literal = alt((is_not("\"\\#\n"), known_escape, other_escape, tag("#")));
+    let inside = joined(alt((embedded_ruby, literal.map(String::from))));
+    delimited(char('"'), inside, char('"')).map(|text| format!("\"{text}\"")).parse(input)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_are_read_as_fluentd_reads_them() {
+        for (line, expected) in [
+            ("k", ""),
+            ("k \t \nnext", ""),
+            ("k\t\ttwo  words \t# remark", "two  words"),
+            ("k https://example.com/#top", "https://example.com/#top"),
+            ("k #fff", "#fff"),
+            (r#"k it's "so" C:\new x#{1}"#, r#"it's "so" C:\new x#{1}"#),
+            (r"k ' it\'s \\ \n #{1} '#remark", r" it's \ \n #{1} "),
+            (r#"k "\t\n\r\f\b\0 \" \\ \$ \#{1} # 2" # remark"#, "\t\n\r\x0c\x08\0 \" \\ $ #{1} # 2"),
+            ("k \"one\n\n two \\\nthree\"", "one\n\n two three"),
+            ("k [ \"a#b\", # remark ]\n 1.5, /* ] */ {\"]\": null} // ]\n] # remark", r#"["a#b",1.5,{"]":null}]"#),
+            (r#"k {"z": "\"\d\u00e9", "a": "http://x"}"#, r#"{"z":"\"dé","a":"http://x"}"#),
+        ] {
+            assert_eq!(statement(line).unwrap().1, Statement::Param { key: "k".into(), value: expected.into() });
+        }
+    }
+
+    #[test]
+    fn tags_take_bare_and_quoted_arguments() {
+        for (line, arg) in [
+            ("<m>", ""),
+            ("<m\ta.** {b,c}  > # remark", "a.** {b,c}"),
+            ("<m \"a>b\">", "a>b"),
+            ("<m []>", "[]"),
+            ("<m a # remark\n>", "a"),
+        ] {
+            assert_eq!(statement(line).unwrap().1, Statement::Open { name: "m", arg: arg.into() });
+        }
+        assert_eq!(statement("</m >\nrest").unwrap(), ("rest", Statement::Close { name: "m" }));
+    }
+
+    #[test]
+    fn mistakes_are_named() {
+        for (line, cause) in [
+            (r#"k "^\d+$""#, r"unknown escape '\d'"),
+            ("k \"open\nnext 1", "double quote is never closed"),
+            ("k 'open\n'", "single quote is never closed"),
+            ("k \"a\" b", "end of the line"),
+            ("k [%d/%b]", "must be JSON"),
+            ("k [1,\n2", "never closed"),
+            (r##"k "#{ENV["A"]}""##, "embedded Ruby"),
+            (r##"k ["#{1}"]"##, "embedded Ruby"),
+            ("<m a\nk v", "expected '>'"),
+            ("<m> k v", "end of the line"),
+            ("<>", "name"),
+            (&format!("k {}{}", "[".repeat(100_000), "]".repeat(100_000)), "recursion limit"),
+        ] {
+            let message = statement(line).unwrap_err().message;
+            assert!(message.contains(cause), "{message}");
+        }
+    }
 }

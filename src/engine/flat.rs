@@ -1,1 +1,422 @@
-//! Rewrites flat parameters.
+//! Rewrites the flat parameters of v0.10 and v0.12 into the sections of v1, before any plugin sees them.
+//!
+//! A section that the user wrote always wins over flat parameters. Those stay where they are and the new sections get
+//! copies, which share their places and used marks, so errors and warnings speak of what the user wrote.
+
+use crate::config::{Error, Param, Section};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Input,
+    Filter,
+    Output,
+}
+
+/// Flat names, each with its name in the new section.
+type Renames = [(&'static str, &'static str)];
+
+const BUFFER: &Renames = &[
+    ("buffer_type", "@type"),
+    ("buffer_path", "path"),
+    ("buffer_chunk_limit", "chunk_limit_size"),
+    ("buffer_queue_limit", "queue_limit_length"),
+    ("buffer_queue_full_action", "overflow_action"),
+    ("num_threads", "flush_thread_count"),
+    ("flush_interval", "flush_interval"),
+    ("flush_at_shutdown", "flush_at_shutdown"),
+    ("try_flush_interval", "flush_thread_interval"),
+    ("queued_chunk_flush_interval", "flush_thread_burst_interval"),
+    ("retry_wait", "retry_wait"),
+    ("retry_limit", "retry_max_times"),
+    ("max_retry_wait", "retry_max_interval"),
+    ("disable_retry_limit", "retry_forever"),
+    ("time_slice_wait", "timekey_wait"),
+    ("timezone", "timekey_zone"),
+];
+
+/// Any of these on a source asks for a parser.
+const PARSE: &[&str] = &[
+    "types",
+    "keys",
+    "time_key",
+    "time_format",
+    "keep_time_key",
+    "delimiter",
+    "label_delimiter",
+    "null_empty_string",
+    "null_value_pattern",
+    "json_parser",
+    "format_firstline",
+    "message_key",
+    "with_priority",
+    "message_format",
+    "rfc5424_time_format",
+];
+
+/// Any of these on an output asks for a formatter.
+const FORMAT: &[&str] = &[
+    "delimiter",
+    "label_delimiter",
+    "force_quotes",
+    "keys",
+    "fields",
+    "json_parser",
+    "output_time",
+    "output_tag",
+    "output_type",
+    "message_key",
+    "add_newline",
+    "localtime",
+    "utc",
+    "timezone",
+];
+
+/// What `<inject>` and `<extract>` take.
+const TIME_AND_TAG: &[&str] = &["time_key", "time_format", "timezone", "tag_key"];
+
+/// Returns `section` with the sections that its flat parameters stand for.
+///
+/// `type_name` is the plugin's canonical name, and `own_keys` are its own parameters. Others go to its parser or formatter.
+pub fn rewrite(section: &Section, role: Role, type_name: &str, own_keys: &[String]) -> Result<Section, Error> {
+    let mut plugin = Rewrite { old: section, new: section.clone(), own_keys };
+    match (role, type_name) {
+        (Role::Input, "forward" | "unix") => {}
+        (Role::Input, "exec") => {
+            plugin.add("extract", Rewrite::extract)?;
+            plugin.add("parse", Rewrite::parse)?;
+        }
+        (Role::Input, _) | (Role::Filter, "parser") => plugin.add("parse", Rewrite::parse)?,
+        (Role::Filter | Role::Output, "stdout") => plugin.add_inject_and_format()?,
+        (Role::Filter, _) | (Role::Output, "copy" | "null" | "relabel" | "roundrobin" | "secondary_file") => {}
+        (Role::Output, "forward") => plugin.add_buffer("tag")?,
+        (Role::Output, "exec_filter") => {
+            plugin.add_both_directions()?;
+            plugin.add_buffer("")?;
+        }
+        (Role::Output, _) => {
+            plugin.add_inject_and_format()?;
+            plugin.add_buffer(if matches!(type_name, "file" | "exec" | "s3") { "time" } else { "" })?;
+        }
+    }
+    if (role, type_name) == (Role::Input, "tail") {
+        plugin.add_numbered_formats();
+    }
+    Ok(plugin.new)
+}
+
+struct Rewrite<'a> {
+    old: &'a Section,
+    new: Section,
+    own_keys: &'a [String],
+}
+
+impl Rewrite<'_> {
+    /// Adds the section that `fill` makes, unless the user wrote one or there is nothing to put in it.
+    fn add(&mut self, name: &str, fill: impl FnOnce(&Self, &mut Section) -> Result<(), Error>) -> Result<(), Error> {
+        if self.old.children.iter().all(|child| child.name != name) {
+            let mut section = self.old.implied_child(name);
+            fill(self, &mut section)?;
+            if !section.params.is_empty() {
+                self.new.children.push(section);
+            }
+        }
+        Ok(())
+    }
+
+    fn child_mut(&mut self, name: &str) -> Option<&mut Section> {
+        self.new.children.iter_mut().find(|child| child.name == name)
+    }
+
+    fn copy(&self, flat: &str, section: &mut Section, key: &str) {
+        self.convert(flat, section, key, str::to_owned);
+    }
+
+    /// Gives `section` a `key` made from a flat parameter, unless it has one already.
+    fn convert(&self, flat: &str, section: &mut Section, key: &str, convert: impl FnOnce(&str) -> String) {
+        if let Some(param) = self.old.param(flat).filter(|_| !section.has(key)) {
+            section.params.push(Param { key: key.into(), value: convert(&param.value), ..param.clone() });
+        }
+    }
+
+    /// Copies the parameters that neither the plugin nor the engine knows, apart from those in `taken`.
+    fn pass_on_unknown(&self, section: &mut Section, taken: &[&str]) {
+        let is_known = |key: &str| {
+            key.starts_with('@')
+                || ["type", "id", "log_level", "format"].contains(&key)
+                || taken.contains(&key)
+                || self.own_keys.iter().any(|own| own == key)
+                || section.has(key)
+        };
+        let unknown: Vec<_> = self.old.params.iter().filter(|param| !is_known(&param.key)).cloned().collect();
+        section.params.extend(unknown);
+    }
+
+    fn is_on(&self, key: &str) -> Result<bool, Error> {
+        Ok(self.old.value(key)?.unwrap_or(false))
+    }
+
+    /// What `utc` and `localtime` say between them.
+    fn uses_utc(&self) -> Result<Option<bool>, Error> {
+        match (self.old.value::<bool>("utc")?, self.old.value::<bool>("localtime")?) {
+            (Some(utc), Some(local)) if utc == local => Err(self
+                .old
+                .error_at("utc", "'utc' and 'localtime' contradict each other")
+                .with_help("keep one of them")),
+            (utc, local) => Ok(utc.or(local.map(|local| !local))),
+        }
+    }
+
+    fn set_localtime(&self, section: &mut Section) -> Result<(), Error> {
+        if let Some(utc) = self.uses_utc()? {
+            section.set("localtime", (!utc).to_string());
+        }
+        Ok(())
+    }
+
+    fn regexp_format(&self) -> bool {
+        let format = self.old.param("format").and_then(|format| format.value.strip_prefix('/'));
+        format.is_some_and(|rest| rest.trim_end_matches(['i', 'm', 'x']).ends_with('/'))
+    }
+
+    fn parse(&self, parse: &mut Section) -> Result<(), Error> {
+        if self.regexp_format() {
+            self.convert("format", parse, "@type", |_| "regexp".into());
+            self.copy("format", parse, "expression");
+        }
+        self.copy("format", parse, "@type");
+        self.convert("types", parse, "types", |types| self.types_as_json(types));
+        PARSE.iter().for_each(|key| self.copy(key, parse, key));
+        self.set_localtime(parse)?;
+        if !parse.params.is_empty() {
+            self.pass_on_unknown(parse, &["utc", "types_delimiter", "types_label_delimiter"]);
+        }
+        Ok(())
+    }
+
+    fn types_as_json(&self, types: &str) -> String {
+        if types.starts_with('{') {
+            return types.into();
+        }
+        let between_pairs = self.old.get("types_delimiter").unwrap_or(",");
+        let within_pair = self.old.get("types_label_delimiter").unwrap_or(":");
+        let pairs = types.split(between_pairs).filter(|pair| !pair.is_empty());
+        serde_json::Value::from_iter(pairs.map(|pair| pair.split_once(within_pair).unwrap_or((pair, "")))).to_string()
+    }
+
+    /// Tail hands `format1` to `format20` even to a `<parse>` section that the user wrote.
+    fn add_numbered_formats(&mut self) {
+        let old = self.old;
+        if let Some(parse) = self.child_mut("parse") {
+            for param in (1..=20).filter_map(|number| old.param(&format!("format{number}"))) {
+                parse.params.retain(|own| own.key != param.key);
+                parse.params.push(param.clone());
+            }
+        }
+    }
+
+    fn extract(&self, extract: &mut Section) -> Result<(), Error> {
+        TIME_AND_TAG.iter().for_each(|key| self.copy(key, extract, key));
+        self.set_time_key(extract, self.regexp_format())?;
+        self.set_localtime(extract)
+    }
+
+    fn inject(&self, inject: &mut Section) -> Result<(), Error> {
+        TIME_AND_TAG.iter().for_each(|key| self.copy(key, inject, key));
+        let include_time = self.is_on("include_time_key")?;
+        self.set_localtime(inject)?;
+        if self.is_on("include_tag_key")? && !inject.has("tag_key") {
+            inject.set("tag_key", "tag");
+        }
+        // On its own, `time_as_epoch` is for the formatter.
+        if !inject.params.is_empty() || self.old.has("include_time_key") || self.old.has("include_tag_key") {
+            self.set_time_key(inject, include_time)?;
+        }
+        Ok(())
+    }
+
+    fn set_time_key(&self, section: &mut Section, as_string: bool) -> Result<(), Error> {
+        let as_epoch = self.is_on("time_as_epoch")?;
+        if as_epoch || as_string {
+            section.set("time_type", if as_epoch { "unixtime" } else { "string" });
+            if !section.has("time_key") {
+                section.set("time_key", "time");
+            }
+        }
+        Ok(())
+    }
+
+    fn format(&self, format: &mut Section) -> Result<(), Error> {
+        self.copy("format", format, "@type");
+        FORMAT.iter().for_each(|key| self.copy(key, format, key));
+        if !format.params.is_empty() {
+            if self.is_on("time_as_epoch")? {
+                format.set("time_type", "unixtime");
+            }
+            self.pass_on_unknown(format, TIME_AND_TAG);
+        }
+        Ok(())
+    }
+
+    fn add_inject_and_format(&mut self) -> Result<(), Error> {
+        self.add("inject", Self::inject)?;
+        self.add("format", Self::format)
+    }
+
+    /// `exec_filter` prefixes what goes to its program with `in_`, and what comes back with `out_`.
+    fn add_both_directions(&mut self) -> Result<(), Error> {
+        for (side, fields, codec) in [("in", "inject", "format"), ("out", "extract", "parse")] {
+            self.add(fields, |plugin, section| {
+                for key in ["tag_key", "time_key", "time_format"] {
+                    plugin.copy(key, section, key);
+                    plugin.copy(&format!("{side}_{key}"), section, key);
+                }
+                Ok(())
+            })?;
+            self.add(codec, |plugin, section| {
+                for (flat, key) in [("format", "@type"), ("keys", "keys"), ("stream_buffer_size", "stream_buffer_size")]
+                {
+                    plugin.copy(&format!("{side}_{flat}"), section, key);
+                }
+                Ok(())
+            })?;
+        }
+        Ok(())
+    }
+
+    fn add_buffer(&mut self, chunk_key: &str) -> Result<(), Error> {
+        self.add("buffer", |plugin, buffer| plugin.buffer(buffer, chunk_key))?;
+        // A flat interval has always applied to time slices too, which otherwise wait for their end.
+        let has_interval = self.old.has("flush_interval");
+        if let Some(buffer) = self.child_mut("buffer").filter(|buffer| has_interval && !buffer.has("flush_mode")) {
+            buffer.set("flush_mode", "interval");
+        }
+        Ok(())
+    }
+
+    fn buffer(&self, buffer: &mut Section, chunk_key: &str) -> Result<(), Error> {
+        self.convert("buffer_queue_full_action", buffer, "overflow_action", |action| {
+            if action == "exception" { "throw_exception" } else { action }.into()
+        });
+        BUFFER.iter().for_each(|(flat, key)| self.copy(flat, buffer, key));
+        buffer.arg = chunk_key.into();
+        if let Some(slice) = self.old.get("time_slice_format") {
+            let units = [("%S", "1"), ("%M", "60"), ("%H", "3600"), ("%d", "86400")];
+            let (_, timekey) = units.into_iter().find(|(directive, _)| slice.contains(directive)).ok_or_else(|| {
+                self.old.error_at("time_slice_format", "'time_slice_format' needs one of %d, %H, %M and %S")
+            })?;
+            buffer.arg = "time".into();
+            buffer.set("timekey", timekey);
+            if let Some(utc) = self.uses_utc()? {
+                buffer.set("timekey_use_utc", utc.to_string());
+            }
+        } else if chunk_key == "time" && !buffer.params.is_empty() {
+            buffer.set("timekey", "86400");
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn plugin(body: &str) -> Section {
+        crate::config::parse(&format!("<plugin>\n{}\n</plugin>", body.replace("; ", "\n")), "c")
+            .unwrap()
+            .children
+            .remove(0)
+    }
+
+    fn sections(role: Role, type_name: &str, body: &str) -> Vec<String> {
+        let rewritten = rewrite(&plugin(body), role, type_name, &["path".into()]).unwrap();
+        rewritten.children.iter().map(Section::outline).collect()
+    }
+
+    #[test]
+    fn a_source_hands_what_it_does_not_know_to_its_parser() {
+        assert_eq!(
+            sections(Role::Input, "tail", "type tail; path p; format none_with_hostname; hostname web7; utc"),
+            ["<parse> @type=none_with_hostname localtime=false hostname=web7 </>"]
+        );
+        assert_eq!(
+            sections(
+                Role::Input,
+                "tcp",
+                "format /a/; types a=integer|b=array:,; types_delimiter |; types_label_delimiter ="
+            ),
+            [r#"<parse> @type=regexp expression=/a/ types={"a":"integer","b":"array:,"} </>"#]
+        );
+        assert!(sections(Role::Input, "http", "colour blue").is_empty());
+    }
+
+    #[test]
+    fn written_sections_win() {
+        assert_eq!(
+            sections(Role::Input, "tail", "format none; format1 /a/; <parse>; @type multiline; </parse>"),
+            ["<parse> @type=multiline format1=/a/ </>"]
+        );
+        assert_eq!(
+            sections(
+                Role::Output,
+                "forward",
+                "buffer_type file; flush_interval 1h; <buffer>; flush_mode lazy; </buffer>"
+            ),
+            ["<buffer> flush_mode=lazy </>"]
+        );
+    }
+
+    #[test]
+    fn outputs_get_the_sections_that_they_have_in_fluentd() {
+        assert_eq!(
+            sections(Role::Output, "forward", "buffer_queue_full_action exception; retry_limit 3; include_tag_key"),
+            ["<buffer tag> overflow_action=throw_exception retry_max_times=3 </>"]
+        );
+        assert_eq!(
+            sections(Role::Output, "file", "path p; format SingleValue; newline crlf"),
+            ["<format> @type=SingleValue newline=crlf </>"]
+        );
+        assert_eq!(
+            sections(Role::Output, "file", "flush_interval 1s; include_time_key; include_tag_key"),
+            [
+                "<inject> tag_key=tag time_type=string time_key=time </>",
+                "<buffer time> flush_interval=1s timekey=86400 flush_mode=interval </>"
+            ]
+        );
+        assert_eq!(
+            sections(Role::Output, "file", "time_slice_format %Y%m%d%H; utc")[2],
+            "<buffer time> timekey=3600 timekey_use_utc=true </>"
+        );
+        assert_eq!(
+            sections(Role::Output, "exec_filter", "in_keys a; out_format json; out_tag_key t"),
+            ["<format> keys=a </>", "<extract> tag_key=t </>", "<parse> @type=json </>"]
+        );
+        assert!(sections(Role::Output, "stdout", "flush_interval 1s").is_empty());
+    }
+
+    #[test]
+    fn warnings_speak_of_what_the_user_wrote() {
+        let source = plugin("format none; pos_flie p; message_kye m");
+        let rewritten = rewrite(&source, Role::Input, "tail", &["pos_file".into()]).unwrap();
+        let parse = rewritten.child("parse").unwrap();
+        assert_eq!(parse.type_param().unwrap().place.to_string(), "c:2");
+        assert_eq!((rewritten.get("pos_file"), parse.get("message_key")), (None, None));
+        for section in [&source, &rewritten] {
+            assert_eq!(
+                section.unused().iter().map(Error::one_line).collect::<Vec<_>>(),
+                [
+                    "c:3: parameter 'pos_flie' in <plugin> is not used; did you mean 'pos_file'?",
+                    "c:4: parameter 'message_kye' in <plugin> is not used; did you mean 'message_key'?"
+                ]
+            );
+        }
+    }
+
+    #[test]
+    fn impossible_settings_are_refused_at_their_line() {
+        for (body, expected) in
+            [("localtime; utc", "c:3: 'utc' and"), ("time_slice_format %Y%m", "c:2: 'time_slice_format'")]
+        {
+            assert!(rewrite(&plugin(body), Role::Output, "file", &[]).unwrap_err().one_line().starts_with(expected));
+        }
+    }
+}

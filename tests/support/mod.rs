@@ -1,0 +1,56 @@
+//! What the tests of the real binary share. Declare it as `pub mod support;`, so that no test has to use all of it.
+
+mod agent;
+mod sink;
+
+use std::net::{TcpListener, UdpSocket};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+pub use agent::Agent;
+pub use rustix::process::Signal;
+pub use sink::{Event, Sink};
+
+/// How long to wait for what must happen. Only a failing test waits it out.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Whether `condition` comes true within `limit`.
+pub fn holds_within(limit: Duration, mut condition: impl FnMut() -> bool) -> bool {
+    let deadline = Instant::now() + limit;
+    while !condition() {
+        if Instant::now() > deadline {
+            return false;
+        }
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    true
+}
+
+/// Waits for `condition`, and fails the test if it never comes true.
+#[track_caller]
+pub fn wait_until(what: &str, condition: impl FnMut() -> bool) {
+    assert!(holds_within(PATIENCE, condition), "gave up waiting until {what}");
+}
+
+/// A loopback port that is free for TCP and UDP, and that no other test is given in the meantime.
+pub fn free_port() -> u16 {
+    // Abstract sockets tell other test processes which ports are spoken for.
+    static CLAIMS: Mutex<Vec<UnixDatagram>> = Mutex::new(Vec::new());
+    const CLAIMS_KEPT: usize = 200;
+
+    let claim = |port: u16| -> std::io::Result<UnixDatagram> {
+        let claim = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(format!("tailfwd-test-port-{port}"))?)?;
+        TcpListener::bind(("127.0.0.1", port))?;
+        UdpSocket::bind(("127.0.0.1", port))?;
+        Ok(claim)
+    };
+    // Below the kernel's ephemeral range, so that no outgoing connection takes the port before its listener does.
+    let mut candidates = std::iter::repeat_with(|| fastrand::u16(10_000..32_000)).take(1000);
+    let (port, claim) = candidates.find_map(|port| Some((port, claim(port).ok()?))).expect("no port is free");
+    let mut claims = CLAIMS.lock().unwrap();
+    claims.insert(0, claim);
+    claims.truncate(CLAIMS_KEPT);
+    port
+}

@@ -1,0 +1,71 @@
+//! Notices a key that an object repeats, at next to no cost for the objects that repeat none.
+
+use std::collections::HashMap;
+
+use crate::event::{Record, encode};
+
+const REMEMBERED: usize = 64;
+
+/// Equal keys have equal fingerprints.
+#[inline(always)]
+pub fn fingerprint(key: &[u8]) -> u64 {
+    let bits = if key.len() > 16 {
+        xxhash_rust::xxh3::xxh3_64(key)
+    } else if let (Some(first), Some(last)) = (key.first_chunk(), key.last_chunk()) {
+        u64::from_le_bytes(*first) ^ u64::from_le_bytes(*last).rotate_left(29)
+    } else if let (Some(first), Some(last)) = (key.first_chunk(), key.last_chunk()) {
+        u64::from(u32::from_le_bytes(*first)) << 32 | u64::from(u32::from_le_bytes(*last))
+    } else {
+        key.iter().fold(0, |bits, &byte| bits << 8 | u64::from(byte))
+    };
+    (bits ^ (key.len() as u64) << 24).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
+
+/// The keys of one object so far.
+pub struct Keys {
+    /// A bit for each key, which spares most keys the search through `prints`.
+    sieve: u64,
+    prints: [u16; REMEMBERED],
+    pub count: usize,
+    /// If this is false, no key came twice.
+    pub may_repeat: bool,
+}
+
+impl Keys {
+    #[inline(always)]
+    pub fn new() -> Self {
+        Self { sieve: 0, prints: [0; REMEMBERED], count: 0, may_repeat: false }
+    }
+
+    #[inline(always)]
+    pub fn add(&mut self, fingerprint: u64) {
+        let (bit, print) = (1 << (fingerprint >> 58), (fingerprint >> 42) as u16);
+        if self.count < REMEMBERED {
+            self.may_repeat |= self.sieve & bit != 0 && self.prints[..self.count].contains(&print);
+            self.prints[self.count] = print;
+        } else {
+            self.may_repeat = true;
+        }
+        self.sieve |= bit;
+        self.count += 1;
+    }
+}
+
+/// Leaves each key once in the map at `out[start..]`, as a Ruby hash does: in its first place, with its last value.
+#[cold]
+pub fn merge_repeated(out: &mut Vec<u8>, start: usize) {
+    let map = out.split_off(start);
+    let (mut fields, mut places) = (Vec::new(), HashMap::new());
+    for (key, value) in Record::new(&map).fields() {
+        let place = *places.entry(key.bytes()).or_insert(fields.len());
+        match fields.get_mut(place) {
+            Some(field) => *field = (key, value),
+            None => fields.push((key, value)),
+        }
+    }
+    encode::map_header(out, fields.len());
+    for (key, value) in fields {
+        out.extend_from_slice(key.bytes());
+        out.extend_from_slice(value.bytes());
+    }
+}

@@ -1,0 +1,164 @@
+//! Holds reading and writing equal to `serde_json`, and to Fluentd where the two differ.
+
+use fastrand::Rng;
+use serde_json::Value as Json;
+
+use super::*;
+use crate::event::{MAX_DEPTH, Raw, Text, decode};
+
+fn packed(text: impl AsRef<[u8]>) -> Result<Vec<u8>, Error> {
+    let mut out = Vec::new();
+    let result = read(Text::new(text.as_ref()), &mut out);
+    assert_eq!(result.is_err(), out.is_empty());
+    result.map(|()| out)
+}
+
+fn written(packed: &[u8]) -> String {
+    let mut out = Vec::new();
+    write(Raw::new(packed), &mut out);
+    String::from_utf8(out).unwrap()
+}
+
+fn random_string(random: &mut Rng) -> String {
+    const PIECES: [&str; 12] =
+        ["a", "é", "日", "🙂", "\\n", "\\\"", "\\\\", "\\/", "\\u0061", "\\u001F", "\\ud83d\\ude80", "0123456789abcde"];
+    let (longest, kinds) = ([2, 2, 8, 90][random.usize(..4)], [4, PIECES.len()][random.usize(..2)]);
+    format!("\"{}\"", (0..random.usize(..=longest)).map(|_| PIECES[random.usize(..kinds)]).collect::<String>())
+}
+
+fn random_text(random: &mut Rng, depth: usize) -> String {
+    let blank = ["", "", "", " ", "\t\r\n "][random.usize(..5)];
+    let largest = if depth == 1 && random.u8(..8) == 0 { 80 } else { 5 };
+    let size = random.usize(..largest);
+    let text = match random.u8(..if depth == 0 { 6 } else { 10 }) {
+        0 => ["true", "false", "null"][random.usize(..3)].into(),
+        1 => (random.i64(..) >> random.u8(..64)).to_string(),
+        2 => (random.u64(..) >> random.u8(..64)).to_string(),
+        3 => format!("{}.{}", random.i16(..), random.u32(..) >> random.u8(..32)),
+        4 | 5 => random_string(random),
+        6 => format!("[{}{blank}]", (0..size).map(|_| random_text(random, depth - 1)).collect::<Vec<_>>().join(",")),
+        _ => {
+            let field = |_| format!("{blank}{}{blank}:{}", random_string(random), random_text(random, depth - 1));
+            format!("{{{}{blank}}}", (0..size).map(field).collect::<Vec<_>>().join(","))
+        }
+    };
+    format!("{blank}{text}{blank}")
+}
+
+#[test]
+fn agrees_with_serde_json_in_both_directions() {
+    let mut random = Rng::with_seed(1);
+    for _ in 0..2000 {
+        let text = random_text(&mut random, 3);
+        let expected: Json = serde_json::from_str(&text).unwrap();
+        let bytes = packed(&text).unwrap();
+        assert_eq!(bytes, rmp_serde::to_vec(&expected).unwrap(), "{text}");
+        assert_eq!(written(&bytes), expected.to_string());
+    }
+}
+
+#[test]
+fn floats_are_read_to_the_nearest_and_written_to_read_back() {
+    let mut random = Rng::with_seed(2);
+    for _ in 0..20_000 {
+        let digits = |random: &mut Rng| random.u64(..) >> random.u8(10..64);
+        let decimal = format!("-{}.{}", digits(&mut random), digits(&mut random));
+        for text in [decimal, format!("{:e}", f64::from_bits(random.u64(..0x7ff << 52)))] {
+            let bytes = packed(&text).unwrap();
+            assert_eq!(bytes, rmp_serde::to_vec(&text.parse::<f64>().unwrap()).unwrap(), "{text}");
+            assert_eq!(packed(written(&bytes)).unwrap(), bytes, "{text}");
+        }
+    }
+}
+
+#[test]
+fn a_stream_is_incomplete_until_its_first_value_ends() {
+    let mut random = Rng::with_seed(3);
+    let odd = r#"[NaN, /* c */ -Infinity, // d
+        1.5e+3]"#;
+    for text in (0..60).map(|_| format!("[{}]", random_text(&mut random, 1))).chain([odd.into()]) {
+        let mut out = Vec::new();
+        for end in 0..text.len() {
+            assert_eq!(read_value(&text.as_bytes()[..end], &mut out), Err(Error::Incomplete), "{text} to {end}");
+        }
+        assert_eq!(read_value(format!("{text}[1").as_bytes(), &mut out), Ok(text.len()));
+        assert_eq!(out, packed(&text).unwrap());
+    }
+    assert_eq!(read_value(b"12", &mut Vec::new()), Err(Error::Incomplete));
+    assert_eq!(read_value(b"12 ", &mut Vec::new()), Ok(2));
+}
+
+#[test]
+fn damaged_text_is_refused_or_gives_sound_msgpack() {
+    let mut random = Rng::with_seed(4);
+    for _ in 0..10_000 {
+        let mut text = random_text(&mut random, 2).into_bytes();
+        for _ in 0..random.usize(1..3) {
+            let at = random.usize(..text.len());
+            text[at] = if random.bool() { random.u8(..) } else { *random.choice(b"\"\\{}[],:-.eu0/*").unwrap() };
+        }
+        match packed(&text) {
+            Ok(bytes) => {
+                assert_eq!(decode::value_length(&bytes), Ok(bytes.len()));
+                assert!(packed(written(&bytes)).is_ok());
+            }
+            Err(_) => assert!(serde_json::from_slice::<Json>(&text).is_err()),
+        }
+    }
+}
+
+#[test]
+fn reads_and_spells_values_as_fluentd_does() {
+    for (text, expected) in [
+        ("[1e3,1e15,1e20,1e-7,0.0001,-0.0,-0]", "[1000.0,1.0e+15,1.0e+20,1.0e-07,0.0001,-0.0,0]"),
+        ("[1234567890123456.5,1234567890123456.0]", "[1234567890123456.5,1.234567890123456e+15]"),
+        ("[NaN,Infinity,-Infinity,1e999]", "[NaN,Infinity,-Infinity,Infinity]"),
+        ("[18446744073709551616,-9223372036854775809]", r#"["18446744073709551616","-9223372036854775809"]"#),
+        ("\"a\tb\x1b\\x\\b\\f\x7f\"", "\"a\\tb\\u001bx\\b\\f\x7f\""),
+        (r#""\ud83dx\ude80\ud83d\u0041""#, "\"\u{fffd}x\u{fffd}\u{fffd}A\""),
+        (r#"/* c */ {"a":1,"b":2,"\u0061":3} // d"#, r#"{"a":3,"b":2}"#),
+    ] {
+        assert_eq!(written(&packed(text).unwrap()), expected);
+    }
+    for text in ["01", "1.x", ".5", "+1", "[1,]", "{\"a\":1,}", "{'a':1}", "{a:1}", "\"\\u12\"x", "{} x", "nul1", "-x"]
+    {
+        assert_eq!(packed(text), Err(Error::Broken), "{text}");
+    }
+}
+
+#[test]
+fn bytes_that_are_not_utf8_pass_when_read_and_are_replaced_when_written() {
+    let bytes = packed(b"[\"caf\xe9\",\"\\n\xff\",\"\xc3\xa9\"]").unwrap();
+    assert_eq!(bytes, b"\x93\xc4\x04caf\xe9\xc4\x02\n\xff\xa2\xc3\xa9");
+    assert_eq!(written(&bytes), "[\"caf\u{fffd}\",\"\\n\u{fffd}\",\"é\"]");
+}
+
+#[test]
+fn nesting_has_the_limit_of_every_record() {
+    for (open, close) in [("[", "]"), ("{\"a\":", "}")] {
+        let nested = |depth| packed(format!("{}1{}", open.repeat(depth), close.repeat(depth)));
+        assert!(decode::value_length(&nested(MAX_DEPTH).unwrap()).is_ok());
+        assert_eq!(nested(MAX_DEPTH + 1), Err(Error::TooDeep));
+    }
+}
+
+#[test]
+fn what_only_msgpack_has_becomes_json() {
+    assert_eq!(
+        written(b"\x83\x01\xd7\0\0\0\0\x09\0\0\0\x01\xc0\xd4\x05x\x91\x01\xc2"),
+        r#"{"1":9,"":"x","[1]":false}"#
+    );
+    let keys_within_keys = [vec![0x81; 200], vec![1; 201]].concat();
+    assert!(written(&keys_within_keys).len() < 2000);
+}
+
+#[test]
+fn a_pick_takes_the_last_such_field_of_the_outermost_object() {
+    for (keep, expected) in [(false, r#"{"a":{"t":0}}"#), (true, r#"{"t":2,"a":{"t":0}}"#)] {
+        let (mut pick, mut out) = (Pick::new("t", keep), Vec::new());
+        read_picking(r#"{"t":1,"a":{"t":0},"\u0074":2}"#.into(), &mut pick, &mut out).unwrap();
+        assert_eq!((written(&out).as_str(), pick.value()), (expected, Some(Raw::new(&[2]))));
+        read_picking("{}".into(), &mut pick, &mut out).unwrap();
+        assert_eq!(pick.value(), None);
+    }
+}

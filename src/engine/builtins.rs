@@ -8,10 +8,18 @@ pub fn registry() -> Registry {
     // Inputs
 
     // Parsers
+    registry.add::<crate::parser::none::Params>();
+    registry.add::<crate::parser::none_with_hostname::Params>();
 
     // Filters
 
     // Formatters
+    registry.add::<crate::formatter::hash::Params>();
+    registry.add::<crate::formatter::hostname_and_message::Params>();
+    registry.add::<crate::formatter::json::Params>();
+    registry.add::<crate::formatter::out_file::Params>();
+    registry.add::<crate::formatter::single_value::Params>();
+    registry.add::<crate::formatter::stdout::Params>();
 
     // Outputs
     registry.add::<crate::output::null::Params>();

@@ -1,1 +1,4 @@
-//! The built-in parsers.
+//! Parsers, which make events of text.
+
+pub mod none;
+pub mod none_with_hostname;

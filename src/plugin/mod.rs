@@ -4,10 +4,12 @@ mod chunk;
 mod chunking;
 mod emitter;
 mod filter;
+mod inject;
 mod output;
 mod parser;
 mod registry;
 mod setup;
+pub mod time;
 
 use std::fmt::Display;
 
@@ -19,6 +21,7 @@ pub use chunk::{Chunk, ChunkId, ChunkKey, Compression, Notebook};
 pub use chunking::Chunking;
 pub use emitter::{Emitter, Gate, Pressure, Sink};
 pub use filter::{Filter, Filtered};
+pub use inject::{Inject, host_name};
 pub use output::{Destination, Output, Profile, WriteError};
 pub use parser::{Framing, ParseError, Parsed, Parser};
 pub use registry::{Entry, Kind, Registry};

@@ -1,0 +1,53 @@
+//! The parameters that say how a formatted event ends.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::config::{self, Section};
+
+/// How a formatted event ends.
+#[derive(Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Params {
+    /// End each event with a line end.
+    add_newline: bool,
+    /// The line end: `lf`, which is the default, or `crlf`.
+    newline: Option<Newline>,
+}
+
+impl Default for Params {
+    fn default() -> Self {
+        Self { add_newline: true, newline: None }
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Newline {
+    Lf,
+    Crlf,
+}
+
+#[derive(Clone, Copy)]
+pub struct LineEnd(&'static [u8]);
+
+impl LineEnd {
+    pub fn read(section: &Section) -> Result<Self, config::Error> {
+        let params: Params = section.parse()?;
+        Ok(if params.add_newline { Self::of(params.newline) } else { Self(b"") })
+    }
+
+    /// For a format that ends its lines whatever `add_newline` says.
+    pub fn read_required(section: &Section) -> Result<Self, config::Error> {
+        Ok(Self::of(section.parse::<Params>()?.newline))
+    }
+
+    fn of(newline: Option<Newline>) -> Self {
+        Self(if let Some(Newline::Crlf) = newline { b"\r\n" } else { b"\n" })
+    }
+
+    #[inline]
+    pub fn write(self, out: &mut Vec<u8>) {
+        self.0.iter().for_each(|&byte| out.push(byte));
+    }
+}

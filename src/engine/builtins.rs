@@ -6,6 +6,7 @@ pub fn registry() -> Registry {
     let mut registry = Registry::default();
 
     // Inputs
+    registry.add::<crate::input::forward::Params>();
 
     // Parsers
     registry.add::<crate::parser::none::Params>();
@@ -22,6 +23,7 @@ pub fn registry() -> Registry {
     registry.add::<crate::formatter::stdout::Params>();
 
     // Outputs
+    registry.add::<crate::output::forward::Params>();
     registry.add::<crate::output::null::Params>();
 
     registry

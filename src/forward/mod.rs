@@ -1,1 +1,50 @@
-//! The forward protocol, free of I/O.
+//! Fluentd's forward protocol, free of I/O.
+//!
+//! A connection carries msgpack values (or JSON texts) one after another. A message is an array whose second
+//! element tells its mode:
+//!
+//! | mode | shape |
+//! | --- | --- |
+//! | Message | `[tag, time, record, options?]` |
+//! | Forward | `[tag, [entry, …], options?]` |
+//! | PackedForward | `[tag, entries as one string, options?]`, gzipped if the option `compressed` says so |
+//!
+//! The option `chunk` asks for the reply `{"ack": chunk}`.
+
+mod decoder;
+mod envelope;
+mod message;
+mod scan;
+
+pub use decoder::{Decoder, Frame};
+pub use envelope::{Envelope, Reply};
+pub use message::{Collector, Message};
+
+pub const DEFAULT_PORT: u16 = 24224;
+/// A UDP heartbeat, and the answer to it.
+pub const HEARTBEAT: &[u8] = b"\0";
+
+/// Why a connection cannot go on.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("the data is not the forward protocol")]
+    NotForward,
+    #[error("the peer speaks TLS, and this port does not")]
+    Tls,
+    #[error("the data is not valid JSON: {0}")]
+    Json(String),
+    #[error("a message is larger than {0} bytes")]
+    TooLarge(usize),
+    #[error("a message unpacks to more than decompression_size_limit, {0} bytes")]
+    UnpacksTooLarge(u64),
+    #[error("a message is not valid gzip: {0}")]
+    Gzip(String),
+    #[error("a message is compressed as {0:?}, and only gzip is supported")]
+    UnknownCompression(String),
+}
+
+impl From<Error> for std::io::Error {
+    fn from(error: Error) -> Self {
+        Self::new(std::io::ErrorKind::InvalidData, error)
+    }
+}

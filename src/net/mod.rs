@@ -1,1 +1,19 @@
-//! Sockets.
+//! Sockets: the server layer under every listening input, and the client side. Every wait for a peer has a deadline.
+
+mod allowance;
+mod endpoint;
+mod server;
+mod stream;
+
+use std::io;
+use std::time::Duration;
+
+pub use endpoint::{Endpoint, Lookup, host_name_of};
+pub use server::{Connection, Listen, Server};
+pub use stream::Stream;
+
+/// Fails with "`what` within 10s" if the step takes longer than `limit`.
+pub async fn within<T>(limit: Duration, what: &str, step: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    let timed_out = |_| io::Error::new(io::ErrorKind::TimedOut, format!("{what} within {limit:?}"));
+    tokio::time::timeout(limit, step).await.map_err(timed_out)?
+}

@@ -1,1 +1,168 @@
-//! The `forward` input.
+//! The `forward` input: its parameters, and its sockets.
+
+mod congestion;
+mod session;
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use self::congestion::Congestion;
+use crate::config::{self, Seconds, Size};
+use crate::event::Tag;
+use crate::forward::{DEFAULT_PORT, HEARTBEAT};
+use crate::net::{Listen, Server};
+use crate::plugin::{Emitter, Input, Plugin, Setup, StartError};
+
+/// Receives events from Fluentd, Fluent Bit, logging libraries and tailfwd over the forward protocol.
+#[derive(Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Params {
+    /// The port for events (TCP) and heartbeats (UDP).
+    port: u16,
+    /// The address to listen on.
+    bind: String,
+    /// Replaces the tag of every event.
+    tag: Option<String>,
+    /// Goes before the tag of every event, with a dot.
+    add_tag_prefix: Option<String>,
+    /// A field to set to the sender's address.
+    source_address_key: Option<String>,
+    /// A field to set to the sender's host name, from a reverse lookup.
+    source_hostname_key: Option<String>,
+    /// Must not be false together with `source_hostname_key`. Names are looked up only for that field.
+    resolve_hostname: Option<bool>,
+    /// A larger message is dropped with a warning, and is not acknowledged.
+    chunk_size_limit: Size,
+    /// A larger message is taken with a warning.
+    chunk_size_warn_limit: Option<Size>,
+    /// A compressed message that unpacks to more costs its connection.
+    decompression_size_limit: Size,
+    /// Close each connection after its first message.
+    deny_keepalive: bool,
+    /// How many connections the kernel holds until they are accepted.
+    backlog: u32,
+    /// How many connections are served at once. Further ones wait. Not in Fluentd.
+    max_connections: NonZeroUsize,
+    /// A sender that stalls this long inside a message, or takes no ack, loses its connection. Not in Fluentd.
+    stall_timeout: Seconds,
+    /// Has no effect: an invalid event is always skipped and counted.
+    #[serde(rename = "skip_invalid_event")]
+    _skip_invalid_event: Option<bool>,
+    /// Has no effect: TCP keepalive is always on.
+    #[serde(rename = "send_keepalive_packet")]
+    _send_keepalive_packet: Option<bool>,
+    /// Has no effect: connections are closed in order, not reset.
+    #[serde(rename = "linger_timeout")]
+    _linger_timeout: Option<Seconds>,
+    /// Has no effect.
+    #[serde(rename = "blocking_timeout")]
+    _blocking_timeout: Option<Seconds>,
+}
+
+impl Default for Params {
+    fn default() -> Self {
+        Self {
+            port: DEFAULT_PORT,
+            bind: "0.0.0.0".into(),
+            tag: None,
+            add_tag_prefix: None,
+            source_address_key: None,
+            source_hostname_key: None,
+            resolve_hostname: None,
+            chunk_size_limit: Size::mib(512),
+            chunk_size_warn_limit: None,
+            decompression_size_limit: Size::mib(256),
+            deny_keepalive: false,
+            backlog: 4096,
+            max_connections: const { NonZeroUsize::new(10_000).unwrap() },
+            stall_timeout: Seconds::new(60),
+            _skip_invalid_event: None,
+            _send_keepalive_packet: None,
+            _linger_timeout: None,
+            _blocking_timeout: None,
+        }
+    }
+}
+
+impl Plugin for Params {
+    type Kind = Box<dyn Input>;
+    const NAME: &'static str = "forward";
+
+    fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
+        let section = setup.section;
+        if let Some(security) = section.child("security") {
+            return Err(security.error("<security> is not supported by the forward input"));
+        }
+        if let Some(transport) = section.child("transport") {
+            if !transport.arg.is_empty() && !transport.arg.eq_ignore_ascii_case("tcp") {
+                return Err(
+                    transport.error(format!("<transport {}> is not supported by the forward input", transport.arg))
+                );
+            }
+            transport.get("linger_timeout");
+        }
+        for (key, value) in [("tag", &self.tag), ("add_tag_prefix", &self.add_tag_prefix)] {
+            if value.as_deref() == Some("") {
+                return Err(section.error_at(key, format!("'{key}' must not be empty")));
+            }
+        }
+        if self.source_hostname_key.is_some() && self.resolve_hostname == Some(false) {
+            return Err(section.error_at("resolve_hostname", "'source_hostname_key' needs 'resolve_hostname true'"));
+        }
+        let receiver = Receiver { params: self, emitter: setup.emitter()?, congestion: Congestion::default() };
+        Ok(Box::new(Forward { receiver: Arc::new(receiver), server: Server::default() }))
+    }
+}
+
+/// What the connections of one input share.
+struct Receiver {
+    params: Params,
+    emitter: Emitter,
+    congestion: Congestion,
+}
+
+impl Receiver {
+    /// The tag under which a sender's events are routed.
+    fn tag_for(&self, sent: &[u8]) -> Tag {
+        let tag = self.params.tag.as_deref().map_or_else(|| String::from_utf8_lossy(sent), Into::into);
+        match &self.params.add_tag_prefix {
+            Some(prefix) => format!("{prefix}.{tag}").into(),
+            None => tag.into(),
+        }
+    }
+}
+
+struct Forward {
+    receiver: Arc<Receiver>,
+    server: Server,
+}
+
+#[async_trait]
+impl Input for Forward {
+    async fn start(&mut self) -> Result<(), StartError> {
+        let Params { ref bind, port, backlog, max_connections, stall_timeout, .. } = self.receiver.params;
+        let (max_connections, patience) = (max_connections.get(), stall_timeout.0);
+        let listen = Listen { bind: bind.clone(), port, backlog, max_connections, patience };
+        let receiver = Arc::clone(&self.receiver);
+        let serve = move |connection| session::serve(Arc::clone(&receiver), connection);
+        let listening = self.server.listen_tcp(&listen, serve).await;
+        let address = listening.map_err(|error| StartError::cannot(format_args!("listen on {bind}:{port}"), error))?;
+        if let Err(error) = self.server.listen_udp(address, HEARTBEAT.len(), |_, _| Some(HEARTBEAT)).await {
+            tracing::warn!(port, bind, "cannot answer UDP heartbeats: {error}");
+        }
+        tracing::info!(port = address.port(), bind, "listening port");
+        Ok(())
+    }
+
+    fn is_listener(&self) -> bool {
+        true
+    }
+
+    async fn stop(&mut self) {
+        std::mem::take(&mut self.server).stop().await;
+    }
+}

@@ -1,0 +1,154 @@
+//! Cuts the bytes of a connection into messages, at a cost that is linear however they arrive.
+//!
+//! Memory grows only with the bytes that have come, never with a length that the peer declares.
+
+use super::scan::{JsonScan, MsgpackScan};
+use super::{Error, Message};
+use crate::event::{Block, Raw, Text, encode, json};
+
+/// A message over the limit is read past, so that those behind it arrive. One that is also over this is taken for
+/// garbage.
+const CREDIBLE_SIZE: usize = 1 << 30;
+const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+
+pub enum Frame<'a> {
+    Message(Message<'a>),
+    /// A whole value that is no message. What follows it can still be read.
+    Stray,
+    /// A message of at least this size is over the limit, and is dropped.
+    Oversize(usize),
+}
+
+#[derive(Clone, Copy)]
+enum Scan {
+    /// The connection's first byte tells the encoding.
+    Undecided,
+    Msgpack(MsgpackScan),
+    Json(JsonScan),
+}
+
+pub struct Decoder {
+    size_limit: usize,
+    buffer: Block,
+    /// Where the current message starts in `buffer`, or what is left of it.
+    start: usize,
+    scan: Scan,
+    /// While a message over the limit goes by, how much of it has been thrown away.
+    discarded: Option<usize>,
+    /// The current JSON message as msgpack.
+    converted: Vec<u8>,
+}
+
+impl Decoder {
+    pub fn new(size_limit: usize) -> Self {
+        let (buffer, converted) = (Block::default(), Vec::new());
+        Self { size_limit, buffer, start: 0, scan: Scan::Undecided, discarded: None, converted }
+    }
+
+    /// The bytes that are not decoded yet. Append to them.
+    pub fn buffer(&mut self) -> &mut Block {
+        self.buffer.drain(..std::mem::take(&mut self.start));
+        self.converted = Vec::new();
+        &mut self.buffer
+    }
+
+    /// The tag of the next msgpack message, as soon as it has arrived.
+    pub fn next_tag(&self) -> Option<&[u8]> {
+        match &self.buffer[self.start..] {
+            [0x92..=0x94, rest @ ..] if self.discarded.is_none() => Raw::new(rest).as_text(),
+            _ => None,
+        }
+    }
+
+    /// `None` until more bytes have come. An error is final.
+    #[inline]
+    pub fn next_frame(&mut self) -> Result<Option<Frame<'_>>, Error> {
+        loop {
+            let discarded = self.discarded.unwrap_or(0);
+            if self.discarded.is_none() && !self.find_start()? {
+                return Ok(None);
+            }
+            let bytes = &self.buffer[self.start..];
+            let (is_whole, passed, size) = match &mut self.scan {
+                Scan::Msgpack(scan) => (scan.advance(bytes, discarded)?, scan.passed(), scan.least_length()),
+                Scan::Json(scan) => (scan.advance(bytes, discarded), scan.passed(), scan.passed()),
+                Scan::Undecided => return Ok(None),
+            };
+            if size <= self.size_limit {
+                return if is_whole { self.take(size).map(Some) } else { Ok(None) };
+            }
+            if size > self.size_limit.max(CREDIBLE_SIZE) {
+                return Err(Error::TooLarge(self.size_limit));
+            }
+            let dropped = (passed - discarded).min(bytes.len());
+            self.start += dropped;
+            let is_news = self.discarded.replace(discarded + dropped).is_none();
+            if is_whole {
+                self.restart_scan();
+            }
+            if is_news || !is_whole {
+                return Ok(is_news.then_some(Frame::Oversize(size)));
+            }
+        }
+    }
+
+    /// Moves past heartbeats and white space. Returns whether a value has begun.
+    #[inline]
+    fn find_start(&mut self) -> Result<bool, Error> {
+        loop {
+            let bytes = &self.buffer[self.start..];
+            match (&self.scan, bytes) {
+                (_, []) => return Ok(false),
+                (Scan::Msgpack(_), [0x80..=0x9f | 0xdc..=0xdf, ..]) | (Scan::Json(_), [b'[' | b'{', ..]) => {
+                    return Ok(true);
+                }
+                (Scan::Msgpack(_), [0xc0, ..]) | (Scan::Json(_), [b' ' | b'\t' | b'\r' | b'\n', ..]) => self.start += 1,
+                (Scan::Undecided, [0x16, ..]) => return Err(Error::Tls),
+                (Scan::Undecided, [0xef] | [0xef, 0xbb]) => return Ok(false),
+                (Scan::Undecided, _) if bytes.starts_with(BYTE_ORDER_MARK) => self.start += BYTE_ORDER_MARK.len(),
+                (Scan::Undecided, [..0x80, ..]) => self.scan = Scan::Json(JsonScan::default()),
+                (Scan::Undecided, _) => self.scan = Scan::Msgpack(MsgpackScan::START),
+                _ => return Err(Error::NotForward),
+            }
+        }
+    }
+
+    #[inline]
+    fn restart_scan(&mut self) -> Scan {
+        self.discarded = None;
+        let fresh = match self.scan {
+            Scan::Json(_) => Scan::Json(JsonScan::default()),
+            _ => Scan::Msgpack(MsgpackScan::START),
+        };
+        std::mem::replace(&mut self.scan, fresh)
+    }
+
+    #[inline]
+    fn take(&mut self, size: usize) -> Result<Frame<'_>, Error> {
+        let scan = self.restart_scan();
+        let bytes = &self.buffer[self.start..][..size];
+        self.start += size;
+        let message = match scan {
+            Scan::Msgpack(scan) => Message::parse(bytes, &scan, size),
+            _ => {
+                self.converted.clear();
+                json::read(Text::new(bytes), &mut self.converted).map_err(|error| Error::Json(error.to_string()))?;
+                MsgpackScan::of(&self.converted).and_then(|scan| Message::parse(&self.converted, &scan, size))
+            }
+        };
+        Ok(message.map_or(Frame::Stray, Frame::Message))
+    }
+
+    /// Appends the reply to a message whose `chunk` option was `id`, in the connection's encoding.
+    pub fn write_ack(&self, id: Raw<'_>, out: &mut Vec<u8>) {
+        if let Scan::Json(_) = self.scan {
+            out.extend_from_slice(br#"{"ack":"#);
+            json::write(id, out);
+            out.push(b'}');
+        } else {
+            encode::map_header(out, 1);
+            encode::str(out, "ack");
+            out.extend_from_slice(id.bytes());
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! The parts of a message, and how its events become sound entries.
+
+use std::io::Read;
+
+use flate2::bufread::MultiGzDecoder;
+
+use super::Error;
+use super::scan::MsgpackScan;
+use crate::event::decode::{self, Malformed};
+use crate::event::{Block, Entries, EventTime, Raw, Value};
+use crate::metrics::excerpt;
+
+const MAX_TAG_LENGTH: usize = 64 << 10;
+
+pub struct Message<'a> {
+    pub tag: &'a [u8],
+    /// The bytes that it took on the wire.
+    pub size: usize,
+    /// Present if the sender waits for an ack.
+    pub chunk: Option<Raw<'a>>,
+    compressed: Option<&'a [u8]>,
+    body: Body<'a>,
+}
+
+enum Body<'a> {
+    Single { time: &'a [u8], record: &'a [u8] },
+    Listed(&'a [u8]),
+    Packed(&'a [u8]),
+}
+
+impl<'a> Message<'a> {
+    /// `bytes` is the whole value that `scan` has passed.
+    #[inline]
+    pub(super) fn parse(bytes: &'a [u8], scan: &MsgpackScan, size: usize) -> Option<Self> {
+        let [tag, second, third, fourth] = array_fields(bytes, scan)?;
+        let tag = Raw::new(tag).as_text().filter(|tag| tag.len() <= MAX_TAG_LENGTH && !second.is_empty())?;
+        let (body, options) = match Raw::new(second).value() {
+            Value::Text(entries) => (Body::Packed(entries), third),
+            Value::Array(_) => (Body::Listed(&second[decode::head(second).ok()?.size..]), third),
+            _ => (Body::Single { time: second, record: third }, fourth),
+        };
+        let mut message = Self { tag, size, chunk: None, compressed: None, body };
+        if let Value::Map(options) = Raw::new(options).value() {
+            message.chunk = options.get(b"chunk").filter(|id| id.value() != Value::Nil);
+            message.compressed = options.get(b"compressed").and_then(Raw::as_text);
+        }
+        Some(message)
+    }
+}
+
+#[inline]
+fn array_fields<'a>(bytes: &'a [u8], scan: &MsgpackScan) -> Option<[&'a [u8]; 4]> {
+    matches!(bytes.first()?, 0x90..=0x9f | 0xdc | 0xdd).then(|| scan.fields(bytes))
+}
+
+/// Gathers the events of several messages. Sound entries are copied once, a whole run at a time.
+pub struct Collector {
+    /// Stands in for a time of nil or zero.
+    now: EventTime,
+    bytes: Block,
+    count: usize,
+    /// The events that were left out, and what was wrong with the first.
+    pub skipped: Option<(usize, Malformed)>,
+}
+
+impl Collector {
+    pub fn new(now: EventTime) -> Self {
+        Self { now, bytes: Block::default(), count: 0, skipped: None }
+    }
+
+    /// After an error nothing of the message has been added.
+    #[inline]
+    pub fn add(&mut self, message: &Message<'_>, unpacked_limit: u64) -> Result<(), Error> {
+        match (&message.body, message.compressed) {
+            (Body::Single { time, record }, _) => self.add_event(time, record, true),
+            (Body::Listed(entries), _) => self.add_entries(entries, true),
+            (Body::Packed(entries), None | Some(b"text")) => self.add_entries(entries, false),
+            (Body::Packed(packed), Some(b"gzip")) => self.add_entries(&gunzip(packed, unpacked_limit)?, false),
+            (Body::Packed(_), Some(other)) => return Err(Error::UnknownCompression(excerpt(other))),
+        }
+        Ok(())
+    }
+
+    pub fn into_entries(self) -> Entries {
+        Entries::from_valid(self.bytes, self.count)
+    }
+
+    fn add_entries(&mut self, mut rest: &[u8], zero_is_now: bool) {
+        if self.bytes.is_empty() {
+            self.bytes = Block::with_capacity(rest.len());
+        }
+        loop {
+            let mut run = 0;
+            while let Ok((time, record)) = decode::entry(&rest[run..])
+                && !is_float(&rest[run + 1..])
+                && !(zero_is_now && time.seconds() == 0)
+            {
+                run += record.end;
+                self.count += 1;
+            }
+            self.bytes.extend_from_slice(&rest[..run]);
+            rest = &rest[run..];
+            if rest.is_empty() {
+                return;
+            }
+            // Where an entry has no end, the next one cannot be found.
+            let Some(scan) = MsgpackScan::of(rest) else { return self.skip(Malformed::NotMsgpack) };
+            match array_fields(rest, &scan) {
+                Some([time, record, ..]) => self.add_event(time, record, zero_is_now),
+                None => self.skip(Malformed::NotAnEntry),
+            }
+            rest = &rest[scan.passed()..];
+        }
+    }
+
+    /// Each of `time` and `record` is one whole value, or empty.
+    #[inline]
+    fn add_event(&mut self, mut time: &[u8], record: &[u8], zero_is_now: bool) {
+        // Fluent Bit sends `[time, metadata]`.
+        if let Value::Array(items) = Raw::new(time).value() {
+            time = items.iter().next().map_or(&[], Raw::bytes);
+        }
+        let moment = EventTime::from_value(Raw::new(time).value());
+        let replacement = match moment {
+            None if zero_is_now && time == [0xc0] => Some(self.now),
+            None => return self.skip(Malformed::NotAnEntry),
+            Some(moment) if zero_is_now && moment.seconds() == 0 => Some(self.now),
+            Some(_) => moment.filter(|_| is_float(time)),
+        };
+        if !matches!(Raw::new(record).value(), Value::Map(_)) {
+            return self.skip(Malformed::NotAnEntry);
+        }
+        // Each level of nesting takes a byte, so a short record needs no look.
+        if record.len() > crate::event::MAX_DEPTH
+            && let Err(flaw) = decode::value_length(record)
+        {
+            return self.skip(flaw);
+        }
+        self.bytes.push(0x92);
+        match replacement {
+            Some(moment) => moment.encode(&mut self.bytes),
+            None => self.bytes.extend_from_slice(time),
+        }
+        self.bytes.extend_from_slice(record);
+        self.count += 1;
+    }
+
+    #[cold]
+    fn skip(&mut self, flaw: Malformed) {
+        self.skipped.get_or_insert((0, flaw)).0 += 1;
+    }
+}
+
+/// Such a time is rewritten, because a Fluentd further on would drop the event.
+#[inline]
+fn is_float(value: &[u8]) -> bool {
+    matches!(value, [0xca | 0xcb, ..])
+}
+
+fn gunzip(packed: &[u8], limit: u64) -> Result<Block, Error> {
+    let mut unpacked = Block::with_capacity(packed.len().saturating_mul(4).min(1 << 20));
+    if !packed.is_empty() {
+        let mut reader = MultiGzDecoder::new(packed).take(limit.saturating_add(1));
+        reader.read_to_end(&mut unpacked).map_err(|error| Error::Gzip(error.to_string()))?;
+    }
+    if unpacked.len() as u64 > limit { Err(Error::UnpacksTooLarge(limit)) } else { Ok(unpacked) }
+}

@@ -1,0 +1,101 @@
+//! Finds where a value ends in bytes that arrive in pieces. No byte is looked at twice, and nesting takes no memory.
+
+use super::Error;
+use crate::event::decode::{self, Malformed};
+
+/// A message has at most this many elements that mean something.
+const FIELDS: usize = 4;
+
+#[derive(Clone, Copy)]
+pub struct MsgpackScan {
+    /// Where the next head is. It lies beyond the bytes so far while a payload is arriving.
+    at: usize,
+    /// The values, at any depth, that have been announced and have not begun.
+    pending: usize,
+    /// Those of them that are elements of the outermost value.
+    outer: usize,
+    starts: [usize; FIELDS + 1],
+    started: usize,
+}
+
+impl MsgpackScan {
+    pub const START: Self = Self { at: 0, pending: 1, outer: 0, starts: [0; FIELDS + 1], started: 0 };
+
+    /// `bytes` is the value so far, less its first `discarded` bytes. Returns whether it is whole.
+    #[inline]
+    pub fn advance(&mut self, bytes: &[u8], discarded: usize) -> Result<bool, Error> {
+        let (mut at, mut pending) = (self.at, self.pending);
+        while pending > 0 {
+            let head = match bytes.get(at - discarded..).map(decode::head) {
+                Some(Ok(head)) => head,
+                None | Some(Err(Malformed::Incomplete)) => break,
+                Some(Err(_)) => return Err(Error::NotForward),
+            };
+            if at == 0 {
+                self.outer = head.children;
+            } else if pending == self.outer && self.started <= FIELDS {
+                self.starts[self.started] = at;
+                self.started += 1;
+                self.outer -= 1;
+            }
+            at = at.saturating_add(head.size).saturating_add(head.payload);
+            pending = (pending - 1).saturating_add(head.children);
+        }
+        (self.at, self.pending) = (at, pending);
+        Ok(pending == 0 && at - discarded <= bytes.len())
+    }
+
+    /// The scan of the first value in `bytes`, if that is whole.
+    pub fn of(bytes: &[u8]) -> Option<Self> {
+        let mut scan = Self::START;
+        scan.advance(bytes, 0).ok()?.then_some(scan)
+    }
+
+    /// The bytes that the scan has passed or will jump over.
+    pub fn passed(&self) -> usize {
+        self.at
+    }
+
+    /// The least that the value's length can be, given what it has declared.
+    pub fn least_length(&self) -> usize {
+        self.at.saturating_add(self.pending)
+    }
+
+    /// The first elements of a whole array. Those that it lacks are empty.
+    #[inline]
+    pub fn fields<'a>(&self, bytes: &'a [u8]) -> [&'a [u8]; FIELDS] {
+        let start = |index: usize| if index < self.started { self.starts[index] } else { self.at };
+        std::array::from_fn(|index| &bytes[start(index)..start(index + 1)])
+    }
+}
+
+/// Pairs the brackets of a JSON array or object. Whether the text is valid shows when it is parsed.
+#[derive(Clone, Copy, Default)]
+pub struct JsonScan {
+    at: usize,
+    depth: usize,
+    is_in_string: bool,
+    is_escaped: bool,
+}
+
+impl JsonScan {
+    /// As `MsgpackScan::advance`. The value must start with a bracket.
+    pub fn advance(&mut self, bytes: &[u8], discarded: usize) -> bool {
+        bytes[self.at - discarded..].iter().any(|&byte| {
+            self.at += 1;
+            match byte {
+                _ if self.is_escaped => self.is_escaped = false,
+                b'"' => self.is_in_string = !self.is_in_string,
+                _ if self.is_in_string => self.is_escaped = byte == b'\\',
+                b'[' | b'{' => self.depth += 1,
+                b']' | b'}' => self.depth -= 1,
+                _ => {}
+            }
+            self.depth == 0
+        })
+    }
+
+    pub fn passed(&self) -> usize {
+        self.at
+    }
+}

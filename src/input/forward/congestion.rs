@@ -1,0 +1,42 @@
+//! Remembers which tags lead to a full buffer.
+//!
+//! Fluentd opens a new connection for each chunk, so pausing only the connection that filled a buffer would hold
+//! nobody back. Pausing all of them would stall the tags whose buffers have room.
+
+use std::collections::HashMap;
+use std::future::poll_fn;
+use std::task::Poll;
+
+use parking_lot::Mutex;
+
+use crate::event::Tag;
+use crate::plugin::Pressure;
+
+/// Tags come from outside. A tag that is forgotten gets one more message through, and is noted again.
+const MAX_TAGS: usize = 16_384;
+
+#[derive(Default)]
+pub struct Congestion(Mutex<HashMap<Tag, Pressure>>);
+
+impl Congestion {
+    pub fn note(&self, tag: Tag, pressure: Pressure) {
+        let mut tags = self.0.lock();
+        if tags.len() >= MAX_TAGS {
+            tags.clear();
+        }
+        tags.insert(tag, pressure);
+    }
+
+    /// May be cancelled and called again.
+    pub async fn wait(&self, tag: &str) {
+        poll_fn(|context| {
+            let mut tags = self.0.lock();
+            if let Some(pressure) = tags.get_mut(tag) {
+                std::task::ready!(pressure.poll(context.waker()));
+                tags.remove(tag);
+            }
+            Poll::Ready(())
+        })
+        .await;
+    }
+}

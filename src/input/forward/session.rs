@@ -1,0 +1,196 @@
+//! One sender's connection: reads, emits a batch for each tag of a read, and acknowledges what is safe.
+
+use std::collections::{HashMap, VecDeque};
+use std::io;
+use std::sync::Arc;
+use std::task::Waker;
+
+use super::Receiver;
+use crate::event::{Batch, Block, Claim, EventTime, Guarantee, Outcome, Raw, Receipt, Tag, encode};
+use crate::forward::{Collector, Decoder, Frame, Message};
+use crate::metrics::{excerpt, warn_throttled};
+use crate::net::{self, Connection};
+
+/// Reading pauses while this many reads wait for their acks.
+const MAX_UNANSWERED: usize = 64;
+
+pub(super) async fn serve(receiver: Arc<Receiver>, connection: Connection) -> io::Result<()> {
+    let decoder = Decoder::new(receiver.params.chunk_size_limit.0 as usize);
+    let mut session =
+        Session { receiver, connection, decoder, source_fields: None, has_undecoded: false, congested: Vec::new() };
+    let mut unanswered = VecDeque::new();
+    // Once reading is over, for whatever reason, what was taken is still acknowledged.
+    let mut end = None;
+    while end.is_none() || !unanswered.is_empty() {
+        tokio::select! {
+            biased;
+            Some(outcome) = first_outcome(&unanswered) => {
+                let Some(Answer { acks, .. }) = unanswered.pop_front().filter(|_| outcome == Outcome::Settled) else {
+                    return Err(io::Error::other("its events could not be buffered, so they are not acknowledged"));
+                };
+                match session.connection.write(&acks).await {
+                    // The sender has left without waiting. What it sent before that is still to be read.
+                    Err(error) if matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset) => {}
+                    written => written?,
+                }
+            }
+            received = session.receive(), if end.is_none() && unanswered.len() < MAX_UNANSWERED => {
+                let goes_on = received.and_then(|has_more| Ok(has_more && session.decode(&mut unanswered)?));
+                end = (!matches!(goes_on, Ok(true))).then_some(goes_on);
+            }
+        }
+    }
+    end.transpose().map(drop)
+}
+
+/// The acks for one read, and what they wait for.
+struct Answer {
+    claim: Claim,
+    acks: Vec<u8>,
+}
+
+async fn first_outcome(unanswered: &VecDeque<Answer>) -> Option<Outcome> {
+    Some(unanswered.front()?.claim.wait().await)
+}
+
+struct Session {
+    receiver: Arc<Receiver>,
+    connection: Connection,
+    decoder: Decoder,
+    /// The encoded keys and values that name the sender. Found with the first bytes, since heartbeats send none.
+    source_fields: Option<Vec<(Vec<u8>, Vec<u8>)>>,
+    has_undecoded: bool,
+    /// The tags whose buffers this connection found full.
+    congested: Vec<Tag>,
+}
+
+impl Session {
+    /// Returns true once there are new bytes and room for their events. May be cancelled and called again.
+    async fn receive(&mut self) -> io::Result<bool> {
+        if !self.has_undecoded {
+            while let Some(tag) = self.congested.last() {
+                // The wait may be long, so the read buffer goes back to the pool.
+                let buffer = self.decoder.buffer();
+                *buffer = Block::copy_of(buffer);
+                self.connection.pause(self.receiver.congestion.wait(tag)).await;
+                self.congested.pop();
+            }
+            if !self.connection.read(self.decoder.buffer()).await? {
+                return Ok(false);
+            }
+            self.has_undecoded = true;
+        }
+        if self.source_fields.is_none() {
+            self.source_fields = Some(self.find_source_fields().await);
+        }
+        if let Some(sent) = self.decoder.next_tag() {
+            self.connection.pause(self.receiver.congestion.wait(&self.receiver.tag_for(sent))).await;
+        }
+        self.has_undecoded = false;
+        Ok(true)
+    }
+
+    async fn find_source_fields(&self) -> Vec<(Vec<u8>, Vec<u8>)> {
+        let (params, address, mut fields) = (&self.receiver.params, self.connection.peer.ip(), Vec::new());
+        if let Some(key) = &params.source_address_key
+            && params.source_hostname_key.as_ref() != Some(key)
+        {
+            fields.push((encode::encoded_str(key), encode::encoded_str(&address.to_string())));
+        }
+        if let Some(key) = &params.source_hostname_key {
+            fields.push((encode::encoded_str(key), encode::encoded_str(&net::host_name_of(address).await)));
+        }
+        fields
+    }
+
+    /// Emits the messages that are whole, also those before an error. Returns whether to read on.
+    fn decode(&mut self, unanswered: &mut VecDeque<Answer>) -> io::Result<bool> {
+        let mut haul =
+            Haul { now: EventTime::now(), by_tag: Vec::new(), places: HashMap::new(), last: 0, ids: Vec::new() };
+        let gathered = self.gather(&mut haul);
+        let (receipt, claim) = Receipt::issue(Guarantee::Buffered);
+        let has_messages = !haul.by_tag.is_empty();
+        for (sent, collector) in haul.by_tag {
+            self.emit(self.receiver.tag_for(&sent), collector, &receipt);
+        }
+        receipt.settle();
+        if !haul.ids.is_empty() {
+            let mut acks = Vec::new();
+            haul.ids.iter().for_each(|id| self.decoder.write_ack(Raw::new(id), &mut acks));
+            unanswered.push_back(Answer { claim, acks });
+        }
+        gathered.map(|()| !(has_messages && self.receiver.params.deny_keepalive))
+    }
+
+    fn gather(&mut self, haul: &mut Haul) -> io::Result<()> {
+        let (params, peer) = (&self.receiver.params, self.connection.peer.ip());
+        while let Some(frame) = self.decoder.next_frame()? {
+            match frame {
+                Frame::Message(message) => {
+                    if let Some(limit) = params.chunk_size_warn_limit.filter(|limit| message.size as u64 > limit.0) {
+                        let (tag, size) = (excerpt(message.tag), message.size);
+                        warn_throttled!(peer; tag, %peer, %limit, size, "a message is larger than chunk_size_warn_limit");
+                    }
+                    // Events that get the same tag must stay in order.
+                    let tag = if params.tag.is_some() { &[] } else { message.tag };
+                    haul.add(tag, &message, params.decompression_size_limit.0)?;
+                }
+                Frame::Stray => warn_throttled!(peer; %peer, "skipped a value that is no message of tag and events"),
+                Frame::Oversize(size) => {
+                    let limit = params.chunk_size_limit;
+                    warn_throttled!(peer; %peer, %limit, size, "dropped a message that is larger than chunk_size_limit");
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn emit(&mut self, tag: Tag, collector: Collector, receipt: &Receipt) {
+        if let Some((count, flaw)) = collector.skipped {
+            let peer = self.connection.peer.ip();
+            warn_throttled!(peer, count = count; tag = excerpt(tag.as_bytes()), %peer, "skipped an invalid event: {flaw}");
+        }
+        let mut entries = collector.into_entries();
+        if entries.is_empty() {
+            return;
+        }
+        if let Some(fields @ [_, ..]) = self.source_fields.as_deref() {
+            let fields: Vec<_> = fields.iter().map(|(key, value)| (Raw::new(key), Raw::new(value))).collect();
+            entries = entries.with_fields(&fields);
+        }
+        let batch = Batch { tag: Arc::clone(&tag), entries, receipt: receipt.split() };
+        let mut pressure = self.receiver.emitter.emit(batch);
+        if pressure.poll(Waker::noop()).is_pending() {
+            self.receiver.congestion.note(Arc::clone(&tag), pressure);
+            self.congested.push(tag);
+        }
+    }
+}
+
+/// The messages of one read.
+struct Haul {
+    now: EventTime,
+    /// In the order in which the tags first came.
+    by_tag: Vec<(Vec<u8>, Collector)>,
+    places: HashMap<Vec<u8>, usize>,
+    /// The place of the last message's tag, which the next one most likely has too.
+    last: usize,
+    /// The encoded ids that want an ack.
+    ids: Vec<Vec<u8>>,
+}
+
+impl Haul {
+    #[inline]
+    fn add(&mut self, tag: &[u8], message: &Message<'_>, unpacked_limit: u64) -> io::Result<()> {
+        if self.by_tag.get(self.last).is_none_or(|(last, _)| last != tag) {
+            self.last = self.places.get(tag).copied().unwrap_or_else(|| {
+                self.places.insert(tag.into(), self.by_tag.len());
+                self.by_tag.push((tag.into(), Collector::new(self.now)));
+                self.by_tag.len() - 1
+            });
+        }
+        self.by_tag[self.last].1.add(message, unpacked_limit)?;
+        self.ids.extend(message.chunk.map(|id| id.bytes().into()));
+        Ok(())
+    }
+}

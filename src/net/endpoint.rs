@@ -1,0 +1,127 @@
+//! A server's name and the addresses behind it, none of which is taken to be permanent.
+
+use std::fmt;
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::net::{TcpStream, UdpSocket};
+use tokio::time::Instant;
+
+use super::{Stream, within};
+
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// How the addresses of a name are used.
+#[derive(Clone, Copy)]
+pub struct Lookup {
+    /// How long an answer is kept while nothing fails.
+    pub lifetime: Duration,
+    /// Each connection starts at a random address.
+    pub is_shuffled: bool,
+}
+
+pub struct Endpoint {
+    host: String,
+    port: u16,
+    lookup: Lookup,
+    known: Mutex<Known>,
+}
+
+#[derive(Default)]
+struct Known {
+    /// The one that worked last comes first.
+    addresses: Vec<SocketAddr>,
+    fresh_until: Option<Instant>,
+}
+
+impl Endpoint {
+    pub fn new(host: &str, port: u16, lookup: Lookup) -> Self {
+        Self { host: without_brackets(host).into(), port, lookup, known: Mutex::default() }
+    }
+
+    /// Tries each address for as long as `patience`.
+    pub async fn connect(&self, patience: Duration) -> io::Result<Stream> {
+        self.try_each(patience, |address| async move { Stream::new(TcpStream::connect(address).await?) }).await
+    }
+
+    /// Sends a datagram, and waits for any in return.
+    pub async fn ping(&self, datagram: &[u8], patience: Duration) -> io::Result<()> {
+        self.try_each(patience, |address| async move {
+            let any: IpAddr =
+                if address.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+            let socket = UdpSocket::bind((any, 0)).await?;
+            socket.connect(address).await?;
+            socket.send(datagram).await?;
+            socket.recv(&mut [0]).await.map(drop)
+        })
+        .await
+    }
+
+    /// Has the name resolved again before its next use.
+    pub fn expire(&self) {
+        self.known.lock().fresh_until = None;
+    }
+
+    async fn try_each<T, F>(&self, patience: Duration, attempt: impl Fn(SocketAddr) -> F) -> io::Result<T>
+    where
+        F: Future<Output = io::Result<T>>,
+    {
+        let mut failure = io::Error::other("the name has no address");
+        for address in self.addresses().await? {
+            match within(patience, "no answer", attempt(address)).await {
+                Ok(success) => {
+                    self.known.lock().addresses.sort_by_key(|known| *known != address);
+                    return Ok(success);
+                }
+                Err(error) => failure = error,
+            }
+        }
+        self.expire();
+        Err(failure)
+    }
+
+    async fn addresses(&self) -> io::Result<Vec<SocketAddr>> {
+        if self.known.lock().fresh_until.is_none_or(|until| until <= Instant::now()) {
+            let answer = resolve(&self.host, self.port).await;
+            let mut known = self.known.lock();
+            match answer {
+                Ok(addresses) => known.addresses = addresses,
+                Err(error) if known.addresses.is_empty() => return Err(error),
+                // The server may well be up while the name service is down.
+                Err(_) => {}
+            }
+            known.fresh_until = Some(Instant::now() + self.lookup.lifetime);
+        }
+        let mut addresses = self.known.lock().addresses.clone();
+        if self.lookup.is_shuffled {
+            fastrand::shuffle(&mut addresses);
+        }
+        Ok(addresses)
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { host, port, .. } = self;
+        if host.contains(':') { write!(formatter, "[{host}]:{port}") } else { write!(formatter, "{host}:{port}") }
+    }
+}
+
+fn without_brackets(host: &str) -> &str {
+    host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(host)
+}
+
+pub(super) async fn resolve(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
+    let lookup = tokio::net::lookup_host((without_brackets(host), port));
+    Ok(within(LOOKUP_TIMEOUT, "the name was not resolved", lookup).await?.collect())
+}
+
+/// The name of a peer, or its address if it has none.
+pub async fn host_name_of(address: IpAddr) -> String {
+    let lookup = async {
+        tokio::task::spawn_blocking(move || dns_lookup::lookup_addr(&address)).await?.map_err(io::Error::from)
+    };
+    within(LOOKUP_TIMEOUT, "no name was found", lookup).await.unwrap_or_else(|_| address.to_string())
+}

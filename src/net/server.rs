@@ -1,0 +1,257 @@
+//! Listens, gives each connection a task of its own, and stops them all in order.
+//!
+//! A sender that gets no acks counts as delivered whatever this host's kernel has taken. So a stop does not just
+//! close: it goes on accepting and reading for a moment, within bounds of time and size.
+
+use std::future::poll_fn;
+use std::io::{self, IoSlice};
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::time::Duration;
+
+use tokio::net::{TcpListener, TcpSocket, UdpSocket};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use super::allowance::{Allowance, Share};
+use super::{Stream, endpoint, within};
+use crate::event::Block;
+use crate::metrics::warn_throttled;
+
+const READ_SIZE: usize = 256 << 10;
+/// A connection that waits with no more than this gives its read buffer back.
+const SMALL_REST: usize = 16 << 10;
+const UNFINISHED_BYTES: usize = 256 << 20;
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+/// After a stop, this much silence ends accepting, and a connection that is between messages.
+const STOP_SILENCE: Duration = Duration::from_millis(20);
+const STOP_READING: Duration = Duration::from_secs(1);
+/// More than a kernel holds for one connection.
+const STOP_BYTES: usize = 8 << 20;
+/// Leaves time for the last replies.
+const STOP_DEADLINE: Duration = Duration::from_secs(3);
+
+#[derive(Clone)]
+pub struct Listen {
+    pub bind: String,
+    pub port: u16,
+    pub backlog: u32,
+    /// Further clients wait in the backlog.
+    pub max_connections: usize,
+    /// How long a peer may stall inside a message, or leave a reply untaken.
+    pub patience: Duration,
+}
+
+/// The sockets of one input. Dropping it closes them at once.
+#[derive(Default)]
+pub struct Server {
+    stopped_at: watch::Sender<Option<Instant>>,
+    tasks: JoinSet<()>,
+}
+
+impl Server {
+    /// Runs `serve` for each connection. Its error is that connection's one line in the log.
+    pub async fn listen_tcp<S, F>(&mut self, listen: &Listen, serve: S) -> io::Result<SocketAddr>
+    where
+        S: Fn(Connection) -> F + Send + 'static,
+        F: Future<Output = io::Result<()>> + Send + 'static,
+    {
+        let addresses = endpoint::resolve(&listen.bind, listen.port).await?;
+        let mut bound = Err(io::Error::other("the name has no address"));
+        for address in addresses {
+            bound = bound.or_else(|_| bind(address, listen.backlog));
+        }
+        let listener = bound?;
+        let address = listener.local_addr()?;
+        self.tasks.spawn(accept(listener, listen.clone(), self.stop_signal(), serve));
+        Ok(address)
+    }
+
+    /// Calls `receive` with each datagram, cut to `max_bytes`, and sends back what it returns.
+    pub async fn listen_udp<R>(&mut self, address: SocketAddr, max_bytes: usize, mut receive: R) -> io::Result<()>
+    where
+        R: FnMut(&[u8], SocketAddr) -> Option<&'static [u8]> + Send + 'static,
+    {
+        let (socket, mut stop, mut datagram) =
+            (UdpSocket::bind(address).await?, self.stop_signal(), vec![0; max_bytes]);
+        self.tasks.spawn(async move {
+            while let Some(received) = stop.unless_stopped(socket.recv_from(&mut datagram)).await {
+                if let Ok((length, peer)) = received
+                    && let Some(reply) = receive(&datagram[..length], peer)
+                {
+                    // The peer must reckon with a lost datagram anyway.
+                    let _ = socket.send_to(reply, peer).await;
+                }
+            }
+        });
+        Ok(())
+    }
+
+    /// Returns once every connection has ended.
+    pub async fn stop(mut self) {
+        self.stopped_at.send_replace(Some(Instant::now()));
+        while self.tasks.join_next().await.is_some() {}
+    }
+
+    fn stop_signal(&self) -> StopSignal {
+        StopSignal(self.stopped_at.subscribe())
+    }
+}
+
+fn bind(address: SocketAddr, backlog: u32) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(backlog)
+}
+
+async fn accept<S, F>(listener: TcpListener, listen: Listen, mut stop: StopSignal, serve: S)
+where
+    S: Fn(Connection) -> F,
+    F: Future<Output = io::Result<()>> + Send + 'static,
+{
+    let Listen { port, max_connections, patience, .. } = listen;
+    let (mut connections, allowance, signal) = (JoinSet::new(), Allowance::new(UNFINISHED_BYTES), stop.clone());
+    let mut closing = pin!(stop.after(STOP_SILENCE));
+    loop {
+        let accepted = tokio::select! {
+            biased;
+            () = &mut closing => break,
+            Some(_) = connections.join_next() => continue,
+            accepted = listener.accept(), if connections.len() < max_connections => accepted,
+        };
+        let (socket, peer) = match accepted {
+            Ok(accepted) => accepted,
+            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => continue,
+            // Out of descriptors or memory. The client stays in the backlog, so trying again at once would spin.
+            Err(error) => {
+                warn_throttled!(port; port, "cannot accept a connection: {error}");
+                sleep(ACCEPT_PAUSE).await;
+                continue;
+            }
+        };
+        let Ok(stream) = Stream::new(socket) else { continue };
+        let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
+        let (stop, share) = (signal.clone(), Allowance::share(&allowance));
+        let served = serve(Connection { peer, stream, patience, stop, share, read_since_stop: 0 });
+        connections.spawn(async move {
+            if let Err(error) = served.await {
+                let cause = (port, peer.ip(), error.to_string());
+                warn_throttled!(cause; port, peer = %peer, "closed a connection: {error}");
+            }
+        });
+        if connections.len() == max_connections {
+            warn_throttled!(port; port, max_connections, "too many connections; new ones wait until one ends");
+        }
+    }
+    drop(listener);
+    let _ = timeout(STOP_DEADLINE, async { while connections.join_next().await.is_some() {} }).await;
+    connections.shutdown().await;
+}
+
+#[derive(Clone)]
+struct StopSignal(watch::Receiver<Option<Instant>>);
+
+impl StopSignal {
+    fn has_come(&self) -> bool {
+        self.0.borrow().is_some()
+    }
+
+    async fn wait(&mut self) -> Instant {
+        self.0.wait_for(Option::is_some).await.ok().and_then(|at| *at).unwrap_or_else(Instant::now)
+    }
+
+    async fn after(&mut self, delay: Duration) {
+        let stopped_at = self.wait().await;
+        sleep_until(stopped_at + delay).await;
+    }
+
+    async fn unless_stopped<T>(&mut self, step: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            biased;
+            done = step => Some(done),
+            _ = self.wait() => None,
+        }
+    }
+}
+
+/// A client, as an input sees it.
+pub struct Connection {
+    pub peer: SocketAddr,
+    stream: Stream,
+    patience: Duration,
+    stop: StopSignal,
+    share: Share,
+    read_since_stop: usize,
+}
+
+impl Connection {
+    /// Appends the next bytes to `buffer`, which holds the start of an unfinished message or nothing. Returns false
+    /// once no more will come. May be cancelled and called again.
+    ///
+    /// A large buffer is borrowed only while there is something to put into it.
+    pub async fn read(&mut self, buffer: &mut Block) -> io::Result<bool> {
+        if self.read_since_stop > STOP_BYTES {
+            return Ok(false);
+        }
+        self.share.hold(buffer.len());
+        self.stop.unless_stopped(self.share.wait()).await;
+        let is_between_messages = buffer.is_empty();
+        let Self { stream, stop, patience, .. } = self;
+        let arrival = poll_fn(|context| {
+            make_room(buffer);
+            let polled = stream.poll_read(context, buffer);
+            if polled.is_pending() && buffer.len() <= SMALL_REST {
+                *buffer = Block::copy_of(buffer);
+            }
+            polled
+        });
+        let arrival = async {
+            if is_between_messages {
+                arrival.await
+            } else {
+                within(*patience, "a message did not go on", arrival).await
+            }
+        };
+        let last_call = async {
+            let end = stop.wait().await + STOP_READING;
+            let until = if is_between_messages { end.min(Instant::now() + STOP_SILENCE) } else { end };
+            if until > Instant::now() {
+                sleep_until(until).await;
+            }
+        };
+        let count = tokio::select! {
+            biased;
+            () = last_call => return Ok(false),
+            arrived = arrival => match arrived {
+                // Many clients and health checks close this way.
+                Err(error) if error.kind() == io::ErrorKind::ConnectionReset => 0,
+                arrived => arrived?,
+            },
+        };
+        if count == 0 && !is_between_messages {
+            return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the peer left in the middle of a message"));
+        }
+        self.read_since_stop += if self.stop.has_come() { count } else { 0 };
+        Ok(count > 0)
+    }
+
+    pub async fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.stream.write(&mut [IoSlice::new(bytes)], self.patience).await
+    }
+
+    /// Waits for room in a buffer or the like, but not beyond a stop.
+    pub async fn pause(&mut self, until: impl Future<Output = ()>) {
+        self.stop.unless_stopped(until).await;
+    }
+}
+
+fn make_room(buffer: &mut Block) {
+    if buffer.capacity() < READ_SIZE {
+        let rest = std::mem::replace(buffer, Block::with_capacity(READ_SIZE));
+        buffer.extend_from_slice(&rest);
+    }
+    buffer.reserve(READ_SIZE / 4);
+}

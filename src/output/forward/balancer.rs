@@ -1,0 +1,138 @@
+//! Which servers are up, and which gets the next chunk. It does no I/O and is told the time.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+pub struct Rules {
+    /// `None` without heartbeats.
+    pub silence_limit: Option<Duration>,
+    pub recover_wait: Duration,
+}
+
+pub struct Balancer {
+    rules: Rules,
+    members: Vec<Member>,
+}
+
+struct Member {
+    weight: i64,
+    is_standby: bool,
+    /// Grows by the weight with each chunk, and shrinks when the chunk is its own. That spreads the turns evenly.
+    credit: i64,
+    /// The last sign of life or, before any, the first heartbeat.
+    heard_at: Option<Instant>,
+    health: Health,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Health {
+    Up,
+    Down,
+    /// Up again at that time, unless something fails before.
+    Recovering(Instant),
+}
+
+/// News for the log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    Detached,
+    Recovered,
+}
+
+impl Balancer {
+    /// Takes each server's weight, and whether it is a standby.
+    pub fn new(rules: Rules, servers: impl Iterator<Item = (u32, bool)>) -> Self {
+        let member = |(weight, is_standby): (u32, bool)| Member {
+            weight: weight.into(),
+            is_standby,
+            credit: 0,
+            heard_at: None,
+            health: Health::Up,
+        };
+        Self { rules, members: servers.map(member).collect() }
+    }
+
+    /// The order in which to try the servers for one chunk. Those that look down come last, but they do come.
+    pub fn order(&mut self, now: Instant) -> Vec<usize> {
+        let members = &mut self.members;
+        // As in Fluentd, standbys step in one by one until they make up the weight that is missing.
+        let mut missing: i64 = members.iter().filter(|m| !m.is_standby && !m.is_up(now)).map(|m| m.weight).sum();
+        let (mut total, mut ranks) = (0, Vec::new());
+        for (index, member) in members.iter_mut().enumerate().filter(|(_, member)| member.weight > 0) {
+            let is_active = member.is_up(now) && (!member.is_standby || missing > 0);
+            if is_active {
+                missing -= if member.is_standby { member.weight } else { 0 };
+                member.credit += member.weight;
+                total += member.weight;
+            } else {
+                member.credit = 0;
+            }
+            ranks.push((!is_active, !member.is_up(now), -member.credit, member.is_standby, index));
+        }
+        ranks.sort_unstable();
+        let order: Vec<usize> = ranks.into_iter().map(|(.., index)| index).collect();
+        if let Some(&first) = order.first() {
+            members[first].credit -= total;
+        }
+        order
+    }
+
+    pub fn any_up(&self, now: Instant) -> bool {
+        self.members.iter().any(|member| member.weight > 0 && member.is_up(now))
+    }
+
+    /// Whether the server has been up and heard from in the last `period`.
+    pub fn is_fresh(&self, index: usize, period: Duration, now: Instant) -> bool {
+        let member = &self.members[index];
+        member.health == Health::Up && member.heard_at.is_some_and(|at| now - at < period)
+    }
+
+    pub fn delivered(&mut self, index: usize, now: Instant) -> Option<Change> {
+        self.members[index].heard_at = Some(now);
+        self.members[index].set(Health::Up)
+    }
+
+    pub fn failed(&mut self, index: usize, now: Instant) -> Option<Change> {
+        let Rules { silence_limit, recover_wait } = self.rules;
+        self.members[index].set(if silence_limit.is_some() {
+            Health::Down
+        } else {
+            Health::Recovering(now + recover_wait)
+        })
+    }
+
+    pub fn heartbeat(&mut self, index: usize, is_answered: bool, now: Instant) -> Option<Change> {
+        let member = &mut self.members[index];
+        let silence = now - *member.heard_at.get_or_insert(now);
+        if is_answered {
+            member.heard_at = Some(now);
+        }
+        member.set(match (member.health, is_answered) {
+            (Health::Up, false) if self.rules.silence_limit.is_some_and(|limit| silence > limit) => Health::Down,
+            (Health::Up, _) => Health::Up,
+            (_, false) => Health::Down,
+            (Health::Down, true) => Health::Recovering(now + self.rules.recover_wait),
+            (Health::Recovering(at), true) if at <= now => Health::Up,
+            (recovering, true) => recovering,
+        })
+    }
+}
+
+impl Member {
+    fn is_up(&self, now: Instant) -> bool {
+        match self.health {
+            Health::Up => true,
+            Health::Down => false,
+            Health::Recovering(at) => at <= now,
+        }
+    }
+
+    fn set(&mut self, health: Health) -> Option<Change> {
+        match (std::mem::replace(&mut self.health, health) == Health::Up, health == Health::Up) {
+            (true, false) => Some(Change::Detached),
+            (false, true) => Some(Change::Recovered),
+            _ => None,
+        }
+    }
+}

@@ -1,11 +1,13 @@
 //! Turns a parameter's text into the type that its field asks for, as Fluentd's configuration types do.
 
+use std::str::FromStr;
+
 use serde::de::value::{MapDeserializer, SeqDeserializer};
 use serde::de::{Deserializer, IntoDeserializer, Visitor};
 use serde_json::Value;
 
 use super::de::Fault;
-use super::{Place, same_name, suggest};
+use super::{Place, Seconds, Size, same_name, suggest};
 
 /// The newtype name by which `Secret` makes itself known.
 pub const SECRET: &str = "config::Secret";
@@ -26,6 +28,25 @@ impl<'a> Loose<'a> {
             Value::String(text) => text,
             Value::Null => String::new(),
             other => other.to_string(),
+        }
+    }
+
+    /// The text, without whatever follows its number and unit if `T` does not take that, as in `retry_limit 10times`.
+    /// Fluentd ignores it too, so it must not stop the agent; it draws a warning.
+    fn number<T: FromStr>(self) -> String {
+        let place = self.place;
+        let text = self.text().trim().replace('_', "");
+        if text.parse::<T>().is_ok() {
+            return text;
+        }
+        let end_of = |allowed: &str| text.find(|c: char| !c.is_ascii_digit() && !allowed.contains(c));
+        let ends = [end_of("+-.").map(|end| end + 1), end_of("+-."), end_of("+-")];
+        match ends.into_iter().filter_map(|end| text.get(..end?)).find(|start| start.parse::<T>().is_ok()) {
+            Some(start) => {
+                place.mark_partly_read();
+                start.into()
+            }
+            None => text,
         }
     }
 }
@@ -70,13 +91,8 @@ impl<'de> Deserializer<'de> for Loose<'_> {
     }
 
     fn deserialize_i64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        let text = self.text();
-        let digits = text.trim().replace('_', "");
-        let whole = match digits.split_once('.') {
-            Some((whole, fraction)) if fraction.bytes().all(|byte| byte.is_ascii_digit()) => whole,
-            _ => &digits,
-        };
-        match (whole.parse(), whole.parse()) {
+        let text = self.number::<i128>();
+        match (text.parse(), text.parse()) {
             (Ok(unsigned), _) => visitor.visit_u64(unsigned),
             (_, Ok(signed)) => visitor.visit_i64(signed),
             _ => Err(expected("an integer", &text)),
@@ -84,8 +100,8 @@ impl<'de> Deserializer<'de> for Loose<'_> {
     }
 
     fn deserialize_f64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        let text = self.text();
-        let number = text.trim().replace('_', "").parse().ok().filter(|number: &f64| number.is_finite());
+        let text = self.number::<f64>();
+        let number = text.parse().ok().filter(|number: &f64| number.is_finite());
         visitor.visit_f64(number.ok_or_else(|| expected("a number", &text))?)
     }
 
@@ -139,12 +155,16 @@ impl<'de> Deserializer<'de> for Loose<'_> {
     }
 
     fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: &'static str, visitor: V) -> Result<V::Value, Fault> {
-        if name != SECRET {
-            return visitor.visit_newtype_struct(self);
+        match name {
+            "Size" => visitor.visit_newtype_struct(self.number::<Size>().into_deserializer()),
+            "Seconds" => visitor.visit_newtype_struct(self.number::<Seconds>().into_deserializer()),
+            SECRET => {
+                self.place.conceal();
+                // The inner message might quote the value.
+                visitor.visit_newtype_struct(self).map_err(|_| Fault::Invalid("the secret has the wrong form".into()))
+            }
+            _ => visitor.visit_newtype_struct(self),
         }
-        self.place.conceal();
-        // The inner message might quote the value.
-        visitor.visit_newtype_struct(self).map_err(|_| Fault::Invalid("the secret value has the wrong form".into()))
     }
 
     fn deserialize_struct<V: Visitor<'de>>(

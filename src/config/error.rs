@@ -15,11 +15,27 @@ struct Line {
     number: usize,
     text: Box<str>,
     secret: AtomicBool,
+    partly_read: AtomicBool,
 }
 
 impl Place {
     pub(super) fn new(file: Arc<str>, number: usize, text: &str) -> Self {
-        Self(Some(Arc::new(Line { file, number, text: text.trim().into(), secret: AtomicBool::new(false) })))
+        Self(Some(Arc::new(Line {
+            file,
+            number,
+            text: text.trim().into(),
+            secret: false.into(),
+            partly_read: false.into(),
+        })))
+    }
+
+    /// Notes that the end of this line's value was ignored.
+    pub(super) fn mark_partly_read(&self) {
+        self.0.iter().for_each(|line| line.partly_read.store(true, Ordering::Relaxed));
+    }
+
+    pub(super) fn is_partly_read(&self) -> bool {
+        self.0.as_ref().is_some_and(|line| line.partly_read.load(Ordering::Relaxed))
     }
 
     /// Keeps everything after the line's first word out of every excerpt.

@@ -151,7 +151,7 @@ impl Section {
         self.children.iter().for_each(Section::mark_used);
     }
 
-    /// A warning for each parameter and section, at any depth, that nobody has read.
+    /// A warning for each parameter and section, at any depth, that nobody has read, or read only in part.
     pub fn unused(&self) -> Vec<Error> {
         let mut warnings = Vec::new();
         self.collect_unused(&mut warnings);
@@ -166,6 +166,9 @@ impl Section {
             param.place.conceal();
             let message = format!("parameter '{}' in {self} is not used", param.key);
             warnings.push(Error::new(&param.place, message).with_suggestion(meant(&param.key)));
+        }
+        for param in self.params.iter().filter(|param| param.place.is_partly_read()) {
+            warnings.push(Error::new(&param.place, format!("the text after the number in '{}' is ignored", param.key)));
         }
         for child in self.children.iter().filter(|child| !child.implied) {
             if child.was_read() {

@@ -62,8 +62,21 @@ fn sizes_times_and_modes_read_back_what_they_write() {
         assert_eq!([text, &Seconds::millis(millis).to_string()].map(value), [Some(Seconds::millis(millis)); 2]);
     }
     assert_eq!(["640", &Mode(0o640).to_string(), "0698"].map(value), [Some(Mode(0o640)), Some(Mode(0o640)), None]);
-    assert_eq!(["-1", "8x", "99999999999t"].map(value::<Size>), [None; 3]);
+    assert_eq!(["-1", "k", "99999999999t"].map(value::<Size>), [None, None, Some(Size(1 << 60))]);
     assert_eq!(["-1", "soon"].map(value::<Seconds>), [None; 2]);
+}
+
+#[test]
+fn text_after_a_number_is_ignored_with_a_warning() {
+    let section = section("a 10times\nb 5m# remark\nc 2k;\nd 1.5x\ne 8MB");
+    assert_eq!(section.value("a").unwrap(), Some(10));
+    assert_eq!(section.value("b").unwrap(), Some(Seconds::new(300)));
+    assert_eq!(section.value("c").unwrap(), Some(Size::kib(2)));
+    assert_eq!(section.value("d").unwrap(), Some(1.5));
+    assert_eq!(section.value("e").unwrap(), Some(Size::mib(8)));
+    let warnings = section.unused();
+    assert_eq!(warnings.len(), 4);
+    assert_eq!(warnings[0].one_line(), "t.conf:2: the text after the number in 'a' is ignored");
 }
 
 #[test]

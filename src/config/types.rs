@@ -32,6 +32,8 @@ fn write_in_units(f: &mut fmt::Formatter, amount: u64, units: &[(u64, &str)]) ->
 pub struct Size(pub u64);
 
 impl Size {
+    /// Larger sizes are cut to this, so that adding a few of them cannot overflow.
+    const BOUNDLESS: u64 = 1 << 60;
     const UNITS: [(u64, &str); 4] = [(1 << 40, "t"), (1 << 30, "g"), (1 << 20, "m"), (1 << 10, "k")];
 
     pub const fn kib(count: u64) -> Self {
@@ -60,7 +62,7 @@ impl FromStr for Size {
                 "" => 1,
                 prefix => Self::UNITS.iter().find(|(_, name)| *name == prefix)?.0,
             };
-            Some(number * scale as f64).filter(|bytes| *bytes < u64::MAX as f64)
+            Some((number * scale as f64).min(Self::BOUNDLESS as f64))
         });
         bytes
             .map(|bytes| Self(bytes as u64))
@@ -137,12 +139,31 @@ impl fmt::Display for Mode {
     }
 }
 
+/// Reads a `T`, telling the deserializer which type it is for.
+fn named<'de, T: Deserialize<'de>, D: Deserializer<'de>>(name: &'static str, deserializer: D) -> Result<T, D::Error> {
+    struct Inner<T>(PhantomData<T>);
+
+    impl<'de, T: Deserialize<'de>> Visitor<'de> for Inner<T> {
+        type Value = T;
+
+        fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+            f.write_str("a value")
+        }
+
+        fn visit_newtype_struct<D: Deserializer<'de>>(self, deserializer: D) -> Result<T, D::Error> {
+            T::deserialize(deserializer)
+        }
+    }
+
+    deserializer.deserialize_newtype_struct(name, Inner(PhantomData))
+}
+
 /// Serde and schema support for types that are read by `FromStr` and written by `Display`.
 macro_rules! written_as_text {
     ($($type:ident: $format:literal),*) => {$(
         impl<'de> Deserialize<'de> for $type {
             fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+                named::<String, D>(stringify!($type), deserializer)?.parse().map_err(de::Error::custom)
             }
         }
 
@@ -199,21 +220,7 @@ impl<T> Serialize for Secret<T> {
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for Secret<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Inner<T>(PhantomData<T>);
-
-        impl<'de, T: Deserialize<'de>> Visitor<'de> for Inner<T> {
-            type Value = T;
-
-            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                f.write_str("a secret")
-            }
-
-            fn visit_newtype_struct<D: Deserializer<'de>>(self, deserializer: D) -> Result<T, D::Error> {
-                T::deserialize(deserializer)
-            }
-        }
-
-        deserializer.deserialize_newtype_struct(SECRET, Inner(PhantomData)).map(Self)
+        named(SECRET, deserializer).map(Self)
     }
 }
 

@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use crate::event::{Record, encode};
+use crate::event::Record;
+use crate::event::encode::{self, OpenHeader};
 
 const REMEMBERED: usize = 64;
 
@@ -21,20 +22,31 @@ pub fn fingerprint(key: &[u8]) -> u64 {
     (bits ^ (key.len() as u64) << 24).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
-/// The keys of one object so far.
+/// An object that is being written, and its keys so far.
 pub struct Keys {
+    start: usize,
+    header: OpenHeader,
     /// A bit for each key, which spares most keys the search through `prints`.
     sieve: u64,
     prints: [u16; REMEMBERED],
-    pub count: usize,
-    /// If this is false, no key came twice.
-    pub may_repeat: bool,
+    count: usize,
+    may_repeat: bool,
 }
 
 impl Keys {
     #[inline(always)]
-    pub fn new() -> Self {
-        Self { sieve: 0, prints: [0; REMEMBERED], count: 0, may_repeat: false }
+    pub fn open(out: &mut Vec<u8>) -> Self {
+        let (start, header) = (out.len(), OpenHeader::new(out));
+        Self { start, header, sieve: 0, prints: [0; REMEMBERED], count: 0, may_repeat: false }
+    }
+
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    /// If this is false, no key came twice.
+    pub fn may_repeat(&self) -> bool {
+        self.may_repeat
     }
 
     #[inline(always)]
@@ -49,11 +61,20 @@ impl Keys {
         self.sieve |= bit;
         self.count += 1;
     }
+
+    /// A caller who knows that some keys are distinct need not have added them, so it says how many fields there are.
+    #[inline(always)]
+    pub fn close(self, fields: usize, out: &mut Vec<u8>) {
+        self.header.close_map(out, fields);
+        if self.may_repeat {
+            merge_repeated(out, self.start);
+        }
+    }
 }
 
 /// Leaves each key once in the map at `out[start..]`, as a Ruby hash does: in its first place, with its last value.
 #[cold]
-pub fn merge_repeated(out: &mut Vec<u8>, start: usize) {
+fn merge_repeated(out: &mut Vec<u8>, start: usize) {
     let map = out.split_off(start);
     let (mut fields, mut places) = (Vec::new(), HashMap::new());
     for (key, value) in Record::new(&map).fields() {

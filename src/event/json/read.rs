@@ -4,12 +4,14 @@
 //! in strings, and unknown escapes, which stand for their letter. Nothing is refused for want of a msgpack form: an
 //! integer beyond 64 bits becomes a string, half a surrogate pair U+FFFD, and a string that is not UTF-8 a `bin`.
 
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::ops::Range;
 
 use super::keys::{self, Keys};
+use super::lines::Lines;
 use super::scan;
 use crate::event::encode::{self, OpenHeader};
-use crate::event::{MAX_DEPTH, Raw, Text};
+use crate::event::{MAX_DEPTH, Text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
@@ -27,11 +29,11 @@ pub fn read(text: Text<'_>, out: &mut Vec<u8>) -> Result<(), Error> {
     read_whole(text, None, out)
 }
 
-/// As `read`. If the value is an object, `pick` gets one of its fields.
+/// As `read`, for one of a log's many lines. If it is an object, `lines` learns its keys and picks its field.
 #[inline]
-pub fn read_picking(text: Text<'_>, pick: &mut Pick, out: &mut Vec<u8>) -> Result<(), Error> {
-    pick.value.clear();
-    read_whole(text, Some(pick), out)
+pub fn read_line(text: Text<'_>, lines: &mut Lines, out: &mut Vec<u8>) -> Result<(), Error> {
+    lines.picked.clear();
+    read_whole(text, Some(lines), out)
 }
 
 /// Appends the first value of a stream, and returns how many bytes lead up to its end. After an error nothing is
@@ -46,38 +48,17 @@ pub fn read_value(bytes: &[u8], out: &mut Vec<u8>) -> Result<usize, Error> {
 }
 
 #[inline]
-fn read_whole(text: Text<'_>, pick: Option<&mut Pick>, out: &mut Vec<u8>) -> Result<(), Error> {
+fn read_whole(text: Text<'_>, lines: Option<&mut Lines>, out: &mut Vec<u8>) -> Result<(), Error> {
     let (reader, start) = (Reader { bytes: text.bytes(), utf8: text.is_utf8().then_some(text) }, out.len());
-    let end = reader.token(0).and_then(|(byte, at)| match byte {
-        b'{' => reader.object(at + 1, 1, pick, out),
-        _ => reader.value(at, 0, out),
-    });
+    let end = match (lines, reader.token(0)?) {
+        (Some(lines), (b'{', at)) => reader.line_object(at + 1, lines, out),
+        (_, (_, at)) => reader.value(at, 0, out),
+    };
     let whole = end.and_then(|end| match end == reader.bytes.len() || reader.skip_blanks(end)? == reader.bytes.len() {
         true => Ok(()),
         false => Err(Error::Broken),
     });
     whole.inspect_err(|_| out.truncate(start))
-}
-
-/// A field to catch while an object is read, which spares a search for it afterwards.
-pub struct Pick {
-    key: Vec<u8>,
-    fingerprint: u64,
-    /// Whether the field stays in the object, too.
-    keep: bool,
-    value: Vec<u8>,
-}
-
-impl Pick {
-    pub fn new(key: &str, keep: bool) -> Self {
-        Self { key: encode::encoded_str(key), fingerprint: keys::fingerprint(key.as_bytes()), keep, value: Vec::new() }
-    }
-
-    /// The field's value in the object that was read last.
-    #[inline]
-    pub fn value(&self) -> Option<Raw<'_>> {
-        (!self.value.is_empty()).then(|| Raw::new(&self.value))
-    }
 }
 
 /// Each method takes the index at which to read, and returns the one after what it read.
@@ -134,7 +115,7 @@ impl Reader<'_> {
             b'"' => self.string(at + 1, out),
             b'0'..=b'9' | b'-' | b'N' | b'I' => self.number(at, out),
             b'{' | b'[' if depth == MAX_DEPTH => Err(Error::TooDeep),
-            b'{' => self.object(at + 1, depth + 1, None, out),
+            b'{' => self.object(at + 1, depth + 1, out),
             b'[' => self.array(at + 1, depth + 1, out),
             b't' => self.word(b"true", at).inspect(|_| encode::bool(out, true)),
             b'f' => self.word(b"false", at).inspect(|_| encode::bool(out, false)),
@@ -152,35 +133,70 @@ impl Reader<'_> {
         }
     }
 
+    /// Passes over what leads up to an object's next key, its opening quote included, or else over the object's end.
+    #[inline(always)]
+    fn next_field(&self, at: usize, is_first: bool) -> Result<ControlFlow<usize, usize>, Error> {
+        match self.token(at)? {
+            (b'}', at) => Ok(Break(at + 1)),
+            (b'"', at) if is_first => Ok(Continue(at + 1)),
+            (b',', at) if !is_first => self.expect(b'"', at + 1).map(Continue),
+            _ => Err(Error::Broken),
+        }
+    }
+
     #[inline(never)]
-    fn object(&self, at: usize, depth: usize, mut pick: Option<&mut Pick>, out: &mut Vec<u8>) -> Result<usize, Error> {
-        let (start, header, mut keys) = (out.len(), OpenHeader::new(out), Keys::new());
-        let (mut byte, mut at) = self.token(at)?;
-        while byte != b'}' {
-            let key_start = out.len();
-            let (key_end, fingerprint) = self.key(self.expect(b'"', at)?, out)?;
-            let value_start = out.len();
-            at = self.value(self.expect(b':', key_end)?, depth, out)?;
-            match &mut pick {
-                Some(pick) if pick.fingerprint == fingerprint && pick.key == out[key_start..value_start] => {
-                    pick.value.clear();
-                    pick.value.extend_from_slice(&out[value_start..]);
-                    if pick.keep { keys.add(fingerprint) } else { out.truncate(key_start) }
+    fn object(&self, mut at: usize, depth: usize, out: &mut Vec<u8>) -> Result<usize, Error> {
+        let mut keys = Keys::open(out);
+        loop {
+            let (key_end, fingerprint) = match self.next_field(at, keys.count() == 0)? {
+                Continue(at) => self.key(at, out)?,
+                Break(end) => {
+                    let fields = keys.count();
+                    keys.close(fields, out);
+                    return Ok(end);
                 }
-                _ => keys.add(fingerprint),
-            }
-            (byte, at) = self.token(at)?;
-            match byte {
-                b',' => at += 1,
-                b'}' => {}
-                _ => return Err(Error::Broken),
-            }
+            };
+            keys.add(fingerprint);
+            at = self.value(self.expect(b':', key_end)?, depth, out)?;
         }
-        header.close_map(out, keys.count);
-        if keys.may_repeat {
-            keys::merge_repeated(out, start);
+    }
+
+    /// As `object`, but takes the keys that `lines` expects without reading them.
+    #[inline(never)]
+    fn line_object(&self, mut at: usize, lines: &mut Lines, out: &mut Vec<u8>) -> Result<usize, Error> {
+        let (mut keys, mut index, mut dropped) = (Keys::open(out), 0, 0);
+        loop {
+            let key_start = out.len();
+            let is_picked = match lines.expected.get(index) {
+                Some(key) if key.starts(&self.bytes[at..]) => {
+                    at += key.write(out);
+                    key.is_picked
+                }
+                _ => {
+                    let (key_end, fingerprint) = match self.next_field(at, index == 0)? {
+                        Continue(at) => self.key(at, out)?,
+                        Break(end) => {
+                            keys.close(index - dropped, out);
+                            return Ok(end);
+                        }
+                    };
+                    let lead = at..self.expect(b':', key_end)?;
+                    at = lead.end;
+                    lines.learn(index, &self.bytes[lead], &out[key_start..], fingerprint, &mut keys)
+                }
+            };
+            let value_start = out.len();
+            at = self.value(at, 1, out)?;
+            if is_picked {
+                lines.picked.clear();
+                lines.picked.extend_from_slice(&out[value_start..]);
+                if !lines.keeps_picked {
+                    out.truncate(key_start);
+                    dropped += 1;
+                }
+            }
+            index += 1;
         }
-        Ok(at + 1)
     }
 
     #[inline(never)]
@@ -224,7 +240,7 @@ impl Reader<'_> {
 
     #[inline(always)]
     fn string_stop(&self, at: usize) -> usize {
-        scan::find(self.bytes, at, |byte| (byte == b'"') | (byte == b'\\'))
+        scan::find(self.bytes, at, scan::quote_or_backslash)
     }
 
     #[inline(always)]

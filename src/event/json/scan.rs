@@ -2,27 +2,47 @@
 //!
 //! Most strings are so short that a call to `memchr` would cost more than the search.
 
+use wide::u8x16;
+
 const LANES: usize = 16;
 
-/// The index of the first wanted byte, or `LANES`. Compiles to vector compares if `is_wanted` has no branch.
 #[inline(always)]
-fn first_in(block: &[u8; LANES], is_wanted: impl Fn(u8) -> bool) -> usize {
-    let mut marks = [0; LANES];
-    for (mark, &byte) in marks.iter_mut().zip(block) {
-        *mark = if is_wanted(byte) { 0xff } else { 0 };
-    }
-    u128::from_le_bytes(marks).trailing_zeros() as usize / 8
+pub fn quote_or_backslash(block: u8x16) -> u8x16 {
+    block.simd_eq(u8x16::splat(b'"')) | block.simd_eq(u8x16::splat(b'\\'))
 }
 
-/// The index of the first wanted byte from `at` on, or the length of `bytes`.
 #[inline(always)]
-pub fn find(bytes: &[u8], mut at: usize, is_wanted: impl Fn(u8) -> bool + Copy) -> usize {
+pub fn needs_escape(block: u8x16) -> u8x16 {
+    quote_or_backslash(block) | block.min(u8x16::splat(0x1f)).simd_eq(block)
+}
+
+/// The index of the first byte from `at` on whose top bit `mark` sets, or the length of `bytes`.
+#[inline(always)]
+pub fn find(bytes: &[u8], mut at: usize, mark: impl Fn(u8x16) -> u8x16) -> usize {
+    let marks = |block: &[u8; LANES]| mark(u8x16::new(*block)).to_bitmask();
     while let Some(block) = bytes[at..].first_chunk() {
-        let index = first_in(block, is_wanted);
-        if index < LANES {
-            return at + index;
+        match marks(block) {
+            0 => at += LANES,
+            found => return at + found.trailing_zeros() as usize,
         }
-        at += LANES;
     }
-    at + bytes[at..].iter().take_while(|&&byte| !is_wanted(byte)).count()
+    let rest = bytes.len() - at;
+    let found = match bytes.last_chunk() {
+        Some(block) => marks(block) >> (LANES - rest),
+        None => marks(&padded(&bytes[at..])),
+    };
+    at + rest.min(found.trailing_zeros() as usize)
+}
+
+/// Fewer than sixteen bytes, and zeros after them. Two loads that overlap are faster than a copy of unknown size.
+#[inline(always)]
+fn padded(bytes: &[u8]) -> [u8; LANES] {
+    let bits = if let (Some(first), Some(last)) = (bytes.first_chunk(), bytes.last_chunk()) {
+        u128::from(u64::from_le_bytes(*first)) | u128::from(u64::from_le_bytes(*last)) << (8 * (bytes.len() - 8))
+    } else if let (Some(first), Some(last)) = (bytes.first_chunk(), bytes.last_chunk()) {
+        (u64::from(u32::from_le_bytes(*first)) | u64::from(u32::from_le_bytes(*last)) << (8 * (bytes.len() - 4))).into()
+    } else {
+        bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u32::from(byte)).into()
+    };
+    bits.to_le_bytes()
 }

@@ -153,12 +153,36 @@ fn what_only_msgpack_has_becomes_json() {
 }
 
 #[test]
-fn a_pick_takes_the_last_such_field_of_the_outermost_object() {
+fn the_last_such_field_of_the_outermost_object_is_picked() {
     for (keep, expected) in [(false, r#"{"a":{"t":0}}"#), (true, r#"{"t":2,"a":{"t":0}}"#)] {
-        let (mut pick, mut out) = (Pick::new("t", keep), Vec::new());
-        read_picking(r#"{"t":1,"a":{"t":0},"\u0074":2}"#.into(), &mut pick, &mut out).unwrap();
-        assert_eq!((written(&out).as_str(), pick.value()), (expected, Some(Raw::new(&[2]))));
-        read_picking("{}".into(), &mut pick, &mut out).unwrap();
-        assert_eq!(pick.value(), None);
+        let mut lines = Lines::new("t", keep);
+        for _ in 0..2 {
+            let mut out = Vec::new();
+            read_line(r#"{"t":1,"a":{"t":0},"\u0074":2}"#.into(), &mut lines, &mut out).unwrap();
+            assert_eq!((written(&out).as_str(), lines.picked()), (expected, Some(Raw::new(&[2]))));
+        }
+        read_line("{}".into(), &mut lines, &mut Vec::new()).unwrap();
+        assert_eq!(lines.picked(), None);
+    }
+}
+
+#[test]
+fn earlier_lines_change_nothing_in_what_a_line_gives() {
+    let keys = ["a", "t", "ab", "\\u0061", "", "fifteen_letters", "a key that is too long to be expected", "é", "b"];
+    let (mut random, mut lines, mut chosen) = (Rng::with_seed(5), Lines::new("t", true), Vec::new());
+    for _ in 0..20_000 {
+        // Mostly a line starts as the one before it.
+        chosen.resize_with(random.usize(chosen.len() / 2..7), || keys[random.usize(..keys.len())]);
+        if random.u8(..4) == 0 && !chosen.is_empty() {
+            let at = random.usize(..chosen.len());
+            chosen[at] = keys[random.usize(..keys.len())];
+        }
+        let fields: Vec<_> = chosen.iter().map(|key| format!("\"{key}\":{}", random.u16(..))).collect();
+        let mut text = format!("{{{}}}", fields.join(if random.u8(..9) == 0 { ", " } else { "," })).into_bytes();
+        if random.u8(..9) == 0 {
+            text.remove(random.usize(..text.len()));
+        }
+        let mut out = Vec::new();
+        assert_eq!(read_line(Text::new(&text), &mut lines, &mut out).map(|()| out), packed(&text));
     }
 }

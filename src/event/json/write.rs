@@ -91,7 +91,7 @@ pub fn write_float(number: f64, out: &mut Vec<u8>) {
 #[inline]
 pub fn write_string(text: &[u8], out: &mut Vec<u8>) {
     out.push(b'"');
-    let (plain, rest) = text.split_at(scan::find(text, 0, |byte| needs_escape(byte) | !byte.is_ascii()));
+    let (plain, rest) = text.split_at(scan::find(text, 0, |block| scan::needs_escape(block) | block));
     out.extend_from_slice(plain);
     if !rest.is_empty() {
         if simdutf8::basic::from_utf8(rest).is_ok() {
@@ -104,15 +104,10 @@ pub fn write_string(text: &[u8], out: &mut Vec<u8>) {
     out.push(b'"');
 }
 
-#[inline(always)]
-fn needs_escape(byte: u8) -> bool {
-    (byte < b' ') | (byte == b'"') | (byte == b'\\')
-}
-
 fn write_escaped(text: &[u8], out: &mut Vec<u8>) {
     let mut at = 0;
     loop {
-        let stop = scan::find(text, at, needs_escape);
+        let stop = scan::find(text, at, scan::needs_escape);
         out.extend_from_slice(&text[at..stop]);
         let hex = |digit: u8| b"0123456789abcdef"[usize::from(digit)];
         match text.get(stop) {

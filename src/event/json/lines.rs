@@ -1,0 +1,95 @@
+//! What reading one line of a log tells about the next: it will likely have the same keys in the same order.
+
+use super::keys::Keys;
+use crate::event::{Raw, encode};
+
+/// The most bytes that an expected key takes up, with the comma, quotes and colon around it.
+const ROOM: usize = 48;
+
+/// The state of `read_line`: the keys to expect, and a field to catch on the way, which spares a search afterwards.
+pub struct Lines {
+    /// The first keys of recent lines, all distinct.
+    pub(super) expected: Vec<Expected>,
+    picked_key: Vec<u8>,
+    /// Whether the picked field stays in the record, too.
+    pub(super) keeps_picked: bool,
+    pub(super) picked: Vec<u8>,
+}
+
+pub(super) struct Expected {
+    /// The text from the end of the value before, up to and including the colon.
+    lead: [u8; ROOM],
+    lead_length: usize,
+    /// The bits of the lead's first sixteen bytes that count.
+    mask: u128,
+    encoded: [u8; ROOM],
+    encoded_length: usize,
+    fingerprint: u64,
+    pub is_picked: bool,
+}
+
+impl Lines {
+    pub fn new(picked_key: &str, keeps_picked: bool) -> Self {
+        Self { expected: Vec::new(), picked_key: encode::encoded_str(picked_key), keeps_picked, picked: Vec::new() }
+    }
+
+    /// The picked field's value in the line that was read last.
+    #[inline]
+    pub fn picked(&self) -> Option<Raw<'_>> {
+        (!self.picked.is_empty()).then(|| Raw::new(&self.picked))
+    }
+
+    /// Takes note of a key that was not the expected one at `index`, and returns whether it is the picked one.
+    /// From here on the line's keys may repeat, so `keys` gets them all.
+    pub(super) fn learn(
+        &mut self,
+        index: usize,
+        lead: &[u8],
+        encoded: &[u8],
+        fingerprint: u64,
+        keys: &mut Keys,
+    ) -> bool {
+        self.expected.truncate(index);
+        self.expected.iter().skip(keys.count()).for_each(|key| keys.add(key.fingerprint));
+        keys.add(fingerprint);
+        let is_picked = self.picked_key == encoded;
+        if self.expected.len() == index && lead.len().max(encoded.len()) <= ROOM && !keys.may_repeat() {
+            let padded = |bytes: &[u8]| {
+                let mut room = [0; ROOM];
+                room[..bytes.len()].copy_from_slice(bytes);
+                room
+            };
+            self.expected.push(Expected {
+                lead: padded(lead),
+                lead_length: lead.len(),
+                mask: u128::MAX.unbounded_shr(8 * 16usize.saturating_sub(lead.len()) as u32),
+                encoded: padded(encoded),
+                encoded_length: encoded.len(),
+                fingerprint,
+                is_picked,
+            });
+        }
+        is_picked
+    }
+}
+
+impl Expected {
+    #[inline(always)]
+    pub fn starts(&self, text: &[u8]) -> bool {
+        match (text.first_chunk(), self.lead.first_chunk()) {
+            (Some(text), Some(lead)) if self.lead_length <= 16 => {
+                u128::from_le_bytes(*text) & self.mask == u128::from_le_bytes(*lead)
+            }
+            _ => text.starts_with(&self.lead[..self.lead_length]),
+        }
+    }
+
+    /// Appends the key, and returns the length of its text.
+    #[inline(always)]
+    pub fn write(&self, out: &mut Vec<u8>) -> usize {
+        let end = out.len() + self.encoded_length;
+        out.extend_from_slice(&self.encoded);
+        out.truncate(end);
+        self.lead_length
+    }
+}

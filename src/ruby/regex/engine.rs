@@ -1,0 +1,213 @@
+//! A safe face on PCRE2.
+//!
+//! The `pcre2` crate offers neither callouts nor a limit for each match, without which matching cannot be bounded,
+//! nor nested classes. So this file calls the library itself. Every pointer here is owned by one value, is not
+//! null, and is freed only when that value is dropped.
+#![allow(unsafe_code)]
+
+use std::ffi::{c_int, c_void};
+use std::ptr::{NonNull, null_mut};
+
+use pcre2_sys::*;
+
+/// What a callout costs of a budget, in which passing over one byte costs 1.
+pub const CALLOUT_COST: u64 = 16;
+/// The most JIT stack that a match gets for each byte of its subject, and in all. Only pages in use take memory.
+const STACK_PER_BYTE: usize = 512;
+const MIN_STACK: usize = 1 << 20;
+const MAX_STACK: usize = 256 << 20;
+
+/// The start of `pcre2_callout_block`, which `pcre2-sys` leaves out. The library only ever adds to its end.
+#[repr(C)]
+struct CalloutBlock {
+    _version_and_counts: [u32; 4],
+    _pointers: [*const c_void; 3],
+    _subject_length: usize,
+    start_match: usize,
+    current_position: usize,
+}
+
+type Callout = unsafe extern "C" fn(*const CalloutBlock, *mut c_void) -> c_int;
+
+unsafe extern "C" {
+    fn pcre2_set_callout_8(context: *mut pcre2_match_context_8, callout: Option<Callout>, data: *mut c_void) -> c_int;
+}
+
+/// A compiled pattern, and the subjects that it may be given: one compiled for UTF-8 trusts that it gets UTF-8.
+#[derive(Clone, Copy)]
+pub enum Search<'a> {
+    Bytes(&'a Program<false>, &'a [u8]),
+    Unicode(&'a Program<true>, &'a str),
+}
+
+pub struct Program<const UNICODE: bool> {
+    code: NonNull<pcre2_code_8>,
+    /// A host may forbid executable memory, and then the interpreter runs.
+    has_machine_code: bool,
+}
+
+// SAFETY: PCRE2 only reads a compiled pattern, from any thread. The JIT, which writes, needs `self` by value.
+unsafe impl<const UNICODE: bool> Send for Program<UNICODE> {}
+unsafe impl<const UNICODE: bool> Sync for Program<UNICODE> {}
+
+impl<const UNICODE: bool> Program<UNICODE> {
+    pub fn compile(pattern: &str) -> Result<Self, String> {
+        let options = PCRE2_MULTILINE | PCRE2_DUPNAMES | PCRE2_ALT_EXTENDED_CLASS | PCRE2_NEVER_BACKSLASH_C;
+        let options = options | if UNICODE { PCRE2_UTF } else { PCRE2_NEVER_UTF };
+        let (mut error, mut offset, mut message) = (0, 0, [0; 256]);
+        // SAFETY: each pointer comes with the length of what it points to, and none is kept.
+        unsafe {
+            let code = pcre2_compile_8(pattern.as_ptr(), pattern.len(), options, &mut error, &mut offset, null_mut());
+            NonNull::new(code).map(|code| Self { code, has_machine_code: false }).ok_or_else(|| {
+                let length = pcre2_get_error_message_8(error, message.as_mut_ptr(), message.len());
+                String::from_utf8_lossy(&message[..length.max(0) as usize]).into_owned()
+            })
+        }
+    }
+
+    pub fn with_machine_code(mut self) -> Self {
+        // SAFETY: nothing else refers to the code yet.
+        self.has_machine_code = unsafe { pcre2_jit_compile_8(self.code.as_ptr(), PCRE2_JIT_COMPLETE) } == 0;
+        self
+    }
+}
+
+impl<const UNICODE: bool> Drop for Program<UNICODE> {
+    fn drop(&mut self) {
+        // SAFETY: the code is ours alone.
+        unsafe { pcre2_code_free_8(self.code.as_ptr()) }
+    }
+}
+
+/// When a search gives up.
+#[derive(Clone, Copy)]
+pub enum Limit {
+    /// PCRE2's own count. It is free, but starts anew at each place where a match is tried, and takes a run over any
+    /// number of bytes for one step.
+    Steps(u32),
+    /// A budget that the pattern's callouts draw on, for themselves and for the bytes between them.
+    Work(u64),
+}
+
+#[derive(Debug)]
+pub struct GaveUp;
+
+struct Meter {
+    left: u64,
+    start: usize,
+    position: usize,
+}
+
+unsafe extern "C" fn charge(block: *const CalloutBlock, meter: *mut c_void) -> c_int {
+    // SAFETY: PCRE2 passes its own block, and the meter that `Scratch::run` lends it for the length of the match.
+    let (block, meter) = unsafe { (&*block, &mut *meter.cast::<Meter>()) };
+    // A try at a new place begins there, though no callout says so.
+    if meter.start != block.start_match {
+        (meter.start, meter.position) = (block.start_match, block.start_match);
+    }
+    let position = block.current_position;
+    meter.left = meter.left.saturating_sub(CALLOUT_COST + position.abs_diff(meter.position) as u64);
+    meter.position = position;
+    if meter.left == 0 { PCRE2_ERROR_CALLOUT } else { 0 }
+}
+
+/// The memory that one search after another works in.
+pub struct Scratch {
+    data: NonNull<pcre2_match_data_8>,
+    context: NonNull<pcre2_match_context_8>,
+    /// Lies inside `data`.
+    offsets: NonNull<[[usize; 2]]>,
+}
+
+// SAFETY: PCRE2 ties neither block to a thread, and they change only through `&mut self`.
+unsafe impl Send for Scratch {}
+unsafe impl Sync for Scratch {}
+
+impl Scratch {
+    /// `slots` counts the whole match and each capturing group.
+    pub fn new(slots: usize) -> Self {
+        // SAFETY: the offsets are as many as PCRE2 says, and are initialised before anything reads them.
+        unsafe {
+            let data = NonNull::new(pcre2_match_data_create_8(slots as u32, null_mut())).expect("out of memory");
+            let context = NonNull::new(pcre2_match_context_create_8(null_mut())).expect("out of memory");
+            let first = NonNull::new_unchecked(pcre2_get_ovector_pointer_8(data.as_ptr())).cast::<[usize; 2]>();
+            let count = pcre2_get_ovector_count_8(data.as_ptr()) as usize;
+            first.write_bytes(0xff, count);
+            Self { data, context, offsets: NonNull::slice_from_raw_parts(first, count) }
+        }
+    }
+
+    /// Each slot's start and end in the last match. Both are `usize::MAX` for a group that took no part.
+    #[inline]
+    pub fn offsets(&self) -> &[[usize; 2]] {
+        // SAFETY: they live as long as `data`, and only `search` writes to them.
+        unsafe { self.offsets.as_ref() }
+    }
+
+    /// Whether there is a match from `start` on. A start inside a character moves on to the next one.
+    #[inline]
+    pub fn search(&mut self, search: Search<'_>, start: usize, limit: Limit) -> Result<bool, GaveUp> {
+        let (code, has_machine_code, subject, start) = match search {
+            Search::Bytes(program, bytes) => (program.code, program.has_machine_code, bytes, start),
+            Search::Unicode(program, text) => {
+                (program.code, program.has_machine_code, text.as_bytes(), text.ceil_char_boundary(start).max(start))
+            }
+        };
+        if start > subject.len() {
+            return Ok(false);
+        }
+        // An empty slice may dangle, and the JIT reads whole aligned blocks around the subject.
+        let (bytes, length) = (if subject.is_empty() { b"\0".as_ptr() } else { subject.as_ptr() }, subject.len());
+        let (data, context) = (self.data.as_ptr(), self.context.as_ptr());
+        let matcher = if has_machine_code { pcre2_jit_match_8 } else { pcre2_match_8 };
+        // SAFETY: `start` is in the subject, at a character if the code is for UTF-8, and `Search` lets only UTF-8
+        // meet such code. The stack is taken out of the context before it is freed.
+        let result = unsafe {
+            let attempt = || matcher(code.as_ptr(), bytes, length, start, PCRE2_NO_UTF_CHECK, data, context);
+            let mut result = self.run(limit, start, attempt);
+            if result == PCRE2_ERROR_JIT_STACKLIMIT {
+                // The 32 KiB that the JIT takes of the thread's stack serve all but long lines.
+                let size = length.saturating_mul(STACK_PER_BYTE).clamp(MIN_STACK, MAX_STACK);
+                let stack = pcre2_jit_stack_create_8(size, size, null_mut());
+                pcre2_jit_stack_assign_8(context, None, stack.cast());
+                result = self.run(limit, start, attempt);
+                pcre2_jit_stack_assign_8(context, None, null_mut());
+                pcre2_jit_stack_free_8(stack);
+            }
+            result
+        };
+        if result >= PCRE2_ERROR_NOMATCH { Ok(result >= 0) } else { Err(GaveUp) }
+    }
+
+    #[inline]
+    fn run(&mut self, limit: Limit, start: usize, attempt: impl Fn() -> c_int) -> c_int {
+        let context = self.context.as_ptr();
+        // SAFETY: the context is ours, and forgets the meter before that goes out of scope.
+        unsafe {
+            match limit {
+                Limit::Steps(steps) => {
+                    pcre2_set_match_limit_8(context, steps);
+                    attempt()
+                }
+                Limit::Work(left) => {
+                    let mut meter = Meter { left, start, position: start };
+                    pcre2_set_match_limit_8(context, u32::MAX);
+                    pcre2_set_callout_8(context, Some(charge), (&raw mut meter).cast());
+                    let result = attempt();
+                    pcre2_set_callout_8(context, None, null_mut());
+                    result
+                }
+            }
+        }
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        // SAFETY: both blocks are ours alone.
+        unsafe {
+            pcre2_match_data_free_8(self.data.as_ptr());
+            pcre2_match_context_free_8(self.context.as_ptr());
+        }
+    }
+}

@@ -1,0 +1,390 @@
+//! Translates a regex from Ruby's syntax to PCRE2's.
+//!
+//! The source is read twice. The first pass only finds the groups, since what `(`, `\1` and `\g<a>` mean depends on
+//! groups that may come later.
+
+use super::Flags;
+use super::class::UNICODE_WORD;
+use super::cursor::{Cursor, Parsed};
+
+/// Stands at each point that backtracking can return to, so that the work can be metered.
+pub const CALLOUT: &str = "(?C)";
+const MAX_DEPTH: usize = 100;
+/// Calls are written out, so a short source can give a long pattern.
+const MAX_PATTERN_BYTES: usize = 1 << 20;
+
+pub struct Translation {
+    pub pattern: String,
+    /// Each numbered group's name, or nothing if none has one.
+    pub names: Vec<String>,
+    /// For the whole match and each of Ruby's groups, PCRE2's groups that stand for it.
+    pub slots_by_number: Vec<Vec<usize>>,
+    /// Whether the source speaks of characters beyond ASCII.
+    pub needs_unicode: bool,
+}
+
+/// Without `unicode`, the pattern is for bytes.
+pub fn translate(source: &str, flags: Flags, unicode: bool) -> Parsed<Translation> {
+    let mode = Mode { flags, reach: Reach::Mixed };
+    let mut survey = Translator::new(source, mode, unicode, None);
+    survey.whole()?;
+    let has_names = survey.groups.iter().any(|group| group.name.is_some());
+    survey.groups.retain(|group| group.name.is_some() == has_names);
+
+    let mut translator = Translator::new(source, mode, unicode, Some(survey.groups));
+    let pattern = translator.whole()?;
+    let Translator { groups, slots_by_number, needs_unicode, .. } = translator;
+    let names = groups.iter().filter_map(|group| group.name.map(String::from)).collect();
+    Ok(Translation { pattern, names, slots_by_number, needs_unicode })
+}
+
+/// How far classes reach, as `(?a)`, `(?d)` and `(?u)` choose.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    Ascii,
+    /// `\d`, `\s` and `\w` are ASCII, while POSIX classes and `\b` are Unicode.
+    Mixed,
+    Unicode,
+}
+
+#[derive(Clone, Copy)]
+pub struct Mode {
+    pub flags: Flags,
+    pub reach: Reach,
+}
+
+impl Mode {
+    fn opening(self) -> String {
+        let letters = |on: bool| {
+            let flags = [(self.flags.ignore_case, 'i'), (self.flags.dot_all, 's')];
+            flags.iter().filter(|flag| flag.0 == on).map(|flag| flag.1).collect::<String>()
+        };
+        format!("(?{}-{}:", letters(true), letters(false))
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Group<'a> {
+    name: Option<&'a str>,
+    /// The source from just inside the group to the very end, so its length tells groups apart.
+    body: Cursor<'a>,
+    mode: Mode,
+}
+
+pub struct Translator<'a> {
+    pub(super) cursor: Cursor<'a>,
+    pub(super) mode: Mode,
+    pub(super) unicode: bool,
+    pub(super) needs_unicode: bool,
+    pub(super) depth: usize,
+    is_first_pass: bool,
+    groups: Vec<Group<'a>>,
+    slots_by_number: Vec<Vec<usize>>,
+    slots: usize,
+    /// The numbers of the groups around the cursor.
+    open: Vec<usize>,
+    called_bytes: usize,
+}
+
+/// A piece of pattern that a quantifier may follow.
+struct Atom {
+    text: String,
+    /// PCRE2 does not repeat an anchor or a repetition as Ruby does, unless it is in a group.
+    needs_group: bool,
+}
+
+impl Atom {
+    fn unit(text: impl Into<String>) -> Self {
+        Self { text: text.into(), needs_group: false }
+    }
+
+    fn loose(text: impl Into<String>) -> Self {
+        Self { text: text.into(), needs_group: true }
+    }
+}
+
+impl<'a> Translator<'a> {
+    fn new(source: &'a str, mode: Mode, unicode: bool, groups: Option<Vec<Group<'a>>>) -> Self {
+        let (is_first_pass, groups) = (groups.is_none(), groups.unwrap_or_default());
+        let mut slots_by_number = vec![Vec::new(); groups.len() + 1];
+        slots_by_number[0].push(0);
+        Self {
+            cursor: Cursor(source),
+            mode,
+            unicode,
+            needs_unicode: false,
+            depth: 0,
+            is_first_pass,
+            groups,
+            slots_by_number,
+            slots: 0,
+            open: Vec::new(),
+            called_bytes: 0,
+        }
+    }
+
+    fn whole(&mut self) -> Parsed<String> {
+        if self.cursor.0.len() > MAX_PATTERN_BYTES {
+            return Err("it is too large".into());
+        }
+        let pattern = self.mode.opening().replace(':', ")") + &self.branches()?.join("|");
+        if self.cursor.0.is_empty() { Ok(pattern) } else { Err("a `)` closes no group".into()) }
+    }
+
+    pub(super) fn descend(&mut self) -> Parsed<()> {
+        self.depth += 1;
+        if self.depth > MAX_DEPTH { Err(format!("it nests more than {MAX_DEPTH} levels deep")) } else { Ok(()) }
+    }
+
+    /// Translates alternatives up to a `)` or the end.
+    fn branches(&mut self) -> Parsed<Vec<String>> {
+        self.descend()?;
+        let mut branches = vec![self.sequence()?];
+        while self.cursor.eat("|") {
+            branches.push(CALLOUT.to_owned() + &self.sequence()?);
+        }
+        self.depth -= 1;
+        Ok(branches)
+    }
+
+    fn sequence(&mut self) -> Parsed<String> {
+        let mut sequence = String::new();
+        loop {
+            self.skip_comments()?;
+            if matches!(self.cursor.peek(), None | Some('|' | ')')) {
+                return Ok(sequence);
+            }
+            if let Some(quantifier) = self.quantifier() {
+                return Err(format!("`{quantifier}` has nothing to repeat"));
+            }
+            let (mut atom, mut repeats) = (self.atom(&mut sequence)?, 0);
+            while let Some(quantifier) = self.skip_comments().map(|()| self.quantifier())? {
+                let (open, close) = if atom.needs_group { ("(?:", ")") } else { ("", "") };
+                atom = Atom::loose(format!("{open}{}{close}{quantifier}", atom.text));
+                // A fixed count leaves nothing to return to.
+                if quantifier.contains(['?', '*', '+', ',']) {
+                    atom.text += CALLOUT;
+                }
+                repeats += 1;
+                self.descend()?;
+            }
+            self.depth -= repeats;
+            sequence += &atom.text;
+        }
+    }
+
+    fn skip_comments(&mut self) -> Parsed<()> {
+        loop {
+            if self.cursor.eat("(?#") {
+                while !self.cursor.eat(")") {
+                    self.cursor.eat("\\");
+                    self.cursor.take().ok_or("a comment is never closed")?;
+                }
+            } else if self.mode.flags.extended && self.cursor.eat("#") {
+                self.cursor.0 = self.cursor.0.split_once('\n').map_or("", |(_, rest)| rest);
+            } else if self.mode.flags.extended && self.cursor.0.starts_with([' ', '\t', '\n', '\r', '\x0c']) {
+                self.cursor.take();
+            } else {
+                return Ok(());
+            }
+        }
+    }
+
+    /// In Ruby `{n}?` is optional, not lazy, and `{n,m}+` is repeated, not possessive: each is two quantifiers.
+    fn quantifier(&mut self) -> Option<String> {
+        let (quantifier, suffixes) = match self.cursor.interval() {
+            Some(interval) if interval.contains(',') => (interval, &["?"][..]),
+            Some(interval) => (interval, &[][..]),
+            None => (["?", "*", "+"].into_iter().find(|sign| self.cursor.eat(sign))?.into(), &["?", "+"][..]),
+        };
+        Some(quantifier + suffixes.iter().find(|sign| self.cursor.eat(sign)).unwrap_or(&""))
+    }
+
+    /// An escape for several characters leaves all but the last in `sequence`.
+    fn atom(&mut self, sequence: &mut String) -> Parsed<Atom> {
+        Ok(match self.cursor.take().unwrap_or_default() {
+            '(' => self.group()?,
+            '[' => Atom::unit(self.class()?),
+            '.' => Atom::unit("."),
+            anchor @ ('^' | '$') => Atom::loose(anchor),
+            '\\' => match self.escaped_construct()? {
+                Some(atom) => atom,
+                None => {
+                    let mut text = self.cursor.escaped_text()?;
+                    let last = text.pop().unwrap_or_default();
+                    sequence.extend(text.chars().map(|character| self.literal(character)));
+                    Atom::unit(self.literal(last))
+                }
+            },
+            character => Atom::unit(self.literal(character)),
+        })
+    }
+
+    /// Takes what follows a backslash, unless that is plain text.
+    fn escaped_construct(&mut self) -> Parsed<Option<Atom>> {
+        if let Some(set) = self.escaped_set()? {
+            return Ok(Some(Atom::unit(if set.len() == 2 { set } else { format!("[{set}]") })));
+        }
+        let before = self.cursor;
+        let atom = match self.cursor.take() {
+            Some(letter @ ('b' | 'B')) if self.unicode && self.mode.reach != Reach::Ascii => {
+                let (after_word, after_other) = if letter == 'b' { ('!', '=') } else { ('=', '!') };
+                let word = format!("[{UNICODE_WORD}]");
+                Atom::loose(format!("(?(?<={word})(?{after_word}{word})|(?{after_other}{word}))"))
+            }
+            Some(letter @ ('A' | 'z' | 'Z' | 'G' | 'K' | 'b' | 'B')) => Atom::loose(format!("\\{letter}")),
+            Some('R') if !self.unicode => Atom::unit(r"(?>\r\n|[\n-\r])"),
+            Some(letter @ ('R' | 'X')) => Atom::unit(format!("(?:\\{letter})")),
+            Some('k') if let Some(name) = self.cursor.name()? => self.back_reference(name)?,
+            Some('g') if let Some(name) = self.cursor.name()? => self.call(name)?,
+            Some('1'..='9') => {
+                self.cursor = before;
+                match self.cursor.number(10, usize::MAX).unwrap_or_default() as usize {
+                    number if number <= self.groups_so_far().max(9) => self.back_reference(&number.to_string())?,
+                    _ => {
+                        self.cursor = before;
+                        return Ok(None);
+                    }
+                }
+            }
+            _ => {
+                self.cursor = before;
+                return Ok(None);
+            }
+        };
+        Ok(Some(atom))
+    }
+
+    /// Translates a group whose `(` has been read.
+    fn group(&mut self) -> Parsed<Atom> {
+        if !self.cursor.eat("?") {
+            return self.capture(None);
+        }
+        if let Some(kind) = [":", ">", "=", "!", "<=", "<!"].into_iter().find(|kind| self.cursor.eat(kind)) {
+            let text = format!("(?{kind}{})", self.body()?.join("|"));
+            return Ok(Atom { text, needs_group: !matches!(kind, ":" | ">") });
+        }
+        if let Some(name) = self.cursor.name()? {
+            if name.is_empty()
+                || name.starts_with(|first: char| first.is_ascii_digit() || first == '-')
+                || name.contains(')')
+            {
+                return Err(format!("`{name}` cannot be a group's name"));
+            }
+            return self.capture(Some(name));
+        }
+        if self.cursor.eat("(") { self.condition() } else { self.mode_change() }
+    }
+
+    /// Translates the rest of a group, and passes over its `)`.
+    fn body(&mut self) -> Parsed<Vec<String>> {
+        let branches = self.branches()?;
+        if self.cursor.eat(")") { Ok(branches) } else { Err("a `(` is never closed".into()) }
+    }
+
+    fn capture(&mut self, name: Option<&'a str>) -> Parsed<Atom> {
+        let place = self.cursor.0.len();
+        if self.is_first_pass {
+            self.groups.push(Group { name, body: self.cursor, mode: self.mode });
+        } else if let Ok(index) = self.groups.binary_search_by(|group| place.cmp(&group.body.0.len())) {
+            let number = index + 1;
+            self.slots += 1;
+            self.slots_by_number[number].push(self.slots);
+            self.open.push(number);
+            let body = self.body()?.join("|");
+            self.open.pop();
+            return Ok(Atom::unit(format!("(?<g{number}>{body})")));
+        }
+        Ok(Atom::unit(format!("(?:{})", self.body()?.join("|"))))
+    }
+
+    /// `(?i:…)`, or `(?i)`, which takes in all the rest of the group around it, later alternatives too.
+    fn mode_change(&mut self) -> Parsed<Atom> {
+        let (outer, mut on) = (self.mode, true);
+        let branches = loop {
+            match self.cursor.take().ok_or("a `(` is never closed")? {
+                'i' => self.mode.flags.ignore_case = on,
+                'm' => self.mode.flags.dot_all = on,
+                'x' => self.mode.flags.extended = on,
+                'a' if on => self.mode.reach = Reach::Ascii,
+                'd' if on => self.mode.reach = Reach::Mixed,
+                'u' if on => self.mode.reach = Reach::Unicode,
+                '-' => on = false,
+                ':' => break self.body()?,
+                ')' => break self.branches()?,
+                '~' => return Err("the absence operator `(?~…)` is not supported".into()),
+                'P' => return Err("Ruby writes a named group as `(?<name>…)`, with no `P`".into()),
+                's' => return Err("Ruby writes `(?s)` as `(?m)`".into()),
+                other => return Err(format!("`{other}` is no option of a group")),
+            }
+        };
+        let inner = std::mem::replace(&mut self.mode, outer);
+        Ok(Atom::unit(format!("{}{})", inner.opening(), branches.join("|"))))
+    }
+
+    /// `(?(1)yes|no)` or `(?(<name>)yes|no)`.
+    fn condition(&mut self) -> Parsed<Atom> {
+        let reference = self.cursor.until(')')?;
+        let numbers = self.resolve(Cursor(reference).name()?.unwrap_or(reference), false)?;
+        Ok(Atom::unit(format!("(?(<g{}>){})", numbers.first().unwrap_or(&0), self.body()?.join("|"))))
+    }
+
+    /// Groups that share a name are tried from the last to the first.
+    fn back_reference(&mut self, reference: &str) -> Parsed<Atom> {
+        let text_of = |&number: &usize| {
+            let latest_set = |earlier, slot| format!("(?({slot})\\g{{{slot}}}|{earlier})");
+            self.slots_by_number[number].iter().skip(1).fold(format!("\\k<g{number}>"), latest_set)
+        };
+        let texts: Vec<_> = self.resolve(reference, false)?.iter().rev().map(text_of).collect();
+        Ok(Atom::unit(format!("(?>{})", texts.join("|"))))
+    }
+
+    /// Ruby keeps what a called group captures, and PCRE2 forgets it. So a call is written out, unless it recurses.
+    fn call(&mut self, reference: &str) -> Parsed<Atom> {
+        if reference == "0" {
+            return Ok(Atom::loose(format!("{CALLOUT}(?R)")));
+        }
+        let number = match self.resolve(reference, true)?[..] {
+            [] => return Ok(Atom::unit("")),
+            [number] if self.open.contains(&number) => return Ok(Atom::loose(format!("{CALLOUT}(?&g{number})"))),
+            [number] => number,
+            _ => return Err(format!("`{reference}` cannot be called, since several groups have that name")),
+        };
+        let (Group { name, body, mode }, caller) = (self.groups[number - 1], (self.cursor, self.mode));
+        (self.cursor, self.mode) = (body, mode);
+        let text = format!("{}{})", mode.opening(), self.capture(name)?.text);
+        (self.cursor, self.mode) = caller;
+        self.called_bytes += text.len();
+        if self.called_bytes > MAX_PATTERN_BYTES { Err("it is too large".into()) } else { Ok(Atom::unit(text)) }
+    }
+
+    fn groups_so_far(&self) -> usize {
+        self.groups.partition_point(|group| group.body.0.len() >= self.cursor.0.len())
+    }
+
+    /// The groups that a name, a number or a relative number means. The first pass gets none.
+    fn resolve(&self, reference: &str, looks_ahead: bool) -> Parsed<Vec<usize>> {
+        if self.is_first_pass {
+            return Ok(Vec::new());
+        }
+        let mut numbers = 1..=self.groups.len();
+        let found: Vec<_> = match reference.parse::<isize>() {
+            Ok(_) if self.groups.iter().any(|group| group.name.is_some()) => {
+                return Err(format!("group {reference} must be referred to by name, since there are named groups"));
+            }
+            Ok(number) => {
+                let base = match reference.as_bytes()[0] {
+                    b'-' => self.groups_so_far() + 1,
+                    b'+' => self.groups_so_far(),
+                    _ => 0,
+                };
+                numbers.find(|&known| base.checked_add_signed(number) == Some(known)).into_iter().collect()
+            }
+            Err(_) => {
+                let visible = if looks_ahead { self.groups.len() } else { self.groups_so_far() };
+                numbers.take(visible).filter(|number| self.groups[number - 1].name == Some(reference)).collect()
+            }
+        };
+        if found.is_empty() { Err(format!("there is no group `{reference}` to refer to")) } else { Ok(found) }
+    }
+}

@@ -1,1 +1,181 @@
-//! Buffers.
+//! The buffer in front of an output: chunks, their storage, flushing and retry.
+//!
+//! A batch goes through `intake` into the `ledger`, which decides. `chunks` carries that out on the `store`, and the
+//! tasks in `flusher` give it the time and the output.
+
+mod alarm;
+mod chunks;
+mod flusher;
+mod intake;
+mod ledger;
+mod retry;
+mod settings;
+mod store;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+use std::time::{Duration, Instant, SystemTime};
+
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::task::{JoinSet, spawn_blocking};
+
+use chunks::{Chunks, FileWatcher};
+pub use flusher::Writers;
+pub use intake::Intake;
+use ledger::Ledger;
+pub use settings::{Settings, Storage};
+pub use store::{Aside, Layout, Store, Style};
+
+use crate::event::{Batch, Guarantee};
+use crate::plugin::{Gate, Pressure, Rejects, Sink, StartError};
+
+/// Later than anything that will happen, and still safe to add to an `Instant`.
+const NEVER: Duration = Duration::from_secs(100 * 365 * 86_400);
+
+/// The present by both clocks. Timers use the first, and chunk ids and time slices the second.
+#[derive(Clone, Copy, Debug)]
+pub struct Now {
+    pub instant: Instant,
+    pub wall: SystemTime,
+}
+
+impl Now {
+    pub fn read() -> Self {
+        Self { instant: Instant::now(), wall: SystemTime::now() }
+    }
+}
+
+/// Where a buffer's chunks lie.
+pub struct Places {
+    /// The folder of a file buffer, or the one that a memory buffer spills to.
+    pub own: Store,
+    /// Where Fluentd or an earlier configuration may have left chunks for the same output.
+    pub former: Vec<Layout>,
+    pub aside: Arc<Aside>,
+}
+
+pub struct Buffer {
+    chunks: Arc<Chunks>,
+    intake: Intake,
+    rejects: Arc<dyn Rejects>,
+    writers: Writers,
+    former: Vec<Layout>,
+    durable_gate: Arc<dyn Gate>,
+    buffered_gate: Arc<dyn Gate>,
+    tasks: Mutex<JoinSet<()>>,
+    progress: watch::Sender<()>,
+}
+
+impl Buffer {
+    /// Opens nothing.
+    pub fn new(
+        name: Arc<str>,
+        settings: Settings,
+        places: Places,
+        intake: Intake,
+        writers: Writers,
+        rejects: Arc<dyn Rejects>,
+    ) -> Self {
+        let primary = writers.primary.clone();
+        let watcher: FileWatcher = Box::new(move |label, path| primary.chunk_file_created(&label.key, label.id, path));
+        let has_secondary = writers.secondary.is_some();
+        let chunks = Arc::new(Chunks::new(name, Arc::new(settings), has_secondary, (places.own, places.aside), watcher));
+        Self {
+            durable_gate: Arc::new(Room { chunks: chunks.clone(), source: Guarantee::Durable }),
+            buffered_gate: Arc::new(Room { chunks: chunks.clone(), source: Guarantee::Buffered }),
+            chunks,
+            intake,
+            rejects,
+            writers,
+            former: places.former,
+            tasks: Mutex::default(),
+            progress: watch::Sender::new(()),
+        }
+    }
+
+    /// Takes in the chunks on disk. Must come before any batch.
+    pub async fn open(&self) -> Result<(), StartError> {
+        let (chunks, former, name) = (self.chunks.clone(), self.former.clone(), &self.chunks.name);
+        let recovered = spawn_blocking(move || chunks.recover(&former, Now::read())).await.map_err(std::io::Error::other);
+        recovered.flatten().map_err(|error| StartError::cannot(format_args!("read the buffer of {name}"), error))?;
+        let totals = self.chunks.totals();
+        if totals.bytes > 0 {
+            tracing::info!(output = &**name, events = totals.events, bytes = totals.bytes, "resuming buffered chunks");
+        }
+        for writer in self.writers.iter() {
+            writer.start().await?;
+        }
+        Ok(())
+    }
+
+    /// Begins to write and to save chunks.
+    pub fn run(&self) {
+        let mut tasks = self.tasks.lock();
+        tasks.spawn(flusher::write_chunks(self.chunks.clone(), self.writers.clone(), self.progress.clone()));
+        tasks.spawn(flusher::keep_chunks(self.chunks.clone()));
+    }
+
+    /// Makes every chunk due now.
+    pub fn flush(&self) {
+        let now = Instant::now();
+        self.chunks.change(now, |ledger| ledger.flush(now));
+    }
+
+    /// The flush of a stop. Without `flush_at_shutdown`, only the writes in flight go on.
+    pub fn begin_drain(&self) {
+        if self.chunks.settings.flush_at_shutdown {
+            self.flush();
+        } else {
+            self.chunks.change(Instant::now(), Ledger::halt);
+        }
+    }
+
+    /// Returns once all is delivered, or a write has failed, and nothing is in flight.
+    pub async fn drained(&self) {
+        let is_drained = |_: &()| self.chunks.change(Instant::now(), |ledger| ledger.is_drained());
+        let _ = self.progress.subscribe().wait_for(is_drained).await;
+    }
+
+    /// Waits for the writes in flight until the deadline, and saves what is left. Every receipt then has its outcome.
+    pub async fn close(&self, deadline: Instant) {
+        self.chunks.change(Instant::now(), Ledger::halt);
+        let _ = tokio::time::timeout_at(deadline.into(), self.drained()).await;
+        let mut tasks = std::mem::take(&mut *self.tasks.lock());
+        tasks.shutdown().await;
+        let chunks = self.chunks.clone();
+        let _ = spawn_blocking(move || chunks.close(Instant::now())).await;
+        for writer in self.writers.iter() {
+            writer.stop().await;
+        }
+    }
+}
+
+impl Sink for Buffer {
+    fn take(&self, Batch { tag, entries, receipt }: Batch, pressure: &mut Pressure) {
+        let prepared = self.intake.prepare(&tag, entries, &self.chunks.settings);
+        if let Some((entries, reason)) = prepared.refused {
+            self.rejects.reject(Batch { tag, entries, receipt: receipt.split() }, &reason, pressure);
+        }
+        let gate = match receipt.guarantee() {
+            Guarantee::Durable => &self.durable_gate,
+            Guarantee::Buffered => &self.buffered_gate,
+        };
+        if self.chunks.append(prepared.pieces, receipt, Now::read()) {
+            pressure.add(gate.clone());
+        }
+    }
+}
+
+struct Room {
+    chunks: Arc<Chunks>,
+    source: Guarantee,
+}
+
+impl Gate for Room {
+    fn poll_open(&self, waker: &Waker) -> Poll<()> {
+        self.chunks.poll_room(self.source, waker, Instant::now())
+    }
+}

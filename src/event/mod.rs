@@ -1,5 +1,6 @@
 //! Events as bytes: batches of msgpack entries, borrowed views of them, their times and receipts.
 
+mod accessor;
 mod batch;
 mod block;
 pub mod decode;
@@ -10,6 +11,7 @@ mod text;
 mod time;
 mod value;
 
+pub use accessor::Accessor;
 pub use batch::{Batch, Entries, Event, Events, Tag};
 pub use block::Block;
 pub use receipt::{Claim, Guarantee, Outcome, Receipt};

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::io::{self, BufReader, Read};
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use flate2::bufread::MultiGzDecoder;
 use schemars::JsonSchema;
@@ -23,6 +23,10 @@ impl ChunkId {
     pub fn new(created: SystemTime) -> Self {
         let micros = created.duration_since(UNIX_EPOCH).unwrap_or_default().as_micros();
         Self((micros << 76 | fastrand::u128(..1 << 76)).to_be_bytes())
+    }
+
+    pub fn created(self) -> SystemTime {
+        UNIX_EPOCH + Duration::from_micros((u128::from_be_bytes(self.0) >> 76) as u64)
     }
 }
 
@@ -107,9 +111,14 @@ impl Chunk {
 
     /// The events of a chunk that is not formatted, in runs of bounded size.
     pub fn entries(&self) -> impl Iterator<Item = io::Result<Entries>> + Send + '_ {
-        let (mut reader, mut rest) = (self.reader(), Vec::new());
-        std::iter::from_fn(move || next_entries(&mut reader, &mut rest).transpose())
+        read_entries(self.reader())
     }
+}
+
+/// The sound entries in some bytes, in runs of bounded size, and then an error if there is more.
+pub fn read_entries(mut reader: impl Read) -> impl Iterator<Item = io::Result<Entries>> {
+    let mut rest = Vec::new();
+    std::iter::from_fn(move || next_entries(&mut reader, &mut rest).transpose())
 }
 
 /// `rest` carries the start of an entry from one call to the next.

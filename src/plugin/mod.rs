@@ -10,6 +10,7 @@ mod parser;
 mod registry;
 mod setup;
 pub mod time;
+mod template;
 
 use std::fmt::Display;
 
@@ -17,8 +18,8 @@ use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
-pub use chunk::{Chunk, ChunkId, ChunkKey, Compression, Notebook};
-pub use chunking::Chunking;
+pub use chunk::{Chunk, ChunkId, ChunkKey, Compression, Notebook, read_entries};
+pub use chunking::{Chunking, Slicing};
 pub use emitter::{Emitter, Gate, Pressure, Sink};
 pub use filter::{Filter, Filtered};
 pub use inject::{Inject, host_name};
@@ -26,6 +27,7 @@ pub use output::{Destination, Output, Profile, WriteError};
 pub use parser::{Framing, ParseError, Parsed, Parser};
 pub use registry::{Entry, Kind, Registry};
 pub use setup::{Environment, Host, Setup, StoredState};
+pub use template::Template;
 
 use crate::config;
 use crate::event::Event;

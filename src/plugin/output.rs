@@ -1,11 +1,11 @@
 //! Outputs, and what they ask of the buffer in front of them.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::{Chunk, Compression, Emitter, Formatter, StartError};
+use super::{Chunk, ChunkId, ChunkKey, Compression, Emitter, Formatter, StartError};
 
 /// What an output plugin builds.
 pub enum Destination {
@@ -25,6 +25,9 @@ pub trait Output: Send + Sync {
     /// `Ok` means delivered: the chunk is deleted and positions move past it. Several calls may run at once, and a
     /// stop may cancel one at any `await`.
     async fn write(&self, chunk: &Chunk) -> Result<(), WriteError>;
+
+    /// A chunk that still takes events has got its file in a file buffer. May block.
+    fn chunk_file_created(&self, _key: &ChunkKey, _id: ChunkId, _path: &Path) {}
 
     /// Follows the last `write`.
     async fn stop(&self) {}
@@ -48,6 +51,7 @@ pub enum WriteError {
 pub struct Profile {
     pub chunk_keys: &'static [&'static str],
     pub timekey: Option<Duration>,
+    pub chunk_limit_size: Option<u64>,
     /// Makes a file buffer at this path the default.
     pub buffer_path: Option<PathBuf>,
     /// Without a `<buffer>` section, each batch is written at once.

@@ -1,0 +1,35 @@
+//! Wakes a task at the earliest time that was asked for, and never in between.
+
+use std::time::Instant;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+#[derive(Default)]
+pub struct Alarm {
+    at: Mutex<Option<Instant>>,
+    moved: Notify,
+}
+
+impl Alarm {
+    /// Costs no wake-up if the alarm is already set for that time or an earlier one.
+    pub fn ring_by(&self, time: Option<Instant>) {
+        let mut at = self.at.lock();
+        if time.is_some_and(|time| at.is_none_or(|at| time < at)) {
+            *at = time;
+            self.moved.notify_one();
+        }
+    }
+
+    /// For one task only. May be cancelled.
+    pub async fn wait(&self) {
+        loop {
+            let at = *self.at.lock();
+            match at {
+                Some(at) if at <= Instant::now() => return drop(self.at.lock().take()),
+                Some(at) => drop(tokio::time::timeout_at(at.into(), self.moved.notified()).await),
+                None => self.moved.notified().await,
+            }
+        }
+    }
+}

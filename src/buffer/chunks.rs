@@ -1,0 +1,268 @@
+//! A buffer's chunks: the ledger's decisions, carried out on the disk.
+//!
+//! All calls are synchronous and are told the time, so a simulation can drive them. The store's lock is taken before
+//! the ledger's, and the ledger's is never held across I/O.
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+use std::time::Instant;
+
+use parking_lot::Mutex;
+
+use super::alarm::Alarm;
+use super::intake::Piece;
+use super::ledger::{Attempt, Ledger, Serial, Snapshot, Totals};
+use super::store::{Aside, Found, Label, Layout, Store};
+use super::{Now, Settings};
+use crate::disk::Access;
+use crate::event::{Guarantee, Receipt};
+use crate::metrics::warn_throttled;
+use crate::plugin::{Chunk, Compression, Notebook, WriteError};
+
+/// The chunks that are saved under one sync of the folder. A write that needs the disk waits for no more than these.
+const SAVE_GROUP: usize = 32;
+
+/// Told of each new file of a chunk that still takes events.
+pub type FileWatcher = Box<dyn Fn(&Label, &Path) + Send + Sync>;
+
+pub struct Chunks {
+    pub name: Arc<str>,
+    pub settings: Arc<Settings>,
+    state: Mutex<State>,
+    store: Mutex<Store>,
+    aside: Arc<Aside>,
+    on_new_file: FileWatcher,
+    /// Rings when a write can begin, or a source's pause ends.
+    pub write_alarm: Alarm,
+    /// Rings when `keep` has something to do.
+    pub disk_alarm: Alarm,
+}
+
+struct State {
+    ledger: Ledger,
+    paused: Vec<(Guarantee, Waker)>,
+    is_closed: bool,
+}
+
+impl Chunks {
+    pub fn new(
+        name: Arc<str>,
+        settings: Arc<Settings>,
+        has_secondary: bool,
+        (store, aside): (Store, Arc<Aside>),
+        on_new_file: FileWatcher,
+    ) -> Self {
+        let ledger = Ledger::new(name.clone(), settings.clone(), has_secondary);
+        let (state, store) = (Mutex::new(State { ledger, paused: Vec::new(), is_closed: false }), Mutex::new(store));
+        Self { name, settings, state, store, aside, on_new_file, write_alarm: Alarm::default(), disk_alarm: Alarm::default() }
+    }
+
+    /// Changes the ledger, and then tells all who wait for such a change.
+    pub fn change<T>(&self, now: Instant, change: impl FnOnce(&mut Ledger) -> T) -> T {
+        let State { ledger, paused, .. } = &mut *self.state.lock();
+        let result = change(ledger);
+        ledger.note_backlog(now);
+        paused.retain(|(source, waker)| {
+            let until = ledger.pause(*source, now);
+            self.write_alarm.ring_by(until);
+            until.is_some() || {
+                waker.wake_by_ref();
+                false
+            }
+        });
+        self.write_alarm.ring_by(ledger.next_write());
+        self.disk_alarm.ring_by(ledger.next_disk_work(now));
+        result
+    }
+
+    pub fn totals(&self) -> Totals {
+        self.state.lock().ledger.totals()
+    }
+
+    /// Takes in the chunks that lie in this buffer's own folder and in the `others`.
+    pub fn recover(&self, others: &[Layout], now: Now) -> io::Result<()> {
+        let own = self.store.lock();
+        let mut found = Vec::new();
+        for layout in others.iter().filter(|layout| **layout != own.layout).chain([&own.layout]) {
+            let store = Store { layout: layout.clone(), ..own.clone() };
+            for mut chunk in store.recover(&self.settings.chunking, self.settings.is_formatted)? {
+                let is_gzip = self.settings.compression == Compression::Gzip;
+                chunk.label.is_queued |= *layout != own.layout || chunk.label.is_gzip != is_gzip;
+                chunk.saved.is_queued |= *layout != own.layout;
+                found.push(chunk);
+            }
+        }
+        found.sort_by_key(|chunk| chunk.label.id);
+        for mut chunk in found {
+            // A queued chunk is checked when its turn comes, so that a large backlog does not delay the start.
+            let is_checked = !chunk.label.is_queued && own.repair(&mut chunk, &self.aside).is_ok();
+            self.change(now.instant, |ledger| ledger.adopt(chunk, is_checked, now));
+        }
+        Ok(())
+    }
+
+    /// Returns whether the source should ask `poll_room` before it goes on.
+    pub fn append(&self, pieces: Vec<Piece>, receipt: Receipt, now: Now) -> bool {
+        let source = receipt.guarantee();
+        !self.state.lock().is_closed
+            && self.change(now.instant, |ledger| {
+                ledger.append(pieces, receipt, now);
+                ledger.note_backlog(now.instant);
+                ledger.pause(source, now.instant).is_some()
+            })
+    }
+
+    pub fn poll_room(&self, source: Guarantee, waker: &Waker, now: Instant) -> Poll<()> {
+        let mut state = self.state.lock();
+        let Some(until) = state.ledger.pause(source, now) else { return Poll::Ready(()) };
+        if !state.paused.iter().any(|(_, known)| known.will_wake(waker)) {
+            state.paused.push((source, waker.clone()));
+        }
+        self.write_alarm.ring_by(Some(until));
+        Poll::Pending
+    }
+
+    /// Saves what is due, and deletes the files of chunks that are gone. Blocks.
+    pub fn keep(&self, now: Instant) {
+        self.empty_trash(now);
+        let due = self.change(now, |ledger| ledger.chunks_due_for_saving(now));
+        let _ = due.chunks(SAVE_GROUP).try_for_each(|group| self.save(group, now));
+    }
+
+    /// Saves everything, and takes no more. What cannot be saved fails its receipts. Blocks.
+    pub fn close(&self, now: Instant) {
+        self.state.lock().is_closed = true;
+        self.empty_trash(now);
+        for group in self.change(now, |ledger| ledger.unsaved_chunks()).chunks(SAVE_GROUP) {
+            let _ = self.save(group, now);
+        }
+        let kept = self.totals().events;
+        let events = self.change(now, Ledger::abandon);
+        if events > 0 {
+            let outlook = "tailed lines among them will be read again";
+            tracing::error!(output = &*self.name, events, "events could be neither delivered nor saved; {outlook}");
+        } else if kept > 0 {
+            let folder = self.store.lock().layout.folder.clone();
+            tracing::info!(output = &*self.name, events = kept, folder = %folder.display(), "undelivered events are kept for the next start");
+        }
+    }
+
+    fn empty_trash(&self, now: Instant) {
+        let store = self.store.lock();
+        if let Err(error) = store.remove(&self.change(now, Ledger::take_trash)) {
+            warn_throttled!(self.name; output = &*self.name, %error, "cannot delete a delivered chunk, so a restart will repeat it");
+        }
+    }
+
+    fn save(&self, serials: &[Serial], now: Instant) -> io::Result<()> {
+        let store = self.store.lock();
+        let (mut done, mut result) = (Vec::new(), Ok(()));
+        for &serial in serials {
+            let Some(snapshot) = self.state.lock().ledger.snapshot(serial) else { continue };
+            match store.save(&snapshot.label, snapshot.saved.as_ref(), snapshot.tail.iter().cloned().map(Ok)) {
+                Ok(saved) => done.push((snapshot, saved)),
+                Err(error) => {
+                    if error.kind() == io::ErrorKind::NotFound {
+                        self.check_for_vanishing(&store, &snapshot, now);
+                    }
+                    result = Err(error);
+                }
+            }
+        }
+        let has_new_names = done.iter().any(|(snapshot, _)| snapshot.saved.as_ref().is_none_or(|old| !old.is_named_durably));
+        let synced = if has_new_names { store.sync_folder() } else { Ok(()) };
+        for (snapshot, mut saved) in done {
+            if snapshot.saved.is_none() && !snapshot.label.is_queued && self.settings.is_persistent() {
+                (self.on_new_file)(&snapshot.label, &saved.path);
+            }
+            saved.is_named_durably = synced.is_ok();
+            self.change(now, |ledger| ledger.note_saved(snapshot, saved));
+        }
+        result.and(synced).inspect_err(|error| {
+            let folder = store.layout.folder.display();
+            warn_throttled!(self.name; output = &*self.name, %folder, %error, "cannot save the buffer; its events wait in memory");
+            self.change(now, |ledger| ledger.note_save_failed(now));
+        })
+    }
+
+    fn check_for_vanishing(&self, store: &Store, snapshot: &Snapshot, now: Instant) -> bool {
+        let is_missing = |path: &Path| store.disk.stat(path).is_err_and(|error| error.kind() == io::ErrorKind::NotFound);
+        let Some(saved) = snapshot.saved.as_ref().filter(|saved| is_missing(&saved.path)) else { return false };
+        let events = self.change(now, |ledger| ledger.note_vanished(snapshot.serial));
+        tracing::warn!(output = &*self.name, chunk = %saved.path.display(), events, "someone has deleted a chunk's file");
+        true
+    }
+
+    /// The chunk of an attempt, if that needs no I/O.
+    pub fn view_in_memory(self: &Arc<Self>, attempt: &Attempt) -> Option<Chunk> {
+        let snapshot = self.state.lock().ledger.snapshot(attempt.serial)?;
+        snapshot.saved.is_none().then(|| self.view(snapshot))
+    }
+
+    /// The chunk of an attempt. Its length is zero if nothing sound is left of it. Blocks.
+    pub fn open(self: &Arc<Self>, attempt: &Attempt, now: Instant) -> Result<Chunk, WriteError> {
+        let store = self.store.lock();
+        loop {
+            let snapshot = self.state.lock().ledger.snapshot(attempt.serial);
+            let snapshot = snapshot.ok_or_else(|| WriteError::Unreachable("the buffer is closed".into()))?;
+            let Some(saved) = snapshot.saved.clone() else { return Ok(self.view(snapshot)) };
+            let (path, length) = (saved.path.clone(), saved.length);
+            let step = if snapshot.is_checked {
+                match store.disk.open(&path, Access::Read) {
+                    Ok(file) => return Ok(Chunk { saved: Some((file, length)), ..self.view(snapshot) }),
+                    Err(error) => Err(error),
+                }
+            } else {
+                let mut found = Found { label: snapshot.label.clone(), saved };
+                let repaired = store.repair(&mut found, &self.aside);
+                repaired.map(|()| self.change(now, |ledger| ledger.note_checked(attempt.serial, found)))
+            };
+            match step {
+                Err(error) if !self.check_for_vanishing(&store, &snapshot, now) => {
+                    return Err(WriteError::Failed(format!("cannot read {}: {error}", path.display())));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn view(self: &Arc<Self>, Snapshot { serial, label, tail, .. }: Snapshot) -> Chunk {
+        Chunk {
+            id: label.id,
+            key: label.key,
+            count: label.count,
+            compression: if label.is_gzip { Compression::Gzip } else { Compression::Text },
+            notebook: Arc::new(Page { chunks: self.clone(), serial }),
+            saved: None,
+            unsaved: tail,
+        }
+    }
+
+    /// Blocks.
+    pub fn set_aside(&self, attempt: &Attempt, chunk: &Chunk, reason: &str) -> Result<(), WriteError> {
+        let snapshot = self.state.lock().ledger.snapshot(attempt.serial);
+        let is_formatted = snapshot.is_some_and(|snapshot| snapshot.label.is_formatted);
+        let kept = self.aside.keep(chunk, is_formatted, reason).map_err(|error| WriteError::Failed(error.to_string()))?;
+        warn_throttled!(self.name, count = chunk.count; output = &*self.name, reason, chunk = %kept.display(), "undeliverable events are set aside");
+        Ok(())
+    }
+}
+
+/// The note of one chunk.
+struct Page {
+    chunks: Arc<Chunks>,
+    serial: Serial,
+}
+
+impl Notebook for Page {
+    fn read(&self) -> Option<Vec<u8>> {
+        self.chunks.state.lock().ledger.snapshot(self.serial)?.label.note
+    }
+
+    fn write(&self, note: Vec<u8>) -> io::Result<()> {
+        let must_be_saved = self.chunks.state.lock().ledger.set_note(self.serial, note);
+        if must_be_saved { self.chunks.save(&[self.serial], Instant::now()) } else { Ok(()) }
+    }
+}

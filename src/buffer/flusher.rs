@@ -1,0 +1,82 @@
+//! The two tasks that run a buffer: one writes chunks to the output, and one keeps them on disk.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use tokio::sync::watch;
+use tokio::task::{JoinSet, spawn_blocking};
+
+use super::chunks::Chunks;
+use super::ledger::{Attempt, Target};
+use crate::plugin::{Output, WriteError};
+
+#[derive(Clone)]
+pub struct Writers {
+    pub primary: Arc<dyn Output>,
+    pub secondary: Option<Arc<dyn Output>>,
+}
+
+impl Writers {
+    pub fn iter(&self) -> impl Iterator<Item = &Arc<dyn Output>> {
+        std::iter::once(&self.primary).chain(&self.secondary)
+    }
+}
+
+/// Runs until it is aborted, which cancels the writes in flight. Tells `progress` of each write that ends.
+pub async fn write_chunks(chunks: Arc<Chunks>, writers: Writers, progress: watch::Sender<()>) {
+    let (mut writes, mut attempts) = (JoinSet::new(), HashMap::new());
+    loop {
+        let now = Instant::now();
+        while let Some(attempt) = chunks.change(now, |ledger| ledger.begin_write(now)) {
+            let task = writes.spawn(write(chunks.clone(), writers.clone(), attempt.clone()));
+            attempts.insert(task.id(), attempt);
+        }
+        tokio::select! {
+            () = chunks.write_alarm.wait() => {}
+            Some(ended) = writes.join_next_with_id() => {
+                let (task, result) = ended.unwrap_or_else(|panic| (panic.id(), Err(panicked(panic))));
+                if let Some(attempt) = attempts.remove(&task) {
+                    let now = Instant::now();
+                    chunks.change(now, |ledger| ledger.end_write(&attempt, result, now));
+                }
+                progress.send_replace(());
+            }
+        }
+    }
+}
+
+async fn write(chunks: Arc<Chunks>, writers: Writers, attempt: Attempt) -> Result<(), WriteError> {
+    let chunk = match chunks.view_in_memory(&attempt) {
+        Some(chunk) => chunk,
+        None => {
+            let (chunks, attempt) = (chunks.clone(), attempt.clone());
+            spawn_blocking(move || chunks.open(&attempt, Instant::now())).await.map_err(panicked)??
+        }
+    };
+    match (attempt.target.clone(), &writers.secondary) {
+        _ if chunk.length() == 0 => Ok(()),
+        (Target::Aside(reason), _) => {
+            spawn_blocking(move || chunks.set_aside(&attempt, &chunk, &reason)).await.map_err(panicked)?
+        }
+        (Target::Secondary, Some(secondary)) => secondary.write(&chunk).await,
+        (Target::Primary | Target::Secondary, _) => writers.primary.write(&chunk).await,
+    }
+}
+
+fn panicked(panic: tokio::task::JoinError) -> WriteError {
+    WriteError::Failed(panic.to_string())
+}
+
+/// Runs until it is aborted.
+pub async fn keep_chunks(chunks: Arc<Chunks>) {
+    loop {
+        chunks.disk_alarm.wait().await;
+        let now = Instant::now();
+        // The alarm rings for the earliest chunk that was ever due, which has usually been delivered since.
+        if chunks.change(now, |ledger| ledger.next_disk_work(now)).is_some_and(|due| due <= now) {
+            let chunks = chunks.clone();
+            let _ = spawn_blocking(move || chunks.keep(now)).await;
+        }
+    }
+}

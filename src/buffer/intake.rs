@@ -1,0 +1,147 @@
+//! Turns a batch into the bytes that chunks store: sorted by chunk key, formatted, cut to size and compressed.
+
+use std::collections::HashMap;
+use std::io::Write;
+
+use flate2::write::GzEncoder;
+use parking_lot::Mutex;
+
+use super::Settings;
+use crate::event::{Block, Entries, Event, Raw, Tag, encode};
+use crate::plugin::{ChunkKey, Compression, Formatter, Inject};
+
+/// Whole events of one key, which fit into an empty chunk unless they are a single event.
+pub struct Piece {
+    pub key: ChunkKey,
+    pub bytes: Block,
+    pub count: usize,
+}
+
+#[derive(Default)]
+pub struct Intake {
+    pub inject: Option<Mutex<Inject>>,
+    pub formatter: Option<Mutex<Box<dyn Formatter>>>,
+    pub time_as_integer: bool,
+}
+
+#[derive(Default)]
+pub struct Prepared {
+    pub pieces: Vec<Piece>,
+    /// The events that the formatter refused, with the reason for the first.
+    pub refused: Option<(Entries, String)>,
+}
+
+impl Intake {
+    pub fn prepare(&self, tag: &Tag, mut entries: Entries, settings: &Settings) -> Prepared {
+        if let Some(inject) = &self.inject {
+            entries = inject.lock().apply(tag, &entries);
+        }
+        let chunking = &settings.chunking;
+        let key = ChunkKey { tag: chunking.by_tag.then(|| tag.clone()), ..ChunkKey::default() };
+        let is_stored_as_it_is = self.formatter.is_none()
+            && !self.time_as_integer
+            && chunking.by_time.is_none()
+            && chunking.by_fields.is_empty()
+            && entries.bytes().len() as u64 <= settings.chunk_bytes
+            && entries.count() <= settings.chunk_events;
+        let mut prepared = if is_stored_as_it_is {
+            Prepared { pieces: vec![Piece { key, count: entries.count(), bytes: entries.into_block() }], refused: None }
+        } else {
+            self.prepare_each(tag, key, &entries, settings)
+        };
+        prepared.pieces.retain(|piece| piece.count > 0);
+        if settings.compression == Compression::Gzip {
+            prepared.pieces.iter_mut().for_each(|piece| piece.bytes = gzip(&piece.bytes));
+        }
+        prepared
+    }
+
+    fn prepare_each(&self, tag: &str, key: ChunkKey, entries: &Entries, settings: &Settings) -> Prepared {
+        let mut formatter = self.formatter.as_ref().map(Mutex::lock);
+        let mut keys = Keys::new(key, settings);
+        let Prepared { mut pieces, mut refused } = Prepared::default();
+        // Where each key's newest piece is, and which one the last event went to.
+        let (mut open, mut at) = (HashMap::new(), 0);
+        for event in entries.iter() {
+            if keys.advance(event) {
+                at = open.get(&keys.current).copied().unwrap_or_else(|| {
+                    let guess = if pieces.is_empty() { entries.bytes().len() * 5 / 4 } else { 0 };
+                    let bytes = Block::with_capacity(guess.min(settings.chunk_bytes as usize));
+                    pieces.push(Piece { key: keys.current.clone(), bytes, count: 0 });
+                    open.insert(keys.current.clone(), pieces.len() - 1);
+                    pieces.len() - 1
+                });
+            }
+            let piece = &mut pieces[at];
+            let start = piece.bytes.len();
+            if let Some(formatter) = &mut formatter {
+                if let Err(reason) = formatter.format(tag, event, &mut piece.bytes) {
+                    piece.bytes.truncate(start);
+                    refused.get_or_insert_with(|| (Entries::default(), reason)).0.push_event(event);
+                    continue;
+                }
+            } else if self.time_as_integer {
+                encode::array_header(&mut piece.bytes, 2);
+                encode::int(&mut piece.bytes, event.time.seconds());
+                piece.bytes.extend_from_slice(event.record.raw().bytes());
+            } else {
+                piece.bytes.extend_from_slice(event.bytes);
+            }
+            let fits = piece.bytes.len() as u64 <= settings.chunk_bytes && piece.count < settings.chunk_events;
+            if fits || piece.count == 0 {
+                piece.count += 1;
+            } else {
+                let next = Piece { key: piece.key.clone(), bytes: Block::copy_of(&piece.bytes[start..]), count: 1 };
+                piece.bytes.truncate(start);
+                at = pieces.len();
+                open.insert(next.key.clone(), at);
+                pieces.push(next);
+            }
+        }
+        Prepared { pieces, refused }
+    }
+}
+
+/// The chunk key of one event after another, updated in place.
+struct Keys<'a> {
+    settings: &'a Settings,
+    current: ChunkKey,
+    /// The time of the last event. `None` before the first.
+    second: Option<i64>,
+}
+
+impl<'a> Keys<'a> {
+    fn new(mut current: ChunkKey, settings: &'a Settings) -> Self {
+        current.variables = settings.chunking.by_fields.iter().map(|field| (field.source().into(), vec![])).collect();
+        Self { settings, current, second: None }
+    }
+
+    /// Whether the key has changed.
+    fn advance(&mut self, event: Event<'_>) -> bool {
+        const NIL: &[u8] = &[0xc0];
+        let (chunking, second) = (&self.settings.chunking, event.time.seconds());
+        let mut has_changed = self.second.is_none();
+        if self.second.replace(second) != Some(second) {
+            let timekey = chunking.by_time.as_ref().map(|slicing| slicing.start(second));
+            has_changed |= std::mem::replace(&mut self.current.timekey, timekey) != timekey;
+        }
+        for (field, (_, known)) in chunking.by_fields.iter().zip(&mut self.current.variables) {
+            let value = field.get(event.record).map_or(NIL, Raw::bytes);
+            if value != known.as_slice() {
+                value.clone_into(known);
+                has_changed = true;
+            }
+        }
+        has_changed
+    }
+}
+
+/// One gzip member. Members can be joined, so a chunk grows without being packed again.
+fn gzip(bytes: &[u8]) -> Block {
+    let mut packed = Block::with_capacity(bytes.len() / 4);
+    let mut encoder = GzEncoder::new(&mut *packed, flate2::Compression::new(2));
+    // Writing to a `Vec` cannot fail.
+    let _ = encoder.write_all(bytes).and_then(|()| encoder.try_finish());
+    drop(encoder);
+    packed
+}

@@ -1,0 +1,351 @@
+//! What a buffer holds, and what is to happen to it next. It does no I/O, and is told the time.
+//!
+//! A chunk is the part that is saved on disk followed by a tail in memory. A receipt stays with the tail that holds its
+//! events, and is settled when that is saved or the chunk is delivered.
+
+mod delivery;
+mod saving;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant, UNIX_EPOCH};
+
+pub use delivery::{Attempt, Target};
+pub use saving::Snapshot;
+
+use super::intake::Piece;
+use super::retry::Retry;
+use super::settings::Overflow;
+use super::store::{Found, Label, Saved};
+use super::{NEVER, Now, Settings};
+use crate::event::{Block, Guarantee, Receipt};
+use crate::metrics::warn_throttled;
+use crate::plugin::{ChunkId, ChunkKey, Compression};
+
+/// Smaller pieces are copied together, so that a chunk does not pin many blocks that are mostly empty.
+const SMALL_PIECE: usize = 32 << 10;
+const JOINED_BLOCK: usize = 256 << 10;
+/// A file buffer that cannot save as fast as it is fed pauses its sources here.
+const MOST_UNSAVED: u64 = 12 << 20;
+/// With this much waiting for an output that is delivering, a backlog is cheaper where it comes from.
+const READ_AHEAD: u64 = 2 << 20;
+/// An output that has delivered nothing for so long is in an outage, and sources read on.
+const STALL: Duration = Duration::from_secs(5);
+/// Senders cannot wait for long. For them the buffer is there to take up a burst.
+const SENDERS_PAUSE: Duration = Duration::from_millis(250);
+
+/// Numbers the chunks of a buffer, oldest first.
+pub type Serial = u64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Phase {
+    /// It takes events.
+    Staged,
+    Queued,
+    /// It fails while others succeed, and waits out a back-off of its own.
+    Resting,
+    InFlight,
+}
+
+struct Held {
+    label: Label,
+    phase: Phase,
+    /// When it may be written.
+    due: Instant,
+    saved: Option<Saved>,
+    /// False for a chunk that was found on disk and has not been read since.
+    is_checked: bool,
+    tail: Vec<Arc<Block>>,
+    receipts: Vec<Receipt>,
+    save_due: Option<Instant>,
+    history: delivery::History,
+}
+
+impl Held {
+    fn unsaved_bytes(&self) -> u64 {
+        self.label.length - self.saved.as_ref().map_or(0, |saved| saved.length)
+    }
+
+    fn push(&mut self, bytes: Block) {
+        if bytes.len() >= SMALL_PIECE && bytes.len() >= bytes.capacity() / 2 {
+            return self.tail.push(Arc::new(bytes));
+        }
+        // A block that is being saved is shared, so it is never changed here.
+        match self.tail.last_mut().and_then(Arc::get_mut) {
+            Some(last) if last.len() + bytes.len() <= JOINED_BLOCK => last.extend_from_slice(&bytes),
+            _ => {
+                let mut exact = Block::default();
+                exact.extend_from_slice(&bytes);
+                self.tail.push(Arc::new(exact));
+            }
+        }
+    }
+}
+
+/// Sums over the chunks. Only `enter` and `leave` change them, so they cannot drift.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Totals {
+    pub bytes: u64,
+    pub events: usize,
+    pub unsaved_bytes: u64,
+    pub queued_bytes: u64,
+    pub queued_chunks: usize,
+    pub in_flight: usize,
+}
+
+pub struct Ledger {
+    name: Arc<str>,
+    settings: Arc<Settings>,
+    has_secondary: bool,
+    chunks: BTreeMap<Serial, Held>,
+    next_serial: Serial,
+    staged: HashMap<ChunkKey, Serial>,
+    /// The chunks that are not in flight and are bound for an output.
+    by_due: BTreeSet<(Instant, Serial)>,
+    /// Those that are to be set aside, which need not wait for a retry.
+    leaving: BTreeSet<(Instant, Serial)>,
+    by_save_due: BTreeSet<(Instant, Serial)>,
+    totals: Totals,
+    /// The files of chunks that are gone.
+    trash: Vec<PathBuf>,
+    /// Saving failed, and is not tried again before this.
+    disk_rests_until: Option<Instant>,
+    retry: Option<Retry>,
+    /// Counts the steps of `retry`, so that writes that fail side by side take it one step only.
+    round: u64,
+    deliveries: u64,
+    /// Since when more than `READ_AHEAD` has been queued, and the last delivery in that time.
+    backlog: Option<(Instant, Instant)>,
+    is_halted: bool,
+    /// A write has failed since the last `flush`.
+    has_failed: bool,
+}
+
+impl Ledger {
+    pub fn new(name: Arc<str>, settings: Arc<Settings>, has_secondary: bool) -> Self {
+        Self {
+            name,
+            settings,
+            has_secondary,
+            chunks: BTreeMap::new(),
+            next_serial: 0,
+            staged: HashMap::new(),
+            by_due: BTreeSet::new(),
+            leaving: BTreeSet::new(),
+            by_save_due: BTreeSet::new(),
+            totals: Totals::default(),
+            trash: Vec::new(),
+            disk_rests_until: None,
+            retry: None,
+            round: 0,
+            deliveries: 0,
+            backlog: None,
+            is_halted: false,
+            has_failed: false,
+        }
+    }
+
+    pub fn totals(&self) -> Totals {
+        self.totals
+    }
+
+    pub fn append(&mut self, pieces: Vec<Piece>, receipt: Receipt, now: Now) {
+        // In a memory buffer a sender's events count as safe at once.
+        let must_wait = self.settings.is_persistent() || receipt.guarantee() == Guarantee::Durable;
+        for piece in pieces {
+            let serial = self.chunk_for(&piece, now);
+            let save_due = now.instant + self.save_delay(receipt.guarantee());
+            let (full_bytes, full_events) = (self.settings.chunk_full_bytes, self.settings.chunk_events);
+            let is_full = self.edit(serial, |chunk| {
+                chunk.label.length += piece.bytes.len() as u64;
+                chunk.label.count += piece.count;
+                chunk.push(piece.bytes);
+                chunk.receipts.extend(must_wait.then(|| receipt.split()));
+                chunk.save_due = Some(chunk.save_due.map_or(save_due, |due| due.min(save_due)));
+                chunk.label.length >= full_bytes || chunk.label.count >= full_events
+            });
+            if is_full == Some(true) {
+                self.seal(serial, now.instant);
+            }
+        }
+        receipt.settle();
+        if self.totals.bytes >= self.settings.total_bytes {
+            self.seal_all(now.instant);
+            if self.settings.overflow == Overflow::DropOldestChunk {
+                self.drop_oldest();
+            }
+        }
+    }
+
+    /// The staged chunk that has room for the piece.
+    fn chunk_for(&mut self, piece: &Piece, now: Now) -> Serial {
+        if let Some(&serial) = self.staged.get(&piece.key) {
+            let label = &self.chunks[&serial].label;
+            if label.length + piece.bytes.len() as u64 <= self.settings.chunk_bytes
+                && label.count + piece.count <= self.settings.chunk_events
+            {
+                return serial;
+            }
+            self.seal(serial, now.instant);
+        }
+        let mut label = Label::new(ChunkId::new(now.wall), piece.key.clone());
+        label.is_gzip = self.settings.compression == Compression::Gzip;
+        label.is_formatted = self.settings.is_formatted;
+        self.add(label, None, true, now)
+    }
+
+    /// Takes in a chunk from disk. Only one that has been checked can go on taking events.
+    pub fn adopt(&mut self, Found { mut label, saved }: Found, is_checked: bool, now: Now) {
+        if let Some(&older) = self.staged.get(&label.key) {
+            self.seal(older, now.instant);
+        }
+        label.is_queued |= !is_checked;
+        let is_misfit = label.is_formatted != self.settings.is_formatted;
+        let serial = self.add(label, Some(saved), is_checked, now);
+        if is_misfit {
+            self.send_aside(serial, "it was buffered for another kind of output", now.instant);
+        }
+    }
+
+    fn add(&mut self, label: Label, saved: Option<Saved>, is_checked: bool, now: Now) -> Serial {
+        let serial = self.next_serial;
+        self.next_serial += 1;
+        let (phase, due) =
+            if label.is_queued { (Phase::Queued, now.instant) } else { (Phase::Staged, self.due(&label, now)) };
+        if phase == Phase::Staged {
+            self.staged.insert(label.key.clone(), serial);
+        }
+        let (tail, receipts, history) = Default::default();
+        self.enter(serial, Held { label, phase, due, saved, is_checked, tail, receipts, save_due: None, history });
+        serial
+    }
+
+    fn due(&self, label: &Label, now: Now) -> Instant {
+        let age = now.wall.duration_since(label.id.created()).unwrap_or_default();
+        let by_interval = self.settings.flush_after.map_or(NEVER, |interval| interval.saturating_sub(age));
+        let by_slice = self.settings.chunking.by_time.as_ref().zip(label.key.timekey).map(|(slicing, start)| {
+            let (end, wait) = (Duration::from_secs(slicing.end(start).max(0) as u64), self.settings.timekey_wait);
+            let left = end.saturating_add(wait).saturating_sub(now.wall.duration_since(UNIX_EPOCH).unwrap_or_default());
+            // Late events are gathered for as long as Fluentd takes between its looks, or each would be a chunk.
+            let gathering = (wait.min(Duration::from_secs(slicing.seconds as u64)) / 11).max(Duration::from_secs(1));
+            if left.is_zero() { gathering.saturating_sub(age) } else { left }
+        });
+        now.instant + by_interval.min(by_slice.unwrap_or(NEVER)).min(NEVER)
+    }
+
+    /// Ends a staged chunk's intake, and makes it due.
+    fn seal(&mut self, serial: Serial, now: Instant) {
+        let Some(chunk) = self.chunks.get(&serial).filter(|chunk| chunk.phase == Phase::Staged) else { return };
+        self.staged.remove(&chunk.label.key);
+        let rename_due = now + self.save_delay(Guarantee::Durable);
+        self.edit(serial, |chunk| {
+            (chunk.phase, chunk.label.is_queued, chunk.due) = (Phase::Queued, true, chunk.due.min(now));
+            chunk.save_due.get_or_insert(rename_due);
+        });
+    }
+
+    fn seal_all(&mut self, now: Instant) {
+        for serial in self.staged.values().copied().collect::<Vec<_>>() {
+            self.seal(serial, now);
+        }
+    }
+
+    fn drop_oldest(&mut self) {
+        while self.totals.bytes > self.settings.total_bytes {
+            let mut waiting = self.chunks.iter().filter(|(_, chunk)| chunk.phase != Phase::InFlight);
+            // The newest stays: an empty buffer takes a batch of any size.
+            let (Some((&oldest, _)), Some(_)) = (waiting.next(), waiting.next()) else { return };
+            let events = self.release(oldest);
+            warn_throttled!(self.name, count = events; output = &*self.name, "the buffer is full, so its oldest events are dropped");
+        }
+    }
+
+    /// Lets go of a chunk whose events are accounted for, and returns their number.
+    fn release(&mut self, serial: Serial) -> usize {
+        let Some(chunk) = self.leave(serial) else { return 0 };
+        if chunk.phase == Phase::Staged {
+            self.staged.remove(&chunk.label.key);
+        }
+        chunk.receipts.into_iter().for_each(Receipt::settle);
+        self.trash.extend(chunk.saved.map(|saved| saved.path));
+        chunk.label.count
+    }
+
+    /// Fails the receipts of all that is not saved, and returns the number of those events.
+    pub fn abandon(&mut self) -> usize {
+        self.staged.clear();
+        let serials: Vec<Serial> = self.chunks.keys().copied().collect();
+        let chunks = serials.into_iter().filter_map(|serial| self.leave(serial));
+        chunks.map(|chunk| chunk.label.count - chunk.saved.map_or(0, |saved| saved.count)).sum()
+    }
+
+    /// Until when a source has to wait, if nothing else changes.
+    pub fn pause(&self, source: Guarantee, now: Instant) -> Option<Instant> {
+        let is_full = self.totals.bytes >= self.settings.total_bytes;
+        let lags_behind = self.settings.is_persistent() && self.totals.unsaved_bytes >= MOST_UNSAVED;
+        if lags_behind || (is_full && self.settings.overflow != Overflow::DropOldestChunk) {
+            return Some(now + NEVER);
+        }
+        let (since, last_delivery) = self.backlog.filter(|_| self.retry.is_none() && !self.is_halted)?;
+        let until = match source {
+            Guarantee::Durable => last_delivery + STALL,
+            Guarantee::Buffered => since + SENDERS_PAUSE,
+        };
+        (now < until).then_some(until)
+    }
+
+    /// To be called after each change.
+    pub fn note_backlog(&mut self, now: Instant) {
+        self.backlog = (self.totals.queued_bytes >= READ_AHEAD).then(|| self.backlog.unwrap_or((now, now)));
+    }
+
+    /// Changes a chunk, and keeps the totals and the indexes in step.
+    fn edit<T>(&mut self, serial: Serial, change: impl FnOnce(&mut Held) -> T) -> Option<T> {
+        let mut chunk = self.leave(serial)?;
+        let result = change(&mut chunk);
+        self.enter(serial, chunk);
+        Some(result)
+    }
+
+    fn enter(&mut self, serial: Serial, chunk: Held) {
+        self.totals.bytes += chunk.label.length;
+        self.totals.events += chunk.label.count;
+        self.totals.unsaved_bytes += chunk.unsaved_bytes();
+        if chunk.phase == Phase::Queued {
+            self.totals.queued_bytes += chunk.label.length;
+            self.totals.queued_chunks += 1;
+        }
+        if chunk.phase == Phase::InFlight {
+            self.totals.in_flight += 1;
+        } else {
+            self.line_of(&chunk).insert((chunk.due, serial));
+        }
+        self.by_save_due.extend(chunk.save_due.map(|due| (due, serial)));
+        self.chunks.insert(serial, chunk);
+    }
+
+    fn leave(&mut self, serial: Serial) -> Option<Held> {
+        let chunk = self.chunks.remove(&serial)?;
+        self.totals.bytes -= chunk.label.length;
+        self.totals.events -= chunk.label.count;
+        self.totals.unsaved_bytes -= chunk.unsaved_bytes();
+        if chunk.phase == Phase::Queued {
+            self.totals.queued_bytes -= chunk.label.length;
+            self.totals.queued_chunks -= 1;
+        }
+        if chunk.phase == Phase::InFlight {
+            self.totals.in_flight -= 1;
+        } else {
+            self.line_of(&chunk).remove(&(chunk.due, serial));
+        }
+        if let Some(due) = chunk.save_due {
+            self.by_save_due.remove(&(due, serial));
+        }
+        Some(chunk)
+    }
+
+    fn line_of(&mut self, chunk: &Held) -> &mut BTreeSet<(Instant, Serial)> {
+        if chunk.history.is_leaving() { &mut self.leaving } else { &mut self.by_due }
+    }
+}

@@ -1,0 +1,124 @@
+//! Which chunks go to disk, and when.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::{Ledger, Serial};
+use crate::buffer::store::{Found, Label, Saved};
+use crate::event::{Block, Guarantee, Receipt};
+
+/// A file buffer gathers appends for this long under one sync. A chunk that is delivered sooner never reaches the disk.
+const GROUPING: Duration = Duration::from_millis(500);
+/// A memory buffer spills what has waited for this long, so that positions move on.
+const SPILL_AFTER: Duration = Duration::from_secs(120);
+/// With this much unsaved, a file buffer saves without waiting.
+const URGENT_BYTES: u64 = 8 << 20;
+const REST_AFTER_FAILURE: Duration = Duration::from_secs(1);
+
+/// A chunk as it was at one moment.
+pub struct Snapshot {
+    pub serial: Serial,
+    pub label: Label,
+    pub saved: Option<Saved>,
+    pub is_checked: bool,
+    pub tail: Vec<Arc<Block>>,
+    receipts: usize,
+}
+
+impl Ledger {
+    pub(super) fn save_delay(&self, guarantee: Guarantee) -> Duration {
+        match (self.settings.is_persistent(), guarantee) {
+            (true, Guarantee::Buffered) => Duration::ZERO,
+            (true, Guarantee::Durable) => GROUPING,
+            (false, _) => SPILL_AFTER,
+        }
+    }
+
+    fn is_saving_urgent(&self) -> bool {
+        self.settings.is_persistent() && self.totals.unsaved_bytes >= URGENT_BYTES
+    }
+
+    /// When there is next work for the disk.
+    pub fn next_disk_work(&self, now: Instant) -> Option<Instant> {
+        if !self.trash.is_empty() {
+            return Some(now);
+        }
+        let &(due, _) = self.by_save_due.first()?;
+        Some(self.disk_rests_until.unwrap_or(now).max(if self.is_saving_urgent() { now } else { due }))
+    }
+
+    pub fn chunks_due_for_saving(&self, now: Instant) -> Vec<Serial> {
+        if self.disk_rests_until.is_some_and(|until| now < until) {
+            return Vec::new();
+        }
+        let is_urgent = self.is_saving_urgent();
+        self.by_save_due.iter().take_while(|(due, _)| is_urgent || *due <= now).map(|&(_, serial)| serial).collect()
+    }
+
+    pub fn unsaved_chunks(&self) -> Vec<Serial> {
+        self.chunks.iter().filter(|(_, chunk)| chunk.save_due.is_some()).map(|(&serial, _)| serial).collect()
+    }
+
+    pub fn snapshot(&self, serial: Serial) -> Option<Snapshot> {
+        self.chunks.get(&serial).map(|chunk| Snapshot {
+            serial,
+            label: chunk.label.clone(),
+            saved: chunk.saved.clone(),
+            is_checked: chunk.is_checked,
+            tail: chunk.tail.clone(),
+            receipts: chunk.receipts.len(),
+        })
+    }
+
+    /// The snapshot's bytes are in the chunk's file. Its receipts are settled once that file's name is durable too.
+    pub fn note_saved(&mut self, snapshot: Snapshot, saved: Saved) {
+        let (path, is_durable) = (saved.path.clone(), saved.is_named_durably);
+        let is_held = self.edit(snapshot.serial, |chunk| {
+            chunk.saved = Some(saved);
+            chunk.tail.drain(..snapshot.tail.len());
+            if is_durable {
+                chunk.receipts.drain(..snapshot.receipts).for_each(Receipt::settle);
+                chunk.save_due.take_if(|_| chunk.label == snapshot.label);
+            }
+        });
+        if is_held.is_none() {
+            self.trash.push(path);
+        }
+    }
+
+    /// What cannot be saved may still be delivered, which makes room again.
+    pub fn note_save_failed(&mut self, now: Instant) {
+        self.disk_rests_until = Some(now + REST_AFTER_FAILURE);
+        if self.settings.is_persistent() && self.totals.unsaved_bytes > 0 {
+            self.seal_all(now);
+        }
+    }
+
+    /// A recovered chunk, which has no tail, has been cut back to its sound part.
+    pub fn note_checked(&mut self, serial: Serial, Found { label, saved }: Found) {
+        self.edit(serial, |chunk| (chunk.label, chunk.saved, chunk.is_checked) = (label, Some(saved), true));
+    }
+
+    /// Someone has deleted the chunk's file. Returns the number of events that it held.
+    pub fn note_vanished(&mut self, serial: Serial) -> usize {
+        let lost = self.edit(serial, |chunk| {
+            let saved = chunk.saved.take()?;
+            chunk.label.length -= saved.length;
+            chunk.label.count -= saved.count;
+            Some(saved.count)
+        });
+        lost.flatten().unwrap_or(0)
+    }
+
+    /// Returns whether the chunk would outlive a crash, so that the note has to be saved too.
+    pub fn set_note(&mut self, serial: Serial, note: Vec<u8>) -> bool {
+        let Some(chunk) = self.chunks.get_mut(&serial) else { return false };
+        chunk.label.note = Some(note);
+        self.settings.is_persistent() || chunk.saved.is_some()
+    }
+
+    pub fn take_trash(&mut self) -> Vec<PathBuf> {
+        std::mem::take(&mut self.trash)
+    }
+}

@@ -1,0 +1,169 @@
+//! When to try again after a failure, and when to give up.
+
+use std::time::{Duration, Instant};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::NEVER;
+use crate::config::{self, Seconds, Section};
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct RetryParams {
+    /// Never give up on a chunk.
+    retry_forever: bool,
+    /// How long writes may fail before the waiting chunks are set aside.
+    retry_timeout: Seconds,
+    /// How many retries may fail before the waiting chunks are set aside.
+    retry_max_times: Option<u32>,
+    /// The share of the retries' time after which the `<secondary>` output gets the chunks.
+    retry_secondary_threshold: f64,
+    /// Whether the wait grows.
+    retry_type: RetryType,
+    /// The first wait.
+    retry_wait: Seconds,
+    /// The factor by which the wait grows.
+    retry_exponential_backoff_base: f64,
+    /// The longest wait.
+    retry_max_interval: Option<Seconds>,
+    /// Vary each wait by up to an eighth.
+    retry_randomize: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum RetryType {
+    ExponentialBackoff,
+    Periodic,
+}
+
+impl Default for RetryParams {
+    fn default() -> Self {
+        Self {
+            retry_forever: false,
+            retry_timeout: Seconds::new(72 * 3600),
+            retry_max_times: None,
+            retry_secondary_threshold: 0.8,
+            retry_type: RetryType::ExponentialBackoff,
+            retry_wait: Seconds::new(1),
+            retry_exponential_backoff_base: 2.0,
+            retry_max_interval: None,
+            retry_randomize: true,
+        }
+    }
+}
+
+impl RetryParams {
+    pub fn read(section: &Section) -> Result<Self, config::Error> {
+        let params: Self = section.parse()?;
+        if !(0.0..=1.0).contains(&params.retry_secondary_threshold) {
+            let key = "retry_secondary_threshold";
+            return Err(section.error_at(key, format!("`{key}` must lie between 0 and 1")));
+        }
+        Ok(params)
+    }
+
+    /// The wait that follows so many failed retries.
+    fn wait(&self, retries: u32) -> Duration {
+        if self.retry_type == RetryType::Periodic {
+            return self.retry_wait.0.min(NEVER);
+        }
+        let seconds = self.retry_wait.0.as_secs_f64() * self.retry_exponential_backoff_base.powf(retries.into());
+        let longest = self.retry_max_interval.map_or(NEVER, |longest| longest.0.min(NEVER));
+        Duration::try_from_secs_f64(seconds).unwrap_or(longest).min(longest)
+    }
+
+    /// How long the retries last in all.
+    fn span(&self) -> Duration {
+        let timeout = self.retry_timeout.0.min(NEVER);
+        let Some(times) = self.retry_max_times else { return timeout };
+        // More retries than this outlast any timeout worth having.
+        (0..times.min(100_000)).map(|retries| self.wait(retries)).sum::<Duration>().min(timeout)
+    }
+}
+
+/// A run of failures.
+#[derive(Clone, Debug)]
+pub struct Retry {
+    pub since: Instant,
+    pub next: Instant,
+    /// The first failure is no retry, and does not count.
+    pub failed_retries: u32,
+    /// When the secondary output takes over, until it has.
+    secondary_at: Option<Instant>,
+    /// The wait starts small again for the secondary output.
+    wait_level: u32,
+}
+
+impl Retry {
+    pub fn begin(params: &RetryParams, has_secondary: bool, now: Instant) -> Self {
+        let share = || now + params.span().mul_f64(params.retry_secondary_threshold);
+        let secondary_at = (has_secondary && !params.retry_forever).then(share);
+        let mut retry = Self { since: now, next: now, failed_retries: 0, secondary_at, wait_level: 0 };
+        retry.schedule(params, now);
+        retry
+    }
+
+    pub fn fail_again(&mut self, params: &RetryParams, now: Instant) {
+        self.failed_retries = self.failed_retries.saturating_add(1);
+        self.wait_level = self.wait_level.saturating_add(1);
+        self.schedule(params, now);
+    }
+
+    fn schedule(&mut self, params: &RetryParams, now: Instant) {
+        let spread = if params.retry_randomize { 0.875 + fastrand::f64() / 4.0 } else { 1.0 };
+        let timeout = (!params.retry_forever).then(|| self.since + params.retry_timeout.0.min(NEVER));
+        let planned = now + params.wait(self.wait_level).mul_f64(spread);
+        self.next = [timeout, self.secondary_at].into_iter().flatten().fold(planned, Instant::min);
+    }
+
+    /// True once, when the time for the secondary output has come.
+    pub fn turns_to_secondary(&mut self, now: Instant) -> bool {
+        let turns = self.secondary_at.take_if(|at| *at <= now).is_some();
+        if turns {
+            self.wait_level = 0;
+        }
+        turns
+    }
+
+    pub fn is_exhausted(&self, params: &RetryParams, now: Instant) -> bool {
+        let has_no_tries_left = params.retry_max_times.is_some_and(|most| self.failed_retries >= most);
+        !params.retry_forever && (has_no_tries_left || now - self.since >= params.retry_timeout.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The seconds at which retries fall, until they are used up.
+    fn schedule(params: &RetryParams) -> Vec<u64> {
+        let start = Instant::now();
+        let (mut retry, mut now, mut times) = (Retry::begin(params, false, start), start, Vec::new());
+        while !retry.is_exhausted(params, now) {
+            now = retry.next;
+            times.push((now - start).as_secs());
+            retry.fail_again(params, now);
+        }
+        times
+    }
+
+    #[test]
+    fn waits_double_up_to_their_cap_and_the_last_retry_falls_on_the_timeout() {
+        let steady = RetryParams { retry_randomize: false, ..RetryParams::default() };
+        let capped = Some(Seconds::new(5));
+        let timed = RetryParams { retry_timeout: Seconds::new(20), retry_max_interval: capped, ..steady.clone() };
+        assert_eq!(schedule(&timed), [1, 3, 7, 12, 17, 20]);
+        assert_eq!(schedule(&RetryParams { retry_max_times: Some(3), ..steady.clone() }), [1, 3, 7]);
+        assert_eq!(schedule(&RetryParams { retry_max_times: Some(0), ..steady }), [0; 0]);
+    }
+
+    #[test]
+    fn endless_retries_do_not_overflow() {
+        let (params, now) = (RetryParams { retry_forever: true, ..RetryParams::default() }, Instant::now());
+        let mut retry = Retry::begin(&params, true, now);
+        (0..5000).for_each(|_| retry.fail_again(&params, now));
+        assert!(!retry.is_exhausted(&params, retry.next) && !retry.turns_to_secondary(retry.next));
+    }
+}

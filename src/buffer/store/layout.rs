@@ -1,0 +1,147 @@
+//! The names of chunk files, which are Fluentd's: a prefix, `b` (staged) or `q` (queued), the id, and a suffix.
+
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+
+use super::Label;
+use crate::disk::{Disk, Kind, folder_of};
+use crate::event::Raw;
+use crate::plugin::ChunkId;
+use crate::ruby;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Layout {
+    pub folder: PathBuf,
+    prefix: String,
+    suffix: String,
+    pub style: Style,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Style {
+    /// `PREFIX.bID.SUFFIX`, with the keys in a `.meta` file.
+    WithMeta,
+    /// `PREFIX.KEY.bID.buf`, of the `file_single` buffer.
+    Single,
+    /// `PREFIX.KEY.bID.SUFFIX` with an id of 16 digits, of Fluentd 0.12. Only ever read.
+    Old,
+}
+
+/// What a chunk's file name says.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Name {
+    pub id: ChunkId,
+    pub is_queued: bool,
+    pub key: Option<Vec<u8>>,
+}
+
+impl Layout {
+    /// The layout of the folders inside the state folder.
+    pub fn in_folder(folder: PathBuf) -> Self {
+        Self { folder, prefix: "buffer.".into(), suffix: ".log".into(), style: Style::WithMeta }
+    }
+
+    /// What a buffer's `path` means. As in Fluentd, that depends on whether a file or a folder has that name.
+    pub fn of_path(path: &Path, suffix: &str, style: Style, disk: &dyn Disk) -> Self {
+        let (usual_prefix, suffix) = if style == Style::Single { ("fsb.", ".buf") } else { ("buffer.", suffix) };
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let is_folder = disk.stat(path).map_or(!name.contains(".*"), |stat| stat.kind == Kind::Folder);
+        let (folder, prefix, suffix) = match (style, name.split_once('*')) {
+            (Style::Old, Some((prefix, suffix))) => (folder_of(path), prefix.into(), suffix),
+            (Style::Old, None) => (folder_of(path), format!("{name}."), suffix),
+            _ if is_folder => (path, usual_prefix.into(), suffix),
+            (_, None) => (folder_of(path), format!("{name}."), suffix),
+            (_, Some((prefix, ""))) => (folder_of(path), prefix.into(), suffix),
+            (Style::Single, Some(_)) => (folder_of(path), usual_prefix.into(), suffix),
+            (Style::WithMeta, Some((prefix, suffix))) => (folder_of(path), prefix.into(), suffix),
+        };
+        Self { folder: folder.into(), prefix, suffix: suffix.into(), style }
+    }
+
+    pub fn moved_to(&self, folder: PathBuf) -> Self {
+        Self { folder, ..self.clone() }
+    }
+
+    pub fn path(&self, label: &Label) -> PathBuf {
+        let mut name = self.prefix.clone();
+        if self.style == Style::Single {
+            let mut key = label.key.tag.as_deref().unwrap_or_default().as_bytes().to_vec();
+            label.key.variables.iter().for_each(|(_, value)| ruby::write_to_s(Raw::new(value).value(), &mut key));
+            // A file name has at most 255 bytes. The `.meta` that a longer key gets has all of it.
+            for &byte in key.iter().take(LONGEST_KEY) {
+                let is_plain = byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
+                let _ = if is_plain { name.write_char(byte.into()) } else { write!(name, "%{byte:02X}") };
+            }
+            name.push('.');
+        }
+        self.folder.join(format!("{name}{}{}{}", if label.is_queued { 'q' } else { 'b' }, label.id, self.suffix))
+    }
+
+    /// `file_single` does without a `.meta` where the name and the entries say it all.
+    pub fn needs_meta(&self, label: &Label) -> bool {
+        let is_plain_tag = label.key.tag.as_ref().is_some_and(|tag| tag.len() <= LONGEST_KEY);
+        self.style != Style::Single
+            || !is_plain_tag
+            || label.is_formatted
+            || label.key.timekey.is_some()
+            || label.note.is_some()
+    }
+
+    pub fn read_name(&self, name: &str) -> Option<Name> {
+        let middle = name.strip_prefix(&self.prefix)?.strip_suffix(&self.suffix)?;
+        let (key, last) = match self.style {
+            Style::WithMeta => (None, middle),
+            Style::Single | Style::Old => middle.rsplit_once('.').map(|(key, last)| (Some(unescape(key)), last))?,
+        };
+        let (state, digits) = last.split_at_checked(1).filter(|(state, _)| matches!(*state, "b" | "q"))?;
+        let wanted = if self.style == Style::Old { 1..=16 } else { 32..=32 };
+        let id = u128::from_str_radix(digits, 16).ok().filter(|_| wanted.contains(&digits.len()))?;
+        // An old id is the first half of a new one.
+        let id = if self.style == Style::Old { id << 64 } else { id };
+        Some(Name { id: ChunkId(id.to_be_bytes()), is_queued: state == "q", key })
+    }
+}
+
+const LONGEST_KEY: usize = 64;
+
+fn unescape(key: &str) -> Vec<u8> {
+    let mut parts = key.split('%');
+    let mut bytes = parts.next().unwrap_or_default().as_bytes().to_vec();
+    for part in parts {
+        match part.get(..2).and_then(|digits| u8::from_str_radix(digits, 16).ok()) {
+            Some(byte) => bytes.extend(std::iter::once(byte).chain(part[2..].bytes())),
+            None => bytes.extend(std::iter::once(b'%').chain(part.bytes())),
+        }
+    }
+    bytes
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::disk::RealDisk;
+    use crate::plugin::ChunkKey;
+
+    #[test]
+    fn a_path_is_read_as_fluentd_reads_it() {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("taken"), "").unwrap();
+        let key = ChunkKey { tag: Some("a.b/c".into()), ..ChunkKey::default() };
+        let label = Label::new(ChunkId([0x11; 16]), key);
+        for (path, style, expected) in [
+            ("new[1]", Style::WithMeta, "new[1]/buffer.bID.log"),
+            ("db.*.buf", Style::WithMeta, "db.bID.buf"),
+            ("db.*", Style::WithMeta, "db.bID.log"),
+            ("taken", Style::WithMeta, "taken.bID.log"),
+            ("new", Style::Single, "new/fsb.a.b%2Fc.bID.buf"),
+            ("db.*.log", Style::Single, "fsb.a.b%2Fc.bID.buf"),
+        ] {
+            let layout = Layout::of_path(&folder.path().join(path), ".log", style, &RealDisk);
+            let chunk = layout.path(&label);
+            assert_eq!(chunk, folder.path().join(expected.replace("ID", &"1".repeat(32))));
+            let key = (style == Style::Single).then(|| b"a.b/c".to_vec());
+            let name = layout.read_name(chunk.file_name().unwrap().to_str().unwrap());
+            assert_eq!(name, Some(Name { id: label.id, is_queued: false, key }));
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! The `.meta` file beside a chunk: Fluentd's format, with one key of ours that Fluentd ignores.
+//!
+//! The file is `c1 00`, a big-endian 32-bit length, and a msgpack map of that length. Old releases of Fluentd wrote the
+//! bare map. It is overwritten in place, so whatever follows the map means nothing.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use serde::{Deserialize, Serialize};
+
+use super::Label;
+use crate::event::{Raw, Record, Text, Value, decode, encode};
+use crate::plugin::ChunkKey;
+
+const MAGIC: [u8; 2] = [0xc1, 0];
+const OUR_KEY: &str = "tailfwd";
+const VERSION: u8 = 1;
+
+pub struct Meta {
+    pub key: ChunkKey,
+    pub count: usize,
+    /// `None` if Fluentd was the last to write the chunk.
+    pub ours: Option<Extra>,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct Extra {
+    version: u8,
+    /// The bytes of the chunk that were synced. Any after them are the remains of a crash.
+    pub length: u64,
+    pub gzip: bool,
+    /// The chunk holds text from a formatter, not entries.
+    pub formatted: bool,
+    /// What the output noted before it began to write the chunk.
+    #[serde(default, with = "serde_bytes", skip_serializing_if = "Option::is_none")]
+    pub note: Option<Vec<u8>>,
+    /// Why the chunk was set aside.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+}
+
+pub fn encode(label: &Label) -> Vec<u8> {
+    let seconds = |time: SystemTime| time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+    let mut map = Vec::new();
+    encode::map_header(&mut map, 9);
+    let mut field = |name: &str, write_value: &dyn Fn(&mut Vec<u8>)| {
+        encode::str(&mut map, name);
+        write_value(&mut map);
+    };
+    field("timekey", &|out| match label.key.timekey {
+        Some(timekey) => encode::int(out, timekey),
+        None => encode::nil(out),
+    });
+    field("tag", &|out| match &label.key.tag {
+        Some(tag) => encode::str(out, tag),
+        None => encode::nil(out),
+    });
+    field("variables", &|out| {
+        if label.key.variables.is_empty() {
+            return encode::nil(out);
+        }
+        encode::map_header(out, label.key.variables.len());
+        for (name, value) in &label.key.variables {
+            encode::str(out, name);
+            out.extend_from_slice(value);
+        }
+    });
+    field("seq", &|out| encode::int(out, 0));
+    field("id", &|out| drop(rmp::encode::write_bin(out, &label.id.0)));
+    field("s", &|out| encode::uint(out, label.count as u64));
+    // Fluentd sends in the order of `m`, and the order of creation is the one that is wanted.
+    field("c", &|out| encode::uint(out, seconds(label.id.created())));
+    field("m", &|out| encode::uint(out, seconds(label.id.created())));
+    let extra = Extra {
+        version: VERSION,
+        length: label.length,
+        gzip: label.is_gzip,
+        formatted: label.is_formatted,
+        note: label.note.clone(),
+        reason: label.reason.clone(),
+    };
+    field(OUR_KEY, &|out| drop(rmp_serde::encode::write_named(out, &extra)));
+    [&MAGIC[..], &(map.len() as u32).to_be_bytes(), &map].concat()
+}
+
+/// `None` for a file that is empty or damaged.
+pub fn decode(bytes: &[u8]) -> Option<Meta> {
+    let bytes = if bytes.starts_with(&MAGIC) { bytes.get(MAGIC.len() + 4..)? } else { bytes };
+    let Value::Map(map) = Raw::new(&bytes[..decode::value_length(bytes).ok()?]).value() else { return None };
+    let number = |name: &str| match map.get(name.as_bytes())?.value() {
+        Value::Int(number) => Some(number),
+        _ => None,
+    };
+    let key = ChunkKey {
+        tag: map.get(b"tag").and_then(Raw::as_text).map(|tag| String::from_utf8_lossy(tag).into()),
+        timekey: number("timekey"),
+        variables: match map.get(b"variables").map(Raw::value) {
+            Some(Value::Map(variables)) => read_variables(variables),
+            _ => Vec::new(),
+        },
+    };
+    let ours = map.get(OUR_KEY.as_bytes()).and_then(|extra| rmp_serde::from_slice(extra.bytes()).ok());
+    Some(Meta { key, count: number("s")?.try_into().ok()?, ours })
+}
+
+fn read_variables(variables: Record<'_>) -> Vec<(String, Vec<u8>)> {
+    let read = |(name, value): (Raw<'_>, Raw<'_>)| {
+        let mut bytes = Vec::new();
+        // Fluentd writes some text as `bin`, which would not equal the same text in a new event.
+        match value.as_text() {
+            Some(text) => encode::text(&mut bytes, Text::new(text)),
+            None => bytes.extend_from_slice(value.bytes()),
+        }
+        Some((String::from_utf8_lossy(name.as_text()?).into_owned(), bytes))
+    };
+    variables.fields().filter_map(read).collect()
+}

@@ -1,0 +1,166 @@
+//! Chunks on disk.
+//!
+//! A chunk is a data file and a `.meta` file. Data is synced before the `.meta` that counts it, and a new data file
+//! gets its name only after both, so a crash at any point leaves a chunk that is whole up to its recorded length.
+
+mod aside;
+mod layout;
+mod meta;
+mod recover;
+mod repair;
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub use aside::Aside;
+pub use layout::{Layout, Style};
+pub use recover::Found;
+
+use crate::disk::{Access, Disk, File, Modes, folder_of, with_suffix};
+use crate::event::Block;
+use crate::plugin::{ChunkId, ChunkKey};
+
+const META: &str = ".meta";
+/// A data file that is not yet a chunk.
+const DRAFT: &str = ".part";
+
+/// All that is known of a chunk but its bytes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Label {
+    pub id: ChunkId,
+    pub key: ChunkKey,
+    pub count: usize,
+    pub length: u64,
+    pub is_gzip: bool,
+    pub is_formatted: bool,
+    /// It takes no more events.
+    pub is_queued: bool,
+    pub note: Option<Vec<u8>>,
+    pub reason: Option<String>,
+}
+
+impl Label {
+    pub fn new(id: ChunkId, key: ChunkKey) -> Self {
+        let (note, reason) = (None, None);
+        Self { id, key, count: 0, length: 0, is_gzip: false, is_formatted: false, is_queued: false, note, reason }
+    }
+}
+
+/// The part of a chunk that is on disk.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Saved {
+    pub path: PathBuf,
+    pub length: u64,
+    pub count: usize,
+    /// The name says that it is queued.
+    pub is_queued: bool,
+    /// The folder has been synced since the file was made.
+    pub is_named_durably: bool,
+}
+
+impl Saved {
+    fn whole(label: &Label, path: PathBuf) -> Self {
+        Self { path, length: label.length, count: label.count, is_queued: label.is_queued, is_named_durably: false }
+    }
+}
+
+#[derive(Clone)]
+pub struct Store {
+    pub disk: Arc<dyn Disk>,
+    pub layout: Layout,
+    pub modes: Modes,
+}
+
+impl Store {
+    /// Brings a chunk's files up to `label`, given what is `saved` and the bytes that follow. A new name lasts only
+    /// after `sync_folder`. After a failure the same call can be made again.
+    pub fn save(
+        &self,
+        label: &Label,
+        saved: Option<&Saved>,
+        blocks: impl Iterator<Item = io::Result<Arc<Block>>>,
+    ) -> io::Result<Saved> {
+        let path = match saved {
+            Some(saved) => self.extend(label, saved, blocks)?,
+            None => self.create(label, blocks)?,
+        };
+        Ok(Saved::whole(label, path))
+    }
+
+    fn create(&self, label: &Label, blocks: impl Iterator<Item = io::Result<Arc<Block>>>) -> io::Result<PathBuf> {
+        let path = self.layout.path(label);
+        let draft = with_suffix(&path, DRAFT);
+        self.disk.create_folder(&self.layout.folder, self.modes.folder)?;
+        let file = self.disk.open(&draft, Access::Create(self.modes.file))?;
+        let made = append(&*file, 0, blocks)
+            .and_then(|()| self.write_meta(&path, label))
+            .and_then(|()| self.disk.rename(&draft, &path));
+        if made.is_err() {
+            let _ = self.disk.remove(&draft);
+            let _ = self.disk.remove(&with_suffix(&path, META));
+        }
+        made.map(|()| path)
+    }
+
+    fn extend(
+        &self,
+        label: &Label,
+        saved: &Saved,
+        blocks: impl Iterator<Item = io::Result<Arc<Block>>>,
+    ) -> io::Result<PathBuf> {
+        if label.length > saved.length {
+            append(&*self.disk.open(&saved.path, Access::Update)?, saved.length, blocks)?;
+        }
+        self.write_meta(&saved.path, label)?;
+        let queued = self.layout.path(label);
+        // The name is a hint that recovery can do without, so a failure to change it is none of the save.
+        if saved.is_queued == label.is_queued || self.disk.rename(&saved.path, &queued).is_err() {
+            return Ok(saved.path.clone());
+        }
+        let _ = self.disk.rename(&with_suffix(&saved.path, META), &with_suffix(&queued, META));
+        Ok(queued)
+    }
+
+    fn write_meta(&self, chunk: &Path, label: &Label) -> io::Result<()> {
+        let path = with_suffix(chunk, META);
+        if !self.layout.needs_meta(label) && self.disk.stat(&path).is_err() {
+            return Ok(());
+        }
+        let file = self.disk.open(&path, Access::Create(self.modes.file))?;
+        file.write_at(&meta::encode(label), 0)?;
+        file.sync()
+    }
+
+    pub fn sync_folder(&self) -> io::Result<()> {
+        self.disk.sync_folder(&self.layout.folder)
+    }
+
+    /// Deletes chunks. The data goes first: without its `.meta` it would come back under another tag.
+    pub fn remove(&self, chunks: &[PathBuf]) -> io::Result<()> {
+        let remove = |path: &Path| match self.disk.remove(path) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
+            _ => Ok(()),
+        };
+        chunks.iter().try_for_each(|chunk| remove(chunk))?;
+        let mut folders: Vec<&Path> = chunks.iter().map(|chunk| folder_of(chunk)).collect();
+        folders.dedup();
+        folders.into_iter().try_for_each(|folder| match self.disk.sync_folder(folder) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            synced => synced,
+        })?;
+        chunks.iter().try_for_each(|chunk| remove(&with_suffix(chunk, META)))
+    }
+}
+
+/// Writes and syncs. A failure gives the space back, since the likely cause is a full disk.
+fn append(file: &dyn File, start: u64, mut blocks: impl Iterator<Item = io::Result<Arc<Block>>>) -> io::Result<()> {
+    let written = blocks.try_fold(start, |offset, block| {
+        let block = block?;
+        file.write_at(&block, offset).map(|()| offset + block.len() as u64)
+    });
+    if written.is_err() {
+        let _ = file.set_length(start);
+    }
+    written.and_then(|_| file.sync())
+}

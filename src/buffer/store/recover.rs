@@ -1,0 +1,125 @@
+//! Finds the chunks that an earlier run, or Fluentd, left in a folder.
+
+use std::collections::HashMap;
+use std::io;
+use std::path::PathBuf;
+
+use super::layout::Name;
+use super::{DRAFT, Label, META, Saved, Store, Style, meta};
+use crate::disk::{Access, Kind, with_suffix};
+use crate::event::{Text, encode};
+use crate::plugin::{ChunkKey, Chunking, Slicing};
+
+/// The tag of a chunk whose `.meta` is lost.
+pub const FALLBACK_TAG: &str = "tailfwd.recovered";
+
+pub struct Found {
+    pub label: Label,
+    pub saved: Saved,
+}
+
+impl Store {
+    /// The chunks in the folder, oldest first, not yet checked by `repair`. Clears away the remains of crashes.
+    /// Where a chunk does not say what it holds, it is taken to fit `chunking` and `is_formatted`.
+    pub fn recover(&self, chunking: &Chunking, is_formatted: bool) -> io::Result<Vec<Found>> {
+        let names = match self.disk.list(&self.layout.folder) {
+            Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => Vec::new(),
+            listed => listed?,
+        };
+        let (mut chunks, mut metas) = (Vec::new(), HashMap::new());
+        for name in names.iter().filter_map(|name| name.to_str()) {
+            let path = self.layout.folder.join(name);
+            let read_without = |suffix| self.layout.read_name(name.strip_suffix(suffix)?);
+            if let Some(chunk) = read_without(META) {
+                metas.entry(chunk.id).or_insert_with(Vec::new).push(path);
+            } else if read_without(DRAFT).is_some() {
+                let _ = self.disk.remove(&path);
+            } else if let Some(chunk) = self.layout.read_name(name) {
+                chunks.push((chunk, path));
+            }
+        }
+        // A save that failed late may have left a chunk under both its names. The queued one is the later.
+        chunks.sort_by_key(|(name, _)| (name.id, !name.is_queued));
+        chunks.dedup_by(|(later, path), (earlier, _)| {
+            let is_twin = later.id == earlier.id && later.key == earlier.key;
+            is_twin && self.disk.remove(path).is_ok()
+        });
+
+        let mut found = Vec::new();
+        for (name, path) in chunks {
+            let (own, candidates) = (with_suffix(&path, META), metas.entry(name.id).or_default());
+            // The two files are renamed one after the other, and a crash may have come between.
+            if let Some(other) = candidates.first().filter(|_| !candidates.contains(&own)) {
+                self.disk.rename(other, &own)?;
+            }
+            candidates.retain(|candidate| *candidate != own);
+            found.extend(self.describe(name, path, chunking, is_formatted)?);
+        }
+        for orphan in metas.into_values().flatten() {
+            let _ = self.disk.remove(&orphan);
+        }
+        Ok(found)
+    }
+
+    fn describe(&self, name: Name, path: PathBuf, chunking: &Chunking, is_formatted: bool) -> io::Result<Option<Found>> {
+        let stat = self.disk.stat(&path)?;
+        if stat.kind != Kind::File {
+            return Ok(None);
+        }
+        let meta = match self.disk.read(&with_suffix(&path, META)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            read => meta::decode(&read?),
+        };
+        let mut label = Label { length: stat.length, is_formatted, ..Label::new(name.id, ChunkKey::default()) };
+        label.is_queued = name.is_queued || self.layout.style == Style::Old;
+        match &meta {
+            Some(meta) => (label.key, label.count) = (meta.key.clone(), meta.count),
+            None => {
+                label.key = key_from_name(&name, chunking);
+                if name.key.is_none() && stat.length > 0 {
+                    label.is_queued = true;
+                    let (chunk, tag) = (path.display(), label.key.tag.as_deref());
+                    tracing::warn!(%chunk, tag, "a chunk's .meta file is lost, so it is delivered without its keys");
+                }
+            }
+        }
+        if let Some(ours) = meta.and_then(|meta| meta.ours) {
+            (label.length, label.is_gzip, label.is_formatted) = (ours.length, ours.gzip, ours.formatted);
+            label.is_queued |= ours.note.is_some();
+            (label.note, label.reason) = (ours.note, ours.reason);
+        } else {
+            let mut start = [0; 3];
+            self.disk.open(&path, Access::Read)?.read_at(&mut start, 0)?;
+            label.is_gzip = start == [0x1f, 0x8b, 8];
+        }
+        Ok(Some(Found { saved: Saved::whole(&label, path), label }))
+    }
+}
+
+/// The best guess at the keys of a chunk that has no `.meta`.
+fn key_from_name(name: &Name, chunking: &Chunking) -> ChunkKey {
+    let text = name.key.as_deref().map(String::from_utf8_lossy).filter(|text| !text.is_empty());
+    let mut key = ChunkKey::default();
+    if let Some(slicing) = &chunking.by_time {
+        let named = text.as_deref().filter(|_| !chunking.by_tag).and_then(|text| slice_named(text, slicing));
+        let created = name.id.created().duration_since(std::time::UNIX_EPOCH).unwrap_or_default();
+        key.timekey = Some(named.unwrap_or_else(|| slicing.start(created.as_secs() as i64)));
+    }
+    if chunking.by_tag {
+        key.tag = Some(text.as_deref().unwrap_or(FALLBACK_TAG).into());
+    } else if let (Some(value), [field]) = (&name.key, &chunking.by_fields[..]) {
+        let mut encoded = Vec::new();
+        encode::text(&mut encoded, Text::new(value));
+        key.variables.push((field.source().into(), encoded));
+    }
+    key
+}
+
+/// Fluentd 0.12 names a chunk by its `time_slice_format`, whose digits run from the year down.
+fn slice_named(text: &str, slicing: &Slicing) -> Option<i64> {
+    const EARLIEST: &str = "00000101000000";
+    let digits: String = text.chars().filter(char::is_ascii_digit).collect();
+    let padded = format!("{digits}{}", EARLIEST.get(digits.len()..).filter(|_| digits.len() >= 4)?);
+    let wall_time = jiff::civil::DateTime::strptime("%Y%m%d%H%M%S", padded).ok()?;
+    Some(slicing.zone.to_jiff().to_timestamp(wall_time).ok()?.as_second())
+}

@@ -1,0 +1,124 @@
+//! Cuts a recovered chunk back to its sound part.
+
+use std::io::{self, BufRead, BufReader, Read};
+
+use flate2::bufread::GzDecoder;
+
+use super::{Aside, Found, Store};
+use crate::disk::{Access, File, Reader};
+use crate::plugin::read_entries;
+
+impl Store {
+    /// Reads the whole chunk, and moves what follows its sound part into the folder of set-aside data.
+    pub fn repair(&self, Found { label, saved }: &mut Found, aside: &Aside) -> io::Result<()> {
+        let file = self.disk.open(&saved.path, Access::Read)?;
+        let file_length = file.stat()?.length;
+        let written = before_hole(&*file, label.length.min(file_length))?;
+        let recorded = Watched { inner: Reader::new(file.clone(), 0).take(written), failure: None };
+        let mut recorded = BufReader::with_capacity(64 << 10, recorded);
+        let sound = match (label.is_gzip, label.is_formatted) {
+            (true, is_formatted) => sound_members(&mut recorded, written, is_formatted),
+            (false, false) => sound_entries(&mut recorded).0,
+            (false, true) => sound_text(&mut recorded, label.length),
+        };
+        // A disk that failed to answer says nothing about the chunk.
+        recorded.into_inner().failure.map_or(Ok(()), Err)?;
+
+        if sound.length < file_length {
+            let kept_in = aside.keep_remains(label.id, Reader::new(file, sound.length))?;
+            let file = self.disk.open(&saved.path, Access::Update)?;
+            file.set_length(sound.length)?;
+            file.sync()?;
+            let (chunk, kept_in) = (saved.path.display(), kept_in.display());
+            tracing::warn!(%chunk, %kept_in, "bytes {} to {file_length} of a chunk are damaged or unfinished", sound.length);
+        } else if sound.length < label.length {
+            tracing::warn!(chunk = %saved.path.display(), "a chunk has lost its bytes from {} on", sound.length);
+        }
+        if !label.is_formatted || label.count == 0 || sound.length < label.length {
+            label.count = sound.count;
+        }
+        (label.length, saved.length, saved.count) = (sound.length, sound.length, label.count);
+        Ok(())
+    }
+}
+
+/// Where a file's closing run of zeros starts, if it is long enough to be what a power cut leaves. Zeros would pass for
+/// the rest of a torn string.
+fn before_hole(file: &dyn File, length: u64) -> io::Result<u64> {
+    const SHORTEST_HOLE: u64 = 32;
+    let (mut end, mut buffer) = (length, vec![0; 64 << 10]);
+    while end > 0 {
+        let start = end.saturating_sub(buffer.len() as u64);
+        let count = file.read_at(&mut buffer[..(end - start) as usize], start)?;
+        if let Some(last) = buffer[..count].iter().rposition(|&byte| byte != 0) {
+            end = start + last as u64 + 1;
+            break;
+        }
+        end = start;
+    }
+    Ok(if length - end >= SHORTEST_HOLE { end } else { length })
+}
+
+#[derive(Clone, Copy, Default)]
+struct Sound {
+    length: u64,
+    /// Entries, or else lines.
+    count: usize,
+}
+
+/// Remembers an error of the disk, which a decoder's own errors would hide.
+struct Watched {
+    inner: io::Take<Reader>,
+    failure: Option<io::Error>,
+}
+
+impl Read for Watched {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.inner.read(buffer).map_err(|error| self.failure.insert(error).kind().into())
+    }
+}
+
+/// Also tells whether that was all.
+fn sound_entries(reader: &mut dyn Read) -> (Sound, bool) {
+    let mut sound = Sound::default();
+    for entries in read_entries(reader) {
+        let Ok(entries) = entries else { return (sound, false) };
+        sound.length += entries.bytes().len() as u64;
+        sound.count += entries.count();
+    }
+    (sound, true)
+}
+
+/// Text that has its recorded length is whole. Shorter text ends at its last line end.
+fn sound_text(reader: &mut dyn BufRead, recorded_length: u64) -> Sound {
+    let (mut lines, mut length) = (Sound::default(), 0);
+    while let Ok(bytes @ [_, ..]) = reader.fill_buf() {
+        let read = bytes.len();
+        lines.count += memchr::memchr_iter(b'\n', bytes).count();
+        lines.length = memchr::memrchr(b'\n', bytes).map_or(lines.length, |end| length + end as u64 + 1);
+        length += read as u64;
+        reader.consume(read);
+    }
+    if length == recorded_length { Sound { length, ..lines } } else { lines }
+}
+
+fn sound_members(reader: &mut BufReader<Watched>, recorded_length: u64, is_formatted: bool) -> Sound {
+    let mut sound = Sound::default();
+    while reader.fill_buf().is_ok_and(|bytes| !bytes.is_empty()) {
+        let mut member = BufReader::new(GzDecoder::new(&mut *reader));
+        let (inside, is_whole) = if is_formatted {
+            let mut lines = Sound::default();
+            let counted = member.by_ref().split(b'\n').try_for_each(|line| line.map(|_| lines.count += 1));
+            (lines, counted.is_ok())
+        } else {
+            sound_entries(&mut member)
+        };
+        drop(member);
+        if !is_whole {
+            break;
+        }
+        sound.count += inside.count;
+        sound.length = recorded_length - reader.get_ref().inner.limit() - reader.buffer().len() as u64;
+    }
+    sound
+}

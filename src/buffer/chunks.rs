@@ -56,7 +56,16 @@ impl Chunks {
     ) -> Self {
         let ledger = Ledger::new(name.clone(), settings.clone(), has_secondary);
         let (state, store) = (Mutex::new(State { ledger, paused: Vec::new(), is_closed: false }), Mutex::new(store));
-        Self { name, settings, state, store, aside, on_new_file, write_alarm: Alarm::default(), disk_alarm: Alarm::default() }
+        Self {
+            name,
+            settings,
+            state,
+            store,
+            aside,
+            on_new_file,
+            write_alarm: Alarm::default(),
+            disk_alarm: Alarm::default(),
+        }
     }
 
     /// Changes the ledger, and then tells all who wait for such a change.
@@ -171,7 +180,8 @@ impl Chunks {
                 }
             }
         }
-        let has_new_names = done.iter().any(|(snapshot, _)| snapshot.saved.as_ref().is_none_or(|old| !old.is_named_durably));
+        let has_new_names =
+            done.iter().any(|(snapshot, _)| snapshot.saved.as_ref().is_none_or(|old| !old.is_named_durably));
         let synced = if has_new_names { store.sync_folder() } else { Ok(()) };
         for (snapshot, mut saved) in done {
             if snapshot.saved.is_none() && !snapshot.label.is_queued && self.settings.is_persistent() {
@@ -188,7 +198,8 @@ impl Chunks {
     }
 
     fn check_for_vanishing(&self, store: &Store, snapshot: &Snapshot, now: Instant) -> bool {
-        let is_missing = |path: &Path| store.disk.stat(path).is_err_and(|error| error.kind() == io::ErrorKind::NotFound);
+        let is_missing =
+            |path: &Path| store.disk.stat(path).is_err_and(|error| error.kind() == io::ErrorKind::NotFound);
         let Some(saved) = snapshot.saved.as_ref().filter(|saved| is_missing(&saved.path)) else { return false };
         let events = self.change(now, |ledger| ledger.note_vanished(snapshot.serial));
         tracing::warn!(output = &*self.name, chunk = %saved.path.display(), events, "someone has deleted a chunk's file");
@@ -229,22 +240,15 @@ impl Chunks {
     }
 
     fn view(self: &Arc<Self>, Snapshot { serial, label, tail, .. }: Snapshot) -> Chunk {
-        Chunk {
-            id: label.id,
-            key: label.key,
-            count: label.count,
-            compression: if label.is_gzip { Compression::Gzip } else { Compression::Text },
-            notebook: Arc::new(Page { chunks: self.clone(), serial }),
-            saved: None,
-            unsaved: tail,
-        }
+        Chunk { unsaved: tail, ..label.view(Arc::new(Page { chunks: self.clone(), serial })) }
     }
 
     /// Blocks.
     pub fn set_aside(&self, attempt: &Attempt, chunk: &Chunk, reason: &str) -> Result<(), WriteError> {
         let snapshot = self.state.lock().ledger.snapshot(attempt.serial);
         let is_formatted = snapshot.is_some_and(|snapshot| snapshot.label.is_formatted);
-        let kept = self.aside.keep(chunk, is_formatted, reason).map_err(|error| WriteError::Failed(error.to_string()))?;
+        let kept =
+            self.aside.keep(chunk, is_formatted, reason).map_err(|error| WriteError::Failed(error.to_string()))?;
         warn_throttled!(self.name, count = chunk.count; output = &*self.name, reason, chunk = %kept.display(), "undeliverable events are set aside");
         Ok(())
     }

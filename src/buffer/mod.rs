@@ -30,7 +30,7 @@ pub use settings::{Settings, Storage};
 pub use store::{Aside, Layout, Store, Style};
 
 use crate::event::{Batch, Guarantee};
-use crate::plugin::{Gate, Pressure, Rejects, Sink, StartError};
+use crate::plugin::{Emitter, Gate, Pressure, Sink, StartError};
 
 /// Later than anything that will happen, and still safe to add to an `Instant`.
 const NEVER: Duration = Duration::from_secs(100 * 365 * 86_400);
@@ -60,7 +60,7 @@ pub struct Places {
 pub struct Buffer {
     chunks: Arc<Chunks>,
     intake: Intake,
-    rejects: Arc<dyn Rejects>,
+    rejects: Emitter,
     writers: Writers,
     former: Vec<Layout>,
     durable_gate: Arc<dyn Gate>,
@@ -77,12 +77,13 @@ impl Buffer {
         places: Places,
         intake: Intake,
         writers: Writers,
-        rejects: Arc<dyn Rejects>,
+        rejects: Emitter,
     ) -> Self {
         let primary = writers.primary.clone();
         let watcher: FileWatcher = Box::new(move |label, path| primary.chunk_file_created(&label.key, label.id, path));
         let has_secondary = writers.secondary.is_some();
-        let chunks = Arc::new(Chunks::new(name, Arc::new(settings), has_secondary, (places.own, places.aside), watcher));
+        let chunks =
+            Arc::new(Chunks::new(name, Arc::new(settings), has_secondary, (places.own, places.aside), watcher));
         Self {
             durable_gate: Arc::new(Room { chunks: chunks.clone(), source: Guarantee::Durable }),
             buffered_gate: Arc::new(Room { chunks: chunks.clone(), source: Guarantee::Buffered }),
@@ -99,7 +100,8 @@ impl Buffer {
     /// Takes in the chunks on disk. Must come before any batch.
     pub async fn open(&self) -> Result<(), StartError> {
         let (chunks, former, name) = (self.chunks.clone(), self.former.clone(), &self.chunks.name);
-        let recovered = spawn_blocking(move || chunks.recover(&former, Now::read())).await.map_err(std::io::Error::other);
+        let recovered =
+            spawn_blocking(move || chunks.recover(&former, Now::read())).await.map_err(std::io::Error::other);
         recovered.flatten().map_err(|error| StartError::cannot(format_args!("read the buffer of {name}"), error))?;
         let totals = self.chunks.totals();
         if totals.bytes > 0 {

@@ -24,7 +24,10 @@ pub fn registry() -> Registry {
 
     // Outputs
     registry.add::<crate::output::forward::Params>();
+    registry.add::<crate::output::file::Params>();
     registry.add::<crate::output::null::Params>();
+    registry.add::<crate::output::secondary_file::Params>();
+    registry.add::<crate::output::stdout::Params>();
 
     registry
 }

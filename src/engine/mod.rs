@@ -1,4 +1,132 @@
-//! The engine.
+//! Turns a configuration into a pipeline, and starts and stops it.
 
+mod build;
 pub mod builtins;
 mod flat;
+mod outputs;
+mod rejects;
+mod state_folder;
+mod system;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::task::JoinSet;
+use tokio::time::{MissedTickBehavior, timeout_at};
+
+use crate::buffer::Buffer;
+use crate::config::{self, Section};
+use crate::plugin::{Input, StartError};
+use crate::router::Router;
+use state_folder::StateFolder;
+
+/// How long a stop waits for outputs. Saving what is left comes on top.
+const STOP_DEADLINE: Duration = Duration::from_secs(10);
+
+/// All plugins of a configuration, built and connected, with nothing opened.
+pub struct Pipeline {
+    inputs: Vec<Box<dyn Input>>,
+    routers: Vec<Arc<Router>>,
+    buffers: Vec<Arc<Buffer>>,
+    state_folder: StateFolder,
+    warnings: Vec<config::Error>,
+}
+
+impl Pipeline {
+    /// Reports every section that is wrong, not only the first.
+    pub fn build(root: &Section, config_path: &Path) -> Result<Self, Vec<config::Error>> {
+        build::pipeline(root, config_path, builtins::registry())
+    }
+
+    pub fn warnings(&self) -> &[config::Error] {
+        &self.warnings
+    }
+
+    /// Outputs start first and sources last. If one cannot, the others are stopped again.
+    pub async fn start(mut self) -> Result<Running, StartError> {
+        let waiting = std::mem::take(&mut self.inputs);
+        for buffer in &self.buffers {
+            buffer.open().await?;
+        }
+        self.state_folder.set_orphans_aside();
+        let mut running = Running { pipeline: self, timers: JoinSet::new() };
+        // Listeners come before the first write, since an output may be sending to one of them.
+        let (listeners, readers): (Vec<_>, Vec<_>) = waiting.into_iter().partition(|input| input.is_listener());
+        let mut started = running.start_inputs(listeners).await;
+        if started.is_ok() {
+            running.pipeline.buffers.iter().for_each(|buffer| buffer.run());
+            running.start_timers();
+            started = running.start_inputs(readers).await;
+        }
+        match started {
+            Ok(()) => Ok(running),
+            Err(error) => {
+                running.stop_by(Instant::now()).await;
+                Err(error)
+            }
+        }
+    }
+}
+
+pub struct Running {
+    /// Its inputs are those that have started.
+    pipeline: Pipeline,
+    timers: JoinSet<()>,
+}
+
+impl Running {
+    async fn start_inputs(&mut self, inputs: Vec<Box<dyn Input>>) -> Result<(), StartError> {
+        for mut input in inputs {
+            input.start().await?;
+            self.pipeline.inputs.push(input);
+        }
+        Ok(())
+    }
+
+    fn start_timers(&mut self) {
+        for router in &self.pipeline.routers {
+            for (rule, period) in router.timers() {
+                let router = router.clone();
+                self.timers.spawn(async move {
+                    let mut timer = tokio::time::interval(period.max(Duration::from_millis(1)));
+                    timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
+                    timer.reset();
+                    loop {
+                        timer.tick().await;
+                        router.tick(rule);
+                    }
+                });
+            }
+        }
+    }
+
+    pub fn flush(&self) {
+        self.pipeline.buffers.iter().for_each(|buffer| buffer.flush());
+    }
+
+    /// Delivers what it can, and saves the rest.
+    pub async fn stop(self) {
+        self.stop_by(Instant::now() + STOP_DEADLINE).await;
+    }
+
+    async fn stop_by(mut self, deadline: Instant) {
+        self.timers.shutdown().await;
+        for listeners in [false, true] {
+            for input in self.pipeline.inputs.iter_mut().filter(|input| input.is_listener() == listeners) {
+                input.stop().await;
+            }
+            self.pipeline.routers.iter().for_each(|router| router.finish());
+            self.pipeline.buffers.iter().for_each(|buffer| buffer.begin_drain());
+            for buffer in &self.pipeline.buffers {
+                let _ = timeout_at(deadline.into(), buffer.drained()).await;
+            }
+        }
+        for buffer in &self.pipeline.buffers {
+            buffer.close(deadline).await;
+        }
+        for input in &mut self.pipeline.inputs {
+            input.close().await;
+        }
+    }
+}

@@ -90,7 +90,8 @@ mod tests {
     fn finds_values_in_both_notations() {
         let record = rmp_serde::to_vec(&json!({"a": {"b": [1, 2, 3], "c d": 4}, "a.b": 5})).unwrap();
         let get = |source: &str| source.parse::<Accessor>().unwrap().get(Record::new(&record)).map(Raw::value);
-        for (source, number) in [("a.b", 5), ("$.a.b[0]", 1), ("$.a.b[-1]", 3), ("$['a'][\"c d\"]", 4), ("$['a.b']", 5)] {
+        for (source, number) in [("a.b", 5), ("$.a.b[0]", 1), ("$.a.b[-1]", 3), ("$['a'][\"c d\"]", 4), ("$['a.b']", 5)]
+        {
             assert_eq!(get(source), Some(Value::Int(number)), "{source}");
         }
         for source in ["b", "$.a.b[3]", "$.a.b[-4]", "$.a[0]", "$.a.b.c"] {

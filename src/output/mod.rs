@@ -1,4 +1,7 @@
 //! The built-in outputs.
 
+pub mod file;
 pub mod forward;
 pub mod null;
+pub mod secondary_file;
+pub mod stdout;

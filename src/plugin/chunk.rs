@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use flate2::bufread::MultiGzDecoder;
+use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -60,6 +61,18 @@ pub trait Notebook: Send + Sync {
     fn read(&self) -> Option<Vec<u8>>;
     /// If the chunk would outlive a crash, so does the note once this returns. Blocks.
     fn write(&self, note: Vec<u8>) -> io::Result<()>;
+}
+
+/// For a chunk that belongs to no buffer.
+impl Notebook for Mutex<Option<Vec<u8>>> {
+    fn read(&self) -> Option<Vec<u8>> {
+        self.lock().clone()
+    }
+
+    fn write(&self, note: Vec<u8>) -> io::Result<()> {
+        *self.lock() = Some(note);
+        Ok(())
+    }
 }
 
 /// The stored bytes are the first `saved` bytes of a file, followed by blocks in memory.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use crate::event::Batch;
+use crate::metrics::warn_throttled;
 
 /// Whatever takes batches: a router, a buffer, or an output that passes them on.
 pub trait Sink: Send + Sync {
@@ -18,6 +19,13 @@ impl dyn Sink {
         let mut pressure = Pressure::default();
         self.take(batch, &mut pressure);
         pressure
+    }
+
+    /// Hands events to the host's `rejects`, and logs why.
+    #[cold]
+    pub fn reject(&self, batch: Batch, reason: &str, pressure: &mut Pressure) {
+        warn_throttled!(batch.tag, count = batch.entries.count(); tag = &*batch.tag, reason, "events go to @ERROR");
+        self.take(batch, pressure);
     }
 }
 

@@ -9,8 +9,8 @@ mod output;
 mod parser;
 mod registry;
 mod setup;
-pub mod time;
 mod template;
+pub mod time;
 
 use std::fmt::Display;
 

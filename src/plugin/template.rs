@@ -72,7 +72,12 @@ impl Template {
     }
 
     /// `write_value` appends each text that comes from an event, and may escape it. A missing one is empty.
-    pub fn render_with(&self, key: &ChunkKey, id: ChunkId, mut write_value: impl FnMut(&[u8], &mut Vec<u8>)) -> Vec<u8> {
+    pub fn render_with(
+        &self,
+        key: &ChunkKey,
+        id: ChunkId,
+        mut write_value: impl FnMut(&[u8], &mut Vec<u8>),
+    ) -> Vec<u8> {
         let (tag, mut out) = (key.tag.as_deref().unwrap_or_default(), Vec::new());
         for part in &self.parts {
             match part {

@@ -1,3 +1,247 @@
-//! Routing.
+//! Leads batches through the filters of one label to the first output whose pattern matches their tag.
 
 mod pattern;
+
+use std::cell::Cell;
+use std::collections::HashMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
+
+use parking_lot::{Mutex, RwLock};
+
+pub use pattern::TagPattern;
+
+use crate::event::{Batch, Guarantee, Receipt, Tag};
+use crate::metrics::warn_throttled;
+use crate::plugin::{Emitter, Filter, Filtered, Pressure, Sink};
+
+/// How often a batch may be routed anew before that counts as a loop.
+const MAX_HOPS: usize = 32;
+/// Tags come from outside, so the routes that are remembered start afresh at this number.
+const MAX_CACHED_ROUTES: usize = 16_384;
+
+thread_local! {
+    /// Routing is plain calls, so a batch's hops are the routers on this thread's stack.
+    static HOPS: Cell<usize> = const { Cell::new(0) };
+}
+
+pub struct Rule {
+    pub pattern: TagPattern,
+    pub action: Action,
+}
+
+pub enum Action {
+    Filter(Mutex<Box<dyn Filter>>),
+    Output(Emitter),
+}
+
+pub struct Router {
+    rules: OnceLock<Vec<Rule>>,
+    /// For each tag, the rules that match it.
+    routes: RwLock<HashMap<Tag, Arc<[usize]>>>,
+    /// Takes what a filter refuses.
+    rejects: Emitter,
+    /// Takes what goes round in a loop even after it was rejected.
+    last_resort: Emitter,
+}
+
+impl Router {
+    /// The rules come later, since their plugins need emitters for the routers.
+    pub fn new(rejects: Emitter, last_resort: Emitter) -> Arc<Self> {
+        Arc::new(Self { rules: OnceLock::new(), routes: RwLock::default(), rejects, last_resort })
+    }
+
+    pub fn set_rules(&self, rules: Vec<Rule>) {
+        self.rules.get_or_init(|| rules);
+    }
+
+    /// It does not keep the router alive, since the router owns the plugins that hold it.
+    pub fn emitter(self: &Arc<Self>) -> Emitter {
+        Arc::new(Entrance(Arc::downgrade(self)))
+    }
+
+    fn rules(&self) -> &[Rule] {
+        self.rules.get().map_or(&[], Vec::as_slice)
+    }
+
+    fn filters(&self) -> impl Iterator<Item = (usize, &Mutex<Box<dyn Filter>>)> {
+        self.rules().iter().enumerate().filter_map(|(index, rule)| match &rule.action {
+            Action::Filter(filter) => Some((index, filter)),
+            Action::Output(_) => None,
+        })
+    }
+
+    /// The filters that have a timer, each with its period.
+    pub fn timers(&self) -> Vec<(usize, Duration)> {
+        self.filters().filter_map(|(index, filter)| Some((index, filter.lock().period()?))).collect()
+    }
+
+    pub fn tick(&self, rule: usize) {
+        self.prompt(rule, |filter, out| filter.tick(out));
+    }
+
+    /// Has each filter release what it holds.
+    pub fn finish(&self) {
+        self.filters().for_each(|(rule, _)| self.prompt(rule, |filter, out| filter.finish(out)));
+    }
+
+    /// Calls a filter without a batch. What it releases cannot wait for room.
+    fn prompt(&self, rule: usize, call: fn(&mut dyn Filter, &mut Filtered)) {
+        let Some(Rule { action: Action::Filter(filter), .. }) = self.rules().get(rule) else { return };
+        contain_panic(|| {
+            let mut out = Filtered::new(Receipt::issue(Guarantee::Buffered).0, 0);
+            call(&mut **filter.lock(), &mut out);
+            self.release(&mut out, rule, &mut Pressure::default());
+        });
+    }
+
+    fn route(&self, tag: &Tag) -> Arc<[usize]> {
+        if let Some(route) = self.routes.read().get(tag) {
+            return route.clone();
+        }
+        let matching = self.rules().iter().enumerate().filter(|(_, rule)| rule.pattern.matches(tag));
+        let route: Arc<[usize]> = matching.map(|(index, _)| index).collect();
+        let mut routes = self.routes.write();
+        if routes.len() >= MAX_CACHED_ROUTES {
+            routes.clear();
+        }
+        routes.insert(tag.clone(), route.clone());
+        route
+    }
+
+    fn dispatch(&self, mut batch: Batch, first_rule: usize, pressure: &mut Pressure) {
+        for &index in self.route(&batch.tag).iter().filter(|&&index| index >= first_rule) {
+            if batch.entries.is_empty() {
+                break;
+            }
+            let filter = match &self.rules()[index].action {
+                Action::Output(output) => return output.take(batch, pressure),
+                Action::Filter(filter) => filter,
+            };
+            let Batch { tag, entries, receipt } = batch;
+            let mut out = Filtered::new(receipt, entries.bytes().len() * 9 / 8);
+            filter.lock().filter(&tag, &entries, &mut out);
+            self.release(&mut out, index, pressure);
+            if let Some((entries, reason)) = out.rejected {
+                self.rejects.reject(
+                    Batch { tag: tag.clone(), entries, receipt: out.receipt.split() },
+                    &reason,
+                    pressure,
+                );
+            }
+            batch = Batch { tag, entries: out.entries, receipt: out.receipt };
+        }
+        if !batch.entries.is_empty() {
+            warn_throttled!(batch.tag, count = batch.entries.count(); tag = &*batch.tag, "no patterns matched");
+        }
+        batch.receipt.settle();
+    }
+
+    fn release(&self, out: &mut Filtered, rule: usize, pressure: &mut Pressure) {
+        for (emitter, batch) in out.released.drain(..) {
+            match emitter {
+                Some(emitter) => emitter.take(batch, pressure),
+                None => self.dispatch(batch, rule + 1, pressure),
+            }
+        }
+    }
+}
+
+struct Entrance(Weak<Router>);
+
+impl Sink for Entrance {
+    fn take(&self, batch: Batch, pressure: &mut Pressure) {
+        let Some(router) = self.0.upgrade() else { return };
+        let hops = HOPS.replace(HOPS.get() + 1);
+        contain_panic(|| match hops {
+            MAX_HOPS => router.rejects.reject(batch, "the routes form a loop", pressure),
+            _ if hops > 2 * MAX_HOPS => router.last_resort.take(batch, pressure),
+            _ => router.dispatch(batch, 0, pressure),
+        });
+        HOPS.set(hops);
+    }
+}
+
+/// A plugin's panic costs the batch, whose receipt then fails, and not the source's thread.
+fn contain_panic(call: impl FnOnce()) {
+    if catch_unwind(AssertUnwindSafe(call)).is_err() {
+        warn_throttled!((); "a plugin panicked, and its batch has failed");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::event::{Entries, Outcome};
+    use crate::testing::{Recorder, entries};
+
+    struct Scripted(fn(&Entries, &mut Filtered));
+
+    impl Filter for Scripted {
+        fn filter(&mut self, _: &Tag, entries: &Entries, out: &mut Filtered) {
+            self.0(entries, out);
+        }
+    }
+
+    fn filter(pattern: &str, script: fn(&Entries, &mut Filtered)) -> Rule {
+        Rule {
+            pattern: TagPattern::new(pattern).unwrap(),
+            action: Action::Filter(Mutex::new(Box::new(Scripted(script)))),
+        }
+    }
+
+    fn output(pattern: &str, emitter: Emitter) -> Rule {
+        Rule { pattern: TagPattern::new(pattern).unwrap(), action: Action::Output(emitter) }
+    }
+
+    fn send(router: &Arc<Router>, tag: &str) -> Option<Outcome> {
+        let (receipt, claim) = Receipt::issue(Guarantee::Durable);
+        let entries = entries(&[json!({"n": 1}), json!({"n": 2})]);
+        drop(router.emitter().emit(Batch { tag: tag.into(), entries, receipt }));
+        claim.outcome()
+    }
+
+    #[test]
+    fn filters_run_up_to_the_first_output_that_matches() {
+        let [first, second, rejects]: [Arc<Recorder>; 3] = Default::default();
+        let router = Router::new(rejects.clone(), rejects.clone());
+        router.set_rules(vec![
+            filter("a.*", |entries, out| {
+                let events: Vec<_> = entries.iter().collect();
+                out.entries.push_event(events[0]);
+                out.reject(events[1], "odd");
+            }),
+            output("a.b", first.clone()),
+            filter("**", |_, _| {}),
+            output("a.*", second.clone()),
+        ]);
+        for tag in ["a.b", "a.c", "unmatched"] {
+            assert_eq!(send(&router, tag), Some(Outcome::Settled));
+        }
+        assert_eq!((first.records(), second.records()), (vec![json!({"n": 1})], vec![]));
+        assert_eq!(rejects.records(), [json!({"n": 2}), json!({"n": 2})]);
+    }
+
+    #[test]
+    fn a_panic_fails_one_batch() {
+        let sink = Arc::new(Recorder::default());
+        let router = Router::new(sink.clone(), sink.clone());
+        router.set_rules(vec![filter("bad", |_, _| panic!("on purpose")), output("**", sink.clone())]);
+        assert_eq!([send(&router, "bad"), send(&router, "good")], [Some(Outcome::Failed), Some(Outcome::Settled)]);
+    }
+
+    #[test]
+    fn a_loop_ends_in_the_error_label_or_if_that_loops_too_in_the_last_resort() {
+        let last_resort = Arc::new(Recorder::default());
+        let errors = Router::new(last_resort.clone(), last_resort.clone());
+        let router = Router::new(errors.emitter(), last_resort.clone());
+        router.set_rules(vec![output("**", router.emitter())]);
+        let caught = Arc::new(Recorder::default());
+        errors.set_rules(vec![output("again", router.emitter()), output("**", caught.clone())]);
+        assert_eq!([send(&router, "once"), send(&router, "again")], [Some(Outcome::Settled); 2]);
+        assert_eq!((caught.records().len(), last_resort.records().len()), (2, 2));
+    }
+}

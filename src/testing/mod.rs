@@ -2,7 +2,6 @@
 
 mod recorder;
 
-use std::io;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -16,7 +15,7 @@ use crate::disk::{Modes, RealDisk};
 use crate::event::{Block, Entries, EventTime, Guarantee, Receipt, Record, Text};
 use crate::plugin::{
     Chunk, ChunkId, ChunkKey, Chunking, Compression, Destination, Emitter, Environment, Filter, Filtered, Formatter,
-    Host, Kind, Notebook, Output, ParseError, Parsed, Parser, Profile, Registry, Setup,
+    Host, Kind, Output, ParseError, Parsed, Parser, Profile, Registry, Setup,
 };
 
 /// The tag and the present moment, as the drivers give them to a plugin.
@@ -157,22 +156,8 @@ pub fn chunk(bytes: &[u8], count: usize) -> Chunk {
         key: ChunkKey { tag: Some(TAG.into()), ..ChunkKey::default() },
         count,
         compression: Compression::Text,
-        notebook: Arc::new(Note::default()),
+        notebook: Arc::new(Mutex::new(None)),
         saved: None,
         unsaved: vec![Arc::new(Block::copy_of(bytes))],
-    }
-}
-
-#[derive(Default)]
-struct Note(Mutex<Option<Vec<u8>>>);
-
-impl Notebook for Note {
-    fn read(&self) -> Option<Vec<u8>> {
-        self.0.lock().clone()
-    }
-
-    fn write(&self, note: Vec<u8>) -> io::Result<()> {
-        *self.0.lock() = Some(note);
-        Ok(())
     }
 }

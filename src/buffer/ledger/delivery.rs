@@ -52,9 +52,10 @@ impl Ledger {
         if self.is_halted || self.totals.in_flight >= most_in_flight {
             return None;
         }
-        let for_output = self.by_due.first().map(|&(due, serial)| {
-            (self.retry.as_ref().map_or(due, |retry| retry.next.max(due)), serial)
-        });
+        let for_output = self
+            .by_due
+            .first()
+            .map(|&(due, serial)| (self.retry.as_ref().map_or(due, |retry| retry.next.max(due)), serial));
         self.leaving.first().copied().into_iter().chain(for_output).min()
     }
 
@@ -93,7 +94,8 @@ impl Ledger {
             (Target::Aside(_), _) => {
                 warn_throttled!(self.name; output = &*self.name, %error, "a chunk cannot be set aside, so it stays in the buffer");
                 self.edit(serial, |chunk| {
-                    (chunk.phase, chunk.due, chunk.history) = (Phase::Resting, now + REST_WHERE_IT_IS, History::default());
+                    (chunk.phase, chunk.due, chunk.history) =
+                        (Phase::Resting, now + REST_WHERE_IT_IS, History::default());
                 });
             }
             (_, WriteError::Rejected(reason)) => self.give_up(attempt, reason, now),

@@ -13,13 +13,15 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
 pub use aside::Aside;
 pub use layout::{Layout, Style};
 pub use recover::Found;
 
 use crate::disk::{Access, Disk, File, Modes, folder_of, with_suffix};
 use crate::event::Block;
-use crate::plugin::{ChunkId, ChunkKey};
+use crate::plugin::{Chunk, ChunkId, ChunkKey, Compression, Notebook};
 
 const META: &str = ".meta";
 /// A data file that is not yet a chunk.
@@ -44,6 +46,13 @@ impl Label {
     pub fn new(id: ChunkId, key: ChunkKey) -> Self {
         let (note, reason) = (None, None);
         Self { id, key, count: 0, length: 0, is_gzip: false, is_formatted: false, is_queued: false, note, reason }
+    }
+
+    /// The chunk, as yet without its bytes.
+    pub fn view(&self, notebook: Arc<dyn Notebook>) -> Chunk {
+        let compression = if self.is_gzip { Compression::Gzip } else { Compression::Text };
+        let (id, key, count) = (self.id, self.key.clone(), self.count);
+        Chunk { id, key, count, compression, notebook, saved: None, unsaved: Vec::new() }
     }
 }
 
@@ -130,6 +139,12 @@ impl Store {
         let file = self.disk.open(&path, Access::Create(self.modes.file))?;
         file.write_at(&meta::encode(label), 0)?;
         file.sync()
+    }
+
+    /// A chunk that no buffer holds, to be read.
+    pub fn view(&self, Found { label, saved }: &Found) -> io::Result<Chunk> {
+        let file = self.disk.open(&saved.path, Access::Read)?;
+        Ok(Chunk { saved: Some((file, saved.length)), ..label.view(Arc::new(Mutex::new(None))) })
     }
 
     pub fn sync_folder(&self) -> io::Result<()> {

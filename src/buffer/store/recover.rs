@@ -61,7 +61,13 @@ impl Store {
         Ok(found)
     }
 
-    fn describe(&self, name: Name, path: PathBuf, chunking: &Chunking, is_formatted: bool) -> io::Result<Option<Found>> {
+    fn describe(
+        &self,
+        name: Name,
+        path: PathBuf,
+        chunking: &Chunking,
+        is_formatted: bool,
+    ) -> io::Result<Option<Found>> {
         let stat = self.disk.stat(&path)?;
         if stat.kind != Kind::File {
             return Ok(None);

@@ -1,0 +1,100 @@
+//! Puts a buffer, and a secondary output if there is one, around an output that writes chunks.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::build::Scope;
+use super::flat::Role;
+use crate::buffer::{Buffer, Intake, Layout, Places, Settings, Storage, Store, Style, Writers};
+use crate::config::{Error, Section};
+use crate::plugin::{Destination, Emitter, Host, Inject, Output, Profile};
+
+impl Scope<'_> {
+    pub fn build_output(&self, section: &Section) -> Result<Emitter, Error> {
+        match self.build(section, Role::Output, None)? {
+            (Destination::Buffered(profile, output), section) => self.buffered(&section, profile, output),
+            (Destination::Direct(emitter), _) => {
+                match section.children.iter().find(|child| matches!(child.name.as_str(), "buffer" | "secondary")) {
+                    Some(child) => {
+                        Err(child.error(format!("this output has no buffer, and takes no <{}>", child.name)))
+                    }
+                    None => Ok(emitter),
+                }
+            }
+        }
+    }
+
+    fn buffered(&self, section: &Section, profile: Profile, output: Box<dyn Output>) -> Result<Emitter, Error> {
+        let mut settings = Settings::read(section, &profile, self.environment().modes)?;
+        self.builder.warnings.borrow_mut().append(&mut settings.warnings);
+        section.get("slow_flush_log_threshold");
+        let places = self.places(section, &settings, profile.buffer_path)?;
+        let writers = Writers { primary: output.into(), secondary: self.secondary(section, &settings)? };
+        let intake = Intake {
+            inject: Inject::read(section)?.map(Mutex::new),
+            formatter: profile.formatter.map(Mutex::new),
+            time_as_integer: section.value("time_as_integer")?.unwrap_or(profile.time_as_integer),
+        };
+        let buffer = Arc::new(Buffer::new(self.name.clone(), settings, places, intake, writers, self.rejects()));
+        self.builder.buffers.borrow_mut().push(buffer.clone());
+        Ok(buffer)
+    }
+
+    fn secondary(&self, primary: &Section, settings: &Settings) -> Result<Option<Arc<dyn Output>>, Error> {
+        let Some(section) = primary.child("secondary") else { return Ok(None) };
+        if let Some(child) = section.child("buffer").or_else(|| section.child("secondary")) {
+            let message = format!("<secondary> takes its primary's chunks, and has no <{}> of its own", child.name);
+            return Err(child.error(message));
+        }
+        let mut scope = self.builder.scope(section, self.label, &self.identity)?;
+        scope.primary = Some(settings.chunking.clone());
+        match scope.build(section, Role::Output, primary.type_param().map(|param| param.value.as_str()))?.0 {
+            Destination::Buffered(_, output) => Ok(Some(output.into())),
+            Destination::Direct(_) => Err(section.error("this output writes no chunks, so it cannot be a <secondary>")),
+        }
+    }
+
+    fn places(&self, section: &Section, settings: &Settings, default_path: Option<PathBuf>) -> Result<Places, Error> {
+        let (state, disk) = (&self.builder.state_folder, &self.environment().disk);
+        let mut former = state.spill_layouts(&self.identity);
+        let places = |layout, former| Places {
+            own: Store { disk: disk.clone(), layout, modes: settings.modes },
+            former,
+            aside: state.aside.clone(),
+        };
+        let style = match settings.storage {
+            Storage::Memory => return Ok(places(former[0].clone(), former)),
+            Storage::File => Style::WithMeta,
+            Storage::FileSingle => Style::Single,
+        };
+
+        let buffer = section.child("buffer").unwrap_or(section);
+        let by_id = self.builder.system.root_dir.as_ref().zip(section.get("@id")).filter(|_| settings.path.is_none());
+        let path = by_id.map(|(root, id)| root.join("worker0").join(id).join("buffer"));
+        let path = path.or_else(|| settings.path.clone()).or(default_path).ok_or_else(|| {
+            buffer.error("a file buffer needs a `path`").with_help("or set `root_dir` in <system>, and an `@id` here")
+        })?;
+        let layout = Layout::of_path(&path, &settings.path_suffix, style, &**disk);
+        let mut taken = self.builder.buffer_layouts.borrow_mut();
+        if let Some((_, place)) = taken.iter().find(|(other, _)| *other == layout) {
+            return Err(
+                buffer.error_at("path", format!("the output at {place} has the same buffer path, {}", path.display()))
+            );
+        }
+        taken.push((layout.clone(), section.place.clone()));
+
+        // Each of Fluentd's workers had a folder of its own.
+        let (workers, below) = match by_id {
+            Some((root, id)) => (root, PathBuf::from(id).join("buffer")),
+            None => (&layout.folder, PathBuf::new()),
+        };
+        let is_worker = |name: &str| name.strip_prefix("worker").is_some_and(|number| number.parse::<u32>().is_ok());
+        let names =
+            disk.list(workers).unwrap_or_default().into_iter().filter(|name| name.to_str().is_some_and(is_worker));
+        former.extend(names.map(|name| layout.moved_to(workers.join(name).join(&below))));
+        former.push(Layout::of_path(&path, &settings.path_suffix, Style::Old, &**disk));
+        Ok(places(layout, former))
+    }
+}

@@ -1,0 +1,285 @@
+//! Writes chunks to files so that neither a failure nor a crash repeats a byte.
+//!
+//! Before a chunk is written, its note names the file and the offset. A later attempt compares what stands there with
+//! the chunk and writes only the rest. Others may append to the file too, so only the chunk's own bytes are ever cut.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use flate2::write::GzEncoder;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::Compress;
+use super::symlink::Symlink;
+use crate::disk::{Disk, Modes, RealDisk, folder_of};
+use crate::plugin::{Chunk, ChunkId, ChunkKey, Compression, Output, Template, WriteError};
+
+pub enum Names {
+    /// Chunks are appended to this file.
+    One(Template),
+    /// Each chunk gets a new file, with the first free number between these two.
+    Numbered(Template, Template),
+}
+
+pub struct FileOutput {
+    names: Names,
+    compress: Compress,
+    pub recompress: bool,
+    pub symlink: Option<Symlink>,
+    modes: Modes,
+    /// Held for a whole write. It remembers the last numbered file, so that the search for a free number stays short.
+    last_numbered: Arc<Mutex<(PathBuf, u64)>>,
+}
+
+impl FileOutput {
+    pub fn new(names: Names, compress: Compress, modes: Modes) -> Self {
+        Self { names, compress, recompress: false, symlink: None, modes, last_numbered: Arc::default() }
+    }
+}
+
+#[async_trait]
+impl Output for FileOutput {
+    async fn write(&self, chunk: &Chunk) -> Result<(), WriteError> {
+        let render = |template: &Template| template.render_path(&chunk.key, chunk.id).map_err(WriteError::Rejected);
+        let (path, after_number) = match &self.names {
+            Names::One(path) => (render(path)?, None),
+            Names::Numbered(before, after) => (render(before)?, Some(render(after)?)),
+        };
+        let packing = match (self.compress, chunk.compression) {
+            (Compress::Text, Compression::Text) => Packing::AsStored,
+            (Compress::Gzip, Compression::Gzip) if !self.recompress => Packing::AsStored,
+            (Compress::Text, Compression::Gzip) => Packing::Unpacked,
+            (Compress::Gzip, _) => Packing::Gzip,
+        };
+        let job = Job { chunk: chunk.clone(), path: path.clone(), after_number, packing, modes: self.modes };
+        let last_numbered = self.last_numbered.clone();
+        let written = tokio::task::spawn_blocking(move || job.run(&mut last_numbered.lock())).await;
+        written.map_err(io::Error::other).flatten().map_err(|error| {
+            let message = format!("cannot write {}: {error}", path.display());
+            match error.kind() {
+                ErrorKind::InvalidFilename => WriteError::Rejected(message),
+                ErrorKind::StorageFull | ErrorKind::QuotaExceeded => WriteError::Unreachable(message),
+                _ => WriteError::Failed(message),
+            }
+        })
+    }
+
+    fn chunk_file_created(&self, key: &ChunkKey, id: ChunkId, path: &Path) {
+        self.symlink.iter().for_each(|symlink| symlink.point_at(key, id, path, self.modes.folder));
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Packing {
+    AsStored,
+    Unpacked,
+    Gzip,
+}
+
+/// The note of a chunk. It is stored, so a field may be added but not changed.
+#[derive(Deserialize, Serialize)]
+struct Begun {
+    #[serde(with = "serde_bytes")]
+    path: Vec<u8>,
+    inode: u64,
+    offset: u64,
+}
+
+struct Job {
+    chunk: Chunk,
+    path: PathBuf,
+    after_number: Option<PathBuf>,
+    packing: Packing,
+    modes: Modes,
+}
+
+impl Job {
+    fn run(&self, last_numbered: &mut (PathBuf, u64)) -> io::Result<()> {
+        let begun = self.chunk.notebook.read().and_then(|note| rmp_serde::from_slice::<Begun>(&note).ok());
+        if let Some(begun) = begun
+            && self.resume(begun)?
+        {
+            return Ok(());
+        }
+        let (path, file) = self.open(last_numbered)?;
+        let metadata = file.metadata()?;
+        if !metadata.is_file() {
+            // A device or a pipe, such as /dev/stdout, can be neither synced nor read back.
+            return self.copy_to(&mut &file);
+        }
+        let begun =
+            Begun { path: path.clone().into_os_string().into_vec(), inode: metadata.ino(), offset: metadata.len() };
+        self.chunk.notebook.write(rmp_serde::to_vec_named(&begun).map_err(io::Error::other)?)?;
+        self.complete(&path, &file, begun.offset, begun.offset)
+    }
+
+    /// Finishes an earlier attempt. `false` if its file is gone, or has something else in that place.
+    fn resume(&self, Begun { path, inode, offset }: Begun) -> io::Result<bool> {
+        let path = PathBuf::from(OsString::from_vec(path));
+        let file = match File::options().read(true).append(true).open(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
+            opened => opened?,
+        };
+        let metadata = file.metadata()?;
+        if metadata.ino() != inode || metadata.len() < offset {
+            return Ok(false);
+        }
+        match self.complete(&path, &file, offset, metadata.len()) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
+            completed => completed.map(|()| true),
+        }
+    }
+
+    fn open(&self, last_numbered: &mut (PathBuf, u64)) -> io::Result<(PathBuf, File)> {
+        let mut options = File::options();
+        options.append(true).mode(self.modes.file);
+        let Some(after) = &self.after_number else {
+            RealDisk.create_folder(folder_of(&self.path), self.modes.folder)?;
+            return Ok((self.path.clone(), options.create(true).open(&self.path)?));
+        };
+        let numbered = |number: u64| {
+            let parts = [self.path.clone().into_os_string(), number.to_string().into(), after.into()];
+            PathBuf::from(OsString::from_iter(parts))
+        };
+        let (last_path, last_number) = last_numbered;
+        let mut number = if numbered(*last_number) == *last_path && last_path.exists() { *last_number } else { 0 };
+        loop {
+            let path = numbered(number);
+            RealDisk.create_folder(folder_of(&path), self.modes.folder)?;
+            match options.create_new(true).open(&path) {
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => number += 1,
+                opened => {
+                    (*last_path, *last_number) = (path.clone(), number);
+                    return Ok((path, opened?));
+                }
+            }
+        }
+    }
+
+    /// Makes the chunk stand in the file from `offset` on, where the file ends at `end`, and syncs it.
+    fn complete(&self, path: &Path, file: &File, offset: u64, end: u64) -> io::Result<()> {
+        let mut overlay = Overlay { file, at: offset, end };
+        let written = self.copy_to(&mut overlay).and_then(|()| file.sync_data());
+        let is_ours_to_the_end = || file.metadata().is_ok_and(|metadata| metadata.len() == overlay.at);
+        if written.is_err() && is_ours_to_the_end() {
+            let _ = file.set_len(offset);
+        }
+        written?;
+        if offset == 0 { RealDisk.sync_folder(folder_of(path)) } else { Ok(()) }
+    }
+
+    /// Gives the same bytes each time, wherever the chunk is stored.
+    fn copy_to(&self, out: &mut dyn Write) -> io::Result<()> {
+        match self.packing {
+            Packing::AsStored => self.chunk.blocks().try_for_each(|block| out.write_all(&block?)),
+            Packing::Unpacked => copy_in_even_steps(&mut self.chunk.reader(), out),
+            Packing::Gzip => {
+                let mut encoder = GzEncoder::new(out, flate2::Compression::default());
+                copy_in_even_steps(&mut self.chunk.reader(), &mut encoder).and_then(|()| encoder.try_finish())
+            }
+        }
+    }
+}
+
+/// What a compressor gives depends on how its input is cut.
+fn copy_in_even_steps(reader: &mut dyn Read, out: &mut dyn Write) -> io::Result<()> {
+    let mut step = Vec::new();
+    while reader.take(256 << 10).read_to_end(&mut step)? > 0 {
+        out.write_all(&step)?;
+        step.clear();
+    }
+    Ok(())
+}
+
+/// Appends to a file, except that bytes which are due before its `end` are compared with what stands there.
+struct Overlay<'a> {
+    file: &'a File,
+    at: u64,
+    end: u64,
+}
+
+impl Write for Overlay<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let count = if self.at < self.end {
+            let mut present = vec![0; (self.end - self.at).min(bytes.len() as u64) as usize];
+            self.file.read_exact_at(&mut present, self.at)?;
+            if !bytes.starts_with(&present) {
+                return Err(ErrorKind::AlreadyExists.into());
+            }
+            present.len()
+        } else {
+            self.file.write(bytes)?
+        };
+        self.at += count as u64;
+        Ok(count)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use flate2::read::MultiGzDecoder;
+
+    use crate::testing::{Rig, chunk};
+
+    use super::*;
+
+    const LINES: &[u8] = b"one\ntwo\nthree\n";
+
+    #[tokio::test]
+    async fn a_write_that_was_cut_anywhere_is_finished_without_repeating() {
+        for (parameters, name) in
+            [("append true", "a.log"), ("", "a_0.log"), ("append true\ncompress gzip", "a.log.gz")]
+        {
+            let rig = Rig::new();
+            let output = rig.writer(&format!("@type file\npath {{DIR}}/a\n{parameters}"));
+            let (path, chunk) = (rig.folder.path().join(name), chunk(LINES, 3));
+            output.write(&chunk).await.unwrap();
+            let whole = fs::read(&path).unwrap();
+            for cut in 0..=whole.len() {
+                File::options().write(true).open(&path).unwrap().set_len(cut as u64).unwrap();
+                output.write(&chunk).await.unwrap();
+                assert_eq!(fs::read(&path).unwrap(), whole, "{name} cut at {cut}");
+            }
+            assert_eq!(fs::read_dir(rig.folder.path()).unwrap().count(), 1);
+        }
+    }
+
+    #[tokio::test]
+    async fn what_others_appended_is_never_cut() {
+        let rig = Rig::new();
+        let output = rig.writer("@type file\npath {DIR}/a\nappend true");
+        let (path, chunk) = (rig.folder.path().join("a.log"), chunk(LINES, 3));
+        output.write(&chunk).await.unwrap();
+        fs::write(&path, "one\ntwo\nthree\nforeign\n").unwrap();
+        output.write(&chunk).await.unwrap();
+        assert_eq!(fs::read(&path).unwrap(), b"one\ntwo\nthree\nforeign\n");
+
+        fs::write(&path, "foreign\n").unwrap();
+        output.write(&chunk).await.unwrap();
+        assert_eq!(fs::read(&path).unwrap(), b"foreign\none\ntwo\nthree\n");
+    }
+
+    #[tokio::test]
+    async fn appended_chunks_are_whole_gzip_members() {
+        let rig = Rig::new();
+        let output = rig.writer("@type file\npath {DIR}/a\nappend true\ncompress gz");
+        for _ in 0..2 {
+            output.write(&chunk(LINES, 3)).await.unwrap();
+        }
+        let packed = File::open(rig.folder.path().join("a.log.gz")).unwrap();
+        assert_eq!(io::read_to_string(MultiGzDecoder::new(packed)).unwrap().as_bytes(), LINES.repeat(2));
+    }
+}

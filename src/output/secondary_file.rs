@@ -1,0 +1,53 @@
+//! The `secondary_file` output.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::file::{Compress, FileOutput, Names};
+use crate::config;
+use crate::plugin::{Destination, Plugin, Profile, Setup, Template};
+
+/// In a `<secondary>`, writes the chunks that the primary output could not deliver to files, as they are.
+#[derive(Deserialize, JsonSchema)]
+pub struct Params {
+    /// The folder of the files. It may hold placeholders for the primary's chunk keys.
+    directory: String,
+    /// The name of the files, with the same placeholders.
+    #[serde(default = "usual_basename")]
+    basename: String,
+    /// Add each chunk to one file, not to a new numbered one.
+    #[serde(default)]
+    append: bool,
+    /// How the files are packed.
+    #[serde(default)]
+    compress: Compress,
+}
+
+fn usual_basename() -> String {
+    "dump.bin".into()
+}
+
+impl Plugin for Params {
+    type Kind = Destination;
+    const NAME: &'static str = "secondary_file";
+
+    fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
+        let section = setup.section;
+        if section.name != "secondary" {
+            return Err(section.error("`secondary_file` works only in a <secondary> section").with_help("use `file`"));
+        }
+        if self.basename.contains('/') {
+            return Err(section.error_at("basename", "`basename` cannot hold a `/`"));
+        }
+        let chunking = setup.chunking(&Profile::default())?;
+        let template = |text: &str| Template::new(text, &chunking).map_err(|error| section.error_at("basename", error));
+        let (path, suffix) = (format!("{}/{}", self.directory, self.basename), self.compress.suffix());
+        let names = if self.append {
+            Names::One(template(&(path + suffix))?)
+        } else {
+            Names::Numbered(template(&(path + "."))?, template(suffix)?)
+        };
+        let output = FileOutput::new(names, self.compress, setup.host.environment().modes);
+        Ok(Destination::Buffered(Profile::default(), Box::new(output)))
+    }
+}

@@ -20,6 +20,7 @@ use super::{Raw, Record, Value};
 #[schemars(inline)]
 pub struct Accessor {
     source: String,
+    #[schemars(skip)]
     steps: Vec<Step>,
 }
 

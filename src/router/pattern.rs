@@ -6,7 +6,7 @@
 use std::iter::Peekable;
 use std::str::Bytes;
 
-use pcre2::bytes::Regex;
+use crate::ruby::{Flags, Regex};
 
 const MAX_NESTING: usize = 32;
 
@@ -52,14 +52,14 @@ impl Pattern {
         let Some(rest) = text.strip_prefix('/') else { return glob(&mut text.bytes().peekable(), 0).map(Self::Glob) };
         let source =
             rest.strip_suffix('/').ok_or_else(|| format!("the regular expression {text} lacks its last '/'"))?;
-        Regex::new(&format!(r"\A{source}\Z"))
+        Regex::new(&format!(r"\A{source}\Z"), Flags::default())
             .map(Self::Regex)
             .map_err(|error| format!("invalid pattern {text}: {error}"))
     }
 
     fn matches(&self, tag: &[u8]) -> bool {
         match self {
-            Self::Regex(regex) => regex.is_match(tag).unwrap_or(false),
+            Self::Regex(regex) => regex.matcher().is_match(tag),
             Self::Glob(steps) => {
                 let mut reached = vec![false; tag.len() + 1];
                 reached[0] = true;

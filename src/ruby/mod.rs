@@ -8,4 +8,4 @@ mod time;
 pub use convert::{strip, to_f, to_i, to_wide_i};
 pub use print::{write_float, write_inspect, write_to_s};
 pub use regex::{Captures, Flags, Matcher, Regex, RegexError};
-pub use time::{Strftime, TimeUnit, TimeWriter, Zone};
+pub use time::{Strftime, Strptime, TimeUnit, TimeWriter, Zone, parse_time};

@@ -44,3 +44,16 @@ impl WallTime {
         self.year + i64::from(self.clock.date().iso_week_date().year() - self.clock.year())
     }
 }
+
+pub fn is_leap_year(year: i64) -> bool {
+    year % 4 == 0 && (year % 100 != 0 || year % 400 == 0)
+}
+
+/// A day beyond its month's end runs on into the next.
+#[inline]
+pub fn days_since_1970(year: i64, month: u8, day: u8) -> i64 {
+    // Counted from March, a year has its leap day last, and each five months have 153 days.
+    let (year, month) = if month > 2 { (year, month - 3) } else { (year - 1, month + 9) };
+    let leap_days = year.div_euclid(4) - year.div_euclid(100) + year.div_euclid(400);
+    year * 365 + leap_days + (153 * i64::from(month) + 2) / 5 + i64::from(day) - 719_469
+}

@@ -1,8 +1,14 @@
 //! Times as text, in both directions, and the zones that they are read and written in.
 
 mod calendar;
+mod fields;
+mod freeform;
+mod scanner;
 mod strftime;
+mod strptime;
 mod zone;
 
+pub use freeform::parse_time;
 pub use strftime::{Strftime, TimeUnit, TimeWriter};
+pub use strptime::Strptime;
 pub use zone::Zone;

@@ -3,9 +3,11 @@
 use std::borrow::Cow;
 
 use jiff::Timestamp;
-use jiff::tz::{Offset, TimeZone};
+use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
+
+use super::calendar::DAY;
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "String")]
@@ -54,6 +56,27 @@ impl Zone {
 
     pub fn to_jiff(&self) -> TimeZone {
         self.rules.clone()
+    }
+
+    /// The offset when the zone's clocks show `wall`, counted in seconds from 1970. In an hour that is repeated or
+    /// skipped, it is the offset from before the change.
+    #[inline]
+    pub(super) fn offset_of_wall_time(&self, wall: i64) -> i32 {
+        if self.is_utc() {
+            return 0;
+        }
+        match self.rules.to_ambiguous_timestamp(Offset::UTC.to_datetime(nearest_timestamp(wall))).offset() {
+            AmbiguousOffset::Unambiguous { offset } => offset.seconds(),
+            AmbiguousOffset::Gap { before, .. } | AmbiguousOffset::Fold { before, .. } => before.seconds(),
+        }
+    }
+
+    /// The offset that goes by this name, such as `CEST`, in one of the seasons around a moment.
+    pub(super) fn offset_named(&self, name: &[u8], seconds: i64) -> Option<i32> {
+        [0, -120, 120].into_iter().find_map(|days| {
+            let info = self.rules.to_offset_info(nearest_timestamp(seconds.saturating_add(days * DAY)));
+            name.eq_ignore_ascii_case(info.abbreviation().as_bytes()).then(|| info.offset().seconds())
+        })
     }
 
     pub(super) fn is_utc(&self) -> bool {

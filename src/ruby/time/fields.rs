@@ -1,0 +1,115 @@
+//! The parts of a time as a text gives them, and the moment that they come to.
+
+use jiff::civil::{Date, ISOWeekDate, Weekday};
+
+use super::Zone;
+use super::calendar::{DAY, WallTime, days_since_1970, is_leap_year};
+use crate::event::EventTime;
+
+/// How far ahead an event with no year may lie, for clocks and zones that are off, before it counts as last year's.
+const MAX_LEAD: i64 = 3 * DAY;
+
+#[derive(Clone, Copy, Default)]
+pub enum Offset<'a> {
+    #[default]
+    Absent,
+    Seconds(i32),
+    /// A name that means something only if the zone goes by it.
+    Name(&'a [u8]),
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Fields<'a> {
+    pub year: Option<i32>,
+    pub month: Option<u8>,
+    pub day: Option<u8>,
+    pub day_of_year: Option<u16>,
+    pub hour: Option<u8>,
+    pub minute: Option<u8>,
+    pub second: Option<u8>,
+    pub nanos: u32,
+    pub is_afternoon: Option<bool>,
+    pub offset: Offset<'a>,
+}
+
+/// A date given by its week.
+#[derive(Clone, Copy)]
+pub enum Week {
+    Iso(u8),
+    /// Week 1 starts on the year's first such day.
+    From(Weekday, u8),
+}
+
+impl Fields<'_> {
+    /// A year below 100 is taken for one from 1969 to 2068.
+    pub fn full_year(two_digits: i32) -> i32 {
+        two_digits + if two_digits >= 69 { 1900 } else { 2000 }
+    }
+
+    pub fn set_week(&mut self, year: i32, week: Week, weekday: Option<Weekday>) -> Option<()> {
+        let year = year.try_into().ok()?;
+        let date = match week {
+            Week::Iso(week) => ISOWeekDate::new(year, week as i8, weekday.unwrap_or(Weekday::Monday)).ok()?.date(),
+            Week::From(first, week) => {
+                let new_year = Date::new(year, 1, 1).ok()?;
+                let days = new_year.weekday().until(first) + first.until(weekday.unwrap_or(first));
+                new_year.checked_add(jiff::Span::new().days(i32::from(days) + (i32::from(week) - 1) * 7)).ok()?
+            }
+        };
+        (self.year, self.month, self.day) =
+            (Some(date.year().into()), Some(date.month() as u8), Some(date.day() as u8));
+        Some(())
+    }
+
+    /// Parts smaller than those given are at their least. Larger ones come from `now`.
+    #[inline]
+    pub fn resolve(&self, zone: &Zone, now: EventTime) -> Option<EventTime> {
+        let seconds = match self.year {
+            Some(year) => self.seconds_in(year.into(), zone),
+            None => self.seconds_near(now.seconds(), zone),
+        };
+        Some(EventTime::new(seconds?, self.nanos))
+    }
+
+    fn seconds_near(mut self, now: i64, zone: &Zone) -> Option<i64> {
+        let offset = if let Offset::Seconds(offset) = self.offset { offset } else { zone.offset_at(now) };
+        if self.month.is_some() || self.day_of_year.is_some() {
+            let latest = now.saturating_add(MAX_LEAD);
+            let last_year = WallTime::new(latest, offset).year;
+            let needs_leap_year = (self.month, self.day) == (Some(2), Some(29)) || self.day_of_year == Some(366);
+            let years = (last_year - 8..=last_year).rev().filter(|&year| !needs_leap_year || is_leap_year(year));
+            return years.filter_map(|year| self.seconds_in(year, zone)).find(|&seconds| seconds <= latest);
+        }
+        let WallTime { clock, year } = WallTime::new(now, offset);
+        let parts = [&mut self.month, &mut self.day, &mut self.hour, &mut self.minute, &mut self.second];
+        let first_given = parts.iter().position(|part| part.is_some())?;
+        let present = [clock.month(), clock.day(), clock.hour(), clock.minute()];
+        parts.into_iter().zip(present).take(first_given).for_each(|(part, present)| *part = Some(present as u8));
+        self.seconds_in(year, zone)
+    }
+
+    /// As in Ruby, 31 April is 1 May, and `24:00:00` and `23:59:60` are the next midnight.
+    #[inline]
+    fn seconds_in(&self, year: i64, zone: &Zone) -> Option<i64> {
+        let days = match (self.day_of_year, self.month.unwrap_or(1), self.day.unwrap_or(1)) {
+            (None, month @ 1..=12, day @ 1..=31) => days_since_1970(year, month, day),
+            (Some(day @ 1..=366), ..) if day < 366 || is_leap_year(year) => {
+                days_since_1970(year, 1, 0) + i64::from(day)
+            }
+            _ => return None,
+        };
+        let hour = self.hour.unwrap_or(0);
+        let hour = self.is_afternoon.map_or(hour, |is_afternoon| hour % 12 + 12 * u8::from(is_afternoon));
+        let clock = (hour, self.minute.unwrap_or(0), self.second.unwrap_or(0));
+        let ((0..=23, 0..=59, 0..=60) | (24, 0, 0)) = clock else { return None };
+        let wall = days
+            .checked_mul(DAY)?
+            .checked_add(i64::from(hour) * 3600 + i64::from(clock.1) * 60 + i64::from(clock.2))?;
+        let offset = match self.offset {
+            Offset::Seconds(offset) => offset,
+            Offset::Name(name) if let Some(offset) = zone.offset_named(name, wall) => offset,
+            _ => zone.offset_of_wall_time(wall),
+        };
+        wall.checked_sub(offset.into())
+    }
+}

@@ -15,6 +15,8 @@ mod decoder;
 mod envelope;
 mod message;
 mod scan;
+#[cfg(test)]
+mod tests;
 
 pub use decoder::{Decoder, Frame};
 pub use envelope::{Envelope, Reply};

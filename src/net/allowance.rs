@@ -60,3 +60,27 @@ impl Drop for Share {
         self.hold(0);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::task::{Context, Waker};
+
+    use super::*;
+
+    fn may_read(share: &mut Share, held: usize) -> bool {
+        share.hold(held);
+        std::pin::pin!(share.wait()).poll(&mut Context::from_waker(Waker::noop())).is_ready()
+    }
+
+    #[test]
+    fn past_the_limit_one_large_message_and_all_small_ones_go_on() {
+        let allowance = Allowance::new(10 * FREE_BYTES);
+        let [mut first, mut second, mut small] = std::array::from_fn(|_| allowance.share());
+        assert!(may_read(&mut first, 5 * FREE_BYTES) && may_read(&mut second, 5 * FREE_BYTES));
+        assert!(may_read(&mut first, 6 * FREE_BYTES));
+        assert!(!may_read(&mut second, 11 * FREE_BYTES));
+        assert!(may_read(&mut small, FREE_BYTES) && may_read(&mut first, 7 * FREE_BYTES));
+        drop(first);
+        assert!(may_read(&mut second, 11 * FREE_BYTES));
+    }
+}

@@ -125,3 +125,45 @@ pub async fn host_name_of(address: IpAddr) -> String {
     };
     within(LOOKUP_TIMEOUT, "no name was found", lookup).await.unwrap_or_else(|_| address.to_string())
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    const PATIENCE: Duration = Duration::from_secs(30);
+    const LOOKUP: Lookup = Lookup { lifetime: Duration::from_secs(3600), is_shuffled: false };
+
+    /// An endpoint for `live`, whose name last resolved to an address that refuses and then to `others`.
+    fn moved(live: SocketAddr, others: &[SocketAddr]) -> (Endpoint, tokio::net::TcpSocket) {
+        let dead = tokio::net::TcpSocket::new_v4().unwrap();
+        dead.bind((Ipv4Addr::LOCALHOST, 0).into()).unwrap();
+        let endpoint = Endpoint::new("127.0.0.1", live.port(), LOOKUP);
+        let addresses = [&[dead.local_addr().unwrap()], others].concat();
+        *endpoint.known.lock() = Known { addresses, fresh_until: Some(Instant::now() + LOOKUP.lifetime) };
+        (endpoint, dead)
+    }
+
+    #[tokio::test]
+    async fn each_address_is_tried_and_the_good_one_is_preferred() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let live = listener.local_addr().unwrap();
+        let (endpoint, _dead) = moved(live, &[live]);
+        endpoint.connect(PATIENCE).await.unwrap();
+        assert_eq!(endpoint.addresses().await.unwrap()[0], live);
+    }
+
+    #[tokio::test]
+    async fn a_failure_has_the_name_resolved_again() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let (endpoint, _dead) = moved(listener.local_addr().unwrap(), &[]);
+        assert!(endpoint.connect(PATIENCE).await.is_err());
+        assert!(endpoint.connect(PATIENCE).await.is_ok());
+    }
+
+    #[test]
+    fn an_ipv6_address_may_have_brackets() {
+        assert_eq!(["::1", "[::1]"].map(|host| Endpoint::new(host, 1, LOOKUP).to_string()), ["[::1]:1", "[::1]:1"]);
+    }
+}

@@ -6,13 +6,12 @@
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
-use std::pin::pin;
 use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpSocket, UdpSocket};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::allowance::{Allowance, Share};
 use super::{Stream, endpoint, within};
@@ -22,11 +21,15 @@ use crate::metrics::warn_throttled;
 const READ_SIZE: usize = 256 << 10;
 /// A connection that waits with no more than this gives its read buffer back.
 const SMALL_REST: usize = 16 << 10;
+/// A read buffer that has grown beyond this is given up once its message is done.
+const LARGE_BUFFER: usize = 4 << 20;
+/// What all connections of a listener may hold in unfinished messages.
 const UNFINISHED_BYTES: usize = 256 << 20;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// After a stop, this much silence ends accepting, and a connection that is between messages.
 const STOP_SILENCE: Duration = Duration::from_millis(20);
+const STOP_ACCEPTING: Duration = Duration::from_millis(500);
 const STOP_READING: Duration = Duration::from_secs(1);
 /// More than a kernel holds for one connection.
 const STOP_BYTES: usize = 8 << 20;
@@ -114,13 +117,12 @@ where
 {
     let Listen { port, max_connections, patience, .. } = listen;
     let (mut connections, allowance, signal) = (JoinSet::new(), Allowance::new(UNFINISHED_BYTES), stop.clone());
-    let mut closing = pin!(stop.after(STOP_SILENCE));
-    loop {
+    while !stop.is_older_than(STOP_ACCEPTING) {
         let accepted = tokio::select! {
             biased;
-            () = &mut closing => break,
             Some(_) = connections.join_next() => continue,
             accepted = listener.accept(), if connections.len() < max_connections => accepted,
+            () = stop.wait_and_linger(STOP_SILENCE) => break,
         };
         let (socket, peer) = match accepted {
             Ok(accepted) => accepted,
@@ -159,20 +161,25 @@ impl StopSignal {
         self.0.borrow().is_some()
     }
 
-    async fn wait(&mut self) -> Instant {
-        self.0.wait_for(Option::is_some).await.ok().and_then(|at| *at).unwrap_or_else(Instant::now)
+    fn is_older_than(&self, age: Duration) -> bool {
+        self.0.borrow().is_some_and(|stopped_at| stopped_at.elapsed() > age)
     }
 
-    async fn after(&mut self, delay: Duration) {
-        let stopped_at = self.wait().await;
-        sleep_until(stopped_at + delay).await;
+    async fn wait(&mut self) {
+        // An error means that the server was dropped, which is a stop too.
+        let _ = self.0.wait_for(Option::is_some).await;
+    }
+
+    async fn wait_and_linger(&mut self, delay: Duration) {
+        self.wait().await;
+        sleep(delay).await;
     }
 
     async fn unless_stopped<T>(&mut self, step: impl Future<Output = T>) -> Option<T> {
         tokio::select! {
             biased;
             done = step => Some(done),
-            _ = self.wait() => None,
+            () = self.wait() => None,
         }
     }
 }
@@ -193,7 +200,7 @@ impl Connection {
     ///
     /// A large buffer is borrowed only while there is something to put into it.
     pub async fn read(&mut self, buffer: &mut Block) -> io::Result<bool> {
-        if self.read_since_stop > STOP_BYTES {
+        if self.read_since_stop > STOP_BYTES || self.stop.is_older_than(STOP_READING) {
             return Ok(false);
         }
         self.share.hold(buffer.len());
@@ -215,21 +222,14 @@ impl Connection {
                 within(*patience, "a message did not go on", arrival).await
             }
         };
-        let last_call = async {
-            let end = stop.wait().await + STOP_READING;
-            let until = if is_between_messages { end.min(Instant::now() + STOP_SILENCE) } else { end };
-            if until > Instant::now() {
-                sleep_until(until).await;
-            }
-        };
         let count = tokio::select! {
             biased;
-            () = last_call => return Ok(false),
             arrived = arrival => match arrived {
                 // Many clients and health checks close this way.
                 Err(error) if error.kind() == io::ErrorKind::ConnectionReset => 0,
                 arrived => arrived?,
             },
+            () = stop.wait_and_linger(if is_between_messages { STOP_SILENCE } else { STOP_READING }) => return Ok(false),
         };
         if count == 0 && !is_between_messages {
             return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the peer left in the middle of a message"));
@@ -249,7 +249,7 @@ impl Connection {
 }
 
 fn make_room(buffer: &mut Block) {
-    if buffer.capacity() < READ_SIZE {
+    if !(READ_SIZE..=LARGE_BUFFER.max(4 * buffer.len())).contains(&buffer.capacity()) {
         let rest = std::mem::replace(buffer, Block::with_capacity(READ_SIZE));
         buffer.extend_from_slice(&rest);
     }

@@ -2,6 +2,8 @@
 
 mod congestion;
 mod session;
+#[cfg(test)]
+mod tests;
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;

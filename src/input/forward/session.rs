@@ -13,6 +13,8 @@ use crate::net::{self, Connection};
 
 /// Reading pauses while this many reads wait for their acks.
 const MAX_UNANSWERED: usize = 64;
+/// One read can unpack to a thousand times its size, so past this many bytes the buffers get their say first.
+const MAX_HAUL: usize = 4 << 20;
 
 pub(super) async fn serve(receiver: Arc<Receiver>, connection: Connection) -> io::Result<()> {
     let decoder = Decoder::new(receiver.params.chunk_size_limit.0 as usize);
@@ -67,26 +69,25 @@ struct Session {
 impl Session {
     /// Returns true once there are new bytes and room for their events. May be cancelled and called again.
     async fn receive(&mut self) -> io::Result<bool> {
-        if !self.has_undecoded {
-            while let Some(tag) = self.congested.last() {
+        while let Some(tag) = self.congested.last() {
+            if !self.has_undecoded {
                 // The wait may be long, so the read buffer goes back to the pool.
                 let buffer = self.decoder.buffer();
                 *buffer = Block::copy_of(buffer);
-                self.connection.pause(self.receiver.congestion.wait(tag)).await;
-                self.congested.pop();
             }
-            if !self.connection.read(self.decoder.buffer()).await? {
-                return Ok(false);
-            }
-            self.has_undecoded = true;
+            self.connection.pause(self.receiver.congestion.wait(tag)).await;
+            self.congested.pop();
         }
+        if !self.has_undecoded && !self.connection.read(self.decoder.buffer()).await? {
+            return Ok(false);
+        }
+        self.has_undecoded = true;
         if self.source_fields.is_none() {
             self.source_fields = Some(self.find_source_fields().await);
         }
         if let Some(sent) = self.decoder.next_tag() {
             self.connection.pause(self.receiver.congestion.wait(&self.receiver.tag_for(sent))).await;
         }
-        self.has_undecoded = false;
         Ok(true)
     }
 
@@ -105,8 +106,7 @@ impl Session {
 
     /// Emits the messages that are whole, also those before an error. Returns whether to read on.
     fn decode(&mut self, unanswered: &mut VecDeque<Answer>) -> io::Result<bool> {
-        let mut haul =
-            Haul { now: EventTime::now(), by_tag: Vec::new(), places: HashMap::new(), last: 0, ids: Vec::new() };
+        let mut haul = Haul { now: EventTime::now(), ..Haul::default() };
         let gathered = self.gather(&mut haul);
         let (receipt, claim) = Receipt::issue(Guarantee::Buffered);
         let has_messages = !haul.by_tag.is_empty();
@@ -124,7 +124,11 @@ impl Session {
 
     fn gather(&mut self, haul: &mut Haul) -> io::Result<()> {
         let (params, peer) = (&self.receiver.params, self.connection.peer.ip());
-        while let Some(frame) = self.decoder.next_frame()? {
+        while haul.length < MAX_HAUL {
+            let Some(frame) = self.decoder.next_frame()? else {
+                self.has_undecoded = false;
+                break;
+            };
             match frame {
                 Frame::Message(message) => {
                     if let Some(limit) = params.chunk_size_warn_limit.filter(|limit| message.size as u64 > limit.0) {
@@ -168,8 +172,11 @@ impl Session {
 }
 
 /// The messages of one read.
+#[derive(Default)]
 struct Haul {
     now: EventTime,
+    /// The bytes of the entries.
+    length: usize,
     /// In the order in which the tags first came.
     by_tag: Vec<(Vec<u8>, Collector)>,
     places: HashMap<Vec<u8>, usize>,
@@ -189,7 +196,10 @@ impl Haul {
                 self.by_tag.len() - 1
             });
         }
-        self.by_tag[self.last].1.add(message, unpacked_limit)?;
+        let collector = &mut self.by_tag[self.last].1;
+        let before = collector.length();
+        collector.add(message, unpacked_limit)?;
+        self.length += collector.length() - before;
         self.ids.extend(message.chunk.map(|id| id.bytes().into()));
         Ok(())
     }

@@ -91,3 +91,53 @@ impl AckPolicy {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::{Place, Section};
+    use crate::plugin::Setup;
+    use crate::testing::Rig;
+
+    fn started(rig: &Rig, required: Option<bool>) -> AckPolicy {
+        let section = Section::new("match", "", Place::default());
+        let policy = AckPolicy::new(required, Setup { section: &section, host: rig }.stored_state("acks"));
+        policy.load();
+        policy
+    }
+
+    #[test]
+    fn a_server_that_has_acknowledged_must_always_do_so() {
+        let (rig, now) = (Rig::new(), Instant::now());
+        let policy = started(&rig, None);
+        policy.learn("a:1", true, now);
+        assert_eq!(policy.state.load().unwrap().unwrap(), br#"{"version":1,"acknowledging":["a:1"]}"#);
+        for policy in [policy, started(&rig, None)] {
+            assert_eq!(policy.proof("a:1", now), Proof::Ack);
+            assert_eq!(policy.proof("b:1", now), Proof::AckOrSilence(FIRST_TRIAL));
+        }
+        assert_eq!(started(&rig, Some(false)).proof("a:1", now), Proof::EmptySendQueue);
+        assert_eq!(started(&rig, Some(true)).proof("b:1", now), Proof::Ack);
+    }
+
+    #[test]
+    fn a_silent_server_is_asked_again_now_and_then() {
+        let (rig, now) = (Rig::new(), Instant::now());
+        let policy = started(&rig, None);
+        policy.learn("a:1", false, now);
+        assert_eq!(policy.proof("a:1", now), Proof::EmptySendQueue);
+        assert_eq!(policy.proof("a:1", now + TRIAL_INTERVAL), Proof::AckOrSilence(LATER_TRIAL));
+        assert_eq!(policy.proof("a:1", now + TRIAL_INTERVAL), Proof::EmptySendQueue);
+        policy.learn("a:1", true, now);
+        assert_eq!(policy.proof("a:1", now), Proof::Ack);
+    }
+
+    #[test]
+    fn a_damaged_or_newer_note_is_not_trusted() {
+        let rig = Rig::new();
+        for note in [r#"{"vers"#, r#"{"version":2,"acknowledging":["a:1"]}"#] {
+            started(&rig, None).state.save(note.as_bytes()).unwrap();
+            assert_eq!(started(&rig, None).proof("a:1", Instant::now()), Proof::AckOrSilence(FIRST_TRIAL));
+        }
+    }
+}

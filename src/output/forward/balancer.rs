@@ -136,3 +136,71 @@ impl Member {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SECOND: Duration = Duration::from_secs(1);
+
+    fn balancer(has_heartbeats: bool, servers: &[(u32, bool)]) -> (Balancer, impl Fn(u32) -> Instant + use<>) {
+        let rules = Rules { silence_limit: has_heartbeats.then_some(5 * SECOND), recover_wait: 2 * SECOND };
+        let start = Instant::now();
+        (Balancer::new(rules, servers.iter().copied()), move |seconds| start + seconds * SECOND)
+    }
+
+    fn turns(balancer: &mut Balancer, count: usize, now: Instant) -> Vec<usize> {
+        (0..count).map(|_| balancer.order(now)[0]).collect()
+    }
+
+    #[test]
+    fn turns_follow_the_weights() {
+        let (mut balancer, at) = balancer(true, &[(60, false), (30, false), (0, false), (60, true)]);
+        assert_eq!(turns(&mut balancer, 6, at(0)), [0, 1, 0, 0, 1, 0]);
+        assert_eq!(balancer.order(at(0)), [0, 1, 3]);
+    }
+
+    #[test]
+    fn standbys_make_up_the_missing_weight_and_no_more() {
+        let (mut balancer, at) = balancer(true, &[(60, false), (60, false), (60, true), (60, true)]);
+        balancer.failed(0, at(0));
+        assert_eq!(turns(&mut balancer, 4, at(0)), [1, 2, 1, 2]);
+    }
+
+    #[test]
+    fn the_primary_returns_after_answering_for_recover_wait() {
+        let (mut balancer, at) = balancer(true, &[(60, false), (60, true)]);
+        assert_eq!(balancer.failed(0, at(0)), Some(Change::Detached));
+        for (second, is_answered) in [(10, true), (11, false), (12, true), (13, true)] {
+            assert_eq!(balancer.heartbeat(0, is_answered, at(second)), None);
+            assert_eq!(balancer.order(at(second)), [1, 0]);
+        }
+        assert_eq!(balancer.heartbeat(0, true, at(14)), Some(Change::Recovered));
+        assert_eq!(turns(&mut balancer, 3, at(14)), [0, 0, 0]);
+    }
+
+    #[test]
+    fn without_heartbeats_a_failed_server_rests_for_recover_wait() {
+        let (mut balancer, at) = balancer(false, &[(60, false), (60, true)]);
+        balancer.failed(0, at(0));
+        assert_eq!((balancer.order(at(1)), balancer.order(at(2))), (vec![1, 0], vec![0, 1]));
+    }
+
+    #[test]
+    fn silence_detaches_unless_chunks_are_delivered() {
+        let (mut balancer, at) = balancer(true, &[(60, false)]);
+        assert_eq!(balancer.heartbeat(0, false, at(0)), None);
+        balancer.delivered(0, at(4));
+        assert_eq!(balancer.heartbeat(0, false, at(9)), None);
+        assert_eq!(balancer.heartbeat(0, false, at(10)), Some(Change::Detached));
+        assert_eq!(balancer.delivered(0, at(11)), Some(Change::Recovered));
+    }
+
+    #[test]
+    fn when_all_look_down_all_are_tried() {
+        let (mut balancer, at) = balancer(true, &[(60, true), (60, false)]);
+        balancer.failed(0, at(0));
+        balancer.failed(1, at(0));
+        assert_eq!(balancer.order(at(0)), [1, 0]);
+    }
+}

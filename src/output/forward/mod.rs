@@ -6,6 +6,8 @@ mod acks;
 mod balancer;
 mod link;
 mod params;
+#[cfg(test)]
+mod tests;
 mod upstream;
 
 use std::fmt::Display;

@@ -1,0 +1,234 @@
+//! The input against clients on loopback.
+
+use std::io::ErrorKind;
+use std::time::Duration;
+
+use serde_json::{Value as Json, json};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpSocket, TcpStream, UdpSocket};
+use tokio::time::timeout;
+
+use super::*;
+use crate::event::{Batch, Receipt};
+use crate::plugin::{Pressure, Sink};
+use crate::testing::Rig;
+
+const PATIENCE: Duration = Duration::from_secs(30);
+/// How long to watch for something that must not happen.
+const GLANCE: Duration = Duration::from_millis(100);
+
+struct Running {
+    rig: Rig,
+    input: Box<dyn Input>,
+    port: u16,
+}
+
+impl Running {
+    async fn start(parameters: &str) -> Self {
+        Self::start_with(|rig, port| {
+            rig.build(&format!("@type forward\nbind 127.0.0.1\nport {port}\n{parameters}")).unwrap()
+        })
+        .await
+    }
+
+    async fn start_with(build: impl FnOnce(&Rig, u16) -> Box<dyn Input>) -> Self {
+        // Bound but not listening, it keeps the port from others and still lets the input have it.
+        let placeholder = TcpSocket::new_v4().unwrap();
+        placeholder.set_reuseaddr(true).unwrap();
+        placeholder.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let (rig, port) = (Rig::new(), placeholder.local_addr().unwrap().port());
+        let mut input = build(&rig, port);
+        input.start().await.unwrap();
+        Self { rig, input, port }
+    }
+
+    async fn send(&self, bytes: &[u8]) -> TcpStream {
+        let mut client = TcpStream::connect(("127.0.0.1", self.port)).await.unwrap();
+        client.write_all(bytes).await.unwrap();
+        client
+    }
+}
+
+fn pack(values: &[Json]) -> Vec<u8> {
+    values.iter().flat_map(|value| rmp_serde::to_vec(value).unwrap()).collect()
+}
+
+fn asking(id: &str) -> Vec<u8> {
+    pack(&[json!(["t", 1, {"id": id}, {"chunk": id}])])
+}
+
+async fn expect_ack(client: &mut TcpStream, id: &str) {
+    let expected = pack(&[json!({"ack": id})]);
+    let mut reply = vec![0; expected.len()];
+    timeout(PATIENCE, client.read_exact(&mut reply)).await.unwrap().unwrap();
+    assert_eq!(reply, expected);
+}
+
+async fn expect_silence(client: &mut TcpStream) {
+    assert!(timeout(GLANCE, client.read(&mut [0])).await.is_err());
+}
+
+async fn expect_close(client: &mut TcpStream) {
+    let read = timeout(PATIENCE, client.read(&mut [0])).await.unwrap().map_err(|error| error.kind());
+    assert!(matches!(read, Ok(0) | Err(ErrorKind::ConnectionReset)), "{read:?}");
+}
+
+#[tokio::test]
+async fn the_ack_waits_for_the_receipt_even_if_the_sender_has_finished() {
+    let running = Running::start("").await;
+    running.rig.events.hold_receipts();
+    let mut client = running.send(&asking("a")).await;
+    client.shutdown().await.unwrap();
+    running.rig.events.wait_for(1).await;
+    expect_silence(&mut client).await;
+    running.rig.events.take_receipts().into_iter().for_each(Receipt::settle);
+    expect_ack(&mut client, "a").await;
+}
+
+#[tokio::test]
+async fn a_failed_receipt_closes_the_connection_without_an_ack() {
+    let running = Running::start("").await;
+    running.rig.events.hold_receipts();
+    let mut client = running.send(&asking("a")).await;
+    running.rig.events.wait_for(1).await;
+    drop(running.rig.events.take_receipts());
+    expect_close(&mut client).await;
+}
+
+#[tokio::test]
+async fn the_messages_of_one_read_make_one_batch_for_each_tag() {
+    let running = Running::start("add_tag_prefix edge").await;
+    running.rig.events.hold_receipts();
+    running.send(&pack(&[json!(["a", 1, {"n": 1}]), json!(["b", 1, {"n": 2}]), json!(["a", 1, {"n": 3}])])).await;
+    assert_eq!(running.rig.events.wait_for(3).await, [json!({"n": 1}), json!({"n": 3}), json!({"n": 2})]);
+    assert_eq!(running.rig.events.take_receipts().len(), 2);
+    assert_eq!(running.rig.events.events()[2].0, "edge.b");
+}
+
+#[tokio::test]
+async fn events_that_get_one_tag_keep_their_order_and_name_their_sender() {
+    let running = Running::start("tag one\nsource_address_key from\nsource_hostname_key host").await;
+    running.send(&pack(&[json!(["a", 1, {"n": 1}]), json!(["b", 1, {"n": 2}]), json!(["a", 1, {"n": 3}])])).await;
+    running.rig.events.wait_for(3).await;
+    let host = crate::net::host_name_of([127, 0, 0, 1].into()).await;
+    for (n, (tag, _, record)) in (1..).zip(running.rig.events.events()) {
+        assert_eq!((&*tag, record), ("one", json!({"n": n, "from": "127.0.0.1", "host": host})));
+    }
+}
+
+#[tokio::test]
+async fn a_full_buffer_holds_back_old_and_new_connections_of_its_tag_only() {
+    let running = Running::start("").await;
+    running.rig.events.set_full(true);
+    let mut old = running.send(&asking("a")).await;
+    expect_ack(&mut old, "a").await;
+    old.write_all(&asking("b")).await.unwrap();
+    let mut new = running.send(&asking("c")).await;
+    expect_ack(&mut running.send(&pack(&[json!(["other", 1, {}, {"chunk": "d"}])])).await, "d").await;
+    expect_silence(&mut old).await;
+    assert_eq!(running.rig.events.records().len(), 2);
+    running.rig.events.set_full(false);
+    expect_ack(&mut old, "b").await;
+    expect_ack(&mut new, "c").await;
+}
+
+#[tokio::test]
+async fn a_read_that_unpacks_to_much_is_emitted_in_parts() {
+    struct Sizes(tokio::sync::mpsc::UnboundedSender<usize>);
+    impl Sink for Sizes {
+        fn take(&self, batch: Batch, _: &mut Pressure) {
+            self.0.send(batch.entries.count()).unwrap();
+        }
+    }
+    let (sender, mut sizes) = tokio::sync::mpsc::unbounded_channel();
+    let running = Running::start_with(|_, port| {
+        let params = Params { port, bind: "127.0.0.1".into(), ..Params::default() };
+        let receiver = Receiver { params, emitter: Arc::new(Sizes(sender)), congestion: Congestion::default() };
+        Box::new(Forward { receiver: Arc::new(receiver), server: Server::default() })
+    });
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
+    std::io::Write::write_all(&mut encoder, &pack(&[json!([1, {"k": "x".repeat(3 << 20)}])])).unwrap();
+    let message = ("t", serde_bytes::ByteBuf::from(encoder.finish().unwrap()), json!({"compressed": "gzip"}));
+    let running = running.await;
+    let _client = running.send(&rmp_serde::to_vec(&message).unwrap().repeat(3)).await;
+    assert_eq!([sizes.recv().await, sizes.recv().await], [Some(2), Some(1)]);
+}
+
+#[tokio::test]
+async fn garbage_costs_the_connection_but_not_what_came_before() {
+    let running = Running::start("").await;
+    let mut client = running.send(&[asking("a"), b"GET / HTTP/1.1".to_vec()].concat()).await;
+    expect_ack(&mut client, "a").await;
+    expect_close(&mut client).await;
+    expect_ack(&mut running.send(&asking("b")).await, "b").await;
+}
+
+#[tokio::test]
+async fn a_stalled_message_costs_its_connection_and_idleness_does_not() {
+    let running = Running::start("stall_timeout 0.05").await;
+    let mut idle = running.send(b"").await;
+    expect_close(&mut running.send(b"\x93\xa1t").await).await;
+    idle.write_all(&asking("a")).await.unwrap();
+    expect_ack(&mut idle, "a").await;
+}
+
+#[tokio::test]
+async fn a_client_beyond_the_cap_waits_for_its_turn() {
+    let running = Running::start("max_connections 1").await;
+    let first = running.send(b"").await;
+    let mut second = running.send(&asking("a")).await;
+    expect_silence(&mut second).await;
+    drop(first);
+    expect_ack(&mut second, "a").await;
+}
+
+#[tokio::test]
+async fn deny_keepalive_closes_after_the_ack() {
+    let running = Running::start("deny_keepalive true").await;
+    let mut client = running.send(&asking("a")).await;
+    expect_ack(&mut client, "a").await;
+    expect_close(&mut client).await;
+}
+
+#[tokio::test]
+async fn a_udp_heartbeat_is_answered() {
+    let running = Running::start("").await;
+    let (client, mut answer) = (UdpSocket::bind("127.0.0.1:0").await.unwrap(), [1; 2]);
+    client.send_to(b"\0", ("127.0.0.1", running.port)).await.unwrap();
+    assert_eq!((timeout(PATIENCE, client.recv(&mut answer)).await.unwrap().unwrap(), answer[0]), (1, 0));
+}
+
+#[tokio::test]
+async fn a_stop_takes_what_the_kernel_holds_although_the_buffer_is_full() {
+    let mut running = Running::start("").await;
+    running.rig.events.set_full(true);
+    let mut client = running.send(&asking("a")).await;
+    expect_ack(&mut client, "a").await;
+    client.write_all(&asking("b")).await.unwrap();
+    // A blocking client gives the input no chance to accept it before the stop.
+    let mut unaccepted = std::net::TcpStream::connect(("127.0.0.1", running.port)).unwrap();
+    std::io::Write::write_all(&mut unaccepted, &asking("c")).unwrap();
+    running.input.stop().await;
+    assert_eq!(running.rig.events.records().len(), 3);
+    expect_ack(&mut client, "b").await;
+    expect_close(&mut client).await;
+}
+
+#[tokio::test]
+async fn a_port_that_is_taken_is_named() {
+    let Running { rig, port, input: _first } = Running::start("").await;
+    let mut second: Box<dyn Input> = rig.build(&format!("@type forward\nbind 127.0.0.1\nport {port}")).unwrap();
+    assert!(second.start().await.unwrap_err().0.starts_with(&format!("cannot listen on 127.0.0.1:{port}: ")));
+}
+
+#[test]
+fn what_is_not_supported_is_refused_by_name() {
+    for (setting, name) in [
+        ("<security>\nshared_key k\n</security>", "<security>"),
+        ("<transport tls>\n</transport>", "<transport tls>"),
+        ("tag \"\"", "'tag'"),
+        ("source_hostname_key host\nresolve_hostname false", "resolve_hostname"),
+    ] {
+        assert!(Rig::new().refusal::<Box<dyn Input>>(&format!("@type forward\n{setting}")).contains(name), "{setting}");
+    }
+}

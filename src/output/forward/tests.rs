@@ -1,0 +1,253 @@
+//! The output against servers that the tests play by hand.
+
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream, UdpSocket};
+use std::thread::{self, JoinHandle};
+
+use flate2::write::GzEncoder;
+use rmpv::Value;
+use socket2::SockRef;
+
+use super::*;
+use crate::event::Block;
+use crate::plugin::Compression;
+use crate::testing::{self, Rig, TAG};
+
+const ENTRY: &[u8] = b"\x92\x01\x81\xa1k\x01";
+
+struct Mock(TcpListener);
+
+impl Mock {
+    /// Returns the `<server>` section that leads to it.
+    fn play<T: Send + 'static>(script: impl FnOnce(Self) -> T + Send + 'static) -> (String, JoinHandle<T>) {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        (server(listener.local_addr().unwrap().port()), thread::spawn(move || script(Self(listener))))
+    }
+
+    /// The next connection that carries a message.
+    fn message(&self) -> (TcpStream, Value) {
+        loop {
+            let mut stream = self.0.accept().unwrap().0;
+            if let Ok(message) = rmpv::decode::read_value(&mut stream) {
+                return (stream, message);
+            }
+        }
+    }
+
+    fn acknowledge_next(&self) -> (TcpStream, Value) {
+        let (mut stream, message) = self.message();
+        acknowledge(&mut stream, &message[2]["chunk"]);
+        (stream, message)
+    }
+}
+
+fn acknowledge(stream: &mut TcpStream, id: &Value) {
+    rmpv::encode::write_value(stream, &Value::Map(vec![("ack".into(), id.clone())])).unwrap();
+}
+
+fn server(port: u16) -> String {
+    format!("<server>\nhost 127.0.0.1\nport {port}\n</server>")
+}
+
+/// A port that refuses connections for as long as the socket lives.
+fn dead_port() -> (u16, tokio::net::TcpSocket) {
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    (socket.local_addr().unwrap().port(), socket)
+}
+
+async fn start(rig: &Rig, body: &str) -> Box<dyn Output> {
+    let output = rig.writer(&format!("@type forward\n{body}"));
+    output.start().await.unwrap();
+    output
+}
+
+fn chunk() -> Chunk {
+    testing::chunk(ENTRY, 1)
+}
+
+async fn failure(output: &dyn Output, chunk: &Chunk) -> String {
+    match output.write(chunk).await {
+        Err(WriteError::Unreachable(message)) => message,
+        other => panic!("{other:?}"),
+    }
+}
+
+#[tokio::test]
+async fn a_chunk_of_many_blocks_arrives_whole() {
+    let (server, mock) = Mock::play(|mock| mock.acknowledge_next().1);
+    let blocks: Vec<Vec<u8>> = (0..3000).map(|number| vec![number as u8; number]).collect();
+    let chunk = Chunk { unsaved: blocks.iter().map(|bytes| Arc::new(Block::copy_of(bytes))).collect(), ..chunk() };
+    start(&Rig::new(), &server).await.write(&chunk).await.unwrap();
+    let message = mock.join().unwrap();
+    assert_eq!(message[0].as_str(), Some(TAG));
+    assert!(message[1].as_slice() == Some(&blocks.concat()));
+}
+
+#[tokio::test]
+async fn a_chunk_without_a_tag_gets_the_fallback() {
+    let (server, mock) = Mock::play(|mock| mock.acknowledge_next().1);
+    start(&Rig::new(), &server).await.write(&Chunk { key: Default::default(), ..chunk() }).await.unwrap();
+    assert_eq!(mock.join().unwrap()[0].as_str(), Some("tailfwd.untagged"));
+}
+
+#[tokio::test]
+async fn a_compressed_chunk_stays_so_only_with_compress_gzip() {
+    let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(ENTRY).unwrap();
+    let packed = encoder.finish().unwrap();
+    for (compress, expected) in [("gzip", &*packed), ("text", ENTRY)] {
+        let (server, mock) = Mock::play(|mock| mock.acknowledge_next().1);
+        let chunk = Chunk { compression: Compression::Gzip, ..testing::chunk(&packed, 1) };
+        start(&Rig::new(), &format!("compress {compress}\n{server}")).await.write(&chunk).await.unwrap();
+        let message = mock.join().unwrap();
+        assert_eq!((message[1].as_slice(), message[2]["compressed"].as_str()), (Some(expected), Some(compress)));
+    }
+}
+
+#[tokio::test]
+async fn only_the_matching_ack_counts_and_a_resend_keeps_the_id() {
+    let (server, mock) = Mock::play(|mock| {
+        let closed = mock.message().1;
+        let (mut stream, misanswered) = mock.message();
+        acknowledge(&mut stream, &"other".into());
+        [closed, misanswered, mock.acknowledge_next().1]
+    });
+    let (rig, chunk) = (Rig::new(), chunk());
+    let output = start(&rig, &format!("keepalive true\n{server}")).await;
+    assert!(failure(&*output, &chunk).await.ends_with("it closed the connection without an ack"));
+    assert!(failure(&*output, &chunk).await.ends_with("it acknowledged another chunk"));
+    output.write(&chunk).await.unwrap();
+    let [first, second, third] = mock.join().unwrap();
+    assert!(first[2]["chunk"].is_str() && first == second && second == third);
+}
+
+#[tokio::test]
+async fn a_server_that_once_acknowledged_gets_no_fallback_after_a_restart() {
+    let (server, mock) = Mock::play(|mock| (mock.acknowledge_next(), mock.message()));
+    let rig = Rig::new();
+    start(&rig, &server).await.write(&chunk()).await.unwrap();
+    let restarted = start(&rig, &format!("ack_response_timeout 0.05\n{server}")).await;
+    assert!(failure(&*restarted, &chunk()).await.ends_with("no ack came within 50ms"));
+    mock.join().unwrap();
+}
+
+#[tokio::test]
+async fn a_server_that_never_acknowledges_is_asked_only_once() {
+    let (server, mock) = Mock::play(|mock| [mock.message(), mock.message()]);
+    let rig = Rig::new();
+    let output = start(&rig, &server).await;
+    output.write(&chunk()).await.unwrap();
+    output.write(&chunk()).await.unwrap();
+    assert_eq!(mock.join().unwrap().map(|(_, message)| message[2]["chunk"].is_str()), [true, false]);
+}
+
+#[tokio::test]
+async fn without_acks_a_reset_after_the_data_is_no_failure() {
+    let (server, mock) = Mock::play(|mock| {
+        let (stream, message) = mock.message();
+        SockRef::from(&stream).set_linger(Some(Duration::ZERO)).unwrap();
+        message
+    });
+    start(&Rig::new(), &format!("require_ack_response false\n{server}")).await.write(&chunk()).await.unwrap();
+    assert!(mock.join().unwrap()[2]["chunk"].is_nil());
+}
+
+#[tokio::test]
+async fn without_acks_data_that_stays_in_the_send_queue_is_not_delivered() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    SockRef::from(&listener).set_recv_buffer_size(1024).unwrap();
+    let server = server(listener.local_addr().unwrap().port());
+    let rig = Rig::new();
+    let output = start(&rig, &format!("require_ack_response false\nsend_timeout 0.1\n{server}")).await;
+    for size in [12 << 10, 32 << 20] {
+        assert!(
+            failure(&*output, &testing::chunk(&vec![0; size], 1)).await.ends_with("no data was taken within 100ms")
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_server_that_wants_a_handshake_is_named_as_such() {
+    let (server, mock) = Mock::play(|mock| {
+        let mut stream = mock.message().0;
+        stream.write_all(b"\x92\xa4HELO\x80").unwrap();
+        stream
+    });
+    assert!(failure(&*start(&Rig::new(), &server).await, &chunk()).await.contains("<security>"));
+    mock.join().unwrap();
+}
+
+#[tokio::test]
+async fn a_kept_connection_is_reused_and_replaced_when_it_closes() {
+    let (server, mock) = Mock::play(|mock| {
+        let mut stream = mock.acknowledge_next().0;
+        let second = rmpv::decode::read_value(&mut stream).unwrap();
+        acknowledge(&mut stream, &second[2]["chunk"]);
+        stream.read_exact(&mut [0]).unwrap();
+        drop(stream);
+        mock.acknowledge_next()
+    });
+    let rig = Rig::new();
+    let output = start(&rig, &format!("keepalive true\nheartbeat_type none\n{server}")).await;
+    for _ in 0..3 {
+        output.write(&chunk()).await.unwrap();
+    }
+    mock.join().unwrap();
+}
+
+#[tokio::test]
+async fn an_old_connection_is_not_reused() {
+    let (server, mock) = Mock::play(|mock| [mock.acknowledge_next(), mock.acknowledge_next()]);
+    let rig = Rig::new();
+    let output = start(&rig, &format!("keepalive true\nkeepalive_timeout 0\nack_response_timeout 20\n{server}")).await;
+    output.write(&chunk()).await.unwrap();
+    output.write(&chunk()).await.unwrap();
+    mock.join().unwrap();
+}
+
+#[tokio::test]
+async fn a_dead_server_is_named_and_the_next_takes_the_chunk() {
+    let ((port, _socket), rig) = (dead_port(), Rig::new());
+    let lone = start(&rig, &format!("host 127.0.0.1\nport {port}")).await;
+    assert!(
+        failure(&*lone, &chunk()).await.starts_with(&format!("cannot deliver to 127.0.0.1:{port}: Connection refused"))
+    );
+    let (live, mock) = Mock::play(|mock| mock.acknowledge_next());
+    start(&rig, &format!("{}\n{live}", server(port))).await.write(&chunk()).await.unwrap();
+    mock.join().unwrap();
+    let verifying = rig.writer(&format!("@type forward\nverify_connection_at_startup true\n{}", server(port)));
+    assert!(verifying.start().await.is_err());
+}
+
+#[tokio::test]
+async fn a_server_that_stops_answering_heartbeats_loses_the_chunk_in_flight() {
+    let mute = TcpListener::bind("127.0.0.1:0").unwrap();
+    let _mute_udp = UdpSocket::bind(mute.local_addr().unwrap()).unwrap();
+    let live = TcpListener::bind("127.0.0.1:0").unwrap();
+    let servers = [&mute, &live].map(|listener| server(listener.local_addr().unwrap().port())).join("\n");
+    let mut echo = crate::net::Server::default();
+    echo.listen_udp(live.local_addr().unwrap(), 1, |datagram, _| (datagram == b"\0").then_some(b"\0")).await.unwrap();
+    let mock = thread::spawn(move || Mock(live).acknowledge_next());
+    let watch = "heartbeat_type udp\nheartbeat_interval 0.02\nhard_timeout 0.3\nrequire_ack_response true";
+    let rig = Rig::new();
+    let output = start(&rig, &format!("{watch}\n{servers}")).await;
+    tokio::time::timeout(Duration::from_secs(30), output.write(&chunk())).await.unwrap().unwrap();
+    mock.join().unwrap();
+}
+
+#[test]
+fn what_is_not_supported_is_refused_by_name() {
+    let refusal = |body: &str| Rig::new().refusal::<Destination>(&format!("@type forward\n{body}"));
+    for (setting, name) in [
+        ("<security>\nshared_key k\n</security>", "<security>"),
+        ("<service_discovery>\n@type file\n</service_discovery>", "<service_discovery>"),
+        ("transport tls", "transport tls"),
+        ("compress zstd", "zstd"),
+        ("heartbeat_interval 0", "heartbeat_interval"),
+        ("<buffer time>\ntimekey 60\n</buffer>", "'tag'"),
+    ] {
+        assert!(refusal(&format!("{setting}\n{}", server(1))).contains(name), "{setting}");
+    }
+    assert!(refusal("").contains("<server>"));
+}

@@ -1,0 +1,123 @@
+//! The forward input and output of the real binary, as a relay between test clients and a test server.
+
+pub mod support;
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use serde_json::json;
+use support::{Agent, PATIENCE, Sink, free_port};
+
+fn server(port: u16, more: &str) -> String {
+    format!("<server>\nhost 127.0.0.1\nport {port}\n{more}\n</server>")
+}
+
+/// A running relay, and the port that it listens on.
+fn relay(output: &str) -> (Agent, u16) {
+    let port = free_port();
+    let mut agent = Agent::new(&format!(
+        "<source>\n@type forward\nbind 127.0.0.1\nport {port}\n</source>
+         <match app.**>\n@type forward\n{output}
+         <buffer>\nflush_interval 0.05\nretry_wait 0.05\nretry_max_interval 0.1\n</buffer>\n</match>"
+    ));
+    agent.start();
+    (agent, port)
+}
+
+fn connect(port: u16) -> TcpStream {
+    let client = TcpStream::connect(("127.0.0.1", port)).unwrap();
+    client.set_read_timeout(Some(PATIENCE)).unwrap();
+    client
+}
+
+/// Sends numbered events, and waits for the ack.
+fn send(client: &mut TcpStream, numbers: std::ops::Range<u64>) {
+    let entries: Vec<_> = numbers.map(|n| json!([1_700_000_000, {"n": n}])).collect();
+    client.write_all(&rmp_serde::to_vec(&json!(["app.test", entries, {"chunk": "id"}])).unwrap()).unwrap();
+    assert_eq!(rmpv::decode::read_value(client).unwrap()["ack"].as_str(), Some("id"));
+}
+
+fn numbers(sink: &Sink, count: usize) -> Vec<u64> {
+    sink.wait_for(count).iter().map(|event| event.record["n"].as_u64().unwrap()).collect()
+}
+
+#[test]
+fn events_pass_through_two_relays_in_order() {
+    for output in ["", "keepalive true", "compress gzip", "require_ack_response false"] {
+        let sink = Sink::start();
+        let (_second, inner_port) = relay(&server(sink.port, ""));
+        let (_first, port) = relay(&format!("{output}\n{}", server(inner_port, "")));
+        let mut client = connect(port);
+        (0..40).for_each(|part| send(&mut client, part * 500..(part + 1) * 500));
+        assert!(numbers(&sink, 20_000).into_iter().eq(0..20_000), "with {output:?}");
+        assert_eq!(sink.errors(), [""; 0]);
+    }
+}
+
+#[test]
+fn a_real_senders_times_arrive_whole_or_as_seconds() {
+    for (output, nanoseconds) in [("", 123_456_789), ("time_as_integer true", 0)] {
+        let sink = Sink::start();
+        let (_agent, port) = relay(&format!("{output}\n{}", server(sink.port, "")));
+        connect(port).write_all(include_bytes!("fixtures/wire/fluent-bit.plain.client.bin")).unwrap();
+        let event = &sink.wait_for(2)[0];
+        assert_eq!((&*event.tag, event.seconds, event.nanoseconds), ("app.json", 1_700_000_000, nanoseconds));
+    }
+}
+
+#[test]
+fn a_dead_aggregator_is_named_and_gets_everything_later() {
+    let sink_port = free_port();
+    let (agent, port) = relay(&server(sink_port, ""));
+    send(&mut connect(port), 0..100);
+    agent.wait_for_log(&format!("cannot deliver to 127.0.0.1:{sink_port}: Connection refused"));
+    assert!(numbers(&Sink::start_on(sink_port), 100).into_iter().eq(0..100));
+}
+
+#[test]
+fn the_standby_takes_over_and_hands_back() {
+    let (primary_port, standby) = (free_port(), Sink::start());
+    let servers = [server(primary_port, "name primary"), server(standby.port, "standby")].join("\n");
+    let (agent, port) = relay(&format!("heartbeat_interval 0.05\nrecover_wait 0.1\n{servers}"));
+    send(&mut connect(port), 0..1);
+    assert_eq!(numbers(&standby, 1), [0]);
+    let primary = Sink::start_on(primary_port);
+    agent.wait_for_log("recovered forwarding server 'primary");
+    send(&mut connect(port), 1..2);
+    assert_eq!((numbers(&primary, 1), standby.count()), (vec![1], 1));
+}
+
+#[test]
+fn garbage_costs_its_connection_and_one_line() {
+    let sink = Sink::start();
+    let (agent, port) = relay(&server(sink.port, ""));
+    let (mut good, mut bad) = (connect(port), connect(port));
+    bad.write_all(b"GET / HTTP/1.1\r\n\r\n").unwrap();
+    assert_eq!(bad.read(&mut [0]).unwrap_or(0), 0);
+    agent.wait_for_log("the data is not the forward protocol");
+    send(&mut good, 0..1);
+    assert_eq!((numbers(&sink, 1), agent.log().matches("[warn]").count()), (vec![0], 1));
+}
+
+#[test]
+fn idle_senders_hold_no_read_buffers() {
+    const SENDERS: u64 = 500;
+    let port = free_port();
+    let mut agent = Agent::new(&format!(
+        "<source>\n@type forward\nbind 127.0.0.1\nport {port}\n</source>\n<match **>\n@type null\n</match>"
+    ));
+    agent.start();
+    let resident_kib = || {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", agent.pid())).unwrap();
+        status.split_once("VmRSS:").unwrap().1.split_whitespace().next().unwrap().parse::<u64>().unwrap()
+    };
+    let message = rmp_serde::to_vec(&json!(["app", 1, {"pad": "x".repeat(200_000)}, {"chunk": "id"}])).unwrap();
+    let (before, mut clients) = (resident_kib(), Vec::new());
+    for _ in 0..SENDERS {
+        let mut client = connect(port);
+        client.write_all(&message).unwrap();
+        rmpv::decode::read_value(&mut client).unwrap();
+        clients.push(client);
+    }
+    assert!(resident_kib() < before + SENDERS * 32);
+}

@@ -9,6 +9,7 @@ pub fn registry() -> Registry {
     registry.add::<crate::input::forward::Params>();
 
     // Parsers
+    registry.add::<crate::parser::json::Params>();
     registry.add::<crate::parser::none::Params>();
     registry.add::<crate::parser::none_with_hostname::Params>();
 

@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::config::{self, Section};
-use crate::event::{EventTime, Text, encode};
-use crate::ruby::{Strftime, TimeWriter, Zone};
+use crate::event::{EventTime, Text, Value, encode};
+use crate::ruby::{self, Strftime, Strptime, TimeWriter, Zone};
 
 /// The zone of times that name none.
 #[derive(Deserialize, JsonSchema)]
@@ -105,4 +105,167 @@ impl TimeFormatter {
 fn count(time: EventTime, per_second: u32) -> i64 {
     let fraction = time.nanos() / (1_000_000_000 / per_second);
     time.seconds().saturating_mul(per_second.into()).saturating_add(fraction.into())
+}
+
+/// How a time is read.
+#[derive(Deserialize, JsonSchema)]
+pub struct ParseParams {
+    /// `string`; `unixtime` or `float`, which are seconds since 1970; or `mixed`, which tries `time_format` and then
+    /// each fallback. With a `time_format` the default is `string`.
+    time_type: Option<ReadAs>,
+    /// The `strptime` format of a `string` time, or `%iso8601`. Without one, the common shapes are recognised.
+    time_format: Option<String>,
+    /// Further formats for `time_type mixed`. `unixtime` and `float` may be among them.
+    #[serde(default)]
+    time_format_fallbacks: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ReadAs {
+    String,
+    Unixtime,
+    Float,
+    Mixed,
+}
+
+enum Spelling {
+    Format(Strptime),
+    /// Whatever Ruby's `Time.parse` takes.
+    Free,
+    Unixtime,
+    Float,
+}
+
+impl Spelling {
+    fn named(format: &str) -> Result<Self, String> {
+        match format {
+            "unixtime" => Ok(Self::Unixtime),
+            "float" => Ok(Self::Float),
+            _ => Strptime::new(format).map(Self::Format).map_err(|error| error.to_string()),
+        }
+    }
+}
+
+pub struct TimeParser {
+    /// Tried in turn.
+    spellings: Vec<Spelling>,
+    /// Whether a text must be a number and nothing else to pass for one.
+    is_mixed: bool,
+    zone: Zone,
+    /// Neighbouring lines often have the same time.
+    last_text: Vec<u8>,
+    last_time: Option<EventTime>,
+}
+
+impl TimeParser {
+    /// Reads `ParseParams` and `ZoneParams`. `default` is the type where there is no `time_format`.
+    pub fn read(section: &Section, default: ReadAs) -> Result<Self, config::Error> {
+        let ParseParams { time_type, time_format, time_format_fallbacks } = section.parse()?;
+        let zone = ZoneParams::read(section)?;
+        let time_type = time_type.unwrap_or(if time_format.is_some() { ReadAs::String } else { default });
+        let named = |key, format: &String| Spelling::named(format).map_err(|error| section.error_at(key, error));
+        let first = time_format.iter().map(|format| named("time_format", format));
+        let fallbacks = time_format_fallbacks.iter().map(|format| named("time_format_fallbacks", format));
+        let spellings: Vec<_> = match time_type {
+            ReadAs::Unixtime => vec![Spelling::Unixtime],
+            ReadAs::Float => vec![Spelling::Float],
+            ReadAs::String if time_format.is_some() => first.collect::<Result<_, _>>()?,
+            ReadAs::String if zone.is_none() => vec![Spelling::Free],
+            ReadAs::String => {
+                let key = ["timezone", "utc"].into_iter().find(|key| section.has(key)).unwrap_or("localtime");
+                return Err(section.error_at(key, format!("`{key}` needs a `time_format`")));
+            }
+            ReadAs::Mixed => first.chain(fallbacks).collect::<Result<_, _>>()?,
+        };
+        if spellings.is_empty() {
+            let message = "`time_type mixed` needs a `time_format` or `time_format_fallbacks`";
+            return Err(section.error_at("time_type", message));
+        }
+        Ok(Self::new(spellings, time_type == ReadAs::Mixed, zone))
+    }
+
+    /// A parser for one format, which may be `unixtime` or `float`, or else for the common shapes.
+    pub fn for_format(format: Option<&str>, zone: Option<Zone>) -> Result<Self, String> {
+        Ok(Self::new(vec![format.map_or(Ok(Spelling::Free), Spelling::named)?], false, zone))
+    }
+
+    fn new(spellings: Vec<Spelling>, is_mixed: bool, zone: Option<Zone>) -> Self {
+        Self { spellings, is_mixed, zone: zone.unwrap_or_else(Zone::local), last_text: Vec::new(), last_time: None }
+    }
+
+    /// `now` fills in what the text leaves out, such as the year.
+    #[inline]
+    pub fn parse(&mut self, value: Value<'_>, now: EventTime) -> Option<EventTime> {
+        let Value::Text(text) = value else { return self.parse_number(value) };
+        if self.last_time.is_none() || self.last_text != text {
+            self.last_time = self.spellings.iter().find_map(|spelling| self.parse_text(spelling, text, now));
+            text.clone_into(&mut self.last_text);
+        }
+        self.last_time
+    }
+
+    fn parse_text(&self, spelling: &Spelling, text: &[u8], now: EventTime) -> Option<EventTime> {
+        let seconds = || match spelling {
+            Spelling::Float => decimal_time(text),
+            _ => EventTime::new(ruby::to_i(text), 0),
+        };
+        match spelling {
+            Spelling::Format(format) => format.parse(text, &self.zone, now),
+            Spelling::Free => ruby::parse_time(text, &self.zone, now),
+            _ if is_decimal(text) => Some(seconds()),
+            _ if self.is_mixed => None,
+            // Fluentd takes the digits at the start, which puts a date's year that many seconds after 1970.
+            _ => ruby::parse_time(text, &self.zone, now).or_else(|| Some(seconds())),
+        }
+    }
+
+    fn parse_number(&self, value: Value<'_>) -> Option<EventTime> {
+        let spelling = self.spellings.iter().find(|spelling| matches!(spelling, Spelling::Unixtime | Spelling::Float));
+        match (spelling?, value) {
+            (_, Value::Int(seconds)) => Some(EventTime::new(seconds, 0)),
+            (_, Value::Float(time)) if time.is_nan() || time.abs() >= 1e15 => None,
+            (Spelling::Float, Value::Float(time)) => Some(float_time(time)),
+            (_, Value::Float(time)) => Some(EventTime::new(time as i64, 0)),
+            _ => None,
+        }
+    }
+}
+
+fn is_decimal(text: &[u8]) -> bool {
+    let text = ruby::strip(text);
+    let digits = text.strip_prefix(b"-").or(text.strip_prefix(b"+")).unwrap_or(text);
+    digits.splitn(2, |&byte| byte == b'.').all(|part| !part.is_empty() && part.iter().all(u8::is_ascii_digit))
+}
+
+fn decimal_time(text: &[u8]) -> EventTime {
+    let fraction = text.split(|&byte| byte == b'.').nth(1).unwrap_or_default();
+    let digits = fraction.iter().map_while(|&byte| char::from(byte).to_digit(10)).chain(std::iter::repeat(0));
+    EventTime::new(ruby::to_i(text), digits.take(9).fold(0, |nanos, digit| nanos * 10 + digit))
+}
+
+/// The time that the float's shortest digits spell, so that `.123` is 123 milliseconds and not a hair less.
+fn float_time(time: f64) -> EventTime {
+    // In this range floats are less than a microsecond apart, so at most one count of microseconds gives this one.
+    let micros = (time * 1e6 + 0.5) as u64;
+    if (0.0..4e9).contains(&time) && micros as f64 / 1e6 == time {
+        return EventTime::new((micros / 1_000_000) as i64, (micros % 1_000_000) as u32 * 1000);
+    }
+    decimal_time(time.to_string().as_bytes())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_float_gives_the_time_that_its_digits_spell() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..20_000 {
+            let digits = random.usize(1..10);
+            let fraction = random.u32(..10u32.pow(digits as u32));
+            let time: f64 = format!("{}.{fraction:0digits$}", random.u32(..)).parse().unwrap();
+            assert_eq!(float_time(time), decimal_time(time.to_string().as_bytes()), "{time}");
+        }
+    }
 }

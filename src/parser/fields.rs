@@ -1,0 +1,131 @@
+//! What parsers do with the fields that they find: take the event's time from one, and convert the others.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::types::Conversion;
+use crate::config::{self, Pairs, Seconds, Section};
+use crate::event::encode::{self, OpenHeader};
+use crate::event::{EventTime, Raw, Record, Value};
+use crate::metrics::excerpt;
+use crate::plugin::ParseError;
+use crate::plugin::time::{ReadAs, TimeParser, ZoneParams};
+use crate::ruby::{self, Matcher, Regex};
+
+/// What every parser of fields takes.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Params {
+    /// The field that holds the event's time. An event without it gets the time at which it was read.
+    time_key: Option<String>,
+    /// Leave the time's field in the record.
+    keep_time_key: bool,
+    /// Conversions, such as `code:integer,tags:array`. The types are `string`, `integer`, `float`, `bool`,
+    /// `array[:DELIMITER]` and `time[:ZONE][:FORMAT]`.
+    types: Option<Pairs<String>>,
+    /// A value that matches this expression becomes null.
+    null_value_pattern: Option<String>,
+    /// An empty value becomes null.
+    null_empty_string: bool,
+    /// Has no effect on an input, whose events always need a time.
+    #[serde(rename = "estimate_current_event")]
+    _estimate_current_event: Option<bool>,
+    /// Has no effect: the work on a line is bounded without a clock.
+    #[serde(rename = "timeout")]
+    _timeout: Option<Seconds>,
+}
+
+pub struct Fields {
+    pub time_key: String,
+    pub keep_time_key: bool,
+    time: TimeParser,
+    conversions: Vec<(String, Conversion)>,
+    null_pattern: Option<Matcher>,
+    null_empty_string: bool,
+    spare: Vec<u8>,
+}
+
+impl Fields {
+    /// Reads `Params` and the time's parameters, with the parser's own defaults.
+    pub fn read(section: &Section, time_key: &str, time_type: ReadAs) -> Result<Self, config::Error> {
+        let params: Params = section.parse()?;
+        let zone = ZoneParams::read(section)?;
+        let conversions = params.types.unwrap_or_default().into_iter().map(|(key, definition)| {
+            match Conversion::new(&definition, zone.as_ref()) {
+                Ok(conversion) => Ok((key, conversion)),
+                Err(error) => Err(section.error_at("types", format!("the type of `{key}` is wrong: {error}"))),
+            }
+        });
+        let null_pattern = params.null_value_pattern.as_deref().map(Regex::from_config).transpose();
+        let null_pattern = null_pattern.map_err(|error| section.error_at("null_value_pattern", error))?;
+        Ok(Self {
+            time_key: params.time_key.unwrap_or_else(|| time_key.into()),
+            keep_time_key: params.keep_time_key,
+            time: TimeParser::read(section, time_type)?,
+            conversions: conversions.collect::<Result<_, _>>()?,
+            null_pattern: null_pattern.map(|pattern| pattern.matcher()),
+            null_empty_string: params.null_empty_string,
+            spare: Vec::new(),
+        })
+    }
+
+    /// Whether any value may come out other than it went in.
+    pub fn converts(&self) -> bool {
+        !self.conversions.is_empty() || self.null_pattern.is_some() || self.null_empty_string
+    }
+
+    /// The event's time, from the value of its time field if it has one.
+    #[inline]
+    pub fn time(&mut self, value: Option<Value<'_>>, now: EventTime) -> Result<EventTime, ParseError> {
+        value.map_or(Ok(now), |value| self.time.parse(value, now).ok_or_else(|| invalid_time(value)))
+    }
+
+    /// Appends a record with its values converted, and returns its time.
+    pub fn write_record(
+        &mut self,
+        record: Record<'_>,
+        now: EventTime,
+        out: &mut Vec<u8>,
+    ) -> Result<EventTime, ParseError> {
+        let (header, mut count, mut time) = (OpenHeader::new(out), 0, None);
+        for (key, value) in record.fields() {
+            let name = key.as_text();
+            if name == Some(self.time_key.as_bytes()) {
+                time = Some(value.value());
+                if !self.keep_time_key {
+                    continue;
+                }
+            }
+            out.extend_from_slice(key.bytes());
+            self.write_value(name, value, now, out);
+            count += 1;
+        }
+        header.close_map(out, count);
+        self.time(time, now)
+    }
+
+    #[inline]
+    fn write_value(&mut self, name: Option<&[u8]>, raw: Raw<'_>, now: EventTime, out: &mut Vec<u8>) {
+        match raw.value() {
+            Value::Text(text) if self.is_null(text) => encode::nil(out),
+            Value::Nil | Value::Bool(false) => out.extend_from_slice(raw.bytes()),
+            value => match self.conversions.iter_mut().find(|(key, _)| Some(key.as_bytes()) == name) {
+                Some((_, conversion)) => conversion.write(value, now, &mut self.spare, out),
+                None => out.extend_from_slice(raw.bytes()),
+            },
+        }
+    }
+
+    #[inline]
+    fn is_null(&mut self, text: &[u8]) -> bool {
+        self.null_empty_string && text.is_empty()
+            || self.null_pattern.as_mut().is_some_and(|pattern| pattern.is_match(text))
+    }
+}
+
+#[cold]
+fn invalid_time(value: Value<'_>) -> ParseError {
+    let mut text = Vec::new();
+    ruby::write_inspect(value, &mut text);
+    ParseError::Invalid(format!("invalid time {}", excerpt(&text)).into())
+}

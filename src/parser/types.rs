@@ -1,0 +1,164 @@
+//! The conversions that the `types` parameter names.
+
+use crate::event::encode::{self, OpenHeader};
+use crate::event::{EventTime, Text, Value};
+use crate::plugin::time::TimeParser;
+use crate::ruby::{self, Zone};
+
+pub enum Conversion {
+    String,
+    Integer,
+    Float,
+    Bool,
+    Time(Box<TimeParser>),
+    Array { delimiter: String },
+}
+
+impl Conversion {
+    /// Reads `type` or `type:option`. `zone` is for times whose option names none.
+    pub fn new(definition: &str, zone: Option<&Zone>) -> Result<Self, String> {
+        let (name, option) = definition.split_once(':').map_or((definition, None), |(name, rest)| (name, Some(rest)));
+        Ok(match name.trim().to_ascii_lowercase().as_str() {
+            "string" => Self::String,
+            "integer" => Self::Integer,
+            "float" => Self::Float,
+            "bool" => Self::Bool,
+            "array" => Self::Array { delimiter: option.unwrap_or(",").into() },
+            "time" => {
+                let (own_zone, format) = option.map_or((None, None), split_zone);
+                Self::Time(Box::new(TimeParser::for_format(format, own_zone.or(zone.cloned()))?))
+            }
+            _ => return Err(format!("`{name}` is none of string, integer, float, bool, time and array")),
+        })
+    }
+
+    /// Appends the converted value. `spare` is room for the text of a value that is no string.
+    pub fn write(&mut self, value: Value<'_>, now: EventTime, spare: &mut Vec<u8>, out: &mut Vec<u8>) {
+        match (self, value) {
+            (Self::Integer, Value::Int(number)) => encode::int(out, number),
+            (Self::Integer, Value::Float(number)) if number.is_finite() => match number as i128 {
+                i128::MIN | i128::MAX => encode::str(out, &format!("{number:.0}")),
+                whole => write_integer(whole, out),
+            },
+            (Self::Integer, _) => {
+                let text = to_s(value, spare);
+                match ruby::to_wide_i(text) {
+                    number if number.unsigned_abs() < i128::MAX as u128 => write_integer(number, out),
+                    _ => encode::text(out, Text::new(text)),
+                }
+            }
+            (Self::Float, Value::Float(number)) => encode::float(out, number),
+            (Self::Float, _) => encode::float(out, ruby::to_f(to_s(value, spare))),
+            (Self::String, _) => encode::text(out, Text::new(to_s(value, spare))),
+            (Self::Bool, _) => {
+                let text = to_s(value, spare);
+                encode::bool(out, ["true", "yes", "1"].iter().any(|word| text.eq_ignore_ascii_case(word.as_bytes())));
+            }
+            (Self::Time(parser), _) => match parser.parse(value, now) {
+                Some(time) => time.encode(out),
+                None => encode::nil(out),
+            },
+            (Self::Array { delimiter }, _) => write_split(Text::new(to_s(value, spare)), delimiter.as_bytes(), out),
+        }
+    }
+}
+
+/// Splits `[zone:]format`. Both may hold colons.
+fn split_zone(option: &str) -> (Option<Zone>, Option<&str>) {
+    let ends = option.match_indices(':').map(|(at, _)| at).chain([option.len()]).take(2);
+    let zone = ends.filter_map(|end| Some((Zone::parse(&option[..end]).ok()?, option.get(end + 1..)))).last();
+    zone.map_or((None, Some(option)), |(zone, format)| (Some(zone), format))
+}
+
+#[inline]
+fn to_s<'a>(value: Value<'a>, spare: &'a mut Vec<u8>) -> &'a [u8] {
+    if let Value::Text(text) = value {
+        return text;
+    }
+    spare.clear();
+    ruby::write_to_s(value, spare);
+    spare
+}
+
+/// Msgpack has no integer beyond 64 bits, so such a one becomes a string.
+#[inline]
+fn write_integer(number: i128, out: &mut Vec<u8>) {
+    match (number.try_into(), number.try_into()) {
+        (Ok(signed), _) => encode::int(out, signed),
+        (_, Ok(unsigned)) => encode::uint(out, unsigned),
+        _ => encode::str(out, itoa::Buffer::new().format(number)),
+    }
+}
+
+/// Ruby's `split`: one space stands for any run of white space, no delimiter parts each character from the next, and
+/// empty items at the end do not count.
+fn write_split(text: Text<'_>, delimiter: &[u8], out: &mut Vec<u8>) {
+    let (header, bytes) = (OpenHeader::new(out), text.bytes());
+    let (mut at, mut count, mut kept) = (0, 0, (out.len(), 0));
+    while at < bytes.len() {
+        let rest = &bytes[at..];
+        let length = match delimiter {
+            b"" if text.is_utf8() => Some((rest[0].leading_ones() as usize).max(1)),
+            b"" => Some(1),
+            b" " => rest.iter().position(|byte| matches!(byte, 0 | b' ' | b'\t'..=b'\r')),
+            _ => memchr::memmem::find(rest, delimiter),
+        };
+        let length = length.unwrap_or(rest.len());
+        if length > 0 || delimiter != b" " {
+            encode::text(out, text.slice(at..at + length));
+            count += 1;
+        }
+        if length > 0 {
+            kept = (out.len(), count);
+        }
+        at += length + delimiter.len();
+    }
+    out.truncate(kept.0);
+    header.close_array(out, kept.1);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::event::{Raw, json};
+    use crate::testing::NOW;
+
+    fn converted(definition: &str, value: &str) -> Vec<u8> {
+        let (mut packed, mut out) = (Vec::new(), Vec::new());
+        json::read(value.into(), &mut packed).unwrap();
+        let mut conversion = Conversion::new(definition, Some(&Zone::utc())).unwrap();
+        conversion.write(Raw::new(&packed).value(), NOW, &mut Vec::new(), &mut out);
+        out
+    }
+
+    #[test]
+    fn converts_as_ruby_does() {
+        for (definition, values, expected) in [
+            ("integer", r#""12ms" "-" -404.9 true NaN 18446744073709551615"#, "12 0 -404 0 0 18446744073709551615"),
+            ("integer", r#""99999999999999999999" 1e20"#, r#""99999999999999999999" "100000000000000000000""#),
+            ("float", r#""0.25s" 3 [1]"#, "0.25 3.0 0.0"),
+            ("string", "2.5 true [null]", r#""2.5" "true" "[nil]""#),
+            ("bool", r#""YES" 1 1.0 "on""#, "true true false false"),
+            ("array", r#""a,,b,," ",a" "," 7"#, r#"["a","","b"] ["","a"] [] ["7"]"#),
+            ("array:::", r#""a::b:c""#, r#"["a","b:c"]"#),
+            ("array: ", r#""\ta\t\nb\n""#, r#"["a","b"]"#),
+            ("array:", r#""a日""#, r#"["a","日"]"#),
+            ("time:%F", r#""1970-01-02" "soon" 5"#, "86400 null null"),
+            ("time:Asia/Tokyo:%F:%R", r#""1970-01-01:09:01""#, "60"),
+            ("time:+05:30:%F:%R", r#""1970-01-01:05:31""#, "60"),
+            ("time:unixtime", r#""7" 8.9"#, "7 8"),
+        ] {
+            let spelt = |value| {
+                let mut text = Vec::new();
+                json::write(Raw::new(&converted(definition, value)), &mut text);
+                String::from_utf8(text).unwrap()
+            };
+            assert_eq!(values.split(' ').map(spelt).collect::<Vec<_>>().join(" "), expected, "{definition}");
+        }
+    }
+
+    #[test]
+    fn a_time_becomes_an_event_time() {
+        assert_eq!(converted("time:float", "1.5"), b"\xd7\0\0\0\0\x01\x1d\xcd\x65\0");
+    }
+}

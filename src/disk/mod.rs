@@ -4,19 +4,25 @@
 //! a disk in its place that fails, fills up, and forgets in a crash what was not synced.
 
 mod real;
+#[cfg(test)]
+mod simulated;
 
 use std::ffi::OsString;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
 pub use real::RealDisk;
+#[cfg(test)]
+pub use simulated::SimulatedDisk;
 
 pub trait Disk: Send + Sync {
     fn open(&self, path: &Path, access: Access) -> io::Result<Arc<dyn File>>;
     /// Follows symbolic links.
     fn stat(&self, path: &Path) -> io::Result<Stat>;
+    /// The absolute path, free of symbolic links, of something that exists.
+    fn resolve(&self, path: &Path) -> io::Result<PathBuf>;
     /// The names in a folder, in no order.
     fn list(&self, folder: &Path) -> io::Result<Vec<OsString>>;
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
@@ -76,6 +82,8 @@ pub struct Stat {
     /// Zero once the file has been deleted.
     pub links: u64,
     pub modified: SystemTime,
+    /// Not every file system records it.
+    pub created: Option<SystemTime>,
     pub user: u32,
     pub group: u32,
     pub mode: u32,
@@ -128,7 +136,7 @@ pub fn folder_of(path: &Path) -> &Path {
 }
 
 /// `path` with text added to its last part.
-pub fn with_suffix(path: &Path, suffix: &str) -> std::path::PathBuf {
+pub fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
     name.push(suffix);
     name.into()

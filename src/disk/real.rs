@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::fs;
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
@@ -27,6 +27,10 @@ impl Disk for RealDisk {
 
     fn stat(&self, path: &Path) -> io::Result<Stat> {
         fs::metadata(path).map(stat_of)
+    }
+
+    fn resolve(&self, path: &Path) -> io::Result<PathBuf> {
+        fs::canonicalize(path)
     }
 
     fn list(&self, folder: &Path) -> io::Result<Vec<OsString>> {
@@ -102,6 +106,7 @@ fn stat_of(metadata: fs::Metadata) -> Stat {
         length: metadata.len(),
         links: metadata.nlink(),
         modified: metadata.modified().unwrap_or(UNIX_EPOCH),
+        created: metadata.created().ok(),
         user: metadata.uid(),
         group: metadata.gid(),
         mode: metadata.mode() & 0o7777,

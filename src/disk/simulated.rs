@@ -1,0 +1,582 @@
+//! A disk in memory that fails, fills up, and forgets in a crash what was not synced.
+//!
+//! As on ext4, a new file gets the lowest free inode, and a deleted file lives on while it is open. A file's contents
+//! and its name are synced apart. Relative paths start at the root. Time passes only when a test says so.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::ffi::OsString;
+use std::io::{self, ErrorKind};
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use fastrand::Rng;
+use parking_lot::{Mutex, MutexGuard};
+
+use super::{Access, Disk, File, Kind, Stat, folder_of};
+
+const MAX_SYMLINKS: usize = 40;
+
+/// Clones are the same disk.
+#[derive(Clone)]
+pub struct SimulatedDisk {
+    state: Arc<Mutex<State>>,
+    is_outsider: bool,
+}
+
+#[derive(Clone)]
+enum Entry {
+    /// A key of `State::nodes`. Unlike an inode it is never used twice.
+    File(u64),
+    Folder(SystemTime),
+    Symlink(PathBuf),
+}
+
+type Names = BTreeMap<PathBuf, Entry>;
+/// Names that appear and vanish together, as in a rename.
+type Change = Vec<(PathBuf, Option<Entry>)>;
+
+struct Node {
+    stat: Stat,
+    bytes: Vec<u8>,
+    synced: Vec<u8>,
+    handles: usize,
+    is_locked: bool,
+}
+
+struct State {
+    names: Names,
+    synced_names: Names,
+    unsynced_changes: Vec<Change>,
+    nodes: BTreeMap<u64, Node>,
+    nodes_made: u64,
+    free_inodes: BTreeSet<u64>,
+    inodes_made: u64,
+    now: SystemTime,
+    capacity: Option<u64>,
+    faults: Option<(Rng, f64)>,
+    broken: HashMap<PathBuf, ErrorKind>,
+    crashes: u64,
+    calls: u64,
+    handles: usize,
+}
+
+impl Default for SimulatedDisk {
+    fn default() -> Self {
+        let now = UNIX_EPOCH + Duration::from_secs(1_750_000_000);
+        let names = Names::from([("/".into(), Entry::Folder(now))]);
+        let state = State {
+            synced_names: names.clone(),
+            names,
+            unsynced_changes: Vec::new(),
+            nodes: BTreeMap::new(),
+            nodes_made: 0,
+            free_inodes: BTreeSet::new(),
+            inodes_made: 0,
+            now,
+            capacity: None,
+            faults: None,
+            broken: HashMap::new(),
+            crashes: 0,
+            calls: 0,
+            handles: 0,
+        };
+        Self { state: Arc::new(Mutex::new(state)), is_outsider: false }
+    }
+}
+
+impl SimulatedDisk {
+    /// The same disk as another program uses it: no call fails on purpose or is counted, and all is synced at once.
+    pub fn outsider(&self) -> Self {
+        Self { state: Arc::clone(&self.state), is_outsider: true }
+    }
+
+    /// Adds to a file as an outsider, making it and its folder where they are missing.
+    pub fn append(&self, path: impl AsRef<Path>, bytes: impl AsRef<[u8]>) {
+        let file = self.create_as_outsider(path.as_ref());
+        file.write_at(bytes.as_ref(), file.stat().unwrap().length).unwrap();
+    }
+
+    /// Like `append`, after emptying the file.
+    pub fn write(&self, path: impl AsRef<Path>, bytes: impl AsRef<[u8]>) {
+        self.create_as_outsider(path.as_ref()).set_length(0).unwrap();
+        self.append(path, bytes);
+    }
+
+    fn create_as_outsider(&self, path: &Path) -> Arc<dyn File> {
+        self.outsider().create_folder(folder_of(path), 0o755).unwrap();
+        self.outsider().open(path, Access::Create(0o644)).unwrap()
+    }
+
+    /// Makes or replaces a symbolic link, as an outsider.
+    pub fn symlink(&self, link: impl AsRef<Path>, target: impl AsRef<Path>) {
+        let mut state = self.state.lock();
+        let link = state.place(link.as_ref()).unwrap();
+        state.change(vec![(link, Some(Entry::Symlink(target.as_ref().into())))], true);
+    }
+
+    /// Gives a file a second name, as an outsider.
+    pub fn link(&self, link: impl AsRef<Path>, file: impl AsRef<Path>) {
+        let mut state = self.state.lock();
+        let change = (state.place(link.as_ref()).unwrap(), Some(state.find(file.as_ref()).unwrap().1));
+        state.change(vec![change], true);
+    }
+
+    /// The paths of all files, sorted.
+    pub fn files(&self) -> Vec<PathBuf> {
+        let state = self.state.lock();
+        state.names.iter().filter(|(_, entry)| matches!(entry, Entry::File(_))).map(|(path, _)| path.clone()).collect()
+    }
+
+    pub fn now(&self) -> SystemTime {
+        self.state.lock().now
+    }
+
+    pub fn advance(&self, time: Duration) {
+        self.state.lock().now += time;
+    }
+
+    /// Limits the bytes of all files together. A write that does not fit is done in part, and fails.
+    pub fn set_capacity(&self, bytes: Option<u64>) {
+        self.state.lock().capacity = bytes;
+    }
+
+    /// From now on each call fails with this probability. A write that fails may be done in part.
+    pub fn set_faults(&self, seed: u64, probability: f64) {
+        self.state.lock().faults = Some((Rng::with_seed(seed), probability));
+    }
+
+    /// Makes it fail to open, list, rename or remove this path, or with `None` mends it.
+    pub fn set_broken(&self, path: impl Into<PathBuf>, error: Option<ErrorKind>) {
+        let broken = &mut self.state.lock().broken;
+        match error {
+            Some(error) => broken.insert(path.into(), error),
+            None => broken.remove(&path.into()),
+        };
+    }
+
+    /// How many calls have been made, to the disk and to its files.
+    pub fn calls(&self) -> u64 {
+        self.state.lock().calls
+    }
+
+    pub fn open_files(&self) -> usize {
+        self.state.lock().handles
+    }
+
+    /// A power cut. Some or all of what was not synced is gone, and files that were open fail every call.
+    pub fn crash(&self, rng: &mut Rng) {
+        let state = &mut *self.state.lock();
+        let survival = [0.0, 0.5, 0.9][rng.usize(..3)];
+        let mut stuck = HashSet::new();
+        for change in std::mem::take(&mut state.unsynced_changes) {
+            // The changes to one name reach the disk in their order.
+            if rng.f64() < survival && change.iter().all(|(path, _)| !stuck.contains(path)) {
+                apply(&mut state.synced_names, &change);
+            } else {
+                stuck.extend(change.into_iter().map(|(path, _)| path));
+            }
+        }
+        state.names = state.synced_names.clone();
+        for node in state.nodes.values_mut() {
+            if node.bytes != node.synced {
+                node.bytes = if rng.f64() < survival { torn(node, rng) } else { node.synced.clone() };
+                node.synced = node.bytes.clone();
+            }
+            (node.handles, node.is_locked, node.stat.links) = (0, false, 0);
+        }
+        for entry in state.names.values() {
+            if let Entry::File(key) = entry {
+                state.nodes.get_mut(key).unwrap().stat.links += 1;
+            }
+        }
+        state.nodes.retain(|_, node| node.stat.links > 0);
+        state.free_inodes = (1..=state.inodes_made).collect();
+        state.nodes.values().for_each(|node| _ = state.free_inodes.remove(&node.stat.inode));
+        (state.crashes, state.handles) = (state.crashes + 1, 0);
+    }
+
+    /// Begins a call, which may fail.
+    fn call(&self, paths: &[&Path]) -> io::Result<MutexGuard<'_, State>> {
+        let mut state = self.state.lock();
+        if !self.is_outsider {
+            state.calls += 1;
+            if let Some(error) = paths.iter().find_map(|path| state.broken.get(*path)) {
+                return Err((*error).into());
+            }
+            state.fault()?;
+        }
+        Ok(state)
+    }
+}
+
+/// What is left of a file of which only some unsynced writes reached the disk.
+fn torn(node: &Node, rng: &mut Rng) -> Vec<u8> {
+    let common = node.bytes.iter().zip(&node.synced).take_while(|(new, old)| new == old).count();
+    let cut = if rng.bool() { node.bytes.len() } else { rng.usize(common..=node.bytes.len()) };
+    let mut bytes = [&node.bytes[..cut], node.synced.get(cut..).unwrap_or_default()].concat();
+    if rng.bool() {
+        // The new length arrived, whether or not the data did.
+        bytes.resize(node.bytes.len(), 0);
+    }
+    bytes
+}
+
+fn apply(names: &mut Names, change: &Change) {
+    for (path, entry) in change {
+        match entry {
+            Some(entry) => names.insert(path.clone(), entry.clone()),
+            None => names.remove(path),
+        };
+    }
+}
+
+impl State {
+    fn fault(&mut self) -> io::Result<()> {
+        let fails = self.faults.as_mut().is_some_and(|(rng, probability)| rng.f64() < *probability);
+        if fails { Err(io::Error::other("simulated fault")) } else { Ok(()) }
+    }
+
+    /// Follows every symbolic link. The last part need not exist.
+    fn follow(&self, path: &Path, depth: usize) -> io::Result<PathBuf> {
+        let mut real = PathBuf::from("/");
+        for part in path.components() {
+            match (part, self.names.get(&real)) {
+                (_, None) => return Err(ErrorKind::NotFound.into()),
+                (_, Some(Entry::File(_))) => return Err(ErrorKind::NotADirectory.into()),
+                (Component::Normal(name), _) => real.push(name),
+                (Component::ParentDir, _) => _ = real.pop(),
+                _ => {}
+            }
+            if let Some(Entry::Symlink(target)) = self.names.get(&real) {
+                if depth == MAX_SYMLINKS {
+                    return Err(io::Error::other("too many symbolic links"));
+                }
+                real = self.follow(&folder_of(&real).join(target), depth + 1)?;
+            }
+        }
+        Ok(real)
+    }
+
+    fn find(&self, path: &Path) -> io::Result<(PathBuf, Entry)> {
+        let real = self.follow(path, 0)?;
+        let entry = self.names.get(&real).ok_or(ErrorKind::NotFound)?.clone();
+        Ok((real, entry))
+    }
+
+    /// The name itself, even if it is a symbolic link.
+    fn place(&self, path: &Path) -> io::Result<PathBuf> {
+        Ok(self.find(folder_of(path))?.0.join(path.file_name().ok_or(ErrorKind::InvalidInput)?))
+    }
+
+    fn below<'a>(&'a self, folder: &'a Path) -> impl Iterator<Item = (&'a PathBuf, &'a Entry)> {
+        self.names.range(folder.to_path_buf()..).take_while(move |(path, _)| path.starts_with(folder))
+    }
+
+    fn node(&mut self, key: u64) -> &mut Node {
+        self.nodes.get_mut(&key).unwrap()
+    }
+
+    fn change(&mut self, change: Change, is_synced: bool) {
+        let mut unlinked = Vec::new();
+        for (path, entry) in &change {
+            if let Some(&Entry::File(key)) = self.names.get(path) {
+                self.node(key).stat.links -= 1;
+                unlinked.push(key);
+            }
+            if let Some(Entry::File(key)) = entry {
+                self.node(*key).stat.links += 1;
+            }
+            if let Some(Entry::Folder(modified)) = self.names.get_mut(folder_of(path)) {
+                *modified = self.now;
+            }
+        }
+        apply(&mut self.names, &change);
+        unlinked.into_iter().for_each(|key| self.free_if_unused(key));
+        if is_synced {
+            change.iter().for_each(|(path, _)| self.sync_names(|unsynced| unsynced == path));
+            apply(&mut self.synced_names, &change);
+        } else {
+            self.unsynced_changes.push(change);
+        }
+    }
+
+    fn sync_names(&mut self, is_synced: impl Fn(&Path) -> bool) {
+        let touches = |change: &mut Change| change.iter().any(|(path, _)| is_synced(path));
+        self.unsynced_changes.extract_if(.., touches).for_each(|change| apply(&mut self.synced_names, &change));
+    }
+
+    /// The synced bytes stay, since a crash may bring the file back.
+    fn free_if_unused(&mut self, key: u64) {
+        let node = self.node(key);
+        if node.stat.links == 0 && node.handles == 0 {
+            node.bytes = Vec::new();
+            let inode = node.stat.inode;
+            self.free_inodes.insert(inode);
+        }
+    }
+
+    fn create(&mut self, path: PathBuf, mode: u32, is_synced: bool) -> u64 {
+        let inode = self.free_inodes.pop_first().unwrap_or(self.inodes_made + 1);
+        self.inodes_made = self.inodes_made.max(inode);
+        self.nodes_made += 1;
+        let stat = Stat { inode, links: 0, mode, ..blank_stat(Kind::File, self.now) };
+        let node = Node { stat, bytes: Vec::new(), synced: Vec::new(), handles: 0, is_locked: false };
+        self.nodes.insert(self.nodes_made, node);
+        self.change(vec![(path, Some(Entry::File(self.nodes_made)))], is_synced);
+        self.nodes_made
+    }
+
+    fn stat(&self, key: u64) -> Stat {
+        Stat { length: self.nodes[&key].bytes.len() as u64, ..self.nodes[&key].stat }
+    }
+}
+
+fn blank_stat(kind: Kind, modified: SystemTime) -> Stat {
+    let created = Some(modified);
+    Stat { kind, device: 1, inode: 0, length: 0, links: 1, modified, created, user: 0, group: 0, mode: 0o755 }
+}
+
+impl Disk for SimulatedDisk {
+    fn open(&self, path: &Path, access: Access) -> io::Result<Arc<dyn File>> {
+        let mut state = self.call(&[path])?;
+        let real = state.follow(path, 0)?;
+        let key = match (state.names.get(&real), access) {
+            (Some(Entry::File(key)), _) => *key,
+            (Some(_), _) => return Err(ErrorKind::IsADirectory.into()),
+            (None, Access::Create(mode)) => state.create(real, mode, self.is_outsider),
+            (None, _) => return Err(ErrorKind::NotFound.into()),
+        };
+        state.node(key).handles += 1;
+        state.handles += usize::from(!self.is_outsider);
+        Ok(Arc::new(Handle { disk: self.clone(), key, access, crashes: state.crashes, has_lock: false.into() }))
+    }
+
+    fn stat(&self, path: &Path) -> io::Result<Stat> {
+        let state = self.call(&[])?;
+        match state.find(path)?.1 {
+            Entry::File(key) => Ok(state.stat(key)),
+            Entry::Folder(modified) => Ok(blank_stat(Kind::Folder, modified)),
+            Entry::Symlink(_) => unreachable!("links were followed"),
+        }
+    }
+
+    fn resolve(&self, path: &Path) -> io::Result<PathBuf> {
+        Ok(self.call(&[])?.find(path)?.0)
+    }
+
+    fn list(&self, folder: &Path) -> io::Result<Vec<OsString>> {
+        let mut state = self.call(&[folder])?;
+        let (folder, Entry::Folder(_)) = state.find(folder)? else { return Err(ErrorKind::NotADirectory.into()) };
+        let children = state.below(&folder).filter(|(path, _)| path.parent() == Some(&folder));
+        let names: Vec<OsString> = children.filter_map(|(path, _)| Some(path.file_name()?.into())).collect();
+        // A long listing takes many calls of a real system.
+        state.calls += if self.is_outsider { 0 } else { names.len() as u64 / 16 };
+        Ok(names.into_iter().rev().collect())
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        let mut state = self.call(&[from, to])?;
+        let (from, to) = (state.place(from)?, state.place(to)?);
+        let moved = |(path, entry): (&PathBuf, &Entry)| {
+            let new = to.iter().chain(path.iter().skip(from.iter().count())).collect();
+            [(path.clone(), None), (new, Some(entry.clone()))]
+        };
+        let change: Change = state.below(&from).flat_map(moved).collect();
+        if change.is_empty() {
+            return Err(ErrorKind::NotFound.into());
+        }
+        if from != to {
+            state.change(change, self.is_outsider);
+        }
+        Ok(())
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        let mut state = self.call(&[path])?;
+        let path = state.place(path)?;
+        if let Entry::Folder(_) = state.names.get(&path).ok_or(ErrorKind::NotFound)? {
+            return Err(ErrorKind::IsADirectory.into());
+        }
+        state.change(vec![(path, None)], self.is_outsider);
+        Ok(())
+    }
+
+    fn create_folder(&self, folder: &Path, _: u32) -> io::Result<()> {
+        let mut state = self.call(&[folder])?;
+        for folder in folder.ancestors().collect::<Vec<_>>().into_iter().rev() {
+            let (real, now) = (state.follow(folder, 0)?, state.now);
+            match state.names.get(&real) {
+                None => state.change(vec![(real, Some(Entry::Folder(now)))], true),
+                Some(Entry::File(_)) => return Err(ErrorKind::AlreadyExists.into()),
+                Some(_) => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn sync_folder(&self, folder: &Path) -> io::Result<()> {
+        let mut state = self.call(&[])?;
+        let folder = state.find(folder)?.0;
+        state.sync_names(|path| folder_of(path) == folder);
+        Ok(())
+    }
+}
+
+struct Handle {
+    disk: SimulatedDisk,
+    key: u64,
+    access: Access,
+    /// The disk's count when the file was opened.
+    crashes: u64,
+    has_lock: AtomicBool,
+}
+
+impl Handle {
+    fn call(&self) -> io::Result<MutexGuard<'_, State>> {
+        let state = self.disk.call(&[])?;
+        if state.crashes == self.crashes { Ok(state) } else { Err(io::Error::other("opened before the crash")) }
+    }
+
+    fn edit(&self, state: &mut State, edit: impl Fn(&mut Vec<u8>)) {
+        assert_ne!(self.access, Access::Read, "the file was opened for reading");
+        let now = state.now;
+        let node = state.node(self.key);
+        node.stat.modified = now;
+        edit(&mut node.bytes);
+        if self.disk.is_outsider {
+            edit(&mut node.synced);
+        }
+    }
+}
+
+impl File for Handle {
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        let mut state = self.call()?;
+        io::Read::read(&mut state.node(self.key).bytes.get(offset as usize..).unwrap_or_default(), buffer)
+    }
+
+    fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        let mut state = self.call()?;
+        let (mut length, mut outcome) = (bytes.len(), Ok(()));
+        if !self.disk.is_outsider {
+            if let (Err(fault), Some((rng, _))) = (state.fault(), &mut state.faults) {
+                (length, outcome) = (rng.usize(..=length), Err(fault));
+            }
+            if let Some(capacity) = state.capacity {
+                let used: u64 = state.nodes.values().map(|node| node.bytes.len() as u64).sum();
+                let room = (state.stat(self.key).length + capacity.saturating_sub(used)).saturating_sub(offset);
+                if room < length as u64 {
+                    (length, outcome) = (room as usize, Err(ErrorKind::StorageFull.into()));
+                }
+            }
+        }
+        let range = offset as usize..offset as usize + length;
+        if length > 0 {
+            self.edit(&mut state, |file| {
+                file.resize(file.len().max(range.end), 0);
+                file[range.clone()].copy_from_slice(&bytes[..length]);
+            });
+        }
+        outcome
+    }
+
+    fn set_length(&self, length: u64) -> io::Result<()> {
+        self.edit(&mut *self.call()?, |file| file.resize(length as usize, 0));
+        Ok(())
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        let mut state = self.call()?;
+        let node = state.node(self.key);
+        node.synced.clone_from(&node.bytes);
+        Ok(())
+    }
+
+    fn stat(&self) -> io::Result<Stat> {
+        Ok(self.call()?.stat(self.key))
+    }
+
+    fn try_lock(&self) -> io::Result<bool> {
+        let was_free = !std::mem::replace(&mut self.call()?.node(self.key).is_locked, true);
+        Ok(self.has_lock.fetch_or(was_free, Ordering::Relaxed) || was_free)
+    }
+
+    fn copy_owner_and_mode(&self, from: &Stat) -> io::Result<()> {
+        let mut state = self.call()?;
+        let stat = &mut state.node(self.key).stat;
+        (stat.user, stat.group, stat.mode) = (from.user, from.group, from.mode);
+        Ok(())
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        let mut state = self.disk.state.lock();
+        if state.crashes == self.crashes {
+            state.handles -= usize::from(!self.disk.is_outsider);
+            let node = state.node(self.key);
+            node.handles -= 1;
+            node.is_locked &= !*self.has_lock.get_mut();
+            state.free_if_unused(self.key);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// What `/f` holds after each of many crashes, once `prepare` has run.
+    fn after_crashes(prepare: impl Fn(&SimulatedDisk)) -> BTreeSet<Option<Vec<u8>>> {
+        let crash = |seed| {
+            let disk = SimulatedDisk::default();
+            prepare(&disk);
+            disk.crash(&mut Rng::with_seed(seed));
+            disk.read("/f".as_ref()).ok()
+        };
+        (0..300).map(crash).collect()
+    }
+
+    #[test]
+    fn contents_and_names_are_synced_apart() {
+        let create = |disk: &SimulatedDisk| {
+            let file = disk.open("/f".as_ref(), Access::Create(0o644)).unwrap();
+            file.write_at(b"ab", 0).unwrap();
+            file
+        };
+        assert_eq!(after_crashes(|disk| create(disk).sync().unwrap()), [None, Some(b"ab".to_vec())].into());
+        let named = after_crashes(|disk| drop((create(disk), disk.sync_folder("/".as_ref()))));
+        assert_eq!(named, [&b""[..], b"\0\0", b"a", b"a\0", b"ab"].map(|bytes| Some(bytes.to_vec())).into());
+        let replaced = after_crashes(|disk| disk.replace("/f".as_ref(), b"new", 0o644).unwrap());
+        assert_eq!(replaced, [Some(b"new".to_vec())].into());
+    }
+
+    #[test]
+    fn a_deleted_file_keeps_its_inode_until_it_is_closed() {
+        let disk = SimulatedDisk::default();
+        let inode_of_new = |path: &str| {
+            disk.write(path, "text");
+            disk.stat(path.as_ref()).unwrap().inode
+        };
+        let first = inode_of_new("/a");
+        disk.link("/also", "/a");
+        disk.symlink("/link", "also");
+        let file = disk.open("/link".as_ref(), Access::Read).unwrap();
+        ["/a", "/also"].iter().for_each(|path| disk.remove(path.as_ref()).unwrap());
+        assert_eq!((file.stat().unwrap().links, file.read_at(&mut [0; 9], 1).unwrap()), (0, 3));
+        assert_ne!(inode_of_new("/b"), first);
+        drop(file);
+        assert_eq!(inode_of_new("/c"), first);
+        assert_eq!(disk.files(), ["/b", "/c"].map(PathBuf::from));
+    }
+
+    #[test]
+    fn a_full_disk_takes_a_part_of_a_write() {
+        let disk = SimulatedDisk::default();
+        disk.set_capacity(Some(3));
+        let error = disk.open("/f".as_ref(), Access::Create(0o644)).unwrap().write_at(b"abcde", 0).unwrap_err();
+        assert_eq!((error.kind(), disk.read("/f".as_ref()).unwrap()), (ErrorKind::StorageFull, b"abc".to_vec()));
+    }
+}

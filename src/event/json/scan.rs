@@ -19,7 +19,7 @@ pub fn needs_escape(block: u8x16) -> u8x16 {
 /// The index of the first byte from `at` on whose top bit `mark` sets, or the length of `bytes`.
 #[inline(always)]
 pub fn find(bytes: &[u8], mut at: usize, mark: impl Fn(u8x16) -> u8x16) -> usize {
-    let marks = |block: &[u8; LANES]| mark(u8x16::new(*block)).to_bitmask();
+    let marks = |block: &[u8; LANES]| mark(u8x16::from_array(*block)).to_bitmask();
     while let Some(block) = bytes[at..].first_chunk() {
         match marks(block) {
             0 => at += LANES,

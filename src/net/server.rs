@@ -18,6 +18,8 @@ use super::{Stream, endpoint, within};
 use crate::event::Block;
 use crate::metrics::warn_throttled;
 
+/// After a pause only this much is read: enough to see where a message goes, and little to hold if it must wait.
+const FIRST_READ_SIZE: usize = 4 << 10;
 const READ_SIZE: usize = 256 << 10;
 /// A connection that waits with no more than this gives its read buffer back.
 const SMALL_REST: usize = 16 << 10;
@@ -249,6 +251,9 @@ impl Connection {
 }
 
 fn make_room(buffer: &mut Block) {
+    if buffer.capacity() == 0 {
+        return buffer.reserve_exact(FIRST_READ_SIZE);
+    }
     if !(READ_SIZE..=LARGE_BUFFER.max(4 * buffer.len())).contains(&buffer.capacity()) {
         let rest = std::mem::replace(buffer, Block::with_capacity(READ_SIZE));
         buffer.extend_from_slice(&rest);

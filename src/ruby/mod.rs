@@ -6,6 +6,8 @@ mod regex;
 mod time;
 
 pub use convert::{strip, to_f, to_i, to_wide_i};
-pub use print::{write_float, write_inspect, write_to_s};
+pub use print::{write_inspect, write_to_s};
 pub use regex::{Captures, Flags, Matcher, Regex, RegexError};
 pub use time::{Strftime, Strptime, TimeUnit, TimeWriter, Zone, parse_time};
+
+pub use crate::event::json::write_float;

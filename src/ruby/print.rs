@@ -3,6 +3,7 @@
 use std::io::Write;
 
 use super::{Strftime, Zone};
+use crate::event::json::write_float;
 use crate::event::{EventTime, Value};
 
 /// Writes a value as string interpolation does: text as it is, and nil as nothing.
@@ -42,22 +43,6 @@ pub fn write_inspect(value: Value<'_>, out: &mut Vec<u8>) {
     }
 }
 
-/// Writes the shortest digits that read back the same: `1.0`, `1.0e+16`, `1.0e-05`, `NaN`, `-Infinity`.
-pub fn write_float(number: f64, out: &mut Vec<u8>) {
-    if number.is_infinite() {
-        return out.extend_from_slice(if number < 0.0 { b"-Infinity" } else { b"Infinity" });
-    }
-    // Rust turns to an exponent at the same sizes as Ruby, and only spells it differently.
-    let start = out.len();
-    let _ = write!(out, "{number:?}");
-    if let Some(mark) = out[start..].iter().position(|&byte| byte == b'e') {
-        let exponent = super::to_i(&out[start + mark + 1..]);
-        out.truncate(start + mark);
-        let point = if out[start..].contains(&b'.') { "" } else { ".0" };
-        let _ = write!(out, "{point}e{exponent:+03}");
-    }
-}
-
 fn write_integer(number: impl itoa::Integer, out: &mut Vec<u8>) {
     out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
 }
@@ -84,8 +69,7 @@ fn write_quoted(text: &[u8], out: &mut Vec<u8>) {
                 ' '..='~' => out.push(valid[at]),
                 '\x07'..='\r' => out.extend([b'\\', b"abtnvfr"[usize::from(valid[at] - 7)]]),
                 '\x1b' => out.extend(b"\\e"),
-                '\x7f' => out.extend(b"\\x7F"),
-                '\0'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{fffe}' | '\u{ffff}' => {
+                '\0'..='\u{84}' | '\u{86}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{fffe}' | '\u{ffff}' => {
                     let _ = write!(out, "\\u{:04X}", u32::from(character));
                 }
                 _ => out.extend_from_slice(&valid[at..at + character.len_utf8()]),
@@ -117,7 +101,7 @@ mod tests {
             (1.0, "1.0"),
             (-0.0, "-0.0"),
             (0.1 + 0.2, "0.30000000000000004"),
-            (1e15, "1000000000000000.0"),
+            (1e15, "1.0e+15"),
             (1e16, "1.0e+16"),
             (0.0001, "0.0001"),
             (-0.000015, "-1.5e-05"),
@@ -140,7 +124,7 @@ mod tests {
 
     #[test]
     fn inspect_escapes_text() {
-        let text = b"\"\\ \t\n\x1b\0 #{a} #a \xc3\xa9 \xc2\x85 \xff\xe3\x81";
-        assert_eq!(printed(write_inspect, Value::Text(text)), r#""\"\\ \t\n\e\u0000 \#{a} #a é \u0085 \xFF\xE3\x81""#);
+        let text = b"\"\\ \t\n\x1b\0 #{a} #a \xc3\xa9 \xc2\x86 \xff\xe3\x81";
+        assert_eq!(printed(write_inspect, Value::Text(text)), r#""\"\\ \t\n\e\u0000 \#{a} #a é \u0086 \xFF\xE3\x81""#);
     }
 }

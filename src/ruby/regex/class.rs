@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::fmt::Write;
 
-use super::cursor::Parsed;
+use super::cursor::{Cursor, Parsed};
 use super::engine::Program;
 use super::translate::{Reach, Translator};
 
@@ -48,7 +48,36 @@ fn negated_if(negated: bool, members: &str) -> String {
     if negated { format!("[^{members}]") } else { members.into() }
 }
 
+/// Takes a translated class, after its `[`, and writes it with no brackets inside brackets.
+fn unnest(class: &mut Cursor<'_>) -> String {
+    let negated = class.eat("^");
+    let (mut conditions, mut plain, mut choices) = (String::new(), String::new(), Vec::new());
+    loop {
+        match class.take() {
+            Some('[') if class.eat(":") => plain += &format!("[:{}]", class.until(']').unwrap_or_default()),
+            Some('[') => choices.push(unnest(class)),
+            Some('&') if !class.eat("&") => plain.push('&'),
+            end @ (Some('&' | ']') | None) => {
+                if end != Some('&') && conditions.is_empty() && choices.is_empty() {
+                    return format!("[{}{plain}]", if negated { "^" } else { "" });
+                }
+                choices.extend((!plain.is_empty()).then(|| format!("[{}]", std::mem::take(&mut plain))));
+                conditions += &format!("(?={})", std::mem::take(&mut choices).join("|"));
+                if end != Some('&') {
+                    return format!(r"(?:(?{}{conditions})[\s\S])", if negated { '!' } else { '=' });
+                }
+            }
+            Some(member) => plain.push(member),
+        }
+    }
+}
+
 impl Translator<'_> {
+    /// PCRE2 10.46 fails to compile nested classes together with a look-behind, so there they become look-aheads.
+    pub(super) fn finish_class(&self, class: String) -> String {
+        if self.looks_behind { unnest(&mut Cursor(&class[1..])) } else { class }
+    }
+
     /// Writes all but letters and digits by their code, so that nothing of the source is taken for PCRE2's syntax.
     pub(super) fn literal(&mut self, character: char) -> String {
         self.needs_unicode |= !character.is_ascii();

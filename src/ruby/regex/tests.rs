@@ -37,6 +37,7 @@ fn syntax_means_what_it_does_in_ruby() {
         (r"\p{Han}+\p{^Alpha}\P{Uppercase_Letter}", "、東京 a", Some("東京 a")),
         (r"\u00e9\u{61 62}+\xC3\xA9\040\e\cA", "éabbé \x1b\x01", Some("éabbé \x1b\x01")),
         (r"[a-z&&[^aeiou]]+", "aebcd", Some("bcd")),
+        (r"(?<=[[:graph:]])[a-z&&[^aeiou]]+\b", " b abcd", Some("bcd")),
         (r"[^[a-c][x-z]~|]+", "a~|mn", Some("mn")),
         (r"[]\[]+[^]]]", "[]a]", Some("[]a]")),
         (r"[a-c-e]+[+--\d]+", "d-e,1", Some("-e,1")),

@@ -32,6 +32,7 @@ pub fn translate(source: &str, flags: Flags, unicode: bool) -> Parsed<Translatio
     survey.groups.retain(|group| group.name.is_some() == has_names);
 
     let mut translator = Translator::new(source, mode, unicode, Some(survey.groups));
+    translator.looks_behind = survey.looks_behind;
     let pattern = translator.whole()?;
     let Translator { groups, slots_by_number, needs_unicode, .. } = translator;
     let names = groups.iter().filter_map(|group| group.name.map(String::from)).collect();
@@ -76,6 +77,7 @@ pub struct Translator<'a> {
     pub(super) mode: Mode,
     pub(super) unicode: bool,
     pub(super) needs_unicode: bool,
+    pub(super) looks_behind: bool,
     pub(super) depth: usize,
     is_first_pass: bool,
     groups: Vec<Group<'a>>,
@@ -113,6 +115,7 @@ impl<'a> Translator<'a> {
             mode,
             unicode,
             needs_unicode: false,
+            looks_behind: false,
             depth: 0,
             is_first_pass,
             groups,
@@ -204,7 +207,7 @@ impl<'a> Translator<'a> {
     fn atom(&mut self, sequence: &mut String) -> Parsed<Atom> {
         Ok(match self.cursor.take().unwrap_or_default() {
             '(' => self.group()?,
-            '[' => Atom::unit(self.class()?),
+            '[' => Atom::unit(self.class().map(|class| self.finish_class(class))?),
             '.' => Atom::unit("."),
             anchor @ ('^' | '$') => Atom::loose(anchor),
             '\\' => match self.escaped_construct()? {
@@ -223,12 +226,13 @@ impl<'a> Translator<'a> {
     /// Takes what follows a backslash, unless that is plain text.
     fn escaped_construct(&mut self) -> Parsed<Option<Atom>> {
         if let Some(set) = self.escaped_set()? {
-            return Ok(Some(Atom::unit(if set.len() == 2 { set } else { format!("[{set}]") })));
+            return Ok(Some(Atom::unit(if set.len() == 2 { set } else { self.finish_class(format!("[{set}]")) })));
         }
         let before = self.cursor;
         let atom = match self.cursor.take() {
             Some(letter @ ('b' | 'B')) if self.unicode && self.mode.reach != Reach::Ascii => {
                 let (after_word, after_other) = if letter == 'b' { ('!', '=') } else { ('=', '!') };
+                self.looks_behind = true;
                 let word = format!("[{UNICODE_WORD}]");
                 Atom::loose(format!("(?(?<={word})(?{after_word}{word})|(?{after_other}{word}))"))
             }
@@ -261,6 +265,7 @@ impl<'a> Translator<'a> {
             return self.capture(None);
         }
         if let Some(kind) = [":", ">", "=", "!", "<=", "<!"].into_iter().find(|kind| self.cursor.eat(kind)) {
+            self.looks_behind |= kind.starts_with('<');
             let text = format!("(?{kind}{})", self.body()?.join("|"));
             return Ok(Atom { text, needs_group: !matches!(kind, ":" | ">") });
         }

@@ -76,6 +76,9 @@ fn find_fields(text: &[u8]) -> Option<Fields<'_>> {
         } else if !first.is_ascii_digit() {
             scanner.0 = &scanner.0[1..];
         } else if fields.hour.is_none() && scanner.attempt(|ahead| time_of_day(ahead, &mut fields)).is_some() {
+            if scanner.digits_ahead() > 0 {
+                return None;
+            }
             read_zone(&mut scanner, &mut fields);
         } else if fields.month.is_none() && !has_date && scanner.attempt(|ahead| date(ahead, &mut fields)).is_some() {
             has_date = true;
@@ -208,7 +211,19 @@ mod tests {
 
     #[test]
     fn other_text_is_no_time() {
-        for text in ["", "-", "soon", "maybe", "12", "0.125", "1709632800", "1709632800123", "2024-13-05", "25:00"] {
+        for text in [
+            "",
+            "-",
+            "soon",
+            "maybe",
+            "12",
+            "0.125",
+            "1709632800",
+            "1709632800123",
+            "2024-13-05",
+            "25:00",
+            "Jul 4 10:56:325 2015",
+        ] {
             assert_eq!(read(text), None, "{text}");
         }
     }

@@ -120,7 +120,7 @@ fn directive(mut rest: &[u8]) -> Option<(Piece, &[u8])> {
         match byte {
             b'_' | b'-' | b'^' | b'#' if style.width > 0 => return None,
             b'_' => style.fill = Some(b' '),
-            b'-' => style.unpadded = true,
+            b'-' => (style.unpadded, style.fill) = (true, None),
             b'^' => style.upper_case = true,
             b'#' => style.other_case = true,
             b'0' if style.width == 0 => style.fill = Some(b'0'),

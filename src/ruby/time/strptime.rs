@@ -52,16 +52,12 @@ impl Strptime {
         }
         let mut steps = Vec::new();
         compile(format, &mut steps)?;
-        // A field with no set length gets one where a number follows at once.
+        // A fraction with no set length gets one where a number follows at once.
         for index in 1..steps.len() {
-            if let [Step::Field(letter, most), next] = &mut steps[index - 1..=index]
+            if let [Step::Field(letter @ (b'L' | b'N'), most @ u8::MAX), next] = &mut steps[index - 1..=index]
                 && next.is_numeric()
             {
-                match letter {
-                    b'Y' | b'G' => *most = 4,
-                    b'L' | b'N' if *most == u8::MAX => *most = if *letter == b'L' { 3 } else { 9 },
-                    _ => {}
-                }
+                *most = if *letter == b'L' { 3 } else { 9 };
             }
         }
         Ok(Self { steps })
@@ -136,7 +132,7 @@ fn compile(format: &str, steps: &mut Vec<Step>) -> Result<(), UnknownDirective> 
             b'I' | b'l' => Step::Field(b'I', 2),
             b'p' | b'P' => Step::Field(b'p', 0),
             letter @ (b'L' | b'N') => Step::Field(letter, width.unwrap_or(u8::MAX)),
-            letter @ (b'Y' | b'G') => Step::Field(letter, 9),
+            letter @ (b'Y' | b'G') => Step::Field(letter, 4),
             letter @ (b's' | b'Q') => Step::Field(letter, 18),
             letter if b"CgjmMSuUVwWyzZ".contains(&letter) => Step::Field(letter, 2),
             _ => return Err(UnknownDirective(source[..source.ceil_char_boundary(length)].into())),

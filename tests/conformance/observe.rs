@@ -11,10 +11,19 @@ use serde_json::{Map, Value, json};
 
 use crate::support::Event;
 
-static HOST: LazyLock<pcre2::bytes::Regex> = LazyLock::new(|| {
-    let full = hostname::get().unwrap().into_string().unwrap();
-    pcre2::bytes::Regex::new(&format!(r"\b(\Q{full}\E|\Q{}\E)\b", full.split('.').next().unwrap())).unwrap()
-});
+static HOST: LazyLock<String> = LazyLock::new(|| hostname::get().unwrap().into_string().unwrap());
+
+/// Replaces `host` wherever it is a whole word.
+fn hide_host(text: &str, host: &str) -> String {
+    let in_word = |c: char| c.is_alphanumeric() || c == '_';
+    let mut hidden = text.to_owned();
+    for (at, _) in text.rmatch_indices(host) {
+        if !text[..at].ends_with(in_word) && !text[at + host.len()..].starts_with(in_word) {
+            hidden.replace_range(at..at + host.len(), "{HOST}");
+        }
+    }
+    hidden
+}
 
 fn now() -> i64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs() as i64
@@ -37,10 +46,8 @@ impl Observer {
 
     pub fn bytes(&self, bytes: &[u8]) -> Value {
         let Ok(text) = str::from_utf8(bytes) else { return json!({ "hex": hex(bytes) }) };
-        let mut text = text.replace(&self.dir, "{DIR}");
-        let hosts: Vec<_> = HOST.find_iter(text.as_bytes()).flatten().map(|host| host.start()..host.end()).collect();
-        hosts.into_iter().rev().for_each(|host| text.replace_range(host, "{HOST}"));
-        text.into()
+        let text = hide_host(&text.replace(&self.dir, "{DIR}"), &HOST);
+        hide_host(&text, HOST.split('.').next().unwrap()).into()
     }
 
     pub fn value(&self, value: &Msgpack) -> Value {

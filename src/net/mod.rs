@@ -17,3 +17,8 @@ pub async fn within<T>(limit: Duration, what: &str, step: impl Future<Output = i
     let timed_out = |_| io::Error::new(io::ErrorKind::TimedOut, format!("{what} within {limit:?}"));
     tokio::time::timeout(limit, step).await.map_err(timed_out)?
 }
+
+/// Whether the error only says that the peer has closed or reset the connection.
+pub fn is_hang_up(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset | io::ErrorKind::BrokenPipe)
+}

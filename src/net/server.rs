@@ -224,6 +224,7 @@ impl Connection {
                 within(*patience, "a message did not go on", arrival).await
             }
         };
+        let silence = if is_between_messages { STOP_SILENCE } else { STOP_READING };
         let count = tokio::select! {
             biased;
             arrived = arrival => match arrived {
@@ -231,7 +232,7 @@ impl Connection {
                 Err(error) if error.kind() == io::ErrorKind::ConnectionReset => 0,
                 arrived => arrived?,
             },
-            () = stop.wait_and_linger(if is_between_messages { STOP_SILENCE } else { STOP_READING }) => return Ok(false),
+            () = stop.wait_and_linger(silence) => return Ok(false),
         };
         if count == 0 && !is_between_messages {
             return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the peer left in the middle of a message"));

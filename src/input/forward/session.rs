@@ -32,7 +32,7 @@ pub(super) async fn serve(receiver: Arc<Receiver>, connection: Connection) -> io
                 };
                 match session.connection.write(&acks).await {
                     // The sender has left without waiting. What it sent before that is still to be read.
-                    Err(error) if matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset) => {}
+                    Err(error) if net::is_hang_up(&error) => {}
                     written => written?,
                 }
             }
@@ -133,7 +133,7 @@ impl Session {
                 Frame::Message(message) => {
                     if let Some(limit) = params.chunk_size_warn_limit.filter(|limit| message.size as u64 > limit.0) {
                         let (tag, size) = (excerpt(message.tag), message.size);
-                        warn_throttled!(peer; tag, %peer, %limit, size, "a message is larger than chunk_size_warn_limit");
+                        warn_throttled!(peer; tag, %peer, %limit, size, "a message is over chunk_size_warn_limit");
                     }
                     // Events that get the same tag must stay in order.
                     let tag = if params.tag.is_some() { &[] } else { message.tag };
@@ -142,7 +142,7 @@ impl Session {
                 Frame::Stray => warn_throttled!(peer; %peer, "skipped a value that is no message of tag and events"),
                 Frame::Oversize(size) => {
                     let limit = params.chunk_size_limit;
-                    warn_throttled!(peer; %peer, %limit, size, "dropped a message that is larger than chunk_size_limit");
+                    warn_throttled!(peer; %peer, %limit, size, "dropped a message that is over chunk_size_limit");
                 }
             }
         }
@@ -151,8 +151,8 @@ impl Session {
 
     fn emit(&mut self, tag: Tag, collector: Collector, receipt: &Receipt) {
         if let Some((count, flaw)) = collector.skipped {
-            let peer = self.connection.peer.ip();
-            warn_throttled!(peer, count = count; tag = excerpt(tag.as_bytes()), %peer, "skipped an invalid event: {flaw}");
+            let (tag, peer) = (excerpt(tag.as_bytes()), self.connection.peer.ip());
+            warn_throttled!(peer, count = count; tag, %peer, "skipped an invalid event: {flaw}");
         }
         let mut entries = collector.into_entries();
         if entries.is_empty() {

@@ -13,7 +13,7 @@ use super::Params;
 use super::acks::Proof;
 use crate::event::Block;
 use crate::forward::{Envelope, Reply};
-use crate::net::{Stream, within};
+use crate::net::{Stream, is_hang_up, within};
 use crate::plugin::{Chunk, Compression, WriteError};
 
 /// For a chunk that was found on disk without its `.meta` file.
@@ -171,8 +171,4 @@ impl Link {
             interval = LONGEST_POLL.min(interval * 2);
         }
     }
-}
-
-pub fn is_hang_up(error: &io::Error) -> bool {
-    matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset | io::ErrorKind::BrokenPipe)
 }

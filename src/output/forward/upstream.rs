@@ -7,10 +7,10 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::acks::{AckPolicy, Proof};
-use super::link::{Fault, Link, Parcel, is_hang_up};
+use super::link::{Fault, Link, Parcel};
 use super::params::{Heartbeat, Params, ServerParams};
 use crate::forward::HEARTBEAT;
-use crate::net::{Endpoint, Lookup};
+use crate::net::{Endpoint, Lookup, is_hang_up};
 
 pub struct Upstream {
     /// For the log.

@@ -3,11 +3,13 @@
 mod agent;
 mod sink;
 
-use std::net::{TcpListener, UdpSocket};
+use std::net::{Ipv4Addr, SocketAddrV4, UdpSocket};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
+
+use socket2::{Domain, Socket, Type};
 
 pub use agent::Agent;
 pub use rustix::process::Signal;
@@ -42,7 +44,10 @@ pub fn free_port() -> u16 {
 
     let claim = |port: u16| -> std::io::Result<UnixDatagram> {
         let claim = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(format!("tailfwd-test-port-{port}"))?)?;
-        TcpListener::bind(("127.0.0.1", port))?;
+        // It must not listen: a child that another thread is spawning holds a copy, and would block the real listener.
+        let probe = Socket::new(Domain::IPV4, Type::STREAM, None)?;
+        probe.set_reuse_address(true)?;
+        probe.bind(&SocketAddrV4::new(Ipv4Addr::LOCALHOST, port).into())?;
         UdpSocket::bind(("127.0.0.1", port))?;
         Ok(claim)
     };

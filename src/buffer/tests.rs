@@ -36,7 +36,8 @@ impl Bench {
         let layout = Layout::of_path("/buffer".as_ref(), ".log", style, &*disk);
         let store = Store { disk: disk.clone(), layout, modes: settings.modes };
         let aside = Arc::new(Aside::new(disk.clone(), "/aside".into(), settings.modes, 10_000));
-        let chunks = Chunks::new("test".into(), settings, text.contains("<secondary>"), (store, aside), Box::new(|_, _| ()));
+        let chunks =
+            Chunks::new("test".into(), settings, text.contains("<secondary>"), (store, aside), Box::new(|_, _| ()));
         chunks.recover(&[], now).unwrap();
         Self { disk, chunks: Arc::new(chunks), now, text: text.into() }
     }
@@ -107,7 +108,10 @@ impl Bench {
 fn contents(chunk: &Chunk) -> (String, Vec<u64>) {
     let records: Vec<Json> = chunk.entries().flat_map(|entries| records(&entries.unwrap())).collect();
     assert_eq!(records.len(), chunk.count);
-    (chunk.key.tag.as_deref().unwrap_or_default().into(), records.iter().map(|record| record["n"].as_u64().unwrap()).collect())
+    (
+        chunk.key.tag.as_deref().unwrap_or_default().into(),
+        records.iter().map(|record| record["n"].as_u64().unwrap()).collect(),
+    )
 }
 
 fn of(tag: &str, numbers: std::ops::Range<u64>) -> (String, Vec<u64>) {
@@ -144,7 +148,9 @@ fn a_slice_waits_for_its_end_and_for_late_events() {
     let mut bench = Bench::new("<buffer time>\ntimekey 100\ntimekey_wait 22\ntimekey_use_utc\n</buffer>");
     let mut mixed = Entries::default();
     for (n, offset) in [(0, -1), (1, 0), (2, 99), (3, 100)] {
-        mixed.push(EventTime::new(NOW.seconds() + offset, 0), |out| out.extend(rmp_serde::to_vec(&json!({"n": n})).unwrap()));
+        mixed.push(EventTime::new(NOW.seconds() + offset, 0), |out| {
+            out.extend(rmp_serde::to_vec(&json!({"n": n})).unwrap())
+        });
     }
     bench.append("a", mixed, Guarantee::Durable);
     for (seconds, expected) in [(21, vec![]), (1, vec![of("", 0..1)]), (99, vec![]), (1, vec![of("", 1..3)])] {
@@ -155,7 +161,8 @@ fn a_slice_waits_for_its_end_and_for_late_events() {
 
 #[test]
 fn what_a_file_buffer_has_settled_outlives_a_power_cut() {
-    for (seed, section) in (0..60).zip(["@type file", "@type file\ncompress gzip", "@type file_single"].iter().cycle()) {
+    for (seed, section) in (0..60).zip(["@type file", "@type file\ncompress gzip", "@type file_single"].iter().cycle())
+    {
         let mut bench = Bench::new(&format!("<buffer tag>\n{section}\nchunk_limit_records 4\n</buffer>"));
         let claims = [0..3, 3..4, 4..6].map(|numbers| {
             let claim = bench.add("a/b", numbers);
@@ -250,7 +257,8 @@ fn a_full_disk_leaves_no_remains_and_loses_nothing() {
 
 #[test]
 fn writes_that_fail_side_by_side_take_the_back_off_one_step() {
-    let mut bench = Bench::new("<buffer tag>\nflush_mode immediate\nflush_thread_count 4\nretry_randomize false\n</buffer>");
+    let mut bench =
+        Bench::new("<buffer tag>\nflush_mode immediate\nflush_thread_count 4\nretry_randomize false\n</buffer>");
     ["a", "b", "c"].iter().for_each(|tag| drop(bench.add(tag, 0..1)));
     let attempts: Vec<_> = std::iter::from_fn(|| bench.begin()).collect();
     attempts.iter().for_each(|(attempt, chunk)| bench.end(attempt, down(attempt, chunk)));
@@ -293,7 +301,8 @@ fn used_up_retries_set_chunks_aside_and_past_the_cap_keep_them() {
 
 #[test]
 fn the_secondary_takes_over_at_its_threshold() {
-    let mut bench = Bench::new("<buffer>\nflush_mode immediate\nretry_timeout 100\n</buffer>\n<secondary>\n</secondary>");
+    let mut bench =
+        Bench::new("<buffer>\nflush_mode immediate\nretry_timeout 100\n</buffer>\n<secondary>\n</secondary>");
     bench.add("a", 0..1);
     let only_secondary = |attempt: &Attempt, chunk: &Chunk| match attempt.target {
         Target::Secondary => Ok(()),

@@ -87,6 +87,7 @@ pub fn entry(bytes: &[u8]) -> Result<(EventTime, std::ops::Range<usize>), Malfor
         [0x92, 0xd7, 0, a, b, c, d, e, f, g, h, ..] => {
             (EventTime::new(u32::from_be_bytes([a, b, c, d]).into(), u32::from_be_bytes([e, f, g, h])), 11)
         }
+        [0x92, 0xce, a, b, c, d, ..] => (EventTime::new(u32::from_be_bytes([a, b, c, d]).into(), 0), 6),
         [0x92, ref rest @ ..] => {
             let time = &rest[..value_length(rest)?];
             (EventTime::from_value(Raw::new(time).value()).ok_or(Malformed::NotAnEntry)?, 1 + time.len())

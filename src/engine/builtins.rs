@@ -6,6 +6,7 @@ pub fn registry() -> Registry {
     let mut registry = Registry::default();
 
     // Inputs
+    registry.add::<crate::input::tail::Params>();
     registry.add::<crate::input::forward::Params>();
 
     // Parsers

@@ -1,0 +1,106 @@
+//! The encodings of logs: where their lines end, and what those are in UTF-8.
+
+use std::borrow::Cow;
+
+use encoding_rs::{EUC_JP, REPLACEMENT, SHIFT_JIS, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Encoding {
+    /// UTF-8, or bytes that are passed on as they are.
+    Unchanged,
+    /// The real ISO-8859-1, for which the web takes Windows-1252.
+    Latin1,
+    /// Shift_JIS or EUC-JP by the JIS tables, where the web has Microsoft's.
+    Jis(&'static encoding_rs::Encoding),
+    Web(&'static encoding_rs::Encoding),
+}
+
+impl Encoding {
+    /// Takes Ruby's names.
+    pub fn named(name: &str) -> Result<Self, String> {
+        let label = name.trim().to_ascii_lowercase();
+        let found = match label.as_str() {
+            "ascii-8bit" | "binary" | "us-ascii" | "ascii" | "cp65001" | "locale" | "external" => Some(Self::Unchanged),
+            "utf-16" => return Err(format!("'{name}' has no byte order; write UTF-16LE or UTF-16BE")),
+            "shift_jis" => Some(Self::Jis(SHIFT_JIS)),
+            "euc-jp" | "eucjp" => Some(Self::Jis(EUC_JP)),
+            "cp932" => Self::labelled("windows-31j"),
+            "cp51932" | "eucjp-ms" | "euc-jp-ms" => Self::labelled("euc-jp"),
+            "cp936" | "euc-cn" | "euccn" => Self::labelled("gbk"),
+            "cp949" | "euckr" => Self::labelled("euc-kr"),
+            "cp950" => Self::labelled("big5"),
+            "cp874" => Self::labelled("windows-874"),
+            "macroman" => Self::labelled("macintosh"),
+            "ucs-2be" => Self::labelled("utf-16be"),
+            label => Self::labelled(label),
+        };
+        found.ok_or_else(|| format!("unknown or unsupported encoding '{name}'"))
+    }
+
+    fn labelled(label: &str) -> Option<Self> {
+        match encoding_rs::Encoding::for_label(label.as_bytes())? {
+            encoding if encoding == REPLACEMENT => None,
+            encoding if encoding == UTF_8 => Some(Self::Unchanged),
+            encoding if encoding == WINDOWS_1252 && !label.ends_with("1252") => Some(Self::Latin1),
+            encoding => Some(Self::Web(encoding)),
+        }
+    }
+
+    fn newline(self) -> &'static [u8] {
+        match self {
+            Self::Web(encoding) if encoding == UTF_16LE => b"\n\0",
+            Self::Web(encoding) if encoding == UTF_16BE => b"\0\n",
+            _ => b"\n",
+        }
+    }
+
+    /// `length` without a part of a code unit at its end.
+    pub fn aligned(self, length: u64) -> u64 {
+        length - length % self.newline().len() as u64
+    }
+
+    /// The length of the byte order mark with which these bytes start.
+    pub fn bom_length(self, bytes: &[u8]) -> usize {
+        let own = match self {
+            Self::Unchanged => Some(UTF_8),
+            Self::Web(encoding) => Some(encoding),
+            Self::Latin1 | Self::Jis(_) => None,
+        };
+        encoding_rs::Encoding::for_bom(bytes).filter(|(marked, _)| Some(*marked) == own).map_or(0, |(_, length)| length)
+    }
+
+    /// The offset after each newline. `bytes` must start at a code unit.
+    pub fn line_ends(self, bytes: &[u8]) -> impl DoubleEndedIterator<Item = usize> {
+        let newline = self.newline();
+        memchr::memchr_iter(b'\n', bytes).filter_map(move |at| {
+            let start = at & !(newline.len() - 1);
+            (newline.len() == 1 || bytes[start..].starts_with(newline)).then_some(start + newline.len())
+        })
+    }
+
+    /// Bytes that the encoding does not have become U+FFFD. `None` if there is nothing to convert.
+    pub fn decode(self, line: &[u8]) -> Option<Cow<'_, str>> {
+        match self {
+            Self::Unchanged => None,
+            Self::Latin1 => Some(encoding_rs::mem::decode_latin1(line)),
+            Self::Web(encoding) => Some(encoding.decode_without_bom_handling(line).0),
+            Self::Jis(encoding) => Some(match encoding.decode_without_bom_handling(line).0 {
+                text if text.chars().any(|c| as_in_jis(c) != c) => text.chars().map(as_in_jis).collect(),
+                text => text,
+            }),
+        }
+    }
+}
+
+fn as_in_jis(microsofts: char) -> char {
+    match microsofts {
+        '\u{2015}' => '\u{2014}',
+        '\u{2225}' => '\u{2016}',
+        '\u{ff0d}' => '\u{2212}',
+        '\u{ff5e}' => '\u{301c}',
+        '\u{ffe0}' => '¢',
+        '\u{ffe1}' => '£',
+        '\u{ffe2}' => '¬',
+        other => other,
+    }
+}

@@ -1,0 +1,310 @@
+//! Which files a source follows: its patterns, with their time directives and Ruby's globs.
+
+use std::collections::HashSet;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use glob::{MatchOptions, Pattern};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::disk::{self, Disk, Kind};
+use crate::event::EventTime;
+use crate::metrics::warn_throttled;
+use crate::ruby::{Strftime, Zone};
+
+/// The most paths that the braces of one pattern may stand for.
+const MAX_ALTERNATIVES: usize = 10_000;
+const AS_IN_RUBY: MatchOptions =
+    MatchOptions { case_sensitive: true, require_literal_separator: false, require_literal_leading_dot: true };
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum GlobPolicy {
+    #[default]
+    BackwardCompatible,
+    Extended,
+    Always,
+}
+
+impl GlobPolicy {
+    /// Once a path is a pattern, all of the syntax counts in it.
+    pub fn is_pattern(self, path: &str) -> bool {
+        path.contains('*')
+            || (self != Self::BackwardCompatible && (path.contains('?') || has_in_order(path, "[]")))
+            || (self == Self::Always && has_braces(path))
+    }
+}
+
+pub fn has_braces(path: &str) -> bool {
+    has_in_order(path, "{,}")
+}
+
+fn has_in_order(text: &str, wanted: &str) -> bool {
+    let mut characters = text.chars();
+    wanted.chars().all(|wanted| characters.any(|c| c == wanted))
+}
+
+pub struct Paths {
+    included: Vec<Strftime>,
+    excluded: Vec<Strftime>,
+    /// What the included paths that have time directives can ever stand for.
+    dated: Vec<Pattern>,
+    policy: GlobPolicy,
+    zone: Zone,
+}
+
+impl Paths {
+    pub fn new(included: &[&str], excluded: &[String], policy: GlobPolicy, zone: Zone) -> Result<Self, String> {
+        let mut all = included.iter().copied().chain(excluded.iter().map(String::as_str));
+        if let Some(path) = all.find(|path| alternatives(path).len() > MAX_ALTERNATIVES) {
+            return Err(format!("the braces in '{path}' stand for more than {MAX_ALTERNATIVES} paths"));
+        }
+        let dated = included.iter().filter(|path| Strftime::new(path).has_directives());
+        Ok(Self {
+            dated: dated.flat_map(|path| alternatives(path)).map(|path| wildcard(&at_any_time(&path))).collect(),
+            included: included.iter().map(|path| Strftime::new(path)).collect(),
+            excluded: excluded.iter().map(|path| Strftime::new(path)).collect(),
+            policy,
+            zone,
+        })
+    }
+
+    pub fn has_directives(&self) -> bool {
+        !self.dated.is_empty()
+    }
+
+    /// Whether the path is one that time directives give, at some time.
+    pub fn is_dated(&self, path: &Path) -> bool {
+        self.dated.iter().any(|pattern| pattern.matches(&path.to_string_lossy()))
+    }
+
+    pub fn at(&self, time: EventTime) -> Selection {
+        let globs = |paths: &[Strftime]| {
+            let expand = |path: &Strftime| {
+                let mut text = Vec::new();
+                path.write(time, &self.zone, &mut text);
+                let text = String::from_utf8_lossy(&text);
+                match self.policy.is_pattern(&text) {
+                    true => alternatives(&text).iter().map(|text| Glob::new(text)).collect(),
+                    false => vec![Glob::literal(&text)],
+                }
+            };
+            paths.iter().flat_map(expand).collect()
+        };
+        Selection { included: globs(&self.included), excluded: globs(&self.excluded) }
+    }
+}
+
+/// The path with a `*` for each time directive.
+fn at_any_time(path: &str) -> String {
+    let mut pieces = path.split('%');
+    let start = pieces.next().unwrap_or_default().to_owned();
+    pieces.fold(start, |path, piece| {
+        let letter = piece.trim_start_matches(|c: char| !c.is_ascii_alphabetic() || c == 'E' || c == 'O');
+        path + "*" + letter.get(1..).unwrap_or_default()
+    })
+}
+
+/// The patterns that the braces stand for, up to one past the limit.
+fn alternatives(pattern: &str) -> Vec<String> {
+    let (mut done, mut open) = (Vec::new(), vec![pattern.to_owned()]);
+    while let Some(pattern) = open.pop().filter(|_| done.len() <= MAX_ALTERNATIVES) {
+        let Some(cuts) = first_braces(&pattern) else {
+            done.push(pattern);
+            continue;
+        };
+        let (before, after) = (&pattern[..cuts[0]], &pattern[cuts[cuts.len() - 1] + 1..]);
+        open.extend(cuts.windows(2).rev().map(|cut| format!("{before}{}{after}", &pattern[cut[0] + 1..cut[1]])));
+    }
+    done
+}
+
+/// Where the first `{`, its commas and its `}` stand.
+fn first_braces(pattern: &str) -> Option<Vec<usize>> {
+    let (mut cuts, mut depth, mut bytes) = (Vec::new(), 0, pattern.bytes().enumerate());
+    while let Some((at, byte)) = bytes.next() {
+        match (byte, depth) {
+            (b'\\', _) => _ = bytes.next(),
+            (b'{', 0) | (b',' | b'}', 1) => cuts.push(at),
+            _ => {}
+        }
+        match (byte, depth) {
+            (b'{', _) => depth += 1,
+            (b'}', 1) => return Some(cuts),
+            (b'}', 2..) => depth -= 1,
+            _ => {}
+        }
+    }
+    None
+}
+
+/// Translates Ruby's escapes, `[^…]` and runs of stars.
+fn wildcard(text: &str) -> Pattern {
+    let (mut translated, mut characters) = (String::new(), text.chars());
+    while let Some(c) = characters.next() {
+        match c {
+            '\\' => translated += &Pattern::escape(&characters.next().unwrap_or(c).to_string()),
+            '^' if translated.ends_with('[') => translated.push('!'),
+            '*' if translated.ends_with('*') => {}
+            c => translated.push(c),
+        }
+    }
+    // A `[` that is never closed stands for itself.
+    Pattern::new(&translated).or_else(|_| Pattern::new(&Pattern::escape(text))).unwrap_or_default()
+}
+
+#[derive(PartialEq)]
+struct Glob {
+    parts: Vec<Part>,
+    is_literal: bool,
+}
+
+#[derive(PartialEq)]
+enum Part {
+    Name(PathBuf),
+    Wildcard(Pattern),
+    /// `**/`
+    AnyFolders,
+}
+
+impl Glob {
+    fn literal(path: &str) -> Self {
+        Self { parts: Path::new(path).iter().map(|name| Part::Name(name.into())).collect(), is_literal: true }
+    }
+
+    fn new(pattern: &str) -> Self {
+        let names: Vec<_> = Path::new(pattern).iter().map(|name| name.to_string_lossy()).collect();
+        let part = |(index, name): (usize, &str)| match name {
+            "**" if index + 1 < names.len() => Part::AnyFolders,
+            name if name.contains(['*', '?', '[', '\\']) => Part::Wildcard(wildcard(name)),
+            name => Part::Name(name.into()),
+        };
+        let mut parts: Vec<Part> = names.iter().map(AsRef::as_ref).enumerate().map(part).collect();
+        parts.dedup_by(|one, other| *one == Part::AnyFolders && one == other);
+        Self { parts, is_literal: false }
+    }
+}
+
+fn matches(parts: &[Part], mut names: std::path::Iter<'_>) -> bool {
+    let Some((part, rest)) = parts.split_first() else { return names.next().is_none() };
+    if *part == Part::AnyFolders && matches(rest, names.clone()) {
+        return true;
+    }
+    names.next().is_some_and(|name| match part {
+        Part::Name(wanted) => wanted == name && matches(rest, names),
+        Part::Wildcard(pattern) => pattern.matches_with(&name.to_string_lossy(), AS_IN_RUBY) && matches(rest, names),
+        Part::AnyFolders => !name.as_encoded_bytes().starts_with(b".") && matches(parts, names),
+    })
+}
+
+/// The patterns as they stand at one time.
+#[derive(Default, PartialEq)]
+pub struct Selection {
+    included: Vec<Glob>,
+    excluded: Vec<Glob>,
+}
+
+/// What a look through the folders found.
+#[derive(Default)]
+pub struct Scan {
+    /// In the order of the patterns, then of the names. They need not exist, nor be files.
+    pub paths: Vec<PathBuf>,
+    /// The folders in which a change could change the result, and when each last changed.
+    pub folders: Vec<(PathBuf, Option<SystemTime>)>,
+    /// How many names were looked at.
+    pub effort: usize,
+}
+
+impl Selection {
+    pub fn includes(&self, path: &Path) -> bool {
+        self.included.iter().any(|glob| matches(&glob.parts, path.iter()))
+    }
+
+    pub fn excludes(&self, path: &Path) -> bool {
+        self.excluded.iter().any(|glob| matches(&glob.parts, path.iter()))
+    }
+
+    pub fn names_literally(&self, path: &Path) -> bool {
+        self.included.iter().any(|glob| glob.is_literal && matches(&glob.parts, path.iter()))
+    }
+
+    pub fn scan(&self, disk: &dyn Disk) -> Scan {
+        let mut walk = Walk { disk, scan: Scan::default(), noted: HashSet::new() };
+        self.included.iter().for_each(|glob| walk.descend(PathBuf::new(), &glob.parts));
+        walk.scan.paths.retain(|path| !self.excludes(path));
+        walk.scan
+    }
+}
+
+pub fn last_change(disk: &dyn Disk, folder: &Path) -> Option<SystemTime> {
+    disk.stat(folder).ok().map(|stat| stat.modified)
+}
+
+pub fn is_absent(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
+}
+
+struct Walk<'a> {
+    disk: &'a dyn Disk,
+    scan: Scan,
+    noted: HashSet<PathBuf>,
+}
+
+impl Walk<'_> {
+    fn descend(&mut self, path: PathBuf, parts: &[Part]) {
+        match parts {
+            [] => self.scan.paths.push(path),
+            [Part::Name(name), rest @ ..] => {
+                let path = path.join(name);
+                if rest.is_empty() {
+                    self.note(disk::folder_of(&path));
+                }
+                self.descend(path, rest);
+            }
+            [Part::Wildcard(pattern), rest @ ..] => {
+                for child in self.children(&path, |name| pattern.matches_with(name, AS_IN_RUBY)) {
+                    self.descend(child, rest);
+                }
+            }
+            [Part::AnyFolders, rest @ ..] => {
+                self.descend(path.clone(), rest);
+                for child in self.children(&path, |name| !name.starts_with('.')) {
+                    if self.is_real_folder(&child) {
+                        self.descend(child, parts);
+                    }
+                }
+            }
+        }
+    }
+
+    fn note(&mut self, folder: &Path) {
+        if self.noted.insert(folder.into()) {
+            self.scan.folders.push((folder.into(), last_change(self.disk, folder)));
+            self.scan.effort += 1;
+        }
+    }
+
+    fn children(&mut self, path: &Path, is_wanted: impl Fn(&str) -> bool) -> Vec<PathBuf> {
+        let folder = if path.as_os_str().is_empty() { Path::new(".") } else { path };
+        self.note(folder);
+        let mut names = self.disk.list(folder).unwrap_or_else(|error| {
+            if !is_absent(&error) {
+                warn_throttled!(folder; "cannot look for logs in {}: {error}", folder.display());
+            }
+            Vec::new()
+        });
+        self.scan.effort += names.len();
+        names.retain(|name| is_wanted(&name.to_string_lossy()));
+        names.sort_unstable();
+        names.into_iter().map(|name| path.join(name)).collect()
+    }
+
+    /// `**/` follows no symbolic link, so it cannot run in a circle.
+    fn is_real_folder(&self, path: &Path) -> bool {
+        let resolve = |path| self.disk.resolve(path).ok();
+        self.disk.stat(path).is_ok_and(|stat| stat.kind == Kind::Folder)
+            && resolve(path) == resolve(disk::folder_of(path)).zip(path.file_name()).map(|(real, name)| real.join(name))
+    }
+}

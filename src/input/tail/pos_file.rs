@@ -1,0 +1,162 @@
+//! The pos file.
+//!
+//! A line is `PATH \t OFFSET \t INODE`, as Fluentd writes it, and a fourth column that Fluentd ignores:
+//! `1:HEAD_LENGTH:HEAD_HASH:BEFORE_LENGTH:BEFORE_HASH:FILE_LENGTH:MODIFIED`. `1` is its version, the hashes are XXH3,
+//! the time is in nanoseconds since 1970, and all numbers are hexadecimal. A column of another version is passed over.
+//! The lines of one path are its generations, oldest first.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::io::{self, Read, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use super::position::{Digest, Mark, Position, WINDOW};
+use crate::disk::{self, Access, Disk, File, Modes, Reader};
+use crate::metrics::{excerpt, warn_throttled};
+
+const VERSION: u64 = 1;
+/// Fluentd's offset for a file that it no longer follows.
+const UNWATCHED: u64 = u64::MAX;
+/// What a damaged line stands for: a file that is gone, so that the one at its path is read from the start.
+const NO_INODE: u64 = u64::MAX;
+pub const DRAFT_SUFFIX: &str = ".new";
+
+pub struct PosFile {
+    disk: Arc<dyn Disk>,
+    path: PathBuf,
+    /// Holds the lock. A replacement is locked before it takes the name.
+    file: Arc<dyn File>,
+    /// What the file is known to hold.
+    contents: Option<Vec<u8>>,
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Saved {
+    pub positions: BTreeMap<PathBuf, Vec<Position>>,
+    /// When an earlier run last wrote the file.
+    pub written: Option<SystemTime>,
+}
+
+impl PosFile {
+    /// `by_inode` says that Fluentd's lines for one path are different files, and not corrections of each other.
+    pub fn open(disk: Arc<dyn Disk>, path: &Path, modes: Modes, by_inode: bool) -> io::Result<(Self, Saved)> {
+        disk.create_folder(disk::folder_of(path), modes.folder)?;
+        let (file, existed) = match disk.open(path, Access::Update) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                (disk.open(path, Access::Create(modes.file))?, false)
+            }
+            opened => (opened?, true),
+        };
+        let stat = file.stat()?;
+        // Its owner may have replaced the file, and let go of this one, since it was opened.
+        if !file.try_lock()? || disk.stat(path)?.inode != stat.inode {
+            return Err(io::Error::other("another source or agent is using it, and each needs a pos_file of its own"));
+        }
+        let mut contents = Vec::new();
+        Reader::new(Arc::clone(&file), 0).read_to_end(&mut contents)?;
+        let saved = Saved { positions: parse(&contents, path, by_inode), written: existed.then_some(stat.modified) };
+        Ok((Self { path: disk.resolve(path)?, disk, file, contents: Some(contents) }, saved))
+    }
+
+    /// After a crash the file holds these lines or earlier ones.
+    pub fn save(&mut self, contents: Vec<u8>) -> io::Result<()> {
+        if self.contents.take().is_none_or(|old| old != contents) {
+            let draft = disk::with_suffix(&self.path, DRAFT_SUFFIX);
+            if let Err(error) = self.replace(&draft, &contents) {
+                tracing::debug!("updating {} in place, since it cannot be replaced: {error}", self.path.display());
+                // A draft that stays takes up room, and is overwritten by the next.
+                let _ = self.disk.remove(&draft);
+                fill(&*self.file, &contents)?;
+            }
+        }
+        self.contents = Some(contents);
+        Ok(())
+    }
+
+    /// Makes sure that no crash brings earlier lines back.
+    pub fn sync(&self) -> io::Result<()> {
+        self.disk.sync_folder(disk::folder_of(&self.path))
+    }
+
+    fn replace(&mut self, draft: &Path, contents: &[u8]) -> io::Result<()> {
+        let old = self.file.stat()?;
+        let file = self.disk.open(draft, Access::Create(old.mode))?;
+        file.copy_owner_and_mode(&old)?;
+        if !file.try_lock()? {
+            return Err(io::ErrorKind::ResourceBusy.into());
+        }
+        fill(&*file, contents)?;
+        self.disk.rename(draft, &self.path)?;
+        self.file = file;
+        Ok(())
+    }
+}
+
+fn fill(file: &dyn File, contents: &[u8]) -> io::Result<()> {
+    file.write_at(contents, 0)?;
+    file.set_length(contents.len() as u64)?;
+    file.sync()
+}
+
+pub fn write_line(out: &mut Vec<u8>, path: &Path, position: &Position) {
+    // The format has no escapes. A file whose name was changed here is found again by its inode.
+    out.extend(path.as_os_str().as_bytes().iter().map(|&byte| if b"\t\n".contains(&byte) { b'?' } else { byte }));
+    let Position { inode, head, mark: Mark { offset, before }, length, modified } = position;
+    // Writing to a `Vec` cannot fail.
+    let _ = write!(out, "\t{offset:016x}\t{inode:016x}");
+    if let Some(modified) = modified {
+        let nanos = modified.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;
+        let _ = write!(out, "\t{VERSION}:{:03x}:{:016x}", head.length, head.hash);
+        let _ = write!(out, ":{:03x}:{:016x}:{length:016x}:{nanos:016x}", before.length, before.hash);
+    }
+    out.push(b'\n');
+}
+
+fn parse(contents: &[u8], pos_file: &Path, by_inode: bool) -> BTreeMap<PathBuf, Vec<Position>> {
+    let mut positions = BTreeMap::<PathBuf, Vec<Position>>::new();
+    let lines = contents.strip_prefix(b"\xef\xbb\xbf").unwrap_or(contents).split(|&byte| byte == b'\n');
+    for line in lines.map(<[u8]>::trim_ascii_end).filter(|line| !line.is_empty()) {
+        let (path, columns) = line.split_at(memchr::memchr(b'\t', line).unwrap_or(line.len()));
+        let position = str::from_utf8(columns).ok().and_then(parse_columns).unwrap_or_else(|| {
+            warn_throttled!(pos_file; "{} has a damaged line: {:?}", pos_file.display(), excerpt(line));
+            Position { inode: NO_INODE, ..Position::default() }
+        });
+        // Fluentd writes zeros for a file that it has not yet opened.
+        if position.mark.offset == UNWATCHED || (position.inode == 0 && position.modified.is_none()) {
+            continue;
+        }
+        let generations = positions.entry(OsStr::from_bytes(path).into()).or_default();
+        let replaces_plain_lines = !by_inode && position.modified.is_none() && position.inode != NO_INODE;
+        generations.retain(|old| {
+            (old.inode, old.head) != (position.inode, position.head)
+                && !(replaces_plain_lines && old.modified.is_none())
+        });
+        generations.push(position);
+    }
+    positions
+}
+
+fn parse_columns(columns: &str) -> Option<Position> {
+    let mut columns = columns.split('\t').skip(1).map(str::trim);
+    let mut number = || u64::from_str_radix(columns.next()?, 16).ok();
+    let (offset, inode) = (number().filter(|&offset| offset <= i64::MAX as u64 || offset == UNWATCHED)?, number()?);
+    let plain = Position { inode, mark: Mark { offset, ..Mark::default() }, length: offset, ..Position::default() };
+    Some(columns.next().and_then(|column| with_identity(plain, column)).unwrap_or(plain))
+}
+
+fn with_identity(plain: Position, column: &str) -> Option<Position> {
+    let numbers: Vec<u64> = column.split(':').map(|text| u64::from_str_radix(text, 16).ok()).collect::<Option<_>>()?;
+    let [VERSION, head_length, head_hash, before_length, before_hash, length, nanos] = numbers[..] else { return None };
+    let digest = |length, hash| (length <= WINDOW as u64).then_some(Digest { length: length as usize, hash });
+    let is_whole = column.rsplit(':').next()?.len() == 16;
+    is_whole.then_some(Position {
+        head: digest(head_length, head_hash)?,
+        mark: Mark { before: digest(before_length, before_hash)?, ..plain.mark },
+        length,
+        modified: Some(UNIX_EPOCH + Duration::from_nanos(nanos)),
+        ..plain
+    })
+}

@@ -1,0 +1,100 @@
+//! Places in files, with the hashes by which a file is recognised under any name.
+
+use std::io;
+use std::time::SystemTime;
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::disk::File;
+
+/// How many bytes are hashed, at the start of a file and before an offset.
+pub const WINDOW: usize = 512;
+
+/// The hash of up to `WINDOW` bytes. The default is that of no bytes, which any file matches.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Digest {
+    pub length: usize,
+    pub hash: u64,
+}
+
+impl Digest {
+    pub fn of(bytes: &[u8]) -> Self {
+        if bytes.is_empty() { Self::default() } else { Self { length: bytes.len(), hash: xxh3_64(bytes) } }
+    }
+
+    pub fn of_head(file: &dyn File) -> io::Result<Self> {
+        let mut head = [0; WINDOW];
+        let length = file.read_at(&mut head, 0)?;
+        Ok(Self::of(&head[..length]))
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.length == 0
+    }
+
+    pub fn starts(self, bytes: &[u8]) -> bool {
+        bytes.get(..self.length).is_some_and(|start| Self::of(start) == self)
+    }
+
+    pub fn ends(self, bytes: &[u8]) -> bool {
+        bytes.len().checked_sub(self.length).is_some_and(|start| Self::of(&bytes[start..]) == self)
+    }
+
+    pub fn is_head_of(self, file: &dyn File) -> io::Result<bool> {
+        let mut head = [0; WINDOW];
+        let length = file.read_at(&mut head, 0)?;
+        Ok(self.starts(&head[..length]))
+    }
+}
+
+/// An offset, and what stands before it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Mark {
+    pub offset: u64,
+    pub before: Digest,
+}
+
+impl Mark {
+    /// The mark at the end of `bytes`, which were read from `origin` and hold the whole window.
+    pub fn after(bytes: &[u8], origin: u64) -> Self {
+        Self { offset: origin + bytes.len() as u64, before: Digest::of(&bytes[bytes.len().saturating_sub(WINDOW)..]) }
+    }
+
+    /// `None` if the file ends before `offset`.
+    pub fn take(file: &dyn File, offset: u64) -> io::Result<Option<Self>> {
+        with_window(file, offset, |window| Self { offset, before: Digest::of(window) })
+    }
+
+    pub fn is_in(self, file: &dyn File) -> io::Result<bool> {
+        Ok(with_window(file, self.offset, |window| self.before.ends(window))? == Some(true))
+    }
+}
+
+/// How many bytes before `offset` a mark covers.
+pub fn window_before(offset: u64) -> usize {
+    offset.min(WINDOW as u64) as usize
+}
+
+fn with_window<T>(file: &dyn File, offset: u64, look: impl FnOnce(&[u8]) -> T) -> io::Result<Option<T>> {
+    let window = &mut [0; WINDOW][..window_before(offset)];
+    let is_whole = window.is_empty() || file.read_at(window, offset - window.len() as u64)? == window.len();
+    Ok(is_whole.then(|| look(window)))
+}
+
+/// How far one file has been delivered: a line of the pos file.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Position {
+    pub inode: u64,
+    pub head: Digest,
+    pub mark: Mark,
+    /// The length that the file was last seen to have.
+    pub length: u64,
+    /// When the file was last seen to change. Fluentd does not save it.
+    pub modified: Option<SystemTime>,
+}
+
+impl Position {
+    pub fn is_in(&self, file: &dyn File) -> io::Result<bool> {
+        Ok(self.head.is_head_of(file)? && self.mark.is_in(file)?)
+    }
+}

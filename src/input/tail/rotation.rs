@@ -1,0 +1,433 @@
+//! Keeps track of which files make up the history of one path, however they are renamed, copied or compressed.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use super::context::{Context, FileId};
+use super::generation::{Generation, Role};
+use super::gzip::Gunzipped;
+use super::paths::is_absent;
+use super::position::{Digest, Mark, Position, WINDOW};
+use super::siblings::{Sibling, is_compressed, possible_originals, unless_hidden};
+use crate::disk::{self, Access, File, Kind, Stat};
+use crate::metrics::warn_throttled;
+
+/// Some tools keep only the seconds of a file's time when they compress it.
+const TIME_ROUNDING: Duration = Duration::from_secs(2);
+/// How long before it takes a log's name a file may have been made.
+const PREPARATION: Duration = Duration::from_secs(60);
+/// A file with a rotated name that is younger than the first and changed within the second may be a copy in the making.
+const COPYING: (Duration, Duration) = (Duration::from_secs(30), Duration::from_secs(2));
+
+/// Where to start in a file of which nothing is known.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Start {
+    Head,
+    /// At the head, once the file cannot be the copy of a log that is about to be truncated.
+    HeadUnlessCopy,
+    End,
+}
+
+pub struct Lineage {
+    pub path: PathBuf,
+    /// Oldest first. Only the last can be current.
+    pub generations: Vec<Generation>,
+    /// The path had time directives, which now give another.
+    pub is_expired: bool,
+    /// The path without symbolic links, beside which its rotated files lie.
+    real_path: PathBuf,
+    /// Every generation that last changed before this time is known.
+    horizon: Option<SystemTime>,
+    /// Missed generations have been looked for since the path last led to a file.
+    has_searched: bool,
+    /// Where the last retired generation ended.
+    previous: Option<Position>,
+}
+
+struct Opened {
+    path: PathBuf,
+    file: Arc<dyn File>,
+    stat: Stat,
+}
+
+impl Lineage {
+    pub fn new(path: PathBuf, saved: &[Position], context: &mut Context) -> Self {
+        let generations = saved.iter().map(|&position| Generation::new(position, &path, context)).collect();
+        let horizon = saved.iter().filter_map(|position| position.modified).max();
+        let real_path = path.clone();
+        Self { path, generations, is_expired: false, real_path, horizon, has_searched: false, previous: None }
+    }
+
+    pub fn current(&self) -> Option<&Generation> {
+        self.generations.last().filter(|last| last.role == Role::Current)
+    }
+
+    /// Whether no rotation is under way.
+    pub fn is_steady(&self) -> bool {
+        self.current().is_some() && self.generations.iter().rev().skip(1).all(|older| older.is_finished)
+    }
+
+    pub fn positions(&self) -> impl Iterator<Item = Position> {
+        self.generations.iter().map(|generation| {
+            let position = generation.position(generation.settled);
+            let horizon = self.horizon.filter(|_| generation.role == Role::Current);
+            Position { modified: position.modified.max(horizon), ..position }
+        })
+    }
+
+    /// Finds the files of the saved positions.
+    pub fn restore(&mut self, context: &mut Context) -> io::Result<()> {
+        for index in 0..self.generations.len() {
+            if self.generations[index].id.device.is_none() && self.generations[index].role != Role::Lost {
+                self.real_path = unless_hidden(context.disk.resolve(&self.path))?.unwrap_or_else(|| self.path.clone());
+                self.locate(index, context)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Compares what the path leads to with the generations.
+    pub fn check(&mut self, start: Start, context: &mut Context) -> io::Result<()> {
+        self.restore(context)?;
+        let stat = match context.disk.stat(&self.path) {
+            Err(error) if is_absent(&error) => None,
+            stat => Some(stat?).filter(|stat| stat.kind == Kind::File && !self.is_expired),
+        };
+        if let Some(stat) = &stat
+            && let Some(index) = self.generations.iter().position(|known| known.id == FileId::of(stat))
+            && self.confirm(index, stat, context)?
+        {
+            return Ok(());
+        }
+        if let Some(last) = self.generations.last_mut().filter(|last| last.role == Role::Current) {
+            tracing::info!("detected rotation of {}", self.path.display());
+            (last.role, last.active_at, last.is_at_end) = (Role::Rotated, context.now.uptime, false);
+        }
+        // It is opened first, so that the search finds all that came before it.
+        let newcomer = stat.map_or(Ok(None), |_| self.open_newcomer(start, context));
+        if !self.has_searched || matches!(newcomer, Ok(Some(_))) {
+            let except = newcomer.as_ref().ok().and_then(Option::as_ref).map(|opened| FileId::of(&opened.stat));
+            self.add_missed(self.generations.len(), except, context)?;
+            self.has_searched = true;
+        }
+        newcomer?.map_or(Ok(()), |opened| self.adopt(opened, start, context))
+    }
+
+    /// Whether the file at the path, which has a generation's inode, still has its content. If so it is current.
+    fn confirm(&mut self, index: usize, stat: &Stat, context: &mut Context) -> io::Result<bool> {
+        let generation = &mut self.generations[index];
+        let was_current = generation.role == Role::Current;
+        if was_current && (stat.length, Some(stat.modified)) == (generation.length, generation.modified) {
+            return Ok(true);
+        }
+        let file = match generation.file() {
+            Some(file) => file,
+            None => open_again(&self.path, stat, context)?,
+        };
+        if !generation.position(generation.read).is_in(&*file)? {
+            self.displace(index, context)?;
+            return Ok(false);
+        }
+        let head = if generation.head.length < WINDOW { Digest::of_head(&*file)? } else { generation.head };
+        let was_empty = generation.head.is_empty();
+        self.generations[index..].rotate_left(1);
+        if was_empty && Some(stat.modified) > self.horizon {
+            // Nothing in an empty file shows whether it has been filled, copied and truncated since.
+            self.add_missed(self.generations.len() - 1, None, context)?;
+        }
+        let last = self.generations.len() - 1;
+        let generation = &mut self.generations[last];
+        if stat.length < generation.examined {
+            generation.examined = generation.read.offset;
+        }
+        context.has_moved |= head != generation.head || !was_current;
+        context.claim(generation.id, generation.serial, head);
+        generation.handle.get_or_insert_with(|| context.descriptors.hold(file));
+        (generation.head, generation.length, generation.modified) = (head, stat.length, Some(stat.modified));
+        (generation.role, generation.is_at_end, generation.is_finished) = (Role::Current, false, false);
+        (self.horizon, self.has_searched) = (self.horizon.max(Some(stat.modified)), false);
+        Ok(true)
+    }
+
+    fn open_newcomer(&self, start: Start, context: &mut Context) -> io::Result<Option<Opened>> {
+        let file = match context.disk.open(&self.path, Access::Read) {
+            Err(error) if is_absent(&error) => return Ok(None),
+            file => file?,
+        };
+        let stat = file.stat()?;
+        if stat.kind != Kind::File || context.is_claimed(&stat, &*file)? {
+            return Ok(None);
+        }
+        if is_compressed(&self.path) && Digest::of(b"\x1f\x8b").is_head_of(&*file)? {
+            warn_throttled!((); "{} is compressed, and is not followed; add it to exclude_path", self.path.display());
+            return Ok(None);
+        }
+        if start == Start::HeadUnlessCopy
+            && !context.parked.contains_key(&stat.inode)
+            && stat.created.is_none_or(|created| context.now.distance_to(created) < COPYING.0)
+            && context.now.distance_to(stat.modified) < COPYING.1
+            && possible_originals(&self.path).any(|original| context.followed.contains(&original))
+        {
+            context.wants_scan = true;
+            return Ok(None);
+        }
+        Ok(Some(Opened { path: self.path.clone(), file, stat }))
+    }
+
+    fn adopt(&mut self, opened: Opened, start: Start, context: &mut Context) -> io::Result<()> {
+        let file = &*opened.file;
+        let parked = context.parked.get(&opened.stat.inode).map(|parked| parked.position);
+        let resumed = match parked {
+            Some(position) if position.is_in(file)? => Some(position.mark.offset),
+            _ => None,
+        };
+        let end = (start == Start::End).then(|| context.settings.encoding.aligned(opened.stat.length));
+        let mark = Mark::take(file, resumed.or(end).unwrap_or(0))?.unwrap_or_default();
+        let mut generation = generation_of(&opened, mark, context)?;
+        generation.role = Role::Current;
+        context.parked.remove(&opened.stat.inode);
+        tracing::info!("following tail of {}", self.path.display());
+        self.real_path = context.disk.resolve(&self.path).unwrap_or(opened.path);
+        (self.horizon, self.has_searched) = (self.horizon.max(generation.modified), false);
+        self.generations.push(generation);
+        Ok(())
+    }
+
+    /// Takes in the generations that came and went unseen, placing them at `index`.
+    fn add_missed(&mut self, mut index: usize, except: Option<FileId>, context: &mut Context) -> io::Result<()> {
+        // A closed file may have become a copy, which must not pass for a generation of its own.
+        for older in 0..index {
+            if self.generations[older].handle.is_none() && self.generations[older].role != Role::Lost {
+                self.locate(older, context)?;
+            }
+        }
+        let Some(horizon) = self.horizon else { return Ok(()) };
+        let siblings = context.folders.siblings(&self.real_path)?;
+        let generation_in = |sibling: &Sibling| self.generations.iter().find(|g| g.id == FileId::of(&sibling.stat));
+        let mut anchor = siblings.iter().rfind(|sibling| generation_in(sibling).is_some());
+        let unknown: Vec<&Sibling> = siblings.iter().filter(|sibling| generation_in(sibling).is_none()).collect();
+        let deleted = self.generations.iter().filter(|known| known.deleted_file().is_some() && !known.head.is_empty());
+        let mut deleted: Vec<Position> = deleted.map(|known| known.position(known.read)).collect();
+
+        let (mut newest, mut missed) = (horizon, Vec::new());
+        for sibling in unknown.into_iter().filter(|sibling| sibling.stat.modified >= horizon) {
+            if Some(FileId::of(&sibling.stat)) == except {
+                continue;
+            }
+            let Some(opened) = open_sibling(sibling, context)? else { continue };
+            if let Some(twin) = first_held_by(&deleted, &*opened.file)? {
+                // The original is still open, and is read to its end.
+                deleted.remove(twin);
+                (anchor, newest) = (Some(sibling), newest.max(sibling.stat.modified));
+            } else {
+                missed.push((sibling, opened));
+            }
+        }
+        for (sibling, opened) in missed {
+            let is_of_the_scheme = anchor.map_or(sibling.naming.is_plain(), |anchor| anchor.naming == sibling.naming);
+            let is_later = sibling.stat.modified > horizon || anchor.is_some_and(|old| sibling.is_newer_by_name(old));
+            if is_of_the_scheme
+                && is_later
+                && let Some(mark) = self.start_of_missed(&opened, horizon)?
+            {
+                tracing::info!("reading {}, a generation of {}", opened.path.display(), self.path.display());
+                self.generations.insert(index, generation_of(&opened, mark, context)?);
+                (index, newest) = (index + 1, newest.max(sibling.stat.modified));
+            }
+        }
+        self.horizon = Some(newest);
+        Ok(())
+    }
+
+    /// An old generation looks new when it is written to or compressed late. It must not be sent again.
+    fn start_of_missed(&self, opened: &Opened, horizon: SystemTime) -> io::Result<Option<Mark>> {
+        if let Some(previous) = self.previous.filter(|previous| previous.mark.offset > 0)
+            && (previous.inode == opened.stat.inode || is_compressed(&opened.path))
+            && previous.is_in(&*opened.file)?
+        {
+            return Ok(Some(previous.mark));
+        }
+        Ok(opened.stat.created.is_none_or(|created| created + PREPARATION >= horizon).then(Mark::default))
+    }
+
+    /// For a generation whose file no longer holds what was read from it.
+    pub fn displace(&mut self, index: usize, context: &mut Context) -> io::Result<()> {
+        let generation = &mut self.generations[index];
+        if generation.role == Role::Current {
+            tracing::info!("detected truncation or replacement of {}", self.path.display());
+            (generation.role, generation.active_at) = (Role::Rotated, context.now.uptime);
+        }
+        (generation.handle, generation.is_at_end) = (None, false);
+        self.locate(index, context)
+    }
+
+    /// Opens a closed generation wherever its content is now, or finds that it is lost.
+    pub fn locate(&mut self, index: usize, context: &mut Context) -> io::Result<()> {
+        let generation = &self.generations[index];
+        let (wanted, old_id) = (generation.position(generation.read), generation.id);
+        let found = match self.find_by_inode(generation, context)? {
+            Some(opened) => Some(opened),
+            None => self.find_copy(&wanted, context)?,
+        };
+        let generation = &mut self.generations[index];
+        let Some(Opened { path, file, stat }) = found else {
+            context.release(old_id, generation.serial);
+            if context.disk.stat(&self.path).ok().is_none_or(|stat| stat.inode != wanted.inode) {
+                // It may have moved to another folder that the source follows.
+                context.park(&self.path, generation.position(generation.settled));
+            }
+            (generation.role, generation.id.device) = (Role::Lost, None);
+            return Ok(());
+        };
+        if wanted.modified.is_none() {
+            // Fluentd saved the position, and from now on it has hashes.
+            let (head, mark) = (Digest::of_head(&*file)?, Mark::take(&*file, wanted.mark.offset)?.unwrap_or_default());
+            (generation.head, generation.read, generation.settled) = (head, mark, mark);
+            (generation.examined, generation.modified) = (mark.offset, Some(stat.modified));
+            self.horizon = self.horizon.max(generation.modified);
+        }
+        if stat.inode != wanted.inode || (is_compressed(&path) && path != self.path) {
+            tracing::info!("reading the rest of {} from {}", self.path.display(), path.display());
+            (generation.role, generation.is_at_end, context.has_moved) = (Role::Sealed, false, true);
+        }
+        context.release(old_id, generation.serial);
+        context.claim(FileId::of(&stat), generation.serial, generation.head);
+        (generation.id, generation.location) = (FileId::of(&stat), path);
+        generation.handle = Some(context.descriptors.hold(file));
+        Ok(())
+    }
+
+    fn find_by_inode(&self, generation: &Generation, context: &mut Context) -> io::Result<Option<Opened>> {
+        let wanted = generation.position(generation.read);
+        let try_path = |path: &Path, context: &mut Context| {
+            if unless_hidden(context.disk.stat(path))?.is_none_or(|stat| stat.inode != wanted.inode) {
+                return Ok(None);
+            }
+            let opened =
+                if path == self.path { Some(open_plain(path, context)?) } else { open_rotated(path, context)? };
+            let Some(opened) = opened else { return Ok(None) };
+            let is_own = FileId::of(&opened.stat) == generation.id;
+            let is_free = is_own || !context.is_claimed(&opened.stat, &*opened.file)?;
+            io::Result::Ok(
+                (is_free && opened.stat.inode == wanted.inode && wanted.is_in(&*opened.file)?).then_some(opened),
+            )
+        };
+        // A log that is forbidden for the moment is not lost.
+        if let Err(error) = context.disk.stat(&self.path)
+            && !is_absent(&error)
+        {
+            return Err(error);
+        }
+        for path in [&generation.location, &self.path] {
+            if let Some(opened) = try_path(path, context)? {
+                return Ok(Some(opened));
+            }
+        }
+        let siblings = context.folders.siblings(&self.real_path)?;
+        if let Some(sibling) = siblings.iter().find(|sibling| sibling.stat.inode == wanted.inode) {
+            return try_path(&sibling.path, context);
+        }
+        // Without content to go by, a file of any other name may just have been given the inode.
+        for log in [&self.real_path, &self.path].into_iter().filter(|_| !wanted.head.is_empty()) {
+            if let Some(path) = context.folders.with_inode(disk::folder_of(log), wanted.inode)? {
+                return try_path(&path, context);
+            }
+        }
+        Ok(None)
+    }
+
+    fn find_copy(&self, wanted: &Position, context: &mut Context) -> io::Result<Option<Opened>> {
+        let Some(modified) = wanted.modified.filter(|_| !wanted.head.is_empty()) else { return Ok(None) };
+        let mut siblings = context.folders.siblings(&self.real_path)?;
+        siblings.retain(|sibling| sibling.stat.modified + TIME_ROUNDING >= modified);
+        // Generations may start alike. The first that is not older than the original is the likeliest.
+        siblings.sort_by_key(|sibling| sibling.stat.modified < modified);
+        for sibling in &siblings {
+            if let Some(opened) = open_sibling(sibling, context)?
+                && wanted.is_in(&*opened.file)?
+            {
+                return Ok(Some(opened));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Lets go of the generations that are finished and safe. Must follow a check that succeeded.
+    pub fn retire(&mut self, context: &mut Context) {
+        let is_done = |old: &mut Generation| old.is_finished && old.settled == old.read && old.held.is_empty();
+        for generation in self.generations.extract_if(.., is_done) {
+            let position = generation.position(generation.settled);
+            let stat = generation.file().and_then(|file| file.stat().ok());
+            if generation.role == Role::Lost {
+                let (offset, cause) =
+                    (position.mark.offset, "the file was truncated or removed, and no copy was found");
+                context.report_gap(&self.path, offset, position.length.saturating_sub(offset), cause);
+            } else if stat.is_none_or(|stat| stat.links > 0) {
+                context.park(&self.path, position);
+            }
+            context.release(generation.id, generation.serial);
+            self.horizon = self.horizon.max(stat.map(|stat| stat.modified));
+            (self.previous, context.has_moved) = (Some(position), true);
+        }
+    }
+}
+
+fn generation_of(opened: &Opened, mark: Mark, context: &mut Context) -> io::Result<Generation> {
+    let Opened { path, file, stat } = opened;
+    let head = Digest::of_head(&**file)?;
+    let is_packed = is_compressed(path);
+    let length = if is_packed { mark.offset } else { stat.length };
+    let position = Position { inode: stat.inode, head, mark, length, modified: Some(stat.modified) };
+    let mut generation = Generation::new(position, path, context);
+    (generation.id, generation.role) = (FileId::of(stat), if is_packed { Role::Sealed } else { Role::Rotated });
+    generation.handle = Some(context.descriptors.hold(Arc::clone(file)));
+    context.claim(generation.id, generation.serial, head);
+    context.has_moved = true;
+    Ok(generation)
+}
+
+fn first_held_by(positions: &[Position], file: &dyn File) -> io::Result<Option<usize>> {
+    for (index, position) in positions.iter().enumerate() {
+        if position.is_in(file)? {
+            return Ok(Some(index));
+        }
+    }
+    Ok(None)
+}
+
+fn moved() -> io::Error {
+    io::Error::new(io::ErrorKind::Interrupted, "it was rotated while it was being opened")
+}
+
+fn open_plain(path: &Path, context: &Context) -> io::Result<Opened> {
+    let file =
+        context.disk.open(path, Access::Read).map_err(|error| if is_absent(&error) { moved() } else { error })?;
+    Ok(Opened { path: path.into(), stat: file.stat()?, file })
+}
+
+/// Opens the file that was just seen at `path`.
+fn open_again(path: &Path, seen: &Stat, context: &Context) -> io::Result<Arc<dyn File>> {
+    let opened = open_plain(path, context)?;
+    if FileId::of(&opened.stat) == FileId::of(seen) { Ok(opened.file) } else { Err(moved()) }
+}
+
+/// `None` if it is forbidden, which must not hold up the generations after it.
+fn open_rotated(path: &Path, context: &Context) -> io::Result<Option<Opened>> {
+    let Some(opened) = unless_hidden(open_plain(path, context))? else {
+        warn_throttled!(path; "the rotated file {} is passed over: permission denied", path.display());
+        return Ok(None);
+    };
+    let file = if is_compressed(path) { Arc::new(Gunzipped::new(opened.file, path.into())) } else { opened.file };
+    Ok(Some(Opened { file, ..opened }))
+}
+
+/// `None` also if a generation already reads it.
+fn open_sibling(sibling: &Sibling, context: &Context) -> io::Result<Option<Opened>> {
+    match open_rotated(&sibling.path, context)? {
+        Some(opened) if FileId::of(&opened.stat) != FileId::of(&sibling.stat) => Err(moved()),
+        Some(opened) if !context.is_claimed(&opened.stat, &*opened.file)? => Ok(Some(opened)),
+        _ => Ok(None),
+    }
+}

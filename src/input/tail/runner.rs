@@ -1,0 +1,110 @@
+//! Runs a `Tailer` on a thread of its own, with the real clock and the kernel's notifications.
+
+use std::path::Path;
+use std::sync::{Arc, mpsc};
+use std::time::{Instant, SystemTime};
+
+use async_trait::async_trait;
+use notify::{EventKindMask, RecommendedWatcher, RecursiveMode, WatchPathConfig, Watcher as _};
+use tokio::sync::oneshot;
+
+use super::context::Now;
+use super::tailer::{Bell, StreamId, Tailer, Watcher};
+use crate::metrics::warn_throttled;
+use crate::plugin::{Input, StartError};
+
+pub struct Runner {
+    /// Until the start.
+    tailer: Option<Tailer>,
+    bell: Arc<Bell>,
+    /// The thread also ends when this is dropped.
+    orders: Option<mpsc::Sender<Order>>,
+}
+
+/// The thread drops the sender when it has carried the order out.
+enum Order {
+    Stop(oneshot::Sender<()>),
+    Close(oneshot::Sender<()>),
+}
+
+impl Runner {
+    pub fn new(tailer: Tailer) -> Self {
+        Self { bell: Arc::clone(&tailer.bell), tailer: Some(tailer), orders: None }
+    }
+
+    async fn order(&mut self, order: fn(oneshot::Sender<()>) -> Order) {
+        let (done, is_done) = oneshot::channel();
+        if self.orders.as_ref().is_some_and(|orders| orders.send(order(done)).is_ok()) {
+            self.bell.ring(None);
+            let _ = is_done.await;
+        }
+    }
+}
+
+#[async_trait]
+impl Input for Runner {
+    async fn start(&mut self) -> Result<(), StartError> {
+        let Some(tailer) = self.tailer.take() else { return Ok(()) };
+        let ((orders, inbox), (started, has_started)) = (mpsc::channel(), oneshot::channel());
+        self.orders = Some(orders);
+        // Outputs that take batches on this thread may spawn tasks and set timers.
+        let runtime = tokio::runtime::Handle::current();
+        let thread = std::thread::Builder::new().name("tail".into()).spawn(move || {
+            let _context = runtime.enter();
+            run(tailer, started, &inbox);
+        });
+        thread.map_err(|error| StartError::cannot("start a thread", error))?;
+        has_started.await.map_err(|error| StartError::cannot("start tail", error))?
+    }
+
+    async fn stop(&mut self) {
+        self.order(Order::Stop).await;
+    }
+
+    async fn close(&mut self) {
+        self.order(Order::Close).await;
+    }
+}
+
+fn run(mut tailer: Tailer, started: oneshot::Sender<Result<(), StartError>>, orders: &mpsc::Receiver<Order>) {
+    let epoch = Instant::now();
+    let now = || Now { uptime: epoch.elapsed(), wall: SystemTime::now() };
+    let watcher = tailer.context.settings.enable_stat_watcher.then(|| notifications(&tailer.bell)).flatten();
+    let outcome = tailer.start(now(), watcher);
+    let has_failed = outcome.is_err();
+    if started.send(outcome).is_err() || has_failed {
+        return;
+    }
+    loop {
+        let due = tailer.step(now());
+        match orders.try_recv() {
+            Err(mpsc::TryRecvError::Empty) => tailer.bell.wait(due.saturating_sub(epoch.elapsed())),
+            Err(mpsc::TryRecvError::Disconnected) => return tailer.close(),
+            Ok(Order::Stop(_done)) => tailer.stop(now()),
+            Ok(Order::Close(_done)) => return tailer.close(),
+        }
+    }
+}
+
+fn notifications(bell: &Arc<Bell>) -> Option<Box<dyn Watcher>> {
+    let bell = Arc::clone(bell);
+    let ring = move |event: notify::Result<notify::Event>| bell.ring(event.ok().and_then(|event| event.user_data()));
+    let watcher = RecommendedWatcher::new(ring, notify::Config::default().with_event_kinds(EventKindMask::CORE));
+    let watcher = watcher.inspect_err(|error| tracing::warn!("logs are polled, since they cannot be watched: {error}"));
+    Some(Box::new(watcher.ok()?))
+}
+
+impl Watcher for RecommendedWatcher {
+    fn watch(&mut self, path: &Path, stream: StreamId) -> bool {
+        let outcome = self.watch_with(path, WatchPathConfig::new(RecursiveMode::NonRecursive).with_user_data(stream));
+        if let Err(notify::Error { kind: notify::ErrorKind::MaxFilesWatch, .. }) = outcome {
+            warn_throttled!((); "some logs are polled, since fs.inotify.max_user_watches is used up");
+        }
+        outcome.is_ok()
+    }
+
+    fn unwatch(&mut self, path: &Path) {
+        // The watch of a deleted file is gone already.
+        let _ = notify::Watcher::unwatch(self, path);
+    }
+}

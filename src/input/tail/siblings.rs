@@ -1,0 +1,187 @@
+//! The files beside a log that may be its other generations.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use super::paths::is_absent;
+use crate::disk::{self, Disk, Kind, Stat};
+
+const SEPARATORS: [u8; 3] = *b".-_";
+/// A smaller folder is listed anew each time, since its time does not show two changes within one tick of the clock.
+const CACHED_FROM: usize = 256;
+/// How often a folder is read again because it changed meanwhile.
+const MAX_LISTINGS: usize = 3;
+
+/// A file whose name is a log's name with a number or date added.
+#[derive(Clone)]
+pub struct Sibling {
+    pub path: PathBuf,
+    pub stat: Stat,
+    pub naming: Naming,
+    rank: i64,
+}
+
+/// What the names of one rotation scheme have in common.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Naming {
+    /// `app-1.log`, as against `app.log-1`.
+    is_before_extension: bool,
+    /// The added text without its digits.
+    punctuation: Vec<u8>,
+}
+
+impl Naming {
+    /// Whether the name alone marks a rotated file. `worker-2.log` and `access_8080` may be logs of their own.
+    pub fn is_plain(&self) -> bool {
+        !self.is_before_extension && self.punctuation[0] != b'_'
+    }
+}
+
+impl Sibling {
+    /// Older files come first.
+    pub fn age(&self) -> (SystemTime, i64) {
+        (self.stat.modified, self.rank)
+    }
+
+    pub fn is_newer_by_name(&self, other: &Self) -> bool {
+        self.rank > other.rank
+    }
+}
+
+pub fn is_compressed(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "gz")
+}
+
+fn name_of(path: &Path) -> &[u8] {
+    path.file_name().unwrap_or_default().as_bytes()
+}
+
+/// The name before its last dot, and the rest.
+fn split_extension(name: &[u8]) -> (&[u8], &[u8]) {
+    name.split_at(memchr::memrchr(b'.', name).filter(|&dot| dot > 0).unwrap_or(name.len()))
+}
+
+/// How `name` derives from `log`, and a rank that is higher for a newer file.
+fn derivation(log: &[u8], name: &[u8]) -> Option<(Naming, i64)> {
+    let name = name.strip_suffix(b".gz").unwrap_or(name);
+    let (stem, extension) = split_extension(log);
+    let (label, is_before_extension) = match name.strip_prefix(log) {
+        Some(label) => (label, false),
+        None => (name.strip_prefix(stem)?.strip_suffix(extension)?, true),
+    };
+    let (separator, text) = label.split_first()?;
+    let (digits, punctuation): (Vec<u8>, Vec<u8>) = label.iter().partition(|byte| byte.is_ascii_digit());
+    let is_number = !digits.is_empty() && punctuation.iter().all(|byte| b".-_:+TZ".contains(byte));
+    let number = digits.iter().take(18).fold(0, |number, digit| number * 10 + i64::from(digit - b'0'));
+    // Dates count up, and logrotate's numbers count down.
+    let rank = if digits.len() < 4 { -number } else { number };
+    (SEPARATORS.contains(separator) && (is_number || text == b"old" || text == b"bak"))
+        .then_some((Naming { is_before_extension, punctuation }, rank))
+}
+
+/// The logs of which `path` could be a rotated file, going by its name.
+pub fn possible_originals(path: &Path) -> impl Iterator<Item = PathBuf> {
+    let name = name_of(path);
+    let is_original = move |log: &&[u8]| derivation(log, name).is_some_and(|(naming, _)| naming.is_plain());
+    let originals = (1..name.len()).map(|end| &name[..end]).filter(is_original);
+    originals.map(|log| path.with_file_name(std::ffi::OsStr::from_bytes(log)))
+}
+
+/// Remembers big folders for the length of a step, so that many rotations at once take linear time.
+pub struct Folders {
+    disk: Arc<dyn Disk>,
+    listings: HashMap<PathBuf, Listing>,
+    inodes: HashMap<PathBuf, HashMap<u64, PathBuf>>,
+}
+
+struct Listing {
+    modified: SystemTime,
+    /// Sorted.
+    names: Vec<OsString>,
+}
+
+impl Folders {
+    pub fn new(disk: Arc<dyn Disk>) -> Self {
+        Self { disk, listings: HashMap::new(), inodes: HashMap::new() }
+    }
+
+    pub fn forget(&mut self) {
+        self.listings.clear();
+        self.inodes.clear();
+    }
+
+    /// The rotated files of a log, oldest first. One that is being compressed appears once, as the plain file.
+    pub fn siblings(&mut self, log: &Path) -> io::Result<Vec<Sibling>> {
+        let folder = disk::folder_of(log);
+        let mut siblings = Vec::new();
+        for _ in 0..MAX_LISTINGS {
+            siblings.clear();
+            let disk = Arc::clone(&self.disk);
+            let Some(Listing { modified, names }) = self.listing(folder)? else { break };
+            let mut is_steady = true;
+            for (name, (naming, rank)) in derived_names(names, name_of(log)) {
+                let path = folder.join(name);
+                match unless_hidden(disk.stat(&path))? {
+                    Some(stat) if stat.kind == Kind::File => siblings.push(Sibling { path, stat, naming, rank }),
+                    other => is_steady &= other.is_some(),
+                }
+            }
+            if is_steady && disk.stat(folder)?.modified == *modified {
+                break;
+            }
+        }
+        siblings.sort_by_key(Sibling::age);
+        Ok(siblings)
+    }
+
+    /// The file in a folder that has this inode, whatever its name.
+    pub fn with_inode(&mut self, folder: &Path, inode: u64) -> io::Result<Option<PathBuf>> {
+        if !self.inodes.contains_key(folder) {
+            let mut inodes = HashMap::new();
+            for name in unless_hidden(self.disk.list(folder))?.unwrap_or_default() {
+                let path = folder.join(name);
+                // A loop of links, say, must not keep the other files from being found.
+                if let Ok(stat @ Stat { kind: Kind::File, .. }) = self.disk.stat(&path) {
+                    inodes.insert(stat.inode, path);
+                }
+            }
+            self.inodes.insert(folder.into(), inodes);
+        }
+        Ok(self.inodes[folder].get(&inode).cloned())
+    }
+
+    fn listing(&mut self, folder: &Path) -> io::Result<Option<&Listing>> {
+        let Some(Stat { modified, .. }) = unless_hidden(self.disk.stat(folder))? else { return Ok(None) };
+        if !self.listings.get(folder).is_some_and(|old| old.modified == modified && old.names.len() >= CACHED_FROM) {
+            let mut names = unless_hidden(self.disk.list(folder))?.unwrap_or_default();
+            names.sort_unstable();
+            self.listings.insert(folder.into(), Listing { modified, names });
+        }
+        Ok(self.listings.get(folder))
+    }
+}
+
+fn derived_names<'a>(sorted: &'a [OsString], log: &'a [u8]) -> impl Iterator<Item = (&'a OsString, (Naming, i64))> {
+    let with_prefix = move |separator| {
+        let prefix = [split_extension(log).0, &[separator]].concat();
+        let start = sorted.partition_point(|name| name.as_bytes() < &prefix[..]);
+        sorted[start..].iter().take_while(move |name| name.as_bytes().starts_with(&prefix))
+    };
+    let is_listed = |name: &[u8]| sorted.binary_search_by(|other| other.as_bytes().cmp(name)).is_ok();
+    let names = SEPARATORS.into_iter().flat_map(with_prefix);
+    let names = names.filter(move |name| !name.as_bytes().strip_suffix(b".gz").is_some_and(is_listed));
+    names.filter_map(|name| Some((name, derivation(log, name.as_bytes())?)))
+}
+
+/// `None` for what is missing or forbidden, which trying again would not change.
+pub fn unless_hidden<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if is_absent(&error) || error.kind() == io::ErrorKind::PermissionDenied => Ok(None),
+        result => result.map(Some),
+    }
+}

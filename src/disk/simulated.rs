@@ -181,7 +181,8 @@ impl SimulatedDisk {
         state.names = state.synced_names.clone();
         for node in state.nodes.values_mut() {
             if node.bytes != node.synced {
-                node.bytes = if rng.f64() < survival { torn(node, rng) } else { node.synced.clone() };
+                let is_torn = node.stat.links > 0 && rng.f64() < survival;
+                node.bytes = if is_torn { torn(node, rng) } else { node.synced.clone() };
                 node.synced = node.bytes.clone();
             }
             (node.handles, node.is_locked, node.stat.links) = (0, false, 0);
@@ -551,6 +552,11 @@ mod tests {
         assert_eq!(named, [&b""[..], b"\0\0", b"a", b"a\0", b"ab"].map(|bytes| Some(bytes.to_vec())).into());
         let replaced = after_crashes(|disk| disk.replace("/f".as_ref(), b"new", 0o644).unwrap());
         assert_eq!(replaced, [Some(b"new".to_vec())].into());
+        let removed = after_crashes(|disk| {
+            disk.write("/f", "old");
+            disk.remove("/f".as_ref()).unwrap();
+        });
+        assert_eq!(removed, [None, Some(b"old".to_vec())].into());
     }
 
     #[test]

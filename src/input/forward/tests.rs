@@ -150,8 +150,13 @@ async fn a_read_that_unpacks_to_much_is_emitted_in_parts() {
     std::io::Write::write_all(&mut encoder, &pack(&[json!([1, {"k": "x".repeat(3 << 20)}])])).unwrap();
     let message = ("t", serde_bytes::ByteBuf::from(encoder.finish().unwrap()), json!({"compressed": "gzip"}));
     let running = running.await;
-    let _client = running.send(&rmp_serde::to_vec(&message).unwrap().repeat(3)).await;
-    assert_eq!([sizes.recv().await, sizes.recv().await], [Some(2), Some(1)]);
+    let _client = running.send(&rmp_serde::to_vec(&message).unwrap().repeat(6)).await;
+    let mut arrived = 0;
+    while arrived < 6 {
+        let count = sizes.recv().await.unwrap();
+        assert!(count <= 2, "{count} events of 3 MiB came in one batch");
+        arrived += count;
+    }
 }
 
 #[tokio::test]

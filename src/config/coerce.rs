@@ -52,7 +52,7 @@ impl<'a> Loose<'a> {
 }
 
 fn expected(what: &str, text: &str) -> Fault {
-    Fault::Invalid(format!("expected {what}, but got '{text}'"))
+    Fault::Invalid(format!("expected {what}, but got `{text}`"))
 }
 
 fn json<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, Fault> {
@@ -144,8 +144,8 @@ impl<'de> Deserializer<'de> for Loose<'_> {
         match exact.or_else(|| variants.iter().find(|variant| same_name(variant, word))) {
             Some(variant) => visitor.visit_enum(variant.into_deserializer()),
             None => {
-                let hint = suggest(word, variants).map(|name| format!("; did you mean '{name}'?")).unwrap_or_default();
-                Err(Fault::Invalid(format!("expected one of {}, but got '{text}'{hint}", variants.join(", "))))
+                let hint = suggest(word, variants).map(|name| format!("; did you mean `{name}`?")).unwrap_or_default();
+                Err(Fault::Invalid(format!("expected one of {}, but got `{text}`{hint}", variants.join(", "))))
             }
         }
     }

@@ -23,7 +23,7 @@ pub fn from_param<T: DeserializeOwned>(param: &Param, section: &Section) -> Resu
 pub enum Fault {
     #[error("{0}")]
     Invalid(String),
-    #[error("'{0}' is required")]
+    #[error("`{0}` is required")]
     Missing(&'static str),
     #[error(transparent)]
     Placed(Error),
@@ -39,7 +39,7 @@ impl de::Error for Fault {
     }
 
     fn duplicate_field(field: &'static str) -> Self {
-        Self::Invalid(format!("'{field}' is set twice, under two of its names"))
+        Self::Invalid(format!("`{field}` is set twice, under two of its names"))
     }
 }
 
@@ -50,10 +50,10 @@ impl Fault {
             Self::Invalid(message) => section.error(format!("{section}: {message}")),
             Self::Missing(ARG) => section.error(format!("{section} needs an argument")),
             Self::Missing(name) => {
-                let error = section.error(format!("'{name}' is required in {section}"));
+                let error = section.error(format!("`{name}` is required in {section}"));
                 let unread = section.params.iter().filter(|param| !param.used.is_marked()).map(|param| &param.key);
                 match suggest(name, unread.chain(section.children.iter().map(|child| &child.name))) {
-                    Some(typo) => error.with_help(format!("is '{typo}' a misspelling of '{name}'?")),
+                    Some(typo) => error.with_help(format!("is `{typo}` a misspelling of `{name}`?")),
                     None => error,
                 }
             }
@@ -107,7 +107,7 @@ impl<'a> Field<'a> {
             (fault, Some((_, place)), _) if name == ARG => {
                 Fault::Placed(Error::new(place, format!("invalid argument: {fault}")))
             }
-            (fault, Some((_, place)), _) => Fault::Placed(Error::new(place, format!("invalid '{name}': {fault}"))),
+            (fault, Some((_, place)), _) => Fault::Placed(Error::new(place, format!("invalid `{name}`: {fault}"))),
             (fault, None, Some(section)) => Fault::Placed(fault.in_section(section)),
         })
     }

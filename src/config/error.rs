@@ -93,7 +93,7 @@ impl Error {
     /// Adds "did you mean …?", if there is a suggestion.
     pub fn with_suggestion(self, suggestion: Option<&str>) -> Self {
         match suggestion {
-            Some(name) => self.with_help(format!("did you mean '{name}'?")),
+            Some(name) => self.with_help(format!("did you mean `{name}`?")),
             None => self,
         }
     }

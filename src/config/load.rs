@@ -178,7 +178,7 @@ impl Loader {
 fn check_prefix(key: &str, section: &Section, place: &Place) -> Result<(), Error> {
     let is_directive = [ROOT, "source", "filter", "match", "system"].contains(&section.name.as_str());
     if is_directive && key.starts_with('@') && !RESERVED_KEYS.contains(&key) {
-        let message = format!("unknown parameter '{key}': the prefix '@' is reserved for {}", RESERVED_KEYS.join(", "));
+        let message = format!("unknown parameter `{key}`: the prefix `@` is reserved for {}", RESERVED_KEYS.join(", "));
         return Err(Error::new(place, message).with_suggestion(suggest(key, RESERVED_KEYS)));
     }
     Ok(())
@@ -282,7 +282,7 @@ mod tests {
             ("<a>\n</a>\n<label @X>\n", "c:3: <label @X> is never closed; add </label>"),
             ("<a>\n\n</b>", "c:3: </b> does not match <a>; <a> at c:1 needs </a> first"),
             ("</a>", "c:1: </a> closes nothing"),
-            ("<source>\n@lable x", "did you mean '@label'?"),
+            ("<source>\n@lable x", "did you mean `@label`?"),
             ("@include http://127.0.0.1/a.conf", "c:1: @include reads files only"),
             (&"<a>\n".repeat(10_000), "c:65: sections nest more than 64 deep"),
         ] {

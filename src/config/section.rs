@@ -164,11 +164,11 @@ impl Section {
         for param in self.params.iter().filter(|param| !param.used.is_marked()) {
             // Nobody has said what it is, so it may be a misspelt secret.
             param.place.conceal();
-            let message = format!("parameter '{}' in {self} is not used", param.key);
+            let message = format!("parameter `{}` in {self} is not used", param.key);
             warnings.push(Error::new(&param.place, message).with_suggestion(meant(&param.key)));
         }
         for param in self.params.iter().filter(|param| param.place.is_partly_read()) {
-            warnings.push(Error::new(&param.place, format!("the text after the number in '{}' is ignored", param.key)));
+            warnings.push(Error::new(&param.place, format!("the text after the number in `{}` is ignored", param.key)));
         }
         for child in self.children.iter().filter(|child| !child.implied) {
             if child.was_read() {

@@ -79,12 +79,12 @@ fn line_end(input: &str) -> Parsed<'_, &str> {
 
 fn tag_name(input: &str) -> Parsed<'_, &str> {
     let name = take_while1(|c: char| c.is_ascii_alphanumeric() || c == '_');
-    terminated(expect(name, "expected a section's name after '<'", None), spacing).parse(input)
+    terminated(expect(name, "expected a section's name after `<`", None), spacing).parse(input)
 }
 
 fn tag_end(input: &str) -> Parsed<'_, &str> {
-    let bracket = expect(char('>'), "expected '>' at the end of this tag", None);
-    let end = expect(line_end, "expected the end of the line after '>'", Some("each tag needs a line of its own"));
+    let bracket = expect(char('>'), "expected `>` at the end of this tag", None);
+    let end = expect(line_end, "expected the end of the line after `>`", Some("each tag needs a line of its own"));
     preceded((spacing, bracket), end).parse(input)
 }
 
@@ -148,7 +148,7 @@ fn escape(input: &str) -> Parsed<'_, String> {
         'b' => '\x08',
         '0' => '\0',
         _ if letter.is_ascii_alphanumeric() => {
-            return refuse(format!("unknown escape '\\{letter}' in double quotes"), Some(QUOTE_IT));
+            return refuse(format!("unknown escape `\\{letter}` in double quotes"), Some(QUOTE_IT));
         }
         symbol => symbol,
     };
@@ -182,7 +182,7 @@ fn json(input: &str) -> Parsed<'_, String> {
     match serde_json::from_str::<serde_json::Value>(&text) {
         Ok(value) => Ok((rest, value.to_string())),
         Err(error) => {
-            refuse(format!("a value that starts with '[' or '{{' must be JSON: {error} of it"), Some(QUOTE_IT))
+            refuse(format!("a value that starts with `[` or `{{` must be JSON: {error} of it"), Some(QUOTE_IT))
         }
     }
 }
@@ -190,7 +190,7 @@ fn json(input: &str) -> Parsed<'_, String> {
 fn json_token(input: &str) -> Parsed<'_, String> {
     let line_comment = preceded(tag("//"), take_till(|c| c == '\n'));
     let block_comment =
-        preceded(tag("/*"), cut(expect(terminated(take_until("*/"), tag("*/")), "'/*' is never closed", None)));
+        preceded(tag("/*"), cut(expect(terminated(take_until("*/"), tag("*/")), "`/*` is never closed", None)));
     let comments = value(" ", alt((comment, line_comment, block_comment)));
     let other = alt((comments, is_not("[]{}\"#/"), recognize(one_of("[]{}/"))));
     alt((json_string, other.map(String::from))).parse(input)
@@ -245,7 +245,7 @@ mod tests {
     #[test]
     fn mistakes_are_named() {
         for (line, cause) in [
-            (r#"k "^\d+$""#, r"unknown escape '\d'"),
+            (r#"k "^\d+$""#, r"unknown escape `\d`"),
             ("k \"open\nnext 1", "double quote is never closed"),
             ("k 'open\n'", "single quote is never closed"),
             ("k \"a\" b", "end of the line"),
@@ -253,7 +253,7 @@ mod tests {
             ("k [1,\n2", "never closed"),
             (r##"k "#{ENV["A"]}""##, "embedded Ruby"),
             (r##"k ["#{1}"]"##, "embedded Ruby"),
-            ("<m a\nk v", "expected '>'"),
+            ("<m a\nk v", "expected `>`"),
             ("<m> k v", "end of the line"),
             ("<>", "name"),
             (&format!("k {}{}", "[".repeat(100_000), "]".repeat(100_000)), "recursion limit"),

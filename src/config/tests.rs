@@ -76,7 +76,7 @@ fn text_after_a_number_is_ignored_with_a_warning() {
     assert_eq!(section.value("e").unwrap(), Some(Size::mib(8)));
     let warnings = section.unused();
     assert_eq!(warnings.len(), 4);
-    assert_eq!(warnings[0].one_line(), "t.conf:2: the text after the number in 'a' is ignored");
+    assert_eq!(warnings[0].one_line(), "t.conf:2: the text after the number in `a` is ignored");
 }
 
 #[test]
@@ -99,10 +99,10 @@ fn errors_point_at_their_line() {
     for (body, expected) in [
         (
             "\nflush lasy",
-            "t.conf:3: invalid 'flush': expected one of lazy, at_once, but got 'lasy'; did you mean 'lazy'?",
+            "t.conf:3: invalid `flush`: expected one of lazy, at_once, but got `lasy`; did you mean `lazy`?",
         ),
-        ("<server>\nport 70000\n</server>", "t.conf:3: invalid 'port': invalid value: integer `70000`, expected u16"),
-        ("<server>\nprot 1\n</server>", "t.conf:2: 'port' is required in <server>; is 'prot' a misspelling of 'port'?"),
+        ("<server>\nport 70000\n</server>", "t.conf:3: invalid `port`: invalid value: integer `70000`, expected u16"),
+        ("<server>\nprot 1\n</server>", "t.conf:2: `port` is required in <server>; is `prot` a misspelling of `port`?"),
         ("<primary>\n</primary>\n<primary>\n</primary>", "t.conf:4: <primary> may appear only once here"),
         ("<limit>\n</limit>", "t.conf:2: <limit>: expected a parameter, not a section"),
     ] {
@@ -115,7 +115,7 @@ fn a_rendered_error_shows_the_whole_line_and_no_secret() {
     let long = "word ".repeat(60) + "end";
     let shown = section(&format!("limit {long}")).parse::<Params>().unwrap_err().with_help("try this").render();
     assert!(
-        ["t.conf:2", &format!("limit {long}"), &format!("'{long}'"), "try this"]
+        ["t.conf:2", &format!("limit {long}"), &format!("`{long}`"), "try this"]
             .iter()
             .all(|part| shown.contains(part))
     );
@@ -136,9 +136,9 @@ fn what_nobody_read_is_reported_with_a_hint() {
     assert_eq!(
         section.unused().iter().map(Error::one_line).collect::<Vec<_>>(),
         [
-            "t.conf:2: parameter 'pos_flie' in <match a> is not used; did you mean 'pos_file'?",
-            "t.conf:6: parameter 'colour' in <server> is not used",
-            "t.conf:8: section <recrod> is not used in <match a>; did you mean 'record'?",
+            "t.conf:2: parameter `pos_flie` in <match a> is not used; did you mean `pos_file`?",
+            "t.conf:6: parameter `colour` in <server> is not used",
+            "t.conf:8: section <recrod> is not used in <match a>; did you mean `record`?",
         ]
     );
 }

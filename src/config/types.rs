@@ -66,7 +66,7 @@ impl FromStr for Size {
         });
         bytes
             .map(|bytes| Self(bytes as u64))
-            .ok_or_else(|| format!("expected a size such as 512k or 8m, but got '{text}'"))
+            .ok_or_else(|| format!("expected a size such as 512k or 8m, but got `{text}`"))
     }
 }
 
@@ -107,7 +107,7 @@ impl FromStr for Seconds {
         });
         seconds
             .map(|seconds| Self(Duration::from_secs_f64(seconds.min(Self::FOREVER))))
-            .ok_or_else(|| format!("expected a time such as 30s, 5m, 2h or 1d, but got '{text}'"))
+            .ok_or_else(|| format!("expected a time such as 30s, 5m, 2h or 1d, but got `{text}`"))
     }
 }
 
@@ -129,7 +129,7 @@ impl FromStr for Mode {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let bits = u32::from_str_radix(text.trim().trim_start_matches("0o"), 8).ok().filter(|bits| *bits <= 0o7777);
-        bits.map(Self).ok_or_else(|| format!("expected octal permissions such as 0644, but got '{text}'"))
+        bits.map(Self).ok_or_else(|| format!("expected octal permissions such as 0644, but got `{text}`"))
     }
 }
 

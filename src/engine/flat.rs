@@ -160,7 +160,7 @@ impl Rewrite<'_> {
         match (self.old.value::<bool>("utc")?, self.old.value::<bool>("localtime")?) {
             (Some(utc), Some(local)) if utc == local => Err(self
                 .old
-                .error_at("utc", "'utc' and 'localtime' contradict each other")
+                .error_at("utc", "`utc` and `localtime` contradict each other")
                 .with_help("keep one of them")),
             (utc, local) => Ok(utc.or(local.map(|local| !local))),
         }
@@ -302,7 +302,7 @@ impl Rewrite<'_> {
         if let Some(slice) = self.old.get("time_slice_format") {
             let units = [("%S", "1"), ("%M", "60"), ("%H", "3600"), ("%d", "86400")];
             let (_, timekey) = units.into_iter().find(|(directive, _)| slice.contains(directive)).ok_or_else(|| {
-                self.old.error_at("time_slice_format", "'time_slice_format' needs one of %d, %H, %M and %S")
+                self.old.error_at("time_slice_format", "`time_slice_format` needs one of %d, %H, %M and %S")
             })?;
             buffer.arg = "time".into();
             buffer.set("timekey", timekey);
@@ -404,8 +404,8 @@ mod tests {
             assert_eq!(
                 section.unused().iter().map(Error::one_line).collect::<Vec<_>>(),
                 [
-                    "c:3: parameter 'pos_flie' in <plugin> is not used; did you mean 'pos_file'?",
-                    "c:4: parameter 'message_kye' in <plugin> is not used; did you mean 'message_key'?"
+                    "c:3: parameter `pos_flie` in <plugin> is not used; did you mean `pos_file`?",
+                    "c:4: parameter `message_kye` in <plugin> is not used; did you mean `message_key`?"
                 ]
             );
         }
@@ -414,7 +414,7 @@ mod tests {
     #[test]
     fn impossible_settings_are_refused_at_their_line() {
         for (body, expected) in
-            [("localtime; utc", "c:3: 'utc' and"), ("time_slice_format %Y%m", "c:2: 'time_slice_format'")]
+            [("localtime; utc", "c:3: `utc` and"), ("time_slice_format %Y%m", "c:2: `time_slice_format`")]
         {
             assert!(rewrite(&plugin(body), Role::Output, "file", &[]).unwrap_err().one_line().starts_with(expected));
         }

@@ -88,6 +88,6 @@ fn flags_win_over_the_configured_log_level() {
         agent.args = format!("--dry-run {flags}").split_whitespace().map(String::from).collect();
         assert!(!agent.try_start(PATIENCE));
         assert_eq!(agent.wait(), Some(0));
-        assert_eq!((agent.log().contains("'stray'"), agent.log().contains("[info]")), (warns, informs), "{flags}");
+        assert_eq!((agent.log().contains("`stray`"), agent.log().contains("[info]")), (warns, informs), "{flags}");
     }
 }

@@ -109,11 +109,11 @@ impl Plugin for Params {
         }
         for (key, value) in [("tag", &self.tag), ("add_tag_prefix", &self.add_tag_prefix)] {
             if value.as_deref() == Some("") {
-                return Err(section.error_at(key, format!("'{key}' must not be empty")));
+                return Err(section.error_at(key, format!("`{key}` must not be empty")));
             }
         }
         if self.source_hostname_key.is_some() && self.resolve_hostname == Some(false) {
-            return Err(section.error_at("resolve_hostname", "'source_hostname_key' needs 'resolve_hostname true'"));
+            return Err(section.error_at("resolve_hostname", "`source_hostname_key` needs `resolve_hostname true`"));
         }
         let receiver = Receiver { params: self, emitter: setup.emitter()?, congestion: Congestion::default() };
         Ok(Box::new(Forward { receiver: Arc::new(receiver), server: Server::default() }))

@@ -231,7 +231,7 @@ fn what_is_not_supported_is_refused_by_name() {
     for (setting, name) in [
         ("<security>\nshared_key k\n</security>", "<security>"),
         ("<transport tls>\n</transport>", "<transport tls>"),
-        ("tag \"\"", "'tag'"),
+        ("tag \"\"", "`tag`"),
         ("source_hostname_key host\nresolve_hostname false", "resolve_hostname"),
     ] {
         assert!(Rig::new().refusal::<Box<dyn Input>>(&format!("@type forward\n{setting}")).contains(name), "{setting}");

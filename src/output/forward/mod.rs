@@ -43,7 +43,7 @@ impl Plugin for Params {
         if let Some(buffer) = setup.section.child("buffer").filter(|buffer| !buffer.arg.is_empty())
             && !setup.chunking(&profile)?.by_tag
         {
-            return Err(buffer.error("the chunk keys of a forward output must include 'tag'"));
+            return Err(buffer.error("the chunk keys of a forward output must include `tag`"));
         }
         let silence_limit = (self.heartbeat_type != Heartbeat::None).then(|| self.silence_limit());
         let rules = Rules { silence_limit, recover_wait: self.recover_wait.0 };
@@ -66,14 +66,14 @@ impl Params {
             return Err(child.error(format!("<{}> is not supported by the forward output", child.name)));
         }
         if !self.transport.eq_ignore_ascii_case("tcp") {
-            let message = format!("'transport {}' is not supported by the forward output", self.transport);
+            let message = format!("`transport {}` is not supported by the forward output", self.transport);
             return Err(section.error_at("transport", message));
         }
         if self.servers.iter().all(|server| server.weight == 0) {
             return Err(section.error("a forward output needs a <server>, with a weight above 0"));
         }
         if self.servers.iter().any(|server| server.host.is_empty()) {
-            return Err(section.error("a server's 'host' is empty"));
+            return Err(section.error("a server's `host` is empty"));
         }
         let times = [
             ("ack_response_timeout", self.ack_response_timeout),
@@ -83,7 +83,7 @@ impl Params {
             ("send_timeout", self.send_timeout),
         ];
         match times.iter().find(|(_, time)| time.0.is_zero()) {
-            Some((key, _)) => Err(section.error_at(key, format!("'{key}' must be more than 0"))),
+            Some((key, _)) => Err(section.error_at(key, format!("`{key}` must be more than 0"))),
             None => Ok(()),
         }
     }

@@ -245,7 +245,7 @@ fn what_is_not_supported_is_refused_by_name() {
         ("transport tls", "transport tls"),
         ("compress zstd", "zstd"),
         ("heartbeat_interval 0", "heartbeat_interval"),
-        ("<buffer time>\ntimekey 60\n</buffer>", "'tag'"),
+        ("<buffer time>\ntimekey 60\n</buffer>", "`tag`"),
     ] {
         assert!(refusal(&format!("{setting}\n{}", server(1))).contains(name), "{setting}");
     }

@@ -194,7 +194,13 @@ impl SimulatedDisk {
         }
         state.nodes.retain(|_, node| node.stat.links > 0);
         state.free_inodes = (1..=state.inodes_made).collect();
-        state.nodes.values().for_each(|node| _ = state.free_inodes.remove(&node.stat.inode));
+        for node in state.nodes.values_mut().rev() {
+            // A file that came back may find its inode taken by a newer one.
+            if !state.free_inodes.remove(&node.stat.inode) {
+                state.inodes_made += 1;
+                node.stat.inode = state.inodes_made;
+            }
+        }
         (state.crashes, state.handles) = (state.crashes + 1, 0);
     }
 
@@ -289,8 +295,10 @@ impl State {
             if let Some(Entry::File(key)) = entry {
                 self.node(*key).stat.links += 1;
             }
-            if let Some(Entry::Folder(modified)) = self.names.get_mut(folder_of(path)) {
-                *modified = self.now;
+            for names in [&mut self.names, &mut self.synced_names] {
+                if let Some(Entry::Folder(modified)) = names.get_mut(folder_of(path)) {
+                    *modified = self.now;
+                }
             }
         }
         apply(&mut self.names, &change);

@@ -150,6 +150,9 @@ impl Context {
     }
 
     pub fn park(&mut self, path: &Path, position: Position) {
+        if position.head.is_empty() && position.mark.offset == 0 {
+            return;
+        }
         // One scan can miss a file that is being renamed.
         self.parked.insert(position.inode, Parked { path: path.into(), position, scans_left: 2 });
         self.wants_scan = true;

@@ -101,6 +101,11 @@ impl Generation {
         Position { inode: self.id.inode, head: self.head, mark, length: self.length, modified: self.modified }
     }
 
+    /// Too little is known of the content to tell whether the file has since been filled, copied and truncated.
+    pub fn is_vague(&self) -> bool {
+        self.read.offset == 0 && self.head.length < WINDOW
+    }
+
     pub fn file(&self) -> Option<Arc<dyn File>> {
         self.handle.as_ref().map(|handle| Arc::clone(&handle.file))
     }
@@ -114,6 +119,10 @@ impl Generation {
     pub fn rewind(&mut self) {
         (self.read, self.examined) = (self.settled, self.settled.offset);
         (self.is_at_end, self.is_finished, self.held) = (false, false, Held::default());
+        if self.role == Role::Lost {
+            // A copy that ended before what was read may reach past what is safe.
+            self.role = Role::Rotated;
+        }
     }
 
     /// Reads on. `None` means that the file no longer holds what was read before.
@@ -178,7 +187,7 @@ impl Generation {
             if !self.head.starts(bytes) {
                 return Ok(None);
             }
-            self.head = Digest::of(&bytes[..bytes.len().min(WINDOW)]);
+            self.head = Digest::of_start(bytes);
         }
 
         let start = window + self.preamble(&bytes[..window], &bytes[window..], encoding);

@@ -25,6 +25,8 @@ mod runner;
 mod siblings;
 mod stream;
 mod tailer;
+#[cfg(test)]
+mod tests;
 mod throttle;
 
 pub use params::Params;

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use super::position::{Digest, Mark, Position, WINDOW};
+use super::position::{Digest, Mark, Position, WINDOW, window_before};
 use crate::disk::{self, Access, Disk, File, Modes, Reader};
 use crate::metrics::{excerpt, warn_throttled};
 
@@ -66,9 +66,12 @@ impl PosFile {
         if self.contents.take().is_none_or(|old| old != contents) {
             let draft = disk::with_suffix(&self.path, DRAFT_SUFFIX);
             if let Err(error) = self.replace(&draft, &contents) {
-                tracing::debug!("updating {} in place, since it cannot be replaced: {error}", self.path.display());
                 // A draft that stays takes up room, and is overwritten by the next.
                 let _ = self.disk.remove(&draft);
+                if !forbids_replacing(&error) {
+                    return Err(error);
+                }
+                tracing::debug!("updating {} in place, since it cannot be replaced: {error}", self.path.display());
                 fill(&*self.file, &contents)?;
             }
         }
@@ -93,6 +96,12 @@ impl PosFile {
         self.file = file;
         Ok(())
     }
+}
+
+/// The folder is full or not writable, or the file is a mount of its own. A failing disk would tear a write in place.
+fn forbids_replacing(error: &io::Error) -> bool {
+    use io::ErrorKind::{PermissionDenied, QuotaExceeded, ReadOnlyFilesystem, ResourceBusy, StorageFull};
+    matches!(error.kind(), PermissionDenied | QuotaExceeded | ReadOnlyFilesystem | ResourceBusy | StorageFull)
 }
 
 fn fill(file: &dyn File, contents: &[u8]) -> io::Result<()> {
@@ -124,8 +133,7 @@ fn parse(contents: &[u8], pos_file: &Path, by_inode: bool) -> BTreeMap<PathBuf, 
             warn_throttled!(pos_file; "{} has a damaged line: {:?}", pos_file.display(), excerpt(line));
             Position { inode: NO_INODE, ..Position::default() }
         });
-        // Fluentd writes zeros for a file that it has not yet opened.
-        if position.mark.offset == UNWATCHED || (position.inode == 0 && position.modified.is_none()) {
+        if position.mark.offset == UNWATCHED {
             continue;
         }
         let generations = positions.entry(OsStr::from_bytes(path).into()).or_default();
@@ -152,9 +160,11 @@ fn with_identity(plain: Position, column: &str) -> Option<Position> {
     let [VERSION, head_length, head_hash, before_length, before_hash, length, nanos] = numbers[..] else { return None };
     let digest = |length, hash| (length <= WINDOW as u64).then_some(Digest { length: length as usize, hash });
     let is_whole = column.rsplit(':').next()?.len() == 16;
+    let mark = Mark { before: digest(before_length, before_hash)?, ..plain.mark };
     is_whole.then_some(Position {
         head: digest(head_length, head_hash)?,
-        mark: Mark { before: digest(before_length, before_hash)?, ..plain.mark },
+        // An update in place that was cut short can leave an offset beside the hashes of another.
+        mark: if mark.before.length == window_before(mark.offset) { mark } else { Mark::default() },
         length,
         modified: Some(UNIX_EPOCH + Duration::from_nanos(nanos)),
         ..plain

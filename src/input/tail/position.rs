@@ -25,7 +25,13 @@ impl Digest {
     pub fn of_head(file: &dyn File) -> io::Result<Self> {
         let mut head = [0; WINDOW];
         let length = file.read_at(&mut head, 0)?;
-        Ok(Self::of(&head[..length]))
+        Ok(Self::of_start(&head[..length]))
+    }
+
+    /// The head of a file that starts with these bytes. NULs after its text are left out, as they may yet be filled.
+    pub fn of_start(bytes: &[u8]) -> Self {
+        let head = &bytes[..bytes.len().min(WINDOW)];
+        Self::of(head.iter().rposition(|&byte| byte != 0).map_or(head, |last| &head[..=last]))
     }
 
     pub fn is_empty(self) -> bool {

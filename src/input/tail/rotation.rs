@@ -64,6 +64,11 @@ impl Lineage {
         self.generations.last().filter(|last| last.role == Role::Current)
     }
 
+    /// Whether the newest generation may be read only just after a check.
+    pub fn needs_check(&self) -> bool {
+        !self.has_searched && self.generations.last().is_some_and(Generation::is_vague)
+    }
+
     /// Whether no rotation is under way.
     pub fn is_steady(&self) -> bool {
         self.current().is_some() && self.generations.iter().rev().skip(1).all(|older| older.is_finished)
@@ -108,8 +113,8 @@ impl Lineage {
         // It is opened first, so that the search finds all that came before it.
         let newcomer = stat.map_or(Ok(None), |_| self.open_newcomer(start, context));
         if !self.has_searched || matches!(newcomer, Ok(Some(_))) {
-            let except = newcomer.as_ref().ok().and_then(Option::as_ref).map(|opened| FileId::of(&opened.stat));
-            self.add_missed(self.generations.len(), except, context)?;
+            let current = newcomer.as_ref().ok().and_then(Option::as_ref).map(|opened| &*opened.file);
+            self.add_missed(self.generations.len(), current, context)?;
             self.has_searched = true;
         }
         newcomer?.map_or(Ok(()), |opened| self.adopt(opened, start, context))
@@ -131,11 +136,13 @@ impl Lineage {
             return Ok(false);
         }
         let head = if generation.head.length < WINDOW { Digest::of_head(&*file)? } else { generation.head };
-        let was_empty = generation.head.is_empty();
+        let is_vague = generation.is_vague();
         self.generations[index..].rotate_left(1);
-        if was_empty && Some(stat.modified) > self.horizon {
-            // Nothing in an empty file shows whether it has been filled, copied and truncated since.
-            self.add_missed(self.generations.len() - 1, None, context)?;
+        if is_vague
+            && Some(stat.modified) > self.horizon
+            && Some(context.disk.stat(disk::folder_of(&self.real_path))?.modified) >= self.horizon
+        {
+            self.add_missed(self.generations.len() - 1, Some(&*file), context)?;
         }
         let last = self.generations.len() - 1;
         let generation = &mut self.generations[last];
@@ -166,7 +173,7 @@ impl Lineage {
         }
         if start == Start::HeadUnlessCopy
             && !context.parked.contains_key(&stat.inode)
-            && stat.created.is_none_or(|created| context.now.distance_to(created) < COPYING.0)
+            && stat.created.is_some_and(|created| context.now.distance_to(created) < COPYING.0)
             && context.now.distance_to(stat.modified) < COPYING.1
             && possible_originals(&self.path).any(|original| context.followed.contains(&original))
         {
@@ -196,11 +203,22 @@ impl Lineage {
     }
 
     /// Takes in the generations that came and went unseen, placing them at `index`.
-    fn add_missed(&mut self, mut index: usize, except: Option<FileId>, context: &mut Context) -> io::Result<()> {
-        // A closed file may have become a copy, which must not pass for a generation of its own.
+    fn add_missed(&mut self, mut index: usize, current: Option<&dyn File>, context: &mut Context) -> io::Result<()> {
+        // A known file may have become a copy, which must not pass for a generation of its own.
         for older in 0..index {
-            if self.generations[older].handle.is_none() && self.generations[older].role != Role::Lost {
-                self.locate(older, context)?;
+            let generation = &self.generations[older];
+            let is_in_place = match (generation.role, generation.file()) {
+                (Role::Lost, _) | (Role::Sealed, Some(_)) => true,
+                (_, Some(file)) => generation.position(generation.read).is_in(&*file)?,
+                (_, None) => false,
+            };
+            if !is_in_place {
+                self.displace(older, context)?;
+            }
+            // The horizon is about to pass it, so from now on only its head can lead to a copy of it.
+            let generation = &mut self.generations[older];
+            if let Some(file) = generation.file().filter(|_| generation.is_vague() && generation.role != Role::Sealed) {
+                (generation.head, context.has_moved) = (Digest::of_head(&*file)?, true);
             }
         }
         let Some(horizon) = self.horizon else { return Ok(()) };
@@ -208,19 +226,19 @@ impl Lineage {
         let generation_in = |sibling: &Sibling| self.generations.iter().find(|g| g.id == FileId::of(&sibling.stat));
         let mut anchor = siblings.iter().rfind(|sibling| generation_in(sibling).is_some());
         let unknown: Vec<&Sibling> = siblings.iter().filter(|sibling| generation_in(sibling).is_none()).collect();
-        let deleted = self.generations.iter().filter(|known| known.deleted_file().is_some() && !known.head.is_empty());
+        let deleted = self.generations.iter().filter(|known| !known.head.is_empty() && known.deleted_file().is_some());
         let mut deleted: Vec<Position> = deleted.map(|known| known.position(known.read)).collect();
 
         let (mut newest, mut missed) = (horizon, Vec::new());
         for sibling in unknown.into_iter().filter(|sibling| sibling.stat.modified >= horizon) {
-            if Some(FileId::of(&sibling.stat)) == except {
+            let Some(opened) = open_sibling(sibling, context)? else { continue };
+            if current.map_or(Ok(false), |current| is_start_of(&opened, current))? {
                 continue;
             }
-            let Some(opened) = open_sibling(sibling, context)? else { continue };
             if let Some(twin) = first_held_by(&deleted, &*opened.file)? {
                 // The original is still open, and is read to its end.
                 deleted.remove(twin);
-                (anchor, newest) = (Some(sibling), newest.max(sibling.stat.modified));
+                (anchor, newest) = (Some(sibling), newest.max(just_after(&sibling.stat)));
             } else {
                 missed.push((sibling, opened));
             }
@@ -234,7 +252,7 @@ impl Lineage {
             {
                 tracing::info!("reading {}, a generation of {}", opened.path.display(), self.path.display());
                 self.generations.insert(index, generation_of(&opened, mark, context)?);
-                (index, newest) = (index + 1, newest.max(sibling.stat.modified));
+                (index, newest) = (index + 1, newest.max(just_after(&sibling.stat)));
             }
         }
         self.horizon = Some(newest);
@@ -308,6 +326,11 @@ impl Lineage {
             let opened =
                 if path == self.path { Some(open_plain(path, context)?) } else { open_rotated(path, context)? };
             let Some(opened) = opened else { return Ok(None) };
+            // Where there is no content to go by, the time of its creation may show that the inode was used again.
+            let is_younger = wanted.modified.zip(opened.stat.created).is_some_and(|(seen, created)| created > seen);
+            if wanted.head.is_empty() && (is_younger || is_compressed(path)) {
+                return Ok(None);
+            }
             let is_own = FileId::of(&opened.stat) == generation.id;
             let is_free = is_own || !context.is_claimed(&opened.stat, &*opened.file)?;
             io::Result::Ok(
@@ -338,18 +361,31 @@ impl Lineage {
         Ok(None)
     }
 
-    fn find_copy(&self, wanted: &Position, context: &mut Context) -> io::Result<Option<Opened>> {
+    fn find_copy(&mut self, wanted: &Position, context: &mut Context) -> io::Result<Option<Opened>> {
         let Some(modified) = wanted.modified.filter(|_| !wanted.head.is_empty()) else { return Ok(None) };
         let mut siblings = context.folders.siblings(&self.real_path)?;
         siblings.retain(|sibling| sibling.stat.modified + TIME_ROUNDING >= modified);
         // Generations may start alike. The first that is not older than the original is the likeliest.
         siblings.sort_by_key(|sibling| sibling.stat.modified < modified);
+        let mut short_copy = None;
         for sibling in &siblings {
-            if let Some(opened) = open_sibling(sibling, context)?
-                && wanted.is_in(&*opened.file)?
-            {
+            let Some(opened) = open_sibling(sibling, context)? else { continue };
+            if wanted.is_in(&*opened.file)? {
                 return Ok(Some(opened));
             }
+            if short_copy.is_none()
+                && wanted.head.is_head_of(&*opened.file)?
+                && Mark::take(&*opened.file, wanted.mark.offset)?.is_none()
+            {
+                short_copy = Some(opened);
+            }
+        }
+        // Lines were read between the copying and the truncation. The copy has nothing new, and is no later generation.
+        if let Some(Opened { file, stat, .. }) = short_copy {
+            if let Some(mark) = Mark::take(&*file, stat.length)? {
+                context.park(&self.path, Position { inode: stat.inode, mark, length: stat.length, ..*wanted });
+            }
+            self.horizon = self.horizon.max(Some(just_after(&stat)));
         }
         Ok(None)
     }
@@ -360,15 +396,15 @@ impl Lineage {
         for generation in self.generations.extract_if(.., is_done) {
             let position = generation.position(generation.settled);
             let stat = generation.file().and_then(|file| file.stat().ok());
-            if generation.role == Role::Lost {
+            if generation.role == Role::Lost || position.mark.offset < position.length {
                 let (offset, cause) =
-                    (position.mark.offset, "the file was truncated or removed, and no copy was found");
+                    (position.mark.offset, "the file was truncated or removed, and no copy goes further");
                 context.report_gap(&self.path, offset, position.length.saturating_sub(offset), cause);
             } else if stat.is_none_or(|stat| stat.links > 0) {
                 context.park(&self.path, position);
             }
             context.release(generation.id, generation.serial);
-            self.horizon = self.horizon.max(stat.map(|stat| stat.modified));
+            self.horizon = self.horizon.max(stat.as_ref().map(just_after));
             (self.previous, context.has_moved) = (Some(position), true);
         }
     }
@@ -386,6 +422,17 @@ fn generation_of(opened: &Opened, mark: Mark, context: &mut Context) -> io::Resu
     context.claim(generation.id, generation.serial, head);
     context.has_moved = true;
     Ok(generation)
+}
+
+/// Whether a sibling is the current file under a new name, or a copy of it that no truncation has followed yet.
+fn is_start_of(sibling: &Opened, current: &dyn File) -> io::Result<bool> {
+    let end = Mark::take(&*sibling.file, sibling.stat.length)?.filter(|_| !is_compressed(&sibling.path));
+    end.map_or(Ok(false), |end| end.is_in(current))
+}
+
+/// The earliest horizon that leaves a file behind.
+fn just_after(stat: &Stat) -> SystemTime {
+    stat.modified + Duration::from_nanos(1)
 }
 
 fn first_held_by(positions: &[Position], file: &dyn File) -> io::Result<Option<usize>> {

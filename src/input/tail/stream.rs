@@ -16,8 +16,8 @@ use crate::event::{Batch, Entries, Guarantee, Raw, Receipt, Tag, Value, encode};
 use crate::metrics::warn_throttled;
 use crate::plugin::{Emitter, Parsed, Pressure};
 
-/// How long a parser that is not ready is left alone.
-const PARSER_WAIT: Duration = Duration::from_millis(100);
+/// The pause after a parser was not ready, or a check that had to come first failed.
+const SHORT_WAIT: Duration = Duration::from_millis(100);
 /// A read takes in at least this much, so that it gets past a code unit.
 const MIN_READ: u64 = 64;
 
@@ -69,18 +69,16 @@ impl Stream {
         }
     }
 
-    /// Takes note of the receipts that have their outcome.
-    pub fn collect(&mut self, waker: &Waker, context: &mut Context) {
+    /// Takes note of the receipts that have their outcome. Returns whether that changes what the next turn will do.
+    pub fn collect(&mut self, waker: &Waker, context: &mut Context) -> bool {
+        let awaited_retry = self.delivery.awaits_retry();
         let news = self.delivery.collect(&mut self.lineage.generations, waker, context.now.uptime);
         context.has_moved |= news != News::None;
         if news == News::Failed {
             let path = &self.lineage.path;
             warn_throttled!(path; "lines of {} were not delivered, and will be read again", path.display());
         }
-    }
-
-    pub fn is_backing_off(&self, now: Duration) -> bool {
-        self.delivery.backs_off_until(now).is_some()
+        news == News::Failed || awaited_retry != self.delivery.awaits_retry()
     }
 
     /// Has the next turn read the current file, if it is open, although no check has seen it change.
@@ -114,8 +112,9 @@ impl Stream {
             {
                 continue;
             }
-            if !outlet.records.is_ready() {
-                return Ok(Turn::PausedUntil(now + PARSER_WAIT));
+            let is_newest = index + 1 == self.lineage.generations.len();
+            if !outlet.records.is_ready() || (is_newest && !self.is_checked && self.lineage.needs_check()) {
+                return Ok(Turn::PausedUntil(now + SHORT_WAIT));
             }
             let (bytes, lines) = match self.throttle.allowance(now) {
                 Ok(allowance) => allowance,

@@ -328,20 +328,21 @@ impl Tailer {
         if self.is_stopped {
             return 0;
         }
-        let is_unproven = stream.lineage.current().is_none_or(|current| current.head.is_empty());
-        if pace.takes_check(!stream.is_checked || is_unproven || !stream.lineage.is_steady(), now) {
+        if pace.takes_check(!stream.is_checked || stream.lineage.needs_check() || !stream.lineage.is_steady(), now) {
             check(stream, Start::HeadUnlessCopy, context);
         }
         if std::mem::take(&mut slot.is_called) || pace.is_busy() {
             stream.expect_more();
         }
-        let turn = stream.read(quota, waker, &mut self.outlet, context).unwrap_or_else(|error| {
+        let mut turn = stream.read(quota, waker, &mut self.outlet, context).unwrap_or_else(|error| {
             report(stream, &error, context);
             Turn::PausedUntil(now + self.pacer.unwatched_interval())
         });
         let bytes = stream.progress - progress;
         self.pacer.observe(pace, bytes > 0, now);
-        stream.collect(if pace.is_busy() && turn != Turn::Blocked { Waker::noop() } else { waker }, context);
+        if stream.collect(if pace.is_busy() && turn != Turn::Blocked { Waker::noop() } else { waker }, context) {
+            turn = Turn::More;
+        }
         if stream.is_checked {
             stream.lineage.retire(context);
         }
@@ -385,7 +386,6 @@ impl Tailer {
             Turn::More => now,
             // A write may have come just before the watch.
             Turn::CaughtUp if is_newly_watched => now,
-            Turn::CaughtUp if slot.stream.is_backing_off(now) => after(pacer.rotating_interval()),
             Turn::CaughtUp if slot.pace.is_busy() => after(pacer.busy_interval()),
             Turn::CaughtUp if !lineage.is_steady() => after(pacer.rotating_interval()),
             Turn::CaughtUp if slot.stream.is_checked && matches!(slot.watch, Some((_, true))) => {

@@ -1,0 +1,225 @@
+//! Every generation arrives once, oldest first.
+
+use std::io::ErrorKind;
+
+use super::*;
+
+const ROTATED: &str = "/log/app.log.1";
+
+#[test]
+fn a_file_that_comes_a_while_after_the_rename_is_read_from_its_start() {
+    for gap in [0.5, 3.0, 8.0, 100.0] {
+        let mut agent = Agent::after("path /log/app.log", "old\n");
+        agent.rename(LOG, ROTATED).run(gap).write(LOG, "new\n").expect(&["new"]);
+        agent.append(LOG, "later\n").expect(&["later"]);
+    }
+}
+
+#[test]
+fn a_rotated_backlog_is_finished_first_however_long_the_output_stalls() {
+    let (mut agent, backlog) = (Agent::after(ONE_LOG, ""), numbered("old", 8000));
+    agent.rig.events.set_full(true);
+    agent.append(LOG, &backlog).run(1.0).rotate().append(LOG, "new\n").run(60.0);
+    agent.rig.events.set_full(false);
+    agent.expect(&lines_of(&(backlog + "new")));
+}
+
+#[test]
+fn a_rotated_file_is_followed_for_as_long_as_its_writer_goes_on() {
+    let mut agent = Agent::after(ONE_LOG, "old\n");
+    agent.rotate().append(LOG, "new\n").run(1.0);
+    (0..5).for_each(|_| _ = agent.append(ROTATED, "late\n").run(4.0));
+    agent.expect(&["new", "late", "late", "late", "late", "late"]);
+    assert_eq!(agent.disk.open_files(), 2, "the log and the pos file");
+}
+
+#[test]
+fn generations_that_pass_unseen_or_during_a_stop_arrive_in_order() {
+    let ways: [Rotation; 3] = [Agent::rotate, Agent::copytruncate, |agent| agent.rotate().compress(ROTATED)];
+    for (way, rotate) in ways.into_iter().enumerate() {
+        for (is_stopped, history) in [(false, "history\n"), (true, "history\n"), (false, ""), (true, "")] {
+            let mut agent = Agent::new(ONE_LOG);
+            agent.write(ROTATED, "yesterday\n").write(LOG, history).start().run(3.0).take();
+            if is_stopped {
+                agent.stop();
+            }
+            ["one\n", "two\n", "three\n"].iter().for_each(|line| _ = rotate(agent.append(LOG, line)));
+            agent.append(LOG, "four\n");
+            if is_stopped {
+                agent.start();
+            }
+            assert_eq!(agent.run(12.0).take(), ["one", "two", "three", "four"], "{way} {is_stopped} {history}");
+            agent.stop().start().expect(&[]);
+        }
+    }
+}
+
+#[test]
+fn a_copy_and_then_a_rename_that_pass_unseen_repeat_nothing() {
+    let mut agent = Agent::after(ONE_LOG, "old\n");
+    agent.append(LOG, "one\n").copytruncate().append(LOG, "two\n").rotate().expect(&["one", "two"]);
+}
+
+#[test]
+fn generations_of_one_instant_are_ordered_by_their_numbers() {
+    let mut agent = Agent::new(ONE_LOG);
+    [("/log/app.log.4", "older\n"), (LOG, "")].iter().for_each(|(path, text)| agent.disk.write(path, text));
+    agent.start().step();
+    agent.disk.outsider().rename(LOG.as_ref(), "/log/app.log.3".as_ref()).unwrap();
+    [(LOG, "c\n"), (ROTATED, "b\n"), ("/log/app.log.2", "a\n")].iter().for_each(|(p, text)| agent.disk.write(p, text));
+    agent.expect(&["a", "b", "c"]);
+}
+
+#[test]
+fn only_files_named_like_the_rotated_one_count_as_generations() {
+    let mut agent = Agent::after(ONE_LOG, "old\n");
+    agent.stop().write("/log/app_2.log", "another log\n").rename(LOG, "/log/app-2025-01-01.log");
+    agent.write("/log/app-2025-01-02.log", "missed\n").write(LOG, "new\n").start().expect(&["missed", "new"]);
+    agent.write("/log/app-2.log", "another log\n").remove(LOG).write(LOG, "newer\n").expect(&["newer"]);
+}
+
+#[test]
+fn a_file_renamed_to_anything_is_found_by_its_inode() {
+    let mut agent = Agent::after(ONE_LOG, "old\n");
+    agent.stop().append(LOG, "rest\n").rename(LOG, "/log/archive").start().expect(&["rest"]);
+}
+
+#[test]
+fn a_large_compressed_generation_is_resumed_at_its_offset() {
+    let (mut agent, rest) = (Agent::after(ONE_LOG, &numbered("old", 7000)), numbered("rest", 7000));
+    agent.stop().append(LOG, &rest).rotate().compress(ROTATED).start().expect(&lines_of(&rest));
+}
+
+#[test]
+fn a_generation_that_is_compressed_late_is_not_sent_again() {
+    let mut agent = Agent::after(ONE_LOG, "old\n");
+    agent.rotate().append(LOG, "new\n").expect(&["new"]).compress(ROTATED);
+    agent.rotate().compress(ROTATED).append(LOG, "newer\n").expect(&["newer"]);
+}
+
+#[test]
+fn a_rename_or_copy_within_the_pattern_repeats_nothing() {
+    let ways: [Rotation; 3] = [Agent::rotate, Agent::copytruncate, |agent| agent.copy().run(1.5).write(LOG, "")];
+    for rotate in ways {
+        let mut agent = Agent::after("path /log/app.log*\nread_from_head true", "old\n");
+        for (round, pause) in [0.1, 6.0, 20.0, 2.0, 5.2, 7.0].into_iter().enumerate() {
+            let (before, after) = (format!("before {round}"), format!("after {round}"));
+            rotate(agent.append(LOG, format!("{before}\n"))).append(LOG, format!("{after}\n")).run(pause);
+            agent.stop().start().expect(&[&before, &after]);
+        }
+    }
+}
+
+#[test]
+fn a_copy_that_ends_before_what_was_read_is_not_sent() {
+    for path in ["path /log/app.log", "path /log/app.log*"] {
+        let mut agent = Agent::after(path, &numbered("old", 10));
+        // A backlog makes the file busy, so that it is read without a look at its time.
+        agent.append(LOG, numbered("backlog", 6000));
+        while agent.run(0.01).take().is_empty() {}
+        agent.copy().append(LOG, "between\n").run(0.03).write(LOG, "new\n").expect(&["between", "new"]);
+    }
+}
+
+#[test]
+fn a_truncation_without_a_copy_is_reported_with_the_size_of_the_gap() {
+    let mut agent = Agent::after(ONE_LOG, "old\n");
+    agent.rig.events.set_full(true);
+    agent.append(LOG, "fills the buffer\n").run(1.0).append(LOG, "never read\n").run(1.0).write(LOG, "new\n");
+    agent.rig.events.set_full(false);
+    assert_eq!(agent.expect(&["fills the buffer", "new"]).lost_bytes(), 11);
+}
+
+#[test]
+fn a_file_that_regrows_past_the_offset_starts_over() {
+    let header = numbered("header", 10);
+    let mut agent = Agent::after(ONE_LOG, &format!("{header}old\n"));
+    let regrown = format!("{header}new\nand longer\n");
+    agent.write(LOG, &regrown).expect(&lines_of(&regrown));
+    agent.stop().write(LOG, numbered("other", 20)).start().expect(&lines_of(&numbered("other", 20)));
+}
+
+#[test]
+fn a_new_file_with_the_old_inode_is_read_from_its_start() {
+    let mut agent = Agent::after(ONE_LOG, "old\n");
+    let inode = agent.stop().inode(LOG);
+    agent.remove(LOG);
+    let spares = (0..).map(|number| format!("/log/spare-{number}"));
+    let reuser = spares.into_iter().find(|spare| agent.write(spare, "new and longer\n").inode(spare) == inode);
+    agent.rename(&reuser.unwrap(), LOG).start().expect(&["new and longer"]);
+}
+
+#[test]
+fn files_that_start_alike_or_are_empty_stay_apart() {
+    let (mut agent, header) = (Agent::new(ALL_LOGS), numbered("header", 10));
+    agent.write("/log/a.log", &header).write("/log/b.log", &header).write("/log/c.log", "").write("/log/d.log", "");
+    assert_eq!(agent.start().run(2.0).take().len(), 20);
+    agent.stop().append("/log/a.log", "a\n").append("/log/b.log", "b\n").append("/log/d.log", "d\n");
+    agent.start().expect(&["a", "b", "d"]);
+}
+
+#[test]
+fn a_link_that_is_pointed_elsewhere_has_its_old_target_drained() {
+    let mut agent = Agent::new("path /current/app.log\nread_from_head true");
+    agent.write("/1/app.log", "one\n").write("/2/app.log", "two\n").disk.symlink("/current", "1");
+    agent.start().expect(&["one"]).append("/1/app.log", "rest\n").disk.symlink("/current", "2");
+    agent.expect(&["rest", "two"]);
+}
+
+#[test]
+fn the_target_of_a_link_is_followed_through_rotations_during_a_stop() {
+    let mut agent = Agent::new(ONE_LOG);
+    agent.write("/pod/0.log", "one\n").disk.symlink(LOG, "/pod/0.log");
+    agent.start().expect(&["one"]).stop().append("/pod/0.log", "rest\n").rename("/pod/0.log", "/pod/0.log.20260101-0");
+    agent.write("/pod/0.log.20260102-0", "missed\n").write("/pod/0.log", "two\n");
+    agent.start().expect(&["rest", "missed", "two"]);
+}
+
+#[test]
+fn a_file_with_several_names_is_read_once_under_the_first() {
+    let mut agent = Agent::new("path /log/*.log\nread_from_head true\ntag *");
+    agent.write("/log/b.log", "line\n").disk.symlink("/log/a.log", "b.log");
+    agent.disk.link("/log/c.log", "/log/b.log");
+    agent.start().expect(&["line"]).stop().start().expect(&[]);
+    assert_eq!(agent.rig.events.events()[0].0, "log.a.log");
+}
+
+#[test]
+fn a_file_moved_to_another_followed_folder_keeps_its_position() {
+    let mut agent = Agent::after("path /log/*,/done/*\nread_from_head true", "old\n");
+    agent.write("/done/other", "").stop().append(LOG, "rest\n").rename(LOG, "/done/app.log").start().expect(&["rest"]);
+}
+
+#[test]
+fn errors_of_the_disk_only_delay_lines() {
+    let mut agent = Agent::after(ONE_LOG, "old\n");
+    agent.disk.set_faults(1, 1.0);
+    agent.append(LOG, "one\n").run(20.0).rotate().append(LOG, "two\n").expect(&[]).disk.set_faults(1, 0.0);
+    agent.expect(&["one", "two"]);
+}
+
+#[test]
+fn a_new_file_that_is_forbidden_at_first_holds_up_nothing() {
+    let mut agent = Agent::after(ALL_LOGS, "old\n");
+    agent.append(LOG, "rest\n").rotate().set_broken(LOG, Some(ErrorKind::PermissionDenied)).append(LOG, "new\n");
+    agent.write("/log/other.log", "other\n").expect(&["rest", "other"]);
+    agent.set_broken(LOG, None).run(60.0).expect(&["new"]);
+}
+
+#[test]
+fn files_are_found_and_held_under_backpressure_and_closed_once_drained() {
+    let mut agent = Agent::after(ONE_LOG, "");
+    agent.rig.events.set_full(true);
+    ["one\n", "two\n", "three\n"].iter().for_each(|line| _ = agent.append(LOG, line).run(8.0).remove(LOG).run(8.0));
+    assert_eq!(agent.take(), ["one"]);
+    agent.rig.events.set_full(false);
+    assert_eq!(agent.expect(&["two", "three"]).disk.open_files(), 1, "the pos file");
+}
+
+#[test]
+fn a_stop_takes_in_what_only_a_deleted_file_holds() {
+    let mut agent = Agent::after(ONE_LOG, "");
+    agent.rig.events.set_full(true);
+    agent.append(LOG, "one\n").run(1.0).append(LOG, "two\nthree").remove(LOG).run(1.0);
+    assert_eq!(agent.stop().take(), ["one", "two", "three"]);
+}

@@ -8,6 +8,7 @@ mod testing;
 
 mod engine;
 
+mod filter;
 mod formatter;
 mod input;
 mod output;

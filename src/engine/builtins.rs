@@ -15,6 +15,7 @@ pub fn registry() -> Registry {
     registry.add::<crate::parser::none_with_hostname::Params>();
 
     // Filters
+    registry.add::<crate::filter::parser::Params>();
 
     // Formatters
     registry.add::<crate::formatter::hash::Params>();

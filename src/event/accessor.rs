@@ -12,6 +12,7 @@ use nom::{IResult, Parser};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::encode::OpenHeader;
 use super::{Raw, Record, Value};
 
 /// The way to a value in a record.
@@ -38,14 +39,58 @@ impl Accessor {
 
     #[inline]
     pub fn get<'a>(&self, record: Record<'a>) -> Option<Raw<'a>> {
-        self.steps.iter().try_fold(record.raw(), |inside, step| match (step, inside.value()) {
-            (Step::Key(key), Value::Map(map)) => map.get(key.as_bytes()),
-            (&Step::Index(index), Value::Array(items)) => {
-                let from_start = if index < 0 { index + items.len() as i64 } else { index };
-                items.iter().nth(from_start.try_into().ok()?)
-            }
+        self.steps.iter().try_fold(record.raw(), |inside, step| step.take(inside))
+    }
+
+    /// Appends the record without the value, or as it is if it has none.
+    pub fn write_without(&self, record: Record<'_>, out: &mut Vec<u8>) {
+        write_without(&self.steps, record.raw(), out);
+    }
+}
+
+impl Step {
+    #[inline]
+    fn take<'a>(&self, inside: Raw<'a>) -> Option<Raw<'a>> {
+        match (self, inside.value()) {
+            (Self::Key(key), Value::Map(map)) => map.get(key.as_bytes()),
+            (&Self::Index(index), Value::Array(items)) => items.iter().nth(position(index, items.len())?),
             _ => None,
-        })
+        }
+    }
+}
+
+fn position(index: i64, length: usize) -> Option<usize> {
+    usize::try_from(if index < 0 { index + length as i64 } else { index }).ok()
+}
+
+fn write_without(steps: &[Step], inside: Raw<'_>, out: &mut Vec<u8>) {
+    let Some((step, rest)) = steps.split_first() else { return };
+    let mut count = 0;
+    let mut write = |key: &[u8], value: Raw<'_>, is_on_the_way: bool, out: &mut Vec<u8>| {
+        if is_on_the_way && rest.is_empty() {
+            return;
+        }
+        out.extend_from_slice(key);
+        if is_on_the_way {
+            write_without(rest, value, out)
+        } else {
+            out.extend_from_slice(value.bytes())
+        }
+        count += 1;
+    };
+    match (step, inside.value()) {
+        (Step::Key(name), Value::Map(map)) => {
+            let header = OpenHeader::new(out);
+            map.fields()
+                .for_each(|(key, value)| write(key.bytes(), value, key.as_text() == Some(name.as_bytes()), out));
+            header.close_map(out, count);
+        }
+        (&Step::Index(index), Value::Array(items)) => {
+            let (header, wanted) = (OpenHeader::new(out), position(index, items.len()));
+            items.iter().enumerate().for_each(|(at, item)| write(&[], item, Some(at) == wanted, out));
+            header.close_array(out, count);
+        }
+        _ => out.extend_from_slice(inside.bytes()),
     }
 }
 
@@ -97,6 +142,26 @@ mod tests {
         }
         for source in ["b", "$.a.b[3]", "$.a.b[-4]", "$.a[0]", "$.a.b.c"] {
             assert_eq!(get(source), None, "{source}");
+        }
+    }
+
+    #[test]
+    fn removes_the_value_and_nothing_else() {
+        let whole = json!({"a": {"b": [1, {"c": 2}]}, "z": 3});
+        for (source, expected) in [
+            ("a", json!({"z": 3})),
+            ("$.a.b", json!({"a": {}, "z": 3})),
+            ("$.a.b[0]", json!({"a": {"b": [{"c": 2}]}, "z": 3})),
+            ("$.a.b[-1].c", json!({"a": {"b": [1, {}]}, "z": 3})),
+            ("$.a.b[2]", whole.clone()),
+            ("$.z.y", whole.clone()),
+        ] {
+            let mut out = Vec::new();
+            source
+                .parse::<Accessor>()
+                .unwrap()
+                .write_without(Record::new(&rmp_serde::to_vec(&whole).unwrap()), &mut out);
+            assert_eq!(out, rmp_serde::to_vec(&expected).unwrap(), "{source}");
         }
     }
 

@@ -47,6 +47,16 @@ pub fn text(out: &mut Vec<u8>, value: Text<'_>) {
     out.extend_from_slice(value.bytes());
 }
 
+/// Two parts as one text.
+#[inline]
+pub fn joined_text(out: &mut Vec<u8>, prefix: &str, rest: Text<'_>) {
+    let length = (prefix.len() + rest.bytes().len()) as u32;
+    let _ =
+        if rest.is_utf8() { rmp::encode::write_str_len(out, length) } else { rmp::encode::write_bin_len(out, length) };
+    out.extend_from_slice(prefix.as_bytes());
+    out.extend_from_slice(rest.bytes());
+}
+
 #[inline]
 pub fn array_header(out: &mut Vec<u8>, items: usize) {
     let _ = rmp::encode::write_array_len(out, items as u32);

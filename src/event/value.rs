@@ -3,6 +3,8 @@
 //! The bytes behind a view were validated when they came in. Should they be unsound all the same, a view shows nil
 //! or ends early; it never panics.
 
+use std::collections::HashMap;
+
 use super::decode::{self, Head};
 use super::encode::OpenHeader;
 
@@ -116,7 +118,7 @@ impl<'a> Record<'a> {
 
     /// The keys and values, in their order.
     #[inline]
-    pub fn fields(self) -> impl Iterator<Item = (Raw<'a>, Raw<'a>)> {
+    pub fn fields(self) -> impl Iterator<Item = (Raw<'a>, Raw<'a>)> + Clone {
         let head = decode::head(self.0).unwrap_or(Head { size: 0, payload: 0, children: 0 });
         let mut items = Items { rest: &self.0[head.size..], left: head.children };
         std::iter::from_fn(move || Some((items.take_first()?, items.take_first()?)))
@@ -125,6 +127,27 @@ impl<'a> Record<'a> {
     #[inline]
     pub fn get(self, key: &[u8]) -> Option<Raw<'a>> {
         self.fields().find(|(name, _)| name.as_text() == Some(key)).map(|(_, value)| value)
+    }
+
+    /// As `write_with` for the fields of another record, in linear time however many both have.
+    pub fn write_merged(self, other: Record<'_>, out: &mut Vec<u8>) {
+        const MOST_TO_SEARCH: usize = 32;
+        let count = |record: Record<'_>| decode::head(record.0).map_or(0, |head| head.children / 2);
+        if count(self).min(count(other)) <= MOST_TO_SEARCH {
+            return self.write_with(other.fields(), out);
+        }
+        let mut added: HashMap<_, _> = other.fields().map(|(key, value)| (key.as_text(), value)).collect();
+        let (header, mut written) = (OpenHeader::new(out), count(self));
+        for (key, value) in self.fields() {
+            out.extend_from_slice(key.0);
+            out.extend_from_slice(added.remove(&key.as_text()).map_or(value.0, |value| value.0));
+        }
+        for (key, value) in other.fields().filter(|(key, _)| added.contains_key(&key.as_text())) {
+            out.extend_from_slice(key.0);
+            out.extend_from_slice(value.0);
+            written += 1;
+        }
+        header.close_map(out, written);
     }
 
     /// Writes this record with the given fields set, as Ruby's `merge` does: a key that is already there keeps its

@@ -71,6 +71,11 @@ impl Parsed {
         self.retagged.get_mut(tag).unwrap_or(&mut self.entries)
     }
 
+    /// The events under every tag, the source's first.
+    pub fn entries_of_all_tags(&mut self) -> impl Iterator<Item = &mut Entries> {
+        std::iter::once(&mut self.entries).chain(self.retagged.values_mut())
+    }
+
     /// Accounts for text that did not parse and, with `keep`, passes it on as `unmatched_line`.
     #[cold]
     pub fn unmatched(&mut self, text: Text<'_>, error: &ParseError, keep: bool) {

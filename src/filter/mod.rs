@@ -1,0 +1,3 @@
+//! The built-in filters.
+
+pub mod parser;

@@ -1,0 +1,281 @@
+//! The `parser` filter.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::config;
+use crate::event::{Accessor, Entries, Event, EventTime, Raw, Record, Tag, Text, Value, decode, encode};
+use crate::metrics::excerpt;
+use crate::plugin::{Filter, Filtered, ParseError, Parsed, Parser, Plugin, Setup};
+
+const NO_FIELDS: &[u8] = &[0x80];
+
+/// Parses the text in one field by its `<parse>` section, and makes the result the record.
+#[derive(Deserialize, JsonSchema)]
+pub struct Params {
+    /// The field that holds the text: a name, or a path such as `$.event.payload`.
+    key_name: Accessor,
+    /// Add the parsed fields to the record instead of replacing it, and pass on records that do not parse.
+    #[serde(default)]
+    reserve_data: bool,
+    /// Keep the event's time, whatever the parser finds.
+    #[serde(default)]
+    reserve_time: bool,
+    /// With `reserve_data`, remove the `key_name` field once it has parsed.
+    #[serde(default)]
+    remove_key_name_field: bool,
+    /// Replace bytes that are not UTF-8 with `?` before parsing.
+    #[serde(default)]
+    replace_invalid_sequence: bool,
+    /// Text to put before the name of each parsed field.
+    inject_key_prefix: Option<String>,
+    /// The field under which the parsed fields are nested.
+    hash_value_field: Option<String>,
+    /// Send a record that lacks the field or does not parse to `@ERROR`.
+    #[serde(default = "on")]
+    emit_invalid_record_to_error: bool,
+}
+
+fn on() -> bool {
+    true
+}
+
+impl Plugin for Params {
+    type Kind = Box<dyn Filter>;
+    const NAME: &'static str = "parser";
+
+    fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
+        let estimate = setup.section.child("parse").map(|parse| parse.value("estimate_current_event"));
+        Ok(Box::new(ParserFilter {
+            parser: setup.parser(None)?,
+            estimates_time: estimate.transpose()?.flatten().unwrap_or(true),
+            params: self,
+            scrubbed: Vec::new(),
+            remainder: Vec::new(),
+            shaped: Vec::new(),
+        }))
+    }
+}
+
+struct ParserFilter {
+    params: Params,
+    parser: Box<dyn Parser>,
+    /// Whether a text that has no time gives the present one, and not the event's own.
+    estimates_time: bool,
+    /// The text with its invalid bytes replaced.
+    scrubbed: Vec<u8>,
+    /// The record without its `key_name` field.
+    remainder: Vec<u8>,
+    /// The parsed fields, prefixed and nested.
+    shaped: Vec<u8>,
+}
+
+enum Failure<'a> {
+    Absent,
+    NotText,
+    Unparsed(ParseError, &'a [u8]),
+    TooDeep,
+}
+
+impl Filter for ParserFilter {
+    fn filter(&mut self, tag: &Tag, entries: &Entries, out: &mut Filtered) {
+        let now = EventTime::now();
+        let mut parsed = Parsed::new(tag.clone(), now, 0);
+        for event in entries.iter() {
+            parsed.now = if self.estimates_time { now } else { event.time };
+            let count_before = out.entries.count();
+            let outcome = self.parse(event.record, &mut parsed).and_then(|()| self.pass_on(event, &mut parsed, out));
+            parsed.entries_of_all_tags().for_each(Entries::clear);
+            if self.params.reserve_data && out.entries.count() == count_before {
+                self.keep(event, &mut out.entries);
+            }
+            if let Err(failure) = outcome
+                && self.params.emit_invalid_record_to_error
+            {
+                out.reject(event, std::fmt::from_fn(|f| failure.describe(self.params.key_name.source(), f)));
+            }
+        }
+    }
+}
+
+impl ParserFilter {
+    fn parse<'a>(&mut self, record: Record<'a>, parsed: &mut Parsed) -> Result<(), Failure<'a>> {
+        let bytes = match self.params.key_name.get(record).map(Raw::value) {
+            Some(Value::Text(bytes)) => bytes,
+            None | Some(Value::Nil) => return Err(Failure::Absent),
+            Some(_) => return Err(Failure::NotText),
+        };
+        let mut text = Text::new(bytes);
+        if self.params.replace_invalid_sequence && !text.is_utf8() {
+            self.scrubbed.clear();
+            for chunk in bytes.utf8_chunks() {
+                self.scrubbed.extend_from_slice(chunk.valid().as_bytes());
+                self.scrubbed.extend(chunk.invalid().first().map(|_| b'?'));
+            }
+            text = Text::new(&self.scrubbed);
+        }
+        self.parser.parse(text, parsed).map_err(|error| Failure::Unparsed(error, bytes))
+    }
+
+    /// Makes an event of each one that the parser found. They all keep the tag of the batch.
+    fn pass_on(&mut self, event: Event<'_>, parsed: &mut Parsed, out: &mut Filtered) -> Result<(), Failure<'static>> {
+        let (params, mut original, mut outcome) = (&self.params, event.record, Ok(()));
+        if params.reserve_data && params.remove_key_name_field {
+            self.remainder.clear();
+            params.key_name.write_without(original, &mut self.remainder);
+            original = Record::new(&self.remainder);
+        }
+        for found in parsed.entries_of_all_tags().flat_map(|entries| entries.iter()) {
+            let fields = params.shape(found.record, &mut self.shaped);
+            if params.hash_value_field.is_some() && decode::value_length(fields.raw().bytes()).is_err() {
+                outcome = Err(Failure::TooDeep);
+                continue;
+            }
+            out.entries.push(if params.reserve_time { event.time } else { found.time }, |out| {
+                if params.reserve_data {
+                    original.write_merged(fields, out);
+                } else {
+                    out.extend_from_slice(fields.raw().bytes());
+                }
+            });
+        }
+        outcome
+    }
+
+    /// Passes on an event that gave no fields. As in Fluentd, it still gets its `hash_value_field`.
+    fn keep(&mut self, event: Event<'_>, out: &mut Entries) {
+        if self.params.hash_value_field.is_none() {
+            return out.push_event(event);
+        }
+        let fields = self.params.shape(Record::new(NO_FIELDS), &mut self.shaped);
+        out.push(event.time, |out| event.record.write_merged(fields, out));
+    }
+}
+
+impl Params {
+    /// Applies `inject_key_prefix` and `hash_value_field`.
+    fn shape<'a>(&self, fields: Record<'a>, out: &'a mut Vec<u8>) -> Record<'a> {
+        if self.inject_key_prefix.is_none() && self.hash_value_field.is_none() {
+            return fields;
+        }
+        out.clear();
+        if let Some(name) = &self.hash_value_field {
+            encode::map_header(out, 1);
+            encode::str(out, name);
+        }
+        match &self.inject_key_prefix {
+            Some(prefix) => write_prefixed(prefix, fields, out),
+            None => out.extend_from_slice(fields.raw().bytes()),
+        }
+        Record::new(out)
+    }
+}
+
+fn write_prefixed(prefix: &str, fields: Record<'_>, out: &mut Vec<u8>) {
+    let (header, mut count) = (encode::OpenHeader::new(out), 0);
+    for (key, value) in fields.fields() {
+        match key.as_text() {
+            Some(name) => encode::joined_text(out, prefix, Text::new(name)),
+            None => out.extend_from_slice(key.bytes()),
+        }
+        out.extend_from_slice(value.bytes());
+        count += 1;
+    }
+    header.close_map(out, count);
+}
+
+impl Failure<'_> {
+    fn describe(&self, key: &str, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Absent => write!(f, "{key} does not exist"),
+            Self::NotText => write!(f, "{key} is not a string"),
+            Self::Unparsed(error, text) => write!(f, "{error}: {:?}", excerpt(text)),
+            Self::TooDeep => write!(f, "{key} nests too deep to go under `hash_value_field`"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value as Json, json};
+
+    use super::*;
+    use crate::event::{Guarantee, MAX_DEPTH, Receipt};
+    use crate::testing::{NOW, Rig, TAG, entries, filter, records};
+
+    fn section(params: &str, parse: &str) -> String {
+        format!("@type parser\nkey_name log\n{params}\n<parse>\n@type json\n{parse}\n</parse>")
+    }
+
+    fn run(body: &str, input: &Entries) -> Entries {
+        let mut out = Filtered::new(Receipt::issue(Guarantee::Durable).0, 0);
+        Rig::new().build::<Box<dyn Filter>>(body).unwrap().filter(&TAG.into(), input, &mut out);
+        out.entries
+    }
+
+    #[test]
+    fn shapes_the_record() {
+        let input = [json!({"a": 0, "log": r#"[{"b":1,"a":2},{"log":3}]"#})];
+        let merge = "reserve_data true\nremove_key_name_field true";
+        for (params, expected) in [
+            ("", r#"[{"b":1,"a":2},{"log":3}]"#),
+            (merge, r#"[{"a":2,"b":1},{"a":0,"log":3}]"#),
+            ("inject_key_prefix p.\nhash_value_field h", r#"[{"h":{"p.b":1,"p.a":2}},{"h":{"p.log":3}}]"#),
+            (&format!("{merge}\nhash_value_field a"), r#"[{"a":{"b":1,"a":2}},{"a":{"log":3}}]"#),
+        ] {
+            assert_eq!(Json::from(filter(&section(params, ""), &input).0).to_string(), expected);
+        }
+    }
+
+    #[test]
+    fn wide_records_merge_like_narrow_ones() {
+        for width in [4, 100] {
+            let fields = |from: usize, value: u8| (from..from + width).map(move |n| (format!("k{n}"), value));
+            let log = Json::from_iter(fields(2, 1)).to_string();
+            let mut record = Json::from_iter(fields(0, 0));
+            record["log"] = log.into();
+            let (passed, _) = filter(&section("reserve_data true\nremove_key_name_field true", ""), &[record]);
+            assert_eq!(passed[0].to_string(), Json::from_iter(fields(0, 0).chain(fields(2, 1))).to_string());
+        }
+    }
+
+    #[test]
+    fn a_bad_record_is_rejected_and_under_reserve_data_also_kept() {
+        let bad = vec![json!({}), json!({"log": null}), json!({"log": 7}), json!({"log": "x"})];
+        let bad = [bad, vec![json!({"log": r#"{"time":[]}"#})]].concat();
+        assert_eq!(filter(&section("", ""), &bad), (vec![], bad.clone()));
+        let keep = "reserve_data true\nremove_key_name_field true";
+        assert_eq!(filter(&section(keep, ""), &bad), (bad.clone(), bad.clone()));
+        assert_eq!(filter(&section("emit_invalid_record_to_error false", ""), &bad), (vec![], vec![]));
+        let empty = vec![json!({"log": "[]"})];
+        assert_eq!(filter(&section(keep, ""), &empty), (empty, vec![]));
+    }
+
+    #[test]
+    fn the_time_is_the_parsed_one_or_the_present_or_the_events_own() {
+        let input = entries(&[json!({"log": r#"{"time":5}"#}), json!({"log": "{}"})]);
+        let times = |params, parse| run(&section(params, parse), &input).iter().map(|e| e.time).collect::<Vec<_>>();
+        assert_eq!(times("reserve_time true", ""), [NOW, NOW]);
+        assert_eq!(times("", "estimate_current_event false"), [EventTime::new(5, 0), NOW]);
+        assert_ne!(times("", "")[1], NOW);
+    }
+
+    #[test]
+    fn replaces_invalid_bytes_only_when_asked() {
+        let mut input = Entries::default();
+        input.push(NOW, |out| out.extend_from_slice(b"\x81\xa3log\xc4\x05\xe3\x81a\xff\xff"));
+        let message = |params| records(&run(&section(params, "").replace("json", "none"), &input)).remove(0);
+        assert_eq!(message("replace_invalid_sequence true"), json!({"message": "?a??"}));
+        assert_eq!(message(""), json!({"message": {"hex": "e38161ffff"}}));
+    }
+
+    #[test]
+    fn nesting_never_takes_a_record_past_the_limit() {
+        for depth in MAX_DEPTH - 3..=MAX_DEPTH {
+            let text = format!("{{\"a\":{}1{}}}", "[".repeat(depth), "]".repeat(depth));
+            let input = entries(&[json!({"log": text})]);
+            let out = run(&section("hash_value_field h\nreserve_data true", ""), &input);
+            assert_eq!((out.count(), out.iter().count()), (1, 1));
+        }
+    }
+}

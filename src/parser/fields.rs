@@ -7,10 +7,9 @@ use super::types::Conversion;
 use crate::config::{self, Pairs, Seconds, Section};
 use crate::event::encode::{self, OpenHeader};
 use crate::event::{EventTime, Raw, Record, Value};
-use crate::metrics::excerpt;
 use crate::plugin::ParseError;
-use crate::plugin::time::{ReadAs, TimeParser, ZoneParams};
-use crate::ruby::{self, Matcher, Regex};
+use crate::plugin::time::{ReadAs, TimeParser, ZoneParams, invalid_time};
+use crate::ruby::{Matcher, Regex};
 
 /// What every parser of fields takes.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -27,7 +26,7 @@ pub struct Params {
     null_value_pattern: Option<String>,
     /// An empty value becomes null.
     null_empty_string: bool,
-    /// Has no effect on an input, whose events always need a time.
+    /// In the `parser` filter, `false` leaves an event its time if the text has none. It has no effect on an input.
     #[serde(rename = "estimate_current_event")]
     _estimate_current_event: Option<bool>,
     /// Has no effect: the work on a line is bounded without a clock.
@@ -121,11 +120,4 @@ impl Fields {
         self.null_empty_string && text.is_empty()
             || self.null_pattern.as_mut().is_some_and(|pattern| pattern.is_match(text))
     }
-}
-
-#[cold]
-fn invalid_time(value: Value<'_>) -> ParseError {
-    let mut text = Vec::new();
-    ruby::write_inspect(value, &mut text);
-    ParseError::Invalid(format!("invalid time {}", excerpt(&text)).into())
 }

@@ -3,6 +3,7 @@
 mod chunk;
 mod chunking;
 mod emitter;
+mod extract;
 mod filter;
 mod inject;
 mod output;
@@ -21,6 +22,7 @@ use serde::de::DeserializeOwned;
 pub use chunk::{Chunk, ChunkId, ChunkKey, Compression, Notebook, read_entries};
 pub use chunking::{Chunking, Slicing};
 pub use emitter::{Emitter, Gate, Pressure, Sink};
+pub use extract::Extract;
 pub use filter::{Filter, Filtered};
 pub use inject::{Inject, host_name};
 pub use output::{Destination, Output, Profile, WriteError};

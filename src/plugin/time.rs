@@ -5,8 +5,10 @@ use std::io::Write;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::ParseError;
 use crate::config::{self, Section};
 use crate::event::{EventTime, Text, Value, encode};
+use crate::metrics::excerpt;
 use crate::ruby::{self, Strftime, Strptime, TimeWriter, Zone};
 
 /// The zone of times that name none.
@@ -190,6 +192,12 @@ impl TimeParser {
         Ok(Self::new(vec![format.map_or(Ok(Spelling::Free), Spelling::named)?], false, zone))
     }
 
+    /// Also takes seconds since 1970, where the formats fail.
+    pub fn or_float(mut self) -> Self {
+        self.spellings.push(Spelling::Float);
+        Self { is_mixed: true, ..self }
+    }
+
     fn new(spellings: Vec<Spelling>, is_mixed: bool, zone: Option<Zone>) -> Self {
         Self { spellings, is_mixed, zone: zone.unwrap_or_else(Zone::local), last_text: Vec::new(), last_time: None }
     }
@@ -230,6 +238,13 @@ impl TimeParser {
             _ => None,
         }
     }
+}
+
+#[cold]
+pub fn invalid_time(value: Value<'_>) -> ParseError {
+    let mut text = Vec::new();
+    ruby::write_inspect(value, &mut text);
+    ParseError::Invalid(format!("invalid time {}", excerpt(&text)).into())
 }
 
 fn is_decimal(text: &[u8]) -> bool {

@@ -26,7 +26,8 @@ use chunks::{Chunks, FileWatcher};
 pub use flusher::Writers;
 pub use intake::Intake;
 use ledger::Ledger;
-pub use settings::{Settings, Storage};
+pub use retry::RetryParams;
+pub use settings::{Params, Settings, Storage};
 pub use store::{Aside, Layout, Store, Style};
 
 use crate::event::{Batch, Guarantee};
@@ -179,5 +180,9 @@ struct Room {
 impl Gate for Room {
     fn poll_open(&self, waker: &Waker) -> Poll<()> {
         self.chunks.poll_room(self.source, waker, Instant::now())
+    }
+
+    fn is_full(&self) -> bool {
+        self.chunks.change(Instant::now(), |ledger| ledger.is_full())
     }
 }

@@ -7,18 +7,24 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{ArgAction, Parser};
+use clap::{ArgAction, Parser, Subcommand};
 
 use crate::config::{self, Section};
-use crate::engine::Pipeline;
+use crate::engine::{Pipeline, reference};
 use log::Level;
 
 /// A log agent that runs Fluentd and td-agent configurations.
 #[derive(Parser)]
-#[command(version, after_help = "TERM and INT stop the agent. USR1 flushes its buffers.")]
+#[command(
+    version,
+    args_conflicts_with_subcommands = true,
+    after_help = "TERM and INT stop the agent. USR1 flushes its buffers."
+)]
 struct Flags {
+    #[command(subcommand)]
+    command: Option<Command>,
     /// The configuration file
-    #[arg(short, long, value_name = "FILE")]
+    #[arg(short, long, value_name = "FILE", env = "FLUENT_CONF", default_value = "/etc/tailfwd/tailfwd.conf")]
     config: PathBuf,
     /// Check the configuration and exit, without starting anything
     #[arg(long)]
@@ -29,6 +35,15 @@ struct Flags {
     /// Log less: -q for warnings and errors, -qq for errors
     #[arg(short, long, action = ArgAction::Count)]
     quiet: u8,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// List the plugins, or print the parameters of one
+    Plugins {
+        /// A plugin, or a shared section such as `buffer`
+        name: Option<String>,
+    },
 }
 
 impl Flags {
@@ -48,7 +63,28 @@ impl Flags {
 /// Runs the `tailfwd` command line.
 pub fn main() -> ExitCode {
     let flags = Flags::parse();
-    let pipeline = match build(&flags) {
+    match &flags.command {
+        None => run(&flags),
+        Some(Command::Plugins { name }) => print_reference(name.as_deref()),
+    }
+}
+
+fn print_reference(name: Option<&str>) -> ExitCode {
+    let pages = reference::pages();
+    match name.map_or_else(|| Ok(reference::index(&pages, false)), |name| reference::find(&pages, name)) {
+        Ok(text) => {
+            _ = std::io::stdout().write_all(text.as_bytes());
+            ExitCode::SUCCESS
+        }
+        Err(message) => {
+            _ = writeln!(std::io::stderr(), "{message}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(flags: &Flags) -> ExitCode {
+    let pipeline = match build(flags) {
         Ok(pipeline) => pipeline,
         Err(errors) => {
             errors.iter().for_each(|error| _ = writeln!(std::io::stderr(), "{}", error.render()));

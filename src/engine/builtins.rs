@@ -1,6 +1,8 @@
 //! The list of built-in plugins.
 
-use crate::plugin::Registry;
+use schemars::{Schema, schema_for};
+
+use crate::plugin::{Registry, time};
 
 pub fn registry() -> Registry {
     let mut registry = Registry::default();
@@ -26,6 +28,7 @@ pub fn registry() -> Registry {
     registry.add::<crate::formatter::stdout::Params>();
 
     // Outputs
+    registry.add::<crate::output::copy::Params>();
     registry.add::<crate::output::forward::Params>();
     registry.add::<crate::output::file::Params>();
     registry.add::<crate::output::null::Params>();
@@ -33,4 +36,16 @@ pub fn registry() -> Registry {
     registry.add::<crate::output::stdout::Params>();
 
     registry
+}
+
+/// The sections that are no one plugin's, each with the structs that read it. The first describes the section.
+pub fn shared_sections() -> Vec<(&'static str, Vec<Schema>)> {
+    let (zone, written_time) = (schema_for!(time::ZoneParams), schema_for!(time::FormatParams));
+    vec![
+        ("buffer", vec![schema_for!(crate::buffer::Params), schema_for!(crate::buffer::RetryParams)]),
+        ("format", vec![schema_for!(crate::formatter::newline::Params), written_time.clone(), zone.clone()]),
+        ("inject", vec![schema_for!(crate::plugin::inject::Params), written_time, zone.clone()]),
+        ("parse", vec![schema_for!(crate::parser::fields::Params), schema_for!(time::ParseParams), zone]),
+        ("system", vec![schema_for!(super::system::System)]),
+    ]
 }

@@ -4,6 +4,7 @@ mod build;
 pub mod builtins;
 mod flat;
 mod outputs;
+pub mod reference;
 mod rejects;
 mod state_folder;
 mod system;

@@ -5,7 +5,8 @@ use serde::Deserialize;
 
 use crate::config::{self, Section};
 
-/// How a formatted event ends.
+/// Chooses how an output writes events, with `@type` and a formatter's name. The parameters here are shared by the
+/// formatters that end lines or write times.
 #[derive(Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Params {

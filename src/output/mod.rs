@@ -1,5 +1,6 @@
 //! The built-in outputs.
 
+pub mod copy;
 pub mod file;
 pub mod forward;
 pub mod null;

@@ -23,7 +23,7 @@ impl Plugin for Params {
     const NAME: &'static str = "null";
 
     fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
-        if !self.never_flush && setup.section.child("buffer").is_none() && setup.section.name != "secondary" {
+        if setup.section.child("buffer").is_none() && setup.section.name != "secondary" {
             return Ok(Destination::Direct(Arc::new(self)));
         }
         Ok(Destination::Buffered(Profile { chunk_keys: &["tag"], ..Profile::default() }, Box::new(self)))
@@ -32,7 +32,9 @@ impl Plugin for Params {
 
 impl Sink for Params {
     fn take(&self, batch: Batch, _: &mut Pressure) {
-        batch.receipt.settle();
+        if !self.never_flush {
+            batch.receipt.settle();
+        }
     }
 }
 

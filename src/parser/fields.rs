@@ -11,7 +11,8 @@ use crate::plugin::ParseError;
 use crate::plugin::time::{ReadAs, TimeParser, ZoneParams, invalid_time};
 use crate::ruby::{Matcher, Regex};
 
-/// What every parser of fields takes.
+/// Chooses how a source reads text, with `@type` and a parser's name. The parameters here are shared by the parsers
+/// that find fields.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Params {

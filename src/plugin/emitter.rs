@@ -33,6 +33,9 @@ impl dyn Sink {
 pub trait Gate: Send + Sync {
     /// Ready once it has room again. Until then `waker` is woken when that may have changed.
     fn poll_open(&self, waker: &Waker) -> Poll<()>;
+
+    /// Whether it has reached a limit, as against asking its sources not to run far ahead.
+    fn is_full(&self) -> bool;
 }
 
 /// The buffers that a file or connection must wait for before its next read.
@@ -50,6 +53,12 @@ impl Pressure {
     pub fn poll(&mut self, waker: &Waker) -> Poll<()> {
         self.0.retain(|gate| gate.poll_open(waker).is_pending());
         if self.0.is_empty() { Poll::Ready(()) } else { Poll::Pending }
+    }
+
+    /// Returns whether any is left.
+    pub fn keep_only_full(&mut self) -> bool {
+        self.0.retain(|gate| gate.is_full());
+        !self.0.is_empty()
     }
 
     /// May be cancelled and called again.

@@ -5,7 +5,7 @@ mod chunking;
 mod emitter;
 mod extract;
 mod filter;
-mod inject;
+pub mod inject;
 mod output;
 mod parser;
 mod registry;

@@ -72,6 +72,10 @@ impl Registry {
         self.0.push(Entry { kind: P::Kind::NAME, name: P::NAME, aliases: P::ALIASES, schema, build: Box::new(build) });
     }
 
+    pub fn entries(&self) -> &[Entry] {
+        &self.0
+    }
+
     /// The plugin that a section's `@type` names, or else `default`.
     pub fn find<K: Kind>(&self, section: &Section, default: Option<&str>) -> Result<&Entry, config::Error> {
         let param = section.type_param();

@@ -66,6 +66,14 @@ impl Setup<'_> {
         self.host.registry().find::<K>(section, default)?.build(&Setup { section, host: self.host })
     }
 
+    /// The outputs of the `<store>` sections, of which there must be one at least.
+    pub fn stores(&self) -> Result<Vec<(&Section, Emitter)>, config::Error> {
+        if self.section.child("store").is_none() {
+            return Err(self.section.error("this output needs a <store> section"));
+        }
+        self.section.children_named("store").map(|store| Ok((store, self.host.output(store)?))).collect()
+    }
+
     /// The chunk keys that an output with this profile will have.
     pub fn chunking(&self, profile: &Profile) -> Result<Chunking, config::Error> {
         self.host.chunking(self.section, profile)

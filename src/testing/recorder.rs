@@ -81,4 +81,8 @@ impl Gate for Valve {
         waiting.push(waker.clone());
         Poll::Pending
     }
+
+    fn is_full(&self) -> bool {
+        self.0.lock().is_some()
+    }
 }

@@ -280,11 +280,15 @@ impl Ledger {
         chunks.map(|chunk| chunk.label.count - chunk.saved.map_or(0, |saved| saved.count)).sum()
     }
 
+    pub fn is_full(&self) -> bool {
+        let is_at_limit = self.totals.bytes >= self.settings.total_bytes;
+        let lags_behind = self.settings.is_persistent() && self.totals.unsaved_bytes >= MOST_UNSAVED;
+        lags_behind || (is_at_limit && self.settings.overflow != Overflow::DropOldestChunk)
+    }
+
     /// Until when a source has to wait, if nothing else changes.
     pub fn pause(&self, source: Guarantee, now: Instant) -> Option<Instant> {
-        let is_full = self.totals.bytes >= self.settings.total_bytes;
-        let lags_behind = self.settings.is_persistent() && self.totals.unsaved_bytes >= MOST_UNSAVED;
-        if lags_behind || (is_full && self.settings.overflow != Overflow::DropOldestChunk) {
+        if self.is_full() {
             return Some(now + NEVER);
         }
         let (since, last_delivery) = self.backlog.filter(|_| self.retry.is_none() && !self.is_halted)?;

@@ -21,7 +21,7 @@ impl Encoding {
         let label = name.trim().to_ascii_lowercase();
         let found = match label.as_str() {
             "ascii-8bit" | "binary" | "us-ascii" | "ascii" | "cp65001" | "locale" | "external" => Some(Self::Unchanged),
-            "utf-16" => return Err(format!("'{name}' has no byte order; write UTF-16LE or UTF-16BE")),
+            "utf-16" => return Err(format!("`{name}` has no byte order; write UTF-16LE or UTF-16BE")),
             "shift_jis" => Some(Self::Jis(SHIFT_JIS)),
             "euc-jp" | "eucjp" => Some(Self::Jis(EUC_JP)),
             "cp932" => Self::labelled("windows-31j"),
@@ -34,7 +34,7 @@ impl Encoding {
             "ucs-2be" => Self::labelled("utf-16be"),
             label => Self::labelled(label),
         };
-        found.ok_or_else(|| format!("unknown or unsupported encoding '{name}'"))
+        found.ok_or_else(|| format!("unknown or unsupported encoding `{name}`"))
     }
 
     fn labelled(label: &str) -> Option<Self> {

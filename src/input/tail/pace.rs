@@ -21,6 +21,8 @@ const fn millis(count: u64) -> Duration {
 pub struct Pace {
     is_busy: bool,
     fed_at: Option<Duration>,
+    /// The last visit found no new bytes.
+    is_silent: bool,
     checked_at: Duration,
 }
 
@@ -38,10 +40,10 @@ impl Pace {
         self.is_busy
     }
 
-    /// Whether to look at the path too, and not just read the open file. A file that falls silent may have been rotated.
+    /// Whether to look at the path too, and not just read the open file. A silent file may have been rotated.
     pub fn takes_check(&mut self, is_doubtful: bool, now: Duration) -> bool {
-        let is_silent = self.fed_at.is_none_or(|fed_at| now > fed_at + millis(300));
-        let takes_check = is_doubtful || !self.is_busy || is_silent || now >= self.checked_at + SECOND;
+        let pause = if self.is_silent { millis(100) } else { 3 * SECOND };
+        let takes_check = is_doubtful || !self.is_busy || now >= self.checked_at + pause;
         if takes_check {
             self.checked_at = now;
         }
@@ -63,6 +65,7 @@ impl Pacer {
         };
         let is_busy = (was_fed || pace.is_busy) && pace.fed_at.is_some_and(|fed_at| now <= fed_at + patience);
         self.set_busy(pace, is_busy || (was_fed && pace.is_busy));
+        pace.is_silent = !was_fed;
         if was_fed {
             pace.fed_at = Some(now);
         }
@@ -78,7 +81,7 @@ impl Pacer {
     }
 
     pub fn busy_interval(&self) -> Duration {
-        self.interval(self.busy, 2500, millis(10), millis(320))
+        self.interval(self.busy, 4000, millis(10), millis(640))
     }
 
     /// For a stream with a rotation under way.

@@ -199,7 +199,7 @@ impl Params {
     fn paths(&self, section: &Section) -> Result<Paths, config::Error> {
         let (delimiter, policy) = (self.path_delimiter.as_str(), self.glob_policy);
         if ["", "/", "*", "%"].contains(&delimiter) {
-            return Err(section.error_at("path_delimiter", format!("'{delimiter}' cannot be the path_delimiter")));
+            return Err(section.error_at("path_delimiter", format!("`{delimiter}` cannot be the path_delimiter")));
         }
         if policy == GlobPolicy::Always && delimiter == "," {
             let error = section.error_at("glob_policy", "glob_policy always needs the comma for `{a,b}`");
@@ -210,7 +210,7 @@ impl Params {
         }
         let included: Vec<&str> = self.path.split(delimiter).map(str::trim).filter(|path| !path.is_empty()).collect();
         if included.is_empty() {
-            return Err(section.error_at("path", "'path' names no file"));
+            return Err(section.error_at("path", "`path` names no file"));
         }
         let zone = self.path_timezone.clone().unwrap_or_else(Zone::local);
         Paths::new(&included, &self.exclude_path, policy, zone).map_err(|why| section.error_at("path", why))
@@ -232,7 +232,7 @@ impl Params {
         let Some(text) = self.read_bytes_limit_per_second.as_ref().filter(|text| !text.starts_with('-')) else {
             return Ok(None);
         };
-        let invalid = |why| format!("invalid 'read_bytes_limit_per_second': {why}");
+        let invalid = |why| format!("invalid `read_bytes_limit_per_second`: {why}");
         let Size(bytes) = text.parse().map_err(|why| section.error_at("read_bytes_limit_per_second", invalid(why)))?;
         Ok((bytes > 0).then_some(bytes.max(MIN_BYTES_PER_SECOND)))
     }

@@ -59,7 +59,7 @@ impl Paths {
     pub fn new(included: &[&str], excluded: &[String], policy: GlobPolicy, zone: Zone) -> Result<Self, String> {
         let mut all = included.iter().copied().chain(excluded.iter().map(String::as_str));
         if let Some(path) = all.find(|path| alternatives(path).len() > MAX_ALTERNATIVES) {
-            return Err(format!("the braces in '{path}' stand for more than {MAX_ALTERNATIVES} paths"));
+            return Err(format!("the braces in `{path}` stand for more than {MAX_ALTERNATIVES} paths"));
         }
         let dated = included.iter().filter(|path| Strftime::new(path).has_directives());
         Ok(Self {
@@ -157,6 +157,7 @@ fn wildcard(text: &str) -> Pattern {
 
 #[derive(PartialEq)]
 struct Glob {
+    text: String,
     parts: Vec<Part>,
     is_literal: bool,
 }
@@ -171,7 +172,8 @@ enum Part {
 
 impl Glob {
     fn literal(path: &str) -> Self {
-        Self { parts: Path::new(path).iter().map(|name| Part::Name(name.into())).collect(), is_literal: true }
+        let parts = Path::new(path).iter().map(|name| Part::Name(name.into())).collect();
+        Self { text: path.into(), parts, is_literal: true }
     }
 
     fn new(pattern: &str) -> Self {
@@ -183,7 +185,7 @@ impl Glob {
         };
         let mut parts: Vec<Part> = names.iter().map(AsRef::as_ref).enumerate().map(part).collect();
         parts.dedup_by(|one, other| *one == Part::AnyFolders && one == other);
-        Self { parts, is_literal: false }
+        Self { text: pattern.into(), parts, is_literal: false }
     }
 }
 
@@ -228,6 +230,24 @@ impl Selection {
 
     pub fn names_literally(&self, path: &Path) -> bool {
         self.included.iter().any(|glob| glob.is_literal && matches(&glob.parts, path.iter()))
+    }
+
+    /// Names each plain path that leads to no file and, if nothing at all is followed, each pattern.
+    pub fn complaints(&self, disk: &dyn Disk, is_any_followed: bool) -> Vec<String> {
+        let complaint = |Glob { text, is_literal, .. }: &Glob| match is_literal.then(|| disk.stat(text.as_ref())) {
+            None if !is_any_followed => Some(format!("`{text}` matches no file to follow yet")),
+            Some(Err(error)) if is_absent(&error) => {
+                Some(format!("`{text}` does not exist, and is followed once it does"))
+            }
+            Some(Ok(stat)) if stat.kind == Kind::Folder => {
+                Some(format!("`{text}` is a folder; for the files in it, write `{}/*`", text.trim_end_matches('/')))
+            }
+            Some(Ok(stat)) if stat.kind == Kind::Other => {
+                Some(format!("`{text}` is no regular file, and is not followed"))
+            }
+            _ => None,
+        };
+        self.included.iter().filter_map(complaint).collect()
     }
 
     pub fn scan(&self, disk: &dyn Disk) -> Scan {

@@ -155,6 +155,7 @@ impl Tailer {
             true => Start::Head,
             false => Start::End,
         });
+        self.selection.complaints(&*disk, !self.slots.is_empty()).iter().for_each(|why| tracing::warn!("{why}"));
         self.context.folders.forget();
         self.save(true);
         Ok(())

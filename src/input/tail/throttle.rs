@@ -69,7 +69,7 @@ impl Groups {
         let pattern = compile(params.pattern.as_deref().unwrap_or(CONTAINER_LOG))?;
         let condition = |(key, text): &(String, String)| {
             let index = pattern.names().iter().position(|name| name == key);
-            Ok((index.ok_or_else(|| format!("the pattern has no group named '{key}'"))?, compile(text)?.matcher()))
+            Ok((index.ok_or_else(|| format!("the pattern has no group named `{key}`"))?, compile(text)?.matcher()))
         };
         let mut rules = Vec::new();
         for RuleParams { conditions, limit } in &params.rule {

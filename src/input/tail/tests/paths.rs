@@ -3,6 +3,9 @@
 use std::io::ErrorKind;
 
 use super::*;
+use crate::input::tail::paths::{GlobPolicy, Paths};
+use crate::ruby::Zone;
+use crate::testing::NOW;
 
 #[test]
 fn patterns_are_rubys() {
@@ -80,4 +83,20 @@ fn a_forbidden_file_or_folder_affects_no_other_and_is_tried_again() {
 fn a_compressed_file_that_the_pattern_matches_is_not_sent_as_lines() {
     let mut agent = Agent::new("path /log/*\nread_from_head true");
     agent.write("/log/old", numbered("old", 500)).compress("/log/old").start().expect(&[]);
+}
+
+#[test]
+fn paths_that_lead_nowhere_are_named_with_the_cause() {
+    let disk = SimulatedDisk::default();
+    disk.write(LOG, "");
+    let paths =
+        Paths::new(&[LOG, "/log/", "/typo.log", "/log/*.txt"], &[], GlobPolicy::default(), Zone::utc()).unwrap();
+    let complaints = |is_any_followed| paths.at(NOW).complaints(&disk, is_any_followed);
+    let expected = [
+        "`/log/` is a folder; for the files in it, write `/log/*`",
+        "`/typo.log` does not exist, and is followed once it does",
+        "`/log/*.txt` matches no file to follow yet",
+    ];
+    assert_eq!(complaints(false), expected);
+    assert_eq!(complaints(true), expected[..2]);
 }

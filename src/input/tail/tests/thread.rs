@@ -38,7 +38,7 @@ fn bad_parameters_are_refused_by_name() {
         ("path a\nencoding KLINGON-8", "KLINGON-8"),
         ("path a\nencoding utf-16", "UTF-16LE"),
         ("path a\nread_bytes_limit_per_second lots", "read_bytes_limit_per_second"),
-        ("path a\n<group>\n<rule>\nmatch {\"pod\": \"/a/\"}\n</rule>\n</group>", "no group named 'pod'"),
+        ("path a\n<group>\n<rule>\nmatch {\"pod\": \"/a/\"}\n</rule>\n</group>", "no group named `pod`"),
         ("path a\n<group>\n<rule>\nlimit -2\n</rule>\n</group>", "-2"),
     ];
     for (params, cause) in cases {

@@ -12,20 +12,28 @@ pub fn registry() -> Registry {
     registry.add::<crate::input::forward::Params>();
 
     // Parsers
+    registry.add::<crate::parser::csv::Params>();
     registry.add::<crate::parser::json::Params>();
+    registry.add::<crate::parser::ltsv::Params>();
+    registry.add::<crate::parser::msgpack::Params>();
     registry.add::<crate::parser::none::Params>();
     registry.add::<crate::parser::none_with_hostname::Params>();
+    registry.add::<crate::parser::tsv::Params>();
 
     // Filters
     registry.add::<crate::filter::parser::Params>();
 
     // Formatters
+    registry.add::<crate::formatter::csv::Params>();
     registry.add::<crate::formatter::hash::Params>();
     registry.add::<crate::formatter::hostname_and_message::Params>();
     registry.add::<crate::formatter::json::Params>();
+    registry.add::<crate::formatter::ltsv::Params>();
+    registry.add::<crate::formatter::msgpack::Params>();
     registry.add::<crate::formatter::out_file::Params>();
     registry.add::<crate::formatter::single_value::Params>();
     registry.add::<crate::formatter::stdout::Params>();
+    registry.add::<crate::formatter::tsv::Params>();
 
     // Outputs
     registry.add::<crate::output::copy::Params>();

@@ -1,12 +1,16 @@
 //! Formatters, which make bytes of events.
 
+pub mod csv;
 pub mod hash;
 pub mod hostname_and_message;
 pub mod json;
+pub mod ltsv;
+pub mod msgpack;
 pub mod newline;
 pub mod out_file;
 pub mod single_value;
 pub mod stdout;
+pub mod tsv;
 
 #[cfg(test)]
 mod tests {
@@ -25,7 +29,16 @@ mod tests {
     fn every_sound_entry_gives_a_line() {
         let (rig, mut random) = (Rig::new(), fastrand::Rng::with_seed(1));
         let sample = entries(&[json!({"message": [1.5, {"é": null}, -300], "hostname": "a\"b\n", "n": u64::MAX})]);
-        for name in ["hash", "hostname_and_message", "json", "out_file", "single_value", "stdout"] {
+        let with_fields = ["csv\nfields hostname,$.message[1],message\nforce_quotes false", "tsv\nkeys message,n"];
+        for name in with_fields.into_iter().chain([
+            "hash",
+            "ltsv",
+            "hostname_and_message",
+            "json",
+            "out_file",
+            "single_value",
+            "stdout",
+        ]) {
             let (mut formatter, mut sound) = (rig.build::<Box<dyn Formatter>>(&format!("@type {name}")).unwrap(), 0);
             for _ in 0..5000 {
                 let mut bytes = sample.bytes().to_vec();

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use super::types::Conversion;
 use crate::config::{self, Pairs, Seconds, Section};
 use crate::event::encode::{self, OpenHeader};
-use crate::event::{EventTime, Raw, Record, Value};
+use crate::event::{EventTime, Raw, Record, Text, Value};
 use crate::plugin::ParseError;
 use crate::plugin::time::{ReadAs, TimeParser, ZoneParams, invalid_time};
 use crate::ruby::{Matcher, Regex};
@@ -80,6 +80,22 @@ impl Fields {
         value.map_or(Ok(now), |value| self.time.parse(value, now).ok_or_else(|| invalid_time(value)))
     }
 
+    /// A parser that takes no time by default has an empty `time_key`.
+    #[inline]
+    pub fn is_time_key(&self, name: &[u8]) -> bool {
+        name == self.time_key.as_bytes() && !name.is_empty()
+    }
+
+    /// Appends the converted value of a field that was found as text. `None` is null.
+    #[inline]
+    pub fn write_named(&mut self, name: Option<&[u8]>, text: Option<Text<'_>>, now: EventTime, out: &mut Vec<u8>) {
+        let Some(text) = text.filter(|text| !self.is_null(text.bytes())) else { return encode::nil(out) };
+        match self.conversions.iter_mut().find(|(key, _)| Some(key.as_bytes()) == name) {
+            Some((_, conversion)) => conversion.write(Value::Text(text.bytes()), now, &mut self.spare, out),
+            None => encode::text(out, text),
+        }
+    }
+
     /// Appends a record with its values converted, and returns its time.
     pub fn write_record(
         &mut self,
@@ -90,7 +106,7 @@ impl Fields {
         let (header, mut count, mut time) = (OpenHeader::new(out), 0, None);
         for (key, value) in record.fields() {
             let name = key.as_text();
-            if name == Some(self.time_key.as_bytes()) {
+            if name.is_some_and(|name| self.is_time_key(name)) {
                 time = Some(value.value());
                 if !self.keep_time_key {
                     continue;

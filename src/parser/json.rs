@@ -4,9 +4,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::fields::Fields;
+use super::items;
 use crate::config;
 use crate::event::json::{self, Lines};
-use crate::event::{Raw, Text, Value};
+use crate::event::{Raw, Text};
 use crate::plugin::time::ReadAs;
 use crate::plugin::{ParseError, Parsed, Parser, Plugin, Setup};
 
@@ -55,25 +56,7 @@ impl Json {
     fn parse_in_two_steps(&mut self, text: Text<'_>, out: &mut Parsed) -> Result<(), ParseError> {
         self.packed.clear();
         json::read(text, &mut self.packed).map_err(refusal)?;
-        let (whole, count_before) = (Raw::new(&self.packed), out.entries.count());
-        let mut push = |item: Raw<'_>| match item.value() {
-            Value::Map(record) => out.entries.try_push(|entry| self.fields.write_record(record, out.now, entry)),
-            _ => Err(ParseError::NoMatch),
-        };
-        let Value::Array(items) = whole.value() else { return push(whole) };
-        // A bad item must not cost its neighbours.
-        match items.iter().filter_map(|item| push(item).err()).reduce(|first, _| first) {
-            Some(error) if out.entries.count() == count_before => return Err(error),
-            Some(error) => {
-                out.unmatched(
-                    text,
-                    &ParseError::Invalid(format!("an array's item is left out: {error}").into()),
-                    false,
-                );
-            }
-            None => {}
-        }
-        Ok(())
+        items::push(Raw::new(&self.packed), &mut self.fields, out)
     }
 }
 
@@ -147,11 +130,19 @@ mod tests {
 
     #[test]
     fn only_objects_make_events() {
-        assert_eq!(records("", r#" [{"n":1,"time":1},7,{"time":[]},{"n":2}]"#).unwrap(), r#"{"n":1}{"n":2}"#);
+        assert_eq!(records("", r#" [{"n":1,"time":1},{"n":2}]"#).unwrap(), r#"{"n":1}{"n":2}"#);
         assert_eq!(records("", "[]").unwrap(), "");
         for text in ["", "42", "null", "\"a\"", "[1]", "{\"n\":1} x", "{\"n\":\"cut"] {
             assert_eq!(records("", text), Err(ParseError::NoMatch), "{text}");
         }
+    }
+
+    #[test]
+    fn a_bad_item_is_reported_and_costs_no_neighbour() {
+        let mut parser: Box<dyn Parser> = Rig::new().build("@type json").unwrap();
+        let mut out = Parsed::new(TAG.into(), NOW, 0);
+        assert_eq!(parser.parse(r#"[{"n":1},7,{"time":[]},{"n":2}]"#.into(), &mut out), Err(ParseError::NoMatch));
+        assert_eq!(crate::testing::records(&out.entries), [json!({"n": 1}), json!({"n": 2})]);
     }
 
     #[test]

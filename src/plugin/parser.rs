@@ -8,7 +8,8 @@ use crate::event::{Batch, Entries, EventTime, Receipt, Tag, Text, encode};
 use crate::metrics::{excerpt, warn_throttled};
 
 pub trait Parser: Send {
-    /// Adds the events of one record's text, which comes without its last line end. After an error nothing is added.
+    /// Adds the events of one record's text, which comes without its last line end. After an error nothing is added,
+    /// except that of a text with several events, such as a JSON array, the sound ones stay.
     fn parse(&mut self, text: Text<'_>, out: &mut Parsed) -> Result<(), ParseError>;
 
     /// Asked before each batch. While a parser is not ready its source reads nothing, and asks again later.

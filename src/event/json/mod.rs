@@ -8,6 +8,7 @@ mod scan;
 mod tests;
 mod write;
 
+pub use keys::{Keys, fingerprint};
 pub use lines::Lines;
 pub use read::{Error, read, read_line, read_value};
 pub use write::{write, write_float, write_string};

@@ -1,0 +1,65 @@
+//! The `tsv` formatter.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::newline::LineEnd;
+use super::single_value::write_field;
+use crate::config;
+use crate::event::Event;
+use crate::plugin::{Formatter, Plugin, Setup};
+
+/// Writes the values of some fields with tabs between them. Nothing is quoted or escaped.
+#[derive(Deserialize, JsonSchema)]
+pub struct Params {
+    /// The fields to write. A missing one is written as nothing.
+    keys: Vec<String>,
+    /// What stands between values.
+    #[serde(default = "tab")]
+    delimiter: String,
+}
+
+fn tab() -> String {
+    "\t".into()
+}
+
+impl Plugin for Params {
+    type Kind = Box<dyn Formatter>;
+    const NAME: &'static str = "tsv";
+
+    fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
+        Ok(Box::new(Tsv { params: self, end: LineEnd::read(setup.section)? }))
+    }
+}
+
+struct Tsv {
+    params: Params,
+    end: LineEnd,
+}
+
+impl Formatter for Tsv {
+    fn format(&mut self, _: &str, event: Event<'_>, out: &mut Vec<u8>) -> Result<(), String> {
+        for (index, key) in self.params.keys.iter().enumerate() {
+            if index > 0 {
+                out.extend_from_slice(self.params.delimiter.as_bytes());
+            }
+            write_field(event.record, key, out);
+        }
+        self.end.write(out);
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use crate::formatter::tests::formatted;
+
+    #[test]
+    fn writes_the_keys_in_their_order() {
+        let records = [json!({"c": "x\ty", "a": [1, null]})];
+        assert_eq!(formatted("tsv\nkeys a,b,c", &records), "[1, nil]\t\tx\ty\n");
+        assert_eq!(formatted("tsv\nkeys b,c\ndelimiter ::\nnewline crlf", &records), "::x\ty\r\n");
+    }
+}

@@ -1,0 +1,151 @@
+//! Splits a line at a delimiter into cells, which may be in double quotes as in CSV.
+
+use std::ops::Range;
+
+use memchr::{memchr, memchr_iter};
+
+use super::split::Delimiter;
+use crate::event::Text;
+use crate::plugin::ParseError;
+
+/// Where a value lies in its line.
+#[derive(Clone)]
+pub enum Cell {
+    /// Nothing, not even quotes, stands between two delimiters.
+    Empty,
+    Plain(Range<usize>),
+    /// Two quotes in it stand for one.
+    Escaped(Range<usize>),
+}
+
+impl Cell {
+    /// `spare` is room for a value that differs from its spelling.
+    #[inline]
+    pub fn text<'a>(&self, line: Text<'a>, spare: &'a mut Vec<u8>) -> Option<Text<'a>> {
+        match self {
+            Self::Empty => None,
+            Self::Plain(range) => Some(line.slice(range.clone())),
+            Self::Escaped(range) => {
+                let mut rest = &line.bytes()[range.clone()];
+                spare.clear();
+                while let Some(at) = memchr(b'"', rest) {
+                    spare.extend_from_slice(&rest[..=at]);
+                    rest = &rest[at + 1..];
+                    rest = rest.strip_prefix(b"\"").unwrap_or(rest);
+                }
+                spare.extend_from_slice(rest);
+                Some(Text::new(spare))
+            }
+        }
+    }
+}
+
+/// What becomes of a line with a quote that neither encloses a cell nor is doubled inside one.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum StrayQuotes {
+    Refuse,
+    Tolerate,
+}
+
+pub struct Delimited {
+    pub delimiter: Delimiter,
+    pub stray_quotes: StrayQuotes,
+}
+
+impl Delimited {
+    /// Replaces `cells` with those of the line. An empty line has none.
+    pub fn split(&self, line: &[u8], cells: &mut Vec<Cell>) -> Result<(), ParseError> {
+        cells.clear();
+        let (mut start, mut next_quote) = (0, memchr(b'"', line));
+        while !line.is_empty() && start <= line.len() {
+            let mut end = self.end_of_piece(line, start);
+            if next_quote.is_some_and(|quote| quote < end) {
+                let cell;
+                (cell, end) = match self.quoted(line, start) {
+                    Some(found) => found,
+                    None if self.stray_quotes == StrayQuotes::Tolerate => self.guessed(line, start..end),
+                    None => return Err(ParseError::Invalid("a quote is out of place or never closed".into())),
+                };
+                cells.push(cell);
+                next_quote = memchr(b'"', &line[end..]).map(|at| end + at);
+            } else {
+                cells.push(if start == end { Cell::Empty } else { Cell::Plain(start..end) });
+            }
+            start = end + self.delimiter.bytes().len();
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn end_of_piece(&self, line: &[u8], start: usize) -> usize {
+        self.delimiter.find(line, start).map_or(line.len(), |gap| gap.start)
+    }
+
+    /// The well-formed cell in quotes at `start`, and where it ends.
+    fn quoted(&self, line: &[u8], start: usize) -> Option<(Cell, usize)> {
+        let mut rest = line[start..].strip_prefix(b"\"")?;
+        let mut cell: fn(Range<usize>) -> Cell = Cell::Plain;
+        loop {
+            rest = &rest[memchr(b'"', rest)? + 1..];
+            let Some(after_pair) = rest.strip_prefix(b"\"") else { break };
+            (rest, cell) = (after_pair, Cell::Escaped);
+        }
+        let end = line.len() - rest.len();
+        (rest.is_empty() || rest.starts_with(self.delimiter.bytes())).then(|| (cell(start + 1..end - 1), end))
+    }
+
+    /// Reads a piece with stray quotes as Fluentd's fast parser does, which goes by their number.
+    #[cold]
+    fn guessed(&self, line: &[u8], piece: Range<usize>) -> (Cell, usize) {
+        let (Range { start, mut end }, is_opened) = (piece.clone(), line[piece.start] == b'"');
+        match memchr_iter(b'"', &line[piece.clone()]).count() {
+            1 if is_opened => {
+                while end < line.len() {
+                    end = self.end_of_piece(line, end + self.delimiter.bytes().len());
+                    if line[end - 1] == b'"' {
+                        return (Cell::Plain(start + 1..end - 1), end);
+                    }
+                }
+                (Cell::Plain(start + 1..end), end)
+            }
+            0..=2 => (Cell::Plain(piece), end),
+            _ if is_opened && line[end - 1] == b'"' => (Cell::Escaped(start + 1..end - 1), end),
+            _ => (Cell::Escaped(piece), end),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::event::{Text, decode};
+    use crate::plugin::{Parsed, Parser};
+    use crate::testing::{NOW, Rig, TAG};
+
+    #[test]
+    fn any_bytes_give_sound_entries_in_each_parser_of_separate_values() {
+        let (rig, mut random) = (Rig::new(), fastrand::Rng::with_seed(1));
+        let alphabet = b"\"\"\",,,\t\t  ::ab1\r\n\xc3\xa9\x80\x81\x91\xa1";
+        for body in [
+            "csv\nkeys a,b,a",
+            "csv\nkeys a,b\nparser_type fast",
+            "csv\nkeys a,b\nparser_type fast\ndelimiter ,,\ntime_key b\ntime_type float",
+            "tsv\nkeys a,b,c\ndelimiter ' '",
+            "tsv\nkeys a,b\ndelimiter é",
+            "ltsv",
+            "ltsv\ndelimiter_pattern /,*/\nlabel_delimiter ' '",
+            "msgpack",
+        ] {
+            let mut parser: Box<dyn Parser> = rig.build(&format!("@type {body}\ntypes a:array,b:integer")).unwrap();
+            let mut out = Parsed::new(TAG.into(), NOW, 0);
+            for _ in 0..5000 {
+                let length = random.usize(..16);
+                let byte =
+                    |_| if random.u8(..10) == 0 { random.u8(..) } else { alphabet[random.usize(..alphabet.len())] };
+                let _ = parser.parse(Text::new(&(0..length).map(byte).collect::<Vec<_>>()), &mut out);
+            }
+            let prefix = decode::valid_prefix(out.entries.bytes());
+            assert_eq!((prefix.count, prefix.flaw), (out.entries.count(), None), "{body}");
+            assert!(prefix.count > 100, "{body}");
+        }
+    }
+}

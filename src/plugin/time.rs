@@ -274,6 +274,13 @@ mod tests {
     use super::*;
 
     #[test]
+    fn one_parser_follows_its_zone_across_a_change_of_the_clock() {
+        let mut parser = TimeParser::for_format(Some("%F %T"), Zone::parse("America/New_York").ok()).unwrap();
+        let mut read = |text: &str| parser.parse(Value::Text(text.as_bytes()), EventTime::default()).unwrap().seconds();
+        assert_eq!([read("2024-03-10 01:59:59"), read("2024-03-10 03:00:00")], [1_710_053_999, 1_710_054_000]);
+    }
+
+    #[test]
     fn a_float_gives_the_time_that_its_digits_spell() {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..20_000 {

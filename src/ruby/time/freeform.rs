@@ -9,8 +9,8 @@ use crate::event::EventTime;
 /// `Time.parse` has the same limit.
 const MAX_BYTES: usize = 128;
 
-/// Finds a date, a time of day and a zone, in any order and among other words. `zone` serves a text that has no
-/// offset, and `now` one that has no year. Where Ruby would make a date of any stray number, this finds no time.
+/// Reads a date, a time of day and a zone. `zone` serves a text that has no offset, and `now` one that has no year.
+/// Ruby picks what it can out of any text, and so makes wrong times of damaged ones. Here the whole text must fit.
 pub fn parse_time(text: &[u8], zone: &Zone, now: EventTime) -> Option<EventTime> {
     iso8601(text).or_else(|| find_fields(text))?.resolve(zone, now)
 }
@@ -21,7 +21,7 @@ pub(super) fn iso8601(text: &[u8]) -> Option<Fields<'static>> {
     let (mut scanner, mut fields) = (Scanner(text), Fields::default());
     scanner.skip_spaces();
     let sign = if scanner.eat(b'-') { -1 } else { 1 };
-    fields.year = Some(sign * scanner.number(9)? as i32);
+    fields.year = Some(sign * scanner.number(4)? as i32);
     let mut after = |separators: &[u8]| scanner.eat_any(separators).and_then(|_| scanner.two_digits());
     (fields.month, fields.day) = (Some(after(b"-")?), Some(after(b"-")?));
     (fields.hour, fields.minute, fields.second) = (Some(after(b"Tt")?), Some(after(b":")?), Some(after(b":")?));
@@ -34,75 +34,76 @@ pub(super) fn iso8601(text: &[u8]) -> Option<Fields<'static>> {
     scanner.0.is_empty().then_some(fields)
 }
 
-/// A run of digits. Its length tells a year from a day.
-#[derive(Clone, Copy)]
-struct Number {
-    value: i32,
-    digits: usize,
-}
-
-impl Number {
-    fn read(scanner: &mut Scanner<'_>) -> Option<Self> {
-        let digits = scanner.digits_ahead();
-        Some(Self { value: scanner.number(9).filter(|_| digits <= 9)? as i32, digits })
-    }
-
-    fn is_long(self) -> bool {
-        self.digits > 2
-    }
-
-    fn year(self) -> Option<i32> {
-        Some(if self.is_long() { self.value } else { Fields::full_year(self.value) })
-    }
-
-    /// One that is too large stays so.
-    fn small(self) -> Option<u8> {
-        Some(self.value.try_into().unwrap_or(u8::MAX))
-    }
-}
-
 fn find_fields(text: &[u8]) -> Option<Fields<'_>> {
     if text.len() > MAX_BYTES {
         return None;
     }
-    let (mut scanner, mut fields) = (Scanner(text), Fields::default());
-    // The numbers that belong to nothing else: the day and year that go with a month's name.
-    let mut loose = [None; 2];
-    let mut has_date = false;
-    while let Some(first) = scanner.0.first() {
-        if first.is_ascii_alphabetic() {
-            let mut word = Scanner(scanner.take_while(u8::is_ascii_alphabetic));
-            fields.month = fields.month.or_else(|| Some(word.name(&MONTHS)? + 1));
-        } else if !first.is_ascii_digit() {
-            scanner.0 = &scanner.0[1..];
-        } else if fields.hour.is_none() && scanner.attempt(|ahead| time_of_day(ahead, &mut fields)).is_some() {
-            if scanner.digits_ahead() > 0 {
-                return None;
+    let (scanner, mut fields) = (&mut Scanner(text), Fields::default());
+    scanner.take_while(|byte| b" \t[(\"'".contains(byte));
+    if scanner.attempt(|ahead| word(ahead, &WEEKDAYS)).is_some() {
+        gap(scanner)?;
+    }
+    if scanner.attempt(|ahead| time_of_day(ahead, &mut fields)).is_some() {
+        scanner.attempt(|ahead| gap(ahead).and_then(|()| date(ahead, &mut fields)));
+    } else if scanner.attempt(|ahead| compact(ahead, &mut fields)).is_none() {
+        date(scanner, &mut fields)?;
+        scanner.attempt(|ahead| {
+            let is_joined = fields.year.is_some() && ahead.eat_any(b"Tt").is_some();
+            if !is_joined {
+                gap(ahead)?;
+                ahead.eat_word(b"at ");
             }
-            read_zone(&mut scanner, &mut fields);
-        } else if fields.month.is_none() && !has_date && scanner.attempt(|ahead| date(ahead, &mut fields)).is_some() {
-            has_date = true;
-        } else if let Some(free) = loose.iter_mut().find(|number| number.is_none())
-            && !has_date
-        {
-            *free = Some(Number::read(&mut scanner)?);
-        } else {
-            scanner.take_while(u8::is_ascii_digit);
+            time_of_day(ahead, &mut fields)
+        });
+        if fields.year.is_none() {
+            fields.year = scanner.attempt(|ahead| gap(ahead).and_then(|()| long_year(ahead)));
         }
     }
-    match loose {
-        _ if has_date => {}
-        [Some(_), _] if fields.month.is_none() => return None,
-        [Some(year), day] if year.is_long() => (fields.year, fields.day) = (year.year(), day.and_then(Number::small)),
-        [Some(day), year] => (fields.year, fields.day) = (year.and_then(Number::year), day.small()),
-        [None, _] if fields.hour.is_none() => return None,
-        [None, _] => {}
-    }
-    Some(fields)
+    scanner.take_while(|byte| b" \t\r\n])\"'".contains(byte));
+    scanner.0.is_empty().then_some(fields)
 }
 
-/// `10:00`, `10:00:00.5` or `10 pm`.
-fn time_of_day(scanner: &mut Scanner<'_>, fields: &mut Fields<'_>) -> Option<()> {
+/// Spaces, perhaps after a comma.
+fn gap(scanner: &mut Scanner<'_>) -> Option<()> {
+    scanner.eat(b',');
+    (!scanner.take_while(|byte| b" \t".contains(byte)).is_empty()).then_some(())
+}
+
+/// The index of a name that is a whole word.
+fn word(scanner: &mut Scanner<'_>, names: &[&str]) -> Option<u8> {
+    let index = scanner.name(names)?;
+    // September is also cut to four letters.
+    scanner.eat_word(if names[usize::from(index)] == "September" { b"t" } else { b"" });
+    scanner.eat(b'.');
+    (!scanner.0.first().is_some_and(u8::is_ascii_alphanumeric)).then_some(index)
+}
+
+fn month_name(scanner: &mut Scanner<'_>) -> Option<u8> {
+    scanner.attempt(|ahead| Some(word(ahead, &MONTHS)? + 1))
+}
+
+/// A number that ends after one digit or two, and does not begin a time of day.
+fn short(scanner: &mut Scanner<'_>) -> Option<u8> {
+    scanner.attempt(|ahead| ahead.small_number().filter(|_| !matches!(ahead.0, [b'0'..=b':', ..])))
+}
+
+fn long_year(scanner: &mut Scanner<'_>) -> Option<i32> {
+    (scanner.digits_ahead() == 4).then(|| Some(scanner.number(4)? as i32))?
+}
+
+fn any_year(scanner: &mut Scanner<'_>) -> Option<i32> {
+    long_year(scanner)
+        .or_else(|| (scanner.digits_ahead() == 2).then(|| Some(Fields::full_year(short(scanner)?.into())))?)
+}
+
+fn day(scanner: &mut Scanner<'_>) -> Option<u8> {
+    let day = short(scanner)?;
+    let _ = [b"st", b"nd", b"rd", b"th"].iter().any(|suffix| scanner.eat_word(*suffix));
+    Some(day)
+}
+
+/// `10:00`, `10:00:00.5` or `10 pm`, and the zone after it.
+fn time_of_day<'a>(scanner: &mut Scanner<'a>, fields: &mut Fields<'a>) -> Option<()> {
     let hour = scanner.small_number()?;
     let mut part = || scanner.attempt(|ahead| ahead.eat_any(b":").and_then(|_| ahead.small_number()));
     let (minute, second) = (part(), part());
@@ -112,7 +113,9 @@ fn time_of_day(scanner: &mut Scanner<'_>, fields: &mut Fields<'_>) -> Option<()>
         ahead.meridiem().filter(|_| ahead.take_while(u8::is_ascii_alphabetic).is_empty())
     });
     (minute.is_some() || is_afternoon.is_some()).then(|| {
-        *fields = Fields { hour: Some(hour), minute, second, nanos: nanos.unwrap_or(0), is_afternoon, ..*fields };
+        let offset = scanner.attempt(zone).unwrap_or_default();
+        *fields =
+            Fields { hour: Some(hour), minute, second, nanos: nanos.unwrap_or(0), is_afternoon, offset, ..*fields };
     })
 }
 
@@ -120,51 +123,80 @@ fn decimals(scanner: &mut Scanner<'_>) -> Option<u32> {
     scanner.attempt(|ahead| ahead.eat_any(b".,").and_then(|_| ahead.fraction(usize::MAX)))
 }
 
-/// Takes the zone after a time of day, if there is one.
-fn read_zone<'a>(scanner: &mut Scanner<'a>, fields: &mut Fields<'a>) {
+/// A zone. An offset may be followed by a name for it: `+0100 CET`, `GMT+0100 (Central European Time)`.
+fn zone<'a>(scanner: &mut Scanner<'a>) -> Option<Offset<'a>> {
     scanner.skip_spaces();
-    if { *scanner }.name(&MONTHS).or_else(|| { *scanner }.name(&WEEKDAYS)).is_none() {
-        fields.offset = scanner.attempt(Scanner::zone).unwrap_or_default();
+    if { *scanner }.name(&MONTHS).or_else(|| { *scanner }.name(&WEEKDAYS)).is_some() {
+        return None;
     }
+    let start = scanner.0;
+    let offset = scanner.zone()?;
+    if start[..start.len() - scanner.0.len()].last()?.is_ascii_digit() {
+        scanner.attempt(|ahead| {
+            let is_bracketed = gap(ahead).map(|()| ahead.eat(b'('))?;
+            let name = ahead
+                .take_while(|&byte| byte.is_ascii_uppercase() || is_bracketed && matches!(byte, b' ' | b'a'..=b'z'));
+            (name.len() > 2 && (!is_bracketed || ahead.eat(b')'))).then_some(())
+        });
+    }
+    Some(offset)
 }
 
-/// A date in digits alone: `2024-03-05`, `05.03.2024`, `3/5`, `2024-065` or `20240305`.
-fn date<'a>(scanner: &mut Scanner<'a>, fields: &mut Fields<'a>) -> Option<()> {
-    if let digits @ (6 | 8 | 12 | 14) = scanner.digits_ahead() {
-        return compact_date(scanner, digits, fields);
-    }
-    let first = Number::read(scanner)?;
-    let separator = scanner.eat_any(b"-/.")?;
-    let second = Number::read(scanner)?;
-    let third = scanner.attempt(|ahead| ahead.eat_any(&[separator]).and_then(|_| Number::read(ahead)));
-    (fields.year, fields.month, fields.day) = match (third, separator) {
-        (Some(third), _) if third.is_long() && !first.is_long() => (third.year(), second.small(), first.small()),
-        (Some(third), _) => (first.year(), second.small(), third.small()),
-        (None, b'/') if first.is_long() => (first.year(), second.small(), None),
-        (None, b'/') if second.is_long() => (second.year(), first.small(), None),
-        (None, b'/') => (None, first.small(), second.small()),
-        (None, b'-') if (first.digits, second.digits) == (4, 3) => {
-            fields.day_of_year = Some(second.value as u16);
-            (first.year(), None, None)
+/// `2024-03-05`, `05.03.2024`, `3/5`, `2024-065`, `5 Mar 2024`, `March 5th, 2024` or `Mar 5`.
+fn date(scanner: &mut Scanner<'_>, fields: &mut Fields<'_>) -> Option<()> {
+    let year_after_gap = |scanner: &mut Scanner<'_>| scanner.attempt(|ahead| gap(ahead).and_then(|()| any_year(ahead)));
+    (fields.year, fields.month, fields.day) = if let Some(month) = month_name(scanner) {
+        gap(scanner)?;
+        let day = day(scanner)?;
+        (year_after_gap(scanner), Some(month), Some(day))
+    } else if let Some(year) = long_year(scanner) {
+        let separator = scanner.eat_any(b"-/. ")?;
+        if separator == b'-' && scanner.digits_ahead() == 3 {
+            (fields.year, fields.day_of_year) = (Some(year), Some(scanner.number(3)? as u16));
+            return Some(());
         }
-        (None, _) => return None,
+        let month = month_name(scanner).or_else(|| short(scanner).filter(|_| separator != b' '))?;
+        scanner.eat_any(&[separator])?;
+        (Some(year), Some(month), Some(short(scanner)?))
+    } else {
+        let first = day(scanner)?;
+        let separator = scanner.eat_any(b"-/. ")?;
+        if let Some(month) = month_name(scanner) {
+            let year = match separator {
+                b' ' => year_after_gap(scanner),
+                _ => Some(scanner.eat_any(&[separator]).and_then(|_| any_year(scanner))?),
+            };
+            (year, Some(month), Some(first))
+        } else {
+            let second = short(scanner).filter(|_| separator != b' ')?;
+            match scanner.eat(separator).then(|| long_year(scanner)) {
+                Some(Some(year)) => (Some(year), Some(second), Some(first)),
+                Some(None) => (Some(Fields::full_year(first.into())), Some(second), Some(short(scanner)?)),
+                None => (separator == b'/').then_some((None, Some(first), Some(second)))?,
+            }
+        }
     };
     Some(())
 }
 
-/// `240305` or `20240305`, and then perhaps `100000` or `T1000`.
-fn compact_date<'a>(scanner: &mut Scanner<'a>, digits: usize, fields: &mut Fields<'a>) -> Option<()> {
-    let year_digits = if matches!(digits, 8 | 14) { 4 } else { 2 };
-    fields.year = Number { value: scanner.number(year_digits)? as i32, digits: year_digits }.year();
+/// `240305` or `20240305`, and then perhaps `100000`, `T1000` or ` 10:00:00`.
+fn compact<'a>(scanner: &mut Scanner<'a>, fields: &mut Fields<'a>) -> Option<()> {
+    fields.year = Some(match scanner.digits_ahead() {
+        8 | 14 => scanner.number(4)? as i32,
+        6 | 12 => Fields::full_year(scanner.two_digits()?.into()),
+        _ => return None,
+    });
     (fields.month, fields.day) = (scanner.two_digits(), scanner.two_digits());
-    let mut ahead = *scanner;
-    ahead.eat_any(b"Tt ");
-    if matches!(ahead.digits_ahead(), 4 | 6) {
+    scanner.attempt(|ahead| {
+        ahead.eat_any(b"Tt ");
+        if !matches!(ahead.digits_ahead(), 4 | 6) {
+            return time_of_day(ahead, fields);
+        }
         (fields.hour, fields.minute, fields.second) = (ahead.two_digits(), ahead.two_digits(), ahead.two_digits());
-        fields.nanos = decimals(&mut ahead).unwrap_or(0);
-        read_zone(&mut ahead, fields);
-        *scanner = ahead;
-    }
+        fields.nanos = fields.second.and_then(|_| decimals(ahead)).unwrap_or(0);
+        fields.offset = ahead.attempt(zone).unwrap_or_default();
+        Some(())
+    });
     Some(())
 }
 
@@ -197,7 +229,8 @@ mod tests {
             "05-Mar-24 19:00:00 JST",
             "March 5th, 2024 7 p.m.",
             "2024-Mar-05 7:00 PM",
-            "05/Mar/2024:06:30:00 -0330",
+            "05/Mar/2024 06:30:00 -0330",
+            "19:00:00 2024-03-05",
             "Mar  5 19:00:00",
             "3/5 19:00",
             "19:00:00",
@@ -222,6 +255,11 @@ mod tests {
             "1709632800123",
             "2024-13-05",
             "25:00",
+            "2024/03/05 0346:54",
+            "2024-03-05 10:00:00 +010",
+            "05-Mar-",
+            "Tue Mar 5 10:00:00 C7ET 2024",
+            "20240305T1000001",
             "Jul 4 10:56:325 2015",
         ] {
             assert_eq!(read(text), None, "{text}");

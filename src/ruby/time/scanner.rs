@@ -121,10 +121,13 @@ impl<'a> Scanner<'a> {
         (self.eat_word(b"m") || self.eat_word(b".m.")).then_some(half.eq_ignore_ascii_case(&b'p'))
     }
 
-    /// `Z`, `+09:00`, `-0330`, `+9`, `GMT+9`, or a name.
+    /// `Z`, `+09:00`, `-0330`, `+09`, `GMT+0900`, or a name.
     #[inline]
     pub fn zone(&mut self) -> Option<Offset<'a>> {
         let name = self.take_while(u8::is_ascii_alphabetic);
+        if self.digits_ahead() > 0 {
+            return None;
+        }
         let hours = match *name {
             [] => return self.numeric_offset().map(Offset::Seconds),
             // The military zones.
@@ -138,26 +141,37 @@ impl<'a> Scanner<'a> {
             _ => ZONE_NAMES.iter().find(|(known, _)| name.eq_ignore_ascii_case(known.as_bytes())).map(|known| known.1),
         };
         Some(match hours {
-            Some(0) => Offset::Seconds(self.attempt(Self::numeric_offset).unwrap_or(0)),
+            Some(0) if matches!(self.0, [b'+' | b'-', b'0'..=b'9', ..]) => Offset::Seconds(self.numeric_offset()?),
             Some(hours) => Offset::Seconds(hours * 3600),
             None => Offset::Name(name),
         })
     }
 
+    /// Two digits for each part. Ruby passes over any other offset and takes the host's, which is seldom what was meant.
     #[inline]
     pub fn numeric_offset(&mut self) -> Option<i32> {
         let sign = if self.eat_any(b"+-")? == b'-' { -1 } else { 1 };
-        let hours = if self.digits_ahead() == 3 { self.number(1)? as u8 } else { self.small_number()? };
-        let mut part = || {
-            self.attempt(|ahead| {
-                ahead.eat(b':');
-                ahead.two_digits()
-            })
-        };
+        let hours = self.two_digits()?;
+        let has_colons = self.0.first() == Some(&b':');
+        let mut part = || self.attempt(|ahead| (!has_colons || ahead.eat(b':')).then(|| ahead.two_digits())?);
         let (hours @ 0..24, minutes @ 0..60, seconds @ 0..60) = (hours, part().unwrap_or(0), part().unwrap_or(0))
         else {
             return None;
         };
-        Some(sign * (i32::from(hours) * 3600 + i32::from(minutes) * 60 + i32::from(seconds)))
+        let goes_on = matches!(self.0, [b'0'..=b'9', ..] | [b':' | b'.' | b',', b'0'..=b'9', ..]);
+        (!goes_on).then_some(sign * (i32::from(hours) * 3600 + i32::from(minutes) * 60 + i32::from(seconds)))
+    }
+
+    /// An offset as the strptime gem has it: `Z`, or hours and minutes of one digit or two, with or without a sign.
+    #[inline]
+    pub fn loose_offset(&mut self) -> Option<i32> {
+        if self.eat_any(b"Zz").is_some() {
+            return Some(0);
+        }
+        let sign = if self.eat_any(b"+-") == Some(b'-') { -1 } else { 1 };
+        let hours = self.small_number()?;
+        self.eat(b':');
+        let minutes = i32::from(hours) * 60 + i32::from(self.small_number().unwrap_or(0));
+        (minutes < 24 * 60).then_some(sign * minutes * 60)
     }
 }

@@ -1,7 +1,7 @@
 //! Reads times by a `time_format`, compiled once.
 //!
-//! Fluentd gives simple formats to the strptime gem and the others to `Time.strptime`. This takes what either takes.
-//! Like them, it ignores text that is left over.
+//! Fluentd gives simple formats to the strptime gem and the others to `Time.strptime`. They differ in padding,
+//! fractions and offsets, and this follows the one that would get the format. Like both, it ignores text that is left over.
 
 use jiff::civil::Weekday;
 
@@ -17,6 +17,8 @@ use crate::ruby::convert::is_space;
 #[derive(Clone, Debug)]
 pub struct Strptime {
     steps: Vec<Step>,
+    /// Whether the strptime gem knows every directive.
+    is_simple: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -48,19 +50,24 @@ impl Strptime {
     /// `%iso8601` on its own stands for Ruby's `Time.iso8601`.
     pub fn new(format: &str) -> Result<Self, UnknownDirective> {
         if format == "%iso8601" {
-            return Ok(Self { steps: vec![Step::Iso8601] });
+            return Ok(Self { steps: vec![Step::Iso8601], is_simple: false });
         }
         let mut steps = Vec::new();
         compile(format, &mut steps)?;
-        // A fraction with no set length gets one where a number follows at once.
-        for index in 1..steps.len() {
-            if let [Step::Field(letter @ (b'L' | b'N'), most @ u8::MAX), next] = &mut steps[index - 1..=index]
-                && next.is_numeric()
-            {
-                *most = if *letter == b'L' { 3 } else { 9 };
+        let is_simple =
+            format.split('%').skip(1).all(|rest| rest.starts_with(|letter| "BHMNSYbdehmnyz".contains(letter)));
+        // A year or a fraction with no set length gets one where a number follows at once.
+        for index in 0..steps.len() {
+            if is_simple || steps.get(index + 1).is_some_and(|next| next.is_numeric()) {
+                match &mut steps[index] {
+                    Step::Field(b'Y' | b'G', most) => *most = 4,
+                    Step::Field(b'L', most @ u8::MAX) => *most = 3,
+                    Step::Field(b'N', most @ u8::MAX) => *most = 9,
+                    _ => {}
+                }
             }
         }
-        Ok(Self { steps })
+        Ok(Self { steps, is_simple })
     }
 
     /// `zone` serves a text that has no offset, and `now` one that has no year.
@@ -70,10 +77,15 @@ impl Strptime {
             match step {
                 Step::Byte(byte) => scanner.eat(byte).then_some(())?,
                 Step::Spaces => scanner.skip_spaces(),
-                Step::Field(b'Y', most) => fields.year = Some(signed(&mut scanner, most)? as i32),
+                Step::Field(b'Y', most) => fields.year = Some(year(&mut scanner, most)?),
                 Step::Field(b'm', _) => fields.month = Some(scanner.small_number()?),
                 Step::Field(b'b', _) => fields.month = Some(scanner.name(&MONTHS)? + 1),
-                Step::Field(b'd', _) => fields.day = Some(padded(&mut scanner)?),
+                Step::Field(b'd', _) if self.is_simple => fields.day = Some(scanner.small_number()?),
+                Step::Field(b'H', _) if self.is_simple => {
+                    fields.hour = Some(scanner.small_number().filter(|&hour| hour < 24)?)
+                }
+                Step::Field(b'z', _) if self.is_simple => fields.offset = Offset::Seconds(scanner.loose_offset()?),
+                Step::Field(b'd' | b'e', _) => fields.day = Some(padded(&mut scanner)?),
                 Step::Field(b'H', _) => fields.hour = Some(padded(&mut scanner)?),
                 Step::Field(b'M', _) => fields.minute = Some(scanner.small_number()?),
                 Step::Field(b'S', _) => fields.second = Some(scanner.small_number()?),
@@ -127,14 +139,13 @@ fn compile(format: &str, steps: &mut Vec<Step>) -> Result<(), UnknownDirective> 
             b'n' | b't' => Step::Spaces,
             b'a' | b'A' => Step::Field(b'a', 0),
             b'b' | b'B' | b'h' => Step::Field(b'b', 0),
-            b'd' | b'e' => Step::Field(b'd', 2),
             b'H' | b'k' => Step::Field(b'H', 2),
             b'I' | b'l' => Step::Field(b'I', 2),
             b'p' | b'P' => Step::Field(b'p', 0),
             letter @ (b'L' | b'N') => Step::Field(letter, width.unwrap_or(u8::MAX)),
-            letter @ (b'Y' | b'G') => Step::Field(letter, 4),
+            letter @ (b'Y' | b'G') => Step::Field(letter, u8::MAX),
             letter @ (b's' | b'Q') => Step::Field(letter, 18),
-            letter if b"CgjmMSuUVwWyzZ".contains(&letter) => Step::Field(letter, 2),
+            letter if b"CdegjmMSuUVwWyzZ".contains(&letter) => Step::Field(letter, 2),
             _ => return Err(UnknownDirective(source[..source.ceil_char_boundary(length)].into())),
         };
         steps.push(step);
@@ -144,14 +155,21 @@ fn compile(format: &str, steps: &mut Vec<Step>) -> Result<(), UnknownDirective> 
 
 #[inline]
 fn signed(scanner: &mut Scanner<'_>, most: u8) -> Option<i64> {
-    let is_negative = scanner.eat_any(b"+-") == Some(b'-');
+    let is_negative = scanner.eat(b'-');
     scanner.number(most.into()).map(|number| if is_negative { -number } else { number })
 }
 
+/// Where Ruby would read on to a fifth digit, the text is damaged, and the first four are not its year.
+#[inline]
+fn year(scanner: &mut Scanner<'_>, most: u8) -> Option<i32> {
+    let year = if scanner.eat(b'+') { scanner.number(4) } else { signed(scanner, 4) };
+    (most == 4 || scanner.digits_ahead() == 0).then_some(year? as i32)
+}
+
+/// A space counts as one of the two places.
 #[inline]
 fn padded(scanner: &mut Scanner<'_>) -> Option<u8> {
-    scanner.eat(b' ');
-    scanner.small_number()
+    if scanner.eat(b' ') { Some(scanner.number(1)? as u8) } else { scanner.small_number() }
 }
 
 impl RareFields {
@@ -169,7 +187,7 @@ impl RareFields {
             }
             b'C' => self.century = Some(scanner.small_number()?.into()),
             b'y' => self.short_year = Some(scanner.small_number()?.into()),
-            b'G' => self.week_year = Some(signed(scanner, most)? as i32),
+            b'G' => self.week_year = Some(year(scanner, most)?),
             b'g' => self.week_year = Some(Fields::full_year(scanner.small_number()?.into())),
             b'V' => self.week = Some(Week::Iso(week(scanner)?)),
             b'U' => self.week = Some(Week::From(Weekday::Sunday, week(scanner)?)),
@@ -238,6 +256,7 @@ mod tests {
             ("%Q", "1709632800123", "2024-03-05 10:00:00.123"),
             ("%F %T%z", "2023-02-31 23:59:60Z", "2023-03-04 00:00:00"),
             ("%F %T", "2024-03-05 24:00:00", "2024-03-05 23:00:00"),
+            ("%Y-%m-%d %H%z", "2024-03-05 10+010", "2024-03-05 09:00:00"),
             ("%H:%M", "08:15", "2024-03-05 07:15:00"),
             ("%iso8601", " 2024-03-05t12:00:05.5+02 ", "2024-03-05 10:00:05.5"),
         ] {
@@ -258,7 +277,20 @@ mod tests {
         ] {
             assert_eq!(read("%F %T", text, NOW), None, "{text}");
         }
-        assert_eq!(read("%F %z", "2024-03-05 JST", NOW), None);
+        for (format, text) in [
+            ("%F %z", "2024-03-05 JST"),
+            ("%F %z", "2024-03-05 +010"),
+            ("%F %Z", "2024-03-05 CE0T"),
+            ("%F", "2024-03- 05"),
+            ("%a %b %d %Y", "Tue Mar 05 20245"),
+            ("%Y-%m-%d %z", "2024-03-05 T0100"),
+            ("%Y-%m-%d", "2024-03- 5"),
+            ("%Y %S.%NZ", "2024 00.1234567891Z"),
+            ("%s", "+1709632800"),
+            ("%iso8601", "2024-03-05T10:00:00+1:00"),
+        ] {
+            assert_eq!(read(format, text, NOW), None, "{format}: {text}");
+        }
         assert_eq!(read("%iso8601", "2024-03-05 10:00:00", NOW), None);
         assert_eq!(Strptime::new("%T.%f").unwrap_err().0, "%f");
     }
@@ -301,6 +333,6 @@ mod tests {
             times += Strptime::new(&source).ok().and_then(|format| format.parse(&text, &zone, time)).iter().count();
             times += parse_time(&text, &zone, time).iter().count();
         }
-        assert!(times > 1000);
+        assert!(times > 500);
     }
 }

@@ -188,7 +188,7 @@ impl Chunks {
                 (self.on_new_file)(&snapshot.label, &saved.path);
             }
             saved.is_named_durably = synced.is_ok();
-            self.change(now, |ledger| ledger.note_saved(snapshot, saved));
+            self.change(now, |ledger| ledger.note_saved(snapshot, saved, now));
         }
         result.and(synced).inspect_err(|error| {
             let folder = store.layout.folder.display();
@@ -266,7 +266,17 @@ impl Notebook for Page {
     }
 
     fn write(&self, note: Vec<u8>) -> io::Result<()> {
-        let must_be_saved = self.chunks.state.lock().ledger.set_note(self.serial, note);
-        if must_be_saved { self.chunks.save(&[self.serial], Instant::now()) } else { Ok(()) }
+        let mut state = self.chunks.state.lock();
+        if state.is_closed {
+            // The chunk is kept without this note, so the next start would repeat what is written now.
+            return Err(io::Error::other("the buffer is closed"));
+        }
+        let must_be_saved = state.ledger.set_note(self.serial, note);
+        drop(state);
+        if must_be_saved {
+            // A failure is logged, and must not stop the write: only deliveries make room on a full buffer disk.
+            let _ = self.chunks.save(&[self.serial], Instant::now());
+        }
+        Ok(())
     }
 }

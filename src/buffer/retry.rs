@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::NEVER;
 use crate::config::{self, Seconds, Section};
 
+/// No parameter can make retries a busy loop.
+const SHORTEST_WAIT: Duration = Duration::from_millis(10);
+
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct RetryParams {
@@ -66,12 +69,13 @@ impl RetryParams {
 
     /// The wait that follows so many failed retries.
     fn wait(&self, retries: u32) -> Duration {
+        let first = self.retry_wait.0.clamp(SHORTEST_WAIT, NEVER);
         if self.retry_type == RetryType::Periodic {
-            return self.retry_wait.0.min(NEVER);
+            return first;
         }
-        let seconds = self.retry_wait.0.as_secs_f64() * self.retry_exponential_backoff_base.powf(retries.into());
+        let seconds = first.as_secs_f64() * self.retry_exponential_backoff_base.max(0.0).powf(retries.into());
         let longest = self.retry_max_interval.map_or(NEVER, |longest| longest.0.min(NEVER));
-        Duration::try_from_secs_f64(seconds).unwrap_or(longest).min(longest)
+        Duration::try_from_secs_f64(seconds).unwrap_or(longest).min(longest).max(SHORTEST_WAIT)
     }
 
     /// How long the retries last in all.
@@ -157,6 +161,18 @@ mod tests {
         assert_eq!(schedule(&timed), [1, 3, 7, 12, 17, 20]);
         assert_eq!(schedule(&RetryParams { retry_max_times: Some(3), ..steady.clone() }), [1, 3, 7]);
         assert_eq!(schedule(&RetryParams { retry_max_times: Some(0), ..steady }), [0; 0]);
+    }
+
+    #[test]
+    fn no_wait_is_zero() {
+        for params in [
+            RetryParams { retry_wait: Seconds::new(0), ..RetryParams::default() },
+            RetryParams { retry_wait: Seconds::new(0), retry_type: RetryType::Periodic, ..RetryParams::default() },
+            RetryParams { retry_max_interval: Some(Seconds::new(0)), ..RetryParams::default() },
+            RetryParams { retry_exponential_backoff_base: 0.5, ..RetryParams::default() },
+        ] {
+            assert!((0..100).all(|retries| params.wait(retries) >= SHORTEST_WAIT), "{params:?}");
+        }
     }
 
     #[test]

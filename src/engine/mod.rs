@@ -22,8 +22,9 @@ use crate::plugin::{Input, StartError};
 use crate::router::Router;
 use state_folder::StateFolder;
 
-/// How long a stop waits for outputs. Saving what is left comes on top.
-const STOP_DEADLINE: Duration = Duration::from_secs(10);
+/// How long a stop waits for outputs, before and after the listeners close. Saving what is left comes on top.
+/// The second flush has time of its own, so that an output that hangs does not use up that of the others.
+const STOP_DEADLINES: [Duration; 2] = [Duration::from_secs(7), Duration::from_secs(10)];
 
 /// All plugins of a configuration, built and connected, with nothing opened.
 pub struct Pipeline {
@@ -63,7 +64,7 @@ impl Pipeline {
         match started {
             Ok(()) => Ok(running),
             Err(error) => {
-                running.stop_by(Instant::now()).await;
+                running.stop_by([Instant::now(); 2]).await;
                 Err(error)
             }
         }
@@ -108,12 +109,12 @@ impl Running {
 
     /// Delivers what it can, and saves the rest.
     pub async fn stop(self) {
-        self.stop_by(Instant::now() + STOP_DEADLINE).await;
+        self.stop_by(STOP_DEADLINES.map(|wait| Instant::now() + wait)).await;
     }
 
-    async fn stop_by(mut self, deadline: Instant) {
+    async fn stop_by(mut self, [first, last]: [Instant; 2]) {
         self.timers.shutdown().await;
-        for listeners in [false, true] {
+        for (listeners, deadline) in [(false, first), (true, last)] {
             for input in self.pipeline.inputs.iter_mut().filter(|input| input.is_listener() == listeners) {
                 input.stop().await;
             }
@@ -124,7 +125,7 @@ impl Running {
             }
         }
         for buffer in &self.pipeline.buffers {
-            buffer.close(deadline).await;
+            buffer.close(last).await;
         }
         for input in &mut self.pipeline.inputs {
             input.close().await;

@@ -59,7 +59,7 @@ pub enum Compression {
 /// Keeps what an output has noted about its attempts to write one chunk.
 pub trait Notebook: Send + Sync {
     fn read(&self) -> Option<Vec<u8>>;
-    /// If the chunk would outlive a crash, so does the note once this returns. Blocks.
+    /// If the chunk would outlive a crash, so does the note once this returns, unless the buffer's disk fails. Blocks.
     fn write(&self, note: Vec<u8>) -> io::Result<()>;
 }
 

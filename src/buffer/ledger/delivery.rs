@@ -88,14 +88,17 @@ impl Ledger {
             }
             return;
         };
-        self.has_failed = true;
         self.edit(serial, |chunk| chunk.phase = Phase::Queued);
         match (&attempt.target, &error) {
             (Target::Aside(_), _) => {
                 warn_throttled!(self.name; output = &*self.name, %error, "a chunk cannot be set aside, so it stays in the buffer");
+                let is_formatted = self.settings.is_formatted;
                 self.edit(serial, |chunk| {
-                    (chunk.phase, chunk.due, chunk.history) =
-                        (Phase::Resting, now + REST_WHERE_IT_IS, History::default());
+                    (chunk.phase, chunk.due) = (Phase::Resting, now + REST_WHERE_IT_IS);
+                    // A chunk of another kind of output would only be garbled by this one.
+                    if chunk.label.is_formatted == is_formatted {
+                        chunk.history = History::default();
+                    }
                 });
             }
             (_, WriteError::Rejected(reason)) => self.give_up(attempt, reason, now),
@@ -154,6 +157,7 @@ impl Ledger {
         self.retry.iter_mut().for_each(|retry| retry.fail_again(params, now));
         let retry = self.retry.get_or_insert_with(|| Retry::begin(params, self.has_secondary, now));
         if !retry.is_exhausted(params, now) {
+            self.has_failed = true;
             let (retry_times, next_retry_seconds) = (retry.failed_retries, (retry.next - now).as_secs_f32().ceil());
             warn_throttled!(self.name; output = &*self.name, retry_times, next_retry_seconds, %error, "failed to flush the buffer");
             return;

@@ -5,11 +5,13 @@
 
 mod delivery;
 mod saving;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant, UNIX_EPOCH};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 pub use delivery::{Attempt, Target};
 pub use saving::Snapshot;
@@ -100,6 +102,8 @@ pub struct Ledger {
     has_secondary: bool,
     chunks: BTreeMap<Serial, Held>,
     next_serial: Serial,
+    /// The time in the newest id. A restart orders chunks by id, so no two may share it.
+    last_created: SystemTime,
     staged: HashMap<ChunkKey, Serial>,
     /// The chunks that are not in flight and are bound for an output.
     by_due: BTreeSet<(Instant, Serial)>,
@@ -118,7 +122,7 @@ pub struct Ledger {
     /// Since when more than `READ_AHEAD` has been queued, and the last delivery in that time.
     backlog: Option<(Instant, Instant)>,
     is_halted: bool,
-    /// A write has failed since the last `flush`.
+    /// The output has been given time to recover since the last `flush`.
     has_failed: bool,
 }
 
@@ -130,6 +134,7 @@ impl Ledger {
             has_secondary,
             chunks: BTreeMap::new(),
             next_serial: 0,
+            last_created: UNIX_EPOCH,
             staged: HashMap::new(),
             by_due: BTreeSet::new(),
             leaving: BTreeSet::new(),
@@ -189,7 +194,8 @@ impl Ledger {
             }
             self.seal(serial, now.instant);
         }
-        let mut label = Label::new(ChunkId::new(now.wall), piece.key.clone());
+        self.last_created = now.wall.max(self.last_created + Duration::from_micros(1));
+        let mut label = Label::new(ChunkId::new(self.last_created), piece.key.clone());
         label.is_gzip = self.settings.compression == Compression::Gzip;
         label.is_formatted = self.settings.is_formatted;
         self.add(label, None, true, now)

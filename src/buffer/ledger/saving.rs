@@ -72,14 +72,18 @@ impl Ledger {
     }
 
     /// The snapshot's bytes are in the chunk's file. Its receipts are settled once that file's name is durable too.
-    pub fn note_saved(&mut self, snapshot: Snapshot, saved: Saved) {
+    pub fn note_saved(&mut self, snapshot: Snapshot, saved: Saved, now: Instant) {
         let (path, is_durable) = (saved.path.clone(), saved.is_named_durably);
+        let (soon, later) = (self.save_delay(Guarantee::Buffered), self.save_delay(Guarantee::Durable));
         let is_held = self.edit(snapshot.serial, |chunk| {
             chunk.saved = Some(saved);
             chunk.tail.drain(..snapshot.tail.len());
             if is_durable {
                 chunk.receipts.drain(..snapshot.receipts).for_each(Receipt::settle);
-                chunk.save_due.take_if(|_| chunk.label == snapshot.label);
+                // What came during the save is gathered anew, or a busy source would cause one sync after another.
+                let is_awaited = chunk.receipts.iter().any(|receipt| receipt.guarantee() == Guarantee::Buffered);
+                let delay = if is_awaited || chunk.label.note != snapshot.label.note { soon } else { later };
+                chunk.save_due = (chunk.label != snapshot.label).then_some(now + delay);
             }
         });
         if is_held.is_none() {

@@ -94,8 +94,8 @@ impl Layout {
             Style::Single | Style::Old => middle.rsplit_once('.').map(|(key, last)| (Some(unescape(key)), last))?,
         };
         let (state, digits) = last.split_at_checked(1).filter(|(state, _)| matches!(*state, "b" | "q"))?;
-        let wanted = if self.style == Style::Old { 1..=16 } else { 32..=32 };
-        let id = u128::from_str_radix(digits, 16).ok().filter(|_| wanted.contains(&digits.len()))?;
+        let wanted = if self.style == Style::Old { 16 } else { 32 };
+        let id = u128::from_str_radix(digits, 16).ok().filter(|_| digits.len() == wanted)?;
         // An old id is the first half of a new one.
         let id = if self.style == Style::Old { id << 64 } else { id };
         Some(Name { id: ChunkId(id.to_be_bytes()), is_queued: state == "q", key })
@@ -121,6 +121,13 @@ mod tests {
     use super::*;
     use crate::disk::RealDisk;
     use crate::plugin::ChunkKey;
+
+    #[test]
+    fn a_log_beside_the_buffer_is_not_taken_for_an_old_chunk() {
+        let layout = Layout::of_path(Path::new("/log/app"), ".log", Style::Old, &RealDisk);
+        assert_eq!((layout.read_name("app.web.b1.log"), layout.read_name("app.lines.bad.log")), (None, None));
+        assert!(layout.read_name("app.20240101.b60dd0d1a4c000abc.log").is_some());
+    }
 
     #[test]
     fn a_path_is_read_as_fluentd_reads_it() {

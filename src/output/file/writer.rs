@@ -168,8 +168,9 @@ impl Job {
         let mut overlay = Overlay { file, at: offset, end };
         let written = self.copy_to(&mut overlay).and_then(|()| file.sync_data());
         let is_ours_to_the_end = || file.metadata().is_ok_and(|metadata| metadata.len() == overlay.at);
-        if written.is_err() && is_ours_to_the_end() {
-            let _ = file.set_len(offset);
+        if written.is_err() && is_ours_to_the_end() && file.set_len(offset).is_ok() && self.after_number.is_none() {
+            // Another chunk may take this place, and equal lines in it must not pass for this chunk's.
+            let _ = self.chunk.notebook.write(Vec::new());
         }
         written?;
         if offset == 0 { RealDisk.sync_folder(folder_of(path)) } else { Ok(()) }
@@ -270,6 +271,18 @@ mod tests {
         fs::write(&path, "foreign\n").unwrap();
         output.write(&chunk).await.unwrap();
         assert_eq!(fs::read(&path).unwrap(), b"foreign\none\ntwo\nthree\n");
+    }
+
+    #[tokio::test]
+    async fn equal_lines_of_another_chunk_do_not_pass_for_a_write_that_was_taken_back() {
+        let rig = Rig::new();
+        let output = rig.writer("@type file\npath {DIR}/a\nappend true");
+        let first = chunk(LINES, 3);
+        // Text cannot be unpacked, so this attempt fails after it has noted its place.
+        output.write(&Chunk { compression: Compression::Gzip, ..first.clone() }).await.unwrap_err();
+        output.write(&chunk(LINES, 3)).await.unwrap();
+        output.write(&first).await.unwrap();
+        assert_eq!(fs::read(rig.folder.path().join("a.log")).unwrap(), LINES.repeat(2));
     }
 
     #[tokio::test]

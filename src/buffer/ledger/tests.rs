@@ -1,0 +1,70 @@
+//! Tests of single decisions of the ledger.
+
+use super::*;
+use crate::config;
+use crate::disk::Modes;
+use crate::plugin::{Profile, WriteError};
+
+fn ledger(parameters: &str) -> Ledger {
+    let output = config::parse(&format!("<buffer>\n{parameters}\n</buffer>\n"), "test.conf").unwrap();
+    Ledger::new("test".into(), Arc::new(Settings::read(&output, &Profile::default(), Modes::default()).unwrap()), false)
+}
+
+fn append(ledger: &mut Ledger, events: usize, source: Guarantee, now: Now) {
+    let piece = |_| Piece { key: ChunkKey::default(), bytes: Block::copy_of(b"event"), count: 1 };
+    ledger.append((0..events).map(piece).collect(), Receipt::issue(source).0, now);
+}
+
+fn saved(Label { length, count, is_queued, .. }: &Label) -> Saved {
+    Saved { path: "chunk".into(), length: *length, count: *count, is_queued: *is_queued, is_named_durably: true }
+}
+
+#[test]
+fn the_chunks_of_one_batch_have_ids_in_their_order() {
+    let mut ledger = ledger("chunk_limit_records 1");
+    append(&mut ledger, 50, Guarantee::Durable, Now::read());
+    assert_eq!(ledger.chunks.len(), 50);
+    assert!(ledger.chunks.values().is_sorted_by_key(|chunk| chunk.label.id));
+}
+
+#[test]
+fn a_rejected_chunk_does_not_end_the_flush_of_a_stop_but_an_outage_does() {
+    let (mut ledger, now) = (ledger("chunk_limit_records 1"), Now::read());
+    append(&mut ledger, 3, Guarantee::Durable, now);
+    ledger.flush(now.instant);
+    let mut drains_after = |result| {
+        let attempt = ledger.begin_write(now.instant).unwrap();
+        ledger.end_write(&attempt, result, now.instant);
+        ledger.is_drained()
+    };
+    assert!(!drains_after(Err(WriteError::Rejected("odd".into()))));
+    assert!(!drains_after(Ok(())));
+    assert!(drains_after(Err(WriteError::Unreachable("down".into()))));
+}
+
+#[test]
+fn what_comes_during_a_save_is_gathered_anew_unless_a_sender_waits() {
+    for source in [Guarantee::Durable, Guarantee::Buffered] {
+        let (mut ledger, start) = (ledger("@type file"), Now::read());
+        append(&mut ledger, 1, Guarantee::Durable, start);
+        let now = Now { instant: ledger.next_disk_work(start.instant).unwrap(), ..start };
+        let snapshot = ledger.snapshot(0).unwrap();
+        append(&mut ledger, 1, source, now);
+        let saved = saved(&snapshot.label);
+        ledger.note_saved(snapshot, saved, now.instant);
+        assert_eq!(ledger.next_disk_work(now.instant), Some(now.instant + ledger.save_delay(source)));
+    }
+}
+
+#[test]
+fn a_chunk_of_another_kind_of_output_never_reaches_this_one() {
+    let (mut ledger, now) = (ledger(""), Now::read());
+    let label = Label { is_formatted: true, ..Label::new(ChunkId::new(now.wall), ChunkKey::default()) };
+    ledger.adopt(Found { saved: saved(&label), label }, true, now);
+    for _ in 0..2 {
+        let due = ledger.next_write().unwrap();
+        let attempt = ledger.begin_write(due).unwrap();
+        assert!(matches!(attempt.target, Target::Aside(_)));
+        ledger.end_write(&attempt, Err(WriteError::Failed("the folder is full".into())), due);
+    }
+}

@@ -1,0 +1,28 @@
+//! Buffers of the real binary, fed by a forward input.
+
+pub mod support;
+
+use std::io::Write;
+use std::net::TcpStream;
+
+use serde_json::json;
+use support::{Agent, PATIENCE, free_port, wait_until};
+
+#[test]
+fn a_file_is_written_although_its_buffer_cannot_be() {
+    let port = free_port();
+    let mut agent = Agent::new(&format!(
+        "<source>\n@type forward\nbind 127.0.0.1\nport {port}\n</source>
+         <match app>\n@type file\npath {{DIR}}/out\nappend true\n<format>\n@type single_value\n</format>
+         <buffer []>\npath {{DIR}}/taken/buffer\nflush_mode immediate\n</buffer>\n</match>"
+    ));
+    agent.write("taken", "a file where the buffer needs a folder");
+    agent.start();
+    let mut client = TcpStream::connect(("127.0.0.1", port)).unwrap();
+    client.set_read_timeout(Some(PATIENCE)).unwrap();
+    let message = json!(["app", 1_700_000_000, {"message": "one"}, {"chunk": "id"}]);
+    client.write_all(&rmp_serde::to_vec(&message).unwrap()).unwrap();
+    assert_eq!(rmpv::decode::read_value(&mut client).unwrap()["ack"].as_str(), Some("id"));
+    wait_until("the line is written", || agent.read("out.log") == b"one\n");
+    agent.wait_for_log("cannot save the buffer");
+}

@@ -11,6 +11,8 @@ pub struct Text<'a> {
 }
 
 impl<'a> Text<'a> {
+    pub const EMPTY: Self = Self { bytes: &[], is_utf8: true };
+
     #[inline]
     pub fn new(bytes: &'a [u8]) -> Self {
         Self { bytes, is_utf8: simdutf8::basic::from_utf8(bytes).is_ok() }

@@ -45,6 +45,42 @@ pub struct Fields {
     spare: Vec<u8>,
 }
 
+/// A field whose name is known at load, so that what becomes of it is looked up once.
+pub struct Column {
+    key: Key,
+    is_time: bool,
+    conversion: Option<usize>,
+}
+
+/// A field's name in its encoded form.
+pub struct Key {
+    /// Padded to at least `Key::BLOCK` bytes.
+    bytes: Vec<u8>,
+    length: usize,
+}
+
+impl Key {
+    /// A copy of a fixed size is one instruction, where any other is a call.
+    const BLOCK: usize = 16;
+
+    pub fn new(name: &str) -> Self {
+        let mut bytes = encode::encoded_str(name);
+        let length = bytes.len();
+        bytes.resize(length.max(Self::BLOCK), 0);
+        Self { bytes, length }
+    }
+
+    #[inline]
+    pub fn write(&self, out: &mut Vec<u8>) {
+        let end = out.len() + self.length;
+        match <&[u8; Self::BLOCK]>::try_from(&self.bytes[..]) {
+            Ok(block) => out.extend_from_slice(block),
+            Err(_) => out.extend_from_slice(&self.bytes),
+        }
+        out.truncate(end);
+    }
+}
+
 impl Fields {
     /// Reads `Params` and the time's parameters, with the parser's own defaults.
     pub fn read(section: &Section, time_key: &str, time_type: ReadAs) -> Result<Self, config::Error> {
@@ -114,6 +150,40 @@ impl Fields {
             }
             out.extend_from_slice(key.bytes());
             self.write_value(name, value, now, out);
+            count += 1;
+        }
+        header.close_map(out, count);
+        self.time(time, now)
+    }
+
+    pub fn column(&self, name: &str) -> Column {
+        let conversion = self.conversions.iter().position(|(key, _)| key == name);
+        Column { key: Key::new(name), is_time: name == self.time_key, conversion }
+    }
+
+    /// Appends a record of these texts, converted, and returns its time.
+    #[inline]
+    pub fn write_texts<'a>(
+        &mut self,
+        texts: impl Iterator<Item = (&'a Column, Text<'a>)>,
+        now: EventTime,
+        out: &mut Vec<u8>,
+    ) -> Result<EventTime, ParseError> {
+        let (header, mut count, mut time) = (OpenHeader::new(out), 0, None);
+        for (column, text) in texts {
+            let value = Value::Text(text.bytes());
+            if column.is_time {
+                time = Some(value);
+                if !self.keep_time_key {
+                    continue;
+                }
+            }
+            column.key.write(out);
+            match column.conversion {
+                _ if self.is_null(text.bytes()) => encode::nil(out),
+                Some(index) => self.conversions[index].1.write(value, now, &mut self.spare, out),
+                None => encode::text(out, text),
+            }
             count += 1;
         }
         header.close_map(out, count);

@@ -40,13 +40,7 @@ impl Conversion {
                 i128::MIN | i128::MAX => encode::str(out, &format!("{number:.0}")),
                 whole => write_integer(whole, out),
             },
-            (Self::Integer, _) => {
-                let text = to_s(value, spare);
-                match ruby::to_wide_i(text) {
-                    number if number.unsigned_abs() < i128::MAX as u128 => write_integer(number, out),
-                    _ => encode::text(out, Text::new(text)),
-                }
-            }
+            (Self::Integer, _) => write_to_i(to_s(value, spare), out),
             (Self::Float, Value::Float(number)) => encode::float(out, number),
             (Self::Float, _) => encode::float(out, ruby::to_f(to_s(value, spare))),
             (Self::String, _) => encode::text(out, Text::new(to_s(value, spare))),
@@ -78,6 +72,15 @@ fn to_s<'a>(value: Value<'a>, spare: &'a mut Vec<u8>) -> &'a [u8] {
     spare.clear();
     ruby::write_to_s(value, spare);
     spare
+}
+
+/// Appends the integer at the start of a text, as Ruby's `to_i` reads it.
+#[inline]
+pub fn write_to_i(text: &[u8], out: &mut Vec<u8>) {
+    match ruby::to_wide_i(text) {
+        number if number.unsigned_abs() < i128::MAX as u128 => write_integer(number, out),
+        _ => encode::text(out, Text::new(text)),
+    }
 }
 
 /// Msgpack has no integer beyond 64 bits, so such a one becomes a string.

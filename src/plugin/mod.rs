@@ -26,7 +26,7 @@ pub use extract::Extract;
 pub use filter::{Filter, Filtered};
 pub use inject::{Inject, host_name};
 pub use output::{Destination, Output, Profile, WriteError};
-pub use parser::{Framing, ParseError, Parsed, Parser};
+pub use parser::{Framing, ParseError, Parsed, Parser, Reading};
 pub use registry::{Entry, Kind, Registry};
 pub use setup::{Environment, Host, Setup, StoredState};
 pub use template::Template;

@@ -12,6 +12,9 @@ pub trait Parser: Send {
     /// except that of a text with several events, such as a JSON array, the sound ones stay.
     fn parse(&mut self, text: Text<'_>, out: &mut Parsed) -> Result<(), ParseError>;
 
+    /// Called before the first text, by a source that does not read as `Reading::default()` says.
+    fn adapt(&mut self, _reading: Reading) {}
+
     /// Asked before each batch. While a parser is not ready its source reads nothing, and asks again later.
     fn is_ready(&mut self) -> bool {
         true
@@ -25,6 +28,15 @@ pub trait Parser: Send {
     fn starts_record(&mut self, _line: Text<'_>) -> bool {
         true
     }
+}
+
+/// How a source treats its text.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Reading {
+    /// The text has no stated encoding, so regexes match it by byte.
+    pub by_byte: bool,
+    /// Text that does not parse is passed on as `unmatched_line`.
+    pub keeps_unmatched: bool,
 }
 
 /// Which lines make up the text of a record.

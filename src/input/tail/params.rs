@@ -19,7 +19,7 @@ use super::throttle::{GroupParams, Groups};
 use crate::config::{self, Seconds, Section, Size};
 use crate::disk::Modes;
 use crate::event::Tag;
-use crate::plugin::{Input, Parser, Plugin, Setup};
+use crate::plugin::{Input, Parser, Plugin, Reading, Setup};
 use crate::ruby::Zone;
 
 const MIN_BYTES_PER_SECOND: u64 = 8192;
@@ -161,7 +161,7 @@ impl Params {
     pub(super) fn tailer(
         mut self,
         setup: &Setup<'_>,
-        parser: Box<dyn Parser>,
+        mut parser: Box<dyn Parser>,
         descriptors: Arc<Descriptors>,
     ) -> Result<Tailer, config::Error> {
         let (section, environment) = (setup.section, setup.host.environment());
@@ -191,6 +191,7 @@ impl Params {
             enable_stat_watcher: self.enable_stat_watcher,
             follow_inodes: self.follow_inodes,
         };
+        parser.adapt(Reading { by_byte: self.encoding.is_none(), keeps_unmatched: settings.emit_unmatched_lines });
         let records = Records::new(parser, &settings);
         let outlet = Outlet { buffer: Vec::new(), records, emitter: setup.emitter()?, rejects: setup.host.rejects() };
         Ok(Tailer::new(Context::new(Arc::clone(&environment.disk), settings, descriptors), outlet, paths, groups))

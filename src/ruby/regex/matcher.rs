@@ -65,6 +65,11 @@ impl Matcher {
         Self { scratch: Scratch::new(regex.0.slots), regex, prefers_bytes, repaired: String::new() }
     }
 
+    /// Chooses between what `Regex::byte_matcher` and `Regex::matcher` do.
+    pub fn match_by_byte(&mut self, by_byte: bool) {
+        self.prefers_bytes = by_byte;
+    }
+
     pub fn regex(&self) -> &Regex {
         &self.regex
     }
@@ -133,6 +138,10 @@ pub struct Captures<'a> {
 }
 
 impl Captures<'_> {
+    pub fn names(&self) -> &[String] {
+        self.regex.names()
+    }
+
     #[inline]
     pub fn whole(&self) -> Range<usize> {
         self.offsets[0][0]..self.offsets[0][1]

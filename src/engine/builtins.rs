@@ -62,6 +62,14 @@ pub fn shared_sections() -> Vec<(&'static str, Vec<Schema>)> {
     vec![
         ("buffer", vec![schema_for!(crate::buffer::Params), schema_for!(crate::buffer::RetryParams)]),
         ("format", vec![schema_for!(crate::formatter::newline::Params), written_time.clone(), zone.clone()]),
+        (
+            "extract",
+            vec![
+                schema_for!(crate::plugin::extract::Params),
+                schema_for!(crate::plugin::time::ParseParams),
+                zone.clone(),
+            ],
+        ),
         ("inject", vec![schema_for!(crate::plugin::inject::Params), written_time, zone.clone()]),
         ("parse", vec![schema_for!(crate::parser::fields::Params), schema_for!(time::ParseParams), zone]),
         ("system", vec![schema_for!(super::system::System)]),

@@ -84,7 +84,8 @@ impl Filter for ParserFilter {
         for event in entries.iter() {
             parsed.now = if self.estimates_time { now } else { event.time };
             let count_before = out.entries.count();
-            let outcome = self.parse(event.record, &mut parsed).and_then(|()| self.pass_on(event, &mut parsed, out));
+            // A parser may fail on one item of an array and still give the others.
+            let outcome = self.parse(event.record, &mut parsed).and(self.pass_on(event, &mut parsed, out));
             parsed.entries_of_all_tags().for_each(Entries::clear);
             if self.params.reserve_data && out.entries.count() == count_before {
                 self.keep(event, &mut out.entries);
@@ -247,6 +248,8 @@ mod tests {
         let keep = "reserve_data true\nremove_key_name_field true";
         assert_eq!(filter(&section(keep, ""), &bad), (bad.clone(), bad.clone()));
         assert_eq!(filter(&section("emit_invalid_record_to_error false", ""), &bad), (vec![], vec![]));
+        let partly = vec![json!({"log": r#"[{"n":1},7]"#})];
+        assert_eq!(filter(&section("", ""), &partly), (vec![json!({"n": 1})], partly));
         let empty = vec![json!({"log": "[]"})];
         assert_eq!(filter(&section(keep, ""), &empty), (empty, vec![]));
     }

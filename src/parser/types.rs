@@ -103,7 +103,7 @@ fn write_split(text: Text<'_>, delimiter: &[u8], out: &mut Vec<u8>) {
         let length = match delimiter {
             b"" if text.is_utf8() => Some((rest[0].leading_ones() as usize).max(1)),
             b"" => Some(1),
-            b" " => rest.iter().position(|byte| matches!(byte, 0 | b' ' | b'\t'..=b'\r')),
+            b" " => rest.iter().position(|byte| matches!(byte, b' ' | b'\t'..=b'\r')),
             _ => memchr::memmem::find(rest, delimiter),
         };
         let length = length.unwrap_or(rest.len());

@@ -3,7 +3,7 @@
 mod chunk;
 mod chunking;
 mod emitter;
-mod extract;
+pub mod extract;
 mod filter;
 pub mod inject;
 mod output;

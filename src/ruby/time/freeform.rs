@@ -48,7 +48,7 @@ fn find_fields(text: &[u8]) -> Option<Fields<'_>> {
     } else if scanner.attempt(|ahead| compact(ahead, &mut fields)).is_none() {
         date(scanner, &mut fields)?;
         scanner.attempt(|ahead| {
-            let is_joined = fields.year.is_some() && ahead.eat_any(b"Tt").is_some();
+            let is_joined = fields.year.is_some() && (ahead.eat_any(b"Tt_|-").is_some() || ahead.eat_word(b" - "));
             if !is_joined {
                 gap(ahead)?;
                 ahead.eat_word(b"at ");
@@ -57,7 +57,15 @@ fn find_fields(text: &[u8]) -> Option<Fields<'_>> {
         });
         if fields.year.is_none() {
             fields.year = scanner.attempt(|ahead| gap(ahead).and_then(|()| long_year(ahead)));
+            if fields.year.is_some() && matches!(fields.offset, Offset::Absent) {
+                fields.offset = scanner.attempt(|ahead| gap(ahead).and_then(|()| zone(ahead))).unwrap_or_default();
+            }
         }
+    }
+    // Java puts the zone's name in brackets after the offset, and Go its monotonic clock.
+    let is_complete = fields.year.is_some() && matches!(fields.offset, Offset::Seconds(_));
+    if is_complete && (scanner.eat(b'[') || scanner.eat_word(b" m=")) {
+        return Some(fields);
     }
     scanner.take_while(|byte| b" \t\r\n])\"'".contains(byte));
     scanner.0.is_empty().then_some(fields)
@@ -108,6 +116,9 @@ fn time_of_day<'a>(scanner: &mut Scanner<'a>, fields: &mut Fields<'a>) -> Option
     let mut part = || scanner.attempt(|ahead| ahead.eat_any(b":").and_then(|_| ahead.small_number()));
     let (minute, second) = (part(), part());
     let nanos = second.and_then(|_| decimals(scanner));
+    // Ruby passes over milliseconds that follow a colon.
+    scanner
+        .attempt(|ahead| (second.is_some() && ahead.eat(b':') && ahead.digits_ahead() == 3).then(|| ahead.number(3)));
     let is_afternoon = scanner.attempt(|ahead| {
         ahead.skip_spaces();
         ahead.meridiem().filter(|_| ahead.take_while(u8::is_ascii_alphabetic).is_empty())
@@ -233,6 +244,11 @@ mod tests {
             "19:00:00 2024-03-05",
             "Mar  5 19:00:00",
             "3/5 19:00",
+            "2024/03/05 - 19:00:00",
+            "2024-03-05_19:00:00:123",
+            "Tue Mar 5 11:00:00 2024 +0100",
+            "2024-03-05T11:00:00+01:00[Europe/Paris]",
+            "2024-03-05 10:00:00 +0000 UTC m=+0.01",
             "19:00:00",
             "Tue Mar 05 2024 11:00:00 GMT+0100 (CET)",
         ] {

@@ -58,8 +58,8 @@ impl Zone {
         self.rules.clone()
     }
 
-    /// The offset when the zone's clocks show `wall`, counted in seconds from 1970. In an hour that is repeated or
-    /// skipped, it is the offset from before the change.
+    /// The offset when the zone's clocks show `wall`, counted in seconds from 1970. As in Ruby, an hour that is
+    /// skipped has the offset from before the change, and one that is repeated the offset from after it.
     #[inline]
     pub(super) fn offset_of_wall_time(&self, wall: i64) -> i32 {
         if self.is_utc() {
@@ -67,7 +67,8 @@ impl Zone {
         }
         match self.rules.to_ambiguous_timestamp(Offset::UTC.to_datetime(nearest_timestamp(wall))).offset() {
             AmbiguousOffset::Unambiguous { offset } => offset.seconds(),
-            AmbiguousOffset::Gap { before, .. } | AmbiguousOffset::Fold { before, .. } => before.seconds(),
+            AmbiguousOffset::Gap { before, .. } => before.seconds(),
+            AmbiguousOffset::Fold { after, .. } => after.seconds(),
         }
     }
 

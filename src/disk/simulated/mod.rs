@@ -3,17 +3,19 @@
 //! As on ext4, a new file gets the lowest free inode, and a deleted file lives on while it is open. A file's contents
 //! and its name are synced apart. Relative paths start at the root. Time passes only when a test says so.
 
+mod handle;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ffi::OsString;
 use std::io::{self, ErrorKind};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use fastrand::Rng;
 use parking_lot::{Mutex, MutexGuard};
 
+use self::handle::Handle;
 use super::{Access, Disk, File, Kind, Stat, folder_of};
 
 const MAX_SYMLINKS: usize = 40;
@@ -359,7 +361,7 @@ impl Disk for SimulatedDisk {
         };
         state.node(key).handles += 1;
         state.handles += usize::from(!self.is_outsider);
-        Ok(Arc::new(Handle { disk: self.clone(), key, access, crashes: state.crashes, has_lock: false.into() }))
+        Ok(Arc::new(Handle::new(self.clone(), key, access, state.crashes)))
     }
 
     fn stat(&self, path: &Path) -> io::Result<Stat> {
@@ -430,106 +432,6 @@ impl Disk for SimulatedDisk {
         let folder = state.find(folder)?.0;
         state.sync_names(|path| folder_of(path) == folder);
         Ok(())
-    }
-}
-
-struct Handle {
-    disk: SimulatedDisk,
-    key: u64,
-    access: Access,
-    /// The disk's count when the file was opened.
-    crashes: u64,
-    has_lock: AtomicBool,
-}
-
-impl Handle {
-    fn call(&self) -> io::Result<MutexGuard<'_, State>> {
-        let state = self.disk.call(&[])?;
-        if state.crashes == self.crashes { Ok(state) } else { Err(io::Error::other("opened before the crash")) }
-    }
-
-    fn edit(&self, state: &mut State, edit: impl Fn(&mut Vec<u8>)) {
-        assert_ne!(self.access, Access::Read, "the file was opened for reading");
-        let now = state.now;
-        let node = state.node(self.key);
-        node.stat.modified = now;
-        edit(&mut node.bytes);
-        if self.disk.is_outsider {
-            edit(&mut node.synced);
-        }
-    }
-}
-
-impl File for Handle {
-    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
-        let mut state = self.call()?;
-        io::Read::read(&mut state.node(self.key).bytes.get(offset as usize..).unwrap_or_default(), buffer)
-    }
-
-    fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
-        let mut state = self.call()?;
-        let (mut length, mut outcome) = (bytes.len(), Ok(()));
-        if !self.disk.is_outsider {
-            if let (Err(fault), Some((rng, _))) = (state.fault(), &mut state.faults) {
-                (length, outcome) = (rng.usize(..=length), Err(fault));
-            }
-            if let Some(capacity) = state.capacity {
-                let used: u64 = state.nodes.values().map(|node| node.bytes.len() as u64).sum();
-                let room = (state.stat(self.key).length + capacity.saturating_sub(used)).saturating_sub(offset);
-                if room < length as u64 {
-                    (length, outcome) = (room as usize, Err(ErrorKind::StorageFull.into()));
-                }
-            }
-        }
-        let range = offset as usize..offset as usize + length;
-        if length > 0 {
-            self.edit(&mut state, |file| {
-                file.resize(file.len().max(range.end), 0);
-                file[range.clone()].copy_from_slice(&bytes[..length]);
-            });
-        }
-        outcome
-    }
-
-    fn set_length(&self, length: u64) -> io::Result<()> {
-        self.edit(&mut *self.call()?, |file| file.resize(length as usize, 0));
-        Ok(())
-    }
-
-    fn sync(&self) -> io::Result<()> {
-        let mut state = self.call()?;
-        let node = state.node(self.key);
-        node.synced.clone_from(&node.bytes);
-        Ok(())
-    }
-
-    fn stat(&self) -> io::Result<Stat> {
-        Ok(self.call()?.stat(self.key))
-    }
-
-    fn try_lock(&self) -> io::Result<bool> {
-        let was_free = !std::mem::replace(&mut self.call()?.node(self.key).is_locked, true);
-        Ok(self.has_lock.fetch_or(was_free, Ordering::Relaxed) || was_free)
-    }
-
-    fn copy_owner_and_mode(&self, from: &Stat) -> io::Result<()> {
-        let mut state = self.call()?;
-        let stat = &mut state.node(self.key).stat;
-        (stat.user, stat.group, stat.mode) = (from.user, from.group, from.mode);
-        Ok(())
-    }
-}
-
-impl Drop for Handle {
-    fn drop(&mut self) {
-        let mut state = self.disk.state.lock();
-        if state.crashes == self.crashes {
-            state.handles -= usize::from(!self.disk.is_outsider);
-            let node = state.node(self.key);
-            node.handles -= 1;
-            node.is_locked &= !*self.has_lock.get_mut();
-            state.free_if_unused(self.key);
-        }
     }
 }
 

@@ -18,8 +18,6 @@ mod split;
 pub mod tsv;
 pub mod multiline;
 pub mod nginx;
-pub mod none;
-pub mod none_with_hostname;
 pub mod regexp;
 pub mod syslog;
 #[cfg(test)]

@@ -1,25 +1,25 @@
 //! Parsers, which make events of text.
 
-mod columns;
-pub mod csv;
-mod delimited;
 mod access_log;
 pub mod apache;
 pub mod apache2;
 pub mod apache_error;
+mod columns;
+pub mod csv;
+mod delimited;
 pub mod fields;
 mod items;
 pub mod json;
 pub mod ltsv;
 pub mod msgpack;
-pub mod none;
-pub mod none_with_hostname;
-mod split;
-pub mod tsv;
 pub mod multiline;
 pub mod nginx;
+pub mod none;
+pub mod none_with_hostname;
 pub mod regexp;
+mod split;
 pub mod syslog;
 #[cfg(test)]
 mod tests;
+pub mod tsv;
 mod types;

@@ -96,7 +96,21 @@ impl Chunks {
         let mut found = Vec::new();
         for layout in others.iter().filter(|layout| **layout != own.layout).chain([&own.layout]) {
             let store = Store { layout: layout.clone(), ..own.clone() };
-            for mut chunk in store.recover(&self.settings.chunking, self.settings.is_formatted)? {
+            let folder = layout.folder.display();
+            let chunks = match store.recover(&self.settings.chunking, self.settings.is_formatted) {
+                Ok(chunks) => chunks,
+                // Such as the home of root, for an agent that was started as root and has changed its user.
+                Err(error) if *layout != own.layout && error.kind() == io::ErrorKind::PermissionDenied => {
+                    tracing::debug!(%folder, %error, "cannot look for chunks of an earlier configuration");
+                    continue;
+                }
+                Err(error) if *layout != own.layout || !self.settings.is_persistent() => {
+                    tracing::warn!(%folder, %error, "cannot look for chunks that an earlier run may have left");
+                    continue;
+                }
+                Err(error) => return Err(io::Error::new(error.kind(), format!("{folder}: {error}"))),
+            };
+            for mut chunk in chunks {
                 let is_gzip = self.settings.compression == Compression::Gzip;
                 chunk.label.is_queued |= *layout != own.layout || chunk.label.is_gzip != is_gzip;
                 chunk.saved.is_queued |= *layout != own.layout;

@@ -37,6 +37,9 @@ pub fn pipeline(root: &Section, config_path: &Path, registry: Registry) -> Resul
 
     let mut warnings = builder.warnings.take();
     warnings.extend(root.unused());
+    if root.child("source").is_none() {
+        warnings.push(root.error("the configuration has no <source>, so no event will arrive"));
+    }
     let mut buffers = builder.buffers.take();
     buffers.push(builder.last_resort);
     let routers = labels(root).map(|(label, _)| builder.routers[label].clone()).collect();

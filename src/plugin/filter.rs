@@ -52,7 +52,7 @@ impl Filtered {
         self.released.push((Some(Arc::clone(emitter)), batch));
     }
 
-    /// Sends one event of the batch to `@ERROR`.
+    /// Sends one event of the batch to `@ERROR`. Not for `tick` and `finish`, which `emit` to the host's `rejects`.
     #[cold]
     pub fn reject(&mut self, event: Event<'_>, reason: impl ToString) {
         self.rejected.get_or_insert_with(|| (Entries::default(), reason.to_string())).0.push_event(event);

@@ -61,7 +61,10 @@ impl Setup<'_> {
         let section = match self.section.child(name) {
             Some(section) => section,
             None if default.is_some() => &empty,
-            None => return Err(self.section.error(format!("<{}> needs a <{name}> section", self.section.name))),
+            None => {
+                let missing = self.section.error(format!("<{}> needs a <{name}> section", self.section.name));
+                return Err(missing.with_help("or, in the old syntax, a line such as `format json`"));
+            }
         };
         self.host.registry().find::<K>(section, default)?.build(&Setup { section, host: self.host })
     }

@@ -14,10 +14,12 @@ use crate::plugin::ChunkKey;
 const MAGIC: [u8; 2] = [0xc1, 0];
 const OUR_KEY: &str = "tailfwd";
 const VERSION: u8 = 1;
+/// A greater length is damage, and would overflow a buffer's totals.
+const LONGEST_CHUNK: u64 = 1 << 40;
 
 pub struct Meta {
     pub key: ChunkKey,
-    pub count: usize,
+    pub count: u32,
     /// `None` if Fluentd was the last to write the chunk.
     pub ours: Option<Extra>,
 }
@@ -98,7 +100,8 @@ pub fn decode(bytes: &[u8]) -> Option<Meta> {
             _ => Vec::new(),
         },
     };
-    let ours = map.get(OUR_KEY.as_bytes()).and_then(|extra| rmp_serde::from_slice(extra.bytes()).ok());
+    let ours = map.get(OUR_KEY.as_bytes()).and_then(|extra| rmp_serde::from_slice::<Extra>(extra.bytes()).ok());
+    let ours = ours.filter(|ours| ours.length < LONGEST_CHUNK);
     Some(Meta { key, count: number("s")?.try_into().ok()?, ours })
 }
 

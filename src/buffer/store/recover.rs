@@ -8,6 +8,7 @@ use super::layout::Name;
 use super::{DRAFT, Label, META, Saved, Store, Style, meta};
 use crate::disk::{Access, Kind, with_suffix};
 use crate::event::{Text, encode};
+use crate::metrics::warn_throttled;
 use crate::plugin::{ChunkKey, Chunking, Slicing};
 
 /// The tag of a chunk whose `.meta` is lost.
@@ -49,11 +50,18 @@ impl Store {
         for (name, path) in chunks {
             let (own, candidates) = (with_suffix(&path, META), metas.entry(name.id).or_default());
             // The two files are renamed one after the other, and a crash may have come between.
-            if let Some(other) = candidates.first().filter(|_| !candidates.contains(&own)) {
-                self.disk.rename(other, &own)?;
+            let renamed = match candidates.first() {
+                Some(other) if !candidates.contains(&own) => self.disk.rename(other, &own),
+                _ => Ok(()),
+            };
+            candidates.retain(|candidate| renamed.is_ok() && *candidate != own);
+            match renamed.and_then(|()| self.describe(name, path.clone(), chunking, is_formatted)) {
+                Ok(chunk) => found.extend(chunk),
+                Err(error) => {
+                    let chunk = path.display();
+                    warn_throttled!(self.layout.folder; %chunk, %error, "a chunk cannot be read, and waits for the next start");
+                }
             }
-            candidates.retain(|candidate| *candidate != own);
-            found.extend(self.describe(name, path, chunking, is_formatted)?);
         }
         for orphan in metas.into_values().flatten() {
             let _ = self.disk.remove(&orphan);
@@ -79,7 +87,7 @@ impl Store {
         let mut label = Label { length: stat.length, is_formatted, ..Label::new(name.id, ChunkKey::default()) };
         label.is_queued = name.is_queued || self.layout.style == Style::Old;
         match &meta {
-            Some(meta) => (label.key, label.count) = (meta.key.clone(), meta.count),
+            Some(meta) => (label.key, label.count) = (meta.key.clone(), meta.count as usize),
             None => {
                 label.key = key_from_name(&name, chunking);
                 if name.key.is_none() && stat.length > 0 {

@@ -22,11 +22,8 @@ pub fn registry() -> Registry {
     registry.add::<crate::parser::apache::Params>();
     registry.add::<crate::parser::apache2::Params>();
     registry.add::<crate::parser::apache_error::Params>();
-    registry.add::<crate::parser::json::Params>();
     registry.add::<crate::parser::multiline::Params>();
     registry.add::<crate::parser::nginx::Params>();
-    registry.add::<crate::parser::none::Params>();
-    registry.add::<crate::parser::none_with_hostname::Params>();
     registry.add::<crate::parser::regexp::Params>();
     registry.add::<crate::parser::syslog::Params>();
 

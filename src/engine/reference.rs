@@ -167,6 +167,7 @@ mod tests {
     fn the_pages_in_the_docs_are_current() {
         let (pages, folder) = (pages(), Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/plugins"));
         let mut wanted: BTreeMap<String, String> = pages.iter().map(|page| (page.file_name(), page.text())).collect();
+        assert_eq!(wanted.len(), pages.len(), "a plugin is listed twice");
         wanted.insert("README.md".into(), index(&pages, true));
         if std::env::var_os("UPDATE_DOCS").is_some() {
             let _ = fs::remove_dir_all(&folder);

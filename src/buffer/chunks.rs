@@ -261,8 +261,10 @@ impl Chunks {
     pub fn set_aside(&self, attempt: &Attempt, chunk: &Chunk, reason: &str) -> Result<(), WriteError> {
         let snapshot = self.state.lock().ledger.snapshot(attempt.serial);
         let is_formatted = snapshot.is_some_and(|snapshot| snapshot.label.is_formatted);
-        let kept =
-            self.aside.keep(chunk, is_formatted, reason).map_err(|error| WriteError::Failed(error.to_string()))?;
+        let kept = self
+            .aside
+            .keep(chunk, is_formatted, reason, Some(&self.settings.identity))
+            .map_err(|error| WriteError::Failed(error.to_string()))?;
         warn_throttled!(self.name, count = chunk.count; output = &*self.name, reason, chunk = %kept.display(), "undeliverable events are set aside");
         Ok(())
     }

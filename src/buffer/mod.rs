@@ -28,10 +28,10 @@ pub use intake::Intake;
 use ledger::Ledger;
 pub use retry::RetryParams;
 pub use settings::{Params, Settings, Storage};
-pub use store::{Aside, Layout, Store, Style};
+pub use store::{Aside, ChunkFile, Layout, Store, Style, chunk_files};
 
 use crate::event::{Batch, Guarantee};
-use crate::plugin::{Emitter, Gate, Pressure, Sink, StartError};
+use crate::plugin::{Emitter, Gate, Output, Pressure, Sink, StartError};
 
 /// Later than anything that will happen, and still safe to add to an `Instant`.
 const NEVER: Duration = Duration::from_secs(100 * 365 * 86_400);
@@ -63,7 +63,7 @@ pub struct Buffer {
     intake: Intake,
     rejects: Emitter,
     writers: Writers,
-    former: Vec<Layout>,
+    layouts: Vec<Layout>,
     durable_gate: Arc<dyn Gate>,
     buffered_gate: Arc<dyn Gate>,
     tasks: Mutex<JoinSet<()>>,
@@ -80,6 +80,7 @@ impl Buffer {
         writers: Writers,
         rejects: Emitter,
     ) -> Self {
+        let layouts = places.former.into_iter().chain([places.own.layout.clone()]).collect();
         let primary = writers.primary.clone();
         let watcher: FileWatcher = Box::new(move |label, path| primary.chunk_file_created(&label.key, label.id, path));
         let has_secondary = writers.secondary.is_some();
@@ -92,15 +93,33 @@ impl Buffer {
             intake,
             rejects,
             writers,
-            former: places.former,
+            layouts,
             tasks: Mutex::default(),
             progress: watch::Sender::new(()),
         }
     }
 
+    /// What the log calls the output.
+    pub fn name(&self) -> &str {
+        &self.chunks.name
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.chunks.settings
+    }
+
+    pub fn output(&self) -> &dyn Output {
+        &*self.writers.primary
+    }
+
+    /// Where its chunks may lie.
+    pub fn layouts(&self) -> &[Layout] {
+        &self.layouts
+    }
+
     /// Takes in the chunks on disk. Must come before any batch.
     pub async fn open(&self) -> Result<(), StartError> {
-        let (chunks, former, name) = (self.chunks.clone(), self.former.clone(), &self.chunks.name);
+        let (chunks, former, name) = (self.chunks.clone(), self.layouts.clone(), &self.chunks.name);
         let recovered =
             spawn_blocking(move || chunks.recover(&former, Now::read())).await.map_err(std::io::Error::other);
         recovered.flatten().map_err(|error| StartError::cannot(format_args!("read the buffer of {name}"), error))?;

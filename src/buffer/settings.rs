@@ -129,6 +129,8 @@ pub enum Overflow {
 /// A `<buffer>` section with the output's defaults filled in.
 #[derive(Clone, Debug)]
 pub struct Settings {
+    /// Names the output across restarts. The engine fills it in.
+    pub identity: String,
     pub storage: Storage,
     /// `None` leaves the place of a file buffer to the engine.
     pub path: Option<PathBuf>,
@@ -191,6 +193,7 @@ impl Settings {
         }
 
         Ok(Self {
+            identity: String::new(),
             storage,
             path: params.path,
             path_suffix: params.path_suffix,

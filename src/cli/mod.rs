@@ -1,9 +1,10 @@
 //! The command line, and the way from a configuration file to a running agent.
 
+mod buffer;
 mod log;
 mod process;
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -39,6 +40,9 @@ struct Flags {
 
 #[derive(Subcommand)]
 enum Command {
+    /// See and resend chunks, those that were set aside included
+    #[command(subcommand)]
+    Buffer(buffer::Command),
     /// List the plugins, or print the parameters of one
     Plugins {
         /// A plugin, or a shared section such as `buffer`
@@ -65,31 +69,38 @@ pub fn main() -> ExitCode {
     let flags = Flags::parse();
     match &flags.command {
         None => run(&flags),
-        Some(Command::Plugins { name }) => print_reference(name.as_deref()),
+        Some(Command::Buffer(command)) => conclude(command.run()),
+        Some(Command::Plugins { name }) => conclude(print_reference(name.as_deref())),
     }
 }
 
-fn print_reference(name: Option<&str>) -> ExitCode {
-    let pages = reference::pages();
-    match name.map_or_else(|| Ok(reference::index(&pages, false)), |name| reference::find(&pages, name)) {
-        Ok(text) => {
-            _ = std::io::stdout().write_all(text.as_bytes());
-            ExitCode::SUCCESS
-        }
-        Err(message) => {
-            _ = writeln!(std::io::stderr(), "{message}");
-            ExitCode::FAILURE
-        }
+/// Why a subcommand failed, ready to be shown.
+type Failure = Box<dyn std::error::Error>;
+
+fn conclude(result: Result<(), Failure>) -> ExitCode {
+    let Err(failure) = result else { return ExitCode::SUCCESS };
+    // A reader such as `head` has seen all that it wants.
+    if failure.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
     }
+    _ = writeln!(io::stderr(), "{failure}");
+    ExitCode::FAILURE
+}
+
+fn refusal(errors: Vec<config::Error>) -> Failure {
+    errors.iter().map(config::Error::render).collect::<Vec<_>>().join("\n").into()
+}
+
+fn print_reference(name: Option<&str>) -> Result<(), Failure> {
+    let pages = reference::pages();
+    let text = name.map_or_else(|| Ok(reference::index(&pages, false)), |name| reference::find(&pages, name))?;
+    Ok(io::stdout().write_all(text.as_bytes())?)
 }
 
 fn run(flags: &Flags) -> ExitCode {
     let pipeline = match build(flags) {
         Ok(pipeline) => pipeline,
-        Err(errors) => {
-            errors.iter().for_each(|error| _ = writeln!(std::io::stderr(), "{}", error.render()));
-            return ExitCode::FAILURE;
-        }
+        Err(errors) => return conclude(Err(refusal(errors))),
     };
     pipeline.warnings().iter().for_each(|warning| tracing::warn!("{}", warning.one_line()));
     if flags.dry_run {

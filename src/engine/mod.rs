@@ -9,7 +9,7 @@ mod rejects;
 mod state_folder;
 mod system;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -43,6 +43,15 @@ impl Pipeline {
 
     pub fn warnings(&self) -> &[config::Error] {
         &self.warnings
+    }
+
+    /// The outputs that write chunks.
+    pub fn buffers(&self) -> &[Arc<Buffer>] {
+        &self.buffers
+    }
+
+    pub fn state_folders(&self) -> impl Iterator<Item = &PathBuf> {
+        self.state_folder.folders()
     }
 
     /// Outputs start first and sources last. If one cannot, the others are stopped again.

@@ -28,6 +28,7 @@ impl Scope<'_> {
 
     fn buffered(&self, section: &Section, profile: Profile, output: Box<dyn Output>) -> Result<Emitter, Error> {
         let mut settings = Settings::read(section, &profile, self.environment().modes)?;
+        settings.identity.clone_from(&self.identity);
         self.builder.warnings.borrow_mut().append(&mut settings.warnings);
         section.get("slow_flush_log_threshold");
         let places = self.places(section, &settings, profile.buffer_path)?;

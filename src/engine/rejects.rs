@@ -46,7 +46,8 @@ struct Archive(Arc<Aside>);
 impl Output for Archive {
     async fn write(&self, chunk: &Chunk) -> Result<(), WriteError> {
         let (folder, copy) = (self.0.clone(), chunk.clone());
-        let kept = tokio::task::spawn_blocking(move || folder.keep(&copy, false, "there is no <label @ERROR>")).await;
+        let kept =
+            tokio::task::spawn_blocking(move || folder.keep(&copy, false, "there is no <label @ERROR>", None)).await;
         match kept.map_err(io::Error::other).flatten() {
             Ok(path) => {
                 warn_throttled!((), count = chunk.count; chunk = %path.display(), "there is no <label @ERROR>, so rejected records are set aside");

@@ -49,8 +49,13 @@ impl StateFolder {
         }
     }
 
+    /// The state folder, and those of earlier forms of the configuration.
+    pub fn folders(&self) -> impl Iterator<Item = &PathBuf> {
+        std::iter::once(&self.environment.state_folder).chain(&self.former)
+    }
+
     fn spill_folders(&self) -> impl Iterator<Item = PathBuf> {
-        std::iter::once(&self.environment.state_folder).chain(&self.former).map(|folder| folder.join("spill"))
+        self.folders().map(|folder| folder.join("spill"))
     }
 
     /// Where an output spills to, followed by where it may have spilled before.
@@ -83,7 +88,12 @@ impl StateFolder {
     fn move_aside(&self, store: &Store) -> io::Result<usize> {
         let mut events = 0;
         for found in store.recover(&Chunking::default(), false)? {
-            self.aside.keep(&store.view(&found)?, found.label.is_formatted, "its output is no longer configured")?;
+            self.aside.keep(
+                &store.view(&found)?,
+                found.label.is_formatted,
+                "its output is no longer configured",
+                None,
+            )?;
             store.remove(&[found.saved.path])?;
             events += found.label.count;
         }

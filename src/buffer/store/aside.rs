@@ -31,7 +31,7 @@ impl Aside {
     }
 
     /// Stores a copy of the chunk durably. A full folder gives `QuotaExceeded`.
-    pub fn keep(&self, chunk: &Chunk, is_formatted: bool, reason: &str) -> io::Result<PathBuf> {
+    pub fn keep(&self, chunk: &Chunk, is_formatted: bool, reason: &str, output: Option<&str>) -> io::Result<PathBuf> {
         let label = Label {
             count: chunk.count,
             length: chunk.length(),
@@ -39,6 +39,7 @@ impl Aside {
             is_formatted,
             is_queued: true,
             reason: Some(reason.into()),
+            output: output.map(str::to_owned),
             ..Label::new(chunk.id, chunk.key.clone())
         };
         self.claim(label.length)?;

@@ -38,6 +38,9 @@ pub struct Extra {
     /// Why the chunk was set aside.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// The identity of the output that a set-aside chunk was meant for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output: Option<String>,
 }
 
 pub fn encode(label: &Label) -> Vec<u8> {
@@ -79,6 +82,7 @@ pub fn encode(label: &Label) -> Vec<u8> {
         formatted: label.is_formatted,
         note: label.note.clone(),
         reason: label.reason.clone(),
+        output: label.output.clone(),
     };
     field(OUR_KEY, &|out| drop(rmp_serde::encode::write_named(out, &extra)));
     [&MAGIC[..], &(map.len() as u32).to_be_bytes(), &map].concat()

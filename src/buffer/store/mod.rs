@@ -4,6 +4,7 @@
 //! gets its name only after both, so a crash at any point leaves a chunk that is whole up to its recorded length.
 
 mod aside;
+mod inspect;
 mod layout;
 mod meta;
 mod recover;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 pub use aside::Aside;
+pub use inspect::{ChunkFile, chunk_files};
 pub use layout::{Layout, Style};
 pub use recover::Found;
 
@@ -39,13 +41,15 @@ pub struct Label {
     /// It takes no more events.
     pub is_queued: bool,
     pub note: Option<Vec<u8>>,
+    /// For a chunk that is set aside: why, and the identity of the output that it was meant for.
     pub reason: Option<String>,
+    pub output: Option<String>,
 }
 
 impl Label {
     pub fn new(id: ChunkId, key: ChunkKey) -> Self {
-        let (note, reason) = (None, None);
-        Self { id, key, count: 0, length: 0, is_gzip: false, is_formatted: false, is_queued: false, note, reason }
+        let (count, length, is_gzip, is_formatted, is_queued, note, reason, output) = Default::default();
+        Self { id, key, count, length, is_gzip, is_formatted, is_queued, note, reason, output }
     }
 
     /// The chunk, as yet without its bytes.

@@ -69,7 +69,7 @@ impl Store {
         Ok(found)
     }
 
-    fn describe(
+    pub(super) fn describe(
         &self,
         name: Name,
         path: PathBuf,
@@ -100,7 +100,7 @@ impl Store {
         if let Some(ours) = meta.and_then(|meta| meta.ours) {
             (label.length, label.is_gzip, label.is_formatted) = (ours.length, ours.gzip, ours.formatted);
             label.is_queued |= ours.note.is_some();
-            (label.note, label.reason) = (ours.note, ours.reason);
+            (label.note, label.reason, label.output) = (ours.note, ours.reason, ours.output);
         } else {
             let mut start = [0; 3];
             self.disk.open(&path, Access::Read)?.read_at(&mut start, 0)?;

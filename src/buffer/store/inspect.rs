@@ -1,0 +1,102 @@
+//! Reads chunk files for an operator, knowing nothing of their buffer and changing nothing.
+
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::{Found, Label, Layout, Store, Style};
+use crate::disk::{Disk, Kind, Modes, RealDisk, folder_of};
+use crate::event::decode;
+use crate::plugin::{Chunk, Chunking};
+
+/// Symbolic links may lead in a circle.
+const DEEPEST_FOLDER: usize = 6;
+
+pub struct ChunkFile {
+    store: Store,
+    found: Found,
+}
+
+/// The chunk at a path, or those in a folder and below it.
+pub fn chunk_files(path: &Path) -> io::Result<Vec<ChunkFile>> {
+    let mut files = Vec::new();
+    let named = |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", path.display()));
+    if RealDisk.stat(path).map_err(named)?.kind == Kind::Folder {
+        collect(path, DEEPEST_FOLDER, &mut files).map_err(named)?;
+    } else {
+        let file = ChunkFile::open(path).map_err(named)?;
+        files.push(file.ok_or_else(|| named(io::Error::other("that is not the name of a chunk")))?);
+    }
+    Ok(files)
+}
+
+fn collect(folder: &Path, depth: usize, files: &mut Vec<ChunkFile>) -> io::Result<()> {
+    for path in RealDisk.list(folder)?.into_iter().map(|name| folder.join(name)) {
+        let found = match depth.checked_sub(1).filter(|_| path.is_dir()) {
+            Some(depth) => collect(&path, depth, files),
+            None => ChunkFile::open(&path).map(|file| files.extend(file)),
+        };
+        // A running agent deletes what it has delivered.
+        if !found.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
+            found?;
+        }
+    }
+    Ok(())
+}
+
+impl Layout {
+    /// The chunks that are named by this layout. A folder that is missing or cannot be read has none.
+    pub fn chunk_files(&self) -> Vec<ChunkFile> {
+        let names = RealDisk.list(&self.folder).unwrap_or_default();
+        names.iter().filter_map(|name| ChunkFile::open_as(self.clone(), name.to_str()?).ok()?).collect()
+    }
+}
+
+impl ChunkFile {
+    /// `None` if the name is not that of a chunk.
+    fn open(path: &Path) -> io::Result<Option<Self>> {
+        let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+        let is_id = |part: &&str| {
+            let digits = part.strip_prefix(['b', 'q']).filter(|digits| matches!(digits.len(), 16 | 32));
+            digits.is_some_and(|digits| digits.bytes().all(|byte| byte.is_ascii_hexdigit()))
+        };
+        let Some(id) = name.rsplit('.').find(is_id) else { return Ok(None) };
+        let (before, after) = name.rsplit_once(id).unwrap_or_default();
+        let (style, prefix) = match id.len() {
+            _ if after.ends_with(super::META) || after.ends_with(super::DRAFT) => return Ok(None),
+            17 => (Style::Old, before.split_inclusive('.').next().unwrap_or_default()),
+            _ if before.starts_with("fsb.") => (Style::Single, "fsb."),
+            _ => (Style::WithMeta, before),
+        };
+        Self::open_as(Layout::of_path(&folder_of(path).join(format!("{prefix}*{after}")), "", style, &RealDisk), name)
+    }
+
+    fn open_as(layout: Layout, name: &str) -> io::Result<Option<Self>> {
+        let (Some(parts), path) = (layout.read_name(name), layout.folder.join(name)) else { return Ok(None) };
+        let store = Store { disk: Arc::new(RealDisk), layout, modes: Modes::default() };
+        let found = store.describe(parts, path, &Chunking { by_tag: true, ..Chunking::default() }, false)?;
+        let Some(mut file) = found.map(|found| Self { store, found }) else { return Ok(None) };
+        // Fluentd's chunks do not say whether they hold entries or text.
+        let mut start = Vec::new();
+        let _ = file.read()?.reader().take(16).read_to_end(&mut start);
+        let is_entry = matches!(decode::entry(&start), Ok(_) | Err(decode::Malformed::Incomplete));
+        file.found.label.is_formatted |= !is_entry;
+        Ok(Some(file))
+    }
+
+    pub fn path(&self) -> &PathBuf {
+        &self.found.saved.path
+    }
+
+    pub fn label(&self) -> &Label {
+        &self.found.label
+    }
+
+    pub fn read(&self) -> io::Result<Chunk> {
+        self.store.view(&self.found)
+    }
+
+    pub fn remove(&self) -> io::Result<()> {
+        self.store.remove(std::slice::from_ref(self.path()))
+    }
+}

@@ -1,0 +1,258 @@
+//! `tailfwd buffer ls | cat | replay`.
+
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use clap::{Args, Subcommand};
+use serde_json::json;
+
+use super::{Failure, refusal};
+use crate::buffer::{Buffer, ChunkFile, chunk_files};
+use crate::config::{self, Place, Section};
+use crate::engine::Pipeline;
+use crate::event::json;
+use crate::plugin::Chunk;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// List chunks, oldest first
+    Ls {
+        #[command(flatten)]
+        chunks: Selection,
+        /// Print a JSON object for each
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print the events of chunks as JSON lines, or a formatted chunk's text
+    Cat(Selection),
+    /// Deliver chunks and delete them; without paths, those that were set aside
+    Replay(Replay),
+}
+
+#[derive(Args)]
+pub struct Selection {
+    /// The agent's configuration, which says where its buffers and its state folder are
+    #[arg(short, long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Chunk files, or folders to search
+    #[arg(value_name = "PATH", required_unless_present = "config")]
+    paths: Vec<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Replay {
+    #[command(flatten)]
+    chunks: Selection,
+    /// Send to this forward server, not to the output that a chunk was meant for
+    #[arg(long, value_name = "HOST[:PORT]", required_unless_present = "config")]
+    to: Option<String>,
+    /// Write to the output with this @id, not to the one that a chunk was meant for
+    #[arg(long, value_name = "ID", conflicts_with = "to")]
+    output: Option<String>,
+    /// Give the events this tag
+    #[arg(long)]
+    tag: Option<String>,
+    /// Do not delete what is delivered
+    #[arg(long)]
+    keep: bool,
+}
+
+impl Command {
+    pub fn run(&self) -> Result<(), Failure> {
+        let mut out = BufWriter::new(io::stdout());
+        match self {
+            Self::Ls { chunks, json } => list(&chunks.find(chunks.pipeline()?.as_ref())?, *json, &mut out)?,
+            Self::Cat(chunks) => {
+                for file in chunks.find(chunks.pipeline()?.as_ref())? {
+                    let named =
+                        |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", file.path().display()));
+                    print(&file, &mut out).map_err(named)?;
+                }
+            }
+            Self::Replay(replay) => tokio::runtime::Runtime::new()?.block_on(replay.run())?,
+        }
+        Ok(out.flush()?)
+    }
+}
+
+impl Selection {
+    fn pipeline(&self) -> Result<Option<Pipeline>, Failure> {
+        let build = |path: &PathBuf| Pipeline::build(&config::load(path).map_err(|error| vec![error])?, path);
+        self.config.as_ref().map(build).transpose().map_err(refusal)
+    }
+
+    fn find(&self, pipeline: Option<&Pipeline>) -> io::Result<Vec<ChunkFile>> {
+        let (mut files, mut paths) = (Vec::new(), self.paths.clone());
+        if let Some(pipeline) = pipeline.filter(|_| paths.is_empty()) {
+            let layouts = pipeline.buffers().iter().flat_map(|buffer| buffer.layouts());
+            files.extend(layouts.flat_map(|layout| layout.chunk_files()));
+            let parts = |folder: &PathBuf| ["spill", "aside", "rejected"].map(|part| folder.join(part));
+            paths.extend(pipeline.state_folders().flat_map(parts).filter(|folder| folder.exists()));
+        }
+        for path in paths {
+            files.extend(chunk_files(&path)?);
+        }
+        files.sort_by(|a, b| (a.label().id, a.path()).cmp(&(b.label().id, b.path())));
+        files.dedup_by(|a, b| a.path() == b.path());
+        Ok(files)
+    }
+}
+
+fn list(files: &[ChunkFile], as_json: bool, out: &mut dyn Write) -> io::Result<()> {
+    let tag = |file: &ChunkFile| file.label().key.tag.as_deref().unwrap_or("-").escape_debug().to_string();
+    let width = files.iter().map(|file| tag(file).len()).fold(3, usize::max).min(60);
+    if !as_json {
+        writeln!(out, "{:20}  {:6}  {:>8}  {:>10}  {:width$}  PATH", "CREATED", "STATE", "EVENTS", "BYTES", "TAG")?;
+    }
+    for file in files {
+        let (label, path) = (file.label(), file.path().display().to_string());
+        let created = jiff::Timestamp::try_from(label.id.created()).map_or("-".into(), |time| format!("{time:.0}"));
+        let state = match (&label.reason, label.is_queued) {
+            (Some(_), _) => "aside",
+            (None, true) => "queued",
+            (None, false) => "staged",
+        };
+        let events = if label.count == 0 && !label.is_formatted { count_events(&file.read()?).0 } else { label.count };
+        if as_json {
+            let row = json!({
+                "path": path, "created": created, "state": state, "events": events, "bytes": label.length,
+                "tag": label.key.tag.as_deref(), "formatted": label.is_formatted, "reason": label.reason,
+            });
+            writeln!(out, "{row}")?;
+        } else {
+            let reason =
+                label.reason.as_ref().map(|reason| format!("  ({})", reason.escape_debug())).unwrap_or_default();
+            writeln!(
+                out,
+                "{created:20}  {state:6}  {events:8}  {:10}  {:width$}  {path}{reason}",
+                label.length,
+                tag(file)
+            )?;
+        }
+    }
+    Ok(())
+}
+
+/// The sound entries, and what ends them early.
+fn count_events(chunk: &Chunk) -> (usize, io::Result<()>) {
+    let mut count = 0;
+    let ending = chunk.entries().try_for_each(|entries| entries.map(|entries| count += entries.count()));
+    (count, ending)
+}
+
+fn print(file: &ChunkFile, out: &mut dyn Write) -> io::Result<()> {
+    let chunk = file.read()?;
+    if file.label().is_formatted {
+        return io::copy(&mut chunk.reader(), out).map(drop);
+    }
+    let tag = json!(chunk.key.tag.as_deref());
+    for entries in chunk.entries() {
+        let mut lines = Vec::new();
+        for event in entries?.iter() {
+            let (seconds, nanos) = (event.time.seconds(), event.time.nanos());
+            write!(lines, r#"{{"tag":{tag},"time":{seconds}.{nanos:09},"record":"#)?;
+            json::write(event.record.raw(), &mut lines);
+            lines.extend_from_slice(b"}\n");
+        }
+        out.write_all(&lines)?;
+    }
+    Ok(())
+}
+
+impl Replay {
+    /// Opens no buffer and no source, so the agent may be running.
+    async fn run(&self) -> Result<(), Failure> {
+        let configured = self.chunks.pipeline()?;
+        let mut files = self.chunks.find(configured.as_ref())?;
+        if self.chunks.paths.is_empty() {
+            files.retain(|file| file.label().reason.is_some());
+        }
+        let pipeline = match (&self.to, configured) {
+            (Some(server), _) => Pipeline::build(&forward_to(server), Path::new("replay")).map_err(refusal)?,
+            (None, configured) => configured.ok_or("give a configuration, or a server with --to")?,
+        };
+        let (mut started, mut failures) = (Vec::<&Buffer>::new(), 0);
+        for file in &files {
+            let delivered = async {
+                let buffer = self.destination(file, &pipeline)?;
+                if !started.iter().any(|known| std::ptr::eq(*known, buffer)) {
+                    buffer.output().start().await?;
+                    started.push(buffer);
+                }
+                self.deliver(file, buffer).await
+            };
+            match delivered.await {
+                Ok(events) => _ = writeln!(io::stdout(), "{}: delivered {events} events", file.path().display()),
+                Err(failure) => {
+                    _ = writeln!(io::stderr(), "{}: {failure}", file.path().display());
+                    failures += 1;
+                }
+            }
+        }
+        for buffer in started {
+            buffer.output().stop().await;
+        }
+        match (files.len(), failures) {
+            (0, _) => Ok(writeln!(io::stdout(), "there is no chunk to replay")?),
+            (_, 0) => Ok(()),
+            (all, _) => Err(format!("{failures} of {all} chunks were not delivered, and stay where they are").into()),
+        }
+    }
+
+    fn destination<'a>(&self, file: &ChunkFile, pipeline: &'a Pipeline) -> Result<&'a Buffer, Failure> {
+        let id = self.output.as_deref().or(self.to.as_ref().map(|_| REPLAY_ID));
+        let is_meant = |buffer: &Buffer| match id {
+            Some(id) => buffer.name() == id,
+            None => file.label().output.as_ref() == Some(&buffer.settings().identity),
+        };
+        let buffer = pipeline.buffers().iter().find(|buffer| is_meant(buffer)).ok_or_else(|| match id {
+            Some(id) => format!("no buffered output has the @id `{id}`"),
+            None => "it names no output of this configuration; choose one with --output or --to".to_owned(),
+        })?;
+        match (file.label().is_formatted, buffer.settings().is_formatted) {
+            (true, false) => Err("it holds formatted text, and this output takes events".into()),
+            (false, true) => {
+                Err("it holds events, and this output takes formatted text; use --to with a forward input".into())
+            }
+            _ => Ok(buffer),
+        }
+    }
+
+    async fn deliver(&self, file: &ChunkFile, buffer: &Buffer) -> Result<usize, Failure> {
+        let mut chunk = file.read()?;
+        chunk.key.tag = self.tag.as_deref().map(Into::into).or(chunk.key.tag);
+        if !file.label().is_formatted {
+            let (count, ending) = count_events(&chunk);
+            ending.map_err(|error| format!("it is damaged after {count} events, which `cat` shows: {error}"))?;
+            chunk.count = count;
+        }
+        if chunk.length() > 0 {
+            buffer.output().write(&chunk).await?;
+        }
+        if !self.keep {
+            file.remove()?;
+        }
+        Ok(chunk.count)
+    }
+}
+
+const REPLAY_ID: &str = "replay";
+
+/// A configuration of one forward output.
+fn forward_to(address: &str) -> Section {
+    let [mut root, mut output, mut server] =
+        ["ROOT", "match", "server"].map(|name| Section::new(name, "", Place::default()));
+    let has_port = |(host, _): &(&str, &str)| !host.contains(':') || host.ends_with(']');
+    let (host, port) = address.rsplit_once(':').filter(has_port).unwrap_or((address, "24224"));
+    server.set("host", host.trim_matches(['[', ']']));
+    server.set("port", port);
+    // A chunk is deleted afterwards, so nothing short of an ack will do.
+    for (key, value) in
+        [("@type", "forward"), ("@id", REPLAY_ID), ("require_ack_response", "true"), ("heartbeat_type", "none")]
+    {
+        output.set(key, value);
+    }
+    output.children.push(server);
+    root.children.push(output);
+    root
+}

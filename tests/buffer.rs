@@ -26,3 +26,21 @@ fn a_file_is_written_although_its_buffer_cannot_be() {
     wait_until("the line is written", || agent.read("out.log") == b"one\n");
     agent.wait_for_log("cannot save the buffer");
 }
+
+#[test]
+fn an_agent_that_is_started_twice_leaves_the_chunks_of_the_first_alone() {
+    let tail = "@type tail\npath {DIR}/in.log\npos_file {DIR}/pos\ntag app\nformat none".to_owned();
+    for source in [tail, format!("@type forward\nbind 127.0.0.1\nport {}", support::free_port())] {
+        let config = format!(
+            "<source>\n{source}\n</source>\n<match app>\n@type null\n<buffer>\n@type file\npath {{DIR}}/buffer\n</buffer>\n</match>"
+        );
+        let mut first = Agent::new(&config);
+        first.start();
+        // A chunk that the first is still writing, which a start would clear away.
+        let draft = format!("buffer/buffer.b{}.log.part", "1".repeat(32));
+        first.write(&draft, "half");
+        let mut second = Agent::new(&config.replace("{DIR}", first.dir().to_str().unwrap()));
+        assert!(!second.try_start(support::PATIENCE));
+        assert_eq!((second.wait(), first.read(&draft)), (Some(1), b"half".to_vec()), "{}", second.log());
+    }
+}

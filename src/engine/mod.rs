@@ -56,7 +56,10 @@ impl Pipeline {
 
     /// Outputs start first and sources last. If one cannot, the others are stopped again.
     pub async fn start(mut self) -> Result<Running, StartError> {
-        let waiting = std::mem::take(&mut self.inputs);
+        let mut waiting = std::mem::take(&mut self.inputs);
+        for input in &mut waiting {
+            input.check_free().await?;
+        }
         for buffer in &self.buffers {
             buffer.open().await?;
         }

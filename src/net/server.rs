@@ -49,6 +49,25 @@ pub struct Listen {
     pub patience: Duration,
 }
 
+impl Listen {
+    async fn open(&self) -> io::Result<TcpListener> {
+        let mut bound = Err(io::Error::other("the name has no address"));
+        for address in endpoint::resolve(&self.bind, self.port).await? {
+            bound = bound.or_else(|_| bound_socket(address)?.listen(self.backlog));
+        }
+        bound
+    }
+
+    /// Fails if someone listens there. It does not listen itself, so no client is let in and thrown out again.
+    pub async fn check_free(&self) -> io::Result<()> {
+        let addresses = endpoint::resolve(&self.bind, self.port).await?;
+        match addresses.first().map(|&address| bound_socket(address)) {
+            Some(Err(error)) if error.kind() == io::ErrorKind::AddrInUse => Err(error),
+            _ => Ok(()),
+        }
+    }
+}
+
 /// The sockets of one input. Dropping it closes them at once.
 #[derive(Default)]
 pub struct Server {
@@ -63,12 +82,7 @@ impl Server {
         S: Fn(Connection) -> F + Send + 'static,
         F: Future<Output = io::Result<()>> + Send + 'static,
     {
-        let addresses = endpoint::resolve(&listen.bind, listen.port).await?;
-        let mut bound = Err(io::Error::other("the name has no address"));
-        for address in addresses {
-            bound = bound.or_else(|_| bind(address, listen.backlog));
-        }
-        let listener = bound?;
+        let listener = listen.open().await?;
         let address = listener.local_addr()?;
         self.tasks.spawn(accept(listener, listen.clone(), self.stop_signal(), serve));
         Ok(address)
@@ -105,11 +119,11 @@ impl Server {
     }
 }
 
-fn bind(address: SocketAddr, backlog: u32) -> io::Result<TcpListener> {
+fn bound_socket(address: SocketAddr) -> io::Result<TcpSocket> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
-    socket.listen(backlog)
+    Ok(socket)
 }
 
 async fn accept<S, F>(listener: TcpListener, listen: Listen, mut stop: StopSignal, serve: S)

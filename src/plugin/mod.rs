@@ -48,6 +48,12 @@ pub trait Plugin: DeserializeOwned + JsonSchema + 'static {
 /// A source of events. It takes its emitter from `Setup::emitter`.
 #[async_trait]
 pub trait Input: Send {
+    /// Fails if another agent has the input's port or pos file. Asked before any buffer is opened, since an agent that
+    /// is started twice must not touch the chunks of the first.
+    async fn check_free(&mut self) -> Result<(), StartError> {
+        Ok(())
+    }
+
     /// Returns once the input listens, or knows where it starts to read.
     async fn start(&mut self) -> Result<(), StartError>;
 

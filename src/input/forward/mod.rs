@@ -143,16 +143,30 @@ struct Forward {
     server: Server,
 }
 
+impl Params {
+    fn listen(&self) -> Listen {
+        let (max_connections, patience) = (self.max_connections.get(), self.stall_timeout.0);
+        Listen { bind: self.bind.clone(), port: self.port, backlog: self.backlog, max_connections, patience }
+    }
+
+    fn cannot_listen(&self, error: std::io::Error) -> StartError {
+        StartError::cannot(format_args!("listen on {}:{}", self.bind, self.port), error)
+    }
+}
+
 #[async_trait]
 impl Input for Forward {
+    async fn check_free(&mut self) -> Result<(), StartError> {
+        let params = &self.receiver.params;
+        params.listen().check_free().await.map_err(|error| params.cannot_listen(error))
+    }
+
     async fn start(&mut self) -> Result<(), StartError> {
-        let Params { ref bind, port, backlog, max_connections, stall_timeout, .. } = self.receiver.params;
-        let (max_connections, patience) = (max_connections.get(), stall_timeout.0);
-        let listen = Listen { bind: bind.clone(), port, backlog, max_connections, patience };
+        let params @ Params { bind, port, .. } = &self.receiver.params;
         let receiver = Arc::clone(&self.receiver);
         let serve = move |connection| session::serve(Arc::clone(&receiver), connection);
-        let listening = self.server.listen_tcp(&listen, serve).await;
-        let address = listening.map_err(|error| StartError::cannot(format_args!("listen on {bind}:{port}"), error))?;
+        let listening = self.server.listen_tcp(&params.listen(), serve).await;
+        let address = listening.map_err(|error| params.cannot_listen(error))?;
         if let Err(error) = self.server.listen_udp(address, HEARTBEAT.len(), |_, _| Some(HEARTBEAT)).await {
             tracing::warn!(port, bind, "cannot answer UDP heartbeats: {error}");
         }

@@ -1,6 +1,6 @@
 //! Runs a `Tailer` on a thread of its own, with the real clock and the kernel's notifications.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 use std::time::{Instant, SystemTime};
 
@@ -8,8 +8,9 @@ use async_trait::async_trait;
 use notify::{EventKindMask, RecommendedWatcher, RecursiveMode, WatchPathConfig, Watcher as _};
 use tokio::sync::oneshot;
 
-use super::context::Now;
+use super::context::{Context, Now};
 use super::tailer::{Bell, StreamId, Tailer, Watcher};
+use crate::disk::Access;
 use crate::metrics::warn_throttled;
 use crate::plugin::{Input, StartError};
 
@@ -43,6 +44,16 @@ impl Runner {
 
 #[async_trait]
 impl Input for Runner {
+    async fn check_free(&mut self) -> Result<(), StartError> {
+        let Some(Context { disk, settings, .. }) = self.tailer.as_ref().map(|tailer| &tailer.context) else {
+            return Ok(());
+        };
+        let is_locked =
+            |path: &&PathBuf| matches!(disk.open(path, Access::Read).and_then(|file| file.try_lock()), Ok(false));
+        let Some(path) = settings.pos_file.as_ref().filter(is_locked) else { return Ok(()) };
+        Err(StartError::cannot(format_args!("use the pos_file {}", path.display()), "another agent is using it"))
+    }
+
     async fn start(&mut self) -> Result<(), StartError> {
         let Some(tailer) = self.tailer.take() else { return Ok(()) };
         let ((orders, inbox), (started, has_started)) = (mpsc::channel(), oneshot::channel());

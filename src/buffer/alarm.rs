@@ -26,7 +26,7 @@ impl Alarm {
         loop {
             let at = *self.at.lock();
             match at {
-                Some(at) if at <= Instant::now() => return drop(self.at.lock().take()),
+                Some(at) if at <= Instant::now() => return *self.at.lock() = None,
                 Some(at) => drop(tokio::time::timeout_at(at.into(), self.moved.notified()).await),
                 None => self.moved.notified().await,
             }

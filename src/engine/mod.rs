@@ -18,6 +18,7 @@ use tokio::time::{MissedTickBehavior, timeout_at};
 
 use crate::buffer::Buffer;
 use crate::config::{self, Section};
+use crate::event::Block;
 use crate::plugin::{Input, StartError};
 use crate::router::Router;
 use state_folder::StateFolder;
@@ -25,6 +26,9 @@ use state_folder::StateFolder;
 /// How long a stop waits for outputs, before and after the listeners close. Saving what is left comes on top.
 /// The second flush has time of its own, so that an output that hangs does not use up that of the others.
 const STOP_DEADLINES: [Duration; 2] = [Duration::from_secs(7), Duration::from_secs(10)];
+
+/// How long after a burst its buffers are kept for the next.
+const SPARE_MEMORY_LASTS: Duration = Duration::from_secs(30);
 
 /// All plugins of a configuration, built and connected, with nothing opened.
 pub struct Pipeline {
@@ -99,6 +103,12 @@ impl Running {
     }
 
     fn start_timers(&mut self) {
+        self.timers.spawn(async {
+            loop {
+                tokio::time::sleep(SPARE_MEMORY_LASTS).await;
+                Block::release_spare();
+            }
+        });
         for router in &self.pipeline.routers {
             for (rule, period) in router.timers() {
                 let router = router.clone();

@@ -9,7 +9,7 @@ use crate::config;
 use crate::event::json::{Keys, fingerprint};
 use crate::event::{Text, Value, encode};
 use crate::plugin::time::ReadAs;
-use crate::plugin::{ParseError, Parsed, Parser, Plugin, Setup};
+use crate::plugin::{ParseError, Parsed, Parser, Plugin, Reading, Setup};
 use crate::ruby::{Matcher, Regex};
 
 /// Reads `label:value` pairs with tabs between them, and skips a part that has no label. By default the field `time`
@@ -40,7 +40,7 @@ impl Plugin for Params {
         let pattern = pattern.map_err(|error| setup.section.error_at("delimiter_pattern", error))?;
         Ok(Box::new(Ltsv {
             delimiter: Delimiter::new(&self.delimiter, "delimiter", setup.section)?,
-            pattern: pattern.map(|pattern| pattern.byte_matcher()),
+            pattern: pattern.map(|pattern| pattern.matcher()),
             label_delimiter: Delimiter::new(&self.label_delimiter, "label_delimiter", setup.section)?,
             fields: Fields::read(setup.section, "time", ReadAs::String)?,
         }))
@@ -55,6 +55,10 @@ struct Ltsv {
 }
 
 impl Parser for Ltsv {
+    fn adapt(&mut self, reading: Reading) {
+        self.pattern.iter_mut().for_each(|pattern| pattern.match_by_byte(reading.by_byte));
+    }
+
     fn parse(&mut self, text: Text<'_>, out: &mut Parsed) -> Result<(), ParseError> {
         out.entries.try_push(|record| {
             let (mut keys, mut time) = (Keys::open(record), None);

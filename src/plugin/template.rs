@@ -19,7 +19,7 @@ enum Part {
     Time(Strftime, Zone),
     Tag,
     /// A negative index counts from the end.
-    TagPart(i64),
+    TagWord(i64),
     Field(String),
     ChunkId,
 }
@@ -38,7 +38,7 @@ impl Template {
         {
             let part = Part::placeholder(name);
             let key = match &part {
-                Part::Tag | Part::TagPart(_) if !chunking.by_tag => Some("tag"),
+                Part::Tag | Part::TagWord(_) if !chunking.by_tag => Some("tag"),
                 Part::Field(_) if !chunking.by_fields.iter().any(|field| field.source() == name) => Some(name),
                 _ => None,
             };
@@ -55,7 +55,7 @@ impl Template {
     /// Refuses a template that would give the same text for chunks with different keys.
     pub fn check_tells_apart(&self, chunking: &Chunking) -> Result<(), String> {
         let missing = |key: &str| Err(format!("`{}` has no placeholder for the chunk key `{key}`", self.source));
-        if chunking.by_tag && !self.parts.iter().any(|part| matches!(part, Part::Tag | Part::TagPart(_))) {
+        if chunking.by_tag && !self.parts.iter().any(|part| matches!(part, Part::Tag | Part::TagWord(_))) {
             return missing("tag");
         }
         let has_field = |name: &str| self.parts.iter().any(|part| matches!(part, Part::Field(field) if field == name));
@@ -84,7 +84,7 @@ impl Template {
                 Part::Literal(text) => out.extend_from_slice(text.as_bytes()),
                 Part::Time(format, zone) => format.write(EventTime::new(key.timekey.unwrap_or(0), 0), zone, &mut out),
                 Part::Tag => write_value(tag.as_bytes(), &mut out),
-                &Part::TagPart(index) => {
+                &Part::TagWord(index) => {
                     let found = match usize::try_from(index) {
                         Ok(index) => tag.split('.').nth(index),
                         Err(_) => tag.rsplit('.').nth(!index as usize),
@@ -121,7 +121,7 @@ impl Part {
     fn placeholder(name: &str) -> Self {
         let index = name.strip_prefix("tag[").and_then(|rest| rest.strip_suffix(']')?.parse().ok());
         match (name, index) {
-            (_, Some(index)) => Self::TagPart(index),
+            (_, Some(index)) => Self::TagWord(index),
             ("tag", _) => Self::Tag,
             ("chunk_id", _) => Self::ChunkId,
             _ => Self::Field(name.into()),

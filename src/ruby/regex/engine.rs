@@ -157,7 +157,7 @@ impl Scratch {
             return Ok(false);
         }
         // An empty slice may dangle, and the JIT reads whole aligned blocks around the subject.
-        let (bytes, length) = (if subject.is_empty() { b"\0".as_ptr() } else { subject.as_ptr() }, subject.len());
+        let (bytes, length) = (if subject.is_empty() { c"".as_ptr().cast() } else { subject.as_ptr() }, subject.len());
         let (data, context) = (self.data.as_ptr(), self.context.as_ptr());
         let matcher = if has_machine_code { pcre2_jit_match_8 } else { pcre2_match_8 };
         // SAFETY: `start` is in the subject, at a character if the code is for UTF-8, and `Search` lets only UTF-8

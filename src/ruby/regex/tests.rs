@@ -10,7 +10,7 @@ fn found<'a>(source: &str, subject: &'a str) -> Option<&'a str> {
     Some(&subject[regex(source).matcher().captures(subject.as_bytes())?.whole()])
 }
 
-fn fields<'a>(mut matcher: Matcher, subject: &'a [u8]) -> Vec<Option<&'a [u8]>> {
+fn fields(mut matcher: Matcher, subject: &[u8]) -> Vec<Option<&[u8]>> {
     let count = matcher.regex().names().len();
     let captures = matcher.captures(subject).unwrap();
     (0..count).map(|index| captures.named(index).map(|range| &subject[range])).collect()

@@ -1,6 +1,7 @@
 //! What the tests of the real binary share. Declare it as `pub mod support;`, so that no test has to use all of it.
 
 mod agent;
+mod saved;
 mod sink;
 
 use std::net::{Ipv4Addr, SocketAddrV4, UdpSocket};
@@ -13,6 +14,7 @@ use socket2::{Domain, Socket, Type};
 
 pub use agent::Agent;
 pub use rustix::process::Signal;
+pub use saved::{files_in, restore};
 pub use sink::{Event, Sink};
 
 /// How long to wait for what must happen. Only a failing test waits it out.

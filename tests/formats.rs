@@ -2,8 +2,8 @@
 
 pub mod support;
 
-use std::fs;
 use std::os::unix::fs::MetadataExt;
+use std::process::Command;
 
 use rmpv::Value;
 use support::{Agent, Signal, Sink, files_in, restore, wait_until};
@@ -47,11 +47,11 @@ fn chunks_of_each_buffer_open() {
 }
 
 #[test]
-fn a_set_aside_chunk_opens() {
+fn a_set_aside_chunk_is_replayed_to_its_output() {
     let (mut agent, sink) = sample("set-aside");
-    fs::rename(agent.path(&format!("{STATE}/aside")), agent.path("buffer")).unwrap();
-    let config = String::from_utf8(agent.read("agent.conf")).unwrap();
-    agent.configure(&config.replace("retry_max_times 0", "@type file\npath {DIR}/buffer"));
+    let mut replay = Command::new(env!("CARGO_BIN_EXE_tailfwd"));
+    let replayed = replay.args(["buffer", "replay", "-c"]).arg(agent.path("agent.conf")).output().unwrap();
+    assert!(replayed.status.success(), "{replayed:?}");
     delivers(&mut agent, &sink, &["1", "2"]);
 }
 

@@ -174,8 +174,11 @@ impl Chunks {
 
     fn empty_trash(&self, now: Instant) {
         let store = self.store.lock();
-        if let Err(error) = store.remove(&self.change(now, Ledger::take_trash)) {
-            warn_throttled!(self.name; output = &*self.name, %error, "cannot delete a delivered chunk, so a restart will repeat it");
+        let mut trash = self.change(now, Ledger::take_trash);
+        if let Err(error) = store.remove(&trash) {
+            warn_throttled!(self.name; output = &*self.name, %error, "cannot delete a delivered chunk yet, so a restart may repeat it");
+            trash.retain(|chunk| store.remove(std::slice::from_ref(chunk)).is_err());
+            self.change(now, |ledger| ledger.note_undeleted(trash, now));
         }
     }
 

@@ -113,6 +113,8 @@ pub struct Ledger {
     totals: Totals,
     /// The files of chunks that are gone.
     trash: Vec<PathBuf>,
+    /// Trash that could not be deleted, and when to try again.
+    undeleted: Option<(Instant, Vec<PathBuf>)>,
     /// Saving failed, and is not tried again before this.
     disk_rests_until: Option<Instant>,
     retry: Option<Retry>,
@@ -141,6 +143,7 @@ impl Ledger {
             by_save_due: BTreeSet::new(),
             totals: Totals::default(),
             trash: Vec::new(),
+            undeleted: None,
             disk_rests_until: None,
             retry: None,
             round: 0,

@@ -44,8 +44,11 @@ impl Ledger {
         if !self.trash.is_empty() {
             return Some(now);
         }
-        let &(due, _) = self.by_save_due.first()?;
-        Some(self.disk_rests_until.unwrap_or(now).max(if self.is_saving_urgent() { now } else { due }))
+        let next_save = self
+            .by_save_due
+            .first()
+            .map(|&(due, _)| self.disk_rests_until.unwrap_or(now).max(if self.is_saving_urgent() { now } else { due }));
+        next_save.into_iter().chain(self.undeleted.as_ref().map(|(again, _)| *again)).min()
     }
 
     pub fn chunks_due_for_saving(&self, now: Instant) -> Vec<Serial> {
@@ -123,6 +126,11 @@ impl Ledger {
     }
 
     pub fn take_trash(&mut self) -> Vec<PathBuf> {
+        self.trash.extend(self.undeleted.take().into_iter().flat_map(|(_, chunks)| chunks));
         std::mem::take(&mut self.trash)
+    }
+
+    pub fn note_undeleted(&mut self, chunks: Vec<PathBuf>, now: Instant) {
+        self.undeleted = Some((now + REST_AFTER_FAILURE, chunks));
     }
 }

@@ -32,7 +32,7 @@ impl Aside {
 
     /// Stores a copy of the chunk durably. A full folder gives `QuotaExceeded`.
     pub fn keep(&self, chunk: &Chunk, is_formatted: bool, reason: &str, output: Option<&str>) -> io::Result<PathBuf> {
-        let label = Label {
+        let mut label = Label {
             count: chunk.count,
             length: chunk.length(),
             is_gzip: chunk.compression == Compression::Gzip,
@@ -42,6 +42,12 @@ impl Aside {
             output: output.map(str::to_owned),
             ..Label::new(chunk.id, chunk.key.clone())
         };
+        // A crash can bring back the saved part of a chunk, which must not replace the whole that is here.
+        match self.store.disk.stat(&self.store.layout.path(&label)) {
+            Ok(_) => label.id = ChunkId::new(chunk.id.created()),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            Err(error) => return Err(error),
+        }
         self.claim(label.length)?;
         let saved = self.store.save(&label, None, chunk.blocks())?;
         self.store.sync_folder().map(|()| saved.path)

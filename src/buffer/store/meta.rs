@@ -91,6 +91,23 @@ pub fn encode(label: &Label) -> Vec<u8> {
 /// `None` for a file that is empty or damaged.
 pub fn decode(bytes: &[u8]) -> Option<Meta> {
     let bytes = if bytes.starts_with(&MAGIC) { bytes.get(MAGIC.len() + 4..)? } else { bytes };
+    decode_map(bytes).or_else(|| decode_map(&leading_keys(bytes)?))
+}
+
+/// What is sure of a map whose overwriting was torn: the chunk's keys, which come first and never change.
+fn leading_keys(bytes: &[u8]) -> Option<Vec<u8>> {
+    const KEYS: usize = 3;
+    let fields = bytes.get(1..).filter(|fields| fields.starts_with(b"\xa7timekey"))?;
+    let end = (0..2 * KEYS).try_fold(0, |at, _| Some(at + decode::value_length(&fields[at..]).ok()?))?;
+    let mut map = Vec::new();
+    encode::map_header(&mut map, KEYS + 1);
+    map.extend_from_slice(&fields[..end]);
+    encode::str(&mut map, "s");
+    encode::uint(&mut map, 0);
+    Some(map)
+}
+
+fn decode_map(bytes: &[u8]) -> Option<Meta> {
     let Value::Map(map) = Raw::new(&bytes[..decode::value_length(bytes).ok()?]).value() else { return None };
     let number = |name: &str| match map.get(name.as_bytes())?.value() {
         Value::Int(number) => Some(number),

@@ -108,6 +108,8 @@ impl Store {
         let file = self.disk.open(&draft, Access::Create(self.modes.file))?;
         let made = append(&*file, 0, blocks)
             .and_then(|()| self.write_meta(&path, label))
+            // Or the chunk's name could outlive a power cut that its `.meta`'s does not.
+            .and_then(|()| if self.layout.needs_meta(label) { self.sync_folder() } else { Ok(()) })
             .and_then(|()| self.disk.rename(&draft, &path));
         if made.is_err() {
             let _ = self.disk.remove(&draft);
@@ -123,7 +125,12 @@ impl Store {
         blocks: impl Iterator<Item = io::Result<Arc<Block>>>,
     ) -> io::Result<PathBuf> {
         if label.length > saved.length {
-            append(&*self.disk.open(&saved.path, Access::Update)?, saved.length, blocks)?;
+            let file = self.disk.open(&saved.path, Access::Update)?;
+            if self.layout.needs_meta(label) {
+                append(&*file, saved.length, blocks)?;
+            } else {
+                append_whole(&*file, saved.length, blocks)?;
+            }
         }
         self.write_meta(&saved.path, label)?;
         let queued = self.layout.path(label);
@@ -182,4 +189,19 @@ fn append(file: &dyn File, start: u64, mut blocks: impl Iterator<Item = io::Resu
         let _ = file.set_length(start);
     }
     written.and_then(|_| file.sync())
+}
+
+/// For a file whose length is recorded nowhere, in which the zeros of a power cut would pass for the end of an entry.
+/// The first byte is written last, and until then is one that starts no entry.
+fn append_whole(
+    file: &dyn File,
+    start: u64,
+    mut blocks: impl Iterator<Item = io::Result<Arc<Block>>>,
+) -> io::Result<()> {
+    let Some(first) = blocks.next().transpose()? else { return Ok(()) };
+    let mut masked = Block::copy_of(&first);
+    masked[0] = 0;
+    append(file, start, std::iter::once(Ok(Arc::new(masked))).chain(blocks))?;
+    file.write_at(&first[..1], start)?;
+    file.sync()
 }

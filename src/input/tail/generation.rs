@@ -112,7 +112,11 @@ impl Generation {
 
     /// The file, if only its handle keeps it from vanishing.
     pub fn deleted_file(&self) -> Option<Arc<dyn File>> {
-        self.file().filter(|file| file.stat().is_ok_and(|stat| stat.links == 0))
+        self.file().filter(|_| self.is_deleted().unwrap_or(false))
+    }
+
+    pub fn is_deleted(&self) -> io::Result<bool> {
+        self.file().map_or(Ok(false), |file| Ok(file.stat()?.links == 0))
     }
 
     /// Goes back to what is safe.

@@ -72,6 +72,7 @@ impl PosFile {
                     return Err(error);
                 }
                 tracing::debug!("updating {} in place, since it cannot be replaced: {error}", self.path.display());
+                make_room(&*self.file, contents.len() as u64)?;
                 fill(&*self.file, &contents)?;
             }
         }
@@ -102,6 +103,12 @@ impl PosFile {
 fn forbids_replacing(error: &io::Error) -> bool {
     use io::ErrorKind::{PermissionDenied, QuotaExceeded, ReadOnlyFilesystem, ResourceBusy, StorageFull};
     matches!(error.kind(), PermissionDenied | QuotaExceeded | ReadOnlyFilesystem | ResourceBusy | StorageFull)
+}
+
+/// Lengthens the file by empty lines. New lines that do not fit would push the last of the old ones out.
+fn make_room(file: &dyn File, length: u64) -> io::Result<()> {
+    let old = file.stat()?.length;
+    file.write_at(&vec![b'\n'; length.saturating_sub(old) as usize], old).inspect_err(|_| drop(file.set_length(old)))
 }
 
 fn fill(file: &dyn File, contents: &[u8]) -> io::Result<()> {

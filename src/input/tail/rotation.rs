@@ -226,8 +226,10 @@ impl Lineage {
         let generation_in = |sibling: &Sibling| self.generations.iter().find(|g| g.id == FileId::of(&sibling.stat));
         let mut anchor = siblings.iter().rfind(|sibling| generation_in(sibling).is_some());
         let unknown: Vec<&Sibling> = siblings.iter().filter(|sibling| generation_in(sibling).is_none()).collect();
-        let deleted = self.generations.iter().filter(|known| !known.head.is_empty() && known.deleted_file().is_some());
-        let mut deleted: Vec<Position> = deleted.map(|known| known.position(known.read)).collect();
+        let mut deleted = Vec::new();
+        for known in self.generations.iter().filter(|known| !known.head.is_empty()) {
+            deleted.extend(known.is_deleted()?.then(|| known.position(known.read)));
+        }
 
         let (mut newest, mut missed) = (horizon, Vec::new());
         for sibling in unknown.into_iter().filter(|sibling| sibling.stat.modified >= horizon) {
@@ -245,10 +247,10 @@ impl Lineage {
         }
         for (sibling, opened) in missed {
             let is_of_the_scheme = anchor.map_or(sibling.naming.is_plain(), |anchor| anchor.naming == sibling.naming);
-            let is_later = sibling.stat.modified > horizon || anchor.is_some_and(|old| sibling.is_newer_by_name(old));
+            let is_newer_by_name = anchor.is_some_and(|old| sibling.is_newer_by_name(old));
             if is_of_the_scheme
-                && is_later
-                && let Some(mark) = self.start_of_missed(&opened, horizon)?
+                && (sibling.stat.modified > horizon || is_newer_by_name)
+                && let Some(mark) = self.start_of_missed(&opened, horizon, is_newer_by_name)?
             {
                 tracing::info!("reading {}, a generation of {}", opened.path.display(), self.path.display());
                 self.generations.insert(index, generation_of(&opened, mark, context)?);
@@ -260,14 +262,21 @@ impl Lineage {
     }
 
     /// An old generation looks new when it is written to or compressed late. It must not be sent again.
-    fn start_of_missed(&self, opened: &Opened, horizon: SystemTime) -> io::Result<Option<Mark>> {
+    fn start_of_missed(
+        &self,
+        opened: &Opened,
+        horizon: SystemTime,
+        is_newer_by_name: bool,
+    ) -> io::Result<Option<Mark>> {
         if let Some(previous) = self.previous.filter(|previous| previous.mark.offset > 0)
             && (previous.inode == opened.stat.inode || is_compressed(&opened.path))
             && previous.is_in(&*opened.file)?
         {
             return Ok(Some(previous.mark));
         }
-        Ok(opened.stat.created.is_none_or(|created| created + PREPARATION >= horizon).then(Mark::default))
+        // A file that was truncated and then renamed was made long before its lines.
+        let is_new = is_newer_by_name || opened.stat.created.is_none_or(|created| created + PREPARATION >= horizon);
+        Ok(is_new.then(Mark::default))
     }
 
     /// For a generation whose file no longer holds what was read from it.
@@ -426,6 +435,10 @@ fn generation_of(opened: &Opened, mark: Mark, context: &mut Context) -> io::Resu
 
 /// Whether a sibling is the current file under a new name, or a copy of it that no truncation has followed yet.
 fn is_start_of(sibling: &Opened, current: &dyn File) -> io::Result<bool> {
+    // An empty file that is older than the current one is no copy of it, and its writer may still have it open.
+    if sibling.stat.length == 0 && sibling.stat.created < current.stat()?.created {
+        return Ok(false);
+    }
     let end = Mark::take(&*sibling.file, sibling.stat.length)?.filter(|_| !is_compressed(&sibling.path));
     end.map_or(Ok(false), |end| end.is_in(current))
 }

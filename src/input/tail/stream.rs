@@ -190,7 +190,7 @@ impl Stream {
             let is_cheap = generation.role != Role::Sealed || generation.is_finished;
             if (must_close || (is_idle && context.descriptors.are_scarce()))
                 && is_cheap
-                && generation.deleted_file().is_none()
+                && generation.is_deleted().is_ok_and(|is_deleted| !is_deleted)
             {
                 generation.handle = None;
             }

@@ -22,10 +22,13 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::task::{JoinSet, spawn_blocking};
 
-use chunks::{Chunks, FileWatcher};
+pub use chunks::Chunks;
+use chunks::FileWatcher;
 pub use flusher::Writers;
 pub use intake::Intake;
 use ledger::Ledger;
+#[cfg(test)]
+pub use ledger::{Attempt, Target};
 pub use retry::RetryParams;
 pub use settings::{Params, Settings, Storage};
 pub use store::{Aside, ChunkFile, Layout, Store, Style, chunk_files};

@@ -1,6 +1,7 @@
 //! Drivers that build one plugin from the text of its section and run it without an engine.
 
 mod recorder;
+mod simulation;
 
 use std::sync::Arc;
 

@@ -35,6 +35,8 @@ impl Handle {
         edit(&mut node.bytes);
         if self.disk.is_outsider {
             edit(&mut node.synced);
+        } else {
+            state.burn_fuse();
         }
     }
 }
@@ -53,8 +55,7 @@ impl File for Handle {
                 (length, outcome) = (rng.usize(..=length), Err(fault));
             }
             if let Some(capacity) = state.capacity {
-                let used: u64 = state.nodes.values().map(|node| node.bytes.len() as u64).sum();
-                let room = (state.stat(self.key).length + capacity.saturating_sub(used)).saturating_sub(offset);
+                let room = (state.stat(self.key).length + capacity.saturating_sub(state.used())).saturating_sub(offset);
                 if room < length as u64 {
                     (length, outcome) = (room as usize, Err(ErrorKind::StorageFull.into()));
                 }
@@ -79,6 +80,7 @@ impl File for Handle {
         let mut state = self.call()?;
         let node = state.node(self.key);
         node.synced.clone_from(&node.bytes);
+        state.burn_fuse();
         Ok(())
     }
 

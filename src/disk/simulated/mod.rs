@@ -59,6 +59,8 @@ struct State {
     capacity: Option<u64>,
     faults: Option<(Rng, f64)>,
     broken: HashMap<PathBuf, ErrorKind>,
+    /// How many more changes are made before every call fails.
+    fuse: Option<u32>,
     crashes: u64,
     calls: u64,
     handles: usize,
@@ -80,6 +82,7 @@ impl Default for SimulatedDisk {
             capacity: None,
             faults: None,
             broken: HashMap::new(),
+            fuse: None,
             crashes: 0,
             calls: 0,
             handles: 0,
@@ -125,6 +128,12 @@ impl SimulatedDisk {
         state.change(vec![change], true);
     }
 
+    pub fn set_modified(&self, path: impl AsRef<Path>, time: SystemTime) {
+        let mut state = self.state.lock();
+        let Ok((_, Entry::File(key))) = state.find(path.as_ref()) else { panic!("no such file") };
+        state.node(key).stat.modified = time;
+    }
+
     /// The paths of all files, sorted.
     pub fn files(&self) -> Vec<PathBuf> {
         let state = self.state.lock();
@@ -147,6 +156,29 @@ impl SimulatedDisk {
     /// From now on each call fails with this probability. A write that fails may be done in part.
     pub fn set_faults(&self, seed: u64, probability: f64) {
         self.state.lock().faults = Some((Rng::with_seed(seed), probability));
+    }
+
+    /// Makes every call fail after so many more changes and syncs, so that a crash can come between any two.
+    pub fn set_fuse(&self, changes: Option<u32>) {
+        self.state.lock().fuse = changes;
+    }
+
+    pub fn has_blown_fuse(&self) -> bool {
+        self.state.lock().fuse == Some(0)
+    }
+
+    /// Runs something that only reads, with no random fault and no fuse.
+    pub fn without_faults<T>(&self, read: impl FnOnce() -> T) -> T {
+        let mut state = self.state.lock();
+        let kept = (state.faults.take(), state.fuse.take());
+        let result = MutexGuard::unlocked(&mut state, read);
+        (state.faults, state.fuse) = kept;
+        result
+    }
+
+    /// The bytes that count against the capacity.
+    pub fn used(&self) -> u64 {
+        self.state.lock().used()
     }
 
     /// Makes it fail to open, list, rename or remove this path, or with `None` mends it.
@@ -244,11 +276,23 @@ fn apply(names: &mut Names, change: &Change) {
 impl State {
     fn fault(&mut self) -> io::Result<()> {
         let fails = self.faults.as_mut().is_some_and(|(rng, probability)| rng.f64() < *probability);
-        if fails { Err(io::Error::other("simulated fault")) } else { Ok(()) }
+        if fails || self.fuse == Some(0) { Err(io::Error::other("simulated fault")) } else { Ok(()) }
+    }
+
+    fn burn_fuse(&mut self) {
+        self.fuse = self.fuse.map(|changes| changes.saturating_sub(1));
+    }
+
+    fn used(&self) -> u64 {
+        self.nodes.values().map(|node| node.bytes.len() as u64).sum()
     }
 
     /// Follows every symbolic link. The last part need not exist.
     fn follow(&self, path: &Path, depth: usize) -> io::Result<PathBuf> {
+        // Most paths are free of links, and walking them would be most of a simulation's time.
+        if let Some((real, Entry::File(_) | Entry::Folder(_))) = self.names.get_key_value(path) {
+            return Ok(real.clone());
+        }
         let mut real = PathBuf::from("/");
         for part in path.components() {
             match (part, self.names.get(&real)) {
@@ -269,6 +313,9 @@ impl State {
     }
 
     fn find(&self, path: &Path) -> io::Result<(PathBuf, Entry)> {
+        if let Some((real, entry @ (Entry::File(_) | Entry::Folder(_)))) = self.names.get_key_value(path) {
+            return Ok((real.clone(), entry.clone()));
+        }
         let real = self.follow(path, 0)?;
         let entry = self.names.get(&real).ok_or(ErrorKind::NotFound)?.clone();
         Ok((real, entry))
@@ -310,6 +357,7 @@ impl State {
             apply(&mut self.synced_names, &change);
         } else {
             self.unsynced_changes.push(change);
+            self.burn_fuse();
         }
     }
 
@@ -431,6 +479,7 @@ impl Disk for SimulatedDisk {
         let mut state = self.call(&[])?;
         let folder = state.find(folder)?.0;
         state.sync_names(|path| folder_of(path) == folder);
+        state.burn_fuse();
         Ok(())
     }
 }

@@ -30,3 +30,5 @@ mod tests;
 mod throttle;
 
 pub use params::Params;
+#[cfg(test)]
+pub use {context::Descriptors, context::Now, tailer::Tailer};

@@ -158,7 +158,7 @@ impl Plugin for Params {
 
 impl Params {
     /// The input without its thread.
-    pub(super) fn tailer(
+    pub fn tailer(
         mut self,
         setup: &Setup<'_>,
         mut parser: Box<dyn Parser>,

@@ -5,7 +5,6 @@ mod paths;
 mod positions;
 mod rotation;
 mod scale;
-mod simulation;
 mod thread;
 
 use std::io::Write;

@@ -284,7 +284,7 @@ impl Notebook for Page {
         self.chunks.state.lock().ledger.snapshot(self.serial)?.label.note
     }
 
-    fn write(&self, note: Vec<u8>) -> io::Result<()> {
+    fn write(&self, note: Vec<u8>) -> io::Result<bool> {
         let mut state = self.chunks.state.lock();
         if state.is_closed {
             // The chunk is kept without this note, so the next start would repeat what is written now.
@@ -292,10 +292,7 @@ impl Notebook for Page {
         }
         let must_be_saved = state.ledger.set_note(self.serial, note);
         drop(state);
-        if must_be_saved {
-            // A failure is logged, and must not stop the write: only deliveries make room on a full buffer disk.
-            let _ = self.chunks.save(&[self.serial], Instant::now());
-        }
-        Ok(())
+        // A failure is logged, and must not stop the write: only deliveries make room on a full buffer disk.
+        Ok(must_be_saved && self.chunks.save(&[self.serial], Instant::now()).is_ok())
     }
 }

@@ -34,6 +34,7 @@ pub use settings::{Params, Settings, Storage};
 pub use store::{Aside, ChunkFile, Layout, Store, Style, chunk_files};
 
 use crate::event::{Batch, Guarantee};
+use crate::metrics::warn_throttled;
 use crate::plugin::{Emitter, Gate, Output, Pressure, Sink, StartError};
 
 /// Later than anything that will happen, and still safe to add to an `Instant`.
@@ -190,6 +191,10 @@ impl Sink for Buffer {
         };
         if self.chunks.append(prepared.pieces, receipt, Now::read()) {
             pressure.add(gate.clone());
+            let (output, total_limit_size) = (self.name(), self.settings().total_bytes);
+            if self.chunks.totals().bytes >= total_limit_size && gate.is_full() {
+                warn_throttled!(output; output, total_limit_size, "the buffer is full, so its sources wait");
+            }
         }
     }
 }

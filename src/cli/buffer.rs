@@ -62,13 +62,7 @@ impl Command {
         let mut out = BufWriter::new(io::stdout());
         match self {
             Self::Ls { chunks, json } => list(&chunks.find(chunks.pipeline()?.as_ref())?, *json, &mut out)?,
-            Self::Cat(chunks) => {
-                for file in chunks.find(chunks.pipeline()?.as_ref())? {
-                    let named =
-                        |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", file.path().display()));
-                    print(&file, &mut out).map_err(named)?;
-                }
-            }
+            Self::Cat(chunks) => print_all(&chunks.find(chunks.pipeline()?.as_ref())?, &mut out)?,
             Self::Replay(replay) => tokio::runtime::Runtime::new()?.block_on(replay.run())?,
         }
         Ok(out.flush()?)
@@ -112,7 +106,11 @@ fn list(files: &[ChunkFile], as_json: bool, out: &mut dyn Write) -> io::Result<(
             (None, true) => "queued",
             (None, false) => "staged",
         };
-        let events = if label.count == 0 && !label.is_formatted { count_events(&file.read()?).0 } else { label.count };
+        let events = if label.count == 0 && !label.is_formatted {
+            file.read().map_or(0, |chunk| count_events(&chunk).0)
+        } else {
+            label.count
+        };
         if as_json {
             let row = json!({
                 "path": path, "created": created, "state": state, "events": events, "bytes": label.length,
@@ -138,6 +136,19 @@ fn count_events(chunk: &Chunk) -> (usize, io::Result<()>) {
     let mut count = 0;
     let ending = chunk.entries().try_for_each(|entries| entries.map(|entries| count += entries.count()));
     (count, ending)
+}
+
+/// A chunk that is damaged, or was delivered meanwhile, does not keep the others from being shown.
+fn print_all(files: &[ChunkFile], out: &mut dyn Write) -> Result<(), Failure> {
+    let mut failures = Vec::new();
+    for file in files {
+        match print(file, out) {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Err(error.into()),
+            Err(error) => failures.push(format!("{}: {error}", file.path().display())),
+            Ok(()) => {}
+        }
+    }
+    if failures.is_empty() { Ok(()) } else { Err(failures.join("\n").into()) }
 }
 
 fn print(file: &ChunkFile, out: &mut dyn Write) -> io::Result<()> {

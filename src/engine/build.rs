@@ -118,20 +118,21 @@ impl Builder {
         let id = section.get("@id").or_else(|| section.get("id"));
         section.get("@log_level");
         section.get("log_level");
+        let kind = section.type_param().map(|param| param.value.to_lowercase().replace(['_', '-'], ""));
+        let pattern: Vec<&str> = section.arg.split_whitespace().collect();
+        let hash =
+            xxh3_64(format!("{owner} {} {} {}", section.name, pattern.join(" "), kind.unwrap_or_default()).as_bytes());
+        let mut twins = (0..).map(|twin| format!("{}-{hash:016x}-{twin}", section.name));
+        let by_place = twins.find(|name| taken.insert(name.clone())).unwrap_or_default();
         let identity = match id {
-            Some(id) => Some(format!("id-{}", id.replace('%', "%25").replace('/', "%2F"))),
-            None => {
-                let kind = section.type_param().map(|param| param.value.to_lowercase().replace(['_', '-'], ""));
-                let pattern: Vec<&str> = section.arg.split_whitespace().collect();
-                let place = format!("{owner} {} {} {}", section.name, pattern.join(" "), kind.unwrap_or_default());
-                let hash = xxh3_64(place.as_bytes());
-                (0..).map(|twin| format!("{}-{hash:016x}-{twin}", section.name)).find(|name| !taken.contains(name))
+            Some(id) => {
+                Some(format!("id-{}", id.replace('%', "%25").replace('/', "%2F"))).filter(|id| taken.insert(id.clone()))
             }
+            None => Some(by_place.clone()),
         };
-        let identity = identity.filter(|identity| taken.insert(identity.clone()));
         let in_use = || section.error_at("@id", format!("the @id `{}` is used twice", id.unwrap_or_default()));
         let name = id.map_or_else(|| format!("{section} at {}", section.place), str::to_owned).into();
-        Ok(Scope { builder: self, label, identity: identity.ok_or_else(in_use)?, name, primary: None })
+        Ok(Scope { builder: self, label, identity: identity.ok_or_else(in_use)?, by_place, name, primary: None })
     }
 }
 
@@ -140,6 +141,8 @@ pub struct Scope<'a> {
     pub builder: &'a Builder,
     pub label: &'a str,
     pub identity: String,
+    /// What the identity is without an `@id`.
+    pub by_place: String,
     /// What the log calls the plugin.
     pub name: Arc<str>,
     /// For a secondary output, the chunk keys of its primary.
@@ -178,7 +181,7 @@ impl Host for Scope<'_> {
     }
 
     fn output(&self, section: &Section) -> Result<Emitter, Error> {
-        self.builder.scope(section, self.label, &self.identity)?.build_output(section)
+        self.builder.scope(section, self.label, &self.by_place)?.build_output(section)
     }
 
     fn chunking(&self, section: &Section, profile: &Profile) -> Result<Chunking, Error> {

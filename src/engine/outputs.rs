@@ -49,7 +49,7 @@ impl Scope<'_> {
             let message = format!("<secondary> takes its primary's chunks, and has no <{}> of its own", child.name);
             return Err(child.error(message));
         }
-        let mut scope = self.builder.scope(section, self.label, &self.identity)?;
+        let mut scope = self.builder.scope(section, self.label, &self.by_place)?;
         scope.primary = Some(settings.chunking.clone());
         match scope.build(section, Role::Output, primary.type_param().map(|param| param.value.as_str()))?.0 {
             Destination::Buffered(_, output) => Ok(Some(output.into())),
@@ -60,6 +60,9 @@ impl Scope<'_> {
     fn places(&self, section: &Section, settings: &Settings, default_path: Option<PathBuf>) -> Result<Places, Error> {
         let (state, disk) = (&self.builder.state_folder, &self.environment().disk);
         let mut former = state.spill_layouts(&self.identity);
+        if self.by_place != self.identity {
+            former.extend(state.spill_layouts(&self.by_place));
+        }
         let places = |layout, former| Places {
             own: Store { disk: disk.clone(), layout, modes: settings.modes },
             former,

@@ -75,7 +75,7 @@ impl StateFolder {
                 match self.move_aside(&store) {
                     Ok(0) => {}
                     Ok(events) => {
-                        tracing::warn!(%folder, %moved_to, events, "chunks of an output that is gone are set aside")
+                        tracing::warn!(%folder, %moved_to, events, "chunks of an output that is gone are set aside; `tailfwd buffer replay` can send them")
                     }
                     Err(error) => {
                         tracing::warn!(%folder, %error, "chunks of an output that is gone stay where they are")

@@ -47,7 +47,7 @@ impl Plugin for Params {
         } else {
             Names::Numbered(template(&(path + "."))?, template(suffix)?)
         };
-        let output = FileOutput::new(names, self.compress, setup.host.environment().modes);
+        let output = FileOutput::new(names, self.compress, setup);
         Ok(Destination::Buffered(Profile::default(), Box::new(output)))
     }
 }

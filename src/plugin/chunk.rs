@@ -59,8 +59,8 @@ pub enum Compression {
 /// Keeps what an output has noted about its attempts to write one chunk.
 pub trait Notebook: Send + Sync {
     fn read(&self) -> Option<Vec<u8>>;
-    /// If the chunk would outlive a crash, so does the note once this returns, unless the buffer's disk fails. Blocks.
-    fn write(&self, note: Vec<u8>) -> io::Result<()>;
+    /// Returns whether the chunk and its note would now outlive a crash. Blocks.
+    fn write(&self, note: Vec<u8>) -> io::Result<bool>;
 }
 
 /// For a chunk that belongs to no buffer.
@@ -69,9 +69,9 @@ impl Notebook for Mutex<Option<Vec<u8>>> {
         self.lock().clone()
     }
 
-    fn write(&self, note: Vec<u8>) -> io::Result<()> {
+    fn write(&self, note: Vec<u8>) -> io::Result<bool> {
         *self.lock() = Some(note);
-        Ok(())
+        Ok(false)
     }
 }
 

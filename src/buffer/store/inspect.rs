@@ -80,7 +80,8 @@ impl ChunkFile {
         let mut start = Vec::new();
         let _ = file.read()?.reader().take(16).read_to_end(&mut start);
         let is_entry = matches!(decode::entry(&start), Ok(_) | Err(decode::Malformed::Incomplete));
-        file.found.label.is_formatted |= !is_entry;
+        // Zeros are what a power cut leaves, of either.
+        file.found.label.is_formatted |= !is_entry && start.first() != Some(&0);
         Ok(Some(file))
     }
 

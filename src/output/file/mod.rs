@@ -1,6 +1,7 @@
 //! The `file` output: its parameters, and the names that they give its files.
 
 mod symlink;
+mod torn;
 mod writer;
 
 use std::time::Duration;
@@ -89,7 +90,7 @@ impl Plugin for Params {
         let (section, chunking) = (setup.section, setup.chunking(&profile)?);
         let names =
             self.names(&chunking, section.name == "secondary").map_err(|error| section.error_at("path", error))?;
-        let mut output = FileOutput::new(names, self.compress, setup.host.environment().modes);
+        let mut output = FileOutput::new(names, self.compress, setup);
         output.recompress = self.recompress;
         if let Some(link) = &self.symlink_path {
             let link = Template::new(link, &chunking).map_err(|error| section.error_at("symlink_path", error))?;

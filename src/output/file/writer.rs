@@ -3,10 +3,10 @@
 //! Before a chunk is written, its note names the file and the offset. A later attempt compares what stands there with
 //! the chunk and writes only the rest. Others may append to the file too, so only the chunk's own bytes are ever cut.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::unix::ffi::OsStringExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -18,8 +18,12 @@ use serde::{Deserialize, Serialize};
 
 use super::Compress;
 use super::symlink::Symlink;
+use super::torn::{self, LastWrite};
 use crate::disk::{Disk, Modes, RealDisk, folder_of};
-use crate::plugin::{Chunk, ChunkId, ChunkKey, Compression, Output, Template, WriteError};
+use crate::metrics::warn_throttled;
+use crate::plugin::{
+    Chunk, ChunkId, ChunkKey, Compression, Output, Setup, StartError, StoredState, Template, WriteError,
+};
 
 pub enum Names {
     /// Chunks are appended to this file.
@@ -34,18 +38,27 @@ pub struct FileOutput {
     pub recompress: bool,
     pub symlink: Option<Symlink>,
     modes: Modes,
+    last_write: StoredState,
     /// Held for a whole write. It remembers the last numbered file, so that the search for a free number stays short.
     last_numbered: Arc<Mutex<(PathBuf, u64)>>,
 }
 
 impl FileOutput {
-    pub fn new(names: Names, compress: Compress, modes: Modes) -> Self {
-        Self { names, compress, recompress: false, symlink: None, modes, last_numbered: Arc::default() }
+    pub fn new(names: Names, compress: Compress, setup: &Setup<'_>) -> Self {
+        let (modes, last_write) = (setup.host.environment().modes, setup.stored_state("last_write"));
+        Self { names, compress, recompress: false, symlink: None, modes, last_write, last_numbered: Arc::default() }
     }
 }
 
 #[async_trait]
 impl Output for FileOutput {
+    async fn start(&self) -> Result<(), StartError> {
+        if let Err(error) = torn::mend(&self.last_write) {
+            tracing::warn!(%error, "cannot check whether a crash has torn the last write of a file output");
+        }
+        Ok(())
+    }
+
     async fn write(&self, chunk: &Chunk) -> Result<(), WriteError> {
         let render = |template: &Template| template.render_path(&chunk.key, chunk.id).map_err(WriteError::Rejected);
         let (path, after_number) = match &self.names {
@@ -58,7 +71,8 @@ impl Output for FileOutput {
             (Compress::Text, Compression::Gzip) => Packing::Unpacked,
             (Compress::Gzip, _) => Packing::Gzip,
         };
-        let job = Job { chunk: chunk.clone(), path: path.clone(), after_number, packing, modes: self.modes };
+        let (is_gzip, modes, last_write) = (self.compress == Compress::Gzip, self.modes, self.last_write.clone());
+        let job = Job { chunk: chunk.clone(), path: path.clone(), after_number, packing, is_gzip, modes, last_write };
         let last_numbered = self.last_numbered.clone();
         let written = tokio::task::spawn_blocking(move || job.run(&mut last_numbered.lock())).await;
         written.map_err(io::Error::other).flatten().map_err(|error| {
@@ -85,11 +99,17 @@ enum Packing {
 
 /// The note of a chunk. It is stored, so a field may be added but not changed.
 #[derive(Deserialize, Serialize)]
-struct Begun {
+pub struct Begun {
     #[serde(with = "serde_bytes")]
     path: Vec<u8>,
-    inode: u64,
-    offset: u64,
+    pub inode: u64,
+    pub offset: u64,
+}
+
+impl Begun {
+    pub fn path(&self) -> &Path {
+        OsStr::from_bytes(&self.path).as_ref()
+    }
 }
 
 struct Job {
@@ -97,7 +117,9 @@ struct Job {
     path: PathBuf,
     after_number: Option<PathBuf>,
     packing: Packing,
+    is_gzip: bool,
     modes: Modes,
+    last_write: StoredState,
 }
 
 impl Job {
@@ -116,14 +138,20 @@ impl Job {
         }
         let begun =
             Begun { path: path.clone().into_os_string().into_vec(), inode: metadata.ino(), offset: metadata.len() };
-        self.chunk.notebook.write(rmp_serde::to_vec_named(&begun).map_err(io::Error::other)?)?;
-        self.complete(&path, &file, begun.offset, begun.offset)
+        if !self.chunk.notebook.write(rmp_serde::to_vec_named(&begun).map_err(io::Error::other)?)? {
+            let length = if matches!(self.packing, Packing::Gzip) { 1 } else { self.chunk.length() };
+            let last = rmp_serde::to_vec_named(&LastWrite { begun, length, gzip: self.is_gzip });
+            if let Err(error) = self.last_write.save(&last.map_err(io::Error::other)?) {
+                warn_throttled!((); %error, "cannot note a write in the state folder, so a crash may tear it");
+            }
+        }
+        self.complete(&path, &file, metadata.len(), metadata.len())
     }
 
     /// Finishes an earlier attempt. `false` if its file is gone, or has something else in that place.
-    fn resume(&self, Begun { path, inode, offset }: Begun) -> io::Result<bool> {
-        let path = PathBuf::from(OsString::from_vec(path));
-        let file = match File::options().read(true).append(true).open(&path) {
+    fn resume(&self, begun: Begun) -> io::Result<bool> {
+        let (path, inode, offset) = (begun.path(), begun.inode, begun.offset);
+        let file = match File::options().read(true).append(true).open(path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
             opened => opened?,
         };
@@ -131,7 +159,7 @@ impl Job {
         if metadata.ino() != inode || metadata.len() < offset {
             return Ok(false);
         }
-        match self.complete(&path, &file, offset, metadata.len()) {
+        match self.complete(path, &file, offset, metadata.len()) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
             completed => completed.map(|()| true),
         }
@@ -254,7 +282,8 @@ mod tests {
                 output.write(&chunk).await.unwrap();
                 assert_eq!(fs::read(&path).unwrap(), whole, "{name} cut at {cut}");
             }
-            assert_eq!(fs::read_dir(rig.folder.path()).unwrap().count(), 1);
+            let entries = fs::read_dir(rig.folder.path()).unwrap().map(|entry| entry.unwrap().path());
+            assert_eq!(entries.filter(|entry| entry.is_file()).collect::<Vec<_>>(), [path]);
         }
     }
 

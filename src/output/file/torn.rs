@@ -1,0 +1,107 @@
+//! Mends the file that a crash caught in the middle of a chunk which was only in memory.
+//!
+//! Such a chunk is gone with its note, so its write cannot be finished. What is left must still not spoil what follows:
+//! half a gzip member makes the rest of an archive unreadable, and half a line joins the next. So the output itself
+//! notes each such write, and a start cuts off an unfinished member or line that lies within it.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Seek, SeekFrom};
+use std::os::unix::fs::MetadataExt;
+
+use flate2::bufread::GzDecoder;
+use serde::{Deserialize, Serialize};
+
+use super::writer::Begun;
+use crate::plugin::StoredState;
+
+/// It is stored, so a field may be added but not changed.
+#[derive(Deserialize, Serialize)]
+pub struct LastWrite {
+    pub begun: Begun,
+    /// A whole write has at least this many bytes.
+    pub length: u64,
+    pub gzip: bool,
+}
+
+pub fn mend(state: &StoredState) -> io::Result<()> {
+    let last = state.load()?.and_then(|bytes| rmp_serde::from_slice::<LastWrite>(&bytes).ok());
+    let Some(LastWrite { begun, length, gzip }) = last else { return Ok(()) };
+    let file = match File::options().read(true).write(true).open(begun.path()) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+        opened => opened?,
+    };
+    let (metadata, least_end) = (file.metadata()?, begun.offset.saturating_add(length));
+    if metadata.ino() != begun.inode || metadata.len() <= begun.offset || (!gzip && metadata.len() >= least_end) {
+        return Ok(());
+    }
+    let mut reader = BufReader::new(&file);
+    reader.seek(SeekFrom::Start(begun.offset))?;
+    let sound_end = if gzip { torn_member(&mut reader, least_end)? } else { torn_line(&mut reader, begun.offset)? };
+    let Some(sound_end) = sound_end else { return Ok(()) };
+    file.set_len(sound_end)?;
+    tracing::warn!(file = %begun.path().display(), bytes = metadata.len() - sound_end, "cut off the end of a write that a crash had torn");
+    file.sync_data()
+}
+
+/// The start of a member that the file ends in. Other damage may hide what someone else has appended, and stays.
+fn torn_member(reader: &mut BufReader<&File>, least_end: u64) -> io::Result<Option<u64>> {
+    loop {
+        let start = reader.stream_position()?;
+        if start >= least_end || reader.fill_buf()?.is_empty() {
+            return Ok(None);
+        }
+        if let Err(error) = io::copy(&mut GzDecoder::new(&mut *reader), &mut io::sink()) {
+            return Ok((error.kind() == ErrorKind::UnexpectedEof).then_some(start));
+        }
+    }
+}
+
+fn torn_line(reader: &mut dyn Read, offset: u64) -> io::Result<Option<u64>> {
+    let mut written = Vec::new();
+    reader.read_to_end(&mut written)?;
+    let whole_lines = memchr::memrchr(b'\n', &written).map_or(0, |end| end + 1);
+    Ok((whole_lines < written.len()).then_some(offset + whole_lines as u64))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use flate2::read::MultiGzDecoder;
+
+    use super::*;
+    use crate::testing::{Rig, chunk};
+
+    #[tokio::test]
+    async fn what_follows_a_write_that_was_cut_anywhere_can_be_read() {
+        for (compress, name) in [("text", "a.log"), ("gzip", "a.log.gz")] {
+            for cut in 0..40 {
+                let rig = Rig::new();
+                let (body, path) = (
+                    format!("@type file\npath {{DIR}}/a\nappend true\ncompress {compress}"),
+                    rig.folder.path().join(name),
+                );
+                let crashed = rig.writer(&body);
+                crashed.write(&chunk(b"before\n", 1)).await.unwrap();
+                let start = fs::metadata(&path).unwrap().len();
+                crashed.write(&chunk(b"one\ntwo\n", 2)).await.unwrap();
+                let end = fs::metadata(&path).unwrap().len();
+                File::options().write(true).open(&path).unwrap().set_len(end.min(start + cut)).unwrap();
+
+                let restarted = rig.writer(&body);
+                restarted.start().await.unwrap();
+                restarted.write(&chunk(b"after\n", 1)).await.unwrap();
+                let file = File::open(&path).unwrap();
+                let (text, kept) = match compress {
+                    "gzip" => (io::read_to_string(MultiGzDecoder::new(file)), if start + cut < end { 0 } else { 8 }),
+                    _ => (io::read_to_string(file), cut.min(8) as usize / 4 * 4),
+                };
+                assert_eq!(
+                    text.unwrap(),
+                    format!("before\n{}after\n", &"one\ntwo\n"[..kept]),
+                    "{compress} cut at {cut}"
+                );
+            }
+        }
+    }
+}

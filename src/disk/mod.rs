@@ -62,6 +62,10 @@ pub enum Access {
 pub trait File: Send + Sync {
     /// Reads fewer bytes than fit only at the end of the file.
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize>;
+    /// Whether the end that a read has met is damage, as in a truncated archive.
+    fn is_cut_short(&self) -> bool {
+        false
+    }
     /// A failure may leave a part written.
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()>;
     fn set_length(&self, length: u64) -> io::Result<()>;

@@ -148,6 +148,11 @@ impl SimulatedDisk {
         self.state.lock().now += time;
     }
 
+    /// Sets the clock back.
+    pub fn step_back(&self, time: Duration) {
+        self.state.lock().now -= time;
+    }
+
     /// Limits the bytes of all files together. A write that does not fit is done in part, and fails.
     pub fn set_capacity(&self, bytes: Option<u64>) {
         self.state.lock().capacity = bytes;

@@ -172,7 +172,9 @@ impl Context {
         if bytes > 0 {
             tracing::warn!("lost at least {bytes} bytes of {path}, from offset {offset}: {cause}");
         } else {
-            tracing::info!("{path} was read up to offset {offset}, which was its end when last seen: {cause}");
+            tracing::warn!(
+                "any lines of {path} after offset {offset}, its end when last seen, are missing, as may be whole files rotated since: {cause}"
+            );
         }
     }
 }

@@ -73,6 +73,8 @@ pub struct Lines {
     pub range: Range<usize>,
     /// The offset in the file of the buffer's start.
     pub origin: u64,
+    /// The range is only the start of a line, whose rest was destroyed.
+    pub is_torn: bool,
 }
 
 impl Generation {
@@ -196,10 +198,11 @@ impl Generation {
 
         let start = window + self.preamble(&bytes[..window], &bytes[window..], encoding);
         let is_over = is_at_end && request.may_finish && end <= self.length;
-        let whole = match is_over || fence == Some(end) {
-            true => bytes.len(),
-            false => start + encoding.line_ends(&bytes[start..]).next_back().unwrap_or(0),
-        };
+        let ended = start + encoding.line_ends(&bytes[start..]).next_back().unwrap_or(0);
+        // What damage left of a last line gets a read of its own.
+        let has_stump = is_over && ended < bytes.len() && file.is_cut_short();
+        let (is_over, is_torn) = (is_over && !has_stump, has_stump && ended == start);
+        let whole = if is_over || is_torn || fence == Some(end) { bytes.len() } else { ended };
         let allowed = request.lines.and_then(|lines| encoding.line_ends(&bytes[start..]).nth(lines as usize - 1));
         let stop = allowed.map_or(whole, |length| start + length);
         if stop > window {
@@ -210,7 +213,7 @@ impl Generation {
             (self.examined, self.is_at_end) = (self.read.offset, false);
         }
         self.is_finished = is_over && stop == whole;
-        Ok(Some(Lines { range: start..stop, origin }))
+        Ok(Some(Lines { range: start..stop, origin, is_torn }))
     }
 
     /// How many of the `fresh` bytes are a byte order mark or a hole at the start of the file.

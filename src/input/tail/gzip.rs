@@ -26,6 +26,7 @@ struct Cursor {
     text: Vec<u8>,
     origin: u64,
     has_ended: bool,
+    is_damaged: bool,
 }
 
 impl Gunzipped {
@@ -35,7 +36,7 @@ impl Gunzipped {
 
     fn rewound(&self) -> Cursor {
         let decoder = MultiGzDecoder::new(Reader::new(Arc::clone(&self.file), 0));
-        Cursor { decoder, text: Vec::new(), origin: 0, has_ended: false }
+        Cursor { decoder, text: Vec::new(), origin: 0, has_ended: false, is_damaged: false }
     }
 }
 
@@ -56,6 +57,7 @@ impl File for Gunzipped {
                 Ok(count) => count == 0,
                 Err(error) if matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::UnexpectedEof) => {
                     warn_throttled!(self.path; "the rest of {} is damaged: {error}", self.path.display());
+                    cursor.is_damaged = true;
                     true
                 }
                 Err(error) => return Err(error),
@@ -64,6 +66,10 @@ impl File for Gunzipped {
         let count = cursor.text.as_slice().read(buffer);
         *slot = Some(cursor);
         count
+    }
+
+    fn is_cut_short(&self) -> bool {
+        self.cursor.lock().as_ref().is_some_and(|cursor| cursor.is_damaged)
     }
 
     fn stat(&self) -> io::Result<Stat> {

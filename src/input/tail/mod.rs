@@ -10,6 +10,7 @@
 //! - Polling alone is correct. A notification only brings a visit forward.
 
 mod context;
+mod copies;
 mod delivery;
 mod encoding;
 mod generation;

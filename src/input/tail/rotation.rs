@@ -6,8 +6,11 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use super::context::{Context, FileId};
+use super::copies::{
+    Opened, drop_copies, first_held_by, fullest_copy, open_again, open_plain, open_rotated, open_sibling,
+    report_unreadable,
+};
 use super::generation::{Generation, Role};
-use super::gzip::Gunzipped;
 use super::paths::is_absent;
 use super::position::{Digest, Mark, Position, WINDOW};
 use super::siblings::{Sibling, is_compressed, possible_originals, unless_hidden};
@@ -38,18 +41,12 @@ pub struct Lineage {
     pub is_expired: bool,
     /// The path without symbolic links, beside which its rotated files lie.
     real_path: PathBuf,
-    /// Every generation that last changed before this time is known.
+    /// Every generation that last changed before this time is known. It goes back when the log's time does.
     horizon: Option<SystemTime>,
     /// Missed generations have been looked for since the path last led to a file.
     has_searched: bool,
     /// Where the last retired generation ended.
     previous: Option<Position>,
-}
-
-struct Opened {
-    path: PathBuf,
-    file: Arc<dyn File>,
-    stat: Stat,
 }
 
 impl Lineage {
@@ -137,6 +134,7 @@ impl Lineage {
         }
         let head = if generation.head.length < WINDOW { Digest::of_head(&*file)? } else { generation.head };
         let is_vague = generation.is_vague();
+        let has_gone_back = self.horizon.is_some_and(|horizon| is_ahead(horizon, stat.modified.max(context.now.wall)));
         self.generations[index..].rotate_left(1);
         if is_vague
             && Some(stat.modified) > self.horizon
@@ -154,7 +152,8 @@ impl Lineage {
         generation.handle.get_or_insert_with(|| context.descriptors.hold(file));
         (generation.head, generation.length, generation.modified) = (head, stat.length, Some(stat.modified));
         (generation.role, generation.is_at_end, generation.is_finished) = (Role::Current, false, false);
-        (self.horizon, self.has_searched) = (self.horizon.max(Some(stat.modified)), false);
+        self.horizon = self.horizon.filter(|_| !has_gone_back).max(Some(stat.modified));
+        (self.has_searched, context.has_moved) = (false, context.has_moved || has_gone_back);
         Ok(true)
     }
 
@@ -222,19 +221,36 @@ impl Lineage {
             }
         }
         let Some(horizon) = self.horizon else { return Ok(()) };
-        let siblings = context.folders.siblings(&self.real_path)?;
-        let generation_in = |sibling: &Sibling| self.generations.iter().find(|g| g.id == FileId::of(&sibling.stat));
-        let mut anchor = siblings.iter().rfind(|sibling| generation_in(sibling).is_some());
-        let unknown: Vec<&Sibling> = siblings.iter().filter(|sibling| generation_in(sibling).is_none()).collect();
+        let siblings = self.siblings(context)?;
+        let is_known = |sibling: &Sibling| self.generations.iter().any(|g| g.id == FileId::of(&sibling.stat));
+        let sibling_of = |known: &Generation| siblings.iter().find(|sibling| known.id == FileId::of(&sibling.stat));
+        let mut anchor = self.generations.iter().rev().find_map(sibling_of);
+        let mut unknown: Vec<&Sibling> = siblings.iter().filter(|sibling| !is_known(sibling)).collect();
+        let known_files: Vec<_> = self.generations[..index].iter().filter_map(Generation::file).collect();
         let mut deleted = Vec::new();
         for known in self.generations.iter().filter(|known| !known.head.is_empty()) {
             deleted.extend(known.is_deleted()?.then(|| known.position(known.read)));
         }
 
-        let (mut newest, mut missed) = (horizon, Vec::new());
-        for sibling in unknown.into_iter().filter(|sibling| sibling.stat.modified >= horizon) {
+        // Times in the future say nothing about order, so there the names decide.
+        let written = current.map(File::stat).transpose()?.map(|stat| stat.modified);
+        let is_future = |time| written.is_some_and(|written| is_ahead(time, written.max(context.now.wall)));
+        let goes_by_name = is_future(horizon);
+        unknown.retain(|sibling| match anchor {
+            _ if !goes_by_name && !is_future(sibling.stat.modified) => sibling.stat.modified >= horizon,
+            Some(anchor) => anchor.naming == sibling.naming && sibling.is_newer_by_name(anchor),
+            None => !goes_by_name,
+        });
+        let (mut newest, horizon) = match written.filter(|_| goes_by_name) {
+            Some(written) => (written, SystemTime::UNIX_EPOCH),
+            None => (horizon, horizon),
+        };
+        report_unreadable(&self.path, &unknown, &known_files, horizon);
+
+        let mut missed = Vec::new();
+        for sibling in unknown {
             let Some(opened) = open_sibling(sibling, context)? else { continue };
-            if current.map_or(Ok(false), |current| is_start_of(&opened, current))? {
+            if current.map_or(Ok(false), |current| opened.is_image_of(current))? {
                 continue;
             }
             if let Some(twin) = first_held_by(&deleted, &*opened.file)? {
@@ -245,12 +261,17 @@ impl Lineage {
                 missed.push((sibling, opened));
             }
         }
+        missed.retain(|(sibling, _)| {
+            sibling.naming.may_follow(anchor.map(|anchor| &anchor.naming))
+                && (sibling.stat.modified > horizon || anchor.is_some_and(|old| sibling.is_newer_by_name(old)))
+        });
+        drop_copies(&mut missed)?;
         for (sibling, opened) in missed {
-            let is_of_the_scheme = anchor.map_or(sibling.naming.is_plain(), |anchor| anchor.naming == sibling.naming);
-            let is_newer_by_name = anchor.is_some_and(|old| sibling.is_newer_by_name(old));
-            if is_of_the_scheme
-                && (sibling.stat.modified > horizon || is_newer_by_name)
-                && let Some(mark) = self.start_of_missed(&opened, horizon, is_newer_by_name)?
+            // A successor by name is a generation even if it repeats the text of the one before.
+            let predecessor = anchor.filter(|old| sibling.is_newer_by_name(old));
+            let is_successor = predecessor.is_some_and(|old| old.naming == sibling.naming);
+            if (is_successor || !opened.is_start_of_any(&known_files)?)
+                && let Some(mark) = self.start_of_missed(&opened, horizon, predecessor.is_some())?
             {
                 tracing::info!("reading {}, a generation of {}", opened.path.display(), self.path.display());
                 self.generations.insert(index, generation_of(&opened, mark, context)?);
@@ -259,6 +280,20 @@ impl Lineage {
         }
         self.horizon = Some(newest);
         Ok(())
+    }
+
+    /// The rotated files beside the log, and in any subfolder where a generation was found. Oldest first.
+    fn siblings(&self, context: &mut Context) -> io::Result<Vec<Sibling>> {
+        let mut siblings = context.folders.siblings(&self.real_path)?;
+        let folder = disk::folder_of(&self.real_path);
+        let mut places = self.generations.iter().map(|known| disk::folder_of(&known.location));
+        if let Some(archive) =
+            places.rfind(|&place| place != disk::folder_of(&self.path) && place.parent() == Some(folder))
+        {
+            siblings.extend(context.folders.siblings(&archive.join(self.real_path.file_name().unwrap_or_default()))?);
+            siblings.sort_by_key(Sibling::age);
+        }
+        Ok(siblings)
     }
 
     /// An old generation looks new when it is written to or compressed late. It must not be sent again.
@@ -314,6 +349,10 @@ impl Lineage {
             (generation.head, generation.read, generation.settled) = (head, mark, mark);
             (generation.examined, generation.modified) = (mark.offset, Some(stat.modified));
             self.horizon = self.horizon.max(generation.modified);
+        }
+        if stat.length > wanted.length && wanted.modified.is_some_and(|seen| is_ahead(seen, stat.modified)) {
+            // It was written to since, and yet its time is earlier.
+            (generation.modified, self.horizon) = (Some(stat.modified), Some(stat.modified));
         }
         if stat.inode != wanted.inode || (is_compressed(&path) && path != self.path) {
             tracing::info!("reading the rest of {} from {}", self.path.display(), path.display());
@@ -372,21 +411,29 @@ impl Lineage {
 
     fn find_copy(&mut self, wanted: &Position, context: &mut Context) -> io::Result<Option<Opened>> {
         let Some(modified) = wanted.modified.filter(|_| !wanted.head.is_empty()) else { return Ok(None) };
-        let mut siblings = context.folders.siblings(&self.real_path)?;
-        siblings.retain(|sibling| sibling.stat.modified + TIME_ROUNDING >= modified);
-        // Generations may start alike. The first that is not older than the original is the likeliest.
-        siblings.sort_by_key(|sibling| sibling.stat.modified < modified);
+        let is_future = is_ahead(modified, context.now.wall);
+        let candidates = |log: &Path, context: &mut Context| {
+            let mut siblings = context.folders.siblings(log)?;
+            siblings.retain(|sibling| is_future || !is_ahead(modified, sibling.stat.modified));
+            // Generations may start alike. The first that is not older than the original is the likeliest.
+            siblings.sort_by_key(|sibling| sibling.stat.modified < modified);
+            io::Result::Ok(siblings)
+        };
+        let siblings = candidates(&self.real_path, context)?;
+        if let Some(copy) = fullest_copy(wanted, &siblings, context)? {
+            return Ok(Some(copy));
+        }
+        for log in context.folders.in_subfolders(&self.real_path)? {
+            if let Some(copy) = fullest_copy(wanted, &candidates(&log, context)?, context)? {
+                return Ok(Some(copy));
+            }
+        }
         let mut short_copy = None;
         for sibling in &siblings {
             let Some(opened) = open_sibling(sibling, context)? else { continue };
-            if wanted.is_in(&*opened.file)? {
-                return Ok(Some(opened));
-            }
-            if short_copy.is_none()
-                && wanted.head.is_head_of(&*opened.file)?
-                && Mark::take(&*opened.file, wanted.mark.offset)?.is_none()
-            {
+            if wanted.head.is_head_of(&*opened.file)? && Mark::take(&*opened.file, wanted.mark.offset)?.is_none() {
                 short_copy = Some(opened);
+                break;
             }
         }
         // Lines were read between the copying and the truncation. The copy has nothing new, and is no later generation.
@@ -406,8 +453,10 @@ impl Lineage {
             let position = generation.position(generation.settled);
             let stat = generation.file().and_then(|file| file.stat().ok());
             if generation.role == Role::Lost || position.mark.offset < position.length {
-                let (offset, cause) =
-                    (position.mark.offset, "the file was truncated or removed, and no copy goes further");
+                let (offset, cause) = (
+                    position.mark.offset,
+                    "the file was truncated, moved or removed, and no readable copy goes further",
+                );
                 context.report_gap(&self.path, offset, position.length.saturating_sub(offset), cause);
             } else if stat.is_none_or(|stat| stat.links > 0) {
                 context.park(&self.path, position);
@@ -433,61 +482,12 @@ fn generation_of(opened: &Opened, mark: Mark, context: &mut Context) -> io::Resu
     Ok(generation)
 }
 
-/// Whether a sibling is the current file under a new name, or a copy of it that no truncation has followed yet.
-fn is_start_of(sibling: &Opened, current: &dyn File) -> io::Result<bool> {
-    // An empty file that is older than the current one is no copy of it, and its writer may still have it open.
-    if sibling.stat.length == 0 && sibling.stat.created < current.stat()?.created {
-        return Ok(false);
-    }
-    let end = Mark::take(&*sibling.file, sibling.stat.length)?.filter(|_| !is_compressed(&sibling.path));
-    end.map_or(Ok(false), |end| end.is_in(current))
-}
-
 /// The earliest horizon that leaves a file behind.
 fn just_after(stat: &Stat) -> SystemTime {
     stat.modified + Duration::from_nanos(1)
 }
 
-fn first_held_by(positions: &[Position], file: &dyn File) -> io::Result<Option<usize>> {
-    for (index, position) in positions.iter().enumerate() {
-        if position.is_in(file)? {
-            return Ok(Some(index));
-        }
-    }
-    Ok(None)
-}
-
-fn moved() -> io::Error {
-    io::Error::new(io::ErrorKind::Interrupted, "it was rotated while it was being opened")
-}
-
-fn open_plain(path: &Path, context: &Context) -> io::Result<Opened> {
-    let file =
-        context.disk.open(path, Access::Read).map_err(|error| if is_absent(&error) { moved() } else { error })?;
-    Ok(Opened { path: path.into(), stat: file.stat()?, file })
-}
-
-/// Opens the file that was just seen at `path`.
-fn open_again(path: &Path, seen: &Stat, context: &Context) -> io::Result<Arc<dyn File>> {
-    let opened = open_plain(path, context)?;
-    if FileId::of(&opened.stat) == FileId::of(seen) { Ok(opened.file) } else { Err(moved()) }
-}
-
-/// `None` if it is forbidden, which must not hold up the generations after it.
-fn open_rotated(path: &Path, context: &Context) -> io::Result<Option<Opened>> {
-    let Some(opened) = unless_hidden(open_plain(path, context))? else {
-        warn_throttled!(path; "the rotated file {} is passed over: permission denied", path.display());
-        return Ok(None);
-    };
-    let file = if is_compressed(path) { Arc::new(Gunzipped::new(opened.file, path.into())) } else { opened.file };
-    Ok(Some(Opened { file, ..opened }))
-}
-
-/// `None` also if a generation already reads it.
-fn open_sibling(sibling: &Sibling, context: &Context) -> io::Result<Option<Opened>> {
-    match open_rotated(&sibling.path, context)? {
-        Some(opened) if FileId::of(&opened.stat) != FileId::of(&sibling.stat) => Err(moved()),
-        Some(opened) if !context.is_claimed(&opened.stat, &*opened.file)? => Ok(Some(opened)),
-        _ => Ok(None),
-    }
+/// Whether `time` is later than `other` by more than rounding explains.
+fn is_ahead(time: SystemTime, other: SystemTime) -> bool {
+    time.duration_since(other).is_ok_and(|lead| lead > TIME_ROUNDING)
 }

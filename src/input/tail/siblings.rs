@@ -12,6 +12,8 @@ use super::paths::is_absent;
 use crate::disk::{self, Disk, Kind, Stat};
 
 const SEPARATORS: [u8; 3] = *b".-_";
+/// The endings of compressed formats other than gzip.
+const UNREADABLE: [&str; 7] = [".xz", ".zst", ".bz2", ".lz4", ".lzma", ".zip", ".Z"];
 /// A smaller folder is listed anew each time, since its time does not show two changes within one tick of the clock.
 const CACHED_FROM: usize = 256;
 /// How often a folder is read again because it changed meanwhile.
@@ -33,12 +35,32 @@ pub struct Naming {
     is_before_extension: bool,
     /// The added text without its digits.
     punctuation: Vec<u8>,
+    label: Label,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Label {
+    /// `old` or `bak`.
+    Word,
+    Counter,
+    /// Four or five digits, which are more often a port or a process than a rotation.
+    Number,
+    Date,
 }
 
 impl Naming {
-    /// Whether the name alone marks a rotated file. `worker-2.log` and `access_8080` may be logs of their own.
+    /// Whether the name alone marks a rotated file. `worker-2.log` and `app.log.8080` may be logs of their own.
     pub fn is_plain(&self) -> bool {
-        !self.is_before_extension && self.punctuation[0] != b'_'
+        !self.is_before_extension && self.punctuation[0] != b'_' && self.label != Label::Number
+    }
+
+    pub fn is_counter(&self) -> bool {
+        self.label == Label::Counter
+    }
+
+    /// Whether a file so named may be a later generation than one named like `known`.
+    pub fn may_follow(&self, known: Option<&Self>) -> bool {
+        known.map_or(self.is_plain(), |known| known == self || (self.is_plain() && self.label != Label::Word))
     }
 }
 
@@ -57,6 +79,15 @@ pub fn is_compressed(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension == "gz")
 }
 
+pub fn is_unreadable(path: &Path) -> bool {
+    UNREADABLE.iter().any(|ending| name_of(path).ends_with(ending.as_bytes()))
+}
+
+/// The name that a compressed file had before.
+fn unpacked(name: &[u8]) -> Option<&[u8]> {
+    [".gz"].iter().chain(&UNREADABLE).find_map(|ending| name.strip_suffix(ending.as_bytes()))
+}
+
 fn name_of(path: &Path) -> &[u8] {
     path.file_name().unwrap_or_default().as_bytes()
 }
@@ -68,7 +99,7 @@ fn split_extension(name: &[u8]) -> (&[u8], &[u8]) {
 
 /// How `name` derives from `log`, and a rank that is higher for a newer file.
 fn derivation(log: &[u8], name: &[u8]) -> Option<(Naming, i64)> {
-    let name = name.strip_suffix(b".gz").unwrap_or(name);
+    let name = unpacked(name).unwrap_or(name);
     let (stem, extension) = split_extension(log);
     let (label, is_before_extension) = match name.strip_prefix(log) {
         Some(label) => (label, false),
@@ -80,8 +111,14 @@ fn derivation(log: &[u8], name: &[u8]) -> Option<(Naming, i64)> {
     let number = digits.iter().take(18).fold(0, |number, digit| number * 10 + i64::from(digit - b'0'));
     // Dates count up, and logrotate's numbers count down.
     let rank = if digits.len() < 4 { -number } else { number };
+    let label = match digits.len() {
+        0 => Label::Word,
+        1..4 => Label::Counter,
+        4 | 5 if punctuation.len() == 1 => Label::Number,
+        _ => Label::Date,
+    };
     (SEPARATORS.contains(separator) && (is_number || text == b"old" || text == b"bak"))
-        .then_some((Naming { is_before_extension, punctuation }, rank))
+        .then_some((Naming { is_before_extension, punctuation, label }, rank))
 }
 
 /// The logs of which `path` could be a rotated file, going by its name.
@@ -96,7 +133,13 @@ pub fn possible_originals(path: &Path) -> impl Iterator<Item = PathBuf> {
 pub struct Folders {
     disk: Arc<dyn Disk>,
     listings: HashMap<PathBuf, Listing>,
-    inodes: HashMap<PathBuf, HashMap<u64, PathBuf>>,
+    contents: HashMap<PathBuf, Contents>,
+}
+
+#[derive(Default)]
+struct Contents {
+    by_inode: HashMap<u64, PathBuf>,
+    subfolders: Vec<PathBuf>,
 }
 
 struct Listing {
@@ -107,12 +150,12 @@ struct Listing {
 
 impl Folders {
     pub fn new(disk: Arc<dyn Disk>) -> Self {
-        Self { disk, listings: HashMap::new(), inodes: HashMap::new() }
+        Self { disk, listings: HashMap::new(), contents: HashMap::new() }
     }
 
     pub fn forget(&mut self) {
         self.listings.clear();
-        self.inodes.clear();
+        self.contents.clear();
     }
 
     /// The rotated files of a log, oldest first. One that is being compressed appears once, as the plain file.
@@ -141,18 +184,31 @@ impl Folders {
 
     /// The file in a folder that has this inode, whatever its name.
     pub fn with_inode(&mut self, folder: &Path, inode: u64) -> io::Result<Option<PathBuf>> {
-        if !self.inodes.contains_key(folder) {
-            let mut inodes = HashMap::new();
+        Ok(self.contents(folder)?.by_inode.get(&inode).cloned())
+    }
+
+    /// The log's name in each direct subfolder that may be logrotate's `olddir`, which has no such log of its own.
+    pub fn in_subfolders(&mut self, log: &Path) -> io::Result<Vec<PathBuf>> {
+        let (disk, name) = (Arc::clone(&self.disk), log.file_name().unwrap_or_default());
+        let paths = self.contents(disk::folder_of(log))?.subfolders.iter().map(|folder| folder.join(name));
+        Ok(paths.filter(|path| disk.stat(path).is_err_and(|error| is_absent(&error))).collect())
+    }
+
+    fn contents(&mut self, folder: &Path) -> io::Result<&Contents> {
+        if !self.contents.contains_key(folder) {
+            let mut contents = Contents::default();
             for name in unless_hidden(self.disk.list(folder))?.unwrap_or_default() {
                 let path = folder.join(name);
-                // A loop of links, say, must not keep the other files from being found.
-                if let Ok(stat @ Stat { kind: Kind::File, .. }) = self.disk.stat(&path) {
-                    inodes.insert(stat.inode, path);
+                match self.disk.stat(&path) {
+                    Ok(Stat { kind: Kind::File, inode, .. }) => _ = contents.by_inode.insert(inode, path),
+                    Ok(Stat { kind: Kind::Folder, .. }) => contents.subfolders.push(path),
+                    // A loop of links, say, must not keep the other files from being found.
+                    _ => {}
                 }
             }
-            self.inodes.insert(folder.into(), inodes);
+            self.contents.insert(folder.into(), contents);
         }
-        Ok(self.inodes[folder].get(&inode).cloned())
+        Ok(&self.contents[folder])
     }
 
     fn listing(&mut self, folder: &Path) -> io::Result<Option<&Listing>> {
@@ -174,7 +230,7 @@ fn derived_names<'a>(sorted: &'a [OsString], log: &'a [u8]) -> impl Iterator<Ite
     };
     let is_listed = |name: &[u8]| sorted.binary_search_by(|other| other.as_bytes().cmp(name)).is_ok();
     let names = SEPARATORS.into_iter().flat_map(with_prefix);
-    let names = names.filter(move |name| !name.as_bytes().strip_suffix(b".gz").is_some_and(is_listed));
+    let names = names.filter(move |name| !unpacked(name.as_bytes()).is_some_and(is_listed));
     names.filter_map(|name| Some((name, derivation(log, name.as_bytes())?)))
 }
 

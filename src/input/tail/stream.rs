@@ -248,7 +248,7 @@ impl Stream {
         let count_lines = || request.encoding.line_ends(&outlet.buffer[lines.range.clone()]).count();
         self.throttle.spend(generation.examined.saturating_sub(examined), count_lines);
         if has_moved || is_finished {
-            self.hand_on(index, from, &lines, request.fence.is_some(), outlet, context);
+            self.hand_on(index, from, &lines, request.fence.is_some() || lines.is_torn, outlet, context);
         }
         Ok(())
     }
@@ -296,7 +296,7 @@ impl Stream {
             }
         };
         let parsed = catch_unwind(AssertUnwindSafe(parse)).ok().map(|()| out);
-        if is_raw && !text.is_empty() {
+        if is_raw && !lines.is_torn && !text.is_empty() {
             warn_throttled!(path; "lines of {} failed three times, and are set aside", path.display());
         }
         self.send(parsed, if is_raw { &outlet.rejects } else { &outlet.emitter });

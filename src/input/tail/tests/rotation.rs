@@ -223,3 +223,72 @@ fn a_stop_takes_in_what_only_a_deleted_file_holds() {
     agent.append(LOG, "one\n").run(1.0).append(LOG, "two\nthree").remove(LOG).run(1.0);
     assert_eq!(agent.stop().take(), ["one", "two", "three"]);
 }
+
+#[test]
+fn a_copy_made_by_hand_neither_hides_nor_repeats_lines() {
+    let ways: [Rotation; 3] = [Agent::rotate, Agent::copytruncate, |agent| agent.rotate().compress(ROTATED)];
+    for (way, rotate) in ways.into_iter().enumerate() {
+        for copy in ["/log/app.log.bak", "/log/app.log.20261225", "/log/app.log-20261225"] {
+            let mut agent = Agent::after(ONE_LOG, "old\n");
+            rotate(agent.stop().append(LOG, "a\n").write(copy, "old\na\n").append(LOG, "b\n"));
+            rotate(agent.append(LOG, "c\n")).append(LOG, "d\n").start();
+            assert_eq!(agent.run(12.0).take(), ["a", "b", "c", "d"], "{way} {copy}");
+            rotate(agent.write(copy, "d\n").run(1.0)).append(LOG, "e\n");
+            assert_eq!(agent.run(12.0).take(), ["e"], "{way} {copy}");
+        }
+    }
+}
+
+#[test]
+fn a_log_named_after_a_port_is_no_generation() {
+    let mut agent = Agent::after(ONE_LOG, "old\n");
+    agent.write("/log/app.log.8080", "other\n").rotate().append(LOG, "new\n").expect(&["new"]);
+}
+
+#[test]
+fn a_saved_time_in_the_future_hides_no_generation() {
+    let ways: [Rotation; 3] = [Agent::rotate, Agent::copytruncate, |agent| agent.rotate().compress(ROTATED)];
+    for (way, rotate) in ways.into_iter().enumerate() {
+        for (rest, runs_between) in [("", false), ("rest\n", false), ("rest\n", true)] {
+            let mut agent = Agent::new(ONE_LOG);
+            agent.disk.advance(Duration::from_secs(7200));
+            agent.write(ROTATED, "yesterday\n").write(LOG, "old\n").start().expect(&["old"]).stop();
+            agent.disk.step_back(Duration::from_secs(3600));
+            if !rest.is_empty() {
+                agent.append(LOG, rest);
+            }
+            if runs_between {
+                agent.start().run(3.0).stop();
+            }
+            rotate(rotate(&mut agent).append(LOG, "one\n")).append(LOG, "two\n").start();
+            assert_eq!(agent.run(12.0).take(), lines_of(&format!("{rest}one\ntwo")), "{way} {rest} {runs_between}");
+        }
+    }
+}
+
+#[test]
+fn generations_in_a_subfolder_are_found() {
+    let mut agent = Agent::new(ONE_LOG);
+    agent.write("/log/old/app.log.3", "yesterday\n").write(LOG, "old\n").start().expect(&["old"]);
+    agent.stop().append(LOG, "rest\n").rename(LOG, "/log/old/app.log.2");
+    agent.write("/log/old/app.log.1", "missed\n").write("/log/other/app.log.1", "another log\n");
+    agent.write(LOG, "new\n").start().expect(&["rest", "missed", "new"]);
+}
+
+#[test]
+fn a_generation_in_a_foreign_format_is_not_sent_as_text() {
+    let mut agent = Agent::after(ONE_LOG, "old\n");
+    agent.stop().write("/log/app.log.1.xz", "packed\n").write(LOG, "new\n").start().expect(&["new"]);
+}
+
+#[test]
+fn the_cut_off_line_of_a_truncated_archive_is_rejected() {
+    let mut agent = Agent::after(ONE_LOG, "old\n");
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::none());
+    encoder.write_all(b"whole\ncut off").unwrap();
+    encoder.flush().unwrap();
+    agent.stop().rename(LOG, "/log/app.log.2").write("/log/app.log.1.gz", encoder.get_ref()).write(LOG, "new\n");
+    agent.start().expect(&["whole", "new"]).stop().start().expect(&[]);
+    let rejects = agent.rig.rejects.records();
+    assert_eq!(rejects.iter().map(|record| record["message"].as_str()).collect::<Vec<_>>(), [Some("cut off")]);
+}

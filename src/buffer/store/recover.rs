@@ -63,8 +63,9 @@ impl Store {
                 }
             }
         }
-        for orphan in metas.into_values().flatten() {
-            let _ = self.disk.remove(&orphan);
+        // After a kill, a power cut could still bring back the deleted chunk that needs one of these.
+        if metas.values().any(|orphans| !orphans.is_empty()) && self.sync_folder().is_ok() {
+            metas.into_values().flatten().for_each(|orphan| drop(self.disk.remove(&orphan)));
         }
         Ok(found)
     }

@@ -104,8 +104,8 @@ pub struct Context {
     /// Whether the pos file is out of date.
     pub has_moved: bool,
     pub lost_bytes: u64,
-    /// The serial number and head of the generation that reads each file.
-    owners: HashMap<FileId, (u64, Digest)>,
+    /// The serial number and head of the generation that reads each file, and when that file was made.
+    owners: HashMap<FileId, (u64, Digest, Option<SystemTime>)>,
     serials: u64,
     forbidden: HashSet<PathBuf>,
 }
@@ -134,19 +134,23 @@ impl Context {
         self.serials
     }
 
-    pub fn claim(&mut self, id: FileId, serial: u64, head: Digest) {
-        self.owners.insert(id, (serial, head));
+    pub fn claim(&mut self, stat: &Stat, serial: u64, head: Digest) {
+        self.owners.insert(FileId::of(stat), (serial, head, stat.created));
     }
 
     pub fn release(&mut self, id: FileId, serial: u64) {
-        if self.owners.get(&id).is_some_and(|(owner, _)| *owner == serial) {
+        if self.owners.get(&id).is_some_and(|(owner, ..)| *owner == serial) {
             self.owners.remove(&id);
         }
     }
 
     /// Whether a generation reads this file. Its inode does not tell: a closed file may have been deleted.
     pub fn is_claimed(&self, stat: &Stat, file: &dyn File) -> io::Result<bool> {
-        self.owners.get(&FileId::of(stat)).map_or(Ok(false), |(_, head)| head.is_head_of(file))
+        match self.owners.get(&FileId::of(stat)) {
+            Some((_, head, created)) if head.is_empty() => Ok(*created == stat.created),
+            Some((_, head, _)) => head.is_head_of(file),
+            None => Ok(false),
+        }
     }
 
     pub fn park(&mut self, path: &Path, position: Position) {

@@ -45,6 +45,8 @@ pub struct Lineage {
     horizon: Option<SystemTime>,
     /// Missed generations have been looked for since the path last led to a file.
     has_searched: bool,
+    /// The path has led to a file that could not be taken in, and that may have been rotated since.
+    has_seen_newcomer: bool,
     /// Where the last retired generation ended.
     previous: Option<Position>,
 }
@@ -54,7 +56,16 @@ impl Lineage {
         let generations = saved.iter().map(|&position| Generation::new(position, &path, context)).collect();
         let horizon = saved.iter().filter_map(|position| position.modified).max();
         let real_path = path.clone();
-        Self { path, generations, is_expired: false, real_path, horizon, has_searched: false, previous: None }
+        Self {
+            path,
+            generations,
+            is_expired: false,
+            real_path,
+            horizon,
+            has_searched: false,
+            has_seen_newcomer: false,
+            previous: None,
+        }
     }
 
     pub fn current(&self) -> Option<&Generation> {
@@ -72,9 +83,9 @@ impl Lineage {
     }
 
     pub fn positions(&self) -> impl Iterator<Item = Position> {
-        self.generations.iter().map(|generation| {
+        self.generations.iter().enumerate().map(|(index, generation)| {
             let position = generation.position(generation.settled);
-            let horizon = self.horizon.filter(|_| generation.role == Role::Current);
+            let horizon = self.horizon.filter(|_| index + 1 == self.generations.len());
             Position { modified: position.modified.max(horizon), ..position }
         })
     }
@@ -109,10 +120,12 @@ impl Lineage {
         }
         // It is opened first, so that the search finds all that came before it.
         let newcomer = stat.map_or(Ok(None), |_| self.open_newcomer(start, context));
-        if !self.has_searched || matches!(newcomer, Ok(Some(_))) {
+        let is_there = !matches!(newcomer, Ok(None));
+        self.has_seen_newcomer |= is_there;
+        if !self.has_searched || matches!(newcomer, Ok(Some(_))) || (self.has_seen_newcomer && !is_there) {
             let current = newcomer.as_ref().ok().and_then(Option::as_ref).map(|opened| &*opened.file);
             self.add_missed(self.generations.len(), current, context)?;
-            self.has_searched = true;
+            (self.has_searched, self.has_seen_newcomer) = (true, is_there);
         }
         newcomer?.map_or(Ok(()), |opened| self.adopt(opened, start, context))
     }
@@ -148,7 +161,7 @@ impl Lineage {
             generation.examined = generation.read.offset;
         }
         context.has_moved |= head != generation.head || !was_current;
-        context.claim(generation.id, generation.serial, head);
+        context.claim(stat, generation.serial, head);
         generation.handle.get_or_insert_with(|| context.descriptors.hold(file));
         (generation.head, generation.length, generation.modified) = (head, stat.length, Some(stat.modified));
         (generation.role, generation.is_at_end, generation.is_finished) = (Role::Current, false, false);
@@ -359,7 +372,7 @@ impl Lineage {
             (generation.role, generation.is_at_end, context.has_moved) = (Role::Sealed, false, true);
         }
         context.release(old_id, generation.serial);
-        context.claim(FileId::of(&stat), generation.serial, generation.head);
+        context.claim(&stat, generation.serial, generation.head);
         (generation.id, generation.location) = (FileId::of(&stat), path);
         generation.handle = Some(context.descriptors.hold(file));
         Ok(())
@@ -477,7 +490,7 @@ fn generation_of(opened: &Opened, mark: Mark, context: &mut Context) -> io::Resu
     let mut generation = Generation::new(position, path, context);
     (generation.id, generation.role) = (FileId::of(stat), if is_packed { Role::Sealed } else { Role::Rotated });
     generation.handle = Some(context.descriptors.hold(Arc::clone(file)));
-    context.claim(generation.id, generation.serial, head);
+    context.claim(stat, generation.serial, head);
     context.has_moved = true;
     Ok(generation)
 }

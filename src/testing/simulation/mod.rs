@@ -30,6 +30,8 @@ use crate::disk::SimulatedDisk;
 use crate::plugin::Registry;
 
 const USUAL_SEEDS: Range<u64> = 0..200;
+/// Seeds that met faults too rare for the usual ones.
+const RARE_SEEDS: [u64; 11] = [232, 671, 1507, 1880, 5701, 8260, 10_314, 10_491, 12_933, 61_855, 62_798];
 const ACTIONS: usize = 50;
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -272,22 +274,22 @@ fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())]
 }
 
-fn seeds() -> Range<u64> {
-    let Ok(text) = std::env::var("SIMULATION_SEEDS") else { return USUAL_SEEDS };
+fn seeds() -> Vec<u64> {
+    let Ok(text) = std::env::var("SIMULATION_SEEDS") else { return USUAL_SEEDS.chain(RARE_SEEDS).collect() };
     let number = |text: &str| text.parse::<u64>().expect("SIMULATION_SEEDS is a seed, or a range such as 0..1000");
-    text.split_once("..").map_or_else(|| number(&text)..number(&text) + 1, |(start, end)| number(start)..number(end))
+    text.split_once("..").map_or_else(|| vec![number(&text)], |(start, end)| (number(start)..number(end)).collect())
 }
 
 #[test]
 fn no_line_is_lost_or_garbled_and_only_a_failure_repeats_one() {
     let (seeds, registry) = (seeds(), crate::engine::builtins::registry());
-    let is_traced = seeds.end == seeds.start + 1;
+    let is_traced = seeds.len() == 1;
     let log = tracing_subscriber::registry().with(PrintedLog);
     let _log = is_traced.then(|| tracing::subscriber::set_default(log));
     let fails = |&seed: &u64| {
         let outcome = catch_unwind(AssertUnwindSafe(|| World::new(seed, &registry, is_traced).run()));
         outcome.inspect_err(|_| eprintln!("to see its actions, run with SIMULATION_SEEDS={seed}")).is_err()
     };
-    let failed: Vec<u64> = seeds.filter(fails).take(10).collect();
+    let failed: Vec<u64> = seeds.into_iter().filter(fails).take(10).collect();
     assert!(failed.is_empty(), "the first seeds that fail are {failed:?}");
 }

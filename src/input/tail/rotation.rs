@@ -47,6 +47,8 @@ pub struct Lineage {
     has_searched: bool,
     /// The path has led to a file that could not be taken in, and that may have been rotated since.
     has_seen_newcomer: bool,
+    /// When the folder had last changed at the last search that found the path vacant.
+    searched_folder: Option<SystemTime>,
     /// Where the last retired generation ended.
     previous: Option<Position>,
 }
@@ -64,6 +66,7 @@ impl Lineage {
             horizon,
             has_searched: false,
             has_seen_newcomer: false,
+            searched_folder: None,
             previous: None,
         }
     }
@@ -121,7 +124,11 @@ impl Lineage {
         // It is opened first, so that the search finds all that came before it.
         let newcomer = stat.map_or(Ok(None), |_| self.open_newcomer(start, context));
         let is_there = !matches!(newcomer, Ok(None));
-        self.has_seen_newcomer |= is_there;
+        // While the path is vacant, a file may come and go between two checks.
+        let folder =
+            stat.map_or_else(|| unless_hidden(context.disk.stat(disk::folder_of(&self.real_path))), |_| Ok(None))?;
+        let folder = folder.map(|folder| folder.modified);
+        self.has_seen_newcomer |= is_there || std::mem::replace(&mut self.searched_folder, folder) != folder;
         if !self.has_searched || matches!(newcomer, Ok(Some(_))) || (self.has_seen_newcomer && !is_there) {
             let current = newcomer.as_ref().ok().and_then(Option::as_ref).map(|opened| &*opened.file);
             self.add_missed(self.generations.len(), current, context)?;
@@ -464,7 +471,10 @@ impl Lineage {
         let is_done = |old: &mut Generation| old.is_finished && old.settled == old.read && old.held.is_empty();
         for generation in self.generations.extract_if(.., is_done) {
             let position = generation.position(generation.settled);
-            let stat = generation.file().and_then(|file| file.stat().ok());
+            let stat = match generation.file() {
+                Some(file) => file.stat().ok(),
+                None => context.disk.stat(&generation.location).ok().filter(|stat| FileId::of(stat) == generation.id),
+            };
             if generation.role == Role::Lost || position.mark.offset < position.length {
                 let (offset, cause) = (
                     position.mark.offset,

@@ -3,6 +3,7 @@
 mod buffer;
 mod log;
 mod process;
+mod source;
 
 use std::io::{self, Write};
 use std::path::PathBuf;

@@ -7,8 +7,10 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use encoding_rs::{Encoding, UTF_8};
+
 use super::syntax::{Statement, skip_spacing, statement};
-use super::{Error, Param, Place, Section, Size, suggest};
+use super::{Error, Param, Place, Section, Size, suggest, v0};
 
 const MAX_NESTING: usize = 64;
 const MAX_INCLUDE_DEPTH: usize = 32;
@@ -19,23 +21,65 @@ const MAX_BYTES: Size = Size::mib(16);
 const RESERVED_KEYS: [&str; 5] = ["@type", "@id", "@label", "@log_level", "@include"];
 const ROOT: &str = "ROOT";
 
+/// Is given a command in backticks, and answers with what it prints.
+pub type RunCommand<'a> = dyn FnMut(&str) -> Result<String, String> + 'a;
+
+/// How to read a configuration.
+#[derive(Default)]
+pub struct Options<'a> {
+    /// Use the grammar of v0.10.
+    pub v0: bool,
+    /// The file is YAML, whatever its name.
+    pub yaml: bool,
+    /// The encoding, if it is not UTF-8. As in Fluentd, it does not apply to included files.
+    pub encoding: Option<&'static Encoding>,
+    /// Statements that follow those of the file.
+    pub inline: Option<&'a str>,
+}
+
 /// Reads a configuration file into its root section.
 pub fn load(path: impl AsRef<Path>) -> Result<Section, Error> {
+    load_with(path.as_ref(), &Options::default(), &mut |_| Err("commands are not run here".into()))
+}
+
+/// Reads a configuration file, or a folder of them, into its root section.
+pub fn load_with(path: &Path, options: &Options, _run_command: &mut RunCommand) -> Result<Section, Error> {
     let mut root = Section::new(ROOT, "", Place::default());
-    Loader::default().file(path.as_ref(), &Place::default(), &mut root)?;
+    let mut loader = Loader { v0: options.v0, encoding: options.encoding, ..Loader::default() };
+    let files = if path.is_dir() { files_in(path)? } else { vec![path.to_owned()] };
+    for file in &files {
+        loader.file(file, &Place::default(), &mut root)?;
+    }
+    if let Some(inline) = options.inline {
+        let text = clean(inline.as_bytes(), UTF_8);
+        let mut cursor = Cursor { name: "--inline-config".into(), ..Cursor::new(&text, &files[0]) };
+        loader.body(&mut cursor, &mut root, false)?;
+    }
     Ok(finished(root))
 }
 
 /// Parses a configuration into its root section. `name` is the path that messages show and includes start from.
 pub fn parse(text: &str, name: &str) -> Result<Section, Error> {
     let mut root = Section::new(ROOT, "", Place::default());
-    Loader::default().body(&mut Cursor::new(&clean(text.as_bytes()), Path::new(name)), &mut root, false)?;
+    Loader::default().body(&mut Cursor::new(&clean(text.as_bytes(), UTF_8), Path::new(name)), &mut root, false)?;
     Ok(finished(root))
 }
 
+fn has_extension(path: &Path, extensions: &[&str]) -> bool {
+    path.extension().is_some_and(|own| extensions.iter().any(|extension| own.eq_ignore_ascii_case(extension)))
+}
+
+/// The configuration files of a folder, in name order. There is at least one.
+fn files_in(folder: &Path) -> Result<Vec<PathBuf>, Error> {
+    let refuse = |why: &str| Error::new(Place::default(), format!("cannot read {}: {why}", folder.display()));
+    let mut files = included_files("*", &folder.join("*")).map_err(|why| refuse(&why))?;
+    files.retain(|file| has_extension(file, &["conf", "yaml", "yml"]) && !file.is_dir());
+    if files.is_empty() { Err(refuse("the folder has no .conf, .yaml or .yml file")) } else { Ok(files) }
+}
+
 /// A file's text without its BOM, and with `\n` for every line end.
-fn clean(bytes: &[u8]) -> String {
-    encoding_rs::UTF_8.decode(bytes).0.replace("\r\n", "\n").replace('\r', "\n")
+fn clean(bytes: &[u8], encoding: &'static Encoding) -> String {
+    encoding.decode(bytes).0.replace("\r\n", "\n").replace('\r', "\n")
 }
 
 /// Of a repeated parameter, the last value counts, at the position of the first.
@@ -71,11 +115,11 @@ impl<'a> Cursor<'a> {
         self.rest = rest;
     }
 
-    fn next(&mut self) -> Result<Option<(Statement<'a>, Place)>, Error> {
+    fn next(&mut self, v0: bool) -> Result<Option<(Statement<'a>, Place)>, Error> {
         self.advance_to(skip_spacing(self.rest));
         let Some(line) = self.rest.lines().next() else { return Ok(None) };
         let place = Place::new(self.name.clone(), self.line, line);
-        let (rest, statement) = statement(self.rest)
+        let (rest, statement) = if v0 { v0::statement(self.rest) } else { statement(self.rest) }
             .map_err(|mistake| Error { help: mistake.help.map(String::from), ..Error::new(&place, mistake.message) })?;
         self.advance_to(rest);
         // Decoding has left its mark wherever bytes were not UTF-8. In a comment that does no harm.
@@ -95,6 +139,8 @@ impl<'a> Cursor<'a> {
 
 #[derive(Default)]
 struct Loader {
+    v0: bool,
+    encoding: Option<&'static Encoding>,
     /// The real paths of the files being read, outermost first.
     reading: Vec<PathBuf>,
     nesting: usize,
@@ -123,15 +169,16 @@ impl Loader {
         if self.files > MAX_FILES || self.bytes > MAX_BYTES.0 {
             return Err(refuse(&format_args!("a configuration may hold {MAX_FILES} files and {MAX_BYTES} at most")));
         }
+        let encoding = self.encoding.filter(|_| self.reading.is_empty()).unwrap_or(UTF_8);
         self.reading.push(real_path);
-        self.body(&mut Cursor::new(&clean(&bytes), path), section, false)?;
+        self.body(&mut Cursor::new(&clean(&bytes, encoding), path), section, false)?;
         self.reading.pop();
         Ok(())
     }
 
     /// Adds statements to `section`: up to its end tag if this file `opened` it, or else up to the end of the file.
     fn body(&mut self, cursor: &mut Cursor, section: &mut Section, opened: bool) -> Result<(), Error> {
-        while let Some((statement, place)) = cursor.next()? {
+        while let Some((statement, place)) = cursor.next(self.v0)? {
             match statement {
                 Statement::Open { .. } if self.nesting == MAX_NESTING => {
                     return Err(Error::new(place, format!("sections nest more than {MAX_NESTING} deep")));

@@ -12,9 +12,10 @@ mod syntax;
 #[cfg(test)]
 mod tests;
 mod types;
+mod v0;
 
 pub use error::{Error, Place};
-pub use load::{load, parse};
+pub use load::{Options, load, load_with, parse};
 pub use names::{same_name, suggest};
 pub use section::{Param, Section};
 pub use types::{Mode, Pairs, Seconds, Secret, Size};

@@ -1,0 +1,142 @@
+//! The flags that say where the configuration is and how to read it, and running its backtick commands.
+
+use std::io::Read;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::sync::mpsc;
+use std::time::Duration;
+
+use clap::{Args, ValueEnum};
+use encoding_rs::Encoding;
+use rustix::process::{Pid, Signal, kill_process_group};
+
+use crate::config::{self, Section, Size};
+
+const COMMAND_DEADLINE: Duration = Duration::from_secs(30);
+const MAX_COMMAND_OUTPUT: Size = Size::mib(1);
+
+#[derive(Args, Clone, Default)]
+pub struct Source {
+    /// The configuration file, or a folder whose .conf, .yaml and .yml files are read in name order
+    #[arg(short, long, value_name = "FILE", env = "FLUENT_CONF", default_value = "/etc/tailfwd/tailfwd.conf")]
+    pub config: PathBuf,
+    /// Configuration to add after the file's; \n is a line end, and - reads standard input
+    #[arg(short, long, value_name = "TEXT", value_parser = inline_text)]
+    inline_config: Option<String>,
+    /// Read the grammar of Fluentd v0.10, in which quotes are plain characters
+    #[arg(long, overrides_with = "use_v1_config")]
+    use_v0_config: bool,
+    /// Read the usual grammar (the default)
+    #[arg(long)]
+    use_v1_config: bool,
+    /// Whether the file is YAML; by default its name decides
+    #[arg(long, value_name = "TYPE", ignore_case = true)]
+    config_file_type: Option<FileType>,
+    /// The encoding of the file, if it is not UTF-8
+    #[arg(long, value_name = "ENCODING", value_parser = encoding)]
+    conf_encoding: Option<&'static Encoding>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum FileType {
+    Guess,
+    #[value(alias = "yml")]
+    Yaml,
+}
+
+fn inline_text(text: &str) -> std::io::Result<String> {
+    let text = if text == "-" { std::io::read_to_string(std::io::stdin())? } else { text.to_owned() };
+    Ok(text.replace("\\n", "\n"))
+}
+
+fn encoding(name: &str) -> Result<&'static Encoding, &'static str> {
+    let label = if name.eq_ignore_ascii_case("cp932") { "shift_jis" } else { name };
+    Encoding::for_label_no_replacement(label.as_bytes()).ok_or("unknown encoding")
+}
+
+impl Source {
+    /// The configuration at `path`, as `-c` alone would read it.
+    pub fn at(path: impl Into<PathBuf>) -> Self {
+        Self { config: path.into(), ..Self::default() }
+    }
+
+    /// Reads the configuration. `run_command` is given each command in backticks, and answers with its output.
+    pub fn load(&self, run_command: &mut dyn FnMut(&str) -> Result<String, String>) -> Result<Section, config::Error> {
+        let options = config::Options {
+            v0: self.use_v0_config && !self.use_v1_config,
+            yaml: self.config_file_type == Some(FileType::Yaml),
+            encoding: self.conf_encoding,
+            inline: self.inline_config.as_deref(),
+        };
+        config::load_with(&self.config, &options, run_command)
+    }
+}
+
+/// What a shell command prints. As with Ruby's backticks, its exit status is ignored and its errors pass through.
+pub fn run_command(command: &str) -> Result<String, String> {
+    run_within(command, COMMAND_DEADLINE)
+}
+
+fn run_within(command: &str, deadline: Duration) -> Result<String, String> {
+    let mut shell = Command::new("/bin/sh");
+    // In a group of its own, so that a whole pipeline can be ended.
+    shell.args(["-c", command]).stdin(Stdio::null()).stdout(Stdio::piped()).process_group(0);
+    let mut child = shell.spawn().map_err(|error| format!("cannot start /bin/sh: {error}"))?;
+    let (group, stdout) = (Pid::from_child(&child), child.stdout.take().expect("stdout is piped"));
+    let (sender, finished) = mpsc::channel();
+    std::thread::spawn(move || {
+        let mut output = Vec::new();
+        let read = stdout.take(MAX_COMMAND_OUTPUT.0 + 1).read_to_end(&mut output);
+        if output.len() as u64 > MAX_COMMAND_OUTPUT.0 {
+            _ = kill_process_group(group, Signal::KILL);
+        }
+        _ = sender.send(child.wait().and(read).map(|_| output));
+    });
+    match finished.recv_timeout(deadline) {
+        Ok(Ok(output)) if output.len() as u64 > MAX_COMMAND_OUTPUT.0 => {
+            Err(format!("the command printed more than {MAX_COMMAND_OUTPUT}"))
+        }
+        Ok(Ok(output)) => Ok(String::from_utf8_lossy(&output).into_owned()),
+        Ok(Err(error)) => Err(format!("cannot read the command's output: {error}")),
+        Err(_) => {
+            _ = kill_process_group(group, Signal::KILL);
+            Err(format!("the command did not finish within {deadline:?}"))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    #[derive(Parser)]
+    struct Flags {
+        #[command(flatten)]
+        source: Source,
+    }
+
+    fn outline(text: &[u8], flags: &[&str]) -> String {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, text).unwrap();
+        let Flags { source } = Flags::parse_from([&["tailfwd", "-c", file.path().to_str().unwrap()], flags].concat());
+        source.load(&mut run_command).unwrap().outline()
+    }
+
+    #[test]
+    fn flags_say_how_the_file_is_read() {
+        assert_eq!(outline(b"a 1", &["-i", r"<b>\n</b>"]), "<ROOT> a=1 <b> </> </>");
+        assert_eq!(outline(b"a '1'", &["--use-v0-config"]), "<ROOT> a='1' </>");
+        assert_eq!(outline(b"a '1'", &["--use-v0-config", "--use-v1-config"]), "<ROOT> a=1 </>");
+        assert_eq!(outline(b"a \x82\xa0", &["--conf-encoding", "CP932"]), "<ROOT> a=あ </>");
+    }
+
+    #[test]
+    fn a_command_gives_its_output_or_is_stopped() {
+        assert_eq!(run_command("echo a-b | cut -d- -f1; exit 3").unwrap(), "a\n");
+        assert!(run_command("yes").unwrap_err().contains("more than 1m"));
+        assert!(run_within("sleep 60 | cat", Duration::from_millis(10)).unwrap_err().contains("did not finish"));
+    }
+}

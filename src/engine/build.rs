@@ -184,6 +184,10 @@ impl Host for Scope<'_> {
         self.builder.scope(section, self.label, &self.by_place)?.build_output(section)
     }
 
+    fn warn(&self, warning: Error) {
+        self.builder.warnings.borrow_mut().push(warning);
+    }
+
     fn chunking(&self, section: &Section, profile: &Profile) -> Result<Chunking, Error> {
         match &self.primary {
             Some(chunking) => Ok(chunking.clone()),

@@ -30,6 +30,7 @@ pub trait Host {
     /// Builds an output that this plugin owns, such as a `<store>`. The host starts and stops it.
     fn output(&self, section: &Section) -> Result<Emitter, config::Error>;
     fn chunking(&self, section: &Section, profile: &Profile) -> Result<Chunking, config::Error>;
+    fn warn(&self, warning: config::Error);
 }
 
 pub struct Setup<'a> {
@@ -75,6 +76,11 @@ impl Setup<'_> {
             return Err(self.section.error("this output needs a <store> section"));
         }
         self.section.children_named("store").map(|store| Ok((store, self.host.output(store)?))).collect()
+    }
+
+    /// Tells the operator of something that does not keep the configuration from running.
+    pub fn warn(&self, warning: config::Error) {
+        self.host.warn(warning);
     }
 
     /// The chunk keys that an output with this profile will have.

@@ -29,6 +29,7 @@ pub struct Rig {
     pub events: Arc<Recorder>,
     pub rejects: Arc<Recorder>,
     pub environment: Environment,
+    pub warnings: Mutex<Vec<String>>,
     registry: Registry,
 }
 
@@ -38,7 +39,14 @@ impl Rig {
         let state_folder = folder.path().join("state");
         let environment = Environment { disk: Arc::new(RealDisk), modes: Modes::default(), state_folder };
         let registry = crate::engine::builtins::registry();
-        Self { folder, events: Arc::default(), rejects: Arc::default(), environment, registry }
+        Self {
+            folder,
+            events: Arc::default(),
+            rejects: Arc::default(),
+            environment,
+            warnings: Mutex::default(),
+            registry,
+        }
     }
 
     /// Builds the plugin whose section has this body. `{DIR}` stands for the rig's folder.
@@ -86,6 +94,10 @@ impl Host for Rig {
 
     fn output(&self, _: &Section) -> Result<Emitter, config::Error> {
         Ok(self.events.clone())
+    }
+
+    fn warn(&self, warning: config::Error) {
+        self.warnings.lock().push(warning.to_string());
     }
 
     fn chunking(&self, _: &Section, _: &Profile) -> Result<Chunking, config::Error> {

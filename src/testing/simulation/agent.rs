@@ -315,6 +315,10 @@ struct Wiring<'a> {
 }
 
 impl Host for Wiring<'_> {
+    fn warn(&self, warning: config::Error) {
+        panic!("{warning}");
+    }
+
     fn registry(&self) -> &Registry {
         self.registry
     }

@@ -84,10 +84,14 @@ fn a_missing_configuration_is_named() {
 #[test]
 fn flags_win_over_the_configured_log_level() {
     for (flags, warns, informs) in [("", true, false), ("-v", true, true), ("-q", true, false), ("-qq", false, false)] {
-        let mut agent = Agent::new("stray 1\n<system>\nlog_level warn\n</system>");
-        agent.args = format!("--dry-run {flags}").split_whitespace().map(String::from).collect();
+        // A pos file that cannot be made ends the start, after the warning and after the first source's line of info.
+        let tail =
+            |pos| format!("<source>\n@type tail\npath agent.conf\npos_file {pos}\ntag a\nformat none\n</source>\n");
+        let mut agent =
+            Agent::new(&format!("stray 1\n<system>\nlog_level warn\n</system>\n{}{}", tail("pos"), tail("pos/pos")));
+        agent.args = flags.split_whitespace().map(String::from).collect();
         assert!(!agent.try_start(PATIENCE));
-        assert_eq!(agent.wait(), Some(0));
+        assert_eq!(agent.wait(), Some(1));
         assert_eq!((agent.log().contains("`stray`"), agent.log().contains("[info]")), (warns, informs), "{flags}");
     }
 }

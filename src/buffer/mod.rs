@@ -30,7 +30,7 @@ use ledger::Ledger;
 #[cfg(test)]
 pub use ledger::{Attempt, Target};
 pub use retry::RetryParams;
-pub use settings::{Params, Settings, Storage};
+pub use settings::{Overflow, Params, Settings, Storage};
 pub use store::{Aside, ChunkFile, Layout, Store, Style, chunk_files};
 
 use crate::event::{Batch, Guarantee};

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use clap::{Args, Subcommand};
 use serde_json::json;
 
+use super::source::{Source, run_command};
 use super::{Failure, refusal};
 use crate::buffer::{Buffer, ChunkFile, chunk_files};
-use crate::config::{self, Place, Section};
+use crate::config::{Place, Section};
 use crate::engine::Pipeline;
 use crate::event::json;
 use crate::plugin::Chunk;
@@ -71,7 +72,9 @@ impl Command {
 
 impl Selection {
     fn pipeline(&self) -> Result<Option<Pipeline>, Failure> {
-        let build = |path: &PathBuf| Pipeline::build(&config::load(path).map_err(|error| vec![error])?, path);
+        let build = |path: &PathBuf| {
+            Pipeline::build(&Source::at(path).load(&mut run_command).map_err(|error| vec![error])?, path)
+        };
         self.config.as_ref().map(build).transpose().map_err(refusal)
     }
 

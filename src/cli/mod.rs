@@ -1,19 +1,21 @@
 //! The command line, and the way from a configuration file to a running agent.
 
 mod buffer;
+mod check;
 mod log;
 mod process;
 mod source;
 
 use std::io::{self, Write};
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{ArgAction, Parser, Subcommand};
 
 use crate::config::{self, Section};
 use crate::engine::{Pipeline, reference};
+use check::Check;
 use log::Level;
+use source::Source;
 
 /// A log agent that runs Fluentd and td-agent configurations.
 #[derive(Parser)]
@@ -25,10 +27,9 @@ use log::Level;
 struct Flags {
     #[command(subcommand)]
     command: Option<Command>,
-    /// The configuration file
-    #[arg(short, long, value_name = "FILE", env = "FLUENT_CONF", default_value = "/etc/tailfwd/tailfwd.conf")]
-    config: PathBuf,
-    /// Check the configuration and exit, without starting anything
+    #[command(flatten)]
+    source: Source,
+    /// As `tailfwd check --run-commands`
     #[arg(long)]
     dry_run: bool,
     /// Log more: -v for debug, -vv for trace
@@ -44,6 +45,8 @@ enum Command {
     /// See and resend chunks, those that were set aside included
     #[command(subcommand)]
     Buffer(buffer::Command),
+    /// Check a configuration and draw its routes, without opening or writing anything
+    Check(Check),
     /// List the plugins, or print the parameters of one
     Plugins {
         /// A plugin, or a shared section such as `buffer`
@@ -54,7 +57,7 @@ enum Command {
 impl Flags {
     /// The flags win over `log_level` in `<system>`.
     fn log_level(&self, root: &Section) -> Result<Level, config::Error> {
-        let configured = root.child("system").map(|system| system.value("log_level")).transpose()?.flatten();
+        let configured = log::level_in(root)?;
         Ok(match (self.verbose, self.quiet) {
             (0, 0) => configured.unwrap_or(Level::Info),
             (1, _) => Level::Debug,
@@ -69,7 +72,9 @@ impl Flags {
 pub fn main() -> ExitCode {
     let flags = Flags::parse();
     match &flags.command {
+        None if flags.dry_run => conclude(Check { source: flags.source, run_commands: true, json: false }.run()),
         None => run(&flags),
+        Some(Command::Check(check)) => conclude(check.run()),
         Some(Command::Buffer(command)) => conclude(command.run()),
         Some(Command::Plugins { name }) => conclude(print_reference(name.as_deref())),
     }
@@ -103,11 +108,7 @@ fn run(flags: &Flags) -> ExitCode {
         Ok(pipeline) => pipeline,
         Err(errors) => return conclude(Err(refusal(errors))),
     };
-    pipeline.warnings().iter().for_each(|warning| tracing::warn!("{}", warning.one_line()));
-    if flags.dry_run {
-        tracing::info!("the configuration is valid");
-        return ExitCode::SUCCESS;
-    }
+    pipeline.warnings.iter().for_each(|warning| tracing::warn!("{}", warning.one_line()));
     match process::run(pipeline) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
@@ -118,7 +119,7 @@ fn run(flags: &Flags) -> ExitCode {
 }
 
 fn build(flags: &Flags) -> Result<Pipeline, Vec<config::Error>> {
-    let root = config::load(&flags.config).map_err(|error| vec![error])?;
+    let root = flags.source.load(&mut source::run_command).map_err(|error| vec![error])?;
     log::start(flags.log_level(&root).map_err(|error| vec![error])?);
-    Pipeline::build(&root, &flags.config)
+    Pipeline::build(&root, &flags.source.config)
 }

@@ -38,6 +38,11 @@ impl Place {
         self.0.as_ref().is_some_and(|line| line.partly_read.load(Ordering::Relaxed))
     }
 
+    /// The line's text, but for a secret.
+    pub fn excerpt(&self) -> String {
+        self.0.as_ref().map(|line| line.excerpt()).unwrap_or_default()
+    }
+
     /// Keeps everything after the line's first word out of every excerpt.
     pub(super) fn conceal(&self) {
         if let Some(line) = &self.0 {

@@ -9,46 +9,59 @@ use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::flat::{self, Role};
+use super::outline::{ERROR, Outline, Part, ROOT};
+use super::own_log::OwnLog;
+use super::routes::{self, Plans};
 use super::state_folder::StateFolder;
 use super::system::System;
-use super::{Pipeline, rejects};
+use super::{Pipeline, rejects, retired};
 use crate::buffer::{Buffer, Layout, Settings};
 use crate::config::{Error, Place, Section};
 use crate::disk::RealDisk;
 use crate::plugin::{Chunking, Emitter, Environment, Host, Input, Kind, Profile, Registry, Setup};
-use crate::router::{Action, Router, Rule, TagPattern};
-
-const ROOT: &str = "@ROOT";
-const ERROR: &str = "@ERROR";
+use crate::router::{Action, Router, Rule, TagPattern, Workers};
 
 pub fn pipeline(root: &Section, config_path: &Path, registry: Registry) -> Result<Pipeline, Vec<Error>> {
-    let builder = Builder::new(root, config_path, registry).map_err(|error| vec![error])?;
     let mut errors = Vec::new();
-    for (label, section) in labels(root) {
-        let rules = section.children.iter().filter(|child| matches!(child.name.as_str(), "filter" | "match"));
-        let rules = rules.filter_map(|rule| builder.rule(rule, label).map_err(|error| errors.push(error)).ok());
-        builder.routers[label].set_rules(rules.collect());
+    let outline = Outline::read(root, &mut errors);
+    let builder =
+        Builder::new(root, &outline, config_path, registry).map_err(|error| [vec![error], errors.clone()].concat())?;
+    for label in &outline.labels {
+        let rules = label.rules.iter().map(|(part, pattern)| builder.rule(part, pattern, label.name));
+        let rules = rules.filter_map(|rule| rule.map_err(|error| errors.push(error)).ok());
+        builder.routers[label.name].set_rules(rules.collect());
     }
-    let sources = root.children_named("source").map(|source| builder.input(source));
-    let inputs = sources.filter_map(|input| input.map_err(|error| errors.push(error)).ok()).collect();
+    let sources = outline.sources.iter().map(|source| builder.input(source));
+    let mut inputs: Vec<_> = sources.filter_map(|input| input.map_err(|error| errors.push(error)).ok()).collect();
+    errors.extend(shared_pos_files(&outline));
     if !errors.is_empty() {
         return Err(errors);
+    }
+    if builder.system.without_source {
+        inputs.clear();
     }
 
     let mut warnings = builder.warnings.take();
     warnings.extend(root.unused());
-    if root.child("source").is_none() {
+    if outline.sources.is_empty() {
         warnings.push(root.error("the configuration has no <source>, so no event will arrive"));
     }
+    let (routes, advice) = routes::survey(&outline, &builder.plans.borrow());
+    let own_log = OwnLog::route(&outline, |label| builder.routers[label].emitter());
     let mut buffers = builder.buffers.take();
     buffers.push(builder.last_resort);
-    let routers = labels(root).map(|(label, _)| builder.routers[label].clone()).collect();
-    Ok(Pipeline { inputs, routers, buffers, state_folder: builder.state_folder, warnings })
+    let routers = outline.labels.iter().map(|label| builder.routers[label.name].clone()).collect();
+    Ok(Pipeline { inputs, routers, buffers, own_log, state_folder: builder.state_folder, warnings, advice, routes })
 }
 
-/// The top level and each `<label>`.
-fn labels(root: &Section) -> impl Iterator<Item = (&str, &Section)> {
-    std::iter::once((ROOT, root)).chain(root.children_named("label").map(|label| (label.arg.as_str(), label)))
+fn shared_pos_files(outline: &Outline<'_>) -> Vec<Error> {
+    let mut users = HashMap::new();
+    let pos_files = outline.sources.iter().filter_map(|source| source.section.param("pos_file"));
+    let shared = pos_files.filter_map(|param| {
+        let other = users.insert(Path::new(&param.value), &param.place)?;
+        Some(Error::new(&param.place, format!("the source at {other} has the same `pos_file`, and each needs its own")))
+    });
+    shared.collect()
 }
 
 pub struct Builder {
@@ -63,57 +76,60 @@ pub struct Builder {
     /// The file buffers so far, each with the place of its output.
     pub buffer_layouts: RefCell<Vec<(Layout, Place)>>,
     pub warnings: RefCell<Vec<Error>>,
+    pub plans: RefCell<Plans>,
 }
 
 impl Builder {
-    fn new(root: &Section, config_path: &Path, registry: Registry) -> Result<Self, Error> {
+    fn new(root: &Section, outline: &Outline<'_>, config_path: &Path, registry: Registry) -> Result<Self, Error> {
         if let Some(second) = root.children_named("system").nth(1) {
             return Err(second.error("<system> may be given only once"));
         }
-        let system: System = root.child("system").map(Section::parse).transpose()?.unwrap_or_default();
+        let system = root.child("system").map(System::read).transpose()?.unwrap_or_default();
         let state_folder = StateFolder::locate(root, &system, config_path, Arc::new(RealDisk));
         let last_resort = rejects::buffer(&state_folder)?;
 
         let errors = Router::new(last_resort.clone(), last_resort.clone());
-        let has_error_label = labels(root).any(|(label, _)| label == ERROR);
-        let rejects = if has_error_label { errors.emitter() } else { last_resort.clone() };
-        let mut routers = HashMap::new();
-        for (label, section) in labels(root) {
-            if label.is_empty() {
-                return Err(section.error("<label> needs a name, such as <label @APP>"));
-            }
-            if let Some(source) = section.child("source").filter(|_| section.name == "label") {
-                let help = format!("move it to the top level, and give it `@label {label}`");
-                return Err(source.error("a <source> cannot stand inside a <label>").with_help(help));
-            }
-            let router =
-                if label == ERROR { errors.clone() } else { Router::new(rejects.clone(), last_resort.clone()) };
-            if routers.insert(label.to_owned(), router).is_some() {
-                return Err(section.error(format!("the label name {label} is already taken")));
-            }
-        }
-        let (identities, buffers, buffer_layouts, warnings) = Default::default();
-        Ok(Self { registry, system, state_folder, routers, last_resort, identities, buffers, buffer_layouts, warnings })
+        let rejects = if outline.label(ERROR).is_some() { errors.emitter() } else { last_resort.clone() };
+        let router =
+            |name| if name == ERROR { errors.clone() } else { Router::new(rejects.clone(), last_resort.clone()) };
+        let routers = outline.labels.iter().map(|label| (label.name.to_owned(), router(label.name))).collect();
+        let (identities, buffers, buffer_layouts, warnings, plans) = Default::default();
+        Ok(Self {
+            registry,
+            system,
+            state_folder,
+            routers,
+            last_resort,
+            identities,
+            buffers,
+            buffer_layouts,
+            warnings,
+            plans,
+        })
     }
 
-    fn input(&self, section: &Section) -> Result<Box<dyn Input>, Error> {
-        Ok(self.scope(section, ROOT, ROOT)?.build(section, Role::Input, None)?.0)
+    fn input(&self, Part { section, workers }: &Part<'_>) -> Result<Box<dyn Input>, Error> {
+        Ok(self.scope(section, ROOT, workers, ROOT)?.build(section, Role::Input, None)?.0)
     }
 
-    fn rule(&self, section: &Section, label: &str) -> Result<Rule, Error> {
-        let pattern = if section.arg.is_empty() { "**" } else { &section.arg };
-        let pattern = TagPattern::new(pattern).map_err(|error| section.error(error))?;
-        let scope = self.scope(section, label, label)?;
+    fn rule(&self, Part { section, workers }: &Part<'_>, pattern: &TagPattern, label: &str) -> Result<Rule, Error> {
+        let scope = self.scope(section, label, workers, label)?;
         let action = match section.name.as_str() {
             "filter" => Action::Filter(Mutex::new(scope.build(section, Role::Filter, None)?.0)),
             _ => Action::Output(scope.build_output(section)?),
         };
-        Ok(Rule { pattern, action })
+        Ok(Rule { pattern: pattern.clone(), workers: workers.clone(), action })
     }
 
     /// Without an `@id`, a plugin is known by where it stands and by its type, not by its parameters: correcting an
     /// aggregator's address must not part an output from its spilled chunks.
-    pub fn scope<'a>(&'a self, section: &Section, label: &'a str, owner: &str) -> Result<Scope<'a>, Error> {
+    pub fn scope<'a>(
+        &'a self,
+        section: &Section,
+        label: &'a str,
+        workers: &'a Workers,
+        owner: &str,
+    ) -> Result<Scope<'a>, Error> {
         let mut taken = self.identities.borrow_mut();
         let id = section.get("@id").or_else(|| section.get("id"));
         section.get("@log_level");
@@ -132,7 +148,15 @@ impl Builder {
         };
         let in_use = || section.error_at("@id", format!("the @id `{}` is used twice", id.unwrap_or_default()));
         let name = id.map_or_else(|| format!("{section} at {}", section.place), str::to_owned).into();
-        Ok(Scope { builder: self, label, identity: identity.ok_or_else(in_use)?, by_place, name, primary: None })
+        Ok(Scope {
+            builder: self,
+            label,
+            workers,
+            identity: identity.ok_or_else(in_use)?,
+            by_place,
+            name,
+            primary: None,
+        })
     }
 }
 
@@ -140,6 +164,7 @@ impl Builder {
 pub struct Scope<'a> {
     pub builder: &'a Builder,
     pub label: &'a str,
+    pub workers: &'a Workers,
     pub identity: String,
     /// What the identity is without an `@id`.
     pub by_place: String,
@@ -152,7 +177,13 @@ pub struct Scope<'a> {
 impl Scope<'_> {
     /// Also returns the section as the plugin saw it.
     pub fn build<K: Kind>(&self, section: &Section, role: Role, default: Option<&str>) -> Result<(K, Section), Error> {
-        let entry = self.builder.registry.find::<K>(section, default)?;
+        let entry =
+            self.builder.registry.find::<K>(section, default).map_err(|unknown| {
+                match retired::replacement(section) {
+                    Some(help) => unknown.with_help(help),
+                    None => unknown,
+                }
+            })?;
         let section = flat::rewrite(section, role, entry.name, &entry.keys())?;
         Ok((entry.build(&Setup { section: &section, host: self })?, section))
     }
@@ -172,7 +203,7 @@ impl Host for Scope<'_> {
     }
 
     fn router(&self, label: Option<&str>) -> Option<Emitter> {
-        self.builder.routers.get(label.unwrap_or(self.label)).map(Router::emitter)
+        self.builder.routers.get(label.unwrap_or(self.label)).map(|router| self.workers.mark(router.emitter()))
     }
 
     fn rejects(&self) -> Emitter {
@@ -181,7 +212,7 @@ impl Host for Scope<'_> {
     }
 
     fn output(&self, section: &Section) -> Result<Emitter, Error> {
-        self.builder.scope(section, self.label, &self.by_place)?.build_output(section)
+        self.builder.scope(section, self.label, self.workers, &self.by_place)?.build_output(section)
     }
 
     fn warn(&self, warning: Error) {

@@ -3,9 +3,13 @@
 mod build;
 pub mod builtins;
 mod flat;
+mod outline;
 mod outputs;
+pub mod own_log;
 pub mod reference;
 mod rejects;
+mod retired;
+mod routes;
 mod state_folder;
 mod system;
 
@@ -21,6 +25,8 @@ use crate::config::{self, Section};
 use crate::event::Block;
 use crate::plugin::{Input, StartError};
 use crate::router::Router;
+use own_log::OwnLog;
+pub use routes::Node;
 use state_folder::StateFolder;
 
 /// How long a stop waits for outputs, before and after the listeners close. Saving what is left comes on top.
@@ -36,17 +42,18 @@ pub struct Pipeline {
     routers: Vec<Arc<Router>>,
     buffers: Vec<Arc<Buffer>>,
     state_folder: StateFolder,
-    warnings: Vec<config::Error>,
+    own_log: Option<OwnLog>,
+    /// What has no effect.
+    pub warnings: Vec<config::Error>,
+    /// What works as it is written, but may not be meant: rules that no event reaches, and ways to lose data.
+    pub advice: Vec<config::Error>,
+    pub routes: Vec<Node>,
 }
 
 impl Pipeline {
     /// Reports every section that is wrong, not only the first.
     pub fn build(root: &Section, config_path: &Path) -> Result<Self, Vec<config::Error>> {
         build::pipeline(root, config_path, builtins::registry())
-    }
-
-    pub fn warnings(&self) -> &[config::Error] {
-        &self.warnings
     }
 
     /// The outputs that write chunks.
@@ -103,6 +110,9 @@ impl Running {
     }
 
     fn start_timers(&mut self) {
+        if let Some(own_log) = self.pipeline.own_log.take() {
+            self.timers.spawn(own_log.listen());
+        }
         self.timers.spawn(async {
             loop {
                 tokio::time::sleep(SPARE_MEMORY_LASTS).await;

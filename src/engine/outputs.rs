@@ -38,6 +38,7 @@ impl Scope<'_> {
             formatter: profile.formatter.map(Mutex::new),
             time_as_integer: section.value("time_as_integer")?.unwrap_or(profile.time_as_integer),
         };
+        self.builder.plans.borrow_mut().insert(section.place.to_string(), settings.clone());
         let buffer = Arc::new(Buffer::new(self.name.clone(), settings, places, intake, writers, self.rejects()));
         self.builder.buffers.borrow_mut().push(buffer.clone());
         Ok(buffer)
@@ -49,7 +50,7 @@ impl Scope<'_> {
             let message = format!("<secondary> takes its primary's chunks, and has no <{}> of its own", child.name);
             return Err(child.error(message));
         }
-        let mut scope = self.builder.scope(section, self.label, &self.by_place)?;
+        let mut scope = self.builder.scope(section, self.label, self.workers, &self.by_place)?;
         scope.primary = Some(settings.chunking.clone());
         match scope.build(section, Role::Output, primary.type_param().map(|param| param.value.as_str()))?.0 {
             Destination::Buffered(_, output) => Ok(Some(output.into())),

@@ -1,6 +1,7 @@
 //! Leads batches through the filters of one label to the first output whose pattern matches their tag.
 
 mod pattern;
+mod worker;
 
 use std::cell::Cell;
 use std::collections::HashMap;
@@ -11,6 +12,7 @@ use std::time::Duration;
 use parking_lot::{Mutex, RwLock};
 
 pub use pattern::TagPattern;
+pub use worker::Workers;
 
 use crate::event::{Batch, Guarantee, Receipt, Tag};
 use crate::metrics::warn_throttled;
@@ -28,6 +30,7 @@ thread_local! {
 
 pub struct Rule {
     pub pattern: TagPattern,
+    pub workers: Workers,
     pub action: Action,
 }
 
@@ -111,7 +114,8 @@ impl Router {
     }
 
     fn dispatch(&self, mut batch: Batch, first_rule: usize, pressure: &mut Pressure) {
-        for &index in self.route(&batch.tag).iter().filter(|&&index| index >= first_rule) {
+        let applies = |&&index: &&usize| index >= first_rule && self.rules()[index].workers.include_current();
+        for &index in self.route(&batch.tag).iter().filter(applies) {
             if batch.entries.is_empty() {
                 break;
             }
@@ -189,12 +193,17 @@ mod tests {
     fn filter(pattern: &str, script: fn(&Entries, &mut Filtered)) -> Rule {
         Rule {
             pattern: TagPattern::new(pattern).unwrap(),
+            workers: Workers::default(),
             action: Action::Filter(Mutex::new(Box::new(Scripted(script)))),
         }
     }
 
     fn output(pattern: &str, emitter: Emitter) -> Rule {
-        Rule { pattern: TagPattern::new(pattern).unwrap(), action: Action::Output(emitter) }
+        Rule {
+            pattern: TagPattern::new(pattern).unwrap(),
+            workers: Workers::default(),
+            action: Action::Output(emitter),
+        }
     }
 
     fn send(router: &Arc<Router>, tag: &str) -> Option<Outcome> {

@@ -11,16 +11,16 @@ use crate::ruby::{Flags, Regex};
 const MAX_NESTING: usize = 32;
 
 /// Patterns separated by blanks, of which any may match.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct TagPattern(Vec<Pattern>);
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 enum Pattern {
     Glob(Vec<Step>),
     Regex(Regex),
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 enum Step {
     Byte(u8),
     /// `*`: any text without a dot.

@@ -1,0 +1,120 @@
+//! `tailfwd check`: loads a configuration without opening or writing anything, and says what it would do.
+
+use std::io::{self, Write};
+
+use clap::Args;
+use serde_json::{Value, json};
+
+use super::Failure;
+use super::source::{self, Source};
+use crate::config::Error;
+use crate::engine::{Node, Pipeline};
+
+/// What a command that is not run is taken to print. It passes as a name, a path and a number.
+const STAND_IN: &str = "1";
+
+#[derive(Args)]
+pub struct Check {
+    #[command(flatten)]
+    pub source: Source,
+    /// Run the commands in backticks, which are otherwise only listed
+    #[arg(long)]
+    pub run_commands: bool,
+    /// Print one JSON object, for scripts
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Default)]
+struct Report {
+    commands: Vec<String>,
+    errors: Vec<Error>,
+    warnings: Vec<Error>,
+    routes: Vec<Node>,
+}
+
+impl Check {
+    pub fn run(&self) -> Result<(), Failure> {
+        let (report, mut out) = (self.report(), io::stdout().lock());
+        let printed =
+            if self.json { writeln!(out, "{}", self.as_json(&report)) } else { self.print(&report, &mut out) };
+        match report.errors.len() {
+            0 => Ok(printed?),
+            count => Err(format!("the configuration is refused: {}", counted(count, "error")).into()),
+        }
+    }
+
+    fn report(&self) -> Report {
+        let mut report = Report::default();
+        let loaded = self.source.load(&mut |command| {
+            report.commands.push(command.into());
+            if self.run_commands { source::run_command(command) } else { Ok(STAND_IN.into()) }
+        });
+        match loaded.map_err(|error| vec![error]).and_then(|root| {
+            super::log::level_in(&root)
+                .map_err(|error| vec![error])
+                .and_then(|_| Pipeline::build(&root, &self.source.config))
+        }) {
+            Ok(Pipeline { warnings, advice, routes, .. }) => {
+                (report.warnings, report.routes) = ([warnings, advice].concat(), routes)
+            }
+            Err(errors) => report.errors = errors,
+        }
+        report
+    }
+
+    fn as_json(&self, report: &Report) -> Value {
+        let describe = |errors: &[Error]| -> Vec<Value> {
+            errors
+                .iter()
+                .map(|error| json!({"place": error.place.to_string(), "message": error.message, "help": error.help}))
+                .collect()
+        };
+        json!({
+            "valid": report.errors.is_empty(),
+            "errors": describe(&report.errors),
+            "warnings": describe(&report.warnings),
+            "commands": report.commands,
+            "commands_run": self.run_commands,
+            "routes": report.routes,
+        })
+    }
+
+    fn print(&self, report: &Report, out: &mut dyn Write) -> io::Result<()> {
+        for route in &report.routes {
+            draw(route, "", "", out)?;
+            writeln!(out)?;
+        }
+        for command in &report.commands {
+            let fate = if self.run_commands {
+                "was run".into()
+            } else {
+                format!("was not run, and counts as `{STAND_IN}`; --run-commands runs it")
+            };
+            writeln!(out, "command: `{command}` {fate}")?;
+        }
+        report.warnings.iter().try_for_each(|warning| writeln!(out, "warning: {}", warning.one_line()))?;
+        report.errors.iter().try_for_each(|error| writeln!(out, "{}", error.render()))?;
+        if report.errors.is_empty() {
+            writeln!(out, "the configuration is valid, with {}", counted(report.warnings.len(), "warning"))?;
+        }
+        Ok(())
+    }
+}
+
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// `first` goes before the node's own line, and `rest` before those below it.
+fn draw(node: &Node, first: &str, rest: &str, out: &mut dyn Write) -> io::Result<()> {
+    let title = format!("{} {}", node.section, node.kind);
+    writeln!(out, "{first}{}  ({})", title.trim_end(), node.place)?;
+    let trunk = if node.next.is_empty() { ' ' } else { '│' };
+    node.notes.iter().try_for_each(|note| writeln!(out, "{rest}{trunk}  {note}"))?;
+    for (index, next) in node.next.iter().enumerate() {
+        let (branch, below) = if index + 1 == node.next.len() { ("└─ ", "   ") } else { ("├─ ", "│  ") };
+        draw(next, &format!("{rest}{branch}"), &format!("{rest}{below}"), out)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,144 @@
+//! For a retired gem that has a built-in equivalent, the section to write in its place.
+
+use crate::config::{Section, same_name};
+
+/// `None` if the section's type is no such gem.
+pub fn replacement(section: &Section) -> Option<String> {
+    let kind = &section.type_param()?.value;
+    let is = |name| same_name(kind, name);
+    let lines = match section.name.as_str() {
+        "source" if is("tail_ex") => retyped(section, "tail", &["expand_date", "read_all"], &[]),
+        "source" if is("tail_multiline") => tail_multiline(section),
+        "source" if is("secure_forward") => secure_input(section),
+        "source" | "filter" => return None,
+        _ if is("secure_forward") => secure_output(section),
+        _ if is("file_alternative") => file_alternative(section),
+        _ if is("forest") => forest(section),
+        _ if is("route") => route(section),
+        _ if is("record_reformer") => as_filter(section, "record_transformer", record_reformer(section)),
+        _ if is("parser") => as_filter(section, "parser", params_but(section, &TAG_CHANGES)),
+        _ => return None,
+    };
+    Some(format!("`{kind}` is a retired gem. Write this in its place:\n\n{}", lines.join("\n")))
+}
+
+const TAG_CHANGES: [&str; 5] = ["tag", "output_tag", "add_prefix", "remove_prefix", "remove_tag_prefix"];
+
+fn block(head: &str, body: Vec<String>) -> Vec<String> {
+    let name = head.split(' ').next().unwrap_or(head);
+    let body = body.into_iter().map(|line| format!("  {line}"));
+    std::iter::once(format!("<{}>", head.trim())).chain(body).chain([format!("</{name}>")]).collect()
+}
+
+fn lines(texts: &[&str]) -> Vec<String> {
+    texts.iter().map(|&text| text.into()).collect()
+}
+
+fn value<'a>(section: &'a Section, key: &str, or: &'a str) -> &'a str {
+    section.param(key).map_or(or, |param| &param.value)
+}
+
+/// The section's own lines, as they were written but for secrets.
+fn params_but(section: &Section, left_out: &[&str]) -> Vec<String> {
+    let is_kept = |key: &str| !["type", "@type"].contains(&key) && !left_out.contains(&key);
+    section.params.iter().filter(|param| is_kept(&param.key)).map(|param| param.place.excerpt()).collect()
+}
+
+fn same_place(section: &Section, kind: &str, body: Vec<String>) -> Vec<String> {
+    block(&format!("{} {}", section.name, section.arg), [vec![format!("@type {kind}")], body].concat())
+}
+
+fn retyped(section: &Section, kind: &str, left_out: &[&str], added: &[String]) -> Vec<String> {
+    same_place(section, kind, [params_but(section, left_out), added.to_vec()].concat())
+}
+
+fn as_filter(section: &Section, kind: &str, body: Vec<String>) -> Vec<String> {
+    let pattern = if section.name == "match" { &section.arg } else { "**" };
+    let filter = block(&format!("filter {pattern}"), [vec![format!("@type {kind}")], body].concat());
+    [filter, lines(&["# A filter keeps the tag: match the old one below, or change it with rewrite_tag_filter."])]
+        .concat()
+}
+
+fn record_reformer(section: &Section) -> Vec<String> {
+    const OWN: [&str; 6] =
+        ["renew_record", "renew_time_key", "keep_keys", "remove_keys", "enable_ruby", "auto_typecast"];
+    let is_own =
+        |line: &String| line.starts_with('@') || OWN.iter().any(|key| line.split([' ', '\t']).next() == Some(key));
+    let (mut own, mut fields): (Vec<_>, Vec<_>) = params_but(section, &TAG_CHANGES).into_iter().partition(is_own);
+    fields.extend(section.children_named("record").flat_map(|record| params_but(record, &[])));
+    // The gem runs Ruby unless it is told not to.
+    own.extend((!section.has("enable_ruby")).then(|| "enable_ruby true".into()));
+    [own, block("record", fields)].concat()
+}
+
+fn tail_multiline(section: &Section) -> Vec<String> {
+    let added = ["format multiline".to_owned()].into_iter();
+    let first = (!section.has("format1")).then(|| format!("format1 {}", value(section, "format", "/(?<message>.*)/")));
+    retyped(section, "tail", &["format", "auto_flush_sec"], &added.chain(first).collect::<Vec<_>>())
+}
+
+fn security(section: &Section) -> Vec<String> {
+    let host = format!("self_hostname {}", value(section, "self_hostname", "HOST"));
+    block("security", vec![host, "shared_key YOUR_KEY".into()])
+}
+
+fn secure_input(section: &Section) -> Vec<String> {
+    let tls = block("transport tls", lines(&["cert_path CERTIFICATE.pem", "private_key_path KEY.pem"]));
+    let port = vec![
+        "# Both ends must change: the protocols differ.".into(),
+        format!("port {}", value(section, "port", "24284")),
+    ];
+    same_place(section, "forward", [port, tls, security(section)].concat())
+}
+
+fn secure_output(section: &Section) -> Vec<String> {
+    let authority = format!("tls_cert_path {}", value(section, "ca_cert_path", "AUTHORITY.pem"));
+    let mut body = vec!["# Both ends must change: the protocols differ.".into(), "transport tls".into(), authority];
+    body.extend(security(section));
+    for server in section.children_named("server") {
+        let address =
+            [("host", "HOST"), ("port", "24284")].map(|(key, or)| format!("{key} {}", value(server, key, or)));
+        body.extend(block("server", address.to_vec()));
+    }
+    same_place(section, "forward", body)
+}
+
+fn file_alternative(section: &Section) -> Vec<String> {
+    const GEMS: [&str; 6] = [
+        "output_data_type",
+        "output_include_time",
+        "output_include_tag",
+        "field_separator",
+        "dir_mode",
+        "set_dir_mode",
+    ];
+    let format = match value(section, "output_data_type", "json").strip_prefix("attr:") {
+        Some(key) if !key.contains(',') => vec!["@type single_value".into(), format!("message_key {key}")],
+        Some(keys) => vec!["@type tsv".into(), format!("keys {keys}")],
+        None => {
+            let shows =
+                |what: &str| format!("output_{what} {}", value(section, &format!("output_include_{what}"), "true"));
+            vec!["@type out_file".into(), shows("time"), shows("tag")]
+        }
+    };
+    retyped(section, "file", &GEMS, &[lines(&["append true"]), block("format", format)].concat())
+}
+
+fn forest(section: &Section) -> Vec<String> {
+    let template = section.children_named("template").flat_map(|template| params_but(template, &["buffer_path"]));
+    let template = template.map(|line| line.replace("__TAG__", "${tag}").replace("${tag_parts[", "${tag["));
+    let buffer = block("buffer tag,time", lines(&["@type file", "path BUFFER_FOLDER", "timekey 1d"]));
+    let output = same_place(section, value(section, "subtype", "file"), template.chain(buffer).collect());
+    [output, lines(&["# Each <case PATTERN> becomes a <match PATTERN> of its own, above this one."])].concat()
+}
+
+fn route(section: &Section) -> Vec<String> {
+    let (mut stores, mut labels) = (Vec::new(), Vec::new());
+    for (index, route) in section.children_named("route").enumerate() {
+        let label = format!("@ROUTE{}", index + 1);
+        stores.extend(block("store", vec!["@type relabel".into(), format!("@label {label}")]));
+        let output = block(&format!("match {}", route.arg), lines(&["# the output for this route"]));
+        labels.extend(block(&format!("label {label}"), output));
+    }
+    [same_place(section, "copy", stores), labels].concat()
+}

@@ -1,0 +1,250 @@
+//! Follows each source through its filters to its outputs, for `tailfwd check`, and finds what looks unintended.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::outline::{ERROR, OWN_LOG, Outline, Part, ROOT};
+use crate::buffer::{Overflow, Settings};
+use crate::config::{Error, Seconds, Section, Size, same_name};
+use crate::router::TagPattern;
+
+/// Senders of these cannot be asked for their events again.
+const UNREPEATABLE: [&str; 7] = ["forward", "http", "tcp", "udp", "syslog", "unix", "exec"];
+
+/// A section on the way of events, with those that they go to from there.
+#[derive(Debug, Serialize)]
+pub struct Node {
+    pub section: String,
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub place: String,
+    pub notes: Vec<String>,
+    pub next: Vec<Node>,
+}
+
+/// The settings of each buffer, by the place of its output.
+pub type Plans = HashMap<String, Settings>;
+
+pub fn survey(outline: &Outline<'_>, plans: &Plans) -> (Vec<Node>, Vec<Error>) {
+    let mut walk = Walk { outline, plans, advice: Vec::new(), drawn: HashSet::new(), worker: None, unrepeatable: None };
+    let mut routes: Vec<Node> = outline.sources.iter().map(|source| walk.source(source)).collect();
+    (walk.worker, walk.unrepeatable) = (None, None);
+    for definition in [ERROR, OWN_LOG].iter().filter_map(|name| outline.label(name)?.definitions.first()) {
+        walk.drawn.clear();
+        routes.push(Node { next: walk.label(&definition.section.arg, &Tags::Any), ..node(definition.section) });
+    }
+    walk.find_unreachable();
+    let mut seen = HashSet::new();
+    walk.advice.retain(|warning| seen.insert(warning.one_line()));
+    (routes, walk.advice)
+}
+
+/// What is known of the tags on a route.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Tags {
+    Any,
+    Exactly(String),
+    /// The rest comes from a file's path or a message's priority.
+    StartingWith(String),
+}
+
+impl Tags {
+    /// Whether some of them match, and whether all do.
+    fn meet(&self, text: &str, pattern: &TagPattern) -> (bool, bool) {
+        let (prefix, rests) = match self {
+            Self::Exactly(tag) => return (pattern.matches(tag), pattern.matches(tag)),
+            Self::StartingWith(prefix) => (prefix.as_str(), ["q", "q.r", "q.r.s.t"]),
+            Self::Any => return (true, text.is_empty() || text.split_whitespace().any(|text| text == "**")),
+        };
+        let matches = rests.map(|rest| pattern.matches(&format!("{prefix}{rest}")));
+        let is_narrower =
+            text.split_whitespace().any(|text| text.starts_with(prefix) || text.starts_with(['*', '/', '{']));
+        (is_narrower || matches.contains(&true), !matches.contains(&false))
+    }
+}
+
+struct Walk<'a> {
+    outline: &'a Outline<'a>,
+    plans: &'a Plans,
+    advice: Vec<Error>,
+    /// The labels of the present source's tree, so that each is drawn once and a loop ends.
+    drawn: HashSet<(String, Tags)>,
+    worker: Option<u32>,
+    /// The type of the present source, if its events cannot be read again.
+    unrepeatable: Option<String>,
+}
+
+fn node(section: &Section) -> Node {
+    let kind = section.type_param().map(|param| param.value.clone()).unwrap_or_default();
+    Node { section: section.to_string(), kind, place: section.place.to_string(), notes: Vec::new(), next: Vec::new() }
+}
+
+fn value<'a>(section: &'a Section, key: &str) -> Option<&'a str> {
+    section.param(key).map(|param| param.value.as_str())
+}
+
+impl Walk<'_> {
+    fn source(&mut self, Part { section, workers }: &Part<'_>) -> Node {
+        let mut node = node(section);
+        let is = |name| same_name(&node.kind, name);
+        let tags = match value(section, "tag") {
+            Some(tag) if is("syslog") => Tags::StartingWith(format!("{tag}.")),
+            Some(tag) if tag.contains('*') => Tags::StartingWith(tag.split('*').next().unwrap_or_default().into()),
+            Some(tag) => Tags::Exactly(tag.into()),
+            None => Tags::Any,
+        };
+        if is("tail") && !section.has("pos_file") {
+            self.advice.push(
+                section.error("without a `pos_file`, lines that are written while the agent is stopped are missed"),
+            );
+        }
+        self.unrepeatable = UNREPEATABLE.into_iter().find(|name| is(name)).map(str::to_owned);
+        self.worker = workers.first();
+        self.drawn.clear();
+        if tags == Tags::Any && self.unrepeatable.is_none() && !section.has("@label") {
+            return node;
+        }
+        node.notes
+            .extend(["path", "port", "tag"].iter().filter_map(|key| Some(format!("{key} {}", value(section, key)?))));
+        node.next = self.label(value(section, "@label").unwrap_or(ROOT), &tags);
+        if !node.next.iter().any(|rule| rule.section.starts_with("<match")) {
+            self.advice
+                .push(section.error_at("tag", "no <match> takes the events of this source, so they are dropped"));
+        }
+        node
+    }
+
+    fn label(&mut self, name: &str, tags: &Tags) -> Vec<Node> {
+        let (Some(label), mut nodes) = (self.outline.label(name), Vec::new()) else { return Vec::new() };
+        self.drawn.insert((name.into(), tags.clone()));
+        for (Part { section, workers }, pattern) in &label.rules {
+            let (some_match, all_match) = tags.meet(&section.arg, pattern);
+            if !some_match || !workers.include(self.worker) {
+                continue;
+            }
+            nodes.push(if section.name == "filter" { node(section) } else { self.output(section, name, tags) });
+            if all_match && is_final(section) {
+                break;
+            }
+        }
+        nodes
+    }
+
+    fn output(&mut self, section: &Section, label: &str, tags: &Tags) -> Node {
+        let mut node = node(section);
+        let servers = section.children.iter().filter(|child| child.name == "server");
+        let servers = servers.map(|server| {
+            ["host", "port"].map(|key| value(server, key)).into_iter().flatten().collect::<Vec<_>>().join(":")
+        });
+        let targets: Vec<String> = servers.chain(value(section, "path").map(str::to_owned)).collect();
+        node.notes.extend((!targets.is_empty()).then(|| format!("to {}", targets.join(", "))));
+        if let Some(settings) = self.plans.get(&node.place) {
+            node.notes.push(flushing(settings));
+            self.find_losses(section, settings, &node.kind);
+        }
+        if section.arg.contains("ignore_error") {
+            self.advice.push(section.error("with `ignore_error`, this store misses events while its buffer is full"));
+        }
+        for inner in section.children.iter().filter(|child| matches!(child.name.as_str(), "store" | "secondary")) {
+            node.next.push(self.output(inner, label, tags));
+        }
+
+        let onward = value(section, "@label").unwrap_or(label);
+        let tags = match node.kind.to_lowercase().replace(['_', '-'], "").as_str() {
+            "relabel" => tags.clone(),
+            "rewritetagfilter" | "execfilter" | "aggregate" => Tags::Any,
+            _ => return node,
+        };
+        node.notes.push(format!("on to {onward}{}", if tags == Tags::Any { ", under any tag" } else { "" }));
+        if !self.drawn.contains(&(onward.into(), tags.clone())) {
+            node.next = self.label(onward, &tags);
+        } else if onward == label && same_name(&node.kind, "relabel") {
+            self.advice
+                .push(section.error("this leads back to itself, so its events go round until they end in @ERROR"));
+        }
+        node
+    }
+
+    fn find_losses(&mut self, output: &Section, settings: &Settings, kind: &str) {
+        let buffer = output.children.iter().find(|child| child.name == "buffer").unwrap_or(output);
+        let waits = settings.flush_after != Some(Duration::ZERO) || !same_name(kind, "stdout");
+        if let Some(source) = self.unrepeatable.as_ref().filter(|_| !settings.is_persistent() && waits) {
+            let loss = format!("a crash loses what this memory buffer holds from the `{source}` source");
+            self.advice.push(buffer.error(loss).with_help("give it `@type file` and a `path`"));
+        }
+        if settings.overflow == Overflow::DropOldestChunk {
+            self.advice.push(buffer.error_at("overflow_action", "this buffer drops its oldest events when it is full"));
+        }
+        if output.value("require_ack_response").is_ok_and(|asks| asks == Some(false)) {
+            let loss = "without acks, an aggregator that freezes or crashes loses what was sent to it";
+            self.advice.push(output.error_at("require_ack_response", loss).with_help("leave the parameter out"));
+        }
+    }
+
+    fn find_unreachable(&mut self) {
+        let sources = self.outline.sources.iter();
+        let rules = self.outline.labels.iter().flat_map(|label| label.rules.iter().map(|(part, _)| part));
+        let mut named = HashSet::from([ROOT, ERROR, OWN_LOG]);
+        sources.chain(rules).for_each(|part| add_named_labels(part.section, &mut named));
+        for label in &self.outline.labels {
+            if let Some(definition) = label.definitions.first().filter(|_| !named.contains(label.name)) {
+                self.advice.push(definition.section.error("nothing sends events to this label"));
+            }
+            for (index, (Part { section, workers }, _)) in label.rules.iter().enumerate() {
+                let earlier = label.rules[..index].iter();
+                let mut earlier = earlier.filter(|(part, _)| is_final(part.section) && part.workers == *workers);
+                let samples = sample_tags(&section.arg);
+                let hides = |(part, pattern): &&(Part<'_>, TagPattern)| match &samples {
+                    Some(samples) => samples.iter().all(|tag| pattern.matches(tag)),
+                    None => Tags::Any.meet(&part.section.arg, pattern).1,
+                };
+                if let Some((Part { section: taker, .. }, _)) = earlier.find(hides) {
+                    let unreachable =
+                        section.error(format!("no event reaches {section}: {taker} at {} takes them all", taker.place));
+                    self.advice.push(unreachable.with_help("move it above that one"));
+                }
+            }
+        }
+    }
+}
+
+/// Whether it takes every event whose tag it matches.
+fn is_final(rule: &Section) -> bool {
+    rule.name == "match" && !rule.has("message_matcher")
+}
+
+fn add_named_labels<'a>(section: &'a Section, named: &mut HashSet<&'a str>) {
+    named.extend(section.params.iter().filter(|param| param.key.ends_with("label")).map(|param| param.value.as_str()));
+    section.children.iter().for_each(|child| add_named_labels(child, named));
+}
+
+/// Tags that stand for all that a pattern matches. `None` where that takes more than a few.
+fn sample_tags(patterns: &str) -> Option<Vec<String>> {
+    if patterns.is_empty() || patterns.contains(['/', '{']) {
+        return None;
+    }
+    let samples = patterns.split_whitespace().flat_map(|pattern| {
+        let shortest = pattern.replace(".**", "").replace("**.", "");
+        [shortest.replace("**", "q"), pattern.replace("**", "q"), pattern.replace("**", "q.r.s")]
+    });
+    Some(samples.map(|sample| sample.replace('*', "z9")).collect())
+}
+
+/// When an output writes, in words.
+fn flushing(settings: &Settings) -> String {
+    let span = |time: Duration| Seconds(time).to_string();
+    let by_slice = settings.chunking.by_time.as_ref().map(|slicing| {
+        let length = span(Duration::from_secs(slicing.seconds as u64));
+        format!("{} after each slice of {length} has ended", span(settings.timekey_wait))
+    });
+    let storage = if settings.is_persistent() { "file buffer" } else { "memory buffer" };
+    let when = match (settings.flush_after, by_slice) {
+        (Some(Duration::ZERO), _) => return format!("{storage}, flushes at once"),
+        (Some(interval), _) => format!("every {}, or ", span(interval)),
+        (None, Some(by_slice)) => format!("{by_slice}, or "),
+        (None, None) => "only ".into(),
+    };
+    format!("{storage}, flushes {when}when a chunk reaches {}", Size(settings.chunk_bytes))
+}

@@ -1,0 +1,62 @@
+//! `<worker>` sections. There is one process, but a source inside one still sees only the rules that Fluentd's worker
+//! of that number would have.
+
+use std::cell::Cell;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use crate::event::Batch;
+use crate::plugin::{Emitter, Pressure, Sink};
+
+thread_local! {
+    /// Routing is plain calls, so this is the worker of the batch on this thread's stack.
+    static WORKER: Cell<Option<u32>> = const { Cell::new(None) };
+}
+
+/// The workers that have a section. The default is all.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Workers(Option<RangeInclusive<u32>>);
+
+impl Workers {
+    /// Reads `N` or `N-M`.
+    pub fn parse(text: &str) -> Option<Self> {
+        let (first, last) = text.split_once('-').unwrap_or((text, text));
+        let range = first.trim().parse().ok()?..=last.trim().parse().ok()?;
+        (!range.is_empty()).then_some(Self(Some(range)))
+    }
+
+    /// The worker as which a plugin of these runs.
+    pub fn first(&self) -> Option<u32> {
+        self.0.as_ref().map(|range| *range.start())
+    }
+
+    pub fn include(&self, worker: Option<u32>) -> bool {
+        self.0.as_ref().zip(worker).is_none_or(|(range, worker)| range.contains(&worker))
+    }
+
+    pub fn overlap(&self, other: &Self) -> bool {
+        self.include(other.first()) || other.include(self.first())
+    }
+
+    pub(super) fn include_current(&self) -> bool {
+        self.include(WORKER.get())
+    }
+
+    /// An emitter whose batches belong to the first of these workers.
+    pub fn mark(&self, emitter: Emitter) -> Emitter {
+        match self.first() {
+            Some(worker) => Arc::new(Marked(worker, emitter)),
+            None => emitter,
+        }
+    }
+}
+
+struct Marked(u32, Emitter);
+
+impl Sink for Marked {
+    fn take(&self, batch: Batch, pressure: &mut Pressure) {
+        let outer = WORKER.replace(Some(self.0));
+        self.1.take(batch, pressure);
+        WORKER.set(outer);
+    }
+}

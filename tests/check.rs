@@ -1,0 +1,139 @@
+//! `tailfwd check`, and the parts of the language that the engine gives their meaning.
+
+pub mod support;
+
+use std::process::Command;
+
+use serde_json::Value;
+use support::{Agent, Sink};
+
+/// The status and the output of a check that runs in the configuration's folder, and must leave it as it was.
+fn check(config: &str, flags: &[&str]) -> (i32, String) {
+    let agent = Agent::new(config);
+    let mut command = Command::new(env!("CARGO_BIN_EXE_tailfwd"));
+    command.args(["check", "-c", "agent.conf"]).args(flags).current_dir(agent.dir()).env("XDG_STATE_HOME", agent.dir());
+    let output = command.output().unwrap();
+    assert_eq!(std::fs::read_dir(agent.dir()).unwrap().count(), 1);
+    (output.status.code().unwrap(), String::from_utf8(output.stdout).unwrap())
+}
+
+fn messages(config: &str, kind: &str) -> Vec<String> {
+    let report: Value = serde_json::from_str(&check(config, &["--json"]).1).unwrap();
+    let line =
+        |item: &Value| format!("{} {} {}", item["place"], item["message"], item["help"].as_str().unwrap_or_default());
+    report[kind].as_array().unwrap().iter().map(line).collect()
+}
+
+#[test]
+fn a_good_file_is_drawn_as_a_tree() {
+    let config = "<source>\n@type tail\npath a.log\npos_file pos/a\ntag app.web\nformat none\n</source>
+<filter app.*>\n@type parser\nkey_name message\nformat json\n</filter>
+<match other>\n@type null\n</match>
+<match app.**>\n@type copy\n<store>\n@type file\npath out\n</store>
+<store>\n@type forward\nflush_interval 5\n<server>\nhost 127.0.0.1\nport 1\n</server>\n</store>\n</match>";
+    let tree = "\
+<source> tail  (agent.conf:1)
+│  path a.log
+│  tag app.web
+├─ <filter app.*> parser  (agent.conf:8)
+└─ <match app.**> copy  (agent.conf:16)
+   ├─ <store> file  (agent.conf:18)
+   │     to out
+   │     file buffer, flushes 10m after each slice of 1d has ended, or when a chunk reaches 256m
+   └─ <store> forward  (agent.conf:22)
+         to 127.0.0.1:1
+         memory buffer, flushes every 5s, or when a chunk reaches 8m
+
+the configuration is valid, with 0 warnings
+";
+    assert_eq!(check(config, &[]), (0, tree.into()));
+}
+
+#[test]
+fn all_errors_are_reported_at_once() {
+    let tail = "<source>\n@type tail\npath a\npos_file p\ntag a\nformat none\n</source>\n";
+    let config =
+        format!("<source>\n@type tial\n</source>\n<match a>\n@type file\n</match>\n<label>\n</label>\n{tail}{tail}");
+    let errors = messages(&config, "errors").join("\n");
+    for expected in ["agent.conf:2", "did you mean `tail`", "`path`", "<label> needs a name", "the same `pos_file`"] {
+        assert!(errors.contains(expected), "{expected} is not in {errors}");
+    }
+    assert_eq!(check(&config, &[]).0, 1);
+}
+
+#[test]
+fn what_looks_unintended_is_a_warning() {
+    let config = "<source>\n@type tail\npath a\ntag lost\nformat none\ncolour blue\n</source>\n<source>\n@type forward\n</source>
+<match app.**>\n@type forward\nrequire_ack_response false\nhost 127.0.0.1\n<buffer>\noverflow_action drop_oldest_chunk\n</buffer>\n</match>
+<match app.*.error app>\n@type null\n</match>\n<match app.x web>\n@type null\n</match>\n<label @IDLE>\n</label>";
+    let expected = [
+        "`colour`",
+        "without a `pos_file`",
+        "no <match> takes",
+        "a crash loses",
+        "drops its oldest",
+        "without acks",
+        "no event reaches <match app.*.error app>",
+        "nothing sends events",
+    ];
+    let warnings = messages(config, "warnings");
+    assert_eq!(warnings.len(), expected.len(), "{warnings:#?}");
+    warnings.iter().zip(expected).for_each(|(warning, expected)| assert!(warning.contains(expected), "{warning}"));
+}
+
+#[test]
+fn a_retired_gem_is_refused_with_the_section_to_write() {
+    for (section, expected) in [
+        ("<source>\ntype tail_ex\npath /a/%Y\n</source>", "<source>\n  @type tail\n  path /a/%Y\n</source>"),
+        ("<source>\ntype tail_multiline\nformat /(?<a>.*)/\n</source>", "format multiline\n  format1 /(?<a>.*)/"),
+        ("<source>\ntype secure_forward\nshared_key hidden\n</source>", "<transport tls>"),
+        (
+            "<match a>\ntype secure_forward\n<server>\nhost b\n</server>\n</match>",
+            "<server>\n    host b\n    port 24284",
+        ),
+        ("<match a>\ntype record_reformer\ntag b\nhost ${hostname}\n</match>", "<record>\n    host ${hostname}"),
+        (
+            "<match a>\ntype parser\nkey_name m\nadd_prefix p\n</match>",
+            "<filter a>\n  @type parser\n  key_name m\n</filter>",
+        ),
+        ("<match a>\ntype file_alternative\noutput_data_type attr:m\n</match>", "message_key m"),
+        ("<match a>\ntype forest\nsubtype file\n<template>\npath /__TAG__\n</template>\n</match>", "path /${tag}"),
+        ("<match a>\ntype route\n<route a.b>\n</route>\n</match>", "<label @ROUTE1>\n  <match a.b>"),
+    ] {
+        let errors = messages(section, "errors").concat();
+        assert!(errors.contains(expected) && !errors.contains("hidden"), "{errors}");
+    }
+}
+
+fn tail(name: &str) -> String {
+    format!("<source>\n@type tail\npath {{DIR}}/{name}\nread_from_head true\ntag app\nformat none\n</source>\n")
+}
+
+fn forward(pattern: &str, sink: &Sink) -> String {
+    let server = format!("<server>\nhost 127.0.0.1\nport {}\n</server>", sink.port);
+    format!("<match {pattern}>\n@type forward\n{server}\n<buffer>\nflush_mode immediate\n</buffer>\n</match>\n")
+}
+
+#[test]
+fn a_source_sees_the_matches_of_its_own_worker() {
+    let sinks = [Sink::start(), Sink::start()];
+    let worker = |name: &str, sink| format!("<worker {name}>\n{}{}</worker>\n", tail(name), forward("**", sink));
+    let mut agent = Agent::new(&(worker("0", &sinks[0]) + &worker("1-2", &sinks[1])));
+    ["0", "1-2"].iter().for_each(|name| agent.write(name, format!("from {name}\n")));
+    agent.start();
+    assert_eq!(sinks[0].wait_for(1)[0].bytes("message"), Some(&b"from 0"[..]));
+    assert_eq!(sinks[1].wait_for(1)[0].bytes("message"), Some(&b"from 1-2"[..]));
+}
+
+#[test]
+fn the_agents_own_log_goes_to_its_label_or_to_a_match_that_names_it() {
+    for (before, after) in [("<label @FLUENT_LOG>\n", "</label>"), ("", "")] {
+        let sink = Sink::start();
+        let mut agent = Agent::new(&format!("{}{before}{}{after}", tail("in"), forward("fluent.warn", &sink)));
+        agent.write("in", "nobody takes this\n");
+        agent.start();
+        let event = sink.wait_for(1).remove(0);
+        assert_eq!((event.tag.as_str(), event.bytes("tag")), ("fluent.warn", Some(&b"app"[..])));
+        assert_eq!(event.bytes("message"), Some(&b"no patterns matched tag=\"app\""[..]));
+    }
+}

@@ -208,7 +208,11 @@ impl Host for Scope<'_> {
 
     fn rejects(&self) -> Emitter {
         let label = self.router(Some(ERROR)).filter(|_| self.label != ERROR);
-        label.unwrap_or_else(|| self.builder.last_resort.clone())
+        label.unwrap_or_else(|| self.set_aside())
+    }
+
+    fn set_aside(&self) -> Emitter {
+        self.builder.last_resort.clone()
     }
 
     fn output(&self, section: &Section) -> Result<Emitter, Error> {

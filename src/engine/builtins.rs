@@ -8,6 +8,7 @@ pub fn registry() -> Registry {
     let mut registry = Registry::default();
 
     // Inputs
+    registry.add::<crate::input::debug_agent::Params>();
     registry.add::<crate::input::tail::Params>();
     registry.add::<crate::input::forward::Params>();
 
@@ -28,6 +29,9 @@ pub fn registry() -> Registry {
     registry.add::<crate::parser::syslog::Params>();
 
     // Filters
+    registry.add::<crate::filter::concat::Params>();
+    registry.add::<crate::filter::grep::Params>();
+    registry.add::<crate::filter::stdout::Params>();
     registry.add::<crate::filter::parser::Params>();
 
     // Formatters
@@ -47,8 +51,12 @@ pub fn registry() -> Registry {
     registry.add::<crate::output::forward::Params>();
     registry.add::<crate::output::file::Params>();
     registry.add::<crate::output::null::Params>();
+    registry.add::<crate::output::relabel::Params>();
+    registry.add::<crate::output::rewrite_tag_filter::Params>();
+    registry.add::<crate::output::roundrobin::Params>();
     registry.add::<crate::output::secondary_file::Params>();
     registry.add::<crate::output::stdout::Params>();
+    registry.add::<crate::output::tdlog::Params>();
 
     registry
 }

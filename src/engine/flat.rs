@@ -88,6 +88,9 @@ pub fn rewrite(section: &Section, role: Role, type_name: &str, own_keys: &[Strin
         (Role::Input, _) | (Role::Filter, "parser") => plugin.add("parse", Rewrite::parse)?,
         (Role::Filter | Role::Output, "stdout") => plugin.add_inject_and_format()?,
         (Role::Filter, _) | (Role::Output, "copy" | "null" | "relabel" | "roundrobin" | "secondary_file") => {}
+        (Role::Output, "rewrite_tag_filter") => {}
+        // It only stands in for the real plugin, so its buffer and secondary output must not come to be.
+        (Role::Output, "tdlog") => plugin.new.children.drain(..).for_each(|child| child.mark_used()),
         (Role::Output, "forward") => plugin.add_buffer("tag")?,
         (Role::Output, "exec_filter") => {
             plugin.add_both_directions()?;

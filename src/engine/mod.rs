@@ -150,7 +150,7 @@ impl Running {
             for input in self.pipeline.inputs.iter_mut().filter(|input| input.is_listener() == listeners) {
                 input.stop().await;
             }
-            self.pipeline.routers.iter().for_each(|router| router.finish());
+            Router::finish(&self.pipeline.routers);
             self.pipeline.buffers.iter().for_each(|buffer| buffer.begin_drain());
             for buffer in &self.pipeline.buffers {
                 let _ = timeout_at(deadline.into(), buffer.drained()).await;

@@ -36,6 +36,8 @@ struct State {
     waker: Option<Waker>,
     /// Settled when this ticket ends, however it ends.
     forgiving: Option<Receipt>,
+    /// End as this ticket does.
+    joined: Vec<Receipt>,
 }
 
 #[derive(Debug)]
@@ -47,7 +49,13 @@ pub struct Receipt {
 
 impl Receipt {
     pub fn issue(guarantee: Guarantee) -> (Self, Claim) {
-        let state = Mutex::new(State { open_parts: 1, outcome: Outcome::Settled, waker: None, forgiving: None });
+        let state = Mutex::new(State {
+            open_parts: 1,
+            outcome: Outcome::Settled,
+            waker: None,
+            forgiving: None,
+            joined: Vec::new(),
+        });
         let ticket = Arc::new(Ticket { guarantee, state });
         (Self { ticket: Arc::clone(&ticket), settled: false }, Claim(ticket))
     }
@@ -69,6 +77,14 @@ impl Receipt {
         (receipt, claim)
     }
 
+    /// One receipt for events that come from several batches. It is `Durable` if any of the parts is.
+    pub fn join(parts: Vec<Self>) -> Self {
+        let is_durable = parts.iter().any(|part| part.guarantee() == Guarantee::Durable);
+        let (receipt, _) = Self::issue(if is_durable { Guarantee::Durable } else { Guarantee::Buffered });
+        receipt.ticket.state.lock().joined = parts;
+        receipt
+    }
+
     pub fn settle(mut self) {
         self.settled = true;
     }
@@ -83,7 +99,9 @@ impl Drop for Receipt {
         }
         if state.open_parts == 0 {
             let (waker, forgiving) = (state.waker.take(), state.forgiving.take());
+            let (joined, outcome) = (std::mem::take(&mut state.joined), state.outcome);
             drop(state);
+            joined.into_iter().filter(|_| outcome == Outcome::Settled).for_each(Receipt::settle);
             forgiving.into_iter().for_each(Receipt::settle);
             waker.into_iter().for_each(Waker::wake);
         }

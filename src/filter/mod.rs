@@ -1,3 +1,6 @@
 //! The built-in filters.
 
+pub mod concat;
+pub mod grep;
 pub mod parser;
+pub mod stdout;

@@ -1,4 +1,5 @@
 //! The built-in inputs.
 
+pub mod debug_agent;
 pub mod forward;
 pub mod tail;

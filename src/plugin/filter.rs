@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Emitter;
-use crate::event::{Batch, Entries, Event, Receipt, Tag};
+use crate::event::{Batch, Entries, Event, Raw, Receipt, Tag, Value};
+use crate::ruby;
 
 pub trait Filter: Send {
     /// Puts the events that go on into `out.entries`.
@@ -42,6 +43,15 @@ impl Filtered {
         self.receipt.split()
     }
 
+    /// Has receipts that were held for earlier batches share the fate of `entries`. Call it last: what `hold` gives
+    /// afterwards would keep them waiting too.
+    pub fn answer_for(&mut self, mut held: Vec<Receipt>) {
+        if !held.is_empty() {
+            held.push(self.hold());
+            std::mem::replace(&mut self.receipt, Receipt::join(held)).settle();
+        }
+    }
+
     /// Passes a batch to the next filter, ahead of `entries`.
     pub fn release(&mut self, batch: Batch) {
         self.released.push((None, batch));
@@ -56,5 +66,18 @@ impl Filtered {
     #[cold]
     pub fn reject(&mut self, event: Event<'_>, reason: impl ToString) {
         self.rejected.get_or_insert_with(|| (Entries::default(), reason.to_string())).0.push_event(event);
+    }
+}
+
+/// A field's text as Ruby's `to_s` gives it: empty if it is missing, and written to `printed` if it is no string.
+#[inline]
+pub fn text_of<'a>(field: Option<Raw<'a>>, printed: &'a mut Vec<u8>) -> &'a [u8] {
+    match field.map_or(Value::Nil, Raw::value) {
+        Value::Text(text) => text,
+        value => {
+            printed.clear();
+            ruby::write_to_s(value, printed);
+            printed
+        }
     }
 }

@@ -23,7 +23,7 @@ pub use chunk::{Chunk, ChunkId, ChunkKey, Compression, Notebook, read_entries};
 pub use chunking::{Chunking, Slicing};
 pub use emitter::{Emitter, Gate, Pressure, Sink};
 pub use extract::Extract;
-pub use filter::{Filter, Filtered};
+pub use filter::{Filter, Filtered, text_of};
 pub use inject::{Inject, host_name};
 pub use output::{Destination, Output, Profile, WriteError};
 pub use parser::{Framing, ParseError, Parsed, Parser, Reading};

@@ -27,6 +27,8 @@ pub trait Host {
     fn router(&self, label: Option<&str>) -> Option<Emitter>;
     /// Takes events to `@ERROR` or, without that label, sets them aside.
     fn rejects(&self) -> Emitter;
+    /// Sets events aside, also where there is an `@ERROR` label.
+    fn set_aside(&self) -> Emitter;
     /// Builds an output that this plugin owns, such as a `<store>`. The host starts and stops it.
     fn output(&self, section: &Section) -> Result<Emitter, config::Error>;
     fn chunking(&self, section: &Section, profile: &Profile) -> Result<Chunking, config::Error>;

@@ -84,19 +84,27 @@ impl Router {
         self.prompt(rule, |filter, out| filter.tick(out));
     }
 
-    /// Has each filter release what it holds.
-    pub fn finish(&self) {
-        self.filters().for_each(|(rule, _)| self.prompt(rule, |filter, out| filter.finish(out)));
+    /// Has each filter release what it holds. That may be held again in another label, so it takes several rounds.
+    pub fn finish(routers: &[Arc<Self>]) {
+        for _ in 0..MAX_HOPS {
+            let filters = routers.iter().flat_map(|router| router.filters().map(move |(rule, _)| (router, rule)));
+            if filters.filter(|(router, rule)| router.prompt(*rule, |filter, out| filter.finish(out))).count() == 0 {
+                return;
+            }
+        }
     }
 
-    /// Calls a filter without a batch. What it releases cannot wait for room.
-    fn prompt(&self, rule: usize, call: fn(&mut dyn Filter, &mut Filtered)) {
-        let Some(Rule { action: Action::Filter(filter), .. }) = self.rules().get(rule) else { return };
+    /// Calls a filter without a batch. What it releases cannot wait for room. Returns whether there was any.
+    fn prompt(&self, rule: usize, call: fn(&mut dyn Filter, &mut Filtered)) -> bool {
+        let Some(Rule { action: Action::Filter(filter), .. }) = self.rules().get(rule) else { return false };
+        let mut has_released = false;
         contain_panic(|| {
             let mut out = Filtered::new(Receipt::issue(Guarantee::Buffered).0, 0);
             call(&mut **filter.lock(), &mut out);
+            has_released = !out.released.is_empty();
             self.release(&mut out, rule, &mut Pressure::default());
         });
+        has_released
     }
 
     fn route(&self, tag: &Tag) -> Arc<[usize]> {
@@ -232,6 +240,31 @@ mod tests {
         }
         assert_eq!((first.records(), second.records()), (vec![json!({"n": 1})], vec![]));
         assert_eq!(rejects.records(), [json!({"n": 2}), json!({"n": 2})]);
+    }
+
+    #[test]
+    fn a_stop_releases_what_one_label_hands_to_an_earlier_one() {
+        let rig = crate::testing::Rig::new();
+        let routers = [(); 2].map(|()| Router::new(rig.rejects.clone(), rig.rejects.clone()));
+        for (router, next) in routers.iter().zip([rig.events.clone(), routers[0].emitter()]) {
+            let keeper = Action::Filter(Mutex::new(Box::new(Keeper(Vec::new()))));
+            router.set_rules(vec![Rule { action: keeper, ..output("**", next.clone()) }, output("**", next)]);
+        }
+        assert_eq!(send(&routers[1], "a"), None);
+        Router::finish(&routers);
+        assert_eq!(rig.events.records().len(), 2);
+    }
+
+    struct Keeper(Vec<Batch>);
+
+    impl Filter for Keeper {
+        fn filter(&mut self, tag: &Tag, entries: &Entries, out: &mut Filtered) {
+            self.0.push(Batch { tag: tag.clone(), entries: entries.clone(), receipt: out.hold() });
+        }
+
+        fn finish(&mut self, out: &mut Filtered) {
+            self.0.drain(..).for_each(|batch| out.release(batch));
+        }
     }
 
     #[test]

@@ -92,6 +92,10 @@ impl Host for Rig {
         self.rejects.clone()
     }
 
+    fn set_aside(&self) -> Emitter {
+        self.rejects.clone()
+    }
+
     fn output(&self, _: &Section) -> Result<Emitter, config::Error> {
         Ok(self.events.clone())
     }

@@ -339,6 +339,10 @@ impl Host for Wiring<'_> {
         self.rejects.clone()
     }
 
+    fn set_aside(&self) -> Emitter {
+        self.rejects()
+    }
+
     fn output(&self, _: &Section) -> Result<Emitter, config::Error> {
         unreachable!("tail owns no output")
     }

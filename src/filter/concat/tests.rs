@@ -1,0 +1,157 @@
+//! Tests of what `concat` holds and for how long. The conformance cases cover each way of joining.
+
+use serde_json::{Value as Json, json};
+
+use super::*;
+use crate::event::{Claim, Outcome};
+use crate::testing::{Rig, TAG, entries, filter, records};
+
+const BY_START: &str = "multiline_start_regexp /^S/\nstream_identity_key id\nflush_interval 5";
+
+fn section(params: &str) -> String {
+    format!("@type concat\nkey m\nseparator +\n{params}")
+}
+
+fn concat(params: &str) -> Box<dyn Filter> {
+    Rig::new().build(&section(params)).unwrap()
+}
+
+fn lines(texts: &[&str]) -> Vec<Json> {
+    texts.iter().map(|text| json!({"m": text})).collect()
+}
+
+fn send(concat: &mut Box<dyn Filter>, guarantee: Guarantee, input: &[Json]) -> (Filtered, Claim) {
+    let (receipt, claim) = Receipt::issue(guarantee);
+    let mut out = Filtered::new(receipt, 0);
+    concat.filter(&TAG.into(), &entries(input), &mut out);
+    (out, claim)
+}
+
+/// Settles all that came out, and returns its records.
+fn deliver(out: Filtered) -> Vec<Json> {
+    let mut all = Vec::new();
+    for (_, batch) in out.released {
+        all.extend(records(&batch.entries));
+        batch.receipt.settle();
+    }
+    out.receipt.settle();
+    [all, records(&out.entries)].concat()
+}
+
+fn prompt(call: impl FnOnce(&mut Filtered)) -> Filtered {
+    let mut out = Filtered::new(Receipt::issue(Guarantee::Buffered).0, 0);
+    call(&mut out);
+    out
+}
+
+#[test]
+fn a_batch_shares_the_fate_of_the_record_that_its_lines_end_up_in() {
+    for outcome in [Outcome::Settled, Outcome::Failed] {
+        let mut concat = concat(BY_START);
+        let held = ["S1", "a"].map(|line| {
+            let (out, claim) = send(&mut concat, Guarantee::Durable, &lines(&[line]));
+            assert_eq!(deliver(out), lines(&[]));
+            claim
+        });
+        let (out, last) = send(&mut concat, Guarantee::Durable, &lines(&["b", "S2"]));
+        assert_eq!(records(&out.entries), lines(&["S1+a+b"]));
+        assert_eq!(held.each_ref().map(Claim::outcome), [None, None]);
+        if outcome == Outcome::Settled {
+            out.receipt.settle()
+        } else {
+            drop(out)
+        }
+        assert_eq!((held.each_ref().map(Claim::outcome), last.outcome()), ([Some(outcome); 2], None));
+    }
+}
+
+#[test]
+fn a_sender_does_not_wait_for_a_held_line_which_a_stop_releases() {
+    let mut concat = concat(BY_START);
+    let (out, claim) = send(&mut concat, Guarantee::Buffered, &lines(&["S1", "a"]));
+    assert_eq!((deliver(out), claim.outcome()), (vec![], Some(Outcome::Settled)));
+    assert_eq!(deliver(prompt(|out| concat.finish(out))), lines(&["S1+a"]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_record_times_out_after_its_last_line_and_is_still_durable() {
+    let (mut concat, mut claims) = (concat(BY_START), Vec::new());
+    for line in ["S1", "a"] {
+        let (out, claim) = send(&mut concat, Guarantee::Durable, &lines(&[line]));
+        deliver(out);
+        claims.push(claim);
+        tokio::time::advance(Duration::from_secs(4)).await;
+        assert_eq!(deliver(prompt(|out| concat.tick(out))), lines(&[]));
+    }
+    tokio::time::advance(Duration::from_secs(1)).await;
+    let out = prompt(|out| concat.tick(out));
+    assert_eq!((out.released[0].1.receipt.guarantee(), claims[0].outcome()), (Guarantee::Durable, None));
+    assert_eq!(deliver(out), lines(&["S1+a"]));
+    assert!(claims.iter().all(|claim| claim.outcome() == Some(Outcome::Settled)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn too_many_streams_cost_the_oldest_their_wait_and_no_line() {
+    let (mut concat, mut released) = (concat(BY_START), Vec::new());
+    for ids in [0..MAX_STREAMS / 2, MAX_STREAMS / 2..MAX_STREAMS + 1] {
+        let input: Vec<_> = ids.map(|id| json!({"id": id, "m": "S"})).collect();
+        released.extend(deliver(send(&mut concat, Guarantee::Durable, &input).0));
+        tokio::time::advance(Duration::from_secs(1)).await;
+    }
+    assert_eq!(released.iter().filter_map(|record| record["id"].as_u64()).max(), Some(MAX_STREAMS as u64 / 2 - 1));
+    assert_eq!(released.len() + deliver(prompt(|out| concat.finish(out))).len(), MAX_STREAMS + 1);
+}
+
+#[test]
+fn a_record_ends_at_the_cap_on_its_size() {
+    let half = "x".repeat(MAX_RECORD_BYTES / 2);
+    let (passed, _) = filter(&section("multiline_end_regexp /^end/"), &lines(&["a", &half, &half, "b", "end"]));
+    assert!(passed == lines(&[&format!("a+{half}+{half}"), "b+end"]));
+}
+
+#[test]
+fn a_record_gets_no_field_from_the_next_one() {
+    let input = [json!({"m": "S1"}), json!({"m": "S2", "user": "bo"})];
+    assert_eq!(filter(&section(BY_START), &input).0, lines(&["S1"]));
+}
+
+#[test]
+fn cri_streams_are_joined_apart() {
+    let input = [("out", "P", "a"), ("err", "F", "x"), ("out", "F:more", "b")];
+    let input = input.map(|(stream, logtag, line)| json!({"stream": stream, "t": logtag, "m": line}));
+    let params = "use_partial_cri_logtag true\npartial_cri_logtag_key t\nkeep_partial_key true";
+    assert_eq!(filter(&section(params), &input).0, [json!({"t": "F", "m": "x"}), json!({"t": "F:more", "m": "a+b"})]);
+}
+
+#[test]
+fn docker_parts_are_put_in_order() {
+    let input = [("2", "false"), ("1", "false"), ("10", "true")].map(|(ordinal, last)| {
+        json!({"m": ordinal, "CONTAINER_PARTIAL_ID": "a", "CONTAINER_PARTIAL_ORDINAL": ordinal, "CONTAINER_PARTIAL_LAST": last})
+    });
+    let params = "use_partial_metadata true\npartial_metadata_format docker-journald";
+    assert_eq!(filter(&section(params), &input).0, lines(&["1+2+10"]));
+}
+
+#[test]
+fn each_overflow_method_does_as_it_says() {
+    let input = [("a", "y"), ("b", "y"), ("c", "y"), ("d", "n")].map(|(line, more)| json!({"m": line, "p": more}));
+    for (method, expected) in
+        [("ignore", &["a+b+c+d"][..]), ("truncate", &["a+b", "d"]), ("drop", &["d"]), ("new", &["a+b", "c+d"])]
+    {
+        let params = format!("partial_key p\npartial_value y\nbuffer_limit_size 8\nbuffer_overflow_method {method}");
+        assert_eq!(filter(&section(&params), &input).0, lines(expected), "{method}");
+    }
+}
+
+#[test]
+fn needs_exactly_one_way_to_end_a_record() {
+    for (params, reason) in [
+        ("", "needs one of"),
+        ("n_lines 2\nmultiline_end_regexp /a/", "cannot be used with"),
+        ("partial_key p", "partial_value"),
+        ("use_partial_cri_logtag true", "partial_cri_logtag_key"),
+    ] {
+        let refusal = Rig::new().refusal::<Box<dyn Filter>>(&section(params));
+        assert!(refusal.contains(reason), "{refusal}");
+    }
+}

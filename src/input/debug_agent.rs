@@ -1,0 +1,33 @@
+//! The `debug_agent` input, as far as td-agent's packaged configuration needs it.
+
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::config;
+use crate::plugin::{Input, Plugin, Setup, StartError};
+
+/// Does nothing, whatever its parameters, and opens no port. In Fluentd it lets a debugger into the Ruby process.
+#[derive(Deserialize, JsonSchema)]
+pub struct Params {}
+
+impl Plugin for Params {
+    type Kind = Box<dyn Input>;
+    const NAME: &'static str = "debug_agent";
+
+    fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
+        setup.section.mark_used();
+        let warning = setup.section.error("`debug_agent` does nothing, since there is no Ruby process to debug");
+        setup.warn(warning.with_help("remove this section"));
+        Ok(Box::new(self))
+    }
+}
+
+#[async_trait]
+impl Input for Params {
+    async fn start(&mut self) -> Result<(), StartError> {
+        Ok(())
+    }
+
+    async fn stop(&mut self) {}
+}

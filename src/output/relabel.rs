@@ -1,0 +1,23 @@
+//! The `relabel` output.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::config;
+use crate::plugin::{Destination, Plugin, Setup};
+
+/// Sends events, with their tag unchanged, to the label that `@label` names. `@ROOT` is the top level.
+#[derive(Deserialize, JsonSchema)]
+pub struct Params {}
+
+impl Plugin for Params {
+    type Kind = Destination;
+    const NAME: &'static str = "relabel";
+
+    fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
+        if !setup.section.has("@label") {
+            setup.warn(setup.section.error("`relabel` has no `@label`, so its events go round in a loop"));
+        }
+        setup.emitter().map(Destination::Direct)
+    }
+}

@@ -1,0 +1,89 @@
+//! The `roundrobin` output.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::config;
+use crate::event::Batch;
+use crate::plugin::{Destination, Emitter, Plugin, Pressure, Setup, Sink};
+
+/// Gives each batch of events to the output of one `<store>`, taking them in turn.
+#[derive(Deserialize, JsonSchema)]
+pub struct Params {
+    /// An output, with its `@type` and its own parameters.
+    #[serde(default)]
+    store: Vec<Store>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Store {
+    /// The store's share of the batches.
+    #[serde(default = "one")]
+    weight: u32,
+}
+
+fn one() -> u32 {
+    1
+}
+
+impl Plugin for Params {
+    type Kind = Destination;
+    const NAME: &'static str = "roundrobin";
+
+    fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
+        let outputs = setup.stores()?.into_iter().map(|(_, output)| output).collect();
+        if self.store.iter().all(|store| store.weight == 0) {
+            return Err(setup.section.error("one <store> at least needs a `weight` above 0"));
+        }
+        let shares = self.store.iter().map(|store| Share { weight: store.weight.into(), credit: 0 });
+        Ok(Destination::Direct(Arc::new(RoundRobin { outputs, shares: Mutex::new(shares.collect()) })))
+    }
+}
+
+struct RoundRobin {
+    outputs: Vec<Emitter>,
+    shares: Mutex<Vec<Share>>,
+}
+
+struct Share {
+    weight: i64,
+    credit: i64,
+}
+
+/// Each store earns its weight, and the richest pays for the turn. That spreads a heavy store's turns evenly.
+fn next_turn(shares: &mut [Share]) -> usize {
+    shares.iter_mut().for_each(|share| share.credit += share.weight);
+    let richest = (0..shares.len()).min_by_key(|&index| -shares[index].credit).unwrap_or_default();
+    shares[richest].credit -= shares.iter().map(|share| share.weight).sum::<i64>();
+    richest
+}
+
+impl Sink for RoundRobin {
+    fn take(&self, batch: Batch, pressure: &mut Pressure) {
+        let turn = next_turn(&mut self.shares.lock());
+        self.outputs[turn].take(batch, pressure);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::Rig;
+
+    #[test]
+    fn turns_follow_the_weights_and_are_spread_out() {
+        for (weights, expected) in [([1, 1, 1], [0, 1, 2, 0, 1, 2]), ([0, 40, 20], [1, 2, 1, 1, 2, 1])] {
+            let mut shares = weights.map(|weight| Share { weight, credit: 0 });
+            assert_eq!(expected.map(|_| next_turn(&mut shares)), expected);
+        }
+    }
+
+    #[test]
+    fn some_store_must_have_a_weight() {
+        let refusal = Rig::new().refusal::<Destination>("@type roundrobin\n<store>\n@type null\nweight 0\n</store>");
+        assert!(refusal.contains("weight"), "{refusal}");
+    }
+}

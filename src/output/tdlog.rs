@@ -1,0 +1,34 @@
+//! The `tdlog` output, as far as td-agent's packaged configuration needs it.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::config::{self, Secret};
+use crate::plugin::{Destination, Plugin, Setup};
+
+const PLACEHOLDER: &str = "YOUR_API_KEY";
+
+/// Stands in for the Treasure Data section of td-agent's packaged configuration. It sends nothing, and events that
+/// reach it are set aside in the state folder. Its other parameters and its sections have no effect.
+#[derive(Deserialize, JsonSchema)]
+pub struct Params {
+    /// Must be the placeholder, `YOUR_API_KEY`.
+    apikey: Secret<String>,
+}
+
+impl Plugin for Params {
+    type Kind = Destination;
+    const NAME: &'static str = "tdlog";
+
+    fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
+        if self.apikey.expose() != PLACEHOLDER {
+            let error = setup.section.error("`tdlog` has a real `apikey`, and tailfwd cannot send to Treasure Data");
+            return Err(error.with_help("use `@type forward`, to a Fluentd that has the plugin"));
+        }
+        setup.section.mark_used();
+        let warning =
+            setup.section.error("`tdlog` has only the placeholder key, so events that reach it are set aside");
+        setup.warn(warning.with_help("remove this section"));
+        Ok(Destination::Direct(setup.host.set_aside()))
+    }
+}

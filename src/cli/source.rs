@@ -69,7 +69,7 @@ impl Source {
             encoding: self.conf_encoding,
             inline: self.inline_config.as_deref(),
         };
-        config::load_with(&self.config, &options, run_command)
+        config::load(&self.config, &options, run_command)
     }
 }
 

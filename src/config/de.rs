@@ -53,8 +53,10 @@ impl Fault {
                 let error = section.error(format!("`{name}` is required in {section}"));
                 let unread = section.params.iter().filter(|param| !param.used.is_marked()).map(|param| &param.key);
                 match suggest(name, unread.chain(section.children.iter().map(|child| &child.name))) {
-                    Some(typo) => error.with_help(format!("is `{typo}` a misspelling of `{name}`?")),
-                    None => error,
+                    Some(typo) if error.help.is_none() => {
+                        error.with_help(format!("is `{typo}` a misspelling of `{name}`?"))
+                    }
+                    _ => error,
                 }
             }
         }

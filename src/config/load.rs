@@ -1,7 +1,6 @@
 //! Builds the tree of sections from a file and the files that it includes.
 
 use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -9,10 +8,12 @@ use std::sync::Arc;
 
 use encoding_rs::{Encoding, UTF_8};
 
-use super::syntax::{Statement, skip_spacing, statement};
-use super::{Error, Param, Place, Section, Size, suggest, v0};
+use super::names::{is_odd_blank, odd_blank};
+use super::syntax::{self, Statement, skip_spacing};
+use super::template::{Piece, Template};
+use super::{Error, Param, Place, Section, Size, suggest, v0, yaml};
 
-const MAX_NESTING: usize = 64;
+pub(super) const MAX_NESTING: usize = 64;
 const MAX_INCLUDE_DEPTH: usize = 32;
 /// These two count over a whole configuration, since a few files that include each other twice grow without bound.
 const MAX_FILES: usize = 10_000;
@@ -25,7 +26,7 @@ const ROOT: &str = "ROOT";
 pub type RunCommand<'a> = dyn FnMut(&str) -> Result<String, String> + 'a;
 
 /// How to read a configuration.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub struct Options<'a> {
     /// Use the grammar of v0.10.
     pub v0: bool,
@@ -37,32 +38,28 @@ pub struct Options<'a> {
     pub inline: Option<&'a str>,
 }
 
-/// Reads a configuration file into its root section.
-pub fn load(path: impl AsRef<Path>) -> Result<Section, Error> {
-    load_with(path.as_ref(), &Options::default(), &mut |_| Err("commands are not run here".into()))
-}
-
 /// Reads a configuration file, or a folder of them, into its root section.
-pub fn load_with(path: &Path, options: &Options, _run_command: &mut RunCommand) -> Result<Section, Error> {
-    let mut root = Section::new(ROOT, "", Place::default());
-    let mut loader = Loader { v0: options.v0, encoding: options.encoding, ..Loader::default() };
+pub fn load(path: &Path, options: &Options, run_command: &mut RunCommand) -> Result<Section, Error> {
+    let (mut loader, mut root) = (Loader::new(*options, run_command), Draft::root());
     let files = if path.is_dir() { files_in(path)? } else { vec![path.to_owned()] };
     for file in &files {
-        loader.file(file, &Place::default(), &mut root)?;
+        loader.with_file(file, &Place::default(), |loader, text| loader.top_level(text, file, &mut root))?;
     }
     if let Some(inline) = options.inline {
         let text = clean(inline.as_bytes(), UTF_8);
         let mut cursor = Cursor { name: "--inline-config".into(), ..Cursor::new(&text, &files[0]) };
         loader.body(&mut cursor, &mut root, false)?;
     }
-    Ok(finished(root))
+    Ok(root.finish())
 }
 
-/// Parses a configuration into its root section. `name` is the path that messages show and includes start from.
+/// Parses a configuration, running no command. `name` is the path that messages show and includes start from.
+#[cfg(test)]
 pub fn parse(text: &str, name: &str) -> Result<Section, Error> {
-    let mut root = Section::new(ROOT, "", Place::default());
-    Loader::default().body(&mut Cursor::new(&clean(text.as_bytes(), UTF_8), Path::new(name)), &mut root, false)?;
-    Ok(finished(root))
+    let (mut root, mut refuse) = (Draft::root(), |_: &str| Err("commands are not run here".into()));
+    let text = clean(text.as_bytes(), UTF_8);
+    Loader::new(Options::default(), &mut refuse).top_level(&text, Path::new(name), &mut root)?;
+    Ok(root.finish())
 }
 
 fn has_extension(path: &Path, extensions: &[&str]) -> bool {
@@ -82,19 +79,37 @@ fn clean(bytes: &[u8], encoding: &'static Encoding) -> String {
     encoding.decode(bytes).0.replace("\r\n", "\n").replace('\r', "\n")
 }
 
-/// Of a repeated parameter, the last value counts, at the position of the first.
-fn finished(mut section: Section) -> Section {
-    let mut positions = HashMap::new();
-    for param in std::mem::take(&mut section.params) {
-        match positions.entry(param.key.clone()) {
-            Entry::Occupied(first) => section.params[*first.get()] = param,
-            Entry::Vacant(position) => {
-                position.insert(section.params.len());
-                section.params.push(param);
-            }
-        }
+/// A section that is still being read. Of a repeated parameter, the last value counts, at the position of the first.
+pub(super) struct Draft {
+    pub section: Section,
+    params: Vec<Option<Param>>,
+    positions: HashMap<String, usize>,
+}
+
+impl Draft {
+    pub fn new(name: &str, arg: &str, place: Place) -> Self {
+        Self { section: Section::new(name, arg, place), params: Vec::new(), positions: HashMap::new() }
     }
-    section
+
+    fn root() -> Self {
+        Self::new(ROOT, "", Place::default())
+    }
+
+    /// Without a value, the parameter is left to its default.
+    pub fn set(&mut self, key: String, value: Option<String>, place: Place) -> Result<(), Error> {
+        check_prefix(&key, &self.section, &place)?;
+        let position = *self.positions.entry(key.clone()).or_insert_with(|| {
+            self.params.push(None);
+            self.params.len() - 1
+        });
+        self.params[position] = value.map(|value| Param::new(key, value, place));
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> Section {
+        self.section.params = self.params.into_iter().flatten().collect();
+        self.section
+    }
 }
 
 /// The statements of one file, each with its place.
@@ -119,38 +134,76 @@ impl<'a> Cursor<'a> {
         self.advance_to(skip_spacing(self.rest));
         let Some(line) = self.rest.lines().next() else { return Ok(None) };
         let place = Place::new(self.name.clone(), self.line, line);
-        let (rest, statement) = if v0 { v0::statement(self.rest) } else { statement(self.rest) }
-            .map_err(|mistake| Error { help: mistake.help.map(String::from), ..Error::new(&place, mistake.message) })?;
+        // Such a tag would pass for a parameter, and the error would be at some other tag.
+        let unindented = line.trim_start_matches(|c| is_odd_blank(c) || c == ' ' || c == '\t');
+        if let Some(blank) = odd_blank(&line[..line.len() - unindented.len()])
+            && (v0 || unindented.starts_with('<'))
+        {
+            return Err(Error::new(place, format!("this line is indented with {blank}")).with_help("use plain spaces"));
+        }
+        let grammar = if v0 { v0::statement } else { syntax::statement };
+        let (rest, statement) = grammar(self.rest).map_err(|mistake| mistake.at(&place))?;
         self.advance_to(rest);
         // Decoding has left its mark wherever bytes were not UTF-8. In a comment that does no harm.
-        let garbled = |text: &str| text.contains(char::REPLACEMENT_CHARACTER);
+        let garbled = |template: &Template| {
+            let mut pieces = template.pieces.iter();
+            pieces.any(|(Piece::Plain(text) | Piece::Ruby(text))| text.contains(char::REPLACEMENT_CHARACTER))
+        };
         match &statement {
             Statement::Open { arg: text, .. }
             | Statement::Param { value: text, .. }
             | Statement::Param { key: text, .. }
                 if garbled(text) =>
             {
-                Err(Error::new(place, "this line is not valid UTF-8").with_help("save the file as UTF-8"))
+                let help = "save the file as UTF-8, or name its encoding with --conf-encoding";
+                Err(Error::new(place, "this line is not valid UTF-8").with_help(help))
             }
             _ => Ok(Some((statement, place))),
         }
     }
 }
 
-#[derive(Default)]
-struct Loader {
-    v0: bool,
-    encoding: Option<&'static Encoding>,
+pub(super) struct Loader<'a> {
+    options: Options<'a>,
+    run_command: &'a mut RunCommand<'a>,
+    /// Finds the files that an include names.
+    find: fn(&str, &Path) -> Result<Vec<PathBuf>, String>,
     /// The real paths of the files being read, outermost first.
     reading: Vec<PathBuf>,
-    nesting: usize,
     files: usize,
-    bytes: u64,
+    pub nesting: usize,
+    /// The bytes that files, embedded Ruby and YAML's aliases may still add.
+    pub room: u64,
 }
 
-impl Loader {
-    /// Adds the statements of a file to `section`. `from` is the line that includes it.
-    fn file(&mut self, path: &Path, from: &Place, section: &mut Section) -> Result<(), Error> {
+impl<'a> Loader<'a> {
+    fn new(options: Options<'a>, run_command: &'a mut RunCommand<'a>) -> Self {
+        Self {
+            options,
+            run_command,
+            find: included_files,
+            reading: Vec::new(),
+            files: 0,
+            nesting: 0,
+            room: MAX_BYTES.0,
+        }
+    }
+
+    pub fn find(&self, target: &str, including_file: &Path, place: &Place) -> Result<Vec<PathBuf>, Error> {
+        (self.find)(target, including_file).map_err(|why| Error::new(place, why))
+    }
+
+    pub fn expand(&mut self, template: &Template, place: &Place) -> Result<Option<String>, Error> {
+        template.expand(self.run_command, &mut self.room).map_err(|mistake| mistake.at(place))
+    }
+
+    /// Hands a file's text to `read`. `from` is the line that includes it.
+    pub fn with_file<T>(
+        &mut self,
+        path: &Path,
+        from: &Place,
+        read: impl FnOnce(&mut Self, &str) -> Result<T, Error>,
+    ) -> Result<T, Error> {
         let refuse = |why: &dyn std::fmt::Display| Error::new(from, format!("cannot read {}: {why}", path.display()));
         // A pipe can be read, but has no real path.
         let real_path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
@@ -162,33 +215,42 @@ impl Loader {
         }
         let mut bytes = Vec::new();
         File::open(path)
-            .and_then(|file| file.take(MAX_BYTES.0 - self.bytes + 1).read_to_end(&mut bytes))
+            .and_then(|file| file.take(self.room + 1).read_to_end(&mut bytes))
             .map_err(|error| refuse(&error))?;
         self.files += 1;
-        self.bytes += bytes.len() as u64;
-        if self.files > MAX_FILES || self.bytes > MAX_BYTES.0 {
+        if self.files > MAX_FILES || bytes.len() as u64 > self.room {
             return Err(refuse(&format_args!("a configuration may hold {MAX_FILES} files and {MAX_BYTES} at most")));
         }
-        let encoding = self.encoding.filter(|_| self.reading.is_empty()).unwrap_or(UTF_8);
+        self.room -= bytes.len() as u64;
+        let encoding = self.options.encoding.filter(|_| self.reading.is_empty()).unwrap_or(UTF_8);
         self.reading.push(real_path);
-        self.body(&mut Cursor::new(&clean(&bytes, encoding), path), section, false)?;
+        let result = read(self, &clean(&bytes, encoding));
         self.reading.pop();
-        Ok(())
+        result
     }
 
-    /// Adds statements to `section`: up to its end tag if this file `opened` it, or else up to the end of the file.
-    fn body(&mut self, cursor: &mut Cursor, section: &mut Section, opened: bool) -> Result<(), Error> {
-        while let Some((statement, place)) = cursor.next(self.v0)? {
+    fn top_level(&mut self, text: &str, path: &Path, root: &mut Draft) -> Result<(), Error> {
+        if self.options.yaml || has_extension(path, &["yaml", "yml"]) {
+            yaml::read(self, text, path, root)
+        } else {
+            self.body(&mut Cursor::new(text, path), root, false)
+        }
+    }
+
+    /// Adds statements to `draft`: up to its end tag if this file `opened` it, or else up to the end of the file.
+    fn body(&mut self, cursor: &mut Cursor, draft: &mut Draft, opened: bool) -> Result<(), Error> {
+        while let Some((statement, place)) = cursor.next(self.options.v0)? {
+            let section = &draft.section;
             match statement {
                 Statement::Open { .. } if self.nesting == MAX_NESTING => {
                     return Err(Error::new(place, format!("sections nest more than {MAX_NESTING} deep")));
                 }
                 Statement::Open { name, arg } => {
-                    let mut child = Section::new(name, arg, place);
+                    let mut child = Draft::new(name, &self.expand(&arg, &place)?.unwrap_or_default(), place);
                     self.nesting += 1;
                     self.body(cursor, &mut child, true)?;
                     self.nesting -= 1;
-                    section.children.push(finished(child));
+                    draft.section.children.push(child.finish());
                 }
                 Statement::Close { name } if !opened => {
                     return Err(Error::new(
@@ -201,24 +263,31 @@ impl Loader {
                     return Err(Error::new(place, format!("</{name}> does not match {section}")).with_help(help));
                 }
                 Statement::Close { .. } => return Ok(()),
-                // Inside a section, the old `include` is an ordinary parameter.
-                Statement::Param { key, value } if key == "@include" || (key == "include" && !opened) => {
-                    for path in included_files(&value, cursor.path).map_err(|why| Error::new(&place, why))? {
-                        self.file(&path, &place, section)?;
-                    }
-                }
                 Statement::Param { key, value } => {
-                    check_prefix(&key, section, &place)?;
-                    section.params.push(Param::new(key, value, place));
+                    let (key, value) = (self.expand(&key, &place)?.unwrap_or_default(), self.expand(&value, &place)?);
+                    // Inside a section, the old `include` is an ordinary parameter.
+                    if key != "@include" && (key != "include" || opened) {
+                        draft.set(key, value, place)?;
+                    } else if let Some(target) = value {
+                        self.include(&target, cursor.path, &place, draft)?;
+                    }
                 }
             }
         }
-        if opened {
+        // In v0 the end of the file closes every section.
+        if opened && !self.options.v0 {
+            let section = &draft.section;
             return Err(section
                 .error(format!("{section} is never closed"))
                 .with_help(format!("add </{}>", section.name)));
         }
         Ok(())
+    }
+
+    fn include(&mut self, target: &str, including_file: &Path, place: &Place, draft: &mut Draft) -> Result<(), Error> {
+        self.find(target, including_file, place)?.iter().try_for_each(|path| {
+            self.with_file(path, place, |loader, text| loader.body(&mut Cursor::new(text, path), draft, false))
+        })
     }
 }
 
@@ -255,21 +324,27 @@ fn included_files(target: &str, including_file: &Path) -> Result<Vec<PathBuf>, S
 }
 
 #[cfg(test)]
+mod fuzz;
+
+#[cfg(test)]
 mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
     use super::*;
 
-    /// Loads the first of these files.
+    /// Loads the first of these files, or all of `folder` if it is in there.
     fn load_files(files: &[(impl AsRef<str>, impl AsRef<[u8]>)]) -> Result<Section, Error> {
-        let folder = tempfile::Builder::new().prefix("conf[1]").tempdir().unwrap();
+        let folder = tempfile::tempdir().unwrap();
+        let folder = folder.path().join("conf[1]");
         for (name, text) in files {
-            let path = folder.path().join(name.as_ref());
+            let path = folder.join(name.as_ref());
             std::fs::create_dir_all(path.parent().unwrap()).unwrap();
             std::fs::write(path, text).unwrap();
         }
-        load(folder.path().join(files[0].0.as_ref()))
+        let first = folder.join(files[0].0.as_ref());
+        let path = if first.starts_with(folder.join("folder")) { first.parent().unwrap() } else { &first };
+        load(path, &Options::default(), &mut |command| Ok(format!("ran {command}")))
     }
 
     #[test]
@@ -311,6 +386,22 @@ mod tests {
     }
 
     #[test]
+    fn a_folder_is_read_in_name_order_and_each_file_by_its_name() {
+        let root = load_files(&[
+            ("folder/2.yml", "config:\n- !include d/*\n- c: !include m"),
+            ("folder/1.conf", "<a>\n</a>"),
+            ("folder/1.conf.bak", "<old>\n</old>"),
+            ("folder/d/1", "- b: {k: 1}"),
+            ("folder/d/2", ""),
+            ("folder/d/3", "- b: {k: 3}"),
+            ("folder/m", "k: v"),
+        ]);
+        assert_eq!(root.unwrap().outline(), "<ROOT> <a> </> <b> k=1 </> <b> k=3 </> <c> k=v </> </>");
+        assert!(load_files(&[("folder/notes.txt", "")]).unwrap_err().message.contains("has no .conf"));
+        assert!(load_files(&[("a.yaml", "config: !include a.yaml")]).unwrap_err().message.contains("itself"));
+    }
+
+    #[test]
     fn runaway_includes_are_refused() {
         let cycle = load_files(&[("a", "@include b"), ("b", "@include ./a")]).unwrap_err();
         assert!(cycle.message.ends_with("it includes itself"), "{cycle}");
@@ -328,6 +419,9 @@ mod tests {
         for (text, expected) in [
             ("<a>\n</a>\n<label @X>\n", "c:3: <label @X> is never closed; add </label>"),
             ("<a>\n\n</b>", "c:3: </b> does not match <a>; <a> at c:1 needs </a> first"),
+            ("<a>\n\u{3000}</a>", "c:2: this line is indented with a full-width space (U+3000)"),
+            ("k [%d/%b]", "c:1: a value that starts with `[` or `{` must be JSON"),
+            (&format!("k {}{}", "[".repeat(100_000), "]".repeat(100_000)), "recursion limit"),
             ("</a>", "c:1: </a> closes nothing"),
             ("<source>\n@lable x", "did you mean `@label`?"),
             ("@include http://127.0.0.1/a.conf", "c:1: @include reads files only"),
@@ -340,6 +434,14 @@ mod tests {
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_quoted_value_reads_the_same_in_both_formats(value in r#"[ -~é\n\t]{0,24}"#) {
+            let escaped = value.replace('\\', r"\\").replace('"', "\\\"").replace('#', r"\#");
+            let conf = parse(&format!("<system>\nk \"{escaped}\"\n</system>"), "c").unwrap();
+            let yaml = parse(&serde_json::json!({ "system": { "k": value } }).to_string(), "c.yaml").unwrap();
+            prop_assert_eq!([conf.children[0].get("k"), yaml.children[0].get("k")], [Some(value.as_str()); 2]);
+        }
 
         #[test]
         fn any_text_is_parsed_or_refused_with_a_place(text in r#"(<a>\n|</a>\n|k |[<>/"'#{}\[\]\\ \t\r\n\x0cé1,:*]){0,16}"#) {

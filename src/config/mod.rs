@@ -9,13 +9,17 @@ mod load;
 mod names;
 mod section;
 mod syntax;
+mod template;
 #[cfg(test)]
 mod tests;
 mod types;
 mod v0;
+mod yaml;
 
 pub use error::{Error, Place};
-pub use load::{Options, load, load_with, parse};
+#[cfg(test)]
+pub use load::parse;
+pub use load::{Options, load};
 pub use names::{same_name, suggest};
 pub use section::{Param, Section};
 pub use types::{Mode, Pairs, Seconds, Secret, Size};

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
+use super::names::{is_odd_blank, odd_blank};
 use super::{Error, Place, de, suggest};
 
 /// Whether something has been read. Clones share the mark.
@@ -36,6 +37,11 @@ pub struct Param {
 impl Param {
     pub fn new(key: impl Into<String>, value: impl Into<String>, place: Place) -> Self {
         Self { key: key.into(), value: value.into(), place, used: Used::default() }
+    }
+
+    fn odd_blank_hint(&self) -> Option<String> {
+        let blank = odd_blank(&self.key)?;
+        Some(format!("{blank} at {} counts as part of the key; use plain spaces", self.place))
     }
 }
 
@@ -135,13 +141,34 @@ impl Section {
         de::from_section(self)
     }
 
+    /// An error that points at this section. Its help names a slip that may have hidden something from the reader.
     pub fn error(&self, message: impl fmt::Display) -> Error {
-        Error::new(&self.place, message)
+        Error { help: self.slip(), ..Error::new(&self.place, message) }
     }
 
     /// An error that points at a parameter, or at this section if the parameter is absent.
     pub fn error_at(&self, key: &str, message: impl fmt::Display) -> Error {
-        Error::new(self.param(key).map_or(&self.place, |param| &param.place), message)
+        match self.param(key) {
+            Some(param) => Error::new(&param.place, message),
+            None => self.error(message),
+        }
+    }
+
+    fn slip(&self) -> Option<String> {
+        // A line of odd blanks, or a comment after them, hides nothing.
+        let hides_a_key = |param: &&Param| param.key.trim_start_matches(is_odd_blank).starts_with(|c| c != '#');
+        self.params.iter().filter(hides_a_key).find_map(Param::odd_blank_hint).or_else(|| {
+            let asked = self.asked.lock();
+            self.children.iter().filter(|child| !asked.contains(&child.name) && !child.was_read()).find_map(|child| {
+                let meant = suggest(&child.name, asked.iter().filter(|name| !self.has(name)))?;
+                Some(format!("is <{}> at {} a misspelling of <{meant}>?", child.name, child.place))
+            })
+        })
+    }
+
+    /// Notes that `name` would mean something here, so that a misspelling of it gets a hint.
+    pub fn would_accept(&self, name: &str) {
+        self.asked.lock().insert(name.to_owned());
     }
 
     /// Marks this section and all that it holds as used.
@@ -160,12 +187,16 @@ impl Section {
 
     fn collect_unused(&self, warnings: &mut Vec<Error>) {
         let asked: Vec<String> = self.asked.lock().iter().filter(|name| !self.has(name)).cloned().collect();
-        let meant = |word: &str| suggest(word, asked.iter().filter(|name| *name != word));
+        let meant = |word: &str| suggest(word, &asked).filter(|_| !self.asked.lock().contains(word));
         for param in self.params.iter().filter(|param| !param.used.is_marked()) {
             // Nobody has said what it is, so it may be a misspelt secret.
             param.place.conceal();
             let message = format!("parameter `{}` in {self} is not used", param.key);
-            warnings.push(Error::new(&param.place, message).with_suggestion(meant(&param.key)));
+            let warning = Error::new(&param.place, message);
+            warnings.push(match param.odd_blank_hint() {
+                Some(hint) => warning.with_help(hint),
+                None => warning.with_suggestion(meant(&param.key)),
+            });
         }
         for param in self.params.iter().filter(|param| param.place.is_partly_read()) {
             warnings.push(Error::new(&param.place, format!("the text after the number in `{}` is ignored", param.key)));
@@ -175,7 +206,7 @@ impl Section {
                 child.collect_unused(warnings);
             } else {
                 let message = format!("section <{}> is not used in {self}", child.name);
-                warnings.push(child.error(message).with_suggestion(meant(&child.name)));
+                warnings.push(Error::new(&child.place, message).with_suggestion(meant(&child.name)));
             }
         }
     }
@@ -201,7 +232,7 @@ impl Section {
 
     fn ask(&self, name: &str) {
         self.used.mark();
-        self.asked.lock().insert(name.to_owned());
+        self.would_accept(name);
     }
 }
 

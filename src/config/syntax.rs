@@ -11,11 +11,14 @@ use nom::multi::{fold_many0, many0_count};
 use nom::sequence::{delimited, preceded, terminated};
 use nom::{Finish, Parser};
 
+use super::template::{Piece, Template};
+use super::{Error, Place};
+
 #[derive(Debug, PartialEq)]
 pub enum Statement<'a> {
-    Open { name: &'a str, arg: String },
+    Open { name: &'a str, arg: Template },
     Close { name: &'a str },
-    Param { key: String, value: String },
+    Param { key: Template, value: Template },
 }
 
 /// Why a statement cannot be read. It never quotes a value, which may be a secret.
@@ -23,6 +26,16 @@ pub enum Statement<'a> {
 pub struct Mistake {
     pub message: String,
     pub help: Option<&'static str>,
+}
+
+impl Mistake {
+    pub fn new(message: impl Into<String>, help: Option<&'static str>) -> Self {
+        Self { message: message.into(), help }
+    }
+
+    pub fn at(self, place: &Place) -> Error {
+        Error { help: self.help.map(String::from), ..Error::new(place, self.message) }
+    }
 }
 
 impl ParseError<&str> for Mistake {
@@ -37,10 +50,10 @@ impl ParseError<&str> for Mistake {
 
 type Parsed<'a, T> = nom::IResult<&'a str, T, Mistake>;
 
-const QUOTE_IT: &str = "to keep a value exactly as it is written, put all of it in single quotes";
+pub const QUOTE_IT: &str = "to keep a value exactly as it is written, put all of it in single quotes";
 
 fn refuse<'a, T>(message: impl Into<String>, help: Option<&'static str>) -> Parsed<'a, T> {
-    Err(nom::Err::Failure(Mistake { message: message.into(), help }))
+    Err(nom::Err::Failure(Mistake::new(message, help)))
 }
 
 /// `parser`, or else the end of parsing with this message.
@@ -93,15 +106,15 @@ fn close_tag(input: &str) -> Parsed<'_, Statement<'_>> {
 }
 
 fn open_tag(input: &str) -> Parsed<'_, Statement<'_>> {
-    let bare = take_till(|c| c == '>' || c == '\n').map(|text| before_comment(text).to_owned());
+    let bare = take_till(|c| c == '>' || c == '\n').map(|text| Template::from(before_comment(text)));
     delimited(char('<'), (tag_name, alt((quoted, bare))), tag_end)
         .map(|(name, arg)| Statement::Open { name, arg })
         .parse(input)
 }
 
 fn parameter(input: &str) -> Parsed<'_, Statement<'_>> {
-    let key = alt((quoted, is_not(" \t\n").map(String::from)));
-    let bare = take_till(|c| c == '\n').map(|text| before_comment(text).to_owned());
+    let key = alt((quoted, is_not(" \t\n").map(Template::from)));
+    let bare = take_till(|c| c == '\n').map(|text| Template::from(before_comment(text)));
     let end = expect(line_end, "expected the end of the line after this value", Some(QUOTE_IT));
     (terminated(key, space0), terminated(alt((quoted, json, bare)), end))
         .map(|(key, value)| Statement::Param { key, value })
@@ -114,26 +127,27 @@ fn before_comment(text: &str) -> &str {
     text[..end.unwrap_or(text.len())].trim_end_matches([' ', '\t'])
 }
 
-fn quoted(input: &str) -> Parsed<'_, String> {
+fn quoted(input: &str) -> Parsed<'_, Template> {
     alt((double_quoted, single_quoted)).parse(input)
 }
 
 /// Any number of pieces, joined.
 fn joined<'a>(
-    piece: impl Parser<&'a str, Output = String, Error = Mistake>,
-) -> impl Parser<&'a str, Output = String, Error = Mistake> {
-    fold_many0(piece, String::new, |text, piece| text + &piece)
+    piece: impl Parser<&'a str, Output = Piece, Error = Mistake>,
+) -> impl Parser<&'a str, Output = Template, Error = Mistake> {
+    fold_many0(piece, Template::default, Template::and)
 }
 
-fn single_quoted(input: &str) -> Parsed<'_, String> {
+fn single_quoted(input: &str) -> Parsed<'_, Template> {
     let escaped = preceded(char('\\'), recognize(one_of("'\\")));
-    let piece = alt((is_not("'\\\n"), escaped, tag("\\"))).map(String::from);
+    let piece = alt((is_not("'\\\n"), escaped, tag("\\"))).map(Piece::from);
     let help = Some("only a string in double quotes may span lines");
     delimited(char('\''), joined(piece), expect(char('\''), "this single quote is never closed", help)).parse(input)
 }
 
-fn double_quoted(input: &str) -> Parsed<'_, String> {
-    let piece = alt((is_not("\"\\#").map(String::from), escape, embedded_ruby, tag("#").map(String::from)));
+fn double_quoted(input: &str) -> Parsed<'_, Template> {
+    let piece =
+        alt((is_not("\"\\#").map(Piece::from), escape.map(Piece::Plain), embedded_ruby, tag("#").map(Piece::from)));
     delimited(char('"'), joined(piece), expect(char('"'), "this double quote is never closed", None)).parse(input)
 }
 
@@ -155,54 +169,54 @@ fn escape(input: &str) -> Parsed<'_, String> {
     Ok((rest, meaning.into()))
 }
 
-/// `#{…}`, in double quotes or in a JSON string, and the text that it stands for. All embedded Ruby comes through here.
-fn embedded_ruby(input: &str) -> Parsed<'_, String> {
-    tag("#{").parse(input)?;
-    refuse("embedded Ruby, \"#{…}\", is not supported", Some("write the value out, or use \\#{ for the text itself"))
+/// `#{…}`, in double quotes or in JSON.
+fn embedded_ruby(input: &str) -> Parsed<'_, Piece> {
+    let (inside, _) = tag("#{").parse(input)?;
+    match inside.find('}').map(|length| inside.split_at(length)) {
+        Some((code, rest)) => Ok((&rest[1..], Piece::Ruby(code.into()))),
+        None => refuse("this embedded Ruby is never closed", Some("add the `}`, or write \\#{ for the text itself")),
+    }
 }
 
-/// An array or a hash, as compact JSON. It may span lines and hold comments.
-fn json(input: &str) -> Parsed<'_, String> {
+/// An array or a hash. It may span lines and hold comments.
+fn json(input: &str) -> Parsed<'_, Template> {
     const UNCLOSED: &str = "this JSON array or hash is never closed";
     peek(one_of("[{")).parse(input)?;
-    let (mut rest, mut text, mut depth) = (input, String::new(), 0usize);
+    let (mut rest, mut template, mut depth) = (input, Template { is_json: true, ..Template::default() }, 0usize);
     loop {
-        let (after, token) = expect(json_token, UNCLOSED, Some(QUOTE_IT))(rest)?;
-        match token.as_str() {
-            "[" | "{" => depth += 1,
-            "]" | "}" => depth -= 1,
+        match rest.as_bytes().first() {
+            Some(b'[' | b'{') => depth += 1,
+            Some(b']' | b'}') => depth -= 1,
             _ => {}
         }
-        rest = after;
-        text += &token;
+        let (after, token) = expect(json_token, UNCLOSED, Some(QUOTE_IT))(rest)?;
+        (rest, template) = (after, token.pieces.into_iter().fold(template, Template::and));
         if depth == 0 {
-            break;
-        }
-    }
-    match serde_json::from_str::<serde_json::Value>(&text) {
-        Ok(value) => Ok((rest, value.to_string())),
-        Err(error) => {
-            refuse(format!("a value that starts with `[` or `{{` must be JSON: {error} of it"), Some(QUOTE_IT))
+            return Ok((rest, template));
         }
     }
 }
 
-fn json_token(input: &str) -> Parsed<'_, String> {
+fn json_token(input: &str) -> Parsed<'_, Template> {
     let line_comment = preceded(tag("//"), take_till(|c| c == '\n'));
     let block_comment =
         preceded(tag("/*"), cut(expect(terminated(take_until("*/"), tag("*/")), "`/*` is never closed", None)));
     let comments = value(" ", alt((comment, line_comment, block_comment)));
-    let other = alt((comments, is_not("[]{}\"#/"), recognize(one_of("[]{}/"))));
-    alt((json_string, other.map(String::from))).parse(input)
+    // Outside strings, `#{` is code only as the value of a key. Anywhere else it starts a comment.
+    let computed = preceded((char(':'), space0), embedded_ruby).map(|code| Template::from(":").and(code));
+    let other = alt((comments, is_not("[]{}\"#/:"), recognize(one_of("[]{}/:"))));
+    alt((json_string, computed, other.map(Template::from))).parse(input)
 }
 
-fn json_string(input: &str) -> Parsed<'_, String> {
+fn json_string(input: &str) -> Parsed<'_, Template> {
     let known_escape = recognize((char('\\'), one_of("\"\\/bfnrtu")));
     // Ruby's JSON drops the backslash of an escape that it does not know.
     let other_escape = preceded((char('\\'), not(char('\n'))), recognize(anychar));
     let literal = alt((is_not("\"\\#\n"), known_escape, other_escape, tag("#")));
-    let inside = joined(alt((embedded_ruby, literal.map(String::from))));
-    delimited(char('"'), inside, char('"')).map(|text| format!("\"{text}\"")).parse(input)
+    let inside = joined(alt((embedded_ruby, literal.map(Piece::from))));
+    let (rest, mut string) = delimited(char('"'), inside, char('"')).parse(input)?;
+    string.pieces.insert(0, "\"".into());
+    Ok((rest, string.and("\"".into())))
 }
 
 #[cfg(test)]
@@ -224,7 +238,7 @@ mod tests {
             ("k [ \"a#b\", # remark ]\n 1.5, /* ] */ {\"]\": null} // ]\n] # remark", r#"["a#b",1.5,{"]":null}]"#),
             (r#"k {"z": "\"\d\u00e9", "a": "http://x"}"#, r#"{"z":"\"dé","a":"http://x"}"#),
         ] {
-            assert_eq!(statement(line).unwrap().1, Statement::Param { key: "k".into(), value: expected.into() });
+            assert_eq!(crate::config::parse(line, "c").unwrap().get("k"), Some(expected));
         }
     }
 
@@ -249,14 +263,11 @@ mod tests {
             ("k \"open\nnext 1", "double quote is never closed"),
             ("k 'open\n'", "single quote is never closed"),
             ("k \"a\" b", "end of the line"),
-            ("k [%d/%b]", "must be JSON"),
             ("k [1,\n2", "never closed"),
-            (r##"k "#{ENV["A"]}""##, "embedded Ruby"),
-            (r##"k ["#{1}"]"##, "embedded Ruby"),
+            (r##"k "#{ENV["A"]"##, "embedded Ruby is never closed"),
             ("<m a\nk v", "expected `>`"),
             ("<m> k v", "end of the line"),
             ("<>", "name"),
-            (&format!("k {}{}", "[".repeat(100_000), "]".repeat(100_000)), "recursion limit"),
         ] {
             let message = statement(line).unwrap_err().message;
             assert!(message.contains(cause), "{message}");

@@ -144,6 +144,18 @@ fn what_nobody_read_is_reported_with_a_hint() {
 }
 
 #[test]
+fn an_odd_blank_or_a_misspelt_section_is_named_as_the_cause() {
+    let cause = "a full-width space (U+3000) at t.conf:2 counts as part of the key; use plain spaces";
+    let indented = section("\u{3000}port 1");
+    assert_eq!(indented.parse::<Server>().unwrap_err().help.unwrap(), cause);
+    assert_eq!(indented.unused()[0].help.as_deref(), Some(cause));
+
+    let misspelt = section("<sever>\n</sever>");
+    misspelt.parse::<Params>().unwrap();
+    assert_eq!(misspelt.error("no server").help.unwrap(), "is <sever> at t.conf:2 a misspelling of <server>?");
+}
+
+#[test]
 fn a_schema_shows_defaults_in_configuration_syntax() {
     let schema = schemars::schema_for!(Params).to_value();
     assert_eq!(schema["properties"]["limit"], json!({ "type": "string", "format": "size", "default": "0" }));

@@ -10,10 +10,8 @@ pub fn statement(input: &str) -> Result<(&str, Statement<'_>), Mistake> {
         Some(tag) => self::tag(tag),
         None => named(line).map(|(key, value)| Statement::Param { key: key.into(), value: value.into() }),
     };
-    let mistake = || Mistake {
-        message: "the v0 grammar expects a tag, or a key made of letters, digits and `_`".into(),
-        help: Some("a file with `@type` or `@include` is read without --use-v0-config"),
-    };
+    let help = Some("a file with `@type` or `@include` is read without --use-v0-config");
+    let mistake = || Mistake::new("the v0 grammar expects a tag, or a key made of letters, digits and `_`", help);
     Ok((rest, statement.ok_or_else(mistake)?))
 }
 

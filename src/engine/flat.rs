@@ -85,7 +85,13 @@ pub fn rewrite(section: &Section, role: Role, type_name: &str, own_keys: &[Strin
             plugin.add("extract", Rewrite::extract)?;
             plugin.add("parse", Rewrite::parse)?;
         }
-        (Role::Input, _) | (Role::Filter, "parser") => plugin.add("parse", Rewrite::parse)?,
+        (Role::Input, _) => plugin.add("parse", Rewrite::parse)?,
+        (Role::Filter, "parser") => {
+            plugin.add("parse", Rewrite::parse)?;
+            if plugin.is_on("suppress_parse_error_log")? && !section.has("emit_invalid_record_to_error") {
+                plugin.new.set("emit_invalid_record_to_error", "false");
+            }
+        }
         (Role::Filter | Role::Output, "stdout") => plugin.add_inject_and_format()?,
         (Role::Filter, _) | (Role::Output, "copy" | "null" | "relabel" | "roundrobin" | "secondary_file") => {}
         (Role::Output, "rewrite_tag_filter") => {}
@@ -136,6 +142,7 @@ impl Rewrite<'_> {
 
     /// Gives `section` a `key` made from a flat parameter, unless it has one already.
     fn convert(&self, flat: &str, section: &mut Section, key: &str, convert: impl FnOnce(&str) -> String) {
+        self.old.would_accept(flat);
         if let Some(param) = self.old.param(flat).filter(|_| !section.has(key)) {
             section.params.push(Param { key: key.into(), value: convert(&param.value), ..param.clone() });
         }
@@ -233,6 +240,10 @@ impl Rewrite<'_> {
         // On its own, `time_as_epoch` is for the formatter.
         if !inject.params.is_empty() || self.old.has("include_time_key") || self.old.has("include_tag_key") {
             self.set_time_key(inject, include_time)?;
+        }
+        // A format shapes only a time that is injected as text. Otherwise it stays unread, and draws a warning.
+        if inject.param("time_type").is_none_or(|time_type| time_type.value != "string") {
+            inject.params.retain(|param| param.key != "time_format");
         }
         Ok(())
     }
@@ -411,6 +422,31 @@ mod tests {
                     "c:4: parameter `message_kye` in <plugin> is not used; did you mean `message_key`?"
                 ]
             );
+        }
+    }
+
+    #[test]
+    fn a_flat_parameter_that_is_misspelt_or_has_no_effect_draws_a_warning() {
+        let rewritten = rewrite(&plugin("flush_intervall 1s; time_format %F"), Role::Output, "file", &[]).unwrap();
+        assert!(rewritten.children.is_empty());
+        assert_eq!(
+            rewritten.unused().iter().map(Error::one_line).collect::<Vec<_>>(),
+            [
+                "c:2: parameter `flush_intervall` in <plugin> is not used; did you mean `flush_interval`?",
+                "c:3: parameter `time_format` in <plugin> is not used"
+            ]
+        );
+    }
+
+    #[test]
+    fn suppressing_parse_errors_keeps_records_from_the_error_label() {
+        for (body, expected) in [
+            ("suppress_parse_error_log true", Some("false")),
+            ("suppress_parse_error_log false", None),
+            ("suppress_parse_error_log; emit_invalid_record_to_error true", Some("true")),
+        ] {
+            let filter = rewrite(&plugin(body), Role::Filter, "parser", &[]).unwrap();
+            assert_eq!(filter.get("emit_invalid_record_to_error"), expected);
         }
     }
 

@@ -1,0 +1,58 @@
+//! A value as it is written, and running the Ruby that it embeds.
+
+use super::load::RunCommand;
+use super::syntax::{Mistake, QUOTE_IT};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Piece {
+    Plain(String),
+    /// The code between `#{` and `}`.
+    Ruby(String),
+}
+
+impl From<&str> for Piece {
+    fn from(text: &str) -> Self {
+        Self::Plain(text.into())
+    }
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Template {
+    pub pieces: Vec<Piece>,
+    /// The pieces must add up to an array or a hash.
+    pub is_json: bool,
+}
+
+impl From<&str> for Template {
+    fn from(text: &str) -> Self {
+        Self { pieces: vec![text.into()], is_json: false }
+    }
+}
+
+impl Template {
+    /// Plain pieces are merged, so that a long value is not held as many small ones.
+    pub fn and(mut self, piece: Piece) -> Self {
+        match (self.pieces.last_mut(), piece) {
+            (Some(Piece::Plain(text)), Piece::Plain(more)) => *text += &more,
+            (_, piece) => self.pieces.push(piece),
+        }
+        self
+    }
+
+    /// The text, or `None` after `use_default` or `use_nil`. What Ruby yields is taken from `room`, in bytes.
+    pub fn expand(&self, _: &mut RunCommand, _: &mut u64) -> Result<Option<String>, Mistake> {
+        let mut text = String::new();
+        for piece in &self.pieces {
+            match piece {
+                Piece::Plain(plain) => text += plain,
+                Piece::Ruby(_) => return Err(Mistake::new("embedded Ruby is not supported", None)),
+            }
+        }
+        if !self.is_json {
+            return Ok(Some(text));
+        }
+        serde_json::from_str::<serde_json::Value>(&text).map(|value| Some(value.to_string())).map_err(|error| {
+            Mistake::new(format!("a value that starts with `[` or `{{` must be JSON: {error} of it"), Some(QUOTE_IT))
+        })
+    }
+}

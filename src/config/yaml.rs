@@ -1,0 +1,429 @@
+//! Fluentd's YAML format: reads a document into nodes, and turns those into sections.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::path::Path;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use saphyr_parser::{Event, Parser, ScalarStyle, StrInput, Tag};
+use serde_json::Value;
+
+use super::load::{Draft, Loader, MAX_NESTING};
+use super::template::{Piece, Template};
+use super::{Error, Place};
+
+/// What a node counts for beside its text, each time that an alias repeats it.
+const NODE_BYTES: u64 = 64;
+const TAGS: &str = "the tags are !include, !fluent/s and !fluent/json; text that starts with `!` needs quotes";
+
+#[derive(Clone)]
+struct Line {
+    file: Arc<str>,
+    number: usize,
+}
+
+impl Line {
+    /// One line may hold many parameters, and a secret among them, so a place shows `text` and not the line.
+    fn place(&self, text: &str) -> Place {
+        Place::new(self.file.clone(), self.number, text.lines().next().unwrap_or_default())
+    }
+
+    fn error(&self, message: impl std::fmt::Display) -> Error {
+        Error::new(self.place("…"), message)
+    }
+}
+
+struct Node {
+    kind: Kind,
+    line: Line,
+    /// The size and depth with all aliases written out.
+    bytes: u64,
+    depth: usize,
+}
+
+enum Kind {
+    /// Without quotes, so it may be null, a boolean or a number.
+    Plain(String),
+    Quoted(String),
+    /// `!fluent/s`: the inside of a Ruby string.
+    Ruby(String),
+    /// `!fluent/json`
+    Json(Rc<Node>),
+    List(Vec<Rc<Node>>),
+    Map(Vec<Pair>),
+}
+
+#[derive(Clone)]
+struct Pair {
+    key: String,
+    line: Line,
+    value: Rc<Node>,
+}
+
+impl Node {
+    fn new(kind: Kind, line: Line) -> Rc<Self> {
+        let add = |(bytes, depth): (u64, usize), node: &Rc<Node>| (bytes + node.bytes, depth.max(node.depth));
+        let (bytes, depth) = match &kind {
+            Kind::Plain(text) | Kind::Quoted(text) | Kind::Ruby(text) => (text.len() as u64, 0),
+            Kind::Json(node) => add((0, 0), node),
+            Kind::List(items) => items.iter().fold((0, 0), add),
+            Kind::Map(pairs) => {
+                let keys = pairs.iter().map(|pair| pair.key.len() as u64).sum();
+                pairs.iter().map(|pair| &pair.value).fold((keys, 0), add)
+            }
+        };
+        Rc::new(Self { kind, line, bytes: bytes + NODE_BYTES, depth: depth + 1 })
+    }
+
+    fn is_null(&self) -> bool {
+        matches!(&self.kind, Kind::Plain(text) if plain_value(text).is_null())
+    }
+
+    fn is_collection(&self) -> bool {
+        matches!(self.kind, Kind::List(_) | Kind::Map(_))
+    }
+
+    fn pairs(&self) -> Result<&[Pair], Error> {
+        match &self.kind {
+            Kind::Map(pairs) => Ok(pairs),
+            _ if self.is_null() => Ok(&[]),
+            _ => Err(self.line.error("expected `key: value` pairs here")),
+        }
+    }
+}
+
+/// What a scalar without quotes means in YAML 1.1, which is the version that Ruby reads.
+fn plain_value(text: &str) -> Value {
+    match text.to_ascii_lowercase().as_str() {
+        "" | "~" | "null" => Value::Null,
+        "true" | "yes" | "on" => true.into(),
+        "false" | "no" | "off" => false.into(),
+        _ => text.parse().map_or_else(|_| text.into(), Value::Number),
+    }
+}
+
+/// Adds what a YAML file holds to the root section.
+pub fn read(loader: &mut Loader, text: &str, path: &Path, root: &mut Draft) -> Result<(), Error> {
+    let Some(document) = Reader::document(loader, text, path)? else { return Ok(()) };
+    if matches!(document.kind, Kind::List(_)) {
+        return directives(loader, &document, root);
+    }
+    for pair in document.pairs()? {
+        match pair.key.as_str() {
+            "config" => directives(loader, &pair.value, root)?,
+            "system" => section(loader, pair, &pair.value, root)?,
+            // It holds anchors.
+            _ if Rc::strong_count(&pair.value) > 1 => {}
+            // Nobody reads it, so it draws a warning.
+            key => root.set(key.into(), Some(String::new()), pair.line.place(&format!("{key}:")))?,
+        }
+    }
+    Ok(())
+}
+
+struct Reader<'a, 'r> {
+    loader: &'a mut Loader<'r>,
+    events: Parser<'a, StrInput<'a>>,
+    text: &'a str,
+    path: &'a Path,
+    file: Arc<str>,
+    anchors: HashMap<usize, Rc<Node>>,
+}
+
+impl<'a, 'r> Reader<'a, 'r> {
+    /// The first document of a file, if it has any.
+    fn document(loader: &'a mut Loader<'r>, text: &'a str, path: &'a Path) -> Result<Option<Rc<Node>>, Error> {
+        let (events, file) = (Parser::new_from_str(text), path.to_string_lossy().into());
+        let mut reader = Self { loader, events, text, path, file, anchors: HashMap::new() };
+        let document = reader.node()?;
+        // Text that is out of place after the document shows only now.
+        while let Some(second) = reader.node()? {
+            if !second.is_null() {
+                return Err(second.line.error("a file may hold only one YAML document"));
+            }
+        }
+        Ok(document)
+    }
+
+    fn event(&mut self) -> Result<(Event<'a>, Line), Error> {
+        let line = |number: usize| Line { file: self.file.clone(), number: number.max(1) };
+        match self.events.next_event() {
+            None => Ok((Event::StreamEnd, line(1))),
+            Some(Ok((event, span))) => Ok((event, line(span.start.line()))),
+            Some(Err(error)) => {
+                let line = line(error.marker().line());
+                let text = self.text.lines().nth(line.number - 1).unwrap_or_default();
+                let place = line.place(text.trim_start_matches([' ', '\t', '-']));
+                place.conceal();
+                let help = match super::names::odd_blank(text) {
+                    Some(blank) => format!("this line holds {blank}"),
+                    None => "indent with spaces, and quote a value that starts with a symbol such as `@` or `*`".into(),
+                };
+                Err(Error::new(place, format!("invalid YAML: {}", error.info())).with_help(help))
+            }
+        }
+    }
+
+    /// The next node, or `None` at the end of a collection or of the file.
+    fn node(&mut self) -> Result<Option<Rc<Node>>, Error> {
+        let (event, line) = loop {
+            match self.event()? {
+                (Event::StreamStart | Event::DocumentStart(_) | Event::DocumentEnd | Event::Nothing, _) => {}
+                found => break found,
+            }
+        };
+        let too_deep = || line.error(format!("YAML nests more than {MAX_NESTING} deep"));
+        if self.loader.nesting > MAX_NESTING {
+            return Err(too_deep());
+        }
+        self.loader.nesting += 1;
+        let (kind, anchor, tag) = match event {
+            Event::Scalar(text, ..) if text.contains(char::REPLACEMENT_CHARACTER) => {
+                return Err(line.error("this line is not valid UTF-8").with_help("save the file as UTF-8"));
+            }
+            Event::Scalar(text, ScalarStyle::Plain, anchor, tag) => (Kind::Plain(text.into()), anchor, tag),
+            Event::Scalar(text, _, anchor, tag) => (Kind::Quoted(text.into()), anchor, tag),
+            Event::SequenceStart(anchor, tag) => {
+                let items = std::iter::from_fn(|| self.node().transpose()).collect::<Result<_, _>>()?;
+                (Kind::List(items), anchor, tag)
+            }
+            Event::MappingStart(anchor, tag) => (Kind::Map(self.pairs()?), anchor, tag),
+            Event::Alias(anchor) => {
+                self.loader.nesting -= 1;
+                let node =
+                    self.anchors.get(&anchor).ok_or_else(|| line.error("this alias is inside its own anchor"))?;
+                if self.loader.nesting + node.depth > MAX_NESTING {
+                    return Err(too_deep());
+                }
+                let too_large = || line.error("aliases make the configuration too large");
+                self.loader.room = self.loader.room.checked_sub(node.bytes).ok_or_else(too_large)?;
+                return Ok(Some(node.clone()));
+            }
+            _ => {
+                self.loader.nesting -= 1;
+                return Ok(None);
+            }
+        };
+        let node = self.tagged(kind, tag.as_deref(), line)?;
+        self.loader.nesting -= 1;
+        if anchor != 0 {
+            self.anchors.insert(anchor, node.clone());
+        }
+        Ok(Some(node))
+    }
+
+    /// Of a repeated key, the last value counts. `<<` merges other maps in, of which the first counts most.
+    fn pairs(&mut self) -> Result<Vec<Pair>, Error> {
+        let (mut pairs, mut positions) = (Vec::new(), HashMap::new());
+        let mut add = |pair: Pair| match positions.entry(pair.key.clone()) {
+            Entry::Occupied(first) => pairs[*first.get()] = pair,
+            Entry::Vacant(position) => {
+                position.insert(pairs.len());
+                pairs.push(pair);
+            }
+        };
+        while let Some(key) = self.node()? {
+            let value = self.node()?.ok_or_else(|| key.line.error("this key has no value"))?;
+            match (&key.kind, &value.kind) {
+                (Kind::Plain(name), Kind::List(maps)) if name == "<<" => {
+                    for map in maps.iter().rev() {
+                        map.pairs()?.iter().cloned().for_each(&mut add);
+                    }
+                }
+                (Kind::Plain(name), _) if name == "<<" => value.pairs()?.iter().cloned().for_each(&mut add),
+                (Kind::Plain(name) | Kind::Quoted(name), _) => {
+                    add(Pair { key: name.clone(), line: key.line.clone(), value });
+                }
+                _ => return Err(key.line.error("a key must be text").with_help("quote a value that starts with `{`")),
+            }
+        }
+        Ok(pairs)
+    }
+
+    fn tagged(&mut self, kind: Kind, tag: Option<&Tag>, line: Line) -> Result<Rc<Node>, Error> {
+        let kind = match (tag.map(|tag| (tag.is_yaml_core_schema(), tag.suffix.as_str())), kind) {
+            (Some((true, "str")), Kind::Plain(text)) => Kind::Quoted(text),
+            (None | Some((true, _)), kind) => kind,
+            (Some((_, "fluent/s")), Kind::Plain(text) | Kind::Quoted(text)) => Kind::Ruby(text),
+            (Some((_, "fluent/json")), kind) => Kind::Json(Node::new(kind, line.clone())),
+            (Some((_, "include")), Kind::Plain(target) | Kind::Quoted(target)) => return self.include(&target, line),
+            (Some((_, name)), _) => {
+                return Err(line.error(format!("the tag !{name} cannot stand here")).with_help(TAGS));
+            }
+        };
+        Ok(Node::new(kind, line))
+    }
+
+    /// The lists of the files as one list, or else what the only file holds.
+    fn include(&mut self, target: &str, line: Line) -> Result<Rc<Node>, Error> {
+        let place = line.place(&format!("!include {target}"));
+        let mut documents = Vec::new();
+        for path in self.loader.find(target, self.path, &place)? {
+            documents
+                .extend(self.loader.with_file(&path, &place, |loader, text| Reader::document(loader, text, &path))?);
+        }
+        if let [only] = &documents[..] {
+            return Ok(only.clone());
+        }
+        let items = documents.iter().filter(|document| !document.is_null()).flat_map(|document| match &document.kind {
+            Kind::List(items) => &items[..],
+            _ => std::slice::from_ref(document),
+        });
+        Ok(Node::new(Kind::List(items.cloned().collect()), line))
+    }
+}
+
+/// Adds the items of a `config` list. An include makes a list inside it.
+fn directives(loader: &mut Loader, node: &Node, parent: &mut Draft) -> Result<(), Error> {
+    match &node.kind {
+        Kind::List(items) => items.iter().try_for_each(|item| directives(loader, item, parent)),
+        _ => node.pairs()?.iter().try_for_each(|pair| section(loader, pair, &pair.value, parent)),
+    }
+}
+
+/// Adds the section that `heading` names and `body` fills.
+fn section(loader: &mut Loader, heading: &Pair, body: &Node, parent: &mut Draft) -> Result<(), Error> {
+    let name = heading.key.as_str();
+    // Each item of a list has a line of its own.
+    let line = if matches!(heading.value.kind, Kind::List(_)) { &body.line } else { &heading.line };
+    if body.is_null() && name != "system" {
+        let help = format!("indent its parameters further than the word `{name}`");
+        return Err(Error::new(line.place(&format!("{name}:")), format!("`{name}` is empty")).with_help(help));
+    }
+    let mut draft = Draft::new(name, "", line.place(&format!("{name}:")));
+    for pair in body.pairs()? {
+        match (pair.key.as_str(), &pair.value.kind) {
+            ("$arg" | "$tag" | "$name", _) => draft.section.arg = argument(loader, pair)?,
+            ("config", _) if matches!(name, "label" | "worker") => directives(loader, &pair.value, &mut draft)?,
+            (_, Kind::Map(_)) => section(loader, pair, &pair.value, &mut draft)?,
+            (_, Kind::List(items)) if items.first().is_some_and(|item| item.is_collection()) => {
+                sections(loader, pair, items, &mut draft)?;
+            }
+            _ => parameter(loader, pair, &mut draft)?,
+        }
+    }
+    parent.section.children.push(draft.finish());
+    Ok(())
+}
+
+fn sections(loader: &mut Loader, heading: &Pair, items: &[Rc<Node>], parent: &mut Draft) -> Result<(), Error> {
+    items.iter().try_for_each(|item| match &item.kind {
+        Kind::List(included) => sections(loader, heading, included, parent),
+        _ => section(loader, heading, item, parent),
+    })
+}
+
+fn argument(loader: &mut Loader, pair: &Pair) -> Result<String, Error> {
+    let items = match &pair.value.kind {
+        Kind::List(items) => &items[..],
+        _ => std::slice::from_ref(&pair.value),
+    };
+    let words = items.iter().map(|item| Ok(text(loader, item, &pair.key)?.unwrap_or_default()));
+    Ok(words.collect::<Result<Vec<_>, Error>>()?.join(if pair.key == "$tag" { " " } else { "," }))
+}
+
+fn parameter(loader: &mut Loader, Pair { key, line, value }: &Pair, draft: &mut Draft) -> Result<(), Error> {
+    let (written, text) = match &value.kind {
+        // The name of an output, and not the absence of one.
+        Kind::Plain(name) if key == "$type" => (name.as_str(), Some(name.clone())),
+        Kind::Plain(written) | Kind::Quoted(written) | Kind::Ruby(written) => (&**written, text(loader, value, key)?),
+        _ => ("…", text(loader, value, key)?),
+    };
+    let place = line.place(&format!("{key}: {written}"));
+    let key = match key.strip_prefix('$') {
+        Some(name @ ("type" | "id" | "label" | "log_level")) => format!("@{name}"),
+        _ => key.clone(),
+    };
+    draft.set(key, text, place)
+}
+
+/// A node as a parameter's value, if it stands for one.
+fn text(loader: &mut Loader, node: &Node, key: &str) -> Result<Option<String>, Error> {
+    Ok(match (&node.kind, json(loader, node, key)?) {
+        (_, Value::Null) => None,
+        (Kind::Plain(written), Value::Number(_)) => Some(written.clone()),
+        (_, Value::String(text)) => Some(text),
+        (_, other) => Some(other.to_string()),
+    })
+}
+
+fn json(loader: &mut Loader, node: &Node, key: &str) -> Result<Value, Error> {
+    Ok(match &node.kind {
+        Kind::Plain(text) => plain_value(text),
+        Kind::Quoted(text) => text.as_str().into(),
+        Kind::Ruby(inside) => {
+            let template = Template::default().and(Piece::Ruby(format!("\"{inside}\"")));
+            loader.expand(&template, &node.line.place(&format!("{key}: !fluent/s {inside}")))?.into()
+        }
+        Kind::Json(node) => json(loader, node, key)?,
+        Kind::List(items) => items.iter().map(|item| json(loader, item, key)).collect::<Result<_, _>>()?,
+        Kind::Map(pairs) => {
+            let pairs = pairs.iter().map(|pair| Ok((pair.key.clone(), json(loader, &pair.value, key)?)));
+            Value::Object(pairs.collect::<Result<_, Error>>()?)
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::parse;
+
+    fn outline(text: &str) -> String {
+        parse(text, "c.yaml").unwrap().children.iter().map(|child| child.outline()).collect()
+    }
+
+    #[test]
+    fn a_document_gives_the_sections_of_the_usual_grammar() {
+        let text = r##"
+base: &base {a: 1, b: 2}
+system: {log_level: info}
+config:
+  - label:
+      $name: '@L'
+      config:
+        - match:
+            $tag: [a.**, b]
+            $type: null
+            <<: *base
+            b: 0640
+            flag: on
+            absent:
+            keys: [x, 1, "2"]
+            types: !fluent/json {n: integer}
+            buffer: {$arg: [tag, time]}
+            store: [{$id: s}, {$arg: ignore_error}]
+"##;
+        let expected = r#"<system> log_level=info </><label @L> <match a.** b> @type=null a=1 b=0640 flag=true keys=["x",1,"2"] types={"n":"integer"} <buffer tag,time> </> <store> @id=s </> <store ignore_error> </> </> </>"#;
+        assert_eq!(outline(text), expected);
+        assert_eq!(outline(&format!("\u{feff}---{}---\n", text.replace('\n', "\r\n"))), expected);
+        assert_eq!(outline("# nothing"), "");
+    }
+
+    #[test]
+    fn mistakes_point_at_their_line() {
+        let doubling: String = (1..40).map(|n| format!("k{n}: &a{n} [*a{0}, *a{0}]\n", n - 1)).collect();
+        let deepening: String = (1..99).map(|n| format!("k{n}: &a{n} [*a{}]\n", n - 1)).collect();
+        for (text, expected) in [
+            ("config:\n- match:\n    $label: @A", "c.yaml:3: invalid YAML"),
+            ("config:\n- source:\n  $type: tail", "c.yaml:2: `source` is empty"),
+            ("config:\n- source: tail", "c.yaml:2: expected `key: value`"),
+            ("config: !fluent/x a", "c.yaml:1: the tag !fluent/x"),
+            ("a: 1\n---\nb: 2", "c.yaml:3: a file may hold only one"),
+            ("a: &a [*a]", "inside its own anchor"),
+            (&"- ".repeat(10_000), "nests more than 64"),
+            (&format!("k0: &a0 x\n{doubling}"), "too large"),
+            (&format!("k0: &a0 x\n{deepening}"), "nests more than 64"),
+        ] {
+            let said = parse(text, "c.yaml").unwrap_err().one_line();
+            assert!(said.contains(expected), "{said}");
+        }
+    }
+
+    #[test]
+    fn a_place_shows_no_other_value_of_its_line() {
+        let root = parse("system:\n  {word: hunter2, port: x}", "c.yaml").unwrap();
+        let shown = root.children[0].value::<u16>("port").unwrap_err().render();
+        assert!(shown.contains("c.yaml:2") && shown.contains("port: x") && !shown.contains("hunter2"), "{shown}");
+    }
+}

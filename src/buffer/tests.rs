@@ -356,6 +356,42 @@ fn a_chunk_whose_meta_is_lost_goes_under_a_fallback_tag() {
 }
 
 #[test]
+fn a_meta_under_the_old_name_counts_where_the_one_under_the_new_name_was_never_filled() {
+    let bench = damaged("", |disk, path, _| {
+        let queued = path.to_string_lossy().replace(".b", ".q");
+        disk.rename(&path, queued.as_ref()).unwrap();
+        disk.write(format!("{queued}.meta"), "");
+    });
+    assert_eq!((bench.files("/buffer", ".meta").len(), bench.write()), (1, vec![of("a", 0..10)]));
+}
+
+#[test]
+fn the_zeros_of_a_torn_append_do_not_take_the_saved_event_before_them() {
+    for section in ["", "compress gzip"] {
+        for last in [json!("text"), json!(0), json!(256), json!(0.0), json!({"inner": [1, 0]})] {
+            let mut bench = Bench::new(&format!("<buffer tag>\n@type file_single\n{section}\n</buffer>"));
+            bench.append("a", entries(&[json!({"n": 0, "z": last})]), Guarantee::Durable);
+            bench.pass(SECOND);
+            bench.disk.append(&bench.files("/buffer", ".buf")[0], [0; 100]);
+            assert_eq!(bench.restart().flush(), [of("a", 0..1)], "{section} {last}");
+        }
+    }
+}
+
+#[test]
+fn zeros_do_not_pass_for_the_end_of_a_text_or_for_whole_fields() {
+    for (record, cut) in [(json!({"n": 0, "z": "text"}), 2), (json!({"n": 1, "z": 1}), 3)] {
+        let mut bench = Bench::new("<buffer tag>\n@type file_single\n</buffer>");
+        bench.append("a", entries(&[json!({"n": 0}), record]), Guarantee::Durable);
+        bench.pass(SECOND);
+        let path = bench.files("/buffer", ".buf").remove(0);
+        let bytes = bench.disk.read(&path).unwrap();
+        bench.disk.write(path, [&bytes[..bytes.len() - cut], &[0; 100]].concat());
+        assert_eq!(bench.restart().flush(), [of("a", 0..1)], "{cut}");
+    }
+}
+
+#[test]
 fn a_chunk_that_cannot_be_read_for_now_is_not_taken_for_damaged() {
     let bench = damaged("", |disk, path, bytes| {
         disk.remove(&path).unwrap();

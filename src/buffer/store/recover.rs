@@ -49,11 +49,7 @@ impl Store {
         let mut found = Vec::new();
         for (name, path) in chunks {
             let (own, candidates) = (with_suffix(&path, META), metas.entry(name.id).or_default());
-            // The two files are renamed one after the other, and a crash may have come between.
-            let renamed = match candidates.first() {
-                Some(other) if !candidates.contains(&own) => self.disk.rename(other, &own),
-                _ => Ok(()),
-            };
+            let renamed = self.reunite(&own, candidates);
             candidates.retain(|candidate| renamed.is_ok() && *candidate != own);
             match renamed.and_then(|()| self.describe(name, path.clone(), chunking, is_formatted)) {
                 Ok(chunk) => found.extend(chunk),
@@ -68,6 +64,16 @@ impl Store {
             metas.into_values().flatten().for_each(|orphan| drop(self.disk.remove(&orphan)));
         }
         Ok(found)
+    }
+
+    /// A chunk's two files are renamed one after the other. Where the second stayed behind, a later save may have begun
+    /// a `.meta` under the new name and failed to fill it.
+    fn reunite(&self, own: &PathBuf, candidates: &[PathBuf]) -> io::Result<()> {
+        let Some(other) = candidates.iter().find(|candidate| *candidate != own) else { return Ok(()) };
+        if candidates.contains(own) && meta::decode(&self.disk.read(own)?).is_some() {
+            return Ok(());
+        }
+        self.disk.rename(other, own)
     }
 
     pub(super) fn describe(

@@ -6,6 +6,7 @@ use flate2::bufread::GzDecoder;
 
 use super::{Aside, Found, Store};
 use crate::disk::{Access, File, Reader};
+use crate::event::{Raw, Value, decode};
 use crate::plugin::read_entries;
 
 impl Store {
@@ -13,16 +14,21 @@ impl Store {
     pub fn repair(&self, Found { label, saved }: &mut Found, aside: &Aside) -> io::Result<()> {
         let file = self.disk.open(&saved.path, Access::Read)?;
         let file_length = file.stat()?.length;
-        let written = before_hole(&*file, label.length.min(file_length))?;
+        let length = label.length.min(file_length);
+        // A gzip member ends in zeros of its own, and its checksum tells whether it is whole.
+        let written = if label.is_gzip { length } else { before_hole(&*file, length)? };
         let recorded = Watched { inner: Reader::new(file.clone(), 0).take(written), failure: None };
         let mut recorded = BufReader::with_capacity(64 << 10, recorded);
-        let sound = match (label.is_gzip, label.is_formatted) {
+        let mut sound = match (label.is_gzip, label.is_formatted) {
             (true, is_formatted) => sound_members(&mut recorded, written, is_formatted),
             (false, false) => sound_entries(&mut recorded).0,
             (false, true) => sound_text(&mut recorded, label.length),
         };
         // A disk that failed to answer says nothing about the chunk.
         recorded.into_inner().failure.map_or(Ok(()), Err)?;
+        if written < length && !label.is_formatted {
+            sound = with_entry_at_hole(&*file, sound, written)?;
+        }
 
         if sound.length < file_length {
             let kept_in = aside.keep_remains(label.id, Reader::new(file, sound.length))?;
@@ -57,6 +63,24 @@ fn before_hole(file: &dyn File, length: u64) -> io::Result<u64> {
         end = start;
     }
     Ok(if length - end >= SHORTEST_HOLE { end } else { length })
+}
+
+/// Adds the next entry if all that it takes from the zeros at `hole` is its last number, or the end of that.
+fn with_entry_at_hole(file: &dyn File, sound: Sound, hole: u64) -> io::Result<Sound> {
+    const LONGEST_NUMBER: usize = 8;
+    let written = (hole - sound.length) as usize;
+    let mut bytes = vec![0; written + LONGEST_NUMBER];
+    file.read_at(&mut bytes, sound.length)?;
+    let Ok((_, record)) = decode::entry(&bytes) else { return Ok(sound) };
+    let next = |&at: &usize| decode::head(&bytes[at..]).ok().map(|head| at + head.size + head.payload);
+    let last = std::iter::successors(Some(record.start), |at| next(at).filter(|&next| next < record.end)).last();
+    let is_number = |at: usize| {
+        matches!(Raw::new(&bytes[at..record.end]).value(), Value::Int(_) | Value::BigInt(_) | Value::Float(_))
+    };
+    Ok(match last.is_some_and(|last| last <= written && is_number(last)) {
+        true => Sound { length: sound.length + record.end as u64, count: sound.count + 1 },
+        false => sound,
+    })
 }
 
 #[derive(Clone, Copy, Default)]

@@ -168,12 +168,13 @@ fn with_identity(plain: Position, column: &str) -> Option<Position> {
     let digest = |length, hash| (length <= WINDOW as u64).then_some(Digest { length: length as usize, hash });
     let is_whole = column.rsplit(':').next()?.len() == 16;
     let mark = Mark { before: digest(before_length, before_hash)?, ..plain.mark };
-    is_whole.then_some(Position {
-        head: digest(head_length, head_hash)?,
-        // An update in place that was cut short can leave an offset beside the hashes of another.
-        mark: if mark.before.length == window_before(mark.offset) { mark } else { Mark::default() },
-        length,
-        modified: Some(UNIX_EPOCH + Duration::from_nanos(nanos)),
-        ..plain
-    })
+    let modified = Some(UNIX_EPOCH + Duration::from_nanos(nanos));
+    let mut position = Position { head: digest(head_length, head_hash)?, mark, length, modified, ..plain };
+    if position.is_torn() && before_length == length && mark.before.length < WINDOW {
+        // The head of so short a file was growing, and may be torn too. The old mark covers the same bytes.
+        position.head = mark.before;
+    }
+    // An update in place that was cut short can leave an offset beside the hashes of another.
+    let can_be_checked = position.is_torn() || mark.before.length == window_before(mark.offset);
+    is_whole.then_some(if can_be_checked { position } else { Position { mark: Mark::default(), ..position } })
 }

@@ -103,4 +103,19 @@ impl Position {
     pub fn is_in(&self, file: &dyn File) -> io::Result<bool> {
         Ok(self.head.is_head_of(file)? && self.mark.is_in(file)?)
     }
+
+    /// A power cut during an update in place left the start of the new line and the end of the old one.
+    pub fn is_torn(&self) -> bool {
+        self.mark.offset > self.length
+    }
+
+    /// For a torn position: the new mark if it is whole, the old one if that was at the file's end, or else the start.
+    pub fn mended_mark(&self, file: &dyn File) -> io::Result<Mark> {
+        let (new, old) = (Mark::take(file, self.mark.offset)?, Mark::take(file, self.length)?);
+        // The tear may run through the hash, whose first digits are then new and whose last are old.
+        let difference = |mark: Mark| mark.before.hash ^ self.mark.before.hash;
+        let new_bits = new.map_or(0, |new| difference(new).leading_zeros());
+        let old = old.filter(|&old| new_bits + difference(old).trailing_zeros() >= u64::BITS);
+        Ok(new.filter(|&new| new == self.mark).or(old).unwrap_or_default())
+    }
 }

@@ -112,6 +112,26 @@ fn a_torn_line_costs_at_most_a_repeat_of_its_own_file() {
 }
 
 #[test]
+fn an_update_in_place_that_is_torn_at_any_byte_repeats_nothing_from_before_it() {
+    for (history, rotates) in [(2, false), (9, false), (9, true)] {
+        let update = numbered("update", 5);
+        for cut in 0.. {
+            let mut agent = Agent::after(ONE_LOG, &numbered("history", history));
+            let old = agent.read(POS_FILE);
+            let new = agent.append(LOG, &update).expect(&lines_of(&update)).kill().read(POS_FILE);
+            let Some(end) = old.get(cut..) else { break };
+            agent.write(POS_FILE, [&new[..cut], end].concat()).append(LOG, "rest\n");
+            if rotates {
+                agent.copytruncate();
+            }
+            let messages = agent.start().run(12.0).take();
+            let is_right = messages == ["rest"] || messages == lines_of(&format!("{update}rest"));
+            assert!(is_right, "{history} {rotates} {cut}: {messages:?}");
+        }
+    }
+}
+
+#[test]
 fn a_second_user_of_the_pos_file_is_refused_also_after_it_was_replaced() {
     let mut agent = Agent::after(ONE_LOG, "old\n");
     let refusal = agent.launch(None).err().unwrap().to_string();

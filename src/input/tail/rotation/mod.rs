@@ -1,15 +1,14 @@
 //! Keeps track of which files make up the history of one path, however they are renamed, copied or compressed.
 
+mod locate;
+
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use super::context::{Context, FileId};
-use super::copies::{
-    Opened, drop_copies, first_held_by, fullest_copy, open_again, open_plain, open_rotated, open_sibling,
-    report_unreadable,
-};
+use super::copies::{Opened, drop_copies, first_held_by, open_again, open_sibling, report_unreadable};
 use super::generation::{Generation, Role};
 use super::paths::is_absent;
 use super::position::{Digest, Mark, Position, WINDOW};
@@ -91,17 +90,6 @@ impl Lineage {
             let horizon = self.horizon.filter(|_| index + 1 == self.generations.len());
             Position { modified: position.modified.max(horizon), ..position }
         })
-    }
-
-    /// Finds the files of the saved positions.
-    pub fn restore(&mut self, context: &mut Context) -> io::Result<()> {
-        for index in 0..self.generations.len() {
-            if self.generations[index].id.device.is_none() && self.generations[index].role != Role::Lost {
-                self.real_path = unless_hidden(context.disk.resolve(&self.path))?.unwrap_or_else(|| self.path.clone());
-                self.locate(index, context)?;
-            }
-        }
-        Ok(())
     }
 
     /// Compares what the path leads to with the generations.
@@ -332,138 +320,6 @@ impl Lineage {
         // A file that was truncated and then renamed was made long before its lines.
         let is_new = is_newer_by_name || opened.stat.created.is_none_or(|created| created + PREPARATION >= horizon);
         Ok(is_new.then(Mark::default))
-    }
-
-    /// For a generation whose file no longer holds what was read from it.
-    pub fn displace(&mut self, index: usize, context: &mut Context) -> io::Result<()> {
-        let generation = &mut self.generations[index];
-        if generation.role == Role::Current {
-            tracing::info!("detected truncation or replacement of {}", self.path.display());
-            (generation.role, generation.active_at) = (Role::Rotated, context.now.uptime);
-        }
-        (generation.handle, generation.is_at_end) = (None, false);
-        self.locate(index, context)
-    }
-
-    /// Opens a closed generation wherever its content is now, or finds that it is lost.
-    pub fn locate(&mut self, index: usize, context: &mut Context) -> io::Result<()> {
-        let generation = &self.generations[index];
-        let (wanted, old_id) = (generation.position(generation.read), generation.id);
-        let found = match self.find_by_inode(generation, context)? {
-            Some(opened) => Some(opened),
-            None => self.find_copy(&wanted, context)?,
-        };
-        let generation = &mut self.generations[index];
-        let Some(Opened { path, file, stat }) = found else {
-            context.release(old_id, generation.serial);
-            if context.disk.stat(&self.path).ok().is_none_or(|stat| stat.inode != wanted.inode) {
-                // It may have moved to another folder that the source follows.
-                context.park(&self.path, generation.position(generation.settled));
-            }
-            (generation.role, generation.id.device) = (Role::Lost, None);
-            return Ok(());
-        };
-        if wanted.modified.is_none() {
-            // Fluentd saved the position, and from now on it has hashes.
-            let (head, mark) = (Digest::of_head(&*file)?, Mark::take(&*file, wanted.mark.offset)?.unwrap_or_default());
-            (generation.head, generation.read, generation.settled) = (head, mark, mark);
-            (generation.examined, generation.modified) = (mark.offset, Some(stat.modified));
-            self.horizon = self.horizon.max(generation.modified);
-        }
-        if stat.length > wanted.length && wanted.modified.is_some_and(|seen| is_ahead(seen, stat.modified)) {
-            // It was written to since, and yet its time is earlier.
-            (generation.modified, self.horizon) = (Some(stat.modified), Some(stat.modified));
-        }
-        if stat.inode != wanted.inode || (is_compressed(&path) && path != self.path) {
-            tracing::info!("reading the rest of {} from {}", self.path.display(), path.display());
-            (generation.role, generation.is_at_end, context.has_moved) = (Role::Sealed, false, true);
-        }
-        context.release(old_id, generation.serial);
-        context.claim(&stat, generation.serial, generation.head);
-        (generation.id, generation.location) = (FileId::of(&stat), path);
-        generation.handle = Some(context.descriptors.hold(file));
-        Ok(())
-    }
-
-    fn find_by_inode(&self, generation: &Generation, context: &mut Context) -> io::Result<Option<Opened>> {
-        let wanted = generation.position(generation.read);
-        let try_path = |path: &Path, context: &mut Context| {
-            if unless_hidden(context.disk.stat(path))?.is_none_or(|stat| stat.inode != wanted.inode) {
-                return Ok(None);
-            }
-            let opened =
-                if path == self.path { Some(open_plain(path, context)?) } else { open_rotated(path, context)? };
-            let Some(opened) = opened else { return Ok(None) };
-            // Where there is no content to go by, the time of its creation may show that the inode was used again.
-            let is_younger = wanted.modified.zip(opened.stat.created).is_some_and(|(seen, created)| created > seen);
-            if wanted.head.is_empty() && (is_younger || is_compressed(path)) {
-                return Ok(None);
-            }
-            let is_own = FileId::of(&opened.stat) == generation.id;
-            let is_free = is_own || !context.is_claimed(&opened.stat, &*opened.file)?;
-            io::Result::Ok(
-                (is_free && opened.stat.inode == wanted.inode && wanted.is_in(&*opened.file)?).then_some(opened),
-            )
-        };
-        // A log that is forbidden for the moment is not lost.
-        if let Err(error) = context.disk.stat(&self.path)
-            && !is_absent(&error)
-        {
-            return Err(error);
-        }
-        for path in [&generation.location, &self.path] {
-            if let Some(opened) = try_path(path, context)? {
-                return Ok(Some(opened));
-            }
-        }
-        let siblings = context.folders.siblings(&self.real_path)?;
-        if let Some(sibling) = siblings.iter().find(|sibling| sibling.stat.inode == wanted.inode) {
-            return try_path(&sibling.path, context);
-        }
-        // Without content to go by, a file of any other name may just have been given the inode.
-        for log in [&self.real_path, &self.path].into_iter().filter(|_| !wanted.head.is_empty()) {
-            if let Some(path) = context.folders.with_inode(disk::folder_of(log), wanted.inode)? {
-                return try_path(&path, context);
-            }
-        }
-        Ok(None)
-    }
-
-    fn find_copy(&mut self, wanted: &Position, context: &mut Context) -> io::Result<Option<Opened>> {
-        let Some(modified) = wanted.modified.filter(|_| !wanted.head.is_empty()) else { return Ok(None) };
-        let is_future = is_ahead(modified, context.now.wall);
-        let candidates = |log: &Path, context: &mut Context| {
-            let mut siblings = context.folders.siblings(log)?;
-            siblings.retain(|sibling| is_future || !is_ahead(modified, sibling.stat.modified));
-            // Generations may start alike. The first that is not older than the original is the likeliest.
-            siblings.sort_by_key(|sibling| sibling.stat.modified < modified);
-            io::Result::Ok(siblings)
-        };
-        let siblings = candidates(&self.real_path, context)?;
-        if let Some(copy) = fullest_copy(wanted, &siblings, context)? {
-            return Ok(Some(copy));
-        }
-        for log in context.folders.in_subfolders(&self.real_path)? {
-            if let Some(copy) = fullest_copy(wanted, &candidates(&log, context)?, context)? {
-                return Ok(Some(copy));
-            }
-        }
-        let mut short_copy = None;
-        for sibling in &siblings {
-            let Some(opened) = open_sibling(sibling, context)? else { continue };
-            if wanted.head.is_head_of(&*opened.file)? && Mark::take(&*opened.file, wanted.mark.offset)?.is_none() {
-                short_copy = Some(opened);
-                break;
-            }
-        }
-        // Lines were read between the copying and the truncation. The copy has nothing new, and is no later generation.
-        if let Some(Opened { file, stat, .. }) = short_copy {
-            if let Some(mark) = Mark::take(&*file, stat.length)? {
-                context.park(&self.path, Position { inode: stat.inode, mark, length: stat.length, ..*wanted });
-            }
-            self.horizon = self.horizon.max(Some(just_after(&stat)));
-        }
-        Ok(None)
     }
 
     /// Lets go of the generations that are finished and safe. Must follow a check that succeeded.

@@ -10,6 +10,7 @@ use saphyr_parser::{Event, Parser, ScalarStyle, StrInput, Tag};
 use serde_json::Value;
 
 use super::load::{Draft, Loader, MAX_NESTING};
+use super::names::odd_blank;
 use super::template::{Piece, Template};
 use super::{Error, Place};
 
@@ -156,8 +157,10 @@ impl<'a, 'r> Reader<'a, 'r> {
                 let text = self.text.lines().nth(line.number - 1).unwrap_or_default();
                 let place = line.place(text.trim_start_matches([' ', '\t', '-']));
                 place.conceal();
-                let help = match super::names::odd_blank(text) {
-                    Some(blank) => format!("this line holds {blank}"),
+                // A key that lacks its `: ` is noticed only on the next line.
+                let mut nearby = (1..).zip(self.text.lines()).take(line.number).skip(line.number.saturating_sub(2));
+                let help = match nearby.find_map(|(number, text)| Some((number, odd_blank(text)?))) {
+                    Some((number, blank)) => format!("line {number} holds {blank}"),
                     None => "indent with spaces, and quote a value that starts with a symbol such as `@` or `*`".into(),
                 };
                 Err(Error::new(place, format!("invalid YAML: {}", error.info())).with_help(help))
@@ -410,6 +413,7 @@ config:
             ("config:\n- source: tail", "c.yaml:2: expected `key: value`"),
             ("config: !fluent/x a", "c.yaml:1: the tag !fluent/x"),
             ("a: 1\n---\nb: 2", "c.yaml:3: a file may hold only one"),
+            ("a: 1\nb:\u{a0}2\nc: 3", "line 2 holds a no-break space"),
             ("a: &a [*a]", "inside its own anchor"),
             (&"- ".repeat(10_000), "nests more than 64"),
             (&format!("k0: &a0 x\n{doubling}"), "too large"),

@@ -5,7 +5,7 @@
 //! the time is in nanoseconds since 1970, and all numbers are hexadecimal. A column of another version is passed over.
 //! The lines of one path are its generations, oldest first.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::ffi::OsStr;
 use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -55,8 +55,7 @@ impl PosFile {
         if !file.try_lock()? || disk.stat(path)?.inode != stat.inode {
             return Err(io::Error::other("another source or agent is using it, and each needs a pos_file of its own"));
         }
-        let mut contents = Vec::new();
-        Reader::new(Arc::clone(&file), 0).read_to_end(&mut contents)?;
+        let contents = read_all(&file)?;
         let saved = Saved { positions: parse(&contents, path, by_inode), written: existed.then_some(stat.modified) };
         Ok((Self { path: disk.resolve(path)?, disk, file, contents: Some(contents) }, saved))
     }
@@ -72,8 +71,9 @@ impl PosFile {
                     return Err(error);
                 }
                 tracing::debug!("updating {} in place, since it cannot be replaced: {error}", self.path.display());
+                let old = read_all(&self.file)?;
                 make_room(&*self.file, contents.len() as u64)?;
-                fill(&*self.file, &contents)?;
+                fill(&*self.file, &in_order_of(&old, &contents))?;
             }
         }
         self.contents = Some(contents);
@@ -103,6 +103,28 @@ impl PosFile {
 fn forbids_replacing(error: &io::Error) -> bool {
     use io::ErrorKind::{PermissionDenied, QuotaExceeded, ReadOnlyFilesystem, ResourceBusy, StorageFull};
     matches!(error.kind(), PermissionDenied | QuotaExceeded | ReadOnlyFilesystem | ResourceBusy | StorageFull)
+}
+
+fn read_all(file: &Arc<dyn File>) -> io::Result<Vec<u8>> {
+    let mut contents = Vec::new();
+    Reader::new(Arc::clone(file), 0).read_to_end(&mut contents)?;
+    Ok(contents)
+}
+
+/// The `new` lines, with each path in the places that it has in `old` and further lines at the end. A line that pushed
+/// the others back would, if the write were torn, leave one of them out or put it under another path.
+fn in_order_of(old: &[u8], new: &[u8]) -> Vec<u8> {
+    fn lines(contents: &[u8]) -> impl Iterator<Item = &[u8]> {
+        contents.split_inclusive(|&byte| byte == b'\n')
+    }
+    let mut by_path = BTreeMap::<&[u8], VecDeque<&[u8]>>::new();
+    lines(new).for_each(|line| by_path.entry(split_path(line).0).or_default().push_back(line));
+    let paths = lines(old).chain(lines(new)).map(|line| split_path(line).0);
+    paths.filter_map(|path| by_path.get_mut(path)?.pop_front()).collect::<Vec<_>>().concat()
+}
+
+fn split_path(line: &[u8]) -> (&[u8], &[u8]) {
+    line.split_at(memchr::memchr(b'\t', line).unwrap_or(line.len()))
 }
 
 /// Lengthens the file by empty lines. New lines that do not fit would push the last of the old ones out.
@@ -135,7 +157,7 @@ fn parse(contents: &[u8], pos_file: &Path, by_inode: bool) -> BTreeMap<PathBuf, 
     let mut positions = BTreeMap::<PathBuf, Vec<Position>>::new();
     let lines = contents.strip_prefix(b"\xef\xbb\xbf").unwrap_or(contents).split(|&byte| byte == b'\n');
     for line in lines.map(<[u8]>::trim_ascii_end).filter(|line| !line.is_empty()) {
-        let (path, columns) = line.split_at(memchr::memchr(b'\t', line).unwrap_or(line.len()));
+        let (path, columns) = split_path(line);
         let position = str::from_utf8(columns).ok().and_then(parse_columns).unwrap_or_else(|| {
             warn_throttled!(pos_file; "{} has a damaged line: {:?}", pos_file.display(), excerpt(line));
             Position { inode: NO_INODE, ..Position::default() }

@@ -117,6 +117,11 @@ impl Lineage {
             stat.map_or_else(|| unless_hidden(context.disk.stat(disk::folder_of(&self.real_path))), |_| Ok(None))?;
         let folder = folder.map(|folder| folder.modified);
         self.has_seen_newcomer |= is_there || std::mem::replace(&mut self.searched_folder, folder) != folder;
+        let newcomer = match newcomer {
+            // A search without it would take its copy for a generation. Only a forbidden file is not waited for.
+            Err(error) if error.kind() != io::ErrorKind::PermissionDenied => return Err(error),
+            newcomer => newcomer,
+        };
         if !self.has_searched || matches!(newcomer, Ok(Some(_))) || (self.has_seen_newcomer && !is_there) {
             let current = newcomer.as_ref().ok().and_then(Option::as_ref).map(|opened| &*opened.file);
             self.add_missed(self.generations.len(), current, context)?;

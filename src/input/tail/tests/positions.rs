@@ -132,6 +132,22 @@ fn an_update_in_place_that_is_torn_at_any_byte_repeats_nothing_from_before_it() 
 }
 
 #[test]
+fn a_torn_update_in_place_that_adds_a_line_takes_no_generation_from_another_log() {
+    for cut in 0.. {
+        let mut agent = Agent::new("path /log/*.log\nread_from_head true\ntag *");
+        agent.write(LOG, "old\n").write("/log/b.log", "").start().expect(&["old"]).rig.events.hold_receipts();
+        agent.append("/log/b.log", "unsafe\n").rename("/log/b.log", "/log/b.log.1").write("/log/b.log", "");
+        let old = agent.expect(&["unsafe"]).read(POS_FILE);
+        agent.set_broken("/state/pos.new", Some(ErrorKind::PermissionDenied));
+        let new = agent.rotate().run(3.0).kill().read(POS_FILE);
+        assert!(new.len() > old.len());
+        let Some(end) = old.get(cut..) else { break };
+        agent.write(POS_FILE, [&new[..cut], end].concat()).start().expect(&["unsafe"]);
+        assert_eq!(agent.rig.events.events().last().unwrap().0, "log.b.log", "{cut}");
+    }
+}
+
+#[test]
 fn a_second_user_of_the_pos_file_is_refused_also_after_it_was_replaced() {
     let mut agent = Agent::after(ONE_LOG, "old\n");
     let refusal = agent.launch(None).err().unwrap().to_string();

@@ -199,6 +199,13 @@ fn errors_of_the_disk_only_delay_lines() {
 }
 
 #[test]
+fn the_copy_of_a_new_file_that_fails_to_open_is_no_generation() {
+    let mut agent = Agent::after(ONE_LOG, "old\n");
+    agent.rotate().append(LOG, "new\n").copy().set_broken(LOG, Some(ErrorKind::Other)).run(3.0);
+    agent.set_broken(LOG, None).run(3.0).write(LOG, "newer\n").expect(&["new", "newer"]);
+}
+
+#[test]
 fn a_new_file_that_is_forbidden_at_first_holds_up_nothing() {
     let mut agent = Agent::after(ALL_LOGS, "old\n");
     agent.append(LOG, "rest\n").rotate().set_broken(LOG, Some(ErrorKind::PermissionDenied)).append(LOG, "new\n");

@@ -1,0 +1,200 @@
+//! Numbers, strings, symbols, regexes and commands.
+
+use std::cell::RefCell;
+use std::mem::take;
+
+use nom::Parser;
+use nom::branch::alt;
+use nom::bytes::complete::{is_a, tag, tag_no_case, take_while, take_while_m_n};
+use nom::character::complete::{anychar, char, digit1, one_of, satisfy, space1};
+use nom::combinator::{opt, peek, recognize, success, value};
+use nom::multi::separated_list1;
+use nom::sequence::{delimited, preceded};
+
+use super::{Grammar, Parsed, Scope, Token, method_name};
+use crate::ruby::expression::tree::Node;
+use crate::ruby::{Flags, Regex};
+
+/// What may follow a dot, or the colon of a symbol.
+pub(super) fn symbol_name(input: &str) -> Token<'_> {
+    alt((method_name, tag("[]"), is_a("+-*/%<>=&|"))).parse(input)
+}
+
+fn digits(input: &str) -> Token<'_> {
+    recognize(separated_list1(char('_'), digit1)).parse(input)
+}
+
+/// The two ends of a literal. Brackets nest inside it.
+#[derive(Clone, Copy)]
+pub(super) struct Quotes {
+    open: char,
+    close: char,
+    depth: usize,
+}
+
+impl Quotes {
+    fn new(open: char) -> Self {
+        let close = "([{<".find(open).map_or(open, |at| b")]}>"[at].into());
+        Self { open, close, depth: 1 }
+    }
+
+    fn is_closed_by(&mut self, character: char) -> bool {
+        if character == self.close {
+            self.depth -= 1;
+        } else if character == self.open {
+            self.depth += 1;
+        }
+        self.depth == 0
+    }
+}
+
+impl Grammar<'_> {
+    pub(super) fn literal(&mut self) -> Parsed {
+        let at = self.rest;
+        if self.sees((opt(one_of("-+")), digit1)) {
+            return self.number();
+        }
+        if self.take((char(':'), peek(one_of("\"'")))).is_some() {
+            let name = self.literal()?;
+            return self.operator(at, name, "to_sym", Vec::new());
+        }
+        if let Some(name) = self.take(preceded(char(':'), symbol_name)) {
+            return Ok(Node::Symbol(name.into()));
+        }
+        let kind = alt((one_of("qQwirx"), success('Q')));
+        let percent = preceded(char('%'), (kind, satisfy(|character| character.is_ascii_punctuation())));
+        let plain = one_of("'\"/`").map(|quote| ("'\"/`".find(quote).map_or('Q', |at| b"qQrx"[at].into()), quote));
+        let (kind, open) = self.take(alt((plain, percent))).ok_or_else(|| self.unexpected())?;
+        let quotes = Quotes::new(open);
+        match kind {
+            'q' => Ok(Node::Str(self.verbatim(quotes, true)?.into())),
+            'Q' => self.interpolated(Some(quotes)),
+            'w' | 'i' => {
+                let item = if kind == 'w' { Node::Str } else { Node::Symbol };
+                Ok(Node::Array(self.verbatim(quotes, true)?.split_whitespace().map(|word| item(word.into())).collect()))
+            }
+            'r' => self.regex_literal(at, quotes),
+            _ if matches!(self.scope, Scope::Load) => Ok(Node::Command(Box::new(self.interpolated(Some(quotes))?))),
+            _ => Err(self.refuse(at, "a command in backticks runs only at load, in \"#{…}\"")),
+        }
+    }
+
+    pub(super) fn number(&mut self) -> Parsed {
+        let (at, sign) = (self.rest, if self.take(one_of("-+")) == Some('-') { -1 } else { 1 });
+        let radix = alt((
+            value(16, tag_no_case("0x")),
+            value(2, tag_no_case("0b")),
+            value(8, alt((tag_no_case("0o"), recognize((char('0'), peek(digit1)))))),
+        ));
+        let fraction = (opt((char('.'), digits)), opt((one_of("eE"), opt(one_of("+-")), digits)));
+        let (radix, text) = self
+            .take(alt((
+                (radix, take_while(|character: char| character.is_ascii_hexdigit() || character == '_')),
+                (success(10), recognize((digits, fraction))),
+            )))
+            .ok_or_else(|| self.unexpected())?;
+        let text = text.replace('_', "");
+        let number = if radix == 10 && text.contains(['.', 'e', 'E']) {
+            text.parse().ok().map(|number: f64| Node::Float(number * f64::from(sign)))
+        } else {
+            i128::from_str_radix(&text, radix).ok().map(|number| Node::Int(number * i128::from(sign)))
+        };
+        number.ok_or_else(|| self.refuse(at, "the number is malformed or too large"))
+    }
+
+    fn next_inside(&mut self, quotes: Quotes) -> Parsed<char> {
+        self.take(anychar).ok_or_else(|| self.refuse(self.rest, format_args!("`{}` is missing", quotes.close)))
+    }
+
+    /// Text in which a backslash only keeps the next character from closing it.
+    fn verbatim(&mut self, mut quotes: Quotes, drops_backslash: bool) -> Parsed<String> {
+        let mut text = String::new();
+        loop {
+            match self.next_inside(quotes)? {
+                '\\' => {
+                    let escaped = self.next_inside(quotes)?;
+                    if !(drops_backslash && ['\\', quotes.open, quotes.close].contains(&escaped)) {
+                        text.push('\\');
+                    }
+                    text.push(escaped);
+                }
+                '#' if !drops_backslash && self.rest.starts_with('{') => {
+                    return Err(self.unsupported(self.rest, "interpolation in a regex"));
+                }
+                character if quotes.is_closed_by(character) => return Ok(text),
+                character => text.push(character),
+            }
+        }
+    }
+
+    fn regex_literal(&mut self, at: &str, quotes: Quotes) -> Parsed {
+        let source = self.verbatim(quotes, false)?;
+        let letters = self.take(is_a("imxou")).unwrap_or_default();
+        let [ignore_case, dot_all, extended] = ['i', 'm', 'x'].map(|letter| letters.contains(letter));
+        self.regex(at, &source, Flags { ignore_case, dot_all, extended })
+    }
+
+    pub(super) fn regex(&self, at: &str, source: &str, flags: Flags) -> Parsed {
+        let regex = Regex::new(source, flags).map_err(|error| self.refuse(at, error))?;
+        Ok(Node::Regex(Box::new(RefCell::new(regex.matcher()))))
+    }
+
+    /// A double-quoted string, or with no `quotes` the rest of the source.
+    pub(super) fn interpolated(&mut self, mut quotes: Option<Quotes>) -> Parsed {
+        let (mut parts, mut text) = (Vec::new(), Vec::new());
+        loop {
+            let character = match quotes {
+                Some(quotes) => Some(self.next_inside(quotes)?),
+                None => self.take(anychar),
+            };
+            match character {
+                None => break,
+                Some('\\') => self.escape(&mut text)?,
+                Some('#') if let Some(code) = self.embedded()? => parts.extend([Node::Str(take(&mut text)), code]),
+                Some(character) if quotes.as_mut().is_some_and(|quotes| quotes.is_closed_by(character)) => break,
+                Some(character) => text.extend(character.encode_utf8(&mut [0; 4]).bytes()),
+            }
+        }
+        if parts.is_empty() {
+            return Ok(Node::Str(text));
+        }
+        parts.push(Node::Str(text));
+        parts.retain(|part| !matches!(part, Node::Str(text) if text.is_empty()));
+        Ok(Node::Interpolation(parts))
+    }
+
+    fn embedded(&mut self) -> Parsed<Option<Node>> {
+        if self.take(char('{')).is_none() {
+            return self.nested(Self::sigil_variable);
+        }
+        let code = self.statements()?;
+        self.expect("}").map(|()| Some(code))
+    }
+
+    fn escape(&mut self, text: &mut Vec<u8>) -> Parsed<()> {
+        let in_radix = |least, most, radix| {
+            take_while_m_n(least, most, move |digit: char| digit.is_digit(radix))
+                .map_opt(move |digits: &str| u32::from_str_radix(digits, radix).ok())
+        };
+        let several = delimited(char('{'), separated_list1(space1, in_radix(1, 6, 16)), char('}'));
+        let (at, mut buffer) = (self.rest, [0; 4]);
+        if let Some(byte) = self.take(alt((in_radix(1, 3, 8), preceded(char('x'), in_radix(1, 2, 16))))) {
+            text.push(byte as u8);
+        } else if let Some(codes) = self.take(preceded(char('u'), alt((several, in_radix(4, 4, 16).map(|c| vec![c]))))) {
+            for code in codes {
+                let character = char::from_u32(code).ok_or_else(|| self.refuse(at, "there is no such character"))?;
+                text.extend(character.encode_utf8(&mut buffer).bytes());
+            }
+        } else {
+            match self.take(anychar).unwrap_or('\\') {
+                '\n' => {}
+                letter @ ('c' | 'C' | 'M' | 'u' | 'x') => {
+                    return Err(self.unsupported(at, format_args!("the escape `\\{letter}` in this form")));
+                }
+                letter if let Some(at) = "abtnvfres".find(letter) => text.push(b"\x07\x08\t\n\x0b\x0c\r\x1b "[at]),
+                other => text.extend(other.encode_utf8(&mut buffer).bytes()),
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,202 @@
+//! Reads Ruby: `nom` parsers for the tokens, and recursive descent over them that never backs up.
+//!
+//! This file holds the reader's state, which Ruby needs because a name reads differently once it is a variable.
+
+mod calls;
+mod literals;
+mod operators;
+mod statements;
+
+use std::fmt::Display;
+
+use nom::Parser;
+use nom::branch::alt;
+use nom::bytes::complete::{is_a, tag, take_till, take_while};
+use nom::character::complete::{char, one_of, satisfy};
+use nom::combinator::{not, opt, recognize, verify};
+use nom::multi::many0_count;
+
+use super::tree::{Expression, Node, Traits};
+use super::{ExpressionError, Prepared};
+
+/// The height of a tree, to which each link of a chain such as `a.b.c` or `a + b + c` adds one.
+pub const MAX_NESTING: usize = 100;
+const MAX_VARIABLES: usize = 1000;
+
+type Parsed<T = Node> = Result<T, ExpressionError>;
+type Token<'s> = nom::IResult<&'s str, &'s str, ()>;
+
+/// Where the code stands, which decides the names that it knows.
+#[derive(Clone, Copy)]
+pub enum Scope<'s> {
+    Load,
+    /// `prepare_value`, which sets `@` variables.
+    Preparation,
+    Record(&'s Prepared),
+}
+
+pub struct Grammar<'s> {
+    source: &'s str,
+    rest: &'s str,
+    scope: Scope<'s>,
+    variables: Vec<(String, usize)>,
+    slots: usize,
+    depth: usize,
+    /// The depth of the deepest node in what is being read.
+    deepest: usize,
+    traits: Traits,
+}
+
+impl<'s> Grammar<'s> {
+    pub fn new(source: &'s str, scope: Scope<'s>) -> Self {
+        let traits = Traits::default();
+        Self { source, rest: source, scope, variables: Vec::new(), slots: 0, depth: 0, deepest: 0, traits }
+    }
+
+    /// The whole source as code.
+    pub fn program(&mut self) -> Parsed<Expression> {
+        let root = self.statements()?;
+        if self.rest.is_empty() { Ok(self.finish(root)) } else { Err(self.unexpected()) }
+    }
+
+    /// The whole source as the inside of a double-quoted string.
+    pub fn text(&mut self) -> Parsed<Expression> {
+        let root = self.interpolated(None)?;
+        Ok(self.finish(root))
+    }
+
+    pub fn length_to_brace(&mut self) -> Option<usize> {
+        self.statements().ok()?;
+        self.rest.starts_with('}').then(|| self.source.len() - self.rest.len())
+    }
+
+    /// The names and slots of the variables that outlive the code.
+    pub fn into_variables(self) -> Vec<(String, usize)> {
+        self.variables
+    }
+
+    fn finish(&self, root: Node) -> Expression {
+        Expression { root, slots: self.slots, traits: self.traits }
+    }
+
+    fn take<T>(&mut self, mut parser: impl Parser<&'s str, Output = T, Error = ()>) -> Option<T> {
+        let (rest, output) = parser.parse(self.rest).ok()?;
+        self.rest = rest;
+        Some(output)
+    }
+
+    fn sees<T>(&self, mut parser: impl Parser<&'s str, Output = T, Error = ()>) -> bool {
+        parser.parse(self.rest).is_ok()
+    }
+
+    fn skip_spaces(&mut self) {
+        self.take(spaces);
+    }
+
+    fn skip_lines(&mut self) {
+        self.take(lines);
+    }
+
+    fn eat(&mut self, symbol: &str) -> bool {
+        self.take((spaces, tag(symbol))).is_some()
+    }
+
+    fn eat_word(&mut self, keyword: &str) -> bool {
+        self.take((spaces, verify(method_name, |word: &str| word == keyword))).is_some()
+    }
+
+    fn expect(&mut self, closer: &str) -> Parsed<()> {
+        self.skip_lines();
+        let found = if closer == "end" { self.eat_word(closer) } else { self.eat(closer) };
+        match found {
+            true => Ok(()),
+            false if self.rest.is_empty() => Err(self.refuse(self.rest, format_args!("`{closer}` is missing"))),
+            false => Err(self.unexpected()),
+        }
+    }
+
+    /// `at` is the source from the construct on. The source is not quoted, since it may hold a secret.
+    fn refuse(&self, at: &str, reason: impl Display) -> ExpressionError {
+        let position = self.source[..self.source.len() - at.len()].chars().count() + 1;
+        ExpressionError(format!("{reason} (at character {position} of the Ruby code)"))
+    }
+
+    fn unsupported(&self, at: &str, construct: impl Display) -> ExpressionError {
+        self.refuse(at, format_args!("{construct} is outside the supported Ruby"))
+    }
+
+    fn unexpected(&self) -> ExpressionError {
+        match alt((method_name, is_a("-+*/<>=&|!~%"), recognize(satisfy(|_| true)))).parse(self.rest) {
+            Ok((_, token)) => self.unsupported(self.rest, format_args!("`{}` in this place", token.escape_debug())),
+            Err(_) => self.refuse(self.rest, "the code ends too early"),
+        }
+    }
+
+    /// Reads a child node.
+    fn nested<T>(&mut self, read: impl FnOnce(&mut Self) -> Parsed<T>) -> Parsed<T> {
+        let outer = std::mem::replace(&mut self.deepest, self.depth);
+        self.depth += 1;
+        self.link()?;
+        let child = read(self)?;
+        self.depth -= 1;
+        self.deepest = self.deepest.max(outer);
+        Ok(child)
+    }
+
+    /// Notes that what has been read so far becomes the child of a new node.
+    fn link(&mut self) -> Parsed<()> {
+        self.deepest += 1;
+        if self.deepest > MAX_NESTING {
+            return Err(self.refuse(self.rest, format_args!("the code nests deeper than {MAX_NESTING}")));
+        }
+        Ok(())
+    }
+
+    fn variable(&self, name: &str) -> Option<usize> {
+        self.variables.iter().rev().find(|(known, _)| known == name).map(|&(_, slot)| slot)
+    }
+
+    fn new_slot(&mut self) -> usize {
+        self.slots += 1;
+        self.slots - 1
+    }
+
+    fn declare(&mut self, name: &str) -> Parsed<usize> {
+        if self.variables.len() >= MAX_VARIABLES {
+            return Err(self.refuse(self.rest, format_args!("the code has over {MAX_VARIABLES} variables")));
+        }
+        let slot = self.new_slot();
+        self.variables.push((name.into(), slot));
+        Ok(slot)
+    }
+
+    fn variable_or_declare(&mut self, name: &str) -> Parsed<usize> {
+        self.variable(name).map_or_else(|| self.declare(name), Ok)
+    }
+}
+
+/// White space and a comment, up to the end of the line.
+fn spaces(input: &str) -> Token<'_> {
+    let comment = recognize((char('#'), take_till(|character| character == '\n')));
+    recognize(many0_count(alt((is_a(" \t\r"), tag("\\\n"), tag("\\\r\n"), comment)))).parse(input)
+}
+
+fn lines(input: &str) -> Token<'_> {
+    recognize((spaces, many0_count((char('\n'), spaces)))).parse(input)
+}
+
+fn word(input: &str) -> Token<'_> {
+    let is_letter = |character: char| character.is_alphabetic() || character == '_';
+    recognize((satisfy(is_letter), take_while(|character| is_letter(character) || character.is_ascii_digit())))
+        .parse(input)
+}
+
+fn method_name(input: &str) -> Token<'_> {
+    recognize((word, opt((one_of("?!"), not((char('='), not(one_of("=>")))))))).parse(input)
+}
+
+fn is_keyword(word: &str) -> bool {
+    const KEYWORDS: &str = "alias and begin break case class def defined? do else elsif end ensure false for if in \
+        module next nil not or redo rescue retry return self super then true undef unless until when while yield";
+    KEYWORDS.split(' ').any(|keyword| keyword == word)
+}

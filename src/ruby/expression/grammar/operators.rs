@@ -1,0 +1,139 @@
+//! Operators by their precedence, and assignment.
+
+use nom::Parser;
+use nom::branch::alt;
+use nom::bytes::complete::tag;
+use nom::character::complete::{char, one_of, satisfy};
+use nom::combinator::{eof, not, recognize, success, verify};
+use nom::sequence::{preceded, terminated};
+
+use super::{Grammar, Parsed, Token, method_name, spaces};
+use crate::ruby::expression::tree::{Node, Target};
+
+const POWER: u8 = 10;
+/// Each operator comes before those that are its prefixes.
+#[rustfmt::skip]
+const BINARY: [(&str, u8); 23] = [
+    ("||", 1), ("&&", 2), ("<=>", 3), ("===", 3), ("==", 3), ("!=", 3), ("=~", 3), ("!~", 3), ("<<", 7), (">>", 7),
+    ("<=", 4), (">=", 4), ("<", 4), (">", 4), ("|", 5), ("^", 5), ("&", 6), ("+", 8), ("-", 8), ("**", POWER),
+    ("*", 9), ("/", 9), ("%", 9),
+];
+
+/// `=` or the likes of `+=`. Gives the operator before the sign.
+pub(super) fn assignment(input: &str) -> Token<'_> {
+    let operator = alt((tag("||"), tag("&&"), recognize(one_of("+-*/%")), success("")));
+    preceded(spaces, terminated(operator, (char('='), not(one_of("=~>"))))).parse(input)
+}
+
+impl Grammar<'_> {
+    pub(super) fn expression(&mut self) -> Parsed {
+        self.nested(|this| {
+            let condition = this.range()?;
+            if !this.eat("?") {
+                return Ok(condition);
+            }
+            let consequence = this.expression()?;
+            this.expect(":")?;
+            Ok(Node::Branches(vec![(condition, consequence)], Box::new(this.expression()?)))
+        })
+    }
+
+    fn range(&mut self) -> Parsed {
+        self.skip_lines();
+        let start = if self.rest.starts_with("..") { Node::Nil } else { self.binary(0)? };
+        let Some(dots) = self.take(preceded(spaces, alt((tag("..."), tag(".."))))) else { return Ok(start) };
+        let closer = alt((eof, recognize(one_of("]),;}\n")), verify(method_name, |word: &str| word == "then")));
+        let end = if self.sees((spaces, closer)) { Node::Nil } else { self.nested(|this| this.binary(0))? };
+        Ok(Node::Range { ends: Box::new([start, end]), is_exclusive: dots.len() == 3 })
+    }
+
+    /// Reads operands joined by operators that rank above `floor`.
+    fn binary(&mut self, floor: u8) -> Parsed {
+        let mut left = self.unary()?;
+        loop {
+            self.skip_spaces();
+            let at = self.rest;
+            let next = BINARY.iter().find(|(symbol, _)| at.starts_with(symbol));
+            let Some(&(symbol, rank)) = next.filter(|(_, rank)| *rank > floor) else { return Ok(left) };
+            self.rest = &at[symbol.len()..];
+            let right = self.nested(|this| this.binary(rank - u8::from(rank == POWER)))?;
+            left = match (left, symbol) {
+                (Node::Or(mut operands), "||") => {
+                    operands.push(right);
+                    Node::Or(operands)
+                }
+                (left, _) => {
+                    self.link()?;
+                    self.combine(at, left, symbol, right)?
+                }
+            };
+        }
+    }
+
+    fn combine(&mut self, at: &str, left: Node, symbol: &str, right: Node) -> Parsed {
+        match (symbol, &left) {
+            ("||", _) => Ok(Node::Or(vec![left, right])),
+            ("&&", _) => Ok(Node::And(vec![left, right])),
+            ("!=", _) => Ok(Node::Not(Box::new(self.operator(at, left, "==", vec![right])?))),
+            ("!~", _) => Ok(Node::Not(Box::new(self.operator(at, left, "=~", vec![right])?))),
+            ("=~", Node::Regex(pattern)) => {
+                // A literal on the left sets a variable for each named group.
+                let (names, result) = (pattern.borrow().regex().names().to_vec(), self.new_slot());
+                let position = self.operator(at, left, symbol, vec![right])?;
+                let mut steps = vec![Node::Assign(Target::Slot(result), Box::new(position))];
+                for name in names {
+                    let group = self.last_match(at, Node::Str(name.clone().into()))?;
+                    steps.push(Node::Assign(Target::Slot(self.variable_or_declare(&name)?), Box::new(group)));
+                }
+                steps.push(Node::Local(result));
+                Ok(Node::Sequence(steps))
+            }
+            _ => self.operator(at, left, symbol, vec![right]),
+        }
+    }
+
+    fn unary(&mut self) -> Parsed {
+        self.skip_lines();
+        let at = self.rest;
+        if self.eat("!") {
+            return Ok(Node::Not(Box::new(self.nested(Self::unary)?)));
+        }
+        // The sign belongs to a number, so `-1.abs` is 1, except before a power: `-2 ** 2` is -4.
+        if self.sees((one_of("-+"), satisfy(|character| character.is_ascii_digit()))) {
+            self.number()?;
+            let is_base = self.eat("**");
+            self.rest = at;
+            if !is_base {
+                return self.chain();
+            }
+        }
+        if self.take(terminated(char('-'), not(char('>')))).is_some() {
+            let operand = self.nested(|this| this.binary(POWER - 1))?;
+            return self.operator(at, operand, "-@", Vec::new());
+        }
+        self.chain()
+    }
+
+    /// The value that an assignment stores. `current` reads the target, for the likes of `+=`.
+    pub(super) fn assigned_value(&mut self, operator: &str, current: Node) -> Parsed {
+        let (at, mut value) = (self.rest, self.expression()?);
+        if self.eat_word("rescue") {
+            value = Node::Rescue { body: Box::new(value), message_slot: None, handler: Box::new(self.expression()?) };
+        }
+        self.link()?;
+        if operator.is_empty() { Ok(value) } else { self.combine(at, current, operator, value) }
+    }
+
+    /// `receiver[key] = value` and its relatives, which evaluate the receiver and the key once.
+    pub(super) fn assign_item(&mut self, at: &str, receiver: Node, key: Node, operator: &str) -> Parsed {
+        self.refuse_to_change_constant(at, &receiver)?;
+        let slots = [self.new_slot(), self.new_slot()];
+        let current = self.operator(at, Node::Local(slots[0]), "[]", vec![Node::Local(slots[1])])?;
+        let value = self.assigned_value(operator, current)?;
+        Ok(Node::Sequence(vec![
+            Node::Assign(Target::Slot(slots[0]), Box::new(receiver)),
+            Node::Assign(Target::Slot(slots[1]), Box::new(key)),
+            self.operator(at, Node::Local(slots[0]), "[]=", vec![Node::Local(slots[1]), value])?,
+        ]))
+    }
+}

@@ -1,0 +1,158 @@
+//! Statements, their modifiers, and the constructs that run to an `end`.
+
+use nom::Parser;
+use nom::branch::alt;
+use nom::character::complete::{char, one_of};
+use nom::combinator::{eof, not, recognize, verify};
+use nom::multi::{many0_count, separated_list1};
+use nom::sequence::{delimited, preceded, terminated};
+
+use super::{Grammar, Parsed, is_keyword, lines, method_name, spaces, word};
+use crate::ruby::expression::tree::{Node, Target};
+
+impl Grammar<'_> {
+    /// Reads up to whatever closes a body, which is left for the caller.
+    pub(super) fn statements(&mut self) -> Parsed {
+        let mut statements = Vec::new();
+        loop {
+            self.take((lines, many0_count((char(';'), lines))));
+            if self.sees_closer() {
+                break;
+            }
+            statements.push(self.nested(Self::statement)?);
+            self.skip_spaces();
+            if !self.sees(one_of(";\n")) && !self.sees_closer() {
+                return Err(self.unexpected());
+            }
+        }
+        Ok(if statements.len() == 1 { statements.remove(0) } else { Node::Sequence(statements) })
+    }
+
+    fn sees_closer(&self) -> bool {
+        let closing = verify(method_name, |word: &str| matches!(word, "end" | "else" | "elsif" | "when" | "rescue"));
+        self.sees(alt((eof, recognize(one_of(")}")), closing)))
+    }
+
+    fn statement(&mut self) -> Parsed {
+        let mut node = self.multiple_assignment()?.map_or_else(|| self.condition(), Ok)?;
+        loop {
+            node = if self.eat_word("if") {
+                Node::Branches(vec![(self.nested(Self::condition)?, node)], Box::new(Node::Nil))
+            } else if self.eat_word("unless") {
+                Node::Branches(vec![(self.nested(Self::condition)?, Node::Nil)], Box::new(node))
+            } else if self.eat_word("rescue") {
+                let handler = Box::new(self.nested(Self::condition)?);
+                Node::Rescue { body: Box::new(node), message_slot: None, handler }
+            } else {
+                return Ok(node);
+            };
+            self.link()?;
+        }
+    }
+
+    /// `a, b = value`
+    fn multiple_assignment(&mut self) -> Parsed<Option<Node>> {
+        let name = delimited(spaces, verify(word, |name: &str| !is_keyword(name)), spaces);
+        let names = verify(separated_list1(char(','), name), |names: &Vec<&str>| names.len() > 1);
+        let Some(names) = self.take(terminated(names, (char('='), not(one_of("=~>"))))) else { return Ok(None) };
+        let targets = names.iter().map(|name| self.variable_or_declare(name).map(Target::Slot));
+        let targets = targets.collect::<Parsed<_>>()?;
+        let mut values = self.comma_separated()?;
+        let value = if values.len() == 1 { values.remove(0) } else { Node::Array(values) };
+        Ok(Some(Node::Assign(Target::Each(targets), Box::new(value))))
+    }
+
+    fn comma_separated(&mut self) -> Parsed<Vec<Node>> {
+        let mut values = vec![self.expression()?];
+        while self.eat(",") {
+            values.push(self.expression()?);
+        }
+        Ok(values)
+    }
+
+    /// Expressions joined by `and` and `or`, which rank the same.
+    fn condition(&mut self) -> Parsed {
+        let mut node = self.negation()?;
+        loop {
+            node = if self.eat_word("and") {
+                Node::And(vec![node, self.negation()?])
+            } else if self.eat_word("or") {
+                Node::Or(vec![node, self.negation()?])
+            } else {
+                return Ok(node);
+            };
+            self.link()?;
+        }
+    }
+
+    fn negation(&mut self) -> Parsed {
+        self.skip_lines();
+        if self.eat_word("not") { Ok(Node::Not(Box::new(self.nested(Self::negation)?))) } else { self.expression() }
+    }
+
+    /// What follows `if`, or with `is_negated` what follows `unless`.
+    pub(super) fn conditional(&mut self, mut is_negated: bool) -> Parsed {
+        let mut branches = Vec::new();
+        loop {
+            let condition = self.nested(Self::condition)?;
+            let condition = if is_negated { Node::Not(Box::new(condition)) } else { condition };
+            branches.push((condition, self.consequence()?));
+            is_negated = false;
+            if !self.eat_word("elsif") {
+                return self.otherwise(branches);
+            }
+        }
+    }
+
+    pub(super) fn case(&mut self) -> Parsed {
+        self.skip_spaces();
+        let has_subject = !self.sees(one_of(";\n")) && !self.sees_closer();
+        let subject = if has_subject { self.nested(Self::condition)? } else { Node::Nil };
+        let (slot, mut branches) = (self.new_slot(), Vec::new());
+        self.take((lines, many0_count((char(';'), lines))));
+        while self.eat_word("when") {
+            let (at, mut tests) = (self.rest, self.comma_separated()?);
+            if has_subject {
+                let compare = |test| self.operator(at, test, "===", vec![Node::Local(slot)]);
+                tests = tests.into_iter().map(compare).collect::<Parsed<_>>()?;
+            }
+            branches.push((Node::Or(tests), self.consequence()?));
+        }
+        Ok(Node::Sequence(vec![Node::Assign(Target::Slot(slot), Box::new(subject)), self.otherwise(branches)?]))
+    }
+
+    fn consequence(&mut self) -> Parsed {
+        let is_parted = self.take((spaces, one_of(";\n"), lines)).is_some();
+        if self.eat_word("then") || is_parted { self.statements() } else { Err(self.unexpected()) }
+    }
+
+    fn otherwise(&mut self, branches: Vec<(Node, Node)>) -> Parsed {
+        let otherwise = if self.eat_word("else") { self.statements()? } else { Node::Nil };
+        self.expect("end")?;
+        Ok(Node::Branches(branches, Box::new(otherwise)))
+    }
+
+    pub(super) fn begin(&mut self) -> Parsed {
+        let mut body = self.statements()?;
+        if self.eat_word("rescue") {
+            let _ = self.eat_word("StandardError") || self.eat_word("Exception");
+            self.skip_spaces();
+            if word(self.rest).is_ok_and(|(_, name)| name.starts_with(char::is_uppercase)) {
+                return Err(self.unsupported(self.rest, "rescuing one class of errors"));
+            }
+            let name = if self.eat("=>") { self.take(preceded(spaces, word.map(String::from))) } else { None };
+            let message_slot = name.map(|name| self.variable_or_declare(&name)).transpose()?;
+            self.eat_word("then");
+            body = Node::Rescue { body: Box::new(body), message_slot, handler: Box::new(self.statements()?) };
+        }
+        self.expect("end")?;
+        Ok(body)
+    }
+
+    pub(super) fn return_value(&mut self) -> Parsed {
+        self.skip_spaces();
+        let modifier = verify(method_name, |word: &str| matches!(word, "if" | "unless"));
+        let is_bare = self.sees(one_of(";\n")) || self.sees(modifier) || self.sees_closer();
+        Ok(Node::Return(Box::new(if is_bare { Node::Nil } else { self.expression()? })))
+    }
+}

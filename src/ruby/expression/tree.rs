@@ -1,0 +1,110 @@
+//! A parsed expression.
+
+use std::cell::{OnceCell, RefCell};
+use std::ops::Range;
+
+use super::methods::Dispatch;
+use crate::ruby::{Matcher, Strftime};
+
+pub type Pattern = RefCell<Matcher>;
+
+pub struct Expression {
+    pub(super) root: Node,
+    /// Nothing recurses, so each local variable has one fixed slot.
+    pub(super) slots: usize,
+    pub traits: Traits,
+}
+
+/// What is known of an expression before it runs.
+#[derive(Clone, Copy, Default)]
+pub struct Traits {
+    /// Two events with the same tag may give different results.
+    pub varies: bool,
+    pub reads_record: bool,
+    /// It may change an array or a hash in place.
+    pub mutates: bool,
+}
+
+impl Traits {
+    pub fn and(self, other: Self) -> Self {
+        Self {
+            varies: self.varies || other.varies,
+            reads_record: self.reads_record || other.reads_record,
+            mutates: self.mutates || other.mutates,
+        }
+    }
+}
+
+pub enum Node {
+    Nil,
+    Bool(bool),
+    Int(i128),
+    Float(f64),
+    Str(Vec<u8>),
+    Symbol(Vec<u8>),
+    Regex(Box<Pattern>),
+    Class(&'static str),
+    /// A constant in msgpack.
+    Packed(Vec<u8>),
+    Interpolation(Vec<Node>),
+    Command(Box<Node>),
+    Array(Vec<Node>),
+    Hash(Vec<(Node, Node)>),
+    Range { ends: Box<[Node; 2]>, is_exclusive: bool },
+    Given(Given),
+    /// `record["name"]`
+    Field(Vec<u8>),
+    /// A field by its bare name, as in Fluentd 0.12. It must exist.
+    BareField(String),
+    Local(usize),
+    Assign(Target, Box<Node>),
+    LastMatch,
+    Not(Box<Node>),
+    And(Vec<Node>),
+    Or(Vec<Node>),
+    /// Conditions with their results, and the result if none holds.
+    Branches(Vec<(Node, Node)>, Box<Node>),
+    Sequence(Vec<Node>),
+    Rescue { body: Box<Node>, message_slot: Option<usize>, handler: Box<Node> },
+    Return(Box<Node>),
+    Call(Box<CallSite>),
+    /// An expression with local variables of its own.
+    Nested(Box<Expression>),
+}
+
+/// The names that Fluentd defines.
+#[derive(Clone, Copy)]
+pub enum Given {
+    Record,
+    Time,
+    Tag,
+    TagParts,
+    TagPrefix,
+    TagSuffix,
+    Hostname,
+}
+
+/// What takes a value: one variable, or several among which an array is shared out.
+pub enum Target {
+    Slot(usize),
+    Each(Vec<Target>),
+}
+
+pub struct CallSite {
+    pub name: String,
+    pub dispatch: Dispatch,
+    pub receiver: Node,
+    pub arguments: Vec<Node>,
+    pub block: Option<Block>,
+    /// Written with `&.`.
+    pub skips_nil: bool,
+    /// The first time format that this call was given.
+    pub time_format: OnceCell<(Vec<u8>, Strftime)>,
+}
+
+pub struct Block {
+    pub parameters: Vec<Target>,
+    /// The block's own variables, which start as nil in each run.
+    pub slots: Range<usize>,
+    pub body: Node,
+}

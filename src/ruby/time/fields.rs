@@ -40,6 +40,12 @@ pub enum Week {
     From(Weekday, u8),
 }
 
+impl Offset<'_> {
+    pub fn seconds(self) -> Option<i32> {
+        if let Self::Seconds(seconds) = self { Some(seconds) } else { None }
+    }
+}
+
 impl Fields<'_> {
     /// A year below 100 is taken for one from 1969 to 2068.
     pub fn full_year(two_digits: i32) -> i32 {

@@ -12,7 +12,14 @@ const MAX_BYTES: usize = 128;
 /// Reads a date, a time of day and a zone. `zone` serves a text that has no offset, and `now` one that has no year.
 /// Ruby picks what it can out of any text, and so makes wrong times of damaged ones. Here the whole text must fit.
 pub fn parse_time(text: &[u8], zone: &Zone, now: EventTime) -> Option<EventTime> {
-    iso8601(text).or_else(|| find_fields(text))?.resolve(zone, now)
+    parse_time_and_offset(text, zone, now).map(|(time, _)| time)
+}
+
+/// As `parse_time`, with the offset that the text gives.
+#[inline]
+pub fn parse_time_and_offset(text: &[u8], zone: &Zone, now: EventTime) -> Option<(EventTime, Option<i32>)> {
+    let fields = iso8601(text).or_else(|| find_fields(text))?;
+    Some((fields.resolve(zone, now)?, fields.offset.seconds()))
 }
 
 /// Ruby's `Time.iso8601`.

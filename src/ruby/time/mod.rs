@@ -8,7 +8,9 @@ mod strftime;
 mod strptime;
 mod zone;
 
+pub(super) use calendar::{DAY, WallTime, days_since_1970};
 pub use freeform::parse_time;
+pub(super) use freeform::parse_time_and_offset;
 pub use strftime::{Strftime, TimeUnit, TimeWriter};
 pub use strptime::Strptime;
 pub use zone::Zone;

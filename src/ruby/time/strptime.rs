@@ -72,6 +72,12 @@ impl Strptime {
 
     /// `zone` serves a text that has no offset, and `now` one that has no year.
     pub fn parse(&self, text: &[u8], zone: &Zone, now: EventTime) -> Option<EventTime> {
+        self.parse_with_offset(text, zone, now).map(|(time, _)| time)
+    }
+
+    /// As `parse`, with the offset that the text gives.
+    #[inline]
+    pub fn parse_with_offset(&self, text: &[u8], zone: &Zone, now: EventTime) -> Option<(EventTime, Option<i32>)> {
         let (mut scanner, mut fields, mut rare) = (Scanner(text), Fields::default(), None);
         for &step in &self.steps {
             match step {
@@ -100,10 +106,11 @@ impl Strptime {
                 Step::Iso8601 => fields = iso8601(text)?,
             }
         }
-        match rare {
+        let time = match rare {
             None => fields.resolve(zone, now),
             Some(rare) => rare.resolve(fields, zone, now),
-        }
+        };
+        Some((time?, fields.offset.seconds()))
     }
 }
 

@@ -38,6 +38,11 @@ impl Zone {
         Self { rules: TimeZone::UTC, kind: Kind::Utc }
     }
 
+    /// So many seconds east of UTC, which must be about a day at most.
+    pub(in crate::ruby) fn fixed(seconds: i32) -> Self {
+        Self { rules: TimeZone::fixed(Offset::from_seconds(seconds).unwrap_or(Offset::UTC)), kind: Kind::Configured }
+    }
+
     /// Takes `+09:00`, `+0900`, `+09`, a name from the host's zone database, or `UTC`.
     pub fn parse(name: &str) -> Result<Self, UnknownZone> {
         let rules = match name.trim().as_bytes() {
@@ -61,7 +66,7 @@ impl Zone {
     /// The offset when the zone's clocks show `wall`, counted in seconds from 1970. As in Ruby, an hour that is
     /// skipped has the offset from before the change, and one that is repeated the offset from after it.
     #[inline]
-    pub(super) fn offset_of_wall_time(&self, wall: i64) -> i32 {
+    pub(in crate::ruby) fn offset_of_wall_time(&self, wall: i64) -> i32 {
         if self.is_utc() {
             return 0;
         }

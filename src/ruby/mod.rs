@@ -1,6 +1,7 @@
 //! What configurations take from Ruby: its regexes, time formats and ways to print and convert values.
 
 mod convert;
+pub mod expression;
 mod print;
 mod regex;
 mod time;

@@ -170,6 +170,12 @@ impl<'a> Dict<'a> {
         Ok(())
     }
 
+    pub fn clear(&self) {
+        self.packed.set(None);
+        self.pairs.borrow_mut().clear();
+        self.index.borrow_mut().clear();
+    }
+
     pub fn remove(&self, machine: &Machine<'a>, key: Object<'a>) -> Outcome<Option<Object<'a>>> {
         let Some(at) = self.find(machine, key)? else { return Ok(None) };
         machine.spend(self.len())?;

@@ -20,7 +20,7 @@ use std::cell::RefCell;
 use self::grammar::{Grammar, Scope};
 pub use self::machine::{Fault, Machine, TimeAs, Workspace};
 pub use self::template::Prepared;
-pub use self::tree::Expression;
+pub use self::tree::{Expression, Traits};
 
 /// Why an expression was refused, or failed at load.
 #[derive(Debug, thiserror::Error)]

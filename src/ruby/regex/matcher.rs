@@ -91,27 +91,42 @@ impl Matcher {
     }
 
     fn search(&mut self, subject: &[u8], start: usize) -> bool {
-        let Self { regex: Regex(compiled), prefers_bytes, scratch, repaired } = self;
-        let as_text = || simdutf8::basic::from_utf8(subject).ok();
+        let mut is_found = false;
+        self.each_match(subject, start, |_| {
+            is_found = true;
+            None
+        });
+        is_found
+    }
+
+    /// Gives matches to `visit`, which says where to search next, if anywhere. The subject is examined only once.
+    #[inline]
+    pub fn each_match(&mut self, subject: &[u8], start: usize, mut visit: impl FnMut(Captures<'_>) -> Option<usize>) {
+        let Self { regex, prefers_bytes, scratch, repaired } = self;
+        let compiled = &regex.0;
         let wants_bytes = compiled.bytes.is_some() && (*prefers_bytes || subject.is_ascii());
-        let result = match (&compiled.bytes, if wants_bytes { None } else { as_text() }) {
-            (Some(programs), None) => programs
-                .run(subject.len(), |program, limit| scratch.search(Search::Bytes(program, subject), start, limit)),
-            (_, text) => {
-                let text = text.unwrap_or_else(|| repair(subject, repaired));
-                compiled
+        let text = if wants_bytes { None } else { simdutf8::basic::from_utf8(subject).ok() };
+        let byte_programs = compiled.bytes.as_ref().filter(|_| text.is_none());
+        let text = if byte_programs.is_some() { "" } else { text.unwrap_or_else(|| repair(subject, repaired)) };
+        let mut next = Some(start);
+        while let Some(start) = next {
+            let result = match byte_programs {
+                Some(programs) => programs
+                    .run(subject.len(), |program, limit| scratch.search(Search::Bytes(program, subject), start, limit)),
+                None => compiled
                     .unicode
-                    .run(text.len(), |program, limit| scratch.search(Search::Unicode(program, text), start, limit))
-            }
-        };
-        result.unwrap_or_else(|GaveUp| {
-            tracing::warn!(
-                regex = compiled.source,
-                bytes = subject.len(),
-                "a regex backtracks too much on a text, which counts as unmatched"
-            );
-            false
-        })
+                    .run(text.len(), |program, limit| scratch.search(Search::Unicode(program, text), start, limit)),
+            };
+            let is_found = result.unwrap_or_else(|GaveUp| {
+                tracing::warn!(
+                    regex = compiled.source,
+                    bytes = subject.len(),
+                    "a regex backtracks too much on a text, which counts as unmatched"
+                );
+                false
+            });
+            next = if is_found { visit(Captures { regex, offsets: scratch.offsets() }) } else { None };
+        }
     }
 }
 

@@ -99,6 +99,11 @@ impl Regex {
         self.0.flags
     }
 
+    /// How many groups have a number.
+    pub fn groups(&self) -> usize {
+        self.0.slots_by_number.len() - 1
+    }
+
     /// The names of groups, each once, in the order of their first use.
     pub fn names(&self) -> &[String] {
         &self.0.names

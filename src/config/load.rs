@@ -402,6 +402,19 @@ mod tests {
     }
 
     #[test]
+    fn ruby_runs_in_arguments_values_json_and_includes() {
+        let main = r##"<a "x#{1 + 1}">
+            k "#{"}" + `date`}."
+            list ["#{2 * 2}", {"n": #{5}}]
+            gone first
+            gone "a#{nil || use_default}"
+            @include "#{'pa' + 'rt'}"
+        </a>"##;
+        let root = load_files(&[("main", main), ("part", "j 1")]).unwrap();
+        assert_eq!(root.children[0].outline(), r#"<a x2> k=}ran date. list=["4",{"n":5}] j=1 </>"#);
+    }
+
+    #[test]
     fn runaway_includes_are_refused() {
         let cycle = load_files(&[("a", "@include b"), ("b", "@include ./a")]).unwrap_err();
         assert!(cycle.message.ends_with("it includes itself"), "{cycle}");
@@ -420,6 +433,7 @@ mod tests {
             ("<a>\n</a>\n<label @X>\n", "c:3: <label @X> is never closed; add </label>"),
             ("<a>\n\n</b>", "c:3: </b> does not match <a>; <a> at c:1 needs </a> first"),
             ("<a>\n\u{3000}</a>", "c:2: this line is indented with a full-width space (U+3000)"),
+            ("\nk \"#{ENV.fetch('NEVER_SET')}\"", "c:2: in embedded Ruby"),
             ("k [%d/%b]", "c:1: a value that starts with `[` or `{` must be JSON"),
             (&format!("k {}{}", "[".repeat(100_000), "]".repeat(100_000)), "recursion limit"),
             ("</a>", "c:1: </a> closes nothing"),

@@ -2,6 +2,7 @@
 
 use super::load::RunCommand;
 use super::syntax::{Mistake, QUOTE_IT};
+use crate::ruby::{self, Loaded};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Piece {
@@ -40,12 +41,20 @@ impl Template {
     }
 
     /// The text, or `None` after `use_default` or `use_nil`. What Ruby yields is taken from `room`, in bytes.
-    pub fn expand(&self, _: &mut RunCommand, _: &mut u64) -> Result<Option<String>, Mistake> {
+    pub fn expand(&self, run_command: &mut RunCommand, room: &mut u64) -> Result<Option<String>, Mistake> {
         let mut text = String::new();
         for piece in &self.pieces {
             match piece {
                 Piece::Plain(plain) => text += plain,
-                Piece::Ruby(_) => return Err(Mistake::new("embedded Ruby is not supported", None)),
+                Piece::Ruby(code) => match ruby::evaluate_at_load(code, run_command) {
+                    Ok(Loaded::Text(value)) => {
+                        let too_much = || Mistake::new("embedded Ruby makes the configuration too large", None);
+                        *room = room.checked_sub(value.len() as u64).ok_or_else(too_much)?;
+                        text += &value;
+                    }
+                    Ok(Loaded::UseDefault | Loaded::UseNil) => return Ok(None),
+                    Err(error) => return Err(Mistake::new(format!("in embedded Ruby: {error}"), None)),
+                },
             }
         }
         if !self.is_json {

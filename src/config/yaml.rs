@@ -394,10 +394,12 @@ config:
             absent:
             keys: [x, 1, "2"]
             types: !fluent/json {n: integer}
+            sum: !fluent/s "n#{1 + 1}"
+            usual: !fluent/s "#{use_default}"
             buffer: {$arg: [tag, time]}
             store: [{$id: s}, {$arg: ignore_error}]
 "##;
-        let expected = r#"<system> log_level=info </><label @L> <match a.** b> @type=null a=1 b=0640 flag=true keys=["x",1,"2"] types={"n":"integer"} <buffer tag,time> </> <store> @id=s </> <store ignore_error> </> </> </>"#;
+        let expected = r#"<system> log_level=info </><label @L> <match a.** b> @type=null a=1 b=0640 flag=true keys=["x",1,"2"] types={"n":"integer"} sum=n2 <buffer tag,time> </> <store> @id=s </> <store ignore_error> </> </> </>"#;
         assert_eq!(outline(text), expected);
         assert_eq!(outline(&format!("\u{feff}---{}---\n", text.replace('\n', "\r\n"))), expected);
         assert_eq!(outline("# nothing"), "");

@@ -13,7 +13,7 @@ use nom::{Finish, Parser};
 
 use super::template::{Piece, Template};
 use super::{Error, Place};
-use crate::ruby;
+use crate::ruby::expression::interpolation_length;
 
 #[derive(Debug, PartialEq)]
 pub enum Statement<'a> {
@@ -173,7 +173,7 @@ fn escape(input: &str) -> Parsed<'_, String> {
 /// `#{…}`, in double quotes or in JSON.
 fn embedded_ruby(input: &str) -> Parsed<'_, Piece> {
     let (inside, _) = tag("#{").parse(input)?;
-    match ruby::interpolation_length(inside).map(|length| inside.split_at(length)) {
+    match interpolation_length(inside).map(|length| inside.split_at(length)) {
         Some((code, rest)) => Ok((&rest[1..], Piece::Ruby(code.into()))),
         None => refuse("this embedded Ruby is never closed", Some("add the `}`, or write \\#{ for the text itself")),
     }

@@ -2,7 +2,7 @@
 
 use super::load::RunCommand;
 use super::syntax::{Mistake, QUOTE_IT};
-use crate::ruby::{self, Loaded};
+use crate::ruby::expression::{self, Loaded};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Piece {
@@ -46,7 +46,7 @@ impl Template {
         for piece in &self.pieces {
             match piece {
                 Piece::Plain(plain) => text += plain,
-                Piece::Ruby(code) => match ruby::evaluate_at_load(code, run_command) {
+                Piece::Ruby(code) => match expression::evaluate_at_load(code, run_command) {
                     Ok(Loaded::Text(value)) => {
                         let too_much = || Mistake::new("embedded Ruby makes the configuration too large", None);
                         *room = room.checked_sub(value.len() as u64).ok_or_else(too_much)?;

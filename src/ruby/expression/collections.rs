@@ -166,7 +166,11 @@ impl<'a> Dict<'a> {
         machine.spend(4 * STEP)?;
         self.pairs.borrow_mut().push((key, value));
         let mut index = self.index.borrow_mut();
-        if index.len() >= 2 * self.len() { enter(&mut index, key, self.len() - 1) } else { index.clear() }
+        if index.len() >= 2 * self.len() {
+            enter(&mut index, key, self.len() - 1)
+        } else {
+            index.clear()
+        }
         Ok(())
     }
 
@@ -203,7 +207,12 @@ impl<'a> Dict<'a> {
         self.search(machine, key, entries.map_while(|entry| entry.checked_sub(1)))
     }
 
-    fn search(&self, machine: &Machine<'a>, key: Object<'a>, at: impl Iterator<Item = usize>) -> Outcome<Option<usize>> {
+    fn search(
+        &self,
+        machine: &Machine<'a>,
+        key: Object<'a>,
+        at: impl Iterator<Item = usize>,
+    ) -> Outcome<Option<usize>> {
         for at in at {
             let candidate = self.pairs.borrow()[at].0;
             machine.spend(1)?;

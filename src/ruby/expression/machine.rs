@@ -65,7 +65,13 @@ pub struct Workspace {
 impl Workspace {
     /// `may_mutate` must be set if any expression that the machine will run mutates.
     #[inline]
-    pub fn start<'a>(&'a mut self, tag: &'a str, event: Event<'a>, time_as: TimeAs, may_mutate: bool) -> &'a Machine<'a> {
+    pub fn start<'a>(
+        &'a mut self,
+        tag: &'a str,
+        event: Event<'a>,
+        time_as: TimeAs,
+        may_mutate: bool,
+    ) -> &'a Machine<'a> {
         self.machine(tag, Moment::of_event(event.time, time_as), event.record.raw(), may_mutate, None)
     }
 
@@ -233,9 +239,10 @@ impl<'a> Machine<'a> {
             Node::Range { ends, is_exclusive } => self.range(ends, *is_exclusive),
             Node::Given(given) => self.given(*given),
             Node::Field(name) => self.record().get(self, Object::Str(name)).map(Object::from),
-            Node::BareField(name) => self.record().get(self, Object::Str(name.as_bytes()))?.ok_or_else(|| {
-                Fault::Raised(format!("`{name}` is neither a variable nor a field of the record"))
-            }),
+            Node::BareField(name) => self
+                .record()
+                .get(self, Object::Str(name.as_bytes()))?
+                .ok_or_else(|| Fault::Raised(format!("`{name}` is neither a variable nor a field of the record"))),
             Node::Local(slot) => Ok(self.locals.borrow()[*slot]),
             Node::Assign(target, value) => self.evaluate(value).and_then(|value| self.assign(target, value)),
             Node::LastMatch => Ok(self.last_match.get()),

@@ -98,7 +98,8 @@ impl Expression {
     }
 
     fn placeholder(name: &str) -> Option<Self> {
-        let (code, varies) = (name.strip_prefix("${")?.strip_suffix('}')?, Traits { varies: true, ..Traits::default() });
+        let (code, varies) =
+            (name.strip_prefix("${")?.strip_suffix('}')?, Traits { varies: true, ..Traits::default() });
         if let Some(key) = code.strip_prefix("record[\"").and_then(|rest| rest.strip_suffix("\"]")) {
             return Some(Self::of(Node::Field(key.into()), Traits { reads_record: true, ..varies }));
         }
@@ -140,7 +141,8 @@ impl Expression {
     /// `record[name].gsub(regex, replacement)`, where the record has a string of that name.
     pub fn replacement(name: &str, regex: &Regex, replacement: &str) -> Result<Self, ExpressionError> {
         let packed = |text| Constant::Packed(crate::event::encode::encoded_str(text));
-        let constants = [("@name", packed(name)), ("@to", packed(replacement)), ("@regex", Constant::Regex(regex.clone()))];
+        let constants =
+            [("@name", packed(name)), ("@to", packed(replacement)), ("@regex", Constant::Regex(regex.clone()))];
         let prepared = Prepared(constants.map(|(name, constant)| (name.into(), constant)).into());
         let code = "record[@name] = record[@name].gsub(@regex, @to) unless record[@name].nil?";
         Grammar::new(code, Scope::Record(&prepared)).program()

@@ -50,7 +50,10 @@ pub enum Node {
     Command(Box<Node>),
     Array(Vec<Node>),
     Hash(Vec<(Node, Node)>),
-    Range { ends: Box<[Node; 2]>, is_exclusive: bool },
+    Range {
+        ends: Box<[Node; 2]>,
+        is_exclusive: bool,
+    },
     Given(Given),
     /// `record["name"]`
     Field(Vec<u8>),
@@ -65,7 +68,11 @@ pub enum Node {
     /// Conditions with their results, and the result if none holds.
     Branches(Vec<(Node, Node)>, Box<Node>),
     Sequence(Vec<Node>),
-    Rescue { body: Box<Node>, message_slot: Option<usize>, handler: Box<Node> },
+    Rescue {
+        body: Box<Node>,
+        message_slot: Option<usize>,
+        handler: Box<Node>,
+    },
     Return(Box<Node>),
     Call(Box<CallSite>),
     /// An expression with local variables of its own.

@@ -44,7 +44,8 @@ impl<'s> Grammar<'s> {
                     (Node::Given(Given::Record), [Node::Str(key)]) => Node::Field(std::mem::take(key)),
                     (node, _) => self.operator(at, node, "[]", keys)?,
                 };
-            } else if let Some(dot) = self.take(preceded(lines, alt((tag("&."), terminated(tag("."), not(char('.'))))))) {
+            } else if let Some(dot) = self.take(preceded(lines, alt((tag("&."), terminated(tag("."), not(char('.')))))))
+            {
                 self.skip_lines();
                 let (at, name) = (self.rest, self.take(symbol_name).ok_or_else(|| self.unexpected())?);
                 let arguments = self.arguments(name)?;
@@ -84,7 +85,9 @@ impl<'s> Grammar<'s> {
             Some("case") => self.case(),
             Some("begin") => self.begin(),
             Some("return") => self.return_value(),
-            Some(keyword) if is_keyword(keyword) => Err(self.unsupported(at, format_args!("`{keyword}` in this place"))),
+            Some(keyword) if is_keyword(keyword) => {
+                Err(self.unsupported(at, format_args!("`{keyword}` in this place")))
+            }
             Some(name) if name.starts_with(char::is_uppercase) && !self.rest.starts_with('(') => self.constant(at),
             Some(name) => self.name(at, name),
         }

@@ -180,7 +180,8 @@ impl Grammar<'_> {
         let (at, mut buffer) = (self.rest, [0; 4]);
         if let Some(byte) = self.take(alt((in_radix(1, 3, 8), preceded(char('x'), in_radix(1, 2, 16))))) {
             text.push(byte as u8);
-        } else if let Some(codes) = self.take(preceded(char('u'), alt((several, in_radix(4, 4, 16).map(|c| vec![c]))))) {
+        } else if let Some(codes) = self.take(preceded(char('u'), alt((several, in_radix(4, 4, 16).map(|c| vec![c])))))
+        {
             for code in codes {
                 let character = char::from_u32(code).ok_or_else(|| self.refuse(at, "there is no such character"))?;
                 text.extend(character.encode_utf8(&mut buffer).bytes());

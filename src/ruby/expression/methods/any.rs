@@ -37,12 +37,16 @@ pub(super) const METHODS: Table = Table {
         row("==", 1..=1, |call| call.machine.equal(call.this, call.argument(0)).map(Object::Bool)),
         row("eql?", 1..=1, |call| call.machine.same(call.this, call.argument(0)).map(Object::Bool)),
         row("===", 1..=1, |call| call.machine.covers(call.this, call.argument(0)).map(Object::Bool)),
-        row("<=>", 1..=1, |call| Ok(call.machine.compare(call.this, call.argument(0))?.map(|order| order as i64).into())),
+        row("<=>", 1..=1, |call| {
+            Ok(call.machine.compare(call.this, call.argument(0))?.map(|order| order as i64).into())
+        }),
         row("<", 1..=1, |call| stands(call, 0, Ordering::is_lt).map(Object::Bool)),
         row("<=", 1..=1, |call| stands(call, 0, Ordering::is_le).map(Object::Bool)),
         row(">", 1..=1, |call| stands(call, 0, Ordering::is_gt).map(Object::Bool)),
         row(">=", 1..=1, |call| stands(call, 0, Ordering::is_ge).map(Object::Bool)),
-        row("between?", 2..=2, |call| Ok((stands(call, 0, Ordering::is_ge)? && stands(call, 1, Ordering::is_le)?).into())),
+        row("between?", 2..=2, |call| {
+            Ok((stands(call, 0, Ordering::is_ge)? && stands(call, 1, Ordering::is_le)?).into())
+        }),
         row("clamp", 1..=2, clamp),
         row("nil?", 0..=0, |call| Ok(call.this.is_nil().into())),
         row("class", 0..=0, |call| Ok(Object::Class(call.this.class()))),

@@ -60,7 +60,9 @@ pub(super) const METHODS: Table = Table {
 pub(super) const RANGE_METHODS: Table = Table {
     receives: |this| matches!(this, Object::Range(_)),
     rows: &[
-        row("include? member? cover?", 1..=1, |call| call.machine.covers(call.this, call.argument(0)).map(Object::Bool)),
+        row("include? member? cover?", 1..=1, |call| {
+            call.machine.covers(call.this, call.argument(0)).map(Object::Bool)
+        }),
         row("begin first", 0..=0, |call| Ok(span(call.this)?.start)),
         row("end last", 0..=0, |call| Ok(span(call.this)?.end)),
         row("size", 0..=0, |call| Ok(integers(span(call.this)?)?.size_hint().0.into())),

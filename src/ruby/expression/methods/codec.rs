@@ -81,7 +81,8 @@ fn decode_leniently<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
 }
 
 pub(super) fn hex<'a>(call: &Call<'a>, bytes: &[u8]) -> Outcome<Object<'a>> {
-    let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]).map(|half| b"0123456789abcdef"[usize::from(half)]);
+    let digits =
+        bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]).map(|half| b"0123456789abcdef"[usize::from(half)]);
     call.machine.build(|out| call.machine.charged(out, |out| out.extend(digits)))
 }
 

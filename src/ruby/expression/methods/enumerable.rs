@@ -74,7 +74,9 @@ type Test = for<'a> fn(&Call<'a>, Object<'a>) -> Outcome<bool>;
 pub(super) fn to_a<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
     let machine = call.machine;
     match call.this {
-        Object::Hash(dict) => machine.try_array(dict.pairs(machine)?.iter().map(|&(key, value)| machine.array([key, value]))),
+        Object::Hash(dict) => {
+            machine.try_array(dict.pairs(machine)?.iter().map(|&(key, value)| machine.array([key, value])))
+        }
         Object::Range(span) => machine.array(integers(span)?.map(Object::Int)),
         array => Ok(array),
     }
@@ -176,9 +178,9 @@ fn sum<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
         let (before, term) = (total, call.block(&[item])?);
         total = match (before, term) {
             (Object::Str(left), _) => call.machine.string([left, term.text()?].concat())?,
-            (Object::Array(left), _) => {
-                call.machine.array(left.items(call.machine)?.iter().chain(term.list()?.items(call.machine)?).copied())?
-            }
+            (Object::Array(left), _) => call
+                .machine
+                .array(left.items(call.machine)?.iter().chain(term.list()?.items(call.machine)?).copied())?,
             _ => add(before, term)?,
         };
         if let Object::Float(rounded) = total

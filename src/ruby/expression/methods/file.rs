@@ -41,7 +41,9 @@ pub(super) const METHODS: Table = Table {
         row("read", 0..=0, |call| Ok(unread(call)?.take().into())),
         row("readlines", 0..=0, |call| lines(call, unread(call)?.take())),
         row("gets first", 0..=0, |call| next_line(call).map(Object::from)),
-        row("readline", 0..=0, |call| next_line(call)?.map(Object::Str).ok_or_else(|| Fault::raised("end of file reached"))),
+        row("readline", 0..=0, |call| {
+            next_line(call)?.map(Object::Str).ok_or_else(|| Fault::raised("end of file reached"))
+        }),
         row("close", 0..=0, |_| Ok(Object::Nil)),
     ],
 };

@@ -58,13 +58,15 @@ pub(super) fn format<'a>(machine: &'a Machine<'a>, template: &'a [u8], values: &
                 out.push(b'%');
                 continue;
             }
-            let mut size = |size: Option<usize>| size.map_or_else(|| take(None)?.int(), |size| Object::from(size).int());
+            let mut size =
+                |size: Option<usize>| size.map_or_else(|| take(None)?.int(), |size| Object::from(size).int());
             let width = directive.width.map(&mut size).transpose()?.unwrap_or(0);
             let precision = directive.precision.map(&mut size).transpose()?.and_then(|size| size.try_into().ok());
             let value = match directive.name {
-                Some(name) => take(Some(1))?.dict()?.get(machine, Object::Symbol(name))?.ok_or_else(|| {
-                    Fault::Raised(format!("key<{}> not found", String::from_utf8_lossy(name)))
-                })?,
+                Some(name) => take(Some(1))?
+                    .dict()?
+                    .get(machine, Object::Symbol(name))?
+                    .ok_or_else(|| Fault::Raised(format!("key<{}> not found", String::from_utf8_lossy(name))))?,
                 None => take(directive.position)?,
             };
             Field { flags: directive.flags, width, precision, letter: directive.letter }.write(machine, value, out)?;
@@ -102,9 +104,9 @@ impl Field<'_> {
                 if self.letter.is_ascii_uppercase() && body != "Inf" && body != "NaN" {
                     (prefix, body) = (prefix.to_ascii_uppercase(), body.to_ascii_uppercase());
                 }
-                let fill = fill.filter(|_| self.has(b'0')).map(|fill| {
-                    if self.letter.is_ascii_uppercase() { fill.to_ascii_uppercase() } else { fill }
-                });
+                let fill = fill
+                    .filter(|_| self.has(b'0'))
+                    .map(|fill| if self.letter.is_ascii_uppercase() { fill.to_ascii_uppercase() } else { fill });
                 return self.pad(machine, &prefix, body.as_bytes(), fill, out);
             }
         };
@@ -113,7 +115,14 @@ impl Field<'_> {
     }
 
     /// `fill` goes between the prefix and the body. Without it, spaces go around the two.
-    fn pad(&self, machine: &Machine<'_>, prefix: &str, body: &[u8], fill: Option<u8>, out: &mut Vec<u8>) -> Outcome<()> {
+    fn pad(
+        &self,
+        machine: &Machine<'_>,
+        prefix: &str,
+        body: &[u8],
+        fill: Option<u8>,
+        out: &mut Vec<u8>,
+    ) -> Outcome<()> {
         let missing = (self.width.unsigned_abs() as usize).saturating_sub(prefix.len() + length(body));
         machine.spend(missing.saturating_add(body.len()))?;
         let [before, between, after] = match fill {

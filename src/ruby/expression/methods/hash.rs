@@ -40,7 +40,8 @@ pub(super) const METHODS: Table = Table {
             call.this.dict()?.set(call.machine, call.argument(0), call.argument(1)).map(|()| call.argument(1))
         })
         .mutating(),
-        row("delete", 1..=1, |call| call.this.dict()?.remove(call.machine, call.argument(0)).map(Object::from)).mutating(),
+        row("delete", 1..=1, |call| call.this.dict()?.remove(call.machine, call.argument(0)).map(Object::from))
+            .mutating(),
         row("merge! update", 0..=MANY, merge).may_take_block().mutating(),
         row("replace", 1..=1, |call| replace(call, call.argument(0))).mutating(),
         row("clear", 0..=0, |call| replace(call, call.machine.hash([])?)).mutating(),

@@ -14,7 +14,8 @@ use crate::ruby::expression::machine::{Fault, HOSTNAME, Outcome, STEP};
 use crate::ruby::expression::object::Object;
 
 /// The libraries whose functions are built in.
-const LIBRARIES: &str = "base64 cgi date digest digest/md5 digest/sha1 digest/sha2 etc json securerandom socket time uri";
+const LIBRARIES: &str =
+    "base64 cgi date digest digest/md5 digest/sha1 digest/sha2 etc json securerandom socket time uri";
 
 pub(super) const METHODS: Table = Table {
     receives: |_| true,
@@ -29,7 +30,9 @@ pub(super) const METHODS: Table = Table {
         row("String", 1..=1, |call| call.machine.to_s(call.argument(0)).map(Object::Str)),
         row("Array", 1..=1, |call| match call.argument(0) {
             Object::Nil => call.machine.try_array([]),
-            this @ (Object::Array(_) | Object::Hash(_) | Object::Range(_)) => super::enumerable::to_a(&Call { this, ..*call }),
+            this @ (Object::Array(_) | Object::Hash(_) | Object::Range(_)) => {
+                super::enumerable::to_a(&Call { this, ..*call })
+            }
             single => call.machine.array([single]),
         }),
         row("Array.new", 0..=0, |call| call.machine.try_array([])),

@@ -48,7 +48,9 @@ pub(super) const METHODS: Table = Table {
         row("round", 0..=1, |call| round(call, Rounding::Nearest)),
         row("floor", 0..=1, |call| round(call, Rounding::Down)),
         row("ceil", 0..=1, |call| round(call, Rounding::Up)),
-        row("truncate", 0..=1, |call| round(call, if call.this.float()? < 0.0 { Rounding::Up } else { Rounding::Down })),
+        row("truncate", 0..=1, |call| {
+            round(call, if call.this.float()? < 0.0 { Rounding::Up } else { Rounding::Down })
+        }),
         row("zero?", 0..=0, |call| Ok((call.this.float()? == 0.0).into())),
         row("nonzero?", 0..=0, |call| Ok((call.this.float()? != 0.0).then_some(call.this).into())),
         row("positive?", 0..=0, |call| Ok((call.this.float()? > 0.0).into())),
@@ -188,7 +190,8 @@ pub(super) fn radix(object: Object<'_>) -> Outcome<u32> {
 
 pub(super) fn digits(number: u128, radix: u32) -> String {
     let shifted = std::iter::successors(Some(number), |rest| Some(rest / u128::from(radix)).filter(|&rest| rest > 0));
-    let digits: Vec<_> = shifted.filter_map(|rest| char::from_digit((rest % u128::from(radix)) as u32, radix)).collect();
+    let digits: Vec<_> =
+        shifted.filter_map(|rest| char::from_digit((rest % u128::from(radix)) as u32, radix)).collect();
     digits.iter().rev().collect()
 }
 
@@ -243,7 +246,9 @@ pub(super) fn float(object: Object<'_>) -> Outcome<Object<'_>> {
         b'.' => is_digit_at(at + 1),
         _ => byte.is_ascii_digit() || b"+-eE".contains(byte),
     };
-    if text.iter().enumerate().all(is_well_placed) && String::from_utf8_lossy(text).replace('_', "").parse::<f64>().is_ok() {
+    if text.iter().enumerate().all(is_well_placed)
+        && String::from_utf8_lossy(text).replace('_', "").parse::<f64>().is_ok()
+    {
         return Ok(to_f(text).into());
     }
     match leading_integer(text, Some(16))? {

@@ -53,7 +53,9 @@ pub(super) const MATCH_METHODS: Table = Table {
     receives: |this| matches!(this, Object::Match(_)),
     rows: &[
         row("[]", 1..=1, |call| found(call)?.group(call.argument(0))),
-        row("values_at", 0..=MANY, |call| call.machine.try_array(call.arguments.iter().map(|&key| found(call)?.group(key)))),
+        row("values_at", 0..=MANY, |call| {
+            call.machine.try_array(call.arguments.iter().map(|&key| found(call)?.group(key)))
+        }),
         row("captures", 0..=0, |call| call.machine.array(found(call)?.captures())),
         row("to_a", 0..=0, |call| {
             let found = found(call)?;
@@ -101,7 +103,8 @@ impl<'a> Found<'a> {
         if let Object::Str(name) | Object::Symbol(name) = key {
             let is_wanted = |known: &String| known.as_bytes() == name;
             let at = self.pattern.and_then(|pattern| pattern.borrow().regex().names().iter().position(is_wanted));
-            let unknown = || Fault::Raised(format!("undefined group name reference: {}", String::from_utf8_lossy(name)));
+            let unknown =
+                || Fault::Raised(format!("undefined group name reference: {}", String::from_utf8_lossy(name)));
             return at.map(|at| self.named[at].into()).ok_or_else(unknown);
         }
         Ok(match position(key.int()?, 1 + self.numbered.len()) {
@@ -163,7 +166,8 @@ impl<'a> Machine<'a> {
         let mut offer = |Range { start, end }, pattern, numbered: &'a [_], named: &'a [_]| {
             paid = self.spend(STEP * (3 + numbered.len() + named.len()) + (end - start) / 8);
             paid.as_ref().ok()?;
-            visit(self.arena.alloc(Found { subject, start, end, pattern, numbered, named })).filter(|&at| at <= subject.len())
+            visit(self.arena.alloc(Found { subject, start, end, pattern, numbered, named }))
+                .filter(|&at| at <= subject.len())
         };
         if let Object::Regex(pattern) = wanted {
             let groups = pattern.borrow().regex().groups();

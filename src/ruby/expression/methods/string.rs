@@ -141,7 +141,8 @@ fn slice<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
             None => Ok(Object::Nil),
         },
         _ => {
-            let in_bytes = |range: Range<usize>| text.get(byte_offset(text, range.start)?..byte_offset(text, range.end)?);
+            let in_bytes =
+                |range: Range<usize>| text.get(byte_offset(text, range.start)?..byte_offset(text, range.end)?);
             Ok(part_range(call.arguments, length(text))?.and_then(in_bytes).into())
         }
     }

@@ -113,7 +113,8 @@ fn without_brackets(host: &[u8]) -> Option<&[u8]> {
 }
 
 fn has_whole_escapes(text: &[u8]) -> bool {
-    memchr::memchr_iter(b'%', text).all(|at| text.get(at + 1..at + 3).is_some_and(|two| two.iter().all(u8::is_ascii_hexdigit)))
+    memchr::memchr_iter(b'%', text)
+        .all(|at| text.get(at + 1..at + 3).is_some_and(|two| two.iter().all(u8::is_ascii_hexdigit)))
 }
 
 fn parse<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
@@ -122,7 +123,11 @@ fn parse<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
 }
 
 fn parts<'a>(call: &Call<'a>) -> Outcome<Parts<'a>> {
-    if let Object::Uri(uri) = call.this { call.machine.read(uri).map(Parts::new) } else { Err(call.this.is_not("a URI")) }
+    if let Object::Uri(uri) = call.this {
+        call.machine.read(uri).map(Parts::new)
+    } else {
+        Err(call.this.is_not("a URI"))
+    }
 }
 
 fn escape<'a>(call: &Call<'a>, text: &[u8], escaped: &'static AsciiSet) -> Outcome<Object<'a>> {

@@ -95,14 +95,20 @@ impl Draft {
         Self::new(ROOT, "", Place::default())
     }
 
-    /// Without a value, the parameter is left to its default.
     pub fn set(&mut self, key: String, value: Option<String>, place: Place) -> Result<(), Error> {
+        self.set_typed(key, value, false, place)
+    }
+
+    /// Without a value, the parameter is left to its default. A field of `<record>` has none, and is null.
+    pub fn set_typed(&mut self, key: String, value: Option<String>, is_json: bool, place: Place) -> Result<(), Error> {
         check_prefix(&key, &self.section, &place)?;
         let position = *self.positions.entry(key.clone()).or_insert_with(|| {
             self.params.push(None);
             self.params.len() - 1
         });
-        self.params[position] = value.map(|value| Param::new(key, value, place));
+        let is_json = is_json || value.is_none();
+        let value = value.or_else(|| (self.section.name == "record").then(|| "null".into()));
+        self.params[position] = value.map(|value| Param { is_json, ..Param::new(key, value, place) });
         Ok(())
     }
 

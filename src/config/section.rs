@@ -30,13 +30,15 @@ impl Used {
 pub struct Param {
     pub key: String,
     pub value: String,
+    /// The value is the JSON of a null, or of a number, boolean or list in YAML.
+    pub is_json: bool,
     pub place: Place,
     pub used: Used,
 }
 
 impl Param {
     pub fn new(key: impl Into<String>, value: impl Into<String>, place: Place) -> Self {
-        Self { key: key.into(), value: value.into(), place, used: Used::default() }
+        Self { key: key.into(), value: value.into(), is_json: false, place, used: Used::default() }
     }
 
     fn odd_blank_hint(&self) -> Option<String> {

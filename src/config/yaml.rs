@@ -338,7 +338,11 @@ fn parameter(loader: &mut Loader, Pair { key, line, value }: &Pair, draft: &mut 
         Some(name @ ("type" | "id" | "label" | "log_level")) => format!("@{name}"),
         _ => key.clone(),
     };
-    draft.set(key, text, place)
+    let is_json = match &value.kind {
+        Kind::Plain(written) => !plain_value(written).is_string(),
+        kind => matches!(kind, Kind::List(_)),
+    };
+    draft.set_typed(key, text, is_json, place)
 }
 
 /// A node as a parameter's value, if it stands for one.

@@ -33,6 +33,8 @@ pub fn registry() -> Registry {
     registry.add::<crate::filter::grep::Params>();
     registry.add::<crate::filter::stdout::Params>();
     registry.add::<crate::filter::parser::Params>();
+    registry.add::<crate::filter::record::modifier::Params>();
+    registry.add::<crate::filter::record::transformer::Params>();
 
     // Formatters
     registry.add::<crate::formatter::csv::Params>();
@@ -51,6 +53,7 @@ pub fn registry() -> Registry {
     registry.add::<crate::output::forward::Params>();
     registry.add::<crate::output::file::Params>();
     registry.add::<crate::output::null::Params>();
+    registry.add::<crate::output::record_modifier::Params>();
     registry.add::<crate::output::relabel::Params>();
     registry.add::<crate::output::rewrite_tag_filter::Params>();
     registry.add::<crate::output::roundrobin::Params>();

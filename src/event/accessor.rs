@@ -37,6 +37,11 @@ impl Accessor {
         &self.source
     }
 
+    /// The field's name, unless the way leads further down.
+    pub fn top_level_name(&self) -> Option<&str> {
+        if let [Step::Key(name)] = &self.steps[..] { Some(name) } else { None }
+    }
+
     #[inline]
     pub fn get<'a>(&self, record: Record<'a>) -> Option<Raw<'a>> {
         self.steps.iter().try_fold(record.raw(), |inside, step| step.take(inside))

@@ -3,4 +3,5 @@
 pub mod concat;
 pub mod grep;
 pub mod parser;
+pub mod record;
 pub mod stdout;

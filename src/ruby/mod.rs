@@ -1,12 +1,14 @@
 //! What configurations take from Ruby: its regexes, time formats and ways to print and convert values.
 
 mod convert;
+mod encoding;
 pub mod expression;
 mod print;
 mod regex;
 mod time;
 
 pub use convert::{strip, to_f, to_i, to_wide_i};
+pub use encoding::Encoding;
 pub use print::{write_inspect, write_to_s};
 pub use regex::{Captures, Flags, Matcher, Regex, RegexError};
 pub use time::{Strftime, Strptime, TimeUnit, TimeWriter, Zone, parse_time};

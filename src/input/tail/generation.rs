@@ -7,10 +7,10 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use super::context::{Context, FileId, Handle};
-use super::encoding::Encoding;
 use super::position::{Digest, Mark, Position, WINDOW, window_before};
 use super::records::{Held, report_long_line};
 use crate::disk::File;
+use crate::ruby::Encoding;
 
 /// The end of a longer unfinished line is searched for without reading its start again.
 const LONG_LINE: u64 = 32 << 10;

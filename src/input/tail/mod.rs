@@ -12,7 +12,6 @@
 mod context;
 mod copies;
 mod delivery;
-mod encoding;
 mod generation;
 mod gzip;
 mod pace;

@@ -9,7 +9,6 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::context::{Context, Descriptors};
-use super::encoding::Encoding;
 use super::paths::{GlobPolicy, Paths, has_braces};
 use super::records::{MAX_RECORD_SIZE, Records};
 use super::runner::Runner;
@@ -20,6 +19,7 @@ use crate::config::{self, Seconds, Section, Size};
 use crate::disk::Modes;
 use crate::event::Tag;
 use crate::plugin::{Input, Parser, Plugin, Reading, Setup};
+use crate::ruby::Encoding;
 use crate::ruby::Zone;
 
 const MIN_BYTES_PER_SECOND: u64 = 8192;

@@ -3,12 +3,12 @@
 use std::path::Path;
 use std::time::Duration;
 
-use super::encoding::Encoding;
 use super::params::Settings;
 use super::position::Mark;
 use crate::event::{Text, encode};
 use crate::metrics::{excerpt, warn_throttled};
 use crate::plugin::{Framing, ParseError, Parsed, Parser};
+use crate::ruby::Encoding;
 
 /// A record is sent as it stands when the next line would take it past this size, or a larger `max_line_size`.
 pub const MAX_RECORD_SIZE: u64 = 16 << 20;

@@ -3,7 +3,6 @@
 mod params;
 mod template;
 
-use std::collections::HashMap;
 use std::process::{Command, Stdio};
 use std::sync::{Arc, OnceLock};
 
@@ -12,14 +11,12 @@ use parking_lot::Mutex;
 pub use self::params::Params;
 use self::params::{RuleParams, numbered_rules};
 use self::template::Piece;
+use super::retagged::{MAX_TAG_BYTES, Retagged, TAG_TOO_LONG};
 use crate::config;
-use crate::event::{Accessor, Batch, Entries, Record, Tag};
+use crate::event::{Accessor, Batch, Entries, Record};
 use crate::metrics::warn_throttled;
 use crate::plugin::{Destination, Emitter, Plugin, Pressure, Setup, Sink, host_name, text_of};
 use crate::ruby::{Flags, Matcher, Regex};
-
-/// A tag is made of a record's text, and is kept in routes and chunk keys.
-const MAX_TAG_BYTES: usize = 64 << 10;
 
 impl Plugin for Params {
     type Kind = Destination;
@@ -201,19 +198,15 @@ impl Hostname {
 /// The events of one batch, by where they go.
 #[derive(Default)]
 struct Sorted {
-    /// In the order of their first events, each with its target.
-    groups: Vec<(usize, Tag, Entries)>,
+    retagged: Retagged,
     too_long: Entries,
     dropped: usize,
 }
 
 impl Rewriter {
     fn sort(&self, tag: &str, entries: &Entries) -> Sorted {
-        // Up to this many groups, comparing tags is quicker than hashing one.
-        const MOST_TO_SEARCH: usize = 8;
         let mut rules = self.rules.lock();
         let (old_tag, mut new_tag, mut sorted) = (rules.shorten(tag), String::new(), Sorted::default());
-        let mut places = vec![HashMap::<Tag, usize>::new(); self.targets.len()];
         for event in entries.iter() {
             let target = rules.apply(event.record, &old_tag, &mut new_tag);
             let Some(target) = target.filter(|&target| new_tag != tag || self.targets[target].0.is_some()) else {
@@ -224,18 +217,7 @@ impl Rewriter {
                 sorted.too_long.push_event(event);
                 continue;
             }
-            let groups = &mut sorted.groups;
-            let known = match groups.len() {
-                ..=MOST_TO_SEARCH => groups.iter().position(|group| group.0 == target && *group.1 == *new_tag),
-                _ => places[target].get(new_tag.as_str()).copied(),
-            };
-            let place = known.unwrap_or_else(|| {
-                let tag = Tag::from(new_tag.as_str());
-                places[target].insert(tag.clone(), groups.len());
-                groups.push((target, tag, Entries::default()));
-                groups.len() - 1
-            });
-            groups[place].2.push_event(event);
+            sorted.retagged.group(target, &new_tag).push_event(event);
         }
         sorted
     }
@@ -244,16 +226,16 @@ impl Rewriter {
 impl Sink for Rewriter {
     fn take(&self, Batch { tag, entries, receipt }: Batch, pressure: &mut Pressure) {
         // The rules are unlocked by now, since a new tag may lead back here.
-        let Sorted { groups, too_long, dropped } = self.sort(&tag, &entries);
+        let Sorted { retagged, too_long, dropped } = self.sort(&tag, &entries);
         drop(entries);
         if dropped > 0 {
             warn_throttled!(tag, count = dropped; tag = &*tag, "rewrite_tag_filter drops events that get no new tag");
         }
         if !too_long.is_empty() {
             let batch = Batch { tag, entries: too_long, receipt: receipt.split() };
-            self.rejects.reject(batch, "the new tag is longer than 64 KiB", pressure);
+            self.rejects.reject(batch, TAG_TOO_LONG, pressure);
         }
-        for (target, tag, entries) in groups {
+        for (target, tag, entries) in retagged.groups {
             self.targets[target].1.take(Batch { tag, entries, receipt: receipt.split() }, pressure);
         }
         receipt.settle();

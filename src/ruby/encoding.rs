@@ -1,8 +1,8 @@
-//! The encodings of logs: where their lines end, and what those are in UTF-8.
+//! Encodings by Ruby's names: where their lines end, and the way to UTF-8 and back.
 
 use std::borrow::Cow;
 
-use encoding_rs::{EUC_JP, REPLACEMENT, SHIFT_JIS, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+use encoding_rs::{EUC_JP, EncoderResult, REPLACEMENT, SHIFT_JIS, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Encoding {
@@ -90,17 +90,51 @@ impl Encoding {
             }),
         }
     }
+
+    /// Appends the text. A character that the encoding does not have becomes `?`.
+    pub fn encode(self, text: &str, out: &mut Vec<u8>) {
+        match self {
+            Self::Unchanged => out.extend_from_slice(text.as_bytes()),
+            Self::Latin1 => out.extend(text.chars().map(|c| u8::try_from(c).unwrap_or(b'?'))),
+            Self::Web(encoding) if encoding == UTF_16LE => out.extend(text.encode_utf16().flat_map(u16::to_le_bytes)),
+            Self::Web(encoding) if encoding == UTF_16BE => out.extend(text.encode_utf16().flat_map(u16::to_be_bytes)),
+            Self::Jis(encoding) if text.chars().any(|c| as_microsofts(c) != c) => {
+                encode_with(encoding, &text.chars().map(as_microsofts).collect::<String>(), out);
+            }
+            Self::Jis(encoding) | Self::Web(encoding) => encode_with(encoding, text, out),
+        }
+    }
 }
 
-fn as_in_jis(microsofts: char) -> char {
-    match microsofts {
-        '\u{2015}' => '\u{2014}',
-        '\u{2225}' => '\u{2016}',
-        '\u{ff0d}' => '\u{2212}',
-        '\u{ff5e}' => '\u{301c}',
-        '\u{ffe0}' => '¢',
-        '\u{ffe1}' => '£',
-        '\u{ffe2}' => '¬',
-        other => other,
+fn encode_with(encoding: &'static encoding_rs::Encoding, mut text: &str, out: &mut Vec<u8>) {
+    let (mut encoder, mut piece) = (encoding.new_encoder(), [0; 256]);
+    loop {
+        let (result, read, written) = encoder.encode_from_utf8_without_replacement(text, &mut piece, true);
+        out.extend_from_slice(&piece[..written]);
+        text = &text[read..];
+        match result {
+            EncoderResult::InputEmpty => return,
+            EncoderResult::Unmappable(_) => out.push(b'?'),
+            EncoderResult::OutputFull => {}
+        }
     }
+}
+
+/// The characters that Microsoft's tables have, each with the one that JIS has in its place.
+const VARIANTS: [(char, char); 7] = [
+    ('\u{2015}', '\u{2014}'),
+    ('\u{2225}', '\u{2016}'),
+    ('\u{ff0d}', '\u{2212}'),
+    ('\u{ff5e}', '\u{301c}'),
+    ('\u{ffe0}', '¢'),
+    ('\u{ffe1}', '£'),
+    ('\u{ffe2}', '¬'),
+];
+
+fn as_in_jis(microsofts: char) -> char {
+    VARIANTS.iter().find(|variant| variant.0 == microsofts).map_or(microsofts, |variant| variant.1)
+}
+
+fn as_microsofts(in_jis: char) -> char {
+    VARIANTS.iter().find(|variant| variant.1 == in_jis).map_or(in_jis, |variant| variant.0)
 }

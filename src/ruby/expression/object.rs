@@ -222,7 +222,7 @@ impl<'a> Machine<'a> {
         use Object::*;
         self.spend(STEP / 4)?;
         Ok(match (left, right) {
-            (Nil, Nil) => Some(Ordering::Equal),
+            (Nil, Nil) | (Bool(true), Bool(true)) | (Bool(false), Bool(false)) => Some(Ordering::Equal),
             (Int(left), Int(right)) => Some(left.cmp(&right)),
             (Int(_) | Float(_), Int(_) | Float(_)) => left.float()?.partial_cmp(&right.float()?),
             (Str(left), Str(right)) | (Symbol(left), Symbol(right)) => Some(self.read(left)?.cmp(right)),

@@ -162,8 +162,9 @@ impl Field<'_> {
             letter => return Err(Fault::Raised(format!("malformed format string - %{}", letter.escape_debug()))),
         };
         let Object::Int(number) = integer(value, None)? else { return Err(value.is_not("an Integer")) };
-        let marker = if self.has(b'#') && number != 0 { marker } else { "" };
-        let (prefix, body, fill) = if number < 0 && radix != 10 && self.sign(false).is_empty() {
+        let is_complement = number < 0 && radix != 10 && self.sign(false).is_empty();
+        let marker = if self.has(b'#') && number != 0 && !(is_complement && radix == 8) { marker } else { "" };
+        let (prefix, body, fill) = if is_complement {
             // Two's complement, in which `..` stands for the endless leading ones.
             let flip = |digit: char| char::from_digit(radix - 1 - digit.to_digit(radix)?, radix);
             let (ones, inverse) = (flip('0').unwrap_or('1'), digits(!number as u128, radix));
@@ -181,6 +182,11 @@ impl Field<'_> {
             return if number.is_nan() { "NaN" } else { "Inf" }.into();
         }
         let precision = self.precision.unwrap_or(6);
+        let number = break_tie(number, |exponent| match self.letter {
+            'f' => precision as i64 + exponent + 1,
+            'e' | 'E' => precision as i64 + 1,
+            _ => precision.max(1) as i64,
+        });
         let scientific = |places: usize| {
             let text = format!("{number:.places$e}");
             let (mantissa, exponent) = text.split_once('e').unwrap_or_default();
@@ -203,5 +209,22 @@ impl Field<'_> {
                 (_, (mantissa, exponent)) => format!("{}e{exponent:+03}", trim(mantissa)),
             },
         }
+    }
+}
+
+/// Ruby rounds a number that is written as a tie, such as 2.675, to the even digit, whichever side its binary value is
+/// on. This moves it to that side. `kept` gives the count of significant digits to keep, from the decimal exponent.
+fn break_tie(number: f64, kept: impl Fn(i64) -> i64) -> f64 {
+    let shortest = format!("{number:e}").replace('.', "");
+    let (digits, exponent) = shortest.split_once('e').unwrap_or_default();
+    match (digits.as_bytes(), kept(exponent.parse().unwrap_or(0))) {
+        ([.., last, b'5'], kept @ ..=14) if kept + 1 == digits.len() as i64 => {
+            if last % 2 == 1 {
+                number.next_up()
+            } else {
+                number.next_down()
+            }
+        }
+        _ => number,
     }
 }

@@ -49,7 +49,12 @@ pub(super) const METHODS: Table = Table {
         row("to_i", 0..=0, |call| Ok(Object::Int(to_wide_i(call.text()?)))),
         row("to_i", 1..=1, |call| Ok(Object::Int(leading_integer(call.text()?, Some(radix(call.argument(0))?))?.0))),
         row("hex", 0..=0, |call| Ok(Object::Int(leading_integer(call.text()?, Some(16))?.0))),
-        row("oct", 0..=0, |call| Ok(Object::Int(leading_integer(call.text()?, Some(8))?.0))),
+        row("oct", 0..=0, |call| {
+            let text = call.text()?;
+            // A leading zero means octal anyway, unless it starts a prefix such as `0x`, which counts.
+            let has_zero = text.iter().find(|byte| byte.is_ascii_digit()) == Some(&b'0');
+            Ok(Object::Int(leading_integer(text, (!has_zero).then_some(8))?.0))
+        }),
         row("to_f", 0..=0, |call| Ok(to_f(call.text()?).into())),
         row("to_str", 0..=0, |call| Ok(call.this)),
     ],

@@ -1,5 +1,6 @@
 //! Drivers that build one plugin from the text of its section and run it without an engine.
 
+pub mod fuzz;
 mod recorder;
 mod simulation;
 

@@ -9,6 +9,8 @@ mod format;
 mod hash;
 mod kernel;
 mod number;
+#[cfg(test)]
+mod reference;
 mod regex;
 mod string;
 mod text;
@@ -17,6 +19,8 @@ mod uri;
 
 use std::ops::RangeInclusive;
 
+#[cfg(test)]
+pub use self::reference::names;
 pub use self::regex::Found;
 pub use self::time::Moment;
 use super::machine::{Machine, Outcome};

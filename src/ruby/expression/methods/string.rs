@@ -15,6 +15,8 @@ use crate::ruby::{to_f, to_wide_i};
 pub(super) const METHODS: Table = Table {
     receives: |this| matches!(this, Object::Str(_)),
     rows: &[
+        // `rescue => e` gives the message in place of the exception.
+        row("message", 0..=0, |call| Ok(call.this)),
         row("+", 1..=1, |call| call.join(&[call.text()?, call.argument(0).text()?])),
         row("*", 1..=1, |call| {
             let (text, count) = (call.text()?, call.argument(0).count()?);

@@ -178,6 +178,8 @@ pub(super) struct Loader<'a> {
     reading: Vec<PathBuf>,
     files: usize,
     pub nesting: usize,
+    /// What `worker_id` gives here.
+    pub worker: usize,
     /// The bytes that files, embedded Ruby and YAML's aliases may still add.
     pub room: u64,
 }
@@ -191,6 +193,7 @@ impl<'a> Loader<'a> {
             reading: Vec::new(),
             files: 0,
             nesting: 0,
+            worker: 0,
             room: MAX_BYTES.0,
         }
     }
@@ -200,7 +203,14 @@ impl<'a> Loader<'a> {
     }
 
     pub fn expand(&mut self, template: &Template, place: &Place) -> Result<Option<String>, Error> {
-        template.expand(self.run_command, &mut self.room).map_err(|mistake| mistake.at(place))
+        template.expand(self.worker, self.run_command, &mut self.room).map_err(|mistake| mistake.at(place))
+    }
+
+    /// Makes the first worker of a `<worker>` the current one. Returns the one to restore after the section.
+    pub fn enter(&mut self, section: &Section) -> usize {
+        let first = section.arg.split('-').next().filter(|_| section.name == "worker");
+        let worker = first.and_then(|first| first.trim().parse().ok()).unwrap_or(self.worker);
+        std::mem::replace(&mut self.worker, worker)
     }
 
     /// Hands a file's text to `read`. `from` is the line that includes it.
@@ -254,7 +264,9 @@ impl<'a> Loader<'a> {
                 Statement::Open { name, arg } => {
                     let mut child = Draft::new(name, &self.expand(&arg, &place)?.unwrap_or_default(), place);
                     self.nesting += 1;
+                    let outer_worker = self.enter(&child.section);
                     self.body(cursor, &mut child, true)?;
+                    self.worker = outer_worker;
                     self.nesting -= 1;
                     draft.section.children.push(child.finish());
                 }
@@ -315,6 +327,10 @@ fn included_files(target: &str, including_file: &Path) -> Result<Vec<PathBuf>, S
     if target.contains("://") {
         return Err("@include reads files only, not URLs".into());
     }
+    if target.split_once('{').is_some_and(|(_, rest)| rest.contains('}')) {
+        return Err("braces are not expanded in an include; write one include for each path".into());
+    }
+    let target = target.replace("[^", "[!");
     let folder = glob::Pattern::escape(&including_file.parent().unwrap_or(including_file).to_string_lossy());
     // To Ruby, `**` is a plain `*` unless a slash follows it.
     let parts =
@@ -421,6 +437,22 @@ mod tests {
     }
 
     #[test]
+    fn a_caret_negates_a_class_in_an_include() {
+        let root = load_files(&[("main", "@include d/[^a]"), ("d/a", "a 1"), ("d/b", "b 1")]);
+        assert_eq!(root.unwrap().outline(), "<ROOT> b=1 </>");
+    }
+
+    #[test]
+    fn worker_id_is_that_of_the_enclosing_worker() {
+        let conf = "<worker 2-3>\n<a>\nk \"#{worker_id}\"\n</a>\n</worker>\n<b>\nk \"#{worker_id}\"\n</b>";
+        let yaml = "config:\n- worker:\n    config:\n    - a:\n        k: !fluent/s \"#{worker_id}\"\n    $arg: 2-3\n\
+            - b:\n    k: !fluent/s \"#{worker_id}\"";
+        for (text, name) in [(conf, "c"), (yaml, "c.yaml")] {
+            assert_eq!(parse(text, name).unwrap().outline(), "<ROOT> <worker 2-3> <a> k=2 </> </> <b> k=0 </> </>");
+        }
+    }
+
+    #[test]
     fn runaway_includes_are_refused() {
         let cycle = load_files(&[("a", "@include b"), ("b", "@include ./a")]).unwrap_err();
         assert!(cycle.message.ends_with("it includes itself"), "{cycle}");
@@ -444,6 +476,7 @@ mod tests {
             (&format!("k {}{}", "[".repeat(100_000), "]".repeat(100_000)), "recursion limit"),
             ("</a>", "c:1: </a> closes nothing"),
             ("<source>\n@lable x", "did you mean `@label`?"),
+            ("@include d/{a,b}.conf", "c:1: braces are not expanded"),
             ("@include http://127.0.0.1/a.conf", "c:1: @include reads files only"),
             (&"<a>\n".repeat(10_000), "c:65: sections nest more than 64 deep"),
         ] {

@@ -41,12 +41,17 @@ impl Template {
     }
 
     /// The text, or `None` after `use_default` or `use_nil`. What Ruby yields is taken from `room`, in bytes.
-    pub fn expand(&self, run_command: &mut RunCommand, room: &mut u64) -> Result<Option<String>, Mistake> {
+    pub fn expand(
+        &self,
+        worker: usize,
+        run_command: &mut RunCommand,
+        room: &mut u64,
+    ) -> Result<Option<String>, Mistake> {
         let mut text = String::new();
         for piece in &self.pieces {
             match piece {
                 Piece::Plain(plain) => text += plain,
-                Piece::Ruby(code) => match expression::evaluate_at_load(code, run_command) {
+                Piece::Ruby(code) => match expression::evaluate_in_worker(code, worker, run_command) {
                     Ok(Loaded::Text(value)) => {
                         let too_much = || Mistake::new("embedded Ruby makes the configuration too large", None);
                         *room = room.checked_sub(value.len() as u64).ok_or_else(too_much)?;

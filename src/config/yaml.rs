@@ -295,9 +295,14 @@ fn section(loader: &mut Loader, heading: &Pair, body: &Node, parent: &mut Draft)
         return Err(Error::new(line.place(&format!("{name}:")), format!("`{name}` is empty")).with_help(help));
     }
     let mut draft = Draft::new(name, "", line.place(&format!("{name}:")));
-    for pair in body.pairs()? {
+    let is_argument = |pair: &&Pair| matches!(pair.key.as_str(), "$arg" | "$tag" | "$name");
+    let pairs = body.pairs()?;
+    for pair in pairs.iter().filter(is_argument) {
+        draft.section.arg = argument(loader, pair)?;
+    }
+    let outer_worker = loader.enter(&draft.section);
+    for pair in pairs.iter().filter(|pair| !is_argument(pair)) {
         match (pair.key.as_str(), &pair.value.kind) {
-            ("$arg" | "$tag" | "$name", _) => draft.section.arg = argument(loader, pair)?,
             ("config", _) if matches!(name, "label" | "worker") => directives(loader, &pair.value, &mut draft)?,
             (_, Kind::Map(_)) => section(loader, pair, &pair.value, &mut draft)?,
             (_, Kind::List(items)) if items.first().is_some_and(|item| item.is_collection()) => {
@@ -306,6 +311,7 @@ fn section(loader: &mut Loader, heading: &Pair, body: &Node, parent: &mut Draft)
             _ => parameter(loader, pair, &mut draft)?,
         }
     }
+    loader.worker = outer_worker;
     parent.section.children.push(draft.finish());
     Ok(())
 }

@@ -42,11 +42,14 @@ pub enum Loaded {
 }
 
 /// Runs the code between `#{` and `}`. `run_command` is given each command in backticks, and returns its output.
-pub fn evaluate_at_load(
+pub fn evaluate_in_worker(
     source: &str,
+    worker: usize,
     run_command: &mut dyn FnMut(&str) -> Result<String, String>,
 ) -> Result<Loaded, ExpressionError> {
-    let expression = Grammar::new(source, Scope::Load).program()?;
+    let mut grammar = Grammar::new(source, Scope::Load);
+    grammar.worker = worker;
+    let expression = grammar.program()?;
     let run_command = RefCell::new(run_command);
     let shell = |command: &str| run_command.borrow_mut()(command);
     let mut workspace = Workspace::default();
@@ -56,6 +59,14 @@ pub fn evaluate_at_load(
         Err(Fault::UseNil) => Ok(Loaded::UseNil),
         Err(fault) => Err(fault.into()),
     }
+}
+
+#[cfg(test)]
+fn evaluate_at_load(
+    source: &str,
+    run_command: &mut dyn FnMut(&str) -> Result<String, String>,
+) -> Result<Loaded, ExpressionError> {
+    evaluate_in_worker(source, 0, run_command)
 }
 
 /// The length of the code up to the `}` that closes an interpolation. Code that will be refused is measured by its

@@ -142,7 +142,7 @@ impl<'s> Grammar<'s> {
         }
         let given = match (name, self.scope) {
             ("hostname", _) => Given::Hostname,
-            ("worker_id", Scope::Load) => return Some(Node::Str(b"0".into())),
+            ("worker_id", Scope::Load) => return Some(Node::Str(self.worker.to_string().as_bytes().into())),
             ("record", Scope::Record(_)) => Given::Record,
             ("time", Scope::Record(_)) => Given::Time,
             ("tag", Scope::Record(_)) => Given::Tag,

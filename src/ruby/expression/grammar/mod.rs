@@ -39,6 +39,8 @@ pub struct Grammar<'s> {
     source: &'s str,
     rest: &'s str,
     scope: Scope<'s>,
+    /// What `worker_id` gives.
+    pub worker: usize,
     variables: Vec<(String, usize)>,
     slots: usize,
     depth: usize,
@@ -50,7 +52,7 @@ pub struct Grammar<'s> {
 impl<'s> Grammar<'s> {
     pub fn new(source: &'s str, scope: Scope<'s>) -> Self {
         let traits = Traits::default();
-        Self { source, rest: source, scope, variables: Vec::new(), slots: 0, depth: 0, deepest: 0, traits }
+        Self { source, rest: source, scope, worker: 0, variables: Vec::new(), slots: 0, depth: 0, deepest: 0, traits }
     }
 
     /// The whole source as code.

@@ -1,9 +1,9 @@
 //! Leads batches through the filters of one label to the first output whose pattern matches their tag.
 
 mod pattern;
+mod trip;
 mod worker;
 
-use std::cell::Cell;
 use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, OnceLock, Weak};
@@ -12,21 +12,16 @@ use std::time::Duration;
 use parking_lot::{Mutex, RwLock};
 
 pub use pattern::TagPattern;
+pub use trip::MAX_HOPS;
 pub use worker::Workers;
 
+use self::trip::Verdict;
 use crate::event::{Batch, Guarantee, Receipt, Tag};
 use crate::metrics::warn_throttled;
 use crate::plugin::{Emitter, Filter, Filtered, Pressure, Sink};
 
-/// How often a batch may be routed anew before that counts as a loop.
-const MAX_HOPS: usize = 32;
 /// Tags come from outside, so the routes that are remembered start afresh at this number.
 const MAX_CACHED_ROUTES: usize = 16_384;
-
-thread_local! {
-    /// Routing is plain calls, so a batch's hops are the routers on this thread's stack.
-    static HOPS: Cell<usize> = const { Cell::new(0) };
-}
 
 pub struct Rule {
     pub pattern: TagPattern,
@@ -165,13 +160,13 @@ struct Entrance(Weak<Router>);
 impl Sink for Entrance {
     fn take(&self, batch: Batch, pressure: &mut Pressure) {
         let Some(router) = self.0.upgrade() else { return };
-        let hops = HOPS.replace(HOPS.get() + 1);
-        contain_panic(|| match hops {
-            MAX_HOPS => router.rejects.reject(batch, "the routes form a loop", pressure),
-            _ if hops > 2 * MAX_HOPS => router.last_resort.take(batch, pressure),
-            _ => router.dispatch(batch, 0, pressure),
+        let verdict = trip::enter(Arc::as_ptr(&router).addr(), batch.entries.count());
+        contain_panic(|| match verdict {
+            Verdict::Loops => router.rejects.reject(batch, "the routes form a loop", pressure),
+            Verdict::LoopsAgain => router.last_resort.take(batch, pressure),
+            Verdict::GoesOn => router.dispatch(batch, 0, pressure),
         });
-        HOPS.set(hops);
+        trip::leave();
     }
 }
 
@@ -273,6 +268,35 @@ mod tests {
         let router = Router::new(sink.clone(), sink.clone());
         router.set_rules(vec![filter("bad", |_, _| panic!("on purpose")), output("**", sink.clone())]);
         assert_eq!([send(&router, "bad"), send(&router, "good")], [Some(Outcome::Failed), Some(Outcome::Settled)]);
+    }
+
+    struct Fork(Vec<Emitter>);
+
+    impl Sink for Fork {
+        fn take(&self, Batch { tag, entries, receipt }: Batch, pressure: &mut Pressure) {
+            for next in &self.0 {
+                next.take(Batch { tag: tag.clone(), entries: entries.clone(), receipt: receipt.split() }, pressure);
+            }
+            receipt.settle();
+        }
+    }
+
+    #[test]
+    fn a_loop_that_multiplies_its_events_is_cut_short_and_spares_other_labels() {
+        for errors_loop_too in [false, true] {
+            let [caught, delivered]: [Arc<Recorder>; 2] = Default::default();
+            let errors = Router::new(caught.clone(), caught.clone());
+            let [router, other] = [(); 2].map(|()| Router::new(errors.emitter(), caught.clone()));
+            let fork = Fork(vec![router.emitter(), router.emitter(), other.emitter()]);
+            router.set_rules(vec![output("loop", Arc::new(fork)), output("**", delivered.clone())]);
+            other.set_rules(vec![output("**", delivered.clone())]);
+            errors.set_rules(vec![output("**", if errors_loop_too { router.emitter() } else { caught.clone() })]);
+            assert_eq!(send(&router, "loop"), Some(Outcome::Settled));
+            let counts = [&caught, &delivered].map(|recorder| recorder.records().len());
+            assert!(counts.iter().all(|count| (MAX_HOPS..8 * MAX_HOPS).contains(count)), "{counts:?}");
+            assert_eq!(send(&router, "straight"), Some(Outcome::Settled));
+            assert_eq!(delivered.records().len(), counts[1] + 2);
+        }
     }
 
     #[test]

@@ -62,6 +62,24 @@ fn all_errors_are_reported_at_once() {
 }
 
 #[test]
+fn every_wrong_store_is_reported() {
+    let config = "<match a>\n@type copy\n<store>\n@type fiel\n</store>\n<store>\n@type nul\n</store>\n</match>";
+    let errors = messages(config, "errors");
+    assert!(matches!(&errors[..], [file, null] if file.contains("`file`") && null.contains("`null`")), "{errors:?}");
+}
+
+#[test]
+fn a_loop_through_several_labels_or_too_long_a_chain_is_a_warning() {
+    let source = "<source>\n@type tail\npath a\npos_file p\ntag a\nformat none\n@label @0\n</source>\n";
+    for (labels, expected) in [(2, "leads back to itself"), (100, "have made 32 hops")] {
+        let label =
+            |n| format!("<label @{n}>\n<match **>\n@type relabel\n@label @{}\n</match>\n</label>\n", (n + 1) % labels);
+        let warnings = messages(&format!("{source}{}", (0..labels).map(label).collect::<String>()), "warnings");
+        assert!(matches!(&warnings[..], [warning] if warning.contains(expected)), "{warnings:?}");
+    }
+}
+
+#[test]
 fn what_looks_unintended_is_a_warning() {
     let config = "<source>\n@type tail\npath a\ntag lost\nformat none\ncolour blue\n</source>\n<source>\n@type forward\n</source>
 <match app.**>\n@type forward\nrequire_ack_response false\nhost 127.0.0.1\n<buffer>\noverflow_action drop_oldest_chunk\n</buffer>\n</match>
@@ -84,7 +102,10 @@ fn what_looks_unintended_is_a_warning() {
 #[test]
 fn a_retired_gem_is_refused_with_the_section_to_write() {
     for (section, expected) in [
-        ("<source>\ntype tail_ex\npath /a/%Y\n</source>", "<source>\n  @type tail\n  path /a/%Y\n</source>"),
+        (
+            "<source>\ntype tail_ex\npath /a/%Y\n</source>",
+            "<source>\n  @type tail\n  path /a/%Y\n  read_from_head true\n</source>",
+        ),
         ("<source>\ntype tail_multiline\nformat /(?<a>.*)/\n</source>", "format multiline\n  format1 /(?<a>.*)/"),
         ("<source>\ntype secure_forward\nshared_key hidden\n</source>", "<transport tls>"),
         (
@@ -98,6 +119,15 @@ fn a_retired_gem_is_refused_with_the_section_to_write() {
         ),
         ("<match a>\ntype file_alternative\noutput_data_type attr:m\n</match>", "message_key m"),
         ("<match a>\ntype forest\nsubtype file\n<template>\npath /__TAG__\n</template>\n</match>", "path /${tag}"),
+        ("<source>\ntype secure_forward\n@label @IN\n</source>", "@type forward\n  @label @IN"),
+        (
+            "<match a>\ntype forest\nsubtype forward\n<template>\n<server>\nhost b\npassword hidden\n</server>\n</template>\n</match>",
+            "<server>\n    host b",
+        ),
+        (
+            "<match a>\ntype route\n<route a.b>\n</route>\n<route **>\n@label @REST\n</route>\n</match>",
+            "<match a.b>\n    @type null\n  </match>\n  <match **>\n    @type relabel\n    @label @REST",
+        ),
         ("<match a>\ntype route\n<route a.b>\n</route>\n</match>", "<label @ROUTE1>\n  <match a.b>"),
     ] {
         let errors = messages(section, "errors").concat();

@@ -28,7 +28,10 @@ pub fn pipeline(root: &Section, config_path: &Path, registry: Registry) -> Resul
         Builder::new(root, &outline, config_path, registry).map_err(|error| [vec![error], errors.clone()].concat())?;
     for label in &outline.labels {
         let rules = label.rules.iter().map(|(part, pattern)| builder.rule(part, pattern, label.name));
-        let rules = rules.filter_map(|rule| rule.map_err(|error| errors.push(error)).ok());
+        let rules = rules.filter_map(|rule| {
+            errors.append(&mut builder.store_errors.borrow_mut());
+            rule.map_err(|error| errors.push(error)).ok()
+        });
         builder.routers[label.name].set_rules(rules.collect());
     }
     let sources = outline.sources.iter().map(|source| builder.input(source));
@@ -77,6 +80,8 @@ pub struct Builder {
     pub buffer_layouts: RefCell<Vec<(Layout, Place)>>,
     pub warnings: RefCell<Vec<Error>>,
     pub plans: RefCell<Plans>,
+    /// What is wrong with the stores of the present rule.
+    store_errors: RefCell<Vec<Error>>,
 }
 
 impl Builder {
@@ -93,7 +98,7 @@ impl Builder {
         let router =
             |name| if name == ERROR { errors.clone() } else { Router::new(rejects.clone(), last_resort.clone()) };
         let routers = outline.labels.iter().map(|label| (label.name.to_owned(), router(label.name))).collect();
-        let (identities, buffers, buffer_layouts, warnings, plans) = Default::default();
+        let (identities, buffers, buffer_layouts, warnings, plans, store_errors) = Default::default();
         Ok(Self {
             registry,
             system,
@@ -105,6 +110,7 @@ impl Builder {
             buffer_layouts,
             warnings,
             plans,
+            store_errors,
         })
     }
 
@@ -216,7 +222,12 @@ impl Host for Scope<'_> {
     }
 
     fn output(&self, section: &Section) -> Result<Emitter, Error> {
-        self.builder.scope(section, self.label, self.workers, &self.by_place)?.build_output(section)
+        let scope = self.builder.scope(section, self.label, self.workers, &self.by_place);
+        // A stand-in lets the other stores be checked too. The error still refuses the configuration.
+        Ok(scope.and_then(|scope| scope.build_output(section)).unwrap_or_else(|error| {
+            self.builder.store_errors.borrow_mut().push(error);
+            self.set_aside()
+        }))
     }
 
     fn warn(&self, warning: Error) {

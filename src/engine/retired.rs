@@ -7,7 +7,7 @@ pub fn replacement(section: &Section) -> Option<String> {
     let kind = &section.type_param()?.value;
     let is = |name| same_name(kind, name);
     let lines = match section.name.as_str() {
-        "source" if is("tail_ex") => retyped(section, "tail", &["expand_date", "read_all"], &[]),
+        "source" if is("tail_ex") => tail_ex(section),
         "source" if is("tail_multiline") => tail_multiline(section),
         "source" if is("secure_forward") => secure_input(section),
         "source" | "filter" => return None,
@@ -16,7 +16,7 @@ pub fn replacement(section: &Section) -> Option<String> {
         _ if is("forest") => forest(section),
         _ if is("route") => route(section),
         _ if is("record_reformer") => as_filter(section, "record_transformer", record_reformer(section)),
-        _ if is("parser") => as_filter(section, "parser", params_but(section, &TAG_CHANGES)),
+        _ if is("parser") => as_filter(section, "parser", body_but(section, &TAG_CHANGES)),
         _ => return None,
     };
     Some(format!("`{kind}` is a retired gem. Write this in its place:\n\n{}", lines.join("\n")))
@@ -44,12 +44,21 @@ fn params_but(section: &Section, left_out: &[&str]) -> Vec<String> {
     section.params.iter().filter(|param| is_kept(&param.key)).map(|param| param.place.excerpt()).collect()
 }
 
+/// The lines and the inner sections.
+fn body_but(section: &Section, left_out: &[&str]) -> Vec<String> {
+    let inner = section.children.iter().flat_map(|child| {
+        let kind = child.type_param().map(|kind| format!("@type {}", kind.value));
+        block(&format!("{} {}", child.name, child.arg), kind.into_iter().chain(body_but(child, &[])).collect())
+    });
+    params_but(section, left_out).into_iter().chain(inner).collect()
+}
+
 fn same_place(section: &Section, kind: &str, body: Vec<String>) -> Vec<String> {
     block(&format!("{} {}", section.name, section.arg), [vec![format!("@type {kind}")], body].concat())
 }
 
 fn retyped(section: &Section, kind: &str, left_out: &[&str], added: &[String]) -> Vec<String> {
-    same_place(section, kind, [params_but(section, left_out), added.to_vec()].concat())
+    same_place(section, kind, [body_but(section, left_out), added.to_vec()].concat())
 }
 
 fn as_filter(section: &Section, kind: &str, body: Vec<String>) -> Vec<String> {
@@ -71,6 +80,12 @@ fn record_reformer(section: &Section) -> Vec<String> {
     [own, block("record", fields)].concat()
 }
 
+fn tail_ex(section: &Section) -> Vec<String> {
+    // The gem reads a new file from its start unless it is told not to.
+    let from_head = format!("read_from_head {}", value(section, "read_all", "true"));
+    retyped(section, "tail", &["expand_date", "read_all"], &[from_head])
+}
+
 fn tail_multiline(section: &Section) -> Vec<String> {
     let added = ["format multiline".to_owned()].into_iter();
     let first = (!section.has("format1")).then(|| format!("format1 {}", value(section, "format", "/(?<message>.*)/")));
@@ -88,7 +103,8 @@ fn secure_input(section: &Section) -> Vec<String> {
         "# Both ends must change: the protocols differ.".into(),
         format!("port {}", value(section, "port", "24284")),
     ];
-    same_place(section, "forward", [port, tls, security(section)].concat())
+    let label = Vec::from_iter(section.param("@label").map(|label| format!("@label {}", label.value)));
+    same_place(section, "forward", [label, port, tls, security(section)].concat())
 }
 
 fn secure_output(section: &Section) -> Vec<String> {
@@ -125,7 +141,7 @@ fn file_alternative(section: &Section) -> Vec<String> {
 }
 
 fn forest(section: &Section) -> Vec<String> {
-    let template = section.children_named("template").flat_map(|template| params_but(template, &["buffer_path"]));
+    let template = section.children_named("template").flat_map(|template| body_but(template, &["buffer_path"]));
     let template = template.map(|line| line.replace("__TAG__", "${tag}").replace("${tag_parts[", "${tag["));
     let buffer = block("buffer tag,time", lines(&["@type file", "path BUFFER_FOLDER", "timekey 1d"]));
     let output = same_place(section, value(section, "subtype", "file"), template.chain(buffer).collect());
@@ -137,7 +153,17 @@ fn route(section: &Section) -> Vec<String> {
     for (index, route) in section.children_named("route").enumerate() {
         let label = format!("@ROUTE{}", index + 1);
         stores.extend(block("store", vec!["@type relabel".into(), format!("@label {label}")]));
-        let output = block(&format!("match {}", route.arg), lines(&["# the output for this route"]));
+        let mut body = match route.param("@label") {
+            Some(target) => vec!["@type relabel".into(), format!("@label {}", target.value)],
+            None => lines(&["# the output for this route"]),
+        };
+        if ["add_tag_prefix", "remove_tag_prefix"].iter().any(|key| route.has(key) || section.has(key)) {
+            body.push("# The tag stays as it is: change it with rewrite_tag_filter.".into());
+        }
+        // A route without `copy` keeps its events from those after it.
+        let takers = section.children_named("route").take(index).filter(|earlier| !earlier.has("copy"));
+        let skips = takers.flat_map(|taker| block(&format!("match {}", taker.arg), lines(&["@type null"])));
+        let output = skips.chain(block(&format!("match {}", route.arg), body)).collect();
         labels.extend(block(&format!("label {label}"), output));
     }
     [same_place(section, "copy", stores), labels].concat()

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::outline::{ERROR, OWN_LOG, Outline, Part, ROOT};
 use crate::buffer::{Overflow, Settings};
 use crate::config::{Error, Seconds, Section, Size, same_name};
-use crate::router::TagPattern;
+use crate::router::{MAX_HOPS, TagPattern};
 
 /// Senders of these cannot be asked for their events again.
 const UNREPEATABLE: [&str; 7] = ["forward", "http", "tcp", "udp", "syslog", "unix", "exec"];
@@ -28,7 +28,15 @@ pub struct Node {
 pub type Plans = HashMap<String, Settings>;
 
 pub fn survey(outline: &Outline<'_>, plans: &Plans) -> (Vec<Node>, Vec<Error>) {
-    let mut walk = Walk { outline, plans, advice: Vec::new(), drawn: HashSet::new(), worker: None, unrepeatable: None };
+    let mut walk = Walk {
+        outline,
+        plans,
+        advice: Vec::new(),
+        drawn: HashSet::new(),
+        path: Vec::new(),
+        worker: None,
+        unrepeatable: None,
+    };
     let mut routes: Vec<Node> = outline.sources.iter().map(|source| walk.source(source)).collect();
     (walk.worker, walk.unrepeatable) = (None, None);
     for definition in [ERROR, OWN_LOG].iter().filter_map(|name| outline.label(name)?.definitions.first()) {
@@ -71,6 +79,8 @@ struct Walk<'a> {
     advice: Vec<Error>,
     /// The labels of the present source's tree, so that each is drawn once and a loop ends.
     drawn: HashSet<(String, Tags)>,
+    /// Those of them that lead to the present rule.
+    path: Vec<(String, Tags)>,
     worker: Option<u32>,
     /// The type of the present source, if its events cannot be read again.
     unrepeatable: Option<String>,
@@ -119,6 +129,7 @@ impl Walk<'_> {
     fn label(&mut self, name: &str, tags: &Tags) -> Vec<Node> {
         let (Some(label), mut nodes) = (self.outline.label(name), Vec::new()) else { return Vec::new() };
         self.drawn.insert((name.into(), tags.clone()));
+        self.path.push((name.into(), tags.clone()));
         for (Part { section, workers }, pattern) in &label.rules {
             let (some_match, all_match) = tags.meet(&section.arg, pattern);
             if !some_match || !workers.include(self.worker) {
@@ -129,6 +140,7 @@ impl Walk<'_> {
                 break;
             }
         }
+        self.path.pop();
         nodes
     }
 
@@ -158,9 +170,14 @@ impl Walk<'_> {
             _ => return node,
         };
         node.notes.push(format!("on to {onward}{}", if tags == Tags::Any { ", under any tag" } else { "" }));
-        if !self.drawn.contains(&(onward.into(), tags.clone())) {
+        let next = (onward.to_owned(), tags.clone());
+        // Of tags that are not known, some may go one way and others come back.
+        let comes_back = onward == label || (matches!(tags, Tags::Exactly(_)) && self.path.contains(&next));
+        if self.path.len() == MAX_HOPS {
+            self.advice.push(section.error(format!("events have made {MAX_HOPS} hops here, so they end in @ERROR")));
+        } else if !self.drawn.contains(&next) {
             node.next = self.label(onward, &tags);
-        } else if onward == label && same_name(&node.kind, "relabel") {
+        } else if comes_back && same_name(&node.kind, "relabel") {
             self.advice
                 .push(section.error("this leads back to itself, so its events go round until they end in @ERROR"));
         }

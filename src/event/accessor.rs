@@ -47,6 +47,20 @@ impl Accessor {
         self.steps.iter().try_fold(record.raw(), |inside, step| step.take(inside))
     }
 
+    /// Whether the way leads into a value that cannot be entered, where Ruby's `dig` fails instead of giving nil.
+    pub fn is_blocked(&self, record: Record<'_>) -> bool {
+        let mut inside = record.raw();
+        for step in &self.steps {
+            match (step, inside.value()) {
+                (_, Value::Nil | Value::Map(_)) | (Step::Index(_), Value::Array(_)) => {}
+                _ => return true,
+            }
+            let Some(next) = step.take(inside) else { break };
+            inside = next;
+        }
+        false
+    }
+
     /// Appends the record without the value, or as it is if it has none.
     pub fn write_without(&self, record: Record<'_>, out: &mut Vec<u8>) {
         write_without(&self.steps, record.raw(), out);

@@ -5,6 +5,7 @@ use serde::Deserialize;
 
 use crate::config::{self, Section};
 use crate::event::{Accessor, Entries, Record, Tag};
+use crate::metrics::warn_throttled;
 use crate::plugin::{Filter, Filtered, Plugin, Setup, text_of};
 use crate::ruby::{Flags, Matcher, Regex};
 
@@ -124,11 +125,21 @@ struct Grep {
 
 impl Grep {
     fn keeps(&mut self, record: Record<'_>) -> bool {
-        let mut matches = |test: &mut Test| test.matcher.is_match(text_of(test.key.get(record), &mut self.printed));
-        self.keep_all.iter_mut().all(&mut matches)
+        let mut is_blocked = false;
+        let mut matches = |test: &mut Test| {
+            let value = test.key.get(record);
+            is_blocked |= value.is_none() && test.key.top_level_name().is_none() && test.key.is_blocked(record);
+            test.matcher.is_match(text_of(value, &mut self.printed))
+        };
+        let passes = self.keep_all.iter_mut().all(&mut matches)
             && (self.keep_any.is_empty() || self.keep_any.iter_mut().any(&mut matches))
             && (self.drop_all.is_empty() || !self.drop_all.iter_mut().all(&mut matches))
-            && !self.drop_any.iter_mut().any(&mut matches)
+            && !self.drop_any.iter_mut().any(&mut matches);
+        // As in Fluentd, an event that cannot be judged is not dropped.
+        if is_blocked && !passes {
+            warn_throttled!((); "grep keeps an event in which the path of a `key` leads into a plain value");
+        }
+        passes || is_blocked
     }
 }
 
@@ -167,6 +178,12 @@ mod tests {
             let expected: Vec<_> = kept.iter().map(|&index: &usize| input[index].clone()).collect();
             assert_eq!(filter(&format!("@type grep\n{body}"), &input).0, expected, "{body}");
         }
+    }
+
+    #[test]
+    fn an_event_is_kept_if_a_path_leads_into_a_plain_value() {
+        let input = [json!("s"), json!([1]), json!(null), json!({}), json!({"b": 2})].map(|a| json!({"a": a}));
+        assert_eq!(filter(&format!("@type grep\n{}", condition("regexp", "$.a.b")), &input).0, input[..2]);
     }
 
     #[test]

@@ -348,6 +348,12 @@ fn strftime<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
     let (moment, source) = (this(call)?, call.argument(0).utf8()?);
     // A directive such as `%999N` is far longer when it is written, so the format's length is paid for many times.
     call.machine.spend(source.len() * 8 * STEP)?;
+    // Only the dates of Ruby know `%Q`, the milliseconds since 1970.
+    let with_millis = (matches!(moment.class, Class::DateTime | Class::Date) && source.contains("%Q")).then(|| {
+        let millis = moment.nanos().div_euclid(1_000_000).to_string();
+        source.split("%%").map(|part| part.replace("%Q", &millis)).collect::<Vec<_>>().join("%%")
+    });
+    let source = with_millis.as_deref().unwrap_or(source);
     let (first_source, first) = call.site.time_format.get_or_init(|| (source.into(), Strftime::new(source)));
     let other = (first_source != source.as_bytes()).then(|| Strftime::new(source));
     call.machine.build(|out| call.machine.charged(out, |out| moment.write_as(other.as_ref().unwrap_or(first), out)))

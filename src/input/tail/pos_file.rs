@@ -71,9 +71,9 @@ impl PosFile {
                     return Err(error);
                 }
                 tracing::debug!("updating {} in place, since it cannot be replaced: {error}", self.path.display());
-                let old = read_all(&self.file)?;
-                make_room(&*self.file, contents.len() as u64)?;
-                fill(&*self.file, &in_order_of(&old, &contents))?;
+                let placed = in_order_of(&read_all(&self.file)?, &contents);
+                make_room(&*self.file, placed.len() as u64)?;
+                fill(&*self.file, &placed)?;
             }
         }
         self.contents = Some(contents);
@@ -111,16 +111,30 @@ fn read_all(file: &Arc<dyn File>) -> io::Result<Vec<u8>> {
     Ok(contents)
 }
 
-/// The `new` lines, with each path in the places that it has in `old` and further lines at the end. A line that pushed
-/// the others back would, if the write were torn, leave one of them out or put it under another path.
+/// The `new` lines, with each path in the places that it has in `old` and further lines at the end. A line that moved
+/// the others would, if the write were torn, leave one of them out or put it under another path. So a place that is
+/// no longer needed repeats its path's last line, or is left blank, until there are too many of them.
 fn in_order_of(old: &[u8], new: &[u8]) -> Vec<u8> {
+    const SPARE_BYTES: usize = 4096;
     fn lines(contents: &[u8]) -> impl Iterator<Item = &[u8]> {
         contents.split_inclusive(|&byte| byte == b'\n')
     }
-    let mut by_path = BTreeMap::<&[u8], VecDeque<&[u8]>>::new();
-    lines(new).for_each(|line| by_path.entry(split_path(line).0).or_default().push_back(line));
-    let paths = lines(old).chain(lines(new)).map(|line| split_path(line).0);
-    paths.filter_map(|path| by_path.get_mut(path)?.pop_front()).collect::<Vec<_>>().concat()
+    let mut by_path = BTreeMap::<&[u8], (VecDeque<&[u8]>, &[u8])>::new();
+    for line in lines(new) {
+        let (unplaced, last) = by_path.entry(split_path(line).0).or_default();
+        unplaced.push_back(line);
+        *last = line;
+    }
+    let mut placed = Vec::new();
+    for line in lines(old) {
+        match by_path.get_mut(split_path(line).0) {
+            Some((unplaced, last)) => placed.extend(unplaced.pop_front().unwrap_or(last)),
+            None => placed.resize(placed.len() + line.len(), b'\n'),
+        }
+    }
+    placed.truncate(placed.iter().rposition(|&byte| byte != b'\n').map_or(0, |last| last + 2));
+    placed.extend(by_path.into_values().flat_map(|(unplaced, _)| unplaced).flatten());
+    if placed.len() > 2 * new.len() + SPARE_BYTES { new.to_vec() } else { placed }
 }
 
 fn split_path(line: &[u8]) -> (&[u8], &[u8]) {
@@ -191,7 +205,10 @@ fn with_identity(plain: Position, column: &str) -> Option<Position> {
     let is_whole = column.rsplit(':').next()?.len() == 16;
     let mark = Mark { before: digest(before_length, before_hash)?, ..plain.mark };
     let modified = Some(UNIX_EPOCH + Duration::from_nanos(nanos));
-    let mut position = Position { head: digest(head_length, head_hash)?, mark, length, modified, ..plain };
+    // A tear through the head's length can put it out of range. A mark near the start covers the first bytes too.
+    let first_bytes = if before_length == mark.offset { mark.before } else { Digest::default() };
+    let head = digest(head_length, head_hash).unwrap_or(first_bytes);
+    let mut position = Position { head, mark, length, modified, ..plain };
     if position.is_torn() && before_length == length && mark.before.length < WINDOW {
         // The head of so short a file was growing, and may be torn too. The old mark covers the same bytes.
         position.head = mark.before;
@@ -199,4 +216,26 @@ fn with_identity(plain: Position, column: &str) -> Option<Position> {
     // An update in place that was cut short can leave an offset beside the hashes of another.
     let can_be_checked = position.is_torn() || mark.before.length == window_before(mark.offset);
     is_whole.then_some(if can_be_checked { position } else { Position { mark: Mark::default(), ..position } })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_update_in_place_moves_no_line() {
+        let update = |old: &str, new: &str| String::from_utf8(in_order_of(old.as_bytes(), new.as_bytes())).unwrap();
+        assert_eq!(update("a\t1\na\t2\nb\t3\n", "a\t4\nb\t5\n"), "a\t4\na\t4\nb\t5\n");
+        assert_eq!(update("a\t1\nb\t2\nc\t3\n", "b\t4\n"), "\n\n\n\nb\t4\n");
+        assert_eq!(update("a\t1\nb\t2\n", "a\t3\na\t4\nb\t5\n"), "a\t3\nb\t5\na\t4\n");
+        assert_eq!(update(&format!("{}b\t1\n", "a\t1\n".repeat(2000)), "b\t2\n"), "b\t2\n");
+    }
+
+    #[test]
+    fn a_torn_head_length_leaves_the_file_its_identity() {
+        let columns = "\t4b\t7\t1:20b:1111111111111111:04b:2222222222222222:000000000000004b:0000000000000001";
+        let position = parse_columns(columns).unwrap();
+        assert_eq!((position.head, position.mark.offset), (Digest { length: 0x4b, hash: 0x2222222222222222 }, 0x4b));
+        assert!(position.modified.is_some());
+    }
 }

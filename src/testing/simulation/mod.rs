@@ -31,9 +31,9 @@ use crate::plugin::Registry;
 
 const USUAL_SEEDS: Range<u64> = 0..200;
 /// Seeds that met faults too rare for the usual ones.
-const RARE_SEEDS: [u64; 18] = [
-    232, 671, 1507, 1880, 5701, 8260, 10_314, 10_491, 12_933, 17_808, 30_221, 30_522, 35_873, 61_855, 62_798, 78_132,
-    89_000, 94_849,
+const RARE_SEEDS: [u64; 20] = [
+    232, 671, 1507, 1880, 5701, 8260, 10_314, 10_491, 12_933, 17_808, 30_221, 30_522, 35_873, 54_070, 61_855, 62_798,
+    72_591, 78_132, 89_000, 94_849,
 ];
 const ACTIONS: usize = 50;
 const SECOND: Duration = Duration::from_secs(1);

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use clap::{Args, Subcommand};
 use serde_json::json;
 
-use super::source::{Source, run_command};
+use super::source::Source;
 use super::{Failure, refusal};
 use crate::buffer::{Buffer, ChunkFile, chunk_files};
 use crate::config::{Place, Section};
@@ -73,7 +73,7 @@ impl Command {
 impl Selection {
     fn pipeline(&self) -> Result<Option<Pipeline>, Failure> {
         let build = |path: &PathBuf| {
-            Pipeline::build(&Source::at(path).load(&mut run_command).map_err(|error| vec![error])?, path)
+            Pipeline::build(&Source::at(path).load(&mut crate::config::run_command).map_err(|error| vec![error])?, path)
         };
         self.config.as_ref().map(build).transpose().map_err(refusal)
     }

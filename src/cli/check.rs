@@ -6,8 +6,8 @@ use clap::Args;
 use serde_json::{Value, json};
 
 use super::Failure;
-use super::source::{self, Source};
-use crate::config::Error;
+use super::source::Source;
+use crate::config::{self, Error};
 use crate::engine::{Node, Pipeline};
 
 /// What a command that is not run is taken to print. It passes as a name, a path and a number.
@@ -48,7 +48,7 @@ impl Check {
         let mut report = Report::default();
         let loaded = self.source.load(&mut |command| {
             report.commands.push(command.into());
-            if self.run_commands { source::run_command(command) } else { Ok(STAND_IN.into()) }
+            if self.run_commands { config::run_command(command) } else { Ok(STAND_IN.into()) }
         });
         match loaded.map_err(|error| vec![error]).and_then(|root| {
             super::log::level_in(&root)

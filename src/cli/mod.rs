@@ -119,7 +119,7 @@ fn run(flags: &Flags) -> ExitCode {
 }
 
 fn build(flags: &Flags) -> Result<Pipeline, Vec<config::Error>> {
-    let root = flags.source.load(&mut source::run_command).map_err(|error| vec![error])?;
+    let root = flags.source.load(&mut config::run_command).map_err(|error| vec![error])?;
     log::start(flags.log_level(&root).map_err(|error| vec![error])?);
     Pipeline::build(&root, &flags.source.config)
 }

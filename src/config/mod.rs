@@ -2,6 +2,7 @@
 //!
 //! [`load`] turns a file into a tree of [`Section`]s, and [`Section::parse`] turns a section into a parameter struct.
 
+mod backticks;
 mod coerce;
 mod de;
 mod error;
@@ -16,6 +17,7 @@ mod types;
 mod v0;
 mod yaml;
 
+pub use backticks::run_command;
 pub use error::{Error, Place};
 #[cfg(test)]
 pub use load::parse;

@@ -3,7 +3,6 @@
 mod params;
 mod template;
 
-use std::process::{Command, Stdio};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
@@ -184,12 +183,13 @@ impl Hostname {
     fn get(&self) -> &str {
         let run = || {
             let command = self.command.as_deref()?;
-            let output = Command::new("/bin/sh").args(["-c", command]).stderr(Stdio::inherit()).output();
-            let Some(output) = output.ok().filter(|output| output.status.success()) else {
-                tracing::warn!(command, "`hostname_command` failed, so the host's own name is used");
+            let printed = config::run_command(command).unwrap_or_default();
+            let name = printed.trim_end_matches(['\r', '\n']);
+            if name.is_empty() {
+                tracing::warn!(command, "`hostname_command` gave no name, so the host's own is used");
                 return None;
-            };
-            Some(String::from_utf8_lossy(&output.stdout).trim_end_matches(['\r', '\n']).to_owned())
+            }
+            Some(name.to_owned())
         };
         self.printed.get_or_init(run).as_deref().unwrap_or(&self.own)
     }

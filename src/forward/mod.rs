@@ -13,6 +13,7 @@
 
 mod decoder;
 mod envelope;
+pub mod handshake;
 mod message;
 mod scan;
 #[cfg(test)]

@@ -90,7 +90,7 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
     encoder.finish().unwrap()
 }
 
-fn capture(name: &str) -> Vec<u8> {
+pub(super) fn capture(name: &str) -> Vec<u8> {
     std::fs::read(format!("{}/tests/fixtures/wire/{name}.bin", env!("CARGO_MANIFEST_DIR"))).unwrap()
 }
 

@@ -1,0 +1,263 @@
+//! The handshake of `<security>`, for both sides.
+//!
+//! ```text
+//! server: ["HELO", {"nonce": NONCE, "auth": AUTH, "keepalive": true}]
+//! client: ["PING", HOST, SALT, digest(SALT + HOST + NONCE + KEY), USER, digest(AUTH + USER + PASSWORD)]
+//! server: ["PONG", true, "", HOST, digest(SALT + HOST + NONCE + KEY)]  or  ["PONG", false, REASON, "", ""]
+//! ```
+//!
+//! Each side is handed the bytes that have come so far. It takes its own messages off them and leaves what follows.
+
+use std::net::IpAddr;
+
+use ring::rand::{SystemRandom, generate};
+use sha2::{Digest, Sha512};
+use subtle::{Choice, ConstantTimeEq};
+
+use crate::event::decode::{self, Malformed};
+use crate::event::{Raw, Value, encode};
+use crate::metrics::excerpt;
+
+#[cfg(test)]
+mod tests;
+
+/// A real message takes about 400 bytes.
+pub const MAX_MESSAGE_LENGTH: usize = 4096;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("the peer sent no {0}; does it have <security>?")]
+    Expected(&'static str),
+    #[error("the peer speaks TLS, and this side does not")]
+    Tls,
+    #[error("the system gives no random bytes")]
+    NoRandomness,
+    #[error("the server refused the handshake: {0}")]
+    Refused(String),
+    #[error("the server has this host's own `self_hostname`")]
+    SameHostName,
+    #[error("shared_key mismatch")]
+    WrongKey,
+    #[error("username/password mismatch")]
+    WrongLogin,
+    #[error("anonymous source host '{0}' denied")]
+    Anonymous(IpAddr),
+}
+
+impl From<Error> for std::io::Error {
+    fn from(error: Error) -> Self {
+        Self::new(std::io::ErrorKind::PermissionDenied, error)
+    }
+}
+
+/// Both are empty for a client without a user.
+#[derive(Clone, Copy, Default)]
+pub struct Login<'a> {
+    pub username: &'a str,
+    pub password: &'a str,
+}
+
+/// The sender's side of one connection.
+pub struct Client<'a> {
+    host_name: &'a str,
+    shared_key: &'a str,
+    login: Login<'a>,
+    salt: Vec<u8>,
+    /// The nonce, and whether the server keeps connections open.
+    helo: Option<(Vec<u8>, bool)>,
+}
+
+/// What a client does next.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Step {
+    Read,
+    Send(Vec<u8>),
+    /// Without `keepalive` the server closes the connection after one message.
+    Done {
+        keepalive: bool,
+    },
+}
+
+impl<'a> Client<'a> {
+    pub fn new(host_name: &'a str, shared_key: &'a str, login: Login<'a>) -> Result<Self, Error> {
+        Ok(Self { host_name, shared_key, login, salt: hex(&random()?), helo: None })
+    }
+
+    /// Call it until it is done or fails.
+    pub fn advance(&mut self, received: &mut Vec<u8>) -> Result<Step, Error> {
+        let name = if self.helo.is_none() { "HELO" } else { "PONG" };
+        let Some(message) = take(received, name)? else { return Ok(Step::Read) };
+        match &self.helo {
+            None => self.ping(&message).map(Step::Send),
+            Some((nonce, keepalive)) => self.check(&message, nonce).map(|()| Step::Done { keepalive: *keepalive }),
+        }
+    }
+
+    fn ping(&mut self, helo: &[u8]) -> Result<Vec<u8>, Error> {
+        let Some([Value::Map(options)]) = fields(helo, "HELO").map(|fields| fields.map(Raw::value)) else {
+            return Err(Error::Expected("HELO"));
+        };
+        let [nonce, auth] = ["nonce", "auth"].map(|key| options.get(key.as_bytes()).map_or(&[][..], text));
+        let keepalive = options.get(b"keepalive").is_none_or(|value| value.value() != Value::Bool(false));
+        self.helo = Some((nonce.into(), keepalive));
+
+        let host_name = self.host_name.as_bytes();
+        let proof = digest(&[&self.salt, host_name, nonce, self.shared_key.as_bytes()]);
+        let (username, login_proof) = match auth {
+            [] => ("", Vec::new()),
+            _ => (self.login.username, self.login.digest(auth)),
+        };
+        let mut ping = opening("PING", 5);
+        write_texts(&mut ping, &[host_name, &self.salt, &proof, username.as_bytes(), &login_proof]);
+        Ok(ping)
+    }
+
+    fn check(&self, pong: &[u8], nonce: &[u8]) -> Result<(), Error> {
+        let [is_accepted, reason, host_name, proof] = fields(pong, "PONG").ok_or(Error::Expected("PONG"))?;
+        if is_accepted.value() != Value::Bool(true) {
+            return Err(Error::Refused(excerpt(text(reason))));
+        }
+        // Under the client's own name, its PING's digest would pass for the server's.
+        if text(host_name) == self.host_name.as_bytes() {
+            return Err(Error::SameHostName);
+        }
+        let expected = digest(&[&self.salt, text(host_name), nonce, self.shared_key.as_bytes()]);
+        if expected.ct_eq(text(proof)).into() { Ok(()) } else { Err(Error::WrongKey) }
+    }
+}
+
+impl Login<'_> {
+    fn digest(&self, auth: &[u8]) -> Vec<u8> {
+        digest(&[auth, self.username.as_bytes(), self.password.as_bytes()])
+    }
+}
+
+/// What a server asks of one client.
+pub enum Terms<'a> {
+    /// With `logins`, the client must also know one of them.
+    Prove { shared_key: &'a str, logins: Option<Vec<Login<'a>>> },
+    /// The client at this address is not let in.
+    Denied(IpAddr),
+}
+
+/// The receiver's side of one connection.
+pub struct Server<'a> {
+    host_name: &'a str,
+    terms: Terms<'a>,
+    nonce: [u8; 16],
+    auth: [u8; 16],
+}
+
+/// The end of a server's handshake. The PONG is sent whatever the outcome.
+pub struct Verdict {
+    pub pong: Vec<u8>,
+    /// The name that the client gave itself.
+    pub outcome: Result<Vec<u8>, Error>,
+}
+
+impl<'a> Server<'a> {
+    pub fn new(host_name: &'a str, terms: Terms<'a>) -> Result<Self, Error> {
+        Ok(Self { host_name, terms, nonce: random()?, auth: random()? })
+    }
+
+    pub fn helo(&self, keepalive: bool) -> Vec<u8> {
+        let mut helo = opening("HELO", 1);
+        encode::map_header(&mut helo, 3);
+        for (key, bytes) in [("nonce", self.nonce), ("auth", self.auth)] {
+            encode::str(&mut helo, key);
+            rmp::encode::write_bin(&mut helo, &bytes).expect("a Vec takes any bytes");
+        }
+        encode::str(&mut helo, "keepalive");
+        encode::bool(&mut helo, keepalive);
+        helo
+    }
+
+    /// `None` until more bytes have come.
+    pub fn answer(&self, received: &mut Vec<u8>) -> Option<Verdict> {
+        let checked = take(received, "PING").transpose()?.and_then(|ping| self.check(&ping));
+        let mut pong = opening("PONG", 4);
+        encode::bool(&mut pong, checked.is_ok());
+        match &checked {
+            Ok((_, proof)) => write_texts(&mut pong, &[b"", self.host_name.as_bytes(), proof]),
+            Err(Error::Expected(_) | Error::Tls) => write_texts(&mut pong, &[b"invalid ping message", b"", b""]),
+            Err(refusal) => write_texts(&mut pong, &[refusal.to_string().as_bytes(), b"", b""]),
+        }
+        Some(Verdict { pong, outcome: checked.map(|(host_name, _)| host_name) })
+    }
+
+    /// Returns the client's name, and the server's own proof.
+    fn check(&self, ping: &[u8]) -> Result<(Vec<u8>, Vec<u8>), Error> {
+        let ping = fields(ping, "PING").ok_or(Error::Expected("PING"))?;
+        let [host_name, salt, proof, username, login_proof] = ping.map(text);
+        let (shared_key, logins) = match &self.terms {
+            Terms::Prove { shared_key, logins } => (shared_key.as_bytes(), logins),
+            Terms::Denied(address) => return Err(Error::Anonymous(*address)),
+        };
+        if !bool::from(digest(&[salt, host_name, &self.nonce, shared_key]).ct_eq(proof)) {
+            return Err(Error::WrongKey);
+        }
+        // Every login is tried, so that the time taken does not tell which users exist.
+        let matches =
+            |login: &Login<'_>| login.username.as_bytes().ct_eq(username) & login.digest(&self.auth).ct_eq(login_proof);
+        if let Some(logins) = logins
+            && !bool::from(logins.iter().fold(Choice::from(0), |found, login| found | matches(login)))
+        {
+            return Err(Error::WrongLogin);
+        }
+        Ok((host_name.into(), digest(&[salt, self.host_name.as_bytes(), &self.nonce, shared_key])))
+    }
+}
+
+/// Takes the first value off `received` once it is whole. Fails as soon as it cannot be the message `name`.
+fn take(received: &mut Vec<u8>, name: &'static str) -> Result<Option<Vec<u8>>, Error> {
+    match received.first() {
+        None | Some(0x92..=0x9f | 0xdc | 0xdd) => {}
+        Some(0x15 | 0x16) => return Err(Error::Tls),
+        Some(_) => return Err(Error::Expected(name)),
+    }
+    match decode::value_length(&received[..received.len().min(MAX_MESSAGE_LENGTH)]) {
+        Ok(length) => Ok(Some(received.drain(..length).collect())),
+        Err(Malformed::Incomplete) if received.len() < MAX_MESSAGE_LENGTH => Ok(None),
+        Err(_) => Err(Error::Expected(name)),
+    }
+}
+
+/// The elements after the name, if `message` has that name and so many.
+fn fields<'a, const COUNT: usize>(message: &'a [u8], name: &str) -> Option<[Raw<'a>; COUNT]> {
+    let Value::Array(items) = Raw::new(message).value() else { return None };
+    let mut items = items.iter();
+    items.next().filter(|first| text(*first) == name.as_bytes())?;
+    items.take(COUNT + 1).collect::<Vec<_>>().try_into().ok()
+}
+
+/// Some clients send nil for what they lack.
+fn text(value: Raw<'_>) -> &[u8] {
+    value.as_text().unwrap_or_default()
+}
+
+fn opening(name: &str, fields: usize) -> Vec<u8> {
+    let mut out = Vec::new();
+    encode::array_header(&mut out, 1 + fields);
+    encode::str(&mut out, name);
+    out
+}
+
+/// Always as str, since Fluent Bit takes nothing else here.
+fn write_texts(out: &mut Vec<u8>, texts: &[&[u8]]) {
+    for text in texts {
+        rmp::encode::write_str_len(out, text.len() as u32).expect("a Vec takes any bytes");
+        out.extend_from_slice(text);
+    }
+}
+
+fn digest(parts: &[&[u8]]) -> Vec<u8> {
+    hex(&parts.iter().fold(Sha512::new(), Digest::chain_update).finalize())
+}
+
+fn hex(bytes: &[u8]) -> Vec<u8> {
+    bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]).map(|digit| b"0123456789abcdef"[usize::from(digit)]).collect()
+}
+
+fn random() -> Result<[u8; 16], Error> {
+    generate(&SystemRandom::new()).map(|bytes| bytes.expose()).map_err(|_| Error::NoRandomness)
+}

@@ -121,3 +121,67 @@ fn idle_senders_hold_no_read_buffers() {
     }
     assert!(resident_kib() < before + SENDERS * 32);
 }
+
+/// An aggregator that passes everything on to `sink`, and its port.
+fn aggregator(parameters: &str, sink: &Sink) -> (Agent, u16) {
+    let (port, server) = (free_port(), server(sink.port, ""));
+    let mut agent = Agent::new(&format!(
+        "<source>\n@type forward\nbind 127.0.0.1\nport {port}\n{parameters}\n</source>
+         <match app.**>\n@type forward\n{server}\n<buffer>\nflush_interval 0.05\n</buffer>\n</match>"
+    ));
+    agent.start();
+    (agent, port)
+}
+
+#[test]
+fn an_event_whose_time_is_a_string_is_skipped_and_counted() {
+    let sink = Sink::start();
+    let (agent, port) = aggregator("", &sink);
+    let message = json!(["app.test", [["noon", {"n": 1}], [1, {"n": 2}], ["later", {"n": 3}]]]);
+    connect(port).write_all(&rmp_serde::to_vec(&message).unwrap()).unwrap();
+    assert_eq!(numbers(&sink, 1), [2]);
+    agent.wait_for_log("total=2");
+    assert_eq!(agent.log().matches("skipped an invalid event").count(), 1);
+}
+
+#[test]
+fn a_bomb_and_a_huge_message_stop_at_their_limits_while_others_are_served() {
+    let sink = Sink::start();
+    let (agent, port) = aggregator("chunk_size_limit 1m\ndecompression_size_limit 1m", &sink);
+    let (mut good, mut bomber, mut huge) = (connect(port), connect(port), connect(port));
+    let entry = rmp_serde::to_vec(&json!([1, {"n": 9, "pad": "x".repeat(2 << 20)}])).unwrap();
+    let bomb = serde_bytes::ByteBuf::from(zstd::encode_all(&*entry, 1).unwrap());
+    bomber.write_all(&rmp_serde::to_vec(&("app.test", bomb, json!({"compressed": "zstd"}))).unwrap()).unwrap();
+    assert_eq!(bomber.read(&mut [0]).unwrap_or(0), 0);
+    huge.write_all(&[b"\x92\xa8app.test\x91", &*entry].concat()).unwrap();
+    agent.wait_for_log("decompression_size_limit");
+    agent.wait_for_log("over chunk_size_limit");
+    send(&mut good, 0..1);
+    assert_eq!((numbers(&sink, 1), agent.log().matches("[warn]").count()), (vec![0], 2));
+}
+
+#[test]
+fn clients_that_vanish_or_half_close_make_way_for_new_ones() {
+    let sink = Sink::start();
+    let (_agent, port) = aggregator("max_connections 4\nstall_timeout 0.2", &sink);
+    let mut stuck: Vec<_> = (0..12).map(|_| connect(port)).collect();
+    for (number, client) in stuck.iter_mut().enumerate() {
+        client.write_all(b"\x93\xa8app.test").unwrap();
+        if number % 3 == 0 {
+            client.shutdown(std::net::Shutdown::Write).unwrap();
+        }
+    }
+    send(&mut connect(port), 0..1);
+    assert!(stuck.iter_mut().all(|client| client.read(&mut [0]).unwrap() == 0));
+    assert_eq!(numbers(&sink, 1), [0]);
+}
+
+#[test]
+fn fluent_bits_times_arrive_with_and_without_metadata() {
+    let sink = Sink::start();
+    let (_agent, port) = aggregator("", &sink);
+    let mut client = connect(port);
+    client.write_all(include_bytes!("fixtures/wire/fluent-bit.plain.client.bin")).unwrap();
+    client.write_all(include_bytes!("fixtures/wire/fluent-bit.time-as-integer.client.bin")).unwrap();
+    assert_eq!(numbers(&sink, 4), [1, 2, 1, 2]);
+}

@@ -1,19 +1,17 @@
 //! The parts of a message, and how its events become sound entries.
 
-use std::io::Read;
-
-use flate2::bufread::MultiGzDecoder;
-
 use super::Error;
 use super::scan::MsgpackScan;
+use super::unpack::unpack;
 use crate::event::decode::{self, Malformed};
 use crate::event::{Block, Entries, EventTime, Raw, Value};
-use crate::metrics::excerpt;
 
 const MAX_TAG_LENGTH: usize = 64 << 10;
 
 pub struct Message<'a> {
     pub tag: &'a [u8],
+    /// All of it, as msgpack.
+    pub bytes: &'a [u8],
     /// The bytes that it took on the wire.
     pub size: usize,
     /// Present if the sender waits for an ack.
@@ -39,7 +37,7 @@ impl<'a> Message<'a> {
             Value::Array(_) => (Body::Listed(&second[decode::head(second).ok()?.size..]), third),
             _ => (Body::Single { time: second, record: third }, fourth),
         };
-        let mut message = Self { tag, size, chunk: None, compressed: None, body };
+        let mut message = Self { tag, bytes, size, chunk: None, compressed: None, body };
         if let Value::Map(options) = Raw::new(options).value() {
             message.chunk = options.get(b"chunk").filter(|id| id.value() != Value::Nil);
             message.compressed = options.get(b"compressed").and_then(Raw::as_text);
@@ -59,13 +57,15 @@ pub struct Collector {
     now: EventTime,
     bytes: Block,
     count: usize,
+    /// The events that came without a time.
+    pub timeless: usize,
     /// The events that were left out, and what was wrong with the first.
     pub skipped: Option<(usize, Malformed)>,
 }
 
 impl Collector {
     pub fn new(now: EventTime) -> Self {
-        Self { now, bytes: Block::default(), count: 0, skipped: None }
+        Self { now, bytes: Block::default(), count: 0, timeless: 0, skipped: None }
     }
 
     /// After an error nothing of the message has been added.
@@ -75,8 +75,7 @@ impl Collector {
             (Body::Single { time, record }, _) => self.add_event(time, record, true),
             (Body::Listed(entries), _) => self.add_entries(entries, true),
             (Body::Packed(entries), None | Some(b"text")) => self.add_entries(entries, false),
-            (Body::Packed(packed), Some(b"gzip")) => self.add_entries(&gunzip(packed, unpacked_limit)?, false),
-            (Body::Packed(_), Some(other)) => return Err(Error::UnknownCompression(excerpt(other))),
+            (Body::Packed(packed), Some(name)) => self.add_entries(&unpack(name, packed, unpacked_limit)?, false),
         }
         Ok(())
     }
@@ -124,10 +123,11 @@ impl Collector {
             time = items.iter().next().map_or(&[], Raw::bytes);
         }
         let moment = EventTime::from_value(Raw::new(time).value());
+        let is_timeless = zero_is_now && moment.map_or(time == [0xc0], |moment| moment.seconds() == 0);
+        self.timeless += usize::from(is_timeless);
         let replacement = match moment {
-            None if zero_is_now && time == [0xc0] => Some(self.now),
+            _ if is_timeless => Some(self.now),
             None => return self.skip(Malformed::NotAnEntry),
-            Some(moment) if zero_is_now && moment.seconds() == 0 => Some(self.now),
             Some(_) => moment.filter(|_| is_float(time)),
         };
         if !matches!(Raw::new(record).value(), Value::Map(_)) {
@@ -170,13 +170,4 @@ impl Collector {
 #[inline]
 fn is_float(value: &[u8]) -> bool {
     matches!(value, [0xca | 0xcb, ..])
-}
-
-fn gunzip(packed: &[u8], limit: u64) -> Result<Block, Error> {
-    let mut unpacked = Block::with_capacity(packed.len().saturating_mul(4).min(1 << 20));
-    if !packed.is_empty() {
-        let mut reader = MultiGzDecoder::new(packed).take(limit.saturating_add(1));
-        reader.read_to_end(&mut unpacked).map_err(|error| Error::Gzip(error.to_string()))?;
-    }
-    if unpacked.len() as u64 > limit { Err(Error::UnpacksTooLarge(limit)) } else { Ok(unpacked) }
 }

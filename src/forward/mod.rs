@@ -7,17 +7,20 @@
 //! | --- | --- |
 //! | Message | `[tag, time, record, options?]` |
 //! | Forward | `[tag, [entry, …], options?]` |
-//! | PackedForward | `[tag, entries as one string, options?]`, gzipped if the option `compressed` says so |
+//! | PackedForward | `[tag, entries as one string, options?]`, gzip or zstd if the option `compressed` says so |
 //!
 //! The option `chunk` asks for the reply `{"ack": chunk}`.
 
 mod decoder;
 mod envelope;
+#[cfg(test)]
+mod fuzz;
 pub mod handshake;
 mod message;
 mod scan;
 #[cfg(test)]
 mod tests;
+mod unpack;
 
 pub use decoder::{Decoder, Frame};
 pub use envelope::{Envelope, Reply};
@@ -40,9 +43,9 @@ pub enum Error {
     TooLarge(usize),
     #[error("a message unpacks to more than decompression_size_limit, {0} bytes")]
     UnpacksTooLarge(u64),
-    #[error("a message is not valid gzip: {0}")]
-    Gzip(String),
-    #[error("a message is compressed as {0:?}, and only gzip is supported")]
+    #[error("a message is not valid {0}: {1}")]
+    Unpack(String, String),
+    #[error("a message is compressed as {0:?}, and only gzip and zstd are supported")]
     UnknownCompression(String),
 }
 

@@ -12,16 +12,16 @@ use super::*;
 use crate::event::{EventTime, MAX_DEPTH, decode, encode};
 use crate::testing::{NOW, to_json};
 
-const LIMIT: usize = 1 << 20;
+pub(super) const LIMIT: usize = 1 << 20;
 
 #[derive(Debug, Default, PartialEq)]
-struct Decoded {
-    events: Vec<(String, EventTime, Json)>,
-    acks: Vec<u8>,
+pub(super) struct Decoded {
+    pub events: Vec<(String, EventTime, Json)>,
+    pub acks: Vec<u8>,
     skipped: usize,
     strays: usize,
     oversize: usize,
-    error: Option<Error>,
+    pub error: Option<Error>,
 }
 
 impl Decoded {
@@ -57,9 +57,9 @@ impl Decoded {
     }
 }
 
-type View = fn(crate::event::Record<'_>) -> Json;
+pub(super) type View = fn(crate::event::Record<'_>) -> Json;
 
-fn decode_pieces<'a>(limit: usize, pieces: impl IntoIterator<Item = &'a [u8]>, view: View) -> Decoded {
+pub(super) fn decode_pieces<'a>(limit: usize, pieces: impl IntoIterator<Item = &'a [u8]>, view: View) -> Decoded {
     let (mut decoder, mut decoded) = (Decoder::new(limit), Decoded::default());
     decoded.error = pieces.into_iter().try_for_each(|piece| decoded.feed(&mut decoder, piece, view)).err();
     decoded
@@ -80,11 +80,11 @@ fn pack(values: &[Json]) -> Vec<u8> {
     values.iter().flat_map(|value| rmp_serde::to_vec(value).unwrap()).collect()
 }
 
-fn packed_forward(entries: &[u8], options: Json) -> Vec<u8> {
+pub(super) fn packed_forward(entries: &[u8], options: Json) -> Vec<u8> {
     rmp_serde::to_vec(&("t", serde_bytes::Bytes::new(entries), options)).unwrap()
 }
 
-fn gzip(bytes: &[u8]) -> Vec<u8> {
+pub(super) fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::fast());
     encoder.write_all(bytes).unwrap();
     encoder.finish().unwrap()
@@ -94,7 +94,7 @@ pub(super) fn capture(name: &str) -> Vec<u8> {
     std::fs::read(format!("{}/tests/fixtures/wire/{name}.bin", env!("CARGO_MANIFEST_DIR"))).unwrap()
 }
 
-const CAPTURES: [(&str, bool); 8] = [
+pub(super) const CAPTURES: [(&str, bool); 8] = [
     ("fluent-bit.plain", true),
     ("fluent-bit.ack-gzip", true),
     ("fluent-bit.time-as-integer", false),
@@ -242,16 +242,39 @@ fn a_declared_length_reserves_nothing() {
     assert!(decoder.buffer().capacity() <= 8192);
 }
 
+type Compress = fn(&[u8]) -> Vec<u8>;
+const COMPRESSIONS: [(&str, Compress); 2] = [("gzip", gzip), ("zstd", |bytes| zstd::encode_all(bytes, 1).unwrap())];
+
 #[test]
-fn gzip_may_have_several_members_and_has_a_limit() {
-    let compressed = |bytes: &[u8]| packed_forward(bytes, json!({"compressed": "gzip", "chunk": "a"}));
-    let member = gzip(&pack(&[json!([1, {}])]));
-    assert_eq!(decode(&compressed(&member.repeat(3))).events.len(), 3);
-    assert!(matches!(decode(&compressed(&member[..member.len() - 1])).error, Some(Error::Gzip(_))));
-    let bomb = decode(&compressed(&gzip(&b"\x92\x01\x80".repeat(LIMIT))));
-    assert_eq!(bomb, Decoded { error: Some(Error::UnpacksTooLarge(LIMIT as u64)), ..Decoded::default() });
-    let zstd = packed_forward(b"x", json!({"compressed": "zstd"}));
-    assert_eq!(decode(&zstd).error, Some(Error::UnknownCompression("zstd".into())));
+fn compressed_entries_may_have_several_members_and_have_a_limit() {
+    for (name, compress) in COMPRESSIONS {
+        let compressed = |bytes: &[u8]| packed_forward(bytes, json!({"compressed": name, "chunk": "a"}));
+        let member = compress(&pack(&[json!([1, {}])]));
+        assert_eq!(decode(&compressed(&member.repeat(3))).events.len(), 3);
+        assert!(matches!(decode(&compressed(&member[..member.len() - 1])).error, Some(Error::Unpack(..))));
+        let bomb = decode(&compressed(&compress(&b"\x92\x01\x80".repeat(LIMIT))));
+        assert_eq!(bomb, Decoded { error: Some(Error::UnpacksTooLarge(LIMIT as u64)), ..Decoded::default() });
+    }
+    let other = packed_forward(b"x", json!({"compressed": "lz4"}));
+    assert_eq!(decode(&other).error, Some(Error::UnknownCompression("lz4".into())));
+}
+
+#[test]
+fn a_bomb_is_measured_and_not_kept() {
+    for (name, compress) in COMPRESSIONS {
+        let member = compress(&vec![7; 1 << 20]);
+        let unpack = |mib, limit| unpack::unpack(name.as_bytes(), &member.repeat(mib), limit);
+        let (bomb, largest) = crate::testing::fuzz::largest_allocation(|| unpack(80, (80 << 20) - 1).err());
+        assert_eq!(bomb, Some(Error::UnpacksTooLarge((80 << 20) - 1)));
+        assert!((16 << 20..=32 << 20).contains(&largest), "{largest}");
+        assert!(*unpack(17, 17 << 20).unwrap() == vec![7; 17 << 20]);
+    }
+}
+
+#[test]
+fn a_zstd_frame_cannot_ask_for_a_large_window() {
+    let empty_frame = |window_log: u8| [0x28, 0xb5, 0x2f, 0xfd, 0, (window_log - 10) << 3, 1, 0, 0];
+    assert_eq!([23, 24].map(|log| unpack::unpack(b"zstd", &empty_frame(log), 1).is_ok()), [true, false]);
 }
 
 /// With a decoder that starts afresh at each byte, this would run for hours.

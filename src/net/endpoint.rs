@@ -113,7 +113,7 @@ fn without_brackets(host: &str) -> &str {
     host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(host)
 }
 
-pub(super) async fn resolve(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
+pub async fn resolve(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
     let lookup = tokio::net::lookup_host((without_brackets(host), port));
     Ok(within(LOOKUP_TIMEOUT, "the name was not resolved", lookup).await?.collect())
 }

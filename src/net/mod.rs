@@ -8,7 +8,7 @@ mod stream;
 use std::io;
 use std::time::Duration;
 
-pub use endpoint::{Endpoint, Lookup, host_name_of};
+pub use endpoint::{Endpoint, Lookup, host_name_of, resolve};
 pub use server::{Connection, Listen, Server};
 pub use stream::Stream;
 

@@ -1,5 +1,8 @@
-//! What fuzz tests share: mutations of a sample, and a long run that names the input behind a panic or a hang.
+//! What fuzz tests share: mutations of a sample, a watch on allocations, and a long run that names the input behind a
+//! panic or a hang.
 
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
@@ -8,13 +11,14 @@ type Fuzzer = fn(u64, &mut dyn FnMut(&[u8]) -> bool) -> (u64, u64);
 
 const SYMBOLS: &str = "<>/\"'`#{}[]()\\ \t\r\n\0é\u{3000}1,:*&!-|?@$%.";
 
-pub fn mutated(seed: &str, random: &mut fastrand::Rng) -> Vec<u8> {
-    let mut bytes = seed.as_bytes().to_vec();
+pub fn mutated(seed: impl AsRef<[u8]>, random: &mut fastrand::Rng) -> Vec<u8> {
+    let seed = seed.as_ref();
+    let mut bytes = seed.to_vec();
     for _ in 0..random.usize(1..6) {
         let start = random.usize(..=bytes.len());
         let end = bytes.len().min(start + random.usize(..12));
         let from = random.usize(..seed.len());
-        let borrowed = &seed.as_bytes()[from..seed.len().min(from + random.usize(1..30))];
+        let borrowed = &seed[from..seed.len().min(from + random.usize(1..30))];
         let (range, new) = match random.u8(..12) {
             0 => (start..bytes.len(), Vec::new()),
             1 => (start..start, vec![random.u8(..)]),
@@ -26,6 +30,37 @@ pub fn mutated(seed: &str, random: &mut fastrand::Rng) -> Vec<u8> {
         bytes.splice(range, new);
     }
     bytes
+}
+
+thread_local!(static LARGEST: Cell<usize> = const { Cell::new(0) });
+
+/// Runs `step`, and also returns the most bytes that it asked Rust's allocator for at once.
+pub fn largest_allocation<T>(step: impl FnOnce() -> T) -> (T, usize) {
+    LARGEST.set(0);
+    (step(), LARGEST.get())
+}
+
+struct Watched;
+
+#[global_allocator]
+static ALLOCATOR: Watched = Watched;
+
+// SAFETY: every call goes to the system's allocator as it is, and `LARGEST` neither allocates nor has a destructor.
+#[expect(unsafe_code, reason = "an allocator cannot be written without it")]
+unsafe impl GlobalAlloc for Watched {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        LARGEST.set(LARGEST.get().max(layout.size()));
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn realloc(&self, pointer: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        LARGEST.set(LARGEST.get().max(size));
+        unsafe { System.realloc(pointer, layout, size) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        unsafe { System.dealloc(pointer, layout) }
+    }
 }
 
 /// Runs for `TAILFWD_FUZZ_SECONDS`.

@@ -99,7 +99,7 @@ fn what_is_no_ping_is_refused_within_the_limit() {
     let server = Server::new(SERVER, terms(None)).unwrap();
     let outcome = |bytes: &[u8]| server.answer(&mut bytes.to_vec()).unwrap().outcome;
     let endless = [&b"\x96\xa4PING\xdb\xff\xff\xff\xff"[..], &[0; MAX_MESSAGE_LENGTH]].concat();
-    for bytes in [&b"G"[..], b"\x92\xa4PING\xa0", &[0x92; 1000], &endless, &capture("fluentd-1.16.11.plain.client")] {
+    for bytes in [&b"G"[..], b"\x92\xa4PING\xa0", &[0x92; 5000], &endless, &capture("fluentd-1.16.11.plain.client")] {
         assert_eq!(outcome(bytes), Err(Error::Expected("PING")));
     }
     assert_eq!(outcome(b"\x16\x03\x01"), Err(Error::Tls));

@@ -1,6 +1,8 @@
 //! The `forward` input: its parameters, and its sockets.
 
 mod congestion;
+mod resends;
+mod security;
 mod session;
 #[cfg(test)]
 mod tests;
@@ -13,10 +15,12 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::congestion::Congestion;
+use self::resends::Resends;
+use self::security::{Security, SecurityParams};
 use crate::config::{self, Seconds, Size};
 use crate::event::Tag;
 use crate::forward::{DEFAULT_PORT, HEARTBEAT};
-use crate::net::{Listen, Server};
+use crate::net::{self, Connection, Listen, Server};
 use crate::plugin::{Emitter, Input, Plugin, Setup, StartError};
 
 /// Receives events from Fluentd, Fluent Bit, logging libraries and tailfwd over the forward protocol.
@@ -51,6 +55,8 @@ pub struct Params {
     max_connections: NonZeroUsize,
     /// A sender that stalls this long inside a message, or takes no ack, loses its connection. Not in Fluentd.
     stall_timeout: Seconds,
+    /// Clients must prove that they know a key, and perhaps a password.
+    security: Option<SecurityParams>,
     /// Has no effect: an invalid event is always skipped and counted.
     #[serde(rename = "skip_invalid_event")]
     _skip_invalid_event: Option<bool>,
@@ -82,6 +88,7 @@ impl Default for Params {
             backlog: 4096,
             max_connections: const { NonZeroUsize::new(10_000).unwrap() },
             stall_timeout: Seconds::new(60),
+            security: None,
             _skip_invalid_event: None,
             _send_keepalive_packet: None,
             _linger_timeout: None,
@@ -94,11 +101,10 @@ impl Plugin for Params {
     type Kind = Box<dyn Input>;
     const NAME: &'static str = "forward";
 
-    fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
+    fn build(mut self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         let section = setup.section;
-        if let Some(security) = section.child("security") {
-            return Err(security.error("<security> is not supported by the forward input"));
-        }
+        let security = self.security.take().zip(section.child("security"));
+        let security = security.map(|(params, section)| Security::new(params, section)).transpose()?;
         if let Some(transport) = section.child("transport") {
             if !transport.arg.is_empty() && !transport.arg.eq_ignore_ascii_case("tcp") {
                 return Err(
@@ -115,7 +121,7 @@ impl Plugin for Params {
         if self.source_hostname_key.is_some() && self.resolve_hostname == Some(false) {
             return Err(section.error_at("resolve_hostname", "`source_hostname_key` needs `resolve_hostname true`"));
         }
-        let receiver = Receiver { params: self, emitter: setup.emitter()?, congestion: Congestion::default() };
+        let receiver = Receiver::new(self, security, setup.emitter()?);
         Ok(Box::new(Forward { receiver: Arc::new(receiver), server: Server::default() }))
     }
 }
@@ -124,10 +130,16 @@ impl Plugin for Params {
 struct Receiver {
     params: Params,
     emitter: Emitter,
+    security: Option<Security>,
     congestion: Congestion,
+    resends: Resends,
 }
 
 impl Receiver {
+    fn new(params: Params, security: Option<Security>, emitter: Emitter) -> Self {
+        Self { params, emitter, security, congestion: Congestion::default(), resends: Resends::default() }
+    }
+
     /// The tag under which a sender's events are routed.
     fn tag_for(&self, sent: &[u8]) -> Tag {
         let tag = self.params.tag.as_deref().map_or_else(|| String::from_utf8_lossy(sent), Into::into);
@@ -136,6 +148,11 @@ impl Receiver {
             None => tag.into(),
         }
     }
+}
+
+/// A sender may leave without waiting for a reply. What it sent before that is still to be read.
+async fn reply(connection: &mut Connection, bytes: &[u8]) -> std::io::Result<()> {
+    connection.write(bytes).await.or_else(|error| if net::is_hang_up(&error) { Ok(()) } else { Err(error) })
 }
 
 struct Forward {
@@ -163,6 +180,9 @@ impl Input for Forward {
 
     async fn start(&mut self) -> Result<(), StartError> {
         let params @ Params { bind, port, .. } = &self.receiver.params;
+        if let Some(security) = &self.receiver.security {
+            security.resolve_hosts().await?;
+        }
         let receiver = Arc::clone(&self.receiver);
         let serve = move |connection| session::serve(Arc::clone(&receiver), connection);
         let listening = self.server.listen_tcp(&params.listen(), serve).await;

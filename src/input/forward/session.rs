@@ -4,8 +4,11 @@ use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::sync::Arc;
 use std::task::Waker;
+use std::time::Instant;
 
 use super::Receiver;
+use super::resends::{Arrival, Original, Sender};
+use crate::config::Size;
 use crate::event::{Batch, Block, Claim, EventTime, Guarantee, Outcome, Raw, Receipt, Tag, encode};
 use crate::forward::{Collector, Decoder, Frame, Message};
 use crate::metrics::{excerpt, warn_throttled};
@@ -17,24 +20,18 @@ const MAX_UNANSWERED: usize = 64;
 const MAX_HAUL: usize = 4 << 20;
 
 pub(super) async fn serve(receiver: Arc<Receiver>, connection: Connection) -> io::Result<()> {
-    let decoder = Decoder::new(receiver.params.chunk_size_limit.0 as usize);
-    let mut session =
-        Session { receiver, connection, decoder, source_fields: None, has_undecoded: false, congested: Vec::new() };
+    let Some(mut session) = Session::open(receiver, connection).await? else { return Ok(()) };
     let mut unanswered = VecDeque::new();
     // Once reading is over, for whatever reason, what was taken is still acknowledged.
     let mut end = None;
     while end.is_none() || !unanswered.is_empty() {
         tokio::select! {
             biased;
-            Some(outcome) = first_outcome(&unanswered) => {
+            Some(outcome) = first_outcome(&mut unanswered) => {
                 let Some(Answer { acks, .. }) = unanswered.pop_front().filter(|_| outcome == Outcome::Settled) else {
                     return Err(io::Error::other("its events could not be buffered, so they are not acknowledged"));
                 };
-                match session.connection.write(&acks).await {
-                    // The sender has left without waiting. What it sent before that is still to be read.
-                    Err(error) if net::is_hang_up(&error) => {}
-                    written => written?,
-                }
+                super::reply(&mut session.connection, &acks).await?;
             }
             received = session.receive(), if end.is_none() && unanswered.len() < MAX_UNANSWERED => {
                 let goes_on = received.and_then(|has_more| Ok(has_more && session.decode(&mut unanswered)?));
@@ -47,18 +44,29 @@ pub(super) async fn serve(receiver: Arc<Receiver>, connection: Connection) -> io
 
 /// The acks for one read, and what they wait for.
 struct Answer {
-    claim: Claim,
+    stored: Claim,
+    originals: Vec<Original>,
+    /// On the originals of the resends in this read. It is apart from `stored`, so that two connections which each
+    /// have a resend of the other's message do not wait for each other.
+    stored_before: Claim,
     acks: Vec<u8>,
 }
 
-async fn first_outcome(unanswered: &VecDeque<Answer>) -> Option<Outcome> {
-    Some(unanswered.front()?.claim.wait().await)
+/// May be cancelled and called again.
+async fn first_outcome(unanswered: &mut VecDeque<Answer>) -> Option<Outcome> {
+    let answer = unanswered.front_mut()?;
+    if answer.stored.wait().await == Outcome::Failed {
+        return Some(Outcome::Failed);
+    }
+    answer.originals.drain(..).for_each(Original::confirm);
+    Some(answer.stored_before.wait().await)
 }
 
 struct Session {
     receiver: Arc<Receiver>,
     connection: Connection,
     decoder: Decoder,
+    sender: Sender,
     /// The encoded keys and values that name the sender. Found with the first bytes, since heartbeats send none.
     source_fields: Option<Vec<(Vec<u8>, Vec<u8>)>>,
     has_undecoded: bool,
@@ -67,6 +75,23 @@ struct Session {
 }
 
 impl Session {
+    /// `None` if the client left before its handshake.
+    async fn open(receiver: Arc<Receiver>, mut connection: Connection) -> io::Result<Option<Self>> {
+        let (params, mut received) = (&receiver.params, Block::default());
+        let name = match &receiver.security {
+            Some(security) => {
+                security.admit(&mut connection, &mut received, !params.deny_keepalive, params.stall_timeout.0).await?
+            }
+            None => Some(Vec::new()),
+        };
+        let Some(name) = name else { return Ok(None) };
+        let sender = receiver.resends.connect(connection.peer.ip(), &name);
+        let (mut decoder, has_undecoded) = (Decoder::new(params.chunk_size_limit.0 as usize), !received.is_empty());
+        *decoder.buffer() = received;
+        let congested = Vec::new();
+        Ok(Some(Self { receiver, connection, decoder, sender, source_fields: None, has_undecoded, congested }))
+    }
+
     /// Returns true once there are new bytes and room for their events. May be cancelled and called again.
     async fn receive(&mut self) -> io::Result<bool> {
         while let Some(tag) = self.congested.last() {
@@ -107,9 +132,11 @@ impl Session {
     /// Emits the messages that are whole, also those before an error. Returns whether to read on.
     fn decode(&mut self, unanswered: &mut VecDeque<Answer>) -> io::Result<bool> {
         let mut haul = Haul { now: EventTime::now(), ..Haul::default() };
-        let gathered = self.gather(&mut haul);
-        let (receipt, claim) = Receipt::issue(Guarantee::Buffered);
-        let has_messages = !haul.by_tag.is_empty();
+        let (resent, stored_before) = Receipt::issue(Guarantee::Buffered);
+        let gathered = self.gather(&mut haul, &resent);
+        resent.settle();
+        let (receipt, stored) = Receipt::issue(Guarantee::Buffered);
+        let has_messages = !(haul.by_tag.is_empty() && haul.ids.is_empty());
         for (sent, collector) in haul.by_tag {
             self.emit(self.receiver.tag_for(&sent), collector, &receipt);
         }
@@ -117,13 +144,13 @@ impl Session {
         if !haul.ids.is_empty() {
             let mut acks = Vec::new();
             haul.ids.iter().for_each(|id| self.decoder.write_ack(Raw::new(id), &mut acks));
-            unanswered.push_back(Answer { claim, acks });
+            unanswered.push_back(Answer { stored, originals: haul.originals, stored_before, acks });
         }
         gathered.map(|()| !(has_messages && self.receiver.params.deny_keepalive))
     }
 
-    fn gather(&mut self, haul: &mut Haul) -> io::Result<()> {
-        let (params, peer) = (&self.receiver.params, self.connection.peer.ip());
+    fn gather(&mut self, haul: &mut Haul, resent: &Receipt) -> io::Result<()> {
+        let (params, peer, now) = (&self.receiver.params, self.connection.peer.ip(), Instant::now());
         while haul.length < MAX_HAUL {
             let Some(frame) = self.decoder.next_frame()? else {
                 self.has_undecoded = false;
@@ -137,7 +164,12 @@ impl Session {
                     }
                     // Events that get the same tag must stay in order.
                     let tag = if params.tag.is_some() { &[] } else { message.tag };
-                    haul.add(tag, &message, params.decompression_size_limit.0)?;
+                    let arrival = message.chunk.map(|_| self.sender.classify(message.bytes, resent, now));
+                    match arrival.unwrap_or(Arrival::New(None)) {
+                        Arrival::New(original) => haul.add(tag, &message, original, params.decompression_size_limit)?,
+                        Arrival::Resend => tracing::debug!(tag = excerpt(message.tag), %peer, "recognised a resend"),
+                    }
+                    haul.ids.extend(message.chunk.map(|id| id.bytes().into()));
                 }
                 Frame::Stray => warn_throttled!(peer; %peer, "skipped a value that is no message of tag and events"),
                 Frame::Oversize(size) => {
@@ -184,11 +216,12 @@ struct Haul {
     last: usize,
     /// The encoded ids that want an ack.
     ids: Vec<Vec<u8>>,
+    originals: Vec<Original>,
 }
 
 impl Haul {
     #[inline]
-    fn add(&mut self, tag: &[u8], message: &Message<'_>, unpacked_limit: u64) -> io::Result<()> {
+    fn add(&mut self, tag: &[u8], message: &Message<'_>, original: Option<Original>, limit: Size) -> io::Result<()> {
         if self.by_tag.get(self.last).is_none_or(|(last, _)| last != tag) {
             self.last = self.places.get(tag).copied().unwrap_or_else(|| {
                 self.places.insert(tag.into(), self.by_tag.len());
@@ -197,10 +230,11 @@ impl Haul {
             });
         }
         let collector = &mut self.by_tag[self.last].1;
-        let before = collector.length();
-        collector.add(message, unpacked_limit)?;
-        self.length += collector.length() - before;
-        self.ids.extend(message.chunk.map(|id| id.bytes().into()));
+        let (length, timeless) = (collector.length(), collector.timeless);
+        collector.add(message, limit.0)?;
+        self.length += collector.length() - length;
+        // Without a time, the same bytes may well be another event.
+        self.originals.extend(original.filter(|_| collector.timeless == timeless));
         Ok(())
     }
 }

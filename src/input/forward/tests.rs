@@ -10,6 +10,7 @@ use tokio::time::timeout;
 
 use super::*;
 use crate::event::{Batch, Receipt};
+use crate::forward::handshake::{self, Login, Step};
 use crate::plugin::{Pressure, Sink};
 use crate::testing::Rig;
 
@@ -143,7 +144,7 @@ async fn a_read_that_unpacks_to_much_is_emitted_in_parts() {
     let (sender, mut sizes) = tokio::sync::mpsc::unbounded_channel();
     let running = Running::start_with(|_, port| {
         let params = Params { port, bind: "127.0.0.1".into(), ..Params::default() };
-        let receiver = Receiver { params, emitter: Arc::new(Sizes(sender)), congestion: Congestion::default() };
+        let receiver = Receiver::new(params, None, Arc::new(Sizes(sender)));
         Box::new(Forward { receiver: Arc::new(receiver), server: Server::default() })
     });
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
@@ -226,11 +227,111 @@ async fn a_port_that_is_taken_is_named() {
     assert!(second.start().await.unwrap_err().0.starts_with(&format!("cannot listen on 127.0.0.1:{port}: ")));
 }
 
+#[tokio::test]
+async fn a_resend_is_acknowledged_once_its_original_is_safe_and_is_not_stored() {
+    let running = Running::start("").await;
+    running.rig.events.hold_receipts();
+    drop(running.send(&asking("a")).await);
+    running.rig.events.wait_for(1).await;
+    let mut second = running.send(&asking("a")).await;
+    expect_silence(&mut second).await;
+    running.rig.events.take_receipts().into_iter().for_each(Receipt::settle);
+    expect_ack(&mut second, "a").await;
+    expect_ack(&mut running.send(&asking("a")).await, "a").await;
+    assert_eq!(running.rig.events.records().len(), 1);
+}
+
+#[tokio::test]
+async fn a_message_that_failed_is_stored_when_it_comes_again() {
+    let running = Running::start("").await;
+    running.rig.events.hold_receipts();
+    let mut first = running.send(&asking("a")).await;
+    running.rig.events.wait_for(1).await;
+    drop(running.rig.events.take_receipts());
+    expect_close(&mut first).await;
+    running.send(&asking("a")).await;
+    assert_eq!(running.rig.events.wait_for(2).await.len(), 2);
+}
+
+#[tokio::test]
+async fn an_id_alone_makes_no_resend() {
+    let running = Running::start("").await;
+    for (tag, time, n) in [("t", 1, 1), ("t", 1, 2), ("u", 1, 1), ("t", 0, 1), ("t", 0, 1)] {
+        expect_ack(&mut running.send(&pack(&[json!([tag, time, {"n": n}, {"chunk": "a"}])])).await, "a").await;
+    }
+    assert_eq!(running.rig.events.records().len(), 5);
+}
+
+fn security(more: &str) -> String {
+    format!("<security>\nself_hostname server\nshared_key common\n{more}\n</security>")
+}
+
+impl Running {
+    /// Sends an event right behind the PING, from the loopback address that ends in `host`. Returns the refusal.
+    async fn log_in(&self, host: u8, key: &str, username: &str) -> Option<String> {
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.bind(([127, 0, 0, host], 0).into()).unwrap();
+        let mut stream = socket.connect(([127, 0, 0, 1], self.port).into()).await.unwrap();
+        let mut client = handshake::Client::new("client", key, Login { username, password: "secret" }).unwrap();
+        let (mut received, id) = (Vec::new(), format!("{host} {key} {username}"));
+        let refusal = loop {
+            match client.advance(&mut received) {
+                Ok(Step::Read) => received.push(timeout(PATIENCE, stream.read_u8()).await.unwrap().unwrap()),
+                Ok(Step::Send(ping)) => stream.write_all(&[ping, asking(&id)].concat()).await.unwrap(),
+                Ok(Step::Done { .. }) => break None,
+                Err(handshake::Error::Refused(reason)) => break Some(reason),
+                Err(error) => panic!("{error}"),
+            }
+        };
+        if refusal.is_some() {
+            expect_close(&mut stream).await
+        } else {
+            expect_ack(&mut stream, &id).await
+        }
+        refusal
+    }
+}
+
+#[tokio::test]
+async fn the_first_client_section_that_covers_an_address_sets_its_key_and_users() {
+    let running = Running::start(&security(
+        "user_auth true\nallow_anonymous_source false
+         <user>\nusername ann\npassword secret\n</user>\n<user>\nusername bob\npassword secret\n</user>
+         <client>\nhost localhost\nshared_key own\nusers ann\n</client>\n<client>\nnetwork 127.0.0.0/30\n</client>",
+    ))
+    .await;
+    for (host, key, user, refusal) in [
+        (1, "own", "ann", None),
+        (1, "own", "bob", Some("username/password mismatch")),
+        (1, "common", "ann", Some("shared_key mismatch")),
+        (2, "common", "bob", None),
+        (2, "common", "eve", Some("username/password mismatch")),
+        (4, "common", "ann", Some("anonymous source host '127.0.0.4' denied")),
+    ] {
+        assert_eq!(running.log_in(host, key, user).await.as_deref(), refusal, "{host} {key} {user}");
+    }
+    assert_eq!(running.rig.events.records(), [json!({"id": "1 own ann"}), json!({"id": "2 common bob"})]);
+}
+
+#[tokio::test]
+async fn without_a_handshake_nothing_is_taken_and_silence_costs_the_connection() {
+    let running = Running::start(&format!("stall_timeout 0.5\n{}", security(""))).await;
+    for bytes in [asking("a"), Vec::new()] {
+        timeout(PATIENCE, running.send(&bytes).await.read_to_end(&mut Vec::new())).await.unwrap().unwrap();
+    }
+    assert_eq!(running.log_in(1, "common", "").await, None);
+    assert_eq!(running.rig.events.records(), [json!({"id": "1 common "})]);
+}
+
 #[test]
-fn what_is_not_supported_is_refused_by_name() {
+fn a_setting_that_cannot_work_is_refused_by_name() {
     for (setting, name) in [
-        ("<security>\nshared_key k\n</security>", "<security>"),
-        ("<transport tls>\n</transport>", "<transport tls>"),
+        ("<security>\nshared_key k\n</security>", "self_hostname"),
+        (&security("user_auth true"), "<user>"),
+        (&security("allow_anonymous_source false"), "<client>"),
+        (&security("<client>\n</client>"), "either"),
+        (&security("<client>\nhost a\nnetwork ::/0\n</client>"), "either"),
+        (&security("<client>\nnetwork 10/8\n</client>"), "10/8"),
         ("tag \"\"", "`tag`"),
         ("source_hostname_key host\nresolve_hostname false", "resolve_hostname"),
     ] {

@@ -67,6 +67,8 @@ pub struct Section {
     implied: bool,
     /// The names that readers have asked for, which are what a typo may have meant.
     asked: Arc<Mutex<BTreeSet<String>>>,
+    /// What readers have to say about values that they take all the same.
+    warnings: Arc<Mutex<Vec<Error>>>,
 }
 
 impl Section {
@@ -81,6 +83,7 @@ impl Section {
             used: Used::default(),
             implied: false,
             asked: Arc::default(),
+            warnings: Arc::default(),
         }
     }
 
@@ -173,6 +176,15 @@ impl Section {
         self.asked.lock().insert(name.to_owned());
     }
 
+    /// Adds to what [`Self::unused`] returns.
+    pub fn warn(&self, warning: Error) {
+        let mut warnings = self.warnings.lock();
+        // A section may be read more than once.
+        if warnings.iter().all(|known| known.message != warning.message) {
+            warnings.push(warning);
+        }
+    }
+
     /// Marks this section and all that it holds as used.
     pub fn mark_used(&self) {
         self.used.mark();
@@ -188,6 +200,7 @@ impl Section {
     }
 
     fn collect_unused(&self, warnings: &mut Vec<Error>) {
+        warnings.extend_from_slice(&self.warnings.lock());
         let asked: Vec<String> = self.asked.lock().iter().filter(|name| !self.has(name)).cloned().collect();
         let meant = |word: &str| suggest(word, &asked).filter(|_| !self.asked.lock().contains(word));
         for param in self.params.iter().filter(|param| !param.used.is_marked()) {

@@ -81,5 +81,6 @@ pub fn shared_sections() -> Vec<(&'static str, Vec<Schema>)> {
         ("inject", vec![schema_for!(crate::plugin::inject::Params), written_time, zone.clone()]),
         ("parse", vec![schema_for!(crate::parser::fields::Params), schema_for!(time::ParseParams), zone]),
         ("system", vec![schema_for!(super::system::System)]),
+        ("transport", vec![schema_for!(crate::net::tls::TransportParams)]),
     ]
 }

@@ -4,6 +4,7 @@ mod allowance;
 mod endpoint;
 mod server;
 mod stream;
+pub mod tls;
 
 use std::io;
 use std::time::Duration;

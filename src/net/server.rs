@@ -14,6 +14,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::allowance::{Allowance, Share};
+use super::tls::Acceptor;
 use super::{Stream, endpoint, within};
 use crate::event::Block;
 use crate::metrics::warn_throttled;
@@ -47,6 +48,7 @@ pub struct Listen {
     pub max_connections: usize,
     /// How long a peer may stall inside a message, or leave a reply untaken.
     pub patience: Duration,
+    pub tls: Option<Acceptor>,
 }
 
 impl Listen {
@@ -150,7 +152,7 @@ where
                 continue;
             }
         };
-        let Ok(stream) = Stream::new(socket) else { continue };
+        let Ok(stream) = Stream::accepted(socket, listen.tls.as_ref()) else { continue };
         let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
         let (stop, share) = (signal.clone(), Allowance::share(&allowance));
         let served = serve(Connection { peer, stream, patience, stop, share, read_since_stop: 0 });

@@ -1,62 +1,188 @@
 //! An open connection, on either side. All bytes pass through here, so this is the one place that knows the transport.
 
 use std::io::{self, IoSlice};
-use std::os::fd::AsRawFd;
-use std::pin::pin;
-use std::task::{Context, Poll};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use socket2::{SockRef, TcpKeepalive};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::net::{TcpStream, UnixStream};
 
+use super::tls::{Acceptor, Channel};
 use super::within;
 
 /// Finds a peer that has vanished in about two minutes.
 const KEEPALIVE: TcpKeepalive =
     TcpKeepalive::new().with_time(Duration::from_secs(60)).with_interval(Duration::from_secs(10)).with_retries(6);
 
-pub struct Stream(TcpStream);
+/// The lock is never contended. It lets a mere question take in TLS records, and reads and writes go around it.
+pub struct Stream(Mutex<Transport>);
+
+enum Transport {
+    Tcp(TcpStream),
+    Unix(UnixStream),
+    /// The first read or write drives a client's handshake, so it runs in the connection's own task.
+    Accepting(Pin<Box<Handshake>>),
+    Tls(Box<Channel>),
+    /// The handshake has failed, or never began.
+    Closed,
+}
+
+type Handshake = dyn Future<Output = io::Result<Option<Box<Channel>>>> + Send;
 
 impl Stream {
     pub(super) fn new(socket: TcpStream) -> io::Result<Self> {
+        Self::accepted(socket, None)
+    }
+
+    pub(super) fn accepted(socket: TcpStream, tls: Option<&Acceptor>) -> io::Result<Self> {
         socket.set_nodelay(true)?;
         SockRef::from(&socket).set_tcp_keepalive(&KEEPALIVE)?;
-        Ok(Self(socket))
+        Ok(Self(Mutex::new(match tls {
+            Some(acceptor) => Transport::Accepting(Box::pin(acceptor.clone().accept(socket))),
+            None => Transport::Tcp(socket),
+        })))
+    }
+
+    pub(super) fn encrypted(channel: Box<Channel>) -> Self {
+        Self(Mutex::new(Transport::Tls(channel)))
+    }
+
+    pub(super) fn into_tcp(self) -> io::Result<TcpStream> {
+        match self.0.into_inner() {
+            Transport::Tcp(socket) => Ok(socket),
+            _ => Err(io::Error::other("TLS needs a plain TCP connection")),
+        }
     }
 
     /// Appends what has arrived, as far as `buffer` has room. Zero means that the peer has closed.
     pub fn poll_read(&mut self, context: &mut Context<'_>, buffer: &mut Vec<u8>) -> Poll<io::Result<usize>> {
-        pin!(self.0.read_buf(buffer)).poll(context)
+        pin!(self.read_buf(buffer)).poll(context)
     }
 
-    /// Fails if the peer takes no byte for as long as `patience`.
+    /// Returns once the kernel has it all. Fails if the peer takes no byte for as long as `patience`.
     pub async fn write(&mut self, mut parts: &mut [IoSlice<'_>], patience: Duration) -> io::Result<()> {
         IoSlice::advance_slices(&mut parts, 0);
         while !parts.is_empty() {
-            match within(patience, "no data was taken", self.0.write_vectored(parts)).await? {
+            match within(patience, "no data was taken", self.write_vectored(parts)).await? {
                 0 => return Err(io::ErrorKind::WriteZero.into()),
                 written => IoSlice::advance_slices(&mut parts, written),
             }
         }
-        Ok(())
+        within(patience, "no data was taken", self.flush()).await
     }
 
     /// Whether the peer has neither closed the connection nor sent anything unread. Asks the kernel, since the
     /// runtime may not have heard yet.
     pub fn is_quiet(&self) -> bool {
-        let peeked = SockRef::from(&self.0).peek(&mut [std::mem::MaybeUninit::uninit()]);
-        peeked.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+        match &mut *self.0.lock() {
+            Transport::Tls(channel) => channel.is_quiet(),
+            plain => plain.descriptor().is_some_and(|socket| {
+                let peeked = SockRef::from(&socket).peek(&mut [std::mem::MaybeUninit::uninit()]);
+                peeked.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+            }),
+        }
     }
 
-    /// The written bytes that the peer's kernel has not confirmed. A reset leaves the number as it was.
+    /// The written bytes that the peer's kernel has not confirmed. A reset leaves the number as it was. Under TLS it
+    /// is not zero while bytes wait to be sent, or while the server may yet refuse this client.
     #[expect(unsafe_code, reason = "neither std, socket2 nor rustix has a safe call for this")]
     pub fn send_queue_length(&self) -> io::Result<usize> {
+        let transport = self.0.lock();
+        let socket = transport.descriptor().ok_or(io::ErrorKind::NotConnected)?;
+        let is_unsettled = matches!(&*transport, Transport::Tls(channel) if channel.is_unsettled());
         let mut length: libc::c_int = 0;
-        // SAFETY: the descriptor is open while `self` lives, and TIOCOUTQ writes one int through the pointer.
-        match unsafe { libc::ioctl(self.0.as_raw_fd(), libc::TIOCOUTQ, &raw mut length) } {
-            0 => Ok(length as usize),
+        // SAFETY: the descriptor is open while it is borrowed, and TIOCOUTQ writes one int through the pointer.
+        match unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut length) } {
+            0 => Ok(length as usize + usize::from(is_unsettled)),
             _ => Err(io::Error::last_os_error()),
         }
+    }
+
+    /// Finishes a handshake that is under way.
+    fn poll_transport(&mut self, context: &mut Context<'_>) -> Poll<io::Result<&mut Transport>> {
+        let transport = self.0.get_mut();
+        if let Transport::Accepting(handshake) = transport {
+            let accepted = ready!(handshake.as_mut().poll(context));
+            *transport = Transport::Closed;
+            if let Some(channel) = accepted? {
+                *transport = Transport::Tls(channel);
+            }
+        }
+        Poll::Ready(Ok(transport))
+    }
+
+    fn poll_writer(&mut self, context: &mut Context<'_>) -> Poll<io::Result<Pin<&mut (dyn AsyncWrite + Unpin)>>> {
+        let writer: &mut (dyn AsyncWrite + Unpin) = match ready!(self.poll_transport(context))? {
+            Transport::Tcp(socket) => socket,
+            Transport::Unix(socket) => socket,
+            Transport::Tls(channel) => channel.writer(),
+            Transport::Accepting(_) | Transport::Closed => return Poll::Ready(Err(io::ErrorKind::BrokenPipe.into())),
+        };
+        Poll::Ready(Ok(Pin::new(writer)))
+    }
+}
+
+impl Transport {
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        match self {
+            Self::Tcp(socket) => Some(socket.as_fd()),
+            Self::Unix(socket) => Some(socket.as_fd()),
+            Self::Tls(channel) => Some(channel.socket().as_fd()),
+            Self::Accepting(_) | Self::Closed => None,
+        }
+    }
+}
+
+impl From<UnixStream> for Stream {
+    fn from(socket: UnixStream) -> Self {
+        Self(Mutex::new(Transport::Unix(socket)))
+    }
+}
+
+impl AsyncRead for Stream {
+    fn poll_read(self: Pin<&mut Self>, context: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        match ready!(self.get_mut().poll_transport(context))? {
+            Transport::Tcp(socket) => Pin::new(socket).poll_read(context, buffer),
+            Transport::Unix(socket) => Pin::new(socket).poll_read(context, buffer),
+            Transport::Tls(channel) => channel.poll_read(context, buffer),
+            Transport::Accepting(_) | Transport::Closed => Poll::Ready(Ok(())),
+        }
+    }
+}
+
+impl AsyncWrite for Stream {
+    fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        ready!(self.get_mut().poll_writer(context))?.poll_write(context, bytes)
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        parts: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        ready!(self.get_mut().poll_writer(context))?.poll_write_vectored(context, parts)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        match self.get_mut().0.get_mut() {
+            Transport::Tls(channel) => Pin::new(channel.writer()).poll_flush(context),
+            _ => Poll::Ready(Ok(())),
+        }
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if matches!(self.0.get_mut(), Transport::Accepting(_) | Transport::Closed) {
+            *self.0.get_mut() = Transport::Closed;
+            return Poll::Ready(Ok(()));
+        }
+        ready!(self.get_mut().poll_writer(context))?.poll_shutdown(context)
     }
 }

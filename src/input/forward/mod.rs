@@ -20,6 +20,7 @@ use self::security::{Security, SecurityParams};
 use crate::config::{self, Seconds, Size};
 use crate::event::Tag;
 use crate::forward::{DEFAULT_PORT, HEARTBEAT};
+use crate::net::tls::Acceptor;
 use crate::net::{self, Connection, Listen, Server};
 use crate::plugin::{Emitter, Input, Plugin, Setup, StartError};
 
@@ -105,14 +106,7 @@ impl Plugin for Params {
         let section = setup.section;
         let security = self.security.take().zip(section.child("security"));
         let security = security.map(|(params, section)| Security::new(params, section)).transpose()?;
-        if let Some(transport) = section.child("transport") {
-            if !transport.arg.is_empty() && !transport.arg.eq_ignore_ascii_case("tcp") {
-                return Err(
-                    transport.error(format!("<transport {}> is not supported by the forward input", transport.arg))
-                );
-            }
-            transport.get("linger_timeout");
-        }
+        let tls = Acceptor::from_section(section)?;
         for (key, value) in [("tag", &self.tag), ("add_tag_prefix", &self.add_tag_prefix)] {
             if value.as_deref() == Some("") {
                 return Err(section.error_at(key, format!("`{key}` must not be empty")));
@@ -122,7 +116,7 @@ impl Plugin for Params {
             return Err(section.error_at("resolve_hostname", "`source_hostname_key` needs `resolve_hostname true`"));
         }
         let receiver = Receiver::new(self, security, setup.emitter()?);
-        Ok(Box::new(Forward { receiver: Arc::new(receiver), server: Server::default() }))
+        Ok(Box::new(Forward { receiver: Arc::new(receiver), tls, server: Server::default() }))
     }
 }
 
@@ -157,13 +151,14 @@ async fn reply(connection: &mut Connection, bytes: &[u8]) -> std::io::Result<()>
 
 struct Forward {
     receiver: Arc<Receiver>,
+    tls: Option<Acceptor>,
     server: Server,
 }
 
 impl Params {
-    fn listen(&self) -> Listen {
+    fn listen(&self, tls: Option<Acceptor>) -> Listen {
         let (max_connections, patience) = (self.max_connections.get(), self.stall_timeout.0);
-        Listen { bind: self.bind.clone(), port: self.port, backlog: self.backlog, max_connections, patience }
+        Listen { bind: self.bind.clone(), port: self.port, backlog: self.backlog, max_connections, patience, tls }
     }
 
     fn cannot_listen(&self, error: std::io::Error) -> StartError {
@@ -175,7 +170,7 @@ impl Params {
 impl Input for Forward {
     async fn check_free(&mut self) -> Result<(), StartError> {
         let params = &self.receiver.params;
-        params.listen().check_free().await.map_err(|error| params.cannot_listen(error))
+        params.listen(None).check_free().await.map_err(|error| params.cannot_listen(error))
     }
 
     async fn start(&mut self) -> Result<(), StartError> {
@@ -185,7 +180,7 @@ impl Input for Forward {
         }
         let receiver = Arc::clone(&self.receiver);
         let serve = move |connection| session::serve(Arc::clone(&receiver), connection);
-        let listening = self.server.listen_tcp(&params.listen(), serve).await;
+        let listening = self.server.listen_tcp(&params.listen(self.tls.clone()), serve).await;
         let address = listening.map_err(|error| params.cannot_listen(error))?;
         if let Err(error) = self.server.listen_udp(address, HEARTBEAT.len(), |_, _| Some(HEARTBEAT)).await {
             tracing::warn!(port, bind, "cannot answer UDP heartbeats: {error}");

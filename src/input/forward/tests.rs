@@ -145,7 +145,7 @@ async fn a_read_that_unpacks_to_much_is_emitted_in_parts() {
     let running = Running::start_with(|_, port| {
         let params = Params { port, bind: "127.0.0.1".into(), ..Params::default() };
         let receiver = Receiver::new(params, None, Arc::new(Sizes(sender)));
-        Box::new(Forward { receiver: Arc::new(receiver), server: Server::default() })
+        Box::new(Forward { receiver: Arc::new(receiver), tls: None, server: Server::default() })
     });
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
     std::io::Write::write_all(&mut encoder, &pack(&[json!([1, {"k": "x".repeat(3 << 20)}])])).unwrap();

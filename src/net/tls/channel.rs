@@ -1,0 +1,113 @@
+//! An encrypted connection after its handshake, made to behave as a plain socket does.
+
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use rustls::{ConnectionCommon, IoState};
+use socket2::SockRef;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+use tokio::time::Instant;
+use tokio_rustls::TlsStream;
+
+use super::explain;
+
+/// In TLS 1.3 a client's handshake ends before the server has judged its certificate, and only a refusal is sure to be
+/// announced. Silence for this long counts as consent.
+const VERDICT_WAIT: Duration = Duration::from_secs(2);
+
+pub struct Channel {
+    stream: TlsStream<TcpStream>,
+    /// Was met ahead of the reader, who gets it after the data that came before.
+    failure: Option<io::Error>,
+    verdict_due: Option<Instant>,
+}
+
+impl Channel {
+    pub fn new(stream: TlsStream<TcpStream>, awaits_verdict: bool) -> Box<Self> {
+        Box::new(Self { stream, failure: None, verdict_due: awaits_verdict.then(|| Instant::now() + VERDICT_WAIT) })
+    }
+
+    pub fn socket(&self) -> &TcpStream {
+        self.stream.get_ref().0
+    }
+
+    pub fn writer(&mut self) -> &mut (dyn AsyncWrite + Unpin) {
+        &mut self.stream
+    }
+
+    /// Takes as many records as have arrived and fit, so that batches are as large as over plain TCP.
+    pub fn poll_read(&mut self, context: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        let start = buffer.filled().len();
+        while self.failure.is_none() && buffer.remaining() > 0 {
+            let before = buffer.filled().len();
+            match Pin::new(&mut self.stream).poll_read(context, buffer) {
+                Poll::Pending if before == start => return Poll::Pending,
+                Poll::Ready(Ok(())) => {
+                    // Data, or an orderly close, is no refusal.
+                    self.verdict_due = None;
+                    if buffer.filled().len() == before {
+                        break;
+                    }
+                }
+                // Many peers close without saying so in TLS. The protocols above notice a message that is cut short.
+                Poll::Ready(Err(error)) if error.kind() != io::ErrorKind::UnexpectedEof => self.failure = Some(error),
+                _ => break,
+            }
+        }
+        Poll::Ready(self.failure.take_if(|_| buffer.filled().len() == start).map(explain).map_or(Ok(()), Err))
+    }
+
+    /// Takes in what the kernel holds, since a session ticket or a new key is not the peer saying something.
+    pub fn is_quiet(&mut self) -> bool {
+        if self.failure.is_some() {
+            return false;
+        }
+        let caught_up = match &mut self.stream {
+            TlsStream::Client(stream) => catch_up(stream.get_mut()),
+            TlsStream::Server(stream) => catch_up(stream.get_mut()),
+        };
+        caught_up.map_err(|error| self.failure = Some(error)).unwrap_or(false)
+    }
+
+    /// Whether written bytes may fail to reach the peer's application although the kernel's queue is empty.
+    pub fn is_unsettled(&self) -> bool {
+        // A server that issues a ticket has accepted the client.
+        let has_ticket = matches!(&self.stream, TlsStream::Client(it) if it.get_ref().1.tls13_tickets_received() > 0);
+        self.stream.get_ref().1.wants_write() || !has_ticket && self.verdict_due.is_some_and(|due| Instant::now() < due)
+    }
+}
+
+/// Says goodbye if that needs no waiting. OpenSSL reports a close without it as an error.
+impl Drop for Channel {
+    fn drop(&mut self) {
+        self.stream.get_mut().1.send_close_notify();
+        match &mut self.stream {
+            TlsStream::Client(stream) => send_pending(stream.get_mut()),
+            TlsStream::Server(stream) => send_pending(stream.get_mut()),
+        }
+    }
+}
+
+type Parts<'a, C> = (&'a mut TcpStream, &'a mut C);
+
+/// Returns whether nothing has come for the reader, neither data nor a close.
+fn catch_up<Side>(
+    (socket, session): Parts<'_, impl std::ops::DerefMut<Target = ConnectionCommon<Side>>>,
+) -> io::Result<bool> {
+    let has_news = |state: IoState| state.plaintext_bytes_to_read() > 0 || state.peer_has_closed();
+    while !has_news(session.process_new_packets().map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?) {
+        match session.read_tls(&mut &*SockRef::from(&*socket)) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(true),
+            Ok(0) => break,
+            read => read?,
+        };
+    }
+    Ok(false)
+}
+
+fn send_pending<Side>((socket, session): Parts<'_, impl std::ops::DerefMut<Target = ConnectionCommon<Side>>>) {
+    let _ = session.write_tls(&mut &*SockRef::from(&*socket));
+}

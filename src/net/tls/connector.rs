@@ -1,0 +1,138 @@
+//! The client's side: what it trusts and shows, and the handshake with a server.
+
+use std::io;
+use std::net::Ipv4Addr;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use rustls::client::{ResolvesClientCert, Resumption};
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::ServerName;
+use rustls::sign::CertifiedKey;
+use rustls::{ClientConfig, ProtocolVersion, SignatureScheme};
+use tokio_rustls::TlsConnector;
+
+use super::chain::Trust;
+use super::identity::IdentityFiles;
+use super::renewing::Renewing;
+use super::verifier::Verifier;
+use super::{Channel, HANDSHAKE_TIMEOUT, Version, explain, protocol};
+use crate::config::Secret;
+use crate::net::endpoint::without_brackets;
+use crate::net::{Stream, within};
+
+/// What a server's certificate must prove.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Verify {
+    Nothing,
+    /// That it is trusted and in date.
+    Chain,
+    ChainAndName,
+}
+
+#[derive(Clone)]
+pub struct ClientOptions {
+    /// Files of certificates that are trusted besides the system's.
+    pub ca_paths: Vec<PathBuf>,
+    pub cert_path: Option<PathBuf>,
+    pub private_key_path: Option<PathBuf>,
+    pub passphrase: Option<Secret<String>>,
+    pub verify: Verify,
+    pub versions: RangeInclusive<Version>,
+    /// An OpenSSL cipher list.
+    pub ciphers: Option<String>,
+}
+
+impl Default for ClientOptions {
+    fn default() -> Self {
+        Self {
+            ca_paths: Vec::new(),
+            cert_path: None,
+            private_key_path: None,
+            passphrase: None,
+            verify: Verify::ChainAndName,
+            versions: Version::Tls12..=Version::Tls13,
+            ciphers: None,
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Connector {
+    provider: Arc<CryptoProvider>,
+    checks_name: bool,
+    credentials: Arc<Renewing<Credentials>>,
+}
+
+struct Credentials {
+    trust: Option<Arc<Trust>>,
+    identity: Option<Arc<CertifiedKey>>,
+}
+
+impl Connector {
+    /// Reads the files, so that a fault in them shows when the configuration is loaded.
+    pub fn new(options: ClientOptions) -> Result<Self, String> {
+        let ClientOptions { ca_paths, cert_path, private_key_path, passphrase, verify, versions, ciphers } = options;
+        let files = match (cert_path, private_key_path) {
+            (Some(certificate), Some(key)) => Some(IdentityFiles { certificate, key, passphrase }),
+            (None, None) => None,
+            _ => return Err("a client certificate and its private key must be set together".into()),
+        };
+        let paths = files.iter().flat_map(IdentityFiles::paths).chain(ca_paths.clone()).collect();
+        let load = move |is_renewal| {
+            let trust = (verify != Verify::Nothing).then(|| Trust::load(&ca_paths, true)).transpose()?;
+            let identity = files.as_ref().map(|files| files.load(is_renewal)).transpose()?;
+            Ok(Credentials { trust: trust.map(Arc::new), identity: identity.map(Arc::new) })
+        };
+        Ok(Self {
+            provider: protocol::provider(&versions, ciphers.as_deref())?,
+            checks_name: verify == Verify::ChainAndName,
+            credentials: Arc::new(Renewing::new(paths, load)?),
+        })
+    }
+
+    /// Shakes hands over a plain connection. `server_name` is the host name or address that is to be proved.
+    pub async fn connect(&self, tcp: Stream, server_name: &str) -> io::Result<Stream> {
+        let (server_name, credentials) = (without_brackets(server_name), self.credentials.current());
+        let verifier = Verifier {
+            trust: credentials.trust.clone(),
+            name: self.checks_name.then(|| server_name.to_owned()),
+            algorithms: self.provider.signature_verification_algorithms,
+        };
+        let offer = Arc::new(Offer { identity: credentials.identity.clone(), was_requested: false.into() });
+        let mut config = ClientConfig::builder_with_provider(self.provider.clone())
+            .with_protocol_versions(&protocol::versions(&self.provider))
+            .map_err(io::Error::other)?
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(verifier))
+            .with_client_cert_resolver(offer.clone());
+        config.resumption = Resumption::disabled();
+        // No name is announced for an address, so one stands in for a name that cannot be announced.
+        let announced = ServerName::try_from(server_name.to_owned()).unwrap_or(Ipv4Addr::UNSPECIFIED.into());
+        let handshake = Box::pin(TlsConnector::from(Arc::new(config)).connect(announced, tcp.into_tcp()?));
+        let stream = within(HANDSHAKE_TIMEOUT, "the TLS handshake did not finish", handshake).await.map_err(explain)?;
+        let is_tls13 = stream.get_ref().1.protocol_version() == Some(ProtocolVersion::TLSv1_3);
+        let awaits_verdict = is_tls13 && offer.was_requested.load(Ordering::Relaxed);
+        Ok(Stream::encrypted(Channel::new(stream.into(), awaits_verdict)))
+    }
+}
+
+/// The client's certificate, if any, and whether the server has asked for one.
+#[derive(Debug)]
+struct Offer {
+    identity: Option<Arc<CertifiedKey>>,
+    was_requested: AtomicBool,
+}
+
+impl ResolvesClientCert for Offer {
+    fn resolve(&self, _: &[&[u8]], _: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
+        self.was_requested.store(true, Ordering::Relaxed);
+        self.identity.clone()
+    }
+
+    fn has_certs(&self) -> bool {
+        self.identity.is_some()
+    }
+}

@@ -1,0 +1,52 @@
+//! Something that is made from files, and made again when they change.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use crate::metrics::warn_throttled;
+
+/// Its argument tells whether there is an older value to fall back on.
+type Load<T> = Box<dyn Fn(bool) -> Result<T, String> + Send + Sync>;
+
+pub struct Renewing<T> {
+    paths: Vec<PathBuf>,
+    load: Load<T>,
+    /// The value, and the fingerprint that the files had just before it was loaded.
+    held: Mutex<(Arc<T>, u64)>,
+}
+
+impl<T> Renewing<T> {
+    pub fn new(
+        paths: Vec<PathBuf>,
+        load: impl Fn(bool) -> Result<T, String> + Send + Sync + 'static,
+    ) -> Result<Self, String> {
+        let seen = fingerprint(&paths);
+        Ok(Self { held: Mutex::new((Arc::new(load(false)?), seen)), paths, load: Box::new(load) })
+    }
+
+    /// Files that cannot be used, as in the middle of a renewal, leave the last good value in place.
+    pub fn current(&self) -> Arc<T> {
+        let seen = fingerprint(&self.paths);
+        let mut held = self.held.lock();
+        if held.1 != seen {
+            match (self.load)(true) {
+                Ok(value) => {
+                    tracing::info!(paths = ?self.paths, "TLS files have changed, and new connections use them");
+                    *held = (Arc::new(value), seen);
+                }
+                Err(reason) => {
+                    warn_throttled!(reason; "TLS files have changed, but the old ones stay in use: {reason}")
+                }
+            }
+        }
+        held.0.clone()
+    }
+}
+
+/// Goes by content, which costs little beside a handshake, and which no way of replacing a file can hide.
+fn fingerprint(paths: &[PathBuf]) -> u64 {
+    paths.iter().fold(0, |seed, path| xxh3_64_with_seed(&std::fs::read(path).unwrap_or_default(), seed))
+}

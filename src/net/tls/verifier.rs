@@ -1,0 +1,105 @@
+//! Answers rustls's questions about a peer: is its certificate good, and does it hold that certificate's key?
+
+use std::sync::Arc;
+
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls13_signature_with_raw_key};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, OtherError, SignatureScheme};
+
+use super::chain::{self, Role, Trust};
+use super::names;
+
+#[derive(Debug)]
+pub struct Verifier {
+    /// Without it any certificate will do.
+    pub trust: Option<Arc<Trust>>,
+    /// What the certificate must be for. It need not be a valid host name, so rustls's server name cannot carry it.
+    pub name: Option<String>,
+    pub algorithms: WebPkiSupportedAlgorithms,
+}
+
+type Proof = Result<HandshakeSignatureValid, Error>;
+
+fn refusal(reason: String) -> Error {
+    CertificateError::Other(OtherError(Arc::new(std::io::Error::other(reason)))).into()
+}
+
+impl Verifier {
+    fn check(&self, peer: &CertificateDer, others: &[CertificateDer], role: Role, now: UnixTime) -> Result<(), String> {
+        let Some(trust) = &self.trust else { return Ok(()) };
+        let peer = chain::parse(peer)?;
+        trust.check(&peer, others, role, now)?;
+        self.name.as_ref().map_or(Ok(()), |name| names::check_name(&peer, name))
+    }
+
+    fn prove_tls12(&self, message: &[u8], peer: &CertificateDer, signed: &DigitallySignedStruct) -> Proof {
+        let peer = chain::parse(peer).map_err(refusal)?;
+        let key = &peer.public_key().subject_public_key.data;
+        // In TLS 1.2 a scheme does not name the curve, so it can stand for several algorithms.
+        let schemes = self.algorithms.mapping.iter().filter(|(scheme, _)| *scheme == signed.scheme);
+        let mut algorithms = schemes.flat_map(|(_, algorithms)| *algorithms);
+        if algorithms.any(|algorithm| algorithm.verify_signature(key, message, signed.signature()).is_ok()) {
+            return Ok(HandshakeSignatureValid::assertion());
+        }
+        Err(CertificateError::BadSignature.into())
+    }
+
+    fn prove_tls13(&self, message: &[u8], peer: &CertificateDer, signed: &DigitallySignedStruct) -> Proof {
+        let peer = chain::parse(peer).map_err(refusal)?;
+        verify_tls13_signature_with_raw_key(message, &peer.public_key().raw.into(), signed, &self.algorithms)
+    }
+}
+
+impl ServerCertVerifier for Verifier {
+    fn verify_server_cert(
+        &self,
+        peer: &CertificateDer,
+        others: &[CertificateDer],
+        _: &ServerName,
+        _ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        self.check(peer, others, Role::Server, now).map(|()| ServerCertVerified::assertion()).map_err(refusal)
+    }
+
+    fn verify_tls12_signature(&self, message: &[u8], peer: &CertificateDer, signed: &DigitallySignedStruct) -> Proof {
+        self.prove_tls12(message, peer, signed)
+    }
+
+    fn verify_tls13_signature(&self, message: &[u8], peer: &CertificateDer, signed: &DigitallySignedStruct) -> Proof {
+        self.prove_tls13(message, peer, signed)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}
+
+impl ClientCertVerifier for Verifier {
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        &[]
+    }
+
+    fn verify_client_cert(
+        &self,
+        peer: &CertificateDer,
+        others: &[CertificateDer],
+        now: UnixTime,
+    ) -> Result<ClientCertVerified, Error> {
+        self.check(peer, others, Role::Client, now).map(|()| ClientCertVerified::assertion()).map_err(refusal)
+    }
+
+    fn verify_tls12_signature(&self, message: &[u8], peer: &CertificateDer, signed: &DigitallySignedStruct) -> Proof {
+        self.prove_tls12(message, peer, signed)
+    }
+
+    fn verify_tls13_signature(&self, message: &[u8], peer: &CertificateDer, signed: &DigitallySignedStruct) -> Proof {
+        self.prove_tls13(message, peer, signed)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}

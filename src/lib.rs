@@ -15,6 +15,7 @@ mod output;
 mod parser;
 
 mod buffer;
+mod program;
 mod router;
 
 mod plugin;

@@ -165,6 +165,15 @@ impl Buffer {
         let _ = self.progress.subscribe().wait_for(is_drained).await;
     }
 
+    /// As `Output::emit_held`, for both of its outputs.
+    pub async fn emit_held(&self) -> bool {
+        let mut has_emitted = false;
+        for writer in self.writers.iter() {
+            has_emitted |= writer.emit_held().await;
+        }
+        has_emitted
+    }
+
     /// Waits for the writes in flight until the deadline, and saves what is left. Every receipt then has its outcome.
     pub async fn close(&self, deadline: Instant) {
         self.chunks.change(Instant::now(), Ledger::halt);

@@ -178,6 +178,7 @@ impl Settings {
 
         let mode = match params.flush_mode {
             FlushMode::Default if profile.is_immediate && written.is_none() => FlushMode::Immediate,
+            FlushMode::Default if profile.flush_interval.is_some() => FlushMode::Interval,
             FlushMode::Default if chunking.by_time.is_some() && !output.has("flush_interval") => FlushMode::Lazy,
             FlushMode::Default => FlushMode::Interval,
             chosen => chosen,
@@ -211,7 +212,9 @@ impl Settings {
             overflow: params.overflow_action,
             flush_after: match mode {
                 FlushMode::Immediate => Some(Duration::ZERO),
-                FlushMode::Interval => Some(params.flush_interval.0),
+                FlushMode::Interval => {
+                    profile.flush_interval.filter(|_| !section.has("flush_interval")).or(Some(params.flush_interval.0))
+                }
                 FlushMode::Lazy | FlushMode::Default => None,
             },
             timekey_wait: params.timekey_wait.0,

@@ -9,6 +9,7 @@ pub fn registry() -> Registry {
 
     // Inputs
     registry.add::<crate::input::debug_agent::Params>();
+    registry.add::<crate::input::exec::Params>();
     registry.add::<crate::input::tail::Params>();
     registry.add::<crate::input::forward::Params>();
 
@@ -52,6 +53,9 @@ pub fn registry() -> Registry {
     registry.add::<crate::output::copy::Params>();
     registry.add::<crate::output::forward::Params>();
     registry.add::<crate::output::file::Params>();
+    registry.add::<crate::output::exec::Params>();
+    registry.add::<crate::output::exec_filter::Params>();
+    registry.add::<crate::output::http::Params>();
     registry.add::<crate::output::null::Params>();
     registry.add::<crate::output::record_modifier::Params>();
     registry.add::<crate::output::relabel::Params>();

@@ -144,16 +144,40 @@ impl Running {
         self.stop_by(STOP_DEADLINES.map(|wait| Instant::now() + wait)).await;
     }
 
+    async fn drain(&mut self, deadline: Instant) {
+        Router::finish(&self.pipeline.routers);
+        self.pipeline.buffers.iter().for_each(|buffer| buffer.begin_drain());
+        for buffer in &self.pipeline.buffers {
+            let _ = timeout_at(deadline.into(), buffer.drained()).await;
+        }
+    }
+
+    /// Returns whether any output may have emitted events.
+    async fn emit_held(&mut self) -> bool {
+        let buffers = self.pipeline.buffers.iter().cloned();
+        let mut outputs: JoinSet<_> = buffers.map(|buffer| async move { buffer.emit_held().await }).collect();
+        let mut has_emitted = false;
+        while let Some(result) = outputs.join_next().await {
+            has_emitted |= result.unwrap_or(false);
+        }
+        if has_emitted {
+            Router::finish(&self.pipeline.routers);
+        }
+        has_emitted
+    }
+
     async fn stop_by(mut self, [first, last]: [Instant; 2]) {
         self.timers.shutdown().await;
         for (listeners, deadline) in [(false, first), (true, last)] {
             for input in self.pipeline.inputs.iter_mut().filter(|input| input.is_listener() == listeners) {
                 input.stop().await;
             }
-            Router::finish(&self.pipeline.routers);
-            self.pipeline.buffers.iter().for_each(|buffer| buffer.begin_drain());
-            for buffer in &self.pipeline.buffers {
-                let _ = timeout_at(deadline.into(), buffer.drained()).await;
+            // What one output emits may reach another that emits. After one round for each, only a loop is left.
+            for _ in 0..self.pipeline.buffers.len() {
+                self.drain(deadline).await;
+                if !self.emit_held().await || Instant::now() >= deadline {
+                    break;
+                }
             }
         }
         for buffer in &self.pipeline.buffers {

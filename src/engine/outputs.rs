@@ -34,7 +34,7 @@ impl Scope<'_> {
         let places = self.places(section, &settings, profile.buffer_path)?;
         let writers = Writers { primary: output.into(), secondary: self.secondary(section, &settings)? };
         let intake = Intake {
-            inject: Inject::read(section)?.map(Mutex::new),
+            inject: profile.inject.map(|inject| *inject).or(Inject::read(section)?).map(Mutex::new),
             formatter: profile.formatter.map(Mutex::new),
             time_as_integer: section.value("time_as_integer")?.unwrap_or(profile.time_as_integer),
         };

@@ -1,5 +1,6 @@
 //! The built-in inputs.
 
 pub mod debug_agent;
+pub mod exec;
 pub mod forward;
 pub mod tail;

@@ -2,6 +2,7 @@
 
 mod allowance;
 mod endpoint;
+pub mod http;
 mod server;
 mod stream;
 pub mod tls;

@@ -1,8 +1,11 @@
 //! The built-in outputs.
 
 pub mod copy;
+pub mod exec;
+pub mod exec_filter;
 pub mod file;
 pub mod forward;
+pub mod http;
 pub mod null;
 pub mod record_modifier;
 pub mod relabel;

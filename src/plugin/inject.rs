@@ -26,6 +26,7 @@ pub struct Inject {
     /// Encoded keys, all distinct, with the source of each one's value.
     fields: Vec<(Vec<u8>, Source)>,
     time: TimeFormatter,
+    tag_prefix: Option<String>,
 }
 
 enum Source {
@@ -37,7 +38,16 @@ enum Source {
 impl Inject {
     /// Reads the `<inject>` child of an output's or filter's section. `None` if there is nothing to add.
     pub fn read(section: &Section) -> Result<Option<Self>, config::Error> {
-        let Some(inject) = section.child("inject") else { return Ok(None) };
+        Self::read_with(section, |_| {})
+    }
+
+    /// Like `read`, where `set_defaults` fills in a plugin's own defaults.
+    pub fn read_with(
+        section: &Section,
+        set_defaults: impl FnOnce(&mut Section),
+    ) -> Result<Option<Self>, config::Error> {
+        let Some(inject) = &mut section.child("inject").cloned() else { return Ok(None) };
+        set_defaults(inject);
         let params: Params = inject.parse()?;
         let hostname = match params.hostname {
             Some(name) => name,
@@ -57,11 +67,15 @@ impl Inject {
             }
         }
         let time = TimeFormatter::read(inject, WrittenAs::Float)?;
-        Ok((!fields.is_empty()).then_some(Self { fields, time }))
+        Ok((!fields.is_empty()).then_some(Self { fields, time, tag_prefix: None }))
+    }
+
+    pub fn removing_tag_prefix(self, tag_prefix: Option<String>) -> Self {
+        Self { tag_prefix, ..self }
     }
 
     pub fn apply(&mut self, tag: &str, entries: &Entries) -> Entries {
-        let (tag, mut time) = (encode::encoded_str(tag), Vec::new());
+        let (tag, mut time) = (encode::encoded_str(without_prefix(tag, self.tag_prefix.as_deref())), Vec::new());
         let has_time = self.fields.iter().any(|(_, source)| matches!(source, Source::Time));
         let mut injected = Entries::with_capacity(entries.bytes().len() + entries.count() * 32 * self.fields.len());
         for event in entries.iter() {
@@ -81,6 +95,11 @@ impl Inject {
         }
         injected
     }
+}
+
+/// The tag without its first words, if those are `prefix`.
+pub fn without_prefix<'a>(tag: &'a str, prefix: Option<&str>) -> &'a str {
+    prefix.and_then(|prefix| tag.strip_prefix(prefix)?.strip_prefix('.')).unwrap_or(tag)
 }
 
 /// What `hostname` prints, for a section whose `hostname` parameter is absent.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::{Chunk, ChunkId, ChunkKey, Compression, Emitter, Formatter, StartError};
+use super::{Chunk, ChunkId, ChunkKey, Compression, Emitter, Formatter, Inject, StartError};
 
 /// What an output plugin builds.
 pub enum Destination {
@@ -28,6 +28,12 @@ pub trait Output: Send + Sync {
 
     /// A chunk that still takes events has got its file in a file buffer. May block.
     fn chunk_file_created(&self, _key: &ChunkKey, _id: ChunkId, _path: &Path) {}
+
+    /// Follows each flush of a stop. An output that makes new events of its chunks emits those that it still holds,
+    /// within a few seconds, and returns whether there may have been any. More writes may follow.
+    async fn emit_held(&self) -> bool {
+        false
+    }
 
     /// Follows the last `write`.
     async fn stop(&self) {}
@@ -52,6 +58,8 @@ pub struct Profile {
     pub chunk_keys: &'static [&'static str],
     pub timekey: Option<Duration>,
     pub chunk_limit_size: Option<u64>,
+    /// Also makes `interval` the default `flush_mode`.
+    pub flush_interval: Option<Duration>,
     /// Makes a file buffer at this path the default.
     pub buffer_path: Option<PathBuf>,
     /// Without a `<buffer>` section, each batch is written at once.
@@ -59,6 +67,8 @@ pub struct Profile {
     pub compression: Compression,
     /// The chunks that one flush thread may have in flight, where that is more than one.
     pub pipeline_depth: usize,
+    /// For an output whose `<inject>` has defaults of its own.
+    pub inject: Option<Box<Inject>>,
     /// With one, chunks hold what it writes. Without, they hold msgpack entries.
     pub formatter: Option<Box<dyn Formatter>>,
     /// Entries get whole seconds as their time.

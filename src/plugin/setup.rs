@@ -59,6 +59,11 @@ impl Setup<'_> {
         self.nested("format", default)
     }
 
+    /// The type that a section such as `<parse>` or `<format>` names, as it is written.
+    pub fn nested_type(&self, name: &str) -> Option<&str> {
+        Some(&self.section.child(name)?.type_param()?.value)
+    }
+
     fn nested<K: Kind>(&self, name: &str, default: Option<&str>) -> Result<K, config::Error> {
         let empty = Section::new(name, "", self.section.place.clone());
         let section = match self.section.child(name) {

@@ -27,7 +27,34 @@ enum Part {
 impl Template {
     /// Refuses a placeholder that is not among the chunk keys.
     pub fn new(source: &str, chunking: &Chunking) -> Result<Self, String> {
-        let literal = |text: &str| match (&chunking.by_time, Strftime::new(text)) {
+        Self::read(source, chunking, Strftime::new)
+    }
+
+    /// Like `new`, for a URL or a header, where `%2F` and `%20` are no directives for the time.
+    pub fn with_percent_escapes(source: &str, chunking: &Chunking) -> Result<Self, String> {
+        // Beside a time, `%da` is the day and a letter.
+        let is_digit =
+            |byte: &u8| byte.is_ascii_hexdigit() && !(chunking.by_time.is_some() && byte.is_ascii_lowercase());
+        Self::read(source, chunking, |text| {
+            let pieces = text.split('%').enumerate().flat_map(|(index, piece)| {
+                let is_escape = piece.as_bytes().get(..2).is_some_and(|digits| digits.iter().all(is_digit));
+                [
+                    if index == 0 {
+                        ""
+                    } else if is_escape {
+                        "%%"
+                    } else {
+                        "%"
+                    },
+                    piece,
+                ]
+            });
+            Strftime::new(&pieces.collect::<String>())
+        })
+    }
+
+    fn read(source: &str, chunking: &Chunking, as_time: impl Fn(&str) -> Strftime) -> Result<Self, String> {
+        let literal = |text: &str| match (&chunking.by_time, as_time(text)) {
             (Some(slicing), format) => Ok(Part::Time(format, slicing.zone.clone())),
             (None, format) if format.finest_unit().is_none() => Ok(Part::Literal(text.into())),
             (None, _) => Err(format!("`{source}` has placeholders for the time, but `time` is no chunk key")),

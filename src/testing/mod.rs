@@ -3,6 +3,7 @@
 pub mod fuzz;
 mod recorder;
 mod simulation;
+pub mod web;
 
 use std::sync::Arc;
 

@@ -1,0 +1,3 @@
+//! HTTP/1, on hyper.
+
+pub mod client;

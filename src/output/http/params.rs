@@ -1,0 +1,263 @@
+//! The parameters of the `http` output.
+
+use std::path::PathBuf;
+
+use hyper::Method;
+use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::url::UrlTemplate;
+use super::{ArrayItems, Http, Packing};
+use crate::config::{self, Pairs, Seconds, Secret, Section, same_name};
+use crate::net::http::client::{self, Client, Proxy};
+use crate::net::tls::{ClientOptions, Connector, Verify, Version};
+use crate::plugin::{Chunking, Destination, Plugin, Profile, Setup, Template};
+
+/// Only the start of a response is ever shown, but one that is read to its end leaves the connection usable.
+const MAX_RESPONSE: usize = 1 << 20;
+
+/// Sends each chunk as the body of an HTTP request. Takes a `<format>`, by default `json`.
+#[derive(Deserialize, JsonSchema)]
+pub struct Params {
+    /// The URL. It may hold placeholders for the chunk keys, whose values are percent-encoded.
+    endpoint: String,
+    /// The hosts that a placeholder in the URL's host may lead to.
+    #[serde(default)]
+    allowed_hosts: Vec<String>,
+    /// The method of the requests.
+    #[serde(default)]
+    http_method: HttpMethod,
+    /// `http://[USER:PASSWORD@]HOST:PORT`. The default is `$HTTP_PROXY` or `$http_proxy`, and `""` means none.
+    proxy: Option<Secret<String>>,
+    /// The default follows from the format, such as `application/x-ndjson`.
+    content_type: Option<String>,
+    /// Send the records as one JSON array.
+    #[serde(default)]
+    json_array: bool,
+    /// Further headers.
+    headers: Option<Secret<Pairs<String>>>,
+    /// Further headers, with placeholders for the chunk keys in their values.
+    headers_from_placeholders: Option<Secret<Pairs<String>>>,
+    /// How the body is packed.
+    #[serde(default)]
+    compress: Compress,
+    /// The wait for each of connecting, a proxy's tunnel and the TLS handshake.
+    #[serde(default = "a_minute")]
+    open_timeout: Seconds,
+    /// The wait for the server to take more of a request, and then for its whole response.
+    #[serde(default = "a_minute")]
+    read_timeout: Seconds,
+    /// Has no effect: TLS sessions are not resumed.
+    #[serde(rename = "ssl_timeout")]
+    _ssl_timeout: Option<Seconds>,
+    /// Keep connections open between chunks.
+    #[serde(default)]
+    reuse_connections: bool,
+    /// Certificates that are trusted besides the system's.
+    tls_ca_cert_path: Option<PathBuf>,
+    /// The client's certificate, followed by any intermediate ones.
+    tls_client_cert_path: Option<PathBuf>,
+    /// The key of the client's certificate.
+    tls_private_key_path: Option<PathBuf>,
+    /// The passphrase of that key.
+    tls_private_key_passphrase: Option<Secret<String>>,
+    /// Whether the server's certificate and name are checked.
+    #[serde(default)]
+    tls_verify_mode: VerifyMode,
+    /// The oldest version of TLS to use, by default 1.2.
+    tls_version: Option<Version>,
+    /// An OpenSSL cipher list.
+    tls_ciphers: Option<String>,
+    /// Give a chunk to the `<secondary>`, or set it aside, after a status that is neither 2xx nor retryable. With
+    /// `false` it is dropped.
+    #[serde(default = "yes")]
+    error_response_as_unrecoverable: bool,
+    /// The statuses after which a chunk is retried.
+    #[serde(default = "unavailable")]
+    retryable_response_codes: Vec<u16>,
+    /// The login.
+    auth: Option<Auth>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Auth {
+    /// Only `basic` is supported.
+    method: Option<String>,
+    /// The user's name.
+    username: Option<String>,
+    /// The user's password.
+    password: Option<Secret<String>>,
+}
+
+#[derive(Default, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum HttpMethod {
+    #[default]
+    Post,
+    Put,
+}
+
+#[derive(Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Compress {
+    #[default]
+    Text,
+    Gzip,
+}
+
+#[derive(Default, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum VerifyMode {
+    None,
+    #[default]
+    Peer,
+}
+
+fn a_minute() -> Seconds {
+    Seconds::new(60)
+}
+
+fn yes() -> bool {
+    true
+}
+
+fn unavailable() -> Vec<u16> {
+    vec![503]
+}
+
+impl Plugin for Params {
+    type Kind = Destination;
+    const NAME: &'static str = "http";
+
+    fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
+        let (section, format) = (setup.section, setup.nested_type("format").unwrap_or("json"));
+        let mut formatter = setup.formatter(Some("json"))?;
+        if self.json_array {
+            if !same_name(format, "json") {
+                return Err(section.error_at("json_array", "`json_array` needs the `json` format"));
+            }
+            formatter = Box::new(ArrayItems(formatter));
+        }
+        let profile = Profile { formatter: Some(formatter), ..Profile::default() };
+        let chunking = setup.chunking(&profile)?;
+        let url = UrlTemplate::new(&self.endpoint, self.allowed_hosts.clone(), &chunking);
+        let url = url.map_err(|why| section.error_at("endpoint", why))?;
+        if url.sample.authority().is_some_and(|authority| authority.as_str().contains('@')) {
+            setup.warn(section.error("the login in `endpoint` is not sent").with_help("put it in an <auth> section"));
+        }
+        let options = client::Options {
+            open_timeout: self.open_timeout.0,
+            read_timeout: self.read_timeout.0,
+            max_response: MAX_RESPONSE,
+            keeps_alive: self.reuse_connections,
+            proxy: self.proxy(section)?,
+            tls: (url.sample.scheme_str() == Some("https")).then(|| self.tls(section)).transpose()?,
+        };
+        let output = Http {
+            client: Client::new(options),
+            method: match self.http_method {
+                HttpMethod::Post => Method::POST,
+                HttpMethod::Put => Method::PUT,
+            },
+            url,
+            headers: self.headers(section, format)?,
+            header_templates: self.header_templates(section, &chunking)?,
+            packing: Packing { is_array: self.json_array, is_gzip: self.compress == Compress::Gzip },
+            retryable: self.retryable_response_codes,
+            drops_refused: !self.error_response_as_unrecoverable,
+        };
+        Ok(Destination::Buffered(profile, Box::new(output)))
+    }
+}
+
+impl Params {
+    fn proxy(&self, section: &Section) -> Result<Option<Proxy>, config::Error> {
+        let written = self.proxy.as_ref().map(|url| ("`proxy`".to_owned(), url.expose().clone()));
+        let inherited = |name| Some((format!("${name}"), std::env::var(name).ok()?));
+        let found = written.or_else(|| inherited("HTTP_PROXY")).or_else(|| inherited("http_proxy"));
+        let Some((source, url)) = found.filter(|(_, url)| !url.is_empty()) else { return Ok(None) };
+        Proxy::parse(&url).map(Some).map_err(|why| section.error_at("proxy", format!("{source} is wrong: {why}")))
+    }
+
+    fn tls(&self, section: &Section) -> Result<Connector, config::Error> {
+        let options = ClientOptions {
+            ca_paths: Vec::from_iter(self.tls_ca_cert_path.clone()),
+            cert_path: self.tls_client_cert_path.clone(),
+            private_key_path: self.tls_private_key_path.clone(),
+            passphrase: self.tls_private_key_passphrase.clone(),
+            verify: match self.tls_verify_mode {
+                VerifyMode::None => Verify::Nothing,
+                VerifyMode::Peer => Verify::ChainAndName,
+            },
+            versions: self.tls_version.unwrap_or(Version::Tls12)..=Version::Tls13,
+            ciphers: self.tls_ciphers.clone(),
+        };
+        Connector::new(options).map_err(|why| section.error(why))
+    }
+
+    /// The headers that are the same for every chunk.
+    fn headers(&self, section: &Section, format: &str) -> Result<HeaderMap, config::Error> {
+        let mut headers = HeaderMap::new();
+        for (name, value) in self.headers.iter().flat_map(|headers| headers.expose().iter()) {
+            let (name, value) = checked(name, value).map_err(|why| section.error_at("headers", why))?;
+            headers.insert(name, value);
+        }
+        let unknown = || section.error(format!("the format `{format}` needs a `content_type`"));
+        let content_type = self.content_type.as_deref().or_else(|| self.type_of(format)).ok_or_else(unknown)?;
+        let (name, value) =
+            checked("Content-Type", content_type).map_err(|why| section.error_at("content_type", why))?;
+        headers.insert(name, value);
+        if self.compress == Compress::Gzip {
+            headers.insert(header::CONTENT_ENCODING, HeaderValue::from_static("gzip"));
+        }
+        if let Some(Auth { method, username, password }) = &self.auth {
+            if let Some(method) = method.as_ref().filter(|method| !method.eq_ignore_ascii_case("basic")) {
+                let refusal = format!("`method {method}` in <auth> is not supported; only `basic` is");
+                return Err(section.child("auth").unwrap_or(section).error_at("method", refusal));
+            }
+            let user = username.as_deref().unwrap_or_default();
+            let password = password.as_ref().map_or("", |password| password.expose());
+            headers.insert(header::AUTHORIZATION, client::basic_authorization(user.as_bytes(), password.as_bytes()));
+        }
+        Ok(headers)
+    }
+
+    fn type_of(&self, format: &str) -> Option<&'static str> {
+        let types: [(&[&str], _); 5] = [
+            (&["json"], if self.json_array { "application/json" } else { "application/x-ndjson" }),
+            (&["csv"], "text/csv"),
+            (&["tsv", "ltsv"], "text/tab-separated-values"),
+            (&["msgpack"], "application/x-msgpack"),
+            (&["out_file", "single_value", "stdout", "hash", "hostname_and_message"], "text/plain"),
+        ];
+        types.into_iter().find(|(names, _)| names.iter().any(|name| same_name(name, format))).map(|(_, found)| found)
+    }
+
+    fn header_templates(
+        &self,
+        section: &Section,
+        chunking: &Chunking,
+    ) -> Result<Vec<(HeaderName, Template)>, config::Error> {
+        let mut templates = Vec::new();
+        for (name, value) in self.headers_from_placeholders.iter().flat_map(|headers| headers.expose().iter()) {
+            let refusal = |why| section.error_at("headers_from_placeholders", why);
+            let (header, _) = checked(name, value).map_err(refusal)?;
+            // A template's own error would quote the value, which may hold a token.
+            let template = Template::with_percent_escapes(value, chunking)
+                .map_err(|_| refusal(format!("the header `{name}` has a placeholder that is no chunk key")))?;
+            let is_taken = header == header::CONTENT_TYPE
+                || header == header::CONTENT_ENCODING && self.compress == Compress::Gzip
+                || header == header::AUTHORIZATION && self.auth.is_some();
+            if !is_taken {
+                templates.push((header, template));
+            }
+        }
+        Ok(templates)
+    }
+}
+
+fn checked(name: &str, value: &str) -> Result<(HeaderName, HeaderValue), String> {
+    let header = name.try_into().map_err(|_| format!("{name:?} is no valid name for a header"))?;
+    Ok((header, value.try_into().map_err(|_| format!("the header `{name}` holds a control character"))?))
+}

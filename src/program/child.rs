@@ -1,0 +1,85 @@
+//! A command in a process group of its own, so that a whole pipeline can be ended.
+
+use std::io;
+use std::process::{ExitStatus, Stdio};
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::process::{ChildStdin, ChildStdout, Command};
+
+/// How long a program has between TERM and KILL.
+pub const GRACE: Duration = Duration::from_secs(1);
+
+/// A line for `/bin/sh`, with all three standard streams on `/dev/null`.
+pub fn shell(line: &str) -> Command {
+    let mut command = Command::new("/bin/sh");
+    command.args(["-c", line]).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    command
+}
+
+/// Dropping it before `wait` has returned kills the group, and leaves the reaping to the runtime.
+pub struct Child {
+    process: tokio::process::Child,
+}
+
+impl Child {
+    pub fn spawn(command: &mut Command) -> io::Result<Self> {
+        Ok(Self { process: command.process_group(0).spawn()? })
+    }
+
+    pub fn stdin(&mut self) -> io::Result<ChildStdin> {
+        self.process.stdin.take().ok_or_else(|| io::Error::other("the command's input is no pipe"))
+    }
+
+    pub fn stdout(&mut self) -> io::Result<ChildStdout> {
+        self.process.stdout.take().ok_or_else(|| io::Error::other("the command's output is no pipe"))
+    }
+
+    /// Has no effect once the child is reaped, since its number may then be another's.
+    pub fn signal(&self, signal: Signal) {
+        if let Some(group) = self.group() {
+            let _ = kill_process_group(group, signal);
+        }
+    }
+
+    /// Reaps the child. What it has left in the background runs on. May be cancelled and called again.
+    pub async fn wait(&mut self) -> io::Result<ExitStatus> {
+        self.process.wait().await
+    }
+
+    /// Like `wait`, but kills what is left of the group.
+    pub async fn wait_and_sweep(&mut self) -> io::Result<ExitStatus> {
+        let group = self.group();
+        let status = self.process.wait().await;
+        // A group with members keeps its number. An empty one's comes round again only after all others.
+        if let Some(group) = group {
+            let _ = kill_process_group(group, Signal::KILL);
+        }
+        status
+    }
+
+    /// TERM, and KILL once the child has ended or `GRACE` is over.
+    pub async fn terminate(&mut self) -> io::Result<ExitStatus> {
+        self.signal(Signal::TERM);
+        match tokio::time::timeout(GRACE, self.wait_and_sweep()).await {
+            Ok(status) => status,
+            Err(_) => self.kill().await,
+        }
+    }
+
+    /// Gives up on a process that is stuck in the kernel, which not even KILL ends.
+    pub async fn kill(&mut self) -> io::Result<ExitStatus> {
+        self.signal(Signal::KILL);
+        tokio::time::timeout(GRACE, self.wait()).await?
+    }
+
+    fn group(&self) -> Option<Pid> {
+        Pid::from_raw(self.process.id()?.try_into().ok()?)
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        self.signal(Signal::KILL);
+    }
+}

@@ -43,7 +43,9 @@ fn numbers(sink: &Sink, count: usize) -> Vec<u64> {
 
 #[test]
 fn events_pass_through_two_relays_in_order() {
-    for output in ["", "keepalive true", "compress gzip", "require_ack_response false"] {
+    for output in
+        ["", "keepalive true", "compress gzip", "max_message_size 1k\nkeepalive", "require_ack_response false"]
+    {
         let sink = Sink::start();
         let (_second, inner_port) = relay(&server(sink.port, ""));
         let (_first, port) = relay(&format!("{output}\n{}", server(inner_port, "")));
@@ -85,6 +87,50 @@ fn the_standby_takes_over_and_hands_back() {
     agent.wait_for_log("recovered forwarding server 'primary");
     send(&mut connect(port), 1..2);
     assert_eq!((numbers(&primary, 1), standby.count()), (vec![1], 1));
+}
+
+#[test]
+fn chunks_whose_acks_are_outstanding_are_in_flight_together() {
+    for (threads, in_flight) in [(1, 4), (2, 8)] {
+        let mute = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let mut agent = Agent::new(&format!(
+            "<source>\n@type tail\npath {{DIR}}/a.log\npos_file {{DIR}}/a.pos\ntag a\nread_from_head true\nformat none
+             </source>\n<match a>\n@type forward\nheartbeat_type none\nrequire_ack_response true\n{}
+             <buffer>\nchunk_limit_records 1\nflush_thread_count {threads}\n</buffer>\n</match>",
+            server(mute.local_addr().unwrap().port(), "")
+        ));
+        agent.write("a.log", "line\n".repeat(20));
+        agent.start();
+        mute.set_nonblocking(true).unwrap();
+        let mut open = Vec::new();
+        support::wait_until("all are in flight", || {
+            open.extend(mute.accept());
+            open.len() == in_flight
+        });
+        assert!(open.iter_mut().all(|(stream, _)| rmpv::decode::read_value(stream).unwrap()[2]["chunk"].is_str()));
+    }
+}
+
+#[test]
+fn a_file_of_servers_is_followed_and_a_broken_one_changes_nothing() {
+    let (first, second, port) = (Sink::start(), Sink::start(), free_port());
+    let mut agent = Agent::new(&format!(
+        "<source>\n@type forward\nbind 127.0.0.1\nport {port}\n</source>\n<match app.**>\n@type forward
+         flush_interval 0.05\n<service_discovery>\n@type file\npath {{DIR}}/sd.yaml\n</service_discovery>\n</match>"
+    ));
+    let list = |sink: &Sink| format!("- host: 127.0.0.1\n  port: {}\n", sink.port);
+    agent.write("sd.yaml", list(&first));
+    agent.start();
+    for (number, (text, warning)) in (0..).zip([("- port: 1", "server 1"), ("[]", "a weight above 0")]) {
+        agent.write("sd.yaml", text);
+        agent.wait_for_log(warning);
+        send(&mut connect(port), number..number + 1);
+        first.wait_for(number as usize + 1);
+    }
+    agent.write("sd.yaml", list(&second));
+    agent.wait_for_log(&format!("the forwarding servers are now 127.0.0.1:{}", second.port));
+    send(&mut connect(port), 2..3);
+    assert_eq!((numbers(&second, 1), numbers(&first, 2)), (vec![2], vec![0, 1]));
 }
 
 #[test]

@@ -19,7 +19,7 @@ use super::{Now, Settings};
 use crate::disk::Access;
 use crate::event::{Guarantee, Receipt};
 use crate::metrics::warn_throttled;
-use crate::plugin::{Chunk, Compression, Notebook, WriteError};
+use crate::plugin::{Chunk, Notebook, WriteError};
 
 /// The chunks that are saved under one sync of the folder. A write that needs the disk waits for no more than these.
 const SAVE_GROUP: usize = 32;
@@ -111,8 +111,7 @@ impl Chunks {
                 Err(error) => return Err(io::Error::new(error.kind(), format!("{folder}: {error}"))),
             };
             for mut chunk in chunks {
-                let is_gzip = self.settings.compression == Compression::Gzip;
-                chunk.label.is_queued |= *layout != own.layout || chunk.label.is_gzip != is_gzip;
+                chunk.label.is_queued |= *layout != own.layout || chunk.label.compression != self.settings.compression;
                 chunk.saved.is_queued |= *layout != own.layout;
                 found.push(chunk);
             }

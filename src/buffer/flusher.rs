@@ -1,10 +1,12 @@
 //! The two tasks that run a buffer: one writes chunks to the output, and one keeps them on disk.
 
 use std::collections::HashMap;
+use std::future::poll_fn;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Instant;
 
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 use tokio::task::{JoinSet, spawn_blocking};
 
 use super::chunks::Chunks;
@@ -26,10 +28,13 @@ impl Writers {
 /// Runs until it is aborted, which cancels the writes in flight. Tells `progress` of each write that ends.
 pub async fn write_chunks(chunks: Arc<Chunks>, writers: Writers, progress: watch::Sender<()>) {
     let (mut writes, mut attempts) = (JoinSet::new(), HashMap::new());
+    let mut last_begun = None;
     loop {
         let now = Instant::now();
         while let Some(attempt) = chunks.change(now, |ledger| ledger.begin_write(now)) {
-            let task = writes.spawn(write(chunks.clone(), writers.clone(), attempt.clone()));
+            let (begun, has_begun) = oneshot::channel();
+            let place = PlaceInLine { ahead: last_begun.replace(has_begun), _begun: begun };
+            let task = writes.spawn(write(chunks.clone(), writers.clone(), attempt.clone(), place));
             attempts.insert(task.id(), attempt);
         }
         tokio::select! {
@@ -46,7 +51,19 @@ pub async fn write_chunks(chunks: Arc<Chunks>, writers: Writers, progress: watch
     }
 }
 
-async fn write(chunks: Arc<Chunks>, writers: Writers, attempt: Attempt) -> Result<(), WriteError> {
+/// Tasks run in any order. This makes their calls of the output begin in the order of the chunks.
+struct PlaceInLine {
+    ahead: Option<oneshot::Receiver<()>>,
+    /// Dropping it lets the next one go.
+    _begun: oneshot::Sender<()>,
+}
+
+async fn write(
+    chunks: Arc<Chunks>,
+    writers: Writers,
+    attempt: Attempt,
+    mut place: PlaceInLine,
+) -> Result<(), WriteError> {
     let chunk = match chunks.view_in_memory(&attempt) {
         Some(chunk) => chunk,
         None => {
@@ -54,13 +71,25 @@ async fn write(chunks: Arc<Chunks>, writers: Writers, attempt: Attempt) -> Resul
             spawn_blocking(move || chunks.open(&attempt, Instant::now())).await.map_err(panicked)??
         }
     };
+    if let Some(ahead) = place.ahead.take() {
+        let _ = ahead.await;
+    }
     match (attempt.target.clone(), &writers.secondary) {
         _ if chunk.length() == 0 => Ok(()),
         (Target::Aside(reason), _) => {
             spawn_blocking(move || chunks.set_aside(&attempt, &chunk, &reason)).await.map_err(panicked)?
         }
+        // It keeps its place to the end, since the number of chunks in flight was chosen for the primary.
         (Target::Secondary, Some(secondary)) => secondary.write(&chunk).await,
-        (Target::Primary | Target::Secondary, _) => writers.primary.write(&chunk).await,
+        (Target::Primary | Target::Secondary, _) => {
+            let mut write = writers.primary.write(&chunk);
+            let first_step = poll_fn(|context| Poll::Ready(write.as_mut().poll(context))).await;
+            drop(place);
+            match first_step {
+                Poll::Ready(result) => result,
+                Poll::Pending => write.await,
+            }
+        }
     }
 }
 

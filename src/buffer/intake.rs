@@ -1,14 +1,12 @@
 //! Turns a batch into the bytes that chunks store: sorted by chunk key, formatted, cut to size and compressed.
 
 use std::collections::HashMap;
-use std::io::Write;
 
-use flate2::write::GzEncoder;
 use parking_lot::Mutex;
 
 use super::Settings;
 use crate::event::{Block, Entries, Event, Raw, Tag, encode};
-use crate::plugin::{ChunkKey, Compression, Formatter, Inject};
+use crate::plugin::{ChunkKey, Formatter, Inject};
 
 /// Whole events of one key, which fit into an empty chunk unless they are a single event.
 pub struct Piece {
@@ -50,8 +48,8 @@ impl Intake {
             self.prepare_each(tag, key, &entries, settings)
         };
         prepared.pieces.retain(|piece| piece.count > 0);
-        if settings.compression == Compression::Gzip {
-            prepared.pieces.iter_mut().for_each(|piece| piece.bytes = gzip(&piece.bytes));
+        for piece in &mut prepared.pieces {
+            piece.bytes = settings.compression.pack(std::mem::take(&mut piece.bytes));
         }
         prepared
     }
@@ -134,14 +132,4 @@ impl<'a> Keys<'a> {
         }
         has_changed
     }
-}
-
-/// One gzip member. Members can be joined, so a chunk grows without being packed again.
-fn gzip(bytes: &[u8]) -> Block {
-    let mut packed = Block::with_capacity(bytes.len() / 4);
-    let mut encoder = GzEncoder::new(&mut *packed, flate2::Compression::new(2));
-    // Writing to a `Vec` cannot fail.
-    let _ = encoder.write_all(bytes).and_then(|()| encoder.try_finish());
-    drop(encoder);
-    packed
 }

@@ -161,8 +161,9 @@ fn a_slice_waits_for_its_end_and_for_late_events() {
 
 #[test]
 fn what_a_file_buffer_has_settled_outlives_a_power_cut() {
-    for (seed, section) in (0..60).zip(["@type file", "@type file\ncompress gzip", "@type file_single"].iter().cycle())
-    {
+    for (seed, section) in (0..60).zip(
+        ["@type file", "@type file\ncompress gzip", "@type file\ncompress zstd", "@type file_single"].iter().cycle(),
+    ) {
         let mut bench = Bench::new(&format!("<buffer tag>\n{section}\nchunk_limit_records 4\n</buffer>"));
         let claims = [0..3, 3..4, 4..6].map(|numbers| {
             let claim = bench.add("a/b", numbers);
@@ -328,7 +329,7 @@ fn damaged(section: &str, damage: impl Fn(&SimulatedDisk, PathBuf, Vec<u8>)) -> 
 
 #[test]
 fn a_damaged_chunk_gives_its_sound_part_and_the_rest_is_kept() {
-    for section in ["", "compress gzip"] {
+    for section in ["", "compress gzip", "compress zstd"] {
         let cut = damaged(section, |disk, path, bytes| disk.write(path, &bytes[..bytes.len() * 55 / 100]));
         let zeroed = damaged(section, |disk, path, mut bytes| {
             let start = bytes.len() * 55 / 100;
@@ -346,7 +347,7 @@ fn a_damaged_chunk_gives_its_sound_part_and_the_rest_is_kept() {
 #[test]
 fn a_chunk_whose_meta_is_lost_goes_under_a_fallback_tag() {
     let meta = |path: PathBuf| crate::disk::with_suffix(&path, ".meta");
-    for section in ["", "compress gzip"] {
+    for section in ["", "compress gzip", "compress zstd"] {
         let emptied = damaged(section, |disk, path, _| disk.write(meta(path), ""));
         let removed = damaged(section, |disk, path, _| disk.remove(&meta(path)).unwrap());
         for bench in [emptied, removed] {
@@ -367,7 +368,7 @@ fn a_meta_under_the_old_name_counts_where_the_one_under_the_new_name_was_never_f
 
 #[test]
 fn the_zeros_of_a_torn_append_do_not_take_the_saved_event_before_them() {
-    for section in ["", "compress gzip"] {
+    for section in ["", "compress gzip", "compress zstd"] {
         for last in [json!("text"), json!(0), json!(256), json!(0.0), json!({"inner": [1, 0]})] {
             let mut bench = Bench::new(&format!("<buffer tag>\n@type file_single\n{section}\n</buffer>"));
             bench.append("a", entries(&[json!({"n": 0, "z": last})]), Guarantee::Durable);

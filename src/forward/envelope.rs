@@ -15,7 +15,8 @@ pub struct Envelope<'a> {
     /// The bytes of the entries.
     pub length: u32,
     pub count: usize,
-    pub is_gzip: bool,
+    /// `text`, `gzip` or `zstd`.
+    pub compressed: &'static str,
     pub id: [u8; 16],
 }
 
@@ -38,7 +39,7 @@ impl Envelope<'_> {
         encode::str(&mut out, "size");
         encode::uint(&mut out, self.count as u64);
         encode::str(&mut out, "compressed");
-        encode::str(&mut out, if self.is_gzip { "gzip" } else { "text" });
+        encode::str(&mut out, self.compressed);
         if asks_for_ack {
             encode::str(&mut out, "chunk");
             encode::str(&mut out, &self.chunk_option());

@@ -128,7 +128,7 @@ fn the_ack_is_the_one_that_fluentd_sends() {
 #[test]
 fn the_envelope_is_the_one_that_fluentd_sends() {
     let id = BASE64_STANDARD.decode("ZjeCbqL1rBeI34bFczCITQ==").unwrap().try_into().unwrap();
-    let envelope = Envelope { tag: "app.json", length: 81, count: 2, is_gzip: false, id };
+    let envelope = Envelope { tag: "app.json", length: 81, count: 2, compressed: "text", id };
     for (name, asks_for_ack) in [("fluentd-1.16.11.ack.client", true), ("fluentd-1.16.11.plain.client", false)] {
         let sent = capture(name);
         assert_eq!([&envelope.opening(), &sent[15..96], &envelope.closing(asks_for_ack)].concat(), sent);

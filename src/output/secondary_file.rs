@@ -3,9 +3,9 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::file::{Compress, FileOutput, Names};
+use super::file::{FileOutput, Names};
 use crate::config;
-use crate::plugin::{Destination, Plugin, Profile, Setup, Template};
+use crate::plugin::{Compression, Destination, Plugin, Profile, Setup, Template};
 
 /// In a `<secondary>`, writes the chunks that the primary output could not deliver to files, as they are.
 #[derive(Deserialize, JsonSchema)]
@@ -20,7 +20,7 @@ pub struct Params {
     append: bool,
     /// How the files are packed.
     #[serde(default)]
-    compress: Compress,
+    compress: Compression,
 }
 
 fn usual_basename() -> String {

@@ -5,11 +5,9 @@ use std::io::{self, BufReader, Read};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use flate2::bufread::MultiGzDecoder;
 use parking_lot::Mutex;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
+use super::Compression;
 use crate::disk::File;
 use crate::event::decode::{self, Malformed};
 use crate::event::{Block, Entries, Tag};
@@ -46,14 +44,6 @@ pub struct ChunkKey {
     pub timekey: Option<i64>,
     /// The other chunk keys, each with its value as msgpack.
     pub variables: Vec<(String, Vec<u8>)>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Compression {
-    #[default]
-    Text,
-    Gzip,
 }
 
 /// Keeps what an output has noted about its attempts to write one chunk.
@@ -116,10 +106,7 @@ impl Chunk {
     /// The contents, unpacked.
     pub fn reader(&self) -> Box<dyn Read + Send + '_> {
         let stored = BlockReader { blocks: self.blocks(), current: Arc::default(), at: 0 };
-        match self.compression {
-            Compression::Text => Box::new(stored),
-            Compression::Gzip => Box::new(MultiGzDecoder::new(BufReader::new(stored))),
-        }
+        self.compression.reader(BufReader::new(stored))
     }
 
     /// The events of a chunk that is not formatted, in runs of bounded size.

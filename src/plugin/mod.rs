@@ -2,6 +2,7 @@
 
 mod chunk;
 mod chunking;
+mod compression;
 mod emitter;
 pub mod extract;
 mod filter;
@@ -19,8 +20,9 @@ use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
-pub use chunk::{Chunk, ChunkId, ChunkKey, Compression, Notebook, read_entries};
+pub use chunk::{Chunk, ChunkId, ChunkKey, Notebook, read_entries};
 pub use chunking::{Chunking, Slicing};
+pub use compression::{Compression, Effort};
 pub use emitter::{Emitter, Gate, Pressure, Sink};
 pub use extract::Extract;
 pub use filter::{Filter, Filtered, text_of};

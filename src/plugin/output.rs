@@ -22,8 +22,8 @@ pub trait Output: Send + Sync {
         Ok(())
     }
 
-    /// `Ok` means delivered: the chunk is deleted and positions move past it. Several calls may run at once, and a
-    /// stop may cancel one at any `await`.
+    /// `Ok` means delivered: the chunk is deleted and positions move past it. Several calls may run at once; each
+    /// runs up to its first wait before the next chunk's begins. A stop may cancel one at any `await`.
     async fn write(&self, chunk: &Chunk) -> Result<(), WriteError>;
 
     /// A chunk that still takes events has got its file in a file buffer. May block.

@@ -23,7 +23,7 @@ use super::store::{Found, Label, Saved};
 use super::{NEVER, Now, Settings};
 use crate::event::{Block, Guarantee, Receipt};
 use crate::metrics::warn_throttled;
-use crate::plugin::{ChunkId, ChunkKey, Compression};
+use crate::plugin::{ChunkId, ChunkKey};
 
 /// Smaller pieces are copied together, so that a chunk does not pin many blocks that are mostly empty.
 const SMALL_PIECE: usize = 32 << 10;
@@ -199,7 +199,7 @@ impl Ledger {
         }
         self.last_created = now.wall.max(self.last_created + Duration::from_micros(1));
         let mut label = Label::new(ChunkId::new(self.last_created), piece.key.clone());
-        label.is_gzip = self.settings.compression == Compression::Gzip;
+        label.compression = self.settings.compression;
         label.is_formatted = self.settings.is_formatted;
         self.add(label, None, true, now)
     }

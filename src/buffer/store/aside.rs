@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use super::{Label, Layout, Store, append};
 use crate::disk::{Access, Disk, Modes};
 use crate::event::Block;
-use crate::plugin::{Chunk, ChunkId, Compression};
+use crate::plugin::{Chunk, ChunkId};
 
 /// Operators delete files here, so the folder is measured again after this time.
 const MEASURE_LASTS: Duration = Duration::from_secs(10);
@@ -35,7 +35,7 @@ impl Aside {
         let mut label = Label {
             count: chunk.count,
             length: chunk.length(),
-            is_gzip: chunk.compression == Compression::Gzip,
+            compression: chunk.compression,
             is_formatted,
             is_queued: true,
             reason: Some(reason.into()),

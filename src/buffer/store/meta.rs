@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Label;
 use crate::event::{Raw, Record, Text, Value, decode, encode};
-use crate::plugin::ChunkKey;
+use crate::plugin::{ChunkKey, Compression};
 
 const MAGIC: [u8; 2] = [0xc1, 0];
 const OUR_KEY: &str = "tailfwd";
@@ -29,7 +29,9 @@ pub struct Extra {
     version: u8,
     /// The bytes of the chunk that were synced. Any after them are the remains of a crash.
     pub length: u64,
-    pub gzip: bool,
+    gzip: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    zstd: bool,
     /// The chunk holds text from a formatter, not entries.
     pub formatted: bool,
     /// What the output noted before it began to write the chunk.
@@ -41,6 +43,16 @@ pub struct Extra {
     /// The identity of the output that a set-aside chunk was meant for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub output: Option<String>,
+}
+
+impl Extra {
+    pub fn compression(&self) -> Compression {
+        match (self.gzip, self.zstd) {
+            (true, _) => Compression::Gzip,
+            (_, true) => Compression::Zstd,
+            _ => Compression::Text,
+        }
+    }
 }
 
 pub fn encode(label: &Label) -> Vec<u8> {
@@ -78,7 +90,8 @@ pub fn encode(label: &Label) -> Vec<u8> {
     let extra = Extra {
         version: VERSION,
         length: label.length,
-        gzip: label.is_gzip,
+        gzip: label.compression == Compression::Gzip,
+        zstd: label.compression == Compression::Zstd,
         formatted: label.is_formatted,
         note: label.note.clone(),
         reason: label.reason.clone(),

@@ -36,7 +36,7 @@ pub struct Label {
     pub key: ChunkKey,
     pub count: usize,
     pub length: u64,
-    pub is_gzip: bool,
+    pub compression: Compression,
     pub is_formatted: bool,
     /// It takes no more events.
     pub is_queued: bool,
@@ -48,14 +48,13 @@ pub struct Label {
 
 impl Label {
     pub fn new(id: ChunkId, key: ChunkKey) -> Self {
-        let (count, length, is_gzip, is_formatted, is_queued, note, reason, output) = Default::default();
-        Self { id, key, count, length, is_gzip, is_formatted, is_queued, note, reason, output }
+        let (count, length, compression, is_formatted, is_queued, note, reason, output) = Default::default();
+        Self { id, key, count, length, compression, is_formatted, is_queued, note, reason, output }
     }
 
     /// The chunk, as yet without its bytes.
     pub fn view(&self, notebook: Arc<dyn Notebook>) -> Chunk {
-        let compression = if self.is_gzip { Compression::Gzip } else { Compression::Text };
-        let (id, key, count) = (self.id, self.key.clone(), self.count);
+        let (id, key, count, compression) = (self.id, self.key.clone(), self.count, self.compression);
         Chunk { id, key, count, compression, notebook, saved: None, unsaved: Vec::new() }
     }
 }

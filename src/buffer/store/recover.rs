@@ -9,7 +9,7 @@ use super::{DRAFT, Label, META, Saved, Store, Style, meta};
 use crate::disk::{Access, Kind, with_suffix};
 use crate::event::{Text, encode};
 use crate::metrics::warn_throttled;
-use crate::plugin::{ChunkKey, Chunking, Slicing};
+use crate::plugin::{ChunkKey, Chunking, Compression, Slicing};
 
 /// The tag of a chunk whose `.meta` is lost.
 pub const FALLBACK_TAG: &str = "tailfwd.recovered";
@@ -105,13 +105,13 @@ impl Store {
             }
         }
         if let Some(ours) = meta.and_then(|meta| meta.ours) {
-            (label.length, label.is_gzip, label.is_formatted) = (ours.length, ours.gzip, ours.formatted);
+            (label.length, label.compression, label.is_formatted) = (ours.length, ours.compression(), ours.formatted);
             label.is_queued |= ours.note.is_some();
             (label.note, label.reason, label.output) = (ours.note, ours.reason, ours.output);
         } else {
-            let mut start = [0; 3];
+            let mut start = [0; 4];
             self.disk.open(&path, Access::Read)?.read_at(&mut start, 0)?;
-            label.is_gzip = start == [0x1f, 0x8b, 8];
+            label.compression = Compression::detect(&start);
         }
         Ok(Some(Found { saved: Saved::whole(&label, path), label }))
     }

@@ -2,12 +2,10 @@
 
 use std::io::{self, BufRead, BufReader, Read};
 
-use flate2::bufread::GzDecoder;
-
-use super::{Aside, Found, Store};
+use super::{Aside, Found, Label, Store};
 use crate::disk::{Access, File, Reader};
 use crate::event::{Raw, Value, decode};
-use crate::plugin::read_entries;
+use crate::plugin::{Compression, read_entries};
 
 impl Store {
     /// Reads the whole chunk, and moves what follows its sound part into the folder of set-aside data.
@@ -15,12 +13,13 @@ impl Store {
         let file = self.disk.open(&saved.path, Access::Read)?;
         let file_length = file.stat()?.length;
         let length = label.length.min(file_length);
-        // A gzip member ends in zeros of its own, and its checksum tells whether it is whole.
-        let written = if label.is_gzip { length } else { before_hole(&*file, length)? };
+        // A member may end in zeros of its own, and unpacking tells whether it is whole.
+        let is_packed = label.compression != Compression::Text;
+        let written = if is_packed { length } else { before_hole(&*file, length)? };
         let recorded = Watched { inner: Reader::new(file.clone(), 0).take(written), failure: None };
         let mut recorded = BufReader::with_capacity(64 << 10, recorded);
-        let mut sound = match (label.is_gzip, label.is_formatted) {
-            (true, is_formatted) => sound_members(&mut recorded, written, is_formatted),
+        let mut sound = match (is_packed, label.is_formatted) {
+            (true, _) => sound_members(&mut recorded, written, label),
             (false, false) => sound_entries(&mut recorded).0,
             (false, true) => sound_text(&mut recorded, label.length),
         };
@@ -126,11 +125,11 @@ fn sound_text(reader: &mut dyn BufRead, recorded_length: u64) -> Sound {
     if length == recorded_length { Sound { length, ..lines } } else { lines }
 }
 
-fn sound_members(reader: &mut BufReader<Watched>, recorded_length: u64, is_formatted: bool) -> Sound {
+fn sound_members(reader: &mut BufReader<Watched>, recorded_length: u64, label: &Label) -> Sound {
     let mut sound = Sound::default();
     while reader.fill_buf().is_ok_and(|bytes| !bytes.is_empty()) {
-        let mut member = BufReader::new(GzDecoder::new(&mut *reader));
-        let (inside, is_whole) = if is_formatted {
+        let mut member = BufReader::new(label.compression.member_reader(&mut *reader));
+        let (inside, is_whole) = if label.is_formatted {
             let mut lines = Sound::default();
             let counted = member.by_ref().split(b'\n').try_for_each(|line| line.map(|_| lines.count += 1));
             (lines, counted.is_ok())

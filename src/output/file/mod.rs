@@ -7,12 +7,12 @@ mod writer;
 use std::time::Duration;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 pub use writer::{FileOutput, Names};
 
 use crate::config;
-use crate::plugin::{Chunking, Destination, Plugin, Profile, Setup, Template};
+use crate::plugin::{Chunking, Compression, Destination, Plugin, Profile, Setup, Template};
 use symlink::Symlink;
 
 /// Where the number of a file goes, until the path is cut in two there.
@@ -30,7 +30,7 @@ pub struct Params {
     append: bool,
     /// How the files are packed.
     #[serde(default)]
-    compress: Compress,
+    compress: Compression,
     /// End the names with `path_suffix`.
     #[serde(default = "yes")]
     add_path_suffix: bool,
@@ -55,24 +55,6 @@ fn yes() -> bool {
 
 fn usual_suffix() -> String {
     ".log".into()
-}
-
-#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Compress {
-    #[default]
-    Text,
-    #[serde(alias = "gz")]
-    Gzip,
-}
-
-impl Compress {
-    pub fn suffix(self) -> &'static str {
-        match self {
-            Self::Text => "",
-            Self::Gzip => ".gz",
-        }
-    }
 }
 
 impl Plugin for Params {

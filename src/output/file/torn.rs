@@ -1,18 +1,17 @@
 //! Mends the file that a crash caught in the middle of a chunk which was only in memory.
 //!
 //! Such a chunk is gone with its note, so its write cannot be finished. What is left must still not spoil what follows:
-//! half a gzip member makes the rest of an archive unreadable, and half a line joins the next. So the output itself
+//! half a packed member makes the rest of an archive unreadable, and half a line joins the next. So the output itself
 //! notes each such write, and a start cuts off an unfinished member or line that lies within it.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Seek, SeekFrom};
 use std::os::unix::fs::MetadataExt;
 
-use flate2::bufread::GzDecoder;
 use serde::{Deserialize, Serialize};
 
 use super::writer::Begun;
-use crate::plugin::StoredState;
+use crate::plugin::{Compression, StoredState};
 
 /// It is stored, so a field may be added but not changed.
 #[derive(Deserialize, Serialize)]
@@ -21,22 +20,31 @@ pub struct LastWrite {
     /// A whole write has at least this many bytes.
     pub length: u64,
     pub gzip: bool,
+    #[serde(default)]
+    pub zstd: bool,
 }
 
 pub fn mend(state: &StoredState) -> io::Result<()> {
     let last = state.load()?.and_then(|bytes| rmp_serde::from_slice::<LastWrite>(&bytes).ok());
-    let Some(LastWrite { begun, length, gzip }) = last else { return Ok(()) };
+    let Some(LastWrite { begun, length, gzip, zstd }) = last else { return Ok(()) };
+    let packing = gzip.then_some(Compression::Gzip).or(zstd.then_some(Compression::Zstd));
     let file = match File::options().read(true).write(true).open(begun.path()) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
         opened => opened?,
     };
     let (metadata, least_end) = (file.metadata()?, begun.offset.saturating_add(length));
-    if metadata.ino() != begun.inode || metadata.len() <= begun.offset || (!gzip && metadata.len() >= least_end) {
+    if metadata.ino() != begun.inode
+        || metadata.len() <= begun.offset
+        || (packing.is_none() && metadata.len() >= least_end)
+    {
         return Ok(());
     }
     let mut reader = BufReader::new(&file);
     reader.seek(SeekFrom::Start(begun.offset))?;
-    let sound_end = if gzip { torn_member(&mut reader, least_end)? } else { torn_line(&mut reader, begun.offset)? };
+    let sound_end = match packing {
+        Some(packing) => torn_member(&mut reader, packing, least_end)?,
+        None => torn_line(&mut reader, begun.offset)?,
+    };
     let Some(sound_end) = sound_end else { return Ok(()) };
     file.set_len(sound_end)?;
     tracing::warn!(file = %begun.path().display(), bytes = metadata.len() - sound_end, "cut off the end of a write that a crash had torn");
@@ -44,13 +52,13 @@ pub fn mend(state: &StoredState) -> io::Result<()> {
 }
 
 /// The start of a member that the file ends in. Other damage may hide what someone else has appended, and stays.
-fn torn_member(reader: &mut BufReader<&File>, least_end: u64) -> io::Result<Option<u64>> {
+fn torn_member(reader: &mut BufReader<&File>, packing: Compression, least_end: u64) -> io::Result<Option<u64>> {
     loop {
         let start = reader.stream_position()?;
         if start >= least_end || reader.fill_buf()?.is_empty() {
             return Ok(None);
         }
-        if let Err(error) = io::copy(&mut GzDecoder::new(&mut *reader), &mut io::sink()) {
+        if let Err(error) = io::copy(&mut packing.member_reader(&mut *reader), &mut io::sink()) {
             return Ok((error.kind() == ErrorKind::UnexpectedEof).then_some(start));
         }
     }
@@ -74,7 +82,7 @@ mod tests {
 
     #[tokio::test]
     async fn what_follows_a_write_that_was_cut_anywhere_can_be_read() {
-        for (compress, name) in [("text", "a.log"), ("gzip", "a.log.gz")] {
+        for (compress, name) in [("text", "a.log"), ("gzip", "a.log.gz"), ("zstd", "a.log.zstd")] {
             for cut in 0..40 {
                 let rig = Rig::new();
                 let (body, path) = (
@@ -94,6 +102,9 @@ mod tests {
                 let file = File::open(&path).unwrap();
                 let (text, kept) = match compress {
                     "gzip" => (io::read_to_string(MultiGzDecoder::new(file)), if start + cut < end { 0 } else { 8 }),
+                    "zstd" => {
+                        (io::read_to_string(zstd::Decoder::new(file).unwrap()), if start + cut < end { 0 } else { 8 })
+                    }
                     _ => (io::read_to_string(file), cut.min(8) as usize / 4 * 4),
                 };
                 assert_eq!(

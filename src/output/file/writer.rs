@@ -12,17 +12,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use flate2::write::GzEncoder;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::Compress;
 use super::symlink::Symlink;
 use super::torn::{self, LastWrite};
 use crate::disk::{Disk, Modes, RealDisk, folder_of};
 use crate::metrics::warn_throttled;
 use crate::plugin::{
-    Chunk, ChunkId, ChunkKey, Compression, Output, Setup, StartError, StoredState, Template, WriteError,
+    Chunk, ChunkId, ChunkKey, Compression, Effort, Output, Setup, StartError, StoredState, Template, WriteError,
 };
 
 pub enum Names {
@@ -34,7 +32,7 @@ pub enum Names {
 
 pub struct FileOutput {
     names: Names,
-    compress: Compress,
+    compress: Compression,
     pub recompress: bool,
     pub symlink: Option<Symlink>,
     modes: Modes,
@@ -44,7 +42,7 @@ pub struct FileOutput {
 }
 
 impl FileOutput {
-    pub fn new(names: Names, compress: Compress, setup: &Setup<'_>) -> Self {
+    pub fn new(names: Names, compress: Compression, setup: &Setup<'_>) -> Self {
         let (modes, last_write) = (setup.host.environment().modes, setup.stored_state("last_write"));
         Self { names, compress, recompress: false, symlink: None, modes, last_write, last_numbered: Arc::default() }
     }
@@ -65,14 +63,10 @@ impl Output for FileOutput {
             Names::One(path) => (render(path)?, None),
             Names::Numbered(before, after) => (render(before)?, Some(render(after)?)),
         };
-        let packing = match (self.compress, chunk.compression) {
-            (Compress::Text, Compression::Text) => Packing::AsStored,
-            (Compress::Gzip, Compression::Gzip) if !self.recompress => Packing::AsStored,
-            (Compress::Text, Compression::Gzip) => Packing::Unpacked,
-            (Compress::Gzip, _) => Packing::Gzip,
-        };
-        let (is_gzip, modes, last_write) = (self.compress == Compress::Gzip, self.modes, self.last_write.clone());
-        let job = Job { chunk: chunk.clone(), path: path.clone(), after_number, packing, is_gzip, modes, last_write };
+        let is_as_stored = self.compress == chunk.compression && !self.recompress;
+        let (compress, modes, last_write) = (self.compress, self.modes, self.last_write.clone());
+        let job =
+            Job { chunk: chunk.clone(), path: path.clone(), after_number, compress, is_as_stored, modes, last_write };
         let last_numbered = self.last_numbered.clone();
         let written = tokio::task::spawn_blocking(move || job.run(&mut last_numbered.lock())).await;
         written.map_err(io::Error::other).flatten().map_err(|error| {
@@ -88,13 +82,6 @@ impl Output for FileOutput {
     fn chunk_file_created(&self, key: &ChunkKey, id: ChunkId, path: &Path) {
         self.symlink.iter().for_each(|symlink| symlink.point_at(key, id, path, self.modes.folder));
     }
-}
-
-#[derive(Clone, Copy)]
-enum Packing {
-    AsStored,
-    Unpacked,
-    Gzip,
 }
 
 /// The note of a chunk. It is stored, so a field may be added but not changed.
@@ -116,8 +103,9 @@ struct Job {
     chunk: Chunk,
     path: PathBuf,
     after_number: Option<PathBuf>,
-    packing: Packing,
-    is_gzip: bool,
+    compress: Compression,
+    /// The stored bytes are copied, not unpacked and packed again.
+    is_as_stored: bool,
     modes: Modes,
     last_write: StoredState,
 }
@@ -139,8 +127,9 @@ impl Job {
         let begun =
             Begun { path: path.clone().into_os_string().into_vec(), inode: metadata.ino(), offset: metadata.len() };
         if !self.chunk.notebook.write(rmp_serde::to_vec_named(&begun).map_err(io::Error::other)?)? {
-            let length = if matches!(self.packing, Packing::Gzip) { 1 } else { self.chunk.length() };
-            let last = rmp_serde::to_vec_named(&LastWrite { begun, length, gzip: self.is_gzip });
+            let length = if self.is_as_stored || self.compress == Compression::Text { self.chunk.length() } else { 1 };
+            let (gzip, zstd) = (self.compress == Compression::Gzip, self.compress == Compression::Zstd);
+            let last = rmp_serde::to_vec_named(&LastWrite { begun, length, gzip, zstd });
             if let Err(error) = self.last_write.save(&last.map_err(io::Error::other)?) {
                 warn_throttled!((); %error, "cannot note a write in the state folder, so a crash may tear it");
             }
@@ -206,14 +195,10 @@ impl Job {
 
     /// Gives the same bytes each time, wherever the chunk is stored.
     fn copy_to(&self, out: &mut dyn Write) -> io::Result<()> {
-        match self.packing {
-            Packing::AsStored => self.chunk.blocks().try_for_each(|block| out.write_all(&block?)),
-            Packing::Unpacked => copy_in_even_steps(&mut self.chunk.reader(), out),
-            Packing::Gzip => {
-                let mut encoder = GzEncoder::new(out, flate2::Compression::default());
-                copy_in_even_steps(&mut self.chunk.reader(), &mut encoder).and_then(|()| encoder.try_finish())
-            }
+        if self.is_as_stored {
+            return self.chunk.blocks().try_for_each(|block| out.write_all(&block?));
         }
+        self.compress.write_member(Effort::Usual, out, |member| copy_in_even_steps(&mut self.chunk.reader(), member))
     }
 }
 
@@ -269,9 +254,12 @@ mod tests {
 
     #[tokio::test]
     async fn a_write_that_was_cut_anywhere_is_finished_without_repeating() {
-        for (parameters, name) in
-            [("append true", "a.log"), ("", "a_0.log"), ("append true\ncompress gzip", "a.log.gz")]
-        {
+        for (parameters, name) in [
+            ("append true", "a.log"),
+            ("", "a_0.log"),
+            ("append true\ncompress gzip", "a.log.gz"),
+            ("compress zstd", "a_0.log.zstd"),
+        ] {
             let rig = Rig::new();
             let output = rig.writer(&format!("@type file\npath {{DIR}}/a\n{parameters}"));
             let (path, chunk) = (rig.folder.path().join(name), chunk(LINES, 3));

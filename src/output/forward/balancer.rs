@@ -78,6 +78,12 @@ impl Balancer {
         order
     }
 
+    /// Takes over what `previous` knows of the server that it has as `was`.
+    pub fn inherit(&mut self, index: usize, previous: &Self, was: usize) {
+        let (member, known) = (&mut self.members[index], &previous.members[was]);
+        (member.health, member.heard_at) = (known.health, known.heard_at);
+    }
+
     pub fn any_up(&self, now: Instant) -> bool {
         self.members.iter().any(|member| member.weight > 0 && member.is_up(now))
     }

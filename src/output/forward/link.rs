@@ -3,63 +3,26 @@
 //! A link that has seen an error, or whose delivery was cancelled, is dropped. So a late ack never meets another chunk.
 
 use std::future::poll_fn;
-use std::io::{self, IoSlice, Read};
-use std::sync::Arc;
+use std::io::{self, IoSlice};
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout};
 
 use super::Params;
 use super::acks::Proof;
-use crate::event::Block;
-use crate::forward::{Envelope, Reply};
+use super::line::Turn;
+use super::parcel::{Parcel, unreadable};
+use crate::forward::Reply;
+use crate::forward::handshake::{Client, Step};
 use crate::net::{Stream, is_hang_up, within};
-use crate::plugin::{Chunk, Compression, WriteError};
+use crate::plugin::WriteError;
 
-/// For a chunk that was found on disk without its `.meta` file.
-pub const FALLBACK_TAG: &str = "tailfwd.untagged";
 /// Blocks are gathered into writes of about this size, which is also all that is held of a chunk on disk.
 const WRITE_SIZE: usize = 1 << 20;
 /// The kernel gives no signal when a send queue empties, so it is looked at in intervals that grow up to this.
 const LONGEST_POLL: Duration = Duration::from_millis(50);
-
-/// A chunk in the form in which it is sent.
-pub struct Parcel<'a> {
-    envelope: Envelope<'a>,
-    chunk: &'a Chunk,
-    /// The entries of a compressed chunk, for a server that is to get plain ones.
-    unpacked: Option<Arc<Block>>,
-}
-
-impl<'a> Parcel<'a> {
-    pub fn new(chunk: &'a Chunk, wanted: Compression) -> Result<Self, WriteError> {
-        let mut unpacked = None;
-        if chunk.compression != Compression::Text && wanted == Compression::Text {
-            let mut block = Block::default();
-            chunk.reader().read_to_end(&mut block).map_err(unreadable)?;
-            unpacked = Some(Arc::new(block));
-        }
-        let length = unpacked.as_ref().map_or(chunk.length(), |block| block.len() as u64);
-        let too_large = |_| WriteError::Rejected("the forward protocol cannot carry a chunk of 4 GiB".into());
-        let envelope = Envelope {
-            tag: chunk.key.tag.as_deref().unwrap_or(FALLBACK_TAG),
-            length: length.try_into().map_err(too_large)?,
-            count: chunk.count,
-            is_gzip: unpacked.is_none() && chunk.compression == Compression::Gzip,
-            id: chunk.id.0,
-        };
-        Ok(Self { envelope, chunk, unpacked })
-    }
-
-    fn blocks(&self) -> impl Iterator<Item = io::Result<Arc<Block>>> + Send {
-        let stored = self.unpacked.is_none().then(|| self.chunk.blocks());
-        self.unpacked.clone().map(Ok).into_iter().chain(stored.into_iter().flatten())
-    }
-}
-
-fn unreadable(error: io::Error) -> WriteError {
-    WriteError::Failed(format!("cannot read the chunk: {error}"))
-}
+/// An ack that takes longer than this no longer holds up the next chunk.
+const PROMPT_ACK: Duration = Duration::from_millis(250);
 
 /// Whose fault a failed delivery is.
 pub enum Fault {
@@ -76,24 +39,48 @@ impl From<io::Error> for Fault {
 pub struct Link {
     stream: Stream,
     opened_at: Instant,
+    /// The server has said that it closes the connection after one message.
+    is_single_use: bool,
     /// The start of a reply.
     heard: Vec<u8>,
 }
 
 impl Link {
     pub fn new(stream: Stream) -> Self {
-        Self { stream, opened_at: Instant::now(), heard: Vec::new() }
+        Self { stream, opened_at: Instant::now(), is_single_use: false, heard: Vec::new() }
+    }
+
+    pub async fn shake_hands(&mut self, mut client: Client<'_>, patience: Duration) -> io::Result<()> {
+        loop {
+            match client.advance(&mut self.heard)? {
+                Step::Read => self.read("in the handshake").await?,
+                Step::Send(bytes) => self.stream.write(&mut [IoSlice::new(&bytes)], patience).await?,
+                Step::Done { keepalive } => {
+                    self.is_single_use = !keepalive;
+                    return Ok(());
+                }
+            }
+        }
     }
 
     pub fn is_reusable(&self, max_age: Duration) -> bool {
-        self.opened_at.elapsed() < max_age && self.heard.is_empty() && self.stream.is_quiet()
+        !self.is_single_use && self.opened_at.elapsed() < max_age && self.heard.is_empty() && self.stream.is_quiet()
     }
 
     /// Returns once there is proof of delivery, and tells whether that was an ack.
-    pub async fn deliver(&mut self, parcel: &Parcel<'_>, proof: Proof, params: &Params) -> Result<bool, Fault> {
+    pub async fn deliver(
+        &mut self,
+        parcel: &Parcel<'_>,
+        proof: Proof,
+        turn: &mut Turn<'_>,
+        params: &Params,
+    ) -> Result<bool, Fault> {
         self.send(parcel, proof != Proof::EmptySendQueue, params.send_timeout.0).await?;
         let reply = match proof {
-            Proof::Ack => Some(within(params.ack_response_timeout.0, "no ack came", self.reply()).await?),
+            Proof::Ack => {
+                let reply = self.reply_while_others_go(parcel.is_last.then_some(turn));
+                Some(within(params.ack_response_timeout.0, "no ack came", reply).await?)
+            }
             Proof::AckOrSilence(trial) => match self.drain(params.send_timeout.0).await? {
                 None => timeout(trial, self.reply()).await.ok().transpose()?,
                 early => early,
@@ -108,7 +95,7 @@ impl Link {
             None => return Ok(false),
             Some(Reply::Ack(id)) if parcel.envelope.is_acknowledged_by(&id) => return Ok(true),
             Some(Reply::Ack(_)) => "it acknowledged another chunk",
-            Some(Reply::Helo) => "it asks for a shared key, and <security> is not supported",
+            Some(Reply::Helo) => "it asks for a shared key, and this output has no <security>",
         };
         Err(io::Error::other(refusal).into())
     }
@@ -143,10 +130,29 @@ impl Link {
             if let Some(reply) = Reply::take(&mut self.heard)? {
                 return Ok(reply);
             }
-            self.heard.reserve(256);
-            if poll_fn(|context| self.stream.poll_read(context, &mut self.heard)).await? == 0 {
-                return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "it closed the connection without an ack"));
+            self.read("without an ack").await?;
+        }
+    }
+
+    /// Passes on the turn once the server has the whole message, and is slow to answer.
+    async fn reply_while_others_go(&mut self, turn: Option<&mut Turn<'_>>) -> io::Result<Reply> {
+        if let Some(turn) = turn {
+            while turn.is_held() {
+                match timeout(PROMPT_ACK, self.reply()).await {
+                    Ok(reply) => return reply,
+                    Err(_) if self.stream.send_queue_length()? == 0 => turn.pass_on(),
+                    Err(_) => {}
+                }
             }
+        }
+        self.reply().await
+    }
+
+    async fn read(&mut self, stage: &str) -> io::Result<()> {
+        self.heard.reserve(256);
+        match poll_fn(|context| self.stream.poll_read(context, &mut self.heard)).await? {
+            0 => Err(io::Error::new(io::ErrorKind::UnexpectedEof, format!("it closed the connection {stage}"))),
+            _ => Ok(()),
         }
     }
 

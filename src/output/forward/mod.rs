@@ -1,119 +1,117 @@
-//! The `forward` output: offers each chunk to its servers in turn, until one has it.
-//!
-//! A flush thread has one chunk in flight, on a connection of its own, so one thread keeps chunks in order.
+//! The `forward` output: sends each chunk, in its turn, to the servers that are listed at that time.
 
 mod acks;
 mod balancer;
+mod discovery;
+mod line;
 mod link;
 mod params;
+mod parcel;
+mod roster;
 #[cfg(test)]
 mod tests;
+mod tls;
 mod upstream;
 
-use std::fmt::Display;
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep};
+use tokio::task::{JoinSet, spawn_blocking};
+use tokio::time::sleep;
 
 use self::acks::AckPolicy;
-use self::balancer::{Balancer, Change, Rules};
-use self::link::{Fault, Parcel};
+use self::discovery::Listing;
+use self::line::{Line, Turn};
 pub use self::params::Params;
 use self::params::{Heartbeat, ServerParams};
-use self::upstream::Upstream;
-use crate::config::{self, Section};
-use crate::plugin::{Chunk, Destination, Output, Plugin, Profile, Setup, StartError, WriteError};
+use self::roster::Roster;
+use crate::config;
+use crate::metrics::warn_throttled;
+use crate::plugin::{Chunk, ChunkId, Destination, Output, Plugin, Profile, Setup, StartError, WriteError};
 
+/// The chunks of one flush thread that may await their acks at once.
+const PIPELINE_DEPTH: usize = 4;
 /// How often kept connections are checked, so that those which the server has closed do not linger.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
+const DISCOVERY_INTERVAL: Duration = Duration::from_secs(1);
+/// A chunk that is set aside never comes back for its progress, so that table is emptied at this size.
+const MOST_HALF_SENT: usize = 1024;
 
 impl Plugin for Params {
     type Kind = Destination;
     const NAME: &'static str = "forward";
 
     fn build(mut self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
-        self.servers.extend(self.host.take().map(|host| ServerParams::new(host, self.port)));
-        self.validate(setup.section)?;
-        let (compression, time_as_integer) = (self.compress, self.time_as_integer);
-        let profile = Profile { chunk_keys: &["tag"], compression, time_as_integer, ..Profile::default() };
-        if let Some(buffer) = setup.section.child("buffer").filter(|buffer| !buffer.arg.is_empty())
+        let (section, buffer) = (setup.section, setup.section.child("buffer"));
+        self.validate(section)?;
+        self.connector = tls::connector(&self, setup)?;
+        let profile = Profile {
+            chunk_keys: &["tag"],
+            compression: self.compress,
+            time_as_integer: self.time_as_integer,
+            pipeline_depth: PIPELINE_DEPTH,
+            ..Profile::default()
+        };
+        if let Some(buffer) = buffer.filter(|buffer| !buffer.arg.is_empty())
             && !setup.chunking(&profile)?.by_tag
         {
             return Err(buffer.error("the chunk keys of a forward output must include `tag`"));
         }
-        let silence_limit = (self.heartbeat_type != Heartbeat::None).then(|| self.silence_limit());
-        let rules = Rules { silence_limit, recover_wait: self.recover_wait.0 };
-        let cluster = Cluster {
-            servers: self.servers.iter().map(|server| Upstream::new(server, &self)).collect(),
-            balancer: Mutex::new(Balancer::new(
-                rules,
-                self.servers.iter().map(|server| (server.weight, server.standby)),
-            )),
+        let flush_threads = buffer.map_or(Ok(None), |buffer| buffer.value("flush_thread_count"))?;
+
+        self.servers.extend(self.host.take().map(|host| ServerParams::new(host, self.port)));
+        let mut listings = vec![Listing { servers: std::mem::take(&mut self.servers), file: None }];
+        for (discovery, section) in self.discoveries.drain(..).zip(section.children_named("service_discovery")) {
+            listings.push(discovery.list(section)?);
+        }
+        let servers = all_servers(&listings);
+        if self.security.is_none()
+            && servers.iter().any(|server| server.shared_key.is_some() || server.username.is_some())
+        {
+            setup.warn(section.error("a server's `shared_key` and `username` have no effect without <security>"));
+        }
+        let roster = Roster::new(&servers, None, &self).map_err(|error| section.error(error))?;
+        let forward = Forward {
             acks: AckPolicy::new(self.require_ack_response, setup.stored_state("acks")),
-            params: self,
+            cluster: Arc::new(Cluster { params: Arc::new(self), roster: Mutex::new(Arc::new(roster)) }),
+            listings,
+            line: Line::new(flush_threads.unwrap_or(1)),
+            half_sent: Mutex::default(),
+            timers: Mutex::default(),
         };
-        Ok(Destination::Buffered(profile, Box::new(Forward { cluster: Arc::new(cluster), timers: Mutex::default() })))
+        Ok(Destination::Buffered(profile, Box::new(forward)))
     }
 }
 
-impl Params {
-    fn validate(&self, section: &Section) -> Result<(), config::Error> {
-        if let Some(child) = ["security", "service_discovery"].iter().find_map(|name| section.child(name)) {
-            return Err(child.error(format!("<{}> is not supported by the forward output", child.name)));
-        }
-        if !self.transport.eq_ignore_ascii_case("tcp") {
-            let message = format!("`transport {}` is not supported by the forward output", self.transport);
-            return Err(section.error_at("transport", message));
-        }
-        if self.servers.iter().all(|server| server.weight == 0) {
-            return Err(section.error("a forward output needs a <server>, with a weight above 0"));
-        }
-        if self.servers.iter().any(|server| server.host.is_empty()) {
-            return Err(section.error("a server's `host` is empty"));
-        }
-        let times = [
-            ("ack_response_timeout", self.ack_response_timeout),
-            ("connect_timeout", self.connect_timeout),
-            ("hard_timeout", self.hard_timeout),
-            ("heartbeat_interval", self.heartbeat_interval),
-            ("send_timeout", self.send_timeout),
-        ];
-        match times.iter().find(|(_, time)| time.0.is_zero()) {
-            Some((key, _)) => Err(section.error_at(key, format!("`{key}` must be more than 0"))),
-            None => Ok(()),
-        }
-    }
+fn all_servers(listings: &[Listing]) -> Vec<ServerParams> {
+    listings.iter().flat_map(|listing| &listing.servers).cloned().collect()
 }
 
 struct Forward {
     cluster: Arc<Cluster>,
-    timers: Mutex<JoinSet<()>>,
-}
-
-struct Cluster {
-    params: Params,
-    servers: Vec<Upstream>,
-    balancer: Mutex<Balancer>,
+    /// As they were at load.
+    listings: Vec<Listing>,
     acks: AckPolicy,
+    line: Line,
+    /// How many messages of a split chunk are delivered, so that a retry does not repeat them.
+    half_sent: Mutex<HashMap<ChunkId, usize>>,
+    timers: Mutex<JoinSet<()>>,
 }
 
 #[async_trait]
 impl Output for Forward {
     async fn start(&self) -> Result<(), StartError> {
-        let Cluster { params, servers, acks, .. } = &*self.cluster;
-        acks.load();
-        for server in servers.iter().filter(|_| params.verify_connection_at_startup) {
+        let (params, roster) = (&self.cluster.params, self.cluster.roster());
+        self.acks.load();
+        for server in roster.servers.iter().filter(|_| params.verify_connection_at_startup) {
             let connected = server.connect(params).await;
             connected.map_err(|error| StartError::cannot(format_args!("connect to {}", server.name), error))?;
         }
         let mut timers = self.timers.lock();
-        for index in (0..servers.len()).filter(|_| params.heartbeat_type != Heartbeat::None) {
-            timers.spawn(Arc::clone(&self.cluster).send_heartbeats(index));
-        }
+        timers.spawn(Arc::clone(&self.cluster).watch_servers(self.listings.clone()));
         if params.keepalive {
             timers.spawn(Arc::clone(&self.cluster).sweep_links());
         }
@@ -124,56 +122,89 @@ impl Output for Forward {
         if chunk.length() == 0 {
             return Ok(());
         }
-        self.cluster.deliver(&Parcel::new(chunk, self.cluster.params.compress)?).await
+        let mut turn = self.line.wait().await?;
+        let mut delivered = self.half_sent.lock().remove(&chunk.id).unwrap_or(0);
+        let result = self.send(chunk, &mut delivered, &mut turn).await;
+        if let Err(WriteError::Unreachable(error)) = &result {
+            self.line.note_outage(error);
+        }
+        if result.is_err() && delivered > 0 {
+            let mut half_sent = self.half_sent.lock();
+            if half_sent.len() >= MOST_HALF_SENT {
+                half_sent.clear();
+            }
+            half_sent.insert(chunk.id, delivered);
+        }
+        result
     }
 
     async fn stop(&self) {
         self.timers.lock().abort_all();
-        self.cluster.servers.iter().for_each(Upstream::disconnect);
+        self.cluster.roster().servers.iter().for_each(|server| server.disconnect());
     }
 }
 
-impl Cluster {
-    async fn deliver(&self, parcel: &Parcel<'_>) -> Result<(), WriteError> {
-        let order = self.balancer.lock().order(Instant::now());
-        let mut failures = Vec::new();
-        for index in order {
-            let server = &self.servers[index];
-            let delivered = tokio::select! {
-                delivered = server.deliver(parcel, &self.acks, &self.params) => delivered,
-                () = server.abandoned.notified() => Err(std::io::Error::other("it answers no heartbeats").into()),
-            };
-            match delivered {
-                Ok(()) => {
-                    let change = self.balancer.lock().delivered(index, Instant::now());
-                    self.report(index, change, "");
-                    return Ok(());
-                }
-                Err(Fault::Chunk(error)) => return Err(error),
-                Err(Fault::Server(error)) => {
-                    server.disconnect();
-                    let change = self.balancer.lock().failed(index, Instant::now());
-                    self.report(index, change, &error);
-                    failures.push(format!("{}: {error}", server.name));
-                }
+impl Forward {
+    /// Sends the messages that follow the first `delivered`, and counts on.
+    async fn send(&self, chunk: &Chunk, delivered: &mut usize, turn: &mut Turn<'_>) -> Result<(), WriteError> {
+        let params = &self.cluster.params;
+        for (number, parcel) in parcel::parcels(chunk, params).enumerate() {
+            let parcel = parcel?;
+            if number >= *delivered {
+                self.cluster.roster().deliver(&parcel, turn, &self.acks, params).await?;
+                *delivered += 1;
             }
         }
-        Err(WriteError::Unreachable(format!("cannot deliver to {}", failures.join("; nor to "))))
+        Ok(())
+    }
+}
+
+struct Cluster {
+    params: Arc<Params>,
+    roster: Mutex<Arc<Roster>>,
+}
+
+impl Cluster {
+    fn roster(&self) -> Arc<Roster> {
+        self.roster.lock().clone()
     }
 
-    async fn send_heartbeats(self: Arc<Self>, index: usize) {
-        let (server, interval) = (&self.servers[index], self.params.heartbeat_interval.0);
+    /// Keeps the roster in step with the files of servers, and heartbeats going to all who are on it.
+    async fn watch_servers(self: Arc<Self>, mut listings: Vec<Listing>) {
         loop {
-            sleep(interval).await;
-            if self.balancer.lock().is_fresh(index, interval, Instant::now()) {
-                continue;
+            let (roster, mut heartbeats) = (self.roster(), JoinSet::new());
+            for index in (0..roster.servers.len()).filter(|_| self.params.heartbeat_type != Heartbeat::None) {
+                heartbeats.spawn(roster.clone().send_heartbeats(index, self.params.clone()));
             }
-            let answer = server.heartbeat(&self.params).await;
-            let change = self.balancer.lock().heartbeat(index, answer.is_ok(), Instant::now());
-            self.report(index, change, "it answers no heartbeats");
-            // Waiting for an ack is the better bet only while no other server could take the chunk.
-            if change == Some(Change::Detached) && self.balancer.lock().any_up(Instant::now()) {
-                server.abandoned.notify_waiters();
+            let next = self.next_roster(&roster, &mut listings).await;
+            let names: Vec<&str> = next.servers.iter().map(|server| &*server.name).collect();
+            let names = names.join(", ");
+            *self.roster.lock() = Arc::new(next);
+            tracing::info!("the forwarding servers are now {names}");
+        }
+    }
+
+    /// Waits for a change. A file that is broken or leaves no server, as it may while it is written, changes nothing.
+    async fn next_roster(&self, current: &Roster, listings: &mut [Listing]) -> Roster {
+        if listings.iter().all(|listing| listing.file.is_none()) {
+            return std::future::pending().await;
+        }
+        let warn = |error: &str| warn_throttled!(error; "the forwarding servers stay as they were: {error}");
+        loop {
+            sleep(DISCOVERY_INTERVAL).await;
+            for listing in listings.iter_mut() {
+                let Some(file) = listing.file.clone() else { continue };
+                match spawn_blocking(move || file.read()).await.unwrap_or_else(|panic| Err(panic.to_string())) {
+                    Ok(servers) => listing.servers = servers,
+                    Err(error) => warn(&error),
+                }
+            }
+            let servers = all_servers(listings);
+            if !servers.iter().eq(current.servers.iter().map(|server| &server.listed)) {
+                match Roster::new(&servers, Some(current), &self.params) {
+                    Ok(next) => return next,
+                    Err(error) => warn(error),
+                }
             }
         }
     }
@@ -181,17 +212,7 @@ impl Cluster {
     async fn sweep_links(self: Arc<Self>) {
         loop {
             sleep(SWEEP_INTERVAL).await;
-            self.servers.iter().for_each(|server| server.close_stale_links(&self.params));
-        }
-    }
-
-    /// A lone server is tried whatever its health, and the host reports its failures.
-    fn report(&self, index: usize, change: Option<Change>, cause: impl Display) {
-        let name = &self.servers[index].name;
-        match change.filter(|_| self.servers.len() > 1) {
-            Some(Change::Detached) => tracing::warn!("detached forwarding server '{name}': {cause}"),
-            Some(Change::Recovered) => tracing::warn!("recovered forwarding server '{name}'"),
-            None => {}
+            self.roster().servers.iter().for_each(|server| server.close_stale_links(&self.params));
         }
     }
 }

@@ -1,18 +1,23 @@
 //! One server: its addresses, its kept connections and its heartbeat.
 
 use std::io;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::acks::{AckPolicy, Proof};
-use super::link::{Fault, Link, Parcel};
+use super::line::Turn;
+use super::link::{Fault, Link};
 use super::params::{Heartbeat, Params, ServerParams};
+use super::parcel::Parcel;
 use crate::forward::HEARTBEAT;
-use crate::net::{Endpoint, Lookup, is_hang_up};
+use crate::forward::handshake::{Client, Login};
+use crate::net::{Endpoint, Lookup, is_hang_up, within};
 
 pub struct Upstream {
+    pub listed: ServerParams,
     /// For the log.
     pub name: String,
     /// Calls off the deliveries that are under way.
@@ -29,42 +34,75 @@ impl Upstream {
         let endpoint = Endpoint::new(&server.host, server.port, lookup);
         let key = endpoint.to_string();
         let name = server.name.as_ref().map_or_else(|| key.clone(), |name| format!("{name} ({key})"));
-        Self { name, abandoned: Notify::new(), key, endpoint, kept: Mutex::default() }
+        Self { listed: server.clone(), name, abandoned: Notify::new(), key, endpoint, kept: Mutex::default() }
     }
 
-    pub async fn deliver(&self, parcel: &Parcel<'_>, acks: &AckPolicy, params: &Params) -> Result<(), Fault> {
+    pub async fn deliver(
+        &self,
+        parcel: &Parcel<'_>,
+        turn: &mut Turn<'_>,
+        acks: &AckPolicy,
+        params: &Params,
+    ) -> Result<(), Fault> {
         let proof = acks.proof(&self.key, Instant::now());
-        let attempt = async |mut link: Link| {
-            let is_acknowledged = link.deliver(parcel, proof, params).await?;
-            if let Proof::AckOrSilence(_) = proof {
-                acks.learn(&self.key, is_acknowledged, Instant::now());
-            }
-            // A link that still owes an ack could hand it to the next chunk.
-            if params.keepalive && (is_acknowledged || proof == Proof::EmptySendQueue) {
-                self.kept.lock().push(link);
-            }
-            Ok(())
-        };
         self.close_stale_links(params);
         let kept = self.kept.lock().pop();
-        if let Some(link) = kept {
-            match attempt(link).await {
+        let mut is_kept = kept.is_some();
+        let mut link = match kept {
+            Some(link) => link,
+            None => self.connect(params).await?,
+        };
+        let is_acknowledged = loop {
+            match link.deliver(parcel, proof, turn, params).await {
                 // The server or a load balancer may have closed the idle connection just now.
-                Err(Fault::Server(error)) if is_hang_up(&error) => {}
-                done => return done,
+                Err(Fault::Server(error)) if is_kept && is_hang_up(&error) => {
+                    (link, is_kept) = (self.connect(params).await?, false);
+                }
+                done => break done?,
             }
+        };
+        if let Proof::AckOrSilence(_) = proof {
+            acks.learn(&self.key, is_acknowledged, Instant::now());
         }
-        attempt(self.connect(params).await?).await
+        // A link that still owes an ack could hand it to the next chunk.
+        if params.keepalive && (is_acknowledged || proof == Proof::EmptySendQueue) {
+            self.kept.lock().push(link);
+        }
+        Ok(())
     }
 
     pub async fn connect(&self, params: &Params) -> io::Result<Link> {
-        self.endpoint.connect(params.connect_timeout.0).await.map(Link::new)
+        self.connect_within(params.connect_timeout.0, params).await
+    }
+
+    /// Each step gets `patience`, but a handshake no more than `hard_timeout`.
+    async fn connect_within(&self, patience: Duration, params: &Params) -> io::Result<Link> {
+        let mut stream = self.endpoint.connect(patience).await?;
+        let patience = patience.min(params.hard_timeout.0);
+        if let Some(connector) = &params.connector {
+            let encrypted = connector.connect(stream, self.listed.certified_name());
+            stream = within(patience, "it did not finish the handshake of TLS", encrypted).await?;
+        }
+        let mut link = Link::new(stream);
+        if let Some(security) = &params.security {
+            let ServerParams { shared_key, username, password, .. } = &self.listed;
+            let login = Login {
+                username: username.as_deref().unwrap_or_default(),
+                password: password.as_ref().map_or("", |password| password.expose()),
+            };
+            let shared_key = shared_key.as_ref().unwrap_or(&security.shared_key).expose();
+            let client = Client::new(&security.self_hostname, shared_key, login)?;
+            within(patience, "it did not finish the handshake of <security>", link.shake_hands(client, patience))
+                .await?;
+        }
+        Ok(link)
     }
 
     pub async fn heartbeat(&self, params: &Params) -> io::Result<()> {
+        let patience = params.connect_timeout.0.min(params.hard_timeout.0);
         match params.heartbeat_type {
-            Heartbeat::Udp => self.endpoint.ping(HEARTBEAT, params.connect_timeout.0.min(params.hard_timeout.0)).await,
-            _ => self.endpoint.connect(params.connect_timeout.0.min(params.hard_timeout.0)).await.map(drop),
+            Heartbeat::Udp => self.endpoint.ping(HEARTBEAT, patience).await,
+            _ => self.connect_within(patience, params).await.map(drop),
         }
     }
 

@@ -1,10 +1,12 @@
 //! The output against servers that the tests play by hand.
 
+mod flow;
+mod secure;
+
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::thread::{self, JoinHandle};
 
-use flate2::write::GzEncoder;
 use rmpv::Value;
 use socket2::SockRef;
 
@@ -41,7 +43,7 @@ impl Mock {
     }
 }
 
-fn acknowledge(stream: &mut TcpStream, id: &Value) {
+fn acknowledge(stream: &mut impl Write, id: &Value) {
     rmpv::encode::write_value(stream, &Value::Map(vec![("ack".into(), id.clone())])).unwrap();
 }
 
@@ -92,16 +94,15 @@ async fn a_chunk_without_a_tag_gets_the_fallback() {
 }
 
 #[tokio::test]
-async fn a_compressed_chunk_stays_so_only_with_compress_gzip() {
-    let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    encoder.write_all(ENTRY).unwrap();
-    let packed = encoder.finish().unwrap();
-    for (compress, expected) in [("gzip", &*packed), ("text", ENTRY)] {
+async fn a_compressed_chunk_is_sent_as_compress_says() {
+    let all = [Compression::Text, Compression::Gzip, Compression::Zstd];
+    for (stored, wanted) in all[1..].iter().flat_map(|&stored| all.map(|wanted| (stored, wanted))) {
         let (server, mock) = Mock::play(|mock| mock.acknowledge_next().1);
-        let chunk = Chunk { compression: Compression::Gzip, ..testing::chunk(&packed, 1) };
-        start(&Rig::new(), &format!("compress {compress}\n{server}")).await.write(&chunk).await.unwrap();
-        let message = mock.join().unwrap();
-        assert_eq!((message[1].as_slice(), message[2]["compressed"].as_str()), (Some(expected), Some(compress)));
+        let chunk = Chunk { compression: stored, ..testing::chunk(&stored.pack(Block::copy_of(ENTRY)), 1) };
+        start(&Rig::new(), &format!("compress {}\n{server}", wanted.name())).await.write(&chunk).await.unwrap();
+        let (message, mut entries) = (mock.join().unwrap(), Vec::new());
+        wanted.reader(message[1].as_slice().unwrap()).read_to_end(&mut entries).unwrap();
+        assert_eq!((&*entries, message[2]["compressed"].as_str()), (ENTRY, Some(wanted.name())));
     }
 }
 
@@ -237,13 +238,15 @@ async fn a_server_that_stops_answering_heartbeats_loses_the_chunk_in_flight() {
 }
 
 #[test]
-fn what_is_not_supported_is_refused_by_name() {
+fn what_cannot_work_is_refused_by_name() {
     let refusal = |body: &str| Rig::new().refusal::<Destination>(&format!("@type forward\n{body}"));
     for (setting, name) in [
-        ("<security>\nshared_key k\n</security>", "<security>"),
-        ("<service_discovery>\n@type file\n</service_discovery>", "<service_discovery>"),
-        ("transport tls", "transport tls"),
-        ("compress zstd", "zstd"),
+        ("<security>\nshared_key k\n</security>", "self_hostname"),
+        ("<service_discovery>\n@type file\npath {DIR}/none.yaml\n</service_discovery>", "none.yaml"),
+        ("<service_discovery>\n@type srv\n</service_discovery>", "srv"),
+        ("transport tls\ntls_cert_path {DIR}/none.pem", "none.pem"),
+        ("transport tls\ntls_cert_thumbprint 00", "Windows"),
+        ("max_message_size 10", "max_message_size"),
         ("heartbeat_interval 0", "heartbeat_interval"),
         ("<buffer time>\ntimekey 60\n</buffer>", "`tag`"),
     ] {

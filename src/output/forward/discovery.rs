@@ -1,0 +1,153 @@
+//! `<service_discovery>`: servers that are listed in the configuration, or in a file that may change.
+
+use std::path::PathBuf;
+
+use encoding_rs::Encoding;
+use saphyr_parser::{Event, Parser, ScalarStyle};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::params::ServerParams;
+use crate::config::{self, Place, Section};
+
+const LARGEST_FILE: u64 = 1 << 20;
+
+#[derive(Deserialize, JsonSchema)]
+pub struct DiscoveryParams {
+    /// Where the servers are listed.
+    #[serde(rename = "@type", alias = "type")]
+    source: Source,
+    /// For `static`: a server.
+    #[serde(rename = "service", default)]
+    services: Vec<ServerParams>,
+    /// For `file`: a YAML or JSON list of servers, each with the keys of `<server>`. Changes are taken up while running.
+    #[serde(default = "default_path")]
+    path: String,
+    /// For `file`: its encoding.
+    #[serde(default = "default_encoding")]
+    conf_encoding: String,
+}
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Source {
+    Static,
+    File,
+}
+
+fn default_path() -> String {
+    "/etc/fluent/sd.yaml".into()
+}
+
+fn default_encoding() -> String {
+    "utf-8".into()
+}
+
+/// The servers of one source, as last seen.
+#[derive(Clone)]
+pub struct Listing {
+    pub servers: Vec<ServerParams>,
+    pub file: Option<ServerFile>,
+}
+
+impl DiscoveryParams {
+    pub fn list(self, section: &Section) -> Result<Listing, config::Error> {
+        if let Source::Static = self.source {
+            return Ok(Listing { servers: self.services, file: None });
+        }
+        let unknown = || section.error_at("conf_encoding", format!("the encoding `{}` is unknown", self.conf_encoding));
+        let encoding = Encoding::for_label(self.conf_encoding.as_bytes()).ok_or_else(unknown)?;
+        let file = ServerFile { path: self.path.into(), encoding };
+        Ok(Listing { servers: file.read().map_err(|error| section.error_at("path", error))?, file: Some(file) })
+    }
+}
+
+#[derive(Clone)]
+pub struct ServerFile {
+    path: PathBuf,
+    encoding: &'static Encoding,
+}
+
+impl ServerFile {
+    /// Blocks.
+    pub fn read(&self) -> Result<Vec<ServerParams>, String> {
+        let read = || {
+            let metadata = std::fs::metadata(&self.path).map_err(|error| error.to_string())?;
+            if !metadata.is_file() || metadata.len() > LARGEST_FILE {
+                return Err("it is not a regular file of at most 1 MiB".into());
+            }
+            let bytes = std::fs::read(&self.path).map_err(|error| error.to_string())?;
+            parse(&self.encoding.decode(&bytes).0)
+        };
+        read().map_err(|error: String| format!("cannot read the servers in {}: {error}", self.path.display()))
+    }
+}
+
+/// Each server is read as a `<server>` section would be.
+fn parse(text: &str) -> Result<Vec<ServerParams>, String> {
+    // JSON is YAML, once it is rid of its tabs.
+    let json = serde_json::from_str::<serde_json::Value>(text).map(|json| format!("{json:#}"));
+    let (mut servers, mut depth) = (Vec::new(), 0);
+    let (mut server, mut key) = (None::<Section>, None);
+    for event in Parser::new_from_str(json.as_deref().unwrap_or(text)) {
+        match (event.map_err(|error| error.to_string())?.0, depth) {
+            (Event::SequenceStart(..), 0) | (Event::MappingStart(..), 1) => {
+                depth += 1;
+                server = Some(Section::new("server", "", Place::default()));
+            }
+            (Event::MappingEnd, _) => {
+                depth -= 1;
+                let parsed = server.take().map(|server| server.parse::<ServerParams>()).transpose();
+                servers.extend(parsed.map_err(|error| format!("server {}: {error}", servers.len() + 1))?);
+            }
+            (Event::SequenceEnd, _) => depth -= 1,
+            (Event::Scalar(text, style, ..), 2) => match (key.take(), &mut server) {
+                (None, _) => key = Some(text.into_owned()),
+                _ if style == ScalarStyle::Plain && ["", "~", "null"].contains(&&*text.to_ascii_lowercase()) => {}
+                (Some(key), server) => server.iter_mut().for_each(|server| server.set(&key, &*text)),
+            },
+            (Event::Scalar(..) | Event::Alias(_) | Event::SequenceStart(..) | Event::MappingStart(..), _) => {
+                return Err("it must be a list of servers, each with plain keys such as `host` and `port`".into());
+            }
+            _ => {}
+        }
+    }
+    Ok(servers)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn yaml_and_json_as_people_save_them_give_the_same_servers() {
+        let folder = tempfile::tempdir().unwrap();
+        let file = ServerFile { path: folder.path().join("sd"), encoding: encoding_rs::UTF_8 };
+        for text in [
+            "- host: a\n  port: 1\n  name:\n  password: 007\n- {host: b, port: '2', weight: 5, standby: true}\n",
+            "\u{feff}---\r\n# two\r\n- 'host': a\r\n  port: 1\r\n  password: \"007\"\r\n\r\n- host: b\r\n  port: 2\r\n  weight: 5\r\n  standby: yes",
+            "[\n\t{\"host\":\t\"a\",\"port\":1,\"name\":null,\"password\":\"007\"},\n\t{\"host\":\"b\",\"port\":2,\"weight\":5,\"standby\":true}]",
+        ] {
+            std::fs::write(&file.path, text).unwrap();
+            let first =
+                ServerParams { password: Some(config::Secret::new("007".into())), ..ServerParams::new("a".into(), 1) };
+            let second = ServerParams { weight: 5, standby: true, ..ServerParams::new("b".into(), 2) };
+            assert!(file.read().unwrap() == [first, second], "{text}");
+        }
+    }
+
+    #[test]
+    fn a_fault_is_named() {
+        for (text, cause) in [
+            ("host: a", "a list of servers"),
+            ("- a:1", "a list of servers"),
+            ("- host: [a]", "a list of servers"),
+            ("- host: a\n- port: 1", "server 2"),
+            ("- {host: a, port: 70000}", "port"),
+            ("- host: 'a", "quoted"),
+        ] {
+            let error = parse(text).err().unwrap();
+            assert!(error.contains(cause), "{text}: {error}");
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! One list of servers with their health. Offers a message to each in turn, until one has it.
+
+use std::fmt::Display;
+use std::io;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep};
+
+use super::acks::AckPolicy;
+use super::balancer::{Balancer, Change, Rules};
+use super::line::Turn;
+use super::link::Fault;
+use super::params::{Heartbeat, Params, ServerParams};
+use super::parcel::Parcel;
+use super::upstream::Upstream;
+use crate::plugin::WriteError;
+
+pub struct Roster {
+    pub servers: Vec<Arc<Upstream>>,
+    balancer: Mutex<Balancer>,
+}
+
+impl Roster {
+    /// Servers that were on the `previous` list keep their health and their connections.
+    pub fn new(list: &[ServerParams], previous: Option<&Self>, params: &Params) -> Result<Self, &'static str> {
+        if list.iter().all(|server| server.weight == 0) {
+            return Err("a forward output needs a <server> or a discovered one, with a weight above 0");
+        }
+        if list.iter().any(|server| server.host.is_empty()) {
+            return Err("a server's `host` is empty");
+        }
+        let silence_limit = (params.heartbeat_type != Heartbeat::None).then(|| params.silence_limit());
+        let rules = Rules { silence_limit, recover_wait: params.recover_wait.0 };
+        let mut balancer = Balancer::new(rules, list.iter().map(|server| (server.weight, server.standby)));
+        let upstream = |(index, server): (usize, &ServerParams)| {
+            if let Some(previous) = previous
+                && let Some(was) = previous.servers.iter().position(|known| known.listed == *server)
+            {
+                balancer.inherit(index, &previous.balancer.lock(), was);
+                return previous.servers[was].clone();
+            }
+            Arc::new(Upstream::new(server, params))
+        };
+        let servers = list.iter().enumerate().map(upstream).collect();
+        Ok(Self { servers, balancer: Mutex::new(balancer) })
+    }
+
+    pub async fn deliver(
+        &self,
+        parcel: &Parcel<'_>,
+        turn: &mut Turn<'_>,
+        acks: &AckPolicy,
+        params: &Params,
+    ) -> Result<(), WriteError> {
+        let order = self.balancer.lock().order(Instant::now());
+        let mut failures = Vec::new();
+        for index in order {
+            let server = &self.servers[index];
+            let delivered = tokio::select! {
+                delivered = server.deliver(parcel, turn, acks, params) => delivered,
+                () = server.abandoned.notified() => Err(io::Error::other("it answers no heartbeats").into()),
+            };
+            match delivered {
+                Ok(()) => {
+                    let change = self.balancer.lock().delivered(index, Instant::now());
+                    self.report(index, change, "");
+                    return Ok(());
+                }
+                Err(Fault::Chunk(error)) => return Err(error),
+                Err(Fault::Server(error)) => {
+                    server.disconnect();
+                    let change = self.balancer.lock().failed(index, Instant::now());
+                    self.report(index, change, &error);
+                    failures.push(format!("{}: {error}", server.name));
+                }
+            }
+        }
+        Err(WriteError::Unreachable(format!("cannot deliver to {}", failures.join("; nor to "))))
+    }
+
+    /// Runs until it is aborted.
+    pub async fn send_heartbeats(self: Arc<Self>, index: usize, params: Arc<Params>) {
+        let (server, interval) = (&self.servers[index], params.heartbeat_interval.0);
+        loop {
+            sleep(interval).await;
+            if self.balancer.lock().is_fresh(index, interval, Instant::now()) {
+                continue;
+            }
+            let answer = server.heartbeat(&params).await;
+            let change = self.balancer.lock().heartbeat(index, answer.is_ok(), Instant::now());
+            self.report(
+                index,
+                change,
+                answer.err().map(|error| format!("it answers no heartbeats: {error}")).unwrap_or_default(),
+            );
+            // Waiting for an ack is the better bet only while no other server could take the chunk.
+            if change == Some(Change::Detached) && self.balancer.lock().any_up(Instant::now()) {
+                server.abandoned.notify_waiters();
+            }
+        }
+    }
+
+    /// A lone server is tried whatever its health, and the host reports its failures.
+    fn report(&self, index: usize, change: Option<Change>, cause: impl Display) {
+        let name = &self.servers[index].name;
+        match change.filter(|_| self.servers.len() > 1) {
+            Some(Change::Detached) => tracing::warn!("detached forwarding server '{name}': {cause}"),
+            Some(Change::Recovered) => tracing::warn!("recovered forwarding server '{name}'"),
+            None => {}
+        }
+    }
+}

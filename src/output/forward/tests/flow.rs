@@ -1,0 +1,117 @@
+//! Chunks in flight, chunks in parts, and where servers come from.
+
+use super::*;
+
+const PLAIN: &str = "heartbeat_type none\nrequire_ack_response true\nack_response_timeout 20";
+
+/// Entries of 108 bytes that differ and hardly shrink.
+fn entries(count: usize) -> Vec<u8> {
+    let mut random = fastrand::Rng::with_seed(1);
+    let entry = |_| [&b"\x92\x01\x81\xa1k\xc4\x65"[..], &[(); 101].map(|()| random.u8(..))].concat();
+    (0..count).flat_map(entry).collect()
+}
+
+#[tokio::test]
+async fn a_slow_ack_does_not_hold_up_the_next_chunk() {
+    let (server, mock) = Mock::play(|mock| {
+        let (mut stream, first) = mock.message();
+        let second = mock.acknowledge_next();
+        acknowledge(&mut stream, &first[2]["chunk"]);
+        [(stream, first), second]
+    });
+    let (rig, chunks) = (Rig::new(), [1, 2].map(|count| testing::chunk(&ENTRY.repeat(count), count)));
+    let output = start(&rig, &format!("{PLAIN}\n{server}")).await;
+    tokio::try_join!(output.write(&chunks[0]), output.write(&chunks[1])).unwrap();
+    assert_eq!(mock.join().unwrap().map(|(_, message)| message[2]["size"].as_u64()), [Some(1), Some(2)]);
+}
+
+#[tokio::test]
+async fn a_chunk_does_not_overtake_one_that_fails() {
+    let (line, outage) = (Line::new(1), Err(WriteError::Unreachable("down".into())));
+    let first = line.wait().await.unwrap();
+    let (second, ()) = tokio::join!(biased; line.wait(), async {
+        line.note_outage("down");
+        drop(first);
+    });
+    assert_eq!(second.map(drop), outage);
+    assert!(line.wait().await.is_ok());
+}
+
+#[tokio::test]
+async fn a_late_ack_costs_its_connection_and_meets_no_other_chunk() {
+    let (server, mock) = Mock::play(|mock| {
+        let (mut stream, late) = mock.message();
+        assert_eq!(stream.read(&mut [0]).unwrap(), 0);
+        (late, mock.acknowledge_next().1)
+    });
+    let (rig, chunk) = (Rig::new(), chunk());
+    let output =
+        start(&rig, &format!("keepalive true\nrequire_ack_response true\nack_response_timeout 1\n{server}")).await;
+    assert!(failure(&*output, &chunk).await.ends_with("no ack came within 1s"));
+    output.write(&chunk).await.unwrap();
+    let (late, resent) = mock.join().unwrap();
+    assert_eq!(late, resent);
+}
+
+#[tokio::test]
+async fn a_large_chunk_is_cut_between_events_to_the_size_allowed() {
+    const COUNT: usize = 6000;
+    for compression in [Compression::Text, Compression::Gzip, Compression::Zstd] {
+        let (server, mock) = Mock::play(move |mock| {
+            let (mut received, mut ids) = (Vec::new(), std::collections::HashSet::new());
+            while received.len() < COUNT * 108 {
+                let (message, mut whole) = (mock.acknowledge_next().1, Vec::new());
+                rmpv::encode::write_value(&mut whole, &message).unwrap();
+                let length = compression.reader(message[1].as_slice().unwrap()).read_to_end(&mut received).unwrap();
+                assert!(whole.len() <= 100 << 10 && ids.insert(message[2]["chunk"].to_string()));
+                assert_eq!(message[2]["size"].as_u64().map(|count| count * 108), Some(length as u64));
+            }
+            (received, ids.len())
+        });
+        let packed = compression.pack(Block::copy_of(&entries(COUNT)));
+        let settings = format!("{PLAIN}\nmax_message_size 100k\ncompress {}\n{server}", compression.name());
+        start(&Rig::new(), &settings)
+            .await
+            .write(&Chunk { compression, ..testing::chunk(&packed, COUNT) })
+            .await
+            .unwrap();
+        assert!(mock.join().unwrap() == (entries(COUNT), 7));
+    }
+}
+
+#[tokio::test]
+async fn a_retry_goes_on_with_the_part_that_failed_and_an_oversized_event_goes_alone() {
+    let large = [&b"\x92\x01\x81\xa1k\xc5\x08\x00"[..], &[0; 2048]].concat();
+    let (server, mock) = Mock::play(|mock| {
+        let (first, lost) = (mock.acknowledge_next().1, mock.message().1);
+        [first, lost, mock.acknowledge_next().1, mock.acknowledge_next().1]
+    });
+    let (rig, chunk) = (Rig::new(), testing::chunk(&[ENTRY, &large, ENTRY].concat(), 3));
+    let output = start(&rig, &format!("{PLAIN}\nmax_message_size 1k\n{server}")).await;
+    failure(&*output, &chunk).await;
+    output.write(&chunk).await.unwrap();
+    let [first, lost, resent, last] = mock.join().unwrap();
+    assert_eq!([&first, &resent, &last].map(|message| message[1].as_slice().unwrap()), [ENTRY, &large, ENTRY]);
+    assert!(lost == resent && first[2]["chunk"] != last[2]["chunk"]);
+}
+
+#[tokio::test]
+async fn static_services_share_the_load_with_servers() {
+    let [(first, one), (second, other)] = [(); 2].map(|()| Mock::play(|mock| mock.acknowledge_next()));
+    let services =
+        format!("<service_discovery>\n@type static\n{}\n</service_discovery>", second.replace("server", "service"));
+    let rig = Rig::new();
+    let output = start(&rig, &format!("{PLAIN}\n{first}\n{services}")).await;
+    output.write(&chunk()).await.unwrap();
+    output.write(&chunk()).await.unwrap();
+    one.join().unwrap();
+    other.join().unwrap();
+}
+
+#[tokio::test]
+async fn a_name_that_does_not_resolve_prevents_no_start() {
+    // The resolver refuses this name without asking any server.
+    let (rig, host) = (Rig::new(), "a..b");
+    let output = start(&rig, &format!("{PLAIN}\n<server>\nhost {host}\n</server>")).await;
+    assert!(failure(&*output, &chunk()).await.starts_with("cannot deliver to a..b:24224"));
+}

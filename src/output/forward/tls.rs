@@ -1,0 +1,44 @@
+//! What the `tls_*` parameters mean.
+
+use std::path::PathBuf;
+
+use super::params::{Params, Transport};
+use crate::config;
+use crate::net::tls::{ClientOptions, Connector, Verify};
+use crate::plugin::Setup;
+
+/// `None` for plain TCP.
+pub fn connector(params: &Params, setup: &Setup<'_>) -> Result<Option<Connector>, config::Error> {
+    let section = setup.section;
+    if params.transport == Transport::Tcp {
+        if let Some(param) = section.params.iter().find(|param| param.key.starts_with("tls_")) {
+            let message = format!("without `transport tls`, `{}` has no effect and nothing is encrypted", param.key);
+            setup.warn(section.error_at(&param.key, message));
+        }
+        return Ok(None);
+    }
+    if let Some(key) = ["tls_cert_thumbprint", "tls_cert_logical_store_name"].into_iter().find(|key| section.has(key)) {
+        return Err(section.error_at(key, format!("`{key}` is only for Windows; use `tls_cert_path`")));
+    }
+    let verify = match (params.tls_insecure_mode, params.tls_verify_hostname) {
+        (true, _) => {
+            setup.warn(
+                section.error_at("tls_insecure_mode", "any certificate is accepted, so anyone can pose as a server"),
+            );
+            Verify::Nothing
+        }
+        (false, true) => Verify::ChainAndName,
+        (false, false) => Verify::Chain,
+    };
+    let trusted = if params.tls_cert_path.is_empty() { &params.tls_ca_cert_path } else { &params.tls_cert_path };
+    let options = ClientOptions {
+        ca_paths: trusted.iter().map(PathBuf::from).collect(),
+        cert_path: params.tls_client_cert_path.as_ref().map(PathBuf::from),
+        private_key_path: params.tls_client_private_key_path.as_ref().map(PathBuf::from),
+        passphrase: params.tls_client_private_key_passphrase.clone(),
+        verify,
+        versions: params.tls_version.map_or(ClientOptions::default().versions, |version| version..=version),
+        ciphers: params.tls_ciphers.clone(),
+    };
+    Connector::new(options).map(Some).map_err(|error| section.error_at("transport", error))
+}

@@ -1,7 +1,9 @@
 //! Mutated streams against the decoder and both sides of the handshake: no panic, hang or large allocation.
 
+use serde_json::json;
+
 use super::handshake::{Client, Login, MAX_MESSAGE_LENGTH, Server, Step, Terms};
-use super::tests::{CAPTURES, LIMIT, capture, decode_pieces, gzip, packed_forward};
+use super::tests::{CAPTURES, COMPRESSIONS, LIMIT, capture, decode_pieces, packed_forward};
 use crate::testing::fuzz::{largest_allocation, mutated, run_for_a_while};
 
 const LOGIN: Login<'_> = Login { username: "ann", password: "password" };
@@ -21,12 +23,12 @@ fn samples() -> Vec<Vec<u8>> {
     let mut samples: Vec<_> = CAPTURES.iter().map(|(name, _)| capture(&format!("{name}.client")).repeat(2)).collect();
     samples.push(br#"["t",[[1,{"a":"b\\\u00e9"}],[2.5,{"c":[1e3,null]}]],{"chunk":"x"}] ["t",0,{}]"#.into());
     samples.push(b"\xc0\x94\xa1t\x92\xc7\x08\0\0\0\0\x01\0\0\0\x02\x80\x81\xa1k\xc4\x01v\x81\xa5chunk\x01".into());
-    for entries in [b"\x92\x01\x81\xa1k\xa1v".repeat(9), vec![0xc1; 8 * LIMIT]] {
-        for (name, packed) in [("gzip", gzip(&entries)), ("zstd", zstd::encode_all(&*entries, 1).unwrap())] {
-            samples.push(packed_forward(&packed, serde_json::json!({"compressed": name})));
-        }
-    }
+    samples.extend(compressed(&b"\x92\x01\x81\xa1k\xa1v".repeat(9), 2));
     samples
+}
+
+fn compressed(entries: &[u8], members: usize) -> [Vec<u8>; 2] {
+    COMPRESSIONS.map(|(name, compress)| packed_forward(&compress(entries).repeat(members), json!({"compressed": name})))
 }
 
 fn damaged(sample: &[u8], random: &mut fastrand::Rng) -> Vec<u8> {
@@ -73,9 +75,11 @@ fn is_shaken(mut damage: impl FnMut(u8, Vec<u8>) -> Option<Vec<u8>>) -> Option<b
 
 fn fuzz(seed: u64, go_on: &mut dyn FnMut(&[u8]) -> bool) -> (u64, u64) {
     let (samples, mut random, mut counts) = (samples(), fastrand::Rng::with_seed(seed), (0, 0));
+    let bombs = compressed(&vec![0xc1; LIMIT / 8], 64);
     loop {
-        let (victim, sample) = (random.u8(..10), random.choice(&samples).unwrap());
-        let piece = random.usize(1..40);
+        // Bombs are slow, so they are rare.
+        let sample = if random.u8(..) == 0 { &bombs[random.usize(..2)] } else { random.choice(&samples).unwrap() };
+        let (victim, piece) = (random.u8(..10), random.usize(1..40));
         let mut damage = |bytes: &[u8]| Some(damaged(bytes, &mut random)).filter(|bytes| go_on(bytes));
         let is_accepted = match victim {
             0..3 => is_shaken(|turn, bytes| if turn == victim { damage(&bytes) } else { Some(bytes) }),

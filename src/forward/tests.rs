@@ -84,7 +84,7 @@ pub(super) fn packed_forward(entries: &[u8], options: Json) -> Vec<u8> {
     rmp_serde::to_vec(&("t", serde_bytes::Bytes::new(entries), options)).unwrap()
 }
 
-pub(super) fn gzip(bytes: &[u8]) -> Vec<u8> {
+fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::fast());
     encoder.write_all(bytes).unwrap();
     encoder.finish().unwrap()
@@ -243,7 +243,8 @@ fn a_declared_length_reserves_nothing() {
 }
 
 type Compress = fn(&[u8]) -> Vec<u8>;
-const COMPRESSIONS: [(&str, Compress); 2] = [("gzip", gzip), ("zstd", |bytes| zstd::encode_all(bytes, 1).unwrap())];
+pub(super) const COMPRESSIONS: [(&str, Compress); 2] =
+    [("gzip", gzip), ("zstd", |bytes| zstd::encode_all(bytes, 1).unwrap())];
 
 #[test]
 fn compressed_entries_may_have_several_members_and_have_a_limit() {
@@ -261,14 +262,12 @@ fn compressed_entries_may_have_several_members_and_have_a_limit() {
 
 #[test]
 fn a_bomb_is_measured_and_not_kept() {
-    for (name, compress) in COMPRESSIONS {
-        let member = compress(&vec![7; 1 << 20]);
-        let unpack = |mib, limit| unpack::unpack(name.as_bytes(), &member.repeat(mib), limit);
-        let (bomb, largest) = crate::testing::fuzz::largest_allocation(|| unpack(80, (80 << 20) - 1).err());
-        assert_eq!(bomb, Some(Error::UnpacksTooLarge((80 << 20) - 1)));
-        assert!((16 << 20..=32 << 20).contains(&largest), "{largest}");
-        assert!(*unpack(17, 17 << 20).unwrap() == vec![7; 17 << 20]);
-    }
+    let member = zstd::encode_all(&*vec![7; 1 << 20], 1).unwrap();
+    let unpack = |mib, limit| unpack::unpack(b"zstd", &member.repeat(mib), limit);
+    let (bomb, largest) = crate::testing::fuzz::largest_allocation(|| unpack(80, (80 << 20) - 1).err());
+    assert_eq!(bomb, Some(Error::UnpacksTooLarge((80 << 20) - 1)));
+    assert!((16 << 20..=32 << 20).contains(&largest), "{largest}");
+    assert!(*unpack(17, 17 << 20).unwrap() == vec![7; 17 << 20]);
 }
 
 #[test]

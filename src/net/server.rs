@@ -28,6 +28,8 @@ const SMALL_REST: usize = 16 << 10;
 const LARGE_BUFFER: usize = 4 << 20;
 /// What all connections of a listener may hold in unfinished messages.
 const UNFINISHED_BYTES: usize = 256 << 20;
+/// A connection that is paused for longer gives up its turn, since others may feed a buffer that has room.
+const SHORT_PAUSE: Duration = Duration::from_millis(500);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// After a stop, this much silence ends accepting, and a connection that is between messages.
@@ -224,9 +226,9 @@ impl Connection {
         self.share.hold(buffer.len());
         self.stop.unless_stopped(self.share.wait()).await;
         let is_between_messages = buffer.is_empty();
-        let Self { stream, stop, patience, .. } = self;
+        let Self { stream, stop, patience, share, .. } = self;
         let arrival = poll_fn(|context| {
-            make_room(buffer);
+            make_room(buffer, share.ration());
             let polled = stream.poll_read(context, buffer);
             if polled.is_pending() && buffer.len() <= SMALL_REST {
                 *buffer = Block::copy_of(buffer);
@@ -263,13 +265,20 @@ impl Connection {
 
     /// Waits for room in a buffer or the like, but not beyond a stop.
     pub async fn pause(&mut self, until: impl Future<Output = ()>) {
-        self.stop.unless_stopped(until).await;
+        let mut until = std::pin::pin!(self.stop.unless_stopped(until));
+        if tokio::time::timeout(SHORT_PAUSE, &mut until).await.is_err() {
+            self.share.give_way();
+            until.await;
+        }
     }
 }
 
-fn make_room(buffer: &mut Block) {
+fn make_room(buffer: &mut Block, ration: Option<usize>) {
     if buffer.capacity() == 0 {
         return buffer.reserve_exact(FIRST_READ_SIZE);
+    }
+    if let Some(ration) = ration {
+        return buffer.reserve_exact(ration);
     }
     if !(READ_SIZE..=LARGE_BUFFER.max(4 * buffer.len())).contains(&buffer.capacity()) {
         let rest = std::mem::replace(buffer, Block::with_capacity(READ_SIZE));

@@ -155,8 +155,13 @@ impl Buffer {
         if self.chunks.settings.flush_at_shutdown {
             self.flush();
         } else {
-            self.chunks.change(Instant::now(), Ledger::halt);
+            self.halt();
         }
+    }
+
+    /// No further write begins.
+    pub fn halt(&self) {
+        self.chunks.change(Instant::now(), Ledger::halt);
     }
 
     /// Returns once all is delivered, or a write has failed, and nothing is in flight.
@@ -176,7 +181,7 @@ impl Buffer {
 
     /// Waits for the writes in flight until the deadline, and saves what is left. Every receipt then has its outcome.
     pub async fn close(&self, deadline: Instant) {
-        self.chunks.change(Instant::now(), Ledger::halt);
+        self.halt();
         let _ = tokio::time::timeout_at(deadline.into(), self.drained()).await;
         let mut tasks = std::mem::take(&mut *self.tasks.lock());
         tasks.shutdown().await;

@@ -175,11 +175,14 @@ impl Running {
             // What one output emits may reach another that emits. After one round for each, only a loop is left.
             for _ in 0..self.pipeline.buffers.len() {
                 self.drain(deadline).await;
-                if !self.emit_held().await || Instant::now() >= deadline {
+                if Instant::now() >= last || !self.emit_held().await || Instant::now() >= deadline {
                     break;
                 }
             }
         }
+        // No program may start after this, since what it printed would find the buffers closed.
+        self.pipeline.buffers.iter().for_each(|buffer| buffer.halt());
+        self.emit_held().await;
         for buffer in &self.pipeline.buffers {
             buffer.close(last).await;
         }

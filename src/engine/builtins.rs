@@ -10,7 +10,12 @@ pub fn registry() -> Registry {
     // Inputs
     registry.add::<crate::input::debug_agent::Params>();
     registry.add::<crate::input::exec::Params>();
+    registry.add::<crate::input::sample::Params>();
+    registry.add::<crate::input::syslog::Params>();
     registry.add::<crate::input::tail::Params>();
+    registry.add::<crate::input::tcp::Params>();
+    registry.add::<crate::input::udp::Params>();
+    registry.add::<crate::input::forward::unix::Params>();
     registry.add::<crate::input::forward::Params>();
 
     // Parsers

@@ -1,6 +1,12 @@
 //! The built-in inputs.
 
+mod congestion;
 pub mod debug_agent;
 pub mod exec;
 pub mod forward;
+pub mod sample;
+mod socket;
+pub mod syslog;
 pub mod tail;
+pub mod tcp;
+pub mod udp;

@@ -3,6 +3,7 @@
 mod allowance;
 mod endpoint;
 pub mod http;
+mod network;
 mod server;
 mod stream;
 pub mod tls;
@@ -11,7 +12,8 @@ use std::io;
 use std::time::Duration;
 
 pub use endpoint::{Endpoint, Lookup, host_name_of, resolve};
-pub use server::{Connection, Listen, Server};
+pub use network::parse_network;
+pub use server::{Burst, Connection, Inbox, Listen, ListenUdp, ListenUnix, Server};
 pub use stream::Stream;
 
 /// Fails with "`what` within 10s" if the step takes longer than `limit`.

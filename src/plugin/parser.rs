@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use super::{Pressure, Sink};
-use crate::event::{Batch, Entries, EventTime, Receipt, Tag, Text, encode};
+use crate::event::{Batch, Entries, Event, EventTime, Receipt, Tag, Text, encode};
 use crate::metrics::{excerpt, warn_throttled};
 
 pub trait Parser: Send {
@@ -87,6 +87,16 @@ impl Parsed {
     /// The events under every tag, the source's first.
     pub fn entries_of_all_tags(&mut self) -> impl Iterator<Item = &mut Entries> {
         std::iter::once(&mut self.entries).chain(self.retagged.values_mut())
+    }
+
+    /// Takes the events out, each with the tag that the parser chose for it, if any.
+    pub fn drain(&mut self, mut take: impl FnMut(Option<&str>, Event<'_>)) {
+        self.entries.iter().for_each(|event| take(None, event));
+        self.entries.clear();
+        for (tag, entries) in &mut self.retagged {
+            entries.iter().for_each(|event| take(Some(tag), event));
+            entries.clear();
+        }
     }
 
     /// Accounts for text that did not parse and, with `keep`, passes it on as `unmatched_line`.

@@ -1,11 +1,11 @@
 //! The `forward` input: its parameters, and its sockets.
 
-mod congestion;
 mod resends;
 mod security;
 mod session;
 #[cfg(test)]
 mod tests;
+pub mod unix;
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
@@ -14,9 +14,9 @@ use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use self::congestion::Congestion;
 use self::resends::Resends;
 use self::security::{Security, SecurityParams};
+use super::congestion::Congestion;
 use crate::config::{self, Seconds, Size};
 use crate::event::Tag;
 use crate::forward::{DEFAULT_PORT, HEARTBEAT};

@@ -3,16 +3,22 @@
 //! A sender that gets no acks counts as delivered whatever this host's kernel has taken. So a stop does not just
 //! close: it goes on accepting and reading for a moment, within bounds of time and size.
 
+mod datagrams;
+mod unix;
+
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::net::{TcpListener, TcpSocket, UdpSocket};
+use tokio::net::{TcpListener, TcpSocket, UdpSocket, UnixListener};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
+pub use self::datagrams::{Burst, Inbox, ListenUdp};
+pub use self::unix::ListenUnix;
 use super::allowance::{Allowance, Share};
 use super::tls::Acceptor;
 use super::{Stream, endpoint, within};
@@ -88,7 +94,8 @@ impl Server {
     {
         let listener = listen.open().await?;
         let address = listener.local_addr()?;
-        self.tasks.spawn(accept(listener, listen.clone(), self.stop_signal(), serve));
+        let (listener, place) = (Listener::Tcp(listener, listen.tls.clone()), address.to_string());
+        self.tasks.spawn(accept(listener, place, listen.max_connections, listen.patience, self.stop_signal(), serve));
         Ok(address)
     }
 
@@ -130,12 +137,38 @@ fn bound_socket(address: SocketAddr) -> io::Result<TcpSocket> {
     Ok(socket)
 }
 
-async fn accept<S, F>(listener: TcpListener, listen: Listen, mut stop: StopSignal, serve: S)
-where
+enum Listener {
+    Tcp(TcpListener, Option<Acceptor>),
+    Unix(UnixListener),
+}
+
+impl Listener {
+    /// May be cancelled and called again.
+    async fn accept(&self) -> io::Result<(Stream, SocketAddr)> {
+        match self {
+            Self::Tcp(listener, tls) => {
+                let (socket, peer) = listener.accept().await?;
+                let stream = Stream::accepted(socket, tls.as_ref()).map_err(|_| io::ErrorKind::ConnectionAborted)?;
+                Ok((stream, SocketAddr::new(peer.ip().to_canonical(), peer.port())))
+            }
+            Self::Unix(listener) => Ok((listener.accept().await?.0.into(), unix::PEER)),
+        }
+    }
+}
+
+/// `place` names the listener in the log.
+async fn accept<S, F>(
+    listener: Listener,
+    place: String,
+    max_connections: usize,
+    patience: Duration,
+    mut stop: StopSignal,
+    serve: S,
+) where
     S: Fn(Connection) -> F,
     F: Future<Output = io::Result<()>> + Send + 'static,
 {
-    let Listen { port, max_connections, patience, .. } = listen;
+    let place: Arc<str> = place.into();
     let (mut connections, allowance, signal) = (JoinSet::new(), Allowance::new(UNFINISHED_BYTES), stop.clone());
     while !stop.is_older_than(STOP_ACCEPTING) {
         let accepted = tokio::select! {
@@ -144,28 +177,27 @@ where
             accepted = listener.accept(), if connections.len() < max_connections => accepted,
             () = stop.wait_and_linger(STOP_SILENCE) => break,
         };
-        let (socket, peer) = match accepted {
+        let (stream, peer) = match accepted {
             Ok(accepted) => accepted,
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => continue,
             // Out of descriptors or memory. The client stays in the backlog, so trying again at once would spin.
             Err(error) => {
-                warn_throttled!(port; port, "cannot accept a connection: {error}");
+                warn_throttled!(place; on = &*place, "cannot accept a connection: {error}");
                 sleep(ACCEPT_PAUSE).await;
                 continue;
             }
         };
-        let Ok(stream) = Stream::accepted(socket, listen.tls.as_ref()) else { continue };
-        let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
         let (stop, share) = (signal.clone(), Allowance::share(&allowance));
         let served = serve(Connection { peer, stream, patience, stop, share, read_since_stop: 0 });
+        let on = Arc::clone(&place);
         connections.spawn(async move {
             if let Err(error) = served.await {
-                let cause = (port, peer.ip(), error.to_string());
-                warn_throttled!(cause; port, peer = %peer, "closed a connection: {error}");
+                let cause = (&on, peer.ip(), error.to_string());
+                warn_throttled!(cause; on = &*on, peer = %peer, "closed a connection: {error}");
             }
         });
         if connections.len() == max_connections {
-            warn_throttled!(port; port, max_connections, "too many connections; new ones wait until one ends");
+            warn_throttled!(place; on = &*place, max_connections, "too many connections; new ones wait until one ends");
         }
     }
     drop(listener);

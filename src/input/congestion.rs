@@ -27,6 +27,21 @@ impl Congestion {
         tags.insert(tag, pressure);
     }
 
+    /// Whether `wait` may have to wait.
+    pub fn is_noted(&self, tag: &str) -> bool {
+        self.0.lock().contains_key(tag)
+    }
+
+    /// For a source that cannot wait: whether a buffer of the tag is still at its limit.
+    pub fn is_full(&self, tag: &str) -> bool {
+        let mut tags = self.0.lock();
+        let is_full = tags.get_mut(tag).is_some_and(Pressure::keep_only_full);
+        if !is_full {
+            tags.remove(tag);
+        }
+        is_full
+    }
+
     /// May be cancelled and called again.
     pub async fn wait(&self, tag: &str) {
         poll_fn(|context| {

@@ -1,0 +1,139 @@
+//! Cuts a stream of bytes into messages, by a delimiter or by octet counts (RFC 6587). Does no I/O.
+
+use std::io;
+use std::ops::Range;
+
+use memchr::memmem::Finder;
+
+#[derive(Clone)]
+pub enum Framing {
+    /// Each message ends with these bytes, of which there is one at least.
+    Delimited(Box<Finder<'static>>),
+    /// Each message follows its length in decimal and a space.
+    OctetCounted,
+}
+
+impl Framing {
+    pub fn delimited(delimiter: &str) -> Self {
+        Self::Delimited(Box::new(Finder::new(delimiter).into_owned()))
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Frame {
+    Message(Range<usize>),
+    /// The start of a message that is over the limit. Its rest is passed over.
+    Oversize(Range<usize>),
+}
+
+/// The state of one stream.
+pub struct Framer {
+    framing: Framing,
+    limit: usize,
+    /// No delimiter starts in this many bytes of the unfinished message, so that no byte is searched over and over.
+    searched: usize,
+    is_skipping: bool,
+}
+
+impl Framer {
+    pub fn new(framing: Framing, limit: usize) -> Self {
+        Self { framing, limit, searched: 0, is_skipping: false }
+    }
+
+    /// Hands each frame to `take`, and returns how many bytes are done with. The others must start the next call's
+    /// bytes. After an error the stream cannot be followed any further.
+    pub fn split(&mut self, bytes: &[u8], mut take: impl FnMut(Frame)) -> io::Result<usize> {
+        let Framing::Delimited(finder) = &self.framing else { return split_counted(bytes, self.limit, take) };
+        let (width, mut start, mut from) = (finder.needle().len(), 0, self.searched);
+        while let Some(end) = finder.find(&bytes[from..]).map(|at| from + at) {
+            if !std::mem::take(&mut self.is_skipping) {
+                take(if end - start > self.limit { Frame::Oversize(start..end) } else { Frame::Message(start..end) });
+            }
+            (start, from) = (end + width, end + width);
+        }
+        // The last bytes may be the first of a delimiter.
+        self.searched = (bytes.len() - start).saturating_sub(width - 1);
+        if self.searched > self.limit && !std::mem::replace(&mut self.is_skipping, true) {
+            take(Frame::Oversize(start..bytes.len()));
+        }
+        Ok(if self.is_skipping { start + std::mem::take(&mut self.searched) } else { start })
+    }
+}
+
+fn split_counted(bytes: &[u8], limit: usize, mut take: impl FnMut(Frame)) -> io::Result<usize> {
+    const MAX_DIGITS: usize = 10;
+    let invalid = |message: String| Err(io::Error::new(io::ErrorKind::InvalidData, message));
+    let mut rest = bytes;
+    loop {
+        // Some senders put a line end between frames.
+        rest = rest.trim_ascii_start();
+        let at = bytes.len() - rest.len();
+        let digits = rest.iter().take(MAX_DIGITS).take_while(|byte| byte.is_ascii_digit()).count();
+        let length = rest[..digits].iter().fold(0, |length, digit| length * 10 + u64::from(digit - b'0'));
+        if length > limit as u64 {
+            return invalid(format!("a frame declares more than the limit of {limit} bytes"));
+        }
+        let message = at + digits + 1..at + digits + 1 + length as usize;
+        match rest.get(digits) {
+            Some(b' ') if message.end <= bytes.len() => {
+                rest = &bytes[message.end..];
+                take(Frame::Message(message));
+            }
+            Some(b' ') | None => return Ok(at),
+            Some(_) => return invalid("a frame does not start with its length, as `octet_count` demands".into()),
+        }
+    }
+}
+
+#[cfg(test)]
+pub mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// The messages, with `None` for each that is too long, and whether the stream stayed sound.
+    pub fn frames(framing: &Framing, limit: usize, stream: &[u8], step: usize) -> (Vec<Option<Vec<u8>>>, bool) {
+        let (mut framer, mut held, mut frames) = (Framer::new(framing.clone(), limit), Vec::new(), Vec::new());
+        for part in stream.chunks(step) {
+            held.extend_from_slice(part);
+            let split = framer.split(&held, |frame| {
+                frames.push(if let Frame::Message(range) = frame { Some(held[range].to_vec()) } else { None });
+            });
+            let Ok(done) = split else { return (frames, false) };
+            held.drain(..done);
+            assert!(held.len() <= limit + 11, "{} bytes are held", held.len());
+        }
+        (frames, true)
+    }
+
+    #[test]
+    fn delimited_messages_are_found_however_they_arrive() {
+        let mut runner = proptest::test_runner::TestRunner::deterministic();
+        let cases = ("[ab\r\n]{0,80}", prop::sample::select(vec!["\n", "\r\n", "aba"]), 0..12_usize, 1..20_usize);
+        let outcome = runner.run(&cases, |(text, delimiter, limit, step)| {
+            let stream = format!("{text}.{delimiter}");
+            let expected = stream.split_terminator(delimiter).map(|line| (line.len() <= limit).then(|| line.into()));
+            let found = frames(&Framing::delimited(delimiter), limit, stream.as_bytes(), step);
+            prop_assert_eq!(found, (expected.collect(), true));
+            Ok(())
+        });
+        outcome.unwrap();
+    }
+
+    #[test]
+    fn counted_messages_may_hold_anything_and_have_line_ends_between_them() {
+        let expected = ["a\n1 b", "", "é", "0123456789"].map(|text| Some(text.into())).to_vec();
+        for step in 1..30 {
+            let found = frames(&Framing::OctetCounted, 10, "5 a\n1 b0 \r\n2 é\n10 01234567893 a".as_bytes(), step);
+            assert_eq!(found, (expected.clone(), true));
+        }
+    }
+
+    #[test]
+    fn a_bad_count_ends_the_stream_before_its_message_comes() {
+        for bad in ["11", "99999999999999999999999 ", "00000000000", "<13>text", "-1 ", "3\n"] {
+            let found = frames(&Framing::OctetCounted, 10, format!("2 ok{bad}").as_bytes(), 3);
+            assert_eq!(found, (vec![Some("ok".into())], false), "{bad}");
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! Turns the messages of one read into batches. All connections of an input share one parser.
+
+use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::task::Waker;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::{Sender, Senders};
+use crate::event::{Batch, Entries, EventTime, Guarantee, Receipt, Tag, Text};
+use crate::input::congestion::Congestion;
+use crate::plugin::{Emitter, Parsed};
+
+const READY_CHECK: Duration = Duration::from_millis(200);
+
+/// What an input makes of a message.
+pub trait Interpret: Send {
+    /// Adds the message's events to `out`. `draft` is empty room for events that are still to be changed.
+    fn interpret(&mut self, message: Text<'_>, sender: &Sender, draft: &mut Parsed, out: &mut Parsed);
+
+    /// As `Parser::is_ready`.
+    fn is_ready(&mut self) -> bool;
+}
+
+pub struct Intake {
+    pub(super) tag: Tag,
+    pub(super) senders: Senders,
+    pub(super) congestion: Congestion,
+    interpreter: Mutex<Box<dyn Interpret>>,
+    emitter: Emitter,
+}
+
+impl Intake {
+    pub fn new(tag: &str, interpreter: impl Interpret + 'static, senders: Senders, emitter: Emitter) -> Self {
+        let interpreter = Mutex::new(Box::new(interpreter) as _);
+        Self { tag: tag.into(), senders, congestion: Congestion::default(), interpreter, emitter }
+    }
+
+    pub(super) async fn wait_until_ready(&self) {
+        while !self.interpreter.lock().is_ready() {
+            tokio::time::sleep(READY_CHECK).await;
+        }
+    }
+
+    /// The events of some messages, which have about `length` bytes together.
+    pub(super) fn interpret<'a>(
+        &self,
+        messages: impl Iterator<Item = (Text<'a>, &'a Sender)>,
+        length: usize,
+    ) -> io::Result<Parsed> {
+        let now = EventTime::now();
+        let [mut draft, mut out] = [0, length + length / 2].map(|room| Parsed::new(self.tag.clone(), now, room));
+        let mut interpreter = self.interpreter.lock();
+        let all =
+            || messages.for_each(|(message, sender)| interpreter.interpret(message, sender, &mut draft, &mut out));
+        catch_unwind(AssertUnwindSafe(all)).map_err(|_| io::Error::other("the parser failed"))?;
+        Ok(out)
+    }
+
+    /// These protocols have no acks, so nobody waits for the receipt.
+    pub(super) fn emit(&self, tag: Tag, entries: Entries) {
+        let (receipt, _) = Receipt::issue(Guarantee::Buffered);
+        let mut pressure = self.emitter.emit(Batch { tag: tag.clone(), entries, receipt });
+        if pressure.poll(Waker::noop()).is_pending() {
+            self.congestion.note(tag, pressure);
+        }
+    }
+}

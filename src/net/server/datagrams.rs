@@ -1,0 +1,194 @@
+//! Receives UDP datagrams, as many at a time as are waiting, and counts those that are cut or lost.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::AsRawFd;
+
+use socket2::SockRef;
+use tokio::net::UdpSocket;
+
+use super::{STOP_READING, STOP_SILENCE, Server, StopSignal};
+use crate::metrics::warn_throttled;
+use crate::net::endpoint;
+
+const MAX_DATAGRAM: usize = 64 << 10;
+const BURST_BYTES: usize = 256 << 10;
+const BURST_DATAGRAMS: usize = 2048;
+/// Asked for unless the configuration says otherwise. The kernel grants up to `net.core.rmem_max`.
+const RECEIVE_BUFFER: usize = 4 << 20;
+
+pub struct ListenUdp {
+    pub bind: String,
+    pub port: u16,
+    /// A longer datagram is cut.
+    pub max_length: usize,
+    pub receive_buffer_size: Option<usize>,
+}
+
+impl ListenUdp {
+    async fn open(&self) -> io::Result<UdpSocket> {
+        let socket = UdpSocket::bind(&endpoint::resolve(&self.bind, self.port).await?[..]).await?;
+        let (options, wanted) = (SockRef::from(&socket), self.receive_buffer_size.unwrap_or(RECEIVE_BUFFER));
+        if self.receive_buffer_size.is_some() || options.recv_buffer_size()? < wanted {
+            options.set_recv_buffer_size(wanted.min(i32::MAX as usize))?;
+        }
+        // Linux reports twice the size, the other half being for its own use.
+        let granted = options.recv_buffer_size()? / 2;
+        if self.receive_buffer_size.is_some_and(|size| granted < size) {
+            tracing::warn!(port = self.port, granted, "`receive_buffer_size` is capped by net.core.rmem_max");
+        }
+        Ok(socket)
+    }
+
+    /// Fails if someone listens there. It does not bind itself for longer than it takes to find out.
+    pub async fn check_free(&self) -> io::Result<()> {
+        match std::net::UdpSocket::bind(&endpoint::resolve(&self.bind, self.port).await?[..]) {
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse => Err(error),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Server {
+    /// Runs `serve` once, with all that comes to the socket.
+    pub async fn listen_datagrams<F>(
+        &mut self,
+        listen: &ListenUdp,
+        serve: impl FnOnce(Inbox) -> F,
+    ) -> io::Result<SocketAddr>
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let socket = listen.open().await?;
+        let (address, max_length, stop) = (socket.local_addr()?, listen.max_length, self.stop_signal());
+        self.tasks.spawn(serve(Inbox {
+            socket,
+            port: address.port(),
+            max_length,
+            stop,
+            room: vec![0; MAX_DATAGRAM],
+            lost: 0,
+        }));
+        Ok(address)
+    }
+}
+
+/// The datagrams of one read.
+#[derive(Default)]
+pub struct Burst {
+    bytes: Vec<u8>,
+    datagrams: Vec<(std::ops::Range<usize>, IpAddr)>,
+}
+
+impl Burst {
+    pub fn iter(&self) -> impl Iterator<Item = (&[u8], IpAddr)> {
+        self.datagrams.iter().map(|(range, peer)| (&self.bytes[range.clone()], *peer))
+    }
+
+    /// The bytes of all datagrams.
+    pub fn length(&self) -> usize {
+        self.bytes.len()
+    }
+}
+
+/// A UDP socket, as an input sees it.
+pub struct Inbox {
+    socket: UdpSocket,
+    port: u16,
+    max_length: usize,
+    stop: StopSignal,
+    room: Vec<u8>,
+    /// The kernel's count of dropped datagrams, as far as it has been reported.
+    lost: u32,
+}
+
+impl Inbox {
+    /// Fills `burst` with one datagram or more. Returns false once the queue is empty after a stop.
+    pub async fn read(&mut self, burst: &mut Burst) -> bool {
+        burst.bytes.clear();
+        burst.datagrams.clear();
+        while burst.datagrams.is_empty() && !self.stop.is_older_than(STOP_READING) {
+            // A socket that is never empty must not keep the thread from other tasks.
+            tokio::task::yield_now().await;
+            tokio::select! {
+                biased;
+                Ok(()) = self.socket.readable() => self.take_waiting(burst),
+                // The runtime may not have heard yet of what the kernel holds.
+                () = self.stop.wait_and_linger(STOP_SILENCE) => break,
+            }
+        }
+        self.report_lost();
+        !burst.datagrams.is_empty()
+    }
+
+    /// Waits for something, but not beyond a stop.
+    pub async fn pause(&mut self, until: impl Future<Output = ()>) {
+        self.stop.unless_stopped(until).await;
+    }
+
+    fn take_waiting(&mut self, burst: &mut Burst) {
+        let (port, limit, mut cut) = (self.port, self.max_length, 0);
+        while burst.bytes.len() < BURST_BYTES
+            && burst.datagrams.len() < BURST_DATAGRAMS
+            && let Ok((length, peer)) = self.socket.try_recv_from(&mut self.room)
+        {
+            let start = burst.bytes.len();
+            burst.bytes.extend_from_slice(&self.room[..length.min(limit)]);
+            burst.datagrams.push((start..burst.bytes.len(), peer.ip().to_canonical()));
+            cut += usize::from(length > limit);
+        }
+        if cut > 0 {
+            warn_throttled!(port, count = cut; port, limit, "cut a datagram that is over message_length_limit");
+        }
+    }
+
+    fn report_lost(&mut self) {
+        let (port, lost) = (self.port, dropped_by_kernel(&self.socket).unwrap_or(self.lost));
+        let count = lost.wrapping_sub(std::mem::replace(&mut self.lost, lost));
+        if count > 0 {
+            warn_throttled!(port, count = count; port, "the kernel dropped datagrams; see receive_buffer_size");
+        }
+    }
+}
+
+#[expect(unsafe_code, reason = "neither std, socket2 nor rustix has a safe call for this")]
+fn dropped_by_kernel(socket: &UdpSocket) -> Option<u32> {
+    let mut figures = [0_u32; libc::SK_MEMINFO_DROPS as usize + 1];
+    let mut length = size_of_val(&figures) as libc::socklen_t;
+    // SAFETY: the descriptor is open while it is borrowed, and the kernel writes at most `length` bytes.
+    let status = unsafe {
+        libc::getsockopt(
+            socket.as_raw_fd(),
+            libc::SOL_SOCKET,
+            libc::SO_MEMINFO,
+            figures.as_mut_ptr().cast(),
+            &raw mut length,
+        )
+    };
+    (status == 0).then_some(figures[libc::SK_MEMINFO_DROPS as usize])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn waiting_datagrams_come_in_one_burst_and_the_lost_ones_are_counted() {
+        let listen = ListenUdp { bind: "127.0.0.1".into(), port: 0, max_length: 2, receive_buffer_size: Some(8192) };
+        let (mut server, mut inbox) = (Server::default(), None);
+        let keep = |opened| {
+            inbox = Some(opened);
+            async {}
+        };
+        let address = server.listen_datagrams(&listen, keep).await.unwrap();
+        let (mut inbox, mut burst) = (inbox.unwrap(), Burst::default());
+        let client = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
+        for _ in 0..500 {
+            client.send_to(b"abc", address).unwrap();
+        }
+        assert!(inbox.read(&mut burst).await);
+        let count = burst.iter().filter(|&datagram| datagram == (b"ab", address.ip())).count();
+        assert!((2..500).contains(&count), "{count}");
+        assert_eq!(count + inbox.lost as usize, 500);
+    }
+}

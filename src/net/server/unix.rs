@@ -1,0 +1,55 @@
+//! Listens on a Unix domain socket.
+
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use tokio::net::{UnixSocket, UnixStream};
+
+use super::{Connection, Listener, Server, accept};
+
+/// Stands for the address of every client.
+pub(super) const PEER: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
+
+/// As `Listen`, with a path for the address.
+pub struct ListenUnix {
+    pub path: PathBuf,
+    pub backlog: u32,
+    pub max_connections: usize,
+    pub patience: Duration,
+}
+
+impl ListenUnix {
+    /// Fails if someone listens there. A local connect does not wait: it fails if the backlog is full.
+    pub async fn check_free(&self) -> io::Result<()> {
+        match UnixStream::connect(&self.path).await {
+            Err(error) if error.kind() != io::ErrorKind::WouldBlock => Ok(()),
+            _ => Err(io::ErrorKind::AddrInUse.into()),
+        }
+    }
+}
+
+impl Server {
+    /// As `listen_tcp`. A file at the path is replaced, unless someone listens there.
+    pub async fn listen_unix<S, F>(&mut self, listen: &ListenUnix, serve: S) -> io::Result<()>
+    where
+        S: Fn(Connection) -> F + Send + 'static,
+        F: Future<Output = io::Result<()>> + Send + 'static,
+    {
+        let ListenUnix { path, backlog, max_connections, patience } = listen;
+        listen.check_free().await?;
+        match std::fs::remove_file(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                path.parent().map_or(Ok(()), std::fs::create_dir_all)?
+            }
+            removed => removed?,
+        }
+        let socket = UnixSocket::new_stream()?;
+        socket.bind(path)?;
+        let listener = Listener::Unix(socket.listen(*backlog)?);
+        let place = path.display().to_string();
+        self.tasks.spawn(accept(listener, place, *max_connections, *patience, self.stop_signal(), serve));
+        Ok(())
+    }
+}

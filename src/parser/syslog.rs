@@ -180,7 +180,8 @@ impl Parser for Syslog {
             };
             matched.ok_or(ParseError::NoMatch)?;
             header.close_map(record.out, record.count);
-            dialect.time(time.bytes(), out.now)
+            // RFC 5424 has `-` for a sender that does not know the time.
+            if is_rfc5424 && time.bytes() == b"-" { Ok(out.now) } else { dialect.time(time.bytes(), out.now) }
         })
     }
 

@@ -10,6 +10,7 @@ pub fn registry() -> Registry {
     // Inputs
     registry.add::<crate::input::debug_agent::Params>();
     registry.add::<crate::input::exec::Params>();
+    registry.add::<crate::input::http::Params>();
     registry.add::<crate::input::sample::Params>();
     registry.add::<crate::input::syslog::Params>();
     registry.add::<crate::input::tail::Params>();

@@ -15,8 +15,11 @@ impl Scope<'_> {
     pub fn build_output(&self, section: &Section) -> Result<Emitter, Error> {
         match self.build(section, Role::Output, None)? {
             (Destination::Buffered(profile, output), section) => self.buffered(&section, profile, output),
-            (Destination::Direct(emitter), _) => {
-                match section.children.iter().find(|child| matches!(child.name.as_str(), "buffer" | "secondary")) {
+            (Destination::Direct(emitter), rewritten) => {
+                // Only what the user wrote counts, and of that not what the rewriting took away, as it does for `tdlog`.
+                let is_kept = |child: &&Section| rewritten.children.iter().any(|kept| kept.name == child.name);
+                let mut written = section.children.iter().filter(is_kept);
+                match written.find(|child| matches!(child.name.as_str(), "buffer" | "secondary")) {
                     Some(child) => {
                         Err(child.error(format!("this output has no buffer, and takes no <{}>", child.name)))
                     }

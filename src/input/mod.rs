@@ -4,6 +4,7 @@ mod congestion;
 pub mod debug_agent;
 pub mod exec;
 pub mod forward;
+pub mod http;
 pub mod sample;
 mod socket;
 pub mod syslog;

@@ -1,3 +1,4 @@
 //! HTTP/1, on hyper.
 
 pub mod client;
+pub mod server;

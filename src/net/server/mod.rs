@@ -252,12 +252,17 @@ impl Connection {
     ///
     /// A large buffer is borrowed only while there is something to put into it.
     pub async fn read(&mut self, buffer: &mut Block) -> io::Result<bool> {
+        self.read_holding(buffer, 0).await
+    }
+
+    /// As `read`, for a caller that keeps `held` bytes of the unfinished message outside `buffer`.
+    pub async fn read_holding(&mut self, buffer: &mut Block, held: usize) -> io::Result<bool> {
         if self.read_since_stop > STOP_BYTES || self.stop.is_older_than(STOP_READING) {
             return Ok(false);
         }
-        self.share.hold(buffer.len());
+        self.share.hold(held + buffer.len());
         self.stop.unless_stopped(self.share.wait()).await;
-        let is_between_messages = buffer.is_empty();
+        let is_between_messages = held == 0 && buffer.is_empty();
         let Self { stream, stop, patience, share, .. } = self;
         let arrival = poll_fn(|context| {
             make_room(buffer, share.ration());

@@ -1,0 +1,63 @@
+//! Decides which web pages may post, and tells their browsers.
+
+use hyper::HeaderMap;
+use hyper::header::{self, HeaderValue};
+
+use super::Params;
+use crate::config::{self, Section};
+
+pub struct Cors {
+    /// `None` turns CORS off: no preflight succeeds, and no post is refused for its origin.
+    origins: Option<Vec<String>>,
+    allows_all: bool,
+    allows_credentials: bool,
+}
+
+impl Cors {
+    pub fn new(params: &Params, section: &Section) -> Result<Self, config::Error> {
+        let origins = params.cors_allow_origins.clone();
+        let allows_all = origins.iter().flatten().any(|origin| origin == "*");
+        if params.cors_allow_credentials && (origins.is_none() || allows_all) {
+            let message = "`cors_allow_credentials` needs `cors_allow_origins` with origins other than `*`";
+            return Err(section.error_at("cors_allow_credentials", message));
+        }
+        Ok(Self { origins, allows_all, allows_credentials: params.cors_allow_credentials })
+    }
+
+    pub fn admits(&self, request: &HeaderMap) -> bool {
+        self.origins.is_none() || !request.contains_key(header::ORIGIN) || self.allowed_origin(request).is_some()
+    }
+
+    /// Adds what lets the page read the response, if it may.
+    pub fn grant(&self, request: &HeaderMap, response: &mut HeaderMap) {
+        let Some(origin) = self.allowed_origin(request) else { return };
+        response.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin);
+        if self.allows_credentials {
+            response.insert(header::ACCESS_CONTROL_ALLOW_CREDENTIALS, HeaderValue::from_static("true"));
+        }
+    }
+
+    /// The headers that let the page go on to post, if it may.
+    pub fn preflight(&self, request: &HeaderMap) -> Option<HeaderMap> {
+        self.allowed_origin(request)?;
+        let method = request.get(header::ACCESS_CONTROL_REQUEST_METHOD).filter(|&method| method == "POST")?;
+        let headers = request.get(header::ACCESS_CONTROL_REQUEST_HEADERS).cloned();
+        Some(HeaderMap::from_iter([
+            (header::ACCESS_CONTROL_ALLOW_METHODS, method.clone()),
+            (header::ACCESS_CONTROL_ALLOW_HEADERS, headers.unwrap_or(HeaderValue::from_static(""))),
+        ]))
+    }
+
+    fn allowed_origin(&self, request: &HeaderMap) -> Option<HeaderValue> {
+        if self.allows_all {
+            return Some(HeaderValue::from_static("*"));
+        }
+        let (patterns, origin) = (self.origins.as_ref()?, request.get(header::ORIGIN)?);
+        let text = origin.to_str().ok()?;
+        let matches = |pattern: &String| match pattern.split_once('*') {
+            Some((start, end)) => text.strip_prefix(start).is_some_and(|rest| rest.ends_with(end)),
+            None => pattern == text,
+        };
+        patterns.iter().any(matches).then(|| origin.clone())
+    }
+}

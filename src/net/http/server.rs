@@ -1,0 +1,204 @@
+//! Speaks HTTP/1 on a `Connection`.
+//!
+//! hyper reads and writes memory only, and this file moves the bytes. So TLS, deadlines, the bound on unfinished
+//! messages and the orderly stop are those of every other listener.
+
+use std::convert::Infallible;
+use std::future::poll_fn;
+use std::io;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full};
+use hyper::StatusCode;
+use hyper::body::{Body, Incoming};
+use hyper::header::{CONNECTION, CONTENT_TYPE, HeaderValue};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::time::timeout;
+
+use crate::event::Block;
+use crate::net::{self, Connection};
+
+/// The request line and the headers together.
+const MAX_HEAD_SIZE: usize = 80 << 10;
+/// How long to go on reading what a refused client sends, and how much silence ends that.
+const LINGER: Duration = Duration::from_secs(10);
+const LINGER_SILENCE: Duration = Duration::from_millis(250);
+
+pub type Request = hyper::Request<Incoming>;
+pub type Response = hyper::Response<Full<Bytes>>;
+
+pub fn response(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response {
+    let mut response = Response::new(Full::new(body.into()));
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+}
+
+/// Makes a response its connection's last.
+pub fn closing(mut response: Response) -> Response {
+    response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+    response
+}
+
+pub enum BodyError {
+    TooLarge,
+    /// It breaks off, or its chunks are malformed.
+    Broken,
+}
+
+/// A whole body. A declared length can get it refused early, but reserves no memory.
+pub async fn read_body(mut body: Incoming, limit: u64) -> Result<Vec<u8>, BodyError> {
+    let mut bytes = Vec::new();
+    while body.size_hint().lower().saturating_add(bytes.len() as u64) <= limit {
+        let Some(frame) = body.frame().await else { return Ok(bytes) };
+        if let Some(data) = frame.map_err(|_| BodyError::Broken)?.data_ref() {
+            bytes.extend_from_slice(data);
+        }
+    }
+    Err(BodyError::TooLarge)
+}
+
+/// Answers requests until the client leaves, the server stops, or no request begins for as long as `keepalive`.
+pub async fn serve<A, F>(mut connection: Connection, keepalive: Duration, answer: A) -> io::Result<()>
+where
+    A: Fn(Request) -> F,
+    F: Future<Output = Response>,
+{
+    let wire = &Mutex::new(Wire::default());
+    let service = service_fn(|request| {
+        let answering = answer(request);
+        async move {
+            let response = answering.await;
+            let mut wire = wire.lock();
+            (wire.unanswered_bytes, wire.has_answered) = (0, true);
+            wire.has_refused = response.status().is_client_error();
+            Ok::<_, Infallible>(response)
+        }
+    });
+    let mut builder = http1::Builder::new();
+    builder.half_close(true).title_case_headers(true).header_read_timeout(None);
+    builder.max_header_size(MAX_HEAD_SIZE).max_buf_size(2 * MAX_HEAD_SIZE);
+    let mut protocol = pin!(builder.serve_connection(TokioIo::new(Pipe(wire)), service));
+    let ended = loop {
+        let was_starved = wire.lock().is_starved;
+        let step = poll_fn(|context| match (protocol.as_mut().poll(context), wire.lock()) {
+            (Poll::Ready(ended), _) => Poll::Ready(Some(ended)),
+            (_, wire) if !wire.outgoing.is_empty() || wire.is_starved != was_starved => Poll::Ready(None),
+            _ => Poll::Pending,
+        });
+        let ended = tokio::select! {
+            biased;
+            ended = step => ended,
+            received = receive(&mut connection, wire, keepalive), if was_starved => received.map(|()| None)?,
+        };
+        send(&mut connection, wire).await?;
+        if let Some(ended) = ended {
+            break ended;
+        }
+    };
+    if ended.is_err() || wire.lock().has_refused {
+        linger(&mut connection).await;
+    }
+    ended.map_err(|error| io::Error::other(format!("the data is not a sound HTTP/1 request: {error}")))
+}
+
+/// Gives hyper the next bytes, or the end of them. May be cancelled and called again.
+async fn receive(connection: &mut Connection, wire: &Mutex<Wire>, keepalive: Duration) -> io::Result<()> {
+    let (mut buffer, held, has_answered) = {
+        let mut wire = wire.lock();
+        (std::mem::take(&mut wire.incoming), wire.unanswered_bytes, wire.has_answered)
+    };
+    let reading = connection.read_holding(&mut buffer, held);
+    let has_more = match (held, has_answered) {
+        (0, true) => timeout(keepalive, reading).await.unwrap_or(Ok(false))?,
+        (0, false) => net::within(keepalive, "no request came", reading).await?,
+        _ => reading.await?,
+    };
+    let mut wire = wire.lock();
+    (wire.incoming, wire.is_starved, wire.has_ended) = (buffer, false, !has_more);
+    Ok(())
+}
+
+async fn send(connection: &mut Connection, wire: &Mutex<Wire>) -> io::Result<()> {
+    let outgoing = std::mem::take(&mut wire.lock().outgoing);
+    if outgoing.is_empty() {
+        return Ok(());
+    }
+    match connection.write(&outgoing).await {
+        // The client has left without waiting. What it sent before that is still to be read.
+        Err(error) if net::is_hang_up(&error) => Ok(()),
+        written => written,
+    }
+}
+
+/// Closing with bytes unread resets the connection, and a client that is still sending would never see its answer.
+async fn linger(connection: &mut Connection) {
+    let mut unwanted = Block::default();
+    let draining = async {
+        while let Ok(Ok(true)) = timeout(LINGER_SILENCE, connection.read(&mut unwanted)).await {
+            unwanted.clear();
+        }
+    };
+    let _ = timeout(LINGER, draining).await;
+}
+
+/// What lies between hyper and the connection.
+#[derive(Default)]
+struct Wire {
+    incoming: Block,
+    /// How much of `incoming` hyper has taken.
+    taken: usize,
+    /// hyper has asked for more than there is.
+    is_starved: bool,
+    has_ended: bool,
+    outgoing: Vec<u8>,
+    /// What hyper has taken since the last response.
+    unanswered_bytes: usize,
+    has_answered: bool,
+    /// The last response blamed the client, perhaps before its body was read.
+    has_refused: bool,
+}
+
+/// hyper's end of the wire. It needs no waker, since `serve` polls hyper after every read.
+struct Pipe<'a>(&'a Mutex<Wire>);
+
+impl AsyncRead for Pipe<'_> {
+    fn poll_read(self: Pin<&mut Self>, _: &mut Context<'_>, out: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        let wire = &mut *self.0.lock();
+        if wire.incoming.is_empty() && !wire.has_ended {
+            wire.is_starved = true;
+            return Poll::Pending;
+        }
+        let count = out.remaining().min(wire.incoming.len() - wire.taken);
+        out.put_slice(&wire.incoming[wire.taken..][..count]);
+        wire.taken += count;
+        wire.unanswered_bytes += count;
+        if wire.taken == wire.incoming.len() {
+            wire.incoming.clear();
+            wire.taken = 0;
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Pipe<'_> {
+    fn poll_write(self: Pin<&mut Self>, _: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.0.lock().outgoing.extend_from_slice(bytes);
+        Poll::Ready(Ok(bytes.len()))
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+}

@@ -61,6 +61,7 @@ fn serve_tunnel(proxy: TcpListener, tls: rustls::ServerConfig, requests: mpsc::S
 fn chunks_share_one_tls_tunnel_and_no_field_adds_a_header() {
     let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let key = identity.signing_key.serialize_der().try_into().unwrap();
+    #[expect(deprecated, reason = "ring is the provider that is built in")]
     let tls = rustls::ServerConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
     let tls = tls.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
     let tls = tls.with_single_cert(vec![identity.cert.der().clone()], key).unwrap();

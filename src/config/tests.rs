@@ -59,7 +59,8 @@ fn sizes_times_and_modes_read_back_what_they_write() {
         assert_eq!([text, &Size(bytes).to_string()].map(value), [Some(Size(bytes)); 2]);
     }
     for (text, millis) in [("0.5", 500), ("5sec", 5000), ("1.5m", 90_000), ("2h", 7_200_000), ("1d", 86_400_000)] {
-        assert_eq!([text, &Seconds::millis(millis).to_string()].map(value), [Some(Seconds::millis(millis)); 2]);
+        let seconds = Seconds(std::time::Duration::from_millis(millis));
+        assert_eq!([text, &seconds.to_string()].map(value), [Some(seconds); 2]);
     }
     assert_eq!(["640", &Mode(0o640).to_string(), "0698"].map(value), [Some(Mode(0o640)), Some(Mode(0o640)), None]);
     assert_eq!(["-1", "k", "99999999999t"].map(value::<Size>), [None, None, Some(Size(1 << 60))]);

@@ -87,10 +87,6 @@ impl Seconds {
     pub const fn new(seconds: u64) -> Self {
         Self(Duration::from_secs(seconds))
     }
-
-    pub const fn millis(millis: u64) -> Self {
-        Self(Duration::from_millis(millis))
-    }
 }
 
 impl FromStr for Seconds {
@@ -197,6 +193,7 @@ written_as_text!(Size: "size", Seconds: "time", Mode: "octal");
 pub struct Secret<T>(T);
 
 impl<T> Secret<T> {
+    #[cfg(test)]
     pub const fn new(value: T) -> Self {
         Self(value)
     }

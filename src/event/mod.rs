@@ -17,7 +17,7 @@ pub use block::Block;
 pub use receipt::{Claim, Guarantee, Outcome, Receipt};
 pub use text::Text;
 pub use time::EventTime;
-pub use value::{Items, Raw, Record, Value};
+pub use value::{Raw, Record, Value};
 
 /// How deep arrays and maps may nest in a record. Whatever lets events in enforces it, so the rest may recurse.
 pub const MAX_DEPTH: usize = 256;

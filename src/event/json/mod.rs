@@ -10,5 +10,5 @@ mod write;
 
 pub use keys::{Keys, fingerprint};
 pub use lines::Lines;
-pub use read::{Error, read, read_line, read_value};
-pub use write::{write, write_float, write_string};
+pub use read::{Error, read, read_line};
+pub use write::{write, write_float};

@@ -36,17 +36,6 @@ pub fn read_line(text: Text<'_>, lines: &mut Lines, out: &mut Vec<u8>) -> Result
     read_whole(text, Some(lines), out)
 }
 
-/// Appends the first value of a stream, and returns how many bytes lead up to its end. After an error nothing is
-/// appended. Bytes that are only white space, or only a number that might go on, are `Incomplete`.
-pub fn read_value(bytes: &[u8], out: &mut Vec<u8>) -> Result<usize, Error> {
-    let start = out.len();
-    let end = Reader { bytes, utf8: None }.value(0, 0, out).and_then(|end| match bytes[end - 1..] {
-        [b'0'..=b'9'] => Err(Error::Incomplete),
-        _ => Ok(end),
-    });
-    end.inspect_err(|_| out.truncate(start))
-}
-
 #[inline]
 fn read_whole(text: Text<'_>, lines: Option<&mut Lines>, out: &mut Vec<u8>) -> Result<(), Error> {
     let (reader, start) = (Reader { bytes: text.bytes(), utf8: text.is_utf8().then_some(text) }, out.len());

@@ -72,20 +72,17 @@ fn floats_are_read_to_the_nearest_and_written_to_read_back() {
 }
 
 #[test]
-fn a_stream_is_incomplete_until_its_first_value_ends() {
+fn a_text_is_incomplete_until_its_value_ends() {
     let mut random = Rng::with_seed(3);
     let odd = r#"[NaN, /* c */ -Infinity, // d
         1.5e+3]"#;
     for text in (0..60).map(|_| format!("[{}]", random_text(&mut random, 1))).chain([odd.into()]) {
-        let mut out = Vec::new();
+        let read_to = |end| read(Text::new(&text.as_bytes()[..end]), &mut Vec::new());
         for end in 0..text.len() {
-            assert_eq!(read_value(&text.as_bytes()[..end], &mut out), Err(Error::Incomplete), "{text} to {end}");
+            assert_eq!(read_to(end), Err(Error::Incomplete), "{text} to {end}");
         }
-        assert_eq!(read_value(format!("{text}[1").as_bytes(), &mut out), Ok(text.len()));
-        assert_eq!(out, packed(&text).unwrap());
+        assert_eq!(read_to(text.len()), Ok(()));
     }
-    assert_eq!(read_value(b"12", &mut Vec::new()), Err(Error::Incomplete));
-    assert_eq!(read_value(b"12 ", &mut Vec::new()), Ok(2));
 }
 
 #[test]

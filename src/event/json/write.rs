@@ -89,7 +89,7 @@ pub fn write_float(number: f64, out: &mut Vec<u8>) {
 
 /// Appends a quoted string. Bytes that are not UTF-8 become U+FFFD, and are counted.
 #[inline]
-pub fn write_string(text: &[u8], out: &mut Vec<u8>) {
+fn write_string(text: &[u8], out: &mut Vec<u8>) {
     out.push(b'"');
     let (plain, rest) = text.split_at(scan::find(text, 0, |block| scan::needs_escape(block) | block));
     out.extend_from_slice(plain);

@@ -65,7 +65,8 @@ impl Matcher {
         Self { scratch: Scratch::new(regex.0.slots), regex, prefers_bytes, repaired: String::new() }
     }
 
-    /// Chooses between what `Regex::byte_matcher` and `Regex::matcher` do.
+    /// Matches by byte, as Ruby does on a line that was tailed with no `encoding`. A regex that itself goes beyond
+    /// ASCII still matches by character.
     pub fn match_by_byte(&mut self, by_byte: bool) {
         self.prefers_bytes = by_byte;
     }

@@ -12,7 +12,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
-pub use matcher::{Captures, Matcher};
+pub use matcher::Matcher;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
 
@@ -114,8 +114,7 @@ impl Regex {
         Matcher::new(self.clone(), false)
     }
 
-    /// Matches by byte, as Ruby does on a line that was tailed with no `encoding`. A regex that itself goes beyond
-    /// ASCII still matches by character.
+    #[cfg(test)]
     pub fn byte_matcher(&self) -> Matcher {
         Matcher::new(self.clone(), true)
     }

@@ -11,6 +11,6 @@ mod zone;
 pub(super) use calendar::{DAY, WallTime, days_since_1970};
 pub use freeform::parse_time;
 pub(super) use freeform::parse_time_and_offset;
-pub use strftime::{Strftime, TimeUnit, TimeWriter};
+pub use strftime::{Strftime, TimeWriter};
 pub use strptime::Strptime;
 pub use zone::Zone;

@@ -86,10 +86,6 @@ impl Strftime {
         self.pieces.iter().any(|piece| !matches!(piece, Piece::Text(_) | Piece::Field(b'%' | b'n' | b't', _)))
     }
 
-    pub fn has_subseconds(&self) -> bool {
-        self.pieces.iter().any(|piece| matches!(piece, Piece::Field(b'L' | b'N', _)))
-    }
-
     /// The shortest unit that shows in the text. Fractions count as seconds.
     pub fn finest_unit(&self) -> Option<TimeUnit> {
         let unit = |piece: &Piece| match piece {
@@ -409,7 +405,6 @@ mod tests {
         assert_eq!(unit("%F_%R").map(TimeUnit::seconds), Some(60));
         assert_eq!(unit("%%S %z"), None);
         assert!(!Strftime::new("100%% %Q").has_directives() && Strftime::new("%z").has_directives());
-        assert!(Strftime::new("%6N").has_subseconds() && !Strftime::new("%%N %T").has_subseconds());
     }
 
     #[test]

@@ -60,7 +60,7 @@ pub enum Step {
     Udp { udp: Data },
     Tcp { tcp: Data, reply: Option<bool> },
     Unix { unix: Data, reply: Option<bool> },
-    Http { http: String, data: Option<Data>, method: Option<String>, headers: Option<BTreeMap<String, String>> },
+    Http { http: String, data: Option<Data>, method: Option<String>, headers: Option<toml::Table> },
 }
 
 #[derive(Deserialize)]

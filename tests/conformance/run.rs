@@ -1,6 +1,5 @@
 //! Runs one case in a folder of its own.
 
-use std::collections::BTreeMap;
 use std::fs;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpStream, UdpSocket};
@@ -204,13 +203,7 @@ fn signal(name: &str) -> Signal {
 }
 
 /// Sends one HTTP request exactly as the case spells it, and returns the status of the final response.
-fn request(
-    port: u16,
-    method: &str,
-    path: &str,
-    headers: Option<&BTreeMap<String, String>>,
-    body: &[u8],
-) -> io::Result<u16> {
+fn request(port: u16, method: &str, path: &str, headers: Option<&toml::Table>, body: &[u8]) -> io::Result<u16> {
     let headers = headers.cloned().unwrap_or_default();
     let has = |name: &str| headers.keys().any(|key| key.eq_ignore_ascii_case(name));
     let wants_length = !(has("Content-Length") || has("Transfer-Encoding") || (method == "GET" && body.is_empty()));
@@ -221,7 +214,7 @@ fn request(
     ];
     let mut head = format!("{method} {path} HTTP/1.1\r\n");
     head.extend(defaults.iter().filter(|header| header.0).map(|(_, name, value)| format!("{name}: {value}\r\n")));
-    head.extend(headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")));
+    head.extend(headers.iter().map(|(name, value)| format!("{name}: {}\r\n", value.as_str().unwrap())));
 
     let mut stream = TcpStream::connect(("127.0.0.1", port))?;
     stream.set_read_timeout(Some(PATIENCE))?;

@@ -25,7 +25,7 @@ pub struct Share {
     allowance: Arc<Allowance>,
     held: usize,
     turn: Option<OwnedSemaphorePermit>,
-    /// Held only together with a turn, or the two could wait for each other.
+    /// Asked for only with a turn. Its holder asks for no turn, or the two could wait for each other.
     overdraft: Option<OwnedSemaphorePermit>,
 }
 
@@ -61,7 +61,7 @@ impl Share {
     /// Waits until the connection may read more. May be cancelled and called again.
     pub async fn wait(&mut self) {
         let allowance = &self.allowance;
-        if self.held >= FREE_BYTES && self.turn.is_none() && allowance.is_crowded() {
+        if self.held >= FREE_BYTES && self.turn.is_none() && self.overdraft.is_none() && allowance.is_crowded() {
             self.turn = Arc::clone(&allowance.turns).acquire_owned().await.ok();
         }
         if self.turn.is_some() && self.overdraft.is_none() && allowance.is_over() {
@@ -74,7 +74,12 @@ impl Share {
         }
     }
 
-    pub fn give_way(&mut self) {
+    /// For a connection that is paused. It keeps an overdraft, or one connection after another would go over the limit.
+    pub fn give_up_turn(&mut self) {
+        self.turn = None;
+    }
+
+    fn give_way(&mut self) {
         (self.turn, self.overdraft) = (None, None);
     }
 
@@ -110,6 +115,8 @@ mod tests {
         assert!(may_read(&mut first, 6 * FREE_BYTES));
         assert!(!may_read(&mut second, 11 * FREE_BYTES));
         assert!(may_read(&mut small, FREE_BYTES - 1) && may_read(&mut first, 7 * FREE_BYTES));
+        first.give_up_turn();
+        assert!(!may_read(&mut second, 11 * FREE_BYTES) && may_read(&mut first, 8 * FREE_BYTES));
         drop(first);
         assert!(may_read(&mut second, 11 * FREE_BYTES));
     }

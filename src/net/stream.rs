@@ -102,6 +102,12 @@ impl Stream {
         }
     }
 
+    /// The bytes that this host's kernel has taken and nobody has read yet.
+    pub fn receive_queue_length(&self) -> io::Result<usize> {
+        let transport = self.0.lock();
+        Ok(rustix::io::ioctl_fionread(transport.descriptor().ok_or(io::ErrorKind::NotConnected)?)? as usize)
+    }
+
     /// Finishes a handshake that is under way.
     fn poll_transport(&mut self, context: &mut Context<'_>) -> Poll<io::Result<&mut Transport>> {
         let transport = self.0.get_mut();

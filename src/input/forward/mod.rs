@@ -20,6 +20,7 @@ use super::congestion::Congestion;
 use crate::config::{self, Seconds, Size};
 use crate::event::Tag;
 use crate::forward::{DEFAULT_PORT, HEARTBEAT};
+use crate::input::socket::{BACKLOG, cannot_listen, max_connections};
 use crate::net::tls::Acceptor;
 use crate::net::{self, Connection, Listen, Server};
 use crate::plugin::{Emitter, Input, Plugin, Setup, StartError};
@@ -86,8 +87,8 @@ impl Default for Params {
             chunk_size_warn_limit: None,
             decompression_size_limit: Size::mib(256),
             deny_keepalive: false,
-            backlog: 4096,
-            max_connections: const { NonZeroUsize::new(10_000).unwrap() },
+            backlog: BACKLOG,
+            max_connections: max_connections(),
             stall_timeout: Seconds::new(60),
             security: None,
             _skip_invalid_event: None,
@@ -160,17 +161,13 @@ impl Params {
         let (max_connections, patience) = (self.max_connections.get(), self.stall_timeout.0);
         Listen { bind: self.bind.clone(), port: self.port, backlog: self.backlog, max_connections, patience, tls }
     }
-
-    fn cannot_listen(&self, error: std::io::Error) -> StartError {
-        StartError::cannot(format_args!("listen on {}:{}", self.bind, self.port), error)
-    }
 }
 
 #[async_trait]
 impl Input for Forward {
     async fn check_free(&mut self) -> Result<(), StartError> {
         let params = &self.receiver.params;
-        params.listen(None).check_free().await.map_err(|error| params.cannot_listen(error))
+        params.listen(None).check_free().await.map_err(cannot_listen(&params.bind, params.port))
     }
 
     async fn start(&mut self) -> Result<(), StartError> {
@@ -181,7 +178,7 @@ impl Input for Forward {
         let receiver = Arc::clone(&self.receiver);
         let serve = move |connection| session::serve(Arc::clone(&receiver), connection);
         let listening = self.server.listen_tcp(&params.listen(self.tls.clone()), serve).await;
-        let address = listening.map_err(|error| params.cannot_listen(error))?;
+        let address = listening.map_err(cannot_listen(&params.bind, params.port))?;
         if let Err(error) = self.server.listen_udp(address, HEARTBEAT.len(), |_, _| Some(HEARTBEAT)).await {
             tracing::warn!(port, bind, "cannot answer UDP heartbeats: {error}");
         }

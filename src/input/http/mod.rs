@@ -19,6 +19,7 @@ use serde::Deserialize;
 
 use self::receiver::Receiver;
 use crate::config::{self, Seconds, Size};
+use crate::input::socket::{BACKLOG, cannot_listen, max_connections};
 use crate::net::tls::Acceptor;
 use crate::net::{Connection, Listen, Server, http};
 use crate::plugin::{Input, Plugin, Setup, StartError};
@@ -82,10 +83,16 @@ impl Default for Params {
             respond_with_empty_img: false,
             use_204_response: false,
             dump_error_log: true,
-            backlog: 4096,
-            max_connections: const { NonZeroUsize::new(10_000).unwrap() },
+            backlog: BACKLOG,
+            max_connections: max_connections(),
             _blocking_timeout: None,
         }
+    }
+}
+
+impl Params {
+    fn patience(&self) -> Duration {
+        self.keepalive_timeout.0.max(Duration::from_secs(1))
     }
 }
 
@@ -103,7 +110,7 @@ impl Plugin for Params {
             port: self.port,
             backlog: self.backlog,
             max_connections: self.max_connections.get(),
-            patience: self.keepalive_timeout.0.max(Duration::from_secs(1)),
+            patience: self.patience(),
             tls: Acceptor::from_section(section)?,
         };
         Ok(Box::new(Http { receiver: Arc::new(Receiver::new(self, setup)?), listen, server: Server::default() }))
@@ -116,16 +123,10 @@ struct Http {
     server: Server,
 }
 
-impl Http {
-    fn cannot_listen(&self, error: std::io::Error) -> StartError {
-        StartError::cannot(format_args!("listen on {}:{}", self.listen.bind, self.listen.port), error)
-    }
-}
-
 #[async_trait]
 impl Input for Http {
     async fn check_free(&mut self) -> Result<(), StartError> {
-        self.listen.check_free().await.map_err(|error| self.cannot_listen(error))
+        self.listen.check_free().await.map_err(cannot_listen(&self.listen.bind, self.listen.port))
     }
 
     async fn start(&mut self) -> Result<(), StartError> {
@@ -134,7 +135,11 @@ impl Input for Http {
             let (receiver, peer) = (Arc::clone(&receiver), connection.peer.ip());
             http::server::serve(connection, keepalive, move |request| Arc::clone(&receiver).answer(request, peer))
         };
-        let address = self.server.listen_tcp(&self.listen, serve).await.map_err(|error| self.cannot_listen(error))?;
+        let address = self
+            .server
+            .listen_tcp(&self.listen, serve)
+            .await
+            .map_err(cannot_listen(&self.listen.bind, self.listen.port))?;
         tracing::info!(port = address.port(), bind = self.listen.bind, "listening port");
         Ok(())
     }

@@ -111,10 +111,10 @@ impl Receiver {
             return Err(Refusal::new(StatusCode::EXPECTATION_FAILED, "only 100-continue can be expected").closing());
         }
         let tag = self.tag_for(head.uri.path());
-        self.wait_for_room(&tag).await;
+        self.wait_for_room(&tag).await?;
         let body = self.read(body).await?;
         // Others may have filled the buffer while the body came in.
-        self.wait_for_room(&tag).await;
+        self.wait_for_room(&tag).await?;
         let claim = {
             let (body, _turn) = self.unpack(head, body).await?;
             self.emit(self.decode(tag, head, body, peer).await?)
@@ -133,12 +133,16 @@ impl Receiver {
         }
     }
 
-    async fn wait_for_room(&self, tag: &str) {
+    /// The wait has an end, or clients that give up and try again would pile up.
+    async fn wait_for_room(&self, tag: &str) -> Result<(), Refusal> {
         let stop = async { drop(self.is_stopping.subscribe().wait_for(|&is_stopping| is_stopping).await) };
         tokio::select! {
             biased;
-            () = self.congestion.wait(tag) => {}
-            () = stop => {}
+            () = self.congestion.wait(tag) => Ok(()),
+            () = stop => Ok(()),
+            () = tokio::time::sleep(self.params.patience()) => {
+                Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the buffer for this tag is full").closing())
+            }
         }
     }
 

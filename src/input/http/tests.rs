@@ -150,6 +150,15 @@ async fn a_full_buffer_holds_back_its_tag_until_there_is_room_or_a_stop() {
 }
 
 #[tokio::test]
+async fn a_request_that_finds_no_room_in_time_is_refused_and_not_stored() {
+    let running = Running::start("keepalive_timeout 1").await;
+    running.rig.events.set_full(true);
+    assert_eq!(running.post("/full", JSON, "{}").await.status, 200);
+    assert_eq!(running.post("/full", JSON, "{}").await.status, 503);
+    assert_eq!(running.rig.events.records().len(), 1);
+}
+
+#[tokio::test]
 async fn requests_may_be_pipelined_chunked_or_cut_anywhere() {
     let running = Running::start("").await;
     let chunked =

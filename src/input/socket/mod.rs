@@ -78,6 +78,6 @@ pub fn chomp(bytes: &[u8]) -> &[u8] {
     bytes.strip_suffix(b"\r").unwrap_or(bytes)
 }
 
-fn cannot_listen(bind: &str, port: u16) -> impl FnOnce(io::Error) -> StartError {
+pub fn cannot_listen(bind: &str, port: u16) -> impl FnOnce(io::Error) -> StartError {
     move |error| StartError::cannot(format_args!("listen on {bind}:{port}"), error)
 }

@@ -4,7 +4,7 @@
 //! messages and the orderly stop are those of every other listener.
 
 use std::convert::Infallible;
-use std::future::poll_fn;
+use std::future::{pending, poll_fn};
 use std::io;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
@@ -78,7 +78,7 @@ where
             let response = answering.await;
             let mut wire = wire.lock();
             (wire.unanswered_bytes, wire.has_answered) = (0, true);
-            wire.has_refused = response.status().is_client_error();
+            wire.has_refused = !response.status().is_success();
             Ok::<_, Infallible>(response)
         }
     });
@@ -93,10 +93,18 @@ where
             (_, wire) if !wire.outgoing.is_empty() || wire.is_starved != was_starved => Poll::Ready(None),
             _ => Poll::Pending,
         });
+        let attend = async {
+            if !was_starved {
+                // The answer may be waiting for room in a buffer.
+                connection.pause(pending()).await;
+                return pending().await;
+            }
+            receive(&mut connection, wire, keepalive).await
+        };
         let ended = tokio::select! {
             biased;
             ended = step => ended,
-            received = receive(&mut connection, wire, keepalive), if was_starved => received.map(|()| None)?,
+            received = attend => received.map(|()| None)?,
         };
         send(&mut connection, wire).await?;
         if let Some(ended) = ended {
@@ -162,7 +170,7 @@ struct Wire {
     /// What hyper has taken since the last response.
     unanswered_bytes: usize,
     has_answered: bool,
-    /// The last response blamed the client, perhaps before its body was read.
+    /// The last response was a refusal, perhaps before the body was read.
     has_refused: bool,
 }
 

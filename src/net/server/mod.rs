@@ -1,7 +1,7 @@
 //! Listens, gives each connection a task of its own, and stops them all in order.
 //!
 //! A sender that gets no acks counts as delivered whatever this host's kernel has taken. So a stop does not just
-//! close: it goes on accepting and reading for a moment, within bounds of time and size.
+//! close: it goes on accepting and reading for a moment, and then reads what the kernel still holds.
 
 mod datagrams;
 mod unix;
@@ -42,10 +42,10 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 const STOP_SILENCE: Duration = Duration::from_millis(20);
 const STOP_ACCEPTING: Duration = Duration::from_millis(500);
 const STOP_READING: Duration = Duration::from_secs(1);
-/// More than a kernel holds for one connection.
+/// What a connection may bring in that time.
 const STOP_BYTES: usize = 8 << 20;
-/// Leaves time for the last replies.
-const STOP_DEADLINE: Duration = Duration::from_secs(3);
+/// Leaves time for what the kernel holds after that, and for the last replies.
+const STOP_DEADLINE: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct Listen {
@@ -188,7 +188,7 @@ async fn accept<S, F>(
             }
         };
         let (stop, share) = (signal.clone(), Allowance::share(&allowance));
-        let served = serve(Connection { peer, stream, patience, stop, share, read_since_stop: 0 });
+        let served = serve(Connection { peer, stream, patience, stop, share, read_since_stop: 0, last_byte: None });
         let on = Arc::clone(&place);
         connections.spawn(async move {
             if let Err(error) = served.await {
@@ -202,6 +202,13 @@ async fn accept<S, F>(
     }
     drop(listener);
     let _ = timeout(STOP_DEADLINE, async { while connections.join_next().await.is_some() {} }).await;
+    if !connections.is_empty() {
+        tracing::warn!(
+            on = &*place,
+            connections = connections.len(),
+            "the stop cuts off connections that may hold events"
+        );
+    }
     connections.shutdown().await;
 }
 
@@ -244,6 +251,8 @@ pub struct Connection {
     stop: StopSignal,
     share: Share,
     read_since_stop: usize,
+    /// The count of `read_since_stop` at which reading ends, once that is settled.
+    last_byte: Option<usize>,
 }
 
 impl Connection {
@@ -257,7 +266,7 @@ impl Connection {
 
     /// As `read`, for a caller that keeps `held` bytes of the unfinished message outside `buffer`.
     pub async fn read_holding(&mut self, buffer: &mut Block, held: usize) -> io::Result<bool> {
-        if self.read_since_stop > STOP_BYTES || self.stop.is_older_than(STOP_READING) {
+        if self.has_read_its_last() {
             return Ok(false);
         }
         self.share.hold(held + buffer.len());
@@ -296,6 +305,13 @@ impl Connection {
         Ok(count > 0)
     }
 
+    fn has_read_its_last(&mut self) -> bool {
+        if self.last_byte.is_none() && (self.read_since_stop > STOP_BYTES || self.stop.is_older_than(STOP_READING)) {
+            self.last_byte = Some(self.read_since_stop + self.stream.receive_queue_length().unwrap_or(0));
+        }
+        self.last_byte.is_some_and(|last_byte| self.read_since_stop >= last_byte)
+    }
+
     pub async fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.stream.write(&mut [IoSlice::new(bytes)], self.patience).await
     }
@@ -304,7 +320,7 @@ impl Connection {
     pub async fn pause(&mut self, until: impl Future<Output = ()>) {
         let mut until = std::pin::pin!(self.stop.unless_stopped(until));
         if tokio::time::timeout(SHORT_PAUSE, &mut until).await.is_err() {
-            self.share.give_way();
+            self.share.give_up_turn();
             until.await;
         }
     }
@@ -322,4 +338,33 @@ fn make_room(buffer: &mut Block, ration: Option<usize>) {
         buffer.extend_from_slice(&rest);
     }
     buffer.reserve(READ_SIZE / 4);
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::AsyncWriteExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_connection_whose_turn_comes_late_in_a_stop_reads_what_had_arrived_and_no_more() {
+        let (mut client, socket) = tokio::net::UnixStream::pair().unwrap();
+        client.write_all(&[7; 3 * FIRST_READ_SIZE]).await.unwrap();
+        let stopped_at = watch::Sender::new(Some(Instant::now() - 2 * STOP_READING));
+        let mut connection = Connection {
+            peer: unix::PEER,
+            stream: socket.into(),
+            patience: STOP_DEADLINE,
+            stop: StopSignal(stopped_at.subscribe()),
+            share: Allowance::new(UNFINISHED_BYTES).share(),
+            read_since_stop: 0,
+            last_byte: None,
+        };
+        let mut buffer = Block::default();
+        while buffer.len() < 3 * FIRST_READ_SIZE {
+            assert!(connection.read(&mut buffer).await.unwrap());
+        }
+        client.write_all(b"late").await.unwrap();
+        assert!(!connection.read(&mut buffer).await.unwrap());
+    }
 }

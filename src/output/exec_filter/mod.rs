@@ -137,7 +137,9 @@ impl Output for ExecFilter {
     }
 
     async fn emit_held(&self) -> bool {
-        let Some(Pool { stop, mut workers, .. }) = self.pool.lock().take() else { return false };
+        // A pool whose programs have ended stays, so that no later chunk starts them again.
+        let pool = self.pool.lock().take_if(|pool| !pool.jobs.is_closed());
+        let Some(Pool { stop, mut workers, .. }) = pool else { return false };
         drop(stop);
         while workers.join_next().await.is_some() {}
         true

@@ -28,6 +28,8 @@ async fn a_chunk_that_is_left_in_the_pipe_is_not_delivered() {
     let output = start(&rig, "read -r line; echo $line", "").await;
     assert!(matches!(output.write(&chunk(b"1\n2\n", 2)).await, Err(WriteError::Failed(_))));
     assert!(matches!(output.write(&chunk(b"3\n", 1)).await, Err(WriteError::Unreachable(_))));
+    output.emit_held().await;
+    assert!(matches!(output.write(&chunk(b"3\n", 1)).await, Err(WriteError::Unreachable(_))));
     assert_eq!(rig.events.records(), [json!({"a": "1"})]);
 }
 

@@ -23,6 +23,9 @@ const WRITE_SIZE: usize = 1 << 20;
 const LONGEST_POLL: Duration = Duration::from_millis(50);
 /// An ack that takes longer than this no longer holds up the next chunk.
 const PROMPT_ACK: Duration = Duration::from_millis(250);
+/// How long a server that is asked for no ack gets to show that it did not take a message.
+const OBJECTION: Duration = Duration::from_millis(500);
+const WANTS_KEY: &str = "it asks for a shared key, and this output has no <security>";
 
 /// Whose fault a failed delivery is.
 pub enum Fault {
@@ -95,9 +98,18 @@ impl Link {
             None => return Ok(false),
             Some(Reply::Ack(id)) if parcel.envelope.is_acknowledged_by(&id) => return Ok(true),
             Some(Reply::Ack(_)) => "it acknowledged another chunk",
-            Some(Reply::Helo) => "it asks for a shared key, and this output has no <security>",
+            Some(Reply::Helo) => WANTS_KEY,
         };
         Err(io::Error::other(refusal).into())
+    }
+
+    /// Fails if the server answers a message that asked for no answer: it wants a handshake, of `<security>` or TLS.
+    pub async fn hear_objection(&mut self) -> io::Result<()> {
+        match timeout(OBJECTION, self.reply()).await {
+            Ok(Ok(Reply::Helo)) => Err(io::Error::other(WANTS_KEY)),
+            Ok(Err(error)) if !is_hang_up(&error) => Err(error),
+            _ => Ok(()),
+        }
     }
 
     async fn send(&mut self, parcel: &Parcel<'_>, asks_for_ack: bool, patience: Duration) -> Result<(), Fault> {

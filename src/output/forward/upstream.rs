@@ -1,6 +1,7 @@
 //! One server: its addresses, its kept connections and its heartbeat.
 
 use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -26,6 +27,8 @@ pub struct Upstream {
     key: String,
     endpoint: Endpoint,
     kept: Mutex<Vec<Link>>,
+    /// Since its last failure, it has taken a message without an ack and without objecting.
+    is_vetted: AtomicBool,
 }
 
 impl Upstream {
@@ -34,7 +37,8 @@ impl Upstream {
         let endpoint = Endpoint::new(&server.host, server.port, lookup);
         let key = endpoint.to_string();
         let name = server.name.as_ref().map_or_else(|| key.clone(), |name| format!("{name} ({key})"));
-        Self { listed: server.clone(), name, abandoned: Notify::new(), key, endpoint, kept: Mutex::default() }
+        let (abandoned, kept, is_vetted) = Default::default();
+        Self { listed: server.clone(), name, abandoned, key, endpoint, kept, is_vetted }
     }
 
     pub async fn deliver(
@@ -61,6 +65,10 @@ impl Upstream {
                 done => break done?,
             }
         };
+        if proof == Proof::EmptySendQueue && !self.is_vetted.load(Ordering::Relaxed) {
+            link.hear_objection().await?;
+            self.is_vetted.store(true, Ordering::Relaxed);
+        }
         if let Proof::AckOrSilence(_) = proof {
             acks.learn(&self.key, is_acknowledged, Instant::now());
         }
@@ -112,6 +120,7 @@ impl Upstream {
 
     /// The next delivery starts from the server's name.
     pub fn disconnect(&self) {
+        self.is_vetted.store(false, Ordering::Relaxed);
         self.kept.lock().clear();
         self.endpoint.expire();
     }

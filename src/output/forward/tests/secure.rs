@@ -101,3 +101,21 @@ async fn a_certificate_must_be_trusted_and_bear_the_name_unless_that_is_waived()
         assert_eq!((written.is_ok(), mock.join().unwrap().is_some()), (passes, passes), "{settings}: {written:?}");
     }
 }
+
+#[tokio::test]
+async fn without_acks_a_server_that_wants_a_handshake_is_not_taken_to_have_the_chunk() {
+    const TLS_ALERT: &[u8] = b"\x15\x03\x03\0\x02\x02\x32";
+    let helo = Server::new("receiver", Terms::Prove { shared_key: "common", logins: None }).unwrap().helo(true);
+    for (objection, cause) in [(helo, "shared key"), (TLS_ALERT.into(), "forward protocol")] {
+        let (server, mock) = Mock::play(move |mock| {
+            let mut stream = mock.message().0;
+            stream.write_all(&objection).unwrap();
+            stream
+        });
+        let rig = Rig::new();
+        let output = start(&rig, &format!("heartbeat_type none\nrequire_ack_response false\n{server}")).await;
+        let failure = failure(&*output, &chunk()).await;
+        assert!(failure.contains(cause), "{failure}");
+        mock.join().unwrap();
+    }
+}

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use xxhash_rust::xxh3::xxh3_64;
+use twox_hash::XxHash3_64;
 
 use super::flat::{self, Role};
 use super::outline::{ERROR, Outline, Part, ROOT};
@@ -142,8 +142,9 @@ impl Builder {
         section.get("log_level");
         let kind = section.type_param().map(|param| param.value.to_lowercase().replace(['_', '-'], ""));
         let pattern: Vec<&str> = section.arg.split_whitespace().collect();
-        let hash =
-            xxh3_64(format!("{owner} {} {} {}", section.name, pattern.join(" "), kind.unwrap_or_default()).as_bytes());
+        let hash = XxHash3_64::oneshot(
+            format!("{owner} {} {} {}", section.name, pattern.join(" "), kind.unwrap_or_default()).as_bytes(),
+        );
         let mut twins = (0..).map(|twin| format!("{}-{hash:016x}-{twin}", section.name));
         let by_place = twins.find(|name| taken.insert(name.clone())).unwrap_or_default();
         let identity = match id {

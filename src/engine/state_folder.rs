@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use xxhash_rust::xxh3::xxh3_64;
+use twox_hash::XxHash3_64;
 
 use super::system::System;
 use crate::buffer::{Aside, Layout, Store};
@@ -119,5 +119,5 @@ fn by_configuration(config_path: &Path) -> PathBuf {
         || variable("XDG_STATE_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".local/state")));
     let base = of_service.unwrap_or_else(|| of_user().unwrap_or_else(|| "/var/lib".into()).join("tailfwd"));
     let path = std::path::absolute(config_path).unwrap_or_else(|_| config_path.into());
-    base.join(format!("{:016x}", xxh3_64(path.as_os_str().as_encoded_bytes())))
+    base.join(format!("{:016x}", XxHash3_64::oneshot(path.as_os_str().as_encoded_bytes())))
 }

@@ -59,10 +59,18 @@ pub fn head(bytes: &[u8]) -> Result<Head, Malformed> {
 pub fn value_length(bytes: &[u8]) -> Result<usize, Malformed> {
     let (mut at, mut pending, mut containers) = (0usize, 1usize, 0);
     while pending > 0 {
-        let head = head(bytes.get(at..).ok_or(Malformed::Incomplete)?)?;
-        at = at.saturating_add(head.size).saturating_add(head.payload);
-        pending = (pending - 1).saturating_add(head.children);
-        containers += usize::from(head.children > 0);
+        pending -= 1;
+        // Nearly all of a record is short strings, which are spared the jump table of `head`.
+        match *bytes.get(at..).ok_or(Malformed::Incomplete)? {
+            [marker @ 0xa0..=0xbf, ..] => at += 1 + usize::from(marker & 31),
+            [0xd9, length, ..] => at += 2 + usize::from(length),
+            ref rest => {
+                let head = head(rest)?;
+                at = at.saturating_add(head.size).saturating_add(head.payload);
+                pending = pending.saturating_add(head.children);
+                containers += usize::from(head.children > 0);
+            }
+        }
     }
     if at > bytes.len() {
         return Err(Malformed::Incomplete);

@@ -11,7 +11,7 @@ const REMEMBERED: usize = 64;
 #[inline(always)]
 pub fn fingerprint(key: &[u8]) -> u64 {
     let bits = if key.len() > 16 {
-        xxhash_rust::xxh3::xxh3_64(key)
+        twox_hash::XxHash3_64::oneshot(key)
     } else if let (Some(first), Some(last)) = (key.first_chunk(), key.last_chunk()) {
         u64::from_le_bytes(*first) ^ u64::from_le_bytes(*last).rotate_left(29)
     } else if let (Some(first), Some(last)) = (key.first_chunk(), key.last_chunk()) {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128_with_seed};
+use twox_hash::{XxHash3_64, XxHash3_128};
 
 use crate::event::Receipt;
 
@@ -72,7 +72,8 @@ impl Default for Resends {
 impl Resends {
     /// `name` is from the handshake, and tells apart senders behind one address.
     pub fn connect(&self, address: IpAddr, name: &[u8]) -> Sender {
-        let identity = xxh3_64_with_seed(name, xxh3_64_with_seed(address.to_string().as_bytes(), self.seed));
+        let host = XxHash3_64::oneshot_with_seed(self.seed, address.to_string().as_bytes());
+        let identity = XxHash3_64::oneshot_with_seed(host, name);
         let mut memory = self.memory.lock();
         memory.connections += 1;
         Sender { memory: Arc::clone(&self.memory), identity, connection: memory.connections }
@@ -82,7 +83,7 @@ impl Resends {
 impl Sender {
     /// For a resend, `receipt` is not settled before the original is safe.
     pub fn classify(&self, message: &[u8], receipt: &Receipt, now: Instant) -> Arrival {
-        let (fingerprint, here) = (xxh3_128_with_seed(message, self.identity), Seen::On(self.connection));
+        let (fingerprint, here) = (XxHash3_128::oneshot_with_seed(self.identity, message), Seen::On(self.connection));
         let mut memory = self.memory.lock();
         memory.age(now);
         match memory.newer.get(&fingerprint).or(memory.older.get(&fingerprint)).copied() {

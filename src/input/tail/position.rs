@@ -3,7 +3,7 @@
 use std::io;
 use std::time::SystemTime;
 
-use xxhash_rust::xxh3::xxh3_64;
+use twox_hash::XxHash3_64;
 
 use crate::disk::File;
 
@@ -19,7 +19,7 @@ pub struct Digest {
 
 impl Digest {
     pub fn of(bytes: &[u8]) -> Self {
-        if bytes.is_empty() { Self::default() } else { Self { length: bytes.len(), hash: xxh3_64(bytes) } }
+        if bytes.is_empty() { Self::default() } else { Self { length: bytes.len(), hash: XxHash3_64::oneshot(bytes) } }
     }
 
     pub fn of_head(file: &dyn File) -> io::Result<Self> {

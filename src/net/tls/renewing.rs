@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use twox_hash::XxHash3_64;
 
 use crate::metrics::warn_throttled;
 
@@ -48,5 +48,5 @@ impl<T> Renewing<T> {
 
 /// Goes by content, which costs little beside a handshake, and which no way of replacing a file can hide.
 fn fingerprint(paths: &[PathBuf]) -> u64 {
-    paths.iter().fold(0, |seed, path| xxh3_64_with_seed(&std::fs::read(path).unwrap_or_default(), seed))
+    paths.iter().fold(0, |seed, path| XxHash3_64::oneshot_with_seed(seed, &std::fs::read(path).unwrap_or_default()))
 }

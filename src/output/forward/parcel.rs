@@ -4,7 +4,7 @@
 use std::io;
 use std::sync::Arc;
 
-use xxhash_rust::xxh3::xxh3_128;
+use twox_hash::XxHash3_128;
 
 use super::Params;
 use crate::event::{Block, Entries, Events};
@@ -94,7 +94,7 @@ impl<'a, Runs: Iterator<Item = io::Result<Entries>>> Cutter<'a, Runs> {
         let mut envelope = Envelope { count, ..envelope(self.chunk, body.len() as u64, self.compression)? };
         if self.events_before > 0 || !is_last {
             let place = [self.events_before, count].map(|number| (number as u64).to_be_bytes());
-            envelope.id = xxh3_128(&[&self.chunk.id.0, place.as_flattened()].concat()).to_be_bytes();
+            envelope.id = XxHash3_128::oneshot(&[&self.chunk.id.0, place.as_flattened()].concat()).to_be_bytes();
         }
         self.events_before += count;
         Ok(Some(Parcel { envelope, is_last, body: Body::Made(Arc::new(body)) }))

@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell, RefMut};
 
 use bumpalo::collections::Vec as ArenaVec;
-use xxhash_rust::xxh3::xxh3_64;
+use twox_hash::XxHash3_64;
 
 use super::machine::{Fault, Machine, Outcome, STEP};
 use super::object::Object;
@@ -237,10 +237,10 @@ impl Machine<'_> {
 
 fn probes(key: Object<'_>, size: usize) -> impl Iterator<Item = usize> {
     let hash = match key {
-        Object::Str(text) | Object::Symbol(text) => xxh3_64(text),
-        Object::Int(number) => xxh3_64(&number.to_le_bytes()),
-        Object::Float(number) => xxh3_64(&number.to_le_bytes()),
-        Object::Time(moment) => xxh3_64(&moment.get().time.seconds().to_le_bytes()),
+        Object::Str(text) | Object::Symbol(text) => XxHash3_64::oneshot(text),
+        Object::Int(number) => XxHash3_64::oneshot(&number.to_le_bytes()),
+        Object::Float(number) => XxHash3_64::oneshot(&number.to_le_bytes()),
+        Object::Time(moment) => XxHash3_64::oneshot(&moment.get().time.seconds().to_le_bytes()),
         _ => 0,
     };
     (0..size).map(move |step| (hash as usize).wrapping_add(step) & (size - 1))

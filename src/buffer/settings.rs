@@ -149,6 +149,9 @@ pub struct Settings {
     pub timekey_wait: Duration,
     pub flush_at_shutdown: bool,
     pub most_in_flight: usize,
+    /// Writes beyond this many begin only `pipeline_delay` after the last one began.
+    pub flush_threads: usize,
+    pub pipeline_delay: Duration,
     pub retry: RetryParams,
     /// Parameters that have no effect.
     pub warnings: Vec<config::Error>,
@@ -219,6 +222,8 @@ impl Settings {
             },
             timekey_wait: params.timekey_wait.0,
             flush_at_shutdown: params.flush_at_shutdown.unwrap_or(storage == Storage::Memory),
+            flush_threads: params.flush_thread_count.max(1),
+            pipeline_delay: profile.pipeline_delay,
             most_in_flight: params.flush_thread_count.max(1).saturating_mul(profile.pipeline_depth.max(1)),
             retry: RetryParams::read(section)?,
             warnings,

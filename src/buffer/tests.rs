@@ -31,7 +31,9 @@ impl Bench {
 
     fn on(disk: Arc<SimulatedDisk>, text: &str, now: Now) -> Self {
         let root = config::parse(&format!("<match>\n{text}\n</match>"), "test.conf").unwrap();
-        let settings = Arc::new(Settings::read(&root.children[0], &Profile::default(), Modes::default()).unwrap());
+        let pipeline_depth = root.children[0].value("pipeline_depth").unwrap().unwrap_or_default();
+        let profile = Profile { pipeline_depth, pipeline_delay: SECOND, ..Profile::default() };
+        let settings = Arc::new(Settings::read(&root.children[0], &profile, Modes::default()).unwrap());
         let style = if settings.storage == Storage::FileSingle { Style::Single } else { Style::WithMeta };
         let layout = Layout::of_path("/buffer".as_ref(), ".log", style, &*disk);
         let store = Store { disk: disk.clone(), layout, modes: settings.modes };
@@ -241,6 +243,20 @@ fn sources_stay_just_ahead_of_a_working_output_and_read_on_in_an_outage() {
     assert!(bench.is_paused(Guarantee::Durable) && !bench.is_paused(Guarantee::Buffered));
     bench.end(&attempt, Err(WriteError::Unreachable("down".into())));
     assert!(!bench.is_paused(Guarantee::Durable));
+}
+
+#[test]
+fn a_second_chunk_joins_a_write_only_when_that_is_slow() {
+    let mut bench = Bench::new("pipeline_depth 2\n<buffer tag>\nflush_mode immediate\n</buffer>");
+    drop(["a", "b", "c", "d"].map(|tag| bench.add(tag, 0..1)));
+    let (first, _) = bench.begin().unwrap();
+    assert!(bench.begin().is_none());
+    bench.end(&first, Ok(()));
+    assert!(bench.begin().is_some() && bench.begin().is_none());
+    bench.pass(SECOND);
+    assert!(bench.begin().is_some());
+    bench.pass(SECOND);
+    assert!(bench.begin().is_none());
 }
 
 #[test]

@@ -67,6 +67,8 @@ pub struct Profile {
     pub compression: Compression,
     /// The chunks that one flush thread may have in flight, where that is more than one.
     pub pipeline_depth: usize,
+    /// How long a write must have lasted before the next joins it on the same flush thread.
+    pub pipeline_delay: Duration,
     /// For an output whose `<inject>` has defaults of its own.
     pub inject: Option<Box<Inject>>,
     /// With one, chunks hold what it writes. Without, they hold msgpack entries.

@@ -52,10 +52,11 @@ impl Ledger {
         if self.is_halted || self.totals.in_flight >= most_in_flight {
             return None;
         }
-        let for_output = self
-            .by_due
-            .first()
-            .map(|&(due, serial)| (self.retry.as_ref().map_or(due, |retry| retry.next.max(due)), serial));
+        // A chunk that would only wait inside the output stays queued, where it holds the sources back.
+        let last_begun = self.last_begun.filter(|_| self.totals.in_flight >= self.settings.flush_threads);
+        let delayed = last_begun.map(|begun| begun + self.settings.pipeline_delay);
+        let not_before = delayed.max(self.retry.as_ref().map(|retry| retry.next));
+        let for_output = self.by_due.first().map(|&(due, serial)| (due.max(not_before.unwrap_or(due)), serial));
         self.leaving.first().copied().into_iter().chain(for_output).min()
     }
 
@@ -66,6 +67,7 @@ impl Ledger {
     /// A staged chunk is sealed only here, when it can be written, so an outage does not leave many small ones.
     pub fn begin_write(&mut self, now: Instant) -> Option<Attempt> {
         let (_, serial) = self.next_in_line().filter(|&(due, _)| due <= now)?;
+        self.last_begun = Some(now);
         self.seal(serial, now);
         if self.retry.as_mut().is_some_and(|retry| retry.turns_to_secondary(now)) {
             for serial in self.overdue(now) {

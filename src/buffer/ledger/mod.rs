@@ -123,6 +123,7 @@ pub struct Ledger {
     deliveries: u64,
     /// Since when more than `READ_AHEAD` has been queued, and the last delivery in that time.
     backlog: Option<(Instant, Instant)>,
+    last_begun: Option<Instant>,
     is_halted: bool,
     /// The output has been given time to recover since the last `flush`.
     has_failed: bool,
@@ -149,6 +150,7 @@ impl Ledger {
             round: 0,
             deliveries: 0,
             backlog: None,
+            last_begun: None,
             is_halted: false,
             has_failed: false,
         }

@@ -22,7 +22,7 @@ const WRITE_SIZE: usize = 1 << 20;
 /// The kernel gives no signal when a send queue empties, so it is looked at in intervals that grow up to this.
 const LONGEST_POLL: Duration = Duration::from_millis(50);
 /// An ack that takes longer than this no longer holds up the next chunk.
-const PROMPT_ACK: Duration = Duration::from_millis(250);
+pub const PROMPT_ACK: Duration = Duration::from_millis(250);
 /// How long a server that is asked for no ack gets to show that it did not take a message.
 const OBJECTION: Duration = Duration::from_millis(500);
 const WANTS_KEY: &str = "it asks for a shared key, and this output has no <security>";

@@ -53,6 +53,7 @@ impl Plugin for Params {
             compression: self.compress,
             time_as_integer: self.time_as_integer,
             pipeline_depth: PIPELINE_DEPTH,
+            pipeline_delay: link::PROMPT_ACK,
             ..Profile::default()
         };
         if let Some(buffer) = buffer.filter(|buffer| !buffer.arg.is_empty())

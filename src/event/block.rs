@@ -25,11 +25,15 @@ impl Block {
             return Self(Vec::with_capacity(capacity));
         }
         let mut pool = POOL.lock();
-        // The last one in is the likeliest to be in the CPU's cache.
-        let mut bytes = pool.spare.pop().unwrap_or_default();
+        // The last one in is the likeliest to be in the CPU's cache. A chunk would copy a block that is half empty.
+        let fit = pool.spare.iter().rposition(|spare| (capacity..=2 * capacity).contains(&spare.capacity()));
+        let mut bytes = fit.map(|index| pool.spare.remove(index)).or_else(|| pool.spare.pop()).unwrap_or_default();
         pool.bytes -= bytes.capacity();
         drop(pool);
-        bytes.reserve_exact(capacity);
+        if bytes.capacity() < capacity {
+            // With few sizes, a block need not move for each batch that is a little larger.
+            bytes.reserve_exact(capacity.next_power_of_two());
+        }
         Self(bytes)
     }
 

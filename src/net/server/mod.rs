@@ -337,7 +337,7 @@ fn make_room(buffer: &mut Block, ration: Option<usize>) {
         let rest = std::mem::replace(buffer, Block::with_capacity(READ_SIZE));
         buffer.extend_from_slice(&rest);
     }
-    buffer.reserve(READ_SIZE / 4);
+    buffer.reserve(FIRST_READ_SIZE);
 }
 
 #[cfg(test)]

@@ -11,7 +11,7 @@ use crate::engine::Pipeline;
 /// Runs a pipeline until a signal stops it. It fails only if the pipeline cannot start.
 pub fn run(pipeline: Pipeline) -> Result<(), Box<dyn Error>> {
     raise_descriptor_limit();
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(pipeline.threads).enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
     let result = runtime.block_on(serve(pipeline));
     // The pipeline's stop has a deadline. A call that is still stuck on a dead disk must not outlast it.
     runtime.shutdown_background();

@@ -54,8 +54,7 @@ pub fn pipeline(root: &Section, config_path: &Path, registry: Registry) -> Resul
     let mut buffers = builder.buffers.take();
     buffers.push(builder.last_resort);
     let routers = outline.labels.iter().map(|label| builder.routers[label.name].clone()).collect();
-    let (state_folder, threads) = (builder.state_folder, builder.system.threads());
-    Ok(Pipeline { inputs, routers, buffers, own_log, state_folder, threads, warnings, advice, routes })
+    Ok(Pipeline { inputs, routers, buffers, own_log, state_folder: builder.state_folder, warnings, advice, routes })
 }
 
 fn shared_pos_files(outline: &Outline<'_>) -> Vec<Error> {

@@ -43,8 +43,6 @@ pub struct Pipeline {
     buffers: Vec<Arc<Buffer>>,
     state_folder: StateFolder,
     own_log: Option<OwnLog>,
-    /// How many threads its tasks should get.
-    pub threads: usize,
     /// What has no effect.
     pub warnings: Vec<config::Error>,
     /// What works as it is written, but may not be meant: rules that no event reaches, and ways to lose data.

@@ -8,7 +8,8 @@ use serde::Deserialize;
 use crate::config::{self, Mode, Section, Size};
 use crate::disk::Modes;
 
-/// Settings for the whole agent. `log_level` is `trace`, `debug`, `info`, `warn` or `error`.
+/// Settings for the whole agent. `log_level` is `trace`, `debug`, `info`, `warn` or `error`. `workers` has no effect,
+/// since one process uses all cores: each source runs once.
 #[derive(Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct System {
@@ -22,14 +23,12 @@ pub struct System {
     pub set_aside_limit_size: Size,
     /// Start no source, so that only what is already buffered is delivered.
     pub without_source: bool,
-    /// The threads for connections and outputs, where that is more than half the host's cores. There is one process
-    /// all the same, and each source runs once.
-    workers: usize,
 }
 
-/// Fluentd's settings for its processes, its Ruby and its repeated messages. There is one process here, and
+/// Fluentd's settings for its processes, its Ruby and its repeated messages. One process uses all cores here, and
 /// repeated warnings are always limited.
-const NEEDLESS: [&str; 14] = [
+const NEEDLESS: [&str; 15] = [
+    "workers",
     "restart_worker_interval",
     "process_name",
     "suppress_repeated_stacktrace",
@@ -55,7 +54,6 @@ impl Default for System {
             dir_permission: Mode(folder),
             set_aside_limit_size: Size::gib(4),
             without_source: false,
-            workers: 1,
         }
     }
 }
@@ -66,13 +64,6 @@ impl System {
             section.get(key);
         }
         section.parse()
-    }
-
-    /// Not one for each core: threads that are mostly idle pass tasks, and with them buffers, from cache to cache.
-    /// That cost a relay on two cores half as much CPU again.
-    pub fn threads(&self) -> usize {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        self.workers.max(cores / 2).clamp(1, cores)
     }
 
     pub fn modes(&self) -> Modes {

@@ -20,6 +20,8 @@ mod router;
 
 mod plugin;
 
+mod matcher;
+
 mod config;
 mod forward;
 mod net;

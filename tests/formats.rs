@@ -84,6 +84,16 @@ fn servers_that_acknowledge_are_remembered() {
     }
 }
 
+#[test]
+fn the_stored_copy_of_a_schema_file_serves_while_its_store_is_down() {
+    let mut agent = restore("formats/schemas", 0);
+    let config = String::from_utf8(agent.read("agent.conf")).unwrap();
+    agent.configure(&config.replace(":9225", &format!(":{}", support::free_port())));
+    agent.append("log/app.log", "a|2\n");
+    agent.start();
+    agent.wait_for_log(r#"app.x: {"message":"2"}"#);
+}
+
 fn field<'a>(map: &'a mut Value, name: &str) -> &'a mut Value {
     let Value::Map(fields) = map else { panic!("{name} is not in a map") };
     &mut fields.iter_mut().find(|(key, _)| key.as_str() == Some(name)).unwrap().1

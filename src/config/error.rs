@@ -84,15 +84,25 @@ pub struct Error {
     pub place: Place,
     pub message: String,
     pub help: Option<String>,
+    /// The byte of the line's text from which it is at fault.
+    pub spot: Option<usize>,
 }
 
 impl Error {
     pub fn new(place: impl std::borrow::Borrow<Place>, message: impl fmt::Display) -> Self {
-        Self { place: place.borrow().clone(), message: message.to_string(), help: None }
+        Self { place: place.borrow().clone(), message: message.to_string(), help: None, spot: None }
     }
 
     pub fn with_help(self, text: impl fmt::Display) -> Self {
         Self { help: Some(text.to_string()), ..self }
+    }
+
+    /// Marks where `rest`, the end of `value`, begins, if the line shows that value as it is.
+    pub fn pointing_at(self, value: &str, rest: &str) -> Self {
+        let last_character = value.floor_char_boundary(value.len().saturating_sub(1));
+        let offset = last_character.min(value.len() - rest.len());
+        let start = self.place.excerpt().rfind(value).filter(|_| !value.is_empty());
+        Self { spot: start.map(|start| start + offset), ..self }
     }
 
     /// Adds "did you mean …?", if there is a suggestion.
@@ -112,7 +122,8 @@ impl Error {
             Some(line) => {
                 // Only this line is handed over, so that a neighbour's secret cannot show.
                 let (above, excerpt) = ("\n".repeat(line.number - 1), line.excerpt());
-                Report::new(diagnostic.with_label(LabeledSpan::underline((above.len(), excerpt.len()))))
+                let start = self.spot.filter(|&spot| excerpt.is_char_boundary(spot)).unwrap_or(0);
+                Report::new(diagnostic.with_label(LabeledSpan::underline((above.len() + start, excerpt.len() - start))))
                     .with_source_code(NamedSource::new(&*line.file, above + &excerpt))
             }
         };

@@ -18,8 +18,9 @@ use super::{Pipeline, rejects, retired};
 use crate::buffer::{Buffer, Layout, Settings};
 use crate::config::{Error, Place, Section};
 use crate::disk::RealDisk;
-use crate::plugin::{Chunking, Emitter, Environment, Host, Input, Kind, Profile, Registry, Setup};
-use crate::router::{Action, Router, Rule, TagPattern, Workers};
+use crate::matcher::MessageMatcher;
+use crate::plugin::{Chunking, Emitter, Environment, Host, Input, Kind, Profile, Registry, Service, Setup, Store};
+use crate::router::{Action, Router, Rule, Selective, TagPattern, Workers};
 
 pub fn pipeline(root: &Section, config_path: &Path, registry: Registry) -> Result<Pipeline, Vec<Error>> {
     let mut errors = Vec::new();
@@ -54,7 +55,8 @@ pub fn pipeline(root: &Section, config_path: &Path, registry: Registry) -> Resul
     let mut buffers = builder.buffers.take();
     buffers.push(builder.last_resort);
     let routers = outline.labels.iter().map(|label| builder.routers[label.name].clone()).collect();
-    Ok(Pipeline { inputs, routers, buffers, own_log, state_folder: builder.state_folder, warnings, advice, routes })
+    let (services, state_folder) = (builder.services.take(), builder.state_folder);
+    Ok(Pipeline { inputs, routers, services, buffers, own_log, state_folder, warnings, advice, routes })
 }
 
 fn shared_pos_files(outline: &Outline<'_>) -> Vec<Error> {
@@ -75,6 +77,7 @@ pub struct Builder {
     /// Takes rejected records where there is no `@ERROR`, and those that fail there.
     last_resort: Arc<Buffer>,
     identities: RefCell<HashSet<String>>,
+    services: RefCell<Vec<Arc<dyn Service>>>,
     pub buffers: RefCell<Vec<Arc<Buffer>>>,
     /// The file buffers so far, each with the place of its output.
     pub buffer_layouts: RefCell<Vec<(Layout, Place)>>,
@@ -98,7 +101,7 @@ impl Builder {
         let router =
             |name| if name == ERROR { errors.clone() } else { Router::new(rejects.clone(), last_resort.clone()) };
         let routers = outline.labels.iter().map(|label| (label.name.to_owned(), router(label.name))).collect();
-        let (identities, buffers, buffer_layouts, warnings, plans, store_errors) = Default::default();
+        let (identities, services, buffers, buffer_layouts, warnings, plans, store_errors) = Default::default();
         Ok(Self {
             registry,
             system,
@@ -106,6 +109,7 @@ impl Builder {
             routers,
             last_resort,
             identities,
+            services,
             buffers,
             buffer_layouts,
             warnings,
@@ -120,9 +124,15 @@ impl Builder {
 
     fn rule(&self, Part { section, workers }: &Part<'_>, pattern: &TagPattern, label: &str) -> Result<Rule, Error> {
         let scope = self.scope(section, label, workers, label)?;
-        let action = match section.name.as_str() {
-            "filter" => Action::Filter(Mutex::new(scope.build(section, Role::Filter, None)?.0)),
-            _ => Action::Output(scope.build_output(section)?),
+        let matcher = MessageMatcher::read(section)?;
+        let action = if section.name == "filter" {
+            let inner = scope.build(section, Role::Filter, None)?.0;
+            Action::Filter(Mutex::new(match matcher {
+                Some(matcher) => Box::new(Selective { matcher, inner }),
+                None => inner,
+            }))
+        } else {
+            Action::Output(Store { output: scope.build_output(section)?, matcher: matcher.map(Mutex::new) })
         };
         Ok(Rule { pattern: pattern.clone(), workers: workers.clone(), action })
     }
@@ -229,6 +239,10 @@ impl Host for Scope<'_> {
             self.builder.store_errors.borrow_mut().push(error);
             self.set_aside()
         }))
+    }
+
+    fn add_service(&self, service: Arc<dyn Service>) {
+        self.builder.services.borrow_mut().push(service);
     }
 
     fn warn(&self, warning: Error) {

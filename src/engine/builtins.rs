@@ -26,6 +26,7 @@ pub fn registry() -> Registry {
     registry.add::<crate::parser::msgpack::Params>();
     registry.add::<crate::parser::none::Params>();
     registry.add::<crate::parser::none_with_hostname::Params>();
+    registry.add::<crate::parser::psv_schema::Params>();
     registry.add::<crate::parser::tsv::Params>();
     registry.add::<crate::parser::apache::Params>();
     registry.add::<crate::parser::apache2::Params>();
@@ -56,6 +57,7 @@ pub fn registry() -> Registry {
     registry.add::<crate::formatter::tsv::Params>();
 
     // Outputs
+    registry.add::<crate::output::aggregate::Params>();
     registry.add::<crate::output::copy::Params>();
     registry.add::<crate::output::forward::Params>();
     registry.add::<crate::output::file::Params>();

@@ -94,7 +94,7 @@ pub fn rewrite(section: &Section, role: Role, type_name: &str, own_keys: &[Strin
         }
         (Role::Filter | Role::Output, "stdout") => plugin.add_inject_and_format()?,
         (Role::Filter, _) | (Role::Output, "copy" | "null" | "relabel" | "roundrobin" | "secondary_file") => {}
-        (Role::Output, "rewrite_tag_filter") => {}
+        (Role::Output, "aggregate" | "rewrite_tag_filter") => {}
         // It only stands in for the real plugin, so its buffer and secondary output must not come to be.
         (Role::Output, "tdlog") => plugin.new.children.drain(..).for_each(|child| child.mark_used()),
         (Role::Output, "forward") => plugin.add_buffer("tag")?,
@@ -152,7 +152,7 @@ impl Rewrite<'_> {
     fn pass_on_unknown(&self, section: &mut Section, taken: &[&str]) {
         let is_known = |key: &str| {
             key.starts_with('@')
-                || ["type", "id", "log_level", "format"].contains(&key)
+                || ["type", "id", "log_level", "format", "message_matcher"].contains(&key)
                 || taken.contains(&key)
                 || self.own_keys.iter().any(|own| own == key)
                 || section.has(key)

@@ -23,7 +23,7 @@ use tokio::time::{MissedTickBehavior, timeout_at};
 use crate::buffer::Buffer;
 use crate::config::{self, Section};
 use crate::event::Block;
-use crate::plugin::{Input, StartError};
+use crate::plugin::{Input, Service, StartError};
 use crate::router::Router;
 use own_log::OwnLog;
 pub use routes::Node;
@@ -40,6 +40,7 @@ const SPARE_MEMORY_LASTS: Duration = Duration::from_secs(30);
 pub struct Pipeline {
     inputs: Vec<Box<dyn Input>>,
     routers: Vec<Arc<Router>>,
+    services: Vec<Arc<dyn Service>>,
     buffers: Vec<Arc<Buffer>>,
     state_folder: StateFolder,
     own_log: Option<OwnLog>,
@@ -75,6 +76,8 @@ impl Pipeline {
             buffer.open().await?;
         }
         self.state_folder.set_orphans_aside();
+        let services = self.services.iter().cloned();
+        JoinSet::from_iter(services.map(|service| async move { service.start().await })).join_all().await;
         let mut running = Running { pipeline: self, timers: JoinSet::new() };
         // Listeners come before the first write, since an output may be sending to one of them.
         let (listeners, readers): (Vec<_>, Vec<_>) = waiting.into_iter().partition(|input| input.is_listener());
@@ -119,6 +122,9 @@ impl Running {
                 Block::release_spare();
             }
         });
+        for service in self.pipeline.services.clone() {
+            self.timers.spawn(async move { service.run().await });
+        }
         for router in &self.pipeline.routers {
             for (rule, period) in router.timers() {
                 let router = router.clone();
@@ -144,8 +150,19 @@ impl Running {
         self.stop_by(STOP_DEADLINES.map(|wait| Instant::now() + wait)).await;
     }
 
+    /// What one plugin gives up may reach another that holds it. After one round for each, only a loop is left.
+    fn release_held(&self) {
+        let Pipeline { routers, services, .. } = &self.pipeline;
+        for _ in 0..=services.len() {
+            Router::finish(routers);
+            if services.iter().filter(|service| service.emit_held()).count() == 0 {
+                break;
+            }
+        }
+    }
+
     async fn drain(&mut self, deadline: Instant) {
-        Router::finish(&self.pipeline.routers);
+        self.release_held();
         self.pipeline.buffers.iter().for_each(|buffer| buffer.begin_drain());
         for buffer in &self.pipeline.buffers {
             let _ = timeout_at(deadline.into(), buffer.drained()).await;
@@ -161,7 +178,7 @@ impl Running {
             has_emitted |= result.unwrap_or(false);
         }
         if has_emitted {
-            Router::finish(&self.pipeline.routers);
+            self.release_held();
         }
         has_emitted
     }

@@ -88,7 +88,8 @@ struct Walk<'a> {
 
 fn node(section: &Section) -> Node {
     let kind = section.type_param().map(|param| param.value.clone()).unwrap_or_default();
-    Node { section: section.to_string(), kind, place: section.place.to_string(), notes: Vec::new(), next: Vec::new() }
+    let notes = Vec::from_iter(value(section, "message_matcher").map(|condition| format!("if {condition}")));
+    Node { section: section.to_string(), kind, place: section.place.to_string(), notes, next: Vec::new() }
 }
 
 fn value<'a>(section: &'a Section, key: &str) -> Option<&'a str> {
@@ -100,6 +101,7 @@ impl Walk<'_> {
         let mut node = node(section);
         let is = |name| same_name(&node.kind, name);
         let tags = match value(section, "tag") {
+            Some(tag) if let Some(tags) = tags_by_schema(section, tag) => tags,
             Some(tag) if is("syslog") => Tags::StartingWith(format!("{tag}.")),
             Some(tag) if tag.contains('*') => Tags::StartingWith(tag.split('*').next().unwrap_or_default().into()),
             Some(tag) => Tags::Exactly(tag.into()),
@@ -113,7 +115,7 @@ impl Walk<'_> {
         self.unrepeatable = UNREPEATABLE.into_iter().find(|name| is(name)).map(str::to_owned);
         self.worker = workers.first();
         self.drawn.clear();
-        if tags == Tags::Any && self.unrepeatable.is_none() && !section.has("@label") {
+        if !section.has("tag") && self.unrepeatable.is_none() && !section.has("@label") {
             return node;
         }
         node.notes
@@ -166,7 +168,8 @@ impl Walk<'_> {
         let onward = value(section, "@label").unwrap_or(label);
         let tags = match node.kind.to_lowercase().replace(['_', '-'], "").as_str() {
             "relabel" => tags.clone(),
-            "rewritetagfilter" | "execfilter" | "aggregate" => Tags::Any,
+            "aggregate" => value(section, "tag").map_or(Tags::Any, |tag| Tags::Exactly(tag.into())),
+            "rewritetagfilter" | "execfilter" => Tags::Any,
             _ => return node,
         };
         node.notes.push(format!("on to {onward}{}", if tags == Tags::Any { ", under any tag" } else { "" }));
@@ -177,7 +180,7 @@ impl Walk<'_> {
             self.advice.push(section.error(format!("events have made {MAX_HOPS} hops here, so they end in @ERROR")));
         } else if !self.drawn.contains(&next) {
             node.next = self.label(onward, &tags);
-        } else if comes_back && same_name(&node.kind, "relabel") {
+        } else if comes_back && same_name(&node.kind, "relabel") && !section.has("message_matcher") {
             self.advice
                 .push(section.error("this leads back to itself, so its events go round until they end in @ERROR"));
         }
@@ -225,6 +228,16 @@ impl Walk<'_> {
             }
         }
     }
+}
+
+/// The tags of a source whose parser chooses them by `tag_template`.
+fn tags_by_schema(source: &Section, tag: &str) -> Option<Tags> {
+    let parse = source.children.iter().find(|child| child.name == "parse");
+    let parser = parse.map_or(value(source, "format"), |parse| value(parse, "@type").or(value(parse, "type")))?;
+    let template = value(parse.unwrap_or(source), "tag_template").unwrap_or("${tag}.${logstore}");
+    let known = template.replace("${tag}", tag).split(['$', '*']).next().unwrap_or_default().to_owned();
+    same_name(parser, "psv_schema")
+        .then(|| if known.starts_with(tag) { Tags::StartingWith(format!("{tag}.")) } else { Tags::Any })
 }
 
 /// Whether it takes every event whose tag it matches.

@@ -37,6 +37,15 @@ impl Accessor {
         &self.source
     }
 
+    /// The way as one name, such as `a.b.0`.
+    pub fn dotted(&self) -> String {
+        let names = self.steps.iter().map(|step| match step {
+            Step::Key(key) => key.clone(),
+            Step::Index(index) => index.to_string(),
+        });
+        names.collect::<Vec<_>>().join(".")
+    }
+
     /// The field's name, unless the way leads further down.
     pub fn top_level_name(&self) -> Option<&str> {
         if let [Step::Key(name)] = &self.steps[..] { Some(name) } else { None }
@@ -72,14 +81,10 @@ impl Step {
     fn take<'a>(&self, inside: Raw<'a>) -> Option<Raw<'a>> {
         match (self, inside.value()) {
             (Self::Key(key), Value::Map(map)) => map.get(key.as_bytes()),
-            (&Self::Index(index), Value::Array(items)) => items.iter().nth(position(index, items.len())?),
+            (&Self::Index(index), Value::Array(items)) => items.get(index),
             _ => None,
         }
     }
-}
-
-fn position(index: i64, length: usize) -> Option<usize> {
-    usize::try_from(if index < 0 { index + length as i64 } else { index }).ok()
 }
 
 fn write_without(steps: &[Step], inside: Raw<'_>, out: &mut Vec<u8>) {
@@ -105,7 +110,7 @@ fn write_without(steps: &[Step], inside: Raw<'_>, out: &mut Vec<u8>) {
             header.close_map(out, count);
         }
         (&Step::Index(index), Value::Array(items)) => {
-            let (header, wanted) = (OpenHeader::new(out), position(index, items.len()));
+            let (header, wanted) = (OpenHeader::new(out), items.position(index));
             items.iter().enumerate().for_each(|(at, item)| write(&[], item, Some(at) == wanted, out));
             header.close_array(out, count);
         }

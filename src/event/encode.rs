@@ -24,6 +24,16 @@ pub fn uint(out: &mut Vec<u8>, value: u64) {
     let _ = rmp::encode::write_uint(out, value);
 }
 
+/// `None` beyond 64 bits, for which msgpack has no integer.
+#[inline]
+pub fn wide_int(out: &mut Vec<u8>, value: i128) -> Option<()> {
+    match value.try_into() {
+        Ok(signed) => int(out, signed),
+        Err(_) => uint(out, value.try_into().ok()?),
+    }
+    Some(())
+}
+
 #[inline]
 pub fn float(out: &mut Vec<u8>, value: f64) {
     let _ = rmp::encode::write_f64(out, value);

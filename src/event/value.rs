@@ -87,6 +87,16 @@ impl<'a> Items<'a> {
         std::iter::from_fn(move || self.take_first())
     }
 
+    /// A negative index counts from the end.
+    #[inline]
+    pub fn get(self, index: i64) -> Option<Raw<'a>> {
+        self.iter().nth(self.position(index)?)
+    }
+
+    pub(super) fn position(self, index: i64) -> Option<usize> {
+        usize::try_from(if index < 0 { index + self.left as i64 } else { index }).ok()
+    }
+
     #[inline]
     fn take_first(&mut self) -> Option<Raw<'a>> {
         self.left = self.left.checked_sub(1)?;

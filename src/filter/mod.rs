@@ -3,5 +3,6 @@
 pub mod concat;
 pub mod grep;
 pub mod parser;
+mod patient;
 pub mod record;
 pub mod stdout;

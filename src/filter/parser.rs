@@ -3,10 +3,11 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::patient::Patient;
 use crate::config;
 use crate::event::{Accessor, Entries, Event, EventTime, Raw, Record, Tag, Text, Value, decode, encode};
 use crate::metrics::excerpt;
-use crate::plugin::{Filter, Filtered, ParseError, Parsed, Parser, Plugin, Setup};
+use crate::plugin::{Filter, Filtered, ParseError, Parsed, Parser, Plugin, Reading, Setup};
 
 const NO_FIELDS: &[u8] = &[0x80];
 
@@ -46,14 +47,17 @@ impl Plugin for Params {
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         let estimate = setup.section.child("parse").map(|parse| parse.value("estimate_current_event"));
-        Ok(Box::new(ParserFilter {
-            parser: setup.parser(None)?,
+        let mut parser = setup.parser(None)?;
+        parser.adapt(Reading { keeps_tag: true, ..Reading::default() });
+        let filter = ParserFilter {
+            parser,
             estimates_time: estimate.transpose()?.flatten().unwrap_or(true),
             params: self,
             scrubbed: Vec::new(),
             remainder: Vec::new(),
             shaped: Vec::new(),
-        }))
+        };
+        Ok(Patient::around(filter, |filter| filter.parser.is_ready(), setup.host.rejects()))
     }
 }
 

@@ -1,6 +1,7 @@
 //! Sockets: the server layer under every listening input, and the client side. Every wait for a peer has a deadline.
 
 mod allowance;
+pub mod bucket;
 mod endpoint;
 pub mod http;
 mod network;

@@ -7,15 +7,16 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::config::{self, Section};
-use crate::event::{Batch, Outcome};
+use crate::event::{Batch, Entries, Outcome};
 use crate::metrics::warn_throttled;
-use crate::plugin::{Destination, Emitter, Plugin, Pressure, Setup, Sink};
+use crate::plugin::{self, Destination, Plugin, Pressure, Setup, Sink};
 
 /// Gives each event to the output of every `<store>`. An event is safe once all of them have it, and a full store
 /// pauses the source.
 ///
 /// `<store ignore_error>` never pauses the source: while it is full it misses events, which are counted.
-/// `<store ignore_if_prev_success>` gets only what the store before it did not take.
+/// `<store ignore_if_prev_success>` gets only what the store before it did not take, which includes what
+/// that store's `message_matcher` passed over.
 #[derive(Deserialize, JsonSchema)]
 pub struct Params {
     /// Has no effect: no store ever sees another's changes.
@@ -45,7 +46,7 @@ impl Plugin for Params {
 struct Copy(Vec<Store>);
 
 struct Store {
-    output: Emitter,
+    target: plugin::Store,
     name: String,
     is_fallback: bool,
     /// With `ignore_error`, the buffers behind the store that were full after its last batch.
@@ -53,17 +54,17 @@ struct Store {
 }
 
 impl Store {
-    fn new(section: &Section, output: Emitter) -> Self {
+    fn new(section: &Section, target: plugin::Store) -> Self {
         const FLAGS: [&str; 2] = ["ignore_error", "ignore_if_prev_success"];
         let [ignores_errors, is_fallback] = FLAGS.map(|flag| section.arg.contains(flag));
         let name = section.place.to_string();
-        Self { output, name, is_fallback, full: ignores_errors.then(Mutex::default) }
+        Self { target, name, is_fallback, full: ignores_errors.then(Mutex::default) }
     }
 
     /// Returns whether the store took the batch.
     fn offer(&self, batch: Batch, pressure: &mut Pressure) -> bool {
         let Some(full) = &self.full else {
-            self.output.take(batch, pressure);
+            self.target.output.take(batch, pressure);
             return true;
         };
         let (count, (receipt, claim)) = (batch.entries.count(), batch.receipt.split_forgiving());
@@ -72,7 +73,7 @@ impl Store {
         if full.lock().keep_only_full() {
             drop(receipt);
         } else {
-            let behind = self.output.emit(Batch { tag, entries, receipt });
+            let behind = self.target.output.emit(Batch { tag, entries, receipt });
             *full.lock() = behind;
         }
         let has_failed = claim.outcome() == Some(Outcome::Failed);
@@ -85,15 +86,23 @@ impl Store {
 
 impl Sink for Copy {
     fn take(&self, Batch { tag, mut entries, receipt }: Batch, pressure: &mut Pressure) {
-        let mut is_taken = false;
+        // What the last store did not take. `None` is all.
+        let mut left: Option<Entries> = None;
         for (index, store) in self.0.iter().enumerate() {
-            if !(store.is_fallback && is_taken) {
-                let entries = if index + 1 == self.0.len() { std::mem::take(&mut entries) } else { entries.clone() };
-                is_taken = store.offer(Batch { tag: tag.clone(), entries, receipt: receipt.split() }, pressure);
-            } else {
-                // As in Fluentd, a store that is passed over counts as one that did not take the batch.
-                is_taken = false;
-            }
+            let mut offered = match left.take().filter(|_| store.is_fallback) {
+                // As in Fluentd, a store that is passed over counts as one that did not take the batch. With
+                // matchers, that would make an event's way depend on the others in its batch.
+                Some(left) if left.is_empty() && self.0.iter().all(|store| store.target.matcher.is_none()) => continue,
+                Some(left) => left,
+                None if index + 1 == self.0.len() => std::mem::take(&mut entries),
+                None => entries.clone(),
+            };
+            let is_backed = store.full.is_some() && self.0.get(index + 1).is_some_and(|next| next.is_fallback);
+            let whole = is_backed.then(|| offered.clone());
+            let entries = store.target.select(&tag, &mut offered);
+            let is_taken = entries.is_empty()
+                || store.offer(Batch { tag: tag.clone(), entries, receipt: receipt.split() }, pressure);
+            left = if is_taken { Some(offered) } else { whole };
         }
         receipt.settle();
     }
@@ -107,12 +116,19 @@ mod tests {
 
     use super::*;
     use crate::event::{Claim, Guarantee, Receipt};
+    use crate::matcher::MessageMatcher;
+    use crate::plugin::Emitter;
     use crate::testing::{Recorder, entries};
 
+    /// After a store's flags and a colon may come its `message_matcher`.
     fn copy<const N: usize>(flags: [&str; N]) -> (Emitter, [Arc<Recorder>; N]) {
         let recorders = flags.map(|_| Arc::new(Recorder::default()));
         let store = |(flags, recorder): (&&str, &Arc<Recorder>)| {
-            Store::new(&Section::new("store", *flags, config::Place::default()), recorder.clone())
+            let (flags, matcher) = flags.split_once(':').map_or((*flags, None), |(flags, text)| (flags, Some(text)));
+            let section = matcher.map(|text| config::parse(&format!("message_matcher {text}"), "test.conf").unwrap());
+            let matcher = section.and_then(|section| MessageMatcher::read(&section).unwrap()).map(Mutex::new);
+            let target = plugin::Store { output: recorder.clone(), matcher };
+            Store::new(&Section::new("store", flags, config::Place::default()), target)
         };
         (Arc::new(Copy(flags.iter().zip(&recorders).map(store).collect())), recorders)
     }
@@ -144,5 +160,16 @@ mod tests {
             assert_eq!((claim.outcome(), is_paused), (Some(Outcome::Settled), false));
             assert_eq!((first.records().len(), fallback.records().len()), counts);
         }
+    }
+
+    #[test]
+    fn a_fallback_gets_what_the_store_before_it_did_not_select() {
+        let (copy, recorders) = copy([":n == 1", "ignore_if_prev_success:n < 3", "ignore_if_prev_success", ":n > 1"]);
+        for numbers in [&[1, 2, 3][..], &[1]] {
+            let entries = entries(&Vec::from_iter(numbers.iter().map(|n| json!({"n": n}))));
+            let _ = copy.emit(Batch { tag: "a".into(), entries, receipt: Receipt::issue(Guarantee::Durable).0 });
+        }
+        let numbers = recorders.map(|store| Vec::from_iter(store.records().iter().map(|record| record["n"].clone())));
+        assert_eq!(json!(numbers), json!([[1, 1], [2], [3], [2, 3]]));
     }
 }

@@ -1,5 +1,6 @@
 //! The built-in outputs.
 
+pub mod aggregate;
 pub mod copy;
 pub mod exec;
 pub mod exec_filter;
@@ -9,7 +10,6 @@ pub mod http;
 pub mod null;
 pub mod record_modifier;
 pub mod relabel;
-mod retagged;
 pub mod rewrite_tag_filter;
 pub mod roundrobin;
 pub mod secondary_file;

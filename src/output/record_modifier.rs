@@ -6,9 +6,8 @@ use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::retagged::{MAX_TAG_BYTES, Retagged, TAG_TOO_LONG};
 use crate::config;
-use crate::event::{Batch, Entries, Event, Record, Tag};
+use crate::event::{Batch, Entries, Event, MAX_TAG_BYTES, Record, Retagged, TAG_TOO_LONG, Tag};
 use crate::filter::record::{Editor, modifier};
 use crate::plugin::{Destination, Emitter, Plugin, Pressure, Setup, Sink};
 use crate::ruby::expression::{Expression, Fault, TimeAs, Workspace};

@@ -8,9 +8,10 @@ use serde::Deserialize;
 
 use crate::config;
 use crate::event::Batch;
-use crate::plugin::{Destination, Emitter, Plugin, Pressure, Setup, Sink};
+use crate::plugin::{self, Destination, Plugin, Pressure, Setup, Sink};
 
-/// Gives each batch of events to the output of one `<store>`, taking them in turn.
+/// Gives each batch of events to the output of one `<store>`, taking them in turn. What a store's
+/// `message_matcher` does not take goes on to the next.
 #[derive(Deserialize, JsonSchema)]
 pub struct Params {
     /// An output, with its `@type` and its own parameters.
@@ -44,7 +45,7 @@ impl Plugin for Params {
 }
 
 struct RoundRobin {
-    outputs: Vec<Emitter>,
+    outputs: Vec<plugin::Store>,
     shares: Mutex<Vec<Share>>,
 }
 
@@ -62,9 +63,10 @@ fn next_turn(shares: &mut [Share]) -> usize {
 }
 
 impl Sink for RoundRobin {
-    fn take(&self, batch: Batch, pressure: &mut Pressure) {
-        let turn = next_turn(&mut self.shares.lock());
-        self.outputs[turn].take(batch, pressure);
+    fn take(&self, mut batch: Batch, pressure: &mut Pressure) {
+        let (earlier, later) = self.outputs.split_at(next_turn(&mut self.shares.lock()));
+        later.iter().chain(earlier).for_each(|store| store.take_from(&mut batch, pressure));
+        batch.receipt.settle();
     }
 }
 

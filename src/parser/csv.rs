@@ -5,7 +5,6 @@ use serde::Deserialize;
 
 use super::columns::{Columns, Shape};
 use super::delimited::{Cell, Delimited, StrayQuotes};
-use super::split::Delimiter;
 use crate::config;
 use crate::event::Text;
 use crate::plugin::{ParseError, Parsed, Parser, Plugin, Setup};
@@ -44,12 +43,9 @@ impl Plugin for Params {
             None | Some(Engine::Normal) => (StrayQuotes::Refuse, Shape::OfKeys),
             Some(Engine::Fast) => (StrayQuotes::Tolerate, Shape::OfLine),
         };
-        if self.delimiter.contains('"') {
-            return Err(setup.section.error_at("delimiter", "`delimiter` cannot hold a double quote"));
-        }
-        let delimiter = Delimiter::new(&self.delimiter, "delimiter", setup.section)?;
+        let syntax = Delimited::new(&self.delimiter, stray_quotes, setup.section)?;
         let columns = Columns::read(setup.section, &self.keys, shape)?;
-        Ok(Box::new(Csv { syntax: Delimited { delimiter, stray_quotes }, columns, cells: Vec::new() }))
+        Ok(Box::new(Csv { syntax, columns, cells: Vec::new() }))
     }
 }
 
@@ -64,9 +60,7 @@ impl Parser for Csv {
         if text.bytes().is_empty() && self.syntax.stray_quotes == StrayQuotes::Refuse {
             return Err(ParseError::NoMatch);
         }
-        // A field that is parsed again, such as a container's `log`, still has its line end.
-        let line = text.bytes().strip_suffix(b"\n").unwrap_or(text.bytes());
-        self.syntax.split(line.strip_suffix(b"\r").unwrap_or(line), &mut self.cells)?;
+        self.syntax.split(text.bytes(), usize::MAX, &mut self.cells)?;
         self.columns.push(text, &self.cells, out)
     }
 }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use memchr::{memchr, memchr_iter};
 
 use super::split::Delimiter;
+use crate::config::{self, Section};
 use crate::event::Text;
 use crate::plugin::ParseError;
 
@@ -45,25 +46,44 @@ impl Cell {
 pub enum StrayQuotes {
     Refuse,
     Tolerate,
+    /// The quote is text, unless it opens a cell and leaves in doubt where that ends.
+    Keep,
+    /// Every quote is text, so no cell is quoted.
+    Ignore,
 }
 
 pub struct Delimited {
-    pub delimiter: Delimiter,
+    delimiter: Delimiter,
     pub stray_quotes: StrayQuotes,
 }
 
 impl Delimited {
-    /// Replaces `cells` with those of the line. An empty line has none.
-    pub fn split(&self, line: &[u8], cells: &mut Vec<Cell>) -> Result<(), ParseError> {
+    pub fn new(delimiter: &str, stray_quotes: StrayQuotes, section: &Section) -> Result<Self, config::Error> {
+        if delimiter.contains('"') {
+            return Err(section.error_at("delimiter", "`delimiter` cannot hold a double quote"));
+        }
+        Ok(Self { delimiter: Delimiter::new(delimiter, "delimiter", section)?, stray_quotes })
+    }
+
+    /// Replaces `cells` with those of the line, up to `most`. An empty line has none.
+    pub fn split(&self, line: &[u8], most: usize, cells: &mut Vec<Cell>) -> Result<(), ParseError> {
         cells.clear();
-        let (mut start, mut next_quote) = (0, memchr(b'"', line));
-        while !line.is_empty() && start <= line.len() {
+        // A field that is parsed again, such as a container's `log`, still has its line end.
+        let line = line.strip_suffix(b"\n").unwrap_or(line);
+        let line = line.strip_suffix(b"\r").unwrap_or(line);
+        let (mut start, mut next_quote) = (0, memchr(b'"', line).filter(|_| self.stray_quotes != StrayQuotes::Ignore));
+        while !line.is_empty() && start <= line.len() && cells.len() < most {
             let mut end = self.end_of_piece(line, start);
             if next_quote.is_some_and(|quote| quote < end) {
                 let cell;
                 (cell, end) = match self.quoted(line, start) {
                     Some(found) => found,
                     None if self.stray_quotes == StrayQuotes::Tolerate => self.guessed(line, start..end),
+                    None if self.stray_quotes == StrayQuotes::Keep
+                        && (end == line.len() || !is_open(&line[start..end])) =>
+                    {
+                        (Cell::Plain(start..end), end)
+                    }
                     None => return Err(ParseError::Invalid("a quote is out of place or never closed".into())),
                 };
                 cells.push(cell);
@@ -113,6 +133,11 @@ impl Delimited {
             _ => (Cell::Escaped(piece), end),
         }
     }
+}
+
+/// Whether the piece starts with a quote that it does not close.
+fn is_open(piece: &[u8]) -> bool {
+    piece.starts_with(b"\"") && memchr_iter(b'"', piece).count() % 2 == 1
 }
 
 #[cfg(test)]

@@ -16,6 +16,7 @@ pub mod multiline;
 pub mod nginx;
 pub mod none;
 pub mod none_with_hostname;
+pub mod psv_schema;
 pub mod regexp;
 mod split;
 pub mod syslog;

@@ -3,7 +3,7 @@
 use crate::event::encode::{self, OpenHeader};
 use crate::event::{EventTime, Text, Value};
 use crate::plugin::time::TimeParser;
-use crate::ruby::{self, Zone};
+use crate::ruby::{self, Zone, to_s};
 
 pub enum Conversion {
     String,
@@ -64,16 +64,6 @@ fn split_zone(option: &str) -> (Option<Zone>, Option<&str>) {
     zone.map_or((None, Some(option)), |(zone, format)| (Some(zone), format))
 }
 
-#[inline]
-fn to_s<'a>(value: Value<'a>, spare: &'a mut Vec<u8>) -> &'a [u8] {
-    if let Value::Text(text) = value {
-        return text;
-    }
-    spare.clear();
-    ruby::write_to_s(value, spare);
-    spare
-}
-
 /// Appends the integer at the start of a text, as Ruby's `to_i` reads it.
 #[inline]
 pub fn write_to_i(text: &[u8], out: &mut Vec<u8>) {
@@ -86,11 +76,7 @@ pub fn write_to_i(text: &[u8], out: &mut Vec<u8>) {
 /// Msgpack has no integer beyond 64 bits, so such a one becomes a string.
 #[inline]
 fn write_integer(number: i128, out: &mut Vec<u8>) {
-    match (number.try_into(), number.try_into()) {
-        (Ok(signed), _) => encode::int(out, signed),
-        (_, Ok(unsigned)) => encode::uint(out, unsigned),
-        _ => encode::str(out, itoa::Buffer::new().format(number)),
-    }
+    encode::wide_int(out, number).unwrap_or_else(|| encode::str(out, itoa::Buffer::new().format(number)));
 }
 
 /// Ruby's `split`: one space stands for any run of white space, no delimiter parts each character from the next, and

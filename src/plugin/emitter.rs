@@ -29,7 +29,7 @@ impl dyn Sink {
     }
 }
 
-/// A buffer that was full.
+/// A buffer that was full, or a filter that can take no more.
 pub trait Gate: Send + Sync {
     /// Ready once it has room again. Until then `waker` is woken when that may have changed.
     fn poll_open(&self, waker: &Waker) -> Poll<()>;
@@ -48,6 +48,10 @@ impl Pressure {
         if !self.0.iter().any(|known| Arc::ptr_eq(known, &gate)) {
             self.0.push(gate);
         }
+    }
+
+    pub fn absorb(&mut self, other: &mut Self) {
+        other.0.drain(..).for_each(|gate| self.add(gate));
     }
 
     pub fn poll(&mut self, waker: &Waker) -> Poll<()> {

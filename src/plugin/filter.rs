@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Emitter;
+use super::{Emitter, Gate, Pressure};
 use crate::event::{Batch, Entries, Event, Raw, Receipt, Tag, Value};
 use crate::ruby;
 
 pub trait Filter: Send {
-    /// Puts the events that go on into `out.entries`.
+    /// Adds the events that go on to `out.entries`. One batch may come in several calls, with the same `out`.
     fn filter(&mut self, tag: &Tag, entries: &Entries, out: &mut Filtered);
 
     /// How often `tick` is called, if at all.
@@ -27,6 +27,8 @@ pub struct Filtered {
     /// What goes on in place of the batch. Unused in `tick` and `finish`, which have no batch.
     pub entries: Entries,
     pub(crate) receipt: Receipt,
+    answered: Vec<Receipt>,
+    pub(crate) pressure: Pressure,
     /// Batches for the next filter, or for the emitter that is named.
     pub(crate) released: Vec<(Option<Emitter>, Batch)>,
     /// Events for `@ERROR`, with the reason for the first.
@@ -35,7 +37,8 @@ pub struct Filtered {
 
 impl Filtered {
     pub fn new(receipt: Receipt, capacity: usize) -> Self {
-        Self { entries: Entries::with_capacity(capacity), receipt, released: Vec::new(), rejected: None }
+        let (answered, pressure, released, rejected) = Default::default();
+        Self { entries: Entries::with_capacity(capacity), receipt, answered, pressure, released, rejected }
     }
 
     /// A receipt for events that are held back or emitted apart. The batch is not safe until it is settled too.
@@ -43,13 +46,22 @@ impl Filtered {
         self.receipt.split()
     }
 
-    /// Has receipts that were held for earlier batches share the fate of `entries`. Call it last: what `hold` gives
-    /// afterwards would keep them waiting too.
+    /// Has receipts that were held for earlier batches share the fate of `entries`.
     pub fn answer_for(&mut self, mut held: Vec<Receipt>) {
-        if !held.is_empty() {
-            held.push(self.hold());
-            std::mem::replace(&mut self.receipt, Receipt::join(held)).settle();
+        self.answered.append(&mut held);
+    }
+
+    /// Follows the filter's last call for a batch, since what `hold` gives afterwards keeps the earlier ones waiting.
+    pub(crate) fn join_receipts(&mut self) {
+        if !self.answered.is_empty() {
+            self.answered.push(self.hold());
+            std::mem::replace(&mut self.receipt, Receipt::join(std::mem::take(&mut self.answered))).settle();
         }
+    }
+
+    /// Has the batch's source wait before its next read.
+    pub fn pause_source(&mut self, gate: Arc<dyn Gate>) {
+        self.pressure.add(gate);
     }
 
     /// Passes a batch to the next filter, ahead of `entries`.
@@ -72,12 +84,5 @@ impl Filtered {
 /// A field's text as Ruby's `to_s` gives it: empty if it is missing, and written to `printed` if it is no string.
 #[inline]
 pub fn text_of<'a>(field: Option<Raw<'a>>, printed: &'a mut Vec<u8>) -> &'a [u8] {
-    match field.map_or(Value::Nil, Raw::value) {
-        Value::Text(text) => text,
-        value => {
-            printed.clear();
-            ruby::write_to_s(value, printed);
-            printed
-        }
-    }
+    ruby::to_s(field.map_or(Value::Nil, Raw::value), printed)
 }

@@ -1,11 +1,14 @@
 //! Parsers, and the place where they put their events.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::time::Duration;
 
 use super::{Pressure, Sink};
-use crate::event::{Batch, Entries, Event, EventTime, Receipt, Tag, Text, encode};
+use crate::event::{Batch, Entries, Event, EventTime, Receipt, Retagged, Tag, Text, encode};
 use crate::metrics::{excerpt, warn_throttled};
+
+/// How often a parser that is not ready is asked again.
+pub const READY_CHECK: Duration = Duration::from_millis(200);
 
 pub trait Parser: Send {
     /// Adds the events of one record's text, which comes without its last line end. After an error nothing is added,
@@ -37,6 +40,8 @@ pub struct Reading {
     pub by_byte: bool,
     /// Text that does not parse is passed on as `unmatched_line`.
     pub keeps_unmatched: bool,
+    /// Every event stays under the tag that it came with, as in a filter.
+    pub keeps_tag: bool,
 }
 
 /// Which lines make up the text of a record.
@@ -67,36 +72,34 @@ pub struct Parsed {
     pub now: EventTime,
     /// The events under the source's tag.
     pub entries: Entries,
-    retagged: HashMap<Tag, Entries>,
+    retagged: Retagged,
 }
 
 impl Parsed {
     /// `capacity` is a guess at the bytes of the entries.
     pub fn new(tag: Tag, now: EventTime, capacity: usize) -> Self {
-        Self { tag, now, entries: Entries::with_capacity(capacity), retagged: HashMap::new() }
+        Self { tag, now, entries: Entries::with_capacity(capacity), retagged: Retagged::with_room(capacity) }
     }
 
     /// The events under a tag that the parser chose.
+    #[inline]
     pub fn entries_under(&mut self, tag: &str) -> &mut Entries {
-        if !self.retagged.contains_key(tag) {
-            self.retagged.insert(tag.into(), Entries::default());
-        }
-        self.retagged.get_mut(tag).unwrap_or(&mut self.entries)
+        self.retagged.group(0, tag)
     }
 
     /// The events under every tag, the source's first.
     pub fn entries_of_all_tags(&mut self) -> impl Iterator<Item = &mut Entries> {
-        std::iter::once(&mut self.entries).chain(self.retagged.values_mut())
+        std::iter::once(&mut self.entries).chain(self.retagged.groups.iter_mut().map(|(_, _, entries)| entries))
     }
 
     /// Takes the events out, each with the tag that the parser chose for it, if any.
     pub fn drain(&mut self, mut take: impl FnMut(Option<&str>, Event<'_>)) {
         self.entries.iter().for_each(|event| take(None, event));
         self.entries.clear();
-        for (tag, entries) in &mut self.retagged {
+        for (_, tag, entries) in &self.retagged.groups {
             entries.iter().for_each(|event| take(Some(tag), event));
-            entries.clear();
         }
+        self.retagged.clear();
     }
 
     /// Accounts for text that did not parse and, with `keep`, passes it on as `unmatched_line`.
@@ -114,7 +117,8 @@ impl Parsed {
 
     /// The events by tag, leaving out tags that have none.
     pub fn into_parts(self) -> impl Iterator<Item = (Tag, Entries)> {
-        std::iter::once((self.tag, self.entries)).chain(self.retagged).filter(|(_, entries)| !entries.is_empty())
+        let retagged = self.retagged.groups.into_iter().map(|(_, tag, entries)| (tag, entries));
+        std::iter::once((self.tag, self.entries)).chain(retagged).filter(|(_, entries)| !entries.is_empty())
     }
 
     /// Hands all events on under one receipt.

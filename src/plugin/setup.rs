@@ -4,9 +4,13 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::{Chunking, Emitter, Formatter, Kind, Parser, Profile, Registry};
+use parking_lot::Mutex;
+
+use super::{Chunking, Emitter, Formatter, Kind, Parser, Pressure, Profile, Registry, Service};
 use crate::config::{self, Section};
 use crate::disk::{self, Disk, Modes};
+use crate::event::{Batch, Entries};
+use crate::matcher::MessageMatcher;
 
 /// What all plugins of an agent share.
 #[derive(Clone)]
@@ -32,6 +36,7 @@ pub trait Host {
     /// Builds an output that this plugin owns, such as a `<store>`. The host starts and stops it.
     fn output(&self, section: &Section) -> Result<Emitter, config::Error>;
     fn chunking(&self, section: &Section, profile: &Profile) -> Result<Chunking, config::Error>;
+    fn add_service(&self, service: Arc<dyn Service>);
     fn warn(&self, warning: config::Error);
 }
 
@@ -78,11 +83,15 @@ impl Setup<'_> {
     }
 
     /// The outputs of the `<store>` sections, of which there must be one at least.
-    pub fn stores(&self) -> Result<Vec<(&Section, Emitter)>, config::Error> {
+    pub fn stores(&self) -> Result<Vec<(&Section, Store)>, config::Error> {
         if self.section.child("store").is_none() {
             return Err(self.section.error("this output needs a <store> section"));
         }
-        self.section.children_named("store").map(|store| Ok((store, self.host.output(store)?))).collect()
+        let build = |section| {
+            let matcher = MessageMatcher::read(section)?.map(Mutex::new);
+            Ok((section, Store { output: self.host.output(section)?, matcher }))
+        };
+        self.section.children_named("store").map(build).collect()
     }
 
     /// Tells the operator of something that does not keep the configuration from running.
@@ -100,6 +109,30 @@ impl Setup<'_> {
         let environment = self.host.environment().clone();
         let path = environment.state_folder.join("plugins").join(format!("{}.{name}", self.host.identity()));
         StoredState { environment, path }
+    }
+}
+
+/// An output, and which events it is for.
+pub struct Store {
+    pub output: Emitter,
+    pub matcher: Option<Mutex<MessageMatcher>>,
+}
+
+impl Store {
+    /// Takes out the events that are for this output.
+    pub fn select(&self, tag: &str, entries: &mut Entries) -> Entries {
+        match &self.matcher {
+            Some(matcher) => matcher.lock().extract(tag, entries),
+            None => std::mem::take(entries),
+        }
+    }
+
+    /// Gives the output its part of a batch, and leaves the rest.
+    pub fn take_from(&self, Batch { tag, entries, receipt }: &mut Batch, pressure: &mut Pressure) {
+        let entries = self.select(tag, entries);
+        if !entries.is_empty() {
+            self.output.take(Batch { tag: tag.clone(), entries, receipt: receipt.split() }, pressure);
+        }
     }
 }
 

@@ -192,6 +192,15 @@ impl TimeParser {
         Ok(Self::new(vec![format.map_or(Ok(Spelling::Free), Spelling::named)?], false, zone))
     }
 
+    /// As `for_format`, but it takes no text for a number that is not one. Without a format a number is seconds.
+    pub fn strict(format: Option<&str>, zone: Option<Zone>) -> Result<Self, String> {
+        let spellings = match format {
+            Some(format) => vec![Spelling::named(format)?],
+            None => vec![Spelling::Float, Spelling::Free],
+        };
+        Ok(Self::new(spellings, true, zone))
+    }
+
     /// Also takes seconds since 1970, where the formats fail.
     pub fn or_float(mut self) -> Self {
         self.spellings.push(Spelling::Float);

@@ -10,7 +10,7 @@ use super::records::{Cut, MAX_RECORD, Records, Syntax};
 use crate::config::{self, Section, same_name};
 use crate::event::{Batch, Entries, EventTime, Guarantee, Receipt, Tag, Text};
 use crate::metrics::{excerpt, warn_throttled};
-use crate::plugin::{Emitter, Extract, Parsed, Parser, Pressure, Setup};
+use crate::plugin::{Emitter, Extract, Parsed, Parser, Pressure, READY_CHECK, Setup};
 use crate::ruby::Encoding;
 
 /// All that a pipe holds.
@@ -69,6 +69,9 @@ impl Reader {
             raw.reserve(READ_SIZE);
             let known = self.encoding.aligned(raw.len() as u64) as usize;
             let is_at_end = output.read_buf(&mut raw).await? == 0;
+            while !self.parser.is_ready() && !stopping.has_come() {
+                tokio::time::sleep(READY_CHECK).await;
+            }
             // Other encodings are converted by whole lines, so that no character is split.
             let end = if self.encoding == Encoding::Unchanged || is_at_end || raw.len() > MAX_RECORD {
                 raw.len()

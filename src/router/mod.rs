@@ -1,6 +1,7 @@
-//! Leads batches through the filters of one label to the first output whose pattern matches their tag.
+//! Leads batches through the filters of one label to the first output that matches their tag and content.
 
 mod pattern;
+mod selective;
 mod trip;
 mod worker;
 
@@ -12,13 +13,14 @@ use std::time::Duration;
 use parking_lot::{Mutex, RwLock};
 
 pub use pattern::TagPattern;
+pub use selective::Selective;
 pub use trip::MAX_HOPS;
 pub use worker::Workers;
 
 use self::trip::Verdict;
 use crate::event::{Batch, Guarantee, Receipt, Tag};
 use crate::metrics::warn_throttled;
-use crate::plugin::{Emitter, Filter, Filtered, Pressure, Sink};
+use crate::plugin::{Emitter, Filter, Filtered, Pressure, Sink, Store};
 
 /// Tags come from outside, so the routes that are remembered start afresh at this number.
 const MAX_CACHED_ROUTES: usize = 16_384;
@@ -31,7 +33,7 @@ pub struct Rule {
 
 pub enum Action {
     Filter(Mutex<Box<dyn Filter>>),
-    Output(Emitter),
+    Output(Store),
 }
 
 pub struct Router {
@@ -123,12 +125,17 @@ impl Router {
                 break;
             }
             let filter = match &self.rules()[index].action {
-                Action::Output(output) => return output.take(batch, pressure),
+                Action::Output(store) => {
+                    store.take_from(&mut batch, pressure);
+                    continue;
+                }
                 Action::Filter(filter) => filter,
             };
             let Batch { tag, entries, receipt } = batch;
             let mut out = Filtered::new(receipt, entries.bytes().len() * 9 / 8);
             filter.lock().filter(&tag, &entries, &mut out);
+            out.join_receipts();
+            pressure.absorb(&mut out.pressure);
             self.release(&mut out, index, pressure);
             if let Some((entries, reason)) = out.rejected {
                 self.rejects.reject(
@@ -205,7 +212,7 @@ mod tests {
         Rule {
             pattern: TagPattern::new(pattern).unwrap(),
             workers: Workers::default(),
-            action: Action::Output(emitter),
+            action: Action::Output(Store { output: emitter, matcher: None }),
         }
     }
 

@@ -17,6 +17,17 @@ pub fn write_to_s(value: Value<'_>, out: &mut Vec<u8>) {
     }
 }
 
+/// As `write_to_s`, where `printed` is room for the text of a value that is no string.
+#[inline]
+pub fn to_s<'a>(value: Value<'a>, printed: &'a mut Vec<u8>) -> &'a [u8] {
+    if let Value::Text(text) = value {
+        return text;
+    }
+    printed.clear();
+    write_to_s(value, printed);
+    printed
+}
+
 /// Writes a value as Ruby source, such as `{"a"=>[1, nil]}`. The result is always UTF-8.
 pub fn write_inspect(value: Value<'_>, out: &mut Vec<u8>) {
     match value {

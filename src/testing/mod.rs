@@ -18,7 +18,7 @@ use crate::disk::{Modes, RealDisk};
 use crate::event::{Block, Entries, EventTime, Guarantee, Receipt, Record, Text};
 use crate::plugin::{
     Chunk, ChunkId, ChunkKey, Chunking, Compression, Destination, Emitter, Environment, Filter, Filtered, Formatter,
-    Host, Kind, Output, ParseError, Parsed, Parser, Profile, Registry, Setup,
+    Host, Kind, Output, ParseError, Parsed, Parser, Profile, Registry, Service, Setup,
 };
 
 /// The tag and the present moment, as the drivers give them to a plugin.
@@ -32,6 +32,7 @@ pub struct Rig {
     pub rejects: Arc<Recorder>,
     pub environment: Environment,
     pub warnings: Mutex<Vec<String>>,
+    pub services: Mutex<Vec<Arc<dyn Service>>>,
     registry: Registry,
 }
 
@@ -47,6 +48,7 @@ impl Rig {
             rejects: Arc::default(),
             environment,
             warnings: Mutex::default(),
+            services: Mutex::default(),
             registry,
         }
     }
@@ -100,6 +102,10 @@ impl Host for Rig {
 
     fn output(&self, _: &Section) -> Result<Emitter, config::Error> {
         Ok(self.events.clone())
+    }
+
+    fn add_service(&self, service: Arc<dyn Service>) {
+        self.services.lock().push(service);
     }
 
     fn warn(&self, warning: config::Error) {

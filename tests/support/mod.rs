@@ -2,6 +2,7 @@
 
 mod agent;
 mod saved;
+mod seaweed;
 mod sink;
 
 use std::net::{Ipv4Addr, SocketAddrV4, UdpSocket};
@@ -15,6 +16,7 @@ use socket2::{Domain, Socket, Type};
 pub use agent::Agent;
 pub use rustix::process::Signal;
 pub use saved::{files_in, restore};
+pub use seaweed::Seaweed;
 pub use sink::{Event, Sink};
 
 /// How long to wait for what must happen. Only a failing test waits it out.

@@ -24,6 +24,7 @@ fn send(concat: &mut Box<dyn Filter>, guarantee: Guarantee, input: &[Json]) -> (
     let (receipt, claim) = Receipt::issue(guarantee);
     let mut out = Filtered::new(receipt, 0);
     concat.filter(&TAG.into(), &entries(input), &mut out);
+    out.join_receipts();
     (out, claim)
 }
 

@@ -3,16 +3,13 @@
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::task::Waker;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 
 use super::{Sender, Senders};
 use crate::event::{Batch, Entries, EventTime, Guarantee, Receipt, Tag, Text};
 use crate::input::congestion::Congestion;
-use crate::plugin::{Emitter, Parsed};
-
-const READY_CHECK: Duration = Duration::from_millis(200);
+use crate::plugin::{Emitter, Parsed, READY_CHECK};
 
 /// What an input makes of a message.
 pub trait Interpret: Send {

@@ -191,7 +191,8 @@ impl Params {
             enable_stat_watcher: self.enable_stat_watcher,
             follow_inodes: self.follow_inodes,
         };
-        parser.adapt(Reading { by_byte: self.encoding.is_none(), keeps_unmatched: settings.emit_unmatched_lines });
+        let (by_byte, keeps_unmatched) = (self.encoding.is_none(), settings.emit_unmatched_lines);
+        parser.adapt(Reading { by_byte, keeps_unmatched, ..Reading::default() });
         let records = Records::new(parser, &settings);
         let outlet = Outlet { buffer: Vec::new(), records, emitter: setup.emitter()?, rejects: setup.host.rejects() };
         Ok(Tailer::new(Context::new(Arc::clone(&environment.disk), settings, descriptors), outlet, paths, groups))

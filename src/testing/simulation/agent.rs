@@ -315,6 +315,10 @@ struct Wiring<'a> {
 }
 
 impl Host for Wiring<'_> {
+    fn add_service(&self, _: Arc<dyn crate::plugin::Service>) {
+        unreachable!("no plugin of the simulation has a service")
+    }
+
     fn warn(&self, warning: config::Error) {
         panic!("{warning}");
     }

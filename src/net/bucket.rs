@@ -1,0 +1,227 @@
+//! A bucket of an S3-compatible store: `object_store` signs the requests, and the agent's HTTP client sends them.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use http_body_util::BodyExt;
+use hyper::Request;
+use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey, AwsCredential};
+use object_store::client::{
+    HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpService,
+};
+use object_store::{ClientOptions, RetryConfig, StaticCredentialProvider};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::endpoint::without_brackets;
+use super::http::client::{Client, Origin};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Vendor {
+    Amazon,
+    Alibaba,
+}
+
+#[derive(Clone, Copy, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Addressing {
+    /// `ENDPOINT/BUCKET/KEY`
+    Path,
+    /// `BUCKET.ENDPOINT/KEY`
+    Subdomain,
+    /// `ENDPOINT/KEY`
+    CustomDomain,
+}
+
+/// What is `None` comes from the vendor's usual environment variables.
+pub struct Bucket {
+    pub vendor: Vendor,
+    pub name: String,
+    pub endpoint: Option<String>,
+    pub region: Option<String>,
+    pub addressing: Option<Addressing>,
+    pub keys: Option<AwsCredential>,
+    pub is_anonymous: bool,
+}
+
+fn variable(names: &[&str]) -> Option<String> {
+    names.iter().find_map(|name| std::env::var(name).ok().filter(|value| !value.is_empty()))
+}
+
+impl Bucket {
+    /// Opens nothing. No request is retried.
+    pub fn connect(mut self, client: Client) -> Result<AmazonS3, String> {
+        let mut builder = self.inherit()?;
+        let url = self.url()?;
+        if let Some(keys) = self.keys {
+            // The signer would panic on a key that no header can hold.
+            if !keys.token.iter().chain([&keys.key_id]).all(|key| key.bytes().all(|byte| byte.is_ascii_graphic())) {
+                return Err("the access key's id or the session token holds a blank or a control character".into());
+            }
+            builder = builder.with_credentials(Arc::new(StaticCredentialProvider::new(keys)));
+        }
+        if self.is_anonymous {
+            builder = builder.with_skip_signature(true);
+        }
+        if let Some(region) = self.region {
+            builder = builder.with_region(region);
+        }
+        // In this style `object_store` takes the endpoint as it is.
+        let store = builder
+            .with_virtual_hosted_style_request(true)
+            .with_config(AmazonS3ConfigKey::S3Endpoint, url)
+            .with_bucket_name(self.name)
+            .with_retry(RetryConfig { max_retries: 0, ..RetryConfig::default() })
+            .with_http_connector(Transport(Arc::new(client)));
+        store.build().map_err(|error| error.to_string())
+    }
+
+    /// Fills in from the environment what was not given.
+    fn inherit(&mut self) -> Result<AmazonS3Builder, String> {
+        let keys = |id, secret, token| {
+            Some(AwsCredential { key_id: variable(id)?, secret_key: variable(secret)?, token: variable(token) })
+        };
+        let (builder, endpoint, region, keys) = match self.vendor {
+            Vendor::Amazon => (
+                AmazonS3Builder::from_env(),
+                variable(&["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"]),
+                variable(&["AWS_REGION", "AWS_DEFAULT_REGION"]),
+                keys(&["AWS_ACCESS_KEY_ID"], &["AWS_SECRET_ACCESS_KEY"], &["AWS_SESSION_TOKEN"]),
+            ),
+            Vendor::Alibaba => (
+                AmazonS3Builder::new(),
+                variable(&["OSS_ENDPOINT"]),
+                variable(&["OSS_REGION"]),
+                keys(&["OSS_ACCESS_KEY_ID"], &["OSS_ACCESS_KEY_SECRET"], &["OSS_SESSION_TOKEN"]).or_else(|| {
+                    let secret = &["ALIBABA_CLOUD_ACCESS_KEY_SECRET"];
+                    keys(&["ALIBABA_CLOUD_ACCESS_KEY_ID"], secret, &["ALIBABA_CLOUD_SECURITY_TOKEN"])
+                }),
+            ),
+        };
+        self.endpoint = self.endpoint.take().or(endpoint);
+        self.region = self.region.take().or(region);
+        self.keys = self.keys.take().or(keys);
+        // Without keys `object_store` would ask for the role of an EC2 instance.
+        if self.vendor == Vendor::Alibaba && self.keys.is_none() && !self.is_anonymous {
+            let ways = "`access_key_id` and `secret_access_key`, or OSS_ACCESS_KEY_ID and OSS_ACCESS_KEY_SECRET";
+            return Err(format!("OSS needs {ways}; for a public object, set `anonymous true`"));
+        }
+        Ok(builder)
+    }
+
+    /// The URL under which the objects lie.
+    fn url(&self) -> Result<String, String> {
+        let is_plain = |text: &str| text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
+        if self.name.is_empty() || !is_plain(&self.name) || !self.region.as_deref().is_none_or(is_plain) {
+            return Err("the names of a bucket and a region are made of letters, digits, `-`, `.` and `_`".into());
+        }
+        let endpoint = match (&self.endpoint, self.vendor, self.region.as_deref()) {
+            (Some(endpoint), ..) => endpoint.trim_end_matches('/').to_owned(),
+            (None, Vendor::Amazon, Some(region)) if region.starts_with("cn-") => {
+                format!("s3.{region}.amazonaws.com.cn")
+            }
+            (None, Vendor::Amazon, region) => format!("s3.{}.amazonaws.com", region.unwrap_or("us-east-1")),
+            (None, Vendor::Alibaba, Some(region)) => {
+                format!("s3.oss-{}.aliyuncs.com", region.trim_start_matches("oss-"))
+            }
+            (None, Vendor::Alibaba, None) => return Err("OSS needs a `region` or an `endpoint`".into()),
+        };
+        let (scheme, address) = endpoint.split_once("://").unwrap_or(("https", &endpoint));
+        let checked = |url: String| {
+            let uri = url::Url::parse(&url).ok().filter(|_| !url.contains(['@', '?', '#']));
+            let uri =
+                uri.and_then(|uri| uri.as_str().parse().ok()).ok_or("the endpoint is no URL such as https://HOST")?;
+            Origin::of(&uri).map(|origin| (origin, uri.to_string().trim_end_matches('/').to_owned()))
+        };
+        let (origin, _) = checked(format!("{scheme}://{address}"))?;
+        let usual = match self.vendor {
+            _ if without_brackets(&origin.host).parse::<IpAddr>().is_ok() || origin.host == "localhost" => {
+                Addressing::Path
+            }
+            // Amazon's certificates do not cover a bucket with a dot in its name.
+            Vendor::Amazon if self.endpoint.is_some() || self.name.contains('.') => Addressing::Path,
+            Vendor::Alibaba if origin.host.starts_with(&format!("{}.", self.name)) => Addressing::CustomDomain,
+            // OSS refuses a bucket in the path.
+            Vendor::Amazon | Vendor::Alibaba => Addressing::Subdomain,
+        };
+        let url = match self.addressing.unwrap_or(usual) {
+            Addressing::Path => format!("{scheme}://{address}/{}", self.name),
+            Addressing::Subdomain => format!("{scheme}://{}.{address}", self.name),
+            Addressing::CustomDomain => format!("{scheme}://{address}"),
+        };
+        Ok(checked(url)?.1)
+    }
+}
+
+#[derive(Clone)]
+struct Transport(Arc<Client>);
+
+impl fmt::Debug for Transport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Transport")
+    }
+}
+
+impl HttpConnector for Transport {
+    fn connect(&self, _: &ClientOptions) -> object_store::Result<HttpClient> {
+        Ok(HttpClient::new(self.clone()))
+    }
+}
+
+#[async_trait]
+impl HttpService for Transport {
+    async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
+        let (head, body) = request.into_parts();
+        let sent = self.0.send(Request::from_parts(head, body.collect().await?.to_bytes())).await;
+        let response = sent.map_err(|error| HttpError::new(HttpErrorKind::Request, error))?;
+        if response.is_cut {
+            return Err(HttpError::new_boxed(HttpErrorKind::Decode, "the response is too long".into()));
+        }
+        Ok(HttpResponse::from_parts(response.head, response.body.into()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Vendor::{Alibaba, Amazon};
+    use super::*;
+
+    fn url(vendor: Vendor, name: &str, endpoint: &str, region: &str, addressing: Option<Addressing>) -> String {
+        let [endpoint, region] = [endpoint, region].map(|text| (!text.is_empty()).then(|| text.to_owned()));
+        let bucket = Bucket { vendor, name: name.into(), endpoint, region, addressing, keys: None, is_anonymous: true };
+        bucket.url().unwrap_or_else(|refusal| refusal)
+    }
+
+    #[test]
+    fn each_vendor_is_addressed_by_its_rules() {
+        for (vendor, name, endpoint, region, expected) in [
+            (Amazon, "b", "", "", "https://b.s3.us-east-1.amazonaws.com"),
+            (Amazon, "a.b", "", "eu-west-1", "https://s3.eu-west-1.amazonaws.com/a.b"),
+            (Amazon, "b", "HTTP://store.example:9000/", "", "http://store.example:9000/b"),
+            (Alibaba, "b", "", "cn-hangzhou", "https://b.s3.oss-cn-hangzhou.aliyuncs.com"),
+            (Alibaba, "b", "", "oss-cn-hangzhou", "https://b.s3.oss-cn-hangzhou.aliyuncs.com"),
+            (Alibaba, "b", "oss-accelerate.aliyuncs.com", "", "https://b.oss-accelerate.aliyuncs.com"),
+            (Alibaba, "b", "b.oss-accelerate.aliyuncs.com", "", "https://b.oss-accelerate.aliyuncs.com"),
+            (Alibaba, "b", "http://[::1]:81", "", "http://[::1]:81/b"),
+        ] {
+            assert_eq!(url(vendor, name, endpoint, region, None), expected);
+        }
+        assert_eq!(url(Alibaba, "b", "own.example", "", Some(Addressing::CustomDomain)), "https://own.example");
+    }
+
+    #[test]
+    fn nothing_but_the_endpoint_chooses_the_host() {
+        for (name, endpoint, region, cause) in [
+            ("b@evil", "", "r", "letters"),
+            ("b", "", "r/x", "letters"),
+            ("b", "https://u:p@h", "", "no URL"),
+            ("b", "ftp://h", "", "http://"),
+            ("b", "", "", "`region`"),
+        ] {
+            let refusal = url(Alibaba, name, endpoint, region, None);
+            assert!(refusal.contains(cause), "{refusal}");
+        }
+    }
+}

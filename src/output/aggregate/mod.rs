@@ -1,0 +1,188 @@
+//! The `aggregate` output.
+
+mod sketch;
+#[cfg(test)]
+mod tests;
+mod window;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::config::{self, Seconds};
+use crate::event::{Accessor, Batch, EventTime, Guarantee, Number, Receipt, Tag};
+use crate::metrics::warn_throttled;
+use crate::plugin::{Destination, Emitter, Plugin, Pressure, Service, Setup, Sink};
+use window::{Plan, Stat, Window};
+
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
+
+/// Counts events by group and, after each interval, emits one summary for each group. The events themselves go no
+/// further. With `@label`, the summaries are routed there. `docs/routing.md` is the guide.
+#[derive(Deserialize, JsonSchema)]
+pub struct Params {
+    /// The tag of the summaries.
+    tag: String,
+    /// The length of a window. Windows end at its multiples by the clock, and an event counts when it arrives.
+    #[serde(default = "a_minute")]
+    interval: Seconds,
+    /// The fields whose values make a group: names, or paths such as `$.request.host`.
+    #[serde(default)]
+    group_by: Vec<Accessor>,
+    /// The fields whose numbers the `stats` are of.
+    #[serde(default)]
+    fields: Vec<Accessor>,
+    /// Any of `sum`, `min`, `max`, `mean` and percentiles such as `p99` or `p99.9`.
+    #[serde(default = "plain_stats")]
+    stats: Vec<String>,
+    /// The most groups of one window. Further ones are folded into one.
+    #[serde(default = "ten_thousand")]
+    max_groups: usize,
+}
+
+fn a_minute() -> Seconds {
+    Seconds::new(60)
+}
+
+fn plain_stats() -> Vec<String> {
+    ["sum", "min", "max", "mean"].map(String::from).into()
+}
+
+fn ten_thousand() -> usize {
+    10_000
+}
+
+impl Plugin for Params {
+    type Kind = Destination;
+    const NAME: &'static str = "aggregate";
+
+    fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
+        let section = setup.section;
+        for (key, is_wrong, rule) in [
+            ("tag", self.tag.is_empty() || self.tag.contains("${"), "must be a tag, without placeholders"),
+            ("interval", self.interval.0 < SHORTEST_INTERVAL, "must be 0.01s at least"),
+            ("max_groups", self.max_groups == 0, "must be 1 at least"),
+        ] {
+            if is_wrong {
+                return Err(section.error_at(key, format!("`{key}` {rule}")));
+            }
+        }
+        let aggregate = Arc::new(Aggregate {
+            plan: self.plan(section)?,
+            tag: self.tag.into(),
+            interval: self.interval.0,
+            window: Mutex::default(),
+            emitter: setup.emitter()?,
+            rejects: setup.host.rejects(),
+        });
+        setup.host.add_service(aggregate.clone());
+        Ok(Destination::Direct(aggregate))
+    }
+}
+
+impl Params {
+    fn plan(&self, section: &config::Section) -> Result<Plan, config::Error> {
+        // Every summary has a `count`, so asking for it is no mistake.
+        let names = self.stats.iter().map(|name| name.to_ascii_lowercase()).filter(|name| name != "count");
+        let stats = names.map(|name| match stat_named(&name) {
+            Some(stat) => Ok((stat, name)),
+            None => Err(section.error_at("stats", format!("`{name}` is none of sum, min, max, mean and p0 to p100"))),
+        });
+        let stats: Vec<_> = stats.collect::<Result<_, _>>()?;
+        if self.fields.is_empty() && !stats.is_empty() && section.has("stats") {
+            return Err(section.error_at("stats", "`stats` needs the `fields` that they are of"));
+        }
+        let named = |field: &Accessor| {
+            (field.clone(), stats.iter().map(|(stat, name)| (*stat, format!("{}_{name}", field.dotted()))).collect())
+        };
+        let plan = Plan {
+            group_by: self.group_by.iter().map(|field| (field.clone(), field.dotted())).collect(),
+            fields: self.fields.iter().map(named).collect(),
+            has_percentiles: stats.iter().any(|(stat, _)| matches!(stat, Stat::Percentile(_))),
+            max_groups: self.max_groups,
+        };
+        let of_stats = plan.fields.iter().flat_map(|(_, stats)| stats.iter().map(|(_, name)| name));
+        let mut taken = HashSet::from(["count", "overflow"]);
+        if let Some(name) = plan.group_by.iter().map(|(_, name)| name).chain(of_stats).find(|name| !taken.insert(name))
+        {
+            return Err(section.error(format!("a summary would have two fields named `{name}`")));
+        }
+        Ok(plan)
+    }
+}
+
+fn stat_named(name: &str) -> Option<Stat> {
+    match name {
+        "sum" => Some(Stat::Sum),
+        "min" => Some(Stat::Min),
+        "max" => Some(Stat::Max),
+        "mean" => Some(Stat::Mean),
+        _ => {
+            let percent = Number::parse(name.strip_prefix('p')?.as_bytes())?.to_f64();
+            (0.0..=100.0).contains(&percent).then_some(Stat::Percentile(percent))
+        }
+    }
+}
+
+struct Aggregate {
+    plan: Plan,
+    tag: Tag,
+    interval: Duration,
+    window: Mutex<Window>,
+    emitter: Emitter,
+    rejects: Emitter,
+}
+
+impl Sink for Aggregate {
+    fn take(&self, batch: Batch, pressure: &mut Pressure) {
+        // Only the summaries have this very allocation as their tag.
+        if Arc::ptr_eq(&batch.tag, &self.tag) {
+            return self.rejects.reject(batch, "the summaries of an `aggregate` are routed back to it", pressure);
+        }
+        let mut window = self.window.lock();
+        batch.entries.iter().for_each(|event| window.add(event.record, &self.plan));
+        batch.receipt.settle();
+    }
+}
+
+#[async_trait]
+impl Service for Aggregate {
+    async fn run(&self) {
+        loop {
+            tokio::time::sleep(time_left(self.interval, SystemTime::now())).await;
+            self.emit_held();
+        }
+    }
+
+    fn emit_held(&self) -> bool {
+        let window = std::mem::take(&mut *self.window.lock());
+        if let Some(count) = window.folded_count() {
+            let (tag, max_groups) = (&*self.tag, self.plan.max_groups);
+            warn_throttled!(tag, count = count; tag, max_groups, "events of further groups are summed up as one");
+        }
+        let entries = window.summarize(&self.plan, EventTime::now());
+        let has_any = !entries.is_empty();
+        if has_any {
+            // Waiting for a full buffer would stretch the next window, and the summaries are few.
+            let _ = self.emitter.emit(Batch {
+                tag: self.tag.clone(),
+                entries,
+                receipt: Receipt::issue(Guarantee::Buffered).0,
+            });
+        }
+        has_any
+    }
+}
+
+/// Until the clock shows the next multiple of `interval`. A timer that ran a little ahead of the clock must not cause
+/// a second window, so a multiple that is very near is passed over.
+fn time_left(interval: Duration, now: SystemTime) -> Duration {
+    let into = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() % interval.as_nanos();
+    let left = interval - Duration::from_nanos_u128(into);
+    if left < interval / 1000 { left + interval } else { left }
+}

@@ -1,0 +1,152 @@
+//! The counts and statistics of one interval.
+
+use foldhash::HashMap;
+
+use super::sketch::Sketch;
+use crate::event::{Accessor, Entries, EventTime, Number, Raw, Record, Text, Value, encode};
+
+/// What stands for each `group_by` value of the groups that were folded into one.
+const FOLDED: &str = "_other";
+/// A group whose fields take more than this is folded too, so that memory is bounded.
+const MAX_KEY_BYTES: usize = 4 << 10;
+
+#[derive(Clone, Copy)]
+pub enum Stat {
+    Sum,
+    Min,
+    Max,
+    Mean,
+    Percentile(f64),
+}
+
+pub struct Plan {
+    /// Each with its name in a summary.
+    pub group_by: Vec<(Accessor, String)>,
+    /// Each with its statistics, and their names in a summary.
+    pub fields: Vec<(Accessor, Vec<(Stat, String)>)>,
+    pub has_percentiles: bool,
+    pub max_groups: usize,
+}
+
+#[derive(Default)]
+pub struct Window {
+    /// By the encoded names and values of their `group_by` fields. Each has its place in the order of arrival.
+    groups: HashMap<Box<[u8]>, (usize, Group)>,
+    folded: Option<Group>,
+    key: Vec<u8>,
+}
+
+struct Group {
+    count: u64,
+    fields: Box<[Tally]>,
+}
+
+#[derive(Default)]
+struct Tally {
+    count: u64,
+    sum: f64,
+    range: Option<(f64, f64)>,
+    sketch: Sketch,
+}
+
+impl Window {
+    pub fn add(&mut self, record: Record<'_>, plan: &Plan) {
+        self.key.clear();
+        for (field, name) in &plan.group_by {
+            encode::str(&mut self.key, name);
+            write_canonical(field.get(record), &mut self.key);
+        }
+        let place = self.groups.len();
+        let group = match self.groups.get_mut(&self.key[..]) {
+            Some((_, group)) => group,
+            None if place < plan.max_groups && self.key.len() <= MAX_KEY_BYTES => {
+                &mut self.groups.entry(self.key[..].into()).or_insert((place, Group::new(plan))).1
+            }
+            None => self.folded.get_or_insert_with(|| Group::new(plan)),
+        };
+        group.count += 1;
+        for (tally, (field, _)) in group.fields.iter_mut().zip(&plan.fields) {
+            if let Some(number) = field.get(record).and_then(|raw| Number::of(raw.value())) {
+                tally.add(number.to_f64(), plan.has_percentiles);
+            }
+        }
+    }
+
+    /// How many events were of groups past the cap.
+    pub fn folded_count(&self) -> Option<u64> {
+        self.folded.as_ref().map(|group| group.count)
+    }
+
+    /// One event for each group.
+    pub fn summarize(self, plan: &Plan, time: EventTime) -> Entries {
+        let (mut entries, mut groups) = (Entries::default(), Vec::from_iter(self.groups));
+        groups.sort_unstable_by_key(|(_, (place, _))| *place);
+        for (key, (_, group)) in groups {
+            entries.push(time, |out| group.write(&key, plan.group_by.len(), plan, out));
+        }
+        if let Some(group) = self.folded {
+            let mut key = Vec::new();
+            plan.group_by.iter().flat_map(|(_, name)| [name, FOLDED]).for_each(|text| encode::str(&mut key, text));
+            encode::str(&mut key, "overflow");
+            encode::bool(&mut key, true);
+            entries.push(time, |out| group.write(&key, plan.group_by.len() + 1, plan, out));
+        }
+        entries
+    }
+}
+
+/// Senders differ in how they encode the same text or number.
+fn write_canonical(field: Option<Raw<'_>>, out: &mut Vec<u8>) {
+    let Some(raw) = field else { return encode::nil(out) };
+    match raw.value() {
+        Value::Text(text) => encode::text(out, Text::new(text)),
+        Value::Int(number) => encode::int(out, number),
+        Value::Float(number) => encode::float(out, number),
+        _ => out.extend_from_slice(raw.bytes()),
+    }
+}
+
+impl Group {
+    fn new(plan: &Plan) -> Self {
+        Self { count: 0, fields: plan.fields.iter().map(|_| Tally::default()).collect() }
+    }
+
+    /// `key` is `key_fields` encoded names and values.
+    fn write(&self, key: &[u8], key_fields: usize, plan: &Plan, out: &mut Vec<u8>) {
+        encode::map_header(out, key_fields + 1 + plan.fields.iter().map(|(_, stats)| stats.len()).sum::<usize>());
+        out.extend_from_slice(key);
+        encode::str(out, "count");
+        encode::uint(out, self.count);
+        for (tally, (_, stats)) in self.fields.iter().zip(&plan.fields) {
+            for (stat, name) in stats {
+                encode::str(out, name);
+                match tally.get(*stat).filter(|value| value.is_finite()) {
+                    Some(value) => encode::float(out, value),
+                    None => encode::nil(out),
+                }
+            }
+        }
+    }
+}
+
+impl Tally {
+    fn add(&mut self, value: f64, has_percentiles: bool) {
+        self.count += 1;
+        self.sum += value;
+        self.range = Some(self.range.map_or((value, value), |(min, max)| (min.min(value), max.max(value))));
+        if has_percentiles {
+            self.sketch.add(value);
+        }
+    }
+
+    fn get(&self, stat: Stat) -> Option<f64> {
+        let (min, max) = self.range?;
+        match stat {
+            Stat::Sum => Some(self.sum),
+            Stat::Min => Some(min),
+            Stat::Max => Some(max),
+            Stat::Mean => Some(self.sum / self.count as f64),
+            Stat::Percentile(percent) => self.sketch.percentile(percent),
+        }
+    }
+}

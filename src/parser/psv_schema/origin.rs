@@ -1,0 +1,173 @@
+//! Where the schema file is kept, and fetching it if it has changed.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use bytes::Bytes;
+use hyper::header::{self, HeaderMap};
+use hyper::{Request, StatusCode};
+use object_store::aws::{AmazonS3, AwsCredential};
+use object_store::{GetOptions, ObjectStore};
+use percent_encoding::percent_decode_str;
+use url::{Position, Url};
+
+use super::Params;
+use crate::metrics::excerpt;
+use crate::net::bucket::{Bucket, Vendor};
+use crate::net::http::client::{self, Client, basic_authorization};
+use crate::net::tls::{ClientOptions, Connector};
+
+const MAX_SIZE: usize = 16 << 20;
+const TOO_LARGE: &str = "it is larger than 16 MiB";
+const MAX_REDIRECTS: usize = 5;
+const STEP_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub struct Origin {
+    /// Fit for the log: it has no password and no query.
+    pub name: String,
+    /// Tells a remote file from all others.
+    pub address: Option<String>,
+    kind: Kind,
+}
+
+enum Kind {
+    File(PathBuf),
+    Web { client: Box<Client>, url: Url, conditions: HeaderMap },
+    Object { store: AmazonS3, key: object_store::path::Path, etag: Option<String> },
+}
+
+impl Origin {
+    /// Opens nothing.
+    pub fn new(params: &Params) -> Result<Self, String> {
+        let path = params.schema_path.expose();
+        let (scheme, rest) = path.split_once("://").unwrap_or(("file", path));
+        match scheme.to_ascii_lowercase().as_str() {
+            "file" if rest.is_empty() => Err("it is empty".into()),
+            "file" => Ok(Self { name: rest.into(), address: None, kind: Kind::File(rest.into()) }),
+            "http" | "https" => {
+                let url = Url::parse(path).map_err(|error| format!("it is no valid URL: {error}"))?;
+                let name = format!("{}://{}", url.scheme(), &url[Position::BeforeHost..Position::AfterPath]);
+                let address = Some(format!("{name}{}", &url[Position::AfterPath..Position::AfterQuery]));
+                let kind = Kind::Web { client: client(params)?.into(), url, conditions: HeaderMap::new() };
+                Ok(Self { name, address, kind })
+            }
+            "s3" => Self::object(Vendor::Amazon, rest, params),
+            "oss" => Self::object(Vendor::Alibaba, rest, params),
+            _ => Err("it is neither a file nor an http, https, s3 or oss URL".into()),
+        }
+    }
+
+    fn object(vendor: Vendor, place: &str, params: &Params) -> Result<Self, String> {
+        let (name, key) = place.split_once('/').filter(|(_, key)| !key.is_empty()).ok_or("it has no BUCKET/KEY")?;
+        let key = object_store::path::Path::parse(key).map_err(|error| error.to_string())?;
+        let keys = match (&params.access_key_id, &params.secret_access_key) {
+            (Some(id), Some(secret)) => Some(AwsCredential {
+                key_id: id.expose().clone(),
+                secret_key: secret.expose().clone(),
+                token: params.session_token.as_ref().map(|token| token.expose().clone()),
+            }),
+            (None, None) => None,
+            _ => return Err("`access_key_id` and `secret_access_key` go together".into()),
+        };
+        let bucket = Bucket {
+            vendor,
+            name: name.into(),
+            endpoint: params.endpoint.clone(),
+            region: params.region.clone(),
+            addressing: params.addressing,
+            keys,
+            is_anonymous: params.anonymous,
+        };
+        let store = bucket.connect(client(params)?)?;
+        // The stored copy also serves when the store has moved to another endpoint.
+        let name = params.schema_path.expose().clone();
+        Ok(Self { address: Some(name.clone()), name, kind: Kind::Object { store, key, etag: None } })
+    }
+
+    /// `None` for a remote file.
+    pub fn read_now(&self) -> Option<io::Result<Vec<u8>>> {
+        if let Kind::File(path) = &self.kind { Some(read(path)) } else { None }
+    }
+
+    /// `None` if the file is known to be the one of the last call. May block.
+    pub async fn fetch(&mut self) -> Result<Option<Vec<u8>>, String> {
+        match &mut self.kind {
+            Kind::File(path) => read(path).map(Some).map_err(|error| error.to_string()),
+            Kind::Web { client, url, conditions } => download(client, url.clone(), conditions).await,
+            Kind::Object { store, key, etag } => {
+                let options = GetOptions { if_none_match: etag.clone(), ..GetOptions::default() };
+                let found = match store.get_opts(key, options).await {
+                    Err(object_store::Error::NotModified { .. }) => return Ok(None),
+                    found => found.map_err(|error| excerpt(error.to_string().as_bytes()))?,
+                };
+                let version = found.meta.e_tag.clone();
+                let bytes = found.bytes().await.map_err(|error| error.to_string())?;
+                *etag = version;
+                Ok(Some(bytes.into()))
+            }
+        }
+    }
+}
+
+fn client(params: &Params) -> Result<Client, String> {
+    let tls = ClientOptions { ca_paths: Vec::from_iter(params.tls_ca_cert_path.clone()), ..ClientOptions::default() };
+    Ok(Client::new(client::Options {
+        open_timeout: STEP_TIMEOUT,
+        read_timeout: STEP_TIMEOUT,
+        max_response: MAX_SIZE,
+        keeps_alive: true,
+        proxy: None,
+        tls: Some(Connector::new(tls)?),
+    }))
+}
+
+fn read(path: &Path) -> io::Result<Vec<u8>> {
+    // Opening a pipe would wait for its writer.
+    if !path.metadata()?.is_file() {
+        return Err(io::Error::new(io::ErrorKind::InvalidInput, "it is not a plain file"));
+    }
+    let mut bytes = Vec::new();
+    if File::open(path)?.take(MAX_SIZE as u64 + 1).read_to_end(&mut bytes)? > MAX_SIZE {
+        return Err(io::Error::new(io::ErrorKind::InvalidInput, TOO_LARGE));
+    }
+    Ok(bytes)
+}
+
+async fn download(client: &Client, mut url: Url, conditions: &mut HeaderMap) -> Result<Option<Vec<u8>>, String> {
+    let home = url.origin();
+    let [user, password] =
+        [url.username(), url.password().unwrap_or_default()].map(|text| Vec::from_iter(percent_decode_str(text)));
+    for _ in 0..=MAX_REDIRECTS {
+        let target = format!("{}://{}", url.scheme(), &url[Position::BeforeHost..Position::AfterQuery]);
+        let mut request = Request::get(target).body(Bytes::new()).map_err(|error| error.to_string())?;
+        *request.headers_mut() = conditions.clone();
+        if url.origin() == home && !(user.is_empty() && password.is_empty()) {
+            request.headers_mut().insert(header::AUTHORIZATION, basic_authorization(&user, &password));
+        }
+        let response = client.send(request).await.map_err(|error| error.to_string())?;
+        let (status, headers) = (response.head.status, &response.head.headers);
+        let location = headers.get(header::LOCATION).and_then(|location| url.join(location.to_str().ok()?).ok());
+        match (status, location) {
+            (StatusCode::NOT_MODIFIED, _) if !conditions.is_empty() => return Ok(None),
+            (StatusCode::OK, _) if response.is_cut => return Err(TOO_LARGE.into()),
+            (StatusCode::OK, _) => {
+                *conditions = conditions_from(headers);
+                return Ok(Some(response.body));
+            }
+            (_, Some(next)) if status.is_redirection() && [url.scheme(), "https"].contains(&next.scheme()) => {
+                url = next
+            }
+            _ => return Err(format!("the server answered {status}")),
+        }
+    }
+    Err(format!("the server redirects more than {MAX_REDIRECTS} times"))
+}
+
+/// Times have whole seconds, so one of the answer's own second would hide a further edit within it.
+fn conditions_from(answer: &HeaderMap) -> HeaderMap {
+    let by_etag = answer.get(header::ETAG).map(|etag| (header::IF_NONE_MATCH, etag.clone()));
+    let time = answer.get(header::LAST_MODIFIED).filter(|&time| answer.get(header::DATE) != Some(time));
+    HeaderMap::from_iter(by_etag.or_else(|| Some((header::IF_MODIFIED_SINCE, time?.clone()))))
+}

@@ -1,0 +1,142 @@
+//! One schema, and the record that it makes of a line's values.
+
+use crate::event::{EventTime, Number, Text, Value, encode, json};
+use crate::parser::delimited::Cell;
+use crate::parser::types::Conversion;
+use crate::plugin::time::TimeParser;
+use crate::ruby::Zone;
+
+pub struct Column<'a> {
+    pub name: &'a str,
+    pub kind: Kind,
+}
+
+pub enum Kind {
+    Skipped,
+    Text,
+    /// A number if it prints back as the same text.
+    Inferred,
+    Integer,
+    Float,
+    Bool,
+    /// A time or an array.
+    Other(Box<Conversion>),
+}
+
+/// It takes few allocations, since with many schemas each is a miss in the CPU's cache.
+pub struct Schema {
+    pub logstore: Box<str>,
+    /// Each column's kind, and where its encoded name ends in `encoded`.
+    columns: Box<[(Kind, usize)]>,
+    /// The columns' names, and then the fields that every record gets.
+    encoded: Box<[u8]>,
+    added_count: usize,
+    time: Option<Box<(usize, TimeParser)>>,
+}
+
+/// Room for values that differ from their spelling.
+#[derive(Default)]
+pub struct Spare {
+    unquoted: Vec<u8>,
+    printed: Vec<u8>,
+}
+
+impl Schema {
+    /// `time` names a column by its place. Each of `added` is an encoded key and value.
+    pub fn new(logstore: &str, columns: Vec<Column<'_>>, time: Option<(usize, TimeParser)>, added: &[Vec<u8>]) -> Self {
+        let mut encoded = Vec::new();
+        let columns = columns.into_iter().map(|Column { name, kind }| {
+            encode::str(&mut encoded, name);
+            (kind, encoded.len())
+        });
+        let columns = columns.collect();
+        encoded.extend(added.concat());
+        let (time, added_count) = (time.map(Box::new), added.len());
+        Self { logstore: logstore.into(), columns, encoded: encoded.into(), added_count, time }
+    }
+
+    pub fn width(&self) -> usize {
+        self.columns.len()
+    }
+
+    /// Appends the record and returns its time. `None` if a value is not of its type.
+    #[inline]
+    pub fn write(
+        &mut self,
+        line: Text<'_>,
+        cells: &[Cell],
+        now: EventTime,
+        spare: &mut Spare,
+        out: &mut Vec<u8>,
+    ) -> Option<EventTime> {
+        let added_start = self.columns.last().map_or(0, |&(_, end)| end);
+        let (header, mut count, mut start) = (encode::OpenHeader::new(out), self.added_count, 0);
+        for ((kind, end), cell) in self.columns.iter_mut().zip(cells) {
+            if !matches!(kind, Kind::Skipped) {
+                out.extend_from_slice(&self.encoded[start..*end]);
+                kind.write(cell.text(line, &mut spare.unquoted).unwrap_or(Text::EMPTY), now, &mut spare.printed, out)?;
+                count += 1;
+            }
+            start = *end;
+        }
+        out.extend_from_slice(&self.encoded[added_start..]);
+        header.close_map(out, count);
+
+        let Some((place, parser)) = self.time.as_deref_mut() else { return Some(now) };
+        let text = cells.get(*place).and_then(|cell| cell.text(line, &mut spare.unquoted)).map(Text::bytes);
+        text.filter(|text| !text.is_empty()).map_or(Some(now), |text| parser.parse(Value::Text(text), now))
+    }
+}
+
+impl Kind {
+    pub fn named(definition: &str, zone: Option<&Zone>) -> Result<Self, String> {
+        Ok(match Conversion::new(definition, zone)? {
+            Conversion::String => Self::Text,
+            Conversion::Integer => Self::Integer,
+            Conversion::Float => Self::Float,
+            Conversion::Bool => Self::Bool,
+            other => Self::Other(Box::new(other)),
+        })
+    }
+
+    /// Unlike Fluentd's `types`, it makes no 0 of what is no number.
+    #[inline]
+    fn write(&mut self, text: Text<'_>, now: EventTime, printed: &mut Vec<u8>, out: &mut Vec<u8>) -> Option<()> {
+        let bytes = text.bytes();
+        match self {
+            Self::Skipped => {}
+            Self::Text => encode::text(out, text),
+            Self::Inferred => write_inferred(bytes, printed, out).unwrap_or_else(|| encode::text(out, text)),
+            _ if bytes.is_empty() => encode::nil(out),
+            Self::Integer => match Number::parse(bytes)? {
+                Number::Whole(number) => encode::wide_int(out, number)?,
+                Number::Float(_) => return None,
+            },
+            Self::Float => encode::float(out, Number::parse(bytes)?.to_f64()),
+            Self::Bool => {
+                let words = ["false", "true", "no", "yes", "0", "1"];
+                let place = words.iter().position(|word| bytes.trim_ascii().eq_ignore_ascii_case(word.as_bytes()))?;
+                encode::bool(out, place % 2 == 1);
+            }
+            Self::Other(conversion) => match &mut **conversion {
+                Conversion::Time(parser) => parser.parse(Value::Text(bytes), now)?.encode(out),
+                conversion => conversion.write(Value::Text(bytes), now, printed, out),
+            },
+        }
+        Some(())
+    }
+}
+
+#[inline]
+fn write_inferred(text: &[u8], printed: &mut Vec<u8>, out: &mut Vec<u8>) -> Option<()> {
+    text.last().filter(|last| last.is_ascii_digit())?;
+    match Number::parse(text)? {
+        Number::Whole(number) if itoa::Buffer::new().format(number).as_bytes() == text => encode::wide_int(out, number),
+        Number::Whole(_) => None,
+        Number::Float(number) => {
+            printed.clear();
+            json::write_float(number, printed);
+            (printed == text).then(|| encode::float(out, number))
+        }
+    }
+}

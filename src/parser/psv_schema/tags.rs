@@ -1,0 +1,47 @@
+//! `tag_template`.
+
+pub struct TagTemplate {
+    parts: Vec<Part>,
+    rendered: String,
+}
+
+enum Part {
+    Literal(String),
+    Tag,
+    Logstore,
+    SchemaId,
+}
+
+impl TagTemplate {
+    pub fn new(source: &str) -> Result<Self, String> {
+        let (mut parts, mut rest) = (Vec::new(), source);
+        while let Some((literal, opened)) = rest.split_once("${") {
+            let (name, after) = opened.split_once('}').ok_or("a `${` is never closed")?;
+            parts.extend((!literal.is_empty()).then(|| Part::Literal(literal.into())));
+            parts.push(match name.trim().to_ascii_lowercase().as_str() {
+                "tag" => Part::Tag,
+                "logstore" => Part::Logstore,
+                "schema_id" => Part::SchemaId,
+                _ => return Err(format!("`${{{name}}}` is none of ${{tag}}, ${{logstore}} and ${{schema_id}}")),
+            });
+            rest = after;
+        }
+        parts.extend((!rest.is_empty()).then(|| Part::Literal(rest.into())));
+        if parts.is_empty() { Err("it is empty".into()) } else { Ok(Self { parts, rendered: String::new() }) }
+    }
+
+    #[inline]
+    pub fn render(&mut self, tag: &str, logstore: &str, id: &[u8]) -> &str {
+        self.rendered.clear();
+        for part in &self.parts {
+            self.rendered.push_str(match part {
+                Part::Literal(text) => text,
+                Part::Tag => tag,
+                Part::Logstore => logstore,
+                // It equals an id of the schema file, which is UTF-8.
+                Part::SchemaId => str::from_utf8(id).unwrap_or_default(),
+            });
+        }
+        &self.rendered
+    }
+}

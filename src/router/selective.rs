@@ -1,0 +1,45 @@
+//! A filter that sees only the events which its `message_matcher` selects.
+
+use std::time::Duration;
+
+use crate::event::{Entries, Tag};
+use crate::matcher::MessageMatcher;
+use crate::plugin::{Filter, Filtered};
+
+pub struct Selective {
+    pub matcher: MessageMatcher,
+    pub inner: Box<dyn Filter>,
+}
+
+impl Filter for Selective {
+    /// The filter is called for each unbroken run of its events, so that all keep their order.
+    fn filter(&mut self, tag: &Tag, entries: &Entries, out: &mut Filtered) {
+        let mut run = Entries::default();
+        for event in entries.iter() {
+            if self.matcher.matches(tag, event) {
+                run.push_event(event);
+                continue;
+            }
+            if !run.is_empty() {
+                self.inner.filter(tag, &run, out);
+                run.clear();
+            }
+            out.entries.push_event(event);
+        }
+        if !run.is_empty() {
+            self.inner.filter(tag, &run, out);
+        }
+    }
+
+    fn period(&self) -> Option<Duration> {
+        self.inner.period()
+    }
+
+    fn tick(&mut self, out: &mut Filtered) {
+        self.inner.tick(out);
+    }
+
+    fn finish(&mut self, out: &mut Filtered) {
+        self.inner.finish(out);
+    }
+}

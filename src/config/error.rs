@@ -127,8 +127,10 @@ impl Error {
                     .with_source_code(NamedSource::new(&*line.file, above + &excerpt))
             }
         };
-        let handler =
-            GraphicalReportHandler::new_themed(GraphicalTheme::none()).with_context_lines(0).with_wrap_lines(false);
+        // Without context the line would be shown only from the mark on.
+        let context = usize::from(self.spot.is_some());
+        let handler = GraphicalReportHandler::new_themed(GraphicalTheme::none());
+        let handler = handler.with_context_lines(context).with_wrap_lines(false);
         fmt::from_fn(|f| handler.render_report(f, report.as_ref())).to_string()
     }
 

@@ -80,6 +80,7 @@ fn a_mistake_is_named_with_its_spot() {
     let shown = build("é >= && x").err().unwrap().render();
     let column = |mark: &str| shown.lines().rev().find_map(|line| Some(line[..line.find(mark)?].chars().count()));
     assert_eq!(column("^"), column("&& x"), "{shown}");
+    assert!(shown.contains("| message_matcher "), "{shown}");
 }
 
 #[test]

@@ -39,7 +39,7 @@ pub trait Gate: Send + Sync {
 }
 
 /// The buffers that a file or connection must wait for before its next read.
-#[derive(Default)]
+#[derive(Clone, Default)]
 #[must_use = "a source that ignores pressure fills the memory"]
 pub struct Pressure(Vec<Arc<dyn Gate>>);
 

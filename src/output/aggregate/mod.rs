@@ -77,6 +77,7 @@ impl Plugin for Params {
             tag: self.tag.into(),
             interval: self.interval.0,
             window: Mutex::default(),
+            behind: Mutex::default(),
             emitter: setup.emitter()?,
             rejects: setup.host.rejects(),
         });
@@ -134,6 +135,8 @@ struct Aggregate {
     tag: Tag,
     interval: Duration,
     window: Mutex<Window>,
+    /// The buffers that the summaries have filled.
+    behind: Mutex<Pressure>,
     emitter: Emitter,
     rejects: Emitter,
 }
@@ -147,6 +150,10 @@ impl Sink for Aggregate {
         let mut window = self.window.lock();
         batch.entries.iter().for_each(|event| window.add(event.record, &self.plan));
         batch.receipt.settle();
+        let mut behind = self.behind.lock();
+        if behind.keep_only_full() {
+            pressure.absorb(&mut behind.clone());
+        }
     }
 }
 
@@ -168,12 +175,10 @@ impl Service for Aggregate {
         let entries = window.summarize(&self.plan, EventTime::now());
         let has_any = !entries.is_empty();
         if has_any {
-            // Waiting for a full buffer would stretch the next window, and the summaries are few.
-            let _ = self.emitter.emit(Batch {
-                tag: self.tag.clone(),
-                entries,
-                receipt: Receipt::issue(Guarantee::Buffered).0,
-            });
+            // Waiting for a full buffer would stretch the next window, so the sources wait instead.
+            let receipt = Receipt::issue(Guarantee::Buffered).0;
+            let mut pressure = self.emitter.emit(Batch { tag: self.tag.clone(), entries, receipt });
+            self.behind.lock().absorb(&mut pressure);
         }
         has_any
     }

@@ -71,6 +71,22 @@ async fn each_window_starts_afresh() {
 }
 
 #[test]
+fn sources_pause_while_the_summaries_buffer_is_full() {
+    let rig = Rig::new();
+    let (sink, service) = build(&rig, "");
+    let is_paused = || {
+        let receipt = Receipt::issue(Guarantee::Durable).0;
+        sink.emit(Batch { tag: TAG.into(), entries: entries(&[json!({})]), receipt }).keep_only_full()
+    };
+    rig.events.set_full(true);
+    assert!(!is_paused());
+    service.emit_held();
+    assert!(is_paused());
+    rig.events.set_full(false);
+    assert!(!is_paused());
+}
+
+#[test]
 fn windows_end_by_the_clock() {
     let left = |millis| time_left(Duration::from_secs(60), UNIX_EPOCH + Duration::from_millis(millis)).as_millis();
     assert_eq!([120_000, 130_500, 179_999].map(left), [60_000, 49_500, 60_001]);

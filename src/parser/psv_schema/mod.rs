@@ -169,7 +169,9 @@ impl PsvSchema {
         let id = id.text(line, &mut self.unquoted_id).map_or(&[][..], Text::bytes);
         let schema = schemas.by_id.get_mut(id).ok_or(Misfit::UnknownSchema)?;
         split.map_err(|_| Misfit::BadValue)?;
-        if self.is_strict && values.len() != schema.width() {
+        // What is too much may be whole lines, as in the body of an HTTP request.
+        let has_more_lines = || values.len() > schema.width() && line.bytes().trim_ascii_end().contains(&b'\n');
+        if values.len() != schema.width() && (self.is_strict || has_more_lines()) {
             return Err(Misfit::FieldCount);
         }
         let now = out.now;

@@ -1,6 +1,6 @@
 //! Keeps the schemas fresh, on a thread of its own: a parser that waits for an early look may hold up the runtime's.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
 use std::sync::mpsc as blocking;
@@ -22,8 +22,9 @@ use crate::plugin::{Service, Setup, StoredState};
 /// How long a line, or the agent's start, waits for a look.
 const PATIENCE: Duration = Duration::from_secs(2);
 const LOOK_TIMEOUT: Duration = Duration::from_secs(30);
-/// The least time between early looks, and the most between any two while there is no copy.
+/// The usual time between early looks, and the most between any two while there is no copy.
 const PAUSE: Duration = Duration::from_secs(1);
+const BURST: Duration = Duration::from_secs(2);
 const MAX_MISSED_IDS: usize = 1024;
 
 type Mailbox = Arc<Mutex<Option<Schemas>>>;
@@ -57,8 +58,8 @@ impl Feed {
     }
 
     /// The schemas that have come since the last call.
-    pub fn news(&self) -> Option<Schemas> {
-        self.mailbox.lock().take()
+    pub fn news(&mut self) -> Option<Schemas> {
+        self.mailbox.lock().take().inspect(|_| self.limit.missed.clear())
     }
 
     /// Asks for an early look for the sake of this id, if the limit allows one, and waits for it.
@@ -76,45 +77,37 @@ impl Feed {
 
 /// An id that keeps missing gets ever fewer looks, and does not use up those of a new one.
 struct LookLimit {
-    missed: HashSet<u64>,
-    next_for_new: Instant,
-    next_for_missed: Instant,
-    pause_for_missed: Duration,
+    /// When each may have its next look, and the pause before that.
+    missed: HashMap<u64, (Instant, Duration)>,
+    /// Each look moves it on by a pause. An id that has not missed before may run `BURST` ahead of it.
+    next: Instant,
     longest_pause: Duration,
 }
 
 impl LookLimit {
     fn new(interval: Duration, now: Instant) -> Self {
-        let (missed, longest_pause) = (HashSet::new(), interval.max(PAUSE));
-        Self { missed, next_for_new: now, next_for_missed: now, pause_for_missed: PAUSE, longest_pause }
+        Self { missed: HashMap::new(), next: now, longest_pause: interval.max(PAUSE) }
     }
 
     fn admits(&mut self, id: &[u8], now: Instant) -> bool {
         let id = XxHash3_64::oneshot(id);
-        if self.missed.contains(&id) {
-            if now < self.next_for_missed {
-                return false;
-            }
-            self.pause_for_missed = self.longest_pause.min(2 * self.pause_for_missed);
-        } else {
-            if now < self.next_for_new {
-                return false;
-            }
-            if self.missed.len() == MAX_MISSED_IDS {
-                self.missed.clear();
-            }
-            self.missed.insert(id);
-            (self.next_for_new, self.pause_for_missed) = (now + PAUSE, PAUSE);
+        let pause = match self.missed.get(&id) {
+            Some(&(own, pause)) if now >= own.max(self.next) => self.longest_pause.min(2 * pause),
+            None if now + BURST >= self.next => PAUSE,
+            _ => return false,
+        };
+        if self.missed.len() == MAX_MISSED_IDS {
+            self.missed.clear();
         }
-        self.next_for_missed = now + self.pause_for_missed;
+        self.missed.insert(id, (now + pause, pause));
+        self.next = self.next.max(now) + PAUSE;
         true
     }
 
     /// A slow store may cost the source a tenth of its time, and no more.
     fn charge(&mut self, start: Instant, wait: Duration) {
         if 10 * wait > PAUSE {
-            self.next_for_new = self.next_for_new.max(start + 10 * wait);
-            self.next_for_missed = self.next_for_missed.max(start + 10 * wait);
+            self.next = self.next.max(start + 10 * wait + BURST);
         }
     }
 }
@@ -274,7 +267,9 @@ mod tests {
     fn early_looks_are_rationed() {
         assert_eq!(looks(|_| 0, Duration::ZERO), [0, 10, 30, 70, 150, 310, 510]);
         assert!(looks(|tenth| u32::from(tenth == 311), Duration::ZERO).contains(&311));
-        assert_eq!(looks(|tenth| tenth, Duration::ZERO).len(), 60);
+        assert_eq!(looks(|tenth| tenth, Duration::ZERO).len(), 62);
+        assert_eq!(looks(|tenth| tenth.min(3), Duration::ZERO)[..4], [0, 1, 2, 10]);
+        assert!(looks(|tenth| u32::from(tenth == 0 || tenth == 200), Duration::ZERO).contains(&200));
         assert_eq!(looks(|tenth| tenth, PATIENCE), [0, 200, 400]);
     }
 }

@@ -39,6 +39,12 @@ fn outcomes<const N: usize>(schemas: &str, params: &str, lines: [&str; N]) -> Js
 }
 
 #[test]
+fn surplus_lines_are_not_cut_off_as_surplus_values() {
+    let outcomes = outcomes(TWO_FIELDS, "strict_field_count false", ["s|1|2\ns|3|4\n", "s|1|2|3\n"]);
+    assert_eq!(outcomes, json!(["field_count", {"a": "1", "b": "2"}]));
+}
+
+#[test]
 fn a_quote_never_shifts_values() {
     assert_eq!(
         outcomes(TWO_FIELDS, "", [r#"s|"cut|off"#, r#"s|"GET /" 200|"open"#, r#""s"|""|é"#, "s|1|2\r\n", "", "s|||||"]),

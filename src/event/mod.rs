@@ -18,7 +18,7 @@ pub use batch::{Batch, Entries, Event, Events, Tag};
 pub use block::Block;
 pub use number::Number;
 pub use receipt::{Claim, Guarantee, Outcome, Receipt};
-pub use retagged::{MAX_TAG_BYTES, Retagged, TAG_TOO_LONG};
+pub use retagged::{Bookmark, MAX_TAG_BYTES, Retagged, TAG_TOO_LONG};
 pub use text::Text;
 pub use time::EventTime;
 pub use value::{Raw, Record, Value};

@@ -1,5 +1,7 @@
 //! The events of one batch, sorted by their new tags.
 
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use foldhash::HashMap;
 
 use super::{Entries, Tag};
@@ -18,6 +20,15 @@ pub struct Retagged {
     /// For each router, where its tags are in `groups`.
     places: Vec<HashMap<Tag, usize>>,
     room: usize,
+    /// No other set of groups has the same. Zero until a bookmark is made.
+    serial: u64,
+}
+
+/// Finds a group again without its tag, until the groups are cleared.
+#[derive(Clone, Copy, Default)]
+pub struct Bookmark {
+    serial: u64,
+    place: usize,
 }
 
 impl Retagged {
@@ -28,12 +39,30 @@ impl Retagged {
 
     #[inline]
     pub fn group(&mut self, target: usize, tag: &str) -> &mut Entries {
+        let place = self.place(target, tag);
+        &mut self.groups[place].2
+    }
+
+    /// As `group`, where `tag` is asked for only if the bookmark is out of date.
+    #[inline]
+    pub fn bookmarked<'a>(&mut self, bookmark: &mut Bookmark, tag: impl FnOnce() -> &'a str) -> &mut Entries {
+        static SERIALS: AtomicU64 = AtomicU64::new(1);
+        if self.serial == 0 {
+            self.serial = SERIALS.fetch_add(1, Ordering::Relaxed);
+        }
+        if bookmark.serial != self.serial {
+            *bookmark = Bookmark { serial: self.serial, place: self.place(0, tag()) };
+        }
+        &mut self.groups[bookmark.place].2
+    }
+
+    #[inline]
+    fn place(&mut self, target: usize, tag: &str) -> usize {
         let known = match self.groups.len() {
             ..=FEW => self.groups.iter().position(|group| group.0 == target && *group.1 == *tag),
             _ => self.places.get(target).and_then(|places| places.get(tag).copied()),
         };
-        let place = known.unwrap_or_else(|| self.add(target, tag.into()));
-        &mut self.groups[place].2
+        known.unwrap_or_else(|| self.add(target, tag.into()))
     }
 
     fn add(&mut self, target: usize, tag: Tag) -> usize {
@@ -50,5 +79,6 @@ impl Retagged {
             *self = Self::with_room(self.room);
         }
         self.groups.iter_mut().for_each(|(_, _, entries)| entries.clear());
+        self.serial = 0;
     }
 }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use memchr::{memchr, memchr_iter};
+use wide::u8x16;
 
 use super::split::Delimiter;
 use crate::config::{self, Section};
@@ -10,7 +11,7 @@ use crate::event::Text;
 use crate::plugin::ParseError;
 
 /// Where a value lies in its line.
-#[derive(Clone)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Cell {
     /// Nothing, not even quotes, stands between two delimiters.
     Empty,
@@ -20,25 +21,60 @@ pub enum Cell {
 }
 
 impl Cell {
-    /// `spare` is room for a value that differs from its spelling.
     #[inline]
+    fn unquoted(range: Range<usize>) -> Self {
+        if range.is_empty() { Self::Empty } else { Self::Plain(range) }
+    }
+
+    /// `spare` is room for a value that differs from its spelling.
+    #[inline(always)]
     pub fn text<'a>(&self, line: Text<'a>, spare: &'a mut Vec<u8>) -> Option<Text<'a>> {
         match self {
             Self::Empty => None,
             Self::Plain(range) => Some(line.slice(range.clone())),
-            Self::Escaped(range) => {
-                let mut rest = &line.bytes()[range.clone()];
-                spare.clear();
-                while let Some(at) = memchr(b'"', rest) {
-                    spare.extend_from_slice(&rest[..=at]);
-                    rest = &rest[at + 1..];
-                    rest = rest.strip_prefix(b"\"").unwrap_or(rest);
-                }
-                spare.extend_from_slice(rest);
-                Some(Text::new(spare))
-            }
+            Self::Escaped(range) => Some(unescape(&line.bytes()[range.clone()], spare)),
         }
     }
+}
+
+fn unescape<'a>(mut rest: &[u8], spare: &'a mut Vec<u8>) -> Text<'a> {
+    spare.clear();
+    while let Some(at) = memchr(b'"', rest) {
+        spare.extend_from_slice(&rest[..=at]);
+        rest = &rest[at + 1..];
+        rest = rest.strip_prefix(b"\"").unwrap_or(rest);
+    }
+    spare.extend_from_slice(rest);
+    Text::new(spare)
+}
+
+/// Finds the delimiters of 64 bytes at a time. `None` if the line has a quote, or fewer than 16 bytes.
+#[inline]
+fn split_unquoted(line: &[u8], delimiter: u8, most: usize, cells: &mut Vec<Cell>) -> Option<()> {
+    let (last, mut start) = (line.len().checked_sub(16)?, 0);
+    for base in (0..line.len()).step_by(64) {
+        let (mut delimiters, mut quotes) = (0u64, u8x16::ZERO);
+        for offset in [0, 16, 32, 48] {
+            // At the line's end the blocks overlap, and what was seen before is shifted out.
+            let at = last.min(base + offset);
+            let block = u8x16::from_array(*line[at..].first_chunk()?);
+            let marks = u64::from(block.simd_eq(u8x16::splat(delimiter)).to_bitmask());
+            delimiters |= marks >> (base + offset - at).min(16) << offset;
+            quotes |= block.simd_eq(u8x16::splat(b'"'));
+        }
+        if quotes.any() {
+            return None;
+        }
+        while delimiters != 0 && cells.len() < most {
+            let end = base + delimiters.trailing_zeros() as usize;
+            cells.push(Cell::unquoted(start..end));
+            (start, delimiters) = (end + 1, delimiters & (delimiters - 1));
+        }
+    }
+    if cells.len() < most {
+        cells.push(Cell::unquoted(start..line.len()));
+    }
+    Some(())
 }
 
 /// What becomes of a line with a quote that neither encloses a cell nor is doubled inside one.
@@ -71,6 +107,16 @@ impl Delimited {
         // A field that is parsed again, such as a container's `log`, still has its line end.
         let line = line.strip_suffix(b"\n").unwrap_or(line);
         let line = line.strip_suffix(b"\r").unwrap_or(line);
+        if let [delimiter] = *self.delimiter.bytes()
+            && split_unquoted(line, delimiter, most, cells).is_some()
+        {
+            return Ok(());
+        }
+        cells.clear();
+        self.split_any(line, most, cells)
+    }
+
+    fn split_any(&self, line: &[u8], most: usize, cells: &mut Vec<Cell>) -> Result<(), ParseError> {
         let (mut start, mut next_quote) = (0, memchr(b'"', line).filter(|_| self.stray_quotes != StrayQuotes::Ignore));
         while !line.is_empty() && start <= line.len() && cells.len() < most {
             let mut end = self.end_of_piece(line, start);
@@ -89,7 +135,7 @@ impl Delimited {
                 cells.push(cell);
                 next_quote = memchr(b'"', &line[end..]).map(|at| end + at);
             } else {
-                cells.push(if start == end { Cell::Empty } else { Cell::Plain(start..end) });
+                cells.push(Cell::unquoted(start..end));
             }
             start = end + self.delimiter.bytes().len();
         }
@@ -142,7 +188,8 @@ fn is_open(piece: &[u8]) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use crate::event::{Text, decode};
+    use super::*;
+    use crate::event::decode;
     use crate::plugin::{Parsed, Parser};
     use crate::testing::{NOW, Rig, TAG};
 
@@ -171,6 +218,19 @@ mod tests {
             let prefix = decode::valid_prefix(out.entries.bytes());
             assert_eq!((prefix.count, prefix.flaw), (out.entries.count(), None), "{body}");
             assert!(prefix.count > 100, "{body}");
+        }
+    }
+
+    #[test]
+    fn the_quick_way_finds_the_same_cells() {
+        let syntax = Delimited::new("|", StrayQuotes::Keep, &Section::new("", "", Default::default())).unwrap();
+        let mut random = fastrand::Rng::with_seed(7);
+        for _ in 0..5000 {
+            let bytes = [&b"ab|"[..], b"abcdefghijklmnopq\xff|", b"abcdefghijklmnopq|||\""][random.usize(..3)];
+            let line = Vec::from_iter((0..random.usize(..200)).map(|_| *random.choice(bytes).unwrap()));
+            let (most, mut quick, mut plain) = (random.usize(..60), Vec::new(), Vec::new());
+            assert_eq!(syntax.split(&line, most, &mut quick), syntax.split_any(&line, most, &mut plain));
+            assert_eq!(quick, plain, "{}", line.escape_ascii());
         }
     }
 }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 use super::{Pressure, Sink};
-use crate::event::{Batch, Entries, Event, EventTime, Receipt, Retagged, Tag, Text, encode};
+use crate::event::{Batch, Bookmark, Entries, Event, EventTime, Receipt, Retagged, Tag, Text, encode};
 use crate::metrics::{excerpt, warn_throttled};
 
 /// How often a parser that is not ready is asked again.
@@ -85,6 +85,12 @@ impl Parsed {
     #[inline]
     pub fn entries_under(&mut self, tag: &str) -> &mut Entries {
         self.retagged.group(0, tag)
+    }
+
+    /// As `entries_under`, for a tag that `make` makes of the source's, and always makes the same for this bookmark.
+    #[inline]
+    pub fn entries_at<'a>(&mut self, bookmark: &mut Bookmark, make: impl FnOnce(&str) -> &'a str) -> &mut Entries {
+        self.retagged.bookmarked(bookmark, || make(&self.tag))
     }
 
     /// The events under every tag, the source's first.

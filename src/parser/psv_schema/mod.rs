@@ -176,7 +176,7 @@ impl PsvSchema {
         }
         let now = out.now;
         let entries = match &mut self.tags {
-            Some(tags) => out.entries_under(tags.render(&out.tag, &schema.logstore, id)),
+            Some(tags) => out.entries_at(&mut schema.bookmark, |tag| tags.render(tag, &schema.logstore, id)),
             None => &mut out.entries,
         };
         entries.try_push(|record| schema.write(line, values, now, &mut self.spare, record).ok_or(Misfit::BadValue))

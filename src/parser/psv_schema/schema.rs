@@ -1,10 +1,13 @@
 //! One schema, and the record that it makes of a line's values.
 
-use crate::event::{EventTime, Number, Text, Value, encode, json};
+use crate::event::{Bookmark, EventTime, Number, Text, Value, encode, json};
 use crate::parser::delimited::Cell;
 use crate::parser::types::Conversion;
 use crate::plugin::time::TimeParser;
 use crate::ruby::Zone;
+
+/// Lets a short name be copied as one block.
+const PADDING: usize = 16;
 
 pub struct Column<'a> {
     pub name: &'a str,
@@ -26,9 +29,11 @@ pub enum Kind {
 /// It takes few allocations, since with many schemas each is a miss in the CPU's cache.
 pub struct Schema {
     pub logstore: Box<str>,
+    /// Where its events of the present batch go.
+    pub bookmark: Bookmark,
     /// Each column's kind, and where its encoded name ends in `encoded`.
     columns: Box<[(Kind, usize)]>,
-    /// The columns' names, and then the fields that every record gets.
+    /// The columns' names, the fields that every record gets, and `PADDING`.
     encoded: Box<[u8]>,
     added_count: usize,
     time: Option<Box<(usize, TimeParser)>>,
@@ -50,9 +55,16 @@ impl Schema {
             (kind, encoded.len())
         });
         let columns = columns.collect();
-        encoded.extend(added.concat());
+        encoded.extend(added.concat().into_iter().chain([0; PADDING]));
         let (time, added_count) = (time.map(Box::new), added.len());
-        Self { logstore: logstore.into(), columns, encoded: encoded.into(), added_count, time }
+        Self {
+            logstore: logstore.into(),
+            bookmark: Bookmark::default(),
+            columns,
+            encoded: encoded.into(),
+            added_count,
+            time,
+        }
     }
 
     pub fn width(&self) -> usize {
@@ -73,13 +85,22 @@ impl Schema {
         let (header, mut count, mut start) = (encode::OpenHeader::new(out), self.added_count, 0);
         for ((kind, end), cell) in self.columns.iter_mut().zip(cells) {
             if !matches!(kind, Kind::Skipped) {
-                out.extend_from_slice(&self.encoded[start..*end]);
-                kind.write(cell.text(line, &mut spare.unquoted).unwrap_or(Text::EMPTY), now, &mut spare.printed, out)?;
+                encode::start_of::<PADDING>(out, &self.encoded[start..], *end - start);
+                if let (Kind::Text, Cell::Plain(range)) = (&kind, cell) {
+                    encode::text_within(out, line, range.clone());
+                } else {
+                    kind.write(
+                        cell.text(line, &mut spare.unquoted).unwrap_or(Text::EMPTY),
+                        now,
+                        &mut spare.printed,
+                        out,
+                    )?;
+                }
                 count += 1;
             }
             start = *end;
         }
-        out.extend_from_slice(&self.encoded[added_start..]);
+        encode::start_of::<PADDING>(out, &self.encoded[added_start..], self.encoded.len() - PADDING - added_start);
         header.close_map(out, count);
 
         let Some((place, parser)) = self.time.as_deref_mut() else { return Some(now) };

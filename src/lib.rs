@@ -15,6 +15,7 @@ mod output;
 mod parser;
 
 mod buffer;
+mod lua;
 mod program;
 mod router;
 

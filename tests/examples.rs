@@ -2,21 +2,8 @@
 
 pub mod support;
 
-use std::fs;
-use std::path::Path;
-
 use serde_json::{Value as Json, json};
-use support::{Agent, files_in, wait_until};
-
-/// An agent, not yet started, on a copy of a folder of the repository.
-fn example(folder: &str) -> Agent {
-    let (from, mut agent) = (Path::new(env!("CARGO_MANIFEST_DIR")).join(folder), Agent::new(""));
-    for name in files_in(&from) {
-        agent.write(&format!("{folder}/{name}"), fs::read(from.join(&name)).unwrap());
-    }
-    agent.config_name = format!("{folder}/agent.conf");
-    agent
-}
+use support::{Agent, example, wait_until};
 
 /// Waits for at least `count` lines of JSON in a file, and returns all.
 #[track_caller]
@@ -28,7 +15,7 @@ fn lines(agent: &Agent, name: &str, count: usize) -> Json {
 
 #[test]
 fn each_application_gets_its_file_and_a_new_one_needs_no_restart() {
-    let mut agent = example("conf/schemas");
+    let mut agent = example("conf/schemas", "agent.conf");
     agent.start();
     assert_eq!(
         lines(&agent, "out/web.log", 2),
@@ -51,7 +38,7 @@ fn each_application_gets_its_file_and_a_new_one_needs_no_restart() {
 
 #[test]
 fn errors_are_routed_by_content_and_counted() {
-    let mut agent = example("conf/errors");
+    let mut agent = example("conf/errors", "agent.conf");
     agent.start();
     let took = |events: Json| Json::from_iter(events.as_array().unwrap().iter().map(|event| event["took"].clone()));
     assert_eq!(took(lines(&agent, "out/errors.log", 3)), json!([3000, 41, 250]));

@@ -94,6 +94,16 @@ fn the_stored_copy_of_a_schema_file_serves_while_its_store_is_down() {
     agent.wait_for_log(r#"app.x: {"message":"2"}"#);
 }
 
+#[test]
+fn a_scripts_state_opens() {
+    let mut agent = restore("formats/lua-state", 0);
+    agent.append("log/app.log", "{}\n");
+    agent.start();
+    agent.wait_for_log(
+        r#"{"all":{"404":1.5,"list":[],"nested":{"on":true},"none":null,"record":{"z":1,"a":null}},"code":1.5}"#,
+    );
+}
+
 fn field<'a>(map: &'a mut Value, name: &str) -> &'a mut Value {
     let Value::Map(fields) = map else { panic!("{name} is not in a map") };
     &mut fields.iter_mut().find(|(key, _)| key.as_str() == Some(name)).unwrap().1

@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use clap::{Args, Subcommand};
 use serde_json::json;
 
-use super::source::Source;
+use super::source::{PluginFolders, Source};
 use super::{Failure, refusal};
 use crate::buffer::{Buffer, ChunkFile, chunk_files};
 use crate::config::{Place, Section};
-use crate::engine::Pipeline;
+use crate::engine::{Pipeline, builtins};
 use crate::event::json;
 use crate::plugin::Chunk;
 
@@ -35,6 +35,8 @@ pub struct Selection {
     /// The agent's configuration, which says where its buffers and its state folder are
     #[arg(short, long, value_name = "FILE")]
     config: Option<PathBuf>,
+    #[command(flatten)]
+    plugins: PluginFolders,
     /// Chunk files, or folders to search
     #[arg(value_name = "PATH", required_unless_present = "config")]
     paths: Vec<PathBuf>,
@@ -73,7 +75,8 @@ impl Command {
 impl Selection {
     fn pipeline(&self) -> Result<Option<Pipeline>, Failure> {
         let build = |path: &PathBuf| {
-            Pipeline::build(&Source::at(path).load(&mut crate::config::run_command).map_err(|error| vec![error])?, path)
+            let source = Source::at(path, &self.plugins);
+            source.build(&source.load(&mut crate::config::run_command).map_err(|error| vec![error])?)
         };
         self.config.as_ref().map(build).transpose().map_err(refusal)
     }
@@ -182,7 +185,9 @@ impl Replay {
             files.retain(|file| file.label().reason.is_some());
         }
         let pipeline = match (&self.to, configured) {
-            (Some(server), _) => Pipeline::build(&forward_to(server), Path::new("replay")).map_err(refusal)?,
+            (Some(server), _) => {
+                Pipeline::build(&forward_to(server), Path::new("replay"), builtins::registry()).map_err(refusal)?
+            }
             (None, configured) => configured.ok_or("give a configuration, or a server with --to")?,
         };
         let (mut started, mut failures) = (Vec::<&Buffer>::new(), 0);

@@ -51,9 +51,7 @@ impl Check {
             if self.run_commands { config::run_command(command) } else { Ok(STAND_IN.into()) }
         });
         match loaded.map_err(|error| vec![error]).and_then(|root| {
-            super::log::level_in(&root)
-                .map_err(|error| vec![error])
-                .and_then(|_| Pipeline::build(&root, &self.source.config))
+            super::log::level_in(&root).map_err(|error| vec![error]).and_then(|_| self.source.build(&root))
         }) {
             Ok(Pipeline { warnings, advice, routes, .. }) => {
                 (report.warnings, report.routes) = ([warnings, advice].concat(), routes)

@@ -7,6 +7,7 @@ mod process;
 mod source;
 
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{ArgAction, Parser, Subcommand};
@@ -15,7 +16,7 @@ use crate::config::{self, Section};
 use crate::engine::{Pipeline, reference};
 use check::Check;
 use log::Level;
-use source::Source;
+use source::{DEFAULT_CONFIG, PluginFolders, Source};
 
 /// A log agent that runs Fluentd and td-agent configurations.
 #[derive(Parser)]
@@ -51,6 +52,11 @@ enum Command {
     Plugins {
         /// A plugin, or a shared section such as `buffer`
         name: Option<String>,
+        /// The configuration beside which `plugin` is looked for
+        #[arg(short, long, value_name = "FILE", env = "FLUENT_CONF", default_value = DEFAULT_CONFIG)]
+        config: PathBuf,
+        #[command(flatten)]
+        plugins: PluginFolders,
     },
 }
 
@@ -76,7 +82,9 @@ pub fn main() -> ExitCode {
         None => run(&flags),
         Some(Command::Check(check)) => conclude(check.run()),
         Some(Command::Buffer(command)) => conclude(command.run()),
-        Some(Command::Plugins { name }) => conclude(print_reference(name.as_deref())),
+        Some(Command::Plugins { name, config, plugins }) => {
+            conclude(print_reference(name.as_deref(), &Source::at(config, plugins)))
+        }
     }
 }
 
@@ -97,8 +105,8 @@ fn refusal(errors: Vec<config::Error>) -> Failure {
     errors.iter().map(config::Error::render).collect::<Vec<_>>().join("\n").into()
 }
 
-fn print_reference(name: Option<&str>) -> Result<(), Failure> {
-    let pages = reference::pages();
+fn print_reference(name: Option<&str>, source: &Source) -> Result<(), Failure> {
+    let pages = reference::pages(&source.registry());
     let text = name.map_or_else(|| Ok(reference::index(&pages, false)), |name| reference::find(&pages, name))?;
     Ok(io::stdout().write_all(text.as_bytes())?)
 }
@@ -121,5 +129,5 @@ fn run(flags: &Flags) -> ExitCode {
 fn build(flags: &Flags) -> Result<Pipeline, Vec<config::Error>> {
     let root = flags.source.load(&mut config::run_command).map_err(|error| vec![error])?;
     log::start(flags.log_level(&root).map_err(|error| vec![error])?);
-    Pipeline::build(&root, &flags.source.config)
+    flags.source.build(&root)
 }

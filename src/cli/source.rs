@@ -6,12 +6,19 @@ use clap::{Args, ValueEnum};
 use encoding_rs::Encoding;
 
 use crate::config::{self, Section};
+use crate::engine::{Pipeline, plugin_folders};
+use crate::plugin::Registry;
+
+pub const DEFAULT_CONFIG: &str = "/etc/tailfwd/tailfwd.conf";
 
 #[derive(Args, Clone, Default)]
 pub struct Source {
     /// The configuration file, or a folder whose .conf, .yaml and .yml files are read in name order
-    #[arg(short, long, value_name = "FILE", env = "FLUENT_CONF", default_value = "/etc/tailfwd/tailfwd.conf")]
+    #[arg(short, long, value_name = "FILE", env = "FLUENT_CONF", default_value = DEFAULT_CONFIG)]
     pub config: PathBuf,
+    #[command(flatten)]
+    pub plugins: PluginFolders,
+
     /// Configuration to add after the file's; \n is a line end, and - reads standard input
     #[arg(short, long, value_name = "TEXT", value_parser = inline_text)]
     inline_config: Option<String>,
@@ -27,6 +34,13 @@ pub struct Source {
     /// The encoding of the file, if it is not UTF-8
     #[arg(long, value_name = "ENCODING", value_parser = encoding)]
     conf_encoding: Option<&'static Encoding>,
+}
+
+#[derive(Args, Clone, Default)]
+pub struct PluginFolders {
+    /// A folder of Lua plugins, besides `plugin` beside the configuration; may be repeated
+    #[arg(short = 'p', long = "plugin", value_name = "DIR", env = "FLUENT_PLUGIN")]
+    named: Vec<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -47,9 +61,18 @@ fn encoding(name: &str) -> Result<&'static Encoding, &'static str> {
 }
 
 impl Source {
-    /// The configuration at `path`, as `-c` alone would read it.
-    pub fn at(path: impl Into<PathBuf>) -> Self {
-        Self { config: path.into(), ..Self::default() }
+    /// The configuration at `path`, as `-c` and `-p` alone would read it.
+    pub fn at(path: impl Into<PathBuf>, plugins: &PluginFolders) -> Self {
+        Self { config: path.into(), plugins: plugins.clone(), ..Self::default() }
+    }
+
+    /// The built-in plugins, and those in the plugin folders.
+    pub fn registry(&self) -> Registry {
+        plugin_folders::registry(plugin_folders::of(&self.plugins.named, &self.config))
+    }
+
+    pub fn build(&self, root: &Section) -> Result<Pipeline, Vec<config::Error>> {
+        Pipeline::build(root, &self.config, self.registry())
     }
 
     /// Reads the configuration. `run_command` is given each command in backticks, and answers with its output.

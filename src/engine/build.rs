@@ -201,7 +201,7 @@ impl Scope<'_> {
                     None => unknown,
                 }
             })?;
-        let section = flat::rewrite(section, role, entry.name, &entry.keys())?;
+        let section = flat::rewrite(section, role, &entry.name, &entry.keys())?;
         Ok((entry.build(&Setup { section: &section, host: self })?, section))
     }
 }

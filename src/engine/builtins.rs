@@ -8,6 +8,7 @@ pub fn registry() -> Registry {
     let mut registry = Registry::default();
 
     // Inputs
+    registry.add::<crate::input::lua::Params>();
     registry.add::<crate::input::debug_agent::Params>();
     registry.add::<crate::input::exec::Params>();
     registry.add::<crate::input::http::Params>();
@@ -20,6 +21,7 @@ pub fn registry() -> Registry {
     registry.add::<crate::input::forward::Params>();
 
     // Parsers
+    registry.add::<crate::parser::lua::Params>();
     registry.add::<crate::parser::csv::Params>();
     registry.add::<crate::parser::json::Params>();
     registry.add::<crate::parser::ltsv::Params>();
@@ -37,6 +39,7 @@ pub fn registry() -> Registry {
     registry.add::<crate::parser::syslog::Params>();
 
     // Filters
+    registry.add::<crate::filter::lua::Params>();
     registry.add::<crate::filter::concat::Params>();
     registry.add::<crate::filter::grep::Params>();
     registry.add::<crate::filter::stdout::Params>();
@@ -45,6 +48,7 @@ pub fn registry() -> Registry {
     registry.add::<crate::filter::record::transformer::Params>();
 
     // Formatters
+    registry.add::<crate::formatter::lua::Params>();
     registry.add::<crate::formatter::csv::Params>();
     registry.add::<crate::formatter::hash::Params>();
     registry.add::<crate::formatter::hostname_and_message::Params>();
@@ -57,6 +61,7 @@ pub fn registry() -> Registry {
     registry.add::<crate::formatter::tsv::Params>();
 
     // Outputs
+    registry.add::<crate::output::lua::Params>();
     registry.add::<crate::output::aggregate::Params>();
     registry.add::<crate::output::copy::Params>();
     registry.add::<crate::output::forward::Params>();
@@ -91,6 +96,7 @@ pub fn shared_sections() -> Vec<(&'static str, Vec<Schema>)> {
             ],
         ),
         ("inject", vec![schema_for!(crate::plugin::inject::Params), written_time, zone.clone()]),
+        ("lua", vec![schema_for!(crate::lua::Limits), crate::lua::Http::schema()]),
         ("parse", vec![schema_for!(crate::parser::fields::Params), schema_for!(time::ParseParams), zone]),
         ("system", vec![schema_for!(super::system::System)]),
         ("transport", vec![schema_for!(crate::net::tls::TransportParams)]),

@@ -80,7 +80,7 @@ const TIME_AND_TAG: &[&str] = &["time_key", "time_format", "timezone", "tag_key"
 pub fn rewrite(section: &Section, role: Role, type_name: &str, own_keys: &[String]) -> Result<Section, Error> {
     let mut plugin = Rewrite { old: section, new: section.clone(), own_keys };
     match (role, type_name) {
-        (Role::Input, "forward" | "unix" | "sample") => {}
+        (Role::Input, "forward" | "unix" | "sample" | "lua") => {}
         (Role::Input, "exec") => {
             plugin.add("extract", Rewrite::extract)?;
             plugin.add("parse", Rewrite::parse)?;

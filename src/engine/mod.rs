@@ -6,6 +6,7 @@ mod flat;
 mod outline;
 mod outputs;
 pub mod own_log;
+pub mod plugin_folders;
 pub mod reference;
 mod rejects;
 mod retired;
@@ -23,7 +24,7 @@ use tokio::time::{MissedTickBehavior, timeout_at};
 use crate::buffer::Buffer;
 use crate::config::{self, Section};
 use crate::event::Block;
-use crate::plugin::{Input, Service, StartError};
+use crate::plugin::{Input, Registry, Service, StartError};
 use crate::router::Router;
 use own_log::OwnLog;
 pub use routes::Node;
@@ -53,8 +54,8 @@ pub struct Pipeline {
 
 impl Pipeline {
     /// Reports every section that is wrong, not only the first.
-    pub fn build(root: &Section, config_path: &Path) -> Result<Self, Vec<config::Error>> {
-        build::pipeline(root, config_path, builtins::registry())
+    pub fn build(root: &Section, config_path: &Path, registry: Registry) -> Result<Self, Vec<config::Error>> {
+        build::pipeline(root, config_path, registry)
     }
 
     /// The outputs that write chunks.
@@ -205,6 +206,9 @@ impl Running {
         }
         for input in &mut self.pipeline.inputs {
             input.close().await;
+        }
+        for service in &self.pipeline.services {
+            service.close().await;
         }
     }
 }

@@ -7,25 +7,29 @@ use serde_json::{Map, Value};
 
 use super::builtins;
 use crate::config::{same_name, suggest};
-use crate::plugin::Entry;
+use crate::plugin::{Entry, Registry};
 
 const KINDS: [&str; 6] = ["input", "parser", "filter", "formatter", "output", "section"];
 
 pub struct Page {
     kind: &'static str,
-    name: &'static str,
+    name: String,
     aliases: &'static [&'static str],
     schemas: Vec<Schema>,
 }
 
 /// A page for each plugin, and one for each section that plugins share.
-pub fn pages() -> Vec<Page> {
-    let registry = builtins::registry();
-    let of_plugin = |&Entry { kind, name, aliases, schema, .. }| Page { kind, name, aliases, schemas: vec![schema()] };
-    let of_section = |(name, schemas)| Page { kind: "section", name, aliases: &[], schemas };
+pub fn pages(registry: &Registry) -> Vec<Page> {
+    let of_plugin = |Entry { kind, name, aliases, schema, .. }: &Entry| Page {
+        kind,
+        name: name.clone(),
+        aliases,
+        schemas: vec![schema()],
+    };
+    let of_section = |(name, schemas): (&str, _)| Page { kind: "section", name: name.into(), aliases: &[], schemas };
     let sections = builtins::shared_sections().into_iter().map(of_section);
     let mut pages: Vec<Page> = registry.entries().iter().map(of_plugin).chain(sections).collect();
-    pages.sort_by_key(|page| (KINDS.iter().position(|kind| *kind == page.kind), page.name));
+    pages.sort_by_key(|page| (KINDS.iter().position(|kind| *kind == page.kind), page.name.clone()));
     pages
 }
 
@@ -48,11 +52,11 @@ pub fn index(pages: &[Page], links: bool) -> String {
 
 /// The pages of that name, of whatever kind, or else what to tell the user.
 pub fn find(pages: &[Page], name: &str) -> Result<String, String> {
-    let is_named = |page: &&Page| std::iter::once(&page.name).chain(page.aliases).any(|known| same_name(known, name));
+    let is_named = |page: &&Page| std::iter::once(&&*page.name).chain(page.aliases).any(|known| same_name(known, name));
     let found: Vec<String> = pages.iter().filter(is_named).map(Page::text).collect();
     if found.is_empty() {
         let hint =
-            suggest(name, pages.iter().map(|page| page.name)).map(|similar| format!("; did you mean `{similar}`?"));
+            suggest(name, pages.iter().map(|page| &page.name)).map(|similar| format!("; did you mean `{similar}`?"));
         return Err(format!("there is no plugin `{name}`{}", hint.unwrap_or_default()));
     }
     Ok(found.join("\n"))
@@ -162,6 +166,10 @@ mod tests {
     use std::path::Path;
 
     use super::*;
+
+    fn pages() -> Vec<Page> {
+        super::pages(&builtins::registry())
+    }
 
     #[test]
     fn the_pages_in_the_docs_are_current() {

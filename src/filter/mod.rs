@@ -2,6 +2,7 @@
 
 pub mod concat;
 pub mod grep;
+pub mod lua;
 pub mod parser;
 mod patient;
 pub mod record;

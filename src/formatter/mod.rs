@@ -5,6 +5,7 @@ pub mod hash;
 pub mod hostname_and_message;
 pub mod json;
 pub mod ltsv;
+pub mod lua;
 pub mod msgpack;
 pub mod newline;
 pub mod out_file;

@@ -5,6 +5,7 @@ pub mod debug_agent;
 pub mod exec;
 pub mod forward;
 pub mod http;
+pub mod lua;
 pub mod sample;
 mod socket;
 pub mod syslog;

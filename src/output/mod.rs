@@ -7,6 +7,7 @@ pub mod exec_filter;
 pub mod file;
 pub mod forward;
 pub mod http;
+pub mod lua;
 pub mod null;
 pub mod record_modifier;
 pub mod relabel;

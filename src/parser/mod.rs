@@ -11,6 +11,7 @@ pub mod fields;
 mod items;
 pub mod json;
 pub mod ltsv;
+pub mod lua;
 pub mod msgpack;
 pub mod multiline;
 pub mod nginx;

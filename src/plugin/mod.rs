@@ -30,7 +30,7 @@ pub use filter::{Filter, Filtered, text_of};
 pub use inject::{Inject, host_name};
 pub use output::{Destination, Output, Profile, WriteError};
 pub use parser::{Framing, ParseError, Parsed, Parser, READY_CHECK, Reading};
-pub use registry::{Entry, Kind, Registry};
+pub use registry::{Entry, Kind, Registry, SCRIPT_KEY};
 pub use service::Service;
 pub use setup::{Environment, Host, Setup, Store, StoredState};
 pub use template::Template;

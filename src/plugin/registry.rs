@@ -1,11 +1,17 @@
 //! Finds plugins by kind and name.
 
 use std::any::Any;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use schemars::Schema;
+use serde_json::Value as Json;
 
 use super::{Destination, Filter, Formatter, Input, Parser, Plugin, Setup};
 use crate::config::{self, Section};
+
+/// Where the `lua` plugins find the script that their section's type stands for.
+pub const SCRIPT_KEY: &str = "@script";
 
 /// What one of the five kinds of plugin builds.
 pub trait Kind: 'static {
@@ -34,19 +40,25 @@ impl Kind for Destination {
 
 type Build<K> = fn(&Setup<'_>) -> Result<K, config::Error>;
 
+#[derive(Clone)]
 pub struct Entry {
     pub kind: &'static str,
-    pub name: &'static str,
+    pub name: String,
     pub aliases: &'static [&'static str],
     /// Describes the parameters.
-    pub schema: fn() -> Schema,
+    pub schema: Arc<dyn Fn() -> Schema + Send + Sync>,
     /// A `Build` of the entry's kind.
-    build: Box<dyn Any + Send + Sync>,
+    build: Arc<dyn Any + Send + Sync>,
+    script: Option<String>,
 }
 
 impl Entry {
-    fn names(&self) -> impl Iterator<Item = &'static str> {
-        std::iter::once(self.name).chain(self.aliases.iter().copied())
+    fn names(&self) -> impl Iterator<Item = &str> {
+        std::iter::once(self.name.as_str()).chain(self.aliases.iter().copied())
+    }
+
+    fn is_named(&self, name: &str) -> bool {
+        self.names().any(|known| config::same_name(known, name))
     }
 
     /// The names of the plugin's own parameters and sections.
@@ -56,39 +68,100 @@ impl Entry {
         properties.into_iter().flat_map(|properties| properties.keys().cloned()).collect()
     }
 
-    pub fn build<K: Kind>(&self, setup: &Setup<'_>) -> Result<K, config::Error> {
+    pub fn build<K: Kind>(&self, &Setup { section, host }: &Setup<'_>) -> Result<K, config::Error> {
         let build = self.build.downcast_ref::<Build<K>>();
-        build.ok_or_else(|| setup.section.error(format!("`{}` is no {} plugin", self.name, K::NAME)))?(setup)
+        let build = build.ok_or_else(|| section.error(format!("`{}` is no {} plugin", self.name, K::NAME)))?;
+        let Some(script) = &self.script else {
+            if let Some(file) = self.names().find_map(|name| host.registry().ruby_file(self.kind, name)) {
+                let note = format!("{} is not run; the built-in `{}` serves in its place", file.display(), self.name);
+                host.warn(section.error_at(type_key(section), note));
+            }
+            return build(&Setup { section, host });
+        };
+        let mut section = section.clone();
+        section.set(SCRIPT_KEY, script);
+        build(&Setup { section: &section, host })
     }
 }
 
+fn type_key(section: &Section) -> &str {
+    section.type_param().map_or("@type", |param| &param.key)
+}
+
 #[derive(Default)]
-pub struct Registry(Vec<Entry>);
+pub struct Registry {
+    entries: Vec<Entry>,
+    /// Each with the kind, if its name tells one, and the type that it would be.
+    ruby_files: Vec<(Option<&'static str>, String, PathBuf)>,
+    script_folders: Vec<PathBuf>,
+}
 
 impl Registry {
     pub fn add<P: Plugin>(&mut self) {
         let build: Build<P::Kind> = |setup| setup.section.parse::<P>()?.build(setup);
-        let schema = || schemars::schema_for!(P);
-        self.0.push(Entry { kind: P::Kind::NAME, name: P::NAME, aliases: P::ALIASES, schema, build: Box::new(build) });
+        let (kind, name, schema) = (P::Kind::NAME, P::NAME.into(), Arc::new(|| schemars::schema_for!(P)));
+        self.entries.push(Entry { kind, name, aliases: P::ALIASES, schema, build: Arc::new(build), script: None });
+    }
+
+    /// Makes `name` the `lua` plugin of that kind with this script, in place of any plugin of that name. `describe`
+    /// turns that plugin's schema into the script's.
+    pub fn add_script(
+        &mut self,
+        kind: &str,
+        name: &str,
+        path: &Path,
+        describe: impl Fn(Json) -> Json + Send + Sync + 'static,
+    ) {
+        let lua = self.entries.iter().find(|entry| entry.kind == kind && entry.name == "lua" && entry.script.is_none());
+        let Some(lua @ Entry { schema: general, .. }) = lua.filter(|lua| !name.is_empty() && !lua.is_named(name))
+        else {
+            return;
+        };
+        let general = general.clone();
+        let schema = Arc::new(move || Schema::try_from(describe(general().to_value())).unwrap_or_default());
+        let entry = Entry { name: name.into(), schema, script: Some(path.display().to_string()), ..lua.clone() };
+        self.entries.retain(|other| other.kind != kind || !config::same_name(&other.name, name));
+        self.entries.insert(0, entry);
+    }
+
+    pub fn add_ruby_file(&mut self, kind: Option<&'static str>, name: &str, path: &Path) {
+        self.ruby_files.push((kind, name.into(), path.into()));
+    }
+
+    fn ruby_file(&self, kind: &str, name: &str) -> Option<&Path> {
+        let mut of_kind = self.ruby_files.iter().filter(|file| file.0.is_none_or(|own| own == kind));
+        of_kind.find(|(_, own, _)| config::same_name(own, name)).map(|(_, _, path)| path.as_path())
+    }
+
+    pub fn set_script_folders(&mut self, folders: Vec<PathBuf>) {
+        self.script_folders = folders;
+    }
+
+    pub fn script_folders(&self) -> &[PathBuf] {
+        &self.script_folders
     }
 
     pub fn entries(&self) -> &[Entry] {
-        &self.0
+        &self.entries
     }
 
     /// The plugin that a section's `@type` names, or else `default`.
     pub fn find<K: Kind>(&self, section: &Section, default: Option<&str>) -> Result<&Entry, config::Error> {
-        let param = section.type_param();
-        let name = param.map(|param| param.value.as_str()).or(default);
+        let name = section.type_param().map(|param| param.value.as_str()).or(default);
         let name = name.ok_or_else(|| section.error(format!("<{}> needs a `@type`", section.name)))?;
-        let of_kind = || self.0.iter().filter(|entry| entry.kind == K::NAME);
-        of_kind().find(|entry| entry.names().any(|known| config::same_name(known, name))).ok_or_else(|| {
+        let of_kind = || self.entries.iter().filter(|entry| entry.kind == K::NAME);
+        of_kind().find(|entry| entry.is_named(name)).ok_or_else(|| {
+            let unknown = format!("unknown {} plugin `{name}`", K::NAME);
+            if let Some(file) = self.ruby_file(K::NAME, name) {
+                let error = section
+                    .error_at(type_key(section), format!("{unknown}: {} is Ruby, and is not run", file.display()));
+                return error.with_help("write it again in Lua; docs/porting-plugins.md shows how");
+            }
             let help = match config::suggest(name, of_kind().flat_map(Entry::names)) {
                 Some(similar) => format!("did you mean `{similar}`?"),
-                None => format!("there are: {}", of_kind().map(|entry| entry.name).collect::<Vec<_>>().join(", ")),
+                None => format!("there are: {}", Vec::from_iter(of_kind().map(|entry| &*entry.name)).join(", ")),
             };
-            let key = param.map_or("@type", |param| &param.key);
-            section.error_at(key, format!("unknown {} plugin `{name}`", K::NAME)).with_help(help)
+            section.error_at(type_key(section), unknown).with_help(help)
         })
     }
 }

@@ -15,4 +15,7 @@ pub trait Service: Send + Sync {
     fn emit_held(&self) -> bool {
         false
     }
+
+    /// Ends a stop. No plugin is called after this.
+    async fn close(&self) {}
 }

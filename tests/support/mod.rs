@@ -15,7 +15,7 @@ use socket2::{Domain, Socket, Type};
 
 pub use agent::Agent;
 pub use rustix::process::Signal;
-pub use saved::{files_in, restore};
+pub use saved::{example, files_in, restore};
 pub use seaweed::Seaweed;
 pub use sink::{Event, Sink};
 

@@ -24,6 +24,16 @@ pub fn restore(set: &str, port: u16) -> Agent {
     agent
 }
 
+/// An agent, not yet started, on a copy of a folder of the repository.
+pub fn example(folder: &str, config: &str) -> Agent {
+    let (from, mut agent) = (Path::new(env!("CARGO_MANIFEST_DIR")).join(folder), Agent::new(""));
+    for name in files_in(&from) {
+        agent.write(&format!("{folder}/{name}"), fs::read(from.join(&name)).unwrap());
+    }
+    agent.config_name = format!("{folder}/{config}");
+    agent
+}
+
 /// A path's last line stands for the file of that name, the one before it for `NAME.1`, and so on.
 fn moved_positions(positions: &str, folder: &Path) -> String {
     let positions = positions.replace(MADE_IN, folder.to_str().unwrap());

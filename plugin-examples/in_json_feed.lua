@@ -1,0 +1,19 @@
+-- Asks a URL for the records after the last that it has seen. The answer is a JSON array, and each record has an id.
+
+---@type table<string, any>
+params = {
+  url = { required = true, description = "It gets `?after=ID` added." },
+  id_key = { default = "id", description = "The field that holds a record's rising number." },
+}
+
+function poll()
+  local response = assert(http.request({ url = ("%s?after=%d"):format(params.url, state.last or 0) }))
+  assert(response.status == 200, "the server answered " .. response.status)
+  for _, record in ipairs(assert(json.decode(response.body))) do
+    local id = assert(math.tointeger(record[params.id_key]), "a record has no id")
+    if id > (state.last or 0) then
+      emit(nil, nil, record)
+      state.last = id
+    end
+  end
+end

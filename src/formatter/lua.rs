@@ -1,0 +1,33 @@
+//! The `lua` formatter.
+
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::config;
+use crate::event::Event;
+use crate::lua::{Options, Role, Script};
+use crate::plugin::{Formatter, Plugin, Setup};
+
+/// Writes what the function `format` of a Lua script returns. `docs/lua.md` is the guide.
+#[derive(Deserialize, JsonSchema)]
+pub struct Params {
+    /// The script.
+    path: Option<PathBuf>,
+}
+
+impl Plugin for Params {
+    type Kind = Box<dyn Formatter>;
+    const NAME: &'static str = "lua";
+
+    fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
+        Ok(Box::new(Script::new(setup, Options { role: Role::Formatter, path: self.path, http: None })?))
+    }
+}
+
+impl Formatter for Script {
+    fn format(&mut self, tag: &str, event: Event<'_>, out: &mut Vec<u8>) -> Result<(), String> {
+        self.hold(|script| script.machine().format(tag, event, out))
+    }
+}

@@ -1,0 +1,134 @@
+//! The calls that the five kinds of plugin make into a script.
+
+use std::cell::RefCell;
+
+use mlua::Value;
+
+use super::fail;
+use super::machine::Machine;
+use super::outbox::{Emitted, Takes, time_value};
+use crate::event::{Entries, Event, EventTime, Events};
+use crate::plugin::{Chunk, WriteError};
+
+/// However much the batch has made already, a call may put out this many times its input, and a little more.
+const GROWTH: usize = 16;
+const LEAST_ROOM: usize = 4 << 10;
+
+impl Machine {
+    /// `held` is the size of what earlier calls have made of the same batch.
+    #[inline]
+    fn call<T>(
+        &mut self,
+        (input_bytes, held): (usize, usize),
+        (time, takes): (Option<EventTime>, Takes),
+        call: impl FnOnce(&mut Self) -> mlua::Result<T>,
+    ) -> Result<T, String> {
+        self.budget.refill(input_bytes);
+        let mut outbox = self.outbox.lock();
+        outbox.clear();
+        outbox.room = self.recipe.memory_limit.saturating_sub(held).max(GROWTH * input_bytes + LEAST_ROOM);
+        (outbox.event_time, outbox.takes) = (time, takes);
+        drop(outbox);
+        match call(self) {
+            Ok(_) if let Some(why) = self.budget.exhaustion() => fail(why),
+            result => result,
+        }
+        .map_err(|error| self.recover(&error))
+    }
+
+    #[inline]
+    fn with_event<T: mlua::FromLuaMulti>(&mut self, tag: &str, event: Event<'_>) -> mlua::Result<T> {
+        if self.last_tag.0 != tag {
+            self.last_tag = (tag.into(), self.lua.create_string(tag)?);
+        }
+        let bytes = mlua::BString::from(event.record.raw().bytes());
+        self.with_record.call((&self.entry, &self.last_tag.1, time_value(event.time), bytes))
+    }
+
+    #[inline]
+    fn take_returned(&self, (record, time): (Value, Value)) -> mlua::Result<()> {
+        match record {
+            Value::Nil | Value::Boolean(false) => Ok(()),
+            Value::Table(_) => self.outbox.lock().add(&self.lua, None, &time, &record),
+            other => fail(format_args!("it must return a record or nil, and not a {}", other.type_name())),
+        }
+    }
+
+    /// The events of the last call: what it emitted, and then what it returned.
+    #[inline]
+    pub fn each_emitted(&self, take: impl FnMut(Emitted<'_>)) {
+        self.outbox.lock().events().for_each(take);
+    }
+
+    /// Returns whether the text gave any event.
+    pub fn parse(&mut self, text: &[u8], now: EventTime, held: usize) -> Result<bool, String> {
+        self.call((text.len(), held), (Some(now), Takes::Events), |machine| {
+            machine.take_returned(machine.entry.call(machine.lua.create_string(text)?)?)?;
+            Ok(!machine.outbox.lock().is_empty())
+        })
+    }
+
+    #[inline]
+    pub fn filter(&mut self, tag: &str, event: Event<'_>, held: usize) -> Result<(), String> {
+        self.call((event.bytes.len(), held), (Some(event.time), Takes::Events), |machine| {
+            let returned = machine.with_event(tag, event)?;
+            machine.take_returned(returned)
+        })
+    }
+
+    pub fn format(&mut self, tag: &str, event: Event<'_>, out: &mut Vec<u8>) -> Result<(), String> {
+        self.call((event.bytes.len(), out.len()), (Some(event.time), Takes::Nothing), |machine| {
+            match machine.with_event(tag, event)? {
+                Value::String(text) => out.extend_from_slice(&text.as_bytes()),
+                other => return fail(format_args!("`format` must return a string, and not a {}", other.type_name())),
+            }
+            Ok(())
+        })
+    }
+
+    /// Calls a function of no arguments, if the script has it. Without `has_tag`, each event must name its own.
+    pub fn prompt(&mut self, name: &str, has_tag: bool) -> Result<(), String> {
+        self.call((0, 0), (None, if has_tag { Takes::Events } else { Takes::TaggedEvents }), |machine| {
+            match machine.lua.globals().raw_get(name)? {
+                Value::Function(function) => function.call(()),
+                _ => Ok(()),
+            }
+        })
+    }
+
+    pub fn write(&mut self, chunk: &Chunk) -> Result<(), WriteError> {
+        let rejection = RefCell::new(None);
+        let written = self.call((0, 0), (None, Takes::Nothing), |machine| {
+            let Self { lua, budget, decoder, outbox, entry, .. } = &*machine;
+            let (mut runs, mut run, mut offset) = (chunk.entries(), Entries::default(), 0);
+            let next_event = |lua: &mlua::Lua, ()| {
+                if offset == run.bytes().len() {
+                    (run, offset) = (runs.next().transpose().or_else(fail)?.unwrap_or_default(), 0);
+                }
+                let Some(event) = Events::new(&run.bytes()[offset..]).next() else {
+                    return Ok((Value::Nil, Value::Nil));
+                };
+                offset += event.bytes.len();
+                // What follows the last event may go over them all.
+                budget.refill(if offset == run.bytes().len() { chunk.length() as usize } else { event.bytes.len() });
+                outbox.lock().event_time = Some(event.time);
+                Ok((time_value(event.time), decoder.value(lua, event.record.raw())?))
+            };
+            lua.scope(|scope| {
+                let about = lua.create_table_from([("id", chunk.id.to_string())])?;
+                about.set("count", chunk.count)?;
+                let reject = |_: &mlua::Lua, why: String| {
+                    rejection.replace(Some(why));
+                    Ok(())
+                };
+                about.set("reject", scope.create_function(reject)?)?;
+                match entry.call((chunk.key.tag.as_deref(), scope.create_function_mut(next_event)?, about))? {
+                    (Value::Boolean(false), None) => fail("`write` returned false"),
+                    (Value::Boolean(false) | Value::Nil, Some::<Value>(why)) => fail(why.to_string()?),
+                    _ => Ok(()),
+                }
+            })
+        });
+        rejection.into_inner().map_or(written.map_err(WriteError::Failed), |why| Err(WriteError::Rejected(why)))
+    }
+}

@@ -1,0 +1,158 @@
+//! The HTTP call of inputs and outputs, which reaches only the hosts that their section lists.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use bytes::Bytes;
+use hyper::{Request, header};
+use mlua::{BString, Lua, Table, Value};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use tokio::runtime::Handle;
+use tokio::sync::watch;
+
+use super::fail;
+use super::kit::with_reason;
+use super::machine::Machine;
+use crate::config::{self, Seconds, Section};
+use crate::net::http::client::{self, Client, Origin, Response};
+use crate::net::tls::{ClientOptions, Connector};
+
+const MAX_RESPONSE: usize = 16 << 20;
+/// Waiting takes no instructions, so this is what ends a loop of requests.
+const REQUESTS_FOR_A_BUDGET: u64 = 1000;
+
+/// These are for the inputs and outputs that call `http.request`.
+#[derive(Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Params {
+    /// What `http.request` may reach: each a `HOST`, with any port, or a `HOST:PORT`.
+    allowed_hosts: Vec<String>,
+    /// How long each step of a request may take.
+    http_timeout: Seconds,
+    /// A file of certificates to trust besides the system's.
+    tls_ca_cert_path: Option<PathBuf>,
+}
+
+impl Default for Params {
+    fn default() -> Self {
+        Self { allowed_hosts: Vec::new(), http_timeout: Seconds::new(30), tls_ca_cert_path: None }
+    }
+}
+
+pub struct Http {
+    /// Each host in lower case, with its port if it is limited to one.
+    allowed: Vec<(String, Option<u16>)>,
+    client: Client,
+    /// Set on a thread that may wait, for as long as it calls the script.
+    may_wait: AtomicBool,
+    is_stopping: watch::Sender<bool>,
+}
+
+impl Http {
+    pub fn schema() -> schemars::Schema {
+        schemars::schema_for!(Params)
+    }
+
+    pub fn read(section: &Section) -> Result<Arc<Self>, config::Error> {
+        let params: Params = section.parse()?;
+        let read_host = |text: &String| {
+            let origin = format!("http://{text}").parse().ok().filter(|_| !text.contains(['/', '@', '?', '#', '*']));
+            let origin = origin.and_then(|url| Origin::of(&url).ok());
+            let wrong = || section.error_at("allowed_hosts", format!("`{text}` is neither a HOST nor a HOST:PORT"));
+            origin
+                .map(|Origin { host, port, .. }| (host.clone(), (text.len() > host.len()).then_some(port)))
+                .ok_or_else(wrong)
+        };
+        let allowed: Vec<_> = params.allowed_hosts.iter().map(read_host).collect::<Result<_, _>>()?;
+        let tls = ClientOptions { ca_paths: Vec::from_iter(params.tls_ca_cert_path), ..ClientOptions::default() };
+        let tls = (!allowed.is_empty()).then(|| Connector::new(tls)).transpose();
+        let client = Client::new(client::Options {
+            open_timeout: params.http_timeout.0,
+            read_timeout: params.http_timeout.0,
+            max_response: MAX_RESPONSE,
+            keeps_alive: true,
+            proxy: None,
+            tls: tls.map_err(|why| section.error_at("tls_ca_cert_path", why))?,
+        });
+        Ok(Arc::new(Self { allowed, client, may_wait: false.into(), is_stopping: watch::Sender::new(false) }))
+    }
+
+    /// For a thread of the blocking pool that holds the script.
+    pub(super) fn enabled<T>(&self, call: impl FnOnce() -> T) -> T {
+        self.may_wait.store(true, Ordering::Relaxed);
+        let result = call();
+        self.may_wait.store(false, Ordering::Relaxed);
+        result
+    }
+
+    /// Ends the call that waits for an answer, and any later one.
+    pub fn stop(&self) {
+        self.is_stopping.send_replace(true);
+    }
+
+    pub(super) fn calls(self: &Arc<Self>, machine: &Machine) -> mlua::Result<Table> {
+        let (http, budget) = (self.clone(), machine.budget.clone());
+        let request = machine.lua.create_function(move |lua, options: Table| {
+            budget.spend(lua, budget.limit() / REQUESTS_FOR_A_BUDGET)?;
+            let request = http.request(&options)?;
+            let (mut is_stopping, runtime) = (http.is_stopping.subscribe(), Handle::try_current().or_else(fail)?);
+            let answer = runtime.block_on(async {
+                tokio::select! {
+                    biased;
+                    _ = is_stopping.wait_for(|&is_stopping| is_stopping) => None,
+                    answer = http.client.send(request) => Some(answer),
+                }
+            });
+            Ok(with_reason(match answer {
+                None => return budget.exhaust(lua, "the agent stops"),
+                Some(Ok(response)) if response.is_cut => {
+                    (Value::Nil, Some("the response is larger than 16 MiB".into()))
+                }
+                Some(Ok(response)) => (Value::Table(response_table(lua, response)?), None),
+                Some(Err(error)) => (Value::Nil, Some(error.to_string())),
+            }))
+        })?;
+        machine.lua.create_table_from([("request", request)])
+    }
+
+    fn request(&self, options: &Table) -> mlua::Result<Request<Bytes>> {
+        if !self.may_wait.load(Ordering::Relaxed) {
+            return fail("only `poll` and `write` can make requests");
+        }
+        let (body, method): (Option<BString>, Option<String>) = (options.get("body")?, options.get("method")?);
+        let method =
+            method.map_or(if body.is_some() { "POST" } else { "GET" }.into(), |name| name.to_ascii_uppercase());
+        let Some(url) = options.get::<Option<String>>("url")? else { return fail("a request needs a `url`") };
+        let mut builder = Request::builder().method(&*method).uri(url);
+        if let Some(headers) = options.get::<Option<Table>>("headers")? {
+            for pair in headers.pairs::<String, BString>() {
+                let (name, value) = pair?;
+                builder = builder.header(name, &value[..]);
+            }
+        }
+        let mut request = builder.body(Vec::from(body.unwrap_or_default()).into()).or_else(fail)?;
+        // Another name in it could lead a shared server to a host that is not listed.
+        request.headers_mut().remove(header::HOST);
+        let origin = Origin::of(request.uri()).or_else(fail)?;
+        let allows =
+            |(host, port): &(String, Option<u16>)| *host == origin.host && port.is_none_or(|port| port == origin.port);
+        if self.allowed.iter().any(allows) {
+            Ok(request)
+        } else {
+            fail(format_args!("{origin} is not in `allowed_hosts`"))
+        }
+    }
+}
+
+fn response_table(lua: &Lua, Response { head, body, .. }: Response) -> mlua::Result<Table> {
+    let joined =
+        |name| Vec::from_iter(head.headers.get_all(name).iter().map(|value| value.as_bytes())).join(&b", "[..]);
+    let headers =
+        lua.create_table_from(head.headers.keys().map(|name| (name.as_str(), BString::from(joined(name)))))?;
+    let response = lua.create_table_from([("headers", headers)])?;
+    response.set("status", head.status.as_u16())?;
+    response.set("body", lua.create_string(body)?)?;
+    Ok(response)
+}

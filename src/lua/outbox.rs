@@ -1,0 +1,125 @@
+//! The events that one call of a script makes, and the times that it deals in.
+
+use std::ops::Range;
+
+use mlua::{Lua, Value};
+
+use super::encode::Encoder;
+use super::fail;
+use crate::event::{self, Entries, EventTime, MAX_TAG_BYTES, Raw};
+
+pub const TOO_MUCH: &str = "the script puts out more than its `memory_limit` allows";
+/// Roughly what an event takes besides its record and tag.
+const OVERHEAD: usize = 64;
+const TAG_OVERHEAD: usize = 256;
+
+pub enum Takes {
+    Nothing,
+    TaggedEvents,
+    Events,
+}
+
+pub struct Outbox {
+    pub encoder: Encoder,
+    /// How many more bytes the call may put out.
+    pub room: usize,
+    pub takes: Takes,
+    /// The time of the call's event, if it has one.
+    pub event_time: Option<EventTime>,
+    pub last_parsed_time: Option<EventTime>,
+    tags: String,
+    records: Vec<u8>,
+    events: Vec<(Range<usize>, EventTime, Range<usize>)>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Emitted<'a> {
+    /// `None` for the tag of the call's event, or of the source.
+    pub tag: Option<&'a str>,
+    pub time: EventTime,
+    record: &'a [u8],
+}
+
+impl Emitted<'_> {
+    /// Returns about how much memory that took.
+    pub fn add_to(self, entries: &mut Entries) -> usize {
+        entries.push(self.time, |out| out.extend_from_slice(self.record));
+        self.record.len() + self.tag.map_or(0, |tag| tag.len() + if entries.count() == 1 { TAG_OVERHEAD } else { 0 })
+    }
+}
+
+impl Outbox {
+    pub fn new(encoder: Encoder) -> Self {
+        let (event_time, last_parsed_time, tags, records, events) = Default::default();
+        Self { encoder, room: 0, takes: Takes::Nothing, event_time, last_parsed_time, tags, records, events }
+    }
+
+    pub fn add(&mut self, lua: &Lua, tag: Option<&str>, time: &Value, record: &Value) -> mlua::Result<()> {
+        match self.takes {
+            Takes::Nothing => return fail("only `parse`, `filter`, `tick` and `poll` can emit events"),
+            Takes::TaggedEvents if tag.is_none() => return fail("`emit` needs a tag here"),
+            Takes::TaggedEvents | Takes::Events => {}
+        }
+        if !record.is_table() {
+            return fail(format_args!("a record must be a table, and not a {}", record.type_name()));
+        }
+        if tag.is_some_and(|tag| tag.is_empty() || tag.len() > MAX_TAG_BYTES) {
+            return fail("a tag must have from 1 byte to 64 KiB");
+        }
+        let (time, tag) = (self.time(time)?, tag.unwrap_or_default());
+        let Some(room) = self.room.checked_sub(tag.len() + OVERHEAD) else { return fail(TOO_MUCH) };
+        let (tag_start, start) = (self.tags.len(), self.records.len());
+        self.encoder.write(lua, record, room, &mut self.records)?;
+        if !matches!(Raw::new(&self.records[start..]).value(), event::Value::Map(_)) {
+            self.records.truncate(start);
+            return fail("a record must have named fields, and not be an array");
+        }
+        self.room = room.saturating_sub(self.records.len() - start);
+        self.tags.push_str(tag);
+        self.events.push((tag_start..self.tags.len(), time, start..self.records.len()));
+        Ok(())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.events.is_empty()
+    }
+
+    pub fn events(&self) -> impl Iterator<Item = Emitted<'_>> {
+        self.events.iter().map(|(tag, time, record)| Emitted {
+            tag: (!tag.is_empty()).then(|| &self.tags[tag.clone()]),
+            time: *time,
+            record: &self.records[record.clone()],
+        })
+    }
+
+    pub fn clear(&mut self) {
+        const KEPT_BYTES: usize = 256 << 10;
+        self.tags.clear();
+        self.records.clear();
+        self.events.clear();
+        self.tags.shrink_to(KEPT_BYTES);
+        self.records.shrink_to(KEPT_BYTES);
+        self.events.shrink_to(KEPT_BYTES / OVERHEAD);
+    }
+
+    /// A float has no room for nanoseconds, so one that the script was given stands for the time that it was made of.
+    pub fn time(&self, value: &Value) -> mlua::Result<EventTime> {
+        let mut known = [self.event_time, self.last_parsed_time].into_iter().flatten();
+        match *value {
+            Value::Nil => Ok(self.event_time.unwrap_or_else(EventTime::now)),
+            Value::Integer(seconds) => Ok(EventTime::new(seconds, 0)),
+            Value::Number(_) if let Some(exact) = known.find(|&time| time_value(time) == *value) => Ok(exact),
+            Value::Number(time) if time.is_finite() => {
+                Ok(EventTime::new(time.floor() as i64, ((time - time.floor()) * 1e6).round() as u32 * 1000))
+            }
+            _ => fail("a time must be a number of seconds since 1970"),
+        }
+    }
+}
+
+pub fn time_value(time: EventTime) -> Value {
+    match time.nanos() {
+        0 => Value::Integer(time.seconds()),
+        nanos => Value::Number(time.seconds() as f64 + f64::from(nanos) / 1e9),
+    }
+}

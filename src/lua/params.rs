@@ -1,0 +1,192 @@
+//! A script's `params`: what it declares, and the values that its section gives them.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use mlua::{Lua, Table};
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value as Json, json};
+
+use super::machine::{Limits, Machine, Recipe, Role};
+use super::{fail, state};
+use crate::config::{self, Seconds, Secret, Section, Size};
+
+/// Written as a table with `type`, `default` or `required`, or else as the bare default.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Declaration {
+    #[serde(rename = "type")]
+    kind: Option<Type>,
+    pub default: Json,
+    required: bool,
+    secret: bool,
+    choices: Vec<String>,
+    description: String,
+}
+
+#[derive(Clone, Copy, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Type {
+    String,
+    Integer,
+    #[serde(rename(serialize = "number"))]
+    Float,
+    #[serde(rename(serialize = "boolean"), alias = "boolean")]
+    Bool,
+    Time,
+    Size,
+    Array,
+    #[serde(rename(serialize = "object"))]
+    Hash,
+}
+
+pub type Declarations = BTreeMap<String, Declaration>;
+
+/// What came of the assignment to `params`, which happens deep inside the run of a script.
+#[derive(Default)]
+pub struct Outcome {
+    pub declarations: Option<Declarations>,
+    pub values: Map<String, Json>,
+    /// A mistake in the section, as against one in the script.
+    pub refusal: Option<config::Error>,
+}
+
+impl Outcome {
+    /// Without a section the script has no need to run any further, and is stopped.
+    pub fn configure(&mut self, declared: Json, section: Option<&Section>) -> mlua::Result<&Map<String, Json>> {
+        let Json::Object(declared) = declared else { return fail("`params` must be a table of names and defaults") };
+        let read = |(name, written): (String, Json)| match Declaration::read(written) {
+            Ok(declaration) => Ok((name, declaration)),
+            Err(error) => fail(format_args!("the declaration of `{name}` is wrong: {error}")),
+        };
+        let declarations = self.declarations.insert(declared.into_iter().map(read).collect::<mlua::Result<_>>()?);
+        let Some(section) = section else { return fail("the parameters are known") };
+        for (name, declaration) in declarations {
+            match declaration.value(name, section) {
+                Ok(Json::Null) => {}
+                Ok(value) => drop(self.values.insert(name.clone(), value)),
+                Err(error) => return fail(self.refusal.insert(error)),
+            }
+        }
+        Ok(&self.values)
+    }
+}
+
+impl Declaration {
+    fn read(written: Json) -> serde_json::Result<Self> {
+        let is_long = ["type", "default", "required"].iter().any(|key| written.get(key).is_some());
+        if is_long { serde_json::from_value(written) } else { Ok(Self { default: written, ..Self::default() }) }
+    }
+
+    fn kind(&self) -> Type {
+        self.kind.unwrap_or(match &self.default {
+            Json::Null | Json::String(_) => Type::String,
+            Json::Bool(_) => Type::Bool,
+            Json::Number(number) if number.is_f64() => Type::Float,
+            Json::Number(_) => Type::Integer,
+            Json::Object(fields) if !fields.is_empty() => Type::Hash,
+            Json::Object(_) | Json::Array(_) => Type::Array,
+        })
+    }
+
+    fn value(&self, name: &str, section: &Section) -> Result<Json, config::Error> {
+        let mut with_default = Section::new(&section.name, "", section.place.clone());
+        match (self.typed(name, section)?, &self.default) {
+            (Json::Null, _) if self.required => Err(section.error(format!("`{name}` is required"))),
+            // A default such as "5m" is read as the section's value would be.
+            (Json::Null, Json::String(text)) => {
+                with_default.set(name, text);
+                self.typed(name, &with_default)
+            }
+            (Json::Null, default) => Ok(default.clone()),
+            (given, _) => Ok(given),
+        }
+    }
+
+    fn typed(&self, name: &str, section: &Section) -> Result<Json, config::Error> {
+        let value = match self.kind() {
+            Type::String => json!(self.get::<String>(name, section)?),
+            Type::Integer => json!(self.get::<i64>(name, section)?),
+            Type::Float => json!(self.get::<f64>(name, section)?),
+            Type::Bool => json!(self.get::<bool>(name, section)?),
+            Type::Time => json!(self.get::<Seconds>(name, section)?.map(|Seconds(time)| match time.subsec_nanos() {
+                0 => json!(time.as_secs()),
+                _ => json!(time.as_secs_f64()),
+            })),
+            Type::Size => json!(self.get::<Size>(name, section)?.map(|size| size.0)),
+            Type::Array if self.default[0].is_i64() => json!(self.get::<Vec<i64>>(name, section)?),
+            Type::Array if self.default[0].is_f64() => json!(self.get::<Vec<f64>>(name, section)?),
+            Type::Array => json!(self.get::<Vec<Json>>(name, section)?),
+            Type::Hash => json!(self.get::<Map<String, Json>>(name, section)?),
+        };
+        let Some(word) = value.as_str().filter(|_| !self.choices.is_empty()) else { return Ok(value) };
+        let unknown = || section.error_at(name, format!("`{name}` must be one of {}", self.choices.join(", ")));
+        self.choices
+            .iter()
+            .find(|choice| config::same_name(choice, word))
+            .map(|choice| json!(choice))
+            .ok_or_else(unknown)
+    }
+
+    fn get<T: DeserializeOwned + Clone>(&self, name: &str, section: &Section) -> Result<Option<T>, config::Error> {
+        if self.secret {
+            return Ok(section.value::<Option<Secret<T>>>(name)?.flatten().map(|secret| secret.expose().clone()));
+        }
+        Ok(section.value::<Option<T>>(name)?.flatten())
+    }
+
+    fn schema(&self) -> Json {
+        let mut schema = match self.kind() {
+            kind @ (Type::Time | Type::Size) => json!({"type": "string", "format": kind}),
+            kind => json!({"type": kind}),
+        };
+        schema["description"] = json!(self.description);
+        schema["default"] = if self.secret { Json::Null } else { self.default.clone() };
+        if !self.choices.is_empty() {
+            schema["enum"] = json!(self.choices);
+        }
+        schema
+    }
+}
+
+/// Adds a script's parameters to the schema of the `lua` plugin of its kind. Its opening comment is its description.
+pub fn describe(path: &Path, folders: &[std::path::PathBuf], mut schema: Json) -> Json {
+    let recipe = Recipe::new(path, folders, Role::Unknown, Limits::default(), None, None);
+    let (files, outcome) = Default::default();
+    let loaded = Machine::load(&Arc::new(recipe), &files, &outcome, state::EMPTY);
+    let (declarations, mut properties) = (Mutex::lock(&outcome).declarations.take(), schema["properties"].take());
+    let source = std::fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned()).unwrap_or_default();
+    let comment = source.trim_start_matches('\u{feff}').lines().map_while(|line| line.strip_prefix("-- "));
+    let mut about = Vec::from_iter(comment.map(str::to_owned));
+    about.push(format!("It is the script {}.", path.display()));
+    about.extend(loaded.err().filter(|_| declarations.is_none()).map(|why| format!("It does not load: {why}")));
+
+    properties.as_object_mut().map(|properties| properties.shift_remove("path"));
+    let declarations = declarations.unwrap_or_default();
+    declarations.iter().for_each(|(name, declaration)| properties[name] = declaration.schema());
+    let required = Vec::from_iter(declarations.iter().filter(|(_, declared)| declared.required).map(|(name, _)| name));
+    json!({"description": about.join("\n"), "properties": properties, "required": required})
+}
+
+/// Makes plain tables, which a script can change at full speed.
+pub fn to_lua(lua: &Lua, value: &Json) -> mlua::Result<mlua::Value> {
+    let table: Table = match value {
+        Json::Null => return Ok(mlua::Value::NULL),
+        Json::Bool(value) => return lua.pack(*value),
+        Json::Number(number) => {
+            return number.as_i64().map_or_else(|| lua.pack(number.as_f64()), |whole| lua.pack(whole));
+        }
+        Json::String(text) => return lua.pack(text.as_str()),
+        Json::Array(items) => {
+            lua.create_sequence_from(items.iter().map(|item| to_lua(lua, item)).collect::<mlua::Result<Vec<_>>>()?)?
+        }
+        Json::Object(fields) => {
+            let fields = fields.iter().map(|(name, value)| Ok((name.as_str(), to_lua(lua, value)?)));
+            lua.create_table_from(fields.collect::<mlua::Result<Vec<_>>>()?)?
+        }
+    };
+    Ok(mlua::Value::Table(table))
+}

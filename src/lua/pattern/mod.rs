@@ -1,0 +1,133 @@
+//! Lua's string patterns, with a count of their steps. Lua's own matcher is C that no hook interrupts, and it takes
+//! polynomial time.
+
+mod library;
+mod syntax;
+#[cfg(test)]
+mod tests;
+
+use std::ops::Range;
+
+pub use library::install;
+
+const MAX_CAPTURES: usize = 32;
+/// A step passes over one byte. This many make an instruction, and so does one attempt at the rest of a pattern.
+const STEPS_PER_INSTRUCTION: u64 = 8;
+
+struct Pattern {
+    is_anchored: bool,
+    items: Vec<Item>,
+    /// For each capture, whether it is a position.
+    positions: Vec<bool>,
+}
+
+enum Item {
+    One(Set),
+    /// As many as can be, up to `most`.
+    Greedy {
+        set: Set,
+        most: usize,
+    },
+    Lazy(Set),
+    Open(usize),
+    Close(usize),
+    Again(usize),
+    Balanced(u8, u8),
+    Frontier(Set),
+    End,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Set([u64; 4]);
+
+impl Set {
+    fn add(&mut self, bytes: impl IntoIterator<Item = u8>) {
+        bytes.into_iter().for_each(|byte| self.0[usize::from(byte >> 6)] |= 1 << (byte & 63));
+    }
+
+    #[inline]
+    fn has(&self, byte: u8) -> bool {
+        self.0[usize::from(byte >> 6)] >> (byte & 63) & 1 == 1
+    }
+}
+
+/// Patterns have no alternatives, so a match passes every capture once, and backtracking need not undo any.
+struct Search<'a> {
+    subject: &'a [u8],
+    captures: [(usize, usize); MAX_CAPTURES],
+    steps: u64,
+    /// Past this every attempt fails.
+    most_steps: u64,
+}
+
+impl Search<'_> {
+    /// The first match from `start` on. One that ends at `previous_end` does not count.
+    fn find(&mut self, pattern: &Pattern, start: usize, previous_end: Option<usize>) -> Option<Range<usize>> {
+        let last = if pattern.is_anchored { start.min(self.subject.len()) } else { self.subject.len() };
+        for at in start..=last {
+            match self.attempt(&pattern.items, at) {
+                Some(end) if Some(end) != previous_end => return Some(at..end),
+                _ if self.steps > self.most_steps => break,
+                _ => {}
+            }
+        }
+        None
+    }
+
+    /// Where a match of `items` at `at` ends.
+    fn attempt(&mut self, items: &[Item], mut at: usize) -> Option<usize> {
+        self.steps += STEPS_PER_INSTRUCTION;
+        for (index, item) in items.iter().enumerate() {
+            let (rest, later) = (&self.subject[at..], &items[index + 1..]);
+            self.steps += 1;
+            match *item {
+                Item::One(ref set) => at += rest.first().filter(|&&byte| set.has(byte)).map(|_| 1)?,
+                Item::Greedy { ref set, most } => {
+                    let run = rest.iter().take(most).take_while(|&&byte| set.has(byte)).count();
+                    self.steps += run as u64;
+                    return self.first_of((at..=at + run).rev(), later);
+                }
+                Item::Lazy(ref set) => {
+                    let further = rest.iter().take_while(|&&byte| set.has(byte)).zip(at + 1..).map(|(_, end)| end);
+                    return self.first_of(std::iter::once(at).chain(further), later);
+                }
+                Item::Open(capture) => self.captures[capture].0 = at,
+                Item::Close(capture) => self.captures[capture].1 = at,
+                Item::Again(capture) => {
+                    let earlier = &self.subject[self.captures[capture].0..self.captures[capture].1];
+                    self.steps += earlier.len() as u64 / 8;
+                    at += rest.starts_with(earlier).then_some(earlier.len())?;
+                }
+                Item::Balanced(open, close) => at += self.balanced(rest, open, close)?,
+                Item::Frontier(ref set) => {
+                    let [before, after] = [self.subject[..at].last(), rest.first()].map(|byte| *byte.unwrap_or(&0));
+                    (!set.has(before) && set.has(after)).then_some(())?;
+                }
+                Item::End => rest.is_empty().then_some(())?,
+            }
+        }
+        Some(at)
+    }
+
+    fn first_of(&mut self, starts: impl Iterator<Item = usize>, items: &[Item]) -> Option<usize> {
+        for start in starts {
+            if self.steps > self.most_steps {
+                break;
+            }
+            if let Some(end) = self.attempt(items, start) {
+                return Some(end);
+            }
+        }
+        None
+    }
+
+    fn balanced(&mut self, text: &[u8], open: u8, close: u8) -> Option<usize> {
+        let mut depth = 1usize;
+        let closing = text.strip_prefix(&[open])?.iter().position(|&byte| {
+            depth = if byte == close { depth - 1 } else { depth + usize::from(byte == open) };
+            depth == 0
+        });
+        self.steps += closing.unwrap_or(text.len()) as u64;
+        closing.map(|place| place + 2)
+    }
+}

@@ -1,0 +1,100 @@
+use super::*;
+use crate::testing::NOW;
+
+#[test]
+fn what_is_only_read_keeps_its_bytes() {
+    // A bin, a wide 1, a 32-bit float, 2^64-1, an extension, an array of such, a key that is a number, and a null.
+    let record =
+        b"\x88\xa1b\xc4\x01x\xa1i\xcd\x00\x01\xa1f\xca\x3f\xc0\x00\x00\xa1u\xcf\xff\xff\xff\xff\xff\xff\xff\xff\
+                   \xa1e\xd4\x05\x01\xa1a\xdc\x00\x03\xc4\x01y\xc0\x81\xa1k\xcc\x02\x07\x90\xa1z\xc0";
+    let mut input = Entries::default();
+    input.push(NOW, |out| out.extend(record));
+    for body in [
+        "return record",
+        "for name, value in pairs(record) do record[name] = value end return record, time",
+        "assert(record.a[3].k == 2 and #record[7] == 0 and record.u > 1 and record.z == nil) return record",
+        "assert('' .. record.u == '18446744073709551615') emit(tag, time, record)",
+    ] {
+        assert_eq!(feed(&mut filter_with(&Rig::new(), body, ""), &input).entries, input, "{body}");
+    }
+}
+
+#[test]
+fn a_record_behaves_as_a_table_with_an_order() {
+    let record = json!({"z": 1, "gone": 2, "list": [1, null], "off": false, "none": null});
+    let body = "record.gone = nil; record.y = 1; record.x = 2; record.y = 3; record.brief = 1; record.brief = nil
+        table.insert(record.list, {b = 1, a = array(), [10] = {}})
+        assert(type(record) == 'table' and record.gone == nil and record.off == false and rawget(record, 'z') == 1)
+        local names, name = {}, next(record)
+        while name do names[#names + 1] = name; name = next(record, name) end
+        record.names = table.concat(names, ' '); record.none = nil; record.empty = null
+        return record";
+    let expected = r#"{"z":1,"list":[1,null,{"10":{},"a":[],"b":1}],"off":false,"y":3,"x":2,"names":"z list off none y x","empty":null}"#;
+    assert_eq!(run(body, record).unwrap().to_string(), expected);
+}
+
+#[test]
+fn any_run_of_changes_gives_what_an_ordered_map_would() {
+    let mut random = fastrand::Rng::with_seed(3);
+    for _ in 0..60 {
+        let size = [3, 20, 90][random.usize(..3)];
+        let original: serde_json::Map<_, _> = (0..size).map(|n| (format!("k{n}"), json!({"n": n}))).collect();
+        let (mut model, mut body) = (original.clone(), String::new());
+        for step in 0..random.usize(..30) {
+            let name = format!("k{}", random.usize(..size + 5));
+            let known = model.get(&name).map(|value| value["n"].as_i64());
+            body += &match (random.usize(..5), known.flatten()) {
+                (0, _) => (model.insert(name.clone(), json!(null)), format!("record.{name} = nil\n")).1,
+                (1, Some(n)) => {
+                    (model[&name] = json!({"n": n + 1}), format!("record.{name}.n = record.{name}.n + 1\n")).1
+                }
+                (2, None) => format!("assert(record.{name} == nil)\n"),
+                (3, _) => "for _ in pairs(record) do end\n".into(),
+                _ => (model.insert(name.clone(), json!({"n": step})), format!("record.{name} = {{n = {step}}}\n")).1,
+            };
+        }
+        model.retain(|_, value| !value.is_null());
+        let got = run(&(body.clone() + "return record"), original.into()).unwrap();
+        assert_eq!(got.to_string(), Json::from(model).to_string(), "{body}");
+    }
+}
+
+#[test]
+fn a_record_that_is_kept_outlives_its_call() {
+    let mut filter = filter_with(&Rig::new(), "local last = kept; kept = record; return last", "");
+    assert_eq!(outcome(&mut filter, json!({"a": [1]})), Ok(Json::Null));
+    assert_eq!(outcome(&mut filter, json!({"b": 2})), Ok(json!({"a": [1]})));
+}
+
+#[test]
+fn what_is_no_record_is_refused_with_its_cause() {
+    for (body, cause) in [
+        ("return true", "not a boolean"),
+        ("return {1, 2}", "named fields"),
+        ("return {f = print}", "cannot hold a function"),
+        ("record.own = record return record", "holds itself"),
+        ("return {[{}] = 1}", "cannot be a table"),
+        ("return {[5] = 1, ['5'] = 2}", "both as a number"),
+        ("return record, 'noon'", "number of seconds"),
+        ("emit('', nil, record)", "s.lua:2: a tag must"),
+        ("emit('a', nil, record) error('late')", "s.lua:2: late"),
+        ("record[true] = 1", "s.lua:2: a field's name"),
+        ("return {b = {{json.decode('{\"a\":' .. ('['):rep(254) .. (']'):rep(254) .. '}')}}}", "deeper than 256"),
+    ] {
+        let reason = run(body, json!({"a": 1})).unwrap_err();
+        assert!(reason.contains(cause), "{body}: {reason}");
+    }
+}
+
+#[test]
+fn emitted_events_keep_their_order_and_those_of_another_tag_are_routed_anew() {
+    let rig = Rig::new();
+    let mut filter = filter_with(&rig, "emit(tag, 5.25, {n = 1}) emit('other', nil, {n = 2}) return {n = 3}", "");
+    let out = feed(&mut filter, &entries(&[json!({})]));
+    assert_eq!(records(&out.entries), [json!({"n": 1}), json!({"n": 3})]);
+    assert_eq!(Vec::from_iter(out.entries.iter().map(|event| event.time.nanos())), [250_000_000, NOW.nanos()]);
+    for (emitter, batch) in out.released {
+        let _ = emitter.unwrap().emit(batch);
+    }
+    assert_eq!(rig.events.events(), [("other".into(), NOW, json!({"n": 2}))]);
+}

@@ -25,7 +25,7 @@ impl Block {
             return Self(Vec::with_capacity(capacity));
         }
         let mut pool = POOL.lock();
-        // The last one in is the likeliest to be in the CPU's cache. A chunk would copy a block that is half empty.
+        // The last one in is the likeliest to be in the CPU's cache. A chunk would copy a block that is mostly empty.
         let fit = pool.spare.iter().rposition(|spare| (capacity..=2 * capacity).contains(&spare.capacity()));
         let mut bytes = fit.map(|index| pool.spare.remove(index)).or_else(|| pool.spare.pop()).unwrap_or_default();
         pool.bytes -= bytes.capacity();

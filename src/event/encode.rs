@@ -2,8 +2,6 @@
 //!
 //! `rmp` does the rare cases. Writing to a `Vec` cannot fail, which is why its results are dropped.
 
-use std::ops::Range;
-
 use super::Text;
 
 #[inline]
@@ -57,30 +55,6 @@ pub fn text(out: &mut Vec<u8>, value: Text<'_>) {
         (false, _) => drop(rmp::encode::write_bin_len(out, length as u32)),
     }
     out.extend_from_slice(value.bytes());
-}
-
-/// As `text`, for a part of a line.
-#[inline(always)]
-pub fn text_within(out: &mut Vec<u8>, line: Text<'_>, range: Range<usize>) {
-    let value = line.slice(range.clone());
-    if value.is_utf8() && range.len() < 32 {
-        out.push(0xa0 | range.len() as u8);
-        return start_of::<32>(out, &line.bytes()[range.start..], range.len());
-    }
-    text(out, value);
-}
-
-/// Appends the first `length` bytes. Copying a fixed `N` and taking some back is much quicker than a call to `memcpy`.
-#[inline(always)]
-pub fn start_of<const N: usize>(out: &mut Vec<u8>, bytes: &[u8], length: usize) {
-    match bytes.first_chunk::<N>() {
-        Some(block) if length <= N => {
-            let end = out.len() + length;
-            out.extend_from_slice(block);
-            out.truncate(end);
-        }
-        _ => out.extend_from_slice(&bytes[..length]),
-    }
 }
 
 /// Two parts as one text.

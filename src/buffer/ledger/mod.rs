@@ -70,7 +70,7 @@ impl Held {
     }
 
     fn push(&mut self, bytes: Block) {
-        if bytes.len() >= SMALL_PIECE && bytes.len() >= bytes.capacity() / 2 {
+        if bytes.len() >= SMALL_PIECE && bytes.len() >= bytes.capacity() / 3 {
             return self.tail.push(Arc::new(bytes));
         }
         // A block that is being saved is shared, so it is never changed here.

@@ -6,8 +6,7 @@ use crate::parser::types::Conversion;
 use crate::plugin::time::TimeParser;
 use crate::ruby::Zone;
 
-/// Lets a short name be copied as one block.
-const PADDING: usize = 16;
+const BLOCK: usize = 32;
 
 pub struct Column<'a> {
     pub name: &'a str,
@@ -33,29 +32,36 @@ pub struct Schema {
     pub bookmark: Bookmark,
     /// Each column's kind, and where its encoded name ends in `encoded`.
     columns: Box<[(Kind, usize)]>,
-    /// The columns' names, the fields that every record gets, and `PADDING`.
+    /// The columns' names, the fields that every record gets, and a block of padding.
     encoded: Box<[u8]>,
     added_count: usize,
+    is_all_text: bool,
     time: Option<Box<(usize, TimeParser)>>,
 }
 
 /// Room for values that differ from their spelling.
-#[derive(Default)]
 pub struct Spare {
     unquoted: Vec<u8>,
     printed: Vec<u8>,
+    record: Box<[u8]>,
+}
+
+impl Default for Spare {
+    fn default() -> Self {
+        Self { unquoted: Vec::new(), printed: Vec::new(), record: [0; 2048].into() }
+    }
 }
 
 impl Schema {
     /// `time` names a column by its place. Each of `added` is an encoded key and value.
     pub fn new(logstore: &str, columns: Vec<Column<'_>>, time: Option<(usize, TimeParser)>, added: &[Vec<u8>]) -> Self {
-        let mut encoded = Vec::new();
+        let (mut encoded, is_all_text) = (Vec::new(), columns.iter().all(|column| matches!(column.kind, Kind::Text)));
         let columns = columns.into_iter().map(|Column { name, kind }| {
             encode::str(&mut encoded, name);
             (kind, encoded.len())
         });
         let columns = columns.collect();
-        encoded.extend(added.concat().into_iter().chain([0; PADDING]));
+        encoded.extend(added.concat().into_iter().chain([0; BLOCK]));
         let (time, added_count) = (time.map(Box::new), added.len());
         Self {
             logstore: logstore.into(),
@@ -63,6 +69,7 @@ impl Schema {
             columns,
             encoded: encoded.into(),
             added_count,
+            is_all_text,
             time,
         }
     }
@@ -81,31 +88,69 @@ impl Schema {
         spare: &mut Spare,
         out: &mut Vec<u8>,
     ) -> Option<EventTime> {
-        let added_start = self.columns.last().map_or(0, |&(_, end)| end);
+        match self.write_texts(line, cells, &mut spare.record) {
+            Some(length) => out.extend_from_slice(&spare.record[..length]),
+            None => self.write_any(line, cells, now, spare, out)?,
+        }
+        let Some((place, parser)) = self.time.as_deref_mut() else { return Some(now) };
+        let text = cells.get(*place).and_then(|cell| cell.text(line, &mut spare.unquoted)).map(Text::bytes);
+        text.filter(|text| !text.is_empty()).map_or(Some(now), |text| parser.parse(Value::Text(text), now))
+    }
+
+    fn write_any(
+        &mut self,
+        line: Text<'_>,
+        cells: &[Cell],
+        now: EventTime,
+        spare: &mut Spare,
+        out: &mut Vec<u8>,
+    ) -> Option<()> {
         let (header, mut count, mut start) = (encode::OpenHeader::new(out), self.added_count, 0);
         for ((kind, end), cell) in self.columns.iter_mut().zip(cells) {
             if !matches!(kind, Kind::Skipped) {
-                encode::start_of::<PADDING>(out, &self.encoded[start..], *end - start);
-                if let (Kind::Text, Cell::Plain(range)) = (&kind, cell) {
-                    encode::text_within(out, line, range.clone());
-                } else {
-                    kind.write(
-                        cell.text(line, &mut spare.unquoted).unwrap_or(Text::EMPTY),
-                        now,
-                        &mut spare.printed,
-                        out,
-                    )?;
-                }
+                out.extend_from_slice(&self.encoded[start..*end]);
+                kind.write(cell.text(line, &mut spare.unquoted).unwrap_or(Text::EMPTY), now, &mut spare.printed, out)?;
                 count += 1;
             }
             start = *end;
         }
-        encode::start_of::<PADDING>(out, &self.encoded[added_start..], self.encoded.len() - PADDING - added_start);
+        out.extend_from_slice(self.added());
         header.close_map(out, count);
+        Some(())
+    }
 
-        let Some((place, parser)) = self.time.as_deref_mut() else { return Some(now) };
-        let text = cells.get(*place).and_then(|cell| cell.text(line, &mut spare.unquoted)).map(Text::bytes);
-        text.filter(|text| !text.is_empty()).map_or(Some(now), |text| parser.parse(Value::Text(text), now))
+    fn added(&self) -> &[u8] {
+        &self.encoded[self.columns.last().map_or(0, |&(_, end)| end)..self.encoded.len() - BLOCK]
+    }
+
+    /// The usual record, of a few short texts, and its length. Whole blocks are copied, and what is too much is
+    /// overwritten next, which spares a call to `memcpy` for each name and value.
+    #[inline]
+    fn write_texts(&self, line: Text<'_>, cells: &[Cell], record: &mut [u8]) -> Option<usize> {
+        let count = self.columns.len() + self.added_count;
+        // A delimiter is whole characters, so the values of a line of UTF-8 are UTF-8.
+        (self.is_all_text && line.is_utf8() && count < 16 && cells.len() == self.columns.len()).then_some(())?;
+        let copy = |record: &mut [u8], at: usize, from: &[u8], length: usize| {
+            match (from.first_chunk::<BLOCK>(), record.get_mut(at..)?.first_chunk_mut()) {
+                (Some(block), Some(target)) if length <= BLOCK => *target = *block,
+                _ => record.get_mut(at..at + length)?.copy_from_slice(&from[..length]),
+            }
+            Some(at + length)
+        };
+        let (mut at, mut start) = (1, 0);
+        *record.first_mut()? = 0x80 | count as u8;
+        for (&(_, end), cell) in self.columns.iter().zip(cells) {
+            let range = match cell {
+                Cell::Plain(range) => range.clone(),
+                Cell::Empty => 0..0,
+                Cell::Escaped(_) => return None,
+            };
+            (at, start) = (copy(record, at, &self.encoded[start..], end - start)?, end);
+            let length = u8::try_from(range.end - range.start).ok()?;
+            *record.get_mut(at..)?.first_chunk_mut()? = [if length < 32 { 0xa0 | length } else { 0xd9 }, length];
+            at = copy(record, at + 1 + usize::from(length >= 32), &line.bytes()[range.start..], length.into())?;
+        }
+        if self.added_count == 0 { Some(at) } else { copy(record, at, self.added(), self.added().len()) }
     }
 }
 
@@ -159,5 +204,42 @@ fn write_inferred(text: &[u8], printed: &mut Vec<u8>, out: &mut Vec<u8>) -> Opti
             json::write_float(number, printed);
             (printed == text).then(|| encode::float(out, number))
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::NOW;
+
+    #[test]
+    fn the_quick_way_writes_the_same_record() {
+        let (mut random, mut spare, mut compared) = (fastrand::Rng::with_seed(5), Spare::default(), 0);
+        for _ in 0..2000 {
+            let count = random.usize(..18);
+            let mut text = || {
+                let longest = [5, 40, 40, 300][random.usize(..4)];
+                String::from_iter((0..random.usize(..longest)).map(|_| random.alphabetic()))
+            };
+            let (names, values): (Vec<String>, Vec<String>) = (0..count).map(|_| (text(), text())).unzip();
+            let columns = names.iter().map(|name| Column { name, kind: Kind::Text }).collect();
+            let mut schema = Schema::new("x", columns, None, &[b"\xa1k\x01".to_vec()][..count % 2]);
+            let (line, mut end, mut plain) = (values.concat(), 0, Vec::new());
+            let cell = |value: &String| {
+                Cell::Plain(
+                    end..{
+                        end += value.len();
+                        end
+                    },
+                )
+            };
+            let (line, cells) = (Text::from(&*line), Vec::from_iter(values.iter().map(cell)));
+            schema.write_any(line, &cells, NOW, &mut spare, &mut plain).unwrap();
+            if let Some(length) = schema.write_texts(line, &cells, &mut spare.record) {
+                assert_eq!(spare.record[..length], plain);
+                compared += 1;
+            }
+        }
+        assert!(compared > 1000, "{compared}");
     }
 }

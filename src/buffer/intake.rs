@@ -58,6 +58,7 @@ impl Intake {
         let mut formatter = self.formatter.as_ref().map(Mutex::lock);
         let mut keys = Keys::new(key, settings);
         let Prepared { mut pieces, mut refused } = Prepared::default();
+        formatter.iter_mut().for_each(|formatter| formatter.begin_batch());
         // Where each key's newest piece is, and which one the last event went to.
         let (mut open, mut at) = (HashMap::new(), 0);
         for event in entries.iter() {

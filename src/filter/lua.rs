@@ -33,7 +33,6 @@ impl Plugin for Params {
             interval: script.interval(self.interval, setup.section)?,
             script,
             own: Arc::new(OwnEvents { router: setup.emitter()?, on_their_way: Mutex::default() }),
-            last_tag: None,
             has_news: false,
         }))
     }
@@ -43,7 +42,6 @@ struct LuaFilter {
     script: Script,
     interval: Duration,
     own: Arc<OwnEvents>,
-    last_tag: Option<Tag>,
     /// Whether events have come since the last `tick`.
     has_news: bool,
 }
@@ -76,7 +74,7 @@ impl Filter for LuaFilter {
         if self.own.on_their_way.lock().iter().any(|own| Arc::ptr_eq(own, tag)) {
             return entries.iter().for_each(|event| out.entries.push_event(event));
         }
-        (self.last_tag, self.has_news) = (Some(tag.clone()), true);
+        self.has_news = true;
         let (mut retagged, mut held) = (Retagged::default(), out.entries.bytes().len());
         self.script.hold(|script| {
             for event in entries.iter() {
@@ -104,10 +102,10 @@ impl Filter for LuaFilter {
         let mut retagged = Retagged::default();
         let result = self.script.hold(|script| {
             let machine = script.machine();
-            let result = machine.prompt("tick", self.last_tag.is_some());
+            let result = machine.prompt("tick", false);
             // Even after an error, since `state` may already count them as gone.
             machine.each_emitted(|emitted| {
-                emitted.add_to(retagged.group(0, emitted.tag.or(self.last_tag.as_deref()).unwrap_or_default()));
+                emitted.add_to(retagged.group(0, emitted.tag.unwrap_or_default()));
             });
             result
         });

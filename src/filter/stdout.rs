@@ -32,6 +32,7 @@ struct Printer {
 impl Filter for Printer {
     fn filter(&mut self, tag: &Tag, entries: &Entries, out: &mut Filtered) {
         let injected = self.inject.as_mut().map(|inject| inject.apply(tag, entries));
+        self.formatter.begin_batch();
         let mut lines = Block::with_capacity(entries.bytes().len());
         for (event, shown) in entries.iter().zip(injected.as_ref().unwrap_or(entries).iter()) {
             let start = lines.len();

@@ -22,12 +22,26 @@ impl Plugin for Params {
     const NAME: &'static str = "lua";
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
-        Ok(Box::new(Script::new(setup, Options { role: Role::Formatter, path: self.path, http: None })?))
+        let script = Script::new(setup, Options { role: Role::Formatter, path: self.path, http: None })?;
+        Ok(Box::new(LuaFormatter { script, written: 0 }))
     }
 }
 
-impl Formatter for Script {
+struct LuaFormatter {
+    script: Script,
+    /// For the present batch.
+    written: usize,
+}
+
+impl Formatter for LuaFormatter {
+    fn begin_batch(&mut self) {
+        self.written = 0;
+    }
+
     fn format(&mut self, tag: &str, event: Event<'_>, out: &mut Vec<u8>) -> Result<(), String> {
-        self.hold(|script| script.machine().format(tag, event, out))
+        let start = out.len();
+        self.script.hold(|script| script.machine().format(tag, event, self.written, out))?;
+        self.written += out.len() - start;
+        Ok(())
     }
 }

@@ -48,6 +48,10 @@ struct Stdout {
 }
 
 impl Formatter for Stdout {
+    fn begin_batch(&mut self) {
+        self.record.begin_batch();
+    }
+
     fn format(&mut self, tag: &str, event: Event<'_>, out: &mut Vec<u8>) -> Result<(), String> {
         self.time.write(event.time, out);
         out.push(b' ');

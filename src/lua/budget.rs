@@ -64,14 +64,15 @@ impl Budget {
     #[inline]
     pub fn refill(&self, input_bytes: usize) {
         self.granted.store(self.limit.saturating_add(PER_INPUT_BYTE * input_bytes as u64), Relaxed);
-        self.spent.store(0, Relaxed);
-        self.next_look.store(2 * u64::from(HOOK_PERIOD), Relaxed);
-        self.deadline.store(0, Relaxed);
+        self.renew();
         self.stack_start.store(stack_position(), Relaxed);
     }
 
-    pub fn limit(&self) -> u64 {
-        self.limit
+    /// Grants the same again.
+    pub fn renew(&self) {
+        self.spent.store(0, Relaxed);
+        self.next_look.store(2 * u64::from(HOOK_PERIOD), Relaxed);
+        self.deadline.store(0, Relaxed);
     }
 
     pub fn left(&self) -> u64 {

@@ -6,13 +6,15 @@ use mlua::Value;
 
 use super::fail;
 use super::machine::Machine;
-use super::outbox::{Emitted, Takes, time_value};
+use super::outbox::{Emitted, TOO_MUCH, Takes, time_value};
 use crate::event::{Entries, Event, EventTime, Events};
+use crate::metrics::excerpt;
 use crate::plugin::{Chunk, WriteError};
 
 /// However much the batch has made already, a call may put out this many times its input, and a little more.
 const GROWTH: usize = 16;
 const LEAST_ROOM: usize = 4 << 10;
+const REQUESTS_FOR_EVENT: usize = 4;
 
 impl Machine {
     /// `held` is the size of what earlier calls have made of the same batch.
@@ -29,20 +31,22 @@ impl Machine {
         outbox.room = self.recipe.memory_limit.saturating_sub(held).max(GROWTH * input_bytes + LEAST_ROOM);
         (outbox.event_time, outbox.takes) = (time, takes);
         drop(outbox);
+        self.returned.1.clear();
         match call(self) {
             Ok(_) if let Some(why) = self.budget.exhaustion() => fail(why),
             result => result,
         }
+        .inspect(|_| self.memory_failures = self.memory_failures.saturating_sub(1))
         .map_err(|error| self.recover(&error))
     }
 
     #[inline]
-    fn with_event<T: mlua::FromLuaMulti>(&mut self, tag: &str, event: Event<'_>) -> mlua::Result<T> {
+    fn with_event(&mut self, tag: &str, event: Event<'_>, wants_record: bool) -> mlua::Result<(Value, Value)> {
         if self.last_tag.0 != tag {
             self.last_tag = (tag.into(), self.lua.create_string(tag)?);
         }
-        let bytes = mlua::BString::from(event.record.raw().bytes());
-        self.with_record.call((&self.entry, &self.last_tag.1, time_value(event.time), bytes))
+        self.returned.0 = event.time;
+        self.caller.call((&self.entry, &self.last_tag.1), event, wants_record.then_some(&mut self.returned.1))
     }
 
     #[inline]
@@ -50,14 +54,19 @@ impl Machine {
         match record {
             Value::Nil | Value::Boolean(false) => Ok(()),
             Value::Table(_) => self.outbox.lock().add(&self.lua, None, &time, &record),
-            other => fail(format_args!("it must return a record or nil, and not a {}", other.type_name())),
+            other => {
+                fail(format_args!("the first result must be a record or nil, and is of type {}", other.type_name()))
+            }
         }
     }
 
     /// The events of the last call: what it emitted, and then what it returned.
     #[inline]
-    pub fn each_emitted(&self, take: impl FnMut(Emitted<'_>)) {
-        self.outbox.lock().events().for_each(take);
+    pub fn each_emitted(&self, mut take: impl FnMut(Emitted<'_>)) {
+        self.outbox.lock().events().for_each(&mut take);
+        if let (time, record @ [_, ..]) = (self.returned.0, &self.returned.1[..]) {
+            take(Emitted { tag: None, time, record });
+        }
     }
 
     /// Returns whether the text gave any event.
@@ -71,14 +80,15 @@ impl Machine {
     #[inline]
     pub fn filter(&mut self, tag: &str, event: Event<'_>, held: usize) -> Result<(), String> {
         self.call((event.bytes.len(), held), (Some(event.time), Takes::Events), |machine| {
-            let returned = machine.with_event(tag, event)?;
+            let returned = machine.with_event(tag, event, true)?;
             machine.take_returned(returned)
         })
     }
 
-    pub fn format(&mut self, tag: &str, event: Event<'_>, out: &mut Vec<u8>) -> Result<(), String> {
-        self.call((event.bytes.len(), out.len()), (Some(event.time), Takes::Nothing), |machine| {
-            match machine.with_event(tag, event)? {
+    pub fn format(&mut self, tag: &str, event: Event<'_>, held: usize, out: &mut Vec<u8>) -> Result<(), String> {
+        self.call((event.bytes.len(), held), (Some(event.time), Takes::Nothing), |machine| {
+            match machine.with_event(tag, event, false)?.0 {
+                Value::String(text) if text.as_bytes().len() > machine.outbox.lock().room => return fail(TOO_MUCH),
                 Value::String(text) => out.extend_from_slice(&text.as_bytes()),
                 other => return fail(format_args!("`format` must return a string, and not a {}", other.type_name())),
             }
@@ -100,6 +110,7 @@ impl Machine {
         let rejection = RefCell::new(None);
         let written = self.call((0, 0), (None, Takes::Nothing), |machine| {
             let Self { lua, budget, decoder, outbox, entry, .. } = &*machine;
+            machine.recipe.http.iter().for_each(|http| http.allow_more(REQUESTS_FOR_EVENT * chunk.count));
             let (mut runs, mut run, mut offset) = (chunk.entries(), Entries::default(), 0);
             let next_event = |lua: &mlua::Lua, ()| {
                 if offset == run.bytes().len() {
@@ -117,8 +128,9 @@ impl Machine {
             lua.scope(|scope| {
                 let about = lua.create_table_from([("id", chunk.id.to_string())])?;
                 about.set("count", chunk.count)?;
-                let reject = |_: &mlua::Lua, why: String| {
-                    rejection.replace(Some(why));
+                let reject = |_: &mlua::Lua, arguments: mlua::Variadic<Value>| {
+                    let why = arguments.iter().find_map(Value::as_string).map(|why| excerpt(&why.as_bytes()));
+                    rejection.replace(Some(why.unwrap_or("the script rejects it".into())));
                     Ok(())
                 };
                 about.set("reject", scope.create_function(reject)?)?;

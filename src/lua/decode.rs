@@ -3,8 +3,10 @@
 use std::cmp::Ordering;
 use std::ptr::without_provenance_mut;
 
-use mlua::{AnyUserData, Function, LightUserData, Lua, LuaString, MetaMethod, Table, UserData, UserDataMethods};
+use mlua::{AnyUserData, LightUserData, Lua, LuaString, MetaMethod, Table, UserData, UserDataMethods};
 
+use super::quick::Caller;
+use crate::event::encode::OpenHeader;
 use crate::event::{Number, Raw, Record, Value, decode};
 use crate::ruby;
 
@@ -28,8 +30,7 @@ pub struct Decoder {
 }
 
 impl Decoder {
-    /// Also returns the function that makes a call with a tag, a time and a record's bytes.
-    pub fn install(lua: &Lua) -> mlua::Result<(Self, Function)> {
+    pub fn install(lua: &Lua) -> mlua::Result<(Self, Caller)> {
         let decoder = Self { record: lua.create_table()?, array: lua.create_table()? };
         let private = [("null", 0), ("BYTES", BYTES), ("FIELDS", FIELDS), ("REMOVED", REMOVED)];
         let host = lua.create_table_from(private.map(|(name, number)| (name, private_key(number))))?;
@@ -42,11 +43,13 @@ impl Decoder {
         host.set("read", lua.create_function(read)?)?;
         let read_all = move |lua: &Lua, map: LuaString| all.read_all(lua, Record::new(&map.as_bytes()));
         host.set("read_all", lua.create_function(read_all)?)?;
+        host.set("without", lua.create_function(without)?)?;
 
         let null = lua.create_table_from([("__tostring", lua.create_function(|_, ()| Ok("null"))?)])?;
         null.set("__metatable", "null")?;
         lua.set_type_metatable::<LightUserData>(Some(null));
-        Ok((decoder, lua.load(include_str!("records.lua")).set_name(super::machine::OWN_CODE).call(host)?))
+        lua.load(include_str!("records.lua")).set_name(super::machine::OWN_CODE).call::<()>(host)?;
+        Caller::install(lua, &decoder.record).map(|caller| (decoder, caller))
     }
 
     /// The value, and whether it is a container. Neither for a map that is too large to search.
@@ -108,6 +111,15 @@ impl Decoder {
     pub fn is_array(&self, table: &Table) -> bool {
         table.metatable().is_some_and(|metatable| metatable.to_pointer() == self.array.to_pointer())
     }
+}
+
+fn without(lua: &Lua, (map, name): (LuaString, LuaString)) -> mlua::Result<LuaString> {
+    let (map, name, mut out, mut printed) = (map.as_bytes(), name.as_bytes(), Vec::new(), Vec::new());
+    let kept = Record::new(&map).fields().filter(|(key, _)| ruby::to_s(key.value(), &mut printed) != &*name);
+    let header = OpenHeader::new(&mut out);
+    let count = kept.map(|(key, value)| out.extend(key.bytes().iter().chain(value.bytes()))).count();
+    header.close_map(&mut out, count);
+    lua.create_string(out)
 }
 
 /// What Lua has no type for: an integer from 2^63 on, or an extension. Its user value is its encoded bytes.

@@ -87,7 +87,7 @@ impl Encoder {
             self.take_room(original.len())?;
             if let mlua::Value::Table(changes) = table.raw_get(private_key(FIELDS))? {
                 for index in 1..=changes.raw_len() {
-                    let name: LuaString = changes.raw_get(index)?;
+                    let mlua::Value::String(name) = changes.raw_get(index)? else { continue };
                     self.add(lua, &name.as_bytes(), &changes.raw_get(&name)?, depth, &mut fields)?;
                 }
             }
@@ -202,15 +202,14 @@ impl Fields {
     }
 }
 
-/// Msgpack has several encodings for one value, and a value that was only read keeps its own.
+/// A value that was only read keeps its encoding.
 fn write_in_place_of(old: Raw<'_>, new: Raw<'_>, out: &mut Vec<u8>) {
     let is_same = match (old.value(), new.value()) {
         (Value::Array(olds), Value::Array(news)) if olds.len() == news.len() => {
             out.extend_from_slice(&old.bytes()[..decode::head(old.bytes()).map_or(0, |head| head.size)]);
             return olds.iter().zip(news.iter()).for_each(|(old, new)| write_in_place_of(old, new, out));
         }
-        (Value::Float(old), Value::Float(new)) => old.to_bits() == new.to_bits(),
-        (old, new) => old == new,
+        (old, new) => super::edit::is_same(old, new),
     };
     out.extend_from_slice(if is_same { old } else { new }.bytes());
 }

@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
 use hyper::{Request, header};
-use mlua::{BString, Lua, Table, Value};
+use mlua::{BString, Function, Lua, Table, Value};
+use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::runtime::Handle;
@@ -14,14 +14,14 @@ use tokio::sync::watch;
 
 use super::fail;
 use super::kit::with_reason;
-use super::machine::Machine;
+use super::machine::{Machine, OWN_CODE};
 use crate::config::{self, Seconds, Section};
 use crate::net::http::client::{self, Client, Origin, Response};
 use crate::net::tls::{ClientOptions, Connector};
 
 const MAX_RESPONSE: usize = 16 << 20;
 /// Waiting takes no instructions, so this is what ends a loop of requests.
-const REQUESTS_FOR_A_BUDGET: u64 = 1000;
+const REQUESTS_FOR_CALL: usize = 1000;
 
 /// These are for the inputs and outputs that call `http.request`.
 #[derive(Deserialize, JsonSchema)]
@@ -45,8 +45,8 @@ pub struct Http {
     /// Each host in lower case, with its port if it is limited to one.
     allowed: Vec<(String, Option<u16>)>,
     client: Client,
-    /// Set on a thread that may wait, for as long as it calls the script.
-    may_wait: AtomicBool,
+    /// `Some` while the script is called on a thread that may wait.
+    requests_left: Mutex<Option<usize>>,
     is_stopping: watch::Sender<bool>,
 }
 
@@ -76,15 +76,19 @@ impl Http {
             proxy: None,
             tls: tls.map_err(|why| section.error_at("tls_ca_cert_path", why))?,
         });
-        Ok(Arc::new(Self { allowed, client, may_wait: false.into(), is_stopping: watch::Sender::new(false) }))
+        Ok(Arc::new(Self { allowed, client, requests_left: Mutex::default(), is_stopping: watch::Sender::new(false) }))
     }
 
     /// For a thread of the blocking pool that holds the script.
     pub(super) fn enabled<T>(&self, call: impl FnOnce() -> T) -> T {
-        self.may_wait.store(true, Ordering::Relaxed);
+        *self.requests_left.lock() = Some(REQUESTS_FOR_CALL);
         let result = call();
-        self.may_wait.store(false, Ordering::Relaxed);
+        *self.requests_left.lock() = None;
         result
+    }
+
+    pub(super) fn allow_more(&self, requests: usize) {
+        self.requests_left.lock().iter_mut().for_each(|left| *left += requests);
     }
 
     /// Ends the call that waits for an answer, and any later one.
@@ -94,9 +98,20 @@ impl Http {
 
     pub(super) fn calls(self: &Arc<Self>, machine: &Machine) -> mlua::Result<Table> {
         let (http, budget) = (self.clone(), machine.budget.clone());
+        let plain: Function = machine
+            .lua
+            .load("local all = {} for k, v in pairs(...) do all[k] = v end return all")
+            .set_name(OWN_CODE)
+            .into_function()?;
         let request = machine.lua.create_function(move |lua, options: Table| {
-            budget.spend(lua, budget.limit() / REQUESTS_FOR_A_BUDGET)?;
-            let request = http.request(&options)?;
+            match &mut *http.requests_left.lock() {
+                None => return fail("only `poll` and `write` can make requests"),
+                Some(0) => return budget.exhaust(lua, "the call has made too many requests"),
+                Some(left) => *left -= 1,
+            }
+            let request = http.request(&options, &plain)?;
+            // What the script does with each answer is new work.
+            budget.renew();
             let (mut is_stopping, runtime) = (http.is_stopping.subscribe(), Handle::try_current().or_else(fail)?);
             let answer = runtime.block_on(async {
                 tokio::select! {
@@ -117,9 +132,13 @@ impl Http {
         machine.lua.create_table_from([("request", request)])
     }
 
-    fn request(&self, options: &Table) -> mlua::Result<Request<Bytes>> {
-        if !self.may_wait.load(Ordering::Relaxed) {
-            return fail("only `poll` and `write` can make requests");
+    /// `plain` copies a record into a plain table.
+    fn request(&self, options: &Table, plain: &Function) -> mlua::Result<Request<Bytes>> {
+        for pair in plain.call::<Table>(options)?.pairs::<String, Value>() {
+            let name = pair?.0;
+            if !["url", "method", "headers", "body"].contains(&&*name) {
+                return fail(format_args!("a request has url, method, headers and body, and no `{name}`"));
+            }
         }
         let (body, method): (Option<BString>, Option<String>) = (options.get("body")?, options.get("method")?);
         let method =
@@ -127,7 +146,7 @@ impl Http {
         let Some(url) = options.get::<Option<String>>("url")? else { return fail("a request needs a `url`") };
         let mut builder = Request::builder().method(&*method).uri(url);
         if let Some(headers) = options.get::<Option<Table>>("headers")? {
-            for pair in headers.pairs::<String, BString>() {
+            for pair in plain.call::<Table>(headers)?.pairs::<String, BString>() {
                 let (name, value) = pair?;
                 builder = builder.header(name, &value[..]);
             }

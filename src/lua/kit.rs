@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::cache::Cache;
 use super::machine::{Machine, Role};
-use super::outbox::time_value;
+use super::outbox::{Outbox, time_value};
 use crate::event::{EventTime, Raw, Text, json};
 use crate::metrics::{excerpt, warn_throttled};
 use crate::ruby::{self, Captures, Matcher, Regex, Strftime, Strptime, Zone};
@@ -179,17 +179,25 @@ fn time_calls(machine: &Machine, globals: &Table) -> mlua::Result<()> {
     globals.set("parse_time", lua.create_function(parse_time)?)
 }
 
+fn as_json(lua: &Lua, outbox: &Mutex<Outbox>, value: &Value) -> Option<Vec<u8>> {
+    let (mut packed, mut text) = (Vec::new(), Vec::new());
+    outbox.lock().encoder.write(lua, value, 1 << 20, &mut packed).ok()?;
+    json::write(Raw::new(&packed), &mut text);
+    Some(text)
+}
+
 fn log_calls(machine: &Machine) -> mlua::Result<Table> {
     let (lua, allowance) = (&machine.lua, Arc::new(Mutex::new((Instant::now(), 0))));
     let call = |level: &'static str| {
-        let (recipe, allowance) = (machine.recipe.clone(), allowance.clone());
-        let log = move |_: &Lua, parts: Variadic<Value>| {
+        let (recipe, allowance, outbox) = (machine.recipe.clone(), allowance.clone(), machine.outbox.clone());
+        let log = move |lua: &Lua, parts: Variadic<Value>| {
             if recipe.role == Role::Unknown || level == "debug" && !tracing::enabled!(tracing::Level::DEBUG) {
                 return Ok(());
             }
             let script = &*recipe.path.to_string_lossy();
             let text = |part: &Value| match part {
                 Value::String(text) => Ok(excerpt(&text.as_bytes())),
+                Value::Table(_) if let Some(text) = as_json(lua, &outbox, part) => Ok(excerpt(&text)),
                 other => other.to_string().map(|text| excerpt(text.as_bytes())),
             };
             let line = parts.iter().take(32).map(text).collect::<mlua::Result<Vec<_>>>()?.join(" ");

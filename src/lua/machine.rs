@@ -13,13 +13,16 @@ use super::decode::Decoder;
 use super::encode::Encoder;
 use super::files::Files;
 use super::outbox::Outbox;
+use super::quick::Caller;
 use super::state::{self, Snapshot};
 use super::{Http, fail, kit, params, pattern};
 use crate::config::{Section, Size};
+use crate::event::EventTime;
 use crate::metrics::{excerpt, warn_throttled};
 
 /// The chunk name of the agent's own Lua code.
 pub const OWN_CODE: &str = "=tailfwd";
+const FAILURES_TO_CHOKE: u32 = 8;
 const OUT_OF_MEMORY: &str = "the script has reached its `memory_limit`";
 
 /// What bounds any plugin in Lua. These go into the plugin's own section.
@@ -96,13 +99,16 @@ pub struct Machine {
     pub(super) decoder: Decoder,
     pub(super) outbox: Arc<Mutex<Outbox>>,
     pub(super) files: Arc<Mutex<Files>>,
-    /// Calls a function with a tag, a time and the record of some bytes.
-    pub(super) with_record: Function,
+    pub(super) caller: Caller,
+    /// The record that the last call of a filter returned, with its time, if it took the quick way.
+    pub(super) returned: (EventTime, Vec<u8>),
     /// The function of the script's role.
     pub(super) entry: Function,
     pub(super) last_tag: (String, LuaString),
-    /// A call has failed, and left the script with hardly any memory.
+    /// What the script holds leaves its calls no memory.
     pub(super) is_choked: bool,
+    /// How many of the latest calls have failed for want of memory.
+    pub(super) memory_failures: u32,
 }
 
 impl Machine {
@@ -138,13 +144,25 @@ impl Machine {
     ) -> mlua::Result<Self> {
         let libraries = StdLib::STRING | StdLib::TABLE | StdLib::MATH | StdLib::UTF8 | StdLib::OS;
         let lua = Lua::new_with(libraries, LuaOptions::new())?;
-        let (decoder, with_record) = Decoder::install(&lua)?;
+        let (decoder, caller) = Decoder::install(&lua)?;
         let budget = Budget::install(&lua, recipe.instruction_limit)?;
         let outbox = Arc::new(Mutex::new(Outbox::new(Encoder::new(decoder.clone(), budget.clone()))));
-        let (recipe, files, entry) = (recipe.clone(), files.clone(), with_record.clone());
+        let (recipe, files, entry) = (recipe.clone(), files.clone(), lua.create_function(|_, ()| Ok(()))?);
         let last_tag = (String::new(), lua.create_string("")?);
-        let machine =
-            Self { lua, recipe, budget, decoder, outbox, files, with_record, entry, last_tag, is_choked: false };
+        let machine = Self {
+            lua,
+            recipe,
+            budget,
+            decoder,
+            outbox,
+            files,
+            caller,
+            returned: Default::default(),
+            entry,
+            last_tag,
+            is_choked: false,
+            memory_failures: 0,
+        };
         pattern::install(&machine.lua, machine.budget.clone(), machine.recipe.memory_limit)?;
         kit::install(&machine)?;
         machine.seal(outcome.clone())?;
@@ -190,7 +208,7 @@ impl Machine {
         let _ = self.lua.set_memory_limit(limit).and_then(|_| self.budget.revive(&self.lua));
         let Snapshot { bytes, left_out, .. } = taken.map_err(|error| message(&error))?;
         if left_out > 0 {
-            warn_throttled!(script; script, left_out, "`state` cannot keep functions, or tables that hold themselves");
+            warn_throttled!(script; script, left_out, "`state` cannot keep functions, or tables that nest deeper than 100");
         }
         Ok(bytes)
     }
@@ -201,6 +219,7 @@ impl Machine {
         let explanation = self.explain(error);
         if self.budget.exhaustion().is_some() || matches!(root(error), mlua::Error::MemoryError(_)) {
             let is_sound = self.budget.revive(&self.lua).and_then(|()| self.lua.gc_collect()).is_ok();
+            self.memory_failures += u32::from(explanation.ends_with(OUT_OF_MEMORY));
             self.is_choked = !is_sound || self.is_nearly_full();
         }
         explanation
@@ -211,8 +230,10 @@ impl Machine {
         placed(message, &error.to_string(), &self.recipe.path)
     }
 
+    /// A table that has to double fails long before the memory is full, and then does so for every event.
     pub(super) fn is_nearly_full(&self) -> bool {
-        self.lua.used_memory() > self.recipe.memory_limit / 8 * 7
+        let eighths = if self.memory_failures >= FAILURES_TO_CHOKE { 3 } else { 7 };
+        self.lua.used_memory() > self.recipe.memory_limit / 8 * eighths
     }
 }
 
@@ -226,6 +247,13 @@ fn message(error: &mlua::Error) -> String {
     let text = match root(error) {
         mlua::Error::MemoryError(_) => OUT_OF_MEMORY.into(),
         mlua::Error::RuntimeError(text) | mlua::Error::SyntaxError { message: text, .. } => text.clone(),
+        mlua::Error::BadArgument { pos, cause, .. } => format!("bad argument #{pos}: {}", message(cause)),
+        mlua::Error::FromLuaConversionError { from, message, .. } => {
+            format!(
+                "this {from} is of no use here{}",
+                message.as_ref().map(|why| format!(" ({why})")).unwrap_or_default()
+            )
+        }
         other => other.to_string(),
     };
     excerpt(text.split(TRACEBACK).next().unwrap_or_default().as_bytes())

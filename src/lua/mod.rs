@@ -7,6 +7,7 @@ mod budget;
 mod cache;
 mod calls;
 mod decode;
+mod edit;
 mod encode;
 mod files;
 mod http;
@@ -15,6 +16,7 @@ mod machine;
 mod outbox;
 mod params;
 mod pattern;
+mod quick;
 mod script;
 mod state;
 #[cfg(test)]

@@ -37,7 +37,7 @@ pub struct Emitted<'a> {
     /// `None` for the tag of the call's event, or of the source.
     pub tag: Option<&'a str>,
     pub time: EventTime,
-    record: &'a [u8],
+    pub(super) record: &'a [u8],
 }
 
 impl Emitted<'_> {
@@ -61,7 +61,10 @@ impl Outbox {
             Takes::TaggedEvents | Takes::Events => {}
         }
         if !record.is_table() {
-            return fail(format_args!("a record must be a table, and not a {}", record.type_name()));
+            return fail(format_args!(
+                "`emit` takes a tag, a time and a record, and its record is of type {}",
+                record.type_name()
+            ));
         }
         if tag.is_some_and(|tag| tag.is_empty() || tag.len() > MAX_TAG_BYTES) {
             return fail("a tag must have from 1 byte to 64 KiB");
@@ -92,8 +95,12 @@ impl Outbox {
         })
     }
 
+    #[inline]
     pub fn clear(&mut self) {
         const KEPT_BYTES: usize = 256 << 10;
+        if self.events.is_empty() && self.records.capacity() <= KEPT_BYTES {
+            return;
+        }
         self.tags.clear();
         self.records.clear();
         self.events.clear();

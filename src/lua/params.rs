@@ -14,7 +14,7 @@ use super::machine::{Limits, Machine, Recipe, Role};
 use super::{fail, state};
 use crate::config::{self, Seconds, Secret, Section, Size};
 
-/// Written as a table with `type`, `default` or `required`, or else as the bare default.
+/// Written as a table with any of these keys, or else as the bare default.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Declaration {
@@ -77,7 +77,9 @@ impl Outcome {
 
 impl Declaration {
     fn read(written: Json) -> serde_json::Result<Self> {
-        let is_long = ["type", "default", "required"].iter().any(|key| written.get(key).is_some());
+        let is_long = ["type", "default", "required", "secret", "choices", "description"]
+            .iter()
+            .any(|key| written.get(key).is_some());
         if is_long { serde_json::from_value(written) } else { Ok(Self { default: written, ..Self::default() }) }
     }
 
@@ -97,8 +99,8 @@ impl Declaration {
         match (self.typed(name, section)?, &self.default) {
             (Json::Null, _) if self.required => Err(section.error(format!("`{name}` is required"))),
             // A default such as "5m" is read as the section's value would be.
-            (Json::Null, Json::String(text)) => {
-                with_default.set(name, text);
+            (Json::Null, default @ (Json::String(_) | Json::Number(_) | Json::Bool(_))) => {
+                with_default.set(name, default.as_str().map_or_else(|| default.to_string(), str::to_owned));
                 self.typed(name, &with_default)
             }
             (Json::Null, default) => Ok(default.clone()),

@@ -2,11 +2,11 @@
 --
 -- The table itself holds two private keys and no other, so that every access meets a metamethod. `BYTES` is the map as
 -- it came. `FIELDS` is false, or has what was written and the containers that were read: each name's value, the names
--- in order from 1 on, and at 0 whether all of `BYTES` is in it. `encode.rs` reads the same layout.
+-- in order from 1 on, and at 0 whether all of `BYTES` is in it. `encode.rs` and `quick.rs` read the same layout.
 
 local host = ...
 local BYTES, FIELDS, REMOVED, null = host.BYTES, host.FIELDS, host.REMOVED, host.null
-local Record, Array, read, read_all = host.Record, host.Array, host.read, host.read_all
+local Record, Array, read, read_all, without = host.Record, host.Array, host.read, host.read_all, host.without
 local type, tostring, error, setmetatable = type, tostring, error, setmetatable
 local next, rawget, rawset = next, rawget, rawset
 
@@ -19,6 +19,13 @@ local function store(record, name, value)
     record[FIELDS] = { name, nil, [name] = value, [0] = false }
     return
   end
+  if fields[name] == REMOVED and value ~= REMOVED then
+    -- A field that comes back goes to the end. It leaves `false` in its old place, since a walk may be under way.
+    record[BYTES], fields[name] = without(record[BYTES], name), nil
+    for index = #fields, 1, -1 do
+      if fields[index] == name then fields[index] = false break end
+    end
+  end
   if fields[name] == nil then fields[#fields + 1] = name end
   fields[name] = value
 end
@@ -30,7 +37,7 @@ local function whole(record)
   if known and known[0] then return known end
   record[FIELDS] = read_all(record[BYTES])
   for index = 1, known and #known or 0 do
-    store(record, known[index], known[known[index]])
+    if known[index] then store(record, known[index], known[known[index]]) end
   end
   return record[FIELDS]
 end
@@ -74,7 +81,7 @@ function Record.__pairs(record)
     while index < count do
       index = index + 1
       local name = fields[index]
-      if fields[name] ~= REMOVED then return name, fields[name] end
+      if name and fields[name] ~= REMOVED then return name, fields[name] end
     end
   end
 end
@@ -93,7 +100,7 @@ function _G.next(record, last)
   end
   for index = start + 1, #fields do
     local name = fields[index]
-    if fields[name] ~= REMOVED then
+    if name and fields[name] ~= REMOVED then
       fields[-1] = index
       return name, fields[name]
     end
@@ -117,11 +124,3 @@ _G.null = null
 function _G.ordered() return setmetatable({ [BYTES] = "\x80", [FIELDS] = false }, Record) end
 
 function _G.array(items) return setmetatable(items or {}, Array) end
-
----@param call function
----@param tag string
----@param time number
----@param bytes string
-return function(call, tag, time, bytes)
-  return call(tag, time, setmetatable({ [BYTES] = bytes, [FIELDS] = false }, Record))
-end

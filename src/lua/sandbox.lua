@@ -6,7 +6,10 @@ local type, error, select, tonumber, rawget = type, error, select, tonumber, raw
 local pcall, load, setmetatable, collectgarbage = pcall, load, setmetatable, collectgarbage
 local rep, move, insert, remove, sort = string.rep, table.move, table.insert, table.remove, table.sort
 
-_G.os = { clock = os.clock, date = os.date, difftime = os.difftime, time = os.time }
+local date = os.date
+_G.os = { clock = os.clock, difftime = os.difftime, time = os.time }
+-- An event's time may have a fraction, which Lua's own refuses.
+function _G.os.date(format, time) return date(format, time and time // 1) end
 _G.dofile, _G.loadfile, _G.warn, string.dump = nil, nil, nil, nil
 
 -- Errors are printed with the hook off, so no script may decide how a string is.

@@ -176,8 +176,9 @@ impl Shared {
     fn relieve(&self, machine: &mut Machine) {
         let (script, current) = (self.name.as_str(), machine.snapshot().ok());
         let roomy = |state: &[u8]| {
-            let fresh = self.restart(machine, state).ok()?;
-            (fresh.lua.gc_collect().is_ok() && !fresh.is_nearly_full()).then_some(fresh)
+            let fresh = Machine { memory_failures: machine.memory_failures, ..self.restart(machine, state).ok()? };
+            (fresh.lua.gc_collect().is_ok() && !fresh.is_nearly_full())
+                .then_some(Machine { memory_failures: 0, ..fresh })
         };
         let restarted = (current.and_then(|state| roomy(&state)).map(|fresh| (fresh, "kept")))
             .or_else(|| Some((roomy(&self.store.load().ok()??)?, "as it was last saved")))

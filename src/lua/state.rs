@@ -2,10 +2,12 @@
 //!
 //! Version 1 is the msgpack array `[1, TABLE]`. A table is a map with keys of any scalar type, and one that is marked as
 //! an array is wrapped in an array of one. A record, `null` or opaque value is an extension of type 1 around its own
-//! msgpack.
+//! msgpack. A table that has been written before is an extension of type 2 around its number, counted from 0 in the
+//! order in which tables start.
 
 use std::ffi::c_void;
 
+use foldhash::HashMap;
 use mlua::{Lua, Table};
 
 use super::decode::{BYTES, Decoder, private_key};
@@ -16,6 +18,7 @@ use crate::event::{Raw, Value, decode};
 
 const VERSION: i64 = 1;
 const EVENT_DATA: i8 = 1;
+const EARLIER_TABLE: i8 = 2;
 /// Twice this, for arrays' wrappers, is within what `decode` accepts.
 const MAX_DEPTH: usize = 100;
 
@@ -26,16 +29,18 @@ pub struct Snapshot<'a> {
     decoder: &'a Decoder,
     encoder: &'a mut Encoder,
     limit: usize,
-    ancestors: Vec<*const c_void>,
+    numbers: HashMap<*const c_void, u32>,
+    depth: usize,
     pub bytes: Vec<u8>,
-    /// How many values could not be kept: functions, and tables that hold themselves or nest too deep.
+    /// How many values could not be kept: functions, and tables that nest too deep.
     pub left_out: usize,
 }
 
 impl<'a> Snapshot<'a> {
     pub fn take(lua: &'a Lua, decoder: &'a Decoder, encoder: &'a mut Encoder, limit: usize) -> mlua::Result<Self> {
         let bytes = EMPTY[..2].to_vec();
-        let mut snapshot = Self { lua, decoder, encoder, limit, ancestors: Vec::new(), bytes, left_out: 0 };
+        let mut snapshot =
+            Self { lua, decoder, encoder, limit, numbers: HashMap::default(), depth: 0, bytes, left_out: 0 };
         match lua.globals().raw_get("state")? {
             mlua::Value::Nil => snapshot.bytes = EMPTY.into(),
             state if state.is_table() && snapshot.value(&state)? => {}
@@ -65,10 +70,16 @@ impl<'a> Snapshot<'a> {
     }
 
     fn table(&mut self, table: &Table) -> mlua::Result<bool> {
-        if self.ancestors.len() == MAX_DEPTH || self.ancestors.contains(&table.to_pointer()) {
+        if let Some(number) = self.numbers.get(&table.to_pointer()) {
+            let _ = rmp::encode::write_ext_meta(&mut self.bytes, 4, EARLIER_TABLE);
+            self.bytes.extend(number.to_be_bytes());
+            return Ok(true);
+        }
+        if self.depth == MAX_DEPTH {
             return Ok(false);
         }
-        self.ancestors.push(table.to_pointer());
+        self.numbers.insert(table.to_pointer(), self.numbers.len() as u32);
+        self.depth += 1;
         if self.decoder.is_array(table) {
             encode::array_header(&mut self.bytes, 1);
         }
@@ -83,7 +94,7 @@ impl<'a> Snapshot<'a> {
             }
         }
         header.close_map(&mut self.bytes, count);
-        self.ancestors.pop();
+        self.depth -= 1;
         Ok(true)
     }
 }
@@ -92,7 +103,7 @@ pub fn restore(lua: &Lua, decoder: &Decoder, bytes: &[u8]) -> mlua::Result<mlua:
     if let Value::Array(parts) = sound(bytes)?.value()
         && let (Some(Value::Int(VERSION)), Some(table)) = (parts.get(0).map(Raw::value), parts.get(1))
     {
-        return restore_value(lua, decoder, table);
+        return restore_value(lua, decoder, &lua.create_table()?, table);
     }
     fail("the stored state is of an unknown version")
 }
@@ -105,20 +116,23 @@ fn sound(bytes: &[u8]) -> mlua::Result<Raw<'_>> {
     }
 }
 
-fn restore_value(lua: &Lua, decoder: &Decoder, raw: Raw<'_>) -> mlua::Result<mlua::Value> {
+fn restore_value(lua: &Lua, decoder: &Decoder, tables: &Table, raw: Raw<'_>) -> mlua::Result<mlua::Value> {
     match raw.value() {
         Value::Map(map) => {
             let table = lua.create_table()?;
+            tables.raw_push(&table)?;
             for (key, value) in map.fields() {
-                table.raw_set(restore_value(lua, decoder, key)?, restore_value(lua, decoder, value)?)?;
+                table
+                    .raw_set(restore_value(lua, decoder, tables, key)?, restore_value(lua, decoder, tables, value)?)?;
             }
             Ok(mlua::Value::Table(table))
         }
         Value::Array(wrapper) if let Some(table) = wrapper.get(0) => {
-            let table = lua.unpack(restore_value(lua, decoder, table)?)?;
+            let table = lua.unpack(restore_value(lua, decoder, tables, table)?)?;
             decoder.mark_as_array(&table).map(|()| mlua::Value::Table(table))
         }
         Value::Ext(EVENT_DATA, bytes) => decoder.value(lua, sound(bytes)?),
+        Value::Ext(EARLIER_TABLE, &[a, b, c, d]) => tables.raw_get(u64::from(u32::from_be_bytes([a, b, c, d])) + 1),
         _ => decoder.value(lua, raw),
     }
 }

@@ -35,6 +35,10 @@ impl Plugin for Params {
 struct WholeLines(Box<dyn Formatter>);
 
 impl Formatter for WholeLines {
+    fn begin_batch(&mut self) {
+        self.0.begin_batch();
+    }
+
     fn format(&mut self, tag: &str, event: Event<'_>, out: &mut Vec<u8>) -> Result<(), String> {
         let start = out.len();
         self.0.format(tag, event, out)?;

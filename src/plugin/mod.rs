@@ -77,6 +77,9 @@ pub trait Input: Send {
 pub trait Formatter: Send {
     /// Appends to `out`. After an error the host takes back what was appended, and the event goes to `@ERROR`.
     fn format(&mut self, tag: &str, event: Event<'_>, out: &mut Vec<u8>) -> Result<(), String>;
+
+    /// Precedes the first event of each batch.
+    fn begin_batch(&mut self) {}
 }
 
 /// Why the agent cannot start, in words for the operator.

@@ -98,3 +98,17 @@ async fn an_output_reaches_only_its_hosts_and_its_failures_are_retried_or_final(
     assert!(output(server.port, r"t\r\nX: y").write(&chunk).await.is_err());
     assert_eq!((server.requests().len(), unlisted.requests().len()), (3, 0));
 }
+
+#[tokio::test]
+async fn an_output_may_post_each_event_but_not_for_ever() {
+    let (rig, server) = (Rig::new(), WebServer::start(&[]).await);
+    let script = "params = { url = '', count = 0 }
+        function write() for _ = 1, params.count do http.request{ url = params.url, headers = ordered() } end end";
+    std::fs::write(rig.folder.path().join("s.lua"), script).unwrap();
+    let section =
+        format!("@type lua\npath {{DIR}}/s.lua\nallowed_hosts 127.0.0.1\nurl http://127.0.0.1:{}", server.port);
+    let chunk = chunk(entries(&vec![json!({}); 10]).bytes(), 10);
+    assert_eq!(rig.writer(&format!("{section}\ncount 1040")).write(&chunk).await, Ok(()));
+    let endless = rig.writer(&format!("{section}\ncount 99999999")).write(&chunk).await;
+    assert!(endless.unwrap_err().to_string().contains("too many requests"));
+}

@@ -6,7 +6,7 @@ const KEEPING: &str = "function filter(tag, time, record)
       state = { [1] = 'one', [2.5] = false, ['1'] = array(), [true] = null, raw = '\\xff', record = record, f = print }
       state.own, record.keep = state, nil
     end
-    return { state[1], state[2.5], state['1'], state[true], #state.raw, state.record, all = state.own == nil }
+    return { state[1], state[2.5], state['1'], state[true], #state.raw, state.record, all = state.own == state and state.f == nil }
   end";
 
 /// One run of an agent with one event.
@@ -47,7 +47,7 @@ fn an_edit_of_a_module_takes_over_and_a_broken_one_leaves_no_trace() {
     let root = config::parse(&format!("path {}/s.lua", rig.folder.path().display()), "test.conf").unwrap();
     let options =
         crate::lua::Options { role: crate::lua::Role::Formatter, path: root.value("path").unwrap(), http: None };
-    let mut script = Script::new(&crate::plugin::Setup { section: &root, host: &rig }, options).unwrap();
+    let script = Script::new(&crate::plugin::Setup { section: &root, host: &rig }, options).unwrap();
     let (input, mut out) = (entries(&[json!({})]), Vec::new());
     for (name, text) in [
         ("m.lua", "return 'a'"),
@@ -57,7 +57,7 @@ fn an_edit_of_a_module_takes_over_and_a_broken_one_leaves_no_trace() {
     ] {
         write(name, text);
         script.look_for_edit();
-        crate::plugin::Formatter::format(&mut script, TAG, input.iter().next().unwrap(), &mut out).unwrap();
+        script.hold(|held| held.machine().format(TAG, input.iter().next().unwrap(), 0, &mut out)).unwrap();
     }
     assert_eq!(out, b"a1b2b3c4");
 }

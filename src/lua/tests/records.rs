@@ -11,6 +11,7 @@ fn what_is_only_read_keeps_its_bytes() {
     input.push(NOW, |out| out.extend(record));
     for body in [
         "return record",
+        "record.b, record.i, record.f = record.b, record.i, record.f return record",
         "for name, value in pairs(record) do record[name] = value end return record, time",
         "assert(record.a[3].k == 2 and #record[7] == 0 and record.u > 1 and record.z == nil) return record",
         "assert('' .. record.u == '18446744073709551615') emit(tag, time, record)",
@@ -33,27 +34,33 @@ fn a_record_behaves_as_a_table_with_an_order() {
     assert_eq!(run(body, record).unwrap().to_string(), expected);
 }
 
+/// Scalars in a small record take the quick way, and all else the general one.
 #[test]
 fn any_run_of_changes_gives_what_an_ordered_map_would() {
     let mut random = fastrand::Rng::with_seed(3);
-    for _ in 0..60 {
-        let size = [3, 20, 90][random.usize(..3)];
-        let original: serde_json::Map<_, _> = (0..size).map(|n| (format!("k{n}"), json!({"n": n}))).collect();
+    for _ in 0..200 {
+        let (size, kinds) = ([3, 14, 90, 900][random.usize(..4)], if random.bool() { 4 } else { 7 });
+        let first = |n| (format!("k{n}"), if n % 7 == kinds { json!([n]) } else { json!(n) });
+        let original: serde_json::Map<_, _> = (0..size).map(first).collect();
         let (mut model, mut body) = (original.clone(), String::new());
         for step in 0..random.usize(..30) {
-            let name = format!("k{}", random.usize(..size + 5));
-            let known = model.get(&name).map(|value| value["n"].as_i64());
-            body += &match (random.usize(..5), known.flatten()) {
-                (0, _) => (model.insert(name.clone(), json!(null)), format!("record.{name} = nil\n")).1,
-                (1, Some(n)) => {
-                    (model[&name] = json!({"n": n + 1}), format!("record.{name}.n = record.{name}.n + 1\n")).1
-                }
-                (2, None) => format!("assert(record.{name} == nil)\n"),
-                (3, _) => "for _ in pairs(record) do end\n".into(),
-                _ => (model.insert(name.clone(), json!({"n": step})), format!("record.{name} = {{n = {step}}}\n")).1,
+            let name = format!("k{}", random.usize(..size.min(12) + 4));
+            let (code, new): (String, _) = match (random.usize(..kinds), model.get(&name).cloned()) {
+                (0, _) => ("@ = nil".into(), None),
+                (1, None) => ("assert(@ == nil)".into(), None),
+                (1, Some(old)) => (format!("assert(json.encode(@) == '{old}')"), Some(old)),
+                (2, _) => (format!("@ = ('é'):rep({step})"), Some(json!("é".repeat(step)))),
+                (3, _) => (format!("@ = {step}.5"), Some(json!(step as f64 + 0.5))),
+                (4, old) => ("for _ in pairs(record) do end".into(), old),
+                (_, Some(Json::Array(_))) => (format!("@[1] = {step}"), Some(json!([step]))),
+                _ => ("@ = {true}".into(), Some(json!([true]))),
+            };
+            body += &format!("{}\n", code.replace('@', &format!("record.{name}")));
+            match new {
+                Some(new) => model.insert(name, new),
+                None => model.shift_remove(&name),
             };
         }
-        model.retain(|_, value| !value.is_null());
         let got = run(&(body.clone() + "return record"), original.into()).unwrap();
         assert_eq!(got.to_string(), Json::from(model).to_string(), "{body}");
     }
@@ -69,7 +76,7 @@ fn a_record_that_is_kept_outlives_its_call() {
 #[test]
 fn what_is_no_record_is_refused_with_its_cause() {
     for (body, cause) in [
-        ("return true", "not a boolean"),
+        ("return true", "of type boolean"),
         ("return {1, 2}", "named fields"),
         ("return {f = print}", "cannot hold a function"),
         ("record.own = record return record", "holds itself"),

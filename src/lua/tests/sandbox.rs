@@ -35,7 +35,7 @@ fn a_runaway_costs_one_event() {
         ("do return {a = array{[1 << 50] = 1}} end", work),
         ("local function f() return 1 + f() end f()", "_limit`"),
         ("local function f() ('a'):gsub('a', f) end f()", "stack overflow"),
-        ("local m = {} m.__tostring = function(o) print(o) end print(setmetatable({}, m))", "stack overflow"),
+        ("local m = {} m.__tostring = function(o) print(o) end print(setmetatable({print}, m))", "stack overflow"),
         ("('x'):rep(1 << 30)", memory),
         ("while true do pcall(string.rep, 'x', 1 << 30) end", memory),
         ("local s = ('x'):rep(1000) s:gsub('', s:rep(10))", memory),
@@ -87,4 +87,24 @@ fn ordinary_errors_can_be_caught_as_text() {
     let caught =
         values("select(2, pcall(error, 'own', 0)), type(select(2, pcall(regex, '('))), xpcall(error, tostring, 7)");
     assert_eq!(caught, json!(["own", "string", false, "7"]));
+}
+
+#[test]
+fn a_state_that_can_grow_no_further_does_not_fail_every_event() {
+    let body = "repeat state.n = (state.n or 0) + 1; state[-state.n] = true until not record.fill return record";
+    let mut filter = filter_with(&Rig::new(), body, "memory_limit 4m");
+    outcome(&mut filter, json!({"fill": true})).unwrap_err();
+    let out = feed(&mut filter, &entries(&vec![json!({}); 100]));
+    assert_eq!(out.entries.count(), 93);
+}
+
+#[test]
+fn a_formatter_cannot_multiply_the_memory_limit() {
+    let script = "big = ('x'):rep(1 << 20) function format() return big end";
+    let mut formatter: Box<dyn crate::plugin::Formatter> = build(&Rig::new(), script, TIGHT).unwrap();
+    let input = entries(&vec![json!({}); 50]);
+    for _ in 0..2 {
+        formatter.begin_batch();
+        assert_eq!(input.iter().filter(|&event| formatter.format(TAG, event, &mut Vec::new()).is_ok()).count(), 4);
+    }
 }

@@ -17,6 +17,7 @@ mod parser;
 mod buffer;
 mod lua;
 mod program;
+mod prometheus;
 mod router;
 
 mod plugin;

@@ -87,11 +87,6 @@ fn the_two_ports_give_the_bytes_of_the_built_in_plugins() {
     }
 }
 
-fn resident_kib(agent: &Agent) -> u64 {
-    let status = fs::read_to_string(format!("/proc/{}/status", agent.pid())).unwrap();
-    status.split("RssAnon:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap()
-}
-
 #[test]
 fn a_hundred_edits_under_load_lose_and_repeat_nothing_and_leak_no_memory() {
     let sink = Sink::start();
@@ -119,7 +114,7 @@ fn a_hundred_edits_under_load_lose_and_repeat_nothing_and_leak_no_memory() {
             written += 20;
             agent.log().matches("has taken over").count() == version
         });
-        levels.push(resident_kib(&agent));
+        levels.push(agent.resident_kib());
     }
     sink.wait_for(written);
     assert_eq!(agent.stop(), Some(0));

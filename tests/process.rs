@@ -54,8 +54,7 @@ fn term_and_int_stop_cleanly_and_other_signals_do_not_kill() {
         agent.start();
         agent.signal(Signal::HUP);
         agent.signal(Signal::USR2);
-        agent.wait_for_log("HUP is ignored");
-        agent.wait_for_log("USR2 is ignored");
+        agent.wait_for_log("reloaded the configuration");
         agent.signal(signal);
         assert_eq!(agent.wait(), Some(0));
         assert!(agent.log().ends_with("[info]: stopped\n"));

@@ -18,7 +18,8 @@ use super::store::{Aside, Found, Label, Layout, Store};
 use super::{Now, Settings};
 use crate::disk::Access;
 use crate::event::{Guarantee, Receipt};
-use crate::metrics::warn_throttled;
+use crate::metrics::report::Report;
+use crate::metrics::{self, Count, warn_throttled};
 use crate::plugin::{Chunk, Notebook, WriteError};
 
 /// The chunks that are saved under one sync of the folder. A write that needs the disk waits for no more than these.
@@ -88,6 +89,10 @@ impl Chunks {
 
     pub fn totals(&self) -> Totals {
         self.state.lock().ledger.totals()
+    }
+
+    pub fn report(&self, report: &mut Report) {
+        self.state.lock().ledger.report(Now::read(), report);
     }
 
     /// Takes in the chunks that lie in this buffer's own folder and in the `others`.
@@ -162,6 +167,8 @@ impl Chunks {
         }
         let kept = self.totals().events;
         let events = self.change(now, Ledger::abandon);
+        metrics::count(Count::Unsaved, events);
+        metrics::count(Count::Left, kept - events);
         if events > 0 {
             let outlook = "tailed lines among them will be read again";
             tracing::error!(output = &*self.name, events, "events could be neither delivered nor saved; {outlook}");
@@ -206,10 +213,10 @@ impl Chunks {
             saved.is_named_durably = synced.is_ok();
             self.change(now, |ledger| ledger.note_saved(snapshot, saved, now));
         }
-        result.and(synced).inspect_err(|error| {
+        result.and(synced).inspect(|()| self.change(now, Ledger::note_save_succeeded)).inspect_err(|error| {
             let folder = store.layout.folder.display();
             warn_throttled!(self.name; output = &*self.name, %folder, %error, "cannot save the buffer; its events wait in memory");
-            self.change(now, |ledger| ledger.note_save_failed(now));
+            self.change(now, |ledger| ledger.note_save_failed(format!("{folder}: {error}"), now));
         })
     }
 

@@ -7,10 +7,11 @@ use std::task::Poll;
 use std::time::Instant;
 
 use tokio::sync::{oneshot, watch};
-use tokio::task::{JoinSet, spawn_blocking};
+use tokio::task::JoinSet;
 
 use super::chunks::Chunks;
 use super::ledger::{Attempt, Target};
+use crate::metrics::{self, Count, inherit, spawn_blocking};
 use crate::plugin::{Output, WriteError};
 
 #[derive(Clone)]
@@ -34,15 +35,18 @@ pub async fn write_chunks(chunks: Arc<Chunks>, writers: Writers, progress: watch
         while let Some(attempt) = chunks.change(now, |ledger| ledger.begin_write(now)) {
             let (begun, has_begun) = oneshot::channel();
             let place = PlaceInLine { ahead: last_begun.replace(has_begun), _begun: begun };
-            let task = writes.spawn(write(chunks.clone(), writers.clone(), attempt.clone(), place));
-            attempts.insert(task.id(), attempt);
+            let task = writes.spawn(inherit(write(chunks.clone(), writers.clone(), attempt.clone(), place)));
+            attempts.insert(task.id(), (attempt, now));
+            metrics::count(Count::Writes, 1);
         }
         tokio::select! {
             () = chunks.write_alarm.wait() => {}
             Some(ended) = writes.join_next_with_id() => {
                 let (task, result) = ended.unwrap_or_else(|panic| (panic.id(), Err(panicked(panic))));
-                if let Some(attempt) = attempts.remove(&task) {
+                if let Some((attempt, begun)) = attempts.remove(&task) {
                     let now = Instant::now();
+                    metrics::count(Count::WriteMilliseconds, (now - begun).as_millis() as usize);
+                    metrics::count(Count::SlowWrites, usize::from(now - begun > chunks.settings.slow_write));
                     chunks.change(now, |ledger| ledger.end_write(&attempt, result, now));
                 }
                 progress.send_replace(());

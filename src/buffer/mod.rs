@@ -20,12 +20,13 @@ use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use tokio::task::{JoinSet, spawn_blocking};
+use tokio::task::JoinSet;
 
 pub use chunks::Chunks;
 use chunks::FileWatcher;
 pub use flusher::Writers;
 pub use intake::Intake;
+use intake::Piece;
 use ledger::Ledger;
 #[cfg(test)]
 pub use ledger::{Attempt, Target};
@@ -33,8 +34,9 @@ pub use retry::RetryParams;
 pub use settings::{Overflow, Params, Settings, Storage};
 pub use store::{Aside, ChunkFile, Layout, Store, Style, chunk_files};
 
-use crate::event::{Batch, Guarantee};
-use crate::metrics::warn_throttled;
+use crate::event::{Batch, Guarantee, Receipt};
+use crate::metrics::watch::{Step, show};
+use crate::metrics::{Count, Meter, spawn_blocking, warn_throttled};
 use crate::plugin::{Emitter, Gate, Output, Pressure, Sink, StartError};
 
 /// Later than anything that will happen, and still safe to add to an `Instant`.
@@ -63,6 +65,7 @@ pub struct Places {
 }
 
 pub struct Buffer {
+    meter: Arc<Meter>,
     chunks: Arc<Chunks>,
     intake: Intake,
     rejects: Emitter,
@@ -75,7 +78,7 @@ pub struct Buffer {
 }
 
 impl Buffer {
-    /// Opens nothing.
+    /// Opens nothing. It belongs to the current meter.
     pub fn new(
         name: Arc<str>,
         settings: Settings,
@@ -90,7 +93,10 @@ impl Buffer {
         let has_secondary = writers.secondary.is_some();
         let chunks =
             Arc::new(Chunks::new(name, Arc::new(settings), has_secondary, (places.own, places.aside), watcher));
+        let (meter, probed) = (Meter::current(), Arc::downgrade(&chunks));
+        meter.add_probe(move |report| probed.upgrade().iter().for_each(|chunks| chunks.report(report)));
         Self {
+            meter,
             durable_gate: Arc::new(Room { chunks: chunks.clone(), source: Guarantee::Durable }),
             buffered_gate: Arc::new(Room { chunks: chunks.clone(), source: Guarantee::Buffered }),
             chunks,
@@ -123,11 +129,16 @@ impl Buffer {
 
     /// Takes in the chunks on disk. Must come before any batch.
     pub async fn open(&self) -> Result<(), StartError> {
+        self.meter.over(self.recover()).await
+    }
+
+    async fn recover(&self) -> Result<(), StartError> {
         let (chunks, former, name) = (self.chunks.clone(), self.layouts.clone(), &self.chunks.name);
         let recovered =
             spawn_blocking(move || chunks.recover(&former, Now::read())).await.map_err(std::io::Error::other);
         recovered.flatten().map_err(|error| StartError::cannot(format_args!("read the buffer of {name}"), error))?;
         let totals = self.chunks.totals();
+        self.meter.add(Count::Resumed, totals.events.saturating_sub(self.meter.take(Count::Left)));
         if totals.bytes > 0 {
             tracing::info!(output = &**name, events = totals.events, bytes = totals.bytes, "resuming buffered chunks");
         }
@@ -140,14 +151,24 @@ impl Buffer {
     /// Begins to write and to save chunks.
     pub fn run(&self) {
         let mut tasks = self.tasks.lock();
-        tasks.spawn(flusher::write_chunks(self.chunks.clone(), self.writers.clone(), self.progress.clone()));
-        tasks.spawn(flusher::keep_chunks(self.chunks.clone()));
+        tasks.spawn(self.meter.over(flusher::write_chunks(
+            self.chunks.clone(),
+            self.writers.clone(),
+            self.progress.clone(),
+        )));
+        tasks.spawn(self.meter.over(flusher::keep_chunks(self.chunks.clone())));
     }
 
     /// Makes every chunk due now.
     pub fn flush(&self) {
         let now = Instant::now();
         self.chunks.change(now, |ledger| ledger.flush(now));
+    }
+
+    /// As `flush`, but a retry keeps its time.
+    pub fn seal(&self) {
+        let now = Instant::now();
+        self.chunks.change(now, |ledger| ledger.seal_all(now));
     }
 
     /// The flush of a stop. Without `flush_at_shutdown`, only the writes in flight go on.
@@ -174,7 +195,7 @@ impl Buffer {
     pub async fn emit_held(&self) -> bool {
         let mut has_emitted = false;
         for writer in self.writers.iter() {
-            has_emitted |= writer.emit_held().await;
+            has_emitted |= self.meter.over(writer.emit_held()).await;
         }
         has_emitted
     }
@@ -186,24 +207,39 @@ impl Buffer {
         let mut tasks = std::mem::take(&mut *self.tasks.lock());
         tasks.shutdown().await;
         let chunks = self.chunks.clone();
-        let _ = spawn_blocking(move || chunks.close(Instant::now())).await;
+        let _ = self.meter.over(async { spawn_blocking(move || chunks.close(Instant::now())).await }).await;
         for writer in self.writers.iter() {
             writer.stop().await;
         }
     }
 }
 
-impl Sink for Buffer {
-    fn take(&self, Batch { tag, entries, receipt }: Batch, pressure: &mut Pressure) {
+impl Buffer {
+    /// Shows a rehearsal what the chunks would get.
+    pub fn preview(&self, batch: Batch, pressure: &mut Pressure) {
+        let (tag, is_formatted) = (batch.tag.clone(), self.settings().is_formatted);
+        for piece in self.prepare(batch, pressure).0 {
+            show(&tag, Step::Chunked { bytes: &piece.bytes, is_formatted });
+        }
+    }
+
+    fn prepare(&self, Batch { tag, entries, receipt }: Batch, pressure: &mut Pressure) -> (Vec<Piece>, Receipt) {
         let prepared = self.intake.prepare(&tag, entries, &self.chunks.settings);
         if let Some((entries, reason)) = prepared.refused {
             self.rejects.reject(Batch { tag, entries, receipt: receipt.split() }, &reason, pressure);
         }
+        (prepared.pieces, receipt)
+    }
+}
+
+impl Sink for Buffer {
+    fn take(&self, batch: Batch, pressure: &mut Pressure) {
+        let (pieces, receipt) = self.prepare(batch, pressure);
         let gate = match receipt.guarantee() {
             Guarantee::Durable => &self.durable_gate,
             Guarantee::Buffered => &self.buffered_gate,
         };
-        if self.chunks.append(prepared.pieces, receipt, Now::read()) {
+        if self.chunks.append(pieces, receipt, Now::read()) {
             pressure.add(gate.clone());
             let (output, total_limit_size) = (self.name(), self.settings().total_bytes);
             if self.chunks.totals().bytes >= total_limit_size && gate.is_full() {

@@ -152,6 +152,8 @@ pub struct Settings {
     /// Writes beyond this many begin only `pipeline_delay` after the last one began.
     pub flush_threads: usize,
     pub pipeline_delay: Duration,
+    /// A write that takes longer is counted as slow.
+    pub slow_write: Duration,
     pub retry: RetryParams,
     /// Parameters that have no effect.
     pub warnings: Vec<config::Error>,
@@ -223,6 +225,7 @@ impl Settings {
             timekey_wait: params.timekey_wait.0,
             flush_at_shutdown: params.flush_at_shutdown.unwrap_or(storage == Storage::Memory),
             flush_threads: params.flush_thread_count.max(1),
+            slow_write: section.value("slow_flush_log_threshold")?.unwrap_or(Seconds::new(20)).0,
             pipeline_delay: profile.pipeline_delay,
             most_in_flight: params.flush_thread_count.max(1).saturating_mul(profile.pipeline_depth.max(1)),
             retry: RetryParams::read(section)?,

@@ -13,6 +13,7 @@ use crate::config::{Place, Section};
 use crate::engine::{Pipeline, builtins};
 use crate::event::json;
 use crate::plugin::Chunk;
+use crate::plugin::Purpose;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -76,7 +77,7 @@ impl Selection {
     fn pipeline(&self) -> Result<Option<Pipeline>, Failure> {
         let build = |path: &PathBuf| {
             let source = Source::at(path, &self.plugins);
-            source.build(&source.load(&mut crate::config::run_command).map_err(|error| vec![error])?)
+            source.build(&source.load(&mut crate::config::run_command).map_err(|error| vec![error])?, Purpose::Run)
         };
         self.config.as_ref().map(build).transpose().map_err(refusal)
     }
@@ -186,7 +187,8 @@ impl Replay {
         }
         let pipeline = match (&self.to, configured) {
             (Some(server), _) => {
-                Pipeline::build(&forward_to(server), Path::new("replay"), builtins::registry()).map_err(refusal)?
+                Pipeline::build(&forward_to(server), Path::new("replay"), builtins::registry(), Purpose::Run)
+                    .map_err(refusal)?
             }
             (None, configured) => configured.ok_or("give a configuration, or a server with --to")?,
         };

@@ -9,6 +9,7 @@ use super::Failure;
 use super::source::Source;
 use crate::config::{self, Error};
 use crate::engine::{Node, Pipeline};
+use crate::plugin::Purpose;
 
 /// What a command that is not run is taken to print. It passes as a name, a path and a number.
 const STAND_IN: &str = "1";
@@ -50,9 +51,7 @@ impl Check {
             report.commands.push(command.into());
             if self.run_commands { config::run_command(command) } else { Ok(STAND_IN.into()) }
         });
-        match loaded.map_err(|error| vec![error]).and_then(|root| {
-            super::log::level_in(&root).map_err(|error| vec![error]).and_then(|_| self.source.build(&root))
-        }) {
+        match loaded.map_err(|error| vec![error]).and_then(|root| self.source.build(&root, Purpose::Run)) {
             Ok(Pipeline { warnings, advice, routes, .. }) => {
                 (report.warnings, report.routes) = ([warnings, advice].concat(), routes)
             }

@@ -1,21 +1,27 @@
 //! The command line, and the way from a configuration file to a running agent.
 
+mod agent;
 mod buffer;
 mod check;
+mod control;
+mod flags;
 mod log;
+mod once;
 mod process;
+mod rehearse;
+mod rpc;
 mod source;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{ArgAction, Parser, Subcommand};
+use clap::{Parser, Subcommand};
 
-use crate::config::{self, Section};
-use crate::engine::{Pipeline, reference};
+use crate::config;
+use crate::engine::reference;
 use check::Check;
-use log::Level;
+use flags::Flags;
 use source::{DEFAULT_CONFIG, PluginFolders, Source};
 
 /// A log agent that runs Fluentd and td-agent configurations.
@@ -23,22 +29,14 @@ use source::{DEFAULT_CONFIG, PluginFolders, Source};
 #[command(
     version,
     args_conflicts_with_subcommands = true,
-    after_help = "TERM and INT stop the agent. USR1 flushes its buffers."
+    args_override_self = true,
+    after_help = "TERM and INT stop the agent. HUP and USR2 reload it. USR1 flushes its buffers and reopens its log."
 )]
-struct Flags {
+struct CommandLine {
     #[command(subcommand)]
     command: Option<Command>,
     #[command(flatten)]
-    source: Source,
-    /// As `tailfwd check --run-commands`
-    #[arg(long)]
-    dry_run: bool,
-    /// Log more: -v for debug, -vv for trace
-    #[arg(short, long, action = ArgAction::Count, conflicts_with = "quiet")]
-    verbose: u8,
-    /// Log less: -q for warnings and errors, -qq for errors
-    #[arg(short, long, action = ArgAction::Count)]
-    quiet: u8,
+    flags: Flags,
 }
 
 #[derive(Subcommand)]
@@ -58,34 +56,29 @@ enum Command {
         #[command(flatten)]
         plugins: PluginFolders,
     },
-}
-
-impl Flags {
-    /// The flags win over `log_level` in `<system>`.
-    fn log_level(&self, root: &Section) -> Result<Level, config::Error> {
-        let configured = log::level_in(root)?;
-        Ok(match (self.verbose, self.quiet) {
-            (0, 0) => configured.unwrap_or(Level::Info),
-            (1, _) => Level::Debug,
-            (2.., _) => Level::Trace,
-            (0, 1) => Level::Warn,
-            (0, 2..) => Level::Error,
-        })
-    }
+    /// Show a running agent's files, buffers and servers, and what is in their way
+    Status(control::status::Show),
+    /// Show a running agent's events as they pass
+    Tap(control::tap::Tap),
+    /// Show what a configuration makes of sample lines, without sending or storing anything
+    Try(rehearse::Try),
 }
 
 /// Runs the `tailfwd` command line.
 pub fn main() -> ExitCode {
-    let flags = Flags::parse();
-    match &flags.command {
-        None if flags.dry_run => conclude(Check { source: flags.source, run_commands: true, json: false }.run()),
-        None => run(&flags),
-        Some(Command::Check(check)) => conclude(check.run()),
-        Some(Command::Buffer(command)) => conclude(command.run()),
+    let CommandLine { command, flags } = CommandLine::parse();
+    conclude(match command {
+        None if flags.dry_run => Check { source: flags.source, run_commands: true, json: false }.run(),
+        None => agent::run(&flags),
+        Some(Command::Check(check)) => check.run(),
+        Some(Command::Buffer(command)) => command.run(),
         Some(Command::Plugins { name, config, plugins }) => {
-            conclude(print_reference(name.as_deref(), &Source::at(config, plugins)))
+            print_reference(name.as_deref(), &Source::at(config, &plugins))
         }
-    }
+        Some(Command::Status(status)) => status.run(),
+        Some(Command::Tap(tap)) => tap.run(),
+        Some(Command::Try(rehearsal)) => rehearsal.run(),
+    })
 }
 
 /// Why a subcommand failed, ready to be shown.
@@ -109,25 +102,4 @@ fn print_reference(name: Option<&str>, source: &Source) -> Result<(), Failure> {
     let pages = reference::pages(&source.registry());
     let text = name.map_or_else(|| Ok(reference::index(&pages, false)), |name| reference::find(&pages, name))?;
     Ok(io::stdout().write_all(text.as_bytes())?)
-}
-
-fn run(flags: &Flags) -> ExitCode {
-    let pipeline = match build(flags) {
-        Ok(pipeline) => pipeline,
-        Err(errors) => return conclude(Err(refusal(errors))),
-    };
-    pipeline.warnings.iter().for_each(|warning| tracing::warn!("{}", warning.one_line()));
-    match process::run(pipeline) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            tracing::error!("cannot start: {error}");
-            ExitCode::FAILURE
-        }
-    }
-}
-
-fn build(flags: &Flags) -> Result<Pipeline, Vec<config::Error>> {
-    let root = flags.source.load(&mut config::run_command).map_err(|error| vec![error])?;
-    log::start(flags.log_level(&root).map_err(|error| vec![error])?);
-    flags.source.build(&root)
 }

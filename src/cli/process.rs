@@ -1,55 +1,133 @@
-//! The life of the process: its limits, its runtime and its signals.
+//! What makes the process a service: its user, its limits, its pid file, and going into the background.
 
-use std::error::Error;
+use std::ffi::CString;
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 
+use nix::unistd::{self, Gid, Group, Uid, User};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::signal::unix::{SignalKind, signal};
-use tracing::{info, warn};
 
-use crate::engine::Pipeline;
+use super::Failure;
 
-/// Runs a pipeline until a signal stops it. It fails only if the pipeline cannot start.
-pub fn run(pipeline: Pipeline) -> Result<(), Box<dyn Error>> {
-    raise_descriptor_limit();
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
-    let result = runtime.block_on(serve(pipeline));
-    // The pipeline's stop has a deadline. A call that is still stuck on a dead disk must not outlast it.
-    runtime.shutdown_background();
-    result
+/// Holds the starter's process id, so that a daemon's own children do not take themselves for it.
+const STARTER: &str = "TAILFWD_STARTER";
+const READY: &str = "ready";
+
+/// Whom the agent is to run as.
+#[derive(Default)]
+pub struct Account {
+    user: Option<(Uid, Option<User>)>,
+    group: Option<Gid>,
+}
+
+impl Account {
+    /// Each is a name or a number.
+    pub fn find(user: Option<&str>, group: Option<&str>) -> Result<Self, Failure> {
+        let user = user.map(|name| match name.parse().map(Uid::from_raw) {
+            Ok(uid) => Ok::<_, Failure>((uid, User::from_uid(uid)?)),
+            Err(_) => Ok(User::from_name(name)?
+                .map(|user| (user.uid, Some(user)))
+                .ok_or(format!("there is no user `{name}`"))?),
+        });
+        let group = group.map(|name| match name.parse() {
+            Ok(gid) => Ok::<_, Failure>(Gid::from_raw(gid)),
+            Err(_) => Ok(Group::from_name(name)?.ok_or(format!("there is no group `{name}`"))?.gid),
+        });
+        let user = user.transpose()?;
+        let group = group.transpose()?.or_else(|| Some(user.as_ref()?.1.as_ref()?.gid));
+        Ok(Self { user, group })
+    }
+
+    /// For the files that are made before `assume`.
+    pub fn owner(&self) -> (Option<u32>, Option<u32>) {
+        (self.user.as_ref().map(|(uid, _)| uid.as_raw()), self.group.map(Gid::as_raw))
+    }
+
+    pub fn assume(&self) -> Result<(), Failure> {
+        let change = || {
+            match (&self.user, self.group) {
+                _ if !unistd::geteuid().is_root() => {}
+                (Some((_, Some(user))), Some(group)) => unistd::initgroups(&CString::new(&*user.name)?, group)?,
+                (Some(_), group) => unistd::setgroups(group.as_slice())?,
+                (None, _) => {}
+            }
+            self.group.map_or(Ok(()), unistd::setgid)?;
+            Ok::<_, Failure>(self.user.as_ref().map_or(Ok(()), |(uid, _)| unistd::setuid(*uid))?)
+        };
+        change().map_err(|error| format!("cannot change to that user and group, which takes root: {error}").into())
+    }
 }
 
 /// Every tailed file, chunk and connection takes a descriptor, and the usual soft limit is only 1,024.
-fn raise_descriptor_limit() {
+pub fn raise_descriptor_limit() {
     let maximum = getrlimit(Resource::Nofile).maximum;
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
-        warn!("cannot raise the limit of open files: {error}");
+        tracing::warn!("cannot raise the limit of open files: {error}");
     }
 }
 
-async fn serve(pipeline: Pipeline) -> Result<(), Box<dyn Error>> {
-    // Caught before the start, so that an early signal waits its turn and does not kill the process.
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut flush = signal(SignalKind::user_defined1())?;
-    let mut hangup = signal(SignalKind::hangup())?;
-    let mut reload = signal(SignalKind::user_defined2())?;
+/// Locked while the agent runs, and removed when it ends.
+pub struct PidFile(PathBuf, File);
 
-    let running = pipeline.start().await?;
-    info!(pid = std::process::id(), "tailfwd {} is now running", env!("CARGO_PKG_VERSION"));
-    loop {
-        tokio::select! {
-            _ = terminate.recv() => break,
-            _ = interrupt.recv() => break,
-            _ = flush.recv() => {
-                info!("flushing all buffers");
-                running.flush();
-            }
-            _ = hangup.recv() => warn!("HUP is ignored; restart tailfwd to apply a new configuration"),
-            _ = reload.recv() => warn!("USR2 is ignored; restart tailfwd to apply a new configuration"),
-        }
+impl PidFile {
+    pub fn write(path: &Path) -> Result<Self, Failure> {
+        let write = || {
+            fs::create_dir_all(crate::disk::folder_of(path))?;
+            let mut file = File::options().write(true).create(true).truncate(false).open(path)?;
+            file.try_lock().map_err(|error| match error {
+                TryLockError::WouldBlock => io::Error::other("the agent that it names is still running"),
+                TryLockError::Error(error) => error,
+            })?;
+            file.set_len(0)?;
+            writeln!(file, "{}", std::process::id()).map(|()| Self(path.into(), file))
+        };
+        write().map_err(|error| format!("cannot write {}: {error}", path.display()).into())
     }
-    info!("stopping");
-    running.stop().await;
-    info!("stopped");
-    Ok(())
+}
+
+impl Drop for PidFile {
+    fn drop(&mut self) {
+        // After `--user` the folder may be closed to it.
+        let _ = fs::remove_file(&self.0).or_else(|_| self.1.set_len(0));
+    }
+}
+
+/// The daemon's line to the command that started it, which waits to hear how the start went.
+pub struct Starter(UnixStream);
+
+impl Starter {
+    /// `None` unless this process is the daemon.
+    pub fn find() -> io::Result<Option<Self>> {
+        if std::env::var(STARTER).ok() != Some(std::os::unix::process::parent_id().to_string()) {
+            return Ok(None);
+        }
+        let line = io::stdin().as_fd().try_clone_to_owned()?;
+        rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
+        rustix::process::setsid()?;
+        Ok(Some(Self(line.into())))
+    }
+
+    pub fn tell(mut self, outcome: Result<(), &Failure>) {
+        let _ = self.0.write_all(outcome.map_or_else(ToString::to_string, |()| READY.into()).as_bytes());
+    }
+}
+
+/// Runs the same command line in the background, and returns when that is running or has failed.
+pub fn start_daemon() -> Result<(), Failure> {
+    let ((mut own, theirs), mut arguments, mut answer) = (UnixStream::pair()?, std::env::args_os(), String::new());
+    let mut command = Command::new(std::env::current_exe()?);
+    command.arg0(arguments.next().unwrap_or_default()).args(arguments).env(STARTER, std::process::id().to_string());
+    let mut daemon = command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+    drop(command);
+    own.read_to_string(&mut answer)?;
+    match &*answer {
+        READY => Ok(()),
+        "" => Err(format!("the agent ended before it was running: {}", daemon.wait()?).into()),
+        _ => Err(daemon.wait().map(|_| answer)?.into()),
+    }
 }

@@ -7,7 +7,7 @@ use encoding_rs::Encoding;
 
 use crate::config::{self, Section};
 use crate::engine::{Pipeline, plugin_folders};
-use crate::plugin::Registry;
+use crate::plugin::{Purpose, Registry};
 
 pub const DEFAULT_CONFIG: &str = "/etc/tailfwd/tailfwd.conf";
 
@@ -71,8 +71,8 @@ impl Source {
         plugin_folders::registry(plugin_folders::of(&self.plugins.named, &self.config))
     }
 
-    pub fn build(&self, root: &Section) -> Result<Pipeline, Vec<config::Error>> {
-        Pipeline::build(root, &self.config, self.registry())
+    pub fn build(&self, root: &Section, purpose: Purpose) -> Result<Pipeline, Vec<config::Error>> {
+        Pipeline::build(root, &self.config, self.registry(), purpose)
     }
 
     /// Reads the configuration. `run_command` is given each command in backticks, and answers with its output.

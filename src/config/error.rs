@@ -43,6 +43,11 @@ impl Place {
         self.0.as_ref().map(|line| line.excerpt()).unwrap_or_default()
     }
 
+    /// Whether the value of this line, which has `key`, may be a secret.
+    pub(super) fn hides(&self, key: &str) -> bool {
+        self.0.as_ref().is_some_and(|line| line.hides(key))
+    }
+
     /// Keeps everything after the line's first word out of every excerpt.
     pub(super) fn conceal(&self) {
         if let Some(line) = &self.0 {
@@ -52,15 +57,17 @@ impl Place {
 }
 
 impl Line {
-    fn excerpt(&self) -> String {
+    fn hides(&self, key: &str) -> bool {
         // A line may be at fault before any plugin has said that it is secret, so its key counts too.
         const TELLTALES: [&str; 7] = ["pass", "secret", "token", "shared_k", "sec_key", "api_key", "auth"];
-        let Some((key, _)) = self.text.split_once([' ', '\t', '=', ':']) else { return self.text.to_string() };
         let lowercase = key.to_ascii_lowercase();
-        if self.secret.load(Ordering::Relaxed) || TELLTALES.iter().any(|word| lowercase.contains(word)) {
-            format!("{key} ******")
-        } else {
-            self.text.to_string()
+        self.secret.load(Ordering::Relaxed) || TELLTALES.iter().any(|word| lowercase.contains(word))
+    }
+
+    fn excerpt(&self) -> String {
+        match self.text.split_once([' ', '\t', '=', ':']) {
+            Some((key, _)) if self.hides(key) => format!("{key} ******"),
+            _ => self.text.to_string(),
         }
     }
 }

@@ -41,6 +41,12 @@ impl Param {
         Self { key: key.into(), value: value.into(), is_json: false, place, used: Used::default() }
     }
 
+    /// The value, but for a secret. That is known once the pipeline is built.
+    pub fn shown(&self) -> &str {
+        let has_login = self.value.split_once("://").is_some_and(|(_, rest)| rest.contains('@'));
+        if has_login || self.place.hides(&self.key) { "xxxxxx" } else { &self.value }
+    }
+
     fn odd_blank_hint(&self) -> Option<String> {
         let blank = odd_blank(&self.key)?;
         Some(format!("{blank} at {} counts as part of the key; use plain spaces", self.place))
@@ -232,8 +238,17 @@ impl Section {
             || self.children.iter().any(Section::was_read)
     }
 
-    /// The whole section on one line.
-    #[cfg(test)]
+    /// What the section holds, in the configuration's language and without secrets.
+    pub fn dump(&self) -> String {
+        let params = self.params.iter().map(|param| format!("{} {}\n", param.key, param.shown()));
+        let children = self.children.iter().map(|child| {
+            let inside = String::from_iter(child.dump().lines().map(|line| format!("  {line}\n")));
+            format!("{child}\n{inside}</{}>\n", child.name)
+        });
+        params.chain(children).collect()
+    }
+
+    /// The whole section on one line, secrets and all.
     pub fn outline(&self) -> String {
         let params = self.params.iter().map(|param| format!("{}={} ", param.key, param.value));
         let children = self.children.iter().map(|child| child.outline() + " ");

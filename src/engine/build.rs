@@ -6,27 +6,39 @@ use std::path::Path;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use tokio::task::JoinSet;
 use twox_hash::XxHash3_64;
 
 use super::flat::{self, Role};
+use super::metered::{Metered, Rejects};
 use super::outline::{ERROR, Outline, Part, ROOT};
+use super::outputs::entrance;
 use super::own_log::OwnLog;
+use super::rehearsal::StandIn;
 use super::routes::{self, Plans};
+use super::source::{Source, Switchboard};
 use super::state_folder::StateFolder;
-use super::system::System;
+use super::system::{Level, System};
 use super::{Pipeline, rejects, retired};
 use crate::buffer::{Buffer, Layout, Settings};
-use crate::config::{Error, Place, Section};
+use crate::config::{Error, Param, Place, Section};
 use crate::disk::RealDisk;
 use crate::matcher::MessageMatcher;
-use crate::plugin::{Chunking, Emitter, Environment, Host, Input, Kind, Profile, Registry, Service, Setup, Store};
+use crate::metrics::Meter;
+use crate::metrics::report::{About, Category};
+use crate::plugin::{Chunking, Emitter, Environment, Host, Kind, Profile, Purpose, Registry, Service, Setup, Store};
 use crate::router::{Action, Router, Rule, Selective, TagPattern, Workers};
 
-pub fn pipeline(root: &Section, config_path: &Path, registry: Registry) -> Result<Pipeline, Vec<Error>> {
+pub fn pipeline(
+    root: &Section,
+    config_path: &Path,
+    registry: Registry,
+    purpose: Purpose,
+) -> Result<Pipeline, Vec<Error>> {
     let mut errors = Vec::new();
     let outline = Outline::read(root, &mut errors);
-    let builder =
-        Builder::new(root, &outline, config_path, registry).map_err(|error| [vec![error], errors.clone()].concat())?;
+    let builder = Builder::new(root, &outline, config_path, registry, purpose)
+        .map_err(|error| [vec![error], errors.clone()].concat())?;
     for label in &outline.labels {
         let rules = label.rules.iter().map(|(part, pattern)| builder.rule(part, pattern, label.name));
         let rules = rules.filter_map(|rule| {
@@ -36,27 +48,32 @@ pub fn pipeline(root: &Section, config_path: &Path, registry: Registry) -> Resul
         builder.routers[label.name].set_rules(rules.collect());
     }
     let sources = outline.sources.iter().map(|source| builder.input(source));
-    let mut inputs: Vec<_> = sources.filter_map(|input| input.map_err(|error| errors.push(error)).ok()).collect();
+    let mut sources: Vec<_> = sources.filter_map(|input| input.map_err(|error| errors.push(error)).ok()).collect();
     errors.extend(shared_pos_files(&outline));
     if !errors.is_empty() {
         return Err(errors);
     }
-    if builder.system.without_source {
-        inputs.clear();
-    }
+    let is_wanted = |source: &Source| purpose != Purpose::Once || source.meter.about.lock().kind == "tail";
+    sources.retain(|source| is_wanted(source) && !builder.system.without_source);
 
     let mut warnings = builder.warnings.take();
     warnings.extend(root.unused());
     if outline.sources.is_empty() {
         warnings.push(root.error("the configuration has no <source>, so no event will arrive"));
     }
+    // Only now is it known which values are secret.
+    let meters = builder.meters.take().into_iter().map(|(meter, params)| {
+        meter.about.lock().config = params.iter().map(|param| (param.key.clone(), param.shown().into())).collect();
+        meter
+    });
+    let meters = meters.filter(|meter| !meter.is_a(Category::Input)).collect();
     let (routes, advice) = routes::survey(&outline, &builder.plans.borrow());
     let own_log = OwnLog::route(&outline, |label| builder.routers[label].emitter());
     let mut buffers = builder.buffers.take();
-    buffers.push(builder.last_resort);
+    buffers.push(builder.last_resort.0);
     let routers = outline.labels.iter().map(|label| builder.routers[label.name].clone()).collect();
     let (services, state_folder) = (builder.services.take(), builder.state_folder);
-    Ok(Pipeline { inputs, routers, services, buffers, own_log, state_folder, warnings, advice, routes })
+    Ok(Pipeline { sources, meters, routers, services, buffers, own_log, state_folder, warnings, advice, routes })
 }
 
 fn shared_pos_files(outline: &Outline<'_>) -> Vec<Error> {
@@ -75,7 +92,10 @@ pub struct Builder {
     pub state_folder: StateFolder,
     routers: HashMap<String, Arc<Router>>,
     /// Takes rejected records where there is no `@ERROR`, and those that fail there.
-    last_resort: Arc<Buffer>,
+    last_resort: (Arc<Buffer>, Emitter),
+    /// Each with the parameters of its section.
+    pub meters: RefCell<Vec<(Arc<Meter>, Vec<Param>)>>,
+    declared: RefCell<HashMap<String, String>>,
     identities: RefCell<HashSet<String>>,
     services: RefCell<Vec<Arc<dyn Service>>>,
     pub buffers: RefCell<Vec<Arc<Buffer>>>,
@@ -88,18 +108,29 @@ pub struct Builder {
 }
 
 impl Builder {
-    fn new(root: &Section, outline: &Outline<'_>, config_path: &Path, registry: Registry) -> Result<Self, Error> {
+    fn new(
+        root: &Section,
+        outline: &Outline<'_>,
+        config_path: &Path,
+        registry: Registry,
+        purpose: Purpose,
+    ) -> Result<Self, Error> {
         if let Some(second) = root.children_named("system").nth(1) {
             return Err(second.error("<system> may be given only once"));
         }
-        let system = root.child("system").map(System::read).transpose()?.unwrap_or_default();
-        let state_folder = StateFolder::locate(root, &system, config_path, Arc::new(RealDisk));
-        let last_resort = rejects::buffer(&state_folder)?;
+        let system = System::of(root)?;
+        let state_folder = StateFolder::locate(root, &system, config_path, Arc::new(RealDisk), purpose);
+        let meter = Meter::new(About::internal("rejected"), None);
+        let entered = meter.enter();
+        let buffer = rejects::buffer(&state_folder)?;
+        drop(entered);
+        let set_aside: Emitter = Arc::new(Rejects(Arc::new(Metered(meter.clone(), entrance(buffer.clone(), purpose)))));
 
-        let errors = Router::new(last_resort.clone(), last_resort.clone());
-        let rejects = if outline.label(ERROR).is_some() { errors.emitter() } else { last_resort.clone() };
+        let errors = Router::new(set_aside.clone(), set_aside.clone());
+        let rejects =
+            if outline.label(ERROR).is_some() { Arc::new(Rejects(errors.emitter())) } else { set_aside.clone() };
         let router =
-            |name| if name == ERROR { errors.clone() } else { Router::new(rejects.clone(), last_resort.clone()) };
+            |name| if name == ERROR { errors.clone() } else { Router::new(rejects.clone(), set_aside.clone()) };
         let routers = outline.labels.iter().map(|label| (label.name.to_owned(), router(label.name))).collect();
         let (identities, services, buffers, buffer_layouts, warnings, plans, store_errors) = Default::default();
         Ok(Self {
@@ -107,7 +138,9 @@ impl Builder {
             system,
             state_folder,
             routers,
-            last_resort,
+            last_resort: (buffer, set_aside),
+            meters: RefCell::new(vec![(meter, Vec::new())]),
+            declared: RefCell::default(),
             identities,
             services,
             buffers,
@@ -118,8 +151,19 @@ impl Builder {
         })
     }
 
-    fn input(&self, Part { section, workers }: &Part<'_>) -> Result<Box<dyn Input>, Error> {
-        Ok(self.scope(section, ROOT, workers, ROOT)?.build(section, Role::Input, None)?.0)
+    fn input(&self, Part { section, workers }: &Part<'_>) -> Result<Source, Error> {
+        let (switchboard, others) = (Arc::<Switchboard>::default(), self.services.borrow().len());
+        let scope = Scope { switchboard: Some(switchboard.clone()), ..self.scope(section, ROOT, workers, ROOT)? };
+        let (input, rewritten) = scope.build(section, Role::Input, None)?;
+        let Environment { state_folder, modes, purpose, .. } = scope.environment();
+        let kind = scope.meter.about.lock().kind.clone();
+        let needs_stand_in = *purpose == Purpose::Rehearsal && kind != "tail";
+        let stand_in =
+            needs_stand_in.then(|| StandIn::build(&Setup { section: &rewritten, host: &scope }, &kind)).flatten();
+        let recipe =
+            format!("{:?}", (&scope.identity, workers, state_folder, modes.file, modes.folder, section.outline()));
+        let services = self.services.borrow_mut().split_off(others);
+        Ok(Source { recipe, meter: scope.meter, input, services, switchboard, stand_in, timers: JoinSet::new() })
     }
 
     fn rule(&self, Part { section, workers }: &Part<'_>, pattern: &TagPattern, label: &str) -> Result<Rule, Error> {
@@ -134,7 +178,7 @@ impl Builder {
         } else {
             Action::Output(Store { output: scope.build_output(section)?, matcher: matcher.map(Mutex::new) })
         };
-        Ok(Rule { pattern: pattern.clone(), workers: workers.clone(), action })
+        Ok(Rule { pattern: pattern.clone(), workers: workers.clone(), meter: scope.meter, action })
     }
 
     /// Without an `@id`, a plugin is known by where it stands and by its type, not by its parameters: correcting an
@@ -148,8 +192,7 @@ impl Builder {
     ) -> Result<Scope<'a>, Error> {
         let mut taken = self.identities.borrow_mut();
         let id = section.get("@id").or_else(|| section.get("id"));
-        section.get("@log_level");
-        section.get("log_level");
+        let log_level = section.value::<Level>("@log_level")?.or(section.value("log_level")?);
         let kind = section.type_param().map(|param| param.value.to_lowercase().replace(['_', '-'], ""));
         let pattern: Vec<&str> = section.arg.split_whitespace().collect();
         let hash = XxHash3_64::oneshot(
@@ -165,15 +208,26 @@ impl Builder {
         };
         let in_use = || section.error_at("@id", format!("the @id `{}` is used twice", id.unwrap_or_default()));
         let name = id.map_or_else(|| format!("{section} at {}", section.place), str::to_owned).into();
-        Ok(Scope {
-            builder: self,
-            label,
-            workers,
-            identity: identity.ok_or_else(in_use)?,
-            by_place,
-            name,
-            primary: None,
-        })
+        let identity = identity.ok_or_else(in_use)?;
+        let about = About {
+            id: id
+                .map_or_else(|| format!("object:{:x}", XxHash3_64::oneshot(identity.as_bytes()) >> 32), str::to_owned),
+            category: match section.name.as_str() {
+                "source" => Category::Input,
+                "filter" => Category::Filter,
+                _ => Category::Output,
+            },
+            kind: section.type_param().map(|param| param.value.clone()).unwrap_or_default(),
+            section: section.to_string(),
+            place: section.place.to_string(),
+            label: label.into(),
+            identity: identity.clone(),
+            has_own_id: id.is_some(),
+            config: Vec::new(),
+        };
+        let meter = Meter::new(about, log_level.map(Level::filter));
+        self.meters.borrow_mut().push((meter.clone(), section.params.clone()));
+        Ok(Scope { builder: self, label, workers, identity, by_place, name, meter, primary: None, switchboard: None })
     }
 }
 
@@ -189,6 +243,9 @@ pub struct Scope<'a> {
     pub name: Arc<str>,
     /// For a secondary output, the chunk keys of its primary.
     pub primary: Option<Chunking>,
+    pub meter: Arc<Meter>,
+    /// For a source.
+    pub switchboard: Option<Arc<Switchboard>>,
 }
 
 impl Scope<'_> {
@@ -201,8 +258,18 @@ impl Scope<'_> {
                     None => unknown,
                 }
             })?;
+        self.meter.about.lock().kind.clone_from(&entry.name);
+        let _entered = self.meter.enter();
         let section = flat::rewrite(section, role, &entry.name, &entry.keys())?;
         Ok((entry.build(&Setup { section: &section, host: self })?, section))
+    }
+
+    fn switched(&self, target: Emitter) -> Emitter {
+        self.switchboard.as_ref().map_or(target.clone(), |switchboard| switchboard.line(target, &self.meter))
+    }
+
+    fn label_router(&self, label: &str) -> Option<Emitter> {
+        self.builder.routers.get(label).map(|router| self.workers.mark(router.emitter()))
     }
 }
 
@@ -220,16 +287,16 @@ impl Host for Scope<'_> {
     }
 
     fn router(&self, label: Option<&str>) -> Option<Emitter> {
-        self.builder.routers.get(label.unwrap_or(self.label)).map(|router| self.workers.mark(router.emitter()))
+        self.label_router(label.unwrap_or(self.label)).map(|router| self.switched(router))
     }
 
     fn rejects(&self) -> Emitter {
-        let label = self.router(Some(ERROR)).filter(|_| self.label != ERROR);
-        label.unwrap_or_else(|| self.set_aside())
+        let label = self.label_router(ERROR).filter(|_| self.label != ERROR);
+        label.map_or_else(|| self.set_aside(), |router| self.switched(Arc::new(Rejects(router))))
     }
 
     fn set_aside(&self) -> Emitter {
-        self.builder.last_resort.clone()
+        self.switched(self.builder.last_resort.1.clone())
     }
 
     fn output(&self, section: &Section) -> Result<Emitter, Error> {
@@ -242,11 +309,15 @@ impl Host for Scope<'_> {
     }
 
     fn add_service(&self, service: Arc<dyn Service>) {
-        self.builder.services.borrow_mut().push(service);
+        self.builder.services.borrow_mut().push(Arc::new(Metered(self.meter.clone(), service)));
     }
 
     fn warn(&self, warning: Error) {
         self.builder.warnings.borrow_mut().push(warning);
+    }
+
+    fn declare(&self, name: &str, meaning: &str) -> bool {
+        self.builder.declared.borrow_mut().entry(name.into()).or_insert_with(|| meaning.into()) == meaning
     }
 
     fn chunking(&self, section: &Section, profile: &Profile) -> Result<Chunking, Error> {

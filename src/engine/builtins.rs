@@ -9,6 +9,11 @@ pub fn registry() -> Registry {
 
     // Inputs
     registry.add::<crate::input::lua::Params>();
+    registry.add::<crate::input::monitor::agent::Params>();
+    registry.add::<crate::input::monitor::prometheus::Params>();
+    registry.add::<crate::input::monitor::gauges::OfPlugins>();
+    registry.add::<crate::input::monitor::gauges::OfOutputs>();
+    registry.add::<crate::input::monitor::gauges::OfFiles>();
     registry.add::<crate::input::debug_agent::Params>();
     registry.add::<crate::input::exec::Params>();
     registry.add::<crate::input::http::Params>();
@@ -40,6 +45,7 @@ pub fn registry() -> Registry {
 
     // Filters
     registry.add::<crate::filter::lua::Params>();
+    registry.add::<crate::filter::prometheus::Params>();
     registry.add::<crate::filter::concat::Params>();
     registry.add::<crate::filter::grep::Params>();
     registry.add::<crate::filter::stdout::Params>();
@@ -62,6 +68,7 @@ pub fn registry() -> Registry {
 
     // Outputs
     registry.add::<crate::output::lua::Params>();
+    registry.add::<crate::output::prometheus::Params>();
     registry.add::<crate::output::aggregate::Params>();
     registry.add::<crate::output::copy::Params>();
     registry.add::<crate::output::forward::Params>();

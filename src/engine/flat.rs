@@ -94,7 +94,7 @@ pub fn rewrite(section: &Section, role: Role, type_name: &str, own_keys: &[Strin
         }
         (Role::Filter | Role::Output, "stdout") => plugin.add_inject_and_format()?,
         (Role::Filter, _) | (Role::Output, "copy" | "null" | "relabel" | "roundrobin" | "secondary_file") => {}
-        (Role::Output, "aggregate" | "rewrite_tag_filter") => {}
+        (Role::Output, "aggregate" | "prometheus" | "rewrite_tag_filter") => {}
         // It only stands in for the real plugin, so its buffer and secondary output must not come to be.
         (Role::Output, "tdlog") => plugin.new.children.drain(..).for_each(|child| child.mark_used()),
         (Role::Output, "forward") => plugin.add_buffer("tag")?,

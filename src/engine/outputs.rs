@@ -7,12 +7,23 @@ use parking_lot::Mutex;
 
 use super::build::Scope;
 use super::flat::Role;
+use super::metered::Metered;
+use super::rehearsal::Preview;
 use crate::buffer::{Buffer, Intake, Layout, Places, Settings, Storage, Store, Style, Writers};
 use crate::config::{Error, Section};
-use crate::plugin::{Destination, Emitter, Host, Inject, Output, Profile};
+use crate::plugin::{Destination, Emitter, Host, Inject, Output, Profile, Purpose};
+
+pub fn entrance(buffer: Arc<Buffer>, purpose: Purpose) -> Emitter {
+    if purpose == Purpose::Rehearsal { Arc::new(Preview(buffer)) } else { buffer }
+}
 
 impl Scope<'_> {
     pub fn build_output(&self, section: &Section) -> Result<Emitter, Error> {
+        let _entered = self.meter.enter();
+        Ok(Arc::new(Metered(self.meter.clone(), self.bare_output(section)?)))
+    }
+
+    fn bare_output(&self, section: &Section) -> Result<Emitter, Error> {
         match self.build(section, Role::Output, None)? {
             (Destination::Buffered(profile, output), section) => self.buffered(&section, profile, output),
             (Destination::Direct(emitter), rewritten) => {
@@ -33,7 +44,6 @@ impl Scope<'_> {
         let mut settings = Settings::read(section, &profile, self.environment().modes)?;
         settings.identity.clone_from(&self.identity);
         self.builder.warnings.borrow_mut().append(&mut settings.warnings);
-        section.get("slow_flush_log_threshold");
         let places = self.places(section, &settings, profile.buffer_path)?;
         let writers = Writers { primary: output.into(), secondary: self.secondary(section, &settings)? };
         let intake = Intake {
@@ -44,7 +54,7 @@ impl Scope<'_> {
         self.builder.plans.borrow_mut().insert(section.place.to_string(), settings.clone());
         let buffer = Arc::new(Buffer::new(self.name.clone(), settings, places, intake, writers, self.rejects()));
         self.builder.buffers.borrow_mut().push(buffer.clone());
-        Ok(buffer)
+        Ok(entrance(buffer, self.environment().purpose))
     }
 
     fn secondary(&self, primary: &Section, settings: &Settings) -> Result<Option<Arc<dyn Output>>, Error> {
@@ -54,6 +64,8 @@ impl Scope<'_> {
             return Err(child.error(message));
         }
         let mut scope = self.builder.scope(section, self.label, self.workers, &self.by_place)?;
+        self.builder.meters.borrow_mut().pop();
+        scope.meter = self.meter.clone();
         scope.primary = Some(settings.chunking.clone());
         match scope.build(section, Role::Output, primary.type_param().map(|param| param.value.as_str()))?.0 {
             Destination::Buffered(_, output) => Ok(Some(output.into())),

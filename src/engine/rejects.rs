@@ -9,7 +9,7 @@ use super::state_folder::StateFolder;
 use crate::buffer::{Aside, Buffer, Intake, Places, Settings, Store, Writers};
 use crate::config::{self, Place, Section};
 use crate::event::Batch;
-use crate::metrics::warn_throttled;
+use crate::metrics::{self, Count, warn_throttled};
 use crate::plugin::{Chunk, Output, Pressure, Profile, Sink, WriteError};
 
 const NAME: &str = "rejected";
@@ -53,6 +53,7 @@ impl Output for Archive {
                 warn_throttled!((), count = chunk.count; chunk = %path.display(), "there is no <label @ERROR>, so rejected records are set aside");
             }
             Err(error) if error.kind() == io::ErrorKind::QuotaExceeded => {
+                metrics::count(Count::Refused, chunk.count);
                 warn_throttled!((), count = chunk.count; %error, "rejected records are dropped");
             }
             Err(error) => return Err(WriteError::Unreachable(error.to_string())),

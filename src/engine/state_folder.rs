@@ -11,6 +11,7 @@ use std::collections::HashSet;
 use std::env;
 use std::ffi::OsString;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -21,7 +22,8 @@ use super::system::System;
 use crate::buffer::{Aside, Layout, Store};
 use crate::config::Section;
 use crate::disk::{Disk, folder_of};
-use crate::plugin::{Chunking, Environment};
+use crate::metrics::{self, Count};
+use crate::plugin::{Chunking, Environment, Purpose};
 
 pub struct StateFolder {
     pub environment: Environment,
@@ -34,7 +36,7 @@ pub struct StateFolder {
 }
 
 impl StateFolder {
-    pub fn locate(root: &Section, system: &System, config_path: &Path, disk: Arc<dyn Disk>) -> Self {
+    pub fn locate(root: &Section, system: &System, config_path: &Path, disk: Arc<dyn Disk>, purpose: Purpose) -> Self {
         let mut candidates: Vec<PathBuf> = system.root_dir.iter().cloned().collect();
         add_beside_pos_files(root, &mut candidates);
         candidates.push(by_configuration(config_path));
@@ -43,7 +45,7 @@ impl StateFolder {
         Self {
             aside: capped("aside", limit),
             rejected: capped("rejected", limit / 4),
-            environment: Environment { disk, modes, state_folder },
+            environment: Environment { disk, modes, state_folder, purpose },
             former: candidates,
             owners: Mutex::default(),
         }
@@ -66,22 +68,25 @@ impl StateFolder {
 
     /// Chunks that were spilled for an output that is no longer configured would otherwise lie there unseen.
     pub fn set_orphans_aside(&self) {
-        let Environment { disk, modes, .. } = &self.environment;
         for spill in self.spill_folders() {
-            let names = disk.list(&spill).unwrap_or_default();
+            let names = self.environment.disk.list(&spill).unwrap_or_default();
             for name in names.into_iter().filter(|name| !self.owners.lock().contains(name)) {
-                let store = Store { disk: disk.clone(), layout: Layout::in_folder(spill.join(name)), modes: *modes };
-                let (folder, moved_to) = (store.layout.folder.display(), self.aside.folder().display());
-                match self.move_aside(&store) {
-                    Ok(0) => {}
-                    Ok(events) => {
-                        tracing::warn!(%folder, %moved_to, events, "chunks of an output that is gone are set aside; `tailfwd buffer replay` can send them")
-                    }
-                    Err(error) => {
-                        tracing::warn!(%folder, %error, "chunks of an output that is gone stay where they are")
-                    }
-                }
+                self.set_aside(Layout::in_folder(spill.join(name)));
             }
+        }
+    }
+
+    /// For the chunks of an output that is gone.
+    pub fn set_aside(&self, layout: Layout) {
+        let store = Store { disk: self.environment.disk.clone(), layout, modes: self.environment.modes };
+        let (folder, moved_to) = (store.layout.folder.display(), self.aside.folder().display());
+        match self.move_aside(&store) {
+            Ok(0) => {}
+            Ok(events) => {
+                metrics::count(Count::SetAside, events);
+                tracing::warn!(%folder, %moved_to, events, "chunks of an output that is gone are set aside; `tailfwd buffer replay` can send them");
+            }
+            Err(error) => tracing::warn!(%folder, %error, "chunks of an output that is gone stay where they are"),
         }
     }
 
@@ -115,9 +120,15 @@ fn add_beside_pos_files(section: &Section, folders: &mut Vec<PathBuf>) {
 fn by_configuration(config_path: &Path) -> PathBuf {
     let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
     let of_service = variable("STATE_DIRECTORY").and_then(|folders| env::split_paths(&folders).next());
-    let of_user =
-        || variable("XDG_STATE_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".local/state")));
+    let of_user = || variable("XDG_STATE_HOME").map(PathBuf::from).or_else(|| Some(home()?.join(".local/state")));
     let base = of_service.unwrap_or_else(|| of_user().unwrap_or_else(|| "/var/lib".into()).join("tailfwd"));
     let path = std::path::absolute(config_path).unwrap_or_else(|_| config_path.into());
     base.join(format!("{:016x}", XxHash3_64::oneshot(path.as_os_str().as_encoded_bytes())))
+}
+
+/// After `--user`, `HOME` is still that of whoever started the agent.
+fn home() -> Option<PathBuf> {
+    let user = nix::unistd::geteuid();
+    let is_roots = |home: &PathBuf| !user.is_root() && home.metadata().is_ok_and(|folder| folder.uid() == 0);
+    env::home_dir().filter(|home| !is_roots(home)).or_else(|| Some(nix::unistd::User::from_uid(user).ok()??.dir))
 }

@@ -4,13 +4,14 @@ use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use tracing::level_filters::LevelFilter;
 
 use crate::config::{self, Mode, Section, Size};
 use crate::disk::Modes;
 
-/// Settings for the whole agent. `log_level` is `trace`, `debug`, `info`, `warn` or `error`. `workers` has no effect,
+/// Settings for the whole agent. `workers` has no effect,
 /// since one process uses all cores: each source runs once.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct System {
     /// The state folder, and the place of file buffers whose output has an `@id` and no buffer path.
@@ -23,11 +24,84 @@ pub struct System {
     pub set_aside_limit_size: Size,
     /// Start no source, so that only what is already buffered is delivered.
     pub without_source: bool,
+    /// The least that the agent's own log shows. The default is `info`, and a plugin's `@log_level` overrides it.
+    pub log_level: Option<Level>,
+    /// The form and place of that log. Flags win over it.
+    pub log: Option<Log>,
+    /// `HOST:PORT` at which HTTP requests flush, reload and stop the agent. It asks for no login.
+    pub rpc_endpoint: Option<String>,
+    /// Let `/api/config.getDump` there answer with the configuration, without its secrets.
+    pub enable_get_dump: bool,
+    /// The process's umask.
+    pub umask: Option<Mode>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema, PartialEq)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    Trace,
+    Debug,
+    Info,
+    Warn,
+    #[serde(alias = "fatal")]
+    Error,
+}
+
+impl Level {
+    pub fn filter(self) -> LevelFilter {
+        [LevelFilter::TRACE, LevelFilter::DEBUG, LevelFilter::INFO, LevelFilter::WARN, LevelFilter::ERROR]
+            [self as usize]
+    }
+}
+
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Log {
+    /// The default is `text`.
+    pub format: Option<LogFormat>,
+    /// The default is `%Y-%m-%d %H:%M:%S %z`.
+    pub time_format: Option<String>,
+    /// The file. The default is standard output.
+    pub path: Option<PathBuf>,
+    /// How many files to keep, or `daily`, `weekly` or `monthly`.
+    pub rotate_age: Option<RotateAge>,
+    /// The size at which the file is rotated.
+    pub rotate_size: Option<Size>,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema, PartialEq)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema, PartialEq)]
+#[serde(try_from = "String")]
+#[schemars(with = "String")]
+pub enum RotateAge {
+    Files(u16),
+    Daily,
+    Weekly,
+    Monthly,
+}
+
+impl TryFrom<String> for RotateAge {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        match text.to_ascii_lowercase().as_str() {
+            "daily" => Ok(Self::Daily),
+            "weekly" => Ok(Self::Weekly),
+            "monthly" => Ok(Self::Monthly),
+            count => count.parse().map(Self::Files).map_err(|_| "expected a number of files, daily, weekly or monthly"),
+        }
+    }
 }
 
 /// Fluentd's settings for its processes, its Ruby and its repeated messages. One process uses all cores here, and
 /// repeated warnings are always limited.
-const NEEDLESS: [&str; 15] = [
+const NEEDLESS: [&str; 14] = [
     "workers",
     "restart_worker_interval",
     "process_name",
@@ -37,7 +111,6 @@ const NEEDLESS: [&str; 15] = [
     "ignore_repeated_log_interval",
     "ignore_same_log_interval",
     "log_event_verbose",
-    "enable_get_dump",
     "enable_jit",
     "enable_input_metrics",
     "enable_size_metrics",
@@ -54,12 +127,18 @@ impl Default for System {
             dir_permission: Mode(folder),
             set_aside_limit_size: Size::gib(4),
             without_source: false,
+            log_level: None,
+            log: None,
+            rpc_endpoint: None,
+            enable_get_dump: false,
+            umask: None,
         }
     }
 }
 
 impl System {
-    pub fn read(section: &Section) -> Result<Self, config::Error> {
+    pub fn of(root: &Section) -> Result<Self, config::Error> {
+        let Some(section) = root.child("system") else { return Ok(Self::default()) };
         for key in NEEDLESS {
             section.get(key);
         }

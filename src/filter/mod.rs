@@ -5,5 +5,6 @@ pub mod grep;
 pub mod lua;
 pub mod parser;
 mod patient;
+pub mod prometheus;
 pub mod record;
 pub mod stdout;

@@ -13,7 +13,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::config::{self, Seconds, Size};
-use crate::metrics::warn_throttled;
+use crate::metrics::{inherit, warn_throttled};
 use crate::plugin::{Input, Plugin, Setup, StartError};
 use crate::program::{self, Child, GRACE, Reader, Stopping, Tagging};
 use crate::ruby::Encoding;
@@ -79,7 +79,7 @@ struct Exec {
 impl Input for Exec {
     async fn start(&mut self) -> Result<(), StartError> {
         if let Some(runner) = self.runner.take() {
-            self.task.spawn(runner.run());
+            self.task.spawn(inherit(runner.run()));
         }
         Ok(())
     }

@@ -14,7 +14,7 @@ use tokio::time::MissedTickBehavior;
 use crate::config::{self, Seconds};
 use crate::event::{Batch, Guarantee, Receipt, Retagged};
 use crate::lua::{Http, Options, Role, Script};
-use crate::metrics::warn_throttled;
+use crate::metrics::{inherit, warn_throttled};
 use crate::plugin::{Emitter, Input, Plugin, Pressure, Setup, StartError};
 
 /// Calls the function `poll` of a Lua script, at the start and then on a timer. `docs/lua.md` is the guide.
@@ -59,7 +59,7 @@ struct Poller {
 impl Input for LuaInput {
     async fn start(&mut self) -> Result<(), StartError> {
         let (stop, stopped) = oneshot::channel();
-        self.task = Some((stop, tokio::spawn(self.poller.clone().run(stopped))));
+        self.task = Some((stop, tokio::spawn(inherit(self.poller.clone().run(stopped)))));
         Ok(())
     }
 

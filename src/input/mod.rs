@@ -6,6 +6,7 @@ pub mod exec;
 pub mod forward;
 pub mod http;
 pub mod lua;
+pub mod monitor;
 pub mod sample;
 mod socket;
 pub mod syslog;

@@ -7,14 +7,13 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use serde_json::{Map, Value as Json};
-use tokio::task::spawn_blocking;
 use twox_hash::{XxHash3_64, XxHash3_128};
 
 use super::files::Files;
 use super::machine::{Limits, Machine, Recipe, Role};
 use super::{Http, params, state};
 use crate::config::{self, Seconds, Section, Size};
-use crate::metrics::warn_throttled;
+use crate::metrics::{spawn_blocking, warn_throttled};
 use crate::plugin::{SCRIPT_KEY, Service, Setup, StoredState};
 
 const EDIT_CHECK: Duration = Duration::from_millis(500);

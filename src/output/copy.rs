@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use crate::config::{self, Section};
 use crate::event::{Batch, Entries, Outcome};
-use crate::metrics::warn_throttled;
+use crate::metrics::{self, Count, warn_throttled};
 use crate::plugin::{self, Destination, Plugin, Pressure, Setup, Sink};
 
 /// Gives each event to the output of every `<store>`. An event is safe once all of them have it, and a full store
@@ -78,6 +78,7 @@ impl Store {
         }
         let has_failed = claim.outcome() == Some(Outcome::Failed);
         if has_failed {
+            metrics::count(Count::Overflow, count);
             warn_throttled!(self.name, count = count; store = self.name, "a <store ignore_error> misses events");
         }
         !has_failed

@@ -9,6 +9,7 @@ pub mod forward;
 pub mod http;
 pub mod lua;
 pub mod null;
+pub mod prometheus;
 pub mod record_modifier;
 pub mod relabel;
 pub mod rewrite_tag_filter;

@@ -6,6 +6,7 @@ use serde::Deserialize;
 use super::fields::{Column, Fields};
 use crate::config::{self, Section};
 use crate::event::Text;
+use crate::metrics::watch::{self, Step};
 use crate::plugin::time::ReadAs;
 use crate::plugin::{ParseError, Parsed, Parser, Plugin, Reading, Setup};
 use crate::ruby::{Flags, Matcher, Regex};
@@ -62,7 +63,12 @@ impl Groups {
     /// Adds the event of the first match, and returns where that ends.
     #[inline]
     pub fn push_match(&mut self, text: Text<'_>, out: &mut Parsed) -> Result<usize, ParseError> {
-        let captures = self.matcher.captures(text.bytes()).ok_or(ParseError::NoMatch)?;
+        let Some(captures) = self.matcher.captures(text.bytes()) else {
+            if watch::is_rehearsal() && !text.bytes().is_empty() {
+                watch::show(&out.tag, Step::Note(&self.matcher.regex().explain_miss(text.bytes())));
+            }
+            return Err(ParseError::NoMatch);
+        };
         let columns = self.columns.iter().enumerate();
         let texts = columns.filter_map(|(index, column)| Some((column, text.slice(captures.named(index)?))));
         out.entries.try_push(|record| self.fields.write_texts(texts, out.now, record))?;

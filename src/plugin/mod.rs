@@ -16,6 +16,7 @@ mod template;
 pub mod time;
 
 use std::fmt::Display;
+use std::path::Path;
 
 use async_trait::async_trait;
 use schemars::JsonSchema;
@@ -32,7 +33,7 @@ pub use output::{Destination, Output, Profile, WriteError};
 pub use parser::{Framing, ParseError, Parsed, Parser, READY_CHECK, Reading};
 pub use registry::{Entry, Kind, Registry, SCRIPT_KEY};
 pub use service::Service;
-pub use setup::{Environment, Host, Setup, Store, StoredState};
+pub use setup::{Environment, Host, Purpose, Setup, Store, StoredState};
 pub use template::Template;
 
 use crate::config;
@@ -71,6 +72,22 @@ pub trait Input: Send {
 
     /// Follows `stop` when the buffers are closed, so that every receipt has its outcome and positions can be saved.
     async fn close(&mut self) {}
+
+    /// In place of `start`, for an input that does more to a line than parse it. `sample` is the file of the lines.
+    fn rehearsal(&mut self, _sample: Option<&Path>) -> Option<Box<dyn Rehearsal>> {
+        None
+    }
+}
+
+/// A source that takes its lines from `tailfwd try`.
+pub trait Rehearsal {
+    /// The file as which it reads them.
+    fn file(&self) -> Option<&Path> {
+        None
+    }
+
+    /// Emits the events of `sample`, under `tag` if there is one, and calls `announce` before each line.
+    fn run(&mut self, sample: &[u8], tag: Option<&str>, announce: &mut dyn FnMut(&[u8])) -> Result<(), &'static str>;
 }
 
 /// Turns an event into the bytes that an output writes.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{Pressure, Sink};
 use crate::event::{Batch, Bookmark, Entries, Event, EventTime, Receipt, Retagged, Tag, Text, encode};
-use crate::metrics::{excerpt, warn_throttled};
+use crate::metrics::{self, Count, excerpt, warn_throttled};
 
 /// How often a parser that is not ready is asked again.
 pub const READY_CHECK: Duration = Duration::from_millis(200);
@@ -118,6 +118,8 @@ impl Parsed {
                 encode::str(out, "unmatched_line");
                 encode::text(out, text);
             });
+        } else {
+            metrics::count(Count::Unparsed, 1);
         }
     }
 

@@ -19,6 +19,16 @@ pub struct Environment {
     pub modes: Modes,
     /// Made on first use.
     pub state_folder: PathBuf,
+    pub purpose: Purpose,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Run,
+    /// Files are read to their ends and no further, and no other source runs.
+    Once,
+    /// Nothing is sent or stored.
+    Rehearsal,
 }
 
 /// The engine, as one plugin sees it.
@@ -38,6 +48,11 @@ pub trait Host {
     fn chunking(&self, section: &Section, profile: &Profile) -> Result<Chunking, config::Error>;
     fn add_service(&self, service: Arc<dyn Service>);
     fn warn(&self, warning: config::Error);
+
+    /// For a name that plugins share. False if another of this configuration has given it another meaning.
+    fn declare(&self, _name: &str, _meaning: &str) -> bool {
+        true
+    }
 }
 
 pub struct Setup<'a> {
@@ -154,7 +169,10 @@ impl StoredState {
 
     /// After a crash either the old bytes or the new are there, whole.
     pub fn save(&self, bytes: &[u8]) -> io::Result<()> {
-        let Environment { disk, modes, .. } = &self.environment;
+        let Environment { disk, modes, purpose, .. } = &self.environment;
+        if *purpose == Purpose::Rehearsal {
+            return Ok(());
+        }
         disk.create_folder(disk::folder_of(&self.path), modes.folder)?;
         disk.replace(&self.path, bytes, modes.file)
     }

@@ -9,7 +9,7 @@ use super::Stopping;
 use super::records::{Cut, MAX_RECORD, Records, Syntax};
 use crate::config::{self, Section, same_name};
 use crate::event::{Batch, Entries, EventTime, Guarantee, Receipt, Tag, Text};
-use crate::metrics::{excerpt, warn_throttled};
+use crate::metrics::{self, Count, excerpt, warn_throttled};
 use crate::plugin::{Emitter, Extract, Parsed, Parser, Pressure, READY_CHECK, Setup};
 use crate::ruby::Encoding;
 
@@ -153,6 +153,7 @@ fn parse(parser: &mut dyn Parser, cut: Cut<'_>, out: &mut Parsed) {
             }
         }
         Cut::TooLong(start) => {
+            metrics::count(Count::TooLong, 1);
             warn_throttled!(out.tag; tag = &*out.tag, limit = MAX_RECORD, "a record is too long, and skipped: {:?}", excerpt(start));
         }
     }

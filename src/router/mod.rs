@@ -19,7 +19,8 @@ pub use worker::Workers;
 
 use self::trip::Verdict;
 use crate::event::{Batch, Guarantee, Receipt, Tag};
-use crate::metrics::warn_throttled;
+use crate::metrics::watch::{self, Step};
+use crate::metrics::{self, Count, Meter, warn_throttled};
 use crate::plugin::{Emitter, Filter, Filtered, Pressure, Sink, Store};
 
 /// Tags come from outside, so the routes that are remembered start afresh at this number.
@@ -28,6 +29,7 @@ const MAX_CACHED_ROUTES: usize = 16_384;
 pub struct Rule {
     pub pattern: TagPattern,
     pub workers: Workers,
+    pub meter: Arc<Meter>,
     pub action: Action,
 }
 
@@ -93,11 +95,14 @@ impl Router {
 
     /// Calls a filter without a batch. What it releases cannot wait for room. Returns whether there was any.
     fn prompt(&self, rule: usize, call: fn(&mut dyn Filter, &mut Filtered)) -> bool {
-        let Some(Rule { action: Action::Filter(filter), .. }) = self.rules().get(rule) else { return false };
+        let Some(Rule { action: Action::Filter(filter), meter, .. }) = self.rules().get(rule) else { return false };
         let mut has_released = false;
         contain_panic(|| {
             let mut out = Filtered::new(Receipt::issue(Guarantee::Buffered).0, 0);
+            let entered = meter.enter();
             call(&mut **filter.lock(), &mut out);
+            account(meter, 0, &out);
+            drop(entered);
             has_released = !out.released.is_empty();
             self.release(&mut out, rule, &mut Pressure::default());
         });
@@ -126,14 +131,24 @@ impl Router {
             }
             let filter = match &self.rules()[index].action {
                 Action::Output(store) => {
+                    let offered = batch.entries.count();
                     store.take_from(&mut batch, pressure);
+                    metrics::count(Count::Passed, offered - batch.entries.count());
                     continue;
                 }
                 Action::Filter(filter) => filter,
             };
             let Batch { tag, entries, receipt } = batch;
             let mut out = Filtered::new(receipt, entries.bytes().len() * 9 / 8);
+            let meter = &self.rules()[index].meter;
+            let entered = meter.enter();
             filter.lock().filter(&tag, &entries, &mut out);
+            watch::show(&tag, Step::Filtered(&out.entries));
+            let (filtered, added) = account(meter, entries.count(), &out);
+            meter.add(Count::Bytes, out.entries.bytes().len());
+            drop(entered);
+            metrics::count(Count::Filtered, filtered);
+            metrics::count(Count::Added, added);
             out.join_receipts();
             pressure.absorb(&mut out.pressure);
             self.release(&mut out, index, pressure);
@@ -147,6 +162,8 @@ impl Router {
             batch = Batch { tag, entries: out.entries, receipt: out.receipt };
         }
         if !batch.entries.is_empty() {
+            metrics::count(Count::Unmatched, batch.entries.count());
+            watch::show(&batch.tag, Step::Unmatched(&batch.entries));
             warn_throttled!(batch.tag, count = batch.entries.count(); tag = &*batch.tag, "no patterns matched");
         }
         batch.receipt.settle();
@@ -160,6 +177,20 @@ impl Router {
             }
         }
     }
+}
+
+/// Books one call of a filter. Returns how many events fewer, and how many more, came out than went in.
+fn account(meter: &Meter, received: usize, out: &Filtered) -> (usize, usize) {
+    out.released.iter().for_each(|(_, batch)| watch::show(&batch.tag, Step::Filtered(&batch.entries)));
+    let passed = out.entries.count() + out.released.iter().map(|(_, batch)| batch.entries.count()).sum::<usize>();
+    let rejected = out.rejected.as_ref().map_or(0, |(entries, _)| entries.count());
+    let (filtered, added) = (received.saturating_sub(passed + rejected), (passed + rejected).saturating_sub(received));
+    meter.add(Count::Received, received);
+    meter.add(Count::Passed, passed);
+    meter.add(Count::Rejected, rejected);
+    meter.add(Count::Filtered, filtered);
+    meter.add(Count::Added, added);
+    (filtered, added)
 }
 
 struct Entrance(Weak<Router>);
@@ -202,6 +233,7 @@ mod tests {
 
     fn filter(pattern: &str, script: fn(&Entries, &mut Filtered)) -> Rule {
         Rule {
+            meter: Meter::current(),
             pattern: TagPattern::new(pattern).unwrap(),
             workers: Workers::default(),
             action: Action::Filter(Mutex::new(Box::new(Scripted(script)))),
@@ -210,6 +242,7 @@ mod tests {
 
     fn output(pattern: &str, emitter: Emitter) -> Rule {
         Rule {
+            meter: Meter::current(),
             pattern: TagPattern::new(pattern).unwrap(),
             workers: Workers::default(),
             action: Action::Output(Store { output: emitter, matcher: None }),

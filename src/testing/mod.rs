@@ -40,7 +40,12 @@ impl Rig {
     pub fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
         let state_folder = folder.path().join("state");
-        let environment = Environment { disk: Arc::new(RealDisk), modes: Modes::default(), state_folder };
+        let environment = Environment {
+            purpose: crate::plugin::Purpose::Run,
+            disk: Arc::new(RealDisk),
+            modes: Modes::default(),
+            state_folder,
+        };
         let registry = crate::engine::builtins::registry();
         Self {
             folder,

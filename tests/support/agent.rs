@@ -86,15 +86,9 @@ impl Agent {
         self.kill();
         self.log_start = self.read(LOG).len();
         let log = self.open(LOG, File::options().append(true));
-        let process = Command::new(env!("CARGO_BIN_EXE_tailfwd"))
-            .arg("-c")
-            .arg(self.path(&self.config_name))
+        let process = self
+            .program(&[])
             .args(&self.args)
-            .current_dir(self.dir())
-            .env("TZ", "UTC")
-            .env("XDG_STATE_HOME", self.path(".state"))
-            .env_remove("STATE_DIRECTORY")
-            .envs(self.env.iter().cloned())
             .stdin(Stdio::null())
             .stdout(log.try_clone().unwrap())
             .stderr(log)
@@ -118,6 +112,43 @@ impl Agent {
     #[track_caller]
     pub fn wait_for_log(&self, text: &str) {
         super::wait_until(&format!("the log holds {text:?}"), || self.log().contains(text));
+    }
+
+    /// Runs a subcommand on the agent's configuration. Returns whether it succeeded, and all that it printed.
+    pub fn command(&self, arguments: &[&str]) -> (bool, String) {
+        let output = self.program(arguments).stdin(Stdio::null()).output().unwrap();
+        (output.status.success(), String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned())
+    }
+
+    /// The binary with these arguments and then the configuration, in the agent's folder.
+    pub fn program(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_tailfwd"));
+        command.args(arguments).arg("-c").arg(self.path(&self.config_name)).current_dir(self.dir());
+        command.env("TZ", "UTC").env("XDG_STATE_HOME", self.path(".state")).env_remove("STATE_DIRECTORY");
+        command.envs(self.env.iter().cloned());
+        command
+    }
+
+    /// What `tailfwd status --json` says of the plugin with this `@id`.
+    pub fn report(&self, id: &str) -> serde_json::Value {
+        let status: serde_json::Value = serde_json::from_str(&self.command(&["status", "--json"]).1).unwrap();
+        status["plugins"].as_array().unwrap().iter().find(|plugin| plugin["id"] == id).unwrap().clone()
+    }
+
+    /// Sends HUP, and returns whether the configuration was taken up.
+    #[track_caller]
+    pub fn reload(&mut self) -> bool {
+        let outcomes = |agent: &Self| ["reloaded the", "stays in use"].map(|text| agent.log().matches(text).count());
+        let before = outcomes(self);
+        self.signal(Signal::HUP);
+        super::wait_until("the reload is over", || outcomes(self) != before);
+        outcomes(self)[0] > before[0]
+    }
+
+    /// Its own memory, without the binary's pages.
+    pub fn resident_kib(&self) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        status.split("RssAnon:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap()
     }
 
     pub fn pid(&self) -> u32 {

@@ -5,7 +5,8 @@ mod saved;
 mod seaweed;
 mod sink;
 
-use std::net::{Ipv4Addr, SocketAddrV4, UdpSocket};
+use std::io::{Read, Write};
+use std::net::{Ipv4Addr, SocketAddrV4, TcpStream, UdpSocket};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::sync::Mutex;
@@ -62,4 +63,30 @@ pub fn free_port() -> u16 {
     claims.insert(0, claim);
     claims.truncate(CLAIMS_KEPT);
     port
+}
+
+/// The status and the body of the answer to a GET on loopback. The status is 0 if there is none.
+pub fn get(port: u16, target: &str) -> (u16, String) {
+    let mut answer = String::new();
+    let _ = TcpStream::connect(("127.0.0.1", port)).and_then(|mut socket| {
+        write!(socket, "GET {target} HTTP/1.0\r\n\r\n")?;
+        socket.read_to_string(&mut answer)
+    });
+    let (head, body) = answer.split_once("\r\n\r\n").unwrap_or_default();
+    (head.split(' ').nth(1).map_or(0, |status| status.parse().unwrap()), body.into())
+}
+
+/// A source that tails `in.log` from its head under the tag `app`, and has these further lines.
+pub fn tail(more: &str) -> String {
+    format!(
+        "<source>\n@type tail\n@id in\npath in.log\npos_file in.pos\nread_from_head true\ntag app\n{more}\n</source>\n"
+    )
+}
+
+/// A match that forwards to a port on loopback at once, and has these further lines.
+pub fn forward(pattern: &str, port: u16, more: &str) -> String {
+    let server = format!("<server>\nhost 127.0.0.1\nport {port}\n</server>");
+    format!(
+        "<match {pattern}>\n@type forward\n@id out\nflush_interval 0.05\nretry_wait 0.1\nmax_retry_wait 0.2\n{more}\n{server}\n</match>\n"
+    )
 }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::{Ledger, Phase, Serial};
 use crate::buffer::retry::Retry;
-use crate::metrics::warn_throttled;
+use crate::metrics::{self, Count, warn_throttled};
 use crate::plugin::WriteError;
 
 /// After so many failures that may be its own, a chunk lets the others go first.
@@ -84,12 +84,16 @@ impl Ledger {
     pub fn end_write(&mut self, attempt: &Attempt, result: Result<(), WriteError>, now: Instant) {
         let serial = attempt.serial;
         let Err(error) = result else {
-            self.release(serial);
-            if !matches!(attempt.target, Target::Aside(_)) {
-                self.note_delivery(&attempt.target, now);
+            let events = self.release(serial);
+            if matches!(attempt.target, Target::Aside(_)) {
+                return metrics::count(Count::SetAside, events);
             }
-            return;
+            metrics::count(Count::Delivered, events);
+            return self.note_delivery(&attempt.target, now);
         };
+        metrics::count(Count::FailedWrites, 1);
+        self.write_error = Some(error.to_string());
+        self.failing_since.get_or_insert(now);
         self.edit(serial, |chunk| chunk.phase = Phase::Queued);
         match (&attempt.target, &error) {
             (Target::Aside(_), _) => {
@@ -111,6 +115,13 @@ impl Ledger {
 
     fn note_delivery(&mut self, target: &Target, now: Instant) {
         self.deliveries += 1;
+        (self.write_error, self.failing_since, self.last_delivery) = (None, None, Some(now));
+        if self.totals.bytes < self.settings.total_bytes / 2
+            && self.backlog.is_none()
+            && std::mem::take(&mut self.was_full)
+        {
+            tracing::info!(output = &*self.name, "the buffer has room again");
+        }
         self.backlog.iter_mut().for_each(|(_, last_delivery)| *last_delivery = now);
         if let Some(retry) = self.retry.take() {
             let by = if *target == Target::Secondary { " by secondary" } else { "" };

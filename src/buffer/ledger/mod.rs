@@ -4,6 +4,7 @@
 //! events, and is settled when that is saved or the chunk is delivered.
 
 mod delivery;
+mod report;
 mod saving;
 #[cfg(test)]
 mod tests;
@@ -22,7 +23,7 @@ use super::settings::Overflow;
 use super::store::{Found, Label, Saved};
 use super::{NEVER, Now, Settings};
 use crate::event::{Block, Guarantee, Receipt};
-use crate::metrics::warn_throttled;
+use crate::metrics::{self, Count, warn_throttled};
 use crate::plugin::{ChunkId, ChunkKey};
 
 /// Smaller pieces are copied together, so that a chunk does not pin many blocks that are mostly empty.
@@ -127,6 +128,13 @@ pub struct Ledger {
     is_halted: bool,
     /// The output has been given time to recover since the last `flush`.
     has_failed: bool,
+    /// Of the writes since the last delivery.
+    write_error: Option<String>,
+    failing_since: Option<Instant>,
+    last_delivery: Option<Instant>,
+    save_error: Option<String>,
+    /// Whether the buffer has reached its limit, and not been half empty since.
+    was_full: bool,
 }
 
 impl Ledger {
@@ -153,6 +161,11 @@ impl Ledger {
             last_begun: None,
             is_halted: false,
             has_failed: false,
+            write_error: None,
+            failing_since: None,
+            last_delivery: None,
+            save_error: None,
+            was_full: false,
         }
     }
 
@@ -182,6 +195,7 @@ impl Ledger {
         receipt.settle();
         if self.totals.bytes >= self.settings.total_bytes {
             self.seal_all(now.instant);
+            self.was_full = true;
             if self.settings.overflow == Overflow::DropOldestChunk {
                 self.drop_oldest();
             }
@@ -256,7 +270,7 @@ impl Ledger {
         });
     }
 
-    fn seal_all(&mut self, now: Instant) {
+    pub fn seal_all(&mut self, now: Instant) {
         for serial in self.staged.values().copied().collect::<Vec<_>>() {
             self.seal(serial, now);
         }
@@ -268,6 +282,7 @@ impl Ledger {
             // The newest stays: an empty buffer takes a batch of any size.
             let (Some((&oldest, _)), Some(_)) = (waiting.next(), waiting.next()) else { return };
             let events = self.release(oldest);
+            metrics::count(Count::Overflow, events);
             warn_throttled!(self.name, count = events; output = &*self.name, "the buffer is full, so its oldest events are dropped");
         }
     }

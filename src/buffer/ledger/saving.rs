@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use super::{Ledger, Serial};
 use crate::buffer::store::{Found, Label, Saved};
 use crate::event::{Block, Guarantee, Receipt};
+use crate::metrics::{self, Count};
 
 /// A file buffer gathers appends for this long under one sync. A chunk that is delivered sooner never reaches the disk.
 const GROUPING: Duration = Duration::from_millis(500);
@@ -95,7 +96,8 @@ impl Ledger {
     }
 
     /// What cannot be saved may still be delivered, which makes room again.
-    pub fn note_save_failed(&mut self, now: Instant) {
+    pub fn note_save_failed(&mut self, error: String, now: Instant) {
+        self.save_error = Some(error);
         self.disk_rests_until = Some(now + REST_AFTER_FAILURE);
         if self.settings.is_persistent() && self.totals.unsaved_bytes > 0 {
             self.seal_all(now);
@@ -103,7 +105,16 @@ impl Ledger {
     }
 
     /// A recovered chunk, which has no tail, has been cut back to its sound part.
+    pub fn note_save_succeeded(&mut self) {
+        if self.save_error.take().is_some() {
+            tracing::info!(output = &*self.name, "the buffer can be saved again");
+        }
+    }
+
     pub fn note_checked(&mut self, serial: Serial, Found { label, saved }: Found) {
+        let supposed = self.chunks.get(&serial).map_or(label.count, |chunk| chunk.label.count);
+        metrics::count(Count::Damaged, supposed.saturating_sub(label.count));
+        metrics::count(Count::Resumed, label.count.saturating_sub(supposed));
         self.edit(serial, |chunk| (chunk.label, chunk.saved, chunk.is_checked) = (label, Some(saved), true));
     }
 
@@ -115,7 +126,7 @@ impl Ledger {
             chunk.label.count -= saved.count;
             Some(saved.count)
         });
-        lost.flatten().unwrap_or(0)
+        lost.flatten().inspect(|&events| metrics::count(Count::Damaged, events)).unwrap_or(0)
     }
 
     /// Returns whether the chunk would outlive a crash, so that the note has to be saved too.

@@ -11,7 +11,7 @@ use super::resends::{Arrival, Original, Sender};
 use crate::config::Size;
 use crate::event::{Batch, Block, Claim, EventTime, Guarantee, Outcome, Raw, Receipt, Tag, encode};
 use crate::forward::{Collector, Decoder, Frame, Message};
-use crate::metrics::{excerpt, warn_throttled};
+use crate::metrics::{self, Count, excerpt, warn_throttled};
 use crate::net::{self, Connection};
 
 /// Reading pauses while this many reads wait for their acks.
@@ -171,9 +171,13 @@ impl Session {
                     }
                     haul.ids.extend(message.chunk.map(|id| id.bytes().into()));
                 }
-                Frame::Stray => warn_throttled!(peer; %peer, "skipped a value that is no message of tag and events"),
+                Frame::Stray => {
+                    metrics::count(Count::Invalid, 1);
+                    warn_throttled!(peer; %peer, "skipped a value that is no message of tag and events");
+                }
                 Frame::Oversize(size) => {
                     let limit = params.chunk_size_limit;
+                    metrics::count(Count::TooLong, 1);
                     warn_throttled!(peer; %peer, %limit, size, "dropped a message that is over chunk_size_limit");
                 }
             }
@@ -184,6 +188,7 @@ impl Session {
     fn emit(&mut self, tag: Tag, collector: Collector, receipt: &Receipt) {
         if let Some((count, flaw)) = collector.skipped {
             let (tag, peer) = (excerpt(tag.as_bytes()), self.connection.peer.ip());
+            metrics::count(Count::Invalid, count);
             warn_throttled!(peer, count = count; tag, %peer, "skipped an invalid event: {flaw}");
         }
         let mut entries = collector.into_entries();

@@ -18,7 +18,7 @@ use super::{Params, Refusal, added};
 use crate::config;
 use crate::event::{Batch, Claim, Guarantee, Outcome, Receipt, Tag};
 use crate::input::congestion::Congestion;
-use crate::metrics::{excerpt, warn_throttled};
+use crate::metrics::{excerpt, spawn_blocking, warn_throttled};
 use crate::net::http::server::{BodyError, Request, Response, closing, read_body, response};
 use crate::plugin::{Emitter, Pressure, Setup};
 
@@ -201,5 +201,5 @@ fn forbidden() -> Refusal {
 async fn off_the_runtime<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Refusal> + Send + 'static,
 ) -> Result<T, Refusal> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error))?
+    spawn_blocking(work).await.map_err(|error| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error))?
 }

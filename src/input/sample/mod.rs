@@ -15,6 +15,7 @@ use tokio::time::MissedTickBehavior;
 use self::storage::Storage;
 use crate::config::{self, Section};
 use crate::event::{Batch, Entries, EventTime, Guarantee, Raw, Receipt, Record, Tag, Text, Value, encode, json};
+use crate::metrics::inherit;
 use crate::plugin::{Emitter, Input, Plugin, Setup, StartError};
 
 const TICKS_PER_SECOND: u64 = 10;
@@ -158,13 +159,13 @@ impl Input for Sample {
         let Some(mut maker) = self.maker.take() else { return Ok(()) };
         maker.count = maker.storage.as_ref().map_or(Ok(0), |storage| storage.load())?;
         let (stop, stopped) = oneshot::channel();
-        let task = tokio::spawn(async move {
+        let task = tokio::spawn(inherit(async move {
             tokio::select! {
                 () = maker.run() => {}
                 _ = stopped => {}
             }
             maker.save().await;
-        });
+        }));
         self.running = Some((stop, task));
         Ok(())
     }

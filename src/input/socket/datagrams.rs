@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::{Intake, Sender, cannot_listen, chomp};
 use crate::event::Text;
-use crate::metrics::warn_throttled;
+use crate::metrics::{self, Count, warn_throttled};
 use crate::net::{Burst, Inbox, ListenUdp, Server};
 use crate::plugin::{Input, StartError};
 
@@ -55,11 +55,13 @@ impl Datagrams {
                 Ok(parsed) => parsed,
                 Err(error) => {
                     let tag = &*intake.tag;
+                    metrics::count(Count::Invalid, burst.iter().count());
                     return warn_throttled!(tag, count = burst.iter().count(); tag, "dropped datagrams: {error}");
                 }
             };
         for (tag, entries) in parsed.into_parts() {
             if intake.congestion.is_full(&tag) {
+                metrics::count(Count::Overflow, entries.count());
                 warn_throttled!(tag, count = entries.count(); tag = &*tag, "dropped UDP events, since their buffer is full");
             } else {
                 intake.emit(tag, entries);

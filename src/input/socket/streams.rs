@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::framing::{Frame, Framer};
 use super::{Clients, Framing, Intake, Sender, cannot_listen};
 use crate::event::{Block, Tag, Text};
-use crate::metrics::{excerpt, warn_throttled};
+use crate::metrics::{self, Count, excerpt, warn_throttled};
 use crate::net::{Connection, Listen, Server};
 use crate::plugin::{Input, Parsed, StartError};
 
@@ -75,6 +75,7 @@ impl Streams {
             Frame::Oversize(range) => {
                 let (tag, peer, limit) = (&*self.intake.tag, connection.peer.ip(), self.max_length);
                 let start = excerpt(&bytes[range]);
+                metrics::count(Count::TooLong, 1);
                 warn_throttled!((tag, peer); tag, %peer, limit, "dropped a message that is too long: {start:?}");
             }
         });

@@ -12,7 +12,7 @@ use super::position::{Digest, Position};
 use super::siblings::Folders;
 use crate::disk::{Disk, File, Stat};
 use crate::event::EventTime;
-use crate::metrics::warn_throttled;
+use crate::metrics::{self, Count, warn_throttled};
 
 #[derive(Clone, Copy)]
 pub struct Now {
@@ -104,6 +104,10 @@ pub struct Context {
     /// Whether the pos file is out of date.
     pub has_moved: bool,
     pub lost_bytes: u64,
+    /// The same for each of the first paths that lost any.
+    pub lost: HashMap<PathBuf, u64>,
+    /// The paths whose last visit failed, with the cause.
+    pub unreadable: HashMap<PathBuf, String>,
     /// The serial number and head of the generation that reads each file, and when that file was made.
     owners: HashMap<FileId, (u64, Digest, Option<SystemTime>)>,
     serials: u64,
@@ -123,6 +127,8 @@ impl Context {
             wants_scan: false,
             has_moved: false,
             lost_bytes: 0,
+            lost: HashMap::new(),
+            unreadable: HashMap::new(),
             owners: HashMap::new(),
             serials: 0,
             forbidden: HashSet::new(),
@@ -163,6 +169,7 @@ impl Context {
     }
 
     pub fn report(&mut self, path: &Path, error: &io::Error) {
+        self.unreadable.insert(path.into(), error.to_string());
         let is_muted =
             error.kind() == io::ErrorKind::PermissionDenied && self.settings.ignore_repeated_permission_error;
         if !is_muted || self.forbidden.insert(path.into()) {
@@ -170,8 +177,19 @@ impl Context {
         }
     }
 
+    pub fn report_success(&mut self, path: &Path) {
+        if !self.unreadable.is_empty() && self.unreadable.remove(path).is_some() {
+            tracing::info!("{} can be read again", path.display());
+        }
+    }
+
     pub fn report_gap(&mut self, path: &Path, offset: u64, bytes: u64, cause: &str) {
+        const MOST_PATHS: usize = 1024;
         self.lost_bytes += bytes;
+        metrics::count(Count::LostBytes, bytes as usize);
+        if bytes > 0 && (self.lost.len() < MOST_PATHS || self.lost.contains_key(path)) {
+            *self.lost.entry(path.into()).or_default() += bytes;
+        }
         let path = path.display();
         if bytes > 0 {
             tracing::warn!("lost at least {bytes} bytes of {path}, from offset {offset}: {cause}");

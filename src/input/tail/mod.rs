@@ -20,6 +20,8 @@ mod paths;
 mod pos_file;
 mod position;
 mod records;
+mod rehearsal;
+mod report;
 mod rotation;
 mod runner;
 mod siblings;

@@ -18,7 +18,7 @@ use super::throttle::{GroupParams, Groups};
 use crate::config::{self, Seconds, Section, Size};
 use crate::disk::Modes;
 use crate::event::Tag;
-use crate::plugin::{Input, Parser, Plugin, Reading, Setup};
+use crate::plugin::{Input, Parser, Plugin, Purpose, Reading, Setup};
 use crate::ruby::Encoding;
 use crate::ruby::Zone;
 
@@ -123,6 +123,8 @@ pub struct Settings {
     pub pos_file: Option<PathBuf>,
     pub modes: Modes,
     pub read_from_head: bool,
+    /// Each file ends where it first seems to, and one that is compressed is unpacked.
+    pub is_once: bool,
     pub refresh_interval: Duration,
     pub limit_recently_modified: Option<Duration>,
     pub rotate_wait: Duration,
@@ -169,7 +171,7 @@ impl Params {
         let groups = self.group.take().map(Groups::new).transpose();
         let groups =
             groups.map_err(|why| section.child("group").unwrap_or(section).error(format!("<group>: {why}")))?;
-        if self.pos_file.is_none() {
+        if self.pos_file.is_none() && environment.purpose == Purpose::Run {
             tracing::warn!("the source of {} has no pos_file, so a restart loses or repeats lines", self.path);
         }
         let settings = Settings {
@@ -179,7 +181,8 @@ impl Params {
             path_key: self.path_key,
             pos_file: self.pos_file,
             modes: environment.modes,
-            read_from_head: self.read_from_head,
+            read_from_head: self.read_from_head || environment.purpose == Purpose::Once,
+            is_once: environment.purpose == Purpose::Once,
             refresh_interval: self.refresh_interval.0,
             limit_recently_modified: self.limit_recently_modified.map(|limit| limit.0),
             rotate_wait: self.rotate_wait.0,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::params::Settings;
 use super::position::Mark;
 use crate::event::{Text, encode};
-use crate::metrics::{excerpt, warn_throttled};
+use crate::metrics::{self, Count, excerpt, warn_throttled};
 use crate::plugin::{Framing, ParseError, Parsed, Parser};
 use crate::ruby::Encoding;
 
@@ -130,6 +130,7 @@ impl Records {
             self.parse(chomp(line), out);
         } else {
             let path = path.display();
+            metrics::count(Count::Unparsed, 1);
             warn_throttled!(&out.tag; "a line of {path} belongs to no record: {:?}", excerpt(chomp(line).bytes()));
         }
     }
@@ -177,5 +178,6 @@ fn chomp(line: Text<'_>) -> Text<'_> {
 
 #[cold]
 pub fn report_long_line(path: &Path, size: u64) {
+    metrics::count(Count::TooLong, 1);
     warn_throttled!(path; "skipped a line of {size} bytes in {}, which is over max_line_size", path.display());
 }

@@ -2,30 +2,36 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use async_trait::async_trait;
 use notify::{EventKindMask, RecommendedWatcher, RecursiveMode, WatchPathConfig, Watcher as _};
 use tokio::sync::oneshot;
 
 use super::context::{Context, Now};
+use super::rehearsal::Sampler;
+use super::report::Progress;
 use super::tailer::{Bell, StreamId, Tailer, Watcher};
 use crate::disk::Access;
-use crate::metrics::warn_throttled;
-use crate::plugin::{Input, StartError};
+use crate::metrics::{Meter, warn_throttled};
+use crate::plugin::{Input, Rehearsal, StartError};
+
+/// A source may hang on a dead disk, and its report must not.
+const REPORT_PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Runner {
     /// Until the start.
     tailer: Option<Tailer>,
     bell: Arc<Bell>,
     /// The thread also ends when this is dropped.
-    orders: Option<mpsc::Sender<Order>>,
+    orders: Option<Arc<mpsc::Sender<Order>>>,
 }
 
 /// The thread drops the sender when it has carried the order out.
 enum Order {
     Stop(oneshot::Sender<()>),
     Close(oneshot::Sender<()>),
+    Report(mpsc::SyncSender<Progress>),
 }
 
 impl Runner {
@@ -57,11 +63,22 @@ impl Input for Runner {
     async fn start(&mut self) -> Result<(), StartError> {
         let Some(tailer) = self.tailer.take() else { return Ok(()) };
         let ((orders, inbox), (started, has_started)) = (mpsc::channel(), oneshot::channel());
-        self.orders = Some(orders);
+        let (meter, bell, orders) =
+            (Meter::current(), self.bell.clone(), Arc::downgrade(self.orders.insert(Arc::new(orders))));
+        meter.add_probe(move |report| {
+            let (reply, answer) = mpsc::sync_channel(1);
+            let _ = orders.upgrade().map(|orders| orders.send(Order::Report(reply)));
+            bell.ring(None);
+            let silent =
+                || Progress { troubles: vec!["its thread does not answer".into()], is_behind: true, files: Vec::new() };
+            let Progress { files, troubles, is_behind } =
+                answer.recv_timeout(REPORT_PATIENCE).unwrap_or_else(|_| silent());
+            (report.files, report.troubles, report.is_behind) = (files, troubles, is_behind);
+        });
         // Outputs that take batches on this thread may spawn tasks and set timers.
         let runtime = tokio::runtime::Handle::current();
         let thread = std::thread::Builder::new().name("tail".into()).spawn(move || {
-            let _context = runtime.enter();
+            let _context = (runtime.enter(), meter.enter());
             run(tailer, started, &inbox);
         });
         thread.map_err(|error| StartError::cannot("start a thread", error))?;
@@ -74,6 +91,10 @@ impl Input for Runner {
 
     async fn close(&mut self) {
         self.order(Order::Close).await;
+    }
+
+    fn rehearsal(&mut self, sample: Option<&Path>) -> Option<Box<dyn Rehearsal>> {
+        Some(Box::new(Sampler::new(self.tailer.take()?, sample)))
     }
 }
 
@@ -92,6 +113,7 @@ fn run(mut tailer: Tailer, started: oneshot::Sender<Result<(), StartError>>, ord
             Err(mpsc::TryRecvError::Empty) => tailer.bell.wait(due.saturating_sub(epoch.elapsed())),
             Err(mpsc::TryRecvError::Disconnected) => return tailer.close(),
             Ok(Order::Stop(_done)) => tailer.stop(now()),
+            Ok(Order::Report(reply)) => drop(reply.send(tailer.progress())),
             Ok(Order::Close(_done)) => return tailer.close(),
         }
     }

@@ -13,7 +13,7 @@ use super::records::{Held, Records};
 use super::rotation::Lineage;
 use super::throttle::Throttle;
 use crate::event::{Batch, Entries, Guarantee, Raw, Receipt, Tag, Value, encode};
-use crate::metrics::warn_throttled;
+use crate::metrics::{self, Count, warn_throttled};
 use crate::plugin::{Emitter, Parsed, Pressure};
 
 /// The pause after a parser was not ready, or a check that had to come first failed.
@@ -107,7 +107,7 @@ impl Stream {
             let generation = &self.lineage.generations[index];
             let fence = self.delivery.condemned(generation);
             if generation.is_finished
-                || (generation.role == Role::Current && generation.is_at_end)
+                || (generation.role == Role::Current && generation.is_at_end && !context.settings.is_once)
                 || fence.is_some_and(|fence| generation.read.offset >= fence)
             {
                 continue;
@@ -118,7 +118,10 @@ impl Stream {
             }
             let (bytes, lines) = match self.throttle.allowance(now) {
                 Ok(allowance) => allowance,
-                Err(until) => return Ok(Turn::PausedUntil(until)),
+                Err(until) => {
+                    metrics::count(Count::Throttled, 1);
+                    return Ok(Turn::PausedUntil(until));
+                }
             };
             let bytes = bytes.map_or(quota, |bytes| bytes.max(MIN_READ).min(quota as u64) as usize);
             self.read_generation(
@@ -200,6 +203,7 @@ impl Stream {
     fn request(&self, index: usize, context: &Context) -> Request {
         let (generation, settings) = (&self.lineage.generations[index], &context.settings);
         let may_finish = match generation.role {
+            Role::Current | Role::Rotated if settings.is_once => true,
             Role::Current => false,
             Role::Rotated => context.now.uptime >= generation.active_at + settings.rotate_wait && generation.is_at_end,
             Role::Sealed | Role::Lost => true,
@@ -344,7 +348,7 @@ impl Stream {
 }
 
 /// The events with `key` set where it is missing, nil or false.
-fn with_default(entries: &Entries, key: Raw<'_>, value: Raw<'_>) -> Entries {
+pub fn with_default(entries: &Entries, key: Raw<'_>, value: Raw<'_>) -> Entries {
     let added = key.bytes().len() + value.bytes().len();
     let mut extended = Entries::with_capacity(entries.bytes().len() + added * entries.count());
     for event in entries.iter() {

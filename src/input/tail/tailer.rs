@@ -11,14 +11,16 @@ use parking_lot::{Condvar, Mutex};
 
 use super::context::{Context, Now};
 use super::pace::{Pace, Pacer, next_on_grid};
-use super::paths::{Paths, Scan, Selection, last_change};
+use super::paths::{Paths, Scan, Selection, is_absent, last_change};
 use super::pos_file::{self, PosFile, Saved};
 use super::position::Position;
+use super::report::Progress;
 use super::rotation::{Lineage, Start};
 use super::stream::{Outlet, Stream, Turn};
 use super::throttle::{Groups, Throttle};
 use crate::disk;
 use crate::metrics::warn_throttled;
+use crate::net::Handover;
 use crate::plugin::StartError;
 
 /// What a file may give in one turn.
@@ -30,6 +32,9 @@ const STEP_BYTES: u64 = 8 << 20;
 /// How much of deleted files is taken into full buffers at a stop.
 const RESCUE_BYTES: u64 = 64 << 20;
 const SECOND: Duration = Duration::from_secs(1);
+
+/// The positions that sources without a pos file had when a reload replaced them.
+static UNSAVED: Mutex<BTreeMap<PathBuf, Vec<Position>>> = Mutex::new(BTreeMap::new());
 
 pub type StreamId = u64;
 
@@ -83,8 +88,8 @@ struct Slot {
 pub struct Tailer {
     pub bell: Arc<Bell>,
     pub context: Context,
-    outlet: Outlet,
-    paths: Paths,
+    pub outlet: Outlet,
+    pub paths: Paths,
     groups: Option<Groups>,
     watcher: Option<Box<dyn Watcher>>,
     pos_file: Option<PosFile>,
@@ -137,6 +142,9 @@ impl Tailer {
             (self.pos_file, saved) = opened.map(|(file, saved)| (Some(file), saved)).map_err(cannot_use)?;
         }
         self.selection = self.paths.at(now.event_time());
+        if settings.pos_file.is_none() {
+            saved.positions.extend(UNSAVED.lock().extract_if(.., |path, _| self.selection.includes(path)));
+        }
         // Every saved file is claimed before any path is taken for a new one.
         for (path, positions) in saved.positions {
             if !self.selection.excludes(&path) && (self.selection.includes(&path) || self.paths.is_dated(&path)) {
@@ -168,7 +176,7 @@ impl Tailer {
         for id in calls.into_iter().flatten() {
             self.call(id, true);
         }
-        if now >= self.survey_at && !self.is_stopped {
+        if now >= self.survey_at && self.is_surveying() {
             self.survey();
         }
         let (last_ticket, mut bytes) = (self.context.next_serial(), 0);
@@ -187,7 +195,7 @@ impl Tailer {
             self.save(false);
         }
         let next_visit = self.queue.first_key_value().map(|((due, _), _)| *due);
-        let next_survey = if self.is_stopped { now + SECOND } else { self.survey_at };
+        let next_survey = if self.is_surveying() { self.survey_at } else { now + SECOND };
         next_visit.into_iter().chain(self.context.has_moved.then_some(self.save_at)).fold(next_survey, Duration::min)
     }
 
@@ -209,15 +217,30 @@ impl Tailer {
         self.is_stopped = true;
     }
 
+    fn is_surveying(&self) -> bool {
+        !self.is_stopped && !self.context.settings.is_once
+    }
+
+    pub fn progress(&mut self) -> Progress {
+        let mut progress = Progress::of(self.slots.values().map(|slot| &slot.stream), &self.context);
+        progress.troubles = self.selection.complaints(&*self.context.disk, !progress.files.is_empty());
+        progress.troubles.extend((!self.outlet.records.is_ready()).then(|| "the parser is not ready".into()));
+        progress
+    }
+
     /// Saves the final positions.
     pub fn close(mut self) {
         for Slot { stream, .. } in self.slots.values_mut() {
             stream.collect(Waker::noop(), &mut self.context);
-            if stream.is_checked {
+            if stream.is_checked && !self.context.settings.is_once {
                 stream.lineage.retire(&mut self.context);
             }
         }
         self.save(true);
+        if self.pos_file.is_none() && Handover::is_under_way() {
+            let lineages = self.slots.values().map(|slot| &slot.stream.lineage);
+            UNSAVED.lock().extend(lineages.map(|lineage| (lineage.path.clone(), lineage.positions().collect())));
+        }
         if self.context.lost_bytes > 0 {
             tracing::warn!("in this run at least {} bytes of logs vanished unread", self.context.lost_bytes);
         }
@@ -284,6 +307,8 @@ impl Tailer {
         let now = self.context.now;
         // A folder's time does not show a second change within the same tick of its clock.
         self.context.wants_scan = folders.iter().any(|(_, time)| time.is_some_and(|t| now.distance_to(t) < SECOND));
+        let Context { unreadable, followed, disk, .. } = &mut self.context;
+        unreadable.retain(|path, _| followed.contains(path) || !disk.stat(path).is_err_and(|error| is_absent(&error)));
         for path in paths {
             if !self.context.followed.contains(&path) && self.is_wanted(&path) {
                 let start = start_of(&path);
@@ -335,7 +360,11 @@ impl Tailer {
         if std::mem::take(&mut slot.is_called) || pace.is_busy() {
             stream.expect_more();
         }
-        let mut turn = stream.read(quota, waker, &mut self.outlet, context).unwrap_or_else(|error| {
+        let turn = stream.read(quota, waker, &mut self.outlet, context);
+        if stream.is_checked && matches!(turn, Ok(Turn::CaughtUp | Turn::More)) {
+            context.report_success(&stream.lineage.path);
+        }
+        let mut turn = turn.unwrap_or_else(|error| {
             report(stream, &error, context);
             Turn::PausedUntil(now + self.pacer.unwatched_interval())
         });
@@ -344,7 +373,8 @@ impl Tailer {
         if stream.collect(if pace.is_busy() && turn != Turn::Blocked { Waker::noop() } else { waker }, context) {
             turn = Turn::More;
         }
-        if stream.is_checked {
+        // A file that has been read once keeps its position, so that it is not read again.
+        if stream.is_checked && !context.settings.is_once {
             stream.lineage.retire(context);
         }
         stream.close_files(context);

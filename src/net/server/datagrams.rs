@@ -7,8 +7,8 @@ use std::os::fd::AsRawFd;
 use socket2::SockRef;
 use tokio::net::UdpSocket;
 
-use super::{STOP_READING, STOP_SILENCE, Server, StopSignal};
-use crate::metrics::warn_throttled;
+use super::{Address, Lease, STOP_READING, STOP_SILENCE, Server, StopSignal};
+use crate::metrics::{self, Count, inherit, warn_throttled};
 use crate::net::endpoint;
 
 const MAX_DATAGRAM: usize = 64 << 10;
@@ -26,8 +26,14 @@ pub struct ListenUdp {
 }
 
 impl ListenUdp {
-    async fn open(&self) -> io::Result<UdpSocket> {
-        let socket = UdpSocket::bind(&endpoint::resolve(&self.bind, self.port).await?[..]).await?;
+    async fn open(&self) -> io::Result<(UdpSocket, Lease)> {
+        let mut bound = Err(io::Error::other("the name has no address"));
+        for address in endpoint::resolve(&self.bind, self.port).await? {
+            bound = bound.or_else(|_| Address::Udp(address).open(|| std::net::UdpSocket::bind(address)));
+        }
+        let (socket, lease) = bound?;
+        socket.set_nonblocking(true)?;
+        let socket = UdpSocket::from_std(socket)?;
         let (options, wanted) = (SockRef::from(&socket), self.receive_buffer_size.unwrap_or(RECEIVE_BUFFER));
         if self.receive_buffer_size.is_some() || options.recv_buffer_size()? < wanted {
             options.set_recv_buffer_size(wanted.min(i32::MAX as usize))?;
@@ -37,12 +43,16 @@ impl ListenUdp {
         if self.receive_buffer_size.is_some_and(|size| granted < size) {
             tracing::warn!(port = self.port, granted, "`receive_buffer_size` is capped by net.core.rmem_max");
         }
-        Ok(socket)
+        Ok((socket, lease))
     }
 
     /// Fails if someone listens there. It does not bind itself for longer than it takes to find out.
     pub async fn check_free(&self) -> io::Result<()> {
-        match std::net::UdpSocket::bind(&endpoint::resolve(&self.bind, self.port).await?[..]) {
+        let addresses = endpoint::resolve(&self.bind, self.port).await?;
+        if addresses.iter().any(|&address| Address::Udp(address).is_kept()) {
+            return Ok(());
+        }
+        match std::net::UdpSocket::bind(&addresses[..]) {
             Err(error) if error.kind() == io::ErrorKind::AddrInUse => Err(error),
             _ => Ok(()),
         }
@@ -59,16 +69,18 @@ impl Server {
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        let socket = listen.open().await?;
+        let (socket, lease) = listen.open().await?;
+        let lost = dropped_by_kernel(&socket).unwrap_or(0);
         let (address, max_length, stop) = (socket.local_addr()?, listen.max_length, self.stop_signal());
-        self.tasks.spawn(serve(Inbox {
+        self.tasks.spawn(inherit(serve(Inbox {
             socket,
             port: address.port(),
             max_length,
             stop,
             room: vec![0; MAX_DATAGRAM],
-            lost: 0,
-        }));
+            lost,
+            _lease: lease,
+        })));
         Ok(address)
     }
 }
@@ -93,6 +105,7 @@ impl Burst {
 
 /// A UDP socket, as an input sees it.
 pub struct Inbox {
+    _lease: Lease,
     socket: UdpSocket,
     port: u16,
     max_length: usize,
@@ -146,6 +159,7 @@ impl Inbox {
         let (port, lost) = (self.port, dropped_by_kernel(&self.socket).unwrap_or(self.lost));
         let count = lost.wrapping_sub(std::mem::replace(&mut self.lost, lost));
         if count > 0 {
+            metrics::count(Count::Overflow, count as usize);
             warn_throttled!(port, count = count; port, "the kernel dropped datagrams; see receive_buffer_size");
         }
     }

@@ -4,6 +4,7 @@
 //! close: it goes on accepting and reading for a moment, and then reads what the kernel still holds.
 
 mod datagrams;
+mod handover;
 mod unix;
 
 use std::future::poll_fn;
@@ -18,12 +19,14 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
 pub use self::datagrams::{Burst, Inbox, ListenUdp};
+pub use self::handover::Handover;
+use self::handover::{Address, Lease};
 pub use self::unix::ListenUnix;
 use super::allowance::{Allowance, Share};
 use super::tls::Acceptor;
 use super::{Stream, endpoint, within};
 use crate::event::Block;
-use crate::metrics::warn_throttled;
+use crate::metrics::{inherit, warn_throttled};
 
 /// After a pause only this much is read: enough to see where a message goes, and little to hold if it must wait.
 const FIRST_READ_SIZE: usize = 4 << 10;
@@ -60,18 +63,29 @@ pub struct Listen {
 }
 
 impl Listen {
-    async fn open(&self) -> io::Result<TcpListener> {
+    /// For the few clients of metrics and commands.
+    pub fn for_operators(bind: &str, port: u16, tls: Option<Acceptor>) -> Self {
+        let bind = endpoint::without_brackets(bind).into();
+        Self { bind, port, backlog: 128, max_connections: 64, patience: Duration::from_secs(20), tls }
+    }
+
+    async fn open(&self) -> io::Result<(TcpListener, Lease)> {
         let mut bound = Err(io::Error::other("the name has no address"));
         for address in endpoint::resolve(&self.bind, self.port).await? {
-            bound = bound.or_else(|_| bound_socket(address)?.listen(self.backlog));
+            bound = bound
+                .or_else(|_| Address::Tcp(address).open(|| bound_socket(address)?.listen(self.backlog)?.into_std()));
         }
-        bound
+        bound.and_then(|(listener, lease)| Ok((TcpListener::from_std(listener)?, lease)))
     }
 
     /// Fails if someone listens there. It does not listen itself, so no client is let in and thrown out again.
     pub async fn check_free(&self) -> io::Result<()> {
         let addresses = endpoint::resolve(&self.bind, self.port).await?;
-        match addresses.first().map(|&address| bound_socket(address)) {
+        match addresses
+            .first()
+            .filter(|&&address| !Address::Tcp(address).is_kept())
+            .map(|&address| bound_socket(address))
+        {
             Some(Err(error)) if error.kind() == io::ErrorKind::AddrInUse => Err(error),
             _ => Ok(()),
         }
@@ -92,10 +106,17 @@ impl Server {
         S: Fn(Connection) -> F + Send + 'static,
         F: Future<Output = io::Result<()>> + Send + 'static,
     {
-        let listener = listen.open().await?;
+        let (listener, lease) = listen.open().await?;
         let address = listener.local_addr()?;
-        let (listener, place) = (Listener::Tcp(listener, listen.tls.clone()), address.to_string());
-        self.tasks.spawn(accept(listener, place, listen.max_connections, listen.patience, self.stop_signal(), serve));
+        let (listener, place) = ((Listener::Tcp(listener, listen.tls.clone()), lease), address.to_string());
+        self.tasks.spawn(inherit(accept(
+            listener,
+            place,
+            listen.max_connections,
+            listen.patience,
+            self.stop_signal(),
+            serve,
+        )));
         Ok(address)
     }
 
@@ -106,7 +127,7 @@ impl Server {
     {
         let (socket, mut stop, mut datagram) =
             (UdpSocket::bind(address).await?, self.stop_signal(), vec![0; max_bytes]);
-        self.tasks.spawn(async move {
+        self.tasks.spawn(inherit(async move {
             while let Some(received) = stop.unless_stopped(socket.recv_from(&mut datagram)).await {
                 if let Ok((length, peer)) = received
                     && let Some(reply) = receive(&datagram[..length], peer)
@@ -115,7 +136,7 @@ impl Server {
                     let _ = socket.send_to(reply, peer).await;
                 }
             }
-        });
+        }));
         Ok(())
     }
 
@@ -158,7 +179,7 @@ impl Listener {
 
 /// `place` names the listener in the log.
 async fn accept<S, F>(
-    listener: Listener,
+    (listener, lease): (Listener, Lease),
     place: String,
     max_connections: usize,
     patience: Duration,
@@ -190,17 +211,17 @@ async fn accept<S, F>(
         let (stop, share) = (signal.clone(), Allowance::share(&allowance));
         let served = serve(Connection { peer, stream, patience, stop, share, read_since_stop: 0, last_byte: None });
         let on = Arc::clone(&place);
-        connections.spawn(async move {
+        connections.spawn(inherit(async move {
             if let Err(error) = served.await {
                 let cause = (&on, peer.ip(), error.to_string());
                 warn_throttled!(cause; on = &*on, peer = %peer, "closed a connection: {error}");
             }
-        });
+        }));
         if connections.len() == max_connections {
             warn_throttled!(place; on = &*place, max_connections, "too many connections; new ones wait until one ends");
         }
     }
-    drop(listener);
+    drop((listener, lease));
     let _ = timeout(STOP_DEADLINE, async { while connections.join_next().await.is_some() {} }).await;
     if !connections.is_empty() {
         tracing::warn!(

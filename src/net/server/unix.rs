@@ -5,9 +5,10 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use tokio::net::{UnixSocket, UnixStream};
+use tokio::net::{UnixListener, UnixSocket, UnixStream};
 
-use super::{Connection, Listener, Server, accept};
+use super::{Address, Connection, Listener, Server, accept};
+use crate::metrics::inherit;
 
 /// Stands for the address of every client.
 pub(super) const PEER: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
@@ -23,6 +24,9 @@ pub struct ListenUnix {
 impl ListenUnix {
     /// Fails if someone listens there. A local connect does not wait: it fails if the backlog is full.
     pub async fn check_free(&self) -> io::Result<()> {
+        if Address::Unix(self.path.clone()).is_kept() {
+            return Ok(());
+        }
         match UnixStream::connect(&self.path).await {
             Err(error) if error.kind() != io::ErrorKind::WouldBlock => Ok(()),
             _ => Err(io::ErrorKind::AddrInUse.into()),
@@ -39,17 +43,20 @@ impl Server {
     {
         let ListenUnix { path, backlog, max_connections, patience } = listen;
         listen.check_free().await?;
-        match std::fs::remove_file(path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                path.parent().map_or(Ok(()), std::fs::create_dir_all)?
+        let (listener, lease) = Address::Unix(path.clone()).open(|| {
+            match std::fs::remove_file(path) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                    path.parent().map_or(Ok(()), std::fs::create_dir_all)?
+                }
+                removed => removed?,
             }
-            removed => removed?,
-        }
-        let socket = UnixSocket::new_stream()?;
-        socket.bind(path)?;
-        let listener = Listener::Unix(socket.listen(*backlog)?);
+            let socket = UnixSocket::new_stream()?;
+            socket.bind(path)?;
+            socket.listen(*backlog)?.into_std()
+        })?;
+        let listener = (Listener::Unix(UnixListener::from_std(listener)?), lease);
         let place = path.display().to_string();
-        self.tasks.spawn(accept(listener, place, *max_connections, *patience, self.stop_signal(), serve));
+        self.tasks.spawn(inherit(accept(listener, place, *max_connections, *patience, self.stop_signal(), serve)));
         Ok(())
     }
 }

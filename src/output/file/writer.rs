@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use super::symlink::Symlink;
 use super::torn::{self, LastWrite};
 use crate::disk::{Disk, Modes, RealDisk, folder_of};
-use crate::metrics::warn_throttled;
+use crate::metrics::{spawn_blocking, warn_throttled};
 use crate::plugin::{
     Chunk, ChunkId, ChunkKey, Compression, Effort, Output, Setup, StartError, StoredState, Template, WriteError,
 };
@@ -68,7 +68,7 @@ impl Output for FileOutput {
         let job =
             Job { chunk: chunk.clone(), path: path.clone(), after_number, compress, is_as_stored, modes, last_write };
         let last_numbered = self.last_numbered.clone();
-        let written = tokio::task::spawn_blocking(move || job.run(&mut last_numbered.lock())).await;
+        let written = spawn_blocking(move || job.run(&mut last_numbered.lock())).await;
         written.map_err(io::Error::other).flatten().map_err(|error| {
             let message = format!("cannot write {}: {error}", path.display());
             match error.kind() {

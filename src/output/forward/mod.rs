@@ -29,7 +29,7 @@ pub use self::params::Params;
 use self::params::{Heartbeat, ServerParams};
 use self::roster::Roster;
 use crate::config;
-use crate::metrics::warn_throttled;
+use crate::metrics::{Meter, inherit, warn_throttled};
 use crate::plugin::{Chunk, ChunkId, Destination, Output, Plugin, Profile, Setup, StartError, WriteError};
 
 /// The chunks of one flush thread that may await their acks at once.
@@ -83,6 +83,10 @@ impl Plugin for Params {
             half_sent: Mutex::default(),
             timers: Mutex::default(),
         };
+        let cluster = Arc::downgrade(&forward.cluster);
+        Meter::current().add_probe(move |report| {
+            cluster.upgrade().iter().for_each(|cluster| report.servers.extend(cluster.roster().health()));
+        });
         Ok(Destination::Buffered(profile, Box::new(forward)))
     }
 }
@@ -112,7 +116,7 @@ impl Output for Forward {
             connected.map_err(|error| StartError::cannot(format_args!("connect to {}", server.name), error))?;
         }
         let mut timers = self.timers.lock();
-        timers.spawn(Arc::clone(&self.cluster).watch_servers(self.listings.clone()));
+        timers.spawn(inherit(Arc::clone(&self.cluster).watch_servers(self.listings.clone())));
         if params.keepalive {
             timers.spawn(Arc::clone(&self.cluster).sweep_links());
         }
@@ -175,7 +179,7 @@ impl Cluster {
         loop {
             let (roster, mut heartbeats) = (self.roster(), JoinSet::new());
             for index in (0..roster.servers.len()).filter(|_| self.params.heartbeat_type != Heartbeat::None) {
-                heartbeats.spawn(roster.clone().send_heartbeats(index, self.params.clone()));
+                heartbeats.spawn(inherit(roster.clone().send_heartbeats(index, self.params.clone())));
             }
             let next = self.next_roster(&roster, &mut listings).await;
             let names: Vec<&str> = next.servers.iter().map(|server| &*server.name).collect();

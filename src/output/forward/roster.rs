@@ -14,6 +14,7 @@ use super::link::Fault;
 use super::params::{Heartbeat, Params, ServerParams};
 use super::parcel::Parcel;
 use super::upstream::Upstream;
+use crate::metrics::report::ServerReport;
 use crate::plugin::WriteError;
 
 pub struct Roster {
@@ -63,6 +64,7 @@ impl Roster {
             };
             match delivered {
                 Ok(()) => {
+                    *server.last_contact.lock() = Some(Ok(()));
                     let change = self.balancer.lock().delivered(index, Instant::now());
                     self.report(index, change, "");
                     return Ok(());
@@ -70,6 +72,7 @@ impl Roster {
                 Err(Fault::Chunk(error)) => return Err(error),
                 Err(Fault::Server(error)) => {
                     server.disconnect();
+                    *server.last_contact.lock() = Some(Err(error.to_string()));
                     let change = self.balancer.lock().failed(index, Instant::now());
                     self.report(index, change, &error);
                     failures.push(format!("{}: {error}", server.name));
@@ -88,6 +91,7 @@ impl Roster {
                 continue;
             }
             let answer = server.heartbeat(&params).await;
+            *server.last_contact.lock() = Some(answer.as_ref().copied().map_err(ToString::to_string));
             let change = self.balancer.lock().heartbeat(index, answer.is_ok(), Instant::now());
             self.report(
                 index,
@@ -99,6 +103,14 @@ impl Roster {
                 server.abandoned.notify_waiters();
             }
         }
+    }
+
+    pub fn health(&self) -> impl Iterator<Item = ServerReport> {
+        self.servers.iter().map(|server| {
+            let contact = server.last_contact.lock().clone();
+            let (is_up, error) = (contact.as_ref().map(Result::is_ok), contact.and_then(Result::err));
+            ServerReport { name: server.name.clone(), is_standby: server.listed.standby, is_up, error }
+        })
     }
 
     /// A lone server is tried whatever its health, and the host reports its failures.

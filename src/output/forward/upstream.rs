@@ -23,6 +23,8 @@ pub struct Upstream {
     pub name: String,
     /// Calls off the deliveries that are under way.
     pub abandoned: Notify,
+    /// How the last delivery or heartbeat went.
+    pub last_contact: Mutex<Option<Result<(), String>>>,
     /// `host:port`, by which the server is remembered.
     key: String,
     endpoint: Endpoint,
@@ -37,8 +39,8 @@ impl Upstream {
         let endpoint = Endpoint::new(&server.host, server.port, lookup);
         let key = endpoint.to_string();
         let name = server.name.as_ref().map_or_else(|| key.clone(), |name| format!("{name} ({key})"));
-        let (abandoned, kept, is_vetted) = Default::default();
-        Self { listed: server.clone(), name, abandoned, key, endpoint, kept, is_vetted }
+        let (abandoned, last_contact, kept, is_vetted) = Default::default();
+        Self { listed: server.clone(), name, abandoned, last_contact, key, endpoint, kept, is_vetted }
     }
 
     pub async fn deliver(

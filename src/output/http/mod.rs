@@ -14,7 +14,7 @@ use hyper::header::{HeaderMap, HeaderName, HeaderValue};
 use hyper::{Method, Request};
 
 use crate::event::Event;
-use crate::metrics::{excerpt, warn_throttled};
+use crate::metrics::{self, Count, excerpt, warn_throttled};
 use crate::net::http::client::{self, Client, Origin, Response};
 use crate::plugin::{Chunk, Formatter, Output, Template, WriteError};
 pub use params::Params;
@@ -72,6 +72,7 @@ impl Http {
         if self.retryable.contains(&status.as_u16()) {
             Err(self.for_retry(matches!(status.as_u16(), 429 | 502..=504), answer))
         } else if self.drops_refused {
+            metrics::count(Count::Refused, count);
             warn_throttled!((&origin.host, status), count = count; "events are dropped, since {answer}");
             Ok(())
         } else {

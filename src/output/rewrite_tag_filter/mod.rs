@@ -12,7 +12,7 @@ use self::params::{RuleParams, numbered_rules};
 use self::template::Piece;
 use crate::config;
 use crate::event::{Accessor, Batch, Entries, MAX_TAG_BYTES, Record, Retagged, TAG_TOO_LONG};
-use crate::metrics::warn_throttled;
+use crate::metrics::{self, Count, warn_throttled};
 use crate::plugin::{Destination, Emitter, Plugin, Pressure, Setup, Sink, host_name, text_of};
 use crate::ruby::{Flags, Matcher, Regex};
 
@@ -228,6 +228,7 @@ impl Sink for Rewriter {
         let Sorted { retagged, too_long, dropped } = self.sort(&tag, &entries);
         drop(entries);
         if dropped > 0 {
+            metrics::count(Count::Unmatched, dropped);
             warn_throttled!(tag, count = dropped; tag = &*tag, "rewrite_tag_filter drops events that get no new tag");
         }
         if !too_long.is_empty() {

@@ -16,7 +16,7 @@ use twox_hash::{XxHash3_64, XxHash3_128};
 use super::file::{Rules, Schemas};
 use super::origin::Origin;
 use crate::config;
-use crate::metrics::warn_throttled;
+use crate::metrics::{inherit, warn_throttled};
 use crate::plugin::{Service, Setup, StoredState};
 
 /// How long a line, or the agent's start, waits for a look.
@@ -119,8 +119,9 @@ impl Service for Launcher {
     async fn start(&self) {
         let Some(refresher) = self.0.lock().take() else { return };
         let (started, has_started) = oneshot::channel();
+        let work = inherit(refresher.run(started));
         let spawned = Builder::new_current_thread().enable_all().build().and_then(|runtime| {
-            std::thread::Builder::new().name("schemas".into()).spawn(move || runtime.block_on(refresher.run(started)))
+            std::thread::Builder::new().name("schemas".into()).spawn(move || runtime.block_on(work))
         });
         match spawned {
             Ok(_) => drop(timeout(2 * PATIENCE, has_started).await),

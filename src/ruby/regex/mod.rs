@@ -3,6 +3,7 @@
 mod class;
 mod cursor;
 mod engine;
+mod explain;
 mod matcher;
 #[cfg(test)]
 mod tests;

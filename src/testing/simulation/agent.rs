@@ -180,7 +180,12 @@ impl Agent {
         let room = Arc::new(Room { chunks: chunks.clone(), clock: clock.clone() });
         let host = Wiring {
             registry: machine.registry,
-            environment: Environment { disk, modes, state_folder: "/state".into() },
+            environment: Environment {
+                disk,
+                modes,
+                state_folder: "/state".into(),
+                purpose: crate::plugin::Purpose::Run,
+            },
             route: Arc::new(Route { model: machine.model.clone(), room }),
             rejects: Arc::new(Rejects(machine.model.clone())),
         };

@@ -10,11 +10,12 @@ use std::time::{Duration, SystemTime};
 use super::context::{Context, FileId};
 use super::copies::{Opened, drop_copies, first_held_by, open_again, open_sibling, report_unreadable};
 use super::generation::{Generation, Role};
+use super::gzip::Gunzipped;
 use super::paths::is_absent;
 use super::position::{Digest, Mark, Position, WINDOW};
 use super::siblings::{Sibling, is_compressed, possible_originals, unless_hidden};
 use crate::disk::{self, Access, File, Kind, Stat};
-use crate::metrics::warn_throttled;
+use crate::metrics::{self, Count, warn_throttled};
 
 /// Some tools keep only the seconds of a file's time when they compress it.
 const TIME_ROUNDING: Duration = Duration::from_secs(2);
@@ -95,6 +96,10 @@ impl Lineage {
     /// Compares what the path leads to with the generations.
     pub fn check(&mut self, start: Start, context: &mut Context) -> io::Result<()> {
         self.restore(context)?;
+        // What comes after the start is not part of the job.
+        if context.settings.is_once && start == Start::HeadUnlessCopy {
+            return Ok(());
+        }
         let stat = match context.disk.stat(&self.path) {
             Err(error) if is_absent(&error) => None,
             stat => Some(stat?).filter(|stat| stat.kind == Kind::File && !self.is_expired),
@@ -106,6 +111,7 @@ impl Lineage {
             return Ok(());
         }
         if let Some(last) = self.generations.last_mut().filter(|last| last.role == Role::Current) {
+            metrics::count(Count::Rotated, 1);
             tracing::info!("detected rotation of {}", self.path.display());
             (last.role, last.active_at, last.is_at_end) = (Role::Rotated, context.now.uptime, false);
         }
@@ -180,6 +186,13 @@ impl Lineage {
             return Ok(None);
         }
         if is_compressed(&self.path) && Digest::of(b"\x1f\x8b").is_head_of(&*file)? {
+            if context.settings.is_once {
+                return Ok(Some(Opened {
+                    path: self.path.clone(),
+                    file: Arc::new(Gunzipped::new(file, self.path.clone())),
+                    stat,
+                }));
+            }
             warn_throttled!((); "{} is compressed, and is not followed; add it to exclude_path", self.path.display());
             return Ok(None);
         }
@@ -205,8 +218,11 @@ impl Lineage {
         let end = (start == Start::End).then(|| context.settings.encoding.aligned(opened.stat.length));
         let mark = Mark::take(file, resumed.or(end).unwrap_or(0))?.unwrap_or_default();
         let mut generation = generation_of(&opened, mark, context)?;
-        generation.role = Role::Current;
+        if generation.role != Role::Sealed || !context.settings.is_once {
+            generation.role = Role::Current;
+        }
         context.parked.remove(&opened.stat.inode);
+        metrics::count(Count::Opened, 1);
         tracing::info!("following tail of {}", self.path.display());
         self.real_path = context.disk.resolve(&self.path).unwrap_or(opened.path);
         (self.horizon, self.has_searched) = (self.horizon.max(generation.modified), false);
@@ -345,6 +361,7 @@ impl Lineage {
             } else if stat.is_none_or(|stat| stat.links > 0) {
                 context.park(&self.path, position);
             }
+            metrics::count(Count::Closed, 1);
             context.release(generation.id, generation.serial);
             self.horizon = self.horizon.max(stat.as_ref().map(just_after));
             (self.previous, context.has_moved) = (Some(position), true);

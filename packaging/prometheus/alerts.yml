@@ -1,0 +1,47 @@
+# Alert rules for the metrics of tailfwd's `prometheus` input. Name this file under `rule_files`.
+groups:
+  - name: tailfwd
+    rules:
+      - alert: TailfwdOutputStuck
+        expr: tailfwd_output_stuck_seconds > 300
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.plugin_id }} has delivered nothing for 5 minutes"}
+      - alert: TailfwdBufferFilling
+        expr: tailfwd_buffer_bytes / tailfwd_buffer_limit_bytes > 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "The buffer of {{ $labels.plugin_id }} is over 80% full"}
+      - alert: TailfwdServerDown
+        expr: tailfwd_server_up == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.server }} takes no events"}
+      - alert: TailfwdFileBehind
+        expr: tailfwd_file_lag_bytes > 256 * 1024 * 1024
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.path }} is over 256 MiB behind"}
+      - alert: TailfwdFileUnreadable
+        expr: tailfwd_file_unreadable == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.path }} cannot be read"}
+      - alert: TailfwdDeletedFilesHeld
+        expr: sum without (path) (tailfwd_file_deleted_bytes) > 1024 * 1024 * 1024
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.plugin_id }} holds over 1 GiB of deleted logs on disk"}
+      - alert: TailfwdBytesLost
+        expr: increase(tailfwd_lost_bytes_total[15m]) > 0
+        labels: {severity: critical}
+        annotations: {summary: "Logs of {{ $labels.plugin_id }} vanished before they were read"}
+      - alert: TailfwdEventsDropped
+        expr: increase(tailfwd_dropped_events_total[15m]) > 0
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.plugin_id }} drops events as {{ $labels.reason }}"}
+      - alert: TailfwdEventsSetAside
+        expr: >-
+          increase(tailfwd_events_total{step="set_aside"}[15m]) > 0
+          or increase(tailfwd_events_total{plugin_id="rejected", step="received"}[15m]) > 0
+        labels: {severity: warning}
+        annotations: {summary: "Events are set aside by {{ $labels.plugin_id }}; see tailfwd buffer ls"}

@@ -1,0 +1,174 @@
+//! `tailfwd status`: what each source, filter and output is doing, and what is in its way.
+
+use std::collections::{HashMap, VecDeque};
+use std::io::{self, IsTerminal, Write};
+use std::time::{Duration, Instant};
+
+use clap::Args;
+use indicatif::{HumanBytes, HumanCount};
+use serde::{Deserialize, Serialize};
+
+use super::{Request, Target};
+use crate::cli::Failure;
+use crate::cli::log::printable;
+use crate::metrics::Count;
+use crate::metrics::report::{BufferReport, Category, FileReport, Report, ServerReport, span};
+
+const PATIENCE: Duration = Duration::from_secs(60);
+const PERIOD: Duration = Duration::from_secs(1);
+const FILES_SHOWN: usize = 10;
+const RATES_KEPT: usize = 24;
+
+#[derive(Deserialize, Serialize)]
+pub struct Status {
+    pub version: String,
+    pub pid: u32,
+    pub config: String,
+    pub uptime_seconds: u64,
+    pub plugins: Vec<Report>,
+}
+
+#[derive(Args)]
+pub struct Show {
+    /// Redraw each second, with rates
+    #[arg(short, long)]
+    watch: bool,
+    /// Print one JSON object, for scripts
+    #[arg(long)]
+    json: bool,
+    /// List every file, and not only the ten that most need it
+    #[arg(short, long)]
+    all: bool,
+    #[command(flatten)]
+    target: Target,
+}
+
+/// A plugin's count of events at the last look, and its rates since.
+struct History(Instant, u64, VecDeque<f64>);
+
+impl Show {
+    pub fn run(&self) -> Result<(), Failure> {
+        let mut histories = HashMap::new();
+        loop {
+            let answer = self.target.ask(&Request::Status, Some(PATIENCE))?.next().ok_or("the agent has stopped")??;
+            let text = if self.json { answer } else { self.render(&serde_json::from_str(&answer)?, &mut histories) };
+            let clear = if self.watch && !self.json && io::stdout().is_terminal() { "\x1b[H\x1b[2J" } else { "" };
+            writeln!(io::stdout(), "{clear}{text}")?;
+            if !self.watch {
+                return Ok(());
+            }
+            std::thread::sleep(PERIOD);
+        }
+    }
+
+    fn render(&self, status: &Status, histories: &mut HashMap<String, History>) -> String {
+        let Status { version, pid, config, uptime_seconds, plugins } = status;
+        let mut lines = vec![format!("tailfwd {version}, pid {pid}, up {}, on {config}", span(*uptime_seconds))];
+        for report in plugins {
+            let account = account(report);
+            if report.about.category == Category::Internal && account.is_empty() && report.warnings.is_empty() {
+                continue;
+            }
+            lines.extend([String::new(), report.about.title()]);
+            let mut details = Vec::from_iter((!account.is_empty()).then_some(account));
+            details.extend(self.watch.then(|| rate(report, histories)).flatten());
+            details.extend(files(&report.files, if self.all { usize::MAX } else { FILES_SHOWN }));
+            details.extend(report.buffer.iter().flat_map(buffer));
+            details.extend(report.servers.iter().map(server));
+            details.extend(report.troubles.iter().map(|trouble| format!("! {trouble}")));
+            let warnings = report.warnings.iter().filter(|_| report.troubles.is_empty());
+            details.extend(warnings.map(|warning| format!("{} ago: {}", span(warning.seconds_ago), warning.text)));
+            lines.extend(details.iter().map(|detail| format!("  {detail}")));
+        }
+        Vec::from_iter(lines.iter().map(|line| printable(line))).join("\n")
+    }
+}
+
+fn account(report: &Report) -> String {
+    let name = |what: Count| match (what, report.about.category) {
+        (Count::Received, Category::Input) => "read".into(),
+        (Count::Delivered, Category::Internal) => "set aside".into(),
+        _ => what.name().replace('_', " "),
+    };
+    let is_shown = |&(&what, &count): &(&Count, &u64)| {
+        count > 0 || (what == Count::Received && report.about.category != Category::Internal)
+    };
+    let events =
+        report.events.iter().filter(is_shown).map(|(&what, &count)| format!("{} {}", HumanCount(count), name(what)));
+    let dropped = report
+        .dropped
+        .iter()
+        .filter(is_shown)
+        .map(|(&why, &count)| format!("{} dropped as {}", HumanCount(count), name(why)));
+    Vec::from_iter(events.chain(dropped)).join(", ")
+}
+
+fn rate(report: &Report, histories: &mut HashMap<String, History>) -> Option<String> {
+    let (now, total) =
+        (Instant::now(), report.get(if report.buffer.is_some() { Count::Delivered } else { Count::Received }));
+    let earlier = histories.insert(report.about.id.clone(), History(now, total, VecDeque::new()));
+    let History(then, before, mut rates) = earlier?;
+    rates.push_back(total.saturating_sub(before) as f64 / (now - then).as_secs_f64());
+    rates.drain(..rates.len().saturating_sub(RATES_KEPT));
+    let line = format!("{} {} a second", sparkline(rates.make_contiguous()), HumanCount(*rates.back()? as u64));
+    histories.get_mut(&report.about.id)?.2 = rates;
+    Some(line)
+}
+
+fn sparkline(values: &[f64]) -> String {
+    let highest = values.iter().copied().fold(f64::MIN_POSITIVE, f64::max);
+    values
+        .iter()
+        .map(|value| ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'][(value / highest * 7.0).ceil() as usize])
+        .collect()
+}
+
+fn files(files: &[FileReport], most: usize) -> Vec<String> {
+    let mut sorted = Vec::from_iter(files);
+    sorted.sort_by_key(|file| std::cmp::Reverse((file.error.is_some(), file.lost_bytes, file.lag_bytes)));
+    let line = |file: &&FileReport| {
+        let figures = [
+            (file.lag_bytes, "behind"),
+            (file.unread_bytes, "unread"),
+            (file.deleted_bytes, "held in deleted files"),
+            (file.lost_bytes, "lost"),
+        ];
+        let figures = figures
+            .iter()
+            .filter(|(bytes, _)| *bytes > 0)
+            .map(|&(bytes, what)| format!("{} {what}", HumanBytes(bytes)));
+        match (&file.error, Vec::from_iter(figures).join(", ")) {
+            (Some(error), _) => format!("! {} cannot be read: {error}", file.path),
+            (None, figures) if figures.is_empty() => format!("{}: up to date", file.path),
+            (None, figures) => format!("{}: {figures}", file.path),
+        }
+    };
+    let rest = (files.len() > most).then(|| format!("and {} more files; --all lists them", files.len() - most));
+    sorted.iter().take(most).map(line).chain(rest).collect()
+}
+
+fn buffer(buffer: &BufferReport) -> Vec<String> {
+    let &BufferReport { is_on_disk, bytes, limit_bytes, age_seconds, stuck_seconds, .. } = buffer;
+    let (kind, percent) = (if is_on_disk { "file" } else { "memory" }, 100 * bytes / limit_bytes.max(1));
+    let mut fill = format!("{kind} buffer: {} of {} ({percent}%)", HumanBytes(bytes), HumanBytes(limit_bytes));
+    fill.extend((bytes > 0).then(|| format!(", the oldest chunk is {} old", span(age_seconds))));
+    let stuck = if stuck_seconds > 0 { format!(" for {}", span(stuck_seconds)) } else { String::new() };
+    [fill].into_iter().chain(buffer.waiting.as_ref().map(|why| format!("waiting{stuck}: {why}"))).collect()
+}
+
+fn server(server: &ServerReport) -> String {
+    let name = format!("{} {}", if server.is_standby { "standby" } else { "server" }, server.name);
+    match (&server.error, server.is_up) {
+        (Some(error), _) => format!("! {name} is down: {error}"),
+        (None, Some(_)) => format!("{name} is up"),
+        (None, None) => format!("{name} has not been tried yet"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_sparkline_tells_little_from_nothing() {
+        assert_eq!([super::sparkline(&[0.0, 1.0, 50.0, 100.0]), super::sparkline(&[0.0])], ["▁▂▅█", "▁"]);
+    }
+}

@@ -1,0 +1,162 @@
+//! `tailfwd tap`: live events. The agent copies a batch only while the viewer keeps up.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use clap::Args;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::UnixStream;
+use tokio::sync::mpsc;
+
+use super::{Request, Target};
+use crate::cli::{Failure, refusal};
+use crate::config::{Place, Section};
+use crate::event::{Entries, Event, Raw, encode, json};
+use crate::matcher::MessageMatcher;
+use crate::metrics::Meter;
+use crate::metrics::watch::{self, Step, Watcher};
+use crate::router::TagPattern;
+use crate::ruby::{Strftime, Zone};
+
+const WAITING_BATCHES: usize = 16;
+/// Of a larger batch only the start is shown.
+const MOST_BYTES: usize = 512 << 10;
+
+#[derive(Args)]
+pub struct Tap {
+    #[command(flatten)]
+    selection: Selection,
+    /// End after so many events
+    #[arg(short = 'n', long)]
+    count: Option<usize>,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(Args, Clone, Deserialize, Serialize)]
+pub struct Selection {
+    /// The tags, as in a <match>
+    #[arg(default_value = "**")]
+    pattern: String,
+    /// Only the events for which this holds, in the language of `message_matcher`
+    #[arg(short, long, value_name = "EXPRESSION")]
+    matcher: Option<String>,
+    /// Show events as their sources emit them, and not as a <match> gets them
+    #[arg(long)]
+    unfiltered: bool,
+    /// Print each event as one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+impl Selection {
+    fn compile(&self) -> Result<(TagPattern, Option<MessageMatcher>), Failure> {
+        let mut section = Section::new("tap", "", Place::default());
+        self.matcher.iter().for_each(|matcher| section.set("message_matcher", matcher));
+        let matcher = MessageMatcher::read(&section).map_err(|error| refusal(vec![error]))?;
+        Ok((TagPattern::new(&self.pattern).map_err(|error| error.to_string())?, matcher))
+    }
+}
+
+impl Tap {
+    pub fn run(&self) -> Result<(), Failure> {
+        self.selection.compile()?;
+        let (mut lines, mut left) =
+            (self.target.ask(&Request::Tap(self.selection.clone()), None)?, self.count.unwrap_or(usize::MAX));
+        while left > 0 {
+            let line = lines.next().ok_or("the agent has stopped")??;
+            match line.strip_prefix('#') {
+                Some(remark) => writeln!(io::stderr(), "{remark}")?,
+                None => writeln!(io::stdout(), "{line}").map(|()| left -= 1)?,
+            }
+        }
+        Ok(())
+    }
+}
+
+struct Viewer {
+    pattern: TagPattern,
+    is_unfiltered: bool,
+    batches: mpsc::Sender<(String, Entries)>,
+    missed: AtomicUsize,
+}
+
+impl Watcher for Viewer {
+    fn see(&self, tag: &str, step: Step<'_>) {
+        // A store's events have been seen at its <match>, and a relabelled one is seen at its next.
+        let is_last_match = || {
+            let about = Meter::current().about.lock().clone();
+            about.section.starts_with("<match") && about.kind != "relabel"
+        };
+        let entries = match step {
+            Step::Read(entries) if self.is_unfiltered => entries,
+            Step::Unmatched(entries) if !self.is_unfiltered => entries,
+            Step::Taken(entries) if !self.is_unfiltered && is_last_match() => entries,
+            _ => return,
+        };
+        if !self.pattern.matches(tag) {
+            return;
+        }
+        let mut shown = 0;
+        if let Ok(place) = self.batches.try_reserve() {
+            let mut copy = Entries::default();
+            for event in entries.iter() {
+                if copy.bytes().len() > MOST_BYTES {
+                    break;
+                }
+                copy.push_event(event);
+            }
+            shown = copy.count();
+            place.send((tag.into(), copy));
+        }
+        self.missed.fetch_add(entries.count() - shown, Ordering::Relaxed);
+    }
+}
+
+/// Until the viewer leaves. A line that starts with `#` is a remark.
+pub async fn serve(mut client: UnixStream, selection: &Selection) -> io::Result<()> {
+    let (pattern, mut matcher) = selection.compile().map_err(|error| io::Error::other(error.to_string()))?;
+    let (batches, mut inbox) = mpsc::channel(WAITING_BATCHES);
+    let viewer = Arc::new(Viewer { pattern, is_unfiltered: selection.unfiltered, batches, missed: 0.into() });
+    watch::add(Arc::downgrade(&viewer) as _);
+    let (format, zone) = (Strftime::new("%Y-%m-%dT%H:%M:%S.%N%:z"), Zone::local());
+    let mut text = format!("#tapping {}\n", selection.pattern.escape_debug()).into_bytes();
+    loop {
+        client.write_all(&text).await?;
+        text.clear();
+        let (tag, entries) = tokio::select! {
+            Some(batch) = inbox.recv() => batch,
+            _ = client.read_u8() => return Ok(()),
+        };
+        for event in entries.iter().filter(|&event| matcher.as_mut().is_none_or(|matcher| matcher.matches(&tag, event)))
+        {
+            write_event(&tag, event, (&format, &zone), selection.json, &mut text)?;
+        }
+        if let missed @ 1.. = viewer.missed.swap(0, Ordering::Relaxed) {
+            writeln!(text, "#{missed} events were missed, since they came faster than they could be shown")?;
+        }
+    }
+}
+
+fn write_event(
+    tag: &str,
+    event: Event<'_>,
+    (format, zone): (&Strftime, &Zone),
+    is_json: bool,
+    out: &mut Vec<u8>,
+) -> io::Result<()> {
+    out.extend(if is_json { &b"{\"time\":\""[..] } else { b"" });
+    format.write(event.time, zone, out);
+    if is_json {
+        out.extend(b"\",\"tag\":");
+        json::write(Raw::new(&encode::encoded_str(tag)), out);
+        out.extend(b",\"record\":");
+    } else {
+        write!(out, " {} ", crate::cli::log::printable(tag))?;
+    }
+    json::write(event.record.raw(), out);
+    out.extend(if is_json { &b"}\n"[..] } else { b"\n" });
+    Ok(())
+}

@@ -1,0 +1,141 @@
+//! The flags of a running agent, which are Fluentd's.
+
+use std::path::PathBuf;
+
+use clap::{ArgAction, Args};
+use serde_json::Value as Json;
+
+use super::log::{Plan, Style};
+use super::source::Source;
+use crate::config::{Mode, Size};
+use crate::engine::system::{Level, RotateAge, System};
+
+#[derive(Args, Clone)]
+pub struct Flags {
+    #[command(flatten)]
+    pub source: Source,
+
+    /// As `tailfwd check --run-commands`
+    #[arg(long)]
+    pub dry_run: bool,
+
+    /// Read the tailed files to their ends, deliver and exit; status 0 means that all was delivered
+    #[arg(long, conflicts_with = "daemon")]
+    pub once: bool,
+
+    /// With --once, give up when an output has delivered nothing for so many seconds
+    #[arg(long, value_name = "SECONDS", default_value = "30", requires = "once")]
+    pub once_timeout: u64,
+
+    /// Go into the background once running, and write the process id to this file
+    #[arg(short, long, value_name = "PIDFILE")]
+    pub daemon: Option<PathBuf>,
+
+    /// Run as this user
+    #[arg(long)]
+    pub user: Option<String>,
+
+    /// Run as this group
+    #[arg(long)]
+    pub group: Option<String>,
+
+    /// The umask, in octal
+    #[arg(long)]
+    pub umask: Option<Mode>,
+
+    /// Write the log to this file
+    #[arg(short = 'o', long, value_name = "FILE")]
+    log: Option<PathBuf>,
+
+    /// How many log files to keep, or daily, weekly or monthly
+    #[arg(long, value_name = "AGE", value_parser = |text: &str| RotateAge::try_from(text.to_owned()))]
+    log_rotate_age: Option<RotateAge>,
+
+    /// The size at which the log is rotated
+    #[arg(long, value_name = "BYTES")]
+    log_rotate_size: Option<Size>,
+
+    /// Log more: -v for debug, -vv for trace
+    #[arg(short, long, action = ArgAction::Count)]
+    verbose: u8,
+
+    /// Log less: -q for warnings and errors, -qq for errors
+    #[arg(short, long, action = ArgAction::Count)]
+    quiet: u8,
+
+    /// Start no source, so that only what is buffered is delivered
+    #[arg(long)]
+    pub without_source: bool,
+
+    #[command(flatten)]
+    needless: Needless,
+}
+
+macro_rules! needless {
+    (switches: $($switch:ident)*; values: $($value:ident $(= $short:literal)?)*;) => {
+        /// For Ruby and for Fluentd's processes.
+        #[derive(Args, Clone)]
+        struct Needless {
+            $(#[arg(long, hide = true)] $switch: bool,)*
+            $(#[arg(long, hide = true $(, short = $short)?)] $value: Vec<String>,)*
+            #[arg(long, hide = true, num_args = 0..=1, default_missing_value = "true")]
+            suppress_repeated_stacktrace: Option<String>,
+        }
+
+        impl Needless {
+            fn given(&self) -> impl Iterator<Item = &'static str> {
+                let stacktrace = ("suppress_repeated_stacktrace", self.suppress_repeated_stacktrace.is_some());
+                let all = [$((stringify!($switch), self.$switch),)* $((stringify!($value), !self.$value.is_empty()),)* stacktrace];
+                all.into_iter().filter_map(|(name, is_given)| is_given.then_some(name))
+            }
+        }
+    };
+}
+
+needless! {
+    switches: no_supervisor under_supervisor log_event_verbose strict_config_value enable_input_metrics
+        disable_input_metrics enable_size_metrics suppress_config_dump disable_shared_socket;
+    values: workers emit_error_log_interval gemfile = 'g' gem_path = 'G' library_path = 'I' require = 'r';
+}
+
+impl Flags {
+    /// Those that are accepted and have no effect.
+    pub fn needless(&self) -> Vec<String> {
+        self.needless.given().map(|name| format!("--{}", name.replace('_', "-"))).collect()
+    }
+
+    pub fn as_fluentds_options(&self, system: &System) -> [(&'static str, Json); 5] {
+        let text = |path: &PathBuf| Json::from(path.to_string_lossy());
+        [
+            ("config_path", text(&self.source.config)),
+            ("pid_file", self.daemon.as_ref().map(text).into()),
+            ("plugin_dirs", self.source.registry().script_folders().iter().map(text).collect()),
+            ("log_path", self.log_file(system).map(|plan| text(&plan.path)).into()),
+            ("root_dir", system.root_dir.as_ref().map(text).into()),
+        ]
+    }
+
+    /// The flags win over `<system>`.
+    pub fn log_style(&self, system: &System) -> Style {
+        let level = match i16::from(self.verbose) - i16::from(self.quiet) {
+            // The progress bar and the summary say what matters.
+            0 if self.once => Level::Warn,
+            0 => system.log_level.unwrap_or(Level::Info),
+            1 => Level::Debug,
+            2.. => Level::Trace,
+            -1 => Level::Warn,
+            ..-1 => Level::Error,
+        };
+        Style::new(level, &system.log.clone().unwrap_or_default())
+    }
+
+    pub fn log_file(&self, system: &System) -> Option<Plan> {
+        let log = system.log.clone().unwrap_or_default();
+        Some(Plan {
+            path: self.log.clone().or(log.path).filter(|path| path.as_os_str() != "-")?,
+            age: self.log_rotate_age.or(log.rotate_age),
+            size: self.log_rotate_size.or(log.rotate_size).map(|size| size.0),
+            takes_errors: self.daemon.is_some(),
+        })
+    }
+}

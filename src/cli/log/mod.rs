@@ -1,0 +1,181 @@
+//! The agent's own log, in Fluentd's layout: `2024-03-01 09:15:00 +0000 [warn]: [id] message key="value"`.
+
+mod file;
+
+use std::fmt;
+use std::io::{self, Write as _};
+use std::sync::Arc;
+
+use parking_lot::{Mutex, RwLock};
+use tracing::field::{Field, Visit};
+use tracing::level_filters::LevelFilter;
+use tracing::subscriber::Interest;
+use tracing::{Event, Metadata, Subscriber};
+use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
+use tracing_subscriber::util::SubscriberInitExt;
+
+pub use self::file::{LogFile, Plan};
+use crate::engine::own_log;
+use crate::engine::system::{Level, Log, LogFormat};
+use crate::event::{Entries, EventTime, encode};
+use crate::metrics::Meter;
+use crate::metrics::watch::{self, Step};
+use crate::ruby::{Strftime, Zone};
+
+/// A reload replaces it.
+static STYLE: RwLock<Option<Arc<Style>>> = RwLock::new(None);
+static FILE: Mutex<Option<LogFile>> = Mutex::new(None);
+
+pub struct Style {
+    level: LevelFilter,
+    is_json: bool,
+    time: Strftime,
+}
+
+impl Style {
+    pub fn new(level: Level, log: &Log) -> Self {
+        let time = Strftime::new(log.time_format.as_deref().unwrap_or("%Y-%m-%d %H:%M:%S %z"));
+        Self { level: level.filter(), is_json: log.format == Some(LogFormat::Json), time }
+    }
+
+    /// The log goes to standard output from the first call on.
+    pub fn apply(self) {
+        if STYLE.write().replace(Arc::new(self)).is_none() {
+            tracing_subscriber::registry().with(Lines).init();
+        }
+    }
+
+    fn line(&self, time: EventTime, level: &str, message: &str) -> String {
+        let mut clock = Vec::new();
+        self.time.write(time, &Zone::local(), &mut clock);
+        let time = String::from_utf8_lossy(&clock);
+        if self.is_json {
+            return format!("{}\n", serde_json::json!({"time": time, "level": level, "message": message}));
+        }
+        format!("{time} [{level}]: {}\n", printable(message))
+    }
+}
+
+/// A file's name or a peer's tag must not be able to start a line of its own, or to steer a terminal.
+pub fn printable(text: &str) -> String {
+    let mut safe = String::new();
+    for c in text.chars() {
+        if c.is_control() { safe.extend(c.escape_default()) } else { safe.push(c) }
+    }
+    safe
+}
+
+pub fn write_to(file: LogFile) {
+    *FILE.lock() = Some(file);
+}
+
+pub fn reopen() {
+    let reopened = FILE.lock().as_mut().map_or(Ok(()), LogFile::reopen);
+    if let Err(error) = reopened {
+        tracing::error!(%error, "cannot reopen the log, so it goes on in the old file");
+    }
+}
+
+pub fn rotate_if_due() {
+    // The log is the only place to tell of its own failure.
+    let _ = FILE.lock().as_mut().map(LogFile::rotate_if_due);
+}
+
+struct Lines;
+
+impl<S: Subscriber> Layer<S> for Lines {
+    fn register_callsite(&self, _: &'static Metadata<'static>) -> Interest {
+        Interest::sometimes()
+    }
+
+    /// `tailfwd status` shows warnings whatever the level.
+    fn enabled(&self, metadata: &Metadata<'_>, _: Context<S>) -> bool {
+        *metadata.level() <= tracing::Level::WARN || style_for(metadata, &Meter::current()).is_some()
+    }
+
+    fn on_event(&self, event: &Event, _: Context<S>) {
+        let (mut text, metadata, meter) = (Text::default(), event.metadata(), Meter::current());
+        event.record(&mut text);
+        if *metadata.level() <= tracing::Level::WARN {
+            meter.note_problem(metadata.name(), text.whole());
+        }
+        let Some(style) = style_for(metadata, &meter) else { return };
+        if watch::is_rehearsal() {
+            text.fields.retain(|(name, ..)| *name != "total");
+            return watch::show("", Step::Note(&text.whole()));
+        }
+        let id = Some(meter.about.lock()).filter(|about| about.has_own_id).map(|about| about.id.clone());
+        text.message.insert_str(0, &id.map(|id| format!("[{id}] ")).unwrap_or_default());
+        let level = metadata.level().as_str().to_ascii_lowercase();
+        own_log::offer(&level, || text.as_event());
+        rotate_if_due();
+        // A closed or full output must not stop the agent.
+        let _ = io::stdout().write_all(style.line(EventTime::now(), &level, &text.whole()).as_bytes());
+    }
+}
+
+/// `None` if the line is not wanted.
+fn style_for(metadata: &Metadata<'_>, meter: &Meter) -> Option<Arc<Style>> {
+    STYLE.read().clone().filter(|style| *metadata.level() <= meter.log_level.unwrap_or(style.level))
+}
+
+#[derive(Default)]
+struct Text {
+    message: String,
+    /// Each as it is printed, and as it was.
+    fields: Vec<(&'static str, String, String)>,
+}
+
+impl Text {
+    fn whole(&self) -> String {
+        self.fields.iter().fold(self.message.clone(), |text, (name, printed, _)| format!("{text} {name}={printed}"))
+    }
+
+    /// As in Fluentd: the fields, and then the whole line as `message`.
+    fn as_event(&self) -> Entries {
+        let (mut entries, whole) = (Entries::default(), self.whole());
+        entries.push(EventTime::now(), |out| {
+            encode::map_header(out, self.fields.len() + 1);
+            for (name, value) in self.fields.iter().map(|(name, _, value)| (*name, value)).chain([("message", &whole)])
+            {
+                encode::str(out, name);
+                encode::str(out, value);
+            }
+        });
+        entries
+    }
+}
+
+impl Visit for Text {
+    fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
+        match field.name() {
+            "message" => self.message = format!("{value:?}"),
+            name => self.fields.push((name, format!("{value:?}"), format!("{value:?}"))),
+        }
+    }
+
+    fn record_str(&mut self, field: &Field, value: &str) {
+        match field.name() {
+            "message" => self.message = value.into(),
+            name => self.fields.push((name, format!("{value:?}"), value.into())),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_event_is_one_line_of_text_or_json() {
+        let line = |format| {
+            let log = Log { format, time_format: Some("%s".into()), ..Log::default() };
+            Style::new(Level::Info, &log).line(EventTime::new(7, 0), "warn", "cannot read x\ny")
+        };
+        assert_eq!(line(None), "7 [warn]: cannot read x\\ny\n");
+        assert_eq!(
+            line(Some(LogFormat::Json)),
+            "{\"time\":\"7\",\"level\":\"warn\",\"message\":\"cannot read x\\ny\"}\n"
+        );
+    }
+}

@@ -1,0 +1,149 @@
+//! `tailfwd try`: shows what becomes of sample lines at each step, and sends and stores nothing.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Read, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use clap::Args;
+
+use super::log::{Style, printable};
+use super::source::Source;
+use super::{Failure, refusal};
+use crate::config;
+use crate::engine::Candidate;
+use crate::engine::system::{Level, Log};
+use crate::event::{Events, json};
+use crate::metrics::Meter;
+use crate::metrics::watch::{self, Step, Watcher};
+use crate::plugin::Purpose;
+use crate::ruby::{Strftime, Zone};
+
+const MOST_BYTES: u64 = 16 << 20;
+/// Of a log that stands in for a sample.
+const LINES_OF_LOG: usize = 10;
+
+#[derive(Args)]
+pub struct Try {
+    #[command(flatten)]
+    source: Source,
+    /// The lines. The default is standard input or, if that has none, the first ten of the source's own file
+    sample: Option<PathBuf>,
+    /// The source to take them: its @id, or its number from 1. The default is the one that tails SAMPLE, or the first
+    #[arg(short = 's', long = "source", value_name = "SOURCE")]
+    chosen: Option<String>,
+    /// The tag to give them
+    #[arg(short, long)]
+    tag: Option<String>,
+}
+
+impl Try {
+    pub fn run(&self) -> Result<(), Failure> {
+        let root = self.source.load(&mut config::run_command).map_err(|error| refusal(vec![error]))?;
+        let mut pipeline = self.source.build(&root, Purpose::Rehearsal).map_err(refusal)?;
+        pipeline.warnings.iter().for_each(|warning| say(&format!("warning: {}", warning.one_line())));
+        let narrator: Arc<dyn Watcher> = Arc::new(Narrator);
+        watch::add(Arc::downgrade(&narrator));
+        Style::new(Level::Info, &Log::default()).apply();
+        tokio::runtime::Runtime::new()?.block_on(async {
+            let path = self.sample.as_deref().filter(|path| path.as_os_str() != "-");
+            let Candidate { about, meter, mut rehearsal } = self.choose(pipeline.begin_rehearsal(path).await)?;
+            let mut sample = match path {
+                Some(path) => read(path)?,
+                None if io::stdin().is_terminal() && self.sample.is_none() => Vec::new(),
+                None => bounded(io::stdin())?,
+            };
+            if sample.is_empty() && self.sample.is_none() {
+                let log = read(rehearsal.file().ok_or("there are no lines to try; name a file of them")?)?;
+                sample = log.split_inclusive(|&byte| byte == b'\n').take(LINES_OF_LOG).flatten().copied().collect();
+            }
+            say(&about.title());
+            let (mut number, entered) = (0, meter.enter());
+            rehearsal.run(&sample, self.tag.as_deref(), &mut |line| {
+                number += 1;
+                say("");
+                say(&format!("line {number}: {}", String::from_utf8_lossy(line).trim_end_matches(['\r', '\n'])));
+            })?;
+            drop(entered);
+            say("");
+            say("at a stop:");
+            pipeline.release_held();
+            Ok(())
+        })
+    }
+
+    fn choose(&self, mut candidates: Vec<Candidate>) -> Result<Candidate, Failure> {
+        let real = |path: &Path| path.canonicalize().ok();
+        let tails_sample = |candidate: &Candidate| {
+            self.sample
+                .as_deref()
+                .and_then(real)
+                .is_some_and(|sample| candidate.rehearsal.file().and_then(real) == Some(sample))
+        };
+        let place = match &self.chosen {
+            Some(name) => (1..)
+                .zip(&candidates)
+                .position(|(number, candidate)| candidate.about.id == *name || name.parse() == Ok(number)),
+            None => (candidates.iter().position(tails_sample))
+                .or_else(|| candidates.iter().position(|candidate| candidate.about.kind == "tail"))
+                .or((!candidates.is_empty()).then_some(0)),
+        };
+        let list =
+            (1..).zip(&candidates).map(|(number, candidate)| format!("\n  {number}: {}", candidate.about.title()));
+        let place = place.ok_or_else(|| format!("the configuration has no such source{}", String::from_iter(list)))?;
+        Ok(candidates.swap_remove(place))
+    }
+}
+
+fn read(path: &Path) -> Result<Vec<u8>, Failure> {
+    File::open(path).and_then(bounded).map_err(|error| format!("cannot read {}: {error}", path.display()).into())
+}
+
+fn bounded(reader: impl Read) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if reader.take(MOST_BYTES).read_to_end(&mut bytes)? as u64 == MOST_BYTES {
+        bytes.truncate(memchr::memrchr(b'\n', &bytes).unwrap_or(0));
+    }
+    Ok(bytes)
+}
+
+/// A reader such as `head` may have left.
+fn say(line: &str) {
+    let _ = writeln!(io::stdout(), "{}", printable(line));
+}
+
+struct Narrator;
+
+impl Watcher for Narrator {
+    fn see(&self, tag: &str, step: Step<'_>) {
+        let about = Meter::current().about.lock().clone();
+        let each_event = |indent: &str, bytes: &[u8]| {
+            for event in Events::new(bytes) {
+                let mut text = Vec::new();
+                Strftime::new("%Y-%m-%d %H:%M:%S.%N %z ").write(event.time, &Zone::local(), &mut text);
+                text.extend(format!("{tag} ").bytes());
+                json::write(event.record.raw(), &mut text);
+                say(&format!("{indent}{}", String::from_utf8_lossy(&text)));
+            }
+        };
+        match step {
+            Step::Read(entries) => each_event("  event: ", entries.bytes()),
+            Step::Filtered(entries) if entries.is_empty() => say(&format!("  {} passes nothing on", about.title())),
+            Step::Filtered(entries) => {
+                say(&format!("  {} passes on", about.title()));
+                each_event("    ", entries.bytes());
+            }
+            Step::Taken(_) if about.id == "rejected" => {
+                say("  there is no <label @ERROR> to take it, so it is set aside as")
+            }
+            Step::Taken(_) => say(&format!("  {} gets it", about.title())),
+            Step::Unmatched(_) => say(&format!("  ! no <match> takes the tag {tag}, so it is dropped")),
+            Step::Chunked { bytes, is_formatted: false } => each_event("    ", bytes),
+            Step::Chunked { bytes, .. } => {
+                String::from_utf8_lossy(bytes).lines().for_each(|line| say(&format!("    {line}")))
+            }
+            Step::Note(note) if note.starts_with("no patterns matched") => {}
+            Step::Note(note) => say(&format!("  ! {note}")),
+        }
+    }
+}

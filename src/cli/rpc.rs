@@ -1,0 +1,57 @@
+//! The routes of Fluentd's `rpc_endpoint`.
+
+use hyper::StatusCode;
+use serde_json::json;
+use tokio::sync::oneshot;
+
+use super::Failure;
+use super::agent::{Order, Orders};
+use crate::engine::system::System;
+use crate::net::http::server::{self, Response};
+use crate::net::{Listen, Server};
+
+pub async fn listen(system: &System, orders: Orders) -> Result<Server, Failure> {
+    let (mut server, gives_dump) = (Server::default(), system.enable_get_dump);
+    let Some(endpoint) = &system.rpc_endpoint else { return Ok(server) };
+    let (host, port) = endpoint.rsplit_once(':').unwrap_or_default();
+    let port = port.parse().map_err(|_| format!("the rpc_endpoint `{endpoint}` is no HOST:PORT"))?;
+    let listen = Listen::for_operators(host, port, None);
+    let patience = listen.patience;
+    let serve = move |connection| {
+        let orders = orders.clone();
+        server::serve(connection, patience, move |request| {
+            answer(request.uri().path().into(), orders.clone(), gives_dump)
+        })
+    };
+    server.listen_tcp(&listen, serve).await.map_err(|error| format!("cannot listen on {endpoint}: {error}"))?;
+    Ok(server)
+}
+
+/// Unlike Fluentd, it answers when the work is done, and says if that failed.
+async fn answer(path: String, orders: Orders, gives_dump: bool) -> Response {
+    let reply = |status, body: serde_json::Value| server::response(status, "application/json", body.to_string());
+    let route = path.strip_prefix("/api/").unwrap_or_default();
+    let steps = match route {
+        "processes.interruptWorkers" | "processes.killWorkers" => vec![Order::Stop],
+        "processes.flushBuffersAndKillWorkers" => vec![Order::Flush, Order::Stop],
+        "plugins.flushBuffers" => vec![Order::Flush],
+        "config.reload" | "config.gracefulReload" | "processes.zeroDowntimeRestart" => vec![Order::Reload],
+        "config.dump" => vec![Order::Dump],
+        "config.getDump" if gives_dump => vec![Order::Dump],
+        _ => return reply(StatusCode::NOT_FOUND, json!({"ok": false, "message": "Not found"})),
+    };
+    let mut outcome = Ok(String::new());
+    for order in steps {
+        let (done, is_done) = oneshot::channel();
+        let _ = orders.send((order, done)).await;
+        outcome = is_done.await.unwrap_or_else(|_| Err("the agent is stopping".into()));
+    }
+    match (outcome, route) {
+        (Err(message), _) => reply(StatusCode::INTERNAL_SERVER_ERROR, json!({"ok": false, "message": message})),
+        (Ok(dump), "config.getDump") => reply(StatusCode::OK, json!({"conf": dump, "ok": true})),
+        (Ok(dump), _) => {
+            dump.lines().for_each(|line| tracing::info!("{line}"));
+            reply(StatusCode::OK, json!({"ok": true}))
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! Starts a pipeline, stops it, and hands its sources on to the next.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::task::JoinSet;
+use tokio::time::{MissedTickBehavior, timeout_at};
+
+use super::Pipeline;
+use super::source::Source;
+use crate::buffer::Layout;
+use crate::event::Block;
+use crate::metrics::Meter;
+use crate::net::Handover;
+use crate::plugin::StartError;
+
+/// How long a stop waits for outputs, before and after the listeners close. Saving what is left comes on top.
+/// The second flush has time of its own, so that an output that hangs does not use up that of the others.
+const STOP_DEADLINES: [Duration; 2] = [Duration::from_secs(7), Duration::from_secs(10)];
+
+/// How long after a burst its buffers are kept for the next.
+const SPARE_MEMORY_LASTS: Duration = Duration::from_secs(30);
+
+/// What a pipeline that has given way leaves to the next. One that fails to start leaves it as it was.
+#[derive(Default)]
+pub struct Inheritance {
+    /// They still run, with their batches held.
+    sources: Vec<Source>,
+    /// Where its buffers have left their chunks.
+    layouts: Vec<Layout>,
+    _sockets: Option<Handover>,
+}
+
+impl Pipeline {
+    /// Outputs start first and sources last. If one cannot, the others are stopped again.
+    pub async fn start(mut self, inheritance: &mut Inheritance) -> Result<Running, StartError> {
+        let order = Vec::from_iter(self.sources.iter().map(|source| source.recipe.clone()));
+        let is_inherited = |source: &mut Source| inheritance.sources.iter().any(|old| old.recipe == source.recipe);
+        let twins = Vec::from_iter(self.sources.extract_if(.., is_inherited));
+        for source in &mut self.sources {
+            source.input.check_free().await?;
+        }
+        for buffer in &self.buffers {
+            buffer.open().await?;
+        }
+        self.start_services().await;
+        // Listeners come before the first write, since an output may be sending to one of them.
+        let (listeners, readers) =
+            std::mem::take(&mut self.sources).into_iter().partition(|source| source.input.is_listener());
+        let mut running = Running { pipeline: self, timers: JoinSet::new() };
+        let mut started = running.start_sources(listeners).await;
+        if started.is_ok() {
+            running.pipeline.buffers.iter().for_each(|buffer| buffer.run());
+            running.start_timers();
+            started = running.start_sources(readers).await;
+        }
+        if let Err(error) = started {
+            running.stop_by([Instant::now(); 2], |_| false).await;
+            return Err(error);
+        }
+
+        let pipeline = &mut running.pipeline;
+        for twin in twins {
+            let old = inheritance.sources.extract_if(.., |old| old.recipe == twin.recipe).next();
+            pipeline.sources.extend(old.map(|old| old.take_place_of(twin)));
+        }
+        pipeline.sources.sort_by_key(|source| order.iter().position(|recipe| *recipe == source.recipe));
+        let meters = pipeline.sources.iter().map(|source| &source.meter).chain(&pipeline.meters);
+        Meter::publish(meters.map(Arc::clone).collect());
+        // Only now is it certain that their outputs do not come back.
+        let left = inheritance.layouts.drain(..).filter(|layout| !pipeline.has_layout(layout));
+        left.for_each(|layout| pipeline.state_folder.set_aside(layout));
+        pipeline.state_folder.set_orphans_aside();
+        Ok(running)
+    }
+}
+
+pub struct Running {
+    /// Its sources are those that have started.
+    pipeline: Pipeline,
+    timers: JoinSet<()>,
+}
+
+impl Running {
+    async fn start_sources(&mut self, sources: Vec<Source>) -> Result<(), StartError> {
+        for mut source in sources {
+            source.start().await?;
+            self.pipeline.sources.push(source);
+        }
+        Ok(())
+    }
+
+    fn start_timers(&mut self) {
+        if let Some(own_log) = self.pipeline.own_log.take() {
+            self.timers.spawn(own_log.listen());
+        }
+        self.timers.spawn(async {
+            loop {
+                tokio::time::sleep(SPARE_MEMORY_LASTS).await;
+                Block::release_spare();
+            }
+        });
+        for service in self.pipeline.services.clone() {
+            self.timers.spawn(async move { service.run().await });
+        }
+        for router in &self.pipeline.routers {
+            for (rule, period) in router.timers() {
+                let router = router.clone();
+                self.timers.spawn(async move {
+                    let mut timer = tokio::time::interval(period.max(Duration::from_millis(1)));
+                    timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
+                    timer.reset();
+                    loop {
+                        timer.tick().await;
+                        router.tick(rule);
+                    }
+                });
+            }
+        }
+    }
+
+    pub fn flush(&self) {
+        self.pipeline.buffers.iter().for_each(|buffer| buffer.flush());
+    }
+
+    /// Has all that is held or buffered go now, except where an output waits for its retry.
+    pub async fn hurry(&mut self) {
+        self.emit_held().await;
+        self.pipeline.release_held();
+        self.pipeline.buffers.iter().for_each(|buffer| buffer.seal());
+    }
+
+    /// Delivers what it can, and saves the rest.
+    pub async fn stop(self) {
+        self.stop_by(STOP_DEADLINES.map(|wait| Instant::now() + wait), |_| false).await;
+    }
+
+    /// As `stop`, except for the sources that `next` has too.
+    pub async fn give_way_to(self, next: &Pipeline) -> Inheritance {
+        let sockets = Handover::begin();
+        let layouts = self.pipeline.buffers.iter().filter_map(|buffer| buffer.layouts().last().cloned()).collect();
+        let stays = |source: &Source| next.sources.iter().any(|twin| twin.recipe == source.recipe);
+        let sources = self.stop_by(STOP_DEADLINES.map(|wait| Instant::now() + wait), stays).await;
+        Inheritance { sources, layouts, _sockets: Some(sockets) }
+    }
+
+    async fn drain(&mut self, deadline: Instant) {
+        self.pipeline.release_held();
+        self.pipeline.buffers.iter().for_each(|buffer| buffer.begin_drain());
+        for buffer in &self.pipeline.buffers {
+            let _ = timeout_at(deadline.into(), buffer.drained()).await;
+        }
+    }
+
+    /// Returns whether any output may have emitted events.
+    async fn emit_held(&mut self) -> bool {
+        let buffers = self.pipeline.buffers.iter().cloned();
+        let mut outputs: JoinSet<_> = buffers.map(|buffer| async move { buffer.emit_held().await }).collect();
+        let mut has_emitted = false;
+        while let Some(result) = outputs.join_next().await {
+            has_emitted |= result.unwrap_or(false);
+        }
+        if has_emitted {
+            self.pipeline.release_held();
+        }
+        has_emitted
+    }
+
+    /// Returns the sources that stay.
+    async fn stop_by(mut self, [first, last]: [Instant; 2], stays: impl Fn(&Source) -> bool) -> Vec<Source> {
+        self.timers.shutdown().await;
+        for (listeners, deadline) in [(false, first), (true, last)] {
+            for source in self.pipeline.sources.iter_mut().filter(|source| source.input.is_listener() == listeners) {
+                if stays(source) { source.hold() } else { source.stop().await }
+            }
+            // What one output emits may reach another that emits. After one round for each, only a loop is left.
+            for _ in 0..self.pipeline.buffers.len() {
+                self.drain(deadline).await;
+                if Instant::now() >= last || !self.emit_held().await || Instant::now() >= deadline {
+                    break;
+                }
+            }
+        }
+        // No program may start after this, since what it printed would find the buffers closed.
+        self.pipeline.buffers.iter().for_each(|buffer| buffer.halt());
+        self.emit_held().await;
+        for buffer in &self.pipeline.buffers {
+            buffer.close(last).await;
+        }
+        let (staying, ending): (Vec<_>, Vec<_>) = self.pipeline.sources.into_iter().partition(stays);
+        for source in ending {
+            source.close().await;
+        }
+        for service in &self.pipeline.services {
+            service.close().await;
+        }
+        staying
+    }
+}

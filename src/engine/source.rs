@@ -1,0 +1,131 @@
+//! A source with its services, and the switchboard through which it emits.
+//!
+//! A source whose section a reload leaves as it was does not stop. Its switchboard holds its batches while one pipeline
+//! gives way to the next, so its connections, programs and positions all go on.
+
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+
+use parking_lot::{Mutex, RwLock};
+use tokio::task::JoinSet;
+
+use crate::event::Batch;
+use crate::metrics::watch::{self, Step};
+use crate::metrics::{Count, Meter};
+use crate::plugin::{Emitter, Gate, Input, Pressure, Rehearsal, Service, Sink, StartError};
+
+pub struct Source {
+    /// All that went into building it.
+    pub recipe: String,
+    pub meter: Arc<Meter>,
+    pub input: Box<dyn Input>,
+    pub services: Vec<Arc<dyn Service>>,
+    pub switchboard: Arc<Switchboard>,
+    /// Only in a rehearsal, for an input that has no way of its own to take sample lines.
+    pub stand_in: Option<Box<dyn Rehearsal>>,
+    pub timers: JoinSet<()>,
+}
+
+impl Source {
+    pub async fn start(&mut self) -> Result<(), StartError> {
+        for service in self.services.clone() {
+            self.timers.spawn(async move { service.run().await });
+        }
+        self.meter.over(self.input.start()).await
+    }
+
+    pub async fn stop(&mut self) {
+        self.timers.shutdown().await;
+        self.meter.over(self.input.stop()).await;
+    }
+
+    pub async fn close(mut self) {
+        self.meter.over(self.input.close()).await;
+        for service in &self.services {
+            service.close().await;
+        }
+    }
+
+    /// Returns once no batch of it is on its way through the routers.
+    pub fn hold(&self) {
+        self.switchboard.lines.write().held.get_or_insert_default();
+    }
+
+    /// Goes on in the place of `twin`, which was built from the same recipe and never started.
+    pub fn take_place_of(self, twin: Self) -> Self {
+        *self.meter.about.lock() = twin.meter.about.lock().clone();
+        let (mut lines, entered) = (self.switchboard.lines.write(), self.meter.enter());
+        lines.targets = std::mem::take(&mut twin.switchboard.lines.write().targets);
+        let Held { batches, waiting } = lines.held.take().unwrap_or_default().into_inner();
+        for (line, batch) in batches {
+            // The next batch meets the same full buffers.
+            let _ = lines.targets[line].emit(batch);
+        }
+        waiting.into_iter().for_each(Waker::wake);
+        drop((lines, entered));
+        self
+    }
+}
+
+#[derive(Default)]
+pub struct Switchboard {
+    lines: RwLock<Lines>,
+}
+
+#[derive(Default)]
+struct Lines {
+    targets: Vec<Emitter>,
+    held: Option<Mutex<Held>>,
+}
+
+#[derive(Default)]
+struct Held {
+    batches: Vec<(usize, Batch)>,
+    waiting: Vec<Waker>,
+}
+
+impl Switchboard {
+    /// Twins ask for the same lines in the same order.
+    pub fn line(self: &Arc<Self>, target: Emitter, meter: &Arc<Meter>) -> Emitter {
+        let targets = &mut self.lines.write().targets;
+        targets.push(target);
+        Arc::new(Line { switchboard: self.clone(), number: targets.len() - 1, meter: meter.clone() })
+    }
+}
+
+impl Gate for Switchboard {
+    fn poll_open(&self, waker: &Waker) -> Poll<()> {
+        let Some(held) = &self.lines.read().held else { return Poll::Ready(()) };
+        let waiting = &mut held.lock().waiting;
+        if !waiting.last().is_some_and(|last| last.will_wake(waker)) {
+            waiting.push(waker.clone());
+        }
+        Poll::Pending
+    }
+
+    fn is_full(&self) -> bool {
+        false
+    }
+}
+
+struct Line {
+    switchboard: Arc<Switchboard>,
+    number: usize,
+    meter: Arc<Meter>,
+}
+
+impl Sink for Line {
+    fn take(&self, batch: Batch, pressure: &mut Pressure) {
+        let _entered = self.meter.enter();
+        self.meter.add(Count::Received, batch.entries.count());
+        self.meter.add(Count::Bytes, batch.entries.bytes().len());
+        watch::show(&batch.tag, Step::Read(&batch.entries));
+        match &*self.switchboard.lines.read() {
+            Lines { targets, held: None } => targets[self.number].take(batch, pressure),
+            Lines { held: Some(held), .. } => {
+                held.lock().batches.push((self.number, batch));
+                pressure.add(self.switchboard.clone());
+            }
+        }
+    }
+}

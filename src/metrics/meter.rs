@@ -1,0 +1,155 @@
+//! Each plugin's counters, and the plugin for which a thread is working at the moment.
+//!
+//! Code anywhere below a plugin calls `count` or logs a warning, and that is booked to the plugin. So a task or thread
+//! that a plugin starts must `inherit` its meter.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock};
+use std::time::Instant;
+
+use parking_lot::Mutex;
+use tracing::level_filters::LevelFilter;
+
+use super::report::{About, Category, Count, Problem, Report};
+
+const KEPT_PROBLEMS: usize = 4;
+
+thread_local! {
+    static CURRENT: RefCell<Option<Arc<Meter>>> = const { RefCell::new(None) };
+}
+
+/// Takes what belongs to no plugin.
+static AGENT: LazyLock<Arc<Meter>> = LazyLock::new(|| Meter::new(About::internal("agent"), None));
+/// The meters of the running pipeline.
+static BOARD: Mutex<Vec<Arc<Meter>>> = Mutex::new(Vec::new());
+
+/// Adds what only the plugin knows. It may block for a moment, and must not keep the plugin alive.
+type Probe = Arc<dyn Fn(&mut Report) + Send + Sync>;
+
+pub struct Meter {
+    pub about: Mutex<About>,
+    pub log_level: Option<LevelFilter>,
+    counters: Arc<[AtomicU64; Count::ALL.len()]>,
+    probes: Mutex<Vec<Probe>>,
+    /// The newest last, each with the place in the code that reported it.
+    problems: Mutex<VecDeque<(&'static str, Instant, String)>>,
+}
+
+impl Meter {
+    /// It counts on from where the running pipeline's plugin of the same identity stands.
+    pub fn new(about: About, log_level: Option<LevelFilter>) -> Arc<Self> {
+        let board = BOARD.lock();
+        let earlier = board.iter().find(|meter| meter.about.lock().identity == about.identity);
+        let fresh = || Arc::new(std::array::from_fn(|_| AtomicU64::new(0)));
+        let counters = earlier.map_or_else(fresh, |meter| meter.counters.clone());
+        let (about, probes, problems) = (Mutex::new(about), Mutex::default(), Mutex::default());
+        Arc::new(Self { about, log_level, counters, probes, problems })
+    }
+
+    pub fn current() -> Arc<Self> {
+        CURRENT.with_borrow(Clone::clone).unwrap_or_else(|| AGENT.clone())
+    }
+
+    /// Makes these the running pipeline's.
+    pub fn publish(meters: Vec<Arc<Self>>) {
+        *BOARD.lock() = meters;
+    }
+
+    /// Of all that runs. Blocks while each plugin answers.
+    pub fn reports() -> Vec<Report> {
+        let meters = BOARD.lock().clone();
+        meters.iter().chain([&*AGENT]).map(|meter| meter.report()).collect()
+    }
+
+    /// It is the current one until the result is dropped, which must be before any `await`.
+    pub fn enter(self: &Arc<Self>) -> Entered {
+        Entered(CURRENT.replace(Some(self.clone())))
+    }
+
+    pub fn over<F: Future>(self: &Arc<Self>, work: F) -> impl Future<Output = F::Output> + use<F> {
+        let (meter, mut work) = (self.clone(), Box::pin(work));
+        poll_fn(move |context| {
+            let _entered = meter.enter();
+            work.as_mut().poll(context)
+        })
+    }
+
+    pub fn add(&self, what: Count, amount: usize) {
+        self.counters[what as usize].fetch_add(amount as u64, Ordering::Relaxed);
+    }
+
+    /// Returns the count, and starts it again.
+    pub fn take(&self, what: Count) -> usize {
+        self.counters[what as usize].swap(0, Ordering::Relaxed) as usize
+    }
+
+    pub fn add_probe(&self, probe: impl Fn(&mut Report) + Send + Sync + 'static) {
+        self.probes.lock().push(Arc::new(probe));
+    }
+
+    pub fn note_problem(&self, site: &'static str, text: String) {
+        let mut problems = self.problems.lock();
+        problems.retain(|(other, ..)| *other != site);
+        if problems.len() == KEPT_PROBLEMS {
+            problems.pop_front();
+        }
+        problems.push_back((site, Instant::now(), text));
+    }
+
+    pub fn report(&self) -> Report {
+        let mut report = Report::new(self.about.lock().clone());
+        let probes = self.probes.lock().clone();
+        probes.iter().for_each(|probe| probe(&mut report));
+        for &what in Count::ALL.iter().filter(|&&what| what != Count::Left) {
+            report.add(what, self.counters[what as usize].load(Ordering::Relaxed));
+        }
+        let problem = |(_, time, text): &(_, Instant, String)| Problem {
+            seconds_ago: time.elapsed().as_secs(),
+            text: text.clone(),
+        };
+        report.warnings = self.problems.lock().iter().rev().map(problem).collect();
+        report.settle();
+        report
+    }
+
+    pub fn is_a(&self, category: Category) -> bool {
+        self.about.lock().category == category
+    }
+}
+
+pub struct Entered(Option<Arc<Meter>>);
+
+impl Entered {
+    /// What follows belongs to no plugin.
+    pub fn none() -> Self {
+        Self(CURRENT.take())
+    }
+}
+
+impl Drop for Entered {
+    fn drop(&mut self) {
+        CURRENT.set(self.0.take());
+    }
+}
+
+/// For the current plugin.
+pub fn count(what: Count, amount: usize) {
+    CURRENT.with_borrow(|current| current.as_ref().unwrap_or(&AGENT).add(what, amount));
+}
+
+/// For a task that the current plugin spawns.
+pub fn inherit<F: Future>(work: F) -> impl Future<Output = F::Output> {
+    Meter::current().over(work)
+}
+
+/// As tokio's, for the current plugin.
+pub fn spawn_blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> tokio::task::JoinHandle<T> {
+    let meter = Meter::current();
+    tokio::task::spawn_blocking(move || {
+        let _entered = meter.enter();
+        work()
+    })
+}

@@ -1,0 +1,202 @@
+//! What a plugin says of itself. `tailfwd status --json` prints these, so a field may be added but never changed.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+macro_rules! counts {
+    ($($(#[$doc:meta])* $name:ident,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+        #[serde(rename_all = "snake_case")]
+        pub enum Count { $($(#[$doc])* $name,)* }
+
+        impl Count {
+            pub const ALL: &[Self] = &[$(Self::$name,)*];
+        }
+    };
+}
+
+// `docs/monitoring.md` says what each means, and how they add up.
+counts! {
+    Received, Resumed, Added, Passed, Filtered, Rejected, Delivered, Buffered, SetAside,
+    // Why events were dropped.
+    Unparsed, TooLong, Invalid, Unmatched, Overflow, Refused, Damaged, Unsaved,
+    // What is not events.
+    Bytes, Batches, Writes, FailedWrites, SlowWrites, WriteMilliseconds, LostBytes, Opened, Closed, Rotated, Throttled,
+    /// What a buffer left on disk at a reload, and has therefore counted before.
+    Left,
+}
+
+impl Count {
+    pub fn name(self) -> String {
+        serde_json::to_value(self).ok().and_then(|name| Some(name.as_str()?.into())).unwrap_or_default()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Category {
+    Input,
+    Filter,
+    Output,
+    /// The agent itself, and what stands in for `<label @ERROR>`.
+    Internal,
+}
+
+impl Category {
+    pub fn name(self) -> &'static str {
+        ["input", "filter", "output", "internal"][self as usize]
+    }
+}
+
+#[derive(Clone, Deserialize, Serialize)]
+pub struct About {
+    /// The `@id`, or else one that is made of the identity.
+    pub id: String,
+    pub category: Category,
+    #[serde(rename = "type")]
+    pub kind: String,
+    /// Such as `<match app.**>`.
+    pub section: String,
+    pub place: String,
+    pub label: String,
+    #[serde(skip)]
+    pub identity: String,
+    #[serde(skip)]
+    pub has_own_id: bool,
+    /// The section's own parameters, without secrets.
+    #[serde(skip)]
+    pub config: Vec<(String, String)>,
+}
+
+impl About {
+    pub fn internal(name: &str) -> Self {
+        let (place, label, config) = Default::default();
+        let [id, kind, section, identity] = [name; 4].map(String::from);
+        Self { id, category: Category::Internal, kind, section, place, label, identity, has_own_id: false, config }
+    }
+
+    /// For people.
+    pub fn title(&self) -> String {
+        match self.category {
+            Category::Internal => self.id.clone(),
+            _ if self.has_own_id => format!("{} {} [{}]", self.section, self.kind, self.id),
+            _ => format!("{} {} ({})", self.section, self.kind, self.place.rsplit('/').next().unwrap_or_default()),
+        }
+    }
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct Report {
+    #[serde(flatten)]
+    pub about: About,
+    pub events: BTreeMap<Count, u64>,
+    pub dropped: BTreeMap<Count, u64>,
+    pub work: BTreeMap<Count, u64>,
+    pub files: Vec<FileReport>,
+    pub buffer: Option<BufferReport>,
+    pub servers: Vec<ServerReport>,
+    /// What keeps the plugin from its work at this moment.
+    pub troubles: Vec<String>,
+    /// The latest that it has logged, the newest first.
+    pub warnings: Vec<Problem>,
+    /// It has files that it has not read to their ends, or cannot tell.
+    #[serde(skip)]
+    pub is_behind: bool,
+}
+
+impl Report {
+    pub(super) fn new(about: About) -> Self {
+        let (events, dropped, work, files, buffer, servers, troubles, warnings) = Default::default();
+        Self { about, events, dropped, work, files, buffer, servers, troubles, warnings, is_behind: false }
+    }
+
+    pub fn get(&self, what: Count) -> u64 {
+        [&self.events, &self.dropped, &self.work].iter().find_map(|counts| counts.get(&what).copied()).unwrap_or(0)
+    }
+
+    pub fn add(&mut self, what: Count, amount: u64) {
+        let counts = match what {
+            _ if what < Count::Unparsed => &mut self.events,
+            _ if what < Count::Bytes => &mut self.dropped,
+            _ => &mut self.work,
+        };
+        *counts.entry(what).or_default() += amount;
+    }
+
+    /// Corrects two counts for what happens out of their sight.
+    pub(super) fn settle(&mut self) {
+        // To its buffer, a chunk that an output has dropped looks delivered.
+        self.events.insert(Count::Delivered, self.get(Count::Delivered).saturating_sub(self.get(Count::Refused)));
+        if self.about.category == Category::Input {
+            let never_emitted = self.dropped.values().sum::<u64>() - self.get(Count::Unmatched);
+            self.add(Count::Received, never_emitted);
+        }
+    }
+}
+
+#[derive(Clone, Default, Deserialize, Serialize)]
+pub struct FileReport {
+    pub path: String,
+    pub inode: u64,
+    /// Up to where the current file's lines are safe.
+    pub position: u64,
+    /// What is not safe yet, in the file and in those rotated from it.
+    pub lag_bytes: u64,
+    pub unread_bytes: u64,
+    /// The size of deleted files that are still open.
+    pub deleted_bytes: u64,
+    pub lost_bytes: u64,
+    /// Why it cannot be read.
+    pub error: Option<String>,
+}
+
+#[derive(Default, Deserialize, Serialize)]
+pub struct BufferReport {
+    pub is_on_disk: bool,
+    pub bytes: u64,
+    pub limit_bytes: u64,
+    pub staged_bytes: u64,
+    pub staged_chunks: u64,
+    pub queued_chunks: u64,
+    /// The age of the oldest chunk.
+    pub age_seconds: u64,
+    /// For how long a chunk has been due with no delivery.
+    pub stuck_seconds: u64,
+    pub timekeys: Vec<i64>,
+    pub retry: Option<RetryReport>,
+    /// Why its events have not gone yet.
+    pub waiting: Option<String>,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct RetryReport {
+    pub since_seconds: f64,
+    pub next_in_seconds: f64,
+    pub steps: u32,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct ServerReport {
+    pub name: String,
+    pub is_standby: bool,
+    /// `None` before the first delivery or heartbeat.
+    pub is_up: Option<bool>,
+    pub error: Option<String>,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct Problem {
+    pub seconds_ago: u64,
+    pub text: String,
+}
+
+/// Such as `45s`, `12m` or `3h20m`.
+pub fn span(seconds: u64) -> String {
+    match seconds {
+        0..120 => format!("{seconds}s"),
+        120..7200 => format!("{}m", seconds / 60),
+        7200..172_800 => format!("{}h{:02}m", seconds / 3600, seconds / 60 % 60),
+        _ => format!("{}d", seconds / 86_400),
+    }
+}

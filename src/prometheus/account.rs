@@ -1,0 +1,67 @@
+//! The agent's own metrics: the account of its events, and the state of its files, buffers and servers.
+
+use super::labels::joined;
+use super::{Kind, Page};
+use crate::metrics::Count;
+use crate::metrics::report::{Category, Report};
+
+pub fn collect(reports: &[Report], page: &mut Page) {
+    page.family("tailfwd_build_info", Kind::Gauge, "The version.").add(
+        "",
+        &joined("", &[("version", env!("CARGO_PKG_VERSION"))]),
+        1.0,
+    );
+    for report in reports {
+        let about = &report.about;
+        let own =
+            joined("", &[("plugin_id", &about.id), ("plugin_category", about.category.name()), ("type", &about.kind)]);
+        let mut add = |name: &str, help: &str, more: &[(&str, &str)], value: u64| {
+            let kind = if name.ends_with("_total") { Kind::Counter } else { Kind::Gauge };
+            page.family(&format!("tailfwd_{name}"), kind, help).add("", &joined(&own, more), value as f64);
+        };
+        // Zeros too, since a rate cannot see the step with which a series starts.
+        for (step, &count) in report.events.iter().filter(|(step, _)| **step != Count::Buffered) {
+            add("events_total", "Events, by what became of them.", &[("step", &step.name())], count);
+        }
+        for (reason, &count) in
+            report.dropped.iter().filter(|(_, count)| about.category != Category::Filter || **count > 0)
+        {
+            add("dropped_events_total", "Events that were dropped.", &[("reason", &reason.name())], count);
+        }
+        if about.kind == "tail" {
+            add(
+                "lost_bytes_total",
+                "Bytes of logs that vanished before they were read.",
+                &[],
+                report.get(Count::LostBytes),
+            );
+        }
+        for file in &report.files {
+            let path = [("path", &*file.path)];
+            add("file_lag_bytes", "Bytes of a log that are not safe yet.", &path, file.lag_bytes);
+            add("file_deleted_bytes", "Bytes that are held in a log's deleted files.", &path, file.deleted_bytes);
+            add("file_lost_bytes_total", "Bytes of a log that vanished before they were read.", &path, file.lost_bytes);
+            add("file_unreadable", "1 if a log cannot be read.", &path, file.error.is_some().into());
+        }
+        if let Some(buffer) = &report.buffer {
+            add("buffer_events", "Events in a buffer.", &[], report.get(Count::Buffered));
+            add("buffer_bytes", "Bytes in a buffer.", &[], buffer.bytes);
+            add("buffer_limit_bytes", "The size at which a buffer is full.", &[], buffer.limit_bytes);
+            add("buffer_age_seconds", "The age of a buffer's oldest chunk.", &[], buffer.age_seconds);
+            add(
+                "output_stuck_seconds",
+                "For how long a chunk has been due with no delivery.",
+                &[],
+                buffer.stuck_seconds,
+            );
+        }
+        for (server, is_up) in report.servers.iter().filter_map(|server| Some((server, server.is_up?))) {
+            add(
+                "server_up",
+                "1 if a server took the last chunk or heartbeat.",
+                &[("server", &server.name)],
+                is_up.into(),
+            );
+        }
+    }
+}

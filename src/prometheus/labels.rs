@@ -1,0 +1,139 @@
+//! `<labels>`: each a path such as `$.a.b`, or text with placeholders.
+
+use super::page::add_label;
+use crate::config::{self, Param, Section};
+use crate::event::{Accessor, Raw, Record, Value};
+use crate::plugin::host_name;
+use crate::ruby;
+
+/// A value comes from an event, and stays in memory.
+const MAX_VALUE_BYTES: usize = 1024;
+
+#[derive(Clone, Default)]
+pub struct Labels(Vec<(String, Vec<Part>)>);
+
+#[derive(Clone)]
+enum Part {
+    Text(String),
+    /// Empty where the record lacks it.
+    Path(Accessor),
+    /// `${name}` or `${name[index]}`, which stays as it is written where it means nothing.
+    Placeholder {
+        written: String,
+        name: String,
+        index: Option<String>,
+    },
+}
+
+/// `labels` and then some more.
+pub fn joined(labels: &str, more: &[(&str, &str)]) -> String {
+    let mut labels = labels.to_owned();
+    more.iter().for_each(|(name, value)| add_label(&mut labels, name, value));
+    labels
+}
+
+pub fn is_name(name: &str, others: &str) -> bool {
+    let is_fit = |c: char| c.is_ascii_alphanumeric() || others.contains(c);
+    name.chars().all(is_fit) && name.starts_with(|c: char| !c.is_ascii_digit())
+}
+
+impl Labels {
+    /// These, and those of the section's `<labels>`, which win. `reserved` are names that the metric sets itself.
+    pub fn with_those_of(&self, section: &Section, reserved: &[&str]) -> Result<Self, config::Error> {
+        let (mut labels, host) = (self.clone(), host_name(section)?);
+        for param in section.children_named("labels").flat_map(|labels| &labels.params) {
+            param.used.mark();
+            if !is_name(&param.key, "_") || param.key.starts_with("__") {
+                return Err(config::Error::new(&param.place, "a label's name is made of letters, digits and `_`"));
+            }
+            labels.0.retain(|(name, _)| *name != param.key);
+            labels.0.push((param.key.clone(), parts(param, &host)?));
+        }
+        labels.0.retain(|(name, _)| !reserved.contains(&&**name));
+        Ok(labels)
+    }
+
+    /// With each label that `values` names set to that text.
+    pub fn fixed(&self, values: &Section) -> Self {
+        let part = |(name, parts): &(String, Vec<Part>)| {
+            (name.clone(), values.get(name).map_or(parts.clone(), |value| vec![Part::Text(value.into())]))
+        };
+        Self(self.0.iter().map(part).collect())
+    }
+
+    /// `None` if any depends on an event.
+    pub fn constant(&self) -> Option<String> {
+        let mut text = String::new();
+        let is_constant = self.0.iter().flat_map(|(_, parts)| parts).all(|part| matches!(part, Part::Text(_)));
+        is_constant.then(|| self.write("", Record::new(b"\x80"), &mut Vec::new(), &mut text)).map(|()| text)
+    }
+
+    /// Replaces `out`. `value` is room for each label.
+    pub fn write(&self, tag: &str, record: Record<'_>, value: &mut Vec<u8>, out: &mut String) {
+        out.clear();
+        for (name, parts) in &self.0 {
+            value.clear();
+            for part in parts {
+                match part {
+                    Part::Text(text) => value.extend_from_slice(text.as_bytes()),
+                    Part::Path(path) => ruby::write_to_s(path.get(record).map_or(Value::Nil, Raw::value), value),
+                    Part::Placeholder { written, name, index } => {
+                        let found = look_up(name, index.as_deref(), tag, record);
+                        ruby::write_to_s(found.unwrap_or(Value::Text(written.as_bytes())), value);
+                    }
+                }
+            }
+            add_label(out, name, &String::from_utf8_lossy(&value[..value.len().min(MAX_VALUE_BYTES)]));
+        }
+    }
+}
+
+fn parts(param: &Param, host: &str) -> Result<Vec<Part>, config::Error> {
+    if param.value.starts_with("$.") || param.value.starts_with("$[") {
+        let path = Accessor::try_from(param.value.clone()).map_err(|error| config::Error::new(&param.place, error))?;
+        return Ok(vec![Part::Path(path)]);
+    }
+    let (mut parts, mut rest) = (Vec::new(), param.value.as_str());
+    while let Some((before, opened)) = rest.split_once("${")
+        && let Some((inside, after)) = opened.split_once('}')
+    {
+        let (name, index) =
+            inside.split_once('[').map_or((inside, None), |(name, index)| (name, Some(index.trim_end_matches(']'))));
+        parts.push(Part::Text(before.into()));
+        parts.push(match inside {
+            "hostname" => Part::Text(host.into()),
+            "worker_id" => Part::Text("0".into()),
+            _ => Part::Placeholder {
+                written: format!("${{{inside}}}"),
+                name: name.into(),
+                index: index.map(str::to_owned),
+            },
+        });
+        rest = after;
+    }
+    parts.push(Part::Text(rest.into()));
+    Ok(parts)
+}
+
+fn look_up<'a>(name: &str, index: Option<&str>, tag: &'a str, record: Record<'a>) -> Option<Value<'a>> {
+    let dots = || tag.match_indices('.').map(|(at, _)| at);
+    let of_tag = match (name, index.map(str::parse::<i64>)) {
+        ("tag", None) => Some(tag),
+        ("tag_parts", Some(Ok(place @ 0..))) => tag.split('.').nth(place as usize),
+        ("tag_parts", Some(Ok(place))) => tag.rsplit('.').nth(!place as usize),
+        ("tag_prefix", Some(Ok(place @ 0..))) => dots().chain([tag.len()]).nth(place as usize).map(|end| &tag[..end]),
+        // Unlike in `record_transformer`, the first is the shortest.
+        ("tag_suffix", Some(Ok(place @ 0..))) => {
+            dots().rev().map(|at| at + 1).chain([0]).nth(place as usize).map(|start| &tag[start..])
+        }
+        _ => {
+            return match (record.get(name.as_bytes())?.value(), index) {
+                (Value::Array(items), Some(index)) => Some(items.get(index.parse().ok()?)?.value()),
+                (Value::Map(map), Some(key)) => Some(map.get(key.trim_matches('"').as_bytes())?.value()),
+                (Value::Array(_) | Value::Map(_), None) | (_, Some(_)) => None,
+                (value, None) => Some(value),
+            };
+        }
+    };
+    of_tag.map(|text| Value::Text(text.as_bytes()))
+}

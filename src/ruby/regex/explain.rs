@@ -1,0 +1,49 @@
+//! Says how far a regex gets in a text that it does not match.
+
+use super::Regex;
+use crate::metrics::excerpt;
+
+/// Each cut costs a compilation.
+const MAX_CUTS: usize = 2000;
+const MAX_OPEN_GROUPS: usize = 8;
+const SHOWN: usize = 40;
+
+impl Regex {
+    /// Looks for the longest start of the regex that matches, with its open groups closed.
+    pub fn explain_miss(&self, text: &[u8]) -> String {
+        let source = self.source();
+        let cuts = source.char_indices().map(|(at, _)| at).take(MAX_CUTS);
+        // An empty alternative would match anything, and a repetition belongs to what is before it.
+        let cuts = cuts.filter(|&at| !source[..at].ends_with('|') && !source[at..].starts_with(['*', '+', '?', '{']));
+        let reach = |at: usize| {
+            let closed = |groups| Self::new(&format!("{}{}", &source[..at], ")".repeat(groups)), self.flags()).ok();
+            Some((at, (0..MAX_OPEN_GROUPS).find_map(closed)?.matcher().captures(text)?.whole().end))
+        };
+        let (cut, end) = Vec::from_iter(cuts).into_iter().rev().find_map(reach).unwrap_or_default();
+        let (matched, rest) = text.split_at(end.min(text.len()));
+        let pattern = &source[cut..source.floor_char_boundary(cut + SHOWN)];
+        let found = match rest {
+            [] => "the line ends".into(),
+            _ => format!("the line has {:?}", excerpt(&rest[..rest.len().min(SHOWN)])),
+        };
+        let matched = excerpt(&matched[end.saturating_sub(SHOWN)..]);
+        format!("the regex matches up to byte {end}, after {matched:?}; there it wants `{pattern}`, but {found}")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_the_first_part_that_fails() {
+        let regex = Regex::from_config(r"/^(?<ip>\S+) \[(?<level>INFO|WARN)\] (?<code>\d{3}) ms$/").unwrap();
+        for (text, told) in [
+            ("a [INFO] x", r#"byte 9, after "a [INFO] "; there it wants `\d{3}) ms$`, but the line has "x""#),
+            ("a [WARN] 200", "byte 12, after \"a [WARN] 200\"; there it wants ` ms$`, but the line ends"),
+            ("a (INFO)", r#"byte 2, after "a "; there it wants `\[(?<level>"#),
+        ] {
+            assert!(regex.explain_miss(text.as_bytes()).contains(told), "{}", regex.explain_miss(text.as_bytes()));
+        }
+    }
+}

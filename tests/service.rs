@@ -1,0 +1,149 @@
+//! The flags of init scripts and units, the agent's own log, and `--once`.
+
+pub mod support;
+
+use std::fs;
+use std::io::Write;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::net::UnixDatagram;
+
+use rustix::process::{Pid, geteuid, kill_process};
+use support::{Agent, PATIENCE, Signal, Sink, files_in, forward, free_port, tail, wait_until};
+
+const STDOUT: &str = "<match **>\n@type stdout\n</match>";
+
+/// Kills the daemon if the test fails.
+struct Daemon(Pid);
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let _ = kill_process(self.0, Signal::KILL);
+        }
+    }
+}
+
+#[test]
+fn a_daemon_starts_as_td_agents_init_script_starts_it() {
+    let agent = Agent::new(&(tail("format none") + STDOUT));
+    fs::set_permissions(agent.dir(), fs::Permissions::from_mode(0o777)).unwrap();
+    agent.write("in.log", "a\n");
+    let user = if geteuid().is_root() { 65534 } else { geteuid().as_raw() };
+    let flags = format!(
+        "--user {user} --umask 077 --log log/agent.log --use-v1-config --daemon run/agent.pid --no-supervisor -r x"
+    );
+    let (flags, text) = (Vec::from_iter(flags.split(' ')), |name| String::from_utf8(agent.read(name)).unwrap());
+    assert_eq!(agent.command(&flags), (true, String::new()));
+    let daemon = Daemon(Pid::from_raw(text("run/agent.pid").trim().parse().unwrap()).unwrap());
+    assert!(text("log/agent.log").contains("--no-supervisor, --require means nothing"));
+    let positions = agent.path("in.pos").metadata().unwrap();
+    assert_eq!((positions.uid(), positions.mode() & 0o077), (user, 0));
+    let (succeeded, printed) = agent.command(&flags);
+    assert!(!succeeded && printed.contains("still running"), "{printed}");
+
+    wait_until("the event is in the log", || text("log/agent.log").contains(r#"app: {"message":"a"}"#));
+    fs::rename(agent.path("log/agent.log"), agent.path("log/agent.log.1")).unwrap();
+    kill_process(daemon.0, Signal::USR1).unwrap();
+    wait_until("the log is reopened", || text("log/agent.log").contains("flushing"));
+    kill_process(daemon.0, Signal::TERM).unwrap();
+    wait_until("the pid is gone", || text("run/agent.pid").is_empty());
+
+    agent.configure("<match **>\n@type stdot\n</match>");
+    let (succeeded, printed) = agent.command(&flags);
+    assert!(!succeeded && printed.contains("did you mean `stdout`?"), "{printed}");
+}
+
+#[test]
+fn the_log_has_levels_for_each_plugin_and_rotates() {
+    let log = "<system>\nlog_level error\n<log>\nformat json\nrotate_age 3\nrotate_size 2k\n</log>\n</system>\n";
+    let mut agent = Agent::new(&format!("{log}{}{STDOUT}", tail("format none\n@log_level info")));
+    agent.args = vec!["-o".into(), "log/a.log".into()];
+    agent.write("in.log", "");
+    agent.try_start(std::time::Duration::ZERO);
+    wait_until("the source logs", || !agent.read("log/a.log").is_empty());
+    let line: serde_json::Value = serde_json::from_slice(&agent.read("log/a.log")).unwrap();
+    assert_eq!([&line["level"], &line["message"]], ["info", "[in] following tail of in.log"]);
+    for _ in 0..4 {
+        agent.append("in.log", "x".repeat(3000) + "\n");
+        wait_until("the line is printed", || agent.report("in")["files"][0]["lag_bytes"] == 0);
+        // It makes the source log a line.
+        fs::rename(agent.path("in.log"), agent.path("old")).unwrap();
+        agent.write("in.log", "");
+        let inode = agent.path("in.log").metadata().unwrap().ino();
+        wait_until("the new file is followed", || agent.report("in")["files"][0]["inode"] == inode);
+    }
+    assert_eq!(files_in(&agent.path("log")), ["a.log", "a.log.0", "a.log.1"]);
+}
+
+#[test]
+fn a_daily_log_is_named_after_its_day() {
+    let mut agent = Agent::new(STDOUT);
+    agent.args = ["-o", "a.log", "--log-rotate-age", "daily"].map(String::from).into();
+    agent.write("a.log", "old\n");
+    fs::File::open(agent.path("a.log")).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    agent.try_start(std::time::Duration::ZERO);
+    wait_until("it is rotated", || agent.read("a.log.19700101") == b"old\n");
+}
+
+#[test]
+fn systemd_hears_of_the_start_the_watchdog_a_reload_and_the_stop() {
+    let mut agent = Agent::new(STDOUT);
+    let systemd = UnixDatagram::bind(agent.path("notify")).unwrap();
+    systemd.set_read_timeout(Some(PATIENCE)).unwrap();
+    agent.env = vec![
+        ("NOTIFY_SOCKET".into(), agent.path("notify").display().to_string()),
+        ("WATCHDOG_USEC".into(), "300000".into()),
+    ];
+    agent.start();
+    let hear = |notice: &str| {
+        let mut datagram = [0; 256];
+        wait_until(notice, || systemd.recv(&mut datagram).map(|_| datagram.starts_with(notice.as_bytes())).unwrap());
+    };
+    ["READY=1", "WATCHDOG=1"].into_iter().for_each(hear);
+    agent.signal(Signal::USR2);
+    ["RELOADING=1\nMONOTONIC_USEC=", "READY=1"].into_iter().for_each(hear);
+    agent.signal(Signal::TERM);
+    hear("STOPPING=1");
+}
+
+fn backfill(port: u16) -> Agent {
+    let source =
+        tail("format /^(?<message>\\d+)$/").replace("path in.log", "path logs/*").replace("read_from_head true", "");
+    let agent = Agent::new(&(source + &forward("**", port, "").replace("flush_interval 0.05", "")));
+    let mut packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    (0..100_000).for_each(|number| writeln!(packed, "{number}").unwrap());
+    agent.write("logs/a.log.1.gz", packed.finish().unwrap());
+    agent.write("logs/a.log", "100000\n100001");
+    agent.write("logs/empty.log", "");
+    agent
+}
+
+#[test]
+fn once_reads_all_to_its_end_and_a_second_run_only_what_is_new() {
+    let sink = Sink::start();
+    let agent = backfill(sink.port);
+    assert_eq!(agent.command(&["--once"]), (true, "100002 events read, 100002 delivered\n".into()));
+    assert_eq!(agent.command(&["--once"]), (true, "0 events read, 0 delivered\n".into()));
+    agent.append("logs/empty.log", "100002\nbad\n");
+    let (succeeded, printed) = agent.command(&["--once"]);
+    assert!(
+        !succeeded && printed.contains("2 events read, 1 delivered, but:") && printed.contains("1 unparsed"),
+        "{printed}"
+    );
+    let mut numbers = Vec::from_iter(
+        sink.events().iter().map(|event| event.record["message"].as_str().unwrap().parse::<u32>().unwrap()),
+    );
+    numbers.sort_unstable();
+    assert!(numbers.into_iter().eq(0..100_003));
+}
+
+#[test]
+fn once_fails_in_an_outage_and_the_next_run_delivers() {
+    let port = free_port();
+    let agent = backfill(port);
+    let (succeeded, printed) = agent.command(&["--once", "--once-timeout", "1"]);
+    assert!(!succeeded && printed.contains("0 delivered, but:") && printed.contains("Connection refused"), "{printed}");
+    let sink = Sink::start_on(port);
+    assert!(agent.command(&["--once"]).0);
+    assert_eq!(sink.count(), 100_002);
+}

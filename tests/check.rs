@@ -167,3 +167,13 @@ fn the_agents_own_log_goes_to_its_label_or_to_a_match_that_names_it() {
         assert_eq!(event.bytes("message"), Some(&b"no patterns matched tag=\"app\""[..]));
     }
 }
+
+#[test]
+fn the_packages_configuration_loads_as_it_is_and_with_its_example() {
+    let packaged = include_str!("../packaging/tailfwd.conf");
+    let example = packaged.split_once("\n\n").unwrap().1.replace("# ", "");
+    for config in [packaged, &example] {
+        let (succeeded, printed) = Agent::new(config).command(&["check"]);
+        assert!(succeeded, "{printed}");
+    }
+}

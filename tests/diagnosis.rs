@@ -130,3 +130,22 @@ fn tap_shows_what_is_asked_for_and_a_viewer_that_reads_nothing_holds_nothing_up(
     assert_eq!(agent.stop(), Some(0));
     assert!(!stalled.0.wait().unwrap().success());
 }
+
+/// The other agent is tailfwd too, first as it is and then with a `grep` of its own.
+#[test]
+fn try_against_shows_the_events_that_differ_and_sends_nothing() {
+    let sink = Sink::start();
+    let filter = "<filter app>\n@type grep\nexclude1 message ^\\#b\"\n</filter>\n";
+    let agent = Agent::new(&(tail("format none") + filter + &forward("app", sink.port, "")));
+    agent.write("sample", "a\n#b\"\nc");
+    agent.write("other/filter_grep.lua", "function filter(_, _, r) return r.message ~= 'a' and r end");
+    let (program, before) = (env!("CARGO_BIN_EXE_tailfwd"), files_in(agent.dir()));
+    let (is_same, printed) = agent.command(&["try", "sample", "--against", program]);
+    assert!(is_same && printed.ends_with("\n2 events are the same\n"), "{printed}");
+    let (is_same, printed) = agent.command(&["try", "sample", "--against", &format!("{program} -p other")]);
+    let differences =
+        r##"  only Fluentd: now app {"message":"#b\""}|  only tailfwd: now app {"message":"a"}|1 events are the same"##;
+    assert!(!is_same && printed.contains(&differences.replace('|', "\n")), "{printed}");
+    assert!(agent.command(&["try", "sample", "--against", "false"]).1.contains("did not read the sample"));
+    assert_eq!((files_in(agent.dir()), sink.count()), (before, 0));
+}

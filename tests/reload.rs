@@ -169,3 +169,51 @@ fn the_rpc_endpoint_flushes_dumps_reloads_and_stops() {
     assert_eq!(get(port, "/api/processes.flushBuffersAndKillWorkers"), ok);
     assert_eq!(agent.wait(), Some(0));
 }
+
+#[test]
+fn a_removed_stores_chunks_do_not_go_to_the_next_and_an_unchanged_source_keeps_its_connection() {
+    let ([dead, late, first, second], store) =
+        ([(); 4].map(|()| free_port()), |port| forward("", port, "").replace("match", "store").replace("@id out", ""));
+    let tcp = |port| listener("tcp", port, "tag app\nformat none");
+    let mut agent = Agent::new(&format!(
+        "{}{}<match **>\n@type copy\n{}{}</match>",
+        tcp(first),
+        tcp(second),
+        store(dead),
+        store(late)
+    ));
+    agent.start();
+    let mut client = TcpStream::connect(("127.0.0.1", second)).unwrap();
+    client.write_all(b"a\n").unwrap();
+    wait_until("both stores have it", || agent.command(&["status"]).1.matches("1 buffered").count() == 2);
+    agent.configure(&format!("{}<match **>\n@type copy\n{}</match>", tcp(second), store(late)));
+    assert!(agent.reload());
+    client.write_all(b"b\n").unwrap();
+    let sink = Sink::start_on(late);
+    sink.wait_for(2);
+    assert_eq!(agent.stop(), Some(0));
+    sink.drain();
+    assert_eq!(messages(&sink, "app"), ["a", "b"]);
+    assert_eq!(agent.command(&["buffer", "cat"]).1.lines().count(), 1);
+}
+
+#[test]
+fn an_output_keeps_its_chunks_and_a_source_its_positions_when_their_files_move() {
+    let port = free_port();
+    let config = |pos_file: &str, buffer: &str| {
+        tail("format none").replace("pos_file in.pos", pos_file) + &forward("**", port, buffer)
+    };
+    let mut agent = Agent::new(&config("", ""));
+    agent.write("in.log", "a\n");
+    agent.start();
+    wait_until("the output is stuck", || agent.report("out")["buffer"]["stuck_seconds"].as_u64() >= Some(2));
+    for new in [config("pos_file one.pos", ""), config("pos_file two.pos", "buffer_type file\nbuffer_path chunks")] {
+        agent.configure(&new);
+        assert!(agent.reload());
+        assert!(agent.report("out")["buffer"]["stuck_seconds"].as_u64() >= Some(2));
+    }
+    let sink = Sink::start_on(port);
+    agent.append("in.log", "b\n");
+    wait_until("all is delivered", || agent.report("out")["events"]["delivered"] == 2);
+    assert_eq!(messages(&sink, "app"), ["a", "b"]);
+}

@@ -110,9 +110,8 @@ fn backfill(port: u16) -> Agent {
     let source =
         tail("format /^(?<message>\\d+)$/").replace("path in.log", "path logs/*").replace("read_from_head true", "");
     let agent = Agent::new(&(source + &forward("**", port, "").replace("flush_interval 0.05", "")));
-    let mut packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    (0..100_000).for_each(|number| writeln!(packed, "{number}").unwrap());
-    agent.write("logs/a.log.1.gz", packed.finish().unwrap());
+    agent
+        .write("logs/a.log.1.gz", gzip(String::from_iter((0..100_000).map(|number| format!("{number}\n"))).as_bytes()));
     agent.write("logs/a.log", "100000\n100001");
     agent.write("logs/empty.log", "");
     agent
@@ -146,4 +145,46 @@ fn once_fails_in_an_outage_and_the_next_run_delivers() {
     let sink = Sink::start_on(port);
     assert!(agent.command(&["--once"]).0);
     assert_eq!(sink.count(), 100_002);
+}
+
+fn gzip(text: &[u8]) -> Vec<u8> {
+    let mut packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    packed.write_all(text).and_then(|()| packed.finish()).unwrap()
+}
+
+#[test]
+fn once_knows_a_file_again_under_each_name_that_logrotate_gives_it() {
+    let agent =
+        Agent::new(&(tail("format none").replace("path in.log", "path a.log*") + "<match **>\n@type null\n</match>"));
+    let name = |age: u32| format!("a.log.{age}.gz");
+    for day in 0..5 {
+        for age in (2..4).rev() {
+            let _ = fs::rename(agent.path(&name(age)), agent.path(&name(age + 1)));
+        }
+        if day > 1 {
+            agent.write(&name(2), gzip(&agent.read("a.log.1")));
+        }
+        if day > 0 {
+            agent.append("a.log", "late\n");
+            fs::rename(agent.path("a.log"), agent.path("a.log.1")).unwrap();
+        }
+        agent.write("a.log", format!("day {day}\n").repeat(100));
+        for count in [if day > 0 { 101 } else { 100 }, 0] {
+            assert_eq!(
+                agent.command(&["--once"]),
+                (true, format!("{count} events read, {count} delivered\n")),
+                "{day}"
+            );
+        }
+    }
+}
+
+#[test]
+fn once_fails_on_a_file_that_it_cannot_unpack() {
+    for (name, cause) in [("a.gz", "is damaged"), ("a.xz", "only gzip")] {
+        let agent = Agent::new(&(tail("format none").replace("in.log", name) + STDOUT));
+        agent.write(name, &gzip(b"a\nb\n")[..14]);
+        let (succeeded, printed) = agent.command(&["--once"]);
+        assert!(!succeeded && printed.split_once("but:").unwrap().1.contains(cause), "{printed}");
+    }
 }

@@ -91,6 +91,10 @@ impl Chunks {
         self.state.lock().ledger.totals()
     }
 
+    pub fn own_store(&self) -> Store {
+        self.store.lock().clone()
+    }
+
     pub fn report(&self, report: &mut Report) {
         self.state.lock().ledger.report(Now::read(), report);
     }
@@ -165,6 +169,7 @@ impl Chunks {
         for group in self.change(now, |ledger| ledger.unsaved_chunks()).chunks(SAVE_GROUP) {
             let _ = self.save(group, now);
         }
+        metrics::count(Count::LeftStuck, self.change(now, |ledger| ledger.failing_for(now)).as_secs() as usize);
         let kept = self.totals().events;
         let events = self.change(now, Ledger::abandon);
         metrics::count(Count::Unsaved, events);

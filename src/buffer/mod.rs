@@ -127,6 +127,29 @@ impl Buffer {
         &self.layouts
     }
 
+    /// Where it saves its chunks.
+    pub fn own_layout(&self) -> Layout {
+        self.chunks.own_store().layout
+    }
+
+    /// Moves in the chunks that its output had elsewhere before a reload, and makes `layout` its own. Precedes `open`.
+    pub async fn take_chunks_from(&self, layout: &mut Layout) -> Result<(), StartError> {
+        let (own, chunks) = (self.chunks.own_store(), self.chunks.clone());
+        let (old, new_layout) = (Store { layout: layout.clone(), ..own.clone() }, own.layout.clone());
+        let moved = spawn_blocking(move || {
+            for mut found in old.recover(&chunks.settings.chunking, chunks.settings.is_formatted)? {
+                found.label.is_queued = true;
+                own.save(&found.label, None, old.view(&found)?.blocks())?;
+                own.sync_folder().and_then(|()| old.remove(&[found.saved.path]))?;
+            }
+            Ok(())
+        });
+        let moved = moved.await.map_err(std::io::Error::other).flatten();
+        moved
+            .map(|()| *layout = new_layout)
+            .map_err(|error| StartError::cannot(format_args!("move the chunks of {}", self.name()), error))
+    }
+
     /// Takes in the chunks on disk. Must come before any batch.
     pub async fn open(&self) -> Result<(), StartError> {
         self.meter.over(self.recover()).await
@@ -139,6 +162,8 @@ impl Buffer {
         recovered.flatten().map_err(|error| StartError::cannot(format_args!("read the buffer of {name}"), error))?;
         let totals = self.chunks.totals();
         self.meter.add(Count::Resumed, totals.events.saturating_sub(self.meter.take(Count::Left)));
+        let stuck = Duration::from_secs(self.meter.take(Count::LeftStuck) as u64);
+        self.chunks.change(Instant::now(), |ledger| ledger.resume_stuck(stuck, Instant::now()));
         if totals.bytes > 0 {
             tracing::info!(output = &**name, events = totals.events, bytes = totals.bytes, "resuming buffered chunks");
         }

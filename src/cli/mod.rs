@@ -5,7 +5,9 @@ mod buffer;
 mod check;
 mod control;
 mod flags;
+mod generate;
 mod log;
+mod migrate;
 mod once;
 mod process;
 mod rehearse;
@@ -16,7 +18,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::config;
 use crate::engine::reference;
@@ -46,6 +48,12 @@ enum Command {
     Buffer(buffer::Command),
     /// Check a configuration and draw its routes, without opening or writing anything
     Check(Check),
+    /// Print the man page, or a shell's completions
+    Generate { product: generate::Product },
+    /// Report on this host's td-agent or fluent-package, switch from it, or switch back
+    Migrate(migrate::Migrate),
+    #[command(hide = true, args_override_self = true)]
+    Survey(Box<migrate::survey::Take>),
     /// List the plugins, or print the parameters of one
     Plugins {
         /// A plugin, or a shared section such as `buffer`
@@ -76,6 +84,9 @@ pub fn main() -> ExitCode {
             print_reference(name.as_deref(), &Source::at(config, &plugins))
         }
         Some(Command::Status(status)) => status.run(),
+        Some(Command::Generate { product }) => generate::print(product, CommandLine::command()).map_err(Failure::from),
+        Some(Command::Migrate(migrate)) => migrate.run(),
+        Some(Command::Survey(survey)) => survey.run(),
         Some(Command::Tap(tap)) => tap.run(),
         Some(Command::Try(rehearsal)) => rehearsal.run(),
     })

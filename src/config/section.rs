@@ -43,7 +43,8 @@ impl Param {
 
     /// The value, but for a secret. That is known once the pipeline is built.
     pub fn shown(&self) -> &str {
-        let has_login = self.value.split_once("://").is_some_and(|(_, rest)| rest.contains('@'));
+        // A URL's login or query may hold one.
+        let has_login = self.value.split_once("://").is_some_and(|(_, rest)| rest.contains(['@', '?']));
         if has_login || self.place.hides(&self.key) { "xxxxxx" } else { &self.value }
     }
 
@@ -240,9 +241,23 @@ impl Section {
 
     /// What the section holds, in the configuration's language and without secrets.
     pub fn dump(&self) -> String {
-        let params = self.params.iter().map(|param| format!("{} {}\n", param.key, param.shown()));
+        self.written(&|param| param.shown().into())
+    }
+
+    /// The same with secrets, and quoted so that it loads as it is.
+    pub fn text(&self) -> String {
+        let escape = |c: char| match c {
+            '\\' | '"' | '#' => format!("\\{c}"),
+            '\n' | '\r' | '\t' => c.escape_default().to_string(),
+            _ => c.into(),
+        };
+        self.written(&|param| format!("\"{}\"", String::from_iter(param.value.chars().map(escape))))
+    }
+
+    fn written(&self, value: &dyn Fn(&Param) -> String) -> String {
+        let params = self.params.iter().map(|param| format!("{} {}\n", param.key, value(param)));
         let children = self.children.iter().map(|child| {
-            let inside = String::from_iter(child.dump().lines().map(|line| format!("  {line}\n")));
+            let inside = String::from_iter(child.written(value).lines().map(|line| format!("  {line}\n")));
             format!("{child}\n{inside}</{}>\n", child.name)
         });
         params.chain(children).collect()

@@ -10,6 +10,7 @@ use tokio::task::JoinSet;
 use twox_hash::XxHash3_64;
 
 use super::flat::{self, Role};
+use super::identity::{self, Names};
 use super::metered::{Metered, Rejects};
 use super::outline::{ERROR, Outline, Part, ROOT};
 use super::outputs::entrance;
@@ -40,7 +41,8 @@ pub fn pipeline(
     let builder = Builder::new(root, &outline, config_path, registry, purpose)
         .map_err(|error| [vec![error], errors.clone()].concat())?;
     for label in &outline.labels {
-        let rules = label.rules.iter().map(|(part, pattern)| builder.rule(part, pattern, label.name));
+        let crowded = identity::crowded(label.rules.iter().map(|(part, _)| part.section));
+        let rules = label.rules.iter().map(|(part, pattern)| builder.rule(part, pattern, (label.name, &crowded)));
         let rules = rules.filter_map(|rule| {
             errors.append(&mut builder.store_errors.borrow_mut());
             rule.map_err(|error| errors.push(error)).ok()
@@ -153,21 +155,30 @@ impl Builder {
 
     fn input(&self, Part { section, workers }: &Part<'_>) -> Result<Source, Error> {
         let (switchboard, others) = (Arc::<Switchboard>::default(), self.services.borrow().len());
-        let scope = Scope { switchboard: Some(switchboard.clone()), ..self.scope(section, ROOT, workers, ROOT)? };
+        let scope = Scope {
+            switchboard: Some(switchboard.clone()),
+            ..self.scope(section, ROOT, workers, (ROOT, &HashSet::new()))?
+        };
         let (input, rewritten) = scope.build(section, Role::Input, None)?;
         let Environment { state_folder, modes, purpose, .. } = scope.environment();
         let kind = scope.meter.about.lock().kind.clone();
         let needs_stand_in = *purpose == Purpose::Rehearsal && kind != "tail";
         let stand_in =
             needs_stand_in.then(|| StandIn::build(&Setup { section: &rewritten, host: &scope }, &kind)).flatten();
-        let recipe =
-            format!("{:?}", (&scope.identity, workers, state_folder, modes.file, modes.folder, section.outline()));
         let services = self.services.borrow_mut().split_off(others);
+        // Only a service keeps anything in the state folder.
+        let surroundings = (workers, (!services.is_empty()).then_some(state_folder), modes.file, modes.folder);
+        let recipe = format!("{} {:?} {surroundings:?}", scope.names.by_content, identity::own_id(section));
         Ok(Source { recipe, meter: scope.meter, input, services, switchboard, stand_in, timers: JoinSet::new() })
     }
 
-    fn rule(&self, Part { section, workers }: &Part<'_>, pattern: &TagPattern, label: &str) -> Result<Rule, Error> {
-        let scope = self.scope(section, label, workers, label)?;
+    fn rule(
+        &self,
+        Part { section, workers }: &Part<'_>,
+        pattern: &TagPattern,
+        (label, crowded): (&str, &HashSet<String>),
+    ) -> Result<Rule, Error> {
+        let scope = self.scope(section, label, workers, (label, crowded))?;
         let matcher = MessageMatcher::read(section)?;
         let action = if section.name == "filter" {
             let inner = scope.build(section, Role::Filter, None)?.0;
@@ -181,34 +192,20 @@ impl Builder {
         Ok(Rule { pattern: pattern.clone(), workers: workers.clone(), meter: scope.meter, action })
     }
 
-    /// Without an `@id`, a plugin is known by where it stands and by its type, not by its parameters: correcting an
-    /// aggregator's address must not part an output from its spilled chunks.
     pub fn scope<'a>(
         &'a self,
         section: &Section,
         label: &'a str,
         workers: &'a Workers,
-        owner: &str,
+        (owner, crowded): (&str, &HashSet<String>),
     ) -> Result<Scope<'a>, Error> {
-        let mut taken = self.identities.borrow_mut();
-        let id = section.get("@id").or_else(|| section.get("id"));
-        let log_level = section.value::<Level>("@log_level")?.or(section.value("log_level")?);
-        let kind = section.type_param().map(|param| param.value.to_lowercase().replace(['_', '-'], ""));
-        let pattern: Vec<&str> = section.arg.split_whitespace().collect();
-        let hash = XxHash3_64::oneshot(
-            format!("{owner} {} {} {}", section.name, pattern.join(" "), kind.unwrap_or_default()).as_bytes(),
-        );
-        let mut twins = (0..).map(|twin| format!("{}-{hash:016x}-{twin}", section.name));
-        let by_place = twins.find(|name| taken.insert(name.clone())).unwrap_or_default();
-        let identity = match id {
-            Some(id) => {
-                Some(format!("id-{}", id.replace('%', "%25").replace('/', "%2F"))).filter(|id| taken.insert(id.clone()))
-            }
-            None => Some(by_place.clone()),
-        };
+        let (id, log_level) =
+            (identity::own_id(section), section.value::<Level>("@log_level")?.or(section.value("log_level")?));
         let in_use = || section.error_at("@id", format!("the @id `{}` is used twice", id.unwrap_or_default()));
+        let names = Names::take(section, owner, crowded, &mut self.identities.borrow_mut()).ok_or_else(in_use)?;
         let name = id.map_or_else(|| format!("{section} at {}", section.place), str::to_owned).into();
-        let identity = identity.ok_or_else(in_use)?;
+        // Sources of one type have no place but their order, and that must not decide whose counts are whose.
+        let identity = if section.name == "source" && id.is_none() { &names.by_content } else { &names.identity };
         let about = About {
             id: id
                 .map_or_else(|| format!("object:{:x}", XxHash3_64::oneshot(identity.as_bytes()) >> 32), str::to_owned),
@@ -227,7 +224,17 @@ impl Builder {
         };
         let meter = Meter::new(about, log_level.map(Level::filter));
         self.meters.borrow_mut().push((meter.clone(), section.params.clone()));
-        Ok(Scope { builder: self, label, workers, identity, by_place, name, meter, primary: None, switchboard: None })
+        Ok(Scope {
+            builder: self,
+            label,
+            workers,
+            names,
+            crowded: identity::crowded(section.children.iter()),
+            name,
+            meter,
+            primary: None,
+            switchboard: None,
+        })
     }
 }
 
@@ -236,9 +243,9 @@ pub struct Scope<'a> {
     pub builder: &'a Builder,
     pub label: &'a str,
     pub workers: &'a Workers,
-    pub identity: String,
-    /// What the identity is without an `@id`.
-    pub by_place: String,
+    pub names: Names,
+    /// Of the outputs that it owns.
+    pub crowded: HashSet<String>,
     /// What the log calls the plugin.
     pub name: Arc<str>,
     /// For a secondary output, the chunk keys of its primary.
@@ -283,7 +290,7 @@ impl Host for Scope<'_> {
     }
 
     fn identity(&self) -> &str {
-        &self.identity
+        &self.names.identity
     }
 
     fn router(&self, label: Option<&str>) -> Option<Emitter> {
@@ -300,7 +307,7 @@ impl Host for Scope<'_> {
     }
 
     fn output(&self, section: &Section) -> Result<Emitter, Error> {
-        let scope = self.builder.scope(section, self.label, self.workers, &self.by_place);
+        let scope = self.builder.scope(section, self.label, self.workers, (&self.names.by_place, &self.crowded));
         // A stand-in lets the other stores be checked too. The error still refuses the configuration.
         Ok(scope.and_then(|scope| scope.build_output(section)).unwrap_or_else(|error| {
             self.builder.store_errors.borrow_mut().push(error);

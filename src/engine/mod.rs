@@ -3,6 +3,7 @@
 mod build;
 pub mod builtins;
 mod flat;
+mod identity;
 mod metered;
 mod outline;
 mod outputs;

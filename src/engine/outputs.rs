@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 
 use super::build::Scope;
 use super::flat::Role;
+use super::identity::Names;
 use super::metered::Metered;
 use super::rehearsal::Preview;
 use crate::buffer::{Buffer, Intake, Layout, Places, Settings, Storage, Store, Style, Writers};
@@ -42,7 +43,7 @@ impl Scope<'_> {
 
     fn buffered(&self, section: &Section, profile: Profile, output: Box<dyn Output>) -> Result<Emitter, Error> {
         let mut settings = Settings::read(section, &profile, self.environment().modes)?;
-        settings.identity.clone_from(&self.identity);
+        settings.identity.clone_from(&self.names.identity);
         self.builder.warnings.borrow_mut().append(&mut settings.warnings);
         let places = self.places(section, &settings, profile.buffer_path)?;
         let writers = Writers { primary: output.into(), secondary: self.secondary(section, &settings)? };
@@ -63,7 +64,7 @@ impl Scope<'_> {
             let message = format!("<secondary> takes its primary's chunks, and has no <{}> of its own", child.name);
             return Err(child.error(message));
         }
-        let mut scope = self.builder.scope(section, self.label, self.workers, &self.by_place)?;
+        let mut scope = self.builder.scope(section, self.label, self.workers, (&self.names.by_place, &self.crowded))?;
         self.builder.meters.borrow_mut().pop();
         scope.meter = self.meter.clone();
         scope.primary = Some(settings.chunking.clone());
@@ -75,10 +76,10 @@ impl Scope<'_> {
 
     fn places(&self, section: &Section, settings: &Settings, default_path: Option<PathBuf>) -> Result<Places, Error> {
         let (state, disk) = (&self.builder.state_folder, &self.environment().disk);
-        let mut former = state.spill_layouts(&self.identity);
-        if self.by_place != self.identity {
-            former.extend(state.spill_layouts(&self.by_place));
-        }
+        let Names { identity, by_place, by_content } = &self.names;
+        let mut names = vec![identity, by_place, by_content];
+        names.dedup();
+        let mut former = Vec::from_iter(names.into_iter().flat_map(|name| state.spill_layouts(name)));
         let places = |layout, former| Places {
             own: Store { disk: disk.clone(), layout, modes: settings.modes },
             former,

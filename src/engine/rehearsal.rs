@@ -22,7 +22,7 @@ impl Sink for Preview {
 /// Takes each line as one message to the source's parser, or as JSON if it has none.
 pub struct StandIn {
     parser: Box<dyn Parser>,
-    tag: Option<Tag>,
+    tag: Option<String>,
     emitter: Emitter,
 }
 
@@ -34,15 +34,17 @@ impl StandIn {
             section.children.clear();
             Setup { section: &section, host: setup.host }.parser(default)
         });
-        let tag = setup.section.get("tag").map(Tag::from);
+        let tag = setup.section.get("tag").map(str::to_owned);
         Some(Box::new(Self { parser: parser.ok()?, tag, emitter: setup.emitter().ok()? }))
     }
 }
 
 impl Rehearsal for StandIn {
-    fn run(&mut self, sample: &[u8], tag: Option<&str>, announce: &mut dyn FnMut(&[u8])) -> Result<(), &'static str> {
-        let tag =
-            tag.map(Tag::from).or(self.tag.clone()).ok_or("this source's senders name the tag; give one with --tag")?;
+    fn tag(&self) -> Option<String> {
+        self.tag.clone()
+    }
+
+    fn run(&mut self, sample: &[u8], tag: Tag, announce: &mut dyn FnMut(&[u8])) -> Result<(), &'static str> {
         self.parser.is_ready().then_some(()).ok_or("the source's parser is not ready")?;
         for line in sample.strip_prefix("\u{feff}".as_bytes()).unwrap_or(sample).split_inclusive(|&byte| byte == b'\n')
         {

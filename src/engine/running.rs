@@ -26,8 +26,8 @@ const SPARE_MEMORY_LASTS: Duration = Duration::from_secs(30);
 pub struct Inheritance {
     /// They still run, with their batches held.
     sources: Vec<Source>,
-    /// Where its buffers have left their chunks.
-    layouts: Vec<Layout>,
+    /// Where its buffers have left their chunks, each with its output's identity.
+    layouts: Vec<(String, Layout)>,
     _sockets: Option<Handover>,
 }
 
@@ -41,6 +41,11 @@ impl Pipeline {
             source.input.check_free().await?;
         }
         for buffer in &self.buffers {
+            let mut left =
+                inheritance.layouts.iter_mut().filter(|(identity, _)| *identity == buffer.settings().identity);
+            if let Some((_, layout)) = left.find(|(_, layout)| !self.has_layout(layout)) {
+                buffer.take_chunks_from(layout).await?;
+            }
             buffer.open().await?;
         }
         self.start_services().await;
@@ -68,7 +73,8 @@ impl Pipeline {
         let meters = pipeline.sources.iter().map(|source| &source.meter).chain(&pipeline.meters);
         Meter::publish(meters.map(Arc::clone).collect());
         // Only now is it certain that their outputs do not come back.
-        let left = inheritance.layouts.drain(..).filter(|layout| !pipeline.has_layout(layout));
+        let left =
+            inheritance.layouts.drain(..).map(|(_, layout)| layout).filter(|layout| !pipeline.has_layout(layout));
         left.for_each(|layout| pipeline.state_folder.set_aside(layout));
         pipeline.state_folder.set_orphans_aside();
         Ok(running)
@@ -138,7 +144,12 @@ impl Running {
     /// As `stop`, except for the sources that `next` has too.
     pub async fn give_way_to(self, next: &Pipeline) -> Inheritance {
         let sockets = Handover::begin();
-        let layouts = self.pipeline.buffers.iter().filter_map(|buffer| buffer.layouts().last().cloned()).collect();
+        let layouts = self
+            .pipeline
+            .buffers
+            .iter()
+            .map(|buffer| (buffer.settings().identity.clone(), buffer.own_layout()))
+            .collect();
         let stays = |source: &Source| next.sources.iter().any(|twin| twin.recipe == source.recipe);
         let sources = self.stop_by(STOP_DEADLINES.map(|wait| Instant::now() + wait), stays).await;
         Inheritance { sources, layouts, _sockets: Some(sockets) }

@@ -103,7 +103,7 @@ impl Meter {
         let mut report = Report::new(self.about.lock().clone());
         let probes = self.probes.lock().clone();
         probes.iter().for_each(|probe| probe(&mut report));
-        for &what in Count::ALL.iter().filter(|&&what| what != Count::Left) {
+        for &what in Count::ALL.iter().filter(|&&what| what < Count::Left) {
             report.add(what, self.counters[what as usize].load(Ordering::Relaxed));
         }
         let problem = |(_, time, text): &(_, Instant, String)| Problem {

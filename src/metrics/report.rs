@@ -23,8 +23,9 @@ counts! {
     Unparsed, TooLong, Invalid, Unmatched, Overflow, Refused, Damaged, Unsaved,
     // What is not events.
     Bytes, Batches, Writes, FailedWrites, SlowWrites, WriteMilliseconds, LostBytes, Opened, Closed, Rotated, Throttled,
-    /// What a buffer left on disk at a reload, and has therefore counted before.
-    Left,
+    // What a buffer tells the one that follows it at a reload: the events that it left on disk, and has therefore
+    // counted, and the seconds for which it had been stuck.
+    Left, LeftStuck,
 }
 
 impl Count {
@@ -144,6 +145,8 @@ pub struct FileReport {
     /// What is not safe yet, in the file and in those rotated from it.
     pub lag_bytes: u64,
     pub unread_bytes: u64,
+    /// How many of those are still being read.
+    pub rotated_files: u64,
     /// The size of deleted files that are still open.
     pub deleted_bytes: u64,
     pub lost_bytes: u64,

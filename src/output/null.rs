@@ -8,6 +8,7 @@ use serde::Deserialize;
 
 use crate::config;
 use crate::event::Batch;
+use crate::metrics::{self, Count};
 use crate::plugin::{Chunk, Destination, Output, Plugin, Pressure, Profile, Setup, Sink, WriteError};
 
 /// Throws events away.
@@ -33,6 +34,7 @@ impl Plugin for Params {
 impl Sink for Params {
     fn take(&self, batch: Batch, _: &mut Pressure) {
         if !self.never_flush {
+            metrics::count(Count::Delivered, batch.entries.count());
             batch.receipt.settle();
         }
     }

@@ -37,7 +37,7 @@ pub use setup::{Environment, Host, Purpose, Setup, Store, StoredState};
 pub use template::Template;
 
 use crate::config;
-use crate::event::Event;
+use crate::event::{Event, Tag};
 
 /// The parameters of a plugin. The struct's doc comments are the plugin's reference page.
 pub trait Plugin: DeserializeOwned + JsonSchema + 'static {
@@ -86,8 +86,11 @@ pub trait Rehearsal {
         None
     }
 
-    /// Emits the events of `sample`, under `tag` if there is one, and calls `announce` before each line.
-    fn run(&mut self, sample: &[u8], tag: Option<&str>, announce: &mut dyn FnMut(&[u8])) -> Result<(), &'static str>;
+    /// The tag that it would give them.
+    fn tag(&self) -> Option<String>;
+
+    /// Emits the events of `sample`, and calls `announce` before each line.
+    fn run(&mut self, sample: &[u8], tag: Tag, announce: &mut dyn FnMut(&[u8])) -> Result<(), &'static str>;
 }
 
 /// Turns an event into the bytes that an output writes.

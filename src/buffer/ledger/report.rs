@@ -39,6 +39,15 @@ impl Ledger {
         report.troubles.extend(self.is_full().then(|| "the buffer is full, so its sources wait".into()));
     }
 
+    /// What a reload must not hide.
+    pub fn failing_for(&self, now: Instant) -> Duration {
+        if self.failing_since.is_some() || self.totals.in_flight > 0 { self.stuck_for(now) } else { Duration::ZERO }
+    }
+
+    pub fn resume_stuck(&mut self, stuck: Duration, now: Instant) {
+        self.failing_since = now.checked_sub(stuck).filter(|_| !stuck.is_zero() && !self.chunks.is_empty());
+    }
+
     fn stuck_for(&self, now: Instant) -> Duration {
         let Some(due) = self.chunks.values().map(|chunk| chunk.due).min() else { return Duration::ZERO };
         let since = self.failing_since.map_or(due, |failing| failing.min(due));

@@ -28,6 +28,16 @@ pub struct Status {
     pub plugins: Vec<Report>,
 }
 
+impl Status {
+    pub fn of(pid: u32) -> Result<Self, Failure> {
+        Ok(serde_json::from_str(&ask(&Target { config: None, pid: Some(pid) })?)?)
+    }
+}
+
+fn ask(target: &Target) -> Result<String, Failure> {
+    Ok(target.ask(&Request::Status, Some(PATIENCE))?.next().ok_or("the agent has stopped")??)
+}
+
 #[derive(Args)]
 pub struct Show {
     /// Redraw each second, with rates
@@ -50,7 +60,7 @@ impl Show {
     pub fn run(&self) -> Result<(), Failure> {
         let mut histories = HashMap::new();
         loop {
-            let answer = self.target.ask(&Request::Status, Some(PATIENCE))?.next().ok_or("the agent has stopped")??;
+            let answer = ask(&self.target)?;
             let text = if self.json { answer } else { self.render(&serde_json::from_str(&answer)?, &mut histories) };
             let clear = if self.watch && !self.json && io::stdout().is_terminal() { "\x1b[H\x1b[2J" } else { "" };
             writeln!(io::stdout(), "{clear}{text}")?;

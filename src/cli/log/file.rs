@@ -82,7 +82,8 @@ impl LogFile {
             }
         };
         // Another program may have moved it.
-        let _ = fs::rename(path, target);
+        fs::rename(path, target)
+            .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })?;
         self.reopen()
     }
 }

@@ -18,8 +18,8 @@ pub use self::file::{LogFile, Plan};
 use crate::engine::own_log;
 use crate::engine::system::{Level, Log, LogFormat};
 use crate::event::{Entries, EventTime, encode};
-use crate::metrics::Meter;
 use crate::metrics::watch::{self, Step};
+use crate::metrics::{Meter, warn_throttled};
 use crate::ruby::{Strftime, Zone};
 
 /// A reload replaces it.
@@ -77,8 +77,11 @@ pub fn reopen() {
 }
 
 pub fn rotate_if_due() {
-    // The log is the only place to tell of its own failure.
-    let _ = FILE.lock().as_mut().map(LogFile::rotate_if_due);
+    let rotated = FILE.lock().as_mut().map_or(Ok(()), LogFile::rotate_if_due);
+    if let Err(error) = rotated {
+        // Its own line tries again, and is then held back.
+        warn_throttled!((); %error, "cannot rotate this log");
+    }
 }
 
 struct Lines;

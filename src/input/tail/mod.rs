@@ -14,6 +14,7 @@ mod copies;
 mod delivery;
 mod generation;
 mod gzip;
+mod once;
 mod pace;
 mod params;
 mod paths;

@@ -211,6 +211,8 @@ pub struct Selection {
 /// What a look through the folders found.
 #[derive(Default)]
 pub struct Scan {
+    /// A complaint for each folder that could not be listed.
+    pub closed: Vec<String>,
     /// In the order of the patterns, then of the names. They need not exist, nor be files.
     pub paths: Vec<PathBuf>,
     /// The folders in which a change could change the result, and when each last changed.
@@ -311,7 +313,9 @@ impl Walk<'_> {
         self.note(folder);
         let mut names = self.disk.list(folder).unwrap_or_else(|error| {
             if !is_absent(&error) {
-                warn_throttled!(folder; "cannot look for logs in {}: {error}", folder.display());
+                let complaint = format!("cannot look for logs in {}: {error}", folder.display());
+                warn_throttled!(folder; "{complaint}");
+                self.scan.closed.push(complaint);
             }
             Vec::new()
         });

@@ -39,11 +39,21 @@ impl Rehearsal for Sampler {
         self.file.as_deref()
     }
 
-    fn run(&mut self, sample: &[u8], tag: Option<&str>, announce: &mut dyn FnMut(&[u8])) -> Result<(), &'static str> {
+    fn tag(&self) -> Option<String> {
+        Some(
+            self.tailer
+                .context
+                .settings
+                .tag_for(&self.file().unwrap_or(Path::new("sample")).to_string_lossy())
+                .to_string(),
+        )
+    }
+
+    fn run(&mut self, sample: &[u8], tag: Tag, announce: &mut dyn FnMut(&[u8])) -> Result<(), &'static str> {
         self.tailer.outlet.records.is_ready().then_some(()).ok_or("the source's parser is not ready")?;
         let (settings, path) = (&self.tailer.context.settings, self.file.clone().unwrap_or("sample".into()));
         let (encoding, name) = (settings.encoding, path.to_string_lossy());
-        let (tag, mut held) = (tag.map_or_else(|| settings.tag_for(&name), Tag::from), Held::default());
+        let mut held = Held::default();
         let mut rest = &sample[encoding.bom_length(sample)..];
         while !rest.is_empty() {
             let (line, mut out);

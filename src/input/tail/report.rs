@@ -47,6 +47,10 @@ fn of_stream(stream: &Stream, context: &Context) -> FileReport {
         let is_telling = generation.role != Role::Sealed || !generation.is_finished;
         let length = stat.as_ref().filter(|_| is_telling).map_or(0, |stat| stat.length).max(generation.length);
         report.lag_bytes += length.saturating_sub(generation.settled.offset);
+        report.rotated_files += u64::from(generation.role != Role::Current);
+        if generation.file().is_some_and(|file| file.is_cut_short()) {
+            report.error = Some(format!("the rest of {} is damaged", generation.location.display()));
+        }
         report.unread_bytes += length.saturating_sub(generation.read.offset);
         report.deleted_bytes += stat.filter(|stat| stat.links == 0).map_or(0, |stat| stat.length);
         (report.inode, report.position) = (generation.id.inode, generation.settled.offset);

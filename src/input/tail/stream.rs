@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use super::context::Context;
 use super::delivery::{Delivery, News};
-use super::generation::{Lines, Request, Role};
+use super::generation::{Generation, Lines, Request, Role};
 use super::position::Mark;
 use super::records::{Held, Records};
 use super::rotation::Lineage;
+use super::siblings::is_compressed;
 use super::throttle::Throttle;
 use crate::event::{Batch, Entries, Guarantee, Raw, Receipt, Tag, Value, encode};
 use crate::metrics::{self, Count, warn_throttled};
@@ -47,6 +48,8 @@ pub struct Stream {
     pub progress: u64,
     /// The last check succeeded, so no generation can have gone unnoticed.
     pub is_checked: bool,
+    /// With `--once`, the length that the current file had at first.
+    end: Option<u64>,
     delivery: Delivery,
     throttle: Throttle,
     tag: Tag,
@@ -64,6 +67,7 @@ impl Stream {
             pressure: Pressure::default(),
             progress: 0,
             is_checked: false,
+            end: None,
             delivery: Delivery::default(),
             throttle,
         }
@@ -97,6 +101,13 @@ impl Stream {
         context: &mut Context,
     ) -> io::Result<Turn> {
         let now = context.now.uptime;
+        let is_growing = |last: &&mut Generation| last.role == Role::Current && !is_compressed(&last.location);
+        if let Some(last) =
+            self.lineage.generations.last_mut().filter(|last| context.settings.is_once && is_growing(last))
+        {
+            let end = *self.end.get_or_insert(last.length);
+            last.is_finished |= last.length > end && last.read.offset >= end;
+        }
         for index in 0..self.lineage.generations.len() {
             if self.pressure.poll(waker).is_pending() || self.delivery.awaits_retry() {
                 return Ok(Turn::Blocked);

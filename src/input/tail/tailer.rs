@@ -10,6 +10,7 @@ use std::time::{Duration, SystemTime};
 use parking_lot::{Condvar, Mutex};
 
 use super::context::{Context, Now};
+use super::once;
 use super::pace::{Pace, Pacer, next_on_grid};
 use super::paths::{Paths, Scan, Selection, is_absent, last_change};
 use super::pos_file::{self, PosFile, Saved};
@@ -33,8 +34,8 @@ const STEP_BYTES: u64 = 8 << 20;
 const RESCUE_BYTES: u64 = 64 << 20;
 const SECOND: Duration = Duration::from_secs(1);
 
-/// The positions that sources without a pos file had when a reload replaced them.
-static UNSAVED: Mutex<BTreeMap<PathBuf, Vec<Position>>> = Mutex::new(BTreeMap::new());
+/// The positions that sources had when a reload replaced them, for those whose pos file is another or none.
+static HANDED_ON: Mutex<BTreeMap<PathBuf, Vec<Position>>> = Mutex::new(BTreeMap::new());
 
 pub type StreamId = u64;
 
@@ -102,6 +103,8 @@ pub struct Tailer {
     selection: Selection,
     /// The folders of the last scan.
     folders: Vec<(PathBuf, Option<SystemTime>)>,
+    /// Why it could not look into others.
+    closed_folders: Vec<String>,
     survey_at: Duration,
     scan_at: Duration,
     save_at: Duration,
@@ -124,6 +127,7 @@ impl Tailer {
             blocked: None,
             selection: Selection::default(),
             folders: Vec::new(),
+            closed_folders: Vec::new(),
             survey_at: Duration::ZERO,
             scan_at: Duration::ZERO,
             save_at: Duration::ZERO,
@@ -142,8 +146,11 @@ impl Tailer {
             (self.pos_file, saved) = opened.map(|(file, saved)| (Some(file), saved)).map_err(cannot_use)?;
         }
         self.selection = self.paths.at(now.event_time());
-        if settings.pos_file.is_none() {
-            saved.positions.extend(UNSAVED.lock().extract_if(.., |path, _| self.selection.includes(path)));
+        for (path, positions) in HANDED_ON.lock().extract_if(.., |path, _| self.selection.includes(path)) {
+            saved.positions.entry(path).or_insert(positions);
+        }
+        if settings.is_once {
+            once::follow_contents(&mut saved.positions, &self.selection.scan(&**disk).paths, &self.context);
         }
         // Every saved file is claimed before any path is taken for a new one.
         for (path, positions) in saved.positions {
@@ -165,6 +172,10 @@ impl Tailer {
         });
         self.selection.complaints(&*disk, !self.slots.is_empty()).iter().for_each(|why| tracing::warn!("{why}"));
         self.context.folders.forget();
+        if self.context.settings.is_once {
+            // No later scan will look for them.
+            self.context.parked.clear();
+        }
         self.save(true);
         Ok(())
     }
@@ -224,6 +235,7 @@ impl Tailer {
     pub fn progress(&mut self) -> Progress {
         let mut progress = Progress::of(self.slots.values().map(|slot| &slot.stream), &self.context);
         progress.troubles = self.selection.complaints(&*self.context.disk, !progress.files.is_empty());
+        progress.troubles.extend(self.closed_folders.clone());
         progress.troubles.extend((!self.outlet.records.is_ready()).then(|| "the parser is not ready".into()));
         progress
     }
@@ -232,14 +244,14 @@ impl Tailer {
     pub fn close(mut self) {
         for Slot { stream, .. } in self.slots.values_mut() {
             stream.collect(Waker::noop(), &mut self.context);
-            if stream.is_checked && !self.context.settings.is_once {
+            if stream.is_checked {
                 stream.lineage.retire(&mut self.context);
             }
         }
         self.save(true);
-        if self.pos_file.is_none() && Handover::is_under_way() {
+        if Handover::is_under_way() {
             let lineages = self.slots.values().map(|slot| &slot.stream.lineage);
-            UNSAVED.lock().extend(lineages.map(|lineage| (lineage.path.clone(), lineage.positions().collect())));
+            HANDED_ON.lock().extend(lineages.map(|lineage| (lineage.path.clone(), lineage.positions().collect())));
         }
         if self.context.lost_bytes > 0 {
             tracing::warn!("in this run at least {} bytes of logs vanished unread", self.context.lost_bytes);
@@ -303,7 +315,7 @@ impl Tailer {
     }
 
     fn scan(&mut self, start_of: impl Fn(&Path) -> Start) {
-        let Scan { paths, folders, effort } = self.selection.scan(&*self.context.disk);
+        let Scan { paths, folders, effort, closed } = self.selection.scan(&*self.context.disk);
         let now = self.context.now;
         // A folder's time does not show a second change within the same tick of its clock.
         self.context.wants_scan = folders.iter().any(|(_, time)| time.is_some_and(|t| now.distance_to(t) < SECOND));
@@ -326,7 +338,7 @@ impl Tailer {
             parked.scans_left > 0
         });
         *wants_scan |= !parked.is_empty();
-        self.folders = folders;
+        (self.folders, self.closed_folders) = (folders, closed);
         self.scan_at = now.uptime + settings.refresh_interval;
         self.survey_at = next_on_grid(now.uptime + survey_pause(effort).min(settings.refresh_interval), SECOND);
     }
@@ -373,8 +385,7 @@ impl Tailer {
         if stream.collect(if pace.is_busy() && turn != Turn::Blocked { Waker::noop() } else { waker }, context) {
             turn = Turn::More;
         }
-        // A file that has been read once keeps its position, so that it is not read again.
-        if stream.is_checked && !context.settings.is_once {
+        if stream.is_checked {
             stream.lineage.retire(context);
         }
         stream.close_files(context);

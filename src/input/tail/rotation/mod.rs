@@ -13,7 +13,7 @@ use super::generation::{Generation, Role};
 use super::gzip::Gunzipped;
 use super::paths::is_absent;
 use super::position::{Digest, Mark, Position, WINDOW};
-use super::siblings::{Sibling, is_compressed, possible_originals, unless_hidden};
+use super::siblings::{Sibling, is_compressed, is_unreadable, possible_originals, unless_hidden};
 use crate::disk::{self, Access, File, Kind, Stat};
 use crate::metrics::{self, Count, warn_throttled};
 
@@ -182,17 +182,22 @@ impl Lineage {
             file => file?,
         };
         let stat = file.stat()?;
-        if stat.kind != Kind::File || context.is_claimed(&stat, &*file)? {
+        if stat.kind != Kind::File {
             return Ok(None);
         }
-        if is_compressed(&self.path) && Digest::of(b"\x1f\x8b").is_head_of(&*file)? {
-            if context.settings.is_once {
-                return Ok(Some(Opened {
-                    path: self.path.clone(),
-                    file: Arc::new(Gunzipped::new(file, self.path.clone())),
-                    stat,
-                }));
-            }
+        let is_packed = is_compressed(&self.path) && Digest::of(b"\x1f\x8b").is_head_of(&*file)?;
+        let file = if is_packed && context.settings.is_once {
+            Arc::new(Gunzipped::new(file, self.path.clone()))
+        } else {
+            file
+        };
+        if context.is_claimed(&stat, &*file)? {
+            return Ok(None);
+        }
+        if is_unreadable(&self.path) && context.settings.is_once {
+            return Err(io::Error::new(io::ErrorKind::Unsupported, "only gzip can be unpacked"));
+        }
+        if is_packed && !context.settings.is_once {
             warn_throttled!((); "{} is compressed, and is not followed; add it to exclude_path", self.path.display());
             return Ok(None);
         }
@@ -345,8 +350,11 @@ impl Lineage {
 
     /// Lets go of the generations that are finished and safe. Must follow a check that succeeded.
     pub fn retire(&mut self, context: &mut Context) {
-        let is_done = |old: &mut Generation| old.is_finished && old.settled == old.read && old.held.is_empty();
-        for generation in self.generations.extract_if(.., is_done) {
+        // A file that has been read once keeps its position, so that it is not read again.
+        let may_go = |old: &Generation| !context.settings.is_once || old.role == Role::Lost;
+        let is_done =
+            |old: &mut Generation| may_go(old) && old.is_finished && old.settled == old.read && old.held.is_empty();
+        for generation in Vec::from_iter(self.generations.extract_if(.., is_done)) {
             let position = generation.position(generation.settled);
             let stat = match generation.file() {
                 Some(file) => file.stat().ok(),

@@ -1,11 +1,14 @@
 //! `tailfwd try`: shows what becomes of sample lines at each step, and sends and stores nothing.
 
+mod against;
+
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use clap::Args;
+use flate2::read::MultiGzDecoder;
 
 use super::log::{Style, printable};
 use super::source::Source;
@@ -35,6 +38,9 @@ pub struct Try {
     /// The tag to give them
     #[arg(short, long)]
     tag: Option<String>,
+    /// Also run the lines through this Fluentd, such as /usr/sbin/td-agent, and show only the events that differ
+    #[arg(long, value_name = "FLUENTD")]
+    against: Option<String>,
 }
 
 impl Try {
@@ -57,9 +63,23 @@ impl Try {
                 let log = read(rehearsal.file().ok_or("there are no lines to try; name a file of them")?)?;
                 sample = log.split_inclusive(|&byte| byte == b'\n').take(LINES_OF_LOG).flatten().copied().collect();
             }
+            let tag = self
+                .tag
+                .clone()
+                .or(rehearsal.tag())
+                .ok_or("this source's senders name the tag; give one with --tag")?;
             say(&about.title());
+            if let Some(fluentd) = &self.against {
+                let parents = root.children_named("worker").chain([&root]);
+                let mut sources = parents.flat_map(|parent| parent.children_named("source"));
+                let source =
+                    sources.find(|source| source.place.to_string() == about.place).ok_or("the source is gone")?;
+                let plugin_folders = self.source.registry().script_folders().to_vec();
+                return against::Comparison { root: &root, source, tag, plugin_folders: &plugin_folders }
+                    .run(fluentd, &sample);
+            }
             let (mut number, entered) = (0, meter.enter());
-            rehearsal.run(&sample, self.tag.as_deref(), &mut |line| {
+            rehearsal.run(&sample, tag.into(), &mut |line| {
                 number += 1;
                 say("");
                 say(&format!("line {number}: {}", String::from_utf8_lossy(line).trim_end_matches(['\r', '\n'])));
@@ -96,7 +116,14 @@ impl Try {
 }
 
 fn read(path: &Path) -> Result<Vec<u8>, Failure> {
-    File::open(path).and_then(bounded).map_err(|error| format!("cannot read {}: {error}", path.display()).into())
+    let unpacked = |file| {
+        if path.extension().is_some_and(|ending| ending == "gz") {
+            bounded(MultiGzDecoder::new(file))
+        } else {
+            bounded(file)
+        }
+    };
+    File::open(path).and_then(unpacked).map_err(|error| format!("cannot read {}: {error}", path.display()).into())
 }
 
 fn bounded(reader: impl Read) -> io::Result<Vec<u8>> {

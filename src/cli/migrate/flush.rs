@@ -1,0 +1,99 @@
+//! Flushes the old service, and finds out whether that emptied its memory buffers. It would lose them at its stop.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
+use std::path::Path;
+use std::time::Duration;
+
+use hyper::Request;
+use serde_json::Value as Json;
+
+use super::old::Old;
+use super::survey::Survey;
+use crate::cli::Failure;
+use crate::net::http::client::{Client, Options};
+
+/// Fluentd's flush threads look for work once a second.
+const SETTLING: Duration = Duration::from_secs(4);
+const LOG_END: u64 = 4 << 20;
+
+pub fn flush(old: &Old, survey: &Survey, patience: Duration) -> Result<(), Failure> {
+    old.unit.flush()?;
+    if !survey.outputs.iter().any(|output| output.is_in_memory) {
+        return Ok(());
+    }
+    std::thread::sleep(SETTLING);
+    let is_on_disk = |id: &str| survey.outputs.iter().any(|output| output.name == id && !output.is_in_memory);
+    let look = || {
+        let by_monitor = survey.monitor.as_deref().and_then(|address| stuck_by_monitor(address).ok());
+        let by_log = || Some(stuck_by_log(&end_of(old.log.as_deref()?).ok()?));
+        let stuck =
+            by_monitor.or_else(by_log).ok_or("it has neither a log file nor a monitor_agent to show that it has")?;
+        stuck.into_iter().find(|(id, _)| !is_on_disk(id)).map_or(Ok(()), |(_, evidence)| Err(evidence))
+    };
+    super::wait_for(patience, 1, look).map_err(|why| {
+        format!(
+            "{} has not flushed its memory buffers, and would lose them: {why}\n--force goes on all the same",
+            old.unit.0
+        )
+        .into()
+    })
+}
+
+/// The outputs that have chunks queued, by id.
+fn stuck_by_monitor(address: &str) -> Result<BTreeMap<String, String>, Failure> {
+    let (patience, proxy, tls) = (Duration::from_secs(5), None, None);
+    let options = Options {
+        open_timeout: patience,
+        read_timeout: patience,
+        max_response: 16 << 20,
+        keeps_alive: false,
+        proxy,
+        tls,
+    };
+    let request = Request::get(format!("http://{address}/api/plugins.json")).body(Default::default())?;
+    let answer: Json =
+        serde_json::from_slice(&tokio::runtime::Runtime::new()?.block_on(Client::new(options).send(request))?.body)?;
+    let stuck = answer["plugins"].as_array().ok_or("no plugins")?.iter().filter_map(|plugin| {
+        let (id, queued) =
+            (plugin["plugin_id"].as_str()?, plugin["buffer_queue_length"].as_u64().filter(|&chunks| chunks > 0)?);
+        Some((id.to_owned(), format!("its {} output {id} has {queued} chunks queued", plugin["type"].as_str()?)))
+    });
+    Ok(stuck.collect())
+}
+
+fn end_of(log: &Path) -> std::io::Result<String> {
+    let (mut file, mut bytes) = (File::open(log)?, Vec::new());
+    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(LOG_END)))?;
+    file.read_to_end(&mut bytes).map(|_| String::from_utf8_lossy(&bytes).into())
+}
+
+/// The outputs whose last word is a failure, by id. Those without one cannot be told apart.
+fn stuck_by_log(log: &str) -> BTreeMap<String, String> {
+    let mut stuck = BTreeMap::new();
+    for line in log.lines() {
+        let id = |before: &str| {
+            before.strip_suffix("] ").and_then(|rest| rest.rsplit_once('[')).map_or("", |(_, id)| id).to_owned()
+        };
+        if line.contains("starting fluentd") {
+            stuck.clear();
+        } else if let Some((before, _)) = line.split_once("failed to flush the buffer") {
+            stuck.insert(id(before), crate::metrics::excerpt(line.as_bytes()));
+        } else if let Some((before, _)) = line.split_once("retry succeeded") {
+            stuck.remove(&id(before));
+        }
+    }
+    stuck
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_failure_counts_until_its_output_recovers_or_the_service_restarts() {
+        let log = "[warn]: #0 [old] failed to flush the buffer.\n[info]: starting fluentd-1.16.11\n\
+                   [warn]: #0 [a] failed to flush the buffer.\n[warn]: #0 [b] failed to flush the buffer.\n\
+                   [warn]: temporarily failed to flush the buffer.\n[warn]: #0 [a] retry succeeded.";
+        assert_eq!(Vec::from_iter(super::stuck_by_log(log).into_keys()), ["", "b"]);
+    }
+}

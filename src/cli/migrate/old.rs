@@ -1,0 +1,209 @@
+//! The td-agent or fluent-package of this host: how it is started, and the drop-in that starts tailfwd in the same way.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::systemd::{Properties, Unit};
+use crate::cli::Failure;
+
+const UNITS: [&str; 2] = ["fluentd.service", "td-agent.service"];
+/// They are for Ruby, and jemalloc's library goes with its package.
+const RUBYS_VARIABLES: [&str; 4] = ["LD_PRELOAD", "GEM_HOME", "GEM_PATH", "RUBYLIB"];
+/// Settings of the old unit that decide which files and ports the agent can use.
+const INHERITED: [&str; 4] = ["SupplementaryGroups", "AmbientCapabilities", "UMask", "WorkingDirectory"];
+
+pub struct Old {
+    pub unit: Unit,
+    pub user: String,
+    pub group: Option<String>,
+    /// For tailfwd: the old ones, without those that the unit now sees to.
+    pub options: Vec<String>,
+    pub log: Option<PathBuf>,
+    pub environment_files: Vec<PathBuf>,
+    /// With what the files add.
+    pub environment: BTreeMap<String, String>,
+    pub folder: PathBuf,
+    /// The lines of the drop-in that carry the rest over.
+    settings: Vec<String>,
+}
+
+impl Old {
+    /// Of several, the one that runs or else the one that is enabled.
+    pub fn find(name: Option<&str>) -> Result<Self, Failure> {
+        let mut found = Vec::new();
+        for name in name.as_ref().map_or(&UNITS[..], std::slice::from_ref) {
+            let (unit, properties) = (Unit((*name).into()), Unit((*name).into()).show()?);
+            if properties.get("LoadState") == Some("loaded") {
+                found.push((unit.is_running()?, unit.is_enabled()?, properties));
+            }
+        }
+        let likeliest = found.iter().max_by_key(|(is_running, is_enabled, _)| (is_running, is_enabled));
+        let (.., properties) =
+            likeliest.ok_or("systemd knows no td-agent or fluentd service; name the unit with --unit")?;
+        Self::read(properties, |path| fs::read_to_string(path))
+    }
+
+    fn read(properties: &Properties, read: impl Fn(&Path) -> std::io::Result<String>) -> Result<Self, Failure> {
+        let id = properties.get("Id").unwrap_or_default();
+        let command = properties.get("ExecStart").and_then(|start| start.split_once("argv[]=")?.1.split(" ; ").next());
+        let command = command.ok_or_else(|| format!("{id} has no ExecStart"))?;
+        let pairs = |words: Vec<String>| {
+            words.into_iter().filter_map(|word| word.split_once('=').map(|(name, value)| (name.into(), value.into())))
+        };
+        let mut environment: BTreeMap<String, String> =
+            pairs(properties.get("Environment").and_then(shlex::split).unwrap_or_default()).collect();
+        let files = properties.all("EnvironmentFiles").chain(properties.all("EnvironmentFile"));
+        let mut environment_files =
+            Vec::from_iter(files.map(|file| PathBuf::from(file.split(" (").next().unwrap_or(file))));
+
+        // td-agent 2 has an init script, whose files are shell and which systemd therefore cannot read.
+        let is_script = command.contains("/init.d/");
+        if is_script {
+            environment_files = ["/etc/default/td-agent", "/etc/sysconfig/td-agent"].map(PathBuf::from).into();
+            environment.insert("FLUENT_CONF".into(), "/etc/td-agent/td-agent.conf".into());
+            environment.insert("FLUENT_PLUGIN".into(), "/etc/td-agent/plugin".into());
+        }
+        let of_unit = environment.clone();
+        let mut present = Vec::new();
+        for path in environment_files {
+            match read(&path) {
+                Err(error) if error.kind() == std::io::ErrorKind::NotFound => continue,
+                text => environment
+                    .extend(assignments(&text.map_err(|error| format!("cannot read {}: {error}", path.display()))?)),
+            }
+            present.push(path);
+        }
+        environment.retain(|name, _| !RUBYS_VARIABLES.contains(&&**name));
+        let script = "td-agent --user td-agent --group td-agent --log /var/log/td-agent/td-agent.log $TD_AGENT_OPTIONS";
+        let mut words = expand(if is_script { script } else { command }, &environment).into_iter();
+        // The program may be Ruby, with Fluentd's script after it.
+        let mut options = Vec::from_iter(words.by_ref().skip_while(|word| !word.starts_with('-')));
+        let mut take = |names: &[&str]| take_option(&mut options, names);
+        let (user, group, log, _) =
+            (take(&["--user"]), take(&["--group"]), take(&["-o", "--log"]), take(&["-d", "--daemon"]));
+        environment.entry("FLUENT_CONF".into()).or_insert("/etc/fluent/fluent.conf".into());
+
+        let stated = environment
+            .iter()
+            .filter(|(name, value)| is_script || *name == "FLUENT_CONF" || of_unit.get(*name) == Some(value));
+        let mut settings =
+            Vec::from_iter(stated.map(|(name, value)| format!("Environment={}", quoted(&format!("{name}={value}")))));
+        settings
+            .extend(present.iter().filter(|_| !is_script).map(|path| format!("EnvironmentFile=-{}", path.display())));
+        settings.extend(
+            INHERITED
+                .iter()
+                .filter_map(|name| Some(format!("{name}={}", properties.get(name)?.trim_start_matches('!')))),
+        );
+        Ok(Self {
+            unit: Unit(id.into()),
+            user: user.or(properties.get("User").map(str::to_owned)).unwrap_or("root".into()),
+            group: group.or(properties.get("Group").map(str::to_owned)),
+            options,
+            log: log.map(PathBuf::from),
+            environment_files: present,
+            environment,
+            folder: properties.get("WorkingDirectory").filter(|folder| folder.starts_with('/')).unwrap_or("/").into(),
+            settings,
+        })
+    }
+
+    /// With `Conflicts`, even a host on which both are enabled starts only one.
+    pub fn drop_in(&self, program: &str) -> String {
+        let (Unit(old), user, group) = (&self.unit, &self.user, self.group.as_deref().unwrap_or_default());
+        let words = [program, "-o", super::LOG].into_iter().chain(self.options.iter().map(|word| &**word));
+        let command = Vec::from_iter(words.map(|word| quoted(word).replace('$', "$$"))).join(" ");
+        format!(
+            "# Written by `tailfwd migrate --apply`, and removed by `--rollback`.\n\
+             [Unit]\nConflicts={old}\nAfter={old}\n\n\
+             [Service]\nUser={user}\nGroup={group}\nExecStart=\nExecStart={command}\nEnvironmentFile=\nSupplementaryGroups=\n\
+             {}\nUnsetEnvironment={}\n\
+             # The configuration may write wherever it did before.\nProtectSystem=no\nProtectHome=no\nNoNewPrivileges=no\n",
+            self.settings.join("\n"),
+            RUBYS_VARIABLES.join(" ")
+        )
+    }
+}
+
+fn assignments(text: &str) -> impl Iterator<Item = (String, String)> {
+    text.trim_start_matches('\u{feff}').lines().filter_map(|line| {
+        let (name, value) = line.trim().trim_start_matches("export ").split_once('=')?;
+        let is_name = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        is_name.then(|| (name.into(), shlex::split(value).map_or(value.into(), |words| words.join(" "))))
+    })
+}
+
+/// As systemd does: `$NAME` alone gives words, and `${NAME}` stays within its own.
+fn expand(command: &str, environment: &BTreeMap<String, String>) -> Vec<String> {
+    let words = command.split_whitespace().flat_map(|word| {
+        match word.strip_prefix('$').filter(|name| !name.starts_with('{')) {
+            Some(name) => environment.get(name).and_then(|value| shlex::split(value)).unwrap_or_default(),
+            None => vec![
+                environment
+                    .iter()
+                    .fold(word.to_owned(), |word, (name, value)| word.replace(&format!("${{{name}}}"), value)),
+            ],
+        }
+    });
+    words.collect()
+}
+
+/// Removes each use of an option, and returns the last value.
+fn take_option(words: &mut Vec<String>, names: &[&str]) -> Option<String> {
+    let mut value = None;
+    while let Some(at) = words.iter().position(|word| names.contains(&word.split('=').next().unwrap_or(word))) {
+        let word = words.remove(at);
+        value = word
+            .split_once('=')
+            .map(|(_, value)| value.into())
+            .or_else(|| (at < words.len()).then(|| words.remove(at)));
+    }
+    value
+}
+
+/// One word of a unit file.
+fn quoted(word: &str) -> String {
+    format!("\"{}\"", word.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n").replace('%', "%%"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn old(shown: &str, file: &'static str) -> Old {
+        let read = |path: &Path| {
+            if path.starts_with("/etc/default") { Ok(file.into()) } else { Err(std::io::ErrorKind::NotFound.into()) }
+        };
+        Old::read(&Properties(shown.into()), read).unwrap()
+    }
+
+    #[test]
+    fn a_unit_gives_its_user_options_and_environment() {
+        let old = old(
+            "Id=td-agent.service\nUser=td-agent\nGroup=\nEnvironmentFiles=/etc/default/td-agent (ignore_errors=yes)\n\
+             Environment=LD_PRELOAD=/j.so FLUENT_CONF=/etc/td.conf \"NOTE=5% off\" LOG=/l\n\
+             ExecStart={ path=/r ; argv[]=/r /fluentd --log ${LOG}/a --daemon=/p $OPTIONS ; ignore_errors=no ; pid=0 }",
+            "\u{feff}# A=1\r\nOPTIONS=\"-q -i '$x y'\"\r\nTOKEN=secret\r\n",
+        );
+        assert_eq!((&old.options, &old.log), (&["-q", "-i", "$x y"].map(String::from).into(), &Some("/l/a".into())));
+        let drop_in = old.drop_in("/t");
+        for line in [
+            "User=td-agent",
+            r#"Environment="NOTE=5%% off""#,
+            "EnvironmentFile=-/etc/default/td-agent",
+            r#""-q" "-i" "$$x y""#,
+        ] {
+            assert!(drop_in.contains(&format!("{line}\n")), "{line} in {drop_in}");
+        }
+        assert!(!drop_in.contains("secret") && !drop_in.contains("j.so"), "{drop_in}");
+    }
+
+    #[test]
+    fn an_init_script_has_td_agents_defaults() {
+        let shown = "Id=td-agent.service\nExecStart={ path=/etc/rc.d/init.d/td-agent ; argv[]=/etc/rc.d/init.d/td-agent start ; pid=0 }";
+        let old = old(shown, "export ZONE=a\nTD_AGENT_OPTIONS='--user root'");
+        assert_eq!([&old.user, &old.environment["FLUENT_CONF"]], ["root", "/etc/td-agent/td-agent.conf"]);
+        assert!(old.options.is_empty() && old.drop_in("/t").contains("Environment=\"ZONE=a\"\n"));
+    }
+}

@@ -1,0 +1,107 @@
+//! What tailfwd makes of the old service's configuration, as seen by that service's user and with its environment.
+
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use clap::Args;
+use serde::{Deserialize, Serialize};
+
+use super::old::Old;
+use crate::cli::Failure;
+use crate::cli::flags::Flags;
+use crate::cli::process::Account;
+use crate::config::{self, Section};
+use crate::engine::Pipeline;
+use crate::plugin::Purpose;
+
+#[derive(Default, Deserialize, Serialize)]
+pub struct Survey {
+    pub config: PathBuf,
+    pub errors: Vec<String>,
+    pub warnings: Vec<String>,
+    pub pos_files: Vec<PathBuf>,
+    pub outputs: Vec<Output>,
+    /// The address of a `monitor_agent`.
+    pub monitor: Option<String>,
+    /// Whether any source brings events that cannot be read again.
+    pub has_other_sources: bool,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct Output {
+    /// Its `@id`, if it has one.
+    pub name: String,
+    pub is_in_memory: bool,
+    pub chunks: Vec<PathBuf>,
+}
+
+/// The hidden subcommand through which a survey is taken.
+#[derive(Args)]
+pub struct Take {
+    #[command(flatten)]
+    flags: Flags,
+}
+
+impl Take {
+    pub fn run(&self) -> Result<(), Failure> {
+        let Flags { source, user, group, .. } = &self.flags;
+        if rustix::process::geteuid().is_root() {
+            Account::find(user.as_deref(), group.as_deref())?.assume()?;
+        }
+        let mut survey = Survey { config: source.config.clone(), ..Survey::default() };
+        let root = source.load(&mut config::run_command).map_err(|error| vec![error]);
+        match root.and_then(|root| Ok((source.build(&root, Purpose::Run)?, root))) {
+            Ok((pipeline, root)) => survey.take_in(&pipeline, &root),
+            Err(errors) => survey.errors = errors.iter().map(config::Error::one_line).collect(),
+        }
+        Ok(serde_json::to_writer(std::io::stdout(), &survey)?)
+    }
+}
+
+impl Survey {
+    pub fn of(old: &Old) -> Result<Self, Failure> {
+        let mut command = Command::new(std::env::current_exe()?);
+        command
+            .args(["survey", "--user", &old.user])
+            .args(old.group.iter().flat_map(|group| ["--group", group]))
+            .args(&old.options);
+        command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path))).envs(&old.environment);
+        let output =
+            command.env("STATE_DIRECTORY", super::STATE).current_dir(&old.folder).stdin(Stdio::null()).output()?;
+        let complaint =
+            || format!("the service's options are not understood: {}", String::from_utf8_lossy(&output.stderr));
+        serde_json::from_slice(&output.stdout).map_err(|_| complaint().into())
+    }
+
+    fn take_in(&mut self, pipeline: &Pipeline, root: &Section) {
+        let absolute = |path: PathBuf| std::path::absolute(&path).unwrap_or(path);
+        self.warnings = pipeline.warnings.iter().map(config::Error::one_line).collect();
+        // The last is the agent's own, for rejected records.
+        for buffer in pipeline.buffers().split_last().map_or(&[][..], |(_, outputs)| outputs) {
+            let files = buffer.layouts().iter().flat_map(|layout| layout.chunk_files());
+            let mut chunks = Vec::from_iter(files.map(|file| absolute(file.path().into())));
+            chunks.sort();
+            chunks.dedup();
+            self.outputs.push(Output {
+                name: buffer.name().into(),
+                is_in_memory: !buffer.settings().is_persistent(),
+                chunks,
+            });
+        }
+        for source in root.children_named("worker").chain([root]).flat_map(|parent| parent.children_named("source")) {
+            let kind = source.type_param().map_or("", |param| &param.value);
+            self.pos_files.extend(source.get("pos_file").map(|path| absolute(path.into())));
+            let is_harmless = ["monitor_agent", "debug_agent"].contains(&kind) || kind.starts_with("prometheus");
+            self.has_other_sources |= !source.has("pos_file") && !is_harmless;
+            if kind == "monitor_agent" && source.child("transport").is_none() {
+                let host = source.get("bind").filter(|bind| !["0.0.0.0", "::"].contains(bind)).unwrap_or("127.0.0.1");
+                self.monitor = Some(format!("{host}:{}", source.get("port").unwrap_or("24220")));
+            }
+        }
+    }
+
+    /// What memory buffers have left in the state folder, where Fluentd does not look.
+    pub fn spilled(&self) -> impl Iterator<Item = &PathBuf> {
+        self.outputs.iter().filter(|output| output.is_in_memory).flat_map(|output| &output.chunks)
+    }
+}

@@ -1,0 +1,220 @@
+//! `tailfwd try --against`: runs a sample through this agent and through a Fluentd, and compares their events.
+//!
+//! Both get the same scratch configuration. Its one source tails a copy of the sample, and each output that would send
+//! or store anything is replaced by a file in the scratch folder.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process_group};
+use serde_json::Value as Json;
+
+use super::say;
+use crate::cli::Failure;
+use crate::config::{self, Place, Section};
+use crate::event::EventTime;
+
+/// They only route, so they stay.
+const ROUTING: [&str; 6] = ["copy", "roundrobin", "relabel", "rewrite_tag_filter", "record_modifier", "null"];
+/// Of a tail source, these choose files and pace the reading.
+const ABOUT_FILES: [&str; 7] = [
+    "exclude_path",
+    "limit_recently_modified",
+    "read_bytes_limit_per_second",
+    "path_delimiter",
+    "glob_policy",
+    "@id",
+    "id",
+];
+const TIME_FORMAT: &str = "%s.%N";
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// By the output that got them: the time or `now`, the tag and the record.
+type Events = BTreeMap<usize, Vec<(String, String, Json)>>;
+
+pub struct Comparison<'a> {
+    pub root: &'a Section,
+    pub source: &'a Section,
+    pub tag: String,
+    pub plugin_folders: &'a [PathBuf],
+}
+
+impl Comparison<'_> {
+    pub fn run(&self, fluentd: &str, sample: &[u8]) -> Result<(), Failure> {
+        let scratch = tempfile::Builder::new().prefix("tailfwd-try-").tempdir()?;
+        let (folder, mut titles) = (scratch.path(), Vec::new());
+        let line_end = if sample.last().is_some_and(|last| !b"\n\0".contains(last)) { "\n" } else { "" };
+        let sample = [sample, line_end.as_bytes()].concat();
+        fs::write(folder.join("sample.log"), &sample)?;
+        fs::write(folder.join("try.conf"), self.configuration(folder, &mut titles).text())?;
+
+        let words = shlex::split(fluentd).filter(|words| !words.is_empty()).ok_or("--against needs a command")?;
+        let mut theirs = Command::new(&words[0]);
+        theirs.args(&words[1..]).arg("--no-supervisor");
+        let is_read = || {
+            let positions = fs::read_to_string(folder.join("run/pos")).unwrap_or_default();
+            positions.contains(&format!("\t{:016x}\t", sample.len()))
+        };
+        let theirs = self.capture(theirs, folder, Some(&is_read)).map_err(|why| format!("{fluentd}: {why}"))?;
+        let mut own = Command::new(std::env::current_exe()?);
+        own.arg("--once");
+        compare(&theirs, &self.capture(own, folder, None)?, &titles)
+    }
+
+    fn configuration(&self, folder: &Path, titles: &mut Vec<String>) -> Section {
+        let (mut root, mut source) = (Section::new("ROOT", "", Place::default()), self.source.clone());
+        if !source.type_param().is_some_and(|kind| config::same_name(&kind.value, "tail")) {
+            let default =
+                if source.type_param().is_some_and(|kind| kind.value == "syslog") { "syslog" } else { "json" };
+            if source.child("parse").is_none() && !source.has("format") {
+                source.set("format", default);
+            }
+        }
+        source.params.retain(|param| param.key != "type" && !ABOUT_FILES.contains(&&*param.key));
+        source.children.retain(|child| child.name == "parse");
+        let path = |name: &str| folder.join(name).display().to_string();
+        for (key, value) in [("@type", "tail".into()), ("read_from_head", "true".into()), ("tag", self.tag.clone())] {
+            source.set(key, value);
+        }
+        source.set("path", path("sample.log"));
+        source.set("pos_file", path("run/pos"));
+        root.children.push(source);
+        for parent in
+            self.root.children.iter().flat_map(|child| {
+                if child.name == "worker" { &child.children[..] } else { std::slice::from_ref(child) }
+            })
+        {
+            let is_wanted = ["filter", "match", "label"].contains(&&*parent.name) && parent.arg != "@FLUENT_LOG";
+            root.children.extend(is_wanted.then(|| captured(parent, folder, titles)));
+        }
+        if !root.children.iter().any(|child| child.arg == "@ERROR") {
+            let mut label = Section::new("label", "@ERROR", Place::default());
+            label.children.push(captured(&Section::new("match", "**", Place::default()), folder, titles));
+            titles.last_mut().into_iter().for_each(|title| *title = "@ERROR".into());
+            root.children.push(label);
+        }
+        root
+    }
+
+    /// With `is_read` the agent is stopped once that holds, and without it ends by itself.
+    fn capture(
+        &self,
+        mut command: Command,
+        folder: &Path,
+        is_read: Option<&dyn Fn() -> bool>,
+    ) -> Result<Events, Failure> {
+        let (run, start, began) = (folder.join("run"), Instant::now(), EventTime::now().seconds());
+        fs::create_dir(&run)?;
+        let log = File::create(run.join("log"))?;
+        command
+            .arg("-c")
+            .arg(folder.join("try.conf"))
+            .args(self.plugin_folders.iter().flat_map(|folder| [Path::new("-p"), folder]));
+        let mut agent = command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).process_group(0).spawn()?;
+        let (group, mut is_told) = (Pid::from_child(&agent), false);
+        while agent.try_wait()?.is_none() {
+            if start.elapsed() > PATIENCE {
+                kill_process_group(group, Signal::KILL)?;
+            } else if !is_told && is_read.is_some_and(|is_read| is_read()) {
+                is_told = kill_process_group(group, Signal::TERM).is_ok();
+            }
+            std::thread::sleep(Duration::from_millis(50));
+        }
+        if !run.join("pos").exists() || is_read.is_some_and(|is_read| !is_read()) {
+            return Err(format!(
+                "it did not read the sample:\n{}",
+                String::from_utf8_lossy(&fs::read(run.join("log"))?)
+            )
+            .into());
+        }
+        let events = read_events(&run, began..=EventTime::now().seconds())?;
+        fs::remove_dir_all(run).map(|()| Ok(events))?
+    }
+}
+
+/// The section with a capture in the place of each output. Flat parameters suit every release of Fluentd.
+fn captured(section: &Section, folder: &Path, titles: &mut Vec<String>) -> Section {
+    let kind = section.type_param().map_or("", |param| &param.value);
+    let mut copy = section.clone();
+    if !["match", "store"].contains(&&*section.name) || ROUTING.iter().any(|routing| config::same_name(routing, kind)) {
+        copy.children = section.children.iter().map(|child| captured(child, folder, titles)).collect();
+        copy.children.retain(|child| child.name != "buffer");
+        return copy;
+    }
+    copy.params.retain(|param| param.key == "message_matcher");
+    copy.children.clear();
+    copy.set("path", folder.join(format!("run/{}", titles.len())).display().to_string());
+    for (key, value) in [
+        ("@type", "file"),
+        ("append", "true"),
+        ("buffer_type", "memory"),
+        ("flush_at_shutdown", "true"),
+        ("time_slice_format", "%Y%m%d"),
+        ("flush_interval", "1"),
+        ("format", "out_file"),
+        ("time_format", TIME_FORMAT),
+    ] {
+        copy.set(key, value);
+    }
+    // From 1.0 on only this reaches the formatter, and before that it is passed over.
+    let mut format = Section::new("format", "", Place::default());
+    format.set("@type", "out_file");
+    format.set("time_format", TIME_FORMAT);
+    copy.children.push(format);
+    titles.push(format!("{section} {kind} ({})", section.place));
+    copy
+}
+
+fn read_events(folder: &Path, now: std::ops::RangeInclusive<i64>) -> Result<Events, Failure> {
+    let (mut events, mut paths) =
+        (Events::new(), Vec::from_iter(fs::read_dir(folder)?.flatten().map(|entry| entry.path())));
+    paths.sort();
+    for path in paths {
+        let Some(output) = path.file_name().and_then(|name| name.to_str()?.split_once('.')?.0.parse().ok()) else {
+            continue;
+        };
+        for line in String::from_utf8_lossy(&fs::read(&path)?).lines() {
+            let [time, tag, record] = line.splitn(3, '\t').collect::<Vec<_>>()[..] else { continue };
+            let is_now = time
+                .split('.')
+                .next()
+                .and_then(|seconds| seconds.parse().ok())
+                .is_some_and(|seconds| now.contains(&seconds));
+            let record = serde_json::from_str(record).unwrap_or(record.into());
+            // Fluentd's own log goes to `<match **>`.
+            let event =
+                (!tag.starts_with("fluent.")).then(|| (if is_now { "now" } else { time }.into(), tag.into(), record));
+            events.entry(output).or_default().extend(event);
+        }
+    }
+    Ok(events)
+}
+
+/// Order is left out, since neither agent promises one between tags.
+fn compare(theirs: &Events, own: &Events, titles: &[String]) -> Result<(), Failure> {
+    let (mut same, mut different) = (0, 0);
+    for (output, title) in titles.iter().enumerate() {
+        let mut surplus = BTreeMap::<String, i64>::new();
+        for (events, weight) in [(theirs, 1), (own, -1)] {
+            for (time, tag, record) in events.get(&output).into_iter().flatten() {
+                *surplus.entry(format!("{time} {tag} {record}")).or_default() += weight;
+                same += weight.max(0);
+            }
+        }
+        surplus.retain(|_, count| *count != 0);
+        if !surplus.is_empty() {
+            say(title);
+        }
+        for (event, count) in surplus {
+            (0..count.abs())
+                .for_each(|_| say(&format!("  only {}: {event}", if count > 0 { "Fluentd" } else { "tailfwd" })));
+            (same, different) = (same - count.max(0), different + count.abs());
+        }
+    }
+    say(&format!("{same} events are the same"));
+    if different == 0 { Ok(()) } else { Err(format!("{different} events are not").into()) }
+}

@@ -16,29 +16,44 @@ pub struct Batch {
 /// Msgpack `[time, record]` entries, one after another: the body of a PackedForward message and of a chunk.
 ///
 /// Invariant: the bytes are exactly `count` entries that `decode::entry` accepts.
-#[derive(Debug, Default, PartialEq, Eq)]
+#[derive(Debug, Default, Eq)]
 pub struct Entries {
     bytes: Block,
     count: usize,
+    /// Each entry's length, if they were all added one by one. It spares each filter a walk over every record.
+    lengths: Vec<usize>,
+}
+
+impl PartialEq for Entries {
+    fn eq(&self, other: &Self) -> bool {
+        self.bytes == other.bytes
+    }
 }
 
 impl Entries {
     pub fn with_capacity(bytes: usize) -> Self {
-        Self { bytes: Block::with_capacity(bytes), count: 0 }
+        Self { bytes: Block::with_capacity(bytes), count: 0, lengths: Vec::with_capacity(bytes / 128) }
     }
 
     /// Takes bytes that are known to be `count` sound entries.
     pub fn from_valid(bytes: Block, count: usize) -> Self {
         debug_assert_eq!(decode::valid_prefix(&bytes), decode::Prefix { length: bytes.len(), count, flaw: None });
-        Self { bytes, count }
+        Self { bytes, count, lengths: Vec::new() }
     }
 
     /// Adds an event. `write_record` must append exactly one map.
     #[inline]
     pub fn push(&mut self, time: EventTime, write_record: impl FnOnce(&mut Vec<u8>)) {
+        let start = self.bytes.len();
         self.bytes.push(0x92);
         time.encode(&mut self.bytes);
         write_record(&mut self.bytes);
+        self.note_entry(start);
+    }
+
+    #[inline(always)]
+    fn note_entry(&mut self, start: usize) {
+        self.lengths.push(self.bytes.len() - start);
         self.count += 1;
     }
 
@@ -58,7 +73,7 @@ impl Entries {
             time.encode(&mut encoded);
             self.bytes.splice(start + 1..start + BLANK.len(), encoded);
         }
-        self.count += 1;
+        self.note_entry(start);
         Ok(())
     }
 
@@ -66,7 +81,7 @@ impl Entries {
     #[inline]
     pub fn push_event(&mut self, event: Event<'_>) {
         self.bytes.extend_from_slice(event.bytes);
-        self.count += 1;
+        self.note_entry(self.bytes.len() - event.bytes.len());
     }
 
     /// The same events with the given fields set in each record, as by `Record::write_with`.
@@ -81,6 +96,7 @@ impl Entries {
 
     pub fn clear(&mut self) {
         self.bytes.clear();
+        self.lengths.clear();
         self.count = 0;
     }
 
@@ -101,13 +117,13 @@ impl Entries {
     }
 
     pub fn iter(&self) -> Events<'_> {
-        Events::new(&self.bytes)
+        Events { bytes: &self.bytes, lengths: if self.lengths.len() == self.count { &self.lengths } else { &[] } }
     }
 }
 
 impl Clone for Entries {
     fn clone(&self) -> Self {
-        Self { bytes: Block::copy_of(&self.bytes), count: self.count }
+        Self { bytes: Block::copy_of(&self.bytes), count: self.count, lengths: self.lengths.clone() }
     }
 }
 
@@ -122,11 +138,15 @@ pub struct Event<'a> {
 
 /// Walks over encoded entries, up to the first that is not sound.
 #[derive(Clone, Debug)]
-pub struct Events<'a>(&'a [u8]);
+pub struct Events<'a> {
+    bytes: &'a [u8],
+    /// Empty if they are not known.
+    lengths: &'a [usize],
+}
 
 impl<'a> Events<'a> {
     pub fn new(bytes: &'a [u8]) -> Self {
-        Self(bytes)
+        Self { bytes, lengths: &[] }
     }
 }
 
@@ -135,9 +155,11 @@ impl<'a> Iterator for Events<'a> {
 
     #[inline]
     fn next(&mut self) -> Option<Event<'a>> {
-        let (time, record) = decode::entry(self.0).ok()?;
-        let bytes;
-        (bytes, self.0) = self.0.split_at(record.end);
+        let (time, record) = match self.lengths.split_off_first() {
+            Some(&length) => decode::entry_start(self.bytes).ok().map(|(time, start)| (time, start..length))?,
+            None => decode::entry(self.bytes).ok()?,
+        };
+        let bytes = self.bytes.split_off(..record.end)?;
         Some(Event { time, record: Record::new(&bytes[record]), bytes })
     }
 }
@@ -159,5 +181,34 @@ mod tests {
         }
         assert_eq!(entries.count(), 2);
         assert_eq!(entries.bytes(), b"\x92\xd7\0\0\0\0\x07\0\0\0\x08\x80\x92\xff\x80");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn noted_lengths_give_the_events_that_a_walk_gives() {
+        let (mut random, mut entries) = (fastrand::Rng::with_seed(2), Entries::default());
+        for step in 0..500 {
+            let (time, record) =
+                (EventTime::new(random.i64(-9..1 << 33), 0), serde_json::json!({"a": "x".repeat(step)}));
+            let write = |out: &mut Vec<u8>| rmp_serde::encode::write(out, &record).unwrap();
+            match random.usize(..40) {
+                0 => entries.clear(),
+                1 => entries = Entries::from_valid(Block::copy_of(entries.bytes()), entries.count()),
+                2..20 => entries.push(time, write),
+                fate => {
+                    let _ = entries.try_push(|out| {
+                        write(out);
+                        if fate < 30 { Ok(time) } else { Err(()) }
+                    });
+                }
+            }
+            let seen =
+                |events: Events<'_>| Vec::from_iter(events.map(|event| (event.time, event.record.raw().bytes().len())));
+            assert_eq!(seen(entries.clone().iter()), seen(Events::new(entries.bytes())));
+        }
     }
 }

@@ -54,17 +54,41 @@ pub fn head(bytes: &[u8]) -> Result<Head, Malformed> {
     Ok(Head { size: 1 + width, payload, children })
 }
 
+/// For each marker, the length of its value if the marker alone tells it, and else 0.
+static FIXED_LENGTHS: [u8; 256] = {
+    let (mut lengths, mut marker) = ([0; 256], 0);
+    while marker < 256 {
+        lengths[marker] = match marker {
+            0xa0..=0xbf => 1 + (marker as u8 & 31),
+            0x00..=0x80 | 0x90 | 0xe0..=0xff | 0xc0 | 0xc2 | 0xc3 => 1,
+            0xca..=0xd3 => 1 + (1 << (marker & 3)),
+            0xd4..=0xd8 => 2 + (1 << (marker - 0xd4)),
+            _ => 0,
+        };
+        marker += 1;
+    }
+    lengths
+};
+
+/// The length of the first value if it is a number, a short string or the like, as nearly all in a record are. They are
+/// spared the jump table of `head`, which is hard to predict.
+#[inline(always)]
+pub fn short_length(bytes: &[u8]) -> Option<usize> {
+    let &[marker, next] = bytes.first_chunk()?;
+    let length = if marker == 0xd9 { 2 + usize::from(next) } else { FIXED_LENGTHS[usize::from(marker)].into() };
+    (length != 0).then_some(length)
+}
+
 /// The length of the first value in `bytes`, which may come from anywhere.
 #[inline]
 pub fn value_length(bytes: &[u8]) -> Result<usize, Malformed> {
     let (mut at, mut pending, mut containers) = (0usize, 1usize, 0);
     while pending > 0 {
         pending -= 1;
-        // Nearly all of a record is short strings, which are spared the jump table of `head`.
-        match *bytes.get(at..).ok_or(Malformed::Incomplete)? {
-            [marker @ 0xa0..=0xbf, ..] => at += 1 + usize::from(marker & 31),
-            [0xd9, length, ..] => at += 2 + usize::from(length),
-            ref rest => {
+        let rest = bytes.get(at..).ok_or(Malformed::Incomplete)?;
+        match short_length(rest) {
+            Some(length) => at += length,
+            None => {
                 let head = head(rest)?;
                 at = at.saturating_add(head.size).saturating_add(head.payload);
                 pending = pending.saturating_add(head.children);
@@ -91,7 +115,18 @@ fn length_within(bytes: &[u8], depth: usize) -> Result<usize, Malformed> {
 /// The first `[time, record]` entry in `bytes`: its time, and where its record starts and ends.
 #[inline]
 pub fn entry(bytes: &[u8]) -> Result<(EventTime, std::ops::Range<usize>), Malformed> {
-    let (time, start) = match *bytes {
+    let (time, start) = entry_start(bytes)?;
+    match bytes.get(start) {
+        Some(0x80..=0x8f | 0xde | 0xdf) => Ok((time, start..start + value_length(&bytes[start..])?)),
+        Some(_) => Err(Malformed::NotAnEntry),
+        None => Err(Malformed::Incomplete),
+    }
+}
+
+/// The time of the first entry, and where its record starts.
+#[inline(always)]
+pub fn entry_start(bytes: &[u8]) -> Result<(EventTime, usize), Malformed> {
+    Ok(match *bytes {
         [0x92, 0xd7, 0, a, b, c, d, e, f, g, h, ..] => {
             (EventTime::new(u32::from_be_bytes([a, b, c, d]).into(), u32::from_be_bytes([e, f, g, h])), 11)
         }
@@ -102,12 +137,7 @@ pub fn entry(bytes: &[u8]) -> Result<(EventTime, std::ops::Range<usize>), Malfor
         }
         [] => return Err(Malformed::Incomplete),
         _ => return Err(Malformed::NotAnEntry),
-    };
-    match bytes.get(start) {
-        Some(0x80..=0x8f | 0xde | 0xdf) => Ok((time, start..start + value_length(&bytes[start..])?)),
-        Some(_) => Err(Malformed::NotAnEntry),
-        None => Err(Malformed::Incomplete),
-    }
+    })
 }
 
 /// The sound entries at the start of some bytes.
@@ -133,6 +163,16 @@ pub fn valid_prefix(bytes: &[u8]) -> Prefix {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_short_length_is_what_the_head_declares() {
+        for (marker, next) in (0..=255).flat_map(|marker| [(marker, 0), (marker, 200)]) {
+            let bytes = [marker, next, 0, 0, 0];
+            if let Some(length) = short_length(&bytes) {
+                assert_eq!(head(&bytes).map(|head| (head.size + head.payload, head.children)), Ok((length, 0)));
+            }
+        }
+    }
 
     #[test]
     fn agrees_with_a_full_decoder_on_random_bytes() {

@@ -61,8 +61,11 @@ impl<'a> Raw<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn as_text(self) -> Option<&'a [u8]> {
+        if let [marker @ 0xa0..=0xbf, text @ ..] = self.0 {
+            return text.get(..usize::from(marker & 31));
+        }
         match self.value() {
             Value::Text(text) => Some(text),
             _ => None,
@@ -97,13 +100,14 @@ impl<'a> Items<'a> {
         usize::try_from(if index < 0 { index + self.left as i64 } else { index }).ok()
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_first(&mut self) -> Option<Raw<'a>> {
+        #[inline(never)]
+        fn other_length(bytes: &[u8]) -> Option<usize> {
+            decode::value_length(bytes).ok()
+        }
         self.left = self.left.checked_sub(1)?;
-        let length = match decode::head(self.rest).ok()? {
-            Head { size, payload, children: 0 } => size.saturating_add(payload),
-            _ => decode::value_length(self.rest).ok()?,
-        };
+        let length = decode::short_length(self.rest).or_else(|| other_length(self.rest))?;
         let item;
         (item, self.rest) = self.rest.split_at_checked(length)?;
         Some(Raw(item))

@@ -182,11 +182,6 @@ mod tests {
         assert_eq!(entries.count(), 2);
         assert_eq!(entries.bytes(), b"\x92\xd7\0\0\0\0\x07\0\0\0\x08\x80\x92\xff\x80");
     }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
 
     #[test]
     fn noted_lengths_give_the_events_that_a_walk_gives() {

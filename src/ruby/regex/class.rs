@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::fmt::Write;
 
 use super::cursor::{Cursor, Parsed};
-use super::engine::Program;
+use super::engine::{HAS_NESTED_CLASSES, Program};
 use super::translate::{Reach, Translator};
 
 pub const UNICODE_WORD: &str = r"\p{Alphabetic}\p{M}\p{Nd}\p{Pc}";
@@ -73,9 +73,10 @@ fn unnest(class: &mut Cursor<'_>) -> String {
 }
 
 impl Translator<'_> {
-    /// PCRE2 10.46 fails to compile nested classes together with a look-behind, so there they become look-aheads.
+    /// PCRE2 10.46 fails to compile nested classes together with a look-behind, and older ones have none.
+    /// There they become look-aheads.
     pub(super) fn finish_class(&self, class: String) -> String {
-        if self.looks_behind { unnest(&mut Cursor(&class[1..])) } else { class }
+        if self.looks_behind || !*HAS_NESTED_CLASSES { unnest(&mut Cursor(&class[1..])) } else { class }
     }
 
     /// Writes all but letters and digits by their code, so that nothing of the source is taken for PCRE2's syntax.

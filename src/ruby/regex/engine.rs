@@ -7,6 +7,7 @@
 
 use std::ffi::{c_int, c_void};
 use std::ptr::{NonNull, null_mut};
+use std::sync::LazyLock;
 
 use pcre2_sys::*;
 
@@ -16,6 +17,10 @@ pub const CALLOUT_COST: u64 = 16;
 const STACK_PER_BYTE: usize = 512;
 const MIN_STACK: usize = 1 << 20;
 const MAX_STACK: usize = 256 << 20;
+
+/// They came with PCRE2 10.45. `cargo install` links the host's library where there is one, which may be older.
+pub static HAS_NESTED_CLASSES: LazyLock<bool> =
+    LazyLock::new(|| Program::<false>::with_options("", PCRE2_ALT_EXTENDED_CLASS).is_ok());
 
 /// The start of `pcre2_callout_block`, which `pcre2-sys` leaves out. The library only ever adds to its end.
 #[repr(C)]
@@ -52,7 +57,12 @@ unsafe impl<const UNICODE: bool> Sync for Program<UNICODE> {}
 
 impl<const UNICODE: bool> Program<UNICODE> {
     pub fn compile(pattern: &str) -> Result<Self, String> {
-        let options = PCRE2_MULTILINE | PCRE2_DUPNAMES | PCRE2_ALT_EXTENDED_CLASS | PCRE2_NEVER_BACKSLASH_C;
+        let options = PCRE2_MULTILINE | PCRE2_DUPNAMES | PCRE2_NEVER_BACKSLASH_C;
+        let options = options | if *HAS_NESTED_CLASSES { PCRE2_ALT_EXTENDED_CLASS } else { 0 };
+        Self::with_options(pattern, options)
+    }
+
+    fn with_options(pattern: &str, options: u32) -> Result<Self, String> {
         let options = options | if UNICODE { PCRE2_UTF } else { PCRE2_NEVER_UTF };
         let (mut error, mut offset, mut message) = (0, 0, [0; 256]);
         // SAFETY: each pointer comes with the length of what it points to, and none is kept.

@@ -146,6 +146,9 @@ fn try_against_shows_the_events_that_differ_and_sends_nothing() {
     let differences =
         r##"  only Fluentd: now app {"message":"#b\""}|  only tailfwd: now app {"message":"a"}|1 events are the same"##;
     assert!(!is_same && printed.contains(&differences.replace('|', "\n")), "{printed}");
+    agent.write("sample", "#b\"");
+    let (is_same, printed) = agent.command(&["try", "sample", "--against", program]);
+    assert!(!is_same && printed.contains("proves nothing"), "{printed}");
     assert!(agent.command(&["try", "sample", "--against", "false"]).1.contains("did not read the sample"));
     assert_eq!((files_in(agent.dir()), sink.count()), (before, 0));
 }

@@ -115,9 +115,13 @@ impl Flags {
         ]
     }
 
-    /// The flags win over `<system>`.
     pub fn log_style(&self, system: &System) -> Style {
-        let level = match i16::from(self.verbose) - i16::from(self.quiet) {
+        Style::new(self.log_level(system), &system.log.clone().unwrap_or_default())
+    }
+
+    /// The flags win over `<system>`.
+    pub fn log_level(&self, system: &System) -> Level {
+        match i16::from(self.verbose) - i16::from(self.quiet) {
             // The progress bar and the summary say what matters.
             0 if self.once => Level::Warn,
             0 => system.log_level.unwrap_or(Level::Info),
@@ -125,8 +129,7 @@ impl Flags {
             2.. => Level::Trace,
             -1 => Level::Warn,
             ..-1 => Level::Error,
-        };
-        Style::new(level, &system.log.clone().unwrap_or_default())
+        }
     }
 
     pub fn log_file(&self, system: &System) -> Option<Plan> {

@@ -105,6 +105,11 @@ fn conclude(result: Result<(), Failure>) -> ExitCode {
     ExitCode::FAILURE
 }
 
+/// A reader such as `head` may have left.
+fn say(line: &str) {
+    let _ = writeln!(io::stdout(), "{}", log::printable(line));
+}
+
 fn refusal(errors: Vec<config::Error>) -> Failure {
     errors.iter().map(config::Error::render).collect::<Vec<_>>().join("\n").into()
 }

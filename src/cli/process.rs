@@ -8,9 +8,12 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use nix::unistd::{self, Gid, Group, Uid, User};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::runtime::Runtime;
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::Failure;
 
@@ -68,6 +71,31 @@ pub fn raise_descriptor_limit() {
     let maximum = getrlimit(Resource::Nofile).maximum;
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
         tracing::warn!("cannot raise the limit of open files: {error}");
+    }
+}
+
+/// Keeps INT, HUP and TERM from ending a command that has something to finish or to clear away.
+pub struct Interruptions([Signal; 3], Runtime);
+
+impl Interruptions {
+    pub fn catch() -> io::Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let kinds = [SignalKind::interrupt(), SignalKind::hangup(), SignalKind::terminate()];
+        let [interrupt, hangup, terminate] = runtime.block_on(async { kinds.map(signal) });
+        Ok(Self([interrupt?, hangup?, terminate?], runtime))
+    }
+
+    /// Waits, and returns whether one has come.
+    pub fn come_within(&mut self, time: Duration) -> bool {
+        let Self([interrupt, hangup, terminate], runtime) = self;
+        runtime.block_on(async {
+            tokio::select! {
+                _ = interrupt.recv() => true,
+                _ = hangup.recv() => true,
+                _ = terminate.recv() => true,
+                () = tokio::time::sleep(time) => false,
+            }
+        })
     }
 }
 

@@ -12,6 +12,7 @@ use serde_json::Value as Json;
 use super::old::Old;
 use super::survey::Survey;
 use crate::cli::Failure;
+use crate::disk::with_suffix;
 use crate::net::http::client::{Client, Options};
 
 /// Fluentd's flush threads look for work once a second.
@@ -27,12 +28,17 @@ pub fn flush(old: &Old, survey: &Survey, patience: Duration) -> Result<(), Failu
     let is_on_disk = |id: &str| survey.outputs.iter().any(|output| output.name == id && !output.is_in_memory);
     let look = || {
         let by_monitor = survey.monitor.as_deref().and_then(|address| stuck_by_monitor(address).ok());
-        let by_log = || Some(stuck_by_log(&end_of(old.log.as_deref()?).ok()?));
-        let stuck =
-            by_monitor.or_else(by_log).ok_or("it has neither a log file nor a monitor_agent to show that it has")?;
+        let by_log = || {
+            let log = old.log.as_deref().filter(|_| !survey.hides_warnings)?;
+            // The last retry may lie before the log's rotation.
+            Some(stuck_by_log(&(end_of(&with_suffix(log, ".1")).unwrap_or_default() + &end_of(log).ok()?)))
+        };
+        let stuck = by_monitor
+            .or_else(by_log)
+            .ok_or("it has neither a monitor_agent nor a log file with warnings to show that it has")?;
         stuck.into_iter().find(|(id, _)| !is_on_disk(id)).map_or(Ok(()), |(_, evidence)| Err(evidence))
     };
-    super::wait_for(patience, 1, look).map_err(|why| {
+    super::health::wait_for(patience, 1, look).map_err(|why| {
         format!(
             "{} has not flushed its memory buffers, and would lose them: {why}\n--force goes on all the same",
             old.unit.0
@@ -69,12 +75,15 @@ fn end_of(log: &Path) -> std::io::Result<String> {
     file.read_to_end(&mut bytes).map(|_| String::from_utf8_lossy(&bytes).into())
 }
 
-/// The outputs whose last word is a failure, by id. Those without one cannot be told apart.
+/// The outputs whose last word is a failure, by id. In Fluentd 1.x, one without an id is known only by its chunk.
 fn stuck_by_log(log: &str) -> BTreeMap<String, String> {
     let mut stuck = BTreeMap::new();
     for line in log.lines() {
         let id = |before: &str| {
-            before.strip_suffix("] ").and_then(|rest| rest.rsplit_once('[')).map_or("", |(_, id)| id).to_owned()
+            let stated = before.strip_suffix("] ").and_then(|rest| Some(rest.rsplit_once('[')?.1));
+            let field = |name: &str| line.split_once(name)?.1.split('"').next();
+            let mut fields = [" plugin_id=\"", " chunk=\"", " chunk_id=\""].into_iter().filter_map(field);
+            stated.or_else(|| fields.next()).unwrap_or_default().to_owned()
         };
         if line.contains("starting fluentd") {
             stuck.clear();
@@ -95,5 +104,15 @@ mod tests {
                    [warn]: #0 [a] failed to flush the buffer.\n[warn]: #0 [b] failed to flush the buffer.\n\
                    [warn]: temporarily failed to flush the buffer.\n[warn]: #0 [a] retry succeeded.";
         assert_eq!(Vec::from_iter(super::stuck_by_log(log).into_keys()), ["", "b"]);
+    }
+
+    #[test]
+    fn outputs_without_ids_do_not_vouch_for_each_other() {
+        let log = r#"[warn]: #0 failed to flush the buffer. retry_times=0 chunk="a1" error="x"
+            [warn]: #0 failed to flush the buffer. retry_times=0 chunk="b2" error="x"
+            [warn]: temporarily failed to flush the buffer. error="x" plugin_id="object:3"
+            [warn]: #0 retry succeeded. chunk_id="a1"
+            [warn]: retry succeeded. plugin_id="object:4""#;
+        assert_eq!(Vec::from_iter(super::stuck_by_log(log).into_keys()), ["b2", "object:3"]);
     }
 }

@@ -12,6 +12,12 @@ const UNITS: [&str; 2] = ["fluentd.service", "td-agent.service"];
 const RUBYS_VARIABLES: [&str; 4] = ["LD_PRELOAD", "GEM_HOME", "GEM_PATH", "RUBYLIB"];
 /// Settings of the old unit that decide which files and ports the agent can use.
 const INHERITED: [&str; 4] = ["SupplementaryGroups", "AmbientCapabilities", "UMask", "WorkingDirectory"];
+/// The variables of td-agent 2's init script, with their defaults.
+const SCRIPT_SETTINGS: [(&str, &str); 3] = [
+    ("TD_AGENT_USER", "td-agent"),
+    ("TD_AGENT_GROUP", "td-agent"),
+    ("TD_AGENT_LOG_FILE", "/var/log/td-agent/td-agent.log"),
+];
 
 pub struct Old {
     pub unit: Unit,
@@ -24,6 +30,7 @@ pub struct Old {
     /// With what the files add.
     pub environment: BTreeMap<String, String>,
     pub folder: PathBuf,
+    pub has_init_script: bool,
     /// The lines of the drop-in that carry the rest over.
     settings: Vec<String>,
 }
@@ -63,6 +70,11 @@ impl Old {
             environment_files = ["/etc/default/td-agent", "/etc/sysconfig/td-agent"].map(PathBuf::from).into();
             environment.insert("FLUENT_CONF".into(), "/etc/td-agent/td-agent.conf".into());
             environment.insert("FLUENT_PLUGIN".into(), "/etc/td-agent/plugin".into());
+            environment.extend(SCRIPT_SETTINGS.map(|(name, default)| (name.into(), default.into())));
+            // People edit the script itself, too.
+            let script = read(Path::new(command.split(' ').next().unwrap_or(command))).unwrap_or_default();
+            let is_setting = |name: &str| SCRIPT_SETTINGS.iter().any(|(known, _)| *known == name);
+            environment.extend(assignments(&script).filter(|(name, value)| is_setting(name) && !value.contains('$')));
         }
         let of_unit = environment.clone();
         let mut present = Vec::new();
@@ -75,7 +87,8 @@ impl Old {
             present.push(path);
         }
         environment.retain(|name, _| !RUBYS_VARIABLES.contains(&&**name));
-        let script = "td-agent --user td-agent --group td-agent --log /var/log/td-agent/td-agent.log $TD_AGENT_OPTIONS";
+        let script =
+            "td-agent --user ${TD_AGENT_USER} --group ${TD_AGENT_GROUP} --log ${TD_AGENT_LOG_FILE} $TD_AGENT_OPTIONS";
         let mut words = expand(if is_script { script } else { command }, &environment).into_iter();
         // The program may be Ruby, with Fluentd's script after it.
         let mut options = Vec::from_iter(words.by_ref().skip_while(|word| !word.starts_with('-')));
@@ -105,6 +118,7 @@ impl Old {
             environment_files: present,
             environment,
             folder: properties.get("WorkingDirectory").filter(|folder| folder.starts_with('/')).unwrap_or("/").into(),
+            has_init_script: is_script,
             settings,
         })
     }
@@ -112,7 +126,8 @@ impl Old {
     /// With `Conflicts`, even a host on which both are enabled starts only one.
     pub fn drop_in(&self, program: &str) -> String {
         let (Unit(old), user, group) = (&self.unit, &self.user, self.group.as_deref().unwrap_or_default());
-        let words = [program, "-o", super::LOG].into_iter().chain(self.options.iter().map(|word| &**word));
+        let log = super::log_path().display().to_string();
+        let words = [program, "-o", &log].into_iter().chain(self.options.iter().map(|word| &**word));
         let command = Vec::from_iter(words.map(|word| quoted(word).replace('$', "$$"))).join(" ");
         format!(
             "# Written by `tailfwd migrate --apply`, and removed by `--rollback`.\n\
@@ -202,6 +217,8 @@ mod tests {
     #[test]
     fn an_init_script_has_td_agents_defaults() {
         let shown = "Id=td-agent.service\nExecStart={ path=/etc/rc.d/init.d/td-agent ; argv[]=/etc/rc.d/init.d/td-agent start ; pid=0 }";
+        let edited = old(shown, "TD_AGENT_USER=web\nTD_AGENT_LOG_FILE=/l");
+        assert_eq!((&*edited.user, edited.group.as_deref(), edited.log), ("web", Some("td-agent"), Some("/l".into())));
         let old = old(shown, "export ZONE=a\nTD_AGENT_OPTIONS='--user root'");
         assert_eq!([&old.user, &old.environment["FLUENT_CONF"]], ["root", "/etc/td-agent/td-agent.conf"]);
         assert!(old.options.is_empty() && old.drop_in("/t").contains("Environment=\"ZONE=a\"\n"));

@@ -5,6 +5,7 @@ use std::process::{Command, Stdio};
 
 use clap::Args;
 use serde::{Deserialize, Serialize};
+use tracing::level_filters::LevelFilter;
 
 use super::old::Old;
 use crate::cli::Failure;
@@ -12,6 +13,7 @@ use crate::cli::flags::Flags;
 use crate::cli::process::Account;
 use crate::config::{self, Section};
 use crate::engine::Pipeline;
+use crate::engine::system::System;
 use crate::plugin::Purpose;
 
 #[derive(Default, Deserialize, Serialize)]
@@ -23,8 +25,10 @@ pub struct Survey {
     pub outputs: Vec<Output>,
     /// The address of a `monitor_agent`.
     pub monitor: Option<String>,
-    /// Whether any source brings events that cannot be read again.
-    pub has_other_sources: bool,
+    /// Whether no position passes a line before all that came of it is delivered or on disk.
+    pub positions_hold_all: bool,
+    /// Whether the log level keeps an output's failures out of the log.
+    pub hides_warnings: bool,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -51,7 +55,7 @@ impl Take {
         let mut survey = Survey { config: source.config.clone(), ..Survey::default() };
         let root = source.load(&mut config::run_command).map_err(|error| vec![error]);
         match root.and_then(|root| Ok((source.build(&root, Purpose::Run)?, root))) {
-            Ok((pipeline, root)) => survey.take_in(&pipeline, &root),
+            Ok((pipeline, root)) => survey.take_in(&pipeline, &root, &self.flags),
             Err(errors) => survey.errors = errors.iter().map(config::Error::one_line).collect(),
         }
         Ok(serde_json::to_writer(std::io::stdout(), &survey)?)
@@ -66,14 +70,17 @@ impl Survey {
             .args(old.group.iter().flat_map(|group| ["--group", group]))
             .args(&old.options);
         command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path))).envs(&old.environment);
-        let output =
-            command.env("STATE_DIRECTORY", super::STATE).current_dir(&old.folder).stdin(Stdio::null()).output()?;
+        let output = command
+            .env("STATE_DIRECTORY", super::state_path())
+            .current_dir(&old.folder)
+            .stdin(Stdio::null())
+            .output()?;
         let complaint =
             || format!("the service's options are not understood: {}", String::from_utf8_lossy(&output.stderr));
         serde_json::from_slice(&output.stdout).map_err(|_| complaint().into())
     }
 
-    fn take_in(&mut self, pipeline: &Pipeline, root: &Section) {
+    fn take_in(&mut self, pipeline: &Pipeline, root: &Section, flags: &Flags) {
         let absolute = |path: PathBuf| std::path::absolute(&path).unwrap_or(path);
         self.warnings = pipeline.warnings.iter().map(config::Error::one_line).collect();
         // The last is the agent's own, for rejected records.
@@ -88,11 +95,19 @@ impl Survey {
                 chunks,
             });
         }
+        let is_quiet = |level: &str| ["error", "fatal"].iter().any(|quiet| level.eq_ignore_ascii_case(quiet));
+        self.hides_warnings = flags.log_level(&System::of(root).unwrap_or_default()).filter() < LevelFilter::WARN
+            || any_output(root, &|output| {
+                ["@log_level", "log_level"].iter().any(|key| output.get(key).is_some_and(is_quiet))
+            });
+        let makes_events = |kind: &str| ["exec_filter", "aggregate"].iter().any(|name| config::same_name(name, kind));
+        self.positions_hold_all =
+            !any_output(root, &|output| output.type_param().is_some_and(|kind| makes_events(&kind.value)));
         for source in root.children_named("worker").chain([root]).flat_map(|parent| parent.children_named("source")) {
             let kind = source.type_param().map_or("", |param| &param.value);
             self.pos_files.extend(source.get("pos_file").map(|path| absolute(path.into())));
             let is_harmless = ["monitor_agent", "debug_agent"].contains(&kind) || kind.starts_with("prometheus");
-            self.has_other_sources |= !source.has("pos_file") && !is_harmless;
+            self.positions_hold_all &= source.has("pos_file") || is_harmless;
             if kind == "monitor_agent" && source.child("transport").is_none() {
                 let host = source.get("bind").filter(|bind| !["0.0.0.0", "::"].contains(bind)).unwrap_or("127.0.0.1");
                 self.monitor = Some(format!("{host}:{}", source.get("port").unwrap_or("24220")));
@@ -104,4 +119,9 @@ impl Survey {
     pub fn spilled(&self) -> impl Iterator<Item = &PathBuf> {
         self.outputs.iter().filter(|output| output.is_in_memory).flat_map(|output| &output.chunks)
     }
+}
+
+fn any_output(section: &Section, holds: &dyn Fn(&Section) -> bool) -> bool {
+    (["match", "store"].contains(&&*section.name) && holds(section))
+        || section.children.iter().any(|child| any_output(child, holds))
 }

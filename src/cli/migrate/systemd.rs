@@ -1,8 +1,9 @@
 //! What `migrate` asks of systemd, through `systemctl`.
 
+use std::os::unix::process::CommandExt;
 use std::process::{Command, Output, Stdio};
 
-use crate::cli::Failure;
+use crate::cli::{Failure, say};
 
 #[derive(Clone)]
 pub struct Unit(pub String);
@@ -24,7 +25,8 @@ impl Properties {
 }
 
 fn systemctl(arguments: &[&str]) -> Result<Output, Failure> {
-    let output = Command::new("systemctl").args(arguments).stdin(Stdio::null()).output();
+    // In a group of its own, the terminal's signals do not reach it.
+    let output = Command::new("systemctl").args(arguments).stdin(Stdio::null()).process_group(0).output();
     output.map_err(|error| format!("`migrate` needs systemd, and cannot run systemctl: {error}").into())
 }
 
@@ -59,13 +61,13 @@ impl Unit {
 
     /// Such as `start` or `disable`.
     pub fn order(&self, verb: &str) -> Result<(), Failure> {
-        println!("{verb} {}", self.0);
+        say(&format!("{verb} {}", self.0));
         checked(&[verb, &self.0]).map(drop)
     }
 
     /// USR1 means the same to both agents.
     pub fn flush(&self) -> Result<(), Failure> {
-        println!("flush {}", self.0);
+        say(&format!("flush {}", self.0));
         let pid = self.pid()?.and_then(|pid| rustix::process::Pid::from_raw(pid as i32));
         Ok(rustix::process::kill_process(pid.ok_or("the service has no main process")?, rustix::process::Signal::USR1)?)
     }

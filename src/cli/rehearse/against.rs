@@ -13,8 +13,8 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::Value as Json;
 
-use super::say;
-use crate::cli::Failure;
+use crate::cli::process::Interruptions;
+use crate::cli::{Failure, say};
 use crate::config::{self, Place, Section};
 use crate::event::EventTime;
 
@@ -114,6 +114,7 @@ impl Comparison<'_> {
             .arg("-c")
             .arg(folder.join("try.conf"))
             .args(self.plugin_folders.iter().flat_map(|folder| [Path::new("-p"), folder]));
+        let mut interruptions = Interruptions::catch()?;
         let mut agent = command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).process_group(0).spawn()?;
         let (group, mut is_told) = (Pid::from_child(&agent), false);
         while agent.try_wait()?.is_none() {
@@ -122,7 +123,10 @@ impl Comparison<'_> {
             } else if !is_told && is_read.is_some_and(|is_read| is_read()) {
                 is_told = kill_process_group(group, Signal::TERM).is_ok();
             }
-            std::thread::sleep(Duration::from_millis(50));
+            if interruptions.come_within(Duration::from_millis(50)) {
+                kill_process_group(group, Signal::KILL)?;
+                return Err(agent.wait().map(|_| "interrupted")?.into());
+            }
         }
         if !run.join("pos").exists() || is_read.is_some_and(|is_read| !is_read()) {
             return Err(format!(
@@ -216,5 +220,9 @@ fn compare(theirs: &Events, own: &Events, titles: &[String]) -> Result<(), Failu
         }
     }
     say(&format!("{same} events are the same"));
-    if different == 0 { Ok(()) } else { Err(format!("{different} events are not").into()) }
+    match (same, different) {
+        (0, 0) => Err("no event reached an output, so this proves nothing; `try` without --against shows why".into()),
+        (_, 0) => Ok(()),
+        _ => Err(format!("{different} events are not").into()),
+    }
 }

@@ -3,16 +3,16 @@
 mod against;
 
 use std::fs::File;
-use std::io::{self, IsTerminal, Read, Write};
+use std::io::{self, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use clap::Args;
 use flate2::read::MultiGzDecoder;
 
-use super::log::{Style, printable};
+use super::log::Style;
 use super::source::Source;
-use super::{Failure, refusal};
+use super::{Failure, refusal, say};
 use crate::config;
 use crate::engine::Candidate;
 use crate::engine::system::{Level, Log};
@@ -51,45 +51,42 @@ impl Try {
         let narrator: Arc<dyn Watcher> = Arc::new(Narrator);
         watch::add(Arc::downgrade(&narrator));
         Style::new(Level::Info, &Log::default()).apply();
-        tokio::runtime::Runtime::new()?.block_on(async {
-            let path = self.sample.as_deref().filter(|path| path.as_os_str() != "-");
-            let Candidate { about, meter, mut rehearsal } = self.choose(pipeline.begin_rehearsal(path).await)?;
-            let mut sample = match path {
-                Some(path) => read(path)?,
-                None if io::stdin().is_terminal() && self.sample.is_none() => Vec::new(),
-                None => bounded(io::stdin())?,
-            };
-            if sample.is_empty() && self.sample.is_none() {
-                let log = read(rehearsal.file().ok_or("there are no lines to try; name a file of them")?)?;
-                sample = log.split_inclusive(|&byte| byte == b'\n').take(LINES_OF_LOG).flatten().copied().collect();
-            }
-            let tag = self
-                .tag
-                .clone()
-                .or(rehearsal.tag())
-                .ok_or("this source's senders name the tag; give one with --tag")?;
-            say(&about.title());
-            if let Some(fluentd) = &self.against {
-                let parents = root.children_named("worker").chain([&root]);
-                let mut sources = parents.flat_map(|parent| parent.children_named("source"));
-                let source =
-                    sources.find(|source| source.place.to_string() == about.place).ok_or("the source is gone")?;
-                let plugin_folders = self.source.registry().script_folders().to_vec();
-                return against::Comparison { root: &root, source, tag, plugin_folders: &plugin_folders }
-                    .run(fluentd, &sample);
-            }
-            let (mut number, entered) = (0, meter.enter());
-            rehearsal.run(&sample, tag.into(), &mut |line| {
-                number += 1;
-                say("");
-                say(&format!("line {number}: {}", String::from_utf8_lossy(line).trim_end_matches(['\r', '\n'])));
-            })?;
-            drop(entered);
+        let runtime = tokio::runtime::Runtime::new()?;
+        let _entered = runtime.enter();
+        let path = self.sample.as_deref().filter(|path| path.as_os_str() != "-");
+        let Candidate { about, meter, mut rehearsal } =
+            self.choose(runtime.block_on(pipeline.begin_rehearsal(path)))?;
+        let mut sample = match path {
+            Some(path) => read(path)?,
+            None if io::stdin().is_terminal() && self.sample.is_none() => Vec::new(),
+            None => bounded(io::stdin())?,
+        };
+        if sample.is_empty() && self.sample.is_none() {
+            let log = read(rehearsal.file().ok_or("there are no lines to try; name a file of them")?)?;
+            sample = log.split_inclusive(|&byte| byte == b'\n').take(LINES_OF_LOG).flatten().copied().collect();
+        }
+        let tag =
+            self.tag.clone().or(rehearsal.tag()).ok_or("this source's senders name the tag; give one with --tag")?;
+        say(&about.title());
+        if let Some(fluentd) = &self.against {
+            let parents = root.children_named("worker").chain([&root]);
+            let mut sources = parents.flat_map(|parent| parent.children_named("source"));
+            let source = sources.find(|source| source.place.to_string() == about.place).ok_or("the source is gone")?;
+            let plugin_folders = self.source.registry().script_folders().to_vec();
+            return against::Comparison { root: &root, source, tag, plugin_folders: &plugin_folders }
+                .run(fluentd, &sample);
+        }
+        let (mut number, entered) = (0, meter.enter());
+        rehearsal.run(&sample, tag.into(), &mut |line| {
+            number += 1;
             say("");
-            say("at a stop:");
-            pipeline.release_held();
-            Ok(())
-        })
+            say(&format!("line {number}: {}", String::from_utf8_lossy(line).trim_end_matches(['\r', '\n'])));
+        })?;
+        drop(entered);
+        say("");
+        say("at a stop:");
+        pipeline.release_held();
+        Ok(())
     }
 
     fn choose(&self, mut candidates: Vec<Candidate>) -> Result<Candidate, Failure> {
@@ -132,11 +129,6 @@ fn bounded(reader: impl Read) -> io::Result<Vec<u8>> {
         bytes.truncate(memchr::memrchr(b'\n', &bytes).unwrap_or(0));
     }
     Ok(bytes)
-}
-
-/// A reader such as `head` may have left.
-fn say(line: &str) {
-    let _ = writeln!(io::stdout(), "{}", printable(line));
 }
 
 struct Narrator;

@@ -1,0 +1,42 @@
+//! What `migrate` has found, for the operator to read.
+
+use std::path::PathBuf;
+
+use super::old::Old;
+use super::own_unit;
+use super::survey::{self, Survey};
+use super::systemd::Unit;
+use crate::cli::{Failure, say};
+use crate::disk::folder_of;
+
+pub fn print(old: &Old, survey: &Survey) -> Result<(), Failure> {
+    let state = |unit: &Unit| {
+        let (running, enabled) = (
+            if unit.is_running()? { "running" } else { "stopped" },
+            if unit.is_enabled()? { "enabled" } else { "disabled" },
+        );
+        Ok::<_, Failure>(format!("{} ({running}, {enabled})", unit.0))
+    };
+    let list = |title: &str, items: Vec<String>| {
+        let mut lines = items.into_iter();
+        say(&format!("{title:19}{}", lines.next().unwrap_or("none".into())));
+        lines.for_each(|line| say(&format!("{:19}{line}", "")));
+    };
+    let paths = |paths: &[PathBuf]| Vec::from_iter(paths.iter().map(|path| path.display().to_string()));
+    let verdict = if survey.errors.is_empty() { "loads" } else { "does not load" };
+    let buffer = |output: &survey::Output| match output.chunks.first() {
+        _ if output.is_in_memory => format!("{}: in memory, so it is flushed first", output.name),
+        Some(chunk) => format!("{}: {} chunks in {}", output.name, output.chunks.len(), folder_of(chunk).display()),
+        None => format!("{}: no chunks", output.name),
+    };
+    list("services", vec![state(&old.unit)?, state(&own_unit())?]);
+    list("user", vec![old.user.clone()]);
+    list("options", Vec::from_iter((!old.options.is_empty()).then(|| old.options.join(" "))));
+    list("environment files", paths(&old.environment_files));
+    list("configuration", vec![format!("{} {verdict}", survey.config.display())]);
+    list("in the way", survey.errors.clone());
+    list("warnings", survey.warnings.clone());
+    list("pos files", paths(&survey.pos_files));
+    list("buffers", survey.outputs.iter().map(buffer).collect());
+    Ok(())
+}

@@ -1,0 +1,150 @@
+//! `tailfwd migrate`, against the stand-in for systemd in `support/systemctl`.
+
+pub mod support;
+
+use std::process::{Command, Stdio};
+
+use support::{Agent, files_in, forward, free_port, tail, wait_until};
+
+const TAILFWD: &str = env!("CARGO_BIN_EXE_tailfwd");
+const DROP_IN: &str = "etc/systemd/system/tailfwd.service.d/migrate.conf";
+
+struct Host(Agent);
+
+impl Host {
+    /// The old service is enabled, and the destination is down.
+    fn new(before_output: &str) -> Self {
+        let output = forward("**", free_port(), "heartbeat_type none");
+        let host = Self(Agent::new(&(tail("format none\nrotate_wait 0.1") + before_output + &output)));
+        for (name, content) in
+            [("in.log", ""), ("td-agent.log", ""), ("td-agent.enabled", ""), ("td-agent.lifetime", "300")]
+        {
+            host.0.write(name, content);
+        }
+        host
+    }
+
+    /// Switched to tailfwd, which holds two lines that it cannot deliver.
+    fn in_outage(before_output: &str) -> Self {
+        let host = Self::new(before_output);
+        host.expect("--apply", true, "tailfwd runs in the place of td-agent");
+        host.0.append("in.log", "a\nb\n");
+        wait_until("the lines are queued", || host.0.report("out")["buffer"]["queued_chunks"] != 0);
+        host
+    }
+
+    fn command(&self, program: &str, arguments: &str) -> Command {
+        let path = format!("{}/tests/support:{}", env!("CARGO_MANIFEST_DIR"), std::env::var("PATH").unwrap());
+        let mut command = Command::new(program);
+        command.args(arguments.split_whitespace()).envs([("PATH", &*path), ("TAILFWD", TAILFWD)]);
+        command.env("TAILFWD_TEST_ROOT", self.0.dir());
+        command
+    }
+
+    fn systemctl(&self, arguments: &str) -> String {
+        String::from_utf8(self.command("systemctl", arguments).output().unwrap().stdout).unwrap()
+    }
+
+    #[track_caller]
+    fn expect(&self, flags: &str, succeeds: bool, text: &str) {
+        let output = self.command(TAILFWD, &format!("migrate --timeout 1 {flags}")).output().unwrap();
+        let printed = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        assert!(output.status.success() == succeeds && printed.contains(text), "{printed}");
+    }
+
+    #[track_caller]
+    fn assert_runs_only(&self, wanted: &str) {
+        for unit in ["td-agent", "tailfwd"] {
+            let is_running = self.systemctl(&format!("show {unit}")).contains("ActiveState=active");
+            assert_eq!([is_running, self.0.path(&format!("{unit}.enabled")).exists()], [unit == wanted; 2], "{unit}");
+        }
+        assert_eq!(self.0.path(DROP_IN).exists(), wanted == "tailfwd");
+    }
+
+    fn chunks_in(&self, folder: &str) -> usize {
+        let files = files_in(&self.0.path(".in.pos.tailfwd"));
+        files.iter().filter(|path| path.contains(folder) && path.ends_with(".log")).count()
+    }
+}
+
+impl Drop for Host {
+    fn drop(&mut self) {
+        self.systemctl("stop tailfwd");
+        self.systemctl("stop td-agent");
+    }
+}
+
+#[test]
+fn a_switch_outlives_its_terminal_and_each_way_can_be_taken_twice() {
+    let host = Host::new("");
+    host.systemctl("start td-agent");
+    host.expect("", true, "Nothing was changed");
+    host.assert_runs_only("td-agent");
+    let mut switch = host.command(TAILFWD, "migrate --apply").stdout(Stdio::piped()).spawn().unwrap();
+    drop(switch.stdout.take());
+    wait_until("the switch has begun", || host.0.path(DROP_IN).exists());
+    rustix::process::kill_process(rustix::process::Pid::from_child(&switch), support::Signal::HUP).unwrap();
+    assert!(switch.wait().unwrap().success());
+    host.expect("--apply", true, "already runs");
+    host.assert_runs_only("tailfwd");
+    host.expect("--rollback", true, "runs again");
+    host.expect("--rollback", true, "nothing to undo");
+    host.assert_runs_only("td-agent");
+}
+
+#[test]
+fn a_log_without_warnings_is_no_proof_of_a_flush() {
+    let host = Host::new("<system>\nlog_level error\n</system>\n");
+    host.systemctl("start td-agent");
+    host.expect("--apply", false, "has not flushed");
+    host.assert_runs_only("td-agent");
+}
+
+#[test]
+fn undelivered_lines_are_handed_back() {
+    let host = Host::in_outage("");
+    host.expect("--rollback", true, "hand the undelivered lines back");
+    host.assert_runs_only("td-agent");
+    assert!(host.0.read("in.pos").starts_with(b"in.log\t0000000000000000\t"));
+    assert_eq!([host.chunks_in("spill"), host.chunks_in("handed-back")], [0, 1]);
+}
+
+#[test]
+fn lines_of_a_rotated_file_are_not_handed_back() {
+    let host = Host::in_outage("");
+    std::fs::rename(host.0.path("in.log"), host.0.path("in.log.1")).unwrap();
+    host.0.write("in.log", "c\n");
+    wait_until("the rotation is seen", || host.0.report("in")["files"][0]["rotated_files"] == 1);
+    host.expect("--rollback", false, "rotated file");
+    host.assert_runs_only("tailfwd");
+    host.expect("--rollback --force", true, "tailfwd buffer replay");
+    assert_eq!(host.chunks_in("handed-back"), 0);
+}
+
+#[test]
+fn events_that_positions_have_passed_are_not_handed_back() {
+    let program = "<match app>\n@type exec_filter\ncommand cat\ntag made\nin_format json\nout_format json\nflush_interval 0.05\n</match>\n";
+    let host = Host::in_outage(program);
+    host.expect("--rollback", false, "Fluentd would not see them");
+    host.assert_runs_only("tailfwd");
+}
+
+#[test]
+fn chunks_are_named_if_someone_has_started_the_old_service() {
+    let host = Host::in_outage("");
+    host.systemctl("start td-agent");
+    host.expect("--rollback", true, "tailfwd buffer replay");
+    host.assert_runs_only("td-agent");
+}
+
+#[test]
+fn a_way_back_that_fails_leaves_tailfwd_running() {
+    let host = Host::new("");
+    host.expect("--apply", true, "tailfwd runs");
+    host.0.write("td-agent.lifetime", "0");
+    host.expect("--rollback", false, "does not stay up");
+    host.assert_runs_only("tailfwd");
+    host.0.append("agent.conf", "<match x>\n@type unknown\n</match>\n");
+    host.expect("--rollback", false, "does not load");
+    host.assert_runs_only("tailfwd");
+}

@@ -19,6 +19,7 @@ const LOG: &str = ".agent.log";
 pub struct Agent {
     /// The configuration's file name, within the folder.
     pub config_name: String,
+    pub executable: PathBuf,
     pub args: Vec<String>,
     pub env: Vec<(String, String)>,
     folder: TempDir,
@@ -31,8 +32,15 @@ impl Agent {
     pub fn new(config: &str) -> Self {
         let temp = std::env::temp_dir().canonicalize().unwrap();
         let folder = tempfile::Builder::new().prefix("tailfwd-").tempdir_in(temp).unwrap();
-        let agent =
-            Self { config_name: "agent.conf".into(), args: vec![], env: vec![], folder, process: None, log_start: 0 };
+        let agent = Self {
+            config_name: "agent.conf".into(),
+            executable: env!("CARGO_BIN_EXE_tailfwd").into(),
+            args: vec![],
+            env: vec![],
+            folder,
+            process: None,
+            log_start: 0,
+        };
         agent.configure(config);
         agent
     }
@@ -122,7 +130,7 @@ impl Agent {
 
     /// The binary with these arguments and then the configuration, in the agent's folder.
     pub fn program(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_tailfwd"));
+        let mut command = Command::new(&self.executable);
         command.args(arguments).arg("-c").arg(self.path(&self.config_name)).current_dir(self.dir());
         command.env("TZ", "UTC").env("XDG_STATE_HOME", self.path(".state")).env_remove("STATE_DIRECTORY");
         command.envs(self.env.iter().cloned());

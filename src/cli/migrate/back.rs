@@ -16,10 +16,10 @@ use crate::disk::{folder_of, with_suffix};
 /// In the state folder. The lines are in the log files too, so nothing sends these chunks.
 const HANDED_BACK: &str = "handed-back";
 
-pub fn go_back(old: &Old, patience: Duration, whatever_is_left: bool) -> Result<(), Failure> {
+pub fn go_back(old: &Old, pos_files: &[PathBuf], patience: Duration, whatever_is_left: bool) -> Result<(), Failure> {
     let new = own_unit();
     if !old.unit.is_running()?
-        && let Some(left) = empty_and_stop(old, patience)?
+        && let Some(left) = empty_and_stop(old, pos_files, patience)?
     {
         if !whatever_is_left {
             new.order("start")?;
@@ -64,7 +64,7 @@ fn start(old: &Old) -> Result<(), Failure> {
 }
 
 /// Returns what is left that Fluentd would miss.
-fn empty_and_stop(old: &Old, patience: Duration) -> Result<Option<String>, Failure> {
+fn empty_and_stop(old: &Old, pos_files: &[PathBuf], patience: Duration) -> Result<Option<String>, Failure> {
     let new = own_unit();
     // After a crash, only tailfwd can mend its chunks.
     let pid = new.order("start").and_then(|()| new.flush()).and_then(|()| new.pid()).ok().flatten();
@@ -73,8 +73,7 @@ fn empty_and_stop(old: &Old, patience: Duration) -> Result<Option<String>, Failu
         let _ = wait_for(patience, 2, || health::has_empty_queues(pid).and_then(|()| rotations_are_over()));
     }
     // The positions come first: what holds after they were read, held when they were written.
-    let with_content = |path: PathBuf| Ok((fs::read(&path)?, path));
-    let positions = io::Result::<Vec<_>>::from_iter(Survey::of(old)?.pos_files.into_iter().map(with_content));
+    let positions = io::Result::<Vec<_>>::from_iter(pos_files.iter().map(|path| Ok((fs::read(path)?, path))));
     let (before, rotation) = (Survey::of(old)?, health::unfinished_rotation(pid));
     let covers_all = before.spilled().next().is_none() && before.positions_hold_all && rotation == Ok(None);
     new.order("stop")?;

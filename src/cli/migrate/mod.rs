@@ -100,7 +100,7 @@ impl Migrate {
             }
             (_, true) => {
                 let _ignored = Interruptions::catch()?;
-                go_back(&old, self.patience(), self.force)?;
+                go_back(&old, &survey.pos_files, self.patience(), self.force)?;
             }
             (true, _) if replaced.is_none() && own_unit().is_running()? => {
                 return Err(
@@ -143,7 +143,7 @@ impl Migrate {
         };
         if let Err(why) = switch() {
             say(&format!("tailfwd is not healthy: {why}"));
-            go_back(old, self.patience(), true)?;
+            go_back(old, &survey.pos_files, self.patience(), true)?;
             return Err(format!("the switch was undone: {why}; {} may say more", log_path().display()).into());
         }
         say(&format!("tailfwd runs in the place of {}. `tailfwd migrate --rollback` undoes this.", old.unit.0));

@@ -1,5 +1,6 @@
 //! What tailfwd makes of the old service's configuration, as seen by that service's user and with its environment.
 
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
@@ -70,6 +71,8 @@ impl Survey {
             .args(old.group.iter().flat_map(|group| ["--group", group]))
             .args(&old.options);
         command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path))).envs(&old.environment);
+        // Ctrl-C must not fail a survey that is taken while both services are stopped.
+        command.process_group(0);
         let output = command
             .env("STATE_DIRECTORY", super::state_path())
             .current_dir(&old.folder)

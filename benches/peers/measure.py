@@ -97,25 +97,34 @@ class Bench:
         return {"lines/cpu-s": count / cpu, "lines/s": count / wall, "x copy cpu": cpu / copy_cpu, "peak MiB": rss}
 
     def two_sources(self, name: str, lines: int) -> Figures:
-        """Lines of JSON for each second of the clock, into `null`, from one source and from two at once."""
-        w, repeats, rates = WORKLOADS["json"], max(1, lines // DISTINCT_LINES), []
+        """Lines of JSON for each second of the clock, into `null`, from one source and from two at once.
+
+        Two separate agents show what the machine allows: two virtual cores may be the threads of one real core.
+        """
+        w, repeats = WORKLOADS["json"], 4 * max(1, lines // DISTINCT_LINES)
+
+        def rate(folder: Path, *layout: list[int]) -> float:
+            for pos_file in folder.glob("*.pos"):
+                pos_file.unlink()
+            for number, logs in enumerate(layout):
+                sources = "".join(
+                    f"<source>\n@type tail\npath {n}.log\npos_file {n}.pos\nread_from_head true\ntag app\n"
+                    f"<parse>\n{w.parse}\n</parse>\n</source>\n"
+                    for n in logs
+                )
+                (folder / f"{number}.conf").write_text(sources + "<match app>\n@type null\n</match>\n")
+            began = time.monotonic()
+            for agent in [Agent(self.agents[name], folder / f"{n}.conf", ["--once"]) for n in range(len(layout))]:
+                if agent.process.wait() != 0:
+                    raise RuntimeError(f"it failed: {agent.output()[-300:]!r}")
+            return sum(map(len, layout)) * repeats * DISTINCT_LINES / (time.monotonic() - began)
+
         with tempfile.TemporaryDirectory(dir=self.scratch) as temporary:
             folder = Path(temporary)
             for n in range(2):
                 write_log(folder / f"{n}.log", w, self.requests, repeats)
-            for count in (1, 2):
-                sources = "".join(
-                    f"<source>\n@type tail\npath {n}.log\npos_file {count}-{n}.pos\nread_from_head true\ntag app\n"
-                    f"<parse>\n{w.parse}\n</parse>\n</source>\n"
-                    for n in range(count)
-                )
-                (folder / "agent.conf").write_text(sources + "<match app>\n@type null\n</match>\n")
-                began = time.monotonic()
-                agent = Agent(self.agents[name], folder / "agent.conf", ["--once"])
-                if agent.process.wait() != 0:
-                    raise RuntimeError(f"it failed: {agent.output()[-300:]!r}")
-                rates.append(count * repeats * DISTINCT_LINES / (time.monotonic() - began))
-        return {"lines/s, one": rates[0], "lines/s, two": rates[1], "times": rates[1] / rates[0]}
+            one, two, apart = rate(folder, [0]), rate(folder, [0, 1]), rate(folder, [0], [1])
+        return {"lines/s, one": one, "lines/s, two": two, "times": two / one, "times, two agents": apart / one}
 
     def follow(self, name: str, files: int, rate: int, seconds: int = 10) -> Figures:
         """Follows `files` files that together grow by `rate` lines a second, a write for each line."""

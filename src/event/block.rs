@@ -16,31 +16,47 @@ struct Pool {
 }
 
 /// A `Vec<u8>` that returns to the pool when it is dropped.
-#[derive(Debug, Default, PartialEq, Eq)]
-pub struct Block(Vec<u8>);
+#[derive(Debug, Default, Eq)]
+pub struct Block {
+    bytes: Vec<u8>,
+    /// Whether the pool was asked for it. One that grew by itself would be added to the pool and never taken from it.
+    is_pooled: bool,
+}
 
 impl Block {
     pub fn with_capacity(capacity: usize) -> Self {
         if !POOLED_CAPACITY.contains(&capacity) {
-            return Self(Vec::with_capacity(capacity));
+            return Self { bytes: Vec::with_capacity(capacity), is_pooled: false };
         }
         let mut pool = POOL.lock();
         // The last one in is the likeliest to be in the CPU's cache. A chunk would copy a block that is mostly empty.
         let fit = pool.spare.iter().rposition(|spare| (capacity..=2 * capacity).contains(&spare.capacity()));
-        let mut bytes = fit.map(|index| pool.spare.remove(index)).or_else(|| pool.spare.pop()).unwrap_or_default();
+        let outgrown = || pool.spare.iter().rposition(|spare| spare.capacity() < capacity);
+        let mut bytes = fit.or_else(outgrown).map(|index| pool.spare.remove(index)).unwrap_or_default();
         pool.bytes -= bytes.capacity();
         drop(pool);
         if bytes.capacity() < capacity {
             // With few sizes, a block need not move for each batch that is a little larger.
             bytes.reserve_exact(capacity.next_power_of_two());
         }
-        Self(bytes)
+        Self { bytes, is_pooled: true }
     }
 
     pub fn copy_of(bytes: &[u8]) -> Self {
         let mut block = Self::with_capacity(bytes.len());
         block.extend_from_slice(bytes);
         block
+    }
+
+    /// Makes room for `more` bytes by way of the pool.
+    #[inline]
+    pub fn make_room(&mut self, more: usize) {
+        let needed = self.len() + more;
+        if needed > self.capacity() {
+            let mut larger = Self::with_capacity(needed.max(2 * self.len()));
+            larger.extend_from_slice(self);
+            *self = larger;
+        }
     }
 
     /// Gives the spare buffers back to the system, for when a burst is over.
@@ -51,14 +67,20 @@ impl Block {
 
 impl Drop for Block {
     fn drop(&mut self) {
-        if POOLED_CAPACITY.contains(&self.capacity()) {
+        if self.is_pooled && POOLED_CAPACITY.contains(&self.capacity()) {
             let mut pool = POOL.lock();
             if pool.bytes + self.capacity() <= POOL_BYTES {
                 pool.bytes += self.capacity();
                 self.clear();
-                pool.spare.push(std::mem::take(&mut self.0));
+                pool.spare.push(std::mem::take(&mut self.bytes));
             }
         }
+    }
+}
+
+impl PartialEq for Block {
+    fn eq(&self, other: &Self) -> bool {
+        self.bytes == other.bytes
     }
 }
 
@@ -67,13 +89,13 @@ impl Deref for Block {
 
     #[inline]
     fn deref(&self) -> &Vec<u8> {
-        &self.0
+        &self.bytes
     }
 }
 
 impl DerefMut for Block {
     #[inline]
     fn deref_mut(&mut self) -> &mut Vec<u8> {
-        &mut self.0
+        &mut self.bytes
     }
 }

@@ -16,12 +16,21 @@ pub fn bool(out: &mut Vec<u8>, value: bool) {
 
 #[inline]
 pub fn int(out: &mut Vec<u8>, value: i64) {
-    let _ = rmp::encode::write_sint(out, value);
+    match u64::try_from(value) {
+        Ok(value) => uint(out, value),
+        Err(_) => drop(rmp::encode::write_sint(out, value)),
+    }
 }
 
+/// The sizes of a log's numbers are hard to predict, so the width is computed and not branched on.
 #[inline]
 pub fn uint(out: &mut Vec<u8>, value: u64) {
-    let _ = rmp::encode::write_uint(out, value);
+    let Ok(value) = u32::try_from(value) else { return drop(rmp::encode::write_uint(out, value)) };
+    let class = u32::from(value > 0x7f) + u32::from(value > 0xff) + u32::from(value > 0xffff);
+    let (width, start) = ((1 << class) >> 1, out.len());
+    let marker = if class == 0 { 0 } else { 0xcb + u64::from(class) };
+    out.extend_from_slice(&((marker << (8 * width) | u64::from(value)) << (56 - 8 * width)).to_be_bytes());
+    out.truncate(start + 1 + width);
 }
 
 /// `None` beyond 64 bits, for which msgpack has no integer.
@@ -36,7 +45,8 @@ pub fn wide_int(out: &mut Vec<u8>, value: i128) -> Option<()> {
 
 #[inline]
 pub fn float(out: &mut Vec<u8>, value: f64) {
-    let _ = rmp::encode::write_f64(out, value);
+    out.push(0xcb);
+    out.extend_from_slice(&value.to_be_bytes());
 }
 
 #[inline]
@@ -136,6 +146,18 @@ mod tests {
             }
             header.close_array(&mut late, items);
             assert_eq!(late, early);
+        }
+    }
+
+    #[test]
+    fn integers_are_written_as_rmp_writes_them() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let edges = (0..63).flat_map(|bits| [1 << bits, (1 << bits) - 1, -(1 << bits), -(1 << bits) - 1]);
+        for value in edges.chain((0..2000).map(|_| random.i64(..) >> random.u32(..64))) {
+            let (mut ours, mut plain) = (vec![7], vec![7]);
+            int(&mut ours, value);
+            rmp::encode::write_sint(&mut plain, value).unwrap();
+            assert_eq!(ours, plain, "{value}");
         }
     }
 

@@ -30,10 +30,15 @@ impl<'a> Text<'a> {
 
     #[inline]
     pub fn slice(self, range: Range<usize>) -> Self {
+        let bytes = &self.bytes[range.clone()];
+        if self.stays_utf8(range) { Self { bytes, is_utf8: true } } else { Self::new(bytes) }
+    }
+
+    /// Whether a part is sure to be UTF-8 because the whole is.
+    #[inline(always)]
+    pub fn stays_utf8(self, range: Range<usize>) -> bool {
         let is_boundary = |at: usize| self.bytes.get(at).is_none_or(|&byte| byte & 0xc0 != 0x80);
-        let stays_utf8 = self.is_utf8 && is_boundary(range.start) && is_boundary(range.end);
-        let bytes = &self.bytes[range];
-        if stays_utf8 { Self { bytes, is_utf8: true } } else { Self::new(bytes) }
+        self.is_utf8 && is_boundary(range.start) && is_boundary(range.end)
     }
 }
 

@@ -90,7 +90,7 @@ impl Collector {
     }
 
     fn add_entries(&mut self, mut rest: &[u8], zero_is_now: bool) {
-        self.reserve(rest.len());
+        self.bytes.make_room(rest.len());
         loop {
             let mut run = 0;
             while let Ok((time, record)) = decode::entry(&rest[run..])
@@ -139,7 +139,7 @@ impl Collector {
         {
             return self.skip(flaw);
         }
-        self.reserve(1 + time.len() + record.len());
+        self.bytes.make_room(1 + time.len() + record.len());
         self.bytes.push(0x92);
         match replacement {
             Some(moment) => moment.encode(&mut self.bytes),
@@ -147,17 +147,6 @@ impl Collector {
         }
         self.bytes.extend_from_slice(record);
         self.count += 1;
-    }
-
-    /// Grows by way of the pool. A block that grew by itself would be added to the pool and never taken from it.
-    #[inline]
-    fn reserve(&mut self, more: usize) {
-        let needed = self.bytes.len() + more;
-        if needed > self.bytes.capacity() {
-            let mut larger = Block::with_capacity(needed.max(2 * self.bytes.len()));
-            larger.extend_from_slice(&self.bytes);
-            self.bytes = larger;
-        }
     }
 
     #[cold]

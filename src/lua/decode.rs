@@ -108,6 +108,12 @@ impl Decoder {
         table.set_metatable(Some(self.array.clone()))
     }
 
+    /// The `BYTES` of a table that is a record.
+    pub fn bytes_of(&self, table: &Table) -> mlua::Result<Option<LuaString>> {
+        let is_record = table.metatable().is_some_and(|metatable| metatable.to_pointer() == self.record.to_pointer());
+        if is_record { table.get(private_key(BYTES)) } else { Ok(None) }
+    }
+
     pub fn is_array(&self, table: &Table) -> bool {
         table.metatable().is_some_and(|metatable| metatable.to_pointer() == self.array.to_pointer())
     }

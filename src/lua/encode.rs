@@ -4,10 +4,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use mlua::{Lua, LuaString, Table};
+use mlua::{Lua, Table};
 
 use super::budget::Budget;
-use super::decode::{BYTES, Decoder, FIELDS, Opaque, REMOVED, private_key};
+use super::decode::{Decoder, FIELDS, Opaque, REMOVED, private_key};
 use super::fail;
 use crate::event::encode::{self, OpenHeader};
 use crate::event::{MAX_DEPTH, Raw, Record, Text, Value, decode};
@@ -82,7 +82,7 @@ impl Encoder {
         }
         self.budget.spend(lua, COST_OF_TABLE)?;
         let mut fields = self.spare.pop().unwrap_or_default();
-        if let Some(original) = table.raw_get::<Option<LuaString>>(private_key(BYTES))? {
+        if let Some(original) = self.decoder.bytes_of(table)? {
             let original = original.as_bytes();
             self.take_room(original.len())?;
             if let mlua::Value::Table(changes) = table.raw_get(private_key(FIELDS))? {
@@ -209,7 +209,7 @@ fn write_in_place_of(old: Raw<'_>, new: Raw<'_>, out: &mut Vec<u8>) {
             out.extend_from_slice(&old.bytes()[..decode::head(old.bytes()).map_or(0, |head| head.size)]);
             return olds.iter().zip(news.iter()).for_each(|(old, new)| write_in_place_of(old, new, out));
         }
-        (old, new) => super::edit::is_same(old, new),
+        (old, new) => super::draft::is_same(old, new),
     };
     out.extend_from_slice(if is_same { old } else { new }.bytes());
 }

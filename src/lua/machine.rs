@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use mlua::state::GcMode;
 use mlua::{Function, Lua, LuaOptions, LuaString, StdLib, Value};
 use parking_lot::Mutex;
 use schemars::JsonSchema;
@@ -144,6 +145,8 @@ impl Machine {
     ) -> mlua::Result<Self> {
         let libraries = StdLib::STRING | StdLib::TABLE | StdLib::MATH | StdLib::UTF8 | StdLib::OS;
         let lua = Lua::new_with(libraries, LuaOptions::new())?;
+        // Nearly all that a call makes is garbage by the next, and the rest need not be marked again and again.
+        lua.gc_set_mode(GcMode::Generational(Default::default()));
         let (decoder, caller) = Decoder::install(&lua)?;
         let budget = Budget::install(&lua, recipe.instruction_limit)?;
         let outbox = Arc::new(Mutex::new(Outbox::new(Encoder::new(decoder.clone(), budget.clone()))));

@@ -7,7 +7,7 @@ mod budget;
 mod cache;
 mod calls;
 mod decode;
-mod edit;
+mod draft;
 mod encode;
 mod files;
 mod http;

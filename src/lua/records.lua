@@ -2,12 +2,13 @@
 --
 -- The table itself holds two private keys and no other, so that every access meets a metamethod. `BYTES` is the map as
 -- it came. `FIELDS` is false, or has what was written and the containers that were read: each name's value, the names
--- in order from 1 on, and at 0 whether all of `BYTES` is in it. `encode.rs` and `quick.rs` read the same layout.
+-- in order from 1 on, and at 0 whether all of `BYTES` is in it. `encode.rs` reads the same layout. The newest
+-- event's record gets the two keys from `quick.rs` when one of them is first read, so that read must not be raw.
 
 local host = ...
 local BYTES, FIELDS, REMOVED, null = host.BYTES, host.FIELDS, host.REMOVED, host.null
 local Record, Array, read, read_all, without = host.Record, host.Array, host.read, host.read_all, host.without
-local type, tostring, error, setmetatable = type, tostring, error, setmetatable
+local type, tostring, error, getmetatable, setmetatable = type, tostring, error, getmetatable, setmetatable
 local next, rawget, rawset = next, rawget, rawset
 
 ---@param record table
@@ -88,7 +89,7 @@ end
 
 ---@param value any
 ---@return boolean
-local function is_record(value) return type(value) == "table" and rawget(value, BYTES) ~= nil end
+local function is_record(value) return type(value) == "table" and getmetatable(value) == Record.__metatable end
 
 function _G.next(record, last)
   if not is_record(record) then return next(record, last) end

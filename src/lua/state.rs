@@ -10,7 +10,7 @@ use std::ffi::c_void;
 use foldhash::HashMap;
 use mlua::{Lua, Table};
 
-use super::decode::{BYTES, Decoder, private_key};
+use super::decode::Decoder;
 use super::encode::Encoder;
 use super::fail;
 use crate::event::encode::{self, OpenHeader};
@@ -55,9 +55,7 @@ impl<'a> Snapshot<'a> {
             return fail("`state` is larger than the `memory_limit`");
         };
         match value {
-            mlua::Value::Table(table) if table.raw_get::<mlua::Value>(private_key(BYTES))?.is_nil() => {
-                self.table(table)
-            }
+            mlua::Value::Table(table) if self.decoder.bytes_of(table)?.is_none() => self.table(table),
             mlua::Value::Table(_) | mlua::Value::UserData(_) | mlua::Value::LightUserData(_) => {
                 let mut data = Vec::new();
                 let is_written = self.encoder.write(self.lua, value, room, &mut data).is_ok();

@@ -2,17 +2,19 @@
 //!
 //! It takes only lines on which each of those expressions succeeds by its first choices, and so finds the same groups.
 
+use std::ops::Range;
+
 use super::regexp::{Groups, built_in, with_time_format};
 use crate::config::{self, Section};
 use crate::event::Text;
+use crate::event::scan::{self, byte, space_or_control};
 use crate::plugin::{ParseError, Parsed, Parser, Reading};
 use crate::ruby::Regex;
 
 pub const TIME_FORMAT: &str = "%d/%b/%Y:%H:%M:%S %z";
 
 /// Client, identity, user, time, method, path, code, size, referer, agent and forwarded-for address.
-pub type Parts<'a> = [Text<'a>; 11];
-pub const NO_PARTS: Parts<'static> = [Text::EMPTY; 11];
+pub type Parts = [Range<usize>; 11];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Server {
@@ -23,64 +25,58 @@ pub enum Server {
 
 /// Finds the groups of a plain line, in the order of the server's expression. The last ones may be absent.
 #[inline]
-pub fn scan<'a, 'b>(text: Text<'a>, server: Server, parts: &'b mut Parts<'a>) -> Option<&'b [Text<'a>]> {
-    let mut line = Cursor { text, at: 0 };
+pub fn scan<'a>(bytes: &[u8], server: Server, parts: &'a mut Parts) -> Option<&'a [Range<usize>]> {
+    let mut line = Cursor { bytes, at: 0 };
     parts[0] = line.word(b" ")?;
     parts[1] = line.word(b" ")?;
     parts[2] = line.word(b" [")?;
     parts[3] = line.until(b"] \"")?;
-    parts[4] = line.word(b" ").filter(|method| !method.bytes().is_empty())?;
-    parts[5] = line.take(memchr::memchr2(b' ', b'"', line.rest()).filter(|&length| length > 0)?, b" ")?;
-    line.word(b" ").filter(|protocol| protocol.bytes().ends_with(b"\""))?;
+    parts[4] = line.word(b" ").filter(|method| !method.is_empty())?;
+    let path_end = scan::find(bytes, line.at, |block| byte(block, b' ') | byte(block, b'"'));
+    parts[5] = line.take(path_end, b" ").filter(|path| !path.is_empty())?;
+    line.word(b" ").filter(|protocol| bytes[protocol.clone()].ends_with(b"\""))?;
     parts[6] = line.word(b" ")?;
     parts[7] = line.word(b"")?;
     let mut count = 8;
-    if !line.rest().is_empty() {
-        line.take(0, b" \"")?;
+    if line.at < bytes.len() {
+        line.take(line.at, b" \"")?;
         parts[8] = line.until(b"\" \"")?;
         parts[9] = line.until(b"\"")?;
         count = 10;
     }
-    if !line.rest().is_empty() && server == Server::Nginx {
-        line.take(0, b" \"")?;
+    if line.at < bytes.len() && server == Server::Nginx {
+        line.take(line.at, b" \"")?;
         parts[10] = line.until(b"\"")?;
         count = 11;
     }
     let first = usize::from(server == Server::Apache);
-    parts[first] = parts[0];
-    line.rest().is_empty().then(|| &parts[first..count])
+    parts[first] = parts[0].clone();
+    (line.at == bytes.len()).then(|| &parts[first..count])
 }
 
 struct Cursor<'a> {
-    text: Text<'a>,
+    bytes: &'a [u8],
     at: usize,
 }
 
-impl<'a> Cursor<'a> {
-    #[inline]
-    fn rest(&self) -> &'a [u8] {
-        &self.text.bytes()[self.at..]
+impl Cursor<'_> {
+    /// Takes the bytes up to `end`, and passes over the `delimiter` that must follow them.
+    #[inline(always)]
+    fn take<const N: usize>(&mut self, end: usize, delimiter: &[u8; N]) -> Option<Range<usize>> {
+        let start = std::mem::replace(&mut self.at, end + N);
+        (self.bytes[end..].first_chunk() == Some(delimiter)).then_some(start..end)
     }
 
-    /// Takes so many bytes, and passes over the `delimiter` that must follow them.
-    #[inline]
-    fn take<const N: usize>(&mut self, length: usize, delimiter: &[u8; N]) -> Option<Text<'a>> {
-        let range = self.at..self.at + length;
-        self.at = range.end + N;
-        (self.text.bytes()[range.end..].first_chunk() == Some(delimiter)).then(|| self.text.slice(range))
-    }
-
-    /// Takes what comes before the next space or control character. Words are too short for `memchr` to pay.
-    #[inline]
-    fn word<const N: usize>(&mut self, delimiter: &[u8; N]) -> Option<Text<'a>> {
-        let rest = self.rest();
-        self.take(rest.iter().position(|&byte| byte <= b' ').unwrap_or(rest.len()), delimiter)
+    /// Takes what comes before the next space or control character.
+    #[inline(always)]
+    fn word<const N: usize>(&mut self, delimiter: &[u8; N]) -> Option<Range<usize>> {
+        self.take(scan::find(self.bytes, self.at, space_or_control), delimiter)
     }
 
     /// Takes what comes before the delimiter's first byte.
-    #[inline]
-    fn until<const N: usize>(&mut self, delimiter: &[u8; N]) -> Option<Text<'a>> {
-        self.take(memchr::memchr(delimiter[0], self.rest())?, delimiter)
+    #[inline(always)]
+    fn until<const N: usize>(&mut self, delimiter: &[u8; N]) -> Option<Range<usize>> {
+        self.take(scan::find(self.bytes, self.at, |block| byte(block, delimiter[0])), delimiter)
     }
 }
 
@@ -105,8 +101,8 @@ struct AccessLog {
 
 impl Parser for AccessLog {
     fn parse(&mut self, text: Text<'_>, out: &mut Parsed) -> Result<(), ParseError> {
-        match scan(text, self.server, &mut { NO_PARTS }) {
-            Some(groups) => self.groups.push_groups(groups, out),
+        match scan(text.bytes(), self.server, &mut Parts::default()) {
+            Some(groups) => self.groups.push_groups(text, groups, out),
             None => self.groups.parse(text, out),
         }
     }
@@ -136,11 +132,11 @@ mod tests {
             let mut matchers = [regex.matcher(), regex.byte_matcher()];
             for round in 0..30_000 {
                 let line = damage(&samples[round % 3], &mut random);
-                let (text, mut parts) = (Text::new(&line), NO_PARTS);
-                let Some(groups) = scan(text, server, &mut parts) else { continue };
+                let mut parts = Parts::default();
+                let Some(groups) = scan(&line, server, &mut parts) else { continue };
                 let captures = matchers[round % 2].captures(&line);
-                let found: Vec<_> = (0..regex.names().len()).map(|at| Some(text.slice(captures?.named(at)?))).collect();
-                let expected: Vec<_> = (0..regex.names().len()).map(|at| groups.get(at).copied()).collect();
+                let found: Vec<_> = (0..regex.names().len()).map(|at| captures?.named(at)).collect();
+                let expected: Vec<_> = (0..regex.names().len()).map(|at| groups.get(at).cloned()).collect();
                 assert_eq!(found, expected, "{}", line.escape_ascii());
                 scanned += 1;
             }

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::access_log::{NO_PARTS, Server, TIME_FORMAT, scan};
+use super::access_log::{Parts, Server, TIME_FORMAT, scan};
 use super::fields::Key;
 use super::regexp::built_in;
 use super::types::write_to_i;
@@ -59,8 +59,8 @@ enum Field<'a> {
 impl Parser for Apache2 {
     fn parse(&mut self, text: Text<'_>, out: &mut Parsed) -> Result<(), ParseError> {
         let [host, user, time, method, path, code, size, referer, agent] =
-            if let Some(groups) = scan(text, Server::Apache, &mut { NO_PARTS }) {
-                std::array::from_fn(|index| groups.get(index).copied())
+            if let Some(groups) = scan(text.bytes(), Server::Apache, &mut Parts::default()) {
+                std::array::from_fn(|index| Some(text.slice(groups.get(index)?.clone())))
             } else {
                 let captures = self.matcher.captures(text.bytes()).ok_or(ParseError::NoMatch)?;
                 std::array::from_fn(|index| Some(text.slice(captures.named(index)?)))

@@ -1,12 +1,14 @@
 //! What parsers do with the fields that they find: take the event's time from one, and convert the others.
 
+use std::ops::Range;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::types::Conversion;
 use crate::config::{self, Pairs, Seconds, Section};
 use crate::event::encode::{self, OpenHeader};
-use crate::event::{EventTime, Raw, Record, Text, Value};
+use crate::event::{EventTime, Raw, Record, ShortRecord, Text, Value};
 use crate::plugin::ParseError;
 use crate::plugin::time::{ReadAs, TimeParser, ZoneParams, invalid_time};
 use crate::ruby::{Matcher, Regex};
@@ -43,6 +45,7 @@ pub struct Fields {
     null_pattern: Option<Matcher>,
     null_empty_string: bool,
     spare: Vec<u8>,
+    room: Box<[u8; ShortRecord::ROOM]>,
 }
 
 /// A field whose name is known at load, so that what becomes of it is looked up once.
@@ -60,8 +63,8 @@ pub struct Key {
 }
 
 impl Key {
-    /// A copy of a fixed size is one instruction, where any other is a call.
-    const BLOCK: usize = 16;
+    /// A copy of a fixed size is two instructions, where any other is a call.
+    const BLOCK: usize = ShortRecord::BLOCK;
 
     pub fn new(name: &str) -> Self {
         let mut bytes = encode::encoded_str(name);
@@ -102,6 +105,7 @@ impl Fields {
             null_pattern: null_pattern.map(|pattern| pattern.matcher()),
             null_empty_string: params.null_empty_string,
             spare: Vec::new(),
+            room: Box::new([0; ShortRecord::ROOM]),
         })
     }
 
@@ -161,11 +165,50 @@ impl Fields {
         Column { key: Key::new(name), is_time: name == self.time_key, conversion }
     }
 
-    /// Appends a record of these texts, converted, and returns its time.
+    /// Appends a record of these parts of a line, converted, and returns its time.
     #[inline]
-    pub fn write_texts<'a>(
+    pub fn write_parts<'a>(
         &mut self,
-        texts: impl Iterator<Item = (&'a Column, Text<'a>)>,
+        line: Text<'_>,
+        parts: impl Iterator<Item = (&'a Column, Range<usize>)> + Clone,
+        now: EventTime,
+        out: &mut Vec<u8>,
+    ) -> Result<EventTime, ParseError> {
+        let mut time = None;
+        match self.write_short(line, parts.clone(), &mut time, out) {
+            Some(()) => self.time(time.map(|time| Value::Text(&line.bytes()[time])), now),
+            None => self.write_converted(parts.map(|(column, part)| (column, line.slice(part))), now, out),
+        }
+    }
+
+    #[inline(always)]
+    fn write_short<'a>(
+        &mut self,
+        line: Text<'_>,
+        parts: impl Iterator<Item = (&'a Column, Range<usize>)>,
+        time: &mut Option<Range<usize>>,
+        out: &mut Vec<u8>,
+    ) -> Option<()> {
+        (!self.converts()).then_some(())?;
+        let (mut record, mut count) = (ShortRecord::new(&mut self.room), 0);
+        for (column, part) in parts {
+            if column.is_time {
+                *time = Some(part.clone());
+                if !self.keep_time_key {
+                    continue;
+                }
+            }
+            record.copy(&column.key.bytes, column.key.length)?;
+            record.text(line, part)?;
+            count += 1;
+        }
+        record.finish(count, out)
+    }
+
+    #[inline(never)]
+    fn write_converted<'a, 'b>(
+        &mut self,
+        texts: impl Iterator<Item = (&'a Column, Text<'b>)>,
         now: EventTime,
         out: &mut Vec<u8>,
     ) -> Result<EventTime, ParseError> {

@@ -1,5 +1,7 @@
 //! The `regexp` parser, on which the other parsers with an expression are built.
 
+use std::ops::Range;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -70,16 +72,16 @@ impl Groups {
             return Err(ParseError::NoMatch);
         };
         let columns = self.columns.iter().enumerate();
-        let texts = columns.filter_map(|(index, column)| Some((column, text.slice(captures.named(index)?))));
-        out.entries.try_push(|record| self.fields.write_texts(texts, out.now, record))?;
+        let parts = columns.filter_map(|(index, column)| Some((column, captures.named(index)?)));
+        out.entries.try_push(|record| self.fields.write_parts(text, parts, out.now, record))?;
         Ok(captures.whole().end)
     }
 
     /// Adds an event of the first groups, which were found without the expression.
     #[inline]
-    pub fn push_groups(&mut self, groups: &[Text<'_>], out: &mut Parsed) -> Result<(), ParseError> {
-        let texts = self.columns.iter().zip(groups.iter().copied());
-        out.entries.try_push(|record| self.fields.write_texts(texts, out.now, record))
+    pub fn push_groups(&mut self, text: Text<'_>, groups: &[Range<usize>], out: &mut Parsed) -> Result<(), ParseError> {
+        let parts = self.columns.iter().zip(groups.iter().cloned());
+        out.entries.try_push(|record| self.fields.write_parts(text, parts, out.now, record))
     }
 }
 

@@ -64,6 +64,8 @@ pub struct Profile {
     pub buffer_path: Option<PathBuf>,
     /// Without a `<buffer>` section, each batch is written at once.
     pub is_immediate: bool,
+    /// The destination does not show where a chunk ends, as an object in a bucket would.
+    pub is_a_stream: bool,
     pub compression: Compression,
     /// The chunks that one flush thread may have in flight, where that is more than one.
     pub pipeline_depth: usize,

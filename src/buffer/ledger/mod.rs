@@ -33,6 +33,10 @@ const JOINED_BLOCK: usize = 256 << 10;
 const MOST_UNSAVED: u64 = 12 << 20;
 /// With this much waiting for an output that is delivering, a backlog is cheaper where it comes from.
 const READ_AHEAD: u64 = 2 << 20;
+/// Where chunks may end anywhere, those of all keys together gather no more than this, or than one full chunk.
+const MOST_STAGED: u64 = 4 << 20;
+/// A smaller chunk is not worth a write of its own.
+const LEAST_EARLY: u64 = 32 << 10;
 /// An output that has delivered nothing for so long is in an outage, and sources read on.
 const STALL: Duration = Duration::from_secs(5);
 /// Senders cannot wait for long. For them the buffer is there to take up a burst.
@@ -76,12 +80,11 @@ impl Held {
         }
         // A block that is being saved is shared, so it is never changed here.
         match self.tail.last_mut().and_then(Arc::get_mut) {
-            Some(last) if last.len() + bytes.len() <= JOINED_BLOCK => last.extend_from_slice(&bytes),
-            _ => {
-                let mut exact = Block::default();
-                exact.extend_from_slice(&bytes);
-                self.tail.push(Arc::new(exact));
+            Some(last) if last.len() + bytes.len() <= JOINED_BLOCK => {
+                last.make_room(bytes.len());
+                last.extend_from_slice(&bytes);
             }
+            _ => self.tail.push(Arc::new(Block::copy_of(&bytes))),
         }
     }
 }
@@ -92,6 +95,7 @@ pub struct Totals {
     pub bytes: u64,
     pub events: usize,
     pub unsaved_bytes: u64,
+    pub staged_bytes: u64,
     pub queued_bytes: u64,
     pub queued_chunks: usize,
     pub in_flight: usize,
@@ -188,7 +192,7 @@ impl Ledger {
                 chunk.save_due = Some(chunk.save_due.map_or(save_due, |due| due.min(save_due)));
                 chunk.label.length >= full_bytes || chunk.label.count >= full_events
             });
-            if is_full == Some(true) {
+            if is_full == Some(true) || self.is_crowded_out(serial) {
                 self.seal(serial, now.instant);
             }
         }
@@ -200,6 +204,14 @@ impl Ledger {
                 self.drop_oldest();
             }
         }
+    }
+
+    /// Whether a chunk should go before it is full, so that a backlog under many tags takes no more memory than under one.
+    fn is_crowded_out(&self, serial: Serial) -> bool {
+        self.settings.may_end_chunks_early
+            && self.retry.is_none()
+            && self.totals.staged_bytes > self.settings.chunk_full_bytes.max(MOST_STAGED)
+            && self.chunks.get(&serial).is_some_and(|chunk| chunk.label.length >= LEAST_EARLY)
     }
 
     /// The staged chunk that has room for the piece.
@@ -342,6 +354,9 @@ impl Ledger {
         self.totals.bytes += chunk.label.length;
         self.totals.events += chunk.label.count;
         self.totals.unsaved_bytes += chunk.unsaved_bytes();
+        if chunk.phase == Phase::Staged {
+            self.totals.staged_bytes += chunk.label.length;
+        }
         if chunk.phase == Phase::Queued {
             self.totals.queued_bytes += chunk.label.length;
             self.totals.queued_chunks += 1;
@@ -360,6 +375,9 @@ impl Ledger {
         self.totals.bytes -= chunk.label.length;
         self.totals.events -= chunk.label.count;
         self.totals.unsaved_bytes -= chunk.unsaved_bytes();
+        if chunk.phase == Phase::Staged {
+            self.totals.staged_bytes -= chunk.label.length;
+        }
         if chunk.phase == Phase::Queued {
             self.totals.queued_bytes -= chunk.label.length;
             self.totals.queued_chunks -= 1;

@@ -6,8 +6,12 @@ use crate::disk::Modes;
 use crate::plugin::{Profile, WriteError};
 
 fn ledger(parameters: &str) -> Ledger {
+    ledger_for(&Profile::default(), parameters)
+}
+
+fn ledger_for(profile: &Profile, parameters: &str) -> Ledger {
     let output = config::parse(&format!("<buffer>\n{parameters}\n</buffer>\n"), "test.conf").unwrap();
-    Ledger::new("test".into(), Arc::new(Settings::read(&output, &Profile::default(), Modes::default()).unwrap()), false)
+    Ledger::new("test".into(), Arc::new(Settings::read(&output, profile, Modes::default()).unwrap()), false)
 }
 
 fn append(ledger: &mut Ledger, events: usize, source: Guarantee, now: Now) {
@@ -67,4 +71,20 @@ fn a_chunk_of_another_kind_of_output_never_reaches_this_one() {
         assert!(matches!(attempt.target, Target::Aside(_)));
         ledger.end_write(&attempt, Err(WriteError::Failed("the folder is full".into())), due);
     }
+}
+
+#[test]
+fn many_tags_gather_no_more_than_one_where_the_destination_shows_no_chunks() {
+    let staged_mib = |is_a_stream, parameters| {
+        let (mut ledger, now) = (ledger_for(&Profile { is_a_stream, ..Profile::default() }, parameters), Now::read());
+        for number in 0..256 {
+            let key = ChunkKey { tag: Some(format!("app.{number}").into()), ..ChunkKey::default() };
+            let piece = Piece { key, bytes: Block::copy_of(&[0; 256 << 10]), count: 1 };
+            ledger.append(vec![piece], Receipt::issue(Guarantee::Durable).0, now);
+        }
+        ledger.totals().staged_bytes >> 20
+    };
+    assert_eq!(staged_mib(true, ""), 7);
+    assert_eq!(staged_mib(true, "flush_mode lazy"), 64);
+    assert_eq!(staged_mib(false, ""), 64);
 }

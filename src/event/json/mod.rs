@@ -3,7 +3,6 @@
 mod keys;
 mod lines;
 mod read;
-mod scan;
 #[cfg(test)]
 mod tests;
 mod write;

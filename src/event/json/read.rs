@@ -9,9 +9,8 @@ use std::ops::Range;
 
 use super::keys::{self, Keys};
 use super::lines::Lines;
-use super::scan;
 use crate::event::encode::{self, OpenHeader};
-use crate::event::{MAX_DEPTH, Text};
+use crate::event::{MAX_DEPTH, Text, scan};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {

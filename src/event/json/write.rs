@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use super::scan;
+use crate::event::scan;
 use crate::event::{EventTime, Raw, Value};
 use crate::metrics::{excerpt, warn_throttled};
 

@@ -28,6 +28,11 @@ use crate::plugin::StartError;
 const QUOTA: usize = 256 << 10;
 /// A stream learns of a full buffer only by sending to it. While one is full, all turns together take about this much.
 const OVERSHOOT: usize = 8 << 20;
+/// A buffer that is being emptied has room again within this time, so it is cheaper for all streams to wait with the
+/// first that met it than for each to find out.
+const SHARED_WAIT: Duration = Duration::from_millis(20);
+/// A stream that has waited so long for its turn shares no wait: it may feed another buffer.
+const OVERDUE: Duration = Duration::from_millis(500);
 /// A step ends after this many bytes, so that a backlog holds up neither discovery nor a stop.
 const STEP_BYTES: u64 = 8 << 20;
 /// How much of deleted files is taken into full buffers at a stop.
@@ -100,6 +105,8 @@ pub struct Tailer {
     pacer: Pacer,
     /// The stream that last met a full buffer, for as long as it waits.
     blocked: Option<StreamId>,
+    /// When a stream met a full buffer while none was waiting.
+    blocked_at: Duration,
     selection: Selection,
     /// The folders of the last scan.
     folders: Vec<(PathBuf, Option<SystemTime>)>,
@@ -125,6 +132,7 @@ impl Tailer {
             queue: BTreeMap::new(),
             pacer: Pacer::default(),
             blocked: None,
+            blocked_at: Duration::ZERO,
             selection: Selection::default(),
             folders: Vec::new(),
             closed_folders: Vec::new(),
@@ -191,7 +199,9 @@ impl Tailer {
             self.survey();
         }
         let (last_ticket, mut bytes) = (self.context.next_serial(), 0);
-        while let Some(first) = self.queue.first_entry().filter(|first| *first.key() < (now, last_ticket)) {
+        while self.shared_wait().is_none()
+            && let Some(first) = self.queue.first_entry().filter(|first| *first.key() < (now, last_ticket))
+        {
             let id = first.remove();
             bytes += self.visit(id);
             if bytes >= STEP_BYTES {
@@ -205,9 +215,21 @@ impl Tailer {
         if self.context.has_moved && now >= self.save_at {
             self.save(false);
         }
-        let next_visit = self.queue.first_key_value().map(|((due, _), _)| *due);
+        let next_visit = self.shared_wait().or(self.queue.first_key_value().map(|((due, _), _)| *due));
         let next_survey = if self.is_surveying() { self.survey_at } else { now + SECOND };
         next_visit.into_iter().chain(self.context.has_moved.then_some(self.save_at)).fold(next_survey, Duration::min)
+    }
+
+    /// Until when the streams that are due wait with the blocked one, whose waker rings the bell if that ends sooner.
+    fn shared_wait(&mut self) -> Option<Duration> {
+        let (now, &(due, _)) = (self.context.now.uptime, self.queue.first_key_value()?.0);
+        let until =
+            Some((self.blocked_at + SHARED_WAIT).min(due + OVERDUE)).filter(|&until| due <= now && now < until)?;
+        let Slot { stream, waker, .. } = self.slots.get_mut(&self.blocked?)?;
+        if stream.pressure.poll(waker).is_ready() {
+            self.blocked = None;
+        }
+        self.blocked.and(Some(until))
     }
 
     /// Gives each file a last turn. Later steps only take note of receipts.
@@ -390,7 +412,9 @@ impl Tailer {
         }
         stream.close_files(context);
         if stream.pressure.poll(waker).is_pending() {
-            self.blocked = Some(id);
+            if self.blocked.replace(id).is_none() {
+                self.blocked_at = now;
+            }
         } else {
             self.blocked.take_if(|blocked| *blocked == id);
         }

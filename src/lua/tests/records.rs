@@ -39,7 +39,7 @@ fn a_record_behaves_as_a_table_with_an_order() {
 fn any_run_of_changes_gives_what_an_ordered_map_would() {
     let mut random = fastrand::Rng::with_seed(3);
     for _ in 0..200 {
-        let (size, kinds) = ([3, 14, 90, 900][random.usize(..4)], if random.bool() { 4 } else { 7 });
+        let (size, kinds) = ([3, 14, 62, 90, 900][random.usize(..5)], if random.bool() { 4 } else { 7 });
         let first = |n| (format!("k{n}"), if n % 7 == kinds { json!([n]) } else { json!(n) });
         let original: serde_json::Map<_, _> = (0..size).map(first).collect();
         let (mut model, mut body) = (original.clone(), String::new());
@@ -49,6 +49,7 @@ fn any_run_of_changes_gives_what_an_ordered_map_would() {
                 (0, _) => ("@ = nil".into(), None),
                 (1, None) => ("assert(@ == nil)".into(), None),
                 (1, Some(old)) => (format!("assert(json.encode(@) == '{old}')"), Some(old)),
+                (2, _) if step % 9 == 8 => ("@ = ('x'):rep(9000)".into(), Some(json!("x".repeat(9000)))),
                 (2, _) => (format!("@ = ('é'):rep({step})"), Some(json!("é".repeat(step)))),
                 (3, _) => (format!("@ = {step}.5"), Some(json!(step as f64 + 0.5))),
                 (4, old) => ("for _ in pairs(record) do end".into(), old),
@@ -71,6 +72,15 @@ fn a_record_that_is_kept_outlives_its_call() {
     let mut filter = filter_with(&Rig::new(), "local last = kept; kept = record; return last", "");
     assert_eq!(outcome(&mut filter, json!({"a": [1]})), Ok(Json::Null));
     assert_eq!(outcome(&mut filter, json!({"b": 2})), Ok(json!({"a": [1]})));
+}
+
+#[test]
+fn a_record_that_is_kept_has_its_changes_also_after_a_failed_call() {
+    let body = "local last = kept; kept = record; record.n = record.n + 1; assert(last, 'first'); last.late = true
+        return last";
+    let mut filter = filter_with(&Rig::new(), body, "");
+    assert!(outcome(&mut filter, json!({"n": 1})).is_err());
+    assert_eq!(outcome(&mut filter, json!({"n": 5})), Ok(json!({"n": 2, "late": true})));
 }
 
 #[test]

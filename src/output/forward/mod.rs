@@ -50,6 +50,7 @@ impl Plugin for Params {
         self.connector = tls::connector(&self, setup)?;
         let profile = Profile {
             chunk_keys: &["tag"],
+            is_a_stream: true,
             compression: self.compress,
             time_as_integer: self.time_as_integer,
             pipeline_depth: PIPELINE_DEPTH,

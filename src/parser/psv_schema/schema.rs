@@ -1,12 +1,12 @@
 //! One schema, and the record that it makes of a line's values.
 
-use crate::event::{Bookmark, EventTime, Number, Text, Value, encode, json};
+use crate::event::{Bookmark, EventTime, Number, ShortRecord, Text, Value, encode, json};
 use crate::parser::delimited::Cell;
 use crate::parser::types::Conversion;
 use crate::plugin::time::TimeParser;
 use crate::ruby::Zone;
 
-const BLOCK: usize = 32;
+const BLOCK: usize = ShortRecord::BLOCK;
 
 pub struct Column<'a> {
     pub name: &'a str,
@@ -43,12 +43,12 @@ pub struct Schema {
 pub struct Spare {
     unquoted: Vec<u8>,
     printed: Vec<u8>,
-    record: Box<[u8]>,
+    record: Box<[u8; ShortRecord::ROOM]>,
 }
 
 impl Default for Spare {
     fn default() -> Self {
-        Self { unquoted: Vec::new(), printed: Vec::new(), record: [0; 2048].into() }
+        Self { unquoted: Vec::new(), printed: Vec::new(), record: Box::new([0; ShortRecord::ROOM]) }
     }
 }
 
@@ -88,9 +88,8 @@ impl Schema {
         spare: &mut Spare,
         out: &mut Vec<u8>,
     ) -> Option<EventTime> {
-        match self.write_texts(line, cells, &mut spare.record) {
-            Some(length) => out.extend_from_slice(&spare.record[..length]),
-            None => self.write_any(line, cells, now, spare, out)?,
+        if self.write_short(line, cells, ShortRecord::new(&mut spare.record), out).is_none() {
+            self.write_any(line, cells, now, spare, out)?;
         }
         let Some((place, parser)) = self.time.as_deref_mut() else { return Some(now) };
         let text = cells.get(*place).and_then(|cell| cell.text(line, &mut spare.unquoted)).map(Text::bytes);
@@ -123,34 +122,29 @@ impl Schema {
         &self.encoded[self.columns.last().map_or(0, |&(_, end)| end)..self.encoded.len() - BLOCK]
     }
 
-    /// The usual record, of a few short texts, and its length. Whole blocks are copied, and what is too much is
-    /// overwritten next, which spares a call to `memcpy` for each name and value.
     #[inline]
-    fn write_texts(&self, line: Text<'_>, cells: &[Cell], record: &mut [u8]) -> Option<usize> {
-        let count = self.columns.len() + self.added_count;
-        // A delimiter is whole characters, so the values of a line of UTF-8 are UTF-8.
-        (self.is_all_text && line.is_utf8() && count < 16 && cells.len() == self.columns.len()).then_some(())?;
-        let copy = |record: &mut [u8], at: usize, from: &[u8], length: usize| {
-            match (from.first_chunk::<BLOCK>(), record.get_mut(at..)?.first_chunk_mut()) {
-                (Some(block), Some(target)) if length <= BLOCK => *target = *block,
-                _ => record.get_mut(at..at + length)?.copy_from_slice(&from[..length]),
-            }
-            Some(at + length)
-        };
-        let (mut at, mut start) = (1, 0);
-        *record.first_mut()? = 0x80 | count as u8;
+    fn write_short(
+        &self,
+        line: Text<'_>,
+        cells: &[Cell],
+        mut record: ShortRecord<'_>,
+        out: &mut Vec<u8>,
+    ) -> Option<()> {
+        let (count, mut start) = (self.columns.len() + self.added_count, 0);
+        (self.is_all_text && count < 16 && cells.len() == self.columns.len()).then_some(())?;
         for (&(_, end), cell) in self.columns.iter().zip(cells) {
-            let range = match cell {
-                Cell::Plain(range) => range.clone(),
-                Cell::Empty => 0..0,
+            record.copy(&self.encoded[start..], end - start)?;
+            start = end;
+            match cell {
+                Cell::Plain(range) => record.text(line, range.clone())?,
+                Cell::Empty => record.text(line, 0..0)?,
                 Cell::Escaped(_) => return None,
-            };
-            (at, start) = (copy(record, at, &self.encoded[start..], end - start)?, end);
-            let length = u8::try_from(range.end - range.start).ok()?;
-            *record.get_mut(at..)?.first_chunk_mut()? = [if length < 32 { 0xa0 | length } else { 0xd9 }, length];
-            at = copy(record, at + 1 + usize::from(length >= 32), &line.bytes()[range.start..], length.into())?;
+            }
         }
-        if self.added_count == 0 { Some(at) } else { copy(record, at, self.added(), self.added().len()) }
+        if self.added_count > 0 {
+            record.copy(&self.encoded[start..], self.added().len())?;
+        }
+        record.finish(count, out)
     }
 }
 
@@ -235,8 +229,9 @@ mod tests {
             };
             let (line, cells) = (Text::from(&*line), Vec::from_iter(values.iter().map(cell)));
             schema.write_any(line, &cells, NOW, &mut spare, &mut plain).unwrap();
-            if let Some(length) = schema.write_texts(line, &cells, &mut spare.record) {
-                assert_eq!(spare.record[..length], plain);
+            let mut short = Vec::new();
+            if schema.write_short(line, &cells, ShortRecord::new(&mut spare.record), &mut short).is_some() {
+                assert_eq!(short, plain);
                 compared += 1;
             }
         }

@@ -25,6 +25,15 @@ fn many_backlogs_overshoot_a_full_buffer_by_a_bounded_amount() {
 }
 
 #[test]
+fn other_files_wait_briefly_with_the_first_that_meets_a_full_buffer() {
+    let mut agent = Agent::new(ALL_LOGS);
+    (0..10).for_each(|number| agent.disk.write(format!("/log/{number}.log"), "line\n"));
+    agent.rig.events.set_full(true);
+    assert_eq!(agent.start().run(0.015).take().len(), 1);
+    assert_eq!(agent.run(0.01).take().len(), 9);
+}
+
+#[test]
 fn files_outnumber_descriptors_at_linear_cost() {
     let calls = |files: usize| {
         let mut agent = Agent::new(ALL_LOGS);

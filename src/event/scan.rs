@@ -7,8 +7,18 @@ use wide::u8x16;
 const LANES: usize = 16;
 
 #[inline(always)]
+pub fn byte(block: u8x16, wanted: u8) -> u8x16 {
+    block.simd_eq(u8x16::splat(wanted))
+}
+
+#[inline(always)]
+pub fn space_or_control(block: u8x16) -> u8x16 {
+    block.min(u8x16::splat(b' ')).simd_eq(block)
+}
+
+#[inline(always)]
 pub fn quote_or_backslash(block: u8x16) -> u8x16 {
-    block.simd_eq(u8x16::splat(b'"')) | block.simd_eq(u8x16::splat(b'\\'))
+    byte(block, b'"') | byte(block, b'\\')
 }
 
 #[inline(always)]

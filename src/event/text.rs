@@ -7,15 +7,18 @@ use std::ops::Range;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Text<'a> {
     bytes: &'a [u8],
-    is_utf8: bool,
+    is_utf8: Flag,
 }
 
+/// A `bool` as wide as a word. A `Text` is copied by words, and reading one of which a byte was just written stalls the CPU.
+type Flag = usize;
+
 impl<'a> Text<'a> {
-    pub const EMPTY: Self = Self { bytes: &[], is_utf8: true };
+    pub const EMPTY: Self = Self { bytes: &[], is_utf8: 1 };
 
     #[inline]
     pub fn new(bytes: &'a [u8]) -> Self {
-        Self { bytes, is_utf8: simdutf8::basic::from_utf8(bytes).is_ok() }
+        Self { bytes, is_utf8: simdutf8::basic::from_utf8(bytes).is_ok().into() }
     }
 
     #[inline]
@@ -25,27 +28,34 @@ impl<'a> Text<'a> {
 
     #[inline]
     pub fn is_utf8(self) -> bool {
-        self.is_utf8
+        self.is_utf8 != 0
     }
 
     #[inline]
     pub fn slice(self, range: Range<usize>) -> Self {
         let bytes = &self.bytes[range.clone()];
-        if self.stays_utf8(range) { Self { bytes, is_utf8: true } } else { Self::new(bytes) }
+        if self.stays_utf8(range) { Self { bytes, is_utf8: 1 } } else { Self::new(bytes) }
+    }
+
+    /// Without a last `\n`, `\r\n` or `\r`.
+    #[inline]
+    pub fn chomp(self) -> Self {
+        let bytes = self.bytes.strip_suffix(b"\n").unwrap_or(self.bytes);
+        Self { bytes: bytes.strip_suffix(b"\r").unwrap_or(bytes), ..self }
     }
 
     /// Whether a part is sure to be UTF-8 because the whole is.
     #[inline(always)]
     pub fn stays_utf8(self, range: Range<usize>) -> bool {
         let is_boundary = |at: usize| self.bytes.get(at).is_none_or(|&byte| byte & 0xc0 != 0x80);
-        self.is_utf8 && is_boundary(range.start) && is_boundary(range.end)
+        self.is_utf8() && is_boundary(range.start) && is_boundary(range.end)
     }
 }
 
 impl<'a> From<&'a str> for Text<'a> {
     #[inline]
     fn from(text: &'a str) -> Self {
-        Self { bytes: text.as_bytes(), is_utf8: true }
+        Self { bytes: text.as_bytes(), is_utf8: 1 }
     }
 }
 

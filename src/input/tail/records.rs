@@ -74,7 +74,7 @@ impl Records {
         let (encoding, max_line_size) = (self.encoding, self.max_line_size);
         let mut held_from = None;
         if self.framing == Framing::Line {
-            each_line(lines, encoding, max_line_size, path, |_, line| self.parse(chomp(line), out));
+            each_line(lines, encoding, max_line_size, path, |_, line| self.parse(line.chomp(), out));
         } else {
             each_line(lines, encoding, max_line_size, path, |start, line| {
                 self.join(line, path, held, out);
@@ -92,14 +92,14 @@ impl Records {
             out.entries.push(out.now, |record| {
                 encode::map_header(record, 1);
                 encode::str(record, "message");
-                encode::text(record, chomp(line));
+                encode::text(record, line.chomp());
             });
         });
     }
 
     pub fn flush(&mut self, held: &mut Held, out: &mut Parsed) {
         if !held.is_empty() {
-            self.parse(chomp(Text::new(&held.text)), out);
+            self.parse(Text::new(&held.text).chomp(), out);
             held.clear();
         }
     }
@@ -127,11 +127,11 @@ impl Records {
         } else if starts_record || !held.is_empty() {
             held.push(line);
         } else if self.keeps_unmatched {
-            self.parse(chomp(line), out);
+            self.parse(line.chomp(), out);
         } else {
             let path = path.display();
             metrics::count(Count::Unparsed, 1);
-            warn_throttled!(&out.tag; "a line of {path} belongs to no record: {:?}", excerpt(chomp(line).bytes()));
+            warn_throttled!(&out.tag; "a line of {path} belongs to no record: {:?}", excerpt(line.chomp().bytes()));
         }
     }
 
@@ -139,7 +139,7 @@ impl Records {
     fn flush_if_parsed(&mut self, held: &mut Held, out: &mut Parsed) {
         let text = Text::new(&held.text);
         if self.parser.parse(text, &mut Parsed::new(out.tag.clone(), out.now, 0)) != Err(ParseError::NoMatch) {
-            if self.parser.parse(chomp(text), out).is_err() {
+            if self.parser.parse(text.chomp(), out).is_err() {
                 self.parse(text, out);
             }
             held.clear();
@@ -168,12 +168,6 @@ fn each_line(lines: &[u8], encoding: Encoding, max_size: u64, path: &Path, mut t
         }
         start = end;
     }
-}
-
-#[inline]
-fn chomp(line: Text<'_>) -> Text<'_> {
-    let bytes = line.bytes().strip_suffix(b"\n").unwrap_or(line.bytes());
-    line.slice(0..bytes.strip_suffix(b"\r").unwrap_or(bytes).len())
 }
 
 #[cold]

@@ -15,6 +15,8 @@ mod output;
 mod parser;
 
 mod buffer;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod lua;
 mod program;
 mod prometheus;

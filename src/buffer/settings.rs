@@ -42,7 +42,7 @@ pub struct Params {
     chunk_limit_records: Option<usize>,
     /// The share of `chunk_limit_size` at which a chunk is full.
     chunk_full_threshold: f64,
-    /// The most bytes in the buffer: 512m in memory, 64g in files.
+    /// The most bytes in the buffer: 512m in memory, or 64m for Kafka, and 64g in files.
     total_limit_size: Option<Size>,
     /// Sets `total_limit_size` to this many chunks.
     queue_limit_length: Option<u64>,
@@ -168,14 +168,15 @@ impl Settings {
         let written = output.child("buffer");
         let section = written.unwrap_or(&absent);
         let params: Params = section.parse()?;
-        for key in NEEDLESS {
-            section.get(key);
-        }
+        section.pass_over(&NEEDLESS);
 
         let by_default = if profile.buffer_path.is_some() { Storage::File } else { Storage::Memory };
         let storage = params.storage.unwrap_or(by_default);
         let chunking = read_chunking(section, &params, profile, storage)?;
         let (chunk_default, total_default) = match storage {
+            Storage::Memory if params.overflow_action != Overflow::DropOldestChunk => {
+                (Size::mib(8), profile.memory_limit.map_or(Size::mib(512), Size))
+            }
             Storage::Memory => (Size::mib(8), Size::mib(512)),
             Storage::File | Storage::FileSingle => (Size::mib(256), Size::gib(64)),
         };

@@ -183,6 +183,18 @@ impl Section {
         self.asked.lock().insert(name.to_owned());
     }
 
+    /// Fails at the first of `keys` that is set, for parameters that it would be wrong to pass over.
+    pub fn refuse(&self, keys: &[&str], help: &str) -> Result<(), Error> {
+        let Some(param) = keys.iter().find_map(|key| self.param(key)) else { return Ok(()) };
+        param.place.conceal();
+        Err(Error::new(&param.place, format!("`{}` is not supported", param.key)).with_help(help))
+    }
+
+    /// Takes parameters that have no effect here without a warning.
+    pub fn pass_over(&self, keys: &[&str]) {
+        keys.iter().for_each(|key| _ = self.get(key));
+    }
+
     /// Adds to what [`Self::unused`] returns.
     pub fn warn(&self, warning: Error) {
         let mut warnings = self.warnings.lock();

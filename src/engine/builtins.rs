@@ -85,6 +85,14 @@ pub fn registry() -> Registry {
     registry.add::<crate::output::stdout::Params>();
     registry.add::<crate::output::tdlog::Params>();
 
+    #[cfg(feature = "kafka")]
+    {
+        registry.add::<crate::input::kafka::fixed::Params>();
+        registry.add::<crate::input::kafka::group::Params>();
+        registry.add::<crate::output::kafka::Params>();
+        registry.add::<crate::output::kafka::old::Params>();
+    }
+
     registry
 }
 
@@ -103,6 +111,10 @@ pub fn shared_sections() -> Vec<(&'static str, Vec<Schema>)> {
             ],
         ),
         ("inject", vec![schema_for!(crate::plugin::inject::Params), written_time, zone.clone()]),
+        #[cfg(feature = "kafka")]
+        ("kafka_client", vec![schema_for!(crate::kafka::Params)]),
+        #[cfg(feature = "kafka")]
+        ("kafka_source", vec![schema_for!(crate::input::kafka::Params)]),
         ("lua", vec![schema_for!(crate::lua::Limits), crate::lua::Http::schema()]),
         ("parse", vec![schema_for!(crate::parser::fields::Params), schema_for!(time::ParseParams), zone]),
         ("system", vec![schema_for!(super::system::System)]),

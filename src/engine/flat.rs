@@ -97,7 +97,7 @@ pub fn rewrite(section: &Section, role: Role, type_name: &str, own_keys: &[Strin
         (Role::Output, "aggregate" | "prometheus" | "rewrite_tag_filter") => {}
         // It only stands in for the real plugin, so its buffer and secondary output must not come to be.
         (Role::Output, "tdlog") => plugin.new.children.drain(..).for_each(|child| child.mark_used()),
-        (Role::Output, "forward") => plugin.add_buffer("tag")?,
+        (Role::Output, "forward" | "kafka_buffered") => plugin.add_buffer("tag")?,
         (Role::Output, "exec_filter") => {
             plugin.add_both_directions()?;
             plugin.add_buffer("")?;

@@ -33,6 +33,11 @@ pub enum Step {
 }
 
 impl Accessor {
+    /// The way to a top-level field, whatever its name looks like.
+    pub fn of_name(name: &str) -> Self {
+        Self { source: name.into(), steps: vec![Step::Key(name.into())] }
+    }
+
     pub fn source(&self) -> &str {
         &self.source
     }
@@ -123,7 +128,7 @@ impl FromStr for Accessor {
 
     fn from_str(source: &str) -> Result<Self, String> {
         if !source.starts_with("$.") && !source.starts_with("$[") {
-            return Ok(Self { source: source.into(), steps: vec![Step::Key(source.into())] });
+            return Ok(Self::of_name(source));
         }
         match all_consuming(many1(step)).parse(&source[1..]) {
             Ok((_, steps)) => Ok(Self { source: source.into(), steps }),

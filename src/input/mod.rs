@@ -5,6 +5,8 @@ pub mod debug_agent;
 pub mod exec;
 pub mod forward;
 pub mod http;
+#[cfg(feature = "kafka")]
+pub mod kafka;
 pub mod lua;
 pub mod monitor;
 pub mod sample;
@@ -13,3 +15,4 @@ pub mod syslog;
 pub mod tail;
 pub mod tcp;
 pub mod udp;
+mod worker;

@@ -111,7 +111,7 @@ impl Meter {
             text: text.clone(),
         };
         report.warnings = self.problems.lock().iter().rev().map(problem).collect();
-        report.settle();
+        report.settle(self.counters[Count::Withdrawn as usize].load(Ordering::Relaxed));
         report
     }
 

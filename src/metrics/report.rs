@@ -26,6 +26,8 @@ counts! {
     // What a buffer tells the one that follows it at a reload: the events that it left on disk, and has therefore
     // counted, and the seconds for which it had been stuck.
     Left, LeftStuck,
+    // Events that an output has rejected out of a chunk, which to its buffer look delivered.
+    Withdrawn,
 }
 
 impl Count {
@@ -95,6 +97,8 @@ pub struct Report {
     pub dropped: BTreeMap<Count, u64>,
     pub work: BTreeMap<Count, u64>,
     pub files: Vec<FileReport>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub partitions: Vec<PartitionReport>,
     pub buffer: Option<BufferReport>,
     pub servers: Vec<ServerReport>,
     /// What keeps the plugin from its work at this moment.
@@ -108,8 +112,8 @@ pub struct Report {
 
 impl Report {
     pub(super) fn new(about: About) -> Self {
-        let (events, dropped, work, files, buffer, servers, troubles, warnings) = Default::default();
-        Self { about, events, dropped, work, files, buffer, servers, troubles, warnings, is_behind: false }
+        let (events, dropped, work, files, partitions, buffer, servers, troubles, warnings) = Default::default();
+        Self { about, events, dropped, work, files, partitions, buffer, servers, troubles, warnings, is_behind: false }
     }
 
     pub fn get(&self, what: Count) -> u64 {
@@ -126,9 +130,10 @@ impl Report {
     }
 
     /// Corrects two counts for what happens out of their sight.
-    pub(super) fn settle(&mut self) {
+    pub(super) fn settle(&mut self, withdrawn: u64) {
         // To its buffer, a chunk that an output has dropped looks delivered.
-        self.events.insert(Count::Delivered, self.get(Count::Delivered).saturating_sub(self.get(Count::Refused)));
+        let undelivered = self.get(Count::Refused) + withdrawn;
+        self.events.insert(Count::Delivered, self.get(Count::Delivered).saturating_sub(undelivered));
         if self.about.category == Category::Input {
             let never_emitted = self.dropped.values().sum::<u64>() - self.get(Count::Unmatched);
             self.add(Count::Received, never_emitted);
@@ -152,6 +157,17 @@ pub struct FileReport {
     pub lost_bytes: u64,
     /// Why it cannot be read.
     pub error: Option<String>,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct PartitionReport {
+    pub topic: String,
+    pub partition: i32,
+    /// The offset before which all messages are safe. `None` before the first message.
+    pub position: Option<i64>,
+    /// The messages that are not safe yet. `None` until a broker has said where the partition ends.
+    pub lag: Option<u64>,
+    pub is_paused: bool,
 }
 
 #[derive(Default, Deserialize, Serialize)]

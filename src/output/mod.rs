@@ -7,6 +7,8 @@ pub mod exec_filter;
 pub mod file;
 pub mod forward;
 pub mod http;
+#[cfg(feature = "kafka")]
+pub mod kafka;
 pub mod lua;
 pub mod null;
 pub mod prometheus;

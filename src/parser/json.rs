@@ -42,7 +42,7 @@ struct Json {
 
 impl Parser for Json {
     fn parse(&mut self, text: Text<'_>, out: &mut Parsed) -> Result<(), ParseError> {
-        if self.fields.converts() || self.fields.time_key.is_empty() || text.bytes().first() != Some(&b'{') {
+        if self.fields.converts() || text.bytes().first() != Some(&b'{') {
             return self.parse_in_two_steps(text, out);
         }
         out.entries.try_push(|record| {

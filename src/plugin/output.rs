@@ -58,6 +58,8 @@ pub struct Profile {
     pub chunk_keys: &'static [&'static str],
     pub timekey: Option<Duration>,
     pub chunk_limit_size: Option<u64>,
+    /// The `total_limit_size` of a memory buffer that pauses its sources when it is full.
+    pub memory_limit: Option<u64>,
     /// Also makes `interval` the default `flush_mode`.
     pub flush_interval: Option<Duration>,
     /// Makes a file buffer at this path the default.

@@ -94,7 +94,17 @@ impl Setup<'_> {
                 return Err(missing.with_help("or, in the old syntax, a line such as `format json`"));
             }
         };
+        self.plugin_of(section, default)
+    }
+
+    /// The parser or formatter of a section that the plugin has put together itself.
+    pub fn plugin_of<K: Kind>(&self, section: &Section, default: Option<&str>) -> Result<K, config::Error> {
         self.host.registry().find::<K>(section, default)?.build(&Setup { section, host: self.host })
+    }
+
+    /// A copy of the child of that name, or an empty one, for a plugin to fill in defaults of its own.
+    pub fn child_or_empty(&self, name: &str) -> Section {
+        self.section.child(name).cloned().unwrap_or_else(|| self.section.implied_child(name))
     }
 
     /// The outputs of the `<store>` sections, of which there must be one at least.

@@ -43,6 +43,10 @@ pub fn collect(reports: &[Report], page: &mut Page) {
             add("file_lost_bytes_total", "Bytes of a log that vanished before they were read.", &path, file.lost_bytes);
             add("file_unreadable", "1 if a log cannot be read.", &path, file.error.is_some().into());
         }
+        for (partition, lag) in report.partitions.iter().filter_map(|partition| Some((partition, partition.lag?))) {
+            let labels = [("topic", &*partition.topic), ("partition", &*partition.partition.to_string())];
+            add("partition_lag", "Messages of a Kafka partition that are not safe yet.", &labels, lag);
+        }
         if let Some(buffer) = &report.buffer {
             add("buffer_events", "Events in a buffer.", &[], report.get(Count::Buffered));
             add("buffer_bytes", "Bytes in a buffer.", &[], buffer.bytes);

@@ -1,11 +1,14 @@
 //! Drivers that build one plugin from the text of its section and run it without an engine.
 
 pub mod fuzz;
+#[cfg(feature = "kafka")]
+pub mod kafka;
 mod recorder;
 mod simulation;
 pub mod web;
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use serde_json::Value as Json;
@@ -177,6 +180,20 @@ pub fn filter(body: &str, input: &[Json]) -> (Vec<Json>, Vec<Json>) {
     let mut out = Filtered::new(Receipt::issue(Guarantee::Durable).0, 0);
     Rig::new().build::<Box<dyn Filter>>(body).unwrap().filter(&TAG.into(), &entries(input), &mut out);
     (records(&out.entries), out.rejected.map(|(entries, _)| records(&entries)).unwrap_or_default())
+}
+
+/// A chunk of these records, as `chunk` makes one.
+pub fn chunk_of(records: &[Json]) -> Chunk {
+    chunk(entries(records).bytes(), records.len())
+}
+
+/// Waits for `condition`, and fails the test if it never comes true.
+pub async fn until(what: &str, mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !condition() {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
 }
 
 /// A chunk in memory under the tag `TAG`, of `count` events.

@@ -12,7 +12,7 @@ use super::{Request, Target};
 use crate::cli::Failure;
 use crate::cli::log::printable;
 use crate::metrics::Count;
-use crate::metrics::report::{BufferReport, Category, FileReport, Report, ServerReport, span};
+use crate::metrics::report::{BufferReport, Category, FileReport, PartitionReport, Report, ServerReport, span};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 const PERIOD: Duration = Duration::from_secs(1);
@@ -46,7 +46,7 @@ pub struct Show {
     /// Print one JSON object, for scripts
     #[arg(long)]
     json: bool,
-    /// List every file, and not only the ten that most need it
+    /// List every file and partition, and not only the ten that most need it
     #[arg(short, long)]
     all: bool,
     #[command(flatten)]
@@ -82,7 +82,9 @@ impl Show {
             lines.extend([String::new(), report.about.title()]);
             let mut details = Vec::from_iter((!account.is_empty()).then_some(account));
             details.extend(self.watch.then(|| rate(report, histories)).flatten());
-            details.extend(files(&report.files, if self.all { usize::MAX } else { FILES_SHOWN }));
+            let most = if self.all { usize::MAX } else { FILES_SHOWN };
+            details.extend(files(&report.files, most));
+            details.extend(partitions(&report.partitions, most));
             details.extend(report.buffer.iter().flat_map(buffer));
             details.extend(report.servers.iter().map(server));
             details.extend(report.troubles.iter().map(|trouble| format!("! {trouble}")));
@@ -155,6 +157,21 @@ fn files(files: &[FileReport], most: usize) -> Vec<String> {
     };
     let rest = (files.len() > most).then(|| format!("and {} more files; --all lists them", files.len() - most));
     sorted.iter().take(most).map(line).chain(rest).collect()
+}
+
+fn partitions(partitions: &[PartitionReport], most: usize) -> Vec<String> {
+    let mut sorted = Vec::from_iter(partitions);
+    sorted.sort_by_key(|partition| std::cmp::Reverse(partition.lag));
+    let line = |PartitionReport { topic, partition, lag, is_paused, .. }: &PartitionReport| {
+        let lag = match *lag {
+            None => "its end is not known".into(),
+            Some(0) => "up to date".into(),
+            Some(lag) => format!("{} messages behind", HumanCount(lag)),
+        };
+        format!("{topic}/{partition}: {lag}{}", if *is_paused { ", paused" } else { "" })
+    };
+    let rest = (sorted.len() > most).then(|| format!("and {} more partitions; --all lists them", sorted.len() - most));
+    sorted.into_iter().take(most).map(line).chain(rest).collect()
 }
 
 fn buffer(buffer: &BufferReport) -> Vec<String> {

@@ -29,8 +29,10 @@ pub(super) struct Expected {
 }
 
 impl Lines {
+    /// An empty `picked_key` picks nothing.
     pub fn new(picked_key: &str, keeps_picked: bool) -> Self {
-        Self { expected: Vec::new(), picked_key: encode::encoded_str(picked_key), keeps_picked, picked: Vec::new() }
+        let picked_key = if picked_key.is_empty() { Vec::new() } else { encode::encoded_str(picked_key) };
+        Self { expected: Vec::new(), picked_key, keeps_picked, picked: Vec::new() }
     }
 
     /// The picked field's value in the line that was read last.

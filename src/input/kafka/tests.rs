@@ -1,0 +1,156 @@
+//! The inputs against a mock cluster.
+
+use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::producer::BaseRecord;
+use serde_json::json;
+
+use crate::event::{EventTime, Receipt};
+use crate::metrics::Meter;
+use crate::metrics::report::About;
+use crate::plugin::Input;
+use crate::testing::kafka::Cluster;
+use crate::testing::{Rig, until};
+
+const GROUP: &str = "consumer_group g\ntopics logs\noffset_commit_interval 0.1";
+
+async fn start(rig: &Rig, body: &str) -> Box<dyn Input> {
+    let mut input: Box<dyn Input> = rig.build(body).unwrap();
+    input.start().await.unwrap();
+    input
+}
+
+async fn stop(mut input: Box<dyn Input>) {
+    input.stop().await;
+    input.close().await;
+}
+
+#[tokio::test]
+async fn a_message_gets_its_tag_time_key_and_headers() {
+    let (cluster, rig) = (Cluster::with(&[("logs", 1), ("app-12", 1), ("app-x", 1)]), Rig::new());
+    let header = |value| Header { key: "trace", value: Some(value) };
+    let headers = OwnedHeaders::new().insert(header("a")).insert(header("b"));
+    cluster.send([BaseRecord::to("app-12").payload(r#"{"time": "noon"}"#).key("k").headers(headers).timestamp(7250)]);
+    cluster.send_texts("app-x", 0, &["{}"]);
+    let more = "consumer_group g\ntopics logs, /-\\d{1,2}$/\nadd_prefix in\nadd_suffix raw\ntime_source kafka\n\
+                kafka_message_key key\nadd_headers true";
+    let input = start(&rig, &cluster.section("kafka_group", more)).await;
+    rig.events.wait_for(1).await;
+    stop(input).await;
+    let record = json!({"time": "noon", "key": "k", "trace": "b"});
+    assert_eq!(rig.events.events(), [("in.app-12.raw".into(), EventTime::new(7, 250_000_000), record)]);
+}
+
+#[tokio::test]
+async fn what_does_not_parse_goes_to_error_and_its_partition_goes_on() {
+    let (cluster, rig) = (Cluster::with(&[("logs", 1)]), Rig::new());
+    let good = r#"{"tag": "app", "time": 5}"#;
+    cluster.send_texts("logs", 0, &["oops", r#"{"time": 5}"#, r#"{"tag": "app"}"#, good]);
+    let more = "topics logs\noffset -2\ntag_source record\ntime_source record";
+    let _input = start(&rig, &cluster.section("kafka", more)).await;
+    rig.events.wait_for(1).await;
+    assert_eq!(rig.events.events(), [("app".into(), EventTime::new(5, 0), serde_json::from_str(good).unwrap())]);
+    let rejected = rig.rejects.wait_for(3).await;
+    assert_eq!(rejected[0], json!({"message": "oops", "kafka_topic": "logs", "kafka_partition": 0, "kafka_offset": 0}));
+}
+
+#[tokio::test]
+async fn any_parser_serves_and_may_choose_the_tag() {
+    let (cluster, rig) = (Cluster::with(&[("logs", 1)]), Rig::new());
+    std::fs::write(rig.folder.path().join("s.json"), r#"{"app": {"fields": ["a", "b"], "logstore": "shop"}}"#).unwrap();
+    cluster.send_texts("logs", 0, &["app|1|2\n"]);
+    let more = "topics logs\noffset 0\n<parse>\n@type psv_schema\nschema_path {DIR}/s.json\n</parse>";
+    let mut input: Box<dyn Input> = rig.build(&cluster.section("kafka", more)).unwrap();
+    let services = rig.services.lock().clone();
+    for service in services {
+        service.start().await;
+    }
+    input.start().await.unwrap();
+    assert_eq!(rig.events.wait_for(1).await, [json!({"a": "1", "b": "2"})]);
+    assert!(rig.events.events()[0].0.contains("shop"));
+}
+
+#[tokio::test]
+async fn offsets_are_committed_only_over_the_unbroken_run_of_what_is_safe() {
+    let (cluster, rig) = (Cluster::with(&[("logs", 1)]), Rig::new());
+    rig.events.hold_receipts();
+    let input = start(&rig, &cluster.section("kafka_group", GROUP)).await;
+    for count in 1..=3 {
+        cluster.send_texts("logs", 0, &["{}"]);
+        rig.events.wait_for(count).await;
+    }
+    let [first, _second, third] = <[Receipt; 3]>::try_from(rig.events.take_receipts()).unwrap();
+    first.settle();
+    third.settle();
+    until("the first is committed", || cluster.committed("g", "logs", 0) == Some(1)).await;
+    stop(input).await;
+    assert_eq!(cluster.committed("g", "logs", 0), Some(1));
+}
+
+#[tokio::test]
+async fn a_batch_that_fails_is_read_again_and_in_the_end_set_aside() {
+    let (cluster, rig) = (Cluster::with(&[("logs", 1)]), Rig::new());
+    rig.events.hold_receipts();
+    cluster.send_texts("logs", 0, &[r#"{"n": 1}"#]);
+    let _input = start(&rig, &cluster.section("kafka", "topics logs\noffset -2")).await;
+    for count in 1..=3 {
+        rig.events.wait_for(count).await;
+        drop(rig.events.take_receipts());
+    }
+    assert_eq!(rig.rejects.wait_for(1).await[0]["message"], r#"{"n": 1}"#);
+    cluster.send_texts("logs", 0, &[r#"{"n": 2}"#]);
+    assert_eq!(rig.events.wait_for(4).await, [1, 1, 1, 2].map(|n| json!({"n": n})));
+}
+
+#[tokio::test]
+async fn a_full_buffer_pauses_a_partition_and_its_lag_shows() {
+    for more in ["", "max_pending_size 1"] {
+        let (cluster, rig) = (Cluster::with(&[("logs", 1)]), Rig::new());
+        let meter = Meter::new(About::internal("paused"), None);
+        rig.events.set_full(more.is_empty());
+        rig.events.hold_receipts();
+        cluster.send_texts("logs", 0, &[r#"{"n": 0}"#]);
+        let _input = meter.over(start(&rig, &cluster.section("kafka_group", &format!("{GROUP}\n{more}")))).await;
+        rig.events.wait_for(1).await;
+        cluster.send_texts("logs", 0, &[r#"{"n": 1}"#, r#"{"n": 2}"#]);
+        let is_paused = || meter.report().partitions.iter().any(|it| it.is_paused && it.lag == Some(3));
+        until("it is paused", is_paused).await;
+        assert_eq!(rig.events.records().len(), 1);
+        rig.events.set_full(false);
+        let is_through = || {
+            rig.events.take_receipts().into_iter().for_each(Receipt::settle);
+            meter.report().partitions[0].lag == Some(0)
+        };
+        until("it has caught up", is_through).await;
+        assert_eq!(rig.events.records(), [0, 1, 2].map(|n| json!({"n": n})));
+    }
+}
+
+#[tokio::test]
+async fn fixed_partitions_go_on_after_a_restart_unless_their_offset_was_changed() {
+    let (cluster, rig) = (Cluster::with(&[("logs", 2)]), Rig::new());
+    for (offset, text, count) in [(-2, "a", 1), (-2, "b", 2), (1, "c", 4)] {
+        cluster.send_texts("logs", 1, &[text]);
+        let more =
+            format!("<parse>\n@type text\n</parse>\n<topic>\ntopic logs\npartition 1\noffset {offset}\n</topic>");
+        let input = start(&rig, &cluster.section("kafka", &more)).await;
+        rig.events.wait_for(count).await;
+        stop(input).await;
+    }
+    assert_eq!(rig.events.records(), ["a", "b", "b", "c"].map(|text| json!({"message": text})));
+    let saved = std::fs::read_to_string(rig.environment.state_folder.join("plugins/test.offsets")).unwrap();
+    assert_eq!(saved, r#"{"version":1,"positions":[[{"topic":"logs","partition":1,"offset":1},3]]}"#);
+}
+
+#[test]
+fn a_source_without_its_group_or_topics_is_refused() {
+    for (body, cause) in [
+        ("kafka_group\ntopics a", "`consumer_group` is required"),
+        ("kafka_group\nconsumer_group g\ntopics ,", "names no topic"),
+        ("kafka_group\nconsumer_group g\ntopics /,a", "is no topic"),
+        ("kafka", "needs `topics`"),
+        ("kafka\ntopics a\noffset_zookeeper z", "not supported"),
+    ] {
+        let refusal = Rig::new().refusal::<Box<dyn Input>>(&format!("@type {body}"));
+        assert!(refusal.contains(cause), "{refusal}");
+    }
+}

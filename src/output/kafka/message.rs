@@ -1,0 +1,134 @@
+//! Makes a message of an event: finds its topic, key, partition and headers, and formats what is left.
+
+use rdkafka::message::{Header, OwnedHeaders};
+
+use crate::event::{Accessor, Event, Raw, Record, Value, json};
+use crate::plugin::Formatter;
+use crate::ruby;
+
+/// A top-level field that says something about the message.
+pub struct Field {
+    name: String,
+    is_excluded: bool,
+    default: Option<String>,
+    /// The text of a value that is no string.
+    printed: Vec<u8>,
+}
+
+impl Field {
+    pub fn new(name: String, is_excluded: bool, default: Option<String>) -> Self {
+        Self { name, is_excluded, default, printed: Vec::new() }
+    }
+
+    #[inline]
+    fn text<'a>(&'a mut self, found: Option<Raw<'a>>) -> Option<&'a [u8]> {
+        match found.map(Raw::value) {
+            None | Some(Value::Nil | Value::Bool(false)) => self.default.as_deref().map(str::as_bytes),
+            Some(value) => Some(ruby::to_s(value, &mut self.printed)),
+        }
+    }
+}
+
+pub struct Message<'a> {
+    pub topic: Option<&'a [u8]>,
+    pub key: Option<&'a [u8]>,
+    pub partition_key: Option<&'a [u8]>,
+    pub partition: Option<i32>,
+    pub headers: Option<OwnedHeaders>,
+    pub payload: &'a [u8],
+}
+
+pub struct Composer {
+    /// For the topic, the key, the partition's key and the partition.
+    fields: [Field; 4],
+    /// Whether any of their names has a length, up to 63. That rules most keys out.
+    name_lengths: u64,
+    fixed_headers: Vec<(String, String)>,
+    field_headers: Vec<(String, Accessor)>,
+    excluded: Vec<Accessor>,
+    part: Option<Accessor>,
+    formatter: Box<dyn Formatter>,
+    is_json: bool,
+    drafts: [Vec<u8>; 2],
+    payload: Vec<u8>,
+}
+
+impl Composer {
+    pub fn new(
+        fields: [Field; 4],
+        (mut fixed_headers, field_headers): (Vec<(String, String)>, Vec<(String, Accessor)>),
+        (mut excluded, part): (Vec<Accessor>, Option<Accessor>),
+        (formatter, is_json): (Box<dyn Formatter>, bool),
+    ) -> Self {
+        fixed_headers.retain(|(name, _)| field_headers.iter().all(|(other, _)| other != name));
+        excluded.extend(fields.iter().filter(|field| field.is_excluded).map(|field| Accessor::of_name(&field.name)));
+        let name_lengths = fields.iter().fold(0, |lengths, field| lengths | 1 << field.name.len().min(63));
+        let (drafts, payload) = Default::default();
+        Self { fields, name_lengths, fixed_headers, field_headers, excluded, part, formatter, is_json, drafts, payload }
+    }
+
+    pub fn begin_chunk(&mut self) {
+        self.formatter.begin_batch();
+    }
+
+    #[inline]
+    pub fn compose<'a>(&'a mut self, tag: &str, event: Event<'a>) -> Result<Message<'a>, String> {
+        self.format(tag, event)?;
+        let (mut found, headers) = ([None; 4], self.headers(event.record));
+        for (key, value) in event.record.fields() {
+            if let Some(name) = key.as_text().filter(|name| self.name_lengths >> name.len().min(63) & 1 != 0) {
+                let wanted = self.fields.iter().zip(&mut found).filter(|(field, _)| field.name.as_bytes() == name);
+                wanted.for_each(|(_, found)| *found = Some(value));
+            }
+        }
+        let [topic, key, partition_key, partition] = &mut self.fields;
+        let number = |text| str::from_utf8(text).ok()?.parse().ok().filter(|number: &i32| *number >= -1);
+        let partition =
+            partition.text(found[3]).map(|text| number(text).ok_or("the partition's field holds no partition"));
+        Ok(Message {
+            topic: topic.text(found[0]),
+            key: key.text(found[1]),
+            partition_key: partition_key.text(found[2]),
+            partition: partition.transpose()?.filter(|&number| number >= 0),
+            headers,
+            payload: &self.payload,
+        })
+    }
+
+    fn headers(&self, record: Record<'_>) -> Option<OwnedHeaders> {
+        let count = Some(self.fixed_headers.len() + self.field_headers.len()).filter(|&count| count > 0)?;
+        let (mut headers, mut printed) = (OwnedHeaders::new_with_capacity(count), Vec::new());
+        for (key, value) in &self.fixed_headers {
+            headers = headers.insert(Header { key, value: Some(value) });
+        }
+        for (key, path) in &self.field_headers {
+            let value = ruby::to_s(path.get(record).map_or(Value::Nil, Raw::value), &mut printed);
+            headers = headers.insert(Header { key, value: Some(value) });
+        }
+        Some(headers)
+    }
+
+    #[inline]
+    fn format(&mut self, tag: &str, event: Event<'_>) -> Result<(), String> {
+        let ([current, next], mut is_drafted) = (&mut self.drafts, false);
+        for path in &self.excluded {
+            next.clear();
+            path.write_without(if is_drafted { Record::new(current) } else { event.record }, next);
+            std::mem::swap(current, next);
+            is_drafted = true;
+        }
+        let record = if is_drafted { Record::new(current) } else { event.record };
+        self.payload.clear();
+        let Some(path) = &self.part else {
+            return self.formatter.format(tag, Event { record, ..event }, &mut self.payload);
+        };
+        match path.get(record).map(|part| (part, part.value())) {
+            Some((_, Value::Map(record))) => {
+                self.formatter.format(tag, Event { record, ..event }, &mut self.payload)?
+            }
+            Some((part, _)) if self.is_json => json::write(part, &mut self.payload),
+            _ => return Err(format!("`{}` holds nothing that the formatter can write", path.source())),
+        }
+        Ok(())
+    }
+}

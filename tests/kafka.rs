@@ -113,7 +113,7 @@ fn a_rebalance_and_the_death_of_a_consumer_lose_no_message() {
 fn the_example_parses_routes_and_counts() {
     let cluster = MockCluster::new(1).unwrap();
     let [mut host, mut consumer] = ["host.conf", "consumer.conf"].map(|name| {
-        let mut agent = example("conf/kafka", name);
+        let agent = example("conf/kafka", name);
         let config = String::from_utf8(agent.read(&format!("conf/kafka/{name}"))).unwrap();
         agent.configure(&config.replace("localhost:9092", &cluster.bootstrap_servers()));
         agent

@@ -260,7 +260,9 @@ fn read_chunking(
                 let timekey = params.timekey.map(|timekey| timekey.0).or(profile.timekey);
                 let seconds = timekey.and_then(|timekey| i32::try_from(timekey.as_secs()).ok()).filter(|&s| s > 0);
                 let refusal = || section.error_at("timekey", "the chunk key `time` needs a `timekey` of 1 s or more");
-                let zone = if params.timekey_use_utc { Some(Zone::utc()) } else { params.timekey_zone.clone() };
+                let is_utc = profile.slices_by_utc && params.timekey_zone.is_none() && !section.has("timekey_use_utc");
+                let zone =
+                    if params.timekey_use_utc || is_utc { Some(Zone::utc()) } else { params.timekey_zone.clone() };
                 let (seconds, zone) = (seconds.ok_or_else(refusal)?.into(), zone.unwrap_or_else(Zone::local));
                 chunking.by_time = Some(Slicing { seconds, zone });
             }

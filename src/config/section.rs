@@ -183,8 +183,11 @@ impl Section {
         self.asked.lock().insert(name.to_owned());
     }
 
-    /// Fails at the first of `keys` that is set, for parameters that it would be wrong to pass over.
+    /// Fails at the first of `keys` that is set, for parameters and sections that it would be wrong to pass over.
     pub fn refuse(&self, keys: &[&str], help: &str) -> Result<(), Error> {
+        if let Some(child) = self.children.iter().find(|child| keys.contains(&&*child.name)) {
+            return Err(Error::new(&child.place, format!("<{}> is not supported", child.name)).with_help(help));
+        }
         let Some(param) = keys.iter().find_map(|key| self.param(key)) else { return Ok(()) };
         param.place.conceal();
         Err(Error::new(&param.place, format!("`{}` is not supported", param.key)).with_help(help))

@@ -19,6 +19,7 @@ pub fn registry() -> Registry {
     registry.add::<crate::input::http::Params>();
     registry.add::<crate::input::sample::Params>();
     registry.add::<crate::input::syslog::Params>();
+    registry.add::<crate::input::systemd::Params>();
     registry.add::<crate::input::tail::Params>();
     registry.add::<crate::input::tcp::Params>();
     registry.add::<crate::input::udp::Params>();
@@ -28,6 +29,8 @@ pub fn registry() -> Registry {
     // Parsers
     registry.add::<crate::parser::lua::Params>();
     registry.add::<crate::parser::csv::Params>();
+    registry.add::<crate::parser::grok::Params>();
+    registry.add::<crate::parser::grok::MultilineParams>();
     registry.add::<crate::parser::json::Params>();
     registry.add::<crate::parser::ltsv::Params>();
     registry.add::<crate::parser::msgpack::Params>();
@@ -71,6 +74,8 @@ pub fn registry() -> Registry {
     registry.add::<crate::output::prometheus::Params>();
     registry.add::<crate::output::aggregate::Params>();
     registry.add::<crate::output::copy::Params>();
+    registry.add::<crate::output::elastic::Params>();
+    registry.add::<crate::output::elastic::data_stream::Params>();
     registry.add::<crate::output::forward::Params>();
     registry.add::<crate::output::file::Params>();
     registry.add::<crate::output::exec::Params>();
@@ -81,6 +86,7 @@ pub fn registry() -> Registry {
     registry.add::<crate::output::relabel::Params>();
     registry.add::<crate::output::rewrite_tag_filter::Params>();
     registry.add::<crate::output::roundrobin::Params>();
+    registry.add::<crate::output::s3::Params>();
     registry.add::<crate::output::secondary_file::Params>();
     registry.add::<crate::output::stdout::Params>();
     registry.add::<crate::output::tdlog::Params>();
@@ -101,6 +107,7 @@ pub fn shared_sections() -> Vec<(&'static str, Vec<Schema>)> {
     let (zone, written_time) = (schema_for!(time::ZoneParams), schema_for!(time::FormatParams));
     vec![
         ("buffer", vec![schema_for!(crate::buffer::Params), schema_for!(crate::buffer::RetryParams)]),
+        ("elastic_cluster", vec![schema_for!(crate::output::elastic::cluster::Params)]),
         ("format", vec![schema_for!(crate::formatter::newline::Params), written_time.clone(), zone.clone()]),
         (
             "extract",

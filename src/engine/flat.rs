@@ -80,7 +80,7 @@ const TIME_AND_TAG: &[&str] = &["time_key", "time_format", "timezone", "tag_key"
 pub fn rewrite(section: &Section, role: Role, type_name: &str, own_keys: &[String]) -> Result<Section, Error> {
     let mut plugin = Rewrite { old: section, new: section.clone(), own_keys };
     match (role, type_name) {
-        (Role::Input, "forward" | "unix" | "sample" | "lua") => {}
+        (Role::Input, "forward" | "unix" | "sample" | "lua" | "systemd") => {}
         (Role::Input, "exec") => {
             plugin.add("extract", Rewrite::extract)?;
             plugin.add("parse", Rewrite::parse)?;
@@ -98,6 +98,8 @@ pub fn rewrite(section: &Section, role: Role, type_name: &str, own_keys: &[Strin
         // It only stands in for the real plugin, so its buffer and secondary output must not come to be.
         (Role::Output, "tdlog") => plugin.new.children.drain(..).for_each(|child| child.mark_used()),
         (Role::Output, "forward" | "kafka_buffered") => plugin.add_buffer("tag")?,
+        // Their `time_key` and `tag_key` are their own, and inject nothing.
+        (Role::Output, "elasticsearch" | "elasticsearch_data_stream") => plugin.add_buffer("")?,
         (Role::Output, "exec_filter") => {
             plugin.add_both_directions()?;
             plugin.add_buffer("")?;

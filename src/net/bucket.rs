@@ -7,7 +7,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use http_body_util::BodyExt;
 use hyper::Request;
-use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey, AwsCredential};
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey, AwsCredential};
 use object_store::client::{
     HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpService,
 };
@@ -42,40 +42,52 @@ pub struct Bucket {
     pub endpoint: Option<String>,
     pub region: Option<String>,
     pub addressing: Option<Addressing>,
-    pub keys: Option<AwsCredential>,
-    pub is_anonymous: bool,
+    /// Without an `addressing`, also an endpoint of one's own gets the bucket in its host, as from Amazon's SDKs.
+    pub prefers_subdomain: bool,
+    pub login: Login,
 }
 
-fn variable(names: &[&str]) -> Option<String> {
+pub enum Login {
+    /// Keys from the environment, or else the role that it names or the host has.
+    Usual,
+    Keys(AwsCredential),
+    /// The role that these settings name, or else the instance's, whatever keys the environment has.
+    Role(Vec<(AmazonS3ConfigKey, String)>),
+    Anonymous,
+}
+
+pub fn variable(names: &[&str]) -> Option<String> {
     names.iter().find_map(|name| std::env::var(name).ok().filter(|value| !value.is_empty()))
 }
 
 impl Bucket {
     /// Opens nothing. No request is retried.
-    pub fn connect(mut self, client: Client) -> Result<AmazonS3, String> {
-        let mut builder = self.inherit()?;
-        let url = self.url()?;
-        if let Some(keys) = self.keys {
-            // The signer would panic on a key that no header can hold.
-            if !keys.token.iter().chain([&keys.key_id]).all(|key| key.bytes().all(|byte| byte.is_ascii_graphic())) {
-                return Err("the access key's id or the session token holds a blank or a control character".into());
+    pub fn builder(mut self, client: Client) -> Result<AmazonS3Builder, String> {
+        let (inherited, url) = (self.inherit()?, self.url()?);
+        let mut builder = match self.login {
+            Login::Usual => inherited,
+            Login::Keys(keys) => {
+                // The signer would panic on a key that no header can hold.
+                if !keys.token.iter().chain([&keys.key_id]).all(|key| key.bytes().all(|byte| byte.is_ascii_graphic())) {
+                    return Err("the access key's id or the session token holds a blank or a control character".into());
+                }
+                inherited.with_credentials(Arc::new(StaticCredentialProvider::new(keys)))
             }
-            builder = builder.with_credentials(Arc::new(StaticCredentialProvider::new(keys)));
-        }
-        if self.is_anonymous {
-            builder = builder.with_skip_signature(true);
-        }
+            Login::Role(settings) => settings
+                .into_iter()
+                .fold(AmazonS3Builder::new(), |builder, (key, value)| builder.with_config(key, value)),
+            Login::Anonymous => inherited.with_skip_signature(true),
+        };
         if let Some(region) = self.region {
             builder = builder.with_region(region);
         }
         // In this style `object_store` takes the endpoint as it is.
-        let store = builder
+        Ok(builder
             .with_virtual_hosted_style_request(true)
             .with_config(AmazonS3ConfigKey::S3Endpoint, url)
             .with_bucket_name(self.name)
             .with_retry(RetryConfig { max_retries: 0, ..RetryConfig::default() })
-            .with_http_connector(Transport(Arc::new(client)));
-        store.build().map_err(|error| error.to_string())
+            .with_http_connector(Transport::new(client)))
     }
 
     /// Fills in from the environment what was not given.
@@ -102,9 +114,11 @@ impl Bucket {
         };
         self.endpoint = self.endpoint.take().or(endpoint);
         self.region = self.region.take().or(region);
-        self.keys = self.keys.take().or(keys);
+        if let (Login::Usual, Some(keys)) = (&self.login, keys) {
+            self.login = Login::Keys(keys);
+        }
         // Without keys `object_store` would ask for the role of an EC2 instance.
-        if self.vendor == Vendor::Alibaba && self.keys.is_none() && !self.is_anonymous {
+        if self.vendor == Vendor::Alibaba && matches!(self.login, Login::Usual) {
             let ways = "`access_key_id` and `secret_access_key`, or OSS_ACCESS_KEY_ID and OSS_ACCESS_KEY_SECRET";
             return Err(format!("OSS needs {ways}; for a public object, set `anonymous true`"));
         }
@@ -141,7 +155,9 @@ impl Bucket {
                 Addressing::Path
             }
             // Amazon's certificates do not cover a bucket with a dot in its name.
-            Vendor::Amazon if self.endpoint.is_some() || self.name.contains('.') => Addressing::Path,
+            Vendor::Amazon if self.endpoint.is_some() && !self.prefers_subdomain || self.name.contains('.') => {
+                Addressing::Path
+            }
             Vendor::Alibaba if origin.host.starts_with(&format!("{}.", self.name)) => Addressing::CustomDomain,
             // OSS refuses a bucket in the path.
             Vendor::Amazon | Vendor::Alibaba => Addressing::Subdomain,
@@ -156,7 +172,13 @@ impl Bucket {
 }
 
 #[derive(Clone)]
-struct Transport(Arc<Client>);
+pub struct Transport(Arc<Client>);
+
+impl Transport {
+    pub fn new(client: Client) -> Self {
+        Self(Arc::new(client))
+    }
+}
 
 impl fmt::Debug for Transport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -190,7 +212,15 @@ mod tests {
 
     fn url(vendor: Vendor, name: &str, endpoint: &str, region: &str, addressing: Option<Addressing>) -> String {
         let [endpoint, region] = [endpoint, region].map(|text| (!text.is_empty()).then(|| text.to_owned()));
-        let bucket = Bucket { vendor, name: name.into(), endpoint, region, addressing, keys: None, is_anonymous: true };
+        let bucket = Bucket {
+            vendor,
+            name: name.into(),
+            endpoint,
+            region,
+            addressing,
+            prefers_subdomain: false,
+            login: Login::Anonymous,
+        };
         bucket.url().unwrap_or_else(|refusal| refusal)
     }
 

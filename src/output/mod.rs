@@ -2,6 +2,7 @@
 
 pub mod aggregate;
 pub mod copy;
+pub mod elastic;
 pub mod exec;
 pub mod exec_filter;
 pub mod file;
@@ -16,6 +17,7 @@ pub mod record_modifier;
 pub mod relabel;
 pub mod rewrite_tag_filter;
 pub mod roundrobin;
+pub mod s3;
 pub mod secondary_file;
 pub mod stdout;
 pub mod tdlog;

@@ -8,6 +8,7 @@ mod columns;
 pub mod csv;
 mod delimited;
 pub mod fields;
+pub mod grok;
 mod items;
 pub mod json;
 pub mod ltsv;

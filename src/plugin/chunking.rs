@@ -36,6 +36,16 @@ impl Slicing {
         if change.abs() < self.seconds { plain.saturating_add(change) } else { plain }
     }
 
+    /// The directives that tell its slices apart.
+    pub fn usual_format(&self) -> &'static str {
+        match self.seconds {
+            ..60 => "%Y%m%d%H%M%S",
+            60..3600 => "%Y%m%d%H%M",
+            3600..86_400 => "%Y%m%d%H",
+            _ => "%Y%m%d",
+        }
+    }
+
     fn offset(&self, moment: i64) -> i64 {
         self.zone.offset_at(moment).into()
     }

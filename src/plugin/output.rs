@@ -57,6 +57,8 @@ pub enum WriteError {
 pub struct Profile {
     pub chunk_keys: &'static [&'static str],
     pub timekey: Option<Duration>,
+    /// Time is sliced by UTC, unless the buffer names a zone.
+    pub slices_by_utc: bool,
     pub chunk_limit_size: Option<u64>,
     /// The `total_limit_size` of a memory buffer that pauses its sources when it is full.
     pub memory_limit: Option<u64>,

@@ -24,7 +24,7 @@ pub struct Remainders {
 }
 
 /// What has become of a chunk's events, each by its place in the chunk.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Progress {
     finished: Vec<bool>,
     rejected: HashMap<usize, String>,

@@ -131,6 +131,7 @@ pub enum ReadAs {
     Mixed,
 }
 
+#[derive(Clone)]
 enum Spelling {
     Format(Strptime),
     /// Whatever Ruby's `Time.parse` takes.
@@ -149,6 +150,7 @@ impl Spelling {
     }
 }
 
+#[derive(Clone)]
 pub struct TimeParser {
     /// Tried in turn.
     spellings: Vec<Spelling>,

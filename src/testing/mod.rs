@@ -120,8 +120,8 @@ impl Host for Rig {
         self.warnings.lock().push(warning.to_string());
     }
 
-    fn chunking(&self, _: &Section, _: &Profile) -> Result<Chunking, config::Error> {
-        Ok(Chunking::default())
+    fn chunking(&self, section: &Section, profile: &Profile) -> Result<Chunking, config::Error> {
+        Ok(crate::buffer::Settings::read(section, profile, Modes::default())?.chunking)
     }
 }
 

@@ -10,4 +10,4 @@ mod write;
 pub use keys::{Keys, fingerprint};
 pub use lines::Lines;
 pub use read::{Error, read, read_line};
-pub use write::{write, write_float};
+pub use write::{write, write_field, write_float, write_string};

@@ -17,19 +17,24 @@ pub fn write(value: Raw<'_>, out: &mut Vec<u8>) {
         Value::BigInt(number) => write_integer(number, out),
         Value::Float(number) => write_float(number, out),
         Value::Array(items) => write_list(*b"[]", items.iter(), out, write),
-        Value::Map(record) => write_list(*b"{}", record.fields(), out, |(key, value), out| {
-            match key.as_text() {
-                Some(key) => write_string(key, out),
-                None => write_odd_key(key, out),
-            }
-            out.push(b':');
-            write(value, out);
-        }),
+        Value::Map(record) => {
+            write_list(*b"{}", record.fields(), out, |(key, value), out| write_field(key, value, out))
+        }
         value @ Value::Ext(_, payload) => match EventTime::from_value(value) {
             Some(time) => write_integer(time.seconds(), out),
             None => write_string(payload, out),
         },
     }
+}
+
+#[inline]
+pub fn write_field(key: Raw<'_>, value: Raw<'_>, out: &mut Vec<u8>) {
+    match key.as_text() {
+        Some(key) => write_string(key, out),
+        None => write_odd_key(key, out),
+    }
+    out.push(b':');
+    write(value, out);
 }
 
 #[inline]
@@ -89,7 +94,7 @@ pub fn write_float(number: f64, out: &mut Vec<u8>) {
 
 /// Appends a quoted string. Bytes that are not UTF-8 become U+FFFD, and are counted.
 #[inline]
-fn write_string(text: &[u8], out: &mut Vec<u8>) {
+pub fn write_string(text: &[u8], out: &mut Vec<u8>) {
     out.push(b'"');
     let (plain, rest) = text.split_at(scan::find(text, 0, |block| scan::needs_escape(block) | block));
     out.extend_from_slice(plain);

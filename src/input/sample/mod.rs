@@ -1,6 +1,6 @@
 //! The `sample` input, which makes events up at a steady rate.
 
-mod storage;
+mod count;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,7 +12,8 @@ use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use tokio::time::MissedTickBehavior;
 
-use self::storage::Storage;
+use self::count::StoredCount;
+use super::storage;
 use crate::config::{self, Section};
 use crate::event::{Batch, Entries, EventTime, Guarantee, Raw, Receipt, Record, Tag, Text, Value, encode, json};
 use crate::metrics::inherit;
@@ -61,7 +62,7 @@ impl Plugin for Params {
     const ALIASES: &'static [&'static str] = &["dummy"];
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
-        let storage = self.storage.map(|params| Storage::new(params, setup)).transpose()?.flatten();
+        let storage = self.storage.map(|params| StoredCount::new(params, setup)).transpose()?.flatten();
         let maker = Maker {
             tag: self.tag.into(),
             records: records(setup.section, &self.sample)?,
@@ -102,7 +103,7 @@ struct Maker {
     count_key: Option<Vec<u8>>,
     /// The next event's number.
     count: i64,
-    storage: Option<Arc<Storage>>,
+    storage: Option<Arc<StoredCount>>,
     emitter: Emitter,
 }
 

@@ -103,13 +103,10 @@ impl Params {
         let Self { path, time_slice_format, .. } = self;
         let number = if self.append { "" } else { NUMBER };
         let suffix = if self.add_path_suffix { &self.path_suffix } else { "" };
-        let usual = match chunking.by_time.as_ref().map(|slicing| slicing.seconds) {
+        let usual = match &chunking.by_time {
             None if path.contains('*') => return Err(format!("the `*` in `{path}` needs the chunk key `time`")),
             None => return Ok(format!("{path}{number}{suffix}")),
-            Some(..60) => "%Y%m%d%H%M%S",
-            Some(..3600) => "%Y%m%d%H%M",
-            Some(..86_400) => "%Y%m%d%H",
-            Some(_) => "%Y%m%d",
+            Some(slicing) => slicing.usual_format(),
         };
         let slice = time_slice_format.as_deref().unwrap_or(usual);
         let directives = || (0..usual.len()).step_by(2).map(|at| &usual[at..at + 2]);

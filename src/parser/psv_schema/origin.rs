@@ -15,7 +15,7 @@ use url::{Position, Url};
 
 use super::Params;
 use crate::metrics::excerpt;
-use crate::net::bucket::{Bucket, Vendor};
+use crate::net::bucket::{Bucket, Login, Vendor};
 use crate::net::http::client::{self, Client, basic_authorization};
 use crate::net::tls::{ClientOptions, Connector};
 
@@ -77,10 +77,10 @@ impl Origin {
             endpoint: params.endpoint.clone(),
             region: params.region.clone(),
             addressing: params.addressing,
-            keys,
-            is_anonymous: params.anonymous,
+            prefers_subdomain: false,
+            login: if params.anonymous { Login::Anonymous } else { keys.map_or(Login::Usual, Login::Keys) },
         };
-        let store = bucket.connect(client(params)?)?;
+        let store = bucket.builder(client(params)?)?.build().map_err(|error| error.to_string())?;
         // The stored copy also serves when the store has moved to another endpoint.
         let name = params.schema_path.expose().clone();
         Ok(Self { address: Some(name.clone()), name, kind: Kind::Object { store, key, etag: None } })

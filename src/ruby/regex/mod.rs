@@ -33,7 +33,7 @@ pub struct Flags {
 #[error("invalid regex /{pattern}/: {reason}")]
 pub struct RegexError {
     pattern: String,
-    reason: String,
+    pub reason: String,
 }
 
 /// A checked regex, cheap to clone. A `Matcher` runs it.

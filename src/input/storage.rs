@@ -1,0 +1,69 @@
+//! The `<storage>` section: the JSON file of Fluentd's `local` storage, in which an input keeps its place.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::plugin::{Environment, Setup, StartError};
+use crate::{config, disk};
+
+#[derive(Default, Deserialize, JsonSchema)]
+pub struct Params {
+    /// A `.json` file, or a folder for it. Without a path the state folder is used. It is written each second and at a
+    /// stop.
+    pub path: Option<String>,
+    /// Have `sample` keep its count although there is neither a `path` nor an `@id`.
+    #[serde(default)]
+    pub persistent: bool,
+}
+
+/// Its calls block.
+pub struct Storage {
+    pub path: PathBuf,
+    /// Where Fluentd kept it, if that is elsewhere.
+    former: Option<PathBuf>,
+    environment: Environment,
+}
+
+impl Storage {
+    pub fn new(params: Params, setup: &Setup<'_>) -> Result<Self, config::Error> {
+        if let Some(section) = setup.section.child("storage") {
+            if section.type_param().is_some_and(|name| !config::same_name(&name.value, "local")) {
+                return Err(section.error_at("@type", "the only type of storage is `local`"));
+            }
+            section.pass_over(&["autosave", "autosave_interval", "save_at_shutdown", "pretty_print"]);
+        }
+        let environment = setup.host.environment().clone();
+        let root = &environment.state_folder;
+        let by_id = setup.section.get("@id").map(|id| root.join("worker0").join(id).join("storage.json"));
+        let (path, former) = match params.path.map(PathBuf::from) {
+            Some(path) if path.is_file() || !path.is_dir() && path.extension().is_some_and(|end| end == "json") => {
+                (path, None)
+            }
+            Some(folder) => (folder.join("worker0/storage.json"), None),
+            None => (root.join("plugins").join(format!("{}.json", setup.host.identity())), by_id),
+        };
+        Ok(Self { path, former, environment })
+    }
+
+    /// `None` if nothing was ever saved.
+    pub fn load<T: DeserializeOwned>(&self) -> Result<Option<T>, StartError> {
+        let read = |path: &Path| match self.environment.disk.read(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Ok(bytes) if bytes.is_empty() => Ok(None),
+            read => read.and_then(|bytes| Ok(Some(serde_json::from_slice(&bytes)?))),
+        };
+        let cannot = |path: &Path, error| StartError::cannot(format_args!("read {}", path.display()), error);
+        let mut paths = std::iter::once(&self.path).chain(&self.former);
+        paths.find_map(|path| read(path).map_err(|error| cannot(path, error)).transpose()).transpose()
+    }
+
+    pub fn save(&self, value: &impl Serialize) -> io::Result<()> {
+        let Environment { disk, modes, .. } = &self.environment;
+        disk.create_folder(disk::folder_of(&self.path), modes.folder)?;
+        disk.replace(&self.path, &serde_json::to_vec(value)?, modes.file)
+    }
+}

@@ -1,0 +1,214 @@
+//! Reads the journal in batches, and moves the saved cursor over the unbroken run of those that are safe.
+
+use std::collections::VecDeque;
+use std::ffi::CString;
+use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::entry::Shaper;
+use super::journal::Journal;
+use crate::event::{Batch, Claim, Entries, Guarantee, Outcome, Receipt, Tag};
+use crate::input::storage::Storage;
+use crate::input::worker::Work;
+use crate::metrics::{self, Count, warn_throttled};
+use crate::plugin::{Emitter, Pressure, StartError};
+
+const BATCH_BYTES: usize = 256 << 10;
+/// The longest that a step waits, and so the longest that a stop waits for it.
+const PERIOD: Duration = Duration::from_millis(250);
+const SAVE_INTERVAL: Duration = Duration::from_secs(1);
+const BACK_OFF: Duration = Duration::from_secs(1);
+const FAILURES_TO_SET_ASIDE: u32 = 3;
+
+pub struct Settings {
+    pub tag: Tag,
+    pub folder: PathBuf,
+    pub matches: Vec<Vec<String>>,
+    pub read_from_head: bool,
+    pub shaper: Shaper,
+    pub storage: Storage,
+    pub emitter: Emitter,
+    pub rejects: Emitter,
+    pub trouble: Arc<Mutex<Option<String>>>,
+}
+
+#[derive(Default, Deserialize, Serialize)]
+struct Stored {
+    /// The gem's key: the cursor of the last entry that is safe.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    journal: Option<String>,
+    /// The journal had no entry at the first start, so all that it has now is new.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    was_empty: bool,
+}
+
+/// The cursor of the entry after which reading goes on. `None` is the journal's start.
+type Place = Option<CString>;
+
+pub struct Reader {
+    settings: Settings,
+    waker: Waker,
+    /// With a cursor whose entry is to be passed over if it comes first.
+    journal: Option<(Journal, Place)>,
+    /// Reading is to start after the last entry, which is not known yet.
+    awaits_end: bool,
+    read: Place,
+    safe: Place,
+    /// The batches in between, each with the cursor of its last entry.
+    pending: VecDeque<(CString, Claim)>,
+    pressure: Pressure,
+    failures: u32,
+    rests_until: Instant,
+    save_due: Option<Instant>,
+}
+
+impl Reader {
+    pub fn start(settings: Settings, waker: Waker) -> Result<Self, StartError> {
+        let Stored { journal, was_empty } = settings.storage.load()?.unwrap_or_default();
+        let safe = journal.and_then(|cursor| CString::new(cursor).ok());
+        let mut reader = Self {
+            awaits_end: safe.is_none() && !was_empty && !settings.read_from_head,
+            settings,
+            waker,
+            journal: None,
+            read: safe.clone(),
+            safe,
+            pending: VecDeque::new(),
+            pressure: Pressure::default(),
+            failures: 0,
+            rests_until: Instant::now(),
+            save_due: None,
+        };
+        match reader.open() {
+            Ok(journal) => reader.journal = Some(journal),
+            Err(error) => reader.rest_after(&error),
+        }
+        reader.save();
+        Ok(reader)
+    }
+
+    fn open(&mut self) -> io::Result<(Journal, Place)> {
+        let journal = Journal::open(&self.settings.folder, &self.settings.matches);
+        if self.awaits_end && journal.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
+            self.begin_after(None);
+        }
+        let journal = journal?;
+        if let Err(error) = journal.seek(self.read.as_deref()) {
+            tracing::warn!(%error, "the saved cursor of the journal is of no use, so reading starts as if there were none");
+            (self.read, self.awaits_end) = (None, !self.settings.read_from_head);
+        }
+        if self.awaits_end {
+            self.begin_after(journal.last_cursor()?);
+        }
+        journal.seek(self.read.as_deref())?;
+        Ok((journal, self.read.clone()))
+    }
+
+    fn begin_after(&mut self, place: Place) {
+        (self.read, self.safe, self.awaits_end) = (place.clone(), place, false);
+        self.save_due = Some(Instant::now());
+    }
+
+    fn rest_after(&mut self, error: &io::Error) {
+        let trouble = format!("cannot read the journal in {}: {error}", self.settings.folder.display());
+        warn_throttled!(self.settings.folder; "{trouble}");
+        *self.settings.trouble.lock() = Some(trouble);
+        self.rests_until = Instant::now() + BACK_OFF;
+    }
+
+    fn collect(&mut self) {
+        while let Some((cursor, claim)) = self.pending.pop_front_if(|(_, claim)| claim.outcome().is_some()) {
+            if claim.outcome() == Some(Outcome::Failed) {
+                warn_throttled!(self.settings.folder; "entries of the journal were not delivered, and will be read again");
+                self.pending.clear();
+                (self.journal, self.read, self.failures) = (None, self.safe.clone(), self.failures + 1);
+                self.rests_until = Instant::now() + BACK_OFF * self.failures.min(10);
+            } else {
+                (self.safe, self.failures) = (Some(cursor), 0);
+                self.save_due.get_or_insert_with(|| Instant::now() + SAVE_INTERVAL);
+            }
+        }
+    }
+
+    fn save(&mut self) {
+        if self.save_due.take().is_some() {
+            let journal = self.safe.as_ref().map(|cursor| cursor.to_string_lossy().into_owned());
+            if let Err(error) = self.settings.storage.save(&Stored { was_empty: journal.is_none(), journal }) {
+                let path = &self.settings.storage.path;
+                warn_throttled!(path; "cannot save {}, so a restart may repeat entries: {error}", path.display());
+                self.save_due = Some(Instant::now() + SAVE_INTERVAL);
+            }
+        }
+    }
+
+    /// Reads a batch, or waits for one. After an error the journal is opened anew.
+    fn read(&mut self) -> io::Result<()> {
+        let (mut journal, mut passed) = self.journal.take().map_or_else(|| self.open(), Ok)?;
+        let (mut entries, shaper) = (Entries::default(), &mut self.settings.shaper);
+        let (mut stepped, mut cursor) = (journal.step(), None);
+        while let Ok(true) = stepped {
+            if !passed.take().map_or(Ok(false), |cursor| journal.is_at(&cursor))? {
+                shaper.clear();
+                match journal.each_field(|field| shaper.add(field)).and_then(|()| journal.time()) {
+                    Ok(time) => entries.push(time, |record| shaper.write(record)),
+                    Err(error) => {
+                        metrics::count(Count::Damaged, 1);
+                        warn_throttled!(self.settings.folder; %error, "an entry of the journal cannot be read, and is passed over");
+                    }
+                }
+                cursor = Some(journal.cursor()?);
+            }
+            if entries.bytes().len() >= BATCH_BYTES {
+                break;
+            }
+            stepped = journal.step();
+        }
+        cursor.into_iter().for_each(|cursor| self.hand_on(std::mem::take(&mut entries), cursor));
+        *self.settings.trouble.lock() = None;
+        journal.wait(if stepped? { Duration::ZERO } else { PERIOD })?;
+        self.journal = Some((journal, passed));
+        Ok(())
+    }
+
+    fn hand_on(&mut self, entries: Entries, cursor: CString) {
+        let (receipt, claim) = Receipt::issue(Guarantee::Durable);
+        let (batch, Settings { emitter, rejects, .. }) =
+            (Batch { tag: self.settings.tag.clone(), entries, receipt }, &self.settings);
+        // After a panic the receipt has been dropped, and its claim shows that.
+        let _ = catch_unwind(AssertUnwindSafe(|| {
+            match self.failures >= FAILURES_TO_SET_ASIDE && self.pending.is_empty() {
+                _ if batch.entries.is_empty() => batch.receipt.settle(),
+                true => rejects.reject(batch, "the entries have failed three times", &mut self.pressure),
+                false => emitter.take(batch, &mut self.pressure),
+            }
+        }));
+        self.read = Some(cursor.clone());
+        self.pending.push_back((cursor, claim));
+    }
+}
+
+impl Work for Reader {
+    fn step(&mut self) {
+        self.collect();
+        if self.save_due.is_some_and(|due| due <= Instant::now()) {
+            self.save();
+        }
+        if Instant::now() < self.rests_until || self.pressure.poll(&self.waker).is_pending() {
+            std::thread::park_timeout(PERIOD);
+        } else if let Err(error) = self.read() {
+            self.rest_after(&error);
+        }
+    }
+
+    fn close(mut self) {
+        self.collect();
+        self.save();
+    }
+}

@@ -1,0 +1,293 @@
+//! The way to a cluster: its hosts, the login, and requests that go on to the next host where one is down.
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use bytes::Bytes;
+use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
+use hyper::{Method, Request, StatusCode};
+use percent_encoding::percent_decode_str;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::config::{self, Pairs, Seconds, Secret, Section};
+use crate::metrics::excerpt;
+use crate::net::http::client::{self, Client, Origin, basic_authorization};
+use crate::net::tls::{ClientOptions, Connector, Verify, Version};
+use crate::plugin::WriteError;
+
+const MAX_RESPONSE: usize = 32 << 20;
+
+/// How the outputs for Elasticsearch and OpenSearch reach their cluster. These go into the output's own section.
+#[derive(Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Params {
+    /// The one host.
+    host: String,
+    /// The port of a host that names none.
+    port: u16,
+    /// In place of `host`, several with commas between them: `HOST`, `HOST:PORT`, or URLs with their own login and path.
+    /// They take turns, and one that is down is passed over.
+    hosts: Option<Secret<String>>,
+    /// The scheme of a host that names none.
+    scheme: Scheme,
+    /// What goes before the API's paths.
+    path: Option<String>,
+    /// In place of `host`, the id of a deployment in Elastic's cloud.
+    cloud_id: Option<String>,
+    /// Its login, as `USER:PASSWORD`.
+    cloud_auth: Option<Secret<String>>,
+    /// The user for basic authentication.
+    user: Option<String>,
+    /// The user's password.
+    password: Option<Secret<String>>,
+    /// An API key, as `ID:KEY` or in its encoded form.
+    api_key: Option<Secret<String>>,
+    /// Further headers.
+    custom_headers: Option<Secret<Pairs<String>>>,
+    /// The wait for each step of a request.
+    request_timeout: Seconds,
+    /// Whether the server's certificate and name are checked.
+    ssl_verify: bool,
+    /// Certificates that are trusted besides the system's.
+    ca_file: Option<PathBuf>,
+    /// The client's certificate.
+    client_cert: Option<PathBuf>,
+    /// Its key.
+    client_key: Option<PathBuf>,
+    /// The passphrase of that key.
+    client_key_pass: Option<Secret<String>>,
+    /// The oldest version of TLS to use, by default 1.2.
+    ssl_min_version: Option<Version>,
+    /// The newest, by default 1.3.
+    ssl_max_version: Option<Version>,
+}
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Scheme {
+    Http,
+    Https,
+}
+
+impl Default for Params {
+    fn default() -> Self {
+        Self {
+            host: "localhost".into(),
+            port: 9200,
+            hosts: None,
+            scheme: Scheme::Http,
+            path: None,
+            cloud_id: None,
+            cloud_auth: None,
+            user: None,
+            password: None,
+            api_key: None,
+            custom_headers: None,
+            request_timeout: Seconds::new(30),
+            ssl_verify: true,
+            ca_file: None,
+            client_cert: None,
+            client_key: None,
+            client_key_pass: None,
+            ssl_min_version: None,
+            ssl_max_version: None,
+        }
+    }
+}
+
+struct Host {
+    origin: Origin,
+    /// Has no slash at its end.
+    url: String,
+    login: Option<HeaderValue>,
+}
+
+pub struct Cluster {
+    client: Client,
+    hosts: Vec<Host>,
+    headers: HeaderMap,
+    turn: AtomicUsize,
+}
+
+pub struct Answer {
+    pub status: StatusCode,
+    pub body: Vec<u8>,
+    origin: Origin,
+}
+
+impl Answer {
+    /// For an answer that is no success.
+    pub fn failure(&self) -> WriteError {
+        let reason = format!("{} answered {}: {:?}", self.origin, self.status, excerpt(self.body.trim_ascii()));
+        match self.status.as_u16() {
+            401 | 429 | 502..=504 => WriteError::Unreachable(reason),
+            _ => WriteError::Failed(reason),
+        }
+    }
+}
+
+/// The gem lets a user or password with odd characters stand in `%{…}`.
+fn unwrapped(text: &str) -> &str {
+    text.strip_prefix("%{").and_then(|inner| inner.strip_suffix('}')).unwrap_or(text)
+}
+
+impl Params {
+    fn host(&self, written: &str) -> Result<Host, String> {
+        if written.contains("${") {
+            return Err("placeholders in a host are not supported".into());
+        }
+        let scheme = if matches!(self.scheme, Scheme::Https) { "https" } else { "http" };
+        let (url, login) = match written.split_once("://") {
+            Some((scheme, rest)) => match rest.rsplit_once('@') {
+                Some((login, rest)) => (format!("{scheme}://{rest}"), Some(login)),
+                None => (written.into(), None),
+            },
+            None if written.parse::<std::net::Ipv6Addr>().is_ok() => {
+                (format!("{scheme}://[{written}]:{}", self.port), None)
+            }
+            None if written.rsplit(']').next().is_some_and(|end| end.contains(':')) => {
+                (format!("{scheme}://{written}"), None)
+            }
+            None => (format!("{scheme}://{written}:{}", self.port), None),
+        };
+        let uri: hyper::Uri = url.parse().map_err(|_| "a host is `HOST`, `HOST:PORT` or a URL")?;
+        let origin = Origin::of(&uri)?;
+        let path =
+            Some(uri.path()).filter(|&path| path != "/").or(self.path.as_deref()).unwrap_or_default().trim_matches('/');
+        let url = format!("{origin}/{path}").trim_end_matches('/').to_owned();
+        url.parse::<hyper::Uri>().map_err(|_| "`path` cannot be a part of a URL")?;
+        let login = login.map(|login| {
+            let at = login.find("}:%{").map(|at| at + 1).or(login.find(':')).unwrap_or(login.len());
+            let plain = |part: &str| {
+                if part.starts_with("%{") {
+                    unwrapped(part).into()
+                } else {
+                    percent_decode_str(part).collect::<Vec<_>>()
+                }
+            };
+            basic_authorization(&plain(&login[..at]), &plain(login.get(at + 1..).unwrap_or_default()))
+        });
+        Ok(Host { origin, url, login })
+    }
+
+    fn hosts(&self) -> Result<Vec<Host>, String> {
+        if let Some(id) = &self.cloud_id {
+            // After its name it has `DOMAIN[:PORT]$CLUSTER$KIBANA` in base64.
+            let decoded = BASE64_STANDARD.decode(id.rsplit(':').next().unwrap_or_default()).unwrap_or_default();
+            let parts = str::from_utf8(&decoded).ok().and_then(|text| text.split_once('$'));
+            let (domain, rest) = parts.ok_or("`cloud_id` is not one that Elastic's cloud gives")?;
+            return Ok(vec![self.host(&format!("https://{}.{domain}", rest.split('$').next().unwrap_or_default()))?]);
+        }
+        let listed = self.hosts.as_ref().map_or(&self.host, Secret::expose);
+        let hosts = listed.split(',').map(str::trim).filter(|host| !host.is_empty()).map(|host| self.host(host));
+        Some(hosts.collect::<Result<Vec<_>, _>>()?).filter(|hosts| !hosts.is_empty()).ok_or("no host is named".into())
+    }
+
+    fn headers(&self) -> Result<HeaderMap, String> {
+        let mut headers = HeaderMap::new();
+        let mut insert = |name: &str, value: &str| {
+            let header = HeaderName::try_from(name).map_err(|_| format!("{name:?} is no valid name for a header"))?;
+            let value = value.try_into().map_err(|_| format!("the header `{name}` holds a control character"))?;
+            Ok::<_, String>(drop(headers.insert(header, value)))
+        };
+        self.custom_headers
+            .iter()
+            .flat_map(|headers| headers.expose().iter())
+            .try_for_each(|(name, value)| insert(name, value))?;
+        if let Some(key) = self.api_key.as_ref().map(Secret::expose) {
+            insert(
+                "authorization",
+                &format!("ApiKey {}", if key.contains(':') { BASE64_STANDARD.encode(key) } else { key.clone() }),
+            )?;
+        }
+        let login = match (&self.cloud_auth, &self.user, &self.password) {
+            (Some(both), ..) => Some(both.expose().split_once(':').ok_or("`cloud_auth` is `USER:PASSWORD`")?),
+            (None, Some(user), Some(password)) => Some((unwrapped(user), unwrapped(password.expose()))),
+            (None, Some(_), None) => return Err("`user` needs a `password`".into()),
+            (None, None, _) => None,
+        };
+        // Configurations that take both from the environment leave them empty for no login.
+        if let Some((user, password)) = login.filter(|(user, _)| !user.is_empty()) {
+            headers.entry(header::AUTHORIZATION).or_insert(basic_authorization(user.as_bytes(), password.as_bytes()));
+        }
+        Ok(headers)
+    }
+
+    fn tls(&self) -> Result<Connector, String> {
+        let named = |path: &Option<PathBuf>| path.clone().filter(|path| !path.as_os_str().is_empty());
+        Connector::new(ClientOptions {
+            ca_paths: Vec::from_iter(named(&self.ca_file)),
+            cert_path: named(&self.client_cert),
+            private_key_path: named(&self.client_key),
+            passphrase: self.client_key_pass.clone(),
+            verify: if self.ssl_verify { Verify::ChainAndName } else { Verify::Nothing },
+            versions: self.ssl_min_version.unwrap_or(Version::Tls12)..=self.ssl_max_version.unwrap_or(Version::Tls13),
+            ciphers: None,
+        })
+    }
+}
+
+impl Cluster {
+    pub fn read(section: &Section) -> Result<Self, config::Error> {
+        let params: Params = section.parse()?;
+        let hosts =
+            params.hosts().map_err(|why| section.error_at(if section.has("hosts") { "hosts" } else { "host" }, why))?;
+        let tls = hosts.iter().any(|host| host.origin.is_https).then(|| params.tls());
+        let client = Client::new(client::Options {
+            open_timeout: params.request_timeout.0,
+            read_timeout: params.request_timeout.0,
+            max_response: MAX_RESPONSE,
+            keeps_alive: true,
+            proxy: None,
+            tls: tls.transpose().map_err(|why| section.error(why))?,
+        });
+        Ok(Self {
+            client,
+            hosts,
+            headers: params.headers().map_err(|why| section.error(why))?,
+            turn: AtomicUsize::new(0),
+        })
+    }
+
+    /// With a body of JSON, if it has any.
+    pub async fn ask(&self, method: Method, target: &str, body: String) -> Result<Answer, WriteError> {
+        self.send(method, target, ("application/json", false), body.into()).await
+    }
+
+    pub async fn send(
+        &self,
+        method: Method,
+        target: &str,
+        (kind, is_gzip): (&'static str, bool),
+        body: Bytes,
+    ) -> Result<Answer, WriteError> {
+        let (turn, mut last) = (self.turn.fetch_add(1, Ordering::Relaxed), Err(WriteError::Unreachable(String::new())));
+        for host in self.hosts.iter().cycle().skip(turn % self.hosts.len()).take(self.hosts.len()) {
+            let mut request = Request::new(body.clone());
+            let uri = format!("{}{target}", host.url)
+                .parse()
+                .map_err(|_| WriteError::Rejected("a name is too long for a URL".into()))?;
+            (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
+                (method.clone(), uri, self.headers.clone());
+            let headers = request.headers_mut();
+            headers.entry(header::CONTENT_TYPE).or_insert(HeaderValue::from_static(kind));
+            headers.extend(is_gzip.then(|| (header::CONTENT_ENCODING, HeaderValue::from_static("gzip"))));
+            headers.extend(
+                host.login.clone().map(|login| (header::AUTHORIZATION, login)).map(|(name, value)| (Some(name), value)),
+            );
+            last = match self.client.send(request).await {
+                Ok(response) => {
+                    Ok(Answer { status: response.head.status, body: response.body, origin: host.origin.clone() })
+                }
+                Err(error) => Err(WriteError::Unreachable(format!("cannot deliver to {}: {error}", host.origin))),
+            };
+            if last.as_ref().is_ok_and(|answer| !matches!(answer.status.as_u16(), 502..=504)) {
+                break;
+            }
+        }
+        last
+    }
+}

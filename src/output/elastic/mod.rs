@@ -1,0 +1,189 @@
+//! The outputs for Elasticsearch and OpenSearch: a chunk becomes bulk requests, and each event gets its own verdict.
+
+pub mod cluster;
+pub mod data_stream;
+mod document;
+mod params;
+mod preparation;
+mod reply;
+#[cfg(test)]
+mod tests;
+
+use std::io::Write;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use flate2::write::GzEncoder;
+use hyper::{Method, StatusCode};
+use tokio::sync::mpsc;
+
+use crate::metrics;
+use crate::plugin::{Chunk, Output, Progress, Remainders, Template, WriteError};
+use cluster::{Answer, Cluster};
+use document::{Composer, Shape, Target};
+pub use params::Params;
+use preparation::Preparation;
+use reply::Verdict;
+
+/// It bounds the reply, which says more of a small document than the request does.
+const MOST_DOCUMENTS: usize = 10_000;
+/// One huge document must not make all later requests tiny.
+const LEAST_REQUEST_BYTES: usize = 64 << 10;
+
+struct Elastic {
+    cluster: Cluster,
+    preparation: Preparation,
+    shape: Arc<Shape>,
+    index: Template,
+    kind: Template,
+    pipeline: Option<Template>,
+    tag_key: Option<String>,
+    chunk_id_key: Option<String>,
+    gzip: Option<flate2::Compression>,
+    /// It shrinks when the server refuses a request as too large.
+    request_bytes: AtomicUsize,
+    remainders: Remainders,
+}
+
+#[derive(Default)]
+struct Bulk {
+    body: Vec<u8>,
+    /// Each document's place in the chunk, and where its lines are in `body`.
+    documents: Vec<(usize, Range<usize>)>,
+    /// The events that could not be written.
+    rejected: Vec<(usize, String)>,
+}
+
+fn rendered(template: &Template, chunk: &Chunk) -> String {
+    String::from_utf8_lossy(&template.render_with(&chunk.key, chunk.id, |value, out| out.extend_from_slice(value)))
+        .into()
+}
+
+#[async_trait]
+impl Output for Elastic {
+    async fn write(&self, chunk: &Chunk) -> Result<(), WriteError> {
+        let target = self.target(chunk).await?;
+        let mut progress = self.remainders.begin(chunk);
+        let result = self.send_chunk(chunk, Composer::new(self.shape.clone(), target), &mut progress).await;
+        self.remainders.end(chunk, progress, result).await
+    }
+}
+
+impl Elastic {
+    async fn target(&self, chunk: &Chunk) -> Result<Target, WriteError> {
+        let index = rendered(&self.index, chunk).to_lowercase();
+        let has_types = self.preparation.prepare(&self.cluster, chunk, &index).await?;
+        let tag = self.tag_key.clone().zip(chunk.key.tag.as_deref().map(String::from));
+        Ok(Target {
+            id: chunk.id,
+            index,
+            kind: has_types.then(|| rendered(&self.kind, chunk)),
+            pipeline: self.pipeline.as_ref().map(|pipeline| rendered(pipeline, chunk)),
+            added: tag.into_iter().chain(self.chunk_id_key.clone().map(|key| (key, chunk.id.to_string()))).collect(),
+        })
+    }
+
+    async fn send_chunk(&self, chunk: &Chunk, composer: Composer, progress: &mut Progress) -> Result<(), WriteError> {
+        let (sender, mut bulks) = mpsc::channel(1);
+        let (copy, earlier, size) = (chunk.clone(), progress.clone(), self.request_bytes.load(Ordering::Relaxed));
+        let composing = metrics::spawn_blocking(move || compose(&copy, composer, &earlier, size, &sender));
+        let mut result = Ok(());
+        while let Some(Bulk { body, documents, rejected }) = bulks.recv().await {
+            rejected.into_iter().for_each(|(place, reason)| progress.reject(place, reason));
+            let (body, mut parts) = (Bytes::from(body), vec![&documents[..]]);
+            while let Some(documents) = parts.pop() {
+                let (Some((_, first)), Some((_, last))) = (documents.first(), documents.last()) else { continue };
+                let answer = self.post(body.slice(first.start..last.end)).await?;
+                if answer.status == StatusCode::PAYLOAD_TOO_LARGE && documents.len() > 1 {
+                    self.request_bytes
+                        .fetch_min(((last.end - first.start) / 2).max(LEAST_REQUEST_BYTES), Ordering::Relaxed);
+                    let (front, back) = documents.split_at(documents.len() / 2);
+                    parts.extend([back, front]);
+                } else {
+                    result = result.and(self.judge(&answer, documents, progress).await?);
+                }
+            }
+        }
+        composing.await.map_err(|panic| WriteError::Failed(panic.to_string()))?.and(result)
+    }
+
+    async fn post(&self, mut body: Bytes) -> Result<Answer, WriteError> {
+        if let Some(level) = self.gzip {
+            let mut encoder = GzEncoder::new(Vec::new(), level);
+            let packed =
+                metrics::spawn_blocking(move || encoder.write_all(&body).and_then(|()| encoder.finish())).await;
+            body = packed
+                .map_err(std::io::Error::from)
+                .flatten()
+                .map_err(|error| WriteError::Failed(error.to_string()))?
+                .into();
+        }
+        self.cluster.send(Method::POST, "/_bulk", ("application/x-ndjson", self.gzip.is_some()), body).await
+    }
+
+    /// The outer error ends the write. The inner one leaves some documents for a retry.
+    async fn judge(
+        &self,
+        answer: &Answer,
+        documents: &[(usize, Range<usize>)],
+        progress: &mut Progress,
+    ) -> Result<Result<(), WriteError>, WriteError> {
+        let verdicts = match answer.status {
+            StatusCode::PAYLOAD_TOO_LARGE => Some(vec![Verdict::Rejected("the document is too large".into())]),
+            status => status.is_success().then(|| reply::verdicts(&answer.body, documents.len())).flatten(),
+        };
+        let Some(verdicts) = verdicts else {
+            if answer.status == StatusCode::BAD_REQUEST {
+                self.preparation.forget().await;
+            }
+            return Err(answer.failure());
+        };
+        let mut result = Ok(());
+        for (&(place, _), verdict) in documents.iter().zip(verdicts) {
+            match verdict {
+                Verdict::Stored => progress.finish(place),
+                Verdict::Rejected(reason) => {
+                    progress.reject(place, format_args!("the server rejects the document: {reason}"))
+                }
+                Verdict::Retry(reason) => {
+                    result = Err(WriteError::Failed(format!("the server has not taken every document: {reason}")))
+                }
+            }
+        }
+        Ok(result)
+    }
+}
+
+/// Cuts the open events into requests of about `size` bytes, for as long as they are taken. Blocks.
+fn compose(
+    chunk: &Chunk,
+    mut composer: Composer,
+    progress: &Progress,
+    size: usize,
+    bulks: &mpsc::Sender<Bulk>,
+) -> Result<(), WriteError> {
+    let mut bulk = Bulk::default();
+    chunk.each_event(|place, event| {
+        if !progress.is_open(place) {
+            return true;
+        }
+        if bulk.body.capacity() == 0 {
+            bulk.body.reserve((size + size / 8).min(2 * chunk.length() as usize));
+        }
+        let start = bulk.body.len();
+        match composer.write(place, event, &mut bulk.body) {
+            Ok(()) => bulk.documents.push((place, start..bulk.body.len())),
+            Err(reason) => {
+                bulk.body.truncate(start);
+                bulk.rejected.push((place, reason));
+            }
+        }
+        let is_full = bulk.body.len() >= size || bulk.documents.len() == MOST_DOCUMENTS;
+        !is_full || bulks.blocking_send(std::mem::take(&mut bulk)).is_ok()
+    })?;
+    let _ = bulks.blocking_send(bulk);
+    Ok(())
+}

@@ -1,0 +1,179 @@
+//! What has to be known or installed before a chunk is sent: the server's version, templates, and what a data stream
+//! needs. It is done at the first write, so that a cluster that is down does not prevent a start.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use hyper::{Method, StatusCode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::{Value as Json, json};
+use tokio::sync::Mutex;
+
+use super::cluster::Cluster;
+use super::rendered;
+use crate::metrics::warn_throttled;
+use crate::plugin::{Chunk, Template, WriteError};
+
+const MOST_REMEMBERED: usize = 4096;
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+
+pub struct IndexTemplate {
+    pub name: Template,
+    pub text: String,
+    /// Texts in the file, each with what replaces it.
+    pub replacements: Vec<(String, Template)>,
+}
+
+impl IndexTemplate {
+    pub fn read(path: &Path) -> Result<String, String> {
+        let text = std::fs::read_to_string(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+        Ok(text.trim_start_matches('\u{feff}').into())
+    }
+
+    fn body(&self, chunk: &Chunk) -> String {
+        self.replacements.iter().fold(self.text.clone(), |text, (old, new)| {
+            // A tag or field stays inside its JSON string.
+            let new = new.render_with(&chunk.key, chunk.id, |value, out| {
+                let quoted = Json::from(String::from_utf8_lossy(value).to_lowercase()).to_string();
+                out.extend_from_slice(&quoted.as_bytes()[1..quoted.len() - 1]);
+            });
+            text.replace(old, &String::from_utf8_lossy(&new).to_lowercase())
+        })
+    }
+}
+
+pub struct DataStream {
+    pub template_name: Template,
+    pub has_wildcard: bool,
+    /// Only Elasticsearch has such a policy: its name, its body, and whether it replaces one that is there.
+    pub lifecycle: Option<(Template, String, bool)>,
+}
+
+pub struct Preparation {
+    pub templates: Vec<IndexTemplate>,
+    pub uses_legacy_templates: bool,
+    pub overwrites_templates: bool,
+    pub goes_on_without_templates: bool,
+    pub data_stream: Option<DataStream>,
+    /// For a server that does not say, and whether it is asked at all.
+    pub default_version: (Option<u32>, bool),
+    pub known: Mutex<Known>,
+}
+
+#[derive(Default)]
+pub struct Known {
+    has_types: Option<bool>,
+    /// The paths of what is there.
+    installed: HashSet<String>,
+}
+
+fn path(folder: &str, name: &str) -> Result<String, WriteError> {
+    if matches!(name, "" | "." | "..") {
+        return Err(WriteError::Rejected(format!("{name:?} is no name for {folder}")));
+    }
+    Ok(format!("/{folder}/{}", utf8_percent_encode(name, ESCAPED)))
+}
+
+impl Preparation {
+    /// Returns whether the server's documents have types, as they do up to Elasticsearch 6.
+    pub async fn prepare(&self, cluster: &Cluster, chunk: &Chunk, index: &str) -> Result<bool, WriteError> {
+        let known = &mut *self.known.lock().await;
+        let has_types = match known.has_types {
+            Some(has_types) => has_types,
+            None => *known.has_types.insert(self.has_types(cluster).await?),
+        };
+        if known.installed.len() >= MOST_REMEMBERED {
+            known.installed.clear();
+        }
+        let folder = if self.uses_legacy_templates { "_template" } else { "_index_template" };
+        for template in &self.templates {
+            let path = path(folder, &rendered(&template.name, chunk))?;
+            match known.install(cluster, path.clone(), || template.body(chunk), self.overwrites_templates).await {
+                Err(WriteError::Failed(reason)) if self.goes_on_without_templates => {
+                    warn_throttled!(path; reason, "events are sent without their template");
+                    known.installed.insert(path);
+                }
+                result => result?,
+            }
+        }
+        if let Some(stream) = self.data_stream.as_ref().filter(|_| self.templates.is_empty()) {
+            stream.prepare(cluster, chunk, index, known).await?;
+        }
+        Ok(has_types)
+    }
+
+    /// After a request that the server did not understand, since it may have been replaced by another.
+    pub async fn forget(&self) {
+        *self.known.lock().await = Known::default();
+    }
+
+    async fn has_types(&self, cluster: &Cluster) -> Result<bool, WriteError> {
+        let (default, is_asked) = self.default_version;
+        let mut major = default;
+        if is_asked || default.is_none() {
+            let answer = cluster.ask(Method::GET, "/", String::new()).await?;
+            if let outage @ WriteError::Unreachable(_) = answer.failure() {
+                return Err(outage);
+            }
+            let version = &serde_json::from_slice::<Json>(&answer.body).unwrap_or_default()["version"];
+            if version["distribution"] == "opensearch" {
+                return Ok(false);
+            }
+            major = version["number"].as_str().and_then(|number| number.split('.').next()?.parse().ok()).or(default);
+        }
+        Ok(major.is_some_and(|major| major < 7))
+    }
+}
+
+impl Known {
+    /// What the agent may not look at counts as there, since whoever has set it up so has installed it too.
+    async fn has(&mut self, cluster: &Cluster, path: &str) -> Result<bool, WriteError> {
+        if !self.installed.contains(path) {
+            let answer = cluster.ask(Method::GET, path, String::new()).await?;
+            match answer.status {
+                StatusCode::NOT_FOUND => return Ok(false),
+                StatusCode::OK if answer.body.trim_ascii() == b"{}" => return Ok(false),
+                StatusCode::OK | StatusCode::FORBIDDEN => self.installed.insert(path.into()),
+                _ => return Err(answer.failure()),
+            };
+        }
+        Ok(true)
+    }
+
+    async fn install(
+        &mut self,
+        cluster: &Cluster,
+        path: String,
+        body: impl FnOnce() -> String,
+        overwrites: bool,
+    ) -> Result<(), WriteError> {
+        if self.installed.contains(&path) || !overwrites && self.has(cluster, &path).await? {
+            return Ok(());
+        }
+        let answer = cluster.ask(Method::PUT, &path, body()).await?;
+        if !answer.status.is_success() {
+            return Err(answer.failure());
+        }
+        tracing::info!("installed {path}");
+        self.installed.insert(path);
+        Ok(())
+    }
+}
+
+impl DataStream {
+    /// The server makes the stream itself at the first document, if a template says that it is one.
+    async fn prepare(&self, cluster: &Cluster, chunk: &Chunk, name: &str, known: &mut Known) -> Result<(), WriteError> {
+        let (stream, template) =
+            (path("_data_stream", name)?, path("_index_template", &rendered(&self.template_name, chunk))?);
+        let is_set_up = known.has(cluster, &stream).await? || known.has(cluster, &template).await?;
+        let mut body = json!({"index_patterns": [format!("{name}{}", if self.has_wildcard { "*" } else { "" })], "data_stream": {}});
+        if let Some((policy, text, overwrites)) =
+            self.lifecycle.as_ref().filter(|(.., overwrites)| *overwrites || !is_set_up)
+        {
+            let policy = rendered(policy, chunk);
+            known.install(cluster, path("_ilm/policy", &policy)?, || text.clone(), *overwrites).await?;
+            body["template"] = json!({"settings": {"index.lifecycle.name": policy}});
+        }
+        if is_set_up { Ok(()) } else { known.install(cluster, template, || body.to_string(), true).await }
+    }
+}

@@ -1,0 +1,232 @@
+//! The output against a scripted server.
+
+use std::io::Read;
+
+use serde_json::{Value as Json, json};
+
+use crate::plugin::{Destination, Output, WriteError};
+use crate::testing::web::{HANG_UP, Received, WebServer};
+use crate::testing::{Rig, TAG, chunk_of};
+
+fn answer(status: u16, body: Json) -> String {
+    let body = body.to_string();
+    format!("HTTP/1.1 {status} X\r\nContent-Length: {}\r\n\r\n{body}", body.len())
+}
+
+fn items(statuses: &[u16]) -> String {
+    let item = |status| json!({"index": {"status": status, "error": {"type": "some_exception", "reason": "why"}}});
+    answer(200, json!({"errors": true, "items": Vec::from_iter(statuses.iter().map(item))}))
+}
+
+fn fine() -> String {
+    answer(200, json!({"errors": false}))
+}
+
+async fn serve(rig: &Rig, kind: &str, more: &str, answers: &[String]) -> (WebServer, Box<dyn Output>) {
+    let server = WebServer::start(&Vec::from_iter(answers.iter().map(String::as_str))).await;
+    let output = rig.writer(&format!("@type {kind}\nhost 127.0.0.1\nport {}\n{more}", server.port));
+    (server, output)
+}
+
+fn lines(request: &Received) -> Vec<Json> {
+    request.body.split_inclusive(|&byte| byte == b'\n').map(|line| serde_json::from_slice(line).unwrap()).collect()
+}
+
+fn documents(request: &Received) -> Vec<Json> {
+    lines(request).into_iter().skip(1).step_by(2).collect()
+}
+
+fn numbered(count: usize) -> Vec<Json> {
+    (0..count).map(|n| json!({"n": n})).collect()
+}
+
+/// The lines that one record becomes, with `@timestamp` in UTC.
+async fn sent(more: &str, record: Json) -> Json {
+    let (server, output) = serve(&Rig::new(), "opensearch", &format!("generate_id false\n{more}"), &[fine()]).await;
+    output.write(&chunk_of(&[record])).await.unwrap();
+    let mut lines = lines(&server.requests()[0]);
+    if let Some(stamp) = lines[1].get_mut("@timestamp") {
+        *stamp = stamp.as_str().unwrap().parse::<jiff::Timestamp>().unwrap().to_string().into();
+    }
+    lines.into()
+}
+
+#[tokio::test]
+async fn the_index_and_the_timestamp_follow_the_event_or_its_record() {
+    let index = |name| json!({"index": {"_index": name}});
+    assert_eq!(sent("", json!({})).await, json!([index("fluentd"), {}]));
+    assert_eq!(
+        sent("logstash_format true\nlogstash_prefix App\ninclude_tag_key true", json!({"tag": 1, "a": "é"})).await,
+        json!([index("app-2025.06.15"), {"a": "é", "@timestamp": "2025-06-15T15:06:40.123456789Z", "tag": TAG}])
+    );
+    assert_eq!(
+        sent("logstash_format true", json!({"@timestamp": "2001-02-03T01:00:00+09:00"})).await,
+        json!([index("logstash-2001.02.02"), {"@timestamp": "2001-02-02T16:00:00Z"}])
+    );
+    assert_eq!(
+        sent("logstash_format true\ntime_key at\ntime_precision 1\nremove_keys at, b", json!({"at": 86400.25, "b": 1}))
+            .await,
+        json!([index("logstash-1970.01.02"), {"@timestamp": "1970-01-02T00:00:00.2Z"}])
+    );
+    assert_eq!(
+        sent(
+            "target_index_key k.index\npipeline p\nid_key k.id\nrouting_key r",
+            json!({"k": {"index": "A\"\n", "id": 7}, "r": "x"})
+        )
+        .await,
+        json!([{"index": {"_index": "a\"\n", "pipeline": "p", "_id": "7", "routing": "x"}}, {"k": {"id": 7}, "r": "x"}])
+    );
+    let nested = json!({"a_b": 0, "a": {"b": 1, "c": {"d": [{"e": 2}]}}});
+    assert_eq!(sent("flatten_hashes true", nested).await[1], json!({"a_b": 1, "a_c_d": [{"e": 2}]}));
+}
+
+#[tokio::test]
+async fn an_update_wraps_its_record() {
+    let (record, action) = (json!({"id": "x", "first": 1}), json!({"update": {"_index": "fluentd", "_id": "x"}}));
+    for (more, body) in [
+        ("update", json!({"doc": record})),
+        ("upsert", json!({"doc": record, "doc_as_upsert": true})),
+        ("upsert\nremove_keys_on_update first", json!({"doc": {"id": "x"}, "upsert": record})),
+        ("update\nsuppress_doc_wrap true", record.clone()),
+    ] {
+        assert_eq!(sent(&format!("id_key id\nwrite_operation {more}"), record.clone()).await, json!([action, body]));
+    }
+}
+
+#[tokio::test]
+async fn a_type_goes_only_to_a_version_that_takes_it() {
+    for (status, version, kind) in [
+        (200, json!({"number": "6.8.23"}), json!("access")),
+        (200, json!({"number": "7.17.0"}), Json::Null),
+        (200, json!({"number": "2.19.0", "distribution": "opensearch"}), Json::Null),
+        (403, Json::Null, Json::Null),
+    ] {
+        let answers = [answer(status, json!({"version": version})), fine(), fine()];
+        let (server, output) = serve(&Rig::new(), "elasticsearch", "type_name access", &answers).await;
+        for _ in 0..2 {
+            output.write(&chunk_of(&numbered(1))).await.unwrap();
+        }
+        assert_eq!(lines(&server.requests()[2])[0]["index"]["_type"], kind);
+    }
+}
+
+#[tokio::test]
+async fn each_item_has_its_own_fate_and_keeps_its_id() {
+    let (rig, records) = (Rig::new(), numbered(4));
+    let (server, output) = serve(&rig, "opensearch", "", &[items(&[201, 429, 400, 503]), items(&[201, 200])]).await;
+    let chunk = chunk_of(&records);
+    assert!(matches!(output.write(&chunk).await, Err(WriteError::Failed(why)) if why.contains("some_exception: why")));
+    output.write(&chunk).await.unwrap();
+    let [first, second] = <[_; 2]>::try_from(Vec::from_iter(server.requests().iter().map(lines))).unwrap();
+    assert_eq!(second, [&first[2..4], &first[6..]].concat());
+    assert_ne!(first[0]["index"]["_id"], first[2]["index"]["_id"]);
+    assert_eq!(rig.rejects.records(), [records[2].clone()]);
+}
+
+#[tokio::test]
+async fn a_request_that_is_too_large_is_split_until_one_document_is() {
+    let (rig, records, refusal) = (Rig::new(), numbered(4), || answer(413, Json::Null));
+    let (server, output) = serve(&rig, "opensearch", "", &[refusal(), fine(), refusal(), refusal(), fine()]).await;
+    output.write(&chunk_of(&records)).await.unwrap();
+    assert_eq!(
+        Vec::from_iter(server.requests().iter().map(documents)),
+        [0..4, 0..2, 2..4, 2..3, 3..4].map(|part| &records[part])
+    );
+    assert_eq!(rig.rejects.records(), &records[2..3]);
+}
+
+#[tokio::test]
+async fn what_would_spoil_a_whole_request_is_rejected_beforehand() {
+    let (rig, bad) =
+        (Rig::new(), [json!({"id": ""}), json!({"id": "x".repeat(513)}), json!({"id": 1, "index": ""}), json!({})]);
+    let more = "id_key id\ntarget_index_key index\nwrite_operation upsert\nbulk_message_request_threshold 1";
+    let (server, output) = serve(&rig, "opensearch", more, &[fine(), fine()]).await;
+    output.write(&chunk_of(&[&[json!({"id": 1})], &bad[..], &[json!({"id": 2})]].concat())).await.unwrap();
+    assert_eq!((server.requests().len(), rig.rejects.records()), (2, bad.into()));
+}
+
+#[tokio::test]
+async fn an_answer_that_does_not_account_for_each_document_is_no_delivery() {
+    for reply in
+        [answer(200, json!("ok")), answer(200, json!({})), items(&[201]), answer(401, Json::Null), HANG_UP.into()]
+    {
+        let (_server, output) = serve(&Rig::new(), "opensearch", "", &[reply]).await;
+        assert!(matches!(
+            output.write(&chunk_of(&numbered(2))).await,
+            Err(WriteError::Failed(_) | WriteError::Unreachable(_))
+        ));
+    }
+}
+
+#[tokio::test]
+async fn a_host_that_is_down_is_passed_over_and_each_has_its_login() {
+    let (down, up) = (WebServer::start(&[HANG_UP]).await, WebServer::start(&[&fine()]).await);
+    let hosts = format!("127.0.0.1:{}, http://%{{a@b}}:%{{c}}@127.0.0.1:{}/es/", down.port, up.port);
+    let output =
+        Rig::new().writer(&format!("@type opensearch\nhosts {hosts}\napi_key id:key\ncompression_level best_speed"));
+    output.write(&chunk_of(&numbered(1))).await.unwrap();
+    assert!(down.requests()[0].has("Authorization: ApiKey aWQ6a2V5"));
+    let (request, mut body) = (&up.requests()[0], String::new());
+    assert!(
+        ["POST /es/_bulk HTTP/1.1", "Authorization: Basic YUBiOmM=", "Content-Encoding: gzip"]
+            .iter()
+            .all(|line| request.has(line))
+    );
+    flate2::read::GzDecoder::new(&request.body[..]).read_to_string(&mut body).unwrap();
+    assert!(body.ends_with("}}\n{\"n\":0}\n"), "{body}");
+}
+
+fn targets(server: &WebServer) -> Vec<String> {
+    server.requests().iter().map(|request| request.head[0].replace(" HTTP/1.1", "")).collect()
+}
+
+#[tokio::test]
+async fn a_template_is_installed_once_and_before_any_document() {
+    let (rig, absent, ok) = (Rig::new(), || answer(404, json!({})), || answer(200, json!({"acknowledged": true})));
+    std::fs::write(rig.folder.path().join("t.json"), "\u{feff}{\r\n\"index_patterns\": [\"NAME-*\"]}").unwrap();
+    let more = "template_name a/b\ntemplate_file {DIR}/t.json\ncustomize_template {\"NAME\": \"App\"}";
+    let (server, output) =
+        serve(&rig, "opensearch", more, &[absent(), answer(500, Json::Null), absent(), ok(), fine(), fine()]).await;
+    let chunk = chunk_of(&numbered(1));
+    assert_eq!(
+        [output.write(&chunk).await.is_ok(), output.write(&chunk).await.is_ok(), output.write(&chunk).await.is_ok()],
+        [false, true, true]
+    );
+    assert_eq!(targets(&server)[2..], ["GET /_template/a%2Fb", "PUT /_template/a%2Fb", "POST /_bulk", "POST /_bulk"]);
+    assert_eq!(
+        serde_json::from_slice::<Json>(&server.requests()[3].body).unwrap(),
+        json!({"index_patterns": ["app-*"]})
+    );
+}
+
+#[tokio::test]
+async fn a_data_stream_gets_its_policy_and_template_and_takes_a_repeat_as_stored() {
+    let (absent, ok) = (|| answer(404, json!({})), || answer(200, json!({"version": {"number": "8.1.0"}})));
+    let repeat = answer(200, json!({"errors": true, "items": [{"create": {"status": 409}}]}));
+    let answers = [ok(), absent(), absent(), absent(), ok(), ok(), repeat];
+    let (server, output) = serve(&Rig::new(), "elasticsearch_data_stream", "data_stream_name logs", &answers).await;
+    output.write(&chunk_of(&numbered(1))).await.unwrap();
+    assert_eq!(
+        targets(&server)[4..],
+        ["PUT /_ilm/policy/logs_policy", "PUT /_index_template/logs_template", "POST /_bulk"]
+    );
+    let lines = lines(&server.requests()[6]);
+    assert!(lines[0]["create"]["_index"] == "logs" && lines[1]["@timestamp"].is_string());
+}
+
+#[test]
+fn what_would_store_data_otherwise_is_refused_by_name() {
+    for (more, cause) in [
+        ("enable_ilm true", "`enable_ilm` is not supported"),
+        ("retry_tag again", "`retry_tag` is not supported"),
+        ("<endpoint>\nurl https://a\n</endpoint>", "<endpoint> is not supported"),
+        ("host ${tag}", "placeholders in a host"),
+        ("hosts ftp://a:hush@b", "http://"),
+        ("write_operation update", "needs an `id_key`"),
+        ("template_name a\ntemplate_file {DIR}/none", "cannot read"),
+    ] {
+        let refusal = Rig::new().refusal::<Destination>(&format!("@type elasticsearch\n{more}"));
+        assert!(refusal.contains(cause) && !refusal.contains("hush"), "{refusal}");
+    }
+    assert!(Rig::new().build::<Destination>("@type elasticsearch\nenable_ilm false").is_ok());
+}

@@ -50,3 +50,11 @@ fn errors_are_routed_by_content_and_counted() {
                {"service": "search", "count": 1, "took_max": 41.0, "took_p99": 41.0}])
     );
 }
+
+#[test]
+fn grok_makes_fields_of_records_and_marks_what_it_cannot_read() {
+    let mut agent = example("conf/grok", "agent.conf");
+    agent.start();
+    agent.wait_for_log(r#"{"level":"ERROR","order":"A-1002","took":3000,"message":"timed out\n  at Payment.charge"}"#);
+    agent.wait_for_log(r#"{"message":"something else","grok_failure":"No grok pattern matched"}"#);
+}

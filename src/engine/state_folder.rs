@@ -5,6 +5,7 @@
 //! | `spill/OUTPUT` | the chunks of a memory buffer that waited too long, or were left at a stop |
 //! | `aside` | chunks that could not be delivered, and the damaged ends of others |
 //! | `rejected` | records that were meant for `@ERROR`, where there is no such label |
+//! | `handed-back` | chunks whose lines a rollback has left for Fluentd to read again |
 //! | `plugins` | what plugins remember |
 
 use std::collections::HashSet;

@@ -14,6 +14,17 @@ use crate::config::{self, Pairs, Seconds, Secret, Section};
 use crate::metrics::{Meter, warn_throttled};
 
 const HAS_TLS: bool = cfg!(feature = "kafka-tls");
+/// Properties are applied in no order, so one that is set under two names would have either value.
+const SYNONYMS: [(&str, &str); 8] = [
+    ("metadata.broker.list", "bootstrap.servers"),
+    ("acks", "request.required.acks"),
+    ("compression.type", "compression.codec"),
+    ("retries", "message.send.max.retries"),
+    ("linger.ms", "queue.buffering.max.ms"),
+    ("delivery.timeout.ms", "message.timeout.ms"),
+    ("sasl.mechanism", "sasl.mechanisms"),
+    ("fetch.message.max.bytes", "max.partition.fetch.bytes"),
+];
 /// librdkafka repeats a complaint that still holds at least this often.
 const TROUBLE_LASTS: Duration = Duration::from_secs(35);
 
@@ -109,7 +120,7 @@ impl Properties {
         let (params, mut properties) = (section.parse::<Params>()?, Self(ClientConfig::new()));
         properties.0.set_log_level(match params.get_kafka_client_log {
             true => RDKafkaLogLevel::Debug,
-            false => RDKafkaLogLevel::Emerg,
+            false => RDKafkaLogLevel::Warning,
         });
         properties.set("bootstrap.servers", params.brokers.join(","));
         properties.set("client.id", params.client_id.as_deref().unwrap_or(client_id));
@@ -120,16 +131,14 @@ impl Properties {
         params.secure(&mut properties, section)?;
         set_own(&mut properties);
         for (name, value) in params.rdkafka_options.iter().flat_map(|options| options.expose().iter()) {
-            properties.set(if name == "metadata.broker.list" { "bootstrap.servers" } else { name }, value);
+            properties.set(SYNONYMS.iter().find(|(other, _)| other == name).map_or(name, |(_, usual)| usual), value);
         }
         properties.check(section).map(|()| properties)
     }
 
     fn check(&self, section: &Section) -> Result<(), config::Error> {
         let has = |name, part| self.0.get(name).is_some_and(|value| value.to_ascii_lowercase().contains(part));
-        if !HAS_TLS
-            && (has("security.protocol", "ssl") || has("sasl.mechanisms", "scram") || has("sasl.mechanism", "scram"))
-        {
+        if !HAS_TLS && (has("security.protocol", "ssl") || has("sasl.mechanisms", "scram")) {
             let refusal = section.error("this build has neither TLS nor SCRAM for Kafka");
             return Err(refusal.with_help("use a package, or build with `--features kafka-tls`"));
         }
@@ -204,9 +213,17 @@ impl Complaints {
         }
     }
 
-    pub fn log(&self, facility: &str, message: &str) {
+    pub fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         let _entered = self.meter.enter();
-        tracing::info!(facility, "librdkafka: {message}");
+        match level {
+            // Only here does it say that an offset is gone, and where it goes on.
+            RDKafkaLogLevel::Warning if facility == "OFFSET" => tracing::warn!("Kafka: {message}"),
+            RDKafkaLogLevel::Notice | RDKafkaLogLevel::Info | RDKafkaLogLevel::Debug => {
+                tracing::info!(facility, "librdkafka: {message}")
+            }
+            // It reports these as errors too.
+            _ => tracing::debug!(facility, "librdkafka: {message}"),
+        }
     }
 
     pub fn latest(&self) -> Option<String> {

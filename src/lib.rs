@@ -1,10 +1,47 @@
-//! tailfwd, a log agent that replaces td-agent. `docs/architecture.md` is the guide to this code.
+//! tailfwd, a log agent that replaces td-agent.
 //!
-//! The modules are listed in layers, from the top. Each uses only those below it.
+//! As a library it gives a crate the whole `tailfwd` command line with that crate's own [plugins](plugin) inside:
+//!
+//! ```no_run
+//! use tailfwd::event::Event;
+//! use tailfwd::plugin::{Formatter, Plugin, Setup};
+//!
+//! /// Writes each event's tag.
+//! #[derive(serde::Deserialize, schemars::JsonSchema)]
+//! struct TagOnly {
+//!     /// What follows the tag.
+//!     end: String,
+//! }
+//!
+//! impl Plugin for TagOnly {
+//!     type Kind = Box<dyn Formatter>;
+//!     const NAME: &'static str = "tag_only";
+//!
+//!     fn build(self, _: &Setup<'_>) -> Result<Self::Kind, tailfwd::config::Error> {
+//!         Ok(Box::new(self))
+//!     }
+//! }
+//!
+//! impl Formatter for TagOnly {
+//!     fn format(&mut self, tag: &str, _: Event<'_>, out: &mut Vec<u8>) -> Result<(), String> {
+//!         out.extend(tag.bytes().chain(self.end.bytes()));
+//!         Ok(())
+//!     }
+//! }
+//!
+//! fn main() -> std::process::ExitCode {
+//!     tailfwd::main_with(|plugins| plugins.add::<TagOnly>())
+//! }
+//! ```
+//!
+//! [`testing`] runs one plugin without an agent. `docs/rust-plugins.md` is the guide, and `docs/architecture.md` that to
+//! the code.
+#![warn(missing_docs)]
+
+// The modules are listed in layers, from the top. Each uses only those below it, as `tests/layers.rs` checks.
 
 mod cli;
-#[cfg(test)]
-mod testing;
+pub mod testing;
 
 mod engine;
 
@@ -22,18 +59,20 @@ mod program;
 mod prometheus;
 mod router;
 
-mod plugin;
+pub mod plugin;
 
 mod matcher;
 
-mod config;
 mod forward;
 mod net;
+
+pub mod config;
 
 mod ruby;
 
 mod disk;
-mod event;
+pub mod event;
+
 mod metrics;
 
-pub use cli::main;
+pub use cli::{main, main_with};

@@ -1,3 +1,5 @@
+//! The `tailfwd` binary.
+
 fn main() -> std::process::ExitCode {
     tailfwd::main()
 }

@@ -107,6 +107,19 @@ fn the_gems_cursor_is_taken_over_even_if_its_entry_is_gone() {
 }
 
 #[test]
+#[ignore = "needs systemd-journal-remote"]
+fn a_journal_that_turns_up_later_gives_only_what_is_newer_than_the_first_start() {
+    let sink = Sink::start();
+    let mut agent = agent("", sink.port);
+    agent.start();
+    agent.kill();
+    let in_2100 = 2_352_444_800_000_000;
+    log(&agent, "a", numbered(0..3).chain(numbered(in_2100..in_2100 + 1)));
+    agent.start();
+    assert_eq!(numbers(&sink, 1), [in_2100]);
+}
+
+#[test]
 fn a_journal_that_cannot_be_read_is_named_and_stops_nothing() {
     let mut agent = agent("", free_port());
     agent.start();

@@ -4,11 +4,12 @@ pub mod support;
 
 use std::collections::BTreeSet;
 use std::ops::Range;
+use std::process::{Child, Command};
 use std::time::Duration;
 
 use rdkafka::mocking::MockCluster;
 use rdkafka::types::{RDKafkaApiKey::Produce, RDKafkaRespErr as Answer};
-use support::{Agent, Sink, example, forward, holds_within, tail, wait_until};
+use support::{Agent, Sink, example, forward, free_port, holds_within, tail, wait_until};
 
 fn lines(numbers: Range<usize>) -> String {
     numbers.map(|n| format!("{n}\n")).collect()
@@ -26,9 +27,9 @@ fn host(brokers: &str, more: &str) -> Agent {
     agent
 }
 
-fn consumer(brokers: &str, more: &str, output: &str) -> Agent {
+fn consumer(brokers: &str, output: &str) -> Agent {
     let mut agent = Agent::new(&format!(
-        "<source>\n@type kafka_group\n@id in\nbrokers {brokers}\nconsumer_group g\ntopics logs\nsession_timeout 6\n{more}\n\
+        "<source>\n@type kafka_group\n@id in\nbrokers {brokers}\nconsumer_group g\ntopics logs\nsession_timeout 6\n\
          </source>\n{output}"
     ));
     agent.start();
@@ -55,7 +56,7 @@ fn outages_errors_and_a_crash_of_the_host_lose_no_line() {
     cluster.create_topic("logs", 4, 1).unwrap();
     cluster.broker_down(1).unwrap();
     let brokers = cluster.bootstrap_servers();
-    let (mut host, mut consumer) = (host(&brokers, ""), consumer(&brokers, "", &forward("**", sink.port, "")));
+    let (mut host, mut consumer) = (host(&brokers, ""), consumer(&brokers, &forward("**", sink.port, "")));
     host.append("in.log", lines(0..1000));
     host.wait_for_log("cannot reach Kafka");
     host.kill();
@@ -83,15 +84,15 @@ fn a_rejected_event_is_counted_once() {
 }
 
 /// `TAILFWD_MESSAGES=1000000` makes it the full trial.
-fn share_among_three_and_kill_one(brokers: &str, more: &str) {
+fn share_among_three_and_kill_one(brokers: &str) {
     let count = std::env::var("TAILFWD_MESSAGES").map_or(30_000, |count| count.parse().unwrap());
-    let (host, sink) = (host(brokers, more), Sink::start());
+    let (host, sink) = (host(brokers, ""), Sink::start());
     let prompt = forward("**", sink.port, "");
     // This one holds all that it has read in memory when it is killed.
-    let mut victim = consumer(brokers, more, &prompt.replace("flush_interval 0.05", "flush_interval 1h"));
+    let mut victim = consumer(brokers, &prompt.replace("flush_interval 0.05", "flush_interval 1h"));
     host.append("in.log", lines(0..count / 3));
     wait_until("the first has read", || victim.report("in")["events"]["received"] != 0);
-    let others = [consumer(brokers, more, &prompt), consumer(brokers, more, &prompt)];
+    let others = [consumer(brokers, &prompt), consumer(brokers, &prompt)];
     let all_share =
         holds_within(Duration::from_secs(60), || others.iter().chain([&victim]).all(|agent| partitions_of(agent) > 0));
     assert!(all_share);
@@ -106,7 +107,7 @@ fn a_rebalance_and_the_death_of_a_consumer_lose_no_message() {
     let cluster = MockCluster::new(3).unwrap();
     // The mock keeps only 5 MiB of each partition.
     cluster.create_topic("logs", 24, 1).unwrap();
-    share_among_three_and_kill_one(&cluster.bootstrap_servers(), "");
+    share_among_three_and_kill_one(&cluster.bootstrap_servers());
 }
 
 #[test]
@@ -124,4 +125,68 @@ fn the_example_parses_routes_and_counts() {
     let lines = |agent: &Agent, name: &str| agent.read(name).iter().filter(|&&byte| byte == b'\n').count();
     wait_until("all are written", || [lines(&consumer, "out/errors.log"), lines(&consumer, "out/logs.log")] == [2, 1]);
     assert_eq!((host.stop(), consumer.stop(), lines(&consumer, "out/counts.log")), (Some(0), Some(0), 2));
+}
+
+/// A real broker on loopback, which keeps its messages in memory. Dropping it kills it.
+struct Tansu {
+    port: u16,
+    process: Child,
+}
+
+impl Tansu {
+    /// With the topic `logs`.
+    fn start() -> Self {
+        let (port, mut broker) = (free_port(), Command::new("tansu"));
+        broker.args(["broker", "--silent", "--listener-url", &format!("tcp://127.0.0.1:{port}")]);
+        let process = broker.args(["--advertised-listener-url", &format!("tcp://127.0.0.1:{port}")]).spawn();
+        let server = Self { port, process: process.expect("cannot run tansu") };
+        let create = ["topic", "create", "--partitions", "6", "--broker", &format!("tcp://127.0.0.1:{port}"), "logs"];
+        wait_until("the topic is made", || Command::new("tansu").args(create).output().unwrap().status.success());
+        server
+    }
+
+    fn address(&self) -> String {
+        format!("127.0.0.1:{}", self.port)
+    }
+}
+
+impl Drop for Tansu {
+    fn drop(&mut self) {
+        self.process.kill().and_then(|()| self.process.wait()).unwrap();
+    }
+}
+
+#[test]
+#[ignore = "needs tansu and kcat"]
+fn a_real_broker_and_an_independent_client_agree_in_both_directions() {
+    let (broker, sink) = (Tansu::start(), Sink::start());
+    let kcat = |arguments: &[&str]| {
+        let output =
+            Command::new("kcat").args(["-q", "-b", &broker.address(), "-t", "logs"]).args(arguments).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        String::from_utf8(output.stdout).unwrap()
+    };
+    let host = host(&broker.address(), "headers env:prod\ncompression_codec gzip");
+    host.append("in.log", lines(0..1000));
+    wait_until("all are acknowledged", || host.report("out")["events"]["delivered"] == 1000);
+    let seen = BTreeSet::from_iter(kcat(&["-C", "-c", "1000", "-f", "%k %h %s\n"]).lines().map(String::from));
+    assert_eq!(seen, (0..1000).map(|n| format!("{n} env=prod {{\"message\":\"{n}\"}}")).collect());
+
+    host.write("more", String::from_iter((1000..2000).map(|n| format!("{{\"message\":\"{n}\"}}\n"))));
+    kcat(&["-P", "-l", host.path("more").to_str().unwrap()]);
+    let mut consumer = consumer(&broker.address(), &forward("**", sink.port, ""));
+    assert_eq!(wait_for_all(&sink, 2000), 2000);
+    let lags =
+        || Vec::from_iter(consumer.report("in")["partitions"].as_array().unwrap().iter().map(|it| it["lag"].as_u64()));
+    wait_until("no partition lags", || lags() == [Some(0); 6]);
+    assert_eq!(consumer.stop(), Some(0));
+    consumer.start();
+    host.append("in.log", lines(2000..2001));
+    assert_eq!(wait_for_all(&sink, 2001), 2001);
+}
+
+#[test]
+#[ignore = "needs tansu"]
+fn three_consumers_share_a_real_brokers_messages_and_one_is_killed() {
+    share_among_three_and_kill_one(&Tansu::start().address());
 }

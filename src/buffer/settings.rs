@@ -144,6 +144,8 @@ pub struct Settings {
     pub chunk_events: usize,
     /// A chunk may be written before it is full or due, to save memory.
     pub may_end_chunks_early: bool,
+    /// A chunk that is found on disk may have been delivered with more events than were saved, and takes no others.
+    pub names_by_chunk_id: bool,
     pub total_bytes: u64,
     pub overflow: Overflow,
     /// How long after its first event a chunk is due, unless its time slice ends before. `None` is lazy.
@@ -217,6 +219,7 @@ impl Settings {
             chunk_full_bytes: (chunk_bytes as f64 * params.chunk_full_threshold) as u64,
             chunk_events: params.chunk_limit_records.unwrap_or(usize::MAX).max(1),
             may_end_chunks_early: profile.is_a_stream && storage == Storage::Memory && mode != FlushMode::Lazy,
+            names_by_chunk_id: profile.names_by_chunk_id,
             total_bytes: by_chunks.unwrap_or(params.total_limit_size.unwrap_or(total_default).0).max(1),
             overflow: params.overflow_action,
             flush_after: match mode {

@@ -22,6 +22,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::config;
 use crate::engine::reference;
+use crate::plugin::Registry;
 use check::Check;
 use flags::Flags;
 use source::{DEFAULT_CONFIG, PluginFolders, Source};
@@ -70,6 +71,12 @@ enum Command {
     Tap(control::tap::Tap),
     /// Show what a configuration makes of sample lines, without sending or storing anything
     Try(rehearse::Try),
+}
+
+/// Runs the `tailfwd` command line with further plugins, which `add_plugins` registers. Call it once, from `main`.
+pub fn main_with(add_plugins: fn(&mut Registry)) -> ExitCode {
+    source::OWN_PLUGINS.get_or_init(|| add_plugins);
+    main()
 }
 
 /// Runs the `tailfwd` command line.

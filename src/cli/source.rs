@@ -1,15 +1,20 @@
 //! The flags that say where the configuration is and how to read it.
 
 use std::path::PathBuf;
+use std::sync::OnceLock;
 
 use clap::{Args, ValueEnum};
 use encoding_rs::Encoding;
 
 use crate::config::{self, Section};
+use crate::engine::builtins;
 use crate::engine::{Pipeline, plugin_folders};
 use crate::plugin::{Purpose, Registry};
 
 pub const DEFAULT_CONFIG: &str = "/etc/tailfwd/tailfwd.conf";
+
+/// What `main_with` was given.
+pub static OWN_PLUGINS: OnceLock<fn(&mut Registry)> = OnceLock::new();
 
 #[derive(Args, Clone, Default)]
 pub struct Source {
@@ -66,9 +71,11 @@ impl Source {
         Self { config: path.into(), plugins: plugins.clone(), ..Self::default() }
     }
 
-    /// The built-in plugins, and those in the plugin folders.
+    /// The built-in plugins, the binary's own, and those in the plugin folders.
     pub fn registry(&self) -> Registry {
-        plugin_folders::registry(plugin_folders::of(&self.plugins.named, &self.config))
+        let mut registry = builtins::registry();
+        OWN_PLUGINS.get().into_iter().for_each(|add| add(&mut registry));
+        plugin_folders::add_to(registry, plugin_folders::of(&self.plugins.named, &self.config))
     }
 
     pub fn build(&self, root: &Section, purpose: Purpose) -> Result<Pipeline, Vec<config::Error>> {

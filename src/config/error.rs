@@ -66,7 +66,12 @@ impl Line {
 
     fn excerpt(&self) -> String {
         match self.text.split_once([' ', '\t', '=', ':']) {
-            Some((key, _)) if self.hides(key) => format!("{key} ******"),
+            // A hash may have a secret under a key of its own.
+            Some((key, value))
+                if self.hides(key) || value.contains('{') && self.hides(value) && value.contains("\":") =>
+            {
+                format!("{key} ******")
+            }
             _ => self.text.to_string(),
         }
     }
@@ -88,24 +93,25 @@ impl fmt::Debug for Place {
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
-    pub place: Place,
-    pub message: String,
-    pub help: Option<String>,
+    pub(crate) place: Place,
+    pub(crate) message: String,
+    pub(crate) help: Option<String>,
     /// The byte of the line's text from which it is at fault.
-    pub spot: Option<usize>,
+    pub(crate) spot: Option<usize>,
 }
 
 impl Error {
-    pub fn new(place: impl std::borrow::Borrow<Place>, message: impl fmt::Display) -> Self {
+    pub(crate) fn new(place: impl std::borrow::Borrow<Place>, message: impl fmt::Display) -> Self {
         Self { place: place.borrow().clone(), message: message.to_string(), help: None, spot: None }
     }
 
+    /// Adds what the operator can do about it.
     pub fn with_help(self, text: impl fmt::Display) -> Self {
         Self { help: Some(text.to_string()), ..self }
     }
 
     /// Marks where `rest`, the end of `value`, begins, if the line shows that value as it is.
-    pub fn pointing_at(self, value: &str, rest: &str) -> Self {
+    pub(crate) fn pointing_at(self, value: &str, rest: &str) -> Self {
         let last_character = value.floor_char_boundary(value.len().saturating_sub(1));
         let offset = last_character.min(value.len() - rest.len());
         let start = self.place.excerpt().rfind(value).filter(|_| !value.is_empty());
@@ -113,7 +119,7 @@ impl Error {
     }
 
     /// Adds "did you mean …?", if there is a suggestion.
-    pub fn with_suggestion(self, suggestion: Option<&str>) -> Self {
+    pub(crate) fn with_suggestion(self, suggestion: Option<&str>) -> Self {
         match suggestion {
             Some(name) => self.with_help(format!("did you mean `{name}`?")),
             None => self,
@@ -121,7 +127,7 @@ impl Error {
     }
 
     /// The message with its file, line, text and help, over several lines.
-    pub fn render(&self) -> String {
+    pub(crate) fn render(&self) -> String {
         let mut diagnostic = MietteDiagnostic::new(&self.message);
         diagnostic.help = self.help.clone();
         let report = match &self.place.0 {
@@ -142,7 +148,7 @@ impl Error {
     }
 
     /// The place, message and help on one line, for the log.
-    pub fn one_line(&self) -> String {
+    pub(crate) fn one_line(&self) -> String {
         let place = if self.place.0.is_some() { format!("{}: ", self.place) } else { String::new() };
         let help = self.help.as_ref().map(|help| format!("; {help}")).unwrap_or_default();
         format!("{place}{}{help}", self.message)

@@ -54,7 +54,6 @@ pub fn load(path: &Path, options: &Options, run_command: &mut RunCommand) -> Res
 }
 
 /// Parses a configuration, running no command. `name` is the path that messages show and includes start from.
-#[cfg(test)]
 pub fn parse(text: &str, name: &str) -> Result<Section, Error> {
     let (mut root, mut refuse) = (Draft::root(), |_: &str| Err("commands are not run here".into()));
     let text = clean(text.as_bytes(), UTF_8);

@@ -17,11 +17,12 @@ mod types;
 mod v0;
 mod yaml;
 
-pub use backticks::run_command;
-pub use error::{Error, Place};
-#[cfg(test)]
-pub use load::parse;
-pub use load::{Options, load};
-pub use names::{same_name, suggest};
-pub use section::{Param, Section};
-pub use types::{Mode, Pairs, Seconds, Secret, Size};
+pub use error::Error;
+pub use types::{Seconds, Secret, Size};
+
+pub(crate) use backticks::run_command;
+pub(crate) use error::Place;
+pub(crate) use load::{Options, load, parse};
+pub(crate) use names::{same_name, suggest};
+pub(crate) use section::{Param, Section};
+pub(crate) use types::{Mode, Pairs};

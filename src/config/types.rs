@@ -36,14 +36,17 @@ impl Size {
     const BOUNDLESS: u64 = 1 << 60;
     const UNITS: [(u64, &str); 4] = [(1 << 40, "t"), (1 << 30, "g"), (1 << 20, "m"), (1 << 10, "k")];
 
+    /// So many times 1,024 bytes.
     pub const fn kib(count: u64) -> Self {
         Self(count << 10)
     }
 
+    /// So many times 1,024 KiB.
     pub const fn mib(count: u64) -> Self {
         Self(count << 20)
     }
 
+    /// So many times 1,024 MiB.
     pub const fn gib(count: u64) -> Self {
         Self(count << 30)
     }
@@ -84,6 +87,7 @@ impl Seconds {
     /// A thousand years. Longer times are cut to this, so that adding one to a clock reading cannot overflow.
     const FOREVER: f64 = 1000.0 * 365.0 * 86_400.0;
 
+    /// So many whole seconds.
     pub const fn new(seconds: u64) -> Self {
         Self(Duration::from_secs(seconds))
     }
@@ -194,10 +198,11 @@ pub struct Secret<T>(T);
 
 impl<T> Secret<T> {
     #[cfg(test)]
-    pub const fn new(value: T) -> Self {
+    pub(crate) const fn new(value: T) -> Self {
         Self(value)
     }
 
+    /// The value, which must not reach a log or an error.
     pub fn expose(&self) -> &T {
         &self.0
     }

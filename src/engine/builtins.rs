@@ -5,7 +5,7 @@ use schemars::{Schema, schema_for};
 use crate::plugin::{Registry, time};
 
 pub fn registry() -> Registry {
-    let mut registry = Registry::default();
+    let mut registry = Registry::empty();
 
     // Inputs
     registry.add::<crate::input::lua::Params>();

@@ -3,7 +3,6 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::builtins;
 use crate::lua;
 use crate::plugin::Registry;
 
@@ -24,10 +23,9 @@ pub fn of(named: &[PathBuf], config: &Path) -> Vec<PathBuf> {
     named.iter().cloned().chain(homes.into_iter().flatten().map(|home| home.join("plugin"))).collect()
 }
 
-/// The built-in plugins, and those of `folders`. A script comes before those of later folders, and before a built-in
+/// Adds the plugins of `folders`. A script comes before those of later folders, and before a built-in
 /// plugin: one that a later release brings must not displace it.
-pub fn registry(folders: Vec<PathBuf>) -> Registry {
-    let mut registry = builtins::registry();
+pub fn add_to(mut registry: Registry, folders: Vec<PathBuf>) -> Registry {
     for path in folders.iter().rev().flat_map(|folder| files_in(folder)) {
         let Some((stem, extension)) = path.file_name().and_then(|name| name.to_str()?.rsplit_once('.')) else {
             continue;

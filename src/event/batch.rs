@@ -4,20 +4,32 @@ use std::sync::Arc;
 
 use super::{Block, EventTime, Raw, Receipt, Record, decode};
 
+/// What events are routed by, such as `app.access`.
 pub type Tag = Arc<str>;
 
+/// The unit of work: some events under one tag, and the receipt that tells their source when they are safe.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct Batch {
+    /// The tag of all its events.
     pub tag: Tag,
+    /// The events.
     pub entries: Entries,
+    /// Whoever takes the batch must settle it, or hand it on.
     pub receipt: Receipt,
 }
 
-/// Msgpack `[time, record]` entries, one after another: the body of a PackedForward message and of a chunk.
-///
-/// Invariant: the bytes are exactly `count` entries that `decode::entry` accepts.
+impl Batch {
+    /// `receipt` comes from [`Receipt::issue`].
+    pub fn new(tag: Tag, entries: Entries, receipt: Receipt) -> Self {
+        Self { tag, entries, receipt }
+    }
+}
+
+/// Events, as the msgpack `[time, record]` entries that a forward message and a chunk hold.
 #[derive(Debug, Default, Eq)]
 pub struct Entries {
+    /// Exactly `count` entries that `decode::entry` accepts.
     bytes: Block,
     count: usize,
     /// Each entry's length, if they were all added one by one. It spares each filter a walk over every record.
@@ -31,19 +43,19 @@ impl PartialEq for Entries {
 }
 
 impl Entries {
-    pub fn with_capacity(bytes: usize) -> Self {
+    pub(crate) fn with_capacity(bytes: usize) -> Self {
         Self { bytes: Block::with_capacity(bytes), count: 0, lengths: Vec::with_capacity(bytes / 128) }
     }
 
     /// Takes bytes that are known to be `count` sound entries.
-    pub fn from_valid(bytes: Block, count: usize) -> Self {
+    pub(crate) fn from_valid(bytes: Block, count: usize) -> Self {
         debug_assert_eq!(decode::valid_prefix(&bytes), decode::Prefix { length: bytes.len(), count, flaw: None });
         Self { bytes, count, lengths: Vec::new() }
     }
 
     /// Adds an event. `write_record` must append exactly one map.
     #[inline]
-    pub fn push(&mut self, time: EventTime, write_record: impl FnOnce(&mut Vec<u8>)) {
+    pub(crate) fn push(&mut self, time: EventTime, write_record: impl FnOnce(&mut Vec<u8>)) {
         let start = self.bytes.len();
         self.bytes.push(0x92);
         time.encode(&mut self.bytes);
@@ -60,7 +72,10 @@ impl Entries {
     /// Adds an event whose time is found while its record is written. `write_record` must append exactly one map
     /// and return the time. If it fails, what it wrote is taken back.
     #[inline]
-    pub fn try_push<E>(&mut self, write_record: impl FnOnce(&mut Vec<u8>) -> Result<EventTime, E>) -> Result<(), E> {
+    pub(crate) fn try_push<E>(
+        &mut self,
+        write_record: impl FnOnce(&mut Vec<u8>) -> Result<EventTime, E>,
+    ) -> Result<(), E> {
         const BLANK: [u8; 11] = [0x92, 0xd7, 0, 0, 0, 0, 0, 0, 0, 0, 0];
         let start = self.bytes.len();
         self.bytes.extend_from_slice(&BLANK);
@@ -85,7 +100,7 @@ impl Entries {
     }
 
     /// The same events with the given fields set in each record, as by `Record::write_with`.
-    pub fn with_fields(&self, fields: &[(Raw<'_>, Raw<'_>)]) -> Self {
+    pub(crate) fn with_fields(&self, fields: &[(Raw<'_>, Raw<'_>)]) -> Self {
         let added: usize = fields.iter().map(|(key, value)| key.bytes().len() + value.bytes().len()).sum();
         let mut entries = Self::with_capacity(self.bytes.len() + added * self.count);
         for event in self.iter() {
@@ -94,28 +109,31 @@ impl Entries {
         entries
     }
 
-    pub fn clear(&mut self) {
+    pub(crate) fn clear(&mut self) {
         self.bytes.clear();
         self.lengths.clear();
         self.count = 0;
     }
 
+    /// The number of events.
     pub fn count(&self) -> usize {
         self.count
     }
 
+    /// Whether there is no event.
     pub fn is_empty(&self) -> bool {
         self.count == 0
     }
 
-    pub fn bytes(&self) -> &[u8] {
+    pub(crate) fn bytes(&self) -> &[u8] {
         &self.bytes
     }
 
-    pub fn into_block(self) -> Block {
+    pub(crate) fn into_block(self) -> Block {
         self.bytes
     }
 
+    /// The events, in their order.
     pub fn iter(&self) -> Events<'_> {
         Events { bytes: &self.bytes, lengths: if self.lengths.len() == self.count { &self.lengths } else { &[] } }
     }
@@ -127,16 +145,18 @@ impl Clone for Entries {
     }
 }
 
-/// A view of one entry.
+/// A view of one event.
 #[derive(Clone, Copy, Debug)]
 pub struct Event<'a> {
+    /// When it happened.
     pub time: EventTime,
+    /// Its fields.
     pub record: Record<'a>,
     /// The whole entry.
-    pub bytes: &'a [u8],
+    pub(crate) bytes: &'a [u8],
 }
 
-/// Walks over encoded entries, up to the first that is not sound.
+/// Walks over events.
 #[derive(Clone, Debug)]
 pub struct Events<'a> {
     bytes: &'a [u8],
@@ -145,7 +165,7 @@ pub struct Events<'a> {
 }
 
 impl<'a> Events<'a> {
-    pub fn new(bytes: &'a [u8]) -> Self {
+    pub(crate) fn new(bytes: &'a [u8]) -> Self {
         Self { bytes, lengths: &[] }
     }
 }

@@ -1,30 +1,44 @@
 //! Events as bytes: batches of msgpack entries, borrowed views of them, their times and receipts.
+//!
+//! ```
+//! use serde_json::json;
+//! use tailfwd::event::{Entries, EventTime, Value};
+//!
+//! let mut entries = Entries::default();
+//! entries.add(EventTime::now(), &json!({"status": 503}))?;
+//! let event = entries.iter().next().unwrap();
+//! assert_eq!(event.record.get(b"status").map(|status| status.value()), Some(Value::Int(503)));
+//! # Ok::<(), tailfwd::event::InvalidRecord>(())
+//! ```
 
 mod accessor;
 mod batch;
 mod block;
-pub mod decode;
-pub mod encode;
-pub mod json;
+pub(crate) mod decode;
+pub(crate) mod encode;
+pub(crate) mod json;
 mod number;
 mod receipt;
 mod retagged;
-pub mod scan;
+pub(crate) mod scan;
 mod short;
 mod text;
 mod time;
+mod typed;
 mod value;
 
-pub use accessor::Accessor;
 pub use batch::{Batch, Entries, Event, Events, Tag};
-pub use block::Block;
-pub use number::Number;
 pub use receipt::{Claim, Guarantee, Outcome, Receipt};
-pub use retagged::{Bookmark, MAX_TAG_BYTES, Retagged, TAG_TOO_LONG};
-pub use short::ShortRecord;
 pub use text::Text;
 pub use time::EventTime;
-pub use value::{Raw, Record, Value};
+pub use typed::InvalidRecord;
+pub use value::{Items, Raw, Record, Value};
+
+pub(crate) use accessor::Accessor;
+pub(crate) use block::Block;
+pub(crate) use number::Number;
+pub(crate) use retagged::{Bookmark, MAX_TAG_BYTES, Retagged, TAG_TOO_LONG};
+pub(crate) use short::ShortRecord;
 
 /// How deep arrays and maps may nest in a record. Whatever lets events in enforces it, so the rest may recurse.
-pub const MAX_DEPTH: usize = 256;
+pub(crate) const MAX_DEPTH: usize = 256;

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 
 /// When a source wants its batch to count as safe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Guarantee {
     /// Once it is delivered or synced to disk. For a source that can wait, and can read the batch again.
     Durable,
@@ -17,9 +18,12 @@ pub enum Guarantee {
     Buffered,
 }
 
+/// How a receipt has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
+    /// All of the batch is safe.
     Settled,
+    /// Some of it may not be, and the source should send it again.
     Failed,
 }
 
@@ -40,6 +44,7 @@ struct State {
     joined: Vec<Receipt>,
 }
 
+/// Travels with a batch. Whoever holds it settles it once the events are safe, and dropping it is a failure.
 #[derive(Debug)]
 #[must_use = "a receipt that is dropped has failed"]
 pub struct Receipt {
@@ -48,6 +53,7 @@ pub struct Receipt {
 }
 
 impl Receipt {
+    /// A receipt for a new batch, and the claim that its source keeps.
     pub fn issue(guarantee: Guarantee) -> (Self, Claim) {
         let state = Mutex::new(State {
             open_parts: 1,
@@ -60,7 +66,7 @@ impl Receipt {
         (Self { ticket: Arc::clone(&ticket), settled: false }, Claim(ticket))
     }
 
-    pub fn guarantee(&self) -> Guarantee {
+    pub(crate) fn guarantee(&self) -> Guarantee {
         self.ticket.guarantee
     }
 
@@ -71,20 +77,21 @@ impl Receipt {
     }
 
     /// Like `split`, for a copy that the source waits for but whose failure it must not see.
-    pub fn split_forgiving(&self) -> (Self, Claim) {
+    pub(crate) fn split_forgiving(&self) -> (Self, Claim) {
         let (receipt, claim) = Self::issue(self.guarantee());
         receipt.ticket.state.lock().forgiving = Some(self.split());
         (receipt, claim)
     }
 
     /// One receipt for events that come from several batches. It is `Durable` if any of the parts is.
-    pub fn join(parts: Vec<Self>) -> Self {
+    pub(crate) fn join(parts: Vec<Self>) -> Self {
         let is_durable = parts.iter().any(|part| part.guarantee() == Guarantee::Durable);
         let (receipt, _) = Self::issue(if is_durable { Guarantee::Durable } else { Guarantee::Buffered });
         receipt.ticket.state.lock().joined = parts;
         receipt
     }
 
+    /// Says that this part of the batch is safe.
     pub fn settle(mut self) {
         self.settled = true;
     }
@@ -120,7 +127,7 @@ impl Claim {
     }
 
     /// Like `outcome`, and wakes `waker` once there is one.
-    pub fn poll(&self, waker: &Waker) -> Poll<Outcome> {
+    pub(crate) fn poll(&self, waker: &Waker) -> Poll<Outcome> {
         let mut state = self.0.state.lock();
         if state.open_parts == 0 {
             return Poll::Ready(state.outcome);
@@ -129,6 +136,7 @@ impl Claim {
         Poll::Pending
     }
 
+    /// Waits for the outcome.
     pub async fn wait(&self) -> Outcome {
         std::future::poll_fn(|context| self.poll(context.waker())).await
     }

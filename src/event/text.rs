@@ -14,39 +14,42 @@ pub struct Text<'a> {
 type Flag = usize;
 
 impl<'a> Text<'a> {
-    pub const EMPTY: Self = Self { bytes: &[], is_utf8: 1 };
+    pub(crate) const EMPTY: Self = Self { bytes: &[], is_utf8: 1 };
 
+    /// Checks whether the bytes are UTF-8.
     #[inline]
     pub fn new(bytes: &'a [u8]) -> Self {
         Self { bytes, is_utf8: simdutf8::basic::from_utf8(bytes).is_ok().into() }
     }
 
+    /// The bytes, as they came.
     #[inline]
     pub fn bytes(self) -> &'a [u8] {
         self.bytes
     }
 
+    /// Whether they are UTF-8.
     #[inline]
     pub fn is_utf8(self) -> bool {
         self.is_utf8 != 0
     }
 
     #[inline]
-    pub fn slice(self, range: Range<usize>) -> Self {
+    pub(crate) fn slice(self, range: Range<usize>) -> Self {
         let bytes = &self.bytes[range.clone()];
         if self.stays_utf8(range) { Self { bytes, is_utf8: 1 } } else { Self::new(bytes) }
     }
 
     /// Without a last `\n`, `\r\n` or `\r`.
     #[inline]
-    pub fn chomp(self) -> Self {
+    pub(crate) fn chomp(self) -> Self {
         let bytes = self.bytes.strip_suffix(b"\n").unwrap_or(self.bytes);
         Self { bytes: bytes.strip_suffix(b"\r").unwrap_or(bytes), ..self }
     }
 
     /// Whether a part is sure to be UTF-8 because the whole is.
     #[inline(always)]
-    pub fn stays_utf8(self, range: Range<usize>) -> bool {
+    pub(crate) fn stays_utf8(self, range: Range<usize>) -> bool {
         let is_boundary = |at: usize| self.bytes.get(at).is_none_or(|&byte| byte & 0xc0 != 0x80);
         self.is_utf8() && is_boundary(range.start) && is_boundary(range.end)
     }

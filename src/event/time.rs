@@ -21,22 +21,25 @@ impl EventTime {
         Self { seconds: seconds.saturating_add((nanos / NANOS_PER_SECOND) as i64), nanos: nanos % NANOS_PER_SECOND }
     }
 
+    /// The system clock's time.
     pub fn now() -> Self {
         let elapsed = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         Self::new(elapsed.as_secs() as i64, elapsed.subsec_nanos())
     }
 
+    /// Whole seconds since 1970.
     pub const fn seconds(self) -> i64 {
         self.seconds
     }
 
+    /// The nanoseconds after them.
     pub const fn nanos(self) -> u32 {
         self.nanos
     }
 
     /// Reads the forms that an entry's time has on the wire: an EventTime, or a number of seconds.
     #[inline]
-    pub fn from_value(value: Value<'_>) -> Option<Self> {
+    pub(crate) fn from_value(value: Value<'_>) -> Option<Self> {
         match value {
             Value::Ext(EXT_TYPE, bytes) => {
                 let both = u64::from_be_bytes(bytes.try_into().ok()?);
@@ -53,7 +56,7 @@ impl EventTime {
     /// Writes an EventTime. That has 32 unsigned bits of seconds, so a time before 1970 or after 2106 is written
     /// as whole seconds instead.
     #[inline]
-    pub fn encode(self, out: &mut Vec<u8>) {
+    pub(crate) fn encode(self, out: &mut Vec<u8>) {
         let Ok(seconds) = u32::try_from(self.seconds) else { return encode::int(out, self.seconds) };
         let mut bytes = [0xd7, EXT_TYPE as u8, 0, 0, 0, 0, 0, 0, 0, 0];
         bytes[2..].copy_from_slice(&(u64::from(seconds) << 32 | u64::from(self.nanos)).to_be_bytes());

@@ -12,32 +12,42 @@ use super::encode::OpenHeader;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Raw<'a>(&'a [u8]);
 
+/// A value of a record. Its texts and containers are borrowed.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Value<'a> {
+    /// Null.
     Nil,
+    /// True or false.
     Bool(bool),
+    /// A whole number.
     Int(i64),
     /// Only for what `Int` cannot hold.
     BigInt(u64),
+    /// A number with a fraction.
     Float(f64),
     /// A `str` or a `bin`. Senders use the two alike, and neither is sure to be UTF-8.
     Text(&'a [u8]),
+    /// A list of values.
     Array(Items<'a>),
+    /// Nested fields.
     Map(Record<'a>),
+    /// A msgpack extension: its type and its bytes.
     Ext(i8, &'a [u8]),
 }
 
 impl<'a> Raw<'a> {
     #[inline]
-    pub fn new(bytes: &'a [u8]) -> Self {
+    pub(crate) fn new(bytes: &'a [u8]) -> Self {
         Self(bytes)
     }
 
     #[inline]
-    pub fn bytes(self) -> &'a [u8] {
+    pub(crate) fn bytes(self) -> &'a [u8] {
         self.0
     }
 
+    /// Looks into it.
     #[inline]
     pub fn value(self) -> Value<'a> {
         let Ok(Head { size, payload, children }) = decode::head(self.0) else { return Value::Nil };
@@ -61,6 +71,7 @@ impl<'a> Raw<'a> {
         }
     }
 
+    /// Its bytes, if it is a text.
     #[inline(always)]
     pub fn as_text(self) -> Option<&'a [u8]> {
         if let [marker @ 0xa0..=0xbf, text @ ..] = self.0 {
@@ -81,10 +92,11 @@ pub struct Items<'a> {
 }
 
 impl<'a> Items<'a> {
-    pub fn len(self) -> usize {
+    pub(crate) fn len(self) -> usize {
         self.left
     }
 
+    /// The items, in their order.
     #[inline]
     pub fn iter(mut self) -> impl Iterator<Item = Raw<'a>> {
         std::iter::from_fn(move || self.take_first())
@@ -121,12 +133,12 @@ pub struct Record<'a>(&'a [u8]);
 impl<'a> Record<'a> {
     /// `bytes` must be exactly one encoded map.
     #[inline]
-    pub fn new(bytes: &'a [u8]) -> Self {
+    pub(crate) fn new(bytes: &'a [u8]) -> Self {
         Self(bytes)
     }
 
     #[inline]
-    pub fn raw(self) -> Raw<'a> {
+    pub(crate) fn raw(self) -> Raw<'a> {
         Raw(self.0)
     }
 
@@ -138,13 +150,14 @@ impl<'a> Record<'a> {
         std::iter::from_fn(move || Some((items.take_first()?, items.take_first()?)))
     }
 
+    /// The value of the first field of this name.
     #[inline]
     pub fn get(self, key: &[u8]) -> Option<Raw<'a>> {
         self.fields().find(|(name, _)| name.as_text() == Some(key)).map(|(_, value)| value)
     }
 
     /// As `write_with` for the fields of another record, in linear time however many both have.
-    pub fn write_merged(self, other: Record<'_>, out: &mut Vec<u8>) {
+    pub(crate) fn write_merged(self, other: Record<'_>, out: &mut Vec<u8>) {
         const MOST_TO_SEARCH: usize = 32;
         let count = |record: Record<'_>| decode::head(record.0).map_or(0, |head| head.children / 2);
         if count(self).min(count(other)) <= MOST_TO_SEARCH {
@@ -166,7 +179,7 @@ impl<'a> Record<'a> {
 
     /// Writes this record with the given fields set, as Ruby's `merge` does: a key that is already there keeps its
     /// place, and the others follow in their order. The given keys must be distinct strings.
-    pub fn write_with<'b>(self, fields: impl Iterator<Item = (Raw<'b>, Raw<'b>)> + Clone, out: &mut Vec<u8>) {
+    pub(crate) fn write_with<'b>(self, fields: impl Iterator<Item = (Raw<'b>, Raw<'b>)> + Clone, out: &mut Vec<u8>) {
         let header = OpenHeader::new(out);
         let (mut count, mut replaced_any) = (0, false);
         for (key, value) in self.fields() {

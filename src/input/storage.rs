@@ -23,8 +23,8 @@ pub struct Params {
 /// Its calls block.
 pub struct Storage {
     pub path: PathBuf,
-    /// Where Fluentd kept it, if that is elsewhere.
-    former: Option<PathBuf>,
+    /// Where else Fluentd may have kept it: a folder, and the file in any of that folder's `workerN`.
+    former: Option<(PathBuf, PathBuf)>,
     environment: Environment,
 }
 
@@ -38,12 +38,15 @@ impl Storage {
         }
         let environment = setup.host.environment().clone();
         let root = &environment.state_folder;
-        let by_id = setup.section.get("@id").map(|id| root.join("worker0").join(id).join("storage.json"));
+        let argument =
+            setup.section.child("storage").map(|section| &*section.arg).filter(|argument| !argument.is_empty());
+        let name = argument.map_or("storage.json".into(), |argument| format!("storage.{argument}.json"));
+        let by_id = setup.section.get("@id").map(|id| (root.clone(), Path::new(id).join(name)));
         let (path, former) = match params.path.map(PathBuf::from) {
             Some(path) if path.is_file() || !path.is_dir() && path.extension().is_some_and(|end| end == "json") => {
                 (path, None)
             }
-            Some(folder) => (folder.join("worker0/storage.json"), None),
+            Some(folder) => (folder.join("worker0/storage.json"), Some((folder, "storage.json".into()))),
             None => (root.join("plugins").join(format!("{}.json", setup.host.identity())), by_id),
         };
         Ok(Self { path, former, environment })
@@ -57,8 +60,14 @@ impl Storage {
             read => read.and_then(|bytes| Ok(Some(serde_json::from_slice(&bytes)?))),
         };
         let cannot = |path: &Path, error| StartError::cannot(format_args!("read {}", path.display()), error);
-        let mut paths = std::iter::once(&self.path).chain(&self.former);
-        paths.find_map(|path| read(path).map_err(|error| cannot(path, error)).transpose()).transpose()
+        let formers = self.former.iter().flat_map(|(folder, file)| {
+            let names = self.environment.disk.list(folder).unwrap_or_default().into_iter();
+            names
+                .filter(|name| name.as_encoded_bytes().starts_with(b"worker"))
+                .map(move |name| folder.join(name).join(file))
+        });
+        let mut paths = std::iter::once(self.path.clone()).chain(formers);
+        paths.find_map(|path| read(&path).map_err(|error| cannot(&path, error)).transpose()).transpose()
     }
 
     pub fn save(&self, value: &impl Serialize) -> io::Result<()> {

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use mlua::state::GcMode;
+use mlua::state::{GcGenParams, GcMode};
 use mlua::{Function, Lua, LuaOptions, LuaString, StdLib, Value};
 use parking_lot::Mutex;
 use schemars::JsonSchema;
@@ -146,7 +146,8 @@ impl Machine {
         let libraries = StdLib::STRING | StdLib::TABLE | StdLib::MATH | StdLib::UTF8 | StdLib::OS;
         let lua = Lua::new_with(libraries, LuaOptions::new())?;
         // Nearly all that a call makes is garbage by the next, and the rest need not be marked again and again.
-        lua.gc_set_mode(GcMode::Generational(Default::default()));
+        // A full collection comes early enough for a script that holds half of its limit.
+        lua.gc_set_mode(GcMode::Generational(GcGenParams::default().minor_to_major(40)));
         let (decoder, caller) = Decoder::install(&lua)?;
         let budget = Budget::install(&lua, recipe.instruction_limit)?;
         let outbox = Arc::new(Mutex::new(Outbox::new(Encoder::new(decoder.clone(), budget.clone()))));

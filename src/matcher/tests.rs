@@ -1,3 +1,5 @@
+//! The language of `message_matcher`.
+
 use serde_json::json;
 
 use super::*;

@@ -16,15 +16,15 @@ const READ_SIZE: usize = 256 << 10;
 
 /// As in Fluentd: the time of creation in microseconds, then random bits. It stays the same through retries and restarts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ChunkId(pub [u8; 16]);
+pub struct ChunkId(pub(crate) [u8; 16]);
 
 impl ChunkId {
-    pub fn new(created: SystemTime) -> Self {
+    pub(crate) fn new(created: SystemTime) -> Self {
         let micros = created.duration_since(UNIX_EPOCH).unwrap_or_default().as_micros();
         Self((micros << 76 | fastrand::u128(..1 << 76)).to_be_bytes())
     }
 
-    pub fn created(self) -> SystemTime {
+    pub(crate) fn created(self) -> SystemTime {
         UNIX_EPOCH + Duration::from_micros((u128::from_be_bytes(self.0) >> 76) as u64)
     }
 }
@@ -43,7 +43,7 @@ pub struct ChunkKey {
     /// The start of the time slice, if the time is a chunk key.
     pub timekey: Option<i64>,
     /// The other chunk keys, each with its value as msgpack.
-    pub variables: Vec<(String, Vec<u8>)>,
+    pub(crate) variables: Vec<(String, Vec<u8>)>,
 }
 
 /// Keeps what an output has noted about its attempts to write one chunk.
@@ -65,22 +65,26 @@ impl Notebook for Mutex<Option<Vec<u8>>> {
     }
 }
 
-/// The stored bytes are the first `saved` bytes of a file, followed by blocks in memory.
+/// Events that are written together. It holds what the formatter of the [`Profile`](super::Profile) wrote, or without one
+/// the events themselves.
 #[derive(Clone)]
 pub struct Chunk {
+    /// A destination can tell a resend by it.
     pub id: ChunkId,
+    /// What its events have in common.
     pub key: ChunkKey,
     /// The number of events.
     pub count: usize,
-    pub compression: Compression,
-    pub notebook: Arc<dyn Notebook>,
+    pub(crate) compression: Compression,
+    pub(crate) notebook: Arc<dyn Notebook>,
+    /// The stored bytes are so many of this file, followed by those in memory.
     pub(crate) saved: Option<(Arc<dyn File>, u64)>,
     pub(crate) unsaved: Vec<Arc<Block>>,
 }
 
 impl Chunk {
     /// The length of the stored bytes.
-    pub fn length(&self) -> u64 {
+    pub(crate) fn length(&self) -> u64 {
         self.saved_length() + self.unsaved.iter().map(|block| block.len() as u64).sum::<u64>()
     }
 
@@ -89,7 +93,7 @@ impl Chunk {
     }
 
     /// The stored bytes, compressed if the chunk is, in pieces that may end anywhere. What is in memory is not copied.
-    pub fn blocks(&self) -> impl Iterator<Item = io::Result<Arc<Block>>> + Send + '_ {
+    pub(crate) fn blocks(&self) -> impl Iterator<Item = io::Result<Arc<Block>>> + Send + '_ {
         let from_disk = self.saved.iter().flat_map(|(file, length)| {
             (0..*length).step_by(READ_SIZE).map(move |offset| {
                 let mut block = Block::with_capacity(READ_SIZE);
@@ -103,13 +107,13 @@ impl Chunk {
         from_disk.chain(self.unsaved.iter().cloned().map(Ok))
     }
 
-    /// The contents, unpacked.
+    /// The contents, unpacked. Reading may block.
     pub fn reader(&self) -> Box<dyn Read + Send + '_> {
         let stored = BlockReader { blocks: self.blocks(), current: Arc::default(), at: 0 };
         self.compression.reader(BufReader::new(stored))
     }
 
-    /// The events of a chunk that is not formatted, in runs of bounded size.
+    /// The events of a chunk that is not formatted, in runs of bounded size. Reading may block.
     pub fn entries(&self) -> impl Iterator<Item = io::Result<Entries>> + Send + '_ {
         read_entries(self.reader())
     }

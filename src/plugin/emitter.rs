@@ -12,9 +12,11 @@ pub trait Sink: Send + Sync {
     fn take(&self, batch: Batch, pressure: &mut Pressure);
 }
 
+/// Where a plugin sends its events.
 pub type Emitter = Arc<dyn Sink>;
 
 impl dyn Sink {
+    /// Hands a batch on. The source should wait for the result before it reads more.
     pub fn emit(&self, batch: Batch) -> Pressure {
         let mut pressure = Pressure::default();
         self.take(batch, &mut pressure);
@@ -23,7 +25,7 @@ impl dyn Sink {
 
     /// Hands events to the host's `rejects`, and logs why.
     #[cold]
-    pub fn reject(&self, batch: Batch, reason: &str, pressure: &mut Pressure) {
+    pub(crate) fn reject(&self, batch: Batch, reason: &str, pressure: &mut Pressure) {
         warn_throttled!(batch.tag, count = batch.entries.count(); tag = &*batch.tag, reason, "events go to @ERROR");
         self.take(batch, pressure);
     }
@@ -44,28 +46,28 @@ pub trait Gate: Send + Sync {
 pub struct Pressure(Vec<Arc<dyn Gate>>);
 
 impl Pressure {
-    pub fn add(&mut self, gate: Arc<dyn Gate>) {
+    pub(crate) fn add(&mut self, gate: Arc<dyn Gate>) {
         if !self.0.iter().any(|known| Arc::ptr_eq(known, &gate)) {
             self.0.push(gate);
         }
     }
 
-    pub fn absorb(&mut self, other: &mut Self) {
+    pub(crate) fn absorb(&mut self, other: &mut Self) {
         other.0.drain(..).for_each(|gate| self.add(gate));
     }
 
-    pub fn poll(&mut self, waker: &Waker) -> Poll<()> {
+    pub(crate) fn poll(&mut self, waker: &Waker) -> Poll<()> {
         self.0.retain(|gate| gate.poll_open(waker).is_pending());
         if self.0.is_empty() { Poll::Ready(()) } else { Poll::Pending }
     }
 
     /// Returns whether any is left.
-    pub fn keep_only_full(&mut self) -> bool {
+    pub(crate) fn keep_only_full(&mut self) -> bool {
         self.0.retain(|gate| gate.is_full());
         !self.0.is_empty()
     }
 
-    /// May be cancelled and called again.
+    /// Waits until they have room. May be cancelled and called again.
     pub async fn wait(&mut self) {
         std::future::poll_fn(|context| self.poll(context.waker())).await;
     }

@@ -7,6 +7,7 @@ use super::{Emitter, Gate, Pressure};
 use crate::event::{Batch, Entries, Event, Raw, Receipt, Tag, Value};
 use crate::ruby;
 
+/// Decides what becomes of the events on their way to a `<match>`. Its calls must not block.
 pub trait Filter: Send {
     /// Adds the events that go on to `out.entries`. One batch may come in several calls, with the same `out`.
     fn filter(&mut self, tag: &Tag, entries: &Entries, out: &mut Filtered);
@@ -16,6 +17,7 @@ pub trait Filter: Send {
         None
     }
 
+    /// Called once in each period.
     fn tick(&mut self, _out: &mut Filtered) {}
 
     /// The agent stops: the last chance to release events that are held.
@@ -36,7 +38,7 @@ pub struct Filtered {
 }
 
 impl Filtered {
-    pub fn new(receipt: Receipt, capacity: usize) -> Self {
+    pub(crate) fn new(receipt: Receipt, capacity: usize) -> Self {
         let (answered, pressure, released, rejected) = Default::default();
         Self { entries: Entries::with_capacity(capacity), receipt, answered, pressure, released, rejected }
     }
@@ -47,7 +49,7 @@ impl Filtered {
     }
 
     /// Has receipts that were held for earlier batches share the fate of `entries`.
-    pub fn answer_for(&mut self, mut held: Vec<Receipt>) {
+    pub(crate) fn answer_for(&mut self, mut held: Vec<Receipt>) {
         self.answered.append(&mut held);
     }
 
@@ -60,7 +62,7 @@ impl Filtered {
     }
 
     /// Has the batch's source wait before its next read.
-    pub fn pause_source(&mut self, gate: Arc<dyn Gate>) {
+    pub(crate) fn pause_source(&mut self, gate: Arc<dyn Gate>) {
         self.pressure.add(gate);
     }
 

@@ -1,12 +1,20 @@
-//! What a plugin is: a parameter struct that implements `Plugin`, and one of the five traits that it builds.
+//! What a plugin is: a parameter struct that implements [`Plugin`], and one of the five traits that it builds.
+//!
+//! | trait | its job |
+//! | --- | --- |
+//! | [`Input`] | emits batches of events |
+//! | [`Parser`] | makes events of text |
+//! | [`Filter`] | passes on, changes or drops the events of a batch |
+//! | [`Formatter`] | makes bytes of an event |
+//! | [`Output`] | writes a chunk. The host buffers, formats and retries for it |
 
 mod chunk;
 mod chunking;
 mod compression;
 mod emitter;
-pub mod extract;
+pub(crate) mod extract;
 mod filter;
-pub mod inject;
+pub(crate) mod inject;
 mod output;
 mod parser;
 mod registry;
@@ -14,38 +22,49 @@ mod remainder;
 mod service;
 mod setup;
 mod template;
-pub mod time;
+pub(crate) mod time;
 
 use std::fmt::Display;
 use std::path::Path;
 
-use async_trait::async_trait;
+/// Goes on each `impl` of [`Input`] and [`Output`].
+pub use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
-pub use chunk::{Chunk, ChunkId, ChunkKey, Notebook, read_entries};
-pub use chunking::{Chunking, Slicing};
-pub use compression::{Compression, Effort};
-pub use emitter::{Emitter, Gate, Pressure, Sink};
-pub use extract::Extract;
-pub use filter::{Filter, Filtered, text_of};
-pub use inject::{Inject, host_name};
+pub use chunk::{Chunk, ChunkId, ChunkKey};
+pub use emitter::{Emitter, Pressure, Sink};
+pub use filter::{Filter, Filtered};
 pub use output::{Destination, Output, Profile, WriteError};
-pub use parser::{Framing, ParseError, Parsed, Parser, READY_CHECK, Reading};
-pub use registry::{Entry, Kind, Registry, SCRIPT_KEY};
-pub use remainder::{Progress, Remainders};
-pub use service::Service;
-pub use setup::{Environment, Host, Purpose, Setup, Store, StoredState};
-pub use template::Template;
+pub use parser::{Framing, ParseError, Parsed, Parser, Reading};
+pub use registry::{Kind, Registry};
+pub use setup::{Setup, StoredState};
+
+pub(crate) use chunk::{Notebook, read_entries};
+pub(crate) use chunking::{Chunking, Slicing};
+pub(crate) use compression::{Compression, Effort};
+pub(crate) use emitter::Gate;
+pub(crate) use extract::Extract;
+pub(crate) use filter::text_of;
+pub(crate) use inject::{Inject, host_name};
+pub(crate) use parser::READY_CHECK;
+pub(crate) use registry::{Entry, SCRIPT_KEY};
+pub(crate) use remainder::{Progress, Remainders};
+pub(crate) use service::Service;
+pub(crate) use setup::{Environment, Host, Purpose, Store};
+pub(crate) use template::Template;
 
 use crate::config;
 use crate::event::{Event, Tag};
 
-/// The parameters of a plugin. The struct's doc comments are the plugin's reference page.
+/// The parameters of a plugin. The struct's doc comments are the plugin's reference page. Text is coerced to the types of
+/// its fields, and a field that is a struct reads a section. Serde's `flatten` would defeat both.
 pub trait Plugin: DeserializeOwned + JsonSchema + 'static {
     /// A `Box` of `dyn Input`, `dyn Parser`, `dyn Filter` or `dyn Formatter`, or for an output a `Destination`.
     type Kind: Kind;
+    /// What `@type` calls it. Letter case, `_` and `-` make no difference.
     const NAME: &'static str;
+    /// Its other names.
     const ALIASES: &'static [&'static str] = &[];
 
     /// Must open no socket and write no file, so that checking a configuration is harmless.
@@ -76,6 +95,7 @@ pub trait Input: Send {
     async fn close(&mut self) {}
 
     /// In place of `start`, for an input that does more to a line than parse it. `sample` is the file of the lines.
+    #[doc(hidden)]
     fn rehearsal(&mut self, _sample: Option<&Path>) -> Option<Box<dyn Rehearsal>> {
         None
     }
@@ -107,7 +127,7 @@ pub trait Formatter: Send {
 /// Why the agent cannot start, in words for the operator.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct StartError(pub String);
+pub struct StartError(pub(crate) String);
 
 impl StartError {
     /// For example `StartError::cannot(format_args!("listen on {address}"), error)`.

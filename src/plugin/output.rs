@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use super::{Chunk, ChunkId, ChunkKey, Compression, Emitter, Formatter, Inject, StartError};
 
 /// What an output plugin builds.
+#[non_exhaustive]
 pub enum Destination {
     /// It writes chunks. The host buffers, formats and retries for it.
     Buffered(Profile, Box<dyn Output>),
@@ -15,6 +16,7 @@ pub enum Destination {
     Direct(Emitter),
 }
 
+/// Writes chunks to a destination.
 #[async_trait]
 pub trait Output: Send + Sync {
     /// Must not wait for the destination: one that is down does not prevent a start.
@@ -27,10 +29,12 @@ pub trait Output: Send + Sync {
     async fn write(&self, chunk: &Chunk) -> Result<(), WriteError>;
 
     /// A chunk that still takes events has got its file in a file buffer. May block.
+    #[doc(hidden)]
     fn chunk_file_created(&self, _key: &ChunkKey, _id: ChunkId, _path: &Path) {}
 
     /// Follows each flush of a stop. An output that makes new events of its chunks emits those that it still holds,
     /// within a few seconds, and returns whether there may have been any. More writes may follow.
+    #[doc(hidden)]
     async fn emit_held(&self) -> bool {
         false
     }
@@ -39,7 +43,9 @@ pub trait Output: Send + Sync {
     async fn stop(&self) {}
 }
 
+/// Why a chunk is not delivered, which decides what becomes of it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum WriteError {
     /// The destination takes no chunk at present. All of them wait for the retry.
     #[error("{0}")]
@@ -55,30 +61,35 @@ pub enum WriteError {
 /// An output's defaults for its `<buffer>` section, and the form in which it wants its chunks.
 #[derive(Default)]
 pub struct Profile {
+    /// The default chunk keys: `tag`, `time`, or names of fields.
     pub chunk_keys: &'static [&'static str],
+    /// The default `timekey`.
     pub timekey: Option<Duration>,
     /// Time is sliced by UTC, unless the buffer names a zone.
-    pub slices_by_utc: bool,
+    pub(crate) slices_by_utc: bool,
+    /// The default `chunk_limit_size`.
     pub chunk_limit_size: Option<u64>,
     /// The `total_limit_size` of a memory buffer that pauses its sources when it is full.
-    pub memory_limit: Option<u64>,
-    /// Also makes `interval` the default `flush_mode`.
+    pub(crate) memory_limit: Option<u64>,
+    /// The default `flush_interval`. Also makes `interval` the default `flush_mode`.
     pub flush_interval: Option<Duration>,
     /// Makes a file buffer at this path the default.
-    pub buffer_path: Option<PathBuf>,
+    pub(crate) buffer_path: Option<PathBuf>,
     /// Without a `<buffer>` section, each batch is written at once.
-    pub is_immediate: bool,
+    pub(crate) is_immediate: bool,
     /// The destination does not show where a chunk ends, as an object in a bucket would.
     pub is_a_stream: bool,
-    pub compression: Compression,
+    /// The destination knows a chunk by its id alone, so an id must never come to stand for other events.
+    pub(crate) names_by_chunk_id: bool,
+    pub(crate) compression: Compression,
     /// The chunks that one flush thread may have in flight, where that is more than one.
-    pub pipeline_depth: usize,
+    pub(crate) pipeline_depth: usize,
     /// How long a write must have lasted before the next joins it on the same flush thread.
-    pub pipeline_delay: Duration,
+    pub(crate) pipeline_delay: Duration,
     /// For an output whose `<inject>` has defaults of its own.
-    pub inject: Option<Box<Inject>>,
+    pub(crate) inject: Option<Box<Inject>>,
     /// With one, chunks hold what it writes. Without, they hold msgpack entries.
     pub formatter: Option<Box<dyn Formatter>>,
     /// Entries get whole seconds as their time.
-    pub time_as_integer: bool,
+    pub(crate) time_as_integer: bool,
 }

@@ -4,12 +4,13 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 use super::{Pressure, Sink};
-use crate::event::{Batch, Bookmark, Entries, Event, EventTime, Receipt, Retagged, Tag, Text, encode};
+use crate::event::{Batch, Bookmark, Entries, Event, EventTime, InvalidRecord, Receipt, Retagged, Tag, Text, encode};
 use crate::metrics::{self, Count, excerpt, warn_throttled};
 
 /// How often a parser that is not ready is asked again.
 pub const READY_CHECK: Duration = Duration::from_millis(200);
 
+/// Makes events of the text of a line, a message or a field.
 pub trait Parser: Send {
     /// Adds the events of one record's text, which comes without its last line end. After an error nothing is added,
     /// except that of a text with several events, such as a JSON array, the sound ones stay.
@@ -23,6 +24,7 @@ pub trait Parser: Send {
         true
     }
 
+    /// Which lines `tail` joins into one text.
     fn framing(&self) -> Framing {
         Framing::Line
     }
@@ -35,6 +37,7 @@ pub trait Parser: Send {
 
 /// How a source treats its text.
 #[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
 pub struct Reading {
     /// The text has no stated encoding, so regexes match it by byte.
     pub by_byte: bool,
@@ -46,7 +49,9 @@ pub struct Reading {
 
 /// Which lines make up the text of a record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Framing {
+    /// One line.
     Line,
     /// A line for which `starts_record` holds, and those up to the next such line. Each keeps its line end.
     FirstLine,
@@ -54,7 +59,9 @@ pub enum Framing {
     UntilParsed,
 }
 
+/// Why a text gives no event.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum ParseError {
     /// The text is not in the parser's format.
     #[error("pattern not matched")]
@@ -62,6 +69,12 @@ pub enum ParseError {
     /// The text is in the format, but a part of it, such as its time, is not valid.
     #[error("{0}")]
     Invalid(Cow<'static, str>),
+}
+
+impl From<InvalidRecord> for ParseError {
+    fn from(error: InvalidRecord) -> Self {
+        Self::Invalid(error.to_string().into())
+    }
 }
 
 /// The events of one batch of text.
@@ -77,7 +90,7 @@ pub struct Parsed {
 
 impl Parsed {
     /// `capacity` is a guess at the bytes of the entries.
-    pub fn new(tag: Tag, now: EventTime, capacity: usize) -> Self {
+    pub(crate) fn new(tag: Tag, now: EventTime, capacity: usize) -> Self {
         Self { tag, now, entries: Entries::with_capacity(capacity), retagged: Retagged::with_room(capacity) }
     }
 
@@ -89,17 +102,21 @@ impl Parsed {
 
     /// As `entries_under`, for a tag that `make` makes of the source's, and always makes the same for this bookmark.
     #[inline]
-    pub fn entries_at<'a>(&mut self, bookmark: &mut Bookmark, make: impl FnOnce(&str) -> &'a str) -> &mut Entries {
+    pub(crate) fn entries_at<'a>(
+        &mut self,
+        bookmark: &mut Bookmark,
+        make: impl FnOnce(&str) -> &'a str,
+    ) -> &mut Entries {
         self.retagged.bookmarked(bookmark, || make(&self.tag))
     }
 
     /// The events under every tag, the source's first.
-    pub fn entries_of_all_tags(&mut self) -> impl Iterator<Item = &mut Entries> {
+    pub(crate) fn entries_of_all_tags(&mut self) -> impl Iterator<Item = &mut Entries> {
         std::iter::once(&mut self.entries).chain(self.retagged.groups.iter_mut().map(|(_, _, entries)| entries))
     }
 
     /// Takes the events out, each with the tag that the parser chose for it, if any.
-    pub fn drain(&mut self, mut take: impl FnMut(Option<&str>, Event<'_>)) {
+    pub(crate) fn drain(&mut self, mut take: impl FnMut(Option<&str>, Event<'_>)) {
         self.entries.iter().for_each(|event| take(None, event));
         self.entries.clear();
         for (_, tag, entries) in &self.retagged.groups {
@@ -110,7 +127,7 @@ impl Parsed {
 
     /// Accounts for text that did not parse and, with `keep`, passes it on as `unmatched_line`.
     #[cold]
-    pub fn unmatched(&mut self, text: Text<'_>, error: &ParseError, keep: bool) {
+    pub(crate) fn unmatched(&mut self, text: Text<'_>, error: &ParseError, keep: bool) {
         warn_throttled!((&self.tag, *error == ParseError::NoMatch); tag = &*self.tag, "{error}: {:?}", excerpt(text.bytes()));
         if keep {
             self.entries.push(self.now, |out| {
@@ -124,13 +141,13 @@ impl Parsed {
     }
 
     /// The events by tag, leaving out tags that have none.
-    pub fn into_parts(self) -> impl Iterator<Item = (Tag, Entries)> {
+    pub(crate) fn into_parts(self) -> impl Iterator<Item = (Tag, Entries)> {
         let retagged = self.retagged.groups.into_iter().map(|(_, tag, entries)| (tag, entries));
         std::iter::once((self.tag, self.entries)).chain(retagged).filter(|(_, entries)| !entries.is_empty())
     }
 
     /// Hands all events on under one receipt.
-    pub fn emit(self, sink: &dyn Sink, receipt: Receipt, pressure: &mut Pressure) {
+    pub(crate) fn emit(self, sink: &dyn Sink, receipt: Receipt, pressure: &mut Pressure) {
         for (tag, entries) in self.into_parts() {
             sink.take(Batch { tag, entries, receipt: receipt.split() }, pressure);
         }

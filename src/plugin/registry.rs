@@ -1,6 +1,7 @@
 //! Finds plugins by kind and name.
 
 use std::any::Any;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -13,28 +14,32 @@ use crate::config::{self, Section};
 /// Where the `lua` plugins find the script that their section's type stands for.
 pub const SCRIPT_KEY: &str = "@script";
 
-/// What one of the five kinds of plugin builds.
-pub trait Kind: 'static {
+/// What one of the five kinds of plugin builds. Nothing else can implement it.
+pub trait Kind: Named {}
+
+impl<K: Named> Kind for K {}
+
+pub trait Named: 'static {
     const NAME: &'static str;
 }
 
-impl Kind for Box<dyn Input> {
+impl Named for Box<dyn Input> {
     const NAME: &'static str = "input";
 }
 
-impl Kind for Box<dyn Parser> {
+impl Named for Box<dyn Parser> {
     const NAME: &'static str = "parser";
 }
 
-impl Kind for Box<dyn Filter> {
+impl Named for Box<dyn Filter> {
     const NAME: &'static str = "filter";
 }
 
-impl Kind for Box<dyn Formatter> {
+impl Named for Box<dyn Formatter> {
     const NAME: &'static str = "formatter";
 }
 
-impl Kind for Destination {
+impl Named for Destination {
     const NAME: &'static str = "output";
 }
 
@@ -88,7 +93,7 @@ fn type_key(section: &Section) -> &str {
     section.type_param().map_or("@type", |param| &param.key)
 }
 
-#[derive(Default)]
+/// The plugins that a configuration can name.
 pub struct Registry {
     entries: Vec<Entry>,
     /// Each with the kind, if its name tells one, and the type that it would be.
@@ -97,15 +102,26 @@ pub struct Registry {
 }
 
 impl Registry {
+    pub(crate) fn empty() -> Self {
+        Self { entries: Vec::new(), ruby_files: Vec::new(), script_folders: Vec::new() }
+    }
+
+    /// Adds a plugin. It comes before any that was added earlier under the same name, so a built-in plugin of a later release
+    /// cannot displace it.
     pub fn add<P: Plugin>(&mut self) {
         let build: Build<P::Kind> = |setup| setup.section.parse::<P>()?.build(setup);
-        let (kind, name, schema) = (P::Kind::NAME, P::NAME.into(), Arc::new(|| schemars::schema_for!(P)));
-        self.entries.push(Entry { kind, name, aliases: P::ALIASES, schema, build: Arc::new(build), script: None });
+        let (kind, name, schema) = (<P::Kind as Named>::NAME, P::NAME.into(), Arc::new(|| schemars::schema_for!(P)));
+        self.put_first(Entry { kind, name, aliases: P::ALIASES, schema, build: Arc::new(build), script: None });
+    }
+
+    fn put_first(&mut self, entry: Entry) {
+        self.entries.retain(|other| other.kind != entry.kind || !config::same_name(&other.name, &entry.name));
+        self.entries.insert(0, entry);
     }
 
     /// Makes `name` the `lua` plugin of that kind with this script, in place of any plugin of that name. `describe`
     /// turns that plugin's schema into the script's.
-    pub fn add_script(
+    pub(crate) fn add_script(
         &mut self,
         kind: &str,
         name: &str,
@@ -120,11 +136,10 @@ impl Registry {
         let general = general.clone();
         let schema = Arc::new(move || Schema::try_from(describe(general().to_value())).unwrap_or_default());
         let entry = Entry { name: name.into(), schema, script: Some(path.display().to_string()), ..lua.clone() };
-        self.entries.retain(|other| other.kind != kind || !config::same_name(&other.name, name));
-        self.entries.insert(0, entry);
+        self.put_first(entry);
     }
 
-    pub fn add_ruby_file(&mut self, kind: Option<&'static str>, name: &str, path: &Path) {
+    pub(crate) fn add_ruby_file(&mut self, kind: Option<&'static str>, name: &str, path: &Path) {
         self.ruby_files.push((kind, name.into(), path.into()));
     }
 
@@ -133,20 +148,20 @@ impl Registry {
         of_kind.find(|(_, own, _)| config::same_name(own, name)).map(|(_, _, path)| path.as_path())
     }
 
-    pub fn set_script_folders(&mut self, folders: Vec<PathBuf>) {
+    pub(crate) fn set_script_folders(&mut self, folders: Vec<PathBuf>) {
         self.script_folders = folders;
     }
 
-    pub fn script_folders(&self) -> &[PathBuf] {
+    pub(crate) fn script_folders(&self) -> &[PathBuf] {
         &self.script_folders
     }
 
-    pub fn entries(&self) -> &[Entry] {
+    pub(crate) fn entries(&self) -> &[Entry] {
         &self.entries
     }
 
     /// The plugin that a section's `@type` names, or else `default`.
-    pub fn find<K: Kind>(&self, section: &Section, default: Option<&str>) -> Result<&Entry, config::Error> {
+    pub(crate) fn find<K: Kind>(&self, section: &Section, default: Option<&str>) -> Result<&Entry, config::Error> {
         let name = section.type_param().map(|param| param.value.as_str()).or(default);
         let name = name.ok_or_else(|| section.error(format!("<{}> needs a `@type`", section.name)))?;
         let of_kind = || self.entries.iter().filter(|entry| entry.kind == K::NAME);
@@ -159,7 +174,10 @@ impl Registry {
             }
             let help = match config::suggest(name, of_kind().flat_map(Entry::names)) {
                 Some(similar) => format!("did you mean `{similar}`?"),
-                None => format!("there are: {}", Vec::from_iter(of_kind().map(|entry| &*entry.name)).join(", ")),
+                None => format!(
+                    "there are: {}",
+                    Vec::from_iter(BTreeSet::from_iter(of_kind().map(|entry| &*entry.name))).join(", ")
+                ),
             };
             section.error_at(type_key(section), unknown).with_help(help)
         })

@@ -48,7 +48,7 @@ impl Progress {
 
 impl Chunk {
     /// Visits the events with their places for as long as `visit` returns true. Blocks.
-    pub fn each_event(&self, mut visit: impl FnMut(usize, Event<'_>) -> bool) -> Result<(), WriteError> {
+    pub(crate) fn each_event(&self, mut visit: impl FnMut(usize, Event<'_>) -> bool) -> Result<(), WriteError> {
         let mut places = 0..;
         for entries in self.entries() {
             let entries = entries.map_err(unreadable)?;

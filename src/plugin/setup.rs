@@ -55,10 +55,11 @@ pub trait Host {
     }
 }
 
+/// What a plugin is given while it is built.
 pub struct Setup<'a> {
     /// The plugin's section, with old flat parameters rewritten.
-    pub section: &'a Section,
-    pub host: &'a dyn Host,
+    pub(crate) section: &'a Section,
+    pub(crate) host: &'a dyn Host,
 }
 
 impl Setup<'_> {
@@ -70,7 +71,7 @@ impl Setup<'_> {
     }
 
     /// The parser of the `<parse>` section. Without a `default` type that section is required.
-    pub fn parser(&self, default: Option<&str>) -> Result<Box<dyn Parser>, config::Error> {
+    pub(crate) fn parser(&self, default: Option<&str>) -> Result<Box<dyn Parser>, config::Error> {
         self.nested("parse", default)
     }
 
@@ -80,7 +81,7 @@ impl Setup<'_> {
     }
 
     /// The type that a section such as `<parse>` or `<format>` names, as it is written.
-    pub fn nested_type(&self, name: &str) -> Option<&str> {
+    pub(crate) fn nested_type(&self, name: &str) -> Option<&str> {
         Some(&self.section.child(name)?.type_param()?.value)
     }
 
@@ -98,17 +99,17 @@ impl Setup<'_> {
     }
 
     /// The parser or formatter of a section that the plugin has put together itself.
-    pub fn plugin_of<K: Kind>(&self, section: &Section, default: Option<&str>) -> Result<K, config::Error> {
+    pub(crate) fn plugin_of<K: Kind>(&self, section: &Section, default: Option<&str>) -> Result<K, config::Error> {
         self.host.registry().find::<K>(section, default)?.build(&Setup { section, host: self.host })
     }
 
     /// A copy of the child of that name, or an empty one, for a plugin to fill in defaults of its own.
-    pub fn child_or_empty(&self, name: &str) -> Section {
+    pub(crate) fn child_or_empty(&self, name: &str) -> Section {
         self.section.child(name).cloned().unwrap_or_else(|| self.section.implied_child(name))
     }
 
     /// The outputs of the `<store>` sections, of which there must be one at least.
-    pub fn stores(&self) -> Result<Vec<(&Section, Store)>, config::Error> {
+    pub(crate) fn stores(&self) -> Result<Vec<(&Section, Store)>, config::Error> {
         if self.section.child("store").is_none() {
             return Err(self.section.error("this output needs a <store> section"));
         }
@@ -119,17 +120,22 @@ impl Setup<'_> {
         self.section.children_named("store").map(build).collect()
     }
 
+    /// An error that points at one of the plugin's parameters, or at its section if that parameter is absent.
+    pub fn error_at(&self, key: &str, message: impl std::fmt::Display) -> config::Error {
+        self.section.error_at(key, message)
+    }
+
     /// Tells the operator of something that does not keep the configuration from running.
     pub fn warn(&self, warning: config::Error) {
         self.host.warn(warning);
     }
 
     /// The chunk keys that an output with this profile will have.
-    pub fn chunking(&self, profile: &Profile) -> Result<Chunking, config::Error> {
+    pub(crate) fn chunking(&self, profile: &Profile) -> Result<Chunking, config::Error> {
         self.host.chunking(self.section, profile)
     }
 
-    /// A small file of this plugin's own in the state folder.
+    /// A small file of this plugin's own in the state folder. `name` ends the file's name.
     pub fn stored_state(&self, name: &str) -> StoredState {
         let environment = self.host.environment().clone();
         let path = environment.state_folder.join("plugins").join(format!("{}.{name}", self.host.identity()));

@@ -12,6 +12,7 @@ use super::to_json;
 use crate::event::{Batch, EventTime, Receipt};
 use crate::plugin::{Gate, Pressure, Sink};
 
+/// Keeps the events that it is given, and settles their receipts at once unless it is told to hold them.
 #[derive(Default)]
 pub struct Recorder {
     events: Mutex<Vec<(String, EventTime, Json)>>,
@@ -26,15 +27,17 @@ pub struct Recorder {
 struct Valve(Mutex<Option<Vec<Waker>>>);
 
 impl Recorder {
+    /// Each event so far: its tag, time and record.
     pub fn events(&self) -> Vec<(String, EventTime, Json)> {
         self.events.lock().clone()
     }
 
+    /// Each record so far.
     pub fn records(&self) -> Vec<Json> {
         self.events().into_iter().map(|(_, _, record)| record).collect()
     }
 
-    /// All records so far, once there are at least `count`.
+    /// All records so far, once there are at least `count`. It panics after 30 seconds without an event.
     pub async fn wait_for(&self, count: usize) -> Vec<Json> {
         loop {
             let arrival = self.arrival.notified();
@@ -51,6 +54,7 @@ impl Recorder {
         self.held.lock().get_or_insert_default();
     }
 
+    /// The receipts that were held, for the test to settle or drop.
     pub fn take_receipts(&self) -> Vec<Receipt> {
         self.held.lock().as_mut().map(std::mem::take).unwrap_or_default()
     }

@@ -192,8 +192,12 @@ impl Ledger {
                 chunk.save_due = Some(chunk.save_due.map_or(save_due, |due| due.min(save_due)));
                 chunk.label.length >= full_bytes || chunk.label.count >= full_events
             });
-            if is_full == Some(true) || self.is_crowded_out(serial) {
+            if is_full == Some(true) {
                 self.seal(serial, now.instant);
+            } else if self.is_crowded() && self.is_worth_a_write(serial) {
+                let large =
+                    Vec::from_iter(self.staged.values().copied().filter(|&serial| self.is_worth_a_write(serial)));
+                large.into_iter().for_each(|serial| self.seal(serial, now.instant));
             }
         }
         receipt.settle();
@@ -206,12 +210,15 @@ impl Ledger {
         }
     }
 
-    /// Whether a chunk should go before it is full, so that a backlog under many tags takes no more memory than under one.
-    fn is_crowded_out(&self, serial: Serial) -> bool {
+    /// Whether chunks should go before they are full, so that a backlog under many tags takes no more memory than under one.
+    fn is_crowded(&self) -> bool {
         self.settings.may_end_chunks_early
             && self.retry.is_none()
             && self.totals.staged_bytes > self.settings.chunk_full_bytes.max(MOST_STAGED)
-            && self.chunks.get(&serial).is_some_and(|chunk| chunk.label.length >= LEAST_EARLY)
+    }
+
+    fn is_worth_a_write(&self, serial: Serial) -> bool {
+        self.chunks[&serial].label.length >= LEAST_EARLY
     }
 
     /// The staged chunk that has room for the piece.
@@ -237,7 +244,7 @@ impl Ledger {
         if let Some(&older) = self.staged.get(&label.key) {
             self.seal(older, now.instant);
         }
-        label.is_queued |= !is_checked;
+        label.is_queued |= !is_checked || self.settings.names_by_chunk_id;
         let is_misfit = label.is_formatted != self.settings.is_formatted;
         let serial = self.add(label, Some(saved), is_checked, now);
         if is_misfit {

@@ -84,7 +84,18 @@ fn many_tags_gather_no_more_than_one_where_the_destination_shows_no_chunks() {
         }
         ledger.totals().staged_bytes >> 20
     };
-    assert_eq!(staged_mib(true, ""), 7);
+    assert_eq!(staged_mib(true, ""), 2, "31 chunks are too many, and all of them go");
     assert_eq!(staged_mib(true, "flush_mode lazy"), 64);
     assert_eq!(staged_mib(false, ""), 64);
+}
+
+#[test]
+fn a_recovered_chunk_takes_no_more_events_where_its_id_names_it() {
+    for (names_by_chunk_id, chunks) in [(false, 1), (true, 2)] {
+        let (mut ledger, now) = (ledger_for(&Profile { names_by_chunk_id, ..Profile::default() }, ""), Now::read());
+        let label = Label::new(ChunkId::new(now.wall), ChunkKey::default());
+        ledger.adopt(Found { saved: saved(&label), label }, true, now);
+        append(&mut ledger, 1, Guarantee::Durable, now);
+        assert_eq!(ledger.chunks.len(), chunks);
+    }
 }

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use rdkafka::consumer::Consumer as _;
+use rdkafka::error::{KafkaResult, RDKafkaErrorCode};
 use rdkafka::{Offset, TopicPartitionList};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -13,12 +14,14 @@ use crate::kafka;
 use crate::metrics::warn_throttled;
 use crate::plugin::{Input, Plugin, Setup, StartError, StoredState};
 
-const SAVE_INTERVAL: Duration = Duration::from_secs(1);
+/// Between two saves, and between two tries to reach a broker.
+const INTERVAL: Duration = Duration::from_secs(1);
+const PATIENCE: Duration = Duration::from_secs(2);
 const END: i64 = -1;
 const BEGINNING: i64 = -2;
 
 /// Reads fixed partitions, without a group. Takes the parameters of `kafka_client` and `kafka_source`. After a restart it
-/// goes on where it was, unless its `offset` has been changed.
+/// goes on where it was, unless its `offset` or its cluster has been changed.
 #[derive(Deserialize, JsonSchema)]
 pub struct Params {
     /// Topics, of each of which `partition` is read.
@@ -56,9 +59,11 @@ fn end() -> i64 {
 }
 
 /// The file `plugins/IDENTITY.offsets` in the state folder, as JSON.
-#[derive(Deserialize, Serialize)]
+#[derive(Default, Deserialize, Serialize)]
 struct Saved {
     version: u32,
+    /// The id of the cluster, in which alone the offsets mean anything.
+    cluster: Option<String>,
     /// Each partition as it was configured, and its first message that is not safe.
     positions: Vec<(Start, i64)>,
 }
@@ -92,54 +97,110 @@ impl Plugin for Params {
             properties.set("auto.offset.reset", "earliest");
         })?;
         properties.set("enable.auto.commit", false);
-        let fixed = Fixed { starts, state: setup.stored_state("offsets"), is_dirty: false, next_save: Instant::now() };
+        let fixed = Fixed {
+            waiting: starts.clone(),
+            starts,
+            state: setup.stored_state("offsets"),
+            saved: Saved::default(),
+            is_dirty: false,
+            next_turn: Instant::now(),
+        };
         super::input(setup, properties, fixed)
     }
 }
 
 struct Fixed {
     starts: Vec<Start>,
+    /// Those that are not being read yet.
+    waiting: Vec<Start>,
     state: StoredState,
+    saved: Saved,
     is_dirty: bool,
-    next_save: Instant,
+    next_turn: Instant,
 }
 
 impl Fixed {
-    fn load(&self) -> std::io::Result<Vec<(Start, i64)>> {
-        let saved = self.state.load()?.map(|bytes| serde_json::from_slice::<Saved>(&bytes)).transpose()?;
-        Ok(saved.map(|saved| saved.positions).unwrap_or_default())
+    fn assign_waiting(&mut self, consumer: &Consumer) -> KafkaResult<()> {
+        consumer.fetch_metadata(Some(&self.waiting[0].topic), PATIENCE)?;
+        let cluster = consumer.client().fetch_cluster_id(PATIENCE);
+        if cluster.is_some()
+            && self.saved.cluster != cluster
+            && std::mem::replace(&mut self.saved.cluster, cluster).is_some()
+        {
+            tracing::warn!("the saved offsets are those of another cluster, so reading starts at the configured ones");
+            self.saved.positions.clear();
+        }
+        while let Some(start) = self.waiting.last() {
+            let (position, partition, mut list) =
+                (self.position(start, consumer)?, start.partition.into(), TopicPartitionList::new());
+            list.add_partition_offset(&start.topic, partition, position.map_or(Offset::Beginning, Offset::Offset))?;
+            consumer.context().open(&start.topic, partition, position);
+            consumer.incremental_assign(&list)?;
+            self.waiting.pop();
+        }
+        Ok(())
+    }
+
+    /// `None` is the beginning. The end is looked up and saved, or what comes during a restart would be passed over.
+    fn position(&self, start: &Start, consumer: &Consumer) -> KafkaResult<Option<i64>> {
+        use RDKafkaErrorCode::{UnknownPartition, UnknownTopic, UnknownTopicOrPartition};
+        match (self.saved_position(start), start.offset) {
+            (Some(saved), _) => Ok(Some(saved)),
+            (None, BEGINNING) => Ok(None),
+            (None, END) => match consumer.fetch_watermarks(&start.topic, start.partition.into(), PATIENCE) {
+                Err(error)
+                    if matches!(
+                        error.rdkafka_error_code(),
+                        Some(UnknownPartition | UnknownTopic | UnknownTopicOrPartition)
+                    ) =>
+                {
+                    Ok(Some(0))
+                }
+                ends => ends.map(|(_, end)| Some(end)),
+            },
+            (None, offset) => Ok(Some(offset)),
+        }
+    }
+
+    fn saved_position(&self, start: &Start) -> Option<i64> {
+        self.saved.positions.iter().find(|(known, _)| known == start).map(|&(_, position)| position)
     }
 
     fn save(&self, consumer: &Consumer) -> std::io::Result<()> {
-        let position = |start: &Start| consumer.context().position(&start.topic, start.partition.into());
+        let position = |start: &Start| {
+            consumer.context().position(&start.topic, start.partition.into()).or(self.saved_position(start))
+        };
         let positions = self.starts.iter().filter_map(|start| Some((start.clone(), position(start)?))).collect();
-        self.state.save(&serde_json::to_vec(&Saved { version: 1, positions })?)
+        self.state.save(&serde_json::to_vec(&Saved { version: 1, cluster: self.saved.cluster.clone(), positions })?)
     }
 }
 
 impl Membership for Fixed {
-    fn begin(&mut self, consumer: &Consumer) -> Result<(), StartError> {
-        let saved = self.load().map_err(|error| StartError::cannot("read the saved offsets", error))?;
-        let mut partitions = TopicPartitionList::new();
-        let assigned = self.starts.iter().try_for_each(|start| {
-            let position = saved.iter().find(|(known, _)| known == start).map(|&(_, position)| position);
-            consumer.context().open(&start.topic, start.partition.into(), position);
-            let offset = Offset::from_raw(position.unwrap_or(start.offset));
-            partitions.add_partition_offset(&start.topic, start.partition.into(), offset)
-        });
-        assigned
-            .and_then(|()| consumer.assign(&partitions))
-            .map_err(|error| StartError::cannot("read the partitions", error))
+    fn begin(&mut self, _: &Consumer) -> Result<(), StartError> {
+        let saved =
+            self.state.load().and_then(|bytes| Ok(bytes.map(|bytes| serde_json::from_slice(&bytes)).transpose()?));
+        self.saved = saved.map_err(|error| StartError::cannot("read the saved offsets", error))?.unwrap_or_default();
+        Ok(())
     }
 
     fn tend(&mut self, consumer: &Consumer, has_moved: bool, is_final: bool) {
         self.is_dirty |= has_moved;
-        if self.is_dirty && (is_final || Instant::now() >= self.next_save) {
+        if !is_final && Instant::now() < self.next_turn {
+            return;
+        }
+        if self.is_dirty {
             let saved = self.save(consumer);
-            (self.is_dirty, self.next_save) = (saved.is_err(), Instant::now() + SAVE_INTERVAL);
+            self.is_dirty = saved.is_err();
             if let Err(error) = saved {
                 warn_throttled!((); %error, "cannot save Kafka's offsets, so a restart may repeat or pass over messages");
             }
         }
+        if !is_final
+            && !self.waiting.is_empty()
+            && let Err(error) = self.assign_waiting(consumer)
+        {
+            consumer.context().complaints.note(&error, &format!("cannot find the partitions: {error}"));
+        }
+        self.next_turn = Instant::now() + INTERVAL;
     }
 }

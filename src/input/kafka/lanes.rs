@@ -3,7 +3,7 @@
 //! A position moves only over the unbroken run of settled batches. After a failed one the partition is read again from
 //! there.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::ops::Range;
 use std::task::Waker;
 use std::time::{Duration, Instant};
@@ -24,13 +24,15 @@ use crate::plugin::Pressure;
 const FAILURES_TO_SET_ASIDE: u32 = 3;
 const BACK_OFF: Duration = Duration::from_millis(500);
 const SEEK_PATIENCE: Duration = Duration::from_secs(1);
-const LAG_PATIENCE: Duration = Duration::from_millis(1500);
+const ASKING_PATIENCE: Duration = Duration::from_millis(1500);
 
 /// A topic and one of its partitions.
 pub type Name = (String, i32);
 
 pub struct Lanes {
     pub complaints: Complaints,
+    /// A partition that the group has no offset for is read from its end.
+    starts_at_end: bool,
     /// Its lock is never held while the consumer is polled, since a rebalance takes it.
     lanes: Mutex<BTreeMap<Name, Lane>>,
 }
@@ -99,12 +101,14 @@ impl Lane {
 }
 
 impl Lanes {
-    pub fn new() -> Self {
-        Self { complaints: Complaints::new(), lanes: Mutex::default() }
+    pub fn new(starts_at_end: bool) -> Self {
+        Self { complaints: Complaints::new(), starts_at_end, lanes: Mutex::default() }
     }
 
     pub fn open(&self, topic: &str, partition: i32, position: Option<i64>) {
-        self.lanes.lock().insert((topic.into(), partition), Lane { next: position, position, ..Lane::default() });
+        self.lanes
+            .lock()
+            .insert((topic.into(), partition), Lane { next: position, position, has_moved: true, ..Lane::default() });
     }
 
     pub fn position(&self, topic: &str, partition: i32) -> Option<i64> {
@@ -117,7 +121,6 @@ impl Lanes {
         let mut lanes = self.lanes.lock();
         let lane = lanes.get_mut(name).filter(|lane| !lane.is_revoked && lane.pause.is_none())?;
         if lane.next.is_none() {
-            // A group that starts at the end must not start at a later end after a crash.
             (lane.next, lane.position, lane.has_moved) = (Some(offset), Some(offset), true);
         }
         Some(lane.condemned_until.unwrap_or(0))
@@ -156,9 +159,9 @@ impl Lanes {
 
     /// The size of the messages that are not safe.
     pub fn pending_size(&self) -> usize {
-        let mut lanes = self.lanes.lock();
-        lanes.values_mut().for_each(Lane::pass_settled);
-        lanes.values().flat_map(|lane| &lane.pending).map(|(_, size, _)| size).sum()
+        let lanes = self.lanes.lock();
+        let open = lanes.values().flat_map(|lane| &lane.pending).filter(|(.., claim)| claim.outcome().is_none());
+        open.map(|(_, size, _)| size).sum()
     }
 
     pub fn resume_those_due(&self, consumer: &Consumer, waker: &Waker) {
@@ -186,7 +189,8 @@ impl Lanes {
         for ((topic, partition), _) in self.lanes.lock().iter().filter(|(_, lane)| !lane.is_revoked) {
             let _ = asked.add_partition_offset(topic, *partition, Offset::End);
         }
-        let ends = consumer.offsets_for_times(asked, LAG_PATIENCE).map(|ends| ends.to_topic_map()).unwrap_or_default();
+        let ends =
+            consumer.offsets_for_times(asked, ASKING_PATIENCE).map(|ends| ends.to_topic_map()).unwrap_or_default();
         if !ends.is_empty() {
             self.complaints.clear();
         }
@@ -217,10 +221,24 @@ impl Lanes {
         }
     }
 
-    fn assign(&self, partitions: &TopicPartitionList) {
+    /// The ends of the partitions that have no offset yet. They are committed, or what comes to a quiet partition during a
+    /// restart would be passed over.
+    fn starts(&self, consumer: &Consumer, partitions: &TopicPartitionList) -> KafkaResult<HashMap<Name, Offset>> {
+        let mut fresh = consumer.committed_offsets(partitions.clone(), ASKING_PATIENCE)?.to_topic_map();
+        fresh.retain(|_, offset| std::mem::replace(offset, Offset::End) == Offset::Invalid);
+        if fresh.is_empty() {
+            return Ok(fresh);
+        }
+        Ok(consumer.offsets_for_times(TopicPartitionList::from_topic_map(&fresh)?, ASKING_PATIENCE)?.to_topic_map())
+    }
+
+    fn assign(&self, consumer: &Consumer, partitions: &TopicPartitionList) {
+        let starts = self.starts_at_end.then(|| self.starts(consumer, partitions).ok()).flatten().unwrap_or_default();
         let mut lanes = self.lanes.lock();
         for mut partition in partitions.elements() {
-            let lane = lanes.entry((partition.topic().into(), partition.partition())).or_default();
+            let name = (partition.topic().into(), partition.partition());
+            let start = starts.get(&name).and_then(|offset| offset.to_raw()).filter(|&offset| offset >= 0);
+            let lane = lanes.entry(name).or_insert(Lane { next: start, position: start, ..Lane::default() });
             (lane.is_revoked, lane.has_moved) = (false, true);
             // What lies between the committed offset and this one is in the buffers already.
             let _ = lane.next.map(|next| partition.set_offset(Offset::Offset(next)));
@@ -230,8 +248,8 @@ impl Lanes {
 }
 
 impl ClientContext for Lanes {
-    fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.complaints.log(facility, message);
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.complaints.log(level, facility, message);
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
@@ -242,7 +260,7 @@ impl ClientContext for Lanes {
 impl ConsumerContext for Lanes {
     fn pre_rebalance(&self, consumer: &Consumer, rebalance: &Rebalance<'_>) {
         match rebalance {
-            Rebalance::Assign(partitions) => self.assign(partitions),
+            Rebalance::Assign(partitions) => self.assign(consumer, partitions),
             Rebalance::Revoke(partitions) => self.revoke(consumer, partitions),
             Rebalance::Error(error) => self.complaints.note(error, &error.to_string()),
         }

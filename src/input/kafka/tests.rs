@@ -138,7 +138,33 @@ async fn fixed_partitions_go_on_after_a_restart_unless_their_offset_was_changed(
     }
     assert_eq!(rig.events.records(), ["a", "b", "b", "c"].map(|text| json!({"message": text})));
     let saved = std::fs::read_to_string(rig.environment.state_folder.join("plugins/test.offsets")).unwrap();
-    assert_eq!(saved, r#"{"version":1,"positions":[[{"topic":"logs","partition":1,"offset":1},3]]}"#);
+    assert!(saved.ends_with(r#""positions":[[{"topic":"logs","partition":1,"offset":1},3]]}"#), "{saved}");
+}
+
+#[tokio::test]
+async fn saved_offsets_do_not_apply_to_another_cluster() {
+    let rig = Rig::new();
+    for (count, cluster) in [(1, Cluster::with(&[("logs", 1)])), (2, Cluster::with(&[("logs", 1)]))] {
+        cluster.send_texts("logs", 0, &["{}"]);
+        let input = start(&rig, &cluster.section("kafka", "topics logs\noffset -2")).await;
+        rig.events.wait_for(count).await;
+        stop(input).await;
+    }
+}
+
+#[tokio::test]
+async fn a_source_that_started_at_the_end_gets_what_came_while_it_was_stopped() {
+    for (kind, more) in [("kafka", "topics logs"), ("rdkafka_group", &format!("{GROUP}\nsession_timeout 4"))] {
+        let (cluster, rig, meter) =
+            (Cluster::with(&[("logs", 1)]), Rig::new(), Meter::new(About::internal("end"), None));
+        cluster.send_texts("logs", 0, &[r#"{"n": 0}"#]);
+        let input = meter.over(start(&rig, &cluster.section(kind, more))).await;
+        until("it has its partition", || !meter.report().partitions.is_empty()).await;
+        stop(input).await;
+        cluster.send_texts("logs", 0, &[r#"{"n": 1}"#]);
+        let _input = start(&rig, &cluster.section(kind, more)).await;
+        assert_eq!(rig.events.wait_for(1).await, [json!({"n": 1})], "{kind}");
+    }
 }
 
 #[test]

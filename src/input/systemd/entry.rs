@@ -123,7 +123,8 @@ mod tests {
         let (mut shaper, mut out) =
             (Shaper::new(config::parse(section, "test.conf").unwrap().parse().unwrap()), Vec::new());
         ["MESSAGE=a=b", "_PID=7", "_EXE=/bin/x", "_CMDLINE=x -y", "TAG=1", "TAG=2"]
-            .map(|field| shaper.add(field.as_bytes()));
+            .iter()
+            .for_each(|field| shaper.add(field.as_bytes()));
         shaper.write(&mut out);
         to_json(Record::new(&out))
     }

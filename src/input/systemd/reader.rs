@@ -2,9 +2,10 @@
 
 use std::collections::VecDeque;
 use std::ffi::CString;
+use std::fs::File;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
@@ -14,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::entry::Shaper;
 use super::journal::Journal;
-use crate::event::{Batch, Claim, Entries, Guarantee, Outcome, Receipt, Tag};
+use crate::event::{Batch, Claim, Entries, EventTime, Guarantee, Outcome, Receipt, Tag};
 use crate::input::storage::Storage;
 use crate::input::worker::Work;
 use crate::metrics::{self, Count, warn_throttled};
@@ -44,9 +45,9 @@ struct Stored {
     /// The gem's key: the cursor of the last entry that is safe.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     journal: Option<String>,
-    /// The journal had no entry at the first start, so all that it has now is new.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    was_empty: bool,
+    /// The time of a first start that found no entry, in seconds. Older entries are passed over.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    since: Option<i64>,
 }
 
 /// The cursor of the entry after which reading goes on. `None` is the journal's start.
@@ -59,6 +60,8 @@ pub struct Reader {
     journal: Option<(Journal, Place)>,
     /// Reading is to start after the last entry, which is not known yet.
     awaits_end: bool,
+    /// As in `Stored`. It counts only while there is no cursor.
+    since: Option<i64>,
     read: Place,
     safe: Place,
     /// The batches in between, each with the cursor of its last entry.
@@ -71,13 +74,14 @@ pub struct Reader {
 
 impl Reader {
     pub fn start(settings: Settings, waker: Waker) -> Result<Self, StartError> {
-        let Stored { journal, was_empty } = settings.storage.load()?.unwrap_or_default();
+        let Stored { journal, since } = settings.storage.load()?.unwrap_or_default();
         let safe = journal.and_then(|cursor| CString::new(cursor).ok());
         let mut reader = Self {
-            awaits_end: safe.is_none() && !was_empty && !settings.read_from_head,
+            awaits_end: safe.is_none() && since.is_none() && !settings.read_from_head,
             settings,
             waker,
             journal: None,
+            since,
             read: safe.clone(),
             safe,
             pending: VecDeque::new(),
@@ -95,8 +99,9 @@ impl Reader {
     }
 
     fn open(&mut self) -> io::Result<(Journal, Place)> {
-        let journal = Journal::open(&self.settings.folder, &self.settings.matches);
-        if self.awaits_end && journal.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
+        let (folder, matches) = (&self.settings.folder, &self.settings.matches);
+        let journal = Journal::open(folder, matches).and_then(|journal| check_access(folder).map(|()| journal));
+        if self.awaits_end && journal.is_err() {
             self.begin_after(None);
         }
         let journal = journal?;
@@ -112,6 +117,7 @@ impl Reader {
     }
 
     fn begin_after(&mut self, place: Place) {
+        self.since = place.is_none().then(|| EventTime::now().seconds());
         (self.read, self.safe, self.awaits_end) = (place.clone(), place, false);
         self.save_due = Some(Instant::now());
     }
@@ -140,7 +146,9 @@ impl Reader {
     fn save(&mut self) {
         if self.save_due.take().is_some() {
             let journal = self.safe.as_ref().map(|cursor| cursor.to_string_lossy().into_owned());
-            if let Err(error) = self.settings.storage.save(&Stored { was_empty: journal.is_none(), journal }) {
+            if let Err(error) =
+                self.settings.storage.save(&Stored { since: self.since.filter(|_| journal.is_none()), journal })
+            {
                 let path = &self.settings.storage.path;
                 warn_throttled!(path; "cannot save {}, so a restart may repeat entries: {error}", path.display());
                 self.save_due = Some(Instant::now() + SAVE_INTERVAL);
@@ -154,7 +162,10 @@ impl Reader {
         let (mut entries, shaper) = (Entries::default(), &mut self.settings.shaper);
         let (mut stepped, mut cursor) = (journal.step(), None);
         while let Ok(true) = stepped {
-            if !passed.take().map_or(Ok(false), |cursor| journal.is_at(&cursor))? {
+            let is_old = |since| {
+                self.read.is_none() && cursor.is_none() && journal.time().is_ok_and(|time| time.seconds() < since)
+            };
+            if !self.since.is_some_and(is_old) && !passed.take().map_or(Ok(false), |cursor| journal.is_at(&cursor))? {
                 shaper.clear();
                 match journal.each_field(|field| shaper.add(field)).and_then(|()| journal.time()) {
                     Ok(time) => entries.push(time, |record| shaper.write(record)),
@@ -192,6 +203,23 @@ impl Reader {
         self.read = Some(cursor.clone());
         self.pending.push_back((cursor, claim));
     }
+}
+
+/// The library passes over the files that it may not read without a word.
+fn check_access(folder: &Path) -> io::Result<()> {
+    let inside = |folder: &Path| folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    let paths = inside(folder).flat_map(|path| inside(&path).chain([path]));
+    let files = Vec::from_iter(paths.filter(|path| path.extension().is_some_and(|end| end == "journal")));
+    let is_forbidden =
+        |path: &&PathBuf| File::open(path).is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied);
+    let forbidden = Vec::from_iter(files.iter().filter(is_forbidden));
+    let Some(path) = forbidden.first() else { return Ok(()) };
+    let cause = format!("{} may not be read; add the agent's user to the group systemd-journal", path.display());
+    if forbidden.len() == files.len() {
+        return Err(io::Error::new(io::ErrorKind::PermissionDenied, cause));
+    }
+    warn_throttled!(folder; "a part of the journal is left out: {cause}");
+    Ok(())
 }
 
 impl Work for Reader {

@@ -1,3 +1,5 @@
+//! Lua's patterns, as this module runs them.
+
 use mlua::{Function, Lua};
 
 use crate::lua::budget::Budget;

@@ -1,3 +1,5 @@
+//! The calls that a script gets.
+
 use super::*;
 use crate::plugin::{ParseError, Parsed, Parser, WriteError};
 use crate::testing::web::{OK, WebServer};

@@ -1,3 +1,5 @@
+//! What lasts through edits and restarts.
+
 use super::*;
 use crate::lua::Script;
 

@@ -1,3 +1,5 @@
+//! Records as a script sees them.
+
 use super::*;
 use crate::testing::NOW;
 

@@ -1,3 +1,5 @@
+//! What a script cannot do.
+
 use super::*;
 
 const TIGHT: &str = "instruction_limit 200000\nmemory_limit 4m";
@@ -106,5 +108,17 @@ fn a_formatter_cannot_multiply_the_memory_limit() {
     for _ in 0..2 {
         formatter.begin_batch();
         assert_eq!(input.iter().filter(|&event| formatter.format(TAG, event, &mut Vec::new()).is_ok()).count(), 4);
+    }
+}
+
+#[test]
+fn a_script_that_holds_under_half_of_its_memory_never_runs_out() {
+    for kept in [1750, 1850] {
+        let body = format!(
+            "cache, pad, n = cache or {{}}, pad or ('x'):rep(2000), (n or 0) + 1
+            cache[n % {kept} + 1] = table.concat({{pad, n}}) return record"
+        );
+        let input = entries(&vec![json!({"message": "a line"}); 12_000]);
+        assert_eq!(feed(&mut filter_with(&Rig::new(), &body, "memory_limit 8m"), &input).entries.count(), 12_000);
     }
 }

@@ -1,3 +1,5 @@
+//! Windows and their statistics.
+
 use serde_json::{Value as Json, json};
 
 use super::*;

@@ -2,12 +2,14 @@
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::{Method, Request, StatusCode};
+use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -24,13 +26,15 @@ const MAX_RESPONSE: usize = 32 << 20;
 #[derive(Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Params {
-    /// The one host.
-    host: String,
+    /// The one host, by default `localhost`.
+    host: Option<Secret<String>>,
     /// The port of a host that names none.
     port: u16,
     /// In place of `host`, several with commas between them: `HOST`, `HOST:PORT`, or URLs with their own login and path.
     /// They take turns, and one that is down is passed over.
     hosts: Option<Secret<String>>,
+    /// For how long a host that has failed is tried only after the others.
+    resurrect_after: Seconds,
     /// The scheme of a host that names none.
     scheme: Scheme,
     /// What goes before the API's paths.
@@ -75,7 +79,8 @@ enum Scheme {
 impl Default for Params {
     fn default() -> Self {
         Self {
-            host: "localhost".into(),
+            host: None,
+            resurrect_after: Seconds::new(60),
             port: 9200,
             hosts: None,
             scheme: Scheme::Http,
@@ -103,6 +108,7 @@ struct Host {
     /// Has no slash at its end.
     url: String,
     login: Option<HeaderValue>,
+    failed_at: Mutex<Option<Instant>>,
 }
 
 pub struct Cluster {
@@ -110,6 +116,7 @@ pub struct Cluster {
     hosts: Vec<Host>,
     headers: HeaderMap,
     turn: AtomicUsize,
+    rest: Duration,
 }
 
 pub struct Answer {
@@ -134,24 +141,25 @@ fn unwrapped(text: &str) -> &str {
     text.strip_prefix("%{").and_then(|inner| inner.strip_suffix('}')).unwrap_or(text)
 }
 
+/// A configuration that takes its values from the environment leaves those empty that it has no use for.
+fn given(text: &Option<Secret<String>>) -> Option<&str> {
+    Some(text.as_ref()?.expose().as_str()).filter(|text| !text.is_empty())
+}
+
 impl Params {
     fn host(&self, written: &str) -> Result<Host, String> {
         if written.contains("${") {
             return Err("placeholders in a host are not supported".into());
         }
         let scheme = if matches!(self.scheme, Scheme::Https) { "https" } else { "http" };
-        let (url, login) = match written.split_once("://") {
-            Some((scheme, rest)) => match rest.rsplit_once('@') {
-                Some((login, rest)) => (format!("{scheme}://{rest}"), Some(login)),
-                None => (written.into(), None),
-            },
-            None if written.parse::<std::net::Ipv6Addr>().is_ok() => {
-                (format!("{scheme}://[{written}]:{}", self.port), None)
-            }
-            None if written.rsplit(']').next().is_some_and(|end| end.contains(':')) => {
-                (format!("{scheme}://{written}"), None)
-            }
-            None => (format!("{scheme}://{written}:{}", self.port), None),
+        let (own_scheme, rest) =
+            written.split_once("://").map_or((None, written), |(scheme, rest)| (Some(scheme), rest));
+        let (login, place) = rest.rsplit_once('@').map_or((None, rest), |(login, place)| (Some(login), place));
+        let url = match own_scheme {
+            Some(scheme) => format!("{scheme}://{place}"),
+            None if place.parse::<std::net::Ipv6Addr>().is_ok() => format!("{scheme}://[{place}]:{}", self.port),
+            None if place.rsplit(']').next().is_some_and(|end| end.contains(':')) => format!("{scheme}://{place}"),
+            None => format!("{scheme}://{place}:{}", self.port),
         };
         let uri: hyper::Uri = url.parse().map_err(|_| "a host is `HOST`, `HOST:PORT` or a URL")?;
         let origin = Origin::of(&uri)?;
@@ -170,18 +178,18 @@ impl Params {
             };
             basic_authorization(&plain(&login[..at]), &plain(login.get(at + 1..).unwrap_or_default()))
         });
-        Ok(Host { origin, url, login })
+        Ok(Host { origin, url, login, failed_at: Mutex::default() })
     }
 
     fn hosts(&self) -> Result<Vec<Host>, String> {
-        if let Some(id) = &self.cloud_id {
+        if let Some(id) = self.cloud_id.as_ref().filter(|id| !id.is_empty()) {
             // After its name it has `DOMAIN[:PORT]$CLUSTER$KIBANA` in base64.
             let decoded = BASE64_STANDARD.decode(id.rsplit(':').next().unwrap_or_default()).unwrap_or_default();
             let parts = str::from_utf8(&decoded).ok().and_then(|text| text.split_once('$'));
             let (domain, rest) = parts.ok_or("`cloud_id` is not one that Elastic's cloud gives")?;
             return Ok(vec![self.host(&format!("https://{}.{domain}", rest.split('$').next().unwrap_or_default()))?]);
         }
-        let listed = self.hosts.as_ref().map_or(&self.host, Secret::expose);
+        let listed = given(&self.hosts).or(given(&self.host)).unwrap_or("localhost");
         let hosts = listed.split(',').map(str::trim).filter(|host| !host.is_empty()).map(|host| self.host(host));
         Some(hosts.collect::<Result<Vec<_>, _>>()?).filter(|hosts| !hosts.is_empty()).ok_or("no host is named".into())
     }
@@ -197,19 +205,18 @@ impl Params {
             .iter()
             .flat_map(|headers| headers.expose().iter())
             .try_for_each(|(name, value)| insert(name, value))?;
-        if let Some(key) = self.api_key.as_ref().map(Secret::expose) {
+        if let Some(key) = given(&self.api_key) {
             insert(
                 "authorization",
-                &format!("ApiKey {}", if key.contains(':') { BASE64_STANDARD.encode(key) } else { key.clone() }),
+                &format!("ApiKey {}", if key.contains(':') { BASE64_STANDARD.encode(key) } else { key.into() }),
             )?;
         }
-        let login = match (&self.cloud_auth, &self.user, &self.password) {
-            (Some(both), ..) => Some(both.expose().split_once(':').ok_or("`cloud_auth` is `USER:PASSWORD`")?),
+        let login = match (given(&self.cloud_auth), &self.user, &self.password) {
+            (Some(both), ..) => Some(both.split_once(':').ok_or("`cloud_auth` is `USER:PASSWORD`")?),
             (None, Some(user), Some(password)) => Some((unwrapped(user), unwrapped(password.expose()))),
-            (None, Some(_), None) => return Err("`user` needs a `password`".into()),
-            (None, None, _) => None,
+            (None, Some(user), None) if !user.is_empty() => return Err("`user` needs a `password`".into()),
+            (None, ..) => None,
         };
-        // Configurations that take both from the environment leave them empty for no login.
         if let Some((user, password)) = login.filter(|(user, _)| !user.is_empty()) {
             headers.entry(header::AUTHORIZATION).or_insert(basic_authorization(user.as_bytes(), password.as_bytes()));
         }
@@ -249,6 +256,7 @@ impl Cluster {
             hosts,
             headers: params.headers().map_err(|why| section.error(why))?,
             turn: AtomicUsize::new(0),
+            rest: params.resurrect_after.0,
         })
     }
 
@@ -265,7 +273,9 @@ impl Cluster {
         body: Bytes,
     ) -> Result<Answer, WriteError> {
         let (turn, mut last) = (self.turn.fetch_add(1, Ordering::Relaxed), Err(WriteError::Unreachable(String::new())));
-        for host in self.hosts.iter().cycle().skip(turn % self.hosts.len()).take(self.hosts.len()) {
+        let mut hosts = Vec::from_iter(self.hosts.iter().cycle().skip(turn % self.hosts.len()).take(self.hosts.len()));
+        hosts.sort_by_cached_key(|host| host.failed_at.lock().filter(|time| time.elapsed() < self.rest));
+        for host in hosts {
             let mut request = Request::new(body.clone());
             let uri = format!("{}{target}", host.url)
                 .parse()
@@ -275,16 +285,18 @@ impl Cluster {
             let headers = request.headers_mut();
             headers.entry(header::CONTENT_TYPE).or_insert(HeaderValue::from_static(kind));
             headers.extend(is_gzip.then(|| (header::CONTENT_ENCODING, HeaderValue::from_static("gzip"))));
-            headers.extend(
-                host.login.clone().map(|login| (header::AUTHORIZATION, login)).map(|(name, value)| (Some(name), value)),
-            );
+            if let Some(login) = &host.login {
+                headers.insert(header::AUTHORIZATION, login.clone());
+            }
             last = match self.client.send(request).await {
                 Ok(response) => {
                     Ok(Answer { status: response.head.status, body: response.body, origin: host.origin.clone() })
                 }
                 Err(error) => Err(WriteError::Unreachable(format!("cannot deliver to {}: {error}", host.origin))),
             };
-            if last.as_ref().is_ok_and(|answer| !matches!(answer.status.as_u16(), 502..=504)) {
+            let is_up = last.as_ref().is_ok_and(|answer| !matches!(answer.status.as_u16(), 502..=504));
+            *host.failed_at.lock() = (!is_up).then(Instant::now);
+            if is_up {
                 break;
             }
         }

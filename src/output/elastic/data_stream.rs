@@ -48,7 +48,14 @@ impl Plugin for Params {
             lifecycle: (!is_opensearch(section)).then_some(lifecycle),
         };
         let mut shared: super::Params = section.parse()?;
-        shared.template_name.get_or_insert(template_name);
+        if is_opensearch(section) {
+            shared.template_name.get_or_insert(template_name);
+            if shared.id_key.take().is_some() {
+                setup.warn(
+                    section.error_at("id_key", "`id_key` has no effect on OpenSearch's data streams, as in the gem"),
+                );
+            }
+        }
         shared.destination(setup, Some((name, stream)))
     }
 }

@@ -6,6 +6,7 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use twox_hash::XxHash3_64;
 
 use crate::event::json::{self, Keys, fingerprint};
 use crate::event::{Accessor, Event, EventTime, Raw, Record, Text, Value, encode};
@@ -169,7 +170,7 @@ impl Composer {
         } else {
             self.write_usual_opening(time, out)?;
         }
-        self.write_action(place, record, out)?;
+        self.write_action((place, event.bytes), record, out)?;
         let stamp = is_stamped.then_some(time);
         match self.shape.operation {
             Operation::Index | Operation::Create => self.write_document(record, stamp, &[], out),
@@ -213,7 +214,12 @@ impl Composer {
     }
 
     #[inline]
-    fn write_action(&mut self, place: usize, record: Record<'_>, out: &mut Vec<u8>) -> Result<(), String> {
+    fn write_action(
+        &mut self,
+        (place, event): (usize, &[u8]),
+        record: Record<'_>,
+        out: &mut Vec<u8>,
+    ) -> Result<(), String> {
         out.extend_from_slice(&self.constants);
         match given(&self.shape.id, record).map(|id| ruby::to_s(id, &mut self.printed)) {
             Some(id) if id.is_empty() || id.len() > MAX_ID_BYTES || str::from_utf8(id).is_err() => {
@@ -222,10 +228,13 @@ impl Composer {
             Some(id) => write_field(b"_id", id, out),
             None if self.shape.needs_own_id => return Err("the record has no `id_key`".into()),
             None if self.shape.generates_ids => {
-                let mut digits = itoa::Buffer::new();
-                for part in [r#","_id":""#, &self.id_prefix, digits.format(place), "\""] {
-                    out.extend_from_slice(part.as_bytes());
-                }
+                // After a crash a chunk may come back shorter, and take other events in the same places.
+                let own = u64::from(XxHash3_64::oneshot(event) as u32) | (place as u64) << 32;
+                let mut end = [0; 11];
+                let _ = BASE64_URL_SAFE_NO_PAD.encode_slice(own.to_be_bytes(), &mut end);
+                [br#","_id":""#, self.id_prefix.as_bytes(), &end, b"\""]
+                    .iter()
+                    .for_each(|part| out.extend_from_slice(part));
             }
             None => {}
         }

@@ -18,7 +18,7 @@ use crate::ruby::{Strftime, TimeWriter, Zone};
 
 const REQUEST_BYTES: Size = Size::mib(4);
 /// The gems' parameters for mechanisms that this output does without, or that count only beside one that is refused.
-const NEEDLESS: &str = "reload_connections reload_on_failure reload_after resurrect_after reconnect_on_error \
+const NEEDLESS: &str = "reload_connections reload_on_failure reload_after reconnect_on_error \
     sniffer_class_name selector_class_name with_transporter_log http_backend http_backend_excon_nonblock content_type \
     prefer_oj_serializer validate_client_version ssl_version suppress_type_name log_es_400_reason log_os_400_reason \
     max_retry_putting_template max_retry_get_es_version max_retry_get_os_version fail_on_detecting_es_version_retry_exceed \
@@ -63,7 +63,7 @@ pub struct Params {
     /// The field for it.
     tag_key: String,
     /// The field that holds a document's id, such as `a.b`.
-    id_key: Option<String>,
+    pub(super) id_key: Option<String>,
     /// Give a document without an id one that stays the same through retries, so that none is stored twice.
     generate_id: bool,
     /// Under `write_operation create`, send a record without its `id_key` to `@ERROR`.
@@ -262,7 +262,12 @@ impl Params {
             },
             index: template(index_key, &index)?,
             kind: template("type_name", &self.type_name)?,
-            pipeline: self.pipeline.as_ref().map(|name| template("pipeline", name)).transpose()?,
+            pipeline: self
+                .pipeline
+                .as_ref()
+                .filter(|name| !name.is_empty())
+                .map(|name| template("pipeline", name))
+                .transpose()?,
             tag_key: self.include_tag_key.then_some(self.tag_key),
             chunk_id_key: self
                 .metadata

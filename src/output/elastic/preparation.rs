@@ -87,7 +87,8 @@ impl Preparation {
         }
         let folder = if self.uses_legacy_templates { "_template" } else { "_index_template" };
         for template in &self.templates {
-            let path = path(folder, &rendered(&template.name, chunk))?;
+            let name = rendered(&template.name, chunk);
+            let path = path(folder, &if self.uses_legacy_templates { name } else { name.to_lowercase() })?;
             match known.install(cluster, path.clone(), || template.body(chunk), self.overwrites_templates).await {
                 Err(WriteError::Failed(reason)) if self.goes_on_without_templates => {
                     warn_throttled!(path; reason, "events are sent without their template");
@@ -96,7 +97,7 @@ impl Preparation {
                 result => result?,
             }
         }
-        if let Some(stream) = self.data_stream.as_ref().filter(|_| self.templates.is_empty()) {
+        if let Some(stream) = &self.data_stream {
             stream.prepare(cluster, chunk, index, known).await?;
         }
         Ok(has_types)
@@ -161,19 +162,24 @@ impl Known {
 }
 
 impl DataStream {
-    /// The server makes the stream itself at the first document, if a template says that it is one.
+    /// Left to the first document, the server would make a plain index where no template says otherwise.
     async fn prepare(&self, cluster: &Cluster, chunk: &Chunk, name: &str, known: &mut Known) -> Result<(), WriteError> {
-        let (stream, template) =
-            (path("_data_stream", name)?, path("_index_template", &rendered(&self.template_name, chunk))?);
+        let (stream, template) = (
+            path("_data_stream", name)?,
+            path("_index_template", &rendered(&self.template_name, chunk).to_lowercase())?,
+        );
         let is_set_up = known.has(cluster, &stream).await? || known.has(cluster, &template).await?;
         let mut body = json!({"index_patterns": [format!("{name}{}", if self.has_wildcard { "*" } else { "" })], "data_stream": {}});
         if let Some((policy, text, overwrites)) =
             self.lifecycle.as_ref().filter(|(.., overwrites)| *overwrites || !is_set_up)
         {
-            let policy = rendered(policy, chunk);
+            let policy = rendered(policy, chunk).to_lowercase();
             known.install(cluster, path("_ilm/policy", &policy)?, || text.clone(), *overwrites).await?;
             body["template"] = json!({"settings": {"index.lifecycle.name": policy}});
         }
-        if is_set_up { Ok(()) } else { known.install(cluster, template, || body.to_string(), true).await }
+        if !is_set_up {
+            known.install(cluster, template, || body.to_string(), true).await?;
+        }
+        known.install(cluster, stream, String::new, true).await
     }
 }

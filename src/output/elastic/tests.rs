@@ -124,6 +124,16 @@ async fn each_item_has_its_own_fate_and_keeps_its_id() {
 }
 
 #[tokio::test]
+async fn another_event_in_the_same_place_of_a_chunk_has_another_id() {
+    let (server, output) = serve(&Rig::new(), "opensearch", "", &[fine(), fine()]).await;
+    let (before, mut after) = (chunk_of(&numbered(2)), chunk_of(&[json!({"n": 0}), json!({"n": 7})]));
+    after.id = before.id;
+    output.write(&before).await.and(output.write(&after).await).unwrap();
+    let [before, after] = [0, 1].map(|request| lines(&server.requests()[request]));
+    assert!(before[0] == after[0] && before[2] != after[2]);
+}
+
+#[tokio::test]
 async fn a_request_that_is_too_large_is_split_until_one_document_is() {
     let (rig, records, refusal) = (Rig::new(), numbered(4), || answer(413, Json::Null));
     let (server, output) = serve(&rig, "opensearch", "", &[refusal(), fine(), refusal(), refusal(), fine()]).await;
@@ -160,11 +170,14 @@ async fn an_answer_that_does_not_account_for_each_document_is_no_delivery() {
 
 #[tokio::test]
 async fn a_host_that_is_down_is_passed_over_and_each_has_its_login() {
-    let (down, up) = (WebServer::start(&[HANG_UP]).await, WebServer::start(&[&fine()]).await);
+    let (down, up) = (WebServer::start(&[HANG_UP]).await, WebServer::start(&[&fine(), &fine(), &fine()]).await);
     let hosts = format!("127.0.0.1:{}, http://%{{a@b}}:%{{c}}@127.0.0.1:{}/es/", down.port, up.port);
     let output =
         Rig::new().writer(&format!("@type opensearch\nhosts {hosts}\napi_key id:key\ncompression_level best_speed"));
-    output.write(&chunk_of(&numbered(1))).await.unwrap();
+    for _ in 0..3 {
+        output.write(&chunk_of(&numbered(1))).await.unwrap();
+    }
+    assert_eq!(down.requests().len(), 1);
     assert!(down.requests()[0].has("Authorization: ApiKey aWQ6a2V5"));
     let (request, mut body) = (&up.requests()[0], String::new());
     assert!(
@@ -203,14 +216,14 @@ async fn a_template_is_installed_once_and_before_any_document() {
 async fn a_data_stream_gets_its_policy_and_template_and_takes_a_repeat_as_stored() {
     let (absent, ok) = (|| answer(404, json!({})), || answer(200, json!({"version": {"number": "8.1.0"}})));
     let repeat = answer(200, json!({"errors": true, "items": [{"create": {"status": 409}}]}));
-    let answers = [ok(), absent(), absent(), absent(), ok(), ok(), repeat];
-    let (server, output) = serve(&Rig::new(), "elasticsearch_data_stream", "data_stream_name logs", &answers).await;
+    let answers = [ok(), absent(), absent(), absent(), ok(), ok(), ok(), repeat];
+    let (server, output) = serve(&Rig::new(), "elasticsearch_data_stream", "data_stream_name Logs", &answers).await;
     output.write(&chunk_of(&numbered(1))).await.unwrap();
     assert_eq!(
         targets(&server)[4..],
-        ["PUT /_ilm/policy/logs_policy", "PUT /_index_template/logs_template", "POST /_bulk"]
+        ["PUT /_ilm/policy/logs_policy", "PUT /_index_template/logs_template", "PUT /_data_stream/logs", "POST /_bulk"]
     );
-    let lines = lines(&server.requests()[6]);
+    let lines = lines(&server.requests()[7]);
     assert!(lines[0]["create"]["_index"] == "logs" && lines[1]["@timestamp"].is_string());
 }
 

@@ -62,7 +62,7 @@ impl Composer {
     ) -> Self {
         fixed_headers.retain(|(name, _)| field_headers.iter().all(|(other, _)| other != name));
         excluded.extend(fields.iter().filter(|field| field.is_excluded).map(|field| Accessor::of_name(&field.name)));
-        let name_lengths = fields.iter().fold(0, |lengths, field| lengths | 1 << field.name.len().min(63));
+        let name_lengths = fields.iter().fold(0, |lengths, field| lengths | 1 << field.name.len().min(63)) & !1;
         let (drafts, payload) = Default::default();
         Self { fields, name_lengths, fixed_headers, field_headers, excluded, part, formatter, is_json, drafts, payload }
     }

@@ -54,8 +54,8 @@ impl Output for Kafka {
     }
 
     async fn stop(&self) {
-        let mut writer = self.writer.clone().lock_owned().await;
         // Closing waits for a lookup of a broker's name, which nothing can cut short.
-        std::thread::spawn(move || writer.disconnect());
+        let writer = self.writer.clone();
+        std::thread::spawn(move || writer.blocking_lock().disconnect());
     }
 }

@@ -53,7 +53,7 @@ pub struct Params {
     message_key_key: String,
     /// The key of a message without that field.
     default_message_key: Option<String>,
-    /// The field whose hash chooses the partition, in place of the key's.
+    /// The field whose hash chooses the partition, in place of the key's. `rdkafka2` has none by default.
     partition_key_key: String,
     /// What is hashed for an event without that field.
     default_partition_key: Option<String>,
@@ -165,7 +165,7 @@ impl Plugin for Params {
     const NAME: &'static str = "kafka2";
     const ALIASES: &'static [&'static str] = &["rdkafka2"];
 
-    fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
+    fn build(mut self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
         let (section, profile) = (setup.section, Profile { chunk_keys: &["topic", "tag"], ..Profile::default() });
         let chunking = setup.chunking(&profile)?;
         let is_by_field = chunking.by_fields.iter().any(|field| field.source() == self.topic_key);
@@ -176,6 +176,15 @@ impl Plugin for Params {
             None if is_by_field => Topics::ChunkKey(self.topic_key.clone()),
             None => Topics::Default,
         };
+        if matches!(topics, Topics::Default) && self.default_topic.is_none() && !chunking.by_tag {
+            return Err(section
+                .error("nothing names a topic")
+                .with_help("set `default_topic`, or make `tag` a chunk key"));
+        }
+        if kafka::is_rdkafka(section) && !section.has("partition_key_key") {
+            // The gem's `rdkafka2` has no such field.
+            self.partition_key_key.clear();
+        }
         if matches!(topics, Topics::Default) && section.has("topic_key") {
             let warning = section.error_at("topic_key", "`topic_key` names no topic, since it is no chunk key");
             setup.warn(warning.with_help(format!("write `<buffer {},tag>`", self.topic_key)));
@@ -212,7 +221,9 @@ impl Params {
         let section = setup.section;
         section.pass_over(&NEEDLESS);
         for (key, name) in [("topic", &self.topic), ("default_topic", &self.default_topic)] {
-            if name.as_ref().is_some_and(|name| !name.contains(['$', '%']) && !kafka::is_topic_name(name.as_bytes())) {
+            if name.as_ref().is_some_and(|name| {
+                !(key == "topic" && name.contains(['$', '%'])) && !kafka::is_topic_name(name.as_bytes())
+            }) {
                 return Err(section.error_at(key, kafka::TOPIC_NAMES));
             }
         }
@@ -224,7 +235,9 @@ impl Params {
         if self.idempotent && self.required_acks != -1 {
             return Err(section.error_at("idempotent", "`idempotent` needs `required_acks -1`"));
         }
-        let properties = Properties::read(section, client_id, |properties| self.set_properties(properties))?;
+        let mut properties = Properties::read(section, client_id, |properties| self.set_properties(properties))?;
+        // A write waits for an answer to each message.
+        properties.set("delivery.report.only.error", false);
         let field = |name, is_excluded, default: Option<String>| Field::new(name, is_excluded, default);
         let composer = Composer::new(
             [

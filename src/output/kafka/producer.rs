@@ -77,8 +77,8 @@ impl Reports {
 }
 
 impl ClientContext for Context {
-    fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.0.complaints.log(facility, message);
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.0.complaints.log(level, facility, message);
     }
 
     fn error(&self, error: KafkaError, reason: &str) {

@@ -4,6 +4,7 @@ use rdkafka::message::{Headers, Message, OwnedMessage};
 use rdkafka::types::{RDKafkaApiKey::Produce, RDKafkaRespErr as Answer};
 use serde_json::{Value as Json, json};
 
+use crate::kafka::Properties;
 use crate::plugin::{Destination, WriteError};
 use crate::testing::kafka::Cluster;
 use crate::testing::{NOW, Rig, TAG, chunk_of};
@@ -147,10 +148,21 @@ fn what_cannot_work_is_refused_by_name_and_without_its_secret() {
         ("username a\npassword hush", "without TLS"),
         ("password hush", "go together"),
         ("ssl_ca_cert {DIR}/none", "cannot read"),
-        ("rdkafka_options {\"linger.ms\": \"hush\"}", "`linger.ms`"),
+        ("rdkafka_options {\"batch.size\": \"hush\"}", "`batch.size`"),
+        ("default_topic logs-${tag}", "a topic's name"),
+        ("<buffer []>\n</buffer>", "nothing names a topic"),
         ("rdkafka_options {\"sasl.pasword\": \"hush\"}", "`sasl.pasword`"),
     ] {
         let refusal = Rig::new().refusal::<Destination>(&format!("@type kafka2\n{more}"));
         assert!(refusal.contains(cause) && !refusal.contains("hush"), "{refusal}");
     }
+}
+
+#[test]
+fn a_property_wins_under_either_of_its_names_and_a_broken_hash_shows_no_secret() {
+    let section = crate::config::parse(r#"rdkafka_options {"acks": 1}"#, "test.conf").unwrap();
+    let properties = Properties::read(&section, "a", |properties| properties.set("request.required.acks", -1)).unwrap();
+    assert_eq!((properties.0.get("request.required.acks"), properties.0.get("acks")), (Some("1"), None));
+    let error = crate::config::parse(r#"rdkafka_options {"sasl.password":"hush",}"#, "test.conf").unwrap_err();
+    assert!(!error.render().contains("hush"));
 }

@@ -49,6 +49,7 @@ impl KeyFormat {
     /// Whether another number gives another key.
     pub fn has_others(&self) -> bool {
         self.parts.iter().any(|part| matches!(part, Part::Index { .. } | Part::Hex(1..) | Part::Clock))
+            || self.is_unique()
     }
 
     /// Whether no other chunk can have the same key.
@@ -70,7 +71,8 @@ impl KeyFormat {
     ) -> Vec<u8> {
         // `%{index}` tells keys apart if it is there, and the rest then stays as it is.
         let shift = if self.parts.iter().any(|part| matches!(part, Part::Index { .. })) { 0 } else { number };
-        let mut out = Vec::new();
+        let (shifted, mut out) =
+            (ChunkId(u128::from_be_bytes(id.0).wrapping_add(shift.into()).to_be_bytes()), Vec::new());
         for part in &self.parts {
             match *part {
                 Part::Text(ref template) => out.extend(template.render_with(key, id, &mut write_value)),
@@ -80,12 +82,9 @@ impl KeyFormat {
                 Part::Index { width, kind: 'x' } => out.extend(format!("{number:0width$x}").bytes()),
                 Part::Index { width, kind: 'X' } => out.extend(format!("{number:0width$X}").bytes()),
                 Part::Index { width, .. } => out.extend(format!("{number:0width$}").bytes()),
-                Part::Hex(length) => {
-                    let shifted = u128::from_be_bytes(id.0).wrapping_add(shift.into());
-                    out.extend(format!("{shifted:032x}").bytes().rev().take(length));
-                }
-                Part::Uuid => out.extend(uuid(id).bytes()),
-                Part::ChunkId => out.extend(id.to_string().bytes()),
+                Part::Hex(length) => out.extend(shifted.to_string().bytes().rev().take(length)),
+                Part::Uuid => out.extend(uuid(shifted).bytes()),
+                Part::ChunkId => out.extend(shifted.to_string().bytes()),
                 Part::Clock => {
                     let created = id.created().duration_since(std::time::UNIX_EPOCH).unwrap_or_default().as_secs();
                     Strftime::new("%H%M%S").write(

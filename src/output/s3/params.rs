@@ -155,7 +155,7 @@ impl Plugin for Params {
         let section = setup.section;
         section.pass_over(&NEEDLESS);
         refuse_the_unsupported(section)?;
-        let profile = Profile {
+        let mut profile = Profile {
             chunk_keys: &["time"],
             timekey: Some(Duration::from_secs(86_400)),
             formatter: Some(setup.formatter(Some("out_file"))?),
@@ -173,6 +173,7 @@ impl Plugin for Params {
         let region = self
             .s3_region
             .take()
+            .filter(|region| !region.is_empty())
             .or_else(|| variable(&["AWS_REGION", "AWS_DEFAULT_REGION"]))
             .unwrap_or("us-east-1".into());
         let output = S3 {
@@ -187,6 +188,7 @@ impl Plugin for Params {
             shortcuts: Mutex::new(Shortcuts::new()),
             bucket: self.s3_bucket,
         };
+        profile.names_by_chunk_id = output.keys.is_unique();
         Ok(Destination::Buffered(profile, Box::new(output)))
     }
 }
@@ -230,7 +232,9 @@ impl Params {
             hex_random_length: self.hex_random_length.unwrap_or(4),
         };
         let place = if section.has("s3_object_key_format") { "s3_object_key_format" } else { "path" };
-        KeyFormat::new(&source, &options, chunking).map_err(|why| section.error_at(place, why))
+        KeyFormat::new(&source, &options, chunking).map_err(|why| {
+            section.error_at(place, why).with_help(format!("`s3_object_key_format` and `path` come to `{source}`"))
+        })
     }
 
     fn options(&self, section: &Section) -> Result<PutMultipartOptions, config::Error> {

@@ -21,8 +21,10 @@ fn with_body(status: &str, body: &str) -> String {
 
 async fn serve(more: &str, answers: &[&str]) -> (WebServer, Box<dyn Output>) {
     let server = WebServer::start(answers).await;
-    let output = Rig::new()
-        .writer(&format!("{LOGIN}\ns3_endpoint http://127.0.0.1:{}\nstore_as text\npath a/\n{more}\n<buffer []>\n</buffer>", server.port));
+    let output = Rig::new().writer(&format!(
+        "{LOGIN}\ns3_endpoint http://127.0.0.1:{}\nstore_as text\npath a/\n{more}\n<buffer []>\n</buffer>",
+        server.port
+    ));
     (server, output)
 }
 

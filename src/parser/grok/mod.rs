@@ -24,7 +24,8 @@ use patterns::Library;
 pub struct Params {
     /// The one pattern.
     grok_pattern: Option<String>,
-    /// In place of it, several that are tried in turn. Each may have its own parameters for the time.
+    /// In place of it, several that are tried in turn. Each may have its own parameters for the time, and takes only
+    /// `time_format`, `timezone` and `keep_time_key` from outside.
     #[serde(default)]
     grok: Vec<Alternative>,
     /// A file of `NAME PATTERN` lines, or a folder of such files.
@@ -92,7 +93,8 @@ impl Params {
                 self.grok.iter().zip(section.children_named("grok")).enumerate()
             {
                 let (mut merged, mut label) = (own.clone(), Vec::new());
-                merged.params.extend(section.params.iter().filter(|param| !own.has(&param.key)).cloned());
+                let inherited = ["time_format", "timezone", "keep_time_key"].into_iter().filter(|key| !own.has(key));
+                merged.params.extend(inherited.filter_map(|key| section.param(key)).cloned());
                 match name {
                     Some(name) => encode::str(&mut label, name),
                     None => encode::uint(&mut label, number as u64),

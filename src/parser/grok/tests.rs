@@ -1,3 +1,5 @@
+//! Patterns, their expansion and their fields.
+
 use serde_json::json;
 
 use super::*;

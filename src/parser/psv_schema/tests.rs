@@ -1,3 +1,5 @@
+//! Schemas, and the records that they make.
+
 use std::task::Waker;
 
 use serde_json::{Value as Json, json};

@@ -1,0 +1,167 @@
+//! A host for one plugin, whose every route ends in a recorder.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde_json::Value as Json;
+use tempfile::TempDir;
+
+use super::records::{chunk, entries, records, to_json};
+use super::{NOW, Recorder, TAG};
+use crate::config::{self, Section};
+use crate::disk::{Modes, RealDisk};
+use crate::event::{Entries, EventTime, Guarantee, Receipt, Text};
+use crate::plugin::{
+    Chunking, Destination, Emitter, Environment, Filter, Filtered, Formatter, Host, Kind, ParseError, Parsed, Parser,
+    Profile, Purpose, Registry, Service, Setup, WriteError,
+};
+
+/// Builds and drives plugins. Each `body` is the text inside a plugin's section, with its `@type`, in which `{DIR}` stands
+/// for the rig's folder. Records are spelt as JSON, where text that is not UTF-8 reads `{"hex": …}`.
+pub struct Rig {
+    /// What the plugins have emitted.
+    pub events: Arc<Recorder>,
+    /// What they have sent to `@ERROR`.
+    pub rejects: Arc<Recorder>,
+    pub(crate) folder: TempDir,
+    pub(crate) environment: Environment,
+    pub(crate) warnings: Mutex<Vec<String>>,
+    pub(crate) services: Mutex<Vec<Arc<dyn Service>>>,
+    registry: Registry,
+}
+
+impl Default for Rig {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Rig {
+    /// With the built-in plugins.
+    pub fn new() -> Self {
+        Self::with(|_| {})
+    }
+
+    /// Also with those that `add_plugins` registers, as for [`main_with`](crate::main_with).
+    pub fn with(add_plugins: fn(&mut Registry)) -> Self {
+        let (folder, mut registry) =
+            (tempfile::tempdir().expect("cannot make a folder"), crate::engine::builtins::registry());
+        add_plugins(&mut registry);
+        let state_folder = folder.path().join("state");
+        let environment =
+            Environment { purpose: Purpose::Run, disk: Arc::new(RealDisk), modes: Modes::default(), state_folder };
+        let (events, rejects, warnings, services) = Default::default();
+        Self { events, rejects, folder, environment, warnings, services, registry }
+    }
+
+    /// A folder that goes with the rig. The plugins' stored state is in it too.
+    pub fn dir(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// Builds a plugin. This is the driver for an input: start it, and wait for [`Self::events`].
+    pub fn build<K: Kind>(&self, body: &str) -> Result<K, config::Error> {
+        let body = body.replace("{DIR}", &self.dir().to_string_lossy());
+        let root = config::parse(&format!("<plugin>\n{body}\n</plugin>\n"), "test.conf")?;
+        let section = &root.children[0];
+        self.registry.find::<K>(section, None)?.build(&Setup { section, host: self })
+    }
+
+    /// The message with which a section is refused.
+    #[track_caller]
+    pub fn refusal<K: Kind>(&self, body: &str) -> String {
+        self.build::<K>(body).err().expect("the section was accepted").to_string()
+    }
+
+    /// The events that a parser makes of a text, under whatever tag.
+    #[track_caller]
+    pub fn parse(&self, body: &str, text: impl AsRef<[u8]>) -> Result<Vec<(EventTime, Json)>, ParseError> {
+        let (mut parsed, mut events) = (Parsed::new(TAG.into(), NOW, 0), Vec::new());
+        self.build::<Box<dyn Parser>>(body).unwrap().parse(Text::new(text.as_ref()), &mut parsed)?;
+        parsed.drain(|_, event| events.push((event.time, to_json(event.record))));
+        Ok(events)
+    }
+
+    /// The records that a filter passes on, and those that it sends to `@ERROR`.
+    #[track_caller]
+    pub fn filter(&self, body: &str, input: &[Json]) -> (Vec<Json>, Vec<Json>) {
+        let mut out = Filtered::new(Receipt::issue(Guarantee::Durable).0, 0);
+        self.build::<Box<dyn Filter>>(body).unwrap().filter(&TAG.into(), &entries(input), &mut out);
+        (records(&out.entries), out.rejected.map(|(entries, _)| records(&entries)).unwrap_or_default())
+    }
+
+    /// What a formatter makes of some records.
+    #[track_caller]
+    pub fn format(&self, body: &str, input: &[Json]) -> Result<Vec<u8>, String> {
+        formatted(&mut self.build(body).unwrap(), &entries(input))
+    }
+
+    /// Starts an output, has it write one chunk of these records, and stops it.
+    pub async fn write(&self, body: &str, input: &[Json]) -> Result<(), WriteError> {
+        let Destination::Buffered(mut profile, output) = self.build(body).unwrap() else {
+            panic!("the output takes no chunks")
+        };
+        let entries = entries(input);
+        let bytes =
+            profile.formatter.as_mut().map_or(Ok(entries.bytes().into()), |formatter| formatted(formatter, &entries));
+        output.start().await.unwrap();
+        let result = output.write(&chunk(&bytes.unwrap(), input.len())).await;
+        output.stop().await;
+        result
+    }
+
+    #[cfg(test)]
+    pub(crate) fn writer(&self, body: &str) -> Box<dyn crate::plugin::Output> {
+        let Destination::Buffered(_, output) = self.build(body).unwrap() else { panic!("the output takes no chunks") };
+        output
+    }
+}
+
+pub(super) fn formatted(formatter: &mut Box<dyn Formatter>, entries: &Entries) -> Result<Vec<u8>, String> {
+    let mut out = Vec::new();
+    formatter.begin_batch();
+    entries.iter().try_for_each(|event| formatter.format(TAG, event, &mut out)).map(|()| out)
+}
+
+impl Host for Rig {
+    fn registry(&self) -> &Registry {
+        &self.registry
+    }
+
+    fn environment(&self) -> &Environment {
+        &self.environment
+    }
+
+    fn identity(&self) -> &str {
+        "test"
+    }
+
+    fn router(&self, _: Option<&str>) -> Option<Emitter> {
+        Some(self.events.clone())
+    }
+
+    fn rejects(&self) -> Emitter {
+        self.rejects.clone()
+    }
+
+    fn set_aside(&self) -> Emitter {
+        self.rejects.clone()
+    }
+
+    fn output(&self, _: &Section) -> Result<Emitter, config::Error> {
+        Ok(self.events.clone())
+    }
+
+    fn add_service(&self, service: Arc<dyn Service>) {
+        self.services.lock().push(service);
+    }
+
+    fn warn(&self, warning: config::Error) {
+        self.warnings.lock().push(warning.to_string());
+    }
+
+    fn chunking(&self, section: &Section, profile: &Profile) -> Result<Chunking, config::Error> {
+        Ok(crate::buffer::Settings::read(section, profile, Modes::default())?.chunking)
+    }
+}

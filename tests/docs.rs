@@ -1,0 +1,85 @@
+//! Every configuration in the docs and the examples loads without a warning, and every link in the docs leads somewhere.
+
+pub mod support;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use support::{Agent, files_in};
+
+const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+
+fn files(folder: &str, ending: &str) -> Vec<PathBuf> {
+    let folder = Path::new(ROOT).join(folder);
+    files_in(&folder).iter().filter(|name| name.ends_with(ending)).map(|name| folder.join(name)).collect()
+}
+
+fn pages() -> impl Iterator<Item = (PathBuf, String)> {
+    let tops = ["README.md", "CONTRIBUTING.md"].map(|name| Path::new(ROOT).join(name));
+    files("docs", ".md").into_iter().chain(tops).map(|path| (path.clone(), fs::read_to_string(path).unwrap()))
+}
+
+fn complaint(config: &Path, folder: &Path) -> Option<String> {
+    let mut check = Command::new(env!("CARGO_BIN_EXE_tailfwd"));
+    check.args(["check", "-p", &format!("{ROOT}/plugin-examples"), "-c"]).arg(config).current_dir(folder);
+    let output = check.output().unwrap();
+    let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+    let lacks_feature = said.contains("--features kafka-tls") || !cfg!(feature = "kafka") && said.contains("kafka");
+    ((!output.status.success() || said.contains("is not used")) && !lacks_feature).then_some(said)
+}
+
+#[test]
+fn the_examples_load() {
+    let configs = [files("conf", ".conf"), files("plugin-examples", ".conf")].concat();
+    let own =
+        Vec::from_iter(configs.iter().filter(|path| !path.starts_with(Path::new(ROOT).join("plugin-examples/rust"))));
+    assert_eq!(Vec::from_iter(own.iter().filter_map(|path| complaint(path, ROOT.as_ref()))), [""; 0]);
+    assert!(own.len() > 10);
+}
+
+#[test]
+fn the_configurations_in_the_docs_load() {
+    let (scratch, mut complaints, mut count) = (Agent::new(""), Vec::new(), 0);
+    for (page, text) in pages() {
+        for block in text.split("```").skip(1).step_by(2) {
+            let (language, config) = block.split_once('\n').unwrap();
+            let is_config = config.lines().any(|line| line.trim_start().starts_with("</"));
+            let name = match language {
+                "yaml" => "doc.yaml",
+                _ if is_config => "doc.conf",
+                _ => continue,
+            };
+            scratch.write(name, config);
+            complaints.extend(
+                complaint(&scratch.path(name), ROOT.as_ref()).map(|said| format!("{}: {said}", page.display())),
+            );
+            count += 1;
+        }
+    }
+    assert!(complaints.is_empty(), "{}", complaints.join("\n"));
+    assert!(count > 12, "{count}");
+}
+
+#[test]
+fn links_lead_somewhere() {
+    let anchor = |heading: &str| {
+        let kept = heading.trim_start_matches(['#', ' ']).chars().filter(|c| c.is_alphanumeric() || " -_".contains(*c));
+        kept.collect::<String>().to_lowercase().replace(' ', "-")
+    };
+    for (page, text) in pages() {
+        let links = text
+            .split("](")
+            .skip(1)
+            .filter_map(|rest| Some(rest.split_once(')')?.0))
+            .filter(|link| !link.contains("://"));
+        for link in links {
+            let (file, part) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            let has_part = || {
+                fs::read_to_string(&target).unwrap().lines().any(|line| line.starts_with('#') && anchor(line) == part)
+            };
+            assert!(target.exists() && (part.is_empty() || has_part()), "{}: {link}", page.display());
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! Each module uses only those of the layers below it, and each file says what its job is.
+
+pub mod support;
+
+use std::collections::{BTreeSet, HashMap};
+use std::fs;
+use std::path::Path;
+
+use support::files_in;
+
+fn sources() -> impl Iterator<Item = (String, String)> {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    let names = files_in(&folder).into_iter().filter(|name| name.ends_with(".rs"));
+    names.map(move |name| (name.clone(), fs::read_to_string(folder.join(name)).unwrap()))
+}
+
+/// Counts from the top. In `lib.rs` an empty line ends a layer.
+fn layers() -> HashMap<&'static str, usize> {
+    let module = |line: &'static str| line.trim_start_matches("pub ").strip_prefix("mod ")?.strip_suffix(';');
+    let groups = include_str!("../src/lib.rs").split("\n\n").zip(0..);
+    groups.flat_map(|(group, layer)| group.lines().filter_map(module).map(move |name| (name, layer))).collect()
+}
+
+/// The modules that some code names after `crate::`, also in a list in braces.
+fn used(code: &str) -> BTreeSet<&str> {
+    let word = |text| str::split(text, |letter: char| !letter.is_alphanumeric() && letter != '_').next().unwrap();
+    let paths =
+        code.lines().filter(|line| !line.trim_start().starts_with("//")).flat_map(|line| line.split("crate::").skip(1));
+    paths
+        .flat_map(|path| path.strip_prefix('{').map_or(vec![word(path)], |list| list.split(", ").map(word).collect()))
+        .collect()
+}
+
+#[test]
+fn no_module_uses_one_beside_or_above_it() {
+    let (layers, mut offences, mut uses) = (layers(), Vec::new(), 0);
+    let is_test = |name: &str| ["tests", "fuzz", "disk/simulated"].iter().any(|mark| name.contains(mark));
+    for (name, code) in sources().filter(|(name, _)| !is_test(name) && name != "lib.rs" && name != "main.rs") {
+        let own = name.split(['/', '.']).next().unwrap();
+        for other in
+            used(code.split("#[cfg(test)]\nmod tests {").next().unwrap()).into_iter().filter(|other| *other != own)
+        {
+            offences.extend(
+                layers.get(other).filter(|&&layer| layer <= layers[own]).map(|_| format!("{name} uses {other}")),
+            );
+            uses += 1;
+        }
+    }
+    assert_eq!(offences, [""; 0]);
+    assert!(uses > 500, "{uses}");
+}
+
+#[test]
+fn each_file_has_a_header() {
+    let bare = sources().filter(|(_, code)| !code.starts_with("//! ")).map(|(name, _)| name);
+    assert_eq!(Vec::from_iter(bare), [""; 0]);
+}

@@ -142,6 +142,15 @@ impl Properties {
             let refusal = section.error("this build has neither TLS nor SCRAM for Kafka");
             return Err(refusal.with_help("use a package, or build with `--features kafka-tls`"));
         }
+        let millis = |name| self.0.get(name)?.parse::<f64>().ok();
+        if millis("queue.buffering.max.ms")
+            .zip(millis("message.timeout.ms"))
+            .is_some_and(|(wait, end)| wait >= end && end > 0.0)
+        {
+            return Err(
+                section.error("`rdkafka_buffering_max_ms` must be less than `rdkafka_delivery_handle_poll_timeout`")
+            );
+        }
         self.0.create_native_config().map(drop).map_err(|error| match error {
             KafkaError::ClientConfig(_, why, name, value) => {
                 let why = why.replace(&format!("\"{value}\""), "\"xxxxxx\"");

@@ -45,10 +45,11 @@ pub mod testing;
 
 mod engine;
 
+mod output;
+
 mod filter;
 mod formatter;
 mod input;
-mod output;
 mod parser;
 
 mod buffer;
@@ -69,6 +70,7 @@ mod net;
 pub mod config;
 
 mod ruby;
+mod watch;
 
 mod disk;
 pub mod event;

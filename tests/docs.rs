@@ -41,16 +41,27 @@ fn the_examples_load() {
 #[test]
 fn the_configurations_in_the_docs_load() {
     let (scratch, mut complaints, mut count) = (Agent::new(""), Vec::new(), 0);
+    let identity = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
+    ["ca.pem", "ca.crt", "server.crt", "client.crt"].iter().for_each(|name| scratch.write(name, identity.cert.pem()));
+    ["server.key", "client.key"].iter().for_each(|name| scratch.write(name, identity.signing_key.serialize_pem()));
     for (page, text) in pages() {
         for block in text.split("```").skip(1).step_by(2) {
             let (language, config) = block.split_once('\n').unwrap();
             let is_config = config.lines().any(|line| line.trim_start().starts_with("</"));
             let name = match language {
-                "yaml" => "doc.yaml",
+                "yaml" if config.contains("config:") => "doc.yaml",
+                // A page names the file just before its script.
+                "lua" => {
+                    let before = &text[..text.find(block).unwrap()];
+                    let file = before.rsplit('`').find(|word| word.starts_with("plugin/") && word.ends_with(".lua"));
+                    file.inspect(|file| scratch.write(file, config));
+                    continue;
+                }
                 _ if is_config => "doc.conf",
                 _ => continue,
             };
-            scratch.write(name, config);
+            let config = config.replace("/etc/td-agent/certs", "/etc/tailfwd");
+            scratch.write(name, config.replace("/etc/tailfwd", scratch.dir().to_str().unwrap()));
             complaints.extend(
                 complaint(&scratch.path(name), ROOT.as_ref()).map(|said| format!("{}: {said}", page.display())),
             );

@@ -120,6 +120,17 @@ fn a_journal_that_turns_up_later_gives_only_what_is_newer_than_the_first_start()
 }
 
 #[test]
+#[ignore = "needs systemd-journal-remote"]
+fn a_stored_start_time_opens() {
+    let sink = Sink::start();
+    let mut agent = agent("", sink.port);
+    agent.write("cursor.json", r#"{"since":1750000001}"#);
+    log(&agent, "a", numbered(0..1).chain(numbered(2_000_000..2_000_001)));
+    agent.start();
+    assert_eq!(numbers(&sink, 1), [2_000_000]);
+}
+
+#[test]
 fn a_journal_that_cannot_be_read_is_named_and_stops_nothing() {
     let mut agent = agent("", free_port());
     agent.start();

@@ -35,9 +35,9 @@ pub use settings::{Overflow, Params, Settings, Storage};
 pub use store::{Aside, ChunkFile, Layout, Store, Style, chunk_files};
 
 use crate::event::{Batch, Guarantee, Receipt};
-use crate::metrics::watch::{Step, show};
 use crate::metrics::{Count, Meter, spawn_blocking, warn_throttled};
 use crate::plugin::{Emitter, Gate, Output, Pressure, Sink, StartError};
+use crate::watch::{Step, show};
 
 /// Later than anything that will happen, and still safe to add to an `Instant`.
 const NEVER: Duration = Duration::from_secs(100 * 365 * 86_400);

@@ -1,6 +1,7 @@
 //! The configuration language, and typed parameters.
 //!
-//! [`load`] turns a file into a tree of [`Section`]s, and [`Section::parse`] turns a section into a parameter struct.
+//! A file is loaded into a tree of sections, and each plugin's section is read into its parameter struct. Fields of that
+//! struct may be [`Seconds`], a [`Size`] or a [`Secret`], and what is wrong with it is an [`Error`].
 
 mod backticks;
 mod coerce;

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use crate::event::Batch;
-use crate::metrics::watch::{self, Step};
 use crate::metrics::{self, Count, Entered, Meter};
 use crate::plugin::{Emitter, Pressure, Service, Sink};
+use crate::watch::{self, Step};
 
 pub struct Metered<T>(pub Arc<Meter>, pub T);
 

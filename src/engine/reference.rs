@@ -172,6 +172,7 @@ mod tests {
     }
 
     #[test]
+    #[cfg_attr(not(feature = "kafka"), ignore = "the docs describe the default features")]
     fn the_pages_in_the_docs_are_current() {
         let (pages, folder) = (pages(), Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/plugins"));
         let mut wanted: BTreeMap<String, String> = pages.iter().map(|page| (page.file_name(), page.text())).collect();

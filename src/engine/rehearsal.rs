@@ -6,9 +6,10 @@ use std::sync::Arc;
 use super::Pipeline;
 use crate::buffer::Buffer;
 use crate::event::{Batch, EventTime, Guarantee, Receipt, Tag, Text};
+use crate::metrics::Meter;
 use crate::metrics::report::About;
-use crate::metrics::{Meter, watch};
 use crate::plugin::{Emitter, Parsed, Parser, Pressure, Rehearsal, Setup, Sink};
+use crate::watch;
 
 /// Shows what a buffer would hold, and drops it.
 pub struct Preview(pub Arc<Buffer>);
@@ -49,8 +50,10 @@ impl Rehearsal for StandIn {
         for line in sample.strip_prefix("\u{feff}".as_bytes()).unwrap_or(sample).split_inclusive(|&byte| byte == b'\n')
         {
             let line = line.strip_suffix(b"\n").unwrap_or(line);
-            let (text, mut out) =
-                (Text::new(line.strip_suffix(b"\r").unwrap_or(line)), Parsed::new(tag.clone(), EventTime::now(), 0));
+            let (text, mut out) = (
+                Text::new(line.strip_suffix(b"\r").unwrap_or(line)),
+                Parsed::with_capacity(tag.clone(), EventTime::now(), 0),
+            );
             announce(text.bytes());
             if let Err(error) = self.parser.parse(text, &mut out) {
                 out.unmatched(text, &error, false);

@@ -3,6 +3,7 @@
 //! A source whose section a reload leaves as it was does not stop. Its switchboard holds its batches while one pipeline
 //! gives way to the next, so its connections, programs and positions all go on.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
@@ -10,9 +11,9 @@ use parking_lot::{Mutex, RwLock};
 use tokio::task::JoinSet;
 
 use crate::event::Batch;
-use crate::metrics::watch::{self, Step};
 use crate::metrics::{Count, Meter};
 use crate::plugin::{Emitter, Gate, Input, Pressure, Rehearsal, Service, Sink, StartError};
+use crate::watch::{self, Step};
 
 pub struct Source {
     /// All that went into building it.
@@ -31,16 +32,17 @@ impl Source {
         for service in self.services.clone() {
             self.timers.spawn(async move { service.run().await });
         }
-        self.meter.over(self.input.start()).await
+        let started = self.meter.over(contained(self.input.start())).await;
+        started.unwrap_or_else(|| Err(StartError::cannot("start a source", "it panicked")))
     }
 
     pub async fn stop(&mut self) {
         self.timers.shutdown().await;
-        self.meter.over(self.input.stop()).await;
+        self.meter.over(contained(self.input.stop())).await;
     }
 
     pub async fn close(mut self) {
-        self.meter.over(self.input.close()).await;
+        self.meter.over(contained(self.input.close())).await;
         for service in &self.services {
             service.close().await;
         }
@@ -65,6 +67,16 @@ impl Source {
         drop((lines, entered));
         self
     }
+}
+
+/// `None` after a panic, which must not keep the buffers from being saved.
+async fn contained<T>(call: impl Future<Output = T>) -> Option<T> {
+    let mut call = std::pin::pin!(call);
+    std::future::poll_fn(|context| match catch_unwind(AssertUnwindSafe(|| call.as_mut().poll(context))) {
+        Ok(progress) => progress.map(Some),
+        Err(_) => Poll::Ready(None),
+    })
+    .await
 }
 
 #[derive(Default)]
@@ -127,5 +139,19 @@ impl Sink for Line {
                 pressure.add(self.switchboard.clone());
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_panic_after_a_wait_ends_only_its_call() {
+        let panicking = async {
+            tokio::task::yield_now().await;
+            panic!("in a plugin")
+        };
+        assert_eq!((contained::<()>(panicking).await, contained(async { 7 }).await), (None, Some(7)));
     }
 }

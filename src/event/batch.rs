@@ -20,7 +20,8 @@ pub struct Batch {
 }
 
 impl Batch {
-    /// `receipt` comes from [`Receipt::issue`].
+    /// An input [issues](Receipt::issue) the `receipt`. A filter takes it from
+    /// [`Filtered::hold`](crate::plugin::Filtered::hold), or the events' source would take them for safe too early.
     pub fn new(tag: Tag, entries: Entries, receipt: Receipt) -> Self {
         Self { tag, entries, receipt }
     }
@@ -92,9 +93,9 @@ impl Entries {
         Ok(())
     }
 
-    /// Adds an event as it is.
+    /// Adds an event as it was read, whatever has been assigned to its fields since.
     #[inline]
-    pub fn push_event(&mut self, event: Event<'_>) {
+    pub(crate) fn push_event(&mut self, event: Event<'_>) {
         self.bytes.extend_from_slice(event.bytes);
         self.note_entry(self.bytes.len() - event.bytes.len());
     }

@@ -84,7 +84,7 @@ impl Receipt {
     }
 
     /// One receipt for events that come from several batches. It is `Durable` if any of the parts is.
-    pub(crate) fn join(parts: Vec<Self>) -> Self {
+    pub fn join(parts: Vec<Self>) -> Self {
         let is_durable = parts.iter().any(|part| part.guarantee() == Guarantee::Durable);
         let (receipt, _) = Self::issue(if is_durable { Guarantee::Durable } else { Guarantee::Buffered });
         receipt.ticket.state.lock().joined = parts;

@@ -1,8 +1,10 @@
 //! Records from and to Rust's own types, for plugins outside the project. Whatever they write is checked.
 
-use serde::{Deserialize, Serialize};
+use serde::ser::{SerializeMap, SerializeSeq};
+use serde::{Deserialize, Serialize, Serializer};
+use serde_bytes::Bytes;
 
-use super::{Entries, Event, EventTime, Record, decode};
+use super::{Entries, Event, EventTime, Raw, Record, Value, decode};
 
 /// Why a value is no record, or a record is not of the type that was asked for.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -23,6 +25,11 @@ fn write(record: &impl Serialize, out: &mut Vec<u8>) -> Result<(), InvalidRecord
 }
 
 impl Entries {
+    /// Adds an event, whose record keeps its bytes.
+    pub fn add_event(&mut self, event: Event<'_>) {
+        self.push(event.time, |out| out.extend_from_slice(event.record.raw().bytes()));
+    }
+
     /// Adds an event whose record is a struct or a map. After an error nothing has been added.
     pub fn add(&mut self, time: EventTime, record: &impl Serialize) -> Result<(), InvalidRecord> {
         self.try_push(|out| write(record, out).map(|()| time))
@@ -39,9 +46,44 @@ impl Entries {
 }
 
 impl<'a> Record<'a> {
-    /// Reads the record into a type, which may borrow its texts.
+    /// Reads the record into a type, which may borrow its texts. A text that is not UTF-8 fits no `String` or `&str`;
+    /// [`Self::get`] gives its bytes.
     pub fn to<T: Deserialize<'a>>(self) -> Result<T, InvalidRecord> {
         rmp_serde::from_slice(self.raw().bytes()).map_err(invalid)
+    }
+}
+
+impl Serialize for Record<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(Some(self.fields().count()))?;
+        self.fields().try_for_each(|(key, value)| map.serialize_entry(&key, &value))?;
+        map.end()
+    }
+}
+
+/// A text that is not UTF-8 is given as bytes.
+impl Serialize for Raw<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.value() {
+            Value::Nil => serializer.serialize_unit(),
+            Value::Bool(value) => serializer.serialize_bool(value),
+            Value::Int(number) => serializer.serialize_i64(number),
+            Value::BigInt(number) => serializer.serialize_u64(number),
+            Value::Float(number) => serializer.serialize_f64(number),
+            Value::Text(bytes) => match str::from_utf8(bytes) {
+                Ok(text) => serializer.serialize_str(text),
+                Err(_) => serializer.serialize_bytes(bytes),
+            },
+            Value::Array(items) => {
+                let mut list = serializer.serialize_seq(Some(items.len()))?;
+                items.iter().try_for_each(|item| list.serialize_element(&item))?;
+                list.end()
+            }
+            Value::Map(record) => record.serialize(serializer),
+            Value::Ext(kind, bytes) => {
+                serializer.serialize_newtype_struct(rmp_serde::MSGPACK_EXT_STRUCT_NAME, &(kind, Bytes::new(bytes)))
+            }
+        }
     }
 }
 
@@ -51,6 +93,19 @@ mod tests {
 
     use super::*;
     use crate::testing::{NOW, records};
+
+    #[test]
+    fn a_record_is_copied_with_each_kind_of_value_and_an_event_with_what_was_assigned() {
+        let bytes =
+            b"\x84\xa1a\xc4\x01\xe9\xa1b\x94\xc0\xc3\xff\xa1x\x01\x81\xa1c\xd4\x07\x09\xa1d\xcb\x3f\xf8\0\0\0\0\0\0";
+        let (mut entries, mut copies) = (Entries::default(), Entries::default());
+        entries.add(NOW, &Record::new(bytes)).unwrap();
+        let mut event = entries.iter().next().unwrap();
+        assert_eq!(event.record.raw().bytes(), bytes);
+        (event.time, event.record) = (EventTime::new(1, 2), Record::new(b"\x80"));
+        copies.add_event(event);
+        assert_eq!(copies.bytes(), b"\x92\xd7\0\0\0\0\x01\0\0\0\x02\x80");
+    }
 
     #[test]
     fn only_a_sound_map_becomes_a_record() {

@@ -84,7 +84,7 @@ enum Failure<'a> {
 impl Filter for ParserFilter {
     fn filter(&mut self, tag: &Tag, entries: &Entries, out: &mut Filtered) {
         let now = EventTime::now();
-        let mut parsed = Parsed::new(tag.clone(), now, 0);
+        let mut parsed = Parsed::with_capacity(tag.clone(), now, 0);
         for event in entries.iter() {
             parsed.now = if self.estimates_time { now } else { event.time };
             let count_before = out.entries.count();

@@ -4,9 +4,8 @@
 mod meter;
 pub mod report;
 mod throttle;
-pub mod watch;
 
 pub use meter::{Entered, Meter, count, inherit, spawn_blocking};
 pub use report::Count;
 pub(crate) use throttle::warn_throttled;
-pub use throttle::{Tally, excerpt};
+pub use throttle::{Tally, excerpt, show_all_warnings};

@@ -2,9 +2,17 @@
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, Hash};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+
+static SHOWS_ALL: AtomicBool = AtomicBool::new(false);
+
+/// From now on no warning is held back.
+pub fn show_all_warnings() {
+    SHOWS_ALL.store(true, Ordering::Relaxed);
+}
 
 const QUIET_PERIOD: Duration = Duration::from_secs(60);
 /// Causes come from outside (paths, tags, peers), so past this many they share one count.
@@ -45,7 +53,7 @@ impl Tally {
         }
         let count = causes.entry(key).or_insert(Count { total: 0, quiet_until: now });
         count.total += occurrences;
-        (now >= count.quiet_until || super::watch::is_rehearsal()).then(|| {
+        (now >= count.quiet_until || SHOWS_ALL.load(Ordering::Relaxed)).then(|| {
             count.quiet_until = now + QUIET_PERIOD;
             count.total
         })

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use super::Compression;
 use crate::disk::File;
 use crate::event::decode::{self, Malformed};
-use crate::event::{Block, Entries, Tag};
+use crate::event::{Block, Entries, Raw, Tag};
 
 const READ_SIZE: usize = 256 << 10;
 
@@ -44,6 +44,13 @@ pub struct ChunkKey {
     pub timekey: Option<i64>,
     /// The other chunk keys, each with its value as msgpack.
     pub(crate) variables: Vec<(String, Vec<u8>)>,
+}
+
+impl ChunkKey {
+    /// The value of a field that is a chunk key, by its name in `<buffer>`.
+    pub fn field(&self, name: &str) -> Option<Raw<'_>> {
+        self.variables.iter().find(|(key, _)| key == name).map(|(_, value)| Raw::new(value))
+    }
 }
 
 /// Keeps what an output has noted about its attempts to write one chunk.

@@ -20,13 +20,15 @@ pub trait Filter: Send {
     /// Called once in each period.
     fn tick(&mut self, _out: &mut Filtered) {}
 
-    /// The agent stops: the last chance to release events that are held.
+    /// Asks for the events that are held, at a stop or a reload. It may be called several times, with more batches in
+    /// between.
     fn finish(&mut self, _out: &mut Filtered) {}
 }
 
 /// The result of one call of a filter. The router acts on it afterwards, so that a route may lead back to the filter.
 pub struct Filtered {
-    /// What goes on in place of the batch. Unused in `tick` and `finish`, which have no batch.
+    /// What goes on in place of the batch. `tick` and `finish` have no batch, and so no tag: they must `release`, and
+    /// what they leave here goes to `@ERROR` as `tailfwd.untagged`.
     pub entries: Entries,
     pub(crate) receipt: Receipt,
     answered: Vec<Receipt>,
@@ -76,7 +78,8 @@ impl Filtered {
         self.released.push((Some(Arc::clone(emitter)), batch));
     }
 
-    /// Sends one event of the batch to `@ERROR`. Not for `tick` and `finish`, which `emit` to the host's `rejects`.
+    /// Sends one event of the batch to `@ERROR`. `tick` and `finish` should `emit` to
+    /// [`Setup::rejects`](super::Setup::rejects), which keeps the tag.
     #[cold]
     pub fn reject(&mut self, event: Event<'_>, reason: impl ToString) {
         self.rejected.get_or_insert_with(|| (Entries::default(), reason.to_string())).0.push_event(event);

@@ -67,7 +67,8 @@ pub trait Plugin: DeserializeOwned + JsonSchema + 'static {
     /// Its other names.
     const ALIASES: &'static [&'static str] = &[];
 
-    /// Must open no socket and write no file, so that checking a configuration is harmless.
+    /// Must open no socket and write no file, so that checking a configuration is harmless. What it returns may
+    /// never be started: at a reload, a source whose section is unchanged runs on in its place.
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error>;
 }
 
@@ -88,7 +89,8 @@ pub trait Input: Send {
         false
     }
 
-    /// Returns once nothing more will be emitted. Must not wait for a full buffer, or for a `Durable` receipt.
+    /// Returns once nothing more will be emitted. The agent waits for it, so it must not wait for a full buffer, or for
+    /// a `Durable` receipt.
     async fn stop(&mut self);
 
     /// Follows `stop` when the buffers are closed, so that every receipt has its outcome and positions can be saved.
@@ -102,6 +104,7 @@ pub trait Input: Send {
 }
 
 /// A source that takes its lines from `tailfwd try`.
+#[doc(hidden)]
 pub trait Rehearsal {
     /// The file as which it reads them.
     fn file(&self) -> Option<&Path> {

@@ -13,6 +13,7 @@ pub enum Destination {
     /// It writes chunks. The host buffers, formats and retries for it.
     Buffered(Profile, Box<dyn Output>),
     /// It takes batches as they come, to drop them or to pass them on.
+    #[doc(hidden)]
     Direct(Emitter),
 }
 
@@ -58,7 +59,8 @@ pub enum WriteError {
     Rejected(String),
 }
 
-/// An output's defaults for its `<buffer>` section, and the form in which it wants its chunks.
+/// An output's defaults for its `<buffer>` section, and the form in which it wants its chunks. Start from the
+/// default, and set fields.
 #[derive(Default)]
 pub struct Profile {
     /// The default chunk keys: `tag`, `time`, or names of fields.

@@ -13,7 +13,8 @@ pub const READY_CHECK: Duration = Duration::from_millis(200);
 /// Makes events of the text of a line, a message or a field.
 pub trait Parser: Send {
     /// Adds the events of one record's text, which comes without its last line end. After an error nothing is added,
-    /// except that of a text with several events, such as a JSON array, the sound ones stay.
+    /// except that of a text with several events, such as a JSON array, the sound ones stay. A text may
+    /// be given more than once, after a failed batch or under [`Framing::UntilParsed`].
     fn parse(&mut self, text: Text<'_>, out: &mut Parsed) -> Result<(), ParseError>;
 
     /// Called before the first text, by a source that does not read as `Reading::default()` says.
@@ -89,8 +90,13 @@ pub struct Parsed {
 }
 
 impl Parsed {
+    /// For a plugin that runs a parser. One serves any number of texts.
+    pub fn new(tag: Tag, now: EventTime) -> Self {
+        Self::with_capacity(tag, now, 0)
+    }
+
     /// `capacity` is a guess at the bytes of the entries.
-    pub(crate) fn new(tag: Tag, now: EventTime, capacity: usize) -> Self {
+    pub(crate) fn with_capacity(tag: Tag, now: EventTime, capacity: usize) -> Self {
         Self { tag, now, entries: Entries::with_capacity(capacity), retagged: Retagged::with_room(capacity) }
     }
 
@@ -141,7 +147,7 @@ impl Parsed {
     }
 
     /// The events by tag, leaving out tags that have none.
-    pub(crate) fn into_parts(self) -> impl Iterator<Item = (Tag, Entries)> {
+    pub fn into_parts(self) -> impl Iterator<Item = (Tag, Entries)> {
         let retagged = self.retagged.groups.into_iter().map(|(_, tag, entries)| (tag, entries));
         std::iter::once((self.tag, self.entries)).chain(retagged).filter(|(_, entries)| !entries.is_empty())
     }

@@ -70,8 +70,19 @@ impl Setup<'_> {
         self.host.router(label).ok_or_else(unknown)
     }
 
+    /// Takes events to `@ERROR` or, without that label, sets them aside.
+    pub fn rejects(&self) -> Emitter {
+        self.host.rejects()
+    }
+
+    /// Whether this output is a `<secondary>`. Its [`Profile`] then has no effect, and it gets chunks in the form that its
+    /// primary asked for.
+    pub fn is_secondary(&self) -> bool {
+        self.section.name == "secondary"
+    }
+
     /// The parser of the `<parse>` section. Without a `default` type that section is required.
-    pub(crate) fn parser(&self, default: Option<&str>) -> Result<Box<dyn Parser>, config::Error> {
+    pub fn parser(&self, default: Option<&str>) -> Result<Box<dyn Parser>, config::Error> {
         self.nested("parse", default)
     }
 

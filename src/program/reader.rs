@@ -83,7 +83,7 @@ impl Reader {
             let decoded = self.encoding.decode(&raw[start..end]);
             let bytes = decoded.as_deref().map_or(&raw[start..end], str::as_bytes);
 
-            let mut parsed = Parsed::new(self.tag.clone(), EventTime::now(), bytes.len() * 2);
+            let mut parsed = Parsed::with_capacity(self.tag.clone(), EventTime::now(), bytes.len() * 2);
             let pushed = self.records.push(bytes, |cut| parse(&mut *self.parser, cut, &mut parsed));
             let mut pressure = self.emit(parsed);
             pushed.map_err(io::Error::other)?;
@@ -100,7 +100,7 @@ impl Reader {
 
     /// Deals with a last line that has no end. That of a program that was killed is torn, and is no event.
     pub fn finish(&mut self, was_killed: bool) -> Pressure {
-        let mut parsed = Parsed::new(self.tag.clone(), EventTime::now(), 0);
+        let mut parsed = Parsed::with_capacity(self.tag.clone(), EventTime::now(), 0);
         self.records.finish(|cut| match cut {
             Cut::Record(text) if was_killed => {
                 warn_throttled!(parsed.tag; tag = &*parsed.tag, "the command ended inside a record: {:?}", excerpt(text));
@@ -116,7 +116,7 @@ impl Reader {
         let (mut pressure, now) = (Pressure::default(), parsed.now);
         for (tag, mut entries) in parsed.into_parts() {
             if let Some(extract) = &mut self.extract {
-                let (mut sorted, mut refused) = (Parsed::new(tag.clone(), now, 0), None);
+                let (mut sorted, mut refused) = (Parsed::with_capacity(tag.clone(), now, 0), None);
                 for event in entries.iter() {
                     if let Err(error) = extract.apply(event, &mut sorted) {
                         refused.get_or_insert_with(|| (Entries::default(), error)).0.push_event(event);

@@ -19,9 +19,9 @@ pub use worker::Workers;
 
 use self::trip::Verdict;
 use crate::event::{Batch, Guarantee, Receipt, Tag};
-use crate::metrics::watch::{self, Step};
 use crate::metrics::{self, Count, Meter, warn_throttled};
 use crate::plugin::{Emitter, Filter, Filtered, Pressure, Sink, Store};
+use crate::watch::{self, Step};
 
 /// Tags come from outside, so the routes that are remembered start afresh at this number.
 const MAX_CACHED_ROUTES: usize = 16_384;
@@ -105,6 +105,12 @@ impl Router {
             drop(entered);
             has_released = !out.released.is_empty();
             self.release(&mut out, rule, &mut Pressure::default());
+            for entries in [out.entries].into_iter().chain(out.rejected.map(|(entries, _)| entries)) {
+                if !entries.is_empty() {
+                    let batch = Batch { tag: "tailfwd.untagged".into(), entries, receipt: out.receipt.split() };
+                    self.rejects.reject(batch, "a filter gave events without a tag", &mut Pressure::default());
+                }
+            }
         });
         has_released
     }
@@ -254,6 +260,18 @@ mod tests {
         let entries = entries(&[json!({"n": 1}), json!({"n": 2})]);
         drop(router.emitter().emit(Batch { tag: tag.into(), entries, receipt }));
         claim.outcome()
+    }
+
+    #[test]
+    fn what_a_timer_leaves_without_a_tag_is_not_lost() {
+        let rejects = Arc::new(Recorder::default());
+        let router = Router::new(rejects.clone(), rejects.clone());
+        router.set_rules(vec![filter("**", |_, _| ())]);
+        router.prompt(0, |_, out| {
+            out.entries = entries(&[json!({"n": 1})]);
+            out.reject(entries(&[json!({"n": 2})]).iter().next().unwrap(), "why");
+        });
+        assert_eq!(rejects.records(), [json!({"n": 1}), json!({"n": 2})]);
     }
 
     #[test]

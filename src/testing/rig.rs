@@ -77,18 +77,36 @@ impl Rig {
     /// The events that a parser makes of a text, under whatever tag.
     #[track_caller]
     pub fn parse(&self, body: &str, text: impl AsRef<[u8]>) -> Result<Vec<(EventTime, Json)>, ParseError> {
-        let (mut parsed, mut events) = (Parsed::new(TAG.into(), NOW, 0), Vec::new());
+        let (mut parsed, mut events) = (Parsed::with_capacity(TAG.into(), NOW, 0), Vec::new());
         self.build::<Box<dyn Parser>>(body).unwrap().parse(Text::new(text.as_ref()), &mut parsed)?;
         parsed.drain(|_, event| events.push((event.time, to_json(event.record))));
         Ok(events)
     }
 
-    /// The records that a filter passes on, and those that it sends to `@ERROR`.
+    /// The records that a filter passes on, and those that it sends to `@ERROR`, given one batch and then a stop. What it
+    /// emits is in [`Self::events`].
     #[track_caller]
     pub fn filter(&self, body: &str, input: &[Json]) -> (Vec<Json>, Vec<Json>) {
-        let mut out = Filtered::new(Receipt::issue(Guarantee::Durable).0, 0);
-        self.build::<Box<dyn Filter>>(body).unwrap().filter(&TAG.into(), &entries(input), &mut out);
-        (records(&out.entries), out.rejected.map(|(entries, _)| records(&entries)).unwrap_or_default())
+        let mut filter = self.build::<Box<dyn Filter>>(body).unwrap();
+        let (mut passed, mut rejected) = (Vec::new(), Vec::new());
+        for is_stop in [false, true] {
+            let mut out = Filtered::new(Receipt::issue(Guarantee::Durable).0, 0);
+            if is_stop {
+                filter.finish(&mut out)
+            } else {
+                filter.filter(&TAG.into(), &entries(input), &mut out)
+            }
+            for (emitter, batch) in out.released {
+                match emitter {
+                    Some(emitter) => drop(emitter.emit(batch)),
+                    None => passed.extend(records(&batch.entries)),
+                }
+            }
+            let untagged_or_passed = if is_stop { &mut rejected } else { &mut passed };
+            untagged_or_passed.extend(records(&out.entries));
+            rejected.extend(out.rejected.iter().flat_map(|(entries, _)| records(entries)));
+        }
+        (passed, rejected)
     }
 
     /// What a formatter makes of some records.

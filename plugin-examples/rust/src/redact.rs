@@ -30,7 +30,7 @@ impl Filter for Params {
             let present = self.fields.iter().filter(|name| event.record.get(name.as_bytes()).is_some());
             let hidden = BTreeMap::from_iter(present.map(|name| (name, "hidden")));
             if hidden.is_empty() {
-                out.entries.push_event(event);
+                out.entries.add_event(event);
             } else if let Err(error) = out.entries.add_with(event, &hidden) {
                 out.reject(event, error);
             }

@@ -25,6 +25,9 @@ impl Plugin for Params {
     const NAME: &'static str = "tcp_lines";
 
     fn build(self, setup: &Setup<'_>) -> Result<Destination, Error> {
+        if setup.is_secondary() {
+            return Err(setup.error_at("@type", "`tcp_lines` needs chunks in its own format"));
+        }
         let mut profile = Profile::default();
         profile.formatter = Some(setup.formatter(Some("json"))?);
         profile.chunk_limit_size = Some(1 << 20);
@@ -49,6 +52,9 @@ impl Params {
         let mut server = TcpStream::connect(&self.address).await?;
         server.write_all(lines).await?;
         server.shutdown().await?;
-        server.read(&mut [0]).await.map(drop)
+        match server.read(&mut [0]).await? {
+            0 => Ok(()),
+            _ => Err(io::Error::other("it answered, where it should close the connection")),
+        }
     }
 }

@@ -6,7 +6,8 @@ use std::process::Command;
 use std::thread::JoinHandle;
 
 use serde_json::json;
-use tailfwd::plugin::{Input, ParseError, Parser, WriteError};
+use tailfwd::event::Text;
+use tailfwd::plugin::{Input, ParseError, Parsed, Parser, WriteError};
 use tailfwd::testing::{NOW, Rig};
 use tailfwd_with_plugins::add_plugins;
 
@@ -44,6 +45,15 @@ fn the_filter_hides_only_what_is_there() {
 }
 
 #[test]
+fn a_plugin_can_run_any_parser() {
+    let mut parser: Box<dyn Parser> = Rig::new().build("@type json").unwrap();
+    let mut parsed = Parsed::new("app".into(), NOW);
+    parser.parse(Text::new(br#"{"a": 1}"#), &mut parsed).unwrap();
+    let (tag, entries) = parsed.into_parts().next().unwrap();
+    assert_eq!((&*tag, entries.iter().next().unwrap().record.to()), ("app", Ok(json!({"a": 1}))));
+}
+
+#[test]
 fn the_formatter_needs_a_user() {
     let rig = Rig::with(add_plugins);
     assert_eq!(rig.format("@type summary", &[json!({"user": "ann"})]).unwrap(), b"test.tag: ann -\n");
@@ -65,7 +75,7 @@ fn the_binary_runs_checks_and_describes_them() {
     let config = include_str!("../agent.conf").replace("localhost:5170", &address);
     std::fs::write(folder.path().join("agent.conf"), &config).unwrap();
     std::fs::write(folder.path().join("typo.conf"), config.replace("fields ", "feilds ")).unwrap();
-    std::fs::write(folder.path().join("logins.log"), "user=ann token=abc\n").unwrap();
+    std::fs::write(folder.path().join("logins.log"), include_str!("../logins.log")).unwrap();
     let run = |arguments: &[&str]| {
         let mut binary = Command::new(env!("CARGO_BIN_EXE_tailfwd-with-plugins"));
         let output = binary.args(arguments).current_dir(&folder).output().unwrap();

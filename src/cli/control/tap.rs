@@ -16,9 +16,9 @@ use crate::config::{Place, Section};
 use crate::event::{Entries, Event, Raw, encode, json};
 use crate::matcher::MessageMatcher;
 use crate::metrics::Meter;
-use crate::metrics::watch::{self, Step, Watcher};
 use crate::router::TagPattern;
 use crate::ruby::{Strftime, Zone};
+use crate::watch::{self, Step, Watcher};
 
 const WAITING_BATCHES: usize = 16;
 /// Of a larger batch only the start is shown.

@@ -18,9 +18,9 @@ pub use self::file::{LogFile, Plan};
 use crate::engine::own_log;
 use crate::engine::system::{Level, Log, LogFormat};
 use crate::event::{Entries, EventTime, encode};
-use crate::metrics::watch::{self, Step};
 use crate::metrics::{Meter, warn_throttled};
 use crate::ruby::{Strftime, Zone};
+use crate::watch::{self, Step};
 
 /// A reload replaces it.
 static STYLE: RwLock<Option<Arc<Style>>> = RwLock::new(None);

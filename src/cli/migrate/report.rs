@@ -36,7 +36,11 @@ pub fn print(old: &Old, survey: &Survey) -> Result<(), Failure> {
     list("configuration", vec![format!("{} {verdict}", survey.config.display())]);
     list("in the way", survey.errors.clone());
     list("warnings", survey.warnings.clone());
-    list("pos files", paths(&survey.pos_files));
-    list("buffers", survey.outputs.iter().map(buffer).collect());
+    let found = |items: Vec<String>| match items.is_empty() && !survey.errors.is_empty() {
+        true => vec!["unknown until it loads".into()],
+        false => items,
+    };
+    list("pos files", found(paths(&survey.pos_files)));
+    list("buffers", found(survey.outputs.iter().map(buffer).collect()));
     Ok(())
 }

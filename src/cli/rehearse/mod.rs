@@ -18,9 +18,9 @@ use crate::engine::Candidate;
 use crate::engine::system::{Level, Log};
 use crate::event::{Events, json};
 use crate::metrics::Meter;
-use crate::metrics::watch::{self, Step, Watcher};
 use crate::plugin::Purpose;
 use crate::ruby::{Strftime, Zone};
+use crate::watch::{self, Step, Watcher};
 
 const MOST_BYTES: u64 = 16 << 20;
 /// Of a log that stands in for a sample.

@@ -56,7 +56,7 @@ impl Decoder {
 
     /// `added` is an encoded map of fields for every record.
     pub fn decode(&mut self, tag: Tag, head: &Parts, body: Bytes, added: Option<&[u8]>) -> Result<Haul, Refusal> {
-        let parsed = Parsed::new(tag, EventTime::now(), body.len());
+        let parsed = Parsed::with_capacity(tag, EventTime::now(), body.len());
         let mut haul = Haul { parsed, strays: Entries::default(), flaw: None };
         let mut payload = Payload::of_query(head);
         if let Format::BuiltIn(_) = self.format {

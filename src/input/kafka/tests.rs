@@ -142,6 +142,18 @@ async fn fixed_partitions_go_on_after_a_restart_unless_their_offset_was_changed(
 }
 
 #[tokio::test]
+async fn offsets_of_version_1_open() {
+    let (cluster, rig) = (Cluster::with(&[("logs", 1)]), Rig::new());
+    cluster.send_texts("logs", 0, &[r#"{"n": 0}"#, r#"{"n": 1}"#]);
+    let saved = r#"{"version":1,"cluster":null,"positions":[[{"topic":"logs","partition":0,"offset":-2},1]]}"#;
+    std::fs::create_dir_all(rig.environment.state_folder.join("plugins")).unwrap();
+    std::fs::write(rig.environment.state_folder.join("plugins/test.offsets"), saved).unwrap();
+    let input = start(&rig, &cluster.section("kafka", "topics logs\noffset -2")).await;
+    assert_eq!(rig.events.wait_for(1).await, [json!({"n": 1})]);
+    stop(input).await;
+}
+
+#[tokio::test]
 async fn saved_offsets_do_not_apply_to_another_cluster() {
     let rig = Rig::new();
     for (count, cluster) in [(1, Cluster::with(&[("logs", 1)])), (2, Cluster::with(&[("logs", 1)]))] {

@@ -47,7 +47,8 @@ impl Intake {
         length: usize,
     ) -> io::Result<Parsed> {
         let now = EventTime::now();
-        let [mut draft, mut out] = [0, length + length / 2].map(|room| Parsed::new(self.tag.clone(), now, room));
+        let [mut draft, mut out] =
+            [0, length + length / 2].map(|room| Parsed::with_capacity(self.tag.clone(), now, room));
         let mut interpreter = self.interpreter.lock();
         let all =
             || messages.for_each(|(message, sender)| interpreter.interpret(message, sender, &mut draft, &mut out));

@@ -49,7 +49,7 @@ fn fuzz(seed: u64, goes_on: &mut dyn FnMut(&[u8]) -> bool) -> (u64, u64) {
         assert_eq!(frames(framing, limit, &stream, random.usize(1..40)), (found.clone(), is_sound));
         *if is_sound { &mut accepted } else { &mut refused } += 1;
 
-        let [mut draft, mut out] = [0, 0].map(|room| Parsed::new(TAG.into(), NOW, room));
+        let [mut draft, mut out] = [0, 0].map(|room| Parsed::with_capacity(TAG.into(), NOW, room));
         let interpreter = &mut interpreters[random.usize(..SECTIONS.len())];
         for message in found.iter().flatten() {
             interpreter.interpret(Text::new(message), &Sender::default(), &mut draft, &mut out);

@@ -199,7 +199,8 @@ impl Params {
         let mut insert = |name: &str, value: &str| {
             let header = HeaderName::try_from(name).map_err(|_| format!("{name:?} is no valid name for a header"))?;
             let value = value.try_into().map_err(|_| format!("the header `{name}` holds a control character"))?;
-            Ok::<_, String>(drop(headers.insert(header, value)))
+            headers.insert(header, value);
+            Ok::<_, String>(())
         };
         self.custom_headers
             .iter()

@@ -86,7 +86,7 @@ mod tests {
             for cut in 0..40 {
                 let rig = Rig::new();
                 let (body, path) = (
-                    format!("@type file\npath {{DIR}}/a\nappend true\ncompress {compress}"),
+                    format!("@type file\npath {{DIR}}/a\nappend true\ncompress {compress}\n<buffer []>\n</buffer>"),
                     rig.folder.path().join(name),
                 );
                 let crashed = rig.writer(&body);

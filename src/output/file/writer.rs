@@ -261,7 +261,7 @@ mod tests {
             ("compress zstd", "a_0.log.zstd"),
         ] {
             let rig = Rig::new();
-            let output = rig.writer(&format!("@type file\npath {{DIR}}/a\n{parameters}"));
+            let output = rig.writer(&format!("@type file\npath {{DIR}}/a\n{parameters}\n<buffer []>\n</buffer>"));
             let (path, chunk) = (rig.folder.path().join(name), chunk(LINES, 3));
             output.write(&chunk).await.unwrap();
             let whole = fs::read(&path).unwrap();
@@ -278,7 +278,7 @@ mod tests {
     #[tokio::test]
     async fn what_others_appended_is_never_cut() {
         let rig = Rig::new();
-        let output = rig.writer("@type file\npath {DIR}/a\nappend true");
+        let output = rig.writer("@type file\npath {DIR}/a\nappend true\n<buffer []>\n</buffer>");
         let (path, chunk) = (rig.folder.path().join("a.log"), chunk(LINES, 3));
         output.write(&chunk).await.unwrap();
         fs::write(&path, "one\ntwo\nthree\nforeign\n").unwrap();
@@ -293,7 +293,7 @@ mod tests {
     #[tokio::test]
     async fn equal_lines_of_another_chunk_do_not_pass_for_a_write_that_was_taken_back() {
         let rig = Rig::new();
-        let output = rig.writer("@type file\npath {DIR}/a\nappend true");
+        let output = rig.writer("@type file\npath {DIR}/a\nappend true\n<buffer []>\n</buffer>");
         let first = chunk(LINES, 3);
         // Text cannot be unpacked, so this attempt fails after it has noted its place.
         output.write(&Chunk { compression: Compression::Gzip, ..first.clone() }).await.unwrap_err();
@@ -305,7 +305,7 @@ mod tests {
     #[tokio::test]
     async fn appended_chunks_are_whole_gzip_members() {
         let rig = Rig::new();
-        let output = rig.writer("@type file\npath {DIR}/a\nappend true\ncompress gz");
+        let output = rig.writer("@type file\npath {DIR}/a\nappend true\ncompress gz\n<buffer []>\n</buffer>");
         for _ in 0..2 {
             output.write(&chunk(LINES, 3)).await.unwrap();
         }

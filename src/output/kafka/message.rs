@@ -38,13 +38,15 @@ pub struct Message<'a> {
     pub payload: &'a [u8],
 }
 
+type Headers<Value> = Vec<(String, Value)>;
+
 pub struct Composer {
     /// For the topic, the key, the partition's key and the partition.
     fields: [Field; 4],
     /// Whether any of their names has a length, up to 63. That rules most keys out.
     name_lengths: u64,
-    fixed_headers: Vec<(String, String)>,
-    field_headers: Vec<(String, Accessor)>,
+    fixed_headers: Headers<String>,
+    field_headers: Headers<Accessor>,
     excluded: Vec<Accessor>,
     part: Option<Accessor>,
     formatter: Box<dyn Formatter>,
@@ -56,7 +58,7 @@ pub struct Composer {
 impl Composer {
     pub fn new(
         fields: [Field; 4],
-        (mut fixed_headers, field_headers): (Vec<(String, String)>, Vec<(String, Accessor)>),
+        (mut fixed_headers, field_headers): (Headers<String>, Headers<Accessor>),
         (mut excluded, part): (Vec<Accessor>, Option<Accessor>),
         (formatter, is_json): (Box<dyn Formatter>, bool),
     ) -> Self {

@@ -221,9 +221,8 @@ impl Params {
         let section = setup.section;
         section.pass_over(&NEEDLESS);
         for (key, name) in [("topic", &self.topic), ("default_topic", &self.default_topic)] {
-            if name.as_ref().is_some_and(|name| {
-                !(key == "topic" && name.contains(['$', '%'])) && !kafka::is_topic_name(name.as_bytes())
-            }) {
+            let has_placeholders = |name: &str| key == "topic" && name.contains(['$', '%']);
+            if name.as_ref().is_some_and(|name| !has_placeholders(name) && !kafka::is_topic_name(name.as_bytes())) {
                 return Err(section.error_at(key, kafka::TOPIC_NAMES));
             }
         }

@@ -143,6 +143,7 @@ async fn formats_end_as_in_the_gem() {
 fn what_cannot_work_is_refused_by_name_and_without_its_secret() {
     for (more, cause) in [
         ("zookeeper a:2181", "`zookeeper` is not supported"),
+        ("rdkafka_buffering_max_ms 900000", "must be less"),
         ("principal a", "`principal` is not supported"),
         ("default_topic a/b", "a topic's name"),
         ("username a\npassword hush", "without TLS"),

@@ -63,6 +63,7 @@ async fn an_upload_whose_answer_was_lost_is_not_repeated_even_by_another_run() {
         (new_chunk(), serve("check_object false\ns3_object_key_format a/%{index}", &[HANG_UP]).await);
     assert!(matches!(output.write(&chunk).await, Err(WriteError::Unreachable(_))));
     let mark = header(&first, 0, "x-amz-meta-tailfwd-chunk").unwrap();
+    assert_eq!(mark, format!("{}-a667f365a8678c5d", chunk.id), "later releases must know the mark");
     let ours = STORED.replacen("\r\n", &format!("\r\nx-amz-meta-tailfwd-chunk: {mark}\r\n"), 1);
     let (second, output) = serve("", &[STORED, &ours, &ours, ABSENT, STORED]).await;
     output.write(&chunk).await.unwrap();

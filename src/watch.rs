@@ -61,6 +61,7 @@ fn show_to_all(tag: &str, step: Step<'_>) {
 /// From now on no warning is held back, and plugins explain themselves whatever that costs.
 pub fn begin_rehearsal() {
     IS_REHEARSAL.store(true, Ordering::Relaxed);
+    crate::metrics::show_all_warnings();
 }
 
 pub fn is_rehearsal() -> bool {

@@ -80,7 +80,7 @@ class Bench:
     def has_counted(self, step: str) -> bool:
         time.sleep(0.25)
         status = subprocess.run(
-            [self.tailfwd, "status", "--json", "-c", self.folder / "agent.conf"], capture_output=True
+            [self.tailfwd, "status", "--json", "-c", self.folder / "agent.conf"], check=False, capture_output=True
         )
         plugins = json.loads(status.stdout)["plugins"] if status.returncode == 0 else []
         return any(plugin["id"] == "out" and plugin["events"][step] >= self.count for plugin in plugins)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import itertools
 import os
 import random
 import signal
@@ -69,7 +70,7 @@ def line(number: int) -> bytes:
 
 def rotate(log: Path) -> None:
     names = [log, *(log.with_suffix(f".log.{age}") for age in range(1, KEPT_ROTATIONS + 1))]
-    for newer, older in reversed(list(zip(names, names[1:], strict=False))):
+    for newer, older in reversed(list(itertools.pairwise(names))):
         if newer.exists():
             newer.rename(older)
 

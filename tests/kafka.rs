@@ -84,9 +84,10 @@ fn a_rejected_event_is_counted_once() {
 }
 
 /// `TAILFWD_MESSAGES=1000000` makes it the full trial.
-fn share_among_three_and_kill_one(brokers: &str) {
+fn share_among_three_and_kill_one(brokers: &str, is_tansu: bool) {
     let count = std::env::var("TAILFWD_MESSAGES").map_or(30_000, |count| count.parse().unwrap());
-    let (host, sink) = (host(brokers, ""), Sink::start());
+    // tansu 0.6 answers a fetch from inside a batch with the next batch, whoever asks.
+    let (host, sink) = (host(brokers, if is_tansu { "rdkafka_message_max_num 1" } else { "" }), Sink::start());
     let prompt = forward("**", sink.port, "");
     // This one holds all that it has read in memory when it is killed.
     let mut victim = consumer(brokers, &prompt.replace("flush_interval 0.05", "flush_interval 1h"));
@@ -99,6 +100,11 @@ fn share_among_three_and_kill_one(brokers: &str) {
     host.append("in.log", lines(count / 3..count));
     wait_until("the first holds events", || victim.report("out")["events"]["buffered"] != 0);
     victim.kill();
+    // And it gives a dead member's partitions away only when another joins.
+    if is_tansu {
+        victim.configure(&String::from_utf8(victim.read("agent.conf")).unwrap().replace("1h", "0.05"));
+        victim.start();
+    }
     println!("{count} messages arrived as {} events", wait_for_all(&sink, count));
 }
 
@@ -107,7 +113,7 @@ fn a_rebalance_and_the_death_of_a_consumer_lose_no_message() {
     let cluster = MockCluster::new(3).unwrap();
     // The mock keeps only 5 MiB of each partition.
     cluster.create_topic("logs", 24, 1).unwrap();
-    share_among_three_and_kill_one(&cluster.bootstrap_servers());
+    share_among_three_and_kill_one(&cluster.bootstrap_servers(), false);
 }
 
 #[test]
@@ -157,7 +163,7 @@ impl Drop for Tansu {
 }
 
 #[test]
-#[ignore = "needs tansu and kcat"]
+#[ignore = "needs tansu, and a kcat whose librdkafka is newer than 2.0"]
 fn a_real_broker_and_an_independent_client_agree_in_both_directions() {
     let (broker, sink) = (Tansu::start(), Sink::start());
     let kcat = |arguments: &[&str]| {
@@ -188,5 +194,5 @@ fn a_real_broker_and_an_independent_client_agree_in_both_directions() {
 #[test]
 #[ignore = "needs tansu"]
 fn three_consumers_share_a_real_brokers_messages_and_one_is_killed() {
-    share_among_three_and_kill_one(&Tansu::start().address());
+    share_among_three_and_kill_one(&Tansu::start().address(), true);
 }

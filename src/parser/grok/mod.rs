@@ -60,7 +60,7 @@ impl Plugin for Params {
     const NAME: &'static str = "grok";
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
-        Ok(Box::new(self.parser(setup.section, Flags::default())?))
+        Ok(Box::new(self.parser(setup, Flags::default())?))
     }
 }
 
@@ -69,20 +69,21 @@ impl Plugin for MultilineParams {
     const NAME: &'static str = "multiline_grok";
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
-        let grok =
-            setup.section.parse::<Params>()?.parser(setup.section, Flags { dot_all: true, ..Flags::default() })?;
+        let grok = setup.section.parse::<Params>()?.parser(setup, Flags { dot_all: true, ..Flags::default() })?;
         Ok(Box::new(Grok { first_line: self.multiline_start_regexp.map(|regex| regex.matcher()), ..grok }))
     }
 }
 
 impl Params {
-    fn parser(self, section: &Section, flags: Flags) -> Result<Grok, config::Error> {
+    fn parser(self, setup: &Setup<'_>, flags: Flags) -> Result<Grok, config::Error> {
+        let section = setup.section;
         if self.grok_pattern_series.is_some_and(|series| !series.eq_ignore_ascii_case("legacy")) {
             section.refuse(&["grok_pattern_series"], "put the patterns of that series in a `custom_pattern_path`")?;
         }
         let mut library = Library::standard();
         if let Some(path) = &self.custom_pattern_path {
-            library.add(path).map_err(|why| section.error_at("custom_pattern_path", why))?;
+            let warn = |why| setup.warn(section.error_at("custom_pattern_path", why));
+            library.add(path, &warn).map_err(|why| section.error_at("custom_pattern_path", why))?;
         }
         let mut alternatives = Vec::new();
         if let Some(pattern) = &self.grok_pattern {

@@ -24,7 +24,7 @@ impl Library {
     }
 
     /// Adds the `NAME PATTERN` lines of a file, or of each file in a folder.
-    pub fn add(&mut self, path: &Path) -> Result<(), String> {
+    pub fn add(&mut self, path: &Path, warn: &dyn Fn(String)) -> Result<(), String> {
         let cannot_read = |error: io::Error| format!("cannot read {}: {error}", path.display());
         if path.is_dir() {
             let files = path.read_dir().and_then(|files| files.map(|file| Ok(file?.path())).collect());
@@ -33,13 +33,20 @@ impl Library {
                 file.is_file() && file.file_name().is_some_and(|name| name.as_encoded_bytes()[0] != b'.')
             });
             files.sort();
-            return files.iter().try_for_each(|file| self.add(file));
+            return files.iter().try_for_each(|file| self.add(file, warn));
         }
         let text = std::fs::read_to_string(path).map_err(cannot_read)?;
-        let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim_start).zip(1..);
+        let lines =
+            text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r')).map(str::trim_start).zip(1..);
         for (line, number) in lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#')) {
             let no_pattern = || format!("{}:{number}: expected a name and a pattern", path.display());
             let (name, pattern) = line.split_once([' ', '\t']).ok_or_else(no_pattern)?;
+            if pattern.ends_with([' ', '\t']) {
+                warn(format!(
+                    "{}:{number}: `{name}` ends with a blank, which a line must then have too",
+                    path.display()
+                ));
+            }
             self.0.insert(name.into(), pattern.trim_start().into());
         }
         Ok(())

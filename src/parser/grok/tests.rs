@@ -54,6 +54,15 @@ fn custom_patterns_are_read_however_they_were_saved() {
 }
 
 #[test]
+fn a_blank_at_the_end_of_a_pattern_counts_and_is_pointed_out() {
+    let rig = Rig::new();
+    std::fs::write(rig.dir().join("own"), "A a\rB b \r").unwrap();
+    let body = "@type grok\ncustom_pattern_path {DIR}/own\ngrok_pattern %{A:a}%{B:b}";
+    assert_eq!(rig.parse(body, "ab c").unwrap()[0].1, json!({"a": "a", "b": "b "}));
+    assert!(matches!(&rig.warnings.lock()[..], [only] if only.contains("own:2: `B` ends with a blank")));
+}
+
+#[test]
 fn what_cannot_be_expanded_is_refused_with_its_cause() {
     let rig = Rig::new();
     let doubling = String::from_iter((0..60).map(|n| format!("P{n} %{{P{0}}}%{{P{0}}}\n", n + 1)));

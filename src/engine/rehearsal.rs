@@ -50,10 +50,8 @@ impl Rehearsal for StandIn {
         for line in sample.strip_prefix("\u{feff}".as_bytes()).unwrap_or(sample).split_inclusive(|&byte| byte == b'\n')
         {
             let line = line.strip_suffix(b"\n").unwrap_or(line);
-            let (text, mut out) = (
-                Text::new(line.strip_suffix(b"\r").unwrap_or(line)),
-                Parsed::with_capacity(tag.clone(), EventTime::now(), 0),
-            );
+            let (text, mut out) =
+                (Text::new(line.strip_suffix(b"\r").unwrap_or(line)), Parsed::new(tag.clone(), EventTime::now()));
             announce(text.bytes());
             if let Err(error) = self.parser.parse(text, &mut out) {
                 out.unmatched(text, &error, false);

@@ -57,7 +57,7 @@ impl Plugin for Params {
             remainder: Vec::new(),
             shaped: Vec::new(),
         };
-        Ok(Patient::around(filter, |filter| filter.parser.is_ready(), setup.host.rejects()))
+        Ok(Patient::around(filter, |filter| filter.parser.is_ready(), setup.rejects()))
     }
 }
 
@@ -84,7 +84,7 @@ enum Failure<'a> {
 impl Filter for ParserFilter {
     fn filter(&mut self, tag: &Tag, entries: &Entries, out: &mut Filtered) {
         let now = EventTime::now();
-        let mut parsed = Parsed::with_capacity(tag.clone(), now, 0);
+        let mut parsed = Parsed::new(tag.clone(), now);
         for event in entries.iter() {
             parsed.now = if self.estimates_time { now } else { event.time };
             let count_before = out.entries.count();

@@ -31,11 +31,7 @@ impl Plugin for Params {
         let tag = modifier::compile(&self.tag, &prepared).map_err(|error| section.error_at("tag", error))?;
         let editor = editing.editor(section, &prepared)?;
         let retagger = Mutex::new(Retagger { editor, tag, workspace: Workspace::default(), record: Vec::new() });
-        Ok(Destination::Direct(Arc::new(Modifier {
-            retagger,
-            router: setup.emitter()?,
-            rejects: setup.host.rejects(),
-        })))
+        Ok(Destination::Direct(Arc::new(Modifier { retagger, router: setup.emitter()?, rejects: setup.rejects() })))
     }
 }
 

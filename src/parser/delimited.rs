@@ -208,7 +208,7 @@ mod tests {
             "msgpack",
         ] {
             let mut parser: Box<dyn Parser> = rig.build(&format!("@type {body}\ntypes a:array,b:integer")).unwrap();
-            let mut out = Parsed::with_capacity(TAG.into(), NOW, 0);
+            let mut out = Parsed::new(TAG.into(), NOW);
             for _ in 0..5000 {
                 let length = random.usize(..16);
                 let byte =

@@ -113,7 +113,7 @@ mod tests {
     #[test]
     fn the_time_of_one_line_does_not_stick_to_the_next() {
         let mut parser: Box<dyn Parser> = Rig::new().build("@type json\ntime_key t\ntime_format %s").unwrap();
-        let mut out = Parsed::with_capacity(TAG.into(), NOW, 0);
+        let mut out = Parsed::new(TAG.into(), NOW);
         let lines = [r#"{"t":"1"}"#, r#"{"t":"1"}"#, r#"{"t":"x"}"#, r#"{"t":"x"}"#, r#"{"t":"2"}"#, r#"{"time":3}"#];
         let parsed = lines.map(|line| parser.parse(line.into(), &mut out).is_ok());
         assert_eq!(parsed, [true, true, false, false, true, true]);
@@ -140,7 +140,7 @@ mod tests {
     #[test]
     fn a_bad_item_is_reported_and_costs_no_neighbour() {
         let mut parser: Box<dyn Parser> = Rig::new().build("@type json").unwrap();
-        let mut out = Parsed::with_capacity(TAG.into(), NOW, 0);
+        let mut out = Parsed::new(TAG.into(), NOW);
         assert_eq!(parser.parse(r#"[{"n":1},7,{"time":[]},{"n":2}]"#.into(), &mut out), Err(ParseError::NoMatch));
         assert_eq!(crate::testing::records(&out.entries), [json!({"n": 1}), json!({"n": 2})]);
     }
@@ -164,10 +164,7 @@ mod tests {
         let sample = r#"{"a":"1,é","b":-2.5e3,"time":"1709632800.5","c":[{"\n":null}],"d":"2024-03-05","e":"y"}"#;
         let (rig, mut random) = (Rig::new(), fastrand::Rng::with_seed(1));
         let mut runs = ["", "types absent:bool", "types a:array:,b:integer,c:float,d:time,e:bool"].map(|body| {
-            (
-                rig.build::<Box<dyn Parser>>(&format!("@type json\n{body}")).unwrap(),
-                Parsed::with_capacity(TAG.into(), NOW, 0),
-            )
+            (rig.build::<Box<dyn Parser>>(&format!("@type json\n{body}")).unwrap(), Parsed::new(TAG.into(), NOW))
         });
         for _ in 0..5000 {
             let mut line = sample.as_bytes().to_vec();

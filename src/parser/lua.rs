@@ -23,7 +23,7 @@ impl Plugin for Params {
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         let script = Script::new(setup, Options { role: Role::Parser, path: self.path, http: None })?;
-        Ok(Box::new(LuaParser { script, rejects: setup.host.rejects(), reading: Reading::default() }))
+        Ok(Box::new(LuaParser { script, rejects: setup.rejects(), reading: Reading::default() }))
     }
 }
 

@@ -135,7 +135,7 @@ mod tests {
     fn matches_by_character_unless_the_source_has_no_encoding() {
         for (by_byte, expected) in [(false, "東京都"), (true, "東")] {
             let mut parser: Box<dyn Parser> = Rig::new().build("@type regexp\nexpression /(?<a>...)/").unwrap();
-            let mut out = Parsed::with_capacity(TAG.into(), NOW, 0);
+            let mut out = Parsed::new(TAG.into(), NOW);
             parser.adapt(Reading { by_byte, ..Reading::default() });
             parser.parse("東京都".into(), &mut out).unwrap();
             assert_eq!(records(&out.entries), [json!({"a": expected})]);

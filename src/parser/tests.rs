@@ -41,7 +41,7 @@ fn damaged_lines_give_sound_entries_or_none() {
         (&by_words, new),
     ] {
         let mut parser: Box<dyn Parser> = rig.build(&format!("@type {body}")).unwrap();
-        let mut out = Parsed::with_capacity(TAG.into(), NOW, 0);
+        let mut out = Parsed::new(TAG.into(), NOW);
         for _ in 0..3000 {
             let (line, before) = (damage(sample, &mut random), out.entries.count());
             parser.adapt(Reading { by_byte: random.bool(), keeps_unmatched: random.bool(), keeps_tag: false });

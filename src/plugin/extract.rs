@@ -91,7 +91,7 @@ mod tests {
     }
 
     fn extracted(body: &str, record: Json) -> Result<(String, i64, Json), ParseError> {
-        let mut out = Parsed::with_capacity(TAG.into(), NOW, 0);
+        let mut out = Parsed::new(TAG.into(), NOW);
         read(body).unwrap().apply(entries(&[record]).iter().next().unwrap(), &mut out)?;
         let (tag, entries) = out.into_parts().next().unwrap();
         let event = entries.iter().next().unwrap();

@@ -57,7 +57,7 @@ impl Reader {
             has_default_tag: tagging.default.is_some(),
             tag_prefix: tagging.prefix.map(str::to_owned),
             emitter: setup.emitter()?,
-            rejects: setup.host.rejects(),
+            rejects: setup.rejects(),
         })
     }
 
@@ -100,7 +100,7 @@ impl Reader {
 
     /// Deals with a last line that has no end. That of a program that was killed is torn, and is no event.
     pub fn finish(&mut self, was_killed: bool) -> Pressure {
-        let mut parsed = Parsed::with_capacity(self.tag.clone(), EventTime::now(), 0);
+        let mut parsed = Parsed::new(self.tag.clone(), EventTime::now());
         self.records.finish(|cut| match cut {
             Cut::Record(text) if was_killed => {
                 warn_throttled!(parsed.tag; tag = &*parsed.tag, "the command ended inside a record: {:?}", excerpt(text));
@@ -116,7 +116,7 @@ impl Reader {
         let (mut pressure, now) = (Pressure::default(), parsed.now);
         for (tag, mut entries) in parsed.into_parts() {
             if let Some(extract) = &mut self.extract {
-                let (mut sorted, mut refused) = (Parsed::with_capacity(tag.clone(), now, 0), None);
+                let (mut sorted, mut refused) = (Parsed::new(tag.clone(), now), None);
                 for event in entries.iter() {
                     if let Err(error) = extract.apply(event, &mut sorted) {
                         refused.get_or_insert_with(|| (Entries::default(), error)).0.push_event(event);

@@ -77,7 +77,7 @@ impl Rig {
     /// The events that a parser makes of a text, under whatever tag.
     #[track_caller]
     pub fn parse(&self, body: &str, text: impl AsRef<[u8]>) -> Result<Vec<(EventTime, Json)>, ParseError> {
-        let (mut parsed, mut events) = (Parsed::with_capacity(TAG.into(), NOW, 0), Vec::new());
+        let (mut parsed, mut events) = (Parsed::new(TAG.into(), NOW), Vec::new());
         self.build::<Box<dyn Parser>>(body).unwrap().parse(Text::new(text.as_ref()), &mut parsed)?;
         parsed.drain(|_, event| events.push((event.time, to_json(event.record))));
         Ok(events)

@@ -42,7 +42,7 @@ impl Plugin for Params {
                 let unknown = || setup.section.error_at("timeout_label", format!("there is no <label {label}>"));
                 Some(setup.host.router(Some(label)).ok_or_else(unknown)?)
             }
-            None => setup.host.router(Some("@ERROR")).map(|_| setup.host.rejects()),
+            None => setup.host.router(Some("@ERROR")).map(|_| setup.rejects()),
         };
         let from_last = match &mode {
             Mode::Partial { key, .. } | Mode::Cri { logtag: key, .. } => Some(key.clone()),

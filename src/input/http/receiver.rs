@@ -50,7 +50,7 @@ impl Receiver {
             decoder: Arc::new(Mutex::new(Decoder::new(setup, largest_body.saturating_mul(2).max(EVENTS_SIZE))?)),
             unpacking: Mutex::default(),
             emitter: setup.emitter()?,
-            rejects: setup.host.rejects(),
+            rejects: setup.rejects(),
             congestion: Congestion::default(),
             is_stopping: watch::Sender::default(),
             params,

@@ -56,7 +56,7 @@ impl Decoder {
         Ok(Self {
             parser: setup.plugin_of(&parse, Some("json"))?,
             keeps_line_end: is(&["text", "none", "msgpack"]),
-            draft: is_changed.then(|| Parsed::with_capacity("".into(), EventTime::default(), 0)),
+            draft: is_changed.then(|| Parsed::new("".into(), EventTime::default())),
             finish: Finish { params, time_source, time, added: Vec::new(), tag: String::new() },
         })
     }
@@ -68,7 +68,7 @@ impl Decoder {
     /// Room for the events of a topic's messages.
     pub fn begin(&mut self, topic: &str, capacity: usize) -> Parsed {
         let (tag, now) = (Tag::from(self.finish.tag_for(topic)), EventTime::now());
-        self.draft.iter_mut().for_each(|draft| *draft = Parsed::with_capacity(tag.clone(), now, 0));
+        self.draft.iter_mut().for_each(|draft| *draft = Parsed::new(tag.clone(), now));
         Parsed::with_capacity(tag, now, capacity)
     }
 

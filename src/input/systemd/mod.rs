@@ -76,7 +76,7 @@ impl Plugin for Params {
             shaper: Shaper::new(self.entry.unwrap_or_default()),
             storage: Storage::new(self.storage.unwrap_or_default(), setup)?,
             emitter: setup.emitter()?,
-            rejects: setup.host.rejects(),
+            rejects: setup.rejects(),
             trouble: Arc::default(),
         };
         Ok(Box::new(Systemd { settings: Some(settings), worker: Worker::default() }))

@@ -197,7 +197,7 @@ impl Params {
         let (by_byte, keeps_unmatched) = (self.encoding.is_none(), settings.emit_unmatched_lines);
         parser.adapt(Reading { by_byte, keeps_unmatched, ..Reading::default() });
         let records = Records::new(parser, &settings);
-        let outlet = Outlet { buffer: Vec::new(), records, emitter: setup.emitter()?, rejects: setup.host.rejects() };
+        let outlet = Outlet { buffer: Vec::new(), records, emitter: setup.emitter()?, rejects: setup.rejects() };
         Ok(Tailer::new(Context::new(Arc::clone(&environment.disk), settings, descriptors), outlet, paths, groups))
     }
 

@@ -138,8 +138,7 @@ impl Records {
     /// The record is whole once it parses with its last line end. Its events are those without it, if there are any.
     fn flush_if_parsed(&mut self, held: &mut Held, out: &mut Parsed) {
         let text = Text::new(&held.text);
-        if self.parser.parse(text, &mut Parsed::with_capacity(out.tag.clone(), out.now, 0)) != Err(ParseError::NoMatch)
-        {
+        if self.parser.parse(text, &mut Parsed::new(out.tag.clone(), out.now)) != Err(ParseError::NoMatch) {
             if self.parser.parse(text.chomp(), out).is_err() {
                 self.parse(text, out);
             }

@@ -59,7 +59,7 @@ impl Rehearsal for Sampler {
             let (line, mut out);
             (line, rest) = rest.split_at(encoding.line_ends(rest).next().unwrap_or(rest.len()));
             announce(line);
-            out = Parsed::with_capacity(tag.clone(), EventTime::now(), 0);
+            out = Parsed::new(tag.clone(), EventTime::now());
             self.tailer.outlet.records.take(line, &path, &mut held, &mut out);
             if rest.is_empty() {
                 self.tailer.outlet.records.flush(&mut held, &mut out);

@@ -324,7 +324,7 @@ impl Stream {
         context: &Context,
         is_due: impl Fn(&Held, Option<Duration>) -> bool,
     ) {
-        let mut out = Parsed::with_capacity(self.tag.clone(), context.now.event_time(), 0);
+        let mut out = Parsed::new(self.tag.clone(), context.now.event_time());
         let held = self.lineage.generations.iter_mut().map(|generation| &mut generation.held);
         let due = held.filter(|held| !held.is_empty() && is_due(held, context.settings.multiline_flush_interval));
         let due: Vec<&mut Held> = due.collect();

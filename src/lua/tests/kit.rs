@@ -71,8 +71,7 @@ fn a_script_loads_however_it_was_saved_or_says_why_not() {
 fn a_line_on_which_a_parser_fails_is_kept() {
     let rig = Rig::new();
     let script = "function parse(text) if text ~= 'other' then emit('own', 1, {n = text + 1}) end end";
-    let (mut parser, mut out) =
-        (build::<Box<dyn Parser>>(&rig, script, "").unwrap(), Parsed::with_capacity(TAG.into(), NOW, 0));
+    let (mut parser, mut out) = (build::<Box<dyn Parser>>(&rig, script, "").unwrap(), Parsed::new(TAG.into(), NOW));
     let results = ["1", "other", "x"].map(|line| parser.parse(line.into(), &mut out));
     assert!(matches!(results, [Ok(()), Err(ParseError::NoMatch), Err(ParseError::Invalid(_))]));
     assert_eq!(records(out.entries_under("own")), [json!({"n": 2})]);

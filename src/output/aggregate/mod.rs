@@ -79,7 +79,7 @@ impl Plugin for Params {
             window: Mutex::default(),
             behind: Mutex::default(),
             emitter: setup.emitter()?,
-            rejects: setup.host.rejects(),
+            rejects: setup.rejects(),
         });
         setup.host.add_service(aggregate.clone());
         Ok(Destination::Direct(aggregate))

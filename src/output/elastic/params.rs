@@ -275,7 +275,7 @@ impl Params {
                 .map(|it| it.chunk_id_key.unwrap_or("chunk_id".into())),
             gzip: [None, Some(1), Some(6), Some(9)][self.compression_level as usize].map(flate2::Compression::new),
             request_bytes: (request_bytes.0.min(Size::gib(1).0) as usize).into(),
-            remainders: Remainders::new(setup.host.rejects()),
+            remainders: Remainders::new(setup.rejects()),
         };
         Ok(Destination::Buffered(profile(), Box::new(output)))
     }

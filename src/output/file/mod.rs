@@ -70,8 +70,7 @@ impl Plugin for Params {
             ..Profile::default()
         };
         let (section, chunking) = (setup.section, setup.chunking(&profile)?);
-        let names =
-            self.names(&chunking, section.name == "secondary").map_err(|error| section.error_at("path", error))?;
+        let names = self.names(&chunking, setup.is_secondary()).map_err(|error| section.error_at("path", error))?;
         let mut output = FileOutput::new(names, self.compress, setup);
         output.recompress = self.recompress;
         if let Some(link) = &self.symlink_path {

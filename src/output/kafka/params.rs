@@ -263,7 +263,7 @@ impl Params {
         let reports = Arc::new(Reports::new());
         let writer = Arc::new(Mutex::new(Writer::new(properties, reports.clone(), composer, policy)));
         let profile = Profile { is_a_stream: true, memory_limit: Some(MEMORY_BUFFER.0), ..profile };
-        let remainders = Remainders::new(setup.host.rejects());
+        let remainders = Remainders::new(setup.rejects());
         Ok(Destination::Buffered(profile, Box::new(Kafka { writer, reports, remainders })))
     }
 

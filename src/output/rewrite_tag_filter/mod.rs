@@ -53,7 +53,7 @@ impl Plugin for Params {
             hostname: Hostname { command: self.hostname_command, own: host_name(section)?, printed: OnceLock::new() },
             printed: Vec::new(),
         };
-        Ok(Destination::Direct(Arc::new(Rewriter { rules: Mutex::new(rules), targets, rejects: setup.host.rejects() })))
+        Ok(Destination::Direct(Arc::new(Rewriter { rules: Mutex::new(rules), targets, rejects: setup.rejects() })))
     }
 }
 

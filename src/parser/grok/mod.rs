@@ -110,7 +110,7 @@ impl Params {
         let message_key = self.message_key.as_deref().unwrap_or("message");
         let failure = self.grok_failure_key.as_deref().filter(|&key| key != message_key);
         let failure = Vec::from_iter(failure.map(|key| (key, "No grok pattern matched")));
-        let draft = || Parsed::with_capacity("".into(), EventTime::default(), 0);
+        let draft = || Parsed::new("".into(), EventTime::default());
         Ok(Grok {
             alternatives,
             naming: self.grok_name_key.map(|key| (encode::encoded_str(&key), draft())),

@@ -46,8 +46,7 @@ fn custom_patterns_are_read_however_they_were_saved() {
     )
     .unwrap();
     let body = "@type multiline_grok\ncustom_pattern_path {DIR}\ngrok_pattern %{ENTRY}\nmultiline_start_regexp /^\\w/";
-    let (mut parser, mut out) =
-        (rig.build::<Box<dyn Parser>>(body).unwrap(), Parsed::with_capacity(TAG.into(), NOW, 0));
+    let (mut parser, mut out) = (rig.build::<Box<dyn Parser>>(body).unwrap(), Parsed::new(TAG.into(), NOW));
     assert_eq!((parser.framing(), parser.starts_record(" b".into())), (Framing::FirstLine, false));
     parser.parse("a1 x\n b".into(), &mut out).unwrap();
     assert_eq!(records(&out.entries), [json!({"id": "a1", "rest": "x\n b"})]);

@@ -19,7 +19,7 @@ fn local(rig: &Rig, schemas: impl AsRef<[u8]>, params: &str) -> Result<Box<dyn P
 
 /// The tag without the source's, the time and the record.
 fn event(parser: &mut Box<dyn Parser>, line: &str) -> (String, i64, Json) {
-    let (mut out, mut events) = (Parsed::with_capacity(TAG.into(), NOW, 0), Vec::new());
+    let (mut out, mut events) = (Parsed::new(TAG.into(), NOW), Vec::new());
     assert!(parser.is_ready());
     parser.parse(line.into(), &mut out).unwrap();
     out.drain(|tag, event| events.push((tag.unwrap().replace(TAG, ""), event.time.seconds(), to_json(event.record))));
@@ -138,7 +138,7 @@ fn any_line_gives_exactly_one_sound_event() {
                       "1": {"fields": ["x", "y"], "logstore": "b", "types": {"x": "integer"}}}"#;
     let (rig, mut random) = (Rig::new(), fastrand::Rng::with_seed(5));
     for params in ["", "strict_field_count false\ninfer_types true\nschema_id_key id"] {
-        let (mut parser, mut out) = (local(&rig, schemas, params).unwrap(), Parsed::with_capacity(TAG.into(), NOW, 0));
+        let (mut parser, mut out) = (local(&rig, schemas, params).unwrap(), Parsed::new(TAG.into(), NOW));
         rig.services.lock().clear();
         assert!(parser.is_ready());
         for _ in 0..20_000 {

@@ -1,28 +1,27 @@
-//! The one owner of a source's streams: finds files, gives each stream its turns, and saves the positions.
+//! The one owner of a source's streams, which gives each its turns.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod bell;
+mod discovery;
+mod positions;
+
+use std::collections::BTreeMap;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::task::{Wake, Waker};
+use std::task::Waker;
 use std::time::{Duration, SystemTime};
 
-use parking_lot::{Condvar, Mutex};
+pub use bell::{Bell, StreamId, Watcher};
 
 use super::context::{Context, Now};
-use super::once;
 use super::pace::{Pace, Pacer, next_on_grid};
-use super::paths::{Paths, Scan, Selection, is_absent, last_change};
-use super::pos_file::{self, PosFile, Saved};
+use super::paths::{Paths, Selection};
+use super::pos_file::PosFile;
 use super::position::Position;
 use super::report::Progress;
 use super::rotation::{Lineage, Start};
 use super::stream::{Outlet, Stream, Turn};
 use super::throttle::{Groups, Throttle};
-use crate::disk;
-use crate::metrics::warn_throttled;
-use crate::net::Handover;
-use crate::plugin::StartError;
 
 /// What a file may give in one turn.
 const QUOTA: usize = 256 << 10;
@@ -38,47 +37,6 @@ const STEP_BYTES: u64 = 8 << 20;
 /// How much of deleted files is taken into full buffers at a stop.
 const RESCUE_BYTES: u64 = 64 << 20;
 const SECOND: Duration = Duration::from_secs(1);
-
-/// The positions that sources had when a reload replaced them, for those whose pos file is another or none.
-static HANDED_ON: Mutex<BTreeMap<PathBuf, Vec<Position>>> = Mutex::new(BTreeMap::new());
-
-pub type StreamId = u64;
-
-/// Tells of changes to files by ringing the `Bell`.
-pub trait Watcher: Send {
-    fn watch(&mut self, path: &Path, stream: StreamId) -> bool;
-    fn unwatch(&mut self, path: &Path);
-}
-
-/// How other threads ask for a step.
-#[derive(Default)]
-pub struct Bell {
-    /// `Some` once it has rung, with the streams to visit.
-    calls: Mutex<Option<BTreeSet<StreamId>>>,
-    rung: Condvar,
-}
-
-impl Bell {
-    pub fn ring(&self, stream: Option<StreamId>) {
-        self.calls.lock().get_or_insert_default().extend(stream);
-        self.rung.notify_one();
-    }
-
-    pub fn wait(&self, timeout: Duration) {
-        let mut calls = self.calls.lock();
-        if calls.is_none() && !timeout.is_zero() {
-            self.rung.wait_for(&mut calls, timeout);
-        }
-    }
-}
-
-struct Call(Arc<Bell>, StreamId);
-
-impl Wake for Call {
-    fn wake(self: Arc<Self>) {
-        self.0.ring(Some(self.1));
-    }
-}
 
 struct Slot {
     stream: Stream,
@@ -143,56 +101,11 @@ impl Tailer {
         }
     }
 
-    /// Settles where reading starts in each file, and saves that. Reads no line.
-    pub fn start(&mut self, now: Now, watcher: Option<Box<dyn Watcher>>) -> Result<(), StartError> {
-        (self.context.now, self.watcher) = (now, watcher);
-        let Context { disk, settings, .. } = &self.context;
-        let mut saved = Saved::default();
-        if let Some(path) = &settings.pos_file {
-            let opened = PosFile::open(Arc::clone(disk), path, settings.modes, settings.follow_inodes);
-            let cannot_use = |error| StartError::cannot(format_args!("use the pos_file {}", path.display()), error);
-            (self.pos_file, saved) = opened.map(|(file, saved)| (Some(file), saved)).map_err(cannot_use)?;
-        }
-        self.selection = self.paths.at(now.event_time());
-        for (path, positions) in HANDED_ON.lock().extract_if(.., |path, _| self.selection.includes(path)) {
-            saved.positions.entry(path).or_insert(positions);
-        }
-        if settings.is_once {
-            once::follow_contents(&mut saved.positions, &self.selection.scan(&**disk).paths, &self.context);
-        }
-        // Every saved file is claimed before any path is taken for a new one.
-        for (path, positions) in saved.positions {
-            if !self.selection.excludes(&path) && (self.selection.includes(&path) || self.paths.is_dated(&path)) {
-                self.restore(path, &positions);
-            } else {
-                positions.into_iter().for_each(|position| self.context.park(&path, position));
-            }
-        }
-        for slot in self.slots.values_mut() {
-            check(&mut slot.stream, Start::Head, &mut self.context);
-            slot.stream.close_files(&self.context);
-        }
-        let (disk, from_head) = (Arc::clone(&self.context.disk), self.context.settings.read_from_head);
-        let is_new = |path: &Path, since| disk.stat(path).is_ok_and(|s| s.created.unwrap_or(s.modified) > since);
-        self.scan(|path| match from_head || saved.written.is_some_and(|since| is_new(path, since)) {
-            true => Start::Head,
-            false => Start::End,
-        });
-        self.selection.complaints(&*disk, !self.slots.is_empty()).iter().for_each(|why| tracing::warn!("{why}"));
-        self.context.folders.forget();
-        if self.context.settings.is_once {
-            // No later scan will look for them.
-            self.context.parked.clear();
-        }
-        self.save(true);
-        Ok(())
-    }
-
     /// Does what is due, and returns when to call again unless the bell rings first.
     pub fn step(&mut self, now: Now) -> Duration {
         self.context.now = now;
-        let (now, calls) = (now.uptime, self.bell.calls.lock().take());
-        for id in calls.into_iter().flatten() {
+        let now = now.uptime;
+        for id in self.bell.take_calls() {
             self.call(id, true);
         }
         if now >= self.survey_at && self.is_surveying() {
@@ -262,33 +175,6 @@ impl Tailer {
         progress
     }
 
-    /// Saves the final positions.
-    pub fn close(mut self) {
-        for Slot { stream, .. } in self.slots.values_mut() {
-            stream.collect(Waker::noop(), &mut self.context);
-            if stream.is_checked {
-                stream.lineage.retire(&mut self.context);
-            }
-        }
-        self.save(true);
-        if Handover::is_under_way() {
-            let lineages = self.slots.values().map(|slot| &slot.stream.lineage);
-            HANDED_ON.lock().extend(lineages.map(|lineage| (lineage.path.clone(), lineage.positions().collect())));
-        }
-        if self.context.lost_bytes > 0 {
-            tracing::warn!("in this run at least {} bytes of logs vanished unread", self.context.lost_bytes);
-        }
-    }
-
-    fn restore(&mut self, path: PathBuf, positions: &[Position]) {
-        let mut stream = self.new_stream(path, positions);
-        stream.lineage.is_expired = !self.selection.includes(&stream.lineage.path);
-        if let Err(error) = stream.lineage.restore(&mut self.context) {
-            self.context.report(&stream.lineage.path, &error);
-        }
-        self.insert(stream);
-    }
-
     fn new_stream(&mut self, path: PathBuf, saved: &[Position]) -> Stream {
         let throttle = Throttle::new(&path, self.context.settings.bytes_per_second, self.groups.as_mut());
         Stream::new(Lineage::new(path, saved, &mut self.context), throttle, &self.context)
@@ -298,7 +184,7 @@ impl Tailer {
         stream.close_files(&self.context);
         self.context.followed.insert(stream.lineage.path.clone());
         let id = self.context.next_serial();
-        let (waker, due) = (Arc::new(Call(Arc::clone(&self.bell), id)).into(), (self.context.now.uptime, id));
+        let (waker, due) = (self.bell.waker(id), (self.context.now.uptime, id));
         self.slots.insert(id, Slot { stream, pace: Pace::default(), waker, due, watch: None, is_called: false });
         self.queue.insert(due, id);
         self.pacer.streams = self.slots.len();
@@ -313,67 +199,6 @@ impl Tailer {
             slot.due = (self.context.now.uptime, self.context.next_serial());
             self.queue.insert(slot.due, id);
         }
-    }
-
-    /// Scans if there is a reason to, which a look at the folders' times shows at little cost.
-    fn survey(&mut self) {
-        let Context { disk, now, wants_scan, .. } = &self.context;
-        let selection = self.paths.has_directives().then(|| self.paths.at(now.event_time()));
-        let selection = selection.filter(|selection| *selection != self.selection);
-        let has_changed = || self.folders.iter().any(|(folder, time)| last_change(&**disk, folder) != *time);
-        if selection.is_none() && !wants_scan && now.uptime < self.scan_at && !has_changed() {
-            self.survey_at = next_on_grid(now.uptime + survey_pause(self.folders.len()), SECOND);
-            return;
-        }
-        if let Some(selection) = selection {
-            for Slot { stream: Stream { lineage, is_checked, .. }, .. } in self.slots.values_mut() {
-                (lineage.is_expired, *is_checked) = (!selection.includes(&lineage.path), false);
-            }
-            self.selection = selection;
-        }
-        // A watch does not see a symbolic link being pointed elsewhere.
-        self.slots.keys().copied().collect::<Vec<_>>().into_iter().for_each(|id| self.call(id, false));
-        self.scan(|_| Start::HeadUnlessCopy);
-    }
-
-    fn scan(&mut self, start_of: impl Fn(&Path) -> Start) {
-        let Scan { paths, folders, effort, closed } = self.selection.scan(&*self.context.disk);
-        let now = self.context.now;
-        // A folder's time does not show a second change within the same tick of its clock.
-        self.context.wants_scan = folders.iter().any(|(_, time)| time.is_some_and(|t| now.distance_to(t) < SECOND));
-        let Context { unreadable, followed, disk, .. } = &mut self.context;
-        unreadable.retain(|path, _| followed.contains(path) || !disk.stat(path).is_err_and(|error| is_absent(&error)));
-        for path in paths {
-            if !self.context.followed.contains(&path) && self.is_wanted(&path) {
-                let start = start_of(&path);
-                let mut stream = self.new_stream(path, &[]);
-                check(&mut stream, start, &mut self.context);
-                if !stream.lineage.generations.is_empty() {
-                    self.insert(stream);
-                }
-            }
-        }
-        let Context { parked, has_moved, wants_scan, settings, .. } = &mut self.context;
-        parked.retain(|_, parked| {
-            parked.scans_left -= 1;
-            *has_moved |= parked.scans_left == 0;
-            parked.scans_left > 0
-        });
-        *wants_scan |= !parked.is_empty();
-        (self.folders, self.closed_folders) = (folders, closed);
-        self.scan_at = now.uptime + settings.refresh_interval;
-        self.survey_at = next_on_grid(now.uptime + survey_pause(effort).min(settings.refresh_interval), SECOND);
-    }
-
-    fn is_wanted(&self, path: &Path) -> bool {
-        let Context { disk, settings, now, parked, .. } = &self.context;
-        let is_own =
-            |pos_file: &PathBuf| path == pos_file || path == disk::with_suffix(pos_file, pos_file::DRAFT_SUFFIX);
-        let is_stale = |limit| {
-            let is_old = |stat: disk::Stat| stat.modified + limit < now.wall && !parked.contains_key(&stat.inode);
-            !self.selection.names_literally(path) && disk.stat(path).is_ok_and(is_old)
-        };
-        !settings.pos_file.as_ref().is_some_and(is_own) && !settings.limit_recently_modified.is_some_and(is_stale)
     }
 
     /// Returns how many bytes were taken in.
@@ -464,29 +289,6 @@ impl Tailer {
         slot.due = (flush_due.map_or(due, |flush| due.min(flush.max(now))), self.context.next_serial());
         self.queue.insert(slot.due, id);
     }
-
-    /// With `for_good`, not even a power cut brings earlier positions back.
-    fn save(&mut self, for_good: bool) {
-        let Context { now, parked, has_moved, settings, .. } = &mut self.context;
-        *has_moved = false;
-        let (Some(file), Some(path)) = (&mut self.pos_file, &settings.pos_file) else { return };
-        let mut contents = Vec::new();
-        // Fluentd goes by a path's last line, so that must be the current file's.
-        parked.values().for_each(|parked| pos_file::write_line(&mut contents, &parked.path, &parked.position));
-        for Slot { stream: Stream { lineage, .. }, .. } in self.slots.values() {
-            lineage.positions().for_each(|position| pos_file::write_line(&mut contents, &lineage.path, &position));
-        }
-        if let Err(error) = file.save(contents).and_then(|()| if for_good { file.sync() } else { Ok(()) }) {
-            warn_throttled!(path; "cannot save {}, so a restart may repeat lines: {error}", path.display());
-            *has_moved = true;
-        }
-        self.save_at = now.uptime + SECOND + Duration::from_micros(50) * self.slots.len() as u32;
-    }
-}
-
-/// Keeps the looking for new files to a small share of the time.
-fn survey_pause(names: usize) -> Duration {
-    Duration::from_micros(500 * names as u64)
 }
 
 fn check(stream: &mut Stream, start: Start, context: &mut Context) {

@@ -9,6 +9,7 @@ pub mod http;
 pub mod kafka;
 pub mod lua;
 pub mod monitor;
+mod pending;
 pub mod sample;
 mod socket;
 mod storage;

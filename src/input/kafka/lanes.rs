@@ -3,7 +3,7 @@
 //! A position moves only over the unbroken run of settled batches. After a failed one the partition is read again from
 //! there.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::task::Waker;
 use std::time::{Duration, Instant};
@@ -15,14 +15,13 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::{ClientContext, Offset, TopicPartitionList};
 
 use super::Consumer;
-use crate::event::{Claim, Outcome};
+use crate::event::Claim;
+use crate::input::pending::{Failures, Pending};
 use crate::kafka::Complaints;
 use crate::metrics::report::PartitionReport;
 use crate::metrics::warn_throttled;
 use crate::plugin::Pressure;
 
-const FAILURES_TO_SET_ASIDE: u32 = 3;
-const BACK_OFF: Duration = Duration::from_millis(500);
 const SEEK_PATIENCE: Duration = Duration::from_secs(1);
 const ASKING_PATIENCE: Duration = Duration::from_millis(1500);
 
@@ -44,12 +43,12 @@ pub struct Lane {
     position: Option<i64>,
     has_moved: bool,
     /// The batches in between, each with its offsets and size.
-    pending: VecDeque<(Range<i64>, usize, Claim)>,
+    pending: Pending<(Range<i64>, usize)>,
     /// It is kept through a rebalance, which usually gives the partition back.
     is_revoked: bool,
     /// What a paused partition waits for. Its messages are passed over, since it resumes from `next`.
     pause: Option<(Pressure, Instant)>,
-    failures: u32,
+    failures: Failures,
     /// The messages before this offset have failed too often to be parsed again.
     condemned_until: Option<i64>,
     end: Option<i64>,
@@ -79,24 +78,21 @@ impl Lane {
     }
 
     fn pass_settled(&mut self) {
-        while let Some((offsets, ..)) =
-            self.pending.pop_front_if(|(.., claim)| claim.outcome() == Some(Outcome::Settled))
-        {
-            (self.position, self.has_moved, self.failures) = (Some(offsets.end), true, 0);
+        while let Some((offsets, _)) = self.pending.pop_settled(Waker::noop()) {
+            (self.position, self.has_moved, self.failures) = (Some(offsets.end), true, Failures::default());
             self.condemned_until.take_if(|until| offsets.end >= *until);
         }
     }
 
-    /// Returns whether the oldest batch has failed.
-    fn rewind_after_failure(&mut self) -> bool {
-        let failed = self.pending.pop_front_if(|(.., claim)| claim.outcome() == Some(Outcome::Failed));
-        let Some((offsets, ..)) = failed else { return false };
-        self.pending.clear();
-        (self.next, self.failures) = (Some(offsets.start), self.failures + 1);
-        if self.failures >= FAILURES_TO_SET_ASIDE {
+    /// If the oldest batch has failed, returns how long to wait before reading it again.
+    fn rewind_after_failure(&mut self) -> Option<Duration> {
+        let (offsets, _) = self.pending.pop_failed()?;
+        let back_off = self.failures.add();
+        self.next = Some(offsets.start);
+        if self.failures.are_too_many() {
             self.condemned_until = Some(offsets.end);
         }
-        true
+        Some(back_off)
     }
 }
 
@@ -131,7 +127,7 @@ impl Lanes {
         let mut lanes = self.lanes.lock();
         let Some(lane) = lanes.get_mut(name).filter(|lane| !lane.is_revoked) else { return false };
         lane.next = Some(offsets.end);
-        lane.pending.push_back((offsets, size, claim));
+        lane.pending.push((offsets, size), claim);
         true
     }
 
@@ -148,9 +144,9 @@ impl Lanes {
         let mut has_moved = false;
         for (name, lane) in self.lanes.lock().iter_mut().filter(|(_, lane)| !lane.is_revoked) {
             lane.pass_settled();
-            if lane.rewind_after_failure() {
+            if let Some(back_off) = lane.rewind_after_failure() {
                 warn_throttled!(name; topic = name.0, partition = name.1, "messages were not delivered, and will be read again");
-                lane.pause(name, consumer, Pressure::default(), Instant::now() + BACK_OFF * lane.failures.min(20));
+                lane.pause(name, consumer, Pressure::default(), Instant::now() + back_off);
             }
             has_moved |= std::mem::take(&mut lane.has_moved);
         }
@@ -159,9 +155,7 @@ impl Lanes {
 
     /// The size of the messages that are not safe.
     pub fn pending_size(&self) -> usize {
-        let lanes = self.lanes.lock();
-        let open = lanes.values().flat_map(|lane| &lane.pending).filter(|(.., claim)| claim.outcome().is_none());
-        open.map(|(_, size, _)| size).sum()
+        self.lanes.lock().values().flat_map(|lane| lane.pending.open()).map(|(_, size)| size).sum()
     }
 
     pub fn resume_those_due(&self, consumer: &Consumer, waker: &Waker) {

@@ -1,6 +1,5 @@
 //! Reads the journal in batches, and moves the saved cursor over the unbroken run of those that are safe.
 
-use std::collections::VecDeque;
 use std::ffi::CString;
 use std::fs::File;
 use std::io;
@@ -15,7 +14,8 @@ use serde::{Deserialize, Serialize};
 
 use super::entry::Shaper;
 use super::journal::Journal;
-use crate::event::{Batch, Claim, Entries, EventTime, Guarantee, Outcome, Receipt, Tag};
+use crate::event::{Batch, Entries, EventTime, Guarantee, Receipt, Tag};
+use crate::input::pending::{Failures, Pending};
 use crate::input::storage::Storage;
 use crate::input::worker::Work;
 use crate::metrics::{self, Count, warn_throttled};
@@ -25,8 +25,7 @@ const BATCH_BYTES: usize = 256 << 10;
 /// The longest that a step waits, and so the longest that a stop waits for it.
 const PERIOD: Duration = Duration::from_millis(250);
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);
-const BACK_OFF: Duration = Duration::from_secs(1);
-const FAILURES_TO_SET_ASIDE: u32 = 3;
+const REOPEN_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Settings {
     pub tag: Tag,
@@ -65,9 +64,9 @@ pub struct Reader {
     read: Place,
     safe: Place,
     /// The batches in between, each with the cursor of its last entry.
-    pending: VecDeque<(CString, Claim)>,
+    pending: Pending<CString>,
     pressure: Pressure,
-    failures: u32,
+    failures: Failures,
     rests_until: Instant,
     save_due: Option<Instant>,
 }
@@ -84,9 +83,9 @@ impl Reader {
             since,
             read: safe.clone(),
             safe,
-            pending: VecDeque::new(),
+            pending: Pending::default(),
             pressure: Pressure::default(),
-            failures: 0,
+            failures: Failures::default(),
             rests_until: Instant::now(),
             save_due: None,
         };
@@ -126,20 +125,18 @@ impl Reader {
         let trouble = format!("cannot read the journal in {}: {error}", self.settings.folder.display());
         warn_throttled!(self.settings.folder; "{trouble}");
         *self.settings.trouble.lock() = Some(trouble);
-        self.rests_until = Instant::now() + BACK_OFF;
+        self.rests_until = Instant::now() + REOPEN_INTERVAL;
     }
 
     fn collect(&mut self) {
-        while let Some((cursor, claim)) = self.pending.pop_front_if(|(_, claim)| claim.outcome().is_some()) {
-            if claim.outcome() == Some(Outcome::Failed) {
-                warn_throttled!(self.settings.folder; "entries of the journal were not delivered, and will be read again");
-                self.pending.clear();
-                (self.journal, self.read, self.failures) = (None, self.safe.clone(), self.failures + 1);
-                self.rests_until = Instant::now() + BACK_OFF * self.failures.min(10);
-            } else {
-                (self.safe, self.failures) = (Some(cursor), 0);
-                self.save_due.get_or_insert_with(|| Instant::now() + SAVE_INTERVAL);
-            }
+        while let Some(cursor) = self.pending.pop_settled(Waker::noop()) {
+            (self.safe, self.failures) = (Some(cursor), Failures::default());
+            self.save_due.get_or_insert_with(|| Instant::now() + SAVE_INTERVAL);
+        }
+        if self.pending.pop_failed().is_some() {
+            warn_throttled!(self.settings.folder; "entries of the journal were not delivered, and will be read again");
+            (self.journal, self.read) = (None, self.safe.clone());
+            self.rests_until = Instant::now() + self.failures.add();
         }
     }
 
@@ -193,15 +190,13 @@ impl Reader {
         let (batch, Settings { emitter, rejects, .. }) =
             (Batch { tag: self.settings.tag.clone(), entries, receipt }, &self.settings);
         // After a panic the receipt has been dropped, and its claim shows that.
-        let _ = catch_unwind(AssertUnwindSafe(|| {
-            match self.failures >= FAILURES_TO_SET_ASIDE && self.pending.is_empty() {
-                _ if batch.entries.is_empty() => batch.receipt.settle(),
-                true => rejects.reject(batch, "the entries have failed three times", &mut self.pressure),
-                false => emitter.take(batch, &mut self.pressure),
-            }
+        let _ = catch_unwind(AssertUnwindSafe(|| match self.failures.are_too_many() && self.pending.is_empty() {
+            _ if batch.entries.is_empty() => batch.receipt.settle(),
+            true => rejects.reject(batch, "the entries have failed three times", &mut self.pressure),
+            false => emitter.take(batch, &mut self.pressure),
         }));
         self.read = Some(cursor.clone());
-        self.pending.push_back((cursor, claim));
+        self.pending.push(cursor, claim);
     }
 }
 

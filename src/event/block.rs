@@ -59,9 +59,16 @@ impl Block {
         }
     }
 
-    /// Gives the spare buffers back to the system, for when a burst is over.
+    /// Gives the spare buffers and all other free memory back to the system, for when a burst is over.
     pub fn release_spare() {
         *POOL.lock() = Pool { spare: Vec::new(), bytes: 0 };
+        // glibc keeps what is freed below a live allocation, so the heap of each thread would stay at its peak.
+        #[cfg(target_env = "gnu")]
+        #[expect(unsafe_code, reason = "no crate in use has a safe call for this")]
+        // SAFETY: it takes the allocator's own locks, and touches only free memory.
+        unsafe {
+            libc::malloc_trim(0);
+        }
     }
 }
 

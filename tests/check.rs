@@ -39,10 +39,10 @@ fn a_good_file_is_drawn_as_a_tree() {
 └─ <match app.**> copy  (agent.conf:16)
    ├─ <store> file  (agent.conf:18)
    │     to out
-   │     file buffer, flushes 10m after each slice of 1d has ended, or when a chunk reaches 256m
+   │     file buffer, flushes 10m after each slice of 1d has ended, or when a chunk reaches 256.00 MiB
    └─ <store> forward  (agent.conf:22)
          to 127.0.0.1:1
-         memory buffer, flushes every 5s, or when a chunk reaches 8m
+         memory buffer, flushes every 5s, or when a chunk reaches 8.00 MiB
 
 the configuration is valid, with 0 warnings
 ";

@@ -3,11 +3,12 @@
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
+use indicatif::HumanBytes;
 use serde::Serialize;
 
 use super::outline::{ERROR, OWN_LOG, Outline, Part, ROOT};
 use crate::buffer::{Overflow, Settings};
-use crate::config::{Error, Seconds, Section, Size, same_name};
+use crate::config::{Error, Seconds, Section, same_name};
 use crate::router::{MAX_HOPS, TagPattern};
 
 /// Senders of these cannot be asked for their events again.
@@ -276,5 +277,5 @@ fn flushing(settings: &Settings) -> String {
         (None, Some(by_slice)) => format!("{by_slice}, or "),
         (None, None) => "only ".into(),
     };
-    format!("{storage}, flushes {when}when a chunk reaches {}", Size(settings.chunk_bytes))
+    format!("{storage}, flushes {when}when a chunk reaches {}", HumanBytes(settings.chunk_bytes))
 }

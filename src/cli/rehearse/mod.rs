@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use clap::Args;
 use flate2::read::MultiGzDecoder;
+use parking_lot::Mutex;
 
 use super::log::Style;
 use super::source::Source;
@@ -48,8 +49,8 @@ impl Try {
         let root = self.source.load(&mut config::run_command).map_err(|error| refusal(vec![error]))?;
         let mut pipeline = self.source.build(&root, Purpose::Rehearsal).map_err(refusal)?;
         pipeline.warnings.iter().for_each(|warning| say(&format!("warning: {}", warning.one_line())));
-        let narrator: Arc<dyn Watcher> = Arc::new(Narrator);
-        watch::add(Arc::downgrade(&narrator));
+        let narrator = Arc::new(Narrator::default());
+        watch::add(Arc::<Narrator>::downgrade(&narrator));
         Style::new(Level::Info, &Log::default()).apply();
         let runtime = tokio::runtime::Runtime::new()?;
         let _entered = runtime.enter();
@@ -83,8 +84,7 @@ impl Try {
             say(&format!("line {number}: {}", String::from_utf8_lossy(line).trim_end_matches(['\r', '\n'])));
         })?;
         drop(entered);
-        say("");
-        say("at a stop:");
+        *narrator.heading.lock() = Some("\nat a stop:");
         pipeline.release_held();
         Ok(())
     }
@@ -131,10 +131,15 @@ fn bounded(reader: impl Read) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-struct Narrator;
+#[derive(Default)]
+struct Narrator {
+    /// Said before the next step, if there is one.
+    heading: Mutex<Option<&'static str>>,
+}
 
 impl Watcher for Narrator {
     fn see(&self, tag: &str, step: Step<'_>) {
+        self.heading.lock().take().into_iter().for_each(say);
         let about = Meter::current().about.lock().clone();
         let each_event = |indent: &str, bytes: &[u8]| {
             for event in Events::new(bytes) {

@@ -46,7 +46,7 @@ impl Rehearsal for StandIn {
     }
 
     fn run(&mut self, sample: &[u8], tag: Tag, announce: &mut dyn FnMut(&[u8])) -> Result<(), &'static str> {
-        self.parser.is_ready().then_some(()).ok_or("the source's parser is not ready")?;
+        self.parser.can_parse().then_some(()).ok_or("the source's parser is not ready")?;
         for line in sample.strip_prefix("\u{feff}".as_bytes()).unwrap_or(sample).split_inclusive(|&byte| byte == b'\n')
         {
             let line = line.strip_suffix(b"\n").unwrap_or(line);

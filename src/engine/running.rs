@@ -38,7 +38,7 @@ impl Pipeline {
         let is_inherited = |source: &mut Source| inheritance.sources.iter().any(|old| old.recipe == source.recipe);
         let twins = Vec::from_iter(self.sources.extract_if(.., is_inherited));
         for source in &mut self.sources {
-            source.input.check_free().await?;
+            source.check_free().await?;
         }
         for buffer in &self.buffers {
             let mut left =

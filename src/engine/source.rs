@@ -6,6 +6,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::task::{Poll, Waker};
+use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
 use tokio::task::JoinSet;
@@ -14,6 +15,9 @@ use crate::event::Batch;
 use crate::metrics::{Count, Meter};
 use crate::plugin::{Emitter, Gate, Input, Pressure, Rehearsal, Service, Sink, StartError};
 use crate::watch::{self, Step};
+
+/// A source that hangs, as on a dead disk, must not keep the buffers from being saved.
+const STOP_PATIENCE: Duration = Duration::from_secs(15);
 
 pub struct Source {
     /// All that went into building it.
@@ -28,17 +32,23 @@ pub struct Source {
 }
 
 impl Source {
+    pub async fn check_free(&mut self) -> Result<(), StartError> {
+        contained(self.input.check_free()).await.unwrap_or_else(|| Err(panicked()))
+    }
+
     pub async fn start(&mut self) -> Result<(), StartError> {
         for service in self.services.clone() {
             self.timers.spawn(async move { service.run().await });
         }
-        let started = self.meter.over(contained(self.input.start())).await;
-        started.unwrap_or_else(|| Err(StartError::cannot("start a source", "it panicked")))
+        self.meter.over(contained(self.input.start())).await.unwrap_or_else(|| Err(panicked()))
     }
 
     pub async fn stop(&mut self) {
         self.timers.shutdown().await;
-        self.meter.over(contained(self.input.stop())).await;
+        if tokio::time::timeout(STOP_PATIENCE, self.meter.over(contained(self.input.stop()))).await.is_err() {
+            let _entered = self.meter.enter();
+            tracing::warn!("the source has not stopped within {STOP_PATIENCE:?}, and the stop goes on without it");
+        }
     }
 
     pub async fn close(mut self) {
@@ -67,6 +77,10 @@ impl Source {
         drop((lines, entered));
         self
     }
+}
+
+fn panicked() -> StartError {
+    StartError::cannot("start a source", "it panicked")
 }
 
 /// `None` after a panic, which must not keep the buffers from being saved.
@@ -146,12 +160,40 @@ impl Sink for Line {
 mod tests {
     use super::*;
 
-    #[tokio::test]
-    async fn a_panic_after_a_wait_ends_only_its_call() {
-        let panicking = async {
+    /// Panics after a wait, and never stops.
+    struct Faulty;
+
+    #[async_trait::async_trait]
+    impl Input for Faulty {
+        async fn check_free(&mut self) -> Result<(), StartError> {
+            self.start().await
+        }
+
+        async fn start(&mut self) -> Result<(), StartError> {
             tokio::task::yield_now().await;
             panic!("in a plugin")
+        }
+
+        async fn stop(&mut self) {
+            std::future::pending().await
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_source_that_panics_or_hangs_ends_only_its_own_call() {
+        let (recipe, services, switchboard, stand_in, timers) = Default::default();
+        let mut source = Source {
+            recipe,
+            meter: Meter::current(),
+            input: Box::new(Faulty),
+            services,
+            switchboard,
+            stand_in,
+            timers,
         };
-        assert_eq!((contained::<()>(panicking).await, contained(async { 7 }).await), (None, Some(7)));
+        for outcome in [source.check_free().await, source.start().await] {
+            assert_eq!(outcome.unwrap_err().to_string(), panicked().to_string());
+        }
+        assert!(tokio::time::timeout(2 * STOP_PATIENCE, source.stop()).await.is_ok());
     }
 }

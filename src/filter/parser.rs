@@ -57,7 +57,7 @@ impl Plugin for Params {
             remainder: Vec::new(),
             shaped: Vec::new(),
         };
-        Ok(Patient::around(filter, |filter| filter.parser.is_ready(), setup.rejects()))
+        Ok(Patient::around(filter, |filter| filter.parser.can_parse(), setup.rejects()))
     }
 }
 

@@ -106,7 +106,7 @@ impl Decoder {
                 (Scan::Undecided, [0x16, ..]) => return Err(Error::Tls),
                 (Scan::Undecided, [0xef] | [0xef, 0xbb]) => return Ok(false),
                 (Scan::Undecided, _) if bytes.starts_with(BYTE_ORDER_MARK) => self.start += BYTE_ORDER_MARK.len(),
-                (Scan::Undecided, [..0x80, ..]) => self.scan = Scan::Json(JsonScan::default()),
+                (Scan::Undecided, [0..=0x7f, ..]) => self.scan = Scan::Json(JsonScan::default()),
                 (Scan::Undecided, _) => self.scan = Scan::Msgpack(MsgpackScan::START),
                 _ => return Err(Error::NotForward),
             }

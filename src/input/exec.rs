@@ -158,7 +158,8 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::event::EventTime;
+    use crate::event::{EventTime, Text};
+    use crate::plugin::{ParseError, Parsed, Parser};
     use crate::testing::Rig;
 
     async fn start(rig: &Rig, script: &str, rest: &str) -> Box<dyn Input> {
@@ -178,6 +179,34 @@ mod tests {
         input.stop().await;
         program::wait_until_gone(records[0]["pid"].as_str().unwrap()).await;
         assert_eq!(rig.events.records(), records);
+    }
+
+    #[derive(serde::Deserialize, schemars::JsonSchema)]
+    struct Touchy {}
+
+    impl Plugin for Touchy {
+        type Kind = Box<dyn Parser>;
+        const NAME: &'static str = "touchy";
+
+        fn build(self, _: &Setup<'_>) -> Result<Self::Kind, config::Error> {
+            Ok(Box::new(self))
+        }
+    }
+
+    impl Parser for Touchy {
+        fn parse(&mut self, text: Text<'_>, out: &mut Parsed) -> Result<(), ParseError> {
+            assert_ne!(text.bytes(), b"bad");
+            out.unmatched(text, &ParseError::NoMatch, true);
+            Ok(())
+        }
+    }
+
+    #[tokio::test]
+    async fn a_parsers_panic_ends_one_run_and_not_the_source() {
+        let rig = Rig::with(|plugins| plugins.add::<Touchy>());
+        let script = r#"if [ -e "$0.ran" ]; then echo good; else touch "$0.ran"; echo bad; fi"#;
+        let _input = start(&rig, script, "tag t\nrun_interval 0.05\n<parse>\n@type touchy\n</parse>").await;
+        assert_eq!(rig.events.wait_for(1).await[0], json!({"unmatched_line": "good"}));
     }
 
     #[tokio::test]

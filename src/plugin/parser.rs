@@ -1,6 +1,7 @@
 //! Parsers, and the place where they put their events.
 
 use std::borrow::Cow;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use super::{Pressure, Sink};
@@ -33,6 +34,13 @@ pub trait Parser: Send {
     /// Asked only under `Framing::FirstLine`.
     fn starts_record(&mut self, _line: Text<'_>) -> bool {
         true
+    }
+}
+
+impl dyn Parser {
+    /// `is_ready`, whose panic must not end the source. The batch that follows shows whether the parser works.
+    pub(crate) fn can_parse(&mut self) -> bool {
+        catch_unwind(AssertUnwindSafe(|| self.is_ready())).unwrap_or(true)
     }
 }
 

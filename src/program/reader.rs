@@ -1,6 +1,7 @@
 //! Makes events of what a program prints, by a plugin's `<parse>` and `<extract>` sections.
 
 use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use tokio::io::AsyncReadExt;
 use tokio::process::ChildStdout;
@@ -69,7 +70,7 @@ impl Reader {
             raw.reserve(READ_SIZE);
             let known = self.encoding.aligned(raw.len() as u64) as usize;
             let is_at_end = output.read_buf(&mut raw).await? == 0;
-            while !self.parser.is_ready() && !stopping.has_come() {
+            while !self.parser.can_parse() && !stopping.has_come() {
                 tokio::time::sleep(READY_CHECK).await;
             }
             // Other encodings are converted by whole lines, so that no character is split.
@@ -84,7 +85,8 @@ impl Reader {
             let bytes = decoded.as_deref().map_or(&raw[start..end], str::as_bytes);
 
             let mut parsed = Parsed::with_capacity(self.tag.clone(), EventTime::now(), bytes.len() * 2);
-            let pushed = self.records.push(bytes, |cut| parse(&mut *self.parser, cut, &mut parsed));
+            let push = || self.records.push(bytes, |cut| parse(&mut *self.parser, cut, &mut parsed));
+            let pushed = catch_unwind(AssertUnwindSafe(push)).map_err(|_| io::Error::other("the parser failed"))?;
             let mut pressure = self.emit(parsed);
             pushed.map_err(io::Error::other)?;
             if is_at_end {
@@ -101,13 +103,14 @@ impl Reader {
     /// Deals with a last line that has no end. That of a program that was killed is torn, and is no event.
     pub fn finish(&mut self, was_killed: bool) -> Pressure {
         let mut parsed = Parsed::new(self.tag.clone(), EventTime::now());
-        self.records.finish(|cut| match cut {
+        let take = |cut: Cut<'_>| match cut {
             Cut::Record(text) if was_killed => {
                 warn_throttled!(parsed.tag; tag = &*parsed.tag, "the command ended inside a record: {:?}", excerpt(text));
             }
             cut => parse(&mut *self.parser, cut, &mut parsed),
-        });
-        self.emit(parsed)
+        };
+        let finished = catch_unwind(AssertUnwindSafe(|| self.records.finish(take)));
+        finished.map(|()| self.emit(parsed)).unwrap_or_default()
     }
 
     fn emit(&mut self, parsed: Parsed) -> Pressure {

@@ -73,10 +73,10 @@ impl Records {
 
     /// Hands on a last record that has no end, and starts afresh.
     pub fn finish(&mut self, mut take: impl FnMut(Cut<'_>)) {
-        if !self.pending.is_empty() {
-            self.syntax.hand_on(&self.pending, &mut take);
+        let Self { syntax, pending, .. } = std::mem::replace(self, Self::new(self.syntax));
+        if !pending.is_empty() {
+            syntax.hand_on(&pending, &mut take);
         }
-        *self = Self::new(self.syntax);
     }
 }
 

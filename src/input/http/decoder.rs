@@ -70,7 +70,7 @@ impl Decoder {
                 Gatherer { haul: &mut haul, time_field, size_limit: self.size_limit }.add_payload(&payload)?;
             }
             Format::Parser(parser) => {
-                if !parser.is_ready() {
+                if !parser.can_parse() {
                     return Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the parser is not ready"));
                 }
                 if let Err(error) = parser.parse(Text::new(&body), &mut haul.parsed) {

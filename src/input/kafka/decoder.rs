@@ -62,7 +62,7 @@ impl Decoder {
     }
 
     pub fn is_ready(&mut self) -> bool {
-        self.parser.is_ready()
+        self.parser.can_parse()
     }
 
     /// Room for the events of a topic's messages.

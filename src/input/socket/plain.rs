@@ -50,6 +50,6 @@ impl Interpret for Plain {
     }
 
     fn is_ready(&mut self) -> bool {
-        self.parser.is_ready()
+        self.parser.can_parse()
     }
 }

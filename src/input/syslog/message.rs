@@ -115,7 +115,7 @@ impl Interpret for Messages {
     }
 
     fn is_ready(&mut self) -> bool {
-        self.parser.is_ready()
+        self.parser.can_parse()
     }
 }
 

@@ -61,7 +61,7 @@ impl Records {
     }
 
     pub fn is_ready(&mut self) -> bool {
-        self.parser.is_ready()
+        self.parser.can_parse()
     }
 
     /// Whether a held record is whole as it stands, and waits only in case more lines follow.

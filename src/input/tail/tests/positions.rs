@@ -58,6 +58,10 @@ impl Parser for Panics {
     fn parse(&mut self, _: Text<'_>, _: &mut Parsed) -> Result<(), ParseError> {
         panic!("a fault in a plugin");
     }
+
+    fn is_ready(&mut self) -> bool {
+        panic!("a fault in a plugin");
+    }
 }
 
 #[test]

@@ -267,8 +267,11 @@ impl Sink for Buffer {
         if self.chunks.append(pieces, receipt, Now::read()) {
             pressure.add(gate.clone());
             let (output, total_limit_size) = (self.name(), self.settings().total_bytes);
-            if self.chunks.totals().bytes >= total_limit_size && gate.is_full() {
+            let totals = self.chunks.totals();
+            if totals.bytes >= total_limit_size && gate.is_full() {
                 warn_throttled!(output; output, total_limit_size, "the buffer is full, so its sources wait");
+            } else if totals.overhead >= ledger::MOST_OVERHEAD && gate.is_full() {
+                warn_throttled!(output; output, "the buffer has too many chunks, so its sources wait; use fewer chunk keys");
             }
         }
     }

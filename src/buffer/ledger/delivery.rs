@@ -117,6 +117,7 @@ impl Ledger {
         self.deliveries += 1;
         (self.write_error, self.failing_since, self.last_delivery) = (None, None, Some(now));
         if self.totals.bytes < self.settings.total_bytes / 2
+            && self.totals.overhead < super::MOST_OVERHEAD / 2
             && self.backlog.is_none()
             && std::mem::take(&mut self.was_full)
         {

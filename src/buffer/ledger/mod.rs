@@ -31,6 +31,9 @@ const SMALL_PIECE: usize = 32 << 10;
 const JOINED_BLOCK: usize = 256 << 10;
 /// A file buffer that cannot save as fast as it is fed pauses its sources here.
 const MOST_UNSAVED: u64 = 12 << 20;
+/// What a buffer may spend on keeping track of its chunks, whose keys come from outside and may all differ.
+pub const MOST_OVERHEAD: u64 = 256 << 20;
+const OVERHEAD_OF_CHUNK: usize = 1 << 10;
 /// With this much waiting for an output that is delivering, a backlog is cheaper where it comes from.
 const READ_AHEAD: u64 = 2 << 20;
 /// Where chunks may end anywhere, those of all keys together gather no more than this, or than one full chunk.
@@ -74,6 +77,13 @@ impl Held {
         self.label.length - self.saved.as_ref().map_or(0, |saved| saved.length)
     }
 
+    /// The memory that it takes beside its events. A staged chunk's fields stand in the index too.
+    fn overhead(&self) -> u64 {
+        let ChunkKey { tag, variables, .. } = &self.label.key;
+        let fields: usize = variables.iter().map(|(name, value)| name.len() + value.len()).sum();
+        (OVERHEAD_OF_CHUNK + tag.as_deref().map_or(0, str::len) + 2 * fields) as u64
+    }
+
     fn push(&mut self, bytes: Block) {
         if bytes.len() >= SMALL_PIECE && bytes.len() >= bytes.capacity() / 3 {
             return self.tail.push(Arc::new(bytes));
@@ -93,6 +103,7 @@ impl Held {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Totals {
     pub bytes: u64,
+    pub overhead: u64,
     pub events: usize,
     pub unsaved_bytes: u64,
     pub staged_bytes: u64,
@@ -201,7 +212,7 @@ impl Ledger {
             }
         }
         receipt.settle();
-        if self.totals.bytes >= self.settings.total_bytes {
+        if self.is_at_limit() {
             self.seal_all(now.instant);
             self.was_full = true;
             if self.settings.overflow == Overflow::DropOldestChunk {
@@ -296,7 +307,7 @@ impl Ledger {
     }
 
     fn drop_oldest(&mut self) {
-        while self.totals.bytes > self.settings.total_bytes {
+        while self.totals.bytes > self.settings.total_bytes || self.totals.overhead > MOST_OVERHEAD {
             let mut waiting = self.chunks.iter().filter(|(_, chunk)| chunk.phase != Phase::InFlight);
             // The newest stays: an empty buffer takes a batch of any size.
             let (Some((&oldest, _)), Some(_)) = (waiting.next(), waiting.next()) else { return };
@@ -325,10 +336,13 @@ impl Ledger {
         chunks.map(|chunk| chunk.label.count - chunk.saved.map_or(0, |saved| saved.count)).sum()
     }
 
+    fn is_at_limit(&self) -> bool {
+        self.totals.bytes >= self.settings.total_bytes || self.totals.overhead >= MOST_OVERHEAD
+    }
+
     pub fn is_full(&self) -> bool {
-        let is_at_limit = self.totals.bytes >= self.settings.total_bytes;
         let lags_behind = self.settings.is_persistent() && self.totals.unsaved_bytes >= MOST_UNSAVED;
-        lags_behind || (is_at_limit && self.settings.overflow != Overflow::DropOldestChunk)
+        lags_behind || (self.is_at_limit() && self.settings.overflow != Overflow::DropOldestChunk)
     }
 
     /// Until when a source has to wait, if nothing else changes.
@@ -359,6 +373,7 @@ impl Ledger {
 
     fn enter(&mut self, serial: Serial, chunk: Held) {
         self.totals.bytes += chunk.label.length;
+        self.totals.overhead += chunk.overhead();
         self.totals.events += chunk.label.count;
         self.totals.unsaved_bytes += chunk.unsaved_bytes();
         if chunk.phase == Phase::Staged {
@@ -380,6 +395,7 @@ impl Ledger {
     fn leave(&mut self, serial: Serial) -> Option<Held> {
         let chunk = self.chunks.remove(&serial)?;
         self.totals.bytes -= chunk.label.length;
+        self.totals.overhead -= chunk.overhead();
         self.totals.events -= chunk.label.count;
         self.totals.unsaved_bytes -= chunk.unsaved_bytes();
         if chunk.phase == Phase::Staged {

@@ -130,6 +130,11 @@ impl Entries {
         &self.bytes
     }
 
+    /// The memory that they take, which for tiny events is much more than their bytes.
+    pub(crate) fn footprint(&self) -> usize {
+        self.bytes.len() + size_of_val(&self.lengths[..])
+    }
+
     pub(crate) fn into_block(self) -> Block {
         self.bytes
     }

@@ -85,6 +85,16 @@ impl Collector {
         self.bytes.len()
     }
 
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    /// Goes back to an earlier `length` and `count`.
+    pub fn take_back(&mut self, length: usize, count: usize) {
+        self.bytes.truncate(length);
+        self.count = count;
+    }
+
     pub fn into_entries(self) -> Entries {
         Entries::from_valid(self.bytes, self.count)
     }

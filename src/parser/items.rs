@@ -7,14 +7,18 @@ use crate::plugin::{ParseError, Parsed};
 /// A bad item does not cost its neighbours: they are added, and the first error is returned all the same, so that the
 /// caller accounts for the text.
 pub fn push(whole: Raw<'_>, fields: &mut Fields, out: &mut Parsed) -> Result<(), ParseError> {
-    let mut push_one = |item: Raw<'_>| match item.value() {
-        Value::Map(record) => out.entries.try_push(|entry| fields.write_record(record, out.now, entry)),
-        _ => Err(ParseError::NoMatch),
-    };
-    let Value::Array(items) = whole.value() else { return push_one(whole) };
+    let Value::Array(items) = whole.value() else { return push_one(whole, fields, out) };
     let mut outcome = Ok(());
     for item in items.iter() {
-        outcome = outcome.and(push_one(item));
+        if out.is_over_limit() {
+            break;
+        }
+        outcome = outcome.and(push_one(item, fields, out));
     }
     outcome
+}
+
+fn push_one(item: Raw<'_>, fields: &mut Fields, out: &mut Parsed) -> Result<(), ParseError> {
+    let Value::Map(record) = item.value() else { return Err(ParseError::NoMatch) };
+    out.entries.try_push(|entry| fields.write_record(record, out.now, entry))
 }

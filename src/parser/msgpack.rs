@@ -28,7 +28,7 @@ struct Msgpack(Fields);
 impl Parser for Msgpack {
     fn parse(&mut self, text: Text<'_>, out: &mut Parsed) -> Result<(), ParseError> {
         let (mut rest, mut outcome) = (text.bytes(), Ok(()));
-        while !rest.is_empty() {
+        while !rest.is_empty() && !out.is_over_limit() {
             let length = decode::value_length(rest).map_err(|flaw| ParseError::Invalid(flaw.to_string().into()))?;
             outcome = outcome.and(items::push(Raw::new(&rest[..length]), &mut self.0, out));
             rest = &rest[length..];

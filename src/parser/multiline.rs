@@ -82,7 +82,7 @@ impl Parser for Multiline {
                 Ok(length) => {
                     let taken = length + usize::from(rest.bytes().get(length) == Some(&b'\n'));
                     start += taken;
-                    if start == bytes.len() {
+                    if start == bytes.len() || out.is_over_limit() {
                         return Ok(());
                     } else if taken > 0 {
                         continue;

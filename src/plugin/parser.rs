@@ -95,6 +95,8 @@ pub struct Parsed {
     /// The events under the source's tag.
     pub entries: Entries,
     retagged: Retagged,
+    /// Past this footprint the source refuses the whole text, so a parser need not go on.
+    pub(crate) limit: usize,
 }
 
 impl Parsed {
@@ -105,7 +107,12 @@ impl Parsed {
 
     /// `capacity` is a guess at the bytes of the entries.
     pub(crate) fn with_capacity(tag: Tag, now: EventTime, capacity: usize) -> Self {
-        Self { tag, now, entries: Entries::with_capacity(capacity), retagged: Retagged::with_room(capacity) }
+        let (entries, retagged) = (Entries::with_capacity(capacity), Retagged::with_room(capacity));
+        Self { tag, now, entries, retagged, limit: usize::MAX }
+    }
+
+    pub(crate) fn is_over_limit(&self) -> bool {
+        self.entries.footprint() > self.limit
     }
 
     /// The events under a tag that the parser chose.

@@ -18,6 +18,8 @@ use crate::net::{self, Connection};
 const MAX_UNANSWERED: usize = 64;
 /// One read can unpack to a thousand times its size, so past this many bytes the buffers get their say first.
 const MAX_HAUL: usize = 4 << 20;
+/// What the fields that name the sender may add to one message, unless `decompression_size_limit` is more.
+const MAX_ADDED: Size = Size::mib(256);
 
 pub(super) async fn serve(receiver: Arc<Receiver>, connection: Connection) -> io::Result<()> {
     let Some(mut session) = Session::open(receiver, connection).await? else { return Ok(()) };
@@ -131,7 +133,8 @@ impl Session {
 
     /// Emits the messages that are whole, also those before an error. Returns whether to read on.
     fn decode(&mut self, unanswered: &mut VecDeque<Answer>) -> io::Result<bool> {
-        let mut haul = Haul { now: EventTime::now(), ..Haul::default() };
+        let added = self.source_fields.iter().flatten().map(|(key, value)| key.len() + value.len()).sum();
+        let mut haul = Haul { now: EventTime::now(), added, ..Haul::default() };
         let (resent, stored_before) = Receipt::issue(Guarantee::Buffered);
         let gathered = self.gather(&mut haul, &resent);
         resent.settle();
@@ -173,7 +176,7 @@ impl Session {
                 }
                 Frame::Stray => {
                     metrics::count(Count::Invalid, 1);
-                    warn_throttled!(peer; %peer, "skipped a value that is no message of tag and events");
+                    warn_throttled!(peer; %peer, "skipped a value that is no message of tag and events, or whose tag is over 64 KiB");
                 }
                 Frame::Oversize(size) => {
                     let limit = params.chunk_size_limit;
@@ -212,7 +215,9 @@ impl Session {
 #[derive(Default)]
 struct Haul {
     now: EventTime,
-    /// The bytes of the entries.
+    /// The bytes that the source fields will add to each event.
+    added: usize,
+    /// The bytes of the entries, with those.
     length: usize,
     /// In the order in which the tags first came.
     by_tag: Vec<(Vec<u8>, Collector)>,
@@ -235,9 +240,16 @@ impl Haul {
             });
         }
         let collector = &mut self.by_tag[self.last].1;
-        let (length, timeless) = (collector.length(), collector.timeless);
+        let (length, count, timeless) = (collector.length(), collector.count(), collector.timeless);
         collector.add(message, limit.0)?;
-        self.length += collector.length() - length;
+        let (added, most_added) = ((collector.count() - count) * self.added, Size(limit.0.max(MAX_ADDED.0)));
+        if added as u64 > most_added.0 {
+            collector.take_back(length, count);
+            return Err(io::Error::other(format!(
+                "the sender's address or name would add over {most_added} to a message"
+            )));
+        }
+        self.length += collector.length() - length + added;
         // Without a time, the same bytes may well be another event.
         self.originals.extend(original.filter(|_| collector.timeless == timeless));
         Ok(())

@@ -161,6 +161,15 @@ async fn a_read_that_unpacks_to_much_is_emitted_in_parts() {
 }
 
 #[tokio::test]
+async fn a_message_that_the_senders_address_would_blow_up_is_refused() {
+    let running = Running::start(&format!("source_address_key {}", "k".repeat(1 << 20))).await;
+    let mut client = running.send(&[asking("a"), pack(&[json!(["t", vec![json!([1, {}]); 300]])])].concat()).await;
+    expect_ack(&mut client, "a").await;
+    expect_close(&mut client).await;
+    assert_eq!(running.rig.events.records().len(), 1);
+}
+
+#[tokio::test]
 async fn garbage_costs_the_connection_but_not_what_came_before() {
     let running = Running::start("").await;
     let mut client = running.send(&[asking("a"), b"GET / HTTP/1.1".to_vec()].concat()).await;

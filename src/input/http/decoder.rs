@@ -56,7 +56,8 @@ impl Decoder {
 
     /// `added` is an encoded map of fields for every record.
     pub fn decode(&mut self, tag: Tag, head: &Parts, body: Bytes, added: Option<&[u8]>) -> Result<Haul, Refusal> {
-        let parsed = Parsed::with_capacity(tag, EventTime::now(), body.len());
+        let mut parsed = Parsed::with_capacity(tag, EventTime::now(), body.len());
+        parsed.limit = self.size_limit;
         let mut haul = Haul { parsed, strays: Entries::default(), flaw: None };
         let mut payload = Payload::of_query(head);
         if let Format::BuiltIn(_) = self.format {
@@ -67,13 +68,15 @@ impl Decoder {
             // A stated time leaves the records' own in them, unread.
             Format::BuiltIn(field) => {
                 let time_field = time.is_none().then_some(field);
-                Gatherer { haul: &mut haul, time_field, size_limit: self.size_limit }.add_payload(&payload)?;
+                Gatherer { haul: &mut haul, time_field }.add_payload(&payload)?;
             }
             Format::Parser(parser) => {
                 if !parser.can_parse() {
                     return Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the parser is not ready"));
                 }
-                if let Err(error) = parser.parse(Text::new(&body), &mut haul.parsed) {
+                let outcome = parser.parse(Text::new(&body), &mut haul.parsed);
+                haul.check_room(0)?;
+                if let Err(error) = outcome {
                     haul.add_stray(&body, error);
                 }
             }
@@ -111,6 +114,11 @@ fn amended(entries: &Entries, time: Option<EventTime>, added: Option<&[u8]>) -> 
 }
 
 impl Haul {
+    fn check_room(&self, more: usize) -> Result<(), Refusal> {
+        let (size, limit) = (self.parsed.entries.footprint() + self.strays.footprint() + more, self.parsed.limit);
+        if size > limit { Err(Refusal::too_many_events(limit)) } else { Ok(()) }
+    }
+
     #[cold]
     fn add_stray(&mut self, text: &[u8], flaw: impl ToString) {
         self.flaw.get_or_insert_with(|| flaw.to_string());
@@ -126,7 +134,6 @@ impl Haul {
 struct Gatherer<'a> {
     haul: &'a mut Haul,
     time_field: Option<&'a mut TimeField>,
-    size_limit: usize,
 }
 
 impl Gatherer<'_> {
@@ -157,8 +164,9 @@ impl Gatherer<'_> {
         match json::read(Text::new(without_mark(text)), packed) {
             Ok(()) => self.add_value(Raw::new(packed)),
             Err(error) => {
+                self.haul.check_room(text.len())?;
                 self.haul.add_stray(text, error);
-                self.check_size()
+                Ok(())
             }
         }
     }
@@ -176,17 +184,14 @@ impl Gatherer<'_> {
             (Value::Map(record), Some(field)) => entries.try_push(|out| field.take(record, *now, out))?,
             (Value::Map(_), None) => entries.push(*now, |out| out.extend_from_slice(item.bytes())),
             _ => {
+                // As JSON a byte takes up to six, and the text is copied once.
+                self.haul.check_room(item.bytes().len() * 6 * 2)?;
                 let mut text = Vec::new();
                 json::write(item, &mut text);
                 self.haul.add_stray(&text, "a record must be an object");
             }
         }
-        self.check_size()
-    }
-
-    fn check_size(&self) -> Result<(), Refusal> {
-        let size = self.haul.parsed.entries.bytes().len() + self.haul.strays.bytes().len();
-        if size > self.size_limit { Err(Refusal::too_many_events(self.size_limit)) } else { Ok(()) }
+        self.haul.check_room(0)
     }
 }
 
@@ -234,5 +239,36 @@ impl TimeField {
             (_, None) => EventTime::from_value(time),
         };
         parsed.ok_or_else(|| Refusal::bad(invalid_time(time)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::Rig;
+
+    #[test]
+    fn a_request_is_refused_before_its_events_outgrow_the_limit() {
+        let (rig, maps) = (Rig::new(), format!("[{}{{}}]", "{},".repeat(100)));
+        for (parser, kind, body) in [
+            ("default", "json", maps.as_bytes()),
+            ("default", "msgpack", &[&[0xd9, 100][..], &[1; 100]].concat()),
+            ("json", "json", maps.as_bytes()),
+            ("msgpack", "msgpack", &[0x80; 100]),
+            ("multiline\nformat1 /(?<a>.)/", "text", &[b'a'; 100]),
+        ] {
+            let section = &config::parse(&format!("<parse>\n@type {parser}\n</parse>"), "test.conf").unwrap();
+            let request = hyper::Request::post("/t").header("Content-Type", format!("application/{kind}"));
+            let (head, ()) = request.body(()).unwrap().into_parts();
+            let mut decoder = Decoder::new(&Setup { section, host: &rig }, 1000).unwrap();
+            let refusal = decoder.decode("t".into(), &head, Bytes::copy_from_slice(body), None).err();
+            assert_eq!(refusal.map(|refusal| refusal.status), Some(StatusCode::PAYLOAD_TOO_LARGE), "{parser}");
+            if let Format::Parser(parser) = &mut decoder.format {
+                let mut parsed = Parsed::new("t".into(), EventTime::now());
+                parsed.limit = 1000;
+                parser.parse(Text::new(body), &mut parsed).unwrap();
+                assert!(parsed.entries.count() < 60);
+            }
+        }
     }
 }

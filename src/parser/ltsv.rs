@@ -83,7 +83,7 @@ impl Parser for Ltsv {
                 self.fields.write_named(Some(label.bytes()), value, out.now, record);
             };
             match &mut self.pattern {
-                Some(pattern) => split_at_matches(pattern, text.bytes()).for_each(add_pair),
+                Some(pattern) => split_at_matches(pattern, text.bytes(), add_pair),
                 None => self.delimiter.split(text.bytes(), usize::MAX).for_each(add_pair),
             }
             let count = keys.count();
@@ -94,16 +94,20 @@ impl Parser for Ltsv {
 }
 
 /// As in Ruby, an empty match splits too, unless it is where a piece starts.
-fn split_at_matches(pattern: &mut Matcher, text: &[u8]) -> impl Iterator<Item = std::ops::Range<usize>> {
-    let mut next = 0;
-    std::iter::from_fn(move || {
-        let start = Some(next).filter(|&start| start < text.len())?;
-        let mut find = |from| pattern.captures_at(text, from).map(|found| found.whole());
-        let gap = find(start).and_then(|gap| if gap.end == start { find(start + 1) } else { Some(gap) });
-        let gap = gap.unwrap_or(text.len()..text.len());
-        next = gap.end;
-        Some(start..gap.start)
-    })
+fn split_at_matches(pattern: &mut Matcher, text: &[u8], mut take: impl FnMut(std::ops::Range<usize>)) {
+    let mut start = 0;
+    pattern.each_match(text, 0, |found| {
+        let gap = found.whole();
+        if gap.end == start {
+            return Some(start + 1);
+        }
+        take(start..gap.start);
+        start = gap.end;
+        (start < text.len()).then_some(start)
+    });
+    if start < text.len() {
+        take(start..text.len());
+    }
 }
 
 #[cfg(test)]

@@ -25,9 +25,16 @@ pub static HAS_NESTED_CLASSES: LazyLock<bool> =
 /// The start of `pcre2_callout_block`, which `pcre2-sys` leaves out. The library only ever adds to its end.
 #[repr(C)]
 struct CalloutBlock {
-    _version_and_counts: [u32; 4],
-    _pointers: [*const c_void; 3],
-    _subject_length: usize,
+    _version: u32,
+    /// Before a back-reference, the slot that it refers to. Otherwise 0.
+    number: u32,
+    /// The slots from here on are not set.
+    capture_top: u32,
+    _capture_last: u32,
+    offsets: *const [usize; 2],
+    _mark: *const c_void,
+    subject: *const u8,
+    subject_length: usize,
     start_match: usize,
     current_position: usize,
 }
@@ -95,8 +102,8 @@ pub enum Limit {
     /// PCRE2's own count. It is free, but starts anew at each place where a match is tried, and takes a run over any
     /// number of bytes for one step.
     Steps(u32),
-    /// A budget that the pattern's callouts draw on, for themselves and for the bytes between them.
-    Work(u64),
+    /// The pattern's callouts draw on `Scratch::budget`, for themselves and for the bytes between them.
+    Work,
 }
 
 #[derive(Debug)]
@@ -116,13 +123,25 @@ unsafe extern "C" fn charge(block: *const CalloutBlock, meter: *mut c_void) -> c
         (meter.start, meter.position) = (block.start_match, block.start_match);
     }
     let position = block.current_position;
-    meter.left = meter.left.saturating_sub(CALLOUT_COST + position.abs_diff(meter.position) as u64);
+    let mut bytes = position.abs_diff(meter.position);
+    if (1..block.capture_top).contains(&block.number) {
+        // SAFETY: the block has the offsets of `capture_top` slots, and the subject that is being searched.
+        let ([start, end], subject) = unsafe {
+            (*block.offsets.add(block.number as usize), std::slice::from_raw_parts(block.subject, block.subject_length))
+        };
+        // A comparison that fails leaves the position where it was, however far it got.
+        let pairs = subject.get(start..end).unwrap_or_default().iter().zip(subject.get(position..).unwrap_or_default());
+        bytes += pairs.take_while(|(wanted, byte)| wanted.eq_ignore_ascii_case(byte)).count();
+    }
+    meter.left = meter.left.saturating_sub(CALLOUT_COST + bytes as u64);
     meter.position = position;
     if meter.left == 0 { PCRE2_ERROR_CALLOUT } else { 0 }
 }
 
 /// The memory that one search after another works in.
 pub struct Scratch {
+    /// What is left for searches under `Limit::Work`.
+    pub budget: u64,
     data: NonNull<pcre2_match_data_8>,
     context: NonNull<pcre2_match_context_8>,
     /// Lies inside `data`.
@@ -143,7 +162,7 @@ impl Scratch {
             let first = NonNull::new_unchecked(pcre2_get_ovector_pointer_8(data.as_ptr())).cast::<[usize; 2]>();
             let count = pcre2_get_ovector_count_8(data.as_ptr()) as usize;
             first.write_bytes(0xff, count);
-            Self { data, context, offsets: NonNull::slice_from_raw_parts(first, count) }
+            Self { budget: 0, data, context, offsets: NonNull::slice_from_raw_parts(first, count) }
         }
     }
 
@@ -174,12 +193,14 @@ impl Scratch {
         // meet such code. The stack is taken out of the context before it is freed.
         let result = unsafe {
             let attempt = || matcher(code.as_ptr(), bytes, length, start, PCRE2_NO_UTF_CHECK, data, context);
+            let budget = self.budget;
             let mut result = self.run(limit, start, attempt);
             if result == PCRE2_ERROR_JIT_STACKLIMIT {
                 // The 32 KiB that the JIT takes of the thread's stack serve all but long lines.
                 let size = length.saturating_mul(STACK_PER_BYTE).clamp(MIN_STACK, MAX_STACK);
                 let stack = pcre2_jit_stack_create_8(size, size, null_mut());
                 pcre2_jit_stack_assign_8(context, None, stack.cast());
+                self.budget = budget;
                 result = self.run(limit, start, attempt);
                 pcre2_jit_stack_assign_8(context, None, null_mut());
                 pcre2_jit_stack_free_8(stack);
@@ -199,12 +220,13 @@ impl Scratch {
                     pcre2_set_match_limit_8(context, steps);
                     attempt()
                 }
-                Limit::Work(left) => {
-                    let mut meter = Meter { left, start, position: start };
+                Limit::Work => {
+                    let mut meter = Meter { left: self.budget, start, position: start };
                     pcre2_set_match_limit_8(context, u32::MAX);
                     pcre2_set_callout_8(context, Some(charge), (&raw mut meter).cast());
                     let result = attempt();
                     pcre2_set_callout_8(context, None, null_mut());
+                    self.budget = meter.left;
                     result
                 }
             }

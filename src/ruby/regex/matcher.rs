@@ -48,7 +48,7 @@ impl<const UNICODE: bool> Programs<UNICODE> {
             return Ok(found);
         }
         let metered = self.metered.get_or_init(|| compile(&self.pattern)).as_ref().ok_or(GaveUp)?;
-        search(metered, Limit::Work((METERED_STEPS + METERED_STEPS_PER_BYTE * length as u64) * CALLOUT_COST))
+        search(metered, Limit::Work)
     }
 }
 
@@ -109,6 +109,8 @@ impl Matcher {
         let text = if wants_bytes { None } else { simdutf8::basic::from_utf8(subject).ok() };
         let byte_programs = compiled.bytes.as_ref().filter(|_| text.is_none());
         let text = if byte_programs.is_some() { "" } else { text.unwrap_or_else(|| repair(subject, repaired)) };
+        // One budget for all matches, or each could spend the whole of it.
+        scratch.budget = (METERED_STEPS + METERED_STEPS_PER_BYTE * subject.len() as u64) * CALLOUT_COST;
         let mut next = Some(start);
         while let Some(start) = next {
             let result = match byte_programs {

@@ -151,6 +151,28 @@ fn a_near_match_is_given_up() {
 }
 
 #[test]
+fn the_bytes_that_a_back_reference_compares_count_as_work() {
+    let mut matcher = regex(r"\A(a+b)a*?\1!").matcher();
+    let subject = |length: usize| format!("{0}b{0}{0}b!", "a".repeat(length));
+    assert!(matcher.is_match(subject(3000).as_bytes()));
+    assert!(!matcher.is_match(subject(20_000).as_bytes()));
+}
+
+#[test]
+fn all_matches_in_one_subject_share_its_budget() {
+    let count = |source: &str| {
+        let mut count = 0;
+        regex(source).matcher().each_match("1".repeat(50_000).as_bytes(), 0, |found| {
+            count += 1;
+            Some(found.whole().end)
+        });
+        count
+    };
+    assert_eq!(count(r"@\w+|\d"), 50_000);
+    assert!((1..5000).contains(&count(r"\w+@\w+|\d")));
+}
+
+#[test]
 fn long_and_laborious_lines_still_match() {
     let mut quoted = regex(r#"^"(?<text>(?:[^"\\]|\\.)*)"$"#).matcher();
     for length in [1000, 1 << 19] {

@@ -338,7 +338,11 @@ impl<'a> Translator<'a> {
     fn back_reference(&mut self, reference: &str) -> Parsed<Atom> {
         let text_of = |&number: &usize| {
             let latest_set = |earlier, slot| format!("(?({slot})\\g{{{slot}}}|{earlier})");
-            self.slots_by_number[number].iter().skip(1).fold(format!("\\k<g{number}>"), latest_set)
+            let slots = &self.slots_by_number[number];
+            // A callout with a slot's number meters the comparison with it.
+            let numbered = slots.iter().filter_map(|&slot| u8::try_from(slot).ok());
+            String::from_iter(numbered.map(|slot| format!("(?C{slot})")))
+                + &slots.iter().skip(1).fold(format!("\\k<g{number}>"), latest_set)
         };
         let texts: Vec<_> = self.resolve(reference, false)?.iter().rev().map(text_of).collect();
         Ok(Atom::unit(format!("(?>{})", texts.join("|"))))

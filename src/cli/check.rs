@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::Failure;
 use super::source::Source;
 use crate::config::{self, Error};
-use crate::engine::{Node, Pipeline};
+use crate::engine::Node;
 use crate::plugin::Purpose;
 
 /// What a command that is not run is taken to print. It passes as a name, a path and a number.
@@ -51,9 +51,11 @@ impl Check {
             report.commands.push(command.into());
             if self.run_commands { config::run_command(command) } else { Ok(STAND_IN.into()) }
         });
-        match loaded.map_err(|error| vec![error]).and_then(|root| self.source.build(&root, Purpose::Run)) {
-            Ok(Pipeline { warnings, advice, routes, .. }) => {
-                (report.warnings, report.routes) = ([warnings, advice].concat(), routes)
+        let build = |root| Ok((self.source.build(&root, Purpose::Run)?, root));
+        match loaded.map_err(|error| vec![error]).and_then(build) {
+            Ok((pipeline, root)) => {
+                let (routes, advice) = pipeline.survey(&root);
+                (report.warnings, report.routes) = ([pipeline.warnings, advice].concat(), routes)
             }
             Err(errors) => report.errors = errors,
         }

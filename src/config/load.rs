@@ -15,9 +15,11 @@ use super::{Error, Param, Place, Section, Size, suggest, v0, yaml};
 
 pub(super) const MAX_NESTING: usize = 64;
 const MAX_INCLUDE_DEPTH: usize = 32;
-/// These two count over a whole configuration, since a few files that include each other twice grow without bound.
+/// These count over a whole configuration, since a few files that include each other twice grow without bound.
 const MAX_FILES: usize = 10_000;
 const MAX_BYTES: Size = Size::mib(16);
+/// Statements or YAML nodes, each of which takes hundreds of bytes however short its text is.
+const MAX_ITEMS: usize = 500_000;
 
 const RESERVED_KEYS: [&str; 5] = ["@type", "@id", "@label", "@log_level", "@include"];
 const ROOT: &str = "ROOT";
@@ -176,6 +178,7 @@ pub(super) struct Loader<'a> {
     /// The real paths of the files being read, outermost first.
     reading: Vec<PathBuf>,
     files: usize,
+    items: usize,
     pub nesting: usize,
     /// What `worker_id` gives here.
     pub worker: usize,
@@ -191,6 +194,7 @@ impl<'a> Loader<'a> {
             find: included_files,
             reading: Vec::new(),
             files: 0,
+            items: 0,
             nesting: 0,
             worker: 0,
             room: MAX_BYTES.0,
@@ -199,6 +203,14 @@ impl<'a> Loader<'a> {
 
     pub fn find(&self, target: &str, including_file: &Path, place: &Place) -> Result<Vec<PathBuf>, Error> {
         (self.find)(target, including_file).map_err(|why| Error::new(place, why))
+    }
+
+    pub fn count_item(&mut self) -> Result<(), String> {
+        self.items += 1;
+        if self.items > MAX_ITEMS {
+            return Err(format!("a configuration may hold {MAX_ITEMS} statements or YAML nodes at most"));
+        }
+        Ok(())
     }
 
     pub fn expand(&mut self, template: &Template, place: &Place) -> Result<Option<String>, Error> {
@@ -255,6 +267,7 @@ impl<'a> Loader<'a> {
     /// Adds statements to `draft`: up to its end tag if this file `opened` it, or else up to the end of the file.
     fn body(&mut self, cursor: &mut Cursor, draft: &mut Draft, opened: bool) -> Result<(), Error> {
         while let Some((statement, place)) = cursor.next(self.options.v0)? {
+            self.count_item().map_err(|why| Error::new(&place, why))?;
             let section = &draft.section;
             match statement {
                 Statement::Open { .. } if self.nesting == MAX_NESTING => {
@@ -462,6 +475,16 @@ mod tests {
         assert!(load_files(&chain(MAX_INCLUDE_DEPTH + 2, 1)).unwrap_err().message.contains("nest more than"));
         assert!(load_files(&chain(20, 2)).unwrap_err().message.contains("10000 files"));
         assert!(load_files(&[("big", vec![b' '; MAX_BYTES.0 as usize + 1])]).unwrap_err().message.contains("16m"));
+    }
+
+    #[test]
+    fn too_many_statements_or_nodes_are_refused() {
+        for (name, text) in [("a.conf", "<a>\n</a>\n"), ("a.yaml", "- 1\n- 2\n")] {
+            let mut refuse = |_: &str| Err(String::new());
+            let mut loader = Loader { items: MAX_ITEMS - 1, ..Loader::new(Options::default(), &mut refuse) };
+            let error = loader.top_level(text, name.as_ref(), &mut Draft::root()).unwrap_err();
+            assert!(error.message.contains("500000 statements"), "{error}");
+        }
     }
 
     #[test]

@@ -176,6 +176,7 @@ impl<'a, 'r> Reader<'a, 'r> {
                 found => break found,
             }
         };
+        self.loader.count_item().map_err(|why| line.error(why))?;
         let too_deep = || line.error(format!("YAML nests more than {MAX_NESTING} deep"));
         if self.loader.nesting > MAX_NESTING {
             return Err(too_deep());

@@ -16,7 +16,7 @@ use super::outline::{ERROR, Outline, Part, ROOT};
 use super::outputs::entrance;
 use super::own_log::OwnLog;
 use super::rehearsal::StandIn;
-use super::routes::{self, Plans};
+use super::routes::Plans;
 use super::source::{Source, Switchboard};
 use super::state_folder::StateFolder;
 use super::system::{Level, System};
@@ -69,13 +69,12 @@ pub fn pipeline(
         meter
     });
     let meters = meters.filter(|meter| !meter.is_a(Category::Input)).collect();
-    let (routes, advice) = routes::survey(&outline, &builder.plans.borrow());
     let own_log = OwnLog::route(&outline, |label| builder.routers[label].emitter());
     let mut buffers = builder.buffers.take();
     buffers.push(builder.last_resort.0);
     let routers = outline.labels.iter().map(|label| builder.routers[label.name].clone()).collect();
-    let (services, state_folder) = (builder.services.take(), builder.state_folder);
-    Ok(Pipeline { sources, meters, routers, services, buffers, own_log, state_folder, warnings, advice, routes })
+    let (services, plans, state_folder) = (builder.services.take(), builder.plans.take(), builder.state_folder);
+    Ok(Pipeline { sources, meters, routers, services, buffers, own_log, state_folder, warnings, plans })
 }
 
 fn shared_pos_files(outline: &Outline<'_>) -> Vec<Error> {
@@ -98,11 +97,11 @@ pub struct Builder {
     /// Each with the parameters of its section.
     pub meters: RefCell<Vec<(Arc<Meter>, Vec<Param>)>>,
     declared: RefCell<HashMap<String, String>>,
-    identities: RefCell<HashSet<String>>,
+    identities: RefCell<identity::Taken>,
     services: RefCell<Vec<Arc<dyn Service>>>,
     pub buffers: RefCell<Vec<Arc<Buffer>>>,
     /// The file buffers so far, each with the place of its output.
-    pub buffer_layouts: RefCell<Vec<(Layout, Place)>>,
+    pub buffer_layouts: RefCell<HashMap<Layout, Place>>,
     pub warnings: RefCell<Vec<Error>>,
     pub plans: RefCell<Plans>,
     /// What is wrong with the stores of the present rule.

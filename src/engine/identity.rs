@@ -4,7 +4,7 @@
 //! aggregator's address must not part an output from its chunks. But outputs that are alike in those are told apart by
 //! their parameters, since by their order, removing one would give its chunks to the next.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use twox_hash::XxHash3_64;
 
@@ -16,6 +16,21 @@ pub struct Names {
     pub by_place: String,
     /// What that was, or would be, beside an output that is alike.
     pub by_content: String,
+}
+
+/// The names that have been given.
+#[derive(Default)]
+pub struct Taken {
+    ids: HashSet<String>,
+    /// How many sections have each stem.
+    twins: HashMap<String, usize>,
+}
+
+impl Taken {
+    fn next_twin(&mut self, stem: String) -> String {
+        let count = self.twins.entry(stem.clone()).or_default();
+        format!("{stem}-{}", std::mem::replace(count, *count + 1))
+    }
 }
 
 pub fn own_id(section: &Section) -> Option<&str> {
@@ -41,23 +56,16 @@ pub fn crowded<'a>(sections: impl Iterator<Item = &'a Section>) -> HashSet<Strin
 
 impl Names {
     /// `None` if its `@id` is taken. `owner` is its label, or the `by_place` of the output that it stands in.
-    pub fn take(
-        section: &Section,
-        owner: &str,
-        crowded: &HashSet<String>,
-        taken: &mut HashSet<String>,
-    ) -> Option<Self> {
+    pub fn take(section: &Section, owner: &str, crowded: &HashSet<String>, taken: &mut Taken) -> Option<Self> {
         let (place, hash) = (place(section), |text: String| XxHash3_64::oneshot(text.as_bytes()));
         let mut nameless = section.clone();
         nameless.params.retain(|param| !["@id", "id"].contains(&&*param.key));
         let stem = format!("{}-{:016x}", section.name, hash(format!("{owner} {place}")));
-        let mut first_free =
-            |stem: &str| (0..).map(|twin| format!("{stem}-{twin}")).find(|name| taken.insert(name.clone()));
-        let by_content = first_free(&format!("{stem}-{:016x}", hash(nameless.outline())))?;
-        let by_place = if crowded.contains(&place) { by_content.clone() } else { first_free(&stem)? };
+        let by_content = taken.next_twin(format!("{stem}-{:016x}", hash(nameless.outline())));
+        let by_place = if crowded.contains(&place) { by_content.clone() } else { taken.next_twin(stem) };
         let identity = match own_id(section) {
             Some(id) => Some(format!("id-{}", id.replace('%', "%25").replace('/', "%2F")))
-                .filter(|id| taken.insert(id.clone()))?,
+                .filter(|id| taken.ids.insert(id.clone()))?,
             None => by_place.clone(),
         };
         Some(Self { identity, by_place, by_content })

@@ -48,9 +48,7 @@ pub struct Pipeline {
     own_log: Option<OwnLog>,
     /// What has no effect.
     pub warnings: Vec<config::Error>,
-    /// What works as it is written, but may not be meant: rules that no event reaches, and ways to lose data.
-    pub advice: Vec<config::Error>,
-    pub routes: Vec<Node>,
+    plans: routes::Plans,
 }
 
 impl Pipeline {

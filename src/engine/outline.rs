@@ -1,5 +1,7 @@
 //! The sources and labels of a configuration, with its `<worker>` sections opened.
 
+use std::collections::HashMap;
+
 use crate::config::{Error, Section};
 use crate::router::{TagPattern, Workers};
 
@@ -11,6 +13,7 @@ pub struct Outline<'a> {
     pub sources: Vec<Part<'a>>,
     /// The top level comes first.
     pub labels: Vec<Label<'a>>,
+    label_indexes: HashMap<&'a str, usize>,
 }
 
 pub struct Label<'a> {
@@ -31,13 +34,13 @@ impl<'a> Outline<'a> {
     /// Leaves out what is wrong, and adds it to `errors`.
     pub fn read(root: &'a Section, errors: &mut Vec<Error>) -> Self {
         let top = Label { name: ROOT, definitions: Vec::new(), rules: Vec::new() };
-        let mut outline = Self { sources: Vec::new(), labels: vec![top] };
+        let mut outline = Self { sources: Vec::new(), labels: vec![top], label_indexes: [(ROOT, 0)].into() };
         outline.take_in(root, 0, &Workers::default(), errors);
         outline
     }
 
     pub fn label(&self, name: &str) -> Option<&Label<'a>> {
-        self.labels.iter().find(|label| label.name == name)
+        self.label_indexes.get(name).map(|&index| &self.labels[index])
     }
 
     fn take_in(&mut self, parent: &'a Section, label: usize, workers: &Workers, errors: &mut Vec<Error>) {
@@ -86,7 +89,7 @@ impl<'a> Outline<'a> {
         if name.is_empty() {
             return Err(part.section.error("<label> needs a name, such as <label @APP>"));
         }
-        let index = self.labels.iter().position(|label| label.name == name).unwrap_or_else(|| {
+        let index = *self.label_indexes.entry(name).or_insert_with(|| {
             self.labels.push(Label { name, definitions: Vec::new(), rules: Vec::new() });
             self.labels.len() - 1
         });

@@ -98,13 +98,11 @@ impl Scope<'_> {
             buffer.error("a file buffer needs a `path`").with_help("or set `root_dir` in <system>, and an `@id` here")
         })?;
         let layout = Layout::of_path(&path, &settings.path_suffix, style, &**disk);
-        let mut taken = self.builder.buffer_layouts.borrow_mut();
-        if let Some((_, place)) = taken.iter().find(|(other, _)| *other == layout) {
+        if let Some(place) = self.builder.buffer_layouts.borrow_mut().insert(layout.clone(), section.place.clone()) {
             return Err(
                 buffer.error_at("path", format!("the output at {place} has the same buffer path, {}", path.display()))
             );
         }
-        taken.push((layout.clone(), section.place.clone()));
 
         // Each of Fluentd's workers had a folder of its own.
         let (workers, below) = match by_id {

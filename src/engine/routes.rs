@@ -6,6 +6,7 @@ use std::time::Duration;
 use indicatif::HumanBytes;
 use serde::Serialize;
 
+use super::Pipeline;
 use super::outline::{ERROR, OWN_LOG, Outline, Part, ROOT};
 use crate::buffer::{Overflow, Settings};
 use crate::config::{Error, Seconds, Section, same_name};
@@ -13,6 +14,7 @@ use crate::router::{MAX_HOPS, TagPattern};
 
 /// Senders of these cannot be asked for their events again.
 const UNREPEATABLE: [&str; 7] = ["forward", "http", "tcp", "udp", "syslog", "unix", "exec"];
+const LONGEST_START: usize = 128;
 
 /// A section on the way of events, with those that they go to from there.
 #[derive(Debug, Serialize)]
@@ -28,7 +30,15 @@ pub struct Node {
 /// The settings of each buffer, by the place of its output.
 pub type Plans = HashMap<String, Settings>;
 
-pub fn survey(outline: &Outline<'_>, plans: &Plans) -> (Vec<Node>, Vec<Error>) {
+impl Pipeline {
+    /// The routes of the configuration that this was built from, and what in it works as it is written but may not be
+    /// meant: rules that no event reaches, and ways to lose data.
+    pub fn survey(&self, root: &Section) -> (Vec<Node>, Vec<Error>) {
+        survey(&Outline::read(root, &mut Vec::new()), &self.plans)
+    }
+}
+
+fn survey(outline: &Outline<'_>, plans: &Plans) -> (Vec<Node>, Vec<Error>) {
     let mut walk = Walk {
         outline,
         plans,
@@ -213,15 +223,23 @@ impl Walk<'_> {
             if let Some(definition) = label.definitions.first().filter(|_| !named.contains(label.name)) {
                 self.advice.push(definition.section.error("nothing sends events to this label"));
             }
+            // The rules so far that take all they match, by the text that those tags start with.
+            let mut takers = HashMap::<&str, Vec<usize>>::new();
             for (index, (Part { section, workers }, _)) in label.rules.iter().enumerate() {
-                let earlier = label.rules[..index].iter();
-                let mut earlier = earlier.filter(|(part, _)| is_final(part.section) && part.workers == *workers);
                 let samples = sample_tags(&section.arg);
-                let hides = |(part, pattern): &&(Part<'_>, TagPattern)| match &samples {
-                    Some(samples) => samples.iter().all(|tag| pattern.matches(tag)),
-                    None => Tags::Any.meet(&part.section.arg, pattern).1,
+                let hides = |&&index: &&usize| {
+                    let (part, pattern) = &label.rules[index];
+                    let takes_all = |samples: &Vec<String>| samples.iter().all(|tag| pattern.matches(tag));
+                    part.workers == *workers
+                        && samples.as_ref().map_or_else(|| Tags::Any.meet(&part.section.arg, pattern).1, takes_all)
                 };
-                if let Some((Part { section: taker, .. }, _)) = earlier.find(hides) {
+                let tag = samples.iter().flatten().next().map_or("", String::as_str);
+                let starts = (0..=tag.len().min(LONGEST_START)).filter_map(|end| tag.get(..end));
+                let first = starts.filter_map(|start| takers.get(start)?.iter().find(hides)).min().copied();
+                if is_final(section) {
+                    fixed_starts(&section.arg).for_each(|start| takers.entry(start).or_default().push(index));
+                }
+                if let Some(taker) = first.map(|index| label.rules[index].0.section) {
                     let unreachable =
                         section.error(format!("no event reaches {section}: {taker} at {} takes them all", taker.place));
                     self.advice.push(unreachable.with_help("move it above that one"));
@@ -239,6 +257,15 @@ fn tags_by_schema(source: &Section, tag: &str) -> Option<Tags> {
     let known = template.replace("${tag}", tag).split(['$', '*']).next().unwrap_or_default().to_owned();
     same_name(parser, "psv_schema")
         .then(|| if known.starts_with(tag) { Tags::StartingWith(format!("{tag}.")) } else { Tags::Any })
+}
+
+/// For each of the patterns, some text that every tag starts with which it matches.
+fn fixed_starts(patterns: &str) -> impl Iterator<Item = &str> {
+    let texts = patterns.split_whitespace().chain(patterns.is_empty().then_some(""));
+    texts.map(|text| {
+        let end = text.find(['*', '{', '/', '\\']).unwrap_or(text.len()).min(LONGEST_START);
+        text[..text.floor_char_boundary(end)].trim_end_matches('.')
+    })
 }
 
 /// Whether it takes every event whose tag it matches.

@@ -25,6 +25,7 @@ use crate::watch::{self, Step};
 
 /// Tags come from outside, so the routes that are remembered start afresh at this number.
 const MAX_CACHED_ROUTES: usize = 16_384;
+const LONGEST_CACHED_TAG: usize = 1 << 10;
 
 pub struct Rule {
     pub pattern: TagPattern,
@@ -121,6 +122,9 @@ impl Router {
         }
         let matching = self.rules().iter().enumerate().filter(|(_, rule)| rule.pattern.matches(tag));
         let route: Arc<[usize]> = matching.map(|(index, _)| index).collect();
+        if tag.len() > LONGEST_CACHED_TAG {
+            return route;
+        }
         let mut routes = self.routes.write();
         if routes.len() >= MAX_CACHED_ROUTES {
             routes.clear();
@@ -260,6 +264,17 @@ mod tests {
         let entries = entries(&[json!({"n": 1}), json!({"n": 2})]);
         drop(router.emitter().emit(Batch { tag: tag.into(), entries, receipt }));
         claim.outcome()
+    }
+
+    #[test]
+    fn a_long_tag_is_routed_but_not_remembered() {
+        let events = Arc::new(Recorder::default());
+        let router = Router::new(events.clone(), events.clone());
+        router.set_rules(vec![output("**", events.clone())]);
+        for length in [LONGEST_CACHED_TAG, LONGEST_CACHED_TAG + 1] {
+            send(&router, &"t".repeat(length));
+        }
+        assert_eq!((events.records().len(), router.routes.read().len()), (4, 1));
     }
 
     #[test]

@@ -60,6 +60,7 @@ impl Pattern {
     fn matches(&self, tag: &[u8]) -> bool {
         match self {
             Self::Regex(regex) => regex.matcher().is_match(tag),
+            Self::Glob(steps) if differ_at_start(steps, tag) => false,
             Self::Glob(steps) => {
                 let mut reached = vec![false; tag.len() + 1];
                 reached[0] = true;
@@ -68,6 +69,12 @@ impl Pattern {
             }
         }
     }
+}
+
+/// Rules out most of many patterns at a glance.
+fn differ_at_start(steps: &[Step], tag: &[u8]) -> bool {
+    let start = steps.iter().map_while(|step| if let Step::Byte(byte) = step { Some(byte) } else { None });
+    start.zip(tag).any(|(wanted, byte)| wanted != byte)
 }
 
 /// The steps up to the end of the pattern or, inside `depth` braces, of one alternative.

@@ -9,7 +9,7 @@ use crate::event::Raw;
 use crate::plugin::ChunkId;
 use crate::ruby;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Layout {
     pub folder: PathBuf,
     prefix: String,
@@ -17,7 +17,7 @@ pub struct Layout {
     pub style: Style,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Style {
     /// `PREFIX.bID.SUFFIX`, with the keys in a `.meta` file.
     WithMeta,

@@ -9,6 +9,8 @@ mod layout;
 mod meta;
 mod recover;
 mod repair;
+#[cfg(test)]
+mod tests;
 
 use std::io;
 use std::path::{Path, PathBuf};

@@ -229,6 +229,8 @@ mod tests {
         assert_eq!(update("a\t1\nb\t2\nc\t3\n", "b\t4\n"), "\n\n\n\nb\t4\n");
         assert_eq!(update("a\t1\nb\t2\n", "a\t3\na\t4\nb\t5\n"), "a\t3\nb\t5\na\t4\n");
         assert_eq!(update(&format!("{}b\t1\n", "a\t1\n".repeat(2000)), "b\t2\n"), "b\t2\n");
+        let (half, other_half) = ("a\t1\n".repeat(3000), "b\t1\n".repeat(3000));
+        assert_eq!(update(&format!("{half}{other_half}"), &other_half).len(), 2 * half.len());
     }
 
     #[test]
@@ -237,5 +239,33 @@ mod tests {
         let position = parse_columns(columns).unwrap();
         assert_eq!((position.head, position.mark.offset), (Digest { length: 0x4b, hash: 0x2222222222222222 }, 0x4b));
         assert!(position.modified.is_some());
+    }
+
+    fn inodes_and_offsets(lines: &[&str], by_inode: bool) -> Vec<(u64, u64)> {
+        let contents = String::from_iter(lines.iter().map(|columns| format!("log\t{columns}\n")));
+        let positions = parse(contents.as_bytes(), "pos".as_ref(), by_inode).into_values().flatten();
+        positions.map(|position| (position.inode, position.mark.offset)).collect()
+    }
+
+    #[test]
+    fn a_later_line_of_fluentds_replaces_only_another_of_fluentds_and_only_without_follow_inodes() {
+        let ours = "4\t3\t1:004:1:004:1:4:0000000000000001";
+        assert_eq!(inodes_and_offsets(&["8\t1", "9\t2"], false), [(2, 9)]);
+        assert_eq!(inodes_and_offsets(&["8\t1", "9\t2", "a\t1"], true), [(2, 9), (1, 10)]);
+        assert_eq!(inodes_and_offsets(&[ours, "9\t2"], false), [(3, 4), (2, 9)]);
+        assert_eq!(inodes_and_offsets(&["9\t2", ours], false), [(2, 9), (3, 4)]);
+    }
+
+    #[test]
+    fn an_unwatched_line_is_passed_over_and_a_damaged_one_stands_for_a_file_that_is_gone() {
+        assert_eq!(inodes_and_offsets(&["8\t1", "ffffffffffffffff\t2"], false), [(1, 8)]);
+        for damaged in ["8000000000000000\t2", "9", "nine\t2"] {
+            assert_eq!(inodes_and_offsets(&["8\t1", damaged], false), [(1, 8), (NO_INODE, 0)], "{damaged}");
+        }
+    }
+
+    #[test]
+    fn an_offset_beside_the_hash_of_another_is_not_trusted() {
+        assert_eq!(inodes_and_offsets(&["8\t3\t1:004:1:004:1:8:0000000000000001"], false), [(3, 0)]);
     }
 }

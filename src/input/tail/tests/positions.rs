@@ -40,6 +40,36 @@ fn a_failed_batch_is_read_again_after_a_pause_and_set_aside_the_third_time() {
 }
 
 #[test]
+fn lines_that_give_no_event_are_passed_once_all_before_them_are_safe() {
+    let mut agent = Agent::after(&format!("{ONE_LOG}\n<parse>\n@type json\n</parse>"), "no\n");
+    assert_eq!(agent.saved(), [at(3)]);
+    agent.rig.events.hold_receipts();
+    assert_eq!(agent.append(LOG, "{}\n").run(2.0).append(LOG, "no\n").run(2.0).saved(), [at(3)]);
+    agent.rig.events.take_receipts().into_iter().for_each(Receipt::settle);
+    assert_eq!(agent.run(2.0).saved(), [at(9)]);
+}
+
+#[test]
+fn failures_of_different_batches_do_not_add_up_and_a_success_ends_the_caution() {
+    let mut agent = Agent::after(ONE_LOG, "");
+    agent.rig.events.hold_receipts();
+    for line in ["a", "b", "c", "d"] {
+        drop(agent.append(LOG, format!("{line}\n")).expect(&[line]).rig.events.take_receipts());
+        agent.expect(&[line]).rig.events.take_receipts().into_iter().for_each(Receipt::settle);
+    }
+    agent.append(LOG, "e\n").expect(&["e"]).append(LOG, "f\n").expect(&["f"]);
+}
+
+#[test]
+fn reading_goes_on_when_the_lines_to_set_aside_are_gone() {
+    let mut agent = Agent::after(ONE_LOG, "old\n");
+    agent.rig.events.hold_receipts();
+    agent.append(LOG, "bad\n");
+    (0..3).for_each(|_| drop(agent.expect(&["bad"]).rig.events.take_receipts()));
+    agent.run(0.4).write(LOG, "new\n").expect(&["new"]);
+}
+
+#[test]
 fn a_failed_batch_is_read_again_from_a_deleted_or_copied_file() {
     let ways: [Rotation; 2] = [Agent::copytruncate, |agent| agent.remove(LOG)];
     for rotate in ways {
@@ -178,6 +208,20 @@ fn the_pos_file_is_updated_in_place_where_it_cannot_be_replaced() {
     agent.set_broken("/state/pos.new", Some(ErrorKind::PermissionDenied)).append(LOG, "two\n");
     assert_eq!(agent.expect(&["two"]).saved(), [at(12)]);
     assert_eq!(agent.disk.files(), [LOG, POS_FILE].map(Path::new));
+}
+
+#[test]
+fn the_pos_file_is_left_as_it_was_where_an_update_in_place_could_tear() {
+    let mut agent = Agent::after(ONE_LOG, "old\n");
+    agent.set_broken("/state/pos.new", Some(ErrorKind::Other)).append(LOG, "one\n");
+    assert_eq!(agent.expect(&["one"]).saved(), [at(4)]);
+    assert_eq!(agent.set_broken("/state/pos.new", None).run(2.0).saved(), [at(8)]);
+
+    let old = agent.read(POS_FILE);
+    agent.rig.events.hold_receipts();
+    let used = agent.append(LOG, "two\n").rotate().disk.used();
+    agent.disk.set_capacity(Some(used + 20));
+    assert_eq!(agent.expect(&["two"]).read(POS_FILE), old);
 }
 
 #[test]

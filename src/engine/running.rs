@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::future::join_all;
 use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, timeout_at};
 
 use super::Pipeline;
-use super::source::Source;
+use super::source::{self, Source};
 use crate::buffer::Layout;
 use crate::event::Block;
 use crate::metrics::Meter;
@@ -178,12 +179,17 @@ impl Running {
     }
 
     /// Returns the sources that stay.
-    async fn stop_by(mut self, [first, last]: [Instant; 2], stays: impl Fn(&Source) -> bool) -> Vec<Source> {
+    async fn stop_by(mut self, mut deadlines: [Instant; 2], stays: impl Fn(&Source) -> bool) -> Vec<Source> {
         self.timers.shutdown().await;
-        for (listeners, deadline) in [(false, first), (true, last)] {
-            for source in self.pipeline.sources.iter_mut().filter(|source| source.input.is_listener() == listeners) {
-                if stays(source) { source.hold() } else { source.stop().await }
+        for listeners in [false, true] {
+            let sources = self.pipeline.sources.iter_mut().filter(|source| source.input.is_listener() == listeners);
+            let (staying, ending): (Vec<_>, Vec<_>) = sources.partition(|source| stays(source));
+            staying.iter().for_each(|source| source.hold());
+            if join_all(ending.into_iter().map(Source::stop)).await.contains(&false) {
+                // The outputs are not to blame for that wait.
+                deadlines = deadlines.map(|deadline| deadline + source::PATIENCE);
             }
+            let (deadline, last) = (deadlines[usize::from(listeners)], deadlines[1]);
             // What one output emits may reach another that emits. After one round for each, only a loop is left.
             for _ in 0..self.pipeline.buffers.len() {
                 self.drain(deadline).await;
@@ -196,12 +202,10 @@ impl Running {
         self.pipeline.buffers.iter().for_each(|buffer| buffer.halt());
         self.emit_held().await;
         for buffer in &self.pipeline.buffers {
-            buffer.close(last).await;
+            buffer.close(deadlines[1]).await;
         }
         let (staying, ending): (Vec<_>, Vec<_>) = self.pipeline.sources.into_iter().partition(stays);
-        for source in ending {
-            source.close().await;
-        }
+        join_all(ending.into_iter().map(Source::close)).await;
         for service in &self.pipeline.services {
             service.close().await;
         }

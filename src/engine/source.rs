@@ -17,7 +17,7 @@ use crate::plugin::{Emitter, Gate, Input, Pressure, Rehearsal, Service, Sink, St
 use crate::watch::{self, Step};
 
 /// A source that hangs, as on a dead disk, must not keep the buffers from being saved.
-const STOP_PATIENCE: Duration = Duration::from_secs(15);
+pub const PATIENCE: Duration = Duration::from_secs(15);
 
 pub struct Source {
     /// All that went into building it.
@@ -43,16 +43,14 @@ impl Source {
         self.meter.over(contained(self.input.start())).await.unwrap_or_else(|| Err(panicked()))
     }
 
-    pub async fn stop(&mut self) {
+    /// Returns whether it has stopped in time.
+    pub async fn stop(&mut self) -> bool {
         self.timers.shutdown().await;
-        if tokio::time::timeout(STOP_PATIENCE, self.meter.over(contained(self.input.stop()))).await.is_err() {
-            let _entered = self.meter.enter();
-            tracing::warn!("the source has not stopped within {STOP_PATIENCE:?}, and the stop goes on without it");
-        }
+        self.meter.over(in_time(self.input.stop(), "stopped reading")).await
     }
 
     pub async fn close(mut self) {
-        self.meter.over(contained(self.input.close())).await;
+        self.meter.over(in_time(self.input.close(), "closed")).await;
         for service in &self.services {
             service.close().await;
         }
@@ -77,6 +75,11 @@ impl Source {
         drop((lines, entered));
         self
     }
+}
+
+async fn in_time(call: impl Future<Output = ()>, done: &str) -> bool {
+    let outcome = tokio::time::timeout(PATIENCE, contained(call)).await;
+    outcome.inspect_err(|_| tracing::warn!("the source has not {done} within {PATIENCE:?}, and is left behind")).is_ok()
 }
 
 fn panicked() -> StartError {
@@ -177,6 +180,10 @@ mod tests {
         async fn stop(&mut self) {
             std::future::pending().await
         }
+
+        async fn close(&mut self) {
+            self.stop().await
+        }
     }
 
     #[tokio::test(start_paused = true)]
@@ -194,6 +201,7 @@ mod tests {
         for outcome in [source.check_free().await, source.start().await] {
             assert_eq!(outcome.unwrap_err().to_string(), panicked().to_string());
         }
-        assert!(tokio::time::timeout(2 * STOP_PATIENCE, source.stop()).await.is_ok());
+        assert_eq!(tokio::time::timeout(2 * PATIENCE, source.stop()).await, Ok(false));
+        assert!(tokio::time::timeout(2 * PATIENCE, source.close()).await.is_ok());
     }
 }

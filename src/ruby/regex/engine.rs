@@ -13,6 +13,8 @@ use pcre2_sys::*;
 
 /// What a callout costs of a budget, in which passing over one byte costs 1.
 pub const CALLOUT_COST: u64 = 16;
+/// In the number of a callout before a back-reference, beside the slot.
+pub const IGNORES_CASE: usize = 128;
 /// The most JIT stack that a match gets for each byte of its subject, and in all. Only pages in use take memory.
 const STACK_PER_BYTE: usize = 512;
 const MIN_STACK: usize = 1 << 20;
@@ -124,14 +126,15 @@ unsafe extern "C" fn charge(block: *const CalloutBlock, meter: *mut c_void) -> c
     }
     let position = block.current_position;
     let mut bytes = position.abs_diff(meter.position);
-    if (1..block.capture_top).contains(&block.number) {
+    let (slot, ignores_case) = (block.number as usize % IGNORES_CASE, block.number as usize >= IGNORES_CASE);
+    if (1..block.capture_top as usize).contains(&slot) {
         // SAFETY: the block has the offsets of `capture_top` slots, and the subject that is being searched.
-        let ([start, end], subject) = unsafe {
-            (*block.offsets.add(block.number as usize), std::slice::from_raw_parts(block.subject, block.subject_length))
-        };
+        let ([start, end], subject) =
+            unsafe { (*block.offsets.add(slot), std::slice::from_raw_parts(block.subject, block.subject_length)) };
         // A comparison that fails leaves the position where it was, however far it got.
         let pairs = subject.get(start..end).unwrap_or_default().iter().zip(subject.get(position..).unwrap_or_default());
-        bytes += pairs.take_while(|(wanted, byte)| wanted.eq_ignore_ascii_case(byte)).count();
+        let may_fold = |a: &u8, b: &u8| ignores_case && (a.eq_ignore_ascii_case(b) || !a.is_ascii() || !b.is_ascii());
+        bytes += pairs.take_while(|(wanted, byte)| wanted == byte || may_fold(wanted, byte)).count();
     }
     meter.left = meter.left.saturating_sub(CALLOUT_COST + bytes as u64);
     meter.position = position;

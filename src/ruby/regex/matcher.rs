@@ -17,6 +17,8 @@ const PLAIN_STEPS: u32 = 1 << 24;
 /// The metered program's budget: this many steps, and more for each byte of the subject.
 const METERED_STEPS: u64 = 4_000_000;
 const METERED_STEPS_PER_BYTE: u64 = 32;
+/// All searches in one subject together may spend this many budgets.
+const BUDGETS_PER_SUBJECT: u64 = 8;
 /// Stands in for a byte that is not UTF-8. It is one byte long, so offsets hold, and is no letter, digit or space.
 const SUBSTITUTE: char = '\x1a';
 
@@ -109,10 +111,11 @@ impl Matcher {
         let text = if wants_bytes { None } else { simdutf8::basic::from_utf8(subject).ok() };
         let byte_programs = compiled.bytes.as_ref().filter(|_| text.is_none());
         let text = if byte_programs.is_some() { "" } else { text.unwrap_or_else(|| repair(subject, repaired)) };
-        // One budget for all matches, or each could spend the whole of it.
-        scratch.budget = (METERED_STEPS + METERED_STEPS_PER_BYTE * subject.len() as u64) * CALLOUT_COST;
-        let mut next = Some(start);
+        let budget = (METERED_STEPS + METERED_STEPS_PER_BYTE * subject.len() as u64) * CALLOUT_COST;
+        let (mut next, mut reserve) = (Some(start), budget * BUDGETS_PER_SUBJECT);
         while let Some(start) = next {
+            scratch.budget = budget.min(reserve);
+            reserve -= scratch.budget;
             let result = match byte_programs {
                 Some(programs) => programs
                     .run(subject.len(), |program, limit| scratch.search(Search::Bytes(program, subject), start, limit)),
@@ -120,6 +123,7 @@ impl Matcher {
                     .unicode
                     .run(text.len(), |program, limit| scratch.search(Search::Unicode(program, text), start, limit)),
             };
+            reserve += scratch.budget;
             let is_found = result.unwrap_or_else(|GaveUp| {
                 tracing::warn!(
                     regex = compiled.source,

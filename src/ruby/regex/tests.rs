@@ -156,20 +156,25 @@ fn the_bytes_that_a_back_reference_compares_count_as_work() {
     let subject = |length: usize| format!("{0}b{0}{0}b!", "a".repeat(length));
     assert!(matcher.is_match(subject(3000).as_bytes()));
     assert!(!matcher.is_match(subject(20_000).as_bytes()));
+    let mut matcher = regex(r"(?i)\A(é+b)é*?\1!").matcher();
+    let subject = |length: usize| format!("{}b{}b!", "é".repeat(length), "É".repeat(2 * length));
+    assert!(matcher.is_match(subject(2000).as_bytes()));
+    assert!(!matcher.is_match(subject(20_000).as_bytes()));
 }
 
 #[test]
-fn all_matches_in_one_subject_share_its_budget() {
-    let count = |source: &str| {
+fn all_matches_in_one_subject_are_bounded_together_but_not_where_the_work_is_linear() {
+    let count = |source: &str, subject: String| {
         let mut count = 0;
-        regex(source).matcher().each_match("1".repeat(50_000).as_bytes(), 0, |found| {
+        regex(source).matcher().each_match(subject.as_bytes(), 0, |found| {
             count += 1;
             Some(found.whole().end)
         });
         count
     };
-    assert_eq!(count(r"@\w+|\d"), 50_000);
-    assert!((1..5000).contains(&count(r"\w+@\w+|\d")));
+    let keys = Vec::from_iter((0..120).map(|number| format!("key{number}"))).join("|");
+    assert_eq!(count(&format!(r"(?:{keys})=\S+"), format!("{} key7=x ", "key".repeat(330)).repeat(300)), 300);
+    assert!((1..25_000).contains(&count(r"\w+@\w+|\d", "1".repeat(50_000))));
 }
 
 #[test]

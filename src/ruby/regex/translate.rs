@@ -6,6 +6,7 @@
 use super::Flags;
 use super::class::UNICODE_WORD;
 use super::cursor::{Cursor, Parsed};
+use super::engine::IGNORES_CASE;
 
 /// Stands at each point that backtracking can return to, so that the work can be metered.
 pub const CALLOUT: &str = "(?C)";
@@ -340,8 +341,9 @@ impl<'a> Translator<'a> {
             let latest_set = |earlier, slot| format!("(?({slot})\\g{{{slot}}}|{earlier})");
             let slots = &self.slots_by_number[number];
             // A callout with a slot's number meters the comparison with it.
-            let numbered = slots.iter().filter_map(|&slot| u8::try_from(slot).ok());
-            String::from_iter(numbered.map(|slot| format!("(?C{slot})")))
+            let flag = if self.mode.flags.ignore_case { IGNORES_CASE } else { 0 };
+            let numbered = slots.iter().filter(|&&slot| slot < IGNORES_CASE);
+            String::from_iter(numbered.map(|slot| format!("(?C{})", slot + flag)))
                 + &slots.iter().skip(1).fold(format!("\\k<g{number}>"), latest_set)
         };
         let texts: Vec<_> = self.resolve(reference, false)?.iter().rev().map(text_of).collect();

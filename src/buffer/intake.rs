@@ -8,6 +8,9 @@ use super::Settings;
 use crate::event::{Block, Entries, Event, Raw, Tag, encode};
 use crate::plugin::{ChunkKey, Formatter, Inject};
 
+/// A batch enters a buffer whole, so it must not bring more chunks than a buffer may have.
+const MOST_KEYS: usize = 250_000;
+
 /// Whole events of one key, which fit into an empty chunk unless they are a single event.
 pub struct Piece {
     pub key: ChunkKey,
@@ -25,7 +28,7 @@ pub struct Intake {
 #[derive(Default)]
 pub struct Prepared {
     pub pieces: Vec<Piece>,
-    /// The events that the formatter refused, with the reason for the first.
+    /// The events that were refused, with the reason for the first.
     pub refused: Option<(Entries, String)>,
 }
 
@@ -59,19 +62,24 @@ impl Intake {
         let mut keys = Keys::new(key, settings);
         let Prepared { mut pieces, mut refused } = Prepared::default();
         formatter.iter_mut().for_each(|formatter| formatter.begin_batch());
-        // Where each key's newest piece is, and which one the last event went to.
-        let (mut open, mut at) = (HashMap::new(), 0);
+        // Where each key's newest piece is, and that of the last event's key.
+        let (mut open, mut newest) = (HashMap::new(), None);
         for event in entries.iter() {
             if keys.advance(event) {
-                at = open.get(&keys.current).copied().unwrap_or_else(|| {
+                newest = open.get(&keys.current).copied();
+                if newest.is_none() && open.len() < MOST_KEYS {
                     let guess = if pieces.is_empty() { entries.bytes().len() * 5 / 4 } else { 0 };
                     let bytes = Block::with_capacity(guess.min(settings.chunk_bytes as usize));
+                    newest = Some(*open.entry(keys.current.clone()).or_insert(pieces.len()));
                     pieces.push(Piece { key: keys.current.clone(), bytes, count: 0 });
-                    open.insert(keys.current.clone(), pieces.len() - 1);
-                    pieces.len() - 1
-                });
+                }
             }
-            let piece = &mut pieces[at];
+            let Some(at) = &mut newest else {
+                let reason = || format!("one batch has more than {MOST_KEYS} different chunk keys");
+                refused.get_or_insert_with(|| (Entries::default(), reason())).0.push_event(event);
+                continue;
+            };
+            let piece = &mut pieces[*at];
             let start = piece.bytes.len();
             if let Some(formatter) = &mut formatter {
                 if let Err(reason) = formatter.format(tag, event, &mut piece.bytes) {
@@ -92,8 +100,8 @@ impl Intake {
             } else {
                 let next = Piece { key: piece.key.clone(), bytes: Block::copy_of(&piece.bytes[start..]), count: 1 };
                 piece.bytes.truncate(start);
-                at = pieces.len();
-                open.insert(next.key.clone(), at);
+                *at = pieces.len();
+                open.insert(next.key.clone(), *at);
                 pieces.push(next);
             }
         }

@@ -146,6 +146,14 @@ fn a_batch_is_cut_at_the_limits_and_a_huge_event_gets_a_chunk_of_its_own() {
 }
 
 #[test]
+fn events_past_the_most_keys_of_a_batch_are_refused() {
+    let batch = entries(&Vec::from_iter((0..=250_000).chain([0]).map(|n| json!({"n": n}))));
+    let prepared = Intake::default().prepare(&"a".into(), batch, &Bench::new("<buffer n>\n</buffer>").chunks.settings);
+    assert_eq!((prepared.pieces.len(), prepared.pieces[0].count), (250_000, 2));
+    assert_eq!(records(&prepared.refused.unwrap().0), [json!({"n": 250_000})]);
+}
+
+#[test]
 fn a_slice_waits_for_its_end_and_for_late_events() {
     let mut bench = Bench::new("<buffer time>\ntimekey 100\ntimekey_wait 22\ntimekey_use_utc\n</buffer>");
     let mut mixed = Entries::default();

@@ -36,7 +36,8 @@ impl Ledger {
             report.troubles.push(format!("the last write failed: {error}"));
         }
         report.troubles.extend(self.save_error.iter().map(|error| format!("the buffer cannot be saved: {error}")));
-        report.troubles.extend(self.is_full().then(|| "the buffer is full, so its sources wait".into()));
+        let state = if self.totals.overhead >= super::MOST_OVERHEAD { "has too many chunks" } else { "is full" };
+        report.troubles.extend(self.is_full().then(|| format!("the buffer {state}, so its sources wait")));
     }
 
     /// What a reload must not hide.

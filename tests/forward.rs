@@ -43,9 +43,9 @@ fn numbers(sink: &Sink, count: usize) -> Vec<u64> {
 
 #[test]
 fn events_pass_through_two_relays_in_order() {
-    for output in
-        ["", "keepalive true", "compress gzip", "max_message_size 1k\nkeepalive", "require_ack_response false"]
-    {
+    // Without acks only a shared connection keeps the order.
+    let unacknowledged = "require_ack_response false\nkeepalive";
+    for output in ["", "keepalive true", "compress gzip", "max_message_size 1k\nkeepalive", unacknowledged] {
         let sink = Sink::start();
         let (_second, inner_port) = relay(&server(sink.port, ""));
         let (_first, port) = relay(&format!("{output}\n{}", server(inner_port, "")));

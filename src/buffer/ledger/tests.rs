@@ -102,15 +102,17 @@ fn a_recovered_chunk_takes_no_more_events_where_its_id_names_it() {
 
 #[test]
 fn chunks_with_long_keys_fill_a_buffer_however_small_their_events_are() {
-    for (parameters, is_full, chunks) in [("", true, 300), ("overflow_action drop_oldest_chunk", false, 255)] {
-        let (mut ledger, tag) = (ledger(parameters), crate::event::Tag::from("t".repeat(1 << 20)));
-        for timekey in 0..300 {
+    const OTHERS: u64 = MOST_OVERHEAD - (100 << 10);
+    for (parameters, is_full, chunks) in [("", true, 30), ("overflow_action drop_oldest_chunk", false, 20)] {
+        let (mut ledger, tag) = (ledger(parameters), crate::event::Tag::from("t".repeat(4 << 10)));
+        ledger.totals.overhead = OTHERS;
+        for timekey in 0..30 {
             let key = ChunkKey { tag: Some(tag.clone()), timekey: Some(timekey), ..ChunkKey::default() };
             let piece = Piece { key, bytes: Block::copy_of(b"event"), count: 1 };
             ledger.append(vec![piece], Receipt::issue(Guarantee::Buffered).0, Now::read());
         }
         assert_eq!((ledger.is_full(), ledger.totals().events), (is_full, chunks));
         ledger.abandon();
-        assert_eq!(ledger.totals(), Totals::default());
+        assert_eq!(ledger.totals(), Totals { overhead: OTHERS, ..Totals::default() });
     }
 }

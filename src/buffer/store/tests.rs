@@ -140,6 +140,13 @@ fn packed_text_is_cut_to_its_whole_members() {
 }
 
 #[test]
+fn a_few_zeros_at_the_end_are_data() {
+    let folder = Folder::new(Style::WithMeta);
+    folder.save(label(5), entries(&vec![json!({"text": "\0\0\0"}); 5]).bytes());
+    assert_eq!(folder.recover("tag", false).count, 5);
+}
+
+#[test]
 fn a_hole_is_found_however_long_it_and_the_chunk_are() {
     let (folder, whole) = (Folder::new(Style::WithMeta), events(10_000));
     let torn = [&whole[..whole.len() - 2], &[0; 100_000]].concat();

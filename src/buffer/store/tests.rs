@@ -130,8 +130,11 @@ fn formatted_text_keeps_its_count_while_it_is_whole_and_is_otherwise_cut_to_its_
 
 #[test]
 fn packed_text_is_cut_to_its_whole_members() {
+    // Even packed, it is longer than one read.
+    let mut rng = fastrand::Rng::with_seed(1);
+    let text = format!("one\n{}\n", String::from_iter((0..200_000).map(|_| rng.alphanumeric())));
     for compression in [Compression::Gzip, Compression::Zstd] {
-        let (folder, member) = (Folder::new(Style::WithMeta), compression.pack(Block::copy_of(b"one\ntwo\n")));
+        let (folder, member) = (Folder::new(Style::WithMeta), compression.pack(Block::copy_of(text.as_bytes())));
         let path = folder.save(Label { is_formatted: true, compression, ..label(6) }, &member.repeat(3));
         folder.disk.write(path, &member.repeat(3)[..3 * member.len() - 5]);
         let found = folder.recover("tag", true);

@@ -38,7 +38,7 @@
 //! the code.
 #![warn(missing_docs)]
 
-// The modules are listed in layers, from the top. Each uses only those below it, as `tests/layers.rs` checks.
+// The modules are listed in layers, from the top. Each uses only those below it, as `tests/integration/layers.rs` checks.
 
 mod cli;
 pub mod testing;

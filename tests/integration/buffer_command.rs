@@ -1,11 +1,9 @@
 //! `tailfwd buffer ls | cat | replay`, on chunks that the real agent has set aside.
 
-pub mod support;
-
 use std::process::Command;
 
+use crate::support::{Agent, Sink, free_port};
 use serde_json::{Value, json};
-use support::{Agent, Sink, free_port};
 
 /// An agent that has given up on two lines for a server on this port, and still runs.
 fn after_an_outage(port: u16) -> Agent {

@@ -1,12 +1,10 @@
 //! The forward input and output of the real binary, as a relay between test clients and a test server.
 
-pub mod support;
-
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
+use crate::support::{Agent, PATIENCE, Sink, free_port};
 use serde_json::json;
-use support::{Agent, PATIENCE, Sink, free_port};
 
 fn server(port: u16, more: &str) -> String {
     format!("<server>\nhost 127.0.0.1\nport {port}\n{more}\n</server>")
@@ -61,7 +59,7 @@ fn a_real_senders_times_arrive_whole_or_as_seconds() {
     for (output, nanoseconds) in [("", 123_456_789), ("time_as_integer true", 0)] {
         let sink = Sink::start();
         let (_agent, port) = relay(&format!("{output}\n{}", server(sink.port, "")));
-        connect(port).write_all(include_bytes!("fixtures/wire/fluent-bit.plain.client.bin")).unwrap();
+        connect(port).write_all(include_bytes!("../fixtures/wire/fluent-bit.plain.client.bin")).unwrap();
         let event = &sink.wait_for(2)[0];
         assert_eq!((&*event.tag, event.seconds, event.nanoseconds), ("app.json", 1_700_000_000, nanoseconds));
     }
@@ -103,7 +101,7 @@ fn chunks_whose_acks_are_outstanding_are_in_flight_together() {
         agent.start();
         mute.set_nonblocking(true).unwrap();
         let mut open = Vec::new();
-        support::wait_until("all are in flight", || {
+        crate::support::wait_until("all are in flight", || {
             open.extend(mute.accept());
             open.len() == in_flight
         });
@@ -227,7 +225,7 @@ fn fluent_bits_times_arrive_with_and_without_metadata() {
     let sink = Sink::start();
     let (_agent, port) = aggregator("", &sink);
     let mut client = connect(port);
-    client.write_all(include_bytes!("fixtures/wire/fluent-bit.plain.client.bin")).unwrap();
-    client.write_all(include_bytes!("fixtures/wire/fluent-bit.time-as-integer.client.bin")).unwrap();
+    client.write_all(include_bytes!("../fixtures/wire/fluent-bit.plain.client.bin")).unwrap();
+    client.write_all(include_bytes!("../fixtures/wire/fluent-bit.time-as-integer.client.bin")).unwrap();
     assert_eq!(numbers(&sink, 4), [1, 2, 1, 2]);
 }

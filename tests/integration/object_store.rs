@@ -1,9 +1,7 @@
 //! The real binary with a real S3 server. `.ci/run` installs it and runs these tests, which are otherwise ignored.
 
-pub mod support;
-
+use crate::support::{Agent, Seaweed, Sink, wait_until};
 use serde_json::json;
-use support::{Agent, Seaweed, Sink, wait_until};
 
 /// An agent whose lines are `ID|NUMBER`, numbered from 0.
 struct Flow {

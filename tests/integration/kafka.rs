@@ -1,15 +1,13 @@
 //! The real binary with Kafka: on librdkafka's mock cluster and, where `tansu` and `kcat` are installed, on a real broker.
 
-pub mod support;
-
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::process::{Child, Command};
 use std::time::Duration;
 
+use crate::support::{Agent, Sink, example, forward, free_port, holds_within, tail, wait_until};
 use rdkafka::mocking::MockCluster;
 use rdkafka::types::{RDKafkaApiKey::Produce, RDKafkaRespErr as Answer};
-use support::{Agent, Sink, example, forward, free_port, holds_within, tail, wait_until};
 
 fn lines(numbers: Range<usize>) -> String {
     numbers.map(|n| format!("{n}\n")).collect()

@@ -1,9 +1,7 @@
 //! The main job with tailfwd at both ends: hosts tail and forward, and an aggregator writes one file.
 
-pub mod support;
-
+use crate::support::{Agent, free_port, wait_until};
 use rustix::process::Signal;
-use support::{Agent, free_port, wait_until};
 
 const OLD_HOST: &str = "
 <source>
@@ -139,8 +137,8 @@ fn a_stop_during_an_outage_loses_and_repeats_nothing() {
 
 #[test]
 fn the_quick_start_shows_the_sample_with_the_host_in_front() {
-    let config = include_str!("../conf/quickstart.conf").replace("24299", &free_port().to_string());
-    let sample = include_str!("../conf/sample.log");
+    let config = include_str!("../../conf/quickstart.conf").replace("24299", &free_port().to_string());
+    let sample = include_str!("../../conf/sample.log");
     let mut agent = Agent::new(&config);
     agent.write("conf/sample.log", sample);
     agent.start();

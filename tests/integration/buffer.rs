@@ -1,12 +1,10 @@
 //! Buffers of the real binary, fed by a forward input.
 
-pub mod support;
-
 use std::io::Write;
 use std::net::TcpStream;
 
+use crate::support::{Agent, PATIENCE, free_port, wait_until};
 use serde_json::json;
-use support::{Agent, PATIENCE, free_port, wait_until};
 
 #[test]
 fn a_file_is_written_although_its_buffer_cannot_be() {
@@ -30,7 +28,7 @@ fn a_file_is_written_although_its_buffer_cannot_be() {
 #[test]
 fn an_agent_that_is_started_twice_leaves_the_chunks_of_the_first_alone() {
     let tail = "@type tail\npath {DIR}/in.log\npos_file {DIR}/pos\ntag app\nformat none".to_owned();
-    for source in [tail, format!("@type forward\nbind 127.0.0.1\nport {}", support::free_port())] {
+    for source in [tail, format!("@type forward\nbind 127.0.0.1\nport {}", crate::support::free_port())] {
         let config = format!(
             "<source>\n{source}\n</source>\n<match app>\n@type null\n<buffer>\n@type file\npath {{DIR}}/buffer\n</buffer>\n</match>"
         );
@@ -40,7 +38,7 @@ fn an_agent_that_is_started_twice_leaves_the_chunks_of_the_first_alone() {
         let draft = format!("buffer/buffer.b{}.log.part", "1".repeat(32));
         first.write(&draft, "half");
         let mut second = Agent::new(&config.replace("{DIR}", first.dir().to_str().unwrap()));
-        assert!(!second.try_start(support::PATIENCE));
+        assert!(!second.try_start(crate::support::PATIENCE));
         assert_eq!((second.wait(), first.read(&draft)), (Some(1), b"half".to_vec()), "{}", second.log());
     }
 }

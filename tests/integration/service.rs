@@ -1,14 +1,12 @@
 //! The flags of init scripts and units, the agent's own log, and `--once`.
 
-pub mod support;
-
 use std::fs;
 use std::io::Write;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::net::UnixDatagram;
 
+use crate::support::{Agent, PATIENCE, Signal, Sink, files_in, forward, free_port, tail, wait_until};
 use rustix::process::{Pid, geteuid, kill_process};
-use support::{Agent, PATIENCE, Signal, Sink, files_in, forward, free_port, tail, wait_until};
 
 const STDOUT: &str = "<match **>\n@type stdout\n</match>";
 

@@ -1,10 +1,8 @@
 //! `tailfwd migrate`, against the stand-in for systemd in `support/systemctl`.
 
-pub mod support;
-
 use std::process::{Command, Stdio};
 
-use support::{Agent, files_in, forward, free_port, tail, wait_until};
+use crate::support::{Agent, files_in, forward, free_port, tail, wait_until};
 
 const TAILFWD: &str = env!("CARGO_BIN_EXE_tailfwd");
 const DROP_IN: &str = "etc/systemd/system/tailfwd.service.d/migrate.conf";
@@ -83,7 +81,7 @@ fn a_switch_outlives_its_terminal_and_each_way_can_be_taken_twice() {
     let mut switch = host.command(TAILFWD, "migrate --apply").stdout(Stdio::piped()).spawn().unwrap();
     drop(switch.stdout.take());
     wait_until("the switch has begun", || host.0.path(DROP_IN).exists());
-    rustix::process::kill_process(rustix::process::Pid::from_child(&switch), support::Signal::HUP).unwrap();
+    rustix::process::kill_process(rustix::process::Pid::from_child(&switch), crate::support::Signal::HUP).unwrap();
     assert!(switch.wait().unwrap().success());
     host.expect("--apply", true, "already runs");
     host.assert_runs_only("tailfwd");

@@ -1,12 +1,10 @@
 //! Each module uses only those of the layers below it, and each file says what its job is.
 
-pub mod support;
-
 use std::collections::{BTreeSet, HashMap};
 use std::fs;
 use std::path::Path;
 
-use support::files_in;
+use crate::support::files_in;
 
 fn sources() -> impl Iterator<Item = (String, String)> {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
@@ -17,7 +15,7 @@ fn sources() -> impl Iterator<Item = (String, String)> {
 /// Counts from the top. In `lib.rs` an empty line ends a layer.
 fn layers() -> HashMap<&'static str, usize> {
     let module = |line: &'static str| line.trim_start_matches("pub ").strip_prefix("mod ")?.strip_suffix(';');
-    let groups = include_str!("../src/lib.rs").split("\n\n").zip(0..);
+    let groups = include_str!("../../src/lib.rs").split("\n\n").zip(0..);
     groups.flat_map(|(group, layer)| group.lines().filter_map(module).map(move |name| (name, layer))).collect()
 }
 

@@ -1,15 +1,13 @@
 //! The real binary with a real OpenSearch and a real S3 server. `.ci/run` installs them and runs these tests, which are
 //! otherwise ignored.
 
-pub mod support;
-
 use std::collections::BTreeSet;
 use std::io::Read;
 use std::ops::Range;
 use std::time::Duration;
 
+use crate::support::{Agent, OpenSearch, Seaweed, holds_within, tail, wait_until};
 use serde_json::{Value as Json, json};
-use support::{Agent, OpenSearch, Seaweed, holds_within, tail, wait_until};
 
 const COUNT: usize = 100_000;
 const PROMPT: &str = "flush_interval 0.2\nretry_wait 0.2\nretry_max_interval 1";

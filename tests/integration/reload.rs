@@ -1,14 +1,12 @@
 //! Reloads of the real binary.
 
-pub mod support;
-
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use crate::support::{Agent, Sink, files_in, forward, free_port, get, tail, wait_until};
 use serde_json::json;
-use support::{Agent, Sink, files_in, forward, free_port, get, tail, wait_until};
 
 fn listener(kind: &str, port: u16, more: &str) -> String {
     format!("<source>\n@type {kind}\nbind 127.0.0.1\nport {port}\n{more}\n</source>\n")

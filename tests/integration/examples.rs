@@ -1,9 +1,7 @@
 //! The configurations in `conf` do what the docs say of them.
 
-pub mod support;
-
+use crate::support::{Agent, example, wait_until};
 use serde_json::{Value as Json, json};
-use support::{Agent, example, wait_until};
 
 /// Waits for at least `count` lines of JSON in a file, and returns all.
 #[track_caller]
@@ -28,7 +26,7 @@ fn each_application_gets_its_file_and_a_new_one_needs_no_restart() {
         json!([{"order": "A-1001", "amount": 19.9, "note": "gift|wrapped"}])
     );
     let added = r#"{"mail": {"fields": ["to", "result"], "logstore": "mail"},"#;
-    let schemas = include_str!("../conf/schemas/schemas.json").replacen('{', added, 1);
+    let schemas = include_str!("../../conf/schemas/schemas.json").replacen('{', added, 1);
     agent.write("conf/schemas/schemas.json", schemas);
     agent.append("conf/schemas/central.log", "mail|ops@example.com|sent\ndb|db-02\n");
     assert_eq!(lines(&agent, "out/mail.log", 1), json!([{"to": "ops@example.com", "result": "sent"}]));

@@ -1,12 +1,10 @@
 //! Every format that a release has stored must open in all later ones. The samples are never made again.
 
-pub mod support;
-
 use std::os::unix::fs::MetadataExt;
 use std::process::Command;
 
+use crate::support::{Agent, Signal, Sink, files_in, restore, wait_until};
 use rmpv::Value;
-use support::{Agent, Signal, Sink, files_in, restore, wait_until};
 
 const STATE: &str = "pos/.app.pos.tailfwd";
 
@@ -88,7 +86,7 @@ fn servers_that_acknowledge_are_remembered() {
 fn the_stored_copy_of_a_schema_file_serves_while_its_store_is_down() {
     let mut agent = restore("formats/schemas", 0);
     let config = String::from_utf8(agent.read("agent.conf")).unwrap();
-    agent.configure(&config.replace(":9225", &format!(":{}", support::free_port())));
+    agent.configure(&config.replace(":9225", &format!(":{}", crate::support::free_port())));
     agent.append("log/app.log", "a|2\n");
     agent.start();
     agent.wait_for_log(r#"app.x: {"message":"2"}"#);

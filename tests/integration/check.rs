@@ -1,11 +1,9 @@
 //! `tailfwd check`, and the parts of the language that the engine gives their meaning.
 
-pub mod support;
-
 use std::process::Command;
 
+use crate::support::{Agent, Sink};
 use serde_json::Value;
-use support::{Agent, Sink};
 
 /// The status and the output of a check that runs in the configuration's folder, and must leave it as it was.
 fn check(config: &str, flags: &[&str]) -> (i32, String) {
@@ -170,7 +168,7 @@ fn the_agents_own_log_goes_to_its_label_or_to_a_match_that_names_it() {
 
 #[test]
 fn the_packages_configuration_loads_as_it_is_and_with_its_example() {
-    let packaged = include_str!("../packaging/tailfwd.conf");
+    let packaged = include_str!("../../packaging/tailfwd.conf");
     let example = packaged.split_once("\n\n").unwrap().1.replace("# ", "");
     for config in [packaged, &example] {
         let (succeeded, printed) = Agent::new(config).command(&["check"]);

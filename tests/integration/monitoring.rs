@@ -1,12 +1,10 @@
 //! The account of events, `monitor_agent` and Prometheus, in the real binary.
 
-pub mod support;
-
 use std::io::Write;
 use std::process::{Child, Command, Stdio};
 
+use crate::support::{Agent, Sink, forward, free_port, get, tail, wait_until};
 use serde_json::{Value as Json, json};
-use support::{Agent, Sink, forward, free_port, get, tail, wait_until};
 
 /// The counts that are not zero.
 fn account(agent: &Agent, id: &str) -> Json {

@@ -1,9 +1,7 @@
 //! Failures that users of other agents have met, tried on the real binary.
 
-pub mod support;
-
+use crate::support::{Agent, Sink, files_in, free_port, wait_until};
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
-use support::{Agent, Sink, files_in, free_port, wait_until};
 
 fn tail(tag: &str) -> String {
     format!(
@@ -115,7 +113,7 @@ fn records_that_seldom_fit_their_chunk_never_use_up_the_buffer() {
 #[test]
 fn empty_and_orphaned_buffer_files_do_not_stop_the_start() {
     let sink = Sink::start();
-    let mut agent = support::restore("state/fluentd-1.19.3/forward", sink.port);
+    let mut agent = crate::support::restore("state/fluentd-1.19.3/forward", sink.port);
     let name = |state: char, id: u8| format!("buffer/buffer.{state}663781f0{id:024x}.log");
     let meta = files_in(agent.dir()).into_iter().find(|name| name.ends_with(".meta")).unwrap();
     for empty in [name('b', 1), name('q', 2), name('q', 2) + ".meta", name('q', 3), name('b', 4) + ".meta"] {

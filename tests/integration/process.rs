@@ -1,12 +1,10 @@
 //! The process as an operator meets it: flags, signals, exit status and its own log.
 
-pub mod support;
-
 use std::io::Write;
 use std::net::TcpStream;
 
+use crate::support::{Agent, PATIENCE, Signal, Sink, free_port};
 use serde_json::json;
-use support::{Agent, PATIENCE, Signal, Sink, free_port};
 
 /// A relay that has acknowledged one event, and would hold it for an hour.
 fn holding_an_event(sink: &Sink) -> Agent {

@@ -1,11 +1,9 @@
 //! The real binary, started on the pos files and chunks that Fluentd left.
 
-pub mod support;
-
 use std::fs;
 
+use crate::support::{Agent, Event, Signal, Sink, files_in, restore, wait_until};
 use serde_json::{Value, json};
-use support::{Agent, Event, Signal, Sink, files_in, restore, wait_until};
 
 const NEW_LINE: &str = "{\"time\":\"2023-11-16T00:00:00.000000000Z\",\"n\":7,\"level\":\"new\"}\n";
 

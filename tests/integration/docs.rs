@@ -1,12 +1,10 @@
 //! Every configuration in the docs and the examples loads without a warning, and every link in the docs leads somewhere.
 
-pub mod support;
-
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use support::{Agent, files_in};
+use crate::support::{Agent, files_in};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 

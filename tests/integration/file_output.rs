@@ -1,11 +1,9 @@
 //! What the file output leaves on disk, beyond the names and contents that the conformance cases check.
 
-pub mod support;
-
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use support::{Agent, wait_until};
+use crate::support::{Agent, wait_until};
 
 /// Tails JSON lines into a file output with these parameters.
 fn agent(system: &str, output: &str, lines: &str) -> Agent {

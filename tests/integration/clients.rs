@@ -1,15 +1,12 @@
 //! What applications on a host send to the real binary. The tests that need another program are ignored unless asked
-//! for: `.ci/run` installs the programs and runs `cargo test --test clients -- --ignored`.
-
-#[path = "../support/mod.rs"]
-pub mod support;
+//! for: `.ci/run` installs the programs and runs `cargo test --test integration -- --ignored clients::`.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::process::Command;
 
+use crate::support::{Agent, Event, PATIENCE, Sink, files_in, free_port};
 use serde_json::{Value as Json, json};
-use support::{Agent, Event, PATIENCE, Sink, files_in, free_port};
 
 /// An agent with one source, which passes everything on to a sink.
 struct Relay {

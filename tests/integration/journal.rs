@@ -1,13 +1,11 @@
 //! The real binary with real journal files. `.ci/run` installs `systemd-journal-remote`, which makes them, and runs these
 //! tests, which are otherwise ignored.
 
-pub mod support;
-
 use std::ops::Range;
 use std::process::Command;
 
+use crate::support::{Agent, Sink, forward, free_port, wait_until};
 use serde_json::{Value as Json, json};
-use support::{Agent, Sink, forward, free_port, wait_until};
 
 /// Adds entries, each of some `NAME=value` lines, to a file of the agent's journal.
 fn log(agent: &Agent, file: &str, entries: impl IntoIterator<Item = (usize, String)>) {

@@ -1,13 +1,11 @@
 //! Lua plugins in the real binary, and those in `plugin-examples`.
 
-pub mod support;
-
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::process::Command;
 
-use support::{Agent, Sink, example, free_port, wait_until};
+use crate::support::{Agent, Sink, example, free_port, wait_until};
 
 const TAIL: &str = "<source>\n@type tail\npath in.log\npos_file in.pos\nread_from_head true\ntag app";
 
@@ -43,7 +41,7 @@ fn the_feed_example_resumes_after_a_restart_and_stops_while_it_waits() {
     let mut agent = plugin_example("json_feed", server.local_addr().unwrap().port());
     for after in [0, 2] {
         agent.start();
-        let (mut socket, feed) = (server.accept().unwrap().0, include_str!("../plugin-examples/feed.json"));
+        let (mut socket, feed) = (server.accept().unwrap().0, include_str!("../../plugin-examples/feed.json"));
         let head =
             Vec::from_iter(BufReader::new(&socket).lines().map(Result::unwrap).take_while(|line| !line.is_empty()));
         assert_eq!(head[0], format!("GET /feed.json?after={after} HTTP/1.1"));
@@ -119,7 +117,7 @@ fn a_hundred_edits_under_load_lose_and_repeat_nothing_and_leak_no_memory() {
     sink.wait_for(written);
     assert_eq!(agent.stop(), Some(0));
     sink.drain();
-    let number = |event: &support::Event, key: &str| event.record[key].as_u64().unwrap();
+    let number = |event: &crate::support::Event, key: &str| event.record[key].as_u64().unwrap();
     let mut events = sink.events();
     events.sort_by_key(|event| number(event, "n"));
     assert!(events.iter().map(|event| number(event, "n")).eq(0..written as u64));
@@ -176,7 +174,7 @@ fn the_ports_in_the_guide_do_what_their_ruby_does() {
         "{TAIL}\nformat pairs\n</source>\n<filter app>\n@type every\nnth 2\n</filter>
          <match app>\n@type stdout\nformat brief\nfields n, sampled\n</match>"
     ));
-    let scripts = include_str!("../docs/porting-plugins.md").split("```lua").skip(1);
+    let scripts = include_str!("../../docs/porting-plugins.md").split("```lua").skip(1);
     for (name, script) in ["parser_pairs", "formatter_brief", "filter_every"].into_iter().zip(scripts) {
         agent.write(&format!("plugin/{name}.lua"), script.split("```").next().unwrap());
     }

@@ -1,11 +1,9 @@
 //! `status`, `tap` and `try` name the causes that `docs/troubleshooting.md` lists.
 
-pub mod support;
-
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
-use support::{Agent, Sink, files_in, forward, free_port, tail, wait_until};
+use crate::support::{Agent, Sink, files_in, forward, free_port, tail, wait_until};
 
 #[track_caller]
 fn status_says(config: &str, texts: &[&str]) -> Agent {

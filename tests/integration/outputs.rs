@@ -1,13 +1,11 @@
 //! The `http` and `exec_filter` outputs of the real binary, fed by a tailed file.
 
-pub mod support;
-
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
 use std::sync::{Arc, mpsc};
 
+use crate::support::{Agent, PATIENCE, Sink};
 use serde_json::json;
-use support::{Agent, PATIENCE, Sink};
 
 const TAIL: &str = "<source>
     @type tail\npath {DIR}/in.log\npos_file {DIR}/in.pos\nread_from_head true\ntag app\nformat json
@@ -30,7 +28,7 @@ fn a_stop_delivers_what_a_chain_of_programs_still_holds() {
     let mut agent = Agent::new(&format!("{TAIL}\n{}", rules.join("\n")));
     agent.write("in.log", "{\"n\":2}\n{\"n\":1}\n{\"n\":3}\n");
     agent.start();
-    support::wait_until("the first program has the lines", || agent.read("seen") == b"2\n1\n3\n");
+    crate::support::wait_until("the first program has the lines", || agent.read("seen") == b"2\n1\n3\n");
     assert_eq!(agent.stop(), Some(0));
     let records: Vec<_> = sink.events().iter().map(|event| event.bytes("n").unwrap().to_vec()).collect();
     assert_eq!(records, [b"3", b"2", b"1"]);

@@ -1,0 +1,31 @@
+//! The tests of the real binary. They are one program, so that a change is linked once.
+
+#[path = "../support/mod.rs"]
+pub mod support;
+
+mod buffer;
+mod buffer_command;
+mod check;
+mod clients;
+mod diagnosis;
+mod docs;
+mod examples;
+mod field_reports;
+mod file_output;
+mod formats;
+mod forward;
+mod journal;
+#[cfg(feature = "kafka")]
+mod kafka;
+mod layers;
+mod lua;
+mod main_job;
+mod migrate;
+mod monitoring;
+mod object_store;
+mod outputs;
+mod process;
+mod reload;
+mod service;
+mod stores;
+mod takeover;

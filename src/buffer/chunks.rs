@@ -7,7 +7,7 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
@@ -39,6 +39,14 @@ pub struct Chunks {
     pub write_alarm: Alarm,
     /// Rings when `keep` has something to do.
     pub disk_alarm: Alarm,
+}
+
+/// What a buffer tells the one that follows it at a reload.
+#[derive(Clone, Copy, Default)]
+pub struct Leftover {
+    /// The events that it has left on disk, and has therefore counted.
+    pub events: usize,
+    pub stuck_for: Duration,
 }
 
 struct State {
@@ -89,10 +97,6 @@ impl Chunks {
 
     pub fn totals(&self) -> Totals {
         self.state.lock().ledger.totals()
-    }
-
-    pub fn own_store(&self) -> Store {
-        self.store.lock().clone()
     }
 
     pub fn report(&self, report: &mut Report) {
@@ -163,17 +167,16 @@ impl Chunks {
     }
 
     /// Saves everything, and takes no more. What cannot be saved fails its receipts. Blocks.
-    pub fn close(&self, now: Instant) {
+    pub fn close(&self, now: Instant) -> Leftover {
         self.state.lock().is_closed = true;
         self.empty_trash(now);
         for group in self.change(now, |ledger| ledger.unsaved_chunks()).chunks(SAVE_GROUP) {
             let _ = self.save(group, now);
         }
-        metrics::count(Count::LeftStuck, self.change(now, |ledger| ledger.failing_for(now)).as_secs() as usize);
+        let stuck_for = self.change(now, |ledger| ledger.failing_for(now));
         let kept = self.totals().events;
         let events = self.change(now, Ledger::abandon);
         metrics::count(Count::Unsaved, events);
-        metrics::count(Count::Left, kept - events);
         if events > 0 {
             let outlook = "tailed lines among them will be read again";
             tracing::error!(output = &*self.name, events, "events could be neither delivered nor saved; {outlook}");
@@ -181,6 +184,7 @@ impl Chunks {
             let folder = self.store.lock().layout.folder.clone();
             tracing::info!(output = &*self.name, events = kept, folder = %folder.display(), "undelivered events are kept for the next start");
         }
+        Leftover { events: kept - events, stuck_for }
     }
 
     fn empty_trash(&self, now: Instant) {

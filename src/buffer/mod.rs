@@ -22,8 +22,8 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-pub use chunks::Chunks;
 use chunks::FileWatcher;
+pub use chunks::{Chunks, Leftover};
 pub use flusher::Writers;
 pub use intake::Intake;
 use intake::Piece;
@@ -32,7 +32,7 @@ use ledger::Ledger;
 pub use ledger::{Attempt, Target};
 pub use retry::RetryParams;
 pub use settings::{Overflow, Params, Settings, Storage};
-pub use store::{Aside, ChunkFile, Layout, Store, Style, chunk_files};
+pub use store::{Aside, ChunkFile, Layout, ORIGIN_KEY, REASON_KEY, Store, Style, chunk_files};
 
 use crate::event::{Batch, Guarantee, Receipt};
 use crate::metrics::{Count, Meter, spawn_blocking, warn_throttled};
@@ -62,6 +62,8 @@ pub struct Places {
     /// Where Fluentd or an earlier configuration may have left chunks for the same output.
     pub former: Vec<Layout>,
     pub aside: Arc<Aside>,
+    /// Shared with the output's buffers before and after a reload.
+    pub leftover: Arc<Mutex<Leftover>>,
 }
 
 pub struct Buffer {
@@ -71,6 +73,7 @@ pub struct Buffer {
     rejects: Emitter,
     writers: Writers,
     layouts: Vec<Layout>,
+    leftover: Arc<Mutex<Leftover>>,
     durable_gate: Arc<dyn Gate>,
     buffered_gate: Arc<dyn Gate>,
     tasks: Mutex<JoinSet<()>>,
@@ -104,6 +107,7 @@ impl Buffer {
             rejects,
             writers,
             layouts,
+            leftover: places.leftover,
             tasks: Mutex::default(),
             progress: watch::Sender::new(()),
         }
@@ -127,43 +131,20 @@ impl Buffer {
         &self.layouts
     }
 
-    /// Where it saves its chunks.
-    pub fn own_layout(&self) -> Layout {
-        self.chunks.own_store().layout
+    /// Takes in the chunks on disk, also those that its output has left in the `former` places. Must come before any batch.
+    pub async fn open(&self, former: Vec<Layout>) -> Result<(), StartError> {
+        self.meter.over(self.recover([former, self.layouts.clone()].concat())).await
     }
 
-    /// Moves in the chunks that its output had elsewhere before a reload, and makes `layout` its own. Precedes `open`.
-    pub async fn take_chunks_from(&self, layout: &mut Layout) -> Result<(), StartError> {
-        let (own, chunks) = (self.chunks.own_store(), self.chunks.clone());
-        let (old, new_layout) = (Store { layout: layout.clone(), ..own.clone() }, own.layout.clone());
-        let moved = spawn_blocking(move || {
-            for mut found in old.recover(&chunks.settings.chunking, chunks.settings.is_formatted)? {
-                found.label.is_queued = true;
-                own.save(&found.label, None, old.view(&found)?.blocks())?;
-                own.sync_folder().and_then(|()| old.remove(&[found.saved.path]))?;
-            }
-            Ok(())
-        });
-        let moved = moved.await.map_err(std::io::Error::other).flatten();
-        moved
-            .map(|()| *layout = new_layout)
-            .map_err(|error| StartError::cannot(format_args!("move the chunks of {}", self.name()), error))
-    }
-
-    /// Takes in the chunks on disk. Must come before any batch.
-    pub async fn open(&self) -> Result<(), StartError> {
-        self.meter.over(self.recover()).await
-    }
-
-    async fn recover(&self) -> Result<(), StartError> {
-        let (chunks, former, name) = (self.chunks.clone(), self.layouts.clone(), &self.chunks.name);
+    async fn recover(&self, former: Vec<Layout>) -> Result<(), StartError> {
+        let (chunks, name) = (self.chunks.clone(), &self.chunks.name);
         let recovered =
             spawn_blocking(move || chunks.recover(&former, Now::read())).await.map_err(std::io::Error::other);
         recovered.flatten().map_err(|error| StartError::cannot(format_args!("read the buffer of {name}"), error))?;
         let totals = self.chunks.totals();
-        self.meter.add(Count::Resumed, totals.events.saturating_sub(self.meter.take(Count::Left)));
-        let stuck = Duration::from_secs(self.meter.take(Count::LeftStuck) as u64);
-        self.chunks.change(Instant::now(), |ledger| ledger.resume_stuck(stuck, Instant::now()));
+        let Leftover { events, stuck_for } = std::mem::take(&mut *self.leftover.lock());
+        self.meter.add(Count::Resumed, totals.events.saturating_sub(events));
+        self.chunks.change(Instant::now(), |ledger| ledger.resume_stuck(stuck_for, Instant::now()));
         if totals.bytes > 0 {
             tracing::info!(output = &**name, events = totals.events, bytes = totals.bytes, "resuming buffered chunks");
         }
@@ -232,7 +213,8 @@ impl Buffer {
         let mut tasks = std::mem::take(&mut *self.tasks.lock());
         tasks.shutdown().await;
         let chunks = self.chunks.clone();
-        let _ = self.meter.over(async { spawn_blocking(move || chunks.close(Instant::now())).await }).await;
+        let closed = self.meter.over(async { spawn_blocking(move || chunks.close(Instant::now())).await }).await;
+        *self.leftover.lock() = closed.unwrap_or_default();
         for writer in self.writers.iter() {
             writer.stop().await;
         }
@@ -259,7 +241,15 @@ impl Buffer {
 
 impl Sink for Buffer {
     fn take(&self, batch: Batch, pressure: &mut Pressure) {
-        let (pieces, receipt) = self.prepare(batch, pressure);
+        self.take_under(&[], batch, pressure);
+    }
+}
+
+impl Buffer {
+    /// Takes a batch into chunks that have these keys besides their own, each with its value as msgpack.
+    pub fn take_under(&self, keys: &[(String, Vec<u8>)], batch: Batch, pressure: &mut Pressure) {
+        let (mut pieces, receipt) = self.prepare(batch, pressure);
+        pieces.iter_mut().for_each(|piece| piece.key.variables.extend_from_slice(keys));
         let gate = match receipt.guarantee() {
             Guarantee::Durable => &self.durable_gate,
             Guarantee::Buffered => &self.buffered_gate,

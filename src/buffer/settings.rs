@@ -17,7 +17,8 @@ use crate::ruby::Zone;
 #[derive(Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Params {
-    /// Where chunks are kept. The default is `memory`, and `file` for the file output.
+    /// Where chunks are kept. The default is `file` for the file output. For others it is as `memory`, except that
+    /// events which cannot be read again are synced to the state folder before their sender is answered.
     #[serde(rename = "@type", alias = "type")]
     storage: Option<Storage>,
     /// The folder of a file buffer, or a pattern such as `/var/log/buffer/app.*.buf`.
@@ -132,6 +133,8 @@ pub struct Settings {
     /// Names the output across restarts. The engine fills it in.
     pub identity: String,
     pub storage: Storage,
+    /// Events that cannot be read again go to disk without delay. Only a written `@type memory` does without that.
+    pub saves_received: bool,
     /// `None` leaves the place of a file buffer to the engine.
     pub path: Option<PathBuf>,
     pub path_suffix: String,
@@ -206,6 +209,7 @@ impl Settings {
         Ok(Self {
             identity: String::new(),
             storage,
+            saves_received: params.storage != Some(Storage::Memory),
             path: params.path,
             path_suffix: params.path_suffix,
             modes: Modes {

@@ -191,14 +191,26 @@ fn what_a_file_buffer_has_settled_outlives_a_power_cut() {
 }
 
 #[test]
-fn a_senders_batch_is_safe_at_once_in_memory_and_once_synced_in_a_file() {
+fn a_senders_batch_is_safe_once_synced_unless_a_memory_buffer_was_asked_for() {
     let add = |bench: &Bench| bench.append("a", entries(&[json!({"n": 0})]), Guarantee::Buffered);
-    assert_eq!(add(&Bench::new("")).outcome(), Some(Outcome::Settled));
-    let mut bench = Bench::new("<buffer>\n@type file\n</buffer>");
-    let claim = add(&bench);
-    assert_eq!(claim.outcome(), None);
+    assert_eq!(add(&Bench::new("<buffer>\n@type memory\n</buffer>")).outcome(), Some(Outcome::Settled));
+    for section in ["", "<buffer>\n@type file\n</buffer>"] {
+        let mut bench = Bench::new(section);
+        let claim = add(&bench);
+        assert_eq!(claim.outcome(), None);
+        bench.pass(Duration::ZERO);
+        assert_eq!((claim.outcome(), bench.disk.files().len()), (Some(Outcome::Settled), 2));
+    }
+}
+
+#[test]
+fn a_sender_waits_for_the_delivery_of_what_cannot_be_saved() {
+    let mut bench = Bench::new("<buffer tag>\nflush_interval 1h\n</buffer>");
+    bench.disk.set_capacity(Some(0));
+    let claim = bench.append("a", entries(&[json!({"n": 0})]), Guarantee::Buffered);
     bench.pass(Duration::ZERO);
-    assert_eq!(claim.outcome(), Some(Outcome::Settled));
+    assert_eq!(claim.outcome(), None);
+    assert_eq!((bench.write(), claim.outcome()), (vec![of("a", 0..1)], Some(Outcome::Settled)));
 }
 
 #[test]

@@ -14,10 +14,10 @@ use super::process::{self, Account, PidFile, Starter};
 use super::{Failure, control, once, refusal, rpc};
 use crate::config::{self, Section};
 use crate::engine::system::System;
-use crate::engine::{Inheritance, Pipeline, Running};
+use crate::engine::{Pipeline, Running};
 use crate::event::Block;
 use crate::input::monitor;
-use crate::plugin::Purpose;
+use crate::plugin::{Handover, Purpose};
 
 /// The `stdout` plugins make the log grow without a line of its own.
 const ROTATION_CHECK: Duration = Duration::from_secs(5);
@@ -61,7 +61,7 @@ fn run_here(flags: &Flags, starter: &mut Option<Starter>) -> Result<(), Failure>
         let _pid_file = flags.daemon.as_deref().map(PidFile::write).transpose()?;
         process::raise_descriptor_limit();
         account.assume()?;
-        let pipeline = build(flags, &root).map_err(refusal)?;
+        let pipeline = build(flags, &root, Handover::default()).map_err(refusal)?;
         let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
         let result = runtime.block_on(serve(flags, (root, system), pipeline, starter));
         // The pipeline's stop has a deadline. A call that is still stuck on a dead disk must not outlast it.
@@ -87,8 +87,8 @@ fn load(flags: &Flags) -> Result<(Section, System), Vec<config::Error>> {
     System::of(&root).map(|system| (root, system)).map_err(|error| vec![error])
 }
 
-fn build(flags: &Flags, root: &Section) -> Result<Pipeline, Vec<config::Error>> {
-    let pipeline = flags.source.build(root, if flags.once { Purpose::Once } else { Purpose::Run })?;
+fn build(flags: &Flags, root: &Section, handover: Handover) -> Result<Pipeline, Vec<config::Error>> {
+    let pipeline = flags.source.build_with(root, if flags.once { Purpose::Once } else { Purpose::Run }, handover)?;
     pipeline.warnings.iter().for_each(|warning| warn!("{}", warning.one_line()));
     Ok(pipeline)
 }
@@ -118,8 +118,7 @@ async fn serve(
     }
     monitor::agent::OPTIONS.get_or_init(|| flags.as_fluentds_options(&system));
     let rpc = rpc::listen(&system, orders).await?;
-    let mut running =
-        pipeline.start(&mut Inheritance::default()).await.map_err(|error| format!("cannot start: {error}"))?;
+    let mut running = pipeline.start().await.map_err(|error| format!("cannot start: {error}"))?;
     control::listen(&flags.source.config);
     if flags.once {
         let interrupted = async {
@@ -193,15 +192,16 @@ async fn reload(
     let one_line = |errors: Vec<config::Error>| Vec::from_iter(errors.iter().map(config::Error::one_line)).join("; ");
     log::reopen();
     info!("reloading the configuration");
-    let built = load(flags).and_then(|(root, system)| Ok((build(flags, &root)?, root, system)));
+    let built = load(flags).and_then(|(root, system)| Ok((build(flags, &root, running.successor())?, root, system)));
     let (next, next_root, system) = match built {
         Ok(built) => built,
         Err(errors) => return Ok((running, Err(one_line(errors)))),
     };
-    let mut inheritance = running.give_way_to(&next).await;
-    match next.start(&mut inheritance).await {
+    let fallback = next.successor();
+    running.give_way_to(&next).await;
+    match next.start().await {
         Ok(running) => {
-            drop(inheritance);
+            drop(fallback);
             *root = next_root;
             flags.log_style(&system).apply();
             let lasting = |system: &System| {
@@ -216,8 +216,9 @@ async fn reload(
         }
         Err(error) => {
             let hopeless = |why: String| format!("neither configuration can start: {error}; {why}");
-            let old = flags.source.build(root, Purpose::Run).map_err(|errors| hopeless(one_line(errors)))?;
-            let running = old.start(&mut inheritance).await.map_err(|error| hopeless(error.to_string()))?;
+            let old =
+                flags.source.build_with(root, Purpose::Run, fallback).map_err(|errors| hopeless(one_line(errors)))?;
+            let running = old.start().await.map_err(|error| hopeless(error.to_string()))?;
             Ok((running, Err(error.to_string())))
         }
     }

@@ -8,12 +8,11 @@ use serde_json::json;
 
 use super::source::{PluginFolders, Source};
 use super::{Failure, refusal};
-use crate::buffer::{Buffer, ChunkFile, chunk_files};
+use crate::buffer::{Buffer, ChunkFile, ORIGIN_KEY, REASON_KEY, chunk_files};
 use crate::config::{Place, Section};
 use crate::engine::{Pipeline, builtins};
 use crate::event::json;
-use crate::plugin::Chunk;
-use crate::plugin::Purpose;
+use crate::plugin::{Chunk, Handover, Purpose};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -27,7 +26,7 @@ pub enum Command {
     },
     /// Print the events of chunks as JSON lines, or a formatted chunk's text
     Cat(Selection),
-    /// Deliver chunks and delete them; without paths, those that were set aside
+    /// Deliver chunks and delete them; without paths, the dead letters
     Replay(Replay),
 }
 
@@ -85,16 +84,17 @@ impl Selection {
     fn find(&self, pipeline: Option<&Pipeline>) -> io::Result<Vec<ChunkFile>> {
         let (mut files, mut paths) = (Vec::new(), self.paths.clone());
         if let Some(pipeline) = pipeline.filter(|_| paths.is_empty()) {
-            let layouts = pipeline.buffers().iter().flat_map(|buffer| buffer.layouts());
-            files.extend(layouts.flat_map(|layout| layout.chunk_files()));
-            let parts = |folder: &PathBuf| ["spill", "aside", "rejected"].map(|part| folder.join(part));
-            paths.extend(pipeline.state_folders().flat_map(parts).filter(|folder| folder.exists()));
+            files.extend(pipeline.layouts().iter().flat_map(|layout| layout.chunk_files()));
+            let parts = |folder: PathBuf| ["spill", "aside", "rejected"].map(|part| folder.join(part));
+            paths.extend(pipeline.state_folders().into_iter().flat_map(parts).filter(|folder| folder.exists()));
         }
         for path in paths {
             files.extend(chunk_files(&path)?);
         }
         files.sort_by(|a, b| (a.label().id, a.path()).cmp(&(b.label().id, b.path())));
-        files.dedup_by(|a, b| a.path() == b.path());
+        let is_same =
+            |a: &Path, b: &Path| a == b || a.canonicalize().is_ok_and(|a| b.canonicalize().is_ok_and(|b| a == b));
+        files.dedup_by(|a, b| a.label().id == b.label().id && is_same(a.path(), b.path()));
         Ok(files)
     }
 }
@@ -118,15 +118,17 @@ fn list(files: &[ChunkFile], as_json: bool, out: &mut dyn Write) -> io::Result<(
         } else {
             label.count
         };
+        let reason = label.reason.clone().or_else(|| label.key.text(REASON_KEY));
+        let origin = label.key.text(ORIGIN_KEY);
         if as_json {
             let row = json!({
                 "path": path, "created": created, "state": state, "events": events, "bytes": label.length,
-                "tag": label.key.tag.as_deref(), "formatted": label.is_formatted, "reason": label.reason,
+                "tag": label.key.tag.as_deref(), "formatted": label.is_formatted, "reason": reason, "origin": origin,
             });
             writeln!(out, "{row}")?;
         } else {
-            let reason =
-                label.reason.as_ref().map(|reason| format!("  ({})", reason.escape_debug())).unwrap_or_default();
+            let origin = origin.map(|origin| format!("; from {}", origin.escape_debug())).unwrap_or_default();
+            let reason = reason.map(|reason| format!("  ({}{origin})", reason.escape_debug())).unwrap_or_default();
             writeln!(
                 out,
                 "{created:20}  {state:6}  {events:8}  {:10}  {:width$}  {path}{reason}",
@@ -186,10 +188,14 @@ impl Replay {
             files.retain(|file| file.label().reason.is_some());
         }
         let pipeline = match (&self.to, configured) {
-            (Some(server), _) => {
-                Pipeline::build(&forward_to(server), Path::new("replay"), builtins::registry(), Purpose::Run)
-                    .map_err(refusal)?
-            }
+            (Some(server), _) => Pipeline::build(
+                &forward_to(server),
+                Path::new("replay"),
+                builtins::registry(),
+                Purpose::Run,
+                Handover::default(),
+            )
+            .map_err(refusal)?,
             (None, configured) => configured.ok_or("give a configuration, or a server with --to")?,
         };
         let (mut started, mut failures) = (Vec::<&Buffer>::new(), 0);

@@ -15,7 +15,7 @@ pub async fn listen(system: &System, orders: Orders) -> Result<Server, Failure> 
     let Some(endpoint) = &system.rpc_endpoint else { return Ok(server) };
     let (host, port) = endpoint.rsplit_once(':').unwrap_or_default();
     let port = port.parse().map_err(|_| format!("the rpc_endpoint `{endpoint}` is no HOST:PORT"))?;
-    let listen = Listen::for_operators(host, port, None);
+    let listen = Listen::for_operators(host, port, None, Default::default());
     let patience = listen.patience;
     let serve = move |connection| {
         let orders = orders.clone();

@@ -9,7 +9,7 @@ use encoding_rs::Encoding;
 use crate::config::{self, Section};
 use crate::engine::builtins;
 use crate::engine::{Pipeline, plugin_folders};
-use crate::plugin::{Purpose, Registry};
+use crate::plugin::{Handover, Purpose, Registry};
 
 pub const DEFAULT_CONFIG: &str = "/etc/tailfwd/tailfwd.conf";
 
@@ -79,7 +79,16 @@ impl Source {
     }
 
     pub fn build(&self, root: &Section, purpose: Purpose) -> Result<Pipeline, Vec<config::Error>> {
-        Pipeline::build(root, &self.config, self.registry(), purpose)
+        self.build_with(root, purpose, Handover::default())
+    }
+
+    pub fn build_with(
+        &self,
+        root: &Section,
+        purpose: Purpose,
+        handover: Handover,
+    ) -> Result<Pipeline, Vec<config::Error>> {
+        Pipeline::build(root, &self.config, self.registry(), purpose, handover)
     }
 
     /// Reads the configuration. `run_command` is given each command in backticks, and answers with its output.

@@ -32,6 +32,16 @@ pub trait Disk: Send + Sync {
     /// Makes the files that were created, renamed or removed in the folder stay so after a power cut.
     fn sync_folder(&self, folder: &Path) -> io::Result<()>;
 
+    /// The size of the file system that holds a folder, where that is known.
+    fn size(&self, _folder: &Path) -> Option<u64> {
+        None
+    }
+
+    /// A process besides this one that has the file open for writing, as far as that can be seen.
+    fn other_writer(&self, _path: &Path) -> Option<String> {
+        None
+    }
+
     fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::new();
         io::Read::read_to_end(&mut Reader::new(self.open(path, Access::Read)?, 0), &mut bytes)?;
@@ -144,4 +154,10 @@ pub fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
     name.push(suffix);
     name.into()
+}
+
+/// Whether a write has failed because it is not allowed there, which waiting does not change.
+pub fn is_forbidden(error: &io::Error) -> bool {
+    use io::ErrorKind::{AlreadyExists, NotADirectory, PermissionDenied, ReadOnlyFilesystem};
+    matches!(error.kind(), AlreadyExists | NotADirectory | PermissionDenied | ReadOnlyFilesystem)
 }

@@ -57,6 +57,31 @@ impl Disk for RealDisk {
     fn sync_folder(&self, folder: &Path) -> io::Result<()> {
         fs::File::open(folder)?.sync_all()
     }
+
+    fn size(&self, folder: &Path) -> Option<u64> {
+        let folder = std::path::absolute(folder).ok()?;
+        let system = folder.ancestors().find_map(|existing| rustix::fs::statvfs(existing).ok())?;
+        Some(system.f_blocks.saturating_mul(system.f_frsize)).filter(|&bytes| bytes > 0)
+    }
+
+    fn other_writer(&self, path: &Path) -> Option<String> {
+        let (file, real_path) = (fs::metadata(path).ok()?, fs::canonicalize(path).ok()?);
+        // The name comes first, since a look at every open file would hang on a dead network disk.
+        let writes_to_it = |link: PathBuf| {
+            fs::read_link(&link).is_ok_and(|target| target.file_name() == real_path.file_name())
+                && fs::metadata(&link).is_ok_and(|other| (other.dev(), other.ino()) == (file.dev(), file.ino()))
+                && fs::symlink_metadata(&link).is_ok_and(|link| !link.permissions().readonly())
+        };
+        let entries = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten();
+        let own = fs::read_link("/proc/self").ok()?;
+        let process = entries("/proc".into()).find(|process| {
+            process.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit)
+                && process.file_name() != own
+                && entries(process.path().join("fd")).any(|link| writes_to_it(link.path()))
+        })?;
+        let name = fs::read_to_string(process.path().join("comm")).unwrap_or_default();
+        Some(format!("process {} ({})", process.file_name().display(), name.trim_end().escape_debug()))
+    }
 }
 
 impl File for fs::File {

@@ -1,44 +1,52 @@
 //! Walks a configuration and builds its labels, sources, filters and outputs.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, HashSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 use twox_hash::XxHash3_64;
 
+use super::dead_letters::{self, DeadLetterBuffer};
 use super::flat::{self, Role};
-use super::identity::{self, Names};
+use super::identity::{self, Names, SourceIdentities};
+use super::manifest::{Keys, OutputRecord};
 use super::metered::{Metered, Rejects};
 use super::outline::{ERROR, Outline, Part, ROOT};
-use super::outputs::entrance;
 use super::own_log::OwnLog;
 use super::rehearsal::StandIn;
 use super::routes::Plans;
 use super::source::{Source, Switchboard};
 use super::state_folder::StateFolder;
 use super::system::{Level, System};
-use super::{Pipeline, rejects, retired};
+use super::takeover::Takeover;
+use super::{Pipeline, retired, running};
 use crate::buffer::{Buffer, Layout, Settings};
 use crate::config::{Error, Param, Place, Section};
 use crate::disk::RealDisk;
 use crate::matcher::MessageMatcher;
 use crate::metrics::Meter;
 use crate::metrics::report::{About, Category};
-use crate::plugin::{Chunking, Emitter, Environment, Host, Kind, Profile, Purpose, Registry, Service, Setup, Store};
+use crate::plugin::{
+    Chunking, Emitter, Environment, Handover, Host, Kind, Profile, Purpose, Registry, Service, Setup, Store,
+};
 use crate::router::{Action, Router, Rule, Selective, TagPattern, Workers};
+
+const NO_ERROR_LABEL: &str = "there is no <label @ERROR>";
+const FAILED_AGAIN: &str = "it was rejected inside <label @ERROR>";
 
 pub fn pipeline(
     root: &Section,
     config_path: &Path,
     registry: Registry,
     purpose: Purpose,
+    handover: Handover,
 ) -> Result<Pipeline, Vec<Error>> {
     let mut errors = Vec::new();
     let outline = Outline::read(root, &mut errors);
-    let builder = Builder::new(root, &outline, config_path, registry, purpose)
+    let builder = Builder::new(root, &outline, config_path, registry, purpose, handover)
         .map_err(|error| [vec![error], errors.clone()].concat())?;
     for label in &outline.labels {
         let crowded = identity::crowded(label.rules.iter().map(|(part, _)| part.section));
@@ -49,7 +57,9 @@ pub fn pipeline(
         });
         builder.routers[label.name].set_rules(rules.collect());
     }
-    let sources = outline.sources.iter().map(|source| builder.input(source));
+    let sections = outline.sources.iter().map(|source| source.section);
+    let mut identities = SourceIdentities::new(sections, &builder.takeover.earlier_sources());
+    let sources = outline.sources.iter().map(|source| builder.input(source, &mut identities));
     let mut sources: Vec<_> = sources.filter_map(|input| input.map_err(|error| errors.push(error)).ok()).collect();
     errors.extend(shared_pos_files(&outline));
     if !errors.is_empty() {
@@ -70,11 +80,28 @@ pub fn pipeline(
     });
     let meters = meters.filter(|meter| !meter.is_a(Category::Input)).collect();
     let own_log = OwnLog::route(&outline, |label| builder.routers[label].emitter());
-    let mut buffers = builder.buffers.take();
-    buffers.push(builder.last_resort.0);
-    let routers = outline.labels.iter().map(|label| builder.routers[label.name].clone()).collect();
-    let (services, plans, state_folder) = (builder.services.take(), builder.plans.take(), builder.state_folder);
-    Ok(Pipeline { sources, meters, routers, services, buffers, own_log, state_folder, warnings, plans })
+    running::handed_over(&builder.handover);
+    let dead_letters = (builder.dead_letters.buffer, vec![Some(XxHash3_64::oneshot(dead_letters::NAME.as_bytes()))]);
+    let with_record = |(buffer, keys): (Arc<Buffer>, Keys)| {
+        let record =
+            OutputRecord { identity: buffer.settings().identity.clone(), keys, layouts: buffer.layouts().into() };
+        (buffer, record)
+    };
+    let (buffers, output_records) = builder.buffers.take().into_iter().chain([dead_letters]).map(with_record).unzip();
+    Ok(Pipeline {
+        sources,
+        meters,
+        routers: outline.labels.iter().map(|label| builder.routers[label.name].clone()).collect(),
+        services: builder.services.take(),
+        buffers,
+        output_records,
+        source_records: identities.records,
+        takeover: Arc::new(builder.takeover),
+        handover: Arc::new(builder.handover),
+        own_log,
+        warnings,
+        plans: builder.plans.take(),
+    })
 }
 
 fn shared_pos_files(outline: &Outline<'_>) -> Vec<Error> {
@@ -90,16 +117,16 @@ fn shared_pos_files(outline: &Outline<'_>) -> Vec<Error> {
 pub struct Builder {
     registry: Registry,
     pub system: System,
-    pub state_folder: StateFolder,
+    pub takeover: Takeover,
+    handover: Handover,
     routers: HashMap<String, Arc<Router>>,
-    /// Takes rejected records where there is no `@ERROR`, and those that fail there.
-    last_resort: (Arc<Buffer>, Emitter),
+    dead_letters: DeadLetterBuffer,
     /// Each with the parameters of its section.
     pub meters: RefCell<Vec<(Arc<Meter>, Vec<Param>)>>,
     declared: RefCell<HashMap<String, String>>,
     identities: RefCell<identity::Taken>,
     services: RefCell<Vec<Arc<dyn Service>>>,
-    pub buffers: RefCell<Vec<Arc<Buffer>>>,
+    pub buffers: RefCell<Vec<(Arc<Buffer>, Keys)>>,
     /// The file buffers so far, each with the place of its output.
     pub buffer_layouts: RefCell<HashMap<Layout, Place>>,
     pub warnings: RefCell<Vec<Error>>,
@@ -115,32 +142,34 @@ impl Builder {
         config_path: &Path,
         registry: Registry,
         purpose: Purpose,
+        handover: Handover,
     ) -> Result<Self, Error> {
         if let Some(second) = root.children_named("system").nth(1) {
             return Err(second.error("<system> may be given only once"));
         }
         let system = System::of(root)?;
         let state_folder = StateFolder::locate(root, &system, config_path, Arc::new(RealDisk), purpose);
-        let meter = Meter::new(About::internal("rejected"), None);
-        let entered = meter.enter();
-        let buffer = rejects::buffer(&state_folder)?;
-        drop(entered);
-        let set_aside: Emitter = Arc::new(Rejects(Arc::new(Metered(meter.clone(), entrance(buffer.clone(), purpose)))));
-
-        let errors = Router::new(set_aside.clone(), set_aside.clone());
-        let rejects =
-            if outline.label(ERROR).is_some() { Arc::new(Rejects(errors.emitter())) } else { set_aside.clone() };
-        let router =
-            |name| if name == ERROR { errors.clone() } else { Router::new(rejects.clone(), set_aside.clone()) };
+        let dead_letters = DeadLetterBuffer::new(&state_folder, &handover)?;
+        let router = |rejects| {
+            let unmatched = dead_letters.entrance("no <match> takes its tag");
+            Router::new(rejects, dead_letters.rejects("it goes round in a loop"), unmatched)
+        };
+        let errors = router(dead_letters.rejects(FAILED_AGAIN));
+        let rejects: Emitter = match outline.label(ERROR) {
+            Some(_) => Arc::new(Rejects(errors.emitter())),
+            None => dead_letters.rejects(NO_ERROR_LABEL),
+        };
+        let router = |name| if name == ERROR { errors.clone() } else { router(rejects.clone()) };
         let routers = outline.labels.iter().map(|label| (label.name.to_owned(), router(label.name))).collect();
         let (identities, services, buffers, buffer_layouts, warnings, plans, store_errors) = Default::default();
         Ok(Self {
             registry,
             system,
-            state_folder,
+            takeover: Takeover::new(state_folder, &handover),
+            handover,
             routers,
-            last_resort: (buffer, set_aside),
-            meters: RefCell::new(vec![(meter, Vec::new())]),
+            meters: RefCell::new(vec![(dead_letters.meter.clone(), Vec::new())]),
+            dead_letters,
             declared: RefCell::default(),
             identities,
             services,
@@ -152,21 +181,21 @@ impl Builder {
         })
     }
 
-    fn input(&self, Part { section, workers }: &Part<'_>) -> Result<Source, Error> {
+    fn input(&self, Part { section, workers }: &Part<'_>, identities: &mut SourceIdentities) -> Result<Source, Error> {
         let (switchboard, others) = (Arc::<Switchboard>::default(), self.services.borrow().len());
-        let scope = Scope {
-            switchboard: Some(switchboard.clone()),
-            ..self.scope(section, ROOT, workers, (ROOT, &HashSet::new()))?
-        };
+        let files = self.takeover.plugin_files.lock().len();
+        let mut scope = self.scope(section, ROOT, workers, (ROOT, &HashSet::new()))?;
+        scope.switchboard = Some(switchboard.clone());
+        scope.names.identity = identities.next(&scope.names.identity);
         let (input, rewritten) = scope.build(section, Role::Input, None)?;
-        let Environment { state_folder, modes, purpose, .. } = scope.environment();
+        let Environment { modes, purpose, .. } = scope.environment();
         let kind = scope.meter.about.lock().kind.clone();
         let needs_stand_in = *purpose == Purpose::Rehearsal && kind != "tail";
         let stand_in =
             needs_stand_in.then(|| StandIn::build(&Setup { section: &rewritten, host: &scope }, &kind)).flatten();
         let services = self.services.borrow_mut().split_off(others);
-        // Only a service keeps anything in the state folder.
-        let surroundings = (workers, (!services.is_empty()).then_some(state_folder), modes.file, modes.folder);
+        let files = self.takeover.plugin_files.lock()[files..].to_vec();
+        let surroundings = (workers, &scope.names.identity, files, modes, scope.error_label_answer.get());
         let recipe = format!("{} {:?} {surroundings:?}", scope.names.by_content, identity::own_id(section));
         Ok(Source { recipe, meter: scope.meter, input, services, switchboard, stand_in, timers: JoinSet::new() })
     }
@@ -217,11 +246,10 @@ impl Builder {
             section: section.to_string(),
             place: section.place.to_string(),
             label: label.into(),
-            identity: identity.clone(),
             has_own_id: id.is_some(),
             config: Vec::new(),
         };
-        let meter = Meter::new(about, log_level.map(Level::filter));
+        let meter = Meter::new(about, log_level.map(Level::filter), self.handover.share(identity, Arc::default));
         self.meters.borrow_mut().push((meter.clone(), section.params.clone()));
         Ok(Scope {
             builder: self,
@@ -233,6 +261,7 @@ impl Builder {
             meter,
             primary: None,
             switchboard: None,
+            error_label_answer: Cell::new(None),
         })
     }
 }
@@ -252,6 +281,8 @@ pub struct Scope<'a> {
     pub meter: Arc<Meter>,
     /// For a source.
     pub switchboard: Option<Arc<Switchboard>>,
+    /// If the plugin has asked. A source is then built anew when a reload changes the answer.
+    error_label_answer: Cell<Option<bool>>,
 }
 
 impl Scope<'_> {
@@ -271,7 +302,7 @@ impl Scope<'_> {
     }
 
     fn switched(&self, target: Emitter) -> Emitter {
-        self.switchboard.as_ref().map_or(target.clone(), |switchboard| switchboard.line(target, &self.meter))
+        self.switchboard.as_ref().map_or(target.clone(), |switchboard| switchboard.line(target, &self.meter, true))
     }
 
     fn label_router(&self, label: &str) -> Option<Emitter> {
@@ -285,7 +316,7 @@ impl Host for Scope<'_> {
     }
 
     fn environment(&self) -> &Environment {
-        &self.builder.state_folder.environment
+        &self.builder.takeover.state.environment
     }
 
     fn identity(&self) -> &str {
@@ -297,12 +328,32 @@ impl Host for Scope<'_> {
     }
 
     fn rejects(&self) -> Emitter {
-        let label = self.label_router(ERROR).filter(|_| self.label != ERROR);
-        label.map_or_else(|| self.set_aside(), |router| self.switched(Arc::new(Rejects(router))))
+        self.switched(match self.label_router(ERROR) {
+            Some(_) if self.label == ERROR => self.builder.dead_letters.rejects(FAILED_AGAIN),
+            Some(router) => Arc::new(Rejects(router)),
+            None => self.builder.dead_letters.rejects(NO_ERROR_LABEL),
+        })
     }
 
-    fn set_aside(&self) -> Emitter {
-        self.switched(self.builder.last_resort.1.clone())
+    fn has_error_label(&self) -> bool {
+        let answer = self.label != ERROR && self.builder.routers.contains_key(ERROR);
+        self.error_label_answer.set(Some(answer));
+        answer
+    }
+
+    fn dead_letters(&self, reason: &'static str) -> Emitter {
+        let target = self.builder.dead_letters.entrance(reason);
+        self.switchboard.as_ref().map_or(target.clone(), |switchboard| switchboard.line(target, &self.meter, false))
+    }
+
+    fn handover(&self) -> &Handover {
+        &self.builder.handover
+    }
+
+    fn state_path(&self, name: &str) -> PathBuf {
+        let path = self.environment().state_path(self.identity(), name);
+        self.builder.takeover.plugin_files.lock().push(path.clone());
+        path
     }
 
     fn output(&self, section: &Section) -> Result<Emitter, Error> {
@@ -310,7 +361,7 @@ impl Host for Scope<'_> {
         // A stand-in lets the other stores be checked too. The error still refuses the configuration.
         Ok(scope.and_then(|scope| scope.build_output(section)).unwrap_or_else(|error| {
             self.builder.store_errors.borrow_mut().push(error);
-            self.set_aside()
+            self.rejects()
         }))
     }
 

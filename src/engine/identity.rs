@@ -2,12 +2,14 @@
 //!
 //! Without an `@id`, a plugin is known by where it stands and by its type, not by its parameters: correcting an
 //! aggregator's address must not part an output from its chunks. But outputs that are alike in those are told apart by
-//! their parameters, since by their order, removing one would give its chunks to the next.
+//! their parameters, since by their order, removing one would give its chunks to the next. What an edit renames all the
+//! same is recognised by its keys in the manifest.
 
 use std::collections::{HashMap, HashSet};
 
 use twox_hash::XxHash3_64;
 
+use super::manifest::{self, Keys, SourceRecord};
 use crate::config::Section;
 
 pub struct Names {
@@ -37,14 +39,22 @@ pub fn own_id(section: &Section) -> Option<&str> {
     section.get("@id").or_else(|| section.get("id"))
 }
 
+fn kind(section: &Section) -> String {
+    section.type_param().map(|param| param.value.to_lowercase().replace(['_', '-'], "")).unwrap_or_default()
+}
+
 fn place(section: &Section) -> String {
-    let kind = section.type_param().map(|param| param.value.to_lowercase().replace(['_', '-'], ""));
-    format!(
-        "{} {} {}",
-        section.name,
-        Vec::from_iter(section.arg.split_whitespace()).join(" "),
-        kind.unwrap_or_default()
-    )
+    format!("{} {} {}", section.name, Vec::from_iter(section.arg.split_whitespace()).join(" "), kind(section))
+}
+
+fn hash(text: String) -> u64 {
+    XxHash3_64::oneshot(text.as_bytes())
+}
+
+fn without_id(section: &Section) -> Section {
+    let mut section = section.clone();
+    section.params.retain(|param| !["@id", "id"].contains(&&*param.key));
+    section
 }
 
 /// The places at which several of these sections are outputs.
@@ -57,11 +67,9 @@ pub fn crowded<'a>(sections: impl Iterator<Item = &'a Section>) -> HashSet<Strin
 impl Names {
     /// `None` if its `@id` is taken. `owner` is its label, or the `by_place` of the output that it stands in.
     pub fn take(section: &Section, owner: &str, crowded: &HashSet<String>, taken: &mut Taken) -> Option<Self> {
-        let (place, hash) = (place(section), |text: String| XxHash3_64::oneshot(text.as_bytes()));
-        let mut nameless = section.clone();
-        nameless.params.retain(|param| !["@id", "id"].contains(&&*param.key));
+        let place = place(section);
         let stem = format!("{}-{:016x}", section.name, hash(format!("{owner} {place}")));
-        let by_content = taken.next_twin(format!("{stem}-{:016x}", hash(nameless.outline())));
+        let by_content = taken.next_twin(format!("{stem}-{:016x}", hash(without_id(section).outline())));
         let by_place = if crowded.contains(&place) { by_content.clone() } else { taken.next_twin(stem) };
         let identity = match own_id(section) {
             Some(id) => Some(format!("id-{}", id.replace('%', "%25").replace('/', "%2F")))
@@ -69,5 +77,73 @@ impl Names {
             None => by_place.clone(),
         };
         Some(Self { identity, by_place, by_content })
+    }
+}
+
+/// An output is the same if it has the same `@id`, or else the same destination, or else the same place.
+pub fn output_keys(section: &Section, names: &Names) -> Keys {
+    let mut destination = without_id(section);
+    destination.arg.clear();
+    destination.children.retain(|child| child.name != "buffer");
+    destination.params.retain(|param| !param.key.starts_with("buffer_"));
+    let destination = destination.outline();
+    let keys = [
+        own_id(section).map(str::to_owned),
+        Some(format!("{} {destination}", names.by_place)),
+        Some(destination),
+        Some(names.by_place.clone()),
+    ];
+    keys.into_iter().map(|key| key.map(hash)).collect()
+}
+
+fn source_keys(section: &Section) -> Keys {
+    let with = |keys: &[&str]| {
+        let values: Option<Vec<&str>> = keys.iter().map(|key| Some(section.param(key)?.value.as_str())).collect();
+        values.map(|values| format!("{} {values:?}", kind(section)))
+    };
+    let keys = [
+        own_id(section).map(|id| format!("{} {id}", kind(section))),
+        Some(without_id(section).outline()),
+        with(&["pos_file"]),
+        with(&["path", "tag"]),
+        with(&["path"]),
+        with(&["tag"]),
+        with(&[]).filter(|_| own_id(section).is_none()),
+    ];
+    keys.into_iter().map(|key| key.map(hash)).collect()
+}
+
+/// Gives each source the identity that it had in the last run, so that its state stays its own when others are added,
+/// removed or moved.
+pub struct SourceIdentities {
+    /// For each source that is yet to be built, its keys and what it was called.
+    coming: std::vec::IntoIter<(Keys, Option<String>)>,
+    taken: HashSet<String>,
+    pub records: Vec<SourceRecord>,
+}
+
+impl SourceIdentities {
+    pub fn new<'a>(sources: impl Iterator<Item = &'a Section>, earlier: &[&SourceRecord]) -> Self {
+        let keys = Vec::from_iter(sources.map(source_keys));
+        let pairs = manifest::pair(&Vec::from_iter(earlier.iter().map(|old| &old.keys)), &Vec::from_iter(&keys));
+        let mut taken = HashSet::new();
+        // Two manifests may have used one name.
+        let names =
+            pairs.into_iter().map(|old| Some(earlier[old?].identity.clone()).filter(|name| taken.insert(name.clone())));
+        Self { coming: Vec::from_iter(keys.into_iter().zip(names)).into_iter(), taken, records: Vec::new() }
+    }
+
+    /// For each source in turn. `usual` is its identity if it is new.
+    pub fn next(&mut self, usual: &str) -> String {
+        let (keys, earlier) = self.coming.next().unwrap_or_default();
+        let identity = earlier.unwrap_or_else(|| {
+            let mut identity = usual.to_owned();
+            while !self.taken.insert(identity.clone()) {
+                identity.push('+');
+            }
+            identity
+        });
+        self.records.push(SourceRecord { identity: identity.clone(), keys });
+        identity
     }
 }

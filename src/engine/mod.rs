@@ -2,8 +2,10 @@
 
 mod build;
 pub mod builtins;
+mod dead_letters;
 mod flat;
 mod identity;
+mod manifest;
 mod metered;
 mod outline;
 mod outputs;
@@ -11,13 +13,13 @@ pub mod own_log;
 pub mod plugin_folders;
 pub mod reference;
 mod rehearsal;
-mod rejects;
 mod retired;
 mod routes;
 mod running;
 mod source;
 mod state_folder;
 pub mod system;
+mod takeover;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -27,14 +29,24 @@ use tokio::task::JoinSet;
 use crate::buffer::{Buffer, Layout};
 use crate::config::{self, Section};
 use crate::metrics::Meter;
-use crate::plugin::{Purpose, Registry, Service};
+use crate::plugin::{Handover, Purpose, Registry, Service};
 use crate::router::Router;
+use manifest::{OutputRecord, SourceRecord};
 use own_log::OwnLog;
 pub use rehearsal::Candidate;
 pub use routes::Node;
-pub use running::{Inheritance, Running};
+pub use running::Running;
 use source::Source;
-use state_folder::StateFolder;
+use takeover::Takeover;
+
+/// For the simulation, which has no use for a pipeline's threads and tasks.
+#[cfg(test)]
+pub mod parts {
+    pub use super::identity::{Names, SourceIdentities, output_keys};
+    pub use super::manifest::OutputRecord;
+    pub use super::state_folder::StateFolder;
+    pub use super::takeover::Takeover;
+}
 
 /// All plugins of a configuration, built and connected, with nothing opened.
 pub struct Pipeline {
@@ -44,7 +56,11 @@ pub struct Pipeline {
     routers: Vec<Arc<Router>>,
     services: Vec<Arc<dyn Service>>,
     buffers: Vec<Arc<Buffer>>,
-    state_folder: StateFolder,
+    /// One for each buffer.
+    output_records: Vec<OutputRecord>,
+    source_records: Vec<SourceRecord>,
+    takeover: Arc<Takeover>,
+    handover: Arc<Handover>,
     own_log: Option<OwnLog>,
     /// What has no effect.
     pub warnings: Vec<config::Error>,
@@ -58,8 +74,14 @@ impl Pipeline {
         config_path: &Path,
         registry: Registry,
         purpose: Purpose,
+        handover: Handover,
     ) -> Result<Self, Vec<config::Error>> {
-        build::pipeline(root, config_path, registry, purpose)
+        build::pipeline(root, config_path, registry, purpose, handover)
+    }
+
+    /// What the pipeline that follows this one is to be built with.
+    pub fn successor(&self) -> Handover {
+        self.handover.successor()
     }
 
     /// The outputs that write chunks.
@@ -67,12 +89,15 @@ impl Pipeline {
         &self.buffers
     }
 
-    pub fn state_folders(&self) -> impl Iterator<Item = &PathBuf> {
-        self.state_folder.folders()
+    /// The state folder, and those that earlier forms of the configuration may have had.
+    pub fn state_folders(&self) -> Vec<PathBuf> {
+        self.takeover.folders()
     }
 
-    fn has_layout(&self, layout: &Layout) -> bool {
-        self.buffers.iter().any(|buffer| buffer.layouts().contains(layout))
+    /// Wherever chunks may lie, of this configuration or of the last run.
+    pub fn layouts(&self) -> Vec<Layout> {
+        let own = self.buffers.iter().flat_map(|buffer| buffer.layouts());
+        own.chain(self.takeover.earlier_layouts()).cloned().collect()
     }
 
     async fn start_services(&self) {

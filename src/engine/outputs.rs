@@ -7,16 +7,12 @@ use parking_lot::Mutex;
 
 use super::build::Scope;
 use super::flat::Role;
-use super::identity::Names;
+use super::identity::{self, Names};
 use super::metered::Metered;
 use super::rehearsal::Preview;
 use crate::buffer::{Buffer, Intake, Layout, Places, Settings, Storage, Store, Style, Writers};
 use crate::config::{Error, Section};
 use crate::plugin::{Destination, Emitter, Host, Inject, Output, Profile, Purpose};
-
-pub fn entrance(buffer: Arc<Buffer>, purpose: Purpose) -> Emitter {
-    if purpose == Purpose::Rehearsal { Arc::new(Preview(buffer)) } else { buffer }
-}
 
 impl Scope<'_> {
     pub fn build_output(&self, section: &Section) -> Result<Emitter, Error> {
@@ -54,8 +50,8 @@ impl Scope<'_> {
         };
         self.builder.plans.borrow_mut().insert(section.place.to_string(), settings.clone());
         let buffer = Arc::new(Buffer::new(self.name.clone(), settings, places, intake, writers, self.rejects()));
-        self.builder.buffers.borrow_mut().push(buffer.clone());
-        Ok(entrance(buffer, self.environment().purpose))
+        self.builder.buffers.borrow_mut().push((buffer.clone(), identity::output_keys(section, &self.names)));
+        Ok(if self.environment().purpose == Purpose::Rehearsal { Arc::new(Preview(buffer)) } else { buffer })
     }
 
     fn secondary(&self, primary: &Section, settings: &Settings) -> Result<Option<Arc<dyn Output>>, Error> {
@@ -75,7 +71,7 @@ impl Scope<'_> {
     }
 
     fn places(&self, section: &Section, settings: &Settings, default_path: Option<PathBuf>) -> Result<Places, Error> {
-        let (state, disk) = (&self.builder.state_folder, &self.environment().disk);
+        let (state, disk) = (&self.builder.takeover.state, &self.environment().disk);
         let Names { identity, by_place, by_content } = &self.names;
         let mut names = vec![identity, by_place, by_content];
         names.dedup();
@@ -84,6 +80,7 @@ impl Scope<'_> {
             own: Store { disk: disk.clone(), layout, modes: settings.modes },
             former,
             aside: state.aside.clone(),
+            leftover: self.handover().share(identity, Arc::default),
         };
         let style = match settings.storage {
             Storage::Memory => return Ok(places(former[0].clone(), former)),

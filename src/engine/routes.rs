@@ -118,11 +118,6 @@ impl Walk<'_> {
             Some(tag) => Tags::Exactly(tag.into()),
             None => Tags::Any,
         };
-        if is("tail") && !section.has("pos_file") {
-            self.advice.push(
-                section.error("without a `pos_file`, lines that are written while the agent is stopped are missed"),
-            );
-        }
         self.unrepeatable = UNREPEATABLE.into_iter().find(|name| is(name)).map(str::to_owned);
         self.worker = workers.first();
         self.drawn.clear();
@@ -133,8 +128,9 @@ impl Walk<'_> {
             .extend(["path", "port", "tag"].iter().filter_map(|key| Some(format!("{key} {}", value(section, key)?))));
         node.next = self.label(value(section, "@label").unwrap_or(ROOT), &tags);
         if !node.next.iter().any(|rule| rule.section.starts_with("<match")) {
-            self.advice
-                .push(section.error_at("tag", "no <match> takes the events of this source, so they are dropped"));
+            self.advice.push(
+                section.error_at("tag", "no <match> takes the events of this source, so they become dead letters"),
+            );
         }
         node
     }
@@ -201,9 +197,12 @@ impl Walk<'_> {
     fn find_losses(&mut self, output: &Section, settings: &Settings, kind: &str) {
         let buffer = output.children.iter().find(|child| child.name == "buffer").unwrap_or(output);
         let waits = settings.flush_after != Some(Duration::ZERO) || !same_name(kind, "stdout");
-        if let Some(source) = self.unrepeatable.as_ref().filter(|_| !settings.is_persistent() && waits) {
+        if let Some(source) =
+            self.unrepeatable.as_ref().filter(|_| !settings.is_persistent() && !settings.saves_received && waits)
+        {
             let loss = format!("a crash loses what this memory buffer holds from the `{source}` source");
-            self.advice.push(buffer.error(loss).with_help("give it `@type file` and a `path`"));
+            self.advice
+                .push(buffer.error(loss).with_help("leave its `@type` out, or give it `@type file` and a `path`"));
         }
         if settings.overflow == Overflow::DropOldestChunk {
             self.advice.push(buffer.error_at("overflow_action", "this buffer drops its oldest events when it is full"));

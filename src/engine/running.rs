@@ -4,16 +4,17 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
+use parking_lot::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, timeout_at};
 
 use super::Pipeline;
 use super::source::{self, Source};
-use crate::buffer::Layout;
+use super::takeover::{Plan, Takeover};
 use crate::event::Block;
-use crate::metrics::Meter;
-use crate::net::Handover;
-use crate::plugin::StartError;
+use crate::metrics::{Meter, spawn_blocking};
+use crate::net::Sockets;
+use crate::plugin::{Handover, StartError};
 
 /// How long a stop waits for outputs, before and after the listeners close. Saving what is left comes on top.
 /// The second flush has time of its own, so that an output that hangs does not use up that of the others.
@@ -22,32 +23,41 @@ const STOP_DEADLINES: [Duration; 2] = [Duration::from_secs(7), Duration::from_se
 /// How long after a burst its buffers are kept for the next.
 const SPARE_MEMORY_LASTS: Duration = Duration::from_secs(30);
 
-/// What a pipeline that has given way leaves to the next. One that fails to start leaves it as it was.
+const MANIFEST_RETRY: Duration = Duration::from_secs(5);
+
+/// The sources that run on through a reload, with their batches held. A start that fails leaves them as they were.
 #[derive(Default)]
-pub struct Inheritance {
-    /// They still run, with their batches held.
-    sources: Vec<Source>,
-    /// Where its buffers have left their chunks, each with its output's identity.
-    layouts: Vec<(String, Layout)>,
-    _sockets: Option<Handover>,
+pub struct StayingSources(Mutex<Vec<Source>>);
+
+/// Shares what the engine itself hands from one pipeline to the next.
+pub fn handed_over(handover: &Handover) -> (Arc<StayingSources>, Arc<Sockets>) {
+    (handover.share("", Arc::default), handover.share("", Arc::default))
 }
 
 impl Pipeline {
+    async fn begin_takeover(&self) -> Result<Plan, StartError> {
+        let outputs = self.output_records.clone();
+        let sources = self.source_records.clone();
+        let takeover = self.takeover.clone();
+        let handover = self.handover.clone();
+        let plan = spawn_blocking(move || takeover.begin(&outputs, &sources, &handover)).await;
+        plan.map_err(std::io::Error::other)
+            .flatten()
+            .map_err(|error| StartError::cannot("read what the last run has left", error))
+    }
+
     /// Outputs start first and sources last. If one cannot, the others are stopped again.
-    pub async fn start(mut self, inheritance: &mut Inheritance) -> Result<Running, StartError> {
+    pub async fn start(mut self) -> Result<Running, StartError> {
+        let (staying, sockets) = handed_over(&self.handover);
         let order = Vec::from_iter(self.sources.iter().map(|source| source.recipe.clone()));
-        let is_inherited = |source: &mut Source| inheritance.sources.iter().any(|old| old.recipe == source.recipe);
+        let is_inherited = |source: &mut Source| staying.0.lock().iter().any(|old| old.recipe == source.recipe);
         let twins = Vec::from_iter(self.sources.extract_if(.., is_inherited));
         for source in &mut self.sources {
             source.check_free().await?;
         }
-        for buffer in &self.buffers {
-            let mut left =
-                inheritance.layouts.iter_mut().filter(|(identity, _)| *identity == buffer.settings().identity);
-            if let Some((_, layout)) = left.find(|(_, layout)| !self.has_layout(layout)) {
-                buffer.take_chunks_from(layout).await?;
-            }
-            buffer.open().await?;
+        let plan = self.begin_takeover().await?;
+        for (buffer, former) in self.buffers.iter().zip(&plan.former) {
+            buffer.open(former.clone()).await?;
         }
         self.start_services().await;
         // Listeners come before the first write, since an output may be sending to one of them.
@@ -67,19 +77,24 @@ impl Pipeline {
 
         let pipeline = &mut running.pipeline;
         for twin in twins {
-            let old = inheritance.sources.extract_if(.., |old| old.recipe == twin.recipe).next();
+            let old = staying.0.lock().extract_if(.., |old| old.recipe == twin.recipe).next();
             pipeline.sources.extend(old.map(|old| old.take_place_of(twin)));
         }
         pipeline.sources.sort_by_key(|source| order.iter().position(|recipe| *recipe == source.recipe));
         let meters = pipeline.sources.iter().map(|source| &source.meter).chain(&pipeline.meters);
         Meter::publish(meters.map(Arc::clone).collect());
-        // Only now is it certain that their outputs do not come back.
-        let left =
-            inheritance.layouts.drain(..).map(|(_, layout)| layout).filter(|layout| !pipeline.has_layout(layout));
-        left.for_each(|layout| pipeline.state_folder.set_aside(layout));
-        pipeline.state_folder.set_orphans_aside();
+        let takeover = pipeline.takeover.clone();
+        let _ = spawn_blocking(move || takeover.finish(&plan)).await;
+        sockets.release();
+        pipeline.handover.finish();
         Ok(running)
     }
+}
+
+/// Returns whether any of it is left to save.
+async fn save_manifest(takeover: &Arc<Takeover>) -> bool {
+    let takeover = takeover.clone();
+    spawn_blocking(move || takeover.save()).await.unwrap_or(false)
 }
 
 pub struct Running {
@@ -105,6 +120,12 @@ impl Running {
             loop {
                 tokio::time::sleep(SPARE_MEMORY_LASTS).await;
                 Block::release_spare();
+            }
+        });
+        let takeover = self.pipeline.takeover.clone();
+        self.timers.spawn(async move {
+            while save_manifest(&takeover).await {
+                tokio::time::sleep(MANIFEST_RETRY).await;
             }
         });
         for service in self.pipeline.services.clone() {
@@ -143,17 +164,17 @@ impl Running {
     }
 
     /// As `stop`, except for the sources that `next` has too.
-    pub async fn give_way_to(self, next: &Pipeline) -> Inheritance {
-        let sockets = Handover::begin();
-        let layouts = self
-            .pipeline
-            .buffers
-            .iter()
-            .map(|buffer| (buffer.settings().identity.clone(), buffer.own_layout()))
-            .collect();
+    pub async fn give_way_to(self, next: &Pipeline) {
+        let (staying, sockets) = handed_over(&self.pipeline.handover);
+        sockets.keep();
         let stays = |source: &Source| next.sources.iter().any(|twin| twin.recipe == source.recipe);
         let sources = self.stop_by(STOP_DEADLINES.map(|wait| Instant::now() + wait), stays).await;
-        Inheritance { sources, layouts, _sockets: Some(sockets) }
+        *staying.0.lock() = sources;
+    }
+
+    /// What the pipeline that follows this one is to be built with.
+    pub fn successor(&self) -> Handover {
+        self.pipeline.successor()
     }
 
     async fn drain(&mut self, deadline: Instant) {
@@ -204,11 +225,13 @@ impl Running {
         for buffer in &self.pipeline.buffers {
             buffer.close(deadlines[1]).await;
         }
-        let (staying, ending): (Vec<_>, Vec<_>) = self.pipeline.sources.into_iter().partition(stays);
-        join_all(ending.into_iter().map(Source::close)).await;
+        // What they save settles receipts, for which the sources' positions wait.
         for service in &self.pipeline.services {
             service.close().await;
         }
+        save_manifest(&self.pipeline.takeover).await;
+        let (staying, ending): (Vec<_>, Vec<_>) = self.pipeline.sources.into_iter().partition(stays);
+        join_all(ending.into_iter().map(Source::close)).await;
         staying
     }
 }

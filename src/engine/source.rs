@@ -114,11 +114,11 @@ struct Held {
 }
 
 impl Switchboard {
-    /// Twins ask for the same lines in the same order.
-    pub fn line(self: &Arc<Self>, target: Emitter, meter: &Arc<Meter>) -> Emitter {
+    /// Twins ask for the same lines in the same order. What `is_counted` is among the source's events.
+    pub fn line(self: &Arc<Self>, target: Emitter, meter: &Arc<Meter>, is_counted: bool) -> Emitter {
         let targets = &mut self.lines.write().targets;
         targets.push(target);
-        Arc::new(Line { switchboard: self.clone(), number: targets.len() - 1, meter: meter.clone() })
+        Arc::new(Line { switchboard: self.clone(), number: targets.len() - 1, meter: meter.clone(), is_counted })
     }
 }
 
@@ -141,14 +141,17 @@ struct Line {
     switchboard: Arc<Switchboard>,
     number: usize,
     meter: Arc<Meter>,
+    is_counted: bool,
 }
 
 impl Sink for Line {
     fn take(&self, batch: Batch, pressure: &mut Pressure) {
         let _entered = self.meter.enter();
-        self.meter.add(Count::Received, batch.entries.count());
-        self.meter.add(Count::Bytes, batch.entries.bytes().len());
-        watch::show(&batch.tag, Step::Read(&batch.entries));
+        if self.is_counted {
+            self.meter.add(Count::Received, batch.entries.count());
+            self.meter.add(Count::Bytes, batch.entries.bytes().len());
+            watch::show(&batch.tag, Step::Read(&batch.entries));
+        }
         match &*self.switchboard.lines.read() {
             Lines { targets, held: None } => targets[self.number].take(batch, pressure),
             Lines { held: Some(held), .. } => {

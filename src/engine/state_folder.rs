@@ -3,15 +3,14 @@
 //! | folder | holds |
 //! | --- | --- |
 //! | `spill/OUTPUT` | the chunks of a memory buffer that waited too long, or were left at a stop |
-//! | `aside` | chunks that could not be delivered, and the damaged ends of others |
-//! | `rejected` | records that were meant for `@ERROR`, where there is no such label |
+//! | `aside` | dead letters: chunks that could not be delivered, and the damaged ends of others |
+//! | `rejected` | dead letters: input that gave no event, and events that no output took |
 //! | `handed-back` | chunks whose lines a rollback has left for Fluentd to read again |
 //! | `plugins` | what plugins remember |
 
 use std::collections::HashSet;
 use std::env;
 use std::ffi::OsString;
-use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -22,16 +21,21 @@ use twox_hash::XxHash3_64;
 use super::system::System;
 use crate::buffer::{Aside, Layout, Store};
 use crate::config::Section;
-use crate::disk::{Disk, folder_of};
-use crate::metrics::{self, Count};
-use crate::plugin::{Chunking, Environment, Purpose};
+use crate::disk::{Disk, Modes, folder_of};
+use crate::plugin::{Environment, Purpose};
+
+/// Dead letters may hold anything, such as the secrets that a filter was to remove.
+const PRIVATE: Modes = Modes { file: 0o600, folder: 0o700 };
+/// The part of its disk that `rejected` may take.
+const DISK_SHARE: u64 = 10;
 
 pub struct StateFolder {
     pub environment: Environment,
     pub aside: Arc<Aside>,
     pub rejected: Arc<Aside>,
-    /// Where the state folder was, or would have been, under an earlier form of the configuration.
-    former: Vec<PathBuf>,
+    /// Where the state folder would be if the configuration lacked what puts it where it is. The last one is named
+    /// after the configuration.
+    pub alternatives: Vec<PathBuf>,
     /// The outputs that have asked for their spill folder.
     owners: Mutex<HashSet<OsString>>,
 }
@@ -41,69 +45,44 @@ impl StateFolder {
         let mut candidates: Vec<PathBuf> = system.root_dir.iter().cloned().collect();
         add_beside_pos_files(root, &mut candidates);
         candidates.push(by_configuration(config_path));
-        let (state_folder, modes, limit) = (candidates.remove(0), system.modes(), system.set_aside_limit_size.0);
-        let capped = |name: &str, limit| Arc::new(Aside::new(disk.clone(), state_folder.join(name), modes, limit));
+        let state_folder = candidates.remove(0);
+        let modes = system.modes();
+        let limit = system.set_aside_limit_size.0;
+        let disk_share = disk.size(&state_folder).map_or(u64::MAX, |size| size / DISK_SHARE);
+        let private = if modes == Modes::default() { PRIVATE } else { modes };
+        let capped = |name: &str, limit| Arc::new(Aside::new(disk.clone(), state_folder.join(name), private, limit));
         Self {
             aside: capped("aside", limit),
-            rejected: capped("rejected", limit / 4),
+            rejected: capped("rejected", disk_share.min(limit / 4)),
             environment: Environment { disk, modes, state_folder, purpose },
-            former: candidates,
+            alternatives: candidates,
             owners: Mutex::default(),
         }
     }
 
-    /// The state folder, and those of earlier forms of the configuration.
+    /// The state folder and its alternatives.
     pub fn folders(&self) -> impl Iterator<Item = &PathBuf> {
-        std::iter::once(&self.environment.state_folder).chain(&self.former)
-    }
-
-    fn spill_folders(&self) -> impl Iterator<Item = PathBuf> {
-        self.folders().map(|folder| folder.join("spill"))
+        std::iter::once(&self.environment.state_folder).chain(&self.alternatives)
     }
 
     /// Where an output spills to, followed by where it may have spilled before.
     pub fn spill_layouts(&self, identity: &str) -> Vec<Layout> {
         self.owners.lock().insert(identity.into());
-        self.spill_folders().map(|spill| Layout::in_folder(spill.join(identity))).collect()
+        self.folders().map(|folder| Layout::in_folder(folder.join("spill").join(identity))).collect()
     }
 
-    /// Chunks that were spilled for an output that is no longer configured would otherwise lie there unseen.
-    pub fn set_orphans_aside(&self) {
-        for spill in self.spill_folders() {
-            let names = self.environment.disk.list(&spill).unwrap_or_default();
-            for name in names.into_iter().filter(|name| !self.owners.lock().contains(name)) {
-                self.set_aside(Layout::in_folder(spill.join(name)));
-            }
-        }
+    /// The spill folders in a state folder that no output of this configuration has asked for.
+    pub fn unowned_spills(&self, state_folder: &Path) -> Vec<Layout> {
+        let spill = state_folder.join("spill");
+        let names = self.environment.disk.list(&spill).unwrap_or_default().into_iter();
+        names
+            .filter(|name| !self.owners.lock().contains(name))
+            .map(|name| Layout::in_folder(spill.join(name)))
+            .collect()
     }
 
-    /// For the chunks of an output that is gone.
-    pub fn set_aside(&self, layout: Layout) {
-        let store = Store { disk: self.environment.disk.clone(), layout, modes: self.environment.modes };
-        let (folder, moved_to) = (store.layout.folder.display(), self.aside.folder().display());
-        match self.move_aside(&store) {
-            Ok(0) => {}
-            Ok(events) => {
-                metrics::count(Count::SetAside, events);
-                tracing::warn!(%folder, %moved_to, events, "chunks of an output that is gone are set aside; `tailfwd buffer replay` can send them");
-            }
-            Err(error) => tracing::warn!(%folder, %error, "chunks of an output that is gone stay where they are"),
-        }
-    }
-
-    fn move_aside(&self, store: &Store) -> io::Result<usize> {
-        let mut events = 0;
-        for found in store.recover(&Chunking::default(), false)? {
-            self.aside.keep(
-                &store.view(&found)?,
-                found.label.is_formatted,
-                "its output is no longer configured",
-                None,
-            )?;
-            store.remove(&[found.saved.path])?;
-            events += found.label.count;
-        }
-        Ok(events)
+    pub fn store(&self, layout: &Layout) -> Store {
+        Store { disk: self.environment.disk.clone(), layout: layout.clone(), modes: self.environment.modes }
     }
 }
 

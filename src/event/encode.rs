@@ -2,7 +2,7 @@
 //!
 //! `rmp` does the rare cases. Writing to a `Vec` cannot fail, which is why its results are dropped.
 
-use super::Text;
+use super::{Text, decode};
 
 #[inline]
 pub fn nil(out: &mut Vec<u8>) {
@@ -85,6 +85,17 @@ pub fn array_header(out: &mut Vec<u8>, items: usize) {
 #[inline]
 pub fn map_header(out: &mut Vec<u8>, fields: usize) {
     let _ = rmp::encode::write_map_len(out, fields as u32);
+}
+
+/// For a record's field: the bytes as they are if they are one msgpack value, and otherwise as text.
+pub fn value_or_text(out: &mut Vec<u8>, bytes: &[u8]) {
+    // The record around it takes one level of nesting.
+    let nested = [&[0x91], bytes].concat();
+    if decode::value_length(&nested) == Ok(nested.len()) {
+        out.extend_from_slice(bytes)
+    } else {
+        text(out, Text::new(bytes))
+    }
 }
 
 /// A string in its encoded form, for a key or value that is written again and again.

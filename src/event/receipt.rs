@@ -14,7 +14,8 @@ use parking_lot::Mutex;
 pub enum Guarantee {
     /// Once it is delivered or synced to disk. For a source that can wait, and can read the batch again.
     Durable,
-    /// Once it is in its buffers, and synced if they are file buffers. For a source whose sender waits for an answer.
+    /// The same, but it is synced without delay, and a buffer with `@type memory` only has to have taken it. For a source
+    /// that cannot read the batch again.
     Buffered,
 }
 
@@ -37,11 +38,21 @@ struct Ticket {
 struct State {
     open_parts: usize,
     outcome: Outcome,
+    claimant: Claimant,
     waker: Option<Waker>,
     /// Settled when this ticket ends, however it ends.
     forgiving: Option<Receipt>,
     /// End as this ticket does.
     joined: Vec<Receipt>,
+}
+
+/// Who holds a ticket's claim.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Claimant {
+    Source,
+    /// A plugin that the batch has passed.
+    Watcher,
+    Nobody,
 }
 
 /// Travels with a batch. Whoever holds it settles it once the events are safe, and dropping it is a failure.
@@ -58,6 +69,7 @@ impl Receipt {
         let state = Mutex::new(State {
             open_parts: 1,
             outcome: Outcome::Settled,
+            claimant: Claimant::Source,
             waker: None,
             forgiving: None,
             joined: Vec::new(),
@@ -86,9 +98,46 @@ impl Receipt {
     /// One receipt for events that come from several batches. It is `Durable` if any of the parts is.
     pub fn join(parts: Vec<Self>) -> Self {
         let is_durable = parts.iter().any(|part| part.guarantee() == Guarantee::Durable);
-        let (receipt, _) = Self::issue(if is_durable { Guarantee::Durable } else { Guarantee::Buffered });
+        Self::join_as(if is_durable { Guarantee::Durable } else { Guarantee::Buffered }, parts)
+    }
+
+    pub(crate) fn join_as(guarantee: Guarantee, parts: Vec<Self>) -> Self {
+        let (receipt, _) = Self::issue(guarantee);
         receipt.ticket.state.lock().joined = parts;
         receipt
+    }
+
+    /// A receipt to join with a batch's, whose claim tells a plugin when the events that it has passed on are safe.
+    pub(crate) fn watcher(guarantee: Guarantee) -> (Self, Claim) {
+        let (receipt, claim) = Self::issue(guarantee);
+        receipt.ticket.state.lock().claimant = Claimant::Watcher;
+        (receipt, claim)
+    }
+
+    /// A receipt for which the batch's sources wait, and its watchers do not. Two plugins that each waited for the
+    /// other's receipts would wait for ever.
+    pub(crate) fn past_watchers(self) -> Self {
+        let mut parts = Vec::new();
+        self.split_for_sources(&mut parts);
+        let guarantee = self.guarantee();
+        self.settle();
+        Self::join_as(guarantee, parts)
+    }
+
+    fn split_for_sources(&self, parts: &mut Vec<Self>) {
+        let state = self.ticket.state.lock();
+        state.joined.iter().chain(&state.forgiving).for_each(|part| part.split_for_sources(parts));
+        let is_of_source = state.claimant == Claimant::Source && state.forgiving.is_none();
+        drop(state);
+        parts.extend(is_of_source.then(|| self.split()));
+    }
+
+    /// Whether a sender waits for its answer until this is settled.
+    pub(crate) fn has_waiting_sender(&self) -> bool {
+        let state = self.ticket.state.lock();
+        let is_own = state.claimant == Claimant::Source && state.forgiving.is_none();
+        (is_own && self.guarantee() == Guarantee::Buffered)
+            || state.joined.iter().chain(&state.forgiving).any(Self::has_waiting_sender)
     }
 
     /// Says that this part of the batch is safe.
@@ -119,7 +168,17 @@ impl Drop for Receipt {
 #[derive(Debug)]
 pub struct Claim(Arc<Ticket>);
 
+impl Drop for Claim {
+    fn drop(&mut self) {
+        self.0.state.lock().claimant = Claimant::Nobody;
+    }
+}
+
 impl Claim {
+    pub(crate) fn guarantee(&self) -> Guarantee {
+        self.0.guarantee
+    }
+
     /// `None` until every part of the receipt has been settled or dropped.
     pub fn outcome(&self) -> Option<Outcome> {
         let state = self.0.state.lock();
@@ -172,6 +231,18 @@ mod tests {
         assert_eq!(claim.outcome(), None);
         drop(part);
         assert_eq!((claim.outcome(), part_claim.outcome()), (Some(Outcome::Settled), Some(Outcome::Failed)));
+    }
+
+    #[test]
+    fn a_receipt_past_the_watchers_keeps_only_the_source_waiting() {
+        let ((receipt, source), (watching, watcher)) =
+            (Receipt::issue(Guarantee::Buffered), Receipt::watcher(Guarantee::Buffered));
+        let held = Receipt::join(vec![receipt, watching]).past_watchers();
+        assert_eq!((source.outcome(), watcher.outcome()), (None, Some(Outcome::Settled)));
+        let unclaimed = Receipt::issue(Guarantee::Buffered).0;
+        assert!(held.has_waiting_sender() && !unclaimed.has_waiting_sender());
+        held.settle();
+        assert_eq!(source.outcome(), Some(Outcome::Settled));
     }
 
     #[tokio::test]

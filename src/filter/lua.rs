@@ -1,4 +1,7 @@
 //! The `lua` filter.
+//!
+//! What a script holds back cannot be seen from outside. So a batch that meets a `state` with anything in it is safe only
+//! once that is saved, and without one, tailed lines of which nothing came are safe only once `tick` has run.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -9,7 +12,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::config::{self, Seconds};
-use crate::event::{Batch, Entries, Retagged, Tag};
+use crate::event::{Batch, Entries, Guarantee, Receipt, Retagged, Tag};
 use crate::lua::{Options, Role, Script};
 use crate::metrics::warn_throttled;
 use crate::plugin::{Emitter, Filter, Filtered, Plugin, Pressure, Setup, Sink};
@@ -34,6 +37,8 @@ impl Plugin for Params {
             script,
             own: Arc::new(OwnEvents { router: setup.emitter()?, on_their_way: Mutex::default() }),
             has_news: false,
+            has_received: false,
+            swallowed: Vec::new(),
         }))
     }
 }
@@ -44,6 +49,10 @@ struct LuaFilter {
     own: Arc<OwnEvents>,
     /// Whether events have come since the last `tick`.
     has_news: bool,
+    /// Whether any of those cannot be read again.
+    has_received: bool,
+    /// For events that may be held in variables that are not saved.
+    swallowed: Vec<Receipt>,
 }
 
 /// Routes what the script emits, and knows it again by the very allocation of its tag.
@@ -62,10 +71,11 @@ impl Sink for OwnEvents {
 }
 
 impl LuaFilter {
-    fn route(&self, retagged: Retagged, out: &mut Filtered) {
+    fn route(&self, retagged: Retagged, receipt: Receipt, out: &mut Filtered) {
         for (_, tag, entries) in retagged.groups {
-            out.emit(&(self.own.clone() as Emitter), Batch { tag, entries, receipt: out.hold() });
+            out.emit(&(self.own.clone() as Emitter), Batch { tag, entries, receipt: receipt.split() });
         }
+        receipt.settle();
     }
 }
 
@@ -76,9 +86,12 @@ impl Filter for LuaFilter {
         }
         self.has_news = true;
         let (mut retagged, mut held) = (Retagged::default(), out.entries.bytes().len());
+        let (guarantee, mut of_retagged) = (out.receipt.guarantee(), vec![out.hold()]);
+        self.has_received |= guarantee == Guarantee::Buffered;
         self.script.hold(|script| {
+            let (had_state, mut has_swallowed) = (script.machine().has_state(), false);
             for event in entries.iter() {
-                let machine = script.machine();
+                let (machine, before) = (script.machine(), held);
                 match machine.filter(tag, event, held) {
                     Ok(()) => machine.each_emitted(|emitted| {
                         held += emitted.add_to(match emitted.tag {
@@ -88,9 +101,21 @@ impl Filter for LuaFilter {
                     }),
                     Err(reason) => out.reject(event, reason),
                 }
+                has_swallowed |= held == before;
+            }
+            if had_state || script.machine().has_state() {
+                let checkpoint = script.checkpoint();
+                let released = checkpoint.release(guarantee);
+                of_retagged.push(released.split());
+                out.answer_for(vec![released]);
+                if checkpoint.is_running() {
+                    checkpoint.hold(out.hold(), has_swallowed);
+                }
+            } else if has_swallowed && guarantee == Guarantee::Durable && script.machine().has_function("tick") {
+                self.swallowed.push(out.hold().past_watchers());
             }
         });
-        self.route(retagged, out);
+        self.route(retagged, Receipt::join(of_retagged), out);
     }
 
     fn period(&self) -> Option<Duration> {
@@ -99,8 +124,14 @@ impl Filter for LuaFilter {
 
     fn tick(&mut self, out: &mut Filtered) {
         self.has_news = false;
-        let mut retagged = Retagged::default();
+        let guarantee = if std::mem::take(&mut self.has_received) { Guarantee::Buffered } else { Guarantee::Durable };
+        let (mut retagged, mut receipts) = (Retagged::default(), std::mem::take(&mut self.swallowed));
         let result = self.script.hold(|script| {
+            let checkpoint = script.checkpoint();
+            receipts.push(checkpoint.release(guarantee));
+            if checkpoint.is_failing() {
+                receipts.append(&mut checkpoint.take_all());
+            }
             let machine = script.machine();
             let result = machine.prompt("tick", false);
             // Even after an error, since `state` may already count them as gone.
@@ -112,7 +143,7 @@ impl Filter for LuaFilter {
         if let Err(cause) = result {
             warn_throttled!(self.script.path(); cause, "a script's `tick` has failed");
         }
-        self.route(retagged, out);
+        self.route(retagged, Receipt::join_as(guarantee, receipts), out);
     }
 
     fn finish(&mut self, out: &mut Filtered) {

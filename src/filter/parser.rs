@@ -6,8 +6,8 @@ use serde::Deserialize;
 use super::patient::Patient;
 use crate::config;
 use crate::event::{Accessor, Entries, Event, EventTime, Raw, Record, Tag, Text, Value, decode, encode};
-use crate::metrics::excerpt;
-use crate::plugin::{Filter, Filtered, ParseError, Parsed, Parser, Plugin, Reading, Setup};
+use crate::metrics::{excerpt, warn_throttled};
+use crate::plugin::{DeadLetters, Filter, Filtered, ParseError, Parsed, Parser, Plugin, Reading, Setup};
 
 const NO_FIELDS: &[u8] = &[0x80];
 
@@ -52,6 +52,9 @@ impl Plugin for Params {
         let filter = ParserFilter {
             parser,
             estimates_time: estimate.transpose()?.flatten().unwrap_or(true),
+            // A record that goes on is no dead letter.
+            rejects: self.emit_invalid_record_to_error && (!self.reserve_data || setup.host.has_error_label()),
+            dead_letters: setup.dead_letters(),
             params: self,
             scrubbed: Vec::new(),
             remainder: Vec::new(),
@@ -66,6 +69,9 @@ struct ParserFilter {
     parser: Box<dyn Parser>,
     /// Whether a text that has no time gives the present one, and not the event's own.
     estimates_time: bool,
+    /// Whether a record that fails goes to `@ERROR`.
+    rejects: bool,
+    dead_letters: DeadLetters,
     /// The text with its invalid bytes replaced.
     scrubbed: Vec<u8>,
     /// The record without its `key_name` field.
@@ -94,11 +100,17 @@ impl Filter for ParserFilter {
             if self.params.reserve_data && out.entries.count() == count_before {
                 self.keep(event, &mut out.entries);
             }
-            if let Err(failure) = outcome
-                && self.params.emit_invalid_record_to_error
-            {
-                out.reject(event, std::fmt::from_fn(|f| failure.describe(self.params.key_name.source(), f)));
+            if let Err(failure) = outcome {
+                let reason = std::fmt::from_fn(|f| failure.describe(self.params.key_name.source(), f));
+                if self.rejects {
+                    out.reject(event, reason);
+                } else if self.params.emit_invalid_record_to_error {
+                    warn_throttled!(tag; tag = &**tag, %reason, "a record goes on unparsed");
+                }
             }
+        }
+        if self.params.emit_invalid_record_to_error && !self.params.reserve_data {
+            self.dead_letters.keep(&mut parsed.unusable, (tag, None), &out.receipt, &mut out.pressure);
         }
     }
 }

@@ -14,7 +14,7 @@ const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 pub enum Frame<'a> {
     Message(Message<'a>),
     /// A whole value that is no message. What follows it can still be read.
-    Stray,
+    Stray(&'a [u8]),
     /// A message of at least this size is over the limit, and is dropped.
     Oversize(usize),
 }
@@ -128,15 +128,16 @@ impl Decoder {
         let scan = self.restart_scan();
         let bytes = &self.buffer[self.start..][..size];
         self.start += size;
-        let message = match scan {
-            Scan::Msgpack(scan) => Message::parse(bytes, &scan, size),
+        let (message, value) = match scan {
+            Scan::Msgpack(scan) => (Message::parse(bytes, &scan, size), bytes),
             _ => {
                 self.converted.clear();
                 json::read(Text::new(bytes), &mut self.converted).map_err(|error| Error::Json(error.to_string()))?;
-                MsgpackScan::of(&self.converted).and_then(|scan| Message::parse(&self.converted, &scan, size))
+                let value = &self.converted[..];
+                (MsgpackScan::of(value).and_then(|scan| Message::parse(value, &scan, size)), value)
             }
         };
-        Ok(message.map_or(Frame::Stray, Frame::Message))
+        Ok(message.map_or(Frame::Stray(value), Frame::Message))
     }
 
     /// Appends the reply to a message whose `chunk` option was `id`, in the connection's encoding.

@@ -7,6 +7,7 @@ use crate::event::decode::{self, Malformed};
 use crate::event::{Block, Entries, EventTime, Raw, Value};
 
 const MAX_TAG_LENGTH: usize = 64 << 10;
+const MOST_KEPT_APART: usize = 10_000;
 
 pub struct Message<'a> {
     pub tag: &'a [u8],
@@ -59,13 +60,14 @@ pub struct Collector {
     count: usize,
     /// The events that came without a time.
     pub timeless: usize,
-    /// The events that were left out, and what was wrong with the first.
-    pub skipped: Option<(usize, Malformed)>,
+    /// The entries that were left out, each with what is wrong with it.
+    pub skipped: Vec<(Vec<u8>, Malformed)>,
+    pub skipped_count: usize,
 }
 
 impl Collector {
     pub fn new(now: EventTime) -> Self {
-        Self { now, bytes: Block::default(), count: 0, timeless: 0, skipped: None }
+        Self { now, bytes: Block::default(), count: 0, timeless: 0, skipped: Vec::new(), skipped_count: 0 }
     }
 
     /// After an error nothing of the message has been added.
@@ -116,10 +118,10 @@ impl Collector {
                 return;
             }
             // Where an entry has no end, the next one cannot be found.
-            let Some(scan) = MsgpackScan::of(rest) else { return self.skip(Malformed::NotMsgpack) };
+            let Some(scan) = MsgpackScan::of(rest) else { return self.skip(&[rest], Malformed::NotMsgpack) };
             match array_fields(rest, &scan) {
                 Some([time, record, ..]) => self.add_event(time, record, zero_is_now),
-                None => self.skip(Malformed::NotAnEntry),
+                None => self.skip(&[&rest[..scan.passed()]], Malformed::NotAnEntry),
             }
             rest = &rest[scan.passed()..];
         }
@@ -137,17 +139,17 @@ impl Collector {
         self.timeless += usize::from(is_timeless);
         let replacement = match moment {
             _ if is_timeless => Some(self.now),
-            None => return self.skip(Malformed::NotAnEntry),
+            None => return self.skip(&[&[0x92], time, record], Malformed::NotAnEntry),
             Some(_) => moment.filter(|_| is_float(time)),
         };
         if !matches!(Raw::new(record).value(), Value::Map(_)) {
-            return self.skip(Malformed::NotAnEntry);
+            return self.skip(&[&[0x92], time, record], Malformed::NotAnEntry);
         }
         // Each level of nesting takes a byte, so a short record needs no look.
         if record.len() > crate::event::MAX_DEPTH
             && let Err(flaw) = decode::value_length(record)
         {
-            return self.skip(flaw);
+            return self.skip(&[&[0x92], time, record], flaw);
         }
         self.bytes.make_room(1 + time.len() + record.len());
         self.bytes.push(0x92);
@@ -160,8 +162,14 @@ impl Collector {
     }
 
     #[cold]
-    fn skip(&mut self, flaw: Malformed) {
-        self.skipped.get_or_insert((0, flaw)).0 += 1;
+    fn skip(&mut self, entry: &[&[u8]], flaw: Malformed) {
+        self.skipped_count += 1;
+        // Each entry that is kept apart takes some room, and may be a single byte.
+        let is_crowded = self.skipped.len() >= MOST_KEPT_APART;
+        match self.skipped.last_mut().filter(|_| is_crowded) {
+            Some((last, _)) => entry.iter().for_each(|part| last.extend_from_slice(part)),
+            None => self.skipped.push((entry.concat(), flaw)),
+        }
     }
 }
 

@@ -38,12 +38,12 @@ impl Decoded {
         decoder.buffer().extend_from_slice(bytes);
         while let Some(frame) = decoder.next_frame()? {
             match frame {
-                Frame::Stray => self.strays += 1,
+                Frame::Stray(_) => self.strays += 1,
                 Frame::Oversize(_) => self.oversize += 1,
                 Frame::Message(message) => {
                     let mut collector = Collector::new(NOW);
                     collector.add(&message, LIMIT as u64)?;
-                    self.skipped += collector.skipped.map_or(0, |(count, _)| count);
+                    self.skipped += collector.skipped_count;
                     let (tag, entries) = (String::from_utf8_lossy(message.tag), collector.into_entries());
                     assert_eq!(decode::valid_prefix(entries.bytes()).length, entries.bytes().len());
                     self.events.extend(entries.iter().map(|event| (tag.to_string(), event.time, view(event.record))));

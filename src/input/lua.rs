@@ -12,7 +12,7 @@ use tokio::task::JoinHandle;
 use tokio::time::MissedTickBehavior;
 
 use crate::config::{self, Seconds};
-use crate::event::{Batch, Guarantee, Receipt, Retagged};
+use crate::event::{Batch, Guarantee, Retagged};
 use crate::lua::{Http, Options, Role, Script};
 use crate::metrics::{inherit, warn_throttled};
 use crate::plugin::{Emitter, Input, Plugin, Pressure, Setup, StartError};
@@ -84,6 +84,7 @@ impl Poller {
             }
             let (own_tag, emitter) = (self.tag.clone(), self.emitter.clone());
             let polled = self.script.hold_blocking(move |script| {
+                let receipt = script.checkpoint().release(Guarantee::Buffered);
                 let (machine, mut retagged, mut pressure) =
                     (script.machine(), Retagged::default(), Pressure::default());
                 let result = machine.prompt("poll", own_tag.is_some());
@@ -92,8 +93,9 @@ impl Poller {
                     emitted.add_to(retagged.group(0, emitted.tag.or(own_tag.as_deref()).unwrap_or_default()));
                 });
                 for (_, tag, entries) in retagged.groups {
-                    emitter.take(Batch { tag, entries, receipt: Receipt::issue(Guarantee::Buffered).0 }, &mut pressure);
+                    emitter.take(Batch { tag, entries, receipt: receipt.split() }, &mut pressure);
                 }
+                receipt.settle();
                 (pressure, result)
             });
             let result;

@@ -50,6 +50,10 @@ impl<Place> Pending<Place> {
         }
     }
 
+    pub fn last_mut(&mut self) -> Option<&mut Place> {
+        self.0.back_mut().map(|(place, _)| place)
+    }
+
     /// Takes the oldest batch if it is safe. If it has not ended, `waker` is woken when it does.
     pub fn pop_settled(&mut self, waker: &Waker) -> Option<Place> {
         let is_settled = |claim: &Claim| claim.poll(waker) == Poll::Ready(Outcome::Settled);

@@ -47,7 +47,7 @@ impl Storage {
                 (path, None)
             }
             Some(folder) => (folder.join("worker0/storage.json"), Some((folder, "storage.json".into()))),
-            None => (root.join("plugins").join(format!("{}.json", setup.host.identity())), by_id),
+            None => (setup.host.state_path("json"), by_id),
         };
         Ok(Self { path, former, environment })
     }

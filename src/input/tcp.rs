@@ -26,7 +26,7 @@ pub struct Params {
     /// What ends a message.
     #[serde(default = "socket::newline")]
     delimiter: String,
-    /// A longer message is dropped and counted.
+    /// A longer message becomes a dead letter.
     #[serde(default = "message_length_limit")]
     message_length_limit: Size,
     /// A field to set to the sender's address.
@@ -77,11 +77,12 @@ impl Plugin for Params {
                 max_connections: self.max_connections.get(),
                 patience: self.stall_timeout.0,
                 tls: Acceptor::from_section(section)?,
+                sockets: setup.sockets(),
             },
             framing: socket::delimited(section, &self.delimiter)?,
             max_length: self.message_length_limit.0 as usize,
             clients: clients.transpose()?,
-            intake: Intake::new(&self.tag, Plain::read(setup)?, senders, setup.emitter()?),
+            intake: Intake::new(&self.tag, Plain::read(setup)?, senders, setup)?,
         };
         Ok(streams.into_input())
     }

@@ -8,7 +8,7 @@ use crate::config::{self, Seconds, Size};
 use crate::net::ListenUdp;
 use crate::plugin::{Input, Plugin, Setup};
 
-/// Parses each UDP datagram as its `<parse>` section says. Events whose buffer is full are dropped and counted.
+/// Parses each UDP datagram as its `<parse>` section says. Events whose buffer is full become dead letters.
 /// `tag_key` in an `<extract>` section takes the tag from the record.
 #[derive(Deserialize, JsonSchema)]
 pub struct Params {
@@ -46,7 +46,7 @@ fn port() -> u16 {
 }
 
 fn message_length_limit() -> Size {
-    Size::kib(4)
+    Size::kib(64)
 }
 
 fn remove_newline() -> bool {
@@ -65,8 +65,9 @@ impl Plugin for Params {
             port: self.port,
             max_length: self.body_size_limit.unwrap_or(self.message_length_limit).0 as usize,
             receive_buffer_size: self.receive_buffer_size.map(|size| size.0 as usize).or(transport.receive_buffer_size),
+            sockets: setup.sockets(),
         };
-        let intake = Intake::new(&self.tag, Plain::read(setup)?, senders, setup.emitter()?);
+        let intake = Intake::new(&self.tag, Plain::read(setup)?, senders, setup)?;
         Ok(Datagrams { listen, removes_newline: self.remove_newline, intake }.into_input())
     }
 }

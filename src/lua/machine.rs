@@ -201,6 +201,15 @@ impl Machine {
         lua.load(include_str!("sandbox.lua")).set_name(OWN_CODE).call(host)
     }
 
+    /// Whether `state` holds anything.
+    pub fn has_state(&self) -> bool {
+        matches!(self.lua.globals().raw_get("state"), Ok(Value::Table(state)) if !state.is_empty())
+    }
+
+    pub fn has_function(&self, name: &str) -> bool {
+        matches!(self.lua.globals().raw_get(name), Ok(Value::Function(_)))
+    }
+
     /// The `state` table as bytes.
     pub fn snapshot(&mut self) -> Result<Vec<u8>, String> {
         let (limit, script) = (self.recipe.memory_limit, self.recipe.path.display().to_string());

@@ -7,14 +7,14 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use serde_json::{Map, Value as Json};
-use twox_hash::{XxHash3_64, XxHash3_128};
+use twox_hash::XxHash3_64;
 
 use super::files::Files;
 use super::machine::{Limits, Machine, Recipe, Role};
 use super::{Http, params, state};
 use crate::config::{self, Seconds, Section, Size};
 use crate::metrics::{spawn_blocking, warn_throttled};
-use crate::plugin::{SCRIPT_KEY, Service, Setup, StoredState};
+use crate::plugin::{Checkpoint, Holder, SCRIPT_KEY, Service, Setup};
 
 const EDIT_CHECK: Duration = Duration::from_millis(500);
 const SAVE_PERIOD: Duration = Duration::from_secs(5);
@@ -37,9 +37,8 @@ struct Shared {
     /// The values of `params` at the load of the configuration.
     params: Map<String, Json>,
     running: Mutex<Running>,
-    store: StoredState,
-    /// Takes a stored state that cannot be read, before it is overwritten.
-    unread_store: StoredState,
+    /// Saves `state`.
+    checkpoint: Arc<Checkpoint>,
     /// Taken before `running`.
     keeper: Mutex<Keeper>,
 }
@@ -53,7 +52,6 @@ struct Running {
 struct Keeper {
     /// The files of the last attempt at a load, whether it succeeded or not.
     tried: Arc<Mutex<Files>>,
-    saved_hash: u128,
     next_save: Instant,
 }
 
@@ -78,13 +76,8 @@ impl Script {
             name: path.display().to_string(),
             params: values,
             running: Mutex::new(Running { machine, is_dirty: false }),
-            store: setup.stored_state(&stored_name),
-            unread_store: setup.stored_state(&format!("{stored_name}.unread")),
-            keeper: Mutex::new(Keeper {
-                tried: files,
-                saved_hash: XxHash3_128::oneshot(state::EMPTY),
-                next_save: Instant::now(),
-            }),
+            checkpoint: Checkpoint::new(setup.stored_state(&stored_name)),
+            keeper: Mutex::new(Keeper { tried: files, next_save: Instant::now() }),
         }));
         setup.host.add_service(Arc::new(script.clone()));
         Ok(script)
@@ -129,11 +122,6 @@ impl Script {
         let call = move || script.hold(|held| http.enabled(|| calls(held)));
         spawn_blocking(call).await.map_err(|panic| panic.to_string())
     }
-
-    async fn aside(&self, work: fn(&Shared)) {
-        let script = self.0.clone();
-        let _ = spawn_blocking(move || work(&script)).await;
-    }
 }
 
 fn limits(section: &Section) -> Result<Limits, config::Error> {
@@ -154,6 +142,10 @@ pub struct Held<'a> {
 }
 
 impl Held<'_> {
+    pub fn checkpoint(&self) -> &Checkpoint {
+        &self.script.checkpoint
+    }
+
     /// The machine for the next call. What the last one emitted must have been taken.
     #[inline]
     pub fn machine(&mut self) -> &mut Machine {
@@ -180,7 +172,7 @@ impl Shared {
                 .then_some(Machine { memory_failures: 0, ..fresh })
         };
         let restarted = (current.and_then(|state| roomy(&state)).map(|fresh| (fresh, "kept")))
-            .or_else(|| Some((roomy(&self.store.load().ok()??)?, "as it was last saved")))
+            .or_else(|| Some((roomy(&self.checkpoint.file().load().ok()??)?, "as it was last saved")))
             .or_else(|| Some((roomy(state::EMPTY)?, "emptied")));
         machine.is_choked = false;
         if let Some((fresh, state)) = restarted {
@@ -189,18 +181,20 @@ impl Shared {
         }
     }
 
-    fn resume(&self) {
-        let (mut keeper, mut running) = (self.keeper.lock(), self.running.lock());
-        let resumed = self.store.load().map_err(|error| error.to_string()).and_then(|stored| {
-            let Some(stored) = stored else { return Ok(()) };
-            running.machine =
-                self.restart(&running.machine, &stored).inspect_err(|_| drop(self.unread_store.save(&stored)))?;
-            keeper.saved_hash = XxHash3_128::oneshot(&stored);
-            Ok(())
+    /// Returns the stored `state`.
+    fn resume(&self) -> Vec<u8> {
+        let (mut running, file) = (self.running.lock(), self.checkpoint.file());
+        let resumed = file.load().map_err(|error| error.to_string()).and_then(|stored| {
+            let Some(stored) = stored else { return Ok(state::EMPTY.into()) };
+            // One that cannot be read is copied before it is overwritten.
+            let machine = self.restart(&running.machine, &stored);
+            running.machine = machine.inspect_err(|_| drop(file.beside("unread").save(&stored)))?;
+            Ok(stored)
         });
-        if let Err(cause) = resumed {
+        resumed.unwrap_or_else(|cause| {
             tracing::warn!(script = self.name, cause, "a script starts without its stored `state`");
-        }
+            state::EMPTY.into()
+        })
     }
 
     fn take_up_edit(&self, keeper: &mut Keeper) {
@@ -212,7 +206,7 @@ impl Shared {
         let (script, mut running) = (self.name.as_str(), self.running.lock());
         let state = running.machine.snapshot().unwrap_or_else(|cause| {
             tracing::warn!(script, cause, "the edited script gets `state` as it was last saved");
-            self.store.load().ok().flatten().unwrap_or(state::EMPTY.into())
+            self.checkpoint.file().load().ok().flatten().unwrap_or(state::EMPTY.into())
         });
         keeper.tried = Arc::default();
         match Machine::load(&self.recipe, &keeper.tried, &Arc::default(), &state) {
@@ -224,54 +218,42 @@ impl Shared {
         }
     }
 
-    fn save(&self, keeper: &mut Keeper) {
-        let (start, mut running) = (Instant::now(), self.running.lock());
-        if !std::mem::take(&mut running.is_dirty) {
-            return;
-        }
-        let (locked, snapshot) = (Instant::now(), running.machine.snapshot());
-        drop(running);
-        // A large state may hold up the script for a twentieth of the time.
-        keeper.next_save = start + SAVE_PERIOD.max(20 * locked.elapsed());
-        let saved = snapshot.and_then(|state| {
-            let hash = XxHash3_128::oneshot(&state);
-            if hash != keeper.saved_hash {
-                self.store.save(&state).map_err(|error| error.to_string())?;
-                keeper.saved_hash = hash;
-            }
-            Ok(())
-        });
-        if let Err(cause) = saved {
-            self.running.lock().is_dirty = true;
-            warn_throttled!(self.name; script = self.name, cause, "`state` cannot be saved");
-        }
-    }
-
     fn look_after(&self) {
         let mut keeper = self.keeper.lock();
         self.take_up_edit(&mut keeper);
-        if Instant::now() >= keeper.next_save {
-            self.save(&mut keeper);
+        if Instant::now() >= keeper.next_save && std::mem::take(&mut self.running.lock().is_dirty) {
+            keeper.next_save = Instant::now() + SAVE_PERIOD;
+            self.checkpoint.note_change();
         }
+    }
+}
+
+impl Holder for Shared {
+    fn snapshot(&self, _: bool) -> Result<Vec<u8>, String> {
+        self.running.lock().machine.snapshot()
     }
 }
 
 #[async_trait]
 impl Service for Script {
     async fn start(&self) {
-        self.aside(Shared::resume).await;
+        let script = self.0.clone();
+        if let Ok(stored) = spawn_blocking(move || script.resume()).await {
+            self.0.checkpoint.start(self.0.clone(), &stored);
+        }
     }
 
     async fn run(&self) {
         loop {
             tokio::time::sleep(EDIT_CHECK).await;
-            self.aside(Shared::look_after).await;
+            let script = self.0.clone();
+            let _ = spawn_blocking(move || script.look_after()).await;
         }
     }
 
     async fn close(&self) {
         self.0.recipe.http.iter().for_each(|http| http.stop());
-        self.aside(|script| script.save(&mut script.keeper.lock())).await;
+        self.0.checkpoint.close(self.0.clone()).await;
     }
 }
 

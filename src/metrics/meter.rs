@@ -22,29 +22,33 @@ thread_local! {
 }
 
 /// Takes what belongs to no plugin.
-static AGENT: LazyLock<Arc<Meter>> = LazyLock::new(|| Meter::new(About::internal("agent"), None));
+static AGENT: LazyLock<Arc<Meter>> = LazyLock::new(|| Meter::new(About::internal("agent"), None, Arc::default()));
 /// The meters of the running pipeline.
 static BOARD: Mutex<Vec<Arc<Meter>>> = Mutex::new(Vec::new());
 
 /// Adds what only the plugin knows. It may block for a moment, and must not keep the plugin alive.
 type Probe = Arc<dyn Fn(&mut Report) + Send + Sync>;
 
+pub struct Counters([AtomicU64; Count::ALL.len()]);
+
+impl Default for Counters {
+    fn default() -> Self {
+        Self(std::array::from_fn(|_| AtomicU64::new(0)))
+    }
+}
+
 pub struct Meter {
     pub about: Mutex<About>,
     pub log_level: Option<LevelFilter>,
-    counters: Arc<[AtomicU64; Count::ALL.len()]>,
+    counters: Arc<Counters>,
     probes: Mutex<Vec<Probe>>,
     /// The newest last, each with the place in the code that reported it.
     problems: Mutex<VecDeque<(&'static str, Instant, String)>>,
 }
 
 impl Meter {
-    /// It counts on from where the running pipeline's plugin of the same identity stands.
-    pub fn new(about: About, log_level: Option<LevelFilter>) -> Arc<Self> {
-        let board = BOARD.lock();
-        let earlier = board.iter().find(|meter| meter.about.lock().identity == about.identity);
-        let fresh = || Arc::new(std::array::from_fn(|_| AtomicU64::new(0)));
-        let counters = earlier.map_or_else(fresh, |meter| meter.counters.clone());
+    /// It counts on from where the `counters` stand, which may be those of the same plugin before a reload.
+    pub fn new(about: About, log_level: Option<LevelFilter>, counters: Arc<Counters>) -> Arc<Self> {
         let (about, probes, problems) = (Mutex::new(about), Mutex::default(), Mutex::default());
         Arc::new(Self { about, log_level, counters, probes, problems })
     }
@@ -78,12 +82,7 @@ impl Meter {
     }
 
     pub fn add(&self, what: Count, amount: usize) {
-        self.counters[what as usize].fetch_add(amount as u64, Ordering::Relaxed);
-    }
-
-    /// Returns the count, and starts it again.
-    pub fn take(&self, what: Count) -> usize {
-        self.counters[what as usize].swap(0, Ordering::Relaxed) as usize
+        self.counters.0[what as usize].fetch_add(amount as u64, Ordering::Relaxed);
     }
 
     pub fn add_probe(&self, probe: impl Fn(&mut Report) + Send + Sync + 'static) {
@@ -103,15 +102,15 @@ impl Meter {
         let mut report = Report::new(self.about.lock().clone());
         let probes = self.probes.lock().clone();
         probes.iter().for_each(|probe| probe(&mut report));
-        for &what in Count::ALL.iter().filter(|&&what| what < Count::Left) {
-            report.add(what, self.counters[what as usize].load(Ordering::Relaxed));
+        for &what in Count::ALL.iter().filter(|&&what| what < Count::Withdrawn) {
+            report.add(what, self.counters.0[what as usize].load(Ordering::Relaxed));
         }
         let problem = |(_, time, text): &(_, Instant, String)| Problem {
             seconds_ago: time.elapsed().as_secs(),
             text: text.clone(),
         };
         report.warnings = self.problems.lock().iter().rev().map(problem).collect();
-        report.settle(self.counters[Count::Withdrawn as usize].load(Ordering::Relaxed));
+        report.settle(self.counters.0[Count::Withdrawn as usize].load(Ordering::Relaxed));
         report
     }
 

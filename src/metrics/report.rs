@@ -23,9 +23,6 @@ counts! {
     Unparsed, TooLong, Invalid, Unmatched, Overflow, Refused, Damaged, Unsaved,
     // What is not events.
     Bytes, Batches, Writes, FailedWrites, SlowWrites, WriteMilliseconds, LostBytes, Opened, Closed, Rotated, Throttled,
-    // What a buffer tells the one that follows it at a reload: the events that it left on disk, and has therefore
-    // counted, and the seconds for which it had been stuck.
-    Left, LeftStuck,
     // Events that an output has rejected out of a chunk, which to its buffer look delivered.
     Withdrawn,
 }
@@ -54,7 +51,7 @@ impl Category {
 
 #[derive(Clone, Deserialize, Serialize)]
 pub struct About {
-    /// The `@id`, or else one that is made of the identity.
+    /// The `@id`, or else one that is made of the section.
     pub id: String,
     pub category: Category,
     #[serde(rename = "type")]
@@ -63,8 +60,6 @@ pub struct About {
     pub section: String,
     pub place: String,
     pub label: String,
-    #[serde(skip)]
-    pub identity: String,
     #[serde(skip)]
     pub has_own_id: bool,
     /// The section's own parameters, without secrets.
@@ -75,8 +70,8 @@ pub struct About {
 impl About {
     pub fn internal(name: &str) -> Self {
         let (place, label, config) = Default::default();
-        let [id, kind, section, identity] = [name; 4].map(String::from);
-        Self { id, category: Category::Internal, kind, section, place, label, identity, has_own_id: false, config }
+        let [id, kind, section] = [name; 3].map(String::from);
+        Self { id, category: Category::Internal, kind, section, place, label, has_own_id: false, config }
     }
 
     /// For people.

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 pub use endpoint::{Endpoint, Lookup, host_name_of, resolve};
 pub use network::parse_network;
-pub use server::{Burst, Connection, Handover, Inbox, Listen, ListenUdp, ListenUnix, Server};
+pub use server::{Burst, Connection, Inbox, Listen, ListenUdp, ListenUnix, Server, Sockets};
 pub use stream::Stream;
 
 /// Fails with "`what` within 10s" if the step takes longer than `limit`.

@@ -29,6 +29,6 @@ impl Plugin for Params {
         let warning =
             setup.section.error("`tdlog` has only the placeholder key, so events that reach it are set aside");
         setup.warn(warning.with_help("remove this section"));
-        Ok(Destination::Direct(setup.host.set_aside()))
+        Ok(Destination::Direct(setup.host.dead_letters("`tdlog` has no key")))
     }
 }

@@ -23,13 +23,18 @@ impl Plugin for Params {
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         let script = Script::new(setup, Options { role: Role::Parser, path: self.path, http: None })?;
-        Ok(Box::new(LuaParser { script, rejects: setup.rejects(), reading: Reading::default() }))
+        Ok(Box::new(LuaParser {
+            script,
+            rejects: setup.host.has_error_label().then(|| setup.rejects()),
+            reading: Reading::default(),
+        }))
     }
 }
 
 struct LuaParser {
     script: Script,
-    rejects: Emitter,
+    /// Without an `@ERROR` label, the source keeps the text as a dead letter all the same.
+    rejects: Option<Emitter>,
     reading: Reading,
 }
 
@@ -48,7 +53,10 @@ impl Parser for LuaParser {
             Ok(has_any) => has_any.then_some(()).ok_or(ParseError::NoMatch),
             Err(reason) => {
                 // A filter rejects its own event, and a source that keeps unmatched lines passes this one on.
-                if !self.reading.keeps_tag && !self.reading.keeps_unmatched {
+                if let Some(rejects) = &self.rejects
+                    && !self.reading.keeps_tag
+                    && !self.reading.keeps_unmatched
+                {
                     let mut entries = Entries::default();
                     entries.push(out.now, |record| {
                         encode::map_header(record, 1);
@@ -56,7 +64,7 @@ impl Parser for LuaParser {
                         encode::text(record, text);
                     });
                     let batch = Batch { tag: out.tag.clone(), entries, receipt: Receipt::issue(Guarantee::Buffered).0 };
-                    self.rejects.reject(batch, &reason, &mut Pressure::default());
+                    rejects.reject(batch, &reason, &mut Pressure::default());
                 }
                 Err(ParseError::Invalid(reason.into()))
             }

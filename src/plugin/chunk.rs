@@ -51,6 +51,10 @@ impl ChunkKey {
     pub fn field(&self, name: &str) -> Option<Raw<'_>> {
         self.variables.iter().find(|(key, _)| key == name).map(|(_, value)| Raw::new(value))
     }
+
+    pub(crate) fn text(&self, name: &str) -> Option<String> {
+        Some(String::from_utf8_lossy(self.field(name)?.as_text()?).into_owned())
+    }
 }
 
 /// Keeps what an output has noted about its attempts to write one chunk.

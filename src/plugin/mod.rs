@@ -8,12 +8,15 @@
 //! | [`Formatter`] | makes bytes of an event |
 //! | [`Output`] | writes a chunk. The host buffers, formats and retries for it |
 
+mod checkpoint;
 mod chunk;
 mod chunking;
 mod compression;
+mod dead_letters;
 mod emitter;
 pub(crate) mod extract;
 mod filter;
+mod handover;
 pub(crate) mod inject;
 mod output;
 mod parser;
@@ -40,12 +43,15 @@ pub use parser::{Framing, ParseError, Parsed, Parser, Reading};
 pub use registry::{Kind, Registry};
 pub use setup::{Setup, StoredState};
 
+pub(crate) use checkpoint::{Checkpoint, HELD, Holder, Ticket};
 pub(crate) use chunk::{Notebook, read_entries};
 pub(crate) use chunking::{Chunking, Slicing};
 pub(crate) use compression::{Compression, Effort};
+pub(crate) use dead_letters::{DeadLetters, Flaw, Unusable};
 pub(crate) use emitter::Gate;
 pub(crate) use extract::Extract;
 pub(crate) use filter::text_of;
+pub(crate) use handover::Handover;
 pub(crate) use inject::{Inject, host_name};
 pub(crate) use parser::READY_CHECK;
 pub(crate) use registry::{Entry, SCRIPT_KEY};
@@ -105,7 +111,7 @@ pub trait Input: Send {
 
 /// A source that takes its lines from `tailfwd try`.
 #[doc(hidden)]
-pub trait Rehearsal {
+pub trait Rehearsal: Send {
     /// The file as which it reads them.
     fn file(&self) -> Option<&Path> {
         None

@@ -54,6 +54,10 @@ pub enum WriteError {
     /// The chunk itself may be the cause. It is retried, but does not hold up the others for ever.
     #[error("{0}")]
     Failed(String),
+    /// The place that the chunk's key names, such as a folder, takes nothing at present. The chunks of that key wait for
+    /// the retry, and others go on.
+    #[error("{0}")]
+    Blocked(String),
     /// No retry can help. The chunk goes to the secondary output, or is set aside.
     #[error("{0}")]
     Rejected(String),

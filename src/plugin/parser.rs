@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
-use super::{Pressure, Sink};
+use super::{Flaw, Pressure, Sink, Unusable};
 use crate::event::{Batch, Bookmark, Entries, Event, EventTime, InvalidRecord, Receipt, Retagged, Tag, Text, encode};
 use crate::metrics::{self, Count, excerpt, warn_throttled};
 
@@ -95,6 +95,8 @@ pub struct Parsed {
     /// The events under the source's tag.
     pub entries: Entries,
     retagged: Retagged,
+    /// What did not parse. The source takes it to its dead letters.
+    pub(crate) unusable: Unusable,
     /// Past this footprint the source refuses the whole text, so a parser need not go on.
     pub(crate) limit: usize,
 }
@@ -108,7 +110,7 @@ impl Parsed {
     /// `capacity` is a guess at the bytes of the entries.
     pub(crate) fn with_capacity(tag: Tag, now: EventTime, capacity: usize) -> Self {
         let (entries, retagged) = (Entries::with_capacity(capacity), Retagged::with_room(capacity));
-        Self { tag, now, entries, retagged, limit: usize::MAX }
+        Self { tag, now, entries, retagged, unusable: Unusable::default(), limit: usize::MAX }
     }
 
     pub(crate) fn is_over_limit(&self) -> bool {
@@ -146,7 +148,7 @@ impl Parsed {
         self.retagged.clear();
     }
 
-    /// Accounts for text that did not parse and, with `keep`, passes it on as `unmatched_line`.
+    /// Accounts for text that did not parse. With `keep` it goes on as `unmatched_line`, and else is a dead letter.
     #[cold]
     pub(crate) fn unmatched(&mut self, text: Text<'_>, error: &ParseError, keep: bool) {
         warn_throttled!((&self.tag, *error == ParseError::NoMatch); tag = &*self.tag, "{error}: {:?}", excerpt(text.bytes()));
@@ -158,6 +160,7 @@ impl Parsed {
             });
         } else {
             metrics::count(Count::Unparsed, 1);
+            self.unusable.add(Flaw::Unparsed, self.now, text.bytes(), error);
         }
     }
 

@@ -1,16 +1,17 @@
 //! What a plugin is given while it is built.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{Chunking, Emitter, Formatter, Kind, Parser, Pressure, Profile, Registry, Service};
+use super::{Chunking, DeadLetters, Emitter, Formatter, Handover, Kind, Parser, Pressure, Profile, Registry, Service};
 use crate::config::{self, Section};
 use crate::disk::{self, Disk, Modes};
 use crate::event::{Batch, Entries};
 use crate::matcher::MessageMatcher;
+use crate::net::Sockets;
 
 /// What all plugins of an agent share.
 #[derive(Clone)]
@@ -20,6 +21,12 @@ pub struct Environment {
     /// Made on first use.
     pub state_folder: PathBuf,
     pub purpose: Purpose,
+}
+
+impl Environment {
+    pub fn state_path(&self, identity: &str, name: &str) -> PathBuf {
+        self.state_folder.join("plugins").join(format!("{identity}.{name}"))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,15 +46,23 @@ pub trait Host {
     fn identity(&self) -> &str;
     /// The router of a label, or with `None` the one that the plugin stands in. `None` if there is no such label.
     fn router(&self, label: Option<&str>) -> Option<Emitter>;
-    /// Takes events to `@ERROR` or, without that label, sets them aside.
+    /// Takes events to `@ERROR` or, without that label, keeps them as dead letters.
     fn rejects(&self) -> Emitter;
-    /// Sets events aside, also where there is an `@ERROR` label.
-    fn set_aside(&self) -> Emitter;
+    /// Whether `rejects` leads to `@ERROR`.
+    fn has_error_label(&self) -> bool;
+    /// Keeps events as dead letters, also where there is an `@ERROR` label.
+    fn dead_letters(&self, reason: &'static str) -> Emitter;
+    fn handover(&self) -> &Handover;
     /// Builds an output that this plugin owns, such as a `<store>`. The host starts and stops it.
     fn output(&self, section: &Section) -> Result<Emitter, config::Error>;
     fn chunking(&self, section: &Section, profile: &Profile) -> Result<Chunking, config::Error>;
     fn add_service(&self, service: Arc<dyn Service>);
     fn warn(&self, warning: config::Error);
+
+    /// A file of the plugin's own in the state folder. `name` ends its name.
+    fn state_path(&self, name: &str) -> PathBuf {
+        self.environment().state_path(self.identity(), name)
+    }
 
     /// For a name that plugins share. False if another of this configuration has given it another meaning.
     fn declare(&self, _name: &str, _meaning: &str) -> bool {
@@ -70,9 +85,17 @@ impl Setup<'_> {
         self.host.router(label).ok_or_else(unknown)
     }
 
-    /// Takes events to `@ERROR` or, without that label, sets them aside.
+    /// Takes events to `@ERROR` or, without that label, keeps them as dead letters.
     pub fn rejects(&self) -> Emitter {
         self.host.rejects()
+    }
+
+    pub(crate) fn dead_letters(&self) -> DeadLetters {
+        DeadLetters::new(|reason| self.host.dead_letters(reason))
+    }
+
+    pub(crate) fn sockets(&self) -> Sockets {
+        Sockets::clone(&self.host.handover().share("", Arc::default))
     }
 
     /// Whether this output is a `<secondary>`. Its [`Profile`] then has no effect, and it gets chunks in the form that its
@@ -148,9 +171,7 @@ impl Setup<'_> {
 
     /// A small file of this plugin's own in the state folder. `name` ends the file's name.
     pub fn stored_state(&self, name: &str) -> StoredState {
-        let environment = self.host.environment().clone();
-        let path = environment.state_folder.join("plugins").join(format!("{}.{name}", self.host.identity()));
-        StoredState { environment, path }
+        StoredState::new(self.host.environment(), self.host.state_path(name))
     }
 }
 
@@ -186,10 +207,23 @@ pub struct StoredState {
 }
 
 impl StoredState {
+    pub(crate) fn new(environment: &Environment, path: PathBuf) -> Self {
+        Self { environment: environment.clone(), path }
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Another file, whose name goes on with `name`.
+    pub(crate) fn beside(&self, name: &str) -> Self {
+        Self::new(&self.environment, self.path.with_added_extension(name))
+    }
+
     /// `None` if nothing was ever saved.
     pub fn load(&self) -> io::Result<Option<Vec<u8>>> {
         match self.environment.disk.read(&self.path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => Ok(None),
             read => read.map(Some),
         }
     }

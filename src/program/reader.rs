@@ -11,7 +11,7 @@ use super::records::{Cut, MAX_RECORD, Records, Syntax};
 use crate::config::{self, Section, same_name};
 use crate::event::{Batch, Entries, EventTime, Guarantee, Receipt, Tag, Text};
 use crate::metrics::{self, Count, excerpt, warn_throttled};
-use crate::plugin::{Emitter, Extract, Parsed, Parser, Pressure, READY_CHECK, Setup};
+use crate::plugin::{DeadLetters, Emitter, Extract, Flaw, Parsed, Parser, Pressure, READY_CHECK, Setup};
 use crate::ruby::Encoding;
 
 /// All that a pipe holds.
@@ -36,6 +36,7 @@ pub struct Reader {
     tag_prefix: Option<String>,
     emitter: Emitter,
     rejects: Emitter,
+    dead_letters: DeadLetters,
 }
 
 impl Reader {
@@ -59,6 +60,7 @@ impl Reader {
             tag_prefix: tagging.prefix.map(str::to_owned),
             emitter: setup.emitter()?,
             rejects: setup.rejects(),
+            dead_letters: setup.dead_letters(),
         })
     }
 
@@ -106,6 +108,7 @@ impl Reader {
         let take = |cut: Cut<'_>| match cut {
             Cut::Record(text) if was_killed => {
                 warn_throttled!(parsed.tag; tag = &*parsed.tag, "the command ended inside a record: {:?}", excerpt(text));
+                parsed.unusable.add(Flaw::Unfinished, parsed.now, text, "the command ended inside it");
             }
             cut => parse(&mut *self.parser, cut, &mut parsed),
         };
@@ -113,10 +116,12 @@ impl Reader {
         finished.map(|()| self.emit(parsed)).unwrap_or_default()
     }
 
-    fn emit(&mut self, parsed: Parsed) -> Pressure {
+    fn emit(&mut self, mut parsed: Parsed) -> Pressure {
         // A program's output cannot be read again, so nobody holds the claim.
         let batch = |tag, entries| Batch { tag, entries, receipt: Receipt::issue(Guarantee::Buffered).0 };
         let (mut pressure, now) = (Pressure::default(), parsed.now);
+        let (receipt, _) = Receipt::issue(Guarantee::Buffered);
+        self.dead_letters.keep(&mut parsed.unusable, (&self.tag, None), &receipt, &mut pressure);
         for (tag, mut entries) in parsed.into_parts() {
             if let Some(extract) = &mut self.extract {
                 let (mut sorted, mut refused) = (Parsed::new(tag.clone(), now), None);
@@ -158,7 +163,9 @@ fn parse(parser: &mut dyn Parser, cut: Cut<'_>, out: &mut Parsed) {
         Cut::TooLong(start) => {
             metrics::count(Count::TooLong, 1);
             warn_throttled!(out.tag; tag = &*out.tag, limit = MAX_RECORD, "a record is too long, and skipped: {:?}", excerpt(start));
+            out.unusable.add(Flaw::TooLong, out.now, start, "the start of a record over 16 MiB");
         }
+        Cut::Rest(rest) => out.unusable.add(Flaw::TooLong, out.now, rest, "more of a record over 16 MiB"),
     }
 }
 

@@ -15,8 +15,10 @@ pub enum Syntax {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Cut<'a> {
     Record(&'a [u8]),
-    /// The start of a record that is skipped.
+    /// The start of a record that is over the limit.
     TooLong(&'a [u8]),
+    /// More of that record.
+    Rest(&'a [u8]),
 }
 
 pub struct Records {
@@ -47,7 +49,9 @@ impl Records {
     /// Fails if msgpack is broken or too long, since it has no mark at which to go on.
     pub fn push(&mut self, mut bytes: &[u8], mut take: impl FnMut(Cut<'_>)) -> Result<(), String> {
         if self.is_skipping {
-            let Some(end) = memchr::memchr(b'\n', bytes) else { return Ok(()) };
+            let end = memchr::memchr(b'\n', bytes);
+            take(Cut::Rest(&bytes[..end.unwrap_or(bytes.len())]));
+            let Some(end) = end else { return Ok(()) };
             (bytes, self.is_skipping) = (&bytes[end + 1..], false);
         }
         self.pending.extend_from_slice(bytes);
@@ -161,6 +165,7 @@ mod tests {
         let mut take = |cut: Cut<'_>| match cut {
             Cut::Record(text) => found.push(text.to_vec()),
             Cut::TooLong(_) => found.push(b"too long".to_vec()),
+            Cut::Rest(_) => {}
         };
         bytes.chunks(piece).try_for_each(|piece| records.push(piece, &mut take))?;
         records.finish(take);

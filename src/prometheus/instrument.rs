@@ -1,6 +1,6 @@
 //! The metrics that the `prometheus` filter and output make of events.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -17,9 +17,6 @@ use crate::plugin::Setup;
 
 const MAX_SERIES: usize = 10_000;
 const BUCKETS: [f64; 11] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0];
-
-/// Sections that define a metric alike share it, also across a reload.
-static METRICS: Mutex<Vec<Weak<Metric>>> = Mutex::new(Vec::new());
 
 /// One metric. It takes a `<labels>` of its own besides the plugin's.
 #[derive(Deserialize, JsonSchema)]
@@ -40,7 +37,6 @@ pub struct MetricParams {
     initialized: bool,
 }
 
-#[derive(PartialEq)]
 struct Definition {
     name: String,
     kind: Kind,
@@ -86,8 +82,10 @@ impl Instruments {
                 }
             }
             let reserved: &[&str] = if kind == Kind::Histogram { &["le"] } else { &[] };
-            let (labels, metric) =
-                (common.with_those_of(section, reserved)?, Metric::shared(Definition { name, kind, help, buckets }));
+            let (labels, metric) = (
+                common.with_those_of(section, reserved)?,
+                Metric::shared(Definition { name, kind, help, buckets }, &meaning, setup),
+            );
             let mut first =
                 Vec::from_iter(section.children_named("initlabels").map(|values| labels.fixed(values).constant()));
             first.extend(first.is_empty().then(|| labels.constant()));
@@ -139,13 +137,10 @@ impl Series {
 }
 
 impl Metric {
-    fn shared(definition: Definition) -> Arc<Self> {
-        let mut metrics = METRICS.lock();
-        metrics.retain(|metric| metric.strong_count() > 0);
-        let known = metrics.iter().filter_map(Weak::upgrade).find(|metric| metric.definition == definition);
-        known.unwrap_or_else(|| {
+    /// Sections that define a metric alike share it, also across a reload.
+    fn shared(definition: Definition, meaning: &str, setup: &Setup<'_>) -> Arc<Self> {
+        setup.host.handover().share(&format!("{} {meaning}", definition.name), || {
             let metric = Arc::new(Self { definition, series: Mutex::default() });
-            metrics.push(Arc::downgrade(&metric));
             super::publish(&metric);
             metric
         })

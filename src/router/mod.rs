@@ -47,12 +47,14 @@ pub struct Router {
     rejects: Emitter,
     /// Takes what goes round in a loop even after it was rejected.
     last_resort: Emitter,
+    /// Takes what no rule takes.
+    unmatched: Emitter,
 }
 
 impl Router {
     /// The rules come later, since their plugins need emitters for the routers.
-    pub fn new(rejects: Emitter, last_resort: Emitter) -> Arc<Self> {
-        Arc::new(Self { rules: OnceLock::new(), routes: RwLock::default(), rejects, last_resort })
+    pub fn new(rejects: Emitter, last_resort: Emitter, unmatched: Emitter) -> Arc<Self> {
+        Arc::new(Self { rules: OnceLock::new(), routes: RwLock::default(), rejects, last_resort, unmatched })
     }
 
     pub fn set_rules(&self, rules: Vec<Rule>) {
@@ -175,6 +177,7 @@ impl Router {
             metrics::count(Count::Unmatched, batch.entries.count());
             watch::show(&batch.tag, Step::Unmatched(&batch.entries));
             warn_throttled!(batch.tag, count = batch.entries.count(); tag = &*batch.tag, "no patterns matched");
+            return self.unmatched.take(batch, pressure);
         }
         batch.receipt.settle();
     }
@@ -269,7 +272,7 @@ mod tests {
     #[test]
     fn a_long_tag_is_routed_but_not_remembered() {
         let events = Arc::new(Recorder::default());
-        let router = Router::new(events.clone(), events.clone());
+        let router = Router::new(events.clone(), events.clone(), Arc::new(Recorder::default()));
         router.set_rules(vec![output("**", events.clone())]);
         for length in [LONGEST_CACHED_TAG, LONGEST_CACHED_TAG + 1] {
             send(&router, &"t".repeat(length));
@@ -280,7 +283,7 @@ mod tests {
     #[test]
     fn what_a_timer_leaves_without_a_tag_is_not_lost() {
         let rejects = Arc::new(Recorder::default());
-        let router = Router::new(rejects.clone(), rejects.clone());
+        let router = Router::new(rejects.clone(), rejects.clone(), Arc::new(Recorder::default()));
         router.set_rules(vec![filter("**", |_, _| ())]);
         router.prompt(0, |_, out| {
             out.entries = entries(&[json!({"n": 1})]);
@@ -292,7 +295,7 @@ mod tests {
     #[test]
     fn filters_run_up_to_the_first_output_that_matches() {
         let [first, second, rejects]: [Arc<Recorder>; 3] = Default::default();
-        let router = Router::new(rejects.clone(), rejects.clone());
+        let router = Router::new(rejects.clone(), rejects.clone(), Arc::new(Recorder::default()));
         router.set_rules(vec![
             filter("a.*", |entries, out| {
                 let events: Vec<_> = entries.iter().collect();
@@ -313,7 +316,8 @@ mod tests {
     #[test]
     fn a_stop_releases_what_one_label_hands_to_an_earlier_one() {
         let rig = crate::testing::Rig::new();
-        let routers = [(); 2].map(|()| Router::new(rig.rejects.clone(), rig.rejects.clone()));
+        let routers =
+            [(); 2].map(|()| Router::new(rig.rejects.clone(), rig.rejects.clone(), Arc::new(Recorder::default())));
         for (router, next) in routers.iter().zip([rig.events.clone(), routers[0].emitter()]) {
             let keeper = Action::Filter(Mutex::new(Box::new(Keeper(Vec::new()))));
             router.set_rules(vec![Rule { action: keeper, ..output("**", next.clone()) }, output("**", next)]);
@@ -338,7 +342,7 @@ mod tests {
     #[test]
     fn a_panic_fails_one_batch() {
         let sink = Arc::new(Recorder::default());
-        let router = Router::new(sink.clone(), sink.clone());
+        let router = Router::new(sink.clone(), sink.clone(), Arc::new(Recorder::default()));
         router.set_rules(vec![filter("bad", |_, _| panic!("on purpose")), output("**", sink.clone())]);
         assert_eq!([send(&router, "bad"), send(&router, "good")], [Some(Outcome::Failed), Some(Outcome::Settled)]);
     }
@@ -358,8 +362,9 @@ mod tests {
     fn a_loop_that_multiplies_its_events_is_cut_short_and_spares_other_labels() {
         for errors_loop_too in [false, true] {
             let [caught, delivered]: [Arc<Recorder>; 2] = Default::default();
-            let errors = Router::new(caught.clone(), caught.clone());
-            let [router, other] = [(); 2].map(|()| Router::new(errors.emitter(), caught.clone()));
+            let errors = Router::new(caught.clone(), caught.clone(), Arc::new(Recorder::default()));
+            let [router, other] =
+                [(); 2].map(|()| Router::new(errors.emitter(), caught.clone(), Arc::new(Recorder::default())));
             let fork = Fork(vec![router.emitter(), router.emitter(), other.emitter()]);
             router.set_rules(vec![output("loop", Arc::new(fork)), output("**", delivered.clone())]);
             other.set_rules(vec![output("**", delivered.clone())]);
@@ -375,8 +380,8 @@ mod tests {
     #[test]
     fn a_loop_ends_in_the_error_label_or_if_that_loops_too_in_the_last_resort() {
         let last_resort = Arc::new(Recorder::default());
-        let errors = Router::new(last_resort.clone(), last_resort.clone());
-        let router = Router::new(errors.emitter(), last_resort.clone());
+        let errors = Router::new(last_resort.clone(), last_resort.clone(), Arc::new(Recorder::default()));
+        let router = Router::new(errors.emitter(), last_resort.clone(), Arc::new(Recorder::default()));
         router.set_rules(vec![output("**", router.emitter())]);
         let caught = Arc::new(Recorder::default());
         errors.set_rules(vec![output("again", router.emitter()), output("**", caught.clone())]);

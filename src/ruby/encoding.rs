@@ -59,6 +59,11 @@ impl Encoding {
         length - length % self.newline().len() as u64
     }
 
+    /// `length` with the rest of a code unit that it cuts.
+    pub fn aligned_up(self, length: u64) -> u64 {
+        length.next_multiple_of(self.newline().len() as u64)
+    }
+
     /// The length of the byte order mark with which these bytes start.
     pub fn bom_length(self, bytes: &[u8]) -> usize {
         let own = match self {

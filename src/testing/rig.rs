@@ -13,8 +13,8 @@ use crate::config::{self, Section};
 use crate::disk::{Modes, RealDisk};
 use crate::event::{Entries, EventTime, Guarantee, Receipt, Text};
 use crate::plugin::{
-    Chunking, Destination, Emitter, Environment, Filter, Filtered, Formatter, Host, Kind, ParseError, Parsed, Parser,
-    Profile, Purpose, Registry, Service, Setup, WriteError,
+    Chunking, Destination, Emitter, Environment, Filter, Filtered, Formatter, Handover, Host, Kind, ParseError, Parsed,
+    Parser, Profile, Purpose, Registry, Service, Setup, WriteError,
 };
 
 /// Builds and drives plugins. Each `body` is the text inside a plugin's section, with its `@type`, in which `{DIR}` stands
@@ -24,6 +24,8 @@ pub struct Rig {
     pub events: Arc<Recorder>,
     /// What they have sent to `@ERROR`.
     pub rejects: Arc<Recorder>,
+    pub(crate) dead_letters: Arc<Recorder>,
+    pub(crate) handover: Handover,
     pub(crate) folder: TempDir,
     pub(crate) environment: Environment,
     pub(crate) warnings: Mutex<Vec<String>>,
@@ -51,8 +53,8 @@ impl Rig {
         let state_folder = folder.path().join("state");
         let environment =
             Environment { purpose: Purpose::Run, disk: Arc::new(RealDisk), modes: Modes::default(), state_folder };
-        let (events, rejects, warnings, services) = Default::default();
-        Self { events, rejects, folder, environment, warnings, services, registry }
+        let (events, rejects, dead_letters, handover, warnings, services) = Default::default();
+        Self { events, rejects, dead_letters, handover, folder, environment, warnings, services, registry }
     }
 
     /// A folder that goes with the rig. The plugins' stored state is in it too.
@@ -163,8 +165,16 @@ impl Host for Rig {
         self.rejects.clone()
     }
 
-    fn set_aside(&self) -> Emitter {
-        self.rejects.clone()
+    fn has_error_label(&self) -> bool {
+        true
+    }
+
+    fn dead_letters(&self, _: &'static str) -> Emitter {
+        self.dead_letters.clone()
+    }
+
+    fn handover(&self) -> &Handover {
+        &self.handover
     }
 
     fn output(&self, _: &Section) -> Result<Emitter, config::Error> {

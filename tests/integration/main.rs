@@ -7,13 +7,16 @@ mod buffer;
 mod buffer_command;
 mod check;
 mod clients;
+mod dead_letters;
 mod diagnosis;
 mod docs;
+mod edits;
 mod examples;
 mod field_reports;
 mod file_output;
 mod formats;
 mod forward;
+mod held;
 mod journal;
 #[cfg(feature = "kafka")]
 mod kafka;

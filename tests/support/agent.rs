@@ -143,6 +143,12 @@ impl Agent {
         status["plugins"].as_array().unwrap().iter().find(|plugin| plugin["id"] == id).unwrap().clone()
     }
 
+    /// Waits until the plugin with this `@id` has counted so many events.
+    #[track_caller]
+    pub fn wait_for_events(&self, id: &str, count: u64) {
+        super::wait_until(&format!("{id} has had {count} events"), || self.report(id)["events"]["received"] == count);
+    }
+
     /// Sends HUP, and returns whether the configuration was taken up.
     #[track_caller]
     pub fn reload(&mut self) -> bool {

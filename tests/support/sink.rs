@@ -68,6 +68,14 @@ impl Sink {
         self.seen.lock().unwrap().events.clone()
     }
 
+    /// The `message` of each event, sorted.
+    pub fn messages(&self) -> Vec<String> {
+        let mut messages =
+            Vec::from_iter(self.events().iter().map(|event| event.record["message"].as_str().unwrap().into()));
+        messages.sort();
+        messages
+    }
+
     /// What was received that is not the forward protocol.
     pub fn errors(&self) -> Vec<String> {
         self.seen.lock().unwrap().errors.clone()

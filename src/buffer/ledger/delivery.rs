@@ -26,12 +26,12 @@ pub enum Target {
 pub struct Attempt {
     pub serial: Serial,
     pub target: Target,
-    round: u64,
+    pub(super) round: u64,
 }
 
 #[derive(Default)]
 pub(super) struct History {
-    target: Target,
+    pub(super) target: Target,
     failures: u32,
     /// The buffer's count of deliveries at this chunk's last failure.
     deliveries_then: u64,
@@ -66,7 +66,12 @@ impl Ledger {
 
     /// A staged chunk is sealed only here, when it can be written, so an outage does not leave many small ones.
     pub fn begin_write(&mut self, now: Instant) -> Option<Attempt> {
-        let (_, serial) = self.next_in_line().filter(|&(due, _)| due <= now)?;
+        let serial = loop {
+            let (_, serial) = self.next_in_line().filter(|&(due, _)| due <= now)?;
+            if !self.wait_with_key(serial, now) {
+                break serial;
+            }
+        };
         self.last_begun = Some(now);
         self.seal(serial, now);
         if self.retry.as_mut().is_some_and(|retry| retry.turns_to_secondary(now)) {
@@ -84,6 +89,9 @@ impl Ledger {
     pub fn end_write(&mut self, attempt: &Attempt, result: Result<(), WriteError>, now: Instant) {
         let serial = attempt.serial;
         let Err(error) = result else {
+            if let Some(chunk) = self.chunks.get(&serial).filter(|_| !self.blocked.is_empty()) {
+                self.blocked.remove(&chunk.label.key);
+            }
             let events = self.release(serial);
             if matches!(attempt.target, Target::Aside(_)) {
                 return metrics::count(Count::SetAside, events);
@@ -108,7 +116,10 @@ impl Ledger {
                 });
             }
             (_, WriteError::Rejected(reason)) => self.give_up(attempt, reason, now),
-            (_, WriteError::Failed(_)) if self.blame_chunk(serial, now) => self.rest(attempt, &error, now),
+            (Target::Primary, WriteError::Blocked(_)) => self.block_key(serial, &error, now),
+            (_, WriteError::Failed(_) | WriteError::Blocked(_)) if self.blame_chunk(serial, now) => {
+                self.rest(attempt, &error, now)
+            }
             _ => self.back_off(attempt, &error, now),
         }
     }
@@ -188,7 +199,7 @@ impl Ledger {
         self.by_due.iter().take_while(|(due, _)| *due <= now).map(|&(_, serial)| serial).collect()
     }
 
-    fn give_up(&mut self, attempt: &Attempt, reason: &str, now: Instant) {
+    pub(super) fn give_up(&mut self, attempt: &Attempt, reason: &str, now: Instant) {
         if self.has_secondary && attempt.target == Target::Primary {
             warn_throttled!(self.name; output = &*self.name, reason, "a chunk goes to the secondary output");
             self.send_to_secondary(attempt.serial, now);
@@ -221,6 +232,7 @@ impl Ledger {
     pub fn flush(&mut self, now: Instant) {
         self.seal_all(now);
         self.retry.iter_mut().for_each(|retry| retry.next = now);
+        self.retry_blocked_keys(now);
         self.has_failed = false;
     }
 

@@ -3,6 +3,7 @@
 //! A chunk is the part that is saved on disk followed by a tail in memory. A receipt stays with the tail that holds its
 //! events, and is settled when that is saved or the chunk is delivered.
 
+mod blocked;
 mod delivery;
 mod report;
 mod saving;
@@ -53,7 +54,7 @@ enum Phase {
     /// It takes events.
     Staged,
     Queued,
-    /// It fails while others succeed, and waits out a back-off of its own.
+    /// It fails while others succeed, and waits out a back-off of its own or of its key.
     Resting,
     InFlight,
 }
@@ -134,6 +135,8 @@ pub struct Ledger {
     /// Saving failed, and is not tried again before this.
     disk_rests_until: Option<Instant>,
     retry: Option<Retry>,
+    /// The keys whose own destination fails, while that of others may not.
+    blocked: HashMap<ChunkKey, Retry>,
     /// Counts the steps of `retry`, so that writes that fail side by side take it one step only.
     round: u64,
     deliveries: u64,
@@ -170,6 +173,7 @@ impl Ledger {
             undeleted: None,
             disk_rests_until: None,
             retry: None,
+            blocked: HashMap::new(),
             round: 0,
             deliveries: 0,
             backlog: None,
@@ -189,11 +193,11 @@ impl Ledger {
     }
 
     pub fn append(&mut self, pieces: Vec<Piece>, receipt: Receipt, now: Now) {
-        // In a memory buffer a sender's events count as safe at once.
-        let must_wait = self.settings.is_persistent() || receipt.guarantee() == Guarantee::Durable;
+        let must_wait = self.settings.saves_received || receipt.guarantee() == Guarantee::Durable;
+        let save_due = now.instant + self.save_delay_for(&receipt);
+        let must_go = self.save_error.is_some() && must_wait && receipt.has_waiting_sender();
         for piece in pieces {
             let serial = self.chunk_for(&piece, now);
-            let save_due = now.instant + self.save_delay(receipt.guarantee());
             let (full_bytes, full_events) = (self.settings.chunk_full_bytes, self.settings.chunk_events);
             let is_full = self.edit(serial, |chunk| {
                 chunk.label.length += piece.bytes.len() as u64;
@@ -203,7 +207,7 @@ impl Ledger {
                 chunk.save_due = Some(chunk.save_due.map_or(save_due, |due| due.min(save_due)));
                 chunk.label.length >= full_bytes || chunk.label.count >= full_events
             });
-            if is_full == Some(true) {
+            if is_full == Some(true) || must_go {
                 self.seal(serial, now.instant);
             } else if self.is_crowded() && self.is_worth_a_write(serial) {
                 let large =
@@ -293,7 +297,7 @@ impl Ledger {
     fn seal(&mut self, serial: Serial, now: Instant) {
         let Some(chunk) = self.chunks.get(&serial).filter(|chunk| chunk.phase == Phase::Staged) else { return };
         self.staged.remove(&chunk.label.key);
-        let rename_due = now + self.save_delay(Guarantee::Durable);
+        let rename_due = now + self.longest_save_delay();
         self.edit(serial, |chunk| {
             (chunk.phase, chunk.label.is_queued, chunk.due) = (Phase::Queued, true, chunk.due.min(now));
             chunk.save_due.get_or_insert(rename_due);

@@ -35,6 +35,8 @@ impl Ledger {
         if let Some(error) = self.write_error.as_ref().filter(|_| !self.chunks.is_empty()) {
             report.troubles.push(format!("the last write failed: {error}"));
         }
+        let blocked = self.blocked.len();
+        report.troubles.extend((blocked > 0).then(|| format!("the chunks of {blocked} chunk keys cannot be written")));
         report.troubles.extend(self.save_error.iter().map(|error| format!("the buffer cannot be saved: {error}")));
         let state = if self.totals.overhead >= super::MOST_OVERHEAD { "has too many chunks" } else { "is full" };
         report.troubles.extend(self.is_full().then(|| format!("the buffer {state}, so its sources wait")));

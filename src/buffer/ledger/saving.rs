@@ -13,6 +13,8 @@ use crate::metrics::{self, Count};
 const GROUPING: Duration = Duration::from_millis(500);
 /// A memory buffer spills what has waited for this long, so that positions move on.
 const SPILL_AFTER: Duration = Duration::from_secs(120);
+/// A chunk that is written at once is likely to be delivered within this time, which is cheaper than a sync.
+const PROMPT_WRITE: Duration = Duration::from_millis(20);
 /// With this much unsaved, a file buffer saves without waiting.
 const URGENT_BYTES: u64 = 8 << 20;
 const REST_AFTER_FAILURE: Duration = Duration::from_secs(1);
@@ -28,11 +30,19 @@ pub struct Snapshot {
 }
 
 impl Ledger {
-    pub(super) fn save_delay(&self, guarantee: Guarantee) -> Duration {
-        match (self.settings.is_persistent(), guarantee) {
-            (true, Guarantee::Buffered) => Duration::ZERO,
-            (true, Guarantee::Durable) => GROUPING,
-            (false, _) => SPILL_AFTER,
+    pub(super) fn longest_save_delay(&self) -> Duration {
+        if self.settings.is_persistent() { GROUPING } else { SPILL_AFTER }
+    }
+
+    pub(super) fn save_delay_for(&self, receipt: &Receipt) -> Duration {
+        if receipt.guarantee() == Guarantee::Durable || !self.settings.saves_received {
+            self.longest_save_delay()
+        } else if !receipt.has_waiting_sender() {
+            GROUPING
+        } else if self.settings.flush_after == Some(Duration::ZERO) && self.retry.is_none() {
+            PROMPT_WRITE
+        } else {
+            Duration::ZERO
         }
     }
 
@@ -78,15 +88,16 @@ impl Ledger {
     /// The snapshot's bytes are in the chunk's file. Its receipts are settled once that file's name is durable too.
     pub fn note_saved(&mut self, snapshot: Snapshot, saved: Saved, now: Instant) {
         let (path, is_durable) = (saved.path.clone(), saved.is_named_durably);
-        let (soon, later) = (self.save_delay(Guarantee::Buffered), self.save_delay(Guarantee::Durable));
+        // What came during the save is gathered anew, or a busy source would cause one sync after another.
+        let newer =
+            self.chunks.get(&snapshot.serial).into_iter().flat_map(|chunk| &chunk.receipts[snapshot.receipts..]);
+        let delay = newer.map(|receipt| self.save_delay_for(receipt)).fold(self.longest_save_delay(), Duration::min);
         let is_held = self.edit(snapshot.serial, |chunk| {
             chunk.saved = Some(saved);
             chunk.tail.drain(..snapshot.tail.len());
             if is_durable {
                 chunk.receipts.drain(..snapshot.receipts).for_each(Receipt::settle);
-                // What came during the save is gathered anew, or a busy source would cause one sync after another.
-                let is_awaited = chunk.receipts.iter().any(|receipt| receipt.guarantee() == Guarantee::Buffered);
-                let delay = if is_awaited || chunk.label.note != snapshot.label.note { soon } else { later };
+                let delay = if chunk.label.note == snapshot.label.note { delay } else { Duration::ZERO };
                 chunk.save_due = (chunk.label != snapshot.label).then_some(now + delay);
             }
         });
@@ -100,17 +111,21 @@ impl Ledger {
         self.save_error = Some(error);
         self.disk_rests_until = Some(now + REST_AFTER_FAILURE);
         if self.settings.is_persistent() && self.totals.unsaved_bytes > 0 {
-            self.seal_all(now);
+            return self.seal_all(now);
         }
+        let is_received = |receipt: &Receipt| receipt.guarantee() == Guarantee::Buffered;
+        let at_risk =
+            self.staged.values().copied().filter(|serial| self.chunks[serial].receipts.iter().any(is_received));
+        Vec::from_iter(at_risk).into_iter().for_each(|serial| self.seal(serial, now));
     }
 
-    /// A recovered chunk, which has no tail, has been cut back to its sound part.
     pub fn note_save_succeeded(&mut self) {
         if self.save_error.take().is_some() {
             tracing::info!(output = &*self.name, "the buffer can be saved again");
         }
     }
 
+    /// A recovered chunk, which has no tail, has been cut back to its sound part.
     pub fn note_checked(&mut self, serial: Serial, Found { label, saved }: Found) {
         let supposed = self.chunks.get(&serial).map_or(label.count, |chunk| chunk.label.count);
         metrics::count(Count::Damaged, supposed.saturating_sub(label.count));

@@ -14,9 +14,11 @@ fn ledger_for(profile: &Profile, parameters: &str) -> Ledger {
     Ledger::new("test".into(), Arc::new(Settings::read(&output, profile, Modes::default()).unwrap()), false)
 }
 
-fn append(ledger: &mut Ledger, events: usize, source: Guarantee, now: Now) {
+fn append(ledger: &mut Ledger, events: usize, source: Guarantee, now: Now) -> crate::event::Claim {
+    let (receipt, claim) = Receipt::issue(source);
     let piece = |_| Piece { key: ChunkKey::default(), bytes: Block::copy_of(b"event"), count: 1 };
-    ledger.append((0..events).map(piece).collect(), Receipt::issue(source).0, now);
+    ledger.append((0..events).map(piece).collect(), receipt, now);
+    claim
 }
 
 fn saved(Label { length, count, is_queued, .. }: &Label) -> Saved {
@@ -48,15 +50,15 @@ fn a_rejected_chunk_does_not_end_the_flush_of_a_stop_but_an_outage_does() {
 
 #[test]
 fn what_comes_during_a_save_is_gathered_anew_unless_a_sender_waits() {
-    for source in [Guarantee::Durable, Guarantee::Buffered] {
+    for (source, delay) in [(Guarantee::Durable, Duration::from_millis(500)), (Guarantee::Buffered, Duration::ZERO)] {
         let (mut ledger, start) = (ledger("@type file"), Now::read());
         append(&mut ledger, 1, Guarantee::Durable, start);
         let now = Now { instant: ledger.next_disk_work(start.instant).unwrap(), ..start };
         let snapshot = ledger.snapshot(0).unwrap();
-        append(&mut ledger, 1, source, now);
+        let _waiting = append(&mut ledger, 1, source, now);
         let saved = saved(&snapshot.label);
         ledger.note_saved(snapshot, saved, now.instant);
-        assert_eq!(ledger.next_disk_work(now.instant), Some(now.instant + ledger.save_delay(source)));
+        assert_eq!(ledger.next_disk_work(now.instant), Some(now.instant + delay));
     }
 }
 

@@ -3,14 +3,20 @@
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::Mutex;
 
 use super::{Label, Layout, Store, append};
 use crate::disk::{Access, Disk, Modes};
-use crate::event::Block;
-use crate::plugin::{Chunk, ChunkId};
+use crate::event::{Block, Entries, EventTime, encode};
+use crate::plugin::{Chunk, ChunkId, ChunkKey, Chunking};
+
+/// The chunk keys that say why events are dead letters, and from which plugin they come.
+pub const REASON_KEY: &str = "tailfwd.reason";
+pub const ORIGIN_KEY: &str = "tailfwd.origin";
+/// What even the smallest file takes on most disks.
+const BLOCK: u64 = 4 << 10;
 
 /// Operators delete files here, so the folder is measured again after this time.
 const MEASURE_LASTS: Duration = Duration::from_secs(10);
@@ -48,9 +54,23 @@ impl Aside {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
             Err(error) => return Err(error),
         }
-        self.claim(label.length)?;
+        self.claim(self.size_on_disk(label.length) + self.size_on_disk(1) - 1)?;
         let saved = self.store.save(&label, None, chunk.blocks())?;
         self.store.sync_folder().map(|()| saved.path)
+    }
+
+    /// Stores a plugin's snapshot as one event with the field `held`.
+    pub fn keep_held(&self, snapshot: &[u8], reason: &str) -> io::Result<PathBuf> {
+        let mut entries = Entries::default();
+        entries.push(EventTime::now(), |record| {
+            encode::map_header(record, 1);
+            encode::str(record, "held");
+            encode::value_or_text(record, snapshot);
+        });
+        let key = ChunkKey { tag: Some("tailfwd.held".into()), ..ChunkKey::default() };
+        let label = Label { count: 1, ..Label::new(ChunkId::new(SystemTime::now()), key) };
+        let unsaved = vec![Arc::new(Block::copy_of(entries.bytes()))];
+        self.keep(&Chunk { unsaved, ..label.view(Arc::new(Mutex::new(None))) }, false, reason, None)
     }
 
     /// Stores the damaged end of a chunk. The cap does not apply, since the chunk gives up as much as this takes.
@@ -67,13 +87,47 @@ impl Aside {
         self.store.sync_folder().map(|()| path)
     }
 
+    /// Deletes the oldest chunks until a chunk of so many bytes fits, and an eighth of the cap is free besides, since
+    /// this reads the whole folder. Returns the number of their events, or `None` if that makes no room.
+    pub fn drop_oldest(&self, bytes: u64) -> io::Result<Option<usize>> {
+        let mut known = self.used.lock();
+        *known = None;
+        let chunks = self.store.recover(&Chunking::default(), false)?;
+        let size = |length: u64| self.size_on_disk(length) + self.size_on_disk(1);
+        let mut used: u64 = chunks.iter().map(|chunk| size(chunk.label.length)).sum();
+        let limit = self.limit;
+        let Some(goal) = limit.checked_sub(size(bytes)).filter(|_| used > 0) else { return Ok(None) };
+        let (mut oldest, mut events) = (Vec::new(), 0);
+        for chunk in chunks {
+            if used > goal.saturating_sub(limit / 8) || oldest.is_empty() {
+                used -= size(chunk.label.length);
+                events += chunk.label.count;
+                oldest.push(chunk.saved.path);
+            }
+        }
+        self.store.remove(&oldest).map(|()| Some(events))
+    }
+
+    pub fn modes(&self) -> Modes {
+        self.store.modes
+    }
+
+    pub fn limit(&self) -> u64 {
+        self.limit
+    }
+
+    /// A cap of a few blocks is taken to the byte.
+    fn size_on_disk(&self, length: u64) -> u64 {
+        if self.limit < 16 * BLOCK { length } else { length.next_multiple_of(BLOCK) }
+    }
+
     fn claim(&self, bytes: u64) -> io::Result<()> {
         let mut known = self.used.lock();
         known.take_if(|(_, measured)| measured.elapsed() > MEASURE_LASTS);
         let (used, _) = known.get_or_insert_with(|| {
             let names = self.store.disk.list(self.folder()).unwrap_or_default();
             let stats = names.iter().filter_map(|name| self.store.disk.stat(&self.folder().join(name)).ok());
-            (stats.map(|stat| stat.length).sum(), Instant::now())
+            (stats.map(|stat| self.size_on_disk(stat.length)).sum(), Instant::now())
         });
         if *used + bytes > self.limit {
             let full = format!("{} has reached its cap of {} bytes", self.folder().display(), self.limit);

@@ -3,13 +3,16 @@
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
+use serde::{Deserialize, Serialize};
+
 use super::Label;
 use crate::disk::{Disk, Kind, folder_of};
 use crate::event::Raw;
 use crate::plugin::ChunkId;
 use crate::ruby;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+/// It is stored in the state folder's manifest, so a field may be added but not changed.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
 pub struct Layout {
     pub folder: PathBuf,
     prefix: String,
@@ -17,7 +20,8 @@ pub struct Layout {
     pub style: Style,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Style {
     /// `PREFIX.bID.SUFFIX`, with the keys in a `.meta` file.
     WithMeta,

@@ -18,14 +18,14 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-pub use aside::Aside;
+pub use aside::{Aside, ORIGIN_KEY, REASON_KEY};
 pub use inspect::{ChunkFile, chunk_files};
 pub use layout::{Layout, Style};
 pub use recover::Found;
 
 use crate::disk::{Access, Disk, File, Modes, folder_of, with_suffix};
 use crate::event::Block;
-use crate::plugin::{Chunk, ChunkId, ChunkKey, Compression, Notebook};
+use crate::plugin::{Chunk, ChunkId, ChunkKey, Chunking, Compression, Notebook};
 
 const META: &str = ".meta";
 /// A data file that is not yet a chunk.
@@ -157,6 +157,33 @@ impl Store {
     pub fn view(&self, Found { label, saved }: &Found) -> io::Result<Chunk> {
         let file = self.disk.open(&saved.path, Access::Read)?;
         Ok(Chunk { saved: Some((file, saved.length)), ..label.view(Arc::new(Mutex::new(None))) })
+    }
+
+    /// Whether any chunk lies here. In doubt, one does.
+    pub fn has_chunks(&self) -> bool {
+        match self.disk.list(&self.layout.folder) {
+            Ok(names) => names.iter().any(|name| name.to_str().and_then(|name| self.layout.read_name(name)).is_some()),
+            Err(error) => !matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory),
+        }
+    }
+
+    /// Gives each chunk to `keep`, and then deletes it. Returns the number of their events.
+    pub fn drain(&self, mut keep: impl FnMut(&Label, &Chunk) -> io::Result<()>) -> io::Result<usize> {
+        let mut events = 0;
+        // A `file_single` chunk has its tag only in its name.
+        for found in self.recover(&Chunking { by_tag: true, ..Chunking::default() }, false)? {
+            keep(&found.label, &self.view(&found)?)?;
+            self.remove(&[found.saved.path])?;
+            events += found.label.count;
+        }
+        Ok(events)
+    }
+
+    /// Moves all chunks, which may be to another file system.
+    pub fn move_to(&self, other: &Self) -> io::Result<()> {
+        let copy =
+            |label: &Label, chunk: &Chunk| other.save(label, None, chunk.blocks()).and_then(|_| other.sync_folder());
+        self.drain(copy).map(drop)
     }
 
     pub fn sync_folder(&self) -> io::Result<()> {

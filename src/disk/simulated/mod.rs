@@ -64,6 +64,7 @@ struct State {
     crashes: u64,
     calls: u64,
     handles: usize,
+    most_handles: usize,
 }
 
 impl Default for SimulatedDisk {
@@ -86,6 +87,7 @@ impl Default for SimulatedDisk {
             crashes: 0,
             calls: 0,
             handles: 0,
+            most_handles: 0,
         };
         Self { state: Arc::new(Mutex::new(state)), is_outsider: false }
     }
@@ -202,6 +204,10 @@ impl SimulatedDisk {
 
     pub fn open_files(&self) -> usize {
         self.state.lock().handles
+    }
+
+    pub fn most_open_files(&self) -> usize {
+        self.state.lock().most_handles
     }
 
     /// A power cut. Some or all of what was not synced is gone, and files that were open fail every call.
@@ -414,6 +420,7 @@ impl Disk for SimulatedDisk {
         };
         state.node(key).handles += 1;
         state.handles += usize::from(!self.is_outsider);
+        state.most_handles = state.most_handles.max(state.handles);
         Ok(Arc::new(Handle::new(self.clone(), key, access, state.crashes)))
     }
 

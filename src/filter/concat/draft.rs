@@ -2,10 +2,13 @@
 
 use std::ops::Range;
 
-use crate::event::{Entries, Event, EventTime, Raw, Record, Text, encode};
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+use crate::event::{Entries, Event, EventTime, Raw, Record, Text, Value, decode, encode};
 
 /// Keeps its memory from one record to the next.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Draft {
     /// The record of the first line.
     first: Vec<u8>,
@@ -17,7 +20,36 @@ pub struct Draft {
     pub weight: usize,
 }
 
+/// A draft in the state folder. A field may be added but not changed.
+#[derive(Deserialize, Serialize)]
+pub struct StoredDraft {
+    first: ByteBuf,
+    seconds: i64,
+    nanos: u32,
+    /// Each with its ordinal.
+    lines: Vec<(i64, ByteBuf)>,
+    weight: usize,
+}
+
 impl Draft {
+    pub fn stored(&self) -> StoredDraft {
+        let time = self.first_time.unwrap_or_default();
+        let lines = self.lines.iter().map(|(ordinal, range)| (*ordinal, ByteBuf::from(&self.text[range.clone()])));
+        let (first, lines, weight) = (ByteBuf::from(&self.first[..]), lines.collect(), self.weight);
+        StoredDraft { first, seconds: time.seconds(), nanos: time.nanos(), lines, weight }
+    }
+
+    /// `None` if it is damaged.
+    pub fn restore(StoredDraft { first, seconds, nanos, lines, weight }: StoredDraft) -> Option<Self> {
+        if decode::value_length(&first) != Ok(first.len()) || !matches!(Raw::new(&first).value(), Value::Map(_)) {
+            return None;
+        }
+        let mut draft = Self { weight, ..Self::default() };
+        let event = Event { time: EventTime::new(seconds, nanos), record: Record::new(&first), bytes: &[] };
+        lines.iter().for_each(|(ordinal, line)| draft.add(event, line, *ordinal));
+        Some(draft)
+    }
+
     pub fn add(&mut self, event: Event<'_>, line: &[u8], ordinal: i64) {
         if self.is_empty() {
             self.first.extend_from_slice(event.record.raw().bytes());

@@ -1,11 +1,15 @@
 //! The `concat` filter.
 //!
 //! A stream that has lines left over at the end of a `Durable` batch keeps a receipt of that batch, and the batch that
-//! takes the finished record on answers for those receipts too. So no position passes a held line. A `Buffered`
-//! batch leaves no receipt: its sender may be waiting for the ack before it sends the record's next line.
+//! takes the finished record on answers for those receipts too. So no position passes a held line. The sender of a
+//! `Buffered` batch may be waiting for the ack before it sends the record's next line, so its lines are saved instead.
+//!
+//! A stop saves all drafts, and the next start goes on with them. Only then are tailed lines saved: after a crash they
+//! are read again, and would be added to a saved draft twice.
 
 mod draft;
 mod params;
+mod saving;
 #[cfg(test)]
 mod tests;
 
@@ -13,15 +17,17 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use self::draft::{Draft, Joiner};
 pub use self::params::Params;
 use self::params::{Mode, Overflow, Patterns};
+use self::saving::Shared;
 use crate::config;
 use crate::event::{Batch, Entries, Event, EventTime, Guarantee, Raw, Receipt, Record, Tag};
 use crate::metrics::warn_throttled;
-use crate::plugin::{Emitter, Filter, Filtered, Plugin, Setup, text_of};
+use crate::plugin::{Checkpoint, Emitter, Filter, Filtered, HELD, Plugin, Purpose, Setup, Ticket, text_of};
 use crate::ruby::{self, Matcher};
 
 const MAX_RECORD_BYTES: usize = 16 << 20;
@@ -48,7 +54,9 @@ impl Plugin for Params {
             Mode::Partial { key, .. } | Mode::Cri { logtag: key, .. } => Some(key.clone()),
             _ => None,
         };
-        Ok(Box::new(Concat {
+        let checkpoint = Checkpoint::new(setup.stored_state(HELD));
+        let concat = Concat {
+            checkpoint: checkpoint.clone(),
             joiner: Joiner::new(&self.key, &self.separator, removed, from_last),
             params: self,
             mode,
@@ -57,7 +65,12 @@ impl Plugin for Params {
             held_bytes: 0,
             identity: Vec::new(),
             printed: Vec::new(),
-        }))
+        };
+        let shared = Shared { concat: Arc::new(Mutex::new(concat)), checkpoint };
+        if setup.host.environment().purpose == Purpose::Run {
+            setup.host.add_service(Arc::new(shared.clone()));
+        }
+        Ok(Box::new(shared))
     }
 }
 
@@ -65,6 +78,7 @@ struct Concat {
     params: Params,
     mode: Mode,
     joiner: Joiner,
+    checkpoint: Arc<Checkpoint>,
     /// Takes records whose end never came. Without it they go on like the others.
     unfinished: Option<Emitter>,
     streams: HashMap<Arc<[u8]>, Stream>,
@@ -79,8 +93,15 @@ struct Stream {
     identity: Arc<[u8]>,
     tag: Tag,
     draft: Draft,
-    /// One for each earlier batch that has lines in the draft.
+    guarantee: Guarantee,
+    /// One for each earlier batch that has lines in the draft, if those are `Durable`.
     receipts: Vec<Receipt>,
+    /// The same for `Buffered` ones, whose receipts the checkpoint holds.
+    tickets: Vec<Ticket>,
+    /// The start of the draft that an earlier run has saved. Positions have passed its lines.
+    restored: Option<Draft>,
+    /// A stop has sent the draft as it stands, in case it was whole. It is sent again only if it grows.
+    is_sent: bool,
     /// The memory in use, as of the end of the last batch.
     size: usize,
     last_line: Instant,
@@ -113,7 +134,7 @@ impl Filter for Concat {
             return entries.iter().for_each(|event| out.entries.push_event(event));
         }
         let (now, guarantee) = (Instant::now(), out.receipt.guarantee());
-        let (mut touched, mut finished) = (Vec::new(), Vec::new());
+        let (mut touched, mut finished, mut changes_saved) = (Vec::new(), Vec::new(), false);
         for event in entries.iter() {
             let value = event.record.get(self.params.key.as_bytes());
             if value.is_none() || !self.mode.applies_to(event.record) {
@@ -124,18 +145,20 @@ impl Filter for Concat {
             let stream = match self.streams.get_mut(self.identity.as_slice()) {
                 Some(stream) => stream,
                 None => {
-                    let stream = Stream::new(&self.identity, tag, now);
+                    let stream = Stream::new(&self.identity, tag, guarantee, now);
                     self.streams.entry(stream.identity.clone()).or_insert(stream)
                 }
             };
             if !std::mem::replace(&mut stream.is_in_batch, true) {
                 touched.push(stream.identity.clone());
+                changes_saved |= guarantee == Guarantee::Buffered && !stream.draft.is_empty();
             }
             let line = text_of(value, &mut self.printed);
             let verdict = self.mode.judge(&self.params, &stream.draft, event.record, line);
             let time = (!self.params.use_first_timestamp).then_some(event.time);
             if stream.take(event, line, &verdict, time, &mut self.joiner, &mut out.entries) {
-                finished.append(&mut stream.receipts);
+                changes_saved |= stream.restored.take().is_some();
+                stream.take_receipts(&self.checkpoint, &mut finished);
             }
         }
         for identity in touched {
@@ -143,9 +166,16 @@ impl Filter for Concat {
             self.held_bytes -= stream.size;
             stream.end_batch(now);
             self.held_bytes += stream.size;
-            if guarantee == Guarantee::Durable && !stream.draft.is_empty() {
-                stream.receipts.push(out.hold());
+            match guarantee {
+                _ if stream.draft.is_empty() => {}
+                Guarantee::Durable => stream.receipts.push(out.hold()),
+                Guarantee::Buffered => stream.tickets.push(self.checkpoint.hold(out.hold(), true)),
             }
+        }
+        if changes_saved && self.checkpoint.is_running() {
+            // If the batch were safe first, a crash would join the saved lines to those that follow it.
+            self.checkpoint.hold(out.hold(), false);
+            finished.push(self.checkpoint.release(guarantee));
         }
         self.shed(out);
         out.answer_for(finished);
@@ -163,7 +193,16 @@ impl Filter for Concat {
     }
 
     fn finish(&mut self, out: &mut Filtered) {
-        self.give_up(|_| true, None, out);
+        if !self.checkpoint.is_running() || self.checkpoint.is_failing() {
+            self.give_up(|_| true, None, out);
+        } else if matches!(&self.mode, Mode::Patterns(patterns) if patterns.end.is_none()) {
+            // Only the next record shows that this one is whole, and that may never come.
+            let mut streams = std::mem::take(&mut self.streams);
+            let mut unsent = Vec::from_iter(streams.values_mut().filter(|stream| stream.has_unsent_lines()));
+            unsent.sort_by_key(|stream| stream.last_line);
+            unsent.into_iter().for_each(|stream| self.send_draft(stream, None, out));
+            self.streams = streams;
+        }
     }
 }
 
@@ -205,26 +244,53 @@ impl Concat {
     fn give_up(&mut self, is_due: impl Fn(&Stream) -> bool, time: Option<EventTime>, out: &mut Filtered) -> usize {
         let mut due: Vec<_> = self.streams.extract_if(|_, stream| is_due(stream)).map(|(_, stream)| stream).collect();
         self.held_bytes -= due.iter().map(|stream| stream.size).sum::<usize>();
-        due.retain(|stream| !stream.draft.is_empty());
-        due.sort_by_key(|stream| stream.last_line);
-        let count = due.len();
-        for Stream { tag, mut draft, receipts, .. } in due {
-            let mut entries = Entries::default();
-            self.joiner.write(&mut draft, None, time, &mut entries);
-            let batch = Batch { tag, entries, receipt: Receipt::join(receipts) };
-            match &self.unfinished {
-                Some(emitter) => out.emit(emitter, batch),
-                None => out.release(batch),
-            }
+        if due.iter().any(|stream| stream.is_sent) {
+            self.checkpoint.note_change();
         }
-        count
+        due.retain(Stream::has_unsent_lines);
+        due.sort_by_key(|stream| stream.last_line);
+        due.iter_mut().for_each(|stream| self.send_draft(stream, time, out));
+        due.len()
+    }
+
+    /// Sends a record whose end has not come.
+    fn send_draft(&mut self, stream: &mut Stream, time: Option<EventTime>, out: &mut Filtered) {
+        let (mut entries, mut receipts) = (Entries::default(), vec![self.checkpoint.release(stream.guarantee)]);
+        self.joiner.write(&mut stream.draft.clone(), None, time, &mut entries);
+        stream.take_receipts(&self.checkpoint, &mut receipts);
+        stream.is_sent = true;
+        let batch = Batch { tag: stream.tag.clone(), entries, receipt: Receipt::join(receipts) };
+        match &self.unfinished {
+            Some(emitter) => out.emit(emitter, batch),
+            None => out.release(batch),
+        }
     }
 }
 
 impl Stream {
-    fn new(identity: &[u8], tag: &Tag, now: Instant) -> Self {
-        let (identity, tag, draft) = (identity.into(), tag.clone(), Draft::default());
-        Self { identity, tag, draft, receipts: Vec::new(), size: 0, last_line: now, is_in_batch: false }
+    fn new(identity: &[u8], tag: &Tag, guarantee: Guarantee, now: Instant) -> Self {
+        Self {
+            identity: identity.into(),
+            tag: tag.clone(),
+            draft: Draft::default(),
+            guarantee,
+            receipts: Vec::new(),
+            tickets: Vec::new(),
+            restored: None,
+            is_sent: false,
+            size: 0,
+            last_line: now,
+            is_in_batch: false,
+        }
+    }
+
+    fn has_unsent_lines(&self) -> bool {
+        !self.draft.is_empty() && !self.is_sent
+    }
+
+    fn take_receipts(&mut self, checkpoint: &Checkpoint, taken: &mut Vec<Receipt>) {
+        taken.append(&mut self.receipts);
+        taken.extend(self.tickets.drain(..).filter_map(|ticket| checkpoint.take(ticket)));
     }
 
     /// Acts on a verdict. Returns whether the lines of earlier batches have left the draft.
@@ -237,6 +303,9 @@ impl Stream {
         joiner: &mut Joiner,
         out: &mut Entries,
     ) -> bool {
+        if std::mem::take(&mut self.is_sent) && verdict.ends_previous {
+            self.draft.clear();
+        }
         if verdict.ends_previous {
             // Only a line that is cut off for its size is a part of the record that it ends.
             joiner.write(&mut self.draft, (verdict.weight > 0).then_some(event.record), time, out);

@@ -67,11 +67,12 @@ fn a_batch_shares_the_fate_of_the_record_that_its_lines_end_up_in() {
 }
 
 #[test]
-fn a_sender_does_not_wait_for_a_held_line_which_a_stop_releases() {
+fn a_sender_waits_for_a_held_line_that_is_not_saved() {
     let mut concat = concat(BY_START);
     let (out, claim) = send(&mut concat, Guarantee::Buffered, &lines(&["S1", "a"]));
-    assert_eq!((deliver(out), claim.outcome()), (vec![], Some(Outcome::Settled)));
+    assert_eq!((deliver(out), claim.outcome()), (vec![], None));
     assert_eq!(deliver(prompt(|out| concat.finish(out))), lines(&["S1+a"]));
+    assert_eq!(claim.outcome(), Some(Outcome::Settled));
 }
 
 #[tokio::test(start_paused = true)]

@@ -23,7 +23,7 @@ use crate::forward::{DEFAULT_PORT, HEARTBEAT};
 use crate::input::socket::{BACKLOG, cannot_listen, max_connections};
 use crate::net::tls::Acceptor;
 use crate::net::{self, Connection, Listen, Server};
-use crate::plugin::{Emitter, Input, Plugin, Setup, StartError};
+use crate::plugin::{DeadLetters, Emitter, Input, Plugin, Setup, StartError};
 
 /// Receives events from Fluentd, Fluent Bit, logging libraries and tailfwd over the forward protocol.
 #[derive(Deserialize, JsonSchema)]
@@ -59,7 +59,7 @@ pub struct Params {
     stall_timeout: Seconds,
     /// Clients must prove that they know a key, and perhaps a password.
     security: Option<SecurityParams>,
-    /// Has no effect: an invalid event is always skipped and counted.
+    /// Has no effect: an invalid event always becomes a dead letter.
     #[serde(rename = "skip_invalid_event")]
     _skip_invalid_event: Option<bool>,
     /// Has no effect: TCP keepalive is always on.
@@ -116,8 +116,11 @@ impl Plugin for Params {
         if self.source_hostname_key.is_some() && self.resolve_hostname == Some(false) {
             return Err(section.error_at("resolve_hostname", "`source_hostname_key` needs `resolve_hostname true`"));
         }
-        let receiver = Receiver::new(self, security, setup.emitter()?);
-        Ok(Box::new(Forward { receiver: Arc::new(receiver), tls, server: Server::default() }))
+        let (max_connections, patience, sockets) = (self.max_connections.get(), self.stall_timeout.0, setup.sockets());
+        let (bind, port, backlog) = (self.bind.clone(), self.port, self.backlog);
+        let listen = Listen { bind, port, backlog, max_connections, patience, tls, sockets };
+        let receiver = Receiver::new(self, security, setup.emitter()?, setup.dead_letters());
+        Ok(Box::new(Forward { receiver: Arc::new(receiver), listen, server: Server::default() }))
     }
 }
 
@@ -125,14 +128,15 @@ impl Plugin for Params {
 struct Receiver {
     params: Params,
     emitter: Emitter,
+    dead_letters: DeadLetters,
     security: Option<Security>,
     congestion: Congestion,
     resends: Resends,
 }
 
 impl Receiver {
-    fn new(params: Params, security: Option<Security>, emitter: Emitter) -> Self {
-        Self { params, emitter, security, congestion: Congestion::default(), resends: Resends::default() }
+    fn new(params: Params, security: Option<Security>, emitter: Emitter, dead_letters: DeadLetters) -> Self {
+        Self { params, emitter, dead_letters, security, congestion: Congestion::default(), resends: Resends::default() }
     }
 
     /// The tag under which a sender's events are routed.
@@ -152,22 +156,15 @@ async fn reply(connection: &mut Connection, bytes: &[u8]) -> std::io::Result<()>
 
 struct Forward {
     receiver: Arc<Receiver>,
-    tls: Option<Acceptor>,
+    listen: Listen,
     server: Server,
-}
-
-impl Params {
-    fn listen(&self, tls: Option<Acceptor>) -> Listen {
-        let (max_connections, patience) = (self.max_connections.get(), self.stall_timeout.0);
-        Listen { bind: self.bind.clone(), port: self.port, backlog: self.backlog, max_connections, patience, tls }
-    }
 }
 
 #[async_trait]
 impl Input for Forward {
     async fn check_free(&mut self) -> Result<(), StartError> {
         let params = &self.receiver.params;
-        params.listen(None).check_free().await.map_err(cannot_listen(&params.bind, params.port))
+        self.listen.check_free().await.map_err(cannot_listen(&params.bind, params.port))
     }
 
     async fn start(&mut self) -> Result<(), StartError> {
@@ -177,7 +174,7 @@ impl Input for Forward {
         }
         let receiver = Arc::clone(&self.receiver);
         let serve = move |connection| session::serve(Arc::clone(&receiver), connection);
-        let listening = self.server.listen_tcp(&params.listen(self.tls.clone()), serve).await;
+        let listening = self.server.listen_tcp(&self.listen, serve).await;
         let address = listening.map_err(cannot_listen(&params.bind, params.port))?;
         if let Err(error) = self.server.listen_udp(address, HEARTBEAT.len(), |_, _| Some(HEARTBEAT)).await {
             tracing::warn!(port, bind, "cannot answer UDP heartbeats: {error}");

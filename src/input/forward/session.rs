@@ -13,6 +13,7 @@ use crate::event::{Batch, Block, Claim, EventTime, Guarantee, Outcome, Raw, Rece
 use crate::forward::{Collector, Decoder, Frame, Message};
 use crate::metrics::{self, Count, excerpt, warn_throttled};
 use crate::net::{self, Connection};
+use crate::plugin::{Pressure, Unusable};
 
 /// Reading pauses while this many reads wait for their acks.
 const MAX_UNANSWERED: usize = 64;
@@ -20,6 +21,8 @@ const MAX_UNANSWERED: usize = 64;
 const MAX_HAUL: usize = 4 << 20;
 /// What the fields that name the sender may add to one message, unless `decompression_size_limit` is more.
 const MAX_ADDED: Size = Size::mib(256);
+/// The tag of dead letters that have none.
+const UNTAGGED: &str = "tailfwd.untagged";
 
 pub(super) async fn serve(receiver: Arc<Receiver>, connection: Connection) -> io::Result<()> {
     let Some(mut session) = Session::open(receiver, connection).await? else { return Ok(()) };
@@ -139,12 +142,17 @@ impl Session {
         let gathered = self.gather(&mut haul, &resent);
         resent.settle();
         let (receipt, stored) = Receipt::issue(Guarantee::Buffered);
+        // A claim that is kept has the buffers sync at once.
+        let stored = (!haul.ids.is_empty()).then_some(stored);
+        if !haul.strays.is_empty() {
+            self.keep(&mut haul.strays, &UNTAGGED.into(), &receipt);
+        }
         let has_messages = !(haul.by_tag.is_empty() && haul.ids.is_empty());
         for (sent, collector) in haul.by_tag {
             self.emit(self.receiver.tag_for(&sent), collector, &receipt);
         }
         receipt.settle();
-        if !haul.ids.is_empty() {
+        if let Some(stored) = stored {
             let mut acks = Vec::new();
             haul.ids.iter().for_each(|id| self.decoder.write_ack(Raw::new(id), &mut acks));
             unanswered.push_back(Answer { stored, originals: haul.originals, stored_before, acks });
@@ -174,7 +182,12 @@ impl Session {
                     }
                     haul.ids.extend(message.chunk.map(|id| id.bytes().into()));
                 }
-                Frame::Stray => {
+                Frame::Stray(value) => {
+                    haul.strays.add_value(
+                        haul.now,
+                        value,
+                        "it is no message of tag and events, or its tag is over 64 KiB",
+                    );
                     metrics::count(Count::Invalid, 1);
                     warn_throttled!(peer; %peer, "skipped a value that is no message of tag and events, or whose tag is over 64 KiB");
                 }
@@ -188,11 +201,20 @@ impl Session {
         Ok(())
     }
 
+    /// Invalid input never pauses a connection: past their limit, the oldest dead letters go.
+    fn keep(&self, invalid: &mut Unusable, tag: &Tag, receipt: &Receipt) {
+        let peer = self.connection.peer.ip();
+        self.receiver.dead_letters.keep(invalid, (tag, Some(("peer", &peer))), receipt, &mut Pressure::default());
+    }
+
     fn emit(&mut self, tag: Tag, collector: Collector, receipt: &Receipt) {
-        if let Some((count, flaw)) = collector.skipped {
-            let (tag, peer) = (excerpt(tag.as_bytes()), self.connection.peer.ip());
+        if let Some((_, flaw)) = collector.skipped.first() {
+            let (shown, peer, count) = (excerpt(tag.as_bytes()), self.connection.peer.ip(), collector.skipped_count);
             metrics::count(Count::Invalid, count);
-            warn_throttled!(peer, count = count; tag, %peer, "skipped an invalid event: {flaw}");
+            warn_throttled!(peer, count = count; tag = shown, %peer, "skipped an invalid event: {flaw}");
+            let (mut invalid, now) = (Unusable::default(), EventTime::now());
+            collector.skipped.iter().for_each(|(entry, flaw)| invalid.add_value(now, entry, flaw));
+            self.keep(&mut invalid, &tag, receipt);
         }
         let mut entries = collector.into_entries();
         if entries.is_empty() {
@@ -227,6 +249,7 @@ struct Haul {
     /// The encoded ids that want an ack.
     ids: Vec<Vec<u8>>,
     originals: Vec<Original>,
+    strays: Unusable,
 }
 
 impl Haul {

@@ -144,8 +144,22 @@ async fn a_read_that_unpacks_to_much_is_emitted_in_parts() {
     let (sender, mut sizes) = tokio::sync::mpsc::unbounded_channel();
     let running = Running::start_with(|_, port| {
         let params = Params { port, bind: "127.0.0.1".into(), ..Params::default() };
-        let receiver = Receiver::new(params, None, Arc::new(Sizes(sender)));
-        Box::new(Forward { receiver: Arc::new(receiver), tls: None, server: Server::default() })
+        let receiver = Receiver::new(
+            params,
+            None,
+            Arc::new(Sizes(sender)),
+            crate::plugin::DeadLetters::new(|_| Rig::new().dead_letters),
+        );
+        let listen = crate::net::Listen {
+            bind: "127.0.0.1".into(),
+            port,
+            backlog: 16,
+            max_connections: 16,
+            patience: std::time::Duration::from_secs(60),
+            tls: None,
+            sockets: Default::default(),
+        };
+        Box::new(Forward { receiver: Arc::new(receiver), listen, server: Server::default() })
     });
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
     std::io::Write::write_all(&mut encoder, &pack(&[json!([1, {"k": "x".repeat(3 << 20)}])])).unwrap();

@@ -50,9 +50,10 @@ impl Plugin for Params {
             backlog: self.backlog,
             max_connections: self.max_connections.get(),
             patience: self.stall_timeout.0,
+            sockets: setup.sockets(),
         };
         let params = super::Params { tag: self.tag, stall_timeout: self.stall_timeout, ..super::Params::default() };
-        let receiver = Arc::new(Receiver::new(params, None, setup.emitter()?));
+        let receiver = Arc::new(Receiver::new(params, None, setup.emitter()?, setup.dead_letters()));
         Ok(Box::new(Unix { listen, receiver, server: Server::default() }))
     }
 }

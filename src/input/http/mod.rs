@@ -112,6 +112,7 @@ impl Plugin for Params {
             max_connections: self.max_connections.get(),
             patience: self.patience(),
             tls: Acceptor::from_section(section)?,
+            sockets: setup.sockets(),
         };
         Ok(Box::new(Http { receiver: Arc::new(Receiver::new(self, setup)?), listen, server: Server::default() }))
     }

@@ -20,7 +20,7 @@ use crate::event::{Batch, Claim, Guarantee, Outcome, Receipt, Tag};
 use crate::input::congestion::Congestion;
 use crate::metrics::{excerpt, spawn_blocking, warn_throttled};
 use crate::net::http::server::{BodyError, Request, Response, closing, read_body, response};
-use crate::plugin::{Emitter, Pressure, Setup};
+use crate::plugin::{DeadLetters, Emitter, Pressure, Setup};
 
 /// Work on more than this leaves the runtime's threads, so that other connections go on.
 const LARGE_BODY: usize = 1 << 20;
@@ -38,6 +38,7 @@ pub struct Receiver {
     unpacking: Mutex<()>,
     emitter: Emitter,
     rejects: Emitter,
+    dead_letters: DeadLetters,
     congestion: Congestion,
     is_stopping: watch::Sender<bool>,
 }
@@ -51,6 +52,7 @@ impl Receiver {
             unpacking: Mutex::default(),
             emitter: setup.emitter()?,
             rejects: setup.rejects(),
+            dead_letters: setup.dead_letters(),
             congestion: Congestion::default(),
             is_stopping: watch::Sender::default(),
             params,
@@ -178,7 +180,7 @@ impl Receiver {
         if is_large { off_the_runtime(decode).await } else { decode() }
     }
 
-    fn emit(&self, Haul { parsed, strays, flaw }: Haul) -> Claim {
+    fn emit(&self, Haul { mut parsed, strays, flaw }: Haul) -> Claim {
         let ((receipt, claim), mut pressure) = (Receipt::issue(Guarantee::Buffered), Pressure::default());
         let tag = Arc::clone(&parsed.tag);
         if let Some(flaw) = flaw {
@@ -186,6 +188,7 @@ impl Receiver {
             let batch = Batch { tag: Arc::clone(&tag), entries: strays, receipt: receipt.split_forgiving().0 };
             self.rejects.reject(batch, &flaw, &mut pressure);
         }
+        self.dead_letters.keep(&mut parsed.unusable, (&tag, None), &receipt, &mut pressure);
         parsed.emit(&*self.emitter, receipt, &mut pressure);
         if pressure.poll(Waker::noop()).is_pending() {
             self.congestion.note(tag, pressure);

@@ -81,6 +81,7 @@ impl Decoder {
         let noted = catch_unwind(AssertUnwindSafe(|| self.finish.note_fields(message)));
         noted.map_err(|_| ParseError::Invalid("a header's name is not UTF-8".into()))?;
         let mut result = self.parser.parse(text, draft);
+        out.unusable.append(&mut draft.unusable);
         draft.drain(|tag, event| {
             if let Err(error) = self.finish.add(message, tag, event, out) {
                 result = Err(error);

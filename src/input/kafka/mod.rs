@@ -149,6 +149,6 @@ fn input(
     setup.section.pass_over(&NEEDLESS);
     let params: Params = setup.section.parse()?;
     let most_pending = params.max_pending_size.0 as usize;
-    let reader = Reader::new(Decoder::new(params, setup)?, setup.emitter()?, setup.rejects(), most_pending);
+    let reader = Reader::new(Decoder::new(params, setup)?, setup, most_pending)?;
     Ok(Box::new(Runner::new(properties, reader, Box::new(membership))))
 }

@@ -11,8 +11,9 @@ use rdkafka::message::{BorrowedMessage, Message};
 use super::Consumer;
 use super::decoder::{Decoder, add_raw};
 use super::lanes::Name;
+use crate::config;
 use crate::event::{Batch, Entries, Guarantee, Receipt};
-use crate::plugin::{Emitter, Parsed, Pressure};
+use crate::plugin::{DeadLetters, Emitter, Parsed, Pressure, Setup};
 
 const RUN_BYTES: usize = 256 << 10;
 /// Pausing a partition throws away what was fetched of it, and a buffer that is being emptied has room again sooner.
@@ -22,6 +23,7 @@ pub struct Reader {
     decoder: Decoder,
     emitter: Emitter,
     rejects: Emitter,
+    dead_letters: DeadLetters,
     most_pending: usize,
     /// The size of what is not safe, as of the last look and with what was added since.
     pending: usize,
@@ -40,8 +42,9 @@ struct Run {
 }
 
 impl Reader {
-    pub fn new(decoder: Decoder, emitter: Emitter, rejects: Emitter, most_pending: usize) -> Self {
-        Self { decoder, emitter, rejects, most_pending, pending: 0 }
+    pub fn new(decoder: Decoder, setup: &Setup<'_>, most_pending: usize) -> Result<Self, config::Error> {
+        let (emitter, rejects, dead_letters) = (setup.emitter()?, setup.rejects(), setup.dead_letters());
+        Ok(Self { decoder, emitter, rejects, dead_letters, most_pending, pending: 0 })
     }
 
     pub fn can_read(&mut self, consumer: &Consumer) -> bool {
@@ -109,7 +112,7 @@ impl Reader {
         add_raw(message, run.events.now, &mut run.rejected.get_or_insert_with(|| (Entries::default(), reason)).0);
     }
 
-    fn hand_on(&mut self, run: Run, consumer: &Consumer, waker: &Waker) {
+    fn hand_on(&mut self, mut run: Run, consumer: &Consumer, waker: &Waker) {
         let ((receipt, claim), mut pressure) = (Receipt::issue(Guarantee::Durable), Pressure::default());
         if !consumer.context().add(&run.name, run.offsets, run.bytes, claim) || run.has_panicked {
             return;
@@ -121,6 +124,7 @@ impl Reader {
                 let batch = Batch { tag: run.events.tag.clone(), entries, receipt: receipt.split() };
                 self.rejects.reject(batch, &reason, &mut pressure);
             }
+            self.dead_letters.keep(&mut run.events.unusable, (&run.events.tag, None), &receipt, &mut pressure);
             run.events.emit(&*self.emitter, receipt, &mut pressure);
         }));
         let deadline = Instant::now() + WAIT_BEFORE_PAUSE;

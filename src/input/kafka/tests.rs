@@ -105,7 +105,7 @@ async fn a_batch_that_fails_is_read_again_and_in_the_end_set_aside() {
 async fn a_full_buffer_pauses_a_partition_and_its_lag_shows() {
     for more in ["", "max_pending_size 1"] {
         let (cluster, rig) = (Cluster::with(&[("logs", 1)]), Rig::new());
-        let meter = Meter::new(About::internal("paused"), None);
+        let meter = Meter::new(About::internal("paused"), None, Default::default());
         rig.events.set_full(more.is_empty());
         rig.events.hold_receipts();
         cluster.send_texts("logs", 0, &[r#"{"n": 0}"#]);
@@ -168,7 +168,7 @@ async fn saved_offsets_do_not_apply_to_another_cluster() {
 async fn a_source_that_started_at_the_end_gets_what_came_while_it_was_stopped() {
     for (kind, more) in [("kafka", "topics logs"), ("rdkafka_group", &format!("{GROUP}\nsession_timeout 4"))] {
         let (cluster, rig, meter) =
-            (Cluster::with(&[("logs", 1)]), Rig::new(), Meter::new(About::internal("end"), None));
+            (Cluster::with(&[("logs", 1)]), Rig::new(), Meter::new(About::internal("end"), None, Default::default()));
         cluster.send_texts("logs", 0, &[r#"{"n": 0}"#]);
         let input = meter.over(start(&rig, &cluster.section(kind, more))).await;
         until("it has its partition", || !meter.report().partitions.is_empty()).await;

@@ -61,7 +61,8 @@ impl Plugin for Params {
             let interval = self.emit_interval.0.max(Duration::from_millis(10));
             setup.host.add_service(Arc::new(Reporter { tag: tag.as_str().into(), interval, emitter }));
         }
-        let listen = Listen::for_operators(&self.bind, self.port, Acceptor::from_section(setup.section)?);
+        let listen =
+            Listen::for_operators(&self.bind, self.port, Acceptor::from_section(setup.section)?, setup.sockets());
         Ok(Box::new(Site { listen, routes: Arc::new(move |uri| self.answer(uri)), server: Server::default() }))
     }
 }

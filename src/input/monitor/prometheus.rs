@@ -64,8 +64,12 @@ impl Plugin for Params {
     const NAME: &'static str = "prometheus";
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
-        let listen =
-            Listen::for_operators(&self.bind, self.port, Acceptor::from_section(&with_transport(setup.section)?)?);
+        let listen = Listen::for_operators(
+            &self.bind,
+            self.port,
+            Acceptor::from_section(&with_transport(setup.section)?)?,
+            setup.sockets(),
+        );
         Ok(Box::new(Site { listen, routes: Arc::new(move |uri| self.answer(uri)), server: Server::default() }))
     }
 }

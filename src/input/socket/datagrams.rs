@@ -1,4 +1,5 @@
-//! An input that takes each UDP datagram as a message. Senders cannot be paused, so a full buffer costs its events.
+//! An input that takes each UDP datagram as a message. Senders cannot be paused, so what finds its buffer
+//! full becomes a dead letter.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,10 +8,10 @@ use async_trait::async_trait;
 use tokio::time::Instant;
 
 use super::{Intake, Sender, cannot_listen, chomp};
-use crate::event::Text;
+use crate::event::{Batch, EventTime, Guarantee, Receipt, Text};
 use crate::metrics::{self, Count, warn_throttled};
 use crate::net::{Burst, Inbox, ListenUdp, Server};
-use crate::plugin::{Input, StartError};
+use crate::plugin::{Flaw, Input, Parsed, StartError};
 
 /// For all the names of one burst together, since the kernel's queue fills meanwhile.
 const LOOKUP_PATIENCE: Duration = Duration::from_secs(1);
@@ -50,19 +51,25 @@ impl Datagrams {
         let (intake, nobody) = (&self.intake, Sender::default());
         let messages =
             burst.iter().map(|(bytes, _)| Text::new(if self.removes_newline { chomp(bytes) } else { bytes }));
-        let parsed =
-            match intake.interpret(messages.zip(senders.iter().chain(std::iter::repeat(&nobody))), burst.length()) {
-                Ok(parsed) => parsed,
-                Err(error) => {
-                    let tag = &*intake.tag;
-                    metrics::count(Count::Invalid, burst.iter().count());
-                    return warn_throttled!(tag, count = burst.iter().count(); tag, "dropped datagrams: {error}");
-                }
-            };
+        let senders = senders.iter().chain(std::iter::repeat(&nobody));
+        let mut parsed = intake.interpret(messages.zip(senders), burst.length()).unwrap_or_else(|error| {
+            let (tag, mut nothing) = (&*intake.tag, Parsed::new(intake.tag.clone(), EventTime::now()));
+            metrics::count(Count::Invalid, burst.iter().count());
+            warn_throttled!(tag, count = burst.iter().count(); tag, "datagrams become dead letters: {error}");
+            burst.iter().for_each(|(bytes, _)| nothing.unusable.add(Flaw::Unparsed, nothing.now, bytes, &error));
+            nothing
+        });
+        if !parsed.unusable.is_empty() {
+            let first = burst.iter().next().map(|(_, peer)| peer);
+            let _ =
+                intake.keep(&mut parsed.unusable, first.filter(|&first| burst.iter().all(|(_, peer)| peer == first)));
+        }
         for (tag, entries) in parsed.into_parts() {
             if intake.congestion.is_full(&tag) {
                 metrics::count(Count::Overflow, entries.count());
-                warn_throttled!(tag, count = entries.count(); tag = &*tag, "dropped UDP events, since their buffer is full");
+                warn_throttled!(tag, count = entries.count(); tag = &*tag, "UDP events become dead letters, since their buffer is full");
+                let (receipt, _) = Receipt::issue(Guarantee::Buffered);
+                let _ = intake.overflow.emit(Batch { tag, entries, receipt });
             } else {
                 intake.emit(tag, entries);
             }

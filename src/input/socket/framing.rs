@@ -22,8 +22,10 @@ impl Framing {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Frame {
     Message(Range<usize>),
-    /// The start of a message that is over the limit. Its rest is passed over.
+    /// The start of a message that is over the limit.
     Oversize(Range<usize>),
+    /// More of that message.
+    Rest(Range<usize>),
 }
 
 /// The state of one stream.
@@ -46,17 +48,31 @@ impl Framer {
         let Framing::Delimited(finder) = &self.framing else { return split_counted(bytes, self.limit, take) };
         let (width, mut start, mut from) = (finder.needle().len(), 0, self.searched);
         while let Some(end) = finder.find(&bytes[from..]).map(|at| from + at) {
-            if !std::mem::take(&mut self.is_skipping) {
-                take(if end - start > self.limit { Frame::Oversize(start..end) } else { Frame::Message(start..end) });
-            }
+            take(match std::mem::take(&mut self.is_skipping) {
+                true => Frame::Rest(start..end),
+                false if end - start > self.limit => Frame::Oversize(start..end),
+                false => Frame::Message(start..end),
+            });
             (start, from) = (end + width, end + width);
         }
         // The last bytes may be the first of a delimiter.
         self.searched = (bytes.len() - start).saturating_sub(width - 1);
-        if self.searched > self.limit && !std::mem::replace(&mut self.is_skipping, true) {
-            take(Frame::Oversize(start..bytes.len()));
+        if self.searched <= self.limit && !self.is_skipping {
+            return Ok(start);
         }
-        Ok(if self.is_skipping { start + std::mem::take(&mut self.searched) } else { start })
+        let part = start..start + std::mem::take(&mut self.searched);
+        let end = part.end;
+        take(if std::mem::replace(&mut self.is_skipping, true) { Frame::Rest(part) } else { Frame::Oversize(part) });
+        Ok(end)
+    }
+
+    /// What the bytes are that `split` has left, if the sender has closed in order. `None` if they are cut short.
+    pub fn last_frame(&self, length: usize) -> Option<Frame> {
+        matches!(self.framing, Framing::Delimited(_)).then(|| match self.is_skipping {
+            true => Frame::Rest(0..length),
+            false if length > self.limit => Frame::Oversize(0..length),
+            false => Frame::Message(0..length),
+        })
     }
 }
 
@@ -96,8 +112,10 @@ pub mod tests {
         let (mut framer, mut held, mut frames) = (Framer::new(framing.clone(), limit), Vec::new(), Vec::new());
         for part in stream.chunks(step) {
             held.extend_from_slice(part);
-            let split = framer.split(&held, |frame| {
-                frames.push(if let Frame::Message(range) = frame { Some(held[range].to_vec()) } else { None });
+            let split = framer.split(&held, |frame| match frame {
+                Frame::Message(range) => frames.push(Some(held[range].to_vec())),
+                Frame::Oversize(_) => frames.push(None),
+                Frame::Rest(_) => {}
             });
             let Ok(done) = split else { return (frames, false) };
             held.drain(..done);

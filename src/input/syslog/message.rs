@@ -91,8 +91,11 @@ impl Interpret for Messages {
     fn interpret(&mut self, message: Text<'_>, sender: &Sender, draft: &mut Parsed, out: &mut Parsed) {
         let mut priority = None;
         if let Err(error) = self.parse(message, draft, &mut priority) {
+            let earlier = self.unmatched_tag.is_some().then(|| std::mem::take(&mut out.unusable));
             out.unmatched(message, &error, false);
-            if let Some(tag) = &self.unmatched_tag {
+            if let Some((tag, earlier)) = self.unmatched_tag.as_ref().zip(earlier) {
+                // It goes on, and so is no dead letter.
+                out.unusable = earlier;
                 self.record.clear();
                 encode::map_header(&mut self.record, 1);
                 encode::str(&mut self.record, "unmatched_line");

@@ -100,7 +100,7 @@ fn port() -> u16 {
 }
 
 fn message_length_limit() -> Size {
-    Size::kib(2)
+    Size::kib(64)
 }
 
 fn source_host_key() -> String {
@@ -141,17 +141,24 @@ impl Plugin for Params {
         let address_key =
             self.include_source_host.then(|| self.source_host_key.clone()).or(self.source_address_key.clone());
         let messages = Messages::new(&self, address_key.as_deref(), setup)?;
-        let intake =
-            Intake::new(&self.tag, messages, Senders::new(address_key, self.source_hostname_key), setup.emitter()?);
+        let intake = Intake::new(&self.tag, messages, Senders::new(address_key, self.source_hostname_key), setup)?;
         let (bind, port, max_length) = (self.bind, self.port, self.message_length_limit.0 as usize);
         if is_udp {
-            let listen = ListenUdp { bind, port, max_length, receive_buffer_size };
+            let listen = ListenUdp { bind, port, max_length, receive_buffer_size, sockets: setup.sockets() };
             return Ok(Datagrams { listen, removes_newline: true, intake }.into_input());
         }
         let (max_connections, patience) = (self.max_connections.get(), self.stall_timeout.0);
         let tls = if protocol == "tls" { Acceptor::from_section(section)? } else { None };
         let streams = Streams {
-            listen: Listen { bind, port, backlog: socket::BACKLOG, max_connections, patience, tls },
+            listen: Listen {
+                bind,
+                port,
+                backlog: socket::BACKLOG,
+                max_connections,
+                patience,
+                tls,
+                sockets: setup.sockets(),
+            },
             framing: match self.frame_type {
                 FrameType::Traditional => socket::delimited(section, &self.delimiter)?,
                 FrameType::OctetCount => Framing::OctetCounted,

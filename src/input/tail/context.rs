@@ -57,8 +57,9 @@ impl Descriptors {
         Arc::new(Self { limit, open: AtomicUsize::new(0) })
     }
 
-    pub fn are_exhausted(&self) -> bool {
-        self.open.load(Ordering::Relaxed) > self.limit
+    /// New logs have a reserve, since they are the likeliest to be deleted soon.
+    pub fn are_exhausted(&self, is_new_log: bool) -> bool {
+        self.open.load(Ordering::Relaxed) > self.limit.saturating_add(if is_new_log { self.limit / 4 } else { 0 })
     }
 
     pub fn are_scarce(&self) -> bool {
@@ -96,8 +97,8 @@ pub struct Context {
     pub now: Now,
     pub descriptors: Arc<Descriptors>,
     pub folders: Folders,
-    /// The paths that have a stream.
-    pub followed: HashSet<PathBuf>,
+    /// The paths that have a stream, with its id.
+    pub followed: HashMap<PathBuf, u64>,
     /// By inode.
     pub parked: HashMap<u64, Parked>,
     pub wants_scan: bool,
@@ -122,7 +123,7 @@ impl Context {
             settings,
             now: Now { uptime: Duration::ZERO, wall: UNIX_EPOCH },
             descriptors,
-            followed: HashSet::new(),
+            followed: HashMap::new(),
             parked: HashMap::new(),
             wants_scan: false,
             has_moved: false,
@@ -157,6 +158,16 @@ impl Context {
             Some((_, head, _)) => head.is_head_of(file),
             None => Ok(false),
         }
+    }
+
+    pub fn is_owner(&self, stat: &Stat, serial: u64) -> bool {
+        self.owners.get(&FileId::of(stat)).is_some_and(|(owner, ..)| *owner == serial)
+    }
+
+    /// Whether a generation other than that with this serial number has claimed the file.
+    pub fn is_taken_over(&self, stat: &Stat, serial: u64) -> bool {
+        let owner = self.owners.get(&FileId::of(stat));
+        owner.is_some_and(|(owner, _, created)| *owner != serial && *created == stat.created)
     }
 
     pub fn park(&mut self, path: &Path, position: Position) {

@@ -3,13 +3,12 @@
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::SystemTime;
 
+use super::compressed::{Decompressed, Format, SUPPORTED};
 use super::context::{Context, FileId};
-use super::gzip::Gunzipped;
 use super::paths::is_absent;
 use super::position::{Digest, Mark, Position};
-use super::siblings::{Sibling, is_compressed, is_unreadable, unless_hidden};
+use super::siblings::{Sibling, has_compressed_name, unless_hidden};
 use crate::disk::{Access, File, Reader, Stat};
 use crate::metrics::warn_throttled;
 
@@ -17,26 +16,37 @@ pub struct Opened {
     pub path: PathBuf,
     pub file: Arc<dyn File>,
     pub stat: Stat,
+    /// `file` gives its text, and `stat` is of the compressed file.
+    pub is_compressed: bool,
 }
 
 impl Opened {
+    pub fn decompressed(self, format: Format) -> Self {
+        Self { file: Arc::new(Decompressed::new(self.file, format, self.path.clone())), is_compressed: true, ..self }
+    }
+
+    /// The mark at the end of its text.
+    pub fn end(&self) -> io::Result<Option<Mark>> {
+        let length = match self.is_compressed {
+            true => io::copy(&mut Reader::new(Arc::clone(&self.file), 0), &mut io::sink())?,
+            false => self.stat.length,
+        };
+        Mark::take(&*self.file, length)
+    }
+
     /// Whether `other` starts with all of this file's text.
     pub fn is_start_of(&self, other: &dyn File) -> io::Result<bool> {
         if !Digest::of_head(&*self.file)?.is_head_of(other)? {
             return Ok(false);
         }
-        let length = match is_compressed(&self.path) {
-            true => io::copy(&mut Reader::new(Arc::clone(&self.file), 0), &mut io::sink())?,
-            false => self.stat.length,
-        };
-        Mark::take(&*self.file, length)?.map_or(Ok(false), |end| end.is_in(other))
+        self.end()?.map_or(Ok(false), |end| end.is_in(other))
     }
 
     /// Whether it is the current file under a new name, or a copy of it that no truncation has followed yet.
     pub fn is_image_of(&self, current: &dyn File) -> io::Result<bool> {
         // An empty file that is older than the current one is no copy of it, and its writer may still have it open.
         let is_forerunner = self.stat.length == 0 && self.stat.created < current.stat()?.created;
-        Ok(!is_forerunner && !is_compressed(&self.path) && self.is_start_of(current)?)
+        Ok(!is_forerunner && !self.is_compressed && self.is_start_of(current)?)
     }
 
     /// An empty file counts as no copy.
@@ -74,21 +84,22 @@ pub fn fullest_copy(wanted: &Position, siblings: &[Sibling], context: &Context) 
     Ok(best.map(|(_, opened)| opened))
 }
 
-/// Names the files in a foreign format that changed after all that can be read.
-pub fn report_unreadable(log: &Path, siblings: &[&Sibling], known: &[Arc<dyn File>], horizon: SystemTime) {
-    let known_until = known.iter().filter_map(|file| Some(file.stat().ok()?.modified)).fold(horizon, Ord::max);
-    for Sibling { path, .. } in siblings.iter().filter(|s| is_unreadable(&s.path) && s.stat.modified > known_until) {
-        let (path, log) = (path.display(), log.display());
-        tracing::warn!("{path} may hold lines of {log} that were not sent: only gzip can be unpacked");
-    }
-}
-
-/// Takes out each file whose text another has too, under another naming.
-pub fn drop_copies(files: &mut Vec<(&Sibling, Opened)>) -> io::Result<()> {
+/// Takes out each file whose text another has too, under another naming. Each comes with its first bytes, so that only
+/// two are open at a time.
+pub fn drop_copies(files: &mut Vec<(&Sibling, Vec<u8>)>, context: &Context) -> io::Result<()> {
     for index in (0..files.len()).rev() {
-        let (sibling, opened) = &files[index];
-        let others = files.iter().filter(|(other, _)| other.naming != sibling.naming);
-        if opened.is_start_of_any(others.map(|(_, other)| &other.file))? {
+        let (sibling, start) = &files[index];
+        let mut is_copy = false;
+        for (other, _) in files.iter().filter(|(other, text)| other.naming != sibling.naming && text.starts_with(start))
+        {
+            if let (Some(opened), Some(other)) = (open_sibling(sibling, context)?, open_sibling(other, context)?) {
+                is_copy = opened.is_start_of_any([&other.file])?;
+            }
+            if is_copy {
+                break;
+            }
+        }
+        if is_copy {
             files.remove(index);
         }
     }
@@ -111,7 +122,7 @@ fn moved() -> io::Error {
 pub fn open_plain(path: &Path, context: &Context) -> io::Result<Opened> {
     let file =
         context.disk.open(path, Access::Read).map_err(|error| if is_absent(&error) { moved() } else { error })?;
-    Ok(Opened { path: path.into(), stat: file.stat()?, file })
+    Ok(Opened { path: path.into(), stat: file.stat()?, file, is_compressed: false })
 }
 
 /// Opens the file that was just seen at `path`.
@@ -122,15 +133,20 @@ pub fn open_again(path: &Path, seen: &Stat, context: &Context) -> io::Result<Arc
 
 /// `None` if it is forbidden or unreadable, which must not hold up the generations after it.
 pub fn open_rotated(path: &Path, context: &Context) -> io::Result<Option<Opened>> {
-    if is_unreadable(path) {
-        return Ok(None);
-    }
     let Some(opened) = unless_hidden(open_plain(path, context))? else {
         warn_throttled!(path; "the rotated file {} is passed over: permission denied", path.display());
         return Ok(None);
     };
-    let file = if is_compressed(path) { Arc::new(Gunzipped::new(opened.file, path.into())) } else { opened.file };
-    Ok(Some(Opened { file, ..opened }))
+    // A file that is named so and has lost its first bytes is reported as damaged.
+    let by_name = (has_compressed_name(path) && opened.stat.length > 0).then_some(Format::Gzip);
+    Ok(match Format::of_file(&*opened.file)?.or(by_name) {
+        None => Some(opened),
+        Some(Format::Unsupported) => {
+            warn_throttled!(path; "the rotated file {} may hold lines that were not sent: {SUPPORTED}", path.display());
+            None
+        }
+        Some(format) => Some(opened.decompressed(format)),
+    })
 }
 
 /// `None` also if a generation already reads it.

@@ -8,7 +8,7 @@ use super::position::Mark;
 use crate::event::Claim;
 use crate::input::pending::{Failures, Pending};
 
-/// Where each generation stands, by serial number.
+/// Where the generations stand that a batch has moved, by serial number.
 type Marks = Vec<(u64, Mark)>;
 
 #[derive(Default)]
@@ -39,15 +39,22 @@ fn mark_of(marks: &[(u64, Mark)], generation: &Generation) -> Option<Mark> {
 
 impl Delivery {
     /// Notes that all that was read from the generations, and is not held, is on its way.
-    pub fn add(&mut self, claim: Option<Claim>, generations: &[Generation]) {
-        let passed = |generation: &Generation| {
-            let pin = generations.iter().find_map(|holder| mark_of(&holder.held.pins, generation));
-            (generation.serial, pin.unwrap_or(generation.read))
-        };
-        let marks = generations.iter().map(passed).collect();
-        match claim {
-            Some(claim) => self.pending.push(marks, claim),
-            None => self.pending.pass_over(marks),
+    pub fn add(&mut self, claim: Option<Claim>, generations: &mut [Generation]) {
+        let pins = Vec::from_iter(generations.iter().flat_map(|holder| holder.held.pins.iter().copied()));
+        let mut marks = Marks::new();
+        for generation in generations {
+            let passed = mark_of(&pins, generation).unwrap_or(generation.read);
+            if std::mem::replace(&mut generation.sent, passed) != passed {
+                marks.push((generation.serial, passed));
+            }
+        }
+        match (claim, self.pending.last_mut()) {
+            (Some(claim), _) => self.pending.push(marks, claim),
+            (None, Some(last)) => {
+                last.retain(|(serial, _)| marks.iter().all(|(moved, _)| moved != serial));
+                last.extend(marks);
+            }
+            (None, None) => self.pending.pass_over(marks),
         }
     }
 

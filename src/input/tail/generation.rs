@@ -6,16 +6,19 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use super::compressed::Format;
 use super::context::{Context, FileId, Handle};
-use super::position::{Digest, Mark, Position, WINDOW, window_before};
-use super::records::{Held, report_long_line};
+use super::copies::Opened;
+use super::padding::{MIN_NULS, Padding, trailing_nuls};
+use super::position::{Digest, Mark, Position, Status, WINDOW, window_before};
+use super::records::Held;
 use crate::disk::File;
 use crate::ruby::Encoding;
 
 /// The end of a longer unfinished line is searched for without reading its start again.
 const LONG_LINE: u64 = 32 << 10;
-/// This many NULs at the start of a file are the hole that copytruncate leaves under a writer that does not append.
-const MIN_HOLE: usize = 8;
+/// A line over `max_line_size` becomes dead letters of this size.
+const PIECE: u64 = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -23,7 +26,7 @@ pub enum Role {
     Current,
     /// Renamed or deleted. Its writer may not have noticed yet.
     Rotated,
-    /// Found as a copy or compressed, so nobody writes to it.
+    /// Found as a copy, compressed or long unchanged, so no write is waited for.
     Sealed,
     /// Not to be found anywhere.
     Lost,
@@ -39,6 +42,8 @@ pub struct Generation {
     pub head: Digest,
     /// The start of the first line that has not been read.
     pub read: Mark,
+    /// The start of the first line that is in no batch.
+    pub sent: Mark,
     /// The start of the first line that is not safe.
     pub settled: Mark,
     /// No line ends between `read` and this offset.
@@ -52,6 +57,16 @@ pub struct Generation {
     /// All of it has been read, for good.
     pub is_finished: bool,
     pub held: Held,
+    pub is_compressed: bool,
+    /// The last read has met the NULs at the file's end.
+    pub is_padded: bool,
+    /// Where an earlier run has left off, which may be inside a multiline record.
+    pub resumed_at: Option<u64>,
+    /// For one that is lost, a copy that ends before what was read.
+    pub short_copy: Option<(Position, PathBuf)>,
+    padding: Padding,
+    /// What is left to read of a line that is too long.
+    long_line: Option<Range<u64>>,
 }
 
 #[derive(Clone, Copy)]
@@ -73,8 +88,17 @@ pub struct Lines {
     pub range: Range<usize>,
     /// The offset in the file of the buffer's start.
     pub origin: u64,
-    /// The range is only the start of a line, whose rest was destroyed.
-    pub is_torn: bool,
+    pub content: Content,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Content {
+    #[default]
+    WholeLines,
+    /// Only the start of a line, whose rest was destroyed.
+    TornLine,
+    /// The part from `start` on of a line of `size` bytes, which is too long.
+    PieceOfLine { start: u64, size: u64 },
 }
 
 impl Generation {
@@ -86,8 +110,9 @@ impl Generation {
             id: FileId { device: None, inode: position.inode },
             location: location.into(),
             handle: None,
-            head: position.head,
+            head: if position.mark.offset == 0 && position.head.is_blank() { Digest::default() } else { position.head },
             read: position.mark,
+            sent: position.mark,
             settled: position.mark,
             examined: position.mark.offset,
             length: position.length,
@@ -96,11 +121,48 @@ impl Generation {
             is_at_end: false,
             is_finished: false,
             held: Held::default(),
+            is_compressed: false,
+            is_padded: false,
+            resumed_at: None,
+            short_copy: None,
+            padding: Padding::default(),
+            long_line: None,
         }
     }
 
+    /// A generation of a file that was just opened, to be read from `mark` on.
+    pub fn of(opened: &Opened, mark: Mark, context: &mut Context) -> io::Result<Self> {
+        let head = Digest::of_head(&*opened.file)?;
+        let length = if opened.is_compressed { mark.offset } else { opened.stat.length };
+        let position = Position { head, mark, length, modified: Some(opened.stat.modified), ..Position::default() };
+        let mut generation = Self::new(position, &opened.path, context);
+        generation.role = if opened.is_compressed { Role::Sealed } else { Role::Rotated };
+        generation.take_file(opened, context);
+        context.has_moved = true;
+        Ok(generation)
+    }
+
+    /// Goes on in this file, which holds what was read so far.
+    pub fn take_file(&mut self, Opened { path, file, stat, is_compressed }: &Opened, context: &mut Context) {
+        context.release(self.id, self.serial);
+        context.claim(stat, self.serial, self.head);
+        if self.id != FileId::of(stat) {
+            self.padding = Padding::default();
+        }
+        self.id = FileId::of(stat);
+        self.location.clone_from(path);
+        self.is_compressed = *is_compressed;
+        self.handle = Some(context.descriptors.hold(Arc::clone(file)));
+    }
+
+    /// NULs at the start say nothing of a file until it is known that they will not be filled.
+    pub fn set_head(&mut self, head: Digest) {
+        self.head = if self.read.offset == 0 && head.is_blank() { Digest::default() } else { head };
+    }
+
     pub fn position(&self, mark: Mark) -> Position {
-        Position { inode: self.id.inode, head: self.head, mark, length: self.length, modified: self.modified }
+        let Self { head, length, modified, .. } = *self;
+        Position { inode: self.id.inode, head, mark, length, modified, status: Status::Reading }
     }
 
     /// Too little is known of the content to tell whether the file has since been filled, copied and truncated.
@@ -121,24 +183,42 @@ impl Generation {
         self.file().map_or(Ok(false), |file| Ok(file.stat()?.links == 0))
     }
 
+    /// A finished file may be written to while its last lines are on their way.
+    pub fn resume_if_grown(&mut self) {
+        let file = self.file().filter(|_| self.is_finished && self.role == Role::Rotated);
+        if file.is_some_and(|file| file.stat().is_ok_and(|stat| stat.length > self.length)) {
+            self.read_again_from(self.read);
+        }
+    }
+
     /// Goes back to what is safe.
     pub fn rewind(&mut self) {
-        (self.read, self.examined) = (self.settled, self.settled.offset);
-        (self.is_at_end, self.is_finished, self.held) = (false, false, Held::default());
+        self.sent = self.settled;
+        self.read_again_from(self.settled);
+        self.held = Held::default();
         if self.role == Role::Lost {
             // A copy that ended before what was read may reach past what is safe.
             self.role = Role::Rotated;
         }
     }
 
+    pub fn read_again_from(&mut self, mark: Mark) {
+        self.read = mark;
+        self.examined = mark.offset;
+        self.long_line = None;
+        self.is_at_end = false;
+        self.is_finished = false;
+    }
+
     /// Reads on. `None` means that the file no longer holds what was read before.
-    pub fn read_lines(
-        &mut self,
-        file: &dyn File,
-        buffer: &mut Vec<u8>,
-        request: Request,
-        path: &Path,
-    ) -> io::Result<Option<Lines>> {
+    pub fn read_lines(&mut self, file: &dyn File, buffer: &mut Vec<u8>, request: Request) -> io::Result<Option<Lines>> {
+        if request.may_finish && !self.is_compressed && self.is_padded {
+            // This is the last look, so nothing is taken on trust.
+            self.padding = Padding::default();
+        }
+        if let Some(rest) = self.long_line.clone() {
+            return self.read_piece(file, buffer, rest);
+        }
         let unfinished = self.examined - self.read.offset;
         if unfinished <= LONG_LINE {
             return self.read_block(file, buffer, unfinished as usize + request.bytes, request);
@@ -146,30 +226,73 @@ impl Generation {
         let Some(end) = self.find_line_end(file, buffer, request)? else { return Ok(Some(Lines::default())) };
         let length = end - self.read.offset;
         if length <= request.max_line_size {
-            // One byte more shows whether the file ends there.
-            return self.read_block(file, buffer, length as usize + 1, request);
+            // A few bytes more show whether the file ends there.
+            return self.read_block(file, buffer, length as usize + MIN_NULS, request);
         }
-        let (Some(after), true) = (Mark::take(file, end)?, self.read.is_in(file)?) else { return Ok(None) };
-        report_long_line(path, length);
-        (self.read, self.examined, self.length, self.is_at_end) = (after, end, self.length.max(end), false);
-        Ok(Some(Lines::default()))
+        if !self.read.is_in(file)? {
+            return Ok(None);
+        }
+        self.read_piece(file, buffer, self.read.offset..end)
+    }
+
+    /// The position passes the line with its last piece.
+    fn read_piece(&mut self, file: &dyn File, buffer: &mut Vec<u8>, rest: Range<u64>) -> io::Result<Option<Lines>> {
+        let window = window_before(rest.start);
+        let origin = rest.start - window as u64;
+        let end = rest.end.min(rest.start + PIECE);
+        let bytes = fill(file, buffer, origin, (end - origin) as usize)?;
+        if origin + (bytes.len() as u64) < end {
+            self.read_again_from(self.read);
+            return Ok(None);
+        }
+        let content = Content::PieceOfLine { start: rest.start - self.read.offset, size: rest.end - self.read.offset };
+        self.long_line = Some(end..rest.end).filter(|rest| !rest.is_empty());
+        if self.long_line.is_none() {
+            self.read_again_from(Mark::after(bytes, origin));
+        }
+        self.length = self.length.max(end);
+        self.is_at_end = false;
+        Ok(Some(Lines { range: window..bytes.len(), origin, content }))
+    }
+
+    /// Takes the padding off bytes that were read from `origin`, but not off the first `kept`. Also returns whether the
+    /// text ends with them.
+    fn text_of<'b>(
+        &mut self,
+        (bytes, wanted): (&'b [u8], usize),
+        (origin, kept): (u64, usize),
+        file: &dyn File,
+        encoding: Encoding,
+    ) -> io::Result<(&'b [u8], bool)> {
+        let is_at_end = bytes.len() < wanted;
+        let end = origin + bytes.len() as u64;
+        self.is_padded = bytes[kept..].ends_with(&[0; MIN_NULS])
+            && (is_at_end || self.padding.lasts_from(end, file, self.is_compressed)?);
+        if !self.is_padded {
+            return Ok((bytes, is_at_end));
+        }
+        self.length = self.length.max(end);
+        let text_end = encoding.aligned_up(end - trailing_nuls(&bytes[kept..]) as u64);
+        Ok((&bytes[..bytes.len().min((text_end - origin) as usize)], true))
     }
 
     fn find_line_end(&mut self, file: &dyn File, buffer: &mut Vec<u8>, request: Request) -> io::Result<Option<u64>> {
-        // The last bytes are read again, to see whether the file ends in NULs.
-        let (origin, wanted) = (self.examined - 2, request.bytes + 2);
-        let bytes = fill(file, buffer, origin, wanted)?;
+        // The last bytes are read again, in case they were the first NULs of the padding.
+        let origin = self.examined - MIN_NULS as u64;
+        let wanted = request.bytes + MIN_NULS;
+        let read = (fill(file, buffer, origin, wanted)?, wanted);
+        let (bytes, is_at_end) = self.text_of(read, (origin, 0), file, request.encoding)?;
         if let Some(end) = request.encoding.line_ends(bytes).next() {
             return Ok(Some(origin + end as u64));
         }
-        let (end, is_at_end) = (origin + bytes.len() as u64, bytes.len() < wanted);
+        let end = origin + bytes.len() as u64;
         if let Some(fence) = request.fence.filter(|&fence| fence <= end) {
             return Ok(Some(fence));
         }
         if is_at_end && request.may_finish && end <= self.length {
             return Ok(Some(end));
         }
-        self.note_examined(bytes, end, is_at_end, request.encoding);
+        self.note_examined(end, is_at_end, request.encoding);
         Ok(None)
     }
 
@@ -185,16 +308,24 @@ impl Generation {
         let origin = self.read.offset - window as u64;
         let wanted = fence.map_or(wanted, |fence| (fence - self.read.offset).min(wanted as u64) as usize);
         let bytes = fill(file, buffer, origin, window + wanted)?;
-        let (end, is_at_end) = (origin + bytes.len() as u64, bytes.len() < window + wanted);
         if !bytes.get(..window).is_some_and(|before| self.read.before.ends(before)) {
             return Ok(None);
         }
-        if origin == 0 && (is_at_end || bytes.len() >= self.head.length) {
-            if !self.head.starts(bytes) {
-                return Ok(None);
-            }
-            self.head = Digest::of_start(bytes);
+        let has_head = origin == 0 && (bytes.len() < window + wanted || bytes.len() >= self.head.length);
+        if has_head && !self.head.starts(bytes) {
+            return Ok(None);
         }
+        let head = has_head.then(|| Digest::of_start(bytes));
+        if self.read.offset == 0 && Format::of(bytes).is_some() {
+            // It was empty when it was found, and has turned out to be no log.
+            self.length = 0;
+            self.head = Digest::default();
+            self.role = Role::Sealed;
+            self.is_finished = true;
+            return Ok(Some(Lines::default()));
+        }
+        let (bytes, is_at_end) = self.text_of((bytes, window + wanted), (origin, window), file, encoding)?;
+        let end = origin + bytes.len() as u64;
 
         let start = window + self.preamble(&bytes[..window], &bytes[window..], encoding);
         let is_over = is_at_end && request.may_finish && end <= self.length;
@@ -208,12 +339,17 @@ impl Generation {
         if stop > window {
             self.read = Mark::after(&bytes[..stop], origin);
         }
-        self.note_examined(bytes, end, is_at_end, encoding);
+        head.into_iter().for_each(|head| self.set_head(head));
+        self.note_examined(end, is_at_end, encoding);
         if stop < whole {
             (self.examined, self.is_at_end) = (self.read.offset, false);
         }
         self.is_finished = is_over && stop == whole;
-        Ok(Some(Lines { range: start..stop, origin, is_torn }))
+        Ok(Some(Lines {
+            range: start..stop,
+            origin,
+            content: if is_torn { Content::TornLine } else { Content::WholeLines },
+        }))
     }
 
     /// How many of the `fresh` bytes are a byte order mark or a hole at the start of the file.
@@ -222,16 +358,14 @@ impl Generation {
             return 0;
         }
         match fresh.iter().take_while(|&&byte| byte == 0).count() {
-            nuls if before.len() + nuls >= MIN_HOLE => encoding.aligned(nuls as u64) as usize,
+            nuls if before.len() + nuls >= MIN_NULS => encoding.aligned(nuls as u64) as usize,
             _ if self.read.offset == 0 => encoding.bom_length(fresh),
             _ => 0,
         }
     }
 
-    fn note_examined(&mut self, bytes: &[u8], end: u64, is_at_end: bool, encoding: Encoding) {
-        // NULs at the end may be room that the writer, or a network file system, has yet to fill.
-        let may_be_filled = is_at_end && bytes.ends_with(&[0, 0]);
-        self.examined = self.read.offset + if may_be_filled { 0 } else { encoding.aligned(end - self.read.offset) };
+    fn note_examined(&mut self, end: u64, is_at_end: bool, encoding: Encoding) {
+        self.examined = self.read.offset + encoding.aligned(end - self.read.offset);
         (self.length, self.is_at_end) = (self.length.max(end), is_at_end);
     }
 }

@@ -6,16 +6,19 @@
 //!
 //! - A file is its inode and its content. Every read takes in the bytes before the offset and checks their hash.
 //! - The log is the write-ahead log: a saved position passes only lines whose batches are settled.
+//! - A file is new unless it was seen, and a generation is remembered until its file is gone.
 //! - An unfinished line stays in its file, and is read again.
 //! - Polling alone is correct. A notification only brings a visit forward.
 
+mod compressed;
 mod context;
 mod copies;
 mod delivery;
 mod generation;
-mod gzip;
+mod history;
 mod once;
 mod pace;
+mod padding;
 mod params;
 mod paths;
 mod pos_file;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::context::Context;
 use super::copies::open_rotated;
-use super::position::Position;
+use super::position::{Position, Status};
 
 /// Moves each saved position whose file has been renamed or compressed to the one of `paths` that now has its content.
 pub fn follow_contents(saved: &mut BTreeMap<PathBuf, Vec<Position>>, paths: &[PathBuf], context: &Context) {
@@ -15,7 +15,9 @@ pub fn follow_contents(saved: &mut BTreeMap<PathBuf, Vec<Position>>, paths: &[Pa
         let opened = open(path);
         let is_in_place =
             |position: &Position| opened.as_ref().is_some_and(|opened| position.is_in(&*opened.file).unwrap_or(false));
-        let has_left = |position: &mut Position| !position.head.is_empty() && !is_in_place(position);
+        let has_left = |position: &mut Position| {
+            position.status != Status::Earlier && !position.head.is_empty() && !is_in_place(position)
+        };
         strays.extend(positions.extract_if(.., has_left).map(|position| (path.clone(), position)));
     }
     for path in paths {
@@ -24,7 +26,8 @@ pub fn follow_contents(saved: &mut BTreeMap<PathBuf, Vec<Position>>, paths: &[Pa
         let Some(opened) = (!strays.is_empty() && !is_known).then(|| open(path)).flatten() else { continue };
         if let Some(place) = strays.iter().position(|(_, position)| position.is_in(&*opened.file).unwrap_or(false)) {
             let modified = Some(opened.stat.modified);
-            saved.insert(path.clone(), vec![Position { inode: opened.stat.inode, modified, ..strays.remove(place).1 }]);
+            let position = Position { inode: opened.stat.inode, modified, ..strays.remove(place).1.resumed() };
+            saved.insert(path.clone(), vec![position]);
         }
     }
     // The rest are looked for as always, among rotated files that no pattern names.

@@ -49,7 +49,8 @@ pub struct Params {
     tag: String,
     /// A field that gets the file's path, unless the record has it.
     path_key: Option<String>,
-    /// Where to save how far each file has been delivered. Each source needs its own.
+    /// Where to save how far each file has been delivered. Each source needs its own. Without it positions are saved in
+    /// the state folder, unless `read_from_head` asks to start over at each start.
     pos_file: Option<PathBuf>,
     /// Read the files that are there at the first start from their beginning. Later files always are.
     #[serde(default)]
@@ -59,14 +60,14 @@ pub struct Params {
     refresh_interval: Seconds,
     /// Take up a file that a pattern matches only if it has changed within this time.
     limit_recently_modified: Option<Seconds>,
-    /// How long a rotated file is still followed after it was read to its end.
+    /// How long a rotated file stays open after its last write. Later writes are read too, unless the file is deleted.
     #[serde(default = "seconds::<5>")]
     rotate_wait: Seconds,
     /// The encoding of the files, unless `from_encoding` gives it. Events are in UTF-8.
     encoding: Option<String>,
     /// The encoding of the files. Needs `encoding`.
     from_encoding: Option<String>,
-    /// A longer line, counted with its line end, is skipped with a warning.
+    /// A longer line, counted with its line end, gives no event. It is kept as a dead letter.
     #[serde(default = "max_line_size")]
     max_line_size: Size,
     /// How many bytes are read from each file in a second, such as `1m`. At least `8k`; -1 is no limit.
@@ -121,9 +122,11 @@ pub struct Settings {
     tag: Tag,
     pub path_key: Option<String>,
     pub pos_file: Option<PathBuf>,
+    /// In the state folder. It is the `pos_file` of a source that names none.
+    pub default_pos_file: PathBuf,
     pub modes: Modes,
     pub read_from_head: bool,
-    /// Each file ends where it first seems to, and one that is compressed is unpacked.
+    /// Each file ends where it first seems to, and one that is compressed is read too.
     pub is_once: bool,
     pub refresh_interval: Duration,
     pub limit_recently_modified: Option<Duration>,
@@ -140,6 +143,11 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// The `pos_file` that the configuration names.
+    pub fn own_pos_file(&self) -> Option<&PathBuf> {
+        self.pos_file.as_ref().filter(|path| **path != self.default_pos_file)
+    }
+
     pub fn tag_for(&self, path: &str) -> Tag {
         let mut pieces = self.tag.split('*');
         let (Some(prefix), Some(suffix)) = (pieces.next(), pieces.next()) else { return self.tag.clone() };
@@ -171,15 +179,15 @@ impl Params {
         let groups = self.group.take().map(Groups::new).transpose();
         let groups =
             groups.map_err(|why| section.child("group").unwrap_or(section).error(format!("<group>: {why}")))?;
-        if self.pos_file.is_none() && environment.purpose == Purpose::Run {
-            tracing::warn!("the source of {} has no pos_file, so a restart loses or repeats lines", self.path);
-        }
+        let default_pos_file = setup.host.state_path("pos");
+        let starts_over = self.read_from_head || environment.purpose != Purpose::Run;
         let settings = Settings {
             encoding: self.encoding(section)?,
             bytes_per_second: self.bytes_per_second(section)?,
             tag: self.tag.into(),
             path_key: self.path_key,
-            pos_file: self.pos_file,
+            pos_file: self.pos_file.or_else(|| (!starts_over).then(|| default_pos_file.clone())),
+            default_pos_file,
             modes: environment.modes,
             read_from_head: self.read_from_head || environment.purpose == Purpose::Once,
             is_once: environment.purpose == Purpose::Once,
@@ -197,8 +205,16 @@ impl Params {
         let (by_byte, keeps_unmatched) = (self.encoding.is_none(), settings.emit_unmatched_lines);
         parser.adapt(Reading { by_byte, keeps_unmatched, ..Reading::default() });
         let records = Records::new(parser, &settings);
-        let outlet = Outlet { buffer: Vec::new(), records, emitter: setup.emitter()?, rejects: setup.rejects() };
-        Ok(Tailer::new(Context::new(Arc::clone(&environment.disk), settings, descriptors), outlet, paths, groups))
+        let outlet = Outlet {
+            buffer: Vec::new(),
+            records,
+            emitter: setup.emitter()?,
+            rejects: setup.rejects(),
+            dead_letters: setup.dead_letters(),
+        };
+        let context = Context::new(Arc::clone(&environment.disk), settings, descriptors);
+        let last_positions = setup.host.handover().share(setup.host.identity(), Arc::default);
+        Ok(Tailer::new(context, outlet, paths, groups, last_positions))
     }
 
     fn paths(&self, section: &Section) -> Result<Paths, config::Error> {

@@ -1,7 +1,9 @@
 //! Which files a source follows: its patterns, with their time directives and Ruby's globs.
 
 use std::collections::HashSet;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, ErrorKind};
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -9,6 +11,7 @@ use glob::{MatchOptions, Pattern};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::siblings::original_of_first;
 use crate::disk::{self, Disk, Kind};
 use crate::event::EventTime;
 use crate::metrics::warn_throttled;
@@ -16,6 +19,8 @@ use crate::ruby::{Strftime, Zone};
 
 /// The most paths that the braces of one pattern may stand for.
 const MAX_ALTERNATIVES: usize = 10_000;
+/// The most periods of a shutdown that are searched for their files.
+const MAX_PERIODS: i64 = 100_000;
 const AS_IN_RUBY: MatchOptions =
     MatchOptions { case_sensitive: true, require_literal_separator: false, require_literal_leading_dot: true };
 
@@ -47,6 +52,8 @@ fn has_in_order(text: &str, wanted: &str) -> bool {
 }
 
 pub struct Paths {
+    /// The included ones, as they are written.
+    pub patterns: Vec<String>,
     included: Vec<Strftime>,
     excluded: Vec<Strftime>,
     /// What the included paths that have time directives can ever stand for.
@@ -63,12 +70,36 @@ impl Paths {
         }
         let dated = included.iter().filter(|path| Strftime::new(path).has_directives());
         Ok(Self {
+            patterns: included.iter().map(|&path| path.into()).collect(),
             dated: dated.flat_map(|path| alternatives(path)).map(|path| wildcard(&at_any_time(&path))).collect(),
             included: included.iter().map(|path| Strftime::new(path)).collect(),
             excluded: excluded.iter().map(|path| Strftime::new(path)).collect(),
             policy,
             zone,
         })
+    }
+
+    /// One pattern alone, read as these are.
+    pub fn only(&self, pattern: &str) -> Option<Self> {
+        Self::new(&[pattern], &[], self.policy, self.zone.clone()).ok()
+    }
+
+    pub fn zone(&self) -> &Zone {
+        &self.zone
+    }
+
+    /// What the patterns stand for at any time in this range of seconds. Also returns whether that is all, which it is
+    /// not if the range has too many periods. The newest are then taken.
+    pub fn during(&self, seconds: RangeInclusive<i64>) -> (Selection, bool) {
+        let units = self.included.iter().filter_map(Strftime::finest_unit);
+        // Not every day has 24 hours.
+        let step = units.map(|unit| unit.seconds() as i64).fold(3600, i64::min);
+        let start = (*seconds.start()).max(seconds.end() - MAX_PERIODS * step);
+        let times = (start..*seconds.end()).step_by(step as usize).chain([*seconds.end()]);
+        let mut included = Vec::from_iter(times.flat_map(|time| self.at(EventTime::new(time, 0)).included));
+        let mut seen = HashSet::new();
+        included.retain(|glob| seen.insert(glob.text.clone()));
+        (Selection { included, excluded: Vec::new() }, start == *seconds.start())
     }
 
     pub fn has_directives(&self) -> bool {
@@ -194,11 +225,32 @@ fn matches(parts: &[Part], mut names: std::path::Iter<'_>) -> bool {
     if *part == Part::AnyFolders && matches(rest, names.clone()) {
         return true;
     }
-    names.next().is_some_and(|name| match part {
-        Part::Name(wanted) => wanted == name && matches(rest, names),
-        Part::Wildcard(pattern) => pattern.matches_with(&name.to_string_lossy(), AS_IN_RUBY) && matches(rest, names),
-        Part::AnyFolders => !name.as_encoded_bytes().starts_with(b".") && matches(parts, names),
-    })
+    names
+        .next()
+        .is_some_and(|name| part.takes(name) && matches(if *part == Part::AnyFolders { parts } else { rest }, names))
+}
+
+/// Adds what may be left of the parts once they have matched all these names.
+fn add_rests<'a>(parts: &'a [Part], mut names: std::path::Iter<'_>, rests: &mut Vec<&'a [Part]>) {
+    let before = names.clone();
+    let Some(name) = names.next() else { return rests.push(parts) };
+    let Some((part, rest)) = parts.split_first() else { return };
+    if *part == Part::AnyFolders {
+        add_rests(rest, before, rests);
+    }
+    if part.takes(name) {
+        add_rests(if *part == Part::AnyFolders { parts } else { rest }, names, rests);
+    }
+}
+
+impl Part {
+    fn takes(&self, name: &OsStr) -> bool {
+        match self {
+            Self::Name(wanted) => wanted == name,
+            Self::Wildcard(pattern) => pattern.matches_with(&name.to_string_lossy(), AS_IN_RUBY),
+            Self::AnyFolders => !name.as_encoded_bytes().starts_with(b"."),
+        }
+    }
 }
 
 /// The patterns as they stand at one time.
@@ -253,8 +305,19 @@ impl Selection {
     }
 
     pub fn scan(&self, disk: &dyn Disk) -> Scan {
-        let mut walk = Walk { disk, scan: Scan::default(), noted: HashSet::new() };
-        self.included.iter().for_each(|glob| walk.descend(PathBuf::new(), &glob.parts));
+        self.scan_below(Path::new(""), disk)
+    }
+
+    /// What a scan would find at and below one path.
+    pub fn scan_below(&self, path: &Path, disk: &dyn Disk) -> Scan {
+        let mut walk = Walk { disk, scan: Scan::default(), noted: HashSet::new(), listing: None };
+        let mut rests = Vec::new();
+        self.included.iter().for_each(|glob| add_rests(&glob.parts, path.iter(), &mut rests));
+        for rest in rests {
+            if path.as_os_str().is_empty() || rest.is_empty() || walk.is_real_folder(path) {
+                walk.descend(path.into(), rest);
+            }
+        }
         walk.scan.paths.retain(|path| !self.excludes(path));
         walk.scan
     }
@@ -272,6 +335,8 @@ struct Walk<'a> {
     disk: &'a dyn Disk,
     scan: Scan,
     noted: HashSet<PathBuf>,
+    /// The last one, which the next pattern may need too.
+    listing: Option<(PathBuf, Vec<OsString>)>,
 }
 
 impl Walk<'_> {
@@ -285,14 +350,14 @@ impl Walk<'_> {
                 }
                 self.descend(path, rest);
             }
-            [Part::Wildcard(pattern), rest @ ..] => {
-                for child in self.children(&path, |name| pattern.matches_with(name, AS_IN_RUBY)) {
+            [part @ Part::Wildcard(_), rest @ ..] => {
+                for child in self.children(&path, part, rest.is_empty()) {
                     self.descend(child, rest);
                 }
             }
-            [Part::AnyFolders, rest @ ..] => {
+            [part @ Part::AnyFolders, rest @ ..] => {
                 self.descend(path.clone(), rest);
-                for child in self.children(&path, |name| !name.starts_with('.')) {
+                for child in self.children(&path, part, false) {
                     if self.is_real_folder(&child) {
                         self.descend(child, parts);
                     }
@@ -308,20 +373,20 @@ impl Walk<'_> {
         }
     }
 
-    fn children(&mut self, path: &Path, is_wanted: impl Fn(&str) -> bool) -> Vec<PathBuf> {
+    /// `with_rotated` adds a name that is not there if its newest rotated file is.
+    fn children(&mut self, path: &Path, part: &Part, with_rotated: bool) -> Vec<PathBuf> {
         let folder = if path.as_os_str().is_empty() { Path::new(".") } else { path };
         self.note(folder);
-        let mut names = self.disk.list(folder).unwrap_or_else(|error| {
-            if !is_absent(&error) {
-                let complaint = format!("cannot look for logs in {}: {error}", folder.display());
-                warn_throttled!(folder; "{complaint}");
-                self.scan.closed.push(complaint);
-            }
-            Vec::new()
-        });
-        self.scan.effort += names.len();
-        names.retain(|name| is_wanted(&name.to_string_lossy()));
+        let listing = self.listing.take().filter(|(listed, _)| listed == folder);
+        let (_, all) =
+            self.listing.insert(listing.unwrap_or_else(|| (folder.into(), list(self.disk, folder, &mut self.scan))));
+        let mut names = Vec::new();
+        for name in all.iter() {
+            let original = original_of_first(name).filter(|_| with_rotated);
+            names.extend([name.as_os_str()].into_iter().chain(original).filter(|name| part.takes(name)));
+        }
         names.sort_unstable();
+        names.dedup();
         names.into_iter().map(|name| path.join(name)).collect()
     }
 
@@ -331,4 +396,17 @@ impl Walk<'_> {
         self.disk.stat(path).is_ok_and(|stat| stat.kind == Kind::Folder)
             && resolve(path) == resolve(disk::folder_of(path)).zip(path.file_name()).map(|(real, name)| real.join(name))
     }
+}
+
+fn list(disk: &dyn Disk, folder: &Path, scan: &mut Scan) -> Vec<OsString> {
+    let names = disk.list(folder).unwrap_or_else(|error| {
+        if !is_absent(&error) {
+            let complaint = format!("cannot look for logs in {}: {error}", folder.display());
+            warn_throttled!(folder; "{complaint}");
+            scan.closed.push(complaint);
+        }
+        Vec::new()
+    });
+    scan.effort += names.len();
+    names
 }

@@ -3,7 +3,11 @@
 //! A line is `PATH \t OFFSET \t INODE`, as Fluentd writes it, and a fourth column that Fluentd ignores:
 //! `1:HEAD_LENGTH:HEAD_HASH:BEFORE_LENGTH:BEFORE_HASH:FILE_LENGTH:MODIFIED`. `1` is its version, the hashes are XXH3,
 //! the time is in nanoseconds since 1970, and all numbers are hexadecimal. A column of another version is passed over.
-//! The lines of one path are its generations, oldest first.
+//! The lines of one path are its generations, oldest first. In the place of `1`, a file that is only remembered has `f`
+//! (finished) or `e` (earlier).
+//!
+//! Each pattern that has run has a line too, whose offset makes Fluentd pass it over:
+//! `pattern:PATTERN \t ffffffffffffffff \t FIRST_RUN \t 1:LOCAL_TIME`. See `PatternRun`.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ffi::OsStr;
@@ -13,11 +17,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use super::position::{Digest, Mark, Position, WINDOW, window_before};
+use super::position::{Digest, Mark, Position, Status, WINDOW, window_before};
 use crate::disk::{self, Access, Disk, File, Modes, Reader};
 use crate::metrics::{excerpt, warn_throttled};
 
 const VERSION: u64 = 1;
+const STATUSES: [(u64, Status); 3] = [(VERSION, Status::Reading), (0xf, Status::Finished), (0xe, Status::Earlier)];
+const PATTERN: &str = "pattern:";
 /// Fluentd's offset for a file that it no longer follows.
 const UNWATCHED: u64 = u64::MAX;
 /// What a damaged line stands for: a file that is gone, so that the one at its path is read from the start.
@@ -33,9 +39,22 @@ pub struct PosFile {
     contents: Option<Vec<u8>>,
 }
 
-#[derive(Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PatternRun {
+    /// When the pattern first ran.
+    pub since: SystemTime,
+    /// For a pattern with time directives, the time up to which its periods have been searched, in seconds since 1970 by
+    /// the clock of its zone.
+    pub local_time: i64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Saved {
     pub positions: BTreeMap<PathBuf, Vec<Position>>,
+    /// By their text, as `pattern_name` gives it.
+    pub patterns: BTreeMap<String, PatternRun>,
+    /// A line could not be read, and may have been a pattern's.
+    pub is_damaged: bool,
     /// When an earlier run last wrote the file.
     pub written: Option<SystemTime>,
 }
@@ -56,7 +75,7 @@ impl PosFile {
             return Err(io::Error::other("another source or agent is using it, and each needs a pos_file of its own"));
         }
         let contents = read_all(&file)?;
-        let saved = Saved { positions: parse(&contents, path, by_inode), written: existed.then_some(stat.modified) };
+        let saved = Saved { written: existed.then_some(stat.modified), ..parse(&contents, path, by_inode) };
         Ok((Self { path: disk.resolve(path)?, disk, file, contents: Some(contents) }, saved))
     }
 
@@ -78,6 +97,14 @@ impl PosFile {
         }
         self.contents = Some(contents);
         Ok(())
+    }
+
+    /// For a first save that has failed. A NUL at the end takes no room, and tells the next start by its damage that the
+    /// patterns have run.
+    pub fn mark_as_used(&self) -> io::Result<()> {
+        self.file.set_length(self.file.stat()?.length + 1)?;
+        self.file.sync()?;
+        self.sync()
     }
 
     /// Makes sure that no crash brings earlier lines back.
@@ -156,30 +183,57 @@ fn fill(file: &dyn File, contents: &[u8]) -> io::Result<()> {
 pub fn write_line(out: &mut Vec<u8>, path: &Path, position: &Position) {
     // The format has no escapes. A file whose name was changed here is found again by its inode.
     out.extend(path.as_os_str().as_bytes().iter().map(|&byte| if b"\t\n".contains(&byte) { b'?' } else { byte }));
-    let Position { inode, head, mark: Mark { offset, before }, length, modified } = position;
+    let Position { inode, head, mark: Mark { offset, before }, length, modified, status } = position;
     // Writing to a `Vec` cannot fail.
     let _ = write!(out, "\t{offset:016x}\t{inode:016x}");
     if let Some(modified) = modified {
-        let nanos = modified.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;
-        let _ = write!(out, "\t{VERSION}:{:03x}:{:016x}", head.length, head.hash);
+        let nanos = nanos_of(*modified);
+        let code = STATUSES[*status as usize].0;
+        let _ = write!(out, "\t{code:x}:{:03x}:{:016x}", head.length, head.hash);
         let _ = write!(out, ":{:03x}:{:016x}:{length:016x}:{nanos:016x}", before.length, before.hash);
     }
     out.push(b'\n');
 }
 
-fn parse(contents: &[u8], pos_file: &Path, by_inode: bool) -> BTreeMap<PathBuf, Vec<Position>> {
-    let mut positions = BTreeMap::<PathBuf, Vec<Position>>::new();
+fn nanos_of(time: SystemTime) -> u64 {
+    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64
+}
+
+pub fn pattern_name(pattern: &str) -> String {
+    pattern.replace(['\t', '\n'], "?")
+}
+
+pub fn write_pattern(out: &mut Vec<u8>, name: &str, PatternRun { since, local_time }: PatternRun) {
+    let _ = writeln!(out, "{PATTERN}{name}\t{UNWATCHED:016x}\t{:016x}\t{VERSION}:{local_time:016x}", nanos_of(since));
+}
+
+fn parse_pattern(line: &[u8]) -> Option<(String, PatternRun)> {
+    let columns = Vec::from_iter(str::from_utf8(line).ok()?.strip_prefix(PATTERN)?.split('\t'));
+    let [name, offset, since, local_time] = columns[..] else { return None };
+    let number = |text: &str| u64::from_str_radix(text, 16).ok().filter(|_| text.len() == 16);
+    let since = UNIX_EPOCH + Duration::from_nanos(number(since)?);
+    let local_time = number(local_time.strip_prefix("1:")?).and_then(|time| u32::try_from(time).ok())?.into();
+    (number(offset)? == UNWATCHED).then(|| (name.into(), PatternRun { since, local_time }))
+}
+
+pub fn parse(contents: &[u8], pos_file: &Path, by_inode: bool) -> Saved {
+    let mut saved = Saved::default();
     let lines = contents.strip_prefix(b"\xef\xbb\xbf").unwrap_or(contents).split(|&byte| byte == b'\n');
     for line in lines.map(<[u8]>::trim_ascii_end).filter(|line| !line.is_empty()) {
+        if let Some((name, run)) = parse_pattern(line) {
+            saved.patterns.insert(name, run);
+            continue;
+        }
         let (path, columns) = split_path(line);
         let position = str::from_utf8(columns).ok().and_then(parse_columns).unwrap_or_else(|| {
             warn_throttled!(pos_file; "{} has a damaged line: {:?}", pos_file.display(), excerpt(line));
             Position { inode: NO_INODE, ..Position::default() }
         });
+        saved.is_damaged |= position.inode == NO_INODE || line.starts_with(PATTERN.as_bytes());
         if position.mark.offset == UNWATCHED {
             continue;
         }
-        let generations = positions.entry(OsStr::from_bytes(path).into()).or_default();
+        let generations = saved.positions.entry(OsStr::from_bytes(path).into()).or_default();
         let replaces_plain_lines = !by_inode && position.modified.is_none() && position.inode != NO_INODE;
         generations.retain(|old| {
             (old.inode, old.head) != (position.inode, position.head)
@@ -187,7 +241,7 @@ fn parse(contents: &[u8], pos_file: &Path, by_inode: bool) -> BTreeMap<PathBuf, 
         });
         generations.push(position);
     }
-    positions
+    saved
 }
 
 fn parse_columns(columns: &str) -> Option<Position> {
@@ -200,7 +254,8 @@ fn parse_columns(columns: &str) -> Option<Position> {
 
 fn with_identity(plain: Position, column: &str) -> Option<Position> {
     let numbers: Vec<u64> = column.split(':').map(|text| u64::from_str_radix(text, 16).ok()).collect::<Option<_>>()?;
-    let [VERSION, head_length, head_hash, before_length, before_hash, length, nanos] = numbers[..] else { return None };
+    let [code, head_length, head_hash, before_length, before_hash, length, nanos] = numbers[..] else { return None };
+    let (_, status) = STATUSES.into_iter().find(|(known, _)| *known == code)?;
     let digest = |length, hash| (length <= WINDOW as u64).then_some(Digest { length: length as usize, hash });
     let is_whole = column.rsplit(':').next()?.len() == 16;
     let mark = Mark { before: digest(before_length, before_hash)?, ..plain.mark };
@@ -208,7 +263,7 @@ fn with_identity(plain: Position, column: &str) -> Option<Position> {
     // A tear through the head's length can put it out of range. A mark near the start covers the first bytes too.
     let first_bytes = if before_length == mark.offset { mark.before } else { Digest::default() };
     let head = digest(head_length, head_hash).unwrap_or(first_bytes);
-    let mut position = Position { head, mark, length, modified, ..plain };
+    let mut position = Position { head, mark, length, modified, status, ..plain };
     if position.is_torn() && before_length == length && mark.before.length < WINDOW {
         // The head of so short a file was growing, and may be torn too. The old mark covers the same bytes.
         position.head = mark.before;
@@ -243,7 +298,7 @@ mod tests {
 
     fn inodes_and_offsets(lines: &[&str], by_inode: bool) -> Vec<(u64, u64)> {
         let contents = String::from_iter(lines.iter().map(|columns| format!("log\t{columns}\n")));
-        let positions = parse(contents.as_bytes(), "pos".as_ref(), by_inode).into_values().flatten();
+        let positions = parse(contents.as_bytes(), "pos".as_ref(), by_inode).positions.into_values().flatten();
         positions.map(|position| (position.inode, position.mark.offset)).collect()
     }
 

@@ -38,6 +38,11 @@ impl Digest {
         self.length == 0
     }
 
+    /// Whether it is the hash of NULs alone.
+    pub fn is_blank(self) -> bool {
+        self.starts(&[0; WINDOW])
+    }
+
     pub fn starts(self, bytes: &[u8]) -> bool {
         bytes.get(..self.length).is_some_and(|start| Self::of(start) == self)
     }
@@ -87,6 +92,16 @@ fn with_window<T>(file: &dyn File, offset: u64, look: impl FnOnce(&[u8]) -> T) -
     Ok(is_whole.then(|| look(window)))
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Status {
+    #[default]
+    Reading,
+    /// Delivered to its end, and remembered in case it is written to or compressed.
+    Finished,
+    /// Rotated before the log was first followed. It is remembered so that its compressed form is not taken for new.
+    Earlier,
+}
+
 /// How far one file has been delivered: a line of the pos file.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Position {
@@ -97,6 +112,7 @@ pub struct Position {
     pub length: u64,
     /// When the file was last seen to change. Fluentd does not save it.
     pub modified: Option<SystemTime>,
+    pub status: Status,
 }
 
 impl Position {
@@ -104,9 +120,14 @@ impl Position {
         Ok(self.head.is_head_of(file)? && self.mark.is_in(file)?)
     }
 
+    /// For going on with a file that was finished.
+    pub fn resumed(self) -> Self {
+        Self { length: self.mark.offset, status: Status::Reading, ..self }
+    }
+
     /// A power cut during an update in place left the start of the new line and the end of the old one.
     pub fn is_torn(&self) -> bool {
-        self.mark.offset > self.length
+        self.mark.offset > self.length && self.status == Status::Reading
     }
 
     /// For a torn position: the new mark if it is whole, the old one if that was at the file's end, or else the start.

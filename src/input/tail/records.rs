@@ -1,13 +1,15 @@
 //! Turns lines into records: decodes them, joins those that belong together, and has them parsed.
 
+use std::io;
 use std::path::Path;
 use std::time::Duration;
 
 use super::params::Settings;
 use super::position::Mark;
-use crate::event::{Text, encode};
+use crate::disk::File;
+use crate::event::{EventTime, Text, encode};
 use crate::metrics::{self, Count, excerpt, warn_throttled};
-use crate::plugin::{Framing, ParseError, Parsed, Parser};
+use crate::plugin::{Flaw, Framing, ParseError, Parsed, Parser};
 use crate::ruby::Encoding;
 
 /// A record is sent as it stands when the next line would take it past this size, or a larger `max_line_size`.
@@ -74,9 +76,9 @@ impl Records {
         let (encoding, max_line_size) = (self.encoding, self.max_line_size);
         let mut held_from = None;
         if self.framing == Framing::Line {
-            each_line(lines, encoding, max_line_size, path, |_, line| self.parse(line.chomp(), out));
+            each_line(lines, encoding, max_line_size, path, out, |_, line, out| self.parse(line.chomp(), out));
         } else {
-            each_line(lines, encoding, max_line_size, path, |start, line| {
+            each_line(lines, encoding, max_line_size, path, out, |start, line, out| {
                 self.join(line, path, held, out);
                 if held.lines <= 1 {
                     held_from = (held.lines == 1).then_some(start);
@@ -86,9 +88,38 @@ impl Records {
         held_from
     }
 
+    fn starts_record(&mut self, line: &[u8]) -> bool {
+        let decoded = self.encoding.decode(line);
+        self.parser.starts_record(decoded.as_deref().map_or_else(|| Text::new(line), Text::from))
+    }
+
+    /// A shutdown sends the record that is held. If `lines`, which stand at `offset`, go on with that record, this reads
+    /// its start again, so that it also arrives whole.
+    pub fn rejoin(&mut self, lines: &[u8], (file, offset): (&dyn File, u64), path: &Path) -> io::Result<Held> {
+        let encoding = self.encoding;
+        let mut held = Held::default();
+        let first_line = &lines[..encoding.line_ends(lines).next().unwrap_or(lines.len())];
+        if self.framing != Framing::FirstLine || first_line.is_empty() || self.starts_record(first_line) {
+            return Ok(held);
+        }
+        for reach in [MAX_RECORD_SIZE >> 8, MAX_RECORD_SIZE] {
+            let origin = encoding.aligned(offset.saturating_sub(reach));
+            let mut before = vec![0; (offset - origin) as usize];
+            let length = file.read_at(&mut before, origin)?;
+            before.truncate(length);
+            let first = (origin == 0).then(|| encoding.bom_length(&before));
+            let starts = Vec::from_iter(first.into_iter().chain(encoding.line_ends(&before)));
+            if let Some(line) = starts.windows(2).rev().find(|line| self.starts_record(&before[line[0]..line[1]])) {
+                self.take(&before[line[0]..], path, &mut held, &mut Parsed::new("".into(), EventTime::now()));
+                break;
+            }
+        }
+        Ok(held)
+    }
+
     /// Makes each line a `message`, without the parser.
     pub fn take_raw(&self, lines: &[u8], path: &Path, out: &mut Parsed) {
-        each_line(lines, self.encoding, self.max_line_size, path, |_, line| {
+        each_line(lines, self.encoding, self.max_line_size, path, out, |_, line, out| {
             out.entries.push(out.now, |record| {
                 encode::map_header(record, 1);
                 encode::str(record, "message");
@@ -132,6 +163,7 @@ impl Records {
             let path = path.display();
             metrics::count(Count::Unparsed, 1);
             warn_throttled!(&out.tag; "a line of {path} belongs to no record: {:?}", excerpt(line.chomp().bytes()));
+            out.unusable.add(Flaw::Unparsed, out.now, line.chomp().bytes(), "the line belongs to no record");
         }
     }
 
@@ -149,7 +181,14 @@ impl Records {
 
 /// Gives each line, with its line end and in UTF-8, and where it starts. The last may have no line end.
 #[inline]
-fn each_line(lines: &[u8], encoding: Encoding, max_size: u64, path: &Path, mut take: impl FnMut(usize, Text<'_>)) {
+fn each_line(
+    lines: &[u8],
+    encoding: Encoding,
+    max_size: u64,
+    path: &Path,
+    out: &mut Parsed,
+    mut take: impl FnMut(usize, Text<'_>, &mut Parsed),
+) {
     let unchanged = (encoding == Encoding::Unchanged).then(|| Text::new(lines));
     let (mut start, mut ends) = (0, encoding.line_ends(lines));
     while start < lines.len() {
@@ -163,15 +202,23 @@ fn each_line(lines: &[u8], encoding: Encoding, max_size: u64, path: &Path, mut t
             }
         };
         match (end - start) as u64 {
-            size if size > max_size => report_long_line(path, size),
-            _ => take(start, line),
+            size if size > max_size => keep_long_line(line.chomp().bytes(), (0, size), path, out),
+            _ => take(start, line, out),
         }
         start = end;
     }
 }
 
+/// Makes a dead letter of the part from `start` on of a line of `size` bytes.
 #[cold]
-pub fn report_long_line(path: &Path, size: u64) {
-    metrics::count(Count::TooLong, 1);
-    warn_throttled!(path; "skipped a line of {size} bytes in {}, which is over max_line_size", path.display());
+pub fn keep_long_line(part: &[u8], (start, size): (u64, u64), path: &Path, out: &mut Parsed) {
+    if start == 0 {
+        metrics::count(Count::TooLong, 1);
+        warn_throttled!(path; "skipped a line of {size} bytes in {}, which is over max_line_size", path.display());
+    }
+    // A hole in a file can be gigabytes long.
+    if part.iter().any(|&byte| byte != 0) {
+        let error = format_args!("a line of {size} bytes is over max_line_size; this is its part from byte {start}");
+        out.unusable.add(Flaw::TooLong, out.now, part, error);
+    }
 }

@@ -16,7 +16,8 @@ pub struct Sampler {
 
 impl Sampler {
     pub fn new(tailer: Tailer, sample: Option<&Path>) -> Self {
-        let followed = tailer.paths.at(EventTime::now()).scan(&*tailer.context.disk).paths;
+        let mut followed = tailer.paths.at(EventTime::now()).scan(&*tailer.context.disk).paths;
+        followed.sort_by_key(|path| !path.exists());
         let real = |path: &Path| path.canonicalize().ok();
         let own = followed.iter().find(|path| sample.is_some() && real(path) == sample.and_then(real));
         Self { file: own.or(followed.first()).cloned(), tailer }

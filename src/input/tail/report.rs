@@ -46,6 +46,7 @@ fn of_stream(stream: &Stream, context: &Context) -> FileReport {
         // The size of a compressed file says only that there is more.
         let is_telling = generation.role != Role::Sealed || !generation.is_finished;
         let length = stat.as_ref().filter(|_| is_telling).map_or(0, |stat| stat.length).max(generation.length);
+        let length = if generation.is_padded && generation.is_at_end { generation.examined } else { length };
         report.lag_bytes += length.saturating_sub(generation.settled.offset);
         report.rotated_files += u64::from(generation.role != Role::Current);
         if generation.file().is_some_and(|file| file.is_cut_short()) {

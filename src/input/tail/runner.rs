@@ -1,6 +1,6 @@
 //! Runs a `Tailer` on a thread of its own, with the real clock and the kernel's notifications.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -54,10 +54,18 @@ impl Input for Runner {
         let Some(Context { disk, settings, .. }) = self.tailer.as_ref().map(|tailer| &tailer.context) else {
             return Ok(());
         };
-        let is_locked =
-            |path: &&PathBuf| matches!(disk.open(path, Access::Read).and_then(|file| file.try_lock()), Ok(false));
-        let Some(path) = settings.pos_file.as_ref().filter(is_locked) else { return Ok(()) };
-        Err(StartError::cannot(format_args!("use the pos_file {}", path.display()), "another agent is using it"))
+        let Some(path) = settings.own_pos_file() else { return Ok(()) };
+        let cause = match disk.open(path, Access::Read).and_then(|file| file.try_lock()) {
+            Ok(false) => "another agent is using it".into(),
+            // Fluentd takes no lock.
+            _ => match disk.other_writer(path) {
+                Some(process) => {
+                    format!("{process} has it open for writing; stop that first, or both would send each line")
+                }
+                None => return Ok(()),
+            },
+        };
+        Err(StartError::cannot(format_args!("use the pos_file {}", path.display()), cause))
     }
 
     async fn start(&mut self) -> Result<(), StartError> {
@@ -119,25 +127,55 @@ fn run(mut tailer: Tailer, started: oneshot::Sender<Result<(), StartError>>, ord
     }
 }
 
-fn notifications(bell: &Arc<Bell>) -> Option<Box<dyn Watcher>> {
-    let bell = Arc::clone(bell);
-    let ring = move |event: notify::Result<notify::Event>| bell.ring(event.ok().and_then(|event| event.user_data()));
-    let watcher = RecommendedWatcher::new(ring, notify::Config::default().with_event_kinds(EventKindMask::CORE));
-    let watcher = watcher.inspect_err(|error| tracing::warn!("logs are polled, since they cannot be watched: {error}"));
-    Some(Box::new(watcher.ok()?))
+struct Notifications {
+    bell: Arc<Bell>,
+    files: RecommendedWatcher,
+    /// It hears only of new names, and is made when it is first needed.
+    folders: Option<RecommendedWatcher>,
 }
 
-impl Watcher for RecommendedWatcher {
+fn notifications(bell: &Arc<Bell>) -> Option<Box<dyn Watcher>> {
+    let own = Arc::clone(bell);
+    let ring = move |event: notify::Result<notify::Event>| own.ring(event.ok().and_then(|event| event.user_data()));
+    let files = RecommendedWatcher::new(ring, notify::Config::default().with_event_kinds(EventKindMask::CORE));
+    let files =
+        files.inspect_err(|error| tracing::warn!("logs are polled, since they cannot be watched: {error}")).ok()?;
+    Some(Box::new(Notifications { bell: Arc::clone(bell), files, folders: None }))
+}
+
+fn folder_watcher(bell: Arc<Bell>) -> Option<RecommendedWatcher> {
+    let announce = move |event: notify::Result<notify::Event>| {
+        let event = event.ok().filter(|event| !event.need_rescan());
+        bell.announce(event.and_then(|event| Some((event.user_data()?, event.paths.last()?.file_name()?.into()))));
+    };
+    let kinds = EventKindMask::CREATE | EventKindMask::MODIFY_NAME;
+    RecommendedWatcher::new(announce, notify::Config::default().with_event_kinds(kinds)).ok()
+}
+
+fn add_watch(watcher: &mut RecommendedWatcher, path: &Path, id: u64) -> bool {
+    let outcome = watcher.watch_with(path, WatchPathConfig::new(RecursiveMode::NonRecursive).with_user_data(id));
+    if let Err(notify::Error { kind: notify::ErrorKind::MaxFilesWatch, .. }) = outcome {
+        warn_throttled!((); "some logs are polled, since fs.inotify.max_user_watches is used up");
+    }
+    outcome.is_ok()
+}
+
+/// The watch of a deleted file is gone already, so a failure to remove one is ignored.
+impl Watcher for Notifications {
     fn watch(&mut self, path: &Path, stream: StreamId) -> bool {
-        let outcome = self.watch_with(path, WatchPathConfig::new(RecursiveMode::NonRecursive).with_user_data(stream));
-        if let Err(notify::Error { kind: notify::ErrorKind::MaxFilesWatch, .. }) = outcome {
-            warn_throttled!((); "some logs are polled, since fs.inotify.max_user_watches is used up");
-        }
-        outcome.is_ok()
+        add_watch(&mut self.files, path, stream)
     }
 
     fn unwatch(&mut self, path: &Path) {
-        // The watch of a deleted file is gone already.
-        let _ = notify::Watcher::unwatch(self, path);
+        let _ = self.files.unwatch(path);
+    }
+
+    fn watch_folder(&mut self, folder: &Path, id: u64) -> bool {
+        self.folders = self.folders.take().or_else(|| folder_watcher(Arc::clone(&self.bell)));
+        self.folders.as_mut().is_some_and(|watcher| add_watch(watcher, folder, id))
+    }
+
+    fn unwatch_folder(&mut self, folder: &Path) {
+        let _ = self.folders.as_mut().map(|watcher| watcher.unwatch(folder));
     }
 }

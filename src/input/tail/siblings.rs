@@ -1,7 +1,7 @@
 //! The files beside a log that may be its other generations.
 
 use std::collections::HashMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -12,8 +12,7 @@ use super::paths::is_absent;
 use crate::disk::{self, Disk, Kind, Stat};
 
 const SEPARATORS: [u8; 3] = *b".-_";
-/// The endings of compressed formats other than gzip.
-const UNREADABLE: [&str; 7] = [".xz", ".zst", ".bz2", ".lz4", ".lzma", ".zip", ".Z"];
+const COMPRESSED: [&str; 9] = [".gz", ".xz", ".lzma", ".zst", ".zstd", ".bz2", ".lz4", ".zip", ".Z"];
 /// A smaller folder is listed anew each time, since its time does not show two changes within one tick of the clock.
 const CACHED_FROM: usize = 256;
 /// How often a folder is read again because it changed meanwhile.
@@ -26,6 +25,7 @@ pub struct Sibling {
     pub stat: Stat,
     pub naming: Naming,
     rank: i64,
+    starts_with_year: bool,
 }
 
 /// What the names of one rotation scheme have in common.
@@ -65,9 +65,9 @@ impl Naming {
 }
 
 impl Sibling {
-    /// Older files come first.
-    pub fn age(&self) -> (SystemTime, i64) {
-        (self.stat.modified, self.rank)
+    /// Whether it is `NAME.0`, which Java's loggers write to in the place of `NAME`.
+    pub fn is_number_zero(&self) -> bool {
+        self.naming.is_counter() && self.rank == 0
     }
 
     pub fn is_newer_by_name(&self, other: &Self) -> bool {
@@ -75,17 +75,42 @@ impl Sibling {
     }
 }
 
-pub fn is_compressed(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension == "gz")
-}
-
-pub fn is_unreadable(path: &Path) -> bool {
-    UNREADABLE.iter().any(|ending| name_of(path).ends_with(ending.as_bytes()))
+pub fn has_compressed_name(path: &Path) -> bool {
+    without_compression(name_of(path)).is_some()
 }
 
 /// The name that a compressed file had before.
-fn unpacked(name: &[u8]) -> Option<&[u8]> {
-    [".gz"].iter().chain(&UNREADABLE).find_map(|ending| name.strip_suffix(ending.as_bytes()))
+fn without_compression(name: &[u8]) -> Option<&[u8]> {
+    COMPRESSED.iter().find_map(|ending| name.strip_suffix(ending.as_bytes()))
+}
+
+/// Whether `other` is `path`, or its compressed form by name.
+pub fn is_named_after(other: &Path, path: &Path) -> bool {
+    without_compression(name_of(other)).unwrap_or(name_of(other)) == name_of(path)
+}
+
+/// The name of the log of which `name` is the newest numbered generation.
+pub fn original_of_first(name: &OsStr) -> Option<&OsStr> {
+    let name = without_compression(name.as_bytes()).unwrap_or(name.as_bytes());
+    name.strip_suffix(b".1").map(OsStr::from_bytes)
+}
+
+pub fn is_rotated_name(log: &Path, path: &Path) -> bool {
+    derivation(name_of(log), name_of(path)).is_some()
+}
+
+/// Puts the oldest first. Some programs give a file a new time when they compress it, so dates in names come first.
+pub fn sort(siblings: &mut [Sibling]) {
+    siblings.sort_by_key(|sibling| (sibling.stat.modified, sibling.rank));
+    let Some(naming) =
+        siblings.iter().rev().find(|sibling| sibling.starts_with_year).map(|newest| newest.naming.clone())
+    else {
+        return;
+    };
+    let is_dated = |sibling: &Sibling| sibling.starts_with_year && sibling.naming == naming;
+    let mut dated = Vec::from_iter(siblings.iter().filter(|sibling| is_dated(sibling)).cloned());
+    dated.sort_by_key(|sibling| sibling.rank);
+    siblings.iter_mut().filter(|sibling| is_dated(sibling)).zip(dated).for_each(|(place, sibling)| *place = sibling);
 }
 
 fn name_of(path: &Path) -> &[u8] {
@@ -99,7 +124,10 @@ fn split_extension(name: &[u8]) -> (&[u8], &[u8]) {
 
 /// How `name` derives from `log`, and a rank that is higher for a newer file.
 fn derivation(log: &[u8], name: &[u8]) -> Option<(Naming, i64)> {
-    let name = unpacked(name).unwrap_or(name);
+    if without_compression(name) == Some(log) {
+        return Some((Naming { is_before_extension: false, punctuation: b".".into(), label: Label::Word }, 0));
+    }
+    let name = without_compression(name).unwrap_or(name);
     let (stem, extension) = split_extension(log);
     let (label, is_before_extension) = match name.strip_prefix(log) {
         Some(label) => (label, false),
@@ -125,8 +153,9 @@ fn derivation(log: &[u8], name: &[u8]) -> Option<(Naming, i64)> {
 pub fn possible_originals(path: &Path) -> impl Iterator<Item = PathBuf> {
     let name = name_of(path);
     let is_original = move |log: &&[u8]| derivation(log, name).is_some_and(|(naming, _)| naming.is_plain());
-    let originals = (1..name.len()).map(|end| &name[..end]).filter(is_original);
-    originals.map(|log| path.with_file_name(std::ffi::OsStr::from_bytes(log)))
+    let originals =
+        (1..name.len()).filter(move |&end| SEPARATORS.contains(&name[end])).map(|end| &name[..end]).filter(is_original);
+    originals.map(|log| path.with_file_name(OsStr::from_bytes(log)))
 }
 
 /// Remembers big folders for the length of a step, so that many rotations at once take linear time.
@@ -134,6 +163,7 @@ pub struct Folders {
     disk: Arc<dyn Disk>,
     listings: HashMap<PathBuf, Listing>,
     contents: HashMap<PathBuf, Contents>,
+    last_siblings: HashMap<u64, PathBuf>,
 }
 
 #[derive(Default)]
@@ -150,12 +180,13 @@ struct Listing {
 
 impl Folders {
     pub fn new(disk: Arc<dyn Disk>) -> Self {
-        Self { disk, listings: HashMap::new(), contents: HashMap::new() }
+        Self { disk, listings: HashMap::new(), contents: HashMap::new(), last_siblings: HashMap::new() }
     }
 
     pub fn forget(&mut self) {
         self.listings.clear();
         self.contents.clear();
+        self.last_siblings.clear();
     }
 
     /// The rotated files of a log, oldest first. One that is being compressed appears once, as the plain file.
@@ -170,7 +201,11 @@ impl Folders {
             for (name, (naming, rank)) in derived_names(names, name_of(log)) {
                 let path = folder.join(name);
                 match unless_hidden(disk.stat(&path))? {
-                    Some(stat) if stat.kind == Kind::File => siblings.push(Sibling { path, stat, naming, rank }),
+                    Some(stat) if stat.kind == Kind::File => {
+                        let digits = rank.to_string();
+                        let starts_with_year = digits.len() >= 8 && digits.starts_with("20");
+                        siblings.push(Sibling { path, stat, naming, rank, starts_with_year });
+                    }
                     other => is_steady &= other.is_some(),
                 }
             }
@@ -178,8 +213,20 @@ impl Folders {
                 break;
             }
         }
-        siblings.sort_by_key(Sibling::age);
+        sort(&mut siblings);
         Ok(siblings)
+    }
+
+    /// The rotated file of a log that has this inode.
+    pub fn sibling_with_inode(&mut self, log: &Path, inode: u64) -> io::Result<Option<PathBuf>> {
+        // Each of many generations asks, and all but the first find their answer here.
+        let has_inode = |path: &&PathBuf| self.disk.stat(path).is_ok_and(|stat| stat.inode == inode);
+        if let Some(path) = self.last_siblings.get(&inode).filter(|path| is_rotated_name(log, path)).filter(has_inode) {
+            return Ok(Some(path.clone()));
+        }
+        self.last_siblings =
+            self.siblings(log)?.into_iter().map(|sibling| (sibling.stat.inode, sibling.path)).collect();
+        Ok(self.last_siblings.get(&inode).cloned())
     }
 
     /// The file in a folder that has this inode, whatever its name.
@@ -230,7 +277,7 @@ fn derived_names<'a>(sorted: &'a [OsString], log: &'a [u8]) -> impl Iterator<Ite
     };
     let is_listed = |name: &[u8]| sorted.binary_search_by(|other| other.as_bytes().cmp(name)).is_ok();
     let names = SEPARATORS.into_iter().flat_map(with_prefix);
-    let names = names.filter(move |name| !unpacked(name.as_bytes()).is_some_and(is_listed));
+    let names = names.filter(move |name| !without_compression(name.as_bytes()).is_some_and(is_listed));
     names.filter_map(|name| Some((name, derivation(log, name.as_bytes())?)))
 }
 

@@ -7,15 +7,14 @@ use std::time::Duration;
 
 use super::context::Context;
 use super::delivery::{Delivery, News};
-use super::generation::{Generation, Lines, Request, Role};
+use super::generation::{Content, Generation, Lines, Request, Role};
 use super::position::Mark;
-use super::records::{Held, Records};
+use super::records::{Held, Records, keep_long_line};
 use super::rotation::Lineage;
-use super::siblings::is_compressed;
 use super::throttle::Throttle;
 use crate::event::{Batch, Entries, Guarantee, Raw, Receipt, Tag, Value, encode};
 use crate::metrics::{self, Count, warn_throttled};
-use crate::plugin::{Emitter, Parsed, Pressure};
+use crate::plugin::{DeadLetters, Emitter, Parsed, Pressure};
 
 /// The pause after a parser was not ready, or a check that had to come first failed.
 const SHORT_WAIT: Duration = Duration::from_millis(100);
@@ -28,6 +27,7 @@ pub struct Outlet {
     pub records: Records,
     pub emitter: Emitter,
     pub rejects: Emitter,
+    pub dead_letters: DeadLetters,
 }
 
 /// How a turn at reading ended.
@@ -48,6 +48,8 @@ pub struct Stream {
     pub progress: u64,
     /// The last check succeeded, so no generation can have gone unnoticed.
     pub is_checked: bool,
+    /// For a log that has appeared since the start, when it did.
+    pub found_at: Option<Duration>,
     /// With `--once`, the length that the current file had at first.
     end: Option<u64>,
     delivery: Delivery,
@@ -67,6 +69,7 @@ impl Stream {
             pressure: Pressure::default(),
             progress: 0,
             is_checked: false,
+            found_at: None,
             end: None,
             delivery: Delivery::default(),
             throttle,
@@ -101,7 +104,7 @@ impl Stream {
         context: &mut Context,
     ) -> io::Result<Turn> {
         let now = context.now.uptime;
-        let is_growing = |last: &&mut Generation| last.role == Role::Current && !is_compressed(&last.location);
+        let is_growing = |last: &&mut Generation| last.role == Role::Current;
         if let Some(last) =
             self.lineage.generations.last_mut().filter(|last| context.settings.is_once && is_growing(last))
         {
@@ -145,6 +148,9 @@ impl Stream {
             if !generation.is_finished && (!generation.is_at_end || generation.role == Role::Sealed) {
                 return Ok(Turn::More);
             }
+            if !is_newest {
+                self.close_file(index, context);
+            }
         }
         if !self.delivery.awaits_retry() && self.delivery.acquit() {
             return Ok(Turn::More);
@@ -178,6 +184,7 @@ impl Stream {
     pub fn rescue_deleted(&mut self, budget: &mut u64, quota: usize, outlet: &mut Outlet, context: &mut Context) {
         for index in 0..self.lineage.generations.len() {
             let Some(file) = self.lineage.generations[index].deleted_file() else { continue };
+            self.lineage.generations[index].resume_if_grown();
             while *budget > 0 && !self.lineage.generations[index].is_finished && outlet.records.is_ready() {
                 let request = Request { bytes: quota, may_finish: true, ..self.request(index, context) };
                 let before = self.progress;
@@ -187,8 +194,9 @@ impl Stream {
                 }
                 *budget = budget.saturating_sub((self.progress - before).max(MIN_READ));
             }
-            let offset = self.lineage.generations[index].read.offset;
-            if let Some(unread) = file.stat().ok().map(|stat| stat.length.saturating_sub(offset)).filter(|&n| n > 0) {
+            let Generation { read: Mark { offset, .. }, is_finished, .. } = self.lineage.generations[index];
+            let unread = file.stat().ok().map(|stat| stat.length.saturating_sub(offset));
+            if let Some(unread) = unread.filter(|&bytes| bytes > 0 && !is_finished) {
                 context.report_gap(&self.lineage.path, offset, unread, "the file is deleted, and the agent stops");
             }
         }
@@ -196,18 +204,21 @@ impl Stream {
 
     /// Gives back the descriptors that can be spared. A deleted file cannot be opened again.
     pub fn close_files(&mut self, context: &Context) {
+        (0..self.lineage.generations.len()).for_each(|index| self.close_file(index, context));
+    }
+
+    fn close_file(&mut self, index: usize, Context { settings, descriptors, now, .. }: &Context) {
         const IDLE: Duration = Duration::from_secs(10);
-        let must_close = context.settings.open_on_every_update || context.descriptors.are_exhausted();
-        for generation in &mut self.lineage.generations {
-            let is_idle = generation.is_at_end && context.now.uptime >= generation.active_at + IDLE;
-            // A compressed file would have to be unpacked from its start again.
-            let is_cheap = generation.role != Role::Sealed || generation.is_finished;
-            if (must_close || (is_idle && context.descriptors.are_scarce()))
-                && is_cheap
-                && generation.is_deleted().is_ok_and(|is_deleted| !is_deleted)
-            {
-                generation.handle = None;
-            }
+        let is_new_log = self.found_at.is_some_and(|found_at| now.uptime < found_at + IDLE);
+        let generation = &mut self.lineage.generations[index];
+        let is_idle = generation.is_finished || (generation.is_at_end && now.uptime >= generation.active_at + IDLE);
+        let should_close = settings.open_on_every_update
+            || descriptors.are_exhausted(is_new_log)
+            || (is_idle && descriptors.are_scarce());
+        // A compressed file would have to be decompressed from its start again.
+        let is_cheap = !generation.is_compressed || generation.is_finished || generation.examined == 0;
+        if should_close && is_cheap && generation.is_deleted().is_ok_and(|is_deleted| !is_deleted) {
+            generation.handle = None;
         }
     }
 
@@ -237,7 +248,7 @@ impl Stream {
         let generation = &mut self.lineage.generations[index];
         let (from, examined, length) = (generation.read, generation.examined, generation.length);
         let lines = match generation.file() {
-            Some(file) => generation.read_lines(&*file, &mut outlet.buffer, request, &self.lineage.path),
+            Some(file) => generation.read_lines(&*file, &mut outlet.buffer, request),
             None => {
                 generation.is_finished = true;
                 Ok(Some(Lines::default()))
@@ -254,6 +265,21 @@ impl Stream {
                 return Err(error);
             }
         };
+        if let Content::PieceOfLine { start, size } = lines.content {
+            let mut out = Parsed::new(self.tag.clone(), context.now.event_time());
+            keep_long_line(&outlet.buffer[lines.range.clone()], (start, size), &self.lineage.path, &mut out);
+            self.progress += lines.range.len() as u64;
+            self.send(Some(out), &outlet.emitter, &outlet.dead_letters);
+            return Ok(());
+        }
+        let may_continue = generation.resumed_at == Some(from.offset) && generation.held.is_empty();
+        if let Some(file) = generation.file().filter(|_| may_continue && request.fence.is_none()) {
+            let text = &outlet.buffer[lines.range.clone()];
+            let rejoin = || outlet.records.rejoin(text, (&*file, from.offset), &self.lineage.path);
+            // A parser that panics here does so on the lines too, which fails their batch.
+            let held = catch_unwind(AssertUnwindSafe(rejoin)).unwrap_or_else(|_| Ok(Held::default()));
+            generation.held = held.inspect_err(|_| generation.read_again_from(from))?;
+        }
         let (has_moved, is_finished) = (generation.read != from, generation.is_finished);
         if has_moved || generation.length > length {
             generation.active_at = context.now.uptime;
@@ -263,7 +289,14 @@ impl Stream {
         let count_lines = || request.encoding.line_ends(&outlet.buffer[lines.range.clone()]).count();
         self.throttle.spend(generation.examined.saturating_sub(examined), count_lines);
         if has_moved || is_finished {
-            self.hand_on(index, from, &lines, request.fence.is_some() || lines.is_torn, outlet, context);
+            self.hand_on(
+                index,
+                from,
+                &lines,
+                request.fence.is_some() || lines.content == Content::TornLine,
+                outlet,
+                context,
+            );
         }
         Ok(())
     }
@@ -312,10 +345,10 @@ impl Stream {
             }
         };
         let parsed = catch_unwind(AssertUnwindSafe(parse)).ok().map(|()| out);
-        if is_raw && !lines.is_torn && !text.is_empty() {
+        if is_raw && lines.content == Content::WholeLines && !text.is_empty() {
             warn_throttled!(path; "lines of {} failed three times, and are set aside", path.display());
         }
-        self.send(parsed, if is_raw { &outlet.rejects } else { &outlet.emitter });
+        self.send(parsed, if is_raw { &outlet.rejects } else { &outlet.emitter }, &outlet.dead_letters);
     }
 
     fn flush_where(
@@ -331,17 +364,24 @@ impl Stream {
         if !due.is_empty() {
             let flush = || due.into_iter().for_each(|held| outlet.records.flush(held, &mut out));
             let parsed = catch_unwind(AssertUnwindSafe(flush)).ok().map(|()| out);
-            self.send(parsed, &outlet.emitter);
+            self.send(parsed, &outlet.emitter, &outlet.dead_letters);
         }
     }
 
     /// `None` stands for a parser that panicked, which fails the batch.
-    fn send(&mut self, parsed: Option<Parsed>, sink: &Emitter) {
+    fn send(&mut self, parsed: Option<Parsed>, sink: &Emitter, dead_letters: &DeadLetters) {
         let (receipt, claim) = Receipt::issue(Guarantee::Durable);
-        let mut is_empty = parsed.is_some();
-        if let Some(parsed) = parsed {
+        let mut is_empty = parsed.as_ref().is_some_and(|parsed| parsed.unusable.is_empty());
+        if let Some(mut parsed) = parsed {
             // After a panic the receipt has been dropped, and its claim shows that.
             let _ = catch_unwind(AssertUnwindSafe(|| {
+                let path = self.lineage.path.display();
+                dead_letters.keep(
+                    &mut parsed.unusable,
+                    (&self.tag, Some(("path", &path))),
+                    &receipt,
+                    &mut self.pressure,
+                );
                 for (tag, entries) in parsed.into_parts() {
                     is_empty = false;
                     let entries = match &self.path_field {
@@ -355,7 +395,7 @@ impl Stream {
         } else {
             self.lineage.generations.iter_mut().for_each(|generation| generation.held = Held::default());
         }
-        self.delivery.add((!is_empty).then_some(claim), &self.lineage.generations);
+        self.delivery.add((!is_empty).then_some(claim), &mut self.lineage.generations);
     }
 }
 

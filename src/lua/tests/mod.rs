@@ -24,6 +24,7 @@ fn refusal(script: impl AsRef<[u8]>, params: &str) -> String {
 fn feed(filter: &mut Box<dyn Filter>, input: &Entries) -> Filtered {
     let mut out = Filtered::new(Receipt::issue(Guarantee::Durable).0, 0);
     filter.filter(&TAG.into(), input, &mut out);
+    out.join_receipts();
     out
 }
 
@@ -39,6 +40,7 @@ fn outcome(filter: &mut Box<dyn Filter>, record: Json) -> Result<Json, String> {
         assert_eq!((records(&rejected), out.entries.count(), out.released.len()), (vec![record], 0, 0));
         return Err(reason);
     }
+    out.receipt.settle();
     Ok(records(&out.entries).pop().unwrap_or_default())
 }
 

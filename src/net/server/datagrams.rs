@@ -7,7 +7,7 @@ use std::os::fd::AsRawFd;
 use socket2::SockRef;
 use tokio::net::UdpSocket;
 
-use super::{Address, Lease, STOP_READING, STOP_SILENCE, Server, StopSignal};
+use super::{Address, Lease, STOP_READING, STOP_SILENCE, Server, Sockets, StopSignal};
 use crate::metrics::{self, Count, inherit, warn_throttled};
 use crate::net::endpoint;
 
@@ -23,13 +23,14 @@ pub struct ListenUdp {
     /// A longer datagram is cut.
     pub max_length: usize,
     pub receive_buffer_size: Option<usize>,
+    pub sockets: Sockets,
 }
 
 impl ListenUdp {
     async fn open(&self) -> io::Result<(UdpSocket, Lease)> {
         let mut bound = Err(io::Error::other("the name has no address"));
         for address in endpoint::resolve(&self.bind, self.port).await? {
-            bound = bound.or_else(|_| Address::Udp(address).open(|| std::net::UdpSocket::bind(address)));
+            bound = bound.or_else(|_| self.sockets.open(Address::Udp(address), || std::net::UdpSocket::bind(address)));
         }
         let (socket, lease) = bound?;
         socket.set_nonblocking(true)?;
@@ -49,7 +50,7 @@ impl ListenUdp {
     /// Fails if someone listens there. It does not bind itself for longer than it takes to find out.
     pub async fn check_free(&self) -> io::Result<()> {
         let addresses = endpoint::resolve(&self.bind, self.port).await?;
-        if addresses.iter().any(|&address| Address::Udp(address).is_kept()) {
+        if addresses.iter().any(|&address| self.sockets.is_kept(&Address::Udp(address))) {
             return Ok(());
         }
         match std::net::UdpSocket::bind(&addresses[..]) {
@@ -188,7 +189,13 @@ mod tests {
 
     #[tokio::test]
     async fn waiting_datagrams_come_in_one_burst_and_the_lost_ones_are_counted() {
-        let listen = ListenUdp { bind: "127.0.0.1".into(), port: 0, max_length: 2, receive_buffer_size: Some(8192) };
+        let listen = ListenUdp {
+            bind: "127.0.0.1".into(),
+            port: 0,
+            max_length: 2,
+            receive_buffer_size: Some(8192),
+            sockets: Sockets::default(),
+        };
         let (mut server, mut inbox) = (Server::default(), None);
         let keep = |opened| {
             inbox = Some(opened);

@@ -4,7 +4,7 @@
 //! close: it goes on accepting and reading for a moment, and then reads what the kernel still holds.
 
 mod datagrams;
-mod handover;
+mod sockets;
 mod unix;
 
 use std::future::poll_fn;
@@ -19,8 +19,8 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
 pub use self::datagrams::{Burst, Inbox, ListenUdp};
-pub use self::handover::Handover;
-use self::handover::{Address, Lease};
+pub use self::sockets::Sockets;
+use self::sockets::{Address, Lease};
 pub use self::unix::ListenUnix;
 use super::allowance::{Allowance, Share};
 use super::tls::Acceptor;
@@ -60,20 +60,22 @@ pub struct Listen {
     /// How long a peer may stall inside a message, or leave a reply untaken.
     pub patience: Duration,
     pub tls: Option<Acceptor>,
+    pub sockets: Sockets,
 }
 
 impl Listen {
     /// For the few clients of metrics and commands.
-    pub fn for_operators(bind: &str, port: u16, tls: Option<Acceptor>) -> Self {
+    pub fn for_operators(bind: &str, port: u16, tls: Option<Acceptor>, sockets: Sockets) -> Self {
         let bind = endpoint::without_brackets(bind).into();
-        Self { bind, port, backlog: 128, max_connections: 64, patience: Duration::from_secs(20), tls }
+        Self { bind, port, backlog: 128, max_connections: 64, patience: Duration::from_secs(20), tls, sockets }
     }
 
     async fn open(&self) -> io::Result<(TcpListener, Lease)> {
         let mut bound = Err(io::Error::other("the name has no address"));
         for address in endpoint::resolve(&self.bind, self.port).await? {
-            bound = bound
-                .or_else(|_| Address::Tcp(address).open(|| bound_socket(address)?.listen(self.backlog)?.into_std()));
+            bound = bound.or_else(|_| {
+                self.sockets.open(Address::Tcp(address), || bound_socket(address)?.listen(self.backlog)?.into_std())
+            });
         }
         bound.and_then(|(listener, lease)| Ok((TcpListener::from_std(listener)?, lease)))
     }
@@ -83,7 +85,7 @@ impl Listen {
         let addresses = endpoint::resolve(&self.bind, self.port).await?;
         match addresses
             .first()
-            .filter(|&&address| !Address::Tcp(address).is_kept())
+            .filter(|&&address| !self.sockets.is_kept(&Address::Tcp(address)))
             .map(|&address| bound_socket(address))
         {
             Some(Err(error)) if error.kind() == io::ErrorKind::AddrInUse => Err(error),
@@ -278,7 +280,8 @@ pub struct Connection {
 
 impl Connection {
     /// Appends the next bytes to `buffer`, which holds the start of an unfinished message or nothing. Returns false
-    /// once no more will come. May be cancelled and called again.
+    /// once no more will come, and fails with `UnexpectedEof` if the peer closes in order inside a message. May be
+    /// cancelled and called again.
     ///
     /// A large buffer is borrowed only while there is something to put into it.
     pub async fn read(&mut self, buffer: &mut Block) -> io::Result<bool> {
@@ -314,7 +317,7 @@ impl Connection {
             biased;
             arrived = arrival => match arrived {
                 // Many clients and health checks close this way.
-                Err(error) if error.kind() == io::ErrorKind::ConnectionReset => 0,
+                Err(error) if error.kind() == io::ErrorKind::ConnectionReset && is_between_messages => 0,
                 arrived => arrived?,
             },
             () = stop.wait_and_linger(silence) => return Ok(false),

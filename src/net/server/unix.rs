@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::net::{UnixListener, UnixSocket, UnixStream};
 
-use super::{Address, Connection, Listener, Server, accept};
+use super::{Address, Connection, Listener, Server, Sockets, accept};
 use crate::metrics::inherit;
 
 /// Stands for the address of every client.
@@ -19,12 +19,13 @@ pub struct ListenUnix {
     pub backlog: u32,
     pub max_connections: usize,
     pub patience: Duration,
+    pub sockets: Sockets,
 }
 
 impl ListenUnix {
     /// Fails if someone listens there. A local connect does not wait: it fails if the backlog is full.
     pub async fn check_free(&self) -> io::Result<()> {
-        if Address::Unix(self.path.clone()).is_kept() {
+        if self.sockets.is_kept(&Address::Unix(self.path.clone())) {
             return Ok(());
         }
         match UnixStream::connect(&self.path).await {
@@ -41,9 +42,9 @@ impl Server {
         S: Fn(Connection) -> F + Send + 'static,
         F: Future<Output = io::Result<()>> + Send + 'static,
     {
-        let ListenUnix { path, backlog, max_connections, patience } = listen;
+        let ListenUnix { path, backlog, max_connections, patience, sockets } = listen;
         listen.check_free().await?;
-        let (listener, lease) = Address::Unix(path.clone()).open(|| {
+        let (listener, lease) = sockets.open(Address::Unix(path.clone()), || {
             match std::fs::remove_file(path) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {
                     path.parent().map_or(Ok(()), std::fs::create_dir_all)?

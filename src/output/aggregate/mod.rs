@@ -15,12 +15,14 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::config::{self, Seconds};
-use crate::event::{Accessor, Batch, EventTime, Guarantee, Number, Receipt, Tag};
+use crate::event::{Accessor, Batch, Block, Entries, EventTime, Guarantee, Number, Receipt, Tag, decode, encode};
 use crate::metrics::warn_throttled;
-use crate::plugin::{Destination, Emitter, Plugin, Pressure, Service, Setup, Sink};
+use crate::plugin::{Checkpoint, Destination, Emitter, HELD, Holder, Plugin, Pressure, Purpose, Service, Setup, Sink};
 use window::{Plan, Stat, Window};
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
+/// An array of two, and the version.
+const STORED_START: [u8; 2] = [0x92, 1];
 
 /// Counts events by group and, after each interval, emits one summary for each group. The events themselves go no
 /// further. With `@label`, the summaries are routed there. `docs/routing.md` is the guide.
@@ -73,10 +75,11 @@ impl Plugin for Params {
             }
         }
         let aggregate = Arc::new(Aggregate {
-            plan: self.plan(section)?,
-            tag: self.tag.into(),
+            tag: self.tag.as_str().into(),
             interval: self.interval.0,
-            window: Mutex::default(),
+            held: Arc::new(Held { plan: self.plan(section)?, window: Mutex::default(), restored: Mutex::default() }),
+            checkpoint: Checkpoint::new(setup.stored_state(HELD)),
+            is_saved: setup.host.environment().purpose == Purpose::Run,
             behind: Mutex::default(),
             emitter: setup.emitter()?,
             rejects: setup.rejects(),
@@ -131,14 +134,45 @@ fn stat_named(name: &str) -> Option<Stat> {
 }
 
 struct Aggregate {
-    plan: Plan,
     tag: Tag,
     interval: Duration,
-    window: Mutex<Window>,
+    held: Arc<Held>,
+    checkpoint: Arc<Checkpoint>,
+    /// Whether the open window is kept in the state folder.
+    is_saved: bool,
     /// The buffers that the summaries have filled.
     behind: Mutex<Pressure>,
     emitter: Emitter,
     rejects: Emitter,
+}
+
+struct Held {
+    plan: Plan,
+    window: Mutex<Window>,
+    /// The summaries of the window that a crash interrupted, until they are emitted. Taken after `window`.
+    restored: Mutex<Entries>,
+}
+
+/// Version 1 is the summaries as they stand, in the msgpack array `[1, [ENTRY, …]]`, or no bytes if there are none.
+impl Holder for Held {
+    fn snapshot(&self, _: bool) -> Result<Vec<u8>, String> {
+        let (window, mut bytes) = (self.window.lock(), Vec::new());
+        let (open, restored) = (window.summarize(&self.plan, EventTime::now()), self.restored.lock());
+        if !open.is_empty() || !restored.is_empty() {
+            bytes.extend(STORED_START);
+            encode::array_header(&mut bytes, restored.count() + open.count());
+            bytes.extend_from_slice(restored.bytes());
+            bytes.extend_from_slice(open.bytes());
+        }
+        Ok(bytes)
+    }
+}
+
+fn stored_summaries(bytes: &[u8]) -> Option<Entries> {
+    let list = bytes.strip_prefix(&STORED_START)?;
+    let entries = &list[decode::head(list).ok()?.size..];
+    let valid = decode::valid_prefix(entries);
+    valid.flaw.is_none().then(|| Entries::from_valid(Block::copy_of(entries), valid.count))
 }
 
 impl Sink for Aggregate {
@@ -147,9 +181,10 @@ impl Sink for Aggregate {
         if Arc::ptr_eq(&batch.tag, &self.tag) {
             return self.rejects.reject(batch, "the summaries of an `aggregate` are routed back to it", pressure);
         }
-        let mut window = self.window.lock();
-        batch.entries.iter().for_each(|event| window.add(event.record, &self.plan));
-        batch.receipt.settle();
+        let mut window = self.held.window.lock();
+        batch.entries.iter().for_each(|event| window.add(event.record, &self.held.plan));
+        window.has_received |= batch.receipt.guarantee() == Guarantee::Buffered;
+        self.checkpoint.hold(batch.receipt, true);
         let mut behind = self.behind.lock();
         if behind.keep_only_full() {
             pressure.absorb(&mut behind.clone());
@@ -157,30 +192,56 @@ impl Sink for Aggregate {
     }
 }
 
+impl Aggregate {
+    /// Emits what a crash has left and, with `ends_window`, the open window. Returns whether there was anything.
+    fn emit(&self, ends_window: bool) -> bool {
+        let mut open = self.held.window.lock();
+        let mut entries = std::mem::take(&mut *self.held.restored.lock());
+        let (window, mut receipts) =
+            if ends_window { (std::mem::take(&mut *open), self.checkpoint.take_all()) } else { Default::default() };
+        let guarantee = if window.has_received { Guarantee::Buffered } else { Guarantee::Durable };
+        if window.is_empty() && entries.is_empty() {
+            receipts.into_iter().for_each(Receipt::settle);
+            return false;
+        }
+        receipts.push(self.checkpoint.release(guarantee));
+        drop(open);
+        if let Some(count) = window.folded_count() {
+            let (tag, max_groups) = (&*self.tag, self.held.plan.max_groups);
+            warn_throttled!(tag, count = count; tag, max_groups, "events of further groups are summed up as one");
+        }
+        window.summarize(&self.held.plan, EventTime::now()).iter().for_each(|summary| entries.push_event(summary));
+        // Waiting for a full buffer would stretch the next window, so the sources wait instead.
+        let receipt = Receipt::join_as(guarantee, receipts);
+        let mut pressure = self.emitter.emit(Batch { tag: self.tag.clone(), entries, receipt });
+        self.behind.lock().absorb(&mut pressure);
+        true
+    }
+}
+
 #[async_trait]
 impl Service for Aggregate {
+    async fn start(&self) {
+        if self.is_saved {
+            let summaries = self.checkpoint.resume(self.held.clone(), stored_summaries);
+            *self.held.restored.lock() = summaries.unwrap_or_default();
+        }
+    }
+
     async fn run(&self) {
+        self.emit(false);
         loop {
             tokio::time::sleep(time_left(self.interval, SystemTime::now())).await;
-            self.emit_held();
+            self.emit(true);
         }
     }
 
     fn emit_held(&self) -> bool {
-        let window = std::mem::take(&mut *self.window.lock());
-        if let Some(count) = window.folded_count() {
-            let (tag, max_groups) = (&*self.tag, self.plan.max_groups);
-            warn_throttled!(tag, count = count; tag, max_groups, "events of further groups are summed up as one");
-        }
-        let entries = window.summarize(&self.plan, EventTime::now());
-        let has_any = !entries.is_empty();
-        if has_any {
-            // Waiting for a full buffer would stretch the next window, so the sources wait instead.
-            let receipt = Receipt::issue(Guarantee::Buffered).0;
-            let mut pressure = self.emitter.emit(Batch { tag: self.tag.clone(), entries, receipt });
-            self.behind.lock().absorb(&mut pressure);
-        }
-        has_any
+        self.emit(true)
+    }
+
+    async fn close(&self) {
+        self.checkpoint.close(self.held.clone()).await;
     }
 }
 

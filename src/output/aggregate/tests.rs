@@ -3,7 +3,7 @@
 use serde_json::{Value as Json, json};
 
 use super::*;
-use crate::event::{Entries, Outcome};
+use crate::event::Entries;
 use crate::testing::{NOW, Rig, TAG, entries};
 
 fn build(rig: &Rig, body: &str) -> (Emitter, Arc<dyn Service>) {
@@ -14,7 +14,7 @@ fn build(rig: &Rig, body: &str) -> (Emitter, Arc<dyn Service>) {
 fn send(sink: &Emitter, entries: Entries) {
     let (receipt, claim) = Receipt::issue(Guarantee::Durable);
     let _ = sink.emit(Batch { tag: TAG.into(), entries, receipt });
-    assert_eq!(claim.outcome(), Some(Outcome::Settled));
+    assert_eq!(claim.outcome(), None, "the window is neither saved nor emitted");
 }
 
 fn summaries(body: &str, input: Entries) -> Json {

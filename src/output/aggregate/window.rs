@@ -34,6 +34,8 @@ pub struct Window {
     groups: HashMap<Box<[u8]>, (usize, Group)>,
     folded: Option<Group>,
     key: Vec<u8>,
+    /// Some of its events cannot be read again.
+    pub has_received: bool,
 }
 
 struct Group {
@@ -72,19 +74,23 @@ impl Window {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.groups.is_empty() && self.folded.is_none()
+    }
+
     /// How many events were of groups past the cap.
     pub fn folded_count(&self) -> Option<u64> {
         self.folded.as_ref().map(|group| group.count)
     }
 
     /// One event for each group.
-    pub fn summarize(self, plan: &Plan, time: EventTime) -> Entries {
-        let (mut entries, mut groups) = (Entries::default(), Vec::from_iter(self.groups));
+    pub fn summarize(&self, plan: &Plan, time: EventTime) -> Entries {
+        let (mut entries, mut groups) = (Entries::default(), Vec::from_iter(&self.groups));
         groups.sort_unstable_by_key(|(_, (place, _))| *place);
         for (key, (_, group)) in groups {
-            entries.push(time, |out| group.write(&key, plan.group_by.len(), plan, out));
+            entries.push(time, |out| group.write(key, plan.group_by.len(), plan, out));
         }
-        if let Some(group) = self.folded {
+        if let Some(group) = &self.folded {
             let mut key = Vec::new();
             plan.group_by.iter().flat_map(|(_, name)| [name, FOLDED]).for_each(|text| encode::str(&mut key, text));
             encode::str(&mut key, "overflow");

@@ -1,5 +1,6 @@
 //! The `file` output: its parameters, and the names that they give its files.
 
+mod begun;
 mod symlink;
 mod torn;
 mod writer;

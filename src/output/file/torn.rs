@@ -6,11 +6,10 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Seek, SeekFrom};
-use std::os::unix::fs::MetadataExt;
 
 use serde::{Deserialize, Serialize};
 
-use super::writer::Begun;
+use super::begun::Begun;
 use crate::plugin::{Compression, StoredState};
 
 /// It is stored, so a field may be added but not changed.
@@ -28,15 +27,9 @@ pub fn mend(state: &StoredState) -> io::Result<()> {
     let last = state.load()?.and_then(|bytes| rmp_serde::from_slice::<LastWrite>(&bytes).ok());
     let Some(LastWrite { begun, length, gzip, zstd }) = last else { return Ok(()) };
     let packing = gzip.then_some(Compression::Gzip).or(zstd.then_some(Compression::Zstd));
-    let file = match File::options().read(true).write(true).open(begun.path()) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
-        opened => opened?,
-    };
+    let Some((path, file)) = begun.reopen()? else { return Ok(()) };
     let (metadata, least_end) = (file.metadata()?, begun.offset.saturating_add(length));
-    if metadata.ino() != begun.inode
-        || metadata.len() <= begun.offset
-        || (packing.is_none() && metadata.len() >= least_end)
-    {
+    if metadata.len() <= begun.offset || (packing.is_none() && metadata.len() >= least_end) {
         return Ok(());
     }
     let mut reader = BufReader::new(&file);
@@ -47,7 +40,7 @@ pub fn mend(state: &StoredState) -> io::Result<()> {
     };
     let Some(sound_end) = sound_end else { return Ok(()) };
     file.set_len(sound_end)?;
-    tracing::warn!(file = %begun.path().display(), bytes = metadata.len() - sound_end, "cut off the end of a write that a crash had torn");
+    tracing::warn!(file = %path.display(), bytes = metadata.len() - sound_end, "cut off the end of a write that a crash had torn");
     file.sync_data()
 }
 
@@ -114,5 +107,16 @@ mod tests {
                 );
             }
         }
+    }
+
+    #[tokio::test]
+    async fn a_torn_write_is_cut_off_in_a_file_that_was_rotated_since() {
+        let (rig, body) = (Rig::new(), "@type file\npath {DIR}/a\nappend true\n<buffer []>\n</buffer>");
+        let (path, rotated) = (rig.dir().join("a.log"), rig.dir().join("a.log.1"));
+        rig.writer(body).write(&chunk(b"one\ntwo\n", 2)).await.unwrap();
+        File::options().write(true).open(&path).unwrap().set_len(6).unwrap();
+        fs::rename(&path, &rotated).unwrap();
+        rig.writer(body).start().await.unwrap();
+        assert_eq!(fs::read(&rotated).unwrap(), b"one\n");
     }
 }

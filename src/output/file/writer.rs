@@ -3,18 +3,17 @@
 //! Before a chunk is written, its note names the file and the offset. A later attempt compares what stands there with
 //! the chunk and writes only the rest. Others may append to the file too, so only the chunk's own bytes are ever cut.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 
+use super::begun::Begun;
 use super::symlink::Symlink;
 use super::torn::{self, LastWrite};
 use crate::disk::{Disk, Modes, RealDisk, folder_of};
@@ -74,6 +73,7 @@ impl Output for FileOutput {
             match error.kind() {
                 ErrorKind::InvalidFilename => WriteError::Rejected(message),
                 ErrorKind::StorageFull | ErrorKind::QuotaExceeded => WriteError::Unreachable(message),
+                _ if chunk.key.tag.is_some() || !chunk.key.variables.is_empty() => WriteError::Blocked(message),
                 _ => WriteError::Failed(message),
             }
         })
@@ -81,21 +81,6 @@ impl Output for FileOutput {
 
     fn chunk_file_created(&self, key: &ChunkKey, id: ChunkId, path: &Path) {
         self.symlink.iter().for_each(|symlink| symlink.point_at(key, id, path, self.modes.folder));
-    }
-}
-
-/// The note of a chunk. It is stored, so a field may be added but not changed.
-#[derive(Deserialize, Serialize)]
-pub struct Begun {
-    #[serde(with = "serde_bytes")]
-    path: Vec<u8>,
-    pub inode: u64,
-    pub offset: u64,
-}
-
-impl Begun {
-    pub fn path(&self) -> &Path {
-        OsStr::from_bytes(&self.path).as_ref()
     }
 }
 
@@ -124,8 +109,7 @@ impl Job {
             // A device or a pipe, such as /dev/stdout, can be neither synced nor read back.
             return self.copy_to(&mut &file);
         }
-        let begun =
-            Begun { path: path.clone().into_os_string().into_vec(), inode: metadata.ino(), offset: metadata.len() };
+        let begun = Begun::at_end_of(&path, &metadata);
         if !self.chunk.notebook.write(rmp_serde::to_vec_named(&begun).map_err(io::Error::other)?)? {
             let length = if self.is_as_stored || self.compress == Compression::Text { self.chunk.length() } else { 1 };
             let (gzip, zstd) = (self.compress == Compression::Gzip, self.compress == Compression::Zstd);
@@ -139,16 +123,8 @@ impl Job {
 
     /// Finishes an earlier attempt. `false` if its file is gone, or has something else in that place.
     fn resume(&self, begun: Begun) -> io::Result<bool> {
-        let (path, inode, offset) = (begun.path(), begun.inode, begun.offset);
-        let file = match File::options().read(true).append(true).open(path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
-            opened => opened?,
-        };
-        let metadata = file.metadata()?;
-        if metadata.ino() != inode || metadata.len() < offset {
-            return Ok(false);
-        }
-        match self.complete(path, &file, offset, metadata.len()) {
+        let Some((path, file)) = begun.reopen()? else { return Ok(false) };
+        match self.complete(&path, &file, begun.offset, file.metadata()?.len()) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
             completed => completed.map(|()| true),
         }
@@ -272,6 +248,23 @@ mod tests {
             }
             let entries = fs::read_dir(rig.folder.path()).unwrap().map(|entry| entry.unwrap().path());
             assert_eq!(entries.filter(|entry| entry.is_file()).collect::<Vec<_>>(), [path]);
+        }
+    }
+
+    #[tokio::test]
+    async fn a_write_that_was_cut_is_finished_in_its_file_under_any_new_name() {
+        for new_name in ["a.log.gz.1", "old/archive"] {
+            let rig = Rig::new();
+            let output = rig.writer("@type file\npath {DIR}/a\nappend true\ncompress gzip\n<buffer []>\n</buffer>");
+            let (path, renamed, chunk) = (rig.dir().join("a.log.gz"), rig.dir().join(new_name), chunk(LINES, 3));
+            output.write(&chunk).await.unwrap();
+            let whole = fs::read(&path).unwrap();
+            File::options().write(true).open(&path).unwrap().set_len(15).unwrap();
+            fs::create_dir_all(renamed.parent().unwrap()).unwrap();
+            fs::rename(&path, &renamed).unwrap();
+            fs::write(&path, "").unwrap();
+            output.write(&chunk).await.unwrap();
+            assert_eq!((fs::read(&renamed).unwrap(), fs::read(&path).unwrap()), (whole, vec![]));
         }
     }
 

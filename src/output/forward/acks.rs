@@ -1,5 +1,9 @@
 //! Decides what proves that a server has a chunk, and remembers across restarts which servers acknowledge.
 //!
+//! Silence proves nothing, since a server that hangs or is full is silent too. A server counts as one without acks if
+//! it has never sent one and, twice running, keeps the connection open until our half-close and then closes it. The
+//! second time is a probe without events, so that such a server gets no chunk twice.
+//!
 //! The stored state is JSON: `{"version": 1, "acknowledging": ["host:port", …]}`.
 
 use std::collections::{BTreeSet, HashMap};
@@ -13,17 +17,37 @@ use tokio::time::Instant;
 use crate::plugin::StoredState;
 
 const VERSION: u32 = 1;
-const FIRST_TRIAL: Duration = Duration::from_secs(5);
-/// A silent server may only have been frozen when it was first tried, so it is asked again now and then, briefly.
+/// How long a server of which nothing is known gets for an ack before the half-close.
+const FIRST_TRIAL: Duration = Duration::from_secs(3);
+/// The same for a probe, and now and then for a server without acks, since another may have taken its place.
 const LATER_TRIAL: Duration = Duration::from_secs(1);
 const TRIAL_INTERVAL: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Proof {
     Ack,
-    /// An ack, or an empty send queue followed by this much silence on a connection that stays open.
-    AckOrSilence(Duration),
+    /// An ack, or a close that follows our half-close. That comes after this much silence.
+    AckOrClose(Duration),
     EmptySendQueue,
+}
+
+/// What followed a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Answer {
+    Ack,
+    /// The server has closed in order after our half-close, or has reset the connection at once, as Fluentd closes.
+    Closed,
+    /// It has reset the connection later, as does the kernel of a server that hung and was killed.
+    LateReset,
+    /// Its kernel has the message, and no more was asked for.
+    Sent,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Delivered,
+    /// The answer to a message without events decides.
+    NeedsProbe(Proof),
 }
 
 #[derive(Default, Deserialize, Serialize)]
@@ -37,7 +61,7 @@ pub struct AckPolicy {
     required: Option<bool>,
     state: StoredState,
     acknowledging: Mutex<BTreeSet<String>>,
-    /// The servers that let a trial pass, each with the time of its next.
+    /// The servers without acks, each with the time of its next trial.
     silent: Mutex<HashMap<String, Instant>>,
 }
 
@@ -63,33 +87,63 @@ impl AckPolicy {
             Some(false) => Proof::EmptySendQueue,
             None if self.acknowledging.lock().contains(server) => Proof::Ack,
             None => match self.silent.lock().get_mut(server) {
-                None => Proof::AckOrSilence(FIRST_TRIAL),
-                Some(next_trial) if now < *next_trial => Proof::EmptySendQueue,
+                None => Proof::AckOrClose(FIRST_TRIAL),
+                Some(next_trial) if now < *next_trial => Proof::AckOrClose(Duration::ZERO),
                 Some(next_trial) => {
                     *next_trial = now + TRIAL_INTERVAL;
-                    Proof::AckOrSilence(LATER_TRIAL)
+                    Proof::AckOrClose(LATER_TRIAL)
                 }
             },
         }
     }
 
-    /// Records how a trial ended.
-    pub fn learn(&self, server: &str, did_acknowledge: bool, now: Instant) {
-        if did_acknowledge {
-            let mut acknowledging = self.acknowledging.lock();
-            acknowledging.insert(server.into());
-            let stored = serde_json::to_vec(&Stored { version: VERSION, acknowledging: acknowledging.clone() });
-            if let Err(error) = stored.map_err(io::Error::from).and_then(|bytes| self.state.save(&bytes)) {
-                tracing::warn!(server, "cannot note in the state folder that the server acknowledges chunks: {error}");
+    pub fn judge(&self, server: &str, answer: Answer) -> io::Result<Verdict> {
+        match answer {
+            Answer::Sent => Ok(Verdict::Delivered),
+            Answer::Ack => {
+                self.note_ack(server);
+                Ok(Verdict::Delivered)
             }
-        } else if self.silent.lock().insert(server.into(), now + TRIAL_INTERVAL).is_none() {
+            _ if self.acknowledging.lock().contains(server) => Err(unacknowledged()),
+            _ if !self.silent.lock().contains_key(server) => Ok(Verdict::NeedsProbe(Proof::AckOrClose(LATER_TRIAL))),
+            Answer::LateReset => Ok(Verdict::NeedsProbe(Proof::AckOrClose(Duration::ZERO))),
+            Answer::Closed => Ok(Verdict::Delivered),
+        }
+    }
+
+    /// `Ok` if the message before the probe is delivered.
+    pub fn judge_probe(&self, server: &str, answer: Answer, now: Instant) -> io::Result<()> {
+        if answer == Answer::Ack {
+            self.note_ack(server);
+        }
+        if answer != Answer::Closed || self.acknowledging.lock().contains(server) {
+            return Err(unacknowledged());
+        }
+        if self.silent.lock().insert(server.into(), now + TRIAL_INTERVAL).is_none() {
             tracing::warn!(
                 server,
-                "the server does not acknowledge chunks, so they count as delivered once they are sent; \
+                "the server does not acknowledge chunks, so they count as delivered once it has read them; \
                  set require_ack_response to true to insist, or to false to stop asking"
             );
         }
+        Ok(())
     }
+
+    fn note_ack(&self, server: &str) {
+        let mut acknowledging = self.acknowledging.lock();
+        if self.required.is_some() || acknowledging.contains(server) {
+            return;
+        }
+        acknowledging.insert(server.into());
+        let stored = serde_json::to_vec(&Stored { version: VERSION, acknowledging: acknowledging.clone() });
+        if let Err(error) = stored.map_err(io::Error::from).and_then(|bytes| self.state.save(&bytes)) {
+            tracing::warn!(server, "cannot note in the state folder that the server acknowledges chunks: {error}");
+        }
+    }
+}
+
+fn unacknowledged() -> io::Error {
+    io::Error::other("it closed the connection without an ack")
 }
 
 #[cfg(test)]
@@ -110,26 +164,39 @@ mod tests {
     fn a_server_that_has_acknowledged_must_always_do_so() {
         let (rig, now) = (Rig::new(), Instant::now());
         let policy = started(&rig, None);
-        policy.learn("a:1", true, now);
+        policy.judge("a:1", Answer::Ack).unwrap();
         assert_eq!(policy.state.load().unwrap().unwrap(), br#"{"version":1,"acknowledging":["a:1"]}"#);
         for policy in [policy, started(&rig, None)] {
             assert_eq!(policy.proof("a:1", now), Proof::Ack);
-            assert_eq!(policy.proof("b:1", now), Proof::AckOrSilence(FIRST_TRIAL));
+            assert_eq!(policy.proof("b:1", now), Proof::AckOrClose(FIRST_TRIAL));
         }
         assert_eq!(started(&rig, Some(false)).proof("a:1", now), Proof::EmptySendQueue);
         assert_eq!(started(&rig, Some(true)).proof("b:1", now), Proof::Ack);
     }
 
     #[test]
-    fn a_silent_server_is_asked_again_now_and_then() {
+    fn a_server_counts_as_one_without_acks_after_two_closes_and_is_tried_again_now_and_then() {
         let (rig, now) = (Rig::new(), Instant::now());
         let policy = started(&rig, None);
-        policy.learn("a:1", false, now);
-        assert_eq!(policy.proof("a:1", now), Proof::EmptySendQueue);
-        assert_eq!(policy.proof("a:1", now + TRIAL_INTERVAL), Proof::AckOrSilence(LATER_TRIAL));
-        assert_eq!(policy.proof("a:1", now + TRIAL_INTERVAL), Proof::EmptySendQueue);
-        policy.learn("a:1", true, now);
+        let verdict = policy.judge("a:1", Answer::Closed).unwrap();
+        assert_eq!(verdict, Verdict::NeedsProbe(Proof::AckOrClose(LATER_TRIAL)));
+        policy.judge_probe("a:1", Answer::LateReset, now).unwrap_err();
+        assert_eq!(policy.proof("a:1", now), Proof::AckOrClose(FIRST_TRIAL));
+        policy.judge_probe("a:1", Answer::Closed, now).unwrap();
+        assert_eq!(policy.proof("a:1", now), Proof::AckOrClose(Duration::ZERO));
+        assert_eq!(policy.judge("a:1", Answer::Closed).unwrap(), Verdict::Delivered);
+        assert_ne!(policy.judge("a:1", Answer::LateReset).unwrap(), Verdict::Delivered);
+        assert_eq!(policy.proof("a:1", now + TRIAL_INTERVAL), Proof::AckOrClose(LATER_TRIAL));
+        assert_eq!(policy.proof("a:1", now + TRIAL_INTERVAL), Proof::AckOrClose(Duration::ZERO));
+    }
+
+    #[test]
+    fn an_ack_of_the_probe_shows_that_the_chunk_was_not_taken() {
+        let (rig, now) = (Rig::new(), Instant::now());
+        let policy = started(&rig, None);
+        policy.judge_probe("a:1", Answer::Ack, now).unwrap_err();
         assert_eq!(policy.proof("a:1", now), Proof::Ack);
+        policy.judge("a:1", Answer::Closed).unwrap_err();
     }
 
     #[test]
@@ -137,7 +204,7 @@ mod tests {
         let rig = Rig::new();
         for note in [r#"{"vers"#, r#"{"version":2,"acknowledging":["a:1"]}"#] {
             started(&rig, None).state.save(note.as_bytes()).unwrap();
-            assert_eq!(started(&rig, None).proof("a:1", Instant::now()), Proof::AckOrSilence(FIRST_TRIAL));
+            assert_eq!(started(&rig, None).proof("a:1", Instant::now()), Proof::AckOrClose(FIRST_TRIAL));
         }
     }
 }

@@ -6,10 +6,11 @@ use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::time::Duration;
 
+use tokio::io::AsyncWriteExt;
 use tokio::time::{Instant, timeout};
 
 use super::Params;
-use super::acks::Proof;
+use super::acks::{Answer, Proof};
 use super::line::Turn;
 use super::parcel::{Parcel, unreadable};
 use crate::forward::Reply;
@@ -25,6 +26,8 @@ const LONGEST_POLL: Duration = Duration::from_millis(50);
 pub const PROMPT_ACK: Duration = Duration::from_millis(250);
 /// How long a server that is asked for no ack gets to show that it did not take a message.
 const OBJECTION: Duration = Duration::from_millis(500);
+/// A reset that follows a half-close within this time is the server's way to close.
+const PROMPT_RESET: Duration = Duration::from_secs(1);
 const WANTS_KEY: &str = "it asks for a shared key, and this output has no <security>";
 
 /// Whose fault a failed delivery is.
@@ -42,7 +45,7 @@ impl From<io::Error> for Fault {
 pub struct Link {
     stream: Stream,
     opened_at: Instant,
-    /// The server has said that it closes the connection after one message.
+    /// The server has said that it closes the connection after one message, or it is half closed.
     is_single_use: bool,
     /// The start of a reply.
     heard: Vec<u8>,
@@ -70,24 +73,38 @@ impl Link {
         !self.is_single_use && self.opened_at.elapsed() < max_age && self.heard.is_empty() && self.stream.is_quiet()
     }
 
-    /// Returns once there is proof of delivery, and tells whether that was an ack.
+    /// Returns once the server has given an answer that `proof` allows.
     pub async fn deliver(
         &mut self,
         parcel: &Parcel<'_>,
         proof: Proof,
         turn: &mut Turn<'_>,
         params: &Params,
-    ) -> Result<bool, Fault> {
+    ) -> Result<Answer, Fault> {
         self.send(parcel, proof != Proof::EmptySendQueue, params.send_timeout.0).await?;
+        let (mut turn, ack_timeout) = (parcel.is_last.then_some(turn), params.ack_response_timeout.0);
         let reply = match proof {
-            Proof::Ack => {
-                let reply = self.reply_while_others_go(parcel.is_last.then_some(turn));
-                Some(within(params.ack_response_timeout.0, "no ack came", reply).await?)
+            Proof::Ack => Some(within(ack_timeout, "no ack came", self.reply_while_others_go(turn)).await?),
+            Proof::AckOrClose(trial) => {
+                let mut reply = self.drain(params.send_timeout.0).await?;
+                if reply.is_none() {
+                    reply = timeout(trial, self.reply_while_others_go(turn.as_deref_mut())).await.ok().transpose()?;
+                }
+                if reply.is_none() {
+                    within(params.send_timeout.0, "no data was taken", self.stream.shutdown()).await?;
+                    self.is_single_use = true;
+                    let half_closed_at = Instant::now();
+                    match within(ack_timeout, "no ack came", self.reply_while_others_go(turn)).await {
+                        Err(error) if is_hang_up(&error) && self.heard.is_empty() => {
+                            let is_in_order = error.kind() == io::ErrorKind::UnexpectedEof;
+                            let is_close = is_in_order || half_closed_at.elapsed() < PROMPT_RESET;
+                            return Ok(if is_close { Answer::Closed } else { Answer::LateReset });
+                        }
+                        late => reply = Some(late?),
+                    }
+                }
+                reply
             }
-            Proof::AckOrSilence(trial) => match self.drain(params.send_timeout.0).await? {
-                None => timeout(trial, self.reply()).await.ok().transpose()?,
-                early => early,
-            },
             Proof::EmptySendQueue => match self.drain(params.send_timeout.0).await {
                 // Fluentd resets a connection even after it took the data.
                 Err(error) if is_hang_up(&error) && self.stream.send_queue_length()? == 0 => None,
@@ -95,8 +112,8 @@ impl Link {
             },
         };
         let refusal = match reply {
-            None => return Ok(false),
-            Some(Reply::Ack(id)) if parcel.envelope.is_acknowledged_by(&id) => return Ok(true),
+            None => return Ok(Answer::Sent),
+            Some(Reply::Ack(id)) if parcel.envelope.is_acknowledged_by(&id) => return Ok(Answer::Ack),
             Some(Reply::Ack(_)) => "it acknowledged another chunk",
             Some(Reply::Helo) => WANTS_KEY,
         };

@@ -23,6 +23,8 @@ use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::sleep;
 
 use self::acks::AckPolicy;
+#[cfg(test)]
+pub use self::acks::{AckPolicy as Acks, Answer, Proof, Verdict};
 use self::discovery::Listing;
 use self::line::{Line, Turn};
 pub use self::params::Params;

@@ -30,7 +30,7 @@ pub struct Params {
     /// Whether connections are encrypted.
     pub(super) transport: Transport,
     /// True: a chunk is delivered when the server acknowledges it. False: when the server's kernel has it. Unset: as
-    /// true, except that a server which has never acknowledged anything is treated as for false after five seconds.
+    /// true, except for a server that has never acknowledged anything, and shows that it reads each chunk to its end.
     pub(super) require_ack_response: Option<bool>,
     /// How long to wait for an ack before the chunk is sent again.
     pub(super) ack_response_timeout: Seconds,

@@ -33,6 +33,13 @@ enum Body<'a> {
 }
 
 impl Parcel<'_> {
+    /// A message without events, which only shows how a server answers.
+    pub fn probe(&self) -> Self {
+        let (compressed, id) = (Compression::Text.name(), fastrand::u128(..).to_be_bytes());
+        let envelope = Envelope { tag: self.envelope.tag, length: 0, count: 0, compressed, id };
+        Self { envelope, is_last: self.is_last, body: Body::Made(Arc::default()) }
+    }
+
     pub fn blocks(&self) -> Box<dyn Iterator<Item = io::Result<Arc<Block>>> + Send + '_> {
         match &self.body {
             Body::Stored(chunk) => Box::new(chunk.blocks()),

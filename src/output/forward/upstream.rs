@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::acks::{AckPolicy, Proof};
+use super::acks::{AckPolicy, Answer, Proof, Verdict};
 use super::line::Turn;
 use super::link::{Fault, Link};
 use super::params::{Heartbeat, Params, ServerParams};
@@ -58,7 +58,7 @@ impl Upstream {
             Some(link) => link,
             None => self.connect(params).await?,
         };
-        let is_acknowledged = loop {
+        let answer = loop {
             match link.deliver(parcel, proof, turn, params).await {
                 // The server or a load balancer may have closed the idle connection just now.
                 Err(Fault::Server(error)) if is_kept && is_hang_up(&error) => {
@@ -71,11 +71,11 @@ impl Upstream {
             link.hear_objection().await?;
             self.is_vetted.store(true, Ordering::Relaxed);
         }
-        if let Proof::AckOrSilence(_) = proof {
-            acks.learn(&self.key, is_acknowledged, Instant::now());
+        if let Verdict::NeedsProbe(proof) = acks.judge(&self.key, answer)? {
+            let answer = self.connect(params).await?.deliver(&parcel.probe(), proof, turn, params).await?;
+            acks.judge_probe(&self.key, answer, Instant::now())?;
         }
-        // A link that still owes an ack could hand it to the next chunk.
-        if params.keepalive && (is_acknowledged || proof == Proof::EmptySendQueue) {
+        if params.keepalive && matches!(answer, Answer::Ack | Answer::Sent) {
             self.kept.lock().push(link);
         }
         Ok(())

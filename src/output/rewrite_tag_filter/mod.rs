@@ -53,7 +53,12 @@ impl Plugin for Params {
             hostname: Hostname { command: self.hostname_command, own: host_name(section)?, printed: OnceLock::new() },
             printed: Vec::new(),
         };
-        Ok(Destination::Direct(Arc::new(Rewriter { rules: Mutex::new(rules), targets, rejects: setup.rejects() })))
+        Ok(Destination::Direct(Arc::new(Rewriter {
+            rules: Mutex::new(rules),
+            targets,
+            rejects: setup.rejects(),
+            unmatched: setup.host.dead_letters("no rule of rewrite_tag_filter gives it a new tag"),
+        })))
     }
 }
 
@@ -64,6 +69,7 @@ struct Rewriter {
     rules: Mutex<Rules>,
     targets: Vec<Target>,
     rejects: Emitter,
+    unmatched: Emitter,
 }
 
 struct Rules {
@@ -199,7 +205,7 @@ impl Hostname {
 struct Sorted {
     retagged: Retagged,
     too_long: Entries,
-    dropped: usize,
+    unmatched: Entries,
 }
 
 impl Rewriter {
@@ -209,7 +215,7 @@ impl Rewriter {
         for event in entries.iter() {
             let target = rules.apply(event.record, &old_tag, &mut new_tag);
             let Some(target) = target.filter(|&target| new_tag != tag || self.targets[target].0.is_some()) else {
-                sorted.dropped += 1;
+                sorted.unmatched.push_event(event);
                 continue;
             };
             if new_tag.len() > MAX_TAG_BYTES {
@@ -225,11 +231,12 @@ impl Rewriter {
 impl Sink for Rewriter {
     fn take(&self, Batch { tag, entries, receipt }: Batch, pressure: &mut Pressure) {
         // The rules are unlocked by now, since a new tag may lead back here.
-        let Sorted { retagged, too_long, dropped } = self.sort(&tag, &entries);
+        let Sorted { retagged, too_long, unmatched } = self.sort(&tag, &entries);
         drop(entries);
-        if dropped > 0 {
-            metrics::count(Count::Unmatched, dropped);
-            warn_throttled!(tag, count = dropped; tag = &*tag, "rewrite_tag_filter drops events that get no new tag");
+        if !unmatched.is_empty() {
+            metrics::count(Count::Unmatched, unmatched.count());
+            warn_throttled!(tag, count = unmatched.count(); tag = &*tag, "events get no new tag from rewrite_tag_filter, and become dead letters");
+            self.unmatched.take(Batch { tag: tag.clone(), entries: unmatched, receipt: receipt.split() }, pressure);
         }
         if !too_long.is_empty() {
             let batch = Batch { tag, entries: too_long, receipt: receipt.split() };

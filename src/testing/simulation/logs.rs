@@ -10,7 +10,12 @@ pub struct Log {
     pub tag: &'static str,
 }
 
-pub const LOGS: [Log; 2] = [Log { path: "/log/a.log", tag: "log.a.log" }, Log { path: "/log/b.log", tag: "log.b.log" }];
+/// The last is not there at the first start.
+pub const LOGS: [Log; 3] = [
+    Log { path: "/log/a.log", tag: "log.a.log" },
+    Log { path: "/log/b.log", tag: "log.b.log" },
+    Log { path: "/log/job.log", tag: "log.job.log" },
+];
 
 #[derive(Clone, Copy, Debug)]
 pub enum Rotation {
@@ -22,9 +27,12 @@ pub enum Rotation {
     RenameCompressPrevious,
     CopyTruncate,
     CopyTruncateCompress,
+    /// The same as `RenameCompressPrevious`, but the compressed file has a new time.
+    Kubelet,
 }
 
-pub const ROTATIONS: [Rotation; 6] = [
+pub const ROTATIONS: [Rotation; 7] = [
+    Rotation::Kubelet,
     Rotation::Rename,
     Rotation::RenameUnderWriter,
     Rotation::RenameCompress,
@@ -38,12 +46,14 @@ pub struct Logs {
     is_dated: bool,
     /// The rotated files of each log, oldest first, without `.gz`.
     rotated: [Vec<String>; LOGS.len()],
+    /// Which of those were renamed, so that a writer may still have them open.
+    renamed: [Vec<usize>; LOGS.len()],
 }
 
 impl Logs {
     pub fn new(disk: SimulatedDisk, is_dated: bool) -> Self {
-        let logs = Self { disk: disk.outsider(), is_dated, rotated: Default::default() };
-        LOGS.iter().for_each(|log| logs.empty(log.path));
+        let logs = Self { disk: disk.outsider(), is_dated, rotated: Default::default(), renamed: Default::default() };
+        LOGS[..2].iter().for_each(|log| logs.empty(log.path));
         logs
     }
 
@@ -52,7 +62,7 @@ impl Logs {
         self.disk.advance(Duration::from_millis(5));
     }
 
-    fn exists(&self, path: &str) -> bool {
+    pub fn exists(&self, path: &str) -> bool {
         self.disk.stat(path.as_ref()).is_ok()
     }
 
@@ -76,19 +86,56 @@ impl Logs {
         self.tick();
     }
 
-    pub fn compress(&self, path: &str) {
+    pub fn compress(&self, path: &str, keeps_time: bool) {
         let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
         encoder.write_all(&self.disk.read(path.as_ref()).unwrap()).unwrap();
         let modified = self.disk.stat(path.as_ref()).unwrap().modified;
         self.disk.write(format!("{path}.gz"), encoder.finish().unwrap());
-        // As gzip and logrotate do.
-        self.disk.set_modified(format!("{path}.gz"), modified);
+        if keeps_time {
+            // As gzip and logrotate do.
+            self.disk.set_modified(format!("{path}.gz"), modified);
+        }
         self.disk.remove(path.as_ref()).unwrap();
         self.tick();
     }
 
-    pub fn compress_previous(&self, log: usize) {
-        self.rotated[log].iter().rev().nth(1).filter(|path| self.exists(path)).inspect(|path| self.compress(path));
+    pub fn compress_previous(&self, log: usize, keeps_time: bool) {
+        self.rotated[log]
+            .iter()
+            .rev()
+            .nth(1)
+            .filter(|path| self.exists(path))
+            .inspect(|path| self.compress(path, keeps_time));
+    }
+
+    /// As rsync and editors do it.
+    pub fn replace_by_longer_copy(&self, path: &str, more: &str) {
+        self.copy(path, "/log/.draft");
+        self.append("/log/.draft", more);
+        self.rename("/log/.draft", path);
+    }
+
+    /// Deletes a log with its rotated files.
+    pub fn remove(&mut self, log: usize) {
+        let rotated = std::mem::take(&mut self.rotated[log]).into_iter().flat_map(|path| [format!("{path}.gz"), path]);
+        for path in rotated.chain([LOGS[log].path.into()]).filter(|path| self.exists(path)) {
+            self.disk.remove(path.as_ref()).unwrap();
+            self.tick();
+        }
+        self.renamed[log].clear();
+    }
+
+    pub fn note_renamed(&mut self, log: usize) {
+        self.renamed[log].push(self.rotated[log].len() - 1);
+    }
+
+    /// The rotated files of a log that a writer may still have open.
+    pub fn still_open(&self, log: usize) -> Vec<String> {
+        self.renamed[log]
+            .iter()
+            .map(|&index| self.rotated[log][index].clone())
+            .filter(|path| self.exists(path))
+            .collect()
     }
 
     /// The name for a log's next rotated file, after any renaming that frees it.

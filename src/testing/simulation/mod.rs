@@ -1,40 +1,40 @@
-//! Tail, receipts and a buffer together, on a simulated disk and clock, held against a model.
+//! Tail, receipts, a buffer, acks and a relay together, on a simulated disk and clock, held against a model.
 //!
-//! A seed picks a configuration and a run of writes, rotations, outages, lost acks, failed batches, I/O errors, full
-//! disks, stops, kills and power cuts. The last two can come between any two changes to the disk. `model` says what
-//! must hold at the end.
+//! A seed picks a configuration and a run of writes, late writes, rotations, logs that come and go, outages, lost acks,
+//! servers that hang or send no acks, failed batches, I/O errors, full disks, edits, reloads, stops, kills and power
+//! cuts. The last two can come between any two changes to the disk. `model` says what must hold at the end.
 //!
 //! `SIMULATION_SEEDS=17` runs one seed and prints its actions, and `SIMULATION_SEEDS=0..100000` runs many.
 //!
 //! What no reader could survive is left out: a log that is deleted unread, a write between the copy and the truncation
 //! of copytruncate, and a power cut that takes back what a log's writer wrote. The agent's threads take turns here, so
-//! races between them are not tried.
+//! races between them are not tried. There are no sockets: `machine` gives the answers that a connection would.
 
 mod agent;
+mod configuration;
 mod logs;
+mod machine;
 mod model;
+mod sender;
 
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use parking_lot::Mutex;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
-use self::agent::{Agent, Destination, Machine};
+use self::agent::Agent;
+use self::configuration::{EDITS, Edit};
 use self::logs::{LOGS, Logs, ROTATIONS, Rotation};
-use self::model::Model;
+use self::machine::{Destination, Machine};
+use self::sender::{Peer, Sender};
 use crate::disk::SimulatedDisk;
-use crate::plugin::Registry;
+use crate::plugin::{Handover, Registry};
 
 const USUAL_SEEDS: Range<u64> = 0..200;
 /// Seeds that met faults too rare for the usual ones.
-const RARE_SEEDS: [u64; 20] = [
-    232, 671, 1507, 1880, 5701, 8260, 10_314, 10_491, 12_933, 17_808, 30_221, 30_522, 35_873, 54_070, 61_855, 62_798,
-    72_591, 78_132, 89_000, 94_849,
-];
+const RARE_SEEDS: [u64; 0] = [];
 const ACTIONS: usize = 50;
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -45,6 +45,21 @@ enum Action {
         lines: usize,
     },
     WriteInTwoParts {
+        log: usize,
+    },
+    /// To a rotated file, however long after its rotation.
+    WriteLate {
+        log: usize,
+    },
+    ReplaceByLongerCopy {
+        log: usize,
+    },
+    /// A log that was written elsewhere a while ago.
+    MoveIn {
+        log: usize,
+    },
+    /// Only once all its lines have arrived.
+    Remove {
         log: usize,
     },
     Wait(Duration),
@@ -64,6 +79,10 @@ enum Action {
     MendDisk,
     Stop,
     Start,
+    /// While the agent runs, a reload follows.
+    Edit(Edit),
+    Reload,
+    KillRelay,
     Crash {
         after_changes: u32,
     },
@@ -74,10 +93,14 @@ struct World<'a> {
     machine: Machine<'a>,
     logs: Logs,
     agent: Option<Agent>,
+    has_relay: bool,
+    relay: Option<Sender>,
     /// Each kind of trouble is left out of some runs, so that it cannot excuse or hide what another causes.
     has_crashes: bool,
     has_bad_disk: bool,
     has_failing_batches: bool,
+    has_edits: bool,
+    is_crash_due: bool,
     has_faults_now: bool,
     is_full_now: bool,
     is_traced: bool,
@@ -89,34 +112,46 @@ impl<'a> World<'a> {
         fastrand::seed(!seed);
         let (mut rng, disk) = (Rng::with_seed(seed), SimulatedDisk::default());
         let logs = Logs::new(disk.clone(), rng.bool());
-        let machine = Machine::new(disk, registry, Arc::new(Mutex::new(Model::default())), rng.fork());
+        let machine = Machine::new(disk, registry, rng.fork());
         if is_traced {
-            println!("{}", machine.configuration);
+            println!("{}\nthe server sends acks: {}", machine.configuration.text(), machine.server_sends_acks);
         }
-        let (has_crashes, has_bad_disk, has_failing_batches) = (rng.u8(..3) > 0, rng.bool(), rng.u8(..4) == 0);
-        let (agent, has_faults_now, is_full_now) = (None, false, false);
+        if !machine.configuration.read_from_head {
+            logs.append(LOGS[0].path, "from before the first start\n");
+        }
+        let has_relay = rng.u8(..5) == 0;
+        machine.model.lock().allows_duplicates = has_relay;
         Self {
-            rng,
             machine,
             logs,
-            agent,
-            has_crashes,
-            has_bad_disk,
-            has_failing_batches,
-            has_faults_now,
-            is_full_now,
+            agent: None,
+            has_relay,
+            relay: None,
+            has_crashes: rng.u8(..3) > 0,
+            has_bad_disk: rng.bool(),
+            has_failing_batches: rng.u8(..4) == 0,
+            has_edits: rng.bool(),
+            is_crash_due: false,
+            has_faults_now: false,
+            is_full_now: false,
             is_traced,
+            rng,
         }
+    }
+
+    fn is_disk_sound(&self) -> bool {
+        !self.has_faults_now && !self.is_full_now
     }
 
     fn choose(&mut self) -> Action {
         let (rng, log) = (&mut self.rng.fork(), self.rng.usize(..LOGS.len()));
-        match rng.u8(..40) {
-            0..12 if self.agent.is_none() => Action::Start,
+        let exists = self.logs.exists(LOGS[log].path);
+        match rng.u8(..50) {
+            0..15 if self.agent.is_none() => Action::Start,
             0..10 => Action::Wait(Duration::from_millis(pick(rng, &[100, 600, 600, 1100, 1100, 2500, 7000]))),
             10 if rng.u8(..16) == 0 => Action::Wait(125 * SECOND),
             11 | 12 => Action::WriteInTwoParts { log },
-            13..16 => Action::Rotate { log, how: pick(rng, &ROTATIONS) },
+            13..16 if exists => Action::Rotate { log, how: pick(rng, &ROTATIONS) },
             16..19 => Action::SetDestination(Destination::pick(rng)),
             19 => Action::DelaySaving(3 * SECOND),
             20 => Action::Stop,
@@ -125,6 +160,17 @@ impl<'a> World<'a> {
             23 if self.has_bad_disk => Action::FillDisk { room: rng.u64(..2000) },
             24 | 25 if self.has_bad_disk => Action::MendDisk,
             26..29 if self.has_crashes => Action::Crash { after_changes: rng.u32(..20) },
+            29 | 30 => Action::WriteLate { log },
+            31 if exists => Action::ReplaceByLongerCopy { log },
+            31 | 32 if !exists => Action::MoveIn { log },
+            32 | 33 if self.machine.model.lock().has_all_of(log) => Action::Remove { log },
+            34 | 35 if self.has_edits && self.machine.is_manifest_saved => match pick(rng, &EDITS) {
+                // With another pos file, only the memory has the positions until that is saved.
+                Edit::PosFile if self.agent.is_none() || !self.is_disk_sound() || self.is_crash_due => Action::Reload,
+                edit => Action::Edit(edit),
+            },
+            36 => Action::Reload,
+            37 if self.has_relay => Action::KillRelay,
             _ => Action::Write { log, lines: rng.usize(1..5) },
         }
     }
@@ -144,6 +190,23 @@ impl<'a> World<'a> {
                 self.wait(SECOND / 2);
                 self.logs.append(LOGS[log].path, end);
             }
+            Action::WriteLate { log } => {
+                if let Some(path) = self.rng.choice(self.logs.still_open(log)) {
+                    let line = self.new_line(log);
+                    self.logs.append(&path, &line);
+                }
+            }
+            Action::ReplaceByLongerCopy { log } => {
+                let line = self.new_line(log);
+                self.logs.replace_by_longer_copy(LOGS[log].path, &line);
+            }
+            Action::MoveIn { log } => {
+                let line = self.new_line(log);
+                self.logs.append("/elsewhere/log", &line);
+                self.wait(2 * SECOND);
+                self.logs.rename("/elsewhere/log", LOGS[log].path);
+            }
+            Action::Remove { log } => self.logs.remove(log),
             Action::Wait(time) => self.wait(time),
             Action::Rotate { log, how } => self.rotate(log, how),
             Action::SetDestination(destination) => self.machine.destination = destination,
@@ -162,9 +225,20 @@ impl<'a> World<'a> {
                 disk.set_capacity(None);
                 (self.has_faults_now, self.is_full_now) = (false, false);
             }
-            Action::Stop => self.stop(),
-            Action::Start => self.agent = Agent::start(&self.machine),
-            Action::Crash { after_changes } => disk.set_fuse(Some(after_changes)),
+            Action::Stop => drop(self.stop()),
+            Action::Start => self.start(Handover::default()),
+            Action::Edit(edit) => {
+                let handover = self.stop();
+                self.machine.configuration.edit(edit, &mut self.rng);
+                self.trace(format_args!("{}", self.machine.configuration.text()));
+                handover.into_iter().for_each(|handover| self.start(handover));
+            }
+            Action::Reload => self.stop().into_iter().for_each(|handover| self.start(handover)),
+            Action::KillRelay => self.relay = None,
+            Action::Crash { after_changes } => {
+                disk.set_fuse(Some(after_changes));
+                self.is_crash_due = true;
+            }
         }
         self.crash_if_due();
     }
@@ -186,7 +260,10 @@ impl<'a> World<'a> {
         let (path, rotated) = (LOGS[log].path, self.logs.make_room(log));
         match how {
             Rotation::CopyTruncate | Rotation::CopyTruncateCompress => self.logs.copy(path, &rotated),
-            _ => self.logs.rename(path, &rotated),
+            _ => {
+                self.logs.rename(path, &rotated);
+                self.logs.note_renamed(log);
+            }
         }
         if self.rng.u8(..4) == 0 {
             self.wait(SECOND);
@@ -194,8 +271,9 @@ impl<'a> World<'a> {
         self.logs.empty(path);
         match how {
             Rotation::Rename | Rotation::CopyTruncate => {}
-            Rotation::RenameCompress | Rotation::CopyTruncateCompress => self.logs.compress(&rotated),
-            Rotation::RenameCompressPrevious => self.logs.compress_previous(log),
+            Rotation::RenameCompress | Rotation::CopyTruncateCompress => self.logs.compress(&rotated, true),
+            Rotation::RenameCompressPrevious => self.logs.compress_previous(log, true),
+            Rotation::Kubelet => self.logs.compress_previous(log, false),
             Rotation::RenameUnderWriter => {
                 self.wait(SECOND);
                 let line = self.new_line(log);
@@ -207,7 +285,14 @@ impl<'a> World<'a> {
     fn wait(&mut self, time: Duration) {
         let (end, mut turns_at_once) = (self.machine.uptime() + time, 0);
         while self.machine.uptime() < end {
-            let due = self.agent.as_mut().map_or(end, |agent| agent.turn(&mut self.machine));
+            if self.has_relay && self.relay.is_none() {
+                self.relay = Sender::relay(&self.machine);
+            }
+            self.relay.iter_mut().for_each(|relay| relay.turn(Peer::Server, &mut self.machine));
+            let peer = if self.has_relay { Peer::Relay(self.relay.as_ref()) } else { Peer::Server };
+            let due = self.agent.as_mut().map_or(end, |agent| agent.turn(peer, &mut self.machine));
+            let due =
+                self.relay.as_ref().and_then(|relay| relay.due(&self.machine)).map_or(due, |other| other.min(due));
             self.crash_if_due();
             let pause = due.min(end).saturating_sub(self.machine.uptime());
             turns_at_once = if pause.is_zero() { turns_at_once + 1 } else { 0 };
@@ -216,14 +301,24 @@ impl<'a> World<'a> {
         }
     }
 
-    fn stop(&mut self) {
-        let Some(agent) = self.agent.take() else { return };
-        agent.stop(&mut self.machine);
-        if self.has_faults_now || self.is_full_now {
+    fn start(&mut self, handover: Handover) {
+        self.agent = Agent::start(&mut self.machine, handover);
+        if self.has_faults_now && self.has_edits {
+            // A chunk may have become a dead letter, and not have been deleted.
+            self.machine.model.lock().note_crash();
+        }
+    }
+
+    /// `None` if no agent was running.
+    fn stop(&mut self) -> Option<Handover> {
+        let peer = if self.has_relay { Peer::Relay(self.relay.as_ref()) } else { Peer::Server };
+        let handover = self.agent.take()?.stop(peer, &mut self.machine);
+        if !self.is_disk_sound() {
             self.machine.model.lock().note_crash();
         } else if !self.machine.disk.has_blown_fuse() {
             self.machine.model.lock().note_clean_stop();
         }
+        Some(handover)
     }
 
     fn crash_if_due(&mut self) {
@@ -235,7 +330,9 @@ impl<'a> World<'a> {
         self.machine.disk.set_fuse(None);
         let is_power_cut = self.rng.u8(..4) > 0;
         self.trace(if is_power_cut { "power cut" } else { "kill" });
+        self.is_crash_due = false;
         if is_power_cut {
+            self.relay = None;
             self.machine.disk.crash(&mut self.rng);
         }
     }
@@ -247,18 +344,20 @@ impl<'a> World<'a> {
             self.act(action);
         }
         self.machine.disk.set_fuse(None);
+        self.machine.configuration.aside_limit = 1 << 30;
         // A chunk that could not be read at one start waits for the next.
         let calm = [Action::MendDisk, Action::FailBatches(0), Action::SetDestination(Destination::Up), Action::Stop];
         calm.into_iter().chain([Action::Start]).for_each(|action| self.act(action));
         for _ in 0..40 {
             self.wait(7 * SECOND);
-            let is_idle = self.agent.as_ref().expect("the agent does not start").is_buffer_empty();
+            let is_idle = self.agent.as_ref().expect("the agent does not start").sender.is_empty()
+                && self.relay.as_ref().is_none_or(Sender::is_empty);
             if is_idle && self.machine.model.lock().is_all_read() {
                 break;
             }
         }
         self.act(Action::Stop);
-        self.machine.receive_what_is_set_aside();
+        self.machine.receive_dead_letters();
         self.machine.model.lock().check();
     }
 }

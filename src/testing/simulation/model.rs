@@ -1,12 +1,15 @@
 //! What was written, and what has become of it.
 //!
-//! Each line must arrive, whole and under its log's tag, at the destination or among what is set aside. It may arrive
+//! Each line must arrive, whole and under its log's tag, at the destination or as a dead letter. It may arrive
 //! again only for a reason that concerns that very line:
 //!
 //! - The ack of its chunk was lost, or setting that aside failed and may have left a copy.
 //! - The agent crashed after reading it, with no clean stop since its delivery. A stop on a disk that is full or
 //!   failing counts as a crash, since nothing can be recorded then.
 //! - It was read after a batch of its log that failed, and before tail went back to that.
+//!
+//! Behind a relay, duplicates are not counted. Without `read_from_head`, what was written before the first start must
+//! not arrive.
 
 use super::logs::LOGS;
 use crate::event::{Entries, Raw};
@@ -24,6 +27,7 @@ struct Line {
 #[derive(Default)]
 pub struct Model {
     pub batches_to_fail: u32,
+    pub allows_duplicates: bool,
     lines: Vec<Line>,
     /// For each log, the first lines of the failed batches that have not been read again.
     failed: [Vec<usize>; LOGS.len()],
@@ -99,13 +103,17 @@ impl Model {
         self.lines.iter_mut().for_each(|line| line.is_done |= line.arrivals == line.most_arrivals);
     }
 
+    pub fn has_all_of(&self, log: usize) -> bool {
+        self.lines.iter().all(|line| line.log != log || line.arrivals > 0)
+    }
+
     pub fn is_all_read(&self) -> bool {
         self.lines.iter().all(|line| line.is_read)
     }
 
     pub fn check(&mut self) {
         for (number, Line { log, is_read, arrivals, most_arrivals, .. }) in self.lines.iter().enumerate() {
-            if !(1..=*most_arrivals).contains(arrivals) {
+            if *arrivals == 0 || (arrivals > most_arrivals && !self.allows_duplicates) {
                 let (path, read) = (LOGS[*log].path, if *is_read { "read" } else { "never read" });
                 self.violations.push(format!("line {number} of {path} was {read}, and arrived {arrivals} times"));
             }

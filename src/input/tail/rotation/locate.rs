@@ -3,14 +3,29 @@
 use std::io;
 use std::path::Path;
 
+use super::missed::spare_descriptor;
 use super::{Lineage, is_ahead, just_after};
 use crate::disk;
-use crate::input::tail::context::{Context, FileId};
+use crate::input::tail::context::Context;
 use crate::input::tail::copies::{Opened, fullest_copy, open_plain, open_rotated, open_sibling};
-use crate::input::tail::generation::{Generation, Role};
+use crate::input::tail::generation::Role;
 use crate::input::tail::paths::is_absent;
 use crate::input::tail::position::{Digest, Mark, Position};
-use crate::input::tail::siblings::{is_compressed, unless_hidden};
+use crate::input::tail::siblings::{Sibling, has_compressed_name, unless_hidden};
+
+/// A generation whose file is looked for.
+pub struct Sought<'a> {
+    pub position: Position,
+    pub serial: u64,
+    /// Where it was last seen.
+    pub location: &'a Path,
+}
+
+pub enum Copy {
+    Whole(Opened),
+    /// It ends at this mark, before the position.
+    Short(Opened, Mark),
+}
 
 impl Lineage {
     /// Finds the files of the saved positions.
@@ -20,6 +35,9 @@ impl Lineage {
                 self.real_path = unless_hidden(context.disk.resolve(&self.path))?.unwrap_or_else(|| self.path.clone());
                 self.mend(index, context)?;
                 self.locate(index, context)?;
+                if index + 1 < self.generations.len() {
+                    spare_descriptor(&mut self.generations[index], context);
+                }
             }
         }
         Ok(())
@@ -55,7 +73,7 @@ impl Lineage {
         let (wanted, old_id) = (generation.position(generation.read), generation.id);
         let found = self.find(index, &wanted, context)?;
         let generation = &mut self.generations[index];
-        let Some(Opened { path, file, stat }) = found else {
+        let Some(opened) = found else {
             context.release(old_id, generation.serial);
             if context.disk.stat(&self.path).ok().is_none_or(|stat| stat.inode != wanted.inode) {
                 // It may have moved to another folder that the source follows.
@@ -64,10 +82,14 @@ impl Lineage {
             (generation.role, generation.id.device) = (Role::Lost, None);
             return Ok(());
         };
+        let Opened { path, file, stat, .. } = &opened;
         if wanted.modified.is_none() {
             // Fluentd saved the position, and from now on it has hashes.
-            let (head, mark) = (Digest::of_head(&*file)?, Mark::take(&*file, wanted.mark.offset)?.unwrap_or_default());
-            (generation.head, generation.read, generation.settled) = (head, mark, mark);
+            let (head, mark) =
+                (Digest::of_head(&**file)?, Mark::take(&**file, wanted.mark.offset)?.unwrap_or_default());
+            (generation.read, generation.sent, generation.settled) = (mark, mark, mark);
+            generation.set_head(head);
+            context.has_moved = true;
             (generation.examined, generation.modified) = (mark.offset, Some(stat.modified));
             self.horizon = self.horizon.max(generation.modified);
         }
@@ -75,44 +97,57 @@ impl Lineage {
             // It was written to since, and yet its time is earlier.
             (generation.modified, self.horizon) = (Some(stat.modified), Some(stat.modified));
         }
-        if stat.inode != wanted.inode || (is_compressed(&path) && path != self.path) {
-            tracing::info!("reading the rest of {} from {}", self.path.display(), path.display());
-            (generation.role, generation.is_at_end, context.has_moved) = (Role::Sealed, false, true);
+        if stat.inode != wanted.inode || opened.is_compressed {
+            if stat.inode != wanted.inode {
+                tracing::info!("reading the rest of {} from {}", self.path.display(), path.display());
+                context.has_moved = true;
+            }
+            generation.role = Role::Sealed;
+            generation.is_at_end = false;
         }
-        context.release(old_id, generation.serial);
-        context.claim(&stat, generation.serial, generation.head);
-        (generation.id, generation.location) = (FileId::of(&stat), path);
-        generation.handle = Some(context.descriptors.hold(file));
+        generation.short_copy = None;
+        generation.take_file(&opened, context);
         Ok(())
     }
 
     fn find(&mut self, index: usize, wanted: &Position, context: &mut Context) -> io::Result<Option<Opened>> {
-        match self.find_by_inode(&self.generations[index], wanted, context)? {
-            Some(opened) => Ok(Some(opened)),
-            None => self.find_copy(wanted, context),
+        let generation = &self.generations[index];
+        let sought = Sought { position: *wanted, serial: generation.serial, location: &generation.location };
+        if let Some(opened) = self.find_by_inode(&sought, context)? {
+            return Ok(Some(opened));
         }
+        Ok(match self.find_copy(wanted, true, |_| true, context)? {
+            Some(Copy::Whole(opened)) => Some(opened),
+            // Lines were read between the copying and the truncation. The copy has nothing new, and is no later generation.
+            Some(Copy::Short(Opened { path, stat, .. }, mark)) => {
+                let position =
+                    Position { inode: stat.inode, mark, length: stat.length, modified: Some(stat.modified), ..*wanted };
+                context.park(&self.path, position.resumed());
+                self.generations[index].short_copy = Some((position, path));
+                self.horizon = self.horizon.max(Some(just_after(&stat)));
+                None
+            }
+            None => None,
+        })
     }
 
-    fn find_by_inode(
-        &self,
-        generation: &Generation,
-        wanted: &Position,
-        context: &mut Context,
-    ) -> io::Result<Option<Opened>> {
+    pub(super) fn find_by_inode(&self, sought: &Sought<'_>, context: &mut Context) -> io::Result<Option<Opened>> {
+        let wanted = &sought.position;
         let try_path = |path: &Path, context: &mut Context| {
             if unless_hidden(context.disk.stat(path))?.is_none_or(|stat| stat.inode != wanted.inode) {
                 return Ok(None);
             }
-            let opened =
-                if path == self.path { Some(open_plain(path, context)?) } else { open_rotated(path, context)? };
+            // With `--once`, the path itself may be compressed.
+            let is_log = path == self.path && !context.settings.is_once;
+            let opened = if is_log { Some(open_plain(path, context)?) } else { open_rotated(path, context)? };
             let Some(opened) = opened else { return Ok(None) };
             // Where there is no content to go by, the time of its creation may show that the inode was used again.
             let is_younger = wanted.modified.zip(opened.stat.created).is_some_and(|(seen, created)| created > seen);
-            if wanted.head.is_empty() && (is_younger || is_compressed(path)) {
+            if wanted.head.is_empty() && (is_younger || has_compressed_name(path)) {
                 return Ok(None);
             }
-            let is_own = FileId::of(&opened.stat) == generation.id;
-            let is_free = is_own || !context.is_claimed(&opened.stat, &*opened.file)?;
+            let is_free =
+                context.is_owner(&opened.stat, sought.serial) || !context.is_claimed(&opened.stat, &*opened.file)?;
             io::Result::Ok(
                 (is_free && opened.stat.inode == wanted.inode && wanted.is_in(&*opened.file)?).then_some(opened),
             )
@@ -123,14 +158,13 @@ impl Lineage {
         {
             return Err(error);
         }
-        for path in [&generation.location, &self.path] {
+        for path in [sought.location, &self.path] {
             if let Some(opened) = try_path(path, context)? {
                 return Ok(Some(opened));
             }
         }
-        let siblings = context.folders.siblings(&self.real_path)?;
-        if let Some(sibling) = siblings.iter().find(|sibling| sibling.stat.inode == wanted.inode) {
-            return try_path(&sibling.path, context);
+        if let Some(path) = context.folders.sibling_with_inode(&self.real_path, wanted.inode)? {
+            return try_path(&path, context);
         }
         // Without content to go by, a file of any other name may just have been given the inode.
         for log in [&self.real_path, &self.path].into_iter().filter(|_| !wanted.head.is_empty()) {
@@ -141,39 +175,38 @@ impl Lineage {
         Ok(None)
     }
 
-    fn find_copy(&mut self, wanted: &Position, context: &mut Context) -> io::Result<Option<Opened>> {
+    /// A search `in_subfolders` costs a `stat` of every file in the log's folder.
+    pub(super) fn find_copy(
+        &self,
+        wanted: &Position,
+        in_subfolders: bool,
+        may_be_copy: impl Fn(&Sibling) -> bool,
+        context: &mut Context,
+    ) -> io::Result<Option<Copy>> {
         let Some(modified) = wanted.modified.filter(|_| !wanted.head.is_empty()) else { return Ok(None) };
         let is_future = is_ahead(modified, context.now.wall);
         let candidates = |log: &Path, context: &mut Context| {
             let mut siblings = context.folders.siblings(log)?;
-            siblings.retain(|sibling| is_future || !is_ahead(modified, sibling.stat.modified));
+            siblings
+                .retain(|sibling| may_be_copy(sibling) && (is_future || !is_ahead(modified, sibling.stat.modified)));
             // Generations may start alike. The first that is not older than the original is the likeliest.
             siblings.sort_by_key(|sibling| sibling.stat.modified < modified);
             io::Result::Ok(siblings)
         };
         let siblings = candidates(&self.real_path, context)?;
         if let Some(copy) = fullest_copy(wanted, &siblings, context)? {
-            return Ok(Some(copy));
+            return Ok(Some(Copy::Whole(copy)));
         }
-        for log in context.folders.in_subfolders(&self.real_path)? {
+        for log in if in_subfolders { context.folders.in_subfolders(&self.real_path)? } else { Vec::new() } {
             if let Some(copy) = fullest_copy(wanted, &candidates(&log, context)?, context)? {
-                return Ok(Some(copy));
+                return Ok(Some(Copy::Whole(copy)));
             }
         }
-        let mut short_copy = None;
         for sibling in &siblings {
             let Some(opened) = open_sibling(sibling, context)? else { continue };
             if wanted.head.is_head_of(&*opened.file)? && Mark::take(&*opened.file, wanted.mark.offset)?.is_none() {
-                short_copy = Some(opened);
-                break;
+                return Ok(opened.end()?.map(|end| Copy::Short(opened, end)));
             }
-        }
-        // Lines were read between the copying and the truncation. The copy has nothing new, and is no later generation.
-        if let Some(Opened { file, stat, .. }) = short_copy {
-            if let Some(mark) = Mark::take(&*file, stat.length)? {
-                context.park(&self.path, Position { inode: stat.inode, mark, length: stat.length, ..*wanted });
-            }
-            self.horizon = self.horizon.max(Some(just_after(&stat)));
         }
         Ok(None)
     }

@@ -1,26 +1,28 @@
 //! Keeps track of which files make up the history of one path, however they are renamed, copied or compressed.
 
 mod locate;
+mod missed;
+mod past;
+mod replacement;
 
 use std::io;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use self::past::Remembered;
+use super::compressed::{Format, MAGIC_LENGTH, SUPPORTED};
 use super::context::{Context, FileId};
-use super::copies::{Opened, drop_copies, first_held_by, open_again, open_sibling, report_unreadable};
+use super::copies::{Opened, open_again};
 use super::generation::{Generation, Role};
-use super::gzip::Gunzipped;
+use super::padding::text_length;
 use super::paths::is_absent;
-use super::position::{Digest, Mark, Position, WINDOW};
-use super::siblings::{Sibling, is_compressed, is_unreadable, possible_originals, unless_hidden};
-use crate::disk::{self, Access, File, Kind, Stat};
+use super::position::{Digest, Mark, Position, Status, WINDOW};
+use super::siblings::{has_compressed_name, possible_originals, unless_hidden};
+use crate::disk::{self, Access, Kind, Stat};
 use crate::metrics::{self, Count, warn_throttled};
 
 /// Some tools keep only the seconds of a file's time when they compress it.
 const TIME_ROUNDING: Duration = Duration::from_secs(2);
-/// How long before it takes a log's name a file may have been made.
-const PREPARATION: Duration = Duration::from_secs(60);
 /// A file with a rotated name that is younger than the first and changed within the second may be a copy in the making.
 const COPYING: (Duration, Duration) = (Duration::from_secs(30), Duration::from_secs(2));
 
@@ -30,6 +32,10 @@ pub enum Start {
     Head,
     /// At the head, once the file cannot be the copy of a log that is about to be truncated.
     HeadUnlessCopy,
+    /// The same, for a name that a notification has just brought. Its large folder is not searched for rotated files.
+    Notified,
+    /// At the head of a file whose period is over.
+    ElapsedPeriod,
     End,
 }
 
@@ -49,25 +55,61 @@ pub struct Lineage {
     has_seen_newcomer: bool,
     /// When the folder had last changed at the last search that found the path vacant.
     searched_folder: Option<SystemTime>,
-    /// Where the last retired generation ended.
-    previous: Option<Position>,
+    /// The generations that are finished and whose files are still there, oldest first.
+    past: Vec<Remembered>,
+    /// One of those is not where it was, or not as it was.
+    pub is_review_due: bool,
+    /// For a log that was taken up with `Start::Notified`, the horizon of the search that was left out.
+    unsearched_since: Option<SystemTime>,
+    /// A notification has shown that this search may find something.
+    pub is_search_due: bool,
 }
 
 impl Lineage {
-    pub fn new(path: PathBuf, saved: &[Position], context: &mut Context) -> Self {
-        let generations = saved.iter().map(|&position| Generation::new(position, &path, context)).collect();
-        let horizon = saved.iter().filter_map(|position| position.modified).max();
-        let real_path = path.clone();
+    /// `since` is for a log without positions: what was rotated from that time on has not been read.
+    pub fn new(path: PathBuf, saved: &[Position], since: Option<SystemTime>, context: &mut Context) -> Self {
+        let (reading, remembered): (Vec<&Position>, _) =
+            saved.iter().partition(|saved| saved.status == Status::Reading);
+        let resume = |position: &&Position| {
+            let mut generation = Generation::new(**position, &path, context);
+            generation.resumed_at = Some(position.mark.offset);
+            generation
+        };
+        let generations = reading.iter().map(resume).collect();
+        let telling = if reading.is_empty() { &remembered } else { &reading };
         Self {
-            path,
             generations,
             is_expired: false,
-            real_path,
-            horizon,
+            real_path: path.clone(),
+            horizon: if saved.is_empty() {
+                since
+            } else {
+                telling.iter().filter_map(|position| position.modified).max()
+            },
             has_searched: false,
             has_seen_newcomer: false,
             searched_folder: None,
-            previous: None,
+            is_review_due: !remembered.is_empty(),
+            past: remembered.iter().map(|position| Remembered::new(**position, path.clone(), context)).collect(),
+            unsearched_since: None,
+            is_search_due: false,
+            path,
+        }
+    }
+
+    /// For one that has had no stream for a while.
+    pub fn forget_search(&mut self) {
+        self.has_searched = false;
+    }
+
+    /// Gives a file that cannot be opened a position by its inode alone, as Fluentd's are.
+    pub fn note_unreadable(&mut self, start: Start, context: &mut Context) {
+        if let Ok(Stat { kind: Kind::File, inode, length, .. }) = context.disk.stat(&self.path) {
+            let mark = Mark { offset: if start == Start::End { length } else { 0 }, ..Mark::default() };
+            let position = Position { inode, mark, length, ..Position::default() };
+            self.generations.push(Generation::new(position, &self.path, context));
+            self.horizon = None;
+            context.has_moved = true;
         }
     }
 
@@ -85,17 +127,37 @@ impl Lineage {
         self.current().is_some() && self.generations.iter().rev().skip(1).all(|older| older.is_finished)
     }
 
+    /// The last one carries the horizon.
     pub fn positions(&self) -> impl Iterator<Item = Position> {
-        self.generations.iter().enumerate().map(|(index, generation)| {
-            let position = generation.position(generation.settled);
-            let horizon = self.horizon.filter(|_| index + 1 == self.generations.len());
+        let reading = self.generations.iter().map(|generation| generation.position(generation.settled));
+        let count = self.past.len() + self.generations.len();
+        self.past.iter().map(Remembered::position).chain(reading).enumerate().map(move |(index, position)| {
+            // Without a time it has no hashes, and is saved as Fluentd would.
+            let horizon = self.horizon.filter(|_| index + 1 == count && position.modified.is_some());
             Position { modified: position.modified.max(horizon), ..position }
         })
     }
 
-    /// Compares what the path leads to with the generations.
+    /// Brings the generations up to date with the disk.
     pub fn check(&mut self, start: Start, context: &mut Context) -> io::Result<()> {
         self.restore(context)?;
+        self.check_path(start, context)?;
+        if let Some(since) = self.unsearched_since.filter(|_| self.is_search_due) {
+            let horizon = self.horizon.replace(since);
+            let current = self.current().and_then(Generation::file);
+            let searched = self.add_missed(0, current.as_deref(), context);
+            self.horizon = self.horizon.max(horizon);
+            searched?;
+            self.unsearched_since = None;
+        }
+        if self.is_review_due {
+            self.review(context)?;
+        }
+        Ok(())
+    }
+
+    /// Compares what the path leads to with the generations.
+    fn check_path(&mut self, start: Start, context: &mut Context) -> io::Result<()> {
         // What comes after the start is not part of the job.
         if context.settings.is_once && start == Start::HeadUnlessCopy {
             return Ok(());
@@ -128,9 +190,27 @@ impl Lineage {
             Err(error) if error.kind() != io::ErrorKind::PermissionDenied => return Err(error),
             newcomer => newcomer,
         };
-        if !self.has_searched || matches!(newcomer, Ok(Some(_))) || (self.has_seen_newcomer && !is_there) {
-            let current = newcomer.as_ref().ok().and_then(Option::as_ref).map(|opened| &*opened.file);
-            self.add_missed(self.generations.len(), current, context)?;
+        let opened = newcomer.as_ref().ok().and_then(Option::as_ref);
+        let is_new_log = self.generations.is_empty() && self.past.is_empty();
+        if let Some(opened) = opened {
+            if self.continue_in(opened, context)? {
+                return Ok(());
+            }
+            if self.generations.is_empty() {
+                self.real_path = context.disk.resolve(&self.path)?;
+            }
+        }
+        let is_link = || context.disk.resolve(disk::folder_of(&self.path)).ok().as_deref() != self.real_path.parent();
+        if start == Start::Notified && is_new_log && !is_link() {
+            self.unsearched_since = self.horizon;
+        } else if is_new_log
+            && opened.is_none()
+            && start != Start::ElapsedPeriod
+            && !self.has_numbered_files(stat, context)?
+        {
+            // Other files that are named after a log that has never been seen may be logs of their own.
+        } else if !self.has_searched || opened.is_some() || (self.has_seen_newcomer && !is_there) {
+            self.add_missed(self.generations.len(), opened.map(|opened| &*opened.file), context)?;
             (self.has_searched, self.has_seen_newcomer) = (true, is_there);
         }
         newcomer?.map_or(Ok(()), |opened| self.adopt(opened, start, context))
@@ -164,12 +244,14 @@ impl Lineage {
         let last = self.generations.len() - 1;
         let generation = &mut self.generations[last];
         if stat.length < generation.examined {
-            generation.examined = generation.read.offset;
+            generation.read_again_from(generation.read);
         }
-        context.has_moved |= head != generation.head || !was_current;
-        context.claim(stat, generation.serial, head);
+        let old_head = generation.head;
+        generation.set_head(head);
+        context.has_moved |= old_head != generation.head || !was_current;
+        context.claim(stat, generation.serial, generation.head);
         generation.handle.get_or_insert_with(|| context.descriptors.hold(file));
-        (generation.head, generation.length, generation.modified) = (head, stat.length, Some(stat.modified));
+        (generation.length, generation.modified) = (stat.length, Some(stat.modified));
         (generation.role, generation.is_at_end, generation.is_finished) = (Role::Current, false, false);
         self.horizon = self.horizon.filter(|_| !has_gone_back).max(Some(stat.modified));
         (self.has_searched, context.has_moved) = (false, context.has_moved || has_gone_back);
@@ -185,48 +267,54 @@ impl Lineage {
         if stat.kind != Kind::File {
             return Ok(None);
         }
-        let is_packed = is_compressed(&self.path) && Digest::of(b"\x1f\x8b").is_head_of(&*file)?;
-        let file = if is_packed && context.settings.is_once {
-            Arc::new(Gunzipped::new(file, self.path.clone()))
-        } else {
-            file
+        let format = Format::of_file(&*file)?;
+        let opened = Opened { path: self.path.clone(), file, stat, is_compressed: false };
+        let opened = match format {
+            Some(Format::Unsupported) if context.settings.is_once => {
+                return Err(io::Error::new(io::ErrorKind::Unsupported, SUPPORTED));
+            }
+            Some(format) if context.settings.is_once => opened.decompressed(format),
+            Some(_) => {
+                warn_throttled!((); "{} is compressed, and is not followed; add it to exclude_path", self.path.display());
+                return Ok(None);
+            }
+            // Its compression has only begun.
+            None if has_compressed_name(&self.path) && stat.length < MAGIC_LENGTH as u64 => return Ok(None),
+            None => opened,
         };
-        if context.is_claimed(&stat, &*file)? {
+        if context.is_claimed(&stat, &*opened.file)? {
             return Ok(None);
         }
-        if is_unreadable(&self.path) && context.settings.is_once {
-            return Err(io::Error::new(io::ErrorKind::Unsupported, "only gzip can be unpacked"));
-        }
-        if is_packed && !context.settings.is_once {
-            warn_throttled!((); "{} is compressed, and is not followed; add it to exclude_path", self.path.display());
-            return Ok(None);
-        }
-        if start == Start::HeadUnlessCopy
+        if matches!(start, Start::HeadUnlessCopy | Start::Notified)
             && !context.parked.contains_key(&stat.inode)
             && stat.created.is_some_and(|created| context.now.distance_to(created) < COPYING.0)
             && context.now.distance_to(stat.modified) < COPYING.1
-            && possible_originals(&self.path).any(|original| context.followed.contains(&original))
+            && possible_originals(&self.path).any(|original| context.followed.contains_key(&original))
         {
             context.wants_scan = true;
             return Ok(None);
         }
-        Ok(Some(Opened { path: self.path.clone(), file, stat }))
+        Ok(Some(opened))
     }
 
     fn adopt(&mut self, opened: Opened, start: Start, context: &mut Context) -> io::Result<()> {
         let file = &*opened.file;
         let parked = context.parked.get(&opened.stat.inode).map(|parked| parked.position);
-        let resumed = match parked {
+        let resumed = match parked.or(self.finished_position(opened.stat.inode)) {
             Some(position) if position.is_in(file)? => Some(position.mark.offset),
             _ => None,
         };
-        let end = (start == Start::End).then(|| context.settings.encoding.aligned(opened.stat.length));
+        let end = (start == Start::End).then(|| text_length(file, opened.stat.length)).transpose()?;
+        let encoding = context.settings.encoding;
+        let end = end.map(|end| encoding.aligned_up(end).min(encoding.aligned(opened.stat.length)));
         let mark = Mark::take(file, resumed.or(end).unwrap_or(0))?.unwrap_or_default();
-        let mut generation = generation_of(&opened, mark, context)?;
-        if generation.role != Role::Sealed || !context.settings.is_once {
+        let mut generation = Generation::of(&opened, mark, context)?;
+        generation.resumed_at = resumed;
+        if !opened.is_compressed {
             generation.role = Role::Current;
         }
         context.parked.remove(&opened.stat.inode);
+        self.is_review_due |= resumed.is_some();
         metrics::count(Count::Opened, 1);
         tracing::info!("following tail of {}", self.path.display());
         self.real_path = context.disk.resolve(&self.path).unwrap_or(opened.path);
@@ -234,161 +322,6 @@ impl Lineage {
         self.generations.push(generation);
         Ok(())
     }
-
-    /// Takes in the generations that came and went unseen, placing them at `index`.
-    fn add_missed(&mut self, mut index: usize, current: Option<&dyn File>, context: &mut Context) -> io::Result<()> {
-        // A known file may have become a copy, which must not pass for a generation of its own.
-        for older in 0..index {
-            let generation = &self.generations[older];
-            let is_in_place = match (generation.role, generation.file()) {
-                (Role::Lost, _) | (Role::Sealed, Some(_)) => true,
-                (_, Some(file)) => generation.position(generation.read).is_in(&*file)?,
-                (_, None) => false,
-            };
-            if !is_in_place {
-                self.displace(older, context)?;
-            }
-            // The horizon is about to pass it, so from now on only its head can lead to a copy of it.
-            let generation = &mut self.generations[older];
-            if let Some(file) = generation.file().filter(|_| generation.is_vague() && generation.role != Role::Sealed) {
-                (generation.head, context.has_moved) = (Digest::of_head(&*file)?, true);
-            }
-        }
-        let Some(horizon) = self.horizon else { return Ok(()) };
-        let siblings = self.siblings(context)?;
-        let is_known = |sibling: &Sibling| self.generations.iter().any(|g| g.id == FileId::of(&sibling.stat));
-        let sibling_of = |known: &Generation| siblings.iter().find(|sibling| known.id == FileId::of(&sibling.stat));
-        let mut anchor = self.generations.iter().rev().find_map(sibling_of);
-        let mut unknown: Vec<&Sibling> = siblings.iter().filter(|sibling| !is_known(sibling)).collect();
-        let known_files: Vec<_> = self.generations[..index].iter().filter_map(Generation::file).collect();
-        let mut deleted = Vec::new();
-        for known in self.generations.iter().filter(|known| !known.head.is_empty()) {
-            deleted.extend(known.is_deleted()?.then(|| known.position(known.read)));
-        }
-
-        // Times in the future say nothing about order, so there the names decide.
-        let written = current.map(File::stat).transpose()?.map(|stat| stat.modified);
-        let is_future = |time| written.is_some_and(|written| is_ahead(time, written.max(context.now.wall)));
-        let goes_by_name = is_future(horizon);
-        unknown.retain(|sibling| match anchor {
-            _ if !goes_by_name && !is_future(sibling.stat.modified) => sibling.stat.modified >= horizon,
-            Some(anchor) => anchor.naming == sibling.naming && sibling.is_newer_by_name(anchor),
-            None => !goes_by_name,
-        });
-        let (mut newest, horizon) = match written.filter(|_| goes_by_name) {
-            Some(written) => (written, SystemTime::UNIX_EPOCH),
-            None => (horizon, horizon),
-        };
-        report_unreadable(&self.path, &unknown, &known_files, horizon);
-
-        let mut missed = Vec::new();
-        for sibling in unknown {
-            let Some(opened) = open_sibling(sibling, context)? else { continue };
-            if current.map_or(Ok(false), |current| opened.is_image_of(current))? {
-                continue;
-            }
-            if let Some(twin) = first_held_by(&deleted, &*opened.file)? {
-                // The original is still open, and is read to its end.
-                deleted.remove(twin);
-                (anchor, newest) = (Some(sibling), newest.max(just_after(&sibling.stat)));
-            } else {
-                missed.push((sibling, opened));
-            }
-        }
-        missed.retain(|(sibling, _)| {
-            sibling.naming.may_follow(anchor.map(|anchor| &anchor.naming))
-                && (sibling.stat.modified > horizon || anchor.is_some_and(|old| sibling.is_newer_by_name(old)))
-        });
-        drop_copies(&mut missed)?;
-        for (sibling, opened) in missed {
-            // A successor by name is a generation even if it repeats the text of the one before.
-            let predecessor = anchor.filter(|old| sibling.is_newer_by_name(old));
-            let is_successor = predecessor.is_some_and(|old| old.naming == sibling.naming);
-            if (is_successor || !opened.is_start_of_any(&known_files)?)
-                && let Some(mark) = self.start_of_missed(&opened, horizon, predecessor.is_some())?
-            {
-                tracing::info!("reading {}, a generation of {}", opened.path.display(), self.path.display());
-                self.generations.insert(index, generation_of(&opened, mark, context)?);
-                (index, newest) = (index + 1, newest.max(just_after(&sibling.stat)));
-            }
-        }
-        self.horizon = Some(newest);
-        Ok(())
-    }
-
-    /// The rotated files beside the log, and in any subfolder where a generation was found. Oldest first.
-    fn siblings(&self, context: &mut Context) -> io::Result<Vec<Sibling>> {
-        let mut siblings = context.folders.siblings(&self.real_path)?;
-        let folder = disk::folder_of(&self.real_path);
-        let mut places = self.generations.iter().map(|known| disk::folder_of(&known.location));
-        if let Some(archive) =
-            places.rfind(|&place| place != disk::folder_of(&self.path) && place.parent() == Some(folder))
-        {
-            siblings.extend(context.folders.siblings(&archive.join(self.real_path.file_name().unwrap_or_default()))?);
-            siblings.sort_by_key(Sibling::age);
-        }
-        Ok(siblings)
-    }
-
-    /// An old generation looks new when it is written to or compressed late. It must not be sent again.
-    fn start_of_missed(
-        &self,
-        opened: &Opened,
-        horizon: SystemTime,
-        is_newer_by_name: bool,
-    ) -> io::Result<Option<Mark>> {
-        if let Some(previous) = self.previous.filter(|previous| previous.mark.offset > 0)
-            && (previous.inode == opened.stat.inode || is_compressed(&opened.path))
-            && previous.is_in(&*opened.file)?
-        {
-            return Ok(Some(previous.mark));
-        }
-        // A file that was truncated and then renamed was made long before its lines.
-        let is_new = is_newer_by_name || opened.stat.created.is_none_or(|created| created + PREPARATION >= horizon);
-        Ok(is_new.then(Mark::default))
-    }
-
-    /// Lets go of the generations that are finished and safe. Must follow a check that succeeded.
-    pub fn retire(&mut self, context: &mut Context) {
-        // A file that has been read once keeps its position, so that it is not read again.
-        let may_go = |old: &Generation| !context.settings.is_once || old.role == Role::Lost;
-        let is_done =
-            |old: &mut Generation| may_go(old) && old.is_finished && old.settled == old.read && old.held.is_empty();
-        for generation in Vec::from_iter(self.generations.extract_if(.., is_done)) {
-            let position = generation.position(generation.settled);
-            let stat = match generation.file() {
-                Some(file) => file.stat().ok(),
-                None => context.disk.stat(&generation.location).ok().filter(|stat| FileId::of(stat) == generation.id),
-            };
-            if generation.role == Role::Lost || position.mark.offset < position.length {
-                let (offset, cause) = (
-                    position.mark.offset,
-                    "the file was truncated, moved or removed, and no readable copy goes further",
-                );
-                context.report_gap(&self.path, offset, position.length.saturating_sub(offset), cause);
-            } else if stat.is_none_or(|stat| stat.links > 0) {
-                context.park(&self.path, position);
-            }
-            metrics::count(Count::Closed, 1);
-            context.release(generation.id, generation.serial);
-            self.horizon = self.horizon.max(stat.as_ref().map(just_after));
-            (self.previous, context.has_moved) = (Some(position), true);
-        }
-    }
-}
-
-fn generation_of(opened: &Opened, mark: Mark, context: &mut Context) -> io::Result<Generation> {
-    let Opened { path, file, stat } = opened;
-    let head = Digest::of_head(&**file)?;
-    let is_packed = is_compressed(path);
-    let length = if is_packed { mark.offset } else { stat.length };
-    let position = Position { inode: stat.inode, head, mark, length, modified: Some(stat.modified) };
-    let mut generation = Generation::new(position, path, context);
-    (generation.id, generation.role) = (FileId::of(stat), if is_packed { Role::Sealed } else { Role::Rotated });
-    generation.handle = Some(context.descriptors.hold(Arc::clone(file)));
-    context.claim(stat, generation.serial, head);
-    context.has_moved = true;
-    Ok(generation)
 }
 
 /// The earliest horizon that leaves a file behind.

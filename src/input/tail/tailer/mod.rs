@@ -2,6 +2,7 @@
 
 mod bell;
 mod discovery;
+mod new_names;
 mod positions;
 
 use std::collections::BTreeMap;
@@ -12,12 +13,14 @@ use std::task::Waker;
 use std::time::{Duration, SystemTime};
 
 pub use bell::{Bell, StreamId, Watcher};
+use new_names::FolderWatches;
+use positions::LastPositions;
 
 use super::context::{Context, Now};
+use super::history::History;
 use super::pace::{Pace, Pacer, next_on_grid};
 use super::paths::{Paths, Selection};
 use super::pos_file::PosFile;
-use super::position::Position;
 use super::report::Progress;
 use super::rotation::{Lineage, Start};
 use super::stream::{Outlet, Stream, Turn};
@@ -57,7 +60,12 @@ pub struct Tailer {
     groups: Option<Groups>,
     watcher: Option<Box<dyn Watcher>>,
     pos_file: Option<PosFile>,
+    last_positions: Arc<LastPositions>,
+    history: History,
     slots: BTreeMap<StreamId, Slot>,
+    /// The logs that have nothing to read, and whose rotated files are remembered.
+    dormant: BTreeMap<PathBuf, Lineage>,
+    folder_watches: FolderWatches,
     /// By time, and then by order of arrival.
     queue: BTreeMap<(Duration, u64), StreamId>,
     pacer: Pacer,
@@ -72,12 +80,20 @@ pub struct Tailer {
     closed_folders: Vec<String>,
     survey_at: Duration,
     scan_at: Duration,
+    call_all_at: Duration,
+    review_at: Duration,
     save_at: Duration,
     is_stopped: bool,
 }
 
 impl Tailer {
-    pub fn new(context: Context, outlet: Outlet, paths: Paths, groups: Option<Groups>) -> Self {
+    pub fn new(
+        context: Context,
+        outlet: Outlet,
+        paths: Paths,
+        groups: Option<Groups>,
+        last_positions: Arc<LastPositions>,
+    ) -> Self {
         Self {
             bell: Arc::default(),
             context,
@@ -86,7 +102,11 @@ impl Tailer {
             groups,
             watcher: None,
             pos_file: None,
+            last_positions,
+            history: History::default(),
             slots: BTreeMap::new(),
+            dormant: BTreeMap::new(),
+            folder_watches: FolderWatches::default(),
             queue: BTreeMap::new(),
             pacer: Pacer::default(),
             blocked: None,
@@ -96,6 +116,8 @@ impl Tailer {
             closed_folders: Vec::new(),
             survey_at: Duration::ZERO,
             scan_at: Duration::ZERO,
+            call_all_at: Duration::ZERO,
+            review_at: Duration::ZERO,
             save_at: Duration::ZERO,
             is_stopped: false,
         }
@@ -108,8 +130,14 @@ impl Tailer {
         for id in self.bell.take_calls() {
             self.call(id, true);
         }
-        if now >= self.survey_at && self.is_surveying() {
-            self.survey();
+        if self.is_surveying() {
+            self.take_new_names();
+            if now >= self.survey_at {
+                self.survey();
+            }
+            if now >= self.review_at {
+                self.review();
+            }
         }
         let (last_ticket, mut bytes) = (self.context.next_serial(), 0);
         while self.shared_wait().is_none()
@@ -129,7 +157,7 @@ impl Tailer {
             self.save(false);
         }
         let next_visit = self.shared_wait().or(self.queue.first_key_value().map(|((due, _), _)| *due));
-        let next_survey = if self.is_surveying() { self.survey_at } else { now + SECOND };
+        let next_survey = if self.is_surveying() { self.survey_at.min(self.review_at) } else { now + SECOND };
         next_visit.into_iter().chain(self.context.has_moved.then_some(self.save_at)).fold(next_survey, Duration::min)
     }
 
@@ -147,7 +175,14 @@ impl Tailer {
 
     /// Gives each file a last turn. Later steps only take note of receipts.
     pub fn stop(&mut self, now: Now) {
-        (self.context.now, self.watcher) = (now, None);
+        self.context.now = now;
+        if self.is_surveying() {
+            // A log that has just appeared may be gone by the next start.
+            self.take_new_names();
+            self.survey();
+            self.review();
+        }
+        self.watcher = None;
         let (mut budget, mut bytes) = (RESCUE_BYTES, 0);
         for id in self.slots.keys().copied().collect::<Vec<_>>() {
             let Some(slot) = self.slots.get_mut(&id).filter(|_| bytes < STEP_BYTES) else { break };
@@ -175,15 +210,22 @@ impl Tailer {
         progress
     }
 
-    fn new_stream(&mut self, path: PathBuf, saved: &[Position]) -> Stream {
-        let throttle = Throttle::new(&path, self.context.settings.bytes_per_second, self.groups.as_mut());
-        Stream::new(Lineage::new(path, saved, &mut self.context), throttle, &self.context)
+    fn new_stream(&mut self, lineage: Lineage) -> Stream {
+        let throttle = Throttle::new(&lineage.path, self.context.settings.bytes_per_second, self.groups.as_mut());
+        Stream::new(lineage, throttle, &self.context)
+    }
+
+    /// For a log that has no generation to read.
+    fn put_to_rest(&mut self, lineage: Lineage) {
+        if lineage.remembered_files() > 0 {
+            self.dormant.insert(lineage.path.clone(), lineage);
+        }
     }
 
     fn insert(&mut self, mut stream: Stream) {
         stream.close_files(&self.context);
-        self.context.followed.insert(stream.lineage.path.clone());
         let id = self.context.next_serial();
+        self.context.followed.insert(stream.lineage.path.clone(), id);
         let (waker, due) = (self.bell.waker(id), (self.context.now.uptime, id));
         self.slots.insert(id, Slot { stream, pace: Pace::default(), waker, due, watch: None, is_called: false });
         self.queue.insert(due, id);
@@ -213,7 +255,13 @@ impl Tailer {
         if self.is_stopped {
             return 0;
         }
-        if pace.takes_check(!stream.is_checked || stream.lineage.needs_check() || !stream.lineage.is_steady(), now) {
+        if pace.takes_check(
+            !stream.is_checked
+                || stream.lineage.needs_check()
+                || !stream.lineage.is_steady()
+                || stream.lineage.is_review_due,
+            now,
+        ) {
             check(stream, Start::HeadUnlessCopy, context);
         }
         if std::mem::take(&mut slot.is_called) || pace.is_busy() {
@@ -268,8 +316,9 @@ impl Tailer {
             pacer.set_busy(&mut slot.pace, false);
             self.context.followed.remove(&lineage.path);
             self.blocked.take_if(|blocked| *blocked == id);
-            self.slots.remove(&id);
-            (pacer.streams, self.context.wants_scan) = (self.slots.len(), true);
+            self.slots.remove(&id).into_iter().for_each(|slot| self.put_to_rest(slot.stream.lineage));
+            self.pacer.streams = self.slots.len();
+            self.context.wants_scan = true;
             return;
         }
         let after = |interval| next_on_grid(now, interval);

@@ -1,6 +1,5 @@
 //! Takes up the positions of an earlier run, and saves them for the next.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::task::Waker;
@@ -10,33 +9,67 @@ use parking_lot::Mutex;
 
 use super::{SECOND, Slot, Tailer, Watcher, check};
 use crate::input::tail::context::{Context, Now};
+use crate::input::tail::history::History;
 use crate::input::tail::once;
 use crate::input::tail::pos_file::{self, PosFile, Saved};
-use crate::input::tail::position::Position;
-use crate::input::tail::rotation::Start;
-use crate::input::tail::stream::Stream;
+use crate::input::tail::position::{Position, Status};
+use crate::input::tail::rotation::{Lineage, Start};
 use crate::metrics::warn_throttled;
-use crate::net::Handover;
 use crate::plugin::StartError;
 
-/// The positions that sources had when a reload replaced them, for those whose pos file is another or none.
-static HANDED_ON: Mutex<BTreeMap<PathBuf, Vec<Position>>> = Mutex::new(BTreeMap::new());
+/// What a source has saved last, or has tried to, and in which pos file. It is handed to the source that takes its place
+/// at a reload, whose pos file may be another or none.
+#[derive(Default)]
+pub struct LastPositions(Mutex<Option<(Option<PathBuf>, Vec<u8>)>>);
 
 impl Tailer {
+    fn open_pos_file(&mut self) -> Result<Saved, StartError> {
+        let Context { disk, settings, .. } = &mut self.context;
+        let Some(path) = &settings.pos_file else { return Ok(Saved::default()) };
+        match PosFile::open(Arc::clone(disk), path, settings.modes, settings.follow_inodes) {
+            Ok((file, saved)) => {
+                self.pos_file = Some(file);
+                Ok(saved)
+            }
+            Err(error) if settings.own_pos_file().is_none() => {
+                tracing::warn!(
+                    "cannot save positions in {}, so a restart loses lines; set a pos_file: {error}",
+                    path.display()
+                );
+                settings.pos_file = None;
+                Ok(Saved::default())
+            }
+            Err(error) => Err(StartError::cannot(format_args!("use the pos_file {}", path.display()), error)),
+        }
+    }
+
+    /// Adds what the source had before a reload, or before it was given a `pos_file`.
+    fn with_inherited(&self, mut saved: Saved) -> Saved {
+        let Context { disk, settings, .. } = &self.context;
+        let default = &settings.default_pos_file;
+        let in_default = || Some((None, disk.read(default).ok().filter(|_| settings.own_pos_file().is_some())?));
+        let Some((pos_file, contents)) = self.last_positions.0.lock().take().or_else(in_default) else { return saved };
+        let inherited = pos_file::parse(&contents, default, true);
+        if pos_file.is_some() && pos_file == settings.pos_file {
+            return Saved { written: saved.written, ..inherited };
+        }
+        inherited
+            .positions
+            .into_iter()
+            .for_each(|(path, positions)| _ = saved.positions.entry(path).or_insert(positions));
+        inherited.patterns.into_iter().for_each(|(name, run)| _ = saved.patterns.entry(name).or_insert(run));
+        saved
+    }
+
     /// Settles where reading starts in each file, and saves that. Reads no line.
     pub fn start(&mut self, now: Now, watcher: Option<Box<dyn Watcher>>) -> Result<(), StartError> {
-        (self.context.now, self.watcher) = (now, watcher);
-        let Context { disk, settings, .. } = &self.context;
-        let mut saved = Saved::default();
-        if let Some(path) = &settings.pos_file {
-            let opened = PosFile::open(Arc::clone(disk), path, settings.modes, settings.follow_inodes);
-            let cannot_use = |error| StartError::cannot(format_args!("use the pos_file {}", path.display()), error);
-            (self.pos_file, saved) = opened.map(|(file, saved)| (Some(file), saved)).map_err(cannot_use)?;
-        }
+        self.context.now = now;
+        self.watcher = watcher;
+        let saved = self.open_pos_file()?;
+        let mut saved = self.with_inherited(saved);
         self.selection = self.paths.at(now.event_time());
-        for (path, positions) in HANDED_ON.lock().extract_if(.., |path, _| self.selection.includes(path)) {
-            saved.positions.entry(path).or_insert(positions);
-        }
+        self.history = History::recall(&saved, &self.paths, now);
+        let Context { disk, settings, .. } = &self.context;
         if settings.is_once {
             once::follow_contents(&mut saved.positions, &self.selection.scan(&**disk).paths, &self.context);
         }
@@ -45,26 +78,45 @@ impl Tailer {
             if !self.selection.excludes(&path) && (self.selection.includes(&path) || self.paths.is_dated(&path)) {
                 self.restore(path, &positions);
             } else {
-                positions.into_iter().for_each(|position| self.context.park(&path, position));
+                let read = positions.into_iter().filter(|position| position.status != Status::Earlier);
+                read.for_each(|position| self.context.park(&path, position.resumed()));
             }
         }
-        for slot in self.slots.values_mut() {
-            check(&mut slot.stream, Start::Head, &mut self.context);
-            slot.stream.close_files(&self.context);
+        for Slot { stream, .. } in self.slots.values_mut() {
+            check(stream, Start::Head, &mut self.context);
+            if stream.lineage.is_review_due {
+                stream.lineage.park_past(&mut self.context);
+            }
+            stream.close_files(&self.context);
         }
         let (disk, from_head) = (Arc::clone(&self.context.disk), self.context.settings.read_from_head);
+        // Where a pos file names no patterns, one that had matched nothing is told only by the times of its files.
+        let written = saved.written.filter(|_| saved.patterns.is_empty());
         let is_new = |path: &Path, since| disk.stat(path).is_ok_and(|s| s.created.unwrap_or(s.modified) > since);
-        self.scan(|path| match from_head || saved.written.is_some_and(|since| is_new(path, since)) {
+        self.scan(|path, has_run| match has_run || from_head || written.is_some_and(|since| is_new(path, since)) {
             true => Start::Head,
             false => Start::End,
         });
+        let is_first_run = self.history.begin(&self.paths, now) || saved.patterns.is_empty();
+        if is_first_run && !self.context.settings.is_once {
+            for Slot { stream, .. } in self.slots.values_mut().filter(|slot| slot.stream.is_checked) {
+                // Without it, at worst an old file is sent.
+                let _ = stream.lineage.remember_earlier(&mut self.context);
+            }
+        }
         self.selection.complaints(&*disk, !self.slots.is_empty()).iter().for_each(|why| tracing::warn!("{why}"));
         self.context.folders.forget();
         if self.context.settings.is_once {
             // No later scan will look for them.
             self.context.parked.clear();
         }
-        self.save(true);
+        let is_saved = self.save(true);
+        let Context { settings, .. } = &self.context;
+        if is_saved && settings.own_pos_file().is_some() {
+            let _ = disk.remove(&settings.default_pos_file);
+        } else if let Some(file) = self.pos_file.as_ref().filter(|_| is_first_run && !is_saved) {
+            let _ = file.mark_as_used();
+        }
         Ok(())
     }
 
@@ -77,17 +129,15 @@ impl Tailer {
             }
         }
         self.save(true);
-        if Handover::is_under_way() {
-            let lineages = self.slots.values().map(|slot| &slot.stream.lineage);
-            HANDED_ON.lock().extend(lineages.map(|lineage| (lineage.path.clone(), lineage.positions().collect())));
-        }
+        *self.last_positions.0.lock() = Some((self.context.settings.pos_file.clone(), self.contents().0));
         if self.context.lost_bytes > 0 {
             tracing::warn!("in this run at least {} bytes of logs vanished unread", self.context.lost_bytes);
         }
     }
 
     fn restore(&mut self, path: PathBuf, positions: &[Position]) {
-        let mut stream = self.new_stream(path, positions);
+        let lineage = Lineage::new(path, positions, None, &mut self.context);
+        let mut stream = self.new_stream(lineage);
         stream.lineage.is_expired = !self.selection.includes(&stream.lineage.path);
         if let Err(error) = stream.lineage.restore(&mut self.context) {
             self.context.report(&stream.lineage.path, &error);
@@ -95,21 +145,35 @@ impl Tailer {
         self.insert(stream);
     }
 
-    /// With `for_good`, not even a power cut brings earlier positions back.
-    pub(super) fn save(&mut self, for_good: bool) {
-        let Context { now, parked, has_moved, settings, .. } = &mut self.context;
-        *has_moved = false;
-        let (Some(file), Some(path)) = (&mut self.pos_file, &settings.pos_file) else { return };
+    /// The text of the pos file, and the number of its positions.
+    fn contents(&self) -> (Vec<u8>, u32) {
         let mut contents = Vec::new();
+        let mut count = 0;
+        let mut write = |path: &Path, position: &Position| {
+            pos_file::write_line(&mut contents, path, position);
+            count += 1;
+        };
         // Fluentd goes by a path's last line, so that must be the current file's.
-        parked.values().for_each(|parked| pos_file::write_line(&mut contents, &parked.path, &parked.position));
-        for Slot { stream: Stream { lineage, .. }, .. } in self.slots.values() {
-            lineage.positions().for_each(|position| pos_file::write_line(&mut contents, &lineage.path, &position));
+        self.context.parked.values().for_each(|parked| write(&parked.path, &parked.position));
+        for lineage in self.dormant.values().chain(self.slots.values().map(|slot| &slot.stream.lineage)) {
+            lineage.positions().for_each(|position| write(&lineage.path, &position));
         }
+        // These come last, so that a file that is cut short has no pattern without its positions.
+        self.history.runs().for_each(|(name, run)| pos_file::write_pattern(&mut contents, name, run));
+        (contents, count)
+    }
+
+    /// With `for_good`, not even a power cut brings earlier positions back. Returns whether it has succeeded.
+    pub(super) fn save(&mut self, for_good: bool) -> bool {
+        let (contents, count) = if self.pos_file.is_some() { self.contents() } else { Default::default() };
+        let Context { now, has_moved, settings, .. } = &mut self.context;
+        *has_moved = false;
+        let (Some(file), Some(path)) = (&mut self.pos_file, &settings.pos_file) else { return true };
         if let Err(error) = file.save(contents).and_then(|()| if for_good { file.sync() } else { Ok(()) }) {
             warn_throttled!(path; "cannot save {}, so a restart may repeat lines: {error}", path.display());
             *has_moved = true;
         }
-        self.save_at = now.uptime + SECOND + Duration::from_micros(50) * self.slots.len() as u32;
+        self.save_at = now.uptime + SECOND + Duration::from_micros(50) * count;
+        !*has_moved
     }
 }

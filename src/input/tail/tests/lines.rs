@@ -65,10 +65,13 @@ fn an_unfinished_line_waits_until_its_file_is_over() {
 }
 
 #[test]
-fn a_line_over_the_limit_is_skipped_whole() {
+fn a_line_over_the_limit_is_a_dead_letter_whole() {
     let mut agent = with("max_line_size 6");
     agent.append(LOG, "12345\n123456\n").append(LOG, vec![b'x'; 3 << 20]).expect(&["12345"]);
     agent.stop().start().append(LOG, "end\nnext\n").expect(&["next"]);
+    let letters = agent.rig.dead_letters.records();
+    let texts = Vec::from_iter(letters.iter().map(|letter| letter["message"].as_str().unwrap()));
+    assert!(texts[0] == "123456" && texts[1..].concat() == "x".repeat(3 << 20) + "end\n" && letters[1]["path"] == LOG);
 }
 
 #[test]
@@ -136,6 +139,35 @@ fn a_held_record_is_read_again_after_a_kill_and_sent_at_a_stop() {
     agent.kill().append(LOG, " 2\n 3").start().expect(&[]).stop().append(LOG, "\n").start().expect(&[]);
     assert_eq!(agent.stop().take(), ["B\n 1\n 2\n 3"]);
     assert!(agent.start().run(1.0).stop().take().is_empty());
+}
+
+#[test]
+fn a_record_that_goes_on_after_a_stop_also_arrives_whole() {
+    for rest in [" 2\n", &format!(" {}\n", "x".repeat(100_000))] {
+        let mut agent = multiline("");
+        assert_eq!(agent.append(LOG, "A\nB\n 1\n").expect(&["A"]).stop().take(), ["B\n 1"]);
+        assert_eq!(agent.append(LOG, rest).start().run(1.0).stop().take().len(), 1);
+        agent
+            .append(LOG, " 3\n")
+            .start()
+            .run(1.0)
+            .kill()
+            .append(LOG, "C\n")
+            .start()
+            .expect(&[&format!("B\n 1\n{rest} 3")]);
+        assert!(agent.rig.dead_letters.records().is_empty());
+    }
+}
+
+#[test]
+fn the_position_waits_for_the_dead_letter_of_a_line_that_belongs_to_no_record() {
+    let mut agent = multiline("");
+    agent.rig.dead_letters.hold_receipts();
+    assert_eq!(agent.append(LOG, " stray\n").expect(&[]).saved(), [(LOG.into(), 0)]);
+    let letter = json!({"message": " stray", "error": "the line belongs to no record", "path": LOG});
+    assert_eq!(agent.rig.dead_letters.records(), [letter]);
+    agent.rig.dead_letters.take_receipts().into_iter().for_each(crate::event::Receipt::settle);
+    assert_eq!(agent.run(2.0).saved(), [(LOG.into(), 7)]);
 }
 
 #[test]

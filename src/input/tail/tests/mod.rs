@@ -1,6 +1,8 @@
 //! Drives a `Tailer` over a simulated disk and clock.
 
+mod first_run;
 mod lines;
+mod past;
 mod paths;
 mod positions;
 mod rotation;
@@ -17,7 +19,7 @@ use super::context::{Descriptors, Now};
 use super::tailer::{Tailer, Watcher};
 use crate::config;
 use crate::disk::{Disk, SimulatedDisk};
-use crate::plugin::{Parser, Setup, StartError};
+use crate::plugin::{Handover, Parser, Setup, StartError};
 use crate::testing::Rig;
 
 const LOG: &str = "/log/app.log";
@@ -103,7 +105,16 @@ impl Agent {
         let (now, mut tailer) = (self.now(), self.tailer.take().unwrap());
         tailer.stop(now);
         tailer.close();
+        self.rig.handover = Handover::default();
         self.tick()
+    }
+
+    /// Replaces text in the section, and goes on as after a reload.
+    fn reload(&mut self, from: &str, to: &str) -> &mut Self {
+        let handover = self.rig.handover.successor();
+        self.stop().rig.handover = handover;
+        self.section = self.section.replace(from, to);
+        self.start()
     }
 
     fn kill(&mut self) -> &mut Self {
@@ -188,6 +199,12 @@ impl Agent {
         records.iter().map(|record| record["message"].as_str().map_or_else(|| record.to_string(), Into::into)).collect()
     }
 
+    fn sorted(&mut self) -> Vec<String> {
+        let mut messages = self.take();
+        messages.sort();
+        messages
+    }
+
     /// Gives the agent ample time, after which exactly these messages must have come.
     #[track_caller]
     fn expect(&mut self, messages: &[&str]) -> &mut Self {
@@ -195,13 +212,14 @@ impl Agent {
         self
     }
 
-    /// The path and offset of each line of the pos file.
+    /// The path and offset of each file in the pos file that is still being read.
     fn saved(&self) -> Vec<(String, u64)> {
         let columns = |line: &str| {
             let columns: Vec<&str> = line.split('\t').collect();
             (columns[0].to_owned(), u64::from_str_radix(columns[1], 16).unwrap())
         };
-        String::from_utf8(self.read(POS_FILE)).unwrap().lines().map(columns).collect()
+        let is_read = |line: &&str| !["pattern:", "\tf:", "\te:"].iter().any(|mark| line.contains(mark));
+        String::from_utf8(self.read(POS_FILE)).unwrap().lines().filter(is_read).map(columns).collect()
     }
 
     fn lost_bytes(&mut self) -> u64 {

@@ -116,8 +116,9 @@ fn the_format_of_version_1_is_written_and_read() {
     const LINE: &str = "/log/app.log\t0000000000000004\t0000000000000001\t\
         1:004:ecec4b7e59dfe945:004:ecec4b7e59dfe945:0000000000000004:18493fba64ef0000\n";
     let mut agent = Agent::after(ONE_LOG, "old\n");
-    assert_eq!(String::from_utf8(agent.stop().read(POS_FILE)).unwrap(), LINE);
-    agent.write(LOG, "new\nlines\n").start().expect(&["new", "lines"]);
+    let pattern = "pattern:/log/app.log\tffffffffffffffff\t18493fba64ef0000\t1:0000000000000000\n";
+    assert_eq!(String::from_utf8(agent.stop().read(POS_FILE)).unwrap(), [LINE, pattern].concat());
+    agent.write(POS_FILE, LINE).write(LOG, "new\nlines\n").start().expect(&["new", "lines"]);
 }
 
 #[test]

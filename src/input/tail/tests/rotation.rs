@@ -285,7 +285,12 @@ fn generations_in_a_subfolder_are_found() {
 #[test]
 fn a_generation_in_a_foreign_format_is_not_sent_as_text() {
     let mut agent = Agent::after(ONE_LOG, "old\n");
-    agent.stop().write("/log/app.log.1.xz", "packed\n").write(LOG, "new\n").start().expect(&["new"]);
+    agent
+        .stop()
+        .write("/log/app.log.1.lz4", b"\x04\x22\x4d\x18compressed\n")
+        .write(LOG, "new\n")
+        .start()
+        .expect(&["new"]);
 }
 
 #[test]

@@ -93,6 +93,14 @@ impl Watcher for Watches {
     fn unwatch(&mut self, path: &Path) {
         self.0.lock().retain(|(watched, _)| watched != path);
     }
+
+    fn watch_folder(&mut self, folder: &Path, id: u64) -> bool {
+        self.watch(folder, id)
+    }
+
+    fn unwatch_folder(&mut self, folder: &Path) {
+        self.unwatch(folder);
+    }
 }
 
 #[test]
@@ -115,4 +123,25 @@ fn a_quiet_file_is_watched_and_seldom_polled_and_a_busy_one_only_polled() {
     assert!(write_every(&mut agent, 0.3));
     assert!(!write_every(&mut agent, 0.0));
     assert!(write_every(agent.run(0.3), 0.3));
+}
+
+#[test]
+fn among_many_files_a_new_one_is_found_by_its_notification_alone() {
+    let (mut agent, watches) = (Agent::new("path /log/**/*.log"), Watches::default());
+    (0..3000).for_each(|number| agent.disk.write(format!("/log/other-{number}"), ""));
+    agent.tailer = agent.launch(Some(Box::new(watches.clone()))).ok();
+    let announce = |agent: &mut Agent, folder: &str, name: &str| {
+        let id = watches.0.lock().iter().find(|(path, _)| path == folder).unwrap().1;
+        agent.tailer().bell.announce(Some((id, name.into())));
+        agent.run(0.01).take()
+    };
+    let calls = agent.run(0.1).disk.calls();
+    assert_eq!(announce(agent.write("/log/a.log", "a\n"), "/log", "a.log"), ["a"]);
+    assert_eq!(announce(agent.write("/log/pod/b.log", "b\n"), "/log", "pod"), ["b"]);
+    assert_eq!(announce(agent.write("/log/pod/c.log", "c\n"), "/log/pod", "c.log"), ["c"]);
+    assert!(agent.disk.calls() - calls < 3000 / 16, "a listing of the large folder takes so many calls");
+
+    // It was rotated before its first notification was read.
+    assert_eq!(announce(agent.write("/log/d.log.1", "1\n").write("/log/d.log", "2\n"), "/log", "d.log"), ["2"]);
+    assert_eq!(announce(&mut agent, "/log", "d.log.1"), ["1"]);
 }

@@ -134,13 +134,42 @@ async fn a_server_that_once_acknowledged_gets_no_fallback_after_a_restart() {
 }
 
 #[tokio::test]
-async fn a_server_that_never_acknowledges_is_asked_only_once() {
-    let (server, mock) = Mock::play(|mock| [mock.message(), mock.message()]);
+async fn a_server_that_never_acknowledges_gets_each_chunk_once() {
+    for linger in [None, Some(Duration::ZERO)] {
+        let (server, mock) = Mock::play(move |mock| {
+            [(); 3].map(|()| {
+                let (mut stream, message) = mock.message();
+                assert_eq!(stream.read(&mut [0]).unwrap(), 0);
+                SockRef::from(&stream).set_linger(linger).unwrap();
+                message[2]["size"].as_u64().unwrap()
+            })
+        });
+        let rig = Rig::new();
+        let output = start(&rig, &server).await;
+        output.write(&chunk()).await.unwrap();
+        output.write(&chunk()).await.unwrap();
+        assert_eq!(mock.join().unwrap(), [1, 0, 1], "a chunk, the probe, a chunk");
+    }
+}
+
+#[tokio::test]
+async fn a_server_that_hangs_before_its_first_ack_has_not_taken_the_chunk() {
+    let (hung, rig) = (TcpListener::bind("127.0.0.1:0").unwrap(), Rig::new());
+    let output = start(&rig, &format!("ack_response_timeout 0.1\n{}", server(hung.local_addr().unwrap().port()))).await;
+    assert!(failure(&*output, &chunk()).await.ends_with("no ack came within 100ms"));
+}
+
+#[tokio::test]
+async fn a_server_that_dies_after_the_half_close_and_comes_back_gets_the_chunk_again() {
+    let (server, mock) = Mock::play(|mock| {
+        assert_eq!(mock.message().0.read(&mut [0]).unwrap(), 0);
+        [(); 2].map(|()| mock.acknowledge_next().1[2]["size"].as_u64().unwrap())
+    });
     let rig = Rig::new();
     let output = start(&rig, &server).await;
+    assert!(failure(&*output, &chunk()).await.ends_with("without an ack"));
     output.write(&chunk()).await.unwrap();
-    output.write(&chunk()).await.unwrap();
-    assert_eq!(mock.join().unwrap().map(|(_, message)| message[2]["chunk"].is_str()), [true, false]);
+    assert_eq!(mock.join().unwrap(), [0, 1]);
 }
 
 #[tokio::test]

@@ -1,0 +1,75 @@
+//! The NULs at the end of a file whose writer has allocated room ahead. They are no part of its text.
+
+use std::io;
+use std::ops::Range;
+
+use crate::disk::File;
+
+/// This many NULs at the start of a file are the hole that copytruncate leaves under a writer that does not append. At
+/// its end they are padding.
+pub const MIN_NULS: usize = 8;
+const BLOCK: usize = 64 << 10;
+
+/// What is known of one run of NULs, so that it is read once and not at each write.
+#[derive(Default)]
+pub struct Padding {
+    nuls: Range<u64>,
+    /// The run is followed by text.
+    is_hole: bool,
+}
+
+pub fn trailing_nuls(bytes: &[u8]) -> usize {
+    bytes.iter().rev().take_while(|&&byte| byte == 0).count()
+}
+
+impl Padding {
+    /// Whether the file has only NULs from `offset` on. It relies on a writer filling its room from the front.
+    pub fn lasts_from(&mut self, offset: u64, file: &dyn File, is_compressed: bool) -> io::Result<bool> {
+        if !(self.nuls.start..=self.nuls.end).contains(&offset) {
+            *self = Self { nuls: offset..offset, is_hole: false };
+        }
+        if !is_compressed && !ends_in_nul(file)? {
+            return Ok(false);
+        }
+        let mut block = vec![0; BLOCK];
+        while !self.is_hole {
+            let length = file.read_at(&mut block, self.nuls.end)?;
+            let text = first_text(&block[..length]);
+            self.nuls.end += text.unwrap_or(length) as u64;
+            self.is_hole = text.is_some();
+            if length < BLOCK {
+                break;
+            }
+        }
+        Ok(!self.is_hole)
+    }
+}
+
+fn first_text(bytes: &[u8]) -> Option<usize> {
+    // Without an early exit, the common case is vectorised.
+    let has_text = bytes.iter().fold(0, |all, byte| all | byte) != 0;
+    has_text.then(|| bytes.iter().position(|&byte| byte != 0)).flatten()
+}
+
+fn ends_in_nul(file: &dyn File) -> io::Result<bool> {
+    let mut last = [1];
+    file.read_at(&mut last, file.stat()?.length.saturating_sub(1))?;
+    Ok(last == [0])
+}
+
+/// The length of a file of `length` bytes without its padding.
+pub fn text_length(file: &dyn File, length: u64) -> io::Result<u64> {
+    let mut end = length;
+    let mut block = vec![0; MIN_NULS];
+    while end > 0 {
+        let start = end.saturating_sub(block.len() as u64);
+        let count = file.read_at(&mut block[..(end - start) as usize], start)?;
+        if first_text(&block[..count]).is_some() {
+            end = start + (count - trailing_nuls(&block[..count])) as u64;
+            break;
+        }
+        end = start;
+        block.resize(BLOCK, 0);
+    }
+    Ok(if length - end < MIN_NULS as u64 { length } else { end })
+}

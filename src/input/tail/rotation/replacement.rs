@@ -1,0 +1,96 @@
+//! Recognises a log that was replaced by a copy of itself, as rsync and editors do it.
+
+use std::io;
+use std::time::Duration;
+
+use super::{Lineage, is_ahead};
+use crate::disk;
+use crate::input::tail::context::{Context, FileId};
+use crate::input::tail::copies::{Opened, open_sibling};
+use crate::input::tail::generation::{Generation, Role};
+use crate::input::tail::position::Mark;
+use crate::input::tail::siblings::unless_hidden;
+
+/// A new file that has changed within this time, and so far only repeats the old one, may still be filling up.
+const FILLING: Duration = Duration::from_secs(1);
+
+impl Lineage {
+    /// Goes on with the newest generation in the file that has taken its name, if that has its text. Returns whether it
+    /// does.
+    pub(super) fn continue_in(&mut self, newcomer: &Opened, context: &mut Context) -> io::Result<bool> {
+        let Some(last) = self.generations.len().checked_sub(1).filter(|_| !newcomer.is_compressed) else {
+            return Ok(false);
+        };
+        self.relocate(last, context)?;
+        let old = &self.generations[last];
+        if old.head.is_empty() || !self.is_gone(old, context)? {
+            return Ok(false);
+        }
+        let has_text = old.position(old.read).is_in(&*newcomer.file)?;
+        let is_filling = !has_text && may_be_filling(newcomer, old, context)?;
+        if !(has_text || is_filling) || self.has_rotated_form(old, context)? {
+            return Ok(false);
+        }
+        if is_filling {
+            return Err(io::Error::new(io::ErrorKind::Interrupted, "it may be the start of a copy"));
+        }
+
+        // A program may still be writing to the old file.
+        let mut remainder = None;
+        if let Some(file) = old.file() {
+            let opened = Opened { path: old.location.clone(), stat: file.stat()?, file, is_compressed: false };
+            let end = opened.end()?.unwrap_or(old.read);
+            let start: Mark = if end.is_in(&*newcomer.file)? { end } else { old.read };
+            remainder = Some(Generation::of(&opened, start, context)?);
+        }
+        tracing::info!("{} was replaced by a copy, which is read on from the same place", self.path.display());
+        let generation = &mut self.generations[last];
+        context.parked.remove(&generation.id.inode);
+        generation.take_file(newcomer, context);
+        generation.read_again_from(generation.read);
+        generation.role = Role::Current;
+        generation.short_copy = None;
+        generation.length = newcomer.stat.length;
+        generation.modified = Some(newcomer.stat.modified);
+        self.horizon = self.horizon.max(generation.modified);
+        self.has_searched = false;
+        self.generations.splice(last..last, remainder);
+        context.has_moved = true;
+        Ok(true)
+    }
+
+    /// Whether its file is deleted, or has become an editor's backup.
+    fn is_gone(&self, generation: &Generation, context: &Context) -> io::Result<bool> {
+        let backup = || unless_hidden(context.disk.stat(&disk::with_suffix(&self.real_path, "~")));
+        Ok(match generation.role {
+            Role::Lost => generation.short_copy.is_none(),
+            Role::Rotated => {
+                generation.is_deleted()? || backup()?.is_some_and(|stat| FileId::of(&stat) == generation.id)
+            }
+            Role::Current | Role::Sealed => false,
+        })
+    }
+
+    /// After a rotation, a new file is a new generation even if it starts with the same text.
+    fn has_rotated_form(&self, generation: &Generation, context: &mut Context) -> io::Result<bool> {
+        for sibling in self.siblings(context)? {
+            if !generation.modified.is_some_and(|seen| is_ahead(seen, sibling.stat.modified))
+                && let Some(opened) = open_sibling(&sibling, context)?
+                && generation.head.is_head_of(&*opened.file)?
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
+
+fn may_be_filling(newcomer: &Opened, old: &Generation, context: &Context) -> io::Result<bool> {
+    if newcomer.stat.length >= old.read.offset || context.now.distance_to(newcomer.stat.modified) >= FILLING {
+        return Ok(false);
+    }
+    match old.file() {
+        Some(file) => newcomer.is_start_of(&*file),
+        None => Ok(newcomer.stat.length == 0 || old.head.is_head_of(&*newcomer.file)?),
+    }
+}

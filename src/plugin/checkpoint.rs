@@ -1,0 +1,295 @@
+//! Saves what a plugin holds, so that the events in it are safe before they go on.
+//!
+//! The plugin hands in the receipts of the events that it takes in, and they are settled once a snapshot that covers
+//! them is synced. A snapshot no longer has what the plugin has released, so it is written only when that is safe.
+
+use std::collections::BTreeMap;
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tokio::task::JoinHandle;
+use tokio::time::{sleep, timeout};
+use twox_hash::XxHash3_128;
+
+use super::StoredState;
+use crate::event::{Claim, Guarantee, Outcome, Receipt};
+use crate::metrics::{inherit, spawn_blocking, warn_throttled};
+
+/// Ends the name of a file of events that a plugin holds. If that plugin is gone, they become a dead letter.
+pub const HELD: &str = "held";
+/// Changes are gathered for this long, unless a sender waits.
+const GATHERING: Duration = Duration::from_millis(500);
+const REST_AFTER_FAILURE: Duration = Duration::from_secs(1);
+
+pub trait Holder: Send + Sync + 'static {
+    /// All that it holds. With `is_last`, no event will follow. May block.
+    fn snapshot(&self, is_last: bool) -> Result<Vec<u8>, String>;
+}
+
+/// Names a receipt that a checkpoint holds.
+pub type Ticket = u64;
+
+pub struct Checkpoint {
+    file: StoredState,
+    state: Mutex<State>,
+    /// The hash of what the file has, and the number of that snapshot.
+    written: Mutex<(u128, Ticket)>,
+    task: Mutex<Option<JoinHandle<()>>>,
+}
+
+/// Receipts, releases and snapshots are numbered in one sequence.
+#[derive(Default)]
+struct State {
+    last_number: Ticket,
+    /// Each with whether its events are lost without the snapshot.
+    receipts: BTreeMap<Ticket, (Receipt, bool)>,
+    /// The newest receipt for which a sender waits.
+    last_awaited: Ticket,
+    releases: BTreeMap<Ticket, Claim>,
+    has_changed: bool,
+    is_failing: bool,
+    waker: Option<Waker>,
+}
+
+impl State {
+    fn next_number(&mut self) -> Ticket {
+        self.last_number += 1;
+        self.last_number
+    }
+
+    fn note_change(&mut self) {
+        if !std::mem::replace(&mut self.has_changed, true) || self.has_waiting_sender() {
+            self.waker.take().into_iter().for_each(Waker::wake);
+        }
+    }
+
+    fn has_waiting_sender(&self) -> bool {
+        self.receipts.first_key_value().is_some_and(|(&first, _)| first <= self.last_awaited)
+    }
+
+    /// A sender cannot wait for the flush of tailed lines, and only a crash in that very time would need it to.
+    fn are_releases_safe(&mut self, before: Ticket, waker: &Waker) -> bool {
+        while self.releases.first_key_value().is_some_and(|(_, claim)| claim.outcome().is_some()) {
+            self.releases.pop_first();
+        }
+        let is_hurried = self.has_waiting_sender();
+        let mut claims = self.releases.range(..before).map(|(_, claim)| claim);
+        claims.all(|claim| (is_hurried && claim.guarantee() == Guarantee::Durable) || claim.poll(waker).is_ready())
+    }
+}
+
+impl Checkpoint {
+    pub fn new(file: StoredState) -> Arc<Self> {
+        let (state, written, task) = Default::default();
+        Arc::new(Self { file, state, written, task })
+    }
+
+    pub fn file(&self) -> &StoredState {
+        &self.file
+    }
+
+    /// Follows the change that the receipt's events have made. Without `is_needed`, a failed save settles it too.
+    pub fn hold(&self, receipt: Receipt, is_needed: bool) -> Ticket {
+        let (receipt, mut state) = (receipt.past_watchers(), self.state.lock());
+        let ticket = state.next_number();
+        if receipt.has_waiting_sender() {
+            state.last_awaited = ticket;
+        }
+        state.receipts.insert(ticket, (receipt, is_needed));
+        state.note_change();
+        ticket
+    }
+
+    /// Takes a receipt back whose events go on, unless a snapshot has settled it.
+    pub fn take(&self, ticket: Ticket) -> Option<Receipt> {
+        self.state.lock().receipts.remove(&ticket).map(|(receipt, _)| receipt)
+    }
+
+    pub fn take_all(&self) -> Vec<Receipt> {
+        std::mem::take(&mut self.state.lock().receipts).into_values().map(|(receipt, _)| receipt).collect()
+    }
+
+    /// A receipt to join with that of events which leave the plugin. Call it before a snapshot can miss them.
+    pub fn release(&self, guarantee: Guarantee) -> Receipt {
+        let ((receipt, claim), mut state) = (Receipt::watcher(guarantee), self.state.lock());
+        if self.is_running() {
+            let number = state.next_number();
+            state.releases.insert(number, claim);
+            state.note_change();
+        }
+        receipt
+    }
+
+    pub fn note_change(&self) {
+        self.state.lock().note_change();
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.task.lock().is_some()
+    }
+
+    /// Whether the last snapshot could not be saved.
+    pub fn is_failing(&self) -> bool {
+        self.state.lock().is_failing
+    }
+
+    /// Starts, and returns what `read` makes of the stored snapshot, if there is one. One that it cannot read is copied
+    /// to a file that no plugin claims, so that the next start makes it a dead letter.
+    pub fn resume<T>(self: &Arc<Self>, holder: Arc<dyn Holder>, read: impl FnOnce(&[u8]) -> Option<T>) -> Option<T> {
+        let file = self.file.path().display();
+        let Ok(stored) = self.file.load().map(Option::unwrap_or_default).inspect_err(|error| {
+            tracing::warn!(%file, %error, "what a plugin held cannot be read, and waits for the next start");
+        }) else {
+            return None;
+        };
+        self.start(holder, &stored);
+        let held = read(&stored);
+        if held.is_none() && !stored.is_empty() {
+            let kept = self.file.beside(&format!("unread.{HELD}")).save(&stored);
+            tracing::warn!(%file, is_kept = kept.is_ok(), "what a plugin held is damaged, or of a later release");
+        }
+        held
+    }
+
+    /// `stored` is what the file has. Saving goes on through a stop, since listeners wait for their last receipts.
+    pub fn start(self: &Arc<Self>, holder: Arc<dyn Holder>, stored: &[u8]) {
+        self.written.lock().0 = XxHash3_128::oneshot(stored);
+        let task = tokio::spawn(inherit(self.clone().run(holder)));
+        *self.task.lock() = Some(task);
+    }
+
+    /// Saves the last snapshot, and fails the receipts if it cannot. Follows the closing of the buffers.
+    pub async fn close(self: &Arc<Self>, holder: Arc<dyn Holder>) {
+        let Some(task) = self.task.lock().take() else { return };
+        task.abort();
+        let _ = task.await;
+        let has_failed = |claim: &Claim| claim.outcome() == Some(Outcome::Failed);
+        // The stored snapshot still has what was released and could not be kept.
+        if !self.state.lock().releases.values().any(has_failed) {
+            let snapshot = snapshot_of(holder, true).await;
+            let number = self.state.lock().next_number();
+            self.write(snapshot, number).await;
+        }
+        self.take_all();
+    }
+
+    async fn run(self: Arc<Self>, holder: Arc<dyn Holder>) {
+        loop {
+            self.wait_until(|state, _| state.has_changed).await;
+            let _ = timeout(GATHERING, self.wait_until(|state, _| state.has_waiting_sender())).await;
+            let number = self.with_state(|state| {
+                state.has_changed = false;
+                state.next_number()
+            });
+            let start = Instant::now();
+            let snapshot = snapshot_of(holder.clone(), false).await;
+            let (took, end) = (start.elapsed(), self.with_state(State::next_number));
+            self.wait_until(|state, waker| state.are_releases_safe(end, waker)).await;
+            self.write(snapshot, number).await;
+            // A large snapshot may hold up the plugin for a twentieth of the time.
+            sleep(if self.is_failing() { REST_AFTER_FAILURE.max(20 * took) } else { 20 * took }).await;
+        }
+    }
+
+    fn with_state<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        change(&mut self.state.lock())
+    }
+
+    async fn wait_until(&self, holds: impl Fn(&mut State, &Waker) -> bool) {
+        poll_fn(|context| {
+            let mut state = self.state.lock();
+            state.waker = Some(context.waker().clone());
+            if holds(&mut state, context.waker()) { Poll::Ready(()) } else { Poll::Pending }
+        })
+        .await;
+    }
+
+    /// Settles the receipts before `number`.
+    async fn write(self: &Arc<Self>, snapshot: Result<Vec<u8>, String>, number: Ticket) {
+        let this = self.clone();
+        let saved = spawn_blocking(move || {
+            let (bytes, mut written) = (snapshot?, this.written.lock());
+            let hash = XxHash3_128::oneshot(&bytes);
+            // A write that was cancelled may get its turn after the last one.
+            if written.1 < number {
+                // After a failure it is not known what the file has.
+                if std::mem::take(&mut written.0) != hash {
+                    this.file.save(&bytes).map_err(|error| error.to_string())?;
+                }
+                *written = (hash, number);
+            }
+            Ok(())
+        });
+        let saved: Result<(), String> = saved.await.unwrap_or_else(|panic| Err(panic.to_string()));
+        let safe = self.with_state(|state| {
+            (state.is_failing, state.has_changed) = (saved.is_err(), state.has_changed || saved.is_err());
+            Vec::from_iter(state.receipts.extract_if(..number, |_, (_, is_needed)| saved.is_ok() || !*is_needed))
+        });
+        safe.into_iter().for_each(|(_, (receipt, _))| receipt.settle());
+        if let Err(cause) = saved {
+            let file = self.file.path().display();
+            warn_throttled!(self.file.path(); %file, cause, "what a plugin holds cannot be saved, so it is not safe until it goes on");
+        }
+    }
+}
+
+async fn snapshot_of(holder: Arc<dyn Holder>, is_last: bool) -> Result<Vec<u8>, String> {
+    spawn_blocking(move || holder.snapshot(is_last)).await.unwrap_or_else(|panic| Err(panic.to_string()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::{Place, Section};
+    use crate::plugin::Setup;
+    use crate::testing::Rig;
+
+    impl Holder for Mutex<&'static str> {
+        fn snapshot(&self, _: bool) -> Result<Vec<u8>, String> {
+            Ok(self.lock().as_bytes().into())
+        }
+    }
+
+    fn started(rig: &Rig) -> (Arc<Checkpoint>, Arc<Mutex<&'static str>>) {
+        let section = Section::new("filter", "", Place::default());
+        let checkpoint = Checkpoint::new(Setup { section: &section, host: rig }.stored_state(HELD));
+        let holder = Arc::new(Mutex::new("held"));
+        checkpoint.start(holder.clone(), b"");
+        (checkpoint, holder)
+    }
+
+    fn hold(checkpoint: &Checkpoint, is_needed: bool) -> Claim {
+        let (receipt, claim) = Receipt::issue(Guarantee::Buffered);
+        checkpoint.hold(receipt, is_needed);
+        claim
+    }
+
+    #[tokio::test]
+    async fn a_snapshot_settles_what_it_holds_and_keeps_what_was_released_until_that_is_safe() {
+        let rig = Rig::new();
+        let (checkpoint, holder) = started(&rig);
+        assert_eq!(hold(&checkpoint, true).wait().await, Outcome::Settled);
+        let released = checkpoint.release(Guarantee::Buffered);
+        *holder.lock() = "";
+        let claim = hold(&checkpoint, true);
+        drop(released);
+        checkpoint.close(holder).await;
+        assert_eq!(
+            (claim.outcome(), checkpoint.file.load().unwrap().unwrap()),
+            (Some(Outcome::Failed), b"held".into())
+        );
+    }
+
+    #[tokio::test]
+    async fn a_receipt_waits_while_nothing_can_be_saved() {
+        let rig = Rig::new();
+        std::fs::write(&rig.environment.state_folder, "no folder").unwrap();
+        let (checkpoint, _) = started(&rig);
+        let [needed, other] = [true, false].map(|is_needed| hold(&checkpoint, is_needed));
+        assert_eq!((other.wait().await, needed.outcome()), (Outcome::Settled, None));
+        assert_eq!((checkpoint.is_failing(), checkpoint.take_all().len()), (true, 1));
+    }
+}

@@ -1,0 +1,109 @@
+//! Input that gives no event, and its way to the dead letters. None of it goes to `@ERROR`.
+
+use std::fmt::Display;
+
+use super::{Emitter, Pressure};
+use crate::event::{Batch, Entries, EventTime, Raw, Receipt, Tag, Text, encode};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flaw {
+    Unparsed,
+    TooLong,
+    Invalid,
+    Unfinished,
+}
+
+impl Flaw {
+    /// In the order of the variants.
+    const REASONS: [&str; 4] =
+        ["it did not parse", "it is too long", "it is no valid event", "its sender did not finish it"];
+}
+
+/// What a read has brought besides events, as records with a `message` and an `error`.
+#[derive(Default)]
+pub struct Unusable(Vec<(Flaw, Entries)>);
+
+impl Unusable {
+    /// Empty text is left out, as there is nothing to lose.
+    #[cold]
+    pub fn add(&mut self, flaw: Flaw, now: EventTime, text: &[u8], error: impl Display) {
+        if !text.is_empty() {
+            self.push(flaw, now, error, |out| encode::text(out, Text::new(text)));
+        }
+    }
+
+    /// For bytes that are meant to be one msgpack value. If they are, it is kept as that value.
+    #[cold]
+    pub fn add_value(&mut self, now: EventTime, bytes: &[u8], error: impl Display) {
+        if !bytes.is_empty() {
+            self.push(Flaw::Invalid, now, error, |out| encode::value_or_text(out, bytes));
+        }
+    }
+
+    fn push(&mut self, flaw: Flaw, now: EventTime, error: impl Display, write_message: impl FnOnce(&mut Vec<u8>)) {
+        self.entries(flaw).push(now, |record| {
+            encode::map_header(record, 2);
+            encode::str(record, "message");
+            write_message(record);
+            encode::str(record, "error");
+            encode::str(record, &error.to_string());
+        });
+    }
+
+    fn entries(&mut self, flaw: Flaw) -> &mut Entries {
+        let place = self.0.iter().position(|(known, _)| *known == flaw).unwrap_or_else(|| {
+            self.0.push((flaw, Entries::default()));
+            self.0.len() - 1
+        });
+        &mut self.0[place].1
+    }
+
+    #[inline]
+    pub fn append(&mut self, other: &mut Self) {
+        for (flaw, entries) in other.0.drain(..) {
+            let own = self.entries(flaw);
+            entries.iter().for_each(|event| own.push_event(event));
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Takes the records out as batches, each with a part of `receipt`. `origin` is a field for them, such as `path`.
+    fn drain(&mut self, tag: &Tag, origin: Option<(&str, &dyn Display)>, receipt: &Receipt) -> Vec<(Flaw, Batch)> {
+        let origin = origin.map(|(key, value)| (encode::encoded_str(key), encode::encoded_str(&value.to_string())));
+        let batch = |(flaw, mut entries): (Flaw, Entries)| {
+            if let Some((key, value)) = &origin {
+                entries = entries.with_fields(&[(Raw::new(key), Raw::new(value))]);
+            }
+            (flaw, Batch { tag: tag.clone(), entries, receipt: receipt.split() })
+        };
+        self.0.drain(..).map(batch).collect()
+    }
+}
+
+/// Where one plugin's unusable input goes.
+#[derive(Clone)]
+pub struct DeadLetters([Emitter; Flaw::REASONS.len()]);
+
+impl DeadLetters {
+    pub fn new(for_reason: impl FnMut(&'static str) -> Emitter) -> Self {
+        Self(Flaw::REASONS.map(for_reason))
+    }
+
+    /// Empties `unusable`. `receipt` is not settled before all of it is safe. `origin` is a field for the records.
+    pub fn keep(
+        &self,
+        unusable: &mut Unusable,
+        (tag, origin): (&Tag, Option<(&str, &dyn Display)>),
+        receipt: &Receipt,
+        pressure: &mut Pressure,
+    ) {
+        if !unusable.is_empty() {
+            for (flaw, batch) in unusable.drain(tag, origin, receipt) {
+                self.0[flaw as usize].take(batch, pressure);
+            }
+        }
+    }
+}

@@ -144,6 +144,24 @@ impl io::Read for Reader {
     }
 }
 
+/// Where the run of NULs starts with which the first `length` bytes of a file end, if it has at least `shortest`.
+/// Otherwise `length`.
+pub fn length_without_nuls(file: &dyn File, length: u64, shortest: usize) -> io::Result<u64> {
+    let mut end = length;
+    let mut block = vec![0; shortest];
+    while end > 0 {
+        let start = end.saturating_sub(block.len() as u64);
+        let count = file.read_at(&mut block[..(end - start) as usize], start)?;
+        if let Some(last) = block[..count].iter().rposition(|&byte| byte != 0) {
+            end = start + last as u64 + 1;
+            break;
+        }
+        end = start;
+        block.resize(64 << 10, 0);
+    }
+    Ok(if length - end < shortest as u64 { length } else { end })
+}
+
 /// The folder that holds `path`. For a bare name that is `.`.
 pub fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))

@@ -144,7 +144,7 @@ impl Takeover {
                 let refuge = Layout::in_folder(self.home.join(format!("spill/moved-{:016x}", fastrand::u64(..))));
                 records[*old].layouts.push(refuge.clone());
                 Manifest { outputs: records.clone(), ..manifest.clone() }.save(&self.state.environment)?;
-                self.state.store(layout).move_to(&self.state.store(&refuge))?;
+                self.state.store(layout).move_to(&self.state.store(&refuge), &self.state.aside)?;
                 *layout = refuge;
             }
             used.extend(others.iter().cloned());
@@ -241,7 +241,7 @@ impl Takeover {
         match self
             .state
             .store(layout)
-            .drain(|label, chunk| aside.keep(chunk, label.is_formatted, reason, None).map(drop))
+            .drain(aside, |label, chunk| aside.keep(chunk, label.is_formatted, reason, None).map(drop))
         {
             Ok(0) => {}
             Ok(events) => {

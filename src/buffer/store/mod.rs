@@ -167,11 +167,12 @@ impl Store {
         }
     }
 
-    /// Gives each chunk to `keep`, and then deletes it. Returns the number of their events.
-    pub fn drain(&self, mut keep: impl FnMut(&Label, &Chunk) -> io::Result<()>) -> io::Result<usize> {
+    /// Gives each chunk to `keep` once it is repaired, and then deletes it. Returns the number of their events.
+    pub fn drain(&self, aside: &Aside, mut keep: impl FnMut(&Label, &Chunk) -> io::Result<()>) -> io::Result<usize> {
         let mut events = 0;
         // A `file_single` chunk has its tag only in its name.
-        for found in self.recover(&Chunking { by_tag: true, ..Chunking::default() }, false)? {
+        for mut found in self.recover(&Chunking { by_tag: true, ..Chunking::default() }, false)? {
+            self.repair(&mut found, aside)?;
             keep(&found.label, &self.view(&found)?)?;
             self.remove(&[found.saved.path])?;
             events += found.label.count;
@@ -180,10 +181,10 @@ impl Store {
     }
 
     /// Moves all chunks, which may be to another file system.
-    pub fn move_to(&self, other: &Self) -> io::Result<()> {
+    pub fn move_to(&self, other: &Self, aside: &Aside) -> io::Result<()> {
         let copy =
             |label: &Label, chunk: &Chunk| other.save(label, None, chunk.blocks()).and_then(|_| other.sync_folder());
-        self.drain(copy).map(drop)
+        self.drain(aside, copy).map(drop)
     }
 
     pub fn sync_folder(&self) -> io::Result<()> {

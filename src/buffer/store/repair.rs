@@ -3,7 +3,7 @@
 use std::io::{self, BufRead, BufReader, Read};
 
 use super::{Aside, Found, Label, Store};
-use crate::disk::{Access, File, Reader};
+use crate::disk::{Access, File, Reader, length_without_nuls};
 use crate::event::{Raw, Value, decode};
 use crate::plugin::{Compression, read_entries};
 
@@ -15,7 +15,7 @@ impl Store {
         let length = label.length.min(file_length);
         // A member may end in zeros of its own, and unpacking tells whether it is whole.
         let is_packed = label.compression != Compression::Text;
-        let written = if is_packed { length } else { before_hole(&*file, length)? };
+        let written = if is_packed { length } else { length_without_nuls(&*file, length, SHORTEST_HOLE)? };
         let recorded = Watched { inner: Reader::new(file.clone(), 0).take(written), failure: None };
         let mut recorded = BufReader::with_capacity(64 << 10, recorded);
         let mut sound = match (is_packed, label.is_formatted) {
@@ -47,22 +47,8 @@ impl Store {
     }
 }
 
-/// Where a file's closing run of zeros starts, if it is long enough to be what a power cut leaves. Zeros would pass for
-/// the rest of a torn string.
-fn before_hole(file: &dyn File, length: u64) -> io::Result<u64> {
-    const SHORTEST_HOLE: u64 = 32;
-    let (mut end, mut buffer) = (length, vec![0; 64 << 10]);
-    while end > 0 {
-        let start = end.saturating_sub(buffer.len() as u64);
-        let count = file.read_at(&mut buffer[..(end - start) as usize], start)?;
-        if let Some(last) = buffer[..count].iter().rposition(|&byte| byte != 0) {
-            end = start + last as u64 + 1;
-            break;
-        }
-        end = start;
-    }
-    Ok(if length - end >= SHORTEST_HOLE { end } else { length })
-}
+/// A closing run of so many zeros is what a power cut leaves. They would pass for the rest of a torn string.
+const SHORTEST_HOLE: usize = 32;
 
 /// Adds the next entry if all that it takes from the zeros at `hole` is its last number, or the end of that.
 fn with_entry_at_hole(file: &dyn File, sound: Sound, hole: u64) -> io::Result<Sound> {

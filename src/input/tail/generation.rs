@@ -62,6 +62,9 @@ pub struct Generation {
     pub is_padded: bool,
     /// Where an earlier run has left off, which may be inside a multiline record.
     pub resumed_at: Option<u64>,
+    /// The old file of a log that a copy has replaced. It has the text of the generation that goes on in that copy, so
+    /// it is neither saved nor looked for by its content.
+    pub is_replaced: bool,
     /// For one that is lost, a copy that ends before what was read.
     pub short_copy: Option<(Position, PathBuf)>,
     padding: Padding,
@@ -124,6 +127,7 @@ impl Generation {
             is_compressed: false,
             is_padded: false,
             resumed_at: None,
+            is_replaced: false,
             short_copy: None,
             padding: Padding::default(),
             long_line: None,

@@ -56,20 +56,3 @@ fn ends_in_nul(file: &dyn File) -> io::Result<bool> {
     file.read_at(&mut last, file.stat()?.length.saturating_sub(1))?;
     Ok(last == [0])
 }
-
-/// The length of a file of `length` bytes without its padding.
-pub fn text_length(file: &dyn File, length: u64) -> io::Result<u64> {
-    let mut end = length;
-    let mut block = vec![0; MIN_NULS];
-    while end > 0 {
-        let start = end.saturating_sub(block.len() as u64);
-        let count = file.read_at(&mut block[..(end - start) as usize], start)?;
-        if first_text(&block[..count]).is_some() {
-            end = start + (count - trailing_nuls(&block[..count])) as u64;
-            break;
-        }
-        end = start;
-        block.resize(BLOCK, 0);
-    }
-    Ok(if length - end < MIN_NULS as u64 { length } else { end })
-}

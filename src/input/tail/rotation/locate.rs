@@ -116,6 +116,9 @@ impl Lineage {
         if let Some(opened) = self.find_by_inode(&sought, context)? {
             return Ok(Some(opened));
         }
+        if generation.is_replaced {
+            return Ok(None);
+        }
         Ok(match self.find_copy(wanted, true, |_| true, context)? {
             Some(Copy::Whole(opened)) => Some(opened),
             // Lines were read between the copying and the truncation. The copy has nothing new, and is no later generation.

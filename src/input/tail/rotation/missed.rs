@@ -70,7 +70,7 @@ impl Lineage {
             Vec::from_iter(siblings.iter().filter(|sibling| by_id.contains_key(&FileId::of(&sibling.stat))));
         let known_files: Vec<_> = self.generations[..index].iter().filter_map(Generation::file).collect();
         let mut deleted = Vec::new();
-        for known in self.generations.iter().filter(|known| !known.head.is_empty()) {
+        for known in self.generations.iter().filter(|known| !known.head.is_empty() && !known.is_replaced) {
             deleted.extend(known.is_deleted()?.then(|| known.position(known.read)));
         }
 

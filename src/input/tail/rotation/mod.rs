@@ -14,7 +14,7 @@ use super::compressed::{Format, MAGIC_LENGTH, SUPPORTED};
 use super::context::{Context, FileId};
 use super::copies::{Opened, open_again};
 use super::generation::{Generation, Role};
-use super::padding::text_length;
+use super::padding::MIN_NULS;
 use super::paths::is_absent;
 use super::position::{Digest, Mark, Position, Status, WINDOW};
 use super::siblings::{has_compressed_name, possible_originals, unless_hidden};
@@ -129,8 +129,9 @@ impl Lineage {
 
     /// The last one carries the horizon.
     pub fn positions(&self) -> impl Iterator<Item = Position> {
-        let reading = self.generations.iter().map(|generation| generation.position(generation.settled));
-        let count = self.past.len() + self.generations.len();
+        let saved = self.generations.iter().filter(|generation| !generation.is_replaced);
+        let count = self.past.len() + saved.clone().count();
+        let reading = saved.map(|generation| generation.position(generation.settled));
         self.past.iter().map(Remembered::position).chain(reading).enumerate().map(move |(index, position)| {
             // Without a time it has no hashes, and is saved as Fluentd would.
             let horizon = self.horizon.filter(|_| index + 1 == count && position.modified.is_some());
@@ -304,7 +305,8 @@ impl Lineage {
             Some(position) if position.is_in(file)? => Some(position.mark.offset),
             _ => None,
         };
-        let end = (start == Start::End).then(|| text_length(file, opened.stat.length)).transpose()?;
+        let end =
+            (start == Start::End).then(|| disk::length_without_nuls(file, opened.stat.length, MIN_NULS)).transpose()?;
         let encoding = context.settings.encoding;
         let end = end.map(|end| encoding.aligned_up(end).min(encoding.aligned(opened.stat.length)));
         let mark = Mark::take(file, resumed.or(end).unwrap_or(0))?.unwrap_or_default();

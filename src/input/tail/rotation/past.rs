@@ -133,7 +133,7 @@ impl Lineage {
             self.horizon = self.horizon.max(stat.as_ref().map(just_after));
             let offset = position.mark.offset;
             let unread = if generation.is_padded { 0 } else { position.length.saturating_sub(offset) };
-            if generation.role == Role::Lost || unread > 0 {
+            if (generation.role == Role::Lost && !generation.is_replaced) || unread > 0 {
                 let cause = "the file was truncated, moved or removed, and no readable copy goes further";
                 context.report_gap(&self.path, offset, unread, cause);
             }
@@ -150,7 +150,7 @@ impl Lineage {
         // Of an empty file, only a write to that very file is to be waited for.
         let is_worth_it = !own.0.head.is_empty() || (!is_deleted && generation.role == Role::Rotated);
         let found = if generation.role == Role::Lost { generation.short_copy } else { is_worth_it.then_some(own) };
-        let Some((position, location)) = found else { return };
+        let Some((position, location)) = found.filter(|_| !generation.is_replaced) else { return };
         if !is_deleted {
             // Until the review claims it.
             context.park(&self.path, position.resumed());
@@ -224,6 +224,8 @@ impl Lineage {
         let sought = Sought { position: wanted, serial: remembered.serial, location: &remembered.location };
         if !remembered.is_deleted
             && let Some(opened) = self.find_by_inode(&sought, context)?
+            // Or it is a new file that has the inode and starts alike.
+            && (opened.stat.created <= wanted.modified || remembered.is_unchanged(&opened.stat))
         {
             return Ok(match (has_more(&opened, &wanted)?, wanted.status) {
                 (true, Status::Finished) => Finding::Grown(opened),

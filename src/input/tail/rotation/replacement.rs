@@ -8,7 +8,6 @@ use crate::disk;
 use crate::input::tail::context::{Context, FileId};
 use crate::input::tail::copies::{Opened, open_sibling};
 use crate::input::tail::generation::{Generation, Role};
-use crate::input::tail::position::Mark;
 use crate::input::tail::siblings::unless_hidden;
 
 /// A new file that has changed within this time, and so far only repeats the old one, may still be filling up.
@@ -40,8 +39,8 @@ impl Lineage {
         if let Some(file) = old.file() {
             let opened = Opened { path: old.location.clone(), stat: file.stat()?, file, is_compressed: false };
             let end = opened.end()?.unwrap_or(old.read);
-            let start: Mark = if end.is_in(&*newcomer.file)? { end } else { old.read };
-            remainder = Some(Generation::of(&opened, start, context)?);
+            let start = if end.is_in(&*newcomer.file)? { end } else { old.read };
+            remainder.insert(Generation::of(&opened, start, context)?).is_replaced = true;
         }
         tracing::info!("{} was replaced by a copy, which is read on from the same place", self.path.display());
         let generation = &mut self.generations[last];

@@ -109,7 +109,8 @@ fn each_format_is_read_as_a_generation_and_never_as_text() {
 
 #[test]
 fn the_whole_lines_of_a_damaged_archive_arrive() {
-    let text = numbered("line", 5000);
+    let mut rng = fastrand::Rng::with_seed(1);
+    let text = String::from_iter((0..20_000).map(|_| format!("{:x}\n", rng.u128(..))));
     for format in ["xz", "bz2", "zst"] {
         let (mut agent, bytes) = (Agent::after(ONE_LOG, "old\n"), compressed(format, text.as_bytes()));
         agent.stop().rename(LOG, "/log/app.log.2").write(&format!("{ROTATED}.{format}"), &bytes[..bytes.len() * 3 / 4]);

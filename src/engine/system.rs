@@ -20,7 +20,8 @@ pub struct System {
     file_permission: Mode,
     /// The mode of the folders that the agent creates.
     dir_permission: Mode,
-    /// The most bytes of undeliverable chunks in the state folder. Rejected records may take a quarter as much again.
+    /// The most bytes of undeliverable chunks in the state folder. Other dead letters may take a quarter as much again,
+    /// but no more than a tenth of the disk.
     pub set_aside_limit_size: Size,
     /// Start no source, so that only what is already buffered is delivered.
     pub without_source: bool,

@@ -9,7 +9,7 @@ use crate::plugin::{Destination, Plugin, Setup};
 const PLACEHOLDER: &str = "YOUR_API_KEY";
 
 /// Stands in for the Treasure Data section of td-agent's packaged configuration. It sends nothing, and events that
-/// reach it are set aside in the state folder. Its other parameters and its sections have no effect.
+/// reach it become dead letters. Its other parameters and its sections have no effect.
 #[derive(Deserialize, JsonSchema)]
 pub struct Params {
     /// Must be the placeholder, `YOUR_API_KEY`.

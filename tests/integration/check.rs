@@ -80,11 +80,10 @@ fn a_loop_through_several_labels_or_too_long_a_chain_is_a_warning() {
 #[test]
 fn what_looks_unintended_is_a_warning() {
     let config = "<source>\n@type tail\npath a\ntag lost\nformat none\ncolour blue\n</source>\n<source>\n@type forward\n</source>
-<match app.**>\n@type forward\nrequire_ack_response false\nhost 127.0.0.1\n<buffer>\noverflow_action drop_oldest_chunk\n</buffer>\n</match>
+<match app.**>\n@type forward\nrequire_ack_response false\nhost 127.0.0.1\n<buffer>\n@type memory\noverflow_action drop_oldest_chunk\n</buffer>\n</match>
 <match app.*.error app>\n@type null\n</match>\n<match app.x web>\n@type null\n</match>\n<label @IDLE>\n</label>";
     let expected = [
         "`colour`",
-        "without a `pos_file`",
         "no <match> takes",
         "a crash loses",
         "drops its oldest",

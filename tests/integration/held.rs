@@ -60,7 +60,7 @@ fn a_record_of_concat_that_a_stop_cuts_arrives_whole_or_is_a_dead_letter_once_it
     let mut agent = Agent::new(&config(&cri).replace("format none", "format json"));
     for (lines, count) in [
         ("{\"message\":\"a\",\"part\":\"yes\"}\n", 1),
-        ("{\"message\":\"b\"}\n{\"message\":\"cut\",\"part\":\"yes\"}\n", 2),
+        ("{\"message\":\"b\",\"part\":\"no\"}\n{\"message\":\"cut\",\"part\":\"yes\"}\n", 2),
     ] {
         agent.append("in.log", lines);
         agent.start();

@@ -84,8 +84,11 @@ fn flags_win_over_the_configured_log_level() {
         // A pos file that cannot be made ends the start, after the warning and after the first source's line of info.
         let tail =
             |pos| format!("<source>\n@type tail\npath agent.conf\npos_file {pos}\ntag a\nformat none\n</source>\n");
-        let mut agent =
-            Agent::new(&format!("stray 1\n<system>\nlog_level warn\n</system>\n{}{}", tail("pos"), tail("pos/pos")));
+        let mut agent = Agent::new(&format!(
+            "stray 1\n<system>\nlog_level warn\n</system>\n{}{}",
+            tail("pos"),
+            tail("agent.conf/pos")
+        ));
         agent.args = flags.split_whitespace().map(String::from).collect();
         assert!(!agent.try_start(PATIENCE));
         assert_eq!(agent.wait(), Some(1));

@@ -179,9 +179,10 @@ fn once_knows_a_file_again_under_each_name_that_logrotate_gives_it() {
 
 #[test]
 fn once_fails_on_a_file_that_it_cannot_unpack() {
-    for (name, cause) in [("a.gz", "is damaged"), ("a.xz", "only gzip")] {
+    let lz4 = b"\x04\x22\x4d\x18 and more";
+    for (name, bytes, cause) in [("a.gz", &gzip(b"a\nb\n")[..14], "is damaged"), ("a.lz4", lz4, "only gzip")] {
         let agent = Agent::new(&(tail("format none").replace("in.log", name) + STDOUT));
-        agent.write(name, &gzip(b"a\nb\n")[..14]);
+        agent.write(name, bytes);
         let (succeeded, printed) = agent.command(&["--once"]);
         assert!(!succeeded && printed.split_once("but:").unwrap().1.contains(cause), "{printed}");
     }

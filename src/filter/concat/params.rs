@@ -9,8 +9,8 @@ use crate::ruby::{Matcher, Regex};
 /// Joins one field of successive events into one event. It needs one way to tell where a record ends: `n_lines`, the
 /// `multiline_` patterns, `partial_key`, `use_partial_metadata` or `use_partial_cri_logtag`.
 ///
-/// A tailed file's position does not pass a line that is held. A network sender gets its answer without waiting for
-/// the record's end, so `kill -9` can lose the lines that are held for it. A stop releases everything.
+/// No held line is lost. A tailed file's position does not pass one, and lines from a network sender are saved in the
+/// state folder before it is answered. A shutdown saves the unfinished records, and the next start goes on with them.
 #[derive(Deserialize, JsonSchema)]
 pub struct Params {
     /// The field to join. Events without it pass unchanged.

@@ -8,7 +8,7 @@ use crate::event::Accessor;
 use crate::ruby::{Flags, Regex};
 
 /// Gives each event the tag of the first rule that fits it, and routes it anew. An event that no rule fits, or whose
-/// tag stays the same under a rule with no `label`, is dropped and counted.
+/// tag stays the same under a rule with no `label`, becomes a dead letter.
 ///
 /// The old `rewriterule1 KEY PATTERN TAG` and so on stand for `<rule>` sections. A `!` before the pattern inverts it.
 #[derive(Deserialize, JsonSchema)]

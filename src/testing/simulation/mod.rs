@@ -346,8 +346,9 @@ impl<'a> World<'a> {
         self.machine.disk.set_fuse(None);
         self.machine.configuration.aside_limit = 1 << 30;
         // A chunk that could not be read at one start waits for the next.
-        let calm = [Action::MendDisk, Action::FailBatches(0), Action::SetDestination(Destination::Up), Action::Stop];
-        calm.into_iter().chain([Action::Start]).for_each(|action| self.act(action));
+        let calm = [Action::MendDisk, Action::FailBatches(0), Action::SetDestination(Destination::Up)];
+        let restarts = [Action::KillRelay, Action::Stop, Action::Start];
+        calm.into_iter().chain(restarts).for_each(|action| self.act(action));
         for _ in 0..40 {
             self.wait(7 * SECOND);
             let is_idle = self.agent.as_ref().expect("the agent does not start").sender.is_empty()

@@ -14,8 +14,8 @@ mod store;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
-use std::task::{Poll, Waker};
+use std::sync::{Arc, Weak};
+use std::task::{Poll, Wake, Waker};
 use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::Mutex;
@@ -254,7 +254,12 @@ impl Buffer {
             Guarantee::Durable => &self.durable_gate,
             Guarantee::Buffered => &self.buffered_gate,
         };
-        if self.chunks.append(pieces, receipt, Now::read()) {
+        let watchers = receipt.watchers();
+        let is_pausing = self.chunks.append(pieces, receipt, Now::read());
+        for watcher in watchers {
+            watcher.on_hurry(Waker::from(Arc::new(Saver(Arc::downgrade(&self.chunks)))));
+        }
+        if is_pausing {
             pressure.add(gate.clone());
             let (output, total_limit_size) = (self.name(), self.settings().total_bytes);
             let totals = self.chunks.totals();
@@ -264,6 +269,16 @@ impl Buffer {
                 warn_throttled!(output; output, "the buffer has too many chunks, so its sources wait; use fewer chunk keys");
             }
         }
+    }
+}
+
+/// Weak, since the chunks own the receipts that own this.
+struct Saver(Weak<Chunks>);
+
+impl Wake for Saver {
+    fn wake(self: Arc<Self>) {
+        let now = Instant::now();
+        self.0.upgrade().iter().for_each(|chunks| chunks.change(now, |ledger| ledger.save_now(now)));
     }
 }
 

@@ -11,7 +11,7 @@ use twox_hash::XxHash3_64;
 
 use super::dead_letters::{self, DeadLetterBuffer};
 use super::flat::{self, Role};
-use super::identity::{self, Names, SourceIdentities};
+use super::identity::{self, Identities, Names};
 use super::manifest::{Keys, OutputRecord};
 use super::metered::{Metered, Rejects};
 use super::outline::{ERROR, Outline, Part, ROOT};
@@ -48,17 +48,19 @@ pub fn pipeline(
     let outline = Outline::read(root, &mut errors);
     let builder = Builder::new(root, &outline, config_path, registry, purpose, handover)
         .map_err(|error| [vec![error], errors.clone()].concat())?;
+    let mut identities = Identities::new(section_keys(&outline), &builder.takeover.earlier_sections());
     for label in &outline.labels {
         let crowded = identity::crowded(label.rules.iter().map(|(part, _)| part.section));
-        let rules = label.rules.iter().map(|(part, pattern)| builder.rule(part, pattern, (label.name, &crowded)));
+        let rules = label
+            .rules
+            .iter()
+            .map(|(part, pattern)| builder.rule(part, pattern, (label.name, &crowded), &mut identities));
         let rules = rules.filter_map(|rule| {
             errors.append(&mut builder.store_errors.borrow_mut());
             rule.map_err(|error| errors.push(error)).ok()
         });
         builder.routers[label.name].set_rules(rules.collect());
     }
-    let sections = outline.sources.iter().map(|source| source.section);
-    let mut identities = SourceIdentities::new(sections, &builder.takeover.earlier_sources());
     let sources = outline.sources.iter().map(|source| builder.input(source, &mut identities));
     let mut sources: Vec<_> = sources.filter_map(|input| input.map_err(|error| errors.push(error)).ok()).collect();
     errors.extend(shared_pos_files(&outline));
@@ -95,13 +97,22 @@ pub fn pipeline(
         services: builder.services.take(),
         buffers,
         output_records,
-        source_records: identities.records,
+        section_records: identities.records,
         takeover: Arc::new(builder.takeover),
         handover: Arc::new(builder.handover),
         own_log,
         warnings,
         plans: builder.plans.take(),
     })
+}
+
+/// Of the filters and sources, in the order in which they are built.
+fn section_keys(outline: &Outline<'_>) -> Vec<Keys> {
+    let filters = outline.labels.iter().flat_map(|label| {
+        let sections = label.rules.iter().map(|(part, _)| part.section).filter(|section| section.name == "filter");
+        sections.map(|section| identity::filter_keys(section, label.name))
+    });
+    filters.chain(outline.sources.iter().map(|source| identity::source_keys(source.section))).collect()
 }
 
 fn shared_pos_files(outline: &Outline<'_>) -> Vec<Error> {
@@ -181,7 +192,7 @@ impl Builder {
         })
     }
 
-    fn input(&self, Part { section, workers }: &Part<'_>, identities: &mut SourceIdentities) -> Result<Source, Error> {
+    fn input(&self, Part { section, workers }: &Part<'_>, identities: &mut Identities) -> Result<Source, Error> {
         let (switchboard, others) = (Arc::<Switchboard>::default(), self.services.borrow().len());
         let files = self.takeover.plugin_files.lock().len();
         let mut scope = self.scope(section, ROOT, workers, (ROOT, &HashSet::new()))?;
@@ -205,10 +216,12 @@ impl Builder {
         Part { section, workers }: &Part<'_>,
         pattern: &TagPattern,
         (label, crowded): (&str, &HashSet<String>),
+        identities: &mut Identities,
     ) -> Result<Rule, Error> {
-        let scope = self.scope(section, label, workers, (label, crowded))?;
+        let mut scope = self.scope(section, label, workers, (label, crowded))?;
         let matcher = MessageMatcher::read(section)?;
         let action = if section.name == "filter" {
+            scope.names.identity = identities.next(&scope.names.identity);
             let inner = scope.build(section, Role::Filter, None)?.0;
             Action::Filter(Mutex::new(match matcher {
                 Some(matcher) => Box::new(Selective { matcher, inner }),

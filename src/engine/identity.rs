@@ -9,7 +9,7 @@ use std::collections::{HashMap, HashSet};
 
 use twox_hash::XxHash3_64;
 
-use super::manifest::{self, Keys, SourceRecord};
+use super::manifest::{self, Keys, SectionRecord};
 use crate::config::Section;
 
 pub struct Names {
@@ -96,7 +96,7 @@ pub fn output_keys(section: &Section, names: &Names) -> Keys {
     keys.into_iter().map(|key| key.map(hash)).collect()
 }
 
-fn source_keys(section: &Section) -> Keys {
+pub fn source_keys(section: &Section) -> Keys {
     let with = |keys: &[&str]| {
         let values: Option<Vec<&str>> = keys.iter().map(|key| Some(section.param(key)?.value.as_str())).collect();
         values.map(|values| format!("{} {values:?}", kind(section)))
@@ -113,18 +113,32 @@ fn source_keys(section: &Section) -> Keys {
     keys.into_iter().map(|key| key.map(hash)).collect()
 }
 
-/// Gives each source the identity that it had in the last run, so that its state stays its own when others are added,
-/// removed or moved.
-pub struct SourceIdentities {
-    /// For each source that is yet to be built, its keys and what it was called.
-    coming: std::vec::IntoIter<(Keys, Option<String>)>,
-    taken: HashSet<String>,
-    pub records: Vec<SourceRecord>,
+/// A filter is the same if it has the same `@id`, or else the same parameters, or else the same place.
+pub fn filter_keys(section: &Section, label: &str) -> Keys {
+    let whole = without_id(section);
+    let mut anywhere = whole.clone();
+    anywhere.arg.clear();
+    let keys = [
+        own_id(section).map(|id| format!("{} {id}", kind(section))),
+        Some(format!("{label} {}", whole.outline())),
+        Some(anywhere.outline()),
+        Some(format!("{label} {}", place(section))),
+        section.param("path").map(|script| format!("{} {}", kind(section), script.value)),
+    ];
+    keys.into_iter().map(|key| key.map(|key| hash(format!("filter {key}")))).collect()
 }
 
-impl SourceIdentities {
-    pub fn new<'a>(sources: impl Iterator<Item = &'a Section>, earlier: &[&SourceRecord]) -> Self {
-        let keys = Vec::from_iter(sources.map(source_keys));
+/// Gives each source and filter the identity that it had in the last run, so that its state stays its own when it is
+/// edited, and when others are added, removed or moved.
+pub struct Identities {
+    /// For each section that is yet to be built, its keys and what it was called.
+    coming: std::vec::IntoIter<(Keys, Option<String>)>,
+    taken: HashSet<String>,
+    pub records: Vec<SectionRecord>,
+}
+
+impl Identities {
+    pub fn new(keys: Vec<Keys>, earlier: &[&SectionRecord]) -> Self {
         let pairs = manifest::pair(&Vec::from_iter(earlier.iter().map(|old| &old.keys)), &Vec::from_iter(&keys));
         let mut taken = HashSet::new();
         // Two manifests may have used one name.
@@ -133,7 +147,7 @@ impl SourceIdentities {
         Self { coming: Vec::from_iter(keys.into_iter().zip(names)).into_iter(), taken, records: Vec::new() }
     }
 
-    /// For each source in turn. `usual` is its identity if it is new.
+    /// For each section in turn. `usual` is its identity if it is new.
     pub fn next(&mut self, usual: &str) -> String {
         let (keys, earlier) = self.coming.next().unwrap_or_default();
         let identity = earlier.unwrap_or_else(|| {
@@ -143,7 +157,7 @@ impl SourceIdentities {
             }
             identity
         });
-        self.records.push(SourceRecord { identity: identity.clone(), keys });
+        self.records.push(SectionRecord { identity: identity.clone(), keys });
         identity
     }
 }

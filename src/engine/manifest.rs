@@ -1,4 +1,4 @@
-//! `manifest.json`: where the last run has left chunks, and what its sources were called.
+//! `manifest.json`: where the last run has left chunks, and what its sources and filters were called.
 //!
 //! The state folder has the manifest itself. The folder beside each other pos file, and the one that is named after the
 //! configuration, have a link to it. So it is found again whichever part of the configuration is edited.
@@ -29,7 +29,8 @@ pub struct Manifest {
     pub folders: Vec<PathBuf>,
     pub is_link: bool,
     pub outputs: Vec<OutputRecord>,
-    pub sources: Vec<SourceRecord>,
+    /// The sources and filters.
+    pub sections: Vec<SectionRecord>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
@@ -40,7 +41,7 @@ pub struct OutputRecord {
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
-pub struct SourceRecord {
+pub struct SectionRecord {
     pub identity: String,
     pub keys: Keys,
 }

@@ -31,22 +31,13 @@ use crate::config::{self, Section};
 use crate::metrics::Meter;
 use crate::plugin::{Handover, Purpose, Registry, Service};
 use crate::router::Router;
-use manifest::{OutputRecord, SourceRecord};
+use manifest::{OutputRecord, SectionRecord};
 use own_log::OwnLog;
 pub use rehearsal::Candidate;
 pub use routes::Node;
 pub use running::Running;
 use source::Source;
 use takeover::Takeover;
-
-/// For the simulation, which has no use for a pipeline's threads and tasks.
-#[cfg(test)]
-pub mod parts {
-    pub use super::identity::{Names, SourceIdentities, output_keys};
-    pub use super::manifest::OutputRecord;
-    pub use super::state_folder::StateFolder;
-    pub use super::takeover::Takeover;
-}
 
 /// All plugins of a configuration, built and connected, with nothing opened.
 pub struct Pipeline {
@@ -58,7 +49,7 @@ pub struct Pipeline {
     buffers: Vec<Arc<Buffer>>,
     /// One for each buffer.
     output_records: Vec<OutputRecord>,
-    source_records: Vec<SourceRecord>,
+    section_records: Vec<SectionRecord>,
     takeover: Arc<Takeover>,
     handover: Arc<Handover>,
     own_log: Option<OwnLog>,
@@ -114,4 +105,13 @@ impl Pipeline {
             }
         }
     }
+}
+
+/// For the simulation, which has no use for a pipeline's threads and tasks.
+#[cfg(test)]
+pub mod parts {
+    pub use super::identity::{Identities, Names, output_keys, source_keys};
+    pub use super::manifest::OutputRecord;
+    pub use super::state_folder::StateFolder;
+    pub use super::takeover::Takeover;
 }

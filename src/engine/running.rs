@@ -37,10 +37,10 @@ pub fn handed_over(handover: &Handover) -> (Arc<StayingSources>, Arc<Sockets>) {
 impl Pipeline {
     async fn begin_takeover(&self) -> Result<Plan, StartError> {
         let outputs = self.output_records.clone();
-        let sources = self.source_records.clone();
+        let sections = self.section_records.clone();
         let takeover = self.takeover.clone();
         let handover = self.handover.clone();
-        let plan = spawn_blocking(move || takeover.begin(&outputs, &sources, &handover)).await;
+        let plan = spawn_blocking(move || takeover.begin(&outputs, &sections, &handover)).await;
         plan.map_err(std::io::Error::other)
             .flatten()
             .map_err(|error| StartError::cannot("read what the last run has left", error))

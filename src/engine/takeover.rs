@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::manifest::{self, Manifest, OutputRecord, SourceRecord, canonical};
+use super::manifest::{self, Manifest, OutputRecord, SectionRecord, canonical};
 use super::state_folder::StateFolder;
 use crate::buffer::Layout;
 use crate::disk::{self, Access, Disk, File};
@@ -73,8 +73,8 @@ impl Takeover {
         self.earlier.iter().flatten()
     }
 
-    pub fn earlier_sources(&self) -> Vec<&SourceRecord> {
-        self.manifests().flat_map(|manifest| &manifest.sources).collect()
+    pub fn earlier_sections(&self) -> Vec<&SectionRecord> {
+        self.manifests().flat_map(|manifest| &manifest.sections).collect()
     }
 
     pub fn earlier_layouts(&self) -> impl Iterator<Item = &Layout> {
@@ -108,7 +108,7 @@ impl Takeover {
     }
 
     /// Comes before the buffers are opened. The last layout of each output is the one that new chunks go to. Blocks.
-    pub fn begin(&self, outputs: &[OutputRecord], sources: &[SourceRecord], handover: &Handover) -> io::Result<Plan> {
+    pub fn begin(&self, outputs: &[OutputRecord], sections: &[SectionRecord], handover: &Handover) -> io::Result<Plan> {
         self.earlier.as_ref().map_err(|error| io::Error::new(error.kind(), error.to_string()))?;
         let mut folders = self.folders();
         folders.retain(|folder| self.is_free(folder, handover));
@@ -134,7 +134,7 @@ impl Takeover {
         let mut used = layouts.concat();
 
         let mut manifest = Manifest::at(self.home.clone());
-        manifest.sources = sources.into();
+        manifest.sections = sections.into();
         manifest.folders = folders.iter().filter(|folder| self.holds_anything(folder)).cloned().collect();
         let mut former = Vec::new();
         for (own, pair) in layouts.iter().zip(&pairs) {
@@ -246,7 +246,7 @@ impl Takeover {
             Ok(0) => {}
             Ok(events) => {
                 metrics::count(Count::SetAside, events);
-                tracing::warn!(%folder, %moved_to, events, "chunks of an output that is gone are set aside as dead letters; `tailfwd buffer replay` can send them");
+                tracing::warn!(%folder, %moved_to, events, "chunks of an output that is gone are set aside as dead letters; `tailfwd buffer replay --output` can send them");
             }
             Err(error) => tracing::warn!(%folder, %error, "chunks of an output that is gone stay where they are"),
         }

@@ -44,6 +44,8 @@ struct State {
     forgiving: Option<Receipt>,
     /// End as this ticket does.
     joined: Vec<Receipt>,
+    /// For a watcher's ticket, the buffers that `hurry` has save their events. `None` once it was called.
+    savers: Option<Vec<Waker>>,
 }
 
 /// Who holds a ticket's claim.
@@ -73,6 +75,7 @@ impl Receipt {
             waker: None,
             forgiving: None,
             joined: Vec::new(),
+            savers: Some(Vec::new()),
         });
         let ticket = Arc::new(Ticket { guarantee, state });
         (Self { ticket: Arc::clone(&ticket), settled: false }, Claim(ticket))
@@ -140,6 +143,13 @@ impl Receipt {
             || state.joined.iter().chain(&state.forgiving).any(Self::has_waiting_sender)
     }
 
+    /// The plugins that wait for this batch to be safe.
+    pub(crate) fn watchers(&self) -> Vec<Watcher> {
+        let state = self.ticket.state.lock();
+        let own = (state.claimant == Claimant::Watcher).then(|| Watcher(Arc::clone(&self.ticket)));
+        state.joined.iter().chain(&state.forgiving).flat_map(Self::watchers).chain(own).collect()
+    }
+
     /// Says that this part of the batch is safe.
     pub fn settle(mut self) {
         self.settled = true;
@@ -164,6 +174,19 @@ impl Drop for Receipt {
     }
 }
 
+/// A plugin that waits for a batch, as the buffer that has the batch sees it.
+pub(crate) struct Watcher(Arc<Ticket>);
+
+impl Watcher {
+    /// Wakes `saver` once the plugin calls `hurry`, or now if it has.
+    pub(crate) fn on_hurry(self, saver: Waker) {
+        if let Some(savers) = &mut self.0.state.lock().savers {
+            return savers.push(saver);
+        }
+        saver.wake();
+    }
+}
+
 /// The source's side of a receipt.
 #[derive(Debug)]
 pub struct Claim(Arc<Ticket>);
@@ -175,8 +198,10 @@ impl Drop for Claim {
 }
 
 impl Claim {
-    pub(crate) fn guarantee(&self) -> Guarantee {
-        self.0.guarantee
+    /// For a watcher that cannot wait for the next flush.
+    pub(crate) fn hurry(&self) {
+        let savers = self.0.state.lock().savers.take();
+        savers.into_iter().flatten().for_each(Waker::wake);
     }
 
     /// `None` until every part of the receipt has been settled or dropped.

@@ -70,14 +70,16 @@ impl State {
         self.receipts.first_key_value().is_some_and(|(&first, _)| first <= self.last_awaited)
     }
 
-    /// A sender cannot wait for the flush of tailed lines, and only a crash in that very time would need it to.
+    /// A sender cannot wait for the flush of tailed lines, so their buffers are told to save them.
     fn are_releases_safe(&mut self, before: Ticket, waker: &Waker) -> bool {
         while self.releases.first_key_value().is_some_and(|(_, claim)| claim.outcome().is_some()) {
             self.releases.pop_first();
         }
-        let is_hurried = self.has_waiting_sender();
         let mut claims = self.releases.range(..before).map(|(_, claim)| claim);
-        claims.all(|claim| (is_hurried && claim.guarantee() == Guarantee::Durable) || claim.poll(waker).is_ready())
+        if self.has_waiting_sender() {
+            claims.clone().for_each(Claim::hurry);
+        }
+        claims.all(|claim| claim.poll(waker).is_ready())
     }
 }
 

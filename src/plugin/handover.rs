@@ -6,6 +6,7 @@
 use std::any::{Any, TypeId};
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
 
@@ -15,6 +16,8 @@ type Values = HashMap<(TypeId, String), Arc<dyn Any + Send + Sync>>;
 pub struct Handover {
     own: Mutex<Values>,
     inherited: Mutex<Values>,
+    /// Set while the pipeline is built, by a source that was handed no positions and reads its input from the start.
+    pub starts_over: Arc<AtomicBool>,
 }
 
 impl Handover {
@@ -22,7 +25,7 @@ impl Handover {
     pub fn successor(&self) -> Self {
         let mut inherited = self.inherited.lock().clone();
         inherited.extend(self.own.lock().clone());
-        Self { own: Mutex::default(), inherited: Mutex::new(inherited) }
+        Self { inherited: Mutex::new(inherited), ..Self::default() }
     }
 
     /// The value of this type and key, which is usually a section's identity. It is made if there is none yet.

@@ -220,6 +220,14 @@ impl StoredState {
         Self::new(&self.environment, self.path.with_added_extension(name))
     }
 
+    /// This file, and those of other plugins that have the same extension.
+    pub(crate) fn of_all_plugins(&self) -> Vec<Self> {
+        let folder = disk::folder_of(&self.path);
+        let paths = self.environment.disk.list(folder).unwrap_or_default().into_iter().map(|name| folder.join(name));
+        let others = paths.filter(|path| *path != self.path && path.extension() == self.path.extension());
+        others.map(|path| Self::new(&self.environment, path)).chain([self.clone()]).collect()
+    }
+
     /// `None` if nothing was ever saved.
     pub fn load(&self) -> io::Result<Option<Vec<u8>>> {
         match self.environment.disk.read(&self.path) {

@@ -74,6 +74,20 @@ fn a_record_of_concat_that_a_stop_cuts_arrives_whole_or_is_a_dead_letter_once_it
 }
 
 #[test]
+fn a_saved_draft_is_not_joined_to_a_log_that_is_read_again() {
+    let sink = Sink::start();
+    let source = tail("format none").replace("pos_file in.pos", "");
+    let mut agent = Agent::new(&[&source, CONCAT, &forward("**", sink.port, "")].concat());
+    agent.write("in.log", "whole.\ncut\n");
+    for _ in 0..2 {
+        agent.start();
+        agent.wait_for_events("in", 2);
+        assert_eq!(agent.stop(), Some(0));
+    }
+    assert_eq!(sink.messages(), ["cut", "whole.", "whole."]);
+}
+
+#[test]
 fn an_open_window_is_counted_once() {
     let sink = Sink::start();
     let aggregate = "<match app>\n@type aggregate\ntag sums\ninterval 1d\n</match>\n";
@@ -88,12 +102,9 @@ fn an_open_window_is_counted_once() {
     assert_eq!(sink.events().iter().filter_map(|event| event.record["count"].as_u64()).sum::<u64>(), 105);
 }
 
-#[test]
-fn what_a_script_holds_in_its_state_arrives() {
-    let sink = Sink::start();
-    let mut agent = Agent::new(
-        &[&tail("format none"), "<filter app>\n@type pairs\n</filter>\n", &forward("**", sink.port, "")].concat(),
-    );
+/// Its filter `pairs` holds a message until the next one comes.
+fn with_pairs(config: &str) -> Agent {
+    let agent = Agent::new(config);
     agent.write(
         "plugin/filter_pairs.lua",
         "function filter(tag, time, record)
@@ -102,9 +113,38 @@ fn what_a_script_holds_in_its_state_arrives() {
            if first then return { message = first .. '+' .. record.message } end
          end",
     );
+    agent
+}
+
+const PAIRS: &str = "<filter app>\n@type pairs\n</filter>\n";
+
+#[test]
+fn what_tailed_lines_have_released_is_safe_before_a_sender_is_answered() {
+    let (port, sink) = (free_port(), Sink::start());
+    let output = forward("**", sink.port, "").replace("0.05", "1h");
+    let mut agent = with_pairs(&[&tail("format none"), &relay(port), PAIRS, &output].concat());
+    agent.write("in.log", "");
+    agent.start();
+    send(port, "a");
+    agent.append("in.log", "b\n");
+    agent.wait_for_events("in", 1);
+    send(port, "c");
+    agent.kill();
+    agent.start();
+    agent.signal(Signal::USR1);
+    sink.wait_for(1);
+    assert_eq!(sink.messages()[0], "a+b");
+}
+
+#[test]
+fn what_a_script_holds_in_its_state_arrives_also_after_an_edit_of_its_pattern() {
+    let sink = Sink::start();
+    let config = [&tail("format none"), PAIRS, &forward("**", sink.port, "")].concat();
+    let mut agent = with_pairs(&config);
     agent.write("in.log", "a\n");
     agent.start();
     kill_once_the_position_is_at_the_end(&mut agent);
+    agent.configure(&config.replace("<filter app>", "<filter app other>"));
     agent.append("in.log", "b\n");
     agent.start();
     sink.wait_for(1);

@@ -70,6 +70,16 @@ impl Ledger {
         self.by_save_due.iter().take_while(|(due, _)| is_urgent || *due <= now).map(|&(_, serial)| serial).collect()
     }
 
+    /// Brings forward the saving of every chunk for which a source waits.
+    pub fn save_now(&mut self, now: Instant) {
+        let later = self.by_save_due.iter().rev().take_while(|(due, _)| *due > now);
+        for serial in Vec::from_iter(later.map(|&(_, serial)| serial)) {
+            if !self.chunks[&serial].receipts.is_empty() {
+                self.edit(serial, |chunk| chunk.save_due = Some(now));
+            }
+        }
+    }
+
     pub fn unsaved_chunks(&self) -> Vec<Serial> {
         self.chunks.iter().filter(|(_, chunk)| chunk.save_due.is_some()).map(|(&serial, _)| serial).collect()
     }

@@ -63,10 +63,12 @@ impl Plugin for Params {
             unfinished,
             streams: HashMap::new(),
             held_bytes: 0,
+            has_stale_drafts: false,
             identity: Vec::new(),
             printed: Vec::new(),
         };
-        let shared = Shared { concat: Arc::new(Mutex::new(concat)), checkpoint };
+        let starts_over = setup.host.handover().starts_over.clone();
+        let shared = Shared { concat: Arc::new(Mutex::new(concat)), checkpoint, starts_over };
         if setup.host.environment().purpose == Purpose::Run {
             setup.host.add_service(Arc::new(shared.clone()));
         }
@@ -84,6 +86,8 @@ struct Concat {
     streams: HashMap<Arc<[u8]>, Stream>,
     /// The sum of the streams' `size`.
     held_bytes: usize,
+    /// The next tailed lines may not be those that follow the restored drafts.
+    has_stale_drafts: bool,
     identity: Vec<u8>,
     /// The text of a value that is no string.
     printed: Vec<u8>,
@@ -132,6 +136,9 @@ impl Filter for Concat {
     fn filter(&mut self, tag: &Tag, entries: &Entries, out: &mut Filtered) {
         if matches!(tag.strip_prefix("fluent."), Some("trace" | "debug" | "info" | "warn" | "error" | "fatal")) {
             return entries.iter().for_each(|event| out.entries.push_event(event));
+        }
+        if std::mem::take(&mut self.has_stale_drafts) {
+            self.give_up(|stream| stream.guarantee == Guarantee::Durable, None, out);
         }
         let (now, guarantee) = (Instant::now(), out.receipt.guarantee());
         let (mut touched, mut finished, mut changes_saved) = (Vec::new(), Vec::new(), false);

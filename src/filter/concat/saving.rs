@@ -1,6 +1,7 @@
 //! Keeps the drafts of `concat` in the state folder, and takes them up again at the next start.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -31,6 +32,7 @@ struct StoredStream {
 pub struct Shared {
     pub(super) concat: Arc<Mutex<Concat>>,
     pub checkpoint: Arc<Checkpoint>,
+    pub starts_over: Arc<AtomicBool>,
 }
 
 impl Filter for Shared {
@@ -56,6 +58,7 @@ impl Service for Shared {
     async fn start(&self) {
         let streams = self.checkpoint.resume(self.concat.clone(), restore).unwrap_or_default();
         let mut concat = self.concat.lock();
+        concat.has_stale_drafts = self.starts_over.load(Ordering::Relaxed);
         concat.held_bytes = streams.iter().map(|stream| stream.size).sum();
         concat.streams.extend(streams.into_iter().map(|stream| (stream.identity.clone(), stream)));
     }

@@ -1,6 +1,7 @@
 //! The parameters of `tail`, and their checks.
 
 use std::path::PathBuf;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -18,7 +19,7 @@ use super::throttle::{GroupParams, Groups};
 use crate::config::{self, Seconds, Section, Size};
 use crate::disk::Modes;
 use crate::event::Tag;
-use crate::plugin::{Input, Parser, Plugin, Purpose, Reading, Setup};
+use crate::plugin::{Input, Parser, Plugin, Purpose, Reading, Setup, StoredState};
 use crate::ruby::Encoding;
 use crate::ruby::Zone;
 
@@ -124,6 +125,8 @@ pub struct Settings {
     pub pos_file: Option<PathBuf>,
     /// In the state folder. It is the `pos_file` of a source that names none.
     pub default_pos_file: PathBuf,
+    /// The absolute path of the pos file that the source has saved last.
+    pub last_pos_file: StoredState,
     pub modes: Modes,
     pub read_from_head: bool,
     /// Each file ends where it first seems to, and one that is compressed is read too.
@@ -188,6 +191,7 @@ impl Params {
             path_key: self.path_key,
             pos_file: self.pos_file.or_else(|| (!starts_over).then(|| default_pos_file.clone())),
             default_pos_file,
+            last_pos_file: setup.stored_state("pos_path"),
             modes: environment.modes,
             read_from_head: self.read_from_head || environment.purpose == Purpose::Once,
             is_once: environment.purpose == Purpose::Once,
@@ -213,7 +217,11 @@ impl Params {
             dead_letters: setup.dead_letters(),
         };
         let context = Context::new(Arc::clone(&environment.disk), settings, descriptors);
-        let last_positions = setup.host.handover().share(setup.host.identity(), Arc::default);
+        let handover = setup.host.handover();
+        let last_positions = handover.share(setup.host.identity(), || {
+            handover.starts_over.fetch_or(context.settings.pos_file.is_none(), Ordering::Relaxed);
+            Arc::default()
+        });
         Ok(Tailer::new(context, outlet, paths, groups, last_positions))
     }
 

@@ -1,6 +1,6 @@
 //! Which files a source follows: its patterns, with their time directives and Ruby's globs.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::io::{self, ErrorKind};
 use std::ops::RangeInclusive;
@@ -11,7 +11,7 @@ use glob::{MatchOptions, Pattern};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::siblings::original_of_first;
+use super::siblings::{original_of_first, uncompressed_name};
 use crate::disk::{self, Disk, Kind};
 use crate::event::EventTime;
 use crate::metrics::warn_throttled;
@@ -306,6 +306,28 @@ impl Selection {
 
     pub fn scan(&self, disk: &dyn Disk) -> Scan {
         self.scan_below(Path::new(""), disk)
+    }
+
+    /// What a scan would have found before it was compressed, if that changed after `since`. A pattern that matches the
+    /// compressed name too does not show that the file was a log.
+    pub fn scan_compressed(&self, disk: &dyn Disk, since: SystemTime) -> Vec<PathBuf> {
+        let mut walk = Walk { disk, scan: Scan::default(), noted: HashSet::new(), listing: None };
+        for (_, folder) in self.included.iter().filter_map(|glob| glob.parts.split_last()) {
+            walk.descend(PathBuf::new(), folder);
+        }
+        let mut logs = Vec::new();
+        for folder in BTreeSet::from_iter(walk.scan.paths) {
+            for name in
+                disk.list(if folder.as_os_str().is_empty() { Path::new(".") } else { &folder }).unwrap_or_default()
+            {
+                let Some(log) = uncompressed_name(&name).map(|name| folder.join(name)) else { continue };
+                let path = folder.join(&name);
+                let is_recent = disk.stat(&path).is_ok_and(|stat| stat.modified > since);
+                logs.extend((is_recent && self.includes(&log) && !self.includes(&path)).then_some(log));
+            }
+        }
+        logs.sort_unstable();
+        logs
     }
 
     /// What a scan would find at and below one path.

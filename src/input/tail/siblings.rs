@@ -84,6 +84,10 @@ fn without_compression(name: &[u8]) -> Option<&[u8]> {
     COMPRESSED.iter().find_map(|ending| name.strip_suffix(ending.as_bytes()))
 }
 
+pub fn uncompressed_name(name: &OsStr) -> Option<&OsStr> {
+    without_compression(name.as_bytes()).map(OsStr::from_bytes)
+}
+
 /// Whether `other` is `path`, or its compressed form by name.
 pub fn is_named_after(other: &Path, path: &Path) -> bool {
     without_compression(name_of(other)).unwrap_or(name_of(other)) == name_of(path)

@@ -75,9 +75,12 @@ impl AckPolicy {
             Stored { version: VERSION, acknowledging } => Ok(acknowledging),
             Stored { version, .. } => Err(io::Error::other(format!("its version, {version}, is unknown"))),
         };
-        match self.state.load().and_then(|bytes| bytes.map(parse).transpose()) {
-            Ok(acknowledging) => *self.acknowledging.lock() = acknowledging.unwrap_or_default(),
-            Err(error) => tracing::warn!("cannot read the note of which servers acknowledge chunks: {error}"),
+        // An edit can give an output another name, and its servers stay what they were.
+        for file in self.state.of_all_plugins() {
+            match file.load().and_then(|bytes| bytes.map(parse).transpose()) {
+                Ok(acknowledging) => self.acknowledging.lock().extend(acknowledging.into_iter().flatten()),
+                Err(error) => tracing::warn!("cannot read the note of which servers acknowledge chunks: {error}"),
+            }
         }
     }
 
@@ -158,6 +161,14 @@ mod tests {
         let policy = AckPolicy::new(required, Setup { section: &section, host: rig }.stored_state("acks"));
         policy.load();
         policy
+    }
+
+    #[test]
+    fn what_one_output_has_learned_of_a_server_holds_for_the_next() {
+        let rig = Rig::new();
+        let earlier = StoredState::new(&rig.environment, rig.environment.state_path("renamed", "acks"));
+        AckPolicy::new(None, earlier).judge("a:1", Answer::Ack).unwrap();
+        assert_eq!(started(&rig, None).proof("a:1", Instant::now()), Proof::Ack);
     }
 
     #[test]

@@ -13,7 +13,7 @@ use super::model::Model;
 use super::sender::{Peer, Sender};
 use crate::buffer::{Chunks, Intake, Layout, Settings, Storage, Style};
 use crate::config::{self, Section};
-use crate::engine::parts::{Names, OutputRecord, SourceIdentities, StateFolder, Takeover, output_keys};
+use crate::engine::parts::{Identities, Names, OutputRecord, StateFolder, Takeover, output_keys, source_keys};
 use crate::engine::system::System;
 use crate::event::{Batch, Guarantee};
 use crate::input::tail::{self, Descriptors, Tailer};
@@ -50,9 +50,10 @@ impl Agent {
         };
         layouts.push(own.clone());
         let acks = StoredState::new(environment, environment.state_path(&names.identity, "acks"));
-        let mut sources = SourceIdentities::new([source].into_iter(), &takeover.earlier_sources());
+        let mut sources = Identities::new(vec![source_keys(source)], &takeover.earlier_sections());
         let identity = sources.next("source");
-        takeover.plugin_files.lock().extend([acks.path().into(), environment.state_path(&identity, "pos")]);
+        let of_source = ["pos", "pos_path"].map(|name| environment.state_path(&identity, name));
+        takeover.plugin_files.lock().extend(of_source.into_iter().chain([acks.path().into()]));
 
         let record = OutputRecord { identity: names.identity.clone(), keys: output_keys(output, &names), layouts };
         let plan = takeover.begin(std::slice::from_ref(&record), &sources.records, &handover);

@@ -8,7 +8,6 @@ use super::pick;
 pub enum Edit {
     /// Adds, removes or renames the pos file of a source before ours, which moves the state folder.
     FirstSource,
-    /// Only at a reload, which hands the positions over.
     PosFile,
     Glob,
     Buffer,

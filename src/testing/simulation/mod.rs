@@ -165,8 +165,12 @@ impl<'a> World<'a> {
             31 | 32 if !exists => Action::MoveIn { log },
             32 | 33 if self.machine.model.lock().has_all_of(log) => Action::Remove { log },
             34 | 35 if self.has_edits && self.machine.is_manifest_saved => match pick(rng, &EDITS) {
-                // With another pos file, only the memory has the positions until that is saved.
-                Edit::PosFile if self.agent.is_none() || !self.is_disk_sound() || self.is_crash_due => Action::Reload,
+                // The name of the old pos file is known only where it could be saved.
+                Edit::PosFile
+                    if self.has_bad_disk && (self.agent.is_none() || !self.is_disk_sound() || self.is_crash_due) =>
+                {
+                    Action::Reload
+                }
                 edit => Action::Edit(edit),
             },
             36 => Action::Reload,

@@ -34,7 +34,7 @@ pub enum Start {
     HeadUnlessCopy,
     /// The same, for a name that a notification has just brought. Its large folder is not searched for rotated files.
     Notified,
-    /// At the head of a file whose period is over.
+    /// At the head of a file that gets no more lines: its period is over, or it was compressed.
     ElapsedPeriod,
     End,
 }

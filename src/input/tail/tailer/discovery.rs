@@ -14,6 +14,8 @@ use crate::input::tail::stream::Stream;
 
 /// For each remembered file, on top of a second between two looks at them all.
 const REVIEW_PAUSE: Duration = Duration::from_millis(2);
+/// How much older than the pos file a log may be that a crash has kept out of it.
+const UNSAVED: Duration = Duration::from_secs(60);
 
 impl Tailer {
     /// Scans if there is a reason to, which a look at the folders' times shows at little cost.
@@ -119,6 +121,24 @@ impl Tailer {
         }
         self.context.has_moved |= is_complete && self.history.note_search(now);
         folders
+    }
+
+    /// The logs that were compressed after the pos file was written, each with the time from which its lines are new.
+    pub(super) fn compressed_since(&self, written: SystemTime) -> Vec<(PathBuf, SystemTime)> {
+        let Context { disk, now, settings, .. } = &self.context;
+        let since = written - UNSAVED;
+        let elapsed = self.history.elapsed_periods(*now);
+        let selections = elapsed.iter().chain([&self.selection]).filter(|_| !settings.is_once);
+        let logs = selections.flat_map(|selection| selection.scan_compressed(&**disk, since));
+        let logs = logs.filter(|log| !self.selection.excludes(log));
+        logs.filter_map(|log| self.history.since(&log).map(|first_run| (log, first_run.max(since)))).collect()
+    }
+
+    pub(super) fn take_up_compressed(&mut self, path: PathBuf, since: SystemTime) {
+        if !self.context.followed.contains_key(&path) && !self.dormant.contains_key(&path) {
+            let lineage = Lineage::new(path, &[], Some(since), &mut self.context);
+            self.admit(lineage, Start::ElapsedPeriod);
+        }
     }
 
     /// For a path that has no stream.

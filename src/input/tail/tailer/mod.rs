@@ -61,6 +61,8 @@ pub struct Tailer {
     watcher: Option<Box<dyn Watcher>>,
     pos_file: Option<PosFile>,
     last_positions: Arc<LastPositions>,
+    /// Whether `last_pos_file` names this pos file.
+    is_pos_file_noted: bool,
     history: History,
     slots: BTreeMap<StreamId, Slot>,
     /// The logs that have nothing to read, and whose rotated files are remembered.
@@ -103,6 +105,7 @@ impl Tailer {
             watcher: None,
             pos_file: None,
             last_positions,
+            is_pos_file_noted: false,
             history: History::default(),
             slots: BTreeMap::new(),
             dormant: BTreeMap::new(),

@@ -1,5 +1,8 @@
 //! Takes up the positions of an earlier run, and saves them for the next.
 
+use std::ffi::OsString;
+use std::io;
+use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::task::Waker;
@@ -43,12 +46,45 @@ impl Tailer {
         }
     }
 
-    /// Adds what the source had before a reload, or before it was given a `pos_file`.
+    /// The pos file that the source had in its last run, if that was another.
+    fn former_pos_file(&self) -> Option<PathBuf> {
+        let settings = &self.context.settings;
+        let own = std::path::absolute(settings.pos_file.as_ref().filter(|_| !settings.is_once)?).ok()?;
+        let noted = settings.last_pos_file.load().ok()??;
+        let former =
+            if noted.is_empty() { settings.default_pos_file.clone() } else { OsString::from_vec(noted).into() };
+        Some(former).filter(|former| *former != own)
+    }
+
+    /// Follows a save that no power cut takes back. The note has no bytes for the pos file in the state folder, which
+    /// moves with that.
+    fn note_pos_file(&mut self) -> io::Result<()> {
+        let Context { disk, settings, .. } = &self.context;
+        let path = settings.own_pos_file().map(std::path::absolute).transpose()?.unwrap_or_default();
+        let path = path.into_os_string().into_vec();
+        if settings.last_pos_file.load()?.as_ref() != Some(&path) {
+            settings.last_pos_file.save(&path)?;
+        }
+        if settings.own_pos_file().is_some() {
+            // If it stays, nothing leads to it.
+            let _ = disk.remove(&settings.default_pos_file);
+        }
+        self.is_pos_file_noted = true;
+        Ok(())
+    }
+
+    /// Adds what the source had before a reload, or before its `pos_file` was added, renamed or removed.
     fn with_inherited(&self, mut saved: Saved) -> Saved {
         let Context { disk, settings, .. } = &self.context;
         let default = &settings.default_pos_file;
-        let in_default = || Some((None, disk.read(default).ok().filter(|_| settings.own_pos_file().is_some())?));
-        let Some((pos_file, contents)) = self.last_positions.0.lock().take().or_else(in_default) else { return saved };
+        let stored = || {
+            let path = self.former_pos_file()?;
+            let contents = disk.read(&path).inspect_err(|error| {
+                tracing::warn!("cannot take the positions from the former pos_file {}: {error}", path.display());
+            });
+            Some((None, contents.ok()?))
+        };
+        let Some((pos_file, contents)) = self.last_positions.0.lock().take().or_else(stored) else { return saved };
         let inherited = pos_file::parse(&contents, default, true);
         if pos_file.is_some() && pos_file == settings.pos_file {
             return Saved { written: saved.written, ..inherited };
@@ -93,10 +129,13 @@ impl Tailer {
         // Where a pos file names no patterns, one that had matched nothing is told only by the times of its files.
         let written = saved.written.filter(|_| saved.patterns.is_empty());
         let is_new = |path: &Path, since| disk.stat(path).is_ok_and(|s| s.created.unwrap_or(s.modified) > since);
+        let compressed = saved.written.map(|written| self.compressed_since(written)).unwrap_or_default();
         self.scan(|path, has_run| match has_run || from_head || written.is_some_and(|since| is_new(path, since)) {
             true => Start::Head,
             false => Start::End,
         });
+        // After the scan, so that the generations of other logs are claimed.
+        compressed.into_iter().for_each(|(path, since)| self.take_up_compressed(path, since));
         let is_first_run = self.history.begin(&self.paths, now) || saved.patterns.is_empty();
         if is_first_run && !self.context.settings.is_once {
             for Slot { stream, .. } in self.slots.values_mut().filter(|slot| slot.stream.is_checked) {
@@ -111,10 +150,7 @@ impl Tailer {
             self.context.parked.clear();
         }
         let is_saved = self.save(true);
-        let Context { settings, .. } = &self.context;
-        if is_saved && settings.own_pos_file().is_some() {
-            let _ = disk.remove(&settings.default_pos_file);
-        } else if let Some(file) = self.pos_file.as_ref().filter(|_| is_first_run && !is_saved) {
+        if let Some(file) = self.pos_file.as_ref().filter(|_| is_first_run && !is_saved) {
             let _ = file.mark_as_used();
         }
         Ok(())
@@ -174,6 +210,11 @@ impl Tailer {
             *has_moved = true;
         }
         self.save_at = now.uptime + SECOND + Duration::from_micros(50) * count;
-        !*has_moved
+        let is_saved = !*has_moved;
+        if is_saved && for_good && !self.is_pos_file_noted && !settings.is_once {
+            // The manifest is in the same folder, and its warning covers this.
+            let _ = self.note_pos_file();
+        }
+        is_saved
     }
 }

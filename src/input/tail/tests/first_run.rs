@@ -109,6 +109,27 @@ fn the_file_of_an_elapsed_period_is_read_after_it_was_compressed() {
 }
 
 #[test]
+fn a_log_that_is_made_and_compressed_during_a_stop_is_read_once() {
+    for (path, log) in
+        [("/log/*.log", "/log/b.log"), ("/log/%Y.log", "/log/2025.log"), ("/log/%H/*.log", "/log/16/b.log")]
+    {
+        let mut agent = Agent::new(&format!("path {path}\npath_timezone UTC"));
+        agent.write("/log/old.log", "old\n").compress("/log/old.log").start().stop();
+        agent.write(log, "line\n").compress(log).disk.advance(Duration::from_secs(9000));
+        agent.start().expect(&["line"]).stop().start().expect(&[]);
+        if !path.contains("%H") {
+            agent.append(log, "again\n").expect(&["again"]);
+        }
+    }
+}
+
+#[test]
+fn an_archive_that_a_pattern_matches_is_no_log() {
+    let mut agent = Agent::after("path /log/*", "old\n");
+    agent.stop().write("/log/dump.sql", "secret\n").compress("/log/dump.sql").start().expect(&[]);
+}
+
+#[test]
 fn without_a_pos_file_positions_are_in_the_state_folder_unless_the_head_is_asked_for() {
     for (params, expected) in [(GLOB, &["new"][..]), (ALL_LOGS, &["old", "new"])] {
         let mut agent = Agent::new(params);
@@ -120,12 +141,19 @@ fn without_a_pos_file_positions_are_in_the_state_folder_unless_the_head_is_asked
 }
 
 #[test]
-fn positions_move_from_the_state_folder_to_a_new_pos_file() {
-    let mut agent = Agent::new(GLOB);
-    let with_pos_file = agent.section.clone();
-    agent.section = agent.section.replace(&format!("pos_file {POS_FILE}"), "");
-    agent.write(LOG, "old\n").start().stop().append(LOG, "new\n").section = with_pos_file;
-    assert_eq!(agent.start().expect(&["new"]).disk.files(), [LOG, POS_FILE].map(Path::new));
+fn positions_follow_a_source_whose_pos_file_is_renamed_removed_or_added() {
+    let mut agent = Agent::after(GLOB, "old\n");
+    let section = agent.section.clone();
+    for line in ["pos_file /state/other", "", "pos_file /state/third", ""] {
+        agent.stop().append(LOG, "new\n").section = section.replace(&format!("pos_file {POS_FILE}"), line);
+        agent.start().expect(&["new"]);
+    }
+}
+
+#[test]
+fn a_pos_file_that_is_deleted_takes_its_positions_along() {
+    let mut agent = Agent::after(ONE_LOG, "old\n");
+    agent.stop().remove(POS_FILE).start().expect(&["old"]);
 }
 
 #[test]

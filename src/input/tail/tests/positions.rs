@@ -208,7 +208,7 @@ fn the_pos_file_is_updated_in_place_where_it_cannot_be_replaced() {
     agent.disk.set_capacity(None);
     agent.set_broken("/state/pos.new", Some(ErrorKind::PermissionDenied)).append(LOG, "two\n");
     assert_eq!(agent.expect(&["two"]).saved(), [at(12)]);
-    assert_eq!(agent.disk.files(), [LOG, POS_FILE].map(Path::new));
+    assert!(!agent.exists("/state/pos.new"));
 }
 
 #[test]

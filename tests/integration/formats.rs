@@ -102,6 +102,34 @@ fn a_scripts_state_opens() {
     );
 }
 
+#[test]
+fn positions_chunks_dead_letters_and_state_from_before_the_manifest_open_together() {
+    let (mut agent, sink) = sample("no-manifest");
+    agent.append("log/app.log", "3\n");
+    agent.start();
+    wait_until("the new line has arrived", || {
+        agent.signal(Signal::USR1);
+        sink.events().len() >= 3
+    });
+    assert_eq!((agent.stop(), sink.messages()), (Some(0), ["1/1", "2/3", "3/4"].map(String::from).into()));
+    assert!(agent.command(&["buffer", "cat"]).1.contains("rejected/2"));
+}
+
+#[test]
+fn what_plugins_held_opens_and_the_manifest_leads_to_it_after_an_edit() {
+    let (mut agent, sink) = sample("held");
+    let config = String::from_utf8(agent.read("agent.conf")).unwrap();
+    agent.configure(&config.replace("<filter app>", "<filter app other>").replace("hits.pos", "renamed.pos"));
+    agent.append("log/app.log", "{\"message\":\"3\",\"part\":\"no\"}\n");
+    agent.append("log/hits.log", "d\n");
+    agent.start();
+    assert_eq!(agent.stop(), Some(0));
+    let (events, text) = (sink.events(), |record: &Value| record["message"].as_str().map(String::from));
+    assert_eq!(Vec::from_iter(events.iter().filter_map(|event| text(&event.record))), ["1", "2+3"]);
+    assert_eq!(events.iter().filter_map(|event| event.record["count"].as_u64()).sum::<u64>(), 4);
+    assert!(agent.command(&["buffer", "cat"]).1.contains("not json"));
+}
+
 fn field<'a>(map: &'a mut Value, name: &str) -> &'a mut Value {
     let Value::Map(fields) = map else { panic!("{name} is not in a map") };
     &mut fields.iter_mut().find(|(key, _)| key.as_str() == Some(name)).unwrap().1

@@ -21,6 +21,11 @@ pub fn restore(set: &str, port: u16) -> Agent {
     for name in files_in(agent.dir()).iter().filter(|name| name.ends_with(".pos")) {
         agent.write(name, moved_positions(&text(name), agent.dir()));
     }
+    for name in
+        files_in(agent.dir()).iter().filter(|name| name.ends_with(".pos_path") || name.ends_with("manifest.json"))
+    {
+        agent.write(name, text(name).replace(MADE_IN, agent.dir().to_str().unwrap()));
+    }
     agent
 }
 

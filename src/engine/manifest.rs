@@ -25,7 +25,7 @@ pub struct Manifest {
     pub version: u32,
     /// The folder that this file was written to.
     pub home: PathBuf,
-    /// In a link, the state folder. Otherwise, earlier state folders that still hold something.
+    /// In a link, the state folder. Otherwise, earlier state folders that may still hold something.
     pub folders: Vec<PathBuf>,
     pub is_link: bool,
     pub outputs: Vec<OutputRecord>,
@@ -71,6 +71,21 @@ impl Manifest {
             tracing::warn!(file = %path.display(), "the manifest is damaged; only this configuration's buffers are read");
         }
         Ok(manifest)
+    }
+
+    /// The earlier state folders whose own manifest a crash has kept from becoming a link to this one.
+    pub fn unlinked(&self, disk: &dyn Disk) -> io::Result<Vec<PathBuf>> {
+        let modified = |folder: &Path| disk.stat(&folder.join(FILE)).map(|stat| stat.modified);
+        let mut unlinked = Vec::new();
+        for folder in &self.folders {
+            // A newer one is another agent's.
+            if Self::read(disk, folder)?.is_some_and(|other| !other.is_link)
+                && modified(&self.home).ok().is_none_or(|own| modified(folder).is_ok_and(|other| other <= own))
+            {
+                unlinked.push(folder.clone());
+            }
+        }
+        Ok(unlinked)
     }
 
     /// The manifests in `folders` and wherever their links lead, without the links.

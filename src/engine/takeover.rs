@@ -135,7 +135,13 @@ impl Takeover {
 
         let mut manifest = Manifest::at(self.home.clone());
         manifest.sections = sections.into();
-        manifest.folders = folders.iter().filter(|folder| self.holds_anything(folder)).cloned().collect();
+        let mut homes = Vec::from_iter(earlier.iter().map(|manifest| manifest.home.clone()));
+        for manifest in &earlier {
+            homes.extend(manifest.unlinked(self.disk())?);
+        }
+        let is_kept =
+            |folder: &&PathBuf| **folder != self.home && (homes.contains(folder) || self.holds_anything(folder));
+        manifest.folders = folders.iter().filter(is_kept).cloned().collect();
         let mut former = Vec::new();
         for (own, pair) in layouts.iter().zip(&pairs) {
             let mut others = pair.map_or(Vec::new(), |old| records[old].layouts.clone());
@@ -163,7 +169,7 @@ impl Takeover {
         }
 
         let alternatives = self.state.alternatives.iter().map(|folder| canonical(self.disk(), folder));
-        let linked = distinct(alternatives.chain(earlier.iter().map(|manifest| manifest.home.clone())));
+        let linked = distinct(alternatives.chain(homes));
         let linked = linked.into_iter().filter(|folder| *folder != self.home && folders.contains(folder));
         let links = linked.map(|folder| Manifest::link(folder, self.home.clone()));
         *self.unsaved.lock() = std::iter::once(manifest.clone()).chain(links).collect();
@@ -175,7 +181,7 @@ impl Takeover {
 
     fn holds_anything(&self, earlier: &Path) -> bool {
         let has_files = |part: &&str| self.disk().list(&earlier.join(part)).is_ok_and(|names| !names.is_empty());
-        earlier != self.home && ["aside", "rejected", "plugins"].iter().any(has_files)
+        ["aside", "rejected", "plugins"].iter().any(has_files)
     }
 
     /// Saves the manifest, and then the links to it. Returns whether a later try may save more. Blocks.
@@ -201,21 +207,32 @@ impl Takeover {
 
     /// Brings what plugins have stored from earlier state folders to this one.
     fn fetch_plugin_files(&self, folders: &[PathBuf]) -> io::Result<()> {
-        let modes = self.state.environment.modes;
-        let modified = |path: &Path| self.disk().stat(path).ok().map(|stat| stat.modified);
         for own in self.plugin_files.lock().iter() {
             let name = own.file_name().unwrap_or_default();
-            let earlier =
-                folders.iter().filter(|folder| **folder != self.home).map(|folder| folder.join("plugins").join(name));
-            for path in earlier.filter(|path| modified(path) > modified(own)) {
-                let copy = || {
-                    self.disk().create_folder(disk::folder_of(own), modes.folder)?;
-                    self.disk().replace(own, &self.disk().read(&path)?, modes.file)
-                };
-                copy().map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", path.display())))?;
-                // If it stays, it is older than its copy.
-                let _ = self.disk().remove(&path);
-            }
+            let earlier = folders.iter().filter(|folder| **folder != self.home);
+            let fetched = self.fetch_newest(own, earlier.map(|folder| folder.join("plugins").join(name)));
+            fetched.map_err(|error| io::Error::new(error.kind(), format!("moving {}: {error}", own.display())))?;
+        }
+        Ok(())
+    }
+
+    fn fetch_newest(&self, own: &Path, earlier: impl Iterator<Item = PathBuf>) -> io::Result<()> {
+        let (disk, modes) = (self.disk(), self.state.environment.modes);
+        let modified = |path: &Path| match disk.stat(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound || disk::is_forbidden(&error) => Ok(None),
+            stat => stat.map(|stat| Some(stat.modified)),
+        };
+        let mut found = Vec::new();
+        for path in earlier {
+            found.extend(modified(&path)?.map(|time| (time, path)));
+        }
+        if let Some((time, newest)) = found.iter().max()
+            && Some(*time) > modified(own)?
+        {
+            disk.create_folder(disk::folder_of(own), modes.folder)?;
+            disk.replace(own, &disk.read(newest)?, modes.file)?;
+            // One that stays is older than the copy.
+            found.iter().for_each(|(_, path)| drop(disk.remove(path)));
         }
         Ok(())
     }

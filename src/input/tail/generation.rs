@@ -206,6 +206,14 @@ impl Generation {
         }
     }
 
+    /// Has a generation that is lost searched for once more.
+    pub fn look_again(&mut self) {
+        if self.role == Role::Lost && self.short_copy.is_none() {
+            self.role = Role::Rotated;
+            self.read_again_from(self.read);
+        }
+    }
+
     pub fn read_again_from(&mut self, mark: Mark) {
         self.read = mark;
         self.examined = mark.offset;

@@ -72,7 +72,8 @@ impl PosFile {
         let stat = file.stat()?;
         // Its owner may have replaced the file, and let go of this one, since it was opened.
         if !file.try_lock()? || disk.stat(path)?.inode != stat.inode {
-            return Err(io::Error::other("another source or agent is using it, and each needs a pos_file of its own"));
+            let cause = "another source or agent is using it, and each needs a pos_file of its own";
+            return Err(io::Error::new(io::ErrorKind::ResourceBusy, cause));
         }
         let contents = read_all(&file)?;
         let saved = Saved { written: existed.then_some(stat.modified), ..parse(&contents, path, by_inode) };

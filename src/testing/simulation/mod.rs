@@ -117,7 +117,7 @@ impl<'a> World<'a> {
             println!("{}\nthe server sends acks: {}", machine.configuration.text(), machine.server_sends_acks);
         }
         if !machine.configuration.read_from_head {
-            logs.append(LOGS[0].path, "from before the first start\n");
+            logs.append(LOGS[0].path, &format!("{}\n", model::EARLIER_LINE));
         }
         let has_relay = rng.u8(..5) == 0;
         machine.model.lock().allows_duplicates = has_relay;
@@ -307,6 +307,8 @@ impl<'a> World<'a> {
 
     fn start(&mut self, handover: Handover) {
         self.agent = Agent::start(&mut self.machine, handover);
+        // What is written from now on has a later time than the start.
+        self.machine.disk.advance(Duration::from_millis(1));
         if self.has_faults_now && self.has_edits {
             // A chunk may have become a dead letter, and not have been deleted.
             self.machine.model.lock().note_crash();
@@ -337,6 +339,7 @@ impl<'a> World<'a> {
         self.is_crash_due = false;
         if is_power_cut {
             self.relay = None;
+            self.machine.model.lock().allows_earlier_line |= self.is_full_now;
             self.machine.disk.crash(&mut self.rng);
         }
     }

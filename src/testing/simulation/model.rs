@@ -9,10 +9,12 @@
 //! - It was read after a batch of its log that failed, and before tail went back to that.
 //!
 //! Behind a relay, duplicates are not counted. Without `read_from_head`, what was written before the first start must
-//! not arrive.
+//! not arrive, unless a power cut on a full disk has torn the pos file.
 
 use super::logs::LOGS;
 use crate::event::{Entries, Raw};
+
+pub const EARLIER_LINE: &str = "from before the first start";
 
 struct Line {
     text: String,
@@ -28,6 +30,7 @@ struct Line {
 pub struct Model {
     pub batches_to_fail: u32,
     pub allows_duplicates: bool,
+    pub allows_earlier_line: bool,
     lines: Vec<Line>,
     /// For each log, the first lines of the failed batches that have not been read again.
     failed: [Vec<usize>; LOGS.len()],
@@ -56,6 +59,7 @@ impl Model {
             let text = String::from_utf8_lossy(event.record.get(b"message").and_then(Raw::as_text).unwrap_or_default());
             let number = text.split_once(' ').and_then(|(number, _)| number.parse::<usize>().ok());
             match number.filter(|&number| self.lines.get(number).is_some_and(|line| line.text == text)) {
+                None if text == EARLIER_LINE && self.allows_earlier_line => {}
                 None => self.violations.push(format!("garbled: {text:?}")),
                 Some(number) if LOGS[self.lines[number].log].tag != tag => {
                     self.violations.push(format!("line {number} has the tag {tag:?}"));

@@ -104,6 +104,7 @@ impl Lineage {
             }
             generation.role = Role::Sealed;
             generation.is_at_end = false;
+            generation.is_finished = false;
         }
         generation.short_copy = None;
         generation.take_file(&opened, context);

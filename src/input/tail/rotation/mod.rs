@@ -53,6 +53,8 @@ pub struct Lineage {
     has_searched: bool,
     /// The path has led to a file that could not be taken in, and that may have been rotated since.
     has_seen_newcomer: bool,
+    /// The last check has failed, perhaps before it could find a lost generation in a new file.
+    was_interrupted: bool,
     /// When the folder had last changed at the last search that found the path vacant.
     searched_folder: Option<SystemTime>,
     /// The generations that are finished and whose files are still there, oldest first.
@@ -88,6 +90,7 @@ impl Lineage {
             },
             has_searched: false,
             has_seen_newcomer: false,
+            was_interrupted: false,
             searched_folder: None,
             is_review_due: !remembered.is_empty(),
             past: remembered.iter().map(|position| Remembered::new(**position, path.clone(), context)).collect(),
@@ -141,8 +144,13 @@ impl Lineage {
 
     /// Brings the generations up to date with the disk.
     pub fn check(&mut self, start: Start, context: &mut Context) -> io::Result<()> {
+        if std::mem::take(&mut self.was_interrupted) {
+            self.generations.iter_mut().for_each(Generation::look_again);
+        }
         self.restore(context)?;
-        self.check_path(start, context)?;
+        let checked = self.check_path(start, context);
+        self.was_interrupted = checked.as_ref().is_err_and(|error| error.kind() != io::ErrorKind::PermissionDenied);
+        checked?;
         if let Some(since) = self.unsearched_since.filter(|_| self.is_search_due) {
             let horizon = self.horizon.replace(since);
             let current = self.current().and_then(Generation::file);

@@ -237,11 +237,14 @@ impl Lineage {
             return Ok(Finding::Gone);
         }
         // A file that is named as newer than a later generation is no copy of this one, however it starts.
-        let later_ids =
-            self.generations.iter().map(|known| known.id).chain(self.past[index + 1..].iter().map(|old| old.id));
-        let later = Vec::from_iter(
-            later_ids.take(MOST_COMPRESSED).filter_map(|id| siblings.iter().find(|s| FileId::of(&s.stat) == id)),
+        let ids = self.generations.iter().map(|known| known.id).chain(self.past[index + 1..].iter().map(|old| old.id));
+        let mut later = Vec::from_iter(
+            ids.take(MOST_COMPRESSED).filter_map(|id| siblings.iter().find(|s| FileId::of(&s.stat) == id)),
         );
+        // Generations do not always finish in their order.
+        later.retain(|Sibling { stat, .. }| {
+            stat.created.is_none_or(|made| Some(made.min(stat.modified)) >= wanted.modified)
+        });
         let may_be_copy = |sibling: &Sibling| {
             is_named_after(&sibling.path, &remembered.location)
                 || !later.iter().any(|later| later.naming == sibling.naming && sibling.is_newer_by_name(later))

@@ -1,10 +1,11 @@
 //! Recognises a log that was replaced by a copy of itself, as rsync and editors do it.
 
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Lineage, is_ahead};
-use crate::disk;
+use crate::disk::{self, File};
 use crate::input::tail::context::{Context, FileId};
 use crate::input::tail::copies::{Opened, open_sibling};
 use crate::input::tail::generation::{Generation, Role};
@@ -22,22 +23,39 @@ impl Lineage {
         };
         self.relocate(last, context)?;
         let old = &self.generations[last];
-        if old.head.is_empty() || !self.is_gone(old, context)? {
+        let opened = |file: Arc<dyn File>| {
+            io::Result::Ok(Opened {
+                path: old.location.clone(),
+                stat: file.stat()?,
+                file,
+                is_compressed: old.is_compressed,
+            })
+        };
+        let old_file = old.file().map(opened).transpose()?;
+        // The old file was closed, and its text was then found in a copy of the new one.
+        let is_in_copy = old_file.as_ref().map_or(Ok(false), |file| is_copy_of(file, newcomer))?;
+        if old.head.is_empty() || !(is_in_copy || self.is_gone(old, context)?) {
             return Ok(false);
         }
         let has_text = old.position(old.read).is_in(&*newcomer.file)?;
         let is_filling = !has_text && may_be_filling(newcomer, old, context)?;
-        if !(has_text || is_filling) || self.has_rotated_form(old, context)? {
+        if !(has_text || is_filling) || self.has_rotated_form(old, newcomer, context)? {
             return Ok(false);
         }
         if is_filling {
             return Err(io::Error::new(io::ErrorKind::Interrupted, "it may be the start of a copy"));
         }
 
+        if old.read.offset == 0 {
+            // Nothing shows that the old file was not filled, copied and truncated before it was replaced.
+            self.add_missed(last, Some(&*newcomer.file), context)?;
+        }
+        let last = self.generations.len() - 1;
+        let old = &self.generations[last];
+
         // A program may still be writing to the old file.
         let mut remainder = None;
-        if let Some(file) = old.file() {
-            let opened = Opened { path: old.location.clone(), stat: file.stat()?, file, is_compressed: false };
+        if let Some(opened) = old_file.filter(|_| !is_in_copy) {
             let end = opened.end()?.unwrap_or(old.read);
             let start = if end.is_in(&*newcomer.file)? { end } else { old.read };
             remainder.insert(Generation::of(&opened, start, context)?).is_replaced = true;
@@ -70,18 +88,25 @@ impl Lineage {
         })
     }
 
-    /// After a rotation, a new file is a new generation even if it starts with the same text.
-    fn has_rotated_form(&self, generation: &Generation, context: &mut Context) -> io::Result<bool> {
+    /// After a rotation, a new file is a new generation even if it starts with the same text. A copy of that new file
+    /// shows no rotation.
+    fn has_rotated_form(&self, generation: &Generation, newcomer: &Opened, context: &mut Context) -> io::Result<bool> {
         for sibling in self.siblings(context)? {
             if !generation.modified.is_some_and(|seen| is_ahead(seen, sibling.stat.modified))
                 && let Some(opened) = open_sibling(&sibling, context)?
                 && generation.head.is_head_of(&*opened.file)?
+                && !is_copy_of(&opened, newcomer)?
             {
                 return Ok(true);
             }
         }
         Ok(false)
     }
+}
+
+/// Whether `file` was copied from `original`, as copytruncate does before it truncates.
+fn is_copy_of(file: &Opened, original: &Opened) -> io::Result<bool> {
+    Ok(file.stat.created > original.stat.created && file.is_image_of(&*original.file)?)
 }
 
 fn may_be_filling(newcomer: &Opened, old: &Generation, context: &Context) -> io::Result<bool> {

@@ -41,8 +41,12 @@ impl Tailer {
             self.slots.keys().copied().collect::<Vec<_>>().into_iter().for_each(|id| self.call(id, false));
             self.call_all_at = now + survey_pause(self.slots.len());
         }
-        self.context.has_moved |= self.history.keep_only_configured();
         self.scan(|_, _| Start::HeadUnlessCopy);
+        let Context { unreadable, followed, has_moved, .. } = &mut self.context;
+        // An earlier pattern says since when a log without a position is new.
+        if self.closed_folders.is_empty() && unreadable.keys().all(|path| followed.contains_key(path)) {
+            *has_moved |= self.history.keep_only_configured();
+        }
     }
 
     /// Has the streams look at their remembered files, if one of those has changed.

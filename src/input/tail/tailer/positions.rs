@@ -11,9 +11,11 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::{SECOND, Slot, Tailer, Watcher, check};
+use crate::disk;
 use crate::input::tail::context::{Context, Now};
 use crate::input::tail::history::History;
 use crate::input::tail::once;
+use crate::input::tail::paths::is_absent;
 use crate::input::tail::pos_file::{self, PosFile, Saved};
 use crate::input::tail::position::{Position, Status};
 use crate::input::tail::rotation::{Lineage, Start};
@@ -34,12 +36,16 @@ impl Tailer {
                 self.pos_file = Some(file);
                 Ok(saved)
             }
-            Err(error) if settings.own_pos_file().is_none() => {
+            Err(error) if settings.own_pos_file().is_none() && is_not_ours(&error) => {
                 tracing::warn!(
                     "cannot save positions in {}, so a restart loses lines; set a pos_file: {error}",
                     path.display()
                 );
                 settings.pos_file = None;
+                Ok(Saved::default())
+            }
+            // There are no positions to miss, and each save tries again.
+            Err(_) if settings.own_pos_file().is_none() && disk.stat(path).is_err_and(|error| is_absent(&error)) => {
                 Ok(Saved::default())
             }
             Err(error) => Err(StartError::cannot(format_args!("use the pos_file {}", path.display()), error)),
@@ -199,13 +205,24 @@ impl Tailer {
         (contents, count)
     }
 
+    fn write_pos_file(&mut self, path: &Path, contents: Vec<u8>, for_good: bool) -> io::Result<()> {
+        let Context { disk, settings, .. } = &self.context;
+        let file = match &mut self.pos_file {
+            Some(file) => file,
+            None => self.pos_file.insert(PosFile::open(Arc::clone(disk), path, settings.modes, false)?.0),
+        };
+        file.save(contents)?;
+        if for_good { file.sync() } else { Ok(()) }
+    }
+
     /// With `for_good`, not even a power cut brings earlier positions back. Returns whether it has succeeded.
     pub(super) fn save(&mut self, for_good: bool) -> bool {
-        let (contents, count) = if self.pos_file.is_some() { self.contents() } else { Default::default() };
+        self.context.has_moved = false;
+        let Some(path) = self.context.settings.pos_file.clone() else { return true };
+        let (contents, count) = self.contents();
+        let saved = self.write_pos_file(&path, contents, for_good);
         let Context { now, has_moved, settings, .. } = &mut self.context;
-        *has_moved = false;
-        let (Some(file), Some(path)) = (&mut self.pos_file, &settings.pos_file) else { return true };
-        if let Err(error) = file.save(contents).and_then(|()| if for_good { file.sync() } else { Ok(()) }) {
+        if let Err(error) = saved {
             warn_throttled!(path; "cannot save {}, so a restart may repeat lines: {error}", path.display());
             *has_moved = true;
         }
@@ -217,4 +234,9 @@ impl Tailer {
         }
         is_saved
     }
+}
+
+/// Whether the agent may not use a file, or another agent does.
+fn is_not_ours(error: &io::Error) -> bool {
+    disk::is_forbidden(error) || error.kind() == io::ErrorKind::ResourceBusy
 }

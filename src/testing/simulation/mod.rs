@@ -34,7 +34,8 @@ use crate::plugin::{Handover, Registry};
 
 const USUAL_SEEDS: Range<u64> = 0..200;
 /// Seeds that met faults too rare for the usual ones.
-const RARE_SEEDS: [u64; 0] = [];
+const RARE_SEEDS: [u64; 18] =
+    [265, 514, 800, 1465, 2011, 4633, 6032, 7060, 7258, 10043, 15738, 31787, 37194, 39856, 41456, 47484, 65529, 95766];
 const ACTIONS: usize = 50;
 const SECOND: Duration = Duration::from_secs(1);
 

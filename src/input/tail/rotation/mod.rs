@@ -68,7 +68,7 @@ pub struct Lineage {
 }
 
 impl Lineage {
-    /// `since` is for a log without positions: what was rotated from that time on has not been read.
+    /// `since` is for a log whose positions tell nothing, as a torn line does: what was rotated from that time on has not been read.
     pub fn new(path: PathBuf, saved: &[Position], since: Option<SystemTime>, context: &mut Context) -> Self {
         let (reading, remembered): (Vec<&Position>, _) =
             saved.iter().partition(|saved| saved.status == Status::Reading);
@@ -83,7 +83,7 @@ impl Lineage {
             generations,
             is_expired: false,
             real_path: path.clone(),
-            horizon: if saved.is_empty() {
+            horizon: if saved.iter().all(|position| position.mark.offset == 0 && position.modified.is_none()) {
                 since
             } else {
                 telling.iter().filter_map(|position| position.modified).max()

@@ -178,7 +178,8 @@ impl Tailer {
     }
 
     fn restore(&mut self, path: PathBuf, positions: &[Position]) {
-        let lineage = Lineage::new(path, positions, None, &mut self.context);
+        let since = self.history.since(&path).filter(|_| !self.context.settings.is_once);
+        let lineage = Lineage::new(path, positions, since, &mut self.context);
         let mut stream = self.new_stream(lineage);
         stream.lineage.is_expired = !self.selection.includes(&stream.lineage.path);
         if let Err(error) = stream.lineage.restore(&mut self.context) {

@@ -117,7 +117,7 @@ impl Chunks {
                     tracing::debug!(%folder, %error, "cannot look for chunks of an earlier configuration");
                     continue;
                 }
-                Err(error) if *layout != own.layout || !self.settings.is_persistent() => {
+                Err(error) if *layout != own.layout || !self.settings.is_persistent() || self.settings.is_internal => {
                     tracing::warn!(%folder, %error, "cannot look for chunks that an earlier run may have left");
                     continue;
                 }

@@ -135,6 +135,8 @@ pub struct Settings {
     pub storage: Storage,
     /// Events that cannot be read again go to disk without delay. Only a written `@type memory` does without that.
     pub saves_received: bool,
+    /// No configuration has asked for it, so the agent starts even if its folder cannot be read.
+    pub is_internal: bool,
     /// `None` leaves the place of a file buffer to the engine.
     pub path: Option<PathBuf>,
     pub path_suffix: String,
@@ -209,6 +211,7 @@ impl Settings {
         Ok(Self {
             identity: String::new(),
             storage,
+            is_internal: false,
             saves_received: params.storage != Some(Storage::Memory),
             path: params.path,
             path_suffix: params.path_suffix,

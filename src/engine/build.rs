@@ -48,7 +48,7 @@ pub fn pipeline(
     let outline = Outline::read(root, &mut errors);
     let builder = Builder::new(root, &outline, config_path, registry, purpose, handover)
         .map_err(|error| [vec![error], errors.clone()].concat())?;
-    let mut identities = Identities::new(section_keys(&outline), &builder.takeover.earlier_sections());
+    let mut identities = identities(&outline, &builder.takeover);
     for label in &outline.labels {
         let crowded = identity::crowded(label.rules.iter().map(|(part, _)| part.section));
         let rules = label
@@ -106,13 +106,13 @@ pub fn pipeline(
     })
 }
 
-/// Of the filters and sources, in the order in which they are built.
-fn section_keys(outline: &Outline<'_>) -> Vec<Keys> {
+fn identities(outline: &Outline<'_>, takeover: &Takeover) -> Identities {
     let filters = outline.labels.iter().flat_map(|label| {
         let sections = label.rules.iter().map(|(part, _)| part.section).filter(|section| section.name == "filter");
         sections.map(|section| identity::filter_keys(section, label.name))
     });
-    filters.chain(outline.sources.iter().map(|source| identity::source_keys(source.section))).collect()
+    let sources = outline.sources.iter().map(|source| identity::source_keys(source.section));
+    Identities::new(filters.collect(), sources.collect(), &takeover.earlier_sections())
 }
 
 fn shared_pos_files(outline: &Outline<'_>) -> Vec<Error> {

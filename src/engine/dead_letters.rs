@@ -50,6 +50,7 @@ impl DeadLetterBuffer {
         let mut settings = Settings::read(&output, &Profile::default(), state.rejected.modes())?;
         settings.identity = NAME.into();
         settings.may_end_chunks_early = true;
+        settings.is_internal = true;
         let former = state.spill_layouts(NAME);
         let own = Store { disk: state.environment.disk.clone(), layout: former[0].clone(), modes: settings.modes };
         let places = Places { own, former, aside: state.aside.clone(), leftover: handover.share(NAME, Arc::default) };

@@ -104,8 +104,8 @@ pub fn source_keys(section: &Section) -> Keys {
     let keys = [
         own_id(section).map(|id| format!("{} {id}", kind(section))),
         Some(without_id(section).outline()),
-        with(&["pos_file"]),
         with(&["path", "tag"]),
+        with(&["pos_file"]),
         with(&["path"]),
         with(&["tag"]),
         with(&[]).filter(|_| own_id(section).is_none()),
@@ -113,17 +113,24 @@ pub fn source_keys(section: &Section) -> Keys {
     keys.into_iter().map(|key| key.map(hash)).collect()
 }
 
-/// A filter is the same if it has the same `@id`, or else the same parameters, or else the same place.
+/// The keys of a filter after these are guesses, and the state of the wrong filter would give wrong records.
+const EXACT_FILTER_KEYS: usize = 2;
+
+/// A filter is the same if it has the same `@id`, or else the same parameters, or else the same place or script.
 pub fn filter_keys(section: &Section, label: &str) -> Keys {
     let whole = without_id(section);
     let mut anywhere = whole.clone();
     anywhere.arg.clear();
+    let anywhere = anywhere.outline();
+    let first_pattern = section.arg.split_whitespace().next().unwrap_or_default();
+    let guess = |key: String| own_id(section).is_none().then_some(key);
     let keys = [
         own_id(section).map(|id| format!("{} {id}", kind(section))),
         Some(format!("{label} {}", whole.outline())),
-        Some(anywhere.outline()),
+        guess(format!("{} {anywhere}", first_pattern.trim_end_matches(['.', '*']))),
         Some(format!("{label} {}", place(section))),
-        section.param("path").map(|script| format!("{} {}", kind(section), script.value)),
+        guess(anywhere),
+        section.param("path").and_then(|script| guess(format!("{} {}", kind(section), script.value))),
     ];
     keys.into_iter().map(|key| key.map(|key| hash(format!("filter {key}")))).collect()
 }
@@ -138,8 +145,11 @@ pub struct Identities {
 }
 
 impl Identities {
-    pub fn new(keys: Vec<Keys>, earlier: &[&SectionRecord]) -> Self {
-        let pairs = manifest::pair(&Vec::from_iter(earlier.iter().map(|old| &old.keys)), &Vec::from_iter(&keys));
+    pub fn new(filters: Vec<Keys>, sources: Vec<Keys>, earlier: &[&SectionRecord]) -> Self {
+        let old = Vec::from_iter(earlier.iter().map(|old| &old.keys));
+        let mut pairs = manifest::pair_unless_ambiguous(&old, &Vec::from_iter(&filters), EXACT_FILTER_KEYS);
+        pairs.extend(manifest::pair(&old, &Vec::from_iter(&sources)));
+        let keys = [filters, sources].concat();
         let mut taken = HashSet::new();
         // Two manifests may have used one name.
         let names =
@@ -147,7 +157,7 @@ impl Identities {
         Self { coming: Vec::from_iter(keys.into_iter().zip(names)).into_iter(), taken, records: Vec::new() }
     }
 
-    /// For each section in turn. `usual` is its identity if it is new.
+    /// For each filter in turn, and then each source. `usual` is its identity if it is new.
     pub fn next(&mut self, usual: &str) -> String {
         let (keys, earlier) = self.coming.next().unwrap_or_default();
         let identity = earlier.unwrap_or_else(|| {
@@ -159,5 +169,36 @@ impl Identities {
         });
         self.records.push(SectionRecord { identity: identity.clone(), keys });
         identity
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// For each filter after an edit, the pattern of the one whose state it gets. Lines are `PATTERN` or `PATTERN|ID`.
+    fn heirs(before: &[&str], after: &[&str]) -> Vec<String> {
+        let identities = |filters: &[&str], earlier: &[SectionRecord], usual: &[&str]| {
+            let keys = filters.iter().map(|filter| {
+                let text = format!("<filter {}\n@type count\n</filter>", filter.replacen('|', ">\n@id ", 1));
+                let text = if filter.contains('|') { text } else { text.replacen('\n', ">\n", 1) };
+                filter_keys(&crate::config::parse(&text, "test").unwrap().children[0], "@ROOT")
+            });
+            let mut identities = Identities::new(keys.collect(), Vec::new(), &Vec::from_iter(earlier));
+            (0..filters.len()).for_each(|index| drop(identities.next(usual.get(index).unwrap_or(&""))));
+            identities.records
+        };
+        let records = identities(after, &identities(before, &[], before), &[]);
+        records.iter().map(|record| record.identity.trim_end_matches('+').into()).collect()
+    }
+
+    #[test]
+    fn an_edited_filter_gets_its_own_state_or_none() {
+        assert_eq!(heirs(&["a", "b"], &["b b.x"]), ["b"]);
+        assert_eq!(heirs(&["a", "b"], &["c", "a.**", "b"]), ["", "a", "b"]);
+        assert_eq!(heirs(&["a", "b"], &["z", "b"]), ["a", "b"]);
+        assert_eq!(heirs(&["a", "b"], &["y", "z"]), ["", ""]);
+        assert_eq!(heirs(&["a|one"], &["c|two", "z|one"]), ["", "a|one"]);
+        assert_eq!(heirs(&["a|one"], &["c|two"]), [""]);
     }
 }

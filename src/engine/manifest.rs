@@ -135,13 +135,24 @@ pub fn canonical(disk: &dyn Disk, folder: &Path) -> PathBuf {
 /// For each of the `new` sections, the `old` one that it is. Two that have the same first key are paired first, then
 /// those of the rest with the same second key, and so on.
 pub fn pair(old: &[&Keys], new: &[&Keys]) -> Vec<Option<usize>> {
+    pair_unless_ambiguous(old, new, usize::MAX)
+}
+
+/// As `pair`, but from the key number `strict_from` on, a key that several of the rest share pairs none of them.
+pub fn pair_unless_ambiguous(old: &[&Keys], new: &[&Keys], strict_from: usize) -> Vec<Option<usize>> {
     let mut pairs = vec![None; new.len()];
     let mut is_taken = vec![false; old.len()];
     for level in 0..new.iter().map(|keys| keys.len()).max().unwrap_or(0) {
         let key = |keys: &Keys| keys.get(level).copied().flatten();
-        for (pair, keys) in pairs.iter_mut().zip(new).filter(|(pair, keys)| pair.is_none() && key(keys).is_some()) {
-            *pair = (0..old.len()).find(|&index| !is_taken[index] && key(old[index]) == key(keys));
-            pair.iter().for_each(|&index| is_taken[index] = true);
+        for own in 0..new.len() {
+            let Some(wanted) = key(new[own]).filter(|_| pairs[own].is_none()) else { continue };
+            let mut fitting = (0..old.len()).filter(|&index| !is_taken[index] && key(old[index]) == Some(wanted));
+            let is_rival = |other: usize| other != own && pairs[other].is_none() && key(new[other]) == Some(wanted);
+            let first = fitting.next();
+            if level < strict_from || (fitting.next().is_none() && !(0..new.len()).any(is_rival)) {
+                pairs[own] = first;
+                first.iter().for_each(|&index| is_taken[index] = true);
+            }
         }
     }
     pairs

@@ -123,7 +123,9 @@ impl Ledger {
         if self.settings.is_persistent() && self.totals.unsaved_bytes > 0 {
             return self.seal_all(now);
         }
-        let is_received = |receipt: &Receipt| receipt.guarantee() == Guarantee::Buffered;
+        // A sender may wait for a watcher.
+        let is_received =
+            |receipt: &Receipt| receipt.guarantee() == Guarantee::Buffered || !receipt.watchers().is_empty();
         let at_risk =
             self.staged.values().copied().filter(|serial| self.chunks[serial].receipts.iter().any(is_received));
         Vec::from_iter(at_risk).into_iter().for_each(|serial| self.seal(serial, now));

@@ -59,6 +59,17 @@ pub struct Saved {
     pub written: Option<SystemTime>,
 }
 
+impl Saved {
+    /// Where both have a path or a pattern, the one that was written later counts. A file with no lines has no say.
+    pub fn merge(self, other: Self) -> Self {
+        let is_blank = self.positions.is_empty() && self.patterns.is_empty();
+        let (older, mut newer) = if is_blank || self.written <= other.written { (self, other) } else { (other, self) };
+        older.positions.into_iter().for_each(|(path, positions)| _ = newer.positions.entry(path).or_insert(positions));
+        older.patterns.into_iter().for_each(|(name, run)| _ = newer.patterns.entry(name).or_insert(run));
+        newer
+    }
+}
+
 impl PosFile {
     /// `by_inode` says that Fluentd's lines for one path are different files, and not corrections of each other.
     pub fn open(disk: Arc<dyn Disk>, path: &Path, modes: Modes, by_inode: bool) -> io::Result<(Self, Saved)> {

@@ -11,7 +11,7 @@ use crate::disk::File;
 pub const WINDOW: usize = 512;
 
 /// The hash of up to `WINDOW` bytes. The default is that of no bytes, which any file matches.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Digest {
     pub length: usize,
     pub hash: u64,

@@ -50,7 +50,7 @@ impl Agent {
         };
         layouts.push(own.clone());
         let acks = StoredState::new(environment, environment.state_path(&names.identity, "acks"));
-        let mut sources = Identities::new(vec![source_keys(source)], &takeover.earlier_sections());
+        let mut sources = Identities::new(Vec::new(), vec![source_keys(source)], &takeover.earlier_sections());
         let identity = sources.next("source");
         let of_source = ["pos", "pos_path"].map(|name| environment.state_path(&identity, name));
         takeover.plugin_files.lock().extend(of_source.into_iter().chain([acks.path().into()]));

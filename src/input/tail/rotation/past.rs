@@ -72,6 +72,12 @@ impl Lineage {
         self.past.len()
     }
 
+    /// The first bytes of each generation that still has a file.
+    pub fn found_heads(&self) -> impl Iterator<Item = Digest> {
+        let reading = self.generations.iter().filter(|known| known.role != Role::Lost).map(|known| known.head);
+        reading.chain(self.past.iter().map(|remembered| remembered.position.head))
+    }
+
     /// Whether a review would find anything. It costs a `stat` for each remembered file.
     pub fn has_past_changed(&self, context: &Context) -> bool {
         !self.past.iter().all(|remembered| remembered.is_in_place(context))

@@ -1,21 +1,25 @@
 //! Looks for new files, and makes a stream of each.
 
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use super::{SECOND, Slot, Tailer, check};
 use crate::disk;
 use crate::input::tail::context::Context;
+use crate::input::tail::copies::{first_held_by, open_sibling};
 use crate::input::tail::pace::next_on_grid;
 use crate::input::tail::paths::{Scan, is_absent, last_change};
 use crate::input::tail::pos_file;
+use crate::input::tail::position::{Digest, Position, Status};
 use crate::input::tail::rotation::{Lineage, Start};
+use crate::input::tail::siblings::is_named_after;
 use crate::input::tail::stream::Stream;
 
 /// For each remembered file, on top of a second between two looks at them all.
 const REVIEW_PAUSE: Duration = Duration::from_millis(2);
 /// How much older than the pos file a log may be that a crash has kept out of it.
-const UNSAVED: Duration = Duration::from_secs(60);
+const UNSAVED: Duration = Duration::from_secs(2);
 
 impl Tailer {
     /// Scans if there is a reason to, which a look at the folders' times shows at little cost.
@@ -138,11 +142,30 @@ impl Tailer {
         logs.filter_map(|log| self.history.since(&log).map(|first_run| (log, first_run.max(since)))).collect()
     }
 
-    pub(super) fn take_up_compressed(&mut self, path: PathBuf, since: SystemTime) {
-        if !self.context.followed.contains_key(&path) && !self.dormant.contains_key(&path) {
-            let lineage = Lineage::new(path, &[], Some(since), &mut self.context);
-            self.admit(lineage, Start::ElapsedPeriod);
+    /// The first bytes of the generations whose files have been found.
+    pub(super) fn found_heads(&self) -> impl Iterator<Item = Digest> {
+        self.slots.values().flat_map(|slot| slot.stream.lineage.found_heads())
+    }
+
+    /// The file may be one of the `missing` generations of other logs, which was given a name of its own.
+    pub(super) fn take_up_compressed(
+        &mut self,
+        path: &Path,
+        since: SystemTime,
+        missing: &[Position],
+    ) -> io::Result<()> {
+        if self.context.followed.contains_key(path) || self.dormant.contains_key(path) {
+            return Ok(());
         }
+        let mut saved = Vec::new();
+        for sibling in self.context.folders.siblings(path)?.iter().filter(|file| is_named_after(&file.path, path)) {
+            let Some(opened) = open_sibling(sibling, &self.context)? else { return Ok(()) };
+            let held = first_held_by(missing, &*opened.file)?;
+            saved.extend(held.map(|index| Position { status: Status::Reading, ..missing[index] }));
+        }
+        let lineage = Lineage::new(path.into(), &saved, Some(since), &mut self.context);
+        self.admit(lineage, Start::ElapsedPeriod);
+        Ok(())
     }
 
     /// For a path that has no stream.

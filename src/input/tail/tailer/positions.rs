@@ -1,5 +1,6 @@
 //! Takes up the positions of an earlier run, and saves them for the next.
 
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::io;
 use std::os::unix::ffi::OsStringExt;
@@ -17,15 +18,15 @@ use crate::input::tail::history::History;
 use crate::input::tail::once;
 use crate::input::tail::paths::is_absent;
 use crate::input::tail::pos_file::{self, PosFile, Saved};
-use crate::input::tail::position::{Position, Status};
+use crate::input::tail::position::{Digest, Position, Status};
 use crate::input::tail::rotation::{Lineage, Start};
 use crate::metrics::warn_throttled;
 use crate::plugin::StartError;
 
-/// What a source has saved last, or has tried to, and in which pos file. It is handed to the source that takes its place
-/// at a reload, whose pos file may be another or none.
+/// What a source has saved last, or has tried to. It is handed to the source that takes its place at a reload, whose pos
+/// file may be another or none.
 #[derive(Default)]
-pub struct LastPositions(Mutex<Option<(Option<PathBuf>, Vec<u8>)>>);
+pub struct LastPositions(Mutex<Option<Vec<u8>>>);
 
 impl Tailer {
     fn open_pos_file(&mut self) -> Result<Saved, StartError> {
@@ -79,42 +80,41 @@ impl Tailer {
         Ok(())
     }
 
-    /// Adds what the source had before a reload, or before its `pos_file` was added, renamed or removed.
-    fn with_inherited(&self, mut saved: Saved) -> Saved {
-        let Context { disk, settings, .. } = &self.context;
-        let default = &settings.default_pos_file;
-        let stored = || {
-            let path = self.former_pos_file()?;
-            let contents = disk.read(&path).inspect_err(|error| {
-                tracing::warn!("cannot take the positions from the former pos_file {}: {error}", path.display());
+    /// What the source had before a reload, or before its `pos_file` was added, renamed or removed.
+    fn inherited(&self) -> Option<Saved> {
+        let Context { disk, settings, now, .. } = &self.context;
+        if let Some(contents) = self.last_positions.0.lock().take() {
+            return Some(Saved {
+                written: Some(now.wall),
+                ..pos_file::parse(&contents, &settings.default_pos_file, true)
             });
-            Some((None, contents.ok()?))
-        };
-        let Some((pos_file, contents)) = self.last_positions.0.lock().take().or_else(stored) else { return saved };
-        let inherited = pos_file::parse(&contents, default, true);
-        if pos_file.is_some() && pos_file == settings.pos_file {
-            return Saved { written: saved.written, ..inherited };
         }
-        inherited
-            .positions
-            .into_iter()
-            .for_each(|(path, positions)| _ = saved.positions.entry(path).or_insert(positions));
-        inherited.patterns.into_iter().for_each(|(name, run)| _ = saved.patterns.entry(name).or_insert(run));
-        saved
+        let path = self.former_pos_file()?;
+        let read = || io::Result::Ok((disk.read(&path)?, disk.stat(&path)?.modified));
+        let (contents, written) = read()
+            .inspect_err(|error| {
+                tracing::warn!("cannot take the positions from the former pos_file {}: {error}", path.display());
+            })
+            .ok()?;
+        Some(Saved { written: Some(written), ..pos_file::parse(&contents, &path, true) })
     }
 
     /// Settles where reading starts in each file, and saves that. Reads no line.
     pub fn start(&mut self, now: Now, watcher: Option<Box<dyn Watcher>>) -> Result<(), StartError> {
         self.context.now = now;
         self.watcher = watcher;
-        let saved = self.open_pos_file()?;
-        let mut saved = self.with_inherited(saved);
+        let mut saved = self.open_pos_file()?;
+        if let Some(inherited) = self.inherited() {
+            saved = saved.merge(inherited);
+        }
         self.selection = self.paths.at(now.event_time());
         self.history = History::recall(&saved, &self.paths, now);
         let Context { disk, settings, .. } = &self.context;
         if settings.is_once {
             once::follow_contents(&mut saved.positions, &self.selection.scan(&**disk).paths, &self.context);
         }
+        let compressed = saved.written.map(|written| self.compressed_since(written)).unwrap_or_default();
+        let mut known = Vec::from_iter(saved.positions.values().flatten().copied().filter(|_| !compressed.is_empty()));
         // Every saved file is claimed before any path is taken for a new one.
         for (path, positions) in saved.positions {
             if !self.selection.excludes(&path) && (self.selection.includes(&path) || self.paths.is_dated(&path)) {
@@ -135,13 +135,18 @@ impl Tailer {
         // Where a pos file names no patterns, one that had matched nothing is told only by the times of its files.
         let written = saved.written.filter(|_| saved.patterns.is_empty());
         let is_new = |path: &Path, since| disk.stat(path).is_ok_and(|s| s.created.unwrap_or(s.modified) > since);
-        let compressed = saved.written.map(|written| self.compressed_since(written)).unwrap_or_default();
         self.scan(|path, has_run| match has_run || from_head || written.is_some_and(|since| is_new(path, since)) {
             true => Start::Head,
             false => Start::End,
         });
         // After the scan, so that the generations of other logs are claimed.
-        compressed.into_iter().for_each(|(path, since)| self.take_up_compressed(path, since));
+        let found = HashSet::<Digest>::from_iter(self.found_heads());
+        known.retain(|position| !position.head.is_empty() && !found.contains(&position.head));
+        for (path, since) in compressed {
+            if let Err(error) = self.take_up_compressed(&path, since, &known) {
+                self.context.report(&path, &error);
+            }
+        }
         let is_first_run = self.history.begin(&self.paths, now) || saved.patterns.is_empty();
         if is_first_run && !self.context.settings.is_once {
             for Slot { stream, .. } in self.slots.values_mut().filter(|slot| slot.stream.is_checked) {
@@ -171,7 +176,7 @@ impl Tailer {
             }
         }
         self.save(true);
-        *self.last_positions.0.lock() = Some((self.context.settings.pos_file.clone(), self.contents().0));
+        *self.last_positions.0.lock() = Some(self.contents().0);
         if self.context.lost_bytes > 0 {
             tracing::warn!("in this run at least {} bytes of logs vanished unread", self.context.lost_bytes);
         }

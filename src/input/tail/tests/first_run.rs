@@ -124,6 +124,22 @@ fn a_log_that_is_made_and_compressed_during_a_stop_is_read_once() {
 }
 
 #[test]
+fn a_log_that_is_compressed_under_a_name_of_its_own_is_read_on_from_its_position() {
+    let mut agent = Agent::after(GLOB, "old\n");
+    agent.append(LOG, "read\n").expect(&["read"]).stop().append(LOG, "unread\n");
+    agent.rename(LOG, "/log/monday.log").compress("/log/monday.log").write(LOG, "");
+    agent.start().expect(&["unread"]).stop().start().expect(&[]);
+}
+
+#[test]
+fn a_log_that_is_compressed_while_the_pos_file_is_renamed_is_read() {
+    let mut agent = Agent::after(GLOB, "old\n");
+    agent.stop().write("/log/job.log", "line\n").compress("/log/job.log");
+    agent.section = agent.section.replace(POS_FILE, "/state/other");
+    agent.start().expect(&["line"]);
+}
+
+#[test]
 fn an_archive_that_a_pattern_matches_is_no_log() {
     let mut agent = Agent::after("path /log/*", "old\n");
     agent.stop().write("/log/dump.sql", "secret\n").compress("/log/dump.sql").start().expect(&[]);
@@ -144,7 +160,7 @@ fn without_a_pos_file_positions_are_in_the_state_folder_unless_the_head_is_asked
 fn positions_follow_a_source_whose_pos_file_is_renamed_removed_or_added() {
     let mut agent = Agent::after(GLOB, "old\n");
     let section = agent.section.clone();
-    for line in ["pos_file /state/other", "", "pos_file /state/third", ""] {
+    for line in ["pos_file /state/other", "", "pos_file /state/third", "", "pos_file /state/other"] {
         agent.stop().append(LOG, "new\n").section = section.replace(&format!("pos_file {POS_FILE}"), line);
         agent.start().expect(&["new"]);
     }

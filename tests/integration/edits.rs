@@ -104,6 +104,36 @@ fn a_source_keeps_its_positions_when_others_are_removed_and_the_state_folder_mov
 }
 
 #[test]
+fn sources_that_swap_their_pos_files_keep_their_positions() {
+    let sink = Sink::start();
+    let config = |[first, second]: [&str; 2]| {
+        [source("a", first), source("b", second), output("**", sink.port, "", "")].concat().replace("@id", "#")
+    };
+    let mut agent = Agent::new(&config(["one", "two"]));
+    ["a.log", "b.log"].iter().for_each(|log| agent.write(log, "old\n"));
+    agent.start();
+    assert_eq!(agent.stop(), Some(0));
+    agent.append("a.log", "a\n");
+    agent.append("b.log", "b\n");
+    agent.configure(&config(["two", "one"]));
+    agent.start();
+    sink.wait_for(2);
+    assert_eq!((agent.stop(), sink.messages()), (Some(0), vec!["a".into(), "b".into()]));
+}
+
+#[test]
+fn the_agent_starts_though_the_folder_for_new_dead_letters_cannot_be_read() {
+    let sink = Sink::start();
+    let mut agent = Agent::new(&(source("a", "a.pos") + &output("**", sink.port, "", "")));
+    std::fs::create_dir_all(agent.path(".a.pos.tailfwd/spill")).unwrap();
+    std::os::unix::fs::symlink("rejected", agent.path(".a.pos.tailfwd/spill/rejected")).unwrap();
+    agent.start();
+    agent.append("a.log", "line\n");
+    sink.wait_for(1);
+    assert!(agent.log().contains("cannot look for chunks"));
+}
+
+#[test]
 fn two_sources_on_one_file_keep_their_own_positions_through_a_reload() {
     let (fast, slow) = (Sink::start(), Sink::start());
     let config = |version: u8, limit: &str| {

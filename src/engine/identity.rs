@@ -180,8 +180,10 @@ mod tests {
     fn heirs(before: &[&str], after: &[&str]) -> Vec<String> {
         let identities = |filters: &[&str], earlier: &[SectionRecord], usual: &[&str]| {
             let keys = filters.iter().map(|filter| {
-                let text = format!("<filter {}\n@type count\n</filter>", filter.replacen('|', ">\n@id ", 1));
-                let text = if filter.contains('|') { text } else { text.replacen('\n', ">\n", 1) };
+                let (pattern, id) = filter
+                    .split_once('|')
+                    .map_or((*filter, String::new()), |(pattern, id)| (pattern, format!("@id {id}")));
+                let text = format!("<filter {pattern}>\n{id}\n@type count\n</filter>");
                 filter_keys(&crate::config::parse(&text, "test").unwrap().children[0], "@ROOT")
             });
             let mut identities = Identities::new(keys.collect(), Vec::new(), &Vec::from_iter(earlier));

@@ -311,15 +311,13 @@ impl Selection {
     /// What a scan would have found before it was compressed, if that changed after `since`. A pattern that matches the
     /// compressed name too does not show that the file was a log.
     pub fn scan_compressed(&self, disk: &dyn Disk, since: SystemTime) -> Vec<PathBuf> {
-        let mut walk = Walk { disk, scan: Scan::default(), noted: HashSet::new(), listing: None };
+        let mut walk = Walk::new(disk);
         for (_, folder) in self.included.iter().filter_map(|glob| glob.parts.split_last()) {
             walk.descend(PathBuf::new(), folder);
         }
         let mut logs = Vec::new();
         for folder in BTreeSet::from_iter(walk.scan.paths) {
-            for name in
-                disk.list(if folder.as_os_str().is_empty() { Path::new(".") } else { &folder }).unwrap_or_default()
-            {
+            for name in disk.list(as_folder(&folder)).unwrap_or_default() {
                 let Some(log) = uncompressed_name(&name).map(|name| folder.join(name)) else { continue };
                 let path = folder.join(&name);
                 let is_recent = disk.stat(&path).is_ok_and(|stat| stat.modified > since);
@@ -332,7 +330,7 @@ impl Selection {
 
     /// What a scan would find at and below one path.
     pub fn scan_below(&self, path: &Path, disk: &dyn Disk) -> Scan {
-        let mut walk = Walk { disk, scan: Scan::default(), noted: HashSet::new(), listing: None };
+        let mut walk = Walk::new(disk);
         let mut rests = Vec::new();
         self.included.iter().for_each(|glob| add_rests(&glob.parts, path.iter(), &mut rests));
         for rest in rests {
@@ -353,6 +351,11 @@ pub fn is_absent(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
 }
 
+/// The walk of a relative pattern starts with an empty path.
+fn as_folder(path: &Path) -> &Path {
+    if path.as_os_str().is_empty() { Path::new(".") } else { path }
+}
+
 struct Walk<'a> {
     disk: &'a dyn Disk,
     scan: Scan,
@@ -361,7 +364,11 @@ struct Walk<'a> {
     listing: Option<(PathBuf, Vec<OsString>)>,
 }
 
-impl Walk<'_> {
+impl<'a> Walk<'a> {
+    fn new(disk: &'a dyn Disk) -> Self {
+        Self { disk, scan: Scan::default(), noted: HashSet::new(), listing: None }
+    }
+
     fn descend(&mut self, path: PathBuf, parts: &[Part]) {
         match parts {
             [] => self.scan.paths.push(path),
@@ -397,7 +404,7 @@ impl Walk<'_> {
 
     /// `with_rotated` adds a name that is not there if its newest rotated file is.
     fn children(&mut self, path: &Path, part: &Part, with_rotated: bool) -> Vec<PathBuf> {
-        let folder = if path.as_os_str().is_empty() { Path::new(".") } else { path };
+        let folder = as_folder(path);
         self.note(folder);
         let listing = self.listing.take().filter(|(listed, _)| listed == folder);
         let (_, all) =

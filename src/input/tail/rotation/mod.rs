@@ -68,7 +68,8 @@ pub struct Lineage {
 }
 
 impl Lineage {
-    /// `since` is for a log whose positions tell nothing, as a torn line does: what was rotated from that time on has not been read.
+    /// `since` is for a log whose positions tell nothing, as a torn line does: what was rotated from that time on has
+    /// not been read.
     pub fn new(path: PathBuf, saved: &[Position], since: Option<SystemTime>, context: &mut Context) -> Self {
         let (reading, remembered): (Vec<&Position>, _) =
             saved.iter().partition(|saved| saved.status == Status::Reading);

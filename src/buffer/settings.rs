@@ -276,6 +276,7 @@ fn read_chunking(
                 let (seconds, zone) = (seconds.ok_or_else(refusal)?.into(), zone.unwrap_or_else(Zone::local));
                 chunking.by_time = Some(Slicing { seconds, zone });
             }
+            _ if let Err(cause) = config::Names::Fields.check(key) => return Err(section.error(cause)),
             _ if key.contains(char::is_whitespace) && !key.starts_with('$') => {
                 return Err(section.error(format!("`{key}` is no chunk key")).with_help("separate keys with commas"));
             }

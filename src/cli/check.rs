@@ -9,6 +9,7 @@ use super::Failure;
 use super::source::Source;
 use crate::config::{self, Error};
 use crate::engine::Node;
+use crate::metrics::redact;
 use crate::plugin::Purpose;
 
 /// What a command that is not run is taken to print. It passes as a name, a path and a number.
@@ -48,13 +49,14 @@ impl Check {
     fn report(&self) -> Report {
         let mut report = Report::default();
         let loaded = self.source.load(&mut |command| {
-            report.commands.push(command.into());
+            report.commands.push(config::shown_command(command));
             if self.run_commands { config::run_command(command) } else { Ok(STAND_IN.into()) }
         });
         let build = |root| Ok((self.source.build(&root, Purpose::Run)?, root));
         match loaded.map_err(|error| vec![error]).and_then(build) {
             Ok((pipeline, root)) => {
-                let (routes, advice) = pipeline.survey(&root);
+                let (mut routes, advice) = pipeline.survey(&root);
+                redact_all(&mut routes);
                 (report.warnings, report.routes) = ([pipeline.warnings, advice].concat(), routes)
             }
             Err(errors) => report.errors = errors,
@@ -66,7 +68,7 @@ impl Check {
         let describe = |errors: &[Error]| -> Vec<Value> {
             errors
                 .iter()
-                .map(|error| json!({"place": error.place.to_string(), "message": error.message, "help": error.help}))
+                .map(|error| json!({"place": error.place.to_string(), "message": redact(&error.message), "help": error.help.as_deref().map(redact)}))
                 .collect()
         };
         json!({
@@ -98,6 +100,13 @@ impl Check {
             writeln!(out, "the configuration is valid, with {}", counted(report.warnings.len(), "warning"))?;
         }
         Ok(())
+    }
+}
+
+fn redact_all(nodes: &mut [Node]) {
+    for Node { section, notes, next, .. } in nodes {
+        notes.iter_mut().chain([section]).for_each(|text| *text = redact(text));
+        redact_all(next);
     }
 }
 

@@ -22,6 +22,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::config;
 use crate::engine::reference;
+use crate::metrics::redact;
 use crate::plugin::Registry;
 use check::Check;
 use flags::Flags;
@@ -108,7 +109,7 @@ fn conclude(result: Result<(), Failure>) -> ExitCode {
     if failure.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
     }
-    _ = writeln!(io::stderr(), "{failure}");
+    redact(&failure.to_string()).lines().for_each(|line| _ = writeln!(io::stderr(), "{}", log::printable(line)));
     ExitCode::FAILURE
 }
 

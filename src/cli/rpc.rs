@@ -47,7 +47,9 @@ async fn answer(path: String, orders: Orders, gives_dump: bool) -> Response {
         outcome = is_done.await.unwrap_or_else(|_| Err("the agent is stopping".into()));
     }
     match (outcome, route) {
-        (Err(message), _) => reply(StatusCode::INTERNAL_SERVER_ERROR, json!({"ok": false, "message": message})),
+        (Err(message), _) => {
+            reply(StatusCode::INTERNAL_SERVER_ERROR, json!({"ok": false, "message": crate::metrics::redact(&message)}))
+        }
         (Ok(dump), "config.getDump") => reply(StatusCode::OK, json!({"conf": dump, "ok": true})),
         (Ok(dump), _) => {
             dump.lines().for_each(|line| tracing::info!("{line}"));

@@ -118,7 +118,7 @@ mod tests {
 
     fn outline(text: &[u8], flags: &[&str]) -> String {
         let file = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(&file, text).unwrap();
+        std::fs::write(&file, [b"include none*\n", text].concat()).unwrap();
         let Flags { source } = Flags::parse_from([&["tailfwd", "-c", file.path().to_str().unwrap()], flags].concat());
         source.load(&mut run_command).unwrap().outline()
     }

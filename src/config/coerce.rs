@@ -7,7 +7,10 @@ use serde::de::{Deserializer, IntoDeserializer, Visitor};
 use serde_json::Value;
 
 use super::de::Fault;
+use super::secrets::HIDDEN;
+use super::typing::{Names, lookalike, without_equals_sign};
 use super::{Place, Seconds, Size, same_name, suggest};
+use crate::metrics::add_secret;
 
 /// The newtype name by which `Secret` makes itself known.
 pub const SECRET: &str = "config::Secret";
@@ -16,11 +19,31 @@ pub const SECRET: &str = "config::Secret";
 pub struct Loose<'a> {
     value: Value,
     place: &'a Place,
+    names: Names,
+    is_item: bool,
 }
 
 impl<'a> Loose<'a> {
-    pub fn new(value: Value, place: &'a Place) -> Self {
-        Self { value, place }
+    pub fn new(value: Value, place: &'a Place, names: Names) -> Self {
+        Self { value, place, names, is_item: false }
+    }
+
+    pub fn item(value: Value, place: &'a Place) -> Self {
+        Self { value, place, names: Names::Nothing, is_item: true }
+    }
+
+    /// The text of a value that cannot start with `=`, so that `name = value` is read as `name value`.
+    fn word(self) -> String {
+        without_equals_sign(&self.text()).into()
+    }
+
+    fn name(self) -> Result<String, Fault> {
+        let names = self.names;
+        let text = self.word();
+        match serde_json::from_str::<[String; 1]>(&text) {
+            Ok([name]) if lookalike(&name).is_some() => Ok(name),
+            _ => check(names, &text).map(|()| text),
+        }
     }
 
     fn text(self) -> String {
@@ -35,7 +58,7 @@ impl<'a> Loose<'a> {
     /// Fluentd ignores it too, so it must not stop the agent; it draws a warning.
     fn number<T: FromStr>(self) -> String {
         let place = self.place;
-        let text = self.text().trim().replace('_', "");
+        let text = self.word().trim().replace('_', "");
         if text.parse::<T>().is_ok() {
             return text;
         }
@@ -53,6 +76,11 @@ impl<'a> Loose<'a> {
 
 fn expected(what: &str, text: &str) -> Fault {
     Fault::Invalid(format!("expected {what}, but got `{text}`"))
+}
+
+fn check(names: Names, name: &str) -> Result<(), Fault> {
+    const HELP: &str = "if a field really has that name, write the value as a JSON list";
+    names.check(name).map_err(|cause| Fault::Invalid(format!("{cause}; {HELP}")))
 }
 
 fn json<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, Fault> {
@@ -80,7 +108,7 @@ impl<'de> Deserializer<'de> for Loose<'_> {
     }
 
     fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        let text = self.text();
+        let text = self.word();
         match text.trim().to_ascii_lowercase().as_str() {
             "true" | "yes" | "" => visitor.visit_bool(true),
             "false" | "no" => visitor.visit_bool(false),
@@ -106,28 +134,36 @@ impl<'de> Deserializer<'de> for Loose<'_> {
     }
 
     fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        if self.names != Names::Nothing {
+            return visitor.visit_string(self.name()?);
+        }
+        if !self.is_item {
+            self.place.mark_read_as_text();
+        }
         visitor.visit_string(self.text())
     }
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        let place = self.place;
-        let items: Vec<Value> = match self.text() {
+        let Self { place, names, .. } = self;
+        let items: Vec<Value> = match self.word() {
             text if text.starts_with('[') => json(&text)?,
-            text => comma_separated(&text).map(Value::from).collect(),
+            text => {
+                comma_separated(&text).map(|item| check(names, item).map(|()| item.into())).collect::<Result<_, _>>()?
+            }
         };
-        SeqDeserializer::new(items.into_iter().map(|item| Loose::new(item, place))).deserialize_any(visitor)
+        SeqDeserializer::new(items.into_iter().map(|item| Loose::item(item, place))).deserialize_any(visitor)
     }
 
     fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        let place = self.place;
-        let pairs: serde_json::Map<String, Value> = match self.text() {
+        let Self { place, names, .. } = self;
+        let pairs: serde_json::Map<String, Value> = match self.word() {
             text if text.starts_with('{') => json(&text)?,
             text => comma_separated(&text)
                 .map(|pair| pair.split_once(':').ok_or_else(|| expected("key:value", pair)))
-                .map(|pair| pair.map(|(key, value)| (key.to_owned(), value.into())))
+                .map(|pair| pair.and_then(|(key, value)| check(names, key).map(|()| (key.to_owned(), value.into()))))
                 .collect::<Result<_, _>>()?,
         };
-        let pairs = pairs.into_iter().map(|(key, value)| (Loose::new(key.into(), place), Loose::new(value, place)));
+        let pairs = pairs.into_iter().map(|(key, value)| (Loose::item(key.into(), place), Loose::item(value, place)));
         MapDeserializer::new(pairs).deserialize_any(visitor)
     }
 
@@ -137,7 +173,7 @@ impl<'de> Deserializer<'de> for Loose<'_> {
         variants: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, Fault> {
-        let text = self.text();
+        let text = self.word();
         // `:name` is how Ruby writes a symbol.
         let word = text.trim().trim_start_matches(':');
         let exact = variants.iter().find(|variant| **variant == word);
@@ -158,10 +194,13 @@ impl<'de> Deserializer<'de> for Loose<'_> {
         match name {
             "Size" => visitor.visit_newtype_struct(self.number::<Size>().into_deserializer()),
             "Seconds" => visitor.visit_newtype_struct(self.number::<Seconds>().into_deserializer()),
+            "Mode" => visitor.visit_newtype_struct(self.word().into_deserializer()),
             SECRET => {
                 self.place.conceal();
+                self.value.as_str().into_iter().for_each(|secret| add_secret(secret, HIDDEN));
+                let secret = Self { names: Names::Nothing, ..self };
                 // The inner message might quote the value.
-                visitor.visit_newtype_struct(self).map_err(|_| Fault::Invalid("the secret has the wrong form".into()))
+                visitor.visit_newtype_struct(secret).map_err(|_| Fault::Invalid("the secret has the wrong form".into()))
             }
             _ => visitor.visit_newtype_struct(self),
         }

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::de::{self, DeserializeOwned, DeserializeSeed, Deserializer, IntoDeserializer, Visitor};
 
 use super::coerce::Loose;
-use super::{Error, Param, Place, Section, suggest};
+use super::{Error, Names, Param, Section, suggest};
 
 /// The field name that stands for a section's argument.
 const ARG: &str = "@arg";
@@ -15,7 +15,7 @@ pub fn from_section<T: DeserializeOwned>(section: &Section) -> Result<T, Error> 
 }
 
 pub fn from_param<T: DeserializeOwned>(param: &Param, section: &Section) -> Result<T, Error> {
-    Field::param(param).read(std::marker::PhantomData).map_err(|fault| fault.in_section(section))
+    Field::param(param, Given::Param).read(std::marker::PhantomData).map_err(|fault| fault.in_section(section))
 }
 
 /// An error on its way out to whatever knows its place.
@@ -66,8 +66,16 @@ impl Fault {
 /// All that a section holds under one name. The type of the field decides which of it is read.
 struct Field<'a> {
     name: &'a str,
-    value: Option<(&'a str, &'a Place)>,
+    value: Option<Given<'a>>,
     sections: Vec<&'a Section>,
+}
+
+#[derive(Clone, Copy)]
+enum Given<'a> {
+    Param(&'a Param),
+    /// A line of a section such as `<record>`, whose key is the user's and says nothing about its value.
+    Pair(&'a Param),
+    ArgumentOf(&'a Section),
 }
 
 impl<'a> Field<'a> {
@@ -75,23 +83,26 @@ impl<'a> Field<'a> {
         Self { name: &section.name, value: None, sections: vec![section] }
     }
 
-    fn param(param: &'a Param) -> Self {
+    fn param(param: &'a Param, given: fn(&'a Param) -> Given<'a>) -> Self {
         param.used.mark();
-        Self { name: &param.key, value: Some((&param.value, &param.place)), sections: Vec::new() }
+        Self { name: &param.key, value: Some(given(param)), sections: Vec::new() }
     }
 
     fn named(section: &'a Section, name: &'a str) -> Option<Self> {
         let value = match name {
-            ARG => Some((section.arg.as_str(), &section.place)).filter(|(arg, _)| !arg.is_empty()),
-            _ => section.read(name).map(|param| (param.value.as_str(), &param.place)),
+            ARG => (!section.arg.is_empty()).then_some(Given::ArgumentOf(section)),
+            _ => section.read(name).map(Given::Param),
         };
         let sections: Vec<_> = section.children_named(name).collect();
         (value.is_some() || !sections.is_empty()).then_some(Self { name, value, sections })
     }
 
     fn loose(&self) -> Result<Loose<'a>, Fault> {
-        let (text, place) = self.value.ok_or_else(|| Fault::Invalid("expected a parameter, not a section".into()))?;
-        Ok(Loose::new(text.into(), place))
+        Ok(match self.value.ok_or_else(|| Fault::Invalid("expected a parameter, not a section".into()))? {
+            Given::Param(param) => Loose::new(param.value.as_str().into(), &param.place, Names::of(&param.key)),
+            Given::Pair(param) => Loose::item(param.value.as_str().into(), &param.place),
+            Given::ArgumentOf(section) => Loose::item(section.arg.as_str().into(), &section.place),
+        })
     }
 
     fn only_section(&self) -> Result<Option<&'a Section>, Fault> {
@@ -106,10 +117,12 @@ impl<'a> Field<'a> {
         let (name, value, section) = (self.name, self.value, self.sections.first().copied());
         seed.deserialize(self).map_err(|fault| match (fault, value, section) {
             (fault @ Fault::Placed(_), ..) | (fault, None, None) => fault,
-            (fault, Some((_, place)), _) if name == ARG => {
-                Fault::Placed(Error::new(place, format!("invalid argument: {fault}")))
+            (fault, Some(Given::ArgumentOf(section)), _) => {
+                Fault::Placed(Error::new(&section.place, format!("invalid argument: {fault}")))
             }
-            (fault, Some((_, place)), _) => Fault::Placed(Error::new(place, format!("invalid `{name}`: {fault}"))),
+            (fault, Some(Given::Param(param) | Given::Pair(param)), _) => {
+                Fault::Placed(param.error(format!("invalid `{name}`: {fault}")))
+            }
             (fault, None, Some(section)) => Fault::Placed(fault.in_section(section)),
         })
     }
@@ -147,7 +160,9 @@ impl<'de> Deserializer<'de> for Field<'_> {
         if self.sections.is_empty() {
             return self.loose()?.deserialize_map(visitor);
         }
-        visitor.visit_map(Fields::new(self.sections.iter().flat_map(|section| &section.params).map(Field::param)))
+        visitor.visit_map(Fields::new(
+            self.sections.iter().flat_map(|section| &section.params).map(|param| Field::param(param, Given::Pair)),
+        ))
     }
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {

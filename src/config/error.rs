@@ -6,6 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use miette::{GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteDiagnostic, NamedSource, Report};
 
+use super::secrets::{self, HIDDEN, Paths};
+use crate::metrics::redact;
+
 /// A line of a configuration file. The default is no place at all.
 #[derive(Clone, Default)]
 pub struct Place(Option<Arc<Line>>);
@@ -16,6 +19,7 @@ struct Line {
     text: Box<str>,
     secret: AtomicBool,
     partly_read: AtomicBool,
+    read_as_text: AtomicBool,
 }
 
 impl Place {
@@ -26,6 +30,7 @@ impl Place {
             text: text.trim().into(),
             secret: false.into(),
             partly_read: false.into(),
+            read_as_text: false.into(),
         })))
     }
 
@@ -38,14 +43,26 @@ impl Place {
         self.0.as_ref().is_some_and(|line| line.partly_read.load(Ordering::Relaxed))
     }
 
+    pub(super) fn mark_read_as_text(&self) {
+        self.0.iter().for_each(|line| line.read_as_text.store(true, Ordering::Relaxed));
+    }
+
+    /// Whether the line is `name = value`, and all from the sign on was taken as text.
+    pub(super) fn keeps_equals_sign(&self) -> bool {
+        self.0.as_ref().is_some_and(|line| {
+            let mut words = line.text.split_whitespace().skip(1);
+            words.next() == Some("=") && words.next().is_some() && line.read_as_text.load(Ordering::Relaxed)
+        })
+    }
+
     /// The line's text, but for a secret.
     pub fn excerpt(&self) -> String {
         self.0.as_ref().map(|line| line.excerpt()).unwrap_or_default()
     }
 
-    /// Whether the value of this line, which has `key`, may be a secret.
-    pub(super) fn hides(&self, key: &str) -> bool {
-        self.0.as_ref().is_some_and(|line| line.hides(key))
+    /// Whether all of the value of this line may be a secret.
+    pub(super) fn hides(&self, key: &str, value: &str) -> bool {
+        self.0.as_ref().is_some_and(|line| line.hides(key, value))
     }
 
     /// Keeps everything after the line's first word out of every excerpt.
@@ -57,23 +74,22 @@ impl Place {
 }
 
 impl Line {
-    fn hides(&self, key: &str) -> bool {
-        // A line may be at fault before any plugin has said that it is secret, so its key counts too.
-        const TELLTALES: [&str; 7] = ["pass", "secret", "token", "shared_k", "sec_key", "api_key", "auth"];
-        let lowercase = key.to_ascii_lowercase();
-        self.secret.load(Ordering::Relaxed) || TELLTALES.iter().any(|word| lowercase.contains(word))
+    fn hides(&self, key: &str, value: &str) -> bool {
+        self.secret.load(Ordering::Relaxed) || secrets::names_a_secret(key) && !matches!(value, "true" | "false")
     }
 
     fn excerpt(&self) -> String {
-        match self.text.split_once([' ', '\t', '=', ':']) {
-            // A hash may have a secret under a key of its own.
-            Some((key, value))
-                if self.hides(key) || value.contains('{') && self.hides(value) && value.contains("\":") =>
-            {
-                format!("{key} ******")
-            }
-            _ => self.text.to_string(),
+        let (key, value) =
+            self.text.split_once(|c: char| c.is_whitespace() || c == '=' || c == ':').unwrap_or_default();
+        // A command line has no rule for where its password stands.
+        if !key.is_empty()
+            && !key.starts_with('<')
+            && !value.starts_with("//")
+            && (self.hides(key, value.trim()) || key == "command")
+        {
+            return format!("{key} {HIDDEN}");
         }
+        secrets::mask(&self.text, Paths::All)
     }
 }
 
@@ -102,7 +118,12 @@ pub struct Error {
 
 impl Error {
     pub(crate) fn new(place: impl std::borrow::Borrow<Place>, message: impl fmt::Display) -> Self {
-        Self { place: place.borrow().clone(), message: message.to_string(), help: None, spot: None }
+        Self {
+            place: place.borrow().clone(),
+            message: secrets::mask_urls(&message.to_string()),
+            help: None,
+            spot: None,
+        }
     }
 
     /// Adds what the operator can do about it.
@@ -128,8 +149,8 @@ impl Error {
 
     /// The message with its file, line, text and help, over several lines.
     pub(crate) fn render(&self) -> String {
-        let mut diagnostic = MietteDiagnostic::new(&self.message);
-        diagnostic.help = self.help.clone();
+        let mut diagnostic = MietteDiagnostic::new(redact(&self.message));
+        diagnostic.help = self.help.as_deref().map(redact);
         let report = match &self.place.0 {
             None => Report::new(diagnostic),
             Some(line) => {
@@ -151,6 +172,6 @@ impl Error {
     pub(crate) fn one_line(&self) -> String {
         let place = if self.place.0.is_some() { format!("{}: ", self.place) } else { String::new() };
         let help = self.help.as_ref().map(|help| format!("; {help}")).unwrap_or_default();
-        format!("{place}{}{help}", self.message)
+        redact(&format!("{place}{}{help}", self.message))
     }
 }

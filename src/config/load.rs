@@ -8,9 +8,10 @@ use std::sync::Arc;
 
 use encoding_rs::{Encoding, UTF_8};
 
-use super::names::{is_odd_blank, odd_blank};
+use super::secrets;
 use super::syntax::{self, Statement, skip_spacing};
 use super::template::{Piece, Template};
+use super::typing::{Names, is_odd_blank, lookalike, odd_blank};
 use super::{Error, Param, Place, Section, Size, suggest, v0, yaml};
 
 pub(super) const MAX_NESTING: usize = 64;
@@ -45,7 +46,12 @@ pub fn load(path: &Path, options: &Options, run_command: &mut RunCommand) -> Res
     let (mut loader, mut root) = (Loader::new(*options, run_command), Draft::root());
     let files = if path.is_dir() { files_in(path)? } else { vec![path.to_owned()] };
     for file in &files {
-        loader.with_file(file, &Place::default(), |loader, text| loader.top_level(text, file, &mut root))?;
+        loader.with_file(file, &Place::default(), |loader, text| {
+            if !loader.is_yaml(file) {
+                check_language(text, file)?;
+            }
+            loader.top_level(text, file, &mut root)
+        })?;
     }
     if let Some(inline) = options.inline {
         let text = clean(inline.as_bytes(), UTF_8);
@@ -80,6 +86,13 @@ fn clean(bytes: &[u8], encoding: &'static Encoding) -> String {
     encoding.decode(bytes).0.replace("\r\n", "\n").replace('\r', "\n")
 }
 
+/// How a value was written. `Param` has the same fields.
+#[derive(Default)]
+pub(super) struct Form {
+    pub is_json: bool,
+    pub written: Option<String>,
+}
+
 /// A section that is still being read. Of a repeated parameter, the last value counts, at the position of the first.
 pub(super) struct Draft {
     pub section: Section,
@@ -96,20 +109,30 @@ impl Draft {
         Self::new(ROOT, "", Place::default())
     }
 
-    pub fn set(&mut self, key: String, value: Option<String>, place: Place) -> Result<(), Error> {
-        self.set_typed(key, value, false, place)
+    /// Whether its keys are names that the user chooses.
+    fn has_own_keys(&self) -> bool {
+        matches!(self.section.name.as_str(), "record" | "labels" | "initlabels")
     }
 
     /// Without a value, the parameter is left to its default. A field of `<record>` has none, and is null.
-    pub fn set_typed(&mut self, key: String, value: Option<String>, is_json: bool, place: Place) -> Result<(), Error> {
+    pub fn set(&mut self, key: String, value: Option<String>, form: Form, place: Place) -> Result<(), Error> {
         check_prefix(&key, &self.section, &place)?;
         let position = *self.positions.entry(key.clone()).or_insert_with(|| {
             self.params.push(None);
             self.params.len() - 1
         });
-        let is_json = is_json || value.is_none();
+        if let Some(earlier) = self.params[position].as_ref().filter(|earlier| Some(&earlier.value) != value.as_ref())
+            && Names::of(&key) == Names::FieldsToRemove
+            && !self.has_own_keys()
+        {
+            let message = format!("`{key}` is given twice, so the fields at {} would stay", earlier.place);
+            return Err(Error::new(place, message).with_help("list all of them on one line"));
+        }
+        value.iter().for_each(|value| secrets::add_urls(value));
+        let is_json = form.is_json || value.is_none();
         let value = value.or_else(|| (self.section.name == "record").then(|| "null".into()));
-        self.params[position] = value.map(|value| Param { is_json, ..Param::new(key, value, place) });
+        self.params[position] =
+            value.map(|value| Param { is_json, written: form.written, ..Param::new(key, value, place) });
         Ok(())
     }
 
@@ -137,7 +160,7 @@ impl<'a> Cursor<'a> {
         self.rest = rest;
     }
 
-    fn next(&mut self, v0: bool) -> Result<Option<(Statement<'a>, Place)>, Error> {
+    fn next(&mut self, v0: bool, has_own_keys: bool) -> Result<Option<(Statement<'a>, Place)>, Error> {
         self.advance_to(skip_spacing(self.rest));
         let Some(line) = self.rest.lines().next() else { return Ok(None) };
         let place = Place::new(self.name.clone(), self.line, line);
@@ -148,8 +171,12 @@ impl<'a> Cursor<'a> {
         {
             return Err(Error::new(place, format!("this line is indented with {blank}")).with_help("use plain spaces"));
         }
-        let grammar = if v0 { v0::statement } else { syntax::statement };
-        let (rest, statement) = grammar(self.rest).map_err(|mistake| mistake.at(&place))?;
+        let parsed = if v0 { v0::statement(self.rest) } else { syntax::statement(self.rest, has_own_keys) };
+        // Nothing says which part of such a line is secret.
+        let (rest, statement) = parsed.inspect_err(|_| place.conceal()).map_err(|mistake| mistake.at(&place))?;
+        if matches!(statement, Statement::Param { .. }) {
+            check_key(line, has_own_keys, &place)?;
+        }
         self.advance_to(rest);
         // Decoding has left its mark wherever bytes were not UTF-8. In a comment that does no harm.
         let garbled = |template: &Template| {
@@ -256,8 +283,12 @@ impl<'a> Loader<'a> {
         result
     }
 
+    fn is_yaml(&self, path: &Path) -> bool {
+        self.options.yaml || has_extension(path, &["yaml", "yml"])
+    }
+
     fn top_level(&mut self, text: &str, path: &Path, root: &mut Draft) -> Result<(), Error> {
-        if self.options.yaml || has_extension(path, &["yaml", "yml"]) {
+        if self.is_yaml(path) {
             yaml::read(self, text, path, root)
         } else {
             self.body(&mut Cursor::new(text, path), root, false)
@@ -266,7 +297,7 @@ impl<'a> Loader<'a> {
 
     /// Adds statements to `draft`: up to its end tag if this file `opened` it, or else up to the end of the file.
     fn body(&mut self, cursor: &mut Cursor, draft: &mut Draft, opened: bool) -> Result<(), Error> {
-        while let Some((statement, place)) = cursor.next(self.options.v0)? {
+        while let Some((statement, place)) = cursor.next(self.options.v0, draft.has_own_keys())? {
             self.count_item().map_err(|why| Error::new(&place, why))?;
             let section = &draft.section;
             match statement {
@@ -294,10 +325,11 @@ impl<'a> Loader<'a> {
                 }
                 Statement::Close { .. } => return Ok(()),
                 Statement::Param { key, value } => {
+                    let form = Form { is_json: false, written: value.written() };
                     let (key, value) = (self.expand(&key, &place)?.unwrap_or_default(), self.expand(&value, &place)?);
                     // Inside a section, the old `include` is an ordinary parameter.
                     if key != "@include" && (key != "include" || opened) {
-                        draft.set(key, value, place)?;
+                        draft.set(key, value, form, place)?;
                     } else if let Some(target) = value {
                         self.include(&target, cursor.path, &place, draft)?;
                     }
@@ -316,9 +348,44 @@ impl<'a> Loader<'a> {
 
     fn include(&mut self, target: &str, including_file: &Path, place: &Place, draft: &mut Draft) -> Result<(), Error> {
         self.find(target, including_file, place)?.iter().try_for_each(|path| {
-            self.with_file(path, place, |loader, text| loader.body(&mut Cursor::new(text, path), draft, false))
+            self.with_file(path, place, |loader, text| {
+                if draft.section.name == ROOT {
+                    check_language(text, path)?;
+                }
+                loader.body(&mut Cursor::new(text, path), draft, false)
+            })
         })
     }
+}
+
+/// A key that holds such a character would be passed over, or would set another field than the one that is meant.
+fn check_key(line: &str, has_own_keys: bool, place: &Place) -> Result<(), Error> {
+    let key = line.split([' ', '\t']).next().unwrap_or_default();
+    let visible = key.trim_start_matches(is_odd_blank);
+    let is_skipped = visible.is_empty() && line.trim_matches(is_odd_blank).trim().is_empty()
+        || visible.starts_with(['#', '"', '\'']);
+    let Some(character) = lookalike(key).filter(|_| !is_skipped) else { return Ok(()) };
+    place.conceal();
+    let help = if has_own_keys { "if the field really has that name, put it in quotes" } else { "type the line again" };
+    Err(Error::new(place, format!("the key on this line holds {character}")).with_help(help))
+}
+
+/// A file in another language, such as TOML, would read as parameters that nothing uses.
+fn check_language(text: &str, path: &Path) -> Result<(), Error> {
+    let lines = text.lines().map(|line| line.trim_start_matches(|c: char| c.is_whitespace() || is_odd_blank(c)));
+    let mut statements = lines.filter(|line| !line.is_empty() && !line.starts_with('#')).peekable();
+    let is_ours = |line: &str| {
+        let target = line.trim_start_matches('@').strip_prefix("include").filter(|rest| rest.starts_with([' ', '\t']));
+        line.starts_with('<') || target.is_some_and(|target| !target.trim_start().starts_with('='))
+    };
+    if statements.peek().is_some() && !statements.any(is_ours) { Err(other_language(path)) } else { Ok(()) }
+}
+
+pub(super) fn other_language(path: &Path) -> Error {
+    let help = "a configuration is in Fluentd's language, with <source> and <match> sections, or in Fluentd's YAML, \
+        with a `config` list in a .yaml file; TOML, JSON and the files of other agents are not read";
+    Error::new(Place::default(), format!("{} has statements, but no section and no include", path.display()))
+        .with_help(help)
 }
 
 fn check_prefix(key: &str, section: &Section, place: &Place) -> Result<(), Error> {
@@ -403,7 +470,7 @@ mod tests {
 
     #[test]
     fn a_value_in_another_encoding_is_refused() {
-        let error = load_files(&[("main", b"\nk \x82\xa0")]).unwrap_err();
+        let error = load_files(&[("main", b"<a>\nk \x82\xa0")]).unwrap_err();
         assert!(error.one_line().contains("main:2: this line is not valid UTF-8"));
     }
 
@@ -450,8 +517,24 @@ mod tests {
 
     #[test]
     fn a_caret_negates_a_class_in_an_include() {
-        let root = load_files(&[("main", "@include d/[^a]"), ("d/a", "a 1"), ("d/b", "b 1")]);
-        assert_eq!(root.unwrap().outline(), "<ROOT> b=1 </>");
+        let root = load_files(&[("main", "@include d/[^a]"), ("d/a", "<a>\n</a>"), ("d/b", "<b>\n</b>")]);
+        assert_eq!(root.unwrap().outline(), "<ROOT> <b> </> </>");
+    }
+
+    #[test]
+    fn a_file_in_another_language_is_refused() {
+        let toml = "# an agent\n[sources.app]\ntype = \"file\"\ninclude = [\n  \"/var/log/*\",\n]\n";
+        for files in [
+            &[("a.toml", toml)][..],
+            &[("main", "@include d/*"), ("d/a", toml)],
+            &[("a.conf", "[INPUT]\n  Name tail")],
+            &[("a.conf", "{\"config\": []}")],
+            &[("a.yaml", "sources:\n  app: {type: file}")],
+        ] {
+            let refusal = load_files(files).unwrap_err().one_line();
+            assert!(refusal.contains("Fluentd's language"), "{refusal}");
+        }
+        assert!(load_files(&[("main", "# nothing yet\n\n")]).is_ok());
     }
 
     #[test]

@@ -9,12 +9,14 @@ mod de;
 mod error;
 mod load;
 mod names;
+mod secrets;
 mod section;
 mod syntax;
 mod template;
 #[cfg(test)]
 mod tests;
 mod types;
+mod typing;
 mod v0;
 mod yaml;
 
@@ -25,5 +27,7 @@ pub(crate) use backticks::run_command;
 pub(crate) use error::Place;
 pub(crate) use load::{Options, load, parse};
 pub(crate) use names::{same_name, suggest};
+pub(crate) use secrets::shown_command;
 pub(crate) use section::{Param, Section};
 pub(crate) use types::{Mode, Pairs};
+pub(crate) use typing::{Names, lookalike};

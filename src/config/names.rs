@@ -26,23 +26,6 @@ pub fn suggest<'a, S: AsRef<str> + ?Sized + 'a>(
         .map(|(_, candidate)| candidate)
 }
 
-/// Whether a character looks like a space, or like nothing, though the grammar takes it for a letter.
-pub fn is_odd_blank(c: char) -> bool {
-    (c.is_whitespace() && !matches!(c, ' ' | '\t' | '\n'))
-        || matches!(c, '\u{200b}'..='\u{200d}' | '\u{2060}' | '\u{feff}')
-}
-
-/// Names the first odd blank in `text`.
-pub fn odd_blank(text: &str) -> Option<String> {
-    let blank = text.chars().find(|&c| is_odd_blank(c))?;
-    let name = match blank {
-        '\u{3000}' => "a full-width space",
-        '\u{a0}' => "a no-break space",
-        _ => "an invisible character",
-    };
-    Some(format!("{name} (U+{:04X})", u32::from(blank)))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -8,8 +8,30 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
-use super::names::{is_odd_blank, odd_blank};
+use super::secrets::{self, Paths};
+use super::typing::{is_odd_blank, odd_blank};
 use super::{Error, Place, de, suggest};
+use crate::metrics::redact;
+
+/// Parameters and sections that keep data from leaving, or senders from coming in.
+const PROTECTIONS: [&str; 16] = [
+    "remove_keys",
+    "keep_keys",
+    "whitelist_keys",
+    "renew_record",
+    "exclude_fields",
+    "exclude_path",
+    "exclude",
+    "replace",
+    "filter",
+    "security",
+    "transport",
+    "shared_key",
+    "user_auth",
+    "allow_anonymous_source",
+    "client_cert_auth",
+    "message_matcher",
+];
 
 /// Whether something has been read. Clones share the mark.
 #[derive(Clone, Debug, Default)]
@@ -32,20 +54,31 @@ pub struct Param {
     pub value: String,
     /// The value is the JSON of a null, or of a number, boolean or list in YAML.
     pub is_json: bool,
+    /// As it was written, if it takes text from the environment, a file or a command.
+    pub written: Option<String>,
     pub place: Place,
     pub used: Used,
 }
 
 impl Param {
     pub fn new(key: impl Into<String>, value: impl Into<String>, place: Place) -> Self {
-        Self { key: key.into(), value: value.into(), is_json: false, place, used: Used::default() }
+        Self { key: key.into(), value: value.into(), is_json: false, written: None, place, used: Used::default() }
     }
 
-    /// The value, but for a secret. That is known once the pipeline is built.
-    pub fn shown(&self) -> &str {
-        // A URL's login or query may hold one.
-        let has_login = self.value.split_once("://").is_some_and(|(_, rest)| rest.contains(['@', '?']));
-        if has_login || self.place.hides(&self.key) { "xxxxxx" } else { &self.value }
+    /// The value as it was written, without secrets. Which those are is known once the pipeline is built.
+    pub fn shown(&self) -> String {
+        if self.place.hides(&self.key, &self.value) {
+            return "xxxxxx".into();
+        }
+        secrets::mask(self.written.as_ref().unwrap_or(&self.value), Paths::Tokens)
+    }
+
+    /// An error about it, which quotes its value only if `shown` would.
+    pub fn error(&self, message: impl fmt::Display) -> Error {
+        if self.shown() == self.value {
+            return Error::new(&self.place, message);
+        }
+        Error::new(&self.place, secrets::without_quotes(&message.to_string(), &self.value))
     }
 
     fn odd_blank_hint(&self) -> Option<String> {
@@ -161,7 +194,7 @@ impl Section {
     /// An error that points at a parameter, or at this section if the parameter is absent.
     pub fn error_at(&self, key: &str, message: impl fmt::Display) -> Error {
         match self.param(key) {
-            Some(param) => Error::new(&param.place, message),
+            Some(param) => param.error(message),
             None => self.error(message),
         }
     }
@@ -238,6 +271,10 @@ impl Section {
         for param in self.params.iter().filter(|param| param.place.is_partly_read()) {
             warnings.push(Error::new(&param.place, format!("the text after the number in `{}` is ignored", param.key)));
         }
+        for param in self.params.iter().filter(|param| param.place.keeps_equals_sign()) {
+            let warning = Error::new(&param.place, format!("the `=` is a part of the text in `{}`", param.key));
+            warnings.push(warning.with_help("a parameter is written `name value`"));
+        }
         for child in self.children.iter().filter(|child| !child.implied) {
             if child.was_read() {
                 child.collect_unused(warnings);
@@ -248,6 +285,27 @@ impl Section {
         }
     }
 
+    /// An error for each protection, at any depth, that is misspelt or stands where nothing reads it.
+    pub fn unread_protections(&self) -> Vec<Error> {
+        let asked = self.asked.lock().clone();
+        let is_wanted = |name: &&&str| asked.contains(**name) && (!self.has(name) || **name == "remove_keys");
+        let wanted = Vec::from_iter(PROTECTIONS.iter().filter(is_wanted).copied());
+        let help = |name: &str| match suggest(name.trim_end_matches(':'), &asked) {
+            Some(meant) if meant != name && wanted.contains(&meant) => Some(format!("did you mean `{meant}`?")),
+            _ => matches!(name, "remove_keys" | "security")
+                .then(|| "move it to a plugin that takes it, or remove it".into()),
+        };
+        let params = self.params.iter().filter(|param| !param.used.is_marked()).map(|param| (&param.key, &param.place));
+        let children = self.children.iter().filter(|child| !child.implied);
+        let unread = children.clone().filter(|child| !child.was_read()).map(|child| (&child.name, &child.place));
+        let errors = params.chain(unread).filter_map(|(name, place)| {
+            let help = help(name)?;
+            place.conceal();
+            Some(Error::new(place, format!("`{name}` in {self} is not used, so it protects nothing")).with_help(help))
+        });
+        errors.chain(children.filter(|child| child.was_read()).flat_map(Section::unread_protections)).collect()
+    }
+
     fn was_read(&self) -> bool {
         self.used.is_marked()
             || self.params.iter().any(|param| param.used.is_marked())
@@ -256,7 +314,7 @@ impl Section {
 
     /// What the section holds, in the configuration's language and without secrets.
     pub fn dump(&self) -> String {
-        self.written(&|param| param.shown().into())
+        redact(&self.written(&Param::shown))
     }
 
     /// The same with secrets, and quoted so that it loads as it is.

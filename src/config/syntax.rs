@@ -74,9 +74,10 @@ pub fn skip_spacing(input: &str) -> &str {
     spacing(input).map_or(input, |(rest, _)| rest)
 }
 
-/// The statement at the start of `input`, and the text after its last line.
-pub fn statement(input: &str) -> Result<(&str, Statement<'_>), Mistake> {
-    alt((close_tag, open_tag, parameter)).parse(input).finish()
+/// The statement at the start of `input`, and the text after its last line. Unless keys are the user's own,
+/// `name=value` is `name value`.
+pub fn statement(input: &str, has_own_keys: bool) -> Result<(&str, Statement<'_>), Mistake> {
+    alt((close_tag, open_tag, |input| parameter(input, has_own_keys))).parse(input).finish()
 }
 
 fn comment(input: &str) -> Parsed<'_, &str> {
@@ -113,8 +114,9 @@ fn open_tag(input: &str) -> Parsed<'_, Statement<'_>> {
         .parse(input)
 }
 
-fn parameter(input: &str) -> Parsed<'_, Statement<'_>> {
-    let key = alt((quoted, is_not(" \t\n").map(Template::from)));
+fn parameter(input: &str, has_own_keys: bool) -> Parsed<'_, Statement<'_>> {
+    let name = take_while1(|c: char| !has_own_keys && (c.is_ascii_alphanumeric() || c == '_' || c == '@'));
+    let key = alt((quoted, alt((terminated(name, char('=')), is_not(" \t\n"))).map(Template::from)));
     let bare = take_till(|c| c == '\n').map(|text| Template::from(before_comment(text)));
     let end = expect(line_end, "expected the end of the line after this value", Some(QUOTE_IT));
     (terminated(key, space0), terminated(alt((quoted, json, bare)), end))
@@ -223,6 +225,10 @@ fn json_string(input: &str) -> Parsed<'_, Template> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn statement(input: &str) -> Result<(&str, Statement<'_>), Mistake> {
+        super::statement(input, false)
+    }
 
     #[test]
     fn values_are_read_as_fluentd_reads_them() {

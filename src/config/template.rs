@@ -1,6 +1,7 @@
 //! A value as it is written, and running the Ruby that it embeds.
 
 use super::load::RunCommand;
+use super::secrets;
 use super::syntax::{Mistake, QUOTE_IT};
 use crate::ruby::expression::{self, Loaded};
 
@@ -40,6 +41,16 @@ impl Template {
         self
     }
 
+    /// As it is written, if it takes text from the environment, a file or a command.
+    pub fn written(&self) -> Option<String> {
+        let written = |piece: &Piece| match piece {
+            Piece::Plain(text) => text.clone(),
+            Piece::Ruby(code) => format!("#{{{code}}}"),
+        };
+        let reads_outside = |piece: &Piece| matches!(piece, Piece::Ruby(code) if secrets::reads_outside(code));
+        self.pieces.iter().any(reads_outside).then(|| self.pieces.iter().map(written).collect())
+    }
+
     /// The text, or `None` after `use_default` or `use_nil`. What Ruby yields is taken from `room`, in bytes.
     pub fn expand(
         &self,
@@ -55,6 +66,7 @@ impl Template {
                     Ok(Loaded::Text(value)) => {
                         let too_much = || Mistake::new("embedded Ruby makes the configuration too large", None);
                         *room = room.checked_sub(value.len() as u64).ok_or_else(too_much)?;
+                        secrets::add_result(code, &value);
                         text += &value;
                     }
                     Ok(Loaded::UseDefault | Loaded::UseNil) => return Ok(None),

@@ -9,9 +9,10 @@ use std::sync::Arc;
 use saphyr_parser::{Event, Parser, ScalarStyle, StrInput, Tag};
 use serde_json::Value;
 
-use super::load::{Draft, Loader, MAX_NESTING};
-use super::names::odd_blank;
+use super::load::{Draft, Form, Loader, MAX_NESTING, other_language};
+use super::secrets;
 use super::template::{Piece, Template};
+use super::typing::odd_blank;
 use super::{Error, Place};
 
 /// What a node counts for beside its text, each time that an alias repeats it.
@@ -110,14 +111,18 @@ pub fn read(loader: &mut Loader, text: &str, path: &Path, root: &mut Draft) -> R
     if matches!(document.kind, Kind::List(_)) {
         return directives(loader, &document, root);
     }
-    for pair in document.pairs()? {
+    let pairs = document.pairs().map_err(|_| other_language(path))?;
+    if !pairs.is_empty() && !pairs.iter().any(|pair| matches!(pair.key.as_str(), "config" | "system")) {
+        return Err(other_language(path));
+    }
+    for pair in pairs {
         match pair.key.as_str() {
             "config" => directives(loader, &pair.value, root)?,
             "system" => section(loader, pair, &pair.value, root)?,
             // It holds anchors.
             _ if Rc::strong_count(&pair.value) > 1 => {}
             // Nobody reads it, so it draws a warning.
-            key => root.set(key.into(), Some(String::new()), pair.line.place(&format!("{key}:")))?,
+            key => root.set(key.into(), Some(String::new()), Form::default(), pair.line.place(&format!("{key}:")))?,
         }
     }
     Ok(())
@@ -349,7 +354,39 @@ fn parameter(loader: &mut Loader, Pair { key, line, value }: &Pair, draft: &mut 
         Kind::Plain(written) => !plain_value(written).is_string(),
         kind => matches!(kind, Kind::List(_)),
     };
-    draft.set_typed(key, text, is_json, place)
+    let written = reads_outside(value).then(|| as_written(value));
+    draft.set(key, text, Form { is_json, written }, place)
+}
+
+fn reads_outside(node: &Node) -> bool {
+    match &node.kind {
+        Kind::Plain(_) | Kind::Quoted(_) => false,
+        Kind::Ruby(inside) => secrets::reads_outside(inside),
+        Kind::Json(node) => reads_outside(node),
+        Kind::List(items) => items.iter().any(|item| reads_outside(item)),
+        Kind::Map(pairs) => pairs.iter().any(|pair| reads_outside(&pair.value)),
+    }
+}
+
+/// With its Ruby not run.
+fn as_written(node: &Node) -> String {
+    match &node.kind {
+        Kind::Plain(text) | Kind::Quoted(text) | Kind::Ruby(text) => text.clone(),
+        Kind::Json(node) => as_written(node),
+        Kind::List(items) => format!("[{}]", Vec::from_iter(items.iter().map(|item| as_written(item))).join(", ")),
+        Kind::Map(pairs) => {
+            let pairs = pairs.iter().map(|pair| format!("{}: {}", pair.key, as_written(&pair.value)));
+            format!("{{{}}}", Vec::from_iter(pairs).join(", "))
+        }
+    }
+}
+
+/// Keeps secret what the Ruby inside a string gave, also where it stands without the text around it.
+fn add_embedded(inside: &str, text: &str) -> Option<()> {
+    let (before, rest) = inside.split_once("#{")?;
+    let (code, after) = rest.rsplit_once('}')?;
+    secrets::add_result(code, text.strip_prefix(before)?.strip_suffix(after)?);
+    Some(())
 }
 
 /// A node as a parameter's value, if it stands for one.
@@ -368,7 +405,9 @@ fn json(loader: &mut Loader, node: &Node, key: &str) -> Result<Value, Error> {
         Kind::Quoted(text) => text.as_str().into(),
         Kind::Ruby(inside) => {
             let template = Template::default().and(Piece::Ruby(format!("\"{inside}\"")));
-            loader.expand(&template, &node.line.place(&format!("{key}: !fluent/s {inside}")))?.into()
+            let text = loader.expand(&template, &node.line.place(&format!("{key}: !fluent/s {inside}")))?;
+            text.iter().for_each(|text| _ = add_embedded(inside, text));
+            text.into()
         }
         Kind::Json(node) => json(loader, node, key)?,
         Kind::List(items) => items.iter().map(|item| json(loader, item, key)).collect::<Result<_, _>>()?,

@@ -10,7 +10,6 @@ use tokio::task::JoinSet;
 use twox_hash::XxHash3_64;
 
 use super::dead_letters::{self, DeadLetterBuffer};
-use super::flat::{self, Role};
 use super::identity::{self, Identities, Names};
 use super::manifest::{Keys, OutputRecord};
 use super::metered::{Metered, Rejects};
@@ -30,7 +29,8 @@ use crate::matcher::MessageMatcher;
 use crate::metrics::Meter;
 use crate::metrics::report::{About, Category};
 use crate::plugin::{
-    Chunking, Emitter, Environment, Handover, Host, Kind, Profile, Purpose, Registry, Service, Setup, Store,
+    Chunking, Emitter, Environment, Handover, Host, Kind, Profile, Purpose, Registry, Selector, Service, Setup, Store,
+    flat,
 };
 use crate::router::{Action, Router, Rule, Selective, TagPattern, Workers};
 
@@ -67,6 +67,9 @@ pub fn pipeline(
     if !errors.is_empty() {
         return Err(errors);
     }
+    if let errors @ [_, ..] = &root.unread_protections()[..] {
+        return Err(errors.into());
+    }
     let is_wanted = |source: &Source| purpose != Purpose::Once || source.meter.about.lock().kind == "tail";
     sources.retain(|source| is_wanted(source) && !builder.system.without_source);
 
@@ -77,7 +80,7 @@ pub fn pipeline(
     }
     // Only now is it known which values are secret.
     let meters = builder.meters.take().into_iter().map(|(meter, params)| {
-        meter.about.lock().config = params.iter().map(|param| (param.key.clone(), param.shown().into())).collect();
+        meter.about.lock().config = params.iter().map(|param| (param.key.clone(), param.shown())).collect();
         meter
     });
     let meters = meters.filter(|meter| !meter.is_a(Category::Input)).collect();
@@ -198,7 +201,7 @@ impl Builder {
         let mut scope = self.scope(section, ROOT, workers, (ROOT, &HashSet::new()))?;
         scope.switchboard = Some(switchboard.clone());
         scope.names.identity = identities.next(&scope.names.identity);
-        let (input, rewritten) = scope.build(section, Role::Input, None)?;
+        let (input, rewritten) = scope.build(section, None)?;
         let Environment { modes, purpose, .. } = scope.environment();
         let kind = scope.meter.about.lock().kind.clone();
         let needs_stand_in = *purpose == Purpose::Rehearsal && kind != "tail";
@@ -219,16 +222,17 @@ impl Builder {
         identities: &mut Identities,
     ) -> Result<Rule, Error> {
         let mut scope = self.scope(section, label, workers, (label, crowded))?;
-        let matcher = MessageMatcher::read(section)?;
         let action = if section.name == "filter" {
+            let matcher = MessageMatcher::read(section)?;
             scope.names.identity = identities.next(&scope.names.identity);
-            let inner = scope.build(section, Role::Filter, None)?.0;
+            let inner = scope.build(section, None)?.0;
             Action::Filter(Mutex::new(match matcher {
                 Some(matcher) => Box::new(Selective { matcher, inner }),
                 None => inner,
             }))
         } else {
-            Action::Output(Store { output: scope.build_output(section)?, matcher: matcher.map(Mutex::new) })
+            let selector = Selector::read(section, &scope.meter, &scope)?;
+            Action::Output(Store { output: scope.build_output(section)?, selector })
         };
         Ok(Rule { pattern: pattern.clone(), workers: workers.clone(), meter: scope.meter, action })
     }
@@ -300,7 +304,7 @@ pub struct Scope<'a> {
 
 impl Scope<'_> {
     /// Also returns the section as the plugin saw it.
-    pub fn build<K: Kind>(&self, section: &Section, role: Role, default: Option<&str>) -> Result<(K, Section), Error> {
+    pub fn build<K: Kind>(&self, section: &Section, default: Option<&str>) -> Result<(K, Section), Error> {
         let entry =
             self.builder.registry.find::<K>(section, default).map_err(|unknown| {
                 match retired::replacement(section) {
@@ -310,7 +314,7 @@ impl Scope<'_> {
             })?;
         self.meter.about.lock().kind.clone_from(&entry.name);
         let _entered = self.meter.enter();
-        let section = flat::rewrite(section, role, &entry.name, &entry.keys())?;
+        let section = flat::rewrite(section, entry.flat, &entry.keys())?;
         Ok((entry.build(&Setup { section: &section, host: self })?, section))
     }
 

@@ -99,7 +99,7 @@ pub fn registry() -> Registry {
         registry.add::<crate::output::kafka::old::Params>();
     }
 
-    registry
+    registry.into_built_in()
 }
 
 /// The sections that are no one plugin's, each with the structs that read it. The first describes the section.

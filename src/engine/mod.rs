@@ -3,7 +3,6 @@
 mod build;
 pub mod builtins;
 mod dead_letters;
-mod flat;
 mod identity;
 mod manifest;
 mod metered;

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::build::Scope;
-use super::flat::Role;
 use super::identity::{self, Names};
 use super::metered::Metered;
 use super::rehearsal::Preview;
@@ -21,7 +20,7 @@ impl Scope<'_> {
     }
 
     fn bare_output(&self, section: &Section) -> Result<Emitter, Error> {
-        match self.build(section, Role::Output, None)? {
+        match self.build(section, None)? {
             (Destination::Buffered(profile, output), section) => self.buffered(&section, profile, output),
             (Destination::Direct(emitter), rewritten) => {
                 // Only what the user wrote counts, and of that not what the rewriting took away, as it does for `tdlog`.
@@ -64,7 +63,7 @@ impl Scope<'_> {
         self.builder.meters.borrow_mut().pop();
         scope.meter = self.meter.clone();
         scope.primary = Some(settings.chunking.clone());
-        match scope.build(section, Role::Output, primary.type_param().map(|param| param.value.as_str()))?.0 {
+        match scope.build(section, primary.type_param().map(|param| param.value.as_str()))?.0 {
             Destination::Buffered(_, output) => Ok(Some(output.into())),
             Destination::Direct(_) => Err(section.error("this output writes no chunks, so it cannot be a <secondary>")),
         }

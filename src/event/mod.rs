@@ -14,6 +14,7 @@
 mod accessor;
 mod batch;
 mod block;
+mod controls;
 pub(crate) mod decode;
 pub(crate) mod encode;
 pub(crate) mod json;
@@ -36,6 +37,7 @@ pub use value::{Items, Raw, Record, Value};
 
 pub(crate) use accessor::Accessor;
 pub(crate) use block::Block;
+pub(crate) use controls::escape_controls;
 pub(crate) use number::Number;
 pub(crate) use retagged::{Bookmark, MAX_TAG_BYTES, Retagged, TAG_TOO_LONG};
 pub(crate) use short::ShortRecord;

@@ -40,6 +40,10 @@ impl<'a> Text<'a> {
         if self.stays_utf8(range) { Self { bytes, is_utf8: 1 } } else { Self::new(bytes) }
     }
 
+    pub(crate) fn is_blank(self) -> bool {
+        self.bytes.trim_ascii().is_empty()
+    }
+
     /// Without a last `\n`, `\r\n` or `\r`.
     #[inline]
     pub(crate) fn chomp(self) -> Self {

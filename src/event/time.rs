@@ -37,7 +37,23 @@ impl EventTime {
         self.nanos
     }
 
-    /// Reads the forms that an entry's time has on the wire: an EventTime, or a number of seconds.
+    /// Reads a count since 1970 that is far too large for seconds, and is a time from 1979 to 2286 in milliseconds,
+    /// microseconds or nanoseconds. `fraction` is in billionths of that unit.
+    #[inline]
+    pub(crate) fn from_smaller_unit(count: i64, fraction: u32) -> Option<Self> {
+        let mut units = [1000, 1_000_000, 1_000_000_000].into_iter();
+        let per_second = units.find(|per_second| (300_000_000..10_000_000_000).contains(&(count / per_second)))?;
+        let nanos = (count % per_second * i64::from(NANOS_PER_SECOND) + i64::from(fraction)) / per_second;
+        Some(Self::new(count / per_second, nanos as u32))
+    }
+
+    /// Reads a count since 1970 in seconds, or else in the smaller unit that its size shows.
+    #[inline]
+    pub(crate) fn from_count(count: i64, fraction: u32) -> Self {
+        Self::from_smaller_unit(count, fraction).unwrap_or(Self::new(count, fraction))
+    }
+
+    /// Reads the forms that an entry's time has on the wire: an EventTime, or a number since 1970.
     #[inline]
     pub(crate) fn from_value(value: Value<'_>) -> Option<Self> {
         match value {
@@ -45,9 +61,9 @@ impl EventTime {
                 let both = u64::from_be_bytes(bytes.try_into().ok()?);
                 Some(Self::new((both >> 32) as i64, both as u32))
             }
-            Value::Int(seconds) => Some(Self::new(seconds, 0)),
+            Value::Int(count) => Some(Self::from_count(count, 0)),
             Value::Float(time) if time.is_finite() => {
-                Some(Self::new(time.floor() as i64, ((time - time.floor()) * 1e9) as u32))
+                Some(Self::from_count(time.floor() as i64, ((time - time.floor()) * 1e9) as u32))
             }
             _ => None,
         }

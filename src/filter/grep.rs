@@ -3,11 +3,11 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::config::{self, Section};
+use crate::config::{self, Names, Section};
 use crate::event::{Accessor, Entries, Record, Tag};
 use crate::metrics::warn_throttled;
 use crate::plugin::{Filter, Filtered, Plugin, Setup, text_of};
-use crate::ruby::{Flags, Matcher, Regex};
+use crate::ruby::{Flags, GaveUp, Matcher, Regex};
 
 /// How far the old `regexpN` and `excludeN` count.
 const MAX_NUMBERED: usize = 20;
@@ -88,6 +88,7 @@ fn numbered(section: &Section, stem: &str) -> Result<Vec<Condition>, config::Err
     let read = |name: &str, text: &str| {
         let invalid = |reason: &dyn std::fmt::Display| section.error_at(name, format!("invalid `{name}`: {reason}"));
         let (key, pattern) = text.split_once([' ', '\t']).ok_or_else(|| invalid(&"expected a key and a pattern"))?;
+        Names::Fields.check(key).map_err(|error| invalid(&error))?;
         Ok(Condition {
             key: key.parse().map_err(|error| invalid(&error))?,
             pattern: Regex::new(pattern, Flags::default()).map_err(|error| invalid(&error))?,
@@ -124,28 +125,41 @@ struct Grep {
 }
 
 impl Grep {
-    fn keeps(&mut self, record: Record<'_>) -> bool {
-        let mut is_blocked = false;
-        let mut matches = |test: &mut Test| {
-            let value = test.key.get(record);
-            is_blocked |= value.is_none() && test.key.top_level_name().is_none() && test.key.is_blocked(record);
-            test.matcher.is_match(text_of(value, &mut self.printed))
+    fn keeps(&mut self, record: Record<'_>) -> Result<bool, GaveUp> {
+        let Self { keep_all, keep_any, drop_all, drop_any, printed } = self;
+        // As in Fluentd, a path that leads into a plain value drops no event. The other conditions still do.
+        let mut any_gives = |tests: &mut [Test], wanted: bool, if_blocked: bool| {
+            for test in tests {
+                let value = test.key.get(record);
+                let is_blocked = value.is_none() && test.key.top_level_name().is_none() && test.key.is_blocked(record);
+                let gives = if is_blocked {
+                    warn_throttled!((); key = test.key.source(), "grep cannot follow a path into a plain value");
+                    if_blocked
+                } else {
+                    test.matcher.is_match(text_of(value, printed))? == wanted
+                };
+                if gives {
+                    return Ok(true);
+                }
+            }
+            Ok(false)
         };
-        let passes = self.keep_all.iter_mut().all(&mut matches)
-            && (self.keep_any.is_empty() || self.keep_any.iter_mut().any(&mut matches))
-            && (self.drop_all.is_empty() || !self.drop_all.iter_mut().all(&mut matches))
-            && !self.drop_any.iter_mut().any(&mut matches);
-        // As in Fluentd, an event that cannot be judged is not dropped.
-        if is_blocked && !passes {
-            warn_throttled!((); "grep keeps an event in which the path of a `key` leads into a plain value");
-        }
-        passes || is_blocked
+        Ok(!any_gives(keep_all, false, false)?
+            && (keep_any.is_empty() || any_gives(keep_any, true, true)?)
+            && (drop_all.is_empty() || any_gives(drop_all, false, true)?)
+            && !any_gives(drop_any, true, false)?)
     }
 }
 
 impl Filter for Grep {
     fn filter(&mut self, _: &Tag, entries: &Entries, out: &mut Filtered) {
-        entries.iter().filter(|event| self.keeps(event.record)).for_each(|event| out.entries.push_event(event));
+        for event in entries.iter() {
+            match self.keeps(event.record) {
+                Ok(true) => out.entries.push_event(event),
+                Ok(false) => {}
+                Err(error) => out.reject(event, error),
+            }
+        }
     }
 }
 
@@ -184,6 +198,13 @@ mod tests {
     fn an_event_is_kept_if_a_path_leads_into_a_plain_value() {
         let input = [json!("s"), json!([1]), json!(null), json!({}), json!({"b": 2})].map(|a| json!({"a": a}));
         assert_eq!(filter(&format!("@type grep\n{}", condition("regexp", "$.a.b")), &input).0, input[..2]);
+    }
+
+    #[test]
+    fn such_a_path_does_not_save_an_event_from_another_condition() {
+        let body = format!("@type grep\n{}{}", condition("exclude", "$.a.b"), condition("exclude", "secret"));
+        let input = [json!({"a": "s", "secret": 1}), json!({"a": "s"})];
+        assert_eq!(filter(&body, &input).0, input[1..]);
     }
 
     #[test]

@@ -7,7 +7,7 @@ use super::patient::Patient;
 use crate::config;
 use crate::event::{Accessor, Entries, Event, EventTime, Raw, Record, Tag, Text, Value, decode, encode};
 use crate::metrics::{excerpt, warn_throttled};
-use crate::plugin::{DeadLetters, Filter, Filtered, ParseError, Parsed, Parser, Plugin, Reading, Setup};
+use crate::plugin::{DeadLetters, Filter, Filtered, Flat, ParseError, Parsed, Parser, Plugin, Reading, Setup};
 
 const NO_FIELDS: &[u8] = &[0x80];
 
@@ -44,8 +44,15 @@ fn on() -> bool {
 impl Plugin for Params {
     type Kind = Box<dyn Filter>;
     const NAME: &'static str = "parser";
+    const FLAT: &'static [Flat] = &[Flat::Parse];
 
-    fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
+    fn build(mut self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
+        // The old name of the opposite.
+        if setup.section.value("suppress_parse_error_log")? == Some(true)
+            && !setup.section.has("emit_invalid_record_to_error")
+        {
+            self.emit_invalid_record_to_error = false;
+        }
         let estimate = setup.section.child("parse").map(|parse| parse.value("estimate_current_event"));
         let mut parser = setup.parser(None)?;
         parser.adapt(Reading { keeps_tag: true, ..Reading::default() });
@@ -131,7 +138,10 @@ impl ParserFilter {
             }
             text = Text::new(&self.scrubbed);
         }
-        self.parser.parse(text, parsed).map_err(|error| Failure::Unparsed(error, bytes))
+        match self.parser.parse(text, parsed) {
+            Err(error) if !text.is_blank() => Err(Failure::Unparsed(error, bytes)),
+            _ => Ok(()),
+        }
     }
 
     /// Makes an event of each one that the parser found. They all keep the tag of the batch.

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use crate::config;
 use crate::event::{Block, Entries, Tag};
 use crate::metrics::warn_throttled;
-use crate::plugin::{Filter, Filtered, Formatter, Inject, Plugin, Setup};
+use crate::plugin::{Filter, Filtered, Flat, Formatter, Inject, Plugin, Setup, printing};
 
 /// Prints events on standard output and passes them on unchanged. Takes a `<format>`, by default `stdout`, and an
 /// `<inject>`, which changes only what is printed.
@@ -18,9 +18,10 @@ pub struct Params {}
 impl Plugin for Params {
     type Kind = Box<dyn Filter>;
     const NAME: &'static str = "stdout";
+    const FLAT: &'static [Flat] = &[Flat::Inject, Flat::Format];
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
-        Ok(Box::new(Printer { inject: Inject::read(setup.section)?, formatter: setup.formatter(Some("stdout"))? }))
+        Ok(Box::new(Printer { inject: Inject::read(setup.section)?, formatter: printing::for_stdout(setup)? }))
     }
 }
 
@@ -35,12 +36,8 @@ impl Filter for Printer {
         self.formatter.begin_batch();
         let mut lines = Block::with_capacity(entries.bytes().len());
         for (event, shown) in entries.iter().zip(injected.as_ref().unwrap_or(entries).iter()) {
-            let start = lines.len();
             if let Err(reason) = self.formatter.format(tag, shown, &mut lines) {
-                lines.truncate(start);
                 out.reject(event, reason);
-            } else if !lines[start..].ends_with(b"\n") {
-                lines.push(b'\n');
             }
             out.entries.push_event(event);
         }

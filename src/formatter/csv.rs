@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::newline::LineEnd;
-use crate::event::{Accessor, Event, Raw, Value};
+use crate::event::{Accessor, Event, Number, Raw, Value};
 use crate::plugin::{Formatter, Plugin, Setup};
 use crate::{config, ruby};
 
@@ -19,6 +19,10 @@ pub struct Params {
     /// Put every value in quotes, and not only those that need them.
     #[serde(default = "yes")]
     force_quotes: bool,
+    /// Put `'` before text that a spreadsheet would evaluate: what starts with `=`, `+`, `-` or `@`, and is no number and
+    /// no lone sign. Turn it off for files that programs read.
+    #[serde(default = "yes")]
+    escape_formulas: bool,
 }
 
 fn comma() -> String {
@@ -63,6 +67,9 @@ impl Formatter for Csv {
             let value = field.get(event.record).map_or(Value::Nil, Raw::value);
             self.value.clear();
             ruby::write_to_s(value, &mut self.value);
+            if self.params.escape_formulas && matches!(value, Value::Text(text) if is_formula(text)) {
+                self.value.insert(0, b'\'');
+            }
             let holds = |character: &String| match character.as_bytes() {
                 &[byte] => memchr::memchr(byte, &self.value).is_some(),
                 bytes => memchr::memmem::find(&self.value, bytes).is_some(),
@@ -77,6 +84,14 @@ impl Formatter for Csv {
         self.end.write(out);
         Ok(())
     }
+}
+
+fn is_formula(text: &[u8]) -> bool {
+    // East Asian spreadsheets take the full-width signs too.
+    const SIGNS: [&str; 8] = ["=", "+", "-", "@", "＝", "＋", "－", "＠"];
+    let text = text.trim_ascii();
+    let after_sign = SIGNS.iter().find_map(|sign| text.strip_prefix(sign.as_bytes()));
+    after_sign.is_some_and(|rest| !rest.is_empty()) && Number::parse(text).is_none()
 }
 
 fn write_quoted(mut text: &[u8], out: &mut Vec<u8>) {

@@ -3,13 +3,13 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::cell::write_cell;
 use super::newline::LineEnd;
-use super::single_value::write_field;
 use crate::config;
 use crate::event::Event;
-use crate::plugin::{Formatter, Plugin, Setup};
+use crate::plugin::{Formatter, Plugin, Setup, text_of};
 
-/// Writes the field `hostname`, a space and the message. A missing field is written as nothing.
+/// Writes the field `hostname`, a space and the message. Each further line of a message gets the host too. A missing field is written as nothing.
 #[derive(Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Params {
@@ -28,20 +28,38 @@ impl Plugin for Params {
     const NAME: &'static str = "hostname_and_message";
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
-        Ok(Box::new(HostnameAndMessage { key: self.message_key, end: LineEnd::read(setup.section)? }))
+        Ok(Box::new(HostnameAndMessage {
+            key: self.message_key,
+            end: LineEnd::read(setup.section)?,
+            printed: Vec::new(),
+        }))
     }
 }
 
 struct HostnameAndMessage {
     key: String,
     end: LineEnd,
+    printed: Vec<u8>,
 }
 
 impl Formatter for HostnameAndMessage {
     fn format(&mut self, _: &str, event: Event<'_>, out: &mut Vec<u8>) -> Result<(), String> {
-        write_field(event.record, "hostname", out);
+        let start = out.len();
+        write_cell(text_of(event.record.get(b"hostname"), &mut self.printed), out);
         out.push(b' ');
-        write_field(event.record, &self.key, out);
+        let host = start..out.len();
+        let mut rest = text_of(event.record.get(self.key.as_bytes()), &mut self.printed);
+        while let Some(at) = memchr::memchr2(b'\n', b'\r', rest) {
+            let line;
+            (line, rest) = rest.split_at(at + if rest[at..].starts_with(b"\r\n") { 2 } else { 1 });
+            out.extend_from_slice(line);
+            if rest.is_empty() && line.ends_with(b"\n") {
+                return Ok(());
+            } else if !rest.is_empty() {
+                out.extend_from_within(host.clone());
+            }
+        }
+        out.extend_from_slice(rest);
         self.end.write(out);
         Ok(())
     }

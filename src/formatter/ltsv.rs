@@ -3,12 +3,14 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::cell::write_cell;
 use super::newline::LineEnd;
-use crate::event::Event;
+use crate::event::{Event, Raw};
 use crate::plugin::{Formatter, Plugin, Setup};
 use crate::{config, ruby};
 
-/// Writes each field as `label:value`, with tabs between them.
+/// Writes each field as `label:value`, with tabs between them. A line end in a label or value is written as `\n` or `\r`,
+/// and a tab that is not the delimiter as `\t`.
 #[derive(Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Params {
@@ -16,7 +18,7 @@ pub struct Params {
     delimiter: String,
     /// What stands between a label and its value.
     label_delimiter: String,
-    /// What is written for a delimiter inside a value. In it, `\0` stands for the delimiter and `\\` for a backslash.
+    /// What is written for a delimiter inside a label or value. In it, `\0` stands for the delimiter and `\\` for a backslash.
     replacement: String,
 }
 
@@ -61,20 +63,25 @@ impl Formatter for Ltsv {
             if out.len() > start {
                 out.extend_from_slice(self.delimiter.needle());
             }
-            ruby::write_to_s(label.value(), out);
+            self.write(label, out);
             out.extend_from_slice(self.label_delimiter.as_bytes());
-            self.value.clear();
-            ruby::write_to_s(value.value(), &mut self.value);
-            let mut rest = &self.value[..];
-            while let Some(at) = self.delimiter.find(rest) {
-                out.extend_from_slice(&rest[..at]);
-                out.extend_from_slice(self.replacement.as_bytes());
-                rest = &rest[at + self.delimiter.needle().len()..];
-            }
-            out.extend_from_slice(rest);
+            self.write(value, out);
         }
         self.end.write(out);
         Ok(())
+    }
+}
+
+impl Ltsv {
+    #[inline]
+    fn write(&mut self, value: Raw<'_>, out: &mut Vec<u8>) {
+        let mut rest = ruby::to_s(value.value(), &mut self.value);
+        while let Some(at) = self.delimiter.find(rest) {
+            write_cell(&rest[..at], out);
+            out.extend_from_slice(self.replacement.as_bytes());
+            rest = &rest[at + self.delimiter.needle().len()..];
+        }
+        write_cell(rest, out);
     }
 }
 
@@ -89,6 +96,6 @@ mod tests {
         let records = [json!({"a": "x\ty", "b": null, "c": [1, 2]})];
         assert_eq!(formatted("ltsv", &records), "a:x y\tb:\tc:[1, 2]\n");
         let body = "ltsv\ndelimiter ,\nlabel_delimiter =\nreplacement \\\\\\0\nadd_newline false";
-        assert_eq!(formatted(body, &records), "a=x\ty,b=,c=[1\\, 2]");
+        assert_eq!(formatted(body, &records), "a=x\\ty,b=,c=[1\\, 2]");
     }
 }

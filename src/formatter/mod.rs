@@ -1,5 +1,6 @@
 //! Formatters, which make bytes of events.
 
+mod cell;
 pub mod csv;
 pub mod hash;
 pub mod hostname_and_message;

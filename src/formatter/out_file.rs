@@ -3,13 +3,14 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::cell::write_cell;
 use super::newline::LineEnd;
 use crate::config;
 use crate::event::{Event, json};
 use crate::plugin::time::{TimeFormatter, WrittenAs};
 use crate::plugin::{Formatter, Plugin, Setup};
 
-/// Writes the time, the tag and the record as JSON.
+/// Writes the time, the tag and the record as JSON. A tab or line end in the tag is written as `\t`, `\n` or `\r`.
 #[derive(Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Params {
@@ -57,7 +58,7 @@ impl Formatter for OutFile {
             out.push(self.delimiter);
         }
         if self.output_tag {
-            out.extend_from_slice(tag.as_bytes());
+            write_cell(tag.as_bytes(), out);
             out.push(self.delimiter);
         }
         json::write(event.record.raw(), out);

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::newline::LineEnd;
-use crate::event::{Event, Record};
+use crate::event::Event;
 use crate::plugin::{Formatter, Plugin, Setup};
 use crate::{config, ruby};
 
@@ -38,17 +38,11 @@ struct SingleValue {
 
 impl Formatter for SingleValue {
     fn format(&mut self, _: &str, event: Event<'_>, out: &mut Vec<u8>) -> Result<(), String> {
-        write_field(event.record, &self.key, out);
+        if let Some(value) = event.record.get(self.key.as_bytes()) {
+            ruby::write_to_s(value.value(), out);
+        }
         self.end.write(out);
         Ok(())
-    }
-}
-
-/// Writes a field as Ruby's `"#{record[key]}"` does.
-#[inline]
-pub(super) fn write_field(record: Record<'_>, key: &str, out: &mut Vec<u8>) {
-    if let Some(value) = record.get(key.as_bytes()) {
-        ruby::write_to_s(value.value(), out);
     }
 }
 

@@ -3,8 +3,9 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::cell::write_cell;
 use crate::config;
-use crate::event::Event;
+use crate::event::{Event, Text};
 use crate::plugin::{Formatter, Plugin, Setup};
 use crate::ruby::{Strftime, TimeWriter, Zone};
 
@@ -38,13 +39,18 @@ impl Plugin for Params {
         let entry = entry
             .map_err(|error| config::Error { help: error.help, ..section.error_at("output_type", error.message) })?;
         let record = entry.build(&Setup { section: &section, host: setup.host })?;
-        Ok(Box::new(Stdout { time: TimeWriter::new(Strftime::new(&self.time_format), Zone::local()), record }))
+        Ok(Box::new(Stdout {
+            time: TimeWriter::new(Strftime::new(&self.time_format), Zone::local()),
+            record,
+            text: Vec::new(),
+        }))
     }
 }
 
 struct Stdout {
     time: TimeWriter,
     record: Box<dyn Formatter>,
+    text: Vec<u8>,
 }
 
 impl Formatter for Stdout {
@@ -55,12 +61,15 @@ impl Formatter for Stdout {
     fn format(&mut self, tag: &str, event: Event<'_>, out: &mut Vec<u8>) -> Result<(), String> {
         self.time.write(event.time, out);
         out.push(b' ');
-        out.extend_from_slice(tag.as_bytes());
+        write_cell(tag.as_bytes(), out);
         out.extend_from_slice(b": ");
-        self.record.format(tag, event, out)?;
-        // One line end, whether the record has none or another kind.
-        out.pop_if(|byte| *byte == b'\n');
-        out.pop_if(|byte| *byte == b'\r');
+        self.text.clear();
+        self.record.format(tag, event, &mut self.text)?;
+        // One line, whether the record has no line end, another kind or several.
+        for (index, line) in Text::new(&self.text).chomp().bytes().split(|&byte| byte == b'\n').enumerate() {
+            out.extend_from_slice(if index > 0 { br"\n" } else { b"" });
+            out.extend_from_slice(line);
+        }
         out.push(b'\n');
         Ok(())
     }

@@ -3,13 +3,14 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::cell::write_cell;
 use super::newline::LineEnd;
-use super::single_value::write_field;
 use crate::config;
 use crate::event::Event;
-use crate::plugin::{Formatter, Plugin, Setup};
+use crate::plugin::{Formatter, Plugin, Setup, text_of};
 
-/// Writes the values of some fields with tabs between them. Nothing is quoted or escaped.
+/// Writes the values of some fields with tabs between them. A tab or line end in a value is written as `\t`,
+/// `\n` or `\r`. Nothing else is escaped, so a backslash stays as it is.
 #[derive(Deserialize, JsonSchema)]
 pub struct Params {
     /// The fields to write. A missing one is written as nothing.
@@ -28,13 +29,14 @@ impl Plugin for Params {
     const NAME: &'static str = "tsv";
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
-        Ok(Box::new(Tsv { params: self, end: LineEnd::read(setup.section)? }))
+        Ok(Box::new(Tsv { params: self, end: LineEnd::read(setup.section)?, printed: Vec::new() }))
     }
 }
 
 struct Tsv {
     params: Params,
     end: LineEnd,
+    printed: Vec<u8>,
 }
 
 impl Formatter for Tsv {
@@ -43,7 +45,7 @@ impl Formatter for Tsv {
             if index > 0 {
                 out.extend_from_slice(self.params.delimiter.as_bytes());
             }
-            write_field(event.record, key, out);
+            write_cell(text_of(event.record.get(key.as_bytes()), &mut self.printed), out);
         }
         self.end.write(out);
         Ok(())
@@ -58,8 +60,8 @@ mod tests {
 
     #[test]
     fn writes_the_keys_in_their_order() {
-        let records = [json!({"c": "x\ty", "a": [1, null]})];
-        assert_eq!(formatted("tsv\nkeys a,b,c", &records), "[1, nil]\t\tx\ty\n");
-        assert_eq!(formatted("tsv\nkeys b,c\ndelimiter ::\nnewline crlf", &records), "::x\ty\r\n");
+        let records = [json!({"c": "x\ty\r\nz\\", "a": [1, null]})];
+        assert_eq!(formatted("tsv\nkeys a,b,c", &records), "[1, nil]\t\tx\\ty\\r\\nz\\\n");
+        assert_eq!(formatted("tsv\nkeys b,c\ndelimiter ::\nnewline crlf", &records), "::x\\ty\\r\\nz\\\r\n");
     }
 }

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::config::{self, Seconds, Size};
 use crate::metrics::{inherit, warn_throttled};
-use crate::plugin::{Input, Plugin, Setup, StartError};
+use crate::plugin::{Flat, Input, Plugin, Setup, StartError};
 use crate::program::{self, Child, GRACE, Reader, Stopping, Tagging};
 use crate::ruby::Encoding;
 
@@ -49,6 +49,7 @@ enum ConnectMode {
 impl Plugin for Params {
     type Kind = Box<dyn Input>;
     const NAME: &'static str = "exec";
+    const FLAT: &'static [Flat] = &[Flat::Extract, Flat::Parse];
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         let section = setup.section;

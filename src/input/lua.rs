@@ -15,7 +15,7 @@ use crate::config::{self, Seconds};
 use crate::event::{Batch, Guarantee, Retagged};
 use crate::lua::{Http, Options, Role, Script};
 use crate::metrics::{inherit, warn_throttled};
-use crate::plugin::{Emitter, Input, Plugin, Pressure, Setup, StartError};
+use crate::plugin::{Emitter, Flat, Input, Plugin, Pressure, Setup, StartError};
 
 /// Calls the function `poll` of a Lua script, at the start and then on a timer. `docs/lua.md` is the guide.
 #[derive(Deserialize, JsonSchema)]
@@ -31,6 +31,7 @@ pub struct Params {
 impl Plugin for Params {
     type Kind = Box<dyn Input>;
     const NAME: &'static str = "lua";
+    const FLAT: &'static [Flat] = &[];
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         let http = Http::read(setup.section)?;

@@ -9,7 +9,7 @@ use super::socket::{self, Clients, Intake, Plain, Security, Senders, Streams, Tr
 use crate::config::{self, Seconds, Size};
 use crate::net::Listen;
 use crate::net::tls::Acceptor;
-use crate::plugin::{Input, Plugin, Setup};
+use crate::plugin::{Flat, Input, Plugin, Setup};
 
 /// Reads delimited messages from TCP connections, and parses each as its `<parse>` section says. `<transport tls>`
 /// turns TLS on, and `tag_key` in an `<extract>` section takes the tag from the record.
@@ -62,6 +62,7 @@ fn message_length_limit() -> Size {
 impl Plugin for Params {
     type Kind = Box<dyn Input>;
     const NAME: &'static str = "tcp";
+    const FLAT: &'static [Flat] = &[Flat::Parse, Flat::Shared(&["delimiter"])];
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         let section = setup.section;

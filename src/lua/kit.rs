@@ -8,6 +8,7 @@ use mlua::{BorrowedStr, Lua, LuaString, Table, Value, Variadic};
 use parking_lot::Mutex;
 
 use super::cache::Cache;
+use super::fail;
 use super::machine::{Machine, Role};
 use super::outbox::{Outbox, time_value};
 use crate::event::{EventTime, Raw, Text, json};
@@ -84,13 +85,13 @@ fn regex_calls(machine: &Machine) -> mlua::Result<mlua::Function> {
     };
     let (for_test, for_match, for_gsub) = (compiled.clone(), compiled.clone(), compiled.clone());
     let test = move |lua: &Lua, (regex, text): (Table, LuaString)| {
-        Ok(for_test(lua, &regex)?.lock().is_match(&text.as_bytes()))
+        for_test(lua, &regex)?.lock().is_match(&text.as_bytes()).or_else(fail)
     };
     let first = move |lua: &Lua, (regex, text): (Table, LuaString)| {
         let (matcher, text) = (for_match(lua, &regex)?, text.as_bytes());
         let mut matcher = matcher.lock();
         let groups = matcher.regex().groups();
-        matcher.captures(&text).map(|captures| groups_of(lua, captures, groups, &text)).transpose()
+        matcher.captures(&text).or_else(fail)?.map(|captures| groups_of(lua, captures, groups, &text)).transpose()
     };
     let budget = machine.budget.clone();
     let gsub = move |lua: &Lua, (regex, text, replacement): (Table, LuaString, Value)| {
@@ -112,12 +113,13 @@ fn regex_calls(machine: &Machine) -> mlua::Result<mlua::Function> {
             out.extend_from_slice(new.map(|new| new.as_bytes()).as_deref().or(text.get(whole)).unwrap_or_default());
             if out.len() > limit { Err(mlua::Error::MemoryError(String::new())) } else { Ok(()) }
         };
-        matcher.each_match(&text, 0, |captures| {
+        let searched = matcher.each_match(&text, 0, |captures| {
             result = replace(captures);
             let whole = result.is_ok().then(|| captures.whole())?;
             let is_boundary = |at: &usize| text.get(*at).is_none_or(|byte| byte & 0xc0 != 0x80);
             if whole.is_empty() { (whole.end + 1..=text.len()).find(is_boundary) } else { Some(whole.end) }
         });
+        searched.or_else(fail)?;
         out.extend_from_slice(&text[end..]);
         result.and_then(|()| lua.create_string(out))
     };

@@ -36,6 +36,8 @@ struct Shared {
     name: String,
     /// The values of `params` at the load of the configuration.
     params: Map<String, Json>,
+    /// Those without a value too.
+    parameter_names: Vec<String>,
     running: Mutex<Running>,
     /// Saves `state`.
     checkpoint: Arc<Checkpoint>,
@@ -65,7 +67,7 @@ impl Script {
         let recipe = Arc::new(Recipe::new(&path, folders, role, limits(section)?, Some(section.clone()), http));
         let (files, outcome) = Default::default();
         let loaded = Machine::load(&recipe, &files, &outcome, state::EMPTY);
-        let params::Outcome { values, refusal, .. } = std::mem::take(&mut *Mutex::lock(&outcome));
+        let params::Outcome { declarations, values, refusal } = std::mem::take(&mut *Mutex::lock(&outcome));
         let machine = refusal.map_or(loaded.map_err(|why| section.error_at(key, why)), Err)?;
 
         // A source and its parser have one identity, and so have two scripts that change places.
@@ -75,6 +77,7 @@ impl Script {
             recipe,
             name: path.display().to_string(),
             params: values,
+            parameter_names: declarations.unwrap_or_default().into_keys().collect(),
             running: Mutex::new(Running { machine, is_dirty: false }),
             checkpoint: Checkpoint::new(setup.stored_state(&stored_name)),
             keeper: Mutex::new(Keeper { tried: files, next_save: Instant::now() }),
@@ -85,6 +88,10 @@ impl Script {
 
     pub fn path(&self) -> &Path {
         &self.0.recipe.path
+    }
+
+    pub fn parameter_names(&self) -> &[String] {
+        &self.0.parameter_names
     }
 
     /// The section's `tag`, or else the default that the script declares for it.

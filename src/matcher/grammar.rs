@@ -12,6 +12,7 @@ use nom::sequence::{delimited, preceded, terminated};
 use nom::{Finish, Parser};
 
 use super::{Condition, Relation, Step, Subject, Test};
+use crate::config::lookalike;
 use crate::event::Number;
 use crate::metrics::excerpt;
 use crate::ruby::{Flags, Regex};
@@ -54,7 +55,9 @@ pub fn parse(source: &str) -> Result<Condition, Mistake<'_>> {
 }
 
 fn refuse<'a, T>(rest: &'a str, complaint: impl ToString) -> Parsed<'a, T> {
-    Err(nom::Err::Failure(Mistake { complaint: complaint.to_string(), rest: rest.trim_start() }))
+    let rest = rest.trim_ascii_start();
+    let found = lookalike(&rest[..rest.ceil_char_boundary(1)]).map(|character| format!(", but found {character}"));
+    Err(nom::Err::Failure(Mistake { complaint: complaint.to_string() + &found.unwrap_or_default(), rest }))
 }
 
 /// `parser` after any blanks, or else the end of parsing with this complaint.
@@ -121,7 +124,17 @@ fn ways_of(name: &str, steps: &[Step]) -> Vec<Vec<Step>> {
 }
 
 fn step(input: &str) -> Parsed<'_, Step> {
-    let key = alt((string, is_not("[]").map(|key: &str| key.trim_end().to_owned())));
+    let bare = |input| {
+        let (rest, key) = is_not("[]").map(str::trim_end).parse(input)?;
+        if let Some(character) = lookalike(key) {
+            return refuse(
+                input,
+                format_args!("this name holds {character}; if it really does, put it in plain quotes"),
+            );
+        }
+        Ok((rest, key.to_owned()))
+    };
+    let key = alt((string, bare));
     let bracketed = delimited(char('['), expect(key, "expected a name or an index"), expect(char(']'), "expected `]`"));
     bracketed.map(|key| Step::new(&key)).parse(input)
 }

@@ -8,7 +8,7 @@ use std::cmp::Ordering;
 
 use crate::config::{self, Section};
 use crate::event::{Entries, Event, EventTime, Number, Raw, Record, Value};
-use crate::ruby;
+use crate::ruby::{self, GaveUp};
 
 const PARAMETER: &str = "message_matcher";
 
@@ -72,22 +72,25 @@ impl MessageMatcher {
     }
 
     #[inline]
-    pub fn matches(&mut self, tag: &str, event: Event<'_>) -> bool {
+    pub fn matches(&mut self, tag: &str, event: Event<'_>) -> Result<bool, GaveUp> {
         self.condition.holds(tag, event, &mut self.printed)
     }
 
-    /// Takes out the events that match. Both parts keep their order, and nothing is copied if one of them is empty.
-    pub fn extract(&mut self, tag: &str, entries: &mut Entries) -> Entries {
-        let mut events = entries.iter().map(|event| (self.matches(tag, event), event));
-        let Some((first_matches, _)) = events.next() else { return Entries::default() };
-        let Some((alike, (_, other))) = events.by_ref().enumerate().find(|(_, (matches, _))| *matches != first_matches)
-        else {
-            return if first_matches { std::mem::take(entries) } else { Entries::default() };
-        };
+    /// Takes out the events that match, and moves those on which a regex gives up to `undecided`. All keep their order,
+    /// and nothing is copied if all go the same way.
+    pub fn extract(&mut self, tag: &str, entries: &mut Entries, undecided: &mut Entries) -> Entries {
+        let mut events = entries.iter().map(|event| (self.matches(tag, event), event)).peekable();
+        let usual = events.peek().is_some_and(|(verdict, _)| *verdict == Ok(true));
+        let alike = std::iter::from_fn(|| events.next_if(|(verdict, _)| *verdict == Ok(usual))).count();
+        if events.peek().is_none() {
+            drop(events);
+            return if usual { std::mem::take(entries) } else { Entries::default() };
+        }
         let mut parts = [(); 2].map(|()| Entries::with_capacity(entries.bytes().len()));
-        entries.iter().take(1 + alike).for_each(|event| parts[usize::from(first_matches)].push_event(event));
-        parts[usize::from(!first_matches)].push_event(other);
-        events.for_each(|(matches, event)| parts[usize::from(matches)].push_event(event));
+        entries.iter().take(alike).for_each(|event| parts[usize::from(usual)].push_event(event));
+        for (verdict, event) in events {
+            verdict.map_or(&mut *undecided, |matches| &mut parts[usize::from(matches)]).push_event(event);
+        }
         let [rest, taken] = parts;
         *entries = rest;
         taken
@@ -95,14 +98,18 @@ impl MessageMatcher {
 }
 
 impl Condition {
-    fn holds(&mut self, tag: &str, event: Event<'_>, printed: &mut Vec<u8>) -> bool {
+    fn holds(&mut self, tag: &str, event: Event<'_>, printed: &mut Vec<u8>) -> Result<bool, GaveUp> {
+        let mut first_other = |parts: &mut [Self], usual| {
+            let mut verdicts = parts.iter_mut().map(|part| part.holds(tag, event, printed));
+            verdicts.find(|verdict| *verdict != Ok(usual)).unwrap_or(Ok(usual))
+        };
         match self {
-            Self::Always(answer) => *answer,
-            Self::All(parts) => parts.iter_mut().all(|part| part.holds(tag, event, printed)),
-            Self::Any(parts) => parts.iter_mut().any(|part| part.holds(tag, event, printed)),
+            Self::Always(answer) => Ok(*answer),
+            Self::All(parts) => first_other(parts, true),
+            Self::Any(parts) => first_other(parts, false),
             Self::Holds(Subject::Tag, test) => test.passes(Value::Text(tag.as_bytes()), printed),
             Self::Holds(Subject::Field(ways), test) => test.passes(find(ways, event.record), printed),
-            Self::Time(relation, limit) => relation.holds(nanoseconds(event.time).partial_cmp(limit)),
+            Self::Time(relation, limit) => Ok(relation.holds(nanoseconds(event.time).partial_cmp(limit))),
         }
     }
 }
@@ -135,8 +142,8 @@ impl Step {
 
 impl Test {
     #[inline]
-    fn passes(&mut self, value: Value<'_>, printed: &mut Vec<u8>) -> bool {
-        match (self, value) {
+    fn passes(&mut self, value: Value<'_>, printed: &mut Vec<u8>) -> Result<bool, GaveUp> {
+        Ok(match (self, value) {
             (Self::IsNil(expected), _) => matches!(value, Value::Nil) == *expected,
             (_, Value::Nil) => false,
             (Self::Bool(relation, expected), Value::Bool(found)) => relation.holds(found.partial_cmp(expected)),
@@ -145,8 +152,8 @@ impl Test {
                 relation.holds(Number::of(value).and_then(|found| found.partial_cmp(number)))
             }
             (Self::Bool(relation, _) | Self::Text(relation, ..), _) => relation.holds(None),
-            (Self::Pattern { matcher, must_match }, _) => matcher.is_match(ruby::to_s(value, printed)) == *must_match,
-        }
+            (Self::Pattern { matcher, must_match }, _) => matcher.is_match(ruby::to_s(value, printed))? == *must_match,
+        })
     }
 }
 

@@ -18,7 +18,7 @@ fn assert_verdicts(expected: bool, sources: &[&str]) {
         "user": {"roles": ["guest", "admin"], "0": "zero", "name": "é"}, "Pid": 1, "pid": 2, "dash": "-",
     })]);
     for source in sources {
-        assert_eq!(build(source).unwrap().matches(TAG, event.iter().next().unwrap()), expected, "{source}");
+        assert_eq!(build(source).unwrap().matches(TAG, event.iter().next().unwrap()), Ok(expected), "{source}");
     }
 }
 
@@ -90,7 +90,7 @@ fn extracting_parts_a_batch_and_keeps_the_order() {
     for bits in 0..32 {
         let all: Vec<_> = (0..5).map(|n| json!({"n": n, "hit": bits >> n & 1})).collect();
         let mut rest = entries(&all);
-        let taken = build("hit == 1").unwrap().extract(TAG, &mut rest);
+        let taken = build("hit == 1").unwrap().extract(TAG, &mut rest, &mut Entries::default());
         assert_eq!((records(&taken), records(&rest)), all.into_iter().partition(|record| record["hit"] == 1));
     }
 }
@@ -103,7 +103,9 @@ fn no_expression_panics() {
     for _ in 0..20_000 {
         let source: String = (0..random.usize(1..8)).map(|_| words[random.usize(..words.len())]).collect();
         match build(&source) {
-            Ok(mut matcher) => accepted += 1 + matcher.extract(TAG, &mut event.clone()).count(),
+            Ok(mut matcher) => {
+                accepted += 1 + matcher.extract(TAG, &mut event.clone(), &mut Entries::default()).count()
+            }
             Err(error) => assert!(!error.render().is_empty()),
         }
     }

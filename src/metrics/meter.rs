@@ -4,7 +4,7 @@
 //! that a plugin starts must `inherit` its meter.
 
 use std::cell::RefCell;
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::future::poll_fn;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock};
@@ -13,6 +13,7 @@ use std::time::Instant;
 use parking_lot::Mutex;
 use tracing::level_filters::LevelFilter;
 
+use super::Tally;
 use super::report::{About, Category, Count, Problem, Report};
 
 const KEPT_PROBLEMS: usize = 4;
@@ -44,13 +45,15 @@ pub struct Meter {
     probes: Mutex<Vec<Probe>>,
     /// The newest last, each with the place in the code that reported it.
     problems: Mutex<VecDeque<(&'static str, Instant, String)>>,
+    /// By the file and line that warn.
+    pub(super) warnings: Mutex<HashMap<(&'static str, u32), Tally>>,
 }
 
 impl Meter {
     /// It counts on from where the `counters` stand, which may be those of the same plugin before a reload.
     pub fn new(about: About, log_level: Option<LevelFilter>, counters: Arc<Counters>) -> Arc<Self> {
         let (about, probes, problems) = (Mutex::new(about), Mutex::default(), Mutex::default());
-        Arc::new(Self { about, log_level, counters, probes, problems })
+        Arc::new(Self { about, log_level, counters, probes, problems, warnings: Mutex::default() })
     }
 
     pub fn current() -> Arc<Self> {
@@ -110,6 +113,7 @@ impl Meter {
             text: text.clone(),
         };
         report.warnings = self.problems.lock().iter().rev().map(problem).collect();
+        report.redact();
         report.settle(self.counters.0[Count::Withdrawn as usize].load(Ordering::Relaxed));
         report
     }

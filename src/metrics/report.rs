@@ -23,6 +23,7 @@ counts! {
     Unparsed, TooLong, Invalid, Unmatched, Overflow, Refused, Damaged, Unsaved,
     // What is not events.
     Bytes, Batches, Writes, FailedWrites, SlowWrites, WriteMilliseconds, LostBytes, Opened, Closed, Rotated, Throttled,
+    InvalidValues,
     // Events that an output has rejected out of a chunk, which to its buffer look delivered.
     Withdrawn,
 }
@@ -122,6 +123,16 @@ impl Report {
             _ => &mut self.work,
         };
         *counts.entry(what).or_default() += amount;
+    }
+
+    /// Paths, ids and servers' names stay, since they are what metrics are known by.
+    pub(super) fn redact(&mut self) {
+        let of_files = self.files.iter_mut().filter_map(|file| file.error.as_mut());
+        let of_servers = self.servers.iter_mut().filter_map(|server| server.error.as_mut());
+        let waiting = self.buffer.iter_mut().filter_map(|buffer| buffer.waiting.as_mut());
+        for text in of_files.chain(of_servers).chain(waiting).chain(&mut self.troubles) {
+            *text = super::redact(text);
+        }
     }
 
     /// Corrects two counts for what happens out of their sight.

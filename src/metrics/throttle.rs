@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use super::Meter;
+
 static SHOWS_ALL: AtomicBool = AtomicBool::new(false);
 
 /// From now on no warning is held back.
@@ -18,20 +20,24 @@ const QUIET_PERIOD: Duration = Duration::from_secs(60);
 /// Causes come from outside (paths, tags, peers), so past this many they share one count.
 const MAX_CAUSES: usize = 256;
 
-/// Logs a warning at most once a minute for each cause, with the count of occurrences so far as `total`.
+/// Logs a warning at most once a minute for each plugin and cause, with the count of occurrences so far as `total`.
 ///
 /// `warn_throttled!(cause; fields and message as for tracing::warn!)`, where the cause is anything that hashes.
 /// `warn_throttled!(cause, count = n; …)` counts `n` occurrences at once.
 macro_rules! warn_throttled {
     ($cause:expr; $($warning:tt)+) => { $crate::metrics::warn_throttled!($cause, count = 1; $($warning)+) };
     ($cause:expr, count = $count:expr; $($warning:tt)+) => {{
-        static TALLY: std::sync::LazyLock<$crate::metrics::Tally> = std::sync::LazyLock::new(Default::default);
-        if let Some(total) = TALLY.count(&$cause, $count as u64, std::time::Instant::now()) {
+        if let Some(total) = $crate::metrics::count_warning((file!(), line!()), &$cause, $count as u64) {
             tracing::warn!(total = (total > 1).then_some(total), $($warning)+);
         }
     }};
 }
 pub(crate) use warn_throttled;
+
+/// For `warn_throttled!`. Returns the total if it is time to report it.
+pub fn count_warning(site: (&'static str, u32), cause: &impl Hash, occurrences: u64) -> Option<u64> {
+    Meter::current().warnings.lock().entry(site).or_default().count(cause, occurrences, Instant::now())
+}
 
 /// The occurrences of one kind of trouble, by cause.
 #[derive(Default)]

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use crate::config::{self, Section};
 use crate::event::{Batch, Entries, Outcome};
 use crate::metrics::{self, Count, warn_throttled};
-use crate::plugin::{self, Destination, Plugin, Pressure, Setup, Sink};
+use crate::plugin::{self, Destination, Flat, Plugin, Pressure, Setup, Sink};
 
 /// Gives each event to the output of every `<store>`. An event is safe once all of them have it, and a full store
 /// pauses the source.
@@ -30,6 +30,7 @@ pub struct Params {
 impl Plugin for Params {
     type Kind = Destination;
     const NAME: &'static str = "copy";
+    const FLAT: &'static [Flat] = &[];
 
     fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
         let stores = setup.stores()?.into_iter().enumerate().map(|(index, (section, output))| {
@@ -93,14 +94,14 @@ impl Sink for Copy {
             let mut offered = match left.take().filter(|_| store.is_fallback) {
                 // As in Fluentd, a store that is passed over counts as one that did not take the batch. With
                 // matchers, that would make an event's way depend on the others in its batch.
-                Some(left) if left.is_empty() && self.0.iter().all(|store| store.target.matcher.is_none()) => continue,
+                Some(left) if left.is_empty() && self.0.iter().all(|store| store.target.selector.is_none()) => continue,
                 Some(left) => left,
                 None if index + 1 == self.0.len() => std::mem::take(&mut entries),
                 None => entries.clone(),
             };
             let is_backed = store.full.is_some() && self.0.get(index + 1).is_some_and(|next| next.is_fallback);
             let whole = is_backed.then(|| offered.clone());
-            let entries = store.target.select(&tag, &mut offered);
+            let entries = store.target.select(&tag, &mut offered, &receipt, pressure);
             let is_taken = entries.is_empty()
                 || store.offer(Batch { tag: tag.clone(), entries, receipt: receipt.split() }, pressure);
             left = if is_taken { Some(offered) } else { whole };
@@ -128,7 +129,9 @@ mod tests {
             let (flags, matcher) = flags.split_once(':').map_or((*flags, None), |(flags, text)| (flags, Some(text)));
             let section = matcher.map(|text| config::parse(&format!("message_matcher {text}"), "test.conf").unwrap());
             let matcher = section.and_then(|section| MessageMatcher::read(&section).unwrap()).map(Mutex::new);
-            let target = plugin::Store { output: recorder.clone(), matcher };
+            let (rejects, meter) = (Arc::new(Recorder::default()), metrics::Meter::current());
+            let selector = matcher.map(|matcher| plugin::Selector { matcher, rejects, meter });
+            let target = plugin::Store { output: recorder.clone(), selector };
             Store::new(&Section::new("store", flags, config::Place::default()), target)
         };
         (Arc::new(Copy(flags.iter().zip(&recorders).map(store).collect())), recorders)

@@ -12,7 +12,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::config::{self, Seconds};
-use crate::plugin::{Chunk, Destination, Inject, Output, Plugin, Profile, Setup, WriteError};
+use crate::plugin::{Chunk, Destination, Flat, Inject, Output, Plugin, Profile, Setup, WriteError};
 use crate::program::{self, Child};
 
 /// Runs a command for each chunk, with the path of a file that holds the events as its last argument. Takes a
@@ -33,6 +33,7 @@ fn usual_timeout() -> Seconds {
 impl Plugin for Params {
     type Kind = Destination;
     const NAME: &'static str = "exec";
+    const FLAT: &'static [Flat] = &[Flat::Inject, Flat::Format, Flat::Buffer("time")];
 
     fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
         let inject = Inject::read_with(setup.section, |inject| {

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use crate::config;
 use crate::event::Batch;
 use crate::metrics::{self, Count};
-use crate::plugin::{Chunk, Destination, Output, Plugin, Pressure, Profile, Setup, Sink, WriteError};
+use crate::plugin::{Chunk, Destination, Flat, Output, Plugin, Pressure, Profile, Setup, Sink, WriteError};
 
 /// Throws events away.
 #[derive(Deserialize, JsonSchema)]
@@ -22,6 +22,7 @@ pub struct Params {
 impl Plugin for Params {
     type Kind = Destination;
     const NAME: &'static str = "null";
+    const FLAT: &'static [Flat] = &[];
 
     fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
         if setup.section.child("buffer").is_none() && setup.section.name != "secondary" {

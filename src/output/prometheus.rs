@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::config;
 use crate::event::Batch;
-use crate::plugin::{Destination, Plugin, Pressure, Setup, Sink};
+use crate::plugin::{Destination, Flat, Plugin, Pressure, Setup, Sink};
 use crate::prometheus::instrument::{Instruments, MetricParams};
 
 /// Makes metrics of events, which go no further. A `<labels>` section gives labels to all of them.
@@ -21,6 +21,7 @@ pub struct Params {
 impl Plugin for Params {
     type Kind = Destination;
     const NAME: &'static str = "prometheus";
+    const FLAT: &'static [Flat] = &[];
 
     fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
         Ok(Destination::Direct(Arc::new(Instruments::new(self.metric, setup)?)))

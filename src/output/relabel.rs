@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::config;
-use crate::plugin::{Destination, Plugin, Setup};
+use crate::plugin::{Destination, Flat, Plugin, Setup};
 
 /// Sends events, with their tag unchanged, to the label that `@label` names. `@ROOT` is the top level.
 #[derive(Deserialize, JsonSchema)]
@@ -13,6 +13,7 @@ pub struct Params {}
 impl Plugin for Params {
     type Kind = Destination;
     const NAME: &'static str = "relabel";
+    const FLAT: &'static [Flat] = &[];
 
     fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
         if !setup.section.has("@label") {

@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use crate::config;
 use crate::event::Batch;
-use crate::plugin::{self, Destination, Plugin, Pressure, Setup, Sink};
+use crate::plugin::{self, Destination, Flat, Plugin, Pressure, Setup, Sink};
 
 /// Gives each batch of events to the output of one `<store>`, taking them in turn. What a store's
 /// `message_matcher` does not take goes on to the next.
@@ -33,6 +33,7 @@ fn one() -> u32 {
 impl Plugin for Params {
     type Kind = Destination;
     const NAME: &'static str = "roundrobin";
+    const FLAT: &'static [Flat] = &[];
 
     fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
         let outputs = setup.stores()?.into_iter().map(|(_, output)| output).collect();
@@ -65,7 +66,7 @@ fn next_turn(shares: &mut [Share]) -> usize {
 impl Sink for RoundRobin {
     fn take(&self, mut batch: Batch, pressure: &mut Pressure) {
         let (earlier, later) = self.outputs.split_at(next_turn(&mut self.shares.lock()));
-        later.iter().chain(earlier).for_each(|store| store.take_from(&mut batch, pressure));
+        later.iter().chain(earlier).for_each(|store| _ = store.take_from(&mut batch, pressure));
         batch.receipt.settle();
     }
 }

@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use super::file::{FileOutput, Names};
 use crate::config;
-use crate::plugin::{Compression, Destination, Plugin, Profile, Setup, Template};
+use crate::plugin::{Compression, Destination, Flat, Plugin, Profile, Setup, Template};
 
 /// In a `<secondary>`, writes the chunks that the primary output could not deliver to files, as they are.
 #[derive(Deserialize, JsonSchema)]
@@ -30,6 +30,7 @@ fn usual_basename() -> String {
 impl Plugin for Params {
     type Kind = Destination;
     const NAME: &'static str = "secondary_file";
+    const FLAT: &'static [Flat] = &[];
 
     fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
         let section = setup.section;

@@ -7,16 +7,17 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::config;
-use crate::event::Event;
-use crate::plugin::{Chunk, Destination, Formatter, Output, Plugin, Profile, Setup, WriteError};
+use crate::plugin::{Chunk, Destination, Flat, Output, Plugin, Profile, Setup, WriteError, printing};
 
 /// Prints events on standard output, at once unless it has a `<buffer>`. Takes a `<format>`, by default `stdout`.
+/// Control characters other than tabs and line ends are written as `\u001b`, in every format but `msgpack`.
 #[derive(Deserialize, JsonSchema)]
 pub struct Params {}
 
 impl Plugin for Params {
     type Kind = Destination;
     const NAME: &'static str = "stdout";
+    const FLAT: &'static [Flat] = &[Flat::Inject, Flat::Format];
 
     fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
         let has_buffer = setup.section.child("buffer").is_some();
@@ -25,27 +26,10 @@ impl Plugin for Params {
             chunk_keys: if has_buffer { &["tag"] } else { &[] },
             chunk_limit_size: has_buffer.then_some(10 << 10),
             is_immediate: true,
-            formatter: Some(Box::new(WholeLines(setup.formatter(Some("stdout"))?))),
+            formatter: Some(printing::for_stdout(setup)?),
             ..Profile::default()
         };
         Ok(Destination::Buffered(profile, Box::new(self)))
-    }
-}
-
-struct WholeLines(Box<dyn Formatter>);
-
-impl Formatter for WholeLines {
-    fn begin_batch(&mut self) {
-        self.0.begin_batch();
-    }
-
-    fn format(&mut self, tag: &str, event: Event<'_>, out: &mut Vec<u8>) -> Result<(), String> {
-        let start = out.len();
-        self.0.format(tag, event, out)?;
-        if !out[start..].ends_with(b"\n") {
-            out.push(b'\n');
-        }
-        Ok(())
     }
 }
 

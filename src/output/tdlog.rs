@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::config::{self, Secret};
-use crate::plugin::{Destination, Plugin, Setup};
+use crate::plugin::{Destination, Flat, Plugin, Setup};
 
 const PLACEHOLDER: &str = "YOUR_API_KEY";
 
@@ -19,6 +19,7 @@ pub struct Params {
 impl Plugin for Params {
     type Kind = Destination;
     const NAME: &'static str = "tdlog";
+    const FLAT: &'static [Flat] = &[Flat::NoSections];
 
     fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
         if self.apikey.expose() != PLACEHOLDER {

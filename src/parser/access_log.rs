@@ -134,7 +134,7 @@ mod tests {
                 let line = damage(&samples[round % 3], &mut random);
                 let mut parts = Parts::default();
                 let Some(groups) = scan(&line, server, &mut parts) else { continue };
-                let captures = matchers[round % 2].captures(&line);
+                let captures = matchers[round % 2].captures(&line).unwrap();
                 let found: Vec<_> = (0..regex.names().len()).map(|at| captures?.named(at)).collect();
                 let expected: Vec<_> = (0..regex.names().len()).map(|at| groups.get(at).cloned()).collect();
                 assert_eq!(found, expected, "{}", line.escape_ascii());

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use super::access_log::{Parts, Server, TIME_FORMAT, scan};
 use super::fields::Key;
 use super::regexp::built_in;
-use super::types::write_to_i;
+use super::types::{reads_as_number, write_invalid, write_to_i};
 use crate::config;
 use crate::event::{Text, Value, encode};
 use crate::plugin::time::{TimeParser, ZoneParams, invalid_time};
@@ -53,7 +53,7 @@ struct Apache2 {
 
 enum Field<'a> {
     Text(Option<Text<'a>>),
-    Integer(Option<Text<'a>>),
+    Integer(&'static str, Option<Text<'a>>),
 }
 
 impl Parser for Apache2 {
@@ -62,7 +62,7 @@ impl Parser for Apache2 {
             if let Some(groups) = scan(text.bytes(), Server::Apache, &mut Parts::default()) {
                 std::array::from_fn(|index| Some(text.slice(groups.get(index)?.clone())))
             } else {
-                let captures = self.matcher.captures(text.bytes()).ok_or(ParseError::NoMatch)?;
+                let captures = self.matcher.captures(text.bytes())?.ok_or(ParseError::NoMatch)?;
                 std::array::from_fn(|index| Some(text.slice(captures.named(index)?)))
             };
         let stamp = Value::Text(time.ok_or(ParseError::NoMatch)?.bytes());
@@ -73,8 +73,8 @@ impl Parser for Apache2 {
             Field::Text(user.filter(is_given)),
             Field::Text(method),
             Field::Text(path),
-            Field::Integer(code.filter(|code| ruby::to_i(code.bytes()) != 0)),
-            Field::Integer(size.filter(is_given)),
+            Field::Integer("code", code.filter(|code| ruby::to_i(code.bytes()) != 0)),
+            Field::Integer("size", size.filter(is_given)),
             Field::Text(referer.filter(is_given)),
             Field::Text(agent.filter(is_given)),
             Field::Text(time),
@@ -85,8 +85,9 @@ impl Parser for Apache2 {
                 key.write(record);
                 match *field {
                     Field::Text(Some(text)) => encode::text(record, text),
-                    Field::Integer(Some(text)) => write_to_i(text.bytes(), record),
-                    Field::Text(None) | Field::Integer(None) => encode::nil(record),
+                    Field::Integer(_, Some(text)) if reads_as_number(text.bytes()) => write_to_i(text.bytes(), record),
+                    Field::Integer(name, Some(text)) => write_invalid(name, text.bytes(), record),
+                    Field::Text(None) | Field::Integer(_, None) => encode::nil(record),
                 }
             }
         });

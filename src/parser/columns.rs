@@ -74,12 +74,12 @@ impl Columns {
                     }
                 }
                 record.extend_from_slice(&column.encoded_name);
-                self.fields.write_named(Some(column.name.as_bytes()), text, out.now, record);
+                self.fields.write_named(Some(column.name.as_bytes()), text, out.now, record)?;
                 count += 1;
             }
             if let (Shape::OfLine, Some([.., last])) = (self.shape, cells.get(self.width..)) {
                 encode::nil(record);
-                self.fields.write_named(None, last.text(line, &mut self.spare), out.now, record);
+                self.fields.write_named(None, last.text(line, &mut self.spare), out.now, record)?;
                 count += 1;
             }
             header.close_map(record, count);

@@ -11,7 +11,7 @@ use crate::event::encode::{self, OpenHeader};
 use crate::event::{EventTime, Raw, Record, ShortRecord, Text, Value};
 use crate::plugin::ParseError;
 use crate::plugin::time::{ReadAs, TimeParser, ZoneParams, invalid_time};
-use crate::ruby::{Matcher, Regex};
+use crate::ruby::{GaveUp, Matcher, Regex};
 
 /// Chooses how a source reads text, with `@type` and a parser's name. The parameters here are shared by the parsers
 /// that find fields.
@@ -23,7 +23,8 @@ pub struct Params {
     /// Leave the time's field in the record.
     keep_time_key: bool,
     /// Conversions, such as `code:integer,tags:array`. The types are `string`, `integer`, `float`, `bool`,
-    /// `array[:DELIMITER]` and `time[:ZONE][:FORMAT]`.
+    /// `array[:DELIMITER]` and `time[:ZONE][:FORMAT]`. A text that is no time, begins with no number, or has a
+    /// comma between its digits becomes null, with a warning. As a number, `-` and empty text are 0.
     types: Option<Pairs<String>>,
     /// A value that matches this expression becomes null.
     null_value_pattern: Option<String>,
@@ -41,7 +42,7 @@ pub struct Fields {
     pub time_key: String,
     pub keep_time_key: bool,
     time: TimeParser,
-    conversions: Vec<(String, Conversion)>,
+    conversions: Vec<Conversion>,
     null_pattern: Option<Matcher>,
     null_empty_string: bool,
     spare: Vec<u8>,
@@ -90,10 +91,8 @@ impl Fields {
         let params: Params = section.parse()?;
         let zone = ZoneParams::read(section)?;
         let conversions = params.types.unwrap_or_default().into_iter().map(|(key, definition)| {
-            match Conversion::new(&definition, zone.as_ref()) {
-                Ok(conversion) => Ok((key, conversion)),
-                Err(error) => Err(section.error_at("types", format!("the type of `{key}` is wrong: {error}"))),
-            }
+            Conversion::new(&key, &definition, zone.as_ref())
+                .map_err(|error| section.error_at("types", format!("the type of `{key}` is wrong: {error}")))
         });
         let null_pattern = params.null_value_pattern.as_deref().map(Regex::from_config).transpose();
         let null_pattern = null_pattern.map_err(|error| section.error_at("null_value_pattern", error))?;
@@ -128,12 +127,23 @@ impl Fields {
 
     /// Appends the converted value of a field that was found as text. `None` is null.
     #[inline]
-    pub fn write_named(&mut self, name: Option<&[u8]>, text: Option<Text<'_>>, now: EventTime, out: &mut Vec<u8>) {
-        let Some(text) = text.filter(|text| !self.is_null(text.bytes())) else { return encode::nil(out) };
-        match self.conversions.iter_mut().find(|(key, _)| Some(key.as_bytes()) == name) {
-            Some((_, conversion)) => conversion.write(Value::Text(text.bytes()), now, &mut self.spare, out),
-            None => encode::text(out, text),
+    pub fn write_named(
+        &mut self,
+        name: Option<&[u8]>,
+        text: Option<Text<'_>>,
+        now: EventTime,
+        out: &mut Vec<u8>,
+    ) -> Result<(), GaveUp> {
+        match text {
+            Some(text) if !self.is_null(text.bytes())? => {
+                match self.conversions.iter_mut().find(|conversion| conversion.is_for(name)) {
+                    Some(conversion) => conversion.write(Value::Text(text.bytes()), now, &mut self.spare, out),
+                    None => encode::text(out, text),
+                }
+            }
+            _ => encode::nil(out),
         }
+        Ok(())
     }
 
     /// Appends a record with its values converted, and returns its time.
@@ -153,7 +163,7 @@ impl Fields {
                 }
             }
             out.extend_from_slice(key.bytes());
-            self.write_value(name, value, now, out);
+            self.write_value(name, value, now, out)?;
             count += 1;
         }
         header.close_map(out, count);
@@ -161,7 +171,7 @@ impl Fields {
     }
 
     pub fn column(&self, name: &str) -> Column {
-        let conversion = self.conversions.iter().position(|(key, _)| key == name);
+        let conversion = self.conversions.iter().position(|conversion| conversion.is_for(Some(name.as_bytes())));
         Column { key: Key::new(name), is_time: name == self.time_key, conversion }
     }
 
@@ -223,8 +233,8 @@ impl Fields {
             }
             column.key.write(out);
             match column.conversion {
-                _ if self.is_null(text.bytes()) => encode::nil(out),
-                Some(index) => self.conversions[index].1.write(value, now, &mut self.spare, out),
+                _ if self.is_null(text.bytes())? => encode::nil(out),
+                Some(index) => self.conversions[index].write(value, now, &mut self.spare, out),
                 None => encode::text(out, text),
             }
             count += 1;
@@ -234,20 +244,30 @@ impl Fields {
     }
 
     #[inline]
-    fn write_value(&mut self, name: Option<&[u8]>, raw: Raw<'_>, now: EventTime, out: &mut Vec<u8>) {
+    fn write_value(
+        &mut self,
+        name: Option<&[u8]>,
+        raw: Raw<'_>,
+        now: EventTime,
+        out: &mut Vec<u8>,
+    ) -> Result<(), GaveUp> {
         match raw.value() {
-            Value::Text(text) if self.is_null(text) => encode::nil(out),
+            Value::Text(text) if self.is_null(text)? => encode::nil(out),
             Value::Nil | Value::Bool(false) => out.extend_from_slice(raw.bytes()),
-            value => match self.conversions.iter_mut().find(|(key, _)| Some(key.as_bytes()) == name) {
-                Some((_, conversion)) => conversion.write(value, now, &mut self.spare, out),
+            value => match self.conversions.iter_mut().find(|conversion| conversion.is_for(name)) {
+                Some(conversion) => conversion.write(value, now, &mut self.spare, out),
                 None => out.extend_from_slice(raw.bytes()),
             },
         }
+        Ok(())
     }
 
     #[inline]
-    fn is_null(&mut self, text: &[u8]) -> bool {
-        self.null_empty_string && text.is_empty()
-            || self.null_pattern.as_mut().is_some_and(|pattern| pattern.is_match(text))
+    fn is_null(&mut self, text: &[u8]) -> Result<bool, GaveUp> {
+        match &mut self.null_pattern {
+            _ if self.null_empty_string && text.is_empty() => Ok(true),
+            Some(pattern) => pattern.is_match(text),
+            None => Ok(false),
+        }
     }
 }

@@ -10,7 +10,7 @@ use crate::event::json::{Keys, fingerprint};
 use crate::event::{Text, Value, encode};
 use crate::plugin::time::ReadAs;
 use crate::plugin::{ParseError, Parsed, Parser, Plugin, Reading, Setup};
-use crate::ruby::{Matcher, Regex};
+use crate::ruby::{GaveUp, Matcher, Regex};
 
 /// Reads `label:value` pairs with tabs between them, and skips a part that has no label. By default the field `time`
 /// holds the time.
@@ -65,26 +65,26 @@ impl Parser for Ltsv {
             let add_pair = |range| {
                 let pair = text.slice(range);
                 let mut parts = self.label_delimiter.split(pair.bytes(), 2).map(|part| pair.slice(part));
-                let (Some(label), value) = (parts.next(), parts.next()) else { return };
+                let (Some(label), value) = (parts.next(), parts.next()) else { return Ok(()) };
                 // A space stands for any white space, but only in a pair that has a real one.
                 let by_spaces = self.label_delimiter.bytes() == b" ";
                 let is_pair = if by_spaces { pair.bytes().contains(&b' ') } else { value.is_some() };
                 if !is_pair {
-                    return;
+                    return Ok(());
                 }
                 if self.fields.is_time_key(label.bytes()) {
                     time = Some(value.map_or(Value::Nil, |value| Value::Text(value.bytes())));
                     if !self.fields.keep_time_key {
-                        return;
+                        return Ok(());
                     }
                 }
                 keys.add(fingerprint(label.bytes()));
                 encode::text(record, label);
-                self.fields.write_named(Some(label.bytes()), value, out.now, record);
+                self.fields.write_named(Some(label.bytes()), value, out.now, record)
             };
             match &mut self.pattern {
-                Some(pattern) => split_at_matches(pattern, text.bytes(), add_pair),
-                None => self.delimiter.split(text.bytes(), usize::MAX).for_each(add_pair),
+                Some(pattern) => split_at_matches(pattern, text.bytes(), add_pair)?,
+                None => self.delimiter.split(text.bytes(), usize::MAX).try_for_each(add_pair)?,
             }
             let count = keys.count();
             keys.close(count, record);
@@ -94,20 +94,22 @@ impl Parser for Ltsv {
 }
 
 /// As in Ruby, an empty match splits too, unless it is where a piece starts.
-fn split_at_matches(pattern: &mut Matcher, text: &[u8], mut take: impl FnMut(std::ops::Range<usize>)) {
-    let mut start = 0;
+fn split_at_matches(
+    pattern: &mut Matcher,
+    text: &[u8],
+    mut take: impl FnMut(std::ops::Range<usize>) -> Result<(), GaveUp>,
+) -> Result<(), GaveUp> {
+    let (mut start, mut taken) = (0, Ok(()));
     pattern.each_match(text, 0, |found| {
         let gap = found.whole();
         if gap.end == start {
             return Some(start + 1);
         }
-        take(start..gap.start);
+        taken = take(start..gap.start);
         start = gap.end;
-        (start < text.len()).then_some(start)
-    });
-    if start < text.len() {
-        take(start..text.len());
-    }
+        (taken.is_ok() && start < text.len()).then_some(start)
+    })?;
+    taken.and_then(|()| if start < text.len() { take(start..text.len()) } else { Ok(()) })
 }
 
 #[cfg(test)]

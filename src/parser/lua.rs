@@ -56,6 +56,7 @@ impl Parser for LuaParser {
                 if let Some(rejects) = &self.rejects
                     && !self.reading.keeps_tag
                     && !self.reading.keeps_unmatched
+                    && !text.is_blank()
                 {
                     let mut entries = Entries::default();
                     entries.push(out.now, |record| {

@@ -8,6 +8,7 @@ mod columns;
 pub mod csv;
 mod delimited;
 pub mod fields;
+mod first_line;
 pub mod grok;
 mod items;
 pub mod json;

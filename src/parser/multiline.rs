@@ -3,11 +3,12 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::first_line::FirstLine;
 use super::regexp::Groups;
 use crate::config::{self, Section};
 use crate::event::Text;
 use crate::plugin::{Framing, ParseError, Parsed, Parser, Plugin, Reading, Setup};
-use crate::ruby::{Flags, Matcher, Regex};
+use crate::ruby::{Flags, Regex};
 
 const MAX_FORMATS: usize = 20;
 const DOT_ALL: Flags = Flags { ignore_case: false, dot_all: true, extended: false };
@@ -41,7 +42,7 @@ impl Plugin for Params {
             self.format_firstline.map(|text| slashed(section, "format_firstline", &text, Flags::default()));
         Ok(Box::new(Multiline {
             groups: Groups::new(section, "format1", &expression)?,
-            first_line: first_line.transpose()?.map(|regex| regex.matcher()),
+            first_line: first_line.transpose()?.map(FirstLine::new),
             emits_rest: self.unmatched_lines,
             source_keeps_unmatched: false,
         }))
@@ -68,13 +69,14 @@ fn slashed(section: &Section, key: &str, text: &str, flags: Flags) -> Result<Reg
 
 struct Multiline {
     groups: Groups,
-    first_line: Option<Matcher>,
+    first_line: Option<FirstLine>,
     emits_rest: bool,
     source_keeps_unmatched: bool,
 }
 
 impl Parser for Multiline {
     fn parse(&mut self, text: Text<'_>, out: &mut Parsed) -> Result<(), ParseError> {
+        self.first_line.iter_mut().try_for_each(|first| first.check(text))?;
         let (bytes, mut start) = (text.bytes(), 0);
         loop {
             let rest = text.slice(start..bytes.len());
@@ -102,7 +104,7 @@ impl Parser for Multiline {
 
     fn adapt(&mut self, reading: Reading) {
         self.groups.adapt(reading);
-        self.first_line.iter_mut().for_each(|matcher| matcher.match_by_byte(reading.by_byte));
+        self.first_line.iter_mut().for_each(|first| first.matcher.match_by_byte(reading.by_byte));
         self.source_keeps_unmatched = reading.keeps_unmatched;
     }
 
@@ -111,7 +113,7 @@ impl Parser for Multiline {
     }
 
     fn starts_record(&mut self, line: Text<'_>) -> bool {
-        self.first_line.as_mut().is_some_and(|matcher| matcher.is_match(line.bytes()))
+        self.first_line.as_mut().is_some_and(|first| first.starts_record(line))
     }
 }
 

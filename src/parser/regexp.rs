@@ -65,7 +65,7 @@ impl Groups {
     /// Adds the event of the first match, and returns where that ends.
     #[inline]
     pub fn push_match(&mut self, text: Text<'_>, out: &mut Parsed) -> Result<usize, ParseError> {
-        let Some(captures) = self.matcher.captures(text.bytes()) else {
+        let Some(captures) = self.matcher.captures(text.bytes())? else {
             if watch::is_rehearsal() && !text.bytes().is_empty() {
                 watch::show(&out.tag, Step::Note(&self.matcher.regex().explain_miss(text.bytes())));
             }

@@ -12,7 +12,7 @@ use crate::event::encode::{self, OpenHeader};
 use crate::event::{EventTime, Text, Value};
 use crate::plugin::time::{ReadAs, TimeParser, invalid_time};
 use crate::plugin::{ParseError, Parsed, Parser, Plugin, Reading, Setup};
-use crate::ruby::Matcher;
+use crate::ruby::{Captures, Matcher};
 
 const RFC3164_TIME: &str = "%b %d %H:%M:%S";
 const RFC5424_WHOLE_SECONDS: &str = "%Y-%m-%dT%H:%M:%S%z";
@@ -168,7 +168,7 @@ impl Parser for Syslog {
             let matched = if engine == Engine::Regexp {
                 record.priority(priority);
                 record.optional("time", kept_time);
-                write_groups(&mut dialect.body, body, &mut record)
+                dialect.body.captures(body.bytes())?.map(|captures| write_groups(captures, body, &mut record))
             } else {
                 let matched = if is_rfc5424 {
                     write_rfc5424_words(body, priority, &mut record)
@@ -205,13 +205,11 @@ fn split_priority(text: Text<'_>, engine: Engine, has_version: bool) -> Option<(
     (!is_strict || is_number(rest.slice(0..end))).then_some((priority, after(rest, end + 1)?))
 }
 
-fn write_groups(matcher: &mut Matcher, body: Text<'_>, record: &mut Record<'_>) -> Option<()> {
-    let captures = matcher.captures(body.bytes())?;
+fn write_groups(captures: Captures<'_>, body: Text<'_>, record: &mut Record<'_>) {
     for (index, name) in captures.names().iter().enumerate() {
         let text = captures.named(index).map(|range| body.slice(range));
         record.optional(name, if name == "message" { text.map(chomp) } else { text });
     }
-    Some(())
 }
 
 fn write_rfc3164_words(

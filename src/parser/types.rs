@@ -2,10 +2,17 @@
 
 use crate::event::encode::{self, OpenHeader};
 use crate::event::{EventTime, Text, Value};
+use crate::metrics::{self, Count, excerpt, warn_throttled};
 use crate::plugin::time::TimeParser;
 use crate::ruby::{self, Zone, to_s};
 
-pub enum Conversion {
+/// The type of one field.
+pub struct Conversion {
+    field: String,
+    target: Type,
+}
+
+pub enum Type {
     String,
     Integer,
     Float,
@@ -15,6 +22,57 @@ pub enum Conversion {
 }
 
 impl Conversion {
+    pub fn new(field: &str, definition: &str, zone: Option<&Zone>) -> Result<Self, String> {
+        Ok(Self { field: field.into(), target: Type::new(definition, zone)? })
+    }
+
+    #[inline]
+    pub fn is_for(&self, field: Option<&[u8]>) -> bool {
+        field == Some(self.field.as_bytes())
+    }
+
+    /// Appends the converted value, or null. `spare` is room for the text of a value that is no string.
+    #[inline]
+    pub fn write(&mut self, value: Value<'_>, now: EventTime, spare: &mut Vec<u8>, out: &mut Vec<u8>) {
+        if self.target.write(value, now, spare, out).is_none() {
+            write_invalid(&self.field, to_s(value, spare), out);
+        }
+    }
+}
+
+/// Appends null for a value that is not of its field's type. A lone `-` or empty text says that there is no value.
+#[cold]
+pub fn write_invalid(field: &str, text: &[u8], out: &mut Vec<u8>) {
+    if !is_absent(text) {
+        metrics::count(Count::InvalidValues, 1);
+        warn_throttled!(field; field, value = excerpt(text), "a value is not of its field's type, and becomes null");
+    }
+    encode::nil(out);
+}
+
+fn is_absent(text: &[u8]) -> bool {
+    matches!(ruby::strip(text), b"" | b"-")
+}
+
+/// Whether the number that Ruby reads at the start of a text is the one that a person would.
+#[inline]
+pub fn reads_as_number(text: &[u8]) -> bool {
+    /// What stands between thousands or before a fraction somewhere in the world, and ends a number for Ruby.
+    const SEPARATORS: [&str; 6] = [",", "'", "\u{2019}", "\u{ff0c}", "\u{a0}", "\u{202f}"];
+    let unsigned = match ruby::strip(text) {
+        [b'-' | b'+', rest @ ..] => rest,
+        other => other,
+    };
+    let length = unsigned.iter().take_while(|byte| matches!(byte, b'0'..=b'9' | b'.' | b'_')).count();
+    let (number, rest) = unsigned.split_at(length);
+    let goes_on = |separator: &&str| matches!(rest.strip_prefix(separator.as_bytes()), Some([b'0'..=b'9', ..]));
+    match number {
+        [b'0'..=b'9', ..] | [b'.', b'0'..=b'9', ..] => rest.is_empty() || !SEPARATORS.iter().any(goes_on),
+        _ => is_absent(text),
+    }
+}
+
+impl Type {
     /// Reads `type` or `type:option`. `zone` is for times whose option names none.
     pub fn new(definition: &str, zone: Option<&Zone>) -> Result<Self, String> {
         let (name, option) = definition.split_once(':').map_or((definition, None), |(name, rest)| (name, Some(rest)));
@@ -32,28 +90,27 @@ impl Conversion {
         })
     }
 
-    /// Appends the converted value. `spare` is room for the text of a value that is no string.
-    pub fn write(&mut self, value: Value<'_>, now: EventTime, spare: &mut Vec<u8>, out: &mut Vec<u8>) {
+    /// Appends the converted value. `None`, with nothing appended, if it is not of this type.
+    pub fn write(&mut self, value: Value<'_>, now: EventTime, spare: &mut Vec<u8>, out: &mut Vec<u8>) -> Option<()> {
+        let as_number = |text| reads_as_number(text).then_some(text);
         match (self, value) {
             (Self::Integer, Value::Int(number)) => encode::int(out, number),
             (Self::Integer, Value::Float(number)) if number.is_finite() => match number as i128 {
                 i128::MIN | i128::MAX => encode::str(out, &format!("{number:.0}")),
                 whole => write_integer(whole, out),
             },
-            (Self::Integer, _) => write_to_i(to_s(value, spare), out),
+            (Self::Integer, _) => write_to_i(as_number(to_s(value, spare))?, out),
             (Self::Float, Value::Float(number)) => encode::float(out, number),
-            (Self::Float, _) => encode::float(out, ruby::to_f(to_s(value, spare))),
+            (Self::Float, _) => encode::float(out, ruby::to_f(as_number(to_s(value, spare))?)),
             (Self::String, _) => encode::text(out, Text::new(to_s(value, spare))),
             (Self::Bool, _) => {
                 let text = to_s(value, spare);
                 encode::bool(out, ["true", "yes", "1"].iter().any(|word| text.eq_ignore_ascii_case(word.as_bytes())));
             }
-            (Self::Time(parser), _) => match parser.parse(value, now) {
-                Some(time) => time.encode(out),
-                None => encode::nil(out),
-            },
+            (Self::Time(parser), _) => parser.parse(value, now)?.encode(out),
             (Self::Array { delimiter }, _) => write_split(Text::new(to_s(value, spare)), delimiter.as_bytes(), out),
         }
+        Some(())
     }
 }
 
@@ -115,7 +172,7 @@ mod tests {
     fn converted(definition: &str, value: &str) -> Vec<u8> {
         let (mut packed, mut out) = (Vec::new(), Vec::new());
         json::read(value.into(), &mut packed).unwrap();
-        let mut conversion = Conversion::new(definition, Some(&Zone::utc())).unwrap();
+        let mut conversion = Conversion::new("field", definition, Some(&Zone::utc())).unwrap();
         conversion.write(Raw::new(&packed).value(), NOW, &mut Vec::new(), &mut out);
         out
     }
@@ -123,9 +180,12 @@ mod tests {
     #[test]
     fn converts_as_ruby_does() {
         for (definition, values, expected) in [
-            ("integer", r#""12ms" "-" -404.9 true NaN 18446744073709551615"#, "12 0 -404 0 0 18446744073709551615"),
+            ("integer", r#""12ms" "-" -404.9 true NaN 18446744073709551615"#, "12 0 -404 null null 18446744073709551615"),
             ("integer", r#""99999999999999999999" 1e20"#, r#""99999999999999999999" "100000000000000000000""#),
-            ("float", r#""0.25s" 3 [1]"#, "0.25 3.0 0.0"),
+            ("float", r#""0.25s" 3 [1]"#, "0.25 3.0 null"),
+            ("integer", r#""1,500" "N/A" "1.234,5" "1'500" "$5" true "--1""#, "null null null null null null null"),
+            ("float", r#""3,5" "-1,5" "1\u00a0500" "NaN" ".""#, "null null null null null"),
+            ("integer", r#""15ms" "-" "" "7," "7,\t8" "+3.9""#, "15 0 0 7 7 3"),
             ("string", "2.5 true [null]", r#""2.5" "true" "[nil]""#),
             ("bool", r#""YES" 1 1.0 "on""#, "true true false false"),
             ("array", r#""a,,b,," ",a" "," 7"#, r#"["a","","b"] ["","a"] [] ["7"]"#),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use crate::event::Batch;
-use crate::metrics::warn_throttled;
+use crate::metrics::{Meter, warn_throttled};
 
 /// Whatever takes batches: a router, a buffer, or an output that passes them on.
 pub trait Sink: Send + Sync {
@@ -26,7 +26,15 @@ impl dyn Sink {
     /// Hands events to the host's `rejects`, and logs why.
     #[cold]
     pub(crate) fn reject(&self, batch: Batch, reason: &str, pressure: &mut Pressure) {
+        self.reject_for(&Meter::current(), batch, reason, pressure);
+    }
+
+    /// The warning is booked to `plugin`, and the count to the current one, on whose way the events were.
+    #[cold]
+    pub(crate) fn reject_for(&self, plugin: &Arc<Meter>, batch: Batch, reason: &str, pressure: &mut Pressure) {
+        let entered = plugin.enter();
         warn_throttled!(batch.tag, count = batch.entries.count(); tag = &*batch.tag, reason, "events go to @ERROR");
+        drop(entered);
         self.take(batch, pressure);
     }
 }

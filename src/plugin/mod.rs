@@ -16,14 +16,17 @@ mod dead_letters;
 mod emitter;
 pub(crate) mod extract;
 mod filter;
+pub(crate) mod flat;
 mod handover;
 pub(crate) mod inject;
 mod output;
 mod parser;
+pub(crate) mod printing;
 mod registry;
 mod remainder;
 mod service;
 mod setup;
+mod store;
 mod template;
 pub(crate) mod time;
 
@@ -38,6 +41,7 @@ use serde::de::DeserializeOwned;
 pub use chunk::{Chunk, ChunkId, ChunkKey};
 pub use emitter::{Emitter, Pressure, Sink};
 pub use filter::{Filter, Filtered};
+pub use flat::Flat;
 pub use output::{Destination, Output, Profile, WriteError};
 pub use parser::{Framing, ParseError, Parsed, Parser, Reading};
 pub use registry::{Kind, Registry};
@@ -57,7 +61,8 @@ pub(crate) use parser::READY_CHECK;
 pub(crate) use registry::{Entry, SCRIPT_KEY};
 pub(crate) use remainder::{Progress, Remainders};
 pub(crate) use service::Service;
-pub(crate) use setup::{Environment, Host, Purpose, Store};
+pub(crate) use setup::{Environment, Host, Purpose};
+pub(crate) use store::{Selector, Store};
 pub(crate) use template::Template;
 
 use crate::config;
@@ -72,6 +77,9 @@ pub trait Plugin: DeserializeOwned + JsonSchema + 'static {
     const NAME: &'static str;
     /// Its other names.
     const ALIASES: &'static [&'static str] = &[];
+    /// The flat parameters of Fluentd v0.12 that it takes. By default those are `<parse>`'s for an input, and `<inject>`'s,
+    /// `<format>`'s and `<buffer>`'s for an output.
+    const FLAT: &'static [Flat] = <Self::Kind as registry::Named>::FLAT;
 
     /// Must open no socket and write no file, so that checking a configuration is harmless. What it returns may
     /// never be started: at a reload, a source whose section is unchanged runs on in its place.

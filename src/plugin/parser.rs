@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::{Flaw, Pressure, Sink, Unusable};
 use crate::event::{Batch, Bookmark, Entries, Event, EventTime, InvalidRecord, Receipt, Retagged, Tag, Text, encode};
 use crate::metrics::{self, Count, excerpt, warn_throttled};
+use crate::ruby::GaveUp;
 
 /// How often a parser that is not ready is asked again.
 pub const READY_CHECK: Duration = Duration::from_millis(200);
@@ -86,6 +87,12 @@ impl From<InvalidRecord> for ParseError {
     }
 }
 
+impl From<GaveUp> for ParseError {
+    fn from(_: GaveUp) -> Self {
+        Self::Invalid(GaveUp::REASON.into())
+    }
+}
+
 /// The events of one batch of text.
 pub struct Parsed {
     /// The tag of the source.
@@ -148,17 +155,21 @@ impl Parsed {
         self.retagged.clear();
     }
 
-    /// Accounts for text that did not parse. With `keep` it goes on as `unmatched_line`, and else is a dead letter.
+    /// Accounts for text that did not parse. With `keep` it goes on as `unmatched_line`, and else is a dead letter. A
+    /// blank line is no error.
     #[cold]
     pub(crate) fn unmatched(&mut self, text: Text<'_>, error: &ParseError, keep: bool) {
-        warn_throttled!((&self.tag, *error == ParseError::NoMatch); tag = &*self.tag, "{error}: {:?}", excerpt(text.bytes()));
+        let is_blank = text.is_blank();
+        if !is_blank {
+            warn_throttled!((&self.tag, *error == ParseError::NoMatch); tag = &*self.tag, "{error}: {:?}", excerpt(text.bytes()));
+        }
         if keep {
             self.entries.push(self.now, |out| {
                 encode::map_header(out, 1);
                 encode::str(out, "unmatched_line");
                 encode::text(out, text);
             });
-        } else {
+        } else if !is_blank {
             metrics::count(Count::Unparsed, 1);
             self.unusable.add(Flaw::Unparsed, self.now, text.bytes(), error);
         }

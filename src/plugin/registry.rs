@@ -8,7 +8,7 @@ use std::sync::Arc;
 use schemars::Schema;
 use serde_json::Value as Json;
 
-use super::{Destination, Filter, Formatter, Input, Parser, Plugin, Setup};
+use super::{Destination, Filter, Flat, Formatter, Input, Parser, Plugin, Setup};
 use crate::config::{self, Section};
 
 /// Where the `lua` plugins find the script that their section's type stands for.
@@ -21,10 +21,12 @@ impl<K: Named> Kind for K {}
 
 pub trait Named: 'static {
     const NAME: &'static str;
+    const FLAT: &'static [Flat] = &[];
 }
 
 impl Named for Box<dyn Input> {
     const NAME: &'static str = "input";
+    const FLAT: &'static [Flat] = &[Flat::Parse];
 }
 
 impl Named for Box<dyn Parser> {
@@ -41,6 +43,7 @@ impl Named for Box<dyn Formatter> {
 
 impl Named for Destination {
     const NAME: &'static str = "output";
+    const FLAT: &'static [Flat] = &[Flat::Inject, Flat::Format, Flat::Buffer("")];
 }
 
 type Build<K> = fn(&Setup<'_>) -> Result<K, config::Error>;
@@ -50,11 +53,13 @@ pub struct Entry {
     pub kind: &'static str,
     pub name: String,
     pub aliases: &'static [&'static str],
+    pub flat: &'static [Flat],
     /// Describes the parameters.
     pub schema: Arc<dyn Fn() -> Schema + Send + Sync>,
     /// A `Build` of the entry's kind.
     build: Arc<dyn Any + Send + Sync>,
     script: Option<String>,
+    is_built_in: bool,
 }
 
 impl Entry {
@@ -77,9 +82,16 @@ impl Entry {
         let build = self.build.downcast_ref::<Build<K>>();
         let build = build.ok_or_else(|| section.error(format!("`{}` is no {} plugin", self.name, K::NAME)))?;
         let Some(script) = &self.script else {
-            if let Some(file) = self.names().find_map(|name| host.registry().ruby_file(self.kind, name)) {
-                let note = format!("{} is not run; the built-in `{}` serves in its place", file.display(), self.name);
-                host.warn(section.error_at(type_key(section), note));
+            let ruby_file = self.names().find_map(|name| host.registry().ruby_file(self.kind, name));
+            if let Some(file) = ruby_file.filter(|_| self.is_built_in) {
+                let message = format!(
+                    "{} is Ruby and is not run, and the built-in `{}` may not do what it does",
+                    file.display(),
+                    self.name
+                );
+                let help = "if the built-in does the same, move the file out of the plugin folder; if not, write it \
+                    again in Lua under the same name, as docs/porting-plugins.md shows";
+                return Err(section.error_at(type_key(section), message).with_help(help));
             }
             return build(&Setup { section, host });
         };
@@ -111,7 +123,22 @@ impl Registry {
     pub fn add<P: Plugin>(&mut self) {
         let build: Build<P::Kind> = |setup| setup.section.parse::<P>()?.build(setup);
         let (kind, name, schema) = (<P::Kind as Named>::NAME, P::NAME.into(), Arc::new(|| schemars::schema_for!(P)));
-        self.put_first(Entry { kind, name, aliases: P::ALIASES, schema, build: Arc::new(build), script: None });
+        self.put_first(Entry {
+            kind,
+            name,
+            aliases: P::ALIASES,
+            flat: P::FLAT,
+            schema,
+            build: Arc::new(build),
+            script: None,
+            is_built_in: false,
+        });
+    }
+
+    /// Notes that the plugins so far are tailfwd's, and not the user's.
+    pub(crate) fn into_built_in(mut self) -> Self {
+        self.entries.iter_mut().for_each(|entry| entry.is_built_in = true);
+        self
     }
 
     fn put_first(&mut self, entry: Entry) {

@@ -4,13 +4,12 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
-use super::{Chunking, DeadLetters, Emitter, Formatter, Handover, Kind, Parser, Pressure, Profile, Registry, Service};
+use super::{
+    Chunking, DeadLetters, Emitter, Formatter, Handover, Kind, Parser, Profile, Registry, Selector, Service, Store,
+};
 use crate::config::{self, Section};
 use crate::disk::{self, Disk, Modes};
-use crate::event::{Batch, Entries};
-use crate::matcher::MessageMatcher;
+use crate::metrics::Meter;
 use crate::net::Sockets;
 
 /// What all plugins of an agent share.
@@ -148,8 +147,8 @@ impl Setup<'_> {
             return Err(self.section.error("this output needs a <store> section"));
         }
         let build = |section| {
-            let matcher = MessageMatcher::read(section)?.map(Mutex::new);
-            Ok((section, Store { output: self.host.output(section)?, matcher }))
+            let selector = Selector::read(section, &Meter::current(), self.host)?;
+            Ok((section, Store { output: self.host.output(section)?, selector }))
         };
         self.section.children_named("store").map(build).collect()
     }
@@ -172,30 +171,6 @@ impl Setup<'_> {
     /// A small file of this plugin's own in the state folder. `name` ends the file's name.
     pub fn stored_state(&self, name: &str) -> StoredState {
         StoredState::new(self.host.environment(), self.host.state_path(name))
-    }
-}
-
-/// An output, and which events it is for.
-pub struct Store {
-    pub output: Emitter,
-    pub matcher: Option<Mutex<MessageMatcher>>,
-}
-
-impl Store {
-    /// Takes out the events that are for this output.
-    pub fn select(&self, tag: &str, entries: &mut Entries) -> Entries {
-        match &self.matcher {
-            Some(matcher) => matcher.lock().extract(tag, entries),
-            None => std::mem::take(entries),
-        }
-    }
-
-    /// Gives the output its part of a batch, and leaves the rest.
-    pub fn take_from(&self, Batch { tag, entries, receipt }: &mut Batch, pressure: &mut Pressure) {
-        let entries = self.select(tag, entries);
-        if !entries.is_empty() {
-            self.output.take(Batch { tag: tag.clone(), entries, receipt: receipt.split() }, pressure);
-        }
     }
 }
 

@@ -113,7 +113,7 @@ fn count(time: EventTime, per_second: u32) -> i64 {
 #[derive(Deserialize, JsonSchema)]
 pub struct ParseParams {
     /// `string`; `unixtime` or `float`, which are seconds since 1970; or `mixed`, which tries `time_format` and then
-    /// each fallback. With a `time_format` the default is `string`.
+    /// each fallback. A number of 13, 16 or 19 digits is milliseconds, microseconds or nanoseconds. With a `time_format` the default is `string`.
     time_type: Option<ReadAs>,
     /// The `strptime` format of a `string` time, or `%iso8601`. Without one, the common shapes are recognised.
     time_format: Option<String>,
@@ -225,29 +225,42 @@ impl TimeParser {
     }
 
     fn parse_text(&self, spelling: &Spelling, text: &[u8], now: EventTime) -> Option<EventTime> {
-        let seconds = || match spelling {
-            Spelling::Float => decimal_time(text),
-            _ => EventTime::new(ruby::to_i(text), 0),
-        };
+        let as_date = || ruby::parse_time(text, &self.zone, now);
+        let as_count = || decimal_time(text);
         match spelling {
             Spelling::Format(format) => format.parse(text, &self.zone, now),
-            Spelling::Free => ruby::parse_time(text, &self.zone, now),
-            _ if is_decimal(text) => Some(seconds()),
+            Spelling::Free => is_decimal(text).then(as_count).and_then(in_smaller_unit).or_else(as_date),
+            // Fourteen digits are a date and a time of day.
+            _ if is_decimal(text) => counted(spelling, as_count()).or_else(|| as_date().filter(|_| !self.is_mixed)),
             _ if self.is_mixed => None,
             // Fluentd takes the digits at the start, which puts a date's year that many seconds after 1970.
-            _ => ruby::parse_time(text, &self.zone, now).or_else(|| Some(seconds())),
+            _ => as_date().or_else(|| counted(spelling, as_count())),
         }
     }
 
     fn parse_number(&self, value: Value<'_>) -> Option<EventTime> {
-        let spelling = self.spellings.iter().find(|spelling| matches!(spelling, Spelling::Unixtime | Spelling::Float));
-        match (spelling?, value) {
-            (_, Value::Int(seconds)) => Some(EventTime::new(seconds, 0)),
-            (_, Value::Float(time)) if time.is_nan() || time.abs() >= 1e15 => None,
-            (Spelling::Float, Value::Float(time)) => Some(float_time(time)),
-            (_, Value::Float(time)) => Some(EventTime::new(time as i64, 0)),
+        let spelling =
+            self.spellings.iter().find(|spelling| matches!(spelling, Spelling::Unixtime | Spelling::Float))?;
+        match value {
+            Value::Int(count) => counted(spelling, EventTime::new(count, 0)),
+            Value::Float(count) if count.abs() < 9e18 => counted(spelling, float_time(count)),
             _ => None,
         }
+    }
+}
+
+fn in_smaller_unit(count: EventTime) -> Option<EventTime> {
+    EventTime::from_smaller_unit(count.seconds(), count.nanos())
+}
+
+/// The time of a count since 1970. `None` if it is thousands of years away in every unit.
+#[inline]
+fn counted(spelling: &Spelling, count: EventTime) -> Option<EventTime> {
+    const MOST_SECONDS: u64 = 300_000_000_000;
+    match spelling {
+        _ if count.seconds().unsigned_abs() >= MOST_SECONDS => in_smaller_unit(count),
+        Spelling::Float => Some(count),
+        _ => Some(EventTime::new(count.seconds(), 0)),
     }
 }
 

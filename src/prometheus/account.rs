@@ -28,6 +28,10 @@ pub fn collect(reports: &[Report], page: &mut Page) {
         {
             add("dropped_events_total", "Events that were dropped.", &[("reason", &reason.name())], count);
         }
+        if about.category != Category::Internal {
+            let help = "Values that `types` could not convert, and made null.";
+            add("invalid_values_total", help, &[], report.get(Count::InvalidValues));
+        }
         if about.kind == "tail" {
             add(
                 "lost_bytes_total",

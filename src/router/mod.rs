@@ -21,6 +21,7 @@ use self::trip::Verdict;
 use crate::event::{Batch, Guarantee, Receipt, Tag};
 use crate::metrics::{self, Count, Meter, warn_throttled};
 use crate::plugin::{Emitter, Filter, Filtered, Pressure, Sink, Store};
+use crate::ruby::GaveUp;
 use crate::watch::{self, Step};
 
 /// Tags come from outside, so the routes that are remembered start afresh at this number.
@@ -111,41 +112,46 @@ impl Router {
             for entries in [out.entries].into_iter().chain(out.rejected.map(|(entries, _)| entries)) {
                 if !entries.is_empty() {
                     let batch = Batch { tag: "tailfwd.untagged".into(), entries, receipt: out.receipt.split() };
-                    self.rejects.reject(batch, "a filter gave events without a tag", &mut Pressure::default());
+                    self.rejects.reject_for(
+                        meter,
+                        batch,
+                        "a filter gave events without a tag",
+                        &mut Pressure::default(),
+                    );
                 }
             }
         });
         has_released
     }
 
-    fn route(&self, tag: &Tag) -> Arc<[usize]> {
+    fn route(&self, tag: &Tag) -> Result<Arc<[usize]>, GaveUp> {
         if let Some(route) = self.routes.read().get(tag) {
-            return route.clone();
+            return Ok(route.clone());
         }
-        let matching = self.rules().iter().enumerate().filter(|(_, rule)| rule.pattern.matches(tag));
-        let route: Arc<[usize]> = matching.map(|(index, _)| index).collect();
+        let verdicts =
+            self.rules().iter().enumerate().map(|(index, rule)| Ok(rule.pattern.try_match(tag)?.then_some(index)));
+        let route: Arc<[usize]> = verdicts.filter_map(Result::transpose).collect::<Result<_, GaveUp>>()?;
         if tag.len() > LONGEST_CACHED_TAG {
-            return route;
+            return Ok(route);
         }
         let mut routes = self.routes.write();
         if routes.len() >= MAX_CACHED_ROUTES {
             routes.clear();
         }
         routes.insert(tag.clone(), route.clone());
-        route
+        Ok(route)
     }
 
     fn dispatch(&self, mut batch: Batch, first_rule: usize, pressure: &mut Pressure) {
         let applies = |&&index: &&usize| index >= first_rule && self.rules()[index].workers.include_current();
-        for &index in self.route(&batch.tag).iter().filter(applies) {
+        let Ok(route) = self.route(&batch.tag) else { return self.rejects.reject(batch, GaveUp::REASON, pressure) };
+        for &index in route.iter().filter(applies) {
             if batch.entries.is_empty() {
                 break;
             }
             let filter = match &self.rules()[index].action {
                 Action::Output(store) => {
-                    let offered = batch.entries.count();
-                    store.take_from(&mut batch, pressure);
-                    metrics::count(Count::Passed, offered - batch.entries.count());
+                    metrics::count(Count::Passed, store.take_from(&mut batch, pressure));
                     continue;
                 }
                 Action::Filter(filter) => filter,
@@ -165,11 +171,8 @@ impl Router {
             pressure.absorb(&mut out.pressure);
             self.release(&mut out, index, pressure);
             if let Some((entries, reason)) = out.rejected {
-                self.rejects.reject(
-                    Batch { tag: tag.clone(), entries, receipt: out.receipt.split() },
-                    &reason,
-                    pressure,
-                );
+                let rejected = Batch { tag: tag.clone(), entries, receipt: out.receipt.split() };
+                self.rejects.reject_for(meter, rejected, &reason, pressure);
             }
             batch = Batch { tag, entries: out.entries, receipt: out.receipt };
         }
@@ -258,7 +261,7 @@ mod tests {
             meter: Meter::current(),
             pattern: TagPattern::new(pattern).unwrap(),
             workers: Workers::default(),
-            action: Action::Output(Store { output: emitter, matcher: None }),
+            action: Action::Output(Store { output: emitter, selector: None }),
         }
     }
 

@@ -6,7 +6,8 @@
 use std::iter::Peekable;
 use std::str::Bytes;
 
-use crate::ruby::{Flags, Regex};
+use crate::config;
+use crate::ruby::{Flags, GaveUp, Regex};
 
 const MAX_NESTING: usize = 32;
 
@@ -42,14 +43,26 @@ impl TagPattern {
         text.split_whitespace().map(Pattern::new).collect::<Result<_, _>>().map(Self)
     }
 
+    pub fn try_match(&self, tag: &str) -> Result<bool, GaveUp> {
+        self.0
+            .iter()
+            .map(|pattern| pattern.matches(tag.as_bytes()))
+            .find(|result| *result != Ok(false))
+            .unwrap_or(Ok(false))
+    }
+
+    /// For callers that only show or advise, and route no event.
     pub fn matches(&self, tag: &str) -> bool {
-        self.0.iter().any(|pattern| pattern.matches(tag.as_bytes()))
+        self.try_match(tag) == Ok(true)
     }
 }
 
 impl Pattern {
     fn new(text: &str) -> Result<Self, String> {
-        let Some(rest) = text.strip_prefix('/') else { return glob(&mut text.bytes().peekable(), 0).map(Self::Glob) };
+        let Some(rest) = text.strip_prefix('/') else {
+            check_glob(text)?;
+            return glob(&mut text.bytes().peekable(), 0).map(Self::Glob);
+        };
         let source =
             rest.strip_suffix('/').ok_or_else(|| format!("the regular expression {text} lacks its last '/'"))?;
         Regex::new(&format!(r"\A{source}\Z"), Flags::default())
@@ -57,18 +70,40 @@ impl Pattern {
             .map_err(|error| format!("invalid pattern {text}: {error}"))
     }
 
-    fn matches(&self, tag: &[u8]) -> bool {
+    fn matches(&self, tag: &[u8]) -> Result<bool, GaveUp> {
         match self {
             Self::Regex(regex) => regex.matcher().is_match(tag),
-            Self::Glob(steps) if differ_at_start(steps, tag) => false,
+            Self::Glob(steps) if differ_at_start(steps, tag) => Ok(false),
             Self::Glob(steps) => {
                 let mut reached = vec![false; tag.len() + 1];
                 reached[0] = true;
                 advance(steps, tag, &mut reached);
-                reached[tag.len()]
+                Ok(reached[tag.len()])
             }
         }
     }
+}
+
+/// Refuses what would be taken for a part of the tag, so that a filter would silently miss its events.
+fn check_glob(text: &str) -> Result<(), String> {
+    let mut characters = text.chars();
+    let mut depth = 0;
+    while let Some(character) = characters.next() {
+        let cause = match character {
+            '\\' => characters.next().and(None),
+            ',' if depth == 0 => Some("a comma, but patterns are parted by blanks".into()),
+            ',' if characters.as_str().is_empty() => Some("a blank inside its braces".into()),
+            '{' | '}' => {
+                depth += if character == '{' { 1 } else { -1 };
+                None
+            }
+            _ => config::lookalike(character.encode_utf8(&mut [0; 4])),
+        };
+        if let Some(cause) = cause {
+            return Err(format!("the pattern `{text}` holds {cause}; a tag's own sign needs a backslash before it"));
+        }
+    }
+    Ok(())
 }
 
 /// Rules out most of many patterns at a glance.
@@ -139,6 +174,21 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_pattern_that_was_typed_as_a_list_is_refused() {
+        for (pattern, cause) in [
+            ("a.**, b.**", "a comma"),
+            ("a.**,b.**", "a comma"),
+            ("{a, b}.**", "a blank inside its braces"),
+            ("a.**、b.**", "U+3001"),
+            ("“a.**”", "U+201C"),
+            ("a.**\u{200b}", "U+200B"),
+        ] {
+            assert!(TagPattern::new(pattern).unwrap_err().contains(cause), "{pattern}");
+        }
+        assert!(TagPattern::new("a\\、b {c,d}").unwrap().matches("a、b"));
+    }
+
+    #[test]
     fn patterns_match_as_in_fluentd() {
         for (pattern, matching, others) in [
             ("a.b", "a.b", "a a.b.c axb"),
@@ -152,7 +202,7 @@ mod tests {
             ("", "a a.b", ""),
             ("a.{b,c.**,{d,e}*}.z", "a.b.z a.c.z a.c.x.z a.ex.z", "a.z a.cx.z a.e.x.z"),
             ("a{,.b}", "a a.b", "a.c"),
-            ("a.*  b\tc,d", "a.x b c,d", "c d"),
+            ("a.*  b\tc\\,d", "a.x b c,d", "c d"),
             (r"a\*é}", "a*é}", "abé}"),
             ("{a,b", "a b", "{a,b"),
             (r"/(?!a\.).*\d/ z", "b.1 z", "a.1 b.1x"),

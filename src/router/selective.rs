@@ -16,15 +16,17 @@ impl Filter for Selective {
     fn filter(&mut self, tag: &Tag, entries: &Entries, out: &mut Filtered) {
         let mut run = Entries::default();
         for event in entries.iter() {
-            if self.matcher.matches(tag, event) {
-                run.push_event(event);
-                continue;
+            match self.matcher.matches(tag, event) {
+                Ok(true) => run.push_event(event),
+                Ok(false) => {
+                    if !run.is_empty() {
+                        self.inner.filter(tag, &run, out);
+                        run.clear();
+                    }
+                    out.entries.push_event(event);
+                }
+                Err(error) => out.reject(event, error),
             }
-            if !run.is_empty() {
-                self.inner.filter(tag, &run, out);
-                run.clear();
-            }
-            out.entries.push_event(event);
         }
         if !run.is_empty() {
             self.inner.filter(tag, &run, out);

@@ -10,7 +10,7 @@ mod time;
 pub use convert::{strip, to_f, to_i, to_wide_i};
 pub use encoding::Encoding;
 pub use print::{to_s, write_inspect, write_to_s};
-pub use regex::{Captures, Flags, Matcher, Regex};
+pub use regex::{Captures, Flags, GaveUp, Matcher, Regex};
 pub use time::{Strftime, Strptime, TimeWriter, Zone, parse_time};
 
 pub use crate::event::json::write_float;

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Request, Target};
 use crate::cli::Failure;
-use crate::cli::log::printable;
+use crate::cli::log::{printable, printable_json};
 use crate::metrics::Count;
 use crate::metrics::report::{BufferReport, Category, FileReport, PartitionReport, Report, ServerReport, span};
 
@@ -61,7 +61,11 @@ impl Show {
         let mut histories = HashMap::new();
         loop {
             let answer = ask(&self.target)?;
-            let text = if self.json { answer } else { self.render(&serde_json::from_str(&answer)?, &mut histories) };
+            let text = if self.json {
+                printable_json(&answer)
+            } else {
+                self.render(&serde_json::from_str(&answer)?, &mut histories)
+            };
             let clear = if self.watch && !self.json && io::stdout().is_terminal() { "\x1b[H\x1b[2J" } else { "" };
             writeln!(io::stdout(), "{clear}{text}")?;
             if !self.watch {

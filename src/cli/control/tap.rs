@@ -11,6 +11,7 @@ use tokio::net::UnixStream;
 use tokio::sync::mpsc;
 
 use super::{Request, Target};
+use crate::cli::log::{printable, printable_json};
 use crate::cli::{Failure, refusal};
 use crate::config::{Place, Section};
 use crate::event::{Entries, Event, Raw, encode, json};
@@ -69,7 +70,7 @@ impl Tap {
             let line = lines.next().ok_or("the agent has stopped")??;
             match line.strip_prefix('#') {
                 Some(remark) => writeln!(io::stderr(), "{remark}")?,
-                None => writeln!(io::stdout(), "{line}").map(|()| left -= 1)?,
+                None => writeln!(io::stdout(), "{}", printable_json(&line)).map(|()| left -= 1)?,
             }
         }
         Ok(())
@@ -130,7 +131,9 @@ pub async fn serve(mut client: UnixStream, selection: &Selection) -> io::Result<
             Some(batch) = inbox.recv() => batch,
             _ = client.read_u8() => return Ok(()),
         };
-        for event in entries.iter().filter(|&event| matcher.as_mut().is_none_or(|matcher| matcher.matches(&tag, event)))
+        for event in entries
+            .iter()
+            .filter(|&event| matcher.as_mut().is_none_or(|matcher| matcher.matches(&tag, event) != Ok(false)))
         {
             write_event(&tag, event, (&format, &zone), selection.json, &mut text)?;
         }
@@ -154,7 +157,7 @@ fn write_event(
         json::write(Raw::new(&encode::encoded_str(tag)), out);
         out.extend(b",\"record\":");
     } else {
-        write!(out, " {} ", crate::cli::log::printable(tag))?;
+        write!(out, " {} ", printable(tag))?;
     }
     json::write(event.record.raw(), out);
     out.extend(if is_json { &b"}\n"[..] } else { b"\n" });

@@ -17,8 +17,8 @@ use tracing_subscriber::util::SubscriberInitExt;
 pub use self::file::{LogFile, Plan};
 use crate::engine::own_log;
 use crate::engine::system::{Level, Log, LogFormat};
-use crate::event::{Entries, EventTime, encode};
-use crate::metrics::{Meter, warn_throttled};
+use crate::event::{Entries, EventTime, encode, escape_controls};
+use crate::metrics::{Meter, redact, warn_throttled};
 use crate::ruby::{Strftime, Zone};
 use crate::watch::{self, Step};
 
@@ -50,7 +50,8 @@ impl Style {
         self.time.write(time, &Zone::local(), &mut clock);
         let time = String::from_utf8_lossy(&clock);
         if self.is_json {
-            return format!("{}\n", serde_json::json!({"time": time, "level": level, "message": message}));
+            return printable_json(&serde_json::json!({"time": time, "level": level, "message": message}).to_string())
+                + "\n";
         }
         format!("{time} [{level}]: {}\n", printable(message))
     }
@@ -63,6 +64,13 @@ pub fn printable(text: &str) -> String {
         if c.is_control() { safe.extend(c.escape_default()) } else { safe.push(c) }
     }
     safe
+}
+
+/// The same JSON, without the control characters that it may hold as they are.
+pub fn printable_json(json: &str) -> String {
+    let mut safe = Vec::new();
+    escape_controls(json.as_bytes(), &mut safe);
+    String::from_utf8_lossy(&safe).into_owned()
 }
 
 pub fn write_to(file: LogFile) {
@@ -151,16 +159,18 @@ impl Text {
 
 impl Visit for Text {
     fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
+        let value = redact(&format!("{value:?}"));
         match field.name() {
-            "message" => self.message = format!("{value:?}"),
-            name => self.fields.push((name, format!("{value:?}"), format!("{value:?}"))),
+            "message" => self.message = value,
+            name => self.fields.push((name, value.clone(), value)),
         }
     }
 
     fn record_str(&mut self, field: &Field, value: &str) {
+        let value = redact(value);
         match field.name() {
-            "message" => self.message = value.into(),
-            name => self.fields.push((name, format!("{value:?}"), value.into())),
+            "message" => self.message = value,
+            name => self.fields.push((name, format!("{value:?}"), value)),
         }
     }
 }

@@ -102,7 +102,7 @@ pub fn write_string(text: &[u8], out: &mut Vec<u8>) {
         if simdutf8::basic::from_utf8(rest).is_ok() {
             write_escaped(rest, out);
         } else {
-            warn_throttled!((); "bytes that are not UTF-8 were replaced, since JSON cannot hold them: {:?}", excerpt(text));
+            warn_throttled!((); "bytes that are not UTF-8 were replaced, since JSON cannot hold them; name the log's encoding in `from_encoding`: {:?}", excerpt(text));
             write_escaped(String::from_utf8_lossy(rest).as_bytes(), out);
         }
     }

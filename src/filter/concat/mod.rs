@@ -28,7 +28,7 @@ use crate::config;
 use crate::event::{Batch, Entries, Event, EventTime, Guarantee, Raw, Receipt, Record, Tag};
 use crate::metrics::warn_throttled;
 use crate::plugin::{Checkpoint, Emitter, Filter, Filtered, HELD, Plugin, Purpose, Setup, Ticket, text_of};
-use crate::ruby::{self, Matcher};
+use crate::ruby::{self, GaveUp, Matcher};
 
 const MAX_RECORD_BYTES: usize = 16 << 20;
 /// For all streams together.
@@ -161,7 +161,10 @@ impl Filter for Concat {
                 changes_saved |= guarantee == Guarantee::Buffered && !stream.draft.is_empty();
             }
             let line = text_of(value, &mut self.printed);
-            let verdict = self.mode.judge(&self.params, &stream.draft, event.record, line);
+            let Ok(verdict) = self.mode.judge(&self.params, &stream.draft, event.record, line) else {
+                out.reject(event, GaveUp);
+                continue;
+            };
             let time = (!self.params.use_first_timestamp).then_some(event.time);
             if stream.take(event, line, &verdict, time, &mut self.joiner, &mut out.entries) {
                 changes_saved |= stream.restored.take().is_some();
@@ -356,31 +359,32 @@ impl Mode {
         }
     }
 
-    fn judge(&mut self, params: &Params, draft: &Draft, record: Record<'_>, line: &[u8]) -> Verdict {
+    fn judge(&mut self, params: &Params, draft: &Draft, record: Record<'_>, line: &[u8]) -> Result<Verdict, GaveUp> {
         let text = |key: &String| record.get(key.as_bytes()).and_then(Raw::as_text);
         let joins = |is_last| Verdict { is_last, ..Verdict::default() };
-        match self {
+        Ok(match self {
             Self::Count(count) => joins(draft.line_count() + 1 >= *count),
-            Self::Patterns(patterns) => patterns.judge(draft, line),
+            Self::Patterns(patterns) => patterns.judge(draft, line)?,
             Self::Partial { key, value } => limit(joins(text(key) != Some(value.as_bytes())), params, draft, record),
             Self::Docker { ordinal, last, .. } => {
                 let ordinal = ruby::to_i(text_of(record.get(ordinal.as_bytes()), &mut Vec::new()));
                 Verdict { ordinal, ..joins(text(last) == Some(b"true")) }
             }
             Self::Cri { logtag, .. } => joins(matches!(text(logtag), Some([b'F'] | [b'F', b':', ..]))),
-        }
+        })
     }
 }
 
 impl Patterns {
-    fn judge(&mut self, draft: &Draft, line: &[u8]) -> Verdict {
-        let matches = |matcher: &mut Option<Matcher>| matcher.as_mut().map(|matcher| matcher.is_match(line));
-        let (is_first, is_last) = (matches(&mut self.start) == Some(true), matches(&mut self.end) == Some(true));
+    fn judge(&mut self, draft: &Draft, line: &[u8]) -> Result<Verdict, GaveUp> {
+        let matches =
+            |matcher: &mut Option<Matcher>| matcher.as_mut().map(|matcher| matcher.is_match(line)).transpose();
+        let (is_first, is_last) = (matches(&mut self.start)? == Some(true), matches(&mut self.end)? == Some(true));
         let joins = is_first
             || is_last
-            || if draft.is_empty() { self.start.is_none() } else { matches(&mut self.middle) != Some(false) };
+            || if draft.is_empty() { self.start.is_none() } else { matches(&mut self.middle)? != Some(false) };
         let fate = if joins { Fate::Joins } else { Fate::PassesAlone };
-        Verdict { ends_previous: is_first || !joins, fate, is_last, ..Verdict::default() }
+        Ok(Verdict { ends_previous: is_first || !joins, fate, is_last, ..Verdict::default() })
     }
 }
 

@@ -140,7 +140,7 @@ impl Replacement {
     fn write(&mut self, workspace: &mut Workspace, event: Event<'_>, out: &mut Vec<u8>) -> Result<(), Fault> {
         let is_due = match event.record.get(self.name.as_bytes()).map_or(Value::Nil, Raw::value) {
             Value::Nil => false,
-            Value::Text(text) => self.matcher.is_match(text),
+            Value::Text(text) => self.matcher.is_match(text)?,
             _ => return Err(Fault::raised(format_args!("<replace> needs a string in `{}`", self.name))),
         };
         if is_due {

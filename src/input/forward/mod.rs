@@ -23,7 +23,7 @@ use crate::forward::{DEFAULT_PORT, HEARTBEAT};
 use crate::input::socket::{BACKLOG, cannot_listen, max_connections};
 use crate::net::tls::Acceptor;
 use crate::net::{self, Connection, Listen, Server};
-use crate::plugin::{DeadLetters, Emitter, Input, Plugin, Setup, StartError};
+use crate::plugin::{DeadLetters, Emitter, Flat, Input, Plugin, Setup, StartError};
 
 /// Receives events from Fluentd, Fluent Bit, logging libraries and tailfwd over the forward protocol.
 #[derive(Deserialize, JsonSchema)]
@@ -102,6 +102,7 @@ impl Default for Params {
 impl Plugin for Params {
     type Kind = Box<dyn Input>;
     const NAME: &'static str = "forward";
+    const FLAT: &'static [Flat] = &[];
 
     fn build(mut self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         let section = setup.section;

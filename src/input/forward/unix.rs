@@ -10,7 +10,7 @@ use serde::Deserialize;
 use super::{Receiver, session};
 use crate::config::{self, Seconds};
 use crate::net::{ListenUnix, Server};
-use crate::plugin::{Input, Plugin, Setup, StartError};
+use crate::plugin::{Flat, Input, Plugin, Setup, StartError};
 
 /// Receives events over the forward protocol, in msgpack or JSON, on a Unix domain socket.
 #[derive(Deserialize, JsonSchema)]
@@ -42,6 +42,7 @@ impl Default for Params {
 impl Plugin for Params {
     type Kind = Box<dyn Input>;
     const NAME: &'static str = "unix";
+    const FLAT: &'static [Flat] = &[];
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         let path = self.path.or_else(|| std::env::var("FLUENT_SOCKET").ok());

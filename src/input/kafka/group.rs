@@ -9,6 +9,7 @@ use serde::Deserialize;
 use super::{Consumer, Membership};
 use crate::config::{self, Seconds, Section};
 use crate::kafka;
+use crate::metrics::warn_throttled;
 use crate::plugin::{Input, Plugin, Setup, StartError};
 use crate::ruby::{Flags, Matcher, Regex};
 
@@ -120,7 +121,11 @@ impl Group {
     fn look_for_topics(&mut self, consumer: &Consumer) -> rdkafka::error::KafkaResult<()> {
         let metadata = consumer.fetch_metadata(None, LISTING_PATIENCE)?;
         let names = metadata.topics().iter().map(|topic| topic.name()).filter(|name| !name.starts_with("__"));
-        let matching = names.filter(|name| self.patterns.iter_mut().any(|pattern| pattern.is_match(name.as_bytes())));
+        let matches = |pattern: &mut Matcher, topic: &str| {
+            let verdict = pattern.is_match(topic.as_bytes());
+            verdict.inspect_err(|error| warn_throttled!(topic; topic, %error, "a topic is not read")) == Ok(true)
+        };
+        let matching = names.filter(|name| self.patterns.iter_mut().any(|pattern| matches(pattern, name)));
         let topics = matching.map(String::from).collect();
         self.subscribe(consumer, topics)
     }

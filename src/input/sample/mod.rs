@@ -17,7 +17,7 @@ use super::storage;
 use crate::config::{self, Section};
 use crate::event::{Batch, Entries, EventTime, Guarantee, Raw, Receipt, Record, Tag, Text, Value, encode, json};
 use crate::metrics::inherit;
-use crate::plugin::{Emitter, Input, Plugin, Setup, StartError};
+use crate::plugin::{Emitter, Flat, Input, Plugin, Setup, StartError};
 
 const TICKS_PER_SECOND: u64 = 10;
 const BATCH_BYTES: usize = 256 << 10;
@@ -59,6 +59,7 @@ fn one() -> u32 {
 impl Plugin for Params {
     type Kind = Box<dyn Input>;
     const NAME: &'static str = "sample";
+    const FLAT: &'static [Flat] = &[];
     const ALIASES: &'static [&'static str] = &["dummy"];
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {

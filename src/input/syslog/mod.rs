@@ -14,7 +14,7 @@ use super::socket::{self, Datagrams, Framing, Intake, Senders, Streams, Transpor
 use crate::config::{self, Seconds, Size};
 use crate::net::tls::Acceptor;
 use crate::net::{Listen, ListenUdp};
-use crate::plugin::{Input, Plugin, Setup};
+use crate::plugin::{Flat, Input, Plugin, Setup};
 
 /// Receives syslog messages over UDP or, with `<transport tcp>` or `<transport tls>`, over connections. The parser is
 /// `syslog` unless a `<parse>` section names another, which gets what follows the priority.
@@ -114,6 +114,7 @@ fn default_priority() -> u8 {
 impl Plugin for Params {
     type Kind = Box<dyn Input>;
     const NAME: &'static str = "syslog";
+    const FLAT: &'static [Flat] = &[Flat::Parse, Flat::Shared(&["delimiter"])];
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         let section = setup.section;

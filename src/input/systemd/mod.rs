@@ -17,7 +17,7 @@ use super::storage::{self, Storage};
 use super::worker::{Worker, thread_waker};
 use crate::config::{self, Pairs};
 use crate::metrics::Meter;
-use crate::plugin::{Input, Plugin, Setup, StartError};
+use crate::plugin::{Flat, Input, Plugin, Setup, StartError};
 use entry::{OneOrMore, Shaper};
 use reader::{Reader, Settings};
 
@@ -53,6 +53,7 @@ fn usual_folder() -> PathBuf {
 impl Plugin for Params {
     type Kind = Box<dyn Input>;
     const NAME: &'static str = "systemd";
+    const FLAT: &'static [Flat] = &[];
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         setup.section.refuse(&["pos_file"], "use a <storage> section with a `path`")?;

@@ -19,7 +19,7 @@ use super::throttle::{GroupParams, Groups};
 use crate::config::{self, Seconds, Section, Size};
 use crate::disk::Modes;
 use crate::event::Tag;
-use crate::plugin::{Input, Parser, Plugin, Purpose, Reading, Setup, StoredState};
+use crate::plugin::{Flat, Input, Parser, Plugin, Purpose, Reading, Setup, StoredState};
 use crate::ruby::Encoding;
 use crate::ruby::Zone;
 
@@ -163,6 +163,7 @@ impl Settings {
 impl Plugin for Params {
     type Kind = Box<dyn Input>;
     const NAME: &'static str = "tail";
+    const FLAT: &'static [Flat] = &[Flat::Parse, Flat::NumberedFormats];
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         Ok(Box::new(Runner::new(self.tailer(setup, setup.parser(None)?, Arc::clone(&DESCRIPTORS))?)))

@@ -89,13 +89,13 @@ impl Groups {
 
     fn limit_of(&mut self, path: &Path) -> Option<Arc<Limit>> {
         let text = path.as_os_str().as_bytes();
-        let captures = self.pattern.captures(text);
+        let captures = self.pattern.captures(text).unwrap_or_default();
         if captures.is_none() {
             warn_throttled!(path; "{} does not match the pattern of <group>", path.display());
         }
         let holds = |(index, matcher): &mut (usize, Matcher)| {
             let value = captures.as_ref().and_then(|captures| captures.named(*index));
-            value.is_some_and(|range| matcher.is_match(&text[range]))
+            value.is_some_and(|range| matcher.is_match(&text[range]) == Ok(true))
         };
         self.rules.iter_mut().find_map(|rule| rule.conditions.iter_mut().all(holds).then(|| rule.limit.clone()))?
     }

@@ -58,6 +58,9 @@ struct Search<'a> {
     steps: u64,
     /// Past this every attempt fails.
     most_steps: u64,
+    /// A repetition, by the number of items after it, and the places from which those are known to fail. Without
+    /// it, `%w+@` would pass over a long word again from each of its letters.
+    failed_run: (usize, Range<usize>),
 }
 
 impl Search<'_> {
@@ -82,14 +85,28 @@ impl Search<'_> {
             self.steps += 1;
             match *item {
                 Item::One(ref set) => at += rest.first().filter(|&&byte| set.has(byte)).map(|_| 1)?,
+                Item::Greedy { .. } | Item::Lazy(_)
+                    if self.failed_run.0 == later.len() && self.failed_run.1.contains(&at) =>
+                {
+                    return None;
+                }
                 Item::Greedy { ref set, most } => {
                     let run = rest.iter().take(most).take_while(|&&byte| set.has(byte)).count();
                     self.steps += run as u64;
-                    return self.first_of((at..=at + run).rev(), later);
+                    let end = self.first_of((at..=at + run).rev(), later);
+                    if end.is_none() && run < most {
+                        self.note_failure(later, at..at + run + 1);
+                    }
+                    return end;
                 }
                 Item::Lazy(ref set) => {
                     let further = rest.iter().take_while(|&&byte| set.has(byte)).zip(at + 1..).map(|(_, end)| end);
-                    return self.first_of(std::iter::once(at).chain(further), later);
+                    let mut last = at;
+                    let end = self.first_of(std::iter::once(at).chain(further.inspect(|&end| last = end)), later);
+                    if end.is_none() {
+                        self.note_failure(later, at..last + 1);
+                    }
+                    return end;
                 }
                 Item::Open(capture) => self.captures[capture].0 = at,
                 Item::Close(capture) => self.captures[capture].1 = at,
@@ -107,6 +124,13 @@ impl Search<'_> {
             }
         }
         Some(at)
+    }
+
+    /// Items that repeat a capture may fail after one start and match after another.
+    fn note_failure(&mut self, items: &[Item], starts: Range<usize>) {
+        if starts.len() > 1 && !items.iter().any(|item| matches!(item, Item::Again(_))) {
+            self.failed_run = (items.len(), starts);
+        }
     }
 
     fn first_of(&mut self, starts: impl Iterator<Item = usize>, items: &[Item]) -> Option<usize> {

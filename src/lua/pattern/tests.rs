@@ -40,3 +40,14 @@ fn results_are_those_of_luas_own_matcher() {
     }
     assert!(compared > 4000, "{compared}");
 }
+
+#[test]
+fn masking_patterns_finish_on_a_long_word() {
+    let lua = Lua::new();
+    super::install(&lua, Budget::install(&lua, 2_000_000).unwrap(), usize::MAX).unwrap();
+    let word = "0123456789abcdef".repeat(6400);
+    for pattern in ["[%w.]+@[%w.]+", "(%S-)@(%S+)"] {
+        let mask: Function = lua.load("return function(s, p) return (s:gsub(p, '*')) end").eval().unwrap();
+        assert_eq!(mask.call::<String>((format!("{word} a@b.c"), pattern)).unwrap(), format!("{word} *"));
+    }
+}

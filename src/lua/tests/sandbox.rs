@@ -29,7 +29,7 @@ fn a_runaway_costs_one_event() {
         ("error(setmetatable({}, {__tostring = function() while true do end end}))", work),
         ("setmetatable({}, {__gc = function() while true do end end})", "`__gc`"),
         ("('a'):rep(40):find(('a*'):rep(20) .. 'b')", work),
-        ("('a'):rep(9000):gsub('.-b', '')", work),
+        ("('a'):rep(9000):gsub('(.-)b%1', '')", work),
         ("for _ in ('('):rep(9000):gmatch('%b()') do end", work),
         ("table.move({}, 1, math.maxinteger - 1, 2)", work),
         ("table.insert(setmetatable({}, {__len = function() return 1 << 60 end}), 1, 1)", work),

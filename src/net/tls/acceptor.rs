@@ -38,7 +38,7 @@ pub struct TransportParams {
     private_key_passphrase: Option<Secret<String>>,
     /// Take only clients that show a certificate from `ca_path`.
     client_cert_auth: bool,
-    /// The authorities that are trusted for clients. Unset: the system's.
+    /// The authorities that are trusted for clients. `client_cert_auth` needs it.
     ca_path: Option<PathBuf>,
     /// Without `cert_path`: an authority that signs a certificate which is generated at the start.
     ca_cert_path: Option<PathBuf>,
@@ -138,6 +138,12 @@ impl TransportParams {
         if self.ensure_fips {
             return Err(section.error_at("ensure_fips", "`ensure_fips` cannot be met: tailfwd is not FIPS-validated"));
         }
+        if self.client_cert_auth && self.ca_path.is_none() {
+            let message =
+                "`client_cert_auth` needs `ca_path`, since anyone can get a certificate from a public authority";
+            let help = "set `ca_path` to the certificate of the authority that signs your clients";
+            return Err(section.error_at("client_cert_auth", message).with_help(help));
+        }
         let warn_if = |applies: bool, key: &str, text: &str| {
             if applies {
                 section.warn(section.error_at(key, format!("`{key}` {text}")));
@@ -148,8 +154,6 @@ impl TransportParams {
         warn_if(has_length, "generate_private_key_length", "has no effect: a generated key is P-256");
         warn_if(has_digest, "generate_cert_digest", "has no effect: the digest follows from the signing key");
         warn_if(self.min_version == Some(Version::Tls11), "min_version", "is taken as TLS1_2, the oldest supported");
-        let trusts_system = self.client_cert_auth && self.ca_path.is_none();
-        warn_if(trusts_system, "client_cert_auth", "without `ca_path` lets in clients of every public authority");
         Ok(())
     }
 

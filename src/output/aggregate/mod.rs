@@ -17,7 +17,9 @@ use serde::Deserialize;
 use crate::config::{self, Seconds};
 use crate::event::{Accessor, Batch, Block, Entries, EventTime, Guarantee, Number, Receipt, Tag, decode, encode};
 use crate::metrics::warn_throttled;
-use crate::plugin::{Checkpoint, Destination, Emitter, HELD, Holder, Plugin, Pressure, Purpose, Service, Setup, Sink};
+use crate::plugin::{
+    Checkpoint, Destination, Emitter, Flat, HELD, Holder, Plugin, Pressure, Purpose, Service, Setup, Sink,
+};
 use window::{Plan, Stat, Window};
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
@@ -62,6 +64,7 @@ fn ten_thousand() -> usize {
 impl Plugin for Params {
     type Kind = Destination;
     const NAME: &'static str = "aggregate";
+    const FLAT: &'static [Flat] = &[];
 
     fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
         let section = setup.section;

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use super::params::{is_opensearch, profile};
 use super::preparation::DataStream;
 use crate::config;
-use crate::plugin::{Destination, Plugin, Setup, Template};
+use crate::plugin::{Destination, Flat, Plugin, Setup, Template};
 
 const USUAL_POLICY: &str =
     r#"{"policy":{"phases":{"hot":{"actions":{"rollover":{"max_size":"50gb","max_age":"30d"}}}}}}"#;
@@ -33,6 +33,7 @@ pub struct Params {
 impl Plugin for Params {
     type Kind = Destination;
     const NAME: &'static str = "elasticsearch_data_stream";
+    const FLAT: &'static [Flat] = &[Flat::Buffer("")];
     const ALIASES: &'static [&'static str] = &["opensearch_data_stream"];
 
     fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {

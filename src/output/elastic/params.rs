@@ -13,7 +13,7 @@ use super::preparation::{DataStream, IndexTemplate, Preparation};
 use crate::config::{self, Pairs, Section, Size};
 use crate::event::Accessor;
 use crate::plugin::time::TimeParser;
-use crate::plugin::{Chunking, Destination, Plugin, Profile, Remainders, Setup, Template};
+use crate::plugin::{Chunking, Destination, Flat, Plugin, Profile, Remainders, Setup, Template};
 use crate::ruby::{Strftime, TimeWriter, Zone};
 
 const REQUEST_BYTES: Size = Size::mib(4);
@@ -179,6 +179,7 @@ impl Default for Params {
 impl Plugin for Params {
     type Kind = Destination;
     const NAME: &'static str = "elasticsearch";
+    const FLAT: &'static [Flat] = &[Flat::Buffer("")];
     const ALIASES: &'static [&'static str] = &["opensearch"];
 
     fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {

@@ -15,7 +15,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 
 use crate::config::{self, Seconds, Size};
-use crate::plugin::{Chunk, Destination, Inject, Output, Plugin, Profile, Setup, StartError, WriteError};
+use crate::plugin::{Chunk, Destination, Flat, Inject, Output, Plugin, Profile, Setup, StartError, WriteError};
 use crate::program::{self, Reader, Stopping, Tagging};
 use crate::ruby::Encoding;
 use worker::{Job, Program, Worker};
@@ -55,6 +55,7 @@ fn one() -> usize {
 impl Plugin for Params {
     type Kind = Destination;
     const NAME: &'static str = "exec_filter";
+    const FLAT: &'static [Flat] = &[Flat::BothDirections, Flat::Buffer("")];
 
     fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
         let section = setup.section;

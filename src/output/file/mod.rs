@@ -13,7 +13,7 @@ use serde::Deserialize;
 pub use writer::{FileOutput, Names};
 
 use crate::config;
-use crate::plugin::{Chunking, Compression, Destination, Plugin, Profile, Setup, Template};
+use crate::plugin::{Chunking, Compression, Destination, Flat, Plugin, Profile, Setup, Template};
 use symlink::Symlink;
 
 /// Where the number of a file goes, until the path is cut in two there.
@@ -61,6 +61,7 @@ fn usual_suffix() -> String {
 impl Plugin for Params {
     type Kind = Destination;
     const NAME: &'static str = "file";
+    const FLAT: &'static [Flat] = &[Flat::Inject, Flat::Format, Flat::Buffer("time")];
 
     fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
         let profile = Profile {

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::params::ServerParams;
-use crate::config::{self, Place, Section};
+use crate::config::{self, Param, Place, Section};
 
 const LARGEST_FILE: u64 = 1 << 20;
 
@@ -97,14 +97,17 @@ fn parse(text: &str) -> Result<Vec<ServerParams>, String> {
             }
             (Event::MappingEnd, _) => {
                 depth -= 1;
-                let parsed = server.take().map(|server| server.parse::<ServerParams>()).transpose();
+                let parsed = server.take().as_ref().map(read_server).transpose();
                 servers.extend(parsed.map_err(|error| format!("server {}: {error}", servers.len() + 1))?);
             }
             (Event::SequenceEnd, _) => depth -= 1,
             (Event::Scalar(text, style, ..), 2) => match (key.take(), &mut server) {
                 (None, _) => key = Some(text.into_owned()),
                 _ if style == ScalarStyle::Plain && ["", "~", "null"].contains(&&*text.to_ascii_lowercase()) => {}
-                (Some(key), server) => server.iter_mut().for_each(|server| server.set(&key, &*text)),
+                (Some(key), server) => server.iter_mut().for_each(|server| {
+                    server.params.retain(|earlier| earlier.key != key);
+                    server.params.push(Param::new(&key, &*text, Place::default()));
+                }),
             },
             (Event::Scalar(..) | Event::Alias(_) | Event::SequenceStart(..) | Event::MappingStart(..), _) => {
                 return Err("it must be a list of servers, each with plain keys such as `host` and `port`".into());
@@ -113,6 +116,15 @@ fn parse(text: &str) -> Result<Vec<ServerParams>, String> {
         }
     }
     Ok(servers)
+}
+
+/// A key that is passed over, such as a misspelt `port` or `shared_key`, would send events to the wrong place.
+fn read_server(server: &Section) -> Result<ServerParams, String> {
+    let parsed = server.parse().map_err(|error| error.one_line());
+    let Some(unknown) = server.params.iter().find(|param| !param.used.is_marked()) else { return parsed };
+    let hint = config::lookalike(&unknown.key).map(|character| format!("it holds {character}"));
+    let hint = hint.or_else(|| server.unused().into_iter().next()?.help).map(|hint| format!("; {hint}"));
+    Err(format!("the key `{}` is unknown{}", unknown.key, hint.unwrap_or_default()))
 }
 
 #[cfg(test)]
@@ -145,6 +157,8 @@ mod tests {
             ("- host: a\n- port: 1", "server 2"),
             ("- {host: a, port: 70000}", "port"),
             ("- host: 'a", "quoted"),
+            ("- {host: a, prot: 1}", "`prot` is unknown; did you mean `port`?"),
+            ("- {host: a, \"port\u{200b}\": 1}", "a zero-width space"),
         ] {
             let error = parse(text).err().unwrap();
             assert!(error.contains(cause), "{text}: {error}");

@@ -32,7 +32,7 @@ use self::params::{Heartbeat, ServerParams};
 use self::roster::Roster;
 use crate::config;
 use crate::metrics::{Meter, inherit, warn_throttled};
-use crate::plugin::{Chunk, ChunkId, Destination, Output, Plugin, Profile, Setup, StartError, WriteError};
+use crate::plugin::{Chunk, ChunkId, Destination, Flat, Output, Plugin, Profile, Setup, StartError, WriteError};
 
 /// The chunks of one flush thread that may await their acks at once.
 const PIPELINE_DEPTH: usize = 4;
@@ -45,6 +45,7 @@ const MOST_HALF_SENT: usize = 1024;
 impl Plugin for Params {
     type Kind = Destination;
     const NAME: &'static str = "forward";
+    const FLAT: &'static [Flat] = &[Flat::Buffer("tag")];
 
     fn build(mut self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
         let (section, buffer) = (setup.section, setup.section.child("buffer"));

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use super::params::formatter;
 use super::writer::Topics;
 use crate::config::{self, same_name};
-use crate::plugin::{Destination, Inject, Plugin, Profile, Setup};
+use crate::plugin::{Destination, Flat, Inject, Plugin, Profile, Setup};
 
 /// The older form of `kafka2`, whose parameters it takes too, except `topic`. Each record's `topic_key` names its topic.
 /// Under the name `kafka` it sends at once, unless it is given a buffer.
@@ -37,6 +37,7 @@ impl Default for Params {
 impl Plugin for Params {
     type Kind = Destination;
     const NAME: &'static str = "kafka_buffered";
+    const FLAT: &'static [Flat] = &[Flat::Buffer("tag")];
     const ALIASES: &'static [&'static str] = &["kafka", "rdkafka"];
 
     fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {

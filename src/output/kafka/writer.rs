@@ -133,7 +133,7 @@ impl Policy {
     }
 
     fn discards(&self, code: Code) -> bool {
-        let matches = |pattern: &Regex| pattern.matcher().is_match(code.to_string().as_bytes());
+        let matches = |pattern: &Regex| pattern.matcher().is_match(code.to_string().as_bytes()) == Ok(true);
         self.discards_all || self.discards.as_ref().is_some_and(matches)
     }
 }

@@ -13,12 +13,13 @@ use self::template::Piece;
 use crate::config;
 use crate::event::{Accessor, Batch, Entries, MAX_TAG_BYTES, Record, Retagged, TAG_TOO_LONG};
 use crate::metrics::{self, Count, warn_throttled};
-use crate::plugin::{Destination, Emitter, Plugin, Pressure, Setup, Sink, host_name, text_of};
-use crate::ruby::{Flags, Matcher, Regex};
+use crate::plugin::{Destination, Emitter, Flat, Plugin, Pressure, Setup, Sink, host_name, text_of};
+use crate::ruby::{Flags, GaveUp, Matcher, Regex};
 
 impl Plugin for Params {
     type Kind = Destination;
     const NAME: &'static str = "rewrite_tag_filter";
+    const FLAT: &'static [Flat] = &[];
 
     fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
         let section = setup.section;
@@ -124,20 +125,20 @@ impl Rule {
 
 impl Rules {
     /// The old tag as the placeholders see it.
-    fn shorten(&mut self, tag: &str) -> String {
-        let found = self.unwanted.as_mut().and_then(|matcher| matcher.captures(tag.as_bytes()));
+    fn shorten(&mut self, tag: &str) -> Result<String, GaveUp> {
+        let found = self.unwanted.as_mut().map_or(Ok(None), |matcher| matcher.captures(tag.as_bytes()))?;
         let range = found.map_or(0..0, |found| found.whole());
-        [&tag[..range.start], &tag[range.end..]].concat()
+        Ok([&tag[..range.start], &tag[range.end..]].concat())
     }
 
     /// Writes the tag of the first rule that fits, and returns that rule's target.
-    fn apply(&mut self, record: Record<'_>, old_tag: &str, new_tag: &mut String) -> Option<usize> {
+    fn apply(&mut self, record: Record<'_>, old_tag: &str, new_tag: &mut String) -> Result<Option<usize>, GaveUp> {
         for rule in &mut self.list {
             let text = text_of(rule.key.get(record), &mut self.printed);
             if text.is_empty() && !rule.is_inverted {
                 continue;
             }
-            let found = rule.matcher.captures(text);
+            let found = rule.matcher.captures(text)?;
             if found.is_some() == rule.is_inverted {
                 continue;
             }
@@ -155,9 +156,9 @@ impl Rules {
                     }
                 }
             }
-            return Some(rule.target);
+            return Ok(Some(rule.target));
         }
-        None
+        Ok(None)
     }
 }
 
@@ -191,7 +192,7 @@ impl Hostname {
             let printed = config::run_command(command).unwrap_or_default();
             let name = printed.trim_end_matches(['\r', '\n']);
             if name.is_empty() {
-                tracing::warn!(command, "`hostname_command` gave no name, so the host's own is used");
+                tracing::warn!("`hostname_command` gave no name, so the host's own is used");
                 return None;
             }
             Some(name.to_owned())
@@ -205,15 +206,20 @@ impl Hostname {
 struct Sorted {
     retagged: Retagged,
     too_long: Entries,
+    undecided: Entries,
     unmatched: Entries,
 }
 
 impl Rewriter {
     fn sort(&self, tag: &str, entries: &Entries) -> Sorted {
         let mut rules = self.rules.lock();
-        let (old_tag, mut new_tag, mut sorted) = (rules.shorten(tag), String::new(), Sorted::default());
+        let (old_tag, mut new_tag, mut sorted) = (rules.shorten(tag).ok(), String::new(), Sorted::default());
         for event in entries.iter() {
-            let target = rules.apply(event.record, &old_tag, &mut new_tag);
+            let Some(Ok(target)) = old_tag.as_ref().map(|old_tag| rules.apply(event.record, old_tag, &mut new_tag))
+            else {
+                sorted.undecided.push_event(event);
+                continue;
+            };
             let Some(target) = target.filter(|&target| new_tag != tag || self.targets[target].0.is_some()) else {
                 sorted.unmatched.push_event(event);
                 continue;
@@ -231,16 +237,17 @@ impl Rewriter {
 impl Sink for Rewriter {
     fn take(&self, Batch { tag, entries, receipt }: Batch, pressure: &mut Pressure) {
         // The rules are unlocked by now, since a new tag may lead back here.
-        let Sorted { retagged, too_long, unmatched } = self.sort(&tag, &entries);
+        let Sorted { retagged, too_long, undecided, unmatched } = self.sort(&tag, &entries);
         drop(entries);
         if !unmatched.is_empty() {
             metrics::count(Count::Unmatched, unmatched.count());
             warn_throttled!(tag, count = unmatched.count(); tag = &*tag, "events get no new tag from rewrite_tag_filter, and become dead letters");
             self.unmatched.take(Batch { tag: tag.clone(), entries: unmatched, receipt: receipt.split() }, pressure);
         }
-        if !too_long.is_empty() {
-            let batch = Batch { tag, entries: too_long, receipt: receipt.split() };
-            self.rejects.reject(batch, TAG_TOO_LONG, pressure);
+        for (entries, reason) in [(too_long, TAG_TOO_LONG), (undecided, GaveUp::REASON)] {
+            if !entries.is_empty() {
+                self.rejects.reject(Batch { tag: tag.clone(), entries, receipt: receipt.split() }, reason, pressure);
+            }
         }
         for (target, tag, entries) in retagged.groups {
             self.targets[target].1.take(Batch { tag, entries, receipt: receipt.split() }, pressure);

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::config::{self, Section};
+use crate::config::{self, Names, Section};
 use crate::event::Accessor;
 use crate::ruby::{Flags, Regex};
 
@@ -61,6 +61,7 @@ fn numbered_rule(text: &str) -> Result<RuleParams, String> {
     const BLANKS: [char; 2] = [' ', '\t'];
     let words = text.split_once(BLANKS).and_then(|(key, rest)| Some((key, rest.trim().rsplit_once(BLANKS)?)));
     let (key, (pattern, tag)) = words.ok_or("expected a key, a pattern and a tag")?;
+    Names::Fields.check(key)?;
     let pattern = pattern.trim_end();
     let bare = pattern.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(pattern);
     let source = bare.strip_prefix('!').unwrap_or(bare);

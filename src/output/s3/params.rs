@@ -20,7 +20,7 @@ use crate::config::{self, Pairs, Secret, Section};
 use crate::net::bucket::{Addressing, Bucket, Login, Transport, Vendor, variable};
 use crate::net::http::client::{self, Client, Proxy};
 use crate::net::tls::{ClientOptions, Connector, Verify};
-use crate::plugin::{Chunking, Compression, Destination, Plugin, Profile, Setup, Template, host_name};
+use crate::plugin::{Chunking, Compression, Destination, Flat, Plugin, Profile, Setup, Template, host_name};
 
 /// The gem's parameters for mechanisms that this output does without.
 const NEEDLESS: [&str; 6] = [
@@ -150,6 +150,7 @@ fn yes() -> bool {
 impl Plugin for Params {
     type Kind = Destination;
     const NAME: &'static str = "s3";
+    const FLAT: &'static [Flat] = &[Flat::Inject, Flat::Format, Flat::Buffer("time")];
 
     fn build(mut self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
         let section = setup.section;

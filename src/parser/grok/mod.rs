@@ -9,12 +9,13 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::first_line::FirstLine;
 use super::none::WholeLine;
 use super::regexp::Groups;
 use crate::config::{self, Pairs, Section};
 use crate::event::{EventTime, Raw, Text, encode};
 use crate::plugin::{Framing, ParseError, Parsed, Parser, Plugin, Reading, Setup};
-use crate::ruby::{Flags, Matcher, Regex};
+use crate::ruby::{Flags, Regex};
 use patterns::Library;
 
 /// Reads a line by the first pattern that matches. In a pattern, `%{NAME}` stands for a named one, `%{NAME:field}` makes
@@ -70,7 +71,7 @@ impl Plugin for MultilineParams {
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         let grok = setup.section.parse::<Params>()?.parser(setup, Flags { dot_all: true, ..Flags::default() })?;
-        Ok(Box::new(Grok { first_line: self.multiline_start_regexp.map(|regex| regex.matcher()), ..grok }))
+        Ok(Box::new(Grok { first_line: self.multiline_start_regexp.map(FirstLine::new), ..grok }))
     }
 }
 
@@ -143,11 +144,12 @@ struct Grok {
     /// The encoded `grok_name_key`, and room for an event that does not have it yet.
     naming: Option<(Vec<u8>, Parsed)>,
     unmatched: WholeLine,
-    first_line: Option<Matcher>,
+    first_line: Option<FirstLine>,
 }
 
 impl Parser for Grok {
     fn parse(&mut self, text: Text<'_>, out: &mut Parsed) -> Result<(), ParseError> {
+        self.first_line.iter_mut().try_for_each(|first| first.check(text))?;
         for (groups, name) in &mut self.alternatives {
             let result = match &mut self.naming {
                 None => groups.parse(text, out),
@@ -169,7 +171,7 @@ impl Parser for Grok {
 
     fn adapt(&mut self, reading: Reading) {
         self.alternatives.iter_mut().for_each(|(groups, _)| groups.adapt(reading));
-        self.first_line.iter_mut().for_each(|matcher| matcher.match_by_byte(reading.by_byte));
+        self.first_line.iter_mut().for_each(|first| first.matcher.match_by_byte(reading.by_byte));
     }
 
     fn framing(&self) -> Framing {
@@ -177,6 +179,6 @@ impl Parser for Grok {
     }
 
     fn starts_record(&mut self, line: Text<'_>) -> bool {
-        self.first_line.as_mut().is_some_and(|matcher| matcher.is_match(line.bytes()))
+        self.first_line.as_mut().is_some_and(|first| first.starts_record(line))
     }
 }

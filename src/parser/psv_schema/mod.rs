@@ -198,7 +198,7 @@ impl PsvSchema {
             Misfit::FieldCount => "field_count",
             Misfit::BadValue => "bad_value",
         };
-        if self.tags.is_none() {
+        if self.tags.is_none() || line.is_blank() {
             return Err(ParseError::Invalid(reason.into()));
         }
         let (tag, now) = (format!("{}.unmatched", out.tag), out.now);

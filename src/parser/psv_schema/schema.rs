@@ -2,7 +2,7 @@
 
 use crate::event::{Bookmark, EventTime, Number, ShortRecord, Text, Value, encode, json};
 use crate::parser::delimited::Cell;
-use crate::parser::types::Conversion;
+use crate::parser::types::Type;
 use crate::plugin::time::TimeParser;
 use crate::ruby::Zone;
 
@@ -22,7 +22,7 @@ pub enum Kind {
     Float,
     Bool,
     /// A time or an array.
-    Other(Box<Conversion>),
+    Other(Box<Type>),
 }
 
 /// It takes few allocations, since with many schemas each is a miss in the CPU's cache.
@@ -150,16 +150,16 @@ impl Schema {
 
 impl Kind {
     pub fn named(definition: &str, zone: Option<&Zone>) -> Result<Self, String> {
-        Ok(match Conversion::new(definition, zone)? {
-            Conversion::String => Self::Text,
-            Conversion::Integer => Self::Integer,
-            Conversion::Float => Self::Float,
-            Conversion::Bool => Self::Bool,
+        Ok(match Type::new(definition, zone)? {
+            Type::String => Self::Text,
+            Type::Integer => Self::Integer,
+            Type::Float => Self::Float,
+            Type::Bool => Self::Bool,
             other => Self::Other(Box::new(other)),
         })
     }
 
-    /// Unlike Fluentd's `types`, it makes no 0 of what is no number.
+    /// Unlike `types`, it takes only a value that is a number and nothing else.
     #[inline]
     fn write(&mut self, text: Text<'_>, now: EventTime, printed: &mut Vec<u8>, out: &mut Vec<u8>) -> Option<()> {
         let bytes = text.bytes();
@@ -178,10 +178,7 @@ impl Kind {
                 let place = words.iter().position(|word| bytes.trim_ascii().eq_ignore_ascii_case(word.as_bytes()))?;
                 encode::bool(out, place % 2 == 1);
             }
-            Self::Other(conversion) => match &mut **conversion {
-                Conversion::Time(parser) => parser.parse(Value::Text(bytes), now)?.encode(out),
-                conversion => conversion.write(Value::Text(bytes), now, printed, out),
-            },
+            Self::Other(other) => other.write(Value::Text(bytes), now, printed, out)?,
         }
         Some(())
     }

@@ -133,7 +133,7 @@ fn a_flawed_file_is_refused_with_the_schema_and_the_line() {
 }
 
 #[test]
-fn any_line_gives_exactly_one_sound_event() {
+fn any_line_but_a_blank_one_gives_exactly_one_sound_event() {
     let schemas = r#"{"a": {"fields": ["x", null, "t"], "logstore": "a", "time_key": "t", "types": {"x": "array"}},
                       "1": {"fields": ["x", "y"], "logstore": "b", "types": {"x": "integer"}}}"#;
     let (rig, mut random) = (Rig::new(), fastrand::Rng::with_seed(5));
@@ -141,13 +141,16 @@ fn any_line_gives_exactly_one_sound_event() {
         let (mut parser, mut out) = (local(&rig, schemas, params).unwrap(), Parsed::new(TAG.into(), NOW));
         rig.services.lock().clear();
         assert!(parser.is_ready());
+        let mut blank = 0;
         for _ in 0..20_000 {
             let line =
                 Vec::from_iter((0..random.usize(..12)).map(|_| b"aa11||||\"\".-\r\n\xc3\xa9"[random.usize(..16)]));
-            parser.parse(Text::new(&line), &mut out).unwrap();
+            let is_refused = parser.parse(Text::new(&line), &mut out).is_err();
+            assert_eq!(is_refused, line.trim_ascii().is_empty());
+            blank += usize::from(is_refused);
         }
         let counts = Vec::from_iter(out.into_parts().map(|(_, entries)| decode::valid_prefix(entries.bytes()).count));
-        assert_eq!((counts.len(), counts.iter().sum::<usize>()), (3, 20_000));
+        assert_eq!((counts.len(), counts.iter().sum::<usize>()), (3, 20_000 - blank));
     }
 }
 

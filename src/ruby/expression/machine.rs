@@ -11,6 +11,7 @@ use super::methods::{Call, Moment};
 use super::object::{Object, Span};
 use super::tree::{Block, CallSite, Expression, Given, Node, Target};
 use crate::event::{Event, EventTime, Raw};
+use crate::ruby::GaveUp;
 
 /// What one event may cost. A byte that is made costs 1 and one that is read an eighth, so this bounds memory too.
 const BUDGET: usize = 256 << 20;
@@ -45,6 +46,13 @@ impl Fault {
     #[cold]
     pub fn raised(message: impl ToString) -> Self {
         Self::Raised(message.to_string())
+    }
+}
+
+/// No `rescue` catches it, since that often gives the text as it came.
+impl From<GaveUp> for Fault {
+    fn from(_: GaveUp) -> Self {
+        Self::Limit(GaveUp::REASON)
     }
 }
 

@@ -11,6 +11,8 @@ use std::sync::LazyLock;
 
 use pcre2_sys::*;
 
+use super::memo::Memo;
+
 /// What a callout costs of a budget, in which passing over one byte costs 1.
 pub const CALLOUT_COST: u64 = 16;
 /// In the number of a callout before a back-reference, beside the slot.
@@ -28,7 +30,7 @@ pub static HAS_NESTED_CLASSES: LazyLock<bool> =
 #[repr(C)]
 struct CalloutBlock {
     _version: u32,
-    /// Before a back-reference, the slot that it refers to. Otherwise 0.
+    /// The slot of the back-reference that follows or, in a memoized pattern, the number of the point. Otherwise 0.
     number: u32,
     /// The slots from here on are not set.
     capture_top: u32,
@@ -99,35 +101,46 @@ impl<const UNICODE: bool> Drop for Program<UNICODE> {
 }
 
 /// When a search gives up.
-#[derive(Clone, Copy)]
-pub enum Limit {
+pub enum Limit<'a> {
     /// PCRE2's own count. It is free, but starts anew at each place where a match is tried, and takes a run over any
     /// number of bytes for one step.
     Steps(u32),
-    /// The pattern's callouts draw on `Scratch::budget`, for themselves and for the bytes between them.
-    Work,
+    /// The pattern's callouts draw on `Scratch::budget`, for themselves and for the bytes between them. With a memo,
+    /// the numbered ones are its points.
+    Work(Option<&'a mut Memo>),
 }
 
-#[derive(Debug)]
+/// A search has no answer. To take that for "no match" would let through what a pattern is meant to hide.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}", Self::REASON)]
 pub struct GaveUp;
 
-struct Meter {
+impl GaveUp {
+    pub const REASON: &str = "a regex gave up, since it backtracks too much on the text";
+}
+
+struct Meter<'a> {
     left: u64,
     start: usize,
     position: usize,
+    memo: Option<&'a mut Memo>,
 }
 
+/// Returns 0 to go on, 1 to backtrack, and an error to give up.
 unsafe extern "C" fn charge(block: *const CalloutBlock, meter: *mut c_void) -> c_int {
     // SAFETY: PCRE2 passes its own block, and the meter that `Scratch::run` lends it for the length of the match.
-    let (block, meter) = unsafe { (&*block, &mut *meter.cast::<Meter>()) };
+    let (block, meter) = unsafe { (&*block, &mut *meter.cast::<Meter<'_>>()) };
     // A try at a new place begins there, though no callout says so.
     if meter.start != block.start_match {
         (meter.start, meter.position) = (block.start_match, block.start_match);
     }
     let position = block.current_position;
     let mut bytes = position.abs_diff(meter.position);
+    let mut has_failed_before = false;
     let (slot, ignores_case) = (block.number as usize % IGNORES_CASE, block.number as usize >= IGNORES_CASE);
-    if (1..block.capture_top as usize).contains(&slot) {
+    if let Some(memo) = &mut meter.memo {
+        has_failed_before = (block.number as usize).checked_sub(1).is_some_and(|point| !memo.pass(point, position));
+    } else if (1..block.capture_top as usize).contains(&slot) {
         // SAFETY: the block has the offsets of `capture_top` slots, and the subject that is being searched.
         let ([start, end], subject) =
             unsafe { (*block.offsets.add(slot), std::slice::from_raw_parts(block.subject, block.subject_length)) };
@@ -138,7 +151,7 @@ unsafe extern "C" fn charge(block: *const CalloutBlock, meter: *mut c_void) -> c
     }
     meter.left = meter.left.saturating_sub(CALLOUT_COST + bytes as u64);
     meter.position = position;
-    if meter.left == 0 { PCRE2_ERROR_CALLOUT } else { 0 }
+    if meter.left == 0 { PCRE2_ERROR_CALLOUT } else { has_failed_before.into() }
 }
 
 /// The memory that one search after another works in.
@@ -172,13 +185,18 @@ impl Scratch {
     /// Each slot's start and end in the last match. Both are `usize::MAX` for a group that took no part.
     #[inline]
     pub fn offsets(&self) -> &[[usize; 2]] {
-        // SAFETY: they live as long as `data`, and only `search` writes to them.
+        // SAFETY: they live as long as `data`, and change only through `&mut self`.
         unsafe { self.offsets.as_ref() }
+    }
+
+    pub fn offsets_mut(&mut self) -> &mut [[usize; 2]] {
+        // SAFETY: as in `offsets`, and no search runs while `self` is borrowed.
+        unsafe { self.offsets.as_mut() }
     }
 
     /// Whether there is a match from `start` on. A start inside a character moves on to the next one.
     #[inline]
-    pub fn search(&mut self, search: Search<'_>, start: usize, limit: Limit) -> Result<bool, GaveUp> {
+    pub fn search(&mut self, search: Search<'_>, start: usize, mut limit: Limit<'_>) -> Result<bool, GaveUp> {
         let (code, has_machine_code, subject, start) = match search {
             Search::Bytes(program, bytes) => (program.code, program.has_machine_code, bytes, start),
             Search::Unicode(program, text) => {
@@ -197,14 +215,17 @@ impl Scratch {
         let result = unsafe {
             let attempt = || matcher(code.as_ptr(), bytes, length, start, PCRE2_NO_UTF_CHECK, data, context);
             let budget = self.budget;
-            let mut result = self.run(limit, start, attempt);
+            let mut result = self.run(&mut limit, start, attempt);
             if result == PCRE2_ERROR_JIT_STACKLIMIT {
                 // The 32 KiB that the JIT takes of the thread's stack serve all but long lines.
                 let size = length.saturating_mul(STACK_PER_BYTE).clamp(MIN_STACK, MAX_STACK);
                 let stack = pcre2_jit_stack_create_8(size, size, null_mut());
                 pcre2_jit_stack_assign_8(context, None, stack.cast());
                 self.budget = budget;
-                result = self.run(limit, start, attempt);
+                if let Limit::Work(Some(memo)) = &mut limit {
+                    memo.forget(start, length);
+                }
+                result = self.run(&mut limit, start, attempt);
                 pcre2_jit_stack_assign_8(context, None, null_mut());
                 pcre2_jit_stack_free_8(stack);
             }
@@ -214,17 +235,17 @@ impl Scratch {
     }
 
     #[inline]
-    fn run(&mut self, limit: Limit, start: usize, attempt: impl Fn() -> c_int) -> c_int {
+    fn run(&mut self, limit: &mut Limit<'_>, start: usize, attempt: impl Fn() -> c_int) -> c_int {
         let context = self.context.as_ptr();
         // SAFETY: the context is ours, and forgets the meter before that goes out of scope.
         unsafe {
             match limit {
                 Limit::Steps(steps) => {
-                    pcre2_set_match_limit_8(context, steps);
+                    pcre2_set_match_limit_8(context, *steps);
                     attempt()
                 }
-                Limit::Work => {
-                    let mut meter = Meter { left: self.budget, start, position: start };
+                Limit::Work(memo) => {
+                    let mut meter = Meter { left: self.budget, start, position: start, memo: memo.as_deref_mut() };
                     pcre2_set_match_limit_8(context, u32::MAX);
                     pcre2_set_callout_8(context, Some(charge), (&raw mut meter).cast());
                     let result = attempt();

@@ -17,7 +17,7 @@ impl Regex {
         let cuts = cuts.filter(|&at| !source[..at].ends_with('|') && !source[at..].starts_with(['*', '+', '?', '{']));
         let reach = |at: usize| {
             let closed = |groups| Self::new(&format!("{}{}", &source[..at], ")".repeat(groups)), self.flags()).ok();
-            Some((at, (0..MAX_OPEN_GROUPS).find_map(closed)?.matcher().captures(text)?.whole().end))
+            Some((at, (0..MAX_OPEN_GROUPS).find_map(closed)?.matcher().captures(text).ok()??.whole().end))
         };
         let (cut, end) = Vec::from_iter(cuts).into_iter().rev().find_map(reach).unwrap_or_default();
         let (matched, rest) = text.split_at(end.min(text.len()));

@@ -1,60 +1,15 @@
 //! Runs a regex on one subject after another, with a bound on the work for each.
-//!
-//! A short subject first meets the plain program, under a count of steps that costs nothing. A long one, or one that
-//! used up those steps, meets the metered program, which is slower but knows how much work it has really done.
 
 use std::ops::Range;
-use std::sync::OnceLock;
 
 use super::Regex;
-use super::engine::{CALLOUT_COST, GaveUp, Limit, Program, Scratch, Search};
-use super::translate::CALLOUT;
+use super::engine::{GaveUp, Scratch, Search};
+use super::programs::Stage;
 
-/// The longest subject for the plain program, where each step may pass over the whole of it.
-const MAX_PLAIN_BYTES: usize = 4096;
-/// The plain program's steps, to be shared among all places where a match may start.
-const PLAIN_STEPS: u32 = 1 << 24;
-/// The metered program's budget: this many steps, and more for each byte of the subject.
-const METERED_STEPS: u64 = 4_000_000;
-const METERED_STEPS_PER_BYTE: u64 = 32;
-/// All searches in one subject together may spend this many budgets.
-const BUDGETS_PER_SUBJECT: u64 = 8;
 /// Stands in for a byte that is not UTF-8. It is one byte long, so offsets hold, and is no letter, digit or space.
 const SUBSTITUTE: char = '\x1a';
 
-/// One translation's programs, each compiled when it is first needed.
-pub struct Programs<const UNICODE: bool> {
-    pattern: String,
-    plain: OnceLock<Option<Program<UNICODE>>>,
-    metered: OnceLock<Option<Program<UNICODE>>>,
-}
-
-impl<const UNICODE: bool> Programs<UNICODE> {
-    pub fn new(pattern: String) -> Result<Self, String> {
-        Program::<UNICODE>::compile(&pattern)?;
-        Ok(Self { pattern, plain: OnceLock::new(), metered: OnceLock::new() })
-    }
-
-    /// Gives the programs to `search` in turn, until one has an answer.
-    #[inline]
-    fn run<'a>(
-        &'a self,
-        length: usize,
-        mut search: impl FnMut(&'a Program<UNICODE>, Limit) -> Result<bool, GaveUp>,
-    ) -> Result<bool, GaveUp> {
-        let compile = |pattern: &str| Program::compile(pattern).ok().map(Program::with_machine_code);
-        if length <= MAX_PLAIN_BYTES
-            && let Some(plain) = self.plain.get_or_init(|| compile(&self.pattern.replace(CALLOUT, "")))
-            && let Ok(found) = search(plain, Limit::Steps(PLAIN_STEPS >> (length | 64).ilog2()))
-        {
-            return Ok(found);
-        }
-        let metered = self.metered.get_or_init(|| compile(&self.pattern)).as_ref().ok_or(GaveUp)?;
-        search(metered, Limit::Work)
-    }
-}
-
-/// A regex with the memory to run it. A subject that takes too much work counts as unmatched.
+/// A regex with the memory to run it.
 pub struct Matcher {
     regex: Regex,
     prefers_bytes: bool,
@@ -78,62 +33,67 @@ impl Matcher {
     }
 
     #[inline]
-    pub fn is_match(&mut self, subject: &[u8]) -> bool {
-        self.search(subject, 0)
-    }
-
-    #[inline]
-    pub fn captures(&mut self, subject: &[u8]) -> Option<Captures<'_>> {
-        self.captures_at(subject, 0)
-    }
-
-    /// The first match from `start` on. Anchors and look-behind still see what comes before it.
-    #[inline]
-    pub fn captures_at(&mut self, subject: &[u8], start: usize) -> Option<Captures<'_>> {
-        self.search(subject, start).then(|| Captures { regex: &self.regex, offsets: self.scratch.offsets() })
-    }
-
-    fn search(&mut self, subject: &[u8], start: usize) -> bool {
+    pub fn is_match(&mut self, subject: &[u8]) -> Result<bool, GaveUp> {
         let mut is_found = false;
-        self.each_match(subject, start, |_| {
+        self.each_match(subject, 0, |_| {
             is_found = true;
             None
-        });
-        is_found
+        })?;
+        Ok(is_found)
     }
 
-    /// Gives matches to `visit`, which says where to search next, if anywhere. The subject is examined only once.
     #[inline]
-    pub fn each_match(&mut self, subject: &[u8], start: usize, mut visit: impl FnMut(Captures<'_>) -> Option<usize>) {
+    pub fn captures(&mut self, subject: &[u8]) -> Result<Option<Captures<'_>>, GaveUp> {
+        Ok(self.is_match(subject)?.then(|| Captures { regex: &self.regex, offsets: self.scratch.offsets() }))
+    }
+
+    /// Gives matches from `start` on to `visit`, which says where to search next, if anywhere. Anchors and look-behind
+    /// see the whole subject, which is examined only once.
+    #[inline]
+    pub fn each_match(
+        &mut self,
+        subject: &[u8],
+        start: usize,
+        mut visit: impl FnMut(Captures<'_>) -> Option<usize>,
+    ) -> Result<(), GaveUp> {
         let Self { regex, prefers_bytes, scratch, repaired } = self;
-        let compiled = &regex.0;
+        let compiled = &*regex.0;
         let wants_bytes = compiled.bytes.is_some() && (*prefers_bytes || subject.is_ascii());
         let text = if wants_bytes { None } else { simdutf8::basic::from_utf8(subject).ok() };
         let byte_programs = compiled.bytes.as_ref().filter(|_| text.is_none());
         let text = if byte_programs.is_some() { "" } else { text.unwrap_or_else(|| repair(subject, repaired)) };
-        let budget = (METERED_STEPS + METERED_STEPS_PER_BYTE * subject.len() as u64) * CALLOUT_COST;
-        let (mut next, mut reserve) = (Some(start), budget * BUDGETS_PER_SUBJECT);
+        let on_bytes = (|program| Search::Bytes(program, subject), subject.len());
+        let on_text = (|program| Search::Unicode(program, text), text.len());
+        let mut stage = Stage::begin(subject.len(), scratch);
+        let mut next = Some(start);
         while let Some(start) = next {
-            scratch.budget = budget.min(reserve);
-            reserve -= scratch.budget;
-            let result = match byte_programs {
-                Some(programs) => programs
-                    .run(subject.len(), |program, limit| scratch.search(Search::Bytes(program, subject), start, limit)),
-                None => compiled
-                    .unicode
-                    .run(text.len(), |program, limit| scratch.search(Search::Unicode(program, text), start, limit)),
+            let is_found = match byte_programs {
+                Some(programs) => programs.search(compiled, on_bytes, start, &mut stage, scratch)?,
+                None => compiled.unicode.search(compiled, on_text, start, &mut stage, scratch)?,
             };
-            reserve += scratch.budget;
-            let is_found = result.unwrap_or_else(|GaveUp| {
-                tracing::warn!(
-                    regex = compiled.source,
-                    bytes = subject.len(),
-                    "a regex backtracks too much on a text, which counts as unmatched"
-                );
-                false
-            });
             next = if is_found { visit(Captures { regex, offsets: scratch.offsets() }) } else { None };
         }
+        Ok(())
+    }
+
+    /// As `each_match` from the start, but with the memoized program at once. `None` if the regex has none.
+    #[cfg(test)]
+    pub(super) fn each_memoized_match(
+        &mut self,
+        text: &str,
+        mut visit: impl FnMut(Captures<'_>) -> Option<usize>,
+    ) -> Option<()> {
+        let Self { regex, scratch, .. } = self;
+        let programs = &regex.0.unicode;
+        let mut stage = Some(programs.hard_stage(&regex.0, text.len(), scratch))
+            .filter(|stage| matches!(stage, Stage::Hard(Some(_))))?;
+        let on_text = (|program| Search::Unicode(program, text), text.len());
+        let mut next = Some(0);
+        while let Some(start) = next.filter(|&at| programs.search(&regex.0, on_text, at, &mut stage, scratch).unwrap())
+        {
+            next = visit(Captures { regex, offsets: scratch.offsets() }).filter(|&next| next > start);
+        }
+        Some(())
     }
 }
 

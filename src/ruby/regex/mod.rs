@@ -5,6 +5,8 @@ mod cursor;
 mod engine;
 mod explain;
 mod matcher;
+mod memo;
+mod programs;
 #[cfg(test)]
 mod tests;
 mod translate;
@@ -13,11 +15,12 @@ use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
+pub use engine::GaveUp;
 pub use matcher::{Captures, Matcher};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
 
-use self::matcher::Programs;
+use self::programs::Programs;
 use self::translate::translate;
 
 /// The letters after a regex literal: `i`, `m` and `x`.

@@ -7,6 +7,7 @@ use super::Flags;
 use super::class::UNICODE_WORD;
 use super::cursor::{Cursor, Parsed};
 use super::engine::IGNORES_CASE;
+use super::memo::{self, POINT};
 
 /// Stands at each point that backtracking can return to, so that the work can be metered.
 pub const CALLOUT: &str = "(?C)";
@@ -22,10 +23,27 @@ pub struct Translation {
     pub slots_by_number: Vec<Vec<usize>>,
     /// Whether the source speaks of characters beyond ASCII.
     pub needs_unicode: bool,
+    /// Whether a part of it depends on what earlier parts matched, or on where the search began.
+    refers_back: bool,
 }
 
 /// Without `unicode`, the pattern is for bytes.
 pub fn translate(source: &str, flags: Flags, unicode: bool) -> Parsed<Translation> {
+    translate_with(source, flags, unicode, false)
+}
+
+/// The pattern with its points for memoization, if it allows that. It may have more copies of a group than slots.
+pub fn translate_with_points(source: &str, flags: Flags, unicode: bool) -> Option<String> {
+    let translation = translate_with(source, flags, unicode, true).ok()?;
+    (!translation.refers_back).then_some(translation.pattern)
+}
+
+/// For each of PCRE2's groups in a translated pattern, the number of Ruby's group that it stands for.
+pub fn group_numbers(pattern: &str) -> Vec<usize> {
+    pattern.split("(?<g").skip(1).filter_map(|rest| rest.split_once('>')?.0.parse().ok()).collect()
+}
+
+fn translate_with(source: &str, flags: Flags, unicode: bool, has_points: bool) -> Parsed<Translation> {
     let mode = Mode { flags, reach: Reach::Mixed };
     let mut survey = Translator::new(source, mode, unicode, None);
     survey.whole()?;
@@ -34,10 +52,11 @@ pub fn translate(source: &str, flags: Flags, unicode: bool) -> Parsed<Translatio
 
     let mut translator = Translator::new(source, mode, unicode, Some(survey.groups));
     translator.looks_behind = survey.looks_behind;
+    translator.has_points = has_points;
     let pattern = translator.whole()?;
-    let Translator { groups, slots_by_number, needs_unicode, .. } = translator;
+    let Translator { groups, slots_by_number, needs_unicode, refers_back, .. } = translator;
     let names = groups.iter().filter_map(|group| group.name.map(String::from)).collect();
-    Ok(Translation { pattern, names, slots_by_number, needs_unicode })
+    Ok(Translation { pattern, names, slots_by_number, needs_unicode, refers_back })
 }
 
 /// How far classes reach, as `(?a)`, `(?d)` and `(?u)` choose.
@@ -81,12 +100,15 @@ pub struct Translator<'a> {
     pub(super) looks_behind: bool,
     pub(super) depth: usize,
     is_first_pass: bool,
+    has_points: bool,
+    refers_back: bool,
     groups: Vec<Group<'a>>,
     slots_by_number: Vec<Vec<usize>>,
     slots: usize,
     /// The numbers of the groups around the cursor.
     open: Vec<usize>,
-    called_bytes: usize,
+    /// What calls and loops have been written out to.
+    copied_bytes: usize,
 }
 
 /// A piece of pattern that a quantifier may follow.
@@ -94,15 +116,20 @@ struct Atom {
     text: String,
     /// PCRE2 does not repeat an anchor or a repetition as Ruby does, unless it is in a group.
     needs_group: bool,
+    may_be_empty: bool,
 }
 
 impl Atom {
     fn unit(text: impl Into<String>) -> Self {
-        Self { text: text.into(), needs_group: false }
+        Self { text: text.into(), needs_group: false, may_be_empty: false }
     }
 
     fn loose(text: impl Into<String>) -> Self {
-        Self { text: text.into(), needs_group: true }
+        Self { text: text.into(), needs_group: true, may_be_empty: true }
+    }
+
+    fn in_group(self, opening: &str) -> Self {
+        Self { text: format!("{opening}{})", self.text), needs_group: false, ..self }
     }
 }
 
@@ -119,11 +146,13 @@ impl<'a> Translator<'a> {
             looks_behind: false,
             depth: 0,
             is_first_pass,
+            has_points: false,
+            refers_back: false,
             groups,
             slots_by_number,
             slots: 0,
             open: Vec::new(),
-            called_bytes: 0,
+            copied_bytes: 0,
         }
     }
 
@@ -131,7 +160,7 @@ impl<'a> Translator<'a> {
         if self.cursor.0.len() > MAX_PATTERN_BYTES {
             return Err("it is too large".into());
         }
-        let pattern = self.mode.opening().replace(':', ")") + &self.branches()?.join("|");
+        let pattern = self.mode.opening().replace(':', ")") + &self.branches()?.text;
         if self.cursor.0.is_empty() { Ok(pattern) } else { Err("a `)` closes no group".into()) }
     }
 
@@ -141,18 +170,20 @@ impl<'a> Translator<'a> {
     }
 
     /// Translates alternatives up to a `)` or the end.
-    fn branches(&mut self) -> Parsed<Vec<String>> {
+    fn branches(&mut self) -> Parsed<Atom> {
         self.descend()?;
-        let mut branches = vec![self.sequence()?];
+        let mut all = self.sequence()?;
         while self.cursor.eat("|") {
-            branches.push(CALLOUT.to_owned() + &self.sequence()?);
+            let branch = self.sequence()?;
+            all.text.extend(["|", CALLOUT, &branch.text]);
+            all.may_be_empty |= branch.may_be_empty;
         }
         self.depth -= 1;
-        Ok(branches)
+        Ok(all)
     }
 
-    fn sequence(&mut self) -> Parsed<String> {
-        let mut sequence = String::new();
+    fn sequence(&mut self) -> Parsed<Atom> {
+        let mut sequence = Atom::loose("");
         loop {
             self.skip_comments()?;
             if matches!(self.cursor.peek(), None | Some('|' | ')')) {
@@ -161,20 +192,36 @@ impl<'a> Translator<'a> {
             if let Some(quantifier) = self.quantifier() {
                 return Err(format!("`{quantifier}` has nothing to repeat"));
             }
-            let (mut atom, mut repeats) = (self.atom(&mut sequence)?, 0);
+            let (mut atom, mut repeats) = (self.atom(&mut sequence.text)?, 0);
             while let Some(quantifier) = self.skip_comments().map(|()| self.quantifier())? {
-                let (open, close) = if atom.needs_group { ("(?:", ")") } else { ("", "") };
-                atom = Atom::loose(format!("{open}{}{close}{quantifier}", atom.text));
-                // A fixed count leaves nothing to return to.
-                if quantifier.contains(['?', '*', '+', ',']) {
-                    atom.text += CALLOUT;
-                }
+                atom = self.repeat(atom, &quantifier)?;
                 repeats += 1;
                 self.descend()?;
             }
             self.depth -= repeats;
-            sequence += &atom.text;
+            sequence.text += &atom.text;
+            sequence.may_be_empty &= atom.may_be_empty;
         }
+    }
+
+    fn repeat(&mut self, atom: Atom, quantifier: &str) -> Parsed<Atom> {
+        let unit = if atom.needs_group { atom.in_group("(?:") } else { atom };
+        let with_points = self.has_points.then(|| memo::repeat(&unit.text, unit.may_be_empty, quantifier)).flatten();
+        let mut text = match with_points {
+            Some(text) => self.count_copied(text.len().saturating_sub(unit.text.len())).map(|()| text)?,
+            None => memo::without_points(&unit.text) + quantifier,
+        };
+        // A fixed count leaves nothing to return to.
+        if quantifier.contains(['?', '*', '+', ',']) {
+            text += if self.has_points { POINT } else { CALLOUT };
+        }
+        let is_optional = quantifier.starts_with(['?', '*']) || quantifier.starts_with("{0");
+        Ok(Atom { text, needs_group: true, may_be_empty: unit.may_be_empty || is_optional })
+    }
+
+    fn count_copied(&mut self, bytes: usize) -> Parsed<()> {
+        self.copied_bytes += bytes;
+        if self.copied_bytes > MAX_PATTERN_BYTES { Err("it is too large".into()) } else { Ok(()) }
     }
 
     fn skip_comments(&mut self) -> Parsed<()> {
@@ -237,7 +284,10 @@ impl<'a> Translator<'a> {
                 let word = format!("[{UNICODE_WORD}]");
                 Atom::loose(format!("(?(?<={word})(?{after_word}{word})|(?{after_other}{word}))"))
             }
-            Some(letter @ ('A' | 'z' | 'Z' | 'G' | 'K' | 'b' | 'B')) => Atom::loose(format!("\\{letter}")),
+            Some(letter @ ('A' | 'z' | 'Z' | 'G' | 'K' | 'b' | 'B')) => {
+                self.refers_back |= letter == 'G';
+                Atom::loose(format!("\\{letter}"))
+            }
             Some('R') if !self.unicode => Atom::unit(r"(?>\r\n|[\n-\r])"),
             Some(letter @ ('R' | 'X')) => Atom::unit(format!("(?:\\{letter})")),
             Some('k') if let Some(name) = self.cursor.name()? => self.back_reference(name)?,
@@ -267,8 +317,12 @@ impl<'a> Translator<'a> {
         }
         if let Some(kind) = [":", ">", "=", "!", "<=", "<!"].into_iter().find(|kind| self.cursor.eat(kind)) {
             self.looks_behind |= kind.starts_with('<');
-            let text = format!("(?{kind}{})", self.body()?.join("|"));
-            return Ok(Atom { text, needs_group: !matches!(kind, ":" | ">") });
+            let group = self.body()?.in_group(&format!("(?{kind}"));
+            return Ok(match kind {
+                ":" => group,
+                ">" => Atom { text: memo::without_points(&group.text), ..group },
+                _ => Atom::loose(memo::without_points(&group.text)),
+            });
         }
         if let Some(name) = self.cursor.name()? {
             if name.is_empty()
@@ -283,7 +337,7 @@ impl<'a> Translator<'a> {
     }
 
     /// Translates the rest of a group, and passes over its `)`.
-    fn body(&mut self) -> Parsed<Vec<String>> {
+    fn body(&mut self) -> Parsed<Atom> {
         let branches = self.branches()?;
         if self.cursor.eat(")") { Ok(branches) } else { Err("a `(` is never closed".into()) }
     }
@@ -297,11 +351,11 @@ impl<'a> Translator<'a> {
             self.slots += 1;
             self.slots_by_number[number].push(self.slots);
             self.open.push(number);
-            let body = self.body()?.join("|");
+            let body = self.body()?;
             self.open.pop();
-            return Ok(Atom::unit(format!("(?<g{number}>{body})")));
+            return Ok(body.in_group(&format!("(?<g{number}>")));
         }
-        Ok(Atom::unit(format!("(?:{})", self.body()?.join("|"))))
+        Ok(self.body()?.in_group("(?:"))
     }
 
     /// `(?i:…)`, or `(?i)`, which takes in all the rest of the group around it, later alternatives too.
@@ -325,18 +379,20 @@ impl<'a> Translator<'a> {
             }
         };
         let inner = std::mem::replace(&mut self.mode, outer);
-        Ok(Atom::unit(format!("{}{})", inner.opening(), branches.join("|"))))
+        Ok(branches.in_group(&inner.opening()))
     }
 
     /// `(?(1)yes|no)` or `(?(<name>)yes|no)`.
     fn condition(&mut self) -> Parsed<Atom> {
         let reference = self.cursor.until(')')?;
         let numbers = self.resolve(Cursor(reference).name()?.unwrap_or(reference), false)?;
-        Ok(Atom::unit(format!("(?(<g{}>){})", numbers.first().unwrap_or(&0), self.body()?.join("|"))))
+        self.refers_back = true;
+        Ok(self.body()?.in_group(&format!("(?(<g{}>)", numbers.first().unwrap_or(&0))))
     }
 
     /// Groups that share a name are tried from the last to the first.
     fn back_reference(&mut self, reference: &str) -> Parsed<Atom> {
+        self.refers_back = true;
         let text_of = |&number: &usize| {
             let latest_set = |earlier, slot| format!("(?({slot})\\g{{{slot}}}|{earlier})");
             let slots = &self.slots_by_number[number];
@@ -353,20 +409,23 @@ impl<'a> Translator<'a> {
     /// Ruby keeps what a called group captures, and PCRE2 forgets it. So a call is written out, unless it recurses.
     fn call(&mut self, reference: &str) -> Parsed<Atom> {
         if reference == "0" {
+            self.refers_back = true;
             return Ok(Atom::loose(format!("{CALLOUT}(?R)")));
         }
         let number = match self.resolve(reference, true)?[..] {
             [] => return Ok(Atom::unit("")),
-            [number] if self.open.contains(&number) => return Ok(Atom::loose(format!("{CALLOUT}(?&g{number})"))),
+            [number] if self.open.contains(&number) => {
+                self.refers_back = true;
+                return Ok(Atom::loose(format!("{CALLOUT}(?&g{number})")));
+            }
             [number] => number,
             _ => return Err(format!("`{reference}` cannot be called, since several groups have that name")),
         };
         let (Group { name, body, mode }, caller) = (self.groups[number - 1], (self.cursor, self.mode));
         (self.cursor, self.mode) = (body, mode);
-        let text = format!("{}{})", mode.opening(), self.capture(name)?.text);
+        let copy = self.capture(name)?.in_group(&mode.opening());
         (self.cursor, self.mode) = caller;
-        self.called_bytes += text.len();
-        if self.called_bytes > MAX_PATTERN_BYTES { Err("it is too large".into()) } else { Ok(Atom::unit(text)) }
+        self.count_copied(copy.text.len()).map(|()| copy)
     }
 
     fn groups_so_far(&self) -> usize {

@@ -171,13 +171,14 @@ impl<'a> Machine<'a> {
         };
         if let Object::Regex(pattern) = wanted {
             let groups = pattern.borrow().regex().groups();
-            pattern.borrow_mut().each_match(subject, start, |captures| {
+            let searched = pattern.borrow_mut().each_match(subject, start, |captures| {
                 let part = |range: Option<Range<usize>>| subject.get(range?);
                 let numbered = self.arena.alloc_slice_fill_with(groups, |at| part(captures.get(at + 1)));
                 let named = self.arena.alloc_slice_fill_with(captures.names().len(), |at| part(captures.named(at)));
                 let whole = captures.whole();
                 offer(whole.start.min(whole.end)..whole.end, Some(pattern), numbered, named)
             });
+            searched?;
         } else {
             let (finder, mut next) = (memmem::Finder::new(wanted.text()?), Some(start));
             while let Some(at) = next.and_then(|from| Some(from + finder.find(&subject[from..])?)) {

@@ -3,13 +3,33 @@
 //! A section that the user wrote always wins over flat parameters. Those stay where they are and the new sections get
 //! copies, which share their places and used marks, so errors and warnings speak of what the user wrote.
 
-use crate::config::{Error, Param, Section};
+use crate::config::{self, Error, Param, Section};
 
+/// A group of flat parameters that a plugin takes. Its own parameters are never among them, but for those of the buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
-    Input,
-    Filter,
-    Output,
+#[non_exhaustive]
+pub enum Flat {
+    /// `format`, `time_format` and so on stand for `<parse>`.
+    Parse,
+    /// `tag_key`, `time_key` and so on stand for `<extract>`.
+    Extract,
+    /// `include_time_key`, `time_key`, `tag_key` and so on stand for `<inject>`.
+    Inject,
+    /// `format`, `delimiter` and so on stand for `<format>`.
+    Format,
+    /// `buffer_type`, `flush_interval` and so on stand for `<buffer>`, with this chunk key or none.
+    Buffer(&'static str),
+    /// These of the plugin's own parameters are flat ones too.
+    Shared(&'static [&'static str]),
+    /// `format1` to `format20` go to the parser, even if the user wrote a `<parse>`.
+    #[doc(hidden)]
+    NumberedFormats,
+    /// `in_format`, `out_time_key` and so on are for what goes to a program and what comes back.
+    #[doc(hidden)]
+    BothDirections,
+    /// The plugin only stands in for another, so its buffer and secondary output must not come to be.
+    #[doc(hidden)]
+    NoSections,
 }
 
 /// Flat names, each with its name in the new section.
@@ -76,41 +96,23 @@ const TIME_AND_TAG: &[&str] = &["time_key", "time_format", "timezone", "tag_key"
 
 /// Returns `section` with the sections that its flat parameters stand for.
 ///
-/// `type_name` is the plugin's canonical name, and `own_keys` are its own parameters. Others go to its parser or formatter.
-pub fn rewrite(section: &Section, role: Role, type_name: &str, own_keys: &[String]) -> Result<Section, Error> {
-    let mut plugin = Rewrite { old: section, new: section.clone(), own_keys };
-    match (role, type_name) {
-        (Role::Input, "forward" | "unix" | "sample" | "lua" | "systemd") => {}
-        (Role::Input, "exec") => {
-            plugin.add("extract", Rewrite::extract)?;
-            plugin.add("parse", Rewrite::parse)?;
+/// `own_keys` are the plugin's own parameters. Others go to its parser or formatter.
+pub fn rewrite(section: &Section, groups: &[Flat], own_keys: &[String]) -> Result<Section, Error> {
+    let is_shared = |key: &str| groups.iter().any(|group| matches!(group, Flat::Shared(keys) if keys.contains(&key)));
+    let reserved = own_keys.iter().map(String::as_str).filter(|key| !is_shared(key)).collect();
+    let mut plugin = Rewrite { old: section, new: section.clone(), own_keys, reserved };
+    for group in groups {
+        match group {
+            Flat::Parse => plugin.add("parse", Rewrite::parse)?,
+            Flat::Extract => plugin.add("extract", Rewrite::extract)?,
+            Flat::Inject => plugin.add("inject", Rewrite::inject)?,
+            Flat::Format => plugin.add("format", Rewrite::format)?,
+            Flat::Buffer(chunk_key) => plugin.add_buffer(chunk_key)?,
+            Flat::NumberedFormats => plugin.add_numbered_formats(),
+            Flat::BothDirections => plugin.add_both_directions()?,
+            Flat::NoSections => plugin.new.children.drain(..).for_each(|child| child.mark_used()),
+            Flat::Shared(_) => {}
         }
-        (Role::Input, _) => plugin.add("parse", Rewrite::parse)?,
-        (Role::Filter, "parser") => {
-            plugin.add("parse", Rewrite::parse)?;
-            if plugin.is_on("suppress_parse_error_log")? && !section.has("emit_invalid_record_to_error") {
-                plugin.new.set("emit_invalid_record_to_error", "false");
-            }
-        }
-        (Role::Filter | Role::Output, "stdout") => plugin.add_inject_and_format()?,
-        (Role::Filter, _) | (Role::Output, "copy" | "null" | "relabel" | "roundrobin" | "secondary_file") => {}
-        (Role::Output, "aggregate" | "prometheus" | "rewrite_tag_filter") => {}
-        // It only stands in for the real plugin, so its buffer and secondary output must not come to be.
-        (Role::Output, "tdlog") => plugin.new.children.drain(..).for_each(|child| child.mark_used()),
-        (Role::Output, "forward" | "kafka_buffered") => plugin.add_buffer("tag")?,
-        // Their `time_key` and `tag_key` are their own, and inject nothing.
-        (Role::Output, "elasticsearch" | "elasticsearch_data_stream") => plugin.add_buffer("")?,
-        (Role::Output, "exec_filter") => {
-            plugin.add_both_directions()?;
-            plugin.add_buffer("")?;
-        }
-        (Role::Output, _) => {
-            plugin.add_inject_and_format()?;
-            plugin.add_buffer(if matches!(type_name, "file" | "exec" | "s3") { "time" } else { "" })?;
-        }
-    }
-    if (role, type_name) == (Role::Input, "tail") {
-        plugin.add_numbered_formats();
     }
     Ok(plugin.new)
 }
@@ -119,6 +121,8 @@ struct Rewrite<'a> {
     old: &'a Section,
     new: Section,
     own_keys: &'a [String],
+    /// Those of them that mean nothing else.
+    reserved: Vec<&'a str>,
 }
 
 impl Rewrite<'_> {
@@ -145,7 +149,8 @@ impl Rewrite<'_> {
     /// Gives `section` a `key` made from a flat parameter, unless it has one already.
     fn convert(&self, flat: &str, section: &mut Section, key: &str, convert: impl FnOnce(&str) -> String) {
         self.old.would_accept(flat);
-        if let Some(param) = self.old.param(flat).filter(|_| !section.has(key)) {
+        let is_reserved = self.reserved.contains(&flat) && section.name != "buffer";
+        if let Some(param) = self.old.param(flat).filter(|_| !section.has(key) && !is_reserved) {
             section.params.push(Param { key: key.into(), value: convert(&param.value), ..param.clone() });
         }
     }
@@ -164,12 +169,16 @@ impl Rewrite<'_> {
     }
 
     fn is_on(&self, key: &str) -> Result<bool, Error> {
-        Ok(self.old.value(key)?.unwrap_or(false))
+        Ok(self.switch(key)?.unwrap_or(false))
+    }
+
+    fn switch(&self, key: &str) -> Result<Option<bool>, Error> {
+        if self.reserved.contains(&key) { Ok(None) } else { self.old.value(key) }
     }
 
     /// What `utc` and `localtime` say between them.
     fn uses_utc(&self) -> Result<Option<bool>, Error> {
-        match (self.old.value::<bool>("utc")?, self.old.value::<bool>("localtime")?) {
+        match (self.switch("utc")?, self.switch("localtime")?) {
             (Some(utc), Some(local)) if utc == local => Err(self
                 .old
                 .error_at("utc", "`utc` and `localtime` contradict each other")
@@ -206,7 +215,8 @@ impl Rewrite<'_> {
     }
 
     fn types_as_json(&self, types: &str) -> String {
-        if types.starts_with('{') {
+        // A name that `Names` refuses must stay in the form in which it is refused.
+        if types.starts_with(['{', '=']) || config::lookalike(types).is_some() {
             return types.into();
         }
         let between_pairs = self.old.get("types_delimiter").unwrap_or(",");
@@ -215,7 +225,6 @@ impl Rewrite<'_> {
         serde_json::Value::from_iter(pairs.map(|pair| pair.split_once(within_pair).unwrap_or((pair, "")))).to_string()
     }
 
-    /// Tail hands `format1` to `format20` even to a `<parse>` section that the user wrote.
     fn add_numbered_formats(&mut self) {
         let old = self.old;
         if let Some(parse) = self.child_mut("parse") {
@@ -273,12 +282,6 @@ impl Rewrite<'_> {
         Ok(())
     }
 
-    fn add_inject_and_format(&mut self) -> Result<(), Error> {
-        self.add("inject", Self::inject)?;
-        self.add("format", Self::format)
-    }
-
-    /// `exec_filter` prefixes what goes to its program with `in_`, and what comes back with `out_`.
     fn add_both_directions(&mut self) -> Result<(), Error> {
         for (side, fields, codec) in [("in", "inject", "format"), ("out", "extract", "parse")] {
             self.add(fields, |plugin, section| {
@@ -343,7 +346,22 @@ mod tests {
             .remove(0)
     }
 
-    fn sections(role: Role, type_name: &str, body: &str) -> Vec<String> {
+    fn rewrite(section: &Section, kind: &str, name: &str, own_keys: &[String]) -> Result<Section, Error> {
+        let registry = crate::engine::builtins::registry();
+        let entry = registry.entries().iter().find(|entry| entry.kind == kind && entry.name == name).unwrap();
+        super::rewrite(section, entry.flat, own_keys)
+    }
+
+    #[test]
+    fn a_plugins_own_parameters_are_not_flat_ones_too() {
+        let section = plugin("time_key when; tag_key service; delimiter x; include_tag_key maybe");
+        let own = ["time_key", "tag_key", "delimiter", "include_tag_key"].map(String::from);
+        assert!(super::rewrite(&section, &[Flat::Inject, Flat::Format], &own).unwrap().children.is_empty());
+        let shared = super::rewrite(&section, &[Flat::Inject, Flat::Shared(&["tag_key"])], &own).unwrap();
+        assert_eq!(shared.children[0].outline(), "<inject> tag_key=service </>");
+    }
+
+    fn sections(role: &str, type_name: &str, body: &str) -> Vec<String> {
         let rewritten = rewrite(&plugin(body), role, type_name, &["path".into()]).unwrap();
         rewritten.children.iter().map(Section::outline).collect()
     }
@@ -351,32 +369,28 @@ mod tests {
     #[test]
     fn a_source_hands_what_it_does_not_know_to_its_parser() {
         assert_eq!(
-            sections(Role::Input, "tail", "type tail; path p; format none_with_hostname; hostname web7; utc"),
+            sections("input", "tail", "type tail; path p; format none_with_hostname; hostname web7; utc"),
             ["<parse> @type=none_with_hostname localtime=false hostname=web7 </>"]
         );
         assert_eq!(
             sections(
-                Role::Input,
+                "input",
                 "tcp",
                 "format /a/; types a=integer|b=array:,; types_delimiter |; types_label_delimiter ="
             ),
             [r#"<parse> @type=regexp expression=/a/ types={"a":"integer","b":"array:,"} </>"#]
         );
-        assert!(sections(Role::Input, "http", "colour blue").is_empty());
+        assert!(sections("input", "http", "colour blue").is_empty());
     }
 
     #[test]
     fn written_sections_win() {
         assert_eq!(
-            sections(Role::Input, "tail", "format none; format1 /a/; <parse>; @type multiline; </parse>"),
+            sections("input", "tail", "format none; format1 /a/; <parse>; @type multiline; </parse>"),
             ["<parse> @type=multiline format1=/a/ </>"]
         );
         assert_eq!(
-            sections(
-                Role::Output,
-                "forward",
-                "buffer_type file; flush_interval 1h; <buffer>; flush_mode lazy; </buffer>"
-            ),
+            sections("output", "forward", "buffer_type file; flush_interval 1h; <buffer>; flush_mode lazy; </buffer>"),
             ["<buffer> flush_mode=lazy </>"]
         );
     }
@@ -384,35 +398,35 @@ mod tests {
     #[test]
     fn outputs_get_the_sections_that_they_have_in_fluentd() {
         assert_eq!(
-            sections(Role::Output, "forward", "buffer_queue_full_action exception; retry_limit 3; include_tag_key"),
+            sections("output", "forward", "buffer_queue_full_action exception; retry_limit 3; include_tag_key"),
             ["<buffer tag> overflow_action=throw_exception retry_max_times=3 </>"]
         );
         assert_eq!(
-            sections(Role::Output, "file", "path p; format SingleValue; newline crlf"),
+            sections("output", "file", "path p; format SingleValue; newline crlf"),
             ["<format> @type=SingleValue newline=crlf </>"]
         );
         assert_eq!(
-            sections(Role::Output, "file", "flush_interval 1s; include_time_key; include_tag_key"),
+            sections("output", "file", "flush_interval 1s; include_time_key; include_tag_key"),
             [
                 "<inject> tag_key=tag time_type=string time_key=time </>",
                 "<buffer time> flush_interval=1s timekey=86400 flush_mode=interval </>"
             ]
         );
         assert_eq!(
-            sections(Role::Output, "file", "time_slice_format %Y%m%d%H; utc")[2],
+            sections("output", "file", "time_slice_format %Y%m%d%H; utc")[2],
             "<buffer time> timekey=3600 timekey_use_utc=true </>"
         );
         assert_eq!(
-            sections(Role::Output, "exec_filter", "in_keys a; out_format json; out_tag_key t"),
+            sections("output", "exec_filter", "in_keys a; out_format json; out_tag_key t"),
             ["<format> keys=a </>", "<extract> tag_key=t </>", "<parse> @type=json </>"]
         );
-        assert!(sections(Role::Output, "stdout", "flush_interval 1s").is_empty());
+        assert!(sections("output", "stdout", "flush_interval 1s").is_empty());
     }
 
     #[test]
     fn warnings_speak_of_what_the_user_wrote() {
         let source = plugin("format none; pos_flie p; message_kye m");
-        let rewritten = rewrite(&source, Role::Input, "tail", &["pos_file".into()]).unwrap();
+        let rewritten = rewrite(&source, "input", "tail", &["pos_file".into()]).unwrap();
         let parse = rewritten.child("parse").unwrap();
         assert_eq!(parse.type_param().unwrap().place.to_string(), "c:2");
         assert_eq!((rewritten.get("pos_file"), parse.get("message_key")), (None, None));
@@ -429,7 +443,7 @@ mod tests {
 
     #[test]
     fn a_flat_parameter_that_is_misspelt_or_has_no_effect_draws_a_warning() {
-        let rewritten = rewrite(&plugin("flush_intervall 1s; time_format %F"), Role::Output, "file", &[]).unwrap();
+        let rewritten = rewrite(&plugin("flush_intervall 1s; time_format %F"), "output", "file", &[]).unwrap();
         assert!(rewritten.children.is_empty());
         assert_eq!(
             rewritten.unused().iter().map(Error::one_line).collect::<Vec<_>>(),
@@ -441,23 +455,11 @@ mod tests {
     }
 
     #[test]
-    fn suppressing_parse_errors_keeps_records_from_the_error_label() {
-        for (body, expected) in [
-            ("suppress_parse_error_log true", Some("false")),
-            ("suppress_parse_error_log false", None),
-            ("suppress_parse_error_log; emit_invalid_record_to_error true", Some("true")),
-        ] {
-            let filter = rewrite(&plugin(body), Role::Filter, "parser", &[]).unwrap();
-            assert_eq!(filter.get("emit_invalid_record_to_error"), expected);
-        }
-    }
-
-    #[test]
     fn impossible_settings_are_refused_at_their_line() {
         for (body, expected) in
             [("localtime; utc", "c:3: `utc` and"), ("time_slice_format %Y%m", "c:2: `time_slice_format`")]
         {
-            assert!(rewrite(&plugin(body), Role::Output, "file", &[]).unwrap_err().one_line().starts_with(expected));
+            assert!(rewrite(&plugin(body), "output", "file", &[]).unwrap_err().one_line().starts_with(expected));
         }
     }
 }

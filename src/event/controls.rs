@@ -1,0 +1,35 @@
+//! Makes an event's text harmless for a terminal and for the agent's log.
+
+use std::io::Write;
+
+/// Appends `text` with its control characters written as `\u001b`, which inside JSON means the same. Tabs and line ends
+/// stay, and so do bytes that are not UTF-8.
+pub fn escape_controls(text: &[u8], out: &mut Vec<u8>) {
+    let mut rest = text;
+    while let Some(at) = rest.iter().position(|byte| matches!(byte, 0..=8 | 11..=0x1f | 0x7f | 0xc2)) {
+        out.extend_from_slice(&rest[..at]);
+        let (control, length) = match rest[at..] {
+            [0xc2, control @ 0x80..=0x9f, ..] => (Some(control), 2),
+            [0xc2, ..] | [b'\r', b'\n', ..] => (None, 1),
+            _ => (Some(rest[at]), 1),
+        };
+        match control {
+            Some(control) => drop(write!(out, "\\u{control:04x}")),
+            None => out.push(rest[at]),
+        }
+        rest = &rest[at + length..];
+    }
+    out.extend_from_slice(rest);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_steers_a_terminal_is_escaped() {
+        let mut out = Vec::new();
+        escape_controls(&["a\x1b[2J\u{9b}\x7f\r\0 £é\t\r\n\n".as_bytes(), b"\x82\xc2"].concat(), &mut out);
+        assert_eq!(out, ["a\\u001b[2J\\u009b\\u007f\\u000d\\u0000 £é\t\r\n\n".as_bytes(), b"\x82\xc2"].concat());
+    }
+}

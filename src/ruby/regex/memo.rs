@@ -1,0 +1,96 @@
+//! Memoization, which makes backtracking linear: a search never goes on twice from the same point of the pattern at the
+//! same position, since what failed once fails again.
+//!
+//! That holds only where the rest of a match does not depend on the way there. So there are no such points in a
+//! pattern that refers to its own groups, or inside a look-around, an atomic group, a counted loop, or a loop that may
+//! take nothing. There the work is merely metered.
+
+use std::fmt::Write;
+
+use super::translate::CALLOUT;
+
+/// A callout at which a search is memoized, before it gets its number.
+pub const POINT: &str = "(?C*)";
+/// PCRE2 numbers its callouts from 0, which stands for none here, to this.
+const MAX_POINTS: usize = 255;
+/// Counted loops are written out up to this size, so that each round has points of its own.
+const MAX_UNROLLED_BYTES: usize = 4096;
+const MAX_TABLE_BYTES: usize = 64 << 20;
+
+pub fn without_points(pattern: &str) -> String {
+    pattern.replace(POINT, CALLOUT)
+}
+
+/// `unit` under a quantifier, with a point after each round of an endless loop. `None` if that cannot be written.
+pub fn repeat(unit: &str, may_be_empty: bool, quantifier: &str) -> Option<String> {
+    let (counts, manner) = quantifier.split_at(quantifier.find('}').map_or(1, |end| end + 1));
+    let (least, most) = match counts {
+        _ if manner == "+" => return None,
+        "?" => return Some(format!("{unit}{quantifier}")),
+        _ if may_be_empty => return None,
+        "*" => (0, None),
+        "+" => (1, None),
+        _ => {
+            let counts = counts.trim_matches(['{', '}']);
+            let (least, most) = counts.split_once(',').unwrap_or((counts, counts));
+            (least.parse::<usize>().ok()?, most.parse::<usize>().ok())
+        }
+    };
+    let copies = most.unwrap_or(least);
+    let has_points = unit.contains(POINT);
+    let fits = unit.len().saturating_mul(if has_points { copies } else { 2 }) <= MAX_UNROLLED_BYTES;
+    match most {
+        None if least <= 1 => Some(format!("(?:{unit}{POINT}){}{manner}", ["*", "+"][least])),
+        None if fits && has_points => Some(format!("{}(?:{unit}{POINT})+{manner}", unit.repeat(least - 1))),
+        None if fits => Some(format!("{unit}{{{}}}(?:{unit}{POINT})+{manner}", least - 1)),
+        Some(most) if fits && has_points => {
+            let optional = most.checked_sub(least)?;
+            Some(unit.repeat(least) + &format!("(?:{unit}").repeat(optional) + &format!(")?{manner}").repeat(optional))
+        }
+        _ => None,
+    }
+}
+
+/// Gives the points their numbers from 1, and says how many have one.
+pub fn number_points(pattern: &str) -> (String, usize) {
+    let mut parts = pattern.split(POINT);
+    let mut numbered = parts.next().unwrap_or_default().to_owned();
+    let mut points = 0;
+    for part in parts {
+        points += 1;
+        let _ = write!(numbered, "(?C{}){part}", if points <= MAX_POINTS { points } else { 0 });
+    }
+    (numbered, points.min(MAX_POINTS))
+}
+
+/// The points that searches in one subject have passed, at each position.
+pub struct Memo {
+    bits: Vec<u8>,
+    bytes_per_position: usize,
+    /// No later position has been passed since the last `forget`.
+    reach: usize,
+}
+
+impl Memo {
+    /// `None` if it would take too much memory.
+    pub fn new(points: usize, subject_length: usize) -> Option<Self> {
+        let bytes_per_position = points.div_ceil(8);
+        let size = bytes_per_position.checked_mul(subject_length + 1).filter(|&size| size <= MAX_TABLE_BYTES)?;
+        Some(Self { bits: vec![0; size], bytes_per_position, reach: 0 })
+    }
+
+    /// Returns whether this is the first time.
+    #[inline]
+    pub fn pass(&mut self, point: usize, position: usize) -> bool {
+        let Some(byte) = self.bits.get_mut(position * self.bytes_per_position + point / 8) else { return true };
+        self.reach = self.reach.max(position);
+        std::mem::replace(byte, *byte | 1 << (point % 8)) >> (point % 8) & 1 == 0
+    }
+
+    /// For the positions of a match, or of a search that broke off: what was passed there has not failed.
+    pub fn forget(&mut self, start: usize, end: usize) {
+        let end = end.min(std::mem::take(&mut self.reach));
+        let bytes = start * self.bytes_per_position..(end + 1) * self.bytes_per_position;
+        self.bits.get_mut(bytes).unwrap_or_default().fill(0);
+    }
+}

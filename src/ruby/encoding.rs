@@ -37,6 +37,12 @@ impl Encoding {
         found.ok_or_else(|| format!("unknown or unsupported encoding `{name}`"))
     }
 
+    /// The encoding that a byte order mark at the start of these bytes names.
+    pub fn marked(bytes: &[u8]) -> Option<Self> {
+        let (encoding, _) = encoding_rs::Encoding::for_bom(bytes)?;
+        Some(if encoding == UTF_8 { Self::Unchanged } else { Self::Web(encoding) })
+    }
+
     fn labelled(label: &str) -> Option<Self> {
         match encoding_rs::Encoding::for_label(label.as_bytes())? {
             encoding if encoding == REPLACEMENT => None,

@@ -19,6 +19,7 @@ use crate::ruby::Encoding;
 const LONG_LINE: u64 = 32 << 10;
 /// A line over `max_line_size` becomes dead letters of this size.
 const PIECE: u64 = 1 << 20;
+const LONGEST_BOM: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -67,6 +68,8 @@ pub struct Generation {
     pub is_replaced: bool,
     /// For one that is lost, a copy that ends before what was read.
     pub short_copy: Option<(Position, PathBuf)>,
+    /// What the file's byte order mark names, or else the configuration. `None` until the file has been looked at.
+    pub encoding: Option<Encoding>,
     padding: Padding,
     /// What is left to read of a line that is too long.
     long_line: Option<Range<u64>>,
@@ -81,6 +84,7 @@ pub struct Request {
     pub fence: Option<u64>,
     /// Unless the file has grown, it is over, and its last line needs no newline.
     pub may_finish: bool,
+    /// For a file without a byte order mark.
     pub encoding: Encoding,
     pub max_line_size: u64,
 }
@@ -129,6 +133,7 @@ impl Generation {
             resumed_at: None,
             is_replaced: false,
             short_copy: None,
+            encoding: None,
             padding: Padding::default(),
             long_line: None,
         }
@@ -156,6 +161,7 @@ impl Generation {
         self.id = FileId::of(stat);
         self.location.clone_from(path);
         self.is_compressed = *is_compressed;
+        self.encoding = None;
         self.handle = Some(context.descriptors.hold(Arc::clone(file)));
     }
 
@@ -228,6 +234,11 @@ impl Generation {
             // This is the last look, so nothing is taken on trust.
             self.padding = Padding::default();
         }
+        if self.encoding.is_none() && self.examined > 0 {
+            let mut start = [0; LONGEST_BOM];
+            let length = file.read_at(&mut start, 0)?;
+            self.note_encoding(&start[..length], request);
+        }
         if let Some(rest) = self.long_line.clone() {
             return self.read_piece(file, buffer, rest);
         }
@@ -245,6 +256,10 @@ impl Generation {
             return Ok(None);
         }
         self.read_piece(file, buffer, self.read.offset..end)
+    }
+
+    fn note_encoding(&mut self, file_start: &[u8], request: Request) {
+        self.encoding = Some(Encoding::marked(file_start).unwrap_or(request.encoding));
     }
 
     /// The position passes the line with its last piece.
@@ -293,8 +308,9 @@ impl Generation {
         let origin = self.examined - MIN_NULS as u64;
         let wanted = request.bytes + MIN_NULS;
         let read = (fill(file, buffer, origin, wanted)?, wanted);
-        let (bytes, is_at_end) = self.text_of(read, (origin, 0), file, request.encoding)?;
-        if let Some(end) = request.encoding.line_ends(bytes).next() {
+        let encoding = self.encoding.unwrap_or(request.encoding);
+        let (bytes, is_at_end) = self.text_of(read, (origin, 0), file, encoding)?;
+        if let Some(end) = encoding.line_ends(bytes).next() {
             return Ok(Some(origin + end as u64));
         }
         let end = origin + bytes.len() as u64;
@@ -304,7 +320,7 @@ impl Generation {
         if is_at_end && request.may_finish && end <= self.length {
             return Ok(Some(end));
         }
-        self.note_examined(end, is_at_end, request.encoding);
+        self.note_examined(end, is_at_end, encoding);
         Ok(None)
     }
 
@@ -315,7 +331,7 @@ impl Generation {
         wanted: usize,
         request: Request,
     ) -> io::Result<Option<Lines>> {
-        let Request { encoding, fence, .. } = request;
+        let fence = request.fence;
         let window = window_before(self.read.offset);
         let origin = self.read.offset - window as u64;
         let wanted = fence.map_or(wanted, |fence| (fence - self.read.offset).min(wanted as u64) as usize);
@@ -336,6 +352,11 @@ impl Generation {
             self.is_finished = true;
             return Ok(Some(Lines::default()));
         }
+        if origin == 0 {
+            // At an earlier look the mark may not have been written yet.
+            self.note_encoding(bytes, request);
+        }
+        let encoding = self.encoding.unwrap_or(request.encoding);
         let (bytes, is_at_end) = self.text_of((bytes, window + wanted), (origin, window), file, encoding)?;
         let end = origin + bytes.len() as u64;
 
@@ -364,8 +385,13 @@ impl Generation {
         }))
     }
 
-    /// How many of the `fresh` bytes are a byte order mark or a hole at the start of the file.
+    /// How many of the `fresh` bytes are a byte order mark, a hole at the start of the file, or the rest of a code unit.
     fn preamble(&self, before: &[u8], fresh: &[u8], encoding: Encoding) -> usize {
+        // Whoever took the position may not have known the encoding, and the end of a file may be anywhere.
+        let cut = (encoding.aligned_up(self.read.offset) - self.read.offset) as usize;
+        if cut > 0 {
+            return cut.min(fresh.len());
+        }
         if before.iter().any(|&byte| byte != 0) {
             return 0;
         }

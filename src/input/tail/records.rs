@@ -51,15 +51,14 @@ impl Held {
 pub struct Records {
     parser: Box<dyn Parser>,
     framing: Framing,
-    encoding: Encoding,
     max_line_size: u64,
     keeps_unmatched: bool,
 }
 
 impl Records {
     pub fn new(parser: Box<dyn Parser>, settings: &Settings) -> Self {
-        let &Settings { encoding, max_line_size, emit_unmatched_lines, .. } = settings;
-        Self { framing: parser.framing(), parser, encoding, max_line_size, keeps_unmatched: emit_unmatched_lines }
+        let &Settings { max_line_size, emit_unmatched_lines, .. } = settings;
+        Self { framing: parser.framing(), parser, max_line_size, keeps_unmatched: emit_unmatched_lines }
     }
 
     pub fn is_ready(&mut self) -> bool {
@@ -72,8 +71,15 @@ impl Records {
     }
 
     /// Takes whole lines. If a record that starts among them is held afterwards, returns where it starts.
-    pub fn take(&mut self, lines: &[u8], path: &Path, held: &mut Held, out: &mut Parsed) -> Option<usize> {
-        let (encoding, max_line_size) = (self.encoding, self.max_line_size);
+    pub fn take(
+        &mut self,
+        lines: &[u8],
+        encoding: Encoding,
+        path: &Path,
+        held: &mut Held,
+        out: &mut Parsed,
+    ) -> Option<usize> {
+        let max_line_size = self.max_line_size;
         let mut held_from = None;
         if self.framing == Framing::Line {
             each_line(lines, encoding, max_line_size, path, out, |_, line, out| self.parse(line.chomp(), out));
@@ -88,18 +94,24 @@ impl Records {
         held_from
     }
 
-    fn starts_record(&mut self, line: &[u8]) -> bool {
-        let decoded = self.encoding.decode(line);
+    fn starts_record(&mut self, line: &[u8], encoding: Encoding) -> bool {
+        let decoded = encoding.decode(line);
         self.parser.starts_record(decoded.as_deref().map_or_else(|| Text::new(line), Text::from))
     }
 
     /// A shutdown sends the record that is held. If `lines`, which stand at `offset`, go on with that record, this reads
     /// its start again, so that it also arrives whole.
-    pub fn rejoin(&mut self, lines: &[u8], (file, offset): (&dyn File, u64), path: &Path) -> io::Result<Held> {
-        let encoding = self.encoding;
+    pub fn rejoin(
+        &mut self,
+        lines: &[u8],
+        encoding: Encoding,
+        (file, offset): (&dyn File, u64),
+        path: &Path,
+    ) -> io::Result<Held> {
+        let offset = encoding.aligned_up(offset);
         let mut held = Held::default();
         let first_line = &lines[..encoding.line_ends(lines).next().unwrap_or(lines.len())];
-        if self.framing != Framing::FirstLine || first_line.is_empty() || self.starts_record(first_line) {
+        if self.framing != Framing::FirstLine || first_line.is_empty() || self.starts_record(first_line, encoding) {
             return Ok(held);
         }
         for reach in [MAX_RECORD_SIZE >> 8, MAX_RECORD_SIZE] {
@@ -109,8 +121,10 @@ impl Records {
             before.truncate(length);
             let first = (origin == 0).then(|| encoding.bom_length(&before));
             let starts = Vec::from_iter(first.into_iter().chain(encoding.line_ends(&before)));
-            if let Some(line) = starts.windows(2).rev().find(|line| self.starts_record(&before[line[0]..line[1]])) {
-                self.take(&before[line[0]..], path, &mut held, &mut Parsed::new("".into(), EventTime::now()));
+            if let Some(line) =
+                starts.windows(2).rev().find(|line| self.starts_record(&before[line[0]..line[1]], encoding))
+            {
+                self.take(&before[line[0]..], encoding, path, &mut held, &mut Parsed::new("".into(), EventTime::now()));
                 break;
             }
         }
@@ -118,8 +132,8 @@ impl Records {
     }
 
     /// Makes each line a `message`, without the parser.
-    pub fn take_raw(&self, lines: &[u8], path: &Path, out: &mut Parsed) {
-        each_line(lines, self.encoding, self.max_line_size, path, out, |_, line, out| {
+    pub fn take_raw(&self, lines: &[u8], encoding: Encoding, path: &Path, out: &mut Parsed) {
+        each_line(lines, encoding, self.max_line_size, path, out, |_, line, out| {
             out.entries.push(out.now, |record| {
                 encode::map_header(record, 1);
                 encode::str(record, "message");

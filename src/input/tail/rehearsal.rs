@@ -7,6 +7,7 @@ use super::stream::with_default;
 use super::tailer::Tailer;
 use crate::event::{Batch, EventTime, Guarantee, Raw, Receipt, Tag, encode};
 use crate::plugin::{Parsed, Rehearsal};
+use crate::ruby::Encoding;
 
 pub struct Sampler {
     tailer: Tailer,
@@ -53,15 +54,15 @@ impl Rehearsal for Sampler {
     fn run(&mut self, sample: &[u8], tag: Tag, announce: &mut dyn FnMut(&[u8])) -> Result<(), &'static str> {
         self.tailer.outlet.records.is_ready().then_some(()).ok_or("the source's parser is not ready")?;
         let (settings, path) = (&self.tailer.context.settings, self.file.clone().unwrap_or("sample".into()));
-        let (encoding, name) = (settings.encoding, path.to_string_lossy());
+        let (encoding, name) = (Encoding::marked(sample).unwrap_or(settings.encoding), path.to_string_lossy());
         let mut held = Held::default();
         let mut rest = &sample[encoding.bom_length(sample)..];
         while !rest.is_empty() {
             let (line, mut out);
             (line, rest) = rest.split_at(encoding.line_ends(rest).next().unwrap_or(rest.len()));
-            announce(line);
+            announce(encoding.decode(line).as_deref().map_or(line, str::as_bytes));
             out = Parsed::new(tag.clone(), EventTime::now());
-            self.tailer.outlet.records.take(line, &path, &mut held, &mut out);
+            self.tailer.outlet.records.take(line, encoding, &path, &mut held, &mut out);
             if rest.is_empty() {
                 self.tailer.outlet.records.flush(&mut held, &mut out);
             }

@@ -272,10 +272,11 @@ impl Stream {
             self.send(Some(out), &outlet.emitter, &outlet.dead_letters);
             return Ok(());
         }
+        let encoding = generation.encoding.unwrap_or(request.encoding);
         let may_continue = generation.resumed_at == Some(from.offset) && generation.held.is_empty();
         if let Some(file) = generation.file().filter(|_| may_continue && request.fence.is_none()) {
             let text = &outlet.buffer[lines.range.clone()];
-            let rejoin = || outlet.records.rejoin(text, (&*file, from.offset), &self.lineage.path);
+            let rejoin = || outlet.records.rejoin(text, encoding, (&*file, from.offset), &self.lineage.path);
             // A parser that panics here does so on the lines too, which fails their batch.
             let held = catch_unwind(AssertUnwindSafe(rejoin)).unwrap_or_else(|_| Ok(Held::default()));
             generation.held = held.inspect_err(|_| generation.read_again_from(from))?;
@@ -286,7 +287,7 @@ impl Stream {
             self.progress +=
                 (generation.read.offset - from.offset).max(generation.length - length).min(request.bytes as u64);
         }
-        let count_lines = || request.encoding.line_ends(&outlet.buffer[lines.range.clone()]).count();
+        let count_lines = || encoding.line_ends(&outlet.buffer[lines.range.clone()]).count();
         self.throttle.spend(generation.examined.saturating_sub(examined), count_lines);
         if has_moved || is_finished {
             self.hand_on(
@@ -318,9 +319,10 @@ impl Stream {
         let mut out =
             Parsed::with_capacity(self.tag.clone(), context.now.event_time(), text.len() + text.len() / 4 + 32);
         let records = &mut outlet.records;
+        let encoding = generation.encoding.unwrap_or(context.settings.encoding);
         let parse = || {
             if is_raw {
-                return records.take_raw(text, path, &mut out);
+                return records.take_raw(text, encoding, path, &mut out);
             }
             // A record that a rotation cut goes on in the next file.
             if let Some(older) = older.iter_mut().rfind(|older| !older.held.is_empty()).filter(|_| from.offset == 0)
@@ -329,7 +331,7 @@ impl Stream {
                 generation.held = std::mem::take(&mut older.held);
             }
             let (serial, held) = (generation.serial, &mut generation.held);
-            if let Some(start) = records.take(text, path, held, &mut out) {
+            if let Some(start) = records.take(text, encoding, path, held, &mut out) {
                 held.pins = vec![(serial, Mark::after(&outlet.buffer[..lines.range.start + start], lines.origin))];
             } else if !held.is_empty() && held.pins.iter().all(|(pinned, _)| *pinned != serial) {
                 held.pins.push((serial, from));

@@ -316,8 +316,6 @@ impl Lineage {
         };
         let end =
             (start == Start::End).then(|| disk::length_without_nuls(file, opened.stat.length, MIN_NULS)).transpose()?;
-        let encoding = context.settings.encoding;
-        let end = end.map(|end| encoding.aligned_up(end).min(encoding.aligned(opened.stat.length)));
         let mark = Mark::take(file, resumed.or(end).unwrap_or(0))?.unwrap_or_default();
         let mut generation = Generation::of(&opened, mark, context)?;
         generation.resumed_at = resumed;

@@ -1,5 +1,6 @@
 //! Drives a `Tailer` over a simulated disk and clock.
 
+mod byte_order_marks;
 mod first_run;
 mod lines;
 mod past;

@@ -165,7 +165,7 @@ impl Params {
     fn secure(&self, properties: &mut Properties, section: &Section) -> Result<(), config::Error> {
         let read = |paths: &[&PathBuf]| {
             let cannot = |path: &Path, error| section.error(format!("cannot read {}: {error}", path.display()));
-            let texts = paths.iter().map(|path| std::fs::read_to_string(path).map_err(|error| cannot(path, error)));
+            let texts = paths.iter().map(|path| crate::disk::read_to_string(path).map_err(|error| cannot(path, error)));
             let text = texts.collect::<Result<Vec<_>, _>>()?.join("\n").replace('\u{feff}', "");
             Ok::<_, config::Error>((!paths.is_empty()).then_some(text))
         };

@@ -25,7 +25,7 @@ pub struct Params {
     path: Option<PathBuf>,
     /// The end of a chunk's file name.
     path_suffix: String,
-    /// The mode of chunk files, by default that of `<system>`.
+    /// The mode of chunk files, by default that of `<system>`, or else 0600.
     file_permission: Option<Mode>,
     /// The mode of the buffer's folder, by default that of `<system>`.
     dir_permission: Option<Mode>,

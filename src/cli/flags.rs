@@ -8,6 +8,7 @@ use serde_json::Value as Json;
 use super::log::{Plan, Style};
 use super::source::Source;
 use crate::config::{Mode, Size};
+use crate::disk::Modes;
 use crate::engine::system::{Level, RotateAge, System};
 
 #[derive(Args, Clone)]
@@ -138,6 +139,7 @@ impl Flags {
             path: self.log.clone().or(log.path).filter(|path| path.as_os_str() != "-")?,
             age: self.log_rotate_age.or(log.rotate_age),
             size: self.log_rotate_size.or(log.rotate_size).map(|size| size.0),
+            modes: Modes { file: system.private_modes().file, ..system.modes() },
             takes_errors: self.daemon.is_some(),
         })
     }

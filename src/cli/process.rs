@@ -1,7 +1,7 @@
 //! What makes the process a service: its user, its limits, its pid file, and going into the background.
 
 use std::ffi::CString;
-use std::fs::{self, File, TryLockError};
+use std::fs::{File, TryLockError};
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -16,6 +16,7 @@ use tokio::runtime::Runtime;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::Failure;
+use crate::disk::{self, Access, Modes, Stat};
 
 /// Holds the starter's process id, so that a daemon's own children do not take themselves for it.
 const STARTER: &str = "TAILFWD_STARTER";
@@ -44,6 +45,14 @@ impl Account {
         let user = user.transpose()?;
         let group = group.transpose()?.or_else(|| Some(user.as_ref()?.1.as_ref()?.gid));
         Ok(Self { user, group })
+    }
+
+    /// Whoever has made a file. Root's group on it is more often left over than meant.
+    pub fn of_file(file: &Stat) -> Result<Self, Failure> {
+        let uid = Uid::from_raw(file.user);
+        let user = User::from_uid(uid)?;
+        let group = user.as_ref().filter(|_| file.group == 0).map_or(Gid::from_raw(file.group), |user| user.gid);
+        Ok(Self { user: Some((uid, user)), group: Some(group) })
     }
 
     /// For the files that are made before `assume`.
@@ -105,8 +114,8 @@ pub struct PidFile(PathBuf, File);
 impl PidFile {
     pub fn write(path: &Path) -> Result<Self, Failure> {
         let write = || {
-            fs::create_dir_all(crate::disk::folder_of(path))?;
-            let mut file = File::options().write(true).create(true).truncate(false).open(path)?;
+            disk::create_folder(disk::folder_of(path), Modes::default().folder)?;
+            let mut file = disk::open(path, Access::Create(Modes::default().file))?;
             file.try_lock().map_err(|error| match error {
                 TryLockError::WouldBlock => io::Error::other("the agent that it names is still running"),
                 TryLockError::Error(error) => error,
@@ -121,7 +130,7 @@ impl PidFile {
 impl Drop for PidFile {
     fn drop(&mut self) {
         // After `--user` the folder may be closed to it.
-        let _ = fs::remove_file(&self.0).or_else(|_| self.1.set_len(0));
+        let _ = disk::remove(&self.0).or_else(|_| self.1.set_len(0));
     }
 }
 

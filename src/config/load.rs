@@ -1,7 +1,6 @@
 //! Builds the tree of sections from a file and the files that it includes.
 
 use std::collections::HashMap;
-use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -241,7 +240,7 @@ impl<'a> Loader<'a> {
             return Err(refuse(&format_args!("includes nest more than {MAX_INCLUDE_DEPTH} deep")));
         }
         let mut bytes = Vec::new();
-        File::open(path)
+        crate::disk::open_stream(path)
             .and_then(|file| file.take(self.room + 1).read_to_end(&mut bytes))
             .map_err(|error| refuse(&error))?;
         self.files += 1;

@@ -1,11 +1,13 @@
-//! The file system, as far as positions and buffers use it.
+//! The file system. No other module opens or changes a file by itself, so that `walk` checks every symbolic link.
 //!
-//! The promise that no line is lost rests on the order of these calls. They go through a trait so that tests can put
-//! a disk in its place that fails, fills up, and forgets in a crash what was not synced.
+//! The promise that no line is lost rests on the order of the calls that positions and buffers make. Those go through a
+//! trait so that tests can put a disk in its place that fails, fills up, and forgets in a crash what was not synced.
 
+mod host;
 mod real;
 #[cfg(test)]
 mod simulated;
+mod walk;
 
 use std::ffi::OsString;
 use std::io;
@@ -13,14 +15,24 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
+pub use host::{
+    append, bind_socket, create_folder, create_link, list, make_private, open, open_stream, read, read_to_string,
+    remove, remove_folder, rename, resolve, set_owner, write,
+};
 pub use real::RealDisk;
 #[cfg(test)]
 pub use simulated::SimulatedDisk;
+pub use walk::Refusal;
 
 pub trait Disk: Send + Sync {
+    /// Opens a regular file.
     fn open(&self, path: &Path, access: Access) -> io::Result<Arc<dyn File>>;
-    /// Follows symbolic links.
+    /// Follows any symbolic link, so that a poll costs one call. What it finds may still be refused by `open`.
     fn stat(&self, path: &Path) -> io::Result<Stat>;
+    /// As `stat`, but fails if the last name is a link that `open` would refuse.
+    fn stat_entry(&self, path: &Path) -> io::Result<Stat> {
+        self.stat(path)
+    }
     /// The absolute path, free of symbolic links, of something that exists.
     fn resolve(&self, path: &Path) -> io::Result<PathBuf>;
     /// The names in a folder, in no order.
@@ -31,6 +43,11 @@ pub trait Disk: Send + Sync {
     fn create_folder(&self, folder: &Path, mode: u32) -> io::Result<()>;
     /// Makes the files that were created, renamed or removed in the folder stay so after a power cut.
     fn sync_folder(&self, folder: &Path) -> io::Result<()>;
+
+    /// Closes a file or folder that everyone may read, where the disk has such modes.
+    fn make_private(&self, _path: &Path) -> io::Result<()> {
+        Ok(())
+    }
 
     /// The size of the file system that holds a folder, where that is known.
     fn size(&self, _folder: &Path) -> Option<u64> {
@@ -48,12 +65,22 @@ pub trait Disk: Send + Sync {
         Ok(bytes)
     }
 
+    /// Makes a new file in the place of whatever has its name, be that the remains of a crash or a planted link.
+    fn create_draft(&self, path: &Path, mode: u32) -> io::Result<Arc<dyn File>> {
+        match self.open(path, Access::New(mode)) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+                self.remove(path)?;
+                self.open(path, Access::New(mode))
+            }
+            created => created,
+        }
+    }
+
     /// Gives a file new contents, so that after a crash it has either the old or the new.
     fn replace(&self, path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
         let draft = with_suffix(path, ".new");
-        let file = self.open(&draft, Access::Create(mode))?;
+        let file = self.create_draft(&draft, mode)?;
         file.write_at(bytes, 0)?;
-        file.set_length(bytes.len() as u64)?;
         file.sync()?;
         self.rename(&draft, path)?;
         self.sync_folder(folder_of(path))
@@ -67,6 +94,8 @@ pub enum Access {
     Update,
     /// Read and write, and create the file with this mode if it is missing. Never truncates.
     Create(u32),
+    /// Read and write a new file with this mode. Fails if anything has its name, even a dangling link.
+    New(u32),
 }
 
 pub trait File: Send + Sync {
@@ -116,6 +145,11 @@ pub enum Kind {
 pub struct Modes {
     pub file: u32,
     pub folder: u32,
+}
+
+impl Modes {
+    /// For copies of log lines, which may come from a file that few can read.
+    pub const PRIVATE: Self = Self { file: 0o600, folder: 0o700 };
 }
 
 impl Default for Modes {

@@ -1,61 +1,68 @@
-//! The host's file system.
+//! The host's file system as a `Disk`.
 
 use std::ffi::OsString;
 use std::fs;
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
-use rustix::fs::OFlags;
-
-use super::{Access, Disk, File, Kind, Stat, folder_of};
+use super::{Access, Disk, File, Kind, Refusal, Stat, host};
+use crate::metrics::warn_throttled;
 
 pub struct RealDisk;
 
+/// Many callers do without a file that they may not use, and a refusal must not pass unseen that way.
+fn reported<T>(result: io::Result<T>) -> io::Result<T> {
+    if let Some(refusal) = result.as_ref().err().and_then(Refusal::of).map(Refusal::to_string) {
+        warn_throttled!(&refusal; "{refusal}");
+    }
+    result
+}
+
 impl Disk for RealDisk {
     fn open(&self, path: &Path, access: Access) -> io::Result<Arc<dyn File>> {
-        let mut options = fs::File::options();
-        // Without NONBLOCK, a named pipe that took a log's place would hang the open.
-        options.read(true).write(access != Access::Read).custom_flags(OFlags::NONBLOCK.bits() as i32);
-        if let Access::Create(mode) = access {
-            options.create(true).mode(mode);
-        }
-        Ok(Arc::new(options.open(path)?))
+        Ok(Arc::new(reported(host::open(path, access))?))
     }
 
     fn stat(&self, path: &Path) -> io::Result<Stat> {
         fs::metadata(path).map(stat_of)
     }
 
+    fn stat_entry(&self, path: &Path) -> io::Result<Stat> {
+        match fs::symlink_metadata(path)? {
+            link if link.is_symlink() => self.resolve(path).and_then(|_| self.stat(path)),
+            other => Ok(stat_of(other)),
+        }
+    }
+
     fn resolve(&self, path: &Path) -> io::Result<PathBuf> {
-        fs::canonicalize(path)
+        reported(host::resolve(path))
     }
 
     fn list(&self, folder: &Path) -> io::Result<Vec<OsString>> {
-        fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name())).collect()
+        reported(host::list(folder))
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        fs::rename(from, to)
+        reported(host::rename(from, to))
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
-        fs::remove_file(path)
+        reported(host::remove(path))
     }
 
     fn create_folder(&self, folder: &Path, mode: u32) -> io::Result<()> {
-        let is_missing = |path: &&Path| !path.as_os_str().is_empty() && !path.is_dir();
-        let missing: Vec<&Path> = folder.ancestors().take_while(is_missing).collect();
-        if !missing.is_empty() {
-            fs::DirBuilder::new().recursive(true).mode(mode).create(folder)?;
-        }
-        missing.into_iter().try_for_each(|made| self.sync_folder(folder_of(made)))
+        reported(host::create_folder(folder, mode))
     }
 
     fn sync_folder(&self, folder: &Path) -> io::Result<()> {
-        fs::File::open(folder)?.sync_all()
+        reported(host::sync_folder(folder))
+    }
+
+    fn make_private(&self, path: &Path) -> io::Result<()> {
+        reported(host::make_private(path))
     }
 
     fn size(&self, folder: &Path) -> Option<u64> {

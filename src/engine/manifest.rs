@@ -12,7 +12,7 @@ use crate::buffer::Layout;
 use crate::disk::{self, Disk};
 use crate::plugin::Environment;
 
-const FILE: &str = "manifest.json";
+pub const FILE: &str = "manifest.json";
 const VERSION: u32 = 1;
 
 /// What a section is recognised by after an edit, the surest first. See `pair`.
@@ -114,14 +114,15 @@ impl Manifest {
     }
 
     /// Writes only what has changed.
-    pub fn save(&self, Environment { disk, modes, .. }: &Environment) -> io::Result<()> {
+    pub fn save(&self, environment: &Environment) -> io::Result<()> {
+        let disk = &environment.disk;
         let path = self.home.join(FILE);
         let bytes = serde_json::to_vec(self)?;
         if disk.read(&path).is_ok_and(|stored| stored == bytes) {
             return Ok(());
         }
-        disk.create_folder(&self.home, modes.folder)?;
-        disk.replace(&path, &bytes, modes.file)
+        environment.create_state_folder(&self.home)?;
+        disk.replace(&path, &bytes, environment.private_modes.file)
     }
 }
 

@@ -85,6 +85,11 @@ impl Pipeline {
         self.takeover.folders()
     }
 
+    /// The manifest, which belongs to the user that the agent runs as.
+    pub fn manifest_path(&self) -> PathBuf {
+        self.takeover.state.environment.state_folder.join(manifest::FILE)
+    }
+
     /// Wherever chunks may lie, of this configuration or of the last run.
     pub fn layouts(&self) -> Vec<Layout> {
         let own = self.buffers.iter().flat_map(|buffer| buffer.layouts());

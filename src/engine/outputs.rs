@@ -12,6 +12,7 @@ use super::metered::Metered;
 use super::rehearsal::Preview;
 use crate::buffer::{Buffer, Intake, Layout, Places, Settings, Storage, Store, Style, Writers};
 use crate::config::{Error, Section};
+use crate::disk::Modes;
 use crate::plugin::{Destination, Emitter, Host, Inject, Output, Profile, Purpose};
 
 impl Scope<'_> {
@@ -38,7 +39,10 @@ impl Scope<'_> {
     }
 
     fn buffered(&self, section: &Section, profile: Profile, output: Box<dyn Output>) -> Result<Emitter, Error> {
-        let mut settings = Settings::read(section, &profile, self.environment().modes)?;
+        let (usual, private) = (self.environment().modes, self.environment().private_modes);
+        // The folder of a file buffer may hold output files too.
+        let modes = if profile.shows_chunks { usual } else { Modes { file: private.file, ..usual } };
+        let mut settings = Settings::read(section, &profile, modes)?;
         settings.identity.clone_from(&self.names.identity);
         self.builder.warnings.borrow_mut().append(&mut settings.warnings);
         let places = self.places(section, &settings, profile.buffer_path)?;
@@ -76,8 +80,13 @@ impl Scope<'_> {
         let mut names = vec![identity, by_place, by_content];
         names.dedup();
         let mut former = Vec::from_iter(names.into_iter().flat_map(|name| state.spill_layouts(name)));
+        let mut modes = settings.modes;
+        if settings.storage == Storage::Memory && !section.child("buffer").is_some_and(|own| own.has("dir_permission"))
+        {
+            modes.folder = self.environment().private_modes.folder;
+        }
         let places = |layout, former| Places {
-            own: Store { disk: disk.clone(), layout, modes: settings.modes },
+            own: Store { disk: disk.clone(), layout, modes },
             former,
             aside: state.aside.clone(),
             leftover: self.handover().share(identity, Arc::default),

@@ -18,14 +18,14 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use twox_hash::XxHash3_64;
 
+use super::manifest;
 use super::system::System;
 use crate::buffer::{Aside, Layout, Store};
 use crate::config::Section;
 use crate::disk::{Disk, Modes, folder_of};
 use crate::plugin::{Environment, Purpose};
 
-/// Dead letters may hold anything, such as the secrets that a filter was to remove.
-const PRIVATE: Modes = Modes { file: 0o600, folder: 0o700 };
+const PARTS: [&str; 5] = ["spill", "aside", "rejected", "handed-back", "plugins"];
 /// The part of its disk that `rejected` may take.
 const DISK_SHARE: u64 = 10;
 
@@ -47,14 +47,16 @@ impl StateFolder {
         candidates.push(by_configuration(config_path));
         let state_folder = candidates.remove(0);
         let modes = system.modes();
+        let private_modes = system.private_modes();
         let limit = system.set_aside_limit_size.0;
         let disk_share = disk.size(&state_folder).map_or(u64::MAX, |size| size / DISK_SHARE);
-        let private = if modes == Modes::default() { PRIVATE } else { modes };
+        // Dead letters may hold anything, such as the secrets that a filter was to remove.
+        let private = if modes == Modes::default() { Modes::PRIVATE } else { private_modes };
         let capped = |name: &str, limit| Arc::new(Aside::new(disk.clone(), state_folder.join(name), private, limit));
         Self {
             aside: capped("aside", limit),
             rejected: capped("rejected", disk_share.min(limit / 4)),
-            environment: Environment { disk, modes, state_folder, purpose },
+            environment: Environment { disk, modes, private_modes, state_folder, purpose },
             alternatives: candidates,
             owners: Mutex::default(),
         }
@@ -63,6 +65,26 @@ impl StateFolder {
     /// The state folder and its alternatives.
     pub fn folders(&self) -> impl Iterator<Item = &PathBuf> {
         std::iter::once(&self.environment.state_folder).chain(&self.alternatives)
+    }
+
+    /// Closes a state folder that is open to everyone. Of a `root_dir`, which may hold anything else, only the agent's
+    /// parts are closed.
+    pub fn make_private(&self, folder: &Path) {
+        let Environment { disk, private_modes, .. } = &self.environment;
+        // A manifest can name any folder as an earlier one.
+        let is_state_folder = ["lock", manifest::FILE].iter().all(|name| disk.stat(&folder.join(name)).is_ok())
+            || self.folders().any(|own| manifest::canonical(&**disk, own) == folder);
+        if !is_state_folder || private_modes.folder != Modes::PRIVATE.folder {
+            return;
+        }
+        let whole = is_named_by_agent(folder).then(|| folder.to_owned());
+        for path in whole.into_iter().chain(PARTS.map(|part| folder.join(part))) {
+            if let Err(error) = disk.make_private(&path)
+                && disk.stat_entry(&path).is_ok()
+            {
+                tracing::warn!(folder = %path.display(), %error, "cannot make a state folder private");
+            }
+        }
     }
 
     /// Where an output spills to, followed by where it may have spilled before.
@@ -82,7 +104,7 @@ impl StateFolder {
     }
 
     pub fn store(&self, layout: &Layout) -> Store {
-        Store { disk: self.environment.disk.clone(), layout: layout.clone(), modes: self.environment.modes }
+        Store { disk: self.environment.disk.clone(), layout: layout.clone(), modes: self.environment.private_modes }
     }
 }
 
@@ -94,6 +116,13 @@ fn add_beside_pos_files(section: &Section, folders: &mut Vec<PathBuf>) {
         folders.push(folder_of(pos_file).join(format!(".{name}.tailfwd")));
     }
     section.children.iter().for_each(|child| add_beside_pos_files(child, folders));
+}
+
+/// Whether it has one of the names that `add_beside_pos_files` and `by_configuration` give.
+fn is_named_by_agent(folder: &Path) -> bool {
+    let name = folder.file_name().unwrap_or_default().to_string_lossy();
+    (name.starts_with('.') && name.ends_with(".tailfwd"))
+        || (name.len() == 16 && name.bytes().all(|byte| byte.is_ascii_hexdigit()))
 }
 
 /// Two agents of one user have two configurations, and so two folders.

@@ -16,10 +16,11 @@ use crate::disk::Modes;
 pub struct System {
     /// The state folder, and the place of file buffers whose output has an `@id` and no buffer path.
     pub root_dir: Option<PathBuf>,
-    /// The mode of the files that the agent creates.
-    file_permission: Mode,
-    /// The mode of the folders that the agent creates.
-    dir_permission: Mode,
+    /// The mode of the files that the agent creates. The default is 0644 for output and pos files, and 0600 for buffers,
+    /// the state folder and the agent's own log.
+    file_permission: Option<Mode>,
+    /// The mode of the folders that the agent creates. The default is 0755, and 0700 for the state folder.
+    dir_permission: Option<Mode>,
     /// The most bytes of undeliverable chunks in the state folder. Other dead letters may take a quarter as much again,
     /// but no more than a tenth of the disk.
     pub set_aside_limit_size: Size,
@@ -121,11 +122,10 @@ const NEEDLESS: [&str; 14] = [
 
 impl Default for System {
     fn default() -> Self {
-        let Modes { file, folder } = Modes::default();
         Self {
             root_dir: None,
-            file_permission: Mode(file),
-            dir_permission: Mode(folder),
+            file_permission: None,
+            dir_permission: None,
             set_aside_limit_size: Size::gib(4),
             without_source: false,
             log_level: None,
@@ -147,6 +147,18 @@ impl System {
     }
 
     pub fn modes(&self) -> Modes {
-        Modes { file: self.file_permission.0, folder: self.dir_permission.0 }
+        self.modes_or(Modes::default())
+    }
+
+    /// For what holds copies of log lines.
+    pub fn private_modes(&self) -> Modes {
+        self.modes_or(Modes::PRIVATE)
+    }
+
+    fn modes_or(&self, default: Modes) -> Modes {
+        Modes {
+            file: self.file_permission.map_or(default.file, |mode| mode.0),
+            folder: self.dir_permission.map_or(default.folder, |mode| mode.0),
+        }
     }
 }

@@ -92,8 +92,8 @@ impl Takeover {
         if handover.peek::<FolderLock>(&folder.to_string_lossy()).is_some_and(|lock| lock.0.lock().is_some()) {
             return true;
         }
-        let modes = self.state.environment.modes;
-        let is_home = folder == self.home && self.disk().create_folder(folder, modes.folder).is_ok();
+        let modes = self.state.environment.private_modes;
+        let is_home = folder == self.home && self.state.environment.create_state_folder(folder).is_ok();
         let access = if is_home { Access::Create(modes.file) } else { Access::Read };
         let Ok(file) = self.disk().open(&folder.join("lock"), access) else { return true };
         let is_free = file.try_lock().unwrap_or(true);
@@ -112,6 +112,7 @@ impl Takeover {
         self.earlier.as_ref().map_err(|error| io::Error::new(error.kind(), error.to_string()))?;
         let mut folders = self.folders();
         folders.retain(|folder| self.is_free(folder, handover));
+        folders.iter().for_each(|folder| self.state.make_private(folder));
         if !folders.contains(&self.home) {
             tracing::warn!(folder = %self.home.display(), "another agent uses this state folder; give each its own `root_dir`");
             return Ok(Plan {
@@ -217,7 +218,7 @@ impl Takeover {
     }
 
     fn fetch_newest(&self, own: &Path, earlier: impl Iterator<Item = PathBuf>) -> io::Result<()> {
-        let (disk, modes) = (self.disk(), self.state.environment.modes);
+        let (disk, modes) = (self.disk(), self.state.environment.private_modes);
         let modified = |path: &Path| match disk.stat(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound || disk::is_forbidden(&error) => Ok(None),
             stat => stat.map(|stat| Some(stat.modified)),

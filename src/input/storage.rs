@@ -71,7 +71,8 @@ impl Storage {
     }
 
     pub fn save(&self, value: &impl Serialize) -> io::Result<()> {
-        let Environment { disk, modes, .. } = &self.environment;
+        let disk = &self.environment.disk;
+        let modes = self.environment.modes_for(&self.path);
         disk.create_folder(disk::folder_of(&self.path), modes.folder)?;
         disk.replace(&self.path, &serde_json::to_vec(value)?, modes.file)
     }

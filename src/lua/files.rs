@@ -1,7 +1,6 @@
 //! The files of a script: its own and those that it requires, each as it was when it was read.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -10,6 +9,7 @@ use mlua::chunk::ChunkMode;
 use mlua::{Function, Lua};
 
 use super::fail;
+use crate::disk::{self, Access};
 
 const MAX_SIZE: u64 = 4 << 20;
 const MAX_FILES: usize = 1024;
@@ -23,11 +23,7 @@ pub struct Files(BTreeMap<PathBuf, Content>);
 fn read(path: &Path) -> Content {
     let read = || {
         let mut bytes = Vec::new();
-        // Opening a pipe would wait for its writer.
-        if !path.metadata()?.is_file() {
-            return Err(io::Error::other("it is not a plain file"));
-        }
-        if File::open(path)?.take(MAX_SIZE + 1).read_to_end(&mut bytes)? as u64 > MAX_SIZE {
+        if disk::open(path, Access::Read)?.take(MAX_SIZE + 1).read_to_end(&mut bytes)? as u64 > MAX_SIZE {
             return Err(io::Error::other("it is larger than 4 MiB"));
         }
         Ok(bytes.into())

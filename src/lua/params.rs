@@ -160,7 +160,7 @@ pub fn describe(path: &Path, folders: &[std::path::PathBuf], mut schema: Json) -
     let (files, outcome) = Default::default();
     let loaded = Machine::load(&Arc::new(recipe), &files, &outcome, state::EMPTY);
     let (declarations, mut properties) = (Mutex::lock(&outcome).declarations.take(), schema["properties"].take());
-    let source = std::fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned()).unwrap_or_default();
+    let source = crate::disk::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned()).unwrap_or_default();
     let comment = source.trim_start_matches('\u{feff}').lines().map_while(|line| line.strip_prefix("-- "));
     let mut about = Vec::from_iter(comment.map(str::to_owned));
     about.push(format!("It is the script {}.", path.display()));

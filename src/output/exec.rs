@@ -1,8 +1,6 @@
 //! The `exec` output.
 
-use std::fs::{self, OpenOptions};
 use std::io;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
@@ -12,6 +10,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::config::{self, Seconds};
+use crate::disk::{self, Access, Modes};
 use crate::plugin::{Chunk, Destination, Inject, Output, Plugin, Profile, Setup, WriteError};
 use crate::program::{self, Child};
 
@@ -98,7 +97,7 @@ struct TemporaryCopy(PathBuf);
 impl TemporaryCopy {
     fn of(chunk: &Chunk) -> io::Result<Self> {
         let path = std::env::temp_dir().join(format!("tailfwd-exec-{}-{:016x}", chunk.id, fastrand::u64(..)));
-        let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path)?;
+        let mut file = disk::open(&path, Access::New(Modes::PRIVATE.file))?;
         let copy = Self(path);
         io::copy(&mut chunk.reader(), &mut file)?;
         Ok(copy)
@@ -107,12 +106,14 @@ impl TemporaryCopy {
 
 impl Drop for TemporaryCopy {
     fn drop(&mut self) {
-        let _ = fs::remove_file(&self.0);
+        let _ = disk::remove(&self.0);
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
     use crate::testing::{Rig, chunk};
 

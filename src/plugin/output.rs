@@ -81,6 +81,8 @@ pub struct Profile {
     pub flush_interval: Option<Duration>,
     /// Makes a file buffer at this path the default.
     pub(crate) buffer_path: Option<PathBuf>,
+    /// People read the buffer's chunk files, so these get the mode of output files.
+    pub(crate) shows_chunks: bool,
     /// Without a `<buffer>` section, each batch is written at once.
     pub(crate) is_immediate: bool,
     /// The destination does not show where a chunk ends, as an object in a bucket would.

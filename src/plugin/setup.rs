@@ -18,6 +18,8 @@ use crate::net::Sockets;
 pub struct Environment {
     pub disk: Arc<dyn Disk>,
     pub modes: Modes,
+    /// For the state folder, and for other copies of events.
+    pub private_modes: Modes,
     /// Made on first use.
     pub state_folder: PathBuf,
     pub purpose: Purpose,
@@ -26,6 +28,17 @@ pub struct Environment {
 impl Environment {
     pub fn state_path(&self, identity: &str, name: &str) -> PathBuf {
         self.state_folder.join("plugins").join(format!("{identity}.{name}"))
+    }
+
+    /// For a file that is either at a `state_path` or where the configuration says.
+    pub fn modes_for(&self, file: &Path) -> Modes {
+        if file.starts_with(self.state_folder.join("plugins")) { self.private_modes } else { self.modes }
+    }
+
+    /// The folders above it may be shared with other files, and so are not private.
+    pub fn create_state_folder(&self, folder: &Path) -> io::Result<()> {
+        self.disk.create_folder(disk::folder_of(folder), self.modes.folder)?;
+        self.disk.create_folder(folder, self.private_modes.folder)
     }
 }
 
@@ -238,7 +251,7 @@ impl StoredState {
 
     /// After a crash either the old bytes or the new are there, whole.
     pub fn save(&self, bytes: &[u8]) -> io::Result<()> {
-        let Environment { disk, modes, purpose, .. } = &self.environment;
+        let Environment { disk, private_modes: modes, purpose, .. } = &self.environment;
         if *purpose == Purpose::Rehearsal {
             return Ok(());
         }

@@ -51,8 +51,13 @@ impl Rig {
             (tempfile::tempdir().expect("cannot make a folder"), crate::engine::builtins::registry());
         add_plugins(&mut registry);
         let state_folder = folder.path().join("state");
-        let environment =
-            Environment { purpose: Purpose::Run, disk: Arc::new(RealDisk), modes: Modes::default(), state_folder };
+        let environment = Environment {
+            purpose: Purpose::Run,
+            disk: Arc::new(RealDisk),
+            modes: Modes::default(),
+            private_modes: Modes::PRIVATE,
+            state_folder,
+        };
         let (events, rejects, dead_letters, handover, warnings, services) = Default::default();
         Self { events, rejects, dead_letters, handover, folder, environment, warnings, services, registry }
     }

@@ -48,6 +48,26 @@ fn no_module_uses_one_beside_or_above_it() {
     assert!(uses > 500, "{uses}");
 }
 
+/// `disk` checks the symbolic links on the way to a file, and these calls would go around that.
+#[test]
+fn only_disk_opens_and_changes_files() {
+    const CALLS: &str = "File::open File::create File::options OpenOptions DirBuilder NamedTempFile tokio::fs fs::read( \
+        fs::read_to_string fs::write fs::copy fs::rename fs::remove_file fs::remove_dir( fs::create_dir fs::hard_link \
+        fs::set_permissions fs::symlink( fs::chown fs::lchown fs::open fs::unlink fs::mkdir fs::chmod";
+    let is_test = |name: &str| ["tests", "testing", "fuzz", "reference"].iter().any(|mark| name.contains(mark));
+    let is_kernels = |line: &str| line.contains("(\"/dev/") || line.contains("(\"/proc/");
+    let mut offences = Vec::new();
+    for (name, code) in sources().filter(|(name, _)| !name.starts_with("disk/") && !is_test(name)) {
+        let lines = code.split("#[cfg(test)]\nmod tests {").next().unwrap().lines().filter(|line| !is_kernels(line));
+        let has_call = |line: &&str| {
+            let mut places = CALLS.split(' ').flat_map(|call| line.match_indices(call));
+            places.any(|(at, _)| !line[..at].ends_with(char::is_alphanumeric))
+        };
+        offences.extend(lines.filter(has_call).map(|line| format!("{name}: {}", line.trim())));
+    }
+    assert_eq!(offences, [""; 0]);
+}
+
 #[test]
 fn each_file_has_a_header() {
     let bare = sources().filter(|(_, code)| !code.starts_with("//! ")).map(|(name, _)| name);

@@ -5,6 +5,7 @@ pub mod support;
 
 mod buffer;
 mod buffer_command;
+mod byte_order_marks;
 mod check;
 mod clients;
 mod dead_letters;
@@ -21,6 +22,7 @@ mod journal;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod layers;
+mod links;
 mod lua;
 mod main_job;
 mod migrate;

@@ -83,7 +83,7 @@ impl Aside {
             let read = remains.by_ref().take(1 << 20).read_to_end(&mut block);
             read.map(|count| (count > 0).then(|| Arc::new(block))).transpose()
         });
-        append(&*disk.open(&path, Access::Create(modes.file))?, 0, blocks)?;
+        append(&*disk.open(&path, Access::New(modes.file))?, 0, blocks)?;
         self.store.sync_folder().map(|()| path)
     }
 

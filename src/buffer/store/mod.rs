@@ -106,7 +106,7 @@ impl Store {
         let path = self.layout.path(label);
         let draft = with_suffix(&path, DRAFT);
         self.disk.create_folder(&self.layout.folder, self.modes.folder)?;
-        let file = self.disk.open(&draft, Access::Create(self.modes.file))?;
+        let file = self.disk.create_draft(&draft, self.modes.file)?;
         let made = append(&*file, 0, blocks)
             .and_then(|()| self.write_meta(&path, label))
             // Or the chunk's name could outlive a power cut that its `.meta`'s does not.

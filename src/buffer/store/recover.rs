@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::layout::Name;
 use super::{DRAFT, Label, META, Saved, Store, Style, meta};
-use crate::disk::{Access, Kind, with_suffix};
+use crate::disk::{Access, Kind, Modes, with_suffix};
 use crate::event::{Text, encode};
 use crate::metrics::warn_throttled;
 use crate::plugin::{ChunkKey, Chunking, Compression, Slicing};
@@ -52,7 +52,7 @@ impl Store {
             let renamed = self.reunite(&own, candidates);
             candidates.retain(|candidate| renamed.is_ok() && *candidate != own);
             match renamed.and_then(|()| self.describe(name, path.clone(), chunking, is_formatted)) {
-                Ok(chunk) => found.extend(chunk),
+                Ok(chunk) => found.extend(chunk.inspect(|_| self.keep_private(&path))),
                 Err(error) => {
                     let chunk = path.display();
                     warn_throttled!(self.layout.folder; %chunk, %error, "a chunk cannot be read, and waits for the next start");
@@ -64,6 +64,18 @@ impl Store {
             metas.into_values().flatten().for_each(|orphan| drop(self.disk.remove(&orphan)));
         }
         Ok(found)
+    }
+
+    /// Closes the files of a chunk that Fluentd or an earlier run has left open to everyone.
+    fn keep_private(&self, chunk: &Path) {
+        let is_exposed = || self.disk.stat(chunk).is_ok_and(|stat| stat.mode & 0o007 != 0);
+        if self.modes.file == Modes::PRIVATE.file && is_exposed() {
+            // There may be no `.meta`.
+            let _ = self.disk.make_private(&with_suffix(chunk, META));
+            if let Err(error) = self.disk.make_private(chunk) {
+                warn_throttled!(self.layout.folder; chunk = %chunk.display(), %error, "a chunk stays readable by everyone");
+            }
+        }
     }
 
     /// A chunk's two files are renamed one after the other. Where the second stayed behind, a later save may have begun

@@ -1,14 +1,14 @@
 //! The log's file, which stands in the place of standard output, since the `stdout` plugins write there too.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
-use std::os::unix::fs::{OpenOptionsExt, fchown};
-use std::path::PathBuf;
+use std::os::unix::fs::fchown;
+use std::path::{Path, PathBuf};
 
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 
-use crate::disk::{folder_of, with_suffix};
+use crate::disk::{self, Access, Modes, folder_of, with_suffix};
 use crate::engine::system::RotateAge;
 
 /// Fluentd's, where only the other setting is given.
@@ -20,6 +20,8 @@ pub struct Plan {
     pub path: PathBuf,
     pub age: Option<RotateAge>,
     pub size: Option<u64>,
+    /// The file is private by default, since warnings quote log lines.
+    pub modes: Modes,
     /// A daemon has no other place for a panic's message.
     pub takes_errors: bool,
 }
@@ -34,13 +36,18 @@ impl LogFile {
     pub fn open(plan: Plan, (user, group): (Option<u32>, Option<u32>)) -> io::Result<Self> {
         let folder = folder_of(&plan.path);
         if !folder.exists() {
-            fs::create_dir_all(folder)?;
-            std::os::unix::fs::chown(folder, user, group)?;
+            disk::create_folder(folder, plan.modes.folder)?;
+            disk::set_owner(folder, (user, group))?;
         }
-        let is_new = plan.path.symlink_metadata().is_err();
-        let file = File::options().append(true).create(true).create_new(is_new).mode(0o644).open(&plan.path)?;
-        if is_new {
-            fchown(&file, user, group)?;
+        let file = match disk::append(&plan.path, Access::New(plan.modes.file)) {
+            Ok(file) => fchown(&file, user, group).map(|()| file)?,
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+                disk::append(&plan.path, Access::Create(plan.modes.file))?
+            }
+            Err(error) => return Err(error),
+        };
+        if plan.modes.file == Modes::PRIVATE.file {
+            make_private(&plan.path);
         }
         rustix::stdio::dup2_stdout(&file)?;
         if plan.takes_errors {
@@ -63,9 +70,9 @@ impl LogFile {
             RotateAge::Files(count) if count > 0 && metadata.len() > size.unwrap_or(SIZE) => {
                 // The count includes the current file.
                 for number in (0..count.saturating_sub(2)).rev() {
-                    let _ = fs::rename(
-                        with_suffix(path, &format!(".{number}")),
-                        with_suffix(path, &format!(".{}", number + 1)),
+                    let _ = disk::rename(
+                        &with_suffix(path, &format!(".{number}")),
+                        &with_suffix(path, &format!(".{}", number + 1)),
                     );
                 }
                 with_suffix(path, ".0")
@@ -82,9 +89,23 @@ impl LogFile {
             }
         };
         // Another program may have moved it.
-        fs::rename(path, target)
+        disk::rename(path, &target)
             .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })?;
         self.reopen()
+    }
+}
+
+/// Closes the log and its rotated files where they are open to everyone. One that another user owns cannot be closed.
+fn make_private(log: &Path) {
+    let name = log.file_name().unwrap_or_default().to_string_lossy();
+    let is_rotated = |other: &str| {
+        let label = other.strip_prefix(&*name).and_then(|rest| rest.strip_prefix(['.', '-']));
+        label.is_some_and(|label| label.trim_end_matches(".gz").parse::<u64>().is_ok())
+    };
+    let mut rotated = disk::list(folder_of(log)).unwrap_or_default();
+    rotated.retain(|other| other.to_str().is_some_and(is_rotated));
+    for path in rotated.iter().map(|other| log.with_file_name(other)).chain([log.into()]) {
+        let _ = disk::make_private(&path);
     }
 }
 

@@ -1,8 +1,8 @@
 //! The way back to the old service. Fluentd sees neither the state folder nor the rest of a rotated file.
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use super::old::Old;
 use super::survey::Survey;
 use super::{drop_in_path, own_unit, systemd};
 use crate::cli::{Failure, say};
-use crate::disk::{folder_of, with_suffix};
+use crate::disk::{self, Access, Modes, folder_of, with_suffix};
 
 /// In the state folder. The lines are in the log files too, so nothing sends these chunks.
 const HANDED_BACK: &str = "handed-back";
@@ -35,8 +35,8 @@ pub fn go_back(old: &Old, pos_files: &[PathBuf], patience: Duration, whatever_is
         new.order("start")?;
         return Err(format!("{why}, so tailfwd has been started again").into());
     }
-    fs::remove_file(drop_in_path()).or_else(|error| if drop_in_path().exists() { Err(error) } else { Ok(()) })?;
-    let _ = fs::remove_dir(folder_of(&drop_in_path()));
+    disk::remove(&drop_in_path()).or_else(|error| if drop_in_path().exists() { Err(error) } else { Ok(()) })?;
+    let _ = disk::remove_folder(folder_of(&drop_in_path()));
     systemd::reload_units()?;
     say(&format!("{} runs again.", old.unit.0));
     // td-agent 2, which has the script, cannot read today's chunk files.
@@ -73,7 +73,7 @@ fn empty_and_stop(old: &Old, pos_files: &[PathBuf], patience: Duration) -> Resul
         let _ = wait_for(patience, 2, || health::has_empty_queues(pid).and_then(|()| rotations_are_over()));
     }
     // The positions come first: what holds after they were read, held when they were written.
-    let positions = io::Result::<Vec<_>>::from_iter(pos_files.iter().map(|path| Ok((fs::read(path)?, path))));
+    let positions = io::Result::<Vec<_>>::from_iter(pos_files.iter().map(|path| Ok((disk::read(path)?, path))));
     let (before, rotation) = (Survey::of(old)?, health::unfinished_rotation(pid));
     let covers_all = before.spilled().next().is_none() && before.positions_hold_all && rotation == Ok(None);
     new.order("stop")?;
@@ -83,7 +83,7 @@ fn empty_and_stop(old: &Old, pos_files: &[PathBuf], patience: Duration) -> Resul
         _ if spilled.is_empty() => None,
         (Ok(positions), _) if covers_all => {
             say("hand the undelivered lines back, by setting the pos files to where they begin");
-            positions.iter().try_for_each(|(content, path)| fs::write(path, content))?;
+            positions.iter().try_for_each(|(content, path)| disk::write(path, Access::Update, content))?;
             spilled.iter().try_for_each(|chunk| put_away(chunk))?;
             None
         }
@@ -93,8 +93,13 @@ fn empty_and_stop(old: &Old, pos_files: &[PathBuf], patience: Duration) -> Resul
 
 /// `chunk` lies in `STATE/spill/OUTPUT`.
 fn put_away(chunk: &Path) -> io::Result<()> {
-    let folder = folder_of(folder_of(chunk)).with_file_name(HANDED_BACK);
-    fs::create_dir_all(&folder)?;
+    let spill = folder_of(folder_of(chunk));
+    let folder = spill.with_file_name(HANDED_BACK);
+    if !folder.exists() {
+        let agents = spill.metadata()?;
+        disk::create_folder(&folder, Modes::PRIVATE.folder)?;
+        disk::set_owner(&folder, (Some(agents.uid()), Some(agents.gid())))?;
+    }
     let files = [chunk.to_owned(), with_suffix(chunk, ".meta")];
-    files.iter().try_for_each(|file| fs::rename(file, folder.join(file.file_name().unwrap_or_default())))
+    files.iter().try_for_each(|file| disk::rename(file, &folder.join(file.file_name().unwrap_or_default())))
 }

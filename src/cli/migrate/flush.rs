@@ -1,7 +1,6 @@
 //! Flushes the old service, and finds out whether that emptied its memory buffers. It would lose them at its stop.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::path::Path;
 use std::time::Duration;
@@ -13,6 +12,7 @@ use super::old::Old;
 use super::survey::Survey;
 use crate::cli::Failure;
 use crate::disk::with_suffix;
+use crate::disk::{self, Access};
 use crate::net::http::client::{Client, Options};
 
 /// Fluentd's flush threads look for work once a second.
@@ -70,7 +70,7 @@ fn stuck_by_monitor(address: &str) -> Result<BTreeMap<String, String>, Failure> 
 }
 
 fn end_of(log: &Path) -> std::io::Result<String> {
-    let (mut file, mut bytes) = (File::open(log)?, Vec::new());
+    let (mut file, mut bytes) = (disk::open(log, Access::Read)?, Vec::new());
     file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(LOG_END)))?;
     file.read_to_end(&mut bytes).map(|_| String::from_utf8_lossy(&bytes).into())
 }

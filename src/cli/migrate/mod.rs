@@ -12,9 +12,6 @@ mod report;
 pub mod survey;
 mod systemd;
 
-use std::fs::{self, File};
-use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -27,7 +24,7 @@ use self::survey::Survey;
 use self::systemd::Unit;
 use super::process::{Account, Interruptions};
 use super::{Failure, say};
-use crate::disk::folder_of;
+use crate::disk::{self, Access, Modes, folder_of};
 
 /// For tests: a folder of the user's that stands for `/`.
 const SCRATCH_ROOT: &str = "TAILFWD_TEST_ROOT";
@@ -77,7 +74,7 @@ impl Migrate {
         if changes && !rustix::process::geteuid().is_root() && std::env::var_os(SCRATCH_ROOT).is_none() {
             return Err("only root can switch services; nothing was changed".into());
         }
-        let replaced = fs::read_to_string(drop_in_path())
+        let replaced = disk::read_to_string(&drop_in_path())
             .ok()
             .and_then(|text| Some(systemd::Properties(text).get("Conflicts")?.to_owned()));
         let old = Old::find(self.unit.as_deref().or(replaced.as_deref()))?;
@@ -152,16 +149,15 @@ impl Migrate {
 }
 
 fn prepare(old: &Old) -> Result<(), Failure> {
-    let (user, group) = Account::find(Some(&old.user), old.group.as_deref())?.owner();
+    let owner = Account::find(Some(&old.user), old.group.as_deref())?.owner();
     for folder in [&state_path(), folder_of(&log_path())] {
-        fs::create_dir_all(folder)?;
-        std::os::unix::fs::chown(folder, user, group)?;
+        disk::create_folder(folder, Modes::default().folder)?;
+        disk::set_owner(folder, owner)?;
     }
-    let _ = std::os::unix::fs::lchown(log_path(), user, group);
-    fs::create_dir_all(folder_of(&drop_in_path()))?;
+    let _ = disk::set_owner(&log_path(), owner);
+    disk::create_folder(folder_of(&drop_in_path()), Modes::default().folder)?;
     // The environment may hold secrets.
-    let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(drop_in_path())?;
-    file.write_all(old.drop_in(&std::env::current_exe()?.to_string_lossy()).as_bytes())
-        .and_then(|()| file.sync_all())?;
+    let drop_in = old.drop_in(&std::env::current_exe()?.to_string_lossy());
+    disk::write(&drop_in_path(), Access::Create(Modes::PRIVATE.file), drop_in.as_bytes())?;
     systemd::reload_units()
 }

@@ -1,7 +1,6 @@
 //! The td-agent or fluent-package of this host: how it is started, and the drop-in that starts tailfwd in the same way.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::systemd::{Properties, Unit};
@@ -48,7 +47,7 @@ impl Old {
         let likeliest = found.iter().max_by_key(|(is_running, is_enabled, _)| (is_running, is_enabled));
         let (.., properties) =
             likeliest.ok_or("systemd knows no td-agent or fluentd service; name the unit with --unit")?;
-        Self::read(properties, |path| fs::read_to_string(path))
+        Self::read(properties, crate::disk::read_to_string)
     }
 
     fn read(properties: &Properties, read: impl Fn(&Path) -> std::io::Result<String>) -> Result<Self, Failure> {

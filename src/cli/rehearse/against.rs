@@ -4,7 +4,8 @@
 //! or store anything is replaced by a file in the scratch folder.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -16,7 +17,9 @@ use serde_json::Value as Json;
 use crate::cli::process::Interruptions;
 use crate::cli::{Failure, say};
 use crate::config::{self, Place, Section};
+use crate::disk::{self, Access, Modes};
 use crate::event::EventTime;
+use crate::ruby::Encoding;
 
 /// They only route, so they stay.
 const ROUTING: [&str; 6] = ["copy", "roundrobin", "relabel", "rewrite_tag_filter", "record_modifier", "null"];
@@ -30,6 +33,7 @@ const ABOUT_FILES: [&str; 7] = [
     "@id",
     "id",
 ];
+const NEW_FILE: Access = Access::New(Modes::PRIVATE.file);
 const TIME_FORMAT: &str = "%s.%N";
 const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -45,23 +49,32 @@ pub struct Comparison<'a> {
 
 impl Comparison<'_> {
     pub fn run(&self, fluentd: &str, sample: &[u8]) -> Result<(), Failure> {
-        let scratch = tempfile::Builder::new().prefix("tailfwd-try-").tempdir()?;
+        let private = Permissions::from_mode(Modes::PRIVATE.folder);
+        let scratch = tempfile::Builder::new().prefix("tailfwd-try-").permissions(private).tempdir()?;
         let (folder, mut titles) = (scratch.path(), Vec::new());
-        let line_end = if sample.last().is_some_and(|last| !b"\n\0".contains(last)) { "\n" } else { "" };
-        let sample = [sample, line_end.as_bytes()].concat();
-        fs::write(folder.join("sample.log"), &sample)?;
-        fs::write(folder.join("try.conf"), self.configuration(folder, &mut titles).text())?;
+        let (marked, mut sample) = (Encoding::marked(sample), sample.to_vec());
+        let is_unfinished = match marked {
+            Some(encoding) => encoding.line_ends(&sample).next_back() != Some(sample.len()),
+            None => sample.last().is_some_and(|last| !b"\n\0".contains(last)),
+        };
+        if is_unfinished {
+            marked.unwrap_or(Encoding::Unchanged).encode("\n", &mut sample);
+        }
+        disk::write(&folder.join("sample.log"), NEW_FILE, &sample)?;
+        disk::write(&folder.join("try.conf"), NEW_FILE, self.configuration(folder, &mut titles).text().as_bytes())?;
 
         let words = shlex::split(fluentd).filter(|words| !words.is_empty()).ok_or("--against needs a command")?;
         let mut theirs = Command::new(&words[0]);
         theirs.args(&words[1..]).arg("--no-supervisor");
         let is_read = || {
-            let positions = fs::read_to_string(folder.join("run/pos")).unwrap_or_default();
-            positions.contains(&format!("\t{:016x}\t", sample.len()))
+            let positions = disk::read_to_string(&folder.join("run/pos")).unwrap_or_default();
+            // Fluentd goes by no byte order mark, and stops within the last line end of UTF-16LE.
+            let ends = [sample.len(), sample.strip_suffix(b"\0").unwrap_or(&sample).len()];
+            ends.iter().any(|end| positions.contains(&format!("\t{end:016x}\t")))
         };
         let theirs = self.capture(theirs, folder, Some(&is_read)).map_err(|why| format!("{fluentd}: {why}"))?;
         let mut own = Command::new(std::env::current_exe()?);
-        own.arg("--once");
+        own.arg("--once").env("STATE_DIRECTORY", folder);
         compare(&theirs, &self.capture(own, folder, None)?, &titles)
     }
 
@@ -108,8 +121,8 @@ impl Comparison<'_> {
         is_read: Option<&dyn Fn() -> bool>,
     ) -> Result<Events, Failure> {
         let (run, start, began) = (folder.join("run"), Instant::now(), EventTime::now().seconds());
-        fs::create_dir(&run)?;
-        let log = File::create(run.join("log"))?;
+        disk::create_folder(&run, Modes::PRIVATE.folder)?;
+        let log = disk::open(&run.join("log"), NEW_FILE)?;
         command
             .arg("-c")
             .arg(folder.join("try.conf"))
@@ -131,7 +144,7 @@ impl Comparison<'_> {
         if !run.join("pos").exists() || is_read.is_some_and(|is_read| !is_read()) {
             return Err(format!(
                 "it did not read the sample:\n{}",
-                String::from_utf8_lossy(&fs::read(run.join("log"))?)
+                String::from_utf8_lossy(&disk::read(&run.join("log"))?)
             )
             .into());
         }
@@ -181,7 +194,7 @@ fn read_events(folder: &Path, now: std::ops::RangeInclusive<i64>) -> Result<Even
         let Some(output) = path.file_name().and_then(|name| name.to_str()?.split_once('.')?.0.parse().ok()) else {
             continue;
         };
-        for line in String::from_utf8_lossy(&fs::read(&path)?).lines() {
+        for line in String::from_utf8_lossy(&disk::read(&path)?).lines() {
             let [time, tag, record] = line.splitn(3, '\t').collect::<Vec<_>>()[..] else { continue };
             let is_now = time
                 .split('.')

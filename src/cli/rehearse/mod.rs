@@ -2,7 +2,6 @@
 
 mod against;
 
-use std::fs::File;
 use std::io::{self, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -20,7 +19,7 @@ use crate::engine::system::{Level, Log};
 use crate::event::{Events, json};
 use crate::metrics::Meter;
 use crate::plugin::Purpose;
-use crate::ruby::{Strftime, Zone};
+use crate::ruby::{Encoding, Strftime, Zone};
 use crate::watch::{self, Step, Watcher};
 
 const MOST_BYTES: u64 = 16 << 20;
@@ -63,8 +62,13 @@ impl Try {
             None => bounded(io::stdin())?,
         };
         if sample.is_empty() && self.sample.is_none() {
-            let log = read(rehearsal.file().ok_or("there are no lines to try; name a file of them")?)?;
-            sample = log.split_inclusive(|&byte| byte == b'\n').take(LINES_OF_LOG).flatten().copied().collect();
+            let log = rehearsal.file().ok_or("there are no lines to try; name a file of them")?;
+            if log.exists() && !log.is_file() {
+                return Err(format!("{} is no regular file; name a file of lines", log.display()).into());
+            }
+            sample = read(log)?;
+            let end = Encoding::marked(&sample).unwrap_or(Encoding::Unchanged).line_ends(&sample).nth(LINES_OF_LOG - 1);
+            sample.truncate(end.unwrap_or(sample.len()));
         }
         let tag =
             self.tag.clone().or(rehearsal.tag()).ok_or("this source's senders name the tag; give one with --tag")?;
@@ -120,7 +124,9 @@ fn read(path: &Path) -> Result<Vec<u8>, Failure> {
             bounded(file)
         }
     };
-    File::open(path).and_then(unpacked).map_err(|error| format!("cannot read {}: {error}", path.display()).into())
+    crate::disk::open_stream(path)
+        .and_then(unpacked)
+        .map_err(|error| format!("cannot read {}: {error}", path.display()).into())
 }
 
 fn bounded(reader: impl Read) -> io::Result<Vec<u8>> {

@@ -411,11 +411,12 @@ fn blank_stat(kind: Kind, modified: SystemTime) -> Stat {
 impl Disk for SimulatedDisk {
     fn open(&self, path: &Path, access: Access) -> io::Result<Arc<dyn File>> {
         let mut state = self.call(&[path])?;
-        let real = state.follow(path, 0)?;
+        let real = if let Access::New(_) = access { state.place(path)? } else { state.follow(path, 0)? };
         let key = match (state.names.get(&real), access) {
+            (Some(_), Access::New(_)) => return Err(ErrorKind::AlreadyExists.into()),
             (Some(Entry::File(key)), _) => *key,
             (Some(_), _) => return Err(ErrorKind::IsADirectory.into()),
-            (None, Access::Create(mode)) => state.create(real, mode, self.is_outsider),
+            (None, Access::Create(mode) | Access::New(mode)) => state.create(real, mode, self.is_outsider),
             (None, _) => return Err(ErrorKind::NotFound.into()),
         };
         state.node(key).handles += 1;

@@ -1,7 +1,6 @@
 //! Reads the journal in batches, and moves the saved cursor over the unbroken run of those that are safe.
 
 use std::ffi::CString;
-use std::fs::File;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
@@ -14,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::entry::Shaper;
 use super::journal::Journal;
+use crate::disk::{self, Access, Refusal};
 use crate::event::{Batch, Entries, EventTime, Guarantee, Receipt, Tag};
 use crate::input::pending::{Failures, Pending};
 use crate::input::storage::Storage;
@@ -205,8 +205,14 @@ fn check_access(folder: &Path) -> io::Result<()> {
     let inside = |folder: &Path| folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
     let paths = inside(folder).flat_map(|path| inside(&path).chain([path]));
     let files = Vec::from_iter(paths.filter(|path| path.extension().is_some_and(|end| end == "journal")));
+    let failure = |path: &Path| disk::open(path, Access::Read).err();
+    // It would follow any link, too.
+    let mut failures = disk::resolve(folder).err().into_iter().chain(files.iter().filter_map(|path| failure(path)));
+    if let Some(refused) = failures.find(|error| matches!(Refusal::of(error), Some(Refusal::Link { .. }))) {
+        return Err(refused);
+    }
     let is_forbidden =
-        |path: &&PathBuf| File::open(path).is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied);
+        |path: &&PathBuf| failure(path).is_some_and(|error| error.kind() == io::ErrorKind::PermissionDenied);
     let forbidden = Vec::from_iter(files.iter().filter(is_forbidden));
     let Some(path) = forbidden.first() else { return Ok(()) };
     let cause = format!("{} may not be read; add the agent's user to the group systemd-journal", path.display());

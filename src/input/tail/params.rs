@@ -64,9 +64,9 @@ pub struct Params {
     /// How long a rotated file stays open after its last write. Later writes are read too, unless the file is deleted.
     #[serde(default = "seconds::<5>")]
     rotate_wait: Seconds,
-    /// The encoding of the files, unless `from_encoding` gives it. Events are in UTF-8.
+    /// The encoding of the files, unless `from_encoding` or a byte order mark gives it. Events are in UTF-8.
     encoding: Option<String>,
-    /// The encoding of the files. Needs `encoding`.
+    /// The encoding of the files that have no byte order mark. Needs `encoding`.
     from_encoding: Option<String>,
     /// A longer line, counted with its line end, gives no event. It is kept as a dead letter.
     #[serde(default = "max_line_size")]
@@ -184,6 +184,7 @@ impl Params {
             groups.map_err(|why| section.child("group").unwrap_or(section).error(format!("<group>: {why}")))?;
         let default_pos_file = setup.host.state_path("pos");
         let starts_over = self.read_from_head || environment.purpose != Purpose::Run;
+        let modes = environment.modes_for(self.pos_file.as_ref().unwrap_or(&default_pos_file));
         let settings = Settings {
             encoding: self.encoding(section)?,
             bytes_per_second: self.bytes_per_second(section)?,
@@ -192,7 +193,7 @@ impl Params {
             pos_file: self.pos_file.or_else(|| (!starts_over).then(|| default_pos_file.clone())),
             default_pos_file,
             last_pos_file: setup.stored_state("pos_path"),
-            modes: environment.modes,
+            modes,
             read_from_head: self.read_from_head || environment.purpose == Purpose::Once,
             is_once: environment.purpose == Purpose::Once,
             refresh_interval: self.refresh_interval.0,

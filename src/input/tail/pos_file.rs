@@ -96,7 +96,7 @@ impl PosFile {
         if self.contents.take().is_none_or(|old| old != contents) {
             let draft = disk::with_suffix(&self.path, DRAFT_SUFFIX);
             if let Err(error) = self.replace(&draft, &contents) {
-                // A draft that stays takes up room, and is overwritten by the next.
+                // A draft that stays takes up room, and is replaced by the next.
                 let _ = self.disk.remove(&draft);
                 if !forbids_replacing(&error) {
                     return Err(error);
@@ -126,7 +126,7 @@ impl PosFile {
 
     fn replace(&mut self, draft: &Path, contents: &[u8]) -> io::Result<()> {
         let old = self.file.stat()?;
-        let file = self.disk.open(draft, Access::Create(old.mode))?;
+        let file = self.disk.create_draft(draft, old.mode)?;
         file.copy_owner_and_mode(&old)?;
         if !file.try_lock()? {
             return Err(io::ErrorKind::ResourceBusy.into());
@@ -138,10 +138,14 @@ impl PosFile {
     }
 }
 
-/// The folder is full or not writable, or the file is a mount of its own. A failing disk would tear a write in place.
+/// The folder is full or not writable, the file is a mount of its own, or a folder has the draft's name. A failing disk
+/// would tear a write in place.
 fn forbids_replacing(error: &io::Error) -> bool {
-    use io::ErrorKind::{PermissionDenied, QuotaExceeded, ReadOnlyFilesystem, ResourceBusy, StorageFull};
-    matches!(error.kind(), PermissionDenied | QuotaExceeded | ReadOnlyFilesystem | ResourceBusy | StorageFull)
+    use io::ErrorKind::{IsADirectory, PermissionDenied, QuotaExceeded, ReadOnlyFilesystem, ResourceBusy, StorageFull};
+    matches!(
+        error.kind(),
+        IsADirectory | PermissionDenied | QuotaExceeded | ReadOnlyFilesystem | ResourceBusy | StorageFull
+    )
 }
 
 fn read_all(file: &Arc<dyn File>) -> io::Result<Vec<u8>> {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::paths::is_absent;
-use crate::disk::{self, Disk, Kind, Stat};
+use crate::disk::{self, Disk, Kind, Refusal, Stat};
 
 const SEPARATORS: [u8; 3] = *b".-_";
 const COMPRESSED: [&str; 9] = [".gz", ".xz", ".lzma", ".zst", ".zstd", ".bz2", ".lz4", ".zip", ".Z"];
@@ -204,13 +204,15 @@ impl Folders {
             let mut is_steady = true;
             for (name, (naming, rank)) in derived_names(names, name_of(log)) {
                 let path = folder.join(name);
-                match unless_hidden(disk.stat(&path))? {
-                    Some(stat) if stat.kind == Kind::File => {
+                match disk.stat_entry(&path) {
+                    Ok(stat) if stat.kind == Kind::File => {
                         let digits = rank.to_string();
                         let starts_with_year = digits.len() >= 8 && digits.starts_with("20");
                         siblings.push(Sibling { path, stat, naming, rank, starts_with_year });
                     }
-                    other => is_steady &= other.is_some(),
+                    // Such a link is no rotated file, and must not stand in for one or hold up the others.
+                    Err(error) if Refusal::of(&error).is_some() || leads_nowhere(&error) => {}
+                    other => is_steady &= unless_hidden(other)?.is_some(),
                 }
             }
             if is_steady && disk.stat(folder)?.modified == *modified {
@@ -224,7 +226,7 @@ impl Folders {
     /// The rotated file of a log that has this inode.
     pub fn sibling_with_inode(&mut self, log: &Path, inode: u64) -> io::Result<Option<PathBuf>> {
         // Each of many generations asks, and all but the first find their answer here.
-        let has_inode = |path: &&PathBuf| self.disk.stat(path).is_ok_and(|stat| stat.inode == inode);
+        let has_inode = |path: &&PathBuf| self.disk.stat_entry(path).is_ok_and(|stat| stat.inode == inode);
         if let Some(path) = self.last_siblings.get(&inode).filter(|path| is_rotated_name(log, path)).filter(has_inode) {
             return Ok(Some(path.clone()));
         }
@@ -250,7 +252,7 @@ impl Folders {
             let mut contents = Contents::default();
             for name in unless_hidden(self.disk.list(folder))?.unwrap_or_default() {
                 let path = folder.join(name);
-                match self.disk.stat(&path) {
+                match self.disk.stat_entry(&path) {
                     Ok(Stat { kind: Kind::File, inode, .. }) => _ = contents.by_inode.insert(inode, path),
                     Ok(Stat { kind: Kind::Folder, .. }) => contents.subfolders.push(path),
                     // A loop of links, say, must not keep the other files from being found.
@@ -283,6 +285,11 @@ fn derived_names<'a>(sorted: &'a [OsString], log: &'a [u8]) -> impl Iterator<Ite
     let names = SEPARATORS.into_iter().flat_map(with_prefix);
     let names = names.filter(move |name| !without_compression(name.as_bytes()).is_some_and(is_listed));
     names.filter_map(|name| Some((name, derivation(log, name.as_bytes())?)))
+}
+
+/// For a link in a loop, or to a name that no file can have.
+fn leads_nowhere(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::ELOOP | libc::ENAMETOOLONG))
 }
 
 /// `None` for what is missing or forbidden, which trying again would not change.

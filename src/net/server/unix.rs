@@ -8,6 +8,7 @@ use std::time::Duration;
 use tokio::net::{UnixListener, UnixSocket, UnixStream};
 
 use super::{Address, Connection, Listener, Server, Sockets, accept};
+use crate::disk;
 use crate::metrics::inherit;
 
 /// Stands for the address of every client.
@@ -25,7 +26,7 @@ pub struct ListenUnix {
 impl ListenUnix {
     /// Fails if someone listens there. A local connect does not wait: it fails if the backlog is full.
     pub async fn check_free(&self) -> io::Result<()> {
-        if self.sockets.is_kept(&Address::Unix(self.path.clone())) {
+        if self.sockets.is_kept(&Address::Unix(self.path.clone())) || disk::resolve(&self.path).is_err() {
             return Ok(());
         }
         match UnixStream::connect(&self.path).await {
@@ -45,14 +46,14 @@ impl Server {
         let ListenUnix { path, backlog, max_connections, patience, sockets } = listen;
         listen.check_free().await?;
         let (listener, lease) = sockets.open(Address::Unix(path.clone()), || {
-            match std::fs::remove_file(path) {
+            match disk::remove(path) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                    path.parent().map_or(Ok(()), std::fs::create_dir_all)?
+                    disk::create_folder(disk::folder_of(path), 0o777)?
                 }
                 removed => removed?,
             }
             let socket = UnixSocket::new_stream()?;
-            socket.bind(path)?;
+            disk::bind_socket(path, |address| socket.bind(address))?;
             socket.listen(*backlog)?.into_std()
         })?;
         let listener = (Listener::Unix(UnixListener::from_std(listener)?), lease);

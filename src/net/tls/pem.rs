@@ -53,7 +53,7 @@ pub fn private_key(path: &Path, passphrase: Option<&str>) -> Result<PrivateKeyDe
 }
 
 fn read<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T, String>) -> Result<T, String> {
-    let parsed = std::fs::read(path).map_err(|error| error.to_string()).and_then(|file| parse(&file));
+    let parsed = crate::disk::read(path).map_err(|error| error.to_string()).and_then(|file| parse(&file));
     parsed.map_err(|reason| format!("cannot use {}: {reason}", path.display()))
 }
 

@@ -48,5 +48,5 @@ impl<T> Renewing<T> {
 
 /// Goes by content, which costs little beside a handshake, and which no way of replacing a file can hide.
 fn fingerprint(paths: &[PathBuf]) -> u64 {
-    paths.iter().fold(0, |seed, path| XxHash3_64::oneshot_with_seed(seed, &std::fs::read(path).unwrap_or_default()))
+    paths.iter().fold(0, |seed, path| XxHash3_64::oneshot_with_seed(seed, &crate::disk::read(path).unwrap_or_default()))
 }

@@ -26,7 +26,8 @@ pub struct IndexTemplate {
 
 impl IndexTemplate {
     pub fn read(path: &Path) -> Result<String, String> {
-        let text = std::fs::read_to_string(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+        let text =
+            crate::disk::read_to_string(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
         Ok(text.trim_start_matches('\u{feff}').into())
     }
 

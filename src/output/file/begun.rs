@@ -10,7 +10,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use crate::disk::folder_of;
+use crate::disk::{self, Access, folder_of};
 
 /// The note of a chunk. It is stored, so a field may be added but not changed.
 #[derive(Deserialize, Serialize)]
@@ -39,7 +39,7 @@ impl Begun {
             found => found?.ino() == self.inode,
         };
         let Some(path) = is_in_place.then(|| path.to_owned()).or_else(|| self.renamed(path)) else { return Ok(None) };
-        let file = File::options().read(true).append(true).open(&path)?;
+        let file = disk::append(&path, Access::Update)?;
         let metadata = file.metadata()?;
         Ok((metadata.ino() == self.inode && metadata.len() >= self.offset).then_some((path, file)))
     }

@@ -40,7 +40,7 @@ pub struct Params {
     path_suffix: String,
     /// The strftime format of the slice in the names. By default it fits `timekey`.
     time_slice_format: Option<String>,
-    /// A link that is kept pointing at the file buffer's newest chunk.
+    /// A link that is kept pointing at the file buffer's newest chunk. Chunks then have the mode of output files.
     symlink_path: Option<String>,
     /// Make that link relative.
     #[serde(default)]
@@ -67,6 +67,7 @@ impl Plugin for Params {
             chunk_keys: &["time"],
             timekey: Some(Duration::from_secs(86_400)),
             buffer_path: Some(self.path.as_str().into()),
+            shows_chunks: self.symlink_path.is_some(),
             formatter: Some(setup.formatter(Some("out_file"))?),
             ..Profile::default()
         };

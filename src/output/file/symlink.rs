@@ -1,10 +1,10 @@
 //! Keeps a link pointing at the newest chunk of a file buffer, so that `tail -F` shows events before they are flushed.
 
+use std::io;
 use std::path::{Path, PathBuf, absolute};
 use std::sync::atomic::{AtomicI64, Ordering};
-use std::{fs, io};
 
-use crate::disk::{Disk, RealDisk, folder_of, with_suffix};
+use crate::disk::{self, folder_of, with_suffix};
 use crate::metrics::warn_throttled;
 use crate::plugin::{ChunkId, ChunkKey, Template};
 
@@ -33,10 +33,10 @@ impl Symlink {
 
     fn replace(&self, link: &Path, chunk: &Path, folder_mode: u32) -> io::Result<()> {
         let (folder, draft) = (folder_of(link), with_suffix(link, ".new"));
-        RealDisk.create_folder(folder, folder_mode)?;
-        let _ = fs::remove_file(&draft);
-        std::os::unix::fs::symlink(if self.is_relative { relative(chunk, folder) } else { chunk.into() }, &draft)?;
-        fs::rename(draft, link)
+        disk::create_folder(folder, folder_mode)?;
+        let _ = disk::remove(&draft);
+        disk::create_link(&draft, &if self.is_relative { relative(chunk, folder) } else { chunk.into() })?;
+        disk::rename(&draft, link)
     }
 }
 

@@ -6,7 +6,7 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use super::begun::Begun;
 use super::symlink::Symlink;
 use super::torn::{self, LastWrite};
-use crate::disk::{Disk, Modes, RealDisk, folder_of};
+use crate::disk::{self, Access, Disk, Modes, RealDisk, folder_of};
 use crate::metrics::{spawn_blocking, warn_throttled};
 use crate::plugin::{
     Chunk, ChunkId, ChunkKey, Compression, Effort, Output, Setup, StartError, StoredState, Template, WriteError,
@@ -131,11 +131,9 @@ impl Job {
     }
 
     fn open(&self, last_numbered: &mut (PathBuf, u64)) -> io::Result<(PathBuf, File)> {
-        let mut options = File::options();
-        options.append(true).mode(self.modes.file);
         let Some(after) = &self.after_number else {
             RealDisk.create_folder(folder_of(&self.path), self.modes.folder)?;
-            return Ok((self.path.clone(), options.create(true).open(&self.path)?));
+            return Ok((self.path.clone(), disk::append(&self.path, Access::Create(self.modes.file))?));
         };
         let numbered = |number: u64| {
             let parts = [self.path.clone().into_os_string(), number.to_string().into(), after.into()];
@@ -146,7 +144,7 @@ impl Job {
         loop {
             let path = numbered(number);
             RealDisk.create_folder(folder_of(&path), self.modes.folder)?;
-            match options.create_new(true).open(&path) {
+            match disk::append(&path, Access::New(self.modes.file)) {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => number += 1,
                 opened => {
                     (*last_path, *last_number) = (path.clone(), number);

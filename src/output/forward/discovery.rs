@@ -76,7 +76,7 @@ impl ServerFile {
             if !metadata.is_file() || metadata.len() > LARGEST_FILE {
                 return Err("it is not a regular file of at most 1 MiB".into());
             }
-            let bytes = std::fs::read(&self.path).map_err(|error| error.to_string())?;
+            let bytes = crate::disk::read(&self.path).map_err(|error| error.to_string())?;
             parse(&self.encoding.decode(&bytes).0)
         };
         read().map_err(|error: String| format!("cannot read the servers in {}: {error}", self.path.display()))

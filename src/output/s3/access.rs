@@ -50,7 +50,7 @@ impl Shared {
             .or_else(in_home);
         let (path, profile) =
             (path.unwrap_or_default(), self.profile_name.clone().or_else(|| variable(&["AWS_PROFILE"])));
-        let (text, profile) = (std::fs::read_to_string(&path), profile.as_deref().unwrap_or("default"));
+        let (text, profile) = (crate::disk::read_to_string(&path), profile.as_deref().unwrap_or("default"));
         match text.as_deref().map(|text| keys_in(text, profile)) {
             Ok(Some(keys)) => Ok(Login::Keys(keys)),
             _ if !is_asked_for => Ok(Login::Usual),

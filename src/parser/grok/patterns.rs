@@ -35,7 +35,7 @@ impl Library {
             files.sort();
             return files.iter().try_for_each(|file| self.add(file, warn));
         }
-        let text = std::fs::read_to_string(path).map_err(cannot_read)?;
+        let text = crate::disk::read_to_string(path).map_err(cannot_read)?;
         let lines =
             text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r')).map(str::trim_start).zip(1..);
         for (line, number) in lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#')) {

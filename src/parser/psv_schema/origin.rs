@@ -1,6 +1,5 @@
 //! Where the schema file is kept, and fetching it if it has changed.
 
-use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -124,12 +123,9 @@ fn client(params: &Params) -> Result<Client, String> {
 }
 
 fn read(path: &Path) -> io::Result<Vec<u8>> {
-    // Opening a pipe would wait for its writer.
-    if !path.metadata()?.is_file() {
-        return Err(io::Error::new(io::ErrorKind::InvalidInput, "it is not a plain file"));
-    }
     let mut bytes = Vec::new();
-    if File::open(path)?.take(MAX_SIZE as u64 + 1).read_to_end(&mut bytes)? > MAX_SIZE {
+    if crate::disk::open(path, crate::disk::Access::Read)?.take(MAX_SIZE as u64 + 1).read_to_end(&mut bytes)? > MAX_SIZE
+    {
         return Err(io::Error::new(io::ErrorKind::InvalidInput, TOO_LARGE));
     }
     Ok(bytes)

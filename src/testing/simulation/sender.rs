@@ -61,7 +61,8 @@ impl Sender {
         let settings = Settings::read(&output, &Profile::default(), modes).unwrap();
         let store = Store { disk: disk.clone(), layout: Layout::in_folder("/relay/spill".into()), modes };
         let aside = Arc::new(Aside::new(disk.clone(), "/relay/aside".into(), modes, 1 << 30));
-        let environment = Environment { disk, modes, state_folder: "/relay".into(), purpose: Purpose::Run };
+        let environment =
+            Environment { disk, modes, private_modes: modes, state_folder: "/relay".into(), purpose: Purpose::Run };
         let acks = StoredState::new(&environment, environment.state_path("out", "acks"));
         Self::start(settings, (store, aside), &[], acks, machine)
     }

@@ -138,7 +138,7 @@ impl Lineage {
     pub(super) fn find_by_inode(&self, sought: &Sought<'_>, context: &mut Context) -> io::Result<Option<Opened>> {
         let wanted = &sought.position;
         let try_path = |path: &Path, context: &mut Context| {
-            if unless_hidden(context.disk.stat(path))?.is_none_or(|stat| stat.inode != wanted.inode) {
+            if unless_hidden(context.disk.stat_entry(path))?.is_none_or(|stat| stat.inode != wanted.inode) {
                 return Ok(None);
             }
             // With `--once`, the path itself may be compressed.

@@ -8,6 +8,7 @@ use std::path::Path;
 
 use super::array::flattened;
 use super::{Call, MANY, Table, row};
+use crate::disk::{self, Access};
 use crate::ruby::expression::machine::{Fault, Outcome, STEP};
 use crate::ruby::expression::object::Object;
 
@@ -112,10 +113,7 @@ fn read<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
 
 /// A pipe or a device might never end.
 fn read_regular_file(path: &Path, out: &mut Vec<u8>) -> io::Result<()> {
-    if !path.metadata()?.is_file() {
-        return Err(io::Error::other("it is not a regular file"));
-    }
-    let length = std::fs::File::open(path)?.take(MOST_BYTES + 1).read_to_end(out)?;
+    let length = disk::open(path, Access::Read)?.take(MOST_BYTES + 1).read_to_end(out)?;
     if length as u64 > MOST_BYTES { Err(io::Error::other("it is larger than 16 MiB")) } else { Ok(()) }
 }
 

@@ -6,10 +6,12 @@ use std::path::{Path, PathBuf};
 use clap::{Args, Subcommand};
 use serde_json::json;
 
+use super::process::Account;
 use super::source::{PluginFolders, Source};
 use super::{Failure, refusal};
 use crate::buffer::{Buffer, ChunkFile, ORIGIN_KEY, REASON_KEY, chunk_files};
 use crate::config::{Place, Section};
+use crate::disk::{Disk, RealDisk, folder_of};
 use crate::engine::{Pipeline, builtins};
 use crate::event::json;
 use crate::plugin::{Chunk, Handover, Purpose};
@@ -66,19 +68,21 @@ impl Command {
         match self {
             Self::Ls { chunks, json } => list(&chunks.find(chunks.pipeline()?.as_ref())?, *json, &mut out)?,
             Self::Cat(chunks) => print_all(&chunks.find(chunks.pipeline()?.as_ref())?, &mut out)?,
-            Self::Replay(replay) => tokio::runtime::Runtime::new()?.block_on(replay.run())?,
+            Self::Replay(replay) => replay.run()?,
         }
         Ok(out.flush()?)
     }
 }
 
 impl Selection {
+    fn load(&self) -> Result<Option<(Source, Section)>, Failure> {
+        let Some(source) = self.config.as_ref().map(|path| Source::at(path, &self.plugins)) else { return Ok(None) };
+        let root = source.load(&mut crate::config::run_command).map_err(|error| refusal(vec![error]))?;
+        Ok(Some((source, root)))
+    }
+
     fn pipeline(&self) -> Result<Option<Pipeline>, Failure> {
-        let build = |path: &PathBuf| {
-            let source = Source::at(path, &self.plugins);
-            source.build(&source.load(&mut crate::config::run_command).map_err(|error| vec![error])?, Purpose::Run)
-        };
-        self.config.as_ref().map(build).transpose().map_err(refusal)
+        build(self.load()?.as_ref())
     }
 
     fn find(&self, pipeline: Option<&Pipeline>) -> io::Result<Vec<ChunkFile>> {
@@ -97,6 +101,10 @@ impl Selection {
         files.dedup_by(|a, b| a.label().id == b.label().id && is_same(a.path(), b.path()));
         Ok(files)
     }
+}
+
+fn build(configuration: Option<&(Source, Section)>) -> Result<Option<Pipeline>, Failure> {
+    configuration.map(|(source, root)| source.build(root, Purpose::Run)).transpose().map_err(refusal)
 }
 
 fn list(files: &[ChunkFile], as_json: bool, out: &mut dyn Write) -> io::Result<()> {
@@ -181,11 +189,20 @@ fn print(file: &ChunkFile, out: &mut dyn Write) -> io::Result<()> {
 
 impl Replay {
     /// Opens no buffer and no source, so the agent may be running.
-    async fn run(&self) -> Result<(), Failure> {
-        let configured = self.chunks.pipeline()?;
+    fn run(&self) -> Result<(), Failure> {
+        let runtime = tokio::runtime::Runtime::new()?;
+        let _entered = runtime.enter();
+        // As for the agent itself, the configuration may be open to root alone.
+        let configuration = self.chunks.load()?;
+        let mut configured = build(configuration.as_ref())?;
         let mut files = self.chunks.find(configured.as_ref())?;
         if self.chunks.paths.is_empty() {
             files.retain(|file| file.label().reason.is_some());
+        }
+        if let Some(account) = self.agents_account(&files, configured.as_ref())? {
+            account.assume()?;
+            // The state folder can depend on the user. Root's build stands in where the agent has a capability to read more.
+            configured = build(configuration.as_ref()).unwrap_or(configured);
         }
         let pipeline = match (&self.to, configured) {
             (Some(server), _) => Pipeline::build(
@@ -198,10 +215,24 @@ impl Replay {
             .map_err(refusal)?,
             (None, configured) => configured.ok_or("give a configuration, or a server with --to")?,
         };
+        runtime.block_on(self.deliver_all(&files, &pipeline))
+    }
+
+    /// Whom root is to act as, so that the agent can go on with the files that outputs make. A chunk that is named by
+    /// its path may be anyone's copy, so then the state folder is asked first.
+    fn agents_account(&self, files: &[ChunkFile], pipeline: Option<&Pipeline>) -> Result<Option<Account>, Failure> {
+        let manifest = pipeline.filter(|_| !self.chunks.paths.is_empty()).map(Pipeline::manifest_path);
+        let mut paths = manifest.iter().chain(files.iter().rev().map(ChunkFile::path));
+        let owned = paths.find_map(|path| RealDisk.stat_entry(path).ok());
+        let is_root = rustix::process::geteuid().is_root();
+        owned.filter(|file| is_root && file.user != 0).as_ref().map(Account::of_file).transpose()
+    }
+
+    async fn deliver_all(&self, files: &[ChunkFile], pipeline: &Pipeline) -> Result<(), Failure> {
         let (mut started, mut failures) = (Vec::<&Buffer>::new(), 0);
-        for file in &files {
+        for file in files {
             let delivered = async {
-                let buffer = self.destination(file, &pipeline)?;
+                let buffer = self.destination(file, pipeline)?;
                 if !started.iter().any(|known| std::ptr::eq(*known, buffer)) {
                     buffer.output().start().await?;
                     started.push(buffer);
@@ -246,7 +277,13 @@ impl Replay {
     }
 
     async fn deliver(&self, file: &ChunkFile, buffer: &Buffer) -> Result<usize, Failure> {
-        let mut chunk = file.read()?;
+        let as_user = |error: io::Error| format!("{error}, as user {}", rustix::process::geteuid().as_raw());
+        let mut chunk = file.read().map_err(as_user)?;
+        if !self.keep {
+            // Or each further replay would deliver it again.
+            rustix::fs::access(folder_of(file.path()), rustix::fs::Access::WRITE_OK)
+                .map_err(|error| format!("it could not be deleted, so it is not sent: {}", as_user(error.into())))?;
+        }
         chunk.key.tag = self.tag.as_deref().map(Into::into).or(chunk.key.tag);
         if !file.label().is_formatted {
             let (count, ending) = count_events(&chunk);

@@ -29,6 +29,7 @@ mod migrate;
 mod monitoring;
 mod object_store;
 mod outputs;
+mod private_files;
 mod process;
 mod reload;
 mod service;

@@ -62,6 +62,11 @@ fn run_here(flags: &Flags, starter: &mut Option<Starter>) -> Result<(), Failure>
         process::raise_descriptor_limit();
         account.assume()?;
         let pipeline = build(flags, &root, Handover::default()).map_err(refusal)?;
+        if flags.daemon.is_some() && log_file.is_none() && pipeline.has_output("stdout") {
+            return Err(
+                "a daemon has no standard output, so the `stdout` output would lose its events; add -o FILE".into()
+            );
+        }
         let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
         let result = runtime.block_on(serve(flags, (root, system), pipeline, starter));
         // The pipeline's stop has a deadline. A call that is still stuck on a dead disk must not outlast it.

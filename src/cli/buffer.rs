@@ -1,11 +1,12 @@
 //! `tailfwd buffer ls | cat | replay`.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufRead, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use clap::{Args, Subcommand};
 use serde_json::json;
 
+use super::log::{printable, printable_json};
 use super::process::Account;
 use super::source::{PluginFolders, Source};
 use super::{Failure, refusal};
@@ -13,7 +14,8 @@ use crate::buffer::{Buffer, ChunkFile, ORIGIN_KEY, REASON_KEY, chunk_files};
 use crate::config::{Place, Section};
 use crate::disk::{Disk, RealDisk, folder_of};
 use crate::engine::{Pipeline, builtins};
-use crate::event::json;
+use crate::event::{escape_controls, json};
+use crate::metrics::redact;
 use crate::plugin::{Chunk, Handover, Purpose};
 
 #[derive(Subcommand)]
@@ -27,7 +29,13 @@ pub enum Command {
         json: bool,
     },
     /// Print the events of chunks as JSON lines, or a formatted chunk's text
-    Cat(Selection),
+    Cat {
+        #[command(flatten)]
+        chunks: Selection,
+        /// Do not escape control characters, for a formatted chunk that a program is to read
+        #[arg(long)]
+        raw: bool,
+    },
     /// Deliver chunks and delete them; without paths, the dead letters
     Replay(Replay),
 }
@@ -67,7 +75,7 @@ impl Command {
         let mut out = BufWriter::new(io::stdout());
         match self {
             Self::Ls { chunks, json } => list(&chunks.find(chunks.pipeline()?.as_ref())?, *json, &mut out)?,
-            Self::Cat(chunks) => print_all(&chunks.find(chunks.pipeline()?.as_ref())?, &mut out)?,
+            Self::Cat { chunks, raw } => print_all(&chunks.find(chunks.pipeline()?.as_ref())?, *raw, &mut out)?,
             Self::Replay(replay) => replay.run()?,
         }
         Ok(out.flush()?)
@@ -133,15 +141,16 @@ fn list(files: &[ChunkFile], as_json: bool, out: &mut dyn Write) -> io::Result<(
                 "path": path, "created": created, "state": state, "events": events, "bytes": label.length,
                 "tag": label.key.tag.as_deref(), "formatted": label.is_formatted, "reason": reason, "origin": origin,
             });
-            writeln!(out, "{row}")?;
+            writeln!(out, "{}", printable_json(&row.to_string()))?;
         } else {
             let origin = origin.map(|origin| format!("; from {}", origin.escape_debug())).unwrap_or_default();
             let reason = reason.map(|reason| format!("  ({}{origin})", reason.escape_debug())).unwrap_or_default();
             writeln!(
                 out,
-                "{created:20}  {state:6}  {events:8}  {:10}  {:width$}  {path}{reason}",
+                "{created:20}  {state:6}  {events:8}  {:10}  {:width$}  {}{reason}",
                 label.length,
-                tag(file)
+                tag(file),
+                printable(&path)
             )?;
         }
     }
@@ -156,10 +165,10 @@ fn count_events(chunk: &Chunk) -> (usize, io::Result<()>) {
 }
 
 /// A chunk that is damaged, or was delivered meanwhile, does not keep the others from being shown.
-fn print_all(files: &[ChunkFile], out: &mut dyn Write) -> Result<(), Failure> {
+fn print_all(files: &[ChunkFile], is_raw: bool, out: &mut dyn Write) -> Result<(), Failure> {
     let mut failures = Vec::new();
     for file in files {
-        match print(file, out) {
+        match print(file, is_raw, out) {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Err(error.into()),
             Err(error) => failures.push(format!("{}: {error}", file.path().display())),
             Ok(()) => {}
@@ -168,10 +177,20 @@ fn print_all(files: &[ChunkFile], out: &mut dyn Write) -> Result<(), Failure> {
     if failures.is_empty() { Ok(()) } else { Err(failures.join("\n").into()) }
 }
 
-fn print(file: &ChunkFile, out: &mut dyn Write) -> io::Result<()> {
+fn print(file: &ChunkFile, is_raw: bool, out: &mut dyn Write) -> io::Result<()> {
     let chunk = file.read()?;
+    let mut write = |lines: &[u8]| {
+        let mut escaped = Vec::new();
+        escape_controls(lines, &mut escaped);
+        out.write_all(if is_raw { lines } else { &escaped })
+    };
     if file.label().is_formatted {
-        return io::copy(&mut chunk.reader(), out).map(drop);
+        let (mut reader, mut line) = (io::BufReader::new(chunk.reader()), Vec::new());
+        while reader.read_until(b'\n', &mut line)? > 0 {
+            write(&line)?;
+            line.clear();
+        }
+        return Ok(());
     }
     let tag = json!(chunk.key.tag.as_deref());
     for entries in chunk.entries() {
@@ -182,7 +201,7 @@ fn print(file: &ChunkFile, out: &mut dyn Write) -> io::Result<()> {
             json::write(event.record.raw(), &mut lines);
             lines.extend_from_slice(b"}\n");
         }
-        out.write_all(&lines)?;
+        write(&lines)?;
     }
     Ok(())
 }
@@ -242,7 +261,11 @@ impl Replay {
             match delivered.await {
                 Ok(events) => _ = writeln!(io::stdout(), "{}: delivered {events} events", file.path().display()),
                 Err(failure) => {
-                    _ = writeln!(io::stderr(), "{}: {failure}", file.path().display());
+                    _ = writeln!(
+                        io::stderr(),
+                        "{}",
+                        printable(&redact(&format!("{}: {failure}", file.path().display())))
+                    );
                     failures += 1;
                 }
             }

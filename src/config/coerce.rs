@@ -7,10 +7,8 @@ use serde::de::{Deserializer, IntoDeserializer, Visitor};
 use serde_json::Value;
 
 use super::de::Fault;
-use super::secrets::HIDDEN;
 use super::typing::{Names, lookalike, without_equals_sign};
 use super::{Place, Seconds, Size, same_name, suggest};
-use crate::metrics::add_secret;
 
 /// The newtype name by which `Secret` makes itself known.
 pub const SECRET: &str = "config::Secret";
@@ -197,7 +195,6 @@ impl<'de> Deserializer<'de> for Loose<'_> {
             "Mode" => visitor.visit_newtype_struct(self.word().into_deserializer()),
             SECRET => {
                 self.place.conceal();
-                self.value.as_str().into_iter().for_each(|secret| add_secret(secret, HIDDEN));
                 let secret = Self { names: Names::Nothing, ..self };
                 // The inner message might quote the value.
                 visitor.visit_newtype_struct(secret).map_err(|_| Fault::Invalid("the secret has the wrong form".into()))

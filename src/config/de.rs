@@ -4,8 +4,8 @@ use std::fmt;
 
 use serde::de::{self, DeserializeOwned, DeserializeSeed, Deserializer, IntoDeserializer, Visitor};
 
-use super::coerce::Loose;
-use super::{Error, Names, Param, Section, suggest};
+use super::coerce::{Loose, SECRET};
+use super::{Error, Names, Param, Section, secrets, suggest};
 
 /// The field name that stands for a section's argument.
 const ARG: &str = "@arg";
@@ -177,6 +177,9 @@ impl<'de> Deserializer<'de> for Field<'_> {
     }
 
     fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: &'static str, visitor: V) -> Result<V::Value, Fault> {
+        if let (SECRET, Some(Given::Param(param))) = (name, self.value) {
+            secrets::add_parameter(&param.key, &param.value);
+        }
         if self.sections.is_empty() {
             return self.loose()?.deserialize_newtype_struct(name, visitor);
         }

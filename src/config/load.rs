@@ -160,14 +160,17 @@ impl<'a> Cursor<'a> {
     }
 
     fn next(&mut self, v0: bool, has_own_keys: bool) -> Result<Option<(Statement<'a>, Place)>, Error> {
-        self.advance_to(skip_spacing(self.rest));
-        let Some(line) = self.rest.lines().next() else { return Ok(None) };
+        let line = loop {
+            self.advance_to(skip_spacing(self.rest));
+            let Some(line) = self.rest.lines().next() else { return Ok(None) };
+            match line.trim_start_matches(is_blank) {
+                visible if visible.is_empty() || visible.starts_with('#') => self.advance_to(&self.rest[line.len()..]),
+                _ => break line,
+            }
+        };
         let place = Place::new(self.name.clone(), self.line, line);
-        // Such a tag would pass for a parameter, and the error would be at some other tag.
-        let unindented = line.trim_start_matches(|c| is_odd_blank(c) || c == ' ' || c == '\t');
-        if let Some(blank) = odd_blank(&line[..line.len() - unindented.len()])
-            && (v0 || unindented.starts_with('<'))
-        {
+        if let Some(blank) = odd_blank(&line[..line.len() - line.trim_start_matches(is_blank).len()]) {
+            place.conceal();
             return Err(Error::new(place, format!("this line is indented with {blank}")).with_help("use plain spaces"));
         }
         let parsed = if v0 { v0::statement(self.rest) } else { syntax::statement(self.rest, has_own_keys) };
@@ -357,13 +360,14 @@ impl<'a> Loader<'a> {
     }
 }
 
+fn is_blank(c: char) -> bool {
+    c.is_whitespace() || is_odd_blank(c)
+}
+
 /// A key that holds such a character would be passed over, or would set another field than the one that is meant.
 fn check_key(line: &str, has_own_keys: bool, place: &Place) -> Result<(), Error> {
     let key = line.split([' ', '\t']).next().unwrap_or_default();
-    let visible = key.trim_start_matches(is_odd_blank);
-    let is_skipped = visible.is_empty() && line.trim_matches(is_odd_blank).trim().is_empty()
-        || visible.starts_with(['#', '"', '\'']);
-    let Some(character) = lookalike(key).filter(|_| !is_skipped) else { return Ok(()) };
+    let Some(character) = lookalike(key).filter(|_| !key.starts_with(['"', '\''])) else { return Ok(()) };
     place.conceal();
     let help = if has_own_keys { "if the field really has that name, put it in quotes" } else { "type the line again" };
     Err(Error::new(place, format!("the key on this line holds {character}")).with_help(help))
@@ -371,7 +375,7 @@ fn check_key(line: &str, has_own_keys: bool, place: &Place) -> Result<(), Error>
 
 /// A file in another language, such as TOML, would read as parameters that nothing uses.
 fn check_language(text: &str, path: &Path) -> Result<(), Error> {
-    let lines = text.lines().map(|line| line.trim_start_matches(|c: char| c.is_whitespace() || is_odd_blank(c)));
+    let lines = text.lines().map(|line| line.trim_start_matches(is_blank));
     let mut statements = lines.filter(|line| !line.is_empty() && !line.starts_with('#')).peekable();
     let is_ours = |line: &str| {
         let target = line.trim_start_matches('@').strip_prefix("include").filter(|rest| rest.starts_with([' ', '\t']));

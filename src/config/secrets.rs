@@ -49,6 +49,18 @@ pub fn add_result(code: &str, result: &str) {
     }
 }
 
+/// Has messages leave out a parameter that its plugin calls secret. An address is that only for its credentials.
+pub fn add_parameter(key: &str, value: &str) {
+    if matches!(key.rsplit('_').next(), Some("host" | "hosts" | "path")) {
+        return;
+    }
+    add_secret(value, HIDDEN);
+    for part in named_values(value) {
+        // A server may quote a header's token without its scheme.
+        value[part].split(' ').next_back().into_iter().for_each(|token| add_secret(token, HIDDEN));
+    }
+}
+
 /// Has messages leave out the credentials in a value's URLs.
 pub fn add_urls(value: &str) {
     let parts = words(value).flat_map(|word| parts_of_url(value, word, Paths::Tokens));

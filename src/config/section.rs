@@ -9,7 +9,6 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
 use super::secrets::{self, Paths};
-use super::typing::{is_odd_blank, odd_blank};
 use super::{Error, Place, de, suggest};
 use crate::metrics::redact;
 
@@ -79,11 +78,6 @@ impl Param {
             return Error::new(&self.place, message);
         }
         Error::new(&self.place, secrets::without_quotes(&message.to_string(), &self.value))
-    }
-
-    fn odd_blank_hint(&self) -> Option<String> {
-        let blank = odd_blank(&self.key)?;
-        Some(format!("{blank} at {} counts as part of the key; use plain spaces", self.place))
     }
 }
 
@@ -200,14 +194,10 @@ impl Section {
     }
 
     fn slip(&self) -> Option<String> {
-        // A line of odd blanks, or a comment after them, hides nothing.
-        let hides_a_key = |param: &&Param| param.key.trim_start_matches(is_odd_blank).starts_with(|c| c != '#');
-        self.params.iter().filter(hides_a_key).find_map(Param::odd_blank_hint).or_else(|| {
-            let asked = self.asked.lock();
-            self.children.iter().filter(|child| !asked.contains(&child.name) && !child.was_read()).find_map(|child| {
-                let meant = suggest(&child.name, asked.iter().filter(|name| !self.has(name)))?;
-                Some(format!("is <{}> at {} a misspelling of <{meant}>?", child.name, child.place))
-            })
+        let asked = self.asked.lock();
+        self.children.iter().filter(|child| !asked.contains(&child.name) && !child.was_read()).find_map(|child| {
+            let meant = suggest(&child.name, asked.iter().filter(|name| !self.has(name)))?;
+            Some(format!("is <{}> at {} a misspelling of <{meant}>?", child.name, child.place))
         })
     }
 
@@ -262,11 +252,7 @@ impl Section {
             // Nobody has said what it is, so it may be a misspelt secret.
             param.place.conceal();
             let message = format!("parameter `{}` in {self} is not used", param.key);
-            let warning = Error::new(&param.place, message);
-            warnings.push(match param.odd_blank_hint() {
-                Some(hint) => warning.with_help(hint),
-                None => warning.with_suggestion(meant(&param.key)),
-            });
+            warnings.push(Error::new(&param.place, message).with_suggestion(meant(&param.key)));
         }
         for param in self.params.iter().filter(|param| param.place.is_partly_read()) {
             warnings.push(Error::new(&param.place, format!("the text after the number in `{}` is ignored", param.key)));

@@ -146,10 +146,11 @@ fn what_nobody_read_is_reported_with_a_hint() {
 
 #[test]
 fn an_odd_blank_or_a_misspelt_section_is_named_as_the_cause() {
-    let cause = "a full-width space (U+3000) at t.conf:2 counts as part of the key; use plain spaces";
-    let indented = section("\u{3000}port 1");
-    assert_eq!(indented.parse::<Server>().unwrap_err().help.unwrap(), cause);
-    assert_eq!(indented.unused()[0].help.as_deref(), Some(cause));
+    let indented = parse("<a>\n\u{3000}\n\u{a0}# remark\n\u{3000}port 1\n</a>", "t.conf").unwrap_err();
+    assert_eq!(
+        indented.one_line(),
+        "t.conf:4: this line is indented with a full-width space (U+3000); use plain spaces"
+    );
 
     let misspelt = section("<sever>\n</sever>");
     misspelt.parse::<Params>().unwrap();

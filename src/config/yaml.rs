@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::load::{Draft, Form, Loader, MAX_NESTING, other_language};
 use super::secrets;
 use super::template::{Piece, Template};
-use super::typing::odd_blank;
+use super::typing::{lookalike, odd_blank};
 use super::{Error, Place};
 
 /// What a node counts for beside its text, each time that an alias repeats it.
@@ -241,6 +241,10 @@ impl<'a, 'r> Reader<'a, 'r> {
                     }
                 }
                 (Kind::Plain(name), _) if name == "<<" => value.pairs()?.iter().cloned().for_each(&mut add),
+                (Kind::Plain(name), _) if let Some(character) = lookalike(name) => {
+                    let error = key.line.error(format!("the key on this line holds {character}"));
+                    return Err(error.with_help("if it really does, put it in quotes"));
+                }
                 (Kind::Plain(name) | Kind::Quoted(name), _) => {
                     add(Pair { key: name.clone(), line: key.line.clone(), value });
                 }

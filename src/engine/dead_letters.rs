@@ -32,7 +32,7 @@ impl DeadLetterBuffer {
         let _entered = meter.enter();
         let cap = state.rejected.limit();
         let mut section = Section::new("buffer", "tag", Place::default());
-        // Bad records must never hold up good ones, so this buffer drops, and counts, where another would pause.
+        // Bad records must not hold up good ones for long, so while its folder fails this buffer drops, and counts.
         for (key, value) in [
             ("@type", "file"),
             ("flush_interval", "10m"),

@@ -28,6 +28,7 @@ use tokio::task::JoinSet;
 use crate::buffer::{Buffer, Layout};
 use crate::config::{self, Section};
 use crate::metrics::Meter;
+use crate::metrics::report::Category;
 use crate::plugin::{Handover, Purpose, Registry, Service};
 use crate::router::Router;
 use manifest::{OutputRecord, SectionRecord};
@@ -77,6 +78,10 @@ impl Pipeline {
     /// The outputs that write chunks.
     pub fn buffers(&self) -> &[Arc<Buffer>] {
         &self.buffers
+    }
+
+    pub fn has_output(&self, kind: &str) -> bool {
+        self.meters.iter().any(|meter| meter.is_a(Category::Output) && meter.about.lock().kind == kind)
     }
 
     /// The state folder, and those that earlier forms of the configuration may have had.

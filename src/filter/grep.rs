@@ -5,7 +5,6 @@ use serde::Deserialize;
 
 use crate::config::{self, Names, Section};
 use crate::event::{Accessor, Entries, Record, Tag};
-use crate::metrics::warn_throttled;
 use crate::plugin::{Filter, Filtered, Plugin, Setup, text_of};
 use crate::ruby::{Flags, GaveUp, Matcher, Regex};
 
@@ -13,7 +12,7 @@ use crate::ruby::{Flags, GaveUp, Matcher, Regex};
 const MAX_NUMBERED: usize = 20;
 
 /// Keeps or drops events by the text of their fields. A missing field counts as empty, and any other value as Ruby
-/// prints it.
+/// prints it. An event that fails a `<regexp>` whose path leads into a plain value goes to `@ERROR`.
 ///
 /// The old `regexp1 KEY PATTERN` to `regexp20`, and `exclude1` to `exclude20`, stand for the sections of those names.
 #[derive(Deserialize, JsonSchema)]
@@ -125,29 +124,29 @@ struct Grep {
 }
 
 impl Grep {
-    fn keeps(&mut self, record: Record<'_>) -> Result<bool, GaveUp> {
+    /// An error says why the event cannot be judged.
+    fn keeps(&mut self, record: Record<'_>) -> Result<bool, &'static str> {
         let Self { keep_all, keep_any, drop_all, drop_any, printed } = self;
-        // As in Fluentd, a path that leads into a plain value drops no event. The other conditions still do.
-        let mut any_gives = |tests: &mut [Test], wanted: bool, if_blocked: bool| {
+        let mut is_blocked = false;
+        let mut any_gives = |tests: &mut [Test], wanted: bool, is_required: bool| {
             for test in tests {
                 let value = test.key.get(record);
-                let is_blocked = value.is_none() && test.key.top_level_name().is_none() && test.key.is_blocked(record);
-                let gives = if is_blocked {
-                    warn_throttled!((); key = test.key.source(), "grep cannot follow a path into a plain value");
-                    if_blocked
-                } else {
-                    test.matcher.is_match(text_of(value, printed))? == wanted
-                };
-                if gives {
+                is_blocked |= is_required
+                    && value.is_none()
+                    && test.key.top_level_name().is_none()
+                    && test.key.is_blocked(record);
+                if test.matcher.is_match(text_of(value, printed)).map_err(|_| GaveUp::REASON)? == wanted {
                     return Ok(true);
                 }
             }
-            Ok(false)
+            Ok::<_, &str>(false)
         };
-        Ok(!any_gives(keep_all, false, false)?
+        let passes = !any_gives(keep_all, false, true)?
             && (keep_any.is_empty() || any_gives(keep_any, true, true)?)
-            && (drop_all.is_empty() || any_gives(drop_all, false, true)?)
-            && !any_gives(drop_any, true, false)?)
+            && (drop_all.is_empty() || any_gives(drop_all, false, false)?)
+            && !any_gives(drop_any, true, false)?;
+        // Fluentd lets such an event pass, whatever the other conditions say.
+        if is_blocked && !passes { Err("the path of a `key` leads into a plain value") } else { Ok(passes) }
     }
 }
 
@@ -195,9 +194,12 @@ mod tests {
     }
 
     #[test]
-    fn an_event_is_kept_if_a_path_leads_into_a_plain_value() {
+    fn an_event_is_rejected_if_a_required_path_leads_into_a_plain_value() {
         let input = [json!("s"), json!([1]), json!(null), json!({}), json!({"b": 2})].map(|a| json!({"a": a}));
-        assert_eq!(filter(&format!("@type grep\n{}", condition("regexp", "$.a.b")), &input).0, input[..2]);
+        assert_eq!(
+            filter(&format!("@type grep\n{}", condition("regexp", "$.a.b")), &input),
+            (vec![], input[..2].to_vec())
+        );
     }
 
     #[test]

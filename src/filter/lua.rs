@@ -125,7 +125,7 @@ impl Filter for LuaFilter {
     fn tick(&mut self, out: &mut Filtered) {
         self.has_news = false;
         let guarantee = if std::mem::take(&mut self.has_received) { Guarantee::Buffered } else { Guarantee::Durable };
-        let (mut retagged, mut receipts) = (Retagged::default(), std::mem::take(&mut self.swallowed));
+        let (mut retagged, mut receipts) = (Retagged::default(), Vec::new());
         let result = self.script.hold(|script| {
             let checkpoint = script.checkpoint();
             receipts.push(checkpoint.release(guarantee));
@@ -140,8 +140,10 @@ impl Filter for LuaFilter {
             });
             result
         });
-        if let Err(cause) = result {
-            warn_throttled!(self.script.path(); cause, "a script's `tick` has failed");
+        match result {
+            Ok(_) => receipts.append(&mut self.swallowed),
+            // What it has swallowed may still be in its variables.
+            Err(cause) => warn_throttled!(self.script.path(); cause, "a script's `tick` has failed"),
         }
         self.route(retagged, Receipt::join_as(guarantee, receipts), out);
     }

@@ -307,4 +307,15 @@ mod tests {
             assert_eq!((out.count(), out.iter().count()), (1, 1));
         }
     }
+
+    #[test]
+    fn suppressing_parse_errors_keeps_records_from_the_error_label() {
+        for (params, rejected) in [
+            ("suppress_parse_error_log true", 0),
+            ("suppress_parse_error_log false", 1),
+            ("suppress_parse_error_log\nemit_invalid_record_to_error true", 1),
+        ] {
+            assert_eq!(filter(&section(params, ""), &[json!({"log": "text"})]).1.len(), rejected, "{params}");
+        }
+    }
 }

@@ -2,11 +2,23 @@
 
 /// Appends `text` with tabs and line ends written as `\t`, `\n` and `\r`.
 #[inline]
-pub(super) fn write_cell(mut text: &[u8], out: &mut Vec<u8>) {
-    while let Some(at) = memchr::memchr3(b'\t', b'\n', b'\r', text) {
-        out.extend_from_slice(&text[..at]);
+pub(super) fn write_cell(text: &[u8], out: &mut Vec<u8>) {
+    write_escaped(text, memchr::memchr3_iter(b'\t', b'\n', b'\r', text), out);
+}
+
+/// The same, but tabs stay.
+#[inline]
+pub(super) fn write_on_one_line(text: &[u8], out: &mut Vec<u8>) {
+    write_escaped(text, memchr::memchr2_iter(b'\n', b'\r', text), out);
+}
+
+#[inline]
+fn write_escaped(text: &[u8], places: impl Iterator<Item = usize>, out: &mut Vec<u8>) {
+    let mut done = 0;
+    for at in places {
+        out.extend_from_slice(&text[done..at]);
         out.extend(text[at].escape_ascii());
-        text = &text[at + 1..];
+        done = at + 1;
     }
-    out.extend_from_slice(text);
+    out.extend_from_slice(&text[done..]);
 }

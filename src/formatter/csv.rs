@@ -125,4 +125,19 @@ mod tests {
     fn needs_a_field() {
         assert!(Rig::new().refusal::<Box<dyn Formatter>>("@type csv\nfields ,").contains("no field"));
     }
+
+    #[test]
+    fn text_that_a_spreadsheet_would_evaluate_gets_an_apostrophe() {
+        let cell = |value: serde_json::Value, more| {
+            formatted(&format!("csv\nfields a\nforce_quotes false\n{more}"), &[json!({"a": value})])
+        };
+        for text in ["=1+1", "+A1", "-2+3", "@SUM(1)", "\t=1", " =1", "＝1", "-inf"] {
+            assert_eq!(cell(text.into(), ""), format!("'{text}\n"));
+            assert_eq!(cell(text.into(), "escape_formulas false"), format!("{text}\n"));
+        }
+        for text in ["-", "-5", "+3.5", "-1e3", "a=1"] {
+            assert_eq!(cell(text.into(), ""), format!("{text}\n"));
+        }
+        assert_eq!(cell(json!(-1e20), ""), "-1.0e+20\n");
+    }
 }

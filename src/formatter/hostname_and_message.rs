@@ -77,4 +77,11 @@ mod tests {
         assert_eq!(formatted("hostname_and_message", &records), "a one\n \n");
         assert_eq!(formatted("hostname_and_message\nmessage_key log\nadd_newline false", &records), "a  2");
     }
+
+    #[test]
+    fn every_line_of_a_message_has_the_host() {
+        let records =
+            [json!({"hostname": "h\n", "message": "a\nb\r\nc\rd"}), json!({"hostname": "h", "message": "e\n\n"})];
+        assert_eq!(formatted("hostname_and_message", &records), "h\\n a\nh\\n b\r\nh\\n c\rh\\n d\nh e\nh \n");
+    }
 }

@@ -3,14 +3,13 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::cell::write_cell;
+use super::cell::write_on_one_line;
 use super::newline::LineEnd;
 use crate::event::{Event, Raw};
 use crate::plugin::{Formatter, Plugin, Setup};
 use crate::{config, ruby};
 
-/// Writes each field as `label:value`, with tabs between them. A line end in a label or value is written as `\n` or `\r`,
-/// and a tab that is not the delimiter as `\t`.
+/// Writes each field as `label:value`, with tabs between them. A line end in a label or value is written as `\n` or `\r`.
 #[derive(Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Params {
@@ -77,11 +76,11 @@ impl Ltsv {
     fn write(&mut self, value: Raw<'_>, out: &mut Vec<u8>) {
         let mut rest = ruby::to_s(value.value(), &mut self.value);
         while let Some(at) = self.delimiter.find(rest) {
-            write_cell(&rest[..at], out);
+            write_on_one_line(&rest[..at], out);
             out.extend_from_slice(self.replacement.as_bytes());
             rest = &rest[at + self.delimiter.needle().len()..];
         }
-        write_cell(rest, out);
+        write_on_one_line(rest, out);
     }
 }
 
@@ -96,6 +95,11 @@ mod tests {
         let records = [json!({"a": "x\ty", "b": null, "c": [1, 2]})];
         assert_eq!(formatted("ltsv", &records), "a:x y\tb:\tc:[1, 2]\n");
         let body = "ltsv\ndelimiter ,\nlabel_delimiter =\nreplacement \\\\\\0\nadd_newline false";
-        assert_eq!(formatted(body, &records), "a=x\\ty,b=,c=[1\\, 2]");
+        assert_eq!(formatted(body, &records), "a=x\ty,b=,c=[1\\, 2]");
+    }
+
+    #[test]
+    fn neither_a_label_nor_a_value_starts_a_row_or_a_column() {
+        assert_eq!(formatted("ltsv", &[json!({"a\tb\n": "c\r\nd\te"})]), "a b\\n:c\\r\\nd e\n");
     }
 }

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::cell::write_cell;
+use super::cell::{write_cell, write_on_one_line};
 use crate::config;
 use crate::event::{Event, Text};
 use crate::plugin::{Formatter, Plugin, Setup};
@@ -66,10 +66,7 @@ impl Formatter for Stdout {
         self.text.clear();
         self.record.format(tag, event, &mut self.text)?;
         // One line, whether the record has no line end, another kind or several.
-        for (index, line) in Text::new(&self.text).chomp().bytes().split(|&byte| byte == b'\n').enumerate() {
-            out.extend_from_slice(if index > 0 { br"\n" } else { b"" });
-            out.extend_from_slice(line);
-        }
+        write_on_one_line(Text::new(&self.text).chomp().bytes(), out);
         out.push(b'\n');
         Ok(())
     }

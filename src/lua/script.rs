@@ -13,8 +13,9 @@ use super::files::Files;
 use super::machine::{Limits, Machine, Recipe, Role};
 use super::{Http, params, state};
 use crate::config::{self, Seconds, Section, Size};
+use crate::event::{Batch, Guarantee};
 use crate::metrics::{spawn_blocking, warn_throttled};
-use crate::plugin::{Checkpoint, Holder, SCRIPT_KEY, Service, Setup};
+use crate::plugin::{Checkpoint, Emitter, HELD_TAG, Holder, SCRIPT_KEY, Service, Setup, held_event};
 
 const EDIT_CHECK: Duration = Duration::from_millis(500);
 const SAVE_PERIOD: Duration = Duration::from_secs(5);
@@ -41,6 +42,7 @@ struct Shared {
     running: Mutex<Running>,
     /// Saves `state`.
     checkpoint: Arc<Checkpoint>,
+    dead_letters: Emitter,
     /// Taken before `running`.
     keeper: Mutex<Keeper>,
 }
@@ -80,6 +82,7 @@ impl Script {
             parameter_names: declarations.unwrap_or_default().into_keys().collect(),
             running: Mutex::new(Running { machine, is_dirty: false }),
             checkpoint: Checkpoint::new(setup.stored_state(&stored_name)),
+            dead_letters: setup.host.dead_letters("a script's `state` had filled its memory"),
             keeper: Mutex::new(Keeper { tried: files, next_save: Instant::now() }),
         }));
         setup.host.add_service(Arc::new(script.clone()));
@@ -178,14 +181,27 @@ impl Shared {
             (fresh.lua.gc_collect().is_ok() && !fresh.is_nearly_full())
                 .then_some(Machine { memory_failures: 0, ..fresh })
         };
-        let restarted = (current.and_then(|state| roomy(&state)).map(|fresh| (fresh, "kept")))
-            .or_else(|| Some((roomy(&self.checkpoint.file().load().ok()??)?, "as it was last saved")))
+        let saved = || self.checkpoint.file().load().ok().flatten();
+        let restarted = (current.as_deref().and_then(roomy).map(|fresh| (fresh, "kept")))
+            .or_else(|| Some((roomy(&saved()?)?, "as it was last saved")))
             .or_else(|| Some((roomy(state::EMPTY)?, "emptied")));
         machine.is_choked = false;
-        if let Some((fresh, state)) = restarted {
-            *machine = fresh;
-            warn_throttled!((script, state); script, "a script had filled its memory, and starts again with `state` {state}");
+        let Some((fresh, state)) = restarted else { return };
+        *machine = fresh;
+        warn_throttled!((script, state); script, "a script had filled its memory, and starts again with `state` {state}");
+        if state != "kept" {
+            if current.is_none() {
+                // They fail, since nothing is left of what came after the last save.
+                self.checkpoint.take_all();
+            }
+            current.or_else(saved).into_iter().for_each(|snapshot| self.keep_as_dead_letter(&snapshot));
         }
+    }
+
+    /// `state` may hold events. No snapshot without them is saved until they are safe here.
+    fn keep_as_dead_letter(&self, snapshot: &[u8]) {
+        let receipt = self.checkpoint.release(Guarantee::Buffered);
+        _ = self.dead_letters.emit(Batch { tag: HELD_TAG.into(), entries: held_event(snapshot), receipt });
     }
 
     /// Returns the stored `state`.

@@ -153,4 +153,14 @@ mod tests {
             assert!(refusal.contains(expected), "{refusal}");
         }
     }
+
+    #[test]
+    fn a_line_on_which_the_first_line_pattern_gives_up_is_a_record_that_does_not_parse() {
+        let body = "@type multiline\nformat_firstline /^(a|a)*\\1$/\nformat1 /(?<all>.*)/";
+        let mut parser: Box<dyn Parser> = crate::testing::Rig::new().build(body).unwrap();
+        let (line, mut out) = ("a".repeat(80) + "!", Parsed::new("".into(), Default::default()));
+        assert!(parser.starts_record(line.as_str().into()));
+        assert_eq!(parser.parse(line.as_str().into(), &mut out), Err(crate::ruby::GaveUp.into()));
+        assert_eq!(parser.parse("aa".into(), &mut out), Ok(()));
+    }
 }

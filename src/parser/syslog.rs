@@ -17,7 +17,7 @@ use crate::ruby::{Captures, Matcher};
 const RFC3164_TIME: &str = "%b %d %H:%M:%S";
 const RFC5424_WHOLE_SECONDS: &str = "%Y-%m-%dT%H:%M:%S%z";
 /// What follows the time.
-const RFC3164_BODY: &str = r"(?<host>[^ ]*) (?<ident>[^ :\[]*)(?:\[(?<pid>[0-9]+)\])?(?:[^:]*:)? *(?<message>.*)$";
+const RFC3164_BODY: &str = r"(?<host>[^ ]*) (?<ident>[^ :\[]*)(?:\[(?<pid>[0-9]+)\])?(?:[^:]*:)? *(?<message>(?m:.*))";
 const RFC5424_BODY: &str = concat!(
     r"(?m)(?<host>[!-~]{1,255}) (?<ident>[!-~]{1,48}) (?<pid>[!-~]{1,128}) (?<msgid>[!-~]{1,32}) ",
     r"(?<extradata>-|(?:\[.*?(?<!\\)\])+)(?: (?<message>.+))?\z",
@@ -329,5 +329,11 @@ mod tests {
             let record = parse(&body, text).unwrap()[0].1.to_string();
             assert!(record.ends_with(expected), "{record}");
         }
+    }
+
+    #[test]
+    fn a_message_keeps_all_of_its_lines() {
+        let events = crate::testing::parse("@type syslog", "Mar  5 10:00:00 h app[1]: failed\n  at line 2\n").unwrap();
+        assert_eq!(events[0].1["message"], "failed\n  at line 2");
     }
 }

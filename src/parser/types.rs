@@ -180,7 +180,11 @@ mod tests {
     #[test]
     fn converts_as_ruby_does() {
         for (definition, values, expected) in [
-            ("integer", r#""12ms" "-" -404.9 true NaN 18446744073709551615"#, "12 0 -404 null null 18446744073709551615"),
+            (
+                "integer",
+                r#""12ms" "-" -404.9 true NaN 18446744073709551615"#,
+                "12 0 -404 null null 18446744073709551615",
+            ),
             ("integer", r#""99999999999999999999" 1e20"#, r#""99999999999999999999" "100000000000000000000""#),
             ("float", r#""0.25s" 3 [1]"#, "0.25 3.0 null"),
             ("integer", r#""1,500" "N/A" "1.234,5" "1'500" "$5" true "--1""#, "null null null null null null null"),

@@ -19,6 +19,19 @@ impl Flaw {
         ["it did not parse", "it is too long", "it is no valid event", "its sender did not finish it"];
 }
 
+pub const HELD_TAG: &str = "tailfwd.held";
+
+/// A plugin's snapshot as one event with the field `held`.
+pub fn held_event(snapshot: &[u8]) -> Entries {
+    let mut entries = Entries::default();
+    entries.push(EventTime::now(), |record| {
+        encode::map_header(record, 1);
+        encode::str(record, "held");
+        encode::value_or_text(record, snapshot);
+    });
+    entries
+}
+
 /// What a read has brought besides events, as records with a `message` and an `error`.
 #[derive(Default)]
 pub struct Unusable(Vec<(Flaw, Entries)>);

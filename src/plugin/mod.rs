@@ -51,7 +51,7 @@ pub(crate) use checkpoint::{Checkpoint, HELD, Holder, Ticket};
 pub(crate) use chunk::{Notebook, read_entries};
 pub(crate) use chunking::{Chunking, Slicing};
 pub(crate) use compression::{Compression, Effort};
-pub(crate) use dead_letters::{DeadLetters, Flaw, Unusable};
+pub(crate) use dead_letters::{DeadLetters, Flaw, HELD_TAG, Unusable, held_event};
 pub(crate) use emitter::Gate;
 pub(crate) use extract::Extract;
 pub(crate) use filter::text_of;

@@ -83,14 +83,21 @@ impl Entry {
         let build = build.ok_or_else(|| section.error(format!("`{}` is no {} plugin", self.name, K::NAME)))?;
         let Some(script) = &self.script else {
             let ruby_file = self.names().find_map(|name| host.registry().ruby_file(self.kind, name));
-            if let Some(file) = ruby_file.filter(|_| self.is_built_in) {
+            if let Some(file) = ruby_file.filter(|_| self.is_built_in)
+                && let waiver = file.with_extension("builtin")
+                && !waiver.exists()
+            {
                 let message = format!(
                     "{} is Ruby and is not run, and the built-in `{}` may not do what it does",
                     file.display(),
                     self.name
                 );
-                let help = "if the built-in does the same, move the file out of the plugin folder; if not, write it \
-                    again in Lua under the same name, as docs/porting-plugins.md shows";
+                // Moving the file away would keep td-agent from starting again.
+                let help = format!(
+                    "if the built-in does the same, say so with `touch {}`; if not, write the plugin again in Lua, as \
+                     docs/porting-plugins.md shows",
+                    waiver.display()
+                );
                 return Err(section.error_at(type_key(section), message).with_help(help));
             }
             return build(&Setup { section, host });

@@ -11,6 +11,9 @@ use crate::event::{EventTime, Text, Value, encode};
 use crate::metrics::excerpt;
 use crate::ruby::{self, Strftime, Strptime, TimeWriter, Zone};
 
+/// In 1979. A smaller number with text after it is no time.
+const LEAST_SECONDS: i64 = 300_000_000;
+
 /// The zone of times that name none.
 #[derive(Deserialize, JsonSchema)]
 pub struct ZoneParams {
@@ -194,6 +197,11 @@ impl TimeParser {
         Ok(Self::new(vec![format.map_or(Ok(Spelling::Free), Spelling::named)?], false, zone))
     }
 
+    /// For seconds since 1970, in whose place a date is read as a date.
+    pub fn for_seconds() -> Self {
+        Self::new(vec![Spelling::Float], false, None)
+    }
+
     /// As `for_format`, but it takes no text for a number that is not one. Without a format a number is seconds.
     pub fn strict(format: Option<&str>, zone: Option<Zone>) -> Result<Self, String> {
         let spellings = match format {
@@ -233,8 +241,8 @@ impl TimeParser {
             // Fourteen digits are a date and a time of day.
             _ if is_decimal(text) => counted(spelling, as_count()).or_else(|| as_date().filter(|_| !self.is_mixed)),
             _ if self.is_mixed => None,
-            // Fluentd takes the digits at the start, which puts a date's year that many seconds after 1970.
-            _ => as_date().or_else(|| counted(spelling, as_count())),
+            // Fluentd takes any digits at the start, which puts `n/a` or a date's year into 1970.
+            _ => as_date().or_else(|| counted(spelling, as_count()).filter(|time| time.seconds() >= LEAST_SECONDS)),
         }
     }
 

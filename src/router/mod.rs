@@ -391,4 +391,13 @@ mod tests {
         assert_eq!([send(&router, "once"), send(&router, "again")], [Some(Outcome::Settled); 2]);
         assert_eq!((caught.records().len(), last_resort.records().len()), (2, 2));
     }
+
+    #[test]
+    fn a_tag_on_which_a_pattern_gives_up_passes_no_filter_by() {
+        let (events, rejects) = (Arc::new(Recorder::default()), Arc::new(Recorder::default()));
+        let router = Router::new(rejects.clone(), events.clone(), events.clone());
+        router.set_rules(vec![filter(r"/(a|a)*\1/", |_, _| {}), output("**", events.clone())]);
+        assert_eq!(send(&router, &("a".repeat(80) + "!")), Some(Outcome::Settled));
+        assert_eq!((events.events().len(), rejects.events().len()), (0, 2));
+    }
 }

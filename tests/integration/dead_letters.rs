@@ -83,3 +83,40 @@ fn a_large_datagram_and_a_last_message_without_a_delimiter_arrive() {
     sink.wait_for(3);
     assert!(sink.messages() == ["first", "last", &large]);
 }
+
+#[test]
+fn a_burst_below_the_cap_is_kept_whole() {
+    let mut agent = Agent::new(&(tail("format none") + "<match other>\n@type null\n</match>"));
+    agent.write("in.log", format!("{}\n", "x".repeat(10_000)).repeat(20_000));
+    agent.start();
+    agent.wait_for_events("rejected", 20_000);
+    assert_eq!(agent.stop(), Some(0));
+    let chunks = printed(&agent, &["buffer", "ls", "--json"]);
+    assert_eq!(chunks.iter().map(|chunk| chunk["events"].as_u64().unwrap()).sum::<u64>(), 20_000);
+}
+
+#[test]
+fn what_a_sender_without_acks_breaks_off_is_kept() {
+    let port = free_port();
+    let mut agent = Agent::new(&format!("<source>\n@type forward\nbind 127.0.0.1\nport {port}\n</source>"));
+    agent.start();
+    TcpStream::connect(("127.0.0.1", port)).unwrap().write_all(br#"["app", [[1, {"a": "whole"}], [2, {"#).unwrap();
+    agent.wait_for_events("rejected", 1);
+    agent.stop();
+    assert!(printed(&agent, &["buffer", "cat"])[0]["record"]["message"].as_str().unwrap().contains("whole"));
+}
+
+#[test]
+fn a_state_that_fills_its_scripts_memory_is_kept() {
+    let filter = "<filter app>\n@type lua\npath hoard.lua\nmemory_limit 2m\n</filter>\n";
+    let agent = Agent::new(&[&tail("format none"), filter, "<match **>\n@type stdout\n</match>"].concat());
+    agent.write(
+        "hoard.lua",
+        "function filter(_, _, record) state[#state + 1] = record.message end\n\
+        function tick() for _, line in ipairs(state) do emit('out', now(), {line = line}) end state = {} end",
+    );
+    agent.write("in.log", String::from_iter((0..5000).map(|number| format!("<{number}>{}\n", "x".repeat(1000)))));
+    let everywhere = agent.command(&["--once"]).1 + &agent.command(&["buffer", "cat"]).1;
+    let numbers = everywhere.split('<').filter_map(|rest| rest.split_once('>')?.0.parse().ok());
+    assert_eq!(numbers.collect::<std::collections::BTreeSet<u32>>().len(), 5000);
+}

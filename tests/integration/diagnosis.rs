@@ -97,7 +97,7 @@ fn try_shows_each_step_and_leaves_no_trace() {
     let expected = format!(
         "  <filter app> lua [number] passes on\n{event}\n  <filter app> grep [quiet] passes on\n{event}\n  \
          <match app> copy [both] gets it\n  <store> forward [out] gets it\n{event}\n  <store> file [disk] gets it\n    \
-         message:2\n     more\\tfile:in.log\\tn:2\n"
+         message:2\\n more\\tfile:in.log\\tn:2\n"
     );
     assert!(succeeded && tried.contains("grep [quiet] passes nothing on"), "{tried}");
     assert_eq!(last, expected);

@@ -58,7 +58,7 @@ fn the_configurations_in_the_docs_load() {
                 _ if is_config => "doc.conf",
                 _ => continue,
             };
-            let config = config.replace("/etc/td-agent/certs", "/etc/tailfwd");
+            let config = config.replace("/etc/td-agent/certs", "/etc/tailfwd").replace("ENV['FORWARD_KEY']", "'key'");
             scratch.write(name, config.replace("/etc/tailfwd", scratch.dir().to_str().unwrap()));
             complaints.extend(
                 complaint(&scratch.path(name), ROOT.as_ref()).map(|said| format!("{}: {said}", page.display())),

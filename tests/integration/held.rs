@@ -167,3 +167,21 @@ fn a_chunk_that_a_hung_server_never_answers_is_sent_to_its_successor() {
     sink.wait_for(1);
     assert_eq!(sink.messages(), ["line"]);
 }
+
+#[test]
+fn lines_that_wait_for_a_tick_are_read_again_if_that_fails() {
+    let sink = Sink::start();
+    let filter = "<filter app>\n@type lua\npath hold.lua\ninterval 0.05\n</filter>\n";
+    let mut agent = Agent::new(&[&tail("format none"), filter, &forward("**", sink.port, "")].concat());
+    agent.write(
+        "hold.lua",
+        "local held\nfunction filter(_, _, r) held = r end\nfunction tick() if held then error('no') end end",
+    );
+    agent.write("in.log", "line\n");
+    agent.start();
+    agent.wait_for_log("`tick` has failed");
+    agent.stop();
+    agent.write("hold.lua", "function filter(_, _, record) return record end");
+    agent.start();
+    sink.wait_for(1);
+}

@@ -162,7 +162,9 @@ fn scripts_are_listed_and_ruby_files_are_named() {
         );
         printed("check -p plugin-examples/absent -c c.conf")
     };
-    assert!(check("null").contains("plugin/parser_none_with_hostname.rb is not run; the built-in"));
+    assert!(check("null").contains("plugin/parser_none_with_hostname.rb is Ruby and is not run"));
+    agent.write("plugin/parser_none_with_hostname.builtin", "");
+    assert!(check("null").contains("the configuration is valid"));
     assert!(check("pager").contains("plugin/out_pager.rb is Ruby") && check("pager").contains("porting-plugins.md"));
     agent.write("plugin/out_pager.lua", "params = { number = 1 } function write() end");
     assert!(check("pager\nnumbr 2").contains("did you mean `number`?"));

@@ -95,3 +95,10 @@ fn flags_win_over_the_configured_log_level() {
         assert_eq!((agent.log().contains("`stray`"), agent.log().contains("[info]")), (warns, informs), "{flags}");
     }
 }
+
+#[test]
+fn a_daemon_with_nowhere_to_print_its_events_is_refused() {
+    let agent = Agent::new("<match **>\n@type stdout\n</match>");
+    let (has_started, printed) = agent.command(&["-d", "agent.pid"]);
+    assert!(!has_started && printed.contains("add -o FILE"), "{printed}");
+}

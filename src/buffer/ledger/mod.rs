@@ -219,7 +219,7 @@ impl Ledger {
         if self.is_at_limit() {
             self.seal_all(now.instant);
             self.was_full = true;
-            if self.settings.overflow == Overflow::DropOldestChunk {
+            if self.drops_oldest() {
                 self.drop_oldest();
             }
         }
@@ -346,7 +346,13 @@ impl Ledger {
 
     pub fn is_full(&self) -> bool {
         let lags_behind = self.settings.is_persistent() && self.totals.unsaved_bytes >= MOST_UNSAVED;
-        lags_behind || (self.is_at_limit() && self.settings.overflow != Overflow::DropOldestChunk)
+        lags_behind || (self.is_at_limit() && !self.drops_oldest())
+    }
+
+    /// Dead letters are not dropped merely for coming faster than they are written, unless their sources cannot wait.
+    fn drops_oldest(&self) -> bool {
+        let can_catch_up = self.retry.is_none() && self.totals.bytes < 2 * self.settings.total_bytes;
+        self.settings.overflow == Overflow::DropOldestChunk && !(self.settings.is_internal && can_catch_up)
     }
 
     /// Until when a source has to wait, if nothing else changes.

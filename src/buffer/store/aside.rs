@@ -9,8 +9,9 @@ use parking_lot::Mutex;
 
 use super::{Label, Layout, Store, append};
 use crate::disk::{Access, Disk, Modes};
-use crate::event::{Block, Entries, EventTime, encode};
-use crate::plugin::{Chunk, ChunkId, ChunkKey, Chunking};
+use crate::event::Block;
+use crate::metrics::redact;
+use crate::plugin::{Chunk, ChunkId, ChunkKey, Chunking, HELD_TAG, held_event};
 
 /// The chunk keys that say why events are dead letters, and from which plugin they come.
 pub const REASON_KEY: &str = "tailfwd.reason";
@@ -44,7 +45,7 @@ impl Aside {
             compression: chunk.compression,
             is_formatted,
             is_queued: true,
-            reason: Some(reason.into()),
+            reason: Some(redact(reason)),
             output: output.map(str::to_owned),
             ..Label::new(chunk.id, chunk.key.clone())
         };
@@ -61,15 +62,9 @@ impl Aside {
 
     /// Stores a plugin's snapshot as one event with the field `held`.
     pub fn keep_held(&self, snapshot: &[u8], reason: &str) -> io::Result<PathBuf> {
-        let mut entries = Entries::default();
-        entries.push(EventTime::now(), |record| {
-            encode::map_header(record, 1);
-            encode::str(record, "held");
-            encode::value_or_text(record, snapshot);
-        });
-        let key = ChunkKey { tag: Some("tailfwd.held".into()), ..ChunkKey::default() };
+        let key = ChunkKey { tag: Some(HELD_TAG.into()), ..ChunkKey::default() };
         let label = Label { count: 1, ..Label::new(ChunkId::new(SystemTime::now()), key) };
-        let unsaved = vec![Arc::new(Block::copy_of(entries.bytes()))];
+        let unsaved = vec![Arc::new(Block::copy_of(held_event(snapshot).bytes()))];
         self.keep(&Chunk { unsaved, ..label.view(Arc::new(Mutex::new(None))) }, false, reason, None)
     }
 

@@ -286,15 +286,21 @@ impl Reader<'_> {
     /// What follows a backslash.
     #[inline]
     fn escape(&self, at: usize, out: &mut Vec<u8>) -> Result<usize, Error> {
-        out.push(match self.byte(at)? {
+        let byte = match self.byte(at)? {
             b'u' => return self.unicode_escape(at + 1, out),
             b'n' => b'\n',
             b't' => b'\t',
             b'r' => b'\r',
             b'b' => b'\x08',
             b'f' => b'\x0c',
-            other => other,
-        });
+            other @ (b'"' | b'\\' | b'/' | b'\'') => other,
+            // No escape was meant, as in `C:\dir`.
+            other => {
+                out.extend([b'\\', other]);
+                return Ok(at + 1);
+            }
+        };
+        out.push(byte);
         Ok(at + 1)
     }
 

@@ -111,7 +111,7 @@ fn reads_and_spells_values_as_fluentd_does() {
         ("[1234567890123456.5,1234567890123456.0]", "[1234567890123456.5,1.234567890123456e+15]"),
         ("[NaN,Infinity,-Infinity,1e999]", "[NaN,Infinity,-Infinity,Infinity]"),
         ("[18446744073709551616,-9223372036854775809]", r#"["18446744073709551616","-9223372036854775809"]"#),
-        ("\"a\tb\x1b\\x\\b\\f\x7f\"", "\"a\\tb\\u001bx\\b\\f\x7f\""),
+        ("\"a\tb\x1b\\/\\b\\f\x7f\"", "\"a\\tb\\u001b/\\b\\f\x7f\""),
         (r#""\ud83dx\ude80\ud83d\u0041""#, "\"\u{fffd}x\u{fffd}\u{fffd}A\""),
         (r#"/* c */ {"a":1,"b":2,"\u0061":3} // d"#, r#"{"a":3,"b":2}"#),
     ] {
@@ -182,4 +182,9 @@ fn earlier_lines_change_nothing_in_what_a_line_gives() {
         let mut out = Vec::new();
         assert_eq!(read_line(Text::new(&text), &mut lines, &mut out).map(|()| out), packed(&text));
     }
+}
+
+#[test]
+fn a_backslash_that_begins_no_escape_is_kept() {
+    assert_eq!(written(&packed(r#""C:\dir\x \'""#).unwrap()), r#""C:\\dir\\x '""#);
 }

@@ -14,7 +14,8 @@ pub mod transformer;
 use self::fields::Fields;
 use self::recode::Recoding;
 use crate::event::encode::{self, OpenHeader};
-use crate::event::{Accessor, Entries, Event, EventTime, Raw, Record, Tag, Value};
+use crate::event::{Accessor, Entries, Event, EventTime, Number, Raw, Record, Tag, Value};
+use crate::plugin::time::TimeParser;
 use crate::plugin::{Filter, Filtered};
 use crate::ruby::expression::{Expression, Fault, TimeAs, Workspace};
 use crate::ruby::{Matcher, to_f};
@@ -34,7 +35,7 @@ enum Stage {
     /// Sets the fields of `<record>`, and leaves out those that `Fields` was told to.
     Merge,
     /// Takes the event's time from this field.
-    RenewTime(String),
+    RenewTime(String, Box<TimeParser>),
     Remove(Accessor),
     Replace(Box<Replacement>),
     Recode(Recoding),
@@ -90,9 +91,10 @@ impl Editor {
                 Stage::Replace(replacement) => {
                     replacement.write(&mut self.workspace, Event { record, ..event }, out)?
                 }
-                Stage::RenewTime(name) => {
+                Stage::RenewTime(name, parser) => {
                     if let Some(value) = record.get(name.as_bytes()) {
-                        time = self.fields.time_in(name).map_or_else(|| time_of(name, value.value()), Ok)?;
+                        time =
+                            self.fields.time_in(name).map_or_else(|| time_of(name, value.value(), parser, time), Ok)?;
                     }
                     out.extend_from_slice(record.raw().bytes());
                 }
@@ -126,14 +128,15 @@ fn select(names: &[String], record: Record<'_>, out: &mut Vec<u8>) {
     header.close_map(out, count);
 }
 
-/// Reads seconds as Ruby's `to_f` does.
-fn time_of(name: &str, value: Value<'_>) -> Result<EventTime, Fault> {
-    let seconds = match value {
-        Value::Nil => Value::Int(0),
-        Value::Text(text) => Value::Float(to_f(text)),
-        other => other,
+/// A number since 1970, or a date. Null says nothing, so the event keeps its `own` time.
+fn time_of(name: &str, value: Value<'_>, parser: &mut TimeParser, own: EventTime) -> Result<EventTime, Fault> {
+    let time = match value {
+        Value::Nil => Some(own),
+        Value::Text(text) if Number::parse(text).is_some() => EventTime::from_value(Value::Float(to_f(text))),
+        Value::Text(_) => parser.parse(value, own),
+        _ => EventTime::from_value(value),
     };
-    EventTime::from_value(seconds).ok_or_else(|| Fault::raised(format_args!("`{name}` holds no time in seconds")))
+    time.ok_or_else(|| Fault::raised(format_args!("`{name}` holds no time")))
 }
 
 impl Replacement {

@@ -8,6 +8,7 @@ use super::fields::{self, Fields, Sight};
 use super::{Editor, Stage};
 use crate::config::{self, Pairs, Param};
 use crate::event::Accessor;
+use crate::plugin::time::TimeParser;
 use crate::plugin::{Filter, Plugin, Setup};
 use crate::ruby::expression::{Expression, Prepared, TimeAs};
 
@@ -31,7 +32,7 @@ pub struct Params {
     renew_record: bool,
     /// With `renew_record`, the fields to take over.
     keep_keys: Option<Vec<String>>,
-    /// A field of the new record whose seconds since 1970 become the event's time.
+    /// A field of the new record whose seconds since 1970, or whose date, become the event's time.
     renew_time_key: Option<String>,
     /// The fields to remove in the end: names, or paths such as `$.user.password`.
     #[serde(default)]
@@ -57,7 +58,7 @@ impl Plugin for Params {
         let sources = fields::written(setup.section).into_iter().map(compile).collect::<Result<_, config::Error>>()?;
         let mut stages = Vec::from_iter(self.renew_record.then(|| Stage::select(self.keep_keys.unwrap_or_default())));
         stages.push(Stage::Merge);
-        stages.extend(self.renew_time_key.map(Stage::RenewTime));
+        stages.extend(self.renew_time_key.map(|name| Stage::RenewTime(name, Box::new(TimeParser::for_seconds()))));
         stages.extend(self.remove_keys.into_iter().map(Stage::Remove));
         Ok(Box::new(Editor::new(Fields::new(sources, Sight::Incoming, TimeAs::Time), stages)))
     }

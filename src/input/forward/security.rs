@@ -70,6 +70,11 @@ pub struct Security {
 
 impl Security {
     pub fn new(params: SecurityParams, section: &Section) -> Result<Self, config::Error> {
+        let clients = params.clients.iter().filter_map(|client| client.shared_key.as_ref());
+        if clients.chain([&params.shared_key]).any(|key| key.expose().is_empty()) {
+            let error = section.error("a `shared_key` is empty, so anyone could send");
+            return Err(error.with_help("if it comes from a variable of the environment, that is not set"));
+        }
         if params.user_auth && params.users.is_empty() {
             return Err(section.error_at("user_auth", "`user_auth true` needs a <user>"));
         }

@@ -13,7 +13,7 @@ use crate::event::{Batch, Block, Claim, EventTime, Guarantee, Outcome, Raw, Rece
 use crate::forward::{Collector, Decoder, Frame, Message};
 use crate::metrics::{self, Count, excerpt, warn_throttled};
 use crate::net::{self, Connection};
-use crate::plugin::{Pressure, Unusable};
+use crate::plugin::{Flaw, Pressure, Unusable};
 
 /// Reading pauses while this many reads wait for their acks.
 const MAX_UNANSWERED: usize = 64;
@@ -41,6 +41,7 @@ pub(super) async fn serve(receiver: Arc<Receiver>, connection: Connection) -> io
             received = session.receive(), if end.is_none() && unanswered.len() < MAX_UNANSWERED => {
                 let goes_on = received.and_then(|has_more| Ok(has_more && session.decode(&mut unanswered)?));
                 end = (!matches!(goes_on, Ok(true))).then_some(goes_on);
+                end.iter().for_each(|end| session.keep_remains(end.as_ref().err()));
             }
         }
     }
@@ -75,6 +76,8 @@ struct Session {
     /// The encoded keys and values that name the sender. Found with the first bytes, since heartbeats send none.
     source_fields: Option<Vec<(Vec<u8>, Vec<u8>)>>,
     has_undecoded: bool,
+    /// Then it sends again what is not acknowledged.
+    has_asked_for_ack: bool,
     /// The tags whose buffers this connection found full.
     congested: Vec<Tag>,
 }
@@ -94,7 +97,16 @@ impl Session {
         let (mut decoder, has_undecoded) = (Decoder::new(params.chunk_size_limit.0 as usize), !received.is_empty());
         *decoder.buffer() = received;
         let congested = Vec::new();
-        Ok(Some(Self { receiver, connection, decoder, sender, source_fields: None, has_undecoded, congested }))
+        Ok(Some(Self {
+            receiver,
+            connection,
+            decoder,
+            sender,
+            source_fields: None,
+            has_undecoded,
+            has_asked_for_ack: false,
+            congested,
+        }))
     }
 
     /// Returns true once there are new bytes and room for their events. May be cancelled and called again.
@@ -153,6 +165,7 @@ impl Session {
         }
         receipt.settle();
         if let Some(stored) = stored {
+            self.has_asked_for_ack = true;
             let mut acks = Vec::new();
             haul.ids.iter().for_each(|id| self.decoder.write_ack(Raw::new(id), &mut acks));
             unanswered.push_back(Answer { stored, originals: haul.originals, stored_before, acks });
@@ -199,6 +212,18 @@ impl Session {
             }
         }
         Ok(())
+    }
+
+    /// A message that breaks off may hold whole events, and valid messages may follow a bad byte.
+    fn keep_remains(&mut self, error: Option<&io::Error>) {
+        let (mut remains, buffer) = (Unusable::default(), self.decoder.buffer());
+        if self.has_asked_for_ack || buffer.trim_ascii().is_empty() {
+            return;
+        }
+        let cause = error.map_or_else(|| "the connection ended inside a message".into(), ToString::to_string);
+        remains.add(Flaw::Unfinished, EventTime::now(), buffer, cause);
+        metrics::count(Count::Invalid, 1);
+        self.keep(&mut remains, &UNTAGGED.into(), &Receipt::issue(Guarantee::Buffered).0);
     }
 
     /// Invalid input never pauses a connection: past their limit, the oldest dead letters go.

@@ -11,7 +11,7 @@ use super::Refusal;
 use super::payload::Payload;
 use crate::config::{self, Section};
 use crate::event::encode::{self, OpenHeader};
-use crate::event::{Entries, EventTime, Raw, Record, Tag, Text, Value, decode, json};
+use crate::event::{Entries, EventTime, Number, Raw, Record, Tag, Text, Value, decode, json};
 use crate::plugin::time::{ReadAs, TimeParser, invalid_time};
 use crate::plugin::{Parsed, Parser, Setup};
 use crate::ruby;
@@ -97,7 +97,11 @@ impl Decoder {
     /// Zero, which is also what text that is no number comes to, stands for the present.
     fn stated_time(&mut self, text: &[u8], now: EventTime) -> Result<EventTime, Refusal> {
         let seconds = ruby::to_f(text);
-        let time = if seconds == 0.0 { Some(now) } else { self.seconds.parse(Value::Float(seconds), now) };
+        let time = match Number::parse(text) {
+            _ if seconds == 0.0 => Some(now),
+            Some(_) => self.seconds.parse(Value::Float(seconds), now),
+            None => self.seconds.parse(Value::Text(text), now),
+        };
         time.ok_or_else(|| Refusal::bad(invalid_time(Value::Text(text))))
     }
 }

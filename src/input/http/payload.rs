@@ -48,6 +48,8 @@ pub struct Payload {
     pub json: Option<Bytes>,
     pub ndjson: Option<Bytes>,
     pub time: Option<Bytes>,
+    /// One of the first three came twice, and only the last would be read.
+    has_repeat: bool,
 }
 
 impl Payload {
@@ -55,6 +57,10 @@ impl Payload {
         let mut payload = Self::default();
         payload.add_form(head.uri.query().unwrap_or_default().as_bytes());
         payload
+    }
+
+    pub fn has_events(&self) -> bool {
+        self.msgpack.is_some() || self.json.is_some() || self.ndjson.is_some()
     }
 
     /// A body of any other type is passed over.
@@ -74,6 +80,9 @@ impl Payload {
             let added = pin!(self.add_parts(content_type, body)).poll(&mut Context::from_waker(Waker::noop()));
             let added = if let Poll::Ready(added) = added { added } else { Err(multer::Error::IncompleteStream) };
             added.map_err(|error| Refusal::bad(format_args!("the multipart form is broken: {error}")))?;
+        }
+        if self.has_repeat {
+            return Err(Refusal::bad("a request may have `json`, `ndjson` or `msgpack` only once"));
         }
         Ok(())
     }
@@ -98,13 +107,15 @@ impl Payload {
     }
 
     fn slot(&mut self, name: &[u8]) -> Option<&mut Option<Bytes>> {
-        match name {
-            b"msgpack" => Some(&mut self.msgpack),
-            b"json" => Some(&mut self.json),
-            b"ndjson" => Some(&mut self.ndjson),
-            b"time" => Some(&mut self.time),
-            _ => None,
-        }
+        let slot = match name {
+            b"msgpack" => &mut self.msgpack,
+            b"json" => &mut self.json,
+            b"ndjson" => &mut self.ndjson,
+            b"time" => return Some(&mut self.time),
+            _ => return None,
+        };
+        self.has_repeat |= slot.is_some();
+        Some(slot)
     }
 }
 

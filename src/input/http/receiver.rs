@@ -13,7 +13,7 @@ use tokio::sync::{Mutex, MutexGuard, watch};
 
 use super::cors::Cors;
 use super::decoder::{Decoder, Haul};
-use super::payload::Packing;
+use super::payload::{Packing, Payload};
 use super::{Params, Refusal, added};
 use crate::config;
 use crate::event::{Batch, Claim, Guarantee, Outcome, Receipt, Tag};
@@ -68,7 +68,7 @@ impl Receiver {
         let head = Arc::new(head);
         let answered = match head.method {
             // Load balancers check health this way.
-            Method::GET => Ok(closing(response(StatusCode::OK, TEXT, ""))),
+            Method::GET if !Payload::of_query(&head).has_events() => Ok(closing(response(StatusCode::OK, TEXT, ""))),
             Method::OPTIONS => self.preflight(&head),
             _ => self.take(&head, body, peer).await.map(|()| self.success()),
         };

@@ -105,8 +105,8 @@ impl Reader {
         }
         let journal = journal?;
         if let Err(error) = journal.seek(self.read.as_deref()) {
-            tracing::warn!(%error, "the saved cursor of the journal is of no use, so reading starts as if there were none");
-            (self.read, self.awaits_end) = (None, !self.settings.read_from_head);
+            tracing::warn!(%error, "the saved cursor of the journal is of no use, so reading starts at the oldest entry");
+            self.read = None;
         }
         if self.awaits_end {
             self.begin_after(journal.last_cursor()?);

@@ -173,7 +173,7 @@ impl Records {
             held.push(line);
         } else if self.keeps_unmatched {
             self.parse(line.chomp(), out);
-        } else {
+        } else if !line.is_blank() {
             let path = path.display();
             metrics::count(Count::Unparsed, 1);
             warn_throttled!(&out.tag; "a line of {path} belongs to no record: {:?}", excerpt(line.chomp().bytes()));

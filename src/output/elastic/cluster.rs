@@ -244,6 +244,12 @@ impl Cluster {
         let hosts =
             params.hosts().map_err(|why| section.error_at(if section.has("hosts") { "hosts" } else { "host" }, why))?;
         let tls = hosts.iter().any(|host| host.origin.is_https).then(|| params.tls());
+        let has_tls_files =
+            [&params.ca_file, &params.client_cert].iter().any(|path| path.as_ref().is_some_and(|path| path != ""));
+        if tls.is_none() && has_tls_files && !section.has("scheme") {
+            let error = section.error("a certificate is named, but nothing would be encrypted");
+            return Err(error.with_help("add `scheme https`, or `scheme http` to send in clear"));
+        }
         let client = Client::new(client::Options {
             open_timeout: params.request_timeout.0,
             read_timeout: params.request_timeout.0,

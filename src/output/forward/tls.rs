@@ -13,7 +13,11 @@ pub fn connector(params: &Params, setup: &Setup<'_>) -> Result<Option<Connector>
     if params.transport == Transport::Tcp {
         if let Some(param) = section.params.iter().find(|param| param.key.starts_with("tls_")) {
             let message = format!("without `transport tls`, `{}` has no effect and nothing is encrypted", param.key);
-            setup.warn(section.error_at(&param.key, message));
+            let error = section.error_at(&param.key, message);
+            if !section.has("transport") {
+                return Err(error.with_help("add `transport tls`, or `transport tcp` to send in clear"));
+            }
+            setup.warn(error);
         }
         return Ok(None);
     }

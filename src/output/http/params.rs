@@ -28,7 +28,8 @@ pub struct Params {
     /// The method of the requests.
     #[serde(default)]
     http_method: HttpMethod,
-    /// `http://[USER:PASSWORD@]HOST:PORT`. The default is `$HTTP_PROXY` or `$http_proxy`, and `""` means none.
+    /// `http://[USER:PASSWORD@]HOST:PORT`. The default is `$HTTP_PROXY` or `$http_proxy`, but for the hosts in
+    /// `$NO_PROXY`. `""` means none.
     proxy: Option<Secret<String>>,
     /// The default follows from the format, such as `application/x-ndjson`.
     content_type: Option<String>,
@@ -177,7 +178,11 @@ impl Params {
         let inherited = |name| Some((format!("${name}"), std::env::var(name).ok()?));
         let found = written.or_else(|| inherited("HTTP_PROXY")).or_else(|| inherited("http_proxy"));
         let Some((source, url)) = found.filter(|(_, url)| !url.is_empty()) else { return Ok(None) };
-        Proxy::parse(&url).map(Some).map_err(|why| section.error_at("proxy", format!("{source} is wrong: {why}")))
+        let proxy = Proxy::parse(&url).map_err(|why| section.error_at("proxy", format!("{source} is wrong: {why}")))?;
+        Ok(Some(match inherited("NO_PROXY").or_else(|| inherited("no_proxy")) {
+            Some((_, hosts)) if self.proxy.is_none() => proxy.except_for(&hosts),
+            _ => proxy,
+        }))
     }
 
     fn tls(&self, section: &Section) -> Result<Connector, config::Error> {

@@ -49,7 +49,11 @@ fn surplus_lines_are_not_cut_off_as_surplus_values() {
 #[test]
 fn a_quote_never_shifts_values() {
     assert_eq!(
-        outcomes(TWO_FIELDS, "", [r#"s|"cut|off"#, r#"s|"GET /" 200|"open"#, r#""s"|""|é"#, "s|1|2\r\n", "", "s|||||"]),
+        outcomes(
+            TWO_FIELDS,
+            "",
+            [r#"s|"cut|off"#, r#"s|"GET /" 200|"open"#, r#""s"|""|é"#, "s|1|2\r\n", "|", "s|||||"]
+        ),
         json!(["bad_value", {"a": "\"GET /\" 200", "b": "\"open"}, {"a": "", "b": "é"}, {"a": "1", "b": "2"},
                "unknown_schema", "field_count"])
     );

@@ -135,9 +135,13 @@ impl Client {
         self.exchange(connection, request, &origin).await.map_err(Error::Exchange)
     }
 
+    fn proxy_for(&self, origin: &Origin) -> Option<&Proxy> {
+        self.options.proxy.as_ref().filter(|proxy| proxy.is_for(origin))
+    }
+
     /// Gives the request the target and the headers that it has on the wire.
     fn address(&self, request: &mut Request<Bytes>, origin: &Origin) -> Result<(), hyper::http::Error> {
-        let proxy = self.options.proxy.as_ref().filter(|_| !origin.is_https);
+        let proxy = self.proxy_for(origin).filter(|_| !origin.is_https);
         let query = request.uri().query().map(|query| format!("?{query}")).unwrap_or_default();
         let target = format!("{}{query}", request.uri().path());
         *request.uri_mut() = if proxy.is_some() { format!("{origin}{target}") } else { target }.parse()?;
@@ -159,7 +163,7 @@ impl Client {
 
     async fn connect(&self, origin: &Origin) -> io::Result<Connection> {
         let patience = self.options.open_timeout;
-        let mut stream = match &self.options.proxy {
+        let mut stream = match self.proxy_for(origin) {
             Some(proxy) => proxy.connect(origin, patience).await?,
             None => origin.connect(patience).await?,
         };

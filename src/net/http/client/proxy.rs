@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use hyper::Uri;
 use hyper::header::HeaderValue;
+use hyper_util::client::proxy::matcher::Matcher;
 use percent_encoding::percent_decode_str;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -17,6 +18,8 @@ const MAX_ANSWER: usize = 16 << 10;
 pub struct Proxy {
     origin: Origin,
     authorization: Option<HeaderValue>,
+    /// Intercepts the hosts that the proxy is for.
+    scope: Option<Matcher>,
 }
 
 impl Proxy {
@@ -33,7 +36,17 @@ impl Proxy {
             let [user, password] = [user, password].map(|text| percent_decode_str(text).collect::<Vec<_>>());
             basic_authorization(&user, &password)
         });
-        Ok(Self { origin: Origin::of(&url)?, authorization })
+        Ok(Self { origin: Origin::of(&url)?, authorization, scope: None })
+    }
+
+    /// `hosts` is a list as in `$NO_PROXY`.
+    pub fn except_for(self, hosts: &str) -> Self {
+        Self { scope: Some(Matcher::builder().all(self.origin.to_string()).no(hosts).build()), ..self }
+    }
+
+    pub(super) fn is_for(&self, target: &Origin) -> bool {
+        let is_in = |scope: &Matcher| target.to_string().parse().is_ok_and(|url| scope.intercept(&url).is_some());
+        self.scope.as_ref().is_none_or(is_in)
     }
 
     pub(super) fn authorization(&self) -> Option<&HeaderValue> {

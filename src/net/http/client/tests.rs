@@ -97,3 +97,14 @@ fn an_origin_has_no_login_path_or_usual_port() {
         assert!(origin(url).is_err(), "{url}");
     }
 }
+
+#[tokio::test]
+async fn a_host_that_is_excepted_is_asked_directly() {
+    let (server, proxy) = (WebServer::start(&[OK]).await, WebServer::start(&[OK]).await);
+    for hosts in ["example.com, 127.0.0.0/8", "example.com"] {
+        let proxy = Proxy::parse(&format!("127.0.0.1:{}", proxy.port)).unwrap().except_for(hosts);
+        let request = Request::get(format!("http://127.0.0.1:{}/", server.port)).body(Bytes::new()).unwrap();
+        assert!(Client::new(Options { proxy: Some(proxy), ..options() }).send(request).await.is_ok());
+    }
+    assert_eq!((server.requests().len(), proxy.requests().len()), (1, 1));
+}

@@ -37,9 +37,12 @@ impl<'a> Loose<'a> {
 
     fn name(self) -> Result<String, Fault> {
         let names = self.names;
-        let text = self.word();
+        // A regex without slashes may well start with `=`.
+        let is_bare_regex = names == Names::Matches
+            && !self.value.as_str().is_some_and(|text| without_equals_sign(text).starts_with('/'));
+        let text = if is_bare_regex { self.text() } else { self.word() };
         match serde_json::from_str::<[String; 1]>(&text) {
-            Ok([name]) if lookalike(&name).is_some() => Ok(name),
+            Ok([name]) if names != Names::Matches && lookalike(&name).is_some() => Ok(name),
             _ => check(names, &text).map(|()| text),
         }
     }
@@ -77,8 +80,8 @@ fn expected(what: &str, text: &str) -> Fault {
 }
 
 fn check(names: Names, name: &str) -> Result<(), Fault> {
-    const HELP: &str = "if a field really has that name, write the value as a JSON list";
-    names.check(name).map_err(|cause| Fault::Invalid(format!("{cause}; {HELP}")))
+    let help = if names == Names::Matches { "put it between slashes" } else { "write the value as a JSON list" };
+    names.check(name).map_err(|cause| Fault::Invalid(format!("{cause}; if that is meant, {help}")))
 }
 
 fn json<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, Fault> {

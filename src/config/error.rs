@@ -81,13 +81,20 @@ impl Line {
     fn excerpt(&self) -> String {
         let (key, value) =
             self.text.split_once(|c: char| c.is_whitespace() || c == '=' || c == ':').unwrap_or_default();
+        if let Some((tag, _)) = self.text.split_once('>').filter(|(tag, rest)| tag.starts_with('<') && !rest.is_empty())
+        {
+            return format!("{}> …", secrets::mask(tag, Paths::All));
+        }
         // A command line has no rule for where its password stands.
         if !key.is_empty()
             && !key.starts_with('<')
             && !value.starts_with("//")
             && (self.hides(key, value.trim()) || key == "command")
         {
-            return format!("{key} {HIDDEN}");
+            return format!("{} {HIDDEN}", secrets::shown_key(key, value));
+        }
+        if key.is_empty() && !self.text.starts_with('<') && self.secret.load(Ordering::Relaxed) {
+            return secrets::shown_key(&self.text, "");
         }
         secrets::mask(&self.text, Paths::All)
     }

@@ -7,11 +7,11 @@ use std::sync::Arc;
 
 use encoding_rs::{Encoding, UTF_8};
 
-use super::secrets;
 use super::syntax::{self, Statement, skip_spacing};
 use super::template::{Piece, Template};
-use super::typing::{Names, is_odd_blank, lookalike, odd_blank};
+use super::typing::{is_odd_blank, lookalike, odd_blank};
 use super::{Error, Param, Place, Section, Size, suggest, v0, yaml};
+use super::{protections, secrets};
 
 pub(super) const MAX_NESTING: usize = 64;
 const MAX_INCLUDE_DEPTH: usize = 32;
@@ -121,11 +121,10 @@ impl Draft {
             self.params.len() - 1
         });
         if let Some(earlier) = self.params[position].as_ref().filter(|earlier| Some(&earlier.value) != value.as_ref())
-            && Names::of(&key) == Names::FieldsToRemove
-            && !self.has_own_keys()
+            && protections::must_be_single(&self.section.name, &key)
         {
-            let message = format!("`{key}` is given twice, so the fields at {} would stay", earlier.place);
-            return Err(Error::new(place, message).with_help("list all of them on one line"));
+            let message = format!("`{key}` is given twice, so the one at {} would have no effect", earlier.place);
+            return Err(Error::new(place, message).with_help("join them, or give each a section of its own"));
         }
         value.iter().for_each(|value| secrets::add_urls(value));
         let is_json = form.is_json || value.is_none();
@@ -308,6 +307,7 @@ impl<'a> Loader<'a> {
                 }
                 Statement::Open { name, arg } => {
                     let mut child = Draft::new(name, &self.expand(&arg, &place)?.unwrap_or_default(), place);
+                    child.section.written_arg = arg.written();
                     self.nesting += 1;
                     let outer_worker = self.enter(&child.section);
                     self.body(cursor, &mut child, true)?;
@@ -328,7 +328,14 @@ impl<'a> Loader<'a> {
                 Statement::Close { .. } => return Ok(()),
                 Statement::Param { key, value } => {
                     let form = Form { is_json: false, written: value.written() };
-                    let (key, value) = (self.expand(&key, &place)?.unwrap_or_default(), self.expand(&value, &place)?);
+                    let (key, value) = (self.expand(&key, &place)?.unwrap_or_default(), self.expand(&value, &place));
+                    // What looks like Ruby may be a part of a password.
+                    let value =
+                        value.map_err(|error| match secrets::names_a_secret(&key) && form.written.is_none() {
+                            true => Error::new(&place, "the embedded Ruby or JSON in this value fails")
+                                .with_help(syntax::QUOTE_IT),
+                            false => error,
+                        })?;
                     // Inside a section, the old `include` is an ordinary parameter.
                     if key != "@include" && (key != "include" || opened) {
                         draft.set(key, value, form, place)?;
@@ -366,7 +373,11 @@ fn is_blank(c: char) -> bool {
 
 /// A key that holds such a character would be passed over, or would set another field than the one that is meant.
 fn check_key(line: &str, has_own_keys: bool, place: &Place) -> Result<(), Error> {
-    let key = line.split([' ', '\t']).next().unwrap_or_default();
+    let key = line.split(|c| c == ' ' || c == '\t' || c == '=' && !has_own_keys).next().unwrap_or_default();
+    if has_own_keys && key == line.trim_end() && key.contains('=') && !key.starts_with(['"', '\'']) {
+        place.conceal();
+        return Err(Error::new(place, "this line sets a field whose name holds `=`").with_help("write `name value`"));
+    }
     let Some(character) = lookalike(key).filter(|_| !key.starts_with(['"', '\''])) else { return Ok(()) };
     place.conceal();
     let help = if has_own_keys { "if the field really has that name, put it in quotes" } else { "type the line again" };

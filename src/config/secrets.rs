@@ -1,6 +1,7 @@
 //! Which parts of a configuration's text may be secret. A line may be at fault before any plugin has said what it
 //! means, so this goes by names and shapes.
 
+use std::net::IpAddr;
 use std::ops::Range;
 
 use crate::metrics::{add_secret, redact};
@@ -34,6 +35,7 @@ const SECRET_WORDS: [&str; 21] = [
 
 pub fn names_a_secret(name: &str) -> bool {
     let name = name.to_ascii_lowercase().replace('-', "_");
+    let name = if name.contains("authori") { name } else { name.replace("author", "") };
     SECRET_WORDS.iter().any(|word| name.contains(word))
 }
 
@@ -42,10 +44,18 @@ pub fn reads_outside(code: &str) -> bool {
     ["ENV", "File", "IO", "`", "%x"].iter().any(|word| code.contains(word))
 }
 
+/// Such a value, like `production` or an address, also stands in messages for other reasons.
+fn is_ordinary(value: &str) -> bool {
+    value.len() <= 12 && value.bytes().all(|byte| byte.is_ascii_lowercase()) || value.parse::<IpAddr>().is_ok()
+}
+
 /// Has messages show `#{code}` in place of what it gave, unless that is a default which the code spells out.
 pub fn add_result(code: &str, result: &str) {
-    if reads_outside(code) && !code.contains(result) {
+    let hints_at_secret = names_a_secret(code) || ["KEY", "PW"].iter().any(|word| code.contains(word));
+    if reads_outside(code) && !code.contains(result) && (hints_at_secret || !is_ordinary(result)) {
         add_secret(result, &format!("#{{{code}}}"));
+        // A server may quote the path alone.
+        add_parts(result, Paths::All);
     }
 }
 
@@ -55,16 +65,36 @@ pub fn add_parameter(key: &str, value: &str) {
         return;
     }
     add_secret(value, HIDDEN);
-    for part in named_values(value) {
+    let pairs = serde_json::from_str::<serde_json::Map<_, _>>(value).unwrap_or_default();
+    for (name, value) in pairs.iter().filter_map(|(name, value)| Some((name, value.as_str()?))) {
         // A server may quote a header's token without its scheme.
-        value[part].split(' ').next_back().into_iter().for_each(|token| add_secret(token, HIDDEN));
+        let token = value.rsplit(' ').next().unwrap_or_default();
+        if names_a_secret(name) || key.contains("headers") && !is_ordinary(token) && !token.contains('/') {
+            add_secret(token, HIDDEN);
+        }
     }
 }
 
 /// Has messages leave out the credentials in a value's URLs.
 pub fn add_urls(value: &str) {
-    let parts = words(value).flat_map(|word| parts_of_url(value, word, Paths::Tokens));
-    parts.for_each(|part| add_secret(&value[part], HIDDEN));
+    add_parts(value, Paths::Tokens);
+}
+
+fn add_parts(text: &str, paths: Paths) {
+    let parts = words(text).flat_map(|word| parts_of_url(text, word, paths)).map(|part| &text[part]);
+    parts.filter(|part| !is_ordinary(part)).for_each(|part| add_secret(part, HIDDEN));
+}
+
+/// The key of a line that nothing reads, which may be a secret that was typed on a line of its own or after a colon.
+pub fn shown_key(key: &str, value: &str) -> String {
+    let end = key.find(|c: char| !c.is_alphanumeric() && !"_@.-$".contains(c)).unwrap_or(key.len());
+    let is_name =
+        !value.is_empty() || key[..end].bytes().all(|byte| byte.is_ascii_lowercase() || b"_@.-".contains(&byte));
+    match key.split_at(end) {
+        _ if !is_name => HIDDEN.into(),
+        (_, "" | ":") => key.into(),
+        (name, _) => format!("{name}{HIDDEN}"),
+    }
 }
 
 /// How much of a URL's path is hidden. That of a webhook is its key.
@@ -96,7 +126,7 @@ fn hide(text: &str, mut parts: Vec<Range<usize>>) -> String {
     parts.sort_by_key(|part| part.start);
     let mut masked = String::new();
     let mut done = 0;
-    for part in parts.into_iter().filter(|part| !part.is_empty() && !is_ruby(&text[part.start..])) {
+    for part in parts.into_iter().filter(|part| !part.is_empty() && !is_code(&text[part.start..])) {
         if part.start >= done {
             masked.extend([&text[done..part.start], HIDDEN]);
         }
@@ -105,8 +135,9 @@ fn hide(text: &str, mut parts: Vec<Range<usize>>) -> String {
     masked + &text[done..]
 }
 
-fn is_ruby(text: &str) -> bool {
-    text.trim_start_matches('/').starts_with("#{")
+/// Whether Ruby, a placeholder or a regex starts here.
+fn is_code(text: &str) -> bool {
+    ["#{", "${", "\\", "(", "[", ".*", ".+"].iter().any(|start| text.starts_with(start))
 }
 
 /// `message` without what it quotes of `value`.
@@ -116,7 +147,7 @@ pub fn without_quotes(message: &str, value: &str) -> String {
     let value = plain(value);
     ['`', '"'].into_iter().fold(message.into(), |message: String, quote| {
         // A few letters occur in any value by chance.
-        let is_telling = |part: String| part == value || part.len() > 3 && value.contains(&part);
+        let is_telling = |part: String| part == value && !part.is_empty() || part.len() > 3 && value.contains(&part);
         let is_quoted = |index: usize, part: &str| index % 2 == 1 && is_telling(plain(part));
         let parts =
             message.split(quote).enumerate().map(|(index, part)| if is_quoted(index, part) { HIDDEN } else { part });
@@ -132,6 +163,9 @@ fn words(text: &str) -> impl Iterator<Item = Range<usize>> {
 }
 
 fn parts_of_url(text: &str, word: Range<usize>, paths: Paths) -> Vec<Range<usize>> {
+    if ["(?", "[^"].iter().any(|regex| text[word.clone()].contains(regex)) {
+        return Vec::new();
+    }
     let scheme_end = text[word.clone()].find("://").map(|at| word.start + at + 3);
     let start = scheme_end.unwrap_or(word.start);
     // A password may hold any sign, so all before the last `@` counts.
@@ -144,7 +178,9 @@ fn parts_of_url(text: &str, word: Range<usize>, paths: Paths) -> Vec<Range<usize
         let mut at = text[host..query].find('/').map_or(query, |at| host + at + 1);
         for segment in text[at..query].split('/') {
             let has = |kind: fn(&u8) -> bool| segment.as_bytes().iter().any(kind);
-            let looks_random = segment.len() >= 20 && has(u8::is_ascii_digit) && !segment.contains(['.', '{']);
+            let looks_random = segment.len() >= 20
+                && (has(u8::is_ascii_digit) || has(u8::is_ascii_uppercase))
+                && !segment.contains('{');
             parts.extend((paths == Paths::All || looks_random).then_some(at..at + segment.len()));
             at += segment.len() + 1;
         }
@@ -159,7 +195,8 @@ fn parts_of_url(text: &str, word: Range<usize>, paths: Paths) -> Vec<Range<usize
     parts
 }
 
-/// The values in `name=value`, `"name": "value"`, `--name value` and `Bearer value`, where the name is a secret's.
+/// The values in `name=value`, `"name": "value"` and `--name value`, where the name is a secret's, and in `Bearer value`,
+/// `-u user:value` and `-pvalue`.
 fn named_values(text: &str) -> Vec<Range<usize>> {
     let is_in_name = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '-');
     let mut values = Vec::new();
@@ -167,14 +204,21 @@ fn named_values(text: &str) -> Vec<Range<usize>> {
     while let Some(start) = rest.find(is_in_name) {
         let name;
         (name, rest) = rest[start..].split_at(rest[start..].find(|c| !is_in_name(c)).unwrap_or(rest.len() - start));
-        let is_scheme = name.eq_ignore_ascii_case("bearer") || name.eq_ignore_ascii_case("basic");
+        if name.starts_with("-p") && name.len() > 2 {
+            let start = text.len() - rest.len() - name.len() + 2;
+            rest = &rest[rest.find(' ').unwrap_or(rest.len())..];
+            values.push(start..text.len() - rest.len());
+            continue;
+        }
+        let is_scheme = ["bearer", "basic", "-u", "--user"].iter().any(|word| name.eq_ignore_ascii_case(word));
         let assigned = rest.trim_start_matches(['"', '\'', '\\', ' ']).strip_prefix(['=', ':']);
         let value = match assigned {
             Some(value) if names_a_secret(name) || name.to_ascii_lowercase().ends_with("-key") => value,
             None if rest.starts_with(' ') && (is_scheme || name.starts_with('-') && names_a_secret(name)) => rest,
             _ => continue,
         };
-        let value = value.trim_start_matches(['>', ' ', '\\']);
+        let value = value.trim_start_matches(['>', ' ']);
+        let value = value.strip_prefix('\\').filter(|rest| rest.starts_with('"')).unwrap_or(value);
         let (value, ends): (_, &[char]) = match value.strip_prefix(['"', '\'']) {
             Some(inside) if value.starts_with('"') => (inside, &['"']),
             Some(inside) => (inside, &['\'']),
@@ -207,6 +251,11 @@ mod tests {
                 "curl -H 'Authorization: *' --password * TOKEN=* x",
             ),
             ("Bearer k", "Bearer *"),
+            ("mysql -pk!1 db; curl -u bob:k x", "mysql -p* db; curl -u * x"),
+            (
+                r"/token=\w+ (?<a>[^:]+):(?<b>[^@]+)@/ http://h/${tag} author=me",
+                r"/token=\w+ (?<a>[^:]+):(?<b>[^@]+)@/ http://h/${tag} author=me",
+            ),
             (r#"{"token":"never closed"#, r#"{"token":"*"#),
             ("http://h/#{ENV['P']} pass=#{ENV['P']}", "http://h/#{ENV['P']} pass=#{ENV['P']}"),
             ("password, token, bob@example.com é", "password, token, bob@example.com é"),
@@ -218,8 +267,20 @@ mod tests {
     }
 
     #[test]
+    fn an_ordinary_word_is_redacted_only_if_it_may_be_a_password() {
+        add_result("ENV['STAGE']", "numbat");
+        add_result("ENV['DB_PASSWORD']", "bandicoot");
+        add_result("ENV['URL']", "https://h/hooks/Xk29Tq?db=echidna");
+        assert_eq!(
+            redact("numbat bandicoot /hooks/Xk29Tq echidna"),
+            "numbat #{ENV['DB_PASSWORD']} /hooks/****** echidna"
+        );
+    }
+
+    #[test]
     fn no_text_panics() {
-        let pieces = ["://", "@", ":", "?", "&", "=", "/", "\"", "'", " ", "token", "é", "#{", "Bearer", "`", "\\"];
+        let pieces =
+            ["://", "@", ":", "?", "&", "=", "/", "\"", "'", " ", "token", "é", "#{", "Bearer", "-p", "`", "\\"];
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..20_000 {
             let text = String::from_iter((0..random.usize(..10)).filter_map(|_| random.choice(pieces)));

@@ -10,27 +10,6 @@ use serde::de::DeserializeOwned;
 
 use super::secrets::{self, Paths};
 use super::{Error, Place, de, suggest};
-use crate::metrics::redact;
-
-/// Parameters and sections that keep data from leaving, or senders from coming in.
-const PROTECTIONS: [&str; 16] = [
-    "remove_keys",
-    "keep_keys",
-    "whitelist_keys",
-    "renew_record",
-    "exclude_fields",
-    "exclude_path",
-    "exclude",
-    "replace",
-    "filter",
-    "security",
-    "transport",
-    "shared_key",
-    "user_auth",
-    "allow_anonymous_source",
-    "client_cert_auth",
-    "message_matcher",
-];
 
 /// Whether something has been read. Clones share the mark.
 #[derive(Clone, Debug, Default)]
@@ -93,12 +72,14 @@ impl fmt::Debug for Param {
 pub struct Section {
     pub name: String,
     pub arg: String,
+    /// As `Param::written`.
+    pub(super) written_arg: Option<String>,
     pub params: Vec<Param>,
     pub children: Vec<Section>,
     pub place: Place,
     used: Used,
     /// Made from the parent's flat parameters, and not written by the user.
-    implied: bool,
+    pub(super) implied: bool,
     /// The names that readers have asked for, which are what a typo may have meant.
     asked: Arc<Mutex<BTreeSet<String>>>,
     /// What readers have to say about values that they take all the same.
@@ -111,6 +92,7 @@ impl Section {
         Self {
             name,
             arg,
+            written_arg: None,
             params: Vec::new(),
             children: Vec::new(),
             place,
@@ -251,7 +233,7 @@ impl Section {
         for param in self.params.iter().filter(|param| !param.used.is_marked()) {
             // Nobody has said what it is, so it may be a misspelt secret.
             param.place.conceal();
-            let message = format!("parameter `{}` in {self} is not used", param.key);
+            let message = format!("parameter `{}` in {self} is not used", secrets::shown_key(&param.key, &param.value));
             warnings.push(Error::new(&param.place, message).with_suggestion(meant(&param.key)));
         }
         for param in self.params.iter().filter(|param| param.place.is_partly_read()) {
@@ -271,28 +253,12 @@ impl Section {
         }
     }
 
-    /// An error for each protection, at any depth, that is misspelt or stands where nothing reads it.
-    pub fn unread_protections(&self) -> Vec<Error> {
-        let asked = self.asked.lock().clone();
-        let is_wanted = |name: &&&str| asked.contains(**name) && (!self.has(name) || **name == "remove_keys");
-        let wanted = Vec::from_iter(PROTECTIONS.iter().filter(is_wanted).copied());
-        let help = |name: &str| match suggest(name.trim_end_matches(':'), &asked) {
-            Some(meant) if meant != name && wanted.contains(&meant) => Some(format!("did you mean `{meant}`?")),
-            _ => matches!(name, "remove_keys" | "security")
-                .then(|| "move it to a plugin that takes it, or remove it".into()),
-        };
-        let params = self.params.iter().filter(|param| !param.used.is_marked()).map(|param| (&param.key, &param.place));
-        let children = self.children.iter().filter(|child| !child.implied);
-        let unread = children.clone().filter(|child| !child.was_read()).map(|child| (&child.name, &child.place));
-        let errors = params.chain(unread).filter_map(|(name, place)| {
-            let help = help(name)?;
-            place.conceal();
-            Some(Error::new(place, format!("`{name}` in {self} is not used, so it protects nothing")).with_help(help))
-        });
-        errors.chain(children.filter(|child| child.was_read()).flat_map(Section::unread_protections)).collect()
+    /// The names that readers have asked for.
+    pub(super) fn asked(&self) -> BTreeSet<String> {
+        self.asked.lock().clone()
     }
 
-    fn was_read(&self) -> bool {
+    pub(super) fn was_read(&self) -> bool {
         self.used.is_marked()
             || self.params.iter().any(|param| param.used.is_marked())
             || self.children.iter().any(Section::was_read)
@@ -300,7 +266,7 @@ impl Section {
 
     /// What the section holds, in the configuration's language and without secrets.
     pub fn dump(&self) -> String {
-        redact(&self.written(&Param::shown))
+        self.written(&Param::shown, &|section| section.written_arg.as_ref().unwrap_or(&section.arg).clone())
     }
 
     /// The same with secrets, and quoted so that it loads as it is.
@@ -310,14 +276,17 @@ impl Section {
             '\n' | '\r' | '\t' => c.escape_default().to_string(),
             _ => c.into(),
         };
-        self.written(&|param| format!("\"{}\"", String::from_iter(param.value.chars().map(escape))))
+        self.written(&|param| format!("\"{}\"", String::from_iter(param.value.chars().map(escape))), &|section| {
+            section.arg.clone()
+        })
     }
 
-    fn written(&self, value: &dyn Fn(&Param) -> String) -> String {
+    fn written(&self, value: &dyn Fn(&Param) -> String, arg: &dyn Fn(&Section) -> String) -> String {
         let params = self.params.iter().map(|param| format!("{} {}\n", param.key, value(param)));
         let children = self.children.iter().map(|child| {
-            let inside = String::from_iter(child.written(value).lines().map(|line| format!("  {line}\n")));
-            format!("{child}\n{inside}</{}>\n", child.name)
+            let inside = String::from_iter(child.written(value, arg).lines().map(|line| format!("  {line}\n")));
+            let opening = format!("{} {}", child.name, arg(child));
+            format!("<{}>\n{inside}</{}>\n", opening.trim_end(), child.name)
         });
         params.chain(children).collect()
     }
@@ -345,6 +314,8 @@ impl fmt::Display for Section {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self.arg.as_str() {
             "" => write!(f, "<{}>", self.name),
+            // Attributes as in XML are a mistake, and may hold a password.
+            arg if arg.contains("=\"") => write!(f, "<{} …>", self.name),
             arg => write!(f, "<{} {arg}>", self.name),
         }
     }

@@ -22,6 +22,7 @@ fn describe(c: char) -> Option<String> {
         '\u{3001}' | '\u{ff64}' => "an ideographic comma",
         '\u{ff0c}' | '\u{fe50}' | '\u{fe51}' => "a full-width comma",
         '\u{60c}' => "an Arabic comma",
+        '\u{ff1d}' => "a full-width equals sign",
         '\u{ff1b}' => "a full-width semicolon",
         '\u{2018}'..='\u{201f}' => "a curly quote",
         '\u{ab}' | '\u{bb}' => "an angle quote",
@@ -53,6 +54,9 @@ pub enum Names {
     Fields,
     /// Fields that must not go on.
     FieldsToRemove,
+    /// The text that a regex matches.
+    Matches,
+    Files,
 }
 
 impl Names {
@@ -61,6 +65,8 @@ impl Names {
         match parameter {
             "remove_keys" | "remove_keys_on_update" | "exclude_fields" => Self::FieldsToRemove,
             "tag" | "key_name" | "group_by" | "types" => Self::Fields,
+            "pattern" | "expression" => Self::Matches,
+            "exclude_path" => Self::Files,
             _ if parameter.starts_with("default_") => Self::Nothing,
             _ if matches!(last_word, "key" | "keys" | "field" | "fields") => Self::Fields,
             _ => Self::Nothing,
@@ -73,17 +79,19 @@ impl Names {
             Some((_, after)) if index > 0 => after,
             _ => part,
         }));
-        let is_path = name.starts_with("$[") || name.starts_with("$.");
         let cause = match self {
             Self::Nothing => None,
+            Self::Matches => name.get(..name.ceil_char_boundary(1)).and_then(lookalike),
             _ if let Some(character) = lookalike(&bare) => Some(character),
-            Self::FieldsToRemove if bare.contains([' ', '\t', ';']) && !name.contains("[\"") => {
+            Self::Fields | Self::Files => None,
+            Self::FieldsToRemove if name.contains("[\"") => None,
+            Self::FieldsToRemove if bare.contains([' ', '\t', ';']) => {
                 Some("a blank or a semicolon, but names are parted by commas".into())
             }
-            Self::FieldsToRemove if bare.starts_with(['"', '\'']) && !is_path => Some("quotes of its own".into()),
-            Self::Fields | Self::FieldsToRemove => None,
+            Self::FieldsToRemove if bare.starts_with(['"', '\'', '「']) => Some("quotes of its own".into()),
+            Self::FieldsToRemove => bare.contains("#{").then(|| "Ruby that is not run".into()),
         };
-        cause.map_or(Ok(()), |cause| Err(format!("the name `{name}` holds {cause}")))
+        cause.map_or(Ok(()), |cause| Err(format!("`{name}` holds {cause}")))
     }
 }
 
@@ -100,6 +108,7 @@ mod tests {
         keys: Vec<String>,
         key: String,
         delimiter: String,
+        pattern: String,
         limit: i64,
         ratio: f64,
         size: Size,
@@ -113,7 +122,8 @@ mod tests {
 
     #[test]
     fn an_equals_sign_after_a_name_changes_nothing() {
-        let clean = "remove_keys a, b\nkeys [\"c\"]\nkey d\nlimit -3\nratio 0.5\nsize 2k\nwait 15s\nis_on false";
+        let clean =
+            "remove_keys a, b\nkeys [\"c\"]\nkey d\nlimit -3\nratio 0.5\nsize 2k\nwait 15s\nis_on false\npattern /“/";
         for sign in [" = ", "=", " =", "= ", "\t=\t"] {
             let typed = Vec::from_iter(clean.lines().map(|line| line.replacen(' ', sign, 1))).join("\n");
             assert_eq!(read(&typed), read(clean), "{typed}");
@@ -121,6 +131,16 @@ mod tests {
         assert_eq!(read("remove_keys = \"a, b\"").unwrap().remove_keys, ["a", "b"]);
         assert_eq!(read("delimiter = x").unwrap().delimiter, "= x");
         assert_eq!(parse("<record>\na=b c\n</record>", "c").unwrap().children[0].params[0].key, "a=b");
+    }
+
+    #[test]
+    fn yaml_gets_the_same_checks() {
+        let load =
+            |body: &str| parse(&format!("config:\n- filter:\n    {body}"), "c.yaml").map_err(|error| error.one_line());
+        assert!(load("remove_keys: [a、b]").unwrap_err().contains("U+3001"));
+        assert!(load("record: {“a”: b}").unwrap_err().contains("U+201C"));
+        assert!(load("remove_keys: a\n    remove_keys: b").unwrap_err().contains("given twice"));
+        assert!(load("remove_keys: ['a、b', first name]").is_ok());
     }
 
     #[test]
@@ -136,6 +156,10 @@ mod tests {
             ("remove_keys a b", "parted by commas"),
             ("remove_keys a, \"b\"", "quotes of its own"),
             ("remove_keys a\nremove_keys b", "given twice"),
+            ("<exclude>\nkey a\nkey b\n</exclude>", "given twice"),
+            ("remove_keys = \"#{'a'}\"", "Ruby that is not run"),
+            ("<record>\na=b\n</record>", "write `name value`"),
+            ("pattern “a”", "a curly quote"),
         ] {
             let refusal = read(line).unwrap_err();
             assert!(refusal.contains(cause), "{refusal}");

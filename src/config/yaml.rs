@@ -1,7 +1,7 @@
 //! Fluentd's YAML format: reads a document into nodes, and turns those into sections.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -10,10 +10,9 @@ use saphyr_parser::{Event, Parser, ScalarStyle, StrInput, Tag};
 use serde_json::Value;
 
 use super::load::{Draft, Form, Loader, MAX_NESTING, other_language};
-use super::secrets;
 use super::template::{Piece, Template};
 use super::typing::{lookalike, odd_blank};
-use super::{Error, Place};
+use super::{Error, Names, Place, protections, secrets};
 
 /// What a node counts for beside its text, each time that an alias repeats it.
 const NODE_BYTES: u64 = 64;
@@ -232,6 +231,7 @@ impl<'a, 'r> Reader<'a, 'r> {
                 pairs.push(pair);
             }
         };
+        let mut own_keys = HashSet::new();
         while let Some(key) = self.node()? {
             let value = self.node()?.ok_or_else(|| key.line.error("this key has no value"))?;
             match (&key.kind, &value.kind) {
@@ -246,6 +246,11 @@ impl<'a, 'r> Reader<'a, 'r> {
                     return Err(error.with_help("if it really does, put it in quotes"));
                 }
                 (Kind::Plain(name) | Kind::Quoted(name), _) => {
+                    if protections::must_be_single("", name) && !own_keys.insert(name.clone()) {
+                        let error =
+                            key.line.error(format!("`{name}` is given twice, so the first would have no effect"));
+                        return Err(error.with_help("join them in a list"));
+                    }
                     add(Pair { key: name.clone(), line: key.line.clone(), value });
                 }
                 _ => return Err(key.line.error("a key must be text").with_help("quote a value that starts with `{`")),
@@ -261,9 +266,8 @@ impl<'a, 'r> Reader<'a, 'r> {
             (Some((_, "fluent/s")), Kind::Plain(text) | Kind::Quoted(text)) => Kind::Ruby(text),
             (Some((_, "fluent/json")), kind) => Kind::Json(Node::new(kind, line.clone())),
             (Some((_, "include")), Kind::Plain(target) | Kind::Quoted(target)) => return self.include(&target, line),
-            (Some((_, name)), _) => {
-                return Err(line.error(format!("the tag !{name} cannot stand here")).with_help(TAGS));
-            }
+            // It is not quoted, since it may be a password that starts with `!`.
+            (Some(_), _) => return Err(line.error("this tag cannot stand here").with_help(TAGS)),
         };
         Ok(Node::new(kind, line))
     }
@@ -309,6 +313,7 @@ fn section(loader: &mut Loader, heading: &Pair, body: &Node, parent: &mut Draft)
     let pairs = body.pairs()?;
     for pair in pairs.iter().filter(is_argument) {
         draft.section.arg = argument(loader, pair)?;
+        draft.section.written_arg = reads_outside(&pair.value).then(|| as_written(&pair.value));
     }
     let outer_worker = loader.enter(&draft.section);
     for pair in pairs.iter().filter(|pair| !is_argument(pair)) {
@@ -354,6 +359,13 @@ fn parameter(loader: &mut Loader, Pair { key, line, value }: &Pair, draft: &mut 
         Some(name @ ("type" | "id" | "label" | "log_level")) => format!("@{name}"),
         _ => key.clone(),
     };
+    if let (Kind::List(items), Names::Fields | Names::FieldsToRemove) = (&value.kind, Names::of(&key)) {
+        for item in items {
+            let Kind::Plain(name) = &item.kind else { continue };
+            let refusal = |cause| item.line.error(cause).with_help("if a field really has that name, put it in quotes");
+            Names::Fields.check(name).map_err(refusal)?;
+        }
+    }
     let is_json = match &value.kind {
         Kind::Plain(written) => !plain_value(written).is_string(),
         kind => matches!(kind, Kind::List(_)),
@@ -467,7 +479,7 @@ config:
             ("config:\n- match:\n    $label: @A", "c.yaml:3: invalid YAML"),
             ("config:\n- source:\n  $type: tail", "c.yaml:2: `source` is empty"),
             ("config:\n- source: tail", "c.yaml:2: expected `key: value`"),
-            ("config: !fluent/x a", "c.yaml:1: the tag !fluent/x"),
+            ("config: !fluent/x a", "c.yaml:1: this tag cannot stand here"),
             ("a: 1\n---\nb: 2", "c.yaml:3: a file may hold only one"),
             ("a: 1\nb:\u{a0}2\nc: 3", "line 2 holds a no-break space"),
             ("a: &a [*a]", "inside its own anchor"),

@@ -28,6 +28,8 @@ pub enum Refusal {
         .target_owner.map_or("does not exist".into(), |owner| format!("to {}", user_name(owner)))
     )]
     Link { link: Link, target_owner: Option<u32> },
+    #[error("the symbolic link {} is not followed: it belongs to {}, and leads into /proc", .0.path.display(), user_name(.0.owner))]
+    LinkIntoProc(Link),
     #[error("the named pipe {} is not opened: it belongs to {}", .path.display(), user_name(*.owner))]
     Pipe { path: PathBuf, owner: u32 },
     #[error("{} is not a regular file", .0.display())]
@@ -186,6 +188,12 @@ impl Walk {
     }
 
     fn enter_target(&mut self, target: Target) -> io::Result<()> {
+        // A user owns the folders of their processes, and decides where the links in them lead.
+        if let (Some(link), Some(stat)) = (target.links.first(), &target.stat)
+            && self.is_in_proc(stat)
+        {
+            return Err(Refusal::LinkIntoProc(link.clone()).into());
+        }
         self.folder = Some(self.open(&target, FOLDER, 0)?);
         self.path = target.path;
         Ok(())
@@ -207,7 +215,7 @@ impl Walk {
             self.links_left = self.links_left.checked_sub(1).ok_or(Errno::LOOP)?;
             let Some((owner, text)) = self.read_link(&name)? else { continue };
             if self.is_in_proc(&stat) {
-                // Nobody can plant these, and their text need not be a path, so the kernel follows them.
+                // Their text need not be a path, so the kernel follows them.
                 let stat = sys::statat(self.folder(), &name, AtFlags::empty())?;
                 check(&links, Some(stat.st_uid))?;
                 return Ok(Target { name, path: self.path_of(&text), stat: Some(stat), is_behind_proc: true, links });
@@ -236,10 +244,10 @@ impl Walk {
         Ok(Some((stat.st_uid, OsString::from_vec(text.into_bytes()).into())))
     }
 
-    fn is_in_proc(&self, link: &Stat) -> bool {
+    fn is_in_proc(&self, entry: &Stat) -> bool {
         // Before Linux 3.12 only a folder that is open for reading can be asked.
         let reopened = |_| sys::fstatfs(self.open_name(".".as_ref(), OFlags::RDONLY, 0)?);
-        sys::major(link.st_dev) == 0
+        sys::major(entry.st_dev) == 0
             && sys::fstatfs(self.folder()).or_else(reopened).is_ok_and(|system| system.f_type == sys::PROC_SUPER_MAGIC)
     }
 

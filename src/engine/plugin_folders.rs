@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::lua;
 use crate::plugin::Registry;
+use crate::{disk, lua};
 
 /// How a file's name may start, and the kind of plugin that it is then. The short ones are Fluentd's.
 const PREFIXES: [(&str, &str); 7] = [
@@ -37,14 +37,28 @@ pub fn add_to(mut registry: Registry, folders: Vec<PathBuf>) -> Registry {
                 let (script, folders) = (path.clone(), folders.clone());
                 registry.add_script(kind, name, &path, move |schema| lua::describe(&script, &folders, schema));
             }
-            ("rb", Some(_)) => registry.add_ruby_file(kind, name, &path),
-            // Old releases of Fluentd loaded every file, whatever its name.
-            ("rb", None) => registry.add_ruby_file(None, stem, &path),
+            ("rb", _) => {
+                registry.add_ruby_file(kind, if kind.is_some() { name } else { stem }, &path);
+                // Old releases of Fluentd loaded every file, whatever its name, and a file may hold several plugins.
+                let source = disk::read(&path).unwrap_or_default();
+                registered(&String::from_utf8_lossy(&source))
+                    .for_each(|(kind, name)| registry.add_ruby_file(kind, name, &path));
+            }
             _ => {}
         }
     }
     registry.set_script_folders(folders);
     registry
+}
+
+/// The kinds and names in calls such as `register_filter("grep", self)`. The old `register_template` has no one kind.
+fn registered(ruby: &str) -> impl Iterator<Item = (Option<&'static str>, &str)> {
+    ruby.lines().filter(|line| !line.trim_start().starts_with('#')).filter_map(|line| {
+        let (call, arguments) = line.split_once("register_")?.1.split_once(['(', ' '])?;
+        let kind = PREFIXES.iter().map(|&(_, kind)| kind).find(|&kind| kind == call);
+        let name = arguments.trim_start().strip_prefix(['"', '\'', ':'])?.split(['"', '\'', ',']).next()?;
+        (kind.is_some() || call == "template").then_some((kind, name))
+    })
 }
 
 /// td-agent's units name a folder that need not exist.

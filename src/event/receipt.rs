@@ -31,6 +31,8 @@ pub enum Outcome {
 #[derive(Debug)]
 struct Ticket {
     guarantee: Guarantee,
+    /// Tells apart the files that share a tag, the same after a restart.
+    origin: Option<u64>,
     state: Mutex<State>,
 }
 
@@ -68,6 +70,10 @@ pub struct Receipt {
 impl Receipt {
     /// A receipt for a new batch, and the claim that its source keeps.
     pub fn issue(guarantee: Guarantee) -> (Self, Claim) {
+        Self::issue_for(None, guarantee)
+    }
+
+    pub(crate) fn issue_for(origin: Option<u64>, guarantee: Guarantee) -> (Self, Claim) {
         let state = Mutex::new(State {
             open_parts: 1,
             outcome: Outcome::Settled,
@@ -77,12 +83,16 @@ impl Receipt {
             joined: Vec::new(),
             savers: Some(Vec::new()),
         });
-        let ticket = Arc::new(Ticket { guarantee, state });
+        let ticket = Arc::new(Ticket { guarantee, origin, state });
         (Self { ticket: Arc::clone(&ticket), settled: false }, Claim(ticket))
     }
 
     pub(crate) fn guarantee(&self) -> Guarantee {
         self.ticket.guarantee
+    }
+
+    pub(crate) fn origin(&self) -> Option<u64> {
+        self.ticket.origin
     }
 
     /// Another receipt for a part or a copy of the batch. The claim is settled only if all of them are.
@@ -93,7 +103,7 @@ impl Receipt {
 
     /// Like `split`, for a copy that the source waits for but whose failure it must not see.
     pub(crate) fn split_forgiving(&self) -> (Self, Claim) {
-        let (receipt, claim) = Self::issue(self.guarantee());
+        let (receipt, claim) = Self::issue_for(self.origin(), self.guarantee());
         receipt.ticket.state.lock().forgiving = Some(self.split());
         (receipt, claim)
     }
@@ -105,7 +115,7 @@ impl Receipt {
     }
 
     pub(crate) fn join_as(guarantee: Guarantee, parts: Vec<Self>) -> Self {
-        let (receipt, _) = Self::issue(guarantee);
+        let (receipt, _) = Self::issue_for(parts.iter().rev().find_map(Self::origin), guarantee);
         receipt.ticket.state.lock().joined = parts;
         receipt
     }

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::config::{self, Names, Section};
+use crate::config::{self, Names, Section, without_equals_sign};
 use crate::event::{Accessor, Entries, Record, Tag};
 use crate::plugin::{Filter, Filtered, Plugin, Setup, text_of};
 use crate::ruby::{Flags, GaveUp, Matcher, Regex};
@@ -94,7 +94,7 @@ fn numbered(section: &Section, stem: &str) -> Result<Vec<Condition>, config::Err
         })
     };
     let names = (1..=MAX_NUMBERED).map(|number| format!("{stem}{number}"));
-    names.filter_map(|name| Some(read(&name, section.get(&name)?))).collect()
+    names.filter_map(|name| Some(read(&name, without_equals_sign(section.get(&name)?)))).collect()
 }
 
 fn tests(section: &Section, conditions: Vec<Condition>) -> Result<Vec<Test>, config::Error> {

@@ -139,8 +139,9 @@ impl ParserFilter {
             text = Text::new(&self.scrubbed);
         }
         match self.parser.parse(text, parsed) {
-            Err(error) if !text.is_blank() => Err(Failure::Unparsed(error, bytes)),
-            _ => Ok(()),
+            // A blank line is no error, where no other field would be lost with it.
+            Err(_) if text.is_blank() && (self.params.reserve_data || record.fields().count() == 1) => Ok(()),
+            result => result.map_err(|error| Failure::Unparsed(error, bytes)),
         }
     }
 
@@ -306,6 +307,13 @@ mod tests {
             let out = run(&section("hash_value_field h\nreserve_data true", ""), &input);
             assert_eq!((out.count(), out.iter().count()), (1, 1));
         }
+    }
+
+    #[test]
+    fn blank_text_is_an_error_only_where_other_fields_would_be_lost() {
+        let input = [json!({"log": " \n"}), json!({"log": "", "other": 1})];
+        assert_eq!(filter(&section("", ""), &input), (vec![], input[1..].to_vec()));
+        assert_eq!(filter(&section("reserve_data true", ""), &input), (input.to_vec(), vec![]));
     }
 
     #[test]

@@ -10,7 +10,7 @@ use crate::event::Event;
 use crate::plugin::{Formatter, Plugin, Setup, text_of};
 
 /// Writes the values of some fields with tabs between them. A tab or line end in a value is written as `\t`,
-/// `\n` or `\r`. Nothing else is escaped, so a backslash stays as it is.
+/// `\n` or `\r`. Nothing else is escaped, so a backslash stays as it is. Where values may hold another `delimiter`, use `csv`.
 #[derive(Deserialize, JsonSchema)]
 pub struct Params {
     /// The fields to write. A missing one is written as nothing.

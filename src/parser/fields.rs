@@ -24,7 +24,7 @@ pub struct Params {
     keep_time_key: bool,
     /// Conversions, such as `code:integer,tags:array`. The types are `string`, `integer`, `float`, `bool`,
     /// `array[:DELIMITER]` and `time[:ZONE][:FORMAT]`. A text that is no time, begins with no number, or has a
-    /// comma between its digits becomes null, with a warning. As a number, `-` and empty text are 0.
+    /// comma or a blank between its digits becomes null, with a warning. As a number, `-` and empty text are 0.
     types: Option<Pairs<String>>,
     /// A value that matches this expression becomes null.
     null_value_pattern: Option<String>,

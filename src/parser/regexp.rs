@@ -66,7 +66,7 @@ impl Groups {
     #[inline]
     pub fn push_match(&mut self, text: Text<'_>, out: &mut Parsed) -> Result<usize, ParseError> {
         let Some(captures) = self.matcher.captures(text.bytes())? else {
-            if watch::is_rehearsal() && !text.bytes().is_empty() {
+            if watch::is_rehearsal() && !text.is_blank() {
                 watch::show(&out.tag, Step::Note(&self.matcher.regex().explain_miss(text.bytes())));
             }
             return Err(ParseError::NoMatch);

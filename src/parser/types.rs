@@ -58,7 +58,7 @@ fn is_absent(text: &[u8]) -> bool {
 #[inline]
 pub fn reads_as_number(text: &[u8]) -> bool {
     /// What stands between thousands or before a fraction somewhere in the world, and ends a number for Ruby.
-    const SEPARATORS: [&str; 6] = [",", "'", "\u{2019}", "\u{ff0c}", "\u{a0}", "\u{202f}"];
+    const SEPARATORS: [&str; 8] = [",", " ", "'", "\u{3001}", "\u{2019}", "\u{ff0c}", "\u{a0}", "\u{202f}"];
     let unsigned = match ruby::strip(text) {
         [b'-' | b'+', rest @ ..] => rest,
         other => other,
@@ -67,6 +67,7 @@ pub fn reads_as_number(text: &[u8]) -> bool {
     let (number, rest) = unsigned.split_at(length);
     let goes_on = |separator: &&str| matches!(rest.strip_prefix(separator.as_bytes()), Some([b'0'..=b'9', ..]));
     match number {
+        _ if number.split(|&byte| byte == b'.').nth(2).is_some_and(|third| !third.is_empty()) => false,
         [b'0'..=b'9', ..] | [b'.', b'0'..=b'9', ..] => rest.is_empty() || !SEPARATORS.iter().any(goes_on),
         _ => is_absent(text),
     }
@@ -188,7 +189,7 @@ mod tests {
             ("integer", r#""99999999999999999999" 1e20"#, r#""99999999999999999999" "100000000000000000000""#),
             ("float", r#""0.25s" 3 [1]"#, "0.25 3.0 null"),
             ("integer", r#""1,500" "N/A" "1.234,5" "1'500" "$5" true "--1""#, "null null null null null null null"),
-            ("float", r#""3,5" "-1,5" "1\u00a0500" "NaN" ".""#, "null null null null null"),
+            ("float", r#""3,5" "-1,5" "1\u0020500" "1.234.567" "NaN" ".""#, "null null null null null null"),
             ("integer", r#""15ms" "-" "" "7," "7,\t8" "+3.9""#, "15 0 0 7 7 3"),
             ("string", "2.5 true [null]", r#""2.5" "true" "[nil]""#),
             ("bool", r#""YES" 1 1.0 "on""#, "true true false false"),

@@ -222,7 +222,10 @@ impl Rewrite<'_> {
         let between_pairs = self.old.get("types_delimiter").unwrap_or(",");
         let within_pair = self.old.get("types_label_delimiter").unwrap_or(":");
         let pairs = types.split(between_pairs).filter(|pair| !pair.is_empty());
-        serde_json::Value::from_iter(pairs.map(|pair| pair.split_once(within_pair).unwrap_or((pair, "")))).to_string()
+        serde_json::Value::from_iter(
+            pairs.map(str::trim_start).map(|pair| pair.split_once(within_pair).unwrap_or((pair, ""))),
+        )
+        .to_string()
     }
 
     fn add_numbered_formats(&mut self) {

@@ -261,10 +261,10 @@ fn in_smaller_unit(count: EventTime) -> Option<EventTime> {
     EventTime::from_smaller_unit(count.seconds(), count.nanos())
 }
 
-/// The time of a count since 1970. `None` if it is thousands of years away in every unit.
+/// The time of a count since 1970. `None` if it is centuries away in every unit.
 #[inline]
 fn counted(spelling: &Spelling, count: EventTime) -> Option<EventTime> {
-    const MOST_SECONDS: u64 = 300_000_000_000;
+    const MOST_SECONDS: u64 = 10_000_000_000;
     match spelling {
         _ if count.seconds().unsigned_abs() >= MOST_SECONDS => in_smaller_unit(count),
         Spelling::Float => Some(count),

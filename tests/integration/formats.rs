@@ -3,7 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::process::Command;
 
-use crate::support::{Agent, Signal, Sink, files_in, restore, wait_until};
+use crate::support::{Agent, MADE_IN, Signal, Sink, files_in, restore, wait_until};
 use rmpv::Value;
 
 const STATE: &str = "pos/.app.pos.tailfwd";
@@ -118,6 +118,7 @@ fn positions_chunks_dead_letters_and_state_from_before_the_manifest_open_togethe
 #[test]
 fn what_plugins_held_opens_and_the_manifest_leads_to_it_after_an_edit() {
     let (mut agent, sink) = sample("held");
+    move_draft(&agent, &format!("{STATE}/plugins/filter-7dd1972f2567ede2-0.held"), "log/app.log");
     let config = String::from_utf8(agent.read("agent.conf")).unwrap();
     agent.configure(&config.replace("<filter app>", "<filter app other>").replace("hits.pos", "renamed.pos"));
     agent.append("log/app.log", "{\"message\":\"3\",\"part\":\"no\"}\n");
@@ -128,6 +129,15 @@ fn what_plugins_held_opens_and_the_manifest_leads_to_it_after_an_edit() {
     assert_eq!(Vec::from_iter(events.iter().filter_map(|event| text(&event.record))), ["1", "2+3"]);
     assert_eq!(events.iter().filter_map(|event| event.record["count"].as_u64()).sum::<u64>(), 4);
     assert!(agent.command(&["buffer", "cat"]).1.contains("not json"));
+}
+
+/// Gives a draft of `concat` the hash of the copied log's path.
+fn move_draft(agent: &Agent, held: &str, log: &str) {
+    let hash = |path: &[u8]| twox_hash::XxHash3_64::oneshot(path).to_le_bytes();
+    let (mut bytes, old) = (agent.read(held), hash(format!("{MADE_IN}/{log}").as_bytes()));
+    let at = bytes.windows(8).position(|window| window == old).unwrap();
+    bytes[at..at + 8].copy_from_slice(&hash(agent.path(log).as_os_str().as_encoded_bytes()));
+    agent.write(held, bytes);
 }
 
 fn field<'a>(map: &'a mut Value, name: &str) -> &'a mut Value {

@@ -90,6 +90,10 @@ fn a_protection_that_would_do_nothing_is_refused() {
     let output = |kind: &str, body: &str| format!("<match app>\n@type {kind}\nhost 127.0.0.1\n{body}\n</match>");
     for (section, cause) in [
         (filter("remove_key password"), "did you mean `remove_keys`?"),
+        (filter("remove_keys password,\ntoken"), "one line"),
+        (filter("<replace>\nkey password\n</replace>"), "protects nothing"),
+        ("<filter app>\n@type grep\nexlude1 user bob\n</filter>".into(), "did you mean `exclude1`?"),
+        ("<filter app>\n@type record_modifier\n<replace>\nkey $.a.b\nexpression /a/\nreplace b\n</replace>\n</filter>".into(), "top-level"),
         (filter("remove_keys: password"), "did you mean `remove_keys`?"),
         (filter("remove_keys password、token"), "U+3001"),
         ("<filter app>\n@type grep\nremove_keys password\n</filter>".into(), "protects nothing"),
@@ -114,6 +118,9 @@ fn a_ruby_file_with_the_name_of_a_built_in_is_refused_until_it_is_ported() {
     let agent = Agent::new(&(tail("format none") + "<filter app>\n@type grep\n</filter>\n" + OUTPUTS));
     agent.write("plugin/out_grep.rb", "");
     assert!(agent.command(&["check"]).0);
+    agent.write("plugin/mine.rb", "Fluent::Plugin.register_filter('grep', self)");
+    assert!(agent.command(&["check"]).1.contains("mine.rb is Ruby"));
+    agent.write("plugin/mine.rb", "Fluent::Plugin.register_filter('mine', self)");
     agent.write("plugin/filter_grep.rb", "");
     let (is_valid, printed) = agent.command(&["check"]);
     assert!(!is_valid && printed.contains("filter_grep.rb") && printed.contains("filter_grep.builtin"), "{printed}");

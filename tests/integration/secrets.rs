@@ -97,7 +97,7 @@ const CONFIG: &str = r#"
     flush_interval 0.05
     endpoint "http://u:<<q>>@localhost:{ECHO}/hooks/<<r>>0123456789?token=<<s>>"
     proxy "http://u:<<t>>@127.0.0.1:{ECHO}"
-    headers {"X-Api-Key":"<<u>>"}
+    headers {"X-Org":"<<u>>"}
     headers_from_placeholders {"Cookie":"<<v>>"}
     tls_private_key_passphrase "<<w>>"
     <auth>
@@ -288,6 +288,9 @@ fn an_error_shows_no_secret() {
         r#"pasword "<<a>>"#,
         r#""https://u:<<a>>@example.com""#,
         r#"open_timeout "token=<<a>>""#,
+        "password:<<a>>",
+        r#""<<a>>""#,
+        "<auth> password <<a>>",
     ] {
         for from_environment in [false, true] {
             let mut agent = Agent::new("");

@@ -146,3 +146,20 @@ fn http_takes_events_in_a_get_and_refuses_two_payloads() {
     agent.wait_for_log("2023-11-14 22:13:20.000000000 +0000 b: {}");
     assert!(!agent.log().contains(" a: {}"));
 }
+
+#[test]
+fn concat_does_not_join_the_lines_of_two_files() {
+    let filter = "<filter app>\n@type concat\nkey message\nmultiline_end_regexp /end/\n</filter>\n";
+    let source = tail("format none").replace("path in.log", "path *.txt");
+    let mut agent = Agent::new(&(source + filter + "<match **>\n@type stdout\n</match>"));
+    agent.write("a.txt", "a begins\n");
+    agent.write("b.txt", "b begins\n");
+    agent.start();
+    agent.wait_for_events("in", 2);
+    agent.stop();
+    agent.append("a.txt", "a ends\n");
+    agent.append("b.txt", "b ends\n");
+    agent.start();
+    agent.wait_for_log(r#""a begins\na ends""#);
+    agent.wait_for_log(r#""b begins\nb ends""#);
+}

@@ -18,7 +18,7 @@ use socket2::{Domain, Socket, Type};
 pub use agent::Agent;
 pub use opensearch::OpenSearch;
 pub use rustix::process::Signal;
-pub use saved::{example, files_in, restore};
+pub use saved::{MADE_IN, example, files_in, restore};
 pub use seaweed::Seaweed;
 pub use sink::{Event, Sink};
 

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::Agent;
 
-const MADE_IN: &str = "/tmp/state";
+pub const MADE_IN: &str = "/tmp/state";
 
 /// An agent, not yet started, on a copy of `set`. It forwards to `port`, and its pos files name the copied logs.
 pub fn restore(set: &str, port: u16) -> Agent {

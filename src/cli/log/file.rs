@@ -100,7 +100,7 @@ fn make_private(log: &Path) {
     let name = log.file_name().unwrap_or_default().to_string_lossy();
     let is_rotated = |other: &str| {
         let label = other.strip_prefix(&*name).and_then(|rest| rest.strip_prefix(['.', '-']));
-        label.is_some_and(|label| label.trim_end_matches(".gz").parse::<u64>().is_ok())
+        label.is_some_and(|label| label.starts_with(|first: char| first.is_ascii_digit()))
     };
     let mut rotated = disk::list(folder_of(log)).unwrap_or_default();
     rotated.retain(|other| other.to_str().is_some_and(is_rotated));

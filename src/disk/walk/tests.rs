@@ -130,3 +130,17 @@ fn a_loop_and_an_endless_path_are_errors() {
     assert_eq!(Errno::from_io_error(&home.open("a", OFlags::RDONLY).unwrap_err()), Some(Errno::LOOP));
     assert_eq!(home.open(&"x/".repeat(3000), OFlags::RDONLY).unwrap_err().kind(), ErrorKind::InvalidFilename);
 }
+
+#[test]
+fn a_link_to_the_folder_of_its_owners_process_leads_no_further() {
+    let home = Home::new();
+    let mut cat = std::process::Command::new("cat");
+    if rustix::process::geteuid().is_root() {
+        std::os::unix::process::CommandExt::uid(&mut cat, 65_534);
+    }
+    let mut process = cat.current_dir("/etc").stdin(std::process::Stdio::piped()).spawn().unwrap();
+    home.link("process", &format!("/proc/{}", process.id()));
+    let refusal = home.open("process/cwd/passwd", OFlags::RDONLY).unwrap_err().to_string();
+    assert!(refusal.contains("is not followed"), "{refusal}");
+    process.wait().unwrap();
+}

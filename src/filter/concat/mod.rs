@@ -148,7 +148,7 @@ impl Filter for Concat {
                 out.entries.push_event(event);
                 continue;
             }
-            self.identify(tag, guarantee, event.record);
+            self.identify(tag, &out.receipt, event.record);
             let stream = match self.streams.get_mut(self.identity.as_slice()) {
                 Some(stream) => stream,
                 None => {
@@ -218,13 +218,16 @@ impl Filter for Concat {
 
 impl Concat {
     /// Sets `identity`. Sources with different guarantees never share a record, so neither waits as the other must.
-    fn identify(&mut self, tag: &str, guarantee: Guarantee, record: Record<'_>) {
+    /// Nor do files, unless the user says what a stream is.
+    fn identify(&mut self, tag: &str, receipt: &Receipt, record: Record<'_>) {
         let of_mode = match &self.mode {
             Mode::Docker { id: key, .. } | Mode::Cri { stream: key, .. } => Some(key),
             _ => None,
         };
         self.identity.clear();
-        self.identity.push(guarantee as u8);
+        let file = receipt.origin().filter(|_| self.params.stream_identity_key.is_none());
+        self.identity.push(receipt.guarantee() as u8 | u8::from(file.is_some()) << 1);
+        self.identity.extend(file.into_iter().flat_map(u64::to_le_bytes));
         for key in self.params.stream_identity_key.iter().chain(of_mode) {
             let text = text_of(record.get(key.as_bytes()), &mut self.printed);
             self.identity.extend_from_slice(&text.len().to_ne_bytes());

@@ -26,7 +26,7 @@ pub struct Params {
     multiline_end_regexp: Option<Regex>,
     /// Matches the lines in between. Any other line ends the record, and passes on alone.
     continuous_line_regexp: Option<Regex>,
-    /// The field that tells apart streams of one tag, such as `container_id`.
+    /// The field that tells apart streams of one tag, such as `container_id`. Without it, each tailed file is a stream.
     pub(super) stream_identity_key: Option<String>,
     /// How long a record waits for its next line. 0 is for ever.
     #[serde(default = "a_minute")]

@@ -74,6 +74,11 @@ impl Params {
             stages.push(Stage::select(names.into_iter().chain(written.iter().map(|param| param.key.clone()))));
         }
         for ReplaceParams { key, expression, replace } in self.replace {
+            if key.starts_with("$.") || key.starts_with("$[") || key.contains(',') {
+                let error =
+                    section.error(format!("<replace> takes the name of one top-level field, and `{key}` is none"));
+                return Err(error.with_help("give each field a <replace>, and use `gsub` in <record> for a nested one"));
+            }
             stages.push(Stage::Replace(Box::new(Replacement {
                 key: encode::encoded_str(&key),
                 matcher: expression.matcher(),

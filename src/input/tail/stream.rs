@@ -5,6 +5,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::task::Waker;
 use std::time::Duration;
 
+use twox_hash::XxHash3_64;
+
 use super::context::Context;
 use super::delivery::{Delivery, News};
 use super::generation::{Content, Generation, Lines, Request, Role};
@@ -372,7 +374,8 @@ impl Stream {
 
     /// `None` stands for a parser that panicked, which fails the batch.
     fn send(&mut self, parsed: Option<Parsed>, sink: &Emitter, dead_letters: &DeadLetters) {
-        let (receipt, claim) = Receipt::issue(Guarantee::Durable);
+        let origin = XxHash3_64::oneshot(self.lineage.path.as_os_str().as_encoded_bytes());
+        let (receipt, claim) = Receipt::issue_for(Some(origin), Guarantee::Durable);
         let mut is_empty = parsed.as_ref().is_some_and(|parsed| parsed.unusable.is_empty());
         if let Some(mut parsed) = parsed {
             // After a panic the receipt has been dropped, and its claim shows that.

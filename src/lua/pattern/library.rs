@@ -59,7 +59,7 @@ impl Library {
     ) -> mlua::Result<Option<Found<'a>>> {
         let most_steps = self.budget.left().saturating_mul(STEPS_PER_INSTRUCTION);
         let mut search =
-            Search { subject, captures: [(0, 0); MAX_CAPTURES], steps: 0, most_steps, failed_run: (0, 0..0) };
+            Search { subject, captures: [(0, 0); MAX_CAPTURES], steps: 0, most_steps, failed_runs: Default::default() };
         let whole = search.find(pattern, start, previous_end);
         self.budget.spend(lua, search.steps.div_ceil(STEPS_PER_INSTRUCTION))?;
         Ok(whole.map(|whole| Found { pattern, search, whole }))

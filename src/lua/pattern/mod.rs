@@ -11,6 +11,7 @@ use std::ops::Range;
 pub use library::install;
 
 const MAX_CAPTURES: usize = 32;
+const REMEMBERED_RUNS: usize = 8;
 /// A step passes over one byte. This many make an instruction, and so does one attempt at the rest of a pattern.
 const STEPS_PER_INSTRUCTION: u64 = 8;
 
@@ -58,9 +59,9 @@ struct Search<'a> {
     steps: u64,
     /// Past this every attempt fails.
     most_steps: u64,
-    /// A repetition, by the number of items after it, and the places from which those are known to fail. Without
-    /// it, `%w+@` would pass over a long word again from each of its letters.
-    failed_run: (usize, Range<usize>),
+    /// For repetitions, by the number of items after them, the places from which those are known to fail. Without it,
+    /// `%w+@` would pass over a long word again from each of its letters.
+    failed_runs: [(usize, Range<usize>); REMEMBERED_RUNS],
 }
 
 impl Search<'_> {
@@ -85,17 +86,15 @@ impl Search<'_> {
             self.steps += 1;
             match *item {
                 Item::One(ref set) => at += rest.first().filter(|&&byte| set.has(byte)).map(|_| 1)?,
-                Item::Greedy { .. } | Item::Lazy(_)
-                    if self.failed_run.0 == later.len() && self.failed_run.1.contains(&at) =>
-                {
-                    return None;
-                }
+                Item::Greedy { .. } | Item::Lazy(_) if self.failed_run(later).contains(&at) => return None,
                 Item::Greedy { ref set, most } => {
-                    let run = rest.iter().take(most).take_while(|&&byte| set.has(byte)).count();
+                    let failed = self.failed_run(later);
+                    let untried = failed.start.checked_sub(at + 1).unwrap_or(usize::MAX);
+                    let run = rest.iter().take(most.min(untried)).take_while(|&&byte| set.has(byte)).count();
                     self.steps += run as u64;
                     let end = self.first_of((at..=at + run).rev(), later);
-                    if end.is_none() && run < most {
-                        self.note_failure(later, at..at + run + 1);
+                    if end.is_none() && most == usize::MAX {
+                        self.note_failure(later, at..if run == untried { failed.end } else { at + run + 1 });
                     }
                     return end;
                 }
@@ -129,8 +128,13 @@ impl Search<'_> {
     /// Items that repeat a capture may fail after one start and match after another.
     fn note_failure(&mut self, items: &[Item], starts: Range<usize>) {
         if starts.len() > 1 && !items.iter().any(|item| matches!(item, Item::Again(_))) {
-            self.failed_run = (items.len(), starts);
+            self.failed_runs[items.len() % REMEMBERED_RUNS] = (items.len(), starts);
         }
+    }
+
+    fn failed_run(&self, items: &[Item]) -> Range<usize> {
+        let (length, starts) = &self.failed_runs[items.len() % REMEMBERED_RUNS];
+        if *length == items.len() { starts.clone() } else { 0..0 }
     }
 
     fn first_of(&mut self, starts: impl Iterator<Item = usize>, items: &[Item]) -> Option<usize> {

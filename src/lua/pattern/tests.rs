@@ -46,7 +46,7 @@ fn masking_patterns_finish_on_a_long_word() {
     let lua = Lua::new();
     super::install(&lua, Budget::install(&lua, 2_000_000).unwrap(), usize::MAX).unwrap();
     let word = "0123456789abcdef".repeat(6400);
-    for pattern in ["[%w.]+@[%w.]+", "(%S-)@(%S+)"] {
+    for pattern in ["[%w.]+@[%w.]+", "(%S-)@(%S+)", "%w+[%w.]*@[%w.]+"] {
         let mask: Function = lua.load("return function(s, p) return (s:gsub(p, '*')) end").eval().unwrap();
         assert_eq!(mask.call::<String>((format!("{word} a@b.c"), pattern)).unwrap(), format!("{word} *"));
     }

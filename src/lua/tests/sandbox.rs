@@ -28,7 +28,7 @@ fn a_runaway_costs_one_event() {
         ("load(function() while true do end end)", work),
         ("error(setmetatable({}, {__tostring = function() while true do end end}))", work),
         ("setmetatable({}, {__gc = function() while true do end end})", "`__gc`"),
-        ("('a'):rep(40):find(('a*'):rep(20) .. 'b')", work),
+        ("('a'):rep(40):find('(a)' .. ('a*'):rep(20) .. 'b%1')", work),
         ("('a'):rep(9000):gsub('(.-)b%1', '')", work),
         ("for _ in ('('):rep(9000):gmatch('%b()') do end", work),
         ("table.move({}, 1, math.maxinteger - 1, 2)", work),

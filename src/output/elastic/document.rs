@@ -161,7 +161,7 @@ impl Composer {
             keys.close(count, flat);
             record = Record::new(flat);
         }
-        let (time, is_stamped) = self.time_of(record, event.time);
+        let (time, is_stamped) = self.time_of(record, event.time)?;
         if let (Some(index), Some(path)) = (given(&self.shape.target_index, record), &self.shape.target_index) {
             write_opening(self.shape.operation, &String::from_utf8_lossy(ruby::to_s(index, &mut self.printed)), out)?;
             rest.clear();
@@ -182,23 +182,27 @@ impl Composer {
 
     /// The document's time, and whether it is to be written as `@timestamp`.
     #[inline]
-    fn time_of(&mut self, record: Record<'_>, time: EventTime) -> (EventTime, bool) {
-        let Some(stamping) = &mut self.stamping else { return (time, false) };
+    fn time_of(&mut self, record: Record<'_>, time: EventTime) -> Result<(EventTime, bool), String> {
+        let Some(stamping) = &mut self.stamping else { return Ok((time, false)) };
         let (found, is_stamped) = match record.get(TIMESTAMP) {
-            Some(_) if self.date.is_none() && !stamping.rewrites => return (time, false),
+            Some(_) if self.date.is_none() && !stamping.rewrites => return Ok((time, false)),
             Some(own) => (Some(own), stamping.rewrites),
             None => match stamping.time_key.as_ref().and_then(|key| record.get(key.as_bytes())) {
                 Some(own) => (Some(own), stamping.stamps_from_key),
                 None => (None, true),
             },
         };
-        let parse = |value| {
-            stamping.parser.parse(value, time).unwrap_or_else(|| {
+        let Some(value) = found.map(Raw::value) else { return Ok((time, is_stamped)) };
+        match stamping.parser.parse(value, time) {
+            Some(own) => Ok((own, is_stamped)),
+            None if is_stamped && record.get(TIMESTAMP).is_some() => {
+                Err(format!("`@timestamp` would be overwritten, since it has an {}", invalid_time(value)))
+            }
+            None => {
                 warn_throttled!((); "a document gets its event's time, since it has an {}", invalid_time(value));
-                time
-            })
-        };
-        (found.map(Raw::value).map_or(time, parse), is_stamped)
+                Ok((time, is_stamped))
+            }
+        }
     }
 
     #[inline]

@@ -227,6 +227,17 @@ async fn a_data_stream_gets_its_policy_and_template_and_takes_a_repeat_as_stored
     assert!(lines[0]["create"]["_index"] == "logs" && lines[1]["@timestamp"].is_string());
 }
 
+#[tokio::test]
+async fn a_data_stream_never_overwrites_a_timestamp_that_it_cannot_read() {
+    let rig = Rig::new();
+    let answers = [answer(200, json!({"data_streams": []})), fine()];
+    let (server, output) = serve(&rig, "opensearch_data_stream", "data_stream_name logs", &answers).await;
+    let records = [json!({"@timestamp": "yesterday"}), json!({"n": 1})];
+    output.write(&chunk_of(&records)).await.unwrap();
+    assert_eq!(documents(server.requests().last().unwrap()).len(), 1);
+    assert_eq!(rig.rejects.records(), records[..1]);
+}
+
 #[test]
 fn what_would_store_data_otherwise_is_refused_by_name() {
     for (more, cause) in [

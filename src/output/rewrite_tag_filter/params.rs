@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::config::{self, Names, Section};
+use crate::config::{self, Names, Section, without_equals_sign};
 use crate::event::Accessor;
 use crate::ruby::{Flags, Regex};
 
@@ -51,7 +51,7 @@ pub fn numbered_rules(section: &Section) -> Result<Vec<RuleParams>, config::Erro
     let mut keys: Vec<_> = section.params.iter().filter_map(|param| Some((number(&param.key)?, &param.key))).collect();
     keys.sort();
     let read = |key: &str| {
-        let rule = numbered_rule(section.get(key).unwrap_or_default());
+        let rule = numbered_rule(without_equals_sign(section.get(key).unwrap_or_default()));
         rule.map_err(|reason| section.error_at(key, format!("invalid `{key}`: {reason}")))
     };
     keys.into_iter().map(|(_, key)| read(key)).collect()

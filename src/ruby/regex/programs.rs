@@ -20,6 +20,8 @@ const EASY_STEPS_PER_BYTE: u64 = 32;
 /// The steps after that, and more for each byte.
 const HARD_STEPS: u64 = 4_000_000;
 const HARD_STEPS_PER_BYTE: u64 = 256;
+/// For the memoized program so many bytes count five times, since `.{0,1000}` takes its count in steps for each.
+const FAVOURED_BYTES: usize = 128 << 10;
 
 /// Each is compiled when it is first needed.
 pub struct Programs<const UNICODE: bool> {
@@ -109,10 +111,11 @@ impl<const UNICODE: bool> Programs<UNICODE> {
     }
 
     pub(super) fn hard_stage(&self, regex: &Compiled, length: usize, scratch: &mut Scratch) -> Stage {
-        scratch.budget = (HARD_STEPS + HARD_STEPS_PER_BYTE * length as u64) * CALLOUT_COST;
+        let budget = |bytes: usize| (HARD_STEPS + HARD_STEPS_PER_BYTE * bytes as u64) * CALLOUT_COST;
+        scratch.budget = budget(length);
         Stage::Hard(self.memoized.get_or_init(|| Memoized::new(regex)).as_ref().and_then(|memoized| {
             let mut own = Scratch::new(1 + memoized.group_numbers.len());
-            own.budget = scratch.budget;
+            own.budget = budget(length + 4 * length.min(FAVOURED_BYTES));
             Some((Memo::new(memoized.points, length)?, own))
         }))
     }

@@ -181,6 +181,11 @@ fn masking_patterns_finish_on_long_lines() {
     }
 }
 
+#[test]
+fn a_long_counted_repetition_finishes_too() {
+    assert_eq!(all(r"\S{1,320}@\S+", &("7".repeat(30_000) + " a@b")), Ok(vec!["a@b"]));
+}
+
 /// Plain backtracking would run for hours on each of these.
 #[test]
 fn a_near_match_has_an_answer() {
@@ -244,11 +249,11 @@ fn the_bytes_that_a_back_reference_compares_count_as_work() {
     let mut matcher = regex(r"\A(a+b)a*?\1!").matcher();
     let subject = |length: usize| format!("{0}b{0}{0}b!", "a".repeat(length));
     assert_eq!(matcher.is_match(subject(3000).as_bytes()), Ok(true));
-    assert_eq!(matcher.is_match(subject(50_000).as_bytes()), Err(GaveUp));
+    assert_eq!(matcher.is_match(subject(18_000).as_bytes()), Err(GaveUp));
     let mut matcher = regex(r"(?i)\A(é+b)é*?\1!").matcher();
     let subject = |length: usize| format!("{}b{}b!", "é".repeat(length), "É".repeat(2 * length));
     assert_eq!(matcher.is_match(subject(2000).as_bytes()), Ok(true));
-    assert_eq!(matcher.is_match(subject(50_000).as_bytes()), Err(GaveUp));
+    assert_eq!(matcher.is_match(subject(18_000).as_bytes()), Err(GaveUp));
 }
 
 #[test]

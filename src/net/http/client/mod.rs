@@ -96,7 +96,10 @@ impl fmt::Display for Origin {
 }
 
 pub fn basic_authorization(user: &[u8], password: &[u8]) -> HeaderValue {
-    let text = format!("Basic {}", STANDARD.encode([user, b":", password].concat()));
+    let token = STANDARD.encode([user, b":", password].concat());
+    // A server may quote it.
+    crate::metrics::add_secret(&token, "******");
+    let text = format!("Basic {token}");
     let mut value = HeaderValue::try_from(text).expect("base64 is fit for a header");
     value.set_sensitive(true);
     value

@@ -1,0 +1,71 @@
+//! Parameters and sections that keep data from leaving, or senders from coming in. Where Fluentd would pass over one
+//! and run, the configuration is refused.
+
+use super::{Error, Names, Param, Section, suggest};
+
+/// A near miss of one of these is refused. `exclude` also stands for `exclude1` and so on.
+const PROTECTIONS: [&str; 17] = [
+    "remove_keys",
+    "keep_keys",
+    "whitelist_keys",
+    "renew_record",
+    "exclude_fields",
+    "exclude_path",
+    "exclude",
+    "replace",
+    "record",
+    "filter",
+    "security",
+    "transport",
+    "shared_key",
+    "user_auth",
+    "allow_anonymous_source",
+    "client_cert_auth",
+    "message_matcher",
+];
+
+fn stem(name: &str) -> &str {
+    name.trim_end_matches(|c: char| c.is_ascii_digit())
+}
+
+/// Whether a second `key` in a `section` would undo a protection, as only the last counts.
+pub fn must_be_single(section: &str, key: &str) -> bool {
+    match section {
+        "record" => false,
+        "exclude" | "replace" => matches!(key, "key" | "pattern" | "expression"),
+        _ => Names::of(key) == Names::FieldsToRemove || matches!(stem(key), "exclude" | "replace"),
+    }
+}
+
+impl Section {
+    /// An error for each protection, at any depth, that is misspelt or stands where nothing reads it.
+    pub fn unread_protections(&self) -> Vec<Error> {
+        let asked = self.asked();
+        let help = |name: &str, is_section: bool| match suggest(name.trim_end_matches(':'), &asked) {
+            Some(meant) if meant != name && PROTECTIONS.contains(&stem(meant)) => {
+                Some(format!("did you mean `{meant}`?"))
+            }
+            _ if name == "remove_keys" || is_section && matches!(name, "security" | "exclude" | "replace") => {
+                Some("move it to a plugin that takes it, or remove it".into())
+            }
+            _ => None,
+        };
+        let goes_on = |list: &Param| Names::of(&list.key) == Names::FieldsToRemove && list.value.ends_with(',');
+        let params = self.params.iter().enumerate().filter(|(_, param)| !param.used.is_marked());
+        let params = params.filter_map(|(index, Param { key, place, .. })| {
+            let is_continuation = self.params[..index].last().is_some_and(goes_on);
+            let help =
+                if is_continuation { "a list must stand on one line, or be JSON".into() } else { help(key, false)? };
+            Some((key, place, help))
+        });
+        let (read, unread): (Vec<_>, Vec<_>) =
+            self.children.iter().filter(|child| !child.implied).partition(|child| child.was_read());
+        let sections =
+            unread.into_iter().filter_map(|child| Some((&child.name, &child.place, help(&child.name, true)?)));
+        let errors = params.chain(sections).map(|(name, place, help)| {
+            place.conceal();
+            Error::new(place, format!("`{name}` in {self} is not used, so it protects nothing")).with_help(help)
+        });
+        errors.chain(read.into_iter().flat_map(Self::unread_protections)).collect()
+    }
+}

@@ -227,7 +227,9 @@ impl Lanes {
     }
 
     fn assign(&self, consumer: &Consumer, partitions: &TopicPartitionList) {
-        let starts = self.starts_at_end.then(|| self.starts(consumer, partitions).ok()).flatten().unwrap_or_default();
+        // If the brokers do not tell the ends, reading from the beginning loses nothing.
+        let tries = if self.starts_at_end { 3 } else { 0 };
+        let starts = (0..tries).find_map(|_| self.starts(consumer, partitions).ok()).unwrap_or_default();
         let mut lanes = self.lanes.lock();
         for mut partition in partitions.elements() {
             let name = (partition.topic().into(), partition.partition());

@@ -59,7 +59,12 @@ impl Session {
     fn begin(properties: &Properties, reader: Reader, mut membership: Box<dyn Membership>) -> Result<Self, StartError> {
         let starts_at_end =
             properties.0.get("auto.offset.reset").is_some_and(|reset| ["latest", "largest", "end"].contains(&reset));
-        let consumer = properties.0.create_with_context(Lanes::new(starts_at_end));
+        let mut config = properties.0.clone();
+        if starts_at_end {
+            // librdkafka would also jump to the end from an offset that has expired, over all that is still there.
+            config.set("auto.offset.reset", "earliest");
+        }
+        let consumer = config.create_with_context(Lanes::new(starts_at_end));
         let consumer: Arc<Consumer> =
             Arc::new(consumer.map_err(|error| StartError::cannot("set up Kafka's client", error))?);
         membership.begin(&consumer)?;

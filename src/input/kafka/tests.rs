@@ -179,6 +179,24 @@ async fn a_source_that_started_at_the_end_gets_what_came_while_it_was_stopped() 
     }
 }
 
+#[tokio::test]
+async fn a_group_whose_offset_has_expired_reads_all_that_is_left() {
+    let (cluster, rig) = (Cluster::with(&[("logs", 1)]), Rig::new());
+    let section = |more| cluster.section("rdkafka_group", &format!("{GROUP}\nsession_timeout 4\n{more}"));
+    cluster.send_texts("logs", 0, &[r#"{"n": 0}"#]);
+    let input = start(&rig, &section("start_from_beginning true")).await;
+    rig.events.wait_for(1).await;
+    stop(input).await;
+    // The mock keeps 5 MiB of a partition.
+    let large = json!({"pad": "x".repeat(900_000)}).to_string();
+    (0..8).for_each(|_| cluster.send_texts("logs", 0, &[&large]));
+    cluster.send_texts("logs", 0, &[r#"{"n": 1}"#]);
+    let _input = start(&rig, &section("")).await;
+    until("the last message has come", || rig.events.records().contains(&json!({"n": 1}))).await;
+    let large_count = rig.events.records().iter().filter(|record| record["pad"].is_string()).count();
+    assert!((1..8).contains(&large_count), "{large_count}");
+}
+
 #[test]
 fn a_source_without_its_group_or_topics_is_refused() {
     for (body, cause) in [

@@ -131,10 +131,14 @@ pub fn open_again(path: &Path, seen: &Stat, context: &Context) -> io::Result<Arc
     if FileId::of(&opened.stat) == FileId::of(seen) { Ok(opened.file) } else { Err(moved()) }
 }
 
+pub fn is_forbidden(path: &Path, context: &Context) -> bool {
+    context.disk.open(path, Access::Read).is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
+}
+
 /// `None` if it is forbidden or unreadable, which must not hold up the generations after it.
 pub fn open_rotated(path: &Path, context: &Context) -> io::Result<Option<Opened>> {
     let Some(opened) = unless_hidden(open_plain(path, context))? else {
-        warn_throttled!(path; "the rotated file {} is passed over: permission denied", path.display());
+        warn_throttled!(path; "the rotated file {} is not read while permission is denied", path.display());
         return Ok(None);
     };
     // A file that is named so and has lost its first bytes is reported as damaged.

@@ -66,8 +66,8 @@ pub struct Generation {
     /// The old file of a log that a copy has replaced. It has the text of the generation that goes on in that copy, so
     /// it is neither saved nor looked for by its content.
     pub is_replaced: bool,
-    /// For one that is lost, a copy that ends before what was read.
-    pub short_copy: Option<(Position, PathBuf)>,
+    /// For one that is lost, a copy that ends before what was read, or its own file while that is forbidden.
+    pub to_remember: Option<(Position, PathBuf)>,
     /// What the file's byte order mark names, or else the configuration. `None` until the file has been looked at.
     pub encoding: Option<Encoding>,
     padding: Padding,
@@ -132,7 +132,7 @@ impl Generation {
             is_padded: false,
             resumed_at: None,
             is_replaced: false,
-            short_copy: None,
+            to_remember: None,
             encoding: None,
             padding: Padding::default(),
             long_line: None,
@@ -214,7 +214,7 @@ impl Generation {
 
     /// Has a generation that is lost searched for once more.
     pub fn look_again(&mut self) {
-        if self.role == Role::Lost && self.short_copy.is_none() {
+        if self.role == Role::Lost && self.to_remember.is_none() {
             self.role = Role::Rotated;
             self.read_again_from(self.read);
         }

@@ -7,7 +7,7 @@ use super::missed::spare_descriptor;
 use super::{Lineage, is_ahead, just_after};
 use crate::disk;
 use crate::input::tail::context::Context;
-use crate::input::tail::copies::{Opened, fullest_copy, open_plain, open_rotated, open_sibling};
+use crate::input::tail::copies::{Opened, fullest_copy, is_forbidden, open_plain, open_rotated, open_sibling};
 use crate::input::tail::generation::Role;
 use crate::input::tail::paths::is_absent;
 use crate::input::tail::position::{Digest, Mark, Position};
@@ -106,7 +106,7 @@ impl Lineage {
             generation.is_at_end = false;
             generation.is_finished = false;
         }
-        generation.short_copy = None;
+        generation.to_remember = None;
         generation.take_file(&opened, context);
         Ok(())
     }
@@ -127,11 +127,18 @@ impl Lineage {
                 let position =
                     Position { inode: stat.inode, mark, length: stat.length, modified: Some(stat.modified), ..*wanted };
                 context.park(&self.path, position.resumed());
-                self.generations[index].short_copy = Some((position, path));
+                self.generations[index].to_remember = Some((position, path));
                 self.horizon = self.horizon.max(Some(just_after(&stat)));
                 None
             }
-            None => None,
+            None => {
+                let own = self.siblings(context)?.into_iter().find(|sibling| sibling.stat.inode == wanted.inode);
+                if let Some(Sibling { path, stat, .. }) = own.filter(|own| is_forbidden(&own.path, context)) {
+                    let position = Position { modified: wanted.modified.or(Some(stat.modified)), ..wanted.resumed() };
+                    self.generations[index].to_remember = Some((position, path));
+                }
+                None
+            }
         })
     }
 

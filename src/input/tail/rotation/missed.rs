@@ -90,7 +90,12 @@ impl Lineage {
 
         let mut missed = Vec::new();
         for sibling in unknown {
-            let Some(opened) = open_sibling(sibling, context)? else { continue };
+            let Some(opened) = open_sibling(sibling, context)? else {
+                if sibling.stat.modified > horizon && sibling.naming.may_follow(anchor.map(|anchor| &anchor.naming)) {
+                    self.remember_if_forbidden(sibling, context);
+                }
+                continue;
+            };
             if current.map_or(Ok(false), |current| opened.is_image_of(current))? {
                 continue;
             }

@@ -9,7 +9,7 @@ use super::locate::{Copy, Sought};
 use super::{Lineage, just_after};
 use crate::disk::Stat;
 use crate::input::tail::context::{Context, FileId};
-use crate::input::tail::copies::{Opened, open_rotated};
+use crate::input::tail::copies::{Opened, is_forbidden, open_rotated};
 use crate::input::tail::generation::{Generation, Role};
 use crate::input::tail::padding::MIN_NULS;
 use crate::input::tail::position::{Digest, Mark, Position, Status};
@@ -64,6 +64,8 @@ enum Finding {
     /// It is there, with no more text than that up to the mark.
     At(PathBuf, Stat, Mark),
     Grown(Opened),
+    /// It has unread text, and each review tries it again.
+    Forbidden(FileId),
     Gone,
 }
 
@@ -116,6 +118,17 @@ impl Lineage {
         Ok(())
     }
 
+    /// Has a missed generation read from its start if it is forbidden now, once that changes.
+    pub(super) fn remember_if_forbidden(&mut self, Sibling { path, stat, .. }: &Sibling, context: &mut Context) {
+        let is_known = self.generations.iter().any(|known| known.id.inode == stat.inode);
+        if !is_known && stat.length > 0 && !has_compressed_name(path) && is_forbidden(path, context) {
+            let (inode, modified) = (stat.inode, Some(stat.modified));
+            let position = Position { inode, modified, status: Status::Finished, ..Position::default() };
+            self.past.push(Remembered { id: FileId::of(stat), ..Remembered::new(position, path.clone(), context) });
+            context.has_moved = true;
+        }
+    }
+
     /// Lets go of the generations that are finished and safe. Must follow a check that succeeded.
     pub fn retire(&mut self, context: &mut Context) {
         // A file that has been read once keeps its position, so that it is not read again.
@@ -155,7 +168,7 @@ impl Lineage {
         }
         // Of an empty file, only a write to that very file is to be waited for.
         let is_worth_it = !own.0.head.is_empty() || (!is_deleted && generation.role == Role::Rotated);
-        let found = if generation.role == Role::Lost { generation.short_copy } else { is_worth_it.then_some(own) };
+        let found = if generation.role == Role::Lost { generation.to_remember } else { is_worth_it.then_some(own) };
         let Some((position, location)) = found.filter(|_| !generation.is_replaced) else { return };
         if !is_deleted {
             // Until the review claims it.
@@ -187,6 +200,7 @@ impl Lineage {
             match self.look_for(index, siblings, context)? {
                 Finding::At(path, stat, mark) => self.place(index, path, &stat, mark, context),
                 Finding::Gone => self.forget(index, context),
+                Finding::Forbidden(id) => self.past[index].id = id,
                 Finding::Grown(opened) => {
                     let Position { mark, modified, .. } = self.past[index].position;
                     let mut generation = Generation::of(&opened, mark, context)?;
@@ -227,6 +241,14 @@ impl Lineage {
             });
         }
 
+        let is_unread = |stat: &Stat| stat.inode == wanted.inode && stat.length > wanted.mark.offset;
+        if let Some(own) = siblings.iter().find(|sibling| is_unread(&sibling.stat))
+            && wanted.status == Status::Finished
+            && !remembered.is_deleted
+            && is_forbidden(&own.path, context)
+        {
+            return Ok(Finding::Forbidden(FileId::of(&own.stat)));
+        }
         let sought = Sought { position: wanted, serial: remembered.serial, location: &remembered.location };
         if !remembered.is_deleted
             && let Some(opened) = self.find_by_inode(&sought, context)?

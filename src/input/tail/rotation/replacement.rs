@@ -66,7 +66,7 @@ impl Lineage {
         generation.take_file(newcomer, context);
         generation.read_again_from(generation.read);
         generation.role = Role::Current;
-        generation.short_copy = None;
+        generation.to_remember = None;
         generation.length = newcomer.stat.length;
         generation.modified = Some(newcomer.stat.modified);
         self.horizon = self.horizon.max(generation.modified);
@@ -80,7 +80,7 @@ impl Lineage {
     fn is_gone(&self, generation: &Generation, context: &Context) -> io::Result<bool> {
         let backup = || unless_hidden(context.disk.stat(&disk::with_suffix(&self.real_path, "~")));
         Ok(match generation.role {
-            Role::Lost => generation.short_copy.is_none(),
+            Role::Lost => generation.to_remember.is_none(),
             Role::Rotated => {
                 generation.is_deleted()? || backup()?.is_some_and(|stat| FileId::of(&stat) == generation.id)
             }

@@ -214,6 +214,23 @@ fn a_new_file_that_is_forbidden_at_first_holds_up_nothing() {
 }
 
 #[test]
+fn rotated_files_that_are_forbidden_hold_up_nothing_and_are_read_once_they_can_be() {
+    for restarts in [false, true] {
+        let mut agent = Agent::after(ONE_LOG, "old\n");
+        agent.stop().append(LOG, "rest\n").tick().rotate().append(LOG, "missed\n").tick().rotate().append(LOG, "new\n");
+        let rotated = [ROTATED, "/log/app.log.2"];
+        rotated.iter().for_each(|path| _ = agent.set_broken(path, Some(ErrorKind::PermissionDenied)));
+        agent.start().run(130.0).expect(&["new"]);
+        if restarts {
+            agent.stop().start().run(130.0).expect(&[]);
+        }
+        rotated.iter().for_each(|path| _ = agent.set_broken(path, None));
+        assert_eq!(agent.run(130.0).sorted(), ["missed", "rest"]);
+        agent.stop().start().run(130.0).expect(&[]);
+    }
+}
+
+#[test]
 fn files_are_found_and_held_under_backpressure_and_closed_once_drained() {
     let mut agent = Agent::after(ONE_LOG, "");
     agent.rig.events.set_full(true);

@@ -28,6 +28,12 @@ fn stem(name: &str) -> &str {
     name.trim_end_matches(|c: char| c.is_ascii_digit())
 }
 
+fn is_misspelt_protection(name: &str, meant: &str, is_section: bool) -> bool {
+    // `include` is close to `exclude` and means the opposite.
+    let is_other_word = name.starts_with("include") || !is_section && matches!(meant, "record" | "filter");
+    meant != name && !is_other_word && PROTECTIONS.contains(&stem(meant))
+}
+
 /// Whether a second `key` in a `section` would undo a protection, as only the last counts.
 pub fn must_be_single(section: &str, key: &str) -> bool {
     match section {
@@ -42,16 +48,16 @@ impl Section {
     pub fn unread_protections(&self) -> Vec<Error> {
         let asked = self.asked();
         let help = |name: &str, is_section: bool| match suggest(name.trim_end_matches(':'), &asked) {
-            Some(meant) if meant != name && PROTECTIONS.contains(&stem(meant)) => {
-                Some(format!("did you mean `{meant}`?"))
-            }
+            Some(meant) if is_misspelt_protection(name, meant, is_section) => Some(format!("did you mean `{meant}`?")),
             _ if name == "remove_keys" || is_section && matches!(name, "security" | "exclude" | "replace") => {
                 Some("move it to a plugin that takes it, or remove it".into())
             }
             _ => None,
         };
         let goes_on = |list: &Param| Names::of(&list.key) == Names::FieldsToRemove && list.value.ends_with(',');
-        let params = self.params.iter().enumerate().filter(|(_, param)| !param.used.is_marked());
+        // In `<record>` it would be read as the name of a field to add.
+        let is_misplaced = |param: &Param| self.name == "record" && param.key == "remove_keys";
+        let params = self.params.iter().enumerate().filter(|(_, param)| !param.used.is_marked() || is_misplaced(param));
         let params = params.filter_map(|(index, Param { key, place, .. })| {
             let is_continuation = self.params[..index].last().is_some_and(goes_on);
             let help =

@@ -126,7 +126,7 @@ fn hide(text: &str, mut parts: Vec<Range<usize>>) -> String {
     parts.sort_by_key(|part| part.start);
     let mut masked = String::new();
     let mut done = 0;
-    for part in parts.into_iter().filter(|part| !part.is_empty() && !is_code(&text[part.start..])) {
+    for part in parts.into_iter().filter(|part| !part.is_empty() && !is_code(text, part.start)) {
         if part.start >= done {
             masked.extend([&text[done..part.start], HIDDEN]);
         }
@@ -135,9 +135,13 @@ fn hide(text: &str, mut parts: Vec<Range<usize>>) -> String {
     masked + &text[done..]
 }
 
-/// Whether Ruby, a placeholder or a regex starts here.
-fn is_code(text: &str) -> bool {
-    ["#{", "${", "\\", "(", "[", ".*", ".+"].iter().any(|start| text.starts_with(start))
+/// Whether Ruby, a placeholder or a regex's syntax is at `start`. Outside a regex, a password may begin with any sign.
+fn is_code(text: &str, start: usize) -> bool {
+    let (before, rest) = text.split_at(start);
+    let has_opening = before.starts_with('/') || before.contains(" /");
+    let is_in_regex = before.contains("(/") || has_opening && rest.trim_end_matches(['i', 'm', 'x']).ends_with('/');
+    let starts_with = |signs: &[&str]| signs.iter().any(|sign| rest.starts_with(sign));
+    starts_with(&["#{", "${"]) && rest.contains('}') || is_in_regex && starts_with(&["\\", "(", "[", ".*", ".+"])
 }
 
 /// `message` without what it quotes of `value`.
@@ -204,9 +208,13 @@ fn named_values(text: &str) -> Vec<Range<usize>> {
     while let Some(start) = rest.find(is_in_name) {
         let name;
         (name, rest) = rest[start..].split_at(rest[start..].find(|c| !is_in_name(c)).unwrap_or(rest.len() - start));
-        if name.starts_with("-p") && name.len() > 2 {
+        let quote = rest.chars().next().filter(|c| name == "-p" && matches!(c, '"' | '\''));
+        if quote.is_some()
+            || name.len() > 2 && (name.starts_with("-p") || name.starts_with("-u") && rest.starts_with(':'))
+        {
             let start = text.len() - rest.len() - name.len() + 2;
-            rest = &rest[rest.find(' ').unwrap_or(rest.len())..];
+            let end = quote.map_or_else(|| rest.find(' '), |quote| Some(rest[1..].find(quote)? + 2));
+            rest = &rest[end.unwrap_or(rest.len())..];
             values.push(start..text.len() - rest.len());
             continue;
         }
@@ -252,9 +260,12 @@ mod tests {
             ),
             ("Bearer k", "Bearer *"),
             ("mysql -pk!1 db; curl -u bob:k x", "mysql -p* db; curl -u * x"),
+            ("mysql -p'k 1' db -ubob:k --password '[k' PGPASSWORD=.+k", "mysql -p* db -u* --password '*' PGPASSWORD=*"),
+            ("http://bob:(k@h?token=${k", "http://bob:*@h?token=*"),
+            (r"/token=\w+ (?<a>[^:]+):(?<b>[^@]+)@/i", r"/token=\w+ (?<a>[^:]+):(?<b>[^@]+)@/i"),
             (
-                r"/token=\w+ (?<a>[^:]+):(?<b>[^@]+)@/ http://h/${tag} author=me",
-                r"/token=\w+ (?<a>[^:]+):(?<b>[^@]+)@/ http://h/${tag} author=me",
+                r"${a.sub(/token=\w+/, b)} http://h/${tag} author=me",
+                r"${a.sub(/token=\w+/, b)} http://h/${tag} author=me",
             ),
             (r#"{"token":"never closed"#, r#"{"token":"*"#),
             ("http://h/#{ENV['P']} pass=#{ENV['P']}", "http://h/#{ENV['P']} pass=#{ENV['P']}"),

@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 
 use super::secrets::{self, Paths};
 use super::{Error, Place, de, suggest};
+use crate::metrics::redact;
 
 /// Whether something has been read. Clones share the mark.
 #[derive(Clone, Debug, Default)]
@@ -266,7 +267,8 @@ impl Section {
 
     /// What the section holds, in the configuration's language and without secrets.
     pub fn dump(&self) -> String {
-        self.written(&Param::shown, &|section| section.written_arg.as_ref().unwrap_or(&section.arg).clone())
+        let line = |param: &Param| format!("{} {}", redact(&param.key), param.shown());
+        self.written(&line, &|section| section.written_arg.as_ref().unwrap_or(&section.arg).clone())
     }
 
     /// The same with secrets, and quoted so that it loads as it is.
@@ -276,15 +278,16 @@ impl Section {
             '\n' | '\r' | '\t' => c.escape_default().to_string(),
             _ => c.into(),
         };
-        self.written(&|param| format!("\"{}\"", String::from_iter(param.value.chars().map(escape))), &|section| {
-            section.arg.clone()
-        })
+        self.written(
+            &|param| format!("{} \"{}\"", param.key, String::from_iter(param.value.chars().map(escape))),
+            &|section| section.arg.clone(),
+        )
     }
 
-    fn written(&self, value: &dyn Fn(&Param) -> String, arg: &dyn Fn(&Section) -> String) -> String {
-        let params = self.params.iter().map(|param| format!("{} {}\n", param.key, value(param)));
+    fn written(&self, line: &dyn Fn(&Param) -> String, arg: &dyn Fn(&Section) -> String) -> String {
+        let params = self.params.iter().map(|param| line(param) + "\n");
         let children = self.children.iter().map(|child| {
-            let inside = String::from_iter(child.written(value, arg).lines().map(|line| format!("  {line}\n")));
+            let inside = String::from_iter(child.written(line, arg).lines().map(|line| format!("  {line}\n")));
             let opening = format!("{} {}", child.name, arg(child));
             format!("<{}>\n{inside}</{}>\n", opening.trim_end(), child.name)
         });

@@ -94,6 +94,7 @@ fn a_protection_that_would_do_nothing_is_refused() {
         (filter("<replace>\nkey password\n</replace>"), "protects nothing"),
         ("<filter app>\n@type grep\nexlude1 user bob\n</filter>".into(), "did you mean `exclude1`?"),
         ("<filter app>\n@type record_modifier\n<replace>\nkey $.a.b\nexpression /a/\nreplace b\n</replace>\n</filter>".into(), "top-level"),
+        (filter("<record>\nremove_keys password\n</record>"), "protects nothing"),
         (filter("remove_keys: password"), "did you mean `remove_keys`?"),
         (filter("remove_keys password、token"), "U+3001"),
         ("<filter app>\n@type grep\nremove_keys password\n</filter>".into(), "protects nothing"),

@@ -227,9 +227,16 @@ impl Lanes {
     }
 
     fn assign(&self, consumer: &Consumer, partitions: &TopicPartitionList) {
-        // If the brokers do not tell the ends, reading from the beginning loses nothing.
-        let tries = if self.starts_at_end { 3 } else { 0 };
-        let starts = (0..tries).find_map(|_| self.starts(consumer, partitions).ok()).unwrap_or_default();
+        let ask = || {
+            let starts = (0..3).find_map(|_| self.starts(consumer, partitions).ok());
+            if starts.is_none() {
+                tracing::warn!(
+                    "the brokers do not answer, so partitions without an offset are read from their beginning"
+                );
+            }
+            starts
+        };
+        let starts = self.starts_at_end.then(ask).flatten().unwrap_or_default();
         let mut lanes = self.lanes.lock();
         for mut partition in partitions.elements() {
             let name = (partition.topic().into(), partition.partition());

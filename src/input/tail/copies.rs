@@ -138,7 +138,7 @@ pub fn is_forbidden(path: &Path, context: &Context) -> bool {
 /// `None` if it is forbidden or unreadable, which must not hold up the generations after it.
 pub fn open_rotated(path: &Path, context: &Context) -> io::Result<Option<Opened>> {
     let Some(opened) = unless_hidden(open_plain(path, context))? else {
-        warn_throttled!(path; "the rotated file {} is not read while permission is denied", path.display());
+        warn_throttled!(path; "the rotated file {} is not read: permission denied", path.display());
         return Ok(None);
     };
     // A file that is named so and has lost its first bytes is reported as damaged.

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::missed::spare_descriptor;
 use super::{Lineage, is_ahead, just_after};
-use crate::disk;
+use crate::disk::{self, Stat};
 use crate::input::tail::context::Context;
 use crate::input::tail::copies::{Opened, fullest_copy, is_forbidden, open_plain, open_rotated, open_sibling};
 use crate::input::tail::generation::Role;
@@ -132,14 +132,27 @@ impl Lineage {
                 None
             }
             None => {
-                let own = self.siblings(context)?.into_iter().find(|sibling| sibling.stat.inode == wanted.inode);
-                if let Some(Sibling { path, stat, .. }) = own.filter(|own| is_forbidden(&own.path, context)) {
-                    let position = Position { modified: wanted.modified.or(Some(stat.modified)), ..wanted.resumed() };
+                if let Some(Sibling { path, stat, .. }) = self.find_forbidden(wanted, context)? {
+                    let position = Position { inode: stat.inode, modified: Some(stat.modified), ..wanted.resumed() };
                     self.generations[index].to_remember = Some((position, path));
                 }
                 None
             }
         })
+    }
+
+    /// A file that may hold the generation and cannot be opened: its own, or else the first that may be a copy of it.
+    fn find_forbidden(&self, wanted: &Position, context: &mut Context) -> io::Result<Option<Sibling>> {
+        let mut siblings = context.folders.siblings(&self.real_path)?;
+        for log in context.folders.in_subfolders(&self.real_path)? {
+            siblings.extend(context.folders.siblings(&log)?);
+        }
+        let may_be_copy = |stat: &Stat| {
+            !wanted.head.is_empty() && wanted.modified <= Some(stat.modified) && !self.knows_inode(stat.inode)
+        };
+        siblings.retain(|Sibling { stat, .. }| stat.inode == wanted.inode || may_be_copy(stat));
+        siblings.sort_by_key(|Sibling { stat, .. }| (stat.inode != wanted.inode, stat.modified));
+        Ok(siblings.into_iter().find(|sibling| is_forbidden(&sibling.path, context)))
     }
 
     pub(super) fn find_by_inode(&self, sought: &Sought<'_>, context: &mut Context) -> io::Result<Option<Opened>> {

@@ -29,17 +29,27 @@ pub struct Remembered {
     pub location: PathBuf,
     /// Only a copy can be left.
     is_deleted: bool,
+    /// Where its file was last seen to be forbidden and to have unread text, and the least that this is.
+    unread: Option<(PathBuf, u64)>,
 }
 
 impl Remembered {
     /// The next review looks for its file.
     pub fn new(position: Position, location: PathBuf, context: &mut Context) -> Self {
         let id = FileId { device: None, inode: position.inode };
-        Self { position, serial: context.next_serial(), id, location, is_deleted: false }
+        Self { position, serial: context.next_serial(), id, location, is_deleted: false, unread: None }
     }
 
     pub fn position(&self) -> Position {
         self.position
+    }
+
+    fn note_forbidden(&mut self, Sibling { path, stat, .. }: Sibling, context: &mut Context) {
+        self.id = FileId::of(&stat);
+        if self.position.status == Status::Finished {
+            context.report(&path, &io::ErrorKind::PermissionDenied.into());
+            self.unread = Some((path, stat.length.saturating_sub(self.position.mark.offset)));
+        }
     }
 
     fn is_unchanged(&self, stat: &Stat) -> bool {
@@ -64,8 +74,8 @@ enum Finding {
     /// It is there, with no more text than that up to the mark.
     At(PathBuf, Stat, Mark),
     Grown(Opened),
-    /// It has unread text, and each review tries it again.
-    Forbidden(FileId),
+    /// It may have unread text, and each review tries it again.
+    Forbidden(Sibling),
     Gone,
 }
 
@@ -106,27 +116,39 @@ impl Lineage {
             naming.is_plain() && !has_compressed_name(path) && stat.length > 0 && !is_known(FileId::of(stat))
         });
         for sibling in siblings.iter().rev().take(MOST_EARLIER) {
-            let Some(opened) = open_rotated(&sibling.path, context)?.filter(|opened| !opened.is_compressed) else {
+            let (head, mark, stat) = if is_forbidden(&sibling.path, context) {
+                (Digest::default(), Mark { offset: sibling.stat.length, ..Mark::default() }, sibling.stat)
+            } else if let Some(opened) = open_rotated(&sibling.path, context)?.filter(|opened| !opened.is_compressed)
+                && let Some(mark) = opened.end()?
+            {
+                (Digest::of_head(&*opened.file)?, mark, opened.stat)
+            } else {
                 continue;
             };
-            let Some(mark) = opened.end()? else { continue };
-            let position =
-                Position { head: Digest::of_head(&*opened.file)?, status: Status::Earlier, ..Position::default() };
+            let position = Position { head, status: Status::Earlier, ..Position::default() };
             self.past.insert(0, Remembered::new(position, PathBuf::new(), context));
-            self.place(0, opened.path, &opened.stat, mark, context);
+            self.place(0, sibling.path.clone(), &stat, mark, context);
         }
         Ok(())
     }
 
     /// Has a missed generation read from its start if it is forbidden now, once that changes.
-    pub(super) fn remember_if_forbidden(&mut self, Sibling { path, stat, .. }: &Sibling, context: &mut Context) {
-        let is_known = self.generations.iter().any(|known| known.id.inode == stat.inode);
-        if !is_known && stat.length > 0 && !has_compressed_name(path) && is_forbidden(path, context) {
-            let (inode, modified) = (stat.inode, Some(stat.modified));
-            let position = Position { inode, modified, status: Status::Finished, ..Position::default() };
-            self.past.push(Remembered { id: FileId::of(stat), ..Remembered::new(position, path.clone(), context) });
+    pub(super) fn remember_if_forbidden(&mut self, sibling: &Sibling, context: &mut Context) {
+        let Sibling { path, stat: Stat { inode, length, modified, .. }, .. } = sibling;
+        if !self.knows_inode(*inode) && *length > 0 && is_forbidden(path, context) {
+            let position =
+                Position { inode: *inode, modified: Some(*modified), status: Status::Finished, ..Position::default() };
+            let mut remembered = Remembered::new(position, path.clone(), context);
+            remembered.note_forbidden(sibling.clone(), context);
+            self.past.push(remembered);
             context.has_moved = true;
         }
+    }
+
+    pub(super) fn knows_inode(&self, inode: u64) -> bool {
+        let stands_in = |known: &Generation| known.to_remember.as_ref().is_some_and(|(copy, _)| copy.inode == inode);
+        self.generations.iter().any(|known| known.id.inode == inode || stands_in(known))
+            || self.past.iter().any(|old| !old.is_deleted && old.position.inode == inode)
     }
 
     /// Lets go of the generations that are finished and safe. Must follow a check that succeeded.
@@ -152,7 +174,11 @@ impl Lineage {
             self.horizon = self.horizon.max(stat.as_ref().map(just_after));
             let offset = position.mark.offset;
             let unread = if generation.is_padded { 0 } else { position.length.saturating_sub(offset) };
-            if (generation.role == Role::Lost && !generation.is_replaced) || unread > 0 {
+            let is_waited_for = generation
+                .to_remember
+                .as_ref()
+                .is_some_and(|(copy, path)| copy.mark == position.mark && is_forbidden(path, context));
+            if ((generation.role == Role::Lost && !generation.is_replaced) || unread > 0) && !is_waited_for {
                 let cause = "the file was truncated, moved or removed, and no readable copy goes further";
                 context.report_gap(&self.path, offset, unread, cause);
             }
@@ -175,7 +201,9 @@ impl Lineage {
             context.park(&self.path, position.resumed());
         }
         let position = Position { status: Status::Finished, ..position };
-        self.past.push(Remembered { is_deleted, ..Remembered::new(position, location, context) });
+        let is_later = |old: &Remembered| old.unread.is_some() && old.position.modified > position.modified;
+        let index = self.past.iter().position(is_later).unwrap_or(self.past.len());
+        self.past.insert(index, Remembered { is_deleted, ..Remembered::new(position, location, context) });
         self.is_review_due = true;
     }
 
@@ -197,10 +225,22 @@ impl Lineage {
                     siblings.insert(self.siblings(context)?)
                 }
             };
-            match self.look_for(index, siblings, context)? {
+            let finding = self.look_for(index, siblings, context)?;
+            let unread = self.past[index].unread.take();
+            if let Some((path, _)) = &unread {
+                context.unreadable.remove(path);
+            }
+            match finding {
                 Finding::At(path, stat, mark) => self.place(index, path, &stat, mark, context),
-                Finding::Gone => self.forget(index, context),
-                Finding::Forbidden(id) => self.past[index].id = id,
+                Finding::Gone => {
+                    if let Some((_, bytes)) = unread {
+                        let cause =
+                            "a rotated file was removed or compressed while the agent was not allowed to read it";
+                        context.report_gap(&self.path, self.past[index].position.mark.offset, bytes, cause);
+                    }
+                    self.forget(index, context);
+                }
+                Finding::Forbidden(sibling) => self.past[index].note_forbidden(sibling, context),
                 Finding::Grown(opened) => {
                     let Position { mark, modified, .. } = self.past[index].position;
                     let mut generation = Generation::of(&opened, mark, context)?;
@@ -241,13 +281,19 @@ impl Lineage {
             });
         }
 
-        let is_unread = |stat: &Stat| stat.inode == wanted.inode && stat.length > wanted.mark.offset;
-        if let Some(own) = siblings.iter().find(|sibling| is_unread(&sibling.stat))
-            && wanted.status == Status::Finished
-            && !remembered.is_deleted
-            && is_forbidden(&own.path, context)
-        {
-            return Ok(Finding::Forbidden(FileId::of(&own.stat)));
+        let own = siblings.iter().find(|sibling| sibling.stat.inode == wanted.inode && !remembered.is_deleted);
+        if let Some(own) = own.filter(|own| own.stat.length > wanted.mark.offset || has_compressed_name(&own.path)) {
+            if is_forbidden(&own.path, context) {
+                return Ok(Finding::Forbidden(own.clone()));
+            }
+            // None of it has been read, so only its time tells that it is the same file.
+            if wanted.head.is_empty()
+                && (wanted.status, wanted.mark.offset, wanted.modified)
+                    == (Status::Finished, 0, Some(own.stat.modified))
+                && let Some(opened) = open_rotated(&own.path, context)?.filter(|opened| opened.is_compressed)
+            {
+                return Ok(Finding::Grown(opened));
+            }
         }
         let sought = Sought { position: wanted, serial: remembered.serial, location: &remembered.location };
         if !remembered.is_deleted

@@ -225,9 +225,39 @@ fn rotated_files_that_are_forbidden_hold_up_nothing_and_are_read_once_they_can_b
             agent.stop().start().run(130.0).expect(&[]);
         }
         rotated.iter().for_each(|path| _ = agent.set_broken(path, None));
-        assert_eq!(agent.run(130.0).sorted(), ["missed", "rest"]);
+        assert_eq!(agent.run(130.0).expect(&["rest", "missed"]).lost_bytes(), 0);
         agent.stop().start().run(130.0).expect(&[]);
     }
+}
+
+#[test]
+fn a_forbidden_copy_goes_on_from_its_position_wherever_it_lies() {
+    let ways: [(&str, Rotation); 3] = [
+        (ROTATED, Agent::copytruncate),
+        ("/log/app.log.1.gz", |agent| agent.rotate().compress(ROTATED)),
+        ("/log/old/app.log.1", |agent| agent.write("/log/old/other", "").rename(LOG, "/log/old/app.log.1")),
+    ];
+    for (path, rotate) in ways {
+        let mut agent = Agent::after(ONE_LOG, "old\n");
+        rotate(agent.stop().append(LOG, "rest\n").tick()).tick().append(LOG, "new\n");
+        agent.set_broken(path, Some(ErrorKind::PermissionDenied)).start().run(130.0).expect(&["new"]);
+        agent.set_broken(path, None).run(130.0).expect(&["rest"]);
+    }
+}
+
+#[test]
+fn a_missed_generation_is_read_if_it_is_compressed_and_a_gap_if_it_goes_while_forbidden() {
+    let forbid = |path: &str| {
+        let mut agent = Agent::after(ONE_LOG, "old\n");
+        agent.stop().rotate().tick().append(LOG, "missed\n").tick().rotate().append(LOG, "new\n");
+        if path != ROTATED {
+            agent.compress(ROTATED);
+        }
+        agent.set_broken(path, Some(ErrorKind::PermissionDenied)).start().run(130.0).expect(&["new"]);
+        agent
+    };
+    forbid("/log/app.log.1.gz").set_broken("/log/app.log.1.gz", None).run(130.0).expect(&["missed"]);
+    assert_eq!(forbid(ROTATED).set_broken(ROTATED, None).remove(ROTATED).run(130.0).lost_bytes(), 7);
 }
 
 #[test]

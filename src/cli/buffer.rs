@@ -180,9 +180,12 @@ fn print_all(files: &[ChunkFile], is_raw: bool, out: &mut dyn Write) -> Result<(
 fn print(file: &ChunkFile, is_raw: bool, out: &mut dyn Write) -> io::Result<()> {
     let chunk = file.read()?;
     let mut write = |lines: &[u8]| {
+        if is_raw {
+            return out.write_all(lines);
+        }
         let mut escaped = Vec::new();
         escape_controls(lines, &mut escaped);
-        out.write_all(if is_raw { lines } else { &escaped })
+        out.write_all(&escaped)
     };
     if file.label().is_formatted {
         let (mut reader, mut line) = (io::BufReader::new(chunk.reader()), Vec::new());

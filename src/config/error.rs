@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use miette::{GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteDiagnostic, NamedSource, Report};
 
-use super::secrets::{self, HIDDEN, Paths};
-use crate::metrics::redact;
+use super::secrets::{self, Paths};
+use crate::metrics::{HIDDEN, redact};
 
 /// A line of a configuration file. The default is no place at all.
 #[derive(Clone, Default)]

@@ -31,4 +31,4 @@ pub(crate) use names::{same_name, suggest};
 pub(crate) use secrets::shown_command;
 pub(crate) use section::{Param, Section};
 pub(crate) use types::{Mode, Pairs};
-pub(crate) use typing::{Names, lookalike, without_equals_sign};
+pub(crate) use typing::{Names, lookalike, lookalike_char, without_equals_sign};

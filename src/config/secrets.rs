@@ -4,9 +4,7 @@
 use std::net::IpAddr;
 use std::ops::Range;
 
-use crate::metrics::{add_secret, redact};
-
-pub const HIDDEN: &str = "******";
+use crate::metrics::{HIDDEN, add_secret, redact};
 
 /// Parts of the names of secrets.
 const SECRET_WORDS: [&str; 21] = [

@@ -9,15 +9,16 @@ pub fn is_odd_blank(c: char) -> bool {
 
 /// Names the first odd blank in `text`.
 pub fn odd_blank(text: &str) -> Option<String> {
-    text.chars().filter(|&c| is_odd_blank(c)).find_map(describe)
+    text.chars().filter(|&c| is_odd_blank(c)).find_map(lookalike_char)
 }
 
 /// Names the first character in `text` that was most likely meant as a comma, a quote, a blank or nothing.
 pub fn lookalike(text: &str) -> Option<String> {
-    text.chars().find_map(describe)
+    text.chars().find_map(lookalike_char)
 }
 
-fn describe(c: char) -> Option<String> {
+/// The same for one character.
+pub fn lookalike_char(c: char) -> Option<String> {
     let name = match c {
         '\u{3001}' | '\u{ff64}' => "an ideographic comma",
         '\u{ff0c}' | '\u{fe50}' | '\u{fe51}' => "a full-width comma",
@@ -81,7 +82,7 @@ impl Names {
         }));
         let cause = match self {
             Self::Nothing => None,
-            Self::Matches => name.get(..name.ceil_char_boundary(1)).and_then(lookalike),
+            Self::Matches => name.chars().next().and_then(lookalike_char),
             _ if let Some(character) = lookalike(&bare) => Some(character),
             Self::Fields | Self::Files => None,
             Self::FieldsToRemove if name.contains("[\"") => None,

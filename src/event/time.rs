@@ -37,12 +37,15 @@ impl EventTime {
         self.nanos
     }
 
-    /// Reads a count since 1970 that is far too large for seconds, and is a time from 1979 to 2286 in milliseconds,
+    /// From 1979 to 2286. No count is in this range in two units.
+    pub(crate) const PLAUSIBLE_SECONDS: std::ops::Range<i64> = 300_000_000..10_000_000_000;
+
+    /// Reads a count since 1970 that is far too large for seconds, and is a plausible time in milliseconds,
     /// microseconds or nanoseconds. `fraction` is in billionths of that unit.
     #[inline]
     pub(crate) fn from_smaller_unit(count: i64, fraction: u32) -> Option<Self> {
         let mut units = [1000, 1_000_000, 1_000_000_000].into_iter();
-        let per_second = units.find(|per_second| (300_000_000..10_000_000_000).contains(&(count / per_second)))?;
+        let per_second = units.find(|per_second| Self::PLAUSIBLE_SECONDS.contains(&(count / per_second)))?;
         let nanos = (count % per_second * i64::from(NANOS_PER_SECOND) + i64::from(fraction)) / per_second;
         Some(Self::new(count / per_second, nanos as u32))
     }

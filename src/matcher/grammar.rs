@@ -12,7 +12,7 @@ use nom::sequence::{delimited, preceded, terminated};
 use nom::{Finish, Parser};
 
 use super::{Condition, Relation, Step, Subject, Test};
-use crate::config::lookalike;
+use crate::config::{lookalike, lookalike_char};
 use crate::event::Number;
 use crate::metrics::excerpt;
 use crate::ruby::{Flags, Regex};
@@ -56,7 +56,7 @@ pub fn parse(source: &str) -> Result<Condition, Mistake<'_>> {
 
 fn refuse<'a, T>(rest: &'a str, complaint: impl ToString) -> Parsed<'a, T> {
     let rest = rest.trim_ascii_start();
-    let found = lookalike(&rest[..rest.ceil_char_boundary(1)]).map(|character| format!(", but found {character}"));
+    let found = rest.chars().next().and_then(lookalike_char).map(|character| format!(", but found {character}"));
     Err(nom::Err::Failure(Mistake { complaint: complaint.to_string() + &found.unwrap_or_default(), rest }))
 }
 

@@ -7,7 +7,7 @@ pub mod report;
 mod throttle;
 
 pub use meter::{Entered, Meter, count, inherit, spawn_blocking};
-pub use redaction::{add_secret, redact};
+pub use redaction::{HIDDEN, add_secret, redact};
 pub use report::Count;
 pub(crate) use throttle::warn_throttled;
 pub use throttle::{Tally, count_warning, excerpt, show_all_warnings};

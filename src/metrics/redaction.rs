@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 
 use parking_lot::RwLock;
 
+pub const HIDDEN: &str = "******";
 /// Shorter values, such as a port or `https`, occur in text by chance.
 const MIN_BYTES: usize = 6;
 /// A value of this length is replaced even inside a longer word.
@@ -31,6 +32,9 @@ pub fn add_secret(value: &str, stand_in: &str) {
 pub fn redact(text: &str) -> String {
     let secrets = SECRETS.read();
     let present = Vec::from_iter(secrets.iter().filter(|((_, secret), _)| text.contains(secret)));
+    if present.is_empty() {
+        return text.into();
+    }
     let is_in_word = |at: usize| {
         at > 0 && text.as_bytes()[at - 1..].iter().take(2).filter(|byte| byte.is_ascii_alphanumeric()).count() == 2
     };

@@ -12,7 +12,7 @@ use crate::metrics::excerpt;
 use crate::ruby::{self, Strftime, Strptime, TimeWriter, Zone};
 
 /// In 1979. A smaller number with text after it is no time.
-const LEAST_SECONDS: i64 = 300_000_000;
+const LEAST_SECONDS: i64 = EventTime::PLAUSIBLE_SECONDS.start;
 
 /// The zone of times that name none.
 #[derive(Deserialize, JsonSchema)]
@@ -264,7 +264,7 @@ fn in_smaller_unit(count: EventTime) -> Option<EventTime> {
 /// The time of a count since 1970. `None` if it is centuries away in every unit.
 #[inline]
 fn counted(spelling: &Spelling, count: EventTime) -> Option<EventTime> {
-    const MOST_SECONDS: u64 = 10_000_000_000;
+    const MOST_SECONDS: u64 = EventTime::PLAUSIBLE_SECONDS.end.unsigned_abs();
     match spelling {
         _ if count.seconds().unsigned_abs() >= MOST_SECONDS => in_smaller_unit(count),
         Spelling::Float => Some(count),

@@ -97,7 +97,7 @@ fn check_glob(text: &str) -> Result<(), String> {
                 depth += if character == '{' { 1 } else { -1 };
                 None
             }
-            _ => config::lookalike(character.encode_utf8(&mut [0; 4])),
+            _ => config::lookalike_char(character),
         };
         if let Some(cause) = cause {
             return Err(format!("the pattern `{text}` holds {cause}; a tag's own sign needs a backslash before it"));

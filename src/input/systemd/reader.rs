@@ -205,15 +205,17 @@ fn check_access(folder: &Path) -> io::Result<()> {
     let inside = |folder: &Path| folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
     let paths = inside(folder).flat_map(|path| inside(&path).chain([path]));
     let files = Vec::from_iter(paths.filter(|path| path.extension().is_some_and(|end| end == "journal")));
-    let failure = |path: &Path| disk::open(path, Access::Read).err();
     // It would follow any link, too.
-    let mut failures = disk::resolve(folder).err().into_iter().chain(files.iter().filter_map(|path| failure(path)));
-    if let Some(refused) = failures.find(|error| matches!(Refusal::of(error), Some(Refusal::Link { .. }))) {
-        return Err(refused);
+    let is_refused = |error: &io::Error| matches!(Refusal::of(error), Some(Refusal::Link { .. }));
+    disk::resolve(folder).err().filter(is_refused).map_or(Ok(()), Err)?;
+    let mut forbidden = Vec::new();
+    for path in &files {
+        match disk::open(path, Access::Read) {
+            Err(error) if is_refused(&error) => return Err(error),
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => forbidden.push(path),
+            _ => {}
+        }
     }
-    let is_forbidden =
-        |path: &&PathBuf| failure(path).is_some_and(|error| error.kind() == io::ErrorKind::PermissionDenied);
-    let forbidden = Vec::from_iter(files.iter().filter(is_forbidden));
     let Some(path) = forbidden.first() else { return Ok(()) };
     let cause = format!("{} may not be read; add the agent's user to the group systemd-journal", path.display());
     if forbidden.len() == files.len() {

@@ -98,7 +98,7 @@ impl fmt::Display for Origin {
 pub fn basic_authorization(user: &[u8], password: &[u8]) -> HeaderValue {
     let token = STANDARD.encode([user, b":", password].concat());
     // A server may quote it.
-    crate::metrics::add_secret(&token, "******");
+    crate::metrics::add_secret(&token, crate::metrics::HIDDEN);
     let text = format!("Basic {token}");
     let mut value = HeaderValue::try_from(text).expect("base64 is fit for a header");
     value.set_sensitive(true);

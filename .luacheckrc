@@ -2,7 +2,7 @@ std = "lua54"
 max_line_length = 120
 exclude_files = { "target", "tests/fixtures", "plugin-examples/tailfwd.d.lua" }
 
-files["src/lua"] = { globals = { "os", "string", "table" } }
+files["src/runtime/lua"] = { globals = { "os", "string", "table" } }
 files["plugin-examples"] = {
   globals = { "params", "state", "parse", "filter", "tick", "format", "poll", "write" },
   read_globals = {

@@ -43,34 +43,21 @@
 mod cli;
 pub mod testing;
 
-mod engine;
+mod pipeline;
 
-mod output;
+mod builtin;
 
-mod filter;
-mod formatter;
-mod input;
-mod parser;
-
-mod buffer;
-#[cfg(feature = "kafka")]
-mod kafka;
-mod lua;
-mod program;
-mod prometheus;
-mod router;
+mod runtime;
 
 pub mod plugin;
 
-mod matcher;
-
-mod forward;
 mod net;
 
 pub mod config;
 
 mod ruby;
-mod watch;
+
+mod text;
 
 mod disk;
 pub mod event;

@@ -12,11 +12,11 @@ use super::flags::Flags;
 use super::log::{self, LogFile};
 use super::process::{self, Account, PidFile, Starter};
 use super::{Failure, control, once, refusal, rpc};
+use crate::builtin::input::monitor;
 use crate::config::{self, Section};
-use crate::engine::system::System;
-use crate::engine::{Pipeline, Running};
 use crate::event::Block;
-use crate::input::monitor;
+use crate::pipeline::system::System;
+use crate::pipeline::{Pipeline, Running};
 use crate::plugin::{Handover, Purpose};
 
 /// The `stdout` plugins make the log grow without a line of its own.

@@ -10,12 +10,12 @@ use super::log::{printable, printable_json};
 use super::process::Account;
 use super::source::{PluginFolders, Source};
 use super::{Failure, refusal};
-use crate::buffer::{Buffer, ChunkFile, ORIGIN_KEY, REASON_KEY, chunk_files};
 use crate::config::{Place, Section};
 use crate::disk::{Disk, RealDisk, folder_of};
-use crate::engine::{Pipeline, builtins};
 use crate::event::{escape_controls, json};
 use crate::metrics::redact;
+use crate::pipeline::buffer::{Buffer, ChunkFile, ORIGIN_KEY, REASON_KEY, chunk_files};
+use crate::pipeline::{Pipeline, builtins};
 use crate::plugin::{Chunk, Handover, Purpose};
 
 #[derive(Subcommand)]

@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use super::Failure;
 use super::source::Source;
 use crate::config::{self, Error};
-use crate::engine::Node;
 use crate::metrics::redact;
+use crate::pipeline::Node;
 use crate::plugin::Purpose;
 
 /// What a command that is not run is taken to print. It passes as a name, a path and a number.

@@ -9,7 +9,7 @@ use super::log::{Plan, Style};
 use super::source::Source;
 use crate::config::{Mode, Size};
 use crate::disk::Modes;
-use crate::engine::system::{Level, RotateAge, System};
+use crate::pipeline::system::{Level, RotateAge, System};
 
 #[derive(Args, Clone)]
 pub struct Flags {

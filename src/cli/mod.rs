@@ -21,8 +21,8 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::config;
-use crate::engine::reference;
 use crate::metrics::redact;
+use crate::pipeline::reference;
 use crate::plugin::Registry;
 use check::Check;
 use flags::Flags;

@@ -6,9 +6,9 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::Failure;
-use crate::engine::Running;
 use crate::metrics::report::{Category, Report};
 use crate::metrics::{Count, Meter, spawn_blocking};
+use crate::pipeline::Running;
 
 const LOOK_PERIOD: Duration = Duration::from_millis(50);
 

@@ -6,9 +6,9 @@ use tokio::sync::oneshot;
 
 use super::Failure;
 use super::agent::{Order, Orders};
-use crate::engine::system::System;
 use crate::net::http::server::{self, Response};
 use crate::net::{Listen, Server};
+use crate::pipeline::system::System;
 
 pub async fn listen(system: &System, orders: Orders) -> Result<Server, Failure> {
     let (mut server, gives_dump) = (Server::default(), system.enable_get_dump);

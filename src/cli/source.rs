@@ -7,8 +7,8 @@ use clap::{Args, ValueEnum};
 use encoding_rs::Encoding;
 
 use crate::config::{self, Section};
-use crate::engine::builtins;
-use crate::engine::{Pipeline, plugin_folders};
+use crate::pipeline::builtins;
+use crate::pipeline::{Pipeline, plugin_folders};
 use crate::plugin::{Handover, Purpose, Registry};
 
 pub const DEFAULT_CONFIG: &str = "/etc/tailfwd/tailfwd.conf";

@@ -8,6 +8,7 @@ mod coerce;
 mod de;
 mod error;
 mod load;
+pub(crate) mod matcher;
 mod names;
 mod protections;
 mod secrets;

@@ -3,7 +3,10 @@
 mod allowance;
 pub mod bucket;
 mod endpoint;
+pub mod forward;
 pub mod http;
+#[cfg(feature = "kafka")]
+pub mod kafka;
 mod network;
 mod server;
 mod stream;

@@ -1,7 +1,7 @@
 //! Which events share a chunk.
 
 use crate::event::Accessor;
-use crate::ruby::Zone;
+use crate::text::Zone;
 
 /// The chunk keys of an output.
 #[derive(Clone, Debug, Default)]

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::{Flaw, Pressure, Sink, Unusable};
 use crate::event::{Batch, Bookmark, Entries, Event, EventTime, InvalidRecord, Receipt, Retagged, Tag, Text, encode};
 use crate::metrics::{self, Count, excerpt, warn_throttled};
-use crate::ruby::GaveUp;
+use crate::text::GaveUp;
 
 /// How often a parser that is not ready is asked again.
 pub const READY_CHECK: Duration = Duration::from_millis(200);

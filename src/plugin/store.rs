@@ -5,11 +5,11 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::{Emitter, Host, Pressure};
+use crate::config::matcher::MessageMatcher;
 use crate::config::{self, Section};
 use crate::event::{Batch, Entries, Receipt, Tag};
-use crate::matcher::MessageMatcher;
 use crate::metrics::Meter;
-use crate::ruby::GaveUp;
+use crate::text::GaveUp;
 
 pub struct Store {
     pub output: Emitter,

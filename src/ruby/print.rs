@@ -2,9 +2,9 @@
 
 use std::io::Write;
 
-use super::{Strftime, Zone};
 use crate::event::json::write_float;
 use crate::event::{EventTime, Value};
+use crate::text::{Strftime, Zone};
 
 /// Writes a value as string interpolation does: text as it is, and nil as nothing.
 #[inline]

@@ -48,7 +48,7 @@ impl Rig {
     /// Also with those that `add_plugins` registers, as for [`main_with`](crate::main_with).
     pub fn with(add_plugins: fn(&mut Registry)) -> Self {
         let (folder, mut registry) =
-            (tempfile::tempdir().expect("cannot make a folder"), crate::engine::builtins::registry());
+            (tempfile::tempdir().expect("cannot make a folder"), crate::pipeline::builtins::registry());
         add_plugins(&mut registry);
         let state_folder = folder.path().join("state");
         let environment = Environment {
@@ -195,6 +195,6 @@ impl Host for Rig {
     }
 
     fn chunking(&self, section: &Section, profile: &Profile) -> Result<Chunking, config::Error> {
-        Ok(crate::buffer::Settings::read(section, profile, Modes::default())?.chunking)
+        Ok(crate::pipeline::buffer::Settings::read(section, profile, Modes::default())?.chunking)
     }
 }

@@ -9,7 +9,7 @@ use jiff::civil::Date;
 use jiff::tz::TimeZone;
 
 use crate::disk::{self, Access, Modes, folder_of, with_suffix};
-use crate::engine::system::RotateAge;
+use crate::pipeline::system::RotateAge;
 
 /// Fluentd's, where only the other setting is given.
 const FILES: u16 = 5;

@@ -15,12 +15,12 @@ use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
 
 pub use self::file::{LogFile, Plan};
-use crate::engine::own_log;
-use crate::engine::system::{Level, Log, LogFormat};
 use crate::event::{Entries, EventTime, encode, escape_controls};
 use crate::metrics::{Meter, redact, warn_throttled};
-use crate::ruby::{Strftime, Zone};
-use crate::watch::{self, Step};
+use crate::pipeline::own_log;
+use crate::pipeline::system::{Level, Log, LogFormat};
+use crate::plugin::watch::{self, Step};
+use crate::text::{Strftime, Zone};
 
 /// A reload replaces it.
 static STYLE: RwLock<Option<Arc<Style>>> = RwLock::new(None);

@@ -13,8 +13,8 @@ use crate::cli::Failure;
 use crate::cli::flags::Flags;
 use crate::cli::process::Account;
 use crate::config::{self, Section};
-use crate::engine::Pipeline;
-use crate::engine::system::System;
+use crate::pipeline::Pipeline;
+use crate::pipeline::system::System;
 use crate::plugin::Purpose;
 
 #[derive(Default, Deserialize, Serialize)]

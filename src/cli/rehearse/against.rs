@@ -19,7 +19,7 @@ use crate::cli::{Failure, say};
 use crate::config::{self, Place, Section};
 use crate::disk::{self, Access, Modes};
 use crate::event::EventTime;
-use crate::ruby::Encoding;
+use crate::text::Encoding;
 
 /// They only route, so they stay.
 const ROUTING: [&str; 6] = ["copy", "roundrobin", "relabel", "rewrite_tag_filter", "record_modifier", "null"];

@@ -14,13 +14,13 @@ use super::log::Style;
 use super::source::Source;
 use super::{Failure, refusal, say};
 use crate::config;
-use crate::engine::Candidate;
-use crate::engine::system::{Level, Log};
 use crate::event::{Events, json};
 use crate::metrics::Meter;
+use crate::pipeline::Candidate;
+use crate::pipeline::system::{Level, Log};
 use crate::plugin::Purpose;
-use crate::ruby::{Encoding, Strftime, Zone};
-use crate::watch::{self, Step, Watcher};
+use crate::plugin::watch::{self, Step, Watcher};
+use crate::text::{Encoding, Strftime, Zone};
 
 const MOST_BYTES: u64 = 16 << 20;
 /// Of a log that stands in for a sample.

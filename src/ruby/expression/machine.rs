@@ -11,7 +11,7 @@ use super::methods::{Call, Moment};
 use super::object::{Object, Span};
 use super::tree::{Block, CallSite, Expression, Given, Node, Target};
 use crate::event::{Event, EventTime, Raw};
-use crate::ruby::GaveUp;
+use crate::text::GaveUp;
 
 /// What one event may cost. A byte that is made costs 1 and one that is read an eighth, so this bounds memory too.
 const BUDGET: usize = 256 << 20;

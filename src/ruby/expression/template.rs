@@ -14,7 +14,7 @@ use super::object::Object;
 use super::tree::{Expression, Given, Node, Traits};
 use super::{ExpressionError, Workspace, interpolation_length};
 use crate::event::Raw;
-use crate::ruby::Regex;
+use crate::text::Regex;
 
 /// The `@` variables that `prepare_value` has set.
 #[derive(Default)]

@@ -4,7 +4,7 @@ use std::cell::{OnceCell, RefCell};
 use std::ops::Range;
 
 use super::methods::Dispatch;
-use crate::ruby::{Matcher, Strftime};
+use crate::text::{Matcher, Strftime};
 
 pub type Pattern = RefCell<Matcher>;
 

@@ -11,12 +11,12 @@ use parking_lot::Mutex;
 use super::machine::{Clock, Machine};
 use super::model::Model;
 use super::sender::{Peer, Sender};
-use crate::buffer::{Chunks, Intake, Layout, Settings, Storage, Style};
+use crate::builtin::input::tail::{self, Descriptors, Tailer};
 use crate::config::{self, Section};
-use crate::engine::parts::{Identities, Names, OutputRecord, StateFolder, Takeover, output_keys, source_keys};
-use crate::engine::system::System;
 use crate::event::{Batch, Guarantee};
-use crate::input::tail::{self, Descriptors, Tailer};
+use crate::pipeline::buffer::{Chunks, Intake, Layout, Settings, Storage, Style};
+use crate::pipeline::parts::{Identities, Names, OutputRecord, StateFolder, Takeover, output_keys, source_keys};
+use crate::pipeline::system::System;
 use crate::plugin::{
     Chunking, Emitter, Environment, Gate, Handover, Host, Pressure, Profile, Purpose, Registry, Setup, Sink,
     StoredState,

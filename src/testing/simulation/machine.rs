@@ -11,10 +11,10 @@ use parking_lot::Mutex;
 use super::configuration::Configuration;
 use super::model::Model;
 use super::pick;
-use crate::buffer::{self, Layout, Store};
+use crate::builtin::input::tail;
+use crate::builtin::output::forward::{Acks, Answer, Proof, Verdict};
 use crate::disk::{Modes, SimulatedDisk, folder_of};
-use crate::input::tail;
-use crate::output::forward::{Acks, Answer, Proof, Verdict};
+use crate::pipeline::buffer::{self, Layout, Store};
 use crate::plugin::{Chunk, Chunking, Registry, WriteError};
 
 const SERVER: &str = "server:24224";

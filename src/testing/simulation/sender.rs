@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 
 use super::machine::Machine;
 use super::pick;
-use crate::buffer::{Aside, Attempt, Chunks, Intake, Layout, Settings, Store, Target};
+use crate::builtin::output::forward::Acks;
 use crate::config::{self, Section};
 use crate::disk::Modes;
 use crate::event::{Claim, Guarantee, Outcome, Receipt};
-use crate::output::forward::Acks;
+use crate::pipeline::buffer::{Aside, Attempt, Chunks, Intake, Layout, Settings, Store, Target};
 use crate::plugin::{Chunk, Environment, Profile, Purpose, StoredState, WriteError};
 
 /// How often a write looks for the relay's answer.

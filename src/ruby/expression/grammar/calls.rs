@@ -12,10 +12,10 @@ use nom::sequence::{preceded, terminated};
 use super::literals::symbol_name;
 use super::operators::assignment;
 use super::{Grammar, Parsed, Scope, is_keyword, lines, method_name, spaces, word};
-use crate::ruby::Flags;
 use crate::ruby::expression::methods::{self, Dispatch, Unknown};
 use crate::ruby::expression::object::CLASSES;
 use crate::ruby::expression::tree::{Block, CallSite, Given, Node, Target};
+use crate::text::Flags;
 
 /// Names that mean something to Ruby, and so are never taken for a field of the record.
 const RESERVED: &str = "_1 _2 __FILE__ __dir__ __method__ abort binding caller eval exec exit fork gets it lambda loop \

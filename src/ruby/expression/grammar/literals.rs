@@ -13,7 +13,7 @@ use nom::sequence::{delimited, preceded};
 
 use super::{Grammar, Parsed, Scope, Token, method_name};
 use crate::ruby::expression::tree::Node;
-use crate::ruby::{Flags, Regex};
+use crate::text::{Flags, Regex};
 
 /// What may follow a dot, or the colon of a symbol.
 pub(super) fn symbol_name(input: &str) -> Token<'_> {

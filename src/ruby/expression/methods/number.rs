@@ -3,7 +3,7 @@
 use super::{Call, Table, row};
 use crate::ruby::expression::machine::{Fault, Outcome};
 use crate::ruby::expression::object::Object;
-use crate::ruby::{strip, to_f};
+use crate::text::{strip, to_f};
 
 const TOO_LARGE: Fault = Fault::Limit("an integer must fit in 128 bits");
 

@@ -7,11 +7,11 @@ use memchr::memmem;
 
 use super::string::{characters, first_length, length};
 use super::{Call, MANY, Table, row};
-use crate::ruby::convert::{is_space, skip_spaces};
 use crate::ruby::expression::collections::position;
 use crate::ruby::expression::machine::{Fault, Machine, Outcome, STEP};
 use crate::ruby::expression::object::Object;
 use crate::ruby::expression::tree::Pattern;
+use crate::text::convert::{is_space, skip_spaces};
 
 pub(super) const STRING_METHODS: Table = Table {
     receives: |this| matches!(this, Object::Str(_) | Object::Symbol(_)),

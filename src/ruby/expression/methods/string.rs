@@ -10,7 +10,7 @@ use super::{Call, MANY, Table, row};
 use crate::ruby::expression::collections::position;
 use crate::ruby::expression::machine::{Fault, Outcome};
 use crate::ruby::expression::object::Object;
-use crate::ruby::{to_f, to_wide_i};
+use crate::text::{to_f, to_wide_i};
 
 pub(super) const METHODS: Table = Table {
     receives: |this| matches!(this, Object::Str(_)),

@@ -6,7 +6,7 @@ use super::string::{characters, length};
 use super::{Call, Table, row};
 use crate::ruby::expression::machine::{Fault, Outcome};
 use crate::ruby::expression::object::Object;
-use crate::ruby::strip;
+use crate::text::strip;
 
 pub(super) const METHODS: Table = Table {
     receives: |this| matches!(this, Object::Str(_)),

@@ -8,8 +8,8 @@ use super::{Call, Table, row};
 use crate::event::EventTime;
 use crate::ruby::expression::machine::{Fault, Outcome, STEP, TimeAs};
 use crate::ruby::expression::object::Object;
-use crate::ruby::time::{DAY, WallTime, days_since_1970, parse_time_and_offset};
-use crate::ruby::{Strftime, Strptime, Zone};
+use crate::text::time::{DAY, WallTime, days_since_1970, parse_time_and_offset};
+use crate::text::{Strftime, Strptime, Zone};
 
 const NANOS: i128 = 1_000_000_000;
 /// Some 30 million years. Within it, no sum with an offset or a day overflows.

@@ -96,7 +96,7 @@ impl<'a> Parts<'a> {
     fn port(&self) -> Option<i64> {
         const USUAL: [(&str, i64); 7] =
             [("http", 80), ("https", 443), ("ws", 80), ("wss", 443), ("ftp", 21), ("ldap", 389), ("ldaps", 636)];
-        self.port.map(crate::ruby::to_i).or_else(|| {
+        self.port.map(crate::text::to_i).or_else(|| {
             let scheme = self.scheme?;
             USUAL.iter().find(|(name, _)| scheme.eq_ignore_ascii_case(name.as_bytes())).map(|&(_, port)| port)
         })

@@ -1,0 +1,158 @@
+//! `record_transformer` and `record_modifier`, which are two ways to set up one editor of records.
+//!
+//! The editor first works out the `fields` of `<record>`. Then the record passes through a list of stages, each of
+//! which reads msgpack and writes msgpack. A usual configuration needs only one, `merge`.
+
+mod fields;
+mod merge;
+pub mod modifier;
+mod recode;
+#[cfg(test)]
+mod tests;
+pub mod transformer;
+
+use self::fields::Fields;
+use self::recode::Recoding;
+use crate::event::encode::{self, OpenHeader};
+use crate::event::{Accessor, Entries, Event, EventTime, Number, Raw, Record, Tag, Value};
+use crate::plugin::helpers::time::TimeParser;
+use crate::plugin::{Filter, Filtered};
+use crate::ruby::expression::{Expression, Fault, TimeAs, Workspace};
+use crate::text::{Matcher, to_f};
+
+pub struct Editor {
+    fields: Fields,
+    /// Never empty.
+    stages: Vec<Stage>,
+    workspace: Workspace,
+    /// The record between two stages: what the last one wrote, and room for the next.
+    drafts: [Vec<u8>; 2],
+}
+
+enum Stage {
+    /// Keeps only these fields, in this order.
+    Select(Vec<String>),
+    /// Sets the fields of `<record>`, and leaves out those that `Fields` was told to.
+    Merge,
+    /// Takes the event's time from this field.
+    RenewTime(String, Box<TimeParser>),
+    Remove(Accessor),
+    Replace(Box<Replacement>),
+    Recode(Recoding),
+}
+
+struct Replacement {
+    name: String,
+    key: Vec<u8>,
+    matcher: Matcher,
+    expression: Expression,
+    value: Vec<u8>,
+}
+
+impl Stage {
+    fn select(names: impl IntoIterator<Item = String>) -> Self {
+        let mut seen = std::collections::HashSet::new();
+        Self::Select(names.into_iter().filter(|name| seen.insert(name.clone())).collect())
+    }
+}
+
+impl Editor {
+    fn new(mut fields: Fields, mut stages: Vec<Stage>) -> Self {
+        // Fields that are removed straight after the merge are better not written at all.
+        if let Some(merge) = stages.iter().position(|stage| matches!(stage, Stage::Merge)) {
+            let mut follows_merge = true;
+            let later = stages.split_off(merge + 1);
+            for stage in later {
+                follows_merge &= matches!(stage, Stage::Remove(_));
+                match &stage {
+                    Stage::Remove(path) if follows_merge && let Some(name) = path.top_level_name() => fields.omit(name),
+                    _ => stages.push(stage),
+                }
+            }
+        }
+        Self { fields, stages, workspace: Workspace::default(), drafts: Default::default() }
+    }
+
+    /// Appends the edited record, and returns the event's time. After an error, `out` may hold a part of a record.
+    #[inline]
+    pub fn edit(&mut self, tag: &Tag, event: Event<'_>, out: &mut Vec<u8>) -> Result<EventTime, Fault> {
+        let [current, next] = &mut self.drafts;
+        let mut is_drafted = self.fields.evaluate(&mut self.workspace, tag, event, current)?;
+        let (mut time, last) = (event.time, self.stages.len() - 1);
+        for (at, stage) in self.stages.iter_mut().enumerate() {
+            let record = if is_drafted { Record::new(current) } else { event.record };
+            next.clear();
+            let out = if at == last { &mut *out } else { &mut *next };
+            match stage {
+                Stage::Merge => self.fields.merge(record, out),
+                Stage::Select(names) => select(names, record, out),
+                Stage::Remove(path) => path.write_without(record, out),
+                Stage::Recode(recoding) => recoding.write(record.raw(), out),
+                Stage::Replace(replacement) => {
+                    replacement.write(&mut self.workspace, Event { record, ..event }, out)?
+                }
+                Stage::RenewTime(name, parser) => {
+                    if let Some(value) = record.get(name.as_bytes()) {
+                        time =
+                            self.fields.time_in(name).map_or_else(|| time_of(name, value.value(), parser, time), Ok)?;
+                    }
+                    out.extend_from_slice(record.raw().bytes());
+                }
+            }
+            std::mem::swap(current, next);
+            is_drafted = true;
+        }
+        Ok(time)
+    }
+}
+
+impl Filter for Editor {
+    fn filter(&mut self, tag: &Tag, entries: &Entries, out: &mut Filtered) {
+        for event in entries.iter() {
+            if let Err(fault) = out.entries.try_push(|out| self.edit(tag, event, out)) {
+                out.reject(event, fault);
+            }
+        }
+    }
+}
+
+fn select(names: &[String], record: Record<'_>, out: &mut Vec<u8>) {
+    let (header, mut count) = (OpenHeader::new(out), 0);
+    for name in names {
+        if let Some(value) = record.get(name.as_bytes()) {
+            encode::str(out, name);
+            out.extend_from_slice(value.bytes());
+            count += 1;
+        }
+    }
+    header.close_map(out, count);
+}
+
+/// A number since 1970, or a date. Null says nothing, so the event keeps its `own` time.
+fn time_of(name: &str, value: Value<'_>, parser: &mut TimeParser, own: EventTime) -> Result<EventTime, Fault> {
+    let time = match value {
+        Value::Nil => Some(own),
+        Value::Text(text) if Number::parse(text).is_some() => EventTime::from_value(Value::Float(to_f(text))),
+        Value::Text(_) => parser.parse(value, own),
+        _ => EventTime::from_value(value),
+    };
+    time.ok_or_else(|| Fault::raised(format_args!("`{name}` holds no time")))
+}
+
+impl Replacement {
+    fn write(&mut self, workspace: &mut Workspace, event: Event<'_>, out: &mut Vec<u8>) -> Result<(), Fault> {
+        let is_due = match event.record.get(self.name.as_bytes()).map_or(Value::Nil, Raw::value) {
+            Value::Nil => false,
+            Value::Text(text) => self.matcher.is_match(text)?,
+            _ => return Err(Fault::raised(format_args!("<replace> needs a string in `{}`", self.name))),
+        };
+        if is_due {
+            self.value.clear();
+            workspace.start("", event, TimeAs::EventTime, true).write(&self.expression, &mut self.value)?;
+            event.record.write_with([(Raw::new(&self.key), Raw::new(&self.value))].into_iter(), out);
+        } else {
+            out.extend_from_slice(event.record.raw().bytes());
+        }
+        Ok(())
+    }
+}

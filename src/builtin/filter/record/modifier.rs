@@ -1,0 +1,111 @@
+//! The `record_modifier` filter, whose parameters the output of that name takes too.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::fields::{self, Fields, Sight};
+use super::recode::Recoding;
+use super::{Editor, Replacement, Stage};
+use crate::config::{self, Pairs, Param, Section};
+use crate::event::{Accessor, encode};
+use crate::plugin::{Filter, Plugin, Setup};
+use crate::ruby::expression::{Expression, ExpressionError, Prepared, TimeAs};
+use crate::text::Regex;
+
+/// Sets fields, removes fields, replaces text and converts encodings, in that order. An event on which an expression
+/// fails goes to `@ERROR`.
+///
+/// What is inside `${…}` is Ruby, with `tag`, `tag_parts`, `time` and `record`. It sees the fields that were set before
+/// it, and may change the record.
+#[derive(Deserialize, JsonSchema)]
+pub struct Params {
+    /// The fields to set, one `key value` on each line. A value that is one `${…}` and nothing else keeps its type.
+    #[serde(default, rename = "record")]
+    _record: Pairs<String>,
+    /// Ruby that runs once, at load, and sets `@` variables for the expressions to read.
+    prepare_value: Option<String>,
+    /// The fields to remove: names, or paths such as `$.user.password`.
+    remove_keys: Option<Vec<Accessor>>,
+    /// Instead of `remove_keys`, the only fields to keep beside those of `<record>`.
+    whitelist_keys: Option<Vec<String>>,
+    /// Replacements in the text of fields, which are made in order.
+    #[serde(default)]
+    replace: Vec<ReplaceParams>,
+    /// `FROM:TO` converts all values, as in `cp932:utf-8`. A single name changes nothing.
+    char_encoding: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct ReplaceParams {
+    /// The name of the field.
+    key: String,
+    /// What to look for. Every match is replaced.
+    expression: Regex,
+    /// What to put in its place, with `\1` or `\k<name>` for a group.
+    replace: String,
+}
+
+impl Plugin for Params {
+    type Kind = Box<dyn Filter>;
+    const NAME: &'static str = "record_modifier";
+
+    fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
+        let prepared = self.prepare(setup.section)?;
+        Ok(Box::new(self.editor(setup.section, &prepared)?))
+    }
+}
+
+impl Params {
+    pub fn prepare(&self, section: &Section) -> Result<Prepared, config::Error> {
+        let prepared = self.prepare_value.as_deref().map(Prepared::new).transpose();
+        prepared.map(Option::unwrap_or_default).map_err(|error| section.error_at("prepare_value", error))
+    }
+
+    pub fn editor(self, section: &Section, prepared: &Prepared) -> Result<Editor, config::Error> {
+        if self.remove_keys.is_some() && self.whitelist_keys.is_some() {
+            return Err(section.error("`remove_keys` and `whitelist_keys` exclude each other"));
+        }
+        let written = fields::written(section);
+        let sources = written.iter().map(|param| Ok((Expression::constant(&param.key), value_of(param, prepared)?)));
+        let fields = Fields::new(sources.collect::<Result<_, config::Error>>()?, Sight::Growing, TimeAs::EventTime);
+        let mut stages = vec![Stage::Merge];
+        stages.extend(self.remove_keys.into_iter().flatten().map(Stage::Remove));
+        if let Some(names) = self.whitelist_keys {
+            stages.push(Stage::select(names.into_iter().chain(written.iter().map(|param| param.key.clone()))));
+        }
+        for ReplaceParams { key, expression, replace } in self.replace {
+            if key.starts_with("$.") || key.starts_with("$[") || key.contains(',') {
+                let error =
+                    section.error(format!("<replace> takes the name of one top-level field, and `{key}` is none"));
+                return Err(error.with_help("give each field a <replace>, and use `gsub` in <record> for a nested one"));
+            }
+            stages.push(Stage::Replace(Box::new(Replacement {
+                key: encode::encoded_str(&key),
+                matcher: expression.matcher(),
+                expression: Expression::replacement(&key, &expression, &replace).map_err(|why| section.error(why))?,
+                name: key,
+                value: Vec::new(),
+            })));
+        }
+        if let Some(names) = self.char_encoding {
+            stages.extend(
+                Recoding::new(&names).map_err(|why| section.error_at("char_encoding", why))?.map(Stage::Recode),
+            );
+        }
+        Ok(Editor::new(fields, stages))
+    }
+}
+
+fn value_of(param: &Param, prepared: &Prepared) -> Result<Expression, config::Error> {
+    if param.is_json
+        && let Ok(json) = serde_json::from_str(&param.value)
+    {
+        return Expression::from_json(&json, &mut |text, _| Ok(Expression::constant(text)));
+    }
+    compile(&param.value, prepared).map_err(|error| config::Error::new(&param.place, error))
+}
+
+/// Only a text with `${` in it is Ruby.
+pub fn compile(text: &str, prepared: &Prepared) -> Result<Expression, ExpressionError> {
+    if text.contains("${") { Expression::with_ruby(text, true, prepared) } else { Ok(Expression::constant(text)) }
+}

@@ -1,0 +1,92 @@
+//! The `record_transformer` filter.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value as Json;
+
+use super::fields::{self, Fields, Sight};
+use super::{Editor, Stage};
+use crate::config::{self, Pairs, Param};
+use crate::event::Accessor;
+use crate::plugin::helpers::time::TimeParser;
+use crate::plugin::{Filter, Plugin, Setup};
+use crate::ruby::expression::{Expression, Prepared, TimeAs};
+
+/// Adds, changes and removes fields. An event on which an expression fails goes to `@ERROR`.
+///
+/// Keys and values in `<record>` may hold `${tag}`, `${tag_parts[N]}`, `${tag_prefix[N]}`, `${tag_suffix[N]}`,
+/// `${hostname}`, `${time}` and `${record["name"]}`. All of them see the record as it came.
+#[derive(Deserialize, JsonSchema)]
+pub struct Params {
+    /// The fields to set, one `key value` on each line. A value that starts with `{` or `[` is JSON.
+    #[serde(default, rename = "record")]
+    _record: Pairs<String>,
+    /// Read what is inside `${…}` as Ruby.
+    #[serde(default)]
+    enable_ruby: bool,
+    /// A value that is one `${…}` and nothing else keeps its type. Otherwise it becomes text.
+    #[serde(default = "yes")]
+    auto_typecast: bool,
+    /// Start from an empty record.
+    #[serde(default)]
+    renew_record: bool,
+    /// With `renew_record`, the fields to take over.
+    keep_keys: Option<Vec<String>>,
+    /// A field of the new record whose seconds since 1970, or whose date, become the event's time.
+    renew_time_key: Option<String>,
+    /// The fields to remove in the end: names, or paths such as `$.user.password`.
+    #[serde(default)]
+    remove_keys: Vec<Accessor>,
+}
+
+fn yes() -> bool {
+    true
+}
+
+impl Plugin for Params {
+    type Kind = Box<dyn Filter>;
+    const NAME: &'static str = "record_transformer";
+
+    fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
+        if self.keep_keys.is_some() && !self.renew_record {
+            return Err(setup.section.error_at("keep_keys", "`keep_keys` needs `renew_record true`"));
+        }
+        let compile = |param| {
+            let mut compile = |text: &str, is_key| self.compile(text, is_key, param, setup);
+            Ok((compile(&param.key, true)?, Expression::from_json(&value_of(param, setup), &mut compile)?))
+        };
+        let sources = fields::written(setup.section).into_iter().map(compile).collect::<Result<_, config::Error>>()?;
+        let mut stages = Vec::from_iter(self.renew_record.then(|| Stage::select(self.keep_keys.unwrap_or_default())));
+        stages.push(Stage::Merge);
+        stages.extend(self.renew_time_key.map(|name| Stage::RenewTime(name, Box::new(TimeParser::for_seconds()))));
+        stages.extend(self.remove_keys.into_iter().map(Stage::Remove));
+        Ok(Box::new(Editor::new(Fields::new(sources, Sight::Incoming, TimeAs::Time), stages)))
+    }
+}
+
+impl Params {
+    fn compile(&self, text: &str, is_key: bool, param: &Param, setup: &Setup<'_>) -> Result<Expression, config::Error> {
+        let keeps_type = self.auto_typecast && !is_key;
+        if self.enable_ruby {
+            let compiled = Expression::with_ruby(text, keeps_type, &Prepared::default());
+            return compiled.map_err(|error| config::Error::new(&param.place, error));
+        }
+        Ok(Expression::with_placeholders(text, keeps_type, &mut |name| {
+            let warning = config::Error::new(&param.place, format!("unknown placeholder `{name}` gives nothing"));
+            setup.warn(warning.with_help("a field is ${record[\"name\"]}, and Ruby needs `enable_ruby true`"));
+        }))
+    }
+}
+
+fn value_of(param: &Param, setup: &Setup<'_>) -> Json {
+    if param.is_json || param.value.starts_with(['{', '[']) {
+        match serde_json::from_str(&param.value) {
+            Ok(json) => return json,
+            Err(error) => {
+                let message = format!("`{}` is taken as text, since it is not JSON: {error}", param.key);
+                setup.warn(config::Error::new(&param.place, message));
+            }
+        }
+    }
+    param.value.as_str().into()
+}

@@ -1,0 +1,143 @@
+//! The `csv` formatter.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::newline::LineEnd;
+use crate::event::{Accessor, Event, Number, Raw, Value};
+use crate::plugin::{Formatter, Plugin, Setup};
+use crate::{config, ruby};
+
+/// Writes the values of some fields with commas between them.
+#[derive(Deserialize, JsonSchema)]
+pub struct Params {
+    /// The fields to write, as names or as record accessors such as `$.user.name`.
+    fields: Vec<Accessor>,
+    /// What stands between values. `TAB` and `\t` mean a tab.
+    #[serde(default = "comma")]
+    delimiter: String,
+    /// Put every value in quotes, and not only those that need them.
+    #[serde(default = "yes")]
+    force_quotes: bool,
+    /// Put `'` before text that a spreadsheet would evaluate: what starts with `=`, `+`, `-` or `@`, and is no number and
+    /// no lone sign. Turn it off for files that programs read.
+    #[serde(default = "yes")]
+    escape_formulas: bool,
+}
+
+fn comma() -> String {
+    ",".into()
+}
+
+fn yes() -> bool {
+    true
+}
+
+impl Plugin for Params {
+    type Kind = Box<dyn Formatter>;
+    const NAME: &'static str = "csv";
+
+    fn build(mut self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
+        self.fields.retain(|field| !field.source().is_empty());
+        if self.fields.is_empty() {
+            return Err(setup.section.error_at("fields", "`fields` names no field"));
+        }
+        if matches!(&*self.delimiter, "TAB" | r"\t") {
+            self.delimiter = "\t".into();
+        }
+        let special = self.delimiter.chars().chain(['"', '\r', '\n']).map(|character| character.to_string()).collect();
+        Ok(Box::new(Csv { params: self, special, end: LineEnd::read(setup.section)?, value: Vec::new() }))
+    }
+}
+
+struct Csv {
+    params: Params,
+    /// The characters for which a value needs quotes.
+    special: Vec<String>,
+    end: LineEnd,
+    value: Vec<u8>,
+}
+
+impl Formatter for Csv {
+    fn format(&mut self, _: &str, event: Event<'_>, out: &mut Vec<u8>) -> Result<(), String> {
+        for (index, field) in self.params.fields.iter().enumerate() {
+            if index > 0 {
+                out.extend_from_slice(self.params.delimiter.as_bytes());
+            }
+            let value = field.get(event.record).map_or(Value::Nil, Raw::value);
+            self.value.clear();
+            ruby::write_to_s(value, &mut self.value);
+            if self.params.escape_formulas && matches!(value, Value::Text(text) if is_formula(text)) {
+                self.value.insert(0, b'\'');
+            }
+            let holds = |character: &String| match character.as_bytes() {
+                &[byte] => memchr::memchr(byte, &self.value).is_some(),
+                bytes => memchr::memmem::find(&self.value, bytes).is_some(),
+            };
+            // Quotes tell an empty text from null.
+            if self.params.force_quotes || value == Value::Text(b"") || self.special.iter().any(holds) {
+                write_quoted(&self.value, out);
+            } else {
+                out.extend_from_slice(&self.value);
+            }
+        }
+        self.end.write(out);
+        Ok(())
+    }
+}
+
+fn is_formula(text: &[u8]) -> bool {
+    // East Asian spreadsheets take the full-width signs too.
+    const SIGNS: [&str; 8] = ["=", "+", "-", "@", "＝", "＋", "－", "＠"];
+    let text = text.trim_ascii();
+    let after_sign = SIGNS.iter().find_map(|sign| text.strip_prefix(sign.as_bytes()));
+    after_sign.is_some_and(|rest| !rest.is_empty()) && Number::parse(text).is_none()
+}
+
+fn write_quoted(mut text: &[u8], out: &mut Vec<u8>) {
+    out.push(b'"');
+    while let Some(at) = memchr::memchr(b'"', text) {
+        out.extend_from_slice(&text[..=at]);
+        out.push(b'"');
+        text = &text[at + 1..];
+    }
+    out.extend_from_slice(text);
+    out.push(b'"');
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::builtin::formatter::tests::formatted;
+    use crate::testing::Rig;
+
+    #[test]
+    fn quotes_all_values_or_those_that_need_it() {
+        let records = [json!({"a": "", "c": {"d": "x\"y"}, "e": "1,2"})];
+        assert_eq!(formatted("csv\nfields a,b,$.c.d,e,", &records), "\"\",\"\",\"x\"\"y\",\"1,2\"\n");
+        let body = "csv\nfields a,b,$.c.d,e\nforce_quotes false\ndelimiter TAB\nadd_newline false";
+        assert_eq!(formatted(body, &records), "\"\"\t\t\"x\"\"y\"\t1,2");
+    }
+
+    #[test]
+    fn needs_a_field() {
+        assert!(Rig::new().refusal::<Box<dyn Formatter>>("@type csv\nfields ,").contains("no field"));
+    }
+
+    #[test]
+    fn text_that_a_spreadsheet_would_evaluate_gets_an_apostrophe() {
+        let cell = |value: serde_json::Value, more| {
+            formatted(&format!("csv\nfields a\nforce_quotes false\n{more}"), &[json!({"a": value})])
+        };
+        for text in ["=1+1", "+A1", "-2+3", "@SUM(1)", "\t=1", " =1", "＝1", "-inf"] {
+            assert_eq!(cell(text.into(), ""), format!("'{text}\n"));
+            assert_eq!(cell(text.into(), "escape_formulas false"), format!("{text}\n"));
+        }
+        for text in ["-", "-5", "+3.5", "-1e3", "a=1"] {
+            assert_eq!(cell(text.into(), ""), format!("{text}\n"));
+        }
+        assert_eq!(cell(json!(-1e20), ""), "-1.0e+20\n");
+    }
+}

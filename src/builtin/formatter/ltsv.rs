@@ -1,0 +1,105 @@
+//! The `ltsv` formatter.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::cell::write_on_one_line;
+use super::newline::LineEnd;
+use crate::event::{Event, Raw};
+use crate::plugin::{Formatter, Plugin, Setup};
+use crate::{config, ruby};
+
+/// Writes each field as `label:value`, with tabs between them. A line end in a label or value is written as `\n` or `\r`.
+#[derive(Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Params {
+    /// What stands between pairs.
+    delimiter: String,
+    /// What stands between a label and its value.
+    label_delimiter: String,
+    /// What is written for a delimiter inside a label or value. In it, `\0` stands for the delimiter and `\\` for a backslash.
+    replacement: String,
+}
+
+impl Default for Params {
+    fn default() -> Self {
+        Self { delimiter: "\t".into(), label_delimiter: ":".into(), replacement: " ".into() }
+    }
+}
+
+impl Plugin for Params {
+    type Kind = Box<dyn Formatter>;
+    const NAME: &'static str = "ltsv";
+
+    fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
+        if self.delimiter.is_empty() {
+            return Err(setup.section.error_at("delimiter", "`delimiter` is empty; white space and `#` need quotes"));
+        }
+        let parts = self.replacement.split(r"\\");
+        let parts = parts.map(|part| part.replace(r"\&", r"\0").replace(r"\0", &self.delimiter));
+        Ok(Box::new(Ltsv {
+            replacement: parts.collect::<Vec<_>>().join(r"\"),
+            delimiter: memchr::memmem::Finder::new(&self.delimiter).into_owned(),
+            label_delimiter: self.label_delimiter,
+            end: LineEnd::read(setup.section)?,
+            value: Vec::new(),
+        }))
+    }
+}
+
+struct Ltsv {
+    delimiter: memchr::memmem::Finder<'static>,
+    label_delimiter: String,
+    replacement: String,
+    end: LineEnd,
+    value: Vec<u8>,
+}
+
+impl Formatter for Ltsv {
+    fn format(&mut self, _: &str, event: Event<'_>, out: &mut Vec<u8>) -> Result<(), String> {
+        let start = out.len();
+        for (label, value) in event.record.fields() {
+            if out.len() > start {
+                out.extend_from_slice(self.delimiter.needle());
+            }
+            self.write(label, out);
+            out.extend_from_slice(self.label_delimiter.as_bytes());
+            self.write(value, out);
+        }
+        self.end.write(out);
+        Ok(())
+    }
+}
+
+impl Ltsv {
+    #[inline]
+    fn write(&mut self, value: Raw<'_>, out: &mut Vec<u8>) {
+        let mut rest = ruby::to_s(value.value(), &mut self.value);
+        while let Some(at) = self.delimiter.find(rest) {
+            write_on_one_line(&rest[..at], out);
+            out.extend_from_slice(self.replacement.as_bytes());
+            rest = &rest[at + self.delimiter.needle().len()..];
+        }
+        write_on_one_line(rest, out);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use crate::builtin::formatter::tests::formatted;
+
+    #[test]
+    fn replaces_the_delimiter_in_values() {
+        let records = [json!({"a": "x\ty", "b": null, "c": [1, 2]})];
+        assert_eq!(formatted("ltsv", &records), "a:x y\tb:\tc:[1, 2]\n");
+        let body = "ltsv\ndelimiter ,\nlabel_delimiter =\nreplacement \\\\\\0\nadd_newline false";
+        assert_eq!(formatted(body, &records), "a=x\ty,b=,c=[1\\, 2]");
+    }
+
+    #[test]
+    fn neither_a_label_nor_a_value_starts_a_row_or_a_column() {
+        assert_eq!(formatted("ltsv", &[json!({"a\tb\n": "c\r\nd\te"})]), "a b\\n:c\\r\\nd e\n");
+    }
+}

@@ -1,0 +1,47 @@
+//! The `lua` formatter.
+
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::config;
+use crate::event::Event;
+use crate::plugin::{Formatter, Plugin, Setup};
+use crate::runtime::lua::{Options, Role, Script};
+
+/// Writes what the function `format` of a Lua script returns. `docs/lua.md` is the guide.
+#[derive(Deserialize, JsonSchema)]
+pub struct Params {
+    /// The script.
+    path: Option<PathBuf>,
+}
+
+impl Plugin for Params {
+    type Kind = Box<dyn Formatter>;
+    const NAME: &'static str = "lua";
+
+    fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
+        let script = Script::new(setup, Options { role: Role::Formatter, path: self.path, http: None })?;
+        Ok(Box::new(LuaFormatter { script, written: 0 }))
+    }
+}
+
+struct LuaFormatter {
+    script: Script,
+    /// For the present batch.
+    written: usize,
+}
+
+impl Formatter for LuaFormatter {
+    fn begin_batch(&mut self) {
+        self.written = 0;
+    }
+
+    fn format(&mut self, tag: &str, event: Event<'_>, out: &mut Vec<u8>) -> Result<(), String> {
+        let start = out.len();
+        self.script.hold(|script| script.machine().format(tag, event, self.written, out))?;
+        self.written += out.len() - start;
+        Ok(())
+    }
+}

@@ -1,0 +1,68 @@
+//! The `single_value` formatter.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::newline::LineEnd;
+use crate::event::Event;
+use crate::plugin::{Formatter, Plugin, Setup};
+use crate::{config, ruby};
+
+/// Writes one field of each record, with its bytes unchanged.
+#[derive(Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Params {
+    /// The field to write. A record without it gives an empty line.
+    message_key: String,
+}
+
+impl Default for Params {
+    fn default() -> Self {
+        Self { message_key: "message".into() }
+    }
+}
+
+impl Plugin for Params {
+    type Kind = Box<dyn Formatter>;
+    const NAME: &'static str = "single_value";
+
+    fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
+        Ok(Box::new(SingleValue { key: self.message_key, end: LineEnd::read(setup.section)? }))
+    }
+}
+
+struct SingleValue {
+    key: String,
+    end: LineEnd,
+}
+
+impl Formatter for SingleValue {
+    fn format(&mut self, _: &str, event: Event<'_>, out: &mut Vec<u8>) -> Result<(), String> {
+        if let Some(value) = event.record.get(self.key.as_bytes()) {
+            ruby::write_to_s(value.value(), out);
+        }
+        self.end.write(out);
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use crate::builtin::formatter::tests::formatted;
+
+    #[test]
+    fn writes_any_value_as_ruby_does() {
+        let records =
+            [json!({"message": "a\t\""}), json!({}), json!({"message": 1.0}), json!({"message": ["a", null]})];
+        assert_eq!(formatted("SingleValue", &records), "a\t\"\n\n1.0\n[\"a\", nil]\n");
+    }
+
+    #[test]
+    fn the_field_and_the_line_end_can_be_chosen() {
+        let records = [json!({"message": "a", "log": "b"})];
+        assert_eq!(formatted("single_value\nmessage_key log\nadd_newline false", &records), "b");
+        assert_eq!(formatted("single_value\nnewline crlf", &records), "a\r\n");
+    }
+}

@@ -1,0 +1,67 @@
+//! The `tsv` formatter.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::cell::write_cell;
+use super::newline::LineEnd;
+use crate::config;
+use crate::event::Event;
+use crate::plugin::{Formatter, Plugin, Setup, text_of};
+
+/// Writes the values of some fields with tabs between them. A tab or line end in a value is written as `\t`,
+/// `\n` or `\r`. Nothing else is escaped, so a backslash stays as it is. Where values may hold another `delimiter`, use `csv`.
+#[derive(Deserialize, JsonSchema)]
+pub struct Params {
+    /// The fields to write. A missing one is written as nothing.
+    keys: Vec<String>,
+    /// What stands between values.
+    #[serde(default = "tab")]
+    delimiter: String,
+}
+
+fn tab() -> String {
+    "\t".into()
+}
+
+impl Plugin for Params {
+    type Kind = Box<dyn Formatter>;
+    const NAME: &'static str = "tsv";
+
+    fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
+        Ok(Box::new(Tsv { params: self, end: LineEnd::read(setup.section)?, printed: Vec::new() }))
+    }
+}
+
+struct Tsv {
+    params: Params,
+    end: LineEnd,
+    printed: Vec<u8>,
+}
+
+impl Formatter for Tsv {
+    fn format(&mut self, _: &str, event: Event<'_>, out: &mut Vec<u8>) -> Result<(), String> {
+        for (index, key) in self.params.keys.iter().enumerate() {
+            if index > 0 {
+                out.extend_from_slice(self.params.delimiter.as_bytes());
+            }
+            write_cell(text_of(event.record.get(key.as_bytes()), &mut self.printed), out);
+        }
+        self.end.write(out);
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use crate::builtin::formatter::tests::formatted;
+
+    #[test]
+    fn writes_the_keys_in_their_order() {
+        let records = [json!({"c": "x\ty\r\nz\\", "a": [1, null]})];
+        assert_eq!(formatted("tsv\nkeys a,b,c", &records), "[1, nil]\t\tx\\ty\\r\\nz\\\n");
+        assert_eq!(formatted("tsv\nkeys b,c\ndelimiter ::\nnewline crlf", &records), "::x\\ty\\r\\nz\\\r\n");
+    }
+}

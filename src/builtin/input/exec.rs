@@ -1,0 +1,242 @@
+//! The `exec` input.
+
+use std::io;
+use std::process::Stdio;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use rustix::process::Signal;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::config::{self, Seconds, Size};
+use crate::metrics::{inherit, warn_throttled};
+use crate::plugin::{Flat, Input, Plugin, Setup, StartError};
+use crate::runtime::program::{self, Child, GRACE, Reader, Stopping, Tagging};
+use crate::text::Encoding;
+
+/// Runs a command, once or again and again, and makes events of what it prints. Takes a `<parse>`, by default `tsv`,
+/// and an `<extract>`.
+#[derive(Deserialize, JsonSchema)]
+pub struct Params {
+    /// A line for `/bin/sh`.
+    command: String,
+    /// The tag of the events, unless `tag_key` in `<extract>` finds one.
+    tag: Option<String>,
+    /// The time before the first run, and from one to the next. Without it the command runs once, at the start.
+    run_interval: Option<Seconds>,
+    /// Whether standard error is discarded, or read as well.
+    #[serde(default)]
+    connect_mode: ConnectMode,
+    /// The encoding of the command's output. Events are in UTF-8.
+    encoding: Option<String>,
+    /// Has no effect.
+    #[serde(rename = "read_block_size")]
+    _read_block_size: Option<Size>,
+}
+
+#[derive(Default, Deserialize, serde::Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum ConnectMode {
+    #[default]
+    Read,
+    ReadWithStderr,
+}
+
+impl Plugin for Params {
+    type Kind = Box<dyn Input>;
+    const NAME: &'static str = "exec";
+    const FLAT: &'static [Flat] = &[Flat::Extract, Flat::Parse];
+
+    fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
+        let section = setup.section;
+        let interval = self.run_interval.map(|interval| interval.0);
+        if interval.is_some_and(|interval| interval.is_zero()) {
+            return Err(section.error_at("run_interval", "`run_interval` must be more than 0"));
+        }
+        let encoding = self.encoding.as_deref().map_or(Ok(Encoding::Unchanged), Encoding::named);
+        let encoding = encoding.map_err(|why| section.error_at("encoding", why))?;
+        let reader = Reader::new(setup, &Tagging { default: self.tag.as_deref(), prefix: None }, encoding)?;
+        let line = match self.connect_mode {
+            ConnectMode::Read => self.command,
+            ConnectMode::ReadWithStderr => format!("exec 2>&1\n{}", self.command),
+        };
+        let (stop, stopping) = Stopping::new();
+        let runner = Runner { line, interval, reader, stopping, source: section.place.to_string() };
+        Ok(Box::new(Exec { runner: Some(runner), stop: Some(stop), task: JoinSet::new() }))
+    }
+}
+
+struct Exec {
+    runner: Option<Runner>,
+    stop: Option<watch::Sender<()>>,
+    task: JoinSet<()>,
+}
+
+#[async_trait]
+impl Input for Exec {
+    async fn start(&mut self) -> Result<(), StartError> {
+        if let Some(runner) = self.runner.take() {
+            self.task.spawn(inherit(runner.run()));
+        }
+        Ok(())
+    }
+
+    async fn stop(&mut self) {
+        self.stop = None;
+        self.task.join_next().await;
+    }
+}
+
+struct Runner {
+    line: String,
+    interval: Option<Duration>,
+    reader: Reader,
+    stopping: Stopping,
+    /// Names the source in the log. The command line may hold a password.
+    source: String,
+}
+
+impl Runner {
+    async fn run(mut self) {
+        let Some(interval) = self.interval else { return self.run_once().await };
+        let origin = Instant::now();
+        loop {
+            let into_interval = Duration::from_nanos((origin.elapsed().as_nanos() % interval.as_nanos()) as u64);
+            tokio::select! {
+                biased;
+                () = self.stopping.wait() => return,
+                () = sleep(interval - into_interval) => {}
+            }
+            let began = Instant::now();
+            self.run_once().await;
+            if began.elapsed() > interval && !self.stopping.has_come() {
+                let source = self.source.as_str();
+                warn_throttled!(source; source, "the command took longer than `run_interval`, so a run was skipped");
+            }
+        }
+    }
+
+    async fn run_once(&mut self) {
+        let result = self.read_child().await;
+        let mut pressure = self.reader.finish(result.is_err() || self.stopping.has_come());
+        let source = self.source.as_str();
+        match result {
+            Ok(status) if status.success() || self.stopping.has_come() => {}
+            Ok(status) => warn_throttled!(source; source, "the command ended with {status}"),
+            Err(error) => warn_throttled!(source; source, %error, "the command's output cannot be read"),
+        }
+        tokio::select! {
+            () = pressure.wait() => {}
+            () = self.stopping.wait() => {}
+        }
+    }
+
+    async fn read_child(&mut self) -> io::Result<std::process::ExitStatus> {
+        let mut child = Child::spawn(program::shell(&self.line).stdout(Stdio::piped()))?;
+        let mut reading = std::pin::pin!(self.reader.read(child.stdout()?, &self.stopping));
+        // The child is reaped only after its output has ended, so that its group can be signalled until then.
+        tokio::select! {
+            read = &mut reading => read?,
+            () = self.stopping.wait() => {
+                child.signal(Signal::TERM);
+                let _ = timeout(GRACE, reading).await;
+                return child.kill().await;
+            }
+        }
+        tokio::select! {
+            status = child.wait() => status,
+            () = self.stopping.wait() => child.terminate().await,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::event::{EventTime, Text};
+    use crate::plugin::{ParseError, Parsed, Parser};
+    use crate::testing::Rig;
+
+    async fn start(rig: &Rig, script: &str, rest: &str) -> Box<dyn Input> {
+        std::fs::write(rig.folder.path().join("script"), script).unwrap();
+        let mut input: Box<dyn Input> = rig.build(&format!("@type exec\ncommand sh {{DIR}}/script\n{rest}")).unwrap();
+        input.start().await.unwrap();
+        input
+    }
+
+    #[tokio::test]
+    async fn a_stop_ends_the_whole_group_even_if_it_ignores_term() {
+        let rig = Rig::new();
+        let script = "trap '' TERM; sleep 600 & printf '%s\\ntorn' $!; wait";
+        let mut input = start(&rig, script, "tag t\n<parse>\nkeys pid\n</parse>").await;
+        let records = rig.events.wait_for(1).await;
+        rig.events.set_full(true);
+        input.stop().await;
+        program::wait_until_gone(records[0]["pid"].as_str().unwrap()).await;
+        assert_eq!(rig.events.records(), records);
+    }
+
+    #[derive(serde::Deserialize, schemars::JsonSchema)]
+    struct Touchy {}
+
+    impl Plugin for Touchy {
+        type Kind = Box<dyn Parser>;
+        const NAME: &'static str = "touchy";
+
+        fn build(self, _: &Setup<'_>) -> Result<Self::Kind, config::Error> {
+            Ok(Box::new(self))
+        }
+    }
+
+    impl Parser for Touchy {
+        fn parse(&mut self, text: Text<'_>, out: &mut Parsed) -> Result<(), ParseError> {
+            assert_ne!(text.bytes(), b"bad");
+            out.unmatched(text, &ParseError::NoMatch, true);
+            Ok(())
+        }
+    }
+
+    #[tokio::test]
+    async fn a_parsers_panic_ends_one_run_and_not_the_source() {
+        let rig = Rig::with(|plugins| plugins.add::<Touchy>());
+        let script = r#"if [ -e "$0.ran" ]; then echo good; else touch "$0.ran"; echo bad; fi"#;
+        let _input = start(&rig, script, "tag t\nrun_interval 0.05\n<parse>\n@type touchy\n</parse>").await;
+        assert_eq!(rig.events.wait_for(1).await[0], json!({"unmatched_line": "good"}));
+    }
+
+    #[tokio::test]
+    async fn a_time_field_stays_unless_it_is_named() {
+        let rig = Rig::new();
+        let _input = start(&rig, r#"printf '{"time":1,\n"":2}'"#, "tag t\n<parse>\n@type json\n</parse>").await;
+        assert_eq!(rig.events.wait_for(1).await, [json!({"time": 1, "": 2})]);
+
+        let rig = Rig::new();
+        let _input = start(&rig, r"printf '5.5\tx'", "tag t\n<parse>\nkeys at,a\ntime_key at\n</parse>").await;
+        rig.events.wait_for(1).await;
+        assert_eq!(rig.events.events(), [("t".into(), EventTime::new(5, 500_000_000), json!({"a": "x"}))]);
+    }
+
+    #[tokio::test]
+    async fn a_record_without_a_tag_goes_to_error() {
+        let (rig, rest) = (Rig::new(), "<parse>\n@type json\n</parse>\n<extract>\ntag_key t\n</extract>");
+        let _input = start(&rig, r#"echo '{"n":1}{"t":"own","n":2}'"#, rest).await;
+        assert_eq!(rig.rejects.wait_for(1).await, [json!({"n": 1})]);
+        assert_eq!(rig.events.wait_for(1).await, [json!({"n": 2})]);
+        assert_eq!(rig.events.events()[0].0, "own");
+        assert!(rig.refusal::<Box<dyn Input>>("@type exec\ncommand true").contains("`tag`"));
+    }
+
+    #[tokio::test]
+    async fn standard_error_is_read_on_request_and_converted() {
+        let rig = Rig::new();
+        let rest = "tag t\nconnect_mode read_with_stderr\nencoding Shift_JIS\n<parse>\n@type none\n</parse>";
+        let _input = start(&rig, r"printf '\225\134\r\n' >&2; echo out", rest).await;
+        assert_eq!(rig.events.wait_for(2).await, [json!({"message": "表"}), json!({"message": "out"})]);
+    }
+}

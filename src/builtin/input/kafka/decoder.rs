@@ -1,0 +1,187 @@
+//! Makes events of a message: parses it, and gives them their tag, their time and what else was asked for.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use rdkafka::message::{Headers, Message};
+
+use super::{Params, TagSource, TimeSource};
+use crate::config::{self, Section, same_name};
+use crate::event::encode::{self, OpenHeader};
+use crate::event::json::{Keys, fingerprint};
+use crate::event::{Entries, Event, EventTime, MAX_TAG_BYTES, Raw, Record, Tag, Text, Value};
+use crate::plugin::helpers::time::{TimeParser, invalid_time};
+use crate::plugin::{ParseError, Parsed, Parser, Setup};
+
+const PLACE: [&str; 3] = ["kafka_topic", "kafka_partition", "kafka_offset"];
+
+pub struct Decoder {
+    parser: Box<dyn Parser>,
+    /// Whether a line end after the message is a part of it.
+    keeps_line_end: bool,
+    finish: Finish,
+    /// Events that are still to be changed. `None` if they never are.
+    draft: Option<Parsed>,
+}
+
+struct Finish {
+    params: Params,
+    /// `None` leaves the time that the parser gave.
+    time_source: Option<TimeSource>,
+    time: TimeParser,
+    /// An encoded map.
+    added: Vec<u8>,
+    tag: String,
+}
+
+impl Decoder {
+    pub fn new(params: Params, setup: &Setup<'_>) -> Result<Self, config::Error> {
+        let (section, mut parse) = (setup.section, setup.child_or_empty("parse"));
+        let format = parse.type_param().map_or("json", |param| &param.value).to_owned();
+        let is = |names: &[&str]| names.iter().any(|name| same_name(name, &format));
+        if is(&["text"]) {
+            parse.set("@type", "none");
+            parse.set("message_key", parse.get("message_key").unwrap_or(&params.message_key).to_owned());
+        }
+        // In the gem's own formats a record keeps its field `time`, whatever that holds.
+        let is_timeless = is(&["json", "ltsv", "msgpack"]) && !asks_for_time(&parse, section);
+        if is_timeless {
+            parse.set("time_key", "");
+        }
+        let by_default = (section.has("format") && !is_timeless && !is(&["text", "none"])).then_some(TimeSource::Now);
+        let time_source = params.use_record_time.then_some(TimeSource::Record).or(params.time_source).or(by_default);
+        let time = TimeParser::strict(params.time_format.as_deref(), None);
+        let time = time.map_err(|why| section.error_at("time_format", why))?;
+        let adds_fields = params.kafka_message_key.is_some() || params.add_headers || params.add_offset_in_record;
+        let is_changed = time_source.is_some() || adds_fields || params.tag_source == TagSource::Record;
+        Ok(Self {
+            parser: setup.plugin_of(&parse, Some("json"))?,
+            keeps_line_end: is(&["text", "none", "msgpack"]),
+            draft: is_changed.then(|| Parsed::new("".into(), EventTime::default())),
+            finish: Finish { params, time_source, time, added: Vec::new(), tag: String::new() },
+        })
+    }
+
+    pub fn is_ready(&mut self) -> bool {
+        self.parser.can_parse()
+    }
+
+    /// Room for the events of a topic's messages.
+    pub fn begin(&mut self, topic: &str, capacity: usize) -> Parsed {
+        let (tag, now) = (Tag::from(self.finish.tag_for(topic)), EventTime::now());
+        self.draft.iter_mut().for_each(|draft| *draft = Parsed::new(tag.clone(), now));
+        Parsed::with_capacity(tag, now, capacity)
+    }
+
+    #[inline]
+    pub fn decode(&mut self, message: &impl Message, out: &mut Parsed) -> Result<(), ParseError> {
+        let whole = Text::new(message.payload().unwrap_or_default());
+        let text = if self.keeps_line_end { whole } else { whole.chomp() };
+        let Some(draft) = &mut self.draft else { return self.parser.parse(text, out) };
+        // `rdkafka` panics at such a name.
+        let noted = catch_unwind(AssertUnwindSafe(|| self.finish.note_fields(message)));
+        noted.map_err(|_| ParseError::Invalid("a header's name is not UTF-8".into()))?;
+        let mut result = self.parser.parse(text, draft);
+        out.unusable.append(&mut draft.unusable);
+        draft.drain(|tag, event| {
+            if let Err(error) = self.finish.add(message, tag, event, out) {
+                result = Err(error);
+            }
+        });
+        result
+    }
+}
+
+/// A flat `time_format` is the input's own, though it has been copied into `parse`.
+fn asks_for_time(parse: &Section, input: &Section) -> bool {
+    parse.has("time_key") || parse.has("time_type") || parse.has("time_format") && !input.has("time_format")
+}
+
+impl Finish {
+    fn tag_for(&mut self, middle: &str) -> &str {
+        self.tag.clear();
+        self.tag.extend(self.params.add_prefix.iter().flat_map(|prefix| [prefix, "."]));
+        self.tag.push_str(middle);
+        self.tag.extend(self.params.add_suffix.iter().flat_map(|suffix| [".", suffix]));
+        &self.tag
+    }
+
+    fn note_fields(&mut self, message: &impl Message) {
+        let (out, mut count) = (&mut self.added, 0);
+        out.clear();
+        // Headers may repeat a name, and then the last one counts.
+        let mut keys = Keys::open(out);
+        if self.params.add_offset_in_record {
+            count += write_place(message, out);
+            PLACE.iter().for_each(|name| keys.add(fingerprint(name.as_bytes())));
+        }
+        let key = self.params.kafka_message_key.as_deref().map(|name| (name, message.key()));
+        let headers = self.params.add_headers.then(|| message.headers()).flatten();
+        let headers = headers.into_iter().flat_map(|headers| headers.iter()).map(|header| (header.key, header.value));
+        for (name, value) in key.into_iter().chain(headers) {
+            keys.add(fingerprint(name.as_bytes()));
+            encode::str(out, name);
+            match value {
+                Some(value) => encode::text(out, Text::new(value)),
+                None => encode::nil(out),
+            }
+            count += 1;
+        }
+        keys.close(count, out);
+    }
+
+    fn add(
+        &mut self,
+        message: &impl Message,
+        tag: Option<&str>,
+        event: Event<'_>,
+        out: &mut Parsed,
+    ) -> Result<(), ParseError> {
+        let time = match self.time_source {
+            None => event.time,
+            Some(TimeSource::Now) => out.now,
+            Some(TimeSource::Kafka) => message.timestamp().to_millis().map_or(out.now, |millis| {
+                EventTime::new(millis.div_euclid(1000), millis.rem_euclid(1000) as u32 * 1_000_000)
+            }),
+            Some(TimeSource::Record) => {
+                let value = event.record.get(self.params.record_time_key.as_bytes()).map_or(Value::Nil, Raw::value);
+                self.time.parse(value, out.now).ok_or_else(|| invalid_time(value))?
+            }
+        };
+        let entries = match tag {
+            _ if self.params.tag_source == TagSource::Record => {
+                let found = event.record.get(self.params.record_tag_key.as_bytes()).and_then(Raw::as_text);
+                let found = found
+                    .and_then(|tag| str::from_utf8(tag).ok())
+                    .filter(|tag| (1..=MAX_TAG_BYTES).contains(&tag.len()));
+                out.entries_under(self.tag_for(found.ok_or(ParseError::Invalid("the record has no tag".into()))?))
+            }
+            Some(tag) => out.entries_under(tag),
+            None => &mut out.entries,
+        };
+        entries.push(time, |record| event.record.write_merged(Record::new(&self.added), record));
+        Ok(())
+    }
+}
+
+/// Returns the number of fields.
+fn write_place(message: &impl Message, out: &mut Vec<u8>) -> usize {
+    encode::str(out, PLACE[0]);
+    encode::str(out, message.topic());
+    encode::str(out, PLACE[1]);
+    encode::int(out, message.partition().into());
+    encode::str(out, PLACE[2]);
+    encode::int(out, message.offset());
+    PLACE.len()
+}
+
+/// Adds the event for `@ERROR` of a message that cannot be used.
+#[cold]
+pub fn add_raw(message: &impl Message, now: EventTime, entries: &mut Entries) {
+    entries.push(now, |record| {
+        let header = OpenHeader::new(record);
+        encode::str(record, "message");
+        encode::text(record, Text::new(message.payload().unwrap_or_default()));
+        let fields = 1 + write_place(message, record);
+        header.close_map(record, fields);
+    });
+}

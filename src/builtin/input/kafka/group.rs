@@ -1,0 +1,150 @@
+//! The `kafka_group` input: the group assigns the partitions, and the brokers keep the offsets.
+
+use std::time::{Duration, Instant};
+
+use rdkafka::consumer::Consumer as _;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Consumer, Membership};
+use crate::config::{self, Seconds, Section};
+use crate::metrics::warn_throttled;
+use crate::net::kafka;
+use crate::plugin::{Input, Plugin, Setup, StartError};
+use crate::text::{Flags, Matcher, Regex};
+
+const LISTING_PATIENCE: Duration = Duration::from_secs(2);
+
+/// Reads topics as a member of a consumer group. Takes the parameters of `kafka_client` and `kafka_source`.
+/// `docs/kafka.md` is the guide.
+#[derive(Deserialize, JsonSchema)]
+pub struct Params {
+    /// The group. It is required, unless `kafka_configs` has a `group.id`.
+    consumer_group: Option<String>,
+    /// Names and `/patterns/`, with commas between them.
+    topics: String,
+    /// Where the group has no offset yet, start at a partition's beginning and not at its end. The default is true,
+    /// and false for `rdkafka_group`.
+    start_from_beginning: Option<bool>,
+    /// How often new topics are looked for, where there are patterns. The default is a minute.
+    refresh_topic_interval: Option<Seconds>,
+    /// How long the group waits for a silent member before it gives its partitions to others.
+    #[serde(default = "half_a_minute")]
+    session_timeout: Seconds,
+    /// How often the offsets of safe messages are committed.
+    #[serde(default = "a_second")]
+    offset_commit_interval: Seconds,
+}
+
+fn half_a_minute() -> Seconds {
+    Seconds::new(30)
+}
+
+fn a_second() -> Seconds {
+    Seconds::new(1)
+}
+
+impl Plugin for Params {
+    type Kind = Box<dyn Input>;
+    const NAME: &'static str = "kafka_group";
+    const ALIASES: &'static [&'static str] = &["rdkafka_group"];
+
+    fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
+        let section = setup.section;
+        let is_from_beginning = self.start_from_beginning.unwrap_or(!kafka::is_rdkafka(section));
+        let mut properties = super::properties(setup, |properties| {
+            properties.set_if("group.id", self.consumer_group.as_ref());
+            properties.set("auto.offset.reset", if is_from_beginning { "earliest" } else { "latest" });
+            properties.set_millis("session.timeout.ms", Some(self.session_timeout));
+            properties.set("heartbeat.interval.ms", (self.session_timeout.0.as_millis() / 4).clamp(1, 3000));
+            properties.set("auto.commit.interval.ms", self.offset_commit_interval.0.as_millis().max(100));
+            properties.set("topic.metadata.refresh.interval.ms", 30_000);
+        })?;
+        if properties.0.get("group.id").is_none_or(str::is_empty) {
+            return Err(section.error("`consumer_group` is required"));
+        }
+        properties.set("enable.auto.commit", true);
+        super::input(setup, properties, self.group(section)?)
+    }
+}
+
+impl Params {
+    fn group(&self, section: &Section) -> Result<Group, config::Error> {
+        let (mut names, mut patterns, mut rest) = (Vec::new(), Vec::new(), self.topics.trim());
+        while !rest.is_empty() {
+            // A pattern may hold commas.
+            let mut commas = rest.match_indices(',').map(|(at, _)| at);
+            let end = commas.find(|&at| !rest.starts_with('/') || rest[1..at].trim_end().ends_with('/'));
+            let (item, after) = end.map_or((rest, ""), |at| (rest[..at].trim_end(), &rest[at + 1..]));
+            let pattern = item.strip_prefix('/').and_then(|item| item.strip_suffix('/'));
+            match pattern.or(item.starts_with('^').then_some(item)) {
+                Some(source) => {
+                    let source = if kafka::is_rdkafka(section) { format!("^{source}") } else { source.into() };
+                    let regex = Regex::new(&source, Flags::default()).map_err(|why| section.error_at("topics", why))?;
+                    patterns.push(regex.matcher());
+                }
+                None if item.is_empty() => {}
+                None if kafka::is_topic_name(item.as_bytes()) => names.push(item.to_owned()),
+                None => return Err(section.error_at("topics", format!("`{item}` is no topic: {}", kafka::TOPIC_NAMES))),
+            }
+            rest = after.trim_start();
+        }
+        if names.is_empty() && patterns.is_empty() {
+            return Err(section.error_at("topics", "`topics` names no topic"));
+        }
+        let interval = self.refresh_topic_interval.filter(|interval| !interval.0.is_zero()).unwrap_or(Seconds::new(60));
+        Ok(Group { names, patterns, interval: interval.0, next_listing: Instant::now(), subscribed: Vec::new() })
+    }
+}
+
+struct Group {
+    names: Vec<String>,
+    /// They are matched here, since librdkafka's dialect is not Ruby's.
+    patterns: Vec<Matcher>,
+    interval: Duration,
+    next_listing: Instant,
+    subscribed: Vec<String>,
+}
+
+impl Group {
+    fn subscribe(&mut self, consumer: &Consumer, mut topics: Vec<String>) -> rdkafka::error::KafkaResult<()> {
+        topics.extend_from_slice(&self.names);
+        topics.sort();
+        topics.dedup();
+        if topics != self.subscribed && !topics.is_empty() {
+            consumer.subscribe(&Vec::from_iter(topics.iter().map(String::as_str)))?;
+            self.subscribed = topics;
+        }
+        Ok(())
+    }
+
+    fn look_for_topics(&mut self, consumer: &Consumer) -> rdkafka::error::KafkaResult<()> {
+        let metadata = consumer.fetch_metadata(None, LISTING_PATIENCE)?;
+        let names = metadata.topics().iter().map(|topic| topic.name()).filter(|name| !name.starts_with("__"));
+        let matches = |pattern: &mut Matcher, topic: &str| {
+            let verdict = pattern.is_match(topic.as_bytes());
+            verdict.inspect_err(|error| warn_throttled!(topic; topic, %error, "a topic is not read")) == Ok(true)
+        };
+        let matching = names.filter(|name| self.patterns.iter_mut().any(|pattern| matches(pattern, name)));
+        let topics = matching.map(String::from).collect();
+        self.subscribe(consumer, topics)
+    }
+}
+
+impl Membership for Group {
+    fn begin(&mut self, consumer: &Consumer) -> Result<(), StartError> {
+        let subscribed = if self.patterns.is_empty() { self.subscribe(consumer, Vec::new()) } else { Ok(()) };
+        subscribed.map_err(|error| StartError::cannot("subscribe to the topics", error))
+    }
+
+    fn tend(&mut self, consumer: &Consumer, has_moved: bool, is_final: bool) {
+        if has_moved {
+            consumer.context().store_positions(consumer);
+        }
+        if !self.patterns.is_empty() && !is_final && Instant::now() >= self.next_listing {
+            let is_settled = self.look_for_topics(consumer).is_ok() && !self.subscribed.is_empty();
+            self.next_listing =
+                Instant::now() + if is_settled { self.interval } else { LISTING_PATIENCE.min(self.interval) };
+        }
+    }
+}

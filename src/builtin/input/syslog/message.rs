@@ -1,0 +1,161 @@
+//! Turns a syslog message into events, whose tag and fields name the facility and the severity of its priority.
+
+use super::Params;
+use crate::builtin::input::socket::{Interpret, Sender};
+use crate::config::{self, same_name};
+use crate::event::encode::{self, OpenHeader};
+use crate::event::{Raw, Record, Text, Value};
+use crate::plugin::{ParseError, Parsed, Parser, Reading, Setup};
+
+const FACILITIES: [&str; 24] = [
+    "kern", "user", "mail", "daemon", "auth", "syslog", "lpr", "news", "uucp", "cron", "authpriv", "ftp", "ntp",
+    "audit", "alert", "at", "local0", "local1", "local2", "local3", "local4", "local5", "local6", "local7",
+];
+const SEVERITIES: [&str; 8] = ["emerg", "alert", "crit", "err", "warn", "notice", "info", "debug"];
+
+pub struct Messages {
+    parser: Box<dyn Parser>,
+    /// The parser gets the priority too, and gives it back as the field `pri`.
+    parses_priority: bool,
+    /// By priority. The last eight stand for every unknown facility.
+    classes: Vec<Class>,
+    /// Such as `<13>`, to go before a message that has no priority.
+    default_priority: Option<String>,
+    unmatched_tag: Option<String>,
+    completed: Vec<u8>,
+    record: Vec<u8>,
+}
+
+/// What the events of one priority get.
+struct Class {
+    tag: String,
+    fields: Vec<(Vec<u8>, Vec<u8>)>,
+}
+
+impl Messages {
+    pub fn new(params: &Params, address_key: Option<&str>, setup: &Setup<'_>) -> Result<Self, config::Error> {
+        let (parser, parses_priority) = parser(setup)?;
+        // Where keys are the same, the sender's fields win over the facility, and that over the severity.
+        let is_free = |key: &&str| ![address_key, params.source_hostname_key.as_deref()].contains(&Some(key));
+        let facility_key = params.facility_key.as_deref().filter(is_free);
+        let severity_key = params.severity_key.as_deref().filter(is_free).filter(|&key| Some(key) != facility_key);
+        let class = |priority: usize| {
+            let (facility, severity) = (FACILITIES.get(priority / 8).copied(), SEVERITIES[priority % 8]);
+            let field = |(key, name): (Option<&str>, Option<&str>)| {
+                let mut value = Vec::new();
+                match name {
+                    Some(name) => encode::str(&mut value, name),
+                    None => encode::nil(&mut value),
+                }
+                Some((encode::encoded_str(key?), value))
+            };
+            Class {
+                tag: format!("{}.{}.{severity}", params.tag, facility.unwrap_or_default()),
+                fields: [(severity_key, Some(severity)), (facility_key, facility)]
+                    .into_iter()
+                    .filter_map(field)
+                    .collect(),
+            }
+        };
+        Ok(Self {
+            parser,
+            parses_priority,
+            classes: (0..(FACILITIES.len() + 1) * 8).map(class).collect(),
+            default_priority: params.allow_without_priority.then(|| format!("<{}>", params.default_priority)),
+            unmatched_tag: params.emit_unmatched_lines.then(|| format!("{}.unmatched", params.tag)),
+            completed: Vec::new(),
+            record: Vec::new(),
+        })
+    }
+
+    /// Sets `priority` unless the parser reads it. Even after an error there may be events in `draft`.
+    fn parse(&mut self, message: Text<'_>, draft: &mut Parsed, priority: &mut Option<u64>) -> Result<(), ParseError> {
+        let message = match self.default_priority.as_ref().filter(|_| split_priority(message).is_none()) {
+            Some(default) => {
+                default.as_bytes().clone_into(&mut self.completed);
+                self.completed.extend_from_slice(message.bytes());
+                Text::new(&self.completed)
+            }
+            None => message,
+        };
+        if self.parses_priority {
+            return self.parser.parse(message, draft);
+        }
+        let (number, rest) = split_priority(message).ok_or(ParseError::Invalid("no syslog priority".into()))?;
+        *priority = Some(number);
+        self.parser.parse(rest, draft)
+    }
+}
+
+impl Interpret for Messages {
+    fn interpret(&mut self, message: Text<'_>, sender: &Sender, draft: &mut Parsed, out: &mut Parsed) {
+        let mut priority = None;
+        if let Err(error) = self.parse(message, draft, &mut priority) {
+            let earlier = self.unmatched_tag.is_some().then(|| std::mem::take(&mut out.unusable));
+            out.unmatched(message, &error, false);
+            if let Some((tag, earlier)) = self.unmatched_tag.as_ref().zip(earlier) {
+                // It goes on, and so is no dead letter.
+                out.unusable = earlier;
+                self.record.clear();
+                encode::map_header(&mut self.record, 1);
+                encode::str(&mut self.record, "unmatched_line");
+                encode::text(&mut self.record, message);
+                let (now, record) = (out.now, Record::new(&self.record));
+                out.entries_under(tag).push(now, |entry| record.write_with(sender.fields(), entry));
+            }
+        }
+        draft.drain(|own_tag, event| {
+            let (priority, record) = match priority {
+                Some(priority) => (priority, event.record),
+                None => take_priority(event.record, &mut self.record),
+            };
+            let class =
+                &self.classes[(priority / 8).min(FACILITIES.len() as u64) as usize * 8 + (priority % 8) as usize];
+            let fields =
+                class.fields.iter().map(|(key, value)| (Raw::new(key), Raw::new(value))).chain(sender.fields());
+            out.entries_under(own_tag.unwrap_or(&class.tag)).push(event.time, |entry| record.write_with(fields, entry));
+        });
+    }
+
+    fn is_ready(&mut self) -> bool {
+        self.parser.can_parse()
+    }
+}
+
+/// The parser, and whether it reads the priority. Here the `syslog` parser does that by default.
+fn parser(setup: &Setup<'_>) -> Result<(Box<dyn Parser>, bool), config::Error> {
+    let mut parse = setup.section.child("parse").cloned().unwrap_or_else(|| setup.section.implied_child("parse"));
+    let with_priority = parse.value("with_priority")?.unwrap_or(true);
+    let parses_priority = with_priority && parse.type_param().is_none_or(|name| same_name(&name.value, "syslog"));
+    parse.set("with_priority", parses_priority.to_string());
+    let mut section = setup.section.clone();
+    section.children = vec![parse];
+    let mut parser = Setup { section: &section, host: setup.host }.parser(Some("syslog"))?;
+    parser.adapt(Reading { by_byte: true, ..Reading::default() });
+    Ok((parser, parses_priority))
+}
+
+/// The number in a leading `<…>`, and the rest without its last line feed.
+fn split_priority(message: Text<'_>) -> Option<(u64, Text<'_>)> {
+    let bytes = message.bytes().strip_suffix(b"\n").unwrap_or(message.bytes());
+    let end = 1 + bytes.strip_prefix(b"<")?.iter().position(|byte| !byte.is_ascii_digit())?;
+    let priority = str::from_utf8(&bytes[1..end]).ok()?.parse().ok()?;
+    (bytes[end] == b'>').then(|| (priority, message.slice(end + 1..bytes.len())))
+}
+
+/// The field `pri`, and the record without it.
+fn take_priority<'a>(record: Record<'_>, room: &'a mut Vec<u8>) -> (u64, Record<'a>) {
+    room.clear();
+    let (header, mut count, mut priority) = (OpenHeader::new(room), 0, 0);
+    for (key, value) in record.fields() {
+        if key.as_text() != Some(b"pri") {
+            room.extend_from_slice(key.bytes());
+            room.extend_from_slice(value.bytes());
+            count += 1;
+        } else if let Value::Int(number) = value.value() {
+            priority = number as u64;
+        }
+    }
+    header.close_map(room, count);
+    (priority, Record::new(room))
+}

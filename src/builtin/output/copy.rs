@@ -1,0 +1,179 @@
+//! The `copy` output.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::config::{self, Section};
+use crate::event::{Batch, Entries, Outcome};
+use crate::metrics::{self, Count, warn_throttled};
+use crate::plugin::{self, Destination, Flat, Plugin, Pressure, Setup, Sink};
+
+/// Gives each event to the output of every `<store>`. An event is safe once all of them have it, and a full store
+/// pauses the source.
+///
+/// `<store ignore_error>` never pauses the source: while it is full it misses events, which are counted.
+/// `<store ignore_if_prev_success>` gets only what the store before it did not take, which includes what
+/// that store's `message_matcher` passed over.
+#[derive(Deserialize, JsonSchema)]
+pub struct Params {
+    /// Has no effect: no store ever sees another's changes.
+    #[serde(rename = "copy_mode")]
+    _copy_mode: Option<String>,
+    /// Has no effect, for the same reason.
+    #[serde(rename = "deep_copy")]
+    _deep_copy: Option<bool>,
+}
+
+impl Plugin for Params {
+    type Kind = Destination;
+    const NAME: &'static str = "copy";
+    const FLAT: &'static [Flat] = &[];
+
+    fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
+        let stores = setup.stores()?.into_iter().enumerate().map(|(index, (section, output))| {
+            let store = Store::new(section, output);
+            if index == 0 && store.is_fallback {
+                return Err(section.error("the first <store> cannot have `ignore_if_prev_success`"));
+            }
+            Ok(store)
+        });
+        Ok(Destination::Direct(Arc::new(Copy(stores.collect::<Result<_, _>>()?))))
+    }
+}
+
+struct Copy(Vec<Store>);
+
+struct Store {
+    target: plugin::Store,
+    name: String,
+    is_fallback: bool,
+    /// With `ignore_error`, the buffers behind the store that were full after its last batch.
+    full: Option<Mutex<Pressure>>,
+}
+
+impl Store {
+    fn new(section: &Section, target: plugin::Store) -> Self {
+        const FLAGS: [&str; 2] = ["ignore_error", "ignore_if_prev_success"];
+        let [ignores_errors, is_fallback] = FLAGS.map(|flag| section.arg.contains(flag));
+        let name = section.place.to_string();
+        Self { target, name, is_fallback, full: ignores_errors.then(Mutex::default) }
+    }
+
+    /// Returns whether the store took the batch.
+    fn offer(&self, batch: Batch, pressure: &mut Pressure) -> bool {
+        let Some(full) = &self.full else {
+            self.target.output.take(batch, pressure);
+            return true;
+        };
+        let (count, (receipt, claim)) = (batch.entries.count(), batch.receipt.split_forgiving());
+        let Batch { tag, entries, receipt: whole } = batch;
+        whole.settle();
+        if full.lock().keep_only_full() {
+            drop(receipt);
+        } else {
+            let behind = self.target.output.emit(Batch { tag, entries, receipt });
+            *full.lock() = behind;
+        }
+        let has_failed = claim.outcome() == Some(Outcome::Failed);
+        if has_failed {
+            metrics::count(Count::Overflow, count);
+            warn_throttled!(self.name, count = count; store = self.name, "a <store ignore_error> misses events");
+        }
+        !has_failed
+    }
+}
+
+impl Sink for Copy {
+    fn take(&self, Batch { tag, mut entries, receipt }: Batch, pressure: &mut Pressure) {
+        // What the last store did not take. `None` is all.
+        let mut left: Option<Entries> = None;
+        for (index, store) in self.0.iter().enumerate() {
+            let mut offered = match left.take().filter(|_| store.is_fallback) {
+                // As in Fluentd, a store that is passed over counts as one that did not take the batch. With
+                // matchers, that would make an event's way depend on the others in its batch.
+                Some(left) if left.is_empty() && self.0.iter().all(|store| store.target.selector.is_none()) => continue,
+                Some(left) => left,
+                None if index + 1 == self.0.len() => std::mem::take(&mut entries),
+                None => entries.clone(),
+            };
+            let is_backed = store.full.is_some() && self.0.get(index + 1).is_some_and(|next| next.is_fallback);
+            let whole = is_backed.then(|| offered.clone());
+            let entries = store.target.select(&tag, &mut offered, &receipt, pressure);
+            let is_taken = entries.is_empty()
+                || store.offer(Batch { tag: tag.clone(), entries, receipt: receipt.split() }, pressure);
+            left = if is_taken { Some(offered) } else { whole };
+        }
+        receipt.settle();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::task::Waker;
+
+    use serde_json::json;
+
+    use super::*;
+    use crate::config::matcher::MessageMatcher;
+    use crate::event::{Claim, Guarantee, Receipt};
+    use crate::plugin::Emitter;
+    use crate::testing::{Recorder, entries};
+
+    /// After a store's flags and a colon may come its `message_matcher`.
+    fn copy<const N: usize>(flags: [&str; N]) -> (Emitter, [Arc<Recorder>; N]) {
+        let recorders = flags.map(|_| Arc::new(Recorder::default()));
+        let store = |(flags, recorder): (&&str, &Arc<Recorder>)| {
+            let (flags, matcher) = flags.split_once(':').map_or((*flags, None), |(flags, text)| (flags, Some(text)));
+            let section = matcher.map(|text| config::parse(&format!("message_matcher {text}"), "test.conf").unwrap());
+            let matcher = section.and_then(|section| MessageMatcher::read(&section).unwrap()).map(Mutex::new);
+            let (rejects, meter) = (Arc::new(Recorder::default()), metrics::Meter::current());
+            let selector = matcher.map(|matcher| plugin::Selector { matcher, rejects, meter });
+            let target = plugin::Store { output: recorder.clone(), selector };
+            Store::new(&Section::new("store", flags, config::Place::default()), target)
+        };
+        (Arc::new(Copy(flags.iter().zip(&recorders).map(store).collect())), recorders)
+    }
+
+    /// Also tells whether the source has to wait.
+    fn send(copy: &Emitter) -> (Claim, bool) {
+        let (receipt, claim) = Receipt::issue(Guarantee::Durable);
+        let mut pressure = copy.emit(Batch { tag: "a".into(), entries: entries(&[json!({})]), receipt });
+        (claim, pressure.poll(Waker::noop()).is_pending())
+    }
+
+    #[test]
+    fn a_batch_is_safe_once_every_store_has_it_and_any_full_store_pauses() {
+        let (copy, [quick, slow]) = copy(["", ""]);
+        slow.hold_receipts();
+        slow.set_full(true);
+        let (claim, is_paused) = send(&copy);
+        assert_eq!((claim.outcome(), is_paused, quick.records().len()), (None, true, 1));
+        slow.take_receipts().into_iter().for_each(Receipt::settle);
+        assert_eq!(claim.outcome(), Some(Outcome::Settled));
+    }
+
+    #[test]
+    fn a_full_store_that_ignores_errors_leaves_its_events_to_the_fallback() {
+        let (copy, [first, fallback]) = copy(["ignore_error", "ignore_if_prev_success"]);
+        for (is_full, counts) in [(true, (1, 0)), (true, (1, 1)), (false, (2, 1))] {
+            first.set_full(is_full);
+            let (claim, is_paused) = send(&copy);
+            assert_eq!((claim.outcome(), is_paused), (Some(Outcome::Settled), false));
+            assert_eq!((first.records().len(), fallback.records().len()), counts);
+        }
+    }
+
+    #[test]
+    fn a_fallback_gets_what_the_store_before_it_did_not_select() {
+        let (copy, recorders) = copy([":n == 1", "ignore_if_prev_success:n < 3", "ignore_if_prev_success", ":n > 1"]);
+        for numbers in [&[1, 2, 3][..], &[1]] {
+            let entries = entries(&Vec::from_iter(numbers.iter().map(|n| json!({"n": n}))));
+            let _ = copy.emit(Batch { tag: "a".into(), entries, receipt: Receipt::issue(Guarantee::Durable).0 });
+        }
+        let numbers = recorders.map(|store| Vec::from_iter(store.records().iter().map(|record| record["n"].clone())));
+        assert_eq!(json!(numbers), json!([[1, 1], [2], [3], [2, 3]]));
+    }
+}

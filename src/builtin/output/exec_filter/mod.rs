@@ -1,0 +1,152 @@
+//! The `exec_filter` output: its parameters, and its pool of programs.
+
+#[cfg(test)]
+mod tests;
+mod worker;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::task::JoinSet;
+
+use crate::config::{self, Seconds, Size};
+use crate::plugin::{Chunk, Destination, Flat, Inject, Output, Plugin, Profile, Setup, StartError, WriteError};
+use crate::runtime::program::{self, Reader, Stopping, Tagging};
+use crate::text::Encoding;
+use worker::{Job, Program, Worker};
+
+const MAX_CHILDREN: usize = 1024;
+
+/// Writes events to the standard input of a command that keeps running, and emits what that prints as new events.
+/// Takes `<format>` and `<inject>` for the way in, and `<parse>` and `<extract>` for the way back. Both formats are by
+/// default `tsv`, an injected time is by default whole seconds, and `flush_interval` is by default 1 s.
+#[derive(Deserialize, JsonSchema)]
+pub struct Params {
+    /// A line for `/bin/sh`.
+    command: String,
+    /// The tag of the new events, unless `tag_key` in `<extract>` finds one.
+    tag: Option<String>,
+    /// How many copies of the command run. They take chunks in turn.
+    #[serde(default = "one")]
+    num_children: usize,
+    /// `none` or 0 leaves a command that has ended as it is. `inf`, -1 or any other number starts it again each time.
+    child_respawn: Option<String>,
+    /// Taken off the start of the tag that the command gets.
+    remove_prefix: Option<String>,
+    /// Put before the tags that the command prints.
+    add_prefix: Option<String>,
+    /// Has no effect.
+    #[serde(rename = "read_block_size")]
+    _read_block_size: Option<Size>,
+    /// Has no effect: a repeated warning is logged once a minute.
+    #[serde(rename = "suppress_error_log_interval")]
+    _suppress_error_log_interval: Option<Seconds>,
+}
+
+fn one() -> usize {
+    1
+}
+
+impl Plugin for Params {
+    type Kind = Destination;
+    const NAME: &'static str = "exec_filter";
+    const FLAT: &'static [Flat] = &[Flat::BothDirections, Flat::Buffer("")];
+
+    fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
+        let section = setup.section;
+        if !(1..=MAX_CHILDREN).contains(&self.num_children) {
+            return Err(section.error_at("num_children", format!("`num_children` must be from 1 to {MAX_CHILDREN}")));
+        }
+        // Fluentd sets its count back with each new child, so no number but 0 is a limit.
+        let respawns = match self.child_respawn.as_deref().map(str::to_ascii_lowercase).as_deref() {
+            None | Some("none") => false,
+            Some("inf" | "-1") => true,
+            Some(count) => {
+                let refusal =
+                    |_| section.error_at("child_respawn", "`child_respawn` must be `none`, `inf` or a number");
+                count.parse::<u64>().map_err(refusal)? > 0
+            }
+        };
+        let tagging = Tagging { default: self.tag.as_deref(), prefix: self.add_prefix.as_deref() };
+        let reader = |_| Ok(Arc::new(Reader::new(setup, &tagging, Encoding::Unchanged)?.into()));
+        let readers = (0..self.num_children).map(reader).collect::<Result<_, config::Error>>()?;
+        let inject = Inject::read_with(section, |inject| {
+            if !inject.has("time_type") {
+                inject.set("time_type", if inject.has("time_format") { "string" } else { "unixtime" });
+            }
+        })?;
+        let profile = Profile {
+            inject: inject.map(|inject| Box::new(inject.removing_tag_prefix(self.remove_prefix.clone()))),
+            formatter: Some(program::formatter(setup, self.remove_prefix)?),
+            flush_interval: Some(Duration::from_secs(1)),
+            // A write lasts until its program has read the chunk, and the others must not idle meanwhile.
+            pipeline_depth: self.num_children,
+            ..Profile::default()
+        };
+        let program = Arc::new(Program { line: self.command, respawns, output: section.place.to_string() });
+        Ok(Destination::Buffered(profile, Box::new(ExecFilter { program, readers, pool: Mutex::default() })))
+    }
+}
+
+struct ExecFilter {
+    program: Arc<Program>,
+    /// One for each child.
+    readers: Vec<Arc<tokio::sync::Mutex<Reader>>>,
+    /// `None` after `emit_held`. A later chunk starts a new one.
+    pool: Mutex<Option<Pool>>,
+}
+
+struct Pool {
+    jobs: mpsc::UnboundedSender<Job>,
+    stop: watch::Sender<()>,
+    workers: JoinSet<()>,
+}
+
+impl ExecFilter {
+    fn start_pool(&self) -> Pool {
+        // The buffer bounds the writes in flight, and with them this queue.
+        let (jobs, queue) = mpsc::unbounded_channel();
+        let (queue, (stop, stopping)) = (Arc::new(tokio::sync::Mutex::new(queue)), Stopping::new());
+        let workers = self.readers.iter().map(|reader| {
+            let worker = Worker { program: self.program.clone(), queue: queue.clone(), stopping: stopping.clone() };
+            worker.run(reader.clone())
+        });
+        Pool { jobs, stop, workers: workers.collect() }
+    }
+}
+
+#[async_trait]
+impl Output for ExecFilter {
+    async fn start(&self) -> Result<(), StartError> {
+        self.pool.lock().get_or_insert_with(|| self.start_pool());
+        Ok(())
+    }
+
+    async fn write(&self, chunk: &Chunk) -> Result<(), WriteError> {
+        let (outcome, ended) = oneshot::channel();
+        // With the last worker the queue goes, and the jobs in it.
+        let _ =
+            self.pool.lock().get_or_insert_with(|| self.start_pool()).jobs.send(Job { chunk: chunk.clone(), outcome });
+        let gone =
+            |_| WriteError::Unreachable("the command no longer runs; `child_respawn inf` would restart it".into());
+        ended.await.map_err(gone)?
+    }
+
+    async fn emit_held(&self) -> bool {
+        // A pool whose programs have ended stays, so that no later chunk starts them again.
+        let pool = self.pool.lock().take_if(|pool| !pool.jobs.is_closed());
+        let Some(Pool { stop, mut workers, .. }) = pool else { return false };
+        drop(stop);
+        while workers.join_next().await.is_some() {}
+        true
+    }
+
+    async fn stop(&self) {
+        self.emit_held().await;
+    }
+}

@@ -1,0 +1,149 @@
+//! One of `exec_filter`'s programs, from its start to its end, and again if it is respawned.
+//!
+//! What a program prints cannot be matched to what it was given, so a chunk is delivered once the program has read its
+//! last byte. Writing to the pipe is not enough: what lies in there is gone if the program ends.
+
+use std::io::{self, Read};
+use std::process::{ExitStatus, Stdio};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::io::AsyncWriteExt;
+use tokio::process::ChildStdin;
+use tokio::sync::{Mutex, mpsc, oneshot};
+use tokio::time::{sleep, timeout};
+
+use crate::metrics::warn_throttled;
+use crate::plugin::{Chunk, WriteError};
+use crate::runtime::program::{self, Child, GRACE, Reader, Stopping};
+
+const RESPAWN_WAIT: Duration = Duration::from_millis(200);
+/// How long a program has to print what it holds once its input has ended.
+const LAST_WORDS: Duration = Duration::from_secs(2);
+/// The kernel wakes nobody when a pipe becomes empty, so it is asked at growing intervals between these.
+const PIPE_CHECKS: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(50)];
+
+pub struct Program {
+    pub line: String,
+    pub respawns: bool,
+    /// Names the output in the log. The command line may hold a password.
+    pub output: String,
+}
+
+pub struct Job {
+    pub chunk: Chunk,
+    pub outcome: oneshot::Sender<Result<(), WriteError>>,
+}
+
+pub struct Worker {
+    pub program: Arc<Program>,
+    /// Its lock is fair, so idle workers take turns.
+    pub queue: Arc<Mutex<mpsc::UnboundedReceiver<Job>>>,
+    pub stopping: Stopping,
+}
+
+impl Worker {
+    pub async fn run(self, reader: Arc<Mutex<Reader>>) {
+        let (mut reader, output) = (reader.lock().await, self.program.output.as_str());
+        loop {
+            let ended = self.run_child(&mut reader).await;
+            // A shell reports a signal as 128 and its number. The next child meets the same full buffers.
+            let _ = reader.finish(!ended.as_ref().is_ok_and(|status| status.code().is_some_and(|code| code <= 128)));
+            let respawns = self.program.respawns;
+            match ended {
+                Ok(status) if status.success() && self.stopping.has_come() => {}
+                Ok(status) => warn_throttled!(output; output, respawns, "the command ended with {status}"),
+                Err(error) => warn_throttled!(output; output, respawns, %error, "the command failed"),
+            }
+            if !respawns || timeout(RESPAWN_WAIT, self.stopping.wait()).await.is_ok() {
+                return;
+            }
+        }
+    }
+
+    async fn run_child(&self, reader: &mut Reader) -> io::Result<ExitStatus> {
+        let mut child = Child::spawn(program::shell(&self.program.line).stdin(Stdio::piped()).stdout(Stdio::piped()))?;
+        let (input, output) = (child.stdin()?, child.stdout()?);
+        let mut reading = std::pin::pin!(reader.read(output, &self.stopping));
+        let mut feeding = std::pin::pin!(self.feed(&mut child, input));
+        tokio::select! {
+            read = &mut reading => {
+                read?;
+                feeding.await
+            }
+            status = &mut feeding => {
+                // A process that has left the group can keep the pipe open, and must not hold up a stop.
+                let given_up = async {
+                    self.stopping.wait().await;
+                    sleep(GRACE).await;
+                };
+                tokio::select! {
+                    read = reading => read.and(status),
+                    () = given_up => status,
+                }
+            }
+        }
+    }
+
+    /// Writes chunks until the child ends or the stop comes, and returns once the child is gone.
+    async fn feed(&self, child: &mut Child, mut input: ChildStdin) -> io::Result<ExitStatus> {
+        loop {
+            let job = tokio::select! {
+                biased;
+                () = self.end(child) => None,
+                job = async { self.queue.lock().await.recv().await } => job,
+            };
+            let Some(Job { chunk, outcome }) = job else { break };
+            let written = tokio::select! {
+                biased;
+                written = write(&chunk, &mut input) => written,
+                () = self.end(child) => Err(io::ErrorKind::BrokenPipe.into()),
+            };
+            if let Err(error) = written {
+                let _ = outcome.send(Err(WriteError::Failed(format!("the command did not take the chunk: {error}"))));
+                // Its input stays open, or it would take a part of a record for the last one.
+                return child.terminate().await;
+            }
+            tokio::select! {
+                () = until_empty(&input) => {}
+                () = self.end(child) => {}
+            }
+            let unread = || WriteError::Failed("the command has not read all of the chunk".into());
+            let _ = outcome.send(is_empty(&input).then_some(()).ok_or_else(unread));
+        }
+        drop(input);
+        match timeout(LAST_WORDS, child.wait_and_sweep()).await {
+            Ok(status) => status,
+            Err(_) => child.terminate().await,
+        }
+    }
+
+    async fn end(&self, child: &mut Child) {
+        tokio::select! {
+            _ = child.wait_and_sweep() => {}
+            () = self.stopping.wait() => {}
+        }
+    }
+}
+
+async fn write(chunk: &Chunk, input: &mut ChildStdin) -> io::Result<()> {
+    let (mut source, mut piece) = (chunk.reader(), vec![0; 64 << 10]);
+    loop {
+        match source.read(&mut piece)? {
+            0 => return Ok(()),
+            length => input.write_all(&piece[..length]).await?,
+        }
+    }
+}
+
+fn is_empty(pipe: &ChildStdin) -> bool {
+    rustix::io::ioctl_fionread(pipe) == Ok(0)
+}
+
+async fn until_empty(pipe: &ChildStdin) {
+    let [mut wait, longest] = PIPE_CHECKS;
+    while !is_empty(pipe) {
+        sleep(wait).await;
+        wait = longest.min(wait * 2);
+    }
+}

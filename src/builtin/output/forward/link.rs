@@ -1,0 +1,209 @@
+//! One connection to a server, which carries one chunk at a time.
+//!
+//! A link that has seen an error, or whose delivery was cancelled, is dropped. So a late ack never meets another chunk.
+
+use std::future::poll_fn;
+use std::io::{self, IoSlice};
+use std::time::Duration;
+
+use tokio::io::AsyncWriteExt;
+use tokio::time::{Instant, timeout};
+
+use super::Params;
+use super::acks::{Answer, Proof};
+use super::line::Turn;
+use super::parcel::{Parcel, unreadable};
+use crate::net::forward::Reply;
+use crate::net::forward::handshake::{Client, Step};
+use crate::net::{Stream, is_hang_up, within};
+use crate::plugin::WriteError;
+
+/// Blocks are gathered into writes of about this size, which is also all that is held of a chunk on disk.
+const WRITE_SIZE: usize = 1 << 20;
+/// The kernel gives no signal when a send queue empties, so it is looked at in intervals that grow up to this.
+const LONGEST_POLL: Duration = Duration::from_millis(50);
+/// An ack that takes longer than this no longer holds up the next chunk.
+pub const PROMPT_ACK: Duration = Duration::from_millis(250);
+/// How long a server that is asked for no ack gets to show that it did not take a message.
+const OBJECTION: Duration = Duration::from_millis(500);
+/// A reset that follows a half-close within this time is the server's way to close.
+const PROMPT_RESET: Duration = Duration::from_secs(1);
+const WANTS_KEY: &str = "it asks for a shared key, and this output has no <security>";
+
+/// Whose fault a failed delivery is.
+pub enum Fault {
+    Server(io::Error),
+    Chunk(WriteError),
+}
+
+impl From<io::Error> for Fault {
+    fn from(error: io::Error) -> Self {
+        Self::Server(error)
+    }
+}
+
+pub struct Link {
+    stream: Stream,
+    opened_at: Instant,
+    /// The server has said that it closes the connection after one message, or it is half closed.
+    is_single_use: bool,
+    /// The start of a reply.
+    heard: Vec<u8>,
+}
+
+impl Link {
+    pub fn new(stream: Stream) -> Self {
+        Self { stream, opened_at: Instant::now(), is_single_use: false, heard: Vec::new() }
+    }
+
+    pub async fn shake_hands(&mut self, mut client: Client<'_>, patience: Duration) -> io::Result<()> {
+        loop {
+            match client.advance(&mut self.heard)? {
+                Step::Read => self.read("in the handshake").await?,
+                Step::Send(bytes) => self.stream.write(&mut [IoSlice::new(&bytes)], patience).await?,
+                Step::Done { keepalive } => {
+                    self.is_single_use = !keepalive;
+                    return Ok(());
+                }
+            }
+        }
+    }
+
+    pub fn is_reusable(&self, max_age: Duration) -> bool {
+        !self.is_single_use && self.opened_at.elapsed() < max_age && self.heard.is_empty() && self.stream.is_quiet()
+    }
+
+    /// Returns once the server has given an answer that `proof` allows.
+    pub async fn deliver(
+        &mut self,
+        parcel: &Parcel<'_>,
+        proof: Proof,
+        turn: &mut Turn<'_>,
+        params: &Params,
+    ) -> Result<Answer, Fault> {
+        self.send(parcel, proof != Proof::EmptySendQueue, params.send_timeout.0).await?;
+        let (mut turn, ack_timeout) = (parcel.is_last.then_some(turn), params.ack_response_timeout.0);
+        let reply = match proof {
+            Proof::Ack => Some(within(ack_timeout, "no ack came", self.reply_while_others_go(turn)).await?),
+            Proof::AckOrClose(trial) => {
+                let mut reply = self.drain(params.send_timeout.0).await?;
+                if reply.is_none() {
+                    reply = timeout(trial, self.reply_while_others_go(turn.as_deref_mut())).await.ok().transpose()?;
+                }
+                if reply.is_none() {
+                    within(params.send_timeout.0, "no data was taken", self.stream.shutdown()).await?;
+                    self.is_single_use = true;
+                    let half_closed_at = Instant::now();
+                    match within(ack_timeout, "no ack came", self.reply_while_others_go(turn)).await {
+                        Err(error) if is_hang_up(&error) && self.heard.is_empty() => {
+                            let is_in_order = error.kind() == io::ErrorKind::UnexpectedEof;
+                            let is_close = is_in_order || half_closed_at.elapsed() < PROMPT_RESET;
+                            return Ok(if is_close { Answer::Closed } else { Answer::LateReset });
+                        }
+                        late => reply = Some(late?),
+                    }
+                }
+                reply
+            }
+            Proof::EmptySendQueue => match self.drain(params.send_timeout.0).await {
+                // Fluentd resets a connection even after it took the data.
+                Err(error) if is_hang_up(&error) && self.stream.send_queue_length()? == 0 => None,
+                drained => drained?,
+            },
+        };
+        let refusal = match reply {
+            None => return Ok(Answer::Sent),
+            Some(Reply::Ack(id)) if parcel.envelope.is_acknowledged_by(&id) => return Ok(Answer::Ack),
+            Some(Reply::Ack(_)) => "it acknowledged another chunk",
+            Some(Reply::Helo) => WANTS_KEY,
+        };
+        Err(io::Error::other(refusal).into())
+    }
+
+    /// Fails if the server answers a message that asked for no answer: it wants a handshake, of `<security>` or TLS.
+    pub async fn hear_objection(&mut self) -> io::Result<()> {
+        match timeout(OBJECTION, self.reply()).await {
+            Ok(Ok(Reply::Helo)) => Err(io::Error::other(WANTS_KEY)),
+            Ok(Err(error)) if !is_hang_up(&error) => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    async fn send(&mut self, parcel: &Parcel<'_>, asks_for_ack: bool, patience: Duration) -> Result<(), Fault> {
+        let (mut opening, closing) = (parcel.envelope.opening(), parcel.envelope.closing(asks_for_ack));
+        let mut blocks = parcel.blocks().peekable();
+        loop {
+            let (mut gathered, mut size) = (Vec::new(), 0);
+            while size < WRITE_SIZE
+                && let Some(block) = blocks.next()
+            {
+                let block = block.map_err(|error| Fault::Chunk(unreadable(error)))?;
+                size += block.len();
+                gathered.push(block);
+            }
+            let is_last = blocks.peek().is_none();
+            let mut parts = vec![IoSlice::new(&opening)];
+            parts.extend(gathered.iter().map(|block| IoSlice::new(block)));
+            parts.extend(is_last.then(|| IoSlice::new(&closing)));
+            self.stream.write(&mut parts, patience).await?;
+            if is_last {
+                return Ok(());
+            }
+            opening.clear();
+        }
+    }
+
+    /// May be cancelled and called again.
+    async fn reply(&mut self) -> io::Result<Reply> {
+        loop {
+            if let Some(reply) = Reply::take(&mut self.heard)? {
+                return Ok(reply);
+            }
+            self.read("without an ack").await?;
+        }
+    }
+
+    /// Passes on the turn once the server has the whole message, and is slow to answer.
+    async fn reply_while_others_go(&mut self, turn: Option<&mut Turn<'_>>) -> io::Result<Reply> {
+        if let Some(turn) = turn {
+            while turn.is_held() {
+                match timeout(PROMPT_ACK, self.reply()).await {
+                    Ok(reply) => return reply,
+                    Err(_) if self.stream.send_queue_length()? == 0 => turn.pass_on(),
+                    Err(_) => {}
+                }
+            }
+        }
+        self.reply().await
+    }
+
+    async fn read(&mut self, stage: &str) -> io::Result<()> {
+        self.heard.reserve(256);
+        match poll_fn(|context| self.stream.poll_read(context, &mut self.heard)).await? {
+            0 => Err(io::Error::new(io::ErrorKind::UnexpectedEof, format!("it closed the connection {stage}"))),
+            _ => Ok(()),
+        }
+    }
+
+    /// Waits until the server's kernel has all that was written, or the server says something.
+    async fn drain(&mut self, patience: Duration) -> io::Result<Option<Reply>> {
+        let (mut interval, mut shortest, mut progress_at) = (Duration::from_millis(1), usize::MAX, Instant::now());
+        loop {
+            match self.stream.send_queue_length()? {
+                0 if self.stream.is_quiet() => return Ok(None),
+                length if length < shortest => (shortest, progress_at) = (length, Instant::now()),
+                _ if progress_at.elapsed() < patience => {}
+                _ => {
+                    return Err(io::Error::new(
+                        io::ErrorKind::TimedOut,
+                        format!("no data was taken within {patience:?}"),
+                    ));
+                }
+            }
+            if let Ok(reply) = timeout(interval, self.reply()).await {
+                return reply.map(Some);
+            }
+            interval = LONGEST_POLL.min(interval * 2);
+        }
+    }
+}

@@ -1,0 +1,253 @@
+//! The parameters of the `forward` output.
+
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::discovery::DiscoveryParams;
+use crate::config::{self, Seconds, Secret, Section, Size};
+use crate::net::forward::DEFAULT_PORT;
+use crate::net::tls::{Connector, Version};
+use crate::plugin::Compression;
+
+/// Sends events to Fluentd, Fluent Bit or tailfwd over the forward protocol.
+#[derive(Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Params {
+    /// The servers that share the load.
+    #[serde(rename = "server")]
+    pub(super) servers: Vec<ServerParams>,
+    /// Further servers.
+    #[serde(rename = "service_discovery")]
+    pub(super) discoveries: Vec<DiscoveryParams>,
+    /// Begin each connection with a handshake, in which both sides prove that they have the shared key.
+    pub(super) security: Option<Security>,
+    /// The old way to name one server, in place of `<server>`.
+    pub(super) host: Option<String>,
+    /// The port that goes with `host`.
+    pub(super) port: u16,
+    /// Whether connections are encrypted.
+    pub(super) transport: Transport,
+    /// True: a chunk is delivered when the server acknowledges it. False: when the server's kernel has it. Unset: as
+    /// true, except for a server that has never acknowledged anything, and shows that it reads each chunk to its end.
+    pub(super) require_ack_response: Option<bool>,
+    /// How long to wait for an ack before the chunk is sent again.
+    pub(super) ack_response_timeout: Seconds,
+    /// How long a server may take no data.
+    pub(super) send_timeout: Seconds,
+    /// How long to wait for a connection, for each of a server's addresses, and then for each handshake.
+    pub(super) connect_timeout: Seconds,
+    /// Use a connection for more than one chunk.
+    pub(super) keepalive: bool,
+    /// The age at which a kept connection is replaced.
+    pub(super) keepalive_timeout: Seconds,
+    /// How chunks are packed, in the buffer and on the wire. `zstd` needs a server such as Fluentd 1.19.
+    pub(super) compress: Compression,
+    /// A chunk that would make a larger message is sent as several, cut between events.
+    pub(super) max_message_size: Size,
+    /// Send times as whole seconds, for Fluentd 0.12 and older.
+    pub(super) time_as_integer: bool,
+    /// How servers are watched: `transport` and `tcp` open a connection and shake hands, and `udp` sends a datagram.
+    pub(super) heartbeat_type: Heartbeat,
+    /// The time between heartbeats. None is sent while chunks are being delivered.
+    pub(super) heartbeat_interval: Seconds,
+    /// A server that has shown no sign of life for this long is detached.
+    pub(super) hard_timeout: Seconds,
+    /// Also detach a server by `phi_threshold`.
+    pub(super) phi_failure_detector: bool,
+    /// Each unit allows 2.3 seconds of silence beyond `heartbeat_interval`.
+    pub(super) phi_threshold: u32,
+    /// How long a detached server must answer heartbeats, or without heartbeats must rest, before it is used again.
+    pub(super) recover_wait: Seconds,
+    /// How long a server's addresses are kept. They are also looked up again after a failure.
+    pub(super) expire_dns_cache: Seconds,
+    /// Spread connections over all the addresses of a name.
+    pub(super) dns_round_robin: bool,
+    /// Refuse to start unless every server takes a connection.
+    pub(super) verify_connection_at_startup: bool,
+    /// Files of certificates to trust besides the system's: authorities, or the servers' own.
+    pub(super) tls_cert_path: Vec<String>,
+    /// Stands in for `tls_cert_path` where that is not set.
+    pub(super) tls_ca_cert_path: Vec<String>,
+    /// A server's certificate must bear its `host` or, where that is an address, its `name` if it has one.
+    pub(super) tls_verify_hostname: bool,
+    /// Accept any certificate.
+    pub(super) tls_insecure_mode: bool,
+    /// The certificate to show to servers, followed by its chain.
+    pub(super) tls_client_cert_path: Option<String>,
+    /// Its private key.
+    pub(super) tls_client_private_key_path: Option<String>,
+    /// The passphrase of that key.
+    pub(super) tls_client_private_key_passphrase: Option<Secret<String>>,
+    /// The only version to offer. Unset: 1.2 and 1.3.
+    pub(super) tls_version: Option<Version>,
+    /// An OpenSSL cipher list, for TLS 1.2.
+    pub(super) tls_ciphers: Option<String>,
+    /// What the `tls_*` parameters come to.
+    #[serde(skip)]
+    pub(super) connector: Option<Connector>,
+    /// Has no effect: a self-signed certificate is trusted if `tls_cert_path` names it, and only then.
+    #[serde(rename = "tls_allow_self_signed_cert")]
+    _tls_allow_self_signed_cert: Option<bool>,
+    /// Has no effect.
+    #[serde(rename = "tls_cert_use_enterprise_store")]
+    _tls_cert_use_enterprise_store: Option<bool>,
+    /// Has no effect: a name that does not resolve never prevents a start.
+    #[serde(rename = "ignore_network_errors_at_startup")]
+    _ignore_network_errors_at_startup: Option<bool>,
+    /// Has no effect.
+    #[serde(rename = "read_interval_msec")]
+    _read_interval_msec: Option<u32>,
+    /// Has no effect.
+    #[serde(rename = "read_length")]
+    _read_length: Option<Size>,
+}
+
+impl Default for Params {
+    fn default() -> Self {
+        Self {
+            servers: Vec::new(),
+            discoveries: Vec::new(),
+            security: None,
+            host: None,
+            port: DEFAULT_PORT,
+            transport: Transport::Tcp,
+            require_ack_response: None,
+            ack_response_timeout: Seconds::new(190),
+            send_timeout: Seconds::new(60),
+            connect_timeout: Seconds::new(10),
+            keepalive: false,
+            keepalive_timeout: Seconds::new(600),
+            compress: Compression::Text,
+            max_message_size: Size::gib(1),
+            time_as_integer: false,
+            heartbeat_type: Heartbeat::Transport,
+            heartbeat_interval: Seconds::new(1),
+            hard_timeout: Seconds::new(60),
+            phi_failure_detector: true,
+            phi_threshold: 16,
+            recover_wait: Seconds::new(10),
+            expire_dns_cache: Seconds::new(60),
+            dns_round_robin: false,
+            verify_connection_at_startup: false,
+            tls_cert_path: Vec::new(),
+            tls_ca_cert_path: Vec::new(),
+            tls_verify_hostname: true,
+            tls_insecure_mode: false,
+            tls_client_cert_path: None,
+            tls_client_private_key_path: None,
+            tls_client_private_key_passphrase: None,
+            tls_version: None,
+            tls_ciphers: None,
+            connector: None,
+            _tls_allow_self_signed_cert: None,
+            _tls_cert_use_enterprise_store: None,
+            _ignore_network_errors_at_startup: None,
+            _read_interval_msec: None,
+            _read_length: None,
+        }
+    }
+}
+
+impl Params {
+    pub(super) fn validate(&self, section: &Section) -> Result<(), config::Error> {
+        if !(Size::kib(1).0..=Size::gib(2).0).contains(&self.max_message_size.0) {
+            return Err(section.error_at("max_message_size", "`max_message_size` must be from 1k to 2g"));
+        }
+        let times = [
+            ("ack_response_timeout", self.ack_response_timeout),
+            ("connect_timeout", self.connect_timeout),
+            ("hard_timeout", self.hard_timeout),
+            ("heartbeat_interval", self.heartbeat_interval),
+            ("send_timeout", self.send_timeout),
+        ];
+        match times.iter().find(|(_, time)| time.0.is_zero()) {
+            Some((key, _)) => Err(section.error_at(key, format!("`{key}` must be more than 0"))),
+            None => Ok(()),
+        }
+    }
+
+    /// The silence after which a server is detached. Phi is the silence over ln 10 where heartbeats come evenly.
+    pub(super) fn silence_limit(&self) -> Duration {
+        let by_phi = Duration::from_secs_f64(f64::from(self.phi_threshold) * std::f64::consts::LN_10);
+        let by_phi = if self.phi_failure_detector { self.heartbeat_interval.0 + by_phi } else { Duration::MAX };
+        self.hard_timeout.0.min(by_phi)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Transport {
+    Tcp,
+    Tls,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Heartbeat {
+    Transport,
+    Tcp,
+    Udp,
+    None,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Security {
+    /// The name that this host gives in the handshake. It must differ from the server's.
+    pub self_hostname: String,
+    /// The key of all servers that have none of their own.
+    pub shared_key: Secret<String>,
+}
+
+#[derive(Clone, PartialEq, Deserialize, JsonSchema)]
+pub struct ServerParams {
+    /// The server's name or address.
+    pub host: String,
+    /// Its port.
+    #[serde(default = "default_port")]
+    pub port: u16,
+    /// What the log calls it. With TLS and an address as `host`, also the name that its certificate must bear.
+    pub name: Option<String>,
+    /// Its share of the chunks. With 0 it gets none.
+    #[serde(default = "default_weight")]
+    pub weight: u32,
+    /// Use it only in place of a server that is down.
+    #[serde(default)]
+    pub standby: bool,
+    /// Its own key, in place of the one in `<security>`.
+    pub shared_key: Option<Secret<String>>,
+    /// The user, for a server that asks for one.
+    pub username: Option<String>,
+    /// That user's password.
+    pub password: Option<Secret<String>>,
+}
+
+impl ServerParams {
+    /// What its certificate must bear.
+    pub fn certified_name(&self) -> &str {
+        let is_address = self.host.trim_matches(['[', ']']).parse::<std::net::IpAddr>().is_ok();
+        self.name.as_deref().filter(|_| is_address).unwrap_or(&self.host)
+    }
+
+    pub fn new(host: String, port: u16) -> Self {
+        Self {
+            host,
+            port,
+            name: None,
+            weight: default_weight(),
+            standby: false,
+            shared_key: None,
+            username: None,
+            password: None,
+        }
+    }
+}
+
+fn default_port() -> u16 {
+    DEFAULT_PORT
+}
+
+fn default_weight() -> u32 {
+    60
+}

@@ -1,0 +1,139 @@
+//! Turns a chunk into messages: one that carries its stored bytes or, where those are too many or packed in the wrong
+//! way, several that are cut between events.
+
+use std::io;
+use std::sync::Arc;
+
+use twox_hash::XxHash3_128;
+
+use super::Params;
+use crate::event::{Block, Entries, Events};
+use crate::metrics::warn_throttled;
+use crate::net::forward::Envelope;
+use crate::plugin::{Chunk, Compression, WriteError};
+
+/// For a chunk that was found on disk without its `.meta` file.
+const FALLBACK_TAG: &str = "tailfwd.untagged";
+/// More than a message takes beside its tag and its entries.
+const ENVELOPE_SIZE: u64 = 96;
+/// Packing adds less than this, and 1/256, to bytes that do not shrink.
+const PACKING_SIZE: u64 = 64;
+
+/// One message.
+pub struct Parcel<'a> {
+    pub envelope: Envelope<'a>,
+    /// Nothing of its chunk follows.
+    pub is_last: bool,
+    body: Body<'a>,
+}
+
+enum Body<'a> {
+    Stored(&'a Chunk),
+    Made(Arc<Block>),
+}
+
+impl Parcel<'_> {
+    /// A message without events, which only shows how a server answers.
+    pub fn probe(&self) -> Self {
+        let (compressed, id) = (Compression::Text.name(), fastrand::u128(..).to_be_bytes());
+        let envelope = Envelope { tag: self.envelope.tag, length: 0, count: 0, compressed, id };
+        Self { envelope, is_last: self.is_last, body: Body::Made(Arc::default()) }
+    }
+
+    pub fn blocks(&self) -> Box<dyn Iterator<Item = io::Result<Arc<Block>>> + Send + '_> {
+        match &self.body {
+            Body::Stored(chunk) => Box::new(chunk.blocks()),
+            Body::Made(block) => Box::new(std::iter::once(Ok(block.clone()))),
+        }
+    }
+}
+
+/// The messages of a chunk. The same chunk and parameters always give the same bytes and ids.
+pub fn parcels<'a>(
+    chunk: &'a Chunk,
+    params: &Params,
+) -> Box<dyn Iterator<Item = Result<Parcel<'a>, WriteError>> + Send + 'a> {
+    let room = params.max_message_size.0.saturating_sub(ENVELOPE_SIZE + tag_of(chunk).len() as u64);
+    if chunk.length() <= room && [Compression::Text, params.compress].contains(&chunk.compression) {
+        let envelope = envelope(chunk, chunk.length(), chunk.compression);
+        return Box::new(std::iter::once(envelope.map(|envelope| Parcel {
+            envelope,
+            is_last: true,
+            body: Body::Stored(chunk),
+        })));
+    }
+    let growth = if params.compress == Compression::Text { 0 } else { PACKING_SIZE + room / 256 };
+    let mut cutter = Cutter {
+        chunk,
+        compression: params.compress,
+        room: room.saturating_sub(growth) as usize,
+        runs: chunk.entries(),
+        run: Entries::default(),
+        taken: 0,
+        events_before: 0,
+    };
+    Box::new(std::iter::from_fn(move || cutter.next().transpose()))
+}
+
+struct Cutter<'a, Runs> {
+    chunk: &'a Chunk,
+    compression: Compression,
+    /// For the unpacked entries of one message.
+    room: usize,
+    runs: Runs,
+    run: Entries,
+    /// The bytes of `run` that are used up.
+    taken: usize,
+    events_before: usize,
+}
+
+impl<'a, Runs: Iterator<Item = io::Result<Entries>>> Cutter<'a, Runs> {
+    fn next(&mut self) -> Result<Option<Parcel<'a>>, WriteError> {
+        let (entries, is_last) = self.fill().map_err(unreadable)?;
+        if entries.is_empty() {
+            return Ok(None);
+        }
+        let (tag, count) = (tag_of(self.chunk), entries.count());
+        if entries.bytes().len() > self.room {
+            warn_throttled!(tag; tag, "an event is too large for max_message_size, and is sent in a message of its own");
+        }
+        let body = self.compression.pack(entries.into_block());
+        let mut envelope = Envelope { count, ..envelope(self.chunk, body.len() as u64, self.compression)? };
+        if self.events_before > 0 || !is_last {
+            let place = [self.events_before, count].map(|number| (number as u64).to_be_bytes());
+            envelope.id = XxHash3_128::oneshot(&[&self.chunk.id.0, place.as_flattened()].concat()).to_be_bytes();
+        }
+        self.events_before += count;
+        Ok(Some(Parcel { envelope, is_last, body: Body::Made(Arc::new(body)) }))
+    }
+
+    /// The events that fit but one at least, and whether they are the last.
+    fn fill(&mut self) -> io::Result<(Entries, bool)> {
+        let mut entries = Entries::default();
+        loop {
+            for event in Events::new(&self.run.bytes()[self.taken..]) {
+                if !entries.is_empty() && entries.bytes().len() + event.bytes.len() > self.room {
+                    return Ok((entries, false));
+                }
+                entries.push_event(event);
+                self.taken += event.bytes.len();
+            }
+            let Some(run) = self.runs.next() else { return Ok((entries, true)) };
+            (self.run, self.taken) = (run?, 0);
+        }
+    }
+}
+
+fn tag_of(chunk: &Chunk) -> &str {
+    chunk.key.tag.as_deref().unwrap_or(FALLBACK_TAG)
+}
+
+fn envelope(chunk: &Chunk, length: u64, compression: Compression) -> Result<Envelope<'_>, WriteError> {
+    let too_large = |_| WriteError::Rejected("the forward protocol cannot carry a message of 4 GiB".into());
+    let length = length.try_into().map_err(too_large)?;
+    Ok(Envelope { tag: tag_of(chunk), length, count: chunk.count, compressed: compression.name(), id: chunk.id.0 })
+}
+
+pub fn unreadable(error: io::Error) -> WriteError {
+    WriteError::Failed(format!("cannot read the chunk: {error}"))
+}

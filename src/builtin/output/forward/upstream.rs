@@ -1,0 +1,129 @@
+//! One server: its addresses, its kept connections and its heartbeat.
+
+use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use super::acks::{AckPolicy, Answer, Proof, Verdict};
+use super::line::Turn;
+use super::link::{Fault, Link};
+use super::params::{Heartbeat, Params, ServerParams};
+use super::parcel::Parcel;
+use crate::net::forward::HEARTBEAT;
+use crate::net::forward::handshake::{Client, Login};
+use crate::net::{Endpoint, Lookup, is_hang_up, within};
+
+pub struct Upstream {
+    pub listed: ServerParams,
+    /// For the log.
+    pub name: String,
+    /// Calls off the deliveries that are under way.
+    pub abandoned: Notify,
+    /// How the last delivery or heartbeat went.
+    pub last_contact: Mutex<Option<Result<(), String>>>,
+    /// `host:port`, by which the server is remembered.
+    key: String,
+    endpoint: Endpoint,
+    kept: Mutex<Vec<Link>>,
+    /// Since its last failure, it has taken a message without an ack and without objecting.
+    is_vetted: AtomicBool,
+}
+
+impl Upstream {
+    pub fn new(server: &ServerParams, params: &Params) -> Self {
+        let lookup = Lookup { lifetime: params.expire_dns_cache.0, is_shuffled: params.dns_round_robin };
+        let endpoint = Endpoint::new(&server.host, server.port, lookup);
+        let key = endpoint.to_string();
+        let name = server.name.as_ref().map_or_else(|| key.clone(), |name| format!("{name} ({key})"));
+        let (abandoned, last_contact, kept, is_vetted) = Default::default();
+        Self { listed: server.clone(), name, abandoned, last_contact, key, endpoint, kept, is_vetted }
+    }
+
+    pub async fn deliver(
+        &self,
+        parcel: &Parcel<'_>,
+        turn: &mut Turn<'_>,
+        acks: &AckPolicy,
+        params: &Params,
+    ) -> Result<(), Fault> {
+        let proof = acks.proof(&self.key, Instant::now());
+        self.close_stale_links(params);
+        let kept = self.kept.lock().pop();
+        let mut is_kept = kept.is_some();
+        let mut link = match kept {
+            Some(link) => link,
+            None => self.connect(params).await?,
+        };
+        let answer = loop {
+            match link.deliver(parcel, proof, turn, params).await {
+                // The server or a load balancer may have closed the idle connection just now.
+                Err(Fault::Server(error)) if is_kept && is_hang_up(&error) => {
+                    (link, is_kept) = (self.connect(params).await?, false);
+                }
+                done => break done?,
+            }
+        };
+        if proof == Proof::EmptySendQueue && !self.is_vetted.load(Ordering::Relaxed) {
+            link.hear_objection().await?;
+            self.is_vetted.store(true, Ordering::Relaxed);
+        }
+        if let Verdict::NeedsProbe(proof) = acks.judge(&self.key, answer)? {
+            let answer = self.connect(params).await?.deliver(&parcel.probe(), proof, turn, params).await?;
+            acks.judge_probe(&self.key, answer, Instant::now())?;
+        }
+        if params.keepalive && matches!(answer, Answer::Ack | Answer::Sent) {
+            self.kept.lock().push(link);
+        }
+        Ok(())
+    }
+
+    pub async fn connect(&self, params: &Params) -> io::Result<Link> {
+        self.connect_within(params.connect_timeout.0, params).await
+    }
+
+    /// Each step gets `patience`, but a handshake no more than `hard_timeout`.
+    async fn connect_within(&self, patience: Duration, params: &Params) -> io::Result<Link> {
+        let mut stream = self.endpoint.connect(patience).await?;
+        let patience = patience.min(params.hard_timeout.0);
+        if let Some(connector) = &params.connector {
+            let encrypted = connector.connect(stream, self.listed.certified_name());
+            stream = within(patience, "it did not finish the handshake of TLS", encrypted).await?;
+        }
+        let mut link = Link::new(stream);
+        if let Some(security) = &params.security {
+            let ServerParams { shared_key, username, password, .. } = &self.listed;
+            let login = Login {
+                username: username.as_deref().unwrap_or_default(),
+                password: password.as_ref().map_or("", |password| password.expose()),
+            };
+            let shared_key = shared_key.as_ref().unwrap_or(&security.shared_key).expose();
+            let client = Client::new(&security.self_hostname, shared_key, login)?;
+            within(patience, "it did not finish the handshake of <security>", link.shake_hands(client, patience))
+                .await?;
+        }
+        Ok(link)
+    }
+
+    pub async fn heartbeat(&self, params: &Params) -> io::Result<()> {
+        let patience = params.connect_timeout.0.min(params.hard_timeout.0);
+        match params.heartbeat_type {
+            Heartbeat::Udp => self.endpoint.ping(HEARTBEAT, patience).await,
+            _ => self.connect_within(patience, params).await.map(drop),
+        }
+    }
+
+    pub fn close_stale_links(&self, params: &Params) {
+        self.kept.lock().retain(|link| link.is_reusable(params.keepalive_timeout.0));
+    }
+
+    /// The next delivery starts from the server's name.
+    pub fn disconnect(&self) {
+        self.is_vetted.store(false, Ordering::Relaxed);
+        self.kept.lock().clear();
+        self.endpoint.expire();
+    }
+}

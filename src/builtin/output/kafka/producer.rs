@@ -1,0 +1,106 @@
+//! librdkafka's producer, and the brokers' answers for the messages of one write.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use parking_lot::{Condvar, Mutex};
+use rdkafka::ClientContext;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::producer::{DeliveryResult, Producer as _, ProducerContext, PurgeConfig, ThreadedProducer};
+
+use crate::net::kafka::Complaints;
+
+pub type Producer = ThreadedProducer<Context>;
+
+pub struct Context(pub Arc<Reports>);
+
+/// A message's place in its chunk, and why it failed if it did.
+pub type Answer = (usize, Option<Code>);
+
+pub struct Reports {
+    pub complaints: Complaints,
+    inbox: Mutex<Inbox>,
+    arrival: Condvar,
+    /// No broker can be reached, or the agent stops. The write need not wait for its messages to time out.
+    is_hopeless: AtomicBool,
+    is_cancelled: AtomicBool,
+}
+
+#[derive(Default)]
+struct Inbox {
+    answers: Vec<Answer>,
+    /// How many the writer waits for.
+    wanted: usize,
+}
+
+impl Reports {
+    pub fn new() -> Self {
+        let (inbox, arrival, is_hopeless, is_cancelled) = Default::default();
+        Self { complaints: Complaints::new(), inbox, arrival, is_hopeless, is_cancelled }
+    }
+
+    /// Precedes each write.
+    pub fn reset(&self) {
+        self.is_hopeless.store(false, Ordering::Relaxed);
+        self.is_cancelled.store(false, Ordering::Relaxed);
+    }
+
+    pub fn cancel(&self) {
+        self.is_cancelled.store(true, Ordering::Relaxed);
+        self.give_up();
+    }
+
+    fn give_up(&self) {
+        let _inbox = self.inbox.lock();
+        self.is_hopeless.store(true, Ordering::Relaxed);
+        self.arrival.notify_all();
+    }
+
+    pub fn is_hopeless(&self) -> bool {
+        self.is_hopeless.load(Ordering::Relaxed)
+    }
+
+    /// At least `count` answers, for which there must be that many messages. Each gets one, if only by a timeout. Blocks.
+    pub fn wait_for(&self, count: usize, producer: &Producer) -> Vec<Answer> {
+        let mut inbox = self.inbox.lock();
+        inbox.wanted = count;
+        while inbox.answers.len() < count {
+            if self.is_hopeless() {
+                let unsent = PurgeConfig::default().queue().non_blocking();
+                producer.purge(if self.is_cancelled.load(Ordering::Relaxed) { unsent.inflight() } else { unsent });
+            }
+            self.arrival.wait(&mut inbox);
+        }
+        std::mem::take(&mut inbox.answers)
+    }
+}
+
+impl ClientContext for Context {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.0.complaints.log(level, facility, message);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.0.complaints.note(&error, reason);
+        if error.rdkafka_error_code() == Some(Code::AllBrokersDown) {
+            self.0.give_up();
+        }
+    }
+}
+
+impl ProducerContext for Context {
+    type DeliveryOpaque = usize;
+
+    fn delivery(&self, result: &DeliveryResult<'_>, place: usize) {
+        let mut inbox = self.0.inbox.lock();
+        inbox.answers.push((place, result.as_ref().err().map(|(error, _)| code_of(error))));
+        if inbox.answers.len() == inbox.wanted {
+            self.0.arrival.notify_all();
+        }
+    }
+}
+
+pub fn code_of(error: &KafkaError) -> Code {
+    error.rdkafka_error_code().unwrap_or(Code::Fail)
+}

@@ -1,0 +1,287 @@
+//! Sends what is left of a chunk, and decides what becomes of each message that fails.
+//!
+//! A broker refuses a whole batch for one bad message. Such suspects are sent again in ever smaller groups, until each
+//! has been taken or has failed alone.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use rdkafka::error::{KafkaResult, RDKafkaErrorCode as Code};
+use rdkafka::producer::{BaseRecord, Producer as _};
+
+use super::message::{Composer, Message};
+use super::partition::Hash;
+use super::producer::{Context, Producer, Reports, code_of};
+use crate::event::{Event, Raw, Value};
+use crate::metrics::{excerpt, warn_throttled};
+use crate::net::kafka::{self, Properties};
+use crate::plugin::{Chunk, Progress, Template, WriteError};
+use crate::ruby;
+use crate::text::Regex;
+
+const METADATA_PATIENCE: Duration = Duration::from_secs(3);
+/// How many times smaller the groups of suspects get.
+const NARROWING: usize = 8;
+
+/// What names an event's topic, before `default_topic` and the tag.
+pub enum Topics {
+    Template(Template),
+    ChunkKey(String),
+    Field,
+    Default,
+}
+
+pub struct Policy {
+    pub topics: Topics,
+    pub default_topic: Option<String>,
+    pub replaces_unknown_topic: bool,
+    pub replaces_unknown_partition: bool,
+    pub hash: Hash,
+    pub uses_event_time: bool,
+    pub most_bytes: usize,
+    pub discards_all: bool,
+    pub discards: Option<Regex>,
+}
+
+pub struct Writer {
+    properties: Properties,
+    reports: Arc<Reports>,
+    composer: Composer,
+    policy: Policy,
+    producer: Option<Producer>,
+}
+
+impl Writer {
+    pub fn new(properties: Properties, reports: Arc<Reports>, composer: Composer, policy: Policy) -> Self {
+        Self { properties, reports, composer, policy, producer: None }
+    }
+
+    pub fn connect(&mut self) -> KafkaResult<Producer> {
+        // An idempotent producer that has lost count of its messages takes no more.
+        let sound = self.producer.take().filter(|producer| producer.client().fatal_error().is_none());
+        let producer =
+            sound.map_or_else(|| self.properties.0.create_with_context(Context(self.reports.clone())), Ok)?;
+        Ok(self.producer.insert(producer).clone())
+    }
+
+    pub fn disconnect(&mut self) {
+        self.producer = None;
+    }
+
+    /// Blocks.
+    pub fn write(&mut self, chunk: &Chunk, progress: &mut Progress) -> Result<(), WriteError> {
+        let producer = &self.connect().map_err(|error| WriteError::Unreachable(error.to_string()))?;
+        let Self { reports, composer, policy, .. } = self;
+        let (tag, topic) = (chunk.key.tag.as_deref().unwrap_or_default(), policy.topic_of(chunk));
+        let (partition_counts, redirected, failure) = Default::default();
+        let mut round = Round {
+            producer,
+            reports,
+            policy,
+            progress,
+            partition_counts,
+            redirected,
+            failure,
+            group: usize::MAX,
+            unanswered: 0,
+            suspects: 0,
+            is_unfinished: false,
+        };
+        composer.begin_chunk();
+        loop {
+            let read = chunk.each_event(|place, event| {
+                if round.progress.is_open(place) {
+                    if round.is_in_outage() {
+                        round.failure.get_or_insert(Code::AllBrokersDown);
+                        return false;
+                    }
+                    match composer.compose(tag, event) {
+                        Ok(message) => round.send(place, event, message, &topic),
+                        Err(reason) => round.progress.reject(place, reason),
+                    }
+                }
+                true
+            });
+            round.wait_for(round.unanswered);
+            read?;
+            if let Some(code) = round.failure {
+                return Err(round.error(code));
+            }
+            if !round.prepare_next_pass() {
+                return Ok(());
+            }
+        }
+    }
+}
+
+impl Policy {
+    /// For the events that name none themselves.
+    fn topic_of(&self, chunk: &Chunk) -> Vec<u8> {
+        let named = match &self.topics {
+            Topics::Template(template) => {
+                Some(template.render_with(&chunk.key, chunk.id, |value, out| out.extend_from_slice(value)))
+            }
+            Topics::ChunkKey(name) => {
+                let value =
+                    chunk.key.variables.iter().find(|(key, _)| key == name).map(|(_, value)| Raw::new(value).value());
+                let value = value.filter(|value| !matches!(value, Value::Nil | Value::Bool(false)));
+                value.map(|value| ruby::to_s(value, &mut Vec::new()).to_vec())
+            }
+            Topics::Field | Topics::Default => None,
+        };
+        named.unwrap_or_else(|| self.default_topic.as_deref().or(chunk.key.tag.as_deref()).unwrap_or_default().into())
+    }
+
+    fn discards(&self, code: Code) -> bool {
+        let matches = |pattern: &Regex| pattern.matcher().is_match(code.to_string().as_bytes()) == Ok(true);
+        self.discards_all || self.discards.as_ref().is_some_and(matches)
+    }
+}
+
+/// The passes of one write over its chunk.
+struct Round<'a> {
+    producer: &'a Producer,
+    reports: &'a Reports,
+    policy: &'a Policy,
+    progress: &'a mut Progress,
+    partition_counts: HashMap<String, Result<u32, Code>>,
+    /// The events that go to `default_topic` since their own is unknown.
+    redirected: HashSet<usize>,
+    /// What calls for the buffer's retry.
+    failure: Option<Code>,
+    /// How many messages may be unanswered at once.
+    group: usize,
+    unanswered: usize,
+    /// How many this pass has found.
+    suspects: usize,
+    /// This pass has left events for the next.
+    is_unfinished: bool,
+}
+
+fn is_outage(code: Code) -> bool {
+    use Code::*;
+    matches!(code, MessageTimedOut | OperationTimedOut | RequestTimedOut | BrokerTransportFailure | AllBrokersDown)
+        || matches!(code, PurgeQueue | PurgeInflight | Fatal | QueueFull)
+}
+
+impl Round<'_> {
+    fn is_in_outage(&self) -> bool {
+        self.reports.is_hopeless() || self.failure.is_some_and(is_outage)
+    }
+
+    /// Returns whether one is needed.
+    fn prepare_next_pass(&mut self) -> bool {
+        if self.suspects > 0 {
+            self.group = (self.group.min(std::mem::take(&mut self.suspects)) / NARROWING).max(1);
+        }
+        std::mem::take(&mut self.is_unfinished)
+    }
+
+    fn error(&self, code: Code) -> WriteError {
+        match self.reports.complaints.latest() {
+            Some(why) if self.reports.is_hopeless() => WriteError::Unreachable(format!("cannot reach Kafka: {why}")),
+            Some(why) if is_outage(code) => WriteError::Failed(format!("Kafka has not answered: {why}")),
+            _ => WriteError::Failed(format!("Kafka has not taken every message: {code}")),
+        }
+    }
+
+    #[inline]
+    fn send(&mut self, place: usize, event: Event<'_>, message: Message<'_>, chunk_topic: &[u8]) {
+        let policy = self.policy;
+        let topic = match (&policy.default_topic, message.topic) {
+            (Some(default), _) if !self.redirected.is_empty() && self.redirected.contains(&place) => default.as_bytes(),
+            (_, Some(own)) if matches!(policy.topics, Topics::Field) => own,
+            _ => chunk_topic,
+        };
+        let Some(topic) = str::from_utf8(topic).ok().filter(|_| kafka::is_topic_name(topic)) else {
+            return self
+                .progress
+                .reject(place, format_args!("{:?} is no topic: {}", excerpt(topic), kafka::TOPIC_NAMES));
+        };
+        if message.payload.len() > policy.most_bytes {
+            return self.progress.reject(place, "the message is larger than `max_send_limit_bytes`");
+        }
+        let partition = match (message.partition, message.partition_key) {
+            (None, Some(key)) => match self.partition_count(topic) {
+                Ok(count) => Some(policy.hash.partition(key, count)),
+                Err(code) => return self.fail(place, code),
+            },
+            (partition, _) => partition,
+        };
+        let millis =
+            || event.time.seconds().saturating_mul(1000).saturating_add((event.time.nanos() / 1_000_000).into());
+        let mut record = BaseRecord::<[u8], [u8], usize> {
+            topic,
+            partition,
+            payload: Some(message.payload),
+            key: message.key,
+            // Zero stands for now, and Kafka has no earlier times.
+            timestamp: policy.uses_event_time.then(|| millis().max(1)),
+            headers: message.headers,
+            delivery_opaque: place,
+        };
+        while let Err((error, returned)) = self.producer.send(record) {
+            match code_of(&error) {
+                Code::QueueFull if self.unanswered > 0 => self.wait_for(self.unanswered.div_ceil(2)),
+                code @ Code::MessageSizeTooLarge => return self.progress.reject(place, code),
+                code => return self.fail(place, code),
+            }
+            record = returned;
+        }
+        self.unanswered += 1;
+        if self.unanswered >= self.group {
+            self.wait_for(self.unanswered);
+        }
+    }
+
+    fn partition_count(&mut self, topic: &str) -> Result<u32, Code> {
+        if let Some(&known) = self.partition_counts.get(topic) {
+            return known;
+        }
+        let metadata = self.producer.client().fetch_metadata(Some(topic), METADATA_PATIENCE);
+        let count = metadata.map_err(|error| code_of(&error)).and_then(|metadata| {
+            let topic = metadata.topics().first().ok_or(Code::UnknownTopic)?;
+            let count = Some(topic.partitions().len() as u32).filter(|&count| count > 0);
+            count.ok_or(topic.error().map_or(Code::UnknownTopic, Code::from))
+        });
+        *self.partition_counts.entry(topic.into()).or_insert(count)
+    }
+
+    fn wait_for(&mut self, count: usize) {
+        for (place, error) in self.reports.wait_for(count, self.producer) {
+            self.unanswered -= 1;
+            match error {
+                None => self.progress.finish(place),
+                Some(code) => self.fail(place, code),
+            }
+        }
+    }
+
+    #[cold]
+    fn fail(&mut self, place: usize, code: Code) {
+        use Code::*;
+        let may_redirect = match code {
+            UnknownTopic | UnknownTopicOrPartition => self.policy.replaces_unknown_topic,
+            UnknownPartition => self.policy.replaces_unknown_partition,
+            _ => false,
+        };
+        let is_suspect = matches!(
+            code,
+            MessageSizeTooLarge | MessageBatchTooLarge | InvalidRecord | InvalidTimestamp | InvalidMessage
+        );
+        if may_redirect && self.redirected.insert(place) {
+            warn_throttled!(&self.policy.default_topic; %code, "messages go to the `default_topic`");
+            self.is_unfinished = true;
+        } else if is_suspect && self.group > 1 {
+            (self.suspects, self.is_unfinished) = (self.suspects + 1, true);
+        } else if is_suspect
+            || matches!(code, UnknownPartition | InvalidTopic)
+            || !is_outage(code) && self.policy.discards(code)
+        {
+            self.progress.reject(place, format_args!("Kafka refuses the message: {code}"));
+        } else if !self.failure.is_some_and(is_outage) {
+            self.failure = Some(code);
+        }
+    }
+}

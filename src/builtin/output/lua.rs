@@ -1,0 +1,44 @@
+//! The `lua` output.
+
+use std::path::PathBuf;
+
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::config::{self, Size};
+use crate::plugin::{Chunk, Destination, Flat, Inject, Output, Plugin, Profile, Setup, WriteError, flat};
+use crate::runtime::lua::{Http, Options, Role, Script};
+
+/// Gives each chunk's events to the function `write` of a Lua script. `docs/lua.md` is the guide.
+#[derive(Deserialize, JsonSchema)]
+pub struct Params {
+    /// The script.
+    path: Option<PathBuf>,
+}
+
+impl Plugin for Params {
+    type Kind = Destination;
+    const NAME: &'static str = "lua";
+    const FLAT: &'static [Flat] = &[Flat::Buffer("")];
+
+    fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
+        let http = Some(Http::read(setup.section)?);
+        let script = Script::new(setup, Options { role: Role::Output, path: self.path, http })?;
+        // Only now are the script's own parameters known, which may have the names of flat ones.
+        let inject =
+            Inject::read(&flat::rewrite(setup.section, &[Flat::Inject], script.parameter_names())?)?.map(Box::new);
+        // A script can hold such a chunk several times over.
+        let profile =
+            Profile { chunk_keys: &["tag"], chunk_limit_size: Some(Size::mib(1).0), inject, ..Profile::default() };
+        Ok(Destination::Buffered(profile, Box::new(script)))
+    }
+}
+
+#[async_trait]
+impl Output for Script {
+    async fn write(&self, chunk: &Chunk) -> Result<(), WriteError> {
+        let chunk = chunk.clone();
+        self.hold_blocking(move |script| script.machine().write(&chunk)).await.map_err(WriteError::Failed)?
+    }
+}

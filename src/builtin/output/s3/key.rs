@@ -1,0 +1,144 @@
+//! `s3_object_key_format`: the keys that a chunk may have, which are the same at each retry.
+
+use object_store::path::Path;
+use twox_hash::XxHash3_128;
+
+use crate::event::EventTime;
+use crate::metrics::excerpt;
+use crate::plugin::{ChunkId, ChunkKey, Chunking, Template};
+use crate::text::{Strftime, Zone};
+
+pub struct KeyFormat {
+    parts: Vec<Part>,
+}
+
+enum Part {
+    Text(Template),
+    Slice(Strftime, Zone),
+    Index { width: usize, kind: char },
+    Hex(usize),
+    Uuid,
+    ChunkId,
+    Clock,
+}
+
+pub struct Options<'a> {
+    pub time_slice_format: Option<&'a str>,
+    pub index_format: &'a str,
+    pub hex_random_length: usize,
+}
+
+impl KeyFormat {
+    /// `source` has no `%{path}` or `%{file_extension}` left.
+    pub fn new(source: &str, options: &Options<'_>, chunking: &Chunking) -> Result<Self, String> {
+        let (mut parts, source) = (Vec::new(), source.replace("${chunk_id}", "%{chunk_id}"));
+        let mut rest = &*source;
+        while let Some((before, (name, after))) =
+            rest.split_once("%{").and_then(|(before, open)| Some((before, open.split_once('}')?)))
+        {
+            parts.push(Part::Text(Template::new(before, chunking)?));
+            parts.extend(Part::placeholder(name, options, chunking)?);
+            rest = after;
+        }
+        parts.push(Part::Text(Template::new(rest, chunking)?));
+        let format = Self { parts };
+        let sample = format.text(&ChunkKey::default(), ChunkId([0; 16]), 0, |_, out| out.push(b'x'));
+        checked(&sample).map(|_| format)
+    }
+
+    /// Whether another number gives another key.
+    pub fn has_others(&self) -> bool {
+        self.parts.iter().any(|part| matches!(part, Part::Index { .. } | Part::Hex(1..) | Part::Clock))
+            || self.is_unique()
+    }
+
+    /// Whether no other chunk can have the same key.
+    pub fn is_unique(&self) -> bool {
+        self.parts.iter().any(|part| matches!(part, Part::Uuid | Part::ChunkId))
+    }
+
+    /// The key to take if those of the lower numbers are taken.
+    pub fn key(&self, key: &ChunkKey, id: ChunkId, number: u32) -> Result<Path, String> {
+        checked(&self.text(key, id, number, |value, out| out.extend_from_slice(value)))
+    }
+
+    fn text(
+        &self,
+        key: &ChunkKey,
+        id: ChunkId,
+        number: u32,
+        mut write_value: impl FnMut(&[u8], &mut Vec<u8>),
+    ) -> Vec<u8> {
+        // `%{index}` tells keys apart if it is there, and the rest then stays as it is.
+        let shift = if self.parts.iter().any(|part| matches!(part, Part::Index { .. })) { 0 } else { number };
+        let (shifted, mut out) =
+            (ChunkId(u128::from_be_bytes(id.0).wrapping_add(shift.into()).to_be_bytes()), Vec::new());
+        for part in &self.parts {
+            match *part {
+                Part::Text(ref template) => out.extend(template.render_with(key, id, &mut write_value)),
+                Part::Slice(ref format, ref zone) => {
+                    format.write(EventTime::new(key.timekey.unwrap_or(0), 0), zone, &mut out)
+                }
+                Part::Index { width, kind: 'x' } => out.extend(format!("{number:0width$x}").bytes()),
+                Part::Index { width, kind: 'X' } => out.extend(format!("{number:0width$X}").bytes()),
+                Part::Index { width, .. } => out.extend(format!("{number:0width$}").bytes()),
+                Part::Hex(length) => out.extend(shifted.to_string().bytes().rev().take(length)),
+                Part::Uuid => out.extend(uuid(shifted).bytes()),
+                Part::ChunkId => out.extend(shifted.to_string().bytes()),
+                Part::Clock => {
+                    let created = id.created().duration_since(std::time::UNIX_EPOCH).unwrap_or_default().as_secs();
+                    Strftime::new("%H%M%S").write(
+                        EventTime::new(created as i64 + i64::from(shift), 0),
+                        &Zone::utc(),
+                        &mut out,
+                    );
+                }
+            }
+        }
+        out
+    }
+}
+
+impl Part {
+    fn placeholder(name: &str, options: &Options<'_>, chunking: &Chunking) -> Result<Option<Self>, String> {
+        let slicing = chunking.by_time.as_ref();
+        Ok(Some(match name {
+            "time_slice" | "date_slice" => {
+                let Some(slicing) = slicing else { return Ok(None) };
+                Self::Slice(
+                    Strftime::new(options.time_slice_format.unwrap_or(slicing.usual_format())),
+                    slicing.zone.clone(),
+                )
+            }
+            "index" => {
+                let wrong = || "`index_format` is `%d`, `%x` or `%X`, or has a width as in `%04d`".to_owned();
+                let digits = options.index_format.strip_prefix('%').and_then(|rest| rest.strip_suffix(['d', 'x', 'X']));
+                let width = digits.filter(|digits| digits.is_empty() || digits.starts_with('0')).ok_or_else(wrong)?;
+                let width = format!("0{width}").parse::<u8>().map_err(|_| wrong())?.into();
+                Self::Index { width, kind: options.index_format.chars().next_back().unwrap_or('d') }
+            }
+            "hex_random" if options.hex_random_length > 16 => return Err("`hex_random_length` is 16 at most".into()),
+            "hex_random" => Self::Hex(options.hex_random_length),
+            "uuid_flush" => Self::Uuid,
+            "chunk_id" => Self::ChunkId,
+            "hms_slice" => Self::Clock,
+            _ => return Err(format!("there is no placeholder `%{{{name}}}`")),
+        }))
+    }
+}
+
+/// It has the form of a random one.
+fn uuid(id: ChunkId) -> String {
+    let bits = XxHash3_128::oneshot(&id.0) & !(0xf << 76 | 0x3 << 62) | 0x4 << 76 | 0x2 << 62;
+    let hex = format!("{bits:032x}");
+    [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
+}
+
+/// `object_store` would take a slash at either end off, and so store the object elsewhere.
+fn checked(key: &[u8]) -> Result<Path, String> {
+    let path = str::from_utf8(key).ok().and_then(|key| Path::parse(key).ok());
+    path.filter(|path| path.as_ref().as_bytes() == key && (1..=1024).contains(&key.len())).ok_or_else(|| {
+        let rule = "up to 1,024 bytes of text, with no slash at either end and no part that is empty, `.` or `..`";
+        format!("the key {:?} is not supported: a key is {rule}", excerpt(key))
+    })
+}

@@ -1,0 +1,48 @@
+//! The `stdout` output.
+
+use std::io::{self, Write};
+
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::config;
+use crate::plugin::helpers::printing;
+use crate::plugin::{Chunk, Destination, Flat, Output, Plugin, Profile, Setup, WriteError};
+
+/// Prints events on standard output, at once unless it has a `<buffer>`. Takes a `<format>`, by default `stdout`.
+/// Control characters other than tabs and line ends are written as `\u001b`, in every format but `msgpack`.
+#[derive(Deserialize, JsonSchema)]
+pub struct Params {}
+
+impl Plugin for Params {
+    type Kind = Destination;
+    const NAME: &'static str = "stdout";
+    const FLAT: &'static [Flat] = &[Flat::Inject, Flat::Format];
+
+    fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
+        let has_buffer = setup.section.child("buffer").is_some();
+        let profile = Profile {
+            // One chunk for all tags keeps the events in the order of their arrival.
+            chunk_keys: if has_buffer { &["tag"] } else { &[] },
+            chunk_limit_size: has_buffer.then_some(10 << 10),
+            is_immediate: true,
+            formatter: Some(printing::for_stdout(setup)?),
+            ..Profile::default()
+        };
+        Ok(Destination::Buffered(profile, Box::new(self)))
+    }
+}
+
+#[async_trait]
+impl Output for Params {
+    async fn write(&self, chunk: &Chunk) -> Result<(), WriteError> {
+        let chunk = chunk.clone();
+        let printed = tokio::task::spawn_blocking(move || {
+            let mut stdout = io::stdout().lock();
+            io::copy(&mut chunk.reader(), &mut stdout).and_then(|_| stdout.flush())
+        });
+        let printed = printed.await.map_err(io::Error::other).flatten();
+        printed.map_err(|error| WriteError::Unreachable(format!("cannot write to standard output: {error}")))
+    }
+}

@@ -1,0 +1,146 @@
+//! A scanner for the access logs of nginx and Apache, which spares most lines their format's expression.
+//!
+//! It takes only lines on which each of those expressions succeeds by its first choices, and so finds the same groups.
+
+use std::ops::Range;
+
+use super::regexp::{Groups, built_in, with_time_format};
+use crate::config::{self, Section};
+use crate::event::Text;
+use crate::event::scan::{self, byte, space_or_control};
+use crate::plugin::{ParseError, Parsed, Parser, Reading};
+use crate::text::Regex;
+
+pub const TIME_FORMAT: &str = "%d/%b/%Y:%H:%M:%S %z";
+
+/// Client, identity, user, time, method, path, code, size, referer, agent and forwarded-for address.
+pub type Parts = [Range<usize>; 11];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Server {
+    Nginx,
+    /// Its groups leave out the identity, and end with the agent.
+    Apache,
+}
+
+/// Finds the groups of a plain line, in the order of the server's expression. The last ones may be absent.
+#[inline]
+pub fn scan<'a>(bytes: &[u8], server: Server, parts: &'a mut Parts) -> Option<&'a [Range<usize>]> {
+    let mut line = Cursor { bytes, at: 0 };
+    parts[0] = line.word(b" ")?;
+    parts[1] = line.word(b" ")?;
+    parts[2] = line.word(b" [")?;
+    parts[3] = line.until(b"] \"")?;
+    parts[4] = line.word(b" ").filter(|method| !method.is_empty())?;
+    let path_end = scan::find(bytes, line.at, |block| byte(block, b' ') | byte(block, b'"'));
+    parts[5] = line.take(path_end, b" ").filter(|path| !path.is_empty())?;
+    line.word(b" ").filter(|protocol| bytes[protocol.clone()].ends_with(b"\""))?;
+    parts[6] = line.word(b" ")?;
+    parts[7] = line.word(b"")?;
+    let mut count = 8;
+    if line.at < bytes.len() {
+        line.take(line.at, b" \"")?;
+        parts[8] = line.until(b"\" \"")?;
+        parts[9] = line.until(b"\"")?;
+        count = 10;
+    }
+    if line.at < bytes.len() && server == Server::Nginx {
+        line.take(line.at, b" \"")?;
+        parts[10] = line.until(b"\"")?;
+        count = 11;
+    }
+    let first = usize::from(server == Server::Apache);
+    parts[first] = parts[0].clone();
+    (line.at == bytes.len()).then(|| &parts[first..count])
+}
+
+struct Cursor<'a> {
+    bytes: &'a [u8],
+    at: usize,
+}
+
+impl Cursor<'_> {
+    /// Takes the bytes up to `end`, and passes over the `delimiter` that must follow them.
+    #[inline(always)]
+    fn take<const N: usize>(&mut self, end: usize, delimiter: &[u8; N]) -> Option<Range<usize>> {
+        let start = std::mem::replace(&mut self.at, end + N);
+        (self.bytes[end..].first_chunk() == Some(delimiter)).then_some(start..end)
+    }
+
+    /// Takes what comes before the next space or control character.
+    #[inline(always)]
+    fn word<const N: usize>(&mut self, delimiter: &[u8; N]) -> Option<Range<usize>> {
+        self.take(scan::find(self.bytes, self.at, space_or_control), delimiter)
+    }
+
+    /// Takes what comes before the delimiter's first byte.
+    #[inline(always)]
+    fn until<const N: usize>(&mut self, delimiter: &[u8; N]) -> Option<Range<usize>> {
+        self.take(scan::find(self.bytes, self.at, |block| byte(block, delimiter[0])), delimiter)
+    }
+}
+
+/// The parser for a server's log, whose `standard` expression the user may have replaced with their `own`.
+pub fn parser(
+    section: &Section,
+    server: Server,
+    standard: &str,
+    own: Option<Regex>,
+) -> Result<Box<dyn Parser>, config::Error> {
+    let section = with_time_format(section, section.get("time_format").unwrap_or(TIME_FORMAT));
+    Ok(match own {
+        Some(expression) => Box::new(Groups::new(&section, "expression", &expression)?),
+        None => Box::new(AccessLog { server, groups: Groups::new(&section, "expression", &built_in(standard))? }),
+    })
+}
+
+struct AccessLog {
+    server: Server,
+    groups: Groups,
+}
+
+impl Parser for AccessLog {
+    fn parse(&mut self, text: Text<'_>, out: &mut Parsed) -> Result<(), ParseError> {
+        match scan(text.bytes(), self.server, &mut Parts::default()) {
+            Some(groups) => self.groups.push_groups(text, groups, out),
+            None => self.groups.parse(text, out),
+        }
+    }
+
+    fn adapt(&mut self, reading: Reading) {
+        self.groups.adapt(reading);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::builtin::parser::tests::damage;
+    use crate::builtin::parser::{apache, apache2, nginx};
+
+    #[test]
+    fn the_scanner_finds_what_each_expression_finds() {
+        let common = r#"192.0.2.1 - é [05/Mar/2024:19:00:00 +0900] "GET /a?b HTTP/1.1" 200 51"#;
+        let samples = ["", r#" "-" "a (b; c)""#, r#" "http://a/" "b" "c, d""#].map(|rest| format!("{common}{rest}"));
+        let mut random = fastrand::Rng::with_seed(1);
+        for (server, source) in [
+            (Server::Nginx, nginx::EXPRESSION),
+            (Server::Apache, apache::EXPRESSION),
+            (Server::Apache, apache2::EXPRESSION),
+        ] {
+            let (regex, mut scanned) = (built_in(source), 0);
+            let mut matchers = [regex.matcher(), regex.byte_matcher()];
+            for round in 0..30_000 {
+                let line = damage(&samples[round % 3], &mut random);
+                let mut parts = Parts::default();
+                let Some(groups) = scan(&line, server, &mut parts) else { continue };
+                let captures = matchers[round % 2].captures(&line).unwrap();
+                let found: Vec<_> = (0..regex.names().len()).map(|at| captures?.named(at)).collect();
+                let expected: Vec<_> = (0..regex.names().len()).map(|at| groups.get(at).cloned()).collect();
+                assert_eq!(found, expected, "{}", line.escape_ascii());
+                scanned += 1;
+            }
+            assert!(scanned > 3000, "{scanned}");
+        }
+    }
+}

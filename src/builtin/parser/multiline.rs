@@ -1,0 +1,166 @@
+//! The `multiline` parser. Its source joins the lines, as `Parser::framing` asks.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::first_line::FirstLine;
+use super::regexp::Groups;
+use crate::config::{self, Section};
+use crate::event::Text;
+use crate::plugin::{Framing, ParseError, Parsed, Parser, Plugin, Reading, Setup};
+use crate::text::{Flags, Regex};
+
+const MAX_FORMATS: usize = 20;
+const DOT_ALL: Flags = Flags { ignore_case: false, dot_all: true, extended: false };
+
+/// Reads records of several lines. Each match in a record makes an event, with a field for each named group.
+#[derive(Deserialize, JsonSchema)]
+pub struct Params {
+    /// The `/regex/` for a record's first line. Without it, a record ends as soon as the formats match.
+    format_firstline: Option<String>,
+    /// The `/regex/` for a record, in which `.` matches line ends too. `format2` to `format20` continue it.
+    format1: String,
+    /// Make an event with the field `unmatched_line` of what the formats do not match.
+    #[serde(default)]
+    unmatched_lines: bool,
+}
+
+impl Plugin for Params {
+    type Kind = Box<dyn Parser>;
+    const NAME: &'static str = "multiline";
+
+    fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
+        let section = setup.section;
+        let mut source = slashed(section, "format1", &self.format1, DOT_ALL)?.source().to_owned();
+        for number in 2..=last_format(section)? {
+            let key = format!("format{number}");
+            let missing = || section.error(format!("`{key}` is missing, though a later format is there"));
+            source.push_str(slashed(section, &key, section.get(&key).ok_or_else(missing)?, DOT_ALL)?.source());
+        }
+        let expression = Regex::new(&source, DOT_ALL).map_err(|error| section.error_at("format1", error))?;
+        let first_line =
+            self.format_firstline.map(|text| slashed(section, "format_firstline", &text, Flags::default()));
+        Ok(Box::new(Multiline {
+            groups: Groups::new(section, "format1", &expression)?,
+            first_line: first_line.transpose()?.map(FirstLine::new),
+            emits_rest: self.unmatched_lines,
+            source_keeps_unmatched: false,
+        }))
+    }
+}
+
+/// The highest number among the `formatN` parameters.
+fn last_format(section: &Section) -> Result<usize, config::Error> {
+    section.params.iter().try_fold(1, |last, param| match param.key.strip_prefix("format").map(str::parse) {
+        Some(Ok(number @ 1..=MAX_FORMATS)) => Ok(last.max(number)),
+        Some(Ok(_)) => {
+            let message = format!("`{}` is not among `format1` to `format{MAX_FORMATS}`", param.key);
+            Err(section.error_at(&param.key, message))
+        }
+        _ => Ok(last),
+    })
+}
+
+fn slashed(section: &Section, key: &str, text: &str, flags: Flags) -> Result<Regex, config::Error> {
+    let source = text.strip_prefix('/').and_then(|rest| rest.strip_suffix('/'));
+    let source = source.ok_or_else(|| section.error_at(key, format!("`{key}` must start and end with a slash")))?;
+    Regex::new(source, flags).map_err(|error| section.error_at(key, error))
+}
+
+struct Multiline {
+    groups: Groups,
+    first_line: Option<FirstLine>,
+    emits_rest: bool,
+    source_keeps_unmatched: bool,
+}
+
+impl Parser for Multiline {
+    fn parse(&mut self, text: Text<'_>, out: &mut Parsed) -> Result<(), ParseError> {
+        self.first_line.iter_mut().try_for_each(|first| first.check(text))?;
+        let (bytes, mut start) = (text.bytes(), 0);
+        loop {
+            let rest = text.slice(start..bytes.len());
+            match self.groups.push_match(rest, out) {
+                Ok(length) => {
+                    let taken = length + usize::from(rest.bytes().get(length) == Some(&b'\n'));
+                    start += taken;
+                    if start == bytes.len() || out.is_over_limit() {
+                        return Ok(());
+                    } else if taken > 0 {
+                        continue;
+                    }
+                    // An empty match would be found again without end.
+                    out.unmatched(rest, &ParseError::NoMatch, self.emits_rest || self.source_keeps_unmatched);
+                }
+                Err(error) if self.emits_rest => out.unmatched(rest, &error, true),
+                Err(error) if start == 0 => return Err(error),
+                // As in Fluentd, the source's `unmatched_line` is the whole record.
+                Err(error) if self.source_keeps_unmatched => out.unmatched(text, &error, true),
+                Err(error) => out.unmatched(rest, &error, false),
+            }
+            return Ok(());
+        }
+    }
+
+    fn adapt(&mut self, reading: Reading) {
+        self.groups.adapt(reading);
+        self.first_line.iter_mut().for_each(|first| first.matcher.match_by_byte(reading.by_byte));
+        self.source_keeps_unmatched = reading.keeps_unmatched;
+    }
+
+    fn framing(&self) -> Framing {
+        if self.first_line.is_some() { Framing::FirstLine } else { Framing::UntilParsed }
+    }
+
+    fn starts_record(&mut self, line: Text<'_>) -> bool {
+        self.first_line.as_mut().is_some_and(|first| first.starts_record(line))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{Rig, parse};
+
+    fn records(body: &str, text: &str) -> String {
+        let events = parse(&format!("@type multiline\n{body}"), text).unwrap();
+        events.iter().map(|(_, record)| record.to_string()).collect()
+    }
+
+    #[test]
+    fn the_formats_are_applied_to_what_each_match_leaves() {
+        let body = "format1 /\\A(?<k>\\w)=/\nformat2 /(?<v>\\d)/";
+        assert_eq!(records(body, "a=1\nb=2\n?"), r#"{"k":"a","v":"1"}{"k":"b","v":"2"}"#);
+        let keeping = format!("{body}\nunmatched_lines true");
+        assert_eq!(records(&keeping, "a=1\n?"), r#"{"k":"a","v":"1"}{"unmatched_line":"?"}"#);
+    }
+
+    #[test]
+    fn an_empty_match_ends_the_record() {
+        assert_eq!(records("format1 /(?<n>\\d*)/", "1x"), r#"{"n":"1"}{"n":""}"#);
+    }
+
+    #[test]
+    fn refuses_formats_that_cannot_work() {
+        for (body, expected) in [
+            ("format1 /(?<a>.)/\nformat3 /b/", "`format2` is missing"),
+            ("format1 /(?<a>.)/\nformat21 /b/", "`format21`"),
+            ("format1 /(?<a>.)/i", "slash"),
+            ("format1 /(?<a>.)/\nformat_firstline /", "slash"),
+            ("format1 /a/", "no named group"),
+        ] {
+            let refusal = Rig::new().refusal::<Box<dyn Parser>>(&format!("@type multiline\n{body}"));
+            assert!(refusal.contains(expected), "{refusal}");
+        }
+    }
+
+    #[test]
+    fn a_line_on_which_the_first_line_pattern_gives_up_is_a_record_that_does_not_parse() {
+        let body = "@type multiline\nformat_firstline /^(a|a)*\\1$/\nformat1 /(?<all>.*)/";
+        let mut parser: Box<dyn Parser> = crate::testing::Rig::new().build(body).unwrap();
+        let (line, mut out) = ("a".repeat(80) + "!", Parsed::new("".into(), Default::default()));
+        assert!(parser.starts_record(line.as_str().into()));
+        assert_eq!(parser.parse(line.as_str().into(), &mut out), Err(crate::text::GaveUp.into()));
+        assert_eq!(parser.parse("aa".into(), &mut out), Ok(()));
+    }
+}

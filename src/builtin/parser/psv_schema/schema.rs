@@ -1,0 +1,237 @@
+//! One schema, and the record that it makes of a line's values.
+
+use crate::builtin::parser::delimited::Cell;
+use crate::builtin::parser::types::Type;
+use crate::event::{Bookmark, EventTime, Number, ShortRecord, Text, Value, encode, json};
+use crate::plugin::helpers::time::TimeParser;
+use crate::text::Zone;
+
+const BLOCK: usize = ShortRecord::BLOCK;
+
+pub struct Column<'a> {
+    pub name: &'a str,
+    pub kind: Kind,
+}
+
+pub enum Kind {
+    Skipped,
+    Text,
+    /// A number if it prints back as the same text.
+    Inferred,
+    Integer,
+    Float,
+    Bool,
+    /// A time or an array.
+    Other(Box<Type>),
+}
+
+/// It takes few allocations, since with many schemas each is a miss in the CPU's cache.
+pub struct Schema {
+    pub logstore: Box<str>,
+    /// Where its events of the present batch go.
+    pub bookmark: Bookmark,
+    /// Each column's kind, and where its encoded name ends in `encoded`.
+    columns: Box<[(Kind, usize)]>,
+    /// The columns' names, the fields that every record gets, and a block of padding.
+    encoded: Box<[u8]>,
+    added_count: usize,
+    is_all_text: bool,
+    time: Option<Box<(usize, TimeParser)>>,
+}
+
+/// Room for values that differ from their spelling.
+pub struct Spare {
+    unquoted: Vec<u8>,
+    printed: Vec<u8>,
+    record: Box<[u8; ShortRecord::ROOM]>,
+}
+
+impl Default for Spare {
+    fn default() -> Self {
+        Self { unquoted: Vec::new(), printed: Vec::new(), record: Box::new([0; ShortRecord::ROOM]) }
+    }
+}
+
+impl Schema {
+    /// `time` names a column by its place. Each of `added` is an encoded key and value.
+    pub fn new(logstore: &str, columns: Vec<Column<'_>>, time: Option<(usize, TimeParser)>, added: &[Vec<u8>]) -> Self {
+        let (mut encoded, is_all_text) = (Vec::new(), columns.iter().all(|column| matches!(column.kind, Kind::Text)));
+        let columns = columns.into_iter().map(|Column { name, kind }| {
+            encode::str(&mut encoded, name);
+            (kind, encoded.len())
+        });
+        let columns = columns.collect();
+        encoded.extend(added.concat().into_iter().chain([0; BLOCK]));
+        let (time, added_count) = (time.map(Box::new), added.len());
+        Self {
+            logstore: logstore.into(),
+            bookmark: Bookmark::default(),
+            columns,
+            encoded: encoded.into(),
+            added_count,
+            is_all_text,
+            time,
+        }
+    }
+
+    pub fn width(&self) -> usize {
+        self.columns.len()
+    }
+
+    /// Appends the record and returns its time. `None` if a value is not of its type.
+    #[inline]
+    pub fn write(
+        &mut self,
+        line: Text<'_>,
+        cells: &[Cell],
+        now: EventTime,
+        spare: &mut Spare,
+        out: &mut Vec<u8>,
+    ) -> Option<EventTime> {
+        if self.write_short(line, cells, ShortRecord::new(&mut spare.record), out).is_none() {
+            self.write_any(line, cells, now, spare, out)?;
+        }
+        let Some((place, parser)) = self.time.as_deref_mut() else { return Some(now) };
+        let text = cells.get(*place).and_then(|cell| cell.text(line, &mut spare.unquoted)).map(Text::bytes);
+        text.filter(|text| !text.is_empty()).map_or(Some(now), |text| parser.parse(Value::Text(text), now))
+    }
+
+    fn write_any(
+        &mut self,
+        line: Text<'_>,
+        cells: &[Cell],
+        now: EventTime,
+        spare: &mut Spare,
+        out: &mut Vec<u8>,
+    ) -> Option<()> {
+        let (header, mut count, mut start) = (encode::OpenHeader::new(out), self.added_count, 0);
+        for ((kind, end), cell) in self.columns.iter_mut().zip(cells) {
+            if !matches!(kind, Kind::Skipped) {
+                out.extend_from_slice(&self.encoded[start..*end]);
+                kind.write(cell.text(line, &mut spare.unquoted).unwrap_or(Text::EMPTY), now, &mut spare.printed, out)?;
+                count += 1;
+            }
+            start = *end;
+        }
+        out.extend_from_slice(self.added());
+        header.close_map(out, count);
+        Some(())
+    }
+
+    fn added(&self) -> &[u8] {
+        &self.encoded[self.columns.last().map_or(0, |&(_, end)| end)..self.encoded.len() - BLOCK]
+    }
+
+    #[inline]
+    fn write_short(
+        &self,
+        line: Text<'_>,
+        cells: &[Cell],
+        mut record: ShortRecord<'_>,
+        out: &mut Vec<u8>,
+    ) -> Option<()> {
+        let (count, mut start) = (self.columns.len() + self.added_count, 0);
+        (self.is_all_text && count < 16 && cells.len() == self.columns.len()).then_some(())?;
+        for (&(_, end), cell) in self.columns.iter().zip(cells) {
+            record.copy(&self.encoded[start..], end - start)?;
+            start = end;
+            match cell {
+                Cell::Plain(range) => record.text(line, range.clone())?,
+                Cell::Empty => record.text(line, 0..0)?,
+                Cell::Escaped(_) => return None,
+            }
+        }
+        if self.added_count > 0 {
+            record.copy(&self.encoded[start..], self.added().len())?;
+        }
+        record.finish(count, out)
+    }
+}
+
+impl Kind {
+    pub fn named(definition: &str, zone: Option<&Zone>) -> Result<Self, String> {
+        Ok(match Type::new(definition, zone)? {
+            Type::String => Self::Text,
+            Type::Integer => Self::Integer,
+            Type::Float => Self::Float,
+            Type::Bool => Self::Bool,
+            other => Self::Other(Box::new(other)),
+        })
+    }
+
+    /// Unlike `types`, it takes only a value that is a number and nothing else.
+    #[inline]
+    fn write(&mut self, text: Text<'_>, now: EventTime, printed: &mut Vec<u8>, out: &mut Vec<u8>) -> Option<()> {
+        let bytes = text.bytes();
+        match self {
+            Self::Skipped => {}
+            Self::Text => encode::text(out, text),
+            Self::Inferred => write_inferred(bytes, printed, out).unwrap_or_else(|| encode::text(out, text)),
+            _ if bytes.is_empty() => encode::nil(out),
+            Self::Integer => match Number::parse(bytes)? {
+                Number::Whole(number) => encode::wide_int(out, number)?,
+                Number::Float(_) => return None,
+            },
+            Self::Float => encode::float(out, Number::parse(bytes)?.to_f64()),
+            Self::Bool => {
+                let words = ["false", "true", "no", "yes", "0", "1"];
+                let place = words.iter().position(|word| bytes.trim_ascii().eq_ignore_ascii_case(word.as_bytes()))?;
+                encode::bool(out, place % 2 == 1);
+            }
+            Self::Other(other) => other.write(Value::Text(bytes), now, printed, out)?,
+        }
+        Some(())
+    }
+}
+
+#[inline]
+fn write_inferred(text: &[u8], printed: &mut Vec<u8>, out: &mut Vec<u8>) -> Option<()> {
+    text.last().filter(|last| last.is_ascii_digit())?;
+    match Number::parse(text)? {
+        Number::Whole(number) if itoa::Buffer::new().format(number).as_bytes() == text => encode::wide_int(out, number),
+        Number::Whole(_) => None,
+        Number::Float(number) => {
+            printed.clear();
+            json::write_float(number, printed);
+            (printed == text).then(|| encode::float(out, number))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::NOW;
+
+    #[test]
+    fn the_quick_way_writes_the_same_record() {
+        let (mut random, mut spare, mut compared) = (fastrand::Rng::with_seed(5), Spare::default(), 0);
+        for _ in 0..2000 {
+            let count = random.usize(..18);
+            let mut text = || {
+                let longest = [5, 40, 40, 300][random.usize(..4)];
+                String::from_iter((0..random.usize(..longest)).map(|_| random.alphabetic()))
+            };
+            let (names, values): (Vec<String>, Vec<String>) = (0..count).map(|_| (text(), text())).unzip();
+            let columns = names.iter().map(|name| Column { name, kind: Kind::Text }).collect();
+            let mut schema = Schema::new("x", columns, None, &[b"\xa1k\x01".to_vec()][..count % 2]);
+            let (line, mut end, mut plain) = (values.concat(), 0, Vec::new());
+            let cell = |value: &String| {
+                Cell::Plain(
+                    end..{
+                        end += value.len();
+                        end
+                    },
+                )
+            };
+            let (line, cells) = (Text::from(&*line), Vec::from_iter(values.iter().map(cell)));
+            schema.write_any(line, &cells, NOW, &mut spare, &mut plain).unwrap();
+            let mut short = Vec::new();
+            if schema.write_short(line, &cells, ShortRecord::new(&mut spare.record), &mut short).is_some() {
+                assert_eq!(short, plain);
+                compared += 1;
+            }
+        }
+        assert!(compared > 1000, "{compared}");
+    }
+}

@@ -1,0 +1,149 @@
+//! The `regexp` parser, on which the other parsers with an expression are built.
+
+use std::ops::Range;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::fields::{Column, Fields};
+use crate::config::{self, Section};
+use crate::event::Text;
+use crate::plugin::helpers::time::ReadAs;
+use crate::plugin::watch::{self, Step};
+use crate::plugin::{ParseError, Parsed, Parser, Plugin, Reading, Setup};
+use crate::text::{Flags, Matcher, Regex};
+
+/// Makes a field of each named group that takes part in the match. By default the group `time` holds the time.
+#[derive(Deserialize, JsonSchema)]
+pub struct Params {
+    /// A Ruby regex with at least one named group.
+    expression: Regex,
+    /// The old spelling of `/…/i`.
+    #[serde(default)]
+    ignorecase: bool,
+    /// The old spelling of `/…/m`.
+    #[serde(default)]
+    multiline: bool,
+}
+
+impl Plugin for Params {
+    type Kind = Box<dyn Parser>;
+    const NAME: &'static str = "regexp";
+
+    fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
+        let Self { mut expression, ignorecase, multiline } = self;
+        if ignorecase || multiline {
+            // As in Fluentd, these replace the letters after the expression.
+            let flags = Flags { ignore_case: ignorecase, dot_all: multiline, extended: false };
+            expression =
+                Regex::new(expression.source(), flags).map_err(|error| setup.section.error_at("expression", error))?;
+        }
+        Ok(Box::new(Groups::new(setup.section, "expression", &expression)?))
+    }
+}
+
+/// Makes events of the named groups of an expression.
+pub(super) struct Groups {
+    matcher: Matcher,
+    /// One for each of the expression's names.
+    columns: Vec<Column>,
+    fields: Fields,
+}
+
+impl Groups {
+    /// `key` is the parameter that the expression came from.
+    pub fn new(section: &Section, key: &str, expression: &Regex) -> Result<Self, config::Error> {
+        if expression.names().is_empty() {
+            let error = section.error_at(key, format!("`{key}` has no named group, so its events would be empty"));
+            return Err(error.with_help("name a group, as in `(?<message>.*)`"));
+        }
+        let fields = Fields::read(section, "time", ReadAs::String)?;
+        let columns = expression.names().iter().map(|name| fields.column(name)).collect();
+        Ok(Self { matcher: expression.matcher(), columns, fields })
+    }
+
+    /// Adds the event of the first match, and returns where that ends.
+    #[inline]
+    pub fn push_match(&mut self, text: Text<'_>, out: &mut Parsed) -> Result<usize, ParseError> {
+        let Some(captures) = self.matcher.captures(text.bytes())? else {
+            if watch::is_rehearsal() && !text.is_blank() {
+                watch::show(&out.tag, Step::Note(&self.matcher.regex().explain_miss(text.bytes())));
+            }
+            return Err(ParseError::NoMatch);
+        };
+        let columns = self.columns.iter().enumerate();
+        let parts = columns.filter_map(|(index, column)| Some((column, captures.named(index)?)));
+        out.entries.try_push(|record| self.fields.write_parts(text, parts, out.now, record))?;
+        Ok(captures.whole().end)
+    }
+
+    /// Adds an event of the first groups, which were found without the expression.
+    #[inline]
+    pub fn push_groups(&mut self, text: Text<'_>, groups: &[Range<usize>], out: &mut Parsed) -> Result<(), ParseError> {
+        let parts = self.columns.iter().zip(groups.iter().cloned());
+        out.entries.try_push(|record| self.fields.write_parts(text, parts, out.now, record))
+    }
+}
+
+impl Parser for Groups {
+    fn parse(&mut self, text: Text<'_>, out: &mut Parsed) -> Result<(), ParseError> {
+        self.push_match(text, out).map(drop)
+    }
+
+    fn adapt(&mut self, reading: Reading) {
+        self.matcher.match_by_byte(reading.by_byte);
+    }
+}
+
+/// The expression of a built-in format.
+pub(super) fn built_in(source: &str) -> Regex {
+    Regex::new(source, Flags::default()).expect("a built-in expression is valid")
+}
+
+/// A copy of a section with this `time_format`.
+pub(super) fn with_time_format(section: &Section, format: &str) -> Section {
+    let mut section = section.clone();
+    section.set("time_format", format);
+    section
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::event::EventTime;
+    use crate::testing::{NOW, Rig, TAG, parse, records};
+
+    #[test]
+    fn groups_become_converted_fields_and_the_time() {
+        let body = "@type regexp\nexpression /^(?<time>\\d+) (?<n>\\S+)(?: (?<a_name_longer_than_a_block>.*))?/\n\
+                    time_type unixtime\ntypes n:integer\nnull_value_pattern ^-$";
+        let event = |record| Ok(vec![(EventTime::new(7, 0), record)]);
+        assert_eq!(parse(body, "7 12ms"), event(json!({"n": 12})));
+        assert_eq!(parse(body, b"7 - \xff"), event(json!({"n": null, "a_name_longer_than_a_block": {"hex": "ff"}})));
+        assert_eq!(parse(body, "seven"), Err(ParseError::NoMatch));
+    }
+
+    #[test]
+    fn the_old_flags_replace_the_letters() {
+        let body = "@type regexp\nexpression /a(?<rest>.*)/i\nmultiline true";
+        assert_eq!(parse(body, "Ab a\nc").unwrap()[0].1, json!({"rest": "\nc"}));
+    }
+
+    #[test]
+    fn matches_by_character_unless_the_source_has_no_encoding() {
+        for (by_byte, expected) in [(false, "東京都"), (true, "東")] {
+            let mut parser: Box<dyn Parser> = Rig::new().build("@type regexp\nexpression /(?<a>...)/").unwrap();
+            let mut out = Parsed::new(TAG.into(), NOW);
+            parser.adapt(Reading { by_byte, ..Reading::default() });
+            parser.parse("東京都".into(), &mut out).unwrap();
+            assert_eq!(records(&out.entries), [json!({"a": expected})]);
+        }
+    }
+
+    #[test]
+    fn refuses_an_expression_without_names() {
+        assert!(Rig::new().refusal::<Box<dyn Parser>>("@type regexp\nexpression /(a)/").contains("no named group"));
+    }
+}

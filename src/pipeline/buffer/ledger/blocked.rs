@@ -1,0 +1,70 @@
+//! Retries the chunks of one key in their order, on a schedule that holds up no other key.
+
+use std::time::Instant;
+
+use super::{Attempt, Ledger, Phase, Serial, Target};
+use crate::metrics::warn_throttled;
+use crate::pipeline::buffer::retry::Retry;
+use crate::plugin::{ChunkKey, WriteError};
+
+impl Ledger {
+    /// For a chunk whose write has failed with `WriteError::Blocked`.
+    pub(super) fn block_key(&mut self, serial: Serial, error: &WriteError, now: Instant) {
+        let Some(key) = self.chunks.get(&serial).map(|chunk| chunk.label.key.clone()) else { return };
+        let params = &self.settings.retry;
+        let mut retry = match self.blocked.remove(&key) {
+            Some(mut retry) => {
+                // Writes that fail side by side take it one step only.
+                if retry.next <= now {
+                    retry.fail_again(params, now);
+                }
+                retry
+            }
+            None => Retry::begin(params, self.has_secondary, now),
+        };
+        if retry.is_exhausted(params, now) || retry.turns_to_secondary(now) {
+            let reason = format!("the retries are used up: {error}");
+            for serial in self.waiting_under(&key) {
+                self.give_up(&Attempt { serial, target: Target::Primary, round: self.round }, &reason, now);
+            }
+            return;
+        }
+        let (retry_times, next_retry_seconds) = (retry.failed_retries, (retry.next - now).as_secs_f32().ceil());
+        warn_throttled!(self.name; output = &*self.name, retry_times, next_retry_seconds, %error, "failed to flush the buffer");
+        self.blocked.insert(key, retry);
+        self.wait_with_key(serial, now);
+    }
+
+    /// Has a chunk wait for the retry of its key, and returns whether it must.
+    pub(super) fn wait_with_key(&mut self, serial: Serial, now: Instant) -> bool {
+        let chunk = self.chunks.get(&serial).filter(|chunk| chunk.history.target == Target::Primary);
+        let retry = chunk.filter(|_| !self.blocked.is_empty()).and_then(|chunk| self.blocked.get(&chunk.label.key));
+        let Some(next) = retry.map(|retry| retry.next).filter(|&next| next > now) else { return false };
+        self.edit(serial, |chunk| {
+            // A staged chunk goes on taking events, so that the wait does not leave many small ones.
+            let phase = if chunk.phase == Phase::Staged { Phase::Staged } else { Phase::Resting };
+            (chunk.phase, chunk.due) = (phase, next);
+        });
+        true
+    }
+
+    pub(super) fn retry_blocked_keys(&mut self, now: Instant) {
+        self.blocked.values_mut().for_each(|retry| retry.next = now);
+        let waiting = self
+            .chunks
+            .iter()
+            .filter(|(_, chunk)| chunk.phase != Phase::InFlight && self.blocked.contains_key(&chunk.label.key));
+        for serial in Vec::from_iter(waiting.map(|(&serial, _)| serial)) {
+            self.edit(serial, |chunk| (chunk.phase, chunk.due) = (Phase::Queued, now));
+        }
+    }
+
+    fn waiting_under(&self, key: &ChunkKey) -> Vec<Serial> {
+        let waiting = self.chunks.iter().filter(|(_, chunk)| {
+            matches!(chunk.phase, Phase::Queued | Phase::Resting)
+                && chunk.history.target == Target::Primary
+                && chunk.label.key == *key
+        });
+        waiting.map(|(&serial, _)| serial).collect()
+    }
+}

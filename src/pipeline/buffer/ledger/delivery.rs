@@ -1,0 +1,248 @@
+//! Which chunk is written next, and what follows from the result.
+
+use std::time::{Duration, Instant};
+
+use super::{Ledger, Phase, Serial};
+use crate::metrics::{self, Count, warn_throttled};
+use crate::pipeline::buffer::retry::Retry;
+use crate::plugin::WriteError;
+
+/// After so many failures that may be its own, a chunk lets the others go first.
+const SUSPECT_AFTER: u32 = 3;
+/// How long a chunk that could not be set aside waits before its output gets it again.
+const REST_WHERE_IT_IS: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Target {
+    #[default]
+    Primary,
+    Secondary,
+    /// The folder of set-aside chunks, with the reason.
+    Aside(String),
+}
+
+/// One write of one chunk.
+#[derive(Clone, Debug)]
+pub struct Attempt {
+    pub serial: Serial,
+    pub target: Target,
+    pub(super) round: u64,
+}
+
+#[derive(Default)]
+pub(super) struct History {
+    pub(super) target: Target,
+    failures: u32,
+    /// The buffer's count of deliveries at this chunk's last failure.
+    deliveries_then: u64,
+    own_retry: Option<Retry>,
+}
+
+impl History {
+    pub(super) fn is_leaving(&self) -> bool {
+        matches!(self.target, Target::Aside(_))
+    }
+}
+
+impl Ledger {
+    /// When the next write can begin, and of which chunk.
+    fn next_in_line(&self) -> Option<(Instant, Serial)> {
+        // While writes fail, one at a time finds out whether they still do.
+        let most_in_flight = if self.retry.is_some() { 1 } else { self.settings.most_in_flight };
+        if self.is_halted || self.totals.in_flight >= most_in_flight {
+            return None;
+        }
+        // A chunk that would only wait inside the output stays queued, where it holds the sources back.
+        let last_begun = self.last_begun.filter(|_| self.totals.in_flight >= self.settings.flush_threads);
+        let delayed = last_begun.map(|begun| begun + self.settings.pipeline_delay);
+        let not_before = delayed.max(self.retry.as_ref().map(|retry| retry.next));
+        let for_output = self.by_due.first().map(|&(due, serial)| (due.max(not_before.unwrap_or(due)), serial));
+        self.leaving.first().copied().into_iter().chain(for_output).min()
+    }
+
+    pub fn next_write(&self) -> Option<Instant> {
+        self.next_in_line().map(|(due, _)| due)
+    }
+
+    /// A staged chunk is sealed only here, when it can be written, so an outage does not leave many small ones.
+    pub fn begin_write(&mut self, now: Instant) -> Option<Attempt> {
+        let serial = loop {
+            let (_, serial) = self.next_in_line().filter(|&(due, _)| due <= now)?;
+            if !self.wait_with_key(serial, now) {
+                break serial;
+            }
+        };
+        self.last_begun = Some(now);
+        self.seal(serial, now);
+        if self.retry.as_mut().is_some_and(|retry| retry.turns_to_secondary(now)) {
+            for serial in self.overdue(now) {
+                self.send_to_secondary(serial, now);
+            }
+        }
+        let target = self.edit(serial, |chunk| {
+            chunk.phase = Phase::InFlight;
+            chunk.history.target.clone()
+        })?;
+        Some(Attempt { serial, target, round: self.round })
+    }
+
+    pub fn end_write(&mut self, attempt: &Attempt, result: Result<(), WriteError>, now: Instant) {
+        let serial = attempt.serial;
+        let Err(error) = result else {
+            if let Some(chunk) = self.chunks.get(&serial).filter(|_| !self.blocked.is_empty()) {
+                self.blocked.remove(&chunk.label.key);
+            }
+            let events = self.release(serial);
+            if matches!(attempt.target, Target::Aside(_)) {
+                return metrics::count(Count::SetAside, events);
+            }
+            metrics::count(Count::Delivered, events);
+            return self.note_delivery(&attempt.target, now);
+        };
+        metrics::count(Count::FailedWrites, 1);
+        self.write_error = Some(error.to_string());
+        self.failing_since.get_or_insert(now);
+        self.edit(serial, |chunk| chunk.phase = Phase::Queued);
+        match (&attempt.target, &error) {
+            (Target::Aside(_), _) => {
+                warn_throttled!(self.name; output = &*self.name, %error, "a chunk cannot be set aside, so it stays in the buffer");
+                let is_formatted = self.settings.is_formatted;
+                self.edit(serial, |chunk| {
+                    (chunk.phase, chunk.due) = (Phase::Resting, now + REST_WHERE_IT_IS);
+                    // A chunk of another kind of output would only be garbled by this one.
+                    if chunk.label.is_formatted == is_formatted {
+                        chunk.history = History::default();
+                    }
+                });
+            }
+            (_, WriteError::Rejected(reason)) => self.give_up(attempt, reason, now),
+            (Target::Primary, WriteError::Blocked(_)) => self.block_key(serial, &error, now),
+            (_, WriteError::Failed(_) | WriteError::Blocked(_)) if self.blame_chunk(serial, now) => {
+                self.rest(attempt, &error, now)
+            }
+            _ => self.back_off(attempt, &error, now),
+        }
+    }
+
+    fn note_delivery(&mut self, target: &Target, now: Instant) {
+        self.deliveries += 1;
+        (self.write_error, self.failing_since, self.last_delivery) = (None, None, Some(now));
+        if self.totals.bytes < self.settings.total_bytes / 2
+            && self.totals.overhead < super::MOST_OVERHEAD / 2
+            && self.backlog.is_none()
+            && std::mem::take(&mut self.was_full)
+        {
+            tracing::info!(output = &*self.name, "the buffer has room again");
+        }
+        self.backlog.iter_mut().for_each(|(_, last_delivery)| *last_delivery = now);
+        if let Some(retry) = self.retry.take() {
+            let by = if *target == Target::Secondary { " by secondary" } else { "" };
+            tracing::info!(output = &*self.name, seconds = (now - retry.since).as_secs(), "retry succeeded{by}");
+        }
+    }
+
+    /// Counts a failure against the chunk, and tells whether others have been delivered in the meantime.
+    fn blame_chunk(&mut self, serial: Serial, now: Instant) -> bool {
+        let deliveries = self.deliveries;
+        let is_alone = self.edit(serial, |chunk| {
+            let history = &mut chunk.history;
+            history.failures += 1;
+            let others_succeed = std::mem::replace(&mut history.deliveries_then, deliveries) < deliveries;
+            if history.failures >= SUSPECT_AFTER {
+                chunk.due = now;
+            }
+            history.own_retry.is_some() || (history.failures > SUSPECT_AFTER && others_succeed)
+        });
+        is_alone == Some(true)
+    }
+
+    /// Retries one chunk on a schedule of its own.
+    fn rest(&mut self, attempt: &Attempt, error: &WriteError, now: Instant) {
+        warn_throttled!(self.name; output = &*self.name, %error, "one chunk keeps failing while others are delivered");
+        let settings = self.settings.clone();
+        let is_exhausted = self.edit(attempt.serial, |chunk| {
+            let own_retry = &mut chunk.history.own_retry;
+            own_retry.iter_mut().for_each(|retry| retry.fail_again(&settings.retry, now));
+            let retry = own_retry.get_or_insert_with(|| Retry::begin(&settings.retry, false, now));
+            (chunk.phase, chunk.due) = (Phase::Resting, retry.next);
+            retry.is_exhausted(&settings.retry, now)
+        });
+        if is_exhausted == Some(true) {
+            self.give_up(attempt, &error.to_string(), now);
+        }
+    }
+
+    /// Makes all chunks wait.
+    fn back_off(&mut self, attempt: &Attempt, error: &WriteError, now: Instant) {
+        if attempt.round != self.round {
+            return;
+        }
+        self.round += 1;
+        let params = &self.settings.retry;
+        self.retry.iter_mut().for_each(|retry| retry.fail_again(params, now));
+        let retry = self.retry.get_or_insert_with(|| Retry::begin(params, self.has_secondary, now));
+        if !retry.is_exhausted(params, now) {
+            self.has_failed = true;
+            let (retry_times, next_retry_seconds) = (retry.failed_retries, (retry.next - now).as_secs_f32().ceil());
+            warn_throttled!(self.name; output = &*self.name, retry_times, next_retry_seconds, %error, "failed to flush the buffer");
+            return;
+        }
+        self.retry = None;
+        let reason = format!("the retries are used up: {error}");
+        for serial in self.overdue(now) {
+            let target = self.chunks[&serial].history.target.clone();
+            self.give_up(&Attempt { serial, target, round: self.round }, &reason, now);
+        }
+    }
+
+    fn overdue(&self, now: Instant) -> Vec<Serial> {
+        self.by_due.iter().take_while(|(due, _)| *due <= now).map(|&(_, serial)| serial).collect()
+    }
+
+    pub(super) fn give_up(&mut self, attempt: &Attempt, reason: &str, now: Instant) {
+        if self.has_secondary && attempt.target == Target::Primary {
+            warn_throttled!(self.name; output = &*self.name, reason, "a chunk goes to the secondary output");
+            self.send_to_secondary(attempt.serial, now);
+        } else {
+            self.send_aside(attempt.serial, reason, now);
+        }
+    }
+
+    fn send_to_secondary(&mut self, serial: Serial, now: Instant) {
+        self.redirect(serial, Target::Secondary, now);
+    }
+
+    pub(super) fn send_aside(&mut self, serial: Serial, reason: &str, now: Instant) {
+        self.redirect(serial, Target::Aside(reason.into()), now);
+    }
+
+    fn redirect(&mut self, serial: Serial, target: Target, now: Instant) {
+        self.seal(serial, now);
+        self.edit(serial, |chunk| {
+            if chunk.history.target != target {
+                // A note is one output's, and would mislead another.
+                chunk.label.note = None;
+                (chunk.phase, chunk.due) = (Phase::Queued, chunk.due.min(now));
+                chunk.history = History { target, ..History::default() };
+            }
+        });
+    }
+
+    /// Makes every chunk due, and ends the wait for a retry.
+    pub fn flush(&mut self, now: Instant) {
+        self.seal_all(now);
+        self.retry.iter_mut().for_each(|retry| retry.next = now);
+        self.retry_blocked_keys(now);
+        self.has_failed = false;
+    }
+
+    /// No further write begins.
+    pub fn halt(&mut self) {
+        self.is_halted = true;
+    }
+
+    /// Whether the last `flush` or `halt` has got as far as it will.
+    pub fn is_drained(&self) -> bool {
+        self.totals.in_flight == 0 && (self.is_halted || self.has_failed || self.totals.queued_chunks == 0)
+    }
+}

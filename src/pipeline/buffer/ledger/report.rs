@@ -1,0 +1,79 @@
+//! What a buffer holds and why, for `tailfwd status` and the metrics.
+
+use std::time::{Duration, Instant};
+
+use super::{Held, Ledger, Phase};
+use crate::metrics::Count;
+use crate::metrics::report::{BufferReport, Report, RetryReport, span};
+use crate::pipeline::buffer::{NEVER, Now};
+
+impl Ledger {
+    pub fn report(&self, now: Now, report: &mut Report) {
+        let staged = || self.chunks.values().filter(|chunk| chunk.phase == Phase::Staged);
+        let age = |chunk: &Held| now.wall.duration_since(chunk.label.id.created()).unwrap_or_default().as_secs();
+        let mut timekeys = Vec::from_iter(self.chunks.values().filter_map(|chunk| chunk.label.key.timekey));
+        timekeys.sort_unstable();
+        timekeys.dedup();
+        report.add(Count::Buffered, self.totals.events as u64);
+        report.buffer = Some(BufferReport {
+            is_on_disk: self.settings.is_persistent(),
+            bytes: self.totals.bytes,
+            limit_bytes: self.settings.total_bytes,
+            staged_bytes: staged().map(|chunk| chunk.label.length).sum(),
+            staged_chunks: staged().count() as u64,
+            queued_chunks: (self.chunks.len() - staged().count()) as u64,
+            age_seconds: self.chunks.values().map(age).max().unwrap_or(0),
+            stuck_seconds: self.stuck_for(now.instant).as_secs(),
+            timekeys,
+            retry: self.retry.as_ref().map(|retry| RetryReport {
+                since_seconds: (now.instant - retry.since).as_secs_f64(),
+                next_in_seconds: (retry.next - now.instant).as_secs_f64(),
+                steps: retry.failed_retries,
+            }),
+            waiting: self.reason_to_wait(now.instant),
+        });
+        if let Some(error) = self.write_error.as_ref().filter(|_| !self.chunks.is_empty()) {
+            report.troubles.push(format!("the last write failed: {error}"));
+        }
+        let blocked = self.blocked.len();
+        report.troubles.extend((blocked > 0).then(|| format!("the chunks of {blocked} chunk keys cannot be written")));
+        report.troubles.extend(self.save_error.iter().map(|error| format!("the buffer cannot be saved: {error}")));
+        let state = if self.totals.overhead >= super::MOST_OVERHEAD { "has too many chunks" } else { "is full" };
+        report.troubles.extend(self.is_full().then(|| format!("the buffer {state}, so its sources wait")));
+    }
+
+    /// What a reload must not hide.
+    pub fn failing_for(&self, now: Instant) -> Duration {
+        if self.failing_since.is_some() || self.totals.in_flight > 0 { self.stuck_for(now) } else { Duration::ZERO }
+    }
+
+    pub fn resume_stuck(&mut self, stuck: Duration, now: Instant) {
+        self.failing_since = now.checked_sub(stuck).filter(|_| !stuck.is_zero() && !self.chunks.is_empty());
+    }
+
+    fn stuck_for(&self, now: Instant) -> Duration {
+        let Some(due) = self.chunks.values().map(|chunk| chunk.due).min() else { return Duration::ZERO };
+        let since = self.failing_since.map_or(due, |failing| failing.min(due));
+        now - since.max(self.last_delivery.unwrap_or(since))
+    }
+
+    fn reason_to_wait(&self, now: Instant) -> Option<String> {
+        let next = self.chunks.values().min_by_key(|chunk| chunk.due)?;
+        let wait = |until: Instant| span((until - now).as_secs_f64().ceil() as u64);
+        let is_by_slice = next.label.key.timekey.is_some()
+            && self.settings.flush_after.is_none_or(|interval| next.due - now > interval);
+        Some(match &self.retry {
+            _ if self.totals.in_flight > 0 => "a write is under way".into(),
+            Some(retry) => format!("the next retry is in {}", wait(retry.next)),
+            None if next.phase == Phase::Resting => {
+                format!("a chunk that keeps failing is retried in {}", wait(next.due))
+            }
+            None if next.due - now > NEVER / 2 => "flush_mode is lazy, so a chunk goes only once it is full".into(),
+            None if is_by_slice => format!(
+                "the time slice is not due for {}: it is written once it has ended and timekey_wait has passed",
+                wait(next.due)
+            ),
+            None => format!("flush_interval ends in {}", wait(next.due)),
+        })
+    }
+}

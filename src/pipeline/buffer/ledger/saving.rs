@@ -1,0 +1,174 @@
+//! Which chunks go to disk, and when.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::{Ledger, Serial};
+use crate::event::{Block, Guarantee, Receipt};
+use crate::metrics::{self, Count};
+use crate::pipeline::buffer::store::{Found, Label, Saved};
+
+/// A file buffer gathers appends for this long under one sync. A chunk that is delivered sooner never reaches the disk.
+const GROUPING: Duration = Duration::from_millis(500);
+/// A memory buffer spills what has waited for this long, so that positions move on.
+const SPILL_AFTER: Duration = Duration::from_secs(120);
+/// A chunk that is written at once is likely to be delivered within this time, which is cheaper than a sync.
+const PROMPT_WRITE: Duration = Duration::from_millis(20);
+/// With this much unsaved, a file buffer saves without waiting.
+const URGENT_BYTES: u64 = 8 << 20;
+const REST_AFTER_FAILURE: Duration = Duration::from_secs(1);
+
+/// A chunk as it was at one moment.
+pub struct Snapshot {
+    pub serial: Serial,
+    pub label: Label,
+    pub saved: Option<Saved>,
+    pub is_checked: bool,
+    pub tail: Vec<Arc<Block>>,
+    receipts: usize,
+}
+
+impl Ledger {
+    pub(super) fn longest_save_delay(&self) -> Duration {
+        if self.settings.is_persistent() { GROUPING } else { SPILL_AFTER }
+    }
+
+    pub(super) fn save_delay_for(&self, receipt: &Receipt) -> Duration {
+        if receipt.guarantee() == Guarantee::Durable || !self.settings.saves_received {
+            self.longest_save_delay()
+        } else if !receipt.has_waiting_sender() {
+            GROUPING
+        } else if self.settings.flush_after == Some(Duration::ZERO) && self.retry.is_none() {
+            PROMPT_WRITE
+        } else {
+            Duration::ZERO
+        }
+    }
+
+    fn is_saving_urgent(&self) -> bool {
+        self.settings.is_persistent() && self.totals.unsaved_bytes >= URGENT_BYTES
+    }
+
+    /// When there is next work for the disk.
+    pub fn next_disk_work(&self, now: Instant) -> Option<Instant> {
+        if !self.trash.is_empty() {
+            return Some(now);
+        }
+        let next_save = self
+            .by_save_due
+            .first()
+            .map(|&(due, _)| self.disk_rests_until.unwrap_or(now).max(if self.is_saving_urgent() { now } else { due }));
+        next_save.into_iter().chain(self.undeleted.as_ref().map(|(again, _)| *again)).min()
+    }
+
+    pub fn chunks_due_for_saving(&self, now: Instant) -> Vec<Serial> {
+        if self.disk_rests_until.is_some_and(|until| now < until) {
+            return Vec::new();
+        }
+        let is_urgent = self.is_saving_urgent();
+        self.by_save_due.iter().take_while(|(due, _)| is_urgent || *due <= now).map(|&(_, serial)| serial).collect()
+    }
+
+    /// Brings forward the saving of every chunk for which a source waits.
+    pub fn save_now(&mut self, now: Instant) {
+        let later = self.by_save_due.iter().rev().take_while(|(due, _)| *due > now);
+        for serial in Vec::from_iter(later.map(|&(_, serial)| serial)) {
+            if !self.chunks[&serial].receipts.is_empty() {
+                self.edit(serial, |chunk| chunk.save_due = Some(now));
+            }
+        }
+    }
+
+    pub fn unsaved_chunks(&self) -> Vec<Serial> {
+        self.chunks.iter().filter(|(_, chunk)| chunk.save_due.is_some()).map(|(&serial, _)| serial).collect()
+    }
+
+    pub fn snapshot(&self, serial: Serial) -> Option<Snapshot> {
+        self.chunks.get(&serial).map(|chunk| Snapshot {
+            serial,
+            label: chunk.label.clone(),
+            saved: chunk.saved.clone(),
+            is_checked: chunk.is_checked,
+            tail: chunk.tail.clone(),
+            receipts: chunk.receipts.len(),
+        })
+    }
+
+    /// The snapshot's bytes are in the chunk's file. Its receipts are settled once that file's name is durable too.
+    pub fn note_saved(&mut self, snapshot: Snapshot, saved: Saved, now: Instant) {
+        let (path, is_durable) = (saved.path.clone(), saved.is_named_durably);
+        // What came during the save is gathered anew, or a busy source would cause one sync after another.
+        let newer =
+            self.chunks.get(&snapshot.serial).into_iter().flat_map(|chunk| &chunk.receipts[snapshot.receipts..]);
+        let delay = newer.map(|receipt| self.save_delay_for(receipt)).fold(self.longest_save_delay(), Duration::min);
+        let is_held = self.edit(snapshot.serial, |chunk| {
+            chunk.saved = Some(saved);
+            chunk.tail.drain(..snapshot.tail.len());
+            if is_durable {
+                chunk.receipts.drain(..snapshot.receipts).for_each(Receipt::settle);
+                let delay = if chunk.label.note == snapshot.label.note { delay } else { Duration::ZERO };
+                chunk.save_due = (chunk.label != snapshot.label).then_some(now + delay);
+            }
+        });
+        if is_held.is_none() {
+            self.trash.push(path);
+        }
+    }
+
+    /// What cannot be saved may still be delivered, which makes room again.
+    pub fn note_save_failed(&mut self, error: String, now: Instant) {
+        self.save_error = Some(error);
+        self.disk_rests_until = Some(now + REST_AFTER_FAILURE);
+        if self.settings.is_persistent() && self.totals.unsaved_bytes > 0 {
+            return self.seal_all(now);
+        }
+        // A sender may wait for a watcher.
+        let is_received =
+            |receipt: &Receipt| receipt.guarantee() == Guarantee::Buffered || !receipt.watchers().is_empty();
+        let at_risk =
+            self.staged.values().copied().filter(|serial| self.chunks[serial].receipts.iter().any(is_received));
+        Vec::from_iter(at_risk).into_iter().for_each(|serial| self.seal(serial, now));
+    }
+
+    pub fn note_save_succeeded(&mut self) {
+        if self.save_error.take().is_some() {
+            tracing::info!(output = &*self.name, "the buffer can be saved again");
+        }
+    }
+
+    /// A recovered chunk, which has no tail, has been cut back to its sound part.
+    pub fn note_checked(&mut self, serial: Serial, Found { label, saved }: Found) {
+        let supposed = self.chunks.get(&serial).map_or(label.count, |chunk| chunk.label.count);
+        metrics::count(Count::Damaged, supposed.saturating_sub(label.count));
+        metrics::count(Count::Resumed, label.count.saturating_sub(supposed));
+        self.edit(serial, |chunk| (chunk.label, chunk.saved, chunk.is_checked) = (label, Some(saved), true));
+    }
+
+    /// Someone has deleted the chunk's file. Returns the number of events that it held.
+    pub fn note_vanished(&mut self, serial: Serial) -> usize {
+        let lost = self.edit(serial, |chunk| {
+            let saved = chunk.saved.take()?;
+            chunk.label.length -= saved.length;
+            chunk.label.count -= saved.count;
+            Some(saved.count)
+        });
+        lost.flatten().inspect(|&events| metrics::count(Count::Damaged, events)).unwrap_or(0)
+    }
+
+    /// Returns whether the chunk would outlive a crash, so that the note has to be saved too.
+    pub fn set_note(&mut self, serial: Serial, note: Vec<u8>) -> bool {
+        let Some(chunk) = self.chunks.get_mut(&serial) else { return false };
+        chunk.label.note = Some(note);
+        self.settings.is_persistent() || chunk.saved.is_some()
+    }
+
+    pub fn take_trash(&mut self) -> Vec<PathBuf> {
+        self.trash.extend(self.undeleted.take().into_iter().flat_map(|(_, chunks)| chunks));
+        std::mem::take(&mut self.trash)
+    }
+
+    pub fn note_undeleted(&mut self, chunks: Vec<PathBuf>, now: Instant) {
+        self.undeleted = Some((now + REST_AFTER_FAILURE, chunks));
+    }
+}

@@ -1,0 +1,298 @@
+//! The buffer in front of an output: chunks, their storage, flushing and retry.
+//!
+//! A batch goes through `intake` into the `ledger`, which decides. `chunks` carries that out on the `store`, and the
+//! tasks in `flusher` give it the time and the output.
+
+mod alarm;
+mod chunks;
+mod flusher;
+mod intake;
+mod ledger;
+mod retry;
+mod settings;
+mod store;
+#[cfg(test)]
+mod tests;
+
+use std::sync::{Arc, Weak};
+use std::task::{Poll, Wake, Waker};
+use std::time::{Duration, Instant, SystemTime};
+
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use chunks::FileWatcher;
+pub use chunks::{Chunks, Leftover};
+pub use flusher::Writers;
+pub use intake::Intake;
+use intake::Piece;
+use ledger::Ledger;
+#[cfg(test)]
+pub use ledger::{Attempt, Target};
+pub use retry::RetryParams;
+pub use settings::{Overflow, Params, Settings, Storage};
+pub use store::{Aside, ChunkFile, Layout, ORIGIN_KEY, REASON_KEY, Store, Style, chunk_files};
+
+use crate::event::{Batch, Guarantee, Receipt};
+use crate::metrics::{Count, Meter, spawn_blocking, warn_throttled};
+use crate::plugin::watch::{Step, show};
+use crate::plugin::{Emitter, Gate, Output, Pressure, Sink, StartError};
+
+/// Later than anything that will happen, and still safe to add to an `Instant`.
+const NEVER: Duration = Duration::from_secs(100 * 365 * 86_400);
+
+/// The present by both clocks. Timers use the first, and chunk ids and time slices the second.
+#[derive(Clone, Copy, Debug)]
+pub struct Now {
+    pub instant: Instant,
+    pub wall: SystemTime,
+}
+
+impl Now {
+    pub fn read() -> Self {
+        Self { instant: Instant::now(), wall: SystemTime::now() }
+    }
+}
+
+/// Where a buffer's chunks lie.
+pub struct Places {
+    /// The folder of a file buffer, or the one that a memory buffer spills to.
+    pub own: Store,
+    /// Where Fluentd or an earlier configuration may have left chunks for the same output.
+    pub former: Vec<Layout>,
+    pub aside: Arc<Aside>,
+    /// Shared with the output's buffers before and after a reload.
+    pub leftover: Arc<Mutex<Leftover>>,
+}
+
+pub struct Buffer {
+    meter: Arc<Meter>,
+    chunks: Arc<Chunks>,
+    intake: Intake,
+    rejects: Emitter,
+    writers: Writers,
+    layouts: Vec<Layout>,
+    leftover: Arc<Mutex<Leftover>>,
+    durable_gate: Arc<dyn Gate>,
+    buffered_gate: Arc<dyn Gate>,
+    tasks: Mutex<JoinSet<()>>,
+    progress: watch::Sender<()>,
+}
+
+impl Buffer {
+    /// Opens nothing. It belongs to the current meter.
+    pub fn new(
+        name: Arc<str>,
+        settings: Settings,
+        places: Places,
+        intake: Intake,
+        writers: Writers,
+        rejects: Emitter,
+    ) -> Self {
+        let layouts = places.former.into_iter().chain([places.own.layout.clone()]).collect();
+        let primary = writers.primary.clone();
+        let watcher: FileWatcher = Box::new(move |label, path| primary.chunk_file_created(&label.key, label.id, path));
+        let has_secondary = writers.secondary.is_some();
+        let chunks =
+            Arc::new(Chunks::new(name, Arc::new(settings), has_secondary, (places.own, places.aside), watcher));
+        let (meter, probed) = (Meter::current(), Arc::downgrade(&chunks));
+        meter.add_probe(move |report| probed.upgrade().iter().for_each(|chunks| chunks.report(report)));
+        Self {
+            meter,
+            durable_gate: Arc::new(Room { chunks: chunks.clone(), source: Guarantee::Durable }),
+            buffered_gate: Arc::new(Room { chunks: chunks.clone(), source: Guarantee::Buffered }),
+            chunks,
+            intake,
+            rejects,
+            writers,
+            layouts,
+            leftover: places.leftover,
+            tasks: Mutex::default(),
+            progress: watch::Sender::new(()),
+        }
+    }
+
+    /// What the log calls the output.
+    pub fn name(&self) -> &str {
+        &self.chunks.name
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.chunks.settings
+    }
+
+    pub fn output(&self) -> &dyn Output {
+        &*self.writers.primary
+    }
+
+    /// Where its chunks may lie.
+    pub fn layouts(&self) -> &[Layout] {
+        &self.layouts
+    }
+
+    /// Takes in the chunks on disk, also those that its output has left in the `former` places. Must come before any batch.
+    pub async fn open(&self, former: Vec<Layout>) -> Result<(), StartError> {
+        self.meter.over(self.recover([former, self.layouts.clone()].concat())).await
+    }
+
+    async fn recover(&self, former: Vec<Layout>) -> Result<(), StartError> {
+        let (chunks, name) = (self.chunks.clone(), &self.chunks.name);
+        let recovered =
+            spawn_blocking(move || chunks.recover(&former, Now::read())).await.map_err(std::io::Error::other);
+        recovered.flatten().map_err(|error| StartError::cannot(format_args!("read the buffer of {name}"), error))?;
+        let totals = self.chunks.totals();
+        let Leftover { events, stuck_for } = std::mem::take(&mut *self.leftover.lock());
+        self.meter.add(Count::Resumed, totals.events.saturating_sub(events));
+        self.chunks.change(Instant::now(), |ledger| ledger.resume_stuck(stuck_for, Instant::now()));
+        if totals.bytes > 0 {
+            tracing::info!(output = &**name, events = totals.events, bytes = totals.bytes, "resuming buffered chunks");
+        }
+        for writer in self.writers.iter() {
+            writer.start().await?;
+        }
+        Ok(())
+    }
+
+    /// Begins to write and to save chunks.
+    pub fn run(&self) {
+        let mut tasks = self.tasks.lock();
+        tasks.spawn(self.meter.over(flusher::write_chunks(
+            self.chunks.clone(),
+            self.writers.clone(),
+            self.progress.clone(),
+        )));
+        tasks.spawn(self.meter.over(flusher::keep_chunks(self.chunks.clone())));
+    }
+
+    /// Makes every chunk due now.
+    pub fn flush(&self) {
+        let now = Instant::now();
+        self.chunks.change(now, |ledger| ledger.flush(now));
+    }
+
+    /// As `flush`, but a retry keeps its time.
+    pub fn seal(&self) {
+        let now = Instant::now();
+        self.chunks.change(now, |ledger| ledger.seal_all(now));
+    }
+
+    /// The flush of a stop. Without `flush_at_shutdown`, only the writes in flight go on.
+    pub fn begin_drain(&self) {
+        if self.chunks.settings.flush_at_shutdown {
+            self.flush();
+        } else {
+            self.halt();
+        }
+    }
+
+    /// No further write begins.
+    pub fn halt(&self) {
+        self.chunks.change(Instant::now(), Ledger::halt);
+    }
+
+    /// Returns once all is delivered, or a write has failed, and nothing is in flight.
+    pub async fn drained(&self) {
+        let is_drained = |_: &()| self.chunks.change(Instant::now(), |ledger| ledger.is_drained());
+        let _ = self.progress.subscribe().wait_for(is_drained).await;
+    }
+
+    /// As `Output::emit_held`, for both of its outputs.
+    pub async fn emit_held(&self) -> bool {
+        let mut has_emitted = false;
+        for writer in self.writers.iter() {
+            has_emitted |= self.meter.over(writer.emit_held()).await;
+        }
+        has_emitted
+    }
+
+    /// Waits for the writes in flight until the deadline, and saves what is left. Every receipt then has its outcome.
+    pub async fn close(&self, deadline: Instant) {
+        self.halt();
+        let _ = tokio::time::timeout_at(deadline.into(), self.drained()).await;
+        let mut tasks = std::mem::take(&mut *self.tasks.lock());
+        tasks.shutdown().await;
+        let chunks = self.chunks.clone();
+        let closed = self.meter.over(async { spawn_blocking(move || chunks.close(Instant::now())).await }).await;
+        *self.leftover.lock() = closed.unwrap_or_default();
+        for writer in self.writers.iter() {
+            writer.stop().await;
+        }
+    }
+}
+
+impl Buffer {
+    /// Shows a rehearsal what the chunks would get.
+    pub fn preview(&self, batch: Batch, pressure: &mut Pressure) {
+        let (tag, is_formatted) = (batch.tag.clone(), self.settings().is_formatted);
+        for piece in self.prepare(batch, pressure).0 {
+            show(&tag, Step::Chunked { bytes: &piece.bytes, is_formatted });
+        }
+    }
+
+    fn prepare(&self, Batch { tag, entries, receipt }: Batch, pressure: &mut Pressure) -> (Vec<Piece>, Receipt) {
+        let prepared = self.intake.prepare(&tag, entries, &self.chunks.settings);
+        if let Some((entries, reason)) = prepared.refused {
+            self.rejects.reject(Batch { tag, entries, receipt: receipt.split() }, &reason, pressure);
+        }
+        (prepared.pieces, receipt)
+    }
+}
+
+impl Sink for Buffer {
+    fn take(&self, batch: Batch, pressure: &mut Pressure) {
+        self.take_under(&[], batch, pressure);
+    }
+}
+
+impl Buffer {
+    /// Takes a batch into chunks that have these keys besides their own, each with its value as msgpack.
+    pub fn take_under(&self, keys: &[(String, Vec<u8>)], batch: Batch, pressure: &mut Pressure) {
+        let (mut pieces, receipt) = self.prepare(batch, pressure);
+        pieces.iter_mut().for_each(|piece| piece.key.variables.extend_from_slice(keys));
+        let gate = match receipt.guarantee() {
+            Guarantee::Durable => &self.durable_gate,
+            Guarantee::Buffered => &self.buffered_gate,
+        };
+        let watchers = receipt.watchers();
+        let is_pausing = self.chunks.append(pieces, receipt, Now::read());
+        for watcher in watchers {
+            watcher.on_hurry(Waker::from(Arc::new(Saver(Arc::downgrade(&self.chunks)))));
+        }
+        if is_pausing {
+            pressure.add(gate.clone());
+            let (output, total_limit_size) = (self.name(), self.settings().total_bytes);
+            let totals = self.chunks.totals();
+            if totals.bytes >= total_limit_size && gate.is_full() {
+                warn_throttled!(output; output, total_limit_size, "the buffer is full, so its sources wait");
+            } else if totals.overhead >= ledger::MOST_OVERHEAD && gate.is_full() {
+                warn_throttled!(output; output, "the buffer has too many chunks, so its sources wait; use fewer chunk keys");
+            }
+        }
+    }
+}
+
+/// Weak, since the chunks own the receipts that own this.
+struct Saver(Weak<Chunks>);
+
+impl Wake for Saver {
+    fn wake(self: Arc<Self>) {
+        let now = Instant::now();
+        self.0.upgrade().iter().for_each(|chunks| chunks.change(now, |ledger| ledger.save_now(now)));
+    }
+}
+
+struct Room {
+    chunks: Arc<Chunks>,
+    source: Guarantee,
+}
+
+impl Gate for Room {
+    fn poll_open(&self, waker: &Waker) -> Poll<()> {
+        self.chunks.poll_room(self.source, waker, Instant::now())
+    }
+
+    fn is_full(&self) -> bool {
+        self.chunks.change(Instant::now(), |ledger| ledger.is_full())
+    }
+}

@@ -1,0 +1,148 @@
+//! Keeps events that cannot go on: a file buffer whose chunks end in the `rejected` folder.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::metered::Metered;
+use super::rehearsal::Preview;
+use super::state_folder::StateFolder;
+use crate::config::{self, Place, Section};
+use crate::disk;
+use crate::event::{Batch, encode};
+use crate::metrics::report::About;
+use crate::metrics::{self, Count, Meter, warn_throttled};
+use crate::pipeline::buffer::{Aside, Buffer, Intake, ORIGIN_KEY, Places, REASON_KEY, Settings, Store, Writers};
+use crate::plugin::{Chunk, Emitter, Handover, Output, Pressure, Profile, Purpose, Sink, WriteError};
+
+pub const NAME: &str = "rejected";
+
+#[derive(Clone)]
+pub struct DeadLetterBuffer {
+    pub buffer: Arc<Buffer>,
+    pub meter: Arc<Meter>,
+    purpose: Purpose,
+}
+
+impl DeadLetterBuffer {
+    pub fn new(state: &StateFolder, handover: &Handover) -> Result<Self, config::Error> {
+        let meter = Meter::new(About::internal(NAME), None, handover.share(NAME, Arc::default));
+        let _entered = meter.enter();
+        let cap = state.rejected.limit();
+        let mut section = Section::new("buffer", "tag", Place::default());
+        // Bad records must not hold up good ones for long, so while its folder fails this buffer drops, and counts.
+        for (key, value) in [
+            ("@type", "file"),
+            ("flush_interval", "10m"),
+            ("flush_at_shutdown", "true"),
+            ("chunk_limit_size", &(cap / 8).clamp(1 << 10, 8 << 20).to_string()),
+            ("total_limit_size", &cap.clamp(1 << 20, 64 << 20).to_string()),
+            ("overflow_action", "drop_oldest_chunk"),
+            ("retry_forever", "true"),
+            ("retry_max_interval", "1m"),
+        ] {
+            section.set(key, value);
+        }
+        let mut output = Section::new("match", "**", Place::default());
+        output.children.push(section);
+        let mut settings = Settings::read(&output, &Profile::default(), state.rejected.modes())?;
+        settings.identity = NAME.into();
+        settings.may_end_chunks_early = true;
+        settings.is_internal = true;
+        let former = state.spill_layouts(NAME);
+        let own = Store { disk: state.environment.disk.clone(), layout: former[0].clone(), modes: settings.modes };
+        let places = Places { own, former, aside: state.aside.clone(), leftover: handover.share(NAME, Arc::default) };
+        let archive = Arc::new(Archive(state.rejected.clone()));
+        let writers = Writers { primary: archive.clone(), secondary: None };
+        let buffer = Arc::new(Buffer::new(NAME.into(), settings, places, Intake::default(), writers, archive));
+        Ok(Self { buffer, meter, purpose: state.environment.purpose })
+    }
+
+    /// For events that their plugin has counted already.
+    pub fn entrance(&self, reason: &'static str) -> Emitter {
+        Arc::new(Entrance { target: self.clone(), reason, is_rejection: false })
+    }
+
+    /// For events that were meant for `@ERROR`.
+    pub fn rejects(&self, reason: &'static str) -> Emitter {
+        Arc::new(Entrance { target: self.clone(), reason, is_rejection: true })
+    }
+}
+
+struct Entrance {
+    target: DeadLetterBuffer,
+    reason: &'static str,
+    is_rejection: bool,
+}
+
+impl Sink for Entrance {
+    fn take(&self, batch: Batch, pressure: &mut Pressure) {
+        let DeadLetterBuffer { buffer, meter, purpose } = self.target.clone();
+        if self.is_rejection {
+            metrics::count(Count::Rejected, batch.entries.count());
+        }
+        let sink: Emitter = match purpose {
+            Purpose::Rehearsal if self.is_rejection => Arc::new(Preview(buffer)),
+            // The plugin has shown why.
+            Purpose::Rehearsal => return batch.receipt.settle(),
+            Purpose::Run | Purpose::Once => {
+                let origin = Meter::current().about.lock().title();
+                let keys = [(REASON_KEY, self.reason), (ORIGIN_KEY, &origin)];
+                Arc::new(Keyed(buffer, keys.map(|(key, value)| (key.into(), encode::encoded_str(value)))))
+            }
+        };
+        Metered(meter, sink).take(batch, pressure);
+    }
+}
+
+struct Keyed(Arc<Buffer>, [(String, Vec<u8>); 2]);
+
+impl Sink for Keyed {
+    fn take(&self, batch: Batch, pressure: &mut Pressure) {
+        self.0.take_under(&self.1, batch, pressure);
+    }
+}
+
+struct Archive(Arc<Aside>);
+
+/// Makes room by dropping the oldest dead letters.
+fn keep(folder: &Aside, chunk: &Chunk) -> io::Result<PathBuf> {
+    // A chunk without that key holds rejected records.
+    let reason = chunk.key.text(REASON_KEY).unwrap_or_else(|| "there is no <label @ERROR>".into());
+    match folder.keep(chunk, false, &reason, None) {
+        Err(error) if error.kind() == io::ErrorKind::QuotaExceeded => {
+            let events = folder.drop_oldest(chunk.length())?.ok_or(error)?;
+            metrics::count(Count::Refused, events);
+            let (folder_name, cap) = (folder.folder().display(), folder.limit());
+            warn_throttled!((), count = events; folder = %folder_name, cap, "the oldest dead letters are dropped to make room");
+            folder.keep(chunk, false, &reason, None)
+        }
+        kept => kept,
+    }
+}
+
+#[async_trait]
+impl Output for Archive {
+    async fn write(&self, chunk: &Chunk) -> Result<(), WriteError> {
+        let (folder, copy) = (self.0.clone(), chunk.clone());
+        match metrics::spawn_blocking(move || keep(&folder, &copy)).await.map_err(io::Error::other).flatten() {
+            Ok(path) => {
+                let reason = chunk.key.text(REASON_KEY);
+                warn_throttled!((), count = chunk.count; chunk = %path.display(), reason, "events are kept as dead letters");
+            }
+            Err(error) if error.kind() == io::ErrorKind::QuotaExceeded || disk::is_forbidden(&error) => {
+                metrics::count(Count::Refused, chunk.count);
+                warn_throttled!((), count = chunk.count; %error, "dead letters cannot be kept, and are dropped");
+            }
+            Err(error) => return Err(WriteError::Unreachable(error.to_string())),
+        }
+        Ok(())
+    }
+}
+
+/// A buffer hands on what its formatter refuses. This one has no formatter.
+impl Sink for Archive {
+    fn take(&self, _: Batch, _: &mut Pressure) {}
+}

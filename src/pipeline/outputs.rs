@@ -1,0 +1,124 @@
+//! Puts a buffer, and a secondary output if there is one, around an output that writes chunks.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::build::Scope;
+use super::identity::{self, Names};
+use super::metered::Metered;
+use super::rehearsal::Preview;
+use crate::config::{Error, Section};
+use crate::disk::Modes;
+use crate::pipeline::buffer::{Buffer, Intake, Layout, Places, Settings, Storage, Store, Style, Writers};
+use crate::plugin::{Destination, Emitter, Host, Inject, Output, Profile, Purpose};
+
+impl Scope<'_> {
+    pub fn build_output(&self, section: &Section) -> Result<Emitter, Error> {
+        let _entered = self.meter.enter();
+        Ok(Arc::new(Metered(self.meter.clone(), self.bare_output(section)?)))
+    }
+
+    fn bare_output(&self, section: &Section) -> Result<Emitter, Error> {
+        match self.build(section, None)? {
+            (Destination::Buffered(profile, output), section) => self.buffered(&section, profile, output),
+            (Destination::Direct(emitter), rewritten) => {
+                // Only what the user wrote counts, and of that not what the rewriting took away, as it does for `tdlog`.
+                let is_kept = |child: &&Section| rewritten.children.iter().any(|kept| kept.name == child.name);
+                let mut written = section.children.iter().filter(is_kept);
+                match written.find(|child| matches!(child.name.as_str(), "buffer" | "secondary")) {
+                    Some(child) => {
+                        Err(child.error(format!("this output has no buffer, and takes no <{}>", child.name)))
+                    }
+                    None => Ok(emitter),
+                }
+            }
+        }
+    }
+
+    fn buffered(&self, section: &Section, profile: Profile, output: Box<dyn Output>) -> Result<Emitter, Error> {
+        let (usual, private) = (self.environment().modes, self.environment().private_modes);
+        // The folder of a file buffer may hold output files too.
+        let modes = if profile.shows_chunks { usual } else { Modes { file: private.file, ..usual } };
+        let mut settings = Settings::read(section, &profile, modes)?;
+        settings.identity.clone_from(&self.names.identity);
+        self.builder.warnings.borrow_mut().append(&mut settings.warnings);
+        let places = self.places(section, &settings, profile.buffer_path)?;
+        let writers = Writers { primary: output.into(), secondary: self.secondary(section, &settings)? };
+        let intake = Intake {
+            inject: profile.inject.map(|inject| *inject).or(Inject::read(section)?).map(Mutex::new),
+            formatter: profile.formatter.map(Mutex::new),
+            time_as_integer: section.value("time_as_integer")?.unwrap_or(profile.time_as_integer),
+        };
+        self.builder.plans.borrow_mut().insert(section.place.to_string(), settings.clone());
+        let buffer = Arc::new(Buffer::new(self.name.clone(), settings, places, intake, writers, self.rejects()));
+        self.builder.buffers.borrow_mut().push((buffer.clone(), identity::output_keys(section, &self.names)));
+        Ok(if self.environment().purpose == Purpose::Rehearsal { Arc::new(Preview(buffer)) } else { buffer })
+    }
+
+    fn secondary(&self, primary: &Section, settings: &Settings) -> Result<Option<Arc<dyn Output>>, Error> {
+        let Some(section) = primary.child("secondary") else { return Ok(None) };
+        if let Some(child) = section.child("buffer").or_else(|| section.child("secondary")) {
+            let message = format!("<secondary> takes its primary's chunks, and has no <{}> of its own", child.name);
+            return Err(child.error(message));
+        }
+        let mut scope = self.builder.scope(section, self.label, self.workers, (&self.names.by_place, &self.crowded))?;
+        self.builder.meters.borrow_mut().pop();
+        scope.meter = self.meter.clone();
+        scope.primary = Some(settings.chunking.clone());
+        match scope.build(section, primary.type_param().map(|param| param.value.as_str()))?.0 {
+            Destination::Buffered(_, output) => Ok(Some(output.into())),
+            Destination::Direct(_) => Err(section.error("this output writes no chunks, so it cannot be a <secondary>")),
+        }
+    }
+
+    fn places(&self, section: &Section, settings: &Settings, default_path: Option<PathBuf>) -> Result<Places, Error> {
+        let (state, disk) = (&self.builder.takeover.state, &self.environment().disk);
+        let Names { identity, by_place, by_content } = &self.names;
+        let mut names = vec![identity, by_place, by_content];
+        names.dedup();
+        let mut former = Vec::from_iter(names.into_iter().flat_map(|name| state.spill_layouts(name)));
+        let mut modes = settings.modes;
+        if settings.storage == Storage::Memory && !section.child("buffer").is_some_and(|own| own.has("dir_permission"))
+        {
+            modes.folder = self.environment().private_modes.folder;
+        }
+        let places = |layout, former| Places {
+            own: Store { disk: disk.clone(), layout, modes },
+            former,
+            aside: state.aside.clone(),
+            leftover: self.handover().share(identity, Arc::default),
+        };
+        let style = match settings.storage {
+            Storage::Memory => return Ok(places(former[0].clone(), former)),
+            Storage::File => Style::WithMeta,
+            Storage::FileSingle => Style::Single,
+        };
+
+        let buffer = section.child("buffer").unwrap_or(section);
+        let by_id = self.builder.system.root_dir.as_ref().zip(section.get("@id")).filter(|_| settings.path.is_none());
+        let path = by_id.map(|(root, id)| root.join("worker0").join(id).join("buffer"));
+        let path = path.or_else(|| settings.path.clone()).or(default_path).ok_or_else(|| {
+            buffer.error("a file buffer needs a `path`").with_help("or set `root_dir` in <system>, and an `@id` here")
+        })?;
+        let layout = Layout::of_path(&path, &settings.path_suffix, style, &**disk);
+        if let Some(place) = self.builder.buffer_layouts.borrow_mut().insert(layout.clone(), section.place.clone()) {
+            return Err(
+                buffer.error_at("path", format!("the output at {place} has the same buffer path, {}", path.display()))
+            );
+        }
+
+        // Each of Fluentd's workers had a folder of its own.
+        let (workers, below) = match by_id {
+            Some((root, id)) => (root, PathBuf::from(id).join("buffer")),
+            None => (&layout.folder, PathBuf::new()),
+        };
+        let is_worker = |name: &str| name.strip_prefix("worker").is_some_and(|number| number.parse::<u32>().is_ok());
+        let names =
+            disk.list(workers).unwrap_or_default().into_iter().filter(|name| name.to_str().is_some_and(is_worker));
+        former.extend(names.map(|name| layout.moved_to(workers.join(name).join(&below))));
+        former.push(Layout::of_path(&path, &settings.path_suffix, Style::Old, &**disk));
+        Ok(places(layout, former))
+    }
+}

@@ -1,0 +1,403 @@
+//! Leads batches through the filters of one label to the first output that matches their tag and content.
+
+mod pattern;
+mod selective;
+mod trip;
+mod worker;
+
+use std::collections::HashMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
+
+use parking_lot::{Mutex, RwLock};
+
+pub use pattern::TagPattern;
+pub use selective::Selective;
+pub use trip::MAX_HOPS;
+pub use worker::Workers;
+
+use self::trip::Verdict;
+use crate::event::{Batch, Guarantee, Receipt, Tag};
+use crate::metrics::{self, Count, Meter, warn_throttled};
+use crate::plugin::watch::{self, Step};
+use crate::plugin::{Emitter, Filter, Filtered, Pressure, Sink, Store};
+use crate::text::GaveUp;
+
+/// Tags come from outside, so the routes that are remembered start afresh at this number.
+const MAX_CACHED_ROUTES: usize = 16_384;
+const LONGEST_CACHED_TAG: usize = 1 << 10;
+
+pub struct Rule {
+    pub pattern: TagPattern,
+    pub workers: Workers,
+    pub meter: Arc<Meter>,
+    pub action: Action,
+}
+
+pub enum Action {
+    Filter(Mutex<Box<dyn Filter>>),
+    Output(Store),
+}
+
+pub struct Router {
+    rules: OnceLock<Vec<Rule>>,
+    /// For each tag, the rules that match it.
+    routes: RwLock<HashMap<Tag, Arc<[usize]>>>,
+    /// Takes what a filter refuses.
+    rejects: Emitter,
+    /// Takes what goes round in a loop even after it was rejected.
+    last_resort: Emitter,
+    /// Takes what no rule takes.
+    unmatched: Emitter,
+}
+
+impl Router {
+    /// The rules come later, since their plugins need emitters for the routers.
+    pub fn new(rejects: Emitter, last_resort: Emitter, unmatched: Emitter) -> Arc<Self> {
+        Arc::new(Self { rules: OnceLock::new(), routes: RwLock::default(), rejects, last_resort, unmatched })
+    }
+
+    pub fn set_rules(&self, rules: Vec<Rule>) {
+        self.rules.get_or_init(|| rules);
+    }
+
+    /// It does not keep the router alive, since the router owns the plugins that hold it.
+    pub fn emitter(self: &Arc<Self>) -> Emitter {
+        Arc::new(Entrance(Arc::downgrade(self)))
+    }
+
+    fn rules(&self) -> &[Rule] {
+        self.rules.get().map_or(&[], Vec::as_slice)
+    }
+
+    fn filters(&self) -> impl Iterator<Item = (usize, &Mutex<Box<dyn Filter>>)> {
+        self.rules().iter().enumerate().filter_map(|(index, rule)| match &rule.action {
+            Action::Filter(filter) => Some((index, filter)),
+            Action::Output(_) => None,
+        })
+    }
+
+    /// The filters that have a timer, each with its period.
+    pub fn timers(&self) -> Vec<(usize, Duration)> {
+        self.filters().filter_map(|(index, filter)| Some((index, filter.lock().period()?))).collect()
+    }
+
+    pub fn tick(&self, rule: usize) {
+        self.prompt(rule, |filter, out| filter.tick(out));
+    }
+
+    /// Has each filter release what it holds. That may be held again in another label, so it takes several rounds.
+    pub fn finish(routers: &[Arc<Self>]) {
+        for _ in 0..MAX_HOPS {
+            let filters = routers.iter().flat_map(|router| router.filters().map(move |(rule, _)| (router, rule)));
+            if filters.filter(|(router, rule)| router.prompt(*rule, |filter, out| filter.finish(out))).count() == 0 {
+                return;
+            }
+        }
+    }
+
+    /// Calls a filter without a batch. What it releases cannot wait for room. Returns whether there was any.
+    fn prompt(&self, rule: usize, call: fn(&mut dyn Filter, &mut Filtered)) -> bool {
+        let Some(Rule { action: Action::Filter(filter), meter, .. }) = self.rules().get(rule) else { return false };
+        let mut has_released = false;
+        contain_panic(|| {
+            let mut out = Filtered::new(Receipt::issue(Guarantee::Buffered).0, 0);
+            let entered = meter.enter();
+            call(&mut **filter.lock(), &mut out);
+            account(meter, 0, &out);
+            drop(entered);
+            has_released = !out.released.is_empty();
+            self.release(&mut out, rule, &mut Pressure::default());
+            for entries in [out.entries].into_iter().chain(out.rejected.map(|(entries, _)| entries)) {
+                if !entries.is_empty() {
+                    let batch = Batch { tag: "tailfwd.untagged".into(), entries, receipt: out.receipt.split() };
+                    self.rejects.reject_for(
+                        meter,
+                        batch,
+                        "a filter gave events without a tag",
+                        &mut Pressure::default(),
+                    );
+                }
+            }
+        });
+        has_released
+    }
+
+    fn route(&self, tag: &Tag) -> Result<Arc<[usize]>, GaveUp> {
+        if let Some(route) = self.routes.read().get(tag) {
+            return Ok(route.clone());
+        }
+        let verdicts =
+            self.rules().iter().enumerate().map(|(index, rule)| Ok(rule.pattern.try_match(tag)?.then_some(index)));
+        let route: Arc<[usize]> = verdicts.filter_map(Result::transpose).collect::<Result<_, GaveUp>>()?;
+        if tag.len() > LONGEST_CACHED_TAG {
+            return Ok(route);
+        }
+        let mut routes = self.routes.write();
+        if routes.len() >= MAX_CACHED_ROUTES {
+            routes.clear();
+        }
+        routes.insert(tag.clone(), route.clone());
+        Ok(route)
+    }
+
+    fn dispatch(&self, mut batch: Batch, first_rule: usize, pressure: &mut Pressure) {
+        let applies = |&&index: &&usize| index >= first_rule && self.rules()[index].workers.include_current();
+        let Ok(route) = self.route(&batch.tag) else { return self.rejects.reject(batch, GaveUp::REASON, pressure) };
+        for &index in route.iter().filter(applies) {
+            if batch.entries.is_empty() {
+                break;
+            }
+            let filter = match &self.rules()[index].action {
+                Action::Output(store) => {
+                    metrics::count(Count::Passed, store.take_from(&mut batch, pressure));
+                    continue;
+                }
+                Action::Filter(filter) => filter,
+            };
+            let Batch { tag, entries, receipt } = batch;
+            let mut out = Filtered::new(receipt, entries.bytes().len() * 9 / 8);
+            let meter = &self.rules()[index].meter;
+            let entered = meter.enter();
+            filter.lock().filter(&tag, &entries, &mut out);
+            watch::show(&tag, Step::Filtered(&out.entries));
+            let (filtered, added) = account(meter, entries.count(), &out);
+            meter.add(Count::Bytes, out.entries.bytes().len());
+            drop(entered);
+            metrics::count(Count::Filtered, filtered);
+            metrics::count(Count::Added, added);
+            out.join_receipts();
+            pressure.absorb(&mut out.pressure);
+            self.release(&mut out, index, pressure);
+            if let Some((entries, reason)) = out.rejected {
+                let rejected = Batch { tag: tag.clone(), entries, receipt: out.receipt.split() };
+                self.rejects.reject_for(meter, rejected, &reason, pressure);
+            }
+            batch = Batch { tag, entries: out.entries, receipt: out.receipt };
+        }
+        if !batch.entries.is_empty() {
+            metrics::count(Count::Unmatched, batch.entries.count());
+            watch::show(&batch.tag, Step::Unmatched(&batch.entries));
+            warn_throttled!(batch.tag, count = batch.entries.count(); tag = &*batch.tag, "no patterns matched");
+            return self.unmatched.take(batch, pressure);
+        }
+        batch.receipt.settle();
+    }
+
+    fn release(&self, out: &mut Filtered, rule: usize, pressure: &mut Pressure) {
+        for (emitter, batch) in out.released.drain(..) {
+            match emitter {
+                Some(emitter) => emitter.take(batch, pressure),
+                None => self.dispatch(batch, rule + 1, pressure),
+            }
+        }
+    }
+}
+
+/// Books one call of a filter. Returns how many events fewer, and how many more, came out than went in.
+fn account(meter: &Meter, received: usize, out: &Filtered) -> (usize, usize) {
+    out.released.iter().for_each(|(_, batch)| watch::show(&batch.tag, Step::Filtered(&batch.entries)));
+    let passed = out.entries.count() + out.released.iter().map(|(_, batch)| batch.entries.count()).sum::<usize>();
+    let rejected = out.rejected.as_ref().map_or(0, |(entries, _)| entries.count());
+    let (filtered, added) = (received.saturating_sub(passed + rejected), (passed + rejected).saturating_sub(received));
+    meter.add(Count::Received, received);
+    meter.add(Count::Passed, passed);
+    meter.add(Count::Rejected, rejected);
+    meter.add(Count::Filtered, filtered);
+    meter.add(Count::Added, added);
+    (filtered, added)
+}
+
+struct Entrance(Weak<Router>);
+
+impl Sink for Entrance {
+    fn take(&self, batch: Batch, pressure: &mut Pressure) {
+        let Some(router) = self.0.upgrade() else { return };
+        let verdict = trip::enter(Arc::as_ptr(&router).addr(), batch.entries.count());
+        contain_panic(|| match verdict {
+            Verdict::Loops => router.rejects.reject(batch, "the routes form a loop", pressure),
+            Verdict::LoopsAgain => router.last_resort.take(batch, pressure),
+            Verdict::GoesOn => router.dispatch(batch, 0, pressure),
+        });
+        trip::leave();
+    }
+}
+
+/// A plugin's panic costs the batch, whose receipt then fails, and not the source's thread.
+fn contain_panic(call: impl FnOnce()) {
+    if catch_unwind(AssertUnwindSafe(call)).is_err() {
+        warn_throttled!((); "a plugin panicked, and its batch has failed");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::event::{Entries, Outcome};
+    use crate::testing::{Recorder, entries};
+
+    struct Scripted(fn(&Entries, &mut Filtered));
+
+    impl Filter for Scripted {
+        fn filter(&mut self, _: &Tag, entries: &Entries, out: &mut Filtered) {
+            self.0(entries, out);
+        }
+    }
+
+    fn filter(pattern: &str, script: fn(&Entries, &mut Filtered)) -> Rule {
+        Rule {
+            meter: Meter::current(),
+            pattern: TagPattern::new(pattern).unwrap(),
+            workers: Workers::default(),
+            action: Action::Filter(Mutex::new(Box::new(Scripted(script)))),
+        }
+    }
+
+    fn output(pattern: &str, emitter: Emitter) -> Rule {
+        Rule {
+            meter: Meter::current(),
+            pattern: TagPattern::new(pattern).unwrap(),
+            workers: Workers::default(),
+            action: Action::Output(Store { output: emitter, selector: None }),
+        }
+    }
+
+    fn send(router: &Arc<Router>, tag: &str) -> Option<Outcome> {
+        let (receipt, claim) = Receipt::issue(Guarantee::Durable);
+        let entries = entries(&[json!({"n": 1}), json!({"n": 2})]);
+        drop(router.emitter().emit(Batch { tag: tag.into(), entries, receipt }));
+        claim.outcome()
+    }
+
+    #[test]
+    fn a_long_tag_is_routed_but_not_remembered() {
+        let events = Arc::new(Recorder::default());
+        let router = Router::new(events.clone(), events.clone(), Arc::new(Recorder::default()));
+        router.set_rules(vec![output("**", events.clone())]);
+        for length in [LONGEST_CACHED_TAG, LONGEST_CACHED_TAG + 1] {
+            send(&router, &"t".repeat(length));
+        }
+        assert_eq!((events.records().len(), router.routes.read().len()), (4, 1));
+    }
+
+    #[test]
+    fn what_a_timer_leaves_without_a_tag_is_not_lost() {
+        let rejects = Arc::new(Recorder::default());
+        let router = Router::new(rejects.clone(), rejects.clone(), Arc::new(Recorder::default()));
+        router.set_rules(vec![filter("**", |_, _| ())]);
+        router.prompt(0, |_, out| {
+            out.entries = entries(&[json!({"n": 1})]);
+            out.reject(entries(&[json!({"n": 2})]).iter().next().unwrap(), "why");
+        });
+        assert_eq!(rejects.records(), [json!({"n": 1}), json!({"n": 2})]);
+    }
+
+    #[test]
+    fn filters_run_up_to_the_first_output_that_matches() {
+        let [first, second, rejects]: [Arc<Recorder>; 3] = Default::default();
+        let router = Router::new(rejects.clone(), rejects.clone(), Arc::new(Recorder::default()));
+        router.set_rules(vec![
+            filter("a.*", |entries, out| {
+                let events: Vec<_> = entries.iter().collect();
+                out.entries.push_event(events[0]);
+                out.reject(events[1], "odd");
+            }),
+            output("a.b", first.clone()),
+            filter("**", |_, _| {}),
+            output("a.*", second.clone()),
+        ]);
+        for tag in ["a.b", "a.c", "unmatched"] {
+            assert_eq!(send(&router, tag), Some(Outcome::Settled));
+        }
+        assert_eq!((first.records(), second.records()), (vec![json!({"n": 1})], vec![]));
+        assert_eq!(rejects.records(), [json!({"n": 2}), json!({"n": 2})]);
+    }
+
+    #[test]
+    fn a_stop_releases_what_one_label_hands_to_an_earlier_one() {
+        let rig = crate::testing::Rig::new();
+        let routers =
+            [(); 2].map(|()| Router::new(rig.rejects.clone(), rig.rejects.clone(), Arc::new(Recorder::default())));
+        for (router, next) in routers.iter().zip([rig.events.clone(), routers[0].emitter()]) {
+            let keeper = Action::Filter(Mutex::new(Box::new(Keeper(Vec::new()))));
+            router.set_rules(vec![Rule { action: keeper, ..output("**", next.clone()) }, output("**", next)]);
+        }
+        assert_eq!(send(&routers[1], "a"), None);
+        Router::finish(&routers);
+        assert_eq!(rig.events.records().len(), 2);
+    }
+
+    struct Keeper(Vec<Batch>);
+
+    impl Filter for Keeper {
+        fn filter(&mut self, tag: &Tag, entries: &Entries, out: &mut Filtered) {
+            self.0.push(Batch { tag: tag.clone(), entries: entries.clone(), receipt: out.hold() });
+        }
+
+        fn finish(&mut self, out: &mut Filtered) {
+            self.0.drain(..).for_each(|batch| out.release(batch));
+        }
+    }
+
+    #[test]
+    fn a_panic_fails_one_batch() {
+        let sink = Arc::new(Recorder::default());
+        let router = Router::new(sink.clone(), sink.clone(), Arc::new(Recorder::default()));
+        router.set_rules(vec![filter("bad", |_, _| panic!("on purpose")), output("**", sink.clone())]);
+        assert_eq!([send(&router, "bad"), send(&router, "good")], [Some(Outcome::Failed), Some(Outcome::Settled)]);
+    }
+
+    struct Fork(Vec<Emitter>);
+
+    impl Sink for Fork {
+        fn take(&self, Batch { tag, entries, receipt }: Batch, pressure: &mut Pressure) {
+            for next in &self.0 {
+                next.take(Batch { tag: tag.clone(), entries: entries.clone(), receipt: receipt.split() }, pressure);
+            }
+            receipt.settle();
+        }
+    }
+
+    #[test]
+    fn a_loop_that_multiplies_its_events_is_cut_short_and_spares_other_labels() {
+        for errors_loop_too in [false, true] {
+            let [caught, delivered]: [Arc<Recorder>; 2] = Default::default();
+            let errors = Router::new(caught.clone(), caught.clone(), Arc::new(Recorder::default()));
+            let [router, other] =
+                [(); 2].map(|()| Router::new(errors.emitter(), caught.clone(), Arc::new(Recorder::default())));
+            let fork = Fork(vec![router.emitter(), router.emitter(), other.emitter()]);
+            router.set_rules(vec![output("loop", Arc::new(fork)), output("**", delivered.clone())]);
+            other.set_rules(vec![output("**", delivered.clone())]);
+            errors.set_rules(vec![output("**", if errors_loop_too { router.emitter() } else { caught.clone() })]);
+            assert_eq!(send(&router, "loop"), Some(Outcome::Settled));
+            let counts = [&caught, &delivered].map(|recorder| recorder.records().len());
+            assert!(counts.iter().all(|count| (MAX_HOPS..8 * MAX_HOPS).contains(count)), "{counts:?}");
+            assert_eq!(send(&router, "straight"), Some(Outcome::Settled));
+            assert_eq!(delivered.records().len(), counts[1] + 2);
+        }
+    }
+
+    #[test]
+    fn a_loop_ends_in_the_error_label_or_if_that_loops_too_in_the_last_resort() {
+        let last_resort = Arc::new(Recorder::default());
+        let errors = Router::new(last_resort.clone(), last_resort.clone(), Arc::new(Recorder::default()));
+        let router = Router::new(errors.emitter(), last_resort.clone(), Arc::new(Recorder::default()));
+        router.set_rules(vec![output("**", router.emitter())]);
+        let caught = Arc::new(Recorder::default());
+        errors.set_rules(vec![output("again", router.emitter()), output("**", caught.clone())]);
+        assert_eq!([send(&router, "once"), send(&router, "again")], [Some(Outcome::Settled); 2]);
+        assert_eq!((caught.records().len(), last_resort.records().len()), (2, 2));
+    }
+
+    #[test]
+    fn a_tag_on_which_a_pattern_gives_up_passes_no_filter_by() {
+        let (events, rejects) = (Arc::new(Recorder::default()), Arc::new(Recorder::default()));
+        let router = Router::new(rejects.clone(), events.clone(), events.clone());
+        router.set_rules(vec![filter(r"/(a|a)*\1/", |_, _| {}), output("**", events.clone())]);
+        assert_eq!(send(&router, &("a".repeat(80) + "!")), Some(Outcome::Settled));
+        assert_eq!((events.events().len(), rejects.events().len()), (0, 2));
+    }
+}

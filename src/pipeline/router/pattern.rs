@@ -1,0 +1,229 @@
+//! The tag patterns of `<match>` and `<filter>`.
+//!
+//! A glob is matched by carrying the set of reachable offsets in the tag from one step to the next, so the time is
+//! the pattern's length times the tag's, whatever they hold.
+
+use std::iter::Peekable;
+use std::str::Bytes;
+
+use crate::config;
+use crate::text::{Flags, GaveUp, Regex};
+
+const MAX_NESTING: usize = 32;
+
+/// Patterns separated by blanks, of which any may match.
+#[derive(Clone, Debug)]
+pub struct TagPattern(Vec<Pattern>);
+
+#[derive(Clone, Debug)]
+enum Pattern {
+    Glob(Vec<Step>),
+    Regex(Regex),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Step {
+    Byte(u8),
+    /// `*`: any text without a dot.
+    WithinPart,
+    /// `**`: any text.
+    Anything,
+    /// `**.`: any text that ends in a dot, or nothing at the start of the tag.
+    LeadingParts,
+    /// The dot of `.**`, which takes no text, so that `a.**` matches `a`.
+    EndOfPart,
+    /// `{a,b}`
+    Either(Vec<Vec<Step>>),
+}
+
+impl TagPattern {
+    /// An empty text matches every tag.
+    pub fn new(text: &str) -> Result<Self, String> {
+        let text = if text.trim().is_empty() { "**" } else { text };
+        text.split_whitespace().map(Pattern::new).collect::<Result<_, _>>().map(Self)
+    }
+
+    pub fn try_match(&self, tag: &str) -> Result<bool, GaveUp> {
+        self.0
+            .iter()
+            .map(|pattern| pattern.matches(tag.as_bytes()))
+            .find(|result| *result != Ok(false))
+            .unwrap_or(Ok(false))
+    }
+
+    /// For callers that only show or advise, and route no event.
+    pub fn matches(&self, tag: &str) -> bool {
+        self.try_match(tag) == Ok(true)
+    }
+}
+
+impl Pattern {
+    fn new(text: &str) -> Result<Self, String> {
+        let Some(rest) = text.strip_prefix('/') else {
+            check_glob(text)?;
+            return glob(&mut text.bytes().peekable(), 0).map(Self::Glob);
+        };
+        let source =
+            rest.strip_suffix('/').ok_or_else(|| format!("the regular expression {text} lacks its last '/'"))?;
+        Regex::new(&format!(r"\A{source}\Z"), Flags::default())
+            .map(Self::Regex)
+            .map_err(|error| format!("invalid pattern {text}: {error}"))
+    }
+
+    fn matches(&self, tag: &[u8]) -> Result<bool, GaveUp> {
+        match self {
+            Self::Regex(regex) => regex.matcher().is_match(tag),
+            Self::Glob(steps) if differ_at_start(steps, tag) => Ok(false),
+            Self::Glob(steps) => {
+                let mut reached = vec![false; tag.len() + 1];
+                reached[0] = true;
+                advance(steps, tag, &mut reached);
+                Ok(reached[tag.len()])
+            }
+        }
+    }
+}
+
+/// Refuses what would be taken for a part of the tag, so that a filter would silently miss its events.
+fn check_glob(text: &str) -> Result<(), String> {
+    let mut characters = text.chars();
+    let mut depth = 0;
+    while let Some(character) = characters.next() {
+        let cause = match character {
+            '\\' => characters.next().and(None),
+            ',' if depth == 0 => Some("a comma, but patterns are parted by blanks".into()),
+            ',' if characters.as_str().is_empty() => Some("a blank inside its braces".into()),
+            '{' | '}' => {
+                depth += if character == '{' { 1 } else { -1 };
+                None
+            }
+            _ => config::lookalike_char(character),
+        };
+        if let Some(cause) = cause {
+            return Err(format!("the pattern `{text}` holds {cause}; a tag's own sign needs a backslash before it"));
+        }
+    }
+    Ok(())
+}
+
+/// Rules out most of many patterns at a glance.
+fn differ_at_start(steps: &[Step], tag: &[u8]) -> bool {
+    let start = steps.iter().map_while(|step| if let Step::Byte(byte) = step { Some(byte) } else { None });
+    start.zip(tag).any(|(wanted, byte)| wanted != byte)
+}
+
+/// The steps up to the end of the pattern or, inside `depth` braces, of one alternative.
+fn glob(bytes: &mut Peekable<Bytes>, depth: usize) -> Result<Vec<Step>, String> {
+    if depth > MAX_NESTING {
+        return Err(format!("braces nest more than {MAX_NESTING} deep"));
+    }
+    let mut steps = Vec::new();
+    while let Some(byte) = bytes.next_if(|byte| depth == 0 || !b",}".contains(byte)) {
+        match byte {
+            b'\\' => steps.extend(bytes.next().map(Step::Byte)),
+            b'.' if bytes.clone().take(2).eq(*b"**") => steps.push(Step::EndOfPart),
+            // Fluentd ignores a dot at the very end.
+            b'.' if bytes.peek().is_none() => {}
+            b'*' if bytes.next_if_eq(&b'*').is_none() => steps.push(Step::WithinPart),
+            b'*' if bytes.next_if_eq(&b'.').is_some() => steps.push(Step::LeadingParts),
+            b'*' => steps.push(Step::Anything),
+            b'{' => {
+                let mut alternatives = vec![glob(bytes, depth + 1)?];
+                while bytes.next() == Some(b',') {
+                    alternatives.push(glob(bytes, depth + 1)?);
+                }
+                steps.push(Step::Either(alternatives));
+            }
+            _ => steps.push(Step::Byte(byte)),
+        }
+    }
+    Ok(steps)
+}
+
+/// Turns the offsets at which `steps` may start into those at which they may end.
+fn advance(steps: &[Step], tag: &[u8], reached: &mut [bool]) {
+    for step in steps {
+        let Some(first) = reached.iter().position(|&at| at) else { return };
+        match step {
+            Step::Byte(byte) => {
+                (first..tag.len()).rev().for_each(|at| reached[at + 1] = reached[at] && tag[at] == *byte);
+                reached[first] = false;
+            }
+            Step::WithinPart => (first..tag.len()).for_each(|at| reached[at + 1] |= reached[at] && tag[at] != b'.'),
+            Step::Anything => reached[first..].fill(true),
+            Step::LeadingParts => {
+                reached[first] = first == 0;
+                (first..tag.len()).for_each(|at| reached[at + 1] = tag[at] == b'.');
+            }
+            Step::EndOfPart => (first..tag.len()).for_each(|at| reached[at] &= tag[at] == b'.'),
+            Step::Either(alternatives) => {
+                let start = reached.to_vec();
+                reached.fill(false);
+                for alternative in alternatives {
+                    let mut ends = start.clone();
+                    advance(alternative, tag, &mut ends);
+                    reached.iter_mut().zip(ends).for_each(|(at, end)| *at |= end);
+                }
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pattern_that_was_typed_as_a_list_is_refused() {
+        for (pattern, cause) in [
+            ("a.**, b.**", "a comma"),
+            ("a.**,b.**", "a comma"),
+            ("{a, b}.**", "a blank inside its braces"),
+            ("a.**、b.**", "U+3001"),
+            ("“a.**”", "U+201C"),
+            ("a.**\u{200b}", "U+200B"),
+        ] {
+            assert!(TagPattern::new(pattern).unwrap_err().contains(cause), "{pattern}");
+        }
+        assert!(TagPattern::new("a\\、b {c,d}").unwrap().matches("a、b"));
+    }
+
+    #[test]
+    fn patterns_match_as_in_fluentd() {
+        for (pattern, matching, others) in [
+            ("a.b", "a.b", "a a.b.c axb"),
+            ("a.*", "a.b a.", "a a.b.c"),
+            ("a*c", "ac abbc", "a.c"),
+            ("a.**", "a a.b a.b.c", "ab b.a"),
+            ("**.a", "a b.a b.c.a", "ba a.b"),
+            ("a.**.b", "a.b a.x.y.b", "ab a.xb ax.b"),
+            ("a**", "a ab a.b", "b"),
+            ("**", "a a.b", ""),
+            ("", "a a.b", ""),
+            ("a.{b,c.**,{d,e}*}.z", "a.b.z a.c.z a.c.x.z a.ex.z", "a.z a.cx.z a.e.x.z"),
+            ("a{,.b}", "a a.b", "a.c"),
+            ("a.*  b\tc\\,d", "a.x b c,d", "c d"),
+            (r"a\*é}", "a*é}", "abé}"),
+            ("{a,b", "a b", "{a,b"),
+            (r"/(?!a\.).*\d/ z", "b.1 z", "a.1 b.1x"),
+        ] {
+            let compiled = TagPattern::new(pattern).unwrap();
+            matching.split_whitespace().for_each(|tag| assert!(compiled.matches(tag), "{pattern} misses {tag}"));
+            others.split_whitespace().for_each(|tag| assert!(!compiled.matches(tag), "{pattern} matches {tag}"));
+        }
+    }
+
+    #[test]
+    fn a_pattern_that_would_backtrack_for_ever_gives_an_answer() {
+        let pattern = TagPattern::new(&("{a,*}**a".repeat(40) + "b")).unwrap();
+        assert!(!pattern.matches(&"a".repeat(2000)));
+        assert!(pattern.matches(&("a".repeat(2000) + "b")));
+    }
+
+    #[test]
+    fn broken_patterns_are_refused() {
+        for (pattern, cause) in [("/a", "last '/'"), ("/(a/", "/(a/"), (&"{".repeat(100_000), "nest")] {
+            assert!(TagPattern::new(pattern).unwrap_err().contains(cause));
+        }
+    }
+}

@@ -1,0 +1,307 @@
+//! Follows each source through its filters to its outputs, for `tailfwd check`, and finds what looks unintended.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use indicatif::HumanBytes;
+use serde::Serialize;
+
+use super::Pipeline;
+use super::outline::{ERROR, OWN_LOG, Outline, Part, ROOT};
+use crate::config::{Error, Seconds, Section, same_name};
+use crate::pipeline::buffer::{Overflow, Settings};
+use crate::pipeline::router::{MAX_HOPS, TagPattern};
+
+/// Senders of these cannot be asked for their events again.
+const UNREPEATABLE: [&str; 7] = ["forward", "http", "tcp", "udp", "syslog", "unix", "exec"];
+const LONGEST_START: usize = 128;
+
+/// A section on the way of events, with those that they go to from there.
+#[derive(Debug, Serialize)]
+pub struct Node {
+    pub section: String,
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub place: String,
+    pub notes: Vec<String>,
+    pub next: Vec<Node>,
+}
+
+/// The settings of each buffer, by the place of its output.
+pub type Plans = HashMap<String, Settings>;
+
+impl Pipeline {
+    /// The routes of the configuration that this was built from, and what in it works as it is written but may not be
+    /// meant: rules that no event reaches, and ways to lose data.
+    pub fn survey(&self, root: &Section) -> (Vec<Node>, Vec<Error>) {
+        survey(&Outline::read(root, &mut Vec::new()), &self.plans)
+    }
+}
+
+fn survey(outline: &Outline<'_>, plans: &Plans) -> (Vec<Node>, Vec<Error>) {
+    let mut walk = Walk {
+        outline,
+        plans,
+        advice: Vec::new(),
+        drawn: HashSet::new(),
+        path: Vec::new(),
+        worker: None,
+        unrepeatable: None,
+    };
+    let mut routes: Vec<Node> = outline.sources.iter().map(|source| walk.source(source)).collect();
+    (walk.worker, walk.unrepeatable) = (None, None);
+    for definition in [ERROR, OWN_LOG].iter().filter_map(|name| outline.label(name)?.definitions.first()) {
+        walk.drawn.clear();
+        routes.push(Node { next: walk.label(&definition.section.arg, &Tags::Any), ..node(definition.section) });
+    }
+    walk.find_unreachable();
+    let mut seen = HashSet::new();
+    walk.advice.retain(|warning| seen.insert(warning.one_line()));
+    (routes, walk.advice)
+}
+
+/// What is known of the tags on a route.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Tags {
+    Any,
+    Exactly(String),
+    /// The rest comes from a file's path or a message's priority.
+    StartingWith(String),
+}
+
+impl Tags {
+    /// Whether some of them match, and whether all do.
+    fn meet(&self, text: &str, pattern: &TagPattern) -> (bool, bool) {
+        let (prefix, rests) = match self {
+            Self::Exactly(tag) => return (pattern.matches(tag), pattern.matches(tag)),
+            Self::StartingWith(prefix) => (prefix.as_str(), ["q", "q.r", "q.r.s.t"]),
+            Self::Any => return (true, text.is_empty() || text.split_whitespace().any(|text| text == "**")),
+        };
+        let matches = rests.map(|rest| pattern.matches(&format!("{prefix}{rest}")));
+        let is_narrower =
+            text.split_whitespace().any(|text| text.starts_with(prefix) || text.starts_with(['*', '/', '{']));
+        (is_narrower || matches.contains(&true), !matches.contains(&false))
+    }
+}
+
+struct Walk<'a> {
+    outline: &'a Outline<'a>,
+    plans: &'a Plans,
+    advice: Vec<Error>,
+    /// The labels of the present source's tree, so that each is drawn once and a loop ends.
+    drawn: HashSet<(String, Tags)>,
+    /// Those of them that lead to the present rule.
+    path: Vec<(String, Tags)>,
+    worker: Option<u32>,
+    /// The type of the present source, if its events cannot be read again.
+    unrepeatable: Option<String>,
+}
+
+fn node(section: &Section) -> Node {
+    let kind = section.type_param().map(|param| param.value.clone()).unwrap_or_default();
+    let notes = Vec::from_iter(value(section, "message_matcher").map(|condition| format!("if {condition}")));
+    Node { section: section.to_string(), kind, place: section.place.to_string(), notes, next: Vec::new() }
+}
+
+fn value<'a>(section: &'a Section, key: &str) -> Option<&'a str> {
+    section.param(key).map(|param| param.value.as_str())
+}
+
+impl Walk<'_> {
+    fn source(&mut self, Part { section, workers }: &Part<'_>) -> Node {
+        let mut node = node(section);
+        let is = |name| same_name(&node.kind, name);
+        let tags = match value(section, "tag") {
+            Some(tag) if let Some(tags) = tags_by_schema(section, tag) => tags,
+            Some(tag) if is("syslog") => Tags::StartingWith(format!("{tag}.")),
+            Some(tag) if tag.contains('*') => Tags::StartingWith(tag.split('*').next().unwrap_or_default().into()),
+            Some(tag) => Tags::Exactly(tag.into()),
+            None => Tags::Any,
+        };
+        self.unrepeatable = UNREPEATABLE.into_iter().find(|name| is(name)).map(str::to_owned);
+        self.worker = workers.first();
+        self.drawn.clear();
+        if !section.has("tag") && self.unrepeatable.is_none() && !section.has("@label") {
+            return node;
+        }
+        node.notes
+            .extend(["path", "port", "tag"].iter().filter_map(|key| Some(format!("{key} {}", value(section, key)?))));
+        node.next = self.label(value(section, "@label").unwrap_or(ROOT), &tags);
+        if !node.next.iter().any(|rule| rule.section.starts_with("<match")) {
+            self.advice.push(
+                section.error_at("tag", "no <match> takes the events of this source, so they become dead letters"),
+            );
+        }
+        node
+    }
+
+    fn label(&mut self, name: &str, tags: &Tags) -> Vec<Node> {
+        let (Some(label), mut nodes) = (self.outline.label(name), Vec::new()) else { return Vec::new() };
+        self.drawn.insert((name.into(), tags.clone()));
+        self.path.push((name.into(), tags.clone()));
+        for (Part { section, workers }, pattern) in &label.rules {
+            let (some_match, all_match) = tags.meet(&section.arg, pattern);
+            if !some_match || !workers.include(self.worker) {
+                continue;
+            }
+            nodes.push(if section.name == "filter" { node(section) } else { self.output(section, name, tags) });
+            if all_match && is_final(section) {
+                break;
+            }
+        }
+        self.path.pop();
+        nodes
+    }
+
+    fn output(&mut self, section: &Section, label: &str, tags: &Tags) -> Node {
+        let mut node = node(section);
+        let servers = section.children.iter().filter(|child| child.name == "server");
+        let servers = servers.map(|server| {
+            ["host", "port"].map(|key| value(server, key)).into_iter().flatten().collect::<Vec<_>>().join(":")
+        });
+        let targets: Vec<String> = servers.chain(value(section, "path").map(str::to_owned)).collect();
+        node.notes.extend((!targets.is_empty()).then(|| format!("to {}", targets.join(", "))));
+        if let Some(settings) = self.plans.get(&node.place) {
+            node.notes.push(flushing(settings));
+            self.find_losses(section, settings, &node.kind);
+        }
+        if section.arg.contains("ignore_error") {
+            self.advice.push(section.error("with `ignore_error`, this store misses events while its buffer is full"));
+        }
+        for inner in section.children.iter().filter(|child| matches!(child.name.as_str(), "store" | "secondary")) {
+            node.next.push(self.output(inner, label, tags));
+        }
+
+        let onward = value(section, "@label").unwrap_or(label);
+        let tags = match node.kind.to_lowercase().replace(['_', '-'], "").as_str() {
+            "relabel" => tags.clone(),
+            "aggregate" => value(section, "tag").map_or(Tags::Any, |tag| Tags::Exactly(tag.into())),
+            "rewritetagfilter" | "execfilter" => Tags::Any,
+            _ => return node,
+        };
+        node.notes.push(format!("on to {onward}{}", if tags == Tags::Any { ", under any tag" } else { "" }));
+        let next = (onward.to_owned(), tags.clone());
+        // Of tags that are not known, some may go one way and others come back.
+        let comes_back = onward == label || (matches!(tags, Tags::Exactly(_)) && self.path.contains(&next));
+        if self.path.len() == MAX_HOPS {
+            self.advice.push(section.error(format!("events have made {MAX_HOPS} hops here, so they end in @ERROR")));
+        } else if !self.drawn.contains(&next) {
+            node.next = self.label(onward, &tags);
+        } else if comes_back && same_name(&node.kind, "relabel") && !section.has("message_matcher") {
+            self.advice
+                .push(section.error("this leads back to itself, so its events go round until they end in @ERROR"));
+        }
+        node
+    }
+
+    fn find_losses(&mut self, output: &Section, settings: &Settings, kind: &str) {
+        let buffer = output.children.iter().find(|child| child.name == "buffer").unwrap_or(output);
+        let waits = settings.flush_after != Some(Duration::ZERO) || !same_name(kind, "stdout");
+        if let Some(source) =
+            self.unrepeatable.as_ref().filter(|_| !settings.is_persistent() && !settings.saves_received && waits)
+        {
+            let loss = format!("a crash loses what this memory buffer holds from the `{source}` source");
+            self.advice
+                .push(buffer.error(loss).with_help("leave its `@type` out, or give it `@type file` and a `path`"));
+        }
+        if settings.overflow == Overflow::DropOldestChunk {
+            self.advice.push(buffer.error_at("overflow_action", "this buffer drops its oldest events when it is full"));
+        }
+        if output.value("require_ack_response").is_ok_and(|asks| asks == Some(false)) {
+            let loss = "without acks, an aggregator that freezes or crashes loses what was sent to it";
+            self.advice.push(output.error_at("require_ack_response", loss).with_help("leave the parameter out"));
+        }
+    }
+
+    fn find_unreachable(&mut self) {
+        let sources = self.outline.sources.iter();
+        let rules = self.outline.labels.iter().flat_map(|label| label.rules.iter().map(|(part, _)| part));
+        let mut named = HashSet::from([ROOT, ERROR, OWN_LOG]);
+        sources.chain(rules).for_each(|part| add_named_labels(part.section, &mut named));
+        for label in &self.outline.labels {
+            if let Some(definition) = label.definitions.first().filter(|_| !named.contains(label.name)) {
+                self.advice.push(definition.section.error("nothing sends events to this label"));
+            }
+            // The rules so far that take all they match, by the text that those tags start with.
+            let mut takers = HashMap::<&str, Vec<usize>>::new();
+            for (index, (Part { section, workers }, _)) in label.rules.iter().enumerate() {
+                let samples = sample_tags(&section.arg);
+                let hides = |&&index: &&usize| {
+                    let (part, pattern) = &label.rules[index];
+                    let takes_all = |samples: &Vec<String>| samples.iter().all(|tag| pattern.matches(tag));
+                    part.workers == *workers
+                        && samples.as_ref().map_or_else(|| Tags::Any.meet(&part.section.arg, pattern).1, takes_all)
+                };
+                let tag = samples.iter().flatten().next().map_or("", String::as_str);
+                let starts = (0..=tag.len().min(LONGEST_START)).filter_map(|end| tag.get(..end));
+                let first = starts.filter_map(|start| takers.get(start)?.iter().find(hides)).min().copied();
+                if is_final(section) {
+                    fixed_starts(&section.arg).for_each(|start| takers.entry(start).or_default().push(index));
+                }
+                if let Some(taker) = first.map(|index| label.rules[index].0.section) {
+                    let unreachable =
+                        section.error(format!("no event reaches {section}: {taker} at {} takes them all", taker.place));
+                    self.advice.push(unreachable.with_help("move it above that one"));
+                }
+            }
+        }
+    }
+}
+
+/// The tags of a source whose parser chooses them by `tag_template`.
+fn tags_by_schema(source: &Section, tag: &str) -> Option<Tags> {
+    let parse = source.children.iter().find(|child| child.name == "parse");
+    let parser = parse.map_or(value(source, "format"), |parse| value(parse, "@type").or(value(parse, "type")))?;
+    let template = value(parse.unwrap_or(source), "tag_template").unwrap_or("${tag}.${logstore}");
+    let known = template.replace("${tag}", tag).split(['$', '*']).next().unwrap_or_default().to_owned();
+    same_name(parser, "psv_schema")
+        .then(|| if known.starts_with(tag) { Tags::StartingWith(format!("{tag}.")) } else { Tags::Any })
+}
+
+/// For each of the patterns, some text that every tag starts with which it matches.
+fn fixed_starts(patterns: &str) -> impl Iterator<Item = &str> {
+    let texts = patterns.split_whitespace().chain(patterns.is_empty().then_some(""));
+    texts.map(|text| {
+        let end = text.find(['*', '{', '/', '\\']).unwrap_or(text.len()).min(LONGEST_START);
+        text[..text.floor_char_boundary(end)].trim_end_matches('.')
+    })
+}
+
+/// Whether it takes every event whose tag it matches.
+fn is_final(rule: &Section) -> bool {
+    rule.name == "match" && !rule.has("message_matcher")
+}
+
+fn add_named_labels<'a>(section: &'a Section, named: &mut HashSet<&'a str>) {
+    named.extend(section.params.iter().filter(|param| param.key.ends_with("label")).map(|param| param.value.as_str()));
+    section.children.iter().for_each(|child| add_named_labels(child, named));
+}
+
+/// Tags that stand for all that a pattern matches. `None` where that takes more than a few.
+fn sample_tags(patterns: &str) -> Option<Vec<String>> {
+    if patterns.is_empty() || patterns.contains(['/', '{']) {
+        return None;
+    }
+    let samples = patterns.split_whitespace().flat_map(|pattern| {
+        let shortest = pattern.replace(".**", "").replace("**.", "");
+        [shortest.replace("**", "q"), pattern.replace("**", "q"), pattern.replace("**", "q.r.s")]
+    });
+    Some(samples.map(|sample| sample.replace('*', "z9")).collect())
+}
+
+/// When an output writes, in words.
+fn flushing(settings: &Settings) -> String {
+    let span = |time: Duration| Seconds(time).to_string();
+    let by_slice = settings.chunking.by_time.as_ref().map(|slicing| {
+        let length = span(Duration::from_secs(slicing.seconds as u64));
+        format!("{} after each slice of {length} has ended", span(settings.timekey_wait))
+    });
+    let storage = if settings.is_persistent() { "file buffer" } else { "memory buffer" };
+    let when = match (settings.flush_after, by_slice) {
+        (Some(Duration::ZERO), _) => return format!("{storage}, flushes at once"),
+        (Some(interval), _) => format!("every {}, or ", span(interval)),
+        (None, Some(by_slice)) => format!("{by_slice}, or "),
+        (None, None) => "only ".into(),
+    };
+    format!("{storage}, flushes {when}when a chunk reaches {}", HumanBytes(settings.chunk_bytes))
+}

@@ -1,0 +1,326 @@
+//! The parameters that say how a time is spelt, and the writer and reader that they make.
+
+use std::io::Write;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::config::{self, Section};
+use crate::event::{EventTime, Text, Value, encode};
+use crate::metrics::excerpt;
+use crate::plugin::ParseError;
+use crate::ruby;
+use crate::text::{self, Strftime, Strptime, TimeWriter, Zone};
+
+/// In 1979. A smaller number with text after it is no time.
+const LEAST_SECONDS: i64 = EventTime::PLAUSIBLE_SECONDS.start;
+
+/// The zone of times that name none.
+#[derive(Deserialize, JsonSchema)]
+pub struct ZoneParams {
+    /// Use the host's zone, which is the default. `false` means UTC.
+    localtime: Option<bool>,
+    /// Use UTC.
+    utc: Option<bool>,
+    /// An offset such as `+09:00` or a region such as `Asia/Tokyo`. It overrides `localtime` and `utc`.
+    timezone: Option<Zone>,
+}
+
+impl ZoneParams {
+    /// `None` if the section leaves it at the host's zone.
+    pub fn read(section: &Section) -> Result<Option<Zone>, config::Error> {
+        let Self { localtime, utc, timezone } = section.parse()?;
+        // Fluentd lets the contradiction pass in `<inject>` and `<extract>`, where UTC wins.
+        if localtime.is_some() && localtime == utc && !matches!(section.name.as_str(), "inject" | "extract") {
+            return Err(section.error_at("localtime", "`localtime` and `utc` contradict each other; keep one of them"));
+        }
+        Ok(timezone.or_else(|| (utc == Some(true) || localtime == Some(false)).then(Zone::utc)))
+    }
+}
+
+/// How a time is written.
+#[derive(Deserialize, JsonSchema)]
+pub struct FormatParams {
+    /// Text, or a number since 1970. The default is `string` in `<format>`, and `float` in `<inject>`.
+    time_type: Option<WrittenAs>,
+    /// The `strftime` format of a `string` time. The default is ISO 8601 in whole seconds.
+    time_format: Option<String>,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum WrittenAs {
+    String,
+    Float,
+    Unixtime,
+    UnixtimeMillis,
+    UnixtimeMicros,
+    UnixtimeNanos,
+}
+
+pub enum TimeFormatter {
+    Text(TimeWriter),
+    Float,
+    /// A whole number of units, of which a second has `per_second`.
+    Count {
+        per_second: u32,
+    },
+}
+
+impl TimeFormatter {
+    /// Reads `FormatParams` and `ZoneParams`.
+    pub fn read(section: &Section, default: WrittenAs) -> Result<Self, config::Error> {
+        let FormatParams { time_type, time_format } = section.parse()?;
+        let zone = ZoneParams::read(section)?;
+        Ok(match time_type.unwrap_or(default) {
+            WrittenAs::String => {
+                let format = time_format.as_deref().map_or_else(Strftime::iso8601, Strftime::new);
+                Self::Text(TimeWriter::new(format, zone.unwrap_or_else(Zone::local)))
+            }
+            WrittenAs::Float => Self::Float,
+            WrittenAs::Unixtime => Self::Count { per_second: 1 },
+            WrittenAs::UnixtimeMillis => Self::Count { per_second: 1000 },
+            WrittenAs::UnixtimeMicros => Self::Count { per_second: 1_000_000 },
+            WrittenAs::UnixtimeNanos => Self::Count { per_second: 1_000_000_000 },
+        })
+    }
+
+    /// Appends the time as a part of a line.
+    #[inline]
+    pub fn write_text(&mut self, time: EventTime, out: &mut Vec<u8>) {
+        match self {
+            Self::Text(writer) => writer.write(time, out),
+            Self::Float => drop(write!(out, "{}.{:09}", time.seconds(), time.nanos())),
+            Self::Count { per_second } => {
+                out.extend_from_slice(itoa::Buffer::new().format(count(time, *per_second)).as_bytes());
+            }
+        }
+    }
+
+    /// Appends the time as a msgpack value. A float has whole microseconds.
+    #[inline]
+    pub fn write_value(&mut self, time: EventTime, out: &mut Vec<u8>) {
+        match self {
+            Self::Text(writer) => encode::text(out, Text::new(writer.text(time))),
+            Self::Float => encode::float(out, count(time, 1_000_000) as f64 / 1e6),
+            Self::Count { per_second } => encode::int(out, count(time, *per_second)),
+        }
+    }
+}
+
+fn count(time: EventTime, per_second: u32) -> i64 {
+    let fraction = time.nanos() / (1_000_000_000 / per_second);
+    time.seconds().saturating_mul(per_second.into()).saturating_add(fraction.into())
+}
+
+/// How a time is read.
+#[derive(Deserialize, JsonSchema)]
+pub struct ParseParams {
+    /// `string`; `unixtime` or `float`, which are seconds since 1970; or `mixed`, which tries `time_format` and then
+    /// each fallback. A number of 13, 16 or 19 digits is milliseconds, microseconds or nanoseconds. With a `time_format` the default is `string`.
+    time_type: Option<ReadAs>,
+    /// The `strptime` format of a `string` time, or `%iso8601`. Without one, the common shapes are recognised.
+    time_format: Option<String>,
+    /// Further formats for `time_type mixed`. `unixtime` and `float` may be among them.
+    #[serde(default)]
+    time_format_fallbacks: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ReadAs {
+    String,
+    Unixtime,
+    Float,
+    Mixed,
+}
+
+#[derive(Clone)]
+enum Spelling {
+    Format(Strptime),
+    /// Whatever Ruby's `Time.parse` takes.
+    Free,
+    Unixtime,
+    Float,
+}
+
+impl Spelling {
+    fn named(format: &str) -> Result<Self, String> {
+        match format {
+            "unixtime" => Ok(Self::Unixtime),
+            "float" => Ok(Self::Float),
+            _ => Strptime::new(format).map(Self::Format).map_err(|error| error.to_string()),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct TimeParser {
+    /// Tried in turn.
+    spellings: Vec<Spelling>,
+    /// Whether a text must be a number and nothing else to pass for one.
+    is_mixed: bool,
+    zone: Zone,
+    /// Neighbouring lines often have the same time.
+    last_text: Vec<u8>,
+    last_time: Option<EventTime>,
+}
+
+impl TimeParser {
+    /// Reads `ParseParams` and `ZoneParams`. `default` is the type where there is no `time_format`.
+    pub fn read(section: &Section, default: ReadAs) -> Result<Self, config::Error> {
+        let ParseParams { time_type, time_format, time_format_fallbacks } = section.parse()?;
+        let zone = ZoneParams::read(section)?;
+        let time_type = time_type.unwrap_or(if time_format.is_some() { ReadAs::String } else { default });
+        let named = |key, format: &String| Spelling::named(format).map_err(|error| section.error_at(key, error));
+        let first = time_format.iter().map(|format| named("time_format", format));
+        let fallbacks = time_format_fallbacks.iter().map(|format| named("time_format_fallbacks", format));
+        let spellings: Vec<_> = match time_type {
+            ReadAs::Unixtime => vec![Spelling::Unixtime],
+            ReadAs::Float => vec![Spelling::Float],
+            ReadAs::String if time_format.is_some() => first.collect::<Result<_, _>>()?,
+            ReadAs::String if zone.is_none() => vec![Spelling::Free],
+            ReadAs::String => {
+                let key = ["timezone", "utc"].into_iter().find(|key| section.has(key)).unwrap_or("localtime");
+                return Err(section.error_at(key, format!("`{key}` needs a `time_format`")));
+            }
+            ReadAs::Mixed => first.chain(fallbacks).collect::<Result<_, _>>()?,
+        };
+        if spellings.is_empty() {
+            let message = "`time_type mixed` needs a `time_format` or `time_format_fallbacks`";
+            return Err(section.error_at("time_type", message));
+        }
+        Ok(Self::new(spellings, time_type == ReadAs::Mixed, zone))
+    }
+
+    /// A parser for one format, which may be `unixtime` or `float`, or else for the common shapes.
+    pub fn for_format(format: Option<&str>, zone: Option<Zone>) -> Result<Self, String> {
+        Ok(Self::new(vec![format.map_or(Ok(Spelling::Free), Spelling::named)?], false, zone))
+    }
+
+    /// For seconds since 1970, in whose place a date is read as a date.
+    pub fn for_seconds() -> Self {
+        Self::new(vec![Spelling::Float], false, None)
+    }
+
+    /// As `for_format`, but it takes no text for a number that is not one. Without a format a number is seconds.
+    pub fn strict(format: Option<&str>, zone: Option<Zone>) -> Result<Self, String> {
+        let spellings = match format {
+            Some(format) => vec![Spelling::named(format)?],
+            None => vec![Spelling::Float, Spelling::Free],
+        };
+        Ok(Self::new(spellings, true, zone))
+    }
+
+    /// Also takes seconds since 1970, where the formats fail.
+    pub fn or_float(mut self) -> Self {
+        self.spellings.push(Spelling::Float);
+        Self { is_mixed: true, ..self }
+    }
+
+    fn new(spellings: Vec<Spelling>, is_mixed: bool, zone: Option<Zone>) -> Self {
+        Self { spellings, is_mixed, zone: zone.unwrap_or_else(Zone::local), last_text: Vec::new(), last_time: None }
+    }
+
+    /// `now` fills in what the text leaves out, such as the year.
+    #[inline]
+    pub fn parse(&mut self, value: Value<'_>, now: EventTime) -> Option<EventTime> {
+        let Value::Text(text) = value else { return self.parse_number(value) };
+        if self.last_time.is_none() || self.last_text != text {
+            self.last_time = self.spellings.iter().find_map(|spelling| self.parse_text(spelling, text, now));
+            text.clone_into(&mut self.last_text);
+        }
+        self.last_time
+    }
+
+    fn parse_text(&self, spelling: &Spelling, text: &[u8], now: EventTime) -> Option<EventTime> {
+        let as_date = || text::parse_time(text, &self.zone, now);
+        let as_count = || decimal_time(text);
+        match spelling {
+            Spelling::Format(format) => format.parse(text, &self.zone, now),
+            Spelling::Free => is_decimal(text).then(as_count).and_then(in_smaller_unit).or_else(as_date),
+            // Fourteen digits are a date and a time of day.
+            _ if is_decimal(text) => counted(spelling, as_count()).or_else(|| as_date().filter(|_| !self.is_mixed)),
+            _ if self.is_mixed => None,
+            // Fluentd takes any digits at the start, which puts `n/a` or a date's year into 1970.
+            _ => as_date().or_else(|| counted(spelling, as_count()).filter(|time| time.seconds() >= LEAST_SECONDS)),
+        }
+    }
+
+    fn parse_number(&self, value: Value<'_>) -> Option<EventTime> {
+        let spelling =
+            self.spellings.iter().find(|spelling| matches!(spelling, Spelling::Unixtime | Spelling::Float))?;
+        match value {
+            Value::Int(count) => counted(spelling, EventTime::new(count, 0)),
+            Value::Float(count) if count.abs() < 9e18 => counted(spelling, float_time(count)),
+            _ => None,
+        }
+    }
+}
+
+fn in_smaller_unit(count: EventTime) -> Option<EventTime> {
+    EventTime::from_smaller_unit(count.seconds(), count.nanos())
+}
+
+/// The time of a count since 1970. `None` if it is centuries away in every unit.
+#[inline]
+fn counted(spelling: &Spelling, count: EventTime) -> Option<EventTime> {
+    const MOST_SECONDS: u64 = EventTime::PLAUSIBLE_SECONDS.end.unsigned_abs();
+    match spelling {
+        _ if count.seconds().unsigned_abs() >= MOST_SECONDS => in_smaller_unit(count),
+        Spelling::Float => Some(count),
+        _ => Some(EventTime::new(count.seconds(), 0)),
+    }
+}
+
+#[cold]
+pub fn invalid_time(value: Value<'_>) -> ParseError {
+    let mut text = Vec::new();
+    ruby::write_inspect(value, &mut text);
+    ParseError::Invalid(format!("invalid time {}", excerpt(&text)).into())
+}
+
+fn is_decimal(text: &[u8]) -> bool {
+    let text = text::strip(text);
+    let digits = text.strip_prefix(b"-").or(text.strip_prefix(b"+")).unwrap_or(text);
+    digits.splitn(2, |&byte| byte == b'.').all(|part| !part.is_empty() && part.iter().all(u8::is_ascii_digit))
+}
+
+fn decimal_time(text: &[u8]) -> EventTime {
+    let fraction = text.split(|&byte| byte == b'.').nth(1).unwrap_or_default();
+    let digits = fraction.iter().map_while(|&byte| char::from(byte).to_digit(10)).chain(std::iter::repeat(0));
+    EventTime::new(text::to_i(text), digits.take(9).fold(0, |nanos, digit| nanos * 10 + digit))
+}
+
+/// The time that the float's shortest digits spell, so that `.123` is 123 milliseconds and not a hair less.
+fn float_time(time: f64) -> EventTime {
+    // In this range floats are less than a microsecond apart, so at most one count of microseconds gives this one.
+    let micros = (time * 1e6 + 0.5) as u64;
+    if (0.0..4e9).contains(&time) && micros as f64 / 1e6 == time {
+        return EventTime::new((micros / 1_000_000) as i64, (micros % 1_000_000) as u32 * 1000);
+    }
+    decimal_time(time.to_string().as_bytes())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_parser_follows_its_zone_across_a_change_of_the_clock() {
+        let mut parser = TimeParser::for_format(Some("%F %T"), Zone::parse("America/New_York").ok()).unwrap();
+        let mut read = |text: &str| parser.parse(Value::Text(text.as_bytes()), EventTime::default()).unwrap().seconds();
+        assert_eq!([read("2024-03-10 01:59:59"), read("2024-03-10 03:00:00")], [1_710_053_999, 1_710_054_000]);
+    }
+
+    #[test]
+    fn a_float_gives_the_time_that_its_digits_spell() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..20_000 {
+            let digits = random.usize(1..10);
+            let fraction = random.u32(..10u32.pow(digits as u32));
+            let time: f64 = format!("{}.{fraction:0digits$}", random.u32(..)).parse().unwrap();
+            assert_eq!(float_time(time), decimal_time(time.to_string().as_bytes()), "{time}");
+        }
+    }
+}

@@ -1,0 +1,4 @@
+//! Where other people's code runs: Lua scripts and programs.
+
+pub mod lua;
+pub mod program;

@@ -1,0 +1,190 @@
+//! Makes events of what a program prints, by a plugin's `<parse>` and `<extract>` sections.
+
+use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use tokio::io::AsyncReadExt;
+use tokio::process::ChildStdout;
+
+use super::Stopping;
+use super::records::{Cut, MAX_RECORD, Records, Syntax};
+use crate::config::{self, Section, same_name};
+use crate::event::{Batch, Entries, EventTime, Guarantee, Receipt, Tag, Text};
+use crate::metrics::{self, Count, excerpt, warn_throttled};
+use crate::plugin::{DeadLetters, Emitter, Extract, Flaw, Parsed, Parser, Pressure, READY_CHECK, Setup};
+use crate::text::Encoding;
+
+/// All that a pipe holds.
+const READ_SIZE: usize = 64 << 10;
+/// The tag under which events without one go to `@ERROR`.
+const UNTAGGED: &str = "tailfwd.untagged";
+
+pub struct Tagging<'a> {
+    /// For records that bring no tag.
+    pub default: Option<&'a str>,
+    /// Put before the tags that records bring.
+    pub prefix: Option<&'a str>,
+}
+
+pub struct Reader {
+    encoding: Encoding,
+    records: Records,
+    parser: Box<dyn Parser>,
+    extract: Option<Extract>,
+    tag: Tag,
+    has_default_tag: bool,
+    tag_prefix: Option<String>,
+    emitter: Emitter,
+    rejects: Emitter,
+    dead_letters: DeadLetters,
+}
+
+impl Reader {
+    pub fn new(setup: &Setup<'_>, tagging: &Tagging<'_>, encoding: Encoding) -> Result<Self, config::Error> {
+        let section = &with_time_defaults(setup.section);
+        if tagging.default.is_none() && !section.child("extract").is_some_and(|extract| extract.has("tag_key")) {
+            return Err(section.error("the events need a `tag`, or a `tag_key` in <extract>"));
+        }
+        let syntax = match setup.nested_type("parse").unwrap_or_default() {
+            name if same_name(name, "json") => Syntax::Json,
+            name if same_name(name, "msgpack") => Syntax::Msgpack,
+            _ => Syntax::Lines,
+        };
+        Ok(Self {
+            encoding: if syntax == Syntax::Msgpack { Encoding::Unchanged } else { encoding },
+            records: Records::new(syntax),
+            parser: Setup { section, host: setup.host }.parser(Some("tsv"))?,
+            extract: Extract::read(section)?,
+            tag: tagging.default.unwrap_or(UNTAGGED).into(),
+            has_default_tag: tagging.default.is_some(),
+            tag_prefix: tagging.prefix.map(str::to_owned),
+            emitter: setup.emitter()?,
+            rejects: setup.rejects(),
+            dead_letters: setup.dead_letters(),
+        })
+    }
+
+    /// Reads to the end of the output. A full buffer pauses it, and so the program, until the stop.
+    /// `finish` must follow.
+    pub async fn read(&mut self, mut output: ChildStdout, stopping: &Stopping) -> io::Result<()> {
+        let (mut raw, mut is_at_start) = (Vec::new(), true);
+        loop {
+            raw.reserve(READ_SIZE);
+            let known = self.encoding.aligned(raw.len() as u64) as usize;
+            let is_at_end = output.read_buf(&mut raw).await? == 0;
+            while !self.parser.can_parse() && !stopping.has_come() {
+                tokio::time::sleep(READY_CHECK).await;
+            }
+            // Other encodings are converted by whole lines, so that no character is split.
+            let end = if self.encoding == Encoding::Unchanged || is_at_end || raw.len() > MAX_RECORD {
+                raw.len()
+            } else {
+                self.encoding.line_ends(&raw[known..]).next_back().map_or(0, |end| known + end)
+            };
+            let start = if is_at_start { self.encoding.bom_length(&raw[..end]) } else { 0 };
+            is_at_start &= end == 0;
+            let decoded = self.encoding.decode(&raw[start..end]);
+            let bytes = decoded.as_deref().map_or(&raw[start..end], str::as_bytes);
+
+            let mut parsed = Parsed::with_capacity(self.tag.clone(), EventTime::now(), bytes.len() * 2);
+            let push = || self.records.push(bytes, |cut| parse(&mut *self.parser, cut, &mut parsed));
+            let pushed = catch_unwind(AssertUnwindSafe(push)).map_err(|_| io::Error::other("the parser failed"))?;
+            let mut pressure = self.emit(parsed);
+            pushed.map_err(io::Error::other)?;
+            if is_at_end {
+                return Ok(());
+            }
+            raw.drain(..end);
+            tokio::select! {
+                () = pressure.wait() => {}
+                () = stopping.wait() => {}
+            }
+        }
+    }
+
+    /// Deals with a last line that has no end. That of a program that was killed is torn, and is no event.
+    pub fn finish(&mut self, was_killed: bool) -> Pressure {
+        let mut parsed = Parsed::new(self.tag.clone(), EventTime::now());
+        let take = |cut: Cut<'_>| match cut {
+            Cut::Record(text) if was_killed => {
+                warn_throttled!(parsed.tag; tag = &*parsed.tag, "the command ended inside a record: {:?}", excerpt(text));
+                parsed.unusable.add(Flaw::Unfinished, parsed.now, text, "the command ended inside it");
+            }
+            cut => parse(&mut *self.parser, cut, &mut parsed),
+        };
+        let finished = catch_unwind(AssertUnwindSafe(|| self.records.finish(take)));
+        finished.map(|()| self.emit(parsed)).unwrap_or_default()
+    }
+
+    fn emit(&mut self, mut parsed: Parsed) -> Pressure {
+        // A program's output cannot be read again, so nobody holds the claim.
+        let batch = |tag, entries| Batch { tag, entries, receipt: Receipt::issue(Guarantee::Buffered).0 };
+        let (mut pressure, now) = (Pressure::default(), parsed.now);
+        let (receipt, _) = Receipt::issue(Guarantee::Buffered);
+        self.dead_letters.keep(&mut parsed.unusable, (&self.tag, None), &receipt, &mut pressure);
+        for (tag, mut entries) in parsed.into_parts() {
+            if let Some(extract) = &mut self.extract {
+                let (mut sorted, mut refused) = (Parsed::new(tag.clone(), now), None);
+                for event in entries.iter() {
+                    if let Err(error) = extract.apply(event, &mut sorted) {
+                        refused.get_or_insert_with(|| (Entries::default(), error)).0.push_event(event);
+                    }
+                }
+                if let Some((refused, error)) = refused {
+                    self.rejects.reject(batch(tag.clone(), refused), &error.to_string(), &mut pressure);
+                }
+                entries = std::mem::take(&mut sorted.entries);
+                for (own, entries) in sorted.into_parts() {
+                    let own = self.tag_prefix.as_ref().map_or(own.clone(), |prefix| format!("{prefix}.{own}").into());
+                    self.emitter.take(batch(own, entries), &mut pressure);
+                }
+            }
+            if entries.is_empty() {
+                continue;
+            }
+            if self.has_default_tag || tag != self.tag {
+                self.emitter.take(batch(tag, entries), &mut pressure);
+            } else {
+                self.rejects.reject(batch(tag, entries), "the record lacks the field of `tag_key`", &mut pressure);
+            }
+        }
+        pressure
+    }
+}
+
+fn parse(parser: &mut dyn Parser, cut: Cut<'_>, out: &mut Parsed) {
+    match cut {
+        Cut::Record(bytes) => {
+            let text = Text::new(bytes);
+            if let Err(error) = parser.parse(text, out) {
+                out.unmatched(text, &error, false);
+            }
+        }
+        Cut::TooLong(start) => {
+            metrics::count(Count::TooLong, 1);
+            warn_throttled!(out.tag; tag = &*out.tag, limit = MAX_RECORD, "a record is too long, and skipped: {:?}", excerpt(start));
+            out.unusable.add(Flaw::TooLong, out.now, start, "the start of a record over 16 MiB");
+        }
+        Cut::Rest(rest) => out.unusable.add(Flaw::TooLong, out.now, rest, "more of a record over 16 MiB"),
+    }
+}
+
+/// Here a parser takes a time only from a field that it is told of, by default as seconds, and ahead of `<extract>`.
+fn with_time_defaults(plugin: &Section) -> Section {
+    let (mut plugin, mut parsed_key) = (plugin.clone(), None);
+    if let Some(parse) = plugin.children.iter_mut().find(|child| child.name == "parse") {
+        parsed_key = parse.param("time_key").map(|key| key.value.clone());
+        if parsed_key.is_none() {
+            parse.set("time_key", "");
+        } else if !parse.has("time_format") && !parse.has("time_type") {
+            parse.set("time_type", "float");
+        }
+    }
+    if let Some(extract) = plugin.children.iter_mut().find(|child| child.name == "extract")
+        && parsed_key.is_some()
+        && extract.get("time_key") == parsed_key.as_deref()
+    {
+        extract.params.retain(|param| param.key != "time_key");
+    }
+    plugin
+}

@@ -1,0 +1,11 @@
+//! Regexes, times, numbers and encodings, as Ruby reads and writes them.
+
+pub mod convert;
+mod encoding;
+mod regex;
+pub mod time;
+
+pub use convert::{strip, to_f, to_i, to_wide_i};
+pub use encoding::Encoding;
+pub use regex::{Captures, Flags, GaveUp, Matcher, Regex};
+pub use time::{Strftime, Strptime, TimeWriter, Zone, parse_time};

@@ -1,0 +1,16 @@
+//! Times as text, in both directions, and the zones that they are read and written in.
+
+mod calendar;
+mod fields;
+mod freeform;
+mod scanner;
+mod strftime;
+mod strptime;
+mod zone;
+
+pub use calendar::{DAY, WallTime, days_since_1970};
+pub use freeform::parse_time;
+pub use freeform::parse_time_and_offset;
+pub use strftime::{Strftime, TimeWriter};
+pub use strptime::Strptime;
+pub use zone::Zone;

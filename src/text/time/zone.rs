@@ -1,0 +1,167 @@
+//! Time zones, as a configuration names them.
+
+use std::borrow::Cow;
+
+use jiff::Timestamp;
+use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::Deserialize;
+
+use super::calendar::DAY;
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Zone {
+    rules: TimeZone,
+    kind: Kind,
+}
+
+/// Ruby prints the same offset in three ways, by how the zone was chosen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Kind {
+    Utc,
+    Local,
+    Configured,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("unknown time zone `{0}`: expected an offset such as +09:00, a region such as Asia/Tokyo, or UTC")]
+pub struct UnknownZone(String);
+
+impl Zone {
+    /// The host's zone, from `TZ` or `/etc/localtime`.
+    pub fn local() -> Self {
+        Self { rules: TimeZone::system(), kind: Kind::Local }
+    }
+
+    pub fn utc() -> Self {
+        Self { rules: TimeZone::UTC, kind: Kind::Utc }
+    }
+
+    /// So many seconds east of UTC, which must be about a day at most.
+    pub fn fixed(seconds: i32) -> Self {
+        Self { rules: TimeZone::fixed(Offset::from_seconds(seconds).unwrap_or(Offset::UTC)), kind: Kind::Configured }
+    }
+
+    /// Takes `+09:00`, `+0900`, `+09`, a name from the host's zone database, or `UTC`.
+    pub fn parse(name: &str) -> Result<Self, UnknownZone> {
+        let rules = match name.trim().as_bytes() {
+            utc if utc.eq_ignore_ascii_case(b"UTC") => return Ok(Self::utc()),
+            [sign @ (b'+' | b'-'), digits @ ..] => fixed_offset(*sign, digits).map(TimeZone::fixed),
+            _ => TimeZone::get(name.trim()).ok().filter(|rules| !rules.is_unknown()),
+        };
+        rules.map(|rules| Self { rules, kind: Kind::Configured }).ok_or_else(|| UnknownZone(name.into()))
+    }
+
+    /// The seconds east of UTC at this moment.
+    #[inline]
+    pub fn offset_at(&self, seconds: i64) -> i32 {
+        self.rules.to_offset(nearest_timestamp(seconds)).seconds()
+    }
+
+    pub fn to_jiff(&self) -> TimeZone {
+        self.rules.clone()
+    }
+
+    /// The offset when the zone's clocks show `wall`, counted in seconds from 1970. As in Ruby, an hour that is
+    /// skipped has the offset from before the change, and one that is repeated the offset from after it.
+    #[inline]
+    pub fn offset_of_wall_time(&self, wall: i64) -> i32 {
+        if self.is_utc() {
+            return 0;
+        }
+        match self.rules.to_ambiguous_timestamp(Offset::UTC.to_datetime(nearest_timestamp(wall))).offset() {
+            AmbiguousOffset::Unambiguous { offset } => offset.seconds(),
+            AmbiguousOffset::Gap { before, .. } => before.seconds(),
+            AmbiguousOffset::Fold { after, .. } => after.seconds(),
+        }
+    }
+
+    /// The offset that goes by this name, such as `CEST`, in one of the seasons around a moment.
+    pub(super) fn offset_named(&self, name: &[u8], seconds: i64) -> Option<i32> {
+        [0, -120, 120].into_iter().find_map(|days| {
+            let info = self.rules.to_offset_info(nearest_timestamp(seconds.saturating_add(days * DAY)));
+            name.eq_ignore_ascii_case(info.abbreviation().as_bytes()).then(|| info.offset().seconds())
+        })
+    }
+
+    pub(super) fn is_utc(&self) -> bool {
+        self.kind == Kind::Utc
+    }
+
+    /// Writes `%Z`. Fluentd turns a configured zone into a bare offset, which has no name.
+    pub(super) fn write_abbreviation(&self, seconds: i64, out: &mut Vec<u8>) {
+        if self.kind != Kind::Configured {
+            let info = self.rules.to_offset_info(nearest_timestamp(seconds));
+            out.extend_from_slice(if self.rules.is_unknown() { "UTC" } else { info.abbreviation() }.as_bytes());
+        }
+    }
+}
+
+fn nearest_timestamp(seconds: i64) -> Timestamp {
+    Timestamp::from_second(seconds).unwrap_or(if seconds < 0 { Timestamp::MIN } else { Timestamp::MAX })
+}
+
+fn fixed_offset(sign: u8, digits: &[u8]) -> Option<Offset> {
+    let below = |limit: i32, tens: u8, ones: u8| {
+        let number = char::from(tens).to_digit(10)? * 10 + char::from(ones).to_digit(10)?;
+        Some(number as i32).filter(|&number| number < limit)
+    };
+    let minutes = match *digits {
+        [a, b] => below(24, a, b)? * 60,
+        [a, b, c, d] | [a, b, b':', c, d] => below(24, a, b)? * 60 + below(60, c, d)?,
+        _ => return None,
+    };
+    Offset::from_seconds(minutes * if sign == b'-' { -60 } else { 60 }).ok()
+}
+
+impl TryFrom<String> for Zone {
+    type Error = UnknownZone;
+
+    fn try_from(name: String) -> Result<Self, UnknownZone> {
+        Self::parse(&name)
+    }
+}
+
+impl JsonSchema for Zone {
+    fn schema_name() -> Cow<'static, str> {
+        "timezone".into()
+    }
+
+    fn inline_schema() -> bool {
+        true
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": "string", "format": "timezone"})
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_offsets_and_regions() {
+        let (winter, summer) = (1_705_338_000, 1_721_059_200);
+        for (name, offsets) in [
+            ("+09:00", [32_400; 2]),
+            ("-0330", [-12_600; 2]),
+            ("+09", [32_400; 2]),
+            ("utc", [0; 2]),
+            ("America/New_York", [-18_000, -14_400]),
+            ("europe/berlin", [3600, 7200]),
+        ] {
+            let zone = Zone::parse(name).unwrap();
+            assert_eq!([zone.offset_at(winter), zone.offset_at(summer)], offsets, "{name}");
+        }
+    }
+
+    #[test]
+    fn a_bad_zone_is_refused_by_name() {
+        for name in ["Europe/Atlantis", "", "+9", "+24:00", "+09:60", "+09:0", "0900", "JST", "Etc/Unknown"] {
+            let error = serde_json::from_value::<Zone>(name.into()).unwrap_err();
+            assert!(error.to_string().contains(&format!("`{name}`")), "{error}");
+        }
+    }
+}

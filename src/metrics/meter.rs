@@ -6,15 +6,14 @@
 use std::cell::RefCell;
 use std::collections::{HashMap, VecDeque};
 use std::future::poll_fn;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
 use parking_lot::Mutex;
 use tracing::level_filters::LevelFilter;
 
-use super::Tally;
 use super::report::{About, Category, Count, Problem, Report};
+use super::{Counters, Tally};
 
 const KEPT_PROBLEMS: usize = 4;
 
@@ -23,25 +22,17 @@ thread_local! {
 }
 
 /// Takes what belongs to no plugin.
-static AGENT: LazyLock<Arc<Meter>> = LazyLock::new(|| Meter::new(About::internal("agent"), None, Arc::default()));
+static AGENT: LazyLock<Arc<Meter>> = LazyLock::new(|| Meter::new(About::internal("agent"), None, Counters::default()));
 /// The meters of the running pipeline.
 static BOARD: Mutex<Vec<Arc<Meter>>> = Mutex::new(Vec::new());
 
 /// Adds what only the plugin knows. It may block for a moment, and must not keep the plugin alive.
 type Probe = Arc<dyn Fn(&mut Report) + Send + Sync>;
 
-pub struct Counters([AtomicU64; Count::ALL.len()]);
-
-impl Default for Counters {
-    fn default() -> Self {
-        Self(std::array::from_fn(|_| AtomicU64::new(0)))
-    }
-}
-
 pub struct Meter {
     pub about: Mutex<About>,
     pub log_level: Option<LevelFilter>,
-    counters: Arc<Counters>,
+    pub counters: Counters,
     probes: Mutex<Vec<Probe>>,
     /// The newest last, each with the place in the code that reported it.
     problems: Mutex<VecDeque<(&'static str, Instant, String)>>,
@@ -51,7 +42,7 @@ pub struct Meter {
 
 impl Meter {
     /// It counts on from where the `counters` stand, which may be those of the same plugin before a reload.
-    pub fn new(about: About, log_level: Option<LevelFilter>, counters: Arc<Counters>) -> Arc<Self> {
+    pub fn new(about: About, log_level: Option<LevelFilter>, counters: Counters) -> Arc<Self> {
         let (about, probes, problems) = (Mutex::new(about), Mutex::default(), Mutex::default());
         Arc::new(Self { about, log_level, counters, probes, problems, warnings: Mutex::default() })
     }
@@ -85,7 +76,7 @@ impl Meter {
     }
 
     pub fn add(&self, what: Count, amount: usize) {
-        self.counters.0[what as usize].fetch_add(amount as u64, Ordering::Relaxed);
+        self.counters.add(what, amount);
     }
 
     pub fn add_probe(&self, probe: impl Fn(&mut Report) + Send + Sync + 'static) {
@@ -106,7 +97,7 @@ impl Meter {
         let probes = self.probes.lock().clone();
         probes.iter().for_each(|probe| probe(&mut report));
         for &what in Count::ALL.iter().filter(|&&what| what < Count::Withdrawn) {
-            report.add(what, self.counters.0[what as usize].load(Ordering::Relaxed));
+            report.add(what, self.counters.get(what));
         }
         let problem = |(_, time, text): &(_, Instant, String)| Problem {
             seconds_ago: time.elapsed().as_secs(),
@@ -114,7 +105,7 @@ impl Meter {
         };
         report.warnings = self.problems.lock().iter().rev().map(problem).collect();
         report.redact();
-        report.settle(self.counters.0[Count::Withdrawn as usize].load(Ordering::Relaxed));
+        report.settle(self.counters.get(Count::Withdrawn));
         report
     }
 
@@ -141,18 +132,4 @@ impl Drop for Entered {
 /// For the current plugin.
 pub fn count(what: Count, amount: usize) {
     CURRENT.with_borrow(|current| current.as_ref().unwrap_or(&AGENT).add(what, amount));
-}
-
-/// For a task that the current plugin spawns.
-pub fn inherit<F: Future>(work: F) -> impl Future<Output = F::Output> {
-    Meter::current().over(work)
-}
-
-/// As tokio's, for the current plugin.
-pub fn spawn_blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> tokio::task::JoinHandle<T> {
-    let meter = Meter::current();
-    tokio::task::spawn_blocking(move || {
-        let _entered = meter.enter();
-        work()
-    })
 }

@@ -25,8 +25,8 @@ use super::{Pipeline, retired, running};
 use crate::config::matcher::MessageMatcher;
 use crate::config::{Error, Param, Place, Section};
 use crate::disk::RealDisk;
-use crate::metrics::Meter;
 use crate::metrics::report::{About, Category};
+use crate::metrics::{Counters, Meter};
 use crate::pipeline::buffer::{Buffer, Layout, Settings};
 use crate::pipeline::router::{Action, Router, Rule, Selective, TagPattern, Workers};
 use crate::plugin::{
@@ -266,7 +266,11 @@ impl Builder {
             has_own_id: id.is_some(),
             config: Vec::new(),
         };
-        let meter = Meter::new(about, log_level.map(Level::filter), self.handover.share(identity, Arc::default));
+        let meter = Meter::new(
+            about,
+            log_level.map(Level::filter),
+            Counters::clone(&self.handover.share(identity, Arc::default)),
+        );
         self.meters.borrow_mut().push((meter.clone(), section.params.clone()));
         Ok(Scope {
             builder: self,
@@ -365,6 +369,10 @@ impl Host for Scope<'_> {
 
     fn handover(&self) -> &Handover {
         &self.builder.handover
+    }
+
+    fn meter(&self) -> Arc<Meter> {
+        self.meter.clone()
     }
 
     fn state_path(&self, name: &str) -> PathBuf {

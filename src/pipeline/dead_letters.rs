@@ -13,7 +13,7 @@ use crate::config::{self, Place, Section};
 use crate::disk;
 use crate::event::{Batch, encode};
 use crate::metrics::report::About;
-use crate::metrics::{self, Count, Meter, warn_throttled};
+use crate::metrics::{self, Count, Counters, Meter, warn_throttled};
 use crate::pipeline::buffer::{Aside, Buffer, Intake, ORIGIN_KEY, Places, REASON_KEY, Settings, Store, Writers};
 use crate::plugin::{Chunk, Emitter, Handover, Output, Pressure, Profile, Purpose, Sink, WriteError};
 
@@ -28,7 +28,7 @@ pub struct DeadLetterBuffer {
 
 impl DeadLetterBuffer {
     pub fn new(state: &StateFolder, handover: &Handover) -> Result<Self, config::Error> {
-        let meter = Meter::new(About::internal(NAME), None, handover.share(NAME, Arc::default));
+        let meter = Meter::new(About::internal(NAME), None, Counters::clone(&handover.share(NAME, Arc::default)));
         let _entered = meter.enter();
         let cap = state.rejected.limit();
         let mut section = Section::new("buffer", "tag", Place::default());

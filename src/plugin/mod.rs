@@ -35,6 +35,7 @@ pub use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
+pub use crate::metrics::Counters;
 pub use chunk::{Chunk, ChunkId, ChunkKey};
 pub use emitter::{Emitter, Pressure, Sink};
 pub use filter::{Filter, Filtered};

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::config::{self, Section};
 use crate::disk::{self, Disk, Modes};
-use crate::metrics::Meter;
+use crate::metrics::{Counters, Meter};
 use crate::net::Sockets;
 
 /// What all plugins of an agent share.
@@ -71,6 +71,10 @@ pub trait Host {
     fn add_service(&self, service: Arc<dyn Service>);
     fn warn(&self, warning: config::Error);
 
+    fn meter(&self) -> Arc<Meter> {
+        Meter::current()
+    }
+
     /// A file of the plugin's own in the state folder. `name` ends its name.
     fn state_path(&self, name: &str) -> PathBuf {
         self.environment().state_path(self.identity(), name)
@@ -104,6 +108,11 @@ impl Setup<'_> {
 
     pub(crate) fn dead_letters(&self) -> DeadLetters {
         DeadLetters::new(|reason| self.host.dead_letters(reason))
+    }
+
+    /// The plugin's event counters. A parser or formatter gets those of the plugin that it is in.
+    pub fn counters(&self) -> Counters {
+        self.host.meter().counters.clone()
     }
 
     pub(crate) fn sockets(&self) -> Sockets {
@@ -160,7 +169,7 @@ impl Setup<'_> {
             return Err(self.section.error("this output needs a <store> section"));
         }
         let build = |section| {
-            let selector = Selector::read(section, &Meter::current(), self.host)?;
+            let selector = Selector::read(section, &self.host.meter(), self.host)?;
             Ok((section, Store { output: self.host.output(section)?, selector }))
         };
         self.section.children_named("store").map(build).collect()

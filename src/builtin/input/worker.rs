@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 
-use crate::metrics::Meter;
+use crate::metrics::spawn_thread;
 use crate::plugin::StartError;
 
 pub trait Work {
@@ -36,14 +36,9 @@ impl Worker {
         begin: impl FnOnce() -> Result<W, StartError> + Send + 'static,
     ) -> Result<(), StartError> {
         let ((orders, inbox), (started, has_started)) = (mpsc::channel(), oneshot::channel());
-        // Outputs that take batches on this thread may spawn tasks and set timers.
-        let (runtime, meter) = (tokio::runtime::Handle::current(), Meter::current());
-        let thread = std::thread::Builder::new().name(name.into()).spawn(move || {
-            let _context = (runtime.enter(), meter.enter());
-            match begin() {
-                Ok(work) => started.send(Ok(())).map(|()| run(work, &inbox)),
-                Err(error) => started.send(Err(error)),
-            }
+        let thread = spawn_thread(name, move || match begin() {
+            Ok(work) => drop(started.send(Ok(())).map(|()| run(work, &inbox))),
+            Err(error) => drop(started.send(Err(error))),
         });
         thread.map_err(|error| StartError::cannot("start a thread", error))?;
         self.0 = Some(orders);

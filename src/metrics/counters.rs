@@ -1,0 +1,26 @@
+//! One plugin's event counters.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::Count;
+
+/// A plugin's counters, which `tailfwd status` and the metrics show. Clones add to the same counters.
+#[derive(Clone)]
+pub struct Counters(Arc<[AtomicU64; Count::ALL.len()]>);
+
+impl Default for Counters {
+    fn default() -> Self {
+        Self(Arc::new(std::array::from_fn(|_| AtomicU64::new(0))))
+    }
+}
+
+impl Counters {
+    pub(crate) fn add(&self, what: Count, amount: usize) {
+        self.0[what as usize].fetch_add(amount as u64, Ordering::Relaxed);
+    }
+
+    pub(crate) fn get(&self, what: Count) -> u64 {
+        self.0[what as usize].load(Ordering::Relaxed)
+    }
+}

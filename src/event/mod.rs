@@ -14,6 +14,7 @@
 mod accessor;
 mod batch;
 mod block;
+mod compression;
 mod controls;
 pub(crate) mod decode;
 pub(crate) mod encode;
@@ -37,6 +38,7 @@ pub use value::{Items, Raw, Record, Value};
 
 pub(crate) use accessor::Accessor;
 pub(crate) use block::Block;
+pub(crate) use compression::{Compression, Effort};
 pub(crate) use controls::escape_controls;
 pub(crate) use number::Number;
 pub(crate) use retagged::{Bookmark, MAX_TAG_BYTES, Retagged, TAG_TOO_LONG};

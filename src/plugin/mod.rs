@@ -11,7 +11,6 @@
 mod checkpoint;
 mod chunk;
 mod chunking;
-mod compression;
 mod dead_letters;
 mod emitter;
 mod filter;
@@ -45,10 +44,10 @@ pub use parser::{Framing, ParseError, Parsed, Parser, Reading};
 pub use registry::{Kind, Registry};
 pub use setup::{Setup, StoredState};
 
+pub(crate) use crate::event::{Compression, Effort};
 pub(crate) use checkpoint::{Checkpoint, HELD, Holder, Ticket};
 pub(crate) use chunk::{Notebook, read_entries};
 pub(crate) use chunking::{Chunking, Slicing};
-pub(crate) use compression::{Compression, Effort};
 pub(crate) use dead_letters::{DeadLetters, Flaw, HELD_TAG, Unusable, held_event};
 pub(crate) use emitter::Gate;
 pub(crate) use filter::text_of;

@@ -1,13 +1,20 @@
-//! How chunks are packed. Packed bytes are a run of members (zstd calls them frames), so they grow by appending.
+//! The one place for gzip, zstd and deflate. Compressed data is a sequence of members (zstd calls them frames), so a
+//! compressed chunk or file grows by appending a member.
 
 use std::io::{self, BufRead, Read, Write};
 
-use flate2::bufread::{GzDecoder, MultiGzDecoder};
+use flate2::bufread::{GzDecoder, MultiGzDecoder, ZlibDecoder};
 use flate2::write::GzEncoder;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::event::Block;
+use super::Block;
+
+/// Output beyond this size is first only measured, and is decompressed a second time if it is within the limit. So
+/// rejecting a decompression bomb takes little memory.
+const UNMEASURED_BYTES: u64 = 16 << 20;
+/// A zstd frame declares the memory that its decoder needs. 8 MiB serves every level up to 19.
+const ZSTD_WINDOW_LOG: u32 = 23;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -19,15 +26,18 @@ pub enum Compression {
     Zstd,
 }
 
+/// The compression level.
 #[derive(Clone, Copy)]
 pub enum Effort {
+    Fastest,
     Fast,
     /// The default of the format's own tools.
     Usual,
+    Best,
 }
 
 impl Compression {
-    /// Goes by the first four bytes.
+    /// Detects the format from the first four bytes.
     pub fn detect(start: &[u8]) -> Self {
         match start {
             [0x1f, 0x8b, 8, ..] => Self::Gzip,
@@ -36,7 +46,7 @@ impl Compression {
         }
     }
 
-    /// As in configurations and forward messages.
+    /// The name in configurations and forward messages.
     pub fn name(self) -> &'static str {
         match self {
             Self::Text => "text",
@@ -45,7 +55,7 @@ impl Compression {
         }
     }
 
-    /// The end of a file's name, as Fluentd has it.
+    /// The file name extension that Fluentd uses.
     pub fn suffix(self) -> &'static str {
         match self {
             Self::Text => "",
@@ -54,18 +64,22 @@ impl Compression {
         }
     }
 
-    /// One member.
-    pub fn pack(self, bytes: Block) -> Block {
+    /// Compresses `bytes` into one member, with [`Effort::Fast`].
+    pub fn compress(self, bytes: Block) -> Block {
         if self == Self::Text {
             return bytes;
         }
-        let mut packed = Block::with_capacity(bytes.len() / 4);
-        self.write_member(Effort::Fast, &mut *packed, |member| member.write_all(&bytes))
-            .expect("writing to memory cannot fail");
-        packed
+        let mut compressed = Block::with_capacity(bytes.len() / 4);
+        self.compress_into(Effort::Fast, &bytes, &mut compressed);
+        compressed
     }
 
-    /// Packs what `fill` writes into one member, with a checksum.
+    /// Appends `bytes` to `out` as one member.
+    pub fn compress_into(self, effort: Effort, bytes: &[u8], out: &mut Vec<u8>) {
+        self.write_member(effort, out, |member| member.write_all(bytes)).expect("writing to memory cannot fail");
+    }
+
+    /// Compresses what `fill` writes into one member, with a checksum.
     pub fn write_member(
         self,
         effort: Effort,
@@ -73,8 +87,10 @@ impl Compression {
         fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
     ) -> io::Result<()> {
         let (gzip_level, zstd_level) = match effort {
+            Effort::Fastest => (1, 1),
             Effort::Fast => (2, 1),
             Effort::Usual => (6, 3),
+            Effort::Best => (9, 19),
         };
         match self {
             Self::Text => fill(out),
@@ -90,25 +106,58 @@ impl Compression {
         }
     }
 
-    /// Unpacks all members.
-    pub fn reader<'a>(self, packed: impl BufRead + Send + 'a) -> Box<dyn Read + Send + 'a> {
+    /// Decompresses all members.
+    pub fn reader<'a>(self, compressed: impl BufRead + Send + 'a) -> Box<dyn Read + Send + 'a> {
         match self {
-            Self::Text => Box::new(packed),
-            Self::Gzip => Box::new(MultiGzDecoder::new(packed)),
-            Self::Zstd => Box::new(zstd_decoder(packed)),
+            Self::Text => Box::new(compressed),
+            Self::Gzip => Box::new(MultiGzDecoder::new(compressed)),
+            Self::Zstd => Box::new(zstd_decoder(compressed)),
         }
     }
 
-    /// Unpacks one member, and takes no byte beyond it. One that is cut short gives `UnexpectedEof`.
-    pub fn member_reader<'a>(self, packed: impl BufRead + 'a) -> Box<dyn Read + 'a> {
+    /// Decompresses one member, and consumes no byte beyond it. A truncated member gives `UnexpectedEof`.
+    pub fn member_reader<'a>(self, compressed: impl BufRead + 'a) -> Box<dyn Read + 'a> {
         match self {
-            Self::Text => Box::new(packed),
-            Self::Gzip => Box::new(GzDecoder::new(packed)),
-            Self::Zstd => Box::new(zstd_decoder(packed).single_frame()),
+            Self::Text => Box::new(compressed),
+            Self::Gzip => Box::new(GzDecoder::new(compressed)),
+            Self::Zstd => Box::new(zstd_decoder(compressed).single_frame()),
         }
+    }
+
+    /// Decompresses all members of untrusted data. Returns `None` if the result is longer than `limit`.
+    pub fn decompress(self, compressed: &[u8], limit: u64) -> io::Result<Option<Block>> {
+        let open = || match self {
+            Self::Zstd => {
+                let mut decoder = zstd_decoder(compressed);
+                decoder.window_log_max(ZSTD_WINDOW_LOG)?;
+                Ok(Box::new(decoder) as Box<dyn Read + Send>)
+            }
+            _ => Ok(self.reader(compressed)),
+        };
+        read_within(open, compressed.len(), limit)
+    }
+
+    /// Like [`Self::decompress`], for the zlib format of HTTP's `Content-Encoding: deflate`.
+    pub fn decompress_deflate(compressed: &[u8], limit: u64) -> io::Result<Option<Block>> {
+        read_within(|| Ok(ZlibDecoder::new(compressed)), compressed.len(), limit)
     }
 }
 
-fn zstd_decoder<R: BufRead>(packed: R) -> zstd::Decoder<'static, R> {
-    zstd::Decoder::with_buffer(packed).expect("only a dictionary can be refused, and there is none")
+fn read_within<R: Read>(open: impl Fn() -> io::Result<R>, input_len: usize, limit: u64) -> io::Result<Option<Block>> {
+    let mut reader = open()?.take(limit.saturating_add(1));
+    let mut output = Block::with_capacity(input_len.saturating_mul(4).min(1 << 20));
+    let kept = reader.by_ref().take(UNMEASURED_BYTES).read_to_end(&mut output)? as u64;
+    let length = kept + io::copy(&mut reader, &mut io::sink())?;
+    if length > limit {
+        return Ok(None);
+    }
+    if length > kept {
+        output = Block::with_capacity(length as usize);
+        open()?.read_to_end(&mut output)?;
+    }
+    Ok(Some(output))
+}
+
+fn zstd_decoder<R: BufRead>(compressed: R) -> zstd::Decoder<'static, R> {
+    zstd::Decoder::with_buffer(compressed).expect("only a dictionary can be refused, and there is none")
 }

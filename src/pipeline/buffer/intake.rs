@@ -52,7 +52,7 @@ impl Intake {
         };
         prepared.pieces.retain(|piece| piece.count > 0);
         for piece in &mut prepared.pieces {
-            piece.bytes = settings.compression.pack(std::mem::take(&mut piece.bytes));
+            piece.bytes = settings.compression.compress(std::mem::take(&mut piece.bytes));
         }
         prepared
     }

@@ -97,7 +97,7 @@ impl<'a, Runs: Iterator<Item = io::Result<Entries>>> Cutter<'a, Runs> {
         if entries.bytes().len() > self.room {
             warn_throttled!(tag; tag, "an event is too large for max_message_size, and is sent in a message of its own");
         }
-        let body = self.compression.pack(entries.into_block());
+        let body = self.compression.compress(entries.into_block());
         let mut envelope = Envelope { count, ..envelope(self.chunk, body.len() as u64, self.compression)? };
         if self.events_before > 0 || !is_last {
             let place = [self.events_before, count].map(|number| (number as u64).to_be_bytes());

@@ -134,7 +134,7 @@ fn packed_text_is_cut_to_its_whole_members() {
     let mut rng = fastrand::Rng::with_seed(1);
     let text = format!("one\n{}\n", String::from_iter((0..200_000).map(|_| rng.alphanumeric())));
     for compression in [Compression::Gzip, Compression::Zstd] {
-        let (folder, member) = (Folder::new(Style::WithMeta), compression.pack(Block::copy_of(text.as_bytes())));
+        let (folder, member) = (Folder::new(Style::WithMeta), compression.compress(Block::copy_of(text.as_bytes())));
         let path = folder.save(Label { is_formatted: true, compression, ..label(6) }, &member.repeat(3));
         folder.disk.write(path, &member.repeat(3)[..3 * member.len() - 5]);
         let found = folder.recover("tag", true);

@@ -68,7 +68,7 @@ async fn a_large_chunk_is_cut_between_events_to_the_size_allowed() {
             }
             (received, ids.len())
         });
-        let packed = compression.pack(Block::copy_of(&entries(COUNT)));
+        let packed = compression.compress(Block::copy_of(&entries(COUNT)));
         let settings = format!("{PLAIN}\nmax_message_size 100k\ncompress {}\n{server}", compression.name());
         start(&Rig::new(), &settings)
             .await

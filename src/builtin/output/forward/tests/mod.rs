@@ -98,7 +98,7 @@ async fn a_compressed_chunk_is_sent_as_compress_says() {
     let all = [Compression::Text, Compression::Gzip, Compression::Zstd];
     for (stored, wanted) in all[1..].iter().flat_map(|&stored| all.map(|wanted| (stored, wanted))) {
         let (server, mock) = Mock::play(|mock| mock.acknowledge_next().1);
-        let chunk = Chunk { compression: stored, ..testing::chunk(&stored.pack(Block::copy_of(ENTRY)), 1) };
+        let chunk = Chunk { compression: stored, ..testing::chunk(&stored.compress(Block::copy_of(ENTRY)), 1) };
         start(&Rig::new(), &format!("compress {}\n{server}", wanted.name())).await.write(&chunk).await.unwrap();
         let (message, mut entries) = (mock.join().unwrap(), Vec::new());
         wanted.reader(message[1].as_slice().unwrap()).read_to_end(&mut entries).unwrap();

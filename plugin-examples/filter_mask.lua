@@ -1,9 +1,9 @@
--- Hides personal data: named fields, and the e-mail addresses and card numbers in any text.
+-- Masks personal data: the listed fields, and e-mail addresses and card numbers in any string.
 
 ---@type table<string, any>
 params = {
-  fields = { default = { "password" }, description = "The fields to hide whole, at any depth." },
-  mask = { default = "***", description = "What stands in their place." },
+  fields = { default = { "password" }, description = "The fields to mask completely, at any depth." },
+  mask = { default = "***", description = "The replacement text." },
 }
 
 local is_secret = {}
@@ -12,7 +12,7 @@ for _, name in ipairs(params.fields) do is_secret[name:lower()] = true end
 local mailbox = regex([[(?<![\w.+-])[\w.+-]+(?=@[\w-]+\.\w)]])
 local card = regex([[\b\d(?:[ -]?\d){12,18}\b]])
 
----Tells a card from an order number or a time in milliseconds, nine times in ten.
+---Card numbers pass this check. Nine in ten other numbers, such as order numbers and timestamps, do not.
 ---@param digits string
 ---@return boolean
 local function has_luhn_checksum(digits)

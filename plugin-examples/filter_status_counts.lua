@@ -1,13 +1,13 @@
--- Lets every event pass, and after each interval emits how often each status code was seen.
+-- Passes every event on unchanged, and emits a count for each status code after each interval.
 
 ---@type table<string, any>
 params = {
-  key = { default = "status", description = "The field that holds the code." },
-  tag = { default = "status_counts", description = "The tag of the counts." },
-  interval = { type = "time", default = "1m", description = "How often they are emitted." },
+  key = { default = "status", description = "The field that holds the status code." },
+  tag = { default = "status_counts", description = "The tag of the emitted counts." },
+  interval = { type = "time", default = "1m", description = "How often the counts are emitted." },
 }
 
--- In `state`, so that an edit of this file does not lose them.
+-- The counts are kept in `state`, so that they survive a restart or an edit of this file.
 state.counts = state.counts or {}
 
 ---@param record table

@@ -4,7 +4,7 @@
 params = {
   message_key = { default = "message", description = "The field that holds the message." },
   add_newline = { default = true, description = "End each event with a line end." },
-  newline = { default = "lf", choices = { "lf", "crlf" }, description = "The line end." },
+  newline = { default = "lf", choices = { "lf", "crlf" }, description = "Which line end to write." },
 }
 local line_end = not params.add_newline and "" or params.newline == "crlf" and "\r\n" or "\n"
 

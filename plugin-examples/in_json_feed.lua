@@ -1,9 +1,9 @@
--- Asks a URL for the records after the last that it has seen. The answer is a JSON array, and each record has an id.
+-- Polls a URL for new records. The response must be a JSON array of records with increasing ids.
 
 ---@type table<string, any>
 params = {
-  url = { required = true, description = "It gets `?after=ID` added." },
-  id_key = { default = "id", description = "The field that holds a record's rising number." },
+  url = { required = true, description = "The URL to poll. `?after=ID` is appended, with the last id seen." },
+  id_key = { default = "id", description = "The field that holds a record's id." },
 }
 
 function poll()

@@ -1,4 +1,4 @@
--- Takes each line as it is, and adds the field `hostname`.
+-- Puts each line into a record without parsing it, and adds the field `hostname`.
 
 ---@type table<string, any>
 params = {

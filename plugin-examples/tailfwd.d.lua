@@ -1,5 +1,5 @@
 ---@meta
--- The types of what tailfwd gives a script, for editors that use the Lua language server. docs/lua.md explains each.
+-- Type definitions of tailfwd's Lua API, for editors that use the Lua language server. See docs/lua.md.
 
 ---@type any
 params = {}

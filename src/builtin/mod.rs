@@ -3,6 +3,10 @@
 pub mod filter;
 pub mod formatter;
 pub mod input;
+mod list;
 pub mod output;
 pub mod parser;
 mod prometheus;
+pub mod retired;
+
+pub use list::registry;

@@ -14,8 +14,8 @@ use crate::config::{Place, Section};
 use crate::disk::{Disk, RealDisk, folder_of};
 use crate::event::{escape_controls, json};
 use crate::metrics::redact;
+use crate::pipeline::Pipeline;
 use crate::pipeline::buffer::{Buffer, ChunkFile, ORIGIN_KEY, REASON_KEY, chunk_files};
-use crate::pipeline::{Pipeline, builtins};
 use crate::plugin::{Chunk, Handover, Purpose};
 
 #[derive(Subcommand)]
@@ -230,7 +230,7 @@ impl Replay {
             (Some(server), _) => Pipeline::build(
                 &forward_to(server),
                 Path::new("replay"),
-                builtins::registry(),
+                crate::builtin::registry(),
                 Purpose::Run,
                 Handover::default(),
             )

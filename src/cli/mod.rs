@@ -9,8 +9,9 @@ mod generate;
 mod log;
 mod migrate;
 mod once;
+mod preview;
 mod process;
-mod rehearse;
+mod reference;
 mod rpc;
 mod source;
 
@@ -22,7 +23,6 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::config;
 use crate::metrics::redact;
-use crate::pipeline::reference;
 use crate::plugin::Registry;
 use check::Check;
 use flags::Flags;
@@ -71,7 +71,7 @@ enum Command {
     /// Show a running agent's events as they pass
     Tap(control::tap::Tap),
     /// Show what a configuration makes of sample lines, without sending or storing anything
-    Try(rehearse::Try),
+    Try(preview::Try),
 }
 
 /// Runs the `tailfwd` command line with further plugins, which `add_plugins` registers. Call it once, from `main`.

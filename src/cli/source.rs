@@ -6,8 +6,8 @@ use std::sync::OnceLock;
 use clap::{Args, ValueEnum};
 use encoding_rs::Encoding;
 
+use crate::builtin;
 use crate::config::{self, Section};
-use crate::pipeline::builtins;
 use crate::pipeline::{Pipeline, plugin_folders};
 use crate::plugin::{Handover, Purpose, Registry};
 
@@ -73,7 +73,7 @@ impl Source {
 
     /// The built-in plugins, the binary's own, and those in the plugin folders.
     pub fn registry(&self) -> Registry {
-        let mut registry = builtins::registry();
+        let mut registry = builtin::registry();
         OWN_PLUGINS.get().into_iter().for_each(|add| add(&mut registry));
         plugin_folders::add_to(registry, plugin_folders::of(&self.plugins.named, &self.config))
     }

@@ -14,6 +14,7 @@ mod protections;
 mod secrets;
 mod section;
 mod syntax;
+mod tag_pattern;
 mod template;
 #[cfg(test)]
 mod tests;
@@ -31,5 +32,6 @@ pub(crate) use load::{Options, load, parse};
 pub(crate) use names::{same_name, suggest};
 pub(crate) use secrets::shown_command;
 pub(crate) use section::{Param, Section};
+pub(crate) use tag_pattern::TagPattern;
 pub(crate) use types::{Mode, Pairs};
 pub(crate) use typing::{Names, lookalike, lookalike_char, without_equals_sign};

@@ -15,20 +15,20 @@ use super::manifest::{Keys, OutputRecord};
 use super::metered::{Metered, Rejects};
 use super::outline::{ERROR, Outline, Part, ROOT};
 use super::own_log::OwnLog;
-use super::rehearsal::StandIn;
-use super::routes::Plans;
+use super::preview::StandIn;
 use super::source::{Source, Switchboard};
 use super::state_folder::StateFolder;
 use super::system::{Level, System};
 use super::takeover::Takeover;
-use super::{Pipeline, retired, running};
+use super::{Pipeline, Plans, running};
+use crate::builtin::retired;
 use crate::config::matcher::MessageMatcher;
-use crate::config::{Error, Param, Place, Section};
+use crate::config::{Error, Param, Place, Section, TagPattern};
 use crate::disk::RealDisk;
 use crate::metrics::report::{About, Category};
 use crate::metrics::{Counters, Meter};
 use crate::pipeline::buffer::{Buffer, Layout, Settings};
-use crate::pipeline::router::{Action, Router, Rule, Selective, TagPattern, Workers};
+use crate::pipeline::router::{Action, Router, Rule, Selective, Workers};
 use crate::plugin::{
     Chunking, Emitter, Environment, Handover, Host, Kind, Profile, Purpose, Registry, Selector, Service, Setup, Store,
     flat,

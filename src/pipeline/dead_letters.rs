@@ -7,7 +7,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::metered::Metered;
-use super::rehearsal::Preview;
+use super::preview::Preview;
 use super::state_folder::StateFolder;
 use crate::config::{self, Place, Section};
 use crate::disk;

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 
 use crate::event::Batch;
 use crate::metrics::{self, Count, Entered, Meter};
-use crate::plugin::watch::{self, Step};
+use crate::pipeline::watch::{self, Step};
 use crate::plugin::{Emitter, Pressure, Service, Sink};
 
 pub struct Metered<T>(pub Arc<Meter>, pub T);

@@ -2,25 +2,22 @@
 
 pub mod buffer;
 mod build;
-pub mod builtins;
 mod dead_letters;
 mod identity;
 mod manifest;
 mod metered;
-mod outline;
+pub mod outline;
 mod outputs;
 pub mod own_log;
 pub mod plugin_folders;
-pub mod reference;
-mod rehearsal;
-mod retired;
+mod preview;
 pub mod router;
-mod routes;
 mod running;
 mod source;
 mod state_folder;
 pub mod system;
 mod takeover;
+pub mod watch;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -35,11 +32,12 @@ use crate::pipeline::router::Router;
 use crate::plugin::{Handover, Purpose, Registry, Service};
 use manifest::{OutputRecord, SectionRecord};
 use own_log::OwnLog;
-pub use rehearsal::Candidate;
-pub use routes::Node;
+pub use preview::Candidate;
 pub use running::Running;
 use source::Source;
 use takeover::Takeover;
+
+pub type Plans = std::collections::HashMap<String, buffer::Settings>;
 
 /// All plugins of a configuration, built and connected, with nothing opened.
 pub struct Pipeline {
@@ -57,7 +55,7 @@ pub struct Pipeline {
     own_log: Option<OwnLog>,
     /// What has no effect.
     pub warnings: Vec<config::Error>,
-    plans: routes::Plans,
+    pub plans: Plans,
 }
 
 impl Pipeline {

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use crate::config::{Error, Section};
-use crate::pipeline::router::{TagPattern, Workers};
+use crate::config::{Error, Section, TagPattern};
+use crate::pipeline::router::Workers;
 
 pub const ROOT: &str = "@ROOT";
 pub const ERROR: &str = "@ERROR";

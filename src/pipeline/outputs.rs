@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use super::build::Scope;
 use super::identity::{self, Names};
 use super::metered::Metered;
-use super::rehearsal::Preview;
+use super::preview::Preview;
 use crate::config::{Error, Section};
 use crate::disk::Modes;
 use crate::pipeline::buffer::{Buffer, Intake, Layout, Places, Settings, Storage, Store, Style, Writers};

@@ -13,7 +13,7 @@ use tokio::task::JoinSet;
 
 use crate::event::Batch;
 use crate::metrics::{Count, Meter};
-use crate::plugin::watch::{self, Step};
+use crate::pipeline::watch::{self, Step};
 use crate::plugin::{Emitter, Gate, Input, Pressure, Rehearsal, Service, Sink, StartError};
 
 /// A source that hangs, as on a dead disk, must not keep the buffers from being saved.

@@ -350,7 +350,7 @@ mod tests {
     }
 
     fn rewrite(section: &Section, kind: &str, name: &str, own_keys: &[String]) -> Result<Section, Error> {
-        let registry = crate::pipeline::builtins::registry();
+        let registry = crate::builtin::registry();
         let entry = registry.entries().iter().find(|entry| entry.kind == kind && entry.name == name).unwrap();
         super::rewrite(section, entry.flat, own_keys)
     }

@@ -24,7 +24,6 @@ mod remainder;
 mod service;
 mod setup;
 mod store;
-pub(crate) mod watch;
 
 use std::fmt::Display;
 use std::path::Path;

@@ -47,8 +47,7 @@ impl Rig {
 
     /// Also with those that `add_plugins` registers, as for [`main_with`](crate::main_with).
     pub fn with(add_plugins: fn(&mut Registry)) -> Self {
-        let (folder, mut registry) =
-            (tempfile::tempdir().expect("cannot make a folder"), crate::pipeline::builtins::registry());
+        let (folder, mut registry) = (tempfile::tempdir().expect("cannot make a folder"), crate::builtin::registry());
         add_plugins(&mut registry);
         let state_folder = folder.path().join("state");
         let environment = Environment {

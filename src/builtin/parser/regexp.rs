@@ -8,8 +8,8 @@ use serde::Deserialize;
 use super::fields::{Column, Fields};
 use crate::config::{self, Section};
 use crate::event::Text;
+use crate::pipeline::watch::{self, Step};
 use crate::plugin::helpers::time::ReadAs;
-use crate::plugin::watch::{self, Step};
 use crate::plugin::{ParseError, Parsed, Parser, Plugin, Reading, Setup};
 use crate::text::{Flags, Matcher, Regex};
 

@@ -13,12 +13,12 @@ use tokio::sync::mpsc;
 use super::{Request, Target};
 use crate::cli::log::{printable, printable_json};
 use crate::cli::{Failure, refusal};
+use crate::config::TagPattern;
 use crate::config::matcher::MessageMatcher;
 use crate::config::{Place, Section};
 use crate::event::{Entries, Event, Raw, encode, json};
 use crate::metrics::Meter;
-use crate::pipeline::router::TagPattern;
-use crate::plugin::watch::{self, Step, Watcher};
+use crate::pipeline::watch::{self, Step, Watcher};
 use crate::text::{Strftime, Zone};
 
 const WAITING_BATCHES: usize = 16;

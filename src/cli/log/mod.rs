@@ -19,7 +19,7 @@ use crate::event::{Entries, EventTime, encode, escape_controls};
 use crate::metrics::{Meter, redact, warn_throttled};
 use crate::pipeline::own_log;
 use crate::pipeline::system::{Level, Log, LogFormat};
-use crate::plugin::watch::{self, Step};
+use crate::pipeline::watch::{self, Step};
 use crate::text::{Strftime, Zone};
 
 /// A reload replaces it.

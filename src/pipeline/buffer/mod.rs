@@ -36,7 +36,7 @@ pub use store::{Aside, ChunkFile, Layout, ORIGIN_KEY, REASON_KEY, Store, Style, 
 
 use crate::event::{Batch, Guarantee, Receipt};
 use crate::metrics::{Count, Meter, spawn_blocking, warn_throttled};
-use crate::plugin::watch::{Step, show};
+use crate::pipeline::watch::{Step, show};
 use crate::plugin::{Emitter, Gate, Output, Pressure, Sink, StartError};
 
 /// Later than anything that will happen, and still safe to add to an `Instant`.

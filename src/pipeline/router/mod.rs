@@ -1,8 +1,7 @@
 //! Leads batches through the filters of one label to the first output that matches their tag and content.
 
-mod pattern;
+mod loops;
 mod selective;
-mod trip;
 mod worker;
 
 use std::collections::HashMap;
@@ -12,15 +11,15 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
 
-pub use pattern::TagPattern;
+pub use loops::MAX_HOPS;
 pub use selective::Selective;
-pub use trip::MAX_HOPS;
 pub use worker::Workers;
 
-use self::trip::Verdict;
+use self::loops::Verdict;
+use crate::config::TagPattern;
 use crate::event::{Batch, Guarantee, Receipt, Tag};
 use crate::metrics::{self, Count, Meter, warn_throttled};
-use crate::plugin::watch::{self, Step};
+use crate::pipeline::watch::{self, Step};
 use crate::plugin::{Emitter, Filter, Filtered, Pressure, Sink, Store};
 use crate::text::GaveUp;
 
@@ -214,13 +213,13 @@ struct Entrance(Weak<Router>);
 impl Sink for Entrance {
     fn take(&self, batch: Batch, pressure: &mut Pressure) {
         let Some(router) = self.0.upgrade() else { return };
-        let verdict = trip::enter(Arc::as_ptr(&router).addr(), batch.entries.count());
+        let verdict = loops::enter(Arc::as_ptr(&router).addr(), batch.entries.count());
         contain_panic(|| match verdict {
             Verdict::Loops => router.rejects.reject(batch, "the routes form a loop", pressure),
             Verdict::LoopsAgain => router.last_resort.take(batch, pressure),
             Verdict::GoesOn => router.dispatch(batch, 0, pressure),
         });
-        trip::leave();
+        loops::leave();
     }
 }
 

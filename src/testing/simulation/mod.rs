@@ -393,7 +393,7 @@ fn seeds() -> Vec<u64> {
 
 #[test]
 fn no_line_is_lost_or_garbled_and_only_a_failure_repeats_one() {
-    let (seeds, registry) = (seeds(), crate::pipeline::builtins::registry());
+    let (seeds, registry) = (seeds(), crate::builtin::registry());
     let is_traced = seeds.len() == 1;
     let log = tracing_subscriber::registry().with(PrintedLog);
     let _log = is_traced.then(|| tracing::subscriber::set_default(log));

@@ -11,6 +11,7 @@ use serde_json::{Value as Json, json};
 
 use super::fields::{self, Fields};
 use super::{Site, five_minutes, health};
+use crate::config::TagPattern;
 use crate::config::{self, Seconds};
 use crate::event::{Batch, Entries, EventTime, Guarantee, Receipt, Tag};
 use crate::metrics::report::{About, Category};
@@ -18,7 +19,6 @@ use crate::metrics::{Meter, spawn_blocking};
 use crate::net::http::server::{Response, response};
 use crate::net::tls::Acceptor;
 use crate::net::{Listen, Server};
-use crate::pipeline::router::TagPattern;
 use crate::plugin::{Emitter, Input, Plugin, Service, Setup};
 
 /// What `/api/config` says of how the process was started.

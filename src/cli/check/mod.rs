@@ -1,5 +1,7 @@
 //! `tailfwd check`: loads a configuration without opening or writing anything, and says what it would do.
 
+pub mod routes;
+
 use std::io::{self, Write};
 
 use clap::Args;
@@ -9,8 +11,9 @@ use super::Failure;
 use super::source::Source;
 use crate::config::{self, Error};
 use crate::metrics::redact;
-use crate::pipeline::Node;
+use crate::pipeline::outline::Outline;
 use crate::plugin::Purpose;
+use routes::Node;
 
 /// What a command that is not run is taken to print. It passes as a name, a path and a number.
 const STAND_IN: &str = "1";
@@ -55,7 +58,7 @@ impl Check {
         let build = |root| Ok((self.source.build(&root, Purpose::Run)?, root));
         match loaded.map_err(|error| vec![error]).and_then(build) {
             Ok((pipeline, root)) => {
-                let (mut routes, advice) = pipeline.survey(&root);
+                let (mut routes, advice) = routes::survey(&Outline::read(&root, &mut Vec::new()), &pipeline.plans);
                 redact_all(&mut routes);
                 (report.warnings, report.routes) = ([pipeline.warnings, advice].concat(), routes)
             }

@@ -8,7 +8,7 @@ use crate::event::{Batch, EventTime, Guarantee, Receipt, Tag, Text};
 use crate::metrics::Meter;
 use crate::metrics::report::About;
 use crate::pipeline::buffer::Buffer;
-use crate::plugin::watch;
+use crate::pipeline::watch;
 use crate::plugin::{Emitter, Parsed, Parser, Pressure, Rehearsal, Setup, Sink};
 
 /// Shows what a buffer would hold, and drops it.

@@ -2,11 +2,11 @@
 
 use std::fmt::Write;
 
-use schemars::Schema;
+use schemars::{Schema, schema_for};
 use serde_json::{Map, Value};
 
-use super::builtins;
 use crate::config::{same_name, suggest};
+use crate::plugin::helpers::time;
 use crate::plugin::{Entry, Registry};
 
 const KINDS: [&str; 6] = ["input", "parser", "filter", "formatter", "output", "section"];
@@ -27,10 +27,40 @@ pub fn pages(registry: &Registry) -> Vec<Page> {
         schemas: vec![schema()],
     };
     let of_section = |(name, schemas): (&str, _)| Page { kind: "section", name: name.into(), aliases: &[], schemas };
-    let sections = builtins::shared_sections().into_iter().map(of_section);
+    let sections = shared_sections().into_iter().map(of_section);
     let mut pages: Vec<Page> = registry.entries().iter().map(of_plugin).chain(sections).collect();
     pages.sort_by_key(|page| (KINDS.iter().position(|kind| *kind == page.kind), page.name.clone()));
     pages
+}
+
+/// The sections that several plugins share, each with the structs that read it. The first describes the section.
+fn shared_sections() -> Vec<(&'static str, Vec<Schema>)> {
+    let (zone, written_time) = (schema_for!(time::ZoneParams), schema_for!(time::FormatParams));
+    vec![
+        (
+            "buffer",
+            vec![schema_for!(crate::pipeline::buffer::Params), schema_for!(crate::pipeline::buffer::RetryParams)],
+        ),
+        ("elastic_cluster", vec![schema_for!(crate::builtin::output::elastic::cluster::Params)]),
+        ("format", vec![schema_for!(crate::builtin::formatter::newline::Params), written_time.clone(), zone.clone()]),
+        (
+            "extract",
+            vec![
+                schema_for!(crate::plugin::helpers::extract::Params),
+                schema_for!(crate::plugin::helpers::time::ParseParams),
+                zone.clone(),
+            ],
+        ),
+        ("inject", vec![schema_for!(crate::plugin::helpers::inject::Params), written_time, zone.clone()]),
+        #[cfg(feature = "kafka")]
+        ("kafka_client", vec![schema_for!(crate::net::kafka::Params)]),
+        #[cfg(feature = "kafka")]
+        ("kafka_source", vec![schema_for!(crate::builtin::input::kafka::Params)]),
+        ("lua", vec![schema_for!(crate::runtime::lua::Limits), crate::runtime::lua::Http::schema()]),
+        ("parse", vec![schema_for!(crate::builtin::parser::fields::Params), schema_for!(time::ParseParams), zone]),
+        ("system", vec![schema_for!(crate::pipeline::system::System)]),
+        ("transport", vec![schema_for!(crate::net::tls::TransportParams)]),
+    ]
 }
 
 /// The list of all pages. With `links`, for the folder that holds them.
@@ -168,7 +198,7 @@ mod tests {
     use super::*;
 
     fn pages() -> Vec<Page> {
-        super::pages(&builtins::registry())
+        super::pages(&crate::builtin::registry())
     }
 
     #[test]

@@ -18,8 +18,8 @@ use crate::event::{Events, json};
 use crate::metrics::Meter;
 use crate::pipeline::Candidate;
 use crate::pipeline::system::{Level, Log};
+use crate::pipeline::watch::{self, Step, Watcher};
 use crate::plugin::Purpose;
-use crate::plugin::watch::{self, Step, Watcher};
 use crate::text::{Encoding, Strftime, Zone};
 
 const MOST_BYTES: u64 = 16 << 20;

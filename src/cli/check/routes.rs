@@ -6,11 +6,11 @@ use std::time::Duration;
 use indicatif::HumanBytes;
 use serde::Serialize;
 
-use super::Pipeline;
-use super::outline::{ERROR, OWN_LOG, Outline, Part, ROOT};
-use crate::config::{Error, Seconds, Section, same_name};
+use crate::config::{Error, Seconds, Section, TagPattern, same_name};
+use crate::pipeline::Plans;
 use crate::pipeline::buffer::{Overflow, Settings};
-use crate::pipeline::router::{MAX_HOPS, TagPattern};
+use crate::pipeline::outline::{ERROR, OWN_LOG, Outline, Part, ROOT};
+use crate::pipeline::router::MAX_HOPS;
 
 /// Senders of these cannot be asked for their events again.
 const UNREPEATABLE: [&str; 7] = ["forward", "http", "tcp", "udp", "syslog", "unix", "exec"];
@@ -27,18 +27,7 @@ pub struct Node {
     pub next: Vec<Node>,
 }
 
-/// The settings of each buffer, by the place of its output.
-pub type Plans = HashMap<String, Settings>;
-
-impl Pipeline {
-    /// The routes of the configuration that this was built from, and what in it works as it is written but may not be
-    /// meant: rules that no event reaches, and ways to lose data.
-    pub fn survey(&self, root: &Section) -> (Vec<Node>, Vec<Error>) {
-        survey(&Outline::read(root, &mut Vec::new()), &self.plans)
-    }
-}
-
-fn survey(outline: &Outline<'_>, plans: &Plans) -> (Vec<Node>, Vec<Error>) {
+pub fn survey(outline: &Outline<'_>, plans: &Plans) -> (Vec<Node>, Vec<Error>) {
     let mut walk = Walk {
         outline,
         plans,

@@ -5,10 +5,10 @@
 use std::ops::Range;
 
 use super::regexp::{Groups, built_in, with_time_format};
-use crate::config::{self, Section};
+use crate::config;
 use crate::event::Text;
 use crate::event::scan::{self, byte, space_or_control};
-use crate::plugin::{ParseError, Parsed, Parser, Reading};
+use crate::plugin::{ParseError, Parsed, Parser, Reading, Setup};
 use crate::text::Regex;
 
 pub const TIME_FORMAT: &str = "%d/%b/%Y:%H:%M:%S %z";
@@ -82,15 +82,16 @@ impl Cursor<'_> {
 
 /// The parser for a server's log, whose `standard` expression the user may have replaced with their `own`.
 pub fn parser(
-    section: &Section,
+    setup: &Setup<'_>,
     server: Server,
     standard: &str,
     own: Option<Regex>,
 ) -> Result<Box<dyn Parser>, config::Error> {
-    let section = with_time_format(section, section.get("time_format").unwrap_or(TIME_FORMAT));
+    let section = with_time_format(setup.section, setup.section.get("time_format").unwrap_or(TIME_FORMAT));
+    let setup = Setup { section: &section, ..*setup };
     Ok(match own {
-        Some(expression) => Box::new(Groups::new(&section, "expression", &expression)?),
-        None => Box::new(AccessLog { server, groups: Groups::new(&section, "expression", &built_in(standard))? }),
+        Some(expression) => Box::new(Groups::new(&setup, "expression", &expression)?),
+        None => Box::new(AccessLog { server, groups: Groups::new(&setup, "expression", &built_in(standard))? }),
     })
 }
 

@@ -27,6 +27,6 @@ impl Plugin for Params {
     const NAME: &'static str = "apache";
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
-        access_log::parser(setup.section, Server::Apache, EXPRESSION, self.expression)
+        access_log::parser(setup, Server::Apache, EXPRESSION, self.expression)
     }
 }

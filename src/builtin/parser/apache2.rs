@@ -9,6 +9,7 @@ use super::regexp::built_in;
 use super::types::{reads_as_number, write_invalid, write_to_i};
 use crate::config;
 use crate::event::{Text, Value, encode};
+use crate::metrics::Counters;
 use crate::plugin::helpers::time::{TimeParser, ZoneParams, invalid_time};
 use crate::plugin::{ParseError, Parsed, Parser, Plugin, Reading, Setup};
 use crate::text::{self, Matcher};
@@ -39,6 +40,7 @@ impl Plugin for Params {
             time: time.map_err(|error| setup.section.error(error))?,
             keys: ["host", "user", "method", "path", "code", "size", "referer", "agent", "time"].map(Key::new),
             count: 8 + usize::from(self.keep_time_key),
+            counters: setup.counters(),
         }))
     }
 }
@@ -49,6 +51,7 @@ struct Apache2 {
     keys: [Key; 9],
     /// How many of the keys a record has.
     count: usize,
+    counters: Counters,
 }
 
 enum Field<'a> {
@@ -86,7 +89,7 @@ impl Parser for Apache2 {
                 match *field {
                     Field::Text(Some(text)) => encode::text(record, text),
                     Field::Integer(_, Some(text)) if reads_as_number(text.bytes()) => write_to_i(text.bytes(), record),
-                    Field::Integer(name, Some(text)) => write_invalid(name, text.bytes(), record),
+                    Field::Integer(name, Some(text)) => write_invalid(name, text.bytes(), &self.counters, record),
                     Field::Text(None) | Field::Integer(_, None) => encode::nil(record),
                 }
             }

@@ -26,6 +26,6 @@ impl Plugin for Params {
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         let expression = self.expression.unwrap_or_else(|| built_in(EXPRESSION));
-        Ok(Box::new(Groups::new(setup.section, "expression", &expression)?))
+        Ok(Box::new(Groups::new(setup, "expression", &expression)?))
     }
 }

@@ -2,11 +2,11 @@
 
 use super::delimited::Cell;
 use super::fields::Fields;
-use crate::config::{self, Section};
+use crate::config;
 use crate::event::encode::{self, OpenHeader};
 use crate::event::{Text, Value};
 use crate::plugin::helpers::time::ReadAs;
-use crate::plugin::{ParseError, Parsed};
+use crate::plugin::{ParseError, Parsed, Setup};
 
 /// What a line gives that has more or fewer cells than there are keys.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,8 +34,8 @@ pub struct Columns {
 }
 
 impl Columns {
-    pub fn read(section: &Section, keys: &[String], shape: Shape) -> Result<Self, config::Error> {
-        let fields = Fields::read(section, "", ReadAs::String)?;
+    pub fn read(setup: &Setup<'_>, keys: &[String], shape: Shape) -> Result<Self, config::Error> {
+        let fields = Fields::read(setup, "", ReadAs::String)?;
         let mut columns: Vec<Column> = Vec::new();
         for (place, name) in keys.iter().enumerate() {
             match columns.iter_mut().find(|column| column.name == *name) {

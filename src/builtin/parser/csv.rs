@@ -44,7 +44,7 @@ impl Plugin for Params {
             Some(Engine::Fast) => (StrayQuotes::Tolerate, Shape::OfLine),
         };
         let syntax = Delimited::new(&self.delimiter, stray_quotes, setup.section)?;
-        let columns = Columns::read(setup.section, &self.keys, shape)?;
+        let columns = Columns::read(setup, &self.keys, shape)?;
         Ok(Box::new(Csv { syntax, columns, cells: Vec::new() }))
     }
 }

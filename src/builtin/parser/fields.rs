@@ -6,11 +6,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::types::Conversion;
-use crate::config::{self, Pairs, Seconds, Section};
+use crate::config::{self, Pairs, Seconds};
 use crate::event::encode::{self, OpenHeader};
 use crate::event::{EventTime, Raw, Record, ShortRecord, Text, Value};
-use crate::plugin::ParseError;
 use crate::plugin::helpers::time::{ReadAs, TimeParser, ZoneParams, invalid_time};
+use crate::plugin::{ParseError, Setup};
 use crate::text::{GaveUp, Matcher, Regex};
 
 /// Chooses how a source reads text, with `@type` and a parser's name. The parameters here are shared by the parsers
@@ -87,11 +87,12 @@ impl Key {
 
 impl Fields {
     /// Reads `Params` and the time's parameters, with the parser's own defaults.
-    pub fn read(section: &Section, time_key: &str, time_type: ReadAs) -> Result<Self, config::Error> {
+    pub fn read(setup: &Setup<'_>, time_key: &str, time_type: ReadAs) -> Result<Self, config::Error> {
+        let section = setup.section;
         let params: Params = section.parse()?;
         let zone = ZoneParams::read(section)?;
         let conversions = params.types.unwrap_or_default().into_iter().map(|(key, definition)| {
-            Conversion::new(&key, &definition, zone.as_ref())
+            Conversion::new(&key, &definition, zone.as_ref(), setup.counters())
                 .map_err(|error| section.error_at("types", format!("the type of `{key}` is wrong: {error}")))
         });
         let null_pattern = params.null_value_pattern.as_deref().map(Regex::from_config).transpose();

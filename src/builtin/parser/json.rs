@@ -28,7 +28,7 @@ impl Plugin for Params {
     const NAME: &'static str = "json";
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
-        let fields = Fields::read(setup.section, "time", ReadAs::Float)?;
+        let fields = Fields::read(setup, "time", ReadAs::Float)?;
         Ok(Box::new(Json { lines: Lines::new(&fields.time_key, fields.keep_time_key), fields, packed: Vec::new() }))
     }
 }

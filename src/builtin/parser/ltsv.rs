@@ -42,7 +42,7 @@ impl Plugin for Params {
             delimiter: Delimiter::new(&self.delimiter, "delimiter", setup.section)?,
             pattern: pattern.map(|pattern| pattern.matcher()),
             label_delimiter: Delimiter::new(&self.label_delimiter, "label_delimiter", setup.section)?,
-            fields: Fields::read(setup.section, "time", ReadAs::String)?,
+            fields: Fields::read(setup, "time", ReadAs::String)?,
         }))
     }
 }

@@ -19,7 +19,7 @@ impl Plugin for Params {
     const NAME: &'static str = "msgpack";
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
-        Ok(Box::new(Msgpack(Fields::read(setup.section, "", ReadAs::String)?)))
+        Ok(Box::new(Msgpack(Fields::read(setup, "", ReadAs::String)?)))
     }
 }
 

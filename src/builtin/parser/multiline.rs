@@ -41,7 +41,7 @@ impl Plugin for Params {
         let first_line =
             self.format_firstline.map(|text| slashed(section, "format_firstline", &text, Flags::default()));
         Ok(Box::new(Multiline {
-            groups: Groups::new(section, "format1", &expression)?,
+            groups: Groups::new(setup, "format1", &expression)?,
             first_line: first_line.transpose()?.map(FirstLine::new),
             emits_rest: self.unmatched_lines,
             source_keeps_unmatched: false,

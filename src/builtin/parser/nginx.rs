@@ -27,6 +27,6 @@ impl Plugin for Params {
     const NAME: &'static str = "nginx";
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
-        access_log::parser(setup.section, Server::Nginx, EXPRESSION, self.expression)
+        access_log::parser(setup, Server::Nginx, EXPRESSION, self.expression)
     }
 }

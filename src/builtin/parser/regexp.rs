@@ -8,9 +8,8 @@ use serde::Deserialize;
 use super::fields::{Column, Fields};
 use crate::config::{self, Section};
 use crate::event::Text;
-use crate::pipeline::watch::{self, Step};
 use crate::plugin::helpers::time::ReadAs;
-use crate::plugin::{ParseError, Parsed, Parser, Plugin, Reading, Setup};
+use crate::plugin::{ParseError, Parsed, Parser, Plugin, Purpose, Reading, Setup};
 use crate::text::{Flags, Matcher, Regex};
 
 /// Makes a field of each named group that takes part in the match. By default the group `time` holds the time.
@@ -38,7 +37,7 @@ impl Plugin for Params {
             expression =
                 Regex::new(expression.source(), flags).map_err(|error| setup.section.error_at("expression", error))?;
         }
-        Ok(Box::new(Groups::new(setup.section, "expression", &expression)?))
+        Ok(Box::new(Groups::new(setup, "expression", &expression)?))
     }
 }
 
@@ -48,26 +47,30 @@ pub(super) struct Groups {
     /// One for each of the expression's names.
     columns: Vec<Column>,
     fields: Fields,
+    /// Whether to log why a line does not match, which is for `tailfwd try`.
+    explains_misses: bool,
 }
 
 impl Groups {
     /// `key` is the parameter that the expression came from.
-    pub fn new(section: &Section, key: &str, expression: &Regex) -> Result<Self, config::Error> {
+    pub fn new(setup: &Setup<'_>, key: &str, expression: &Regex) -> Result<Self, config::Error> {
         if expression.names().is_empty() {
-            let error = section.error_at(key, format!("`{key}` has no named group, so its events would be empty"));
+            let error = setup.error_at(key, format!("`{key}` has no named group, so its events would be empty"));
             return Err(error.with_help("name a group, as in `(?<message>.*)`"));
         }
-        let fields = Fields::read(section, "time", ReadAs::String)?;
+        let fields = Fields::read(setup, "time", ReadAs::String)?;
         let columns = expression.names().iter().map(|name| fields.column(name)).collect();
-        Ok(Self { matcher: expression.matcher(), columns, fields })
+        let explains_misses = setup.host.environment().purpose == Purpose::Rehearsal;
+        Ok(Self { matcher: expression.matcher(), columns, fields, explains_misses })
     }
 
     /// Adds the event of the first match, and returns where that ends.
     #[inline]
     pub fn push_match(&mut self, text: Text<'_>, out: &mut Parsed) -> Result<usize, ParseError> {
         let Some(captures) = self.matcher.captures(text.bytes())? else {
-            if watch::is_rehearsal() && !text.is_blank() {
-                watch::show(&out.tag, Step::Note(&self.matcher.regex().explain_miss(text.bytes())));
+            if self.explains_misses && !text.is_blank() {
+                let explanation = self.matcher.regex().explain_miss(text.bytes());
+                tracing::warn!("{explanation}");
             }
             return Err(ParseError::NoMatch);
         };

@@ -30,7 +30,7 @@ impl Plugin for Params {
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         let delimiter = Delimiter::new(&self.delimiter, "delimiter", setup.section)?;
-        let columns = Columns::read(setup.section, &self.keys, Shape::OfKeys)?;
+        let columns = Columns::read(setup, &self.keys, Shape::OfKeys)?;
         Ok(Box::new(Tsv { delimiter, columns, cells: Vec::new() }))
     }
 }

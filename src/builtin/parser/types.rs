@@ -2,7 +2,7 @@
 
 use crate::event::encode::{self, OpenHeader};
 use crate::event::{EventTime, Text, Value};
-use crate::metrics::{self, Count, excerpt, warn_throttled};
+use crate::metrics::{Count, Counters, excerpt, warn_throttled};
 use crate::plugin::helpers::time::TimeParser;
 use crate::ruby::to_s;
 use crate::text::{self, Zone};
@@ -11,6 +11,7 @@ use crate::text::{self, Zone};
 pub struct Conversion {
     field: String,
     target: Type,
+    counters: Counters,
 }
 
 pub enum Type {
@@ -23,8 +24,8 @@ pub enum Type {
 }
 
 impl Conversion {
-    pub fn new(field: &str, definition: &str, zone: Option<&Zone>) -> Result<Self, String> {
-        Ok(Self { field: field.into(), target: Type::new(definition, zone)? })
+    pub fn new(field: &str, definition: &str, zone: Option<&Zone>, counters: Counters) -> Result<Self, String> {
+        Ok(Self { field: field.into(), target: Type::new(definition, zone)?, counters })
     }
 
     #[inline]
@@ -36,16 +37,16 @@ impl Conversion {
     #[inline]
     pub fn write(&mut self, value: Value<'_>, now: EventTime, spare: &mut Vec<u8>, out: &mut Vec<u8>) {
         if self.target.write(value, now, spare, out).is_none() {
-            write_invalid(&self.field, to_s(value, spare), out);
+            write_invalid(&self.field, to_s(value, spare), &self.counters, out);
         }
     }
 }
 
 /// Appends null for a value that is not of its field's type. A lone `-` or empty text says that there is no value.
 #[cold]
-pub fn write_invalid(field: &str, text: &[u8], out: &mut Vec<u8>) {
+pub fn write_invalid(field: &str, text: &[u8], counters: &Counters, out: &mut Vec<u8>) {
     if !is_absent(text) {
-        metrics::count(Count::InvalidValues, 1);
+        counters.add(Count::InvalidValues, 1);
         warn_throttled!(field; field, value = excerpt(text), "a value is not of its field's type, and becomes null");
     }
     encode::nil(out);
@@ -174,7 +175,7 @@ mod tests {
     fn converted(definition: &str, value: &str) -> Vec<u8> {
         let (mut packed, mut out) = (Vec::new(), Vec::new());
         json::read(value.into(), &mut packed).unwrap();
-        let mut conversion = Conversion::new("field", definition, Some(&Zone::utc())).unwrap();
+        let mut conversion = Conversion::new("field", definition, Some(&Zone::utc()), Counters::default()).unwrap();
         conversion.write(Raw::new(&packed).value(), NOW, &mut Vec::new(), &mut out);
         out
     }

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use super::first_line::FirstLine;
 use super::none::WholeLine;
 use super::regexp::Groups;
-use crate::config::{self, Pairs, Section};
+use crate::config::{self, Pairs};
 use crate::event::{EventTime, Raw, Text, encode};
 use crate::plugin::{Framing, ParseError, Parsed, Parser, Plugin, Reading, Setup};
 use crate::text::{Flags, Regex};
@@ -88,7 +88,7 @@ impl Params {
         }
         let mut alternatives = Vec::new();
         if let Some(pattern) = &self.grok_pattern {
-            let groups = groups(&library, pattern, flags, "grok_pattern", section.clone())?;
+            let groups = groups(&library, pattern, flags, "grok_pattern", setup)?;
             alternatives.push((groups, encode::encoded_str("grok_pattern")));
         } else {
             for (number, (Alternative { pattern, name }, own)) in
@@ -102,7 +102,8 @@ impl Params {
                     None => encode::uint(&mut label, number as u64),
                 }
                 let flags = Flags { dot_all: flags.dot_all || own.value("multiline")?.unwrap_or(false), ..flags };
-                alternatives.push((groups(&library, pattern, flags, "pattern", merged)?, label));
+                alternatives
+                    .push((groups(&library, pattern, flags, "pattern", &Setup { section: &merged, ..*setup })?, label));
             }
         }
         if alternatives.is_empty() {
@@ -126,8 +127,9 @@ fn groups(
     pattern: &str,
     flags: Flags,
     key: &str,
-    mut section: Section,
+    setup: &Setup<'_>,
 ) -> Result<Groups, config::Error> {
+    let mut section = setup.section.clone();
     let expansion = library.expand(pattern).map_err(|why| section.error_at(key, why))?;
     let expression = Regex::new(&expansion.source, flags);
     let expression = expression.map_err(|error| section.error_at(key, format!("invalid pattern: {}", error.reason)))?;
@@ -135,7 +137,7 @@ fn groups(
         let given = section.value::<Pairs<String>>("types")?.unwrap_or_default();
         section.set("types", serde_json::Value::from_iter(given.into_iter().chain(expansion.types)).to_string());
     }
-    Groups::new(&section, key, &expression)
+    Groups::new(&Setup { section: &section, ..*setup }, key, &expression)
 }
 
 struct Grok {

@@ -1,8 +1,8 @@
 //! The `file` output: its parameters, and the names that they give its files.
 
-mod begun;
 mod symlink;
 mod torn;
+mod write_start;
 mod writer;
 
 use std::time::Duration;

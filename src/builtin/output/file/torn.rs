@@ -9,7 +9,7 @@ use std::io::{self, BufRead, BufReader, ErrorKind, Read, Seek, SeekFrom};
 
 use serde::{Deserialize, Serialize};
 
-use super::begun::Begun;
+use super::write_start::Begun;
 use crate::plugin::{Compression, StoredState};
 
 /// It is stored, so a field may be added but not changed.

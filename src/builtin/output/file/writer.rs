@@ -13,9 +13,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 
-use super::begun::Begun;
 use super::symlink::Symlink;
 use super::torn::{self, LastWrite};
+use super::write_start::Begun;
 use crate::disk::{self, Access, Disk, Modes, RealDisk, folder_of};
 use crate::metrics::{spawn_blocking, warn_throttled};
 use crate::plugin::{

@@ -2,12 +2,12 @@
 
 mod acks;
 mod balancer;
+mod connection;
 mod discovery;
 mod line;
-mod link;
+mod message;
 mod params;
-mod parcel;
-mod roster;
+mod pool;
 #[cfg(test)]
 mod tests;
 mod tls;
@@ -29,7 +29,7 @@ use self::discovery::Listing;
 use self::line::{Line, Turn};
 pub use self::params::Params;
 use self::params::{Heartbeat, ServerParams};
-use self::roster::Roster;
+use self::pool::Roster;
 use crate::config;
 use crate::metrics::{Meter, inherit, warn_throttled};
 use crate::plugin::{Chunk, ChunkId, Destination, Flat, Output, Plugin, Profile, Setup, StartError, WriteError};
@@ -57,7 +57,7 @@ impl Plugin for Params {
             compression: self.compress,
             time_as_integer: self.time_as_integer,
             pipeline_depth: PIPELINE_DEPTH,
-            pipeline_delay: link::PROMPT_ACK,
+            pipeline_delay: connection::PROMPT_ACK,
             ..Profile::default()
         };
         if let Some(buffer) = buffer.filter(|buffer| !buffer.arg.is_empty())
@@ -157,7 +157,7 @@ impl Forward {
     /// Sends the messages that follow the first `delivered`, and counts on.
     async fn send(&self, chunk: &Chunk, delivered: &mut usize, turn: &mut Turn<'_>) -> Result<(), WriteError> {
         let params = &self.cluster.params;
-        for (number, parcel) in parcel::parcels(chunk, params).enumerate() {
+        for (number, parcel) in message::parcels(chunk, params).enumerate() {
             let parcel = parcel?;
             if number >= *delivered {
                 self.cluster.roster().deliver(&parcel, turn, &self.acks, params).await?;

@@ -9,10 +9,10 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::acks::{AckPolicy, Answer, Proof, Verdict};
+use super::connection::{Fault, Link};
 use super::line::Turn;
-use super::link::{Fault, Link};
+use super::message::Parcel;
 use super::params::{Heartbeat, Params, ServerParams};
-use super::parcel::Parcel;
 use crate::net::forward::HEARTBEAT;
 use crate::net::forward::handshake::{Client, Login};
 use crate::net::{Endpoint, Lookup, is_hang_up, within};

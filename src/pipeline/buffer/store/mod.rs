@@ -3,7 +3,7 @@
 //! A chunk is a data file and a `.meta` file. Data is synced before the `.meta` that counts it, and a new data file
 //! gets its name only after both, so a crash at any point leaves a chunk that is whole up to its recorded length.
 
-mod aside;
+mod dead_letters;
 mod inspect;
 mod layout;
 mod meta;
@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-pub use aside::{Aside, ORIGIN_KEY, REASON_KEY};
+pub use dead_letters::{Aside, ORIGIN_KEY, REASON_KEY};
 pub use inspect::{ChunkFile, chunk_files};
 pub use layout::{Layout, Style};
 pub use recover::Found;

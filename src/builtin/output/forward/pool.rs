@@ -9,10 +9,10 @@ use tokio::time::{Instant, sleep};
 
 use super::acks::AckPolicy;
 use super::balancer::{Balancer, Change, Rules};
+use super::connection::Fault;
 use super::line::Turn;
-use super::link::Fault;
+use super::message::Parcel;
 use super::params::{Heartbeat, Params, ServerParams};
-use super::parcel::Parcel;
 use super::upstream::Upstream;
 use crate::metrics::report::ServerReport;
 use crate::plugin::WriteError;

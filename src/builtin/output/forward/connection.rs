@@ -12,7 +12,7 @@ use tokio::time::{Instant, timeout};
 use super::Params;
 use super::acks::{Answer, Proof};
 use super::line::Turn;
-use super::parcel::{Parcel, unreadable};
+use super::message::{Parcel, unreadable};
 use crate::net::forward::Reply;
 use crate::net::forward::handshake::{Client, Step};
 use crate::net::{Stream, is_hang_up, within};

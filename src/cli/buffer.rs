@@ -317,7 +317,7 @@ impl Replay {
             chunk.count = count;
         }
         if chunk.length() > 0 {
-            buffer.output().write(&chunk).await?;
+            buffer.replay(&chunk).await?;
         }
         if !self.keep {
             file.remove()?;

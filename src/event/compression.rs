@@ -143,6 +143,14 @@ impl Compression {
     }
 }
 
+/// The checksum of gzip, which Kafka's clients also use to choose a partition.
+#[cfg(feature = "kafka")]
+pub fn crc32(bytes: &[u8]) -> u32 {
+    let mut crc = flate2::Crc::new();
+    crc.update(bytes);
+    crc.sum()
+}
+
 fn read_within<R: Read>(open: impl Fn() -> io::Result<R>, input_len: usize, limit: u64) -> io::Result<Option<Block>> {
     let mut reader = open()?.take(limit.saturating_add(1));
     let mut output = Block::with_capacity(input_len.saturating_mul(4).min(1 << 20));

@@ -38,6 +38,8 @@ pub use value::{Items, Raw, Record, Value};
 
 pub(crate) use accessor::Accessor;
 pub(crate) use block::Block;
+#[cfg(feature = "kafka")]
+pub(crate) use compression::crc32;
 pub(crate) use compression::{Compression, Effort};
 pub(crate) use controls::escape_controls;
 pub(crate) use number::Number;

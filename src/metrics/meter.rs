@@ -96,7 +96,7 @@ impl Meter {
         let mut report = Report::new(self.about.lock().clone());
         let probes = self.probes.lock().clone();
         probes.iter().for_each(|probe| probe(&mut report));
-        for &what in Count::ALL.iter().filter(|&&what| what < Count::Withdrawn) {
+        for &what in Count::ALL {
             report.add(what, self.counters.get(what));
         }
         let problem = |(_, time, text): &(_, Instant, String)| Problem {
@@ -105,7 +105,7 @@ impl Meter {
         };
         report.warnings = self.problems.lock().iter().rev().map(problem).collect();
         report.redact();
-        report.settle(self.counters.get(Count::Withdrawn));
+        report.add_dropped_to_received();
         report
     }
 

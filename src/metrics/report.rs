@@ -24,8 +24,6 @@ counts! {
     // What is not events.
     Bytes, Batches, Writes, FailedWrites, SlowWrites, WriteMilliseconds, LostBytes, Opened, Closed, Rotated, Throttled,
     InvalidValues,
-    // Events that an output has rejected out of a chunk, which to its buffer look delivered.
-    Withdrawn,
 }
 
 impl Count {
@@ -135,11 +133,8 @@ impl Report {
         }
     }
 
-    /// Corrects two counts for what happens out of their sight.
-    pub(super) fn settle(&mut self, withdrawn: u64) {
-        // To its buffer, a chunk that an output has dropped looks delivered.
-        let undelivered = self.get(Count::Refused) + withdrawn;
-        self.events.insert(Count::Delivered, self.get(Count::Delivered).saturating_sub(undelivered));
+    /// An input counts the events that it emits as received. Those that it dropped before that were received too.
+    pub(super) fn add_dropped_to_received(&mut self) {
         if self.about.category == Category::Input {
             let never_emitted = self.dropped.values().sum::<u64>() - self.get(Count::Unmatched);
             self.add(Count::Received, never_emitted);

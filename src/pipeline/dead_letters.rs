@@ -13,8 +13,10 @@ use crate::config::{self, Place, Section};
 use crate::disk;
 use crate::event::{Batch, encode};
 use crate::metrics::report::About;
-use crate::metrics::{self, Count, Counters, Meter, warn_throttled};
-use crate::pipeline::buffer::{Aside, Buffer, Intake, ORIGIN_KEY, Places, REASON_KEY, Settings, Store, Writers};
+use crate::metrics::{Count, Counters, Meter, warn_throttled};
+use crate::pipeline::buffer::{
+    Buffer, ChunkStore, DeadLetterFolder, Intake, ORIGIN_KEY, Places, REASON_KEY, Settings, Writers,
+};
 use crate::plugin::{Chunk, Emitter, Handover, Output, Pressure, Profile, Purpose, Sink, WriteError};
 
 pub const NAME: &str = "rejected";
@@ -52,9 +54,9 @@ impl DeadLetterBuffer {
         settings.may_end_chunks_early = true;
         settings.is_internal = true;
         let former = state.spill_layouts(NAME);
-        let own = Store { disk: state.environment.disk.clone(), layout: former[0].clone(), modes: settings.modes };
+        let own = ChunkStore { disk: state.environment.disk.clone(), layout: former[0].clone(), modes: settings.modes };
         let places = Places { own, former, aside: state.aside.clone(), leftover: handover.share(NAME, Arc::default) };
-        let archive = Arc::new(Archive(state.rejected.clone()));
+        let archive = Arc::new(Archive { folder: state.rejected.clone(), counters: meter.counters.clone() });
         let writers = Writers { primary: archive.clone(), secondary: None };
         let buffer = Arc::new(Buffer::new(NAME.into(), settings, places, Intake::default(), writers, archive));
         Ok(Self { buffer, meter, purpose: state.environment.purpose })
@@ -81,7 +83,8 @@ impl Sink for Entrance {
     fn take(&self, batch: Batch, pressure: &mut Pressure) {
         let DeadLetterBuffer { buffer, meter, purpose } = self.target.clone();
         if self.is_rejection {
-            metrics::count(Count::Rejected, batch.entries.count());
+            // For the plugin that has rejected them.
+            Meter::current().add(Count::Rejected, batch.entries.count());
         }
         let sink: Emitter = match purpose {
             Purpose::Rehearsal if self.is_rejection => Arc::new(Preview(buffer)),
@@ -105,35 +108,44 @@ impl Sink for Keyed {
     }
 }
 
-struct Archive(Arc<Aside>);
+/// The output of the dead-letter buffer.
+#[derive(Clone)]
+struct Archive {
+    folder: Arc<DeadLetterFolder>,
+    counters: Counters,
+}
 
-/// Makes room by dropping the oldest dead letters.
-fn keep(folder: &Aside, chunk: &Chunk) -> io::Result<PathBuf> {
-    // A chunk without that key holds rejected records.
-    let reason = chunk.key.text(REASON_KEY).unwrap_or_else(|| "there is no <label @ERROR>".into());
-    match folder.keep(chunk, false, &reason, None) {
-        Err(error) if error.kind() == io::ErrorKind::QuotaExceeded => {
-            let events = folder.drop_oldest(chunk.length())?.ok_or(error)?;
-            metrics::count(Count::Refused, events);
-            let (folder_name, cap) = (folder.folder().display(), folder.limit());
-            warn_throttled!((), count = events; folder = %folder_name, cap, "the oldest dead letters are dropped to make room");
-            folder.keep(chunk, false, &reason, None)
+impl Archive {
+    /// Makes room by dropping the oldest dead letters. Blocks.
+    fn store(&self, chunk: &Chunk) -> io::Result<PathBuf> {
+        let folder = &self.folder;
+        // A chunk without that key holds rejected records.
+        let reason = chunk.key.text(REASON_KEY).unwrap_or_else(|| "there is no <label @ERROR>".into());
+        match folder.keep(chunk, false, &reason, None) {
+            Err(error) if error.kind() == io::ErrorKind::QuotaExceeded => {
+                let events = folder.drop_oldest(chunk.length())?.ok_or(error)?;
+                self.counters.subtract(Count::Delivered, events);
+                self.counters.add(Count::Refused, events);
+                let cap = folder.limit();
+                warn_throttled!((), count = events; folder = %folder.folder().display(), cap, "the oldest dead letters are dropped to make room");
+                folder.keep(chunk, false, &reason, None)
+            }
+            kept => kept,
         }
-        kept => kept,
     }
 }
 
 #[async_trait]
 impl Output for Archive {
     async fn write(&self, chunk: &Chunk) -> Result<(), WriteError> {
-        let (folder, copy) = (self.0.clone(), chunk.clone());
-        match metrics::spawn_blocking(move || keep(&folder, &copy)).await.map_err(io::Error::other).flatten() {
+        let archive = self.clone();
+        match chunk.read_with(move |chunk| archive.store(chunk)).await.map_err(|error| error.0) {
             Ok(path) => {
                 let reason = chunk.key.text(REASON_KEY);
                 warn_throttled!((), count = chunk.count; chunk = %path.display(), reason, "events are kept as dead letters");
             }
             Err(error) if error.kind() == io::ErrorKind::QuotaExceeded || disk::is_forbidden(&error) => {
-                metrics::count(Count::Refused, chunk.count);
+                chunk.progress().mark_chunk_dropped();
                 warn_throttled!((), count = chunk.count; %error, "dead letters cannot be kept, and are dropped");
             }
             Err(error) => return Err(WriteError::Unreachable(error.to_string())),

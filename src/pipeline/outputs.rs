@@ -11,7 +11,7 @@ use super::metered::Metered;
 use super::preview::Preview;
 use crate::config::{Error, Section};
 use crate::disk::Modes;
-use crate::pipeline::buffer::{Buffer, Intake, Layout, Places, Settings, Storage, Store, Style, Writers};
+use crate::pipeline::buffer::{Buffer, ChunkStore, Intake, Layout, Places, Settings, Storage, Style, Writers};
 use crate::plugin::{Destination, Emitter, Host, Inject, Output, Profile, Purpose};
 
 impl Scope<'_> {
@@ -85,7 +85,7 @@ impl Scope<'_> {
             modes.folder = self.environment().private_modes.folder;
         }
         let places = |layout, former| Places {
-            own: Store { disk: disk.clone(), layout, modes },
+            own: ChunkStore { disk: disk.clone(), layout, modes },
             former,
             aside: state.aside.clone(),
             leftover: self.handover().share(identity, Arc::default),

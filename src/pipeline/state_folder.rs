@@ -22,7 +22,7 @@ use super::manifest;
 use super::system::System;
 use crate::config::Section;
 use crate::disk::{Disk, Modes, folder_of};
-use crate::pipeline::buffer::{Aside, Layout, Store};
+use crate::pipeline::buffer::{ChunkStore, DeadLetterFolder, Layout};
 use crate::plugin::{Environment, Purpose};
 
 const PARTS: [&str; 5] = ["spill", "aside", "rejected", "handed-back", "plugins"];
@@ -31,8 +31,8 @@ const DISK_SHARE: u64 = 10;
 
 pub struct StateFolder {
     pub environment: Environment,
-    pub aside: Arc<Aside>,
-    pub rejected: Arc<Aside>,
+    pub aside: Arc<DeadLetterFolder>,
+    pub rejected: Arc<DeadLetterFolder>,
     /// Where the state folder would be if the configuration lacked what puts it where it is. The last one is named
     /// after the configuration.
     pub alternatives: Vec<PathBuf>,
@@ -52,7 +52,8 @@ impl StateFolder {
         let disk_share = disk.size(&state_folder).map_or(u64::MAX, |size| size / DISK_SHARE);
         // Dead letters may hold anything, such as the secrets that a filter was to remove.
         let private = if modes == Modes::default() { Modes::PRIVATE } else { private_modes };
-        let capped = |name: &str, limit| Arc::new(Aside::new(disk.clone(), state_folder.join(name), private, limit));
+        let capped =
+            |name: &str, limit| Arc::new(DeadLetterFolder::new(disk.clone(), state_folder.join(name), private, limit));
         Self {
             aside: capped("aside", limit),
             rejected: capped("rejected", disk_share.min(limit / 4)),
@@ -103,8 +104,12 @@ impl StateFolder {
             .collect()
     }
 
-    pub fn store(&self, layout: &Layout) -> Store {
-        Store { disk: self.environment.disk.clone(), layout: layout.clone(), modes: self.environment.private_modes }
+    pub fn store(&self, layout: &Layout) -> ChunkStore {
+        ChunkStore {
+            disk: self.environment.disk.clone(),
+            layout: layout.clone(),
+            modes: self.environment.private_modes,
+        }
     }
 }
 

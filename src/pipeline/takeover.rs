@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use super::manifest::{self, Manifest, OutputRecord, SectionRecord, canonical};
 use super::state_folder::StateFolder;
 use crate::disk::{self, Access, Disk, File};
-use crate::metrics::{self, Count, warn_throttled};
+use crate::metrics::{Count, Meter, warn_throttled};
 use crate::pipeline::buffer::Layout;
 use crate::plugin::{HELD, Handover};
 
@@ -263,7 +263,7 @@ impl Takeover {
         {
             Ok(0) => {}
             Ok(events) => {
-                metrics::count(Count::SetAside, events);
+                Meter::current().add(Count::SetAside, events);
                 tracing::warn!(%folder, %moved_to, events, "chunks of an output that is gone are set aside as dead letters; `tailfwd buffer replay --output` can send them");
             }
             Err(error) => tracing::warn!(%folder, %error, "chunks of an output that is gone stay where they are"),

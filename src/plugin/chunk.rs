@@ -5,12 +5,13 @@ use std::io::{self, BufReader, Read};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use parking_lot::Mutex;
+use tokio::sync::Notify;
 
-use super::Compression;
+use super::progress::ChunkProgress;
 use crate::disk::File;
 use crate::event::decode::{self, Malformed};
-use crate::event::{Block, Entries, Raw, Tag};
+use crate::event::{Block, Compression, Entries, Event, Raw, Tag};
+use crate::metrics::spawn_blocking;
 
 const READ_SIZE: usize = 256 << 10;
 
@@ -57,43 +58,68 @@ impl ChunkKey {
     }
 }
 
-/// Keeps what an output has noted about its attempts to write one chunk.
-pub trait Notebook: Send + Sync {
-    fn read(&self) -> Option<Vec<u8>>;
-    /// Returns whether the chunk and its note would now outlive a crash. Blocks.
-    fn write(&self, note: Vec<u8>) -> io::Result<bool>;
-}
+/// A failure of [`Chunk::read_with`]. The `?` operator turns it into a [`WriteError::Failed`](super::WriteError::Failed).
+#[derive(Debug, thiserror::Error)]
+#[error("cannot read the chunk: {0}")]
+pub struct ChunkReadError(pub io::Error);
 
-/// For a chunk that belongs to no buffer.
-impl Notebook for Mutex<Option<Vec<u8>>> {
-    fn read(&self) -> Option<Vec<u8>> {
-        self.lock().clone()
-    }
-
-    fn write(&self, note: Vec<u8>) -> io::Result<bool> {
-        *self.lock() = Some(note);
-        Ok(false)
-    }
-}
-
-/// Events that are written together. It holds what the formatter of the [`Profile`](super::Profile) wrote, or without one
-/// the events themselves.
+/// Events that are written together. A chunk holds the text from the formatter of the
+/// [`Profile`](super::Profile), or the events themselves if the profile has no formatter.
 #[derive(Clone)]
 pub struct Chunk {
-    /// A destination can tell a resend by it.
+    /// A destination can use it to detect a duplicate.
     pub id: ChunkId,
     /// What its events have in common.
     pub key: ChunkKey,
     /// The number of events.
     pub count: usize,
     pub(crate) compression: Compression,
-    pub(crate) notebook: Arc<dyn Notebook>,
-    /// The stored bytes are so many of this file, followed by those in memory.
+    pub(crate) progress: Arc<ChunkProgress>,
+    /// Notified by `mark_sent`.
+    pub(crate) sent: Arc<Notify>,
+    /// The stored bytes are this many bytes from the start of the file, followed by `unsaved`.
     pub(crate) saved: Option<(Arc<dyn File>, u64)>,
     pub(crate) unsaved: Vec<Arc<Block>>,
 }
 
 impl Chunk {
+    /// A chunk that has no bytes yet, and belongs to no buffer.
+    pub(crate) fn new(id: ChunkId, key: ChunkKey, count: usize, compression: Compression) -> Self {
+        Self {
+            id,
+            key,
+            count,
+            compression,
+            progress: Arc::default(),
+            sent: Arc::default(),
+            saved: None,
+            unsaved: vec![],
+        }
+    }
+
+    /// The results for its single events, which carry over from one attempt to the next.
+    pub fn progress(&self) -> &ChunkProgress {
+        self.progress.track(self.count)
+    }
+
+    /// With [`SendOrder::Pipelined`](super::SendOrder::Pipelined), lets the write of the next chunk begin. Call it once
+    /// the destination has received all of this chunk, and only its acknowledgement is missing.
+    pub fn mark_sent(&self) {
+        self.sent.notify_one();
+    }
+
+    /// Runs `read` on a thread where it may block, as [`reader`](Self::reader), [`entries`](Self::entries) and
+    /// [`each_event`](Self::each_event) do. `read` starts at once, and runs to its end even if the future is dropped.
+    pub fn read_with<T, F>(&self, read: F) -> impl Future<Output = Result<T, ChunkReadError>> + Send + use<T, F>
+    where
+        T: Send + 'static,
+        F: FnOnce(&Self) -> io::Result<T> + Send + 'static,
+    {
+        let chunk = self.clone();
+        let task = spawn_blocking(move || read(&chunk));
+        async { task.await.map_err(io::Error::other).flatten().map_err(ChunkReadError) }
+    }
+
     /// The length of the stored bytes.
     pub(crate) fn length(&self) -> u64 {
         self.saved_length() + self.unsaved.iter().map(|block| block.len() as u64).sum::<u64>()
@@ -103,7 +129,7 @@ impl Chunk {
         self.saved.as_ref().map_or(0, |(_, length)| *length)
     }
 
-    /// The stored bytes, compressed if the chunk is, in pieces that may end anywhere. What is in memory is not copied.
+    /// The stored bytes, compressed if the chunk is, in pieces that may end anywhere. Blocks in memory are not copied.
     pub(crate) fn blocks(&self) -> impl Iterator<Item = io::Result<Arc<Block>>> + Send + '_ {
         let from_disk = self.saved.iter().flat_map(|(file, length)| {
             (0..*length).step_by(READ_SIZE).map(move |offset| {
@@ -118,7 +144,7 @@ impl Chunk {
         from_disk.chain(self.unsaved.iter().cloned().map(Ok))
     }
 
-    /// The contents, unpacked. Reading may block.
+    /// The contents, decompressed. Reading may block.
     pub fn reader(&self) -> Box<dyn Read + Send + '_> {
         let stored = BlockReader { blocks: self.blocks(), current: Arc::default(), at: 0 };
         self.compression.reader(BufReader::new(stored))
@@ -128,9 +154,20 @@ impl Chunk {
     pub fn entries(&self) -> impl Iterator<Item = io::Result<Entries>> + Send + '_ {
         read_entries(self.reader())
     }
+
+    /// Calls `visit` with the index of each event and the event, until it returns false. Reading may block.
+    pub fn each_event(&self, mut visit: impl FnMut(usize, Event<'_>) -> bool) -> io::Result<()> {
+        let mut indexes = 0..;
+        for entries in self.entries() {
+            if !entries?.iter().zip(&mut indexes).all(|(event, index)| visit(index, event)) {
+                break;
+            }
+        }
+        Ok(())
+    }
 }
 
-/// The sound entries in some bytes, in runs of bounded size, and then an error if there is more.
+/// The valid entries at the start of `reader`, in runs of bounded size, followed by an error if other bytes remain.
 pub fn read_entries(mut reader: impl Read) -> impl Iterator<Item = io::Result<Entries>> {
     let mut rest = Vec::new();
     std::iter::from_fn(move || next_entries(&mut reader, &mut rest).transpose())
@@ -167,7 +204,8 @@ impl<I: Iterator<Item = io::Result<Arc<Block>>>> Read for BlockReader<I> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while self.at == self.current.len() {
             let Some(block) = self.blocks.next() else { return Ok(0) };
-            (self.current, self.at) = (block?, 0);
+            self.current = block?;
+            self.at = 0;
         }
         let count = (&self.current[self.at..]).read(buffer)?;
         self.at += count;

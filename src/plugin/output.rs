@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::{Chunk, ChunkId, ChunkKey, Compression, Emitter, Formatter, Inject, StartError};
+use super::{Chunk, ChunkId, ChunkKey, ChunkReadError, Emitter, Formatter, Inject, StartError};
+use crate::event::Compression;
 
 /// What an output plugin builds.
 #[non_exhaustive]
@@ -25,11 +26,17 @@ pub trait Output: Send + Sync {
         Ok(())
     }
 
-    /// `Ok` means delivered: the chunk is deleted and positions move past it. Several calls may run at once; each
-    /// runs up to its first wait before the next chunk's begins. A stop may cancel one at any `await`.
+    /// `Ok` means delivered: the chunk is deleted and positions move past it. To report results for single events, use
+    /// [`Chunk::progress`]. Several calls may run at once, as [`Self::send_order`] allows. A shutdown may cancel a call
+    /// at any `await`.
     async fn write(&self, chunk: &Chunk) -> Result<(), WriteError>;
 
-    /// A chunk that still takes events has got its file in a file buffer. May block.
+    /// How far the calls of `write` may overlap. A `<secondary>` output is always [`SendOrder::Sequential`].
+    fn send_order(&self) -> SendOrder {
+        SendOrder::Concurrent
+    }
+
+    /// Called when a file buffer has created the file of a chunk that still takes events. May block.
     #[doc(hidden)]
     fn chunk_file_created(&self, _key: &ChunkKey, _id: ChunkId, _path: &Path) {}
 
@@ -42,6 +49,20 @@ pub trait Output: Send + Sync {
 
     /// Follows the last `write`.
     async fn stop(&self) {}
+}
+
+/// When the write of a chunk may begin, if the buffer has several chunks in flight.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum SendOrder {
+    /// Once the write of the previous chunk has run up to its first wait.
+    Concurrent,
+    /// Once the write of the previous chunk has ended.
+    Sequential,
+    /// Once fewer than `flush_thread_count` earlier chunks are still being sent. A chunk is sent when its write ends or
+    /// calls [`Chunk::mark_sent`]. If a write fails with [`WriteError::Unreachable`], the waiting writes fail with it.
+    /// See also [`Profile::pipeline_depth`].
+    Pipelined,
 }
 
 /// Why a chunk is not delivered, which decides what becomes of it.
@@ -58,9 +79,15 @@ pub enum WriteError {
     /// the retry, and others go on.
     #[error("{0}")]
     Blocked(String),
-    /// No retry can help. The chunk goes to the secondary output, or is set aside.
+    /// No retry can help. The chunk goes to the secondary output, or becomes a dead letter.
     #[error("{0}")]
     Rejected(String),
+}
+
+impl From<ChunkReadError> for WriteError {
+    fn from(error: ChunkReadError) -> Self {
+        Self::Failed(error.to_string())
+    }
 }
 
 /// An output's defaults for its `<buffer>` section, and the form in which it wants its chunks. Start from the
@@ -71,33 +98,36 @@ pub struct Profile {
     pub chunk_keys: &'static [&'static str],
     /// The default `timekey`.
     pub timekey: Option<Duration>,
-    /// Time is sliced by UTC, unless the buffer names a zone.
-    pub(crate) slices_by_utc: bool,
+    /// Time slices follow UTC instead of local time, unless the `<buffer>` section says otherwise.
+    pub slices_by_utc: bool,
     /// The default `chunk_limit_size`.
     pub chunk_limit_size: Option<u64>,
-    /// The `total_limit_size` of a memory buffer that pauses its sources when it is full.
-    pub(crate) memory_limit: Option<u64>,
+    /// The default `total_limit_size` of a memory buffer, unless its `overflow_action` is `drop_oldest_chunk`.
+    pub memory_limit: Option<u64>,
     /// The default `flush_interval`. Also makes `interval` the default `flush_mode`.
     pub flush_interval: Option<Duration>,
     /// Makes a file buffer at this path the default.
-    pub(crate) buffer_path: Option<PathBuf>,
+    pub buffer_path: Option<PathBuf>,
     /// People read the buffer's chunk files, so these get the mode of output files.
     pub(crate) shows_chunks: bool,
     /// Without a `<buffer>` section, each batch is written at once.
-    pub(crate) is_immediate: bool,
-    /// The destination does not show where a chunk ends, as an object in a bucket would.
+    pub is_immediate: bool,
+    /// The destination does not show where a chunk ends, as an object in a bucket would. A memory buffer may then write
+    /// a chunk before it is full or due, to save memory.
     pub is_a_stream: bool,
-    /// The destination knows a chunk by its id alone, so an id must never come to stand for other events.
-    pub(crate) names_by_chunk_id: bool,
+    /// The destination identifies a chunk by its id alone, for example to detect duplicates. A chunk that is recovered
+    /// from disk then takes no more events, since it may already have been delivered under that id.
+    pub names_by_chunk_id: bool,
+    /// The default `compress`.
     pub(crate) compression: Compression,
-    /// The chunks that one flush thread may have in flight, where that is more than one.
-    pub(crate) pipeline_depth: usize,
-    /// How long a write must have lasted before the next joins it on the same flush thread.
-    pub(crate) pipeline_delay: Duration,
+    /// How many chunks may be in flight for each flush thread. Zero means one.
+    pub pipeline_depth: usize,
+    /// Once every flush thread has a chunk in flight, the least time between the beginnings of two writes.
+    pub pipeline_delay: Duration,
     /// For an output whose `<inject>` has defaults of its own.
     pub(crate) inject: Option<Box<Inject>>,
-    /// With one, chunks hold what it writes. Without, they hold msgpack entries.
+    /// With a formatter, chunks hold the text that it writes. Without one, they hold msgpack entries.
     pub formatter: Option<Box<dyn Formatter>>,
-    /// Entries get whole seconds as their time.
-    pub(crate) time_as_integer: bool,
+    /// The default `time_as_integer`: the entries of a chunk have whole seconds as their time.
+    pub time_as_integer: bool,
 }

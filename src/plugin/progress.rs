@@ -1,117 +1,136 @@
-//! For an output whose destination answers for each event: what is left of a chunk after a write.
-//!
-//! It is kept in memory only, so after a restart a chunk is sent whole.
+//! What the attempts to write a chunk have achieved so far, so that a retry sends no duplicates.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::io;
-use std::time::Duration;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
-use super::{Chunk, ChunkId, Emitter, Pressure, WriteError};
-use crate::event::{Batch, Entries, Event, Guarantee, Outcome, Receipt};
-use crate::metrics::{self, Count};
+/// Saves a resume point with its chunk, and returns whether both would now survive a crash. Blocks.
+pub(crate) type SaveResumePoint = Box<dyn Fn(Vec<u8>) -> io::Result<bool> + Send + Sync>;
 
-/// Chunks that went to a `<secondary>` never come back, so the oldest are forgotten.
-const MOST_CHUNKS: usize = 4096;
-const REJECTION_PATIENCE: Duration = Duration::from_secs(10);
-/// For events of a chunk whose keys do not include the tag.
-const UNKNOWN_TAG: &str = "tailfwd.rejected";
-
-pub struct Remainders {
-    finished: Mutex<BTreeMap<ChunkId, Vec<bool>>>,
-    rejects: Emitter,
+/// The results for the single events of a chunk, for a destination that accepts or rejects each event separately.
+///
+/// An event is identified by its index in the chunk, as [`Chunk::each_event`](super::Chunk::each_event) gives it. An
+/// output sends the events that are [pending](Self::is_pending), and records their results before its `write` returns:
+///
+/// - If `write` returns `Ok`, all events that were not rejected count as delivered.
+/// - If it returns an error, the retry gets the same `ChunkProgress`, and can skip the finished events.
+/// - In both cases the rejected events go to `@ERROR`. If they cannot be stored there, the write fails and they are
+///   pending again.
+///
+/// The results are kept in memory, separately for an output and its `<secondary>`. After a restart or a reload every
+/// event is pending again. A chunk that becomes a dead letter is stored whole.
+///
+/// ```
+/// use tailfwd::plugin::{Chunk, WriteError};
+///
+/// async fn write(chunk: &Chunk) -> Result<(), WriteError> {
+///     let send_pending = |chunk: &Chunk| {
+///         let progress = chunk.progress();
+///         chunk.each_event(|index, event| {
+///             match event.record.get(b"message") {
+///                 _ if !progress.is_pending(index) => {}
+///                 // A real output sends the event first.
+///                 Some(_) => progress.mark_delivered(index),
+///                 None => progress.reject(index, "the record has no message"),
+///             }
+///             true
+///         })
+///     };
+///     Ok(chunk.read_with(send_pending).await?)
+/// }
+/// ```
+#[derive(Default)]
+pub struct ChunkProgress {
+    /// For each event, whether it is delivered or rejected. Allocated by `track`, since most outputs do not need it.
+    finished: OnceLock<Box<[AtomicBool]>>,
+    /// The rejected events that have not reached `@ERROR` yet, with their reasons.
+    rejections: Mutex<BTreeMap<usize, String>>,
+    /// The number of events that have reached `@ERROR`.
+    rejected: AtomicUsize,
+    is_dropped: AtomicBool,
+    resume_point: Mutex<Option<Vec<u8>>>,
+    /// `None` for a chunk that belongs to no buffer.
+    save: Option<SaveResumePoint>,
 }
 
-/// What has become of a chunk's events, each by its place in the chunk.
-#[derive(Clone, Default)]
-pub struct Progress {
-    finished: Vec<bool>,
-    rejected: HashMap<usize, String>,
-}
-
-impl Progress {
-    pub fn finish(&mut self, place: usize) {
-        self.finished.resize(self.finished.len().max(place + 1), false);
-        self.finished[place] = true;
+impl ChunkProgress {
+    /// Whether the event still has to be sent. Takes no lock.
+    pub fn is_pending(&self, index: usize) -> bool {
+        self.flag(index).is_none_or(|is_finished| !is_finished.load(Relaxed))
     }
 
-    /// No retry can help this event, and it is to go to `@ERROR`.
-    pub fn reject(&mut self, place: usize, reason: impl ToString) {
-        self.rejected.insert(place, reason.to_string());
+    /// Records that the destination has the event. Takes no lock.
+    pub fn mark_delivered(&self, index: usize) {
+        self.set_finished(index, true);
     }
 
-    pub fn is_open(&self, place: usize) -> bool {
-        self.finished.get(place) != Some(&true) && (self.rejected.is_empty() || !self.rejected.contains_key(&place))
+    /// Records that the destination will never accept the event, which then goes to `@ERROR`.
+    pub fn reject(&self, index: usize, reason: impl ToString) {
+        self.rejections.lock().insert(index, reason.to_string());
+        self.set_finished(index, true);
     }
-}
 
-impl Chunk {
-    /// Visits the events with their places for as long as `visit` returns true. Blocks.
-    pub(crate) fn each_event(&self, mut visit: impl FnMut(usize, Event<'_>) -> bool) -> Result<(), WriteError> {
-        let mut places = 0..;
-        for entries in self.entries() {
-            let entries = entries.map_err(unreadable)?;
-            if !entries.iter().zip(&mut places).all(|(event, place)| visit(place, event)) {
-                break;
-            }
+    /// Records that the output drops the chunk because its configuration says so. If this `write` returns `Ok`, the
+    /// events are counted as `refused` instead of `delivered`.
+    pub fn mark_chunk_dropped(&self) {
+        self.is_dropped.store(true, Relaxed);
+    }
+
+    pub(crate) fn new(resume_point: Option<Vec<u8>>, save: SaveResumePoint) -> Self {
+        Self { resume_point: Mutex::new(resume_point), save: Some(save), ..Self::default() }
+    }
+
+    pub(super) fn track(&self, events: usize) -> &Self {
+        self.finished.get_or_init(|| (0..events).map(|_| AtomicBool::new(false)).collect());
+        self
+    }
+
+    fn flag(&self, index: usize) -> Option<&AtomicBool> {
+        self.finished.get()?.get(index)
+    }
+
+    fn set_finished(&self, index: usize, is_finished: bool) {
+        self.flag(index).into_iter().for_each(|flag| flag.store(is_finished, Relaxed));
+    }
+
+    pub(super) fn rejections(&self) -> BTreeMap<usize, String> {
+        self.rejections.lock().clone()
+    }
+
+    /// Ends the rejection of these events. Unless they are stored, they are pending again.
+    pub(super) fn resolve_rejections(&self, indexes: impl Iterator<Item = usize>, are_stored: bool) {
+        for index in indexes {
+            self.set_finished(index, are_stored);
+            self.rejections.lock().remove(&index);
+            self.rejected.fetch_add(usize::from(are_stored), Relaxed);
         }
-        Ok(())
-    }
-}
-
-fn unreadable(error: io::Error) -> WriteError {
-    WriteError::Failed(format!("cannot read the chunk: {error}"))
-}
-
-impl Remainders {
-    pub fn new(rejects: Emitter) -> Self {
-        Self { finished: Mutex::default(), rejects }
     }
 
-    pub fn begin(&self, chunk: &Chunk) -> Progress {
-        Progress { finished: self.finished.lock().remove(&chunk.id).unwrap_or_default(), rejected: HashMap::new() }
+    pub(crate) fn rejected(&self) -> usize {
+        self.rejected.load(Relaxed)
     }
 
-    /// Hands the rejected events on, and remembers the progress for a retry. Returns the result of the write.
-    pub async fn end(
-        &self,
-        chunk: &Chunk,
-        mut progress: Progress,
-        result: Result<(), WriteError>,
-    ) -> Result<(), WriteError> {
-        let result = result.and(self.hand_on(chunk, &mut progress).await);
-        if result.is_err() && !progress.finished.is_empty() {
-            let mut finished = self.finished.lock();
-            if finished.len() == MOST_CHUNKS {
-                finished.pop_first();
-            }
-            finished.insert(chunk.id, progress.finished);
-        }
-        result
+    /// Whether the write that has just ended dropped the chunk. Clears that mark for the next write.
+    pub(crate) fn take_dropped(&self) -> bool {
+        self.is_dropped.swap(false, Relaxed)
     }
 
-    async fn hand_on(&self, chunk: &Chunk, progress: &mut Progress) -> Result<(), WriteError> {
-        let rejected = std::mem::take(&mut progress.rejected);
-        let Some((_, reason)) = rejected.iter().min() else { return Ok(()) };
-        let (reason, copy) = (reason.clone(), chunk.clone());
-        let gather = move || {
-            let mut entries = Entries::default();
-            copy.each_event(|place, event| {
-                rejected.contains_key(&place).then(|| entries.push_event(event));
-                entries.count() < rejected.len()
-            })?;
-            Ok((entries, rejected))
-        };
-        let (entries, rejected) = metrics::spawn_blocking(gather).await.map_err(|panic| unreadable(panic.into()))??;
-        let (receipt, claim) = Receipt::issue(Guarantee::Buffered);
-        let tag = chunk.key.tag.clone().unwrap_or_else(|| UNKNOWN_TAG.into());
-        self.rejects.reject(Batch { tag, entries, receipt }, &reason, &mut Pressure::default());
-        if tokio::time::timeout(REJECTION_PATIENCE, claim.wait()).await != Ok(Outcome::Settled) {
-            return Err(WriteError::Failed(format!("cannot keep the events that were rejected: {reason}")));
-        }
-        metrics::count(Count::Withdrawn, rejected.len());
-        rejected.into_keys().for_each(|place| progress.finish(place));
-        Ok(())
+    /// The bytes in which an earlier attempt, even one before a restart, described where it began to write.
+    pub(crate) fn resume_point(&self) -> Option<Vec<u8>> {
+        self.resume_point.lock().clone()
+    }
+
+    /// Returns whether the chunk and its resume point would now survive a crash. Blocks.
+    pub(crate) fn save_resume_point(&self, bytes: Vec<u8>) -> io::Result<bool> {
+        let is_durable = self.save.as_ref().map_or(Ok(false), |save| save(bytes.clone()))?;
+        *self.resume_point.lock() = Some(bytes);
+        Ok(is_durable)
+    }
+
+    pub(crate) fn forget_resume_point(&self) {
+        *self.resume_point.lock() = None;
     }
 }

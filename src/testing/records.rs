@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use serde_json::{Value as Json, json};
 
 use super::{NOW, TAG};
-use crate::event::{Block, Entries, Raw, Record, Value};
-use crate::plugin::{Chunk, ChunkId, ChunkKey, Compression};
+use crate::event::{Block, Compression, Entries, Raw, Record, Value};
+use crate::plugin::{Chunk, ChunkId, ChunkKey};
 
 /// Records as entries of the time `NOW`.
 #[track_caller]
@@ -47,13 +46,7 @@ pub fn records(entries: &Entries) -> Vec<Json> {
 
 /// A chunk in memory under the tag `TAG`, of `count` events.
 pub fn chunk(bytes: &[u8], count: usize) -> Chunk {
-    Chunk {
-        id: ChunkId::new(std::time::SystemTime::now()),
-        key: ChunkKey { tag: Some(TAG.into()), ..ChunkKey::default() },
-        count,
-        compression: Compression::Text,
-        notebook: Arc::new(Mutex::new(None)),
-        saved: None,
-        unsaved: vec![Arc::new(Block::copy_of(bytes))],
-    }
+    let key = ChunkKey { tag: Some(TAG.into()), ..ChunkKey::default() };
+    let empty = Chunk::new(ChunkId::new(std::time::SystemTime::now()), key, count, Compression::Text);
+    Chunk { unsaved: vec![Arc::new(Block::copy_of(bytes))], ..empty }
 }

@@ -13,8 +13,8 @@ use crate::config::{self, Section};
 use crate::disk::{Modes, RealDisk};
 use crate::event::{Entries, EventTime, Guarantee, Receipt, Text};
 use crate::plugin::{
-    Chunking, Destination, Emitter, Environment, Filter, Filtered, Formatter, Handover, Host, Kind, ParseError, Parsed,
-    Parser, Profile, Purpose, Registry, Service, Setup, WriteError,
+    Chunk, Chunking, Destination, Emitter, Environment, Filter, Filtered, Formatter, Handover, Host, Kind, Output,
+    ParseError, Parsed, Parser, Profile, Purpose, Registry, Service, Setup, WriteError,
 };
 
 /// Builds and drives plugins. Each `body` is the text inside a plugin's section, with its `@type`, in which `{DIR}` stands
@@ -123,6 +123,12 @@ impl Rig {
 
     /// Starts an output, has it write one chunk of these records, and stops it.
     pub async fn write(&self, body: &str, input: &[Json]) -> Result<(), WriteError> {
+        self.write_with_retries(body, input, 0).await
+    }
+
+    /// As [`Self::write`], but retries a failed write at once, up to `retries` times, and returns the last result. The
+    /// events that the output rejects are in [`Self::rejects`].
+    pub async fn write_with_retries(&self, body: &str, input: &[Json], retries: usize) -> Result<(), WriteError> {
         let Destination::Buffered(mut profile, output) = self.build(body).unwrap() else {
             panic!("the output takes no chunks")
         };
@@ -130,13 +136,26 @@ impl Rig {
         let bytes =
             profile.formatter.as_mut().map_or(Ok(entries.bytes().into()), |formatter| formatted(formatter, &entries));
         output.start().await.unwrap();
-        let result = output.write(&chunk(&bytes.unwrap(), input.len())).await;
+        let chunk = chunk(&bytes.unwrap(), input.len());
+        let mut result = self.attempt(&*output, &chunk).await;
+        for _ in 0..retries {
+            if matches!(result, Ok(()) | Err(WriteError::Rejected(_))) {
+                break;
+            }
+            result = self.attempt(&*output, &chunk).await;
+        }
         output.stop().await;
         result
     }
 
+    /// One write, as a buffer makes it.
+    pub(crate) async fn attempt(&self, output: &dyn Output, chunk: &Chunk) -> Result<(), WriteError> {
+        let result = output.write(chunk).await;
+        result.and(chunk.emit_rejected(&(self.rejects.clone() as Emitter)).await)
+    }
+
     #[cfg(test)]
-    pub(crate) fn writer(&self, body: &str) -> Box<dyn crate::plugin::Output> {
+    pub(crate) fn writer(&self, body: &str) -> Box<dyn Output> {
         let Destination::Buffered(_, output) = self.build(body).unwrap() else { panic!("the output takes no chunks") };
         output
     }

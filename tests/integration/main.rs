@@ -7,6 +7,7 @@ mod buffer;
 mod buffer_command;
 mod byte_order_marks;
 mod check;
+mod chunk_progress;
 mod clients;
 mod dead_letters;
 mod diagnosis;

@@ -11,7 +11,7 @@ use serde::Deserialize;
 
 use crate::config::{self, Seconds};
 use crate::disk::{self, Access, Modes};
-use crate::plugin::{Chunk, Destination, Flat, Inject, Output, Plugin, Profile, Setup, WriteError};
+use crate::plugin::{Chunk, ChunkReadError, Destination, Flat, Inject, Output, Plugin, Profile, Setup, WriteError};
 use crate::runtime::program::{self, Child};
 
 /// Runs a command for each chunk, with the path of a file that holds the events as its last argument. Takes a
@@ -67,9 +67,7 @@ struct Exec {
 #[async_trait]
 impl Output for Exec {
     async fn write(&self, chunk: &Chunk) -> Result<(), WriteError> {
-        let chunk = chunk.clone();
-        let file = tokio::task::spawn_blocking(move || TemporaryCopy::of(&chunk)).await;
-        let file = file.map_err(io::Error::other).flatten().map_err(|error| {
+        let file = chunk.read_with(TemporaryCopy::of).await.map_err(|ChunkReadError(error)| {
             WriteError::Failed(format!("cannot copy the chunk to {}: {error}", std::env::temp_dir().display()))
         })?;
         match self.run(&file).await {

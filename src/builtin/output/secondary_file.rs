@@ -5,7 +5,8 @@ use serde::Deserialize;
 
 use super::file::{FileOutput, Names};
 use crate::config;
-use crate::plugin::{Compression, Destination, Flat, Plugin, Profile, Setup, Template};
+use crate::event::Compression;
+use crate::plugin::{Destination, Flat, Plugin, Profile, Setup, Template};
 
 /// In a `<secondary>`, writes the chunks that the primary output could not deliver to files, as they are.
 #[derive(Deserialize, JsonSchema)]

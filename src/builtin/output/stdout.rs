@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use crate::config;
 use crate::plugin::helpers::printing;
-use crate::plugin::{Chunk, Destination, Flat, Output, Plugin, Profile, Setup, WriteError};
+use crate::plugin::{Chunk, ChunkReadError, Destination, Flat, Output, Plugin, Profile, Setup, WriteError};
 
 /// Prints events on standard output, at once unless it has a `<buffer>`. Takes a `<format>`, by default `stdout`.
 /// Control characters other than tabs and line ends are written as `\u001b`, in every format but `msgpack`.
@@ -37,12 +37,12 @@ impl Plugin for Params {
 #[async_trait]
 impl Output for Params {
     async fn write(&self, chunk: &Chunk) -> Result<(), WriteError> {
-        let chunk = chunk.clone();
-        let printed = tokio::task::spawn_blocking(move || {
+        let printed = chunk.read_with(|chunk| {
             let mut stdout = io::stdout().lock();
             io::copy(&mut chunk.reader(), &mut stdout).and_then(|_| stdout.flush())
         });
-        let printed = printed.await.map_err(io::Error::other).flatten();
-        printed.map_err(|error| WriteError::Unreachable(format!("cannot write to standard output: {error}")))
+        printed.await.map_err(|ChunkReadError(error)| {
+            WriteError::Unreachable(format!("cannot write to standard output: {error}"))
+        })
     }
 }

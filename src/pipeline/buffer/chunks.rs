@@ -12,15 +12,16 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::alarm::Alarm;
+use super::clock::Now;
 use super::intake::Piece;
 use super::ledger::{Attempt, Ledger, Serial, Snapshot, Totals};
-use super::store::{Aside, Found, Label, Layout, Store};
-use super::{Now, Settings};
+use super::settings::Settings;
+use super::store::{ChunkStore, DeadLetterFolder, Found, Label, Layout};
 use crate::disk::Access;
 use crate::event::{Guarantee, Receipt};
 use crate::metrics::report::Report;
-use crate::metrics::{self, Count, warn_throttled};
-use crate::plugin::{Chunk, Notebook, WriteError};
+use crate::metrics::{Count, Counters, warn_throttled};
+use crate::plugin::{Chunk, ChunkProgress, WriteError};
 
 /// The chunks that are saved under one sync of the folder. A write that needs the disk waits for no more than these.
 const SAVE_GROUP: usize = 32;
@@ -31,9 +32,10 @@ pub type FileWatcher = Box<dyn Fn(&Label, &Path) + Send + Sync>;
 pub struct Chunks {
     pub name: Arc<str>,
     pub settings: Arc<Settings>,
+    pub counters: Counters,
     state: Mutex<State>,
-    store: Mutex<Store>,
-    aside: Arc<Aside>,
+    store: Mutex<ChunkStore>,
+    aside: Arc<DeadLetterFolder>,
     on_new_file: FileWatcher,
     /// Rings when a write can begin, or a source's pause ends.
     pub write_alarm: Alarm,
@@ -59,17 +61,18 @@ impl Chunks {
     pub fn new(
         name: Arc<str>,
         settings: Arc<Settings>,
+        counters: Counters,
         has_secondary: bool,
-        (store, aside): (Store, Arc<Aside>),
+        (store, aside): (ChunkStore, Arc<DeadLetterFolder>),
         on_new_file: FileWatcher,
     ) -> Self {
-        let ledger = Ledger::new(name.clone(), settings.clone(), has_secondary);
-        let (state, store) = (Mutex::new(State { ledger, paused: Vec::new(), is_closed: false }), Mutex::new(store));
+        let ledger = Ledger::new(name.clone(), settings.clone(), counters.clone(), has_secondary);
         Self {
             name,
             settings,
-            state,
-            store,
+            counters,
+            state: Mutex::new(State { ledger, paused: Vec::new(), is_closed: false }),
+            store: Mutex::new(store),
             aside,
             on_new_file,
             write_alarm: Alarm::default(),
@@ -108,7 +111,7 @@ impl Chunks {
         let own = self.store.lock();
         let mut found = Vec::new();
         for layout in others.iter().filter(|layout| **layout != own.layout).chain([&own.layout]) {
-            let store = Store { layout: layout.clone(), ..own.clone() };
+            let store = ChunkStore { layout: layout.clone(), ..own.clone() };
             let folder = layout.folder.display();
             let chunks = match store.recover(&self.settings.chunking, self.settings.is_formatted) {
                 Ok(chunks) => chunks,
@@ -176,7 +179,7 @@ impl Chunks {
         let stuck_for = self.change(now, |ledger| ledger.failing_for(now));
         let kept = self.totals().events;
         let events = self.change(now, Ledger::abandon);
-        metrics::count(Count::Unsaved, events);
+        self.counters.add(Count::Unsaved, events);
         if events > 0 {
             let outlook = "tailed lines among them will be read again";
             tracing::error!(output = &*self.name, events, "events could be neither delivered nor saved; {outlook}");
@@ -229,7 +232,7 @@ impl Chunks {
         })
     }
 
-    fn check_for_vanishing(&self, store: &Store, snapshot: &Snapshot, now: Instant) -> bool {
+    fn check_for_vanishing(&self, store: &ChunkStore, snapshot: &Snapshot, now: Instant) -> bool {
         let is_missing =
             |path: &Path| store.disk.stat(path).is_err_and(|error| error.kind() == io::ErrorKind::NotFound);
         let Some(saved) = snapshot.saved.as_ref().filter(|saved| is_missing(&saved.path)) else { return false };
@@ -241,7 +244,7 @@ impl Chunks {
     /// The chunk of an attempt, if that needs no I/O.
     pub fn view_in_memory(self: &Arc<Self>, attempt: &Attempt) -> Option<Chunk> {
         let snapshot = self.state.lock().ledger.snapshot(attempt.serial)?;
-        snapshot.saved.is_none().then(|| self.view(snapshot))
+        snapshot.saved.is_none().then(|| self.view(attempt, snapshot))
     }
 
     /// The chunk of an attempt. Its length is zero if nothing sound is left of it. Blocks.
@@ -249,12 +252,12 @@ impl Chunks {
         let store = self.store.lock();
         loop {
             let snapshot = self.state.lock().ledger.snapshot(attempt.serial);
-            let snapshot = snapshot.ok_or_else(|| WriteError::Unreachable("the buffer is closed".into()))?;
-            let Some(saved) = snapshot.saved.clone() else { return Ok(self.view(snapshot)) };
+            let snapshot = snapshot.ok_or_else(|| WriteError::Unreachable(closed().to_string()))?;
+            let Some(saved) = snapshot.saved.clone() else { return Ok(self.view(attempt, snapshot)) };
             let (path, length) = (saved.path.clone(), saved.length);
             let step = if snapshot.is_checked {
                 match store.disk.open(&path, Access::Read) {
-                    Ok(file) => return Ok(Chunk { saved: Some((file, length)), ..self.view(snapshot) }),
+                    Ok(file) => return Ok(Chunk { saved: Some((file, length)), ..self.view(attempt, snapshot) }),
                     Err(error) => Err(error),
                 }
             } else {
@@ -271,12 +274,35 @@ impl Chunks {
         }
     }
 
-    fn view(self: &Arc<Self>, Snapshot { serial, label, tail, .. }: Snapshot) -> Chunk {
-        Chunk { unsaved: tail, ..label.view(Arc::new(Page { chunks: self.clone(), serial })) }
+    fn view(self: &Arc<Self>, attempt: &Attempt, Snapshot { serial, label, tail, .. }: Snapshot) -> Chunk {
+        let new_progress = || {
+            // Weak, since the ledger owns the progress.
+            let chunks = Arc::downgrade(self);
+            let save = move |bytes| chunks.upgrade().ok_or_else(closed)?.save_resume_point(serial, bytes);
+            Arc::new(ChunkProgress::new(label.resume_point.clone(), Box::new(save)))
+        };
+        let progress = match self.state.lock().ledger.progress(attempt) {
+            Some(progress) => progress.get_or_insert_with(new_progress).clone(),
+            None => new_progress(),
+        };
+        Chunk { unsaved: tail, progress, ..label.view() }
+    }
+
+    /// Returns whether the chunk and its resume point would now survive a crash. Blocks.
+    fn save_resume_point(&self, serial: Serial, bytes: Vec<u8>) -> io::Result<bool> {
+        let mut state = self.state.lock();
+        if state.is_closed {
+            // The chunk is saved without this resume point, so the next start would duplicate what is written now.
+            return Err(closed());
+        }
+        let must_be_saved = state.ledger.set_resume_point(serial, bytes);
+        drop(state);
+        // A failure is logged, and must not stop the write: only deliveries make room on a full buffer disk.
+        Ok(must_be_saved && self.save(&[serial], Instant::now()).is_ok())
     }
 
     /// Blocks.
-    pub fn set_aside(&self, attempt: &Attempt, chunk: &Chunk, reason: &str) -> Result<(), WriteError> {
+    pub fn store_dead_letter(&self, attempt: &Attempt, chunk: &Chunk, reason: &str) -> Result<(), WriteError> {
         let snapshot = self.state.lock().ledger.snapshot(attempt.serial);
         let is_formatted = snapshot.is_some_and(|snapshot| snapshot.label.is_formatted);
         let kept = self
@@ -288,26 +314,6 @@ impl Chunks {
     }
 }
 
-/// The note of one chunk.
-struct Page {
-    chunks: Arc<Chunks>,
-    serial: Serial,
-}
-
-impl Notebook for Page {
-    fn read(&self) -> Option<Vec<u8>> {
-        self.chunks.state.lock().ledger.snapshot(self.serial)?.label.note
-    }
-
-    fn write(&self, note: Vec<u8>) -> io::Result<bool> {
-        let mut state = self.chunks.state.lock();
-        if state.is_closed {
-            // The chunk is kept without this note, so the next start would repeat what is written now.
-            return Err(io::Error::other("the buffer is closed"));
-        }
-        let must_be_saved = state.ledger.set_note(self.serial, note);
-        drop(state);
-        // A failure is logged, and must not stop the write: only deliveries make room on a full buffer disk.
-        Ok(must_be_saved && self.chunks.save(&[self.serial], Instant::now()).is_ok())
-    }
+fn closed() -> io::Error {
+    io::Error::other("the buffer is closed")
 }

@@ -1,18 +1,16 @@
 //! The two tasks that run a buffer: one writes chunks to the output, and one keeps them on disk.
 
 use std::collections::HashMap;
-use std::future::poll_fn;
 use std::sync::Arc;
-use std::task::Poll;
 use std::time::Instant;
 
-use tokio::sync::{oneshot, watch};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use super::chunks::Chunks;
 use super::ledger::{Attempt, Target};
-use crate::metrics::{self, Count, inherit, spawn_blocking};
-use crate::plugin::{Output, WriteError};
+use crate::metrics::{Count, inherit, spawn_blocking};
+use crate::plugin::{Emitter, Output, SendOrder, SendQueue, Turn, WriteError};
 
 #[derive(Clone)]
 pub struct Writers {
@@ -26,18 +24,20 @@ impl Writers {
     }
 }
 
-/// Runs until it is aborted, which cancels the writes in flight. Tells `progress` of each write that ends.
-pub async fn write_chunks(chunks: Arc<Chunks>, writers: Writers, progress: watch::Sender<()>) {
-    let (mut writes, mut attempts) = (JoinSet::new(), HashMap::new());
-    let mut last_begun = None;
+/// Runs until it is aborted, which cancels the writes in flight. Notifies `write_ended` of each write that ends.
+pub async fn write_chunks(chunks: Arc<Chunks>, writers: Writers, rejects: Emitter, write_ended: watch::Sender<()>) {
+    let mut writes = JoinSet::new();
+    let mut attempts = HashMap::new();
+    let primary_queue = SendQueue::new(writers.primary.send_order(), chunks.settings.flush_threads);
+    // The number of chunks in flight suits the primary output. The secondary and the dead letters take one at a time.
+    let fallback_queue = SendQueue::new(SendOrder::Sequential, 1);
     loop {
         let now = Instant::now();
         while let Some(attempt) = chunks.change(now, |ledger| ledger.begin_write(now)) {
-            let (begun, has_begun) = oneshot::channel();
-            let place = PlaceInLine { ahead: last_begun.replace(has_begun), _begun: begun };
-            let task = writes.spawn(inherit(write(chunks.clone(), writers.clone(), attempt.clone(), place)));
-            attempts.insert(task.id(), (attempt, now));
-            metrics::count(Count::Writes, 1);
+            let turn = if attempt.target == Target::Primary { primary_queue.join() } else { fallback_queue.join() };
+            let write = write(chunks.clone(), writers.clone(), rejects.clone(), attempt.clone(), turn);
+            attempts.insert(writes.spawn(inherit(write)).id(), (attempt, now));
+            chunks.counters.add(Count::Writes, 1);
         }
         tokio::select! {
             () = chunks.write_alarm.wait() => {}
@@ -45,56 +45,44 @@ pub async fn write_chunks(chunks: Arc<Chunks>, writers: Writers, progress: watch
                 let (task, result) = ended.unwrap_or_else(|panic| (panic.id(), Err(panicked(panic))));
                 if let Some((attempt, begun)) = attempts.remove(&task) {
                     let now = Instant::now();
-                    metrics::count(Count::WriteMilliseconds, (now - begun).as_millis() as usize);
-                    metrics::count(Count::SlowWrites, usize::from(now - begun > chunks.settings.slow_write));
+                    chunks.counters.add(Count::WriteMilliseconds, (now - begun).as_millis() as usize);
+                    chunks.counters.add(Count::SlowWrites, usize::from(now - begun > chunks.settings.slow_write));
                     chunks.change(now, |ledger| ledger.end_write(&attempt, result, now));
                 }
-                progress.send_replace(());
+                write_ended.send_replace(());
             }
         }
     }
-}
-
-/// Tasks run in any order. This makes their calls of the output begin in the order of the chunks.
-struct PlaceInLine {
-    ahead: Option<oneshot::Receiver<()>>,
-    /// Dropping it lets the next one go.
-    _begun: oneshot::Sender<()>,
 }
 
 async fn write(
     chunks: Arc<Chunks>,
     writers: Writers,
+    rejects: Emitter,
     attempt: Attempt,
-    mut place: PlaceInLine,
+    turn: Turn,
 ) -> Result<(), WriteError> {
     let chunk = match chunks.view_in_memory(&attempt) {
         Some(chunk) => chunk,
         None => {
-            let (chunks, attempt) = (chunks.clone(), attempt.clone());
+            let chunks = chunks.clone();
+            let attempt = attempt.clone();
             spawn_blocking(move || chunks.open(&attempt, Instant::now())).await.map_err(panicked)??
         }
     };
-    if let Some(ahead) = place.ahead.take() {
-        let _ = ahead.await;
-    }
-    match (attempt.target.clone(), &writers.secondary) {
-        _ if chunk.length() == 0 => Ok(()),
-        (Target::Aside(reason), _) => {
-            spawn_blocking(move || chunks.set_aside(&attempt, &chunk, &reason)).await.map_err(panicked)?
+    let output = match (attempt.target.clone(), &writers.secondary) {
+        _ if chunk.length() == 0 => return Ok(()),
+        (Target::DeadLetters(reason), _) => {
+            turn.wait().await;
+            return spawn_blocking(move || chunks.store_dead_letter(&attempt, &chunk, &reason))
+                .await
+                .map_err(panicked)?;
         }
-        // It keeps its place to the end, since the number of chunks in flight was chosen for the primary.
-        (Target::Secondary, Some(secondary)) => secondary.write(&chunk).await,
-        (Target::Primary | Target::Secondary, _) => {
-            let mut write = writers.primary.write(&chunk);
-            let first_step = poll_fn(|context| Poll::Ready(write.as_mut().poll(context))).await;
-            drop(place);
-            match first_step {
-                Poll::Ready(result) => result,
-                Poll::Pending => write.await,
-            }
-        }
-    }
+        (Target::Secondary, Some(secondary)) => secondary,
+        (Target::Primary | Target::Secondary, _) => &writers.primary,
+    };
+    let result = turn.write(&**output, &chunk).await;
+    result.and(chunk.emit_rejected(&rejects).await)
 }
 
 fn panicked(panic: tokio::task::JoinError) -> WriteError {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use parking_lot::Mutex;
 
-use super::Settings;
+use super::settings::Settings;
 use crate::event::{Block, Entries, Event, Raw, Tag, encode};
 use crate::plugin::{ChunkKey, Formatter, Inject};
 

@@ -5,6 +5,7 @@
 
 mod alarm;
 mod chunks;
+mod clock;
 mod flusher;
 mod intake;
 mod ledger;
@@ -16,7 +17,7 @@ mod tests;
 
 use std::sync::{Arc, Weak};
 use std::task::{Poll, Wake, Waker};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -24,6 +25,7 @@ use tokio::task::JoinSet;
 
 use chunks::FileWatcher;
 pub use chunks::{Chunks, Leftover};
+pub use clock::Now;
 pub use flusher::Writers;
 pub use intake::Intake;
 use intake::Piece;
@@ -32,36 +34,20 @@ use ledger::Ledger;
 pub use ledger::{Attempt, Target};
 pub use retry::RetryParams;
 pub use settings::{Overflow, Params, Settings, Storage};
-pub use store::{Aside, ChunkFile, Layout, ORIGIN_KEY, REASON_KEY, Store, Style, chunk_files};
+pub use store::{ChunkFile, ChunkStore, DeadLetterFolder, Layout, ORIGIN_KEY, REASON_KEY, Style, chunk_files};
 
 use crate::event::{Batch, Guarantee, Receipt};
 use crate::metrics::{Count, Meter, spawn_blocking, warn_throttled};
 use crate::pipeline::watch::{Step, show};
-use crate::plugin::{Emitter, Gate, Output, Pressure, Sink, StartError};
-
-/// Later than anything that will happen, and still safe to add to an `Instant`.
-const NEVER: Duration = Duration::from_secs(100 * 365 * 86_400);
-
-/// The present by both clocks. Timers use the first, and chunk ids and time slices the second.
-#[derive(Clone, Copy, Debug)]
-pub struct Now {
-    pub instant: Instant,
-    pub wall: SystemTime,
-}
-
-impl Now {
-    pub fn read() -> Self {
-        Self { instant: Instant::now(), wall: SystemTime::now() }
-    }
-}
+use crate::plugin::{Chunk, Emitter, Gate, Output, Pressure, Sink, StartError, WriteError};
 
 /// Where a buffer's chunks lie.
 pub struct Places {
     /// The folder of a file buffer, or the one that a memory buffer spills to.
-    pub own: Store,
+    pub own: ChunkStore,
     /// Where Fluentd or an earlier configuration may have left chunks for the same output.
     pub former: Vec<Layout>,
-    pub aside: Arc<Aside>,
+    pub aside: Arc<DeadLetterFolder>,
     /// Shared with the output's buffers before and after a reload.
     pub leftover: Arc<Mutex<Leftover>>,
 }
@@ -77,7 +63,7 @@ pub struct Buffer {
     durable_gate: Arc<dyn Gate>,
     buffered_gate: Arc<dyn Gate>,
     tasks: Mutex<JoinSet<()>>,
-    progress: watch::Sender<()>,
+    write_ended: watch::Sender<()>,
 }
 
 impl Buffer {
@@ -94,9 +80,11 @@ impl Buffer {
         let primary = writers.primary.clone();
         let watcher: FileWatcher = Box::new(move |label, path| primary.chunk_file_created(&label.key, label.id, path));
         let has_secondary = writers.secondary.is_some();
+        let meter = Meter::current();
+        let folders = (places.own, places.aside);
         let chunks =
-            Arc::new(Chunks::new(name, Arc::new(settings), has_secondary, (places.own, places.aside), watcher));
-        let (meter, probed) = (Meter::current(), Arc::downgrade(&chunks));
+            Arc::new(Chunks::new(name, settings.into(), meter.counters.clone(), has_secondary, folders, watcher));
+        let probed = Arc::downgrade(&chunks);
         meter.add_probe(move |report| probed.upgrade().iter().for_each(|chunks| chunks.report(report)));
         Self {
             meter,
@@ -109,7 +97,7 @@ impl Buffer {
             layouts,
             leftover: places.leftover,
             tasks: Mutex::default(),
-            progress: watch::Sender::new(()),
+            write_ended: watch::Sender::new(()),
         }
     }
 
@@ -124,6 +112,12 @@ impl Buffer {
 
     pub fn output(&self) -> &dyn Output {
         &*self.writers.primary
+    }
+
+    /// Writes a chunk that is not in this buffer to the primary output, once.
+    pub async fn replay(&self, chunk: &Chunk) -> Result<(), WriteError> {
+        let result = self.output().write(chunk).await;
+        result.and(chunk.emit_rejected(&self.rejects).await)
     }
 
     /// Where its chunks may lie.
@@ -143,7 +137,7 @@ impl Buffer {
         recovered.flatten().map_err(|error| StartError::cannot(format_args!("read the buffer of {name}"), error))?;
         let totals = self.chunks.totals();
         let Leftover { events, stuck_for } = std::mem::take(&mut *self.leftover.lock());
-        self.meter.add(Count::Resumed, totals.events.saturating_sub(events));
+        self.chunks.counters.add(Count::Resumed, totals.events.saturating_sub(events));
         self.chunks.change(Instant::now(), |ledger| ledger.resume_stuck(stuck_for, Instant::now()));
         if totals.bytes > 0 {
             tracing::info!(output = &**name, events = totals.events, bytes = totals.bytes, "resuming buffered chunks");
@@ -160,7 +154,8 @@ impl Buffer {
         tasks.spawn(self.meter.over(flusher::write_chunks(
             self.chunks.clone(),
             self.writers.clone(),
-            self.progress.clone(),
+            self.rejects.clone(),
+            self.write_ended.clone(),
         )));
         tasks.spawn(self.meter.over(flusher::keep_chunks(self.chunks.clone())));
     }
@@ -194,7 +189,7 @@ impl Buffer {
     /// Returns once all is delivered, or a write has failed, and nothing is in flight.
     pub async fn drained(&self) {
         let is_drained = |_: &()| self.chunks.change(Instant::now(), |ledger| ledger.is_drained());
-        let _ = self.progress.subscribe().wait_for(is_drained).await;
+        let _ = self.write_ended.subscribe().wait_for(is_drained).await;
     }
 
     /// As `Output::emit_held`, for both of its outputs.

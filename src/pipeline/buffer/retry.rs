@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::NEVER;
+use super::clock::NEVER;
 use crate::config::{self, Seconds, Section};
 
 /// No parameter can make retries a busy loop.

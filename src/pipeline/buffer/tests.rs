@@ -2,6 +2,7 @@
 
 use std::io::ErrorKind;
 use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
 
 use serde_json::{Value as Json, json};
 
@@ -36,10 +37,16 @@ impl Bench {
         let settings = Arc::new(Settings::read(&root.children[0], &profile, Modes::default()).unwrap());
         let style = if settings.storage == Storage::FileSingle { Style::Single } else { Style::WithMeta };
         let layout = Layout::of_path("/buffer".as_ref(), ".log", style, &*disk);
-        let store = Store { disk: disk.clone(), layout, modes: settings.modes };
-        let aside = Arc::new(Aside::new(disk.clone(), "/aside".into(), settings.modes, 10_000));
-        let chunks =
-            Chunks::new("test".into(), settings, text.contains("<secondary>"), (store, aside), Box::new(|_, _| ()));
+        let store = ChunkStore { disk: disk.clone(), layout, modes: settings.modes };
+        let aside = Arc::new(DeadLetterFolder::new(disk.clone(), "/aside".into(), settings.modes, 10_000));
+        let chunks = Chunks::new(
+            "test".into(),
+            settings,
+            Default::default(),
+            text.contains("<secondary>"),
+            (store, aside),
+            Box::new(|_, _| ()),
+        );
         chunks.recover(&[], now).unwrap();
         Self { disk, chunks: Arc::new(chunks), now, text: text.into() }
     }
@@ -80,7 +87,7 @@ impl Bench {
         let mut delivered = Vec::new();
         while let Some((attempt, chunk)) = self.begin() {
             let result = match &attempt.target {
-                Target::Aside(reason) => self.chunks.set_aside(&attempt, &chunk, reason),
+                Target::DeadLetters(reason) => self.chunks.store_dead_letter(&attempt, &chunk, reason),
                 _ => output(&attempt, &chunk).inspect(|()| delivered.push(contents(&chunk))),
             };
             self.end(&attempt, result);
@@ -328,7 +335,8 @@ fn used_up_retries_set_chunks_aside_and_past_the_cap_keep_them() {
     let (small, large) = (bench.add("small", 0..2), bench.add("large", 0..1000));
     bench.write_with(down);
     assert_eq!((small.outcome(), large.outcome()), (Some(Outcome::Settled), None));
-    let aside = Store { disk: bench.disk.clone(), layout: Layout::in_folder("/aside".into()), modes: Modes::default() };
+    let aside =
+        ChunkStore { disk: bench.disk.clone(), layout: Layout::in_folder("/aside".into()), modes: Modes::default() };
     let kept = aside.recover(&Default::default(), false).unwrap();
     assert_eq!(contents(&aside.view(&kept[0]).unwrap()), of("small", 0..2));
     assert_eq!(kept[0].label.reason.as_deref(), Some("the retries are used up: down"));
@@ -455,13 +463,52 @@ fn a_deleted_chunk_file_costs_only_what_it_held() {
 }
 
 #[test]
-fn a_note_outlives_a_crash_with_all_of_its_chunk() {
+fn a_resume_point_survives_a_crash_with_all_of_its_chunk() {
     let bench = Bench::new("<buffer>\n@type file\nflush_mode immediate\n</buffer>");
     bench.add("a", 0..3);
     let (_, chunk) = bench.begin().unwrap();
-    chunk.notebook.write(b"begun".into()).unwrap();
+    chunk.progress.save_resume_point(b"begun".into()).unwrap();
     bench.disk.crash(&mut fastrand::Rng::with_seed(1));
     let (_, again) = bench.restart().begin().unwrap();
-    assert_eq!((again.id, again.notebook.read()), (chunk.id, Some(b"begun".into())));
+    assert_eq!((again.id, again.progress.resume_point()), (chunk.id, Some(b"begun".into())));
     assert_eq!(contents(&again), of("", 0..3));
+}
+
+#[tokio::test]
+async fn each_output_keeps_its_own_progress_and_each_event_is_counted_once() {
+    let mut bench = Bench::new("<buffer>\nflush_mode immediate\n</buffer>\n<secondary>\n</secondary>");
+    let rejects: Emitter = Arc::new(crate::testing::Recorder::default());
+    let pending = |chunk: &Chunk| Vec::from_iter((0..4).filter(|&index| chunk.progress().is_pending(index)));
+    bench.add("a", 0..4);
+    let (attempt, chunk) = bench.begin().unwrap();
+    chunk.progress().mark_delivered(0);
+    chunk.progress().reject(2, "odd");
+    chunk.emit_rejected(&rejects).await.unwrap();
+    bench.end(&attempt, down(&attempt, &chunk));
+
+    bench.pass(10 * SECOND);
+    let (attempt, chunk) = bench.begin().unwrap();
+    assert_eq!(pending(&chunk), [1, 3]);
+    bench.end(&attempt, Err(WriteError::Rejected("odd".into())));
+    let (attempt, chunk) = bench.begin().unwrap();
+    assert_eq!((&attempt.target, pending(&chunk)), (&Target::Secondary, vec![0, 1, 2, 3]));
+    bench.end(&attempt, Ok(()));
+
+    bench.add("a", 4..6);
+    let (attempt, chunk) = bench.begin().unwrap();
+    chunk.progress().mark_chunk_dropped();
+    bench.end(&attempt, Ok(()));
+    assert_eq!([Count::Delivered, Count::Refused].map(|what| bench.chunks.counters.get(what)), [3, 2]);
+}
+
+#[tokio::test]
+async fn a_rejected_event_that_cannot_be_stored_is_pending_again() {
+    struct Failing;
+    impl Sink for Failing {
+        fn take(&self, _: Batch, _: &mut Pressure) {}
+    }
+    let chunk = crate::testing::chunk_of(&[json!({"n": 0})]);
+    chunk.progress().reject(0, "odd");
+    chunk.emit_rejected(&(Arc::new(Failing) as Emitter)).await.unwrap_err();
+    assert_eq!((chunk.progress().is_pending(0), chunk.progress.rejected()), (true, 0));
 }

@@ -14,7 +14,7 @@ use super::pick;
 use crate::builtin::input::tail;
 use crate::builtin::output::forward::{Acks, Answer, Proof, Verdict};
 use crate::disk::{Modes, SimulatedDisk, folder_of};
-use crate::pipeline::buffer::{self, Layout, Store};
+use crate::pipeline::buffer::{self, ChunkStore, Layout};
 use crate::plugin::{Chunk, Chunking, Registry, WriteError};
 
 const SERVER: &str = "server:24224";
@@ -146,7 +146,7 @@ impl<'a> Machine<'a> {
             BTreeSet::from_iter(files.iter().map(|file| folder_of(file)).filter(|folder| folder.ends_with("aside")))
         {
             let (disk, layout) = (Arc::new(self.disk.clone()), Layout::in_folder(folder.into()));
-            let store = Store { disk, layout, modes: Modes::default() };
+            let store = ChunkStore { disk, layout, modes: Modes::default() };
             for found in store.recover(&Chunking::default(), false).unwrap() {
                 let lines = self.peek(&store.view(&found).unwrap());
                 self.model.lock().note_arrival(&lines);

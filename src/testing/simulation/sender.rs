@@ -9,7 +9,7 @@ use crate::builtin::output::forward::Acks;
 use crate::config::{self, Section};
 use crate::disk::Modes;
 use crate::event::{Claim, Guarantee, Outcome, Receipt};
-use crate::pipeline::buffer::{Aside, Attempt, Chunks, Intake, Layout, Settings, Store, Target};
+use crate::pipeline::buffer::{Attempt, ChunkStore, Chunks, DeadLetterFolder, Intake, Layout, Settings, Target};
 use crate::plugin::{Chunk, Environment, Profile, Purpose, StoredState, WriteError};
 
 /// How often a write looks for the relay's answer.
@@ -41,12 +41,19 @@ impl Sender {
     /// `None` if the disk keeps it from starting.
     pub fn start(
         settings: Settings,
-        (store, aside): (Store, Arc<Aside>),
+        (store, aside): (ChunkStore, Arc<DeadLetterFolder>),
         former: &[Layout],
         acks: StoredState,
         machine: &Machine<'_>,
     ) -> Option<Self> {
-        let chunks = Arc::new(Chunks::new("out".into(), settings.into(), false, (store, aside), Box::new(|_, _| ())));
+        let chunks = Arc::new(Chunks::new(
+            "out".into(),
+            settings.into(),
+            Default::default(),
+            false,
+            (store, aside),
+            Box::new(|_, _| ()),
+        ));
         chunks.recover(former, machine.clock.for_buffer()).ok()?;
         let acks = Acks::new(None, acks);
         acks.load();
@@ -59,8 +66,8 @@ impl Sender {
         let output: Section =
             config::parse("<buffer tag>\nflush_interval 5\nretry_max_interval 4\n</buffer>", "relay").unwrap();
         let settings = Settings::read(&output, &Profile::default(), modes).unwrap();
-        let store = Store { disk: disk.clone(), layout: Layout::in_folder("/relay/spill".into()), modes };
-        let aside = Arc::new(Aside::new(disk.clone(), "/relay/aside".into(), modes, 1 << 30));
+        let store = ChunkStore { disk: disk.clone(), layout: Layout::in_folder("/relay/spill".into()), modes };
+        let aside = Arc::new(DeadLetterFolder::new(disk.clone(), "/relay/aside".into(), modes, 1 << 30));
         let environment =
             Environment { disk, modes, private_modes: modes, state_folder: "/relay".into(), purpose: Purpose::Run };
         let acks = StoredState::new(&environment, environment.state_path("out", "acks"));
@@ -108,10 +115,12 @@ impl Sender {
         self.writes.retain_mut(|Write { due, attempt, chunk, answer }| {
             let result = match (&attempt.target, peer) {
                 _ if *due > now => return true,
-                (Target::Aside(reason), _) => chunks.set_aside(attempt, chunk, reason).inspect_err(|_| {
-                    let lines = machine.peek(chunk);
-                    machine.model.lock().note_lost_ack(&lines);
-                }),
+                (Target::DeadLetters(reason), _) => {
+                    chunks.store_dead_letter(attempt, chunk, reason).inspect_err(|_| {
+                        let lines = machine.peek(chunk);
+                        machine.model.lock().note_lost_ack(&lines);
+                    })
+                }
                 (_, Peer::Server) => machine.send(chunk, &self.acks),
                 (_, Peer::Relay(None)) => Err(WriteError::Unreachable("the relay is down".into())),
                 (_, Peer::Relay(Some(relay))) => {

@@ -1,17 +1,17 @@
 //! Finds the events' bytes in a request: unpacks the body, and looks into the query and into forms.
 
 use std::borrow::Cow;
-use std::io::{self, Read};
+use std::io;
 use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
-use flate2::bufread::{MultiGzDecoder, ZlibDecoder};
 use http_body_util::{BodyExt, Full};
 use hyper::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use hyper::http::request::Parts;
 
 use super::Refusal;
+use crate::event::Compression;
 
 #[derive(Clone, Copy)]
 pub enum Packing {
@@ -31,13 +31,12 @@ impl Packing {
 
     /// `None` as soon as more than `limit` bytes have come out.
     pub fn unpack(self, packed: &[u8], limit: u64) -> Result<Option<Bytes>, Refusal> {
-        let (mut unpacked, most) = (Vec::new(), limit.saturating_add(1));
         let read = match self {
-            Self::Gzip => MultiGzDecoder::new(packed).take(most).read_to_end(&mut unpacked),
-            Self::Deflate => ZlibDecoder::new(packed).take(most).read_to_end(&mut unpacked),
+            Self::Gzip => Compression::Gzip.decompress(packed, limit),
+            Self::Deflate => Compression::decompress_deflate(packed, limit),
         };
         let broken = |error: io::Error| Refusal::bad(format_args!("the body cannot be unpacked: {error}")).closing();
-        Ok((read.map_err(broken)? as u64 <= limit).then(|| unpacked.into()))
+        Ok(read.map_err(broken)?.map(|mut block| std::mem::take(&mut *block).into()))
     }
 }
 

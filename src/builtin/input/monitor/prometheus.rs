@@ -1,9 +1,7 @@
 //! The `prometheus` input.
 
-use std::io::Write;
 use std::sync::Arc;
 
-use flate2::write::GzEncoder;
 use hyper::header::{CONTENT_ENCODING, HeaderValue};
 use hyper::{StatusCode, Uri};
 use schemars::JsonSchema;
@@ -12,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{Site, five_minutes, health};
 use crate::builtin::prometheus;
 use crate::config::{self, Seconds, Section};
+use crate::event::{Compression, Effort};
 use crate::net::http::server::{Response, response};
 use crate::net::tls::Acceptor;
 use crate::net::{Listen, Server};
@@ -103,13 +102,10 @@ impl Params {
         if self.content_encoding == Encoding::Identity {
             return Some(response(StatusCode::OK, CONTENT_TYPE, text));
         }
-        let mut packer = GzEncoder::new(Vec::new(), flate2::Compression::fast());
-        let mut packed = response(
-            StatusCode::OK,
-            CONTENT_TYPE,
-            packer.write_all(text.as_bytes()).and_then(|()| packer.finish()).ok()?,
-        );
-        packed.headers_mut().insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
-        Some(packed)
+        let mut body = Vec::new();
+        Compression::Gzip.compress_into(Effort::Fastest, text.as_bytes(), &mut body);
+        let mut compressed = response(StatusCode::OK, CONTENT_TYPE, body);
+        compressed.headers_mut().insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
+        Some(compressed)
     }
 }

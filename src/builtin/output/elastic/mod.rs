@@ -9,23 +9,23 @@ mod reply;
 #[cfg(test)]
 mod tests;
 
-use std::io::Write;
+use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use flate2::write::GzEncoder;
 use hyper::{Method, StatusCode};
 use tokio::sync::mpsc;
 
+use crate::event::{Compression, Effort};
 use crate::metrics;
-use crate::plugin::{Chunk, Output, Progress, Remainders, Template, WriteError};
+use crate::plugin::{Chunk, ChunkProgress, Output, Template, WriteError};
 use cluster::{Answer, Cluster};
 use document::{Composer, Shape, Target};
 pub use params::Params;
-use preparation::Preparation;
+use preparation::{Preparation, rendered};
 use reply::Verdict;
 
 /// It bounds the reply, which says more of a small document than the request does.
@@ -42,10 +42,9 @@ struct Elastic {
     pipeline: Option<Template>,
     tag_key: Option<String>,
     chunk_id_key: Option<String>,
-    gzip: Option<flate2::Compression>,
+    gzip: Option<Effort>,
     /// It shrinks when the server refuses a request as too large.
     request_bytes: AtomicUsize,
-    remainders: Remainders,
 }
 
 #[derive(Default)]
@@ -57,18 +56,11 @@ struct Bulk {
     rejected: Vec<(usize, String)>,
 }
 
-fn rendered(template: &Template, chunk: &Chunk) -> String {
-    String::from_utf8_lossy(&template.render_with(&chunk.key, chunk.id, |value, out| out.extend_from_slice(value)))
-        .into()
-}
-
 #[async_trait]
 impl Output for Elastic {
     async fn write(&self, chunk: &Chunk) -> Result<(), WriteError> {
         let target = self.target(chunk).await?;
-        let mut progress = self.remainders.begin(chunk);
-        let result = self.send_chunk(chunk, Composer::new(self.shape.clone(), target), &mut progress).await;
-        self.remainders.end(chunk, progress, result).await
+        self.send_chunk(chunk, Composer::new(self.shape.clone(), target)).await
     }
 }
 
@@ -86,10 +78,11 @@ impl Elastic {
         })
     }
 
-    async fn send_chunk(&self, chunk: &Chunk, composer: Composer, progress: &mut Progress) -> Result<(), WriteError> {
+    async fn send_chunk(&self, chunk: &Chunk, composer: Composer) -> Result<(), WriteError> {
         let (sender, mut bulks) = mpsc::channel(1);
-        let (copy, earlier, size) = (chunk.clone(), progress.clone(), self.request_bytes.load(Ordering::Relaxed));
-        let composing = metrics::spawn_blocking(move || compose(&copy, composer, &earlier, size, &sender));
+        let size = self.request_bytes.load(Ordering::Relaxed);
+        let progress = chunk.progress();
+        let composing = chunk.read_with(move |chunk| compose(chunk, composer, size, &sender));
         let mut result = Ok(());
         while let Some(Bulk { body, documents, rejected }) = bulks.recv().await {
             rejected.into_iter().for_each(|(place, reason)| progress.reject(place, reason));
@@ -107,19 +100,18 @@ impl Elastic {
                 }
             }
         }
-        composing.await.map_err(|panic| WriteError::Failed(panic.to_string()))?.and(result)
+        composing.await?;
+        result
     }
 
     async fn post(&self, mut body: Bytes) -> Result<Answer, WriteError> {
-        if let Some(level) = self.gzip {
-            let mut encoder = GzEncoder::new(Vec::new(), level);
-            let packed =
-                metrics::spawn_blocking(move || encoder.write_all(&body).and_then(|()| encoder.finish())).await;
-            body = packed
-                .map_err(std::io::Error::from)
-                .flatten()
-                .map_err(|error| WriteError::Failed(error.to_string()))?
-                .into();
+        if let Some(effort) = self.gzip {
+            let compress = move || {
+                let mut compressed = Vec::new();
+                Compression::Gzip.compress_into(effort, &body, &mut compressed);
+                compressed.into()
+            };
+            body = metrics::spawn_blocking(compress).await.map_err(|panic| WriteError::Failed(panic.to_string()))?;
         }
         self.cluster.send(Method::POST, "/_bulk", ("application/x-ndjson", self.gzip.is_some()), body).await
     }
@@ -129,7 +121,7 @@ impl Elastic {
         &self,
         answer: &Answer,
         documents: &[(usize, Range<usize>)],
-        progress: &mut Progress,
+        progress: &ChunkProgress,
     ) -> Result<Result<(), WriteError>, WriteError> {
         let verdicts = match answer.status {
             StatusCode::PAYLOAD_TOO_LARGE => Some(vec![Verdict::Rejected("the document is too large".into())]),
@@ -144,7 +136,7 @@ impl Elastic {
         let mut result = Ok(());
         for (&(place, _), verdict) in documents.iter().zip(verdicts) {
             match verdict {
-                Verdict::Stored => progress.finish(place),
+                Verdict::Stored => progress.mark_delivered(place),
                 Verdict::Rejected(reason) => {
                     progress.reject(place, format_args!("the server rejects the document: {reason}"))
                 }
@@ -158,16 +150,11 @@ impl Elastic {
 }
 
 /// Cuts the open events into requests of about `size` bytes, for as long as they are taken. Blocks.
-fn compose(
-    chunk: &Chunk,
-    mut composer: Composer,
-    progress: &Progress,
-    size: usize,
-    bulks: &mpsc::Sender<Bulk>,
-) -> Result<(), WriteError> {
+fn compose(chunk: &Chunk, mut composer: Composer, size: usize, bulks: &mpsc::Sender<Bulk>) -> io::Result<()> {
+    let progress = chunk.progress();
     let mut bulk = Bulk::default();
     chunk.each_event(|place, event| {
-        if !progress.is_open(place) {
+        if !progress.is_pending(place) {
             return true;
         }
         if bulk.body.capacity() == 0 {

@@ -11,9 +11,9 @@ use super::cluster::Cluster;
 use super::document::{Operation, Shape, Stamping};
 use super::preparation::{DataStream, IndexTemplate, Preparation};
 use crate::config::{self, Pairs, Section, Size};
-use crate::event::Accessor;
+use crate::event::{Accessor, Effort};
 use crate::plugin::helpers::time::TimeParser;
-use crate::plugin::{Chunking, Destination, Flat, Plugin, Profile, Remainders, Setup, Template};
+use crate::plugin::{Chunking, Destination, Flat, Plugin, Profile, Setup, Template};
 use crate::text::{Strftime, TimeWriter, Zone};
 
 const REQUEST_BYTES: Size = Size::mib(4);
@@ -274,9 +274,9 @@ impl Params {
                 .metadata
                 .filter(|it| it.include_chunk_id)
                 .map(|it| it.chunk_id_key.unwrap_or("chunk_id".into())),
-            gzip: [None, Some(1), Some(6), Some(9)][self.compression_level as usize].map(flate2::Compression::new),
+            gzip: [None, Some(Effort::Fastest), Some(Effort::Usual), Some(Effort::Best)]
+                [self.compression_level as usize],
             request_bytes: (request_bytes.0.min(Size::gib(1).0) as usize).into(),
-            remainders: Remainders::new(setup.rejects()),
         };
         Ok(Destination::Buffered(profile(), Box::new(output)))
     }

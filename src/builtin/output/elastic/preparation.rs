@@ -10,12 +10,16 @@ use serde_json::{Value as Json, json};
 use tokio::sync::Mutex;
 
 use super::cluster::Cluster;
-use super::rendered;
 use crate::metrics::warn_throttled;
 use crate::plugin::{Chunk, Template, WriteError};
 
 const MOST_REMEMBERED: usize = 4096;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+
+pub fn rendered(template: &Template, chunk: &Chunk) -> String {
+    String::from_utf8_lossy(&template.render_with(&chunk.key, chunk.id, |value, out| out.extend_from_slice(value)))
+        .into()
+}
 
 pub struct IndexTemplate {
     pub name: Template,

@@ -115,8 +115,10 @@ async fn each_item_has_its_own_fate_and_keeps_its_id() {
     let (rig, records) = (Rig::new(), numbered(4));
     let (server, output) = serve(&rig, "opensearch", "", &[items(&[201, 429, 400, 503]), items(&[201, 200])]).await;
     let chunk = chunk_of(&records);
-    assert!(matches!(output.write(&chunk).await, Err(WriteError::Failed(why)) if why.contains("some_exception: why")));
-    output.write(&chunk).await.unwrap();
+    assert!(
+        matches!(rig.attempt(&*output, &chunk).await, Err(WriteError::Failed(why)) if why.contains("some_exception: why"))
+    );
+    rig.attempt(&*output, &chunk).await.unwrap();
     let [first, second] = <[_; 2]>::try_from(Vec::from_iter(server.requests().iter().map(lines))).unwrap();
     assert_eq!(second, [&first[2..4], &first[6..]].concat());
     assert_ne!(first[0]["index"]["_id"], first[2]["index"]["_id"]);
@@ -137,7 +139,7 @@ async fn another_event_in_the_same_place_of_a_chunk_has_another_id() {
 async fn a_request_that_is_too_large_is_split_until_one_document_is() {
     let (rig, records, refusal) = (Rig::new(), numbered(4), || answer(413, Json::Null));
     let (server, output) = serve(&rig, "opensearch", "", &[refusal(), fine(), refusal(), refusal(), fine()]).await;
-    output.write(&chunk_of(&records)).await.unwrap();
+    rig.attempt(&*output, &chunk_of(&records)).await.unwrap();
     assert_eq!(
         Vec::from_iter(server.requests().iter().map(documents)),
         [0..4, 0..2, 2..4, 2..3, 3..4].map(|part| &records[part])
@@ -151,7 +153,7 @@ async fn what_would_spoil_a_whole_request_is_rejected_beforehand() {
         (Rig::new(), [json!({"id": ""}), json!({"id": "x".repeat(513)}), json!({"id": 1, "index": ""}), json!({})]);
     let more = "id_key id\ntarget_index_key index\nwrite_operation upsert\nbulk_message_request_threshold 1";
     let (server, output) = serve(&rig, "opensearch", more, &[fine(), fine()]).await;
-    output.write(&chunk_of(&[&[json!({"id": 1})], &bad[..], &[json!({"id": 2})]].concat())).await.unwrap();
+    rig.attempt(&*output, &chunk_of(&[&[json!({"id": 1})], &bad[..], &[json!({"id": 2})]].concat())).await.unwrap();
     assert_eq!((server.requests().len(), rig.rejects.records()), (2, bad.into()));
 }
 
@@ -200,11 +202,9 @@ async fn a_template_is_installed_once_and_before_any_document() {
     let more = "template_name a/b\ntemplate_file {DIR}/t.json\ncustomize_template {\"NAME\": \"App\"}";
     let (server, output) =
         serve(&rig, "opensearch", more, &[absent(), answer(500, Json::Null), absent(), ok(), fine(), fine()]).await;
-    let chunk = chunk_of(&numbered(1));
-    assert_eq!(
-        [output.write(&chunk).await.is_ok(), output.write(&chunk).await.is_ok(), output.write(&chunk).await.is_ok()],
-        [false, true, true]
-    );
+    for is_delivered in [false, true, true] {
+        assert_eq!(output.write(&chunk_of(&numbered(1))).await.is_ok(), is_delivered);
+    }
     assert_eq!(targets(&server)[2..], ["GET /_template/a%2Fb", "PUT /_template/a%2Fb", "POST /_bulk", "POST /_bulk"]);
     assert_eq!(
         serde_json::from_slice::<Json>(&server.requests()[3].body).unwrap(),
@@ -233,7 +233,7 @@ async fn a_data_stream_never_overwrites_a_timestamp_that_it_cannot_read() {
     let answers = [answer(200, json!({"data_streams": []})), fine()];
     let (server, output) = serve(&rig, "opensearch_data_stream", "data_stream_name logs", &answers).await;
     let records = [json!({"@timestamp": "yesterday"}), json!({"n": 1})];
-    output.write(&chunk_of(&records)).await.unwrap();
+    rig.attempt(&*output, &chunk_of(&records)).await.unwrap();
     assert_eq!(documents(server.requests().last().unwrap()).len(), 1);
     assert_eq!(rig.rejects.records(), records[..1]);
 }

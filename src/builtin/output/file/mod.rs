@@ -13,7 +13,8 @@ use serde::Deserialize;
 pub use writer::{FileOutput, Names};
 
 use crate::config;
-use crate::plugin::{Chunking, Compression, Destination, Flat, Plugin, Profile, Setup, Template};
+use crate::event::Compression;
+use crate::plugin::{Chunking, Destination, Flat, Plugin, Profile, Setup, Template};
 use symlink::Symlink;
 
 /// Where the number of a file goes, until the path is cut in two there.

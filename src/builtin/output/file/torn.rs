@@ -9,13 +9,14 @@ use std::io::{self, BufRead, BufReader, ErrorKind, Read, Seek, SeekFrom};
 
 use serde::{Deserialize, Serialize};
 
-use super::write_start::Begun;
-use crate::plugin::{Compression, StoredState};
+use super::write_start::WriteStart;
+use crate::event::Compression;
+use crate::plugin::StoredState;
 
 /// It is stored, so a field may be added but not changed.
 #[derive(Deserialize, Serialize)]
 pub struct LastWrite {
-    pub begun: Begun,
+    pub begun: WriteStart,
     /// A whole write has at least this many bytes.
     pub length: u64,
     pub gzip: bool,

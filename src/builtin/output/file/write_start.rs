@@ -14,7 +14,7 @@ use crate::disk::{self, Access, folder_of};
 
 /// The note of a chunk. It is stored, so a field may be added but not changed.
 #[derive(Deserialize, Serialize)]
-pub struct Begun {
+pub struct WriteStart {
     #[serde(with = "serde_bytes")]
     path: Vec<u8>,
     inode: u64,
@@ -24,7 +24,7 @@ pub struct Begun {
     created: Option<SystemTime>,
 }
 
-impl Begun {
+impl WriteStart {
     pub fn at_end_of(path: &Path, file: &Metadata) -> Self {
         let path = path.as_os_str().as_bytes().into();
         let created = file.created().ok().filter(|&time| time >= SystemTime::UNIX_EPOCH);

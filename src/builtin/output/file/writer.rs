@@ -15,11 +15,12 @@ use parking_lot::Mutex;
 
 use super::symlink::Symlink;
 use super::torn::{self, LastWrite};
-use super::write_start::Begun;
+use super::write_start::WriteStart;
 use crate::disk::{self, Access, Disk, Modes, RealDisk, folder_of};
-use crate::metrics::{spawn_blocking, warn_throttled};
+use crate::event::{Compression, Effort};
+use crate::metrics::warn_throttled;
 use crate::plugin::{
-    Chunk, ChunkId, ChunkKey, Compression, Effort, Output, Setup, StartError, StoredState, Template, WriteError,
+    Chunk, ChunkId, ChunkKey, ChunkReadError, Output, SendOrder, Setup, StartError, StoredState, Template, WriteError,
 };
 
 pub enum Names {
@@ -36,7 +37,7 @@ pub struct FileOutput {
     pub symlink: Option<Symlink>,
     modes: Modes,
     last_write: StoredState,
-    /// Held for a whole write. It remembers the last numbered file, so that the search for a free number stays short.
+    /// The last numbered file and its number, so that the search for a free number stays short.
     last_numbered: Arc<Mutex<(PathBuf, u64)>>,
 }
 
@@ -62,13 +63,17 @@ impl Output for FileOutput {
             Names::One(path) => (render(path)?, None),
             Names::Numbered(before, after) => (render(before)?, Some(render(after)?)),
         };
-        let is_as_stored = self.compress == chunk.compression && !self.recompress;
-        let (compress, modes, last_write) = (self.compress, self.modes, self.last_write.clone());
-        let job =
-            Job { chunk: chunk.clone(), path: path.clone(), after_number, compress, is_as_stored, modes, last_write };
+        let job = Job {
+            path: path.clone(),
+            after_number,
+            compress: self.compress,
+            is_as_stored: self.compress == chunk.compression && !self.recompress,
+            modes: self.modes,
+            last_write: self.last_write.clone(),
+        };
         let last_numbered = self.last_numbered.clone();
-        let written = spawn_blocking(move || job.run(&mut last_numbered.lock())).await;
-        written.map_err(io::Error::other).flatten().map_err(|error| {
+        let written = chunk.read_with(move |chunk| job.run(chunk, &mut last_numbered.lock())).await;
+        written.map_err(|ChunkReadError(error)| {
             let message = format!("cannot write {}: {error}", path.display());
             match error.kind() {
                 ErrorKind::InvalidFilename => WriteError::Rejected(message),
@@ -79,13 +84,16 @@ impl Output for FileOutput {
         })
     }
 
+    fn send_order(&self) -> SendOrder {
+        SendOrder::Sequential
+    }
+
     fn chunk_file_created(&self, key: &ChunkKey, id: ChunkId, path: &Path) {
         self.symlink.iter().for_each(|symlink| symlink.point_at(key, id, path, self.modes.folder));
     }
 }
 
 struct Job {
-    chunk: Chunk,
     path: PathBuf,
     after_number: Option<PathBuf>,
     compress: Compression,
@@ -96,10 +104,10 @@ struct Job {
 }
 
 impl Job {
-    fn run(&self, last_numbered: &mut (PathBuf, u64)) -> io::Result<()> {
-        let begun = self.chunk.notebook.read().and_then(|note| rmp_serde::from_slice::<Begun>(&note).ok());
+    fn run(&self, chunk: &Chunk, last_numbered: &mut (PathBuf, u64)) -> io::Result<()> {
+        let begun = chunk.progress.resume_point().and_then(|note| rmp_serde::from_slice::<WriteStart>(&note).ok());
         if let Some(begun) = begun
-            && self.resume(begun)?
+            && self.resume(chunk, begun)?
         {
             return Ok(());
         }
@@ -107,24 +115,24 @@ impl Job {
         let metadata = file.metadata()?;
         if !metadata.is_file() {
             // A device or a pipe, such as /dev/stdout, can be neither synced nor read back.
-            return self.copy_to(&mut &file);
+            return self.copy_to(chunk, &mut &file);
         }
-        let begun = Begun::at_end_of(&path, &metadata);
-        if !self.chunk.notebook.write(rmp_serde::to_vec_named(&begun).map_err(io::Error::other)?)? {
-            let length = if self.is_as_stored || self.compress == Compression::Text { self.chunk.length() } else { 1 };
+        let begun = WriteStart::at_end_of(&path, &metadata);
+        if !chunk.progress.save_resume_point(rmp_serde::to_vec_named(&begun).map_err(io::Error::other)?)? {
+            let length = if self.is_as_stored || self.compress == Compression::Text { chunk.length() } else { 1 };
             let (gzip, zstd) = (self.compress == Compression::Gzip, self.compress == Compression::Zstd);
             let last = rmp_serde::to_vec_named(&LastWrite { begun, length, gzip, zstd });
             if let Err(error) = self.last_write.save(&last.map_err(io::Error::other)?) {
                 warn_throttled!((); %error, "cannot note a write in the state folder, so a crash may tear it");
             }
         }
-        self.complete(&path, &file, metadata.len(), metadata.len())
+        self.complete(chunk, &path, &file, metadata.len(), metadata.len())
     }
 
     /// Finishes an earlier attempt. `false` if its file is gone, or has something else in that place.
-    fn resume(&self, begun: Begun) -> io::Result<bool> {
+    fn resume(&self, chunk: &Chunk, begun: WriteStart) -> io::Result<bool> {
         let Some((path, file)) = begun.reopen()? else { return Ok(false) };
-        match self.complete(&path, &file, begun.offset, file.metadata()?.len()) {
+        match self.complete(chunk, &path, &file, begun.offset, file.metadata()?.len()) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
             completed => completed.map(|()| true),
         }
@@ -155,24 +163,24 @@ impl Job {
     }
 
     /// Makes the chunk stand in the file from `offset` on, where the file ends at `end`, and syncs it.
-    fn complete(&self, path: &Path, file: &File, offset: u64, end: u64) -> io::Result<()> {
+    fn complete(&self, chunk: &Chunk, path: &Path, file: &File, offset: u64, end: u64) -> io::Result<()> {
         let mut overlay = Overlay { file, at: offset, end };
-        let written = self.copy_to(&mut overlay).and_then(|()| file.sync_data());
+        let written = self.copy_to(chunk, &mut overlay).and_then(|()| file.sync_data());
         let is_ours_to_the_end = || file.metadata().is_ok_and(|metadata| metadata.len() == overlay.at);
         if written.is_err() && is_ours_to_the_end() && file.set_len(offset).is_ok() && self.after_number.is_none() {
             // Another chunk may take this place, and equal lines in it must not pass for this chunk's.
-            let _ = self.chunk.notebook.write(Vec::new());
+            let _ = chunk.progress.save_resume_point(Vec::new());
         }
         written?;
         if offset == 0 { RealDisk.sync_folder(folder_of(path)) } else { Ok(()) }
     }
 
     /// Gives the same bytes each time, wherever the chunk is stored.
-    fn copy_to(&self, out: &mut dyn Write) -> io::Result<()> {
+    fn copy_to(&self, chunk: &Chunk, out: &mut dyn Write) -> io::Result<()> {
         if self.is_as_stored {
-            return self.chunk.blocks().try_for_each(|block| out.write_all(&block?));
+            return chunk.blocks().try_for_each(|block| out.write_all(&block?));
         }
-        self.compress.write_member(Effort::Usual, out, |member| copy_in_even_steps(&mut self.chunk.reader(), member))
+        self.compress.write_member(Effort::Usual, out, |member| copy_in_even_steps(&mut chunk.reader(), member))
     }
 }
 

@@ -1,6 +1,6 @@
 //! One connection to a server, which carries one chunk at a time.
 //!
-//! A link that has seen an error, or whose delivery was cancelled, is dropped. So a late ack never meets another chunk.
+//! A connection that has seen an error, or whose delivery was cancelled, is dropped. So a late ack never meets another chunk.
 
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
@@ -9,14 +9,13 @@ use std::time::Duration;
 use tokio::io::AsyncWriteExt;
 use tokio::time::{Instant, timeout};
 
-use super::Params;
 use super::acks::{Answer, Proof};
-use super::line::Turn;
-use super::message::{Parcel, unreadable};
+use super::message::Message;
+use super::params::Params;
 use crate::net::forward::Reply;
 use crate::net::forward::handshake::{Client, Step};
 use crate::net::{Stream, is_hang_up, within};
-use crate::plugin::WriteError;
+use crate::plugin::{ChunkReadError, WriteError};
 
 /// Blocks are gathered into writes of about this size, which is also all that is held of a chunk on disk.
 const WRITE_SIZE: usize = 1 << 20;
@@ -42,7 +41,7 @@ impl From<io::Error> for Fault {
     }
 }
 
-pub struct Link {
+pub struct Connection {
     stream: Stream,
     opened_at: Instant,
     /// The server has said that it closes the connection after one message, or it is half closed.
@@ -51,16 +50,16 @@ pub struct Link {
     heard: Vec<u8>,
 }
 
-impl Link {
+impl Connection {
     pub fn new(stream: Stream) -> Self {
         Self { stream, opened_at: Instant::now(), is_single_use: false, heard: Vec::new() }
     }
 
-    pub async fn shake_hands(&mut self, mut client: Client<'_>, patience: Duration) -> io::Result<()> {
+    pub async fn shake_hands(&mut self, mut client: Client<'_>, time_limit: Duration) -> io::Result<()> {
         loop {
             match client.advance(&mut self.heard)? {
                 Step::Read => self.read("in the handshake").await?,
-                Step::Send(bytes) => self.stream.write(&mut [IoSlice::new(&bytes)], patience).await?,
+                Step::Send(bytes) => self.stream.write(&mut [IoSlice::new(&bytes)], time_limit).await?,
                 Step::Done { keepalive } => {
                     self.is_single_use = !keepalive;
                     return Ok(());
@@ -74,27 +73,21 @@ impl Link {
     }
 
     /// Returns once the server has given an answer that `proof` allows.
-    pub async fn deliver(
-        &mut self,
-        parcel: &Parcel<'_>,
-        proof: Proof,
-        turn: &mut Turn<'_>,
-        params: &Params,
-    ) -> Result<Answer, Fault> {
-        self.send(parcel, proof != Proof::EmptySendQueue, params.send_timeout.0).await?;
-        let (mut turn, ack_timeout) = (parcel.is_last.then_some(turn), params.ack_response_timeout.0);
+    pub async fn deliver(&mut self, message: &Message<'_>, proof: Proof, params: &Params) -> Result<Answer, Fault> {
+        self.send(message, proof != Proof::EmptySendQueue, params.send_timeout.0).await?;
+        let ack_timeout = params.ack_response_timeout.0;
         let reply = match proof {
-            Proof::Ack => Some(within(ack_timeout, "no ack came", self.reply_while_others_go(turn)).await?),
+            Proof::Ack => Some(within(ack_timeout, "no ack came", self.reply_to(message)).await?),
             Proof::AckOrClose(trial) => {
                 let mut reply = self.drain(params.send_timeout.0).await?;
                 if reply.is_none() {
-                    reply = timeout(trial, self.reply_while_others_go(turn.as_deref_mut())).await.ok().transpose()?;
+                    reply = timeout(trial, self.reply_to(message)).await.ok().transpose()?;
                 }
                 if reply.is_none() {
                     within(params.send_timeout.0, "no data was taken", self.stream.shutdown()).await?;
                     self.is_single_use = true;
                     let half_closed_at = Instant::now();
-                    match within(ack_timeout, "no ack came", self.reply_while_others_go(turn)).await {
+                    match within(ack_timeout, "no ack came", self.reply_to(message)).await {
                         Err(error) if is_hang_up(&error) && self.heard.is_empty() => {
                             let is_in_order = error.kind() == io::ErrorKind::UnexpectedEof;
                             let is_close = is_in_order || half_closed_at.elapsed() < PROMPT_RESET;
@@ -113,7 +106,7 @@ impl Link {
         };
         let refusal = match reply {
             None => return Ok(Answer::Sent),
-            Some(Reply::Ack(id)) if parcel.envelope.is_acknowledged_by(&id) => return Ok(Answer::Ack),
+            Some(Reply::Ack(id)) if message.envelope.is_acknowledged_by(&id) => return Ok(Answer::Ack),
             Some(Reply::Ack(_)) => "it acknowledged another chunk",
             Some(Reply::Helo) => WANTS_KEY,
         };
@@ -129,15 +122,15 @@ impl Link {
         }
     }
 
-    async fn send(&mut self, parcel: &Parcel<'_>, asks_for_ack: bool, patience: Duration) -> Result<(), Fault> {
-        let (mut opening, closing) = (parcel.envelope.opening(), parcel.envelope.closing(asks_for_ack));
-        let mut blocks = parcel.blocks().peekable();
+    async fn send(&mut self, message: &Message<'_>, asks_for_ack: bool, time_limit: Duration) -> Result<(), Fault> {
+        let (mut opening, closing) = (message.envelope.opening(), message.envelope.closing(asks_for_ack));
+        let mut blocks = message.blocks().peekable();
         loop {
             let (mut gathered, mut size) = (Vec::new(), 0);
             while size < WRITE_SIZE
                 && let Some(block) = blocks.next()
             {
-                let block = block.map_err(|error| Fault::Chunk(unreadable(error)))?;
+                let block = block.map_err(|error| Fault::Chunk(ChunkReadError(error).into()))?;
                 size += block.len();
                 gathered.push(block);
             }
@@ -145,7 +138,7 @@ impl Link {
             let mut parts = vec![IoSlice::new(&opening)];
             parts.extend(gathered.iter().map(|block| IoSlice::new(block)));
             parts.extend(is_last.then(|| IoSlice::new(&closing)));
-            self.stream.write(&mut parts, patience).await?;
+            self.stream.write(&mut parts, time_limit).await?;
             if is_last {
                 return Ok(());
             }
@@ -163,13 +156,13 @@ impl Link {
         }
     }
 
-    /// Passes on the turn once the server has the whole message, and is slow to answer.
-    async fn reply_while_others_go(&mut self, turn: Option<&mut Turn<'_>>) -> io::Result<Reply> {
-        if let Some(turn) = turn {
-            while turn.is_held() {
+    /// Waits for the reply. Lets the next chunk begin if the server has received this whole chunk and is slow to answer.
+    async fn reply_to(&mut self, message: &Message<'_>) -> io::Result<Reply> {
+        if message.is_last {
+            loop {
                 match timeout(PROMPT_ACK, self.reply()).await {
                     Ok(reply) => return reply,
-                    Err(_) if self.stream.send_queue_length()? == 0 => turn.pass_on(),
+                    Err(_) if self.stream.send_queue_length()? == 0 => break message.chunk.mark_sent(),
                     Err(_) => {}
                 }
             }
@@ -186,17 +179,17 @@ impl Link {
     }
 
     /// Waits until the server's kernel has all that was written, or the server says something.
-    async fn drain(&mut self, patience: Duration) -> io::Result<Option<Reply>> {
+    async fn drain(&mut self, time_limit: Duration) -> io::Result<Option<Reply>> {
         let (mut interval, mut shortest, mut progress_at) = (Duration::from_millis(1), usize::MAX, Instant::now());
         loop {
             match self.stream.send_queue_length()? {
                 0 if self.stream.is_quiet() => return Ok(None),
                 length if length < shortest => (shortest, progress_at) = (length, Instant::now()),
-                _ if progress_at.elapsed() < patience => {}
+                _ if progress_at.elapsed() < time_limit => {}
                 _ => {
                     return Err(io::Error::new(
                         io::ErrorKind::TimedOut,
-                        format!("no data was taken within {patience:?}"),
+                        format!("no data was taken within {time_limit:?}"),
                     ));
                 }
             }

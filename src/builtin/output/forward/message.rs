@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use twox_hash::XxHash3_128;
 
-use super::Params;
-use crate::event::{Block, Entries, Events};
+use super::params::Params;
+use crate::event::{Block, Compression, Entries, Events};
 use crate::metrics::warn_throttled;
 use crate::net::forward::Envelope;
-use crate::plugin::{Chunk, Compression, WriteError};
+use crate::plugin::{Chunk, ChunkReadError, WriteError};
 
 /// For a chunk that was found on disk without its `.meta` file.
 const FALLBACK_TAG: &str = "tailfwd.untagged";
@@ -20,47 +20,43 @@ const ENVELOPE_SIZE: u64 = 96;
 const PACKING_SIZE: u64 = 64;
 
 /// One message.
-pub struct Parcel<'a> {
+pub struct Message<'a> {
     pub envelope: Envelope<'a>,
-    /// Nothing of its chunk follows.
+    pub chunk: &'a Chunk,
+    /// The index in the chunk of the message's first event.
+    pub first_event: usize,
+    /// No other message of the chunk follows.
     pub is_last: bool,
-    body: Body<'a>,
+    /// `None` if the message carries the chunk's stored bytes.
+    body: Option<Arc<Block>>,
 }
 
-enum Body<'a> {
-    Stored(&'a Chunk),
-    Made(Arc<Block>),
-}
-
-impl Parcel<'_> {
+impl Message<'_> {
     /// A message without events, which only shows how a server answers.
     pub fn probe(&self) -> Self {
-        let (compressed, id) = (Compression::Text.name(), fastrand::u128(..).to_be_bytes());
-        let envelope = Envelope { tag: self.envelope.tag, length: 0, count: 0, compressed, id };
-        Self { envelope, is_last: self.is_last, body: Body::Made(Arc::default()) }
+        let id = fastrand::u128(..).to_be_bytes();
+        let envelope =
+            Envelope { tag: self.envelope.tag, length: 0, count: 0, compressed: Compression::Text.name(), id };
+        Self { envelope, body: Some(Arc::default()), ..*self }
     }
 
     pub fn blocks(&self) -> Box<dyn Iterator<Item = io::Result<Arc<Block>>> + Send + '_> {
         match &self.body {
-            Body::Stored(chunk) => Box::new(chunk.blocks()),
-            Body::Made(block) => Box::new(std::iter::once(Ok(block.clone()))),
+            None => Box::new(self.chunk.blocks()),
+            Some(block) => Box::new(std::iter::once(Ok(block.clone()))),
         }
     }
 }
 
 /// The messages of a chunk. The same chunk and parameters always give the same bytes and ids.
-pub fn parcels<'a>(
+pub fn messages<'a>(
     chunk: &'a Chunk,
     params: &Params,
-) -> Box<dyn Iterator<Item = Result<Parcel<'a>, WriteError>> + Send + 'a> {
+) -> Box<dyn Iterator<Item = Result<Message<'a>, WriteError>> + Send + 'a> {
     let room = params.max_message_size.0.saturating_sub(ENVELOPE_SIZE + tag_of(chunk).len() as u64);
     if chunk.length() <= room && [Compression::Text, params.compress].contains(&chunk.compression) {
-        let envelope = envelope(chunk, chunk.length(), chunk.compression);
-        return Box::new(std::iter::once(envelope.map(|envelope| Parcel {
-            envelope,
-            is_last: true,
-            body: Body::Stored(chunk),
-        })));
+        let whole = |envelope| Message { envelope, chunk, first_event: 0, is_last: true, body: None };
+        return Box::new(std::iter::once(envelope(chunk, chunk.length(), chunk.compression).map(whole)));
     }
     let growth = if params.compress == Compression::Text { 0 } else { PACKING_SIZE + room / 256 };
     let mut cutter = Cutter {
@@ -88,8 +84,8 @@ struct Cutter<'a, Runs> {
 }
 
 impl<'a, Runs: Iterator<Item = io::Result<Entries>>> Cutter<'a, Runs> {
-    fn next(&mut self) -> Result<Option<Parcel<'a>>, WriteError> {
-        let (entries, is_last) = self.fill().map_err(unreadable)?;
+    fn next(&mut self) -> Result<Option<Message<'a>>, WriteError> {
+        let (entries, is_last) = self.fill().map_err(ChunkReadError)?;
         if entries.is_empty() {
             return Ok(None);
         }
@@ -103,8 +99,9 @@ impl<'a, Runs: Iterator<Item = io::Result<Entries>>> Cutter<'a, Runs> {
             let place = [self.events_before, count].map(|number| (number as u64).to_be_bytes());
             envelope.id = XxHash3_128::oneshot(&[&self.chunk.id.0, place.as_flattened()].concat()).to_be_bytes();
         }
+        let first_event = self.events_before;
         self.events_before += count;
-        Ok(Some(Parcel { envelope, is_last, body: Body::Made(Arc::new(body)) }))
+        Ok(Some(Message { envelope, chunk: self.chunk, first_event, is_last, body: Some(Arc::new(body)) }))
     }
 
     /// The events that fit but one at least, and whether they are the last.
@@ -132,8 +129,4 @@ fn envelope(chunk: &Chunk, length: u64, compression: Compression) -> Result<Enve
     let too_large = |_| WriteError::Rejected("the forward protocol cannot carry a message of 4 GiB".into());
     let length = length.try_into().map_err(too_large)?;
     Ok(Envelope { tag: tag_of(chunk), length, count: chunk.count, compressed: compression.name(), id: chunk.id.0 })
-}
-
-pub fn unreadable(error: io::Error) -> WriteError {
-    WriteError::Failed(format!("cannot read the chunk: {error}"))
 }

@@ -4,7 +4,6 @@ mod acks;
 mod balancer;
 mod connection;
 mod discovery;
-mod line;
 mod message;
 mod params;
 mod pool;
@@ -13,7 +12,6 @@ mod tests;
 mod tls;
 mod upstream;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -26,21 +24,18 @@ use self::acks::AckPolicy;
 #[cfg(test)]
 pub use self::acks::{AckPolicy as Acks, Answer, Proof, Verdict};
 use self::discovery::Listing;
-use self::line::{Line, Turn};
 pub use self::params::Params;
 use self::params::{Heartbeat, ServerParams};
-use self::pool::Roster;
+use self::pool::ServerPool;
 use crate::config;
 use crate::metrics::{Meter, inherit, warn_throttled};
-use crate::plugin::{Chunk, ChunkId, Destination, Flat, Output, Plugin, Profile, Setup, StartError, WriteError};
+use crate::plugin::{Chunk, Destination, Flat, Output, Plugin, Profile, SendOrder, Setup, StartError, WriteError};
 
 /// The chunks of one flush thread that may await their acks at once.
 const PIPELINE_DEPTH: usize = 4;
 /// How often kept connections are checked, so that those which the server has closed do not linger.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 const DISCOVERY_INTERVAL: Duration = Duration::from_secs(1);
-/// A chunk that is set aside never comes back for its progress, so that table is emptied at this size.
-const MOST_HALF_SENT: usize = 1024;
 
 impl Plugin for Params {
     type Kind = Destination;
@@ -65,7 +60,6 @@ impl Plugin for Params {
         {
             return Err(buffer.error("the chunk keys of a forward output must include `tag`"));
         }
-        let flush_threads = buffer.map_or(Ok(None), |buffer| buffer.value("flush_thread_count"))?;
 
         self.servers.extend(self.host.take().map(|host| ServerParams::new(host, self.port)));
         let mut listings = vec![Listing { servers: std::mem::take(&mut self.servers), file: None }];
@@ -78,18 +72,16 @@ impl Plugin for Params {
         {
             setup.warn(section.error("a server's `shared_key` and `username` have no effect without <security>"));
         }
-        let roster = Roster::new(&servers, None, &self).map_err(|error| section.error(error))?;
+        let pool = ServerPool::new(&servers, None, &self).map_err(|error| section.error(error))?;
         let forward = Forward {
             acks: AckPolicy::new(self.require_ack_response, setup.stored_state("acks")),
-            cluster: Arc::new(Cluster { params: Arc::new(self), roster: Mutex::new(Arc::new(roster)) }),
+            cluster: Arc::new(Cluster { params: Arc::new(self), pool: Mutex::new(Arc::new(pool)) }),
             listings,
-            line: Line::new(flush_threads.unwrap_or(1)),
-            half_sent: Mutex::default(),
             timers: Mutex::default(),
         };
         let cluster = Arc::downgrade(&forward.cluster);
         Meter::current().add_probe(move |report| {
-            cluster.upgrade().iter().for_each(|cluster| report.servers.extend(cluster.roster().health()));
+            cluster.upgrade().iter().for_each(|cluster| report.servers.extend(cluster.pool().health()));
         });
         Ok(Destination::Buffered(profile, Box::new(forward)))
     }
@@ -104,25 +96,22 @@ struct Forward {
     /// As they were at load.
     listings: Vec<Listing>,
     acks: AckPolicy,
-    line: Line,
-    /// How many messages of a split chunk are delivered, so that a retry does not repeat them.
-    half_sent: Mutex<HashMap<ChunkId, usize>>,
     timers: Mutex<JoinSet<()>>,
 }
 
 #[async_trait]
 impl Output for Forward {
     async fn start(&self) -> Result<(), StartError> {
-        let (params, roster) = (&self.cluster.params, self.cluster.roster());
+        let (params, pool) = (&self.cluster.params, self.cluster.pool());
         self.acks.load();
-        for server in roster.servers.iter().filter(|_| params.verify_connection_at_startup) {
+        for server in pool.servers.iter().filter(|_| params.verify_connection_at_startup) {
             let connected = server.connect(params).await;
             connected.map_err(|error| StartError::cannot(format_args!("connect to {}", server.name), error))?;
         }
         let mut timers = self.timers.lock();
         timers.spawn(inherit(Arc::clone(&self.cluster).watch_servers(self.listings.clone())));
         if params.keepalive {
-            timers.spawn(Arc::clone(&self.cluster).sweep_links());
+            timers.spawn(Arc::clone(&self.cluster).sweep_connections());
         }
         Ok(())
     }
@@ -131,70 +120,61 @@ impl Output for Forward {
         if chunk.length() == 0 {
             return Ok(());
         }
-        let mut turn = self.line.wait().await?;
-        let mut delivered = self.half_sent.lock().remove(&chunk.id).unwrap_or(0);
-        let result = self.send(chunk, &mut delivered, &mut turn).await;
-        if let Err(WriteError::Unreachable(error)) = &result {
-            self.line.note_outage(error);
-        }
-        if result.is_err() && delivered > 0 {
-            let mut half_sent = self.half_sent.lock();
-            if half_sent.len() >= MOST_HALF_SENT {
-                half_sent.clear();
+        let params = &self.cluster.params;
+        for message in message::messages(chunk, params) {
+            let message = message?;
+            // Only a chunk that is split into several messages can be delivered in part.
+            if message.is_last {
+                self.cluster.pool().deliver(&message, &self.acks, params).await?;
+            } else if chunk.progress().is_pending(message.first_event) {
+                self.cluster.pool().deliver(&message, &self.acks, params).await?;
+                (message.first_event..)
+                    .take(message.envelope.count)
+                    .for_each(|index| chunk.progress().mark_delivered(index));
             }
-            half_sent.insert(chunk.id, delivered);
         }
-        result
+        Ok(())
+    }
+
+    /// Each chunk in flight has its own connection, and a server may read those in any order. So the next chunk waits
+    /// until this one is delivered, or until the server has received all of it and is slow to acknowledge.
+    fn send_order(&self) -> SendOrder {
+        SendOrder::Pipelined
     }
 
     async fn stop(&self) {
         self.timers.lock().abort_all();
-        self.cluster.roster().servers.iter().for_each(|server| server.disconnect());
-    }
-}
-
-impl Forward {
-    /// Sends the messages that follow the first `delivered`, and counts on.
-    async fn send(&self, chunk: &Chunk, delivered: &mut usize, turn: &mut Turn<'_>) -> Result<(), WriteError> {
-        let params = &self.cluster.params;
-        for (number, parcel) in message::parcels(chunk, params).enumerate() {
-            let parcel = parcel?;
-            if number >= *delivered {
-                self.cluster.roster().deliver(&parcel, turn, &self.acks, params).await?;
-                *delivered += 1;
-            }
-        }
-        Ok(())
+        self.cluster.pool().servers.iter().for_each(|server| server.disconnect());
     }
 }
 
 struct Cluster {
     params: Arc<Params>,
-    roster: Mutex<Arc<Roster>>,
+    pool: Mutex<Arc<ServerPool>>,
 }
 
 impl Cluster {
-    fn roster(&self) -> Arc<Roster> {
-        self.roster.lock().clone()
+    fn pool(&self) -> Arc<ServerPool> {
+        self.pool.lock().clone()
     }
 
-    /// Keeps the roster in step with the files of servers, and heartbeats going to all who are on it.
+    /// Keeps the pool in step with the files of servers, and heartbeats going to all who are on it.
     async fn watch_servers(self: Arc<Self>, mut listings: Vec<Listing>) {
         loop {
-            let (roster, mut heartbeats) = (self.roster(), JoinSet::new());
-            for index in (0..roster.servers.len()).filter(|_| self.params.heartbeat_type != Heartbeat::None) {
-                heartbeats.spawn(inherit(roster.clone().send_heartbeats(index, self.params.clone())));
+            let (pool, mut heartbeats) = (self.pool(), JoinSet::new());
+            for index in (0..pool.servers.len()).filter(|_| self.params.heartbeat_type != Heartbeat::None) {
+                heartbeats.spawn(inherit(pool.clone().send_heartbeats(index, self.params.clone())));
             }
-            let next = self.next_roster(&roster, &mut listings).await;
+            let next = self.next_pool(&pool, &mut listings).await;
             let names: Vec<&str> = next.servers.iter().map(|server| &*server.name).collect();
             let names = names.join(", ");
-            *self.roster.lock() = Arc::new(next);
+            *self.pool.lock() = Arc::new(next);
             tracing::info!("the forwarding servers are now {names}");
         }
     }
 
     /// Waits for a change. A file that is broken or leaves no server, as it may while it is written, changes nothing.
-    async fn next_roster(&self, current: &Roster, listings: &mut [Listing]) -> Roster {
+    async fn next_pool(&self, current: &ServerPool, listings: &mut [Listing]) -> ServerPool {
         if listings.iter().all(|listing| listing.file.is_none()) {
             return std::future::pending().await;
         }
@@ -210,7 +190,7 @@ impl Cluster {
             }
             let servers = all_servers(listings);
             if !servers.iter().eq(current.servers.iter().map(|server| &server.listed)) {
-                match Roster::new(&servers, Some(current), &self.params) {
+                match ServerPool::new(&servers, Some(current), &self.params) {
                     Ok(next) => return next,
                     Err(error) => warn(error),
                 }
@@ -218,10 +198,10 @@ impl Cluster {
         }
     }
 
-    async fn sweep_links(self: Arc<Self>) {
+    async fn sweep_connections(self: Arc<Self>) {
         loop {
             sleep(SWEEP_INTERVAL).await;
-            self.roster().servers.iter().for_each(|server| server.close_stale_links(&self.params));
+            self.pool().servers.iter().for_each(|server| server.close_stale_connections(&self.params));
         }
     }
 }

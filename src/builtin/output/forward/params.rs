@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::discovery::DiscoveryParams;
 use crate::config::{self, Seconds, Secret, Section, Size};
+use crate::event::Compression;
 use crate::net::forward::DEFAULT_PORT;
 use crate::net::tls::{Connector, Version};
-use crate::plugin::Compression;
 
 /// Sends events to Fluentd, Fluent Bit or tailfwd over the forward protocol.
 #[derive(Deserialize, JsonSchema)]

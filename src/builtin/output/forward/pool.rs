@@ -10,19 +10,18 @@ use tokio::time::{Instant, sleep};
 use super::acks::AckPolicy;
 use super::balancer::{Balancer, Change, Rules};
 use super::connection::Fault;
-use super::line::Turn;
-use super::message::Parcel;
+use super::message::Message;
 use super::params::{Heartbeat, Params, ServerParams};
 use super::upstream::Upstream;
 use crate::metrics::report::ServerReport;
 use crate::plugin::WriteError;
 
-pub struct Roster {
+pub struct ServerPool {
     pub servers: Vec<Arc<Upstream>>,
     balancer: Mutex<Balancer>,
 }
 
-impl Roster {
+impl ServerPool {
     /// Servers that were on the `previous` list keep their health and their connections.
     pub fn new(list: &[ServerParams], previous: Option<&Self>, params: &Params) -> Result<Self, &'static str> {
         if list.iter().all(|server| server.weight == 0) {
@@ -47,19 +46,13 @@ impl Roster {
         Ok(Self { servers, balancer: Mutex::new(balancer) })
     }
 
-    pub async fn deliver(
-        &self,
-        parcel: &Parcel<'_>,
-        turn: &mut Turn<'_>,
-        acks: &AckPolicy,
-        params: &Params,
-    ) -> Result<(), WriteError> {
+    pub async fn deliver(&self, message: &Message<'_>, acks: &AckPolicy, params: &Params) -> Result<(), WriteError> {
         let order = self.balancer.lock().order(Instant::now());
         let mut failures = Vec::new();
         for index in order {
             let server = &self.servers[index];
             let delivered = tokio::select! {
-                delivered = server.deliver(parcel, turn, acks, params) => delivered,
+                delivered = server.deliver(message, acks, params) => delivered,
                 () = server.abandoned.notified() => Err(io::Error::other("it answers no heartbeats").into()),
             };
             match delivered {

@@ -9,9 +9,8 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::acks::{AckPolicy, Answer, Proof, Verdict};
-use super::connection::{Fault, Link};
-use super::line::Turn;
-use super::message::Parcel;
+use super::connection::{Connection, Fault};
+use super::message::Message;
 use super::params::{Heartbeat, Params, ServerParams};
 use crate::net::forward::HEARTBEAT;
 use crate::net::forward::handshake::{Client, Login};
@@ -28,7 +27,7 @@ pub struct Upstream {
     /// `host:port`, by which the server is remembered.
     key: String,
     endpoint: Endpoint,
-    kept: Mutex<Vec<Link>>,
+    kept: Mutex<Vec<Connection>>,
     /// Since its last failure, it has taken a message without an ack and without objecting.
     is_vetted: AtomicBool,
 }
@@ -43,57 +42,51 @@ impl Upstream {
         Self { listed: server.clone(), name, abandoned, last_contact, key, endpoint, kept, is_vetted }
     }
 
-    pub async fn deliver(
-        &self,
-        parcel: &Parcel<'_>,
-        turn: &mut Turn<'_>,
-        acks: &AckPolicy,
-        params: &Params,
-    ) -> Result<(), Fault> {
+    pub async fn deliver(&self, message: &Message<'_>, acks: &AckPolicy, params: &Params) -> Result<(), Fault> {
         let proof = acks.proof(&self.key, Instant::now());
-        self.close_stale_links(params);
+        self.close_stale_connections(params);
         let kept = self.kept.lock().pop();
         let mut is_kept = kept.is_some();
-        let mut link = match kept {
-            Some(link) => link,
+        let mut connection = match kept {
+            Some(connection) => connection,
             None => self.connect(params).await?,
         };
         let answer = loop {
-            match link.deliver(parcel, proof, turn, params).await {
+            match connection.deliver(message, proof, params).await {
                 // The server or a load balancer may have closed the idle connection just now.
                 Err(Fault::Server(error)) if is_kept && is_hang_up(&error) => {
-                    (link, is_kept) = (self.connect(params).await?, false);
+                    (connection, is_kept) = (self.connect(params).await?, false);
                 }
                 done => break done?,
             }
         };
         if proof == Proof::EmptySendQueue && !self.is_vetted.load(Ordering::Relaxed) {
-            link.hear_objection().await?;
+            connection.hear_objection().await?;
             self.is_vetted.store(true, Ordering::Relaxed);
         }
         if let Verdict::NeedsProbe(proof) = acks.judge(&self.key, answer)? {
-            let answer = self.connect(params).await?.deliver(&parcel.probe(), proof, turn, params).await?;
+            let answer = self.connect(params).await?.deliver(&message.probe(), proof, params).await?;
             acks.judge_probe(&self.key, answer, Instant::now())?;
         }
         if params.keepalive && matches!(answer, Answer::Ack | Answer::Sent) {
-            self.kept.lock().push(link);
+            self.kept.lock().push(connection);
         }
         Ok(())
     }
 
-    pub async fn connect(&self, params: &Params) -> io::Result<Link> {
+    pub async fn connect(&self, params: &Params) -> io::Result<Connection> {
         self.connect_within(params.connect_timeout.0, params).await
     }
 
-    /// Each step gets `patience`, but a handshake no more than `hard_timeout`.
-    async fn connect_within(&self, patience: Duration, params: &Params) -> io::Result<Link> {
-        let mut stream = self.endpoint.connect(patience).await?;
-        let patience = patience.min(params.hard_timeout.0);
+    /// Each step gets `time_limit`, but a handshake no more than `hard_timeout`.
+    async fn connect_within(&self, time_limit: Duration, params: &Params) -> io::Result<Connection> {
+        let mut stream = self.endpoint.connect(time_limit).await?;
+        let time_limit = time_limit.min(params.hard_timeout.0);
         if let Some(connector) = &params.connector {
             let encrypted = connector.connect(stream, self.listed.certified_name());
-            stream = within(patience, "it did not finish the handshake of TLS", encrypted).await?;
+            stream = within(time_limit, "it did not finish the handshake of TLS", encrypted).await?;
         }
-        let mut link = Link::new(stream);
+        let mut connection = Connection::new(stream);
         if let Some(security) = &params.security {
             let ServerParams { shared_key, username, password, .. } = &self.listed;
             let login = Login {
@@ -102,22 +95,26 @@ impl Upstream {
             };
             let shared_key = shared_key.as_ref().unwrap_or(&security.shared_key).expose();
             let client = Client::new(&security.self_hostname, shared_key, login)?;
-            within(patience, "it did not finish the handshake of <security>", link.shake_hands(client, patience))
-                .await?;
+            within(
+                time_limit,
+                "it did not finish the handshake of <security>",
+                connection.shake_hands(client, time_limit),
+            )
+            .await?;
         }
-        Ok(link)
+        Ok(connection)
     }
 
     pub async fn heartbeat(&self, params: &Params) -> io::Result<()> {
-        let patience = params.connect_timeout.0.min(params.hard_timeout.0);
+        let time_limit = params.connect_timeout.0.min(params.hard_timeout.0);
         match params.heartbeat_type {
-            Heartbeat::Udp => self.endpoint.ping(HEARTBEAT, patience).await,
-            _ => self.connect_within(patience, params).await.map(drop),
+            Heartbeat::Udp => self.endpoint.ping(HEARTBEAT, time_limit).await,
+            _ => self.connect_within(time_limit, params).await.map(drop),
         }
     }
 
-    pub fn close_stale_links(&self, params: &Params) {
-        self.kept.lock().retain(|link| link.is_reusable(params.keepalive_timeout.0));
+    pub fn close_stale_connections(&self, params: &Params) {
+        self.kept.lock().retain(|connection| connection.is_reusable(params.keepalive_timeout.0));
     }
 
     /// The next delivery starts from the server's name.

@@ -14,7 +14,7 @@ use hyper::header::{HeaderMap, HeaderName, HeaderValue};
 use hyper::{Method, Request};
 
 use crate::event::Event;
-use crate::metrics::{self, Count, excerpt, warn_throttled};
+use crate::metrics::{excerpt, warn_throttled};
 use crate::net::http::client::{self, Client, Origin, Response};
 use crate::plugin::{Chunk, Formatter, Output, Template, WriteError};
 pub use params::Params;
@@ -36,14 +36,13 @@ impl Output for Http {
     async fn write(&self, chunk: &Chunk) -> Result<(), WriteError> {
         let (origin, url) = self.url.render(&chunk.key, chunk.id).map_err(WriteError::Rejected)?;
         let headers = self.headers_for(chunk).map_err(WriteError::Rejected)?;
-        let (packing, copy) = (self.packing, chunk.clone());
-        let body = tokio::task::spawn_blocking(move || packing.body(&copy)).await.map_err(io::Error::other).flatten();
-        let body = body.map_err(|error| WriteError::Failed(format!("cannot read the chunk: {error}")))?;
+        let packing = self.packing;
+        let body = chunk.read_with(move |chunk| packing.body(chunk)).await?;
 
         let mut request = Request::new(Bytes::from(body));
         (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) = (self.method.clone(), url, headers);
         match self.client.send(request).await {
-            Ok(response) => self.judge(&response, &origin, chunk.count),
+            Ok(response) => self.judge(&response, &origin, chunk),
             Err(error) => {
                 let is_outage = matches!(error, client::Error::Connect(_));
                 Err(self.for_retry(is_outage, format!("cannot deliver to {origin}: {error}")))
@@ -63,7 +62,7 @@ impl Http {
         Ok(headers)
     }
 
-    fn judge(&self, response: &Response, origin: &Origin, count: usize) -> Result<(), WriteError> {
+    fn judge(&self, response: &Response, origin: &Origin, chunk: &Chunk) -> Result<(), WriteError> {
         let status = response.head.status;
         if status.is_success() {
             return Ok(());
@@ -72,8 +71,8 @@ impl Http {
         if self.retryable.contains(&status.as_u16()) {
             Err(self.for_retry(matches!(status.as_u16(), 429 | 502..=504), answer))
         } else if self.drops_refused {
-            metrics::count(Count::Refused, count);
-            warn_throttled!((&origin.host, status), count = count; "events are dropped, since {answer}");
+            chunk.progress().mark_chunk_dropped();
+            warn_throttled!((&origin.host, status), count = chunk.count; "events are dropped, since {answer}");
             Ok(())
         } else {
             Err(WriteError::Rejected(answer))

@@ -15,16 +15,15 @@ use async_trait::async_trait;
 use tokio::sync::Mutex;
 
 use crate::metrics;
-use crate::plugin::{Chunk, Output, Remainders, StartError, WriteError};
+use crate::plugin::{Chunk, Output, SendOrder, StartError, WriteError};
 pub use params::Params;
 use producer::Reports;
 use writer::Writer;
 
 struct Kafka {
-    /// One chunk at a time, since librdkafka keeps many requests in flight for it.
+    /// The thread of a write holds the lock, even after a shutdown has cancelled that write.
     writer: Arc<Mutex<Writer>>,
     reports: Arc<Reports>,
-    remainders: Remainders,
 }
 
 /// A stop cancels a write, but not the thread that works for it.
@@ -45,17 +44,22 @@ impl Output for Kafka {
     async fn write(&self, chunk: &Chunk) -> Result<(), WriteError> {
         let mut writer = self.writer.clone().lock_owned().await;
         self.reports.reset();
-        let (mut progress, copy) = (self.remainders.begin(chunk), chunk.clone());
         let mut guard = CancelOnDrop(Some(&self.reports));
-        let written = metrics::spawn_blocking(move || (writer.write(&copy, &mut progress), progress, writer)).await;
+        let written = chunk.read_with(move |chunk| Ok(writer.write(chunk))).await;
         guard.0 = None;
-        let (result, progress, _) = written.map_err(|panic| WriteError::Failed(panic.to_string()))?;
-        self.remainders.end(chunk, progress, result).await
+        written?
+    }
+
+    /// One chunk at a time is enough, since librdkafka keeps many requests in flight for it.
+    fn send_order(&self) -> SendOrder {
+        SendOrder::Sequential
     }
 
     async fn stop(&self) {
         // Closing waits for a lookup of a broker's name, which nothing can cut short.
         let writer = self.writer.clone();
-        std::thread::spawn(move || writer.blocking_lock().disconnect());
+        if let Err(error) = metrics::spawn_thread("kafka-close", move || writer.blocking_lock().disconnect()) {
+            tracing::warn!(%error, "cannot start the thread that closes the connections to Kafka");
+        }
     }
 }

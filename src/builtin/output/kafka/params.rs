@@ -14,7 +14,7 @@ use super::writer::{Policy, Topics, Writer};
 use crate::config::{self, Pairs, Seconds, Secret, Section, Size, same_name};
 use crate::event::Accessor;
 use crate::net::kafka::{self, Properties};
-use crate::plugin::{Destination, Formatter, Plugin, Profile, Remainders, Setup, Template};
+use crate::plugin::{Destination, Formatter, Plugin, Profile, Setup, Template};
 use crate::text::Regex;
 
 /// With librdkafka's queue, it keeps an outage under 128 MiB.
@@ -263,8 +263,7 @@ impl Params {
         let reports = Arc::new(Reports::new());
         let writer = Arc::new(Mutex::new(Writer::new(properties, reports.clone(), composer, policy)));
         let profile = Profile { is_a_stream: true, memory_limit: Some(MEMORY_BUFFER.0), ..profile };
-        let remainders = Remainders::new(setup.rejects());
-        Ok(Destination::Buffered(profile, Box::new(Kafka { writer, reports, remainders })))
+        Ok(Destination::Buffered(profile, Box::new(Kafka { writer, reports })))
     }
 
     fn set_properties(&self, properties: &mut Properties) {

@@ -3,6 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::event::crc32;
+
 #[derive(Clone, Copy, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Hash {
@@ -21,11 +23,7 @@ impl Hash {
 
     pub fn partition(self, key: &[u8], partitions: u32) -> i32 {
         let hash = match self {
-            Self::Crc32 => {
-                let mut crc = flate2::Crc::new();
-                crc.update(key);
-                crc.sum()
-            }
+            Self::Crc32 => crc32(key),
             Self::Murmur2 => murmur2(key) & 0x7fff_ffff,
         };
         (hash % partitions) as i32

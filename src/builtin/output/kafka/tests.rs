@@ -42,7 +42,7 @@ async fn a_partition_key_chooses_what_librdkafka_chooses_for_the_same_key() {
         let keys = (1..40).map(|length| "käy0123456789".chars().cycle().skip(length).take(length).collect::<String>());
         let records = Vec::from_iter(keys.flat_map(|key| [json!({"message_key": key}), json!({"partition_key": key})]));
         let output = rig.writer(&cluster.section("kafka2", &format!("partitioner_hash_function {hash}")));
-        output.write(&chunk_of(&records)).await.unwrap();
+        rig.attempt(&*output, &chunk_of(&records)).await.unwrap();
         let messages = cluster.messages(TAG);
         assert_eq!(messages.len(), records.len());
         for pair in messages.chunks(2) {
@@ -59,9 +59,9 @@ async fn a_retry_sends_only_what_was_not_acknowledged() {
     let (fine, refusal) = (Answer::RD_KAFKA_RESP_ERR_NO_ERROR, Answer::RD_KAFKA_RESP_ERR_NOT_ENOUGH_REPLICAS);
     cluster.mock.request_errors(Produce, &[fine, refusal, fine, refusal]);
     let chunk = chunk_of(&numbered(100));
-    assert!(matches!(output.write(&chunk).await, Err(WriteError::Failed(_))));
+    assert!(matches!(rig.attempt(&*output, &chunk).await, Err(WriteError::Failed(_))));
     assert!((1..100).contains(&cluster.messages(TAG).len()));
-    output.write(&chunk).await.unwrap();
+    rig.attempt(&*output, &chunk).await.unwrap();
     let mut got = payloads(&cluster, TAG);
     got.sort_by_key(|record| record["n"].as_u64());
     assert_eq!((got, rig.rejects.records()), (numbered(100), vec![]));
@@ -79,8 +79,8 @@ async fn what_cannot_be_sent_goes_to_error_alone_and_once() {
     ];
     let chunk = chunk_of(&[&numbered(2), &bad[..]].concat());
     cluster.mock.request_errors(Produce, &[Answer::RD_KAFKA_RESP_ERR_NOT_ENOUGH_REPLICAS]);
-    assert!(output.write(&chunk).await.is_err());
-    output.write(&chunk).await.unwrap();
+    assert!(rig.attempt(&*output, &chunk).await.is_err());
+    rig.attempt(&*output, &chunk).await.unwrap();
     assert_eq!(payloads(&cluster, TAG).len(), 2);
     assert!(rig.rejects.records() == bad);
 }
@@ -90,7 +90,7 @@ async fn a_batch_that_the_broker_finds_too_large_costs_only_what_fails_alone() {
     let (cluster, rig) = (Cluster::with(&[(TAG, 1)]), Rig::new());
     let output = rig.writer(&cluster.section("kafka2", "rdkafka_buffering_max_ms 300"));
     cluster.mock.request_errors(Produce, &[Answer::RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE; 2]);
-    output.write(&chunk_of(&numbered(4))).await.unwrap();
+    rig.attempt(&*output, &chunk_of(&numbered(4))).await.unwrap();
     assert_eq!([rig.rejects.records(), payloads(&cluster, TAG)], [&numbered(4)[..1], &numbered(4)[1..]]);
 }
 
@@ -100,7 +100,8 @@ async fn an_unknown_topic_is_retried_or_else_replaced() {
     cluster.mock.topic_error("gone", Answer::RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART).unwrap();
     let output = |more| rig.writer(&cluster.section("kafka2", &format!("topic gone\ndefault_topic other\n{more}")));
     let (plain, replacing, chunk) = (output(""), output("use_default_for_unknown_topic true"), chunk_of(&numbered(2)));
-    let (failed, replaced) = tokio::join!(plain.write(&chunk), replacing.write(&chunk));
+    let same = chunk_of(&numbered(2));
+    let (failed, replaced) = tokio::join!(rig.attempt(&*plain, &chunk), rig.attempt(&*replacing, &same));
     assert!(matches!((failed, replaced), (Err(WriteError::Failed(_)), Ok(()))));
     assert_eq!((payloads(&cluster, "other"), rig.rejects.records()), (numbered(2), vec![]));
 }
@@ -112,9 +113,9 @@ async fn a_broker_that_is_down_is_an_outage_and_no_obstacle_to_a_start() {
     let (output, chunk) =
         (rig.writer(&cluster.section("kafka2", "discard_kafka_delivery_failed true")), chunk_of(&numbered(3)));
     output.start().await.unwrap();
-    assert!(matches!(output.write(&chunk).await, Err(WriteError::Unreachable(_))));
+    assert!(matches!(rig.attempt(&*output, &chunk).await, Err(WriteError::Unreachable(_))));
     cluster.mock.broker_up(1).unwrap();
-    while output.write(&chunk).await.is_err() {}
+    while rig.attempt(&*output, &chunk).await.is_err() {}
     assert_eq!(payloads(&cluster, TAG), numbered(3));
 }
 

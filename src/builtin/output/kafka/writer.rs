@@ -16,7 +16,7 @@ use super::producer::{Context, Producer, Reports, code_of};
 use crate::event::{Event, Raw, Value};
 use crate::metrics::{excerpt, warn_throttled};
 use crate::net::kafka::{self, Properties};
-use crate::plugin::{Chunk, Progress, Template, WriteError};
+use crate::plugin::{Chunk, ChunkProgress, ChunkReadError, Template, WriteError};
 use crate::ruby;
 use crate::text::Regex;
 
@@ -70,19 +70,19 @@ impl Writer {
     }
 
     /// Blocks.
-    pub fn write(&mut self, chunk: &Chunk, progress: &mut Progress) -> Result<(), WriteError> {
+    pub fn write(&mut self, chunk: &Chunk) -> Result<(), WriteError> {
         let producer = &self.connect().map_err(|error| WriteError::Unreachable(error.to_string()))?;
         let Self { reports, composer, policy, .. } = self;
-        let (tag, topic) = (chunk.key.tag.as_deref().unwrap_or_default(), policy.topic_of(chunk));
-        let (partition_counts, redirected, failure) = Default::default();
+        let tag = chunk.key.tag.as_deref().unwrap_or_default();
+        let topic = policy.topic_of(chunk);
         let mut round = Round {
             producer,
             reports,
             policy,
-            progress,
-            partition_counts,
-            redirected,
-            failure,
+            progress: chunk.progress(),
+            partition_counts: HashMap::new(),
+            redirected: HashSet::new(),
+            failure: None,
             group: usize::MAX,
             unanswered: 0,
             suspects: 0,
@@ -91,7 +91,7 @@ impl Writer {
         composer.begin_chunk();
         loop {
             let read = chunk.each_event(|place, event| {
-                if round.progress.is_open(place) {
+                if round.progress.is_pending(place) {
                     if round.is_in_outage() {
                         round.failure.get_or_insert(Code::AllBrokersDown);
                         return false;
@@ -104,7 +104,7 @@ impl Writer {
                 true
             });
             round.wait_for(round.unanswered);
-            read?;
+            read.map_err(ChunkReadError)?;
             if let Some(code) = round.failure {
                 return Err(round.error(code));
             }
@@ -144,7 +144,7 @@ struct Round<'a> {
     producer: &'a Producer,
     reports: &'a Reports,
     policy: &'a Policy,
-    progress: &'a mut Progress,
+    progress: &'a ChunkProgress,
     partition_counts: HashMap<String, Result<u32, Code>>,
     /// The events that go to `default_topic` since their own is unknown.
     redirected: HashSet<usize>,
@@ -252,7 +252,7 @@ impl Round<'_> {
         for (place, error) in self.reports.wait_for(count, self.producer) {
             self.unanswered -= 1;
             match error {
-                None => self.progress.finish(place),
+                None => self.progress.mark_delivered(place),
                 Some(code) => self.fail(place, code),
             }
         }

@@ -12,7 +12,6 @@ mod upload;
 
 use std::collections::HashMap;
 use std::hash::Hasher;
-use std::io;
 use std::time::SystemTime;
 
 use async_trait::async_trait;
@@ -21,7 +20,7 @@ use object_store::{Attribute, Error, GetOptions, ObjectStore, ObjectStoreExt, Pu
 use parking_lot::Mutex;
 use twox_hash::XxHash3_64;
 
-use crate::metrics::{self, excerpt};
+use crate::metrics::excerpt;
 use crate::plugin::{Chunk, ChunkId, Compression, Output, Template, WriteError};
 use key::KeyFormat;
 pub use params::Params;
@@ -107,12 +106,11 @@ impl Output for S3 {
 impl S3 {
     async fn options_for(&self, chunk: &Chunk) -> Result<PutMultipartOptions, WriteError> {
         // After a crash a chunk may come back with its id and other contents.
-        let (copy, mut hasher) = (chunk.clone(), XxHash3_64::new());
-        let hash = move || {
-            copy.blocks().try_for_each(|block| block.map(|block| hasher.write(&block))).map(|()| hasher.finish())
+        let mut hasher = XxHash3_64::new();
+        let hash = move |chunk: &Chunk| {
+            chunk.blocks().try_for_each(|block| block.map(|block| hasher.write(&block))).map(|()| hasher.finish())
         };
-        let hash = metrics::spawn_blocking(hash).await.map_err(io::Error::from).flatten();
-        let hash = hash.map_err(|error| WriteError::Failed(format!("cannot read the chunk: {error}")))?;
+        let hash = chunk.read_with(hash).await?;
         let mut options = self.options.clone();
         options.attributes.insert(MARK, format!("{}-{hash:016x}", chunk.id).into());
         for (name, template) in &self.metadata {

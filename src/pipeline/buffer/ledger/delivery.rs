@@ -1,48 +1,17 @@
 //! Which chunk is written next, and what follows from the result.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Ledger, Phase, Serial};
-use crate::metrics::{self, Count, warn_throttled};
+use super::{Attempt, History, Ledger, Phase, Serial, Target};
+use crate::metrics::{Count, warn_throttled};
 use crate::pipeline::buffer::retry::Retry;
-use crate::plugin::WriteError;
+use crate::plugin::{ChunkProgress, WriteError};
 
 /// After so many failures that may be its own, a chunk lets the others go first.
 const SUSPECT_AFTER: u32 = 3;
 /// How long a chunk that could not be set aside waits before its output gets it again.
 const REST_WHERE_IT_IS: Duration = Duration::from_secs(60);
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum Target {
-    #[default]
-    Primary,
-    Secondary,
-    /// The folder of set-aside chunks, with the reason.
-    Aside(String),
-}
-
-/// One write of one chunk.
-#[derive(Clone, Debug)]
-pub struct Attempt {
-    pub serial: Serial,
-    pub target: Target,
-    pub(super) round: u64,
-}
-
-#[derive(Default)]
-pub(super) struct History {
-    pub(super) target: Target,
-    failures: u32,
-    /// The buffer's count of deliveries at this chunk's last failure.
-    deliveries_then: u64,
-    own_retry: Option<Retry>,
-}
-
-impl History {
-    pub(super) fn is_leaving(&self) -> bool {
-        matches!(self.target, Target::Aside(_))
-    }
-}
 
 impl Ledger {
     /// When the next write can begin, and of which chunk.
@@ -86,25 +55,32 @@ impl Ledger {
         Some(Attempt { serial, target, round: self.round })
     }
 
+    /// Where the progress of the attempt's output with its chunk is kept.
+    pub fn progress(&mut self, attempt: &Attempt) -> Option<&mut Option<Arc<ChunkProgress>>> {
+        Some(self.chunks.get_mut(&attempt.serial)?.progress_for(&attempt.target))
+    }
+
     pub fn end_write(&mut self, attempt: &Attempt, result: Result<(), WriteError>, now: Instant) {
         let serial = attempt.serial;
+        let progress = self.progress(attempt).and_then(|progress| progress.as_ref());
+        let is_dropped = progress.is_some_and(|progress| progress.take_dropped());
         let Err(error) = result else {
             if let Some(chunk) = self.chunks.get(&serial).filter(|_| !self.blocked.is_empty()) {
                 self.blocked.remove(&chunk.label.key);
             }
             let events = self.release(serial);
-            if matches!(attempt.target, Target::Aside(_)) {
-                return metrics::count(Count::SetAside, events);
+            if matches!(attempt.target, Target::DeadLetters(_)) {
+                return self.counters.add(Count::SetAside, events);
             }
-            metrics::count(Count::Delivered, events);
+            self.counters.add(if is_dropped { Count::Refused } else { Count::Delivered }, events);
             return self.note_delivery(&attempt.target, now);
         };
-        metrics::count(Count::FailedWrites, 1);
+        self.counters.add(Count::FailedWrites, 1);
         self.write_error = Some(error.to_string());
         self.failing_since.get_or_insert(now);
         self.edit(serial, |chunk| chunk.phase = Phase::Queued);
         match (&attempt.target, &error) {
-            (Target::Aside(_), _) => {
+            (Target::DeadLetters(_), _) => {
                 warn_throttled!(self.name; output = &*self.name, %error, "a chunk cannot be set aside, so it stays in the buffer");
                 let is_formatted = self.settings.is_formatted;
                 self.edit(serial, |chunk| {
@@ -204,7 +180,7 @@ impl Ledger {
             warn_throttled!(self.name; output = &*self.name, reason, "a chunk goes to the secondary output");
             self.send_to_secondary(attempt.serial, now);
         } else {
-            self.send_aside(attempt.serial, reason, now);
+            self.send_to_dead_letters(attempt.serial, reason, now);
         }
     }
 
@@ -212,16 +188,17 @@ impl Ledger {
         self.redirect(serial, Target::Secondary, now);
     }
 
-    pub(super) fn send_aside(&mut self, serial: Serial, reason: &str, now: Instant) {
-        self.redirect(serial, Target::Aside(reason.into()), now);
+    pub(super) fn send_to_dead_letters(&mut self, serial: Serial, reason: &str, now: Instant) {
+        self.redirect(serial, Target::DeadLetters(reason.into()), now);
     }
 
     fn redirect(&mut self, serial: Serial, target: Target, now: Instant) {
         self.seal(serial, now);
         self.edit(serial, |chunk| {
             if chunk.history.target != target {
-                // A note is one output's, and would mislead another.
-                chunk.label.note = None;
+                // A resume point belongs to one output, and would mislead another.
+                chunk.label.resume_point = None;
+                chunk.progress.iter().flatten().for_each(|progress| progress.forget_resume_point());
                 (chunk.phase, chunk.due) = (Phase::Queued, chunk.due.min(now));
                 chunk.history = History { target, ..History::default() };
             }

@@ -4,6 +4,7 @@
 //! events, and is settled when that is saved or the chunk is delivered.
 
 mod blocked;
+mod chunk;
 mod delivery;
 mod report;
 mod saving;
@@ -15,26 +16,22 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-pub use delivery::{Attempt, Target};
-pub use saving::Snapshot;
+pub use chunk::{Attempt, Serial, Snapshot, Target};
+use chunk::{BufferedChunk, History, Phase};
 
+use super::clock::{NEVER, Now};
 use super::intake::Piece;
 use super::retry::Retry;
-use super::settings::Overflow;
+use super::settings::{Overflow, Settings};
 use super::store::{Found, Label, Saved};
-use super::{NEVER, Now, Settings};
-use crate::event::{Block, Guarantee, Receipt};
-use crate::metrics::{self, Count, warn_throttled};
+use crate::event::{Guarantee, Receipt};
+use crate::metrics::{Count, Counters, warn_throttled};
 use crate::plugin::{ChunkId, ChunkKey};
 
-/// Smaller pieces are copied together, so that a chunk does not pin many blocks that are mostly empty.
-const SMALL_PIECE: usize = 32 << 10;
-const JOINED_BLOCK: usize = 256 << 10;
 /// A file buffer that cannot save as fast as it is fed pauses its sources here.
 const MOST_UNSAVED: u64 = 12 << 20;
 /// What a buffer may spend on keeping track of its chunks, whose keys come from outside and may all differ.
 pub const MOST_OVERHEAD: u64 = 256 << 20;
-const OVERHEAD_OF_CHUNK: usize = 1 << 10;
 /// With this much waiting for an output that is delivering, a backlog is cheaper where it comes from.
 const READ_AHEAD: u64 = 2 << 20;
 /// Where chunks may end anywhere, those of all keys together gather no more than this, or than one full chunk.
@@ -45,60 +42,6 @@ const LEAST_EARLY: u64 = 32 << 10;
 const STALL: Duration = Duration::from_secs(5);
 /// Senders cannot wait for long. For them the buffer is there to take up a burst.
 const SENDERS_PAUSE: Duration = Duration::from_millis(250);
-
-/// Numbers the chunks of a buffer, oldest first.
-pub type Serial = u64;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Phase {
-    /// It takes events.
-    Staged,
-    Queued,
-    /// It fails while others succeed, and waits out a back-off of its own or of its key.
-    Resting,
-    InFlight,
-}
-
-struct Held {
-    label: Label,
-    phase: Phase,
-    /// When it may be written.
-    due: Instant,
-    saved: Option<Saved>,
-    /// False for a chunk that was found on disk and has not been read since.
-    is_checked: bool,
-    tail: Vec<Arc<Block>>,
-    receipts: Vec<Receipt>,
-    save_due: Option<Instant>,
-    history: delivery::History,
-}
-
-impl Held {
-    fn unsaved_bytes(&self) -> u64 {
-        self.label.length - self.saved.as_ref().map_or(0, |saved| saved.length)
-    }
-
-    /// The memory that it takes beside its events. A staged chunk's fields stand in the index too.
-    fn overhead(&self) -> u64 {
-        let ChunkKey { tag, variables, .. } = &self.label.key;
-        let fields: usize = variables.iter().map(|(name, value)| name.len() + value.len()).sum();
-        (OVERHEAD_OF_CHUNK + tag.as_deref().map_or(0, str::len) + 2 * fields) as u64
-    }
-
-    fn push(&mut self, bytes: Block) {
-        if bytes.len() >= SMALL_PIECE && bytes.len() >= bytes.capacity() / 3 {
-            return self.tail.push(Arc::new(bytes));
-        }
-        // A block that is being saved is shared, so it is never changed here.
-        match self.tail.last_mut().and_then(Arc::get_mut) {
-            Some(last) if last.len() + bytes.len() <= JOINED_BLOCK => {
-                last.make_room(bytes.len());
-                last.extend_from_slice(&bytes);
-            }
-            _ => self.tail.push(Arc::new(Block::copy_of(&bytes))),
-        }
-    }
-}
 
 /// Sums over the chunks. Only `enter` and `leave` change them, so they cannot drift.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -116,8 +59,9 @@ pub struct Totals {
 pub struct Ledger {
     name: Arc<str>,
     settings: Arc<Settings>,
+    counters: Counters,
     has_secondary: bool,
-    chunks: BTreeMap<Serial, Held>,
+    chunks: BTreeMap<Serial, BufferedChunk>,
     next_serial: Serial,
     /// The time in the newest id. A restart orders chunks by id, so no two may share it.
     last_created: SystemTime,
@@ -156,8 +100,9 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    pub fn new(name: Arc<str>, settings: Arc<Settings>, has_secondary: bool) -> Self {
+    pub fn new(name: Arc<str>, settings: Arc<Settings>, counters: Counters, has_secondary: bool) -> Self {
         Self {
+            counters,
             name,
             settings,
             has_secondary,
@@ -263,7 +208,7 @@ impl Ledger {
         let is_misfit = label.is_formatted != self.settings.is_formatted;
         let serial = self.add(label, Some(saved), is_checked, now);
         if is_misfit {
-            self.send_aside(serial, "it was buffered for another kind of output", now.instant);
+            self.send_to_dead_letters(serial, "it was buffered for another kind of output", now.instant);
         }
     }
 
@@ -275,8 +220,19 @@ impl Ledger {
         if phase == Phase::Staged {
             self.staged.insert(label.key.clone(), serial);
         }
-        let (tail, receipts, history) = Default::default();
-        self.enter(serial, Held { label, phase, due, saved, is_checked, tail, receipts, save_due: None, history });
+        let chunk = BufferedChunk {
+            label,
+            phase,
+            due,
+            saved,
+            is_checked,
+            tail: Vec::new(),
+            receipts: Vec::new(),
+            save_due: None,
+            history: History::default(),
+            progress: [None, None],
+        };
+        self.enter(serial, chunk);
         serial
     }
 
@@ -316,20 +272,21 @@ impl Ledger {
             // The newest stays: an empty buffer takes a batch of any size.
             let (Some((&oldest, _)), Some(_)) = (waiting.next(), waiting.next()) else { return };
             let events = self.release(oldest);
-            metrics::count(Count::Overflow, events);
+            self.counters.add(Count::Overflow, events);
             warn_throttled!(self.name, count = events; output = &*self.name, "the buffer is full, so its oldest events are dropped");
         }
     }
 
-    /// Lets go of a chunk whose events are accounted for, and returns their number.
+    /// Removes a chunk and settles its receipts. Returns the number of events that the caller must count.
     fn release(&mut self, serial: Serial) -> usize {
         let Some(chunk) = self.leave(serial) else { return 0 };
         if chunk.phase == Phase::Staged {
             self.staged.remove(&chunk.label.key);
         }
+        let events = chunk.uncounted_events();
         chunk.receipts.into_iter().for_each(Receipt::settle);
         self.trash.extend(chunk.saved.map(|saved| saved.path));
-        chunk.label.count
+        events
     }
 
     /// Fails the receipts of all that is not saved, and returns the number of those events.
@@ -374,14 +331,14 @@ impl Ledger {
     }
 
     /// Changes a chunk, and keeps the totals and the indexes in step.
-    fn edit<T>(&mut self, serial: Serial, change: impl FnOnce(&mut Held) -> T) -> Option<T> {
+    fn edit<T>(&mut self, serial: Serial, change: impl FnOnce(&mut BufferedChunk) -> T) -> Option<T> {
         let mut chunk = self.leave(serial)?;
         let result = change(&mut chunk);
         self.enter(serial, chunk);
         Some(result)
     }
 
-    fn enter(&mut self, serial: Serial, chunk: Held) {
+    fn enter(&mut self, serial: Serial, chunk: BufferedChunk) {
         self.totals.bytes += chunk.label.length;
         self.totals.overhead += chunk.overhead();
         self.totals.events += chunk.label.count;
@@ -402,7 +359,7 @@ impl Ledger {
         self.chunks.insert(serial, chunk);
     }
 
-    fn leave(&mut self, serial: Serial) -> Option<Held> {
+    fn leave(&mut self, serial: Serial) -> Option<BufferedChunk> {
         let chunk = self.chunks.remove(&serial)?;
         self.totals.bytes -= chunk.label.length;
         self.totals.overhead -= chunk.overhead();
@@ -426,7 +383,7 @@ impl Ledger {
         Some(chunk)
     }
 
-    fn line_of(&mut self, chunk: &Held) -> &mut BTreeSet<(Instant, Serial)> {
+    fn line_of(&mut self, chunk: &BufferedChunk) -> &mut BTreeSet<(Instant, Serial)> {
         if chunk.history.is_leaving() { &mut self.leaving } else { &mut self.by_due }
     }
 }

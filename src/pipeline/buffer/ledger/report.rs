@@ -2,19 +2,20 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Held, Ledger, Phase};
+use super::{BufferedChunk, Ledger, Phase};
 use crate::metrics::Count;
 use crate::metrics::report::{BufferReport, Report, RetryReport, span};
-use crate::pipeline::buffer::{NEVER, Now};
+use crate::pipeline::buffer::clock::{NEVER, Now};
 
 impl Ledger {
     pub fn report(&self, now: Now, report: &mut Report) {
         let staged = || self.chunks.values().filter(|chunk| chunk.phase == Phase::Staged);
-        let age = |chunk: &Held| now.wall.duration_since(chunk.label.id.created()).unwrap_or_default().as_secs();
+        let age =
+            |chunk: &BufferedChunk| now.wall.duration_since(chunk.label.id.created()).unwrap_or_default().as_secs();
         let mut timekeys = Vec::from_iter(self.chunks.values().filter_map(|chunk| chunk.label.key.timekey));
         timekeys.sort_unstable();
         timekeys.dedup();
-        report.add(Count::Buffered, self.totals.events as u64);
+        report.add(Count::Buffered, self.chunks.values().map(BufferedChunk::uncounted_events).sum::<usize>() as u64);
         report.buffer = Some(BufferReport {
             is_on_disk: self.settings.is_persistent(),
             bytes: self.totals.bytes,

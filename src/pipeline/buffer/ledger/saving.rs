@@ -1,13 +1,12 @@
 //! Which chunks go to disk, and when.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Ledger, Serial};
-use crate::event::{Block, Guarantee, Receipt};
-use crate::metrics::{self, Count};
-use crate::pipeline::buffer::store::{Found, Label, Saved};
+use super::{Ledger, Serial, Snapshot};
+use crate::event::{Guarantee, Receipt};
+use crate::metrics::Count;
+use crate::pipeline::buffer::store::{Found, Saved};
 
 /// A file buffer gathers appends for this long under one sync. A chunk that is delivered sooner never reaches the disk.
 const GROUPING: Duration = Duration::from_millis(500);
@@ -18,16 +17,6 @@ const PROMPT_WRITE: Duration = Duration::from_millis(20);
 /// With this much unsaved, a file buffer saves without waiting.
 const URGENT_BYTES: u64 = 8 << 20;
 const REST_AFTER_FAILURE: Duration = Duration::from_secs(1);
-
-/// A chunk as it was at one moment.
-pub struct Snapshot {
-    pub serial: Serial,
-    pub label: Label,
-    pub saved: Option<Saved>,
-    pub is_checked: bool,
-    pub tail: Vec<Arc<Block>>,
-    receipts: usize,
-}
 
 impl Ledger {
     pub(super) fn longest_save_delay(&self) -> Duration {
@@ -107,7 +96,8 @@ impl Ledger {
             chunk.tail.drain(..snapshot.tail.len());
             if is_durable {
                 chunk.receipts.drain(..snapshot.receipts).for_each(Receipt::settle);
-                let delay = if chunk.label.note == snapshot.label.note { delay } else { Duration::ZERO };
+                let delay =
+                    if chunk.label.resume_point == snapshot.label.resume_point { delay } else { Duration::ZERO };
                 chunk.save_due = (chunk.label != snapshot.label).then_some(now + delay);
             }
         });
@@ -140,8 +130,8 @@ impl Ledger {
     /// A recovered chunk, which has no tail, has been cut back to its sound part.
     pub fn note_checked(&mut self, serial: Serial, Found { label, saved }: Found) {
         let supposed = self.chunks.get(&serial).map_or(label.count, |chunk| chunk.label.count);
-        metrics::count(Count::Damaged, supposed.saturating_sub(label.count));
-        metrics::count(Count::Resumed, label.count.saturating_sub(supposed));
+        self.counters.add(Count::Damaged, supposed.saturating_sub(label.count));
+        self.counters.add(Count::Resumed, label.count.saturating_sub(supposed));
         self.edit(serial, |chunk| (chunk.label, chunk.saved, chunk.is_checked) = (label, Some(saved), true));
     }
 
@@ -151,15 +141,17 @@ impl Ledger {
             let saved = chunk.saved.take()?;
             chunk.label.length -= saved.length;
             chunk.label.count -= saved.count;
+            // The remaining events have other indexes now.
+            chunk.progress = [None, None];
             Some(saved.count)
         });
-        lost.flatten().inspect(|&events| metrics::count(Count::Damaged, events)).unwrap_or(0)
+        lost.flatten().inspect(|&events| self.counters.add(Count::Damaged, events)).unwrap_or(0)
     }
 
-    /// Returns whether the chunk would outlive a crash, so that the note has to be saved too.
-    pub fn set_note(&mut self, serial: Serial, note: Vec<u8>) -> bool {
+    /// Returns whether the chunk would survive a crash, so that the resume point has to be saved too.
+    pub fn set_resume_point(&mut self, serial: Serial, bytes: Vec<u8>) -> bool {
         let Some(chunk) = self.chunks.get_mut(&serial) else { return false };
-        chunk.label.note = Some(note);
+        chunk.label.resume_point = Some(bytes);
         self.settings.is_persistent() || chunk.saved.is_some()
     }
 

@@ -3,6 +3,7 @@
 use super::*;
 use crate::config;
 use crate::disk::Modes;
+use crate::event::Block;
 use crate::plugin::{Profile, WriteError};
 
 fn ledger(parameters: &str) -> Ledger {
@@ -11,7 +12,12 @@ fn ledger(parameters: &str) -> Ledger {
 
 fn ledger_for(profile: &Profile, parameters: &str) -> Ledger {
     let output = config::parse(&format!("<buffer>\n{parameters}\n</buffer>\n"), "test.conf").unwrap();
-    Ledger::new("test".into(), Arc::new(Settings::read(&output, profile, Modes::default()).unwrap()), false)
+    Ledger::new(
+        "test".into(),
+        Arc::new(Settings::read(&output, profile, Modes::default()).unwrap()),
+        Counters::default(),
+        false,
+    )
 }
 
 fn append(ledger: &mut Ledger, events: usize, source: Guarantee, now: Now) -> crate::event::Claim {
@@ -70,7 +76,7 @@ fn a_chunk_of_another_kind_of_output_never_reaches_this_one() {
     for _ in 0..2 {
         let due = ledger.next_write().unwrap();
         let attempt = ledger.begin_write(due).unwrap();
-        assert!(matches!(attempt.target, Target::Aside(_)));
+        assert!(matches!(attempt.target, Target::DeadLetters(_)));
         ledger.end_write(&attempt, Err(WriteError::Failed("the folder is full".into())), due);
     }
 }

@@ -7,7 +7,9 @@ use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::Mutex;
 
-use super::{Label, Layout, Store, append};
+use super::files::{ChunkStore, append};
+use super::label::Label;
+use super::layout::Layout;
 use crate::disk::{Access, Disk, Modes};
 use crate::event::Block;
 use crate::metrics::redact;
@@ -22,15 +24,15 @@ const BLOCK: u64 = 4 << 10;
 /// Operators delete files here, so the folder is measured again after this time.
 const MEASURE_LASTS: Duration = Duration::from_secs(10);
 
-pub struct Aside {
-    store: Store,
+pub struct DeadLetterFolder {
+    store: ChunkStore,
     limit: u64,
     used: Mutex<Option<(u64, Instant)>>,
 }
 
-impl Aside {
+impl DeadLetterFolder {
     pub fn new(disk: Arc<dyn Disk>, folder: PathBuf, modes: Modes, limit: u64) -> Self {
-        Self { store: Store { disk, layout: Layout::in_folder(folder), modes }, limit, used: Mutex::new(None) }
+        Self { store: ChunkStore { disk, layout: Layout::in_folder(folder), modes }, limit, used: Mutex::new(None) }
     }
 
     pub fn folder(&self) -> &Path {
@@ -65,12 +67,12 @@ impl Aside {
         let key = ChunkKey { tag: Some(HELD_TAG.into()), ..ChunkKey::default() };
         let label = Label { count: 1, ..Label::new(ChunkId::new(SystemTime::now()), key) };
         let unsaved = vec![Arc::new(Block::copy_of(held_event(snapshot).bytes()))];
-        self.keep(&Chunk { unsaved, ..label.view(Arc::new(Mutex::new(None))) }, false, reason, None)
+        self.keep(&Chunk { unsaved, ..label.view() }, false, reason, None)
     }
 
     /// Stores the damaged end of a chunk. The cap does not apply, since the chunk gives up as much as this takes.
     pub(super) fn keep_remains(&self, id: ChunkId, mut remains: impl Read) -> io::Result<PathBuf> {
-        let Store { disk, modes, .. } = &self.store;
+        let ChunkStore { disk, modes, .. } = &self.store;
         let path = self.folder().join(format!("damaged.{id}.{:08x}", fastrand::u32(..)));
         disk.create_folder(self.folder(), modes.folder)?;
         let blocks = std::iter::from_fn(|| {

@@ -4,7 +4,9 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{Found, Label, Layout, Store, Style};
+use super::files::{ChunkStore, DRAFT, META};
+use super::label::{Found, Label};
+use super::layout::{Layout, Style};
 use crate::disk::{Disk, Kind, Modes, RealDisk, folder_of};
 use crate::event::decode;
 use crate::plugin::{Chunk, Chunking};
@@ -13,7 +15,7 @@ use crate::plugin::{Chunk, Chunking};
 const DEEPEST_FOLDER: usize = 6;
 
 pub struct ChunkFile {
-    store: Store,
+    store: ChunkStore,
     found: Found,
 }
 
@@ -63,7 +65,7 @@ impl ChunkFile {
         let Some(id) = name.rsplit('.').find(is_id) else { return Ok(None) };
         let (before, after) = name.rsplit_once(id).unwrap_or_default();
         let (style, prefix) = match id.len() {
-            _ if after.ends_with(super::META) || after.ends_with(super::DRAFT) => return Ok(None),
+            _ if after.ends_with(META) || after.ends_with(DRAFT) => return Ok(None),
             17 => (Style::Old, before.split_inclusive('.').next().unwrap_or_default()),
             _ if before.starts_with("fsb.") => (Style::Single, "fsb."),
             _ => (Style::WithMeta, before),
@@ -73,7 +75,7 @@ impl ChunkFile {
 
     fn open_as(layout: Layout, name: &str) -> io::Result<Option<Self>> {
         let (Some(parts), path) = (layout.read_name(name), layout.folder.join(name)) else { return Ok(None) };
-        let store = Store { disk: Arc::new(RealDisk), layout, modes: Modes::default() };
+        let store = ChunkStore { disk: Arc::new(RealDisk), layout, modes: Modes::default() };
         let found = store.describe(parts, path, &Chunking { by_tag: true, ..Chunking::default() }, false)?;
         let Some(mut file) = found.map(|found| Self { store, found }) else { return Ok(None) };
         // Fluentd's chunks do not say whether they hold entries or text.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::Label;
+use super::label::Label;
 use crate::disk::{Disk, Kind, folder_of};
 use crate::event::Raw;
 use crate::plugin::ChunkId;
@@ -88,7 +88,7 @@ impl Layout {
             || !is_plain_tag
             || label.is_formatted
             || label.key.timekey.is_some()
-            || label.note.is_some()
+            || label.resume_point.is_some()
     }
 
     pub fn read_name(&self, name: &str) -> Option<Name> {

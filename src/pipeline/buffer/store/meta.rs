@@ -7,9 +7,9 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
-use super::Label;
-use crate::event::{Raw, Record, Text, Value, decode, encode};
-use crate::plugin::{ChunkKey, Compression};
+use super::label::Label;
+use crate::event::{Compression, Raw, Record, Text, Value, decode, encode};
+use crate::plugin::ChunkKey;
 
 const MAGIC: [u8; 2] = [0xc1, 0];
 const OUR_KEY: &str = "tailfwd";
@@ -93,7 +93,7 @@ pub fn encode(label: &Label) -> Vec<u8> {
         gzip: label.compression == Compression::Gzip,
         zstd: label.compression == Compression::Zstd,
         formatted: label.is_formatted,
-        note: label.note.clone(),
+        note: label.resume_point.clone(),
         reason: label.reason.clone(),
         output: label.output.clone(),
     };

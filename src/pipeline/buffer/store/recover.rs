@@ -4,22 +4,19 @@ use std::collections::HashMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::layout::Name;
-use super::{DRAFT, Label, META, Saved, Store, Style, meta};
+use super::files::{ChunkStore, DRAFT, META};
+use super::label::{Found, Label, Saved};
+use super::layout::{Name, Style};
+use super::meta;
 use crate::disk::{Access, Kind, Modes, with_suffix};
-use crate::event::{Text, encode};
+use crate::event::{Compression, Text, encode};
 use crate::metrics::warn_throttled;
-use crate::plugin::{ChunkKey, Chunking, Compression, Slicing};
+use crate::plugin::{ChunkKey, Chunking, Slicing};
 
 /// The tag of a chunk whose `.meta` is lost.
 pub const FALLBACK_TAG: &str = "tailfwd.recovered";
 
-pub struct Found {
-    pub label: Label,
-    pub saved: Saved,
-}
-
-impl Store {
+impl ChunkStore {
     /// The chunks in the folder, oldest first, not yet checked by `repair`. Clears away the remains of crashes.
     /// Where a chunk does not say what it holds, it is taken to fit `chunking` and `is_formatted`.
     pub fn recover(&self, chunking: &Chunking, is_formatted: bool) -> io::Result<Vec<Found>> {
@@ -119,7 +116,7 @@ impl Store {
         if let Some(ours) = meta.and_then(|meta| meta.ours) {
             (label.length, label.compression, label.is_formatted) = (ours.length, ours.compression(), ours.formatted);
             label.is_queued |= ours.note.is_some();
-            (label.note, label.reason, label.output) = (ours.note, ours.reason, ours.output);
+            (label.resume_point, label.reason, label.output) = (ours.note, ours.reason, ours.output);
         } else {
             let mut start = [0; 4];
             self.disk.open(&path, Access::Read)?.read_at(&mut start, 0)?;

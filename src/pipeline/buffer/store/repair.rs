@@ -2,14 +2,16 @@
 
 use std::io::{self, BufRead, BufReader, Read};
 
-use super::{Aside, Found, Label, Store};
+use super::dead_letters::DeadLetterFolder;
+use super::files::ChunkStore;
+use super::label::{Found, Label};
 use crate::disk::{Access, File, Reader, length_without_nuls};
-use crate::event::{Raw, Value, decode};
-use crate::plugin::{Compression, read_entries};
+use crate::event::{Compression, Raw, Value, decode};
+use crate::plugin::{Chunk, Chunking, read_entries};
 
-impl Store {
+impl ChunkStore {
     /// Reads the whole chunk, and moves what follows its sound part into the folder of set-aside data.
-    pub fn repair(&self, Found { label, saved }: &mut Found, aside: &Aside) -> io::Result<()> {
+    pub fn repair(&self, Found { label, saved }: &mut Found, aside: &DeadLetterFolder) -> io::Result<()> {
         let file = self.disk.open(&saved.path, Access::Read)?;
         let file_length = file.stat()?.length;
         let length = label.length.min(file_length);
@@ -44,6 +46,30 @@ impl Store {
         }
         (label.length, saved.length, saved.count) = (sound.length, sound.length, label.count);
         Ok(())
+    }
+
+    /// Gives each chunk to `keep` once it is repaired, and then deletes it. Returns the number of their events.
+    pub fn drain(
+        &self,
+        aside: &DeadLetterFolder,
+        mut keep: impl FnMut(&Label, &Chunk) -> io::Result<()>,
+    ) -> io::Result<usize> {
+        let mut events = 0;
+        // A `file_single` chunk has its tag only in its name.
+        for mut found in self.recover(&Chunking { by_tag: true, ..Chunking::default() }, false)? {
+            self.repair(&mut found, aside)?;
+            keep(&found.label, &self.view(&found)?)?;
+            self.remove(&[found.saved.path])?;
+            events += found.label.count;
+        }
+        Ok(events)
+    }
+
+    /// Moves all chunks, which may be to another file system.
+    pub fn move_to(&self, other: &Self, aside: &DeadLetterFolder) -> io::Result<()> {
+        let copy =
+            |label: &Label, chunk: &Chunk| other.save(label, None, chunk.blocks()).and_then(|_| other.sync_folder());
+        self.drain(aside, copy).map(drop)
     }
 }
 

@@ -1,20 +1,23 @@
 //! What recovery makes of the files that a crash, or Fluentd, has left.
 
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use serde_json::json;
 
+use super::files::META;
 use super::*;
 use crate::config;
-use crate::disk::SimulatedDisk;
-use crate::event::encode;
+use crate::disk::{Disk, Modes, SimulatedDisk, with_suffix};
+use crate::event::{Block, Compression, encode};
 use crate::pipeline::buffer::Settings;
-use crate::plugin::Profile;
+use crate::plugin::{ChunkId, ChunkKey, Profile};
 use crate::testing::entries;
 
 struct Folder {
     disk: SimulatedDisk,
-    store: Store,
+    store: ChunkStore,
 }
 
 impl Folder {
@@ -22,7 +25,7 @@ impl Folder {
         let disk = SimulatedDisk::default();
         disk.create_folder("/buffer".as_ref(), 0o755).unwrap();
         let layout = Layout::of_path("/buffer/buffer.*.log".as_ref(), ".log", style, &disk);
-        Self { store: Store { disk: Arc::new(disk.clone()), layout, modes: Modes::default() }, disk }
+        Self { store: ChunkStore { disk: Arc::new(disk.clone()), layout, modes: Modes::default() }, disk }
     }
 
     fn save(&self, label: Label, bytes: &[u8]) -> PathBuf {
@@ -41,7 +44,7 @@ impl Folder {
     #[track_caller]
     fn recover(&self, keys: &str, is_formatted: bool) -> Label {
         let Ok([mut found]) = <[_; 1]>::try_from(self.find(keys, is_formatted).unwrap()) else { panic!("not one") };
-        let aside = Aside::new(self.store.disk.clone(), "/aside".into(), Modes::default(), 1 << 20);
+        let aside = DeadLetterFolder::new(self.store.disk.clone(), "/aside".into(), Modes::default(), 1 << 20);
         self.store.repair(&mut found, &aside).unwrap();
         found.label
     }

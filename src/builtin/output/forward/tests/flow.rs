@@ -21,20 +21,10 @@ async fn a_slow_ack_does_not_hold_up_the_next_chunk() {
     });
     let (rig, chunks) = (Rig::new(), [1, 2].map(|count| testing::chunk(&ENTRY.repeat(count), count)));
     let output = start(&rig, &format!("{PLAIN}\n{server}")).await;
-    tokio::try_join!(output.write(&chunks[0]), output.write(&chunks[1])).unwrap();
+    let queue = SendQueue::new(output.send_order(), 1);
+    let [first, second] = chunks.each_ref().map(|chunk| queue.join().write(&*output, chunk));
+    tokio::try_join!(second, first).unwrap();
     assert_eq!(mock.join().unwrap().map(|(_, message)| message[2]["size"].as_u64()), [Some(1), Some(2)]);
-}
-
-#[tokio::test]
-async fn a_chunk_does_not_overtake_one_that_fails() {
-    let (line, outage) = (Line::new(1), Err(WriteError::Unreachable("down".into())));
-    let first = line.wait().await.unwrap();
-    let (second, ()) = tokio::join!(biased; line.wait(), async {
-        line.note_outage("down");
-        drop(first);
-    });
-    assert_eq!(second.map(drop), outage);
-    assert!(line.wait().await.is_ok());
 }
 
 #[tokio::test]

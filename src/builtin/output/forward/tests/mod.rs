@@ -11,8 +11,8 @@ use rmpv::Value;
 use socket2::SockRef;
 
 use super::*;
-use crate::event::Block;
-use crate::plugin::Compression;
+use crate::event::{Block, Compression};
+use crate::plugin::SendQueue;
 use crate::testing::{self, Rig, TAG};
 
 const ENTRY: &[u8] = b"\x92\x01\x81\xa1k\x01";

@@ -1,0 +1,19 @@
+//! The time as a buffer sees it.
+
+use std::time::{Duration, Instant, SystemTime};
+
+/// Later than anything that will happen, and still safe to add to an `Instant`.
+pub const NEVER: Duration = Duration::from_secs(100 * 365 * 86_400);
+
+/// The present by both clocks. Timers use the first, and chunk ids and time slices the second.
+#[derive(Clone, Copy, Debug)]
+pub struct Now {
+    pub instant: Instant,
+    pub wall: SystemTime,
+}
+
+impl Now {
+    pub fn read() -> Self {
+        Self { instant: Instant::now(), wall: SystemTime::now() }
+    }
+}

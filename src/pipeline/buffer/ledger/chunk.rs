@@ -1,0 +1,121 @@
+//! One chunk as the ledger sees it.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use crate::event::{Block, Receipt};
+use crate::pipeline::buffer::retry::Retry;
+use crate::pipeline::buffer::store::{Label, Saved};
+use crate::plugin::{ChunkKey, ChunkProgress};
+
+/// Smaller pieces are copied together, so that a chunk does not pin many blocks that are mostly empty.
+const SMALL_PIECE: usize = 32 << 10;
+const JOINED_BLOCK: usize = 256 << 10;
+const OVERHEAD_OF_CHUNK: usize = 1 << 10;
+
+/// Numbers the chunks of a buffer, oldest first.
+pub type Serial = u64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// It takes events.
+    Staged,
+    Queued,
+    /// It fails while others succeed, and waits out a back-off of its own or of its key.
+    Resting,
+    InFlight,
+}
+
+pub struct BufferedChunk {
+    pub label: Label,
+    pub phase: Phase,
+    /// When it may be written.
+    pub due: Instant,
+    pub saved: Option<Saved>,
+    /// False for a chunk that was found on disk and has not been read since.
+    pub is_checked: bool,
+    pub tail: Vec<Arc<Block>>,
+    pub receipts: Vec<Receipt>,
+    pub save_due: Option<Instant>,
+    pub history: History,
+    /// For the primary and the secondary output, from their first write of the chunk.
+    pub progress: [Option<Arc<ChunkProgress>>; 2],
+}
+
+impl BufferedChunk {
+    pub fn progress_for(&mut self, target: &Target) -> &mut Option<Arc<ChunkProgress>> {
+        &mut self.progress[usize::from(*target == Target::Secondary)]
+    }
+
+    /// The events that no counter has taken yet. The others were rejected by an output, and counted as that.
+    pub fn uncounted_events(&self) -> usize {
+        self.label.count.saturating_sub(self.progress.iter().flatten().map(|progress| progress.rejected()).sum())
+    }
+
+    pub fn unsaved_bytes(&self) -> u64 {
+        self.label.length - self.saved.as_ref().map_or(0, |saved| saved.length)
+    }
+
+    /// The memory that it takes beside its events. A staged chunk's fields stand in the index too.
+    pub fn overhead(&self) -> u64 {
+        let ChunkKey { tag, variables, .. } = &self.label.key;
+        let fields: usize = variables.iter().map(|(name, value)| name.len() + value.len()).sum();
+        (OVERHEAD_OF_CHUNK + tag.as_deref().map_or(0, str::len) + 2 * fields) as u64
+    }
+
+    pub fn push(&mut self, bytes: Block) {
+        if bytes.len() >= SMALL_PIECE && bytes.len() >= bytes.capacity() / 3 {
+            return self.tail.push(Arc::new(bytes));
+        }
+        // A block that is being saved is shared, so it is never changed here.
+        match self.tail.last_mut().and_then(Arc::get_mut) {
+            Some(last) if last.len() + bytes.len() <= JOINED_BLOCK => {
+                last.make_room(bytes.len());
+                last.extend_from_slice(&bytes);
+            }
+            _ => self.tail.push(Arc::new(Block::copy_of(&bytes))),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Target {
+    #[default]
+    Primary,
+    Secondary,
+    /// The folder of set-aside chunks, with the reason.
+    DeadLetters(String),
+}
+
+/// One write of one chunk.
+#[derive(Clone, Debug)]
+pub struct Attempt {
+    pub serial: Serial,
+    pub target: Target,
+    pub round: u64,
+}
+
+#[derive(Default)]
+pub struct History {
+    pub target: Target,
+    pub failures: u32,
+    /// The buffer's count of deliveries at this chunk's last failure.
+    pub deliveries_then: u64,
+    pub own_retry: Option<Retry>,
+}
+
+impl History {
+    pub fn is_leaving(&self) -> bool {
+        matches!(self.target, Target::DeadLetters(_))
+    }
+}
+
+/// A chunk as it was at one moment.
+pub struct Snapshot {
+    pub serial: Serial,
+    pub label: Label,
+    pub saved: Option<Saved>,
+    pub is_checked: bool,
+    pub tail: Vec<Arc<Block>>,
+    pub receipts: usize,
+}

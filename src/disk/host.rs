@@ -1,5 +1,5 @@
-//! The only calls that open or change the host's files. Each reaches its path through a `Walk`, and none waits for a
-//! pipe or a device that stands in a file's place.
+//! The only calls that open or change the host's files. Each reaches its path through a `PathWalk`, and none blocks on
+//! a pipe or a device that has replaced a file.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -13,30 +13,30 @@ use rustix::fs::{self as sys, AtFlags, Dir, FileType, Gid, Mode, OFlags, Stat, U
 use rustix::io::Errno;
 
 use super::Access;
-use super::walk::{Refusal, Target, Walk, kind_of};
+use super::walk::{PathWalk, Refusal, Resolved, kind_of};
 
 /// The longest path that the address of a Unix socket holds.
 const MAX_SOCKET_PATH: usize = 107;
 
-/// What may be opened.
+/// The file types that a call accepts.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Kinds {
+enum Accepted {
     Regular,
-    /// Also a device, or a pipe that no other user has planted.
+    /// Regular files, devices, and pipes that belong to root or to the agent's user.
     Streams,
 }
 
 /// Opens a regular file.
 pub fn open(path: &Path, access: Access) -> io::Result<File> {
     let direction = if access == Access::Read { OFlags::RDONLY } else { OFlags::RDWR };
-    open_as(path, access, direction, Kinds::Regular)
+    open_as(path, access, direction, Accepted::Regular)
 }
 
 /// Opens a file, a pipe or a device, to be read in sequence.
 pub fn open_stream(path: &Path) -> io::Result<File> {
-    let file = open_as(path, Access::Read, OFlags::RDONLY, Kinds::Streams)?;
+    let file = open_as(path, Access::Read, OFlags::RDONLY, Accepted::Streams)?;
     if kind_of(&sys::fstat(&file)?) == FileType::Fifo {
-        // Until its writer has come, it would seem to be at its end.
+        // A pipe reads as end of file until a writer has opened it.
         rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&file, PollFlags::IN)], None))?;
     }
     Ok(file)
@@ -45,13 +45,13 @@ pub fn open_stream(path: &Path) -> io::Result<File> {
 /// Opens a file to write at its end. With `Access::Create` it may be a pipe or a device, and cannot be read.
 pub fn append(path: &Path, access: Access) -> io::Result<File> {
     match access {
-        Access::Create(_) => open_as(path, access, OFlags::WRONLY | OFlags::APPEND, Kinds::Streams),
-        _ => open_as(path, access, OFlags::RDWR | OFlags::APPEND, Kinds::Regular),
+        Access::Create(_) => open_as(path, access, OFlags::WRONLY | OFlags::APPEND, Accepted::Streams),
+        _ => open_as(path, access, OFlags::RDWR | OFlags::APPEND, Accepted::Regular),
     }
 }
 
-fn open_as(path: &Path, access: Access, flags: OFlags, kinds: Kinds) -> io::Result<File> {
-    let mut walk = Walk::new();
+fn open_as(path: &Path, access: Access, flags: OFlags, kinds: Accepted) -> io::Result<File> {
+    let mut walk = PathWalk::new();
     let (creation, mode) = match access {
         Access::Read | Access::Update => (OFlags::empty(), 0),
         Access::Create(mode) => (OFlags::CREATE, mode),
@@ -62,7 +62,7 @@ fn open_as(path: &Path, access: Access, flags: OFlags, kinds: Kinds) -> io::Resu
         }
     };
     let target = walk.find(path)?;
-    // Before, since opening a device can have effects, and after, since it may have been swapped.
+    // The type is checked before opening, which can affect a device, and again after, since the file may be swapped.
     if let Ok(stat) = target.stat() {
         check_kind(stat, kinds, &target, &walk)?;
     }
@@ -73,27 +73,27 @@ fn open_as(path: &Path, access: Access, flags: OFlags, kinds: Kinds) -> io::Resu
         file => file?,
     };
     check_kind(&sys::fstat(&file)?, kinds, &target, &walk)?;
-    if kinds == Kinds::Streams {
+    if kinds == Accepted::Streams {
         sys::fcntl_setfl(&file, flags)?;
     }
     Ok(file.into())
 }
 
-fn check_kind(stat: &Stat, kinds: Kinds, target: &Target, walk: &Walk) -> io::Result<()> {
-    // Such as standard output, which is the pipe of whoever started the agent.
-    let is_handed_over = target.is_behind_proc && !target.is_behind_foreign_link();
+fn check_kind(stat: &Stat, kinds: Accepted, target: &Resolved, walk: &PathWalk) -> io::Result<()> {
+    // An inherited descriptor such as standard output may be a pipe of whichever user started the agent.
+    let is_inherited = target.is_behind_proc && !target.is_behind_foreign_link();
     match kind_of(stat) {
         FileType::RegularFile => Ok(()),
         FileType::Directory => Err(io::Error::new(io::ErrorKind::IsADirectory, "it is a folder, not a regular file")),
-        _ if kinds == Kinds::Regular => Err(Refusal::NotAFile(target.path.clone()).into()),
-        FileType::Fifo if !is_handed_over && !walk.trusts(stat.st_uid) => {
+        _ if kinds == Accepted::Regular => Err(Refusal::NotAFile(target.path.clone()).into()),
+        FileType::Fifo if !is_inherited && !walk.trusts(stat.st_uid) => {
             Err(Refusal::Pipe { path: target.path.clone(), owner: stat.st_uid }.into())
         }
         _ => Ok(()),
     }
 }
 
-/// All of a regular file.
+/// Reads a whole regular file.
 pub fn read(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     open(path, Access::Read)?.read_to_end(&mut bytes)?;
@@ -104,7 +104,7 @@ pub fn read_to_string(path: &Path) -> io::Result<String> {
     io::read_to_string(open(path, Access::Read)?)
 }
 
-/// Gives a file these contents in place, and syncs it.
+/// Overwrites a file in place, and syncs it.
 pub fn write(path: &Path, access: Access, bytes: &[u8]) -> io::Result<()> {
     let mut file = open(path, access)?;
     file.write_all(bytes)?;
@@ -113,7 +113,7 @@ pub fn write(path: &Path, access: Access, bytes: &[u8]) -> io::Result<()> {
 }
 
 fn open_folder(path: &Path) -> io::Result<File> {
-    let mut walk = Walk::new();
+    let mut walk = PathWalk::new();
     let target = walk.find(path)?;
     Ok(walk.open(&target, OFlags::RDONLY | OFlags::DIRECTORY, 0)?.into())
 }
@@ -131,7 +131,7 @@ pub fn sync_folder(folder: &Path) -> io::Result<()> {
 
 /// The absolute path, free of symbolic links, of something that exists.
 pub fn resolve(path: &Path) -> io::Result<PathBuf> {
-    let target = Walk::new().find(&std::path::absolute(path)?)?;
+    let target = PathWalk::new().find(&std::path::absolute(path)?)?;
     target.stat()?;
     Ok(target.path)
 }
@@ -139,12 +139,12 @@ pub fn resolve(path: &Path) -> io::Result<PathBuf> {
 /// Makes the folder and its parents where they are missing, durably.
 pub fn create_folder(folder: &Path, mode: u32) -> io::Result<()> {
     // The links to a folder that exists are checked when something in it is opened.
-    if folder.is_dir() { Ok(()) } else { Walk::new().create_folders(folder, mode) }
+    if folder.is_dir() { Ok(()) } else { PathWalk::new().create_folders(folder, mode) }
 }
 
 /// Makes one call on the last name of a path, which is not followed if it is a link.
-fn in_parent<T>(path: &Path, call: impl FnOnce(&Walk, &Path) -> io::Result<T>) -> io::Result<T> {
-    let mut walk = Walk::new();
+fn in_parent<T>(path: &Path, call: impl FnOnce(&PathWalk, &Path) -> io::Result<T>) -> io::Result<T> {
+    let mut walk = PathWalk::new();
     let name = walk.enter_parent(path)?;
     call(&walk, name.as_ref())
 }
@@ -160,7 +160,7 @@ pub fn remove(path: &Path) -> io::Result<()> {
     in_parent(path, |walk, name| Ok(sys::unlinkat(walk.folder(), name, AtFlags::empty())?))
 }
 
-/// Only if it is empty.
+/// Removes a folder, which must be empty.
 pub fn remove_folder(path: &Path) -> io::Result<()> {
     in_parent(path, |walk, name| Ok(sys::unlinkat(walk.folder(), name, AtFlags::REMOVEDIR)?))
 }
@@ -169,10 +169,10 @@ pub fn create_link(link: &Path, target: &Path) -> io::Result<()> {
     in_parent(link, |walk, name| Ok(sys::symlinkat(target, walk.folder(), name)?))
 }
 
-/// Has `bind` make a Unix socket at `path`. It is given an address that leads there through the checked folder.
+/// Calls `bind` to create a Unix socket at `path`, with an address that leads there through the checked folder.
 pub fn bind_socket(path: &Path, bind: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
     in_parent(path, |walk, name| {
-        // No call binds relative to a descriptor.
+        // Linux has no `bindat`, so the folder's descriptor is named through `/proc`.
         let folder = PathBuf::from(format!("/proc/self/fd/{}", walk.folder().as_raw_fd()));
         let address = folder.join(name);
         let fits = |path: &Path| path.as_os_str().len() <= MAX_SOCKET_PATH;
@@ -180,14 +180,14 @@ pub fn bind_socket(path: &Path, bind: impl FnOnce(&Path) -> io::Result<()>) -> i
     })
 }
 
-/// A file with a second name may be another user's, linked here to have its owner or mode changed.
+/// A file with a second hard link may be another user's, linked here to have its owner or mode changed.
 fn has_one_name(stat: &Stat) -> bool {
     kind_of(stat) == FileType::Directory || (kind_of(stat) == FileType::RegularFile && stat.st_nlink == 1)
 }
 
-/// Gives a file or folder to a user, a group or both.
+/// Changes the user, the group or both that own a file or folder.
 pub fn set_owner(path: &Path, (user, group): (Option<u32>, Option<u32>)) -> io::Result<()> {
-    let mut walk = Walk::new();
+    let mut walk = PathWalk::new();
     let target = walk.find(path)?;
     let opened = walk.open(&target, OFlags::PATH, 0)?;
     if !has_one_name(&sys::fstat(&opened)?) {
@@ -196,11 +196,11 @@ pub fn set_owner(path: &Path, (user, group): (Option<u32>, Option<u32>)) -> io::
     Ok(sys::chownat(&opened, "", user.map(Uid::from_raw), group.map(Gid::from_raw), AtFlags::EMPTY_PATH)?)
 }
 
-/// Leaves a file or folder that is open to everyone to its owner alone. A mode such as 0640 was chosen by someone, and
-/// stays. So does that of a shared folder such as `/tmp`, of a device, and of whatever `/dev/stdout` leads to.
+/// Restricts a file or folder that everyone may access to its owner. A mode such as 0640 is deliberate and is kept, as
+/// is the mode of a shared folder such as `/tmp`, of a device, and of whatever `/dev/stdout` leads to.
 pub fn make_private(path: &Path) -> io::Result<()> {
     let is_exposed = |stat: &Stat| stat.st_mode & 0o007 != 0 && stat.st_mode & 0o1000 == 0 && has_one_name(stat);
-    let mut walk = Walk::new();
+    let mut walk = PathWalk::new();
     let target = walk.find(path)?;
     if target.is_behind_proc || !is_exposed(target.stat()?) {
         return Ok(());

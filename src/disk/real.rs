@@ -13,7 +13,7 @@ use crate::metrics::warn_throttled;
 
 pub struct RealDisk;
 
-/// Many callers do without a file that they may not use, and a refusal must not pass unseen that way.
+/// Logs a refusal, since many callers silently skip a file that they may not use.
 fn reported<T>(result: io::Result<T>) -> io::Result<T> {
     if let Some(refusal) = result.as_ref().err().and_then(Refusal::of).map(Refusal::to_string) {
         warn_throttled!(&refusal; "{refusal}");
@@ -72,8 +72,9 @@ impl Disk for RealDisk {
     }
 
     fn other_writer(&self, path: &Path) -> Option<String> {
-        let (file, real_path) = (fs::metadata(path).ok()?, fs::canonicalize(path).ok()?);
-        // The name comes first, since a look at every open file would hang on a dead network disk.
+        let file = fs::metadata(path).ok()?;
+        let real_path = fs::canonicalize(path).ok()?;
+        // The name is compared first, since a `stat` of every open file would hang on a dead network disk.
         let writes_to_it = |link: PathBuf| {
             fs::read_link(&link).is_ok_and(|target| target.file_name() == real_path.file_name())
                 && fs::metadata(&link).is_ok_and(|other| (other.dev(), other.ino()) == (file.dev(), file.ino()))

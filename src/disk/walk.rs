@@ -15,7 +15,7 @@ use rustix::io::Errno;
 /// The kernel's own limits.
 const MAX_LINKS: u32 = 40;
 const MAX_PATH: usize = libc::PATH_MAX as usize;
-/// Needs no permission to read the folder.
+/// The flags that open a folder without needing permission to read it.
 const FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY);
 
 /// Why a path was not opened although the system would have allowed it.
@@ -27,9 +27,9 @@ pub enum Refusal {
         user_name(.link.owner),
         .target_owner.map_or("does not exist".into(), |owner| format!("to {}", user_name(owner)))
     )]
-    Link { link: Link, target_owner: Option<u32> },
+    Link { link: ForeignLink, target_owner: Option<u32> },
     #[error("the symbolic link {} is not followed: it belongs to {}, and leads into /proc", .0.path.display(), user_name(.0.owner))]
-    LinkIntoProc(Link),
+    LinkIntoProc(ForeignLink),
     #[error("the named pipe {} is not opened: it belongs to {}", .path.display(), user_name(*.owner))]
     Pipe { path: PathBuf, owner: u32 },
     #[error("{} is not a regular file", .0.display())]
@@ -48,48 +48,48 @@ impl From<Refusal> for io::Error {
     }
 }
 
-/// By number, since a look-up of the name may wait for a directory server.
+/// Names a user by number, since a look-up of the name may wait for a directory server.
 fn user_name(user: u32) -> String {
     if user == 0 { "root".into() } else { format!("user {user}") }
 }
 
 /// A link that belongs neither to root nor to the agent's user.
 #[derive(Clone, Debug)]
-pub struct Link {
+pub struct ForeignLink {
     path: PathBuf,
     owner: u32,
 }
 
-/// `target_owner` is `None` for a target that does not exist.
-fn check(links: &[Link], target_owner: Option<u32>) -> io::Result<()> {
+/// Refuses any link that the target's owner does not own. `target_owner` is `None` if the target does not exist.
+fn check(links: &[ForeignLink], target_owner: Option<u32>) -> io::Result<()> {
     let refused = links.iter().find(|link| Some(link.owner) != target_owner);
     refused.map_or(Ok(()), |link| Err(Refusal::Link { link: link.clone(), target_owner }.into()))
 }
 
-/// The folder that a walk has reached.
-pub struct Walk {
+/// Resolves one path, holding a descriptor of the folder that it has reached.
+pub struct PathWalk {
     /// `None` is the working folder.
     folder: Option<OwnedFd>,
-    /// Of that folder, without links.
+    /// The path of that folder, with symbolic links resolved.
     path: PathBuf,
     user: u32,
     links_left: u32,
 }
 
 /// What a name leads to once its links are followed.
-pub struct Target {
+pub struct Resolved {
     name: OsString,
-    /// Without links.
+    /// The path with symbolic links resolved.
     pub path: PathBuf,
     /// `None` if it does not exist.
     stat: Option<Stat>,
-    /// It is behind a link of `/proc`, such as that of an open descriptor.
+    /// Whether the last link is one of `/proc`, such as that of an open descriptor.
     pub is_behind_proc: bool,
-    /// Their owner must own whatever is opened.
-    links: Vec<Link>,
+    /// The untrusted links that led here. Their owner must also own the file that is opened.
+    links: Vec<ForeignLink>,
 }
 
-impl Target {
+impl Resolved {
     pub fn stat(&self) -> io::Result<&Stat> {
         Ok(self.stat.as_ref().ok_or(Errno::NOENT)?)
     }
@@ -99,7 +99,7 @@ impl Target {
     }
 }
 
-impl Walk {
+impl PathWalk {
     pub fn new() -> Self {
         Self::as_user(rustix::process::geteuid().as_raw())
     }
@@ -125,13 +125,13 @@ impl Walk {
     }
 
     /// Goes to the folder that holds what `path` leads to.
-    pub fn find(&mut self, path: &Path) -> io::Result<Target> {
+    pub fn find(&mut self, path: &Path) -> io::Result<Resolved> {
         let name = self.enter_parent(path)?;
         self.follow(name)
     }
 
     /// Opens the target that was just found.
-    pub fn open(&self, target: &Target, mut flags: OFlags, mode: u32) -> io::Result<OwnedFd> {
+    pub fn open(&self, target: &Resolved, mut flags: OFlags, mode: u32) -> io::Result<OwnedFd> {
         if target.stat.is_none() {
             if !flags.contains(OFlags::CREATE) {
                 return Err(Errno::NOENT.into());
@@ -139,7 +139,7 @@ impl Walk {
             check(&target.links, None)?;
         }
         if !target.links.is_empty() {
-            // It may have been deleted since.
+            // The target may have been deleted since the check, and must not be created through an untrusted link.
             flags.remove(OFlags::CREATE);
         }
         flags.set(OFlags::NOFOLLOW, !target.is_behind_proc);
@@ -187,7 +187,7 @@ impl Walk {
         }
     }
 
-    fn enter_target(&mut self, target: Target) -> io::Result<()> {
+    fn enter_target(&mut self, target: Resolved) -> io::Result<()> {
         // A user owns the folders of their processes, and decides where the links in them lead.
         if let (Some(link), Some(stat)) = (target.links.first(), &target.stat)
             && self.is_in_proc(stat)
@@ -199,41 +199,47 @@ impl Walk {
         Ok(())
     }
 
-    fn follow(&mut self, name: &OsStr) -> io::Result<Target> {
+    fn follow(&mut self, name: &OsStr) -> io::Result<Resolved> {
         let mut name = name.to_owned();
         let mut links = Vec::new();
         loop {
             let path = self.path_of(name.as_ref());
             let stat = match sys::statat(self.folder(), &name, AtFlags::SYMLINK_NOFOLLOW) {
-                Err(Errno::NOENT) => return Ok(Target { name, path, stat: None, is_behind_proc: false, links }),
+                Err(Errno::NOENT) => return Ok(Resolved { name, path, stat: None, is_behind_proc: false, links }),
                 stat => stat?,
             };
             if kind_of(&stat) != FileType::Symlink {
                 check(&links, Some(stat.st_uid))?;
-                return Ok(Target { name, path, stat: Some(stat), is_behind_proc: false, links });
+                return Ok(Resolved { name, path, stat: Some(stat), is_behind_proc: false, links });
             }
             self.links_left = self.links_left.checked_sub(1).ok_or(Errno::LOOP)?;
             let Some((owner, text)) = self.read_link(&name)? else { continue };
             if self.is_in_proc(&stat) {
-                // Their text need not be a path, so the kernel follows them.
+                // The text of a link in `/proc` need not be a path, so the kernel follows it.
                 let stat = sys::statat(self.folder(), &name, AtFlags::empty())?;
                 check(&links, Some(stat.st_uid))?;
-                return Ok(Target { name, path: self.path_of(&text), stat: Some(stat), is_behind_proc: true, links });
+                return Ok(Resolved { name, path: self.path_of(&text), stat: Some(stat), is_behind_proc: true, links });
             }
             if !self.trusts(owner) {
-                links.push(Link { path, owner });
+                links.push(ForeignLink { path, owner });
             }
             name = match self.enter_parent(&text) {
                 Err(error) if error.kind() == ErrorKind::NotFound => {
-                    // No name at all can be neither opened nor created.
-                    return Ok(Target { name: OsString::new(), path: text, stat: None, is_behind_proc: false, links });
+                    // The empty name makes sure that the target can be neither opened nor created.
+                    return Ok(Resolved {
+                        name: OsString::new(),
+                        path: text,
+                        stat: None,
+                        is_behind_proc: false,
+                        links,
+                    });
                 }
                 name => name?.into(),
             };
         }
     }
 
-    /// The owner and the text of one and the same link. `None` if the name is no longer a link's.
+    /// The owner and the text of a link, both read through one descriptor. `None` if the name is no longer a link.
     fn read_link(&self, name: &OsStr) -> io::Result<Option<(u32, PathBuf)>> {
         let link = self.open_name(name, OFlags::PATH | OFlags::NOFOLLOW, 0)?;
         let stat = sys::fstat(&link)?;
@@ -245,7 +251,7 @@ impl Walk {
     }
 
     fn is_in_proc(&self, entry: &Stat) -> bool {
-        // Before Linux 3.12 only a folder that is open for reading can be asked.
+        // Before Linux 3.12, `fstatfs` works only on a folder that is open for reading.
         let reopened = |_| sys::fstatfs(self.open_name(".".as_ref(), OFlags::RDONLY, 0)?);
         sys::major(entry.st_dev) == 0
             && sys::fstatfs(self.folder()).or_else(reopened).is_ok_and(|system| system.f_type == sys::PROC_SUPER_MAGIC)

@@ -13,47 +13,47 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::encode::OpenHeader;
-use super::{Raw, Record, Value};
+use super::{Raw, Record, Value, position};
 
-/// The way to a value in a record.
+/// The path to a value in a record.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 #[schemars(inline)]
 pub struct Accessor {
     source: String,
     #[schemars(skip)]
-    steps: Vec<Step>,
+    steps: Vec<PathStep>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Step {
+pub enum PathStep {
     Key(String),
-    /// A negative one counts from the end.
+    /// A negative index counts from the end.
     Index(i64),
 }
 
 impl Accessor {
-    /// The way to a top-level field, whatever its name looks like.
+    /// The path to a top-level field, even if its name looks like a path.
     pub fn of_name(name: &str) -> Self {
-        Self { source: name.into(), steps: vec![Step::Key(name.into())] }
+        Self { source: name.into(), steps: vec![PathStep::Key(name.into())] }
     }
 
     pub fn source(&self) -> &str {
         &self.source
     }
 
-    /// The way as one name, such as `a.b.0`.
+    /// The path as one name, such as `a.b.0`.
     pub fn dotted(&self) -> String {
         let names = self.steps.iter().map(|step| match step {
-            Step::Key(key) => key.clone(),
-            Step::Index(index) => index.to_string(),
+            PathStep::Key(key) => key.clone(),
+            PathStep::Index(index) => index.to_string(),
         });
         names.collect::<Vec<_>>().join(".")
     }
 
-    /// The field's name, unless the way leads further down.
+    /// The field's name, if the path leads to a top-level field.
     pub fn top_level_name(&self) -> Option<&str> {
-        if let [Step::Key(name)] = &self.steps[..] { Some(name) } else { None }
+        if let [PathStep::Key(name)] = &self.steps[..] { Some(name) } else { None }
     }
 
     #[inline]
@@ -61,12 +61,12 @@ impl Accessor {
         self.steps.iter().try_fold(record.raw(), |inside, step| step.take(inside))
     }
 
-    /// Whether the way leads into a value that cannot be entered, where Ruby's `dig` fails instead of giving nil.
+    /// Whether the path leads into a value that is not a container, where Ruby's `dig` fails instead of giving nil.
     pub fn is_blocked(&self, record: Record<'_>) -> bool {
         let mut inside = record.raw();
         for step in &self.steps {
             match (step, inside.value()) {
-                (_, Value::Nil | Value::Map(_)) | (Step::Index(_), Value::Array(_)) => {}
+                (_, Value::Nil | Value::Map(_)) | (PathStep::Index(_), Value::Array(_)) => {}
                 _ => return true,
             }
             let Some(next) = step.take(inside) else { break };
@@ -75,13 +75,13 @@ impl Accessor {
         false
     }
 
-    /// Appends the record without the value, or as it is if it has none.
+    /// Appends the record without the value at this path. A record that lacks the value is copied unchanged.
     pub fn write_without(&self, record: Record<'_>, out: &mut Vec<u8>) {
         write_without(&self.steps, record.raw(), out);
     }
 }
 
-impl Step {
+impl PathStep {
     #[inline]
     fn take<'a>(&self, inside: Raw<'a>) -> Option<Raw<'a>> {
         match (self, inside.value()) {
@@ -92,15 +92,15 @@ impl Step {
     }
 }
 
-fn write_without(steps: &[Step], inside: Raw<'_>, out: &mut Vec<u8>) {
+fn write_without(steps: &[PathStep], inside: Raw<'_>, out: &mut Vec<u8>) {
     let Some((step, rest)) = steps.split_first() else { return };
     let mut count = 0;
-    let mut write = |key: &[u8], value: Raw<'_>, is_on_the_way: bool, out: &mut Vec<u8>| {
-        if is_on_the_way && rest.is_empty() {
+    let mut write = |key: &[u8], value: Raw<'_>, is_on_path: bool, out: &mut Vec<u8>| {
+        if is_on_path && rest.is_empty() {
             return;
         }
         out.extend_from_slice(key);
-        if is_on_the_way {
+        if is_on_path {
             write_without(rest, value, out)
         } else {
             out.extend_from_slice(value.bytes())
@@ -108,14 +108,15 @@ fn write_without(steps: &[Step], inside: Raw<'_>, out: &mut Vec<u8>) {
         count += 1;
     };
     match (step, inside.value()) {
-        (Step::Key(name), Value::Map(map)) => {
+        (PathStep::Key(name), Value::Map(map)) => {
             let header = OpenHeader::new(out);
             map.fields()
                 .for_each(|(key, value)| write(key.bytes(), value, key.as_text() == Some(name.as_bytes()), out));
             header.close_map(out, count);
         }
-        (&Step::Index(index), Value::Array(items)) => {
-            let (header, wanted) = (OpenHeader::new(out), items.position(index));
+        (&PathStep::Index(index), Value::Array(items)) => {
+            let header = OpenHeader::new(out);
+            let wanted = position(index, items.len());
             items.iter().enumerate().for_each(|(at, item)| write(&[], item, Some(at) == wanted, out));
             header.close_array(out, count);
         }
@@ -132,7 +133,7 @@ impl FromStr for Accessor {
         }
         match all_consuming(many1(step)).parse(&source[1..]) {
             Ok((_, steps)) => Ok(Self { source: source.into(), steps }),
-            Err(_) => Err(format!("`{source}` is no record accessor such as $.a.b[0] or $['a b'][0]")),
+            Err(_) => Err(format!("`{source}` is not a record accessor such as $.a.b[0] or $['a b'][0]")),
         }
     }
 }
@@ -145,14 +146,14 @@ impl TryFrom<String> for Accessor {
     }
 }
 
-fn step(input: &str) -> IResult<&str, Step> {
+fn step(input: &str) -> IResult<&str, PathStep> {
     let key = alt((
         preceded(char('.'), is_not(".[ \t")),
         delimited(tag("['"), take_until("']"), tag("']")),
         delimited(tag("[\""), take_until("\"]"), tag("\"]")),
     ));
     let index = delimited((opt(char('.')), char('[')), integer, char(']'));
-    alt((key.map(|key: &str| Step::Key(key.into())), index.map(Step::Index))).parse(input)
+    alt((key.map(|key: &str| PathStep::Key(key.into())), index.map(PathStep::Index))).parse(input)
 }
 
 #[cfg(test)]

@@ -4,51 +4,53 @@ use std::sync::Arc;
 
 use super::{Block, EventTime, Raw, Receipt, Record, decode};
 
-/// What events are routed by, such as `app.access`.
+/// The name by which events are routed, such as `app.access`.
 pub type Tag = Arc<str>;
 
 /// The unit of work: some events under one tag, and the receipt that tells their source when they are safe.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Batch {
-    /// The tag of all its events.
+    /// The tag that all events of the batch share.
     pub tag: Tag,
     /// The events.
     pub entries: Entries,
-    /// Whoever takes the batch must settle it, or hand it on.
+    /// The owner of the batch must settle this receipt once the events are safe, or pass it on with them.
     pub receipt: Receipt,
 }
 
 impl Batch {
-    /// An input [issues](Receipt::issue) the `receipt`. A filter takes it from
-    /// [`Filtered::hold`](crate::plugin::Filtered::hold), or the events' source would take them for safe too early.
+    /// An input [issues](Receipt::issue) a new `receipt`. A filter must get it from
+    /// [`Filtered::hold`](crate::plugin::Filtered::hold), or the source would consider the events safe too early.
     pub fn new(tag: Tag, entries: Entries, receipt: Receipt) -> Self {
         Self { tag, entries, receipt }
     }
 }
 
-/// Events, as the msgpack `[time, record]` entries that a forward message and a chunk hold.
-#[derive(Debug, Default, Eq)]
+/// A list of events, stored as the msgpack `[time, record]` entries that forward messages and chunks hold.
+#[derive(Debug, Default)]
 pub struct Entries {
     /// Exactly `count` entries that `decode::entry` accepts.
     bytes: Block,
     count: usize,
-    /// Each entry's length, if they were all added one by one. It spares each filter a walk over every record.
+    /// Each entry's length, if all were added one by one. With it, a filter need not parse a record to find its end.
     lengths: Vec<usize>,
 }
 
 impl PartialEq for Entries {
     fn eq(&self, other: &Self) -> bool {
-        self.bytes == other.bytes
+        self.bytes() == other.bytes()
     }
 }
+
+impl Eq for Entries {}
 
 impl Entries {
     pub(crate) fn with_capacity(bytes: usize) -> Self {
         Self { bytes: Block::with_capacity(bytes), count: 0, lengths: Vec::with_capacity(bytes / 128) }
     }
 
-    /// Takes bytes that are known to be `count` sound entries.
+    /// Takes bytes that are known to be `count` valid entries.
     pub(crate) fn from_valid(bytes: Block, count: usize) -> Self {
         debug_assert_eq!(decode::valid_prefix(&bytes), decode::Prefix { length: bytes.len(), count, flaw: None });
         Self { bytes, count, lengths: Vec::new() }
@@ -93,7 +95,7 @@ impl Entries {
         Ok(())
     }
 
-    /// Adds an event as it was read, whatever has been assigned to its fields since.
+    /// Copies an event's original bytes. Changes to its `time` or `record` are ignored.
     #[inline]
     pub(crate) fn push_event(&mut self, event: Event<'_>) {
         self.bytes.extend_from_slice(event.bytes);
@@ -130,7 +132,7 @@ impl Entries {
         &self.bytes
     }
 
-    /// The memory that they take, which for tiny events is much more than their bytes.
+    /// The memory that the entries use, which for tiny events is much more than their encoded size.
     pub(crate) fn footprint(&self) -> usize {
         self.bytes.len() + size_of_val(&self.lengths[..])
     }
@@ -139,7 +141,7 @@ impl Entries {
         self.bytes
     }
 
-    /// The events, in their order.
+    /// Iterates over the events in the order in which they were added.
     pub fn iter(&self) -> Events<'_> {
         Events { bytes: &self.bytes, lengths: if self.lengths.len() == self.count { &self.lengths } else { &[] } }
     }
@@ -151,22 +153,22 @@ impl Clone for Entries {
     }
 }
 
-/// A view of one event.
+/// One event, borrowed from the [`Entries`] that hold it.
 #[derive(Clone, Copy, Debug)]
 pub struct Event<'a> {
-    /// When it happened.
+    /// When the event happened.
     pub time: EventTime,
-    /// Its fields.
+    /// The event's fields.
     pub record: Record<'a>,
     /// The whole entry.
     pub(crate) bytes: &'a [u8],
 }
 
-/// Walks over events.
+/// The iterator that [`Entries::iter`] returns.
 #[derive(Clone, Debug)]
 pub struct Events<'a> {
     bytes: &'a [u8],
-    /// Empty if they are not known.
+    /// The length of each remaining entry, or empty if the lengths are not known.
     lengths: &'a [usize],
 }
 

@@ -8,18 +8,20 @@ use parking_lot::Mutex;
 const POOLED_CAPACITY: std::ops::RangeInclusive<usize> = 64 << 10..=2 << 20;
 const POOL_BYTES: usize = 20 << 20;
 
-static POOL: Mutex<Pool> = Mutex::new(Pool { spare: Vec::new(), bytes: 0 });
+/// The pool is process-wide because a block is usually filled on one thread and dropped on another, by code that has no
+/// handle to a pipeline, and because `POOL_BYTES` must cap the spare memory of the whole process.
+static POOL: Mutex<BlockPool> = Mutex::new(BlockPool { spare: Vec::new(), bytes: 0 });
 
-struct Pool {
+struct BlockPool {
     spare: Vec<Vec<u8>>,
     bytes: usize,
 }
 
 /// A `Vec<u8>` that returns to the pool when it is dropped.
-#[derive(Debug, Default, Eq)]
+#[derive(Debug, Default)]
 pub struct Block {
     bytes: Vec<u8>,
-    /// Whether the pool was asked for it. One that grew by itself would be added to the pool and never taken from it.
+    /// Whether this came from the pool. Adding other buffers would fill the pool with sizes that nobody requests.
     is_pooled: bool,
 }
 
@@ -29,14 +31,15 @@ impl Block {
             return Self { bytes: Vec::with_capacity(capacity), is_pooled: false };
         }
         let mut pool = POOL.lock();
-        // The last one in is the likeliest to be in the CPU's cache. A chunk would copy a block that is mostly empty.
+        // The buffer returned last is the likeliest to be in the CPU's cache. One over twice the size is not used,
+        // since a chunk would copy a block that is mostly empty.
         let fit = pool.spare.iter().rposition(|spare| (capacity..=2 * capacity).contains(&spare.capacity()));
         let outgrown = || pool.spare.iter().rposition(|spare| spare.capacity() < capacity);
         let mut bytes = fit.or_else(outgrown).map(|index| pool.spare.remove(index)).unwrap_or_default();
         pool.bytes -= bytes.capacity();
         drop(pool);
         if bytes.capacity() < capacity {
-            // With few sizes, a block need not move for each batch that is a little larger.
+            // Rounding up avoids a reallocation for each batch that is a little larger than the last.
             bytes.reserve_exact(capacity.next_power_of_two());
         }
         Self { bytes, is_pooled: true }
@@ -48,7 +51,7 @@ impl Block {
         block
     }
 
-    /// Makes room for `more` bytes by way of the pool.
+    /// Reserves space for `more` bytes, taking a larger buffer from the pool if needed.
     #[inline]
     pub fn make_room(&mut self, more: usize) {
         let needed = self.len() + more;
@@ -61,11 +64,11 @@ impl Block {
 
     /// Gives the spare buffers and all other free memory back to the system, for when a burst is over.
     pub fn release_spare() {
-        *POOL.lock() = Pool { spare: Vec::new(), bytes: 0 };
+        *POOL.lock() = BlockPool { spare: Vec::new(), bytes: 0 };
         // glibc keeps what is freed below a live allocation, so the heap of each thread would stay at its peak.
         #[cfg(target_env = "gnu")]
         #[expect(unsafe_code, reason = "no crate in use has a safe call for this")]
-        // SAFETY: it takes the allocator's own locks, and touches only free memory.
+        // SAFETY: `malloc_trim` takes the allocator's own locks, and touches only free memory.
         unsafe {
             libc::malloc_trim(0);
         }
@@ -82,12 +85,6 @@ impl Drop for Block {
                 pool.spare.push(std::mem::take(&mut self.bytes));
             }
         }
-    }
-}
-
-impl PartialEq for Block {
-    fn eq(&self, other: &Self) -> bool {
-        self.bytes == other.bytes
     }
 }
 

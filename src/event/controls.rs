@@ -1,4 +1,4 @@
-//! Makes an event's text harmless for a terminal and for the agent's log.
+//! Escapes control characters, so that an event's text is safe to show on a terminal and in the agent's log.
 
 use std::io::Write;
 
@@ -8,16 +8,13 @@ pub fn escape_controls(text: &[u8], out: &mut Vec<u8>) {
     let mut rest = text;
     while let Some(at) = rest.iter().position(|byte| matches!(byte, 0..=8 | 11..=0x1f | 0x7f | 0xc2)) {
         out.extend_from_slice(&rest[..at]);
-        let (control, length) = match rest[at..] {
-            [0xc2, control @ 0x80..=0x9f, ..] => (Some(control), 2),
-            [0xc2, ..] | [b'\r', b'\n', ..] => (None, 1),
-            _ => (Some(rest[at]), 1),
-        };
-        match control {
-            Some(control) => drop(write!(out, "\\u{control:04x}")),
-            None => out.push(rest[at]),
+        rest = &rest[at..];
+        let length = if let [0xc2, 0x80..=0x9f, ..] = rest { 2 } else { 1 };
+        match rest {
+            [0xc2, ..] | [b'\r', b'\n', ..] if length == 1 => out.push(rest[0]),
+            _ => drop(write!(out, "\\u{:04x}", rest[length - 1])),
         }
-        rest = &rest[at + length..];
+        rest = &rest[length..];
     }
     out.extend_from_slice(rest);
 }

@@ -2,7 +2,7 @@
 //!
 //! `rmp` does the rare cases. Writing to a `Vec` cannot fail, which is why its results are dropped.
 
-use super::{Text, decode};
+use super::{Text, length};
 
 #[inline]
 pub fn nil(out: &mut Vec<u8>) {
@@ -27,7 +27,8 @@ pub fn int(out: &mut Vec<u8>, value: i64) {
 pub fn uint(out: &mut Vec<u8>, value: u64) {
     let Ok(value) = u32::try_from(value) else { return drop(rmp::encode::write_uint(out, value)) };
     let class = u32::from(value > 0x7f) + u32::from(value > 0xff) + u32::from(value > 0xffff);
-    let (width, start) = ((1 << class) >> 1, out.len());
+    let width = (1 << class) >> 1;
+    let start = out.len();
     let marker = if class == 0 { 0 } else { 0xcb + u64::from(class) };
     out.extend_from_slice(&((marker << (8 * width) | u64::from(value)) << (56 - 8 * width)).to_be_bytes());
     out.truncate(start + 1 + width);
@@ -67,7 +68,7 @@ pub fn text(out: &mut Vec<u8>, value: Text<'_>) {
     out.extend_from_slice(value.bytes());
 }
 
-/// Two parts as one text.
+/// Appends `prefix` and `rest` as one string.
 #[inline]
 pub fn joined_text(out: &mut Vec<u8>, prefix: &str, rest: Text<'_>) {
     let length = (prefix.len() + rest.bytes().len()) as u32;
@@ -91,7 +92,7 @@ pub fn map_header(out: &mut Vec<u8>, fields: usize) {
 pub fn value_or_text(out: &mut Vec<u8>, bytes: &[u8]) {
     // The record around it takes one level of nesting.
     let nested = [&[0x91], bytes].concat();
-    if decode::value_length(&nested) == Ok(nested.len()) {
+    if length::value_length(&nested) == Ok(nested.len()) {
         out.extend_from_slice(bytes)
     } else {
         text(out, Text::new(bytes))

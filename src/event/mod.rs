@@ -1,4 +1,5 @@
-//! Events as bytes: batches of msgpack entries, borrowed views of them, their times and receipts.
+//! Events, stored as msgpack bytes. A [`Batch`] has a tag, [`Entries`] and a [`Receipt`] that tells the source when the
+//! events are safe. [`Event`], [`Record`] and [`Raw`] read the bytes without copying them.
 //!
 //! ```
 //! use serde_json::json;
@@ -19,6 +20,7 @@ mod controls;
 pub(crate) mod decode;
 pub(crate) mod encode;
 pub(crate) mod json;
+mod length;
 mod number;
 mod receipt;
 mod retagged;
@@ -45,6 +47,8 @@ pub(crate) use controls::escape_controls;
 pub(crate) use number::Number;
 pub(crate) use retagged::{Bookmark, MAX_TAG_BYTES, Retagged, TAG_TOO_LONG};
 pub(crate) use short::ShortRecord;
+pub(crate) use text::repair_utf8;
+pub(crate) use value::position;
 
-/// How deep arrays and maps may nest in a record. Whatever lets events in enforces it, so the rest may recurse.
+/// How deep arrays and maps may nest in a record. Every input and parser enforces this, so other code may recurse.
 pub(crate) const MAX_DEPTH: usize = 256;

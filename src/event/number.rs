@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use super::Value;
 
-/// Whole numbers compare exactly, also those that a float cannot tell apart.
+/// Integers are compared exactly, including those that are too large for a float to distinguish.
 #[derive(Clone, Copy, Debug)]
 pub enum Number {
     Whole(i128),
@@ -24,7 +24,7 @@ impl Number {
         }
     }
 
-    /// Reads text that is a decimal number and, but for blanks around it, nothing else.
+    /// Reads a decimal number. Only white space may surround it.
     #[inline]
     pub fn parse(text: &[u8]) -> Option<Self> {
         let text = str::from_utf8(text.trim_ascii()).ok()?;

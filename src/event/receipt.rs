@@ -8,73 +8,74 @@ use std::task::{Poll, Waker};
 
 use parking_lot::Mutex;
 
-/// When a source wants its batch to count as safe.
+/// The point at which a source considers its batch safe, so that the receipt may be settled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Guarantee {
-    /// Once it is delivered or synced to disk. For a source that can wait, and can read the batch again.
+    /// The batch is safe once it is delivered or synced to disk. For a source that can wait and read it again.
     Durable,
-    /// The same, but it is synced without delay, and a buffer with `@type memory` only has to have taken it. For a source
-    /// that cannot read the batch again.
+    /// For a source that cannot read the batch again, such as a network sender. Like `Durable`, except that the batch
+    /// is synced without delay, and that in a buffer with `@type memory` it is safe as soon as it is appended.
     Buffered,
 }
 
-/// How a receipt has ended.
+/// The result that a [`Claim`] reports once every part of its receipt is settled or dropped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
-    /// All of the batch is safe.
+    /// Every event of the batch is safe.
     Settled,
-    /// Some of it may not be, and the source should send it again.
+    /// Some events may not be safe, so the source should send the batch again.
     Failed,
 }
 
 #[derive(Debug)]
-struct Ticket {
+struct SharedReceipt {
     guarantee: Guarantee,
-    /// Tells apart the files that share a tag, the same after a restart.
+    /// Distinguishes the files that share a tag. It stays the same after a restart.
     origin: Option<u64>,
-    state: Mutex<State>,
+    state: Mutex<ReceiptState>,
 }
 
 #[derive(Debug)]
-struct State {
+struct ReceiptState {
     open_parts: usize,
     outcome: Outcome,
     claimant: Claimant,
     waker: Option<Waker>,
-    /// Settled when this ticket ends, however it ends.
+    /// A receipt that is settled when this one ends, even if this one fails.
     forgiving: Option<Receipt>,
-    /// End as this ticket does.
+    /// Receipts that are settled if this one is, and fail if it fails.
     joined: Vec<Receipt>,
-    /// For a watcher's ticket, the buffers that `hurry` has save their events. `None` once it was called.
+    /// For a watcher's receipt, the buffers that `hurry` wakes to save their events. `None` after that call.
     savers: Option<Vec<Waker>>,
 }
 
-/// Who holds a ticket's claim.
+/// Who holds a receipt's claim.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Claimant {
     Source,
-    /// A plugin that the batch has passed.
-    Watcher,
+    /// A plugin that has passed the batch on, and waits for it to be safe.
+    WaitingPlugin,
     Nobody,
 }
 
-/// Travels with a batch. Whoever holds it settles it once the events are safe, and dropping it is a failure.
+/// The duty to tell a source that its batch is safe. It travels with the batch, and its owner calls [`Self::settle`]
+/// once the events are delivered or saved. Dropping it without that call reports a failure.
 #[derive(Debug)]
 #[must_use = "a receipt that is dropped has failed"]
 pub struct Receipt {
-    ticket: Arc<Ticket>,
+    shared: Arc<SharedReceipt>,
     settled: bool,
 }
 
 impl Receipt {
-    /// A receipt for a new batch, and the claim that its source keeps.
+    /// Creates the receipt for a new batch, and the claim with which its source learns the outcome.
     pub fn issue(guarantee: Guarantee) -> (Self, Claim) {
         Self::issue_for(None, guarantee)
     }
 
     pub(crate) fn issue_for(origin: Option<u64>, guarantee: Guarantee) -> (Self, Claim) {
-        let state = Mutex::new(State {
+        let state = Mutex::new(ReceiptState {
             open_parts: 1,
             outcome: Outcome::Settled,
             claimant: Claimant::Source,
@@ -83,32 +84,32 @@ impl Receipt {
             joined: Vec::new(),
             savers: Some(Vec::new()),
         });
-        let ticket = Arc::new(Ticket { guarantee, origin, state });
-        (Self { ticket: Arc::clone(&ticket), settled: false }, Claim(ticket))
+        let shared = Arc::new(SharedReceipt { guarantee, origin, state });
+        (Self { shared: Arc::clone(&shared), settled: false }, Claim(shared))
     }
 
     pub(crate) fn guarantee(&self) -> Guarantee {
-        self.ticket.guarantee
+        self.shared.guarantee
     }
 
     pub(crate) fn origin(&self) -> Option<u64> {
-        self.ticket.origin
+        self.shared.origin
     }
 
-    /// Another receipt for a part or a copy of the batch. The claim is settled only if all of them are.
+    /// Creates another receipt for a part or a copy of the batch. The batch is safe only once all of them are settled.
     pub fn split(&self) -> Self {
-        self.ticket.state.lock().open_parts += 1;
-        Self { ticket: Arc::clone(&self.ticket), settled: false }
+        self.shared.state.lock().open_parts += 1;
+        Self { shared: Arc::clone(&self.shared), settled: false }
     }
 
     /// Like `split`, for a copy that the source waits for but whose failure it must not see.
     pub(crate) fn split_forgiving(&self) -> (Self, Claim) {
         let (receipt, claim) = Self::issue_for(self.origin(), self.guarantee());
-        receipt.ticket.state.lock().forgiving = Some(self.split());
+        receipt.shared.state.lock().forgiving = Some(self.split());
         (receipt, claim)
     }
 
-    /// One receipt for events that come from several batches. It is `Durable` if any of the parts is.
+    /// Combines several receipts into one, which settles or fails them all. It is `Durable` if any of them is.
     pub fn join(parts: Vec<Self>) -> Self {
         let is_durable = parts.iter().any(|part| part.guarantee() == Guarantee::Durable);
         Self::join_as(if is_durable { Guarantee::Durable } else { Guarantee::Buffered }, parts)
@@ -116,19 +117,19 @@ impl Receipt {
 
     pub(crate) fn join_as(guarantee: Guarantee, parts: Vec<Self>) -> Self {
         let (receipt, _) = Self::issue_for(parts.iter().rev().find_map(Self::origin), guarantee);
-        receipt.ticket.state.lock().joined = parts;
+        receipt.shared.state.lock().joined = parts;
         receipt
     }
 
     /// A receipt to join with a batch's, whose claim tells a plugin when the events that it has passed on are safe.
     pub(crate) fn watcher(guarantee: Guarantee) -> (Self, Claim) {
         let (receipt, claim) = Self::issue(guarantee);
-        receipt.ticket.state.lock().claimant = Claimant::Watcher;
+        receipt.shared.state.lock().claimant = Claimant::WaitingPlugin;
         (receipt, claim)
     }
 
-    /// A receipt for which the batch's sources wait, and its watchers do not. Two plugins that each waited for the
-    /// other's receipts would wait for ever.
+    /// Exchanges this receipt for one that the batch's sources wait for, and its watchers do not. Otherwise two plugins
+    /// that each wait for the other's receipts would deadlock.
     pub(crate) fn past_watchers(self) -> Self {
         let mut parts = Vec::new();
         self.split_for_sources(&mut parts);
@@ -138,7 +139,7 @@ impl Receipt {
     }
 
     fn split_for_sources(&self, parts: &mut Vec<Self>) {
-        let state = self.ticket.state.lock();
+        let state = self.shared.state.lock();
         state.joined.iter().chain(&state.forgiving).for_each(|part| part.split_for_sources(parts));
         let is_of_source = state.claimant == Claimant::Source && state.forgiving.is_none();
         drop(state);
@@ -147,20 +148,20 @@ impl Receipt {
 
     /// Whether a sender waits for its answer until this is settled.
     pub(crate) fn has_waiting_sender(&self) -> bool {
-        let state = self.ticket.state.lock();
+        let state = self.shared.state.lock();
         let is_own = state.claimant == Claimant::Source && state.forgiving.is_none();
         (is_own && self.guarantee() == Guarantee::Buffered)
             || state.joined.iter().chain(&state.forgiving).any(Self::has_waiting_sender)
     }
 
     /// The plugins that wait for this batch to be safe.
-    pub(crate) fn watchers(&self) -> Vec<Watcher> {
-        let state = self.ticket.state.lock();
-        let own = (state.claimant == Claimant::Watcher).then(|| Watcher(Arc::clone(&self.ticket)));
+    pub(crate) fn watchers(&self) -> Vec<WaitingPlugin> {
+        let state = self.shared.state.lock();
+        let own = (state.claimant == Claimant::WaitingPlugin).then(|| WaitingPlugin(Arc::clone(&self.shared)));
         state.joined.iter().chain(&state.forgiving).flat_map(Self::watchers).chain(own).collect()
     }
 
-    /// Says that this part of the batch is safe.
+    /// Reports that the events which this receipt covers are safe.
     pub fn settle(mut self) {
         self.settled = true;
     }
@@ -168,14 +169,16 @@ impl Receipt {
 
 impl Drop for Receipt {
     fn drop(&mut self) {
-        let mut state = self.ticket.state.lock();
+        let mut state = self.shared.state.lock();
         state.open_parts -= 1;
         if !self.settled {
             state.outcome = Outcome::Failed;
         }
         if state.open_parts == 0 {
-            let (waker, forgiving) = (state.waker.take(), state.forgiving.take());
-            let (joined, outcome) = (std::mem::take(&mut state.joined), state.outcome);
+            let waker = state.waker.take();
+            let forgiving = state.forgiving.take();
+            let joined = std::mem::take(&mut state.joined);
+            let outcome = state.outcome;
             drop(state);
             joined.into_iter().filter(|_| outcome == Outcome::Settled).for_each(Receipt::settle);
             forgiving.into_iter().for_each(Receipt::settle);
@@ -185,9 +188,9 @@ impl Drop for Receipt {
 }
 
 /// A plugin that waits for a batch, as the buffer that has the batch sees it.
-pub(crate) struct Watcher(Arc<Ticket>);
+pub(crate) struct WaitingPlugin(Arc<SharedReceipt>);
 
-impl Watcher {
+impl WaitingPlugin {
     /// Wakes `saver` once the plugin calls `hurry`, or now if it has.
     pub(crate) fn on_hurry(self, saver: Waker) {
         if let Some(savers) = &mut self.0.state.lock().savers {
@@ -197,9 +200,9 @@ impl Watcher {
     }
 }
 
-/// The source's side of a receipt.
+/// The source's side of a [`Receipt`], from which it learns whether its batch is safe.
 #[derive(Debug)]
-pub struct Claim(Arc<Ticket>);
+pub struct Claim(Arc<SharedReceipt>);
 
 impl Drop for Claim {
     fn drop(&mut self) {
@@ -208,13 +211,13 @@ impl Drop for Claim {
 }
 
 impl Claim {
-    /// For a watcher that cannot wait for the next flush.
+    /// Asks the buffers to save the batch now, for a watcher that cannot wait for the next flush.
     pub(crate) fn hurry(&self) {
         let savers = self.0.state.lock().savers.take();
         savers.into_iter().flatten().for_each(Waker::wake);
     }
 
-    /// `None` until every part of the receipt has been settled or dropped.
+    /// The outcome, or `None` until every part of the receipt has been settled or dropped.
     pub fn outcome(&self) -> Option<Outcome> {
         let state = self.0.state.lock();
         (state.open_parts == 0).then_some(state.outcome)

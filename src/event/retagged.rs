@@ -1,12 +1,10 @@
-//! The events of one batch, sorted by their new tags.
-
-use std::sync::atomic::{AtomicU64, Ordering};
+//! The events of one batch, grouped by their new tags.
 
 use foldhash::HashMap;
 
 use super::{Entries, Tag};
 
-/// A tag is made of a record's text, and is kept in routes and chunk keys.
+/// A new tag may come from a record's text, and stays in memory in routes and chunk keys, so its size is limited.
 pub const MAX_TAG_BYTES: usize = 64 << 10;
 pub const TAG_TOO_LONG: &str = "the new tag is longer than 64 KiB";
 
@@ -20,19 +18,21 @@ pub struct Retagged {
     /// For each router, where its tags are in `groups`.
     places: Vec<HashMap<Tag, usize>>,
     room: usize,
-    /// No other set of groups has the same. Zero until a bookmark is made.
-    serial: u64,
+    /// How often `clear` was called, which makes all bookmarks out of date.
+    clears: u64,
 }
 
-/// Finds a group again without its tag, until the groups are cleared.
-#[derive(Clone, Copy, Default)]
+/// Finds a group again without building and comparing its tag, until the groups are cleared.
+#[derive(Clone, Default)]
 pub struct Bookmark {
-    serial: u64,
+    /// Each group allocates its own tag, so the address of this one identifies the group among all `Retagged` values.
+    tag: Option<Tag>,
     place: usize,
+    clears: u64,
 }
 
 impl Retagged {
-    /// `room` is a guess at the bytes of all groups together.
+    /// `room` is an estimate of the bytes of all groups together.
     pub fn with_room(room: usize) -> Self {
         Self { room, ..Self::default() }
     }
@@ -46,12 +46,10 @@ impl Retagged {
     /// As `group`, where `tag` is asked for only if the bookmark is out of date.
     #[inline]
     pub fn bookmarked<'a>(&mut self, bookmark: &mut Bookmark, tag: impl FnOnce() -> &'a str) -> &mut Entries {
-        static SERIALS: AtomicU64 = AtomicU64::new(1);
-        if self.serial == 0 {
-            self.serial = SERIALS.fetch_add(1, Ordering::Relaxed);
-        }
-        if bookmark.serial != self.serial {
-            *bookmark = Bookmark { serial: self.serial, place: self.place(0, tag()) };
+        let tags = bookmark.tag.as_ref().zip(self.groups.get(bookmark.place));
+        if bookmark.clears != self.clears || !tags.is_some_and(|(tag, group)| Tag::ptr_eq(tag, &group.1)) {
+            let place = self.place(0, tag());
+            *bookmark = Bookmark { tag: Some(self.groups[place].1.clone()), place, clears: self.clears };
         }
         &mut self.groups[bookmark.place].2
     }
@@ -79,6 +77,33 @@ impl Retagged {
             *self = Self::with_room(self.room);
         }
         self.groups.iter_mut().for_each(|(_, _, entries)| entries.clear());
-        self.serial = 0;
+        self.clears += 1;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bookmark_is_valid_for_one_set_of_groups_until_it_is_cleared() {
+        let mut bookmark = Bookmark::default();
+        let mut asks_for_tag = |retagged: &mut Retagged| {
+            let mut is_asked = false;
+            retagged.bookmarked(&mut bookmark, || {
+                is_asked = true;
+                "a"
+            });
+            is_asked
+        };
+        let mut first = Retagged::default();
+        let mut second = Retagged::default();
+        second.group(0, "b");
+        assert!(asks_for_tag(&mut first));
+        assert!(!asks_for_tag(&mut first));
+        assert!(asks_for_tag(&mut second));
+        second.clear();
+        assert!(asks_for_tag(&mut second));
+        assert!(!asks_for_tag(&mut second));
     }
 }

@@ -1,4 +1,4 @@
-//! Finds the next byte of a kind, sixteen bytes at a time.
+//! Finds the next byte that matches a condition, sixteen bytes at a time.
 //!
 //! Most strings are so short that a call to `memchr` would cost more than the search.
 
@@ -26,7 +26,7 @@ pub fn needs_escape(block: u8x16) -> u8x16 {
     quote_or_backslash(block) | block.min(u8x16::splat(0x1f)).simd_eq(block)
 }
 
-/// The index of the first byte from `at` on whose top bit `mark` sets, or the length of `bytes`.
+/// The index of the first byte from `at` on for which `mark` sets the top bit, or else the length of `bytes`.
 #[inline(always)]
 pub fn find(bytes: &[u8], mut at: usize, mark: impl Fn(u8x16) -> u8x16) -> usize {
     let marks = |block: &[u8; LANES]| mark(u8x16::from_array(*block)).to_bitmask();

@@ -1,7 +1,7 @@
-//! Writes the usual record, of a few short texts, with few calls to `memcpy`.
+//! A fast path for writing a record of a few short strings, with few calls to `memcpy`.
 //!
-//! Whole blocks are copied, and what is too much is overwritten next. Each method gives `None` for what is not usual,
-//! and the caller then starts again with `encode`.
+//! Blocks of a fixed size are copied, and the next write overwrites the excess. Each method returns `None` if the
+//! record does not fit this path, and the caller then starts again with `encode`.
 
 use std::ops::Range;
 

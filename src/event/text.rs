@@ -1,34 +1,34 @@
-//! Bytes that know whether they are UTF-8.
+//! Bytes that may or may not be UTF-8: checking them once, and repairing them.
 
 use std::ops::Range;
 
-/// A log line or a part of one. Knowing that the whole is UTF-8 spares its parts the check, so a reader validates
-/// each block once, and not each line and field.
+/// A log line or a part of one: bytes, together with whether they are valid UTF-8. Parts of a valid text need no new
+/// check, so a reader validates each block once, and not each line and field.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Text<'a> {
     bytes: &'a [u8],
     is_utf8: Flag,
 }
 
-/// A `bool` as wide as a word. A `Text` is copied by words, and reading one of which a byte was just written stalls the CPU.
+/// A word-sized `bool`. A `Text` is copied by words, and reading a word right after a write to one byte stalls the CPU.
 type Flag = usize;
 
 impl<'a> Text<'a> {
     pub(crate) const EMPTY: Self = Self { bytes: &[], is_utf8: 1 };
 
-    /// Checks whether the bytes are UTF-8.
+    /// Wraps the bytes, and checks whether they are valid UTF-8.
     #[inline]
     pub fn new(bytes: &'a [u8]) -> Self {
         Self { bytes, is_utf8: simdutf8::basic::from_utf8(bytes).is_ok().into() }
     }
 
-    /// The bytes, as they came.
+    /// The bytes, unchanged.
     #[inline]
     pub fn bytes(self) -> &'a [u8] {
         self.bytes
     }
 
-    /// Whether they are UTF-8.
+    /// Whether the bytes are valid UTF-8.
     #[inline]
     pub fn is_utf8(self) -> bool {
         self.is_utf8 != 0
@@ -44,7 +44,7 @@ impl<'a> Text<'a> {
         self.bytes.trim_ascii().is_empty()
     }
 
-    /// Without a last `\n`, `\r\n` or `\r`.
+    /// The text without a trailing `\n`, `\r\n` or `\r`.
     #[inline]
     pub(crate) fn chomp(self) -> Self {
         let bytes = self.bytes.strip_suffix(b"\n").unwrap_or(self.bytes);
@@ -66,9 +66,30 @@ impl<'a> From<&'a str> for Text<'a> {
     }
 }
 
+/// The pieces of `bytes`, in which `replace` supplies the text for each invalid UTF-8 sequence of one to three bytes.
+pub(crate) fn repair_utf8<'a, T: ?Sized + 'a>(
+    bytes: &'a [u8],
+    replace: impl Fn(&[u8]) -> &'a T,
+) -> impl Iterator<Item = &'a T>
+where
+    str: AsRef<T>,
+{
+    bytes.utf8_chunks().flat_map(move |chunk| {
+        let replacement = (!chunk.invalid().is_empty()).then(|| replace(chunk.invalid()));
+        std::iter::once(chunk.valid().as_ref()).chain(replacement)
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn repair_replaces_the_sequences_that_the_standard_library_replaces() {
+        for bytes in [&b""[..], "aé".as_bytes(), b"\xffa\xe3\x81", b"a\xf0\x9f\x99z\xff\xff"] {
+            assert_eq!(String::from_iter(repair_utf8(bytes, |_| "\u{fffd}")), String::from_utf8_lossy(bytes));
+        }
+    }
 
     #[test]
     fn every_slice_knows_what_a_fresh_check_would_find() {

@@ -8,7 +8,7 @@ const NANOS_PER_SECOND: u32 = 1_000_000_000;
 /// The msgpack extension type of the forward protocol's EventTime.
 const EXT_TYPE: i8 = 0;
 
-/// A moment, as seconds since 1970 and the nanoseconds after them.
+/// The time of an event, as seconds and nanoseconds since the Unix epoch.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct EventTime {
     seconds: i64,
@@ -16,28 +16,28 @@ pub struct EventTime {
 }
 
 impl EventTime {
-    /// Nanoseconds beyond a second carry over.
+    /// Creates a time. Whole seconds in `nanos` are added to `seconds`.
     pub const fn new(seconds: i64, nanos: u32) -> Self {
         Self { seconds: seconds.saturating_add((nanos / NANOS_PER_SECOND) as i64), nanos: nanos % NANOS_PER_SECOND }
     }
 
-    /// The system clock's time.
+    /// The current time of the system clock.
     pub fn now() -> Self {
         let elapsed = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         Self::new(elapsed.as_secs() as i64, elapsed.subsec_nanos())
     }
 
-    /// Whole seconds since 1970.
+    /// The whole seconds since the Unix epoch, which are negative before 1970.
     pub const fn seconds(self) -> i64 {
         self.seconds
     }
 
-    /// The nanoseconds after them.
+    /// The fraction of the second, in nanoseconds.
     pub const fn nanos(self) -> u32 {
         self.nanos
     }
 
-    /// From 1979 to 2286. No count is in this range in two units.
+    /// From 1979 to 2286. The range is so narrow that a timestamp falls into it in at most one unit.
     pub(crate) const PLAUSIBLE_SECONDS: std::ops::Range<i64> = 300_000_000..10_000_000_000;
 
     /// Reads a count since 1970 that is far too large for seconds, and is a plausible time in milliseconds,

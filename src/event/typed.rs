@@ -1,4 +1,4 @@
-//! Records from and to Rust's own types, for plugins outside the project. Whatever they write is checked.
+//! Converts records from and to Rust types with serde, for external plugins. Everything that they write is validated.
 
 use serde::ser::{SerializeMap, SerializeSeq};
 use serde::{Deserialize, Serialize, Serializer};
@@ -6,7 +6,7 @@ use serde_bytes::Bytes;
 
 use super::{Entries, Event, EventTime, Raw, Record, Value, decode};
 
-/// Why a value is no record, or a record is not of the type that was asked for.
+/// The error when a value cannot be stored as a record, or a record cannot be read as the requested type.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct InvalidRecord(String);
@@ -25,7 +25,7 @@ fn write(record: &impl Serialize, out: &mut Vec<u8>) -> Result<(), InvalidRecord
 }
 
 impl Entries {
-    /// Adds an event, whose record keeps its bytes.
+    /// Adds a copy of an event. Its record is copied byte for byte.
     pub fn add_event(&mut self, event: Event<'_>) {
         self.push(event.time, |out| out.extend_from_slice(event.record.raw().bytes()));
     }
@@ -35,8 +35,8 @@ impl Entries {
         self.try_push(|out| write(record, out).map(|()| time))
     }
 
-    /// Adds an event with the fields of a struct or map set in its record. Its other fields keep their bytes and their
-    /// order. After an error nothing has been added.
+    /// Adds a copy of an event, with the `fields` of a struct or map added to its record or replacing those of the same
+    /// name. The other fields keep their bytes and their order. After an error nothing has been added.
     pub fn add_with(&mut self, event: Event<'_>, fields: &impl Serialize) -> Result<(), InvalidRecord> {
         let mut added = Vec::new();
         write(fields, &mut added)?;
@@ -46,8 +46,8 @@ impl Entries {
 }
 
 impl<'a> Record<'a> {
-    /// Reads the record into a type, which may borrow its texts. A text that is not UTF-8 fits no `String` or `&str`;
-    /// [`Self::get`] gives its bytes.
+    /// Deserializes the record into a type, which may borrow its strings. Reading a string that is not UTF-8 as
+    /// `String` or `&str` fails; [`Self::get`] gives its bytes.
     pub fn to<T: Deserialize<'a>>(self) -> Result<T, InvalidRecord> {
         rmp_serde::from_slice(self.raw().bytes()).map_err(invalid)
     }
@@ -61,7 +61,7 @@ impl Serialize for Record<'_> {
     }
 }
 
-/// A text that is not UTF-8 is given as bytes.
+/// A string that is not UTF-8 is serialized as bytes.
 impl Serialize for Raw<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match self.value() {
@@ -108,7 +108,7 @@ mod tests {
     }
 
     #[test]
-    fn only_a_sound_map_becomes_a_record() {
+    fn only_a_valid_map_becomes_a_record() {
         let (mut entries, mut changed) = (Entries::default(), Entries::default());
         let deep = (0..300).fold(json!(1), |inner, _| json!({"a": inner}));
         assert!([json!([1]), json!("a"), deep].iter().all(|record| entries.add(NOW, record).is_err()));

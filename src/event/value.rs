@@ -1,18 +1,17 @@
 //! Borrowed views of msgpack values.
 //!
-//! The bytes behind a view were validated when they came in. Should they be unsound all the same, a view shows nil
-//! or ends early; it never panics.
+//! The bytes were validated on input. If they are invalid anyway, a view shows nil or ends early, and never panics.
 
 use std::collections::HashMap;
 
-use super::decode::{self, Head};
 use super::encode::OpenHeader;
+use super::length::{self, Head};
 
-/// Exactly one encoded value, which can be copied as it is or looked into.
+/// One value that is still encoded as msgpack. [`Self::value`] decodes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Raw<'a>(&'a [u8]);
 
-/// A value of a record. Its texts and containers are borrowed.
+/// A decoded value of a record. Strings, arrays and maps borrow the record's bytes.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Value<'a> {
@@ -20,13 +19,13 @@ pub enum Value<'a> {
     Nil,
     /// True or false.
     Bool(bool),
-    /// A whole number.
+    /// An integer.
     Int(i64),
-    /// Only for what `Int` cannot hold.
+    /// An integer above `i64::MAX`. Smaller ones are always `Int`.
     BigInt(u64),
-    /// A number with a fraction.
+    /// A floating-point number.
     Float(f64),
-    /// A `str` or a `bin`. Senders use the two alike, and neither is sure to be UTF-8.
+    /// A string: a msgpack `str` or `bin`. Senders use the two alike, and neither is guaranteed to be UTF-8.
     Text(&'a [u8]),
     /// A list of values.
     Array(Items<'a>),
@@ -47,10 +46,10 @@ impl<'a> Raw<'a> {
         self.0
     }
 
-    /// Looks into it.
+    /// Decodes the value. The contents of an array or a map stay encoded.
     #[inline]
     pub fn value(self) -> Value<'a> {
-        let Ok(Head { size, payload, children }) = decode::head(self.0) else { return Value::Nil };
+        let Ok(Head { size, payload, children }) = length::head(self.0) else { return Value::Nil };
         let Some(body) = self.0[size..].get(..payload) else { return Value::Nil };
         let number = || body.iter().fold(0, |number, &byte| number << 8 | u64::from(byte));
         match self.0[0] {
@@ -71,7 +70,7 @@ impl<'a> Raw<'a> {
         }
     }
 
-    /// Its bytes, if it is a text.
+    /// The bytes of a string, or `None` for any other value.
     #[inline(always)]
     pub fn as_text(self) -> Option<&'a [u8]> {
         if let [marker @ 0xa0..=0xbf, text @ ..] = self.0 {
@@ -96,34 +95,35 @@ impl<'a> Items<'a> {
         self.left
     }
 
-    /// The items, in their order.
+    /// Iterates over the items in order.
     #[inline]
     pub fn iter(mut self) -> impl Iterator<Item = Raw<'a>> {
         std::iter::from_fn(move || self.take_first())
     }
 
-    /// A negative index counts from the end.
+    /// The item at `index`, if there is one. A negative index counts from the end.
     #[inline]
     pub fn get(self, index: i64) -> Option<Raw<'a>> {
-        self.iter().nth(self.position(index)?)
-    }
-
-    pub(super) fn position(self, index: i64) -> Option<usize> {
-        usize::try_from(if index < 0 { index + self.left as i64 } else { index }).ok()
+        self.iter().nth(position(index, self.left)?)
     }
 
     #[inline(always)]
     fn take_first(&mut self) -> Option<Raw<'a>> {
         #[inline(never)]
         fn other_length(bytes: &[u8]) -> Option<usize> {
-            decode::value_length(bytes).ok()
+            length::value_length(bytes).ok()
         }
         self.left = self.left.checked_sub(1)?;
-        let length = decode::short_length(self.rest).or_else(|| other_length(self.rest))?;
+        let length = length::short_length(self.rest).or_else(|| other_length(self.rest))?;
         let item;
         (item, self.rest) = self.rest.split_at_checked(length)?;
         Some(Raw(item))
     }
+}
+
+/// The position that an index means. A negative index counts from the end, and the result may be past the end.
+pub(crate) fn position(index: i64, length: usize) -> Option<usize> {
+    usize::try_from(if index < 0 { index + length as i64 } else { index }).ok()
 }
 
 /// An encoded map: an event's record, or a map inside one.
@@ -142,15 +142,15 @@ impl<'a> Record<'a> {
         Raw(self.0)
     }
 
-    /// The keys and values, in their order.
+    /// Iterates over the keys and values in order.
     #[inline]
     pub fn fields(self) -> impl Iterator<Item = (Raw<'a>, Raw<'a>)> + Clone {
-        let head = decode::head(self.0).unwrap_or(Head { size: 0, payload: 0, children: 0 });
+        let head = length::head(self.0).unwrap_or(Head { size: 0, payload: 0, children: 0 });
         let mut items = Items { rest: &self.0[head.size..], left: head.children };
         std::iter::from_fn(move || Some((items.take_first()?, items.take_first()?)))
     }
 
-    /// The value of the first field of this name.
+    /// The value of the first field with this key, if there is one. The search is linear.
     #[inline]
     pub fn get(self, key: &[u8]) -> Option<Raw<'a>> {
         self.fields().find(|(name, _)| name.as_text() == Some(key)).map(|(_, value)| value)
@@ -159,12 +159,13 @@ impl<'a> Record<'a> {
     /// As `write_with` for the fields of another record, in linear time however many both have.
     pub(crate) fn write_merged(self, other: Record<'_>, out: &mut Vec<u8>) {
         const MOST_TO_SEARCH: usize = 32;
-        let count = |record: Record<'_>| decode::head(record.0).map_or(0, |head| head.children / 2);
+        let count = |record: Record<'_>| length::head(record.0).map_or(0, |head| head.children / 2);
         if count(self).min(count(other)) <= MOST_TO_SEARCH {
             return self.write_with(other.fields(), out);
         }
         let mut added: HashMap<_, _> = other.fields().map(|(key, value)| (key.as_text(), value)).collect();
-        let (header, mut written) = (OpenHeader::new(out), count(self));
+        let header = OpenHeader::new(out);
+        let mut written = count(self);
         for (key, value) in self.fields() {
             out.extend_from_slice(key.0);
             out.extend_from_slice(added.remove(&key.as_text()).map_or(value.0, |value| value.0));
@@ -181,7 +182,8 @@ impl<'a> Record<'a> {
     /// place, and the others follow in their order. The given keys must be distinct strings.
     pub(crate) fn write_with<'b>(self, fields: impl Iterator<Item = (Raw<'b>, Raw<'b>)> + Clone, out: &mut Vec<u8>) {
         let header = OpenHeader::new(out);
-        let (mut count, mut replaced_any) = (0, false);
+        let mut count = 0;
+        let mut replaced_any = false;
         for (key, value) in self.fields() {
             let replacement = fields.clone().find(|(name, _)| name.as_text() == key.as_text());
             replaced_any |= replacement.is_some();

@@ -4,5 +4,3 @@ pub mod expression;
 mod print;
 
 pub use print::{to_s, write_inspect, write_to_s};
-
-pub use crate::event::json::write_float;

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use crate::event::json::write_float;
+use crate::event::json::{write_float, write_integer};
 use crate::event::{EventTime, Value};
 use crate::text::{Strftime, Zone};
 
@@ -17,7 +17,7 @@ pub fn write_to_s(value: Value<'_>, out: &mut Vec<u8>) {
     }
 }
 
-/// As `write_to_s`, where `printed` is room for the text of a value that is no string.
+/// As `write_to_s`, but returns the text. `printed` is the buffer for a value that is not a string.
 #[inline]
 pub fn to_s<'a>(value: Value<'a>, printed: &'a mut Vec<u8>) -> &'a [u8] {
     if let Value::Text(text) = value {
@@ -52,10 +52,6 @@ pub fn write_inspect(value: Value<'_>, out: &mut Vec<u8>) {
             out.push(b'>');
         }
     }
-}
-
-fn write_integer(number: impl itoa::Integer, out: &mut Vec<u8>) {
-    out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
 }
 
 fn write_list<T>(brackets: [u8; 2], items: impl Iterator<Item = T>, out: &mut Vec<u8>, write: fn(T, &mut Vec<u8>)) {

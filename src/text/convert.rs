@@ -11,15 +11,19 @@ pub fn skip_spaces(text: &[u8]) -> &[u8] {
     &text[text.iter().take_while(|&&byte| is_space(byte)).count()..]
 }
 
-/// Takes white space and NUL bytes off both ends.
+/// Whether `strip` removes this byte.
+pub fn is_blank(byte: &&u8) -> bool {
+    **byte == 0 || is_space(**byte)
+}
+
+/// Removes white space and NUL bytes from both ends.
 #[inline]
 pub fn strip(text: &[u8]) -> &[u8] {
-    let is_blank = |&&byte: &&u8| byte == 0 || is_space(byte);
     let text = &text[text.iter().take_while(is_blank).count()..];
     &text[..text.len() - text.iter().rev().take_while(is_blank).count()]
 }
 
-/// The integer that the text starts with, or 0. One that is out of range becomes the nearest that is not.
+/// The integer that the text starts with, or 0. A number beyond 64 bits is clamped.
 #[inline]
 pub fn to_i(text: &[u8]) -> i64 {
     to_wide_i(text).clamp(i64::MIN.into(), i64::MAX.into()) as i64

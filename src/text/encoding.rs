@@ -1,4 +1,4 @@
-//! Encodings by Ruby's names: where their lines end, and the way to UTF-8 and back.
+//! Encodings by Ruby's names: finding their line ends, and converting to and from UTF-8.
 
 use std::borrow::Cow;
 
@@ -8,15 +8,16 @@ use encoding_rs::{EUC_JP, EncoderResult, REPLACEMENT, SHIFT_JIS, UTF_8, UTF_16BE
 pub enum Encoding {
     /// UTF-8, or bytes that are passed on as they are.
     Unchanged,
-    /// The real ISO-8859-1, for which the web takes Windows-1252.
+    /// True ISO-8859-1. The WHATWG standard, which `encoding_rs` follows, treats that name as Windows-1252.
     Latin1,
-    /// Shift_JIS or EUC-JP by the JIS tables, where the web has Microsoft's.
+    /// Shift_JIS or EUC-JP by the JIS tables. The WHATWG standard uses Microsoft's.
     Jis(&'static encoding_rs::Encoding),
+    /// Any other encoding, as the WHATWG standard for web browsers defines it.
     Web(&'static encoding_rs::Encoding),
 }
 
 impl Encoding {
-    /// Takes Ruby's names.
+    /// Looks an encoding up by one of Ruby's names for it.
     pub fn named(name: &str) -> Result<Self, String> {
         let label = name.trim().to_ascii_lowercase();
         let found = match label.as_str() {
@@ -60,12 +61,12 @@ impl Encoding {
         }
     }
 
-    /// `length` without a part of a code unit at its end.
+    /// `length` rounded down to whole code units.
     pub fn aligned(self, length: u64) -> u64 {
         length - length % self.newline().len() as u64
     }
 
-    /// `length` with the rest of a code unit that it cuts.
+    /// `length` rounded up to whole code units.
     pub fn aligned_up(self, length: u64) -> u64 {
         length.next_multiple_of(self.newline().len() as u64)
     }
@@ -89,7 +90,7 @@ impl Encoding {
         })
     }
 
-    /// Bytes that the encoding does not have become U+FFFD. `None` if there is nothing to convert.
+    /// Converts to UTF-8, with U+FFFD for invalid bytes. `None` if the encoding needs no conversion.
     pub fn decode(self, line: &[u8]) -> Option<Cow<'_, str>> {
         match self {
             Self::Unchanged => None,
@@ -118,7 +119,8 @@ impl Encoding {
 }
 
 fn encode_with(encoding: &'static encoding_rs::Encoding, mut text: &str, out: &mut Vec<u8>) {
-    let (mut encoder, mut piece) = (encoding.new_encoder(), [0; 256]);
+    let mut encoder = encoding.new_encoder();
+    let mut piece = [0; 256];
     loop {
         let (result, read, written) = encoder.encode_from_utf8_without_replacement(text, &mut piece, true);
         out.extend_from_slice(&piece[..written]);

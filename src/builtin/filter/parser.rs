@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use super::patient::Patient;
 use crate::config;
-use crate::event::{Accessor, Entries, Event, EventTime, Raw, Record, Tag, Text, Value, decode, encode};
+use crate::event::{Accessor, Entries, Event, EventTime, Raw, Record, Tag, Text, Value, decode, encode, repair_utf8};
 use crate::metrics::{excerpt, warn_throttled};
 use crate::plugin::{DeadLetters, Filter, Filtered, Flat, ParseError, Parsed, Parser, Plugin, Reading, Setup};
 
@@ -63,7 +63,7 @@ impl Plugin for Params {
             rejects: self.emit_invalid_record_to_error && (!self.reserve_data || setup.host.has_error_label()),
             dead_letters: setup.dead_letters(),
             params: self,
-            scrubbed: Vec::new(),
+            scrubbed: String::new(),
             remainder: Vec::new(),
             shaped: Vec::new(),
         };
@@ -80,7 +80,7 @@ struct ParserFilter {
     rejects: bool,
     dead_letters: DeadLetters,
     /// The text with its invalid bytes replaced.
-    scrubbed: Vec<u8>,
+    scrubbed: String,
     /// The record without its `key_name` field.
     remainder: Vec<u8>,
     /// The parsed fields, prefixed and nested.
@@ -132,11 +132,8 @@ impl ParserFilter {
         let mut text = Text::new(bytes);
         if self.params.replace_invalid_sequence && !text.is_utf8() {
             self.scrubbed.clear();
-            for chunk in bytes.utf8_chunks() {
-                self.scrubbed.extend_from_slice(chunk.valid().as_bytes());
-                self.scrubbed.extend(chunk.invalid().first().map(|_| b'?'));
-            }
-            text = Text::new(&self.scrubbed);
+            self.scrubbed.extend(repair_utf8(bytes, |_| "?"));
+            text = self.scrubbed.as_str().into();
         }
         match self.parser.parse(text, parsed) {
             // A blank line is no error, where no other field would be lost with it.

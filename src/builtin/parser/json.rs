@@ -6,7 +6,7 @@ use serde::Deserialize;
 use super::fields::Fields;
 use super::items;
 use crate::config;
-use crate::event::json::{self, Lines};
+use crate::event::json::{self, KeyPredictor};
 use crate::event::{Raw, Text};
 use crate::plugin::helpers::time::ReadAs;
 use crate::plugin::{ParseError, Parsed, Parser, Plugin, Setup};
@@ -29,13 +29,14 @@ impl Plugin for Params {
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         let fields = Fields::read(setup, "time", ReadAs::Float)?;
-        Ok(Box::new(Json { lines: Lines::new(&fields.time_key, fields.keep_time_key), fields, packed: Vec::new() }))
+        let lines = KeyPredictor::new(&fields.time_key, fields.keep_time_key);
+        Ok(Box::new(Json { lines, fields, packed: Vec::new() }))
     }
 }
 
 struct Json {
     fields: Fields,
-    lines: Lines,
+    lines: KeyPredictor,
     /// Holds what cannot go straight into the batch.
     packed: Vec<u8>,
 }

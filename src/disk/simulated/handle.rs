@@ -1,39 +1,44 @@
 //! An open file of the simulated disk.
 
 use std::io::{self, ErrorKind};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use parking_lot::MutexGuard;
+use parking_lot::{Mutex, MutexGuard};
 
-use super::{SimulatedDisk, State};
+use super::state::DiskState;
 use crate::disk::{Access, File, Stat};
 
-pub struct Handle {
-    disk: SimulatedDisk,
+pub struct SimulatedFile {
+    state: Arc<Mutex<DiskState>>,
+    is_outsider: bool,
     key: u64,
     access: Access,
-    /// The disk's count when the file was opened.
+    /// How often the disk had crashed when the file was opened.
     crashes: u64,
     has_lock: AtomicBool,
 }
 
-impl Handle {
-    pub fn new(disk: SimulatedDisk, key: u64, access: Access, crashes: u64) -> Self {
-        Self { disk, key, access, crashes, has_lock: false.into() }
+impl SimulatedFile {
+    pub fn new(state: Arc<Mutex<DiskState>>, is_outsider: bool, key: u64, access: Access, crashes: u64) -> Self {
+        Self { state, is_outsider, key, access, crashes, has_lock: false.into() }
     }
 
-    fn call(&self) -> io::Result<MutexGuard<'_, State>> {
-        let state = self.disk.call(&[])?;
+    fn call(&self) -> io::Result<MutexGuard<'_, DiskState>> {
+        let mut state = self.state.lock();
+        if !self.is_outsider {
+            state.begin_call(&[])?;
+        }
         if state.crashes == self.crashes { Ok(state) } else { Err(io::Error::other("opened before the crash")) }
     }
 
-    fn edit(&self, state: &mut State, edit: impl Fn(&mut Vec<u8>)) {
+    fn edit(&self, state: &mut DiskState, edit: impl Fn(&mut Vec<u8>)) {
         assert_ne!(self.access, Access::Read, "the file was opened for reading");
         let now = state.now;
         let node = state.node(self.key);
         node.stat.modified = now;
         edit(&mut node.bytes);
-        if self.disk.is_outsider {
+        if self.is_outsider {
             edit(&mut node.synced);
         } else {
             state.burn_fuse();
@@ -41,7 +46,7 @@ impl Handle {
     }
 }
 
-impl File for Handle {
+impl File for SimulatedFile {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
         let mut state = self.call()?;
         io::Read::read(&mut state.node(self.key).bytes.get(offset as usize..).unwrap_or_default(), buffer)
@@ -49,8 +54,9 @@ impl File for Handle {
 
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
         let mut state = self.call()?;
-        let (mut length, mut outcome) = (bytes.len(), Ok(()));
-        if !self.disk.is_outsider {
+        let mut length = bytes.len();
+        let mut outcome = Ok(());
+        if !self.is_outsider {
             if let (Err(fault), Some((rng, _))) = (state.fault(), &mut state.faults) {
                 (length, outcome) = (rng.usize(..=length), Err(fault));
             }
@@ -101,11 +107,11 @@ impl File for Handle {
     }
 }
 
-impl Drop for Handle {
+impl Drop for SimulatedFile {
     fn drop(&mut self) {
-        let mut state = self.disk.state.lock();
+        let mut state = self.state.lock();
         if state.crashes == self.crashes {
-            state.handles -= usize::from(!self.disk.is_outsider);
+            state.handles -= usize::from(!self.is_outsider);
             let node = state.node(self.key);
             node.handles -= 1;
             node.is_locked &= !*self.has_lock.get_mut();

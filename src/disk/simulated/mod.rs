@@ -4,74 +4,34 @@
 //! and its name are synced apart. Relative paths start at the root. Time passes only when a test says so.
 
 mod handle;
+mod state;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ffi::OsString;
 use std::io::{self, ErrorKind};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use fastrand::Rng;
 use parking_lot::{Mutex, MutexGuard};
 
-use self::handle::Handle;
+use self::handle::SimulatedFile;
+use self::state::{DiskState, Entry, FileNode, NameChange, NameTable, apply, blank_stat};
 use super::{Access, Disk, File, Kind, Stat, folder_of};
-
-const MAX_SYMLINKS: usize = 40;
 
 /// Clones are the same disk.
 #[derive(Clone)]
 pub struct SimulatedDisk {
-    state: Arc<Mutex<State>>,
+    state: Arc<Mutex<DiskState>>,
     is_outsider: bool,
-}
-
-#[derive(Clone)]
-enum Entry {
-    /// A key of `State::nodes`. Unlike an inode it is never used twice.
-    File(u64),
-    Folder(SystemTime),
-    Symlink(PathBuf),
-}
-
-type Names = BTreeMap<PathBuf, Entry>;
-/// Names that appear and vanish together, as in a rename.
-type Change = Vec<(PathBuf, Option<Entry>)>;
-
-struct Node {
-    stat: Stat,
-    bytes: Vec<u8>,
-    synced: Vec<u8>,
-    handles: usize,
-    is_locked: bool,
-}
-
-struct State {
-    names: Names,
-    synced_names: Names,
-    unsynced_changes: Vec<Change>,
-    nodes: BTreeMap<u64, Node>,
-    nodes_made: u64,
-    free_inodes: BTreeSet<u64>,
-    inodes_made: u64,
-    now: SystemTime,
-    capacity: Option<u64>,
-    faults: Option<(Rng, f64)>,
-    broken: HashMap<PathBuf, ErrorKind>,
-    /// How many more changes are made before every call fails.
-    fuse: Option<u32>,
-    crashes: u64,
-    calls: u64,
-    handles: usize,
-    most_handles: usize,
 }
 
 impl Default for SimulatedDisk {
     fn default() -> Self {
         let now = UNIX_EPOCH + Duration::from_secs(1_750_000_000);
-        let names = Names::from([("/".into(), Entry::Folder(now))]);
-        let state = State {
+        let names = NameTable::from([("/".into(), Entry::Folder(now))]);
+        let state = DiskState {
             synced_names: names.clone(),
             names,
             unsynced_changes: Vec::new(),
@@ -250,21 +210,17 @@ impl SimulatedDisk {
     }
 
     /// Begins a call, which may fail.
-    fn call(&self, paths: &[&Path]) -> io::Result<MutexGuard<'_, State>> {
+    fn call(&self, paths: &[&Path]) -> io::Result<MutexGuard<'_, DiskState>> {
         let mut state = self.state.lock();
         if !self.is_outsider {
-            state.calls += 1;
-            if let Some(error) = paths.iter().find_map(|path| state.broken.get(*path)) {
-                return Err((*error).into());
-            }
-            state.fault()?;
+            state.begin_call(paths)?;
         }
         Ok(state)
     }
 }
 
 /// What is left of a file of which only some unsynced writes reached the disk.
-fn torn(node: &Node, rng: &mut Rng) -> Vec<u8> {
+fn torn(node: &FileNode, rng: &mut Rng) -> Vec<u8> {
     let common = node.bytes.iter().zip(&node.synced).take_while(|(new, old)| new == old).count();
     let cut = if rng.bool() { node.bytes.len() } else { rng.usize(common..=node.bytes.len()) };
     let mut bytes = [&node.bytes[..cut], node.synced.get(cut..).unwrap_or_default()].concat();
@@ -273,139 +229,6 @@ fn torn(node: &Node, rng: &mut Rng) -> Vec<u8> {
         bytes.resize(node.bytes.len(), 0);
     }
     bytes
-}
-
-fn apply(names: &mut Names, change: &Change) {
-    for (path, entry) in change {
-        match entry {
-            Some(entry) => names.insert(path.clone(), entry.clone()),
-            None => names.remove(path),
-        };
-    }
-}
-
-impl State {
-    fn fault(&mut self) -> io::Result<()> {
-        let fails = self.faults.as_mut().is_some_and(|(rng, probability)| rng.f64() < *probability);
-        if fails || self.fuse == Some(0) { Err(io::Error::other("simulated fault")) } else { Ok(()) }
-    }
-
-    fn burn_fuse(&mut self) {
-        self.fuse = self.fuse.map(|changes| changes.saturating_sub(1));
-    }
-
-    fn used(&self) -> u64 {
-        self.nodes.values().map(|node| node.bytes.len() as u64).sum()
-    }
-
-    /// Follows every symbolic link. The last part need not exist.
-    fn follow(&self, path: &Path, depth: usize) -> io::Result<PathBuf> {
-        // Most paths are free of links, and walking them would be most of a simulation's time.
-        if let Some((real, Entry::File(_) | Entry::Folder(_))) = self.names.get_key_value(path) {
-            return Ok(real.clone());
-        }
-        let mut real = PathBuf::from("/");
-        for part in path.components() {
-            match (part, self.names.get(&real)) {
-                (_, None) => return Err(ErrorKind::NotFound.into()),
-                (_, Some(Entry::File(_))) => return Err(ErrorKind::NotADirectory.into()),
-                (Component::Normal(name), _) => real.push(name),
-                (Component::ParentDir, _) => _ = real.pop(),
-                _ => {}
-            }
-            if let Some(Entry::Symlink(target)) = self.names.get(&real) {
-                if depth == MAX_SYMLINKS {
-                    return Err(io::Error::other("too many symbolic links"));
-                }
-                real = self.follow(&folder_of(&real).join(target), depth + 1)?;
-            }
-        }
-        Ok(real)
-    }
-
-    fn find(&self, path: &Path) -> io::Result<(PathBuf, Entry)> {
-        if let Some((real, entry @ (Entry::File(_) | Entry::Folder(_)))) = self.names.get_key_value(path) {
-            return Ok((real.clone(), entry.clone()));
-        }
-        let real = self.follow(path, 0)?;
-        let entry = self.names.get(&real).ok_or(ErrorKind::NotFound)?.clone();
-        Ok((real, entry))
-    }
-
-    /// The name itself, even if it is a symbolic link.
-    fn place(&self, path: &Path) -> io::Result<PathBuf> {
-        Ok(self.find(folder_of(path))?.0.join(path.file_name().ok_or(ErrorKind::InvalidInput)?))
-    }
-
-    fn below<'a>(&'a self, folder: &'a Path) -> impl Iterator<Item = (&'a PathBuf, &'a Entry)> {
-        self.names.range(folder.to_path_buf()..).take_while(move |(path, _)| path.starts_with(folder))
-    }
-
-    fn node(&mut self, key: u64) -> &mut Node {
-        self.nodes.get_mut(&key).unwrap()
-    }
-
-    fn change(&mut self, change: Change, is_synced: bool) {
-        let mut unlinked = Vec::new();
-        for (path, entry) in &change {
-            if let Some(&Entry::File(key)) = self.names.get(path) {
-                self.node(key).stat.links -= 1;
-                unlinked.push(key);
-            }
-            if let Some(Entry::File(key)) = entry {
-                self.node(*key).stat.links += 1;
-            }
-            for names in [&mut self.names, &mut self.synced_names] {
-                if let Some(Entry::Folder(modified)) = names.get_mut(folder_of(path)) {
-                    *modified = self.now;
-                }
-            }
-        }
-        apply(&mut self.names, &change);
-        unlinked.into_iter().for_each(|key| self.free_if_unused(key));
-        if is_synced {
-            change.iter().for_each(|(path, _)| self.sync_names(|unsynced| unsynced == path));
-            apply(&mut self.synced_names, &change);
-        } else {
-            self.unsynced_changes.push(change);
-            self.burn_fuse();
-        }
-    }
-
-    fn sync_names(&mut self, is_synced: impl Fn(&Path) -> bool) {
-        let touches = |change: &mut Change| change.iter().any(|(path, _)| is_synced(path));
-        self.unsynced_changes.extract_if(.., touches).for_each(|change| apply(&mut self.synced_names, &change));
-    }
-
-    /// The synced bytes stay, since a crash may bring the file back.
-    fn free_if_unused(&mut self, key: u64) {
-        let node = self.node(key);
-        if node.stat.links == 0 && node.handles == 0 {
-            node.bytes = Vec::new();
-            let inode = node.stat.inode;
-            self.free_inodes.insert(inode);
-        }
-    }
-
-    fn create(&mut self, path: PathBuf, mode: u32, is_synced: bool) -> u64 {
-        let inode = self.free_inodes.pop_first().unwrap_or(self.inodes_made + 1);
-        self.inodes_made = self.inodes_made.max(inode);
-        self.nodes_made += 1;
-        let stat = Stat { inode, links: 0, mode, ..blank_stat(Kind::File, self.now) };
-        let node = Node { stat, bytes: Vec::new(), synced: Vec::new(), handles: 0, is_locked: false };
-        self.nodes.insert(self.nodes_made, node);
-        self.change(vec![(path, Some(Entry::File(self.nodes_made)))], is_synced);
-        self.nodes_made
-    }
-
-    fn stat(&self, key: u64) -> Stat {
-        Stat { length: self.nodes[&key].bytes.len() as u64, ..self.nodes[&key].stat }
-    }
-}
-
-fn blank_stat(kind: Kind, modified: SystemTime) -> Stat {
-    let created = Some(modified);
-    Stat { kind, device: 1, inode: 0, length: 0, links: 1, modified, created, user: 0, group: 0, mode: 0o755 }
 }
 
 impl Disk for SimulatedDisk {
@@ -422,7 +245,7 @@ impl Disk for SimulatedDisk {
         state.node(key).handles += 1;
         state.handles += usize::from(!self.is_outsider);
         state.most_handles = state.most_handles.max(state.handles);
-        Ok(Arc::new(Handle::new(self.clone(), key, access, state.crashes)))
+        Ok(Arc::new(SimulatedFile::new(Arc::clone(&self.state), self.is_outsider, key, access, state.crashes)))
     }
 
     fn stat(&self, path: &Path) -> io::Result<Stat> {
@@ -450,12 +273,13 @@ impl Disk for SimulatedDisk {
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         let mut state = self.call(&[from, to])?;
-        let (from, to) = (state.place(from)?, state.place(to)?);
+        let from = state.place(from)?;
+        let to = state.place(to)?;
         let moved = |(path, entry): (&PathBuf, &Entry)| {
             let new = to.iter().chain(path.iter().skip(from.iter().count())).collect();
             [(path.clone(), None), (new, Some(entry.clone()))]
         };
-        let change: Change = state.below(&from).flat_map(moved).collect();
+        let change: NameChange = state.below(&from).flat_map(moved).collect();
         if change.is_empty() {
             return Err(ErrorKind::NotFound.into());
         }
@@ -478,7 +302,8 @@ impl Disk for SimulatedDisk {
     fn create_folder(&self, folder: &Path, _: u32) -> io::Result<()> {
         let mut state = self.call(&[folder])?;
         for folder in folder.ancestors().collect::<Vec<_>>().into_iter().rev() {
-            let (real, now) = (state.follow(folder, 0)?, state.now);
+            let real = state.follow(folder, 0)?;
+            let now = state.now;
             match state.names.get(&real) {
                 None => state.change(vec![(real, Some(Entry::Folder(now)))], true),
                 Some(Entry::File(_)) => return Err(ErrorKind::AlreadyExists.into()),

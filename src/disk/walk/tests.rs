@@ -39,7 +39,7 @@ impl Home {
     }
 
     fn open(&self, name: &str, flags: OFlags) -> io::Result<String> {
-        let mut walk = Walk::as_user(AGENT);
+        let mut walk = PathWalk::as_user(AGENT);
         let target = walk.find(&self.path(name))?;
         io::read_to_string(fs::File::from(walk.open(&target, flags, 0o600)?))
     }
@@ -65,7 +65,7 @@ fn a_link_to_its_owners_file_or_folder_is_followed() {
     home.link("second", home.path("folder/first").to_str().unwrap());
     for name in ["folder/a", "logs/first", "second", "folder/../second"] {
         assert_eq!(home.open(name, OFlags::RDONLY).unwrap(), "logs/a");
-        assert_eq!(Walk::as_user(AGENT).find(&home.path(name)).unwrap().path, home.path("logs/a"));
+        assert_eq!(PathWalk::as_user(AGENT).find(&home.path(name)).unwrap().path, home.path("logs/a"));
     }
 }
 
@@ -93,7 +93,7 @@ fn the_agents_own_link_leads_anywhere() {
     let home = Home::new();
     home.link("file", ROOTS_FILE);
     let owner = sys::lstat(home.path("file")).unwrap().st_uid;
-    assert_eq!(Walk::as_user(owner).find(&home.path("file")).unwrap().stat().unwrap().st_uid, 0);
+    assert_eq!(PathWalk::as_user(owner).find(&home.path("file")).unwrap().stat().unwrap().st_uid, 0);
 }
 
 #[test]
@@ -104,7 +104,7 @@ fn a_dangling_link_creates_nothing() {
     for name in ["near", "far"] {
         assert_eq!(home.open(name, OFlags::RDONLY).unwrap_err().kind(), ErrorKind::NotFound);
         assert_eq!(home.refused(home.open(name, OFlags::RDWR | OFlags::CREATE)), name);
-        assert_eq!(home.refused(Walk::as_user(AGENT).create_folders(&home.path(name).join("below"), 0o700)), name);
+        assert_eq!(home.refused(PathWalk::as_user(AGENT).create_folders(&home.path(name).join("below"), 0o700)), name);
     }
     assert!(!home.path("missing").exists());
 }
@@ -114,7 +114,7 @@ fn a_swap_after_the_check_leads_nowhere() {
     let home = Home::new();
     home.file("a");
     home.link("link", "a");
-    let mut walk = Walk::as_user(AGENT);
+    let mut walk = PathWalk::as_user(AGENT);
     let target = walk.find(&home.path("link")).unwrap();
     fs::remove_file(home.path("a")).unwrap();
     assert_eq!(walk.open(&target, OFlags::RDWR | OFlags::CREATE, 0o600).unwrap_err().kind(), ErrorKind::NotFound);

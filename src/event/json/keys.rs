@@ -1,4 +1,4 @@
-//! Notices a key that an object repeats, at next to no cost for the objects that repeat none.
+//! Detects duplicate keys in an object, at almost no cost for objects that have none.
 
 use std::collections::HashMap;
 
@@ -26,8 +26,8 @@ pub fn fingerprint(key: &[u8]) -> u64 {
 pub struct Keys {
     start: usize,
     header: OpenHeader,
-    /// A bit for each key, which spares most keys the search through `prints`.
-    sieve: u64,
+    /// A Bloom filter of the keys, with which most keys skip the search through `prints`.
+    bloom: u64,
     prints: [u16; REMEMBERED],
     count: usize,
     may_repeat: bool,
@@ -36,33 +36,34 @@ pub struct Keys {
 impl Keys {
     #[inline(always)]
     pub fn open(out: &mut Vec<u8>) -> Self {
-        let (start, header) = (out.len(), OpenHeader::new(out));
-        Self { start, header, sieve: 0, prints: [0; REMEMBERED], count: 0, may_repeat: false }
+        let start = out.len();
+        Self { start, header: OpenHeader::new(out), bloom: 0, prints: [0; REMEMBERED], count: 0, may_repeat: false }
     }
 
     pub fn count(&self) -> usize {
         self.count
     }
 
-    /// If this is false, no key came twice.
+    /// If this is false, no key was added twice.
     pub fn may_repeat(&self) -> bool {
         self.may_repeat
     }
 
     #[inline(always)]
     pub fn add(&mut self, fingerprint: u64) {
-        let (bit, print) = (1 << (fingerprint >> 58), (fingerprint >> 42) as u16);
+        let bit = 1 << (fingerprint >> 58);
+        let print = (fingerprint >> 42) as u16;
         if self.count < REMEMBERED {
-            self.may_repeat |= self.sieve & bit != 0 && self.prints[..self.count].contains(&print);
+            self.may_repeat |= self.bloom & bit != 0 && self.prints[..self.count].contains(&print);
             self.prints[self.count] = print;
         } else {
             self.may_repeat = true;
         }
-        self.sieve |= bit;
+        self.bloom |= bit;
         self.count += 1;
     }
 
-    /// A caller who knows that some keys are distinct need not have added them, so it says how many fields there are.
+    /// Ends the map. The caller counts the `fields`, since it need not `add` keys that it knows to be distinct.
     #[inline(always)]
     pub fn close(self, fields: usize, out: &mut Vec<u8>) {
         self.header.close_map(out, fields);
@@ -76,7 +77,8 @@ impl Keys {
 #[cold]
 fn merge_repeated(out: &mut Vec<u8>, start: usize) {
     let map = out.split_off(start);
-    let (mut fields, mut places) = (Vec::new(), HashMap::new());
+    let mut fields = Vec::new();
+    let mut places = HashMap::new();
     for (key, value) in Record::new(&map).fields() {
         let place = *places.entry(key.bytes()).or_insert(fields.len());
         match fields.get_mut(place) {

@@ -1,4 +1,4 @@
-//! What reading one line of a log tells about the next: it will likely have the same keys in the same order.
+//! Predicts the keys of a JSON line from the lines before it, which usually have the same keys in the same order.
 
 use super::keys::Keys;
 use crate::event::{Raw, encode};
@@ -6,9 +6,9 @@ use crate::event::{Raw, encode};
 /// The most bytes that an expected key takes up, with the comma, quotes and colon around it.
 const ROOM: usize = 48;
 
-/// The state of `read_line`: the keys to expect, and a field to catch on the way, which spares a search afterwards.
-pub struct Lines {
-    /// The first keys of recent lines, all distinct.
+/// The state of `read_line`: the keys to expect, and one field to pick out while reading, which saves a later search.
+pub struct KeyPredictor {
+    /// The keys with which recent lines began, in order and all distinct.
     pub(super) expected: Vec<Expected>,
     picked_key: Vec<u8>,
     /// Whether the picked field stays in the record, too.
@@ -20,7 +20,7 @@ pub(super) struct Expected {
     /// The text from the end of the value before, up to and including the colon.
     lead: [u8; ROOM],
     lead_length: usize,
-    /// The bits of the lead's first sixteen bytes that count.
+    /// Selects the bytes of `lead`, among its first sixteen, that are not padding.
     mask: u128,
     encoded: [u8; ROOM],
     encoded_length: usize,
@@ -28,7 +28,7 @@ pub(super) struct Expected {
     pub is_picked: bool,
 }
 
-impl Lines {
+impl KeyPredictor {
     /// An empty `picked_key` picks nothing.
     pub fn new(picked_key: &str, keeps_picked: bool) -> Self {
         let picked_key = if picked_key.is_empty() { Vec::new() } else { encode::encoded_str(picked_key) };
@@ -41,8 +41,8 @@ impl Lines {
         (!self.picked.is_empty()).then(|| Raw::new(&self.picked))
     }
 
-    /// Takes note of a key that was not the expected one at `index`, and returns whether it is the picked one.
-    /// From here on the line's keys may repeat, so `keys` gets them all.
+    /// Remembers a key that was not the expected one at `index`, and returns whether it is the picked one. The line may
+    /// now have duplicate keys, so the expected keys before this one are added to `keys` too.
     pub(super) fn learn(
         &mut self,
         index: usize,

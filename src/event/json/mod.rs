@@ -8,6 +8,6 @@ mod tests;
 mod write;
 
 pub use keys::{Keys, fingerprint};
-pub use lines::Lines;
+pub use lines::KeyPredictor;
 pub use read::{Error, read, read_line};
-pub use write::{write, write_field, write_float, write_string};
+pub use write::{write, write_field, write_float, write_integer, write_string};

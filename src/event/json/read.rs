@@ -1,20 +1,20 @@
 //! Turns JSON text into msgpack in one pass.
 //!
-//! It takes what Oj, Fluentd's default, takes beyond the standard: comments, `NaN` and `Infinity`, control characters
-//! in strings, and unknown escapes, which stand for their letter. Nothing is refused for want of a msgpack form: an
-//! integer beyond 64 bits becomes a string, half a surrogate pair U+FFFD, and a string that is not UTF-8 a `bin`.
+//! The reader accepts the same extensions as Oj, Fluentd's default: comments, `NaN` and `Infinity`, control characters
+//! in strings, and unknown escapes. Values that msgpack cannot represent are converted: an integer beyond 64 bits
+//! becomes a string, half a surrogate pair U+FFFD, and a string that is not UTF-8 a `bin`.
 
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::ops::Range;
 
 use super::keys::{self, Keys};
-use super::lines::Lines;
+use super::lines::KeyPredictor;
 use crate::event::encode::{self, OpenHeader};
 use crate::event::{MAX_DEPTH, Text, scan};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
-    /// More bytes could make it a value.
+    /// The text is valid so far, and more bytes could complete it.
     #[error("the JSON text ends inside a value")]
     Incomplete,
     #[error("the text is not JSON")]
@@ -30,14 +30,15 @@ pub fn read(text: Text<'_>, out: &mut Vec<u8>) -> Result<(), Error> {
 
 /// As `read`, for one of a log's many lines. If it is an object, `lines` learns its keys and picks its field.
 #[inline]
-pub fn read_line(text: Text<'_>, lines: &mut Lines, out: &mut Vec<u8>) -> Result<(), Error> {
+pub fn read_line(text: Text<'_>, lines: &mut KeyPredictor, out: &mut Vec<u8>) -> Result<(), Error> {
     lines.picked.clear();
     read_whole(text, Some(lines), out)
 }
 
 #[inline]
-fn read_whole(text: Text<'_>, lines: Option<&mut Lines>, out: &mut Vec<u8>) -> Result<(), Error> {
-    let (reader, start) = (Reader { bytes: text.bytes(), utf8: text.is_utf8().then_some(text) }, out.len());
+fn read_whole(text: Text<'_>, lines: Option<&mut KeyPredictor>, out: &mut Vec<u8>) -> Result<(), Error> {
+    let reader = JsonReader { bytes: text.bytes(), utf8: text.is_utf8().then_some(text) };
+    let start = out.len();
     let end = match (lines, reader.token(0)?) {
         (Some(lines), (b'{', at)) => reader.line_object(at + 1, lines, out),
         (_, (_, at)) => reader.value(at, 0, out),
@@ -50,13 +51,13 @@ fn read_whole(text: Text<'_>, lines: Option<&mut Lines>, out: &mut Vec<u8>) -> R
 }
 
 /// Each method takes the index at which to read, and returns the one after what it read.
-struct Reader<'a> {
+struct JsonReader<'a> {
     bytes: &'a [u8],
     /// The same bytes, if they are known to be UTF-8.
     utf8: Option<Text<'a>>,
 }
 
-impl Reader<'_> {
+impl JsonReader<'_> {
     #[inline(always)]
     fn byte(&self, at: usize) -> Result<u8, Error> {
         self.bytes.get(at).copied().ok_or(Error::Incomplete)
@@ -72,7 +73,7 @@ impl Reader<'_> {
         }
     }
 
-    /// Passes over `wanted`, which must be the next token.
+    /// Skips `wanted`, which must be the next token.
     #[inline(always)]
     fn expect(&self, wanted: u8, at: usize) -> Result<usize, Error> {
         if self.bytes.get(at) == Some(&wanted) {
@@ -121,7 +122,7 @@ impl Reader<'_> {
         }
     }
 
-    /// Passes over what leads up to an object's next key, its opening quote included, or else over the object's end.
+    /// Skips past the opening quote of an object's next key (`Continue`), or past the object's end (`Break`).
     #[inline(always)]
     fn next_field(&self, at: usize, is_first: bool) -> Result<ControlFlow<usize, usize>, Error> {
         match self.token(at)? {
@@ -149,10 +150,12 @@ impl Reader<'_> {
         }
     }
 
-    /// As `object`, but takes the keys that `lines` expects without reading them.
+    /// As `object`, but copies the keys that `lines` expects without parsing them.
     #[inline(never)]
-    fn line_object(&self, mut at: usize, lines: &mut Lines, out: &mut Vec<u8>) -> Result<usize, Error> {
-        let (mut keys, mut index, mut dropped) = (Keys::open(out), 0, 0);
+    fn line_object(&self, mut at: usize, lines: &mut KeyPredictor, out: &mut Vec<u8>) -> Result<usize, Error> {
+        let mut keys = Keys::open(out);
+        let mut index = 0;
+        let mut dropped = 0;
         loop {
             let key_start = out.len();
             let is_picked = match lines.expected.get(index) {
@@ -189,7 +192,8 @@ impl Reader<'_> {
 
     #[inline(never)]
     fn array(&self, at: usize, depth: usize, out: &mut Vec<u8>) -> Result<usize, Error> {
-        let (header, mut count) = (OpenHeader::new(out), 0);
+        let header = OpenHeader::new(out);
+        let mut count = 0;
         let (mut byte, mut at) = self.token(at)?;
         while byte != b']' {
             (byte, at) = self.token(self.value(at, depth, out)?)?;
@@ -204,7 +208,7 @@ impl Reader<'_> {
         Ok(at + 1)
     }
 
-    /// A string, and its fingerprint.
+    /// Reads a key, and also returns its fingerprint.
     #[inline(always)]
     fn key(&self, at: usize, out: &mut Vec<u8>) -> Result<(usize, u64), Error> {
         let stop = self.string_stop(at);
@@ -283,7 +287,7 @@ impl Reader<'_> {
         Ok((stop + 1, length))
     }
 
-    /// What follows a backslash.
+    /// Reads the escape sequence that follows a backslash.
     #[inline]
     fn escape(&self, at: usize, out: &mut Vec<u8>) -> Result<usize, Error> {
         let byte = match self.byte(at)? {
@@ -309,12 +313,14 @@ impl Reader<'_> {
             (at..at + 4)
                 .try_fold(0, |unit, at| Ok(unit << 4 | char::from(self.byte(at)?).to_digit(16).ok_or(Error::Broken)?))
         };
-        let (mut code, mut end) = (unit(at)?, at + 4);
+        let mut code = unit(at)?;
+        let mut end = at + 4;
         if (0xd800..0xdc00).contains(&code)
             && self.bytes[end..].starts_with(b"\\u")
             && let low @ 0xdc00..0xe000 = unit(end + 2)?
         {
-            (code, end) = (0x10000 + ((code & 0x3ff) << 10 | low & 0x3ff), end + 6);
+            code = 0x10000 + ((code & 0x3ff) << 10 | low & 0x3ff);
+            end = end + 6;
         }
         let character = char::from_u32(code).unwrap_or(char::REPLACEMENT_CHARACTER);
         out.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes());
@@ -339,7 +345,8 @@ impl Reader<'_> {
         const POWERS: [f64; EXACT] = [1., 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14];
 
         let is_negative = self.bytes[start] == b'-';
-        let (first, mut number) = (start + usize::from(is_negative), 0);
+        let first = start + usize::from(is_negative);
+        let mut number = 0;
         let Ok(point) = self.digits(first, &mut number) else { return self.named_number(first, is_negative, out) };
         if self.bytes[first] == b'0' && point > first + 1 {
             return Err(Error::Broken);
@@ -377,11 +384,7 @@ fn long_number(text: &[u8], out: &mut Vec<u8>) -> Result<(), Error> {
     let text = str::from_utf8(text).map_err(|_| Error::Broken)?;
     if text.bytes().any(|byte| matches!(byte, b'.' | b'e' | b'E')) {
         encode::float(out, text.parse().map_err(|_| Error::Broken)?);
-    } else if let Ok(number) = text.parse() {
-        encode::int(out, number);
-    } else if let Ok(number) = text.parse() {
-        encode::uint(out, number);
-    } else {
+    } else if text.parse().ok().and_then(|number| encode::wide_int(out, number)).is_none() {
         encode::str(out, text);
     }
     Ok(())

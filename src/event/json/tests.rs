@@ -152,7 +152,7 @@ fn what_only_msgpack_has_becomes_json() {
 #[test]
 fn the_last_such_field_of_the_outermost_object_is_picked() {
     for (keep, expected) in [(false, r#"{"a":{"t":0}}"#), (true, r#"{"t":2,"a":{"t":0}}"#)] {
-        let mut lines = Lines::new("t", keep);
+        let mut lines = KeyPredictor::new("t", keep);
         for _ in 0..2 {
             let mut out = Vec::new();
             read_line(r#"{"t":1,"a":{"t":0},"\u0074":2}"#.into(), &mut lines, &mut out).unwrap();
@@ -166,7 +166,7 @@ fn the_last_such_field_of_the_outermost_object_is_picked() {
 #[test]
 fn earlier_lines_change_nothing_in_what_a_line_gives() {
     let keys = ["a", "t", "ab", "\\u0061", "", "fifteen_letters", "a key that is too long to be expected", "é", "b"];
-    let (mut random, mut lines, mut chosen) = (Rng::with_seed(5), Lines::new("t", true), Vec::new());
+    let (mut random, mut lines, mut chosen) = (Rng::with_seed(5), KeyPredictor::new("t", true), Vec::new());
     for _ in 0..20_000 {
         // Mostly a line starts as the one before it.
         chosen.resize_with(random.usize(chosen.len() / 2..7), || keys[random.usize(..keys.len())]);

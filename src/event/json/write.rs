@@ -1,13 +1,12 @@
-//! Turns msgpack into JSON text, spelt as Ruby spells it.
+//! Turns msgpack into JSON text, formatted as Ruby formats it.
 
 use std::io::Write;
 
-use crate::event::scan;
-use crate::event::{EventTime, Raw, Value};
+use crate::event::{EventTime, Raw, Value, scan};
 use crate::metrics::{excerpt, warn_throttled};
 
 /// Appends a value, always as UTF-8. As in Fluentd's `json` format, `NaN` and `Infinity` are written by name, an
-/// EventTime as its seconds, and a key that is no string as one.
+/// EventTime as its seconds, and every key as a string.
 pub fn write(value: Raw<'_>, out: &mut Vec<u8>) {
     match value.value() {
         Value::Text(text) => write_string(text, out),
@@ -31,7 +30,7 @@ pub fn write(value: Raw<'_>, out: &mut Vec<u8>) {
 pub fn write_field(key: Raw<'_>, value: Raw<'_>, out: &mut Vec<u8>) {
     match key.as_text() {
         Some(key) => write_string(key, out),
-        None => write_odd_key(key, out),
+        None => write_non_string_key(key, out),
     }
     out.push(b':');
     write(value, out);
@@ -50,7 +49,7 @@ fn write_list<T>(ends: [u8; 2], items: impl Iterator<Item = T>, out: &mut Vec<u8
 }
 
 #[cold]
-fn write_odd_key(key: Raw<'_>, out: &mut Vec<u8>) {
+fn write_non_string_key(key: Raw<'_>, out: &mut Vec<u8>) {
     // Keys within the key stay unquoted, since each level of quoting would double the backslashes.
     fn spell(value: Raw<'_>, out: &mut Vec<u8>) {
         match value.value() {
@@ -71,7 +70,7 @@ fn write_odd_key(key: Raw<'_>, out: &mut Vec<u8>) {
 }
 
 #[inline]
-fn write_integer(number: impl itoa::Integer, out: &mut Vec<u8>) {
+pub fn write_integer(number: impl itoa::Integer, out: &mut Vec<u8>) {
     out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
 }
 
@@ -92,7 +91,7 @@ pub fn write_float(number: f64, out: &mut Vec<u8>) {
     }
 }
 
-/// Appends a quoted string. Bytes that are not UTF-8 become U+FFFD, and are counted.
+/// Appends a quoted string. Bytes that are not UTF-8 become U+FFFD, with a rate-limited warning.
 #[inline]
 pub fn write_string(text: &[u8], out: &mut Vec<u8>) {
     out.push(b'"');

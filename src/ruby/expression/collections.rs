@@ -1,4 +1,4 @@
-//! Arrays and hashes. One that comes from a record stays msgpack until it is needed, and then opens one level.
+//! Arrays and hashes. One that comes from a record stays msgpack until it is needed, and then one level is decoded.
 
 use std::cell::{Cell, RefCell, RefMut};
 
@@ -7,7 +7,7 @@ use twox_hash::XxHash3_64;
 
 use super::machine::{Fault, Machine, Outcome, STEP};
 use super::object::Object;
-use crate::event::{Raw, Record, Value, decode};
+use crate::event::{Raw, Record, Value, decode, position};
 
 pub type Pair<'a> = (Object<'a>, Object<'a>);
 
@@ -51,8 +51,8 @@ impl<'a> Machine<'a> {
     }
 
     pub(super) fn new_dict(&self, packed: Option<Raw<'a>>) -> &'a Dict<'a> {
-        let (pairs, index) = (ArenaVec::new_in(self.arena).into(), ArenaVec::new_in(self.arena).into());
-        self.arena.alloc(Dict { packed: packed.into(), pairs, index })
+        let pairs = ArenaVec::new_in(self.arena).into();
+        self.arena.alloc(Dict { packed: packed.into(), pairs, index: ArenaVec::new_in(self.arena).into() })
     }
 
     pub(super) fn try_array(&self, items: impl IntoIterator<Item = Outcome<Object<'a>>>) -> Outcome<Object<'a>> {
@@ -83,7 +83,7 @@ impl<'a> List<'a> {
         self.packed().map_or_else(|| self.items.borrow().len(), children)
     }
 
-    /// The items, to change. No other method may be called meanwhile.
+    /// Borrows the items mutably. No other method may be called until the borrow ends.
     pub fn open(&self, machine: &Machine<'a>) -> Outcome<RefMut<'_, ArenaVec<'a, Object<'a>>>> {
         let mut items = self.items.borrow_mut();
         if let Some(Value::Array(packed)) = self.packed().map(Raw::value) {
@@ -95,7 +95,7 @@ impl<'a> List<'a> {
         Ok(items)
     }
 
-    /// The items as they are now, so that a block may change the array while it is walked.
+    /// A copy of the items, so that a block may change the array during an iteration.
     pub fn items(&self, machine: &Machine<'a>) -> Outcome<&'a [Object<'a>]> {
         machine.spend(self.len() * STEP)?;
         Ok(machine.arena.alloc_slice_copy(&self.open(machine)?))
@@ -114,11 +114,6 @@ impl<'a> List<'a> {
     }
 }
 
-/// Where an index, which may count from the end, points. It may be past the end.
-pub fn position(index: i64, length: usize) -> Option<usize> {
-    usize::try_from(if index < 0 { index + length as i64 } else { index }).ok()
-}
-
 impl<'a> Dict<'a> {
     pub fn packed(&self) -> Option<Raw<'a>> {
         self.packed.get()
@@ -131,7 +126,8 @@ impl<'a> Dict<'a> {
     fn open(&self, machine: &Machine<'a>) -> Outcome<()> {
         if let Some(packed) = self.packed() {
             machine.spend(children(packed) * 2 * STEP)?;
-            let (fields, mut pairs) = (Record::new(packed.bytes()).fields(), self.pairs.borrow_mut());
+            let fields = Record::new(packed.bytes()).fields();
+            let mut pairs = self.pairs.borrow_mut();
             pairs.reserve(children(packed) / 2);
             pairs.extend(fields.map(|(key, value)| (machine.unpack(key), machine.unpack(value))));
             self.packed.set(None);
@@ -139,7 +135,7 @@ impl<'a> Dict<'a> {
         Ok(())
     }
 
-    /// The pairs as they are now.
+    /// A copy of the pairs, so that a block may change the hash during an iteration.
     pub fn pairs(&self, machine: &Machine<'a>) -> Outcome<&'a [Pair<'a>]> {
         self.open(machine)?;
         machine.spend(self.len() * 2 * STEP)?;

@@ -7,13 +7,13 @@ use bumpalo::Bump;
 use bumpalo::collections::Vec as ArenaVec;
 
 use super::collections::Dict;
-use super::methods::{Call, Moment};
-use super::object::{Object, Span};
-use super::tree::{Block, CallSite, Expression, Given, Node, Target};
+use super::methods::{Call, RubyTime};
+use super::object::{Object, RubyRange};
+use super::tree::{Assignee, CallSite, Expression, Node, Predefined, RubyBlock};
 use crate::event::{Event, EventTime, Raw};
 use crate::text::GaveUp;
 
-/// What one event may cost. A byte that is made costs 1 and one that is read an eighth, so this bounds memory too.
+/// The budget for one event. Creating a byte costs 1 and reading one an eighth, so this bounds memory too.
 const BUDGET: usize = 256 << 20;
 /// The cost of a node or an item, which is the size of an object.
 pub const STEP: usize = 32;
@@ -25,7 +25,7 @@ pub static HOSTNAME: LazyLock<Vec<u8>> = LazyLock::new(|| hostname::get().unwrap
 pub type Outcome<T> = Result<T, Fault>;
 type Shell<'a> = &'a dyn Fn(&str) -> Result<String, String>;
 
-/// What ends an expression early. `rescue` catches only `Raised`.
+/// The reason why an expression ends early. `rescue` catches only `Raised`.
 #[derive(Debug, thiserror::Error)]
 pub enum Fault {
     #[error("{0}")]
@@ -49,7 +49,7 @@ impl Fault {
     }
 }
 
-/// No `rescue` catches it, since that often gives the text as it came.
+/// `rescue` must not catch this, since a handler often returns the original text, which the regex was to mask.
 impl From<GaveUp> for Fault {
     fn from(_: GaveUp) -> Self {
         Self::Limit(GaveUp::REASON)
@@ -63,7 +63,7 @@ pub enum TimeAs {
     EventTime,
 }
 
-/// The memory that machines use, one after another.
+/// The memory that is reused for the `Machine` of each event.
 #[derive(Default)]
 pub struct Workspace {
     arena: Bump,
@@ -80,18 +80,18 @@ impl Workspace {
         time_as: TimeAs,
         may_mutate: bool,
     ) -> &'a Machine<'a> {
-        self.machine(tag, Moment::of_event(event.time, time_as), event.record.raw(), may_mutate, None)
+        self.machine(tag, RubyTime::of_event(event.time, time_as), event.record.raw(), may_mutate, None)
     }
 
     pub(super) fn at_load<'a>(&'a mut self, shell: Option<Shell<'a>>) -> &'a Machine<'a> {
-        self.machine("", Moment::of_event(EventTime::default(), TimeAs::Time), Raw::new(&[0x80]), true, shell)
+        self.machine("", RubyTime::of_event(EventTime::default(), TimeAs::Time), Raw::new(&[0x80]), true, shell)
     }
 
     #[inline]
     fn machine<'a>(
         &'a mut self,
         tag: &'a str,
-        time: Moment,
+        time: RubyTime,
         packed_record: Raw<'a>,
         may_mutate: bool,
         shell: Option<Shell<'a>>,
@@ -119,13 +119,13 @@ impl Workspace {
     }
 }
 
-/// Lives in the arena and is never dropped, like every object.
+/// The interpreter's state for one event. Like every object, it lives in the arena and is never dropped.
 pub struct Machine<'a> {
     pub(super) arena: &'a Bump,
     buffers: &'a RefCell<Vec<Vec<u8>>>,
     budget: Cell<usize>,
     tag: &'a str,
-    time: Cell<Moment>,
+    time: Cell<RubyTime>,
     packed_record: Raw<'a>,
     record: OnceCell<&'a Dict<'a>>,
     pub(super) may_mutate: bool,
@@ -137,7 +137,7 @@ pub struct Machine<'a> {
 }
 
 /// A copy of the record's top level, which shares the arrays and hashes below it.
-pub struct Snapshot<'a>(Object<'a>);
+pub struct RecordCopy<'a>(Object<'a>);
 
 impl<'a> Machine<'a> {
     /// Appends the result as msgpack. If it is a time, which is written as text, returns that as well.
@@ -156,12 +156,12 @@ impl<'a> Machine<'a> {
         self.record().set(self, Object::Str(name), self.run(expression)?)
     }
 
-    pub fn snapshot(&self) -> Outcome<Snapshot<'a>> {
-        self.hash(self.record().pairs(self)?.iter().copied().map(Ok)).map(Snapshot)
+    pub fn snapshot(&self) -> Outcome<RecordCopy<'a>> {
+        self.hash(self.record().pairs(self)?.iter().copied().map(Ok)).map(RecordCopy)
     }
 
     /// Appends the snapshot, or else the record, with the changes that expressions have made.
-    pub fn write_record(&self, snapshot: Option<Snapshot<'a>>, out: &mut Vec<u8>) -> Outcome<()> {
+    pub fn write_record(&self, snapshot: Option<RecordCopy<'a>>, out: &mut Vec<u8>) -> Outcome<()> {
         self.encode(snapshot.map_or_else(|| Object::Hash(self.record()), |snapshot| snapshot.0), out)
     }
 
@@ -177,7 +177,7 @@ impl<'a> Machine<'a> {
         if left.is_some() { Ok(()) } else { Err(Fault::Limit("the expression takes too much time or memory")) }
     }
 
-    /// Pays for a pass over the text.
+    /// Charges the budget for one pass over the text.
     #[inline]
     pub(super) fn read<'t>(&self, text: &'t [u8]) -> Outcome<&'t [u8]> {
         self.spend(text.len() / 8).map(|()| text)
@@ -188,7 +188,7 @@ impl<'a> Machine<'a> {
         self.spend(1 + text.len()).map(|()| out.extend_from_slice(text))
     }
 
-    /// Pays for what `write` appends, which must be in proportion to something that exists already.
+    /// Charges for what `write` appended. That happens afterwards, so the size must be proportional to existing data.
     pub(super) fn charged(&self, out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) -> Outcome<()> {
         let start = out.len();
         write(out);
@@ -245,7 +245,7 @@ impl<'a> Machine<'a> {
                 self.hash(pairs.iter().map(|(key, value)| Ok((self.evaluate(key)?, self.evaluate(value)?))))
             }
             Node::Range { ends, is_exclusive } => self.range(ends, *is_exclusive),
-            Node::Given(given) => self.given(*given),
+            Node::Predefined(given) => self.predefined(*given),
             Node::Field(name) => self.record().get(self, Object::Str(name)).map(Object::from),
             Node::BareField(name) => self
                 .record()
@@ -269,7 +269,7 @@ impl<'a> Machine<'a> {
         }
     }
 
-    /// The first value that `stops`, or else the last.
+    /// Evaluates nodes until `stops` is true of a value, and returns the last value.
     fn until(&'a self, nodes: &'a [Node], stops: impl Fn(Object<'a>) -> bool) -> Outcome<Object<'a>> {
         let mut value = Object::Nil;
         for node in nodes {
@@ -295,7 +295,7 @@ impl<'a> Machine<'a> {
             Err(Fault::Raised(message)) => {
                 self.spend(4 * STEP + message.len())?;
                 if let Some(slot) = message_slot {
-                    self.assign(&Target::Slot(slot), self.string(message)?)?;
+                    self.assign(&Assignee::Slot(slot), self.string(message)?)?;
                 }
                 self.evaluate(handler)
             }
@@ -304,11 +304,12 @@ impl<'a> Machine<'a> {
     }
 
     fn range(&'a self, [start, end]: &'a [Node; 2], is_exclusive: bool) -> Outcome<Object<'a>> {
-        let (start, end) = (self.evaluate(start)?, self.evaluate(end)?);
+        let start = self.evaluate(start)?;
+        let end = self.evaluate(end)?;
         if !start.is_nil() && !end.is_nil() {
             self.order(start, end)?;
         }
-        Ok(Object::Range(self.arena.alloc(Span { start, end, is_exclusive })))
+        Ok(Object::Range(self.arena.alloc(RubyRange { start, end, is_exclusive })))
     }
 
     fn run_command(&self, command: Object<'a>) -> Outcome<Object<'a>> {
@@ -316,30 +317,30 @@ impl<'a> Machine<'a> {
         self.string(shell(command.utf8()?).map_err(Fault::Raised)?)
     }
 
-    fn given(&'a self, given: Given) -> Outcome<Object<'a>> {
+    fn predefined(&'a self, given: Predefined) -> Outcome<Object<'a>> {
         let tag = self.tag.trim_end_matches('.').as_bytes();
         let dots = || memchr::memchr_iter(b'.', tag);
         match given {
-            Given::Record => Ok(Object::Hash(self.record())),
-            Given::Time => Ok(Object::Time(&self.time)),
-            Given::Hostname => Ok(Object::Str(&HOSTNAME)),
-            Given::Tag => Ok(Object::Str(self.tag.as_bytes())),
+            Predefined::Record => Ok(Object::Hash(self.record())),
+            Predefined::Time => Ok(Object::Time(&self.time)),
+            Predefined::Hostname => Ok(Object::Str(&HOSTNAME)),
+            Predefined::Tag => Ok(Object::Str(self.tag.as_bytes())),
             _ if tag.is_empty() => self.try_array([]),
-            Given::TagParts => self.array(tag.split(|&byte| byte == b'.')),
-            Given::TagPrefix => self.array(dots().chain([tag.len()]).map(|end| &tag[..end])),
-            Given::TagSuffix => self.array([tag].into_iter().chain(dots().map(|dot| &tag[dot + 1..]))),
+            Predefined::TagParts => self.array(tag.split(|&byte| byte == b'.')),
+            Predefined::TagPrefix => self.array(dots().chain([tag.len()]).map(|end| &tag[..end])),
+            Predefined::TagSuffix => self.array([tag].into_iter().chain(dots().map(|dot| &tag[dot + 1..]))),
         }
     }
 
-    fn assign(&self, target: &Target, value: Object<'a>) -> Outcome<Object<'a>> {
+    fn assign(&self, target: &Assignee, value: Object<'a>) -> Outcome<Object<'a>> {
         match target {
-            Target::Slot(slot) => self.locals.borrow_mut()[*slot] = value,
-            Target::Each(targets) => self.share_out(targets, value)?,
+            Assignee::Slot(slot) => self.locals.borrow_mut()[*slot] = value,
+            Assignee::Each(targets) => self.destructure(targets, value)?,
         }
         Ok(value)
     }
 
-    fn share_out(&self, targets: &[Target], value: Object<'a>) -> Outcome<()> {
+    fn destructure(&self, targets: &[Assignee], value: Object<'a>) -> Outcome<()> {
         for (target, at) in targets.iter().zip(0..) {
             let item = if let Object::Array(list) = value { list.get(self, at)? } else { (at == 0).then_some(value) };
             self.assign(target, item.into())?;
@@ -362,11 +363,11 @@ impl<'a> Machine<'a> {
         run(&Call { machine: self, site, this, arguments })
     }
 
-    pub(super) fn run_block(&'a self, block: &'a Block, values: &[Object<'a>]) -> Outcome<Object<'a>> {
+    pub(super) fn run_block(&'a self, block: &'a RubyBlock, values: &[Object<'a>]) -> Outcome<Object<'a>> {
         self.spend(block.slots.len())?;
         self.locals.borrow_mut()[block.slots.clone()].fill(Object::Nil);
         if let ([value], [_, _, ..]) = (values, &block.parameters[..]) {
-            self.share_out(&block.parameters, *value)?;
+            self.destructure(&block.parameters, *value)?;
         } else {
             for (parameter, &value) in block.parameters.iter().zip(values) {
                 self.assign(parameter, value)?;

@@ -33,7 +33,7 @@ impl From<Fault> for ExpressionError {
     }
 }
 
-/// What the code in `"#{…}"` comes to.
+/// The result of the code in `"#{…}"`.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Loaded {
     Text(String),
@@ -61,20 +61,14 @@ pub fn evaluate_in_worker(
     }
 }
 
-#[cfg(test)]
-fn evaluate_at_load(
-    source: &str,
-    run_command: &mut dyn FnMut(&str) -> Result<String, String>,
-) -> Result<Loaded, ExpressionError> {
-    evaluate_in_worker(source, 0, run_command)
-}
-
 /// The length of the code up to the `}` that closes an interpolation. Code that will be refused is measured by its
 /// braces and quotes alone, so that the refusal can name the construct.
 pub fn interpolation_length(text_after_the_opening_brace: &str) -> Option<usize> {
     let text = text_after_the_opening_brace;
     Grammar::new(text, Scope::Load).length_to_brace().or_else(|| {
-        let (mut depth, mut quote, mut bytes) = (0_usize, None, text.bytes().enumerate());
+        let mut depth = 0_usize;
+        let mut quote = None;
+        let mut bytes = text.bytes().enumerate();
         loop {
             match (bytes.next()?, quote) {
                 ((_, b'\\'), _) => drop(bytes.next()),

@@ -1,12 +1,12 @@
-//! Ruby's values, and how they compare. All are `Copy`: what is larger lies in the record or in the arena.
+//! Ruby's values, and how they compare. All are `Copy`: larger data lives in the record or in the arena.
 
 use std::cell::Cell;
 use std::cmp::Ordering;
 
 use super::collections::{Dict, List};
 use super::machine::{Fault, Machine, Outcome, STEP};
-use super::methods::{Found, Moment};
-use super::tree::Pattern;
+use super::methods::{MatchData, RubyTime};
+use super::tree::RegexCell;
 use crate::event::{MAX_DEPTH, Raw};
 
 /// The classes that code may name.
@@ -27,12 +27,12 @@ pub enum Object<'a> {
     Symbol(&'a [u8]),
     Array(&'a List<'a>),
     Hash(&'a Dict<'a>),
-    Range(&'a Span<'a>),
-    Regex(&'a Pattern),
-    Match(&'a Found<'a>),
-    Time(&'a Cell<Moment>),
+    Range(&'a RubyRange<'a>),
+    Regex(&'a RegexCell),
+    Match(&'a MatchData<'a>),
+    Time(&'a Cell<RubyTime>),
     Class(&'static str),
-    /// What is still unread of an open file.
+    /// An open file, as the part of its contents that has not been read yet.
     File(&'a Cell<&'a [u8]>),
     Uri(&'a [u8]),
     /// A msgpack extension, which can only be passed on.
@@ -40,7 +40,7 @@ pub enum Object<'a> {
 }
 
 /// A range. An end that is open is nil.
-pub struct Span<'a> {
+pub struct RubyRange<'a> {
     pub start: Object<'a>,
     pub end: Object<'a>,
     pub is_exclusive: bool,
@@ -95,7 +95,7 @@ impl<'a> Object<'a> {
         str::from_utf8(self.text()?).map_err(|_| Fault::raised("invalid byte sequence in UTF-8"))
     }
 
-    /// As an index or a count.
+    /// Converts to an integer for use as an index or a count.
     pub fn int(self) -> Outcome<i64> {
         match self {
             Self::Int(number) => number.try_into().map_err(|_| Fault::raised("the integer is too large")),
@@ -149,7 +149,7 @@ impl<'a, T: Into<Object<'a>>> From<Option<T>> for Object<'a> {
     }
 }
 
-/// The depth of what is inside a container. Since one may hold itself, every walk is bounded by this.
+/// The depth of a container's items. A container may hold itself, so every recursion is bounded by this check.
 pub fn inside(depth: usize) -> Outcome<usize> {
     if depth < MAX_DEPTH { Ok(depth + 1) } else { Err(Fault::TOO_DEEP) }
 }

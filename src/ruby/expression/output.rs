@@ -5,7 +5,7 @@ use std::io::Write;
 use super::machine::{Fault, Machine, Outcome, STEP};
 use super::object::{Object, inside};
 use crate::event::{Raw, Text, Value, decode, encode, json};
-use crate::ruby::{write_float, write_inspect, write_to_s};
+use crate::ruby::{write_inspect, write_to_s};
 
 impl<'a> Machine<'a> {
     pub(super) fn to_s(&self, object: Object<'a>) -> Outcome<&'a [u8]> {
@@ -31,8 +31,8 @@ impl<'a> Machine<'a> {
         match object {
             Object::Nil => write_inspect(Value::Nil, out),
             Object::Bool(value) => write_inspect(Value::Bool(value), out),
-            Object::Int(number) => out.extend(itoa::Buffer::new().format(number).bytes()),
-            Object::Float(number) => write_float(number, out),
+            Object::Int(number) => json::write_integer(number, out),
+            Object::Float(number) => json::write_float(number, out),
             Object::Str(text) => self.charged(out, |out| write_inspect(Value::Text(text), out))?,
             Object::Symbol(name) => {
                 out.push(b':');
@@ -84,7 +84,7 @@ impl<'a> Machine<'a> {
         self.build(|out| self.charged(out, |out| json::write(Raw::new(packed), out)))
     }
 
-    /// Appends msgpack that nests no deeper than a record may. What msgpack has no form for becomes its `to_s`.
+    /// Appends msgpack that nests no deeper than a record may. An object with no msgpack form becomes its `to_s`.
     pub(super) fn encode(&self, object: Object<'a>, out: &mut Vec<u8>) -> Outcome<()> {
         let start = out.len();
         self.encode_at(object, 0, out)?;
@@ -98,11 +98,9 @@ impl<'a> Machine<'a> {
         match object {
             Object::Nil => encode::nil(out),
             Object::Bool(value) => encode::bool(out, value),
-            Object::Int(number) => match (i64::try_from(number), u64::try_from(number)) {
-                (Ok(number), _) => encode::int(out, number),
-                (_, Ok(number)) => encode::uint(out, number),
-                _ => return Err(Fault::Limit("an integer in a record must fit in 64 bits")),
-            },
+            Object::Int(number) => {
+                encode::wide_int(out, number).ok_or(Fault::Limit("an integer in a record must fit in 64 bits"))?
+            }
             Object::Float(number) => encode::float(out, number),
             Object::Ext(raw) => self.append(out, raw.bytes())?,
             Object::Array(list) if let Some(packed) = list.packed() => self.append(out, packed.bytes())?,

@@ -11,7 +11,7 @@ use serde_json::Value as Json;
 
 use super::grammar::{Grammar, Scope};
 use super::object::Object;
-use super::tree::{Expression, Given, Node, Traits};
+use super::tree::{Expression, Node, Predefined, Traits};
 use super::{ExpressionError, Workspace, interpolation_length};
 use crate::event::Raw;
 use crate::text::Regex;
@@ -27,12 +27,13 @@ enum Constant {
 
 impl Prepared {
     pub fn new(source: &str) -> Result<Self, ExpressionError> {
-        let (mut grammar, mut workspace) = (Grammar::new(source, Scope::Preparation), Workspace::default());
+        let mut grammar = Grammar::new(source, Scope::Preparation);
+        let mut workspace = Workspace::default();
         let expression = grammar.program()?;
         let machine = workspace.at_load(None);
         machine.run(&expression)?;
         let mut constants = Vec::new();
-        for (name, slot) in grammar.into_variables().into_iter().filter(|(name, _)| name.starts_with('@')) {
+        for (name, slot) in grammar.variables.into_iter().filter(|(name, _)| name.starts_with('@')) {
             let value = machine.locals.borrow()[slot];
             if let Object::Regex(pattern) = value {
                 constants.push((name, Constant::Regex(pattern.borrow().regex().clone())));
@@ -45,10 +46,6 @@ impl Prepared {
             constants.push((name, Constant::Packed(packed.into())));
         }
         Ok(Self(constants))
-    }
-
-    pub(super) fn has(&self, name: &str) -> bool {
-        self.0.iter().any(|(known, _)| known == name)
     }
 
     pub(super) fn node(&self, name: &str) -> Option<Node> {
@@ -78,9 +75,11 @@ impl Expression {
         })
     }
 
-    /// Text with the few placeholders that need no `enable_ruby`. Others are nil, and are told to `unknown`.
+    /// Text with the few placeholders that need no `enable_ruby`. Others are nil, and are passed to `unknown`.
     pub fn with_placeholders(text: &str, keeps_type: bool, unknown: &mut dyn FnMut(&str)) -> Self {
-        let (mut parts, mut traits, mut rest) = (Vec::new(), Traits::default(), text);
+        let mut parts = Vec::new();
+        let mut traits = Traits::default();
+        let mut rest = text;
         while let Some((before, name, after)) = next_placeholder(rest) {
             let part = Self::placeholder(name).unwrap_or_else(|| {
                 unknown(name);
@@ -98,20 +97,20 @@ impl Expression {
     }
 
     fn placeholder(name: &str) -> Option<Self> {
-        let (code, varies) =
-            (name.strip_prefix("${")?.strip_suffix('}')?, Traits { varies: true, ..Traits::default() });
+        let code = name.strip_prefix("${")?.strip_suffix('}')?;
+        let varies = Traits { varies: true, ..Traits::default() };
         if let Some(key) = code.strip_prefix("record[\"").and_then(|rest| rest.strip_suffix("\"]")) {
             return Some(Self::of(Node::Field(key.into()), Traits { reads_record: true, ..varies }));
         }
         if code == "time" {
-            return Some(Self::of(Node::Interpolation(vec![Node::Given(Given::Time)]), varies));
+            return Some(Self::of(Node::Interpolation(vec![Node::Predefined(Predefined::Time)]), varies));
         }
         let part = (alt((tag("tag_parts"), tag("tag_prefix"), tag("tag_suffix"))), char('['), integer, char(']'));
         let known: IResult<_, _, ()> = all_consuming(alt((recognize(part), tag("tag"), tag("hostname")))).parse(code);
         known.ok().and_then(|_| Grammar::new(code, Scope::Record(&Prepared::default())).program().ok())
     }
 
-    /// A JSON value in which `compile` reads each string. It is told whether the string is a key.
+    /// A JSON value in which `compile` reads each string. Its second argument says whether the string is a key.
     pub fn from_json<E>(json: &Json, compile: &mut dyn FnMut(&str, bool) -> Result<Self, E>) -> Result<Self, E> {
         let mut traits = Traits::default();
         let mut nest = |inner: Self| {

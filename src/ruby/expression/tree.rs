@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::methods::Dispatch;
 use crate::text::{Matcher, Strftime};
 
-pub type Pattern = RefCell<Matcher>;
+pub type RegexCell = RefCell<Matcher>;
 
 pub struct Expression {
     pub(super) root: Node,
@@ -21,7 +21,7 @@ pub struct Traits {
     /// Two events with the same tag may give different results.
     pub varies: bool,
     pub reads_record: bool,
-    /// It may change an array or a hash in place.
+    /// The expression may change an array or a hash in place.
     pub mutates: bool,
 }
 
@@ -42,7 +42,7 @@ pub enum Node {
     Float(f64),
     Str(Vec<u8>),
     Symbol(Vec<u8>),
-    Regex(Box<Pattern>),
+    Regex(Box<RegexCell>),
     Class(&'static str),
     /// A constant in msgpack.
     Packed(Vec<u8>),
@@ -54,13 +54,13 @@ pub enum Node {
         ends: Box<[Node; 2]>,
         is_exclusive: bool,
     },
-    Given(Given),
+    Predefined(Predefined),
     /// `record["name"]`
     Field(Vec<u8>),
     /// A field by its bare name, as in Fluentd 0.12. It must exist.
     BareField(String),
     Local(usize),
-    Assign(Target, Box<Node>),
+    Assign(Assignee, Box<Node>),
     LastMatch,
     Not(Box<Node>),
     And(Vec<Node>),
@@ -81,7 +81,7 @@ pub enum Node {
 
 /// The names that Fluentd defines.
 #[derive(Clone, Copy)]
-pub enum Given {
+pub enum Predefined {
     Record,
     Time,
     Tag,
@@ -91,10 +91,10 @@ pub enum Given {
     Hostname,
 }
 
-/// What takes a value: one variable, or several among which an array is shared out.
-pub enum Target {
+/// The left side of an assignment: one variable, or several that destructure an array.
+pub enum Assignee {
     Slot(usize),
-    Each(Vec<Target>),
+    Each(Vec<Assignee>),
 }
 
 pub struct CallSite {
@@ -102,15 +102,15 @@ pub struct CallSite {
     pub dispatch: Dispatch,
     pub receiver: Node,
     pub arguments: Vec<Node>,
-    pub block: Option<Block>,
+    pub block: Option<RubyBlock>,
     /// Written with `&.`.
     pub skips_nil: bool,
-    /// The first time format that this call was given.
+    /// Caches the first `strftime` format that this call was given.
     pub time_format: OnceCell<(Vec<u8>, Strftime)>,
 }
 
-pub struct Block {
-    pub parameters: Vec<Target>,
+pub struct RubyBlock {
+    pub parameters: Vec<Assignee>,
     /// The block's own variables, which start as nil in each run.
     pub slots: Range<usize>,
     pub body: Node,

@@ -1,11 +1,11 @@
-//! Translates sets of characters: brackets, `\d` and its kin, POSIX classes and Unicode properties.
+//! Translates sets of characters: brackets, escapes such as `\d`, POSIX classes and Unicode properties.
 
 use std::collections::VecDeque;
 use std::fmt::Write;
 
-use super::cursor::{Cursor, Parsed};
+use super::cursor::{RegexCursor, RegexResult};
 use super::engine::{HAS_NESTED_CLASSES, Program};
-use super::translate::{Reach, Translator};
+use super::state::{ClassScope, Translator};
 
 pub const UNICODE_WORD: &str = r"\p{Alphabetic}\p{M}\p{Nd}\p{Pc}";
 
@@ -36,9 +36,9 @@ const CATEGORIES: &str = "letter=L casedletter=L& uppercaseletter=Lu lowercasele
     spaceseparator=Zs lineseparator=Zl paragraphseparator=Zp other=C control=Cc format=Cf unassigned=Cn \
     assigned=^Cn privateuse=Co surrogate=Cs";
 
-enum Member {
+enum ClassItem {
     Character(char),
-    /// As it stands between PCRE2's brackets.
+    /// A set, in the syntax that PCRE2 takes between brackets.
     Set(String),
     /// A hyphen with no backslash, which may make a range.
     Hyphen,
@@ -49,9 +49,11 @@ fn negated_if(negated: bool, members: &str) -> String {
 }
 
 /// Takes a translated class, after its `[`, and writes it with no brackets inside brackets.
-fn unnest(class: &mut Cursor<'_>) -> String {
+fn unnest(class: &mut RegexCursor<'_>) -> String {
     let negated = class.eat("^");
-    let (mut conditions, mut plain, mut choices) = (String::new(), String::new(), Vec::new());
+    let mut conditions = String::new();
+    let mut plain = String::new();
+    let mut choices = Vec::new();
     loop {
         match class.take() {
             Some('[') if class.eat(":") => plain += &format!("[:{}]", class.until(']').unwrap_or_default()),
@@ -76,7 +78,7 @@ impl Translator<'_> {
     /// PCRE2 10.46 fails to compile nested classes together with a look-behind, and older ones have none.
     /// There they become look-aheads.
     pub(super) fn finish_class(&self, class: String) -> String {
-        if self.looks_behind || !*HAS_NESTED_CLASSES { unnest(&mut Cursor(&class[1..])) } else { class }
+        if self.looks_behind || !*HAS_NESTED_CLASSES { unnest(&mut RegexCursor(&class[1..])) } else { class }
     }
 
     /// Writes all but letters and digits by their code, so that nothing of the source is taken for PCRE2's syntax.
@@ -85,10 +87,11 @@ impl Translator<'_> {
         if character.is_ascii_alphanumeric() { character.into() } else { format!("\\x{{{:x}}}", u32::from(character)) }
     }
 
-    /// Takes what follows a backslash, if that is a set, and gives it as it stands between brackets.
-    pub(super) fn escaped_set(&mut self) -> Parsed<Option<String>> {
+    /// If the escape after a backslash is a set, reads it and returns it as PCRE2 writes it between brackets.
+    pub(super) fn escaped_set(&mut self) -> RegexResult<Option<String>> {
         let Some(letter) = self.cursor.peek() else { return Ok(None) };
-        let (negated, is_unicode) = (letter.is_ascii_uppercase(), self.unicode && self.mode.reach == Reach::Unicode);
+        let negated = letter.is_ascii_uppercase();
+        let is_unicode = self.unicode && self.mode.scope == ClassScope::Unicode;
         let set = match letter.to_ascii_lowercase() {
             'p' if self.cursor.0[1..].starts_with('{') => {
                 self.cursor.0 = &self.cursor.0[2..];
@@ -107,13 +110,13 @@ impl Translator<'_> {
         Ok(Some(set))
     }
 
-    fn property(&mut self, name: &str) -> Parsed<String> {
+    fn property(&mut self, name: &str) -> RegexResult<String> {
         self.needs_unicode = true;
         let key = name.replace([' ', '_', '-'], "").to_ascii_lowercase();
         if let Some(short) = CATEGORIES.split(' ').find_map(|pair| pair.strip_prefix(&key)?.strip_prefix('=')) {
             return Ok(format!("\\p{{{short}}}"));
         }
-        // To PCRE2 a script's bare name also means the signs that it shares with other scripts.
+        // To PCRE2 a script's bare name also means the characters that it shares with other scripts.
         let spellings = [format!("\\p{{sc:{key}}}"), format!("\\p{{{key}}}")];
         let is_known = |set: &String| key.chars().all(char::is_alphanumeric) && Program::<true>::compile(set).is_ok();
         let set = self.unicode_class(&key).map(String::from).or_else(|| spellings.into_iter().find(is_known));
@@ -128,7 +131,7 @@ impl Translator<'_> {
     }
 
     /// Takes `:alpha:]` or the like, if that is next.
-    fn posix_class(&mut self) -> Parsed<Option<String>> {
+    fn posix_class(&mut self) -> RegexResult<Option<String>> {
         let Some((name, rest)) = self.cursor.0.strip_prefix(':').and_then(|text| text.split_once(":]")) else {
             return Ok(None);
         };
@@ -136,31 +139,32 @@ impl Translator<'_> {
         if !name.chars().all(char::is_alphabetic) {
             return Ok(None);
         }
-        let members = self.unicode_class(name).ok_or_else(|| format!("`[:{name}:]` is no POSIX class"))?;
+        let members = self.unicode_class(name).ok_or_else(|| format!("`[:{name}:]` is not a POSIX class"))?;
         self.cursor.0 = rest;
-        let is_unicode = self.unicode && self.mode.reach != Reach::Ascii;
+        let is_unicode = self.unicode && self.mode.scope != ClassScope::Ascii;
         Ok(Some(negated_if(negated, &if is_unicode { members.into() } else { format!("[:{name}:]") })))
     }
 
     /// Translates a class whose `[` has been read.
-    pub(super) fn class(&mut self) -> Parsed<String> {
+    pub(super) fn class(&mut self) -> RegexResult<String> {
         self.descend()?;
         let negation = if self.cursor.eat("^") { "^" } else { "" };
-        let (mut operands, mut members) = (Vec::new(), VecDeque::new());
+        let mut operands = Vec::new();
+        let mut members = VecDeque::new();
         if self.cursor.eat("]") {
-            members.push_back(Member::Character(']'));
+            members.push_back(ClassItem::Character(']'));
         }
         loop {
             match self.cursor.take().ok_or("a `[` is never closed")? {
                 ']' => break,
                 '&' if self.cursor.eat("&") => operands.push(self.union(&mut members)?),
-                '-' => members.push_back(Member::Hyphen),
-                '[' => members.push_back(Member::Set(self.posix_class()?.map_or_else(|| self.class(), Ok)?)),
+                '-' => members.push_back(ClassItem::Hyphen),
+                '[' => members.push_back(ClassItem::Set(self.posix_class()?.map_or_else(|| self.class(), Ok)?)),
                 '\\' => match self.escaped_set()? {
-                    Some(set) => members.push_back(Member::Set(set)),
-                    None => members.extend(self.cursor.escaped_text()?.chars().map(Member::Character)),
+                    Some(set) => members.push_back(ClassItem::Set(set)),
+                    None => members.extend(self.cursor.escaped_text()?.chars().map(ClassItem::Character)),
                 },
-                character => members.push_back(Member::Character(character)),
+                character => members.push_back(ClassItem::Character(character)),
             }
         }
         operands.push(self.union(&mut members)?);
@@ -169,15 +173,15 @@ impl Translator<'_> {
     }
 
     /// Empties `members`, joining those around a hyphen into ranges.
-    fn union(&mut self, members: &mut VecDeque<Member>) -> Parsed<String> {
+    fn union(&mut self, members: &mut VecDeque<ClassItem>) -> RegexResult<String> {
         let mut union = String::new();
         while let Some(first) = members.pop_front() {
-            let is_range = members.len() >= 2 && matches!(members[0], Member::Hyphen);
+            let is_range = members.len() >= 2 && matches!(members[0], ClassItem::Hyphen);
             let last = if is_range { members.drain(..2).next_back() } else { None };
             let character = |member| match member {
-                Member::Character(character) => Ok(character),
-                Member::Hyphen => Ok('-'),
-                Member::Set(set) => Err(set),
+                ClassItem::Character(character) => Ok(character),
+                ClassItem::Hyphen => Ok('-'),
+                ClassItem::Set(set) => Err(set),
             };
             let _ = match (character(first), last.map(character)) {
                 (Ok(only), None) => write!(union, "{}", self.literal(only)),

@@ -1,13 +1,13 @@
 //! Reads the small tokens of a regex's source: escaped characters, counts and names.
 
 /// The error is the reason why a regex is refused.
-pub type Parsed<T> = Result<T, String>;
+pub type RegexResult<T> = Result<T, String>;
 
 /// The source that is still to be read.
-#[derive(Clone, Copy)]
-pub struct Cursor<'a>(pub &'a str);
+#[derive(Clone, Copy, Default)]
+pub struct RegexCursor<'a>(pub &'a str);
 
-impl<'a> Cursor<'a> {
+impl<'a> RegexCursor<'a> {
     pub fn peek(self) -> Option<char> {
         self.0.chars().next()
     }
@@ -20,15 +20,15 @@ impl<'a> Cursor<'a> {
         self.0.strip_prefix(prefix).inspect(|rest| self.0 = rest).is_some()
     }
 
-    /// Takes the text before `end`, and passes over `end`.
-    pub fn until(&mut self, end: char) -> Parsed<&'a str> {
+    /// Takes the text before `end`, and skips `end`.
+    pub fn until(&mut self, end: char) -> RegexResult<&'a str> {
         let text;
         (text, self.0) = self.0.split_once(end).ok_or_else(|| format!("`{end}` is missing"))?;
         Ok(text)
     }
 
     /// Takes `<name>` or `'name'`, if one is next.
-    pub fn name(&mut self) -> Parsed<Option<&'a str>> {
+    pub fn name(&mut self) -> RegexResult<Option<&'a str>> {
         match () {
             () if self.eat("<") => self.until('>').map(Some),
             () if self.eat("'") => self.until('\'').map(Some),
@@ -43,10 +43,12 @@ impl<'a> Cursor<'a> {
         (length > 0).then(|| u32::from_str_radix(digits, radix).unwrap_or(u32::MAX))
     }
 
-    /// Takes `{n}`, `{n,}`, `{,m}` or `{n,m}`, and gives it as PCRE2 spells it. Any other brace is text.
+    /// Takes `{n}`, `{n,}`, `{,m}` or `{n,m}`, and returns it in PCRE2's syntax. Any other brace is literal text.
     pub fn interval(&mut self) -> Option<String> {
         let mut ahead = Self(self.0.strip_prefix('{')?);
-        let (least, has_comma, most) = (ahead.number(10, usize::MAX), ahead.eat(","), ahead.number(10, usize::MAX));
+        let least = ahead.number(10, usize::MAX);
+        let has_comma = ahead.eat(",");
+        let most = ahead.number(10, usize::MAX);
         let interval = match (least, most) {
             (None, None) => return None,
             (least, Some(most)) => format!("{{{},{most}}}", least.unwrap_or(0)),
@@ -57,7 +59,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// Takes what follows a backslash that stands for text. Only `\u{…}` gives more than one character.
-    pub fn escaped_text(&mut self) -> Parsed<String> {
+    pub fn escaped_text(&mut self) -> RegexResult<String> {
         if let Some(first) = self.escaped_byte()? {
             let mut bytes = vec![first];
             while bytes.len() < first.leading_ones() as usize && self.eat("\\") {
@@ -90,7 +92,7 @@ impl<'a> Cursor<'a> {
         Ok(character.into())
     }
 
-    fn escaped_byte(&mut self) -> Parsed<Option<u8>> {
+    fn escaped_byte(&mut self) -> RegexResult<Option<u8>> {
         let byte = match self.eat("x") {
             true => Some(self.number(16, 2).ok_or("`\\x` needs hex digits")?),
             false => self.number(8, 3),

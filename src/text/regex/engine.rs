@@ -1,4 +1,4 @@
-//! A safe face on PCRE2.
+//! A safe wrapper around PCRE2.
 //!
 //! The `pcre2` crate offers neither callouts nor a limit for each match, without which matching cannot be bounded,
 //! nor nested classes. So this file calls the library itself. Every pointer here is owned by one value, is not
@@ -15,14 +15,14 @@ use super::memo::Memo;
 
 /// What a callout costs of a budget, in which passing over one byte costs 1.
 pub const CALLOUT_COST: u64 = 16;
-/// In the number of a callout before a back-reference, beside the slot.
+/// A flag that is added to the slot in the number of the callout before a case-insensitive back-reference.
 pub const IGNORES_CASE: usize = 128;
 /// The most JIT stack that a match gets for each byte of its subject, and in all. Only pages in use take memory.
 const STACK_PER_BYTE: usize = 512;
 const MIN_STACK: usize = 1 << 20;
 const MAX_STACK: usize = 256 << 20;
 
-/// They came with PCRE2 10.45. `cargo install` links the host's library where there is one, which may be older.
+/// Nested classes need PCRE2 10.45. `cargo install` links the host's library if there is one, which may be older.
 pub static HAS_NESTED_CLASSES: LazyLock<bool> =
     LazyLock::new(|| Program::<false>::with_options("", PCRE2_ALT_EXTENDED_CLASS).is_ok());
 
@@ -75,7 +75,9 @@ impl<const UNICODE: bool> Program<UNICODE> {
 
     fn with_options(pattern: &str, options: u32) -> Result<Self, String> {
         let options = options | if UNICODE { PCRE2_UTF } else { PCRE2_NEVER_UTF };
-        let (mut error, mut offset, mut message) = (0, 0, [0; 256]);
+        let mut error = 0;
+        let mut offset = 0;
+        let mut message = [0; 256];
         // SAFETY: each pointer comes with the length of what it points to, and none is kept.
         unsafe {
             let code = pcre2_compile_8(pattern.as_ptr(), pattern.len(), options, &mut error, &mut offset, null_mut());
@@ -101,16 +103,16 @@ impl<const UNICODE: bool> Drop for Program<UNICODE> {
 }
 
 /// When a search gives up.
-pub enum Limit<'a> {
-    /// PCRE2's own count. It is free, but starts anew at each place where a match is tried, and takes a run over any
-    /// number of bytes for one step.
+pub enum SearchLimit<'a> {
+    /// PCRE2's own match limit. It costs nothing, but restarts at each position where a match is tried, and counts a
+    /// run over any number of bytes as one step.
     Steps(u32),
-    /// The pattern's callouts draw on `Scratch::budget`, for themselves and for the bytes between them. With a memo,
-    /// the numbered ones are its points.
+    /// Each callout is charged to `Scratch::budget`, for itself and for the bytes since the last one. With a memo, the
+    /// numbered callouts are the memoization points.
     Work(Option<&'a mut Memo>),
 }
 
-/// A search has no answer. To take that for "no match" would let through what a pattern is meant to hide.
+/// A search exceeded its limit. Treating that as "no match" would leak the text that a pattern is meant to mask.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{}", Self::REASON)]
 pub struct GaveUp;
@@ -119,7 +121,7 @@ impl GaveUp {
     pub const REASON: &str = "a regex gave up, since it backtracks too much on the text";
 }
 
-struct Meter<'a> {
+struct WorkMeter<'a> {
     left: u64,
     start: usize,
     position: usize,
@@ -129,21 +131,23 @@ struct Meter<'a> {
 /// Returns 0 to go on, 1 to backtrack, and an error to give up.
 unsafe extern "C" fn charge(block: *const CalloutBlock, meter: *mut c_void) -> c_int {
     // SAFETY: PCRE2 passes its own block, and the meter that `Scratch::run` lends it for the length of the match.
-    let (block, meter) = unsafe { (&*block, &mut *meter.cast::<Meter<'_>>()) };
-    // A try at a new place begins there, though no callout says so.
+    let (block, meter) = unsafe { (&*block, &mut *meter.cast::<WorkMeter<'_>>()) };
+    // PCRE2 has moved on to a new start position, which no callout announces.
     if meter.start != block.start_match {
-        (meter.start, meter.position) = (block.start_match, block.start_match);
+        meter.start = block.start_match;
+        meter.position = block.start_match;
     }
     let position = block.current_position;
     let mut bytes = position.abs_diff(meter.position);
     let mut has_failed_before = false;
-    let (slot, ignores_case) = (block.number as usize % IGNORES_CASE, block.number as usize >= IGNORES_CASE);
+    let slot = block.number as usize % IGNORES_CASE;
+    let ignores_case = block.number as usize >= IGNORES_CASE;
     if let Some(memo) = &mut meter.memo {
         has_failed_before = (block.number as usize).checked_sub(1).is_some_and(|point| !memo.pass(point, position));
     } else if (1..block.capture_top as usize).contains(&slot) {
         // SAFETY: the block has the offsets of `capture_top` slots, and the subject that is being searched.
-        let ([start, end], subject) =
-            unsafe { (*block.offsets.add(slot), std::slice::from_raw_parts(block.subject, block.subject_length)) };
+        let [start, end] = unsafe { *block.offsets.add(slot) };
+        let subject = unsafe { std::slice::from_raw_parts(block.subject, block.subject_length) };
         // A comparison that fails leaves the position where it was, however far it got.
         let pairs = subject.get(start..end).unwrap_or_default().iter().zip(subject.get(position..).unwrap_or_default());
         let may_fold = |a: &u8, b: &u8| ignores_case && (a.eq_ignore_ascii_case(b) || !a.is_ascii() || !b.is_ascii());
@@ -154,9 +158,9 @@ unsafe extern "C" fn charge(block: *const CalloutBlock, meter: *mut c_void) -> c
     if meter.left == 0 { PCRE2_ERROR_CALLOUT } else { has_failed_before.into() }
 }
 
-/// The memory that one search after another works in.
+/// PCRE2's working memory, which is reused from one search to the next.
 pub struct Scratch {
-    /// What is left for searches under `Limit::Work`.
+    /// The remaining budget of the searches under `SearchLimit::Work`.
     pub budget: u64,
     data: NonNull<pcre2_match_data_8>,
     context: NonNull<pcre2_match_context_8>,
@@ -196,7 +200,7 @@ impl Scratch {
 
     /// Whether there is a match from `start` on. A start inside a character moves on to the next one.
     #[inline]
-    pub fn search(&mut self, search: Search<'_>, start: usize, mut limit: Limit<'_>) -> Result<bool, GaveUp> {
+    pub fn search(&mut self, search: Search<'_>, start: usize, mut limit: SearchLimit<'_>) -> Result<bool, GaveUp> {
         let (code, has_machine_code, subject, start) = match search {
             Search::Bytes(program, bytes) => (program.code, program.has_machine_code, bytes, start),
             Search::Unicode(program, text) => {
@@ -207,8 +211,10 @@ impl Scratch {
             return Ok(false);
         }
         // An empty slice may dangle, and the JIT reads whole aligned blocks around the subject.
-        let (bytes, length) = (if subject.is_empty() { c"".as_ptr().cast() } else { subject.as_ptr() }, subject.len());
-        let (data, context) = (self.data.as_ptr(), self.context.as_ptr());
+        let bytes = if subject.is_empty() { c"".as_ptr().cast() } else { subject.as_ptr() };
+        let length = subject.len();
+        let data = self.data.as_ptr();
+        let context = self.context.as_ptr();
         let matcher = if has_machine_code { pcre2_jit_match_8 } else { pcre2_match_8 };
         // SAFETY: `start` is in the subject, at a character if the code is for UTF-8, and `Search` lets only UTF-8
         // meet such code. The stack is taken out of the context before it is freed.
@@ -222,7 +228,7 @@ impl Scratch {
                 let stack = pcre2_jit_stack_create_8(size, size, null_mut());
                 pcre2_jit_stack_assign_8(context, None, stack.cast());
                 self.budget = budget;
-                if let Limit::Work(Some(memo)) = &mut limit {
+                if let SearchLimit::Work(Some(memo)) = &mut limit {
                     memo.forget(start, length);
                 }
                 result = self.run(&mut limit, start, attempt);
@@ -235,17 +241,17 @@ impl Scratch {
     }
 
     #[inline]
-    fn run(&mut self, limit: &mut Limit<'_>, start: usize, attempt: impl Fn() -> c_int) -> c_int {
+    fn run(&mut self, limit: &mut SearchLimit<'_>, start: usize, attempt: impl Fn() -> c_int) -> c_int {
         let context = self.context.as_ptr();
         // SAFETY: the context is ours, and forgets the meter before that goes out of scope.
         unsafe {
             match limit {
-                Limit::Steps(steps) => {
+                SearchLimit::Steps(steps) => {
                     pcre2_set_match_limit_8(context, *steps);
                     attempt()
                 }
-                Limit::Work(memo) => {
-                    let mut meter = Meter { left: self.budget, start, position: start, memo: memo.as_deref_mut() };
+                SearchLimit::Work(memo) => {
+                    let mut meter = WorkMeter { left: self.budget, start, position: start, memo: memo.as_deref_mut() };
                     pcre2_set_match_limit_8(context, u32::MAX);
                     pcre2_set_callout_8(context, Some(charge), (&raw mut meter).cast());
                     let result = attempt();

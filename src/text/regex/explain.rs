@@ -3,13 +3,13 @@
 use super::Regex;
 use crate::metrics::excerpt;
 
-/// Each cut costs a compilation.
+/// The most prefixes of the regex that are tried, since each must be compiled.
 const MAX_CUTS: usize = 2000;
 const MAX_OPEN_GROUPS: usize = 8;
 const SHOWN: usize = 40;
 
 impl Regex {
-    /// Looks for the longest start of the regex that matches, with its open groups closed.
+    /// Finds the longest prefix of the regex that matches once its open groups are closed, and describes where it ends.
     pub fn explain_miss(&self, text: &[u8]) -> String {
         let source = self.source();
         let cuts = source.char_indices().map(|(at, _)| at).take(MAX_CUTS);

@@ -4,10 +4,11 @@ use std::ops::Range;
 
 use super::Regex;
 use super::engine::{GaveUp, Scratch, Search};
-use super::programs::Stage;
+use super::programs::SearchStage;
+use crate::event::repair_utf8;
 
-/// Stands in for a byte that is not UTF-8. It is one byte long, so offsets hold, and is no letter, digit or space.
-const SUBSTITUTE: char = '\x1a';
+/// One of these replaces each byte of an invalid sequence, so offsets stay the same. It is no letter, digit or space.
+const SUBSTITUTES: &str = "\x1a\x1a\x1a";
 
 /// A regex with the memory to run it.
 pub struct Matcher {
@@ -17,11 +18,15 @@ pub struct Matcher {
     repaired: String,
 }
 
-impl Matcher {
-    pub(super) fn new(regex: Regex, prefers_bytes: bool) -> Self {
-        Self { scratch: Scratch::new(regex.0.slots), regex, prefers_bytes, repaired: String::new() }
+impl Regex {
+    /// The matcher reads UTF-8 by character, and treats each invalid byte as one character.
+    pub fn matcher(&self) -> Matcher {
+        let scratch = Scratch::new(self.0.slots);
+        Matcher { regex: self.clone(), prefers_bytes: false, scratch, repaired: String::new() }
     }
+}
 
+impl Matcher {
     /// Matches by byte, as Ruby does on a line that was tailed with no `encoding`. A regex that itself goes beyond
     /// ASCII still matches by character.
     pub fn match_by_byte(&mut self, by_byte: bool) {
@@ -64,7 +69,7 @@ impl Matcher {
         let text = if byte_programs.is_some() { "" } else { text.unwrap_or_else(|| repair(subject, repaired)) };
         let on_bytes = (|program| Search::Bytes(program, subject), subject.len());
         let on_text = (|program| Search::Unicode(program, text), text.len());
-        let mut stage = Stage::begin(subject.len(), scratch);
+        let mut stage = SearchStage::begin(subject.len(), scratch);
         let mut next = Some(start);
         while let Some(start) = next {
             let is_found = match byte_programs {
@@ -75,40 +80,17 @@ impl Matcher {
         }
         Ok(())
     }
-
-    /// As `each_match` from the start, but with the memoized program at once. `None` if the regex has none.
-    #[cfg(test)]
-    pub(super) fn each_memoized_match(
-        &mut self,
-        text: &str,
-        mut visit: impl FnMut(Captures<'_>) -> Option<usize>,
-    ) -> Option<()> {
-        let Self { regex, scratch, .. } = self;
-        let programs = &regex.0.unicode;
-        let mut stage = Some(programs.hard_stage(&regex.0, text.len(), scratch))
-            .filter(|stage| matches!(stage, Stage::Hard(Some(_))))?;
-        let on_text = (|program| Search::Unicode(program, text), text.len());
-        let mut next = Some(0);
-        while let Some(start) = next.filter(|&at| programs.search(&regex.0, on_text, at, &mut stage, scratch).unwrap())
-        {
-            next = visit(Captures { regex, offsets: scratch.offsets() }).filter(|&next| next > start);
-        }
-        Some(())
-    }
 }
 
 fn repair<'a>(subject: &[u8], text: &'a mut String) -> &'a str {
     text.clear();
-    for chunk in subject.utf8_chunks() {
-        text.push_str(chunk.valid());
-        text.extend(chunk.invalid().iter().map(|_| SUBSTITUTE));
-    }
+    text.extend(repair_utf8(subject, |invalid| &SUBSTITUTES[..invalid.len()]));
     text
 }
 
 impl Clone for Matcher {
     fn clone(&self) -> Self {
-        Self::new(self.regex.clone(), self.prefers_bytes)
+        Self { prefers_bytes: self.prefers_bytes, ..self.regex.matcher() }
     }
 }
 
@@ -143,11 +125,35 @@ impl Captures<'_> {
 
     #[inline]
     fn last_set(&self, slots: &[usize]) -> Option<Range<usize>> {
-        slots
-            .iter()
-            .rev()
-            .map(|&slot| self.offsets[slot])
-            .find(|&[start, _]| start != usize::MAX)
-            .map(|[start, end]| start..end)
+        let [start, end] =
+            slots.iter().rev().map(|&slot| self.offsets[slot]).find(|[start, _]| *start != usize::MAX)?;
+        Some(start..end)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    impl Matcher {
+        /// As `each_match` from the start, but with the memoized program at once. `None` if the regex has none.
+        pub fn each_memoized_match(
+            &mut self,
+            text: &str,
+            mut visit: impl FnMut(Captures<'_>) -> Option<usize>,
+        ) -> Option<()> {
+            let Self { regex, scratch, .. } = self;
+            let programs = &regex.0.unicode;
+            let mut stage = Some(programs.hard_stage(&regex.0, text.len(), scratch))
+                .filter(|stage| matches!(stage, SearchStage::Hard(Some(_))))?;
+            let on_text = (|program| Search::Unicode(program, text), text.len());
+            let mut next = Some(0);
+            while let Some(start) =
+                next.filter(|&at| programs.search(&regex.0, on_text, at, &mut stage, scratch).unwrap())
+            {
+                next = visit(Captures { regex, offsets: scratch.offsets() }).filter(|&next| next > start);
+            }
+            Some(())
+        }
     }
 }

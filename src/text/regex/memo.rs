@@ -5,15 +5,13 @@
 //! pattern that refers to its own groups, or inside a look-around, an atomic group, a counted loop, or a loop that may
 //! take nothing. There the work is merely metered.
 
-use std::fmt::Write;
-
-use super::translate::CALLOUT;
-
+/// Marks each point that backtracking can return to, so that the work can be metered.
+pub const CALLOUT: &str = "(?C)";
 /// A callout at which a search is memoized, before it gets its number.
 pub const POINT: &str = "(?C*)";
-/// PCRE2 numbers its callouts from 0, which stands for none here, to this.
+/// PCRE2's highest callout number. Number 0 is for callouts that are not memoization points.
 const MAX_POINTS: usize = 255;
-/// Counted loops are written out up to this size, so that each round has points of its own.
+/// Counted loops are unrolled up to this size, so that each iteration has points of its own.
 const MAX_UNROLLED_BYTES: usize = 4096;
 const MAX_TABLE_BYTES: usize = 64 << 20;
 
@@ -21,7 +19,7 @@ pub fn without_points(pattern: &str) -> String {
     pattern.replace(POINT, CALLOUT)
 }
 
-/// `unit` under a quantifier, with a point after each round of an endless loop. `None` if that cannot be written.
+/// `unit` under a quantifier, with a point after each iteration of an unbounded loop. `None` if that is impossible.
 pub fn repeat(unit: &str, may_be_empty: bool, quantifier: &str) -> Option<String> {
     let (counts, manner) = quantifier.split_at(quantifier.find('}').map_or(1, |end| end + 1));
     let (least, most) = match counts {
@@ -58,7 +56,7 @@ pub fn number_points(pattern: &str) -> (String, usize) {
     let mut points = 0;
     for part in parts {
         points += 1;
-        let _ = write!(numbered, "(?C{}){part}", if points <= MAX_POINTS { points } else { 0 });
+        numbered += &format!("(?C{}){part}", if points <= MAX_POINTS { points } else { 0 });
     }
     (numbered, points.min(MAX_POINTS))
 }
@@ -79,7 +77,7 @@ impl Memo {
         Some(Self { bits: vec![0; size], bytes_per_position, reach: 0 })
     }
 
-    /// Returns whether this is the first time.
+    /// Records a visit to a point at a position, and returns whether it is the first.
     #[inline]
     pub fn pass(&mut self, point: usize, position: usize) -> bool {
         let Some(byte) = self.bits.get_mut(position * self.bytes_per_position + point / 8) else { return true };
@@ -87,7 +85,7 @@ impl Memo {
         std::mem::replace(byte, *byte | 1 << (point % 8)) >> (point % 8) & 1 == 0
     }
 
-    /// For the positions of a match, or of a search that broke off: what was passed there has not failed.
+    /// Clears the visits within a match or an aborted search, since those visits did not end in failure.
     pub fn forget(&mut self, start: usize, end: usize) {
         let end = end.min(std::mem::take(&mut self.reach));
         let bytes = start * self.bytes_per_position..(end + 1) * self.bytes_per_position;

@@ -1,15 +1,15 @@
-//! The programs of one regex, and the order in which a subject meets them.
+//! The three PCRE2 programs of one regex, and the order in which a search tries them.
 //!
-//! A short subject first meets the plain program, under a count of steps that costs nothing. A long one, or one that
-//! used up those steps, meets the metered program, which knows how much work it has really done. Where that is more
-//! than linear, the memoized program takes over. It is the slowest on easy subjects, and is linear on nearly all.
+//! A short subject is first searched with the plain program, under a step limit that costs nothing. A long one, or one
+//! that exceeds the limit, is searched with the metered program, whose callouts measure the real work. If that is more
+//! than linear, the memoized program takes over. It is the slowest on easy subjects, but linear on nearly all.
 
 use std::sync::OnceLock;
 
-use super::Compiled;
-use super::engine::{CALLOUT_COST, GaveUp, Limit, Program, Scratch, Search};
-use super::memo::{self, Memo};
-use super::translate::{self, CALLOUT};
+use super::engine::{CALLOUT_COST, GaveUp, Program, Scratch, Search, SearchLimit};
+use super::memo::{self, CALLOUT, Memo};
+use super::state::Flags;
+use super::translate::{group_numbers, translate, translate_with_points};
 
 /// The longest subject for the plain program, where each step may pass over the whole of it.
 const MAX_PLAIN_BYTES: usize = 4096;
@@ -20,10 +20,52 @@ const EASY_STEPS_PER_BYTE: u64 = 32;
 /// The steps after that, and more for each byte.
 const HARD_STEPS: u64 = 4_000_000;
 const HARD_STEPS_PER_BYTE: u64 = 256;
-/// For the memoized program so many bytes count five times, since `.{0,1000}` takes its count in steps for each.
+/// The memoized program gets five times the budget for this many bytes, since `.{0,1000}` costs 1000 steps per byte.
 const FAVOURED_BYTES: usize = 128 << 10;
 
-/// Each is compiled when it is first needed.
+/// A regex after translation: its programs, and where each of Ruby's groups is among PCRE2's.
+pub struct Compiled {
+    pub source: String,
+    pub flags: Flags,
+    pub names: Vec<String>,
+    /// A slot is a group as PCRE2 numbers them. One of Ruby's groups has a further slot for each `\g` that calls it.
+    pub slots: usize,
+    pub slots_by_number: Vec<Vec<usize>>,
+    pub slots_by_name: Vec<Vec<usize>>,
+    pub unicode: Programs<true>,
+    /// The programs that match by byte. Only a regex that mentions nothing beyond ASCII has them.
+    pub bytes: Option<Programs<false>>,
+}
+
+impl Compiled {
+    pub fn new(source: &str, flags: Flags) -> Result<Self, String> {
+        let unicode = translate(source, flags, true)?;
+        let bytes =
+            if unicode.needs_unicode { None } else { Some(Programs::new(translate(source, flags, false)?.pattern)?) };
+        let mut names = Vec::new();
+        let mut slots_by_name = Vec::<Vec<usize>>::new();
+        for (name, slots) in unicode.names.into_iter().zip(&unicode.slots_by_number[1..]) {
+            if let Some(index) = names.iter().position(|known| *known == name) {
+                slots_by_name[index].extend(slots);
+            } else {
+                names.push(name);
+                slots_by_name.push(slots.clone());
+            }
+        }
+        Ok(Self {
+            source: source.into(),
+            flags,
+            names,
+            slots: unicode.slots_by_number.iter().map(Vec::len).sum(),
+            slots_by_number: unicode.slots_by_number,
+            slots_by_name,
+            unicode: Programs::new(unicode.pattern)?,
+            bytes,
+        })
+    }
+}
+
+/// The programs for one kind of subject. Each is compiled when it is first needed.
 pub struct Programs<const UNICODE: bool> {
     pattern: String,
     plain: OnceLock<Option<Program<UNICODE>>>,
@@ -38,14 +80,14 @@ struct Memoized<const UNICODE: bool> {
     group_numbers: Vec<usize>,
 }
 
-/// How far the searches in one subject have got through the programs.
-pub enum Stage {
+/// Whether the searches in one subject have had to move on to the memoized program.
+pub enum SearchStage {
     Easy,
     /// With the memo and the scratch of the memoized program, if there is one.
     Hard(Option<(Memo, Scratch)>),
 }
 
-impl Stage {
+impl SearchStage {
     #[inline]
     pub fn begin(subject_length: usize, scratch: &mut Scratch) -> Self {
         scratch.budget = EASY_STEPS_PER_BYTE * (subject_length as u64 + 64) * CALLOUT_COST;
@@ -58,7 +100,7 @@ fn compile<const UNICODE: bool>(pattern: &str) -> Option<Program<UNICODE>> {
 }
 
 impl<const UNICODE: bool> Programs<UNICODE> {
-    pub fn new(pattern: String) -> Result<Self, String> {
+    fn new(pattern: String) -> Result<Self, String> {
         Program::<UNICODE>::compile(&pattern)?;
         Ok(Self { pattern, plain: OnceLock::new(), metered: OnceLock::new(), memoized: OnceLock::new() })
     }
@@ -70,13 +112,14 @@ impl<const UNICODE: bool> Programs<UNICODE> {
         regex: &Compiled,
         (on, length): (impl Fn(&'a Program<UNICODE>) -> Search<'a>, usize),
         start: usize,
-        stage: &mut Stage,
+        stage: &mut SearchStage,
         scratch: &mut Scratch,
     ) -> Result<bool, GaveUp> {
         if length <= MAX_PLAIN_BYTES
-            && matches!(stage, Stage::Easy)
+            && matches!(stage, SearchStage::Easy)
             && let Some(plain) = self.plain.get_or_init(|| compile(&self.pattern.replace(CALLOUT, "")))
-            && let Ok(found) = scratch.search(on(plain), start, Limit::Steps(PLAIN_STEPS >> (length | 64).ilog2()))
+            && let Ok(found) =
+                scratch.search(on(plain), start, SearchLimit::Steps(PLAIN_STEPS >> (length | 64).ilog2()))
         {
             return Ok(found);
         }
@@ -89,20 +132,20 @@ impl<const UNICODE: bool> Programs<UNICODE> {
         regex: &Compiled,
         (on, length): (impl Fn(&'a Program<UNICODE>) -> Search<'a>, usize),
         start: usize,
-        stage: &mut Stage,
+        stage: &mut SearchStage,
         scratch: &mut Scratch,
     ) -> Result<bool, GaveUp> {
         let metered = self.metered.get_or_init(|| compile(&self.pattern)).as_ref().ok_or(GaveUp)?;
-        if matches!(stage, Stage::Easy) {
-            if let Ok(found) = scratch.search(on(metered), start, Limit::Work(None)) {
+        if matches!(stage, SearchStage::Easy) {
+            if let Ok(found) = scratch.search(on(metered), start, SearchLimit::Work(None)) {
                 return Ok(found);
             }
             *stage = self.hard_stage(regex, length, scratch);
         }
-        let (Stage::Hard(Some((memo, own))), Some(Some(memoized))) = (stage, self.memoized.get()) else {
-            return scratch.search(on(metered), start, Limit::Work(None));
+        let (SearchStage::Hard(Some((memo, own))), Some(Some(memoized))) = (stage, self.memoized.get()) else {
+            return scratch.search(on(metered), start, SearchLimit::Work(None));
         };
-        let is_found = own.search(on(&memoized.program), start, Limit::Work(Some(memo)))?;
+        let is_found = own.search(on(&memoized.program), start, SearchLimit::Work(Some(memo)))?;
         if is_found {
             memo.forget(start, own.offsets()[0][1]);
             memoized.copy_match(regex, own.offsets(), scratch.offsets_mut());
@@ -110,10 +153,10 @@ impl<const UNICODE: bool> Programs<UNICODE> {
         Ok(is_found)
     }
 
-    pub(super) fn hard_stage(&self, regex: &Compiled, length: usize, scratch: &mut Scratch) -> Stage {
+    pub(super) fn hard_stage(&self, regex: &Compiled, length: usize, scratch: &mut Scratch) -> SearchStage {
         let budget = |bytes: usize| (HARD_STEPS + HARD_STEPS_PER_BYTE * bytes as u64) * CALLOUT_COST;
         scratch.budget = budget(length);
-        Stage::Hard(self.memoized.get_or_init(|| Memoized::new(regex)).as_ref().and_then(|memoized| {
+        SearchStage::Hard(self.memoized.get_or_init(|| Memoized::new(regex)).as_ref().and_then(|memoized| {
             let mut own = Scratch::new(1 + memoized.group_numbers.len());
             own.budget = budget(length + 4 * length.min(FAVOURED_BYTES));
             Some((Memo::new(memoized.points, length)?, own))
@@ -123,9 +166,8 @@ impl<const UNICODE: bool> Programs<UNICODE> {
 
 impl<const UNICODE: bool> Memoized<UNICODE> {
     fn new(regex: &Compiled) -> Option<Self> {
-        let (pattern, points) =
-            memo::number_points(&translate::translate_with_points(&regex.source, regex.flags, UNICODE)?);
-        Some(Self { program: compile(&pattern)?, points, group_numbers: translate::group_numbers(&pattern) })
+        let (pattern, points) = memo::number_points(&translate_with_points(&regex.source, regex.flags, UNICODE)?);
+        Some(Self { program: compile(&pattern)?, points, group_numbers: group_numbers(&pattern) })
     }
 
     /// Puts a match into the slots of the other programs. Of the copies of a group, the one that matched last counts.

@@ -292,3 +292,11 @@ fn no_source_or_subject_panics() {
     }
     assert!(matches > 100);
 }
+
+impl Regex {
+    pub fn byte_matcher(&self) -> Matcher {
+        let mut matcher = self.matcher();
+        matcher.match_by_byte(true);
+        matcher
+    }
+}

@@ -3,16 +3,13 @@
 //! The source is read twice. The first pass only finds the groups, since what `(`, `\1` and `\g<a>` mean depends on
 //! groups that may come later.
 
-use super::Flags;
 use super::class::UNICODE_WORD;
-use super::cursor::{Cursor, Parsed};
+use super::cursor::{RegexCursor, RegexResult};
 use super::engine::IGNORES_CASE;
-use super::memo::{self, POINT};
+use super::memo::{self, CALLOUT, POINT};
+use super::state::{CaptureGroup, ClassScope, Flags, GroupMode, Translator};
 
-/// Stands at each point that backtracking can return to, so that the work can be metered.
-pub const CALLOUT: &str = "(?C)";
-const MAX_DEPTH: usize = 100;
-/// Calls are written out, so a short source can give a long pattern.
+/// Calls of groups are inlined, so a short source can give a long pattern.
 const MAX_PATTERN_BYTES: usize = 1 << 20;
 
 pub struct Translation {
@@ -21,14 +18,14 @@ pub struct Translation {
     pub names: Vec<String>,
     /// For the whole match and each of Ruby's groups, PCRE2's groups that stand for it.
     pub slots_by_number: Vec<Vec<usize>>,
-    /// Whether the source speaks of characters beyond ASCII.
+    /// Whether the source mentions characters beyond ASCII.
     pub needs_unicode: bool,
     /// Whether a part of it depends on what earlier parts matched, or on where the search began.
     refers_back: bool,
 }
 
 /// Without `unicode`, the pattern is for bytes.
-pub fn translate(source: &str, flags: Flags, unicode: bool) -> Parsed<Translation> {
+pub fn translate(source: &str, flags: Flags, unicode: bool) -> RegexResult<Translation> {
     translate_with(source, flags, unicode, false)
 }
 
@@ -43,72 +40,22 @@ pub fn group_numbers(pattern: &str) -> Vec<usize> {
     pattern.split("(?<g").skip(1).filter_map(|rest| rest.split_once('>')?.0.parse().ok()).collect()
 }
 
-fn translate_with(source: &str, flags: Flags, unicode: bool, has_points: bool) -> Parsed<Translation> {
-    let mode = Mode { flags, reach: Reach::Mixed };
-    let mut survey = Translator::new(source, mode, unicode, None);
+fn translate_with(source: &str, flags: Flags, unicode: bool, has_points: bool) -> RegexResult<Translation> {
+    let mode = GroupMode { flags, scope: ClassScope::Mixed };
+    let start = || Translator { cursor: RegexCursor(source), mode, unicode, ..Translator::default() };
+    let mut survey = Translator { is_first_pass: true, ..start() };
     survey.whole()?;
     let has_names = survey.groups.iter().any(|group| group.name.is_some());
     survey.groups.retain(|group| group.name.is_some() == has_names);
 
-    let mut translator = Translator::new(source, mode, unicode, Some(survey.groups));
-    translator.looks_behind = survey.looks_behind;
-    translator.has_points = has_points;
+    let mut slots_by_number = vec![Vec::new(); survey.groups.len() + 1];
+    slots_by_number[0].push(0);
+    let Translator { groups, looks_behind, .. } = survey;
+    let mut translator = Translator { groups, slots_by_number, looks_behind, has_points, ..start() };
     let pattern = translator.whole()?;
     let Translator { groups, slots_by_number, needs_unicode, refers_back, .. } = translator;
     let names = groups.iter().filter_map(|group| group.name.map(String::from)).collect();
     Ok(Translation { pattern, names, slots_by_number, needs_unicode, refers_back })
-}
-
-/// How far classes reach, as `(?a)`, `(?d)` and `(?u)` choose.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Reach {
-    Ascii,
-    /// `\d`, `\s` and `\w` are ASCII, while POSIX classes and `\b` are Unicode.
-    Mixed,
-    Unicode,
-}
-
-#[derive(Clone, Copy)]
-pub struct Mode {
-    pub flags: Flags,
-    pub reach: Reach,
-}
-
-impl Mode {
-    fn opening(self) -> String {
-        let letters = |on: bool| {
-            let flags = [(self.flags.ignore_case, 'i'), (self.flags.dot_all, 's')];
-            flags.iter().filter(|flag| flag.0 == on).map(|flag| flag.1).collect::<String>()
-        };
-        format!("(?{}-{}:", letters(true), letters(false))
-    }
-}
-
-#[derive(Clone, Copy)]
-struct Group<'a> {
-    name: Option<&'a str>,
-    /// The source from just inside the group to the very end, so its length tells groups apart.
-    body: Cursor<'a>,
-    mode: Mode,
-}
-
-pub struct Translator<'a> {
-    pub(super) cursor: Cursor<'a>,
-    pub(super) mode: Mode,
-    pub(super) unicode: bool,
-    pub(super) needs_unicode: bool,
-    pub(super) looks_behind: bool,
-    pub(super) depth: usize,
-    is_first_pass: bool,
-    has_points: bool,
-    refers_back: bool,
-    groups: Vec<Group<'a>>,
-    slots_by_number: Vec<Vec<usize>>,
-    slots: usize,
-    /// The numbers of the groups around the cursor.
-    open: Vec<usize>,
-    /// What calls and loops have been written out to.
-    copied_bytes: usize,
 }
 
 /// A piece of pattern that a quantifier may follow.
@@ -134,29 +81,7 @@ impl Atom {
 }
 
 impl<'a> Translator<'a> {
-    fn new(source: &'a str, mode: Mode, unicode: bool, groups: Option<Vec<Group<'a>>>) -> Self {
-        let (is_first_pass, groups) = (groups.is_none(), groups.unwrap_or_default());
-        let mut slots_by_number = vec![Vec::new(); groups.len() + 1];
-        slots_by_number[0].push(0);
-        Self {
-            cursor: Cursor(source),
-            mode,
-            unicode,
-            needs_unicode: false,
-            looks_behind: false,
-            depth: 0,
-            is_first_pass,
-            has_points: false,
-            refers_back: false,
-            groups,
-            slots_by_number,
-            slots: 0,
-            open: Vec::new(),
-            copied_bytes: 0,
-        }
-    }
-
-    fn whole(&mut self) -> Parsed<String> {
+    fn whole(&mut self) -> RegexResult<String> {
         if self.cursor.0.len() > MAX_PATTERN_BYTES {
             return Err("it is too large".into());
         }
@@ -164,13 +89,8 @@ impl<'a> Translator<'a> {
         if self.cursor.0.is_empty() { Ok(pattern) } else { Err("a `)` closes no group".into()) }
     }
 
-    pub(super) fn descend(&mut self) -> Parsed<()> {
-        self.depth += 1;
-        if self.depth > MAX_DEPTH { Err(format!("it nests more than {MAX_DEPTH} levels deep")) } else { Ok(()) }
-    }
-
     /// Translates alternatives up to a `)` or the end.
-    fn branches(&mut self) -> Parsed<Atom> {
+    fn branches(&mut self) -> RegexResult<Atom> {
         self.descend()?;
         let mut all = self.sequence()?;
         while self.cursor.eat("|") {
@@ -182,7 +102,7 @@ impl<'a> Translator<'a> {
         Ok(all)
     }
 
-    fn sequence(&mut self) -> Parsed<Atom> {
+    fn sequence(&mut self) -> RegexResult<Atom> {
         let mut sequence = Atom::loose("");
         loop {
             self.skip_comments()?;
@@ -192,7 +112,8 @@ impl<'a> Translator<'a> {
             if let Some(quantifier) = self.quantifier() {
                 return Err(format!("`{quantifier}` has nothing to repeat"));
             }
-            let (mut atom, mut repeats) = (self.atom(&mut sequence.text)?, 0);
+            let mut atom = self.atom(&mut sequence.text)?;
+            let mut repeats = 0;
             while let Some(quantifier) = self.skip_comments().map(|()| self.quantifier())? {
                 atom = self.repeat(atom, &quantifier)?;
                 repeats += 1;
@@ -204,14 +125,14 @@ impl<'a> Translator<'a> {
         }
     }
 
-    fn repeat(&mut self, atom: Atom, quantifier: &str) -> Parsed<Atom> {
+    fn repeat(&mut self, atom: Atom, quantifier: &str) -> RegexResult<Atom> {
         let unit = if atom.needs_group { atom.in_group("(?:") } else { atom };
         let with_points = self.has_points.then(|| memo::repeat(&unit.text, unit.may_be_empty, quantifier)).flatten();
         let mut text = match with_points {
             Some(text) => self.count_copied(text.len().saturating_sub(unit.text.len())).map(|()| text)?,
             None => memo::without_points(&unit.text) + quantifier,
         };
-        // A fixed count leaves nothing to return to.
+        // Backtracking never returns to a fixed count, so that needs no callout.
         if quantifier.contains(['?', '*', '+', ',']) {
             text += if self.has_points { POINT } else { CALLOUT };
         }
@@ -219,12 +140,12 @@ impl<'a> Translator<'a> {
         Ok(Atom { text, needs_group: true, may_be_empty: unit.may_be_empty || is_optional })
     }
 
-    fn count_copied(&mut self, bytes: usize) -> Parsed<()> {
+    fn count_copied(&mut self, bytes: usize) -> RegexResult<()> {
         self.copied_bytes += bytes;
         if self.copied_bytes > MAX_PATTERN_BYTES { Err("it is too large".into()) } else { Ok(()) }
     }
 
-    fn skip_comments(&mut self) -> Parsed<()> {
+    fn skip_comments(&mut self) -> RegexResult<()> {
         loop {
             if self.cursor.eat("(?#") {
                 while !self.cursor.eat(")") {
@@ -252,7 +173,7 @@ impl<'a> Translator<'a> {
     }
 
     /// An escape for several characters leaves all but the last in `sequence`.
-    fn atom(&mut self, sequence: &mut String) -> Parsed<Atom> {
+    fn atom(&mut self, sequence: &mut String) -> RegexResult<Atom> {
         Ok(match self.cursor.take().unwrap_or_default() {
             '(' => self.group()?,
             '[' => Atom::unit(self.class().map(|class| self.finish_class(class))?),
@@ -272,13 +193,13 @@ impl<'a> Translator<'a> {
     }
 
     /// Takes what follows a backslash, unless that is plain text.
-    fn escaped_construct(&mut self) -> Parsed<Option<Atom>> {
+    fn escaped_construct(&mut self) -> RegexResult<Option<Atom>> {
         if let Some(set) = self.escaped_set()? {
             return Ok(Some(Atom::unit(if set.len() == 2 { set } else { self.finish_class(format!("[{set}]")) })));
         }
         let before = self.cursor;
         let atom = match self.cursor.take() {
-            Some(letter @ ('b' | 'B')) if self.unicode && self.mode.reach != Reach::Ascii => {
+            Some(letter @ ('b' | 'B')) if self.unicode && self.mode.scope != ClassScope::Ascii => {
                 let (after_word, after_other) = if letter == 'b' { ('!', '=') } else { ('=', '!') };
                 self.looks_behind = true;
                 let word = format!("[{UNICODE_WORD}]");
@@ -292,15 +213,8 @@ impl<'a> Translator<'a> {
             Some(letter @ ('R' | 'X')) => Atom::unit(format!("(?:\\{letter})")),
             Some('k') if let Some(name) = self.cursor.name()? => self.back_reference(name)?,
             Some('g') if let Some(name) = self.cursor.name()? => self.call(name)?,
-            Some('1'..='9') => {
-                self.cursor = before;
-                match self.cursor.number(10, usize::MAX).unwrap_or_default() as usize {
-                    number if number <= self.groups_so_far().max(9) => self.back_reference(&number.to_string())?,
-                    _ => {
-                        self.cursor = before;
-                        return Ok(None);
-                    }
-                }
+            Some('1'..='9') if let Some(number) = self.group_number(before) => {
+                self.back_reference(&number.to_string())?
             }
             _ => {
                 self.cursor = before;
@@ -310,8 +224,14 @@ impl<'a> Translator<'a> {
         Ok(Some(atom))
     }
 
+    /// Reads the digits at `start`, and returns their number if it refers to a group and is not an octal escape.
+    fn group_number(&mut self, start: RegexCursor<'a>) -> Option<u32> {
+        self.cursor = start;
+        self.cursor.number(10, usize::MAX).filter(|&number| number as usize <= self.groups_so_far().max(9))
+    }
+
     /// Translates a group whose `(` has been read.
-    fn group(&mut self) -> Parsed<Atom> {
+    fn group(&mut self) -> RegexResult<Atom> {
         if !self.cursor.eat("?") {
             return self.capture(None);
         }
@@ -336,16 +256,16 @@ impl<'a> Translator<'a> {
         if self.cursor.eat("(") { self.condition() } else { self.mode_change() }
     }
 
-    /// Translates the rest of a group, and passes over its `)`.
-    fn body(&mut self) -> Parsed<Atom> {
+    /// Translates the rest of a group, and skips its `)`.
+    fn body(&mut self) -> RegexResult<Atom> {
         let branches = self.branches()?;
         if self.cursor.eat(")") { Ok(branches) } else { Err("a `(` is never closed".into()) }
     }
 
-    fn capture(&mut self, name: Option<&'a str>) -> Parsed<Atom> {
+    fn capture(&mut self, name: Option<&'a str>) -> RegexResult<Atom> {
         let place = self.cursor.0.len();
         if self.is_first_pass {
-            self.groups.push(Group { name, body: self.cursor, mode: self.mode });
+            self.groups.push(CaptureGroup { name, body: self.cursor, mode: self.mode });
         } else if let Ok(index) = self.groups.binary_search_by(|group| place.cmp(&group.body.0.len())) {
             let number = index + 1;
             self.slots += 1;
@@ -358,24 +278,25 @@ impl<'a> Translator<'a> {
         Ok(self.body()?.in_group("(?:"))
     }
 
-    /// `(?i:…)`, or `(?i)`, which takes in all the rest of the group around it, later alternatives too.
-    fn mode_change(&mut self) -> Parsed<Atom> {
-        let (outer, mut on) = (self.mode, true);
+    /// `(?i:…)`, or `(?i)`, which applies to all the rest of the group around it, later alternatives too.
+    fn mode_change(&mut self) -> RegexResult<Atom> {
+        let outer = self.mode;
+        let mut on = true;
         let branches = loop {
             match self.cursor.take().ok_or("a `(` is never closed")? {
                 'i' => self.mode.flags.ignore_case = on,
                 'm' => self.mode.flags.dot_all = on,
                 'x' => self.mode.flags.extended = on,
-                'a' if on => self.mode.reach = Reach::Ascii,
-                'd' if on => self.mode.reach = Reach::Mixed,
-                'u' if on => self.mode.reach = Reach::Unicode,
+                'a' if on => self.mode.scope = ClassScope::Ascii,
+                'd' if on => self.mode.scope = ClassScope::Mixed,
+                'u' if on => self.mode.scope = ClassScope::Unicode,
                 '-' => on = false,
                 ':' => break self.body()?,
                 ')' => break self.branches()?,
                 '~' => return Err("the absence operator `(?~…)` is not supported".into()),
                 'P' => return Err("Ruby writes a named group as `(?<name>…)`, with no `P`".into()),
                 's' => return Err("Ruby writes `(?s)` as `(?m)`".into()),
-                other => return Err(format!("`{other}` is no option of a group")),
+                other => return Err(format!("`{other}` is not a valid group option")),
             }
         };
         let inner = std::mem::replace(&mut self.mode, outer);
@@ -383,15 +304,15 @@ impl<'a> Translator<'a> {
     }
 
     /// `(?(1)yes|no)` or `(?(<name>)yes|no)`.
-    fn condition(&mut self) -> Parsed<Atom> {
+    fn condition(&mut self) -> RegexResult<Atom> {
         let reference = self.cursor.until(')')?;
-        let numbers = self.resolve(Cursor(reference).name()?.unwrap_or(reference), false)?;
+        let numbers = self.resolve(RegexCursor(reference).name()?.unwrap_or(reference), false)?;
         self.refers_back = true;
         Ok(self.body()?.in_group(&format!("(?(<g{}>)", numbers.first().unwrap_or(&0))))
     }
 
     /// Groups that share a name are tried from the last to the first.
-    fn back_reference(&mut self, reference: &str) -> Parsed<Atom> {
+    fn back_reference(&mut self, reference: &str) -> RegexResult<Atom> {
         self.refers_back = true;
         let text_of = |&number: &usize| {
             let latest_set = |earlier, slot| format!("(?({slot})\\g{{{slot}}}|{earlier})");
@@ -406,8 +327,8 @@ impl<'a> Translator<'a> {
         Ok(Atom::unit(format!("(?>{})", texts.join("|"))))
     }
 
-    /// Ruby keeps what a called group captures, and PCRE2 forgets it. So a call is written out, unless it recurses.
-    fn call(&mut self, reference: &str) -> Parsed<Atom> {
+    /// Ruby keeps what a called group captures, and PCRE2 discards it. So a call is inlined, unless it recurses.
+    fn call(&mut self, reference: &str) -> RegexResult<Atom> {
         if reference == "0" {
             self.refers_back = true;
             return Ok(Atom::loose(format!("{CALLOUT}(?R)")));
@@ -421,8 +342,8 @@ impl<'a> Translator<'a> {
             [number] => number,
             _ => return Err(format!("`{reference}` cannot be called, since several groups have that name")),
         };
-        let (Group { name, body, mode }, caller) = (self.groups[number - 1], (self.cursor, self.mode));
-        (self.cursor, self.mode) = (body, mode);
+        let CaptureGroup { name, body, mode } = self.groups[number - 1];
+        let caller = (std::mem::replace(&mut self.cursor, body), std::mem::replace(&mut self.mode, mode));
         let copy = self.capture(name)?.in_group(&mode.opening());
         (self.cursor, self.mode) = caller;
         self.count_copied(copy.text.len()).map(|()| copy)
@@ -433,7 +354,7 @@ impl<'a> Translator<'a> {
     }
 
     /// The groups that a name, a number or a relative number means. The first pass gets none.
-    fn resolve(&self, reference: &str, looks_ahead: bool) -> Parsed<Vec<usize>> {
+    fn resolve(&self, reference: &str, looks_ahead: bool) -> RegexResult<Vec<usize>> {
         if self.is_first_pass {
             return Ok(Vec::new());
         }

@@ -24,10 +24,10 @@ pub const WEEKDAYS: [&str; 7] = ["Sunday", "Monday", "Tuesday", "Wednesday", "Th
 /// Dates and weekdays repeat after 400 years.
 const CYCLE: i64 = 146_097 * DAY;
 
-/// What a clock and a calendar show. jiff ends at the year 9999, and milliseconds taken for seconds lie far beyond it.
+/// A local date and time. jiff ends at the year 9999, and milliseconds mistaken for seconds lie far beyond it.
 #[derive(Clone, Copy)]
 pub struct WallTime {
-    /// Right in all but its year.
+    /// Correct except for its year, which `year` has.
     pub clock: DateTime,
     pub year: i64,
 }

@@ -1,4 +1,4 @@
-//! The parts of a time as a text gives them, and the moment that they come to.
+//! The parts of a time as a text gives them, and their conversion to a timestamp.
 
 use jiff::civil::{Date, ISOWeekDate, Weekday};
 
@@ -6,7 +6,7 @@ use super::Zone;
 use super::calendar::{DAY, WallTime, days_since_1970, is_leap_year};
 use crate::event::EventTime;
 
-/// How far ahead an event with no year may lie, for clocks and zones that are off, before it counts as last year's.
+/// A time with no year may be this far in the future, to allow for wrong clocks and zones. A later one is last year's.
 const MAX_LEAD: i64 = 3 * DAY;
 
 #[derive(Clone, Copy, Default)]
@@ -14,12 +14,12 @@ pub enum Offset<'a> {
     #[default]
     Absent,
     Seconds(i32),
-    /// A name that means something only if the zone goes by it.
+    /// An abbreviation such as `CEST`, which counts only if the configured zone uses it.
     Name(&'a [u8]),
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Fields<'a> {
+pub struct TimeParts<'a> {
     pub year: Option<i32>,
     pub month: Option<u8>,
     pub day: Option<u8>,
@@ -46,7 +46,7 @@ impl Offset<'_> {
     }
 }
 
-impl Fields<'_> {
+impl TimeParts<'_> {
     /// A year below 100 is taken for one from 1969 to 2068.
     pub fn full_year(two_digits: i32) -> i32 {
         two_digits + if two_digits >= 69 { 1900 } else { 2000 }
@@ -62,12 +62,13 @@ impl Fields<'_> {
                 new_year.checked_add(jiff::Span::new().days(i32::from(days) + (i32::from(week) - 1) * 7)).ok()?
             }
         };
-        (self.year, self.month, self.day) =
-            (Some(date.year().into()), Some(date.month() as u8), Some(date.day() as u8));
+        self.year = Some(date.year().into());
+        self.month = Some(date.month() as u8);
+        self.day = Some(date.day() as u8);
         Some(())
     }
 
-    /// Parts smaller than those given are at their least. Larger ones come from `now`.
+    /// Missing parts that are smaller than the given ones get their lowest value. Larger ones come from `now`.
     #[inline]
     pub fn resolve(&self, zone: &Zone, now: EventTime) -> Option<EventTime> {
         let seconds = match self.year {
@@ -108,9 +109,8 @@ impl Fields<'_> {
         let hour = self.is_afternoon.map_or(hour, |is_afternoon| hour % 12 + 12 * u8::from(is_afternoon));
         let clock = (hour, self.minute.unwrap_or(0), self.second.unwrap_or(0));
         let ((0..=23, 0..=59, 0..=60) | (24, 0, 0)) = clock else { return None };
-        let wall = days
-            .checked_mul(DAY)?
-            .checked_add(i64::from(hour) * 3600 + i64::from(clock.1) * 60 + i64::from(clock.2))?;
+        let time_of_day = i64::from(hour) * 3600 + i64::from(clock.1) * 60 + i64::from(clock.2);
+        let wall = days.checked_mul(DAY)?.checked_add(time_of_day)?;
         let offset = match self.offset {
             Offset::Seconds(offset) => offset,
             Offset::Name(name) if let Some(offset) = zone.offset_named(name, wall) => offset,

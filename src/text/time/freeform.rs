@@ -2,15 +2,15 @@
 
 use super::Zone;
 use super::calendar::{MONTHS, WEEKDAYS};
-use super::fields::{Fields, Offset};
+use super::fields::{Offset, TimeParts};
 use super::scanner::Scanner;
 use crate::event::EventTime;
 
 /// `Time.parse` has the same limit.
 const MAX_BYTES: usize = 128;
 
-/// Reads a date, a time of day and a zone. `zone` serves a text that has no offset, and `now` one that has no year.
-/// Ruby picks what it can out of any text, and so makes wrong times of damaged ones. Here the whole text must fit.
+/// Reads a date, a time of day and a zone. `zone` applies if the text has no offset, and `now` if it has no year. Ruby
+/// picks what it can out of any text, and so turns damaged times into wrong ones. Here the whole text must fit.
 pub fn parse_time(text: &[u8], zone: &Zone, now: EventTime) -> Option<EventTime> {
     parse_time_and_offset(text, zone, now).map(|(time, _)| time)
 }
@@ -24,14 +24,18 @@ pub fn parse_time_and_offset(text: &[u8], zone: &Zone, now: EventTime) -> Option
 
 /// Ruby's `Time.iso8601`.
 #[inline]
-pub(super) fn iso8601(text: &[u8]) -> Option<Fields<'static>> {
-    let (mut scanner, mut fields) = (Scanner(text), Fields::default());
+pub(super) fn iso8601(text: &[u8]) -> Option<TimeParts<'static>> {
+    let mut scanner = Scanner(text);
+    let mut fields = TimeParts::default();
     scanner.skip_spaces();
     let sign = if scanner.eat(b'-') { -1 } else { 1 };
     fields.year = Some(sign * scanner.number(4)? as i32);
     let mut after = |separators: &[u8]| scanner.eat_any(separators).and_then(|_| scanner.two_digits());
-    (fields.month, fields.day) = (Some(after(b"-")?), Some(after(b"-")?));
-    (fields.hour, fields.minute, fields.second) = (Some(after(b"Tt")?), Some(after(b":")?), Some(after(b":")?));
+    fields.month = Some(after(b"-")?);
+    fields.day = Some(after(b"-")?);
+    fields.hour = Some(after(b"Tt")?);
+    fields.minute = Some(after(b":")?);
+    fields.second = Some(after(b":")?);
     if scanner.eat(b'.') {
         fields.nanos = scanner.fraction(usize::MAX)?;
     }
@@ -41,11 +45,12 @@ pub(super) fn iso8601(text: &[u8]) -> Option<Fields<'static>> {
     scanner.0.is_empty().then_some(fields)
 }
 
-fn find_fields(text: &[u8]) -> Option<Fields<'_>> {
+fn find_fields(text: &[u8]) -> Option<TimeParts<'_>> {
     if text.len() > MAX_BYTES {
         return None;
     }
-    let (scanner, mut fields) = (&mut Scanner(text), Fields::default());
+    let scanner = &mut Scanner(text);
+    let mut fields = TimeParts::default();
     scanner.take_while(|byte| b" \t[(\"'".contains(byte));
     if scanner.attempt(|ahead| word(ahead, &WEEKDAYS)).is_some() {
         gap(scanner)?;
@@ -108,7 +113,7 @@ fn long_year(scanner: &mut Scanner<'_>) -> Option<i32> {
 
 fn any_year(scanner: &mut Scanner<'_>) -> Option<i32> {
     long_year(scanner)
-        .or_else(|| (scanner.digits_ahead() == 2).then(|| Some(Fields::full_year(short(scanner)?.into())))?)
+        .or_else(|| (scanner.digits_ahead() == 2).then(|| Some(TimeParts::full_year(short(scanner)?.into())))?)
 }
 
 fn day(scanner: &mut Scanner<'_>) -> Option<u8> {
@@ -118,12 +123,13 @@ fn day(scanner: &mut Scanner<'_>) -> Option<u8> {
 }
 
 /// `10:00`, `10:00:00.5` or `10 pm`, and the zone after it.
-fn time_of_day<'a>(scanner: &mut Scanner<'a>, fields: &mut Fields<'a>) -> Option<()> {
+fn time_of_day<'a>(scanner: &mut Scanner<'a>, fields: &mut TimeParts<'a>) -> Option<()> {
     let hour = scanner.small_number()?;
     let mut part = || scanner.attempt(|ahead| ahead.eat_any(b":").and_then(|_| ahead.small_number()));
-    let (minute, second) = (part(), part());
+    let minute = part();
+    let second = part();
     let nanos = second.and_then(|_| decimals(scanner));
-    // Ruby passes over milliseconds that follow a colon.
+    // Ruby ignores milliseconds that follow a colon.
     scanner
         .attempt(|ahead| (second.is_some() && ahead.eat(b':') && ahead.digits_ahead() == 3).then(|| ahead.number(3)));
     let is_afternoon = scanner.attempt(|ahead| {
@@ -133,7 +139,7 @@ fn time_of_day<'a>(scanner: &mut Scanner<'a>, fields: &mut Fields<'a>) -> Option
     (minute.is_some() || is_afternoon.is_some()).then(|| {
         let offset = scanner.attempt(zone).unwrap_or_default();
         *fields =
-            Fields { hour: Some(hour), minute, second, nanos: nanos.unwrap_or(0), is_afternoon, offset, ..*fields };
+            TimeParts { hour: Some(hour), minute, second, nanos: nanos.unwrap_or(0), is_afternoon, offset, ..*fields };
     })
 }
 
@@ -161,7 +167,7 @@ fn zone<'a>(scanner: &mut Scanner<'a>) -> Option<Offset<'a>> {
 }
 
 /// `2024-03-05`, `05.03.2024`, `3/5`, `2024-065`, `5 Mar 2024`, `March 5th, 2024` or `Mar 5`.
-fn date(scanner: &mut Scanner<'_>, fields: &mut Fields<'_>) -> Option<()> {
+fn date(scanner: &mut Scanner<'_>, fields: &mut TimeParts<'_>) -> Option<()> {
     let year_after_gap = |scanner: &mut Scanner<'_>| scanner.attempt(|ahead| gap(ahead).and_then(|()| any_year(ahead)));
     (fields.year, fields.month, fields.day) = if let Some(month) = month_name(scanner) {
         gap(scanner)?;
@@ -170,7 +176,8 @@ fn date(scanner: &mut Scanner<'_>, fields: &mut Fields<'_>) -> Option<()> {
     } else if let Some(year) = long_year(scanner) {
         let separator = scanner.eat_any(b"-/. ")?;
         if separator == b'-' && scanner.digits_ahead() == 3 {
-            (fields.year, fields.day_of_year) = (Some(year), Some(scanner.number(3)? as u16));
+            fields.year = Some(year);
+            fields.day_of_year = Some(scanner.number(3)? as u16);
             return Some(());
         }
         let month = month_name(scanner).or_else(|| short(scanner).filter(|_| separator != b' '))?;
@@ -189,7 +196,7 @@ fn date(scanner: &mut Scanner<'_>, fields: &mut Fields<'_>) -> Option<()> {
             let second = short(scanner).filter(|_| separator != b' ')?;
             match scanner.eat(separator).then(|| long_year(scanner)) {
                 Some(Some(year)) => (Some(year), Some(second), Some(first)),
-                Some(None) => (Some(Fields::full_year(first.into())), Some(second), Some(short(scanner)?)),
+                Some(None) => (Some(TimeParts::full_year(first.into())), Some(second), Some(short(scanner)?)),
                 None => (separator == b'/').then_some((None, Some(first), Some(second)))?,
             }
         }
@@ -198,19 +205,22 @@ fn date(scanner: &mut Scanner<'_>, fields: &mut Fields<'_>) -> Option<()> {
 }
 
 /// `240305` or `20240305`, and then perhaps `100000`, `T1000` or ` 10:00:00`.
-fn compact<'a>(scanner: &mut Scanner<'a>, fields: &mut Fields<'a>) -> Option<()> {
+fn compact<'a>(scanner: &mut Scanner<'a>, fields: &mut TimeParts<'a>) -> Option<()> {
     fields.year = Some(match scanner.digits_ahead() {
         8 | 14 => scanner.number(4)? as i32,
-        6 | 12 => Fields::full_year(scanner.two_digits()?.into()),
+        6 | 12 => TimeParts::full_year(scanner.two_digits()?.into()),
         _ => return None,
     });
-    (fields.month, fields.day) = (scanner.two_digits(), scanner.two_digits());
+    fields.month = scanner.two_digits();
+    fields.day = scanner.two_digits();
     scanner.attempt(|ahead| {
         ahead.eat_any(b"Tt ");
         if !matches!(ahead.digits_ahead(), 4 | 6) {
             return time_of_day(ahead, fields);
         }
-        (fields.hour, fields.minute, fields.second) = (ahead.two_digits(), ahead.two_digits(), ahead.two_digits());
+        fields.hour = ahead.two_digits();
+        fields.minute = ahead.two_digits();
+        fields.second = ahead.two_digits();
         fields.nanos = fields.second.and_then(|_| decimals(ahead)).unwrap_or(0);
         fields.offset = ahead.attempt(zone).unwrap_or_default();
         Some(())

@@ -9,8 +9,7 @@ mod strptime;
 mod zone;
 
 pub use calendar::{DAY, WallTime, days_since_1970};
-pub use freeform::parse_time;
-pub use freeform::parse_time_and_offset;
+pub use freeform::{parse_time, parse_time_and_offset};
 pub use strftime::{Strftime, TimeWriter};
 pub use strptime::Strptime;
 pub use zone::Zone;

@@ -47,7 +47,7 @@ impl<'a> Scanner<'a> {
         self.0 = skip_spaces(self.0);
     }
 
-    /// Moves on only if `read` finds something.
+    /// Runs `read`, and consumes its input only if it succeeds.
     #[inline]
     pub fn attempt<T>(&mut self, read: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
         let mut ahead = *self;
@@ -65,10 +65,11 @@ impl<'a> Scanner<'a> {
         self.take_while(u8::is_ascii_digit).len()
     }
 
-    /// From one digit to `most`, which is at most 18.
+    /// Reads from one to `most` digits. `most` must not exceed 18.
     #[inline]
     pub fn number(&mut self, most: usize) -> Option<i64> {
-        let (mut number, mut length) = (0, 0);
+        let mut number = 0;
+        let mut length = 0;
         while length < most
             && let Some(digit @ b'0'..=b'9') = self.0.get(length)
         {
@@ -115,7 +116,7 @@ impl<'a> Scanner<'a> {
         Some(index as u8)
     }
 
-    /// `AM` or `p.m.`, as whether it is afternoon.
+    /// Reads `AM`, `p.m.` or the like, and returns whether it means the afternoon.
     pub fn meridiem(&mut self) -> Option<bool> {
         let half = self.eat_any(b"aApP")?;
         (self.eat_word(b"m") || self.eat_word(b".m.")).then_some(half.eq_ignore_ascii_case(&b'p'))
@@ -147,17 +148,15 @@ impl<'a> Scanner<'a> {
         })
     }
 
-    /// Two digits for each part. Ruby passes over any other offset and takes the host's, which is seldom what was meant.
+    /// Each part must have two digits. Ruby ignores any other offset and uses the host's, which is seldom intended.
     #[inline]
     pub fn numeric_offset(&mut self) -> Option<i32> {
         let sign = if self.eat_any(b"+-")? == b'-' { -1 } else { 1 };
-        let hours = self.two_digits()?;
+        let hours = self.two_digits().filter(|&hours| hours < 24)?;
         let has_colons = self.0.first() == Some(&b':');
         let mut part = || self.attempt(|ahead| (!has_colons || ahead.eat(b':')).then(|| ahead.two_digits())?);
-        let (hours @ 0..24, minutes @ 0..60, seconds @ 0..60) = (hours, part().unwrap_or(0), part().unwrap_or(0))
-        else {
-            return None;
-        };
+        let minutes @ 0..60 = part().unwrap_or(0) else { return None };
+        let seconds @ 0..60 = part().unwrap_or(0) else { return None };
         let goes_on = matches!(self.0, [b'0'..=b'9', ..] | [b':' | b'.' | b',', b'0'..=b'9', ..]);
         (!goes_on).then_some(sign * (i32::from(hours) * 3600 + i32::from(minutes) * 60 + i32::from(seconds)))
     }

@@ -17,17 +17,17 @@ pub struct Strftime {
 #[derive(Clone, Debug)]
 enum Piece {
     Text(Vec<u8>),
-    Field(u8, Style),
+    Field(u8, Modifiers),
     /// A directive that stands for several others, such as `%F`.
-    Shorthand(Strftime, Style),
+    Shorthand(Strftime, Modifiers),
     /// `Z` in UTC, and `+09:00` elsewhere.
     IsoOffset,
 }
 
 /// What stands between `%` and a directive's letter.
 #[derive(Clone, Copy, Debug, Default)]
-struct Style {
-    /// Zero for the directive's own.
+struct Modifiers {
+    /// Zero means the directive's default width.
     width: usize,
     fill: Option<u8>,
     unpadded: bool,
@@ -49,7 +49,7 @@ pub enum TimeUnit {
 }
 
 impl TimeUnit {
-    /// The most seconds that the unit has, changes of the clocks aside.
+    /// The most seconds that the unit has, not counting changes of daylight saving time.
     pub fn seconds(self) -> u64 {
         let day = DAY as u64;
         [1, 60, 3600, day, 7 * day, 31 * day, 366 * day][self as usize]
@@ -57,9 +57,10 @@ impl TimeUnit {
 }
 
 impl Strftime {
-    /// What is no directive is kept as text, so every format is valid.
+    /// Anything that is not a directive is kept as text, so every format is valid.
     pub fn new(format: &str) -> Self {
-        let (mut pieces, mut rest) = (Vec::new(), format.as_bytes());
+        let mut pieces = Vec::new();
+        let mut rest = format.as_bytes();
         while let [first, after @ ..] = rest {
             rest = after;
             if let Some((piece, after)) = (*first == b'%').then(|| directive(rest)).flatten() {
@@ -103,20 +104,20 @@ impl Strftime {
     }
 
     pub fn write(&self, time: EventTime, zone: &Zone, out: &mut Vec<u8>) {
-        let moment = Moment::new(time, zone);
+        let moment = ZonedTime::new(time, zone);
         self.pieces.iter().for_each(|piece| moment.write(piece, out));
     }
 }
 
 /// Reads what follows a `%`.
 fn directive(mut rest: &[u8]) -> Option<(Piece, &[u8])> {
-    let mut style = Style::default();
+    let mut style = Modifiers::default();
     let letter = loop {
         let byte = *rest.split_off_first()?;
         match byte {
             b'_' | b'-' | b'^' | b'#' if style.width > 0 => return None,
             b'_' => style.fill = Some(b' '),
-            b'-' => (style.unpadded, style.fill) = (true, None),
+            b'-' => style = Modifiers { unpadded: true, fill: None, ..style },
             b'^' => style.upper_case = true,
             b'#' => style.other_case = true,
             b'0' if style.width == 0 => style.fill = Some(b'0'),
@@ -150,14 +151,14 @@ pub(super) fn shorthand(letter: u8) -> Option<&'static str> {
     })
 }
 
-struct Moment<'a> {
+struct ZonedTime<'a> {
     time: EventTime,
     zone: &'a Zone,
     offset: i32,
     wall: WallTime,
 }
 
-impl<'a> Moment<'a> {
+impl<'a> ZonedTime<'a> {
     fn new(time: EventTime, zone: &'a Zone) -> Self {
         let offset = zone.offset_at(time.seconds());
         Self { time, zone, offset, wall: WallTime::new(time.seconds(), offset) }
@@ -175,7 +176,7 @@ impl<'a> Moment<'a> {
                 pad(out, start, style.width, style.fill.unwrap_or(b' '));
             }
             Piece::IsoOffset if self.zone.is_utc() => out.push(b'Z'),
-            Piece::IsoOffset => self.write_offset(Style { colons: 1, ..Style::default() }, out),
+            Piece::IsoOffset => self.write_offset(Modifiers { colons: 1, ..Modifiers::default() }, out),
             Piece::Field(b'z', style) => self.write_offset(style, out),
             Piece::Field(letter @ (b'L' | b'N'), style) => {
                 out.resize(start + style.width_or(if letter == b'L' { 3 } else { 9 }), b'0');
@@ -192,7 +193,7 @@ impl<'a> Moment<'a> {
         }
     }
 
-    /// A numeric directive's value, with its own width and fill.
+    /// A numeric directive's value, with its default width and fill character.
     fn number(&self, letter: u8) -> Option<(i64, usize, u8)> {
         let WallTime { clock, year } = self.wall;
         let whole_year = |year: i64| (year, 4 + usize::from(year < 0), b'0');
@@ -224,8 +225,9 @@ impl<'a> Moment<'a> {
         })
     }
 
-    fn write_word(&self, letter: u8, style: Style, out: &mut Vec<u8>) {
-        let (start, clock) = (out.len(), self.wall.clock);
+    fn write_word(&self, letter: u8, style: Modifiers, out: &mut Vec<u8>) {
+        let start = out.len();
+        let clock = self.wall.clock;
         let weekday = WEEKDAYS[clock.weekday().to_sunday_zero_offset() as usize].as_bytes();
         let month = MONTHS[clock.month() as usize - 1].as_bytes();
         match letter {
@@ -250,7 +252,7 @@ impl<'a> Moment<'a> {
         }
     }
 
-    fn write_offset(&self, style: Style, out: &mut Vec<u8>) {
+    fn write_offset(&self, style: Modifiers, out: &mut Vec<u8>) {
         let seconds = u64::from(self.offset.unsigned_abs());
         let parts = [seconds / 60 % 60, seconds % 60];
         let parts = match (style.colons, parts) {
@@ -269,7 +271,7 @@ impl<'a> Moment<'a> {
     }
 }
 
-impl Style {
+impl Modifiers {
     fn width_or(self, default: usize) -> usize {
         if self.width == 0 { default } else { self.width }
     }
@@ -343,7 +345,7 @@ impl TimeWriter {
         self.second = Some(time.seconds());
         self.text.clear();
         self.fractions.clear();
-        let moment = Moment::new(time, &self.zone);
+        let moment = ZonedTime::new(time, &self.zone);
         for piece in &self.format.pieces {
             let start = self.text.len();
             moment.write(piece, &mut self.text);

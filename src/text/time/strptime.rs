@@ -1,13 +1,13 @@
 //! Reads times by a `time_format`, compiled once.
 //!
 //! Fluentd gives simple formats to the strptime gem and the others to `Time.strptime`. They differ in padding,
-//! fractions and offsets, and this follows the one that would get the format. Like both, it ignores text that is left over.
+//! fractions and offsets, and this follows the one that would get the format. Like both, it ignores trailing text.
 
 use jiff::civil::Weekday;
 
 use super::Zone;
 use super::calendar::{MONTHS, WEEKDAYS};
-use super::fields::{Fields, Offset, Week};
+use super::fields::{Offset, TimeParts, Week};
 use super::freeform::iso8601;
 use super::scanner::Scanner;
 use super::strftime::shorthand;
@@ -70,7 +70,7 @@ impl Strptime {
         Ok(Self { steps, is_simple })
     }
 
-    /// `zone` serves a text that has no offset, and `now` one that has no year.
+    /// `zone` applies if the text has no offset, and `now` if it has no year.
     pub fn parse(&self, text: &[u8], zone: &Zone, now: EventTime) -> Option<EventTime> {
         self.parse_with_offset(text, zone, now).map(|(time, _)| time)
     }
@@ -78,7 +78,9 @@ impl Strptime {
     /// As `parse`, with the offset that the text gives.
     #[inline]
     pub fn parse_with_offset(&self, text: &[u8], zone: &Zone, now: EventTime) -> Option<(EventTime, Option<i32>)> {
-        let (mut scanner, mut fields, mut rare) = (Scanner(text), Fields::default(), None);
+        let mut scanner = Scanner(text);
+        let mut fields = TimeParts::default();
+        let mut rare = None;
         for &step in &self.steps {
             match step {
                 Step::Byte(byte) => scanner.eat(byte).then_some(())?,
@@ -124,7 +126,7 @@ impl Step {
     }
 }
 
-/// Flags and widths are passed over, so that a format that wrote a time can read it.
+/// Flags and widths are ignored, so that a format that wrote a time can read it.
 fn compile(format: &str, steps: &mut Vec<Step>) -> Result<(), UnknownDirective> {
     let mut scanner = Scanner(format.as_bytes());
     while let Some(&byte) = scanner.0.split_off_first() {
@@ -180,7 +182,7 @@ fn padded(scanner: &mut Scanner<'_>) -> Option<u8> {
 }
 
 impl RareFields {
-    fn read<'a>(&mut self, letter: u8, most: u8, scanner: &mut Scanner<'a>, fields: &mut Fields<'a>) -> Option<()> {
+    fn read<'a>(&mut self, letter: u8, most: u8, scanner: &mut Scanner<'a>, fields: &mut TimeParts<'a>) -> Option<()> {
         let week = |scanner: &mut Scanner<'_>| padded(scanner).filter(|&week| week <= 53);
         match letter {
             b'I' => fields.hour = Some(padded(scanner).filter(|hour| (1..=12).contains(hour))?),
@@ -195,7 +197,7 @@ impl RareFields {
             b'C' => self.century = Some(scanner.small_number()?.into()),
             b'y' => self.short_year = Some(scanner.small_number()?.into()),
             b'G' => self.week_year = Some(year(scanner, most)?),
-            b'g' => self.week_year = Some(Fields::full_year(scanner.small_number()?.into())),
+            b'g' => self.week_year = Some(TimeParts::full_year(scanner.small_number()?.into())),
             b'V' => self.week = Some(Week::Iso(week(scanner)?)),
             b'U' => self.week = Some(Week::From(Weekday::Sunday, week(scanner)?)),
             b'W' => self.week = Some(Week::From(Weekday::Monday, week(scanner)?)),
@@ -206,7 +208,7 @@ impl RareFields {
         Some(())
     }
 
-    fn resolve(self, mut fields: Fields<'_>, zone: &Zone, now: EventTime) -> Option<EventTime> {
+    fn resolve(self, mut fields: TimeParts<'_>, zone: &Zone, now: EventTime) -> Option<EventTime> {
         if let Some(epoch) = self.epoch {
             // The sign covers the fraction too.
             return Some(match epoch.seconds() {
@@ -217,7 +219,7 @@ impl RareFields {
             });
         }
         if let Some(year) = self.short_year {
-            fields.year = Some(self.century.map_or(Fields::full_year(year), |century| century * 100 + year));
+            fields.year = Some(self.century.map_or(TimeParts::full_year(year), |century| century * 100 + year));
         }
         if fields.day_of_year.is_none()
             && fields.month.and(fields.day).is_none()

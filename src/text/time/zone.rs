@@ -1,24 +1,21 @@
 //! Time zones, as a configuration names them.
 
-use std::borrow::Cow;
-
 use jiff::Timestamp;
 use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::Deserialize;
 
 use super::calendar::DAY;
 
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Deserialize, schemars::JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(inline, with = "String", extend("format" = "timezone"))]
 pub struct Zone {
     rules: TimeZone,
-    kind: Kind,
+    kind: ZoneKind,
 }
 
 /// Ruby prints the same offset in three ways, by how the zone was chosen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Kind {
+enum ZoneKind {
     Utc,
     Local,
     Configured,
@@ -31,16 +28,19 @@ pub struct UnknownZone(String);
 impl Zone {
     /// The host's zone, from `TZ` or `/etc/localtime`.
     pub fn local() -> Self {
-        Self { rules: TimeZone::system(), kind: Kind::Local }
+        Self { rules: TimeZone::system(), kind: ZoneKind::Local }
     }
 
     pub fn utc() -> Self {
-        Self { rules: TimeZone::UTC, kind: Kind::Utc }
+        Self { rules: TimeZone::UTC, kind: ZoneKind::Utc }
     }
 
-    /// So many seconds east of UTC, which must be about a day at most.
+    /// A fixed offset in seconds east of UTC, which must be about a day at most.
     pub fn fixed(seconds: i32) -> Self {
-        Self { rules: TimeZone::fixed(Offset::from_seconds(seconds).unwrap_or(Offset::UTC)), kind: Kind::Configured }
+        Self {
+            rules: TimeZone::fixed(Offset::from_seconds(seconds).unwrap_or(Offset::UTC)),
+            kind: ZoneKind::Configured,
+        }
     }
 
     /// Takes `+09:00`, `+0900`, `+09`, a name from the host's zone database, or `UTC`.
@@ -50,7 +50,7 @@ impl Zone {
             [sign @ (b'+' | b'-'), digits @ ..] => fixed_offset(*sign, digits).map(TimeZone::fixed),
             _ => TimeZone::get(name.trim()).ok().filter(|rules| !rules.is_unknown()),
         };
-        rules.map(|rules| Self { rules, kind: Kind::Configured }).ok_or_else(|| UnknownZone(name.into()))
+        rules.map(|rules| Self { rules, kind: ZoneKind::Configured }).ok_or_else(|| UnknownZone(name.into()))
     }
 
     /// The seconds east of UTC at this moment.
@@ -77,7 +77,7 @@ impl Zone {
         }
     }
 
-    /// The offset that goes by this name, such as `CEST`, in one of the seasons around a moment.
+    /// The offset that has this abbreviation, such as `CEST`, at the given time or 120 days before or after it.
     pub(super) fn offset_named(&self, name: &[u8], seconds: i64) -> Option<i32> {
         [0, -120, 120].into_iter().find_map(|days| {
             let info = self.rules.to_offset_info(nearest_timestamp(seconds.saturating_add(days * DAY)));
@@ -86,12 +86,12 @@ impl Zone {
     }
 
     pub(super) fn is_utc(&self) -> bool {
-        self.kind == Kind::Utc
+        self.kind == ZoneKind::Utc
     }
 
     /// Writes `%Z`. Fluentd turns a configured zone into a bare offset, which has no name.
     pub(super) fn write_abbreviation(&self, seconds: i64, out: &mut Vec<u8>) {
-        if self.kind != Kind::Configured {
+        if self.kind != ZoneKind::Configured {
             let info = self.rules.to_offset_info(nearest_timestamp(seconds));
             out.extend_from_slice(if self.rules.is_unknown() { "UTC" } else { info.abbreviation() }.as_bytes());
         }
@@ -120,20 +120,6 @@ impl TryFrom<String> for Zone {
 
     fn try_from(name: String) -> Result<Self, UnknownZone> {
         Self::parse(&name)
-    }
-}
-
-impl JsonSchema for Zone {
-    fn schema_name() -> Cow<'static, str> {
-        "timezone".into()
-    }
-
-    fn inline_schema() -> bool {
-        true
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({"type": "string", "format": "timezone"})
     }
 }
 

@@ -11,7 +11,7 @@ pub use self::params::Params;
 use self::params::{RuleParams, numbered_rules};
 use self::template::Piece;
 use crate::config;
-use crate::event::{Accessor, Batch, Entries, MAX_TAG_BYTES, Record, Retagged, TAG_TOO_LONG};
+use crate::event::{Accessor, Batch, Entries, MAX_TAG_BYTES, Record, Retagged, TAG_TOO_LONG, repair_utf8};
 use crate::metrics::{self, Count, warn_throttled};
 use crate::plugin::{Destination, Emitter, Flat, Plugin, Pressure, Setup, Sink, host_name, text_of};
 use crate::text::{Flags, GaveUp, Matcher, Regex};
@@ -164,17 +164,13 @@ impl Rules {
 
 /// Bytes that are not UTF-8 become `?`.
 fn push_group(group: &[u8], capitalizes: bool, tag: &mut String) {
-    for (index, chunk) in group.utf8_chunks().enumerate() {
-        if capitalizes {
-            let mut letters = chunk.valid().chars();
-            if index == 0 {
-                tag.extend(letters.next().into_iter().flat_map(char::to_uppercase));
-            }
-            tag.extend(letters.flat_map(char::to_lowercase));
-        } else {
-            tag.push_str(chunk.valid());
-        }
-        tag.extend(chunk.invalid().first().map(|_| '?'));
+    let pieces = repair_utf8(group, |_| "?");
+    if capitalizes {
+        let mut letters = pieces.flat_map(str::chars);
+        tag.extend(letters.next().into_iter().flat_map(char::to_uppercase));
+        tag.extend(letters.flat_map(char::to_lowercase));
+    } else {
+        tag.extend(pieces);
     }
 }
 

@@ -11,10 +11,10 @@ use nom::sequence::{preceded, terminated};
 
 use super::literals::symbol_name;
 use super::operators::assignment;
-use super::{Grammar, Parsed, Scope, is_keyword, lines, method_name, spaces, word};
+use super::{Grammar, ParseResult, Scope, is_keyword, lines, method_name, spaces, word};
 use crate::ruby::expression::methods::{self, Dispatch, Unknown};
 use crate::ruby::expression::object::CLASSES;
-use crate::ruby::expression::tree::{Block, CallSite, Given, Node, Target};
+use crate::ruby::expression::tree::{Assignee, CallSite, Node, Predefined, RubyBlock};
 use crate::text::Flags;
 
 /// Names that mean something to Ruby, and so are never taken for a field of the record.
@@ -22,14 +22,14 @@ const RESERVED: &str = "_1 _2 __FILE__ __dir__ __method__ abort binding caller e
     open print proc puts sleep spawn srand system use_default use_nil worker_id";
 
 #[derive(Default)]
-struct Arguments {
+struct Args {
     values: Vec<Node>,
-    block: Option<Block>,
+    block: Option<RubyBlock>,
 }
 
 impl<'s> Grammar<'s> {
     /// A value with the calls and indexes that follow it.
-    pub(super) fn chain(&mut self) -> Parsed {
+    pub(super) fn chain(&mut self) -> ParseResult {
         let mut node = self.primary()?;
         loop {
             let at = self.rest;
@@ -41,13 +41,14 @@ impl<'s> Grammar<'s> {
                     return self.assign_item(at, node, keys.remove(0), operator);
                 }
                 node = match (node, &mut keys[..]) {
-                    (Node::Given(Given::Record), [Node::Str(key)]) => Node::Field(std::mem::take(key)),
+                    (Node::Predefined(Predefined::Record), [Node::Str(key)]) => Node::Field(std::mem::take(key)),
                     (node, _) => self.operator(at, node, "[]", keys)?,
                 };
             } else if let Some(dot) = self.take(preceded(lines, alt((tag("&."), terminated(tag("."), not(char('.')))))))
             {
                 self.skip_lines();
-                let (at, name) = (self.rest, self.take(symbol_name).ok_or_else(|| self.unexpected())?);
+                let at = self.rest;
+                let name = self.take(symbol_name).ok_or_else(|| self.unexpected())?;
                 let arguments = self.arguments(name)?;
                 node = self.method(at, node, name, arguments, dot == "&.")?;
             } else {
@@ -57,7 +58,7 @@ impl<'s> Grammar<'s> {
         }
     }
 
-    fn primary(&mut self) -> Parsed {
+    fn primary(&mut self) -> ParseResult {
         let at = self.rest;
         if self.eat("(") {
             let inner = self.statements()?;
@@ -94,7 +95,7 @@ impl<'s> Grammar<'s> {
     }
 
     /// `$1`, `$~` or `@name`.
-    pub(super) fn sigil_variable(&mut self) -> Parsed<Option<Node>> {
+    pub(super) fn sigil_variable(&mut self) -> ParseResult<Option<Node>> {
         let at = self.rest;
         if let Some(number) = self.take(preceded(char('$'), verify(small_number, |number| *number > 0))) {
             return self.last_match(at, Node::Int(number.into())).map(Some);
@@ -103,22 +104,24 @@ impl<'s> Grammar<'s> {
             return Ok(Some(Node::LastMatch));
         }
         let Some(name) = self.take(recognize((one_of("@$"), word))) else { return Ok(None) };
-        match self.scope {
-            Scope::Preparation if name.starts_with('@') => self.name(at, name).map(Some),
-            Scope::Record(prepared) if !self.sees(assignment) && prepared.has(name) => Ok(prepared.node(name)),
-            _ => Err(self.unsupported(at, format_args!("`{name}`, unless `prepare_value` alone sets it,"))),
-        }
+        let node = match self.scope {
+            Scope::Preparation if name.starts_with('@') => Some(self.name(at, name)?),
+            Scope::Record(prepared) if !self.sees(assignment) => prepared.node(name),
+            _ => None,
+        };
+        let refusal = || self.unsupported(at, format_args!("`{name}`, unless `prepare_value` alone sets it,"));
+        node.map(Some).ok_or_else(refusal)
     }
 
-    pub(super) fn last_match(&mut self, at: &str, group: Node) -> Parsed {
-        self.method(at, Node::LastMatch, "[]", Arguments { values: vec![group], block: None }, true)
+    pub(super) fn last_match(&mut self, at: &str, group: Node) -> ParseResult {
+        self.method(at, Node::LastMatch, "[]", Args { values: vec![group], block: None }, true)
     }
 
-    fn name(&mut self, at: &str, name: &str) -> Parsed {
+    fn name(&mut self, at: &str, name: &str) -> ParseResult {
         if let Some(operator) = self.take(assignment) {
             let current = self.known_name(name).unwrap_or(Node::Nil);
             let slot = self.variable_or_declare(name)?;
-            return Ok(Node::Assign(Target::Slot(slot), Box::new(self.assigned_value(operator, current)?)));
+            return Ok(Node::Assign(Assignee::Slot(slot), Box::new(self.assigned_value(operator, current)?)));
         }
         if !self.rest.starts_with('(') {
             if let Some(node) = self.known_name(name) {
@@ -141,28 +144,28 @@ impl<'s> Grammar<'s> {
             return Some(Node::Local(slot));
         }
         let given = match (name, self.scope) {
-            ("hostname", _) => Given::Hostname,
+            ("hostname", _) => Predefined::Hostname,
             ("worker_id", Scope::Load) => return Some(Node::Str(self.worker.to_string().as_bytes().into())),
-            ("record", Scope::Record(_)) => Given::Record,
-            ("time", Scope::Record(_)) => Given::Time,
-            ("tag", Scope::Record(_)) => Given::Tag,
-            ("tag_parts", Scope::Record(_)) => Given::TagParts,
-            ("tag_prefix", Scope::Record(_)) => Given::TagPrefix,
-            ("tag_suffix", Scope::Record(_)) => Given::TagSuffix,
+            ("record", Scope::Record(_)) => Predefined::Record,
+            ("time", Scope::Record(_)) => Predefined::Time,
+            ("tag", Scope::Record(_)) => Predefined::Tag,
+            ("tag_parts", Scope::Record(_)) => Predefined::TagParts,
+            ("tag_prefix", Scope::Record(_)) => Predefined::TagPrefix,
+            ("tag_suffix", Scope::Record(_)) => Predefined::TagSuffix,
             _ => return None,
         };
-        self.traits.reads_record |= matches!(given, Given::Record);
-        self.traits.varies |= matches!(given, Given::Record | Given::Time);
-        Some(Node::Given(given))
+        self.traits.reads_record |= matches!(given, Predefined::Record);
+        self.traits.varies |= matches!(given, Predefined::Record | Predefined::Time);
+        Some(Node::Predefined(given))
     }
 
     /// A class as a value, or a function such as `Time.now` or `ENV[…]`.
-    fn constant(&mut self, at: &'s str) -> Parsed {
+    fn constant(&mut self, at: &'s str) -> ParseResult {
         self.take(many0_count((tag("::"), verify(word, |name: &str| name.starts_with(char::is_uppercase)))));
         let path = &at[..at.len() - self.rest.len()];
         if self.take(char('[')).is_some() {
-            let (name, keys) = (format!("{path}.[]"), self.list("]", "[]")?);
-            return self.function_call(at, &name, keys);
+            let keys = self.list("]", "[]")?;
+            return self.function_call(at, &format!("{path}.[]"), keys);
         }
         if let Some(name) = self.take(preceded(alt((tag("."), tag("::"))), method_name)) {
             return self.function(at, &format!("{path}.{name}"));
@@ -171,7 +174,7 @@ impl<'s> Grammar<'s> {
         class.map(|class| Node::Class(class)).ok_or_else(|| self.unsupported(at, format_args!("`{path}`")))
     }
 
-    fn function(&mut self, at: &str, name: &str) -> Parsed {
+    fn function(&mut self, at: &str, name: &str) -> ParseResult {
         if !methods::is_function(name) || name.starts_with("use_") && !matches!(self.scope, Scope::Load) {
             return Err(self.unsupported(at, format_args!("`{name}`")));
         }
@@ -179,7 +182,7 @@ impl<'s> Grammar<'s> {
         self.function_call(at, name, arguments)
     }
 
-    fn function_call(&mut self, at: &str, name: &str, arguments: Arguments) -> Parsed {
+    fn function_call(&mut self, at: &str, name: &str, arguments: Args) -> ParseResult {
         if matches!(self.scope, Scope::Record(_))
             && methods::opens_a_path(name)
             && !matches!(arguments.values.first(), Some(Node::Str(_)))
@@ -191,11 +194,11 @@ impl<'s> Grammar<'s> {
         self.call_site(at, dispatch, Node::Nil, name, arguments, false)
     }
 
-    pub(super) fn operator(&mut self, at: &str, receiver: Node, name: &str, values: Vec<Node>) -> Parsed {
-        self.method(at, receiver, name, Arguments { values, block: None }, false)
+    pub(super) fn operator(&mut self, at: &str, receiver: Node, name: &str, values: Vec<Node>) -> ParseResult {
+        self.method(at, receiver, name, Args { values, block: None }, false)
     }
 
-    fn method(&mut self, at: &str, receiver: Node, name: &str, mut arguments: Arguments, skips_nil: bool) -> Parsed {
+    fn method(&mut self, at: &str, receiver: Node, name: &str, mut arguments: Args, skips_nil: bool) -> ParseResult {
         match (name, arguments.values.last()) {
             ("inject" | "reduce", Some(Node::Symbol(symbol))) if arguments.block.is_none() => {
                 arguments.block = Some(self.symbol_block(at, name, &String::from_utf8_lossy(symbol))?);
@@ -215,7 +218,7 @@ impl<'s> Grammar<'s> {
     }
 
     /// Nothing is carried from one record to the next, so such a change would be lost.
-    pub(super) fn refuse_to_change_constant(&self, at: &str, receiver: &Node) -> Parsed<()> {
+    pub(super) fn refuse_to_change_constant(&self, at: &str, receiver: &Node) -> ParseResult<()> {
         match receiver {
             Node::Packed(_) => Err(self.unsupported(at, "changing a value from `prepare_value`")),
             _ => Ok(()),
@@ -228,17 +231,18 @@ impl<'s> Grammar<'s> {
         dispatch: Result<Dispatch, Unknown>,
         receiver: Node,
         name: &str,
-        Arguments { values: arguments, block }: Arguments,
+        Args { values: arguments, block }: Args,
         skips_nil: bool,
-    ) -> Parsed {
+    ) -> ParseResult {
         let dispatch = dispatch.map_err(|unknown| match unknown {
             Unknown::Name => self.unsupported(at, format_args!("the method `{name}`")),
             Unknown::Form => {
-                let (count, block) = (arguments.len(), if block.is_some() { "a" } else { "no" });
-                self.unsupported(at, format_args!("`{name}` with {count} argument(s) and {block} block"))
+                let block = if block.is_some() { "a" } else { "no" };
+                self.unsupported(at, format_args!("`{name}` with {} argument(s) and {block} block", arguments.len()))
             }
         })?;
-        let (name, time_format) = (name.into(), OnceCell::new());
+        let name = name.into();
+        let time_format = OnceCell::new();
         Ok(Node::Call(Box::new(CallSite { name, dispatch, receiver, arguments, block, skips_nil, time_format })))
     }
 
@@ -249,13 +253,13 @@ impl<'s> Grammar<'s> {
         self.sees((space1, alt((value, sigil, recognize((char(':'), word))))))
     }
 
-    fn arguments(&mut self, method: &str) -> Parsed<Arguments> {
+    fn arguments(&mut self, method: &str) -> ParseResult<Args> {
         let mut arguments = if self.take(char('(')).is_some() {
             self.list(")", method)?
         } else if self.sees_bare_argument() || self.sees((space1, char('('))) {
             self.list("", method)?
         } else {
-            Arguments::default()
+            Args::default()
         };
         if self.eat("{") {
             arguments.block = Some(self.block("}")?);
@@ -266,8 +270,9 @@ impl<'s> Grammar<'s> {
     }
 
     /// Values up to `closer`, which may be empty. Pairs at the end make one hash.
-    fn list(&mut self, closer: &str, method: &str) -> Parsed<Arguments> {
-        let (mut list, mut pairs) = (Arguments::default(), Vec::new());
+    fn list(&mut self, closer: &str, method: &str) -> ParseResult<Args> {
+        let mut list = Args::default();
+        let mut pairs = Vec::new();
         loop {
             self.skip_lines();
             let at = self.rest;
@@ -304,33 +309,34 @@ impl<'s> Grammar<'s> {
     }
 
     /// The block that `&:symbol` stands for.
-    fn symbol_block(&mut self, at: &str, method: &str, symbol: &str) -> Parsed<Block> {
-        let (start, count) = (self.slots, if matches!(method, "inject" | "reduce") { 2 } else { 1 });
-        self.slots += count;
+    fn symbol_block(&mut self, at: &str, method: &str, symbol: &str) -> ParseResult<RubyBlock> {
+        let start = self.slots;
+        self.slots += if matches!(method, "inject" | "reduce") { 2 } else { 1 };
         let slots = start..self.slots;
         let body = self.operator(at, Node::Local(start), symbol, slots.clone().skip(1).map(Node::Local).collect())?;
-        Ok(Block { parameters: slots.clone().map(Target::Slot).collect(), slots, body })
+        Ok(RubyBlock { parameters: slots.clone().map(Assignee::Slot).collect(), slots, body })
     }
 
-    fn block(&mut self, closer: &str) -> Parsed<Block> {
-        let (start, outer_variables) = (self.slots, self.variables.len());
+    fn block(&mut self, closer: &str) -> ParseResult<RubyBlock> {
+        let start = self.slots;
+        let outer_variables = self.variables.len();
         self.skip_lines();
         let parameters = if self.eat("|") { self.parameters("|")? } else { Vec::new() };
         let body = self.nested(Self::statements)?;
         self.expect(closer)?;
         self.variables.truncate(outer_variables);
-        Ok(Block { parameters, slots: start..self.slots, body })
+        Ok(RubyBlock { parameters, slots: start..self.slots, body })
     }
 
-    fn parameters(&mut self, closer: &str) -> Parsed<Vec<Target>> {
+    fn parameters(&mut self, closer: &str) -> ParseResult<Vec<Assignee>> {
         let mut targets = Vec::new();
         while !self.sees((spaces, peek(tag(closer)))) && (targets.is_empty() || self.eat(",")) {
             targets.push(if self.eat("(") {
-                Target::Each(self.nested(|this| this.parameters(")"))?)
+                Assignee::Each(self.nested(|this| this.parameters(")"))?)
             } else {
                 self.skip_spaces();
                 let name = self.take(word).ok_or_else(|| self.unexpected())?;
-                Target::Slot(self.declare(name)?)
+                Assignee::Slot(self.declare(name)?)
             });
         }
         self.expect(closer).map(|()| targets)

@@ -11,7 +11,7 @@ use nom::combinator::{opt, peek, recognize, success, value};
 use nom::multi::separated_list1;
 use nom::sequence::{delimited, preceded};
 
-use super::{Grammar, Parsed, Scope, Token, method_name};
+use super::{Grammar, ParseResult, Scope, Token, method_name};
 use crate::ruby::expression::tree::Node;
 use crate::text::{Flags, Regex};
 
@@ -49,7 +49,7 @@ impl Quotes {
 }
 
 impl Grammar<'_> {
-    pub(super) fn literal(&mut self) -> Parsed {
+    pub(super) fn literal(&mut self) -> ParseResult {
         let at = self.rest;
         if self.sees((opt(one_of("-+")), digit1)) {
             return self.number();
@@ -79,8 +79,9 @@ impl Grammar<'_> {
         }
     }
 
-    pub(super) fn number(&mut self) -> Parsed {
-        let (at, sign) = (self.rest, if self.take(one_of("-+")) == Some('-') { -1 } else { 1 });
+    pub(super) fn number(&mut self) -> ParseResult {
+        let at = self.rest;
+        let sign = if self.take(one_of("-+")) == Some('-') { -1 } else { 1 };
         let radix = alt((
             value(16, tag_no_case("0x")),
             value(2, tag_no_case("0b")),
@@ -102,12 +103,12 @@ impl Grammar<'_> {
         number.ok_or_else(|| self.refuse(at, "the number is malformed or too large"))
     }
 
-    fn next_inside(&mut self, quotes: Quotes) -> Parsed<char> {
+    fn next_inside(&mut self, quotes: Quotes) -> ParseResult<char> {
         self.take(anychar).ok_or_else(|| self.refuse(self.rest, format_args!("`{}` is missing", quotes.close)))
     }
 
     /// Text in which a backslash only keeps the next character from closing it.
-    fn verbatim(&mut self, mut quotes: Quotes, drops_backslash: bool) -> Parsed<String> {
+    fn verbatim(&mut self, mut quotes: Quotes, drops_backslash: bool) -> ParseResult<String> {
         let mut text = String::new();
         loop {
             match self.next_inside(quotes)? {
@@ -127,21 +128,22 @@ impl Grammar<'_> {
         }
     }
 
-    fn regex_literal(&mut self, at: &str, quotes: Quotes) -> Parsed {
+    fn regex_literal(&mut self, at: &str, quotes: Quotes) -> ParseResult {
         let source = self.verbatim(quotes, false)?;
         let letters = self.take(is_a("imxou")).unwrap_or_default();
         let [ignore_case, dot_all, extended] = ['i', 'm', 'x'].map(|letter| letters.contains(letter));
         self.regex(at, &source, Flags { ignore_case, dot_all, extended })
     }
 
-    pub(super) fn regex(&self, at: &str, source: &str, flags: Flags) -> Parsed {
+    pub(super) fn regex(&self, at: &str, source: &str, flags: Flags) -> ParseResult {
         let regex = Regex::new(source, flags).map_err(|error| self.refuse(at, error))?;
         Ok(Node::Regex(Box::new(RefCell::new(regex.matcher()))))
     }
 
     /// A double-quoted string, or with no `quotes` the rest of the source.
-    pub(super) fn interpolated(&mut self, mut quotes: Option<Quotes>) -> Parsed {
-        let (mut parts, mut text) = (Vec::new(), Vec::new());
+    pub(super) fn interpolated(&mut self, mut quotes: Option<Quotes>) -> ParseResult {
+        let mut parts = Vec::new();
+        let mut text = Vec::new();
         loop {
             let character = match quotes {
                 Some(quotes) => Some(self.next_inside(quotes)?),
@@ -163,7 +165,7 @@ impl Grammar<'_> {
         Ok(Node::Interpolation(parts))
     }
 
-    fn embedded(&mut self) -> Parsed<Option<Node>> {
+    fn embedded(&mut self) -> ParseResult<Option<Node>> {
         if self.take(char('{')).is_none() {
             return self.nested(Self::sigil_variable);
         }
@@ -171,20 +173,20 @@ impl Grammar<'_> {
         self.expect("}").map(|()| Some(code))
     }
 
-    fn escape(&mut self, text: &mut Vec<u8>) -> Parsed<()> {
+    fn escape(&mut self, text: &mut Vec<u8>) -> ParseResult<()> {
         let in_radix = |least, most, radix| {
             take_while_m_n(least, most, move |digit: char| digit.is_digit(radix))
                 .map_opt(move |digits: &str| u32::from_str_radix(digits, radix).ok())
         };
         let several = delimited(char('{'), separated_list1(space1, in_radix(1, 6, 16)), char('}'));
-        let (at, mut buffer) = (self.rest, [0; 4]);
+        let at = self.rest;
         if let Some(byte) = self.take(alt((in_radix(1, 3, 8), preceded(char('x'), in_radix(1, 2, 16))))) {
             text.push(byte as u8);
         } else if let Some(codes) = self.take(preceded(char('u'), alt((several, in_radix(4, 4, 16).map(|c| vec![c])))))
         {
             for code in codes {
                 let character = char::from_u32(code).ok_or_else(|| self.refuse(at, "there is no such character"))?;
-                text.extend(character.encode_utf8(&mut buffer).bytes());
+                text.extend(character.encode_utf8(&mut [0; 4]).bytes());
             }
         } else {
             match self.take(anychar).unwrap_or('\\') {
@@ -193,7 +195,7 @@ impl Grammar<'_> {
                     return Err(self.unsupported(at, format_args!("the escape `\\{letter}` in this form")));
                 }
                 letter if let Some(at) = "abtnvfres".find(letter) => text.push(b"\x07\x08\t\n\x0b\x0c\r\x1b "[at]),
-                other => text.extend(other.encode_utf8(&mut buffer).bytes()),
+                other => text.extend(other.encode_utf8(&mut [0; 4]).bytes()),
             }
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! Reads Ruby: `nom` parsers for the tokens, and recursive descent over them that never backs up.
+//! Parses Ruby: `nom` parsers for the tokens, and recursive descent over them without backtracking.
 //!
 //! This file holds the reader's state, which Ruby needs because a name reads differently once it is a variable.
 
@@ -19,11 +19,11 @@ use nom::multi::many0_count;
 use super::tree::{Expression, Node, Traits};
 use super::{ExpressionError, Prepared};
 
-/// The height of a tree, to which each link of a chain such as `a.b.c` or `a + b + c` adds one.
+/// The greatest height of a tree. Each link of a chain such as `a.b.c` or `a + b + c` adds one.
 pub const MAX_NESTING: usize = 100;
 const MAX_VARIABLES: usize = 1000;
 
-type Parsed<T = Node> = Result<T, ExpressionError>;
+type ParseResult<T = Node> = Result<T, ExpressionError>;
 type Token<'s> = nom::IResult<&'s str, &'s str, ()>;
 
 /// Where the code stands, which decides the names that it knows.
@@ -41,7 +41,8 @@ pub struct Grammar<'s> {
     scope: Scope<'s>,
     /// What `worker_id` gives.
     pub worker: usize,
-    variables: Vec<(String, usize)>,
+    /// The names and slots of the variables that are in scope.
+    pub variables: Vec<(String, usize)>,
     slots: usize,
     depth: usize,
     /// The depth of the deepest node in what is being read.
@@ -56,13 +57,13 @@ impl<'s> Grammar<'s> {
     }
 
     /// The whole source as code.
-    pub fn program(&mut self) -> Parsed<Expression> {
+    pub fn program(&mut self) -> ParseResult<Expression> {
         let root = self.statements()?;
         if self.rest.is_empty() { Ok(self.finish(root)) } else { Err(self.unexpected()) }
     }
 
     /// The whole source as the inside of a double-quoted string.
-    pub fn text(&mut self) -> Parsed<Expression> {
+    pub fn text(&mut self) -> ParseResult<Expression> {
         let root = self.interpolated(None)?;
         Ok(self.finish(root))
     }
@@ -70,11 +71,6 @@ impl<'s> Grammar<'s> {
     pub fn length_to_brace(&mut self) -> Option<usize> {
         self.statements().ok()?;
         self.rest.starts_with('}').then(|| self.source.len() - self.rest.len())
-    }
-
-    /// The names and slots of the variables that outlive the code.
-    pub fn into_variables(self) -> Vec<(String, usize)> {
-        self.variables
     }
 
     fn finish(&self, root: Node) -> Expression {
@@ -107,7 +103,7 @@ impl<'s> Grammar<'s> {
         self.take((spaces, verify(method_name, |word: &str| word == keyword))).is_some()
     }
 
-    fn expect(&mut self, closer: &str) -> Parsed<()> {
+    fn expect(&mut self, closer: &str) -> ParseResult<()> {
         self.skip_lines();
         let found = if closer == "end" { self.eat_word(closer) } else { self.eat(closer) };
         match found {
@@ -135,7 +131,7 @@ impl<'s> Grammar<'s> {
     }
 
     /// Reads a child node.
-    fn nested<T>(&mut self, read: impl FnOnce(&mut Self) -> Parsed<T>) -> Parsed<T> {
+    fn nested<T>(&mut self, read: impl FnOnce(&mut Self) -> ParseResult<T>) -> ParseResult<T> {
         let outer = std::mem::replace(&mut self.deepest, self.depth);
         self.depth += 1;
         self.link()?;
@@ -146,7 +142,7 @@ impl<'s> Grammar<'s> {
     }
 
     /// Notes that what has been read so far becomes the child of a new node.
-    fn link(&mut self) -> Parsed<()> {
+    fn link(&mut self) -> ParseResult<()> {
         self.deepest += 1;
         if self.deepest > MAX_NESTING {
             return Err(self.refuse(self.rest, format_args!("the code nests deeper than {MAX_NESTING}")));
@@ -163,7 +159,7 @@ impl<'s> Grammar<'s> {
         self.slots - 1
     }
 
-    fn declare(&mut self, name: &str) -> Parsed<usize> {
+    fn declare(&mut self, name: &str) -> ParseResult<usize> {
         if self.variables.len() >= MAX_VARIABLES {
             return Err(self.refuse(self.rest, format_args!("the code has over {MAX_VARIABLES} variables")));
         }
@@ -172,7 +168,7 @@ impl<'s> Grammar<'s> {
         Ok(slot)
     }
 
-    fn variable_or_declare(&mut self, name: &str) -> Parsed<usize> {
+    fn variable_or_declare(&mut self, name: &str) -> ParseResult<usize> {
         self.variable(name).map_or_else(|| self.declare(name), Ok)
     }
 }

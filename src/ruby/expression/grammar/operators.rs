@@ -7,8 +7,8 @@ use nom::character::complete::{char, one_of, satisfy};
 use nom::combinator::{eof, not, recognize, success, verify};
 use nom::sequence::{preceded, terminated};
 
-use super::{Grammar, Parsed, Token, method_name, spaces};
-use crate::ruby::expression::tree::{Node, Target};
+use super::{Grammar, ParseResult, Token, method_name, spaces};
+use crate::ruby::expression::tree::{Assignee, Node};
 
 const POWER: u8 = 10;
 /// Each operator comes before those that are its prefixes.
@@ -19,14 +19,14 @@ const BINARY: [(&str, u8); 23] = [
     ("*", 9), ("/", 9), ("%", 9),
 ];
 
-/// `=` or the likes of `+=`. Gives the operator before the sign.
+/// `=`, or a compound assignment such as `+=`. Returns the operator before the `=`.
 pub(super) fn assignment(input: &str) -> Token<'_> {
     let operator = alt((tag("||"), tag("&&"), recognize(one_of("+-*/%")), success("")));
     preceded(spaces, terminated(operator, (char('='), not(one_of("=~>"))))).parse(input)
 }
 
 impl Grammar<'_> {
-    pub(super) fn expression(&mut self) -> Parsed {
+    pub(super) fn expression(&mut self) -> ParseResult {
         self.nested(|this| {
             let condition = this.range()?;
             if !this.eat("?") {
@@ -38,7 +38,7 @@ impl Grammar<'_> {
         })
     }
 
-    fn range(&mut self) -> Parsed {
+    fn range(&mut self) -> ParseResult {
         self.skip_lines();
         let start = if self.rest.starts_with("..") { Node::Nil } else { self.binary(0)? };
         let Some(dots) = self.take(preceded(spaces, alt((tag("..."), tag(".."))))) else { return Ok(start) };
@@ -48,7 +48,7 @@ impl Grammar<'_> {
     }
 
     /// Reads operands joined by operators that rank above `floor`.
-    fn binary(&mut self, floor: u8) -> Parsed {
+    fn binary(&mut self, floor: u8) -> ParseResult {
         let mut left = self.unary()?;
         loop {
             self.skip_spaces();
@@ -70,7 +70,7 @@ impl Grammar<'_> {
         }
     }
 
-    fn combine(&mut self, at: &str, left: Node, symbol: &str, right: Node) -> Parsed {
+    fn combine(&mut self, at: &str, left: Node, symbol: &str, right: Node) -> ParseResult {
         match (symbol, &left) {
             ("||", _) => Ok(Node::Or(vec![left, right])),
             ("&&", _) => Ok(Node::And(vec![left, right])),
@@ -78,12 +78,13 @@ impl Grammar<'_> {
             ("!~", _) => Ok(Node::Not(Box::new(self.operator(at, left, "=~", vec![right])?))),
             ("=~", Node::Regex(pattern)) => {
                 // A literal on the left sets a variable for each named group.
-                let (names, result) = (pattern.borrow().regex().names().to_vec(), self.new_slot());
+                let names = pattern.borrow().regex().names().to_vec();
+                let result = self.new_slot();
                 let position = self.operator(at, left, symbol, vec![right])?;
-                let mut steps = vec![Node::Assign(Target::Slot(result), Box::new(position))];
+                let mut steps = vec![Node::Assign(Assignee::Slot(result), Box::new(position))];
                 for name in names {
                     let group = self.last_match(at, Node::Str(name.clone().into()))?;
-                    steps.push(Node::Assign(Target::Slot(self.variable_or_declare(&name)?), Box::new(group)));
+                    steps.push(Node::Assign(Assignee::Slot(self.variable_or_declare(&name)?), Box::new(group)));
                 }
                 steps.push(Node::Local(result));
                 Ok(Node::Sequence(steps))
@@ -92,7 +93,7 @@ impl Grammar<'_> {
         }
     }
 
-    fn unary(&mut self) -> Parsed {
+    fn unary(&mut self) -> ParseResult {
         self.skip_lines();
         let at = self.rest;
         if self.eat("!") {
@@ -115,8 +116,9 @@ impl Grammar<'_> {
     }
 
     /// The value that an assignment stores. `current` reads the target, for the likes of `+=`.
-    pub(super) fn assigned_value(&mut self, operator: &str, current: Node) -> Parsed {
-        let (at, mut value) = (self.rest, self.expression()?);
+    pub(super) fn assigned_value(&mut self, operator: &str, current: Node) -> ParseResult {
+        let at = self.rest;
+        let mut value = self.expression()?;
         if self.eat_word("rescue") {
             value = Node::Rescue { body: Box::new(value), message_slot: None, handler: Box::new(self.expression()?) };
         }
@@ -125,14 +127,14 @@ impl Grammar<'_> {
     }
 
     /// `receiver[key] = value` and its relatives, which evaluate the receiver and the key once.
-    pub(super) fn assign_item(&mut self, at: &str, receiver: Node, key: Node, operator: &str) -> Parsed {
+    pub(super) fn assign_item(&mut self, at: &str, receiver: Node, key: Node, operator: &str) -> ParseResult {
         self.refuse_to_change_constant(at, &receiver)?;
         let slots = [self.new_slot(), self.new_slot()];
         let current = self.operator(at, Node::Local(slots[0]), "[]", vec![Node::Local(slots[1])])?;
         let value = self.assigned_value(operator, current)?;
         Ok(Node::Sequence(vec![
-            Node::Assign(Target::Slot(slots[0]), Box::new(receiver)),
-            Node::Assign(Target::Slot(slots[1]), Box::new(key)),
+            Node::Assign(Assignee::Slot(slots[0]), Box::new(receiver)),
+            Node::Assign(Assignee::Slot(slots[1]), Box::new(key)),
             self.operator(at, Node::Local(slots[0]), "[]=", vec![Node::Local(slots[1]), value])?,
         ]))
     }

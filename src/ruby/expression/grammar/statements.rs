@@ -7,12 +7,12 @@ use nom::combinator::{eof, not, recognize, verify};
 use nom::multi::{many0_count, separated_list1};
 use nom::sequence::{delimited, preceded, terminated};
 
-use super::{Grammar, Parsed, is_keyword, lines, method_name, spaces, word};
-use crate::ruby::expression::tree::{Node, Target};
+use super::{Grammar, ParseResult, is_keyword, lines, method_name, spaces, word};
+use crate::ruby::expression::tree::{Assignee, Node};
 
 impl Grammar<'_> {
     /// Reads up to whatever closes a body, which is left for the caller.
-    pub(super) fn statements(&mut self) -> Parsed {
+    pub(super) fn statements(&mut self) -> ParseResult {
         let mut statements = Vec::new();
         loop {
             self.take((lines, many0_count((char(';'), lines))));
@@ -33,7 +33,7 @@ impl Grammar<'_> {
         self.sees(alt((eof, recognize(one_of(")}")), closing)))
     }
 
-    fn statement(&mut self) -> Parsed {
+    fn statement(&mut self) -> ParseResult {
         let mut node = self.multiple_assignment()?.map_or_else(|| self.condition(), Ok)?;
         loop {
             node = if self.eat_word("if") {
@@ -51,18 +51,18 @@ impl Grammar<'_> {
     }
 
     /// `a, b = value`
-    fn multiple_assignment(&mut self) -> Parsed<Option<Node>> {
+    fn multiple_assignment(&mut self) -> ParseResult<Option<Node>> {
         let name = delimited(spaces, verify(word, |name: &str| !is_keyword(name)), spaces);
         let names = verify(separated_list1(char(','), name), |names: &Vec<&str>| names.len() > 1);
         let Some(names) = self.take(terminated(names, (char('='), not(one_of("=~>"))))) else { return Ok(None) };
-        let targets = names.iter().map(|name| self.variable_or_declare(name).map(Target::Slot));
-        let targets = targets.collect::<Parsed<_>>()?;
+        let targets = names.iter().map(|name| self.variable_or_declare(name).map(Assignee::Slot));
+        let targets = targets.collect::<ParseResult<_>>()?;
         let mut values = self.comma_separated()?;
         let value = if values.len() == 1 { values.remove(0) } else { Node::Array(values) };
-        Ok(Some(Node::Assign(Target::Each(targets), Box::new(value))))
+        Ok(Some(Node::Assign(Assignee::Each(targets), Box::new(value))))
     }
 
-    fn comma_separated(&mut self) -> Parsed<Vec<Node>> {
+    fn comma_separated(&mut self) -> ParseResult<Vec<Node>> {
         let mut values = vec![self.expression()?];
         while self.eat(",") {
             values.push(self.expression()?);
@@ -71,7 +71,7 @@ impl Grammar<'_> {
     }
 
     /// Expressions joined by `and` and `or`, which rank the same.
-    fn condition(&mut self) -> Parsed {
+    fn condition(&mut self) -> ParseResult {
         let mut node = self.negation()?;
         loop {
             node = if self.eat_word("and") {
@@ -85,13 +85,13 @@ impl Grammar<'_> {
         }
     }
 
-    fn negation(&mut self) -> Parsed {
+    fn negation(&mut self) -> ParseResult {
         self.skip_lines();
         if self.eat_word("not") { Ok(Node::Not(Box::new(self.nested(Self::negation)?))) } else { self.expression() }
     }
 
     /// What follows `if`, or with `is_negated` what follows `unless`.
-    pub(super) fn conditional(&mut self, mut is_negated: bool) -> Parsed {
+    pub(super) fn conditional(&mut self, mut is_negated: bool) -> ParseResult {
         let mut branches = Vec::new();
         loop {
             let condition = self.nested(Self::condition)?;
@@ -104,35 +104,37 @@ impl Grammar<'_> {
         }
     }
 
-    pub(super) fn case(&mut self) -> Parsed {
+    pub(super) fn case(&mut self) -> ParseResult {
         self.skip_spaces();
         let has_subject = !self.sees(one_of(";\n")) && !self.sees_closer();
         let subject = if has_subject { self.nested(Self::condition)? } else { Node::Nil };
-        let (slot, mut branches) = (self.new_slot(), Vec::new());
+        let slot = self.new_slot();
+        let mut branches = Vec::new();
         self.take((lines, many0_count((char(';'), lines))));
         while self.eat_word("when") {
-            let (at, mut tests) = (self.rest, self.comma_separated()?);
+            let at = self.rest;
+            let mut tests = self.comma_separated()?;
             if has_subject {
                 let compare = |test| self.operator(at, test, "===", vec![Node::Local(slot)]);
-                tests = tests.into_iter().map(compare).collect::<Parsed<_>>()?;
+                tests = tests.into_iter().map(compare).collect::<ParseResult<_>>()?;
             }
             branches.push((Node::Or(tests), self.consequence()?));
         }
-        Ok(Node::Sequence(vec![Node::Assign(Target::Slot(slot), Box::new(subject)), self.otherwise(branches)?]))
+        Ok(Node::Sequence(vec![Node::Assign(Assignee::Slot(slot), Box::new(subject)), self.otherwise(branches)?]))
     }
 
-    fn consequence(&mut self) -> Parsed {
-        let is_parted = self.take((spaces, one_of(";\n"), lines)).is_some();
-        if self.eat_word("then") || is_parted { self.statements() } else { Err(self.unexpected()) }
+    fn consequence(&mut self) -> ParseResult {
+        let has_separator = self.take((spaces, one_of(";\n"), lines)).is_some();
+        if self.eat_word("then") || has_separator { self.statements() } else { Err(self.unexpected()) }
     }
 
-    fn otherwise(&mut self, branches: Vec<(Node, Node)>) -> Parsed {
+    fn otherwise(&mut self, branches: Vec<(Node, Node)>) -> ParseResult {
         let otherwise = if self.eat_word("else") { self.statements()? } else { Node::Nil };
         self.expect("end")?;
         Ok(Node::Branches(branches, Box::new(otherwise)))
     }
 
-    pub(super) fn begin(&mut self) -> Parsed {
+    pub(super) fn begin(&mut self) -> ParseResult {
         let mut body = self.statements()?;
         if self.eat_word("rescue") {
             let _ = self.eat_word("StandardError") || self.eat_word("Exception");
@@ -149,7 +151,7 @@ impl Grammar<'_> {
         Ok(body)
     }
 
-    pub(super) fn return_value(&mut self) -> Parsed {
+    pub(super) fn return_value(&mut self) -> ParseResult {
         self.skip_spaces();
         let modifier = verify(method_name, |word: &str| matches!(word, "if" | "unless"));
         let is_bare = self.sees(one_of(";\n")) || self.sees(modifier) || self.sees_closer();

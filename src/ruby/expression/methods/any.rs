@@ -1,4 +1,4 @@
-//! What every object answers to, and nil's conversions.
+//! The methods of every object, and nil's conversions.
 
 use std::cmp::Ordering;
 
@@ -40,12 +40,12 @@ pub(super) const METHODS: Table = Table {
         row("<=>", 1..=1, |call| {
             Ok(call.machine.compare(call.this, call.argument(0))?.map(|order| order as i64).into())
         }),
-        row("<", 1..=1, |call| stands(call, 0, Ordering::is_lt).map(Object::Bool)),
-        row("<=", 1..=1, |call| stands(call, 0, Ordering::is_le).map(Object::Bool)),
-        row(">", 1..=1, |call| stands(call, 0, Ordering::is_gt).map(Object::Bool)),
-        row(">=", 1..=1, |call| stands(call, 0, Ordering::is_ge).map(Object::Bool)),
+        row("<", 1..=1, |call| order_is(call, 0, Ordering::is_lt).map(Object::Bool)),
+        row("<=", 1..=1, |call| order_is(call, 0, Ordering::is_le).map(Object::Bool)),
+        row(">", 1..=1, |call| order_is(call, 0, Ordering::is_gt).map(Object::Bool)),
+        row(">=", 1..=1, |call| order_is(call, 0, Ordering::is_ge).map(Object::Bool)),
         row("between?", 2..=2, |call| {
-            Ok((stands(call, 0, Ordering::is_ge)? && stands(call, 1, Ordering::is_le)?).into())
+            Ok((order_is(call, 0, Ordering::is_ge)? && order_is(call, 1, Ordering::is_le)?).into())
         }),
         row("clamp", 1..=2, clamp),
         row("nil?", 0..=0, |call| Ok(call.this.is_nil().into())),
@@ -66,8 +66,8 @@ fn class(object: Object<'_>) -> Outcome<&'static str> {
     if let Object::Class(name) = object { Ok(name) } else { Err(object.is_not("a class")) }
 }
 
-/// Whether the receiver stands so to the argument at `at`. NaN stands in no way to any number.
-fn stands(call: &Call<'_>, at: usize, holds: fn(Ordering) -> bool) -> Outcome<bool> {
+/// Whether `holds` is true of the order of the receiver and the argument at `at`. It is always false for NaN.
+fn order_is(call: &Call<'_>, at: usize, holds: fn(Ordering) -> bool) -> Outcome<bool> {
     match (call.this, call.argument(at)) {
         (Object::Int(_) | Object::Float(_), other @ (Object::Int(_) | Object::Float(_))) => {
             Ok(call.machine.compare(call.this, other)?.is_some_and(holds))
@@ -95,7 +95,7 @@ fn clamp<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
     }
 }
 
-fn duplicate<'a>(&Call { machine, this, .. }: &Call<'a>) -> Outcome<Object<'a>> {
+pub(super) fn duplicate<'a>(&Call { machine, this, .. }: &Call<'a>) -> Outcome<Object<'a>> {
     match this {
         Object::Array(list) => machine.array(list.items(machine)?.iter().copied()),
         Object::Hash(dict) => machine.hash(dict.pairs(machine)?.iter().copied().map(Ok)),

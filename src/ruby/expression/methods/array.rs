@@ -1,11 +1,12 @@
 //! Methods of arrays and ranges. Those that hashes have too are in `enumerable`.
 
-use super::enumerable::{gathered, items, kept, sorted, unique};
+use super::enumerable::{items, kept, mapped, sorted, unique};
+use super::hash::or_default;
 use super::string::slice_range;
 use super::{Call, MANY, Table, row};
-use crate::ruby::expression::collections::position;
+use crate::event::position;
 use crate::ruby::expression::machine::{Fault, Machine, Outcome, STEP};
-use crate::ruby::expression::object::{Object, Span, inside};
+use crate::ruby::expression::object::{Object, RubyRange, inside};
 
 pub(super) const METHODS: Table = Table {
     receives: |this| matches!(this, Object::Array(_)),
@@ -13,7 +14,8 @@ pub(super) const METHODS: Table = Table {
         row("[] slice", 1..=2, slice),
         row("at", 1..=1, |call| item(call, call.argument(0))),
         row("dig", 1..=MANY, dig),
-        row("fetch", 1..=2, fetch).may_take_block(),
+        row("fetch", 1..=2, |call| or_default(call, call.this.list()?.get(call.machine, call.argument(0).int()?)?))
+            .may_take_block(),
         row("values_at", 0..=MANY, |call| call.machine.try_array(call.arguments.iter().map(|&at| item(call, at)))),
         row("first", 0..=0, |call| item(call, Object::Int(0))),
         row("last", 0..=0, |call| item(call, Object::Int(-1))),
@@ -46,7 +48,7 @@ pub(super) const METHODS: Table = Table {
         row("delete_at", 1..=1, |call| remove(call, call.argument(0).int()?)).mutating(),
         row("delete", 1..=1, delete).mutating(),
         row("clear", 0..=0, |call| replace(call, call.machine.try_array([])?)).mutating(),
-        row("map! collect!", 0..=0, |call| replace(call, gathered(call)?)).needs_block().mutating(),
+        row("map! collect!", 0..=0, |call| replace(call, mapped(call)?)).needs_block().mutating(),
         row("keep_if", 0..=0, |call| replace(call, kept(call, true)?)).needs_block().mutating(),
         row("delete_if", 0..=0, |call| replace(call, kept(call, false)?)).needs_block().mutating(),
         row("select! filter!", 0..=0, |call| shorten(call, kept(call, true)?)).needs_block().mutating(),
@@ -69,11 +71,11 @@ pub(super) const RANGE_METHODS: Table = Table {
     ],
 };
 
-fn span(range: Object<'_>) -> Outcome<&Span<'_>> {
+fn span(range: Object<'_>) -> Outcome<&RubyRange<'_>> {
     if let Object::Range(span) = range { Ok(span) } else { Err(range.is_not("a Range")) }
 }
 
-pub(super) fn integers(span: &Span<'_>) -> Outcome<std::ops::Range<i128>> {
+pub(super) fn integers(span: &RubyRange<'_>) -> Outcome<std::ops::Range<i128>> {
     let (Object::Int(start), Object::Int(end)) = (span.start, span.end) else {
         return Err(Fault::raised("only a range between two integers can be walked"));
     };
@@ -108,10 +110,6 @@ pub(super) fn dig<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
     })
 }
 
-fn fetch<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
-    super::hash::or_default(call, call.this.list()?.get(call.machine, call.argument(0).int()?)?)
-}
-
 fn join<'a>(call: &Call<'a>, separator: Object<'a>) -> Outcome<Object<'a>> {
     let separator = if separator.is_nil() { b"" } else { separator.text()? };
     call.machine.build(|out| write_joined(call.machine, call.this, separator, 0, out))
@@ -133,7 +131,8 @@ fn write_joined<'a>(
 }
 
 fn rotate<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
-    let (items, steps) = (items(call)?, call.optional(0).map_or(Ok(1), Object::int)?);
+    let items = items(call)?;
+    let steps = call.optional(0).map_or(Ok(1), Object::int)?;
     let (front, back) = items.split_at(steps.checked_rem_euclid(items.len() as i64).unwrap_or(0) as usize);
     call.machine.array(back.iter().chain(front).copied())
 }
@@ -172,7 +171,7 @@ fn transpose<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
     call.machine.try_array((0..width).map(|column| call.machine.array(rows.iter().map(|row| row[column]))))
 }
 
-/// The items that the argument holds too, or those that it does not.
+/// The items that are also in the argument or, if `wanted` is false, those that are not.
 fn among_others<'a>(call: &Call<'a>, wanted: bool) -> Outcome<Object<'a>> {
     let machine = call.machine;
     let others = machine.hash(others(call)?.iter().map(|&other| Ok((other, Object::Nil))))?.dict()?;
@@ -214,7 +213,8 @@ fn remove<'a>(call: &Call<'a>, index: i64) -> Outcome<Object<'a>> {
 }
 
 fn delete<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
-    let (rest, mut deleted) = (call.machine.new_list(None), Object::Nil);
+    let rest = call.machine.new_list(None);
+    let mut deleted = Object::Nil;
     for &item in items(call)? {
         if call.machine.equal(item, call.argument(0))? { deleted = item } else { rest.push(call.machine, item)? }
     }
@@ -227,7 +227,7 @@ fn replace<'a>(call: &Call<'a>, new: Object<'a>) -> Outcome<Object<'a>> {
     insert(call, 0, new)
 }
 
-/// As `replace`, but nil if no item went.
+/// As `replace`, but returns nil if no item was removed.
 fn shorten<'a>(call: &Call<'a>, new: Object<'a>) -> Outcome<Object<'a>> {
     if new.list()?.len() == call.this.list()?.len() { Ok(Object::Nil) } else { replace(call, new) }
 }

@@ -41,7 +41,7 @@ pub(super) const FUNCTIONS: Table = Table {
     ],
 };
 
-/// The first argument, paid for as work on each byte.
+/// The first argument. The budget is charged for work on each of its bytes.
 pub(super) fn input<'a>(call: &Call<'a>) -> Outcome<&'a [u8]> {
     let text = call.argument(0).text()?;
     call.machine.spend(4 * STEP + text.len()).map(|()| text)
@@ -61,7 +61,7 @@ fn decode<'a>(call: &Call<'a>, engine: &impl Engine, text: &[u8]) -> Outcome<Obj
     call.machine.build(|out| engine.decode_vec(text, out).map_err(|_| Fault::raised("invalid base64")))
 }
 
-/// Passes over what is not of the alphabet, and stops at padding.
+/// Skips bytes outside the Base64 alphabet, and stops at padding.
 fn decode_leniently<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
     const LENIENT: GeneralPurpose = GeneralPurpose::new(
         &STANDARD,

@@ -13,11 +13,11 @@ pub(super) const METHODS: Table = Table {
     rows: &[
         row("to_a entries", 0..=0, to_a),
         row("to_h", 0..=0, to_h).may_take_block(),
-        row("each", 0..=0, |call| gathered(call).map(|_| call.this)).needs_block(),
-        row("map collect", 0..=0, gathered).may_take_block(),
-        row("flat_map", 0..=0, |call| flattened(call.machine, gathered(call)?, 1)).needs_block(),
+        row("each", 0..=0, |call| mapped(call).map(|_| call.this)).needs_block(),
+        row("map collect", 0..=0, mapped).may_take_block(),
+        row("flat_map", 0..=0, |call| flattened(call.machine, mapped(call)?, 1)).needs_block(),
         row("filter_map", 0..=0, |call| {
-            call.machine.array(gathered(call)?.list()?.items(call.machine)?.iter().copied().filter(|it| it.is_truthy()))
+            call.machine.array(mapped(call)?.list()?.items(call.machine)?.iter().copied().filter(|it| it.is_truthy()))
         })
         .needs_block(),
         row("each_with_index", 0..=0, |call| numbered(call).map(|_| call.this)).needs_block(),
@@ -69,7 +69,7 @@ pub(super) const METHODS: Table = Table {
     ],
 };
 
-type Test = for<'a> fn(&Call<'a>, Object<'a>) -> Outcome<bool>;
+type Predicate = for<'a> fn(&Call<'a>, Object<'a>) -> Outcome<bool>;
 
 pub(super) fn to_a<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
     let machine = call.machine;
@@ -93,8 +93,8 @@ pub(super) fn to_h<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
     }))
 }
 
-/// What the block makes of each item.
-pub(super) fn gathered<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
+/// An array of the block's result for each item.
+pub(super) fn mapped<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
     call.machine.try_array(items(call)?.iter().map(|&item| call.block(&[item])))
 }
 
@@ -118,7 +118,7 @@ fn part<'a>(call: &Call<'a>, start: usize, length: usize) -> Outcome<Object<'a>>
     call.machine.array(items(call)?.iter().skip(start).take(length).copied())
 }
 
-/// By the pattern if there is one, else by the block, else by the item itself.
+/// Tests an item with the pattern argument if there is one, else with the block, else by its own truth value.
 fn passes<'a>(call: &Call<'a>, item: Object<'a>) -> Outcome<bool> {
     match call.optional(0) {
         Some(pattern) => call.machine.covers(pattern, item),
@@ -130,7 +130,7 @@ fn equals<'a>(call: &Call<'a>, item: Object<'a>) -> Outcome<bool> {
     call.machine.equal(item, call.argument(0))
 }
 
-fn first<'a>(call: &Call<'a>, wanted: bool, test: Test) -> Outcome<Option<(usize, Object<'a>)>> {
+fn first<'a>(call: &Call<'a>, wanted: bool, test: Predicate) -> Outcome<Option<(usize, Object<'a>)>> {
     for (at, &item) in items(call)?.iter().enumerate() {
         if test(call, item)? == wanted {
             return Ok(Some((at, item)));
@@ -143,7 +143,7 @@ fn passing_length(call: &Call<'_>) -> Outcome<usize> {
     Ok(first(call, false, passes)?.map_or(MANY, |(at, _)| at))
 }
 
-fn count(call: &Call<'_>, test: Test) -> Outcome<usize> {
+fn count(call: &Call<'_>, test: Predicate) -> Outcome<usize> {
     items(call)?.iter().map(|&item| test(call, item).map(usize::from)).sum()
 }
 
@@ -173,9 +173,11 @@ fn inject<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
 
 /// Floats are summed as in Ruby, with what each addition rounds away carried along (Kahan and Babuška).
 fn sum<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
-    let (mut total, mut lost) = (call.optional(0).unwrap_or(Object::Int(0)), 0.0);
+    let mut total = call.optional(0).unwrap_or(Object::Int(0));
+    let mut lost = 0.0;
     for &item in items(call)? {
-        let (before, term) = (total, call.block(&[item])?);
+        let before = total;
+        let term = call.block(&[item])?;
         total = match (before, term) {
             (Object::Str(left), _) => call.machine.string([left, term.text()?].concat())?,
             (Object::Array(left), _) => call
@@ -186,7 +188,8 @@ fn sum<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
         if let Object::Float(rounded) = total
             && rounded.is_finite()
         {
-            let (left, right) = (before.float()?, term.float()?);
+            let left = before.float()?;
+            let right = term.float()?;
             lost += if left.abs() >= right.abs() { left - rounded + right } else { right - rounded + left };
         }
     }
@@ -227,11 +230,14 @@ fn merge_sort<T: Copy>(items: &mut [T], order: &impl Fn(T, T) -> Outcome<Orderin
     }
     merge_sort(&mut items[..middle], order)?;
     merge_sort(&mut items[middle..], order)?;
-    let (front, mut next_behind, mut filled) = (items[..middle].to_vec(), middle, 0);
+    let front = items[..middle].to_vec();
+    let mut next_behind = middle;
+    let mut filled = 0;
     for item in front {
         while next_behind < items.len() && order(item, items[next_behind])?.is_gt() {
             items[filled] = items[next_behind];
-            (filled, next_behind) = (filled + 1, next_behind + 1);
+            filled = filled + 1;
+            next_behind = next_behind + 1;
         }
         items[filled] = item;
         filled += 1;
@@ -240,23 +246,23 @@ fn merge_sort<T: Copy>(items: &mut [T], order: &impl Fn(T, T) -> Outcome<Orderin
 }
 
 pub(super) fn unique<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
-    let (machine, firsts) = (call.machine, call.machine.new_dict(None));
+    let firsts = call.machine.new_dict(None);
     for &item in items(call)? {
         let key = call.block(&[item])?;
-        if firsts.get(machine, key)?.is_none() {
-            firsts.set(machine, key, item)?;
+        if firsts.get(call.machine, key)?.is_none() {
+            firsts.set(call.machine, key, item)?;
         }
     }
-    machine.array(firsts.pairs(machine)?.iter().map(|&(_, item)| item))
+    call.machine.array(firsts.pairs(call.machine)?.iter().map(|&(_, item)| item))
 }
 
 fn group_by<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
-    let (machine, groups) = (call.machine, call.machine.new_dict(None));
+    let groups = call.machine.new_dict(None);
     for &item in items(call)? {
         let key = call.block(&[item])?;
-        match groups.get(machine, key)? {
-            Some(group) => group.list()?.push(machine, item)?,
-            None => groups.set(machine, key, machine.array([item])?)?,
+        match groups.get(call.machine, key)? {
+            Some(group) => group.list()?.push(call.machine, item)?,
+            None => groups.set(call.machine, key, call.machine.array([item])?)?,
         }
     }
     Ok(Object::Hash(groups))

@@ -13,7 +13,7 @@ use crate::ruby::expression::machine::{Fault, Outcome, STEP};
 use crate::ruby::expression::object::Object;
 
 const MOST_BYTES: u64 = 16 << 20;
-/// What asking the file system is charged.
+/// The cost of one call to the file system.
 const SYSTEM_CALL: usize = 256 * STEP;
 
 pub(super) const FUNCTIONS: Table = Table {

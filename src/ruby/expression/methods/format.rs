@@ -69,21 +69,22 @@ pub(super) fn format<'a>(machine: &'a Machine<'a>, template: &'a [u8], values: &
                     .ok_or_else(|| Fault::Raised(format!("key<{}> not found", String::from_utf8_lossy(name))))?,
                 None => take(directive.position)?,
             };
-            Field { flags: directive.flags, width, precision, letter: directive.letter }.write(machine, value, out)?;
+            Conversion { flags: directive.flags, width, precision, letter: directive.letter }
+                .write(machine, value, out)?;
         }
         machine.append(out, rest)
     })
 }
 
-struct Field<'t> {
+struct Conversion<'t> {
     flags: &'t [u8],
-    /// A negative one aligns to the left.
+    /// A negative width aligns to the left.
     width: i64,
     precision: Option<usize>,
     letter: char,
 }
 
-impl Field<'_> {
+impl Conversion<'_> {
     fn has(&self, flag: u8) -> bool {
         self.flags.contains(&flag)
     }
@@ -100,14 +101,13 @@ impl Field<'_> {
             _ if self.precision > Some(MAX_PRECISION) => return Err(Fault::raised("the precision is too large")),
             _ => {
                 machine.read(value.text().unwrap_or_default())?;
-                let (mut prefix, mut body, fill) = self.number(value)?;
+                let (mut prefix, mut body, mut fill) = self.number(value)?;
                 if self.letter.is_ascii_uppercase() && body != "Inf" && body != "NaN" {
-                    (prefix, body) = (prefix.to_ascii_uppercase(), body.to_ascii_uppercase());
+                    prefix.make_ascii_uppercase();
+                    body.make_ascii_uppercase();
+                    fill = fill.map(|fill| fill.to_ascii_uppercase());
                 }
-                let fill = fill
-                    .filter(|_| self.has(b'0'))
-                    .map(|fill| if self.letter.is_ascii_uppercase() { fill.to_ascii_uppercase() } else { fill });
-                return self.pad(machine, &prefix, body.as_bytes(), fill, out);
+                return self.pad(machine, &prefix, body.as_bytes(), fill.filter(|_| self.has(b'0')), out);
             }
         };
         let end = self.precision.and_then(|count| byte_offset(text, count)).unwrap_or(text.len());
@@ -167,7 +167,8 @@ impl Field<'_> {
         let (prefix, body, fill) = if is_complement {
             // Two's complement, in which `..` stands for the endless leading ones.
             let flip = |digit: char| char::from_digit(radix - 1 - digit.to_digit(radix)?, radix);
-            let (ones, inverse) = (flip('0').unwrap_or('1'), digits(!number as u128, radix));
+            let ones = flip('0').unwrap_or('1');
+            let inverse = digits(!number as u128, radix);
             let body = [ones].into_iter().chain(inverse.trim_start_matches('0').chars().filter_map(flip)).collect();
             (format!("{marker}.."), body, ones)
         } else {
@@ -218,13 +219,10 @@ fn break_tie(number: f64, kept: impl Fn(i64) -> i64) -> f64 {
     let shortest = format!("{number:e}").replace('.', "");
     let (digits, exponent) = shortest.split_once('e').unwrap_or_default();
     match (digits.as_bytes(), kept(exponent.parse().unwrap_or(0))) {
-        ([.., last, b'5'], kept @ ..=14) if kept + 1 == digits.len() as i64 => {
-            if last % 2 == 1 {
-                number.next_up()
-            } else {
-                number.next_down()
-            }
-        }
+        ([.., last, b'5'], kept @ ..=14) if kept + 1 == digits.len() as i64 => match last % 2 {
+            1 => number.next_up(),
+            _ => number.next_down(),
+        },
         _ => number,
     }
 }

@@ -1,5 +1,6 @@
 //! Methods of hashes. Those that arrays have too are in `enumerable`.
 
+use super::any::duplicate;
 use super::array::dig;
 use super::{Call, MANY, Table, row};
 use crate::ruby::expression::collections::Pair;
@@ -27,7 +28,7 @@ pub(super) const METHODS: Table = Table {
         row("slice", 0..=MANY, slice),
         row("except", 0..=MANY, except),
         row("compact", 0..=0, compact),
-        row("merge", 0..=MANY, |call| merge(&Call { this: copy(call)?, ..*call })).may_take_block(),
+        row("merge", 0..=MANY, |call| merge(&Call { this: duplicate(call)?, ..*call })).may_take_block(),
         row("select filter", 0..=0, |call| kept(call, true)).needs_block(),
         row("reject", 0..=0, |call| kept(call, false)).needs_block(),
         row("transform_keys", 0..=0, transform_keys).needs_block(),
@@ -64,7 +65,7 @@ fn value<'a>(call: &Call<'a>, key: Object<'a>) -> Outcome<Option<Object<'a>>> {
     call.this.dict()?.get(call.machine, key)
 }
 
-/// The end of every `fetch`: what was found, or else what the block or the second argument gives.
+/// The result of any `fetch`: the value that was found, or else the block's result or the second argument.
 pub(super) fn or_default<'a>(call: &Call<'a>, found: Option<Object<'a>>) -> Outcome<Object<'a>> {
     match (found, call.optional(1)) {
         (None, _) if call.has_block() => call.block(&call.arguments[..1]),
@@ -85,30 +86,26 @@ fn key<'a>(call: &Call<'a>) -> Outcome<Option<Object<'a>>> {
     Ok(None)
 }
 
-fn copy<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
-    call.machine.hash(pairs(call)?.map(Ok))
-}
-
 fn slice<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
     let pair = |&key: &Object<'a>| Ok(value(call, key)?.map(|value| (key, value)));
     call.machine.hash(call.arguments.iter().map(pair).filter_map(Outcome::transpose))
 }
 
-fn those<'a>(call: &Call<'a>, stays: impl Fn(Pair<'a>) -> Outcome<bool>) -> Outcome<Object<'a>> {
+fn filtered<'a>(call: &Call<'a>, stays: impl Fn(Pair<'a>) -> Outcome<bool>) -> Outcome<Object<'a>> {
     call.machine.hash(pairs(call)?.map(|pair| Ok(stays(pair)?.then_some(pair))).filter_map(Outcome::transpose))
 }
 
 fn except<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
     let unwanted = slice(call)?.dict()?;
-    those(call, |(key, _)| Ok(unwanted.get(call.machine, key)?.is_none()))
+    filtered(call, |(key, _)| Ok(unwanted.get(call.machine, key)?.is_none()))
 }
 
 fn compact<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
-    those(call, |(_, value)| Ok(!value.is_nil()))
+    filtered(call, |(_, value)| Ok(!value.is_nil()))
 }
 
 fn kept<'a>(call: &Call<'a>, wanted: bool) -> Outcome<Object<'a>> {
-    those(call, |(key, value)| Ok(call.block(&[key, value])?.is_truthy() == wanted))
+    filtered(call, |(key, value)| Ok(call.block(&[key, value])?.is_truthy() == wanted))
 }
 
 fn merge<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
@@ -141,12 +138,13 @@ fn visit<'a>(call: &Call<'a>, shown: impl Fn(Pair<'a>) -> Outcome<Object<'a>>) -
 }
 
 fn replace<'a>(call: &Call<'a>, new: Object<'a>) -> Outcome<Object<'a>> {
-    let (dict, new) = (call.this.dict()?, new.dict()?.pairs(call.machine)?);
+    let dict = call.this.dict()?;
+    let new = new.dict()?.pairs(call.machine)?;
     dict.clear();
     new.iter().try_for_each(|&(key, value)| dict.set(call.machine, key, value)).map(|()| call.this)
 }
 
-/// As `replace`, but nil if no pair went.
+/// As `replace`, but returns nil if no pair was removed.
 fn shorten<'a>(call: &Call<'a>, new: Object<'a>) -> Outcome<Object<'a>> {
     if new.dict()?.len() == call.this.dict()?.len() { Ok(Object::Nil) } else { replace(call, new) }
 }

@@ -21,13 +21,13 @@ use std::ops::RangeInclusive;
 
 #[cfg(test)]
 pub use self::reference::names;
-pub use self::regex::Found;
-pub use self::time::Moment;
+pub use self::regex::MatchData;
+pub use self::time::RubyTime;
 use super::machine::{Machine, Outcome};
 use super::object::Object;
 use super::tree::CallSite;
 
-type Run = for<'a> fn(&Call<'a>) -> Outcome<Object<'a>>;
+type MethodFn = for<'a> fn(&Call<'a>) -> Outcome<Object<'a>>;
 
 /// The first row that fits a call is taken, so narrow tables come before wide ones.
 const TABLES: &[Table] = &[
@@ -60,10 +60,10 @@ struct Table {
 }
 
 struct Row {
-    /// A name and its aliases, parted by spaces. A function's name has its constant: `Time.now`, `ENV.[]`.
+    /// A name and its aliases, separated by spaces. A function's name includes its constant: `Time.now`, `ENV.[]`.
     names: &'static str,
     arguments: RangeInclusive<usize>,
-    run: Run,
+    run: MethodFn,
     without_block: bool,
     with_block: bool,
     mutates: bool,
@@ -71,11 +71,11 @@ struct Row {
     opens_a_path: bool,
 }
 
-/// As many arguments as one likes.
+/// No upper limit.
 const MANY: usize = usize::MAX;
 
 /// A method that takes no block.
-const fn row(names: &'static str, arguments: RangeInclusive<usize>, run: Run) -> Row {
+const fn row(names: &'static str, arguments: RangeInclusive<usize>, run: MethodFn) -> Row {
     Row {
         names,
         arguments,
@@ -97,23 +97,19 @@ impl Row {
         Self { with_block: true, ..self }
     }
 
-    /// It changes an array or a hash in place.
+    /// Marks a method that changes an array or a hash in place.
     const fn mutating(self) -> Self {
         Self { mutates: true, ..self }
     }
 
-    /// A function that may give another result for the same arguments.
+    /// Marks a function that may give another result for the same arguments.
     const fn varying(self) -> Self {
         Self { varies: true, ..self }
     }
 
-    /// A function whose first argument is a path, which a record must not choose.
+    /// Marks a function whose first argument is a path, which a record must not choose.
     const fn opening_a_path(self) -> Self {
         Self { opens_a_path: true, ..self }
-    }
-
-    fn is_named(&self, name: &str) -> bool {
-        self.names.split(' ').any(|known| known == name)
     }
 }
 
@@ -139,7 +135,7 @@ impl<'a> Call<'a> {
         self.site.block.is_some()
     }
 
-    /// Runs the block. With none, gives the first value back.
+    /// Runs the block. If the call has no block, returns the first value.
     fn block(&self, values: &[Object<'a>]) -> Outcome<Object<'a>> {
         match &self.site.block {
             Some(block) => self.machine.run_block(block, values),
@@ -149,11 +145,11 @@ impl<'a> Call<'a> {
 }
 
 /// The rows that one call may mean. The class of the receiver chooses among them when it runs.
-pub struct Dispatch(Vec<(&'static Table, Run)>);
+pub struct Dispatch(Vec<(&'static Table, MethodFn)>);
 
 impl Dispatch {
     #[inline]
-    pub fn choose(&self, this: Object<'_>) -> Option<Run> {
+    pub fn choose(&self, this: Object<'_>) -> Option<MethodFn> {
         self.0.iter().find(|(table, _)| (table.receives)(this)).map(|&(_, run)| run)
     }
 }
@@ -167,7 +163,8 @@ pub enum Unknown {
 const FUNCTIONS: &[Table] = &[kernel::METHODS, time::FUNCTIONS, file::FUNCTIONS, codec::FUNCTIONS, uri::FUNCTIONS];
 
 fn rows(tables: &'static [Table], name: &str) -> impl Iterator<Item = (&'static Table, &'static Row)> {
-    tables.iter().flat_map(|table| table.rows.iter().map(move |row| (table, row))).filter(|(_, row)| row.is_named(name))
+    let all = tables.iter().flat_map(|table| table.rows.iter().map(move |row| (table, row)));
+    all.filter(move |(_, row)| row.names.split(' ').any(|known| known == name))
 }
 
 fn look_up(tables: &'static [Table], name: &str, arguments: usize, has_block: bool) -> Result<Dispatch, Unknown> {

@@ -3,7 +3,7 @@
 use super::{Call, Table, row};
 use crate::ruby::expression::machine::{Fault, Outcome};
 use crate::ruby::expression::object::Object;
-use crate::text::{strip, to_f};
+use crate::text::convert::{split_sign, strip, to_f};
 
 const TOO_LARGE: Fault = Fault::Limit("an integer must fit in 128 bits");
 
@@ -21,7 +21,8 @@ pub(super) const INTEGER_METHODS: Table = Table {
         row("succ next", 0..=0, |call| add(call.this, Object::Int(1))),
         row("pred", 0..=0, |call| add(call.this, Object::Int(-1))),
         row("to_s", 1..=1, |call| {
-            let (number, radix) = (whole(call.this)?, radix(call.argument(0))?);
+            let number = whole(call.this)?;
+            let radix = radix(call.argument(0))?;
             call.machine.string([if number < 0 { "-" } else { "" }, &digits(number.unsigned_abs(), radix)].concat())
         }),
         row("chr", 0..=0, |call| {
@@ -167,12 +168,12 @@ fn round<'a>(call: &Call<'a>, rounding: Rounding) -> Outcome<Object<'a>> {
 /// Scaling may itself round the wrong way, so the next multiple out is tried too.
 fn round_to_places(number: f64, places: i32, rounding: Rounding) -> f64 {
     let scale = 10_f64.powi(places);
-    let (scaled, sign) = (number * scale, number.signum());
+    let scaled = number * scale;
     if !scaled.is_finite() || scaled.abs() >= 1e16 {
         return number;
     }
     let multiple = match rounding {
-        Rounding::Nearest if (scaled.round().abs() + 0.5) / scale <= number.abs() => scaled.round() + sign,
+        Rounding::Nearest if (scaled.round().abs() + 0.5) / scale <= number.abs() => scaled.round() + number.signum(),
         Rounding::Nearest => scaled.round(),
         Rounding::Down if (scaled.floor() + 1.0) / scale <= number => scaled.floor() + 1.0,
         Rounding::Down => scaled.floor(),
@@ -198,10 +199,7 @@ pub(super) fn digits(number: u128, radix: u32) -> String {
 
 /// The integer at the start of the text, and whether it is all of the text. With no radix, a prefix decides.
 pub(super) fn leading_integer(text: &[u8], radix: Option<u32>) -> Outcome<(i128, bool)> {
-    let (sign, text) = match strip(text) {
-        [b'-', rest @ ..] => (-1, rest),
-        [b'+', rest @ ..] | rest => (1, rest),
-    };
+    let (sign, text) = split_sign(strip(text));
     let prefixed = match text {
         [b'0', b'x' | b'X', ..] => Some(16),
         [b'0', b'b' | b'B', ..] => Some(2),
@@ -210,7 +208,8 @@ pub(super) fn leading_integer(text: &[u8], radix: Option<u32>) -> Outcome<(i128,
         _ => None,
     };
     let radix = radix.or(prefixed).unwrap_or(if text.starts_with(b"0") { 8 } else { 10 });
-    let (mut number, mut follows_digit) = (0_i128, false);
+    let mut number = 0_i128;
+    let mut follows_digit = false;
     for &byte in &text[if prefixed == Some(radix) { 2 } else { 0 }..] {
         match char::from(byte).to_digit(radix) {
             Some(digit) => {
@@ -218,11 +217,11 @@ pub(super) fn leading_integer(text: &[u8], radix: Option<u32>) -> Outcome<(i128,
                 number = shifted.and_then(|number| number.checked_add(digit.into())).ok_or(TOO_LARGE)?;
             }
             None if byte == b'_' && follows_digit => {}
-            None => return Ok((sign * number, false)),
+            None => return Ok((i128::from(sign) * number, false)),
         }
         follows_digit = byte != b'_';
     }
-    Ok((sign * number, follows_digit))
+    Ok((i128::from(sign) * number, follows_digit))
 }
 
 /// `Integer(object, radix)`, which unlike `to_i` refuses what is not a number.

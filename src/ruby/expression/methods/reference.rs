@@ -1,4 +1,4 @@
-//! Holds the tables in docs/ruby.md equal to the method tables.
+//! Checks that the tables in docs/ruby.md equal the method tables.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -7,10 +7,10 @@ use memchr::memmem;
 
 use super::string::{characters, first_length, length};
 use super::{Call, MANY, Table, row};
-use crate::ruby::expression::collections::position;
+use crate::event::position;
 use crate::ruby::expression::machine::{Fault, Machine, Outcome, STEP};
 use crate::ruby::expression::object::Object;
-use crate::ruby::expression::tree::Pattern;
+use crate::ruby::expression::tree::RegexCell;
 use crate::text::convert::{is_space, skip_spaces};
 
 pub(super) const STRING_METHODS: Table = Table {
@@ -70,18 +70,18 @@ pub(super) const MATCH_METHODS: Table = Table {
 };
 
 /// One match of a regex, or one place where a string occurs.
-pub struct Found<'a> {
+pub struct MatchData<'a> {
     subject: &'a [u8],
     pub(super) start: usize,
     end: usize,
-    pattern: Option<&'a Pattern>,
+    pattern: Option<&'a RegexCell>,
     /// The groups from the first on.
     numbered: &'a [Option<&'a [u8]>],
     /// In the order of `Regex::names`.
     named: &'a [Option<&'a [u8]>],
 }
 
-impl<'a> Found<'a> {
+impl<'a> MatchData<'a> {
     pub fn whole(&self) -> &'a [u8] {
         &self.subject[self.start..self.end]
     }
@@ -98,7 +98,7 @@ impl<'a> Found<'a> {
         self.numbered.iter().copied()
     }
 
-    /// By number or by name.
+    /// The text of the group with this number or name.
     pub(super) fn group(&self, key: Object<'_>) -> Outcome<Object<'a>> {
         if let Object::Str(name) | Object::Symbol(name) = key {
             let is_wanted = |known: &String| known.as_bytes() == name;
@@ -115,13 +115,13 @@ impl<'a> Found<'a> {
 }
 
 impl<'a> Machine<'a> {
-    /// The first match from `start` on. That of a regex becomes `$~`.
+    /// The first match from `start` on. If `wanted` is a regex, the match is stored as `$~`.
     pub(in crate::ruby::expression) fn search(
         &self,
         wanted: Object<'a>,
         text: &'a [u8],
         start: usize,
-    ) -> Outcome<Option<&'a Found<'a>>> {
+    ) -> Outcome<Option<&'a MatchData<'a>>> {
         let mut first = None;
         self.each_match(wanted, text, start, |found| {
             first = Some(found);
@@ -134,7 +134,7 @@ impl<'a> Machine<'a> {
     }
 
     /// The match that starts last.
-    pub(super) fn last_occurrence(&self, wanted: Object<'a>, text: &'a [u8]) -> Outcome<Option<&'a Found<'a>>> {
+    pub(super) fn last_occurrence(&self, wanted: Object<'a>, text: &'a [u8]) -> Outcome<Option<&'a MatchData<'a>>> {
         let mut last = None;
         self.each_match(wanted, text, 0, |found| {
             last = Some(found);
@@ -144,7 +144,7 @@ impl<'a> Machine<'a> {
     }
 
     /// Up to `most` matches. All are found before any block runs, since a block may use the same regex.
-    fn matches(&self, wanted: Object<'a>, text: &'a [u8], most: usize) -> Outcome<&'a [&'a Found<'a>]> {
+    fn matches(&self, wanted: Object<'a>, text: &'a [u8], most: usize) -> Outcome<&'a [&'a MatchData<'a>]> {
         let mut all = ArenaVec::new_in(self.arena);
         self.each_match(wanted, text, 0, |found| {
             all.push(found);
@@ -160,27 +160,27 @@ impl<'a> Machine<'a> {
         wanted: Object<'a>,
         subject: &'a [u8],
         start: usize,
-        mut visit: impl FnMut(&'a Found<'a>) -> Option<usize>,
+        mut visit: impl FnMut(&'a MatchData<'a>) -> Option<usize>,
     ) -> Outcome<()> {
         let mut paid = self.spend(subject.len());
         let mut offer = |Range { start, end }, pattern, numbered: &'a [_], named: &'a [_]| {
             paid = self.spend(STEP * (3 + numbered.len() + named.len()) + (end - start) / 8);
             paid.as_ref().ok()?;
-            visit(self.arena.alloc(Found { subject, start, end, pattern, numbered, named }))
+            visit(self.arena.alloc(MatchData { subject, start, end, pattern, numbered, named }))
                 .filter(|&at| at <= subject.len())
         };
         if let Object::Regex(pattern) = wanted {
             let groups = pattern.borrow().regex().groups();
-            let searched = pattern.borrow_mut().each_match(subject, start, |captures| {
+            pattern.borrow_mut().each_match(subject, start, |captures| {
                 let part = |range: Option<Range<usize>>| subject.get(range?);
                 let numbered = self.arena.alloc_slice_fill_with(groups, |at| part(captures.get(at + 1)));
                 let named = self.arena.alloc_slice_fill_with(captures.names().len(), |at| part(captures.named(at)));
                 let whole = captures.whole();
                 offer(whole.start.min(whole.end)..whole.end, Some(pattern), numbered, named)
-            });
-            searched?;
+            })?;
         } else {
-            let (finder, mut next) = (memmem::Finder::new(wanted.text()?), Some(start));
+            let finder = memmem::Finder::new(wanted.text()?);
+            let mut next = Some(start);
             while let Some(at) = next.and_then(|from| Some(from + finder.find(&subject[from..])?)) {
                 next = offer(at..at + finder.needle().len(), None, &[], &[]);
             }
@@ -189,16 +189,17 @@ impl<'a> Machine<'a> {
     }
 }
 
-fn pattern(object: Object<'_>) -> Outcome<&Pattern> {
+fn pattern(object: Object<'_>) -> Outcome<&RegexCell> {
     if let Object::Regex(pattern) = object { Ok(pattern) } else { Err(object.is_not("a Regexp")) }
 }
 
-fn found<'a>(call: &Call<'a>) -> Outcome<&'a Found<'a>> {
+fn found<'a>(call: &Call<'a>) -> Outcome<&'a MatchData<'a>> {
     if let Object::Match(found) = call.this { Ok(found) } else { Err(call.this.is_not("a MatchData")) }
 }
 
 fn named_captures<'a>(call: &Call<'a>) -> Outcome<ArenaVec<'a, (Object<'a>, Object<'a>)>> {
-    let (found, mut pairs) = (found(call)?, ArenaVec::new_in(call.machine.arena));
+    let found = found(call)?;
+    let mut pairs = ArenaVec::new_in(call.machine.arena);
     if let Some(pattern) = found.pattern {
         for (name, &part) in pattern.borrow().regex().names().iter().zip(found.named) {
             pairs.push((call.machine.string(name)?, part.into()));
@@ -208,7 +209,7 @@ fn named_captures<'a>(call: &Call<'a>) -> Outcome<ArenaVec<'a, (Object<'a>, Obje
 }
 
 /// Nil matches nothing. Nothing is compiled for each record, so a string stands for a regex only if it is plain text.
-fn first_match<'a>(call: &Call<'a>, regex: Object<'a>, subject: Object<'a>) -> Outcome<Option<&'a Found<'a>>> {
+fn first_match<'a>(call: &Call<'a>, regex: Object<'a>, subject: Object<'a>) -> Outcome<Option<&'a MatchData<'a>>> {
     if !matches!(regex, Object::Regex(_)) && regex.utf8()?.contains(|character| r"[]{}()|*.\?+^$".contains(character)) {
         return Err(Fault::Limit("a regex cannot be made from a string that is computed"));
     }
@@ -238,7 +239,8 @@ fn is_match<'a>(call: &Call<'a>, regex: Object<'a>, subject: Object<'a>) -> Outc
 }
 
 fn substitute<'a>(call: &Call<'a>, most: usize) -> Outcome<Object<'a>> {
-    let (machine, text) = (call.machine, call.this.text()?);
+    let machine = call.machine;
+    let text = call.this.text()?;
     let matches = machine.matches(call.argument(0), text, most)?;
     machine.last_match.set(Object::Nil);
     if matches.is_empty() {
@@ -261,7 +263,7 @@ fn substitute<'a>(call: &Call<'a>, most: usize) -> Outcome<Object<'a>> {
 }
 
 /// Appends a replacement, in which a backslash refers to a part of the match.
-fn expand<'a>(machine: &Machine<'a>, mut rest: &'a [u8], found: &Found<'a>, out: &mut Vec<u8>) -> Outcome<()> {
+fn expand<'a>(machine: &Machine<'a>, mut rest: &'a [u8], found: &MatchData<'a>, out: &mut Vec<u8>) -> Outcome<()> {
     while let Some(at) = memchr::memchr(b'\\', rest) {
         machine.append(out, &rest[..at])?;
         let (part, used) = match rest[at + 1..] {
@@ -292,10 +294,12 @@ fn scan<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
 }
 
 fn split<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
-    let (machine, text, limit) = (call.machine, call.text()?, call.optional(1).map_or(Ok(0), Object::int)?);
+    let text = call.text()?;
+    let limit = call.optional(1).map_or(Ok(0), Object::int)?;
     let most_cuts = if limit > 0 { limit as usize - 1 } else { MANY };
-    let (list, mut rest) = (machine.new_list(None), text);
-    let push = |part: &'a [u8]| list.push(machine, part.into());
+    let list = call.machine.new_list(None);
+    let mut rest = text;
+    let push = |part: &'a [u8]| list.push(call.machine, part.into());
     match call.argument(0) {
         _ if text.is_empty() => return Ok(Object::Array(list)),
         _ if most_cuts == 0 => {}
@@ -313,20 +317,22 @@ fn split<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
             }
         }
         separator => {
-            let (mut done, mut cuts) = (0, 0);
-            for found in machine.matches(separator, text, most_cuts.saturating_mul(2))? {
+            let mut done = 0;
+            let mut cuts = 0;
+            for found in call.machine.matches(separator, text, most_cuts.saturating_mul(2))? {
                 // An empty match cuts off no empty field.
                 if cuts < most_cuts && found.end > done {
                     push(&text[done..found.start.max(done)])?;
                     found.captures().flatten().try_for_each(push)?;
-                    (done, cuts) = (found.end, cuts + 1);
+                    done = found.end;
+                    cuts = cuts + 1;
                 }
             }
             rest = &text[done..];
         }
     }
     push(rest)?;
-    let mut fields = list.open(machine)?;
+    let mut fields = list.open(call.machine)?;
     while limit == 0 && matches!(fields.last(), Some(Object::Str(b""))) {
         fields.pop();
     }

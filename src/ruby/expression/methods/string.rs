@@ -1,4 +1,4 @@
-//! Strings and symbols: questions about them, their parts, and conversions. Each byte that is not UTF-8 is a character.
+//! Strings and symbols: predicates, slices and conversions. Each byte that is not UTF-8 counts as a character.
 
 use std::ops::Range;
 
@@ -7,7 +7,7 @@ use memchr::memmem;
 use super::format::format;
 use super::number::{leading_integer, radix};
 use super::{Call, MANY, Table, row};
-use crate::ruby::expression::collections::position;
+use crate::event::position;
 use crate::ruby::expression::machine::{Fault, Outcome};
 use crate::ruby::expression::object::Object;
 use crate::text::{to_f, to_wide_i};
@@ -17,9 +17,13 @@ pub(super) const METHODS: Table = Table {
     rows: &[
         // `rescue => e` gives the message in place of the exception.
         row("message", 0..=0, |call| Ok(call.this)),
-        row("+", 1..=1, |call| call.join(&[call.text()?, call.argument(0).text()?])),
+        row("+", 1..=1, |call| {
+            let parts = [call.text()?, call.argument(0).text()?];
+            call.machine.build(|out| parts.iter().try_for_each(|part| call.machine.append(out, part)))
+        }),
         row("*", 1..=1, |call| {
-            let (text, count) = (call.text()?, call.argument(0).count()?);
+            let text = call.text()?;
+            let count = call.argument(0).count()?;
             call.machine.spend(text.len().saturating_mul(count))?;
             call.machine.string(text.repeat(count))
         }),
@@ -62,7 +66,7 @@ pub(super) const METHODS: Table = Table {
     ],
 };
 
-/// What symbols answer to as well.
+/// The methods that symbols have too.
 pub(super) const SYMBOL_METHODS: Table = Table {
     receives: |this| matches!(this, Object::Str(_) | Object::Symbol(_)),
     rows: &[
@@ -81,14 +85,10 @@ pub(super) const SYMBOL_METHODS: Table = Table {
 };
 
 impl<'a> Call<'a> {
-    /// The receiver's text, with one pass over it paid for.
+    /// The receiver's text. The budget is charged for one pass over it.
     #[inline]
     pub(super) fn text(&self) -> Outcome<&'a [u8]> {
         self.machine.read(self.machine.to_s(self.this)?)
-    }
-
-    pub(super) fn join(&self, parts: &[&[u8]]) -> Outcome<Object<'a>> {
-        self.machine.build(|out| parts.iter().try_for_each(|part| self.machine.append(out, part)))
     }
 }
 
@@ -106,7 +106,7 @@ pub(super) fn length(text: &[u8]) -> usize {
     if text.is_ascii() { text.len() } else { characters(text).count() }
 }
 
-/// Where the text has had `count` characters.
+/// The byte offset after the first `count` characters.
 pub(super) fn byte_offset(text: &[u8], count: usize) -> Option<usize> {
     if text.get(..count)?.is_ascii() {
         return Some(count);
@@ -156,7 +156,8 @@ fn slice<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
 }
 
 fn index<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
-    let (text, from) = (call.text()?, call.optional(1).map_or(Ok(0), Object::int)?);
+    let text = call.text()?;
+    let from = call.optional(1).map_or(Ok(0), Object::int)?;
     let Some(start) = position(from, length(text)).and_then(|from| byte_offset(text, from)) else {
         return Ok(Object::Nil);
     };

@@ -4,9 +4,10 @@ use std::ops::RangeInclusive;
 
 use super::string::{characters, length};
 use super::{Call, Table, row};
+use crate::event::repair_utf8;
 use crate::ruby::expression::machine::{Fault, Outcome};
 use crate::ruby::expression::object::Object;
-use crate::text::strip;
+use crate::text::convert::{is_blank, strip};
 
 pub(super) const METHODS: Table = Table {
     receives: |this| matches!(this, Object::Str(_)),
@@ -37,7 +38,8 @@ pub(super) const METHODS: Table = Table {
         row("center", 1..=2, |call| justify(call, |missing| missing / 2)),
         row("reverse", 0..=0, |call| {
             let text = call.text()?;
-            let (reversed, mut end) = (call.machine.arena.alloc_slice_copy(text), text.len());
+            let reversed = call.machine.arena.alloc_slice_copy(text);
+            let mut end = text.len();
             for character in characters(text) {
                 reversed[end - character.len()..end].copy_from_slice(character);
                 end -= character.len();
@@ -47,7 +49,7 @@ pub(super) const METHODS: Table = Table {
         row("tr", 2..=2, translate),
         row("delete", 1..=1, translate),
         row("count", 1..=1, |call| {
-            let set = Set::new(call, 0)?;
+            let set = CharSet::new(call, 0)?;
             Ok(characters(call.text()?).filter(|character| set.rank(character).is_some()).count().into())
         }),
         row("squeeze", 0..=1, squeeze),
@@ -76,10 +78,6 @@ pub(super) const CASE_METHODS: Table = Table {
         row("swapcase", 0..=0, |call| change_case(call, |_, letter| letter.is_lowercase())),
     ],
 };
-
-fn is_blank(byte: &&u8) -> bool {
-    strip(&[**byte]).is_empty()
-}
 
 fn change_case<'a>(call: &Call<'a>, goes_up: impl Fn(bool, char) -> bool) -> Outcome<Object<'a>> {
     let text = recase(call, call.text()?, goes_up)?.text()?;
@@ -124,7 +122,8 @@ fn chomp<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
 
 /// `before` says how many of the missing characters go before the text.
 fn justify<'a>(call: &Call<'a>, before: fn(usize) -> usize) -> Outcome<Object<'a>> {
-    let (text, filler) = (call.text()?, call.optional(1).map_or(Ok(&b" "[..]), Object::text)?);
+    let text = call.text()?;
+    let filler = call.optional(1).map_or(Ok(&b" "[..]), Object::text)?;
     if filler.is_empty() {
         return Err(Fault::raised("zero width padding"));
     }
@@ -138,12 +137,12 @@ fn justify<'a>(call: &Call<'a>, before: fn(usize) -> usize) -> Outcome<Object<'a
 }
 
 /// Characters as `tr` lists them: `a-z`, with `^` first for all others.
-struct Set<'a> {
+struct CharSet<'a> {
     ranges: &'a [RangeInclusive<u32>],
     is_negated: bool,
 }
 
-impl<'a> Set<'a> {
+impl<'a> CharSet<'a> {
     /// From the argument at `at`. Only the first argument can be negated.
     fn new(call: &Call<'a>, at: usize) -> Outcome<Self> {
         let source = call.argument(at).utf8()?;
@@ -165,10 +164,11 @@ impl<'a> Set<'a> {
         Ok(Self { ranges: ranges.into_bump_slice(), is_negated: negated.is_some() })
     }
 
-    /// The character's last place in the list. In a negated set, all are at the very end.
+    /// The character's last position in the list. In a negated set, every member has the position `usize::MAX`.
     fn rank(&self, character: &[u8]) -> Option<usize> {
         let code = str::from_utf8(character).ok().and_then(|text| text.chars().next()).map_or(u32::MAX, u32::from);
-        let (mut passed, mut rank) = (0, None);
+        let mut passed = 0;
+        let mut rank = None;
         for range in self.ranges {
             if range.contains(&code) {
                 rank = Some(passed + (code - range.start()) as usize);
@@ -191,7 +191,8 @@ impl<'a> Set<'a> {
 }
 
 fn translate<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
-    let (from, to) = (Set::new(call, 0)?, call.optional(1).map(|_| Set::new(call, 1)).transpose()?);
+    let from = CharSet::new(call, 0)?;
+    let to = call.optional(1).map(|_| CharSet::new(call, 1)).transpose()?;
     call.machine.build(|out| {
         for character in characters(call.text()?) {
             match from.rank(character) {
@@ -204,7 +205,8 @@ fn translate<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
 }
 
 fn squeeze<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
-    let (set, mut previous) = (call.optional(0).map(|_| Set::new(call, 0)).transpose()?, None);
+    let set = call.optional(0).map(|_| CharSet::new(call, 0)).transpose()?;
+    let mut previous = None;
     call.machine.build(|out| {
         for character in characters(call.text()?) {
             let repeats = previous.replace(character) == Some(character);
@@ -218,12 +220,8 @@ fn squeeze<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
 
 fn scrub<'a>(call: &Call<'a>, replacement: Option<Object<'a>>) -> Outcome<Object<'a>> {
     let replacement = replacement.map_or(Ok("\u{fffd}".as_bytes()), Object::text)?;
-    call.machine.build(|out| {
-        call.text()?.utf8_chunks().try_for_each(|chunk| {
-            out.extend(chunk.valid().bytes());
-            call.machine.append(out, if chunk.invalid().is_empty() { b"" } else { replacement })
-        })
-    })
+    let mut pieces = repair_utf8(call.text()?, |_| replacement);
+    call.machine.build(|out| pieces.try_for_each(|piece| call.machine.append(out, piece)))
 }
 
 /// Strings carry no encoding here, so the source is UTF-8 unless the call names another.
@@ -235,7 +233,8 @@ fn encode<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
     let option = |name: &'a [u8]| options.map_or(Ok(None), |options| options.get(call.machine, Object::Symbol(name)));
     let name = |at: usize| names.get(at).map_or(Ok(&b"UTF-8"[..]), |name| name.text());
     let is_one_of = |name: &[u8], known: &[&str]| known.iter().any(|known| name.eq_ignore_ascii_case(known.as_bytes()));
-    let (text, source) = (call.text()?, name(1)?);
+    let text = call.text()?;
+    let source = name(1)?;
     if !is_one_of(name(0)?, &["UTF-8"]) {
         Err(Fault::Limit("`encode` converts only to UTF-8"))
     } else if is_one_of(source, &["UTF-8"]) {

@@ -51,7 +51,7 @@ pub(super) const METHODS: Table = Table {
 
 /// The parts of RFC 3986, as they are written.
 #[derive(Default)]
-struct Parts<'a> {
+struct UriParts<'a> {
     scheme: Option<&'a [u8]>,
     userinfo: Option<&'a [u8]>,
     host: Option<&'a [u8]>,
@@ -61,7 +61,7 @@ struct Parts<'a> {
     fragment: Option<&'a [u8]>,
 }
 
-impl<'a> Parts<'a> {
+impl<'a> UriParts<'a> {
     fn new(uri: &'a [u8]) -> Self {
         let (rest, fragment) = cut(uri, b'#');
         let (path, query) = cut(rest, b'?');
@@ -69,13 +69,15 @@ impl<'a> Parts<'a> {
         if let (scheme @ [b'a'..=b'z' | b'A'..=b'Z', ..], Some(rest)) = cut(path, b':')
             && scheme.iter().all(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(byte))
         {
-            (parts.scheme, parts.path) = (Some(scheme), rest);
+            parts.scheme = Some(scheme);
+            parts.path = rest;
         }
         if let Some(rest) = parts.path.strip_prefix(b"//") {
             let mut authority = cut(rest, b'/').0;
             parts.path = &rest[authority.len()..];
             if let (userinfo, Some(rest)) = cut(authority, b'@') {
-                (parts.userinfo, authority) = (Some(userinfo), rest);
+                parts.userinfo = Some(userinfo);
+                authority = rest;
             }
             let colon = memchr::memrchr(b':', authority).filter(|_| !authority.ends_with(b"]"));
             parts.host = Some(&authority[..colon.unwrap_or(authority.len())]).filter(|host| !host.is_empty());
@@ -119,15 +121,12 @@ fn has_whole_escapes(text: &[u8]) -> bool {
 
 fn parse<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
     let uri = input(call)?;
-    if Parts::new(uri).is_valid() { Ok(Object::Uri(uri)) } else { Err(Fault::raised("bad URI")) }
+    if UriParts::new(uri).is_valid() { Ok(Object::Uri(uri)) } else { Err(Fault::raised("bad URI")) }
 }
 
-fn parts<'a>(call: &Call<'a>) -> Outcome<Parts<'a>> {
-    if let Object::Uri(uri) = call.this {
-        call.machine.read(uri).map(Parts::new)
-    } else {
-        Err(call.this.is_not("a URI"))
-    }
+fn parts<'a>(call: &Call<'a>) -> Outcome<UriParts<'a>> {
+    let Object::Uri(uri) = call.this else { return Err(call.this.is_not("a URI")) };
+    call.machine.read(uri).map(UriParts::new)
 }
 
 fn escape<'a>(call: &Call<'a>, text: &[u8], escaped: &'static AsciiSet) -> Outcome<Object<'a>> {

@@ -129,3 +129,10 @@ fn only_regular_files_of_a_bounded_size_are_read() {
     assert!(load("File.read('DIR')").unwrap_err().contains("not a regular file"));
     assert!(load("File.open('DIR/two', 'w')").unwrap_err().contains("only to read"));
 }
+
+fn evaluate_at_load(
+    source: &str,
+    run_command: &mut dyn FnMut(&str) -> Result<String, String>,
+) -> Result<Loaded, ExpressionError> {
+    evaluate_in_worker(source, 0, run_command)
+}

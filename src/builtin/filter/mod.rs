@@ -4,7 +4,7 @@ pub mod concat;
 pub mod grep;
 pub mod lua;
 pub mod parser;
-mod patient;
 pub mod prometheus;
 pub mod record;
 pub mod stdout;
+mod until_ready;

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::patient::Patient;
+use super::until_ready::Patient;
 use crate::config;
 use crate::event::{Accessor, Entries, Event, EventTime, Raw, Record, Tag, Text, Value, decode, encode, repair_utf8};
 use crate::metrics::{excerpt, warn_throttled};

@@ -7,8 +7,8 @@
 //! A stop saves all drafts, and the next start goes on with them. Only then are tailed lines saved: after a crash they
 //! are read again, and would be added to a saved draft twice.
 
-mod draft;
 mod params;
+mod pending;
 mod saving;
 #[cfg(test)]
 mod tests;
@@ -20,9 +20,9 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use self::draft::{Draft, Joiner};
 pub use self::params::Params;
 use self::params::{Mode, Overflow, Patterns};
+use self::pending::{Draft, Joiner};
 use self::saving::Shared;
 use crate::config;
 use crate::event::{Batch, Entries, Event, EventTime, Guarantee, Raw, Receipt, Record, Tag};

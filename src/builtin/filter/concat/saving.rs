@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use tokio::time::Instant;
 
-use super::draft::{Draft, StoredDraft};
+use super::pending::{Draft, StoredDraft};
 use super::{Concat, Stream};
 use crate::event::{Entries, Guarantee, Tag};
 use crate::plugin::{Checkpoint, Filter, Filtered, Holder, Service};

@@ -1,5 +1,6 @@
 //! The built-in plugins.
 
+mod defaults;
 pub mod filter;
 pub mod formatter;
 pub mod input;

@@ -8,11 +8,12 @@ use crate::event::{Accessor, Entries, Record, Tag};
 use crate::plugin::{Filter, Filtered, Plugin, Setup, text_of};
 use crate::text::{Flags, GaveUp, Matcher, Regex};
 
-/// How far the old `regexpN` and `excludeN` count.
+/// The highest `N` in the old parameters `regexpN` and `excludeN`.
 const MAX_NUMBERED: usize = 20;
 
-/// Keeps or drops events by the text of their fields. A missing field counts as empty, and any other value as Ruby
-/// prints it. An event that fails a `<regexp>` whose path leads into a plain value goes to `@ERROR`.
+/// Keeps or drops events by matching regexes against their fields. A missing field counts as empty text, and a value
+/// that is not a string is matched as Ruby prints it. If an event fails a `<regexp>` whose path goes through a scalar
+/// value, the event goes to `@ERROR`.
 ///
 /// The old `regexp1 KEY PATTERN` to `regexp20`, and `exclude1` to `exclude20`, stand for the sections of those names.
 #[derive(Deserialize, JsonSchema)]
@@ -23,7 +24,7 @@ pub struct Params {
     /// An event is dropped if any of these matches.
     #[serde(default)]
     exclude: Vec<Condition>,
-    /// Conditions that count only if all of them match. Several `<and>` sections act as one.
+    /// Conditions that apply only if all of them match. Several `<and>` sections act as one.
     #[serde(default)]
     and: Vec<Group>,
     /// Conditions of which one match is enough. Several `<or>` sections act as one.
@@ -36,7 +37,7 @@ struct Group {
     /// Conditions for keeping an event.
     #[serde(default)]
     regexp: Vec<Condition>,
-    /// Conditions for dropping an event. Not beside `<regexp>` in one group.
+    /// Conditions for dropping an event. A group cannot have both `<regexp>` and `<exclude>`.
     #[serde(default)]
     exclude: Vec<Condition>,
 }
@@ -45,7 +46,7 @@ struct Group {
 struct Condition {
     /// The field to look at: a name, or a path such as `$.request.method`.
     key: Accessor,
-    /// What to look for in it.
+    /// The regex to match against the field.
     pattern: Regex,
 }
 
@@ -55,8 +56,8 @@ impl Plugin for Params {
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         let section = setup.section;
-        let (mut keep_all, drop_all) = pool(section, "and", self.and)?;
-        let (keep_any, mut drop_any) = pool(section, "or", self.or)?;
+        let (mut keep_all, drop_all) = merge_groups(section, "and", self.and)?;
+        let (keep_any, mut drop_any) = merge_groups(section, "or", self.or)?;
         keep_all.extend(numbered(section, "regexp")?.into_iter().chain(self.regexp));
         drop_any.extend(numbered(section, "exclude")?.into_iter().chain(self.exclude));
         Ok(Box::new(Grep {
@@ -70,8 +71,13 @@ impl Plugin for Params {
 }
 
 /// The `<regexp>` and the `<exclude>` conditions of all groups of one name.
-fn pool(section: &Section, name: &str, groups: Vec<Group>) -> Result<(Vec<Condition>, Vec<Condition>), config::Error> {
-    let (mut regexps, mut excludes) = (Vec::new(), Vec::new());
+fn merge_groups(
+    section: &Section,
+    name: &str,
+    groups: Vec<Group>,
+) -> Result<(Vec<Condition>, Vec<Condition>), config::Error> {
+    let mut regexps = Vec::new();
+    let mut excludes = Vec::new();
     for (group, written) in groups.into_iter().zip(section.children_named(name)) {
         if !group.regexp.is_empty() && !group.exclude.is_empty() {
             let error = written.error(format!("<{name}> cannot hold both <regexp> and <exclude>"));
@@ -97,38 +103,38 @@ fn numbered(section: &Section, stem: &str) -> Result<Vec<Condition>, config::Err
     names.filter_map(|name| Some(read(&name, without_equals_sign(section.get(&name)?)))).collect()
 }
 
-fn tests(section: &Section, conditions: Vec<Condition>) -> Result<Vec<Test>, config::Error> {
-    let mut tests = Vec::<Test>::new();
+fn tests(section: &Section, conditions: Vec<Condition>) -> Result<Vec<FieldMatcher>, config::Error> {
+    let mut tests = Vec::<FieldMatcher>::new();
     for Condition { key, pattern } in conditions {
         if tests.iter().any(|test| test.key.source() == key.source()) {
             let error = section.error(format!("duplicate key: two conditions of one kind look at `{}`", key.source()));
             return Err(error.with_help("join their patterns, or use a second grep filter"));
         }
-        tests.push(Test { key, matcher: pattern.matcher() });
+        tests.push(FieldMatcher { key, matcher: pattern.matcher() });
     }
     Ok(tests)
 }
 
-struct Test {
+struct FieldMatcher {
     key: Accessor,
     matcher: Matcher,
 }
 
 struct Grep {
-    keep_all: Vec<Test>,
-    keep_any: Vec<Test>,
-    drop_all: Vec<Test>,
-    drop_any: Vec<Test>,
-    /// The text of a value that is no string.
+    keep_all: Vec<FieldMatcher>,
+    keep_any: Vec<FieldMatcher>,
+    drop_all: Vec<FieldMatcher>,
+    drop_any: Vec<FieldMatcher>,
+    /// A buffer for the text of a value that is not a string.
     printed: Vec<u8>,
 }
 
 impl Grep {
-    /// An error says why the event cannot be judged.
+    /// Whether to keep the record. The error is the reason why the conditions cannot be evaluated.
     fn keeps(&mut self, record: Record<'_>) -> Result<bool, &'static str> {
         let Self { keep_all, keep_any, drop_all, drop_any, printed } = self;
         let mut is_blocked = false;
-        let mut any_gives = |tests: &mut [Test], wanted: bool, is_required: bool| {
+        let mut any_gives = |tests: &mut [FieldMatcher], wanted: bool, is_required: bool| {
             for test in tests {
                 let value = test.key.get(record);
                 is_blocked |= is_required
@@ -146,7 +152,11 @@ impl Grep {
             && (drop_all.is_empty() || any_gives(drop_all, false, false)?)
             && !any_gives(drop_any, true, false)?;
         // Fluentd lets such an event pass, whatever the other conditions say.
-        if is_blocked && !passes { Err("the path of a `key` leads into a plain value") } else { Ok(passes) }
+        if is_blocked && !passes {
+            Err("the path of a `key` goes through a value that is not a map or an array")
+        } else {
+            Ok(passes)
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! The `lua` filter.
 //!
-//! What a script holds back cannot be seen from outside. So a batch that meets a `state` with anything in it is safe only
-//! once that is saved, and without one, tailed lines of which nothing came are safe only once `tick` has run.
+//! The agent cannot see which events a script holds back. So if `state` is not empty, a batch is safe only once `state`
+//! has been saved. If it is empty, tailed lines that produced no event are safe only once `tick` has run.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -17,10 +17,10 @@ use crate::metrics::warn_throttled;
 use crate::plugin::{Emitter, Filter, Filtered, Plugin, Pressure, Setup, Sink};
 use crate::runtime::lua::{Options, Role, Script};
 
-/// Gives each event to the function `filter` of a Lua script. `docs/lua.md` is the guide.
+/// Passes each event to the function `filter` of a Lua script. See `docs/lua.md`.
 #[derive(Deserialize, JsonSchema)]
 pub struct Params {
-    /// The script.
+    /// The path of the script.
     path: Option<PathBuf>,
     /// How often the script's `tick` is called. The default is a minute.
     interval: Option<Seconds>,
@@ -35,10 +35,10 @@ impl Plugin for Params {
         Ok(Box::new(LuaFilter {
             interval: script.interval(self.interval, setup.section)?,
             script,
-            own: Arc::new(OwnEvents { router: setup.emitter()?, on_their_way: Mutex::default() }),
-            has_news: false,
-            has_received: false,
-            swallowed: Vec::new(),
+            own: Arc::new(OwnEvents { router: setup.emitter()?, in_flight: Mutex::default() }),
+            has_new_events: false,
+            has_buffered_events: false,
+            absorbed: Vec::new(),
         }))
     }
 }
@@ -47,26 +47,27 @@ struct LuaFilter {
     script: Script,
     interval: Duration,
     own: Arc<OwnEvents>,
-    /// Whether events have come since the last `tick`.
-    has_news: bool,
-    /// Whether any of those cannot be read again.
-    has_received: bool,
-    /// For events that may be held in variables that are not saved.
-    swallowed: Vec<Receipt>,
+    /// Whether events have arrived since the last `tick`.
+    has_new_events: bool,
+    /// Whether any of those events came from a source that cannot read them again.
+    has_buffered_events: bool,
+    /// The receipts of events that produced no output, and that the script may hold in variables that are not saved.
+    absorbed: Vec<Receipt>,
 }
 
-/// Routes what the script emits, and knows it again by the very allocation of its tag.
+/// Routes the events that the script emits under a new tag. If they come back to this filter, it recognises them by the
+/// address of their tag, and does not filter them twice.
 struct OwnEvents {
     router: Emitter,
-    on_their_way: Mutex<Vec<Tag>>,
+    in_flight: Mutex<Vec<Tag>>,
 }
 
 impl Sink for OwnEvents {
     fn take(&self, batch: Batch, pressure: &mut Pressure) {
         let tag = batch.tag.clone();
-        self.on_their_way.lock().push(tag.clone());
+        self.in_flight.lock().push(tag.clone());
         self.router.take(batch, pressure);
-        self.on_their_way.lock().retain(|other| !Arc::ptr_eq(other, &tag));
+        self.in_flight.lock().retain(|other| !Arc::ptr_eq(other, &tag));
     }
 }
 
@@ -81,17 +82,21 @@ impl LuaFilter {
 
 impl Filter for LuaFilter {
     fn filter(&mut self, tag: &Tag, entries: &Entries, out: &mut Filtered) {
-        if self.own.on_their_way.lock().iter().any(|own| Arc::ptr_eq(own, tag)) {
+        if self.own.in_flight.lock().iter().any(|own| Arc::ptr_eq(own, tag)) {
             return entries.iter().for_each(|event| out.entries.push_event(event));
         }
-        self.has_news = true;
-        let (mut retagged, mut held) = (Retagged::default(), out.entries.bytes().len());
-        let (guarantee, mut of_retagged) = (out.receipt.guarantee(), vec![out.hold()]);
-        self.has_received |= guarantee == Guarantee::Buffered;
+        self.has_new_events = true;
+        let mut retagged = Retagged::default();
+        let mut held = out.entries.bytes().len();
+        let guarantee = out.receipt.guarantee();
+        let mut retagged_receipts = vec![out.hold()];
+        self.has_buffered_events |= guarantee == Guarantee::Buffered;
         self.script.hold(|script| {
-            let (had_state, mut has_swallowed) = (script.machine().has_state(), false);
+            let had_state = script.machine().has_state();
+            let mut has_absorbed = false;
             for event in entries.iter() {
-                let (machine, before) = (script.machine(), held);
+                let machine = script.machine();
+                let before = held;
                 match machine.filter(tag, event, held) {
                     Ok(()) => machine.each_emitted(|emitted| {
                         held += emitted.add_to(match emitted.tag {
@@ -101,21 +106,21 @@ impl Filter for LuaFilter {
                     }),
                     Err(reason) => out.reject(event, reason),
                 }
-                has_swallowed |= held == before;
+                has_absorbed |= held == before;
             }
             if had_state || script.machine().has_state() {
                 let checkpoint = script.checkpoint();
                 let released = checkpoint.release(guarantee);
-                of_retagged.push(released.split());
+                retagged_receipts.push(released.split());
                 out.answer_for(vec![released]);
                 if checkpoint.is_running() {
-                    checkpoint.hold(out.hold(), has_swallowed);
+                    checkpoint.hold(out.hold(), has_absorbed);
                 }
-            } else if has_swallowed && guarantee == Guarantee::Durable && script.machine().has_function("tick") {
-                self.swallowed.push(out.hold().past_watchers());
+            } else if has_absorbed && guarantee == Guarantee::Durable && script.machine().has_function("tick") {
+                self.absorbed.push(out.hold().past_watchers());
             }
         });
-        self.route(retagged, Receipt::join(of_retagged), out);
+        self.route(retagged, Receipt::join(retagged_receipts), out);
     }
 
     fn period(&self) -> Option<Duration> {
@@ -123,9 +128,11 @@ impl Filter for LuaFilter {
     }
 
     fn tick(&mut self, out: &mut Filtered) {
-        self.has_news = false;
-        let guarantee = if std::mem::take(&mut self.has_received) { Guarantee::Buffered } else { Guarantee::Durable };
-        let (mut retagged, mut receipts) = (Retagged::default(), Vec::new());
+        self.has_new_events = false;
+        let guarantee =
+            if std::mem::take(&mut self.has_buffered_events) { Guarantee::Buffered } else { Guarantee::Durable };
+        let mut retagged = Retagged::default();
+        let mut receipts = Vec::new();
         let result = self.script.hold(|script| {
             let checkpoint = script.checkpoint();
             receipts.push(checkpoint.release(guarantee));
@@ -134,22 +141,22 @@ impl Filter for LuaFilter {
             }
             let machine = script.machine();
             let result = machine.prompt("tick", false);
-            // Even after an error, since `state` may already count them as gone.
+            // Take the events even after an error, because `state` may already record them as sent.
             machine.each_emitted(|emitted| {
                 emitted.add_to(retagged.group(0, emitted.tag.unwrap_or_default()));
             });
             result
         });
         match result {
-            Ok(_) => receipts.append(&mut self.swallowed),
-            // What it has swallowed may still be in its variables.
+            Ok(_) => receipts.append(&mut self.absorbed),
+            // The receipts stay here, because the script may still hold their events in its variables.
             Err(cause) => warn_throttled!(self.script.path(); cause, "a script's `tick` has failed"),
         }
         self.route(retagged, Receipt::join_as(guarantee, receipts), out);
     }
 
     fn finish(&mut self, out: &mut Filtered) {
-        if self.has_news {
+        if self.has_new_events {
             self.tick(out);
         }
     }

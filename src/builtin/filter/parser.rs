@@ -3,7 +3,8 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::until_ready::Patient;
+use super::until_ready::UntilReady;
+use crate::builtin::defaults;
 use crate::config;
 use crate::event::{Accessor, Entries, Event, EventTime, Raw, Record, Tag, Text, Value, decode, encode, repair_utf8};
 use crate::metrics::{excerpt, warn_throttled};
@@ -11,7 +12,7 @@ use crate::plugin::{DeadLetters, Filter, Filtered, Flat, ParseError, Parsed, Par
 
 const NO_FIELDS: &[u8] = &[0x80];
 
-/// Parses the text in one field by its `<parse>` section, and makes the result the record.
+/// Parses the text in one field with the parser of its `<parse>` section, and replaces the record with the result.
 #[derive(Deserialize, JsonSchema)]
 pub struct Params {
     /// The field that holds the text: a name, or a path such as `$.event.payload`.
@@ -33,12 +34,8 @@ pub struct Params {
     /// The field under which the parsed fields are nested.
     hash_value_field: Option<String>,
     /// Send a record that lacks the field or does not parse to `@ERROR`.
-    #[serde(default = "on")]
+    #[serde(default = "defaults::yes")]
     emit_invalid_record_to_error: bool,
-}
-
-fn on() -> bool {
-    true
 }
 
 impl Plugin for Params {
@@ -47,7 +44,7 @@ impl Plugin for Params {
     const FLAT: &'static [Flat] = &[Flat::Parse];
 
     fn build(mut self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
-        // The old name of the opposite.
+        // `suppress_parse_error_log` is the old, inverted form of `emit_invalid_record_to_error`.
         if setup.section.value("suppress_parse_error_log")? == Some(true)
             && !setup.section.has("emit_invalid_record_to_error")
         {
@@ -59,7 +56,7 @@ impl Plugin for Params {
         let filter = ParserFilter {
             parser,
             estimates_time: estimate.transpose()?.flatten().unwrap_or(true),
-            // A record that goes on is no dead letter.
+            // With `reserve_data` the record is passed on, so it must not also become a dead letter.
             rejects: self.emit_invalid_record_to_error && (!self.reserve_data || setup.host.has_error_label()),
             dead_letters: setup.dead_letters(),
             params: self,
@@ -67,14 +64,14 @@ impl Plugin for Params {
             remainder: Vec::new(),
             shaped: Vec::new(),
         };
-        Ok(Patient::around(filter, |filter| filter.parser.can_parse(), setup.rejects()))
+        Ok(UntilReady::around(filter, |filter| filter.parser.can_parse(), setup.rejects()))
     }
 }
 
 struct ParserFilter {
     params: Params,
     parser: Box<dyn Parser>,
-    /// Whether a text that has no time gives the present one, and not the event's own.
+    /// Whether a text without a time gets the current time. Otherwise the event keeps its time.
     estimates_time: bool,
     /// Whether a record that fails goes to `@ERROR`.
     rejects: bool,
@@ -112,7 +109,7 @@ impl Filter for ParserFilter {
                 if self.rejects {
                     out.reject(event, reason);
                 } else if self.params.emit_invalid_record_to_error {
-                    warn_throttled!(tag; tag = &**tag, %reason, "a record goes on unparsed");
+                    warn_throttled!(tag; tag = &**tag, %reason, "a record is passed on unparsed");
                 }
             }
         }
@@ -136,15 +133,17 @@ impl ParserFilter {
             text = self.scrubbed.as_str().into();
         }
         match self.parser.parse(text, parsed) {
-            // A blank line is no error, where no other field would be lost with it.
+            // Blank text is not an error, unless dropping the record would lose other fields.
             Err(_) if text.is_blank() && (self.params.reserve_data || record.fields().count() == 1) => Ok(()),
             result => result.map_err(|error| Failure::Unparsed(error, bytes)),
         }
     }
 
-    /// Makes an event of each one that the parser found. They all keep the tag of the batch.
+    /// Emits each event that the parser found. They all keep the tag of the batch.
     fn pass_on(&mut self, event: Event<'_>, parsed: &mut Parsed, out: &mut Filtered) -> Result<(), Failure<'static>> {
-        let (params, mut original, mut outcome) = (&self.params, event.record, Ok(()));
+        let params = &self.params;
+        let mut original = event.record;
+        let mut outcome = Ok(());
         if params.reserve_data && params.remove_key_name_field {
             self.remainder.clear();
             params.key_name.write_without(original, &mut self.remainder);
@@ -197,7 +196,8 @@ impl Params {
 }
 
 fn write_prefixed(prefix: &str, fields: Record<'_>, out: &mut Vec<u8>) {
-    let (header, mut count) = (encode::OpenHeader::new(out), 0);
+    let header = encode::OpenHeader::new(out);
+    let mut count = 0;
     for (key, value) in fields.fields() {
         match key.as_text() {
             Some(name) => encode::joined_text(out, prefix, Text::new(name)),

@@ -8,8 +8,8 @@ use crate::config;
 use crate::event::{Entries, Tag};
 use crate::plugin::{Filter, Filtered, Plugin, Setup};
 
-/// Makes metrics of events, which go on unchanged. A `<labels>` section gives labels to all of them.
-/// `docs/monitoring.md` is the guide.
+/// Updates Prometheus metrics from events, and passes the events on unchanged. A `<labels>` section adds labels to all
+/// of the metrics. See `docs/monitoring.md`.
 #[derive(Deserialize, JsonSchema)]
 pub struct Params {
     /// The metrics.

@@ -1,4 +1,4 @@
-//! Holds batches back, and pauses their sources, until a filter is ready for them.
+//! Wraps a filter that is not ready at the start. Until it is, batches are held and their sources get backpressure.
 
 use std::sync::Arc;
 use std::task::{Poll, Waker};
@@ -10,36 +10,35 @@ use crate::event::{Batch, Entries, Guarantee, Tag};
 use crate::metrics::warn_throttled;
 use crate::plugin::{Emitter, Filter, Filtered, Gate, READY_CHECK};
 
-pub struct Patient<F> {
+pub struct UntilReady<F> {
     inner: F,
     is_ready: fn(&mut F) -> bool,
-    /// One that is ready when it is built needs no timer.
+    /// False if the filter was ready when it was built, in which case no timer is needed.
     may_wait: bool,
     was_ready: bool,
-    is_stopping: bool,
+    is_shutting_down: bool,
     held: Vec<Batch>,
-    door: Arc<Door>,
+    gate: Arc<ReadyGate>,
     rejects: Emitter,
 }
 
-impl<F: Filter + 'static> Patient<F> {
-    /// `inner` must hold nothing back itself, and stay ready once it is.
+impl<F: Filter + 'static> UntilReady<F> {
+    /// `inner` must not hold events back itself, and must stay ready once it is ready.
     pub fn around(mut inner: F, is_ready: fn(&mut F) -> bool, rejects: Emitter) -> Box<dyn Filter> {
-        let (may_wait, door) = (!is_ready(&mut inner), Arc::new(Door(Mutex::new(Some(Vec::new())))));
         Box::new(Self {
+            may_wait: !is_ready(&mut inner),
             inner,
             is_ready,
-            may_wait,
             was_ready: false,
-            is_stopping: false,
+            is_shutting_down: false,
             held: Vec::new(),
-            door,
+            gate: Arc::new(ReadyGate(Mutex::new(Some(Vec::new())))),
             rejects,
         })
     }
 
-    /// Filters what is held, if it can. Returns whether it could.
-    fn catch_up(&mut self, out: &mut Filtered) -> bool {
+    /// Filters the held batches if the inner filter is ready. Returns whether it is ready.
+    fn filter_held(&mut self, out: &mut Filtered) -> bool {
         if !(self.is_ready)(&mut self.inner) {
             return false;
         }
@@ -59,23 +58,23 @@ impl<F: Filter + 'static> Patient<F> {
         out.emit(&self.rejects, batch);
     }
 
-    /// A batch whose receipt fails is read again by the next run. Others have no second chance.
+    /// At shutdown, drops tailed batches, which the next run reads again, and rejects those that it could not.
     fn give_up(&mut self, out: &mut Filtered) {
         for batch in std::mem::take(&mut self.held) {
             if batch.receipt.guarantee() == Guarantee::Buffered {
-                self.reject(batch, "the agent stops, and the parser is still not ready", out);
+                self.reject(batch, "the agent is shutting down, and the parser is still not ready", out);
             }
         }
     }
 }
 
-impl<F: Filter + 'static> Filter for Patient<F> {
+impl<F: Filter + 'static> Filter for UntilReady<F> {
     fn filter(&mut self, tag: &Tag, entries: &Entries, out: &mut Filtered) {
-        if self.catch_up(out) {
+        if self.filter_held(out) {
             return self.inner.filter(tag, entries, out);
         }
         self.held.push(Batch { tag: tag.clone(), entries: entries.clone(), receipt: out.hold() });
-        if self.is_stopping { self.give_up(out) } else { out.pause_source(self.door.clone()) }
+        if self.is_shutting_down { self.give_up(out) } else { out.pause_source(self.gate.clone()) }
     }
 
     fn period(&self) -> Option<Duration> {
@@ -83,33 +82,33 @@ impl<F: Filter + 'static> Filter for Patient<F> {
     }
 
     fn tick(&mut self, out: &mut Filtered) {
-        // The sources go on one tick later, so that they cannot overtake what was held.
+        // The sources resume one tick later, so that new events cannot overtake the held ones.
         if self.was_ready {
-            self.door.open();
+            self.gate.open();
         }
-        self.was_ready = self.catch_up(out);
+        self.was_ready = self.filter_held(out);
     }
 
     fn finish(&mut self, out: &mut Filtered) {
-        self.is_stopping = true;
-        if !self.catch_up(out) {
+        self.is_shutting_down = true;
+        if !self.filter_held(out) {
             self.give_up(out);
         }
-        self.door.open();
+        self.gate.open();
     }
 }
 
-/// Holds the wakers of those who wait, until it opens for good.
-struct Door(Mutex<Option<Vec<Waker>>>);
+/// The wakers of the paused sources, or `None` once the gate is open. It never closes again.
+struct ReadyGate(Mutex<Option<Vec<Waker>>>);
 
-impl Door {
+impl ReadyGate {
     fn open(&self) {
         let waiting = self.0.lock().take();
         waiting.into_iter().flatten().for_each(Waker::wake);
     }
 }
 
-impl Gate for Door {
+impl Gate for ReadyGate {
     fn poll_open(&self, waker: &Waker) -> Poll<()> {
         let Some(waiting) = &mut *self.0.lock() else { return Poll::Ready(()) };
         if !waiting.iter().any(|known| known.will_wake(waker)) {

@@ -1,4 +1,4 @@
-//! Keeps a value or a tag within its column and its row.
+//! Escapes tabs and line ends, so that a value or a tag stays within its column and its row.
 
 /// Appends `text` with tabs and line ends written as `\t`, `\n` and `\r`.
 #[inline]
@@ -6,7 +6,7 @@ pub(super) fn write_cell(text: &[u8], out: &mut Vec<u8>) {
     write_escaped(text, memchr::memchr3_iter(b'\t', b'\n', b'\r', text), out);
 }
 
-/// The same, but tabs stay.
+/// Appends `text` with line ends written as `\n` and `\r`. Tabs are not escaped.
 #[inline]
 pub(super) fn write_on_one_line(text: &[u8], out: &mut Vec<u8>) {
     write_escaped(text, memchr::memchr2_iter(b'\n', b'\r', text), out);

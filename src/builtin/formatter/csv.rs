@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::newline::LineEnd;
+use crate::builtin::defaults;
 use crate::event::{Accessor, Event, Number, Raw, Value};
 use crate::plugin::{Formatter, Plugin, Setup};
 use crate::{config, ruby};
@@ -13,24 +14,16 @@ use crate::{config, ruby};
 pub struct Params {
     /// The fields to write, as names or as record accessors such as `$.user.name`.
     fields: Vec<Accessor>,
-    /// What stands between values. `TAB` and `\t` mean a tab.
-    #[serde(default = "comma")]
+    /// The text between values. `TAB` and `\t` mean a tab.
+    #[serde(default = "defaults::comma")]
     delimiter: String,
     /// Put every value in quotes, and not only those that need them.
-    #[serde(default = "yes")]
+    #[serde(default = "defaults::yes")]
     force_quotes: bool,
-    /// Put `'` before text that a spreadsheet would evaluate: what starts with `=`, `+`, `-` or `@`, and is no number and
-    /// no lone sign. Turn it off for files that programs read.
-    #[serde(default = "yes")]
+    /// Put `'` before text that a spreadsheet would run as a formula: text that starts with `=`, `+`, `-` or `@`,
+    /// except for numbers and a sign alone. Turn this off for files that programs read.
+    #[serde(default = "defaults::yes")]
     escape_formulas: bool,
-}
-
-fn comma() -> String {
-    ",".into()
-}
-
-fn yes() -> bool {
-    true
 }
 
 impl Plugin for Params {
@@ -74,7 +67,7 @@ impl Formatter for Csv {
                 &[byte] => memchr::memchr(byte, &self.value).is_some(),
                 bytes => memchr::memmem::find(&self.value, bytes).is_some(),
             };
-            // Quotes tell an empty text from null.
+            // An empty string is always quoted, to distinguish it from null.
             if self.params.force_quotes || value == Value::Text(b"") || self.special.iter().any(holds) {
                 write_quoted(&self.value, out);
             } else {
@@ -87,7 +80,7 @@ impl Formatter for Csv {
 }
 
 fn is_formula(text: &[u8]) -> bool {
-    // East Asian spreadsheets take the full-width signs too.
+    // East Asian spreadsheets also start a formula at the full-width signs.
     const SIGNS: [&str; 8] = ["=", "+", "-", "@", "＝", "＋", "－", "＠"];
     let text = text.trim_ascii();
     let after_sign = SIGNS.iter().find_map(|sign| text.strip_prefix(sign.as_bytes()));

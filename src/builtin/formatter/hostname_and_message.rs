@@ -5,22 +5,18 @@ use serde::Deserialize;
 
 use super::cell::write_cell;
 use super::newline::LineEnd;
+use crate::builtin::defaults;
 use crate::config;
 use crate::event::Event;
 use crate::plugin::{Formatter, Plugin, Setup, text_of};
 
-/// Writes the field `hostname`, a space and the message. Each further line of a message gets the host too. A missing field is written as nothing.
+/// Writes the field `hostname`, a space and the message. Each line of a multiline message starts with the host name. A
+/// missing field is written as empty text.
 #[derive(Deserialize, JsonSchema)]
-#[serde(default)]
 pub struct Params {
     /// The field that holds the message.
+    #[serde(default = "defaults::message")]
     message_key: String,
-}
-
-impl Default for Params {
-    fn default() -> Self {
-        Self { message_key: "message".into() }
-    }
 }
 
 impl Plugin for Params {

@@ -13,11 +13,11 @@ use crate::{config, ruby};
 #[derive(Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Params {
-    /// What stands between pairs.
+    /// The text between pairs.
     delimiter: String,
-    /// What stands between a label and its value.
+    /// The text between a label and its value.
     label_delimiter: String,
-    /// What is written for a delimiter inside a label or value. In it, `\0` stands for the delimiter and `\\` for a backslash.
+    /// Replaces a delimiter inside a label or value. In it, `\0` stands for the delimiter and `\\` for a backslash.
     replacement: String,
 }
 

@@ -10,10 +10,10 @@ use crate::event::Event;
 use crate::plugin::{Formatter, Plugin, Setup};
 use crate::runtime::lua::{Options, Role, Script};
 
-/// Writes what the function `format` of a Lua script returns. `docs/lua.md` is the guide.
+/// Writes the string that the function `format` of a Lua script returns. See `docs/lua.md`.
 #[derive(Deserialize, JsonSchema)]
 pub struct Params {
-    /// The script.
+    /// The path of the script.
     path: Option<PathBuf>,
 }
 
@@ -29,7 +29,7 @@ impl Plugin for Params {
 
 struct LuaFormatter {
     script: Script,
-    /// For the present batch.
+    /// The number of bytes written for the current batch.
     written: usize,
 }
 

@@ -34,17 +34,12 @@ pub struct LineEnd(&'static [u8]);
 
 impl LineEnd {
     pub fn read(section: &Section) -> Result<Self, config::Error> {
-        let params: Params = section.parse()?;
-        Ok(if params.add_newline { Self::of(params.newline) } else { Self(b"") })
+        if section.parse::<Params>()?.add_newline { Self::read_required(section) } else { Ok(Self(b"")) }
     }
 
     /// For a format that ends its lines whatever `add_newline` says.
     pub fn read_required(section: &Section) -> Result<Self, config::Error> {
-        Ok(Self::of(section.parse::<Params>()?.newline))
-    }
-
-    fn of(newline: Option<Newline>) -> Self {
-        Self(if let Some(Newline::Crlf) = newline { b"\r\n" } else { b"\n" })
+        Ok(Self(if let Some(Newline::Crlf) = section.parse::<Params>()?.newline { b"\r\n" } else { b"\n" }))
     }
 
     #[inline]

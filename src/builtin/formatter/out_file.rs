@@ -18,7 +18,7 @@ pub struct Params {
     output_time: bool,
     /// Write the tag.
     output_tag: bool,
-    /// What stands between the parts: `SPACE`, `COMMA` or `TAB`. Anything else means a tab.
+    /// The separator between the parts: `SPACE`, `COMMA` or `TAB`. Any other value means a tab.
     delimiter: String,
 }
 

@@ -4,22 +4,17 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::newline::LineEnd;
+use crate::builtin::defaults;
 use crate::event::Event;
 use crate::plugin::{Formatter, Plugin, Setup};
 use crate::{config, ruby};
 
 /// Writes one field of each record, with its bytes unchanged.
 #[derive(Deserialize, JsonSchema)]
-#[serde(default)]
 pub struct Params {
     /// The field to write. A record without it gives an empty line.
+    #[serde(default = "defaults::message")]
     message_key: String,
-}
-
-impl Default for Params {
-    fn default() -> Self {
-        Self { message_key: "message".into() }
-    }
 }
 
 impl Plugin for Params {

@@ -65,7 +65,7 @@ impl Formatter for Stdout {
         out.extend_from_slice(b": ");
         self.text.clear();
         self.record.format(tag, event, &mut self.text)?;
-        // One line, whether the record has no line end, another kind or several.
+        // Always write exactly one line, whichever line ends the inner formatter has written.
         write_on_one_line(Text::new(&self.text).chomp().bytes(), out);
         out.push(b'\n');
         Ok(())

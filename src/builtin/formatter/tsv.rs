@@ -5,6 +5,7 @@ use serde::Deserialize;
 
 use super::cell::write_cell;
 use super::newline::LineEnd;
+use crate::builtin::defaults;
 use crate::config;
 use crate::event::Event;
 use crate::plugin::{Formatter, Plugin, Setup, text_of};
@@ -13,15 +14,11 @@ use crate::plugin::{Formatter, Plugin, Setup, text_of};
 /// `\n` or `\r`. Nothing else is escaped, so a backslash stays as it is. Where values may hold another `delimiter`, use `csv`.
 #[derive(Deserialize, JsonSchema)]
 pub struct Params {
-    /// The fields to write. A missing one is written as nothing.
+    /// The fields to write. A missing field is written as empty text.
     keys: Vec<String>,
-    /// What stands between values.
-    #[serde(default = "tab")]
+    /// The text between values.
+    #[serde(default = "defaults::tab")]
     delimiter: String,
-}
-
-fn tab() -> String {
-    "\t".into()
 }
 
 impl Plugin for Params {

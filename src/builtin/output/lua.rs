@@ -10,10 +10,10 @@ use crate::config::{self, Size};
 use crate::plugin::{Chunk, Destination, Flat, Inject, Output, Plugin, Profile, Setup, WriteError, flat};
 use crate::runtime::lua::{Http, Options, Role, Script};
 
-/// Gives each chunk's events to the function `write` of a Lua script. `docs/lua.md` is the guide.
+/// Passes each chunk's events to the function `write` of a Lua script. See `docs/lua.md`.
 #[derive(Deserialize, JsonSchema)]
 pub struct Params {
-    /// The script.
+    /// The path of the script.
     path: Option<PathBuf>,
 }
 
@@ -25,10 +25,10 @@ impl Plugin for Params {
     fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
         let http = Some(Http::read(setup.section)?);
         let script = Script::new(setup, Options { role: Role::Output, path: self.path, http })?;
-        // Only now are the script's own parameters known, which may have the names of flat ones.
+        // The script must be loaded first, because a parameter that it declares hides a flat parameter of that name.
         let inject =
             Inject::read(&flat::rewrite(setup.section, &[Flat::Inject], script.parameter_names())?)?.map(Box::new);
-        // A script can hold such a chunk several times over.
+        // Chunks are small, so that several copies of one fit into the script's memory limit.
         let profile =
             Profile { chunk_keys: &["tag"], chunk_limit_size: Some(Size::mib(1).0), inject, ..Profile::default() };
         Ok(Destination::Buffered(profile, Box::new(script)))

@@ -12,8 +12,8 @@ use crate::event::{Batch, Entries, Event, MAX_TAG_BYTES, Record, Retagged, TAG_T
 use crate::plugin::{Destination, Emitter, Plugin, Pressure, Setup, Sink};
 use crate::ruby::expression::{Expression, Fault, TimeAs, Workspace};
 
-/// Edits each record as the `record_modifier` filter does, with all of that filter's parameters, and routes it anew
-/// under another tag.
+/// Edits each record as the `record_modifier` filter does, with all of that filter's parameters, and routes the event
+/// again under a new tag.
 #[derive(Deserialize, JsonSchema)]
 pub struct Params {
     /// The new tag. Ruby in `${…}` sees the old tag and the edited record.
@@ -65,14 +65,15 @@ impl Retagger {
 
 impl Sink for Modifier {
     fn take(&self, Batch { tag, entries, receipt }: Batch, pressure: &mut Pressure) {
-        let (mut retagged, mut rejected) = (Retagged::default(), None);
+        let mut retagged = Retagged::default();
+        let mut rejected = None;
         let mut retagger = self.retagger.lock();
         for event in entries.iter() {
             if let Err(fault) = retagger.add(&tag, event, &mut retagged) {
                 rejected.get_or_insert_with(|| (Entries::default(), fault)).0.push_event(event);
             }
         }
-        // A new tag may lead back here.
+        // Unlock before routing, because a new tag may lead back to this output.
         drop((retagger, entries));
         if let Some((entries, fault)) = rejected {
             self.rejects.reject(Batch { tag, entries, receipt: receipt.split() }, &fault.to_string(), pressure);

@@ -1,10 +1,11 @@
-//! A scanner for the access logs of nginx and Apache, which spares most lines their format's expression.
+//! A fast scanner for the access logs of nginx and Apache, so that most lines need no regex.
 //!
-//! It takes only lines on which each of those expressions succeeds by its first choices, and so finds the same groups.
+//! The scanner accepts only lines that the built-in expressions match without backtracking, so it finds the same groups
+//! as they do. Every other line goes to the regex.
 
 use std::ops::Range;
 
-use super::regexp::{Groups, built_in, with_time_format};
+use super::regexp::{GroupParser, built_in, with_time_format};
 use crate::config;
 use crate::event::Text;
 use crate::event::scan::{self, byte, space_or_control};
@@ -17,16 +18,16 @@ pub const TIME_FORMAT: &str = "%d/%b/%Y:%H:%M:%S %z";
 pub type Parts = [Range<usize>; 11];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Server {
+pub enum LogFormat {
     Nginx,
-    /// Its groups leave out the identity, and end with the agent.
+    /// Apache's expression has no group for the identity or the forwarded-for address.
     Apache,
 }
 
-/// Finds the groups of a plain line, in the order of the server's expression. The last ones may be absent.
+/// Finds the groups of a typical line, in the order of the format's expression. The last ones may be absent.
 #[inline]
-pub fn scan<'a>(bytes: &[u8], server: Server, parts: &'a mut Parts) -> Option<&'a [Range<usize>]> {
-    let mut line = Cursor { bytes, at: 0 };
+pub fn scan<'a>(bytes: &[u8], format: LogFormat, parts: &'a mut Parts) -> Option<&'a [Range<usize>]> {
+    let mut line = LineScanner { bytes, at: 0 };
     parts[0] = line.word(b" ")?;
     parts[1] = line.word(b" ")?;
     parts[2] = line.word(b" [")?;
@@ -44,22 +45,22 @@ pub fn scan<'a>(bytes: &[u8], server: Server, parts: &'a mut Parts) -> Option<&'
         parts[9] = line.until(b"\"")?;
         count = 10;
     }
-    if line.at < bytes.len() && server == Server::Nginx {
+    if line.at < bytes.len() && format == LogFormat::Nginx {
         line.take(line.at, b" \"")?;
         parts[10] = line.until(b"\"")?;
         count = 11;
     }
-    let first = usize::from(server == Server::Apache);
+    let first = usize::from(format == LogFormat::Apache);
     parts[first] = parts[0].clone();
     (line.at == bytes.len()).then(|| &parts[first..count])
 }
 
-struct Cursor<'a> {
+struct LineScanner<'a> {
     bytes: &'a [u8],
     at: usize,
 }
 
-impl Cursor<'_> {
+impl LineScanner<'_> {
     /// Takes the bytes up to `end`, and passes over the `delimiter` that must follow them.
     #[inline(always)]
     fn take<const N: usize>(&mut self, end: usize, delimiter: &[u8; N]) -> Option<Range<usize>> {
@@ -80,29 +81,29 @@ impl Cursor<'_> {
     }
 }
 
-/// The parser for a server's log, whose `standard` expression the user may have replaced with their `own`.
+/// Builds the parser for an access log. The user's `own` expression, if there is one, replaces the `standard` one.
 pub fn parser(
     setup: &Setup<'_>,
-    server: Server,
+    format: LogFormat,
     standard: &str,
     own: Option<Regex>,
 ) -> Result<Box<dyn Parser>, config::Error> {
     let section = with_time_format(setup.section, setup.section.get("time_format").unwrap_or(TIME_FORMAT));
     let setup = Setup { section: &section, ..*setup };
     Ok(match own {
-        Some(expression) => Box::new(Groups::new(&setup, "expression", &expression)?),
-        None => Box::new(AccessLog { server, groups: Groups::new(&setup, "expression", &built_in(standard))? }),
+        Some(expression) => Box::new(GroupParser::new(&setup, "expression", &expression)?),
+        None => Box::new(AccessLog { format, groups: GroupParser::new(&setup, "expression", &built_in(standard))? }),
     })
 }
 
 struct AccessLog {
-    server: Server,
-    groups: Groups,
+    format: LogFormat,
+    groups: GroupParser,
 }
 
 impl Parser for AccessLog {
     fn parse(&mut self, text: Text<'_>, out: &mut Parsed) -> Result<(), ParseError> {
-        match scan(text.bytes(), self.server, &mut Parts::default()) {
+        match scan(text.bytes(), self.format, &mut Parts::default()) {
             Some(groups) => self.groups.push_groups(text, groups, out),
             None => self.groups.parse(text, out),
         }
@@ -124,17 +125,17 @@ mod tests {
         let common = r#"192.0.2.1 - é [05/Mar/2024:19:00:00 +0900] "GET /a?b HTTP/1.1" 200 51"#;
         let samples = ["", r#" "-" "a (b; c)""#, r#" "http://a/" "b" "c, d""#].map(|rest| format!("{common}{rest}"));
         let mut random = fastrand::Rng::with_seed(1);
-        for (server, source) in [
-            (Server::Nginx, nginx::EXPRESSION),
-            (Server::Apache, apache::EXPRESSION),
-            (Server::Apache, apache2::EXPRESSION),
+        for (format, source) in [
+            (LogFormat::Nginx, nginx::EXPRESSION),
+            (LogFormat::Apache, apache::EXPRESSION),
+            (LogFormat::Apache, apache2::EXPRESSION),
         ] {
             let (regex, mut scanned) = (built_in(source), 0);
             let mut matchers = [regex.matcher(), regex.byte_matcher()];
             for round in 0..30_000 {
                 let line = damage(&samples[round % 3], &mut random);
                 let mut parts = Parts::default();
-                let Some(groups) = scan(&line, server, &mut parts) else { continue };
+                let Some(groups) = scan(&line, format, &mut parts) else { continue };
                 let captures = matchers[round % 2].captures(&line).unwrap();
                 let found: Vec<_> = (0..regex.names().len()).map(|at| captures?.named(at)).collect();
                 let expected: Vec<_> = (0..regex.names().len()).map(|at| groups.get(at).cloned()).collect();

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::access_log::{Parts, Server, TIME_FORMAT, scan};
+use super::access_log::{LogFormat, Parts, TIME_FORMAT, scan};
 use super::fields::Key;
 use super::regexp::built_in;
 use super::types::{reads_as_number, write_invalid, write_to_i};
@@ -24,7 +24,7 @@ pub(super) const EXPRESSION: &str = concat!(
 /// `code` and `size` are integers, and a `-` is null.
 #[derive(Deserialize, JsonSchema)]
 pub struct Params {
-    /// Add the field `time`, as the line has it.
+    /// Keep the line's time text in the field `time`.
     #[serde(default)]
     keep_time_key: bool,
 }
@@ -62,7 +62,7 @@ enum Field<'a> {
 impl Parser for Apache2 {
     fn parse(&mut self, text: Text<'_>, out: &mut Parsed) -> Result<(), ParseError> {
         let [host, user, time, method, path, code, size, referer, agent] =
-            if let Some(groups) = scan(text.bytes(), Server::Apache, &mut Parts::default()) {
+            if let Some(groups) = scan(text.bytes(), LogFormat::Apache, &mut Parts::default()) {
                 std::array::from_fn(|index| Some(text.slice(groups.get(index)?.clone())))
             } else {
                 let captures = self.matcher.captures(text.bytes())?.ok_or(ParseError::NoMatch)?;

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::regexp::{Groups, built_in};
+use super::regexp::{GroupParser, built_in};
 use crate::config;
 use crate::plugin::{Parser, Plugin, Setup};
 use crate::text::Regex;
@@ -26,6 +26,6 @@ impl Plugin for Params {
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         let expression = self.expression.unwrap_or_else(|| built_in(EXPRESSION));
-        Ok(Box::new(Groups::new(setup, "expression", &expression)?))
+        Ok(Box::new(GroupParser::new(setup, "expression", &expression)?))
     }
 }

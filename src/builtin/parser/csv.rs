@@ -3,8 +3,9 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::columns::{Columns, Shape};
+use super::columns::{Columns, RowShape};
 use super::delimited::{Cell, Delimited, StrayQuotes};
+use crate::builtin::defaults;
 use crate::config;
 use crate::event::Text;
 use crate::plugin::{ParseError, Parsed, Parser, Plugin, Setup};
@@ -14,17 +15,13 @@ use crate::plugin::{ParseError, Parsed, Parser, Plugin, Setup};
 pub struct Params {
     /// The names of the columns.
     keys: Vec<String>,
-    /// What stands between values.
-    #[serde(default = "comma")]
+    /// The text between values.
+    #[serde(default = "defaults::comma")]
     delimiter: String,
-    /// `normal`, the default, refuses a line with a stray quote, and gives every key and no more. `fast` takes any
-    /// line, and gives only the keys that have a column. Both are equally fast. Also spelled `parser_type`.
+    /// `normal`, the default, rejects a line with a stray quote, and sets all of `keys` and no others. `fast` accepts
+    /// any line, and sets only the keys that have a column. Both are equally fast. Also spelled `parser_type`.
     #[serde(alias = "parser_type")]
     parser_engine: Option<Engine>,
-}
-
-fn comma() -> String {
-    ",".into()
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -40,8 +37,8 @@ impl Plugin for Params {
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         let (stray_quotes, shape) = match self.parser_engine {
-            None | Some(Engine::Normal) => (StrayQuotes::Refuse, Shape::OfKeys),
-            Some(Engine::Fast) => (StrayQuotes::Tolerate, Shape::OfLine),
+            None | Some(Engine::Normal) => (StrayQuotes::Refuse, RowShape::OfKeys),
+            Some(Engine::Fast) => (StrayQuotes::Tolerate, RowShape::OfLine),
         };
         let syntax = Delimited::new(&self.delimiter, stray_quotes, setup.section)?;
         let columns = Columns::read(setup, &self.keys, shape)?;

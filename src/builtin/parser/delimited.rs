@@ -16,7 +16,7 @@ pub enum Cell {
     /// Nothing, not even quotes, stands between two delimiters.
     Empty,
     Plain(Range<usize>),
-    /// Two quotes in it stand for one.
+    /// The value contains doubled quotes, and each pair stands for one quote.
     Escaped(Range<usize>),
 }
 
@@ -26,34 +26,36 @@ impl Cell {
         if range.is_empty() { Self::Empty } else { Self::Plain(range) }
     }
 
-    /// `spare` is room for a value that differs from its spelling.
+    /// `scratch` is a buffer for a value that must be unescaped.
     #[inline(always)]
-    pub fn text<'a>(&self, line: Text<'a>, spare: &'a mut Vec<u8>) -> Option<Text<'a>> {
+    pub fn text<'a>(&self, line: Text<'a>, scratch: &'a mut Vec<u8>) -> Option<Text<'a>> {
         match self {
             Self::Empty => None,
             Self::Plain(range) => Some(line.slice(range.clone())),
-            Self::Escaped(range) => Some(unescape(&line.bytes()[range.clone()], spare)),
+            Self::Escaped(range) => Some(unescape(&line.bytes()[range.clone()], scratch)),
         }
     }
 }
 
-fn unescape<'a>(mut rest: &[u8], spare: &'a mut Vec<u8>) -> Text<'a> {
-    spare.clear();
+fn unescape<'a>(mut rest: &[u8], scratch: &'a mut Vec<u8>) -> Text<'a> {
+    scratch.clear();
     while let Some(at) = memchr(b'"', rest) {
-        spare.extend_from_slice(&rest[..=at]);
+        scratch.extend_from_slice(&rest[..=at]);
         rest = &rest[at + 1..];
         rest = rest.strip_prefix(b"\"").unwrap_or(rest);
     }
-    spare.extend_from_slice(rest);
-    Text::new(spare)
+    scratch.extend_from_slice(rest);
+    Text::new(scratch)
 }
 
 /// Finds the delimiters of 64 bytes at a time. `None` if the line has a quote, or fewer than 16 bytes.
 #[inline]
 fn split_unquoted(line: &[u8], delimiter: u8, most: usize, cells: &mut Vec<Cell>) -> Option<()> {
-    let (last, mut start) = (line.len().checked_sub(16)?, 0);
+    let last = line.len().checked_sub(16)?;
+    let mut start = 0;
     for base in (0..line.len()).step_by(64) {
-        let (mut delimiters, mut quotes) = (0u64, u8x16::ZERO);
+        let mut delimiters = 0u64;
+        let mut quotes = u8x16::ZERO;
         for offset in [0, 16, 32, 48] {
             // At the line's end the blocks overlap, and what was seen before is shifted out.
             let at = last.min(base + offset);
@@ -68,7 +70,8 @@ fn split_unquoted(line: &[u8], delimiter: u8, most: usize, cells: &mut Vec<Cell>
         while delimiters != 0 && cells.len() < most {
             let end = base + delimiters.trailing_zeros() as usize;
             cells.push(Cell::unquoted(start..end));
-            (start, delimiters) = (end + 1, delimiters & (delimiters - 1));
+            start = end + 1;
+            delimiters &= delimiters - 1;
         }
     }
     if cells.len() < most {
@@ -77,12 +80,12 @@ fn split_unquoted(line: &[u8], delimiter: u8, most: usize, cells: &mut Vec<Cell>
     Some(())
 }
 
-/// What becomes of a line with a quote that neither encloses a cell nor is doubled inside one.
+/// How to handle a stray quote: one that neither encloses a cell nor is doubled inside a cell.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum StrayQuotes {
     Refuse,
     Tolerate,
-    /// The quote is text, unless it opens a cell and leaves in doubt where that ends.
+    /// The quote is plain text, unless it opens a cell and makes the end of that cell ambiguous.
     Keep,
     /// Every quote is text, so no cell is quoted.
     Ignore,
@@ -117,7 +120,8 @@ impl Delimited {
     }
 
     fn split_any(&self, line: &[u8], most: usize, cells: &mut Vec<Cell>) -> Result<(), ParseError> {
-        let (mut start, mut next_quote) = (0, memchr(b'"', line).filter(|_| self.stray_quotes != StrayQuotes::Ignore));
+        let mut start = 0;
+        let mut next_quote = memchr(b'"', line).filter(|_| self.stray_quotes != StrayQuotes::Ignore);
         while !line.is_empty() && start <= line.len() && cells.len() < most {
             let mut end = self.end_of_piece(line, start);
             if next_quote.is_some_and(|quote| quote < end) {
@@ -154,16 +158,18 @@ impl Delimited {
         loop {
             rest = &rest[memchr(b'"', rest)? + 1..];
             let Some(after_pair) = rest.strip_prefix(b"\"") else { break };
-            (rest, cell) = (after_pair, Cell::Escaped);
+            rest = after_pair;
+            cell = Cell::Escaped;
         }
         let end = line.len() - rest.len();
         (rest.is_empty() || rest.starts_with(self.delimiter.bytes())).then(|| (cell(start + 1..end - 1), end))
     }
 
-    /// Reads a piece with stray quotes as Fluentd's fast parser does, which goes by their number.
+    /// Reads a piece with stray quotes as Fluentd's fast parser does, which decides by the number of quotes.
     #[cold]
     fn guessed(&self, line: &[u8], piece: Range<usize>) -> (Cell, usize) {
-        let (Range { start, mut end }, is_opened) = (piece.clone(), line[piece.start] == b'"');
+        let Range { start, mut end } = piece;
+        let is_opened = line[start] == b'"';
         match memchr_iter(b'"', &line[piece.clone()]).count() {
             1 if is_opened => {
                 while end < line.len() {

@@ -1,4 +1,4 @@
-//! What parsers do with the fields that they find: take the event's time from one, and convert the others.
+//! Writes the fields that a parser has found: takes the event's time from one field, and converts the others.
 
 use std::ops::Range;
 
@@ -20,37 +20,38 @@ use crate::text::{GaveUp, Matcher, Regex};
 pub struct Params {
     /// The field that holds the event's time. An event without it gets the time at which it was read.
     time_key: Option<String>,
-    /// Leave the time's field in the record.
+    /// Keep the `time_key` field in the record.
     keep_time_key: bool,
-    /// Conversions, such as `code:integer,tags:array`. The types are `string`, `integer`, `float`, `bool`,
-    /// `array[:DELIMITER]` and `time[:ZONE][:FORMAT]`. A text that is no time, begins with no number, or has a
-    /// comma or a blank between its digits becomes null, with a warning. As a number, `-` and empty text are 0.
+    /// Type conversions, such as `code:integer,tags:array`. The types are `string`, `integer`, `float`, `bool`,
+    /// `array[:DELIMITER]` and `time[:ZONE][:FORMAT]`. An invalid value becomes null, with a warning: a time that does
+    /// not parse, a number that does not start with digits, or a number with a comma or a space between its digits. As
+    /// a number, `-` and empty text are 0.
     types: Option<Pairs<String>>,
     /// A value that matches this expression becomes null.
     null_value_pattern: Option<String>,
     /// An empty value becomes null.
     null_empty_string: bool,
-    /// In the `parser` filter, `false` leaves an event its time if the text has none. It has no effect on an input.
+    /// In the `parser` filter, `false` keeps the event's time if the text has none. It has no effect on an input.
     #[serde(rename = "estimate_current_event")]
     _estimate_current_event: Option<bool>,
-    /// Has no effect: the work on a line is bounded without a clock.
+    /// Has no effect: the work on each line is limited by a step count instead of a timeout.
     #[serde(rename = "timeout")]
     _timeout: Option<Seconds>,
 }
 
-pub struct Fields {
+pub struct FieldWriter {
     pub time_key: String,
     pub keep_time_key: bool,
     time: TimeParser,
     conversions: Vec<Conversion>,
     null_pattern: Option<Matcher>,
     null_empty_string: bool,
-    spare: Vec<u8>,
+    scratch: Vec<u8>,
     room: Box<[u8; ShortRecord::ROOM]>,
 }
 
-/// A field whose name is known at load, so that what becomes of it is looked up once.
-pub struct Column {
+/// A field whose name is known at load, so that its conversion is looked up only once.
+pub struct KnownField {
     key: Key,
     is_time: bool,
     conversion: Option<usize>,
@@ -64,7 +65,7 @@ pub struct Key {
 }
 
 impl Key {
-    /// A copy of a fixed size is two instructions, where any other is a call.
+    /// Copying a fixed size takes two instructions, while copying a variable size takes a function call.
     const BLOCK: usize = ShortRecord::BLOCK;
 
     pub fn new(name: &str) -> Self {
@@ -85,7 +86,7 @@ impl Key {
     }
 }
 
-impl Fields {
+impl FieldWriter {
     /// Reads `Params` and the time's parameters, with the parser's own defaults.
     pub fn read(setup: &Setup<'_>, time_key: &str, time_type: ReadAs) -> Result<Self, config::Error> {
         let section = setup.section;
@@ -93,7 +94,7 @@ impl Fields {
         let zone = ZoneParams::read(section)?;
         let conversions = params.types.unwrap_or_default().into_iter().map(|(key, definition)| {
             Conversion::new(&key, &definition, zone.as_ref(), setup.counters())
-                .map_err(|error| section.error_at("types", format!("the type of `{key}` is wrong: {error}")))
+                .map_err(|error| section.error_at("types", format!("invalid type for `{key}`: {error}")))
         });
         let null_pattern = params.null_value_pattern.as_deref().map(Regex::from_config).transpose();
         let null_pattern = null_pattern.map_err(|error| section.error_at("null_value_pattern", error))?;
@@ -104,12 +105,12 @@ impl Fields {
             conversions: conversions.collect::<Result<_, _>>()?,
             null_pattern: null_pattern.map(|pattern| pattern.matcher()),
             null_empty_string: params.null_empty_string,
-            spare: Vec::new(),
+            scratch: Vec::new(),
             room: Box::new([0; ShortRecord::ROOM]),
         })
     }
 
-    /// Whether any value may come out other than it went in.
+    /// Whether any type conversion or null rule is configured.
     pub fn converts(&self) -> bool {
         !self.conversions.is_empty() || self.null_pattern.is_some() || self.null_empty_string
     }
@@ -138,7 +139,7 @@ impl Fields {
         match text {
             Some(text) if !self.is_null(text.bytes())? => {
                 match self.conversions.iter_mut().find(|conversion| conversion.is_for(name)) {
-                    Some(conversion) => conversion.write(Value::Text(text.bytes()), now, &mut self.spare, out),
+                    Some(conversion) => conversion.write(Value::Text(text.bytes()), now, &mut self.scratch, out),
                     None => encode::text(out, text),
                 }
             }
@@ -154,7 +155,9 @@ impl Fields {
         now: EventTime,
         out: &mut Vec<u8>,
     ) -> Result<EventTime, ParseError> {
-        let (header, mut count, mut time) = (OpenHeader::new(out), 0, None);
+        let header = OpenHeader::new(out);
+        let mut count = 0;
+        let mut time = None;
         for (key, value) in record.fields() {
             let name = key.as_text();
             if name.is_some_and(|name| self.is_time_key(name)) {
@@ -171,9 +174,9 @@ impl Fields {
         self.time(time, now)
     }
 
-    pub fn column(&self, name: &str) -> Column {
+    pub fn column(&self, name: &str) -> KnownField {
         let conversion = self.conversions.iter().position(|conversion| conversion.is_for(Some(name.as_bytes())));
-        Column { key: Key::new(name), is_time: name == self.time_key, conversion }
+        KnownField { key: Key::new(name), is_time: name == self.time_key, conversion }
     }
 
     /// Appends a record of these parts of a line, converted, and returns its time.
@@ -181,7 +184,7 @@ impl Fields {
     pub fn write_parts<'a>(
         &mut self,
         line: Text<'_>,
-        parts: impl Iterator<Item = (&'a Column, Range<usize>)> + Clone,
+        parts: impl Iterator<Item = (&'a KnownField, Range<usize>)> + Clone,
         now: EventTime,
         out: &mut Vec<u8>,
     ) -> Result<EventTime, ParseError> {
@@ -196,12 +199,13 @@ impl Fields {
     fn write_short<'a>(
         &mut self,
         line: Text<'_>,
-        parts: impl Iterator<Item = (&'a Column, Range<usize>)>,
+        parts: impl Iterator<Item = (&'a KnownField, Range<usize>)>,
         time: &mut Option<Range<usize>>,
         out: &mut Vec<u8>,
     ) -> Option<()> {
         (!self.converts()).then_some(())?;
-        let (mut record, mut count) = (ShortRecord::new(&mut self.room), 0);
+        let mut record = ShortRecord::new(&mut self.room);
+        let mut count = 0;
         for (column, part) in parts {
             if column.is_time {
                 *time = Some(part.clone());
@@ -219,11 +223,13 @@ impl Fields {
     #[inline(never)]
     fn write_converted<'a, 'b>(
         &mut self,
-        texts: impl Iterator<Item = (&'a Column, Text<'b>)>,
+        texts: impl Iterator<Item = (&'a KnownField, Text<'b>)>,
         now: EventTime,
         out: &mut Vec<u8>,
     ) -> Result<EventTime, ParseError> {
-        let (header, mut count, mut time) = (OpenHeader::new(out), 0, None);
+        let header = OpenHeader::new(out);
+        let mut count = 0;
+        let mut time = None;
         for (column, text) in texts {
             let value = Value::Text(text.bytes());
             if column.is_time {
@@ -235,7 +241,7 @@ impl Fields {
             column.key.write(out);
             match column.conversion {
                 _ if self.is_null(text.bytes())? => encode::nil(out),
-                Some(index) => self.conversions[index].write(value, now, &mut self.spare, out),
+                Some(index) => self.conversions[index].write(value, now, &mut self.scratch, out),
                 None => encode::text(out, text),
             }
             count += 1;
@@ -256,7 +262,7 @@ impl Fields {
             Value::Text(text) if self.is_null(text)? => encode::nil(out),
             Value::Nil | Value::Bool(false) => out.extend_from_slice(raw.bytes()),
             value => match self.conversions.iter_mut().find(|conversion| conversion.is_for(name)) {
-                Some(conversion) => conversion.write(value, now, &mut self.spare, out),
+                Some(conversion) => conversion.write(value, now, &mut self.scratch, out),
                 None => out.extend_from_slice(raw.bytes()),
             },
         }

@@ -13,7 +13,8 @@ impl FirstLine {
         Self { matcher: regex.matcher(), has_given_up: false }
     }
 
-    /// A line on which the regex gives up starts a record, which `check` then refuses. So it joins no valid record.
+    /// If the regex reaches its work limit on a line, that line starts a new record, so that it cannot spoil a valid
+    /// one. `check` then rejects the new record.
     #[inline]
     pub fn starts_record(&mut self, line: Text<'_>) -> bool {
         self.matcher.is_match(line.bytes()).inspect_err(|_| self.has_given_up = true).unwrap_or(true)

@@ -1,12 +1,12 @@
-//! Makes events of decoded values: one of a map, and one of each map in an array.
+//! Turns decoded values into events: one for a map, or one for each map in an array.
 
-use super::fields::Fields;
+use super::fields::FieldWriter;
 use crate::event::{Raw, Value};
 use crate::plugin::{ParseError, Parsed};
 
-/// A bad item does not cost its neighbours: they are added, and the first error is returned all the same, so that the
-/// caller accounts for the text.
-pub fn push(whole: Raw<'_>, fields: &mut Fields, out: &mut Parsed) -> Result<(), ParseError> {
+/// Adds the valid items even if others are invalid. The first error is still returned, so that the caller handles the
+/// text as one that failed to parse.
+pub fn push(whole: Raw<'_>, fields: &mut FieldWriter, out: &mut Parsed) -> Result<(), ParseError> {
     let Value::Array(items) = whole.value() else { return push_one(whole, fields, out) };
     let mut outcome = Ok(());
     for item in items.iter() {
@@ -18,7 +18,7 @@ pub fn push(whole: Raw<'_>, fields: &mut Fields, out: &mut Parsed) -> Result<(),
     outcome
 }
 
-fn push_one(item: Raw<'_>, fields: &mut Fields, out: &mut Parsed) -> Result<(), ParseError> {
+fn push_one(item: Raw<'_>, fields: &mut FieldWriter, out: &mut Parsed) -> Result<(), ParseError> {
     let Value::Map(record) = item.value() else { return Err(ParseError::NoMatch) };
     out.entries.try_push(|entry| fields.write_record(record, out.now, entry))
 }

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::fields::Fields;
+use super::fields::FieldWriter;
 use super::items;
 use crate::config;
 use crate::event::json::{self, KeyPredictor};
@@ -28,16 +28,16 @@ impl Plugin for Params {
     const NAME: &'static str = "json";
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
-        let fields = Fields::read(setup, "time", ReadAs::Float)?;
+        let fields = FieldWriter::read(setup, "time", ReadAs::Float)?;
         let lines = KeyPredictor::new(&fields.time_key, fields.keep_time_key);
         Ok(Box::new(Json { lines, fields, packed: Vec::new() }))
     }
 }
 
 struct Json {
-    fields: Fields,
+    fields: FieldWriter,
     lines: KeyPredictor,
-    /// Holds what cannot go straight into the batch.
+    /// A buffer for a value that needs conversion or splitting before it goes into the batch.
     packed: Vec<u8>,
 }
 
@@ -47,7 +47,7 @@ impl Parser for Json {
             return self.parse_in_two_steps(text, out);
         }
         out.entries.try_push(|record| {
-            json::read_line(text, &mut self.lines, record).map_err(refusal)?;
+            json::read_line(text, &mut self.lines, record).map_err(parse_error)?;
             self.fields.time(self.lines.picked().map(Raw::value), out.now)
         })
     }
@@ -56,12 +56,12 @@ impl Parser for Json {
 impl Json {
     fn parse_in_two_steps(&mut self, text: Text<'_>, out: &mut Parsed) -> Result<(), ParseError> {
         self.packed.clear();
-        json::read(text, &mut self.packed).map_err(refusal)?;
+        json::read(text, &mut self.packed).map_err(parse_error)?;
         items::push(Raw::new(&self.packed), &mut self.fields, out)
     }
 }
 
-fn refusal(error: json::Error) -> ParseError {
+fn parse_error(error: json::Error) -> ParseError {
     match error {
         json::Error::TooDeep => ParseError::Invalid(error.to_string().into()),
         json::Error::Broken | json::Error::Incomplete => ParseError::NoMatch,

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::fields::Fields;
+use super::fields::FieldWriter;
 use super::split::Delimiter;
 use crate::config;
 use crate::event::json::{Keys, fingerprint};
@@ -17,11 +17,11 @@ use crate::text::{GaveUp, Matcher, Regex};
 #[derive(Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Params {
-    /// What stands between pairs. One space stands for any run of white space.
+    /// The text between pairs. A single space matches any run of white space.
     delimiter: String,
-    /// An expression for what stands between pairs, in place of `delimiter`.
+    /// A regex that matches the text between pairs, instead of `delimiter`.
     delimiter_pattern: Option<String>,
-    /// What stands between a label and its value.
+    /// The text between a label and its value.
     label_delimiter: String,
 }
 
@@ -42,7 +42,7 @@ impl Plugin for Params {
             delimiter: Delimiter::new(&self.delimiter, "delimiter", setup.section)?,
             pattern: pattern.map(|pattern| pattern.matcher()),
             label_delimiter: Delimiter::new(&self.label_delimiter, "label_delimiter", setup.section)?,
-            fields: Fields::read(setup, "time", ReadAs::String)?,
+            fields: FieldWriter::read(setup, "time", ReadAs::String)?,
         }))
     }
 }
@@ -51,7 +51,7 @@ struct Ltsv {
     delimiter: Delimiter,
     pattern: Option<Matcher>,
     label_delimiter: Delimiter,
-    fields: Fields,
+    fields: FieldWriter,
 }
 
 impl Parser for Ltsv {
@@ -61,12 +61,13 @@ impl Parser for Ltsv {
 
     fn parse(&mut self, text: Text<'_>, out: &mut Parsed) -> Result<(), ParseError> {
         out.entries.try_push(|record| {
-            let (mut keys, mut time) = (Keys::open(record), None);
+            let mut keys = Keys::open(record);
+            let mut time = None;
             let add_pair = |range| {
                 let pair = text.slice(range);
                 let mut parts = self.label_delimiter.split(pair.bytes(), 2).map(|part| pair.slice(part));
                 let (Some(label), value) = (parts.next(), parts.next()) else { return Ok(()) };
-                // A space stands for any white space, but only in a pair that has a real one.
+                // A space delimiter matches any white space, but only if the pair contains an actual space.
                 let by_spaces = self.label_delimiter.bytes() == b" ";
                 let is_pair = if by_spaces { pair.bytes().contains(&b' ') } else { value.is_some() };
                 if !is_pair {
@@ -99,7 +100,8 @@ fn split_at_matches(
     text: &[u8],
     mut take: impl FnMut(std::ops::Range<usize>) -> Result<(), GaveUp>,
 ) -> Result<(), GaveUp> {
-    let (mut start, mut taken) = (0, Ok(()));
+    let mut start = 0;
+    let mut taken = Ok(());
     pattern.each_match(text, 0, |found| {
         let gap = found.whole();
         if gap.end == start {

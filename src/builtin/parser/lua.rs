@@ -10,10 +10,10 @@ use crate::event::{Batch, Entries, Guarantee, Receipt, Text, encode};
 use crate::plugin::{Emitter, ParseError, Parsed, Parser, Plugin, Pressure, Reading, Setup};
 use crate::runtime::lua::{Options, Role, Script};
 
-/// Gives each line to the function `parse` of a Lua script. `docs/lua.md` is the guide.
+/// Passes each line to the function `parse` of a Lua script. See `docs/lua.md`.
 #[derive(Deserialize, JsonSchema)]
 pub struct Params {
-    /// The script.
+    /// The path of the script.
     path: Option<PathBuf>,
 }
 
@@ -33,7 +33,7 @@ impl Plugin for Params {
 
 struct LuaParser {
     script: Script,
-    /// Without an `@ERROR` label, the source keeps the text as a dead letter all the same.
+    /// `None` if there is no `@ERROR` label. The source then keeps the text as a dead letter.
     rejects: Option<Emitter>,
     reading: Reading,
 }

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::fields::Fields;
+use super::fields::FieldWriter;
 use super::items;
 use crate::config;
 use crate::event::{Raw, Text, decode};
@@ -19,15 +19,16 @@ impl Plugin for Params {
     const NAME: &'static str = "msgpack";
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
-        Ok(Box::new(Msgpack(Fields::read(setup, "", ReadAs::String)?)))
+        Ok(Box::new(Msgpack(FieldWriter::read(setup, "", ReadAs::String)?)))
     }
 }
 
-struct Msgpack(Fields);
+struct Msgpack(FieldWriter);
 
 impl Parser for Msgpack {
     fn parse(&mut self, text: Text<'_>, out: &mut Parsed) -> Result<(), ParseError> {
-        let (mut rest, mut outcome) = (text.bytes(), Ok(()));
+        let mut rest = text.bytes();
+        let mut outcome = Ok(());
         while !rest.is_empty() && !out.is_over_limit() {
             let length = decode::value_length(rest).map_err(|flaw| ParseError::Invalid(flaw.to_string().into()))?;
             outcome = outcome.and(items::push(Raw::new(&rest[..length]), &mut self.0, out));

@@ -1,10 +1,10 @@
-//! The `multiline` parser. Its source joins the lines, as `Parser::framing` asks.
+//! The `multiline` parser. The input joins the lines of a record first, in the way that `Parser::framing` selects.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::first_line::FirstLine;
-use super::regexp::Groups;
+use super::regexp::GroupParser;
 use crate::config::{self, Section};
 use crate::event::Text;
 use crate::plugin::{Framing, ParseError, Parsed, Parser, Plugin, Reading, Setup};
@@ -13,14 +13,14 @@ use crate::text::{Flags, Regex};
 const MAX_FORMATS: usize = 20;
 const DOT_ALL: Flags = Flags { ignore_case: false, dot_all: true, extended: false };
 
-/// Reads records of several lines. Each match in a record makes an event, with a field for each named group.
+/// Parses records of several lines. Each match in a record becomes an event, with a field for each named group.
 #[derive(Deserialize, JsonSchema)]
 pub struct Params {
     /// The `/regex/` for a record's first line. Without it, a record ends as soon as the formats match.
     format_firstline: Option<String>,
     /// The `/regex/` for a record, in which `.` matches line ends too. `format2` to `format20` continue it.
     format1: String,
-    /// Make an event with the field `unmatched_line` of what the formats do not match.
+    /// Emit text that the formats do not match as an event with the field `unmatched_line`.
     #[serde(default)]
     unmatched_lines: bool,
 }
@@ -34,14 +34,14 @@ impl Plugin for Params {
         let mut source = slashed(section, "format1", &self.format1, DOT_ALL)?.source().to_owned();
         for number in 2..=last_format(section)? {
             let key = format!("format{number}");
-            let missing = || section.error(format!("`{key}` is missing, though a later format is there"));
+            let missing = || section.error(format!("`{key}` is missing, but a format with a higher number is set"));
             source.push_str(slashed(section, &key, section.get(&key).ok_or_else(missing)?, DOT_ALL)?.source());
         }
         let expression = Regex::new(&source, DOT_ALL).map_err(|error| section.error_at("format1", error))?;
         let first_line =
             self.format_firstline.map(|text| slashed(section, "format_firstline", &text, Flags::default()));
         Ok(Box::new(Multiline {
-            groups: Groups::new(setup, "format1", &expression)?,
+            groups: GroupParser::new(setup, "format1", &expression)?,
             first_line: first_line.transpose()?.map(FirstLine::new),
             emits_rest: self.unmatched_lines,
             source_keeps_unmatched: false,
@@ -54,7 +54,7 @@ fn last_format(section: &Section) -> Result<usize, config::Error> {
     section.params.iter().try_fold(1, |last, param| match param.key.strip_prefix("format").map(str::parse) {
         Some(Ok(number @ 1..=MAX_FORMATS)) => Ok(last.max(number)),
         Some(Ok(_)) => {
-            let message = format!("`{}` is not among `format1` to `format{MAX_FORMATS}`", param.key);
+            let message = format!("`{}` is out of range: use `format1` to `format{MAX_FORMATS}`", param.key);
             Err(section.error_at(&param.key, message))
         }
         _ => Ok(last),
@@ -68,7 +68,7 @@ fn slashed(section: &Section, key: &str, text: &str, flags: Flags) -> Result<Reg
 }
 
 struct Multiline {
-    groups: Groups,
+    groups: GroupParser,
     first_line: Option<FirstLine>,
     emits_rest: bool,
     source_keeps_unmatched: bool,
@@ -77,19 +77,19 @@ struct Multiline {
 impl Parser for Multiline {
     fn parse(&mut self, text: Text<'_>, out: &mut Parsed) -> Result<(), ParseError> {
         self.first_line.iter_mut().try_for_each(|first| first.check(text))?;
-        let (bytes, mut start) = (text.bytes(), 0);
+        let mut start = 0;
         loop {
-            let rest = text.slice(start..bytes.len());
+            let rest = text.slice(start..text.bytes().len());
             match self.groups.push_match(rest, out) {
                 Ok(length) => {
                     let taken = length + usize::from(rest.bytes().get(length) == Some(&b'\n'));
                     start += taken;
-                    if start == bytes.len() || out.is_over_limit() {
+                    if start == text.bytes().len() || out.is_over_limit() {
                         return Ok(());
                     } else if taken > 0 {
                         continue;
                     }
-                    // An empty match would be found again without end.
+                    // Stop here, because the same empty match would be found forever.
                     out.unmatched(rest, &ParseError::NoMatch, self.emits_rest || self.source_keeps_unmatched);
                 }
                 Err(error) if self.emits_rest => out.unmatched(rest, &error, true),

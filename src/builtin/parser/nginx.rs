@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::access_log::{self, Server};
+use super::access_log::{self, LogFormat};
 use crate::config;
 use crate::plugin::{Parser, Plugin, Setup};
 use crate::text::Regex;
@@ -27,6 +27,6 @@ impl Plugin for Params {
     const NAME: &'static str = "nginx";
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
-        access_log::parser(setup, Server::Nginx, EXPRESSION, self.expression)
+        access_log::parser(setup, LogFormat::Nginx, EXPRESSION, self.expression)
     }
 }

@@ -3,22 +3,17 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::builtin::defaults;
 use crate::config;
 use crate::event::{Text, encode};
 use crate::plugin::{ParseError, Parsed, Parser, Plugin, Setup};
 
-/// Takes each line as it is.
+/// Stores each line unparsed in one field.
 #[derive(Deserialize, JsonSchema)]
-#[serde(default)]
 pub struct Params {
     /// The field for the line.
+    #[serde(default = "defaults::message")]
     message_key: String,
-}
-
-impl Default for Params {
-    fn default() -> Self {
-        Self { message_key: "message".into() }
-    }
 }
 
 impl Plugin for Params {
@@ -30,7 +25,7 @@ impl Plugin for Params {
     }
 }
 
-/// Makes records that are all the same but for the line, so everything around it is encoded once.
+/// Makes records that differ only in the line, so the bytes before and after the line are encoded only once.
 pub(super) struct WholeLine {
     before: Vec<u8>,
     after: Vec<u8>,

@@ -4,23 +4,18 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::none::WholeLine;
+use crate::builtin::defaults;
 use crate::config;
 use crate::plugin::{Parser, Plugin, Setup, host_name};
 
-/// Takes each line as it is, and adds the field `hostname`.
+/// Stores each line unparsed in one field, and adds the field `hostname`.
 #[derive(Deserialize, JsonSchema)]
-#[serde(default)]
 pub struct Params {
     /// The field for the line.
+    #[serde(default = "defaults::message")]
     message_key: String,
     /// The host's name. The default is what `hostname -s` prints.
     hostname: Option<String>,
-}
-
-impl Default for Params {
-    fn default() -> Self {
-        Self { message_key: "message".into(), hostname: None }
-    }
 }
 
 impl Plugin for Params {

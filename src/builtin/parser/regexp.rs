@@ -1,26 +1,27 @@
-//! The `regexp` parser, on which the other parsers with an expression are built.
+//! The `regexp` parser, and the `GroupParser` that all parsers with an expression share.
 
 use std::ops::Range;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::fields::{Column, Fields};
+use super::fields::{FieldWriter, KnownField};
 use crate::config::{self, Section};
 use crate::event::Text;
 use crate::plugin::helpers::time::ReadAs;
 use crate::plugin::{ParseError, Parsed, Parser, Plugin, Purpose, Reading, Setup};
 use crate::text::{Flags, Matcher, Regex};
 
-/// Makes a field of each named group that takes part in the match. By default the group `time` holds the time.
+/// Matches each line against a regex. Each named group that takes part in the match becomes a field. By default the
+/// group `time` holds the event's time.
 #[derive(Deserialize, JsonSchema)]
 pub struct Params {
     /// A Ruby regex with at least one named group.
     expression: Regex,
-    /// The old spelling of `/…/i`.
+    /// Ignore case. This is the old form of `/…/i`.
     #[serde(default)]
     ignorecase: bool,
-    /// The old spelling of `/…/m`.
+    /// Let `.` match line ends. This is the old form of `/…/m`.
     #[serde(default)]
     multiline: bool,
 }
@@ -32,39 +33,39 @@ impl Plugin for Params {
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         let Self { mut expression, ignorecase, multiline } = self;
         if ignorecase || multiline {
-            // As in Fluentd, these replace the letters after the expression.
+            // As in Fluentd, these parameters replace the flags that follow the expression.
             let flags = Flags { ignore_case: ignorecase, dot_all: multiline, extended: false };
             expression =
                 Regex::new(expression.source(), flags).map_err(|error| setup.section.error_at("expression", error))?;
         }
-        Ok(Box::new(Groups::new(setup, "expression", &expression)?))
+        Ok(Box::new(GroupParser::new(setup, "expression", &expression)?))
     }
 }
 
 /// Makes events of the named groups of an expression.
-pub(super) struct Groups {
+pub(super) struct GroupParser {
     matcher: Matcher,
     /// One for each of the expression's names.
-    columns: Vec<Column>,
-    fields: Fields,
+    columns: Vec<KnownField>,
+    fields: FieldWriter,
     /// Whether to log why a line does not match, which is for `tailfwd try`.
     explains_misses: bool,
 }
 
-impl Groups {
+impl GroupParser {
     /// `key` is the parameter that the expression came from.
     pub fn new(setup: &Setup<'_>, key: &str, expression: &Regex) -> Result<Self, config::Error> {
         if expression.names().is_empty() {
             let error = setup.error_at(key, format!("`{key}` has no named group, so its events would be empty"));
             return Err(error.with_help("name a group, as in `(?<message>.*)`"));
         }
-        let fields = Fields::read(setup, "time", ReadAs::String)?;
+        let fields = FieldWriter::read(setup, "time", ReadAs::String)?;
         let columns = expression.names().iter().map(|name| fields.column(name)).collect();
         let explains_misses = setup.host.environment().purpose == Purpose::Rehearsal;
         Ok(Self { matcher: expression.matcher(), columns, fields, explains_misses })
     }
 
-    /// Adds the event of the first match, and returns where that ends.
+    /// Adds the event of the first match, and returns the offset at which the match ends.
     #[inline]
     pub fn push_match(&mut self, text: Text<'_>, out: &mut Parsed) -> Result<usize, ParseError> {
         let Some(captures) = self.matcher.captures(text.bytes())? else {
@@ -80,7 +81,7 @@ impl Groups {
         Ok(captures.whole().end)
     }
 
-    /// Adds an event of the first groups, which were found without the expression.
+    /// Adds an event from group positions that the caller has found without running the expression.
     #[inline]
     pub fn push_groups(&mut self, text: Text<'_>, groups: &[Range<usize>], out: &mut Parsed) -> Result<(), ParseError> {
         let parts = self.columns.iter().zip(groups.iter().cloned());
@@ -88,7 +89,7 @@ impl Groups {
     }
 }
 
-impl Parser for Groups {
+impl Parser for GroupParser {
     fn parse(&mut self, text: Text<'_>, out: &mut Parsed) -> Result<(), ParseError> {
         self.push_match(text, out).map(drop)
     }

@@ -1,4 +1,4 @@
-//! Ruby's `String#split`, which knows nothing of quotes.
+//! Splits text as Ruby's `String#split` does. Quotes have no special meaning.
 
 use std::ops::Range;
 
@@ -6,7 +6,7 @@ use memchr::memmem::Finder;
 
 use crate::config::{self, Section};
 
-/// Text that stands between fields. It is never empty.
+/// The text between fields. It is never empty.
 pub struct Delimiter(Finder<'static>);
 
 impl Delimiter {
@@ -23,15 +23,15 @@ impl Delimiter {
         self.0.needle()
     }
 
-    /// Its first occurrence from `start` on.
+    /// The first occurrence of the delimiter at or after `start`.
     #[inline]
     pub fn find(&self, text: &[u8], start: usize) -> Option<Range<usize>> {
         let found = start + self.0.find(&text[start..])?;
         Some(found..found + self.bytes().len())
     }
 
-    /// At most `limit` pieces, of which the last takes the rest. One space stands for any run of white space, and
-    /// such a run at the start does not count.
+    /// Splits into at most `limit` pieces, and the last piece takes the rest. A delimiter of one space matches any run
+    /// of white space, and white space at the start is skipped.
     #[inline]
     pub fn split<'a>(&'a self, text: &'a [u8], mut limit: usize) -> impl Iterator<Item = Range<usize>> + 'a {
         let is_space = |byte: &u8| matches!(byte, b' ' | b'\t'..=b'\r');

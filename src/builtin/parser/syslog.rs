@@ -1,6 +1,6 @@
 //! The `syslog` parser, for RFC 3164 and RFC 5424.
 //!
-//! Fluentd's two engines differ in the order of their fields and on odd messages, so both are here.
+//! Fluentd's two engines order the fields differently and disagree on malformed messages, so both are implemented.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -16,7 +16,7 @@ use crate::text::{Captures, Matcher};
 
 const RFC3164_TIME: &str = "%b %d %H:%M:%S";
 const RFC5424_WHOLE_SECONDS: &str = "%Y-%m-%dT%H:%M:%S%z";
-/// What follows the time.
+/// The part of a message after the time.
 const RFC3164_BODY: &str = r"(?<host>[^ ]*) (?<ident>[^ :\[]*)(?:\[(?<pid>[0-9]+)\])?(?:[^:]*:)? *(?<message>(?m:.*))";
 const RFC5424_BODY: &str = concat!(
     r"(?m)(?<host>[!-~]{1,255}) (?<ident>[!-~]{1,48}) (?<pid>[!-~]{1,128}) (?<msgid>[!-~]{1,32}) ",
@@ -29,18 +29,18 @@ const RFC5424_BODY: &str = concat!(
 pub struct Params {
     /// The format of the messages. `auto` tells them apart by the version after the priority.
     message_format: MessageFormat,
-    /// Messages start with a priority such as `<13>`, which becomes the field `pri`.
+    /// Expect each message to start with a priority such as `<13>`, which becomes the field `pri`.
     with_priority: bool,
     /// The format of the time. The default is `%b %d %H:%M:%S`, or for `rfc5424` the `rfc5424_time_format`.
     time_format: Option<String>,
-    /// The format of the time in RFC 5424 messages. A time in whole seconds is taken too.
+    /// The format of the time in RFC 5424 messages. A time in whole seconds is also accepted.
     rfc5424_time_format: String,
-    /// `string` splits a message at its spaces, and checks less than `regexp` does.
+    /// How to split a message. `string` splits it at spaces, and validates less than `regexp` does.
     #[serde(alias = "parser_type")]
     parser_engine: Engine,
     /// For the `string` engine: the word after the host is the `ident` even if no colon ends it.
     support_colonless_ident: bool,
-    /// Add the field `time`, as the message has it.
+    /// Keep the message's time text in the field `time`.
     keep_time_key: bool,
 }
 
@@ -85,7 +85,7 @@ impl Plugin for Params {
             rfc3164: Dialect::new(setup.section, RFC3164_BODY, &[own_format.unwrap_or(RFC3164_TIME)])?,
             rfc5424: Dialect::new(setup.section, RFC5424_BODY, &rfc5424_times)?,
             params: self,
-            squeezed: Vec::new(),
+            time_text: Vec::new(),
         }))
     }
 }
@@ -94,17 +94,17 @@ struct Syslog {
     params: Params,
     rfc3164: Dialect,
     rfc5424: Dialect,
-    /// Room for a time without its padding.
-    squeezed: Vec<u8>,
+    /// A buffer for the time text with repeated spaces removed.
+    time_text: Vec<u8>,
 }
 
-/// What differs between the two RFCs.
+/// The parts of parsing that differ between the two RFCs.
 struct Dialect {
     body: Matcher,
-    /// Tried in turn.
+    /// The time formats, which are tried in order.
     times: Vec<TimeParser>,
     time_words: usize,
-    /// Whether the time starts as `Mmm dd hh:mm:ss`, which the string engine takes by its width.
+    /// Whether the time starts as `Mmm dd hh:mm:ss`. The `string` engine cuts such a time off at a fixed width.
     has_classic_time: bool,
 }
 
@@ -157,14 +157,14 @@ impl Parser for Syslog {
         };
         let (mut time, body) = dialect.split_time(rest, engine).ok_or(ParseError::NoMatch)?;
         if keep_time_key && !(engine == Engine::String && dialect.has_classic_time) {
-            time.bytes().clone_into(&mut self.squeezed);
-            self.squeezed.dedup_by(|next, last| (*last, *next) == (b' ', b' '));
-            time = Text::new(&self.squeezed);
+            time.bytes().clone_into(&mut self.time_text);
+            self.time_text.dedup_by(|next, last| (*last, *next) == (b' ', b' '));
+            time = Text::new(&self.time_text);
         }
         let kept_time = keep_time_key.then_some(time);
         out.entries.try_push(|entry| {
             let header = OpenHeader::new(entry);
-            let mut record = Record { out: entry, count: 0 };
+            let mut record = RecordWriter { out: entry, count: 0 };
             let matched = if engine == Engine::Regexp {
                 record.priority(priority);
                 record.optional("time", kept_time);
@@ -191,7 +191,7 @@ impl Parser for Syslog {
     }
 }
 
-/// Splits off what is between `<` and `>`, and passes over the version after it.
+/// Splits off the priority between `<` and `>`, and skips the version after it.
 fn split_priority(text: Text<'_>, engine: Engine, has_version: bool) -> Option<(Text<'_>, Text<'_>)> {
     let is_number = |text: Text<'_>| matches!(text.bytes().len(), 1..=3) && text.bytes().iter().all(u8::is_ascii_digit);
     let is_strict = engine == Engine::Regexp;
@@ -205,7 +205,7 @@ fn split_priority(text: Text<'_>, engine: Engine, has_version: bool) -> Option<(
     (!is_strict || is_number(rest.slice(0..end))).then_some((priority, after(rest, end + 1)?))
 }
 
-fn write_groups(captures: Captures<'_>, body: Text<'_>, record: &mut Record<'_>) {
+fn write_groups(captures: Captures<'_>, body: Text<'_>, record: &mut RecordWriter<'_>) {
     for (index, name) in captures.names().iter().enumerate() {
         let text = captures.named(index).map(|range| body.slice(range));
         record.optional(name, if name == "message" { text.map(chomp) } else { text });
@@ -216,7 +216,7 @@ fn write_rfc3164_words(
     body: Text<'_>,
     priority: Option<Text<'_>>,
     takes_colonless_ident: bool,
-    record: &mut Record<'_>,
+    record: &mut RecordWriter<'_>,
 ) -> Option<()> {
     let (host, mut message) = split_at(body, b' ')?;
     record.text("host", host);
@@ -233,7 +233,7 @@ fn write_rfc3164_words(
     Some(())
 }
 
-fn write_rfc5424_words(mut rest: Text<'_>, priority: Option<Text<'_>>, record: &mut Record<'_>) -> Option<()> {
+fn write_rfc5424_words(mut rest: Text<'_>, priority: Option<Text<'_>>, record: &mut RecordWriter<'_>) -> Option<()> {
     for name in ["host", "ident", "pid", "msgid"] {
         let word;
         (word, rest) = split_at(rest, b' ')?;
@@ -255,13 +255,13 @@ fn write_rfc5424_words(mut rest: Text<'_>, priority: Option<Text<'_>>, record: &
     Some(())
 }
 
-/// The fields of a record, as they are written.
-struct Record<'a> {
+/// Appends fields to a record, and counts them.
+struct RecordWriter<'a> {
     out: &'a mut Vec<u8>,
     count: usize,
 }
 
-impl Record<'_> {
+impl RecordWriter<'_> {
     #[inline]
     fn text(&mut self, name: &str, text: Text<'_>) {
         encode::str(self.out, name);

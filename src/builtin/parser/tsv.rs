@@ -3,9 +3,10 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::columns::{Columns, Shape};
+use super::columns::{Columns, RowShape};
 use super::delimited::Cell;
 use super::split::Delimiter;
+use crate::builtin::defaults;
 use crate::config;
 use crate::event::Text;
 use crate::plugin::{ParseError, Parsed, Parser, Plugin, Setup};
@@ -15,13 +16,9 @@ use crate::plugin::{ParseError, Parsed, Parser, Plugin, Setup};
 pub struct Params {
     /// The names of the columns.
     keys: Vec<String>,
-    /// What stands between values. One space stands for any run of white space.
-    #[serde(default = "tab")]
+    /// The text between values. A single space matches any run of white space.
+    #[serde(default = "defaults::tab")]
     delimiter: String,
-}
-
-fn tab() -> String {
-    "\t".into()
 }
 
 impl Plugin for Params {
@@ -30,7 +27,7 @@ impl Plugin for Params {
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         let delimiter = Delimiter::new(&self.delimiter, "delimiter", setup.section)?;
-        let columns = Columns::read(setup, &self.keys, Shape::OfKeys)?;
+        let columns = Columns::read(setup, &self.keys, RowShape::OfKeys)?;
         Ok(Box::new(Tsv { delimiter, columns, cells: Vec::new() }))
     }
 }
@@ -44,7 +41,7 @@ struct Tsv {
 impl Parser for Tsv {
     fn parse(&mut self, text: Text<'_>, out: &mut Parsed) -> Result<(), ParseError> {
         self.cells.clear();
-        self.cells.extend(self.delimiter.split(text.bytes(), self.columns.width()).map(Cell::Plain));
+        self.cells.extend(self.delimiter.split(text.bytes(), self.columns.width).map(Cell::Plain));
         self.columns.push(text, &self.cells, out)
     }
 }

@@ -7,7 +7,7 @@ use crate::plugin::helpers::time::TimeParser;
 use crate::ruby::to_s;
 use crate::text::{self, Zone};
 
-/// The type of one field.
+/// Converts one field to its configured type.
 pub struct Conversion {
     field: String,
     target: Type,
@@ -33,21 +33,21 @@ impl Conversion {
         field == Some(self.field.as_bytes())
     }
 
-    /// Appends the converted value, or null. `spare` is room for the text of a value that is no string.
+    /// Appends the converted value, or null. `scratch` is a buffer for the text of a value that is not a string.
     #[inline]
-    pub fn write(&mut self, value: Value<'_>, now: EventTime, spare: &mut Vec<u8>, out: &mut Vec<u8>) {
-        if self.target.write(value, now, spare, out).is_none() {
-            write_invalid(&self.field, to_s(value, spare), &self.counters, out);
+    pub fn write(&mut self, value: Value<'_>, now: EventTime, scratch: &mut Vec<u8>, out: &mut Vec<u8>) {
+        if self.target.write(value, now, scratch, out).is_none() {
+            write_invalid(&self.field, to_s(value, scratch), &self.counters, out);
         }
     }
 }
 
-/// Appends null for a value that is not of its field's type. A lone `-` or empty text says that there is no value.
+/// Appends null for a value that cannot be converted, and warns unless the value is `-` or empty, which mean "absent".
 #[cold]
 pub fn write_invalid(field: &str, text: &[u8], counters: &Counters, out: &mut Vec<u8>) {
     if !is_absent(text) {
         counters.add(Count::InvalidValues, 1);
-        warn_throttled!(field; field, value = excerpt(text), "a value is not of its field's type, and becomes null");
+        warn_throttled!(field; field, value = excerpt(text), "a value cannot be converted to its field's type, and becomes null");
     }
     encode::nil(out);
 }
@@ -56,10 +56,10 @@ fn is_absent(text: &[u8]) -> bool {
     matches!(text::strip(text), b"" | b"-")
 }
 
-/// Whether the number that Ruby reads at the start of a text is the one that a person would.
+/// Whether Ruby reads the number at the start of the text as a person would. It does not for `1,500`, for example.
 #[inline]
 pub fn reads_as_number(text: &[u8]) -> bool {
-    /// What stands between thousands or before a fraction somewhere in the world, and ends a number for Ruby.
+    /// Thousands and decimal separators of various locales. Ruby stops reading a number at any of them.
     const SEPARATORS: [&str; 8] = [",", " ", "'", "\u{3001}", "\u{2019}", "\u{ff0c}", "\u{a0}", "\u{202f}"];
     let unsigned = match text::strip(text) {
         [b'-' | b'+', rest @ ..] => rest,
@@ -76,7 +76,7 @@ pub fn reads_as_number(text: &[u8]) -> bool {
 }
 
 impl Type {
-    /// Reads `type` or `type:option`. `zone` is for times whose option names none.
+    /// Parses `type` or `type:option`. `zone` applies to a time whose option has no time zone.
     pub fn new(definition: &str, zone: Option<&Zone>) -> Result<Self, String> {
         let (name, option) = definition.split_once(':').map_or((definition, None), |(name, rest)| (name, Some(rest)));
         Ok(match name.trim().to_ascii_lowercase().as_str() {
@@ -89,12 +89,12 @@ impl Type {
                 let (own_zone, format) = option.map_or((None, None), split_zone);
                 Self::Time(Box::new(TimeParser::for_format(format, own_zone.or(zone.cloned()))?))
             }
-            _ => return Err(format!("`{name}` is none of string, integer, float, bool, time and array")),
+            _ => return Err(format!("`{name}` is not a type; use string, integer, float, bool, time or array")),
         })
     }
 
     /// Appends the converted value. `None`, with nothing appended, if it is not of this type.
-    pub fn write(&mut self, value: Value<'_>, now: EventTime, spare: &mut Vec<u8>, out: &mut Vec<u8>) -> Option<()> {
+    pub fn write(&mut self, value: Value<'_>, now: EventTime, scratch: &mut Vec<u8>, out: &mut Vec<u8>) -> Option<()> {
         let as_number = |text| reads_as_number(text).then_some(text);
         match (self, value) {
             (Self::Integer, Value::Int(number)) => encode::int(out, number),
@@ -102,16 +102,16 @@ impl Type {
                 i128::MIN | i128::MAX => encode::str(out, &format!("{number:.0}")),
                 whole => write_integer(whole, out),
             },
-            (Self::Integer, _) => write_to_i(as_number(to_s(value, spare))?, out),
+            (Self::Integer, _) => write_to_i(as_number(to_s(value, scratch))?, out),
             (Self::Float, Value::Float(number)) => encode::float(out, number),
-            (Self::Float, _) => encode::float(out, text::to_f(as_number(to_s(value, spare))?)),
-            (Self::String, _) => encode::text(out, Text::new(to_s(value, spare))),
+            (Self::Float, _) => encode::float(out, text::to_f(as_number(to_s(value, scratch))?)),
+            (Self::String, _) => encode::text(out, Text::new(to_s(value, scratch))),
             (Self::Bool, _) => {
-                let text = to_s(value, spare);
+                let text = to_s(value, scratch);
                 encode::bool(out, ["true", "yes", "1"].iter().any(|word| text.eq_ignore_ascii_case(word.as_bytes())));
             }
             (Self::Time(parser), _) => parser.parse(value, now)?.encode(out),
-            (Self::Array { delimiter }, _) => write_split(Text::new(to_s(value, spare)), delimiter.as_bytes(), out),
+            (Self::Array { delimiter }, _) => write_split(Text::new(to_s(value, scratch)), delimiter.as_bytes(), out),
         }
         Some(())
     }
@@ -133,17 +133,20 @@ pub fn write_to_i(text: &[u8], out: &mut Vec<u8>) {
     }
 }
 
-/// Msgpack has no integer beyond 64 bits, so such a one becomes a string.
+/// Msgpack has no integers beyond 64 bits, so a larger number becomes a string.
 #[inline]
 fn write_integer(number: i128, out: &mut Vec<u8>) {
     encode::wide_int(out, number).unwrap_or_else(|| encode::str(out, itoa::Buffer::new().format(number)));
 }
 
-/// Ruby's `split`: one space stands for any run of white space, no delimiter parts each character from the next, and
-/// empty items at the end do not count.
+/// Splits as Ruby's `split` does: a single space matches any run of white space, an empty delimiter splits between all
+/// characters, and empty items at the end are dropped.
 fn write_split(text: Text<'_>, delimiter: &[u8], out: &mut Vec<u8>) {
-    let (header, bytes) = (OpenHeader::new(out), text.bytes());
-    let (mut at, mut count, mut kept) = (0, 0, (out.len(), 0));
+    let header = OpenHeader::new(out);
+    let bytes = text.bytes();
+    let mut at = 0;
+    let mut count = 0;
+    let mut kept = (out.len(), 0);
     while at < bytes.len() {
         let rest = &bytes[at..];
         let length = match delimiter {

@@ -1,4 +1,4 @@
-//! The parameters of `concat`, and the way of joining that they choose.
+//! The parameters of `concat`, and the join mode that they select.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -9,13 +9,14 @@ use crate::text::{Matcher, Regex};
 /// Joins one field of successive events into one event. It needs one way to tell where a record ends: `n_lines`, the
 /// `multiline_` patterns, `partial_key`, `use_partial_metadata` or `use_partial_cri_logtag`.
 ///
-/// No held line is lost. A tailed file's position does not pass one, and lines from a network sender are saved in the
-/// state folder before it is answered. A shutdown saves the unfinished records, and the next start goes on with them.
+/// No buffered line is lost. A tailed file's position does not advance past such a line, and lines from a network
+/// sender are saved in the state folder before they are acknowledged. A shutdown saves the unfinished records, and the
+/// next start continues them.
 #[derive(Deserialize, JsonSchema)]
 pub struct Params {
     /// The field to join. Events without it pass unchanged.
     pub(super) key: String,
-    /// What goes between the lines.
+    /// The text between the joined lines.
     #[serde(default = "newline")]
     pub(super) separator: String,
     /// The number of lines in a record.
@@ -26,20 +27,20 @@ pub struct Params {
     multiline_end_regexp: Option<Regex>,
     /// Matches the lines in between. Any other line ends the record, and passes on alone.
     continuous_line_regexp: Option<Regex>,
-    /// The field that tells apart streams of one tag, such as `container_id`. Without it, each tailed file is a stream.
+    /// The field that separates streams of one tag, such as `container_id`. Without it, each tailed file is a stream.
     pub(super) stream_identity_key: Option<String>,
-    /// How long a record waits for its next line. 0 is for ever.
+    /// The timeout for a record's next line. 0 means no timeout.
     #[serde(default = "a_minute")]
     pub(super) flush_interval: Seconds,
-    /// The label for records that have waited that long. Without it they go to `@ERROR` or, if there is no such
-    /// label, on to the next filter.
+    /// The label for records that have timed out. Without it they go to `@ERROR` or, if there is no such label, on to
+    /// the next filter.
     pub(super) timeout_label: Option<String>,
     /// Give a record the time of its first line, and not of the line that ended it.
     #[serde(default)]
     pub(super) use_first_timestamp: bool,
     /// The field that marks a line as to be continued.
     partial_key: Option<String>,
-    /// The text that `partial_key` then has.
+    /// The value of `partial_key` that marks a line as to be continued.
     partial_value: Option<String>,
     /// Keep `partial_key`, or `partial_cri_logtag_key`, in the joined record.
     #[serde(default)]
@@ -47,10 +48,10 @@ pub struct Params {
     /// Join the parts into which Docker splits a long line.
     #[serde(default)]
     use_partial_metadata: bool,
-    /// The log driver that wrote the fields about those parts.
+    /// The Docker log driver that wrote the metadata fields of those parts.
     #[serde(default)]
     partial_metadata_format: Driver,
-    /// Keep those fields in the joined record.
+    /// Keep Docker's metadata fields in the joined record.
     #[serde(default)]
     keep_partial_metadata: bool,
     /// Join the parts into which a CRI runtime splits a long line.
@@ -64,10 +65,10 @@ pub struct Params {
     /// With `partial_key`, the size of a record's parts at which `buffer_overflow_method` applies.
     #[serde(default = "half_a_megabyte")]
     pub(super) buffer_limit_size: Size,
-    /// `ignore` that size, `truncate` by dropping the part that exceeds it, `drop` the parts so far as well, or start
-    /// a `new` record.
+    /// What to do when a record exceeds `buffer_limit_size`: `ignore` the limit, `truncate` the record by dropping the
+    /// new part, `drop` the earlier parts as well, or start a `new` record.
     #[serde(default)]
-    pub(super) buffer_overflow_method: Overflow,
+    pub(super) buffer_overflow_method: OverflowMethod,
 }
 
 fn newline() -> String {
@@ -99,7 +100,7 @@ enum Driver {
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum Overflow {
+pub enum OverflowMethod {
     #[default]
     Ignore,
     Truncate,
@@ -107,8 +108,8 @@ pub enum Overflow {
     New,
 }
 
-/// How the end of a record is found. The strings are names of fields, but for `value`.
-pub enum Mode {
+/// How the end of a record is found. All of the strings except `value` are field names.
+pub enum JoinMode {
     Count(usize),
     Patterns(Box<Patterns>),
     Partial { key: String, value: String },
@@ -123,8 +124,8 @@ pub struct Patterns {
 }
 
 impl Params {
-    /// Also returns the fields that a finished record loses.
-    pub(super) fn mode(&self) -> Result<(Mode, Vec<String>), String> {
+    /// Returns the mode, and the fields to remove from a finished record.
+    pub(super) fn mode(&self) -> Result<(JoinMode, Vec<String>), String> {
         let ways = [
             ("`n_lines`", self.n_lines.is_some()),
             ("`multiline_start_regexp` or `multiline_end_regexp`", self.has_patterns()),
@@ -139,10 +140,10 @@ impl Params {
         }
         let unless_kept = |key: &String| Vec::from_iter((!self.keep_partial_key).then(|| key.clone()));
         Ok(if let Some(count) = self.n_lines {
-            (Mode::Count(count), Vec::new())
+            (JoinMode::Count(count), Vec::new())
         } else if let Some(key) = &self.partial_key {
             let value = self.partial_value.clone().ok_or("`partial_key` needs a `partial_value`")?;
-            (Mode::Partial { key: key.clone(), value }, unless_kept(key))
+            (JoinMode::Partial { key: key.clone(), value }, unless_kept(key))
         } else if self.use_partial_metadata {
             self.docker_mode()
         } else if self.use_partial_cri_logtag {
@@ -150,12 +151,12 @@ impl Params {
             let logtag = logtag.ok_or("`use_partial_cri_logtag` needs a `partial_cri_logtag_key`")?;
             let stream = self.partial_cri_stream_key.clone();
             let removed = [unless_kept(&logtag), vec![stream.clone()]].concat();
-            (Mode::Cri { logtag, stream }, removed)
+            (JoinMode::Cri { logtag, stream }, removed)
         } else {
             let [start, end, middle] =
                 [&self.multiline_start_regexp, &self.multiline_end_regexp, &self.continuous_line_regexp]
                     .map(|regex| regex.as_ref().map(Regex::matcher));
-            (Mode::Patterns(Box::new(Patterns { start, end, middle })), Vec::new())
+            (JoinMode::Patterns(Box::new(Patterns { start, end, middle })), Vec::new())
         })
     }
 
@@ -163,7 +164,7 @@ impl Params {
         self.multiline_start_regexp.is_some() || self.multiline_end_regexp.is_some()
     }
 
-    fn docker_mode(&self) -> (Mode, Vec<String>) {
+    fn docker_mode(&self) -> (JoinMode, Vec<String>) {
         let fields = ["message", "id", "ordinal", "last"].map(|name| match self.partial_metadata_format {
             Driver::Fluentd => format!("partial_{name}"),
             Driver::Journald => format!("CONTAINER_PARTIAL_{}", name.to_uppercase()),
@@ -173,6 +174,6 @@ impl Params {
         let [message, id, ordinal, last] = fields;
         // The journald driver leaves the `message` field off a line's last part.
         let marker = if self.partial_metadata_format == Driver::Fluentd { message } else { id.clone() };
-        (Mode::Docker { marker, id, ordinal, last }, removed)
+        (JoinMode::Docker { marker, id, ordinal, last }, removed)
     }
 }

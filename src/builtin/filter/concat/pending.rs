@@ -1,4 +1,4 @@
-//! A record whose lines are still coming, and how it is written once they are all there.
+//! A record that is waiting for more lines, and the joining of those lines into one event.
 
 use std::ops::Range;
 
@@ -7,47 +7,53 @@ use serde_bytes::ByteBuf;
 
 use crate::event::{Entries, Event, EventTime, Raw, Record, Text, Value, decode, encode};
 
-/// Keeps its memory from one record to the next.
+/// The lines of an unfinished record. The buffers are reused for the next record.
 #[derive(Clone, Default)]
-pub struct Draft {
+pub struct PendingRecord {
     /// The record of the first line.
     first: Vec<u8>,
     first_time: Option<EventTime>,
     text: Vec<u8>,
     /// Each line's ordinal, and its place in `text`.
     lines: Vec<(i64, Range<usize>)>,
-    /// What counts towards `buffer_limit_size`.
+    /// The size that is compared with `buffer_limit_size`.
     pub weight: usize,
 }
 
-/// A draft in the state folder. A field may be added but not changed.
+/// A pending record as it is saved in the state folder. Fields may be added, but not changed.
 #[derive(Deserialize, Serialize)]
-pub struct StoredDraft {
+pub struct StoredRecord {
     first: ByteBuf,
     seconds: i64,
     nanos: u32,
-    /// Each with its ordinal.
+    /// Each line with its ordinal.
     lines: Vec<(i64, ByteBuf)>,
     weight: usize,
 }
 
-impl Draft {
-    pub fn stored(&self) -> StoredDraft {
+impl PendingRecord {
+    pub fn stored(&self) -> StoredRecord {
         let time = self.first_time.unwrap_or_default();
         let lines = self.lines.iter().map(|(ordinal, range)| (*ordinal, ByteBuf::from(&self.text[range.clone()])));
-        let (first, lines, weight) = (ByteBuf::from(&self.first[..]), lines.collect(), self.weight);
-        StoredDraft { first, seconds: time.seconds(), nanos: time.nanos(), lines, weight }
+        let first = ByteBuf::from(&self.first[..]);
+        StoredRecord {
+            first,
+            seconds: time.seconds(),
+            nanos: time.nanos(),
+            lines: lines.collect(),
+            weight: self.weight,
+        }
     }
 
-    /// `None` if it is damaged.
-    pub fn restore(StoredDraft { first, seconds, nanos, lines, weight }: StoredDraft) -> Option<Self> {
+    /// Returns `None` if the stored record is damaged.
+    pub fn restore(StoredRecord { first, seconds, nanos, lines, weight }: StoredRecord) -> Option<Self> {
         if decode::value_length(&first) != Ok(first.len()) || !matches!(Raw::new(&first).value(), Value::Map(_)) {
             return None;
         }
-        let mut draft = Self { weight, ..Self::default() };
+        let mut pending = Self { weight, ..Self::default() };
         let event = Event { time: EventTime::new(seconds, nanos), record: Record::new(&first), bytes: &[] };
-        lines.iter().for_each(|(ordinal, line)| draft.add(event, line, *ordinal));
-        Some(draft)
+        lines.iter().for_each(|(ordinal, line)| pending.add(event, line, *ordinal));
+        Some(pending)
     }
 
     pub fn add(&mut self, event: Event<'_>, line: &[u8], ordinal: i64) {
@@ -72,7 +78,7 @@ impl Draft {
         self.first.len() + self.text.len() + size_of_val(self.lines.as_slice())
     }
 
-    /// Gives back spare memory, if there is more of it than `spare` and than growth would leave.
+    /// Frees unused memory if the capacity exceeds twice the size by more than `spare` bytes.
     pub fn trim(&mut self, spare: usize) {
         let lines = self.lines.capacity() * size_of::<(i64, Range<usize>)>();
         if self.first.capacity() + self.text.capacity() + lines > 2 * self.size() + spare {
@@ -90,14 +96,14 @@ impl Draft {
     }
 }
 
-/// Makes events of drafts.
+/// Turns pending records into events.
 #[derive(Default)]
 pub struct Joiner {
     key: String,
     separator: String,
-    /// The fields that a record loses once its last line has come.
+    /// The fields to remove from a record once its last line has arrived.
     removed: Vec<String>,
-    /// The field that keeps the last line's value, where all others keep the first line's.
+    /// The field that takes its value from the last line. All other fields take theirs from the first line.
     from_last: Option<String>,
     joined: Vec<u8>,
     merged: Vec<u8>,
@@ -108,18 +114,24 @@ impl Joiner {
         Self { key: key.into(), separator: separator.into(), removed, from_last, ..Self::default() }
     }
 
-    /// Empties the draft into `out`. Without a `time` the event has that of its first line.
-    pub fn write(&mut self, draft: &mut Draft, last: Option<Record<'_>>, time: Option<EventTime>, out: &mut Entries) {
-        let Some(first_time) = draft.first_time.filter(|_| !draft.is_empty()) else { return };
-        draft.lines.sort_unstable_by_key(|(ordinal, range)| (*ordinal, range.start, range.end));
+    /// Moves the pending record into `out` as one event. Without a `time`, the event gets the time of its first line.
+    pub fn write(
+        &mut self,
+        pending: &mut PendingRecord,
+        last: Option<Record<'_>>,
+        time: Option<EventTime>,
+        out: &mut Entries,
+    ) {
+        let Some(first_time) = pending.first_time.filter(|_| !pending.is_empty()) else { return };
+        pending.lines.sort_unstable_by_key(|(ordinal, range)| (*ordinal, range.start, range.end));
         self.joined.clear();
-        for (index, (_, range)) in draft.lines.iter().enumerate() {
+        for (index, (_, range)) in pending.lines.iter().enumerate() {
             if index > 0 {
                 self.joined.extend_from_slice(self.separator.as_bytes());
             }
-            self.joined.extend_from_slice(&draft.text[range.clone()]);
+            self.joined.extend_from_slice(&pending.text[range.clone()]);
         }
-        let mut fields = Record::new(&draft.first);
+        let mut fields = Record::new(&pending.first);
         if let Some(last) = last.filter(|&last| last != fields) {
             self.merged.clear();
             last.write_merged(fields, &mut self.merged);
@@ -127,7 +139,8 @@ impl Joiner {
         }
         let is = |key: Raw<'_>, name: &String| key.as_text() == Some(name.as_bytes());
         out.push(time.unwrap_or(first_time), |out| {
-            let (header, mut count) = (encode::OpenHeader::new(out), 0);
+            let header = encode::OpenHeader::new(out);
+            let mut count = 0;
             for (key, value) in fields.fields() {
                 if last.is_some() && self.removed.iter().any(|name| is(key, name)) {
                     continue;
@@ -144,6 +157,6 @@ impl Joiner {
             }
             header.close_map(out, count);
         });
-        draft.clear();
+        pending.clear();
     }
 }

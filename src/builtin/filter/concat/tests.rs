@@ -2,6 +2,7 @@
 
 use serde_json::{Value as Json, json};
 
+use super::stream::MAX_RECORD_BYTES;
 use super::*;
 use crate::event::{Claim, Outcome};
 use crate::testing::{Rig, TAG, entries, filter, records};

@@ -1,13 +1,14 @@
-//! The fields of `<record>`: their expressions, and what those last gave.
+//! The fields of `<record>`: their expressions, and the latest values of those expressions.
 
-use super::merge::Merger;
+use super::merge::{ComputedField, Merger};
 use crate::config::{Param, Section};
-use crate::event::{Event, EventTime, Record, Tag, decode};
-use crate::ruby::expression::{Expression, Fault, Machine, TimeAs, Traits, Workspace};
+use crate::event::{Event, EventTime, Record, Tag};
+use crate::ruby::expression::{Expression, Fault, TimeAs, Traits, Workspace};
 
-/// The lines of all `<record>` sections. Of a repeated key, the last value counts, at the position of the first.
+/// The lines of all `<record>` sections. A duplicate key has its last value, at the position of its first occurrence.
 pub fn written(section: &Section) -> Vec<&Param> {
-    let (mut params, mut positions) = (Vec::new(), std::collections::HashMap::new());
+    let mut params = Vec::new();
+    let mut positions = std::collections::HashMap::new();
     for param in section.children_named("record").flat_map(|record| &record.params) {
         let position = *positions.entry(&param.key).or_insert(params.len());
         if position == params.len() { params.push(param) } else { params[position] = param }
@@ -17,57 +18,35 @@ pub fn written(section: &Section) -> Vec<&Param> {
 
 /// What `record` means in an expression.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Sight {
-    /// The record as it came. A change to its top level is not passed on.
+pub enum RecordView {
+    /// The record as it arrived. Changes that an expression makes to its top level are discarded.
     Incoming,
-    /// The record with the fields before this one set. Changes to it are passed on.
-    Growing,
+    /// The record with the earlier fields of `<record>` already set. Changes that an expression makes are kept.
+    Edited,
 }
 
-pub struct Fields {
+pub struct RecordFields {
     /// The expressions for each key and value.
     sources: Vec<(Expression, Expression)>,
-    results: Vec<Computed>,
+    results: Vec<ComputedField>,
     traits: Traits,
     keys_vary: bool,
     time_as: TimeAs,
-    /// Expressions can tell that fields are set one by one, so they are set in the machine's own record.
+    /// Whether an expression can observe earlier fields, so that each field must be set before the next is evaluated.
     sets_in_turn: bool,
-    /// The results that do not vary hold for this tag.
+    /// The tag for which the results that depend only on the tag were computed.
     tag: Option<Tag>,
-    merger: Merger,
+    pub merger: Merger,
 }
 
-#[derive(Default)]
-pub struct Computed {
-    pub name: Vec<u8>,
-    /// The value in an array of one item, so that it nests as deep as it will in the record.
-    wrapped: Vec<u8>,
-    /// Set if the value is a `Time`, whose text has no fraction.
-    time: Option<EventTime>,
-}
-
-impl Computed {
-    pub fn value(&self) -> &[u8] {
-        &self.wrapped[1..]
-    }
-
-    fn set<'a>(&mut self, machine: &'a Machine<'a>, value: &'a Expression) -> Result<(), Fault> {
-        self.wrapped.clear();
-        self.wrapped.push(0x91);
-        self.time = machine.write(value, &mut self.wrapped)?;
-        decode::value_length(&self.wrapped).map(drop).map_err(|_| Fault::TOO_DEEP)
-    }
-}
-
-impl Fields {
-    pub fn new(sources: Vec<(Expression, Expression)>, sight: Sight, time_as: TimeAs) -> Self {
+impl RecordFields {
+    pub fn new(sources: Vec<(Expression, Expression)>, view: RecordView, time_as: TimeAs) -> Self {
         let traits = sources.iter().fold(Traits::default(), |all, (key, value)| all.and(key.traits).and(value.traits));
         let sees_earlier = sources.iter().skip(1).any(|(_, value)| value.traits.reads_record);
         Self {
-            results: sources.iter().map(|_| Computed::default()).collect(),
+            results: sources.iter().map(|_| ComputedField::default()).collect(),
             keys_vary: sources.iter().any(|(key, _)| key.traits.varies),
-            sets_in_turn: sight == Sight::Growing && (traits.mutates || sees_earlier),
+            sets_in_turn: view == RecordView::Edited && (traits.mutates || sees_earlier),
             sources,
             traits,
             time_as,
@@ -76,12 +55,8 @@ impl Fields {
         }
     }
 
-    /// Has `merge` leave a field out.
-    pub fn omit(&mut self, name: &str) {
-        self.merger.omit(name);
-    }
-
-    /// Runs what this event needs. Returns whether `changed` now holds a record to use in place of the event's.
+    /// Evaluates the expressions whose values may differ for this event. Returns whether `changed` now holds a record
+    /// that replaces the event's record.
     #[inline]
     pub fn evaluate(
         &mut self,
@@ -96,7 +71,7 @@ impl Fields {
         }
         changed.clear();
         if is_new_tag {
-            // It stays unset if an expression fails, so that the next event starts afresh.
+            // The tag stays unset if an expression fails, so that the next event evaluates all expressions again.
             self.tag = None;
         }
         let is_changed = if self.sets_in_turn {

@@ -1,8 +1,31 @@
 //! Sets and removes top-level fields in one pass, copying the fields between them in runs.
 
-use super::fields::Computed;
 use crate::event::encode::{self, OpenHeader};
-use crate::event::{Record, Text, decode};
+use crate::event::{EventTime, Record, Text, decode};
+use crate::ruby::expression::{Expression, Fault, Machine};
+
+/// The evaluated name and value of one field of `<record>`.
+#[derive(Default)]
+pub struct ComputedField {
+    pub name: Vec<u8>,
+    /// The value in an array of one item, so that it nests as deep as it will in the record.
+    wrapped: Vec<u8>,
+    /// Set if the value is a `Time`, whose text has no fraction.
+    pub time: Option<EventTime>,
+}
+
+impl ComputedField {
+    pub fn value(&self) -> &[u8] {
+        &self.wrapped[1..]
+    }
+
+    pub fn set<'a>(&mut self, machine: &'a Machine<'a>, value: &'a Expression) -> Result<(), Fault> {
+        self.wrapped.clear();
+        self.wrapped.push(0x91);
+        self.time = machine.write(value, &mut self.wrapped)?;
+        decode::value_length(&self.wrapped).map(drop).map_err(|_| Fault::TOO_DEEP)
+    }
+}
 
 pub struct Merger {
     omitted: Vec<Vec<u8>>,
@@ -10,15 +33,15 @@ pub struct Merger {
     additions: Vec<Addition>,
     /// The additions' keys in msgpack, one after another.
     keys: Vec<u8>,
-    /// Whether any of the names ends in a byte. That rules most keys out before they are decoded.
+    /// For each byte, whether any of the names ends in it. This rules out most keys before they are decoded.
     endings: [bool; 256],
 }
 
 struct Addition {
-    /// The last result of this name.
+    /// The index of the last result that has this name.
     result: usize,
     key: std::ops::Range<usize>,
-    /// The record that is being written had this key already.
+    /// Whether the current record already had this key, so that the new value was written in its place.
     is_placed: bool,
 }
 
@@ -29,15 +52,16 @@ impl Default for Merger {
 }
 
 impl Merger {
+    /// Makes `write` leave out a field.
     pub fn omit(&mut self, name: &str) {
         self.omitted.push(name.into());
     }
 
-    /// Must precede `write`, and follow each change to the names of the results.
-    pub fn plan(&mut self, results: &[Computed]) {
+    /// Call this before the first `write`, and again whenever the names of the results change.
+    pub fn plan(&mut self, results: &[ComputedField]) {
         self.additions.clear();
         self.keys.clear();
-        for (at, Computed { name, .. }) in results.iter().enumerate() {
+        for (at, ComputedField { name, .. }) in results.iter().enumerate() {
             if let Some(earlier) = self.additions.iter_mut().find(|addition| results[addition.result].name == *name) {
                 earlier.result = at;
             } else if !self.omitted.contains(name) {
@@ -57,13 +81,15 @@ impl Merger {
 
     /// As in Ruby's `merge`, a key that is there already keeps its place, and the others follow.
     #[inline]
-    pub fn write(&mut self, record: Record<'_>, results: &[Computed], out: &mut Vec<u8>) {
+    pub fn write(&mut self, record: Record<'_>, results: &[ComputedField], out: &mut Vec<u8>) {
         let bytes = record.raw().bytes();
-        let (header, mut count) = (OpenHeader::new(out), 0);
+        let header = OpenHeader::new(out);
+        let mut count = 0;
         let mut end = decode::head(bytes).map_or(bytes.len(), |head| head.size);
         let mut run = end;
         for (key, value) in record.fields() {
-            let (start, value_start) = (end, end + key.bytes().len());
+            let start = end;
+            let value_start = end + key.bytes().len();
             end = value_start + value.bytes().len();
             count += 1;
             if !self.endings[usize::from(bytes[value_start - 1])] {
@@ -72,11 +98,13 @@ impl Merger {
             let Some(name) = key.as_text() else { continue };
             if self.omitted.iter().any(|omitted| omitted == name) {
                 out.extend_from_slice(&bytes[run..start]);
-                (run, count) = (end, count - 1);
+                run = end;
+                count -= 1;
             } else if let Some(addition) = self.additions.iter_mut().find(|added| results[added.result].name == name) {
                 out.extend_from_slice(&bytes[run..value_start]);
                 out.extend_from_slice(results[addition.result].value());
-                (run, addition.is_placed) = (end, true);
+                run = end;
+                addition.is_placed = true;
             }
         }
         out.extend_from_slice(&bytes[run..end]);

@@ -1,7 +1,7 @@
 //! `record_transformer` and `record_modifier`, which are two ways to set up one editor of records.
 //!
-//! The editor first works out the `fields` of `<record>`. Then the record passes through a list of stages, each of
-//! which reads msgpack and writes msgpack. A usual configuration needs only one, `merge`.
+//! The editor first evaluates the fields of `<record>`. Then the record passes through a list of stages, each of which
+//! reads msgpack and writes msgpack. A typical configuration needs only the `Merge` stage.
 
 mod fields;
 mod merge;
@@ -11,7 +11,7 @@ mod recode;
 mod tests;
 pub mod transformer;
 
-use self::fields::Fields;
+use self::fields::RecordFields;
 use self::recode::Recoding;
 use crate::event::encode::{self, OpenHeader};
 use crate::event::{Accessor, Entries, Event, EventTime, Number, Raw, Record, Tag, Value};
@@ -21,18 +21,18 @@ use crate::ruby::expression::{Expression, Fault, TimeAs, Workspace};
 use crate::text::{Matcher, to_f};
 
 pub struct Editor {
-    fields: Fields,
+    fields: RecordFields,
     /// Never empty.
     stages: Vec<Stage>,
     workspace: Workspace,
-    /// The record between two stages: what the last one wrote, and room for the next.
-    drafts: [Vec<u8>; 2],
+    /// The output of the previous stage, and a buffer for the output of the next.
+    buffers: [Vec<u8>; 2],
 }
 
 enum Stage {
     /// Keeps only these fields, in this order.
     Select(Vec<String>),
-    /// Sets the fields of `<record>`, and leaves out those that `Fields` was told to.
+    /// Sets the fields of `<record>`, and leaves out the fields that were passed to `omit`.
     Merge,
     /// Takes the event's time from this field.
     RenewTime(String, Box<TimeParser>),
@@ -57,30 +57,33 @@ impl Stage {
 }
 
 impl Editor {
-    fn new(mut fields: Fields, mut stages: Vec<Stage>) -> Self {
-        // Fields that are removed straight after the merge are better not written at all.
+    fn new(mut fields: RecordFields, mut stages: Vec<Stage>) -> Self {
+        // If a field is removed directly after the merge, the merge omits it, which saves a stage.
         if let Some(merge) = stages.iter().position(|stage| matches!(stage, Stage::Merge)) {
             let mut follows_merge = true;
             let later = stages.split_off(merge + 1);
             for stage in later {
                 follows_merge &= matches!(stage, Stage::Remove(_));
                 match &stage {
-                    Stage::Remove(path) if follows_merge && let Some(name) = path.top_level_name() => fields.omit(name),
+                    Stage::Remove(path) if follows_merge && let Some(name) = path.top_level_name() => {
+                        fields.merger.omit(name)
+                    }
                     _ => stages.push(stage),
                 }
             }
         }
-        Self { fields, stages, workspace: Workspace::default(), drafts: Default::default() }
+        Self { fields, stages, workspace: Workspace::default(), buffers: Default::default() }
     }
 
     /// Appends the edited record, and returns the event's time. After an error, `out` may hold a part of a record.
     #[inline]
     pub fn edit(&mut self, tag: &Tag, event: Event<'_>, out: &mut Vec<u8>) -> Result<EventTime, Fault> {
-        let [current, next] = &mut self.drafts;
-        let mut is_drafted = self.fields.evaluate(&mut self.workspace, tag, event, current)?;
-        let (mut time, last) = (event.time, self.stages.len() - 1);
+        let [current, next] = &mut self.buffers;
+        let mut is_edited = self.fields.evaluate(&mut self.workspace, tag, event, current)?;
+        let mut time = event.time;
+        let last = self.stages.len() - 1;
         for (at, stage) in self.stages.iter_mut().enumerate() {
-            let record = if is_drafted { Record::new(current) } else { event.record };
+            let record = if is_edited { Record::new(current) } else { event.record };
             next.clear();
             let out = if at == last { &mut *out } else { &mut *next };
             match stage {
@@ -100,7 +103,7 @@ impl Editor {
                 }
             }
             std::mem::swap(current, next);
-            is_drafted = true;
+            is_edited = true;
         }
         Ok(time)
     }
@@ -117,7 +120,8 @@ impl Filter for Editor {
 }
 
 fn select(names: &[String], record: Record<'_>, out: &mut Vec<u8>) {
-    let (header, mut count) = (OpenHeader::new(out), 0);
+    let header = OpenHeader::new(out);
+    let mut count = 0;
     for name in names {
         if let Some(value) = record.get(name.as_bytes()) {
             encode::str(out, name);
@@ -128,7 +132,7 @@ fn select(names: &[String], record: Record<'_>, out: &mut Vec<u8>) {
     header.close_map(out, count);
 }
 
-/// A number since 1970, or a date. Null says nothing, so the event keeps its `own` time.
+/// Reads seconds since 1970, or a date. For null the event keeps its `own` time.
 fn time_of(name: &str, value: Value<'_>, parser: &mut TimeParser, own: EventTime) -> Result<EventTime, Fault> {
     let time = match value {
         Value::Nil => Some(own),
@@ -136,7 +140,7 @@ fn time_of(name: &str, value: Value<'_>, parser: &mut TimeParser, own: EventTime
         Value::Text(_) => parser.parse(value, own),
         _ => EventTime::from_value(value),
     };
-    time.ok_or_else(|| Fault::raised(format_args!("`{name}` holds no time")))
+    time.ok_or_else(|| Fault::raised(format_args!("`{name}` is not a valid time")))
 }
 
 impl Replacement {

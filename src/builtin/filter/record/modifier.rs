@@ -1,9 +1,9 @@
-//! The `record_modifier` filter, whose parameters the output of that name takes too.
+//! The `record_modifier` filter. The output of the same name shares its parameters.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::fields::{self, Fields, Sight};
+use super::fields::{self, RecordFields, RecordView};
 use super::recode::Recoding;
 use super::{Editor, Replacement, Stage};
 use crate::config::{self, Pairs, Param, Section};
@@ -15,8 +15,8 @@ use crate::text::Regex;
 /// Sets fields, removes fields, replaces text and converts encodings, in that order. An event on which an expression
 /// fails goes to `@ERROR`.
 ///
-/// What is inside `${…}` is Ruby, with `tag`, `tag_parts`, `time` and `record`. It sees the fields that were set before
-/// it, and may change the record.
+/// The text inside `${…}` is Ruby, and can use `tag`, `tag_parts`, `time` and `record`. An expression sees the fields
+/// that were set before it, and may change the record.
 #[derive(Deserialize, JsonSchema)]
 pub struct Params {
     /// The fields to set, one `key value` on each line. A value that is one `${…}` and nothing else keeps its type.
@@ -26,7 +26,7 @@ pub struct Params {
     prepare_value: Option<String>,
     /// The fields to remove: names, or paths such as `$.user.password`.
     remove_keys: Option<Vec<Accessor>>,
-    /// Instead of `remove_keys`, the only fields to keep beside those of `<record>`.
+    /// The only fields to keep, besides those of `<record>`. Cannot be used with `remove_keys`.
     whitelist_keys: Option<Vec<String>>,
     /// Replacements in the text of fields, which are made in order.
     #[serde(default)]
@@ -39,9 +39,9 @@ pub struct Params {
 struct ReplaceParams {
     /// The name of the field.
     key: String,
-    /// What to look for. Every match is replaced.
+    /// The regex to search for. Every match is replaced.
     expression: Regex,
-    /// What to put in its place, with `\1` or `\k<name>` for a group.
+    /// The replacement text. `\1` or `\k<name>` inserts a group.
     replace: String,
 }
 
@@ -63,11 +63,12 @@ impl Params {
 
     pub fn editor(self, section: &Section, prepared: &Prepared) -> Result<Editor, config::Error> {
         if self.remove_keys.is_some() && self.whitelist_keys.is_some() {
-            return Err(section.error("`remove_keys` and `whitelist_keys` exclude each other"));
+            return Err(section.error("`remove_keys` and `whitelist_keys` cannot be used together"));
         }
         let written = fields::written(section);
         let sources = written.iter().map(|param| Ok((Expression::constant(&param.key), value_of(param, prepared)?)));
-        let fields = Fields::new(sources.collect::<Result<_, config::Error>>()?, Sight::Growing, TimeAs::EventTime);
+        let fields =
+            RecordFields::new(sources.collect::<Result<_, config::Error>>()?, RecordView::Edited, TimeAs::EventTime);
         let mut stages = vec![Stage::Merge];
         stages.extend(self.remove_keys.into_iter().flatten().map(Stage::Remove));
         if let Some(names) = self.whitelist_keys {
@@ -75,8 +76,7 @@ impl Params {
         }
         for ReplaceParams { key, expression, replace } in self.replace {
             if key.starts_with("$.") || key.starts_with("$[") || key.contains(',') {
-                let error =
-                    section.error(format!("<replace> takes the name of one top-level field, and `{key}` is none"));
+                let error = section.error(format!("<replace> takes the name of one top-level field, not `{key}`"));
                 return Err(error.with_help("give each field a <replace>, and use `gsub` in <record> for a nested one"));
             }
             stages.push(Stage::Replace(Box::new(Replacement {

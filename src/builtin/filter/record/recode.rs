@@ -10,7 +10,7 @@ pub struct Recoding {
 }
 
 impl Recoding {
-    /// Reads `FROM:TO`. A single name only labels strings in Ruby, and changes no byte, so it gives `None`.
+    /// Parses `FROM:TO`. Returns `None` for a single name, which in Ruby only relabels strings and changes no bytes.
     pub fn new(names: &str) -> Result<Option<Self>, String> {
         let Some((from, to)) = names.split_once(':') else { return Encoding::named(names).map(|_| None) };
         Ok(Some(Self { from: Encoding::named(from)?, to: Encoding::named(to)?, converted: Vec::new() }))

@@ -125,7 +125,7 @@ fn yaml_values_keep_their_types() {
 fn refuses_contradictions_and_warns_of_unknown_placeholders() {
     for (body, reason) in [
         (section("transformer", "keep_keys a", ""), "renew_record"),
-        (section("modifier", "remove_keys a\nwhitelist_keys b", ""), "exclude each other"),
+        (section("modifier", "remove_keys a\nwhitelist_keys b", ""), "cannot be used together"),
         (section("modifier", "char_encoding utf-8:klingon", ""), "klingon"),
         (section("modifier", "", "a ${record.frobnicate}"), "frobnicate"),
     ] {

@@ -4,8 +4,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value as Json;
 
-use super::fields::{self, Fields, Sight};
+use super::fields::{self, RecordFields, RecordView};
 use super::{Editor, Stage};
+use crate::builtin::defaults;
 use crate::config::{self, Pairs, Param};
 use crate::event::Accessor;
 use crate::plugin::helpers::time::TimeParser;
@@ -21,26 +22,22 @@ pub struct Params {
     /// The fields to set, one `key value` on each line. A value that starts with `{` or `[` is JSON.
     #[serde(default, rename = "record")]
     _record: Pairs<String>,
-    /// Read what is inside `${…}` as Ruby.
+    /// Evaluate the text inside `${…}` as Ruby.
     #[serde(default)]
     enable_ruby: bool,
     /// A value that is one `${…}` and nothing else keeps its type. Otherwise it becomes text.
-    #[serde(default = "yes")]
+    #[serde(default = "defaults::yes")]
     auto_typecast: bool,
     /// Start from an empty record.
     #[serde(default)]
     renew_record: bool,
-    /// With `renew_record`, the fields to take over.
+    /// With `renew_record`, the fields to copy from the old record.
     keep_keys: Option<Vec<String>>,
-    /// A field of the new record whose seconds since 1970, or whose date, become the event's time.
+    /// A field of the new record that sets the event's time. It holds seconds since 1970, or a date.
     renew_time_key: Option<String>,
-    /// The fields to remove in the end: names, or paths such as `$.user.password`.
+    /// The fields to remove as the last step: names, or paths such as `$.user.password`.
     #[serde(default)]
     remove_keys: Vec<Accessor>,
-}
-
-fn yes() -> bool {
-    true
 }
 
 impl Plugin for Params {
@@ -60,7 +57,7 @@ impl Plugin for Params {
         stages.push(Stage::Merge);
         stages.extend(self.renew_time_key.map(|name| Stage::RenewTime(name, Box::new(TimeParser::for_seconds()))));
         stages.extend(self.remove_keys.into_iter().map(Stage::Remove));
-        Ok(Box::new(Editor::new(Fields::new(sources, Sight::Incoming, TimeAs::Time), stages)))
+        Ok(Box::new(Editor::new(RecordFields::new(sources, RecordView::Incoming, TimeAs::Time), stages)))
     }
 }
 
@@ -72,7 +69,7 @@ impl Params {
             return compiled.map_err(|error| config::Error::new(&param.place, error));
         }
         Ok(Expression::with_placeholders(text, keeps_type, &mut |name| {
-            let warning = config::Error::new(&param.place, format!("unknown placeholder `{name}` gives nothing"));
+            let warning = config::Error::new(&param.place, format!("unknown placeholder `{name}` expands to nothing"));
             setup.warn(warning.with_help("a field is ${record[\"name\"]}, and Ruby needs `enable_ruby true`"));
         }))
     }

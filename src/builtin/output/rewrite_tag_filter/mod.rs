@@ -9,10 +9,10 @@ use parking_lot::Mutex;
 
 pub use self::params::Params;
 use self::params::{RuleParams, numbered_rules};
-use self::template::Piece;
+use self::template::TagPiece;
 use crate::config;
 use crate::event::{Accessor, Batch, Entries, MAX_TAG_BYTES, Record, Retagged, TAG_TOO_LONG, repair_utf8};
-use crate::metrics::{self, Count, warn_throttled};
+use crate::metrics::{Count, Counters, warn_throttled};
 use crate::plugin::{Destination, Emitter, Flat, Plugin, Pressure, Setup, Sink, host_name, text_of};
 use crate::text::{Flags, GaveUp, Matcher, Regex};
 
@@ -28,18 +28,20 @@ impl Plugin for Params {
         if written.is_empty() {
             return Err(section.error("`rewrite_tag_filter` needs a <rule> section"));
         }
-        let (mut rules, mut targets) = (Vec::<Rule>::new(), Vec::new());
+        let mut rules = Vec::<TagRule>::new();
+        let mut targets = Vec::new();
         for params in written {
-            let rule = Rule::new(params, &mut targets, setup)?;
+            let rule = TagRule::new(params, &mut targets, setup)?;
             if rules.iter().any(|earlier| earlier.condition() == rule.condition()) {
-                let (key, pattern) = (rule.key.source(), rule.matcher.regex());
-                return Err(section.error(format!("duplicated rules: two look for {pattern:?} in `{key}`")));
+                let key = rule.key.source();
+                let pattern = rule.matcher.regex();
+                return Err(section.error(format!("duplicated rules: two match {pattern:?} against `{key}`")));
             }
             rules.push(rule);
         }
-        let unwanted = match (self.remove_tag_prefix, self.remove_tag_regexp) {
+        let removed_part = match (self.remove_tag_prefix, self.remove_tag_regexp) {
             (Some(_), Some(_)) => {
-                return Err(section.error("`remove_tag_prefix` and `remove_tag_regexp` exclude each other"));
+                return Err(section.error("`remove_tag_prefix` and `remove_tag_regexp` cannot be used together"));
             }
             (Some(prefix), None) => {
                 let regex = Regex::new(&format!(r"^{}\.?", Regex::escape(&prefix)), Flags::default());
@@ -47,9 +49,9 @@ impl Plugin for Params {
             }
             (None, regex) => regex,
         };
-        let rules = Rules {
+        let rules = RuleSet {
             list: rules,
-            unwanted: unwanted.as_ref().map(Regex::matcher),
+            removed_part: removed_part.as_ref().map(Regex::matcher),
             capitalizes: self.capitalize_regex_backreference,
             hostname: Hostname { command: self.hostname_command, own: host_name(section)?, printed: OnceLock::new() },
             printed: Vec::new(),
@@ -59,39 +61,41 @@ impl Plugin for Params {
             targets,
             rejects: setup.rejects(),
             unmatched: setup.host.dead_letters("no rule of rewrite_tag_filter gives it a new tag"),
+            counters: setup.counters(),
         })))
     }
 }
 
-/// A router, with the rules' name for it.
+/// The `label` that rules name, and the router of that label.
 type Target = (Option<String>, Emitter);
 
 struct Rewriter {
-    rules: Mutex<Rules>,
+    rules: Mutex<RuleSet>,
     targets: Vec<Target>,
     rejects: Emitter,
     unmatched: Emitter,
+    counters: Counters,
 }
 
-struct Rules {
-    list: Vec<Rule>,
-    /// What the placeholders leave out of the old tag.
-    unwanted: Option<Matcher>,
+struct RuleSet {
+    list: Vec<TagRule>,
+    /// Matches the part of the old tag that the placeholders omit.
+    removed_part: Option<Matcher>,
     capitalizes: bool,
     hostname: Hostname,
-    /// The text of a value that is no string.
+    /// A buffer for the text of a value that is not a string.
     printed: Vec<u8>,
 }
 
-struct Rule {
+struct TagRule {
     key: Accessor,
     matcher: Matcher,
     is_inverted: bool,
-    tag: Vec<Piece>,
+    tag: Vec<TagPiece>,
     target: usize,
 }
 
-impl Rule {
+impl TagRule {
     fn new(params: RuleParams, targets: &mut Vec<Target>, setup: &Setup<'_>) -> Result<Self, config::Error> {
         let RuleParams { key, pattern, tag, label, invert } = params;
         let target = targets.iter().position(|(known, _)| *known == label).unwrap_or(targets.len());
@@ -108,12 +112,13 @@ impl Rule {
         let pieces = template::parse(&tag, !invert);
         for piece in &pieces {
             let (text, fate) = match piece {
-                Piece::Unknown(text) => (text, "is left out"),
-                Piece::Text(text) if text.contains("${") => (text, "stays as it is"),
+                TagPiece::Unknown(text) => (text, "is left out"),
+                TagPiece::Text(text) if text.contains("${") => (text, "stays as it is"),
                 _ => continue,
             };
-            let warning = setup.section.error(format!("`{text}` in the tag `{tag}` is no placeholder, and {fate}"));
-            setup.warn(warning.with_help("there are $1 and so on, ${tag}, ${tag_parts[N]} and ${hostname}"));
+            let warning =
+                setup.section.error(format!("`{text}` in the tag `{tag}` is not a known placeholder, and {fate}"));
+            setup.warn(warning.with_help("the placeholders are $1 and so on, ${tag}, ${tag_parts[N]} and ${hostname}"));
         }
         Ok(Self { key, matcher: pattern.matcher(), is_inverted: invert, tag: pieces, target })
     }
@@ -123,15 +128,15 @@ impl Rule {
     }
 }
 
-impl Rules {
+impl RuleSet {
     /// The old tag as the placeholders see it.
     fn shorten(&mut self, tag: &str) -> Result<String, GaveUp> {
-        let found = self.unwanted.as_mut().map_or(Ok(None), |matcher| matcher.captures(tag.as_bytes()))?;
+        let found = self.removed_part.as_mut().map_or(Ok(None), |matcher| matcher.captures(tag.as_bytes()))?;
         let range = found.map_or(0..0, |found| found.whole());
         Ok([&tag[..range.start], &tag[range.end..]].concat())
     }
 
-    /// Writes the tag of the first rule that fits, and returns that rule's target.
+    /// Writes the tag of the first rule that matches, and returns the index of that rule's target.
     fn apply(&mut self, record: Record<'_>, old_tag: &str, new_tag: &mut String) -> Result<Option<usize>, GaveUp> {
         for rule in &mut self.list {
             let text = text_of(rule.key.get(record), &mut self.printed);
@@ -145,12 +150,12 @@ impl Rules {
             new_tag.clear();
             for piece in &rule.tag {
                 match piece {
-                    Piece::Text(text) => new_tag.push_str(text),
-                    Piece::Tag => new_tag.push_str(old_tag),
-                    Piece::TagPart(index) => new_tag.extend(old_tag.split('.').nth(*index)),
-                    Piece::Hostname => new_tag.push_str(self.hostname.get()),
-                    Piece::Unknown(_) | Piece::Group(0) => {}
-                    Piece::Group(number) => {
+                    TagPiece::Text(text) => new_tag.push_str(text),
+                    TagPiece::Tag => new_tag.push_str(old_tag),
+                    TagPiece::TagPart(index) => new_tag.extend(old_tag.split('.').nth(*index)),
+                    TagPiece::Hostname => new_tag.push_str(self.hostname.get()),
+                    TagPiece::Unknown(_) | TagPiece::Group(0) => {}
+                    TagPiece::Group(number) => {
                         let range = found.and_then(|found| found.get(*number)).unwrap_or_default();
                         push_group(&text[range], self.capitalizes, new_tag);
                     }
@@ -174,7 +179,7 @@ fn push_group(group: &[u8], capitalizes: bool, tag: &mut String) {
     }
 }
 
-/// The command does not run at load, so that checking a configuration is harmless.
+/// The value of `${hostname}`. The command runs on first use, so that checking a configuration runs no command.
 struct Hostname {
     command: Option<String>,
     own: String,
@@ -188,7 +193,7 @@ impl Hostname {
             let printed = config::run_command(command).unwrap_or_default();
             let name = printed.trim_end_matches(['\r', '\n']);
             if name.is_empty() {
-                tracing::warn!("`hostname_command` gave no name, so the host's own is used");
+                tracing::warn!("`hostname_command` printed no name, so the system's host name is used");
                 return None;
             }
             Some(name.to_owned())
@@ -209,7 +214,9 @@ struct Sorted {
 impl Rewriter {
     fn sort(&self, tag: &str, entries: &Entries) -> Sorted {
         let mut rules = self.rules.lock();
-        let (old_tag, mut new_tag, mut sorted) = (rules.shorten(tag).ok(), String::new(), Sorted::default());
+        let old_tag = rules.shorten(tag).ok();
+        let mut new_tag = String::new();
+        let mut sorted = Sorted::default();
         for event in entries.iter() {
             let Some(Ok(target)) = old_tag.as_ref().map(|old_tag| rules.apply(event.record, old_tag, &mut new_tag))
             else {
@@ -232,11 +239,11 @@ impl Rewriter {
 
 impl Sink for Rewriter {
     fn take(&self, Batch { tag, entries, receipt }: Batch, pressure: &mut Pressure) {
-        // The rules are unlocked by now, since a new tag may lead back here.
+        // `sort` unlocks the rules before any routing, because a new tag may lead back to this output.
         let Sorted { retagged, too_long, undecided, unmatched } = self.sort(&tag, &entries);
         drop(entries);
         if !unmatched.is_empty() {
-            metrics::count(Count::Unmatched, unmatched.count());
+            self.counters.add(Count::Unmatched, unmatched.count());
             warn_throttled!(tag, count = unmatched.count(); tag = &*tag, "events get no new tag from rewrite_tag_filter, and become dead letters");
             self.unmatched.take(Batch { tag: tag.clone(), entries: unmatched, receipt: receipt.split() }, pressure);
         }
@@ -313,7 +320,7 @@ mod tests {
         for (body, reason) in [
             ("rewriterule1 k a", "a key, a pattern and a tag"),
             ("rewriterule1 k a b\nrewriterule2 k a c", "duplicated"),
-            ("rewriterule1 k a b\nremove_tag_prefix a\nremove_tag_regexp /a/", "exclude each other"),
+            ("rewriterule1 k a b\nremove_tag_prefix a\nremove_tag_regexp /a/", "cannot be used together"),
         ] {
             let refusal = Rig::new().refusal::<Destination>(&format!("@type rewrite_tag_filter\n{body}"));
             assert!(refusal.contains(reason), "{refusal}");

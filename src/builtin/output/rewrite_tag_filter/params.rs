@@ -7,8 +7,8 @@ use crate::config::{self, Names, Section, without_equals_sign};
 use crate::event::Accessor;
 use crate::text::{Flags, Regex};
 
-/// Gives each event the tag of the first rule that fits it, and routes it anew. An event that no rule fits, or whose
-/// tag stays the same under a rule with no `label`, becomes a dead letter.
+/// Gives each event the tag of the first rule that matches it, and routes it again. An event becomes a dead letter if
+/// no rule matches it, or if a rule without a `label` leaves its tag unchanged.
 ///
 /// The old `rewriterule1 KEY PATTERN TAG` and so on stand for `<rule>` sections. A `!` before the pattern inverts it.
 #[derive(Deserialize, JsonSchema)]
@@ -19,13 +19,13 @@ pub struct Params {
     /// Write `$1` and so on with a capital first letter, and the rest in lower case.
     #[serde(default)]
     pub(super) capitalize_regex_backreference: bool,
-    /// A start of the tag that `${tag}` and `${tag_parts[N]}` leave out, with the dot after it.
+    /// A prefix to remove, with the dot after it, from `${tag}` and `${tag_parts[N]}`.
     pub(super) remove_tag_prefix: Option<String>,
-    /// Instead of `remove_tag_prefix`, a pattern whose first match they leave out.
+    /// A regex whose first match is removed from `${tag}` and `${tag_parts[N]}`, instead of `remove_tag_prefix`.
     pub(super) remove_tag_regexp: Option<Regex>,
     /// A shell command that prints `${hostname}`. It runs once, for the first event that needs it.
     pub(super) hostname_command: Option<String>,
-    /// Has no effect: events go on in one batch for each new tag.
+    /// Has no effect: events are always routed in one batch for each new tag.
     #[serde(rename = "emit_mode")]
     _emit_mode: Option<String>,
 }
@@ -34,13 +34,13 @@ pub struct Params {
 pub struct RuleParams {
     /// The field to look at: a name, or a path such as `$.kubernetes.namespace`.
     pub key: Accessor,
-    /// What to look for in it. A missing or empty field never matches, unless the rule is inverted.
+    /// The regex to match against the field. A missing or empty field never matches, unless the rule is inverted.
     pub pattern: Regex,
     /// The new tag. It may hold `$1` and so on, `${tag}`, `${tag_parts[N]}` and `${hostname}`.
     pub tag: String,
     /// The label that the event goes to.
     pub label: Option<String>,
-    /// The rule fits when the pattern does not match.
+    /// Apply the rule when the pattern does not match.
     #[serde(default)]
     pub invert: bool,
 }

@@ -8,29 +8,29 @@ use nom::sequence::{delimited, preceded};
 use nom::{IResult, Parser};
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Piece {
+pub enum TagPiece {
     Text(String),
     Group(usize),
     Tag,
     TagPart(usize),
     Hostname,
-    /// Looks like a placeholder, and gives nothing.
+    /// Text that has the form of a placeholder but is not a known one. It expands to nothing.
     Unknown(String),
 }
 
-/// An inverted rule has no match, so without `has_groups` a `$1` is text.
-pub fn parse(mut text: &str, has_groups: bool) -> Vec<Piece> {
+/// Without `has_groups`, `$1` is plain text. That is for inverted rules, which have no match to take groups from.
+pub fn parse(mut text: &str, has_groups: bool) -> Vec<TagPiece> {
     let mut pieces = Vec::new();
     while let Some(first) = text.chars().next() {
         match placeholder(text) {
-            Ok((rest, piece)) if has_groups || !matches!(piece, Piece::Group(_)) => {
+            Ok((rest, piece)) if has_groups || !matches!(piece, TagPiece::Group(_)) => {
                 pieces.push(piece);
                 text = rest;
             }
             _ => {
                 match pieces.last_mut() {
-                    Some(Piece::Text(last)) => last.push(first),
-                    _ => pieces.push(Piece::Text(first.into())),
+                    Some(TagPiece::Text(last)) => last.push(first),
+                    _ => pieces.push(TagPiece::Text(first.into())),
                 }
                 text = &text[first.len_utf8()..];
             }
@@ -39,7 +39,7 @@ pub fn parse(mut text: &str, has_groups: bool) -> Vec<Piece> {
     pieces
 }
 
-fn placeholder(text: &str) -> IResult<&str, Piece> {
+fn placeholder(text: &str) -> IResult<&str, TagPiece> {
     let lower = take_while1(|letter: char| letter.is_ascii_lowercase() || letter == '_');
     let upper = take_while1(|letter: char| letter.is_ascii_uppercase() || letter == '_');
     let unknown = alt((
@@ -47,12 +47,12 @@ fn placeholder(text: &str) -> IResult<&str, Piece> {
         verify(upper, |word: &str| word.len() > 4 && word.starts_with("__") && word.ends_with("__")),
     ));
     alt((
-        preceded(tag("$"), number).map(Piece::Group),
-        alt((tag("${tag}"), tag("__TAG__"))).map(|_| Piece::Tag),
-        alt((tag("${hostname}"), tag("__HOSTNAME__"))).map(|_| Piece::Hostname),
-        delimited(tag("${tag_parts["), number, tag("]}")).map(Piece::TagPart),
-        delimited(tag("__TAG_PARTS["), number, tag("]__")).map(Piece::TagPart),
-        unknown.map(|word: &str| Piece::Unknown(word.into())),
+        preceded(tag("$"), number).map(TagPiece::Group),
+        alt((tag("${tag}"), tag("__TAG__"))).map(|_| TagPiece::Tag),
+        alt((tag("${hostname}"), tag("__HOSTNAME__"))).map(|_| TagPiece::Hostname),
+        delimited(tag("${tag_parts["), number, tag("]}")).map(TagPiece::TagPart),
+        delimited(tag("__TAG_PARTS["), number, tag("]__")).map(TagPiece::TagPart),
+        unknown.map(|word: &str| TagPiece::Unknown(word.into())),
     ))
     .parse(text)
 }

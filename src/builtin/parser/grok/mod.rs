@@ -11,29 +11,29 @@ use serde::Deserialize;
 
 use super::first_line::FirstLine;
 use super::none::WholeLine;
-use super::regexp::Groups;
+use super::regexp::GroupParser;
 use crate::config::{self, Pairs};
 use crate::event::{EventTime, Raw, Text, encode};
 use crate::plugin::{Framing, ParseError, Parsed, Parser, Plugin, Reading, Setup};
 use crate::text::{Flags, Regex};
-use patterns::Library;
+use patterns::PatternLibrary;
 
-/// Reads a line by the first pattern that matches. In a pattern, `%{NAME}` stands for a named one, `%{NAME:field}` makes
-/// a field of it, and `%{NAME:field:integer}` gives that any of the types of `types`. The standard names are Logstash's,
-/// without ECS. A line that none matches becomes the field `message`.
+/// Parses each line with the first grok pattern that matches. In a pattern, `%{NAME}` inserts a named pattern,
+/// `%{NAME:field}` stores its match in a field, and `%{NAME:field:integer}` also converts it as `types` does. The
+/// standard names are Logstash's, without ECS. A line that no pattern matches becomes the field `message`.
 #[derive(Deserialize, JsonSchema)]
 pub struct Params {
-    /// The one pattern.
+    /// The pattern, if there is only one.
     grok_pattern: Option<String>,
-    /// In place of it, several that are tried in turn. Each may have its own parameters for the time, and takes only
-    /// `time_format`, `timezone` and `keep_time_key` from outside.
+    /// Several patterns that are tried in order, instead of `grok_pattern`. Each section may set its own time
+    /// parameters, and inherits only `time_format`, `timezone` and `keep_time_key`.
     #[serde(default)]
     grok: Vec<Alternative>,
     /// A file of `NAME PATTERN` lines, or a folder of such files.
     custom_pattern_path: Option<PathBuf>,
-    /// The field that says `No grok pattern matched`.
+    /// A field that is set to `No grok pattern matched` when no pattern matches.
     grok_failure_key: Option<String>,
-    /// The field that says which pattern matched.
+    /// A field that is set to the name of the pattern that matched.
     grok_name_key: Option<String>,
     /// Only `legacy` is supported.
     grok_pattern_series: Option<String>,
@@ -45,11 +45,11 @@ pub struct Params {
 struct Alternative {
     /// The pattern.
     pattern: String,
-    /// What `grok_name_key` calls it, by default its number from 0.
+    /// The name to store in `grok_name_key`. The default is the pattern's index, counted from 0.
     name: Option<String>,
 }
 
-/// As `grok`, whose parameters it takes, for records of several lines. In its patterns `.` matches line ends too.
+/// Like `grok`, with the same parameters, but for records of several lines. In its patterns, `.` matches line ends.
 #[derive(Deserialize, JsonSchema)]
 pub struct MultilineParams {
     /// The regex for a record's first line. Without it each line is a record.
@@ -81,7 +81,7 @@ impl Params {
         if self.grok_pattern_series.is_some_and(|series| !series.eq_ignore_ascii_case("legacy")) {
             section.refuse(&["grok_pattern_series"], "put the patterns of that series in a `custom_pattern_path`")?;
         }
-        let mut library = Library::standard();
+        let mut library = PatternLibrary::standard();
         if let Some(path) = &self.custom_pattern_path {
             let warn = |why| setup.warn(section.error_at("custom_pattern_path", why));
             library.add(path, &warn).map_err(|why| section.error_at("custom_pattern_path", why))?;
@@ -94,7 +94,8 @@ impl Params {
             for (number, (Alternative { pattern, name }, own)) in
                 self.grok.iter().zip(section.children_named("grok")).enumerate()
             {
-                let (mut merged, mut label) = (own.clone(), Vec::new());
+                let mut merged = own.clone();
+                let mut label = Vec::new();
                 let inherited = ["time_format", "timezone", "keep_time_key"].into_iter().filter(|key| !own.has(key));
                 merged.params.extend(inherited.filter_map(|key| section.param(key)).cloned());
                 match name {
@@ -112,10 +113,10 @@ impl Params {
         let message_key = self.message_key.as_deref().unwrap_or("message");
         let failure = self.grok_failure_key.as_deref().filter(|&key| key != message_key);
         let failure = Vec::from_iter(failure.map(|key| (key, "No grok pattern matched")));
-        let draft = || Parsed::new("".into(), EventTime::default());
+        let unnamed = Parsed::new("".into(), EventTime::default());
         Ok(Grok {
             alternatives,
-            naming: self.grok_name_key.map(|key| (encode::encoded_str(&key), draft())),
+            naming: self.grok_name_key.map(|key| (encode::encoded_str(&key), unnamed)),
             unmatched: WholeLine::new(message_key, &failure),
             first_line: None,
         })
@@ -123,12 +124,12 @@ impl Params {
 }
 
 fn groups(
-    library: &Library,
+    library: &PatternLibrary,
     pattern: &str,
     flags: Flags,
     key: &str,
     setup: &Setup<'_>,
-) -> Result<Groups, config::Error> {
+) -> Result<GroupParser, config::Error> {
     let mut section = setup.section.clone();
     let expansion = library.expand(pattern).map_err(|why| section.error_at(key, why))?;
     let expression = Regex::new(&expansion.source, flags);
@@ -137,13 +138,13 @@ fn groups(
         let given = section.value::<Pairs<String>>("types")?.unwrap_or_default();
         section.set("types", serde_json::Value::from_iter(given.into_iter().chain(expansion.types)).to_string());
     }
-    Groups::new(&Setup { section: &section, ..*setup }, key, &expression)
+    GroupParser::new(&Setup { section: &section, ..*setup }, key, &expression)
 }
 
 struct Grok {
-    /// Each with its encoded name.
-    alternatives: Vec<(Groups, Vec<u8>)>,
-    /// The encoded `grok_name_key`, and room for an event that does not have it yet.
+    /// The parser of each pattern, with the pattern's encoded name.
+    alternatives: Vec<(GroupParser, Vec<u8>)>,
+    /// The encoded `grok_name_key`, and a buffer for the event before that field is added.
     naming: Option<(Vec<u8>, Parsed)>,
     unmatched: WholeLine,
     first_line: Option<FirstLine>,
@@ -155,10 +156,11 @@ impl Parser for Grok {
         for (groups, name) in &mut self.alternatives {
             let result = match &mut self.naming {
                 None => groups.parse(text, out),
-                Some((key, draft)) => {
-                    draft.now = out.now;
-                    let (result, field) = (groups.parse(text, draft), [(Raw::new(key), Raw::new(name))]);
-                    draft.drain(|_, event| {
+                Some((key, unnamed)) => {
+                    unnamed.now = out.now;
+                    let result = groups.parse(text, unnamed);
+                    let field = [(Raw::new(key), Raw::new(name))];
+                    unnamed.drain(|_, event| {
                         out.entries.push(event.time, |out| event.record.write_with(field.into_iter(), out))
                     });
                     result

@@ -1,4 +1,4 @@
-//! Named patterns, and the expression that a grok pattern stands for.
+//! The library of named grok patterns, and the expansion of a pattern into a regex.
 
 use std::collections::HashMap;
 use std::io;
@@ -9,7 +9,7 @@ use crate::config::suggest;
 const MAX_DEPTH: usize = 64;
 const MAX_EXPRESSION: usize = 1 << 20;
 
-pub struct Library(HashMap<String, String>);
+pub struct PatternLibrary(HashMap<String, String>);
 
 #[derive(Default)]
 pub struct Expansion {
@@ -18,7 +18,7 @@ pub struct Expansion {
     pub types: Vec<(String, String)>,
 }
 
-impl Library {
+impl PatternLibrary {
     pub fn standard() -> Self {
         Self(grok::patterns().iter().map(|&(name, pattern)| (name.into(), pattern.into())).collect())
     }
@@ -43,7 +43,7 @@ impl Library {
             let (name, pattern) = line.split_once([' ', '\t']).ok_or_else(no_pattern)?;
             if pattern.ends_with([' ', '\t']) {
                 warn(format!(
-                    "{}:{number}: `{name}` ends with a blank, which a line must then have too",
+                    "{}:{number}: `{name}` ends with white space, which a line must also have to match",
                     path.display()
                 ));
             }
@@ -59,7 +59,7 @@ impl Library {
 
     fn write(&self, mut rest: &str, depth: usize, out: &mut Expansion) -> Result<(), String> {
         if depth == MAX_DEPTH || out.source.len() > MAX_EXPRESSION {
-            return Err("a pattern holds itself, nests deeper than 64, or grows beyond 1 MiB".into());
+            return Err("a pattern refers to itself, nests deeper than 64, or grows beyond 1 MiB".into());
         }
         while let Some((before, open)) = rest.split_once("%{") {
             out.source.push_str(before);
@@ -97,7 +97,7 @@ struct Reference<'a> {
 }
 
 impl<'a> Reference<'a> {
-    /// `text` follows the opening brace. Also returns what follows the closing one.
+    /// `text` starts after the opening brace. Also returns the text after the closing brace.
     fn read(text: &'a str) -> Option<(Self, &'a str)> {
         let name_end =
             text.find(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_').filter(|&end| end > 0)?;

@@ -7,7 +7,7 @@ use crate::testing::{NOW, Rig, TAG, parse, records};
 
 #[test]
 fn every_standard_pattern_runs_on_the_engine() {
-    let library = Library::standard();
+    let library = PatternLibrary::standard();
     let refused = grok::patterns().iter().filter_map(|(name, pattern)| {
         let compiled = library
             .expand(pattern)
@@ -58,7 +58,7 @@ fn a_blank_at_the_end_of_a_pattern_counts_and_is_pointed_out() {
     std::fs::write(rig.dir().join("own"), "A a\rB b \r").unwrap();
     let body = "@type grok\ncustom_pattern_path {DIR}/own\ngrok_pattern %{A:a}%{B:b}";
     assert_eq!(rig.parse(body, "ab c").unwrap()[0].1, json!({"a": "a", "b": "b "}));
-    assert!(matches!(&rig.warnings.lock()[..], [only] if only.contains("own:2: `B` ends with a blank")));
+    assert!(matches!(&rig.warnings.lock()[..], [only] if only.contains("own:2: `B` ends with white space")));
 }
 
 #[test]
@@ -68,7 +68,7 @@ fn what_cannot_be_expanded_is_refused_with_its_cause() {
     std::fs::write(rig.folder.path().join("own"), doubling + "P60 a\nLOOP %{LOOP}\n").unwrap();
     for (more, cause) in [
         ("grok_pattern %{NUMBR:a}", "no grok pattern `NUMBR`; did you mean `NUMBER`"),
-        ("grok_pattern %{LOOP:a}", "holds itself"),
+        ("grok_pattern %{LOOP:a}", "refers to itself"),
         ("grok_pattern %{P0:a}", "beyond 1 MiB"),
         ("grok_pattern (%{INT:a}", "invalid pattern"),
         ("grok_pattern %{INT:a}\ngrok_pattern_series ecs-v1", "`grok_pattern_series` is not supported"),

@@ -1,0 +1,126 @@
+//! One stream of lines: its pending record, and the receipts of the batches that those lines came in.
+
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use super::pending::{Joiner, PendingRecord};
+use crate::event::{Entries, Event, EventTime, Guarantee, Receipt, Tag};
+use crate::metrics::warn_throttled;
+use crate::plugin::{Checkpoint, Ticket};
+
+pub const MAX_RECORD_BYTES: usize = 16 << 20;
+/// The spare memory that a stream may keep between batches.
+const MAX_IDLE_BYTES: usize = 8 << 10;
+
+pub struct LineStream {
+    pub identity: Arc<[u8]>,
+    pub tag: Tag,
+    pub pending: PendingRecord,
+    pub guarantee: Guarantee,
+    /// One receipt for each earlier `Durable` batch that has lines in the pending record.
+    pub receipts: Vec<Receipt>,
+    /// One ticket for each such `Buffered` batch. The checkpoint holds their receipts.
+    pub tickets: Vec<Ticket>,
+    /// The part of the pending record that an earlier run saved. File positions have already passed its lines.
+    pub restored: Option<PendingRecord>,
+    /// Whether a shutdown sent the pending record in case it was complete. It is sent again only if it grows.
+    pub is_sent: bool,
+    /// The memory in use, as of the end of the last batch.
+    pub size: usize,
+    pub last_line: Instant,
+    pub is_in_batch: bool,
+}
+
+/// What a line does to its stream's pending record. The steps are applied in the order of the fields.
+#[derive(Default)]
+pub struct LineAction {
+    pub ends_previous: bool,
+    pub discards_previous: bool,
+    pub fate: LineFate,
+    pub ordinal: i64,
+    /// The amount that the line adds to the pending record's `weight`.
+    pub weight: usize,
+    pub is_last: bool,
+}
+
+#[derive(Default, PartialEq, Eq)]
+pub enum LineFate {
+    #[default]
+    Joins,
+    PassesAlone,
+    Dropped,
+}
+
+impl LineStream {
+    pub fn new(identity: &[u8], tag: &Tag, guarantee: Guarantee, now: Instant) -> Self {
+        Self {
+            identity: identity.into(),
+            tag: tag.clone(),
+            pending: PendingRecord::default(),
+            guarantee,
+            receipts: Vec::new(),
+            tickets: Vec::new(),
+            restored: None,
+            is_sent: false,
+            size: 0,
+            last_line: now,
+            is_in_batch: false,
+        }
+    }
+
+    pub fn has_unsent_lines(&self) -> bool {
+        !self.pending.is_empty() && !self.is_sent
+    }
+
+    pub fn take_receipts(&mut self, checkpoint: &Checkpoint, taken: &mut Vec<Receipt>) {
+        taken.append(&mut self.receipts);
+        taken.extend(self.tickets.drain(..).filter_map(|ticket| checkpoint.take(ticket)));
+    }
+
+    /// Applies a line to the pending record. Returns whether the lines of earlier batches have left that record.
+    pub fn take(
+        &mut self,
+        event: Event<'_>,
+        line: &[u8],
+        action: &LineAction,
+        time: Option<EventTime>,
+        joiner: &mut Joiner,
+        out: &mut Entries,
+    ) -> bool {
+        if std::mem::take(&mut self.is_sent) && action.ends_previous {
+            self.pending.clear();
+        }
+        if action.ends_previous {
+            // A line that ends the record by exceeding `buffer_limit_size` counts as that record's last line.
+            joiner.write(&mut self.pending, (action.weight > 0).then_some(event.record), time, out);
+        }
+        if action.discards_previous {
+            self.pending.clear();
+        }
+        let was_empty = self.pending.is_empty();
+        match action.fate {
+            LineFate::PassesAlone => out.push_event(event),
+            LineFate::Dropped => {}
+            LineFate::Joins => {
+                self.pending.add(event, line, action.ordinal);
+                self.pending.weight += action.weight;
+            }
+        }
+        let is_full = self.pending.size() >= MAX_RECORD_BYTES;
+        if is_full && !action.is_last {
+            warn_throttled!(self.tag; tag = &*self.tag, "a record in concat has reached 16 MiB, and is sent unfinished");
+        }
+        if is_full || action.is_last {
+            joiner.write(&mut self.pending, Some(event.record), time, out);
+        }
+        was_empty || self.pending.is_empty()
+    }
+
+    pub fn end_batch(&mut self, now: Instant) {
+        self.pending.trim(MAX_IDLE_BYTES);
+        self.size = self.identity.len() + self.pending.size();
+        self.last_line = now;
+        self.is_in_batch = false;
+    }
+}

@@ -4,9 +4,9 @@ use std::cell::RefCell;
 
 use mlua::Value;
 
+use super::emit::{Emitted, TOO_MUCH, Takes, time_value};
 use super::fail;
-use super::machine::Machine;
-use super::outbox::{Emitted, TOO_MUCH, Takes, time_value};
+use super::interpreter::Machine;
 use crate::event::{Entries, Event, EventTime, Events};
 use crate::metrics::excerpt;
 use crate::plugin::{Chunk, WriteError};

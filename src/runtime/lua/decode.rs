@@ -5,7 +5,7 @@ use std::ptr::without_provenance_mut;
 
 use mlua::{AnyUserData, LightUserData, Lua, LuaString, MetaMethod, Table, UserData, UserDataMethods};
 
-use super::quick::Caller;
+use super::fast_path::Caller;
 use crate::event::encode::OpenHeader;
 use crate::event::{Number, Raw, Record, Value, decode};
 use crate::ruby;
@@ -48,7 +48,7 @@ impl Decoder {
         let null = lua.create_table_from([("__tostring", lua.create_function(|_, ()| Ok("null"))?)])?;
         null.set("__metatable", "null")?;
         lua.set_type_metatable::<LightUserData>(Some(null));
-        lua.load(include_str!("records.lua")).set_name(super::machine::OWN_CODE).call::<()>(host)?;
+        lua.load(include_str!("records.lua")).set_name(super::interpreter::OWN_CODE).call::<()>(host)?;
         Caller::install(lua, &decoder.record).map(|caller| (decoder, caller))
     }
 

@@ -57,7 +57,7 @@ impl Encoder {
     }
 
     fn take_room(&mut self, bytes: usize) -> mlua::Result<()> {
-        self.room = self.room.checked_sub(bytes).map_or_else(|| fail(super::outbox::TOO_MUCH), Ok)?;
+        self.room = self.room.checked_sub(bytes).map_or_else(|| fail(super::emit::TOO_MUCH), Ok)?;
         Ok(())
     }
 
@@ -209,7 +209,7 @@ fn write_in_place_of(old: Raw<'_>, new: Raw<'_>, out: &mut Vec<u8>) {
             out.extend_from_slice(&old.bytes()[..decode::head(old.bytes()).map_or(0, |head| head.size)]);
             return olds.iter().zip(news.iter()).for_each(|(old, new)| write_in_place_of(old, new, out));
         }
-        (old, new) => super::draft::is_same(old, new),
+        (old, new) => super::small_map::is_same(old, new),
     };
     out.extend_from_slice(if is_same { old } else { new }.bytes());
 }

@@ -13,8 +13,8 @@ use tokio::runtime::Handle;
 use tokio::sync::watch;
 
 use super::fail;
-use super::kit::with_reason;
-use super::machine::{Machine, OWN_CODE};
+use super::globals::with_reason;
+use super::interpreter::{Machine, OWN_CODE};
 use crate::config::{self, Seconds, Section};
 use crate::net::http::client::{self, Client, Origin, Response};
 use crate::net::tls::{ClientOptions, Connector};

@@ -7,23 +7,23 @@ mod budget;
 mod cache;
 mod calls;
 mod decode;
-mod draft;
+mod emit;
 mod encode;
+mod fast_path;
 mod files;
+mod globals;
 mod http;
-mod kit;
-mod machine;
-mod outbox;
+mod interpreter;
 mod params;
 mod pattern;
-mod quick;
 mod script;
+mod small_map;
 mod state;
 #[cfg(test)]
 mod tests;
 
 pub use http::Http;
-pub use machine::{Limits, Role};
+pub use interpreter::{Limits, Role};
 pub use params::describe;
 pub use script::{Options, Script};
 

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json, json};
 
-use super::machine::{Limits, Machine, Recipe, Role};
+use super::interpreter::{Limits, Machine, Recipe, Role};
 use super::{fail, state};
 use crate::config::{self, Seconds, Secret, Section, Size};
 

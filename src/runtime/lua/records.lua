@@ -3,7 +3,7 @@
 -- The table itself holds two private keys and no other, so that every access meets a metamethod. `BYTES` is the map as
 -- it came. `FIELDS` is false, or has what was written and the containers that were read: each name's value, the names
 -- in order from 1 on, and at 0 whether all of `BYTES` is in it. `encode.rs` reads the same layout. The newest
--- event's record gets the two keys from `quick.rs` when one of them is first read, so that read must not be raw.
+-- event's record gets the two keys from `fast_path.rs` when one of them is first read, so that read must not be raw.
 
 local host = ...
 local BYTES, FIELDS, REMOVED, null = host.BYTES, host.FIELDS, host.REMOVED, host.null

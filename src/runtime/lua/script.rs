@@ -10,7 +10,7 @@ use serde_json::{Map, Value as Json};
 use twox_hash::XxHash3_64;
 
 use super::files::Files;
-use super::machine::{Limits, Machine, Recipe, Role};
+use super::interpreter::{Limits, Machine, Recipe, Role};
 use super::{Http, params, state};
 use crate::config::{self, Seconds, Section, Size};
 use crate::event::{Batch, Guarantee};
@@ -167,7 +167,7 @@ impl Held<'_> {
 }
 
 impl Shared {
-    /// The same code as `machine` runs, whatever is on disk now.
+    /// The same code as `interpreter` runs, whatever is on disk now.
     fn restart(&self, machine: &Machine, state: &[u8]) -> Result<Machine, String> {
         Machine::load(&self.recipe, &machine.files, &Arc::default(), state)
     }

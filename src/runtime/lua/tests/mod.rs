@@ -1,6 +1,6 @@
 //! Scripts, run through the drivers of their plugins.
 
-mod kit;
+mod globals;
 mod lifetime;
 mod records;
 mod sandbox;

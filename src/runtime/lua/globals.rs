@@ -8,9 +8,9 @@ use mlua::{BorrowedStr, Lua, LuaString, Table, Value, Variadic};
 use parking_lot::Mutex;
 
 use super::cache::Cache;
+use super::emit::{Outbox, time_value};
 use super::fail;
-use super::machine::{Machine, Role};
-use super::outbox::{Outbox, time_value};
+use super::interpreter::{Machine, Role};
 use crate::event::{EventTime, Raw, Text, json};
 use crate::metrics::{excerpt, warn_throttled};
 use crate::ruby;

@@ -19,8 +19,8 @@ use mlua::ffi::{self, lua_State};
 use mlua::{Function, LightUserData, Lua, LuaString, Table};
 
 use super::decode::{BYTES, FIELDS};
-use super::draft::{self, Draft};
-use super::outbox::time_value;
+use super::emit::time_value;
+use super::small_map::{self, Draft};
 use crate::event::{Event, Value};
 
 const BYTES_KEY: *const c_void = without_provenance(BYTES);
@@ -120,7 +120,7 @@ unsafe extern "C-unwind" fn index(state: *mut lua_State) -> c_int {
         let desk = ffi::lua_touserdata(state, DESK).cast::<Desk>();
         let found = text_at(state, 2).and_then(|name| match draft_at(state, 1, desk) {
             Some(draft) => Some(Ok(draft.get(name))),
-            None => push_unchanged_bytes(state, 1).map(|map| draft::get(map, name)),
+            None => push_unchanged_bytes(state, 1).map(|map| small_map::get(map, name)),
         });
         match found.map(|found| found.map(|raw| raw.map_or(Value::Nil, |raw| raw.value()))) {
             Some(Ok(Value::Nil)) => ffi::lua_pushnil(state),

@@ -11,12 +11,12 @@ use serde::Deserialize;
 
 use super::budget::Budget;
 use super::decode::Decoder;
+use super::emit::Outbox;
 use super::encode::Encoder;
+use super::fast_path::Caller;
 use super::files::Files;
-use super::outbox::Outbox;
-use super::quick::Caller;
 use super::state::{self, Snapshot};
-use super::{Http, fail, kit, params, pattern};
+use super::{Http, fail, globals, params, pattern};
 use crate::config::{Section, Size};
 use crate::event::EventTime;
 use crate::metrics::{excerpt, warn_throttled};
@@ -168,7 +168,7 @@ impl Machine {
             memory_failures: 0,
         };
         pattern::install(&machine.lua, machine.budget.clone(), machine.recipe.memory_limit)?;
-        kit::install(&machine)?;
+        globals::install(&machine)?;
         machine.seal(outcome.clone())?;
         Ok(machine)
     }

@@ -1,4 +1,4 @@
-//! A small encoded map whose scalars are read and changed in place, for `quick`.
+//! A small encoded map whose scalars are read and changed in place, for `fast_path`.
 
 use std::ops::Range;
 

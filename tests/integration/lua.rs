@@ -107,10 +107,10 @@ fn a_hundred_edits_under_load_lose_and_repeat_nothing_and_leak_no_memory() {
     for version in 1..=100 {
         agent.write("plugin/new", script(version));
         fs::rename(agent.path("plugin/new"), agent.path("plugin/filter_number.lua")).unwrap();
-        wait_until("the edit has taken over", || {
+        wait_until("the edit has been reloaded", || {
             agent.append("in.log", String::from_iter((written..written + 20).map(|line| format!("{line}\n"))));
             written += 20;
-            agent.log().matches("has taken over").count() == version
+            agent.log().matches("has been reloaded").count() == version
         });
         levels.push(agent.resident_kib());
     }

@@ -1,4 +1,4 @@
-//! The work that one call of a script may do.
+//! Limits the work that one call of a script may do.
 //!
 //! Instructions are counted by a hook, and Rust code that works for the script charges what it does. One instruction
 //! can still copy or compare many megabytes, so the thread's CPU time is bounded too.
@@ -11,15 +11,15 @@ use mlua::{HookTriggers, Lua, VmState, ffi};
 use parking_lot::Mutex;
 use rustix::time::{ClockId, clock_gettime};
 
-use super::fail;
+use super::error::{Abort, fail};
 
 const HOOK_PERIOD: u32 = 200;
-/// So that a script which is linear in its input can take any line.
+/// Extra instructions for each input byte, so that a script with linear cost can process a line of any length.
 const PER_INPUT_BYTE: u64 = 32;
 /// Ten times what an instruction usually takes.
 const NANOS_PER_INSTRUCTION: u64 = 100;
-const LEAST_NANOS: u64 = 1_000_000_000;
-/// Half of a thread's stack. Lua's own bound on nested calls reckons with the small frames of C.
+const MIN_NANOS: u64 = 1_000_000_000;
+/// Half of a thread's stack. Lua's own limit on nested calls assumes the small stack frames of C.
 const MAX_STACK: usize = 1 << 20;
 
 #[inline(always)]
@@ -28,20 +28,20 @@ fn stack_position() -> usize {
     std::ptr::from_ref(std::hint::black_box(&local)).addr()
 }
 
-/// Only one thread uses it at a time. The atomics are for `Sync` alone.
+/// Only one thread uses a budget at a time. The fields are atomic only to make it `Sync`.
 #[derive(Default)]
 pub struct Budget {
     limit: u64,
     granted: AtomicU64,
     spent: AtomicU64,
-    /// How much may be spent before the next look at the clock. Most calls end before the first.
-    next_look: AtomicU64,
-    /// In the thread's CPU time. Zero before the first look.
+    /// The value of `spent` at which the clock is read next. Most calls end before the first reading.
+    next_clock_check: AtomicU64,
+    /// The deadline in the thread's CPU time. It is zero until the clock is first read.
     deadline: AtomicU64,
     /// Where the thread's stack stood when the call began.
     stack_start: AtomicUsize,
     is_exhausted: AtomicBool,
-    why: Mutex<&'static str>,
+    why: Mutex<Abort>,
 }
 
 impl Budget {
@@ -68,10 +68,10 @@ impl Budget {
         self.stack_start.store(stack_position(), Relaxed);
     }
 
-    /// Grants the same again.
+    /// Starts again with the amount that was last granted.
     pub fn renew(&self) {
         self.spent.store(0, Relaxed);
-        self.next_look.store(2 * u64::from(HOOK_PERIOD), Relaxed);
+        self.next_clock_check.store(2 * u64::from(HOOK_PERIOD), Relaxed);
         self.deadline.store(0, Relaxed);
     }
 
@@ -84,32 +84,32 @@ impl Budget {
         let spent = self.spent.load(Relaxed).saturating_add(instructions);
         self.spent.store(spent, Relaxed);
         if spent > self.granted.load(Relaxed) {
-            return self.exhaust(lua, "the call has used up its `instruction_limit`");
+            return self.exhaust(lua, Abort::Instructions);
         }
         if self.stack_start.load(Relaxed).abs_diff(stack_position()) > MAX_STACK {
-            return self.exhaust(lua, "stack overflow: calls nest too deep, or a table holds itself");
+            return self.exhaust(lua, Abort::Stack);
         }
-        if spent >= self.next_look.load(Relaxed) && self.is_late(spent) {
-            return self.exhaust(lua, "the call has used up the CPU time of its `instruction_limit`");
+        if spent >= self.next_clock_check.load(Relaxed) && self.is_late(spent) {
+            return self.exhaust(lua, Abort::CpuTime);
         }
         Ok(())
     }
 
     fn is_late(&self, spent: u64) -> bool {
-        self.next_look.store(spent.saturating_add(HOOK_PERIOD.into()), Relaxed);
+        self.next_clock_check.store(spent.saturating_add(HOOK_PERIOD.into()), Relaxed);
         let time = clock_gettime(ClockId::ThreadCPUTime);
         let now = time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64;
         if self.deadline.load(Relaxed) == 0 {
-            let allowed = self.granted.load(Relaxed).saturating_mul(NANOS_PER_INSTRUCTION).max(LEAST_NANOS);
+            let allowed = self.granted.load(Relaxed).saturating_mul(NANOS_PER_INSTRUCTION).max(MIN_NANOS);
             self.deadline.store(now.saturating_add(allowed), Relaxed);
         }
         now > self.deadline.load(Relaxed)
     }
 
-    /// From here on every instruction fails, so no `pcall` or `__close` gets any further.
+    /// Aborts the call. Every further instruction fails, so that no `pcall` or `__close` can continue it.
     #[cold]
     #[allow(unsafe_code)]
-    pub fn exhaust<T>(&self, lua: &Lua, why: &'static str) -> mlua::Result<T> {
+    pub fn exhaust<T>(&self, lua: &Lua, why: Abort) -> mlua::Result<T> {
         /// An error from one of mlua's hooks would run pending `__close` methods inside the hook, where nothing counts.
         unsafe extern "C-unwind" fn refuse(state: *mut ffi::lua_State, _: *mut ffi::lua_Debug) {
             // SAFETY: Lua calls a hook with a valid state that has room on its stack, and always under a protected
@@ -126,9 +126,9 @@ impl Budget {
         fail(why)
     }
 
-    /// Why the call was ended, if it was.
+    /// Why the call was aborted, if it was.
     #[inline]
-    pub fn exhaustion(&self) -> Option<&'static str> {
+    pub fn exhaustion(&self) -> Option<Abort> {
         self.is_exhausted.load(Relaxed).then(|| *self.why.lock())
     }
 

@@ -1,4 +1,4 @@
-//! Compiled patterns and formats, by their text. They lie outside a script's memory cap, so they have bounds of their own.
+//! A cache of compiled patterns and formats. They do not count towards `memory_limit`, so the cache has its own limits.
 
 use std::fmt::Display;
 use std::sync::Arc;

@@ -4,33 +4,34 @@ use std::cell::RefCell;
 
 use mlua::Value;
 
-use super::emit::{Emitted, TOO_MUCH, Takes, time_value};
-use super::fail;
-use super::interpreter::Machine;
+use super::emit::{Emitted, MayEmit, time_value};
+use super::error::{OUTPUT_TOO_LARGE, fail};
+use super::interpreter::Interpreter;
 use crate::event::{Entries, Event, EventTime, Events};
 use crate::metrics::excerpt;
 use crate::plugin::{Chunk, WriteError};
 
-/// However much the batch has made already, a call may put out this many times its input, and a little more.
+/// Even if the batch has reached the memory limit, a call may emit this many times its input, plus `MIN_ROOM`.
 const GROWTH: usize = 16;
-const LEAST_ROOM: usize = 4 << 10;
+const MIN_ROOM: usize = 4 << 10;
 const REQUESTS_FOR_EVENT: usize = 4;
 
-impl Machine {
-    /// `held` is the size of what earlier calls have made of the same batch.
+impl Interpreter {
+    /// `held` is the size of the output of earlier calls for the same batch.
     #[inline]
     fn call<T>(
         &mut self,
         (input_bytes, held): (usize, usize),
-        (time, takes): (Option<EventTime>, Takes),
+        (time, may_emit): (Option<EventTime>, MayEmit),
         call: impl FnOnce(&mut Self) -> mlua::Result<T>,
     ) -> Result<T, String> {
         self.budget.refill(input_bytes);
-        let mut outbox = self.outbox.lock();
-        outbox.clear();
-        outbox.room = self.recipe.memory_limit.saturating_sub(held).max(GROWTH * input_bytes + LEAST_ROOM);
-        (outbox.event_time, outbox.takes) = (time, takes);
-        drop(outbox);
+        let mut emitted = self.emitted.lock();
+        emitted.clear();
+        emitted.room = self.settings.memory_limit.saturating_sub(held).max(GROWTH * input_bytes + MIN_ROOM);
+        emitted.event_time = time;
+        emitted.may_emit = may_emit;
+        drop(emitted);
         self.returned.1.clear();
         match call(self) {
             Ok(_) if let Some(why) = self.budget.exhaustion() => fail(why),
@@ -53,7 +54,7 @@ impl Machine {
     fn take_returned(&self, (record, time): (Value, Value)) -> mlua::Result<()> {
         match record {
             Value::Nil | Value::Boolean(false) => Ok(()),
-            Value::Table(_) => self.outbox.lock().add(&self.lua, None, &time, &record),
+            Value::Table(_) => self.emitted.lock().add(&self.lua, None, &time, &record),
             other => {
                 fail(format_args!("the first result must be a record or nil, and is of type {}", other.type_name()))
             }
@@ -63,7 +64,7 @@ impl Machine {
     /// The events of the last call: what it emitted, and then what it returned.
     #[inline]
     pub fn each_emitted(&self, mut take: impl FnMut(Emitted<'_>)) {
-        self.outbox.lock().events().for_each(&mut take);
+        self.emitted.lock().events().for_each(&mut take);
         if let (time, record @ [_, ..]) = (self.returned.0, &self.returned.1[..]) {
             take(Emitted { tag: None, time, record });
         }
@@ -71,24 +72,26 @@ impl Machine {
 
     /// Returns whether the text gave any event.
     pub fn parse(&mut self, text: &[u8], now: EventTime, held: usize) -> Result<bool, String> {
-        self.call((text.len(), held), (Some(now), Takes::Events), |machine| {
-            machine.take_returned(machine.entry.call(machine.lua.create_string(text)?)?)?;
-            Ok(!machine.outbox.lock().is_empty())
+        self.call((text.len(), held), (Some(now), MayEmit::Events), |interpreter| {
+            interpreter.take_returned(interpreter.entry.call(interpreter.lua.create_string(text)?)?)?;
+            Ok(!interpreter.emitted.lock().is_empty())
         })
     }
 
     #[inline]
     pub fn filter(&mut self, tag: &str, event: Event<'_>, held: usize) -> Result<(), String> {
-        self.call((event.bytes.len(), held), (Some(event.time), Takes::Events), |machine| {
-            let returned = machine.with_event(tag, event, true)?;
-            machine.take_returned(returned)
+        self.call((event.bytes.len(), held), (Some(event.time), MayEmit::Events), |interpreter| {
+            let returned = interpreter.with_event(tag, event, true)?;
+            interpreter.take_returned(returned)
         })
     }
 
     pub fn format(&mut self, tag: &str, event: Event<'_>, held: usize, out: &mut Vec<u8>) -> Result<(), String> {
-        self.call((event.bytes.len(), held), (Some(event.time), Takes::Nothing), |machine| {
-            match machine.with_event(tag, event, false)?.0 {
-                Value::String(text) if text.as_bytes().len() > machine.outbox.lock().room => return fail(TOO_MUCH),
+        self.call((event.bytes.len(), held), (Some(event.time), MayEmit::Nothing), |interpreter| {
+            match interpreter.with_event(tag, event, false)?.0 {
+                Value::String(text) if text.as_bytes().len() > interpreter.emitted.lock().room => {
+                    return fail(OUTPUT_TOO_LARGE);
+                }
                 Value::String(text) => out.extend_from_slice(&text.as_bytes()),
                 other => return fail(format_args!("`format` must return a string, and not a {}", other.type_name())),
             }
@@ -96,10 +99,10 @@ impl Machine {
         })
     }
 
-    /// Calls a function of no arguments, if the script has it. Without `has_tag`, each event must name its own.
+    /// Calls a function without arguments, if the script defines it. Without `has_tag`, each emitted event needs a tag.
     pub fn prompt(&mut self, name: &str, has_tag: bool) -> Result<(), String> {
-        self.call((0, 0), (None, if has_tag { Takes::Events } else { Takes::TaggedEvents }), |machine| {
-            match machine.lua.globals().raw_get(name)? {
+        self.call((0, 0), (None, if has_tag { MayEmit::Events } else { MayEmit::TaggedEvents }), |interpreter| {
+            match interpreter.lua.globals().raw_get(name)? {
                 Value::Function(function) => function.call(()),
                 _ => Ok(()),
             }
@@ -108,21 +111,24 @@ impl Machine {
 
     pub fn write(&mut self, chunk: &Chunk) -> Result<(), WriteError> {
         let rejection = RefCell::new(None);
-        let written = self.call((0, 0), (None, Takes::Nothing), |machine| {
-            let Self { lua, budget, decoder, outbox, entry, .. } = &*machine;
-            machine.recipe.http.iter().for_each(|http| http.allow_more(REQUESTS_FOR_EVENT * chunk.count));
-            let (mut runs, mut run, mut offset) = (chunk.entries(), Entries::default(), 0);
+        let written = self.call((0, 0), (None, MayEmit::Nothing), |interpreter| {
+            let Self { lua, budget, decoder, emitted, entry, .. } = &*interpreter;
+            interpreter.settings.http.iter().for_each(|http| http.allow_more(REQUESTS_FOR_EVENT * chunk.count));
+            let mut runs = chunk.entries();
+            let mut run = Entries::default();
+            let mut offset = 0;
             let next_event = |lua: &mlua::Lua, ()| {
                 if offset == run.bytes().len() {
-                    (run, offset) = (runs.next().transpose().or_else(fail)?.unwrap_or_default(), 0);
+                    run = runs.next().transpose().or_else(fail)?.unwrap_or_default();
+                    offset = 0;
                 }
                 let Some(event) = Events::new(&run.bytes()[offset..]).next() else {
                     return Ok((Value::Nil, Value::Nil));
                 };
                 offset += event.bytes.len();
-                // What follows the last event may go over them all.
+                // After the last event the script may process the whole chunk, so it gets a budget for that.
                 budget.refill(if offset == run.bytes().len() { chunk.length() as usize } else { event.bytes.len() });
-                outbox.lock().event_time = Some(event.time);
+                emitted.lock().event_time = Some(event.time);
                 Ok((time_value(event.time), decoder.value(lua, event.record.raw())?))
             };
             lua.scope(|scope| {

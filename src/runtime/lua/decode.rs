@@ -1,11 +1,11 @@
-//! Msgpack values as Lua values. A map stays bytes, behind the table that `records.lua` describes.
+//! Converts msgpack values to Lua values. A map stays encoded, behind the table that `records.lua` describes.
 
 use std::cmp::Ordering;
 use std::ptr::without_provenance_mut;
 
 use mlua::{AnyUserData, LightUserData, Lua, LuaString, MetaMethod, Table, UserData, UserDataMethods};
 
-use super::fast_path::Caller;
+use super::error::OWN_CODE;
 use crate::event::encode::OpenHeader;
 use crate::event::{Number, Raw, Record, Value, decode};
 use crate::ruby;
@@ -19,24 +19,25 @@ pub const FIELDS: usize = 2;
 /// The value of a field that was set to `nil`.
 pub const REMOVED: usize = 3;
 
-/// A map with more fields is read whole at once, since searching it for each would take quadratic time.
-const MOST_FIELDS_TO_SEARCH: usize = 64;
+/// A map with more fields is decoded all at once, because searching it for each field would take quadratic time.
+const MAX_FIELDS_TO_SEARCH: usize = 64;
 
 /// Holds the metatables of records and of arrays.
 #[derive(Clone)]
 pub struct Decoder {
-    record: Table,
+    pub record: Table,
     array: Table,
 }
 
 impl Decoder {
-    pub fn install(lua: &Lua) -> mlua::Result<(Self, Caller)> {
+    pub fn install(lua: &Lua) -> mlua::Result<Self> {
         let decoder = Self { record: lua.create_table()?, array: lua.create_table()? };
         let private = [("null", 0), ("BYTES", BYTES), ("FIELDS", FIELDS), ("REMOVED", REMOVED)];
         let host = lua.create_table_from(private.map(|(name, number)| (name, private_key(number))))?;
         host.set("Record", &decoder.record)?;
         host.set("Array", &decoder.array)?;
-        let (one, all) = (decoder.clone(), decoder.clone());
+        let one = decoder.clone();
+        let all = decoder.clone();
         let read = move |lua: &Lua, (map, name): (LuaString, LuaString)| {
             one.read(lua, Record::new(&map.as_bytes()), &name.as_bytes())
         };
@@ -48,13 +49,13 @@ impl Decoder {
         let null = lua.create_table_from([("__tostring", lua.create_function(|_, ()| Ok("null"))?)])?;
         null.set("__metatable", "null")?;
         lua.set_type_metatable::<LightUserData>(Some(null));
-        lua.load(include_str!("records.lua")).set_name(super::interpreter::OWN_CODE).call::<()>(host)?;
-        Caller::install(lua, &decoder.record).map(|caller| (decoder, caller))
+        lua.load(include_str!("records.lua")).set_name(OWN_CODE).call::<()>(host)?;
+        Ok(decoder)
     }
 
-    /// The value, and whether it is a container. Neither for a map that is too large to search.
+    /// Returns a field's value and whether it is a container, or `(nil, None)` if the map is too large to search.
     fn read(&self, lua: &Lua, map: Record<'_>, name: &[u8]) -> mlua::Result<(mlua::Value, Option<bool>)> {
-        if decode::head(map.raw().bytes()).is_ok_and(|head| head.children / 2 > MOST_FIELDS_TO_SEARCH) {
+        if decode::head(map.raw().bytes()).is_ok_and(|head| head.children / 2 > MAX_FIELDS_TO_SEARCH) {
             return Ok((mlua::Nil, None));
         }
         let mut printed = Vec::new();
@@ -65,7 +66,8 @@ impl Decoder {
     }
 
     fn read_all(&self, lua: &Lua, map: Record<'_>) -> mlua::Result<Table> {
-        let (fields, mut printed) = (lua.create_table_from([(0, true)])?, Vec::new());
+        let fields = lua.create_table_from([(0, true)])?;
+        let mut printed = Vec::new();
         for (key, value) in map.fields() {
             let name = lua.create_string(ruby::to_s(key.value(), &mut printed))?;
             if fields.raw_get::<mlua::Value>(&name)?.is_nil() {
@@ -120,7 +122,10 @@ impl Decoder {
 }
 
 fn without(lua: &Lua, (map, name): (LuaString, LuaString)) -> mlua::Result<LuaString> {
-    let (map, name, mut out, mut printed) = (map.as_bytes(), name.as_bytes(), Vec::new(), Vec::new());
+    let map = map.as_bytes();
+    let name = name.as_bytes();
+    let mut out = Vec::new();
+    let mut printed = Vec::new();
     let kept = Record::new(&map).fields().filter(|(key, _)| ruby::to_s(key.value(), &mut printed) != &*name);
     let header = OpenHeader::new(&mut out);
     let count = kept.map(|(key, value)| out.extend(key.bytes().iter().chain(value.bytes()))).count();
@@ -128,7 +133,7 @@ fn without(lua: &Lua, (map, name): (LuaString, LuaString)) -> mlua::Result<LuaSt
     lua.create_string(out)
 }
 
-/// What Lua has no type for: an integer from 2^63 on, or an extension. Its user value is its encoded bytes.
+/// A value that Lua has no type for: an integer from 2^63 up, or an extension. Its user value holds its encoding.
 pub struct Opaque;
 
 impl Opaque {

@@ -1,29 +1,28 @@
-//! The events that one call of a script makes, and the times that it deals in.
+//! Collects the events that one call of a script emits, and converts their times to and from Lua numbers.
 
 use std::ops::Range;
 
 use mlua::{Lua, Value};
 
 use super::encode::Encoder;
-use super::fail;
+use super::error::{OUTPUT_TOO_LARGE, fail};
 use crate::event::{self, Entries, EventTime, MAX_TAG_BYTES, Raw};
 
-pub const TOO_MUCH: &str = "the script puts out more than its `memory_limit` allows";
-/// Roughly what an event takes besides its record and tag.
+/// The approximate memory that an event takes besides its record and tag.
 const OVERHEAD: usize = 64;
 const TAG_OVERHEAD: usize = 256;
 
-pub enum Takes {
+pub enum MayEmit {
     Nothing,
     TaggedEvents,
     Events,
 }
 
-pub struct Outbox {
+pub struct EmitBuffer {
     pub encoder: Encoder,
-    /// How many more bytes the call may put out.
+    /// How many more bytes the call may emit.
     pub room: usize,
-    pub takes: Takes,
+    pub may_emit: MayEmit,
     /// The time of the call's event, if it has one.
     pub event_time: Option<EventTime>,
     pub last_parsed_time: Option<EventTime>,
@@ -41,37 +40,45 @@ pub struct Emitted<'a> {
 }
 
 impl Emitted<'_> {
-    /// Returns about how much memory that took.
+    /// Appends the event, and returns approximately how much memory it takes.
     pub fn add_to(self, entries: &mut Entries) -> usize {
         entries.push(self.time, |out| out.extend_from_slice(self.record));
         self.record.len() + self.tag.map_or(0, |tag| tag.len() + if entries.count() == 1 { TAG_OVERHEAD } else { 0 })
     }
 }
 
-impl Outbox {
+impl EmitBuffer {
     pub fn new(encoder: Encoder) -> Self {
-        let (event_time, last_parsed_time, tags, records, events) = Default::default();
-        Self { encoder, room: 0, takes: Takes::Nothing, event_time, last_parsed_time, tags, records, events }
+        Self {
+            encoder,
+            room: 0,
+            may_emit: MayEmit::Nothing,
+            event_time: None,
+            last_parsed_time: None,
+            tags: String::new(),
+            records: Vec::new(),
+            events: Vec::new(),
+        }
     }
 
     pub fn add(&mut self, lua: &Lua, tag: Option<&str>, time: &Value, record: &Value) -> mlua::Result<()> {
-        match self.takes {
-            Takes::Nothing => return fail("only `parse`, `filter`, `tick` and `poll` can emit events"),
-            Takes::TaggedEvents if tag.is_none() => return fail("`emit` needs a tag here"),
-            Takes::TaggedEvents | Takes::Events => {}
+        match self.may_emit {
+            MayEmit::Nothing => return fail("only `parse`, `filter`, `tick` and `poll` can emit events"),
+            MayEmit::TaggedEvents if tag.is_none() => return fail("`emit` needs a tag here"),
+            MayEmit::TaggedEvents | MayEmit::Events => {}
         }
         if !record.is_table() {
-            return fail(format_args!(
-                "`emit` takes a tag, a time and a record, and its record is of type {}",
-                record.type_name()
-            ));
+            let kind = record.type_name();
+            return fail(format_args!("`emit` takes a tag, a time and a record, and its record is of type {kind}"));
         }
         if tag.is_some_and(|tag| tag.is_empty() || tag.len() > MAX_TAG_BYTES) {
-            return fail("a tag must have from 1 byte to 64 KiB");
+            return fail("a tag must be between 1 byte and 64 KiB long");
         }
-        let (time, tag) = (self.time(time)?, tag.unwrap_or_default());
-        let Some(room) = self.room.checked_sub(tag.len() + OVERHEAD) else { return fail(TOO_MUCH) };
-        let (tag_start, start) = (self.tags.len(), self.records.len());
+        let time = self.time(time)?;
+        let tag = tag.unwrap_or_default();
+        let Some(room) = self.room.checked_sub(tag.len() + OVERHEAD) else { return fail(OUTPUT_TOO_LARGE) };
+        let tag_start = self.tags.len();
+        let start = self.records.len();
         self.encoder.write(lua, record, room, &mut self.records)?;
         if !matches!(Raw::new(&self.records[start..]).value(), event::Value::Map(_)) {
             self.records.truncate(start);
@@ -109,7 +116,7 @@ impl Outbox {
         self.events.shrink_to(KEPT_BYTES / OVERHEAD);
     }
 
-    /// A float has no room for nanoseconds, so one that the script was given stands for the time that it was made of.
+    /// A float cannot hold nanoseconds, so a float that the script was given converts back to its exact original time.
     pub fn time(&self, value: &Value) -> mlua::Result<EventTime> {
         let mut known = [self.event_time, self.last_parsed_time].into_iter().flatten();
         match *value {

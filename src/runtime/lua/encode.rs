@@ -1,4 +1,4 @@
-//! Lua values as msgpack. What a script has not changed of a record keeps its bytes and its place.
+//! Encodes Lua values as msgpack. Record fields that a script has not changed keep their bytes and their order.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -8,33 +8,33 @@ use mlua::{Lua, Table};
 
 use super::budget::Budget;
 use super::decode::{Decoder, FIELDS, Opaque, REMOVED, private_key};
-use super::fail;
+use super::error::{OUTPUT_TOO_LARGE, fail};
 use crate::event::encode::{self, OpenHeader};
 use crate::event::{MAX_DEPTH, Raw, Record, Text, Value, decode};
 use crate::ruby;
 
-/// In instructions. It bounds tables that share their parts, and so have exponentially many.
+/// The instructions charged for each table. This limits tables that share subtables, and so expand exponentially.
 const COST_OF_TABLE: u64 = 16;
-const MOST_CHANGES_TO_SEARCH: usize = 8;
-const MOST_SPARE_BYTES: usize = 64 << 10;
+const MAX_CHANGES_TO_SEARCH: usize = 8;
+const MAX_SPARE_BYTES: usize = 64 << 10;
 const TOO_DEEP: &str = "a table holds itself, or nests deeper than 256";
 
 pub struct Encoder {
     decoder: Decoder,
     budget: Arc<Budget>,
-    /// How many more bytes the present value may have.
+    /// How many more bytes the current value may have.
     room: usize,
-    spare: Vec<Fields>,
+    spare: Vec<EncodedFields>,
 }
 
-/// Names, each with its encoded value. That is empty for a field that was removed.
+/// Field names with their encoded values. A removed field has an empty value.
 #[derive(Default)]
-struct Fields {
+struct EncodedFields {
     bytes: Vec<u8>,
-    places: Vec<Place>,
+    places: Vec<FieldSpan>,
 }
 
-struct Place {
+struct FieldSpan {
     name: Range<usize>,
     value: Range<usize>,
     is_written: bool,
@@ -45,19 +45,24 @@ impl Encoder {
         Self { decoder, budget, room: 0, spare: Vec::new() }
     }
 
-    /// Appends a sound value of about `room` bytes at most, or nothing.
+    /// Appends a valid value of at most about `room` bytes. After an error nothing is appended.
     pub fn write(&mut self, lua: &Lua, value: &mlua::Value, room: usize, out: &mut Vec<u8>) -> mlua::Result<()> {
         let start = out.len();
         self.room = room;
         let written = self.value(lua, value, 0, out).and_then(|()| {
-            // The bytes of a record may now lie deeper than they did.
+            // A record that the script has put into another table may now be nested too deeply.
             if decode::value_length(&out[start..]) == Ok(out.len() - start) { Ok(()) } else { fail(TOO_DEEP) }
         });
         written.inspect_err(|_| out.truncate(start))
     }
 
+    pub fn encode(&mut self, lua: &Lua, value: &mlua::Value, room: usize) -> mlua::Result<Vec<u8>> {
+        let mut out = Vec::new();
+        self.write(lua, value, room, &mut out).map(|()| out)
+    }
+
     fn take_room(&mut self, bytes: usize) -> mlua::Result<()> {
-        self.room = self.room.checked_sub(bytes).map_or_else(|| fail(super::emit::TOO_MUCH), Ok)?;
+        self.room = self.room.checked_sub(bytes).map_or_else(|| fail(OUTPUT_TOO_LARGE), Ok)?;
         Ok(())
     }
 
@@ -107,7 +112,7 @@ impl Encoder {
             }
             fields.write_sorted(out)?;
         }
-        if fields.bytes.capacity() <= MOST_SPARE_BYTES {
+        if fields.bytes.capacity() <= MAX_SPARE_BYTES {
             fields.bytes.clear();
             fields.places.clear();
             self.spare.push(fields);
@@ -115,21 +120,30 @@ impl Encoder {
         Ok(())
     }
 
-    /// An array has the keys 1 to n and no other. One that came as an array, or from `array`, may be empty or have holes.
+    /// A table is an array if its keys are exactly 1 to n. One that is marked as an array may be empty or have holes.
     fn array_length(&self, table: &Table) -> mlua::Result<Option<usize>> {
         let is_marked = self.decoder.is_array(table);
         if !is_marked && table.raw_len() == 0 {
             return Ok(None);
         }
-        let (mut count, mut last) = (0, 0);
+        let mut count = 0;
+        let mut last = 0;
         for pair in table.pairs::<mlua::Value, mlua::Value>() {
             let mlua::Value::Integer(index @ 1..) = pair?.0 else { return Ok(None) };
-            (count, last) = (count + 1, last.max(index as usize));
+            count += 1;
+            last = last.max(index as usize);
         }
         Ok((is_marked || count == last).then_some(last))
     }
 
-    fn add(&mut self, lua: &Lua, name: &[u8], value: &mlua::Value, depth: usize, to: &mut Fields) -> mlua::Result<()> {
+    fn add(
+        &mut self,
+        lua: &Lua,
+        name: &[u8],
+        value: &mlua::Value,
+        depth: usize,
+        to: &mut EncodedFields,
+    ) -> mlua::Result<()> {
         self.take_room(name.len() + 1)?;
         self.budget.spend(lua, 4)?;
         let start = to.bytes.len();
@@ -138,18 +152,18 @@ impl Encoder {
         if *value != private_key(REMOVED) {
             self.value(lua, value, depth + 1, &mut to.bytes)?;
         }
-        to.places.push(Place { name: start..middle, value: middle..to.bytes.len(), is_written: false });
+        to.places.push(FieldSpan { name: start..middle, value: middle..to.bytes.len(), is_written: false });
         Ok(())
     }
 }
 
-impl Fields {
-    /// Lua's own order differs from one run to the next.
+impl EncodedFields {
+    /// Sorts the fields by name, because Lua's own order differs from one run to the next.
     fn write_sorted(&mut self, out: &mut Vec<u8>) -> mlua::Result<()> {
-        let name = |place: &Place| &self.bytes[place.name.clone()];
+        let name = |place: &FieldSpan| &self.bytes[place.name.clone()];
         self.places.sort_unstable_by_key(name);
-        if let Some(twins) = self.places.windows(2).find(|two| name(&two[0]) == name(&two[1])) {
-            let name = String::from_utf8_lossy(name(&twins[0]));
+        if let Some(duplicates) = self.places.windows(2).find(|two| name(&two[0]) == name(&two[1])) {
+            let name = String::from_utf8_lossy(name(&duplicates[0]));
             return fail(format_args!("a table has the key {name} both as a number and as a string"));
         }
         encode::map_header(out, self.places.len());
@@ -162,9 +176,11 @@ impl Fields {
         if places.is_empty() {
             return out.extend_from_slice(original.raw().bytes());
         }
-        let index = (places.len() > MOST_CHANGES_TO_SEARCH)
+        let index = (places.len() > MAX_CHANGES_TO_SEARCH)
             .then(|| HashMap::from_iter(places.iter().enumerate().map(|(at, place)| (&bytes[place.name.clone()], at))));
-        let (header, mut count, mut printed) = (OpenHeader::new(out), 0, Vec::new());
+        let header = OpenHeader::new(out);
+        let mut count = 0;
+        let mut printed = Vec::new();
         for (key, old) in original.fields() {
             let name = ruby::to_s(key.value(), &mut printed);
             let change = match &index {
@@ -190,7 +206,7 @@ impl Fields {
         header.close_map(out, count);
     }
 
-    /// Returns how many fields that were.
+    /// Writes the fields that are not written yet, and returns their number.
     fn write_rest(&self, out: &mut Vec<u8>) -> usize {
         let mut count = 0;
         for place in self.places.iter().filter(|place| !place.is_written && !place.value.is_empty()) {

@@ -1,75 +1,81 @@
-//! The usual case of a call and of a record's field, on Lua's C interface. Through `mlua`, which locks and takes a
-//! reference for each value, an event costs more than twice as much.
+//! The fast path for calling a script and for accessing a record's fields. It uses Lua's C API directly, because `mlua`
+//! takes a lock and a reference for each value, which more than doubles the cost of an event.
 //!
-//! The newest event's record is an empty table that stands for the one `Draft`, for as long as only its scalars are read
-//! and written. It is *released*, and gets the `BYTES` and `FIELDS` of the general way in `records.lua`, when anything
-//! else is asked of it or the next event comes.
+//! The script sees the current event's record as an empty proxy table. While it reads and writes only scalars, the data
+//! stays in one `SmallMap`. On any other access, or when the next event arrives, the table is *detached*: it gets the
+//! `BYTES` and `FIELDS` keys, and the slow path in `records.lua` handles it from then on.
 //!
-//! Why this is sound: Lua calls these functions with a valid state and room for 20 values. Any call into Lua may jump
-//! out of them, so they own nothing that has a destructor. A string's bytes are used only while the string is on the
-//! stack. The `Desk` is an upvalue, so it outlives them and does not move, and no script runs while it is borrowed: the
-//! sandbox has no finalizers.
+//! Safety: Lua calls these functions with a valid state and stack space for 20 values. Any call into Lua may jump out
+//! of them, so they own nothing that has a destructor. A string's bytes are used only while the string is on the stack.
+//! The `CurrentRecord` is an upvalue, so it outlives them and does not move. No script runs while it or its scratch
+//! buffer is borrowed, because the sandbox has no finalizers.
 #![allow(unsafe_code)]
 
-use std::cell::RefCell;
 use std::ffi::{c_int, c_void};
 use std::ptr::{self, without_provenance};
+use std::sync::Arc;
 
 use mlua::ffi::{self, lua_State};
 use mlua::{Function, LightUserData, Lua, LuaString, Table};
+use parking_lot::Mutex;
 
 use super::decode::{BYTES, FIELDS};
 use super::emit::time_value;
-use super::small_map::{self, Draft};
+use super::small_map::{self, SmallMap};
 use crate::event::{Event, Value};
 
 const BYTES_KEY: *const c_void = without_provenance(BYTES);
 const FIELDS_KEY: *const c_void = without_provenance(FIELDS);
-/// The upvalues of each function: the general way's function or the metatable, and the `Desk`.
-const GENERAL: c_int = ffi::lua_upvalueindex(1);
-const DESK: c_int = ffi::lua_upvalueindex(2);
-/// Any call may put out this much more than it took in.
-const MOST_GROWTH: usize = 4 << 10;
-
-thread_local! {
-    static SCRATCH: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
-}
+/// The two upvalues of each function: the slow path's function (for `call`, the metatable), and the `CurrentRecord`.
+const SLOW_PATH: c_int = ffi::lua_upvalueindex(1);
+const CURRENT: c_int = ffi::lua_upvalueindex(2);
+/// A returned record may grow by this much without a check against the output limit.
+const MAX_GROWTH: usize = 4 << 10;
 
 /// Calls a script's function with an event.
 pub struct Caller(Function);
 
-/// A userdata, whose user value is the table that stands for the draft.
-struct Desk {
-    /// The address of that table, or null once it is released.
+/// The current event's record. It is a Lua userdata, whose user value is the proxy table.
+struct CurrentRecord {
+    /// The address of the proxy table, or null once that table is detached.
     table: *const c_void,
-    draft: Draft,
+    /// The buffer in which a new value is encoded. The Lua state owns it, because a userdata has no destructor here.
+    scratch: *mut Vec<u8>,
+    map: SmallMap,
 }
 
-struct Job<'a> {
+struct CallData<'a> {
     record: &'a [u8],
     returned: Option<&'a mut Vec<u8>>,
 }
 
 impl Caller {
-    /// Also puts the quick metamethods in front of those that `metatable` has.
+    /// Also wraps the `__index` and `__newindex` of `metatable` in their fast versions.
     pub fn install(lua: &Lua, metatable: &Table) -> mlua::Result<Self> {
-        // SAFETY: the zeros are as many as a `Desk` has, and are a valid one. Lua aligns them for any pointer.
-        let desk: mlua::Value = unsafe {
+        let scratch = Arc::new(Mutex::new(Vec::<u8>::new()));
+        lua.set_app_data(scratch.clone());
+        // SAFETY: the userdata has the size of a `CurrentRecord`, and zeros are a valid one. Lua aligns it for
+        // pointers.
+        let current: mlua::Value = unsafe {
             lua.exec_raw((), |state| {
-                ffi::lua_newuserdatauv(state, size_of::<Desk>(), 1).cast::<Desk>().write_bytes(0, 1)
+                let current = ffi::lua_newuserdatauv(state, size_of::<CurrentRecord>(), 1).cast::<CurrentRecord>();
+                current.write_bytes(0, 1);
+                (*current).scratch = scratch.data_ptr();
             })
         }?;
-        let close = |function: ffi::lua_CFunction, general: mlua::Value| {
+        let close = |function: ffi::lua_CFunction, slow_path: mlua::Value| {
             // SAFETY: `exec_raw` has put the two upvalues on the stack.
-            unsafe { lua.exec_raw::<Function>((general, &desk), |state| ffi::lua_pushcclosure(state, function, 2)) }
+            unsafe {
+                lua.exec_raw::<Function>((slow_path, &current), |state| ffi::lua_pushcclosure(state, function, 2))
+            }
         };
         metatable.set("__index", close(index, metatable.get("__index")?)?)?;
         metatable.set("__newindex", close(new_index, metatable.get("__newindex")?)?)?;
         close(call, mlua::Value::Table(metatable.clone())).map(Self)
     }
 
-    /// Returns the function's first two results. If they are a record in the usual case and no other time, that goes to
-    /// `returned` instead, if it is given.
+    /// Returns the function's first two results. If they are the proxy table and an unchanged time, and `returned` is
+    /// given, the record is appended to `returned` instead.
     #[inline]
     pub fn call(
         &self,
@@ -77,37 +83,37 @@ impl Caller {
         event: Event<'_>,
         returned: Option<&mut Vec<u8>>,
     ) -> mlua::Result<(mlua::Value, mlua::Value)> {
-        let mut job = Job { record: event.record.raw().bytes(), returned };
-        self.0.call((LightUserData(ptr::from_mut(&mut job).cast()), time_value(event.time), function, tag))
+        let mut data = CallData { record: event.record.raw().bytes(), returned };
+        self.0.call((LightUserData(ptr::from_mut(&mut data).cast()), time_value(event.time), function, tag))
     }
 }
 
-/// Takes a `Job`, the time, the function and the tag. Only `Caller::call` can reach it, and its job outlives the call.
+/// Takes `CallData`, the time, the function and the tag. Only `Caller::call` can reach it, and keeps the data alive.
 unsafe extern "C-unwind" fn call(state: *mut lua_State) -> c_int {
     // SAFETY: see the module's header, and above.
     unsafe {
-        let job = &mut *ffi::lua_touserdata(state, 1).cast::<Job<'_>>();
-        let desk = ffi::lua_touserdata(state, DESK).cast::<Desk>();
-        release(state, desk);
+        let data = &mut *ffi::lua_touserdata(state, 1).cast::<CallData<'_>>();
+        let current = ffi::lua_touserdata(state, CURRENT).cast::<CurrentRecord>();
+        detach(state, current);
         ffi::lua_pushvalue(state, 2);
         ffi::lua_createtable(state, 0, 2);
-        ffi::lua_pushvalue(state, GENERAL);
+        ffi::lua_pushvalue(state, SLOW_PATH);
         ffi::lua_setmetatable(state, -2);
-        if (*desk).draft.load(job.record).is_ok() {
-            (*desk).table = ffi::lua_topointer(state, -1);
+        if (*current).map.load(data.record).is_ok() {
+            (*current).table = ffi::lua_topointer(state, -1);
             ffi::lua_pushvalue(state, -1);
-            ffi::lua_setiuservalue(state, DESK, 1);
+            ffi::lua_setiuservalue(state, CURRENT, 1);
         } else {
-            give_bytes(state, job.record);
+            set_private_keys(state, data.record);
         }
         ffi::lua_call(state, 3, 2);
-        if let Some(returned) = &mut job.returned
+        if let Some(returned) = &mut data.returned
             && (ffi::lua_isnil(state, 4) != 0 || ffi::lua_rawequal(state, 2, 4) != 0)
-            && let Some(draft) = draft_at(state, 3, desk)
-            && let map = draft.map()
-            && map.len() <= job.record.len() + MOST_GROWTH
+            && let Some(map) = map_at(state, 3, current)
+            && let bytes = map.encoded()
+            && bytes.len() <= data.record.len() + MAX_GROWTH
         {
-            returned.extend_from_slice(map);
+            returned.extend_from_slice(bytes);
             return 0;
         }
         2
@@ -117,9 +123,9 @@ unsafe extern "C-unwind" fn call(state: *mut lua_State) -> c_int {
 unsafe extern "C-unwind" fn index(state: *mut lua_State) -> c_int {
     // SAFETY: see the module's header.
     unsafe {
-        let desk = ffi::lua_touserdata(state, DESK).cast::<Desk>();
-        let found = text_at(state, 2).and_then(|name| match draft_at(state, 1, desk) {
-            Some(draft) => Some(Ok(draft.get(name))),
+        let current = ffi::lua_touserdata(state, CURRENT).cast::<CurrentRecord>();
+        let found = text_at(state, 2).and_then(|name| match map_at(state, 1, current) {
+            Some(map) => Some(Ok(map.get(name))),
             None => push_unchanged_bytes(state, 1).map(|map| small_map::get(map, name)),
         });
         match found.map(|found| found.map(|raw| raw.map_or(Value::Nil, |raw| raw.value()))) {
@@ -128,12 +134,12 @@ unsafe extern "C-unwind" fn index(state: *mut lua_State) -> c_int {
             Some(Ok(Value::Int(number))) => ffi::lua_pushinteger(state, number),
             Some(Ok(Value::Float(number))) => ffi::lua_pushnumber(state, number),
             Some(Ok(Value::Text(text))) => _ = ffi::lua_pushlstring(state, text.as_ptr().cast(), text.len()),
-            // This is how the general way comes by the private keys of a record that has none yet.
-            _ if ffi::lua_islightuserdata(state, 2) != 0 && draft_at(state, 1, desk).is_some() => {
-                release(state, desk);
+            // The slow path is reading a private key of the proxy table, which must be detached to have one.
+            _ if ffi::lua_islightuserdata(state, 2) != 0 && map_at(state, 1, current).is_some() => {
+                detach(state, current);
                 ffi::lua_rawget(state, 1);
             }
-            _ => call_general_way(state, 2),
+            _ => call_slow_path(state, 2),
         }
         1
     }
@@ -151,44 +157,43 @@ unsafe extern "C-unwind" fn new_index(state: *mut lua_State) -> c_int {
             ffi::LUA_TNUMBER => Some(Some(Value::Float(ffi::lua_tonumber(state, 3)))),
             _ => text_at(state, 3).map(|text| Some(Value::Text(text))),
         };
-        let draft = draft_at(state, 1, ffi::lua_touserdata(state, DESK).cast());
-        let is_set = text_at(state, 2).zip(new).zip(draft).is_some_and(|((name, new), draft)| {
-            SCRATCH.with_borrow_mut(|encoded| draft.set(name, new, encoded).is_ok())
-        });
+        let current = ffi::lua_touserdata(state, CURRENT).cast::<CurrentRecord>();
+        let change = text_at(state, 2).zip(new).zip(map_at(state, 1, current));
+        let is_set = change.is_some_and(|((name, new), map)| map.set(name, new, &mut *(*current).scratch).is_ok());
         if !is_set {
-            call_general_way(state, 3);
+            call_slow_path(state, 3);
         }
         0
     }
 }
 
-/// The draft, if the value at `place` stands for it.
+/// The current record, if the value at stack index `place` is its proxy table.
 #[inline]
-unsafe fn draft_at<'a>(state: *mut lua_State, place: c_int, desk: *mut Desk) -> Option<&'a mut Draft> {
+unsafe fn map_at<'a>(state: *mut lua_State, place: c_int, current: *mut CurrentRecord) -> Option<&'a mut SmallMap> {
     // SAFETY: see the module's header.
     unsafe {
-        let is_it = ffi::lua_istable(state, place) != 0 && ffi::lua_topointer(state, place) == (*desk).table;
-        is_it.then(|| &mut (*desk).draft)
+        let is_proxy = ffi::lua_istable(state, place) != 0 && ffi::lua_topointer(state, place) == (*current).table;
+        is_proxy.then(|| &mut (*current).map)
     }
 }
 
-/// Frees the draft for another record. If memory runs out on the way, its table still stands for it.
+/// Copies the current record into its table, which stops being a proxy. If memory runs out, the table stays a proxy.
 #[inline]
-unsafe fn release(state: *mut lua_State, desk: *mut Desk) {
+unsafe fn detach(state: *mut lua_State, current: *mut CurrentRecord) {
     // SAFETY: see the module's header. While `table` is set, the user value is that table.
     unsafe {
-        if !(*desk).table.is_null() {
-            ffi::lua_getiuservalue(state, DESK, 1);
-            give_bytes(state, (*desk).draft.map());
+        if !(*current).table.is_null() {
+            ffi::lua_getiuservalue(state, CURRENT, 1);
+            set_private_keys(state, (*current).map.encoded());
             ffi::lua_pop(state, 1);
-            (*desk).table = ptr::null();
+            (*current).table = ptr::null();
         }
     }
 }
 
 /// Sets the private keys of the new table on top of the stack, which has room for them.
 #[inline]
-unsafe fn give_bytes(state: *mut lua_State, map: &[u8]) {
+unsafe fn set_private_keys(state: *mut lua_State, map: &[u8]) {
     // SAFETY: see the module's header.
     unsafe {
         ffi::lua_pushlstring(state, map.as_ptr().cast(), map.len());
@@ -198,12 +203,12 @@ unsafe fn give_bytes(state: *mut lua_State, map: &[u8]) {
     }
 }
 
-/// Calls the general way's function with the first arguments, and leaves its result.
-unsafe fn call_general_way(state: *mut lua_State, arguments: c_int) {
+/// Calls the slow path's function with the first `arguments` values, and leaves its result on the stack.
+unsafe fn call_slow_path(state: *mut lua_State, arguments: c_int) {
     // SAFETY: see the module's header.
     unsafe {
         ffi::lua_settop(state, arguments);
-        ffi::lua_pushvalue(state, GENERAL);
+        ffi::lua_pushvalue(state, SLOW_PATH);
         ffi::lua_insert(state, 1);
         ffi::lua_call(state, arguments, 1);
     }

@@ -1,4 +1,4 @@
-//! The files of a script: its own and those that it requires, each as it was when it was read.
+//! A script's source file and the modules that it requires, with the content that each had when it was read.
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
@@ -16,7 +16,7 @@ const MAX_FILES: usize = 1024;
 
 type Content = Result<Arc<[u8]>, (io::ErrorKind, String)>;
 
-/// A module that was looked for in vain is kept too, since its arrival is an edit.
+/// Paths at which a module was not found are kept too, because a file that appears there must cause a reload.
 #[derive(Clone, Default)]
 pub struct Files(BTreeMap<PathBuf, Content>);
 

@@ -12,9 +12,8 @@ use serde::Deserialize;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 
-use super::fail;
-use super::globals::with_reason;
-use super::interpreter::{Machine, OWN_CODE};
+use super::budget::Budget;
+use super::error::{Abort, OWN_CODE, fail, with_reason};
 use crate::config::{self, Seconds, Section};
 use crate::net::http::client::{self, Client, Origin, Response};
 use crate::net::tls::{ClientOptions, Connector};
@@ -96,17 +95,16 @@ impl Http {
         self.is_stopping.send_replace(true);
     }
 
-    pub(super) fn calls(self: &Arc<Self>, machine: &Machine) -> mlua::Result<Table> {
-        let (http, budget) = (self.clone(), machine.budget.clone());
-        let plain: Function = machine
-            .lua
+    pub(super) fn calls(self: &Arc<Self>, lua: &Lua, budget: Arc<Budget>) -> mlua::Result<Table> {
+        let http = self.clone();
+        let plain: Function = lua
             .load("local all = {} for k, v in pairs(...) do all[k] = v end return all")
             .set_name(OWN_CODE)
             .into_function()?;
-        let request = machine.lua.create_function(move |lua, options: Table| {
+        let request = lua.create_function(move |lua, options: Table| {
             match &mut *http.requests_left.lock() {
                 None => return fail("only `poll` and `write` can make requests"),
-                Some(0) => return budget.exhaust(lua, "the call has made too many requests"),
+                Some(0) => return budget.exhaust(lua, Abort::Requests),
                 Some(left) => *left -= 1,
             }
             let request = http.request(&options, &plain)?;
@@ -121,7 +119,7 @@ impl Http {
                 }
             });
             Ok(with_reason(match answer {
-                None => return budget.exhaust(lua, "the agent stops"),
+                None => return budget.exhaust(lua, Abort::Shutdown),
                 Some(Ok(response)) if response.is_cut => {
                     (Value::Nil, Some("the response is larger than 16 MiB".into()))
                 }
@@ -129,7 +127,7 @@ impl Http {
                 Some(Err(error)) => (Value::Nil, Some(error.to_string())),
             }))
         })?;
-        machine.lua.create_table_from([("request", request)])
+        lua.create_table_from([("request", request)])
     }
 
     /// `plain` copies a record into a plain table.

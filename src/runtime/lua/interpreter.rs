@@ -1,200 +1,132 @@
 //! A sandboxed Lua state with one script loaded.
 
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use mlua::state::{GcGenParams, GcMode};
 use mlua::{Function, Lua, LuaOptions, LuaString, StdLib, Value};
 use parking_lot::Mutex;
-use schemars::JsonSchema;
-use serde::Deserialize;
 
 use super::budget::Budget;
 use super::decode::Decoder;
-use super::emit::Outbox;
+use super::emit::EmitBuffer;
 use super::encode::Encoder;
+use super::error::{Abort, OWN_CODE, message, root, with_location};
 use super::fast_path::Caller;
 use super::files::Files;
-use super::state::{self, Snapshot};
-use super::{Http, fail, globals, params, pattern};
-use crate::config::{Section, Size};
+use super::globals::{self, HostContext};
+use super::settings::ScriptSettings;
+use super::state::{self, StateWriter};
+use super::{fail, params, pattern};
 use crate::event::EventTime;
-use crate::metrics::{excerpt, warn_throttled};
+use crate::metrics::warn_throttled;
 
-/// The chunk name of the agent's own Lua code.
-pub const OWN_CODE: &str = "=tailfwd";
-const FAILURES_TO_CHOKE: u32 = 8;
-const OUT_OF_MEMORY: &str = "the script has reached its `memory_limit`";
+/// From this many `memory_failures` on, a script is restarted at a lower use of memory.
+const REPEATED_MEMORY_FAILURES: u32 = 8;
 
-/// What bounds any plugin in Lua. These go into the plugin's own section.
-#[derive(Clone, Copy, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Limits {
-    /// The Lua instructions of one call. It gets 32 more for each byte of its event.
-    pub instruction_limit: u64,
-    /// The memory of the script, `state` included.
-    pub memory_limit: Size,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Self { instruction_limit: 10_000_000, memory_limit: Size::mib(64) }
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Role {
-    Input,
-    Parser,
-    Filter,
-    Formatter,
-    Output,
-    /// The script is only asked for its parameters.
-    Unknown,
-}
-
-impl Role {
-    /// The function that a script must define.
-    pub fn function(self) -> &'static str {
-        match self {
-            Self::Input => "poll",
-            Self::Parser => "parse",
-            Self::Filter => "filter",
-            Self::Formatter => "format",
-            Self::Output => "write",
-            Self::Unknown => "type",
-        }
-    }
-}
-
-/// What stays the same through edits.
-pub struct Recipe {
-    pub path: PathBuf,
-    pub role: Role,
-    pub memory_limit: usize,
-    pub http: Option<Arc<Http>>,
-    instruction_limit: u64,
-    module_folders: Vec<PathBuf>,
-    section: Option<Section>,
-}
-
-impl Recipe {
-    pub fn new(
-        path: &Path,
-        plugin_folders: &[PathBuf],
-        role: Role,
-        Limits { instruction_limit, memory_limit }: Limits,
-        section: Option<Section>,
-        http: Option<Arc<Http>>,
-    ) -> Self {
-        let module_folders = path.parent().into_iter().map(PathBuf::from).chain(plugin_folders.to_vec()).collect();
-        let memory_limit = memory_limit.0.min(isize::MAX as u64 / 4) as usize;
-        Self { path: path.into(), role, memory_limit, http, instruction_limit, module_folders, section }
-    }
-}
-
-pub struct Machine {
+pub struct Interpreter {
     pub(super) lua: Lua,
-    pub(super) recipe: Arc<Recipe>,
+    pub(super) settings: Arc<ScriptSettings>,
     pub(super) budget: Arc<Budget>,
     pub(super) decoder: Decoder,
-    pub(super) outbox: Arc<Mutex<Outbox>>,
+    pub(super) emitted: Arc<Mutex<EmitBuffer>>,
     pub(super) files: Arc<Mutex<Files>>,
     pub(super) caller: Caller,
-    /// The record that the last call of a filter returned, with its time, if it took the quick way.
+    /// The time and record that the last call of a filter returned, if it took the fast path.
     pub(super) returned: (EventTime, Vec<u8>),
-    /// The function of the script's role.
+    /// The function that this kind of plugin calls, such as `filter`.
     pub(super) entry: Function,
     pub(super) last_tag: (String, LuaString),
-    /// What the script holds leaves its calls no memory.
-    pub(super) is_choked: bool,
-    /// How many of the latest calls have failed for want of memory.
+    /// Whether the script keeps so much memory that further calls would fail.
+    pub(super) needs_restart: bool,
+    /// Goes up for each call that runs out of memory, and down for each call that succeeds.
     pub(super) memory_failures: u32,
 }
 
-impl Machine {
-    /// Runs the script's top level. `files` and `outcome` are filled in even if that fails.
+impl Interpreter {
+    /// Runs the script's top level. `files` and `params_result` are filled in even if that fails.
     pub fn load(
-        recipe: &Arc<Recipe>,
+        settings: &Arc<ScriptSettings>,
         files: &Arc<Mutex<Files>>,
-        outcome: &Arc<Mutex<params::Outcome>>,
+        params_result: &Arc<Mutex<params::ParamsResult>>,
         state: &[u8],
     ) -> Result<Self, String> {
-        let mut machine = Self::bare(recipe, files, outcome).map_err(|error| message(&error))?;
-        machine.entry = machine.run_top_level(state).map_err(|error| machine.explain(&error))?;
-        Ok(machine)
+        let mut interpreter = Self::without_script(settings, files, params_result).map_err(|error| message(&error))?;
+        interpreter.entry = interpreter.run_top_level(state).map_err(|error| interpreter.explain(&error))?;
+        Ok(interpreter)
     }
 
     fn run_top_level(&self, state: &[u8]) -> mlua::Result<Function> {
-        let (lua, globals, name) = (&self.lua, self.lua.globals(), self.recipe.role.function());
-        lua.set_memory_limit(self.recipe.memory_limit)?;
-        globals.raw_set("state", state::restore(lua, &self.decoder, state)?)?;
-        let script = self.files.lock().compile(lua, &self.recipe.path)?;
+        let lua = &self.lua;
+        let name = self.settings.role.function();
+        lua.set_memory_limit(self.settings.memory_limit)?;
+        lua.globals().raw_set("state", state::restore(lua, &self.decoder, state)?)?;
+        let script = self.files.lock().compile(lua, &self.settings.path)?;
         self.budget.refill(0);
         script.call::<()>(())?;
-        match globals.raw_get(name)? {
+        match lua.globals().raw_get(name)? {
             Value::Function(entry) if self.budget.exhaustion().is_none() => Ok(entry),
             _ => fail(format_args!("it defines no global function `{name}`")),
         }
     }
 
-    fn bare(
-        recipe: &Arc<Recipe>,
+    fn without_script(
+        settings: &Arc<ScriptSettings>,
         files: &Arc<Mutex<Files>>,
-        outcome: &Arc<Mutex<params::Outcome>>,
+        params_result: &Arc<Mutex<params::ParamsResult>>,
     ) -> mlua::Result<Self> {
         let libraries = StdLib::STRING | StdLib::TABLE | StdLib::MATH | StdLib::UTF8 | StdLib::OS;
         let lua = Lua::new_with(libraries, LuaOptions::new())?;
-        // Nearly all that a call makes is garbage by the next, and the rest need not be marked again and again.
-        // A full collection comes early enough for a script that holds half of its limit.
+        // Generational collection suits scripts: nearly all that a call allocates is garbage by the next call. With
+        // this setting a full collection still comes in time for a script that uses half of its limit.
         lua.gc_set_mode(GcMode::Generational(GcGenParams::default().minor_to_major(40)));
-        let (decoder, caller) = Decoder::install(&lua)?;
-        let budget = Budget::install(&lua, recipe.instruction_limit)?;
-        let outbox = Arc::new(Mutex::new(Outbox::new(Encoder::new(decoder.clone(), budget.clone()))));
-        let (recipe, files, entry) = (recipe.clone(), files.clone(), lua.create_function(|_, ()| Ok(()))?);
-        let last_tag = (String::new(), lua.create_string("")?);
-        let machine = Self {
+        let decoder = Decoder::install(&lua)?;
+        let caller = Caller::install(&lua, &decoder.record)?;
+        let budget = Budget::install(&lua, settings.instruction_limit)?;
+        let emitted = Arc::new(Mutex::new(EmitBuffer::new(Encoder::new(decoder.clone(), budget.clone()))));
+        pattern::install(&lua, budget.clone(), settings.memory_limit)?;
+        globals::install(HostContext { lua: &lua, settings, budget: &budget, decoder: &decoder, emitted: &emitted })?;
+        let interpreter = Self {
+            entry: lua.create_function(|_, ()| Ok(()))?,
+            last_tag: (String::new(), lua.create_string("")?),
             lua,
-            recipe,
+            settings: settings.clone(),
             budget,
             decoder,
-            outbox,
-            files,
+            emitted,
+            files: files.clone(),
             caller,
             returned: Default::default(),
-            entry,
-            last_tag,
-            is_choked: false,
+            needs_restart: false,
             memory_failures: 0,
         };
-        pattern::install(&machine.lua, machine.budget.clone(), machine.recipe.memory_limit)?;
-        globals::install(&machine)?;
-        machine.seal(outcome.clone())?;
-        Ok(machine)
+        interpreter.install_sandbox(params_result.clone())?;
+        Ok(interpreter)
     }
 
-    /// Runs `sandbox.lua`, with the calls that only it gets.
-    fn seal(&self, outcome: Arc<Mutex<params::Outcome>>) -> mlua::Result<()> {
-        let (lua, host) = (&self.lua, self.lua.create_table()?);
+    /// Runs `sandbox.lua`, and passes it the host functions that scripts must not reach.
+    fn install_sandbox(&self, params_result: Arc<Mutex<params::ParamsResult>>) -> mlua::Result<()> {
+        let lua = &self.lua;
+        let host = lua.create_table()?;
         let budget = self.budget.clone();
         host.set("spend", lua.create_function(move |lua, amount: f64| budget.spend(lua, amount as u64))?)?;
         let budget = self.budget.clone();
-        host.set("out_of_memory", lua.create_function(move |lua, ()| budget.exhaust::<()>(lua, OUT_OF_MEMORY))?)?;
+        host.set("out_of_memory", lua.create_function(move |lua, ()| budget.exhaust::<()>(lua, Abort::Memory))?)?;
         let plain_error = |lua: &Lua, problem| match problem {
             Value::Error(error) if matches!(root(&error), mlua::Error::MemoryError(_)) => lua.pack("not enough memory"),
             Value::Error(error) => lua.pack(message(&error)),
             other => Ok(other),
         };
         host.set("plain_error", lua.create_function(plain_error)?)?;
-        let (files, recipe) = (self.files.clone(), self.recipe.clone());
-        let compile = move |lua: &Lua, name: String| files.lock().compile_module(lua, &name, &recipe.module_folders);
+        let files = self.files.clone();
+        let settings = self.settings.clone();
+        let compile = move |lua: &Lua, name: String| files.lock().compile_module(lua, &name, &settings.module_folders);
         host.set("compile_module", lua.create_function(compile)?)?;
-        let (outbox, recipe) = (self.outbox.clone(), self.recipe.clone());
+        let emitted = self.emitted.clone();
+        let settings = self.settings.clone();
         let configure = move |lua: &Lua, declared: Value| {
-            let mut packed = Vec::new();
-            outbox.lock().encoder.write(lua, &declared, recipe.memory_limit, &mut packed)?;
+            let packed = emitted.lock().encoder.encode(lua, &declared, settings.memory_limit)?;
             let declared = rmp_serde::from_slice(&packed).or_else(|_| fail("`params` holds text that is not UTF-8"))?;
-            let values = outcome.lock().configure(declared, recipe.section.as_ref())?.clone();
+            let values = params_result.lock().configure(declared, settings.section.as_ref())?.clone();
             params::to_lua(lua, &values.into())
         };
         host.set("configure", lua.create_function(configure)?)?;
@@ -212,82 +144,43 @@ impl Machine {
 
     /// The `state` table as bytes.
     pub fn snapshot(&mut self) -> Result<Vec<u8>, String> {
-        let (limit, script) = (self.recipe.memory_limit, self.recipe.path.display().to_string());
+        let limit = self.settings.memory_limit;
         self.budget.refill(limit);
-        // Even a script that has no memory left must be able to give up its state.
+        // Lift the memory limit, so that `state` can be saved even if the script has no memory left.
         let _ = self.lua.set_memory_limit(0);
-        let mut outbox = self.outbox.lock();
-        let taken = Snapshot::take(&self.lua, &self.decoder, &mut outbox.encoder, limit);
+        let mut emitted = self.emitted.lock();
+        let taken = StateWriter::take(&self.lua, &self.decoder, &mut emitted.encoder, limit);
         let _ = self.lua.set_memory_limit(limit).and_then(|_| self.budget.revive(&self.lua));
-        let Snapshot { bytes, left_out, .. } = taken.map_err(|error| message(&error))?;
+        let StateWriter { bytes, left_out, .. } = taken.map_err(|error| message(&error))?;
         if left_out > 0 {
+            let script = self.settings.path.display().to_string();
             warn_throttled!(script; script, left_out, "`state` cannot keep functions, or tables that nest deeper than 100");
         }
         Ok(bytes)
     }
 
-    /// Readies the script for its next call, and says why this one failed.
+    /// Prepares the script for its next call, and returns the reason why this call failed.
     #[cold]
     pub(super) fn recover(&mut self, error: &mlua::Error) -> String {
         let explanation = self.explain(error);
-        if self.budget.exhaustion().is_some() || matches!(root(error), mlua::Error::MemoryError(_)) {
-            let is_sound = self.budget.revive(&self.lua).and_then(|()| self.lua.gc_collect()).is_ok();
-            self.memory_failures += u32::from(explanation.ends_with(OUT_OF_MEMORY));
-            self.is_choked = !is_sound || self.is_nearly_full();
+        let lacks_memory = matches!(root(error), mlua::Error::MemoryError(_));
+        if let Some(abort) = self.budget.exhaustion().or(lacks_memory.then_some(Abort::Memory)) {
+            let is_usable = self.budget.revive(&self.lua).and_then(|()| self.lua.gc_collect()).is_ok();
+            self.memory_failures += u32::from(abort == Abort::Memory);
+            self.needs_restart = !is_usable || self.is_nearly_full();
         }
         explanation
     }
 
     fn explain(&self, error: &mlua::Error) -> String {
-        let message = self.budget.exhaustion().map_or_else(|| message(error), str::to_owned);
-        placed(message, &error.to_string(), &self.recipe.path)
+        let message = self.budget.exhaustion().map_or_else(|| message(error), |abort| abort.to_string());
+        with_location(message, &error.to_string(), &self.settings.path)
     }
 
-    /// A table that has to double fails long before the memory is full, and then does so for every event.
+    /// A table that must double in size fails long before the memory is full, and then fails for every event. So the
+    /// threshold is lower after repeated failures.
     pub(super) fn is_nearly_full(&self) -> bool {
-        let eighths = if self.memory_failures >= FAILURES_TO_CHOKE { 3 } else { 7 };
-        self.lua.used_memory() > self.recipe.memory_limit / 8 * eighths
-    }
-}
-
-fn root(error: &mlua::Error) -> &mlua::Error {
-    if let mlua::Error::CallbackError { cause, .. } = error { root(cause) } else { error }
-}
-
-const TRACEBACK: &str = "\nstack traceback:";
-
-fn message(error: &mlua::Error) -> String {
-    let text = match root(error) {
-        mlua::Error::MemoryError(_) => OUT_OF_MEMORY.into(),
-        mlua::Error::RuntimeError(text) | mlua::Error::SyntaxError { message: text, .. } => text.clone(),
-        mlua::Error::BadArgument { pos, cause, .. } => format!("bad argument #{pos}: {}", message(cause)),
-        mlua::Error::FromLuaConversionError { from, message, .. } => {
-            format!(
-                "this {from} is of no use here{}",
-                message.as_ref().map(|why| format!(" ({why})")).unwrap_or_default()
-            )
-        }
-        other => other.to_string(),
-    };
-    excerpt(text.split(TRACEBACK).next().unwrap_or_default().as_bytes())
-}
-
-/// One line that starts with the file and, where Lua knows it, the line.
-fn placed(message: String, traceback: &str, script: &Path) -> String {
-    /// The `FILE:LINE` that a text starts with.
-    fn place_in(text: &str) -> Option<&str> {
-        let place = text.trim_start().split_once(": ")?.0;
-        place.rsplit_once(':').is_some_and(|(_, line)| line.parse::<u32>().is_ok()).then_some(place)
-    }
-    let is_own = |place: &&str| place.split(':').next() == OWN_CODE.strip_prefix('=');
-    let message = match place_in(&message) {
-        Some(place) if is_own(&place) => message[place.len() + 2..].to_owned(),
-        Some(_) => return message,
-        None => message,
-    };
-    let mut places = traceback.split(TRACEBACK).skip(1).flat_map(str::lines).filter_map(place_in);
-    match places.find(|place| !is_own(place)) {
-        Some(place) => format!("{place}: {message}"),
-        None => format!("{}: {message}", script.display()),
+        let eighths = if self.memory_failures >= REPEATED_MEMORY_FAILURES { 3 } else { 7 };
+        self.lua.used_memory() > self.settings.memory_limit / 8 * eighths
     }
 }

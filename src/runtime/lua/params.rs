@@ -1,27 +1,23 @@
 //! A script's `params`: what it declares, and the values that its section gives them.
 
 use std::collections::BTreeMap;
-use std::path::Path;
-use std::sync::Arc;
 
 use mlua::{Lua, Table};
-use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json, json};
 
-use super::interpreter::{Limits, Machine, Recipe, Role};
-use super::{fail, state};
+use super::fail;
 use crate::config::{self, Seconds, Secret, Section, Size};
 
-/// Written as a table with any of these keys, or else as the bare default.
+/// One parameter of a script. The script writes it as a table with any of these keys, or as just the default value.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Declaration {
     #[serde(rename = "type")]
     kind: Option<Type>,
-    pub default: Json,
-    required: bool,
+    default: Json,
+    pub required: bool,
     secret: bool,
     choices: Vec<String>,
     description: String,
@@ -45,22 +41,22 @@ enum Type {
 
 pub type Declarations = BTreeMap<String, Declaration>;
 
-/// What came of the assignment to `params`, which happens deep inside the run of a script.
+/// The result of the script's assignment to `params`, which is kept here for the code that loads the script.
 #[derive(Default)]
-pub struct Outcome {
+pub struct ParamsResult {
     pub declarations: Option<Declarations>,
     pub values: Map<String, Json>,
-    /// A mistake in the section, as against one in the script.
-    pub refusal: Option<config::Error>,
+    /// An error in the configuration section, as opposed to an error in the script.
+    pub config_error: Option<config::Error>,
 }
 
-impl Outcome {
-    /// Without a section the script has no need to run any further, and is stopped.
+impl ParamsResult {
+    /// Without a section only the declarations are needed, so this then stops the script with an error.
     pub fn configure(&mut self, declared: Json, section: Option<&Section>) -> mlua::Result<&Map<String, Json>> {
         let Json::Object(declared) = declared else { return fail("`params` must be a table of names and defaults") };
         let read = |(name, written): (String, Json)| match Declaration::read(written) {
             Ok(declaration) => Ok((name, declaration)),
-            Err(error) => fail(format_args!("the declaration of `{name}` is wrong: {error}")),
+            Err(error) => fail(format_args!("invalid declaration of `{name}`: {error}")),
         };
         let declarations = self.declarations.insert(declared.into_iter().map(read).collect::<mlua::Result<_>>()?);
         let Some(section) = section else { return fail("the parameters are known") };
@@ -68,7 +64,7 @@ impl Outcome {
             match declaration.value(name, section) {
                 Ok(Json::Null) => {}
                 Ok(value) => drop(self.values.insert(name.clone(), value)),
-                Err(error) => return fail(self.refusal.insert(error)),
+                Err(error) => return fail(self.config_error.insert(error)),
             }
         }
         Ok(&self.values)
@@ -77,9 +73,8 @@ impl Outcome {
 
 impl Declaration {
     fn read(written: Json) -> serde_json::Result<Self> {
-        let is_long = ["type", "default", "required", "secret", "choices", "description"]
-            .iter()
-            .any(|key| written.get(key).is_some());
+        let keys = ["type", "default", "required", "secret", "choices", "description"];
+        let is_long = keys.iter().any(|key| written.get(key).is_some());
         if is_long { serde_json::from_value(written) } else { Ok(Self { default: written, ..Self::default() }) }
     }
 
@@ -140,7 +135,7 @@ impl Declaration {
         Ok(section.value::<Option<T>>(name)?.flatten())
     }
 
-    fn schema(&self) -> Json {
+    pub fn schema(&self) -> Json {
         let mut schema = match self.kind() {
             kind @ (Type::Time | Type::Size) => json!({"type": "string", "format": kind}),
             kind => json!({"type": kind}),
@@ -152,25 +147,6 @@ impl Declaration {
         }
         schema
     }
-}
-
-/// Adds a script's parameters to the schema of the `lua` plugin of its kind. Its opening comment is its description.
-pub fn describe(path: &Path, folders: &[std::path::PathBuf], mut schema: Json) -> Json {
-    let recipe = Recipe::new(path, folders, Role::Unknown, Limits::default(), None, None);
-    let (files, outcome) = Default::default();
-    let loaded = Machine::load(&Arc::new(recipe), &files, &outcome, state::EMPTY);
-    let (declarations, mut properties) = (Mutex::lock(&outcome).declarations.take(), schema["properties"].take());
-    let source = crate::disk::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned()).unwrap_or_default();
-    let comment = source.trim_start_matches('\u{feff}').lines().map_while(|line| line.strip_prefix("-- "));
-    let mut about = Vec::from_iter(comment.map(str::to_owned));
-    about.push(format!("It is the script {}.", path.display()));
-    about.extend(loaded.err().filter(|_| declarations.is_none()).map(|why| format!("It does not load: {why}")));
-
-    properties.as_object_mut().map(|properties| properties.shift_remove("path"));
-    let declarations = declarations.unwrap_or_default();
-    declarations.iter().for_each(|(name, declaration)| properties[name] = declaration.schema());
-    let required = Vec::from_iter(declarations.iter().filter(|(_, declared)| declared.required).map(|(name, _)| name));
-    json!({"description": about.join("\n"), "properties": properties, "required": required})
 }
 
 /// Makes plain tables, which a script can change at full speed.

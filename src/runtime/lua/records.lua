@@ -1,9 +1,9 @@
 -- A record as a script sees it: a table that reads its fields from their msgpack bytes when they are asked for.
 --
--- The table itself holds two private keys and no other, so that every access meets a metamethod. `BYTES` is the map as
--- it came. `FIELDS` is false, or has what was written and the containers that were read: each name's value, the names
--- in order from 1 on, and at 0 whether all of `BYTES` is in it. `encode.rs` reads the same layout. The newest
--- event's record gets the two keys from `fast_path.rs` when one of them is first read, so that read must not be raw.
+-- The table itself holds only two private keys, so that every access calls a metamethod. `BYTES` is the original map.
+-- `FIELDS` is false, or a table of the fields that were written and the containers that were read: each name maps to
+-- its value, 1 to n list the names in order, and 0 says whether all of `BYTES` is decoded. `encode.rs` reads the same
+-- layout. `fast_path.rs` adds the two keys to the current record when one is first read, so that read must not be raw.
 
 local host = ...
 local BYTES, FIELDS, REMOVED, null = host.BYTES, host.FIELDS, host.REMOVED, host.null
@@ -21,7 +21,7 @@ local function store(record, name, value)
     return
   end
   if fields[name] == REMOVED and value ~= REMOVED then
-    -- A field that comes back goes to the end. It leaves `false` in its old place, since a walk may be under way.
+    -- A removed field that is set again moves to the end. `false` fills its old index, in case a loop is running.
     record[BYTES], fields[name] = without(record[BYTES], name), nil
     for index = #fields, 1, -1 do
       if fields[index] == name then fields[index] = false break end
@@ -74,7 +74,7 @@ function Record.__newindex(record, name, value)
   store(record, name, value)
 end
 
--- Fields that are added on the way are not visited.
+-- Fields that are added during the loop are not visited.
 function Record.__pairs(record)
   local fields, index = whole(record), 0
   local count = #fields
@@ -95,7 +95,7 @@ function _G.next(record, last)
   if not is_record(record) then return next(record, last) end
   local fields, start = whole(record), 0
   if last ~= nil then
-    -- A walk goes on where it was, which is noted at -1.
+    -- The index of the previous call is kept at -1, so that a loop need not search for it.
     start = fields[fields[-1] or 0] == last and fields[-1] or 1
     while start <= #fields and fields[start] ~= last do start = start + 1 end
   end

@@ -1,4 +1,4 @@
--- Takes out of Lua's library what reaches outside, and bounds what would run without the instruction hook.
+-- Removes the parts of Lua's library that reach outside, and limits functions that the instruction hook cannot stop.
 
 local host = ...
 local spend, out_of_memory, plain_error = host.spend, host.out_of_memory, host.plain_error
@@ -8,11 +8,11 @@ local rep, move, insert, remove, sort = string.rep, table.move, table.insert, ta
 
 local date = os.date
 _G.os = { clock = os.clock, difftime = os.difftime, time = os.time }
--- An event's time may have a fraction, which Lua's own refuses.
+-- An event's time may have a fraction, which Lua's own `os.date` rejects.
 function _G.os.date(format, time) return date(format, time and time // 1) end
 _G.dofile, _G.loadfile, _G.warn, string.dump = nil, nil, nil, nil
 
--- Errors are printed with the hook off, so no script may decide how a string is.
+-- Errors are formatted with the hook off, so a script must not be able to change the metatable of strings.
 getmetatable("").__metatable = "string"
 
 function _G.load(text, name, _, ...) return load(text, name, "t", ...) end
@@ -45,7 +45,7 @@ end
 -- The handler of an error that the hook raised would run inside the hook, so it is called afterwards.
 function _G.xpcall(call, handler, ...) return handled(handler, outcome(pcall(call, ...))) end
 
--- The rest are loops in C that need no memory, and so meet no other limit.
+-- The following functions loop in C without allocating, so no other limit would stop them.
 
 function string.rep(text, count, separator)
   if text == "" and (separator or "") == "" then return "" end

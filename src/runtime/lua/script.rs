@@ -1,4 +1,4 @@
-//! One section's script through the life of a pipeline: its edits, and the keeping of its `state`.
+//! One section's script for the life of a pipeline: reloads it when its files change, and saves its `state`.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -10,7 +10,8 @@ use serde_json::{Map, Value as Json};
 use twox_hash::XxHash3_64;
 
 use super::files::Files;
-use super::interpreter::{Limits, Machine, Recipe, Role};
+use super::interpreter::Interpreter;
+use super::settings::{Limits, Role, ScriptSettings};
 use super::{Http, params, state};
 use crate::config::{self, Seconds, Section, Size};
 use crate::event::{Batch, Guarantee};
@@ -20,7 +21,6 @@ use crate::plugin::{Checkpoint, Emitter, HELD_TAG, Holder, SCRIPT_KEY, Service, 
 const EDIT_CHECK: Duration = Duration::from_millis(500);
 const SAVE_PERIOD: Duration = Duration::from_secs(5);
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
-const LEAST_LIMITS: Limits = Limits { instruction_limit: 10_000, memory_limit: Size::mib(1) };
 
 pub struct Options {
     pub role: Role,
@@ -30,67 +30,70 @@ pub struct Options {
 }
 
 #[derive(Clone)]
-pub struct Script(Arc<Shared>);
+pub struct Script(Arc<ScriptInner>);
 
-struct Shared {
-    recipe: Arc<Recipe>,
+struct ScriptInner {
+    settings: Arc<ScriptSettings>,
     name: String,
     /// The values of `params` at the load of the configuration.
     params: Map<String, Json>,
-    /// Those without a value too.
+    /// The names of all declared parameters, including those without a value.
     parameter_names: Vec<String>,
-    running: Mutex<Running>,
+    loaded: Mutex<LoadedScript>,
     /// Saves `state`.
     checkpoint: Arc<Checkpoint>,
     dead_letters: Emitter,
-    /// Taken before `running`.
-    keeper: Mutex<Keeper>,
+    /// Lock this before `loaded`.
+    maintenance: Mutex<Maintenance>,
 }
 
-struct Running {
-    machine: Machine,
+struct LoadedScript {
+    interpreter: Interpreter,
     /// Whether the script has run since `state` was last saved.
     is_dirty: bool,
 }
 
-struct Keeper {
+struct Maintenance {
     /// The files of the last attempt at a load, whether it succeeded or not.
     tried: Arc<Mutex<Files>>,
     next_save: Instant,
 }
 
 impl Script {
-    /// Loads the script with an empty `state`. The stored one is read at the start, when the last owner has saved it.
+    /// Loads the script with an empty `state`. The stored one is read in `start`, once the old pipeline has saved it.
     pub fn new(setup: &Setup<'_>, Options { role, path, http }: Options) -> Result<Self, config::Error> {
         let section = setup.section;
         let (key, path) = section.get(SCRIPT_KEY).map_or(("path", path), |found| ("@type", Some(found.into())));
         let path = path.ok_or_else(|| section.error("`path` is required"))?;
         let folders = setup.host.registry().script_folders();
-        let recipe = Arc::new(Recipe::new(&path, folders, role, limits(section)?, Some(section.clone()), http));
-        let (files, outcome) = Default::default();
-        let loaded = Machine::load(&recipe, &files, &outcome, state::EMPTY);
-        let params::Outcome { declarations, values, refusal } = std::mem::take(&mut *Mutex::lock(&outcome));
-        let machine = refusal.map_or(loaded.map_err(|why| section.error_at(key, why)), Err)?;
+        let settings =
+            Arc::new(ScriptSettings::new(&path, folders, role, limits(section)?, Some(section.clone()), http));
+        let files = Arc::default();
+        let params_result = Arc::default();
+        let result = Interpreter::load(&settings, &files, &params_result, state::EMPTY);
+        let params::ParamsResult { declarations, values, config_error } =
+            std::mem::take(&mut *Mutex::lock(&params_result));
+        let interpreter = config_error.map_or(result.map_err(|why| section.error_at(key, why)), Err)?;
 
-        // A source and its parser have one identity, and so have two scripts that change places.
+        // The identity alone is not unique: a source shares it with its parser, and two scripts may swap places.
         let file = XxHash3_64::oneshot(path.file_name().unwrap_or_default().as_encoded_bytes());
         let stored_name = format!("{}-{file:016x}.state", role.function());
-        let script = Self(Arc::new(Shared {
-            recipe,
+        let script = Self(Arc::new(ScriptInner {
+            settings,
             name: path.display().to_string(),
             params: values,
             parameter_names: declarations.unwrap_or_default().into_keys().collect(),
-            running: Mutex::new(Running { machine, is_dirty: false }),
+            loaded: Mutex::new(LoadedScript { interpreter, is_dirty: false }),
             checkpoint: Checkpoint::new(setup.stored_state(&stored_name)),
             dead_letters: setup.host.dead_letters("a script's `state` had filled its memory"),
-            keeper: Mutex::new(Keeper { tried: files, next_save: Instant::now() }),
+            maintenance: Mutex::new(Maintenance { tried: files, next_save: Instant::now() }),
         }));
         setup.host.add_service(Arc::new(script.clone()));
         Ok(script)
     }
 
     pub fn path(&self) -> &Path {
-        &self.0.recipe.path
+        &self.0.settings.path
     }
 
     pub fn parameter_names(&self) -> &[String] {
@@ -110,108 +113,115 @@ impl Script {
         };
         match given.or_else(declared).unwrap_or(Seconds::new(60)) {
             Seconds(interval) if interval >= SHORTEST_INTERVAL => Ok(interval),
-            _ => Err(section.error_at("interval", "`interval` must be 0.01s at least")),
+            _ => Err(section.error_at("interval", "`interval` must be at least 0.01s")),
         }
     }
 
-    /// No edit takes over during `calls`.
+    /// Runs `calls` with the script locked, so that it is not reloaded in between.
     #[inline]
-    pub fn hold<T>(&self, calls: impl FnOnce(&mut Held<'_>) -> T) -> T {
-        let mut running = self.0.running.lock();
-        running.is_dirty = true;
-        calls(&mut Held { script: &self.0, running: &mut running })
+    pub fn hold<T>(&self, calls: impl FnOnce(&mut ScriptGuard<'_>) -> T) -> T {
+        let mut loaded = self.0.loaded.lock();
+        loaded.is_dirty = true;
+        calls(&mut ScriptGuard { script: &self.0, loaded: &mut loaded })
     }
 
-    /// As `hold`, on a thread where the script may wait for HTTP.
+    /// Like `hold`, but on a thread where the script may block on HTTP requests.
     pub async fn hold_blocking<T: Send + 'static>(
         &self,
-        calls: impl FnOnce(&mut Held<'_>) -> T + Send + 'static,
+        calls: impl FnOnce(&mut ScriptGuard<'_>) -> T + Send + 'static,
     ) -> Result<T, String> {
         let script = self.clone();
-        let http = script.0.recipe.http.clone().ok_or("the script has no HTTP client")?;
-        let call = move || script.hold(|held| http.enabled(|| calls(held)));
+        let http = script.0.settings.http.clone().ok_or("the script has no HTTP client")?;
+        let call = move || script.hold(|guard| http.enabled(|| calls(guard)));
         spawn_blocking(call).await.map_err(|panic| panic.to_string())
     }
 }
 
 fn limits(section: &Section) -> Result<Limits, config::Error> {
-    match section.parse::<Limits>()? {
-        Limits { instruction_limit, .. } if instruction_limit < LEAST_LIMITS.instruction_limit => {
-            Err(section.error_at("instruction_limit", "`instruction_limit` must be 10000 at least"))
-        }
-        Limits { memory_limit, .. } if memory_limit.0 < LEAST_LIMITS.memory_limit.0 => {
-            Err(section.error_at("memory_limit", "`memory_limit` must be 1m at least"))
-        }
-        limits => Ok(limits),
+    let limits: Limits = section.parse()?;
+    if limits.instruction_limit < 10_000 {
+        return Err(section.error_at("instruction_limit", "`instruction_limit` must be at least 10000"));
     }
+    if limits.memory_limit.0 < Size::mib(1).0 {
+        return Err(section.error_at("memory_limit", "`memory_limit` must be at least 1m"));
+    }
+    Ok(limits)
 }
 
-pub struct Held<'a> {
-    script: &'a Shared,
-    running: &'a mut Running,
+pub struct ScriptGuard<'a> {
+    script: &'a ScriptInner,
+    loaded: &'a mut LoadedScript,
 }
 
-impl Held<'_> {
+impl ScriptGuard<'_> {
     pub fn checkpoint(&self) -> &Checkpoint {
         &self.script.checkpoint
     }
 
-    /// The machine for the next call. What the last one emitted must have been taken.
+    /// The interpreter for the next call. Take the events of the previous call first, because this may restart it.
     #[inline]
-    pub fn machine(&mut self) -> &mut Machine {
-        if self.running.machine.is_choked {
-            self.script.relieve(&mut self.running.machine);
+    pub fn machine(&mut self) -> &mut Interpreter {
+        if self.loaded.interpreter.needs_restart {
+            self.script.restart_with_free_memory(&mut self.loaded.interpreter);
         }
-        &mut self.running.machine
+        &mut self.loaded.interpreter
     }
 }
 
-impl Shared {
-    /// The same code as `interpreter` runs, whatever is on disk now.
-    fn restart(&self, machine: &Machine, state: &[u8]) -> Result<Machine, String> {
-        Machine::load(&self.recipe, &machine.files, &Arc::default(), state)
+impl ScriptInner {
+    /// Loads the code that `interpreter` is running, even if the files have changed since.
+    fn restart(&self, interpreter: &Interpreter, state: &[u8]) -> Result<Interpreter, String> {
+        Interpreter::load(&self.settings, &interpreter.files, &Arc::default(), state)
     }
 
-    /// A script that keeps what it hogs would fail for every later event.
+    /// Restarts a script that has filled its memory, because every later call would fail otherwise.
     #[cold]
-    fn relieve(&self, machine: &mut Machine) {
-        let (script, current) = (self.name.as_str(), machine.snapshot().ok());
-        let roomy = |state: &[u8]| {
-            let fresh = Machine { memory_failures: machine.memory_failures, ..self.restart(machine, state).ok()? };
+    fn restart_with_free_memory(&self, interpreter: &mut Interpreter) {
+        interpreter.needs_restart = false;
+        let script = self.name.as_str();
+        let current = interpreter.snapshot().ok();
+        let restart_if_it_fits = |state: &[u8]| {
+            let fresh =
+                Interpreter { memory_failures: interpreter.memory_failures, ..self.restart(interpreter, state).ok()? };
             (fresh.lua.gc_collect().is_ok() && !fresh.is_nearly_full())
-                .then_some(Machine { memory_failures: 0, ..fresh })
+                .then_some(Interpreter { memory_failures: 0, ..fresh })
         };
         let saved = || self.checkpoint.file().load().ok().flatten();
-        let restarted = (current.as_deref().and_then(roomy).map(|fresh| (fresh, "kept")))
-            .or_else(|| Some((roomy(&saved()?)?, "as it was last saved")))
-            .or_else(|| Some((roomy(state::EMPTY)?, "emptied")));
-        machine.is_choked = false;
-        let Some((fresh, state)) = restarted else { return };
-        *machine = fresh;
-        warn_throttled!((script, state); script, "a script had filled its memory, and starts again with `state` {state}");
-        if state != "kept" {
+        let warn = |state: &str| {
+            warn_throttled!((script, state); script, "a script had filled its memory, and starts again with `state` {state}");
+        };
+        if let Some(fresh) = current.as_deref().and_then(restart_if_it_fits) {
+            *interpreter = fresh;
+            return warn("kept");
+        }
+        let from_saved =
+            saved().and_then(|state| restart_if_it_fits(&state)).map(|fresh| (fresh, "as it was last saved"));
+        if let Some((fresh, state)) = from_saved.or_else(|| Some((restart_if_it_fits(state::EMPTY)?, "emptied"))) {
+            *interpreter = fresh;
+            warn(state);
             if current.is_none() {
-                // They fail, since nothing is left of what came after the last save.
+                // Fail the held receipts, because the changes to `state` since the last save are lost.
                 self.checkpoint.take_all();
             }
             current.or_else(saved).into_iter().for_each(|snapshot| self.keep_as_dead_letter(&snapshot));
         }
     }
 
-    /// `state` may hold events. No snapshot without them is saved until they are safe here.
+    /// A discarded `state` may hold events. The checkpoint saves no newer snapshot until this dead letter is safe.
     fn keep_as_dead_letter(&self, snapshot: &[u8]) {
         let receipt = self.checkpoint.release(Guarantee::Buffered);
         _ = self.dead_letters.emit(Batch { tag: HELD_TAG.into(), entries: held_event(snapshot), receipt });
     }
 
-    /// Returns the stored `state`.
+    /// Restarts the script with the stored `state`, and returns that state.
     fn resume(&self) -> Vec<u8> {
-        let (mut running, file) = (self.running.lock(), self.checkpoint.file());
+        let mut loaded = self.loaded.lock();
+        let file = self.checkpoint.file();
         let resumed = file.load().map_err(|error| error.to_string()).and_then(|stored| {
             let Some(stored) = stored else { return Ok(state::EMPTY.into()) };
-            // One that cannot be read is copied before it is overwritten.
-            let machine = self.restart(&running.machine, &stored);
-            running.machine = machine.inspect_err(|_| drop(file.beside("unread").save(&stored)))?;
+            // Keep a copy of a state that does not load, because the next save overwrites the file.
+            let interpreter = self.restart(&loaded.interpreter, &stored);
+            loaded.interpreter = interpreter.inspect_err(|_| drop(file.beside("unread").save(&stored)))?;
             Ok(stored)
         });
         resumed.unwrap_or_else(|cause| {
@@ -220,40 +230,43 @@ impl Shared {
         })
     }
 
-    fn take_up_edit(&self, keeper: &mut Keeper) {
-        // A copy, so that a script which requires a module does not wait for the disk.
-        let tried = keeper.tried.lock().clone();
+    fn reload_if_edited(&self, maintenance: &mut Maintenance) {
+        // Check a copy of the list, so that a script which calls `require` does not wait for these reads.
+        let tried = maintenance.tried.lock().clone();
         if !tried.have_changed() {
             return;
         }
-        let (script, mut running) = (self.name.as_str(), self.running.lock());
-        let state = running.machine.snapshot().unwrap_or_else(|cause| {
+        let script = self.name.as_str();
+        let mut loaded = self.loaded.lock();
+        let state = loaded.interpreter.snapshot().unwrap_or_else(|cause| {
             tracing::warn!(script, cause, "the edited script gets `state` as it was last saved");
             self.checkpoint.file().load().ok().flatten().unwrap_or(state::EMPTY.into())
         });
-        keeper.tried = Arc::default();
-        match Machine::load(&self.recipe, &keeper.tried, &Arc::default(), &state) {
-            Ok(machine) => {
-                *running = Running { machine, is_dirty: true };
-                tracing::info!(script, "the edited script has taken over");
+        maintenance.tried = Arc::default();
+        match Interpreter::load(&self.settings, &maintenance.tried, &Arc::default(), &state) {
+            Ok(interpreter) => {
+                *loaded = LoadedScript { interpreter, is_dirty: true };
+                tracing::info!(script, "the edited script has been reloaded");
             }
-            Err(cause) => tracing::error!(script, "the edited script does not load, and the old one goes on: {cause}"),
+            Err(cause) => {
+                tracing::error!(script, "the edited script does not load, and the old one keeps running: {cause}")
+            }
         }
     }
 
-    fn look_after(&self) {
-        let mut keeper = self.keeper.lock();
-        self.take_up_edit(&mut keeper);
-        if Instant::now() >= keeper.next_save && std::mem::take(&mut self.running.lock().is_dirty) {
-            keeper.next_save = Instant::now() + SAVE_PERIOD;
+    fn maintain(&self) {
+        let mut maintenance = self.maintenance.lock();
+        self.reload_if_edited(&mut maintenance);
+        if Instant::now() >= maintenance.next_save && std::mem::take(&mut self.loaded.lock().is_dirty) {
+            maintenance.next_save = Instant::now() + SAVE_PERIOD;
             self.checkpoint.note_change();
         }
     }
 }
 
-impl Holder for Shared {
+impl Holder for ScriptInner {
     fn snapshot(&self, _: bool) -> Result<Vec<u8>, String> {
-        self.running.lock().machine.snapshot()
+        self.loaded.lock().interpreter.snapshot()
     }
 }
 
@@ -270,12 +283,12 @@ impl Service for Script {
         loop {
             tokio::time::sleep(EDIT_CHECK).await;
             let script = self.0.clone();
-            let _ = spawn_blocking(move || script.look_after()).await;
+            let _ = spawn_blocking(move || script.maintain()).await;
         }
     }
 
     async fn close(&self) {
-        self.0.recipe.http.iter().for_each(|http| http.stop());
+        self.0.settings.http.iter().for_each(|http| http.stop());
         self.0.checkpoint.close(self.0.clone()).await;
     }
 }
@@ -283,6 +296,6 @@ impl Service for Script {
 #[cfg(test)]
 impl Script {
     pub fn look_for_edit(&self) {
-        self.0.take_up_edit(&mut self.0.keeper.lock());
+        self.0.reload_if_edited(&mut self.0.maintenance.lock());
     }
 }

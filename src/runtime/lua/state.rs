@@ -1,4 +1,4 @@
-//! The `state` table as bytes, in which form it passes to an edited script and to the state folder.
+//! Serializes the `state` table, to pass it to a reloaded script or to save it in the state folder.
 //!
 //! Version 1 is the msgpack array `[1, TABLE]`. A table is a map with keys of any scalar type, and one that is marked as
 //! an array is wrapped in an array of one. A record, `null` or opaque value is an extension of type 1 around its own
@@ -19,12 +19,12 @@ use crate::event::{Raw, Value, decode};
 const VERSION: i64 = 1;
 const EVENT_DATA: i8 = 1;
 const EARLIER_TABLE: i8 = 2;
-/// Twice this, for arrays' wrappers, is within what `decode` accepts.
+/// An array's wrapper adds a level, so twice this depth must be within what `decode` accepts.
 const MAX_DEPTH: usize = 100;
 
 pub const EMPTY: &[u8] = &[0x92, VERSION as u8, 0x80];
 
-pub struct Snapshot<'a> {
+pub struct StateWriter<'a> {
     lua: &'a Lua,
     decoder: &'a Decoder,
     encoder: &'a mut Encoder,
@@ -36,7 +36,7 @@ pub struct Snapshot<'a> {
     pub left_out: usize,
 }
 
-impl<'a> Snapshot<'a> {
+impl<'a> StateWriter<'a> {
     pub fn take(lua: &'a Lua, decoder: &'a Decoder, encoder: &'a mut Encoder, limit: usize) -> mlua::Result<Self> {
         let bytes = EMPTY[..2].to_vec();
         let mut snapshot =
@@ -44,7 +44,7 @@ impl<'a> Snapshot<'a> {
         match lua.globals().raw_get("state")? {
             mlua::Value::Nil => snapshot.bytes = EMPTY.into(),
             state if state.is_table() && snapshot.value(&state)? => {}
-            _ => return fail("`state` is no table of plain values"),
+            _ => return fail("`state` must be a table of plain values"),
         }
         Ok(snapshot)
     }
@@ -81,9 +81,11 @@ impl<'a> Snapshot<'a> {
         if self.decoder.is_array(table) {
             encode::array_header(&mut self.bytes, 1);
         }
-        let (header, mut count) = (OpenHeader::new(&mut self.bytes), 0);
+        let header = OpenHeader::new(&mut self.bytes);
+        let mut count = 0;
         for pair in table.pairs::<mlua::Value, mlua::Value>() {
-            let ((key, value), start) = (pair?, self.bytes.len());
+            let (key, value) = pair?;
+            let start = self.bytes.len();
             if !key.is_table() && self.value(&key)? && self.value(&value)? {
                 count += 1;
             } else {
@@ -98,7 +100,7 @@ impl<'a> Snapshot<'a> {
 }
 
 pub fn restore(lua: &Lua, decoder: &Decoder, bytes: &[u8]) -> mlua::Result<mlua::Value> {
-    if let Value::Array(parts) = sound(bytes)?.value()
+    if let Value::Array(parts) = validated(bytes)?.value()
         && let (Some(Value::Int(VERSION)), Some(table)) = (parts.get(0).map(Raw::value), parts.get(1))
     {
         return restore_value(lua, decoder, &lua.create_table()?, table);
@@ -106,7 +108,7 @@ pub fn restore(lua: &Lua, decoder: &Decoder, bytes: &[u8]) -> mlua::Result<mlua:
     fail("the stored state is of an unknown version")
 }
 
-fn sound(bytes: &[u8]) -> mlua::Result<Raw<'_>> {
+fn validated(bytes: &[u8]) -> mlua::Result<Raw<'_>> {
     if decode::value_length(bytes) == Ok(bytes.len()) {
         Ok(Raw::new(bytes))
     } else {
@@ -129,7 +131,7 @@ fn restore_value(lua: &Lua, decoder: &Decoder, tables: &Table, raw: Raw<'_>) -> 
             let table = lua.unpack(restore_value(lua, decoder, tables, table)?)?;
             decoder.mark_as_array(&table).map(|()| mlua::Value::Table(table))
         }
-        Value::Ext(EVENT_DATA, bytes) => decoder.value(lua, sound(bytes)?),
+        Value::Ext(EVENT_DATA, bytes) => decoder.value(lua, validated(bytes)?),
         Value::Ext(EARLIER_TABLE, &[a, b, c, d]) => tables.raw_get(u64::from(u32::from_be_bytes([a, b, c, d])) + 1),
         _ => decoder.value(lua, raw),
     }

@@ -1,4 +1,4 @@
-//! `string.find`, `match`, `gmatch` and `gsub` on the counted matcher.
+//! `string.find`, `match`, `gmatch` and `gsub`, implemented with the step-counting matcher.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -10,21 +10,21 @@ use crate::runtime::lua::budget::Budget;
 use crate::runtime::lua::cache::Cache;
 use crate::runtime::lua::fail;
 
-struct Library {
+struct StringFunctions {
     budget: Arc<Budget>,
     memory_limit: usize,
     patterns: Cache<Pattern>,
     unanchored: Cache<Pattern>,
 }
 
-struct Found<'a> {
+struct PatternMatch<'a> {
     pattern: &'a Pattern,
     search: Search<'a>,
     whole: Range<usize>,
 }
 
 pub fn install(lua: &Lua, budget: Arc<Budget>, memory_limit: usize) -> mlua::Result<()> {
-    let library = Arc::new(Library { budget, memory_limit, patterns: Cache::new(), unanchored: Cache::new() });
+    let library = Arc::new(StringFunctions { budget, memory_limit, patterns: Cache::new(), unanchored: Cache::new() });
     let string: Table = lua.globals().get("string")?;
     let [find, first, each, replace] = [(); 4].map(|()| library.clone());
     string.set("find", lua.create_function(move |lua, arguments| find.find(lua, arguments))?)?;
@@ -44,7 +44,7 @@ fn offset(init: Option<i64>, length: usize) -> usize {
     }
 }
 
-impl Library {
+impl StringFunctions {
     fn compile(&self, text: &[u8]) -> mlua::Result<Arc<Pattern>> {
         self.patterns.get(text, || Pattern::new(text, true))
     }
@@ -56,13 +56,13 @@ impl Library {
         subject: &'a [u8],
         start: usize,
         previous_end: Option<usize>,
-    ) -> mlua::Result<Option<Found<'a>>> {
+    ) -> mlua::Result<Option<PatternMatch<'a>>> {
         let most_steps = self.budget.left().saturating_mul(STEPS_PER_INSTRUCTION);
         let mut search =
             Search { subject, captures: [(0, 0); MAX_CAPTURES], steps: 0, most_steps, failed_runs: Default::default() };
         let whole = search.find(pattern, start, previous_end);
         self.budget.spend(lua, search.steps.div_ceil(STEPS_PER_INSTRUCTION))?;
-        Ok(whole.map(|whole| Found { pattern, search, whole }))
+        Ok(whole.map(|whole| PatternMatch { pattern, search, whole }))
     }
 
     fn find(
@@ -70,7 +70,8 @@ impl Library {
         lua: &Lua,
         (subject, text, init, is_plain): (LuaString, LuaString, Option<i64>, bool),
     ) -> mlua::Result<MultiValue> {
-        let (subject, text) = (subject.as_bytes(), text.as_bytes());
+        let subject = subject.as_bytes();
+        let text = text.as_bytes();
         let start = offset(init, subject.len());
         if is_plain || !text.iter().any(|byte| b"^$*+?.([%-".contains(byte)) {
             let place = subject.get(start..).and_then(|rest| memchr::memmem::find(rest, &text));
@@ -87,21 +88,26 @@ impl Library {
     }
 
     fn first(&self, lua: &Lua, (subject, text, init): Arguments) -> mlua::Result<MultiValue> {
-        let (subject, pattern) = (subject.as_bytes(), self.compile(&text.as_bytes())?);
+        let subject = subject.as_bytes();
+        let pattern = self.compile(&text.as_bytes())?;
         let found = self.search(lua, &pattern, &subject, offset(init, subject.len()), None)?;
         found.map_or_else(|| Value::Nil.into_lua_multi(lua), |found| found.results(lua))
     }
 
     fn each(self: &Arc<Self>, lua: &Lua, (subject, text, init): Arguments) -> mlua::Result<Function> {
-        let (library, mut start, mut previous_end) = (self.clone(), offset(init, subject.as_bytes().len()), None);
+        let library = self.clone();
+        let mut start = offset(init, subject.as_bytes().len());
+        let mut previous_end = None;
         lua.create_function_mut(move |lua, ()| {
-            // Holding the compiled pattern would let many iterators take memory that nothing counts.
-            let (subject, text) = (subject.as_bytes(), text.as_bytes());
+            // Look the pattern up each time: iterators that each held one could take memory that no limit counts.
+            let subject = subject.as_bytes();
+            let text = text.as_bytes();
             let pattern = library.unanchored.get(&text, || Pattern::new(&text, false))?;
             let Some(found) = library.search(lua, &pattern, &subject, start, previous_end)? else {
                 return Ok(MultiValue::new());
             };
-            (start, previous_end) = (found.whole.end, Some(found.whole.end));
+            start = found.whole.end;
+            previous_end = Some(found.whole.end);
             found.results(lua)
         })
     }
@@ -111,13 +117,16 @@ impl Library {
         lua: &Lua,
         (original, text, replacement, most): (LuaString, LuaString, Value, Option<i64>),
     ) -> mlua::Result<(LuaString, i64)> {
-        let (subject, pattern) = (original.as_bytes(), self.compile(&text.as_bytes())?);
+        let subject = original.as_bytes();
+        let pattern = self.compile(&text.as_bytes())?;
         let template = lua.coerce_string(replacement.clone())?;
         if template.is_none() && !replacement.is_table() && !replacement.is_function() {
             return fail(format_args!("`gsub` cannot replace with a {}", replacement.type_name()));
         }
         let most = most.unwrap_or(i64::MAX).min(if pattern.is_anchored { 1 } else { i64::MAX });
-        let (mut out, mut count, mut end) = (Vec::new(), 0, None);
+        let mut out = Vec::new();
+        let mut count = 0;
+        let mut end = None;
         while count < most
             && let Some(found) = self.search(lua, &pattern, &subject, end.unwrap_or(0), end)?
         {
@@ -130,7 +139,8 @@ impl Library {
             if out.len() > self.memory_limit {
                 return Err(mlua::Error::MemoryError(String::new()));
             }
-            (count, end) = (count + 1, Some(found.whole.end));
+            count += 1;
+            end = Some(found.whole.end);
         }
         let Some(end) = end else { return Ok((original, 0)) };
         out.extend_from_slice(&subject[end..]);
@@ -138,8 +148,8 @@ impl Library {
     }
 }
 
-impl Found<'_> {
-    /// Without any capture, the first is the whole match. `Err` is a position.
+impl PatternMatch<'_> {
+    /// The text of a capture, or `Err` for a position capture. Without any captures, the first is the whole match.
     fn text(&self, capture: usize) -> Result<&[u8], usize> {
         let (start, end) = self.search.captures[capture];
         match self.pattern.positions.get(capture) {

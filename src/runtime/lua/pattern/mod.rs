@@ -1,5 +1,5 @@
-//! Lua's string patterns, with a count of their steps. Lua's own matcher is C that no hook interrupts, and it takes
-//! polynomial time.
+//! A matcher for Lua's string patterns that counts its steps. Lua's own matcher can take polynomial time, and the
+//! instruction hook cannot interrupt it.
 
 mod library;
 mod syntax;
@@ -12,7 +12,7 @@ pub use library::install;
 
 const MAX_CAPTURES: usize = 32;
 const REMEMBERED_RUNS: usize = 8;
-/// A step passes over one byte. This many make an instruction, and so does one attempt at the rest of a pattern.
+/// A step passes over one byte. This many steps cost one instruction, as does each attempt at the rest of a pattern.
 const STEPS_PER_INSTRUCTION: u64 = 8;
 
 struct Pattern {
@@ -23,25 +23,25 @@ struct Pattern {
 }
 
 enum Item {
-    One(Set),
-    /// As many as can be, up to `most`.
+    One(ByteSet),
+    /// Matches as many bytes as possible, up to `most`.
     Greedy {
-        set: Set,
+        set: ByteSet,
         most: usize,
     },
-    Lazy(Set),
+    Lazy(ByteSet),
     Open(usize),
     Close(usize),
-    Again(usize),
+    BackReference(usize),
     Balanced(u8, u8),
-    Frontier(Set),
+    Frontier(ByteSet),
     End,
 }
 
 #[derive(Clone, Copy, Default)]
-struct Set([u64; 4]);
+struct ByteSet([u64; 4]);
 
-impl Set {
+impl ByteSet {
     fn add(&mut self, bytes: impl IntoIterator<Item = u8>) {
         bytes.into_iter().for_each(|byte| self.0[usize::from(byte >> 6)] |= 1 << (byte & 63));
     }
@@ -57,10 +57,10 @@ struct Search<'a> {
     subject: &'a [u8],
     captures: [(usize, usize); MAX_CAPTURES],
     steps: u64,
-    /// Past this every attempt fails.
+    /// Once `steps` exceeds this, every attempt fails.
     most_steps: u64,
-    /// For repetitions, by the number of items after them, the places from which those are known to fail. Without it,
-    /// `%w+@` would pass over a long word again from each of its letters.
+    /// The offsets at which the items after a repetition are known to fail, indexed by the number of those items.
+    /// Without this, `%w+@` would scan a long word again from each of its letters.
     failed_runs: [(usize, Range<usize>); REMEMBERED_RUNS],
 }
 
@@ -82,7 +82,8 @@ impl Search<'_> {
     fn attempt(&mut self, items: &[Item], mut at: usize) -> Option<usize> {
         self.steps += STEPS_PER_INSTRUCTION;
         for (index, item) in items.iter().enumerate() {
-            let (rest, later) = (&self.subject[at..], &items[index + 1..]);
+            let rest = &self.subject[at..];
+            let later = &items[index + 1..];
             self.steps += 1;
             match *item {
                 Item::One(ref set) => at += rest.first().filter(|&&byte| set.has(byte)).map(|_| 1)?,
@@ -109,7 +110,7 @@ impl Search<'_> {
                 }
                 Item::Open(capture) => self.captures[capture].0 = at,
                 Item::Close(capture) => self.captures[capture].1 = at,
-                Item::Again(capture) => {
+                Item::BackReference(capture) => {
                     let earlier = &self.subject[self.captures[capture].0..self.captures[capture].1];
                     self.steps += earlier.len() as u64 / 8;
                     at += rest.starts_with(earlier).then_some(earlier.len())?;
@@ -125,9 +126,9 @@ impl Search<'_> {
         Some(at)
     }
 
-    /// Items that repeat a capture may fail after one start and match after another.
+    /// Failures are not remembered for items with a back-reference, whose result depends on where the match started.
     fn note_failure(&mut self, items: &[Item], starts: Range<usize>) {
-        if starts.len() > 1 && !items.iter().any(|item| matches!(item, Item::Again(_))) {
+        if starts.len() > 1 && !items.iter().any(|item| matches!(item, Item::BackReference(_))) {
             self.failed_runs[items.len() % REMEMBERED_RUNS] = (items.len(), starts);
         }
     }

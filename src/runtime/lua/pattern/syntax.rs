@@ -1,8 +1,8 @@
 //! Reads a pattern, by section 6.4.1 of Lua's manual.
 
-use super::{Item, MAX_CAPTURES, Pattern, Set};
+use super::{ByteSet, Item, MAX_CAPTURES, Pattern};
 
-/// Matching recurses once for each.
+/// The matcher recurses once for each repetition.
 const MAX_REPETITIONS: usize = 200;
 
 impl Pattern {
@@ -10,7 +10,8 @@ impl Pattern {
     pub fn new(text: &[u8], may_be_anchored: bool) -> Result<Self, &'static str> {
         let anchored = text.strip_prefix(b"^").filter(|_| may_be_anchored);
         let mut pattern = Self { is_anchored: anchored.is_some(), items: Vec::new(), positions: Vec::new() };
-        let (mut rest, mut open) = (anchored.unwrap_or(text), Vec::new());
+        let mut rest = anchored.unwrap_or(text);
+        let mut open = Vec::new();
         while !rest.is_empty() {
             rest = pattern.read_item(rest, &mut open)?;
         }
@@ -38,8 +39,8 @@ impl Pattern {
             [b'%', digit @ b'0'..=b'9', rest @ ..] => {
                 let capture = usize::from(digit.wrapping_sub(b'1'));
                 match self.positions.get(capture).filter(|_| !open.contains(&capture)) {
-                    Some(false) => (Item::Again(capture), rest),
-                    Some(true) => (Item::One(Set::default()), rest),
+                    Some(false) => (Item::BackReference(capture), rest),
+                    Some(true) => (Item::One(ByteSet::default()), rest),
                     None => return Err("the pattern refers to a capture that has not ended"),
                 }
             }
@@ -59,9 +60,9 @@ impl Pattern {
     }
 }
 
-/// What stands for one byte.
-fn single(text: &[u8]) -> Result<(Set, &[u8]), &'static str> {
-    let mut set = Set::default();
+/// Parses an item that matches one byte, and returns the text after it.
+fn single(text: &[u8]) -> Result<(ByteSet, &[u8]), &'static str> {
+    let mut set = ByteSet::default();
     let (_, rest) = match text {
         [b'[', rest @ ..] => return bracketed(rest),
         [] | [b'%'] => return Err("the pattern ends with `%`"),
@@ -73,13 +74,14 @@ fn single(text: &[u8]) -> Result<(Set, &[u8]), &'static str> {
 }
 
 /// `text` follows the `[`.
-fn bracketed(text: &[u8]) -> Result<(Set, &[u8]), &'static str> {
+fn bracketed(text: &[u8]) -> Result<(ByteSet, &[u8]), &'static str> {
     let inside = text.strip_prefix(b"^").unwrap_or(text);
-    let (mut set, mut rest) = (Set::default(), inside);
+    let mut set = ByteSet::default();
+    let mut rest = inside;
     loop {
         (_, rest) = match rest {
             [b']', after @ ..] if rest.len() < inside.len() => {
-                return Ok((if inside.len() < text.len() { Set(set.0.map(|bits| !bits)) } else { set }, after));
+                return Ok((if inside.len() < text.len() { ByteSet(set.0.map(|bits| !bits)) } else { set }, after));
             }
             [] | [b'%'] => return Err("a `[` of the pattern is never closed"),
             [b'%', letter, rest @ ..] => (add_class(*letter, &mut set), rest),
@@ -89,7 +91,7 @@ fn bracketed(text: &[u8]) -> Result<(Set, &[u8]), &'static str> {
     }
 }
 
-fn add_class(letter: u8, set: &mut Set) {
+fn add_class(letter: u8, set: &mut ByteSet) {
     let is_member: fn(&u8) -> bool = match letter.to_ascii_lowercase() {
         b'a' => u8::is_ascii_alphabetic,
         b'c' => u8::is_ascii_control,

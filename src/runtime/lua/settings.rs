@@ -1,0 +1,77 @@
+//! How a section configures its script: the kind of plugin, the limits, and where modules are found.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::Http;
+use crate::config::{Section, Size};
+
+/// Limits that apply to every Lua plugin. Set them in the plugin's own section.
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Limits {
+    /// The number of Lua instructions that one call may run, plus 32 for each byte of its event.
+    pub instruction_limit: u64,
+    /// The memory that the script may use, including `state`.
+    pub memory_limit: Size,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { instruction_limit: 10_000_000, memory_limit: Size::mib(64) }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Input,
+    Parser,
+    Filter,
+    Formatter,
+    Output,
+    /// The script is loaded only to read its parameter declarations.
+    Unknown,
+}
+
+impl Role {
+    /// The function that a script must define.
+    pub fn function(self) -> &'static str {
+        match self {
+            Self::Input => "poll",
+            Self::Parser => "parse",
+            Self::Filter => "filter",
+            Self::Formatter => "format",
+            Self::Output => "write",
+            Self::Unknown => "type",
+        }
+    }
+}
+
+/// The settings of a script, which stay the same when it is reloaded.
+pub struct ScriptSettings {
+    pub path: PathBuf,
+    pub role: Role,
+    pub memory_limit: usize,
+    pub http: Option<Arc<Http>>,
+    pub instruction_limit: u64,
+    pub module_folders: Vec<PathBuf>,
+    pub section: Option<Section>,
+}
+
+impl ScriptSettings {
+    pub fn new(
+        path: &Path,
+        plugin_folders: &[PathBuf],
+        role: Role,
+        Limits { instruction_limit, memory_limit }: Limits,
+        section: Option<Section>,
+        http: Option<Arc<Http>>,
+    ) -> Self {
+        let module_folders = path.parent().into_iter().map(PathBuf::from).chain(plugin_folders.to_vec()).collect();
+        let memory_limit = memory_limit.0.min(isize::MAX as u64 / 4) as usize;
+        Self { path: path.into(), role, memory_limit, http, instruction_limit, module_folders, section }
+    }
+}

@@ -15,7 +15,7 @@ use crate::config::{self, Seconds};
 use crate::event::{Batch, Entries, Guarantee, Receipt, Retagged, Tag};
 use crate::metrics::warn_throttled;
 use crate::plugin::{Emitter, Filter, Filtered, Plugin, Pressure, Setup, Sink};
-use crate::runtime::lua::{Options, Role, Script};
+use crate::runtime::lua::{Script, ScriptKind, ScriptOptions};
 
 /// Passes each event to the function `filter` of a Lua script. See `docs/lua.md`.
 #[derive(Deserialize, JsonSchema)]
@@ -31,7 +31,7 @@ impl Plugin for Params {
     const NAME: &'static str = "lua";
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
-        let script = Script::new(setup, Options { role: Role::Filter, path: self.path, http: None })?;
+        let script = Script::new(setup, ScriptOptions { kind: ScriptKind::Filter, path: self.path, http: None })?;
         Ok(Box::new(LuaFilter {
             interval: script.interval(self.interval, setup.section)?,
             script,
@@ -91,14 +91,14 @@ impl Filter for LuaFilter {
         let guarantee = out.receipt.guarantee();
         let mut retagged_receipts = vec![out.hold()];
         self.has_buffered_events |= guarantee == Guarantee::Buffered;
-        self.script.hold(|script| {
-            let had_state = script.machine().has_state();
+        self.script.locked(|script| {
+            let had_state = script.interpreter().has_state();
             let mut has_absorbed = false;
             for event in entries.iter() {
-                let machine = script.machine();
+                let interpreter = script.interpreter();
                 let before = held;
-                match machine.filter(tag, event, held) {
-                    Ok(()) => machine.each_emitted(|emitted| {
+                match interpreter.filter(tag, event, held) {
+                    Ok(()) => interpreter.each_emitted(|emitted| {
                         held += emitted.add_to(match emitted.tag {
                             Some(new) if *new != **tag => retagged.group(0, new),
                             _ => &mut out.entries,
@@ -108,7 +108,7 @@ impl Filter for LuaFilter {
                 }
                 has_absorbed |= held == before;
             }
-            if had_state || script.machine().has_state() {
+            if had_state || script.interpreter().has_state() {
                 let checkpoint = script.checkpoint();
                 let released = checkpoint.release(guarantee);
                 retagged_receipts.push(released.split());
@@ -116,7 +116,7 @@ impl Filter for LuaFilter {
                 if checkpoint.is_running() {
                     checkpoint.hold(out.hold(), has_absorbed);
                 }
-            } else if has_absorbed && guarantee == Guarantee::Durable && script.machine().has_function("tick") {
+            } else if has_absorbed && guarantee == Guarantee::Durable && script.interpreter().has_function("tick") {
                 self.absorbed.push(out.hold().past_watchers());
             }
         });
@@ -133,16 +133,16 @@ impl Filter for LuaFilter {
             if std::mem::take(&mut self.has_buffered_events) { Guarantee::Buffered } else { Guarantee::Durable };
         let mut retagged = Retagged::default();
         let mut receipts = Vec::new();
-        let result = self.script.hold(|script| {
+        let result = self.script.locked(|script| {
             let checkpoint = script.checkpoint();
             receipts.push(checkpoint.release(guarantee));
             if checkpoint.is_failing() {
                 receipts.append(&mut checkpoint.take_all());
             }
-            let machine = script.machine();
-            let result = machine.prompt("tick", false);
+            let interpreter = script.interpreter();
+            let result = interpreter.call_by_name("tick", false);
             // Take the events even after an error, because `state` may already record them as sent.
-            machine.each_emitted(|emitted| {
+            interpreter.each_emitted(|emitted| {
                 emitted.add_to(retagged.group(0, emitted.tag.unwrap_or_default()));
             });
             result

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use crate::config;
 use crate::event::Event;
 use crate::plugin::{Formatter, Plugin, Setup};
-use crate::runtime::lua::{Options, Role, Script};
+use crate::runtime::lua::{Script, ScriptKind, ScriptOptions};
 
 /// Writes the string that the function `format` of a Lua script returns. See `docs/lua.md`.
 #[derive(Deserialize, JsonSchema)]
@@ -22,7 +22,7 @@ impl Plugin for Params {
     const NAME: &'static str = "lua";
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
-        let script = Script::new(setup, Options { role: Role::Formatter, path: self.path, http: None })?;
+        let script = Script::new(setup, ScriptOptions { kind: ScriptKind::Formatter, path: self.path, http: None })?;
         Ok(Box::new(LuaFormatter { script, written: 0 }))
     }
 }
@@ -40,7 +40,7 @@ impl Formatter for LuaFormatter {
 
     fn format(&mut self, tag: &str, event: Event<'_>, out: &mut Vec<u8>) -> Result<(), String> {
         let start = out.len();
-        self.script.hold(|script| script.machine().format(tag, event, self.written, out))?;
+        self.script.locked(|script| script.interpreter().format(tag, event, self.written, out))?;
         self.written += out.len() - start;
         Ok(())
     }

@@ -15,7 +15,7 @@ use crate::config::{self, Seconds};
 use crate::event::{Batch, Guarantee, Retagged};
 use crate::metrics::{inherit, warn_throttled};
 use crate::plugin::{Emitter, Flat, Input, Plugin, Pressure, Setup, StartError};
-use crate::runtime::lua::{Http, Options, Role, Script};
+use crate::runtime::lua::{Http, Script, ScriptKind, ScriptOptions};
 
 /// Calls the function `poll` of a Lua script, at the start and then on a timer. `docs/lua.md` is the guide.
 #[derive(Deserialize, JsonSchema)]
@@ -35,7 +35,8 @@ impl Plugin for Params {
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         let http = Http::read(setup.section)?;
-        let script = Script::new(setup, Options { role: Role::Input, path: self.path, http: Some(http.clone()) })?;
+        let script =
+            Script::new(setup, ScriptOptions { kind: ScriptKind::Input, path: self.path, http: Some(http.clone()) })?;
         let (tag, interval) = (script.tag(self.tag), script.interval(self.interval, setup.section)?);
         Ok(Box::new(LuaInput { poller: Poller { script, tag, interval, emitter: setup.emitter()? }, http, task: None }))
     }
@@ -84,13 +85,13 @@ impl Poller {
                 _ = async { tokio::join!(pressure.wait(), timer.tick()) } => {}
             }
             let (own_tag, emitter) = (self.tag.clone(), self.emitter.clone());
-            let polled = self.script.hold_blocking(move |script| {
+            let polled = self.script.locked_blocking(move |script| {
                 let receipt = script.checkpoint().release(Guarantee::Buffered);
-                let (machine, mut retagged, mut pressure) =
-                    (script.machine(), Retagged::default(), Pressure::default());
-                let result = machine.prompt("poll", own_tag.is_some());
+                let (interpreter, mut retagged, mut pressure) =
+                    (script.interpreter(), Retagged::default(), Pressure::default());
+                let result = interpreter.call_by_name("poll", own_tag.is_some());
                 // Even after an error, since `state` may already count them as read.
-                machine.each_emitted(|emitted| {
+                interpreter.each_emitted(|emitted| {
                     emitted.add_to(retagged.group(0, emitted.tag.or(own_tag.as_deref()).unwrap_or_default()));
                 });
                 for (_, tag, entries) in retagged.groups {

@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use crate::config::{self, Size};
 use crate::plugin::{Chunk, Destination, Flat, Inject, Output, Plugin, Profile, Setup, WriteError, flat};
-use crate::runtime::lua::{Http, Options, Role, Script};
+use crate::runtime::lua::{Http, Script, ScriptKind, ScriptOptions};
 
 /// Passes each chunk's events to the function `write` of a Lua script. See `docs/lua.md`.
 #[derive(Deserialize, JsonSchema)]
@@ -24,7 +24,7 @@ impl Plugin for Params {
 
     fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
         let http = Some(Http::read(setup.section)?);
-        let script = Script::new(setup, Options { role: Role::Output, path: self.path, http })?;
+        let script = Script::new(setup, ScriptOptions { kind: ScriptKind::Output, path: self.path, http })?;
         // The script must be loaded first, because a parameter that it declares hides a flat parameter of that name.
         let inject =
             Inject::read(&flat::rewrite(setup.section, &[Flat::Inject], script.parameter_names())?)?.map(Box::new);
@@ -39,6 +39,6 @@ impl Plugin for Params {
 impl Output for Script {
     async fn write(&self, chunk: &Chunk) -> Result<(), WriteError> {
         let chunk = chunk.clone();
-        self.hold_blocking(move |script| script.machine().write(&chunk)).await.map_err(WriteError::Failed)?
+        self.locked_blocking(move |script| script.interpreter().write(&chunk)).await.map_err(WriteError::Failed)?
     }
 }

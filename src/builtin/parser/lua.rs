@@ -8,7 +8,7 @@ use serde::Deserialize;
 use crate::config;
 use crate::event::{Batch, Entries, Guarantee, Receipt, Text, encode};
 use crate::plugin::{Emitter, ParseError, Parsed, Parser, Plugin, Pressure, Reading, Setup};
-use crate::runtime::lua::{Options, Role, Script};
+use crate::runtime::lua::{Script, ScriptKind, ScriptOptions};
 
 /// Passes each line to the function `parse` of a Lua script. See `docs/lua.md`.
 #[derive(Deserialize, JsonSchema)]
@@ -22,7 +22,7 @@ impl Plugin for Params {
     const NAME: &'static str = "lua";
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
-        let script = Script::new(setup, Options { role: Role::Parser, path: self.path, http: None })?;
+        let script = Script::new(setup, ScriptOptions { kind: ScriptKind::Parser, path: self.path, http: None })?;
         Ok(Box::new(LuaParser {
             script,
             rejects: setup.host.has_error_label().then(|| setup.rejects()),
@@ -40,10 +40,10 @@ struct LuaParser {
 
 impl Parser for LuaParser {
     fn parse(&mut self, text: Text<'_>, out: &mut Parsed) -> Result<(), ParseError> {
-        let parsed = self.script.hold(|script| {
-            let machine = script.machine();
-            let has_any = machine.parse(text.bytes(), out.now, out.entries.bytes().len())?;
-            machine.each_emitted(|emitted| {
+        let parsed = self.script.locked(|script| {
+            let interpreter = script.interpreter();
+            let has_any = interpreter.parse(text.bytes(), out.now, out.entries.bytes().len())?;
+            interpreter.each_emitted(|emitted| {
                 let tag = emitted.tag.filter(|_| !self.reading.keeps_tag);
                 emitted.add_to(if let Some(tag) = tag { out.entries_under(tag) } else { &mut out.entries });
             });

@@ -100,7 +100,7 @@ impl Interpreter {
     }
 
     /// Calls a function without arguments, if the script defines it. Without `has_tag`, each emitted event needs a tag.
-    pub fn prompt(&mut self, name: &str, has_tag: bool) -> Result<(), String> {
+    pub fn call_by_name(&mut self, name: &str, has_tag: bool) -> Result<(), String> {
         self.call((0, 0), (None, if has_tag { MayEmit::Events } else { MayEmit::TaggedEvents }), |interpreter| {
             match interpreter.lua.globals().raw_get(name)? {
                 Value::Function(function) => function.call(()),

@@ -12,7 +12,7 @@ use super::cache::Cache;
 use super::decode::Decoder;
 use super::emit::{EmitBuffer, time_value};
 use super::error::{fail, with_reason};
-use super::settings::{Role, ScriptSettings};
+use super::settings::{ScriptKind, ScriptSettings};
 use crate::event::{EventTime, Raw, Text, json};
 use crate::metrics::{excerpt, warn_throttled};
 use crate::ruby;
@@ -210,7 +210,7 @@ fn log_calls(&HostContext { lua, settings, emitted, .. }: &HostContext<'_>) -> m
         let allowance = allowance.clone();
         let emitted = emitted.clone();
         let log = move |lua: &Lua, parts: Variadic<Value>| {
-            if settings.role == Role::Unknown || level == "debug" && !tracing::enabled!(tracing::Level::DEBUG) {
+            if settings.kind == ScriptKind::Unknown || level == "debug" && !tracing::enabled!(tracing::Level::DEBUG) {
                 return Ok(());
             }
             let script = &*settings.path.to_string_lossy();

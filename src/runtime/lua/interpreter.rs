@@ -57,7 +57,7 @@ impl Interpreter {
 
     fn run_top_level(&self, state: &[u8]) -> mlua::Result<Function> {
         let lua = &self.lua;
-        let name = self.settings.role.function();
+        let name = self.settings.kind.function();
         lua.set_memory_limit(self.settings.memory_limit)?;
         lua.globals().raw_set("state", state::restore(lua, &self.decoder, state)?)?;
         let script = self.files.lock().compile(lua, &self.settings.path)?;

@@ -28,5 +28,5 @@ mod tests;
 pub use describe::describe;
 use error::fail;
 pub use http::Http;
-pub use script::{Options, Script};
-pub use settings::{Limits, Role};
+pub use script::{Script, ScriptOptions};
+pub use settings::{Limits, ScriptKind};

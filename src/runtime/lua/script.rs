@@ -11,7 +11,7 @@ use twox_hash::XxHash3_64;
 
 use super::files::Files;
 use super::interpreter::Interpreter;
-use super::settings::{Limits, Role, ScriptSettings};
+use super::settings::{Limits, ScriptKind, ScriptSettings};
 use super::{Http, params, state};
 use crate::config::{self, Seconds, Section, Size};
 use crate::event::{Batch, Guarantee};
@@ -22,8 +22,8 @@ const EDIT_CHECK: Duration = Duration::from_millis(500);
 const SAVE_PERIOD: Duration = Duration::from_secs(5);
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
 
-pub struct Options {
-    pub role: Role,
+pub struct ScriptOptions {
+    pub kind: ScriptKind,
     /// The section's `path`. A script that was found in a plugin folder has none.
     pub path: Option<PathBuf>,
     pub http: Option<Arc<Http>>,
@@ -61,13 +61,13 @@ struct Maintenance {
 
 impl Script {
     /// Loads the script with an empty `state`. The stored one is read in `start`, once the old pipeline has saved it.
-    pub fn new(setup: &Setup<'_>, Options { role, path, http }: Options) -> Result<Self, config::Error> {
+    pub fn new(setup: &Setup<'_>, ScriptOptions { kind, path, http }: ScriptOptions) -> Result<Self, config::Error> {
         let section = setup.section;
         let (key, path) = section.get(SCRIPT_KEY).map_or(("path", path), |found| ("@type", Some(found.into())));
         let path = path.ok_or_else(|| section.error("`path` is required"))?;
         let folders = setup.host.registry().script_folders();
         let settings =
-            Arc::new(ScriptSettings::new(&path, folders, role, limits(section)?, Some(section.clone()), http));
+            Arc::new(ScriptSettings::new(&path, folders, kind, limits(section)?, Some(section.clone()), http));
         let files = Arc::default();
         let params_result = Arc::default();
         let result = Interpreter::load(&settings, &files, &params_result, state::EMPTY);
@@ -77,7 +77,7 @@ impl Script {
 
         // The identity alone is not unique: a source shares it with its parser, and two scripts may swap places.
         let file = XxHash3_64::oneshot(path.file_name().unwrap_or_default().as_encoded_bytes());
-        let stored_name = format!("{}-{file:016x}.state", role.function());
+        let stored_name = format!("{}-{file:016x}.state", kind.function());
         let script = Self(Arc::new(ScriptInner {
             settings,
             name: path.display().to_string(),
@@ -119,20 +119,20 @@ impl Script {
 
     /// Runs `calls` with the script locked, so that it is not reloaded in between.
     #[inline]
-    pub fn hold<T>(&self, calls: impl FnOnce(&mut ScriptGuard<'_>) -> T) -> T {
+    pub fn locked<T>(&self, calls: impl FnOnce(&mut ScriptGuard<'_>) -> T) -> T {
         let mut loaded = self.0.loaded.lock();
         loaded.is_dirty = true;
         calls(&mut ScriptGuard { script: &self.0, loaded: &mut loaded })
     }
 
-    /// Like `hold`, but on a thread where the script may block on HTTP requests.
-    pub async fn hold_blocking<T: Send + 'static>(
+    /// Like `locked`, but on a thread where the script may block on HTTP requests.
+    pub async fn locked_blocking<T: Send + 'static>(
         &self,
         calls: impl FnOnce(&mut ScriptGuard<'_>) -> T + Send + 'static,
     ) -> Result<T, String> {
         let script = self.clone();
         let http = script.0.settings.http.clone().ok_or("the script has no HTTP client")?;
-        let call = move || script.hold(|guard| http.enabled(|| calls(guard)));
+        let call = move || script.locked(|guard| http.enabled(|| calls(guard)));
         spawn_blocking(call).await.map_err(|panic| panic.to_string())
     }
 }
@@ -160,7 +160,7 @@ impl ScriptGuard<'_> {
 
     /// The interpreter for the next call. Take the events of the previous call first, because this may restart it.
     #[inline]
-    pub fn machine(&mut self) -> &mut Interpreter {
+    pub fn interpreter(&mut self) -> &mut Interpreter {
         if self.loaded.interpreter.needs_restart {
             self.script.restart_with_free_memory(&mut self.loaded.interpreter);
         }

@@ -26,7 +26,7 @@ impl Default for Limits {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Role {
+pub enum ScriptKind {
     Input,
     Parser,
     Filter,
@@ -36,7 +36,7 @@ pub enum Role {
     Unknown,
 }
 
-impl Role {
+impl ScriptKind {
     /// The function that a script must define.
     pub fn function(self) -> &'static str {
         match self {
@@ -53,7 +53,7 @@ impl Role {
 /// The settings of a script, which stay the same when it is reloaded.
 pub struct ScriptSettings {
     pub path: PathBuf,
-    pub role: Role,
+    pub kind: ScriptKind,
     pub memory_limit: usize,
     pub http: Option<Arc<Http>>,
     pub instruction_limit: u64,
@@ -65,13 +65,13 @@ impl ScriptSettings {
     pub fn new(
         path: &Path,
         plugin_folders: &[PathBuf],
-        role: Role,
+        kind: ScriptKind,
         Limits { instruction_limit, memory_limit }: Limits,
         section: Option<Section>,
         http: Option<Arc<Http>>,
     ) -> Self {
         let module_folders = path.parent().into_iter().map(PathBuf::from).chain(plugin_folders.to_vec()).collect();
         let memory_limit = memory_limit.0.min(isize::MAX as u64 / 4) as usize;
-        Self { path: path.into(), role, memory_limit, http, instruction_limit, module_folders, section }
+        Self { path: path.into(), kind, memory_limit, http, instruction_limit, module_folders, section }
     }
 }

@@ -47,8 +47,8 @@ fn an_edit_of_a_module_takes_over_and_a_broken_one_leaves_no_trace() {
     write("s.lua", "local m = require 'm' function format() state.n = (state.n or 0) + 1 return m .. state.n end");
     write("m.lua", "return 'a'");
     let root = config::parse(&format!("path {}/s.lua", rig.folder.path().display()), "test.conf").unwrap();
-    let options = crate::runtime::lua::Options {
-        role: crate::runtime::lua::Role::Formatter,
+    let options = crate::runtime::lua::ScriptOptions {
+        kind: crate::runtime::lua::ScriptKind::Formatter,
         path: root.value("path").unwrap(),
         http: None,
     };
@@ -62,7 +62,7 @@ fn an_edit_of_a_module_takes_over_and_a_broken_one_leaves_no_trace() {
     ] {
         write(name, text);
         script.look_for_edit();
-        script.hold(|held| held.machine().format(TAG, input.iter().next().unwrap(), 0, &mut out)).unwrap();
+        script.locked(|held| held.interpreter().format(TAG, input.iter().next().unwrap(), 0, &mut out)).unwrap();
     }
     assert_eq!(out, b"a1b2b3c4");
 }

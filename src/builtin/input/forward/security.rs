@@ -128,10 +128,10 @@ impl Security {
     ) -> io::Result<Option<Vec<u8>>> {
         let server = handshake::Server::new(&self.params.self_hostname, self.terms_for(connection.peer.ip()))?;
         let exchange = async {
-            super::reply(connection, &server.helo(keepalive)).await?;
+            reply(connection, &server.helo(keepalive)).await?;
             while connection.read(received).await? {
                 if let Some(verdict) = server.answer(received) {
-                    let written = super::reply(connection, &verdict.pong).await;
+                    let written = reply(connection, &verdict.pong).await;
                     let name = verdict.outcome?;
                     return written.map(|()| Some(name));
                 }
@@ -140,4 +140,9 @@ impl Security {
         };
         net::within(patience.min(HANDSHAKE_DEADLINE), "the handshake was not done", exchange).await
     }
+}
+
+/// A sender may leave without waiting for a reply. What it sent before that is still to be read.
+pub async fn reply(connection: &mut Connection, bytes: &[u8]) -> io::Result<()> {
+    connection.write(bytes).await.or_else(|error| if net::is_hang_up(&error) { Ok(()) } else { Err(error) })
 }

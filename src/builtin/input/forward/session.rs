@@ -6,14 +6,16 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Instant;
 
-use super::Receiver;
-use super::resends::{Arrival, Original, Sender};
+use super::params::Params;
+use super::resends::{Arrival, Original, Resends, Sender};
+use super::security::{Security, reply};
+use crate::builtin::input::congestion::Congestion;
 use crate::config::Size;
 use crate::event::{Batch, Block, Claim, EventTime, Guarantee, Outcome, Raw, Receipt, Tag, encode};
 use crate::metrics::{self, Count, excerpt, warn_throttled};
 use crate::net::forward::{Collector, Decoder, Frame, Message};
 use crate::net::{self, Connection};
-use crate::plugin::{Flaw, Pressure, Unusable};
+use crate::plugin::{DeadLetters, Emitter, Flaw, Pressure, Unusable};
 
 /// Reading pauses while this many reads wait for their acks.
 const MAX_UNANSWERED: usize = 64;
@@ -23,6 +25,31 @@ const MAX_HAUL: usize = 4 << 20;
 const MAX_ADDED: Size = Size::mib(256);
 /// The tag of dead letters that have none.
 const UNTAGGED: &str = "tailfwd.untagged";
+
+/// What the connections of one input share.
+pub struct Receiver {
+    pub params: Params,
+    emitter: Emitter,
+    dead_letters: DeadLetters,
+    pub security: Option<Security>,
+    congestion: Congestion,
+    resends: Resends,
+}
+
+impl Receiver {
+    pub fn new(params: Params, security: Option<Security>, emitter: Emitter, dead_letters: DeadLetters) -> Self {
+        Self { params, emitter, dead_letters, security, congestion: Congestion::default(), resends: Resends::default() }
+    }
+
+    /// The tag under which a sender's events are routed.
+    fn tag_for(&self, sent: &[u8]) -> Tag {
+        let tag = self.params.tag.as_deref().map_or_else(|| String::from_utf8_lossy(sent), Into::into);
+        match &self.params.add_tag_prefix {
+            Some(prefix) => format!("{prefix}.{tag}").into(),
+            None => tag.into(),
+        }
+    }
+}
 
 pub(super) async fn serve(receiver: Arc<Receiver>, connection: Connection) -> io::Result<()> {
     let Some(mut session) = Session::open(receiver, connection).await? else { return Ok(()) };
@@ -36,7 +63,7 @@ pub(super) async fn serve(receiver: Arc<Receiver>, connection: Connection) -> io
                 let Some(Answer { acks, .. }) = unanswered.pop_front().filter(|_| outcome == Outcome::Settled) else {
                     return Err(io::Error::other("its events could not be buffered, so they are not acknowledged"));
                 };
-                super::reply(&mut session.connection, &acks).await?;
+                reply(&mut session.connection, &acks).await?;
             }
             received = session.receive(), if end.is_none() && unanswered.len() < MAX_UNANSWERED => {
                 let goes_on = received.and_then(|has_more| Ok(has_more && session.decode(&mut unanswered)?));

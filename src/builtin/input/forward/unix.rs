@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Receiver, session};
+use super::session::{self, Receiver};
 use crate::config::{self, Seconds};
 use crate::net::{ListenUnix, Server};
 use crate::plugin::{Flat, Input, Plugin, Setup, StartError};

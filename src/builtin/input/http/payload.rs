@@ -10,7 +10,7 @@ use http_body_util::{BodyExt, Full};
 use hyper::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use hyper::http::request::Parts;
 
-use super::Refusal;
+use super::refusal::Refusal;
 use crate::event::Compression;
 
 #[derive(Clone, Copy)]

@@ -1,6 +1,7 @@
 //! The input against clients on loopback.
 
 use std::io::Write;
+use std::time::Duration;
 
 use flate2::Compression;
 use flate2::write::{GzEncoder, ZlibEncoder};

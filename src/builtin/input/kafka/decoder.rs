@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use rdkafka::message::{Headers, Message};
 
-use super::{Params, TagSource, TimeSource};
+use super::params::{Params, TagSource, TimeSource};
 use crate::config::{self, Section, same_name};
 use crate::event::encode::{self, OpenHeader};
 use crate::event::json::{Keys, fingerprint};

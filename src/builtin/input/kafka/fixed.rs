@@ -8,7 +8,8 @@ use rdkafka::{Offset, TopicPartitionList};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Consumer, Membership};
+use super::lanes::Consumer;
+use super::runner::Membership;
 use crate::config;
 use crate::metrics::warn_throttled;
 use crate::net::kafka;

@@ -6,7 +6,8 @@ use rdkafka::consumer::Consumer as _;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Consumer, Membership};
+use super::lanes::Consumer;
+use super::runner::Membership;
 use crate::config::{self, Seconds, Section};
 use crate::metrics::warn_throttled;
 use crate::net::kafka;

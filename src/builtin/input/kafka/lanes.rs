@@ -10,11 +10,10 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::consumer::{Consumer as _, ConsumerContext, Rebalance};
+use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext, Rebalance};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::{ClientContext, Offset, TopicPartitionList};
 
-use super::Consumer;
 use crate::builtin::input::pending::{Failures, Pending};
 use crate::event::Claim;
 use crate::metrics::report::PartitionReport;
@@ -24,6 +23,8 @@ use crate::plugin::Pressure;
 
 const SEEK_PATIENCE: Duration = Duration::from_secs(1);
 const ASKING_PATIENCE: Duration = Duration::from_millis(1500);
+
+pub type Consumer = BaseConsumer<Lanes>;
 
 /// A topic and one of its partitions.
 pub type Name = (String, i32);

@@ -4,24 +4,19 @@ mod decoder;
 pub mod fixed;
 pub mod group;
 mod lanes;
+mod params;
 mod reader;
 mod runner;
 #[cfg(test)]
 mod tests;
 
-use rdkafka::consumer::BaseConsumer;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
-use crate::config::{self, Seconds, Size};
+use crate::config;
 use crate::net::kafka::Properties;
-use crate::plugin::{Input, Setup, StartError};
+use crate::plugin::{Input, Setup};
 use decoder::Decoder;
-use lanes::Lanes;
+pub use params::Params;
 use reader::Reader;
-use runner::Runner;
-
-type Consumer = BaseConsumer<Lanes>;
+use runner::{Membership, Runner};
 
 /// The gem's parameters for mechanisms that these inputs do without.
 const NEEDLESS: [&str; 9] = [
@@ -35,91 +30,6 @@ const NEEDLESS: [&str; 9] = [
     "max_batch_size",
     "interval",
 ];
-
-/// What Kafka's inputs make of a message. These go into the plugin's own section, as does a `<parse>` or a `format`:
-/// `json`, which is the default, `text`, `ltsv`, `msgpack` or any other parser.
-#[derive(Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Params {
-    /// The field for a message under `format text`.
-    message_key: String,
-    /// Where the tag comes from.
-    tag_source: TagSource,
-    /// The field that holds the tag, under `tag_source record`.
-    record_tag_key: String,
-    /// Goes before the tag, with a dot.
-    add_prefix: Option<String>,
-    /// Goes after the tag, with a dot.
-    add_suffix: Option<String>,
-    /// Where the event's time comes from. The default is `now`, or the time that a `<parse>` section finds.
-    time_source: Option<TimeSource>,
-    /// The old spelling of `time_source record`.
-    use_record_time: bool,
-    /// The field that holds the time, under `time_source record`.
-    record_time_key: String,
-    /// The format of that field. Without one it holds seconds since 1970.
-    time_format: Option<String>,
-    /// The field for the message's key.
-    kafka_message_key: Option<String>,
-    /// Add each of the message's headers as a field.
-    add_headers: bool,
-    /// Add `kafka_topic`, `kafka_partition` and `kafka_offset`.
-    add_offset_in_record: bool,
-    /// The most that one request fetches from a partition. A larger message comes all the same.
-    max_bytes: Size,
-    /// The least for which a broker waits before it answers.
-    min_bytes: Option<Size>,
-    /// How long it waits for that.
-    max_wait_time: Option<Seconds>,
-    /// Reading pauses while this much is in buffers and not safe yet.
-    max_pending_size: Size,
-}
-
-#[derive(PartialEq, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-enum TagSource {
-    Topic,
-    Record,
-}
-
-#[derive(Clone, Copy, PartialEq, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-enum TimeSource {
-    Now,
-    Kafka,
-    Record,
-}
-
-impl Default for Params {
-    fn default() -> Self {
-        Self {
-            message_key: "message".into(),
-            tag_source: TagSource::Topic,
-            record_tag_key: "tag".into(),
-            add_prefix: None,
-            add_suffix: None,
-            time_source: None,
-            use_record_time: false,
-            record_time_key: "time".into(),
-            time_format: None,
-            kafka_message_key: None,
-            add_headers: false,
-            add_offset_in_record: false,
-            max_bytes: Size::mib(1),
-            min_bytes: None,
-            max_wait_time: None,
-            max_pending_size: Size::mib(64),
-        }
-    }
-}
-
-/// Gives a consumer its partitions, and keeps their offsets. All calls may block for a moment.
-trait Membership: Send {
-    fn begin(&mut self, consumer: &Consumer) -> Result<(), StartError>;
-
-    /// Called often, with whether any position has moved, and a last time with `is_final`.
-    fn tend(&mut self, consumer: &Consumer, has_moved: bool, is_final: bool);
-}
 
 /// The properties of a consumer, with those that `set_own` adds.
 fn properties(setup: &Setup<'_>, set_own: impl FnOnce(&mut Properties)) -> Result<Properties, config::Error> {

@@ -8,9 +8,8 @@ use std::time::{Duration, Instant};
 use rdkafka::consumer::Consumer as _;
 use rdkafka::message::{BorrowedMessage, Message};
 
-use super::Consumer;
 use super::decoder::{Decoder, add_raw};
-use super::lanes::Name;
+use super::lanes::{Consumer, Name};
 use crate::config;
 use crate::event::{Batch, Entries, Guarantee, Receipt};
 use crate::plugin::{DeadLetters, Emitter, Parsed, Pressure, Setup};

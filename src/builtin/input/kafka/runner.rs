@@ -7,9 +7,8 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use rdkafka::consumer::Consumer as _;
 
-use super::lanes::Lanes;
+use super::lanes::{Consumer, Lanes};
 use super::reader::Reader;
-use super::{Consumer, Membership};
 use crate::builtin::input::worker::{Work, Worker, thread_waker};
 use crate::metrics::Meter;
 use crate::net::kafka::Properties;
@@ -19,6 +18,14 @@ use crate::plugin::{Input, StartError};
 const PERIOD: Duration = Duration::from_millis(100);
 /// The last commit waits for a broker that may be down.
 const CLOSE_PATIENCE: Duration = Duration::from_secs(5);
+
+/// Gives a consumer its partitions, and keeps their offsets. All calls may block for a moment.
+pub trait Membership: Send {
+    fn begin(&mut self, consumer: &Consumer) -> Result<(), StartError>;
+
+    /// Called often, with whether any position has moved, and a last time with `is_final`.
+    fn tend(&mut self, consumer: &Consumer, has_moved: bool, is_final: bool);
+}
 
 pub struct Runner {
     /// Until the start.

@@ -1,115 +1,18 @@
-//! The `syslog` input: its parameters, and the choice of its transport.
+//! The `syslog` input: builds it for the transport that the configuration chooses.
 
 #[cfg(test)]
 mod fuzz;
 mod message;
-
-use std::num::NonZeroUsize;
-
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+mod params;
 
 use self::message::Messages;
+pub use self::params::Params;
+use self::params::{FrameType, Protocol};
 use super::socket::{self, Datagrams, Framing, Intake, Senders, Streams, Transport};
-use crate::config::{self, Seconds, Size};
+use crate::config;
 use crate::net::tls::Acceptor;
 use crate::net::{Listen, ListenUdp};
 use crate::plugin::{Flat, Input, Plugin, Setup};
-
-/// Receives syslog messages over UDP or, with `<transport tcp>` or `<transport tls>`, over connections. The parser is
-/// `syslog` unless a `<parse>` section names another, which gets what follows the priority.
-#[derive(Deserialize, JsonSchema)]
-pub struct Params {
-    /// The start of the tag. The facility and the severity follow, as in `system.mail.info`.
-    tag: String,
-    /// The port to listen on.
-    #[serde(default = "port")]
-    port: u16,
-    /// The address to listen on.
-    #[serde(default = "socket::any_address")]
-    bind: String,
-    /// The old way to choose the transport.
-    protocol_type: Option<Protocol>,
-    /// How messages are told apart on a connection: by the `delimiter`, or by a length before each (RFC 6587).
-    #[serde(default)]
-    frame_type: FrameType,
-    /// What ends a message in `traditional` framing.
-    #[serde(default = "socket::newline")]
-    delimiter: String,
-    /// A longer datagram is cut to this length, and counted. On a connection the limit is this or 16 MiB, whichever is
-    /// larger.
-    #[serde(default = "message_length_limit")]
-    message_length_limit: Size,
-    /// Pass a message that does not parse on as `unmatched_line`, under `TAG.unmatched`.
-    #[serde(default)]
-    emit_unmatched_lines: bool,
-    /// A field to set to the name of the severity.
-    #[serde(alias = "priority_key")]
-    severity_key: Option<String>,
-    /// A field to set to the name of the facility.
-    facility_key: Option<String>,
-    /// A field to set to the sender's address.
-    source_address_key: Option<String>,
-    /// A field to set to the sender's host name, from a reverse lookup.
-    source_hostname_key: Option<String>,
-    /// Must not be false together with `source_hostname_key`. Names are looked up only for that field.
-    resolve_hostname: Option<bool>,
-    /// The old way to add the sender's address, as the field `source_host_key`.
-    #[serde(default)]
-    include_source_host: bool,
-    /// The field for `include_source_host`.
-    #[serde(default = "source_host_key")]
-    source_host_key: String,
-    /// Take a message that has no priority, and give it the `default_priority`.
-    #[serde(default)]
-    allow_without_priority: bool,
-    /// The priority for `allow_without_priority`. 13 is `user.notice`.
-    #[serde(default = "default_priority")]
-    default_priority: u8,
-    /// How many connections are served at once. Further ones wait. Not in Fluentd.
-    #[serde(default = "socket::max_connections")]
-    max_connections: NonZeroUsize,
-    /// A sender that stalls this long inside a message loses its connection. Not in Fluentd.
-    #[serde(default = "socket::stall_timeout")]
-    stall_timeout: Seconds,
-    /// Must not be true over UDP. TCP keepalive is always on.
-    #[serde(default)]
-    send_keepalive_packet: bool,
-    /// Has no effect.
-    #[serde(rename = "blocking_timeout")]
-    _blocking_timeout: Option<Seconds>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-enum Protocol {
-    Udp,
-    Tcp,
-}
-
-#[derive(Clone, Copy, Default, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-enum FrameType {
-    #[default]
-    Traditional,
-    OctetCount,
-}
-
-fn port() -> u16 {
-    5140
-}
-
-fn message_length_limit() -> Size {
-    Size::kib(64)
-}
-
-fn source_host_key() -> String {
-    "source_host".into()
-}
-
-fn default_priority() -> u8 {
-    13
-}
 
 impl Plugin for Params {
     type Kind = Box<dyn Input>;

@@ -1,0 +1,85 @@
+//! The parameters of the `forward` input.
+
+use std::num::NonZeroUsize;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::security::SecurityParams;
+use crate::builtin::input::socket::{BACKLOG, max_connections};
+use crate::config::{Seconds, Size};
+use crate::net::forward::DEFAULT_PORT;
+
+/// Receives events from Fluentd, Fluent Bit, logging libraries and tailfwd over the forward protocol.
+#[derive(Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Params {
+    /// The port for events (TCP) and heartbeats (UDP).
+    pub port: u16,
+    /// The address to listen on.
+    pub bind: String,
+    /// Replaces the tag of every event.
+    pub tag: Option<String>,
+    /// Goes before the tag of every event, with a dot.
+    pub add_tag_prefix: Option<String>,
+    /// A field to set to the sender's address.
+    pub source_address_key: Option<String>,
+    /// A field to set to the sender's host name, from a reverse lookup.
+    pub source_hostname_key: Option<String>,
+    /// Must not be false together with `source_hostname_key`. Names are looked up only for that field.
+    pub resolve_hostname: Option<bool>,
+    /// A larger message is dropped with a warning, and is not acknowledged.
+    pub chunk_size_limit: Size,
+    /// A larger message is taken with a warning.
+    pub chunk_size_warn_limit: Option<Size>,
+    /// A compressed message that unpacks to more costs its connection.
+    pub decompression_size_limit: Size,
+    /// Close each connection after its first message.
+    pub deny_keepalive: bool,
+    /// How many connections the kernel holds until they are accepted.
+    pub backlog: u32,
+    /// How many connections are served at once. Further ones wait. Not in Fluentd.
+    pub max_connections: NonZeroUsize,
+    /// A sender that stalls this long inside a message, or takes no ack, loses its connection. Not in Fluentd.
+    pub stall_timeout: Seconds,
+    /// Clients must prove that they know a key, and perhaps a password.
+    pub security: Option<SecurityParams>,
+    /// Has no effect: an invalid event always becomes a dead letter.
+    #[serde(rename = "skip_invalid_event")]
+    pub _skip_invalid_event: Option<bool>,
+    /// Has no effect: TCP keepalive is always on.
+    #[serde(rename = "send_keepalive_packet")]
+    pub _send_keepalive_packet: Option<bool>,
+    /// Has no effect: connections are closed in order, not reset.
+    #[serde(rename = "linger_timeout")]
+    pub _linger_timeout: Option<Seconds>,
+    /// Has no effect.
+    #[serde(rename = "blocking_timeout")]
+    pub _blocking_timeout: Option<Seconds>,
+}
+
+impl Default for Params {
+    fn default() -> Self {
+        Self {
+            port: DEFAULT_PORT,
+            bind: "0.0.0.0".into(),
+            tag: None,
+            add_tag_prefix: None,
+            source_address_key: None,
+            source_hostname_key: None,
+            resolve_hostname: None,
+            chunk_size_limit: Size::mib(512),
+            chunk_size_warn_limit: None,
+            decompression_size_limit: Size::mib(256),
+            deny_keepalive: false,
+            backlog: BACKLOG,
+            max_connections: max_connections(),
+            stall_timeout: Seconds::new(60),
+            security: None,
+            _skip_invalid_event: None,
+            _send_keepalive_packet: None,
+            _linger_timeout: None,
+            _blocking_timeout: None,
+        }
+    }
+}

@@ -1,7 +1,7 @@
-//! Remembers which tags lead to a full buffer.
+//! Remembers which tags lead to a full buffer, so that backpressure applies to a tag on all connections.
 //!
-//! Fluentd opens a new connection for each chunk, so pausing only the connection that filled a buffer would hold
-//! nobody back. Pausing all of them would stall the tags whose buffers have room.
+//! Fluentd opens a new connection for each chunk, so pausing only the connection that filled a buffer would slow no
+//! sender down. Pausing all connections would stall the tags whose buffers have room.
 
 use std::collections::HashMap;
 use std::future::poll_fn;
@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use crate::event::Tag;
 use crate::plugin::Pressure;
 
-/// Tags come from outside. A tag that is forgotten gets one more message through, and is noted again.
+/// Senders choose the tags, so the map is bounded. A forgotten tag gets one more message through and is noted again.
 const MAX_TAGS: usize = 16_384;
 
 #[derive(Default)]

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use crate::config;
 use crate::plugin::{Input, Plugin, Setup, StartError};
 
-/// Does nothing, whatever its parameters, and opens no port. In Fluentd it lets a debugger into the Ruby process.
+/// Accepts any parameters, does nothing and opens no port. In Fluentd it lets a debugger attach to the Ruby process.
 #[derive(Deserialize, JsonSchema)]
 pub struct Params {}
 

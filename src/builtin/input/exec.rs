@@ -18,17 +18,17 @@ use crate::plugin::{Flat, Input, Plugin, Setup, StartError};
 use crate::runtime::program::{self, Child, GRACE, Reader, Stopping, Tagging};
 use crate::text::Encoding;
 
-/// Runs a command, once or again and again, and makes events of what it prints. Takes a `<parse>`, by default `tsv`,
-/// and an `<extract>`.
+/// Runs a command, once or at an interval, and parses its output into events. Takes a `<parse>` section, by default
+/// `tsv`, and an `<extract>` section.
 #[derive(Deserialize, JsonSchema)]
 pub struct Params {
-    /// A line for `/bin/sh`.
+    /// The command line, which `/bin/sh` runs.
     command: String,
     /// The tag of the events, unless `tag_key` in `<extract>` finds one.
     tag: Option<String>,
-    /// The time before the first run, and from one to the next. Without it the command runs once, at the start.
+    /// The delay before the first run, and the interval between runs. Without it the command runs once, at startup.
     run_interval: Option<Seconds>,
-    /// Whether standard error is discarded, or read as well.
+    /// `read` discards standard error, and `read_with_stderr` reads it together with standard output.
     #[serde(default)]
     connect_mode: ConnectMode,
     /// The encoding of the command's output. Events are in UTF-8.
@@ -65,13 +65,13 @@ impl Plugin for Params {
             ConnectMode::ReadWithStderr => format!("exec 2>&1\n{}", self.command),
         };
         let (stop, stopping) = Stopping::new();
-        let runner = Runner { line, interval, reader, stopping, source: section.place.to_string() };
+        let runner = CommandRunner { line, interval, reader, stopping, source: section.place.to_string() };
         Ok(Box::new(Exec { runner: Some(runner), stop: Some(stop), task: JoinSet::new() }))
     }
 }
 
 struct Exec {
-    runner: Option<Runner>,
+    runner: Option<CommandRunner>,
     stop: Option<watch::Sender<()>>,
     task: JoinSet<()>,
 }
@@ -91,16 +91,16 @@ impl Input for Exec {
     }
 }
 
-struct Runner {
+struct CommandRunner {
     line: String,
     interval: Option<Duration>,
     reader: Reader,
     stopping: Stopping,
-    /// Names the source in the log. The command line may hold a password.
+    /// Names the source in the log, in place of the command line, which may contain a password.
     source: String,
 }
 
-impl Runner {
+impl CommandRunner {
     async fn run(mut self) {
         let Some(interval) = self.interval else { return self.run_once().await };
         let origin = Instant::now();
@@ -171,7 +171,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_stop_ends_the_whole_group_even_if_it_ignores_term() {
+    async fn a_shutdown_ends_the_whole_group_even_if_it_ignores_term() {
         let rig = Rig::new();
         let script = "trap '' TERM; sleep 600 & printf '%s\\ntorn' $!; wait";
         let mut input = start(&rig, script, "tag t\n<parse>\nkeys pid\n</parse>").await;

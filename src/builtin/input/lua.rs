@@ -17,10 +17,10 @@ use crate::metrics::{inherit, warn_throttled};
 use crate::plugin::{Emitter, Flat, Input, Plugin, Pressure, Setup, StartError};
 use crate::runtime::lua::{Http, Script, ScriptKind, ScriptOptions};
 
-/// Calls the function `poll` of a Lua script, at the start and then on a timer. `docs/lua.md` is the guide.
+/// Calls the function `poll` of a Lua script, at startup and then on a timer. `docs/lua.md` is the guide.
 #[derive(Deserialize, JsonSchema)]
 pub struct Params {
-    /// The script.
+    /// The path of the script.
     path: Option<PathBuf>,
     /// The tag of events for which the script names none.
     tag: Option<String>,
@@ -35,9 +35,9 @@ impl Plugin for Params {
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         let http = Http::read(setup.section)?;
-        let script =
-            Script::new(setup, ScriptOptions { kind: ScriptKind::Input, path: self.path, http: Some(http.clone()) })?;
-        let (tag, interval) = (script.tag(self.tag), script.interval(self.interval, setup.section)?);
+        let script = Script::new(setup, ScriptOptions { kind: ScriptKind::Input, path: self.path, http: Some(http.clone()) })?;
+        let tag = script.tag(self.tag);
+        let interval = script.interval(self.interval, setup.section)?;
         Ok(Box::new(LuaInput { poller: Poller { script, tag, interval, emitter: setup.emitter()? }, http, task: None }))
     }
 }
@@ -76,7 +76,8 @@ impl Input for LuaInput {
 
 impl Poller {
     async fn run(self, mut stopped: oneshot::Receiver<()>) {
-        let (mut timer, mut pressure) = (tokio::time::interval(self.interval), Pressure::default());
+        let mut timer = tokio::time::interval(self.interval);
+        let mut pressure = Pressure::default();
         timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             tokio::select! {
@@ -84,13 +85,15 @@ impl Poller {
                 _ = &mut stopped => return,
                 _ = async { tokio::join!(pressure.wait(), timer.tick()) } => {}
             }
-            let (own_tag, emitter) = (self.tag.clone(), self.emitter.clone());
+            let own_tag = self.tag.clone();
+            let emitter = self.emitter.clone();
             let polled = self.script.locked_blocking(move |script| {
                 let receipt = script.checkpoint().release(Guarantee::Buffered);
-                let (interpreter, mut retagged, mut pressure) =
-                    (script.interpreter(), Retagged::default(), Pressure::default());
+                let interpreter = script.interpreter();
+                let mut retagged = Retagged::default();
+                let mut pressure = Pressure::default();
                 let result = interpreter.call_by_name("poll", own_tag.is_some());
-                // Even after an error, since `state` may already count them as read.
+                // The events are emitted even after an error, since the script's `state` may count them as read.
                 interpreter.each_emitted(|emitted| {
                     emitted.add_to(retagged.group(0, emitted.tag.or(own_tag.as_deref()).unwrap_or_default()));
                 });

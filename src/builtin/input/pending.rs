@@ -1,4 +1,4 @@
-//! The batches that a source has handed on and that are not safe yet, and the rule for trying one again.
+//! Tracks the batches that a source has emitted and that are not settled yet, and the back-off for failed ones.
 
 use std::collections::VecDeque;
 use std::task::{Poll, Waker};
@@ -6,77 +6,77 @@ use std::time::Duration;
 
 use crate::event::{Claim, Outcome};
 
-/// Failures of one batch.
+/// The number of times that one batch has failed.
 #[derive(Clone, Copy, Default)]
 pub struct Failures(u32);
 
 impl Failures {
-    const TO_SET_ASIDE: u32 = 3;
+    const LIMIT: u32 = 3;
     const FIRST_BACK_OFF: Duration = Duration::from_millis(500);
     const LONGEST_BACK_OFF: Duration = Duration::from_secs(30);
 
-    /// Counts one more, and returns how long to wait before the next attempt.
+    /// Counts a failure, and returns how long to wait before the next attempt.
     pub fn add(&mut self) -> Duration {
         let back_off = Self::FIRST_BACK_OFF.saturating_mul(2u32.saturating_pow(self.0));
         self.0 = self.0.saturating_add(1);
         back_off.min(Self::LONGEST_BACK_OFF)
     }
 
-    /// The batch is to be set aside, or it would hold up its source for ever.
+    /// Whether the batch must become a dead letter, so that it does not block its source forever.
     pub fn are_too_many(self) -> bool {
-        self.0 >= Self::TO_SET_ASIDE
+        self.0 >= Self::LIMIT
     }
 }
 
-/// Oldest first, each with its place in the source. A position may move only over an unbroken run of settled ones.
-pub struct Pending<Place>(VecDeque<(Place, Option<Claim>)>);
+/// The batches, oldest first, each with its position. The saved position never passes an unsettled batch.
+pub struct Pending<Position>(VecDeque<(Position, Option<Claim>)>);
 
-impl<Place> Default for Pending<Place> {
+impl<Position> Default for Pending<Position> {
     fn default() -> Self {
         Self(VecDeque::new())
     }
 }
 
-impl<Place> Pending<Place> {
-    pub fn push(&mut self, place: Place, claim: Claim) {
-        self.0.push_back((place, Some(claim)));
+impl<Position> Pending<Position> {
+    pub fn push(&mut self, position: Position, claim: Claim) {
+        self.0.push_back((position, Some(claim)));
     }
 
-    /// For input that gave no event, and so is safe as soon as all before it is.
-    pub fn pass_over(&mut self, place: Place) {
+    /// Records input that gave no event. Its position can be saved as soon as all earlier batches are settled.
+    pub fn pass_over(&mut self, position: Position) {
         match self.0.back_mut() {
-            Some((last, _)) => *last = place,
-            None => self.0.push_back((place, None)),
+            Some((last, _)) => *last = position,
+            None => self.0.push_back((position, None)),
         }
     }
 
-    pub fn last_mut(&mut self) -> Option<&mut Place> {
-        self.0.back_mut().map(|(place, _)| place)
+    pub fn last_mut(&mut self) -> Option<&mut Position> {
+        self.0.back_mut().map(|(position, _)| position)
     }
 
-    /// Takes the oldest batch if it is safe. If it has not ended, `waker` is woken when it does.
-    pub fn pop_settled(&mut self, waker: &Waker) -> Option<Place> {
+    /// Removes the oldest batch if it is settled. If it has no outcome yet, `waker` is woken when it gets one.
+    pub fn pop_settled(&mut self, waker: &Waker) -> Option<Position> {
         let is_settled = |claim: &Claim| claim.poll(waker) == Poll::Ready(Outcome::Settled);
-        self.0.pop_front_if(|(_, claim)| claim.as_ref().is_none_or(is_settled)).map(|(place, _)| place)
+        self.0.pop_front_if(|(_, claim)| claim.as_ref().is_none_or(is_settled)).map(|(position, _)| position)
     }
 
     /// Takes the oldest batch if it has failed, and forgets the others, since the source reads them again.
-    pub fn pop_failed(&mut self) -> Option<Place> {
+    pub fn pop_failed(&mut self) -> Option<Position> {
         let has_failed = |claim: &Claim| claim.outcome() == Some(Outcome::Failed);
-        let (place, _) = self.0.pop_front_if(|(_, claim)| claim.as_ref().is_some_and(has_failed))?;
+        let (position, _) = self.0.pop_front_if(|(_, claim)| claim.as_ref().is_some_and(has_failed))?;
         self.0.clear();
-        Some(place)
+        Some(position)
     }
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    /// The places of the batches that have not ended.
+    /// The positions of the batches that have no outcome yet.
     #[cfg(feature = "kafka")]
-    pub fn open(&self) -> impl Iterator<Item = &Place> {
+    pub fn open(&self) -> impl Iterator<Item = &Position> {
         let is_open = |claim: &Claim| claim.outcome().is_none();
-        self.0.iter().filter(move |(_, claim)| claim.as_ref().is_some_and(is_open)).map(|(place, _)| place)
+        self.0.iter().filter(move |(_, claim)| claim.as_ref().is_some_and(is_open)).map(|(position, _)| position)
     }
 }
 
@@ -88,9 +88,9 @@ mod tests {
     #[test]
     fn batches_end_in_their_order_and_a_failure_takes_the_later_ones_along() {
         let mut pending = Pending::default();
-        let [first, second, third] = [1, 2, 3].map(|place| {
+        let [first, second, third] = [1, 2, 3].map(|position| {
             let (receipt, claim) = Receipt::issue(Guarantee::Durable);
-            pending.push(place, claim);
+            pending.push(position, claim);
             receipt
         });
         drop(second);

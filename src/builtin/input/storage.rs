@@ -1,4 +1,4 @@
-//! The `<storage>` section: the JSON file of Fluentd's `local` storage, in which an input keeps its place.
+//! The `<storage>` section: the JSON file of Fluentd's `local` storage, in which an input saves its position.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -12,44 +12,43 @@ use crate::{config, disk};
 
 #[derive(Default, Deserialize, JsonSchema)]
 pub struct Params {
-    /// A `.json` file, or a folder for it. Without a path the state folder is used. It is written each second and at a
-    /// stop.
+    /// A `.json` file, or a folder for it. The default is in the state folder. It is written each second and at
+    /// shutdown.
     pub path: Option<String>,
-    /// Have `sample` keep its count although there is neither a `path` nor an `@id`.
+    /// Makes `sample` save its count even if there is neither a `path` nor an `@id`.
     #[serde(default)]
     pub persistent: bool,
 }
 
-/// Its calls block.
+/// `load` and `save` block.
 pub struct Storage {
     pub path: PathBuf,
-    /// Where else Fluentd may have kept it: a folder, and the file in any of that folder's `workerN`.
-    former: Option<(PathBuf, PathBuf)>,
+    /// Where Fluentd may have saved the file: a folder, and the path inside any `workerN` of that folder.
+    fluentd_location: Option<(PathBuf, PathBuf)>,
     environment: Environment,
 }
 
 impl Storage {
     pub fn new(params: Params, setup: &Setup<'_>) -> Result<Self, config::Error> {
-        if let Some(section) = setup.section.child("storage") {
+        let section = setup.section.child("storage");
+        if let Some(section) = section {
             if section.type_param().is_some_and(|name| !config::same_name(&name.value, "local")) {
                 return Err(section.error_at("@type", "the only type of storage is `local`"));
             }
             section.pass_over(&["autosave", "autosave_interval", "save_at_shutdown", "pretty_print"]);
         }
         let environment = setup.host.environment().clone();
-        let root = &environment.state_folder;
-        let argument =
-            setup.section.child("storage").map(|section| &*section.arg).filter(|argument| !argument.is_empty());
+        let argument = section.map(|section| &*section.arg).filter(|argument| !argument.is_empty());
         let name = argument.map_or("storage.json".into(), |argument| format!("storage.{argument}.json"));
-        let by_id = setup.section.get("@id").map(|id| (root.clone(), Path::new(id).join(name)));
-        let (path, former) = match params.path.map(PathBuf::from) {
+        let by_id = setup.section.get("@id").map(|id| (environment.state_folder.clone(), Path::new(id).join(name)));
+        let (path, fluentd_location) = match params.path.map(PathBuf::from) {
             Some(path) if path.is_file() || !path.is_dir() && path.extension().is_some_and(|end| end == "json") => {
                 (path, None)
             }
             Some(folder) => (folder.join("worker0/storage.json"), Some((folder, "storage.json".into()))),
             None => (setup.host.state_path("json"), by_id),
         };
-        Ok(Self { path, former, environment })
+        Ok(Self { path, fluentd_location, environment })
     }
 
     /// `None` if nothing was ever saved.
@@ -60,13 +59,12 @@ impl Storage {
             read => read.and_then(|bytes| Ok(Some(serde_json::from_slice(&bytes)?))),
         };
         let cannot = |path: &Path, error| StartError::cannot(format_args!("read {}", path.display()), error);
-        let formers = self.former.iter().flat_map(|(folder, file)| {
+        let fluentd_paths = self.fluentd_location.iter().flat_map(|(folder, file)| {
             let names = self.environment.disk.list(folder).unwrap_or_default().into_iter();
-            names
-                .filter(|name| name.as_encoded_bytes().starts_with(b"worker"))
-                .map(move |name| folder.join(name).join(file))
+            let workers = names.filter(|name| name.as_encoded_bytes().starts_with(b"worker"));
+            workers.map(move |name| folder.join(name).join(file))
         });
-        let mut paths = std::iter::once(self.path.clone()).chain(formers);
+        let mut paths = std::iter::once(self.path.clone()).chain(fluentd_paths);
         paths.find_map(|path| read(&path).map_err(|error| cannot(&path, error)).transpose()).transpose()
     }
 

@@ -5,7 +5,9 @@ use std::num::NonZeroUsize;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::socket::{self, Clients, Intake, Plain, Security, Senders, Streams, Transport};
+use super::socket::{
+    self, Listener, MessageProcessor, PlainMessages, SecurityParams, SenderLookup, Streams, Transport,
+};
 use crate::config::{self, Seconds, Size};
 use crate::net::Listen;
 use crate::net::tls::Acceptor;
@@ -18,16 +20,16 @@ pub struct Params {
     /// The tag of the events.
     tag: String,
     /// The port to listen on.
-    #[serde(default = "port")]
+    #[serde(default = "socket::port::<5170>")]
     port: u16,
     /// The address to listen on.
     #[serde(default = "socket::any_address")]
     bind: String,
-    /// What ends a message.
+    /// The text that ends each message.
     #[serde(default = "socket::newline")]
     delimiter: String,
     /// A longer message becomes a dead letter.
-    #[serde(default = "message_length_limit")]
+    #[serde(default = "socket::stream_message_limit")]
     message_length_limit: Size,
     /// A field to set to the sender's address.
     source_address_key: Option<String>,
@@ -35,12 +37,12 @@ pub struct Params {
     source_hostname_key: Option<String>,
     /// The old name of `source_hostname_key`.
     source_host_key: Option<String>,
-    /// Lets only some hosts send.
-    security: Option<Security>,
-    /// How many connections are served at once. Further ones wait. Not in Fluentd.
+    /// Restricts which hosts may connect.
+    security: Option<SecurityParams>,
+    /// The most connections that are served at once. Further clients wait. Not in Fluentd.
     #[serde(default = "socket::max_connections")]
     max_connections: NonZeroUsize,
-    /// A sender that stalls this long inside a message loses its connection. Not in Fluentd.
+    /// A connection is closed if its sender stalls this long in the middle of a message. Not in Fluentd.
     #[serde(default = "socket::stall_timeout")]
     stall_timeout: Seconds,
     /// Has no effect: TCP keepalive is always on.
@@ -51,14 +53,6 @@ pub struct Params {
     _blocking_timeout: Option<Seconds>,
 }
 
-fn port() -> u16 {
-    5170
-}
-
-fn message_length_limit() -> Size {
-    socket::MAX_MESSAGE
-}
-
 impl Plugin for Params {
     type Kind = Box<dyn Input>;
     const NAME: &'static str = "tcp";
@@ -67,23 +61,15 @@ impl Plugin for Params {
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         let section = setup.section;
         Transport::read(section, &["tcp", "tls"])?;
-        let senders = Senders::new(self.source_address_key, self.source_hostname_key.or(self.source_host_key));
-        let clients =
-            self.security.zip(section.child("security")).map(|(security, section)| Clients::new(security, section));
+        let senders = SenderLookup::new(self.source_address_key, self.source_hostname_key.or(self.source_host_key));
+        let security = self.security.zip(section.child("security"));
+        let listen = socket::listen(setup, &self.bind, self.port, self.max_connections, self.stall_timeout.0);
         let streams = Streams {
-            listen: Listen {
-                bind: self.bind,
-                port: self.port,
-                backlog: socket::BACKLOG,
-                max_connections: self.max_connections.get(),
-                patience: self.stall_timeout.0,
-                tls: Acceptor::from_section(section)?,
-                sockets: setup.sockets(),
-            },
+            listen: Listen { tls: Acceptor::from_section(section)?, ..listen },
             framing: socket::delimited(section, &self.delimiter)?,
             max_length: self.message_length_limit.0 as usize,
-            clients: clients.transpose()?,
-            intake: Intake::new(&self.tag, Plain::read(setup)?, senders, setup)?,
+            clients: security.map(|(params, section)| params.clients(section)).transpose()?,
+            processor: MessageProcessor::new(&self.tag, PlainMessages::read(setup)?, senders, setup)?,
         };
         Ok(streams.into_input())
     }

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::socket::{self, Datagrams, Intake, Plain, Senders, Transport};
+use super::socket::{self, Datagrams, Listener, MessageProcessor, PlainMessages, SenderLookup, Transport};
 use crate::config::{self, Seconds, Size};
 use crate::net::ListenUdp;
 use crate::plugin::{Input, Plugin, Setup};
@@ -15,20 +15,20 @@ pub struct Params {
     /// The tag of the events.
     tag: String,
     /// The port to listen on.
-    #[serde(default = "port")]
+    #[serde(default = "socket::port::<5160>")]
     port: u16,
     /// The address to listen on.
     #[serde(default = "socket::any_address")]
     bind: String,
-    /// A longer datagram is cut to this length, and counted.
-    #[serde(default = "message_length_limit")]
+    /// A longer datagram is truncated to this length, and counted.
+    #[serde(default = "socket::datagram_limit")]
     message_length_limit: Size,
     /// The old name of `message_length_limit`.
     body_size_limit: Option<Size>,
-    /// Take one line end off each datagram.
-    #[serde(default = "remove_newline")]
+    /// Removes one trailing line end from each datagram.
+    #[serde(default = "socket::yes")]
     remove_newline: bool,
-    /// How much the kernel queues for the socket. May stand in `<transport udp>` too. By default 4 MiB are asked for.
+    /// The size of the socket's receive buffer. May also be set in `<transport udp>`. By default 4 MiB are requested.
     receive_buffer_size: Option<Size>,
     /// A field to set to the sender's address.
     source_address_key: Option<String>,
@@ -41,25 +41,13 @@ pub struct Params {
     _blocking_timeout: Option<Seconds>,
 }
 
-fn port() -> u16 {
-    5160
-}
-
-fn message_length_limit() -> Size {
-    Size::kib(64)
-}
-
-fn remove_newline() -> bool {
-    true
-}
-
 impl Plugin for Params {
     type Kind = Box<dyn Input>;
     const NAME: &'static str = "udp";
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         let transport = Transport::read(setup.section, &["udp"])?;
-        let senders = Senders::new(self.source_address_key, self.source_hostname_key.or(self.source_host_key));
+        let senders = SenderLookup::new(self.source_address_key, self.source_hostname_key.or(self.source_host_key));
         let listen = ListenUdp {
             bind: self.bind,
             port: self.port,
@@ -67,7 +55,7 @@ impl Plugin for Params {
             receive_buffer_size: self.receive_buffer_size.map(|size| size.0 as usize).or(transport.receive_buffer_size),
             sockets: setup.sockets(),
         };
-        let intake = Intake::new(&self.tag, Plain::read(setup)?, senders, setup)?;
-        Ok(Datagrams { listen, removes_newline: self.remove_newline, intake }.into_input())
+        let processor = MessageProcessor::new(&self.tag, PlainMessages::read(setup)?, senders, setup)?;
+        Ok(Datagrams { listen, removes_newline: self.remove_newline, processor }.into_input())
     }
 }

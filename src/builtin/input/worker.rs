@@ -1,86 +1,98 @@
-//! A thread for an input that reads through calls that block, and whose position waits for receipts.
+//! Runs a source on its own thread, for inputs that read through blocking calls.
 
 use std::sync::{Arc, mpsc};
 use std::task::{Wake, Waker};
 use std::thread::Thread;
 use std::time::Duration;
 
+use async_trait::async_trait;
 use tokio::sync::oneshot;
 
 use crate::metrics::spawn_thread;
-use crate::plugin::StartError;
+use crate::plugin::{Input, StartError};
 
-pub trait Work {
-    /// Reads, or waits for a fraction of a second.
+/// Saving the last position may hang on a dead disk or broker, which must not block the shutdown.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub trait BlockingSource: 'static {
+    /// Reads some input, or waits for a fraction of a second.
     fn step(&mut self);
 
-    /// Every receipt has its outcome by now.
+    /// Saves the last position. Every receipt has its outcome by the time this is called.
     fn close(self);
 }
 
-/// The thread also ends when this is dropped.
-#[derive(Default)]
-pub struct Worker(Option<mpsc::Sender<Order>>);
+/// The thread also ends when this input is dropped.
+pub struct ThreadInput<F> {
+    name: &'static str,
+    /// Opens the source, on the new thread. `None` after the start.
+    open: Option<F>,
+    commands: Option<mpsc::Sender<ThreadCommand>>,
+}
 
-/// The thread drops the sender when it has carried the order out.
-enum Order {
+/// The thread drops the sender inside a command when it has carried that command out.
+enum ThreadCommand {
     Stop(oneshot::Sender<()>),
     Close(oneshot::Sender<()>),
 }
 
-impl Worker {
-    /// `begin` runs on the new thread.
-    pub async fn start<W: Work>(
-        &mut self,
-        name: &str,
-        begin: impl FnOnce() -> Result<W, StartError> + Send + 'static,
-    ) -> Result<(), StartError> {
-        let ((orders, inbox), (started, has_started)) = (mpsc::channel(), oneshot::channel());
-        let thread = spawn_thread(name, move || match begin() {
-            Ok(work) => drop(started.send(Ok(())).map(|()| run(work, &inbox))),
-            Err(error) => drop(started.send(Err(error))),
-        });
-        thread.map_err(|error| StartError::cannot("start a thread", error))?;
-        self.0 = Some(orders);
-        has_started.await.map_err(|error| StartError::cannot(format_args!("start {name}"), error))?
+impl<F> ThreadInput<F> {
+    pub fn new(name: &'static str, open: F) -> Self {
+        Self { name, open: Some(open), commands: None }
     }
 
-    pub async fn stop(&mut self) {
-        self.order(Order::Stop).await;
-    }
-
-    pub async fn close(&mut self, patience: Duration) {
-        if tokio::time::timeout(patience, self.order(Order::Close)).await.is_err() {
-            tracing::warn!("the source has not confirmed its last position, so some events may be read again");
-        }
-    }
-
-    async fn order(&mut self, order: fn(oneshot::Sender<()>) -> Order) {
+    async fn execute(&mut self, command: fn(oneshot::Sender<()>) -> ThreadCommand) {
         let (done, is_done) = oneshot::channel();
-        if self.0.as_ref().is_some_and(|orders| orders.send(order(done)).is_ok()) {
+        if self.commands.as_ref().is_some_and(|commands| commands.send(command(done)).is_ok()) {
             let _ = is_done.await;
         }
     }
 }
 
-fn run(mut work: impl Work, orders: &mpsc::Receiver<Order>) {
-    let mut order = loop {
-        match orders.try_recv() {
-            Err(mpsc::TryRecvError::Empty) => work.step(),
-            order => break order.ok(),
+#[async_trait]
+impl<S: BlockingSource, F: FnOnce() -> Result<S, StartError> + Send + 'static> Input for ThreadInput<F> {
+    async fn start(&mut self) -> Result<(), StartError> {
+        let Some(open) = self.open.take() else { return Ok(()) };
+        let (commands, inbox) = mpsc::channel();
+        let (started, has_started) = oneshot::channel();
+        let thread = spawn_thread(self.name, move || match open() {
+            Ok(source) => drop(started.send(Ok(())).map(|()| run(source, &inbox))),
+            Err(error) => drop(started.send(Err(error))),
+        });
+        thread.map_err(|error| StartError::cannot("start a thread", error))?;
+        self.commands = Some(commands);
+        has_started.await.map_err(|error| StartError::cannot(format_args!("start {}", self.name), error))?
+    }
+
+    async fn stop(&mut self) {
+        self.execute(ThreadCommand::Stop).await;
+    }
+
+    async fn close(&mut self) {
+        if tokio::time::timeout(CLOSE_TIMEOUT, self.execute(ThreadCommand::Close)).await.is_err() {
+            tracing::warn!("timed out saving the source's last position, so some events may be read again");
+        }
+    }
+}
+
+fn run(mut source: impl BlockingSource, commands: &mpsc::Receiver<ThreadCommand>) {
+    let mut command = loop {
+        match commands.try_recv() {
+            Err(mpsc::TryRecvError::Empty) => source.step(),
+            command => break command.ok(),
         }
     };
-    while let Some(Order::Stop(done)) = order {
+    while let Some(ThreadCommand::Stop(done)) = command {
         drop(done);
-        order = orders.recv().ok();
+        command = commands.recv().ok();
     }
-    work.close();
-    if let Some(Order::Close(done)) = order {
+    source.close();
+    if let Some(ThreadCommand::Close(done)) = command {
         drop(done);
     }
 }
 
-/// Ends a `park` of the calling thread.
+/// Returns a waker that unparks the calling thread.
 pub fn thread_waker() -> Waker {
     struct Unpark(Thread);
 

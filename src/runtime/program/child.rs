@@ -1,4 +1,4 @@
-//! A command in a process group of its own, so that a whole pipeline can be ended.
+//! A child process in a process group of its own, so that a whole shell pipeline can be terminated.
 
 use std::io;
 use std::process::{ExitStatus, Stdio};
@@ -10,14 +10,14 @@ use tokio::process::{ChildStdin, ChildStdout, Command};
 /// How long a program has between TERM and KILL.
 pub const GRACE: Duration = Duration::from_secs(1);
 
-/// A line for `/bin/sh`, with all three standard streams on `/dev/null`.
+/// A command that runs `line` with `/bin/sh`, with all three standard streams on `/dev/null`.
 pub fn shell(line: &str) -> Command {
     let mut command = Command::new("/bin/sh");
     command.args(["-c", line]).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
     command
 }
 
-/// Dropping it before `wait` has returned kills the group, and leaves the reaping to the runtime.
+/// Dropping a child before `wait` has returned kills its group. The tokio runtime then reaps it.
 pub struct Child {
     process: tokio::process::Child,
 }
@@ -28,21 +28,21 @@ impl Child {
     }
 
     pub fn stdin(&mut self) -> io::Result<ChildStdin> {
-        self.process.stdin.take().ok_or_else(|| io::Error::other("the command's input is no pipe"))
+        self.process.stdin.take().ok_or_else(|| io::Error::other("the command's input is not a pipe"))
     }
 
     pub fn stdout(&mut self) -> io::Result<ChildStdout> {
-        self.process.stdout.take().ok_or_else(|| io::Error::other("the command's output is no pipe"))
+        self.process.stdout.take().ok_or_else(|| io::Error::other("the command's output is not a pipe"))
     }
 
-    /// Has no effect once the child is reaped, since its number may then be another's.
+    /// Signals the group. Has no effect once the child is reaped, since its id may then have been reused.
     pub fn signal(&self, signal: Signal) {
         if let Some(group) = self.group() {
             let _ = kill_process_group(group, signal);
         }
     }
 
-    /// Reaps the child. What it has left in the background runs on. May be cancelled and called again.
+    /// Reaps the child. Its background processes keep running. May be cancelled and called again.
     pub async fn wait(&mut self) -> io::Result<ExitStatus> {
         self.process.wait().await
     }
@@ -51,14 +51,14 @@ impl Child {
     pub async fn wait_and_sweep(&mut self) -> io::Result<ExitStatus> {
         let group = self.group();
         let status = self.process.wait().await;
-        // A group with members keeps its number. An empty one's comes round again only after all others.
+        // A group's id stays reserved while it has members, and is reused only after all other ids.
         if let Some(group) = group {
             let _ = kill_process_group(group, Signal::KILL);
         }
         status
     }
 
-    /// TERM, and KILL once the child has ended or `GRACE` is over.
+    /// Sends TERM, and then KILL once the child has ended or `GRACE` has passed.
     pub async fn terminate(&mut self) -> io::Result<ExitStatus> {
         self.signal(Signal::TERM);
         match tokio::time::timeout(GRACE, self.wait_and_sweep()).await {
@@ -67,7 +67,7 @@ impl Child {
         }
     }
 
-    /// Gives up on a process that is stuck in the kernel, which not even KILL ends.
+    /// Sends KILL. The wait has a timeout, since a process that is stuck in the kernel survives even KILL.
     pub async fn kill(&mut self) -> io::Result<ExitStatus> {
         self.signal(Signal::KILL);
         tokio::time::timeout(GRACE, self.wait()).await?

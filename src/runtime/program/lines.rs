@@ -1,4 +1,4 @@
-//! The form in which a program gets its events.
+//! Formats the events that are sent to a program.
 
 use crate::config::{self, same_name};
 use crate::event::Event;

@@ -1,4 +1,4 @@
-//! What the plugins that run a command share: the child process, and the way from its output to events.
+//! The parts that plugins which run a command share: the child process, and the parsing of its output.
 //!
 //! A command line comes from the configuration alone. Events reach a program through a pipe or a file.
 
@@ -13,12 +13,12 @@ pub use child::{Child, GRACE, shell};
 pub use lines::formatter;
 pub use reader::{Reader, Tagging};
 
-/// Tells the tasks of a plugin to end.
+/// Signals shutdown to the tasks of a plugin.
 #[derive(Clone)]
 pub struct Stopping(watch::Receiver<()>);
 
 impl Stopping {
-    /// The stop comes when the first of the pair is dropped.
+    /// Dropping the returned sender gives the signal.
     pub fn new() -> (watch::Sender<()>, Self) {
         let (sender, receiver) = watch::channel(());
         (sender, Self(receiver))

@@ -1,4 +1,4 @@
-//! Makes events of what a program prints, by a plugin's `<parse>` and `<extract>` sections.
+//! Turns a program's output into events, as a plugin's `<parse>` and `<extract>` sections specify.
 
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -7,28 +7,28 @@ use tokio::io::AsyncReadExt;
 use tokio::process::ChildStdout;
 
 use super::Stopping;
-use super::records::{Cut, MAX_RECORD, Records, Syntax};
+use super::records::{MAX_RECORD, RecordPiece, RecordSplitter, Syntax};
 use crate::config::{self, Section, same_name};
 use crate::event::{Batch, Entries, EventTime, Guarantee, Receipt, Tag, Text};
-use crate::metrics::{self, Count, excerpt, warn_throttled};
+use crate::metrics::{Count, Counters, excerpt, warn_throttled};
 use crate::plugin::{DeadLetters, Emitter, Extract, Flaw, Parsed, Parser, Pressure, READY_CHECK, Setup};
 use crate::text::Encoding;
 
-/// All that a pipe holds.
+/// The capacity of a pipe.
 const READ_SIZE: usize = 64 << 10;
-/// The tag under which events without one go to `@ERROR`.
+/// The tag under which events without a tag go to `@ERROR`.
 const UNTAGGED: &str = "tailfwd.untagged";
 
 pub struct Tagging<'a> {
-    /// For records that bring no tag.
+    /// The tag for records that contain none.
     pub default: Option<&'a str>,
-    /// Put before the tags that records bring.
+    /// A prefix for the tags that records contain.
     pub prefix: Option<&'a str>,
 }
 
 pub struct Reader {
     encoding: Encoding,
-    records: Records,
+    records: RecordSplitter,
     parser: Box<dyn Parser>,
     extract: Option<Extract>,
     tag: Tag,
@@ -37,6 +37,7 @@ pub struct Reader {
     emitter: Emitter,
     rejects: Emitter,
     dead_letters: DeadLetters,
+    counters: Counters,
 }
 
 impl Reader {
@@ -52,7 +53,7 @@ impl Reader {
         };
         Ok(Self {
             encoding: if syntax == Syntax::Msgpack { Encoding::Unchanged } else { encoding },
-            records: Records::new(syntax),
+            records: RecordSplitter::new(syntax),
             parser: Setup { section, host: setup.host }.parser(Some("tsv"))?,
             extract: Extract::read(section)?,
             tag: tagging.default.unwrap_or(UNTAGGED).into(),
@@ -61,13 +62,15 @@ impl Reader {
             emitter: setup.emitter()?,
             rejects: setup.rejects(),
             dead_letters: setup.dead_letters(),
+            counters: setup.counters(),
         })
     }
 
-    /// Reads to the end of the output. A full buffer pauses it, and so the program, until the stop.
-    /// `finish` must follow.
+    /// Reads to the end of the output. Until shutdown, a full buffer pauses the reading and so the program. The caller
+    /// must call `finish` afterwards.
     pub async fn read(&mut self, mut output: ChildStdout, stopping: &Stopping) -> io::Result<()> {
-        let (mut raw, mut is_at_start) = (Vec::new(), true);
+        let mut raw = Vec::new();
+        let mut is_at_start = true;
         loop {
             raw.reserve(READ_SIZE);
             let known = self.encoding.aligned(raw.len() as u64) as usize;
@@ -87,7 +90,8 @@ impl Reader {
             let bytes = decoded.as_deref().map_or(&raw[start..end], str::as_bytes);
 
             let mut parsed = Parsed::with_capacity(self.tag.clone(), EventTime::now(), bytes.len() * 2);
-            let push = || self.records.push(bytes, |cut| parse(&mut *self.parser, cut, &mut parsed));
+            let push =
+                || self.records.push(bytes, |piece| parse(&mut *self.parser, piece, &self.counters, &mut parsed));
             let pushed = catch_unwind(AssertUnwindSafe(push)).map_err(|_| io::Error::other("the parser failed"))?;
             let mut pressure = self.emit(parsed);
             pushed.map_err(io::Error::other)?;
@@ -102,15 +106,15 @@ impl Reader {
         }
     }
 
-    /// Deals with a last line that has no end. That of a program that was killed is torn, and is no event.
+    /// Handles a last line that has no line end. If the program was killed, that line becomes a dead letter.
     pub fn finish(&mut self, was_killed: bool) -> Pressure {
         let mut parsed = Parsed::new(self.tag.clone(), EventTime::now());
-        let take = |cut: Cut<'_>| match cut {
-            Cut::Record(text) if was_killed => {
+        let take = |piece: RecordPiece<'_>| match piece {
+            RecordPiece::Record(text) if was_killed => {
                 warn_throttled!(parsed.tag; tag = &*parsed.tag, "the command ended inside a record: {:?}", excerpt(text));
                 parsed.unusable.add(Flaw::Unfinished, parsed.now, text, "the command ended inside it");
             }
-            cut => parse(&mut *self.parser, cut, &mut parsed),
+            piece => parse(&mut *self.parser, piece, &self.counters, &mut parsed),
         };
         let finished = catch_unwind(AssertUnwindSafe(|| self.records.finish(take)));
         finished.map(|()| self.emit(parsed)).unwrap_or_default()
@@ -119,12 +123,14 @@ impl Reader {
     fn emit(&mut self, mut parsed: Parsed) -> Pressure {
         // A program's output cannot be read again, so nobody holds the claim.
         let batch = |tag, entries| Batch { tag, entries, receipt: Receipt::issue(Guarantee::Buffered).0 };
-        let (mut pressure, now) = (Pressure::default(), parsed.now);
+        let mut pressure = Pressure::default();
+        let now = parsed.now;
         let (receipt, _) = Receipt::issue(Guarantee::Buffered);
         self.dead_letters.keep(&mut parsed.unusable, (&self.tag, None), &receipt, &mut pressure);
         for (tag, mut entries) in parsed.into_parts() {
             if let Some(extract) = &mut self.extract {
-                let (mut sorted, mut refused) = (Parsed::new(tag.clone(), now), None);
+                let mut sorted = Parsed::new(tag.clone(), now);
+                let mut refused = None;
                 for event in entries.iter() {
                     if let Err(error) = extract.apply(event, &mut sorted) {
                         refused.get_or_insert_with(|| (Entries::default(), error)).0.push_event(event);
@@ -152,26 +158,28 @@ impl Reader {
     }
 }
 
-fn parse(parser: &mut dyn Parser, cut: Cut<'_>, out: &mut Parsed) {
-    match cut {
-        Cut::Record(bytes) => {
+fn parse(parser: &mut dyn Parser, piece: RecordPiece<'_>, counters: &Counters, out: &mut Parsed) {
+    match piece {
+        RecordPiece::Record(bytes) => {
             let text = Text::new(bytes);
             if let Err(error) = parser.parse(text, out) {
                 out.unmatched(text, &error, false);
             }
         }
-        Cut::TooLong(start) => {
-            metrics::count(Count::TooLong, 1);
+        RecordPiece::TooLong(start) => {
+            counters.add(Count::TooLong, 1);
             warn_throttled!(out.tag; tag = &*out.tag, limit = MAX_RECORD, "a record is too long, and skipped: {:?}", excerpt(start));
             out.unusable.add(Flaw::TooLong, out.now, start, "the start of a record over 16 MiB");
         }
-        Cut::Rest(rest) => out.unusable.add(Flaw::TooLong, out.now, rest, "more of a record over 16 MiB"),
+        RecordPiece::Rest(rest) => out.unusable.add(Flaw::TooLong, out.now, rest, "more of a record over 16 MiB"),
     }
 }
 
-/// Here a parser takes a time only from a field that it is told of, by default as seconds, and ahead of `<extract>`.
+/// Returns a copy of the section in which the parser reads a time only if it has a `time_key`, by default as seconds.
+/// If `<extract>` names the same key, the parser takes precedence.
 fn with_time_defaults(plugin: &Section) -> Section {
-    let (mut plugin, mut parsed_key) = (plugin.clone(), None);
+    let mut plugin = plugin.clone();
+    let mut parsed_key = None;
     if let Some(parse) = plugin.children.iter_mut().find(|child| child.name == "parse") {
         parsed_key = parse.param("time_key").map(|key| key.value.clone());
         if parsed_key.is_none() {

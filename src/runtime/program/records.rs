@@ -1,4 +1,4 @@
-//! Cuts a program's output into the texts of records, in whatever pieces it arrives. No byte is looked at twice.
+//! Splits a program's output into records, in whatever pieces it arrives. No byte is scanned twice.
 
 use crate::event::decode::{self, Malformed};
 
@@ -7,13 +7,13 @@ pub const MAX_RECORD: usize = 16 << 20;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Syntax {
     Lines,
-    /// Values that may share a line or span several. What is no JSON costs its own line or value.
+    /// Values may share a line or span several. Invalid JSON affects only its own line or value.
     Json,
     Msgpack,
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Cut<'a> {
+pub enum RecordPiece<'a> {
     Record(&'a [u8]),
     /// The start of a record that is over the limit.
     TooLong(&'a [u8]),
@@ -21,38 +21,39 @@ pub enum Cut<'a> {
     Rest(&'a [u8]),
 }
 
-pub struct Records {
+pub struct RecordSplitter {
     syntax: Syntax,
-    /// Starts with a record.
+    /// The unconsumed bytes, which begin at the start of a record.
     pending: Vec<u8>,
     scan: Scan,
     is_skipping: bool,
 }
 
-/// How far the present record has been looked at.
+/// How far the current record has been scanned.
 #[derive(Default)]
 struct Scan {
     length: usize,
-    /// In JSON the open brackets, and in msgpack the values still to come.
+    /// In JSON the number of open brackets, and in msgpack the number of values still to come.
     open: usize,
     in_string: bool,
     is_escaped: bool,
-    /// The last byte outside a string that was no white space.
+    /// The last byte outside a string that was not white space.
     last: u8,
 }
 
-impl Records {
+impl RecordSplitter {
     pub fn new(syntax: Syntax) -> Self {
         Self { syntax, pending: Vec::new(), scan: Scan::default(), is_skipping: false }
     }
 
-    /// Fails if msgpack is broken or too long, since it has no mark at which to go on.
-    pub fn push(&mut self, mut bytes: &[u8], mut take: impl FnMut(Cut<'_>)) -> Result<(), String> {
+    /// Fails if msgpack is invalid or too long, since msgpack has no delimiter at which to resume.
+    pub fn push(&mut self, mut bytes: &[u8], mut take: impl FnMut(RecordPiece<'_>)) -> Result<(), String> {
         if self.is_skipping {
             let end = memchr::memchr(b'\n', bytes);
-            take(Cut::Rest(&bytes[..end.unwrap_or(bytes.len())]));
+            take(RecordPiece::Rest(&bytes[..end.unwrap_or(bytes.len())]));
             let Some(end) = end else { return Ok(()) };
-            (bytes, self.is_skipping) = (&bytes[end + 1..], false);
+            bytes = &bytes[end + 1..];
+            self.is_skipping = false;
         }
         self.pending.extend_from_slice(bytes);
         let mut start = 0;
@@ -64,39 +65,40 @@ impl Records {
                 Syntax::Msgpack => self.scan.msgpack(rest)?,
             };
             let Some(length) = length else { break };
-            self.syntax.hand_on(&rest[..length], &mut take);
-            (start, self.scan) = (start + length, Scan::default());
+            self.syntax.pass_on(&rest[..length], &mut take);
+            start = start + length;
+            self.scan = Scan::default();
         }
         self.pending.drain(..start);
         if self.pending.len() > MAX_RECORD {
-            take(Cut::TooLong(&self.pending));
+            take(RecordPiece::TooLong(&self.pending));
             *self = Self { is_skipping: true, ..Self::new(self.syntax) };
         }
         Ok(())
     }
 
-    /// Hands on a last record that has no end, and starts afresh.
-    pub fn finish(&mut self, mut take: impl FnMut(Cut<'_>)) {
+    /// Passes on an unterminated last record, and resets the state.
+    pub fn finish(&mut self, mut take: impl FnMut(RecordPiece<'_>)) {
         let Self { syntax, pending, .. } = std::mem::replace(self, Self::new(self.syntax));
         if !pending.is_empty() {
-            syntax.hand_on(&pending, &mut take);
+            syntax.pass_on(&pending, &mut take);
         }
     }
 }
 
 impl Syntax {
-    fn hand_on(self, bytes: &[u8], take: &mut impl FnMut(Cut<'_>)) {
+    fn pass_on(self, bytes: &[u8], take: &mut impl FnMut(RecordPiece<'_>)) {
         match self {
-            _ if bytes.len() > MAX_RECORD => take(Cut::TooLong(bytes)),
-            Self::Lines => take(Cut::Record(chomp(bytes))),
+            _ if bytes.len() > MAX_RECORD => take(RecordPiece::TooLong(bytes)),
+            Self::Lines => take(RecordPiece::Record(chomp(bytes))),
             Self::Json if bytes.trim_ascii().is_empty() => {}
-            Self::Json => take(Cut::Record(bytes.trim_ascii())),
-            Self::Msgpack => take(Cut::Record(bytes)),
+            Self::Json => take(RecordPiece::Record(bytes.trim_ascii())),
+            Self::Msgpack => take(RecordPiece::Record(bytes)),
         }
     }
 }
 
-/// Each method is given the record's bytes so far and what follows, and returns its length once that is known.
+/// Each method gets the bytes from the record's start on, and returns the record's length once that is known.
 impl Scan {
     fn line(&mut self, bytes: &[u8]) -> Option<usize> {
         let from = std::mem::replace(&mut self.length, bytes.len());
@@ -110,9 +112,10 @@ impl Scan {
                 b'\n' if self.in_string || self.open == 0 => return Some(at + 1),
                 _ if is_stray_text => {}
                 _ if self.is_escaped => self.is_escaped = false,
-                _ if self.in_string => (self.in_string, self.is_escaped) = (byte != b'"', byte == b'\\'),
+                b'\\' if self.in_string => self.is_escaped = true,
+                _ if self.in_string => self.in_string = byte != b'"',
                 _ if byte.is_ascii_whitespace() => {}
-                // No value can stand here, so the one before was cut short.
+                // No value is allowed at this position, so the previous value was truncated.
                 b'{' if self.open > 0 && bytes[at - 1] == b'\n' && !b"[,:".contains(&self.last) => return Some(at),
                 b'}' | b']' if self.open == 1 => return Some(at + 1),
                 _ => {
@@ -161,11 +164,11 @@ mod tests {
     use super::*;
 
     fn cut(syntax: Syntax, bytes: &[u8], piece: usize) -> Result<Vec<Vec<u8>>, String> {
-        let (mut records, mut found) = (Records::new(syntax), Vec::new());
-        let mut take = |cut: Cut<'_>| match cut {
-            Cut::Record(text) => found.push(text.to_vec()),
-            Cut::TooLong(_) => found.push(b"too long".to_vec()),
-            Cut::Rest(_) => {}
+        let (mut records, mut found) = (RecordSplitter::new(syntax), Vec::new());
+        let mut take = |cut: RecordPiece<'_>| match cut {
+            RecordPiece::Record(text) => found.push(text.to_vec()),
+            RecordPiece::TooLong(_) => found.push(b"too long".to_vec()),
+            RecordPiece::Rest(_) => {}
         };
         bytes.chunks(piece).try_for_each(|piece| records.push(piece, &mut take))?;
         records.finish(take);

@@ -14,8 +14,8 @@ use async_trait::async_trait;
 
 pub use self::params::Params;
 use self::security::Security;
-use self::session::Receiver;
-use crate::builtin::input::socket::cannot_listen;
+use self::session::ForwardReceiver;
+use crate::builtin::input::socket::{self, Listener, cannot_listen};
 use crate::config;
 use crate::net::forward::HEARTBEAT;
 use crate::net::tls::Acceptor;
@@ -40,48 +40,35 @@ impl Plugin for Params {
         if self.source_hostname_key.is_some() && self.resolve_hostname == Some(false) {
             return Err(section.error_at("resolve_hostname", "`source_hostname_key` needs `resolve_hostname true`"));
         }
-        let (max_connections, patience, sockets) = (self.max_connections.get(), self.stall_timeout.0, setup.sockets());
-        let (bind, port, backlog) = (self.bind.clone(), self.port, self.backlog);
-        let listen = Listen { bind, port, backlog, max_connections, patience, tls, sockets };
-        let receiver = Receiver::new(self, security, setup.emitter()?, setup.dead_letters());
-        Ok(Box::new(Forward { receiver: Arc::new(receiver), listen, server: Server::default() }))
+        let listen = socket::listen(setup, &self.bind, self.port, self.max_connections, self.stall_timeout.0);
+        let listen = Listen { backlog: self.backlog, tls, ..listen };
+        Ok(Forward { receiver: Arc::new(ForwardReceiver::new(self, security, setup)?), listen }.into_input())
     }
 }
 
 struct Forward {
-    receiver: Arc<Receiver>,
+    receiver: Arc<ForwardReceiver>,
     listen: Listen,
-    server: Server,
 }
 
 #[async_trait]
-impl Input for Forward {
-    async fn check_free(&mut self) -> Result<(), StartError> {
-        let params = &self.receiver.params;
-        self.listen.check_free().await.map_err(cannot_listen(&params.bind, params.port))
+impl Listener for Forward {
+    async fn check_free(&self) -> Result<(), StartError> {
+        self.listen.check_free().await.map_err(cannot_listen(&self.listen.bind, self.listen.port))
     }
 
-    async fn start(&mut self) -> Result<(), StartError> {
-        let params @ Params { bind, port, .. } = &self.receiver.params;
+    async fn listen(self: Arc<Self>, server: &mut Server) -> Result<(), StartError> {
+        let Listen { bind, port, .. } = &self.listen;
         if let Some(security) = &self.receiver.security {
-            security.resolve_hosts().await?;
+            security.clients.resolve_hosts().await?;
         }
         let receiver = Arc::clone(&self.receiver);
         let serve = move |connection| session::serve(Arc::clone(&receiver), connection);
-        let listening = self.server.listen_tcp(&self.listen, serve).await;
-        let address = listening.map_err(cannot_listen(&params.bind, params.port))?;
-        if let Err(error) = self.server.listen_udp(address, HEARTBEAT.len(), |_, _| Some(HEARTBEAT)).await {
+        let address = server.listen_tcp(&self.listen, serve).await.map_err(cannot_listen(bind, *port))?;
+        if let Err(error) = server.listen_udp(address, HEARTBEAT.len(), |_, _| Some(HEARTBEAT)).await {
             tracing::warn!(port, bind, "cannot answer UDP heartbeats: {error}");
         }
         tracing::info!(port = address.port(), bind, "listening port");
         Ok(())
-    }
-
-    fn is_listener(&self) -> bool {
-        true
-    }
-
-    async fn stop(&mut self) {
-        std::mem::take(&mut self.server).stop().await;
     }
 }

@@ -20,29 +20,29 @@ pub struct Params {
     pub bind: String,
     /// Replaces the tag of every event.
     pub tag: Option<String>,
-    /// Goes before the tag of every event, with a dot.
+    /// A prefix for the tag of every event. A dot separates the two.
     pub add_tag_prefix: Option<String>,
     /// A field to set to the sender's address.
     pub source_address_key: Option<String>,
     /// A field to set to the sender's host name, from a reverse lookup.
     pub source_hostname_key: Option<String>,
-    /// Must not be false together with `source_hostname_key`. Names are looked up only for that field.
+    /// Must not be false if `source_hostname_key` is set. Host names are looked up only for that field.
     pub resolve_hostname: Option<bool>,
     /// A larger message is dropped with a warning, and is not acknowledged.
     pub chunk_size_limit: Size,
-    /// A larger message is taken with a warning.
+    /// A larger message is accepted with a warning.
     pub chunk_size_warn_limit: Option<Size>,
-    /// A compressed message that unpacks to more costs its connection.
+    /// A connection is closed if it sends a message that is larger than this after decompression.
     pub decompression_size_limit: Size,
-    /// Close each connection after its first message.
+    /// Closes each connection after its first message.
     pub deny_keepalive: bool,
-    /// How many connections the kernel holds until they are accepted.
+    /// The length of the kernel's queue of connections that are not accepted yet.
     pub backlog: u32,
-    /// How many connections are served at once. Further ones wait. Not in Fluentd.
+    /// The most connections that are served at once. Further clients wait. Not in Fluentd.
     pub max_connections: NonZeroUsize,
-    /// A sender that stalls this long inside a message, or takes no ack, loses its connection. Not in Fluentd.
+    /// A connection is closed if its sender stalls this long in a message or in reading an ack. Not in Fluentd.
     pub stall_timeout: Seconds,
-    /// Clients must prove that they know a key, and perhaps a password.
+    /// Makes clients authenticate with a shared key, and optionally with a user name and password.
     pub security: Option<SecurityParams>,
     /// Has no effect: an invalid event always becomes a dead letter.
     #[serde(rename = "skip_invalid_event")]
@@ -50,7 +50,7 @@ pub struct Params {
     /// Has no effect: TCP keepalive is always on.
     #[serde(rename = "send_keepalive_packet")]
     pub _send_keepalive_packet: Option<bool>,
-    /// Has no effect: connections are closed in order, not reset.
+    /// Has no effect: connections are closed normally, not reset.
     #[serde(rename = "linger_timeout")]
     pub _linger_timeout: Option<Seconds>,
     /// Has no effect.

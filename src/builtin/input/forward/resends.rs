@@ -1,6 +1,6 @@
-//! Recognises a message that is sent again because its ack was lost or late.
+//! Detects a duplicate message, which a sender sends again because the ack was lost or late.
 //!
-//! A resend has the same sender and the same bytes (tag and id among them), and comes on another connection. The id
+//! A resend has the same sender and the same bytes, including tag and chunk id, and comes on another connection. The id
 //! alone proves nothing, since Fluent Bit's is a hash of the entries. In doubt, both messages are kept.
 
 use std::collections::HashMap;
@@ -22,95 +22,96 @@ type Fingerprint = u128;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Seen {
-    /// The connection that brought it last.
+    /// The number of the connection on which the message last arrived.
     On(u64),
-    /// One connection brought it twice, so this sender does say the same thing again.
+    /// The message arrived twice on one connection, so this sender does send identical messages on purpose.
     Repeatedly,
 }
 
 pub struct Resends {
     seed: u64,
-    memory: Arc<Mutex<Memory>>,
+    recent: Arc<Mutex<RecentMessages>>,
 }
 
 #[derive(Default)]
-struct Memory {
+struct RecentMessages {
     connections: u64,
     newer: HashMap<Fingerprint, Seen>,
     older: HashMap<Fingerprint, Seen>,
     newer_since: Option<Instant>,
-    /// The messages that are not safe yet, with a receipt for each resend that waits for them.
+    /// The messages that are not settled yet, with a receipt for each resend that waits for them.
     unsettled: HashMap<Fingerprint, Vec<Receipt>>,
 }
 
-/// One connection's access to the memory.
-pub struct Sender {
-    memory: Arc<Mutex<Memory>>,
+/// Classifies the messages of one connection.
+pub struct ResendDetector {
+    recent: Arc<Mutex<RecentMessages>>,
     identity: u64,
     connection: u64,
 }
 
 pub enum Arrival {
-    /// To be stored.
+    /// The message must be emitted.
     New(Option<Original>),
     Resend,
 }
 
-/// A message on its way into the buffers. If this is dropped unconfirmed, its resends fail and it is forgotten.
+/// A message that is not settled yet. If this is dropped unconfirmed, the message is forgotten and its resends fail.
 pub struct Original {
-    memory: Arc<Mutex<Memory>>,
+    recent: Arc<Mutex<RecentMessages>>,
     fingerprint: Fingerprint,
-    is_safe: bool,
+    is_settled: bool,
 }
 
 impl Default for Resends {
     fn default() -> Self {
-        Self { seed: fastrand::u64(..), memory: Arc::default() }
+        Self { seed: fastrand::u64(..), recent: Arc::default() }
     }
 }
 
 impl Resends {
     /// `name` is from the handshake, and tells apart senders behind one address.
-    pub fn connect(&self, address: IpAddr, name: &[u8]) -> Sender {
+    pub fn connect(&self, address: IpAddr, name: &[u8]) -> ResendDetector {
         let host = XxHash3_64::oneshot_with_seed(self.seed, address.to_string().as_bytes());
         let identity = XxHash3_64::oneshot_with_seed(host, name);
-        let mut memory = self.memory.lock();
-        memory.connections += 1;
-        Sender { memory: Arc::clone(&self.memory), identity, connection: memory.connections }
+        let mut recent = self.recent.lock();
+        recent.connections += 1;
+        ResendDetector { recent: Arc::clone(&self.recent), identity, connection: recent.connections }
     }
 }
 
-impl Sender {
-    /// For a resend, `receipt` is not settled before the original is safe.
+impl ResendDetector {
+    /// For a resend, a part of `receipt` is held until the original message is settled.
     pub fn classify(&self, message: &[u8], receipt: &Receipt, now: Instant) -> Arrival {
-        let (fingerprint, here) = (XxHash3_128::oneshot_with_seed(self.identity, message), Seen::On(self.connection));
-        let mut memory = self.memory.lock();
-        memory.age(now);
-        match memory.newer.get(&fingerprint).or(memory.older.get(&fingerprint)).copied() {
+        let fingerprint = XxHash3_128::oneshot_with_seed(self.identity, message);
+        let here = Seen::On(self.connection);
+        let mut recent = self.recent.lock();
+        recent.age(now);
+        match recent.newer.get(&fingerprint).or(recent.older.get(&fingerprint)).copied() {
             Some(seen) if seen == here || seen == Seen::Repeatedly => {
-                memory.newer.insert(fingerprint, Seen::Repeatedly);
+                recent.newer.insert(fingerprint, Seen::Repeatedly);
                 Arrival::New(None)
             }
             Some(_) => {
-                memory.newer.insert(fingerprint, here);
-                if let Some(waiting) = memory.unsettled.get_mut(&fingerprint) {
+                recent.newer.insert(fingerprint, here);
+                if let Some(waiting) = recent.unsettled.get_mut(&fingerprint) {
                     waiting.push(receipt.split());
                 }
                 Arrival::Resend
             }
-            None if memory.unsettled.len() >= GENERATION_SIZE || memory.unsettled.contains_key(&fingerprint) => {
+            None if recent.unsettled.len() >= GENERATION_SIZE || recent.unsettled.contains_key(&fingerprint) => {
                 Arrival::New(None)
             }
             None => {
-                memory.newer.insert(fingerprint, here);
-                memory.unsettled.insert(fingerprint, Vec::new());
-                Arrival::New(Some(Original { memory: Arc::clone(&self.memory), fingerprint, is_safe: false }))
+                recent.newer.insert(fingerprint, here);
+                recent.unsettled.insert(fingerprint, Vec::new());
+                Arrival::New(Some(Original { recent: Arc::clone(&self.recent), fingerprint, is_settled: false }))
             }
         }
     }
 }
 
-impl Memory {
+impl RecentMessages {
     fn age(&mut self, now: Instant) {
         let age = now.saturating_duration_since(*self.newer_since.get_or_insert(now));
         if age >= GENERATION_AGE || self.newer.len() >= GENERATION_SIZE {
@@ -123,19 +124,19 @@ impl Memory {
 
 impl Original {
     pub fn confirm(mut self) {
-        self.is_safe = true;
+        self.is_settled = true;
     }
 }
 
 impl Drop for Original {
     fn drop(&mut self) {
-        let mut memory = self.memory.lock();
-        let waiting = memory.unsettled.remove(&self.fingerprint).unwrap_or_default();
-        if self.is_safe {
+        let mut recent = self.recent.lock();
+        let waiting = recent.unsettled.remove(&self.fingerprint).unwrap_or_default();
+        if self.is_settled {
             waiting.into_iter().for_each(Receipt::settle);
         } else {
-            memory.newer.remove(&self.fingerprint);
-            memory.older.remove(&self.fingerprint);
+            recent.newer.remove(&self.fingerprint);
+            recent.older.remove(&self.fingerprint);
         }
     }
 }
@@ -147,7 +148,7 @@ mod tests {
 
     const ADDRESS: [u8; 4] = [127, 0, 0, 1];
 
-    fn is_stored(sender: &Sender, message: &[u8], now: Instant) -> bool {
+    fn is_stored(sender: &ResendDetector, message: &[u8], now: Instant) -> bool {
         let Arrival::New(original) = sender.classify(message, &Receipt::issue(Guarantee::Buffered).0, now) else {
             return false;
         };

@@ -9,12 +9,12 @@ use tokio::net::{TcpSocket, TcpStream, UdpSocket};
 use tokio::time::timeout;
 
 use super::*;
-use crate::event::{Batch, Receipt};
+use crate::event::{Batch, Compression, Effort, Receipt};
 use crate::net::forward::handshake::{self, Login, Step};
 use crate::plugin::{Pressure, Sink};
 use crate::testing::Rig;
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 /// How long to watch for something that must not happen.
 const GLANCE: Duration = Duration::from_millis(100);
 
@@ -50,18 +50,18 @@ impl Running {
     }
 }
 
-fn pack(values: &[Json]) -> Vec<u8> {
+fn to_msgpack(values: &[Json]) -> Vec<u8> {
     values.iter().flat_map(|value| rmp_serde::to_vec(value).unwrap()).collect()
 }
 
 fn asking(id: &str) -> Vec<u8> {
-    pack(&[json!(["t", 1, {"id": id}, {"chunk": id}])])
+    to_msgpack(&[json!(["t", 1, {"id": id}, {"chunk": id}])])
 }
 
 async fn expect_ack(client: &mut TcpStream, id: &str) {
-    let expected = pack(&[json!({"ack": id})]);
+    let expected = to_msgpack(&[json!({"ack": id})]);
     let mut reply = vec![0; expected.len()];
-    timeout(PATIENCE, client.read_exact(&mut reply)).await.unwrap().unwrap();
+    timeout(TIMEOUT, client.read_exact(&mut reply)).await.unwrap().unwrap();
     assert_eq!(reply, expected);
 }
 
@@ -70,7 +70,7 @@ async fn expect_silence(client: &mut TcpStream) {
 }
 
 async fn expect_close(client: &mut TcpStream) {
-    let read = timeout(PATIENCE, client.read(&mut [0])).await.unwrap().map_err(|error| error.kind());
+    let read = timeout(TIMEOUT, client.read(&mut [0])).await.unwrap().map_err(|error| error.kind());
     assert!(matches!(read, Ok(0) | Err(ErrorKind::ConnectionReset)), "{read:?}");
 }
 
@@ -100,7 +100,7 @@ async fn a_failed_receipt_closes_the_connection_without_an_ack() {
 async fn the_messages_of_one_read_make_one_batch_for_each_tag() {
     let running = Running::start("add_tag_prefix edge").await;
     running.rig.events.hold_receipts();
-    running.send(&pack(&[json!(["a", 1, {"n": 1}]), json!(["b", 1, {"n": 2}]), json!(["a", 1, {"n": 3}])])).await;
+    running.send(&to_msgpack(&[json!(["a", 1, {"n": 1}]), json!(["b", 1, {"n": 2}]), json!(["a", 1, {"n": 3}])])).await;
     assert_eq!(running.rig.events.wait_for(3).await, [json!({"n": 1}), json!({"n": 3}), json!({"n": 2})]);
     assert_eq!(running.rig.events.take_receipts().len(), 2);
     assert_eq!(running.rig.events.events()[2].0, "edge.b");
@@ -109,7 +109,7 @@ async fn the_messages_of_one_read_make_one_batch_for_each_tag() {
 #[tokio::test]
 async fn events_that_get_one_tag_keep_their_order_and_name_their_sender() {
     let running = Running::start("tag one\nsource_address_key from\nsource_hostname_key host").await;
-    running.send(&pack(&[json!(["a", 1, {"n": 1}]), json!(["b", 1, {"n": 2}]), json!(["a", 1, {"n": 3}])])).await;
+    running.send(&to_msgpack(&[json!(["a", 1, {"n": 1}]), json!(["b", 1, {"n": 2}]), json!(["a", 1, {"n": 3}])])).await;
     running.rig.events.wait_for(3).await;
     let host = crate::net::host_name_of([127, 0, 0, 1].into()).await;
     for (n, (tag, _, record)) in (1..).zip(running.rig.events.events()) {
@@ -125,7 +125,7 @@ async fn a_full_buffer_holds_back_old_and_new_connections_of_its_tag_only() {
     expect_ack(&mut old, "a").await;
     old.write_all(&asking("b")).await.unwrap();
     let mut new = running.send(&asking("c")).await;
-    expect_ack(&mut running.send(&pack(&[json!(["other", 1, {}, {"chunk": "d"}])])).await, "d").await;
+    expect_ack(&mut running.send(&to_msgpack(&[json!(["other", 1, {}, {"chunk": "d"}])])).await, "d").await;
     expect_silence(&mut old).await;
     assert_eq!(running.rig.events.records().len(), 2);
     running.rig.events.set_full(false);
@@ -134,7 +134,7 @@ async fn a_full_buffer_holds_back_old_and_new_connections_of_its_tag_only() {
 }
 
 #[tokio::test]
-async fn a_read_that_unpacks_to_much_is_emitted_in_parts() {
+async fn a_read_that_decompresses_to_much_is_emitted_in_parts() {
     struct Sizes(tokio::sync::mpsc::UnboundedSender<usize>);
     impl Sink for Sizes {
         fn take(&self, batch: Batch, _: &mut Pressure) {
@@ -142,28 +142,21 @@ async fn a_read_that_unpacks_to_much_is_emitted_in_parts() {
         }
     }
     let (sender, mut sizes) = tokio::sync::mpsc::unbounded_channel();
-    let running = Running::start_with(|_, port| {
-        let params = Params { port, bind: "127.0.0.1".into(), ..Params::default() };
-        let receiver = Receiver::new(
-            params,
-            None,
-            Arc::new(Sizes(sender)),
-            crate::plugin::DeadLetters::new(|_| Rig::new().dead_letters),
-        );
-        let listen = crate::net::Listen {
-            bind: "127.0.0.1".into(),
-            port,
-            backlog: 16,
-            max_connections: 16,
-            patience: std::time::Duration::from_secs(60),
-            tls: None,
-            sockets: Default::default(),
-        };
-        Box::new(Forward { receiver: Arc::new(receiver), listen, server: Server::default() })
+    let running = Running::start_with(|rig, port| {
+        let section = &config::parse("", "test.conf").unwrap();
+        let setup = &Setup { section, host: rig };
+        let mut receiver = ForwardReceiver::new(Params::default(), None, setup).unwrap();
+        receiver.emitter = Arc::new(Sizes(sender));
+        let listen = socket::listen(setup, "127.0.0.1", port, socket::max_connections(), TIMEOUT);
+        Forward { receiver: Arc::new(receiver), listen }.into_input()
     });
-    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
-    std::io::Write::write_all(&mut encoder, &pack(&[json!([1, {"k": "x".repeat(3 << 20)}])])).unwrap();
-    let message = ("t", serde_bytes::ByteBuf::from(encoder.finish().unwrap()), json!({"compressed": "gzip"}));
+    let mut compressed = Vec::new();
+    Compression::Gzip.compress_into(
+        Effort::Usual,
+        &to_msgpack(&[json!([1, {"k": "x".repeat(3 << 20)}])]),
+        &mut compressed,
+    );
+    let message = ("t", serde_bytes::ByteBuf::from(compressed), json!({"compressed": "gzip"}));
     let running = running.await;
     let _client = running.send(&rmp_serde::to_vec(&message).unwrap().repeat(6)).await;
     let mut arrived = 0;
@@ -177,14 +170,15 @@ async fn a_read_that_unpacks_to_much_is_emitted_in_parts() {
 #[tokio::test]
 async fn a_message_that_the_senders_address_would_blow_up_is_refused() {
     let running = Running::start(&format!("source_address_key {}", "k".repeat(1 << 20))).await;
-    let mut client = running.send(&[asking("a"), pack(&[json!(["t", vec![json!([1, {}]); 300]])])].concat()).await;
+    let mut client =
+        running.send(&[asking("a"), to_msgpack(&[json!(["t", vec![json!([1, {}]); 300]])])].concat()).await;
     expect_ack(&mut client, "a").await;
     expect_close(&mut client).await;
     assert_eq!(running.rig.events.records().len(), 1);
 }
 
 #[tokio::test]
-async fn garbage_costs_the_connection_but_not_what_came_before() {
+async fn garbage_closes_the_connection_but_not_what_came_before() {
     let running = Running::start("").await;
     let mut client = running.send(&[asking("a"), b"GET / HTTP/1.1".to_vec()].concat()).await;
     expect_ack(&mut client, "a").await;
@@ -193,7 +187,7 @@ async fn garbage_costs_the_connection_but_not_what_came_before() {
 }
 
 #[tokio::test]
-async fn a_stalled_message_costs_its_connection_and_idleness_does_not() {
+async fn a_stalled_message_closes_its_connection_and_idleness_does_not() {
     let running = Running::start("stall_timeout 0.05").await;
     let mut idle = running.send(b"").await;
     expect_close(&mut running.send(b"\x93\xa1t").await).await;
@@ -224,11 +218,11 @@ async fn a_udp_heartbeat_is_answered() {
     let running = Running::start("").await;
     let (client, mut answer) = (UdpSocket::bind("127.0.0.1:0").await.unwrap(), [1; 2]);
     client.send_to(b"\0", ("127.0.0.1", running.port)).await.unwrap();
-    assert_eq!((timeout(PATIENCE, client.recv(&mut answer)).await.unwrap().unwrap(), answer[0]), (1, 0));
+    assert_eq!((timeout(TIMEOUT, client.recv(&mut answer)).await.unwrap().unwrap(), answer[0]), (1, 0));
 }
 
 #[tokio::test]
-async fn a_stop_takes_what_the_kernel_holds_although_the_buffer_is_full() {
+async fn a_shutdown_takes_what_the_kernel_holds_although_the_buffer_is_full() {
     let mut running = Running::start("").await;
     running.rig.events.set_full(true);
     let mut client = running.send(&asking("a")).await;
@@ -280,7 +274,7 @@ async fn a_message_that_failed_is_stored_when_it_comes_again() {
 async fn an_id_alone_makes_no_resend() {
     let running = Running::start("").await;
     for (tag, time, n) in [("t", 1, 1), ("t", 1, 2), ("u", 1, 1), ("t", 0, 1), ("t", 0, 1)] {
-        expect_ack(&mut running.send(&pack(&[json!([tag, time, {"n": n}, {"chunk": "a"}])])).await, "a").await;
+        expect_ack(&mut running.send(&to_msgpack(&[json!([tag, time, {"n": n}, {"chunk": "a"}])])).await, "a").await;
     }
     assert_eq!(running.rig.events.records().len(), 5);
 }
@@ -299,7 +293,7 @@ impl Running {
         let (mut received, id) = (Vec::new(), format!("{host} {key} {username}"));
         let refusal = loop {
             match client.advance(&mut received) {
-                Ok(Step::Read) => received.push(timeout(PATIENCE, stream.read_u8()).await.unwrap().unwrap()),
+                Ok(Step::Read) => received.push(timeout(TIMEOUT, stream.read_u8()).await.unwrap().unwrap()),
                 Ok(Step::Send(ping)) => stream.write_all(&[ping, asking(&id)].concat()).await.unwrap(),
                 Ok(Step::Done { .. }) => break None,
                 Err(handshake::Error::Refused(reason)) => break Some(reason),
@@ -337,10 +331,10 @@ async fn the_first_client_section_that_covers_an_address_sets_its_key_and_users(
 }
 
 #[tokio::test]
-async fn without_a_handshake_nothing_is_taken_and_silence_costs_the_connection() {
+async fn without_a_handshake_nothing_is_taken_and_silence_closes_the_connection() {
     let running = Running::start(&format!("stall_timeout 0.5\n{}", security(""))).await;
     for bytes in [asking("a"), Vec::new()] {
-        timeout(PATIENCE, running.send(&bytes).await.read_to_end(&mut Vec::new())).await.unwrap().unwrap();
+        timeout(TIMEOUT, running.send(&bytes).await.read_to_end(&mut Vec::new())).await.unwrap().unwrap();
     }
     assert_eq!(running.log_in(1, "common", "").await, None);
     assert_eq!(running.rig.events.records(), [json!({"id": "1 common "})]);

@@ -7,7 +7,8 @@ use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::session::{self, Receiver};
+use super::session::{self, ForwardReceiver};
+use crate::builtin::input::socket::Listener;
 use crate::config::{self, Seconds};
 use crate::net::{ListenUnix, Server};
 use crate::plugin::{Flat, Input, Plugin, Setup, StartError};
@@ -16,16 +17,16 @@ use crate::plugin::{Flat, Input, Plugin, Setup, StartError};
 #[derive(Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Params {
-    /// The socket. By default `FLUENT_SOCKET` from the environment, or else `/var/run/fluent/fluent.sock`. A file that
-    /// is there is replaced, unless someone listens on it.
+    /// The socket's path. The default is the environment variable `FLUENT_SOCKET`, or else
+    /// `/var/run/fluent/fluent.sock`. An existing file is replaced, unless a process listens on it.
     path: Option<String>,
     /// Replaces the tag of every event.
     tag: Option<String>,
-    /// How many connections the kernel holds until they are accepted.
+    /// The length of the kernel's queue of connections that are not accepted yet.
     backlog: u32,
-    /// How many connections are served at once. Further ones wait. Not in Fluentd.
+    /// The most connections that are served at once. Further clients wait. Not in Fluentd.
     max_connections: NonZeroUsize,
-    /// A sender that stalls this long inside a message, or takes no ack, loses its connection. Not in Fluentd.
+    /// A connection is closed if its sender stalls this long in a message or in reading an ack. Not in Fluentd.
     stall_timeout: Seconds,
     /// Has no effect.
     #[serde(rename = "blocking_timeout")]
@@ -54,15 +55,13 @@ impl Plugin for Params {
             sockets: setup.sockets(),
         };
         let params = super::Params { tag: self.tag, stall_timeout: self.stall_timeout, ..super::Params::default() };
-        let receiver = Arc::new(Receiver::new(params, None, setup.emitter()?, setup.dead_letters()));
-        Ok(Box::new(Unix { listen, receiver, server: Server::default() }))
+        Ok(Unix { listen, receiver: Arc::new(ForwardReceiver::new(params, None, setup)?) }.into_input())
     }
 }
 
 struct Unix {
     listen: ListenUnix,
-    receiver: Arc<Receiver>,
-    server: Server,
+    receiver: Arc<ForwardReceiver>,
 }
 
 impl Unix {
@@ -72,25 +71,17 @@ impl Unix {
 }
 
 #[async_trait]
-impl Input for Unix {
-    async fn check_free(&mut self) -> Result<(), StartError> {
+impl Listener for Unix {
+    async fn check_free(&self) -> Result<(), StartError> {
         self.listen.check_free().await.map_err(|error| self.cannot_listen(error))
     }
 
-    async fn start(&mut self) -> Result<(), StartError> {
+    async fn listen(self: Arc<Self>, server: &mut Server) -> Result<(), StartError> {
         let receiver = Arc::clone(&self.receiver);
         let serve = move |connection| session::serve(Arc::clone(&receiver), connection);
-        self.server.listen_unix(&self.listen, serve).await.map_err(|error| self.cannot_listen(error))?;
+        server.listen_unix(&self.listen, serve).await.map_err(|error| self.cannot_listen(error))?;
         tracing::info!(path = %self.listen.path.display(), "listening unix socket");
         Ok(())
-    }
-
-    fn is_listener(&self) -> bool {
-        true
-    }
-
-    async fn stop(&mut self) {
-        std::mem::take(&mut self.server).stop().await;
     }
 }
 

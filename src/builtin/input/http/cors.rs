@@ -1,4 +1,4 @@
-//! Decides which web pages may post, and tells their browsers.
+//! Cross-origin resource sharing (CORS): decides which web pages may post, and sets the response headers.
 
 use hyper::HeaderMap;
 use hyper::header::{self, HeaderValue};
@@ -28,7 +28,7 @@ impl Cors {
         self.origins.is_none() || !request.contains_key(header::ORIGIN) || self.allowed_origin(request).is_some()
     }
 
-    /// Adds what lets the page read the response, if it may.
+    /// Adds the headers that let the page read the response, if its origin is allowed.
     pub fn grant(&self, request: &HeaderMap, response: &mut HeaderMap) {
         let Some(origin) = self.allowed_origin(request) else { return };
         response.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin);
@@ -37,7 +37,7 @@ impl Cors {
         }
     }
 
-    /// The headers that let the page go on to post, if it may.
+    /// The headers for the response to a preflight request, or `None` if the page may not post.
     pub fn preflight(&self, request: &HeaderMap) -> Option<HeaderMap> {
         self.allowed_origin(request)?;
         let method = request.get(header::ACCESS_CONTROL_REQUEST_METHOD).filter(|&method| method == "POST")?;
@@ -52,12 +52,12 @@ impl Cors {
         if self.allows_all {
             return Some(HeaderValue::from_static("*"));
         }
-        let (patterns, origin) = (self.origins.as_ref()?, request.get(header::ORIGIN)?);
+        let origin = request.get(header::ORIGIN)?;
         let text = origin.to_str().ok()?;
         let matches = |pattern: &String| match pattern.split_once('*') {
             Some((start, end)) => text.strip_prefix(start).is_some_and(|rest| rest.ends_with(end)),
             None => pattern == text,
         };
-        patterns.iter().any(matches).then(|| origin.clone())
+        self.origins.as_ref()?.iter().any(matches).then(|| origin.clone())
     }
 }

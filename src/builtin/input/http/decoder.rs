@@ -1,14 +1,14 @@
-//! Makes the events of one request, from the built-in formats or with the `<parse>` section's parser.
+//! Decodes the events of one request, from the built-in formats or with the `<parse>` section's parser.
 //!
-//! A request in which nothing is sound is refused, so that its sender learns of it. Where only some lines or items are
-//! no records, refusing would cost their neighbours, so those are taken and the strays are kept apart.
+//! A request without any valid record is refused, so that its sender notices. If only some lines or items are invalid,
+//! the valid ones are accepted, and the others go to `@ERROR` or become dead letters.
 
 use bytes::Bytes;
 use hyper::StatusCode;
 use hyper::http::request::Parts;
 
 use super::payload::Payload;
-use super::refusal::Refusal;
+use super::refusal::HttpError;
 use crate::config::{self, Section};
 use crate::event::encode::{self, OpenHeader};
 use crate::event::{Entries, EventTime, Number, Raw, Record, Tag, Text, Value, decode, json};
@@ -17,14 +17,14 @@ use crate::plugin::{Parsed, Parser, Setup};
 use crate::text;
 
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
-/// Seconds beyond this are no time.
+/// A number of seconds from this size on is not a valid time.
 const MAX_SECONDS: f64 = 1e15;
 
-pub struct Decoder {
+pub struct RequestDecoder {
     format: Format,
     /// Reads the `time` parameter.
     seconds: TimeParser,
-    /// What the entries of one request may take. An event can be far larger than the bytes that ask for it.
+    /// The size limit for the events of one request. An event can be far larger than its text in the request.
     size_limit: usize,
 }
 
@@ -34,15 +34,15 @@ enum Format {
 }
 
 /// The events of one request.
-pub struct Haul {
+pub struct RequestEvents {
     pub parsed: Parsed,
-    /// What is no record, as `unmatched_line`.
-    pub strays: Entries,
-    /// Why the first stray is one.
-    pub flaw: Option<String>,
+    /// The input that is not a valid record, as events with the field `unmatched_line`.
+    pub invalid: Entries,
+    /// The error of the first item in `invalid`.
+    pub first_error: Option<String>,
 }
 
-impl Decoder {
+impl RequestDecoder {
     pub fn new(setup: &Setup<'_>, size_limit: usize) -> Result<Self, config::Error> {
         let absent = setup.section.implied_child("parse");
         let parse = setup.section.child("parse").unwrap_or(&absent);
@@ -55,54 +55,60 @@ impl Decoder {
     }
 
     /// `added` is an encoded map of fields for every record.
-    pub fn decode(&mut self, tag: Tag, head: &Parts, body: Bytes, added: Option<&[u8]>) -> Result<Haul, Refusal> {
+    pub fn decode(
+        &mut self,
+        tag: Tag,
+        head: &Parts,
+        body: Bytes,
+        added: Option<&[u8]>,
+    ) -> Result<RequestEvents, HttpError> {
         let mut parsed = Parsed::with_capacity(tag, EventTime::now(), body.len());
         parsed.limit = self.size_limit;
-        let mut haul = Haul { parsed, strays: Entries::default(), flaw: None };
+        let mut events = RequestEvents { parsed, invalid: Entries::default(), first_error: None };
         let mut payload = Payload::of_query(head);
         if let Format::BuiltIn(_) = self.format {
             payload.add_body(head, body.clone())?;
         }
-        let time = payload.time.as_ref().map(|text| self.stated_time(text, haul.parsed.now)).transpose()?;
+        let time = payload.time.as_ref().map(|text| self.parse_time_parameter(text, events.parsed.now)).transpose()?;
         match &mut self.format {
-            // A stated time leaves the records' own in them, unread.
+            // With a `time` parameter, the time field of each record is neither parsed nor removed.
             Format::BuiltIn(field) => {
                 let time_field = time.is_none().then_some(field);
-                Gatherer { haul: &mut haul, time_field }.add_payload(&payload)?;
+                BuiltInReader { events: &mut events, time_field }.add_payload(&payload)?;
             }
             Format::Parser(parser) => {
                 if !parser.can_parse() {
-                    return Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the parser is not ready"));
+                    return Err(HttpError::new(StatusCode::SERVICE_UNAVAILABLE, "the parser is not ready"));
                 }
-                let outcome = parser.parse(Text::new(&body), &mut haul.parsed);
-                haul.check_room(0)?;
+                let outcome = parser.parse(Text::new(&body), &mut events.parsed);
+                events.check_room(0)?;
                 if let Err(error) = outcome {
-                    haul.add_stray(&body, error);
+                    events.add_invalid(&body, error);
                 }
             }
         }
-        let count: usize = haul.parsed.entries_of_all_tags().map(|entries| entries.count()).sum();
-        if let (0, Some(flaw)) = (count, &haul.flaw) {
-            return Err(Refusal::bad(flaw));
+        let count: usize = events.parsed.entries_of_all_tags().map(|entries| entries.count()).sum();
+        if let (0, Some(flaw)) = (count, &events.first_error) {
+            return Err(HttpError::bad_request(flaw));
         }
         if added.is_some_and(|added| added.len().saturating_mul(count) > self.size_limit) {
-            return Err(Refusal::too_many_events(self.size_limit));
+            return Err(HttpError::too_many_events(self.size_limit));
         }
         if time.is_some() || added.is_some() {
-            haul.parsed.entries_of_all_tags().for_each(|entries| *entries = amended(entries, time, added));
+            events.parsed.entries_of_all_tags().for_each(|entries| *entries = amended(entries, time, added));
         }
-        Ok(haul)
+        Ok(events)
     }
 
-    /// Zero, which is also what text that is no number comes to, stands for the present.
-    fn stated_time(&mut self, text: &[u8], now: EventTime) -> Result<EventTime, Refusal> {
+    /// Parses the `time` parameter. Zero means the current time, and so does text that is not a number.
+    fn parse_time_parameter(&mut self, text: &[u8], now: EventTime) -> Result<EventTime, HttpError> {
         let seconds = text::to_f(text);
         let time = match Number::parse(text) {
             _ if seconds == 0.0 => Some(now),
             Some(_) => self.seconds.parse(Value::Float(seconds), now),
             None => self.seconds.parse(Value::Text(text), now),
         };
-        time.ok_or_else(|| Refusal::bad(invalid_time(Value::Text(text))))
+        time.ok_or_else(|| HttpError::bad_request(invalid_time(Value::Text(text))))
     }
 }
 
@@ -117,16 +123,16 @@ fn amended(entries: &Entries, time: Option<EventTime>, added: Option<&[u8]>) -> 
     amended
 }
 
-impl Haul {
-    fn check_room(&self, more: usize) -> Result<(), Refusal> {
-        let (size, limit) = (self.parsed.entries.footprint() + self.strays.footprint() + more, self.parsed.limit);
-        if size > limit { Err(Refusal::too_many_events(limit)) } else { Ok(()) }
+impl RequestEvents {
+    fn check_room(&self, more: usize) -> Result<(), HttpError> {
+        let size = self.parsed.entries.footprint() + self.invalid.footprint() + more;
+        if size > self.parsed.limit { Err(HttpError::too_many_events(self.parsed.limit)) } else { Ok(()) }
     }
 
     #[cold]
-    fn add_stray(&mut self, text: &[u8], flaw: impl ToString) {
-        self.flaw.get_or_insert_with(|| flaw.to_string());
-        self.strays.push(self.parsed.now, |out| {
+    fn add_invalid(&mut self, text: &[u8], flaw: impl ToString) {
+        self.first_error.get_or_insert_with(|| flaw.to_string());
+        self.invalid.push(self.parsed.now, |out| {
             encode::map_header(out, 1);
             encode::str(out, "unmatched_line");
             encode::text(out, Text::new(text));
@@ -135,95 +141,97 @@ impl Haul {
 }
 
 /// Reads the built-in formats.
-struct Gatherer<'a> {
-    haul: &'a mut Haul,
+struct BuiltInReader<'a> {
+    events: &'a mut RequestEvents,
     time_field: Option<&'a mut TimeField>,
 }
 
-impl Gatherer<'_> {
-    fn add_payload(&mut self, payload: &Payload) -> Result<(), Refusal> {
-        let mut packed = Vec::new();
+impl BuiltInReader<'_> {
+    fn add_payload(&mut self, payload: &Payload) -> Result<(), HttpError> {
+        let mut msgpack = Vec::new();
         match payload {
             Payload { msgpack: Some(values), .. } => self.add_msgpack(values),
-            Payload { json: Some(text), .. } => self.add_json(text, &mut packed),
+            Payload { json: Some(text), .. } => self.add_json(text, &mut msgpack),
             Payload { ndjson: Some(lines), .. } => lines
                 .split(|&byte| byte == b'\n')
-                .filter(|line| !without_mark(line).trim_ascii().is_empty())
-                .try_for_each(|line| self.add_json(line.strip_suffix(b"\r").unwrap_or(line), &mut packed)),
-            _ => Err(Refusal::bad("'json', 'ndjson' or 'msgpack' parameter is required")),
+                .filter(|line| !without_bom(line).trim_ascii().is_empty())
+                .try_for_each(|line| self.add_json(line.strip_suffix(b"\r").unwrap_or(line), &mut msgpack)),
+            _ => Err(HttpError::bad_request("'json', 'ndjson' or 'msgpack' parameter is required")),
         }
     }
 
-    fn add_msgpack(&mut self, mut values: &[u8]) -> Result<(), Refusal> {
+    fn add_msgpack(&mut self, mut values: &[u8]) -> Result<(), HttpError> {
         while !values.is_empty() {
             let value;
-            (value, values) = values.split_at(decode::value_length(values).map_err(Refusal::bad)?);
+            (value, values) = values.split_at(decode::value_length(values).map_err(HttpError::bad_request)?);
             self.add_value(Raw::new(value))?;
         }
         Ok(())
     }
 
-    fn add_json(&mut self, text: &[u8], packed: &mut Vec<u8>) -> Result<(), Refusal> {
-        packed.clear();
-        match json::read(Text::new(without_mark(text)), packed) {
-            Ok(()) => self.add_value(Raw::new(packed)),
+    fn add_json(&mut self, text: &[u8], msgpack: &mut Vec<u8>) -> Result<(), HttpError> {
+        msgpack.clear();
+        match json::read(Text::new(without_bom(text)), msgpack) {
+            Ok(()) => self.add_value(Raw::new(msgpack)),
             Err(error) => {
-                self.haul.check_room(text.len())?;
-                self.haul.add_stray(text, error);
+                self.events.check_room(text.len())?;
+                self.events.add_invalid(text, error);
                 Ok(())
             }
         }
     }
 
-    fn add_value(&mut self, value: Raw<'_>) -> Result<(), Refusal> {
+    fn add_value(&mut self, value: Raw<'_>) -> Result<(), HttpError> {
         match value.value() {
             Value::Array(items) => items.iter().try_for_each(|item| self.add_item(item)),
             _ => self.add_item(value),
         }
     }
 
-    fn add_item(&mut self, item: Raw<'_>) -> Result<(), Refusal> {
-        let Parsed { entries, now, .. } = &mut self.haul.parsed;
+    fn add_item(&mut self, item: Raw<'_>) -> Result<(), HttpError> {
+        let Parsed { entries, now, .. } = &mut self.events.parsed;
         match (item.value(), &mut self.time_field) {
             (Value::Map(record), Some(field)) => entries.try_push(|out| field.take(record, *now, out))?,
             (Value::Map(_), None) => entries.push(*now, |out| out.extend_from_slice(item.bytes())),
             _ => {
-                // As JSON a byte takes up to six, and the text is copied once.
-                self.haul.check_room(item.bytes().len() * 6 * 2)?;
+                // In JSON one byte can take six, and that text is then copied once.
+                self.events.check_room(item.bytes().len() * 6 * 2)?;
                 let mut text = Vec::new();
                 json::write(item, &mut text);
-                self.haul.add_stray(&text, "a record must be an object");
+                self.events.add_invalid(&text, "a record must be an object");
             }
         }
-        self.haul.check_room(0)
+        self.events.check_room(0)
     }
 }
 
-fn without_mark(text: &[u8]) -> &[u8] {
+fn without_bom(text: &[u8]) -> &[u8] {
     text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text)
 }
 
-/// Where the built-in formats have a record's time.
+/// The field from which the built-in formats take a record's time.
 struct TimeField {
     key: String,
     is_kept: bool,
-    /// Without one, a time is a number of seconds.
+    /// Without a parser, the time is a number of seconds.
     parser: Option<TimeParser>,
 }
 
 impl TimeField {
     fn read(parse: &Section) -> Result<Self, config::Error> {
-        let is_spelt = parse.get("time_type").or(parse.get("time_format")).is_some();
+        let has_format = parse.get("time_type").or(parse.get("time_format")).is_some();
         Ok(Self {
             key: parse.get("time_key").unwrap_or("time").into(),
             is_kept: parse.value("keep_time_key")?.unwrap_or(false),
-            parser: is_spelt.then(|| TimeParser::read(parse, ReadAs::String)).transpose()?,
+            parser: has_format.then(|| TimeParser::read(parse, ReadAs::String)).transpose()?,
         })
     }
 
     /// Appends the record, without its time unless that is kept, and returns the time.
-    fn take(&mut self, record: Record<'_>, now: EventTime, out: &mut Vec<u8>) -> Result<EventTime, Refusal> {
-        let (header, mut count, mut time) = (OpenHeader::new(out), 0, Value::Nil);
+    fn take(&mut self, record: Record<'_>, now: EventTime, out: &mut Vec<u8>) -> Result<EventTime, HttpError> {
+        let header = OpenHeader::new(out);
+        let mut count = 0;
+        let mut time = Value::Nil;
         for (key, value) in record.fields() {
             if key.as_text() == Some(self.key.as_bytes()) {
                 time = value.value();
@@ -242,7 +250,7 @@ impl TimeField {
             (Value::Float(seconds), None) if seconds.abs() >= MAX_SECONDS => None,
             (_, None) => EventTime::from_value(time),
         };
-        parsed.ok_or_else(|| Refusal::bad(invalid_time(time)))
+        parsed.ok_or_else(|| HttpError::bad_request(invalid_time(time)))
     }
 }
 
@@ -264,7 +272,7 @@ mod tests {
             let section = &config::parse(&format!("<parse>\n@type {parser}\n</parse>"), "test.conf").unwrap();
             let request = hyper::Request::post("/t").header("Content-Type", format!("application/{kind}"));
             let (head, ()) = request.body(()).unwrap().into_parts();
-            let mut decoder = Decoder::new(&Setup { section, host: &rig }, 1000).unwrap();
+            let mut decoder = RequestDecoder::new(&Setup { section, host: &rig }, 1000).unwrap();
             let refusal = decoder.decode("t".into(), &head, Bytes::copy_from_slice(body), None).err();
             assert_eq!(refusal.map(|refusal| refusal.status), Some(StatusCode::PAYLOAD_TOO_LARGE), "{parser}");
             if let Format::Parser(parser) = &mut decoder.format {

@@ -15,8 +15,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 pub use self::params::Params;
-use self::receiver::Receiver;
-use crate::builtin::input::socket::cannot_listen;
+use self::receiver::HttpReceiver;
+use crate::builtin::input::socket::{self, Listener, cannot_listen};
 use crate::config;
 use crate::net::tls::Acceptor;
 use crate::net::{Connection, Listen, Server, http};
@@ -31,52 +31,38 @@ impl Plugin for Params {
         if self.add_tag_prefix.as_deref() == Some("") {
             return Err(section.error_at("add_tag_prefix", "`add_tag_prefix` must not be empty"));
         }
-        let listen = Listen {
-            bind: self.bind.clone(),
-            port: self.port,
-            backlog: self.backlog,
-            max_connections: self.max_connections.get(),
-            patience: self.patience(),
-            tls: Acceptor::from_section(section)?,
-            sockets: setup.sockets(),
-        };
-        Ok(Box::new(Http { receiver: Arc::new(Receiver::new(self, setup)?), listen, server: Server::default() }))
+        let listen = socket::listen(setup, &self.bind, self.port, self.max_connections, self.timeout());
+        let listen = Listen { backlog: self.backlog, tls: Acceptor::from_section(section)?, ..listen };
+        Ok(Http { receiver: Arc::new(HttpReceiver::new(self, setup)?), listen }.into_input())
     }
 }
 
 struct Http {
-    receiver: Arc<Receiver>,
+    receiver: Arc<HttpReceiver>,
     listen: Listen,
-    server: Server,
 }
 
 #[async_trait]
-impl Input for Http {
-    async fn check_free(&mut self) -> Result<(), StartError> {
+impl Listener for Http {
+    async fn check_free(&self) -> Result<(), StartError> {
         self.listen.check_free().await.map_err(cannot_listen(&self.listen.bind, self.listen.port))
     }
 
-    async fn start(&mut self) -> Result<(), StartError> {
-        let (receiver, keepalive) = (Arc::clone(&self.receiver), self.listen.patience);
+    async fn listen(self: Arc<Self>, server: &mut Server) -> Result<(), StartError> {
+        let receiver = Arc::clone(&self.receiver);
+        let keepalive = self.listen.patience;
         let serve = move |connection: Connection| {
-            let (receiver, peer) = (Arc::clone(&receiver), connection.peer.ip());
+            let receiver = Arc::clone(&receiver);
+            let peer = connection.peer.ip();
             http::server::serve(connection, keepalive, move |request| Arc::clone(&receiver).answer(request, peer))
         };
-        let address = self
-            .server
-            .listen_tcp(&self.listen, serve)
-            .await
-            .map_err(cannot_listen(&self.listen.bind, self.listen.port))?;
-        tracing::info!(port = address.port(), bind = self.listen.bind, "listening port");
+        let listening = server.listen_tcp(&self.listen, serve).await;
+        let port = listening.map_err(cannot_listen(&self.listen.bind, self.listen.port))?.port();
+        tracing::info!(port, bind = self.listen.bind, "listening port");
         Ok(())
     }
 
-    fn is_listener(&self) -> bool {
-        true
-    }
-
-    async fn stop(&mut self) {
+    fn begin_shutdown(&self) {
         self.receiver.stop_waiting_for_room();
-        std::mem::take(&mut self.server).stop().await;
     }
 }

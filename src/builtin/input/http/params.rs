@@ -9,8 +9,9 @@ use serde::Deserialize;
 use crate::builtin::input::socket::{BACKLOG, max_connections};
 use crate::config::{Seconds, Size};
 
-/// Receives events in HTTP requests. The path gives the tag, with a dot for each slash. The body is JSON, MessagePack,
-/// lines of JSON, a form that holds one of them, or what a `<parse>` section reads. `<transport tls>` makes it HTTPS.
+/// Receives events in HTTP requests. The URL's path gives the tag, with a dot for each slash. The body is JSON,
+/// MessagePack, NDJSON, a form with one of these, or the format of a `<parse>` section. `<transport tls>` enables
+/// HTTPS.
 #[derive(Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Params {
@@ -20,11 +21,11 @@ pub struct Params {
     pub bind: String,
     /// A larger body is answered with 413.
     pub body_size_limit: Size,
-    /// A gzip or deflate body that unpacks to more is answered with 400.
+    /// A gzip or deflate body that is larger after decompression is answered with 400.
     pub decompression_size_limit: Size,
-    /// A client that is silent this long, between requests or inside one, loses its connection. One second at least.
+    /// A connection is closed after this long without data, between requests or inside one. At least one second.
     pub keepalive_timeout: Seconds,
-    /// Goes before the tag of every event, with a dot.
+    /// A prefix for the tag of every event. A dot separates the two.
     pub add_tag_prefix: Option<String>,
     /// Adds each header to the records, such as `User-Agent` as `HTTP_USER_AGENT`.
     pub add_http_headers: bool,
@@ -32,19 +33,19 @@ pub struct Params {
     pub add_query_params: bool,
     /// Adds `REMOTE_ADDR` to the records: the first address in `X-Forwarded-For`, or else the client's.
     pub add_remote_addr: bool,
-    /// The origins whose pages may post, each with at most one `*`. A request without an `Origin` is always taken.
+    /// The origins whose web pages may post, each with at most one `*`. A request without `Origin` is always accepted.
     pub cors_allow_origins: Option<Vec<String>>,
-    /// Lets those pages send credentials. It needs origins other than `*`.
+    /// Lets pages from `cors_allow_origins` send credentials. That list must not contain `*`.
     pub cors_allow_credentials: bool,
-    /// Answer with a GIF of one pixel.
+    /// Responds with a GIF of one pixel.
     pub respond_with_empty_img: bool,
-    /// Answer with 204 instead of 200.
+    /// Responds with 204 instead of 200.
     pub use_204_response: bool,
-    /// Log a warning for requests that are refused.
+    /// Logs a warning for requests that are refused.
     pub dump_error_log: bool,
-    /// How many connections the kernel holds until they are accepted.
+    /// The length of the kernel's queue of connections that are not accepted yet.
     pub backlog: u32,
-    /// How many connections are served at once. Further ones wait. Not in Fluentd.
+    /// The most connections that are served at once. Further clients wait. Not in Fluentd.
     pub max_connections: NonZeroUsize,
     /// Has no effect.
     #[serde(rename = "blocking_timeout")]
@@ -76,7 +77,7 @@ impl Default for Params {
 }
 
 impl Params {
-    pub fn patience(&self) -> Duration {
+    pub fn timeout(&self) -> Duration {
         self.keepalive_timeout.0.max(Duration::from_secs(1))
     }
 }

@@ -1,7 +1,6 @@
-//! Finds the events' bytes in a request: unpacks the body, and looks into the query and into forms.
+//! Finds the event data in a request: decompresses the body, and reads the query string and forms.
 
 use std::borrow::Cow;
-use std::io;
 use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 
@@ -10,17 +9,17 @@ use http_body_util::{BodyExt, Full};
 use hyper::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use hyper::http::request::Parts;
 
-use super::refusal::Refusal;
+use super::refusal::HttpError;
 use crate::event::Compression;
 
 #[derive(Clone, Copy)]
-pub enum Packing {
+pub enum ContentEncoding {
     Gzip,
     Deflate,
 }
 
-impl Packing {
-    /// Senders put all sorts of things into `Content-Encoding`, such as `utf-8`. Those count as no packing.
+impl ContentEncoding {
+    /// Senders put other values into `Content-Encoding` too, such as `utf-8`. Those mean no compression.
     pub fn of(head: &Parts) -> Option<Self> {
         match head.headers.get(CONTENT_ENCODING)?.as_bytes().to_ascii_lowercase().as_slice() {
             b"gzip" | b"x-gzip" => Some(Self::Gzip),
@@ -29,26 +28,27 @@ impl Packing {
         }
     }
 
-    /// `None` as soon as more than `limit` bytes have come out.
-    pub fn unpack(self, packed: &[u8], limit: u64) -> Result<Option<Bytes>, Refusal> {
-        let read = match self {
-            Self::Gzip => Compression::Gzip.decompress(packed, limit),
-            Self::Deflate => Compression::decompress_deflate(packed, limit),
+    /// Returns `None` if the result is longer than `limit` bytes.
+    pub fn decompress(self, compressed: &[u8], limit: u64) -> Result<Option<Bytes>, HttpError> {
+        let result = match self {
+            Self::Gzip => Compression::Gzip.decompress(compressed, limit),
+            Self::Deflate => Compression::decompress_deflate(compressed, limit),
         };
-        let broken = |error: io::Error| Refusal::bad(format_args!("the body cannot be unpacked: {error}")).closing();
-        Ok(read.map_err(broken)?.map(|mut block| std::mem::take(&mut *block).into()))
+        let invalid =
+            |error| HttpError::bad_request(format_args!("the body cannot be decompressed: {error}")).closing();
+        Ok(result.map_err(invalid)?.map(|mut block| std::mem::take(&mut *block).into()))
     }
 }
 
-/// The parameters that mean something, whether they come in the query, in a form or as the whole body.
+/// The request parameters that this input reads, from the query string, from a form or as the whole body.
 #[derive(Default)]
 pub struct Payload {
     pub msgpack: Option<Bytes>,
     pub json: Option<Bytes>,
     pub ndjson: Option<Bytes>,
     pub time: Option<Bytes>,
-    /// One of the first three came twice, and only the last would be read.
-    has_repeat: bool,
+    /// Whether `msgpack`, `json` or `ndjson` came twice, in which case the first value would be lost.
+    has_duplicate: bool,
 }
 
 impl Payload {
@@ -62,8 +62,8 @@ impl Payload {
         self.msgpack.is_some() || self.json.is_some() || self.ndjson.is_some()
     }
 
-    /// A body of any other type is passed over.
-    pub fn add_body(&mut self, head: &Parts, body: Bytes) -> Result<(), Refusal> {
+    /// A body with an unknown `Content-Type` is ignored.
+    pub fn add_body(&mut self, head: &Parts, body: Bytes) -> Result<(), HttpError> {
         let content_type = head.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default();
         let is = |name: &str| content_type.get(..name.len()).is_some_and(|start| start.eq_ignore_ascii_case(name));
         if is("application/json") || is("application/csp-report") {
@@ -75,13 +75,13 @@ impl Payload {
         } else if is("application/x-www-form-urlencoded") {
             self.add_form(&body);
         } else if is("multipart/form-data") {
-            // All of the body is there, so nothing is ever waited for.
+            // The whole body is in memory, so the future is ready at the first poll.
             let added = pin!(self.add_parts(content_type, body)).poll(&mut Context::from_waker(Waker::noop()));
             let added = if let Poll::Ready(added) = added { added } else { Err(multer::Error::IncompleteStream) };
-            added.map_err(|error| Refusal::bad(format_args!("the multipart form is broken: {error}")))?;
+            added.map_err(|error| HttpError::bad_request(format_args!("the multipart form is invalid: {error}")))?;
         }
-        if self.has_repeat {
-            return Err(Refusal::bad("a request may have `json`, `ndjson` or `msgpack` only once"));
+        if self.has_duplicate {
+            return Err(HttpError::bad_request("a request may have `json`, `ndjson` or `msgpack` only once"));
         }
         Ok(())
     }
@@ -113,13 +113,13 @@ impl Payload {
             b"time" => return Some(&mut self.time),
             _ => return None,
         };
-        self.has_repeat |= slot.is_some();
+        self.has_duplicate |= slot.is_some();
         Some(slot)
     }
 }
 
-/// The names of a form or query, each with its value still escaped. `form_urlencoded` would spoil MessagePack, since
-/// it yields only UTF-8.
+/// The fields of a form or query string, with their values still escaped. The crate `form_urlencoded` yields only
+/// UTF-8, and so would corrupt MessagePack.
 pub fn form_fields(form: &[u8]) -> impl Iterator<Item = (Cow<'_, [u8]>, &[u8])> {
     form.split(|&byte| byte == b'&').filter(|field| !field.is_empty()).map(|field| {
         let equals = memchr::memchr(b'=', field).unwrap_or(field.len());

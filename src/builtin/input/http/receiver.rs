@@ -1,4 +1,4 @@
-//! Answers one request: waits for room, reads the body, emits its events, and says yes once they are in their buffers.
+//! Answers one request: waits for room in the buffer, reads the body, and responds once its events are buffered.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -12,9 +12,9 @@ use hyper::{Method, StatusCode};
 use tokio::sync::{Mutex, MutexGuard, watch};
 
 use super::cors::Cors;
-use super::decoder::{Decoder, Haul};
-use super::payload::{Packing, Payload};
-use super::refusal::Refusal;
+use super::decoder::{RequestDecoder, RequestEvents};
+use super::payload::{ContentEncoding, Payload};
+use super::refusal::HttpError;
 use super::{Params, added};
 use crate::builtin::input::congestion::Congestion;
 use crate::config;
@@ -23,20 +23,20 @@ use crate::metrics::{excerpt, spawn_blocking, warn_throttled};
 use crate::net::http::server::{BodyError, Request, Response, closing, read_body, response};
 use crate::plugin::{DeadLetters, Emitter, Pressure, Setup};
 
-/// Work on more than this leaves the runtime's threads, so that other connections go on.
+/// A larger body is processed on the blocking pool, so that it does not delay other connections.
 const LARGE_BODY: usize = 1 << 20;
-/// What the events of one request may take, unless the limits on its body ask for more.
-const EVENTS_SIZE: usize = 512 << 20;
+/// The size limit for the events of one request. It is raised to twice the body's limit if that is more.
+const MAX_EVENTS_SIZE: usize = 512 << 20;
 const TEXT: &str = "text/plain";
 const ONE_PIXEL: &[u8] = b"GIF89a\x01\0\x01\0\x80\xff\0\xff\xff\xff\0\0\0,\0\0\0\0\x01\0\x01\0\0\x02\x02D\x01\0;";
 
-/// What the connections of one input share.
-pub struct Receiver {
+/// The state that the connections of one input share.
+pub struct HttpReceiver {
     params: Params,
     cors: Cors,
-    decoder: Arc<Mutex<Decoder>>,
-    /// Held while a body that has unpacked to a large size is in memory, so that there is only one.
-    unpacking: Mutex<()>,
+    decoder: Arc<Mutex<RequestDecoder>>,
+    /// Locked while a large decompressed body is in memory, so that there is only one at a time.
+    decompression: Mutex<()>,
     emitter: Emitter,
     rejects: Emitter,
     dead_letters: DeadLetters,
@@ -44,13 +44,14 @@ pub struct Receiver {
     is_stopping: watch::Sender<bool>,
 }
 
-impl Receiver {
+impl HttpReceiver {
     pub fn new(params: Params, setup: &Setup<'_>) -> Result<Self, config::Error> {
         let largest_body = params.body_size_limit.0.max(params.decompression_size_limit.0) as usize;
+        let events_limit = largest_body.saturating_mul(2).max(MAX_EVENTS_SIZE);
         Ok(Self {
             cors: Cors::new(&params, setup.section)?,
-            decoder: Arc::new(Mutex::new(Decoder::new(setup, largest_body.saturating_mul(2).max(EVENTS_SIZE))?)),
-            unpacking: Mutex::default(),
+            decoder: Arc::new(Mutex::new(RequestDecoder::new(setup, events_limit)?)),
+            decompression: Mutex::default(),
             emitter: setup.emitter()?,
             rejects: setup.rejects(),
             dead_letters: setup.dead_letters(),
@@ -73,12 +74,12 @@ impl Receiver {
             Method::OPTIONS => self.preflight(&head),
             _ => self.take(&head, body, peer).await.map(|()| self.success()),
         };
-        let mut response = answered.unwrap_or_else(|refusal| self.refuse(refusal, &head, peer));
+        let mut response = answered.unwrap_or_else(|error| self.refuse(error, &head, peer));
         self.cors.grant(&head.headers, response.headers_mut());
         response
     }
 
-    fn preflight(&self, head: &Parts) -> Result<Response, Refusal> {
+    fn preflight(&self, head: &Parts) -> Result<Response, HttpError> {
         let mut response = closing(response(StatusCode::OK, TEXT, ""));
         response.headers_mut().extend(self.cors.preflight(&head.headers).ok_or_else(forbidden)?);
         Ok(response)
@@ -97,35 +98,35 @@ impl Receiver {
     }
 
     #[cold]
-    fn refuse(&self, Refusal { status, reason, is_final }: Refusal, head: &Parts, peer: IpAddr) -> Response {
+    fn refuse(&self, error: HttpError, head: &Parts, peer: IpAddr) -> Response {
+        let HttpError { status, reason, closes_connection } = error;
         if self.params.dump_error_log {
-            let (port, path) = (self.params.port, excerpt(head.uri.path().as_bytes()));
+            let port = self.params.port;
+            let path = excerpt(head.uri.path().as_bytes());
             warn_throttled!((port, peer, status); port, %peer, path, status = status.as_u16(), "refused a request: {reason}");
         }
         let response = response(status, TEXT, format!("{status}\n{reason}\n"));
-        if is_final { closing(response) } else { response }
+        if closes_connection { closing(response) } else { response }
     }
 
-    async fn take(&self, head: &Arc<Parts>, body: Incoming, peer: IpAddr) -> Result<(), Refusal> {
+    async fn take(&self, head: &Arc<Parts>, body: Incoming, peer: IpAddr) -> Result<(), HttpError> {
         if !self.cors.admits(&head.headers) {
             return Err(forbidden());
         }
         if head.headers.get(EXPECT).is_some_and(|expected| !expected.as_bytes().eq_ignore_ascii_case(b"100-continue")) {
-            return Err(Refusal::new(StatusCode::EXPECTATION_FAILED, "only 100-continue can be expected").closing());
+            return Err(HttpError::new(StatusCode::EXPECTATION_FAILED, "`Expect` must be 100-continue").closing());
         }
         let tag = self.tag_for(head.uri.path());
         self.wait_for_room(&tag).await?;
         let body = self.read(body).await?;
-        // Others may have filled the buffer while the body came in.
+        // Other requests may have filled the buffer while the body was read.
         self.wait_for_room(&tag).await?;
         let claim = {
-            let (body, _turn) = self.unpack(head, body).await?;
+            let (body, _turn) = self.decompress(head, body).await?;
             self.emit(self.decode(tag, head, body, peer).await?)
         };
-        match claim.wait().await {
-            Outcome::Settled => Ok(()),
-            Outcome::Failed => Err(Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, "the events could not be buffered")),
-        }
+        let failed = || HttpError::new(StatusCode::INTERNAL_SERVER_ERROR, "the events could not be buffered");
+        if claim.wait().await == Outcome::Settled { Ok(()) } else { Err(failed()) }
     }
 
     fn tag_for(&self, path: &str) -> Tag {
@@ -136,57 +137,59 @@ impl Receiver {
         }
     }
 
-    /// The wait has an end, or clients that give up and try again would pile up.
-    async fn wait_for_room(&self, tag: &str) -> Result<(), Refusal> {
+    /// The wait has a timeout, because otherwise the requests of clients that give up and retry would pile up.
+    async fn wait_for_room(&self, tag: &str) -> Result<(), HttpError> {
         let stop = async { drop(self.is_stopping.subscribe().wait_for(|&is_stopping| is_stopping).await) };
         tokio::select! {
             biased;
             () = self.congestion.wait(tag) => Ok(()),
             () = stop => Ok(()),
-            () = tokio::time::sleep(self.params.patience()) => {
-                Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the buffer for this tag is full").closing())
+            () = tokio::time::sleep(self.params.timeout()) => {
+                Err(HttpError::new(StatusCode::SERVICE_UNAVAILABLE, "the buffer for this tag is full").closing())
             }
         }
     }
 
-    async fn read(&self, body: Incoming) -> Result<Bytes, Refusal> {
+    async fn read(&self, body: Incoming) -> Result<Bytes, HttpError> {
         let limit = self.params.body_size_limit;
-        let refusal = match read_body(body, limit.0).await {
+        let error = match read_body(body, limit.0).await {
             Ok(body) => return Ok(body.into()),
             Err(BodyError::TooLarge) => {
-                Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, format_args!("the body is over body_size_limit ({limit})"))
+                HttpError::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is over body_size_limit ({limit})"))
             }
-            Err(BodyError::Broken) => Refusal::bad("the body breaks off, or its chunks are malformed"),
+            Err(BodyError::Broken) => HttpError::bad_request("the body is truncated, or its chunks are malformed"),
         };
-        Err(refusal.closing())
+        Err(error.closing())
     }
 
-    async fn unpack(&self, head: &Parts, body: Bytes) -> Result<(Bytes, Option<MutexGuard<'_, ()>>), Refusal> {
-        let Some(packing) = Packing::of(head) else { return Ok((body, None)) };
+    async fn decompress(&self, head: &Parts, body: Bytes) -> Result<(Bytes, Option<MutexGuard<'_, ()>>), HttpError> {
+        let Some(encoding) = ContentEncoding::of(head) else { return Ok((body, None)) };
         let limit = self.params.decompression_size_limit;
-        if let Some(small) = packing.unpack(&body, limit.0.min(LARGE_BODY as u64))? {
+        if let Some(small) = encoding.decompress(&body, limit.0.min(LARGE_BODY as u64))? {
             return Ok((small, None));
         }
-        let turn = self.unpacking.lock().await;
-        let unpacked = off_the_runtime(move || packing.unpack(&body, limit.0)).await?.ok_or_else(|| {
-            Refusal::bad(format_args!("the body unpacks to more than decompression_size_limit ({limit})")).closing()
-        })?;
-        Ok((unpacked, Some(turn)))
+        let turn = self.decompression.lock().await;
+        let decompressed = on_blocking_pool(move || encoding.decompress(&body, limit.0)).await?;
+        let reason = format!("the decompressed body is over decompression_size_limit ({limit})");
+        Ok((decompressed.ok_or_else(|| HttpError::bad_request(reason).closing())?, Some(turn)))
     }
 
-    async fn decode(&self, tag: Tag, head: &Arc<Parts>, body: Bytes, peer: IpAddr) -> Result<Haul, Refusal> {
-        let (added, head) = (added::fields(&self.params, head, peer), Arc::clone(head));
-        let (mut decoder, is_large) = (Arc::clone(&self.decoder).lock_owned().await, body.len() > LARGE_BODY);
+    async fn decode(&self, tag: Tag, head: &Arc<Parts>, body: Bytes, peer: IpAddr) -> Result<RequestEvents, HttpError> {
+        let added = added::fields(&self.params, head, peer);
+        let head = Arc::clone(head);
+        let mut decoder = Arc::clone(&self.decoder).lock_owned().await;
+        let is_large = body.len() > LARGE_BODY;
         let decode = move || decoder.decode(tag, &head, body, added.as_deref());
-        if is_large { off_the_runtime(decode).await } else { decode() }
+        if is_large { on_blocking_pool(decode).await } else { decode() }
     }
 
-    fn emit(&self, Haul { mut parsed, strays, flaw }: Haul) -> Claim {
-        let ((receipt, claim), mut pressure) = (Receipt::issue(Guarantee::Buffered), Pressure::default());
+    fn emit(&self, RequestEvents { mut parsed, invalid, first_error }: RequestEvents) -> Claim {
+        let (receipt, claim) = Receipt::issue(Guarantee::Buffered);
+        let mut pressure = Pressure::default();
         let tag = Arc::clone(&parsed.tag);
-        if let Some(flaw) = flaw {
-            // A failure here must not have the sound events sent again.
-            let batch = Batch { tag: Arc::clone(&tag), entries: strays, receipt: receipt.split_forgiving().0 };
+        if let Some(flaw) = first_error {
+            // A failure to keep the invalid input must not make the client send the valid events again.
+            let batch = Batch { tag: Arc::clone(&tag), entries: invalid, receipt: receipt.split_forgiving().0 };
             self.rejects.reject(batch, &flaw, &mut pressure);
         }
         self.dead_letters.keep(&mut parsed.unusable, (&tag, None), &receipt, &mut pressure);
@@ -198,12 +201,12 @@ impl Receiver {
     }
 }
 
-fn forbidden() -> Refusal {
-    Refusal::new(StatusCode::FORBIDDEN, "cors_allow_origins does not allow this request").closing()
+fn forbidden() -> HttpError {
+    HttpError::new(StatusCode::FORBIDDEN, "cors_allow_origins does not allow this request").closing()
 }
 
-async fn off_the_runtime<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, Refusal> + Send + 'static,
-) -> Result<T, Refusal> {
-    spawn_blocking(work).await.map_err(|error| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error))?
+async fn on_blocking_pool<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, HttpError> + Send + 'static,
+) -> Result<T, HttpError> {
+    spawn_blocking(work).await.map_err(|error| HttpError::new(StatusCode::INTERNAL_SERVER_ERROR, error))?
 }

@@ -4,20 +4,20 @@ use hyper::StatusCode;
 
 use crate::config::Size;
 
-/// Why the events of a request are not taken.
-pub struct Refusal {
+/// The status and the reason that the response carries.
+pub struct HttpError {
     pub status: StatusCode,
     pub reason: String,
-    /// The connection is closed as well.
-    pub is_final: bool,
+    /// Whether the connection is closed after the response.
+    pub closes_connection: bool,
 }
 
-impl Refusal {
+impl HttpError {
     pub fn new(status: StatusCode, reason: impl ToString) -> Self {
-        Self { status, reason: reason.to_string(), is_final: false }
+        Self { status, reason: reason.to_string(), closes_connection: false }
     }
 
-    pub fn bad(reason: impl ToString) -> Self {
+    pub fn bad_request(reason: impl ToString) -> Self {
         Self::new(StatusCode::BAD_REQUEST, reason)
     }
 
@@ -27,6 +27,6 @@ impl Refusal {
     }
 
     pub fn closing(self) -> Self {
-        Self { is_final: true, ..self }
+        Self { closes_connection: true, ..self }
     }
 }

@@ -14,7 +14,7 @@ use super::*;
 use crate::event::{EventTime, Receipt};
 use crate::testing::{Rig, fuzz};
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 /// How long to watch for something that must not happen.
 const GLANCE: Duration = Duration::from_millis(100);
 const JSON: &str = "Content-Type: application/json\r\n";
@@ -84,7 +84,7 @@ impl Client {
     async fn reply(&mut self) -> Reply {
         let mut head = String::new();
         while !head.ends_with("\r\n\r\n") {
-            assert_ne!(timeout(PATIENCE, self.0.read_line(&mut head)).await.unwrap().unwrap(), 0, "no reply");
+            assert_ne!(timeout(TIMEOUT, self.0.read_line(&mut head)).await.unwrap().unwrap(), 0, "no reply");
         }
         let mut reply = Reply { status: head[9..12].parse().unwrap(), head, body: Vec::new() };
         reply.body.resize(reply.header("Content-Length").map_or(0, |length| length.parse().unwrap()), 0);
@@ -97,20 +97,20 @@ impl Client {
     }
 
     async fn expect_close(&mut self) {
-        assert_eq!(timeout(PATIENCE, self.0.read(&mut [0])).await.unwrap().unwrap_or(0), 0);
+        assert_eq!(timeout(TIMEOUT, self.0.read(&mut [0])).await.unwrap().unwrap_or(0), 0);
     }
 }
 
 fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {
-    let mut packer = GzEncoder::new(Vec::new(), Compression::fast());
-    packer.write_all(bytes.as_ref()).unwrap();
-    packer.finish().unwrap()
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    encoder.write_all(bytes.as_ref()).unwrap();
+    encoder.finish().unwrap()
 }
 
 fn deflate(bytes: impl AsRef<[u8]>) -> Vec<u8> {
-    let mut packer = ZlibEncoder::new(Vec::new(), Compression::fast());
-    packer.write_all(bytes.as_ref()).unwrap();
-    packer.finish().unwrap()
+    let mut encoder = ZlibEncoder::new(Vec::new(), Compression::fast());
+    encoder.write_all(bytes.as_ref()).unwrap();
+    encoder.finish().unwrap()
 }
 
 #[tokio::test]
@@ -131,7 +131,7 @@ async fn the_answer_waits_for_the_receipt_and_tells_of_its_failure() {
 }
 
 #[tokio::test]
-async fn a_full_buffer_holds_back_its_tag_until_there_is_room_or_a_stop() {
+async fn a_full_buffer_holds_back_its_tag_until_there_is_room_or_a_shutdown() {
     let mut running = Running::start("").await;
     running.rig.events.set_full(true);
     assert_eq!(running.post("/full", JSON, "{}").await.status, 200);
@@ -188,17 +188,17 @@ async fn a_client_that_does_not_wait_for_its_answers_loses_nothing() {
 async fn every_way_to_send_a_record_gives_the_same_event() {
     let running = Running::start("add_tag_prefix web").await;
     let text = r#"{"time":1700000000.5,"k":"é +"}"#;
-    let packed = rmp_serde::to_vec(&serde_json::from_str::<Json>(text).unwrap()).unwrap();
+    let msgpack = rmp_serde::to_vec(&serde_json::from_str::<Json>(text).unwrap()).unwrap();
     let escaped = |bytes: &[u8]| form_urlencoded::byte_serialize(bytes).collect::<String>();
     let part = b"--cut\r\nContent-Disposition: form-data; name=\"msgpack\"; filename=\"a\"\r\n\r\n";
     let ways: [(&str, Vec<u8>); _] = [
         ("content-type: Application/JSON;charset=UTF-8\r\nContent-Encoding: utf-8\r\n", text.into()),
         ("Content-Type: application/csp-report\r\n", format!("\u{feff}[{text}]\r\n").into()),
         (NDJSON, format!("\u{feff}\r\n{text}\r\n \n").into()),
-        (MSGPACK, packed.clone()),
+        (MSGPACK, msgpack.clone()),
         (FORM, format!("a&ndjson={}", escaped(text.as_bytes())).into()),
-        (FORM, format!("json=1&msgpack={}", escaped(&packed)).into()),
-        (MULTIPART, [part, &packed[..], b"\r\n--cut--\r\n"].concat()),
+        (FORM, format!("json=1&msgpack={}", escaped(&msgpack)).into()),
+        (MULTIPART, [part, &msgpack[..], b"\r\n--cut--\r\n"].concat()),
         (&format!("{JSON}Content-Encoding: GZIP\r\n"), [gzip(&text[..9]), gzip(&text[9..])].concat()),
         (&format!("{JSON}Content-Encoding: deflate\r\n"), deflate(text.to_owned() + &" ".repeat(2 << 20))),
     ];
@@ -237,7 +237,7 @@ async fn a_bad_body_is_refused_whole_with_its_cause() {
         (MULTIPART, "--cut\r\nContent-Disposition: form-data; name=json\r\n\r\n{}".into(), 400, "multipart"),
         (&gzipped, gzip(vec![b' '; (2 << 20) + 1]), 400, "decompression_size_limit"),
         (&deflated, deflate(vec![b' '; (2 << 20) + 1]), 400, "decompression_size_limit"),
-        (&deflated, deflate("{}").split_last().unwrap().1.into(), 400, "cannot be unpacked"),
+        (&deflated, deflate("{}").split_last().unwrap().1.into(), 400, "cannot be decompressed"),
         (&long_header, format!("[{}{{}}]", "{},".repeat(10_000)).into(), 413, "the events of one request"),
     ];
     for (headers, body, status, cause) in bodies {
@@ -280,7 +280,7 @@ async fn a_client_that_asks_first_is_told_to_go_on() {
 }
 
 #[tokio::test]
-async fn garbage_costs_only_its_connection() {
+async fn garbage_closes_only_its_connection() {
     let running = Running::start("").await;
     let mut good = running.send("").await;
     for (request, status) in [

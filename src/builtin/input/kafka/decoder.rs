@@ -1,4 +1,4 @@
-//! Makes events of a message: parses it, and gives them their tag, their time and what else was asked for.
+//! Turns a message into events: parses it, and sets the tag, the time and any added fields.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -12,37 +12,38 @@ use crate::event::{Entries, Event, EventTime, MAX_TAG_BYTES, Raw, Record, Tag, T
 use crate::plugin::helpers::time::{TimeParser, invalid_time};
 use crate::plugin::{ParseError, Parsed, Parser, Setup};
 
-const PLACE: [&str; 3] = ["kafka_topic", "kafka_partition", "kafka_offset"];
+const OFFSET_FIELDS: [&str; 3] = ["kafka_topic", "kafka_partition", "kafka_offset"];
 
-pub struct Decoder {
+pub struct MessageDecoder {
     parser: Box<dyn Parser>,
     /// Whether a line end after the message is a part of it.
     keeps_line_end: bool,
-    finish: Finish,
-    /// Events that are still to be changed. `None` if they never are.
+    enricher: Enricher,
+    /// Scratch space for parsed events that `enricher` still changes. `None` if it has nothing to change.
     draft: Option<Parsed>,
 }
 
-struct Finish {
+struct Enricher {
     params: Params,
     /// `None` leaves the time that the parser gave.
     time_source: Option<TimeSource>,
     time: TimeParser,
-    /// An encoded map.
+    /// The fields to add to the events of the current message, as an encoded map.
     added: Vec<u8>,
     tag: String,
 }
 
-impl Decoder {
+impl MessageDecoder {
     pub fn new(params: Params, setup: &Setup<'_>) -> Result<Self, config::Error> {
-        let (section, mut parse) = (setup.section, setup.child_or_empty("parse"));
+        let section = setup.section;
+        let mut parse = setup.child_or_empty("parse");
         let format = parse.type_param().map_or("json", |param| &param.value).to_owned();
         let is = |names: &[&str]| names.iter().any(|name| same_name(name, &format));
         if is(&["text"]) {
             parse.set("@type", "none");
             parse.set("message_key", parse.get("message_key").unwrap_or(&params.message_key).to_owned());
         }
-        // In the gem's own formats a record keeps its field `time`, whatever that holds.
+        // With the formats that fluent-plugin-kafka has built in, a record keeps its field `time` unparsed.
         let is_timeless = is(&["json", "ltsv", "msgpack"]) && !asks_for_time(&parse, section);
         if is_timeless {
             parse.set("time_key", "");
@@ -57,7 +58,7 @@ impl Decoder {
             parser: setup.plugin_of(&parse, Some("json"))?,
             keeps_line_end: is(&["text", "none", "msgpack"]),
             draft: is_changed.then(|| Parsed::new("".into(), EventTime::default())),
-            finish: Finish { params, time_source, time, added: Vec::new(), tag: String::new() },
+            enricher: Enricher { params, time_source, time, added: Vec::new(), tag: String::new() },
         })
     }
 
@@ -65,9 +66,10 @@ impl Decoder {
         self.parser.can_parse()
     }
 
-    /// Room for the events of a topic's messages.
+    /// Returns an empty `Parsed` with the tag for `topic`.
     pub fn begin(&mut self, topic: &str, capacity: usize) -> Parsed {
-        let (tag, now) = (Tag::from(self.finish.tag_for(topic)), EventTime::now());
+        let tag = Tag::from(self.enricher.tag_for(topic));
+        let now = EventTime::now();
         self.draft.iter_mut().for_each(|draft| *draft = Parsed::new(tag.clone(), now));
         Parsed::with_capacity(tag, now, capacity)
     }
@@ -77,13 +79,13 @@ impl Decoder {
         let whole = Text::new(message.payload().unwrap_or_default());
         let text = if self.keeps_line_end { whole } else { whole.chomp() };
         let Some(draft) = &mut self.draft else { return self.parser.parse(text, out) };
-        // `rdkafka` panics at such a name.
-        let noted = catch_unwind(AssertUnwindSafe(|| self.finish.note_fields(message)));
+        // `rdkafka` panics if a header's name is not UTF-8.
+        let noted = catch_unwind(AssertUnwindSafe(|| self.enricher.encode_added_fields(message)));
         noted.map_err(|_| ParseError::Invalid("a header's name is not UTF-8".into()))?;
         let mut result = self.parser.parse(text, draft);
         out.unusable.append(&mut draft.unusable);
         draft.drain(|tag, event| {
-            if let Err(error) = self.finish.add(message, tag, event, out) {
+            if let Err(error) = self.enricher.add(message, tag, event, out) {
                 result = Err(error);
             }
         });
@@ -91,12 +93,12 @@ impl Decoder {
     }
 }
 
-/// A flat `time_format` is the input's own, though it has been copied into `parse`.
+/// Whether `parse` has time parameters. A flat `time_format` is copied there, but belongs to the input.
 fn asks_for_time(parse: &Section, input: &Section) -> bool {
     parse.has("time_key") || parse.has("time_type") || parse.has("time_format") && !input.has("time_format")
 }
 
-impl Finish {
+impl Enricher {
     fn tag_for(&mut self, middle: &str) -> &str {
         self.tag.clear();
         self.tag.extend(self.params.add_prefix.iter().flat_map(|prefix| [prefix, "."]));
@@ -105,14 +107,15 @@ impl Finish {
         &self.tag
     }
 
-    fn note_fields(&mut self, message: &impl Message) {
-        let (out, mut count) = (&mut self.added, 0);
+    fn encode_added_fields(&mut self, message: &impl Message) {
+        let out = &mut self.added;
+        let mut count = 0;
         out.clear();
         // Headers may repeat a name, and then the last one counts.
         let mut keys = Keys::open(out);
         if self.params.add_offset_in_record {
-            count += write_place(message, out);
-            PLACE.iter().for_each(|name| keys.add(fingerprint(name.as_bytes())));
+            count += write_offset_fields(message, out);
+            OFFSET_FIELDS.iter().for_each(|name| keys.add(fingerprint(name.as_bytes())));
         }
         let key = self.params.kafka_message_key.as_deref().map(|name| (name, message.key()));
         let headers = self.params.add_headers.then(|| message.headers()).flatten();
@@ -164,14 +167,14 @@ impl Finish {
 }
 
 /// Returns the number of fields.
-fn write_place(message: &impl Message, out: &mut Vec<u8>) -> usize {
-    encode::str(out, PLACE[0]);
+fn write_offset_fields(message: &impl Message, out: &mut Vec<u8>) -> usize {
+    encode::str(out, OFFSET_FIELDS[0]);
     encode::str(out, message.topic());
-    encode::str(out, PLACE[1]);
+    encode::str(out, OFFSET_FIELDS[1]);
     encode::int(out, message.partition().into());
-    encode::str(out, PLACE[2]);
+    encode::str(out, OFFSET_FIELDS[2]);
     encode::int(out, message.offset());
-    PLACE.len()
+    OFFSET_FIELDS.len()
 }
 
 /// Adds the event for `@ERROR` of a message that cannot be used.
@@ -181,7 +184,7 @@ pub fn add_raw(message: &impl Message, now: EventTime, entries: &mut Entries) {
         let header = OpenHeader::new(record);
         encode::str(record, "message");
         encode::text(record, Text::new(message.payload().unwrap_or_default()));
-        let fields = 1 + write_place(message, record);
+        let fields = 1 + write_offset_fields(message, record);
         header.close_map(record, fields);
     });
 }

@@ -7,42 +7,38 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::lanes::Consumer;
-use super::runner::Membership;
+use super::runner::Assignment;
 use crate::config::{self, Seconds, Section};
 use crate::metrics::warn_throttled;
 use crate::net::kafka;
 use crate::plugin::{Input, Plugin, Setup, StartError};
 use crate::text::{Flags, Matcher, Regex};
 
-const LISTING_PATIENCE: Duration = Duration::from_secs(2);
+const LISTING_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Reads topics as a member of a consumer group. Takes the parameters of `kafka_client` and `kafka_source`.
 /// `docs/kafka.md` is the guide.
 #[derive(Deserialize, JsonSchema)]
 pub struct Params {
-    /// The group. It is required, unless `kafka_configs` has a `group.id`.
+    /// The name of the consumer group. Required, unless `kafka_configs` has a `group.id`.
     consumer_group: Option<String>,
-    /// Names and `/patterns/`, with commas between them.
+    /// A comma-separated list of topic names and `/patterns/`.
     topics: String,
-    /// Where the group has no offset yet, start at a partition's beginning and not at its end. The default is true,
-    /// and false for `rdkafka_group`.
+    /// If the group has no offset for a partition, starts at its beginning instead of its end. The default is true, and
+    /// false for `rdkafka_group`.
     start_from_beginning: Option<bool>,
-    /// How often new topics are looked for, where there are patterns. The default is a minute.
+    /// How often to look for new topics, if `topics` has patterns. The default is a minute.
     refresh_topic_interval: Option<Seconds>,
     /// How long the group waits for a silent member before it gives its partitions to others.
-    #[serde(default = "half_a_minute")]
+    #[serde(default = "seconds::<30>")]
     session_timeout: Seconds,
-    /// How often the offsets of safe messages are committed.
-    #[serde(default = "a_second")]
+    /// How often the offsets of messages that are delivered or synced to disk are committed.
+    #[serde(default = "seconds::<1>")]
     offset_commit_interval: Seconds,
 }
 
-fn half_a_minute() -> Seconds {
-    Seconds::new(30)
-}
-
-fn a_second() -> Seconds {
-    Seconds::new(1)
+fn seconds<const COUNT: u64>() -> Seconds {
+    Seconds::new(COUNT)
 }
 
 impl Plugin for Params {
@@ -71,7 +67,10 @@ impl Plugin for Params {
 
 impl Params {
     fn group(&self, section: &Section) -> Result<Group, config::Error> {
-        let (mut names, mut patterns, mut rest) = (Vec::new(), Vec::new(), self.topics.trim());
+        let invalid = |message: String| section.error_at("topics", message);
+        let mut names = Vec::new();
+        let mut patterns = Vec::new();
+        let mut rest = self.topics.trim();
         while !rest.is_empty() {
             // A pattern may hold commas.
             let mut commas = rest.match_indices(',').map(|(at, _)| at);
@@ -86,7 +85,7 @@ impl Params {
                 }
                 None if item.is_empty() => {}
                 None if kafka::is_topic_name(item.as_bytes()) => names.push(item.to_owned()),
-                None => return Err(section.error_at("topics", format!("`{item}` is no topic: {}", kafka::TOPIC_NAMES))),
+                None => return Err(invalid(format!("`{item}` is not a valid topic: {}", kafka::TOPIC_NAMES))),
             }
             rest = after.trim_start();
         }
@@ -100,7 +99,7 @@ impl Params {
 
 struct Group {
     names: Vec<String>,
-    /// They are matched here, since librdkafka's dialect is not Ruby's.
+    /// The patterns are matched here, since librdkafka's regex dialect differs from Ruby's.
     patterns: Vec<Matcher>,
     interval: Duration,
     next_listing: Instant,
@@ -120,11 +119,11 @@ impl Group {
     }
 
     fn look_for_topics(&mut self, consumer: &Consumer) -> rdkafka::error::KafkaResult<()> {
-        let metadata = consumer.fetch_metadata(None, LISTING_PATIENCE)?;
+        let metadata = consumer.fetch_metadata(None, LISTING_TIMEOUT)?;
         let names = metadata.topics().iter().map(|topic| topic.name()).filter(|name| !name.starts_with("__"));
         let matches = |pattern: &mut Matcher, topic: &str| {
             let verdict = pattern.is_match(topic.as_bytes());
-            verdict.inspect_err(|error| warn_throttled!(topic; topic, %error, "a topic is not read")) == Ok(true)
+            verdict.inspect_err(|error| warn_throttled!(topic; topic, %error, "skipped a topic")) == Ok(true)
         };
         let matching = names.filter(|name| self.patterns.iter_mut().any(|pattern| matches(pattern, name)));
         let topics = matching.map(String::from).collect();
@@ -132,20 +131,20 @@ impl Group {
     }
 }
 
-impl Membership for Group {
+impl Assignment for Group {
     fn begin(&mut self, consumer: &Consumer) -> Result<(), StartError> {
         let subscribed = if self.patterns.is_empty() { self.subscribe(consumer, Vec::new()) } else { Ok(()) };
         subscribed.map_err(|error| StartError::cannot("subscribe to the topics", error))
     }
 
-    fn tend(&mut self, consumer: &Consumer, has_moved: bool, is_final: bool) {
+    fn maintain(&mut self, consumer: &Consumer, has_moved: bool, is_final: bool) {
         if has_moved {
             consumer.context().store_positions(consumer);
         }
         if !self.patterns.is_empty() && !is_final && Instant::now() >= self.next_listing {
             let is_settled = self.look_for_topics(consumer).is_ok() && !self.subscribed.is_empty();
             self.next_listing =
-                Instant::now() + if is_settled { self.interval } else { LISTING_PATIENCE.min(self.interval) };
+                Instant::now() + if is_settled { self.interval } else { LISTING_TIMEOUT.min(self.interval) };
         }
     }
 }

@@ -1,7 +1,6 @@
-//! Where each partition stands: what has been read of it, what is safe, and whether it is paused.
+//! The state of each partition: how far it has been read, how far it is settled, and whether it is paused.
 //!
-//! A position moves only over the unbroken run of settled batches. After a failed one the partition is read again from
-//! there.
+//! A position never passes an unsettled batch. After a failed batch the partition is read again from that batch.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
@@ -21,67 +20,69 @@ use crate::metrics::warn_throttled;
 use crate::net::kafka::Complaints;
 use crate::plugin::Pressure;
 
-const SEEK_PATIENCE: Duration = Duration::from_secs(1);
-const ASKING_PATIENCE: Duration = Duration::from_millis(1500);
+const SEEK_TIMEOUT: Duration = Duration::from_secs(1);
+const REQUEST_TIMEOUT: Duration = Duration::from_millis(1500);
 
-pub type Consumer = BaseConsumer<Lanes>;
+pub type Consumer = BaseConsumer<PartitionStates>;
 
 /// A topic and one of its partitions.
-pub type Name = (String, i32);
+pub type PartitionId = (String, i32);
 
-pub struct Lanes {
+pub struct PartitionStates {
     pub complaints: Complaints,
-    /// A partition that the group has no offset for is read from its end.
+    /// Whether a partition for which the group has no offset is read from its end.
     starts_at_end: bool,
-    /// Its lock is never held while the consumer is polled, since a rebalance takes it.
-    lanes: Mutex<BTreeMap<Name, Lane>>,
+    /// This lock is never held while the consumer is polled, since a rebalance takes it.
+    states: Mutex<BTreeMap<PartitionId, PartitionState>>,
 }
 
 #[derive(Default)]
-pub struct Lane {
-    /// The next offset to hand on, and the first that is not safe. `None` before the first message.
+pub struct PartitionState {
+    /// The next offset to emit, and (`position`) the first unsettled one. Both are `None` before the first message.
     next: Option<i64>,
     position: Option<i64>,
     has_moved: bool,
-    /// The batches in between, each with its offsets and size.
+    /// The batches between `position` and `next`, each with its offsets and size.
     pending: Pending<(Range<i64>, usize)>,
-    /// It is kept through a rebalance, which usually gives the partition back.
+    /// The state of a revoked partition is kept through the rebalance, which usually assigns it again.
     is_revoked: bool,
-    /// What a paused partition waits for. Its messages are passed over, since it resumes from `next`.
+    /// The backpressure and the time that a paused partition waits for. Its messages are ignored until then.
     pause: Option<(Pressure, Instant)>,
     failures: Failures,
-    /// The messages before this offset have failed too often to be parsed again.
-    condemned_until: Option<i64>,
+    /// The messages before this offset have failed too often, and become dead letters without being parsed.
+    dead_letters_until: Option<i64>,
     end: Option<i64>,
 }
 
-fn list_of((topic, partition): &Name) -> TopicPartitionList {
+fn list_of((topic, partition): &PartitionId) -> TopicPartitionList {
     let mut list = TopicPartitionList::new();
     list.add_partition(topic, *partition);
     list
 }
 
-impl Lane {
-    fn pause(&mut self, name: &Name, consumer: &Consumer, pressure: Pressure, until: Instant) {
+impl PartitionState {
+    fn pause(&mut self, name: &PartitionId, consumer: &Consumer, pressure: Pressure, until: Instant) {
         if self.pause.replace((pressure, until)).is_none() {
             let _ = consumer.pause(&list_of(name));
         }
     }
 
-    fn resume_if_due(&mut self, name: &Name, consumer: &Consumer, waker: &Waker) {
+    fn resume_if_due(&mut self, name: &PartitionId, consumer: &Consumer, waker: &Waker) {
         let Some((pressure, until)) = &mut self.pause else { return };
         if Instant::now() >= *until && pressure.poll(waker).is_ready() {
-            let seek = |next| consumer.seek(&name.0, name.1, Offset::Offset(next), SEEK_PATIENCE);
+            let seek = |next| consumer.seek(&name.0, name.1, Offset::Offset(next), SEEK_TIMEOUT);
             if consumer.resume(&list_of(name)).and_then(|()| self.next.map_or(Ok(()), seek)).is_ok() {
                 self.pause = None;
             }
         }
     }
 
-    fn pass_settled(&mut self) {
+    fn advance_position(&mut self) {
         while let Some((offsets, _)) = self.pending.pop_settled(Waker::noop()) {
-            (self.position, self.has_moved, self.failures) = (Some(offsets.end), true, Failures::default());
-            self.condemned_until.take_if(|until| offsets.end >= *until);
+            self.position = Some(offsets.end);
+            self.has_moved = true;
+            self.failures = Failures::default();
+            self.dead_letters_until.take_if(|until| offsets.end >= *until);
         }
     }
 
@@ -91,167 +92,170 @@ impl Lane {
         let back_off = self.failures.add();
         self.next = Some(offsets.start);
         if self.failures.are_too_many() {
-            self.condemned_until = Some(offsets.end);
+            self.dead_letters_until = Some(offsets.end);
         }
         Some(back_off)
     }
 }
 
-impl Lanes {
+impl PartitionStates {
     pub fn new(starts_at_end: bool) -> Self {
-        Self { complaints: Complaints::new(), starts_at_end, lanes: Mutex::default() }
+        Self { complaints: Complaints::new(), starts_at_end, states: Mutex::default() }
     }
 
     pub fn open(&self, topic: &str, partition: i32, position: Option<i64>) {
-        self.lanes
-            .lock()
-            .insert((topic.into(), partition), Lane { next: position, position, has_moved: true, ..Lane::default() });
+        let state = PartitionState { next: position, position, has_moved: true, ..PartitionState::default() };
+        self.states.lock().insert((topic.into(), partition), state);
     }
 
     pub fn position(&self, topic: &str, partition: i32) -> Option<i64> {
-        self.lanes.lock().get(&(topic.into(), partition))?.position
+        self.states.lock().get(&(topic.into(), partition))?.position
     }
 
-    /// Precedes a run of messages from `offset` on. `None` if they are to be passed over, and else the offset before which
-    /// they are to be set aside.
-    pub fn admit(&self, name: &Name, offset: i64) -> Option<i64> {
-        let mut lanes = self.lanes.lock();
-        let lane = lanes.get_mut(name).filter(|lane| !lane.is_revoked && lane.pause.is_none())?;
-        if lane.next.is_none() {
-            (lane.next, lane.position, lane.has_moved) = (Some(offset), Some(offset), true);
+    /// Called before a run of messages that starts at `offset`. Returns `None` if the messages must be ignored, and
+    /// otherwise the offset before which they become dead letters.
+    pub fn begin_run(&self, name: &PartitionId, offset: i64) -> Option<i64> {
+        let mut states = self.states.lock();
+        let state = states.get_mut(name).filter(|state| !state.is_revoked && state.pause.is_none())?;
+        if state.next.is_none() {
+            state.next = Some(offset);
+            state.position = Some(offset);
+            state.has_moved = true;
         }
-        Some(lane.condemned_until.unwrap_or(0))
+        Some(state.dead_letters_until.unwrap_or(0))
     }
 
-    /// Returns false, and notes nothing, if the partition has been taken away since the run began.
-    pub fn add(&self, name: &Name, offsets: Range<i64>, size: usize, claim: Claim) -> bool {
-        let mut lanes = self.lanes.lock();
-        let Some(lane) = lanes.get_mut(name).filter(|lane| !lane.is_revoked) else { return false };
-        lane.next = Some(offsets.end);
-        lane.pending.push((offsets, size), claim);
+    /// Records an emitted batch. Returns false instead if the partition has been revoked since the run began.
+    pub fn add(&self, name: &PartitionId, offsets: Range<i64>, size: usize, claim: Claim) -> bool {
+        let mut states = self.states.lock();
+        let Some(state) = states.get_mut(name).filter(|state| !state.is_revoked) else { return false };
+        state.next = Some(offsets.end);
+        state.pending.push((offsets, size), claim);
         true
     }
 
-    pub fn pause(&self, name: &Name, consumer: &Consumer, pressure: Pressure) {
-        self.lanes
-            .lock()
-            .get_mut(name)
-            .into_iter()
-            .for_each(|lane| lane.pause(name, consumer, pressure.clone(), Instant::now()));
+    pub fn pause(&self, name: &PartitionId, consumer: &Consumer, pressure: Pressure) {
+        if let Some(state) = self.states.lock().get_mut(name) {
+            state.pause(name, consumer, pressure, Instant::now());
+        }
     }
 
-    /// Takes note of receipts. Returns whether any position has moved.
+    /// Applies the outcomes of the pending batches. Returns whether any position has moved.
     pub fn collect(&self, consumer: &Consumer) -> bool {
         let mut has_moved = false;
-        for (name, lane) in self.lanes.lock().iter_mut().filter(|(_, lane)| !lane.is_revoked) {
-            lane.pass_settled();
-            if let Some(back_off) = lane.rewind_after_failure() {
+        for (name, state) in self.states.lock().iter_mut().filter(|(_, state)| !state.is_revoked) {
+            state.advance_position();
+            if let Some(back_off) = state.rewind_after_failure() {
                 warn_throttled!(name; topic = name.0, partition = name.1, "messages were not delivered, and will be read again");
-                lane.pause(name, consumer, Pressure::default(), Instant::now() + back_off);
+                state.pause(name, consumer, Pressure::default(), Instant::now() + back_off);
             }
-            has_moved |= std::mem::take(&mut lane.has_moved);
+            has_moved |= std::mem::take(&mut state.has_moved);
         }
         has_moved
     }
 
-    /// The size of the messages that are not safe.
+    /// The size of the unsettled messages.
     pub fn pending_size(&self) -> usize {
-        self.lanes.lock().values().flat_map(|lane| lane.pending.open()).map(|(_, size)| size).sum()
+        self.states.lock().values().flat_map(|state| state.pending.open()).map(|(_, size)| size).sum()
     }
 
     pub fn resume_those_due(&self, consumer: &Consumer, waker: &Waker) {
-        let mut lanes = self.lanes.lock();
-        lanes
-            .iter_mut()
-            .filter(|(_, lane)| !lane.is_revoked)
-            .for_each(|(name, lane)| lane.resume_if_due(name, consumer, waker));
+        for (name, state) in self.states.lock().iter_mut().filter(|(_, state)| !state.is_revoked) {
+            state.resume_if_due(name, consumer, waker);
+        }
     }
 
-    /// librdkafka commits what is stored: at intervals, before it gives a partition up, and when it closes.
+    /// Stores the offsets, which librdkafka commits at intervals, before it gives up a partition, and on closing.
     pub fn store_positions(&self, consumer: &Consumer) {
         let mut positions = TopicPartitionList::new();
-        for ((topic, partition), lane) in self.lanes.lock().iter().filter(|(_, lane)| !lane.is_revoked) {
-            let _ = lane
-                .position
-                .map(|position| positions.add_partition_offset(topic, *partition, Offset::Offset(position)));
+        for ((topic, partition), state) in self.states.lock().iter().filter(|(_, state)| !state.is_revoked) {
+            let Some(position) = state.position else { continue };
+            let _ = positions.add_partition_offset(topic, *partition, Offset::Offset(position));
         }
         let _ = consumer.store_offsets(&positions);
     }
 
-    /// Asks the brokers where the partitions end, since a paused one hears nothing of it. Blocks.
+    /// Blocks to ask the brokers for the end offsets, since a paused partition gets no updates of them.
     pub fn report(&self, consumer: &Consumer) -> Vec<PartitionReport> {
         let mut asked = TopicPartitionList::new();
-        for ((topic, partition), _) in self.lanes.lock().iter().filter(|(_, lane)| !lane.is_revoked) {
+        for ((topic, partition), _) in self.states.lock().iter().filter(|(_, state)| !state.is_revoked) {
             let _ = asked.add_partition_offset(topic, *partition, Offset::End);
         }
         let ends =
-            consumer.offsets_for_times(asked, ASKING_PATIENCE).map(|ends| ends.to_topic_map()).unwrap_or_default();
+            consumer.offsets_for_times(asked, REQUEST_TIMEOUT).map(|ends| ends.to_topic_map()).unwrap_or_default();
         if !ends.is_empty() {
             self.complaints.clear();
         }
-        let report = |(name, lane): (&Name, &mut Lane)| {
+        let report = |(name, state): (&PartitionId, &mut PartitionState)| {
             if let Some(&Offset::Offset(end)) = ends.get(name) {
-                lane.end = Some(end);
+                state.end = Some(end);
             }
             let lag =
-                lane.end.map(|end| (end.max(lane.next.unwrap_or(0)) - lane.position.unwrap_or(end)).max(0) as u64);
+                state.end.map(|end| (end.max(state.next.unwrap_or(0)) - state.position.unwrap_or(end)).max(0) as u64);
             let (topic, partition) = name.clone();
-            PartitionReport { topic, partition, position: lane.position, lag, is_paused: lane.pause.is_some() }
+            PartitionReport { topic, partition, position: state.position, lag, is_paused: state.pause.is_some() }
         };
-        self.lanes.lock().iter_mut().filter(|(_, lane)| !lane.is_revoked).map(report).collect()
+        self.states.lock().iter_mut().filter(|(_, state)| !state.is_revoked).map(report).collect()
     }
 
     fn revoke(&self, consumer: &Consumer, partitions: &TopicPartitionList) {
-        self.lanes.lock().values_mut().for_each(Lane::pass_settled);
+        self.states.lock().values_mut().for_each(PartitionState::advance_position);
         self.store_positions(consumer);
         let _ = consumer.resume(partitions);
-        let (mut lanes, is_lost) = (self.lanes.lock(), consumer.assignment_lost());
+        let mut states = self.states.lock();
+        let is_lost = consumer.assignment_lost();
         for name in partitions.to_topic_map().into_keys() {
-            match lanes.get_mut(&name) {
-                // Others may have read on since, and what they committed holds.
-                Some(_) if is_lost => drop(lanes.remove(&name)),
-                Some(lane) => (lane.is_revoked, lane.pause) = (true, None),
+            match states.get_mut(&name) {
+                // Other members may have read further in the meantime, so their committed offsets apply.
+                Some(_) if is_lost => drop(states.remove(&name)),
+                Some(state) => {
+                    state.is_revoked = true;
+                    state.pause = None;
+                }
                 None => {}
             }
         }
     }
 
-    /// The ends of the partitions that have no offset yet. They are committed, or what comes to a quiet partition during a
-    /// restart would be passed over.
-    fn starts(&self, consumer: &Consumer, partitions: &TopicPartitionList) -> KafkaResult<HashMap<Name, Offset>> {
-        let mut fresh = consumer.committed_offsets(partitions.clone(), ASKING_PATIENCE)?.to_topic_map();
+    /// Returns the end offsets of the partitions that have no committed offset. These are committed at once, so that
+    /// messages which reach a quiet partition during a restart are not skipped.
+    fn starts(consumer: &Consumer, partitions: &TopicPartitionList) -> KafkaResult<HashMap<PartitionId, Offset>> {
+        let mut fresh = consumer.committed_offsets(partitions.clone(), REQUEST_TIMEOUT)?.to_topic_map();
         fresh.retain(|_, offset| std::mem::replace(offset, Offset::End) == Offset::Invalid);
         if fresh.is_empty() {
             return Ok(fresh);
         }
-        Ok(consumer.offsets_for_times(TopicPartitionList::from_topic_map(&fresh)?, ASKING_PATIENCE)?.to_topic_map())
+        Ok(consumer.offsets_for_times(TopicPartitionList::from_topic_map(&fresh)?, REQUEST_TIMEOUT)?.to_topic_map())
     }
 
     fn assign(&self, consumer: &Consumer, partitions: &TopicPartitionList) {
-        let ask = || {
-            let starts = (0..3).find_map(|_| self.starts(consumer, partitions).ok());
-            if starts.is_none() {
-                tracing::warn!(
-                    "the brokers do not answer, so partitions without an offset are read from their beginning"
-                );
-            }
-            starts
-        };
-        let starts = self.starts_at_end.then(ask).flatten().unwrap_or_default();
-        let mut lanes = self.lanes.lock();
+        let mut starts = Some(HashMap::new());
+        if self.starts_at_end {
+            starts = (0..3).find_map(|_| Self::starts(consumer, partitions).ok());
+        }
+        let starts = starts.unwrap_or_else(|| {
+            tracing::warn!("the brokers do not answer, so partitions without an offset are read from their beginning");
+            HashMap::new()
+        });
+        let mut states = self.states.lock();
         for mut partition in partitions.elements() {
             let name = (partition.topic().into(), partition.partition());
             let start = starts.get(&name).and_then(|offset| offset.to_raw()).filter(|&offset| offset >= 0);
-            let lane = lanes.entry(name).or_insert(Lane { next: start, position: start, ..Lane::default() });
-            (lane.is_revoked, lane.has_moved) = (false, true);
-            // What lies between the committed offset and this one is in the buffers already.
-            let _ = lane.next.map(|next| partition.set_offset(Offset::Offset(next)));
+            let state = states.entry(name).or_insert(PartitionState {
+                next: start,
+                position: start,
+                ..PartitionState::default()
+            });
+            state.is_revoked = false;
+            state.has_moved = true;
+            // The messages between the committed offset and `next` are in the buffers already.
+            let _ = state.next.map(|next| partition.set_offset(Offset::Offset(next)));
         }
-        lanes.retain(|_, lane| !lane.is_revoked);
+        states.retain(|_, state| !state.is_revoked);
     }
 }
 
-impl ClientContext for Lanes {
+impl ClientContext for PartitionStates {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         self.complaints.log(level, facility, message);
     }
@@ -261,7 +265,7 @@ impl ClientContext for Lanes {
     }
 }
 
-impl ConsumerContext for Lanes {
+impl ConsumerContext for PartitionStates {
     fn pre_rebalance(&self, consumer: &Consumer, rebalance: &Rebalance<'_>) {
         match rebalance {
             Rebalance::Assign(partitions) => self.assign(consumer, partitions),
@@ -274,7 +278,7 @@ impl ConsumerContext for Lanes {
         use RDKafkaErrorCode::{NoOffset, RebalanceInProgress};
         match result {
             Err(error) if !matches!(error.rdkafka_error_code(), Some(NoOffset | RebalanceInProgress)) => {
-                self.complaints.note(&error, &format!("cannot commit offsets, so messages may be repeated: {error}"));
+                self.complaints.note(&error, &format!("cannot commit offsets, so messages may be duplicated: {error}"));
             }
             _ => {}
         }

@@ -10,16 +10,17 @@ mod runner;
 #[cfg(test)]
 mod tests;
 
+use super::worker::ThreadInput;
 use crate::config;
 use crate::net::kafka::Properties;
 use crate::plugin::{Input, Setup};
-use decoder::Decoder;
+use decoder::MessageDecoder;
 pub use params::Params;
-use reader::Reader;
-use runner::{Membership, Runner};
+use reader::MessageReader;
+use runner::{Assignment, KafkaSource};
 
-/// The gem's parameters for mechanisms that these inputs do without.
-const NEEDLESS: [&str; 9] = [
+/// Parameters of fluent-plugin-kafka for mechanisms that these inputs do not have.
+const IGNORED: [&str; 9] = [
     "retry_emit_limit",
     "retry_wait_seconds",
     "retry_limit",
@@ -45,7 +46,7 @@ fn properties(setup: &Setup<'_>, set_own: impl FnOnce(&mut Properties)) -> Resul
         properties.set("reconnect.backoff.max.ms", 2000);
         set_own(properties);
     })?;
-    // Whatever the user asks for, only what is safe is committed.
+    // Whatever the user configures, only the offsets of settled messages are committed.
     properties.set("enable.auto.offset.store", false);
     properties.set("enable.partition.eof", false);
     Ok(properties)
@@ -54,11 +55,13 @@ fn properties(setup: &Setup<'_>, set_own: impl FnOnce(&mut Properties)) -> Resul
 fn input(
     setup: &Setup<'_>,
     properties: Properties,
-    membership: impl Membership + 'static,
+    assignment: impl Assignment + 'static,
 ) -> Result<Box<dyn Input>, config::Error> {
-    setup.section.pass_over(&NEEDLESS);
+    setup.section.pass_over(&IGNORED);
     let params: Params = setup.section.parse()?;
-    let most_pending = params.max_pending_size.0 as usize;
-    let reader = Reader::new(Decoder::new(params, setup)?, setup, most_pending)?;
-    Ok(Box::new(Runner::new(properties, reader, Box::new(membership))))
+    let max_pending = params.max_pending_size.0 as usize;
+    let reader = MessageReader::new(MessageDecoder::new(params, setup)?, setup, max_pending)?;
+    let meter = setup.host.meter();
+    let open = move || KafkaSource::open(&properties, reader, Box::new(assignment), &meter);
+    Ok(Box::new(ThreadInput::new("kafka", open)))
 }

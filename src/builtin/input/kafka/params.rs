@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::{Seconds, Size};
 
-/// What Kafka's inputs make of a message. These go into the plugin's own section, as does a `<parse>` or a `format`:
-/// `json`, which is the default, `text`, `ltsv`, `msgpack` or any other parser.
+/// How the Kafka inputs turn a message into events. These parameters go into the plugin's own section, as does a
+/// `<parse>` or a `format`: `json`, which is the default, `text`, `ltsv`, `msgpack` or any other parser.
 #[derive(Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Params {
@@ -16,9 +16,9 @@ pub struct Params {
     pub tag_source: TagSource,
     /// The field that holds the tag, under `tag_source record`.
     pub record_tag_key: String,
-    /// Goes before the tag, with a dot.
+    /// A prefix for the tag. A dot separates the two.
     pub add_prefix: Option<String>,
-    /// Goes after the tag, with a dot.
+    /// A suffix for the tag. A dot separates the two.
     pub add_suffix: Option<String>,
     /// Where the event's time comes from. The default is `now`, or the time that a `<parse>` section finds.
     pub time_source: Option<TimeSource>,
@@ -26,21 +26,21 @@ pub struct Params {
     pub use_record_time: bool,
     /// The field that holds the time, under `time_source record`.
     pub record_time_key: String,
-    /// The format of that field. Without one it holds seconds since 1970.
+    /// The format of the field `record_time_key`. Without a format the field holds seconds since 1970.
     pub time_format: Option<String>,
     /// The field for the message's key.
     pub kafka_message_key: Option<String>,
-    /// Add each of the message's headers as a field.
+    /// Adds each of the message's headers as a field.
     pub add_headers: bool,
-    /// Add `kafka_topic`, `kafka_partition` and `kafka_offset`.
+    /// Adds the fields `kafka_topic`, `kafka_partition` and `kafka_offset`.
     pub add_offset_in_record: bool,
-    /// The most that one request fetches from a partition. A larger message comes all the same.
+    /// The most that one request fetches from a partition. A single larger message is still fetched.
     pub max_bytes: Size,
-    /// The least for which a broker waits before it answers.
+    /// How much data a broker waits for before it answers a fetch.
     pub min_bytes: Option<Size>,
-    /// How long it waits for that.
+    /// How long a broker waits for `min_bytes`.
     pub max_wait_time: Option<Seconds>,
-    /// Reading pauses while this much is in buffers and not safe yet.
+    /// Reading pauses while this much has been read but is neither delivered nor synced to disk.
     pub max_pending_size: Size,
 }
 

@@ -202,7 +202,7 @@ fn a_source_without_its_group_or_topics_is_refused() {
     for (body, cause) in [
         ("kafka_group\ntopics a", "`consumer_group` is required"),
         ("kafka_group\nconsumer_group g\ntopics ,", "names no topic"),
-        ("kafka_group\nconsumer_group g\ntopics /,a", "is no topic"),
+        ("kafka_group\nconsumer_group g\ntopics /,a", "is not a valid topic"),
         ("kafka", "needs `topics`"),
         ("kafka\ntopics a\noffset_zookeeper z", "not supported"),
     ] {

@@ -1,4 +1,4 @@
-//! Keeps the `sample` input's count, under the key that Fluentd uses.
+//! Saves the `sample` input's count, under the key that Fluentd uses.
 
 use std::sync::Arc;
 
@@ -7,23 +7,23 @@ use serde::{Deserialize, Serialize};
 
 use crate::builtin::input::storage::{Params, Storage};
 use crate::config;
-use crate::metrics::warn_throttled;
+use crate::metrics::{spawn_blocking, warn_throttled};
 use crate::plugin::{Setup, StartError};
 
 #[derive(Deserialize, Serialize)]
-struct Stored {
+struct CountFile {
     /// The last event's number.
     auto_increment_value: Option<i64>,
 }
 
 pub struct StoredCount {
     storage: Storage,
-    /// A write that was given up on may still be under way, and must not undo a later one.
+    /// The highest count saved. The write of a cancelled `save` may still be running, and must not undo a later one.
     saved: Mutex<i64>,
 }
 
 impl StoredCount {
-    /// `None` if the count has no place but memory.
+    /// Returns `None` if the configuration does not ask for the count to be saved.
     pub fn new(params: Params, setup: &Setup<'_>) -> Result<Option<Self>, config::Error> {
         let is_kept = params.path.is_some() || params.persistent || setup.section.has("@id");
         let storage = Storage::new(params, setup)?;
@@ -32,15 +32,16 @@ impl StoredCount {
 
     /// The next event's number.
     pub fn load(&self) -> Result<i64, StartError> {
-        let last = self.storage.load::<Stored>()?.and_then(|stored| stored.auto_increment_value);
+        let last = self.storage.load::<CountFile>()?.and_then(|stored| stored.auto_increment_value);
         Ok(last.map_or(0, |last| last.saturating_add(1)))
     }
 
     pub async fn save(self: Arc<Self>, next: i64) {
-        let _ = tokio::task::spawn_blocking(move || {
-            let (mut saved, path) = (self.saved.lock(), &self.storage.path);
+        let _ = spawn_blocking(move || {
+            let mut saved = self.saved.lock();
+            let path = &self.storage.path;
             if next > *saved {
-                match self.storage.save(&Stored { auto_increment_value: Some(next - 1) }) {
+                match self.storage.save(&CountFile { auto_increment_value: Some(next - 1) }) {
                     Ok(()) => *saved = next,
                     Err(error) => {
                         warn_throttled!(path; path = %path.display(), "cannot save the count of samples: {error}")

@@ -1,4 +1,4 @@
-//! The `sample` input, which makes events up at a steady rate.
+//! The `sample` input, which generates events at a steady rate.
 
 mod count;
 
@@ -22,7 +22,7 @@ use crate::plugin::{Emitter, Flat, Input, Plugin, Setup, StartError};
 const TICKS_PER_SECOND: u64 = 10;
 const BATCH_BYTES: usize = 256 << 10;
 
-/// Makes up events, to try a configuration out. A full buffer pauses it.
+/// Generates events, for testing a configuration. It pauses while a buffer is full.
 #[derive(Deserialize, JsonSchema)]
 pub struct Params {
     /// The tag of the events.
@@ -38,7 +38,7 @@ pub struct Params {
     size: u32,
     /// A field that counts the events, from 0.
     auto_increment_key: Option<String>,
-    /// Keeps that count over a restart.
+    /// Saves the count of `auto_increment_key`, so that it continues after a restart.
     storage: Option<storage::Params>,
     /// Has no effect.
     #[serde(rename = "suspend")]
@@ -64,10 +64,10 @@ impl Plugin for Params {
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         let storage = self.storage.map(|params| StoredCount::new(params, setup)).transpose()?.flatten();
-        let maker = Maker {
+        let generator = Generator {
             tag: self.tag.into(),
             records: records(setup.section, &self.sample)?,
-            turn: 0,
+            next_record: 0,
             rate: self.rate.into(),
             size: self.size.max(1).into(),
             storage: storage.filter(|_| self.auto_increment_key.is_some()).map(Arc::new),
@@ -75,11 +75,11 @@ impl Plugin for Params {
             count: 0,
             emitter: setup.emitter()?,
         };
-        Ok(Box::new(Sample { maker: Some(maker), running: None }))
+        Ok(Box::new(Sample { generator: Some(generator), running: None }))
     }
 }
 
-/// The encoded records, of which there is one at least.
+/// Returns the encoded records. There is at least one.
 fn records(section: &Section, sample: &str) -> Result<Vec<Vec<u8>>, config::Error> {
     let key = if section.has("dummy") { "dummy" } else { "sample" };
     let invalid = || section.error_at(key, format!("`{key}` must be a JSON object, or an array of one or more"));
@@ -95,10 +95,10 @@ fn records(section: &Section, sample: &str) -> Result<Vec<Vec<u8>>, config::Erro
     Ok(records.iter().map(|record| record.bytes().into()).collect())
 }
 
-struct Maker {
+struct Generator {
     tag: Tag,
     records: Vec<Vec<u8>>,
-    turn: usize,
+    next_record: usize,
     rate: u64,
     size: u64,
     count_key: Option<Vec<u8>>,
@@ -108,7 +108,7 @@ struct Maker {
     emitter: Emitter,
 }
 
-impl Maker {
+impl Generator {
     /// Never returns. May be cancelled.
     async fn run(&mut self) {
         let mut ticks = tokio::time::interval(Duration::from_secs(1) / TICKS_PER_SECOND as u32);
@@ -130,14 +130,17 @@ impl Maker {
         }
     }
 
-    fn make(&mut self, most: u64) -> Entries {
-        let (now, mut entries, mut number) = (EventTime::now(), Entries::default(), Vec::new());
-        while (entries.count() as u64) < most && entries.bytes().len() < BATCH_BYTES {
+    fn make(&mut self, max_count: u64) -> Entries {
+        let now = EventTime::now();
+        let mut entries = Entries::default();
+        let mut number = Vec::new();
+        while (entries.count() as u64) < max_count && entries.bytes().len() < BATCH_BYTES {
             number.clear();
             encode::int(&mut number, self.count);
             let counted = self.count_key.iter().map(|key| (Raw::new(key), Raw::new(&number)));
-            entries.push(now, |out| Record::new(&self.records[self.turn]).write_with(counted, out));
-            (self.turn, self.count) = ((self.turn + 1) % self.records.len(), self.count.saturating_add(1));
+            entries.push(now, |out| Record::new(&self.records[self.next_record]).write_with(counted, out));
+            self.next_record = (self.next_record + 1) % self.records.len();
+            self.count = self.count.saturating_add(1);
         }
         entries
     }
@@ -150,7 +153,7 @@ impl Maker {
 }
 
 struct Sample {
-    maker: Option<Maker>,
+    generator: Option<Generator>,
     /// Dropping the sender ends the task.
     running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
 }
@@ -158,15 +161,15 @@ struct Sample {
 #[async_trait]
 impl Input for Sample {
     async fn start(&mut self) -> Result<(), StartError> {
-        let Some(mut maker) = self.maker.take() else { return Ok(()) };
-        maker.count = maker.storage.as_ref().map_or(Ok(0), |storage| storage.load())?;
+        let Some(mut generator) = self.generator.take() else { return Ok(()) };
+        generator.count = generator.storage.as_ref().map_or(Ok(0), |storage| storage.load())?;
         let (stop, stopped) = oneshot::channel();
         let task = tokio::spawn(inherit(async move {
             tokio::select! {
-                () = maker.run() => {}
+                () = generator.run() => {}
                 _ = stopped => {}
             }
-            maker.save().await;
+            generator.save().await;
         }));
         self.running = Some((stop, task));
         Ok(())

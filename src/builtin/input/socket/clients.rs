@@ -1,9 +1,9 @@
-//! `<security>` on the `tcp` input: the addresses that may send.
+//! The `<client>` sections in `<security>`, which list the addresses that may send.
 
 use std::net::IpAddr;
-use std::sync::OnceLock;
 
 use ipnet::IpNet;
+use parking_lot::RwLock;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -12,54 +12,57 @@ use crate::net;
 use crate::plugin::StartError;
 
 #[derive(Deserialize, JsonSchema)]
-pub struct Security {
-    /// Who may send.
+pub struct SecurityParams {
+    /// A host or network that may send.
     client: Vec<Client>,
 }
 
 #[derive(Deserialize, JsonSchema)]
 struct Client {
-    /// An address, or a name that is resolved at the start.
+    /// An address, or a host name that is resolved at startup.
     host: Option<String>,
     /// In place of `host`, a network such as `10.0.0.0/8`.
     network: Option<String>,
 }
 
-#[derive(Default)]
-pub struct Clients {
-    networks: Vec<IpNet>,
-    hosts: Vec<String>,
-    resolved: OnceLock<Vec<IpAddr>>,
+impl SecurityParams {
+    pub fn clients(&self, section: &Section) -> Result<Clients, config::Error> {
+        Clients::new(self.client.iter().map(|client| (client.host.as_deref(), client.network.as_deref())), section)
+    }
 }
 
+/// For each `<client>` section, its `host` if it has one, and its addresses. A host has none until it is resolved.
+pub struct Clients(Vec<(Option<String>, RwLock<Vec<IpNet>>)>);
+
 impl Clients {
-    pub fn new(security: Security, section: &Section) -> Result<Self, config::Error> {
-        let mut clients = Self::default();
-        for (client, section) in security.client.into_iter().zip(section.children_named("client")) {
-            match (client.host, client.network) {
-                (Some(host), None) => clients.hosts.push(host),
-                (None, Some(text)) => clients.networks.push(net::parse_network(&text).ok_or_else(|| {
-                    section.error_at("network", format!("`{text}` is not a network such as 10.0.0.0/8"))
-                })?),
-                _ => return Err(section.error("<client> needs either `host` or `network`")),
-            }
-        }
-        Ok(clients)
+    /// `clients` yields the `host` and the `network` of each `<client>` in `security`.
+    pub fn new<'a>(
+        clients: impl Iterator<Item = (Option<&'a str>, Option<&'a str>)>,
+        security: &Section,
+    ) -> Result<Self, config::Error> {
+        let clients = clients.zip(security.children_named("client")).map(|(client, section)| match client {
+            (Some(host), None) => Ok((Some(host.to_owned()), RwLock::default())),
+            (None, Some(text)) => match net::parse_network(text) {
+                Some(network) => Ok((None, RwLock::new(vec![network]))),
+                None => Err(section.error_at("network", format!("`{text}` is not a network such as 10.0.0.0/8"))),
+            },
+            _ => Err(section.error("<client> needs either `host` or `network`")),
+        });
+        clients.collect::<Result<_, _>>().map(Self)
     }
 
-    pub(super) async fn resolve_hosts(&self) -> Result<(), StartError> {
-        let mut addresses = Vec::new();
-        for host in &self.hosts {
+    pub async fn resolve_hosts(&self) -> Result<(), StartError> {
+        for (host, networks) in &self.0 {
+            let Some(host) = host else { continue };
             let found = net::resolve(host, 0).await;
             let found = found.map_err(|error| StartError::cannot(format_args!("resolve {host}"), error))?;
-            addresses.extend(found.iter().map(|address| address.ip().to_canonical()));
+            *networks.write() = found.iter().map(|address| address.ip().to_canonical().into()).collect();
         }
-        self.resolved.get_or_init(|| addresses);
         Ok(())
     }
 
-    pub(super) fn contains(&self, address: IpAddr) -> bool {
-        self.networks.iter().any(|network| network.contains(&address))
-            || self.resolved.get().is_some_and(|hosts| hosts.contains(&address))
+    /// The index of the first `<client>` that covers `address`.
+    pub fn position(&self, address: IpAddr) -> Option<usize> {
+        self.0.iter().position(|(_, networks)| networks.read().iter().any(|network| network.contains(&address)))
     }
 }

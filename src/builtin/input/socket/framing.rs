@@ -1,4 +1,4 @@
-//! Cuts a stream of bytes into messages, by a delimiter or by octet counts (RFC 6587). Does no I/O.
+//! Splits a stream of bytes into messages, by a delimiter or by octet counts (RFC 6587). Does no I/O.
 
 use std::io;
 use std::ops::Range;
@@ -6,21 +6,21 @@ use std::ops::Range;
 use memchr::memmem::Finder;
 
 #[derive(Clone)]
-pub enum Framing {
-    /// Each message ends with these bytes, of which there is one at least.
+pub enum StreamFraming {
+    /// Each message ends with this delimiter, which is not empty.
     Delimited(Box<Finder<'static>>),
     /// Each message follows its length in decimal and a space.
     OctetCounted,
 }
 
-impl Framing {
+impl StreamFraming {
     pub fn delimited(delimiter: &str) -> Self {
         Self::Delimited(Box::new(Finder::new(delimiter).into_owned()))
     }
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Frame {
+pub enum StreamFrame {
     Message(Range<usize>),
     /// The start of a message that is over the limit.
     Oversize(Range<usize>),
@@ -30,30 +30,33 @@ pub enum Frame {
 
 /// The state of one stream.
 pub struct Framer {
-    framing: Framing,
+    framing: StreamFraming,
     limit: usize,
-    /// No delimiter starts in this many bytes of the unfinished message, so that no byte is searched over and over.
+    /// How many bytes of the unfinished message are known to start no delimiter. They are not searched again.
     searched: usize,
     is_skipping: bool,
 }
 
 impl Framer {
-    pub fn new(framing: Framing, limit: usize) -> Self {
+    pub fn new(framing: StreamFraming, limit: usize) -> Self {
         Self { framing, limit, searched: 0, is_skipping: false }
     }
 
-    /// Hands each frame to `take`, and returns how many bytes are done with. The others must start the next call's
-    /// bytes. After an error the stream cannot be followed any further.
-    pub fn split(&mut self, bytes: &[u8], mut take: impl FnMut(Frame)) -> io::Result<usize> {
-        let Framing::Delimited(finder) = &self.framing else { return split_counted(bytes, self.limit, take) };
-        let (width, mut start, mut from) = (finder.needle().len(), 0, self.searched);
+    /// Passes each frame to `take`, and returns how many bytes were consumed. The next call's `bytes` must start with
+    /// the rest. After an error no further frame can be found in the stream.
+    pub fn split(&mut self, bytes: &[u8], mut take: impl FnMut(StreamFrame)) -> io::Result<usize> {
+        let StreamFraming::Delimited(finder) = &self.framing else { return split_counted(bytes, self.limit, take) };
+        let width = finder.needle().len();
+        let mut start = 0;
+        let mut from = self.searched;
         while let Some(end) = finder.find(&bytes[from..]).map(|at| from + at) {
             take(match std::mem::take(&mut self.is_skipping) {
-                true => Frame::Rest(start..end),
-                false if end - start > self.limit => Frame::Oversize(start..end),
-                false => Frame::Message(start..end),
+                true => StreamFrame::Rest(start..end),
+                false if end - start > self.limit => StreamFrame::Oversize(start..end),
+                false => StreamFrame::Message(start..end),
             });
-            (start, from) = (end + width, end + width);
+            start = end + width;
+            from = start;
         }
         // The last bytes may be the first of a delimiter.
         self.searched = (bytes.len() - start).saturating_sub(width - 1);
@@ -62,21 +65,25 @@ impl Framer {
         }
         let part = start..start + std::mem::take(&mut self.searched);
         let end = part.end;
-        take(if std::mem::replace(&mut self.is_skipping, true) { Frame::Rest(part) } else { Frame::Oversize(part) });
+        take(if std::mem::replace(&mut self.is_skipping, true) {
+            StreamFrame::Rest(part)
+        } else {
+            StreamFrame::Oversize(part)
+        });
         Ok(end)
     }
 
-    /// What the bytes are that `split` has left, if the sender has closed in order. `None` if they are cut short.
-    pub fn last_frame(&self, length: usize) -> Option<Frame> {
-        matches!(self.framing, Framing::Delimited(_)).then(|| match self.is_skipping {
-            true => Frame::Rest(0..length),
-            false if length > self.limit => Frame::Oversize(0..length),
-            false => Frame::Message(0..length),
+    /// The frame for the `length` bytes that `split` left when the sender closed. `None` if they are incomplete.
+    pub fn last_frame(&self, length: usize) -> Option<StreamFrame> {
+        matches!(self.framing, StreamFraming::Delimited(_)).then(|| match self.is_skipping {
+            true => StreamFrame::Rest(0..length),
+            false if length > self.limit => StreamFrame::Oversize(0..length),
+            false => StreamFrame::Message(0..length),
         })
     }
 }
 
-fn split_counted(bytes: &[u8], limit: usize, mut take: impl FnMut(Frame)) -> io::Result<usize> {
+fn split_counted(bytes: &[u8], limit: usize, mut take: impl FnMut(StreamFrame)) -> io::Result<usize> {
     const MAX_DIGITS: usize = 10;
     let invalid = |message: String| Err(io::Error::new(io::ErrorKind::InvalidData, message));
     let mut rest = bytes;
@@ -93,10 +100,10 @@ fn split_counted(bytes: &[u8], limit: usize, mut take: impl FnMut(Frame)) -> io:
         match rest.get(digits) {
             Some(b' ') if message.end <= bytes.len() => {
                 rest = &bytes[message.end..];
-                take(Frame::Message(message));
+                take(StreamFrame::Message(message));
             }
             Some(b' ') | None => return Ok(at),
-            Some(_) => return invalid("a frame does not start with its length, as `octet_count` demands".into()),
+            Some(_) => return invalid("a frame does not start with its length, as `octet_count` requires".into()),
         }
     }
 }
@@ -107,15 +114,15 @@ pub mod tests {
 
     use super::*;
 
-    /// The messages, with `None` for each that is too long, and whether the stream stayed sound.
-    pub fn frames(framing: &Framing, limit: usize, stream: &[u8], step: usize) -> (Vec<Option<Vec<u8>>>, bool) {
+    /// The messages, with `None` for each that is too long, and whether the stream was valid.
+    pub fn frames(framing: &StreamFraming, limit: usize, stream: &[u8], step: usize) -> (Vec<Option<Vec<u8>>>, bool) {
         let (mut framer, mut held, mut frames) = (Framer::new(framing.clone(), limit), Vec::new(), Vec::new());
         for part in stream.chunks(step) {
             held.extend_from_slice(part);
             let split = framer.split(&held, |frame| match frame {
-                Frame::Message(range) => frames.push(Some(held[range].to_vec())),
-                Frame::Oversize(_) => frames.push(None),
-                Frame::Rest(_) => {}
+                StreamFrame::Message(range) => frames.push(Some(held[range].to_vec())),
+                StreamFrame::Oversize(_) => frames.push(None),
+                StreamFrame::Rest(_) => {}
             });
             let Ok(done) = split else { return (frames, false) };
             held.drain(..done);
@@ -131,7 +138,7 @@ pub mod tests {
         let outcome = runner.run(&cases, |(text, delimiter, limit, step)| {
             let stream = format!("{text}.{delimiter}");
             let expected = stream.split_terminator(delimiter).map(|line| (line.len() <= limit).then(|| line.into()));
-            let found = frames(&Framing::delimited(delimiter), limit, stream.as_bytes(), step);
+            let found = frames(&StreamFraming::delimited(delimiter), limit, stream.as_bytes(), step);
             prop_assert_eq!(found, (expected.collect(), true));
             Ok(())
         });
@@ -142,7 +149,8 @@ pub mod tests {
     fn counted_messages_may_hold_anything_and_have_line_ends_between_them() {
         let expected = ["a\n1 b", "", "é", "0123456789"].map(|text| Some(text.into())).to_vec();
         for step in 1..30 {
-            let found = frames(&Framing::OctetCounted, 10, "5 a\n1 b0 \r\n2 é\n10 01234567893 a".as_bytes(), step);
+            let found =
+                frames(&StreamFraming::OctetCounted, 10, "5 a\n1 b0 \r\n2 é\n10 01234567893 a".as_bytes(), step);
             assert_eq!(found, (expected.clone(), true));
         }
     }
@@ -150,7 +158,7 @@ pub mod tests {
     #[test]
     fn a_bad_count_ends_the_stream_before_its_message_comes() {
         for bad in ["11", "99999999999999999999999 ", "00000000000", "<13>text", "-1 ", "3\n"] {
-            let found = frames(&Framing::OctetCounted, 10, format!("2 ok{bad}").as_bytes(), 3);
+            let found = frames(&StreamFraming::OctetCounted, 10, format!("2 ok{bad}").as_bytes(), 3);
             assert_eq!(found, (vec![Some("ok".into())], false), "{bad}");
         }
     }

@@ -8,43 +8,46 @@ use std::task::Waker;
 
 use parking_lot::Mutex;
 
-use super::{Sender, Senders};
+use super::{SenderFields, SenderLookup};
 use crate::builtin::input::congestion::Congestion;
 use crate::config;
 use crate::event::{Batch, Entries, EventTime, Guarantee, Receipt, Tag, Text};
+use crate::metrics::Counters;
 use crate::plugin::{DeadLetters, Emitter, Parsed, Pressure, READY_CHECK, Setup, Unusable};
 
-/// What an input makes of a message.
+/// Turns one message into events, in the way of a particular input.
 pub trait Interpret: Send {
-    /// Adds the message's events to `out`. `draft` is empty room for events that are still to be changed.
-    fn interpret(&mut self, message: Text<'_>, sender: &Sender, draft: &mut Parsed, out: &mut Parsed);
+    /// Adds the message's events to `out`. `draft` is empty scratch space for events that still need changes.
+    fn interpret(&mut self, message: Text<'_>, sender: &SenderFields, draft: &mut Parsed, out: &mut Parsed);
 
-    /// As `Parser::is_ready`.
+    /// See [`crate::plugin::Parser::is_ready`].
     fn is_ready(&mut self) -> bool;
 }
 
-pub struct Intake {
+pub struct MessageProcessor {
     pub(super) tag: Tag,
-    pub(super) senders: Senders,
+    pub(super) senders: SenderLookup,
     pub(super) congestion: Congestion,
+    pub(super) counters: Counters,
     interpreter: Mutex<Box<dyn Interpret>>,
     emitter: Emitter,
     dead_letters: DeadLetters,
-    /// Takes the events that find their buffer full, from senders that cannot be paused.
+    /// Keeps events as dead letters when their buffer is full and their sender cannot be paused.
     pub(super) overflow: Emitter,
 }
 
-impl Intake {
+impl MessageProcessor {
     pub fn new(
         tag: &str,
         interpreter: impl Interpret + 'static,
-        senders: Senders,
+        senders: SenderLookup,
         setup: &Setup<'_>,
     ) -> Result<Self, config::Error> {
         Ok(Self {
             tag: tag.into(),
             senders,
             congestion: Congestion::default(),
+            counters: setup.counters(),
             interpreter: Mutex::new(Box::new(interpreter)),
             emitter: setup.emitter()?,
             dead_letters: setup.dead_letters(),
@@ -58,15 +61,15 @@ impl Intake {
         }
     }
 
-    /// The events of some messages, which have about `length` bytes together.
+    /// Parses the messages, whose total size is about `length` bytes.
     pub(super) fn interpret<'a>(
         &self,
-        messages: impl Iterator<Item = (Text<'a>, &'a Sender)>,
+        messages: impl Iterator<Item = (Text<'a>, &'a SenderFields)>,
         length: usize,
     ) -> io::Result<Parsed> {
         let now = EventTime::now();
-        let [mut draft, mut out] =
-            [0, length + length / 2].map(|room| Parsed::with_capacity(self.tag.clone(), now, room));
+        let mut draft = Parsed::new(self.tag.clone(), now);
+        let mut out = Parsed::with_capacity(self.tag.clone(), now, length + length / 2);
         let mut interpreter = self.interpreter.lock();
         let all =
             || messages.for_each(|(message, sender)| interpreter.interpret(message, sender, &mut draft, &mut out));
@@ -75,8 +78,8 @@ impl Intake {
         Ok(out)
     }
 
-    /// Returns what to wait for before the next read.
-    pub(super) fn keep(&self, unusable: &mut Unusable, peer: Option<IpAddr>) -> Pressure {
+    /// Keeps unusable input as dead letters. Returns the backpressure to wait for before the next read.
+    pub(super) fn keep_dead_letters(&self, unusable: &mut Unusable, peer: Option<IpAddr>) -> Pressure {
         let mut pressure = Pressure::default();
         if !unusable.is_empty() {
             let (receipt, _) = Receipt::issue(Guarantee::Buffered);

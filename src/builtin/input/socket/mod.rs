@@ -1,31 +1,49 @@
-//! What the `tcp`, `udp` and `syslog` inputs share: from a socket to messages, and from messages to batches.
+//! The parts that listening inputs share, above all `tcp`, `udp` and `syslog`: sockets, framing and parsing.
 
 mod clients;
 mod datagrams;
 pub(super) mod framing;
 mod intake;
+mod listener;
 mod plain;
 mod sender;
 mod streams;
 #[cfg(test)]
 mod tests;
 
-use std::io;
 use std::num::NonZeroUsize;
+use std::time::Duration;
 
-pub use clients::{Clients, Security};
+pub use clients::{Clients, SecurityParams};
 pub use datagrams::Datagrams;
-pub use framing::Framing;
-pub use intake::{Intake, Interpret};
-pub use plain::Plain;
-pub use sender::{Sender, Senders};
+pub use framing::StreamFraming;
+pub use intake::{Interpret, MessageProcessor};
+pub use listener::{Listener, cannot_listen};
+pub use plain::PlainMessages;
+pub use sender::{SenderFields, SenderLookup};
 pub use streams::Streams;
 
 use crate::config::{self, Seconds, Section, Size};
-use crate::plugin::StartError;
+use crate::net::Listen;
+use crate::plugin::Setup;
 
 pub const BACKLOG: u32 = 4096;
-pub const MAX_MESSAGE: Size = Size::mib(16);
+
+pub fn port<const PORT: u16>() -> u16 {
+    PORT
+}
+
+pub fn stream_message_limit() -> Size {
+    Size::mib(16)
+}
+
+pub fn datagram_limit() -> Size {
+    Size::kib(64)
+}
+
+pub fn yes() -> bool {
+    true
+}
 
 pub fn any_address() -> String {
     "0.0.0.0".into()
@@ -43,15 +61,22 @@ pub fn stall_timeout() -> Seconds {
     Seconds::new(60)
 }
 
+/// The options for a TCP socket without TLS, and with the default backlog.
+pub fn listen(setup: &Setup<'_>, bind: &str, port: u16, connections: NonZeroUsize, timeout: Duration) -> Listen {
+    let sockets = setup.sockets();
+    let max_connections = connections.get();
+    Listen { bind: bind.into(), port, backlog: BACKLOG, max_connections, patience: timeout, tls: None, sockets }
+}
+
 /// The framing of a `delimiter` parameter.
-pub fn delimited(section: &Section, delimiter: &str) -> Result<Framing, config::Error> {
+pub fn delimited(section: &Section, delimiter: &str) -> Result<StreamFraming, config::Error> {
     match delimiter {
         "" => Err(section.error_at("delimiter", "`delimiter` must not be empty")),
-        _ => Ok(Framing::delimited(delimiter)),
+        _ => Ok(StreamFraming::delimited(delimiter)),
     }
 }
 
-/// The `<transport>` section, apart from what it says about TLS.
+/// The `<transport>` section, without its TLS parameters.
 pub struct Transport {
     pub protocol: &'static str,
     pub receive_buffer_size: Option<usize>,
@@ -70,14 +95,4 @@ impl Transport {
         let receive_buffer_size = transport.value::<Size>("receive_buffer_size")?.map(|size| size.0 as usize);
         Ok(Self { protocol, receive_buffer_size })
     }
-}
-
-/// Takes one line end off, as Ruby's `chomp` does.
-pub fn chomp(bytes: &[u8]) -> &[u8] {
-    let bytes = bytes.strip_suffix(b"\n").unwrap_or(bytes);
-    bytes.strip_suffix(b"\r").unwrap_or(bytes)
-}
-
-pub fn cannot_listen(bind: &str, port: u16) -> impl FnOnce(io::Error) -> StartError {
-    move |error| StartError::cannot(format_args!("listen on {bind}:{port}"), error)
 }

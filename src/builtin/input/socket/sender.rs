@@ -1,4 +1,4 @@
-//! The fields that name an event's sender.
+//! The fields that hold the address and the host name of an event's sender.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -11,17 +11,21 @@ use tokio::time::{Instant, timeout_at};
 use crate::event::{Raw, encode};
 use crate::net;
 
-const MEMORY: Duration = Duration::from_secs(300);
-/// Addresses come from outside.
-const MAX_KNOWN: usize = 16_384;
+const CACHE_LIFETIME: Duration = Duration::from_secs(300);
+/// Anyone can send from a new address, so the cache is bounded.
+const MAX_CACHED: usize = 16_384;
 
 /// Encoded fields with distinct keys.
 #[derive(Clone, Default)]
-pub struct Sender(Arc<[(Vec<u8>, Vec<u8>)]>);
+pub struct SenderFields(Arc<[(Vec<u8>, Vec<u8>)]>);
 
-impl Sender {
+impl SenderFields {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    pub fn encoded_length(&self) -> usize {
+        self.0.iter().map(|(key, value)| key.len() + value.len()).sum()
     }
 
     pub fn fields(&self) -> impl Iterator<Item = (Raw<'_>, Raw<'_>)> + Clone {
@@ -29,26 +33,26 @@ impl Sender {
     }
 }
 
-/// Remembers senders for a while, so that a datagram costs no lookup.
-pub struct Senders {
+/// Finds the fields of a sender and caches them, so that not every datagram needs a reverse lookup.
+pub struct SenderLookup {
     address_key: Option<String>,
     name_key: Option<String>,
-    known: Mutex<HashMap<IpAddr, (Sender, Instant)>>,
+    cache: Mutex<HashMap<IpAddr, (SenderFields, Instant)>>,
 }
 
-impl Senders {
+impl SenderLookup {
     pub fn new(address_key: Option<String>, name_key: Option<String>) -> Self {
         let address_key = address_key.filter(|key| Some(key) != name_key.as_ref());
-        Self { address_key, name_key, known: Mutex::default() }
+        Self { address_key, name_key, cache: Mutex::default() }
     }
 
     pub fn has_keys(&self) -> bool {
         self.address_key.is_some() || self.name_key.is_some()
     }
 
-    /// The address stands in for a name that is not found by the deadline.
-    pub async fn find(&self, address: IpAddr, deadline: Instant) -> Sender {
-        if let Some((sender, _)) = self.known.lock().get(&address).filter(|(_, expiry)| deadline < *expiry) {
+    /// If the host name is not found by the deadline, the address is used in its place.
+    pub async fn find(&self, address: IpAddr, deadline: Instant) -> SenderFields {
+        if let Some((sender, _)) = self.cache.lock().get(&address).filter(|(_, expiry)| deadline < *expiry) {
             return sender.clone();
         }
         if self.name_key.is_some() && deadline <= Instant::now() {
@@ -58,20 +62,27 @@ impl Senders {
             Some(_) => timeout_at(deadline, net::host_name_of(address)).await.ok(),
             None => None,
         };
-        let (sender, mut known) = (self.sender(address, name), self.known.lock());
-        if known.len() >= MAX_KNOWN {
-            known.clear();
+        let sender = self.sender(address, name);
+        let mut cache = self.cache.lock();
+        if cache.len() >= MAX_CACHED {
+            cache.clear();
         }
-        known.insert(address, (sender.clone(), deadline + MEMORY));
+        cache.insert(address, (sender.clone(), deadline + CACHE_LIFETIME));
         sender
     }
 
-    fn sender(&self, address: IpAddr, name: Option<String>) -> Sender {
+    /// Like `find`, but with the resolver's own timeout and without the cache.
+    pub async fn find_uncached(&self, address: IpAddr) -> SenderFields {
+        let name = if self.name_key.is_some() { Some(net::host_name_of(address).await) } else { None };
+        self.sender(address, name)
+    }
+
+    fn sender(&self, address: IpAddr, name: Option<String>) -> SenderFields {
         let address = address.to_string();
         let fields = [(&self.address_key, &address), (&self.name_key, name.as_ref().unwrap_or(&address))];
         let encoded = |(key, value): (&Option<String>, &String)| {
             Some((encode::encoded_str(key.as_ref()?), encode::encoded_str(value)))
         };
-        Sender(fields.into_iter().filter_map(encoded).collect())
+        SenderFields(fields.into_iter().filter_map(encoded).collect())
     }
 }

@@ -1,4 +1,4 @@
-//! An input that reads messages from TCP or TLS connections. A full buffer stops the connections that feed it.
+//! An input that reads messages from TCP or TLS connections. A full buffer pauses the connections that feed it.
 
 use std::io;
 use std::net::IpAddr;
@@ -8,34 +8,30 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::time::Instant;
 
-use super::framing::{Frame, Framer};
-use super::{Clients, Framing, Intake, Sender, cannot_listen};
+use super::framing::{Framer, StreamFrame};
+use super::{Clients, Listener, MessageProcessor, SenderFields, StreamFraming, cannot_listen};
 use crate::event::{Block, EventTime, Tag, Text};
-use crate::metrics::{self, Count, excerpt, warn_throttled};
+use crate::metrics::{Count, excerpt, warn_throttled};
 use crate::net::{Connection, Listen, Server};
-use crate::plugin::{Flaw, Input, Parsed, StartError, Unusable};
+use crate::plugin::{Flaw, Parsed, StartError, Unusable};
 
-const LOOKUP_PATIENCE: Duration = Duration::from_secs(2);
-/// A longer rest of a message is not worth a copy, merely to give the read buffer back for a while.
-const SMALL_REST: usize = 16 << 10;
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
+/// A paused connection copies up to this many unprocessed bytes, so that its read buffer can return to the pool.
+const MAX_COPIED: usize = 16 << 10;
 
 pub struct Streams {
     pub listen: Listen,
-    pub framing: Framing,
+    pub framing: StreamFraming,
     pub max_length: usize,
-    /// Who may send, if not everyone.
+    /// The addresses that may send. `None` allows all.
     pub clients: Option<Clients>,
-    pub intake: Intake,
+    pub processor: MessageProcessor,
 }
 
 impl Streams {
-    pub fn into_input(self) -> Box<dyn Input> {
-        Box::new(Listener { streams: Arc::new(self), server: Server::default() })
-    }
-
     async fn serve(self: Arc<Self>, mut connection: Connection) -> io::Result<()> {
-        let (intake, peer) = (&self.intake, connection.peer.ip());
-        if self.clients.as_ref().is_some_and(|clients| !clients.contains(peer)) {
+        let peer = connection.peer.ip();
+        if self.clients.as_ref().is_some_and(|clients| clients.position(peer).is_none()) {
             return Err(io::Error::new(io::ErrorKind::PermissionDenied, "no <client> section allows this address"));
         }
         let mut buffer = Block::default();
@@ -43,15 +39,17 @@ impl Streams {
         let mut rest = Unusable::default();
         let cause = ending.as_ref().map_or_else(ToString::to_string, |()| "the agent stopped".into());
         rest.add(Flaw::Unfinished, EventTime::now(), buffer.trim_ascii(), cause);
-        let _ = intake.keep(&mut rest, Some(peer));
+        let _ = self.processor.keep_dead_letters(&mut rest, Some(peer));
         ending
     }
 
-    /// Leaves in `buffer` what it could make nothing of.
+    /// Reads until the connection ends. Bytes that form no whole message stay in `buffer`.
     async fn receive(&self, connection: &mut Connection, buffer: &mut Block) -> io::Result<()> {
-        let (intake, peer) = (&self.intake, connection.peer.ip());
+        let processor = &self.processor;
+        let peer = connection.peer.ip();
         let mut framer = Framer::new(self.framing.clone(), self.max_length);
-        let (mut sender, mut tags) = (Sender::default(), Vec::<Tag>::new());
+        let mut sender = SenderFields::default();
+        let mut tags = Vec::<Tag>::new();
         loop {
             let mut frames = Vec::new();
             let (done, is_last) = match connection.read(buffer).await {
@@ -63,18 +61,18 @@ impl Streams {
                 }
                 Err(error) => return Err(error),
             };
-            // Found with the first bytes, since health checks send none.
-            if sender.is_empty() && intake.senders.has_keys() {
-                sender = intake.senders.find(peer, Instant::now() + LOOKUP_PATIENCE).await;
+            // The lookup waits for the first bytes, so that health checks, which send none, cause no lookup.
+            if sender.is_empty() && processor.senders.has_keys() {
+                sender = processor.senders.find(peer, Instant::now() + LOOKUP_TIMEOUT).await;
             }
-            connection.pause(intake.wait_until_ready()).await;
+            connection.pause(processor.wait_until_ready()).await;
             let (mut parsed, end) = self.interpret(frames, buffer, &sender, peer)?;
             buffer.drain(..*done.as_ref().unwrap_or(&end));
-            let mut pressure = intake.keep(&mut parsed.unusable, Some(peer));
+            let mut pressure = processor.keep_dead_letters(&mut parsed.unusable, Some(peer));
             for (tag, entries) in parsed.into_parts() {
-                // Without this wait, clients that connect anew for each message would never be held back.
+                // Without this wait, clients that reconnect for each message would get no backpressure.
                 self.wait_for_room(&tag, connection, buffer).await;
-                intake.emit(tag.clone(), entries);
+                processor.emit(tag.clone(), entries);
                 tags.push(tag);
             }
             if done.is_err() || is_last {
@@ -89,80 +87,64 @@ impl Streams {
         }
     }
 
-    /// The events of the frames, and where the last message ends.
+    /// Returns the events of the frames, and the offset at which the last message ends.
     fn interpret(
         &self,
-        frames: Vec<Frame>,
+        frames: Vec<StreamFrame>,
         bytes: &[u8],
-        sender: &Sender,
+        sender: &SenderFields,
         peer: IpAddr,
     ) -> io::Result<(Parsed, usize)> {
-        let (tag, limit, now) = (&*self.intake.tag, self.max_length, EventTime::now());
-        let (mut messages, mut too_long) = (Vec::new(), Unusable::default());
+        let tag = &*self.processor.tag;
+        let now = EventTime::now();
+        let mut messages = Vec::new();
+        let mut too_long = Unusable::default();
         for frame in frames {
             match frame {
-                Frame::Message(range) => messages.push(range),
-                Frame::Oversize(range) => {
+                StreamFrame::Message(range) => messages.push(range),
+                StreamFrame::Oversize(range) => {
                     let start = excerpt(&bytes[range.clone()]);
-                    metrics::count(Count::TooLong, 1);
-                    warn_throttled!((tag, peer); tag, %peer, limit, "skipped a message that is too long: {start:?}");
+                    self.processor.counters.add(Count::TooLong, 1);
+                    warn_throttled!((tag, peer); tag, %peer, limit = self.max_length, "skipped a message that is too long: {start:?}");
                     too_long.add(Flaw::TooLong, now, &bytes[range], "the start of a message over message_length_limit");
                 }
-                Frame::Rest(range) => {
+                StreamFrame::Rest(range) => {
                     too_long.add(Flaw::TooLong, now, &bytes[range], "more of a message over message_length_limit");
                 }
             }
         }
         let whole = Text::new(&bytes[..messages.last().map_or(0, |last| last.end)]);
         let messages = messages.into_iter().map(|range| (whole.slice(range), sender));
-        let mut parsed = self.intake.interpret(messages, whole.bytes().len())?;
+        let mut parsed = self.processor.interpret(messages, whole.bytes().len())?;
         parsed.unusable.append(&mut too_long);
         Ok((parsed, whole.bytes().len()))
     }
 
     async fn wait_for_room(&self, tag: &str, connection: &mut Connection, buffer: &mut Block) {
-        if self.intake.congestion.is_noted(tag) {
-            if buffer.len() <= SMALL_REST {
+        if self.processor.congestion.is_noted(tag) {
+            if buffer.len() <= MAX_COPIED {
                 *buffer = Block::copy_of(buffer);
             }
-            connection.pause(self.intake.congestion.wait(tag)).await;
+            connection.pause(self.processor.congestion.wait(tag)).await;
         }
     }
-}
-
-struct Listener {
-    streams: Arc<Streams>,
-    server: Server,
 }
 
 #[async_trait]
-impl Input for Listener {
-    async fn check_free(&mut self) -> Result<(), StartError> {
-        let listen = &self.streams.listen;
-        listen.check_free().await.map_err(cannot_listen(&listen.bind, listen.port))
+impl Listener for Streams {
+    async fn check_free(&self) -> Result<(), StartError> {
+        self.listen.check_free().await.map_err(cannot_listen(&self.listen.bind, self.listen.port))
     }
 
-    async fn start(&mut self) -> Result<(), StartError> {
-        if let Some(clients) = &self.streams.clients {
+    async fn listen(self: Arc<Self>, server: &mut Server) -> Result<(), StartError> {
+        if let Some(clients) = &self.clients {
             clients.resolve_hosts().await?;
         }
-        let (streams, listen) = (Arc::clone(&self.streams), &self.streams.listen);
-        let listening = self.server.listen_tcp(listen, move |connection| Arc::clone(&streams).serve(connection)).await;
-        let port = listening.map_err(cannot_listen(&listen.bind, listen.port))?.port();
-        tracing::info!(
-            port,
-            bind = listen.bind,
-            "listening {} socket",
-            if listen.tls.is_some() { "tls" } else { "tcp" }
-        );
+        let streams = Arc::clone(&self);
+        let listening = server.listen_tcp(&self.listen, move |connection| Arc::clone(&streams).serve(connection)).await;
+        let port = listening.map_err(cannot_listen(&self.listen.bind, self.listen.port))?.port();
+        let protocol = if self.listen.tls.is_some() { "tls" } else { "tcp" };
+        tracing::info!(port, bind = self.listen.bind, "listening {protocol} socket");
         Ok(())
-    }
-
-    fn is_listener(&self) -> bool {
-        true
-    }
-
-    async fn stop(&mut self) {
-        std::mem::take(&mut self.server).stop().await;
     }
 }

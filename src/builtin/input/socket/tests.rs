@@ -12,7 +12,7 @@ use crate::net::{Endpoint, Lookup};
 use crate::plugin::Input;
 use crate::testing::Rig;
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 /// How long to watch for something that must not happen.
 const GLANCE: Duration = Duration::from_millis(100);
 const NONE: &str = "<parse>\n@type none\n</parse>";
@@ -57,11 +57,11 @@ impl Running {
 }
 
 async fn expect_close(mut client: TcpStream) {
-    assert_eq!(timeout(PATIENCE, client.read(&mut [0])).await.unwrap().unwrap_or(0), 0);
+    assert_eq!(timeout(TIMEOUT, client.read(&mut [0])).await.unwrap().unwrap_or(0), 0);
 }
 
 #[tokio::test]
-async fn garbage_a_huge_count_or_a_stall_costs_only_its_own_connection() {
+async fn garbage_a_huge_count_or_a_stall_closes_only_its_own_connection() {
     let parameters = format!("protocol_type tcp\nframe_type octet_count\nstall_timeout 0.1\n{NONE}");
     let running = Running::start("syslog", &parameters).await;
     let mut good = running.send("").await;
@@ -79,9 +79,9 @@ async fn a_tls_port_takes_encrypted_messages_and_no_plain_ones() {
     for (kind, old, expected) in [("tcp", "", "<0>secret"), ("syslog", "protocol_type tcp", "secret")] {
         let running =
             Running::start(kind, &format!("{old}\n<transport tls>\ninsecure true\n</transport>\n{NONE}")).await;
-        let _ = timeout(PATIENCE, running.send("<0>plain\n").await.read_to_end(&mut Vec::new())).await.unwrap();
-        let endpoint = Endpoint::new("127.0.0.1", running.port, Lookup { lifetime: PATIENCE, is_shuffled: false });
-        let mut client = connector.connect(endpoint.connect(PATIENCE).await.unwrap(), "localhost").await.unwrap();
+        let _ = timeout(TIMEOUT, running.send("<0>plain\n").await.read_to_end(&mut Vec::new())).await.unwrap();
+        let endpoint = Endpoint::new("127.0.0.1", running.port, Lookup { lifetime: TIMEOUT, is_shuffled: false });
+        let mut client = connector.connect(endpoint.connect(TIMEOUT).await.unwrap(), "localhost").await.unwrap();
         client.write_all(b"<0>secret\n").await.unwrap();
         client.flush().await.unwrap();
         assert_eq!(running.rig.events.wait_for(1).await, [json!({"message": expected})]);
@@ -117,7 +117,7 @@ async fn datagrams_are_dropped_only_for_a_tag_whose_buffer_is_full() {
 }
 
 #[tokio::test]
-async fn a_stop_takes_what_the_kernel_holds() {
+async fn a_shutdown_takes_what_the_kernel_holds() {
     let (udp, tcp) = (Running::start("udp", NONE).await, Running::start("tcp", NONE).await);
     udp.send_datagram("last").await;
     assert_eq!(udp.finish().await, json!([["t", {"message": "last"}]]));

@@ -1,11 +1,11 @@
-//! Mutates streams in both framings. Looks for a panic, a hang, a hoard of bytes, an unsound event, and for a result
-//! that depends on how the stream was cut into reads.
+//! Mutates streams in both framings. Looks for a panic, a hang, unbounded buffering, an invalid event, and for a result
+//! that depends on how the stream was split into reads.
 //!
 //! `TAILFWD_FUZZ_SECONDS=300 cargo test --lib syslog::fuzz -- --ignored --nocapture`
 
 use super::*;
 use crate::builtin::input::socket::framing::tests::frames;
-use crate::builtin::input::socket::{Interpret, Sender};
+use crate::builtin::input::socket::{Interpret, SenderFields};
 use crate::event::{Text, decode};
 use crate::plugin::Parsed;
 use crate::testing::fuzz::{mutated, run_for_a_while};
@@ -24,19 +24,19 @@ const SECTIONS: [&str; 4] = [
     "emit_unmatched_lines true\n<parse>\n@type json\n</parse>",
 ];
 
-fn messages(rig: &Rig, body: &str) -> Messages {
+fn messages(rig: &Rig, body: &str) -> SyslogMessages {
     let root = config::parse(&format!("<source>\ntag t\n{body}\n</source>\n"), "test.conf").unwrap();
     let section = &root.children[0];
-    Messages::new(&section.parse().unwrap(), None, &Setup { section, host: rig }).unwrap()
+    SyslogMessages::new(&section.parse().unwrap(), None, &Setup { section, host: rig }).unwrap()
 }
 
 fn fuzz(seed: u64, goes_on: &mut dyn FnMut(&[u8]) -> bool) -> (u64, u64) {
     let (rig, mut random, mut accepted, mut refused) = (Rig::new(), fastrand::Rng::with_seed(seed), 0, 0);
     let mut interpreters = SECTIONS.map(|body| messages(&rig, body));
     let samples = [
-        (Framing::OctetCounted, MESSAGES.map(|message| format!("{} {message}", message.len())).concat(), ""),
-        (Framing::delimited("\n"), MESSAGES.join("\n"), ".\n"),
-        (Framing::delimited("\r\n"), MESSAGES.join("\r\n"), ".\r\n"),
+        (StreamFraming::OctetCounted, MESSAGES.map(|message| format!("{} {message}", message.len())).concat(), ""),
+        (StreamFraming::delimited("\n"), MESSAGES.join("\n"), ".\n"),
+        (StreamFraming::delimited("\r\n"), MESSAGES.join("\r\n"), ".\r\n"),
     ];
     loop {
         let (framing, sample, end) = random.choice(&samples).unwrap();
@@ -45,18 +45,18 @@ fn fuzz(seed: u64, goes_on: &mut dyn FnMut(&[u8]) -> bool) -> (u64, u64) {
             return (accepted, refused);
         }
         let limit = random.choice([60, 100, 1 << 20]).unwrap();
-        let (found, is_sound) = frames(framing, limit, &stream, usize::MAX);
-        assert_eq!(frames(framing, limit, &stream, random.usize(1..40)), (found.clone(), is_sound));
-        *if is_sound { &mut accepted } else { &mut refused } += 1;
+        let (found, is_valid) = frames(framing, limit, &stream, usize::MAX);
+        assert_eq!(frames(framing, limit, &stream, random.usize(1..40)), (found.clone(), is_valid));
+        *if is_valid { &mut accepted } else { &mut refused } += 1;
 
-        let [mut draft, mut out] = [0, 0].map(|room| Parsed::with_capacity(TAG.into(), NOW, room));
+        let [mut draft, mut out] = [0, 0].map(|scratch| Parsed::with_capacity(TAG.into(), NOW, scratch));
         let interpreter = &mut interpreters[random.usize(..SECTIONS.len())];
         for message in found.iter().flatten() {
-            interpreter.interpret(Text::new(message), &Sender::default(), &mut draft, &mut out);
+            interpreter.interpret(Text::new(message), &SenderFields::default(), &mut draft, &mut out);
         }
         for (_, entries) in out.into_parts() {
-            let sound = decode::valid_prefix(entries.bytes());
-            assert_eq!((sound.length, sound.count), (entries.bytes().len(), entries.count()));
+            let valid = decode::valid_prefix(entries.bytes());
+            assert_eq!((valid.length, valid.count), (entries.bytes().len(), entries.count()));
         }
     }
 }

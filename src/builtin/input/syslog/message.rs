@@ -1,7 +1,7 @@
 //! Turns a syslog message into events, whose tag and fields name the facility and the severity of its priority.
 
-use super::Params;
-use crate::builtin::input::socket::{Interpret, Sender};
+use super::params::Params;
+use crate::builtin::input::socket::{Interpret, SenderFields};
 use crate::config::{self, same_name};
 use crate::event::encode::{self, OpenHeader};
 use crate::event::{Raw, Record, Text, Value};
@@ -13,34 +13,35 @@ const FACILITIES: [&str; 24] = [
 ];
 const SEVERITIES: [&str; 8] = ["emerg", "alert", "crit", "err", "warn", "notice", "info", "debug"];
 
-pub struct Messages {
+pub struct SyslogMessages {
     parser: Box<dyn Parser>,
-    /// The parser gets the priority too, and gives it back as the field `pri`.
+    /// Whether the parser gets the whole message, and returns the priority in the field `pri`.
     parses_priority: bool,
-    /// By priority. The last eight stand for every unknown facility.
-    classes: Vec<Class>,
-    /// Such as `<13>`, to go before a message that has no priority.
+    /// Indexed by priority. The last eight items serve all unknown facilities.
+    labels_by_priority: Vec<PriorityLabels>,
+    /// The text, such as `<13>`, to put before a message that has no priority.
     default_priority: Option<String>,
     unmatched_tag: Option<String>,
     completed: Vec<u8>,
     record: Vec<u8>,
 }
 
-/// What the events of one priority get.
-struct Class {
+/// The tag and the encoded fields for the events of one priority.
+struct PriorityLabels {
     tag: String,
     fields: Vec<(Vec<u8>, Vec<u8>)>,
 }
 
-impl Messages {
+impl SyslogMessages {
     pub fn new(params: &Params, address_key: Option<&str>, setup: &Setup<'_>) -> Result<Self, config::Error> {
         let (parser, parses_priority) = parser(setup)?;
-        // Where keys are the same, the sender's fields win over the facility, and that over the severity.
+        // If two keys are equal, the sender's fields win over the facility, and the facility over the severity.
         let is_free = |key: &&str| ![address_key, params.source_hostname_key.as_deref()].contains(&Some(key));
         let facility_key = params.facility_key.as_deref().filter(is_free);
         let severity_key = params.severity_key.as_deref().filter(is_free).filter(|&key| Some(key) != facility_key);
-        let class = |priority: usize| {
-            let (facility, severity) = (FACILITIES.get(priority / 8).copied(), SEVERITIES[priority % 8]);
+        let labels = |priority: usize| {
+            let facility = FACILITIES.get(priority / 8).copied();
+            let severity = SEVERITIES[priority % 8];
             let field = |(key, name): (Option<&str>, Option<&str>)| {
                 let mut value = Vec::new();
                 match name {
@@ -49,18 +50,16 @@ impl Messages {
                 }
                 Some((encode::encoded_str(key?), value))
             };
-            Class {
+            let fields = [(severity_key, Some(severity)), (facility_key, facility)].into_iter().filter_map(field);
+            PriorityLabels {
                 tag: format!("{}.{}.{severity}", params.tag, facility.unwrap_or_default()),
-                fields: [(severity_key, Some(severity)), (facility_key, facility)]
-                    .into_iter()
-                    .filter_map(field)
-                    .collect(),
+                fields: fields.collect(),
             }
         };
         Ok(Self {
             parser,
             parses_priority,
-            classes: (0..(FACILITIES.len() + 1) * 8).map(class).collect(),
+            labels_by_priority: (0..(FACILITIES.len() + 1) * 8).map(labels).collect(),
             default_priority: params.allow_without_priority.then(|| format!("<{}>", params.default_priority)),
             unmatched_tag: params.emit_unmatched_lines.then(|| format!("{}.unmatched", params.tag)),
             completed: Vec::new(),
@@ -87,21 +86,21 @@ impl Messages {
     }
 }
 
-impl Interpret for Messages {
-    fn interpret(&mut self, message: Text<'_>, sender: &Sender, draft: &mut Parsed, out: &mut Parsed) {
+impl Interpret for SyslogMessages {
+    fn interpret(&mut self, message: Text<'_>, sender: &SenderFields, draft: &mut Parsed, out: &mut Parsed) {
         let mut priority = None;
         if let Err(error) = self.parse(message, draft, &mut priority) {
             let earlier = self.unmatched_tag.is_some().then(|| std::mem::take(&mut out.unusable));
             out.unmatched(message, &error, false);
             if let Some((tag, earlier)) = self.unmatched_tag.as_ref().zip(earlier) {
-                // It goes on, and so is no dead letter.
+                // The message is emitted as `unmatched_line`, so it must not also become a dead letter.
                 out.unusable = earlier;
                 self.record.clear();
                 encode::map_header(&mut self.record, 1);
                 encode::str(&mut self.record, "unmatched_line");
                 encode::text(&mut self.record, message);
-                let (now, record) = (out.now, Record::new(&self.record));
-                out.entries_under(tag).push(now, |entry| record.write_with(sender.fields(), entry));
+                let now = out.now;
+                out.entries_under(tag).push(now, |entry| Record::new(&self.record).write_with(sender.fields(), entry));
             }
         }
         draft.drain(|own_tag, event| {
@@ -109,11 +108,12 @@ impl Interpret for Messages {
                 Some(priority) => (priority, event.record),
                 None => take_priority(event.record, &mut self.record),
             };
-            let class =
-                &self.classes[(priority / 8).min(FACILITIES.len() as u64) as usize * 8 + (priority % 8) as usize];
+            let facility = (priority / 8).min(FACILITIES.len() as u64) as usize;
+            let labels = &self.labels_by_priority[facility * 8 + (priority % 8) as usize];
             let fields =
-                class.fields.iter().map(|(key, value)| (Raw::new(key), Raw::new(value))).chain(sender.fields());
-            out.entries_under(own_tag.unwrap_or(&class.tag)).push(event.time, |entry| record.write_with(fields, entry));
+                labels.fields.iter().map(|(key, value)| (Raw::new(key), Raw::new(value))).chain(sender.fields());
+            out.entries_under(own_tag.unwrap_or(&labels.tag))
+                .push(event.time, |entry| record.write_with(fields, entry));
         });
     }
 
@@ -122,7 +122,7 @@ impl Interpret for Messages {
     }
 }
 
-/// The parser, and whether it reads the priority. Here the `syslog` parser does that by default.
+/// Builds the parser, and returns whether it reads the priority. In this input `syslog` does so by default.
 fn parser(setup: &Setup<'_>) -> Result<(Box<dyn Parser>, bool), config::Error> {
     let mut parse = setup.section.child("parse").cloned().unwrap_or_else(|| setup.section.implied_child("parse"));
     let with_priority = parse.value("with_priority")?.unwrap_or(true);
@@ -143,19 +143,21 @@ fn split_priority(message: Text<'_>) -> Option<(u64, Text<'_>)> {
     (bytes[end] == b'>').then(|| (priority, message.slice(end + 1..bytes.len())))
 }
 
-/// The field `pri`, and the record without it.
-fn take_priority<'a>(record: Record<'_>, room: &'a mut Vec<u8>) -> (u64, Record<'a>) {
-    room.clear();
-    let (header, mut count, mut priority) = (OpenHeader::new(room), 0, 0);
+/// Returns the value of the field `pri`, and a copy of the record without that field.
+fn take_priority<'a>(record: Record<'_>, scratch: &'a mut Vec<u8>) -> (u64, Record<'a>) {
+    scratch.clear();
+    let header = OpenHeader::new(scratch);
+    let mut count = 0;
+    let mut priority = 0;
     for (key, value) in record.fields() {
         if key.as_text() != Some(b"pri") {
-            room.extend_from_slice(key.bytes());
-            room.extend_from_slice(value.bytes());
+            scratch.extend_from_slice(key.bytes());
+            scratch.extend_from_slice(value.bytes());
             count += 1;
         } else if let Value::Int(number) = value.value() {
             priority = number as u64;
         }
     }
-    header.close_map(room, count);
-    (priority, Record::new(room))
+    header.close_map(scratch, count);
+    (priority, Record::new(scratch))
 }

@@ -8,31 +8,31 @@ use serde::{Deserialize, Serialize};
 use crate::builtin::input::socket;
 use crate::config::{Seconds, Size};
 
-/// Receives syslog messages over UDP or, with `<transport tcp>` or `<transport tls>`, over connections. The parser is
-/// `syslog` unless a `<parse>` section names another, which gets what follows the priority.
+/// Receives syslog messages over UDP, or over TCP or TLS as `<transport>` says. The parser is `syslog`, unless a
+/// `<parse>` section names another one, which then gets the text after the priority.
 #[derive(Deserialize, JsonSchema)]
 pub struct Params {
-    /// The start of the tag. The facility and the severity follow, as in `system.mail.info`.
+    /// The prefix of the tag. The facility and the severity follow, as in `system.mail.info`.
     pub tag: String,
     /// The port to listen on.
-    #[serde(default = "port")]
+    #[serde(default = "socket::port::<5140>")]
     pub port: u16,
     /// The address to listen on.
     #[serde(default = "socket::any_address")]
     pub bind: String,
     /// The old way to choose the transport.
     pub protocol_type: Option<Protocol>,
-    /// How messages are told apart on a connection: by the `delimiter`, or by a length before each (RFC 6587).
+    /// How messages are separated on a connection: by the `delimiter`, or by a length before each (RFC 6587).
     #[serde(default)]
     pub frame_type: FrameType,
-    /// What ends a message in `traditional` framing.
+    /// The text that ends each message in `traditional` framing.
     #[serde(default = "socket::newline")]
     pub delimiter: String,
-    /// A longer datagram is cut to this length, and counted. On a connection the limit is this or 16 MiB, whichever is
-    /// larger.
-    #[serde(default = "message_length_limit")]
+    /// A longer datagram is truncated to this length, and counted. Over TCP or TLS the limit is this or 16 MiB,
+    /// whichever is larger.
+    #[serde(default = "socket::datagram_limit")]
     pub message_length_limit: Size,
-    /// Pass a message that does not parse on as `unmatched_line`, under `TAG.unmatched`.
+    /// Emits a message that does not parse in the field `unmatched_line`, with the tag `TAG.unmatched`.
     #[serde(default)]
     pub emit_unmatched_lines: bool,
     /// A field to set to the name of the severity.
@@ -44,7 +44,7 @@ pub struct Params {
     pub source_address_key: Option<String>,
     /// A field to set to the sender's host name, from a reverse lookup.
     pub source_hostname_key: Option<String>,
-    /// Must not be false together with `source_hostname_key`. Names are looked up only for that field.
+    /// Must not be false if `source_hostname_key` is set. Host names are looked up only for that field.
     pub resolve_hostname: Option<bool>,
     /// The old way to add the sender's address, as the field `source_host_key`.
     #[serde(default)]
@@ -52,16 +52,16 @@ pub struct Params {
     /// The field for `include_source_host`.
     #[serde(default = "source_host_key")]
     pub source_host_key: String,
-    /// Take a message that has no priority, and give it the `default_priority`.
+    /// Accepts a message that has no priority, and gives it the `default_priority`.
     #[serde(default)]
     pub allow_without_priority: bool,
     /// The priority for `allow_without_priority`. 13 is `user.notice`.
     #[serde(default = "default_priority")]
     pub default_priority: u8,
-    /// How many connections are served at once. Further ones wait. Not in Fluentd.
+    /// The most connections that are served at once. Further clients wait. Not in Fluentd.
     #[serde(default = "socket::max_connections")]
     pub max_connections: NonZeroUsize,
-    /// A sender that stalls this long inside a message loses its connection. Not in Fluentd.
+    /// A connection is closed if its sender stalls this long in the middle of a message. Not in Fluentd.
     #[serde(default = "socket::stall_timeout")]
     pub stall_timeout: Seconds,
     /// Must not be true over UDP. TCP keepalive is always on.
@@ -85,14 +85,6 @@ pub enum FrameType {
     #[default]
     Traditional,
     OctetCount,
-}
-
-fn port() -> u16 {
-    5140
-}
-
-fn message_length_limit() -> Size {
-    Size::kib(64)
 }
 
 fn source_host_key() -> String {

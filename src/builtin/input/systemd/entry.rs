@@ -1,4 +1,4 @@
-//! Makes a record of a journal entry's fields, as the `<entry>` section asks.
+//! Builds a record from a journal entry's fields, as the `<entry>` section specifies.
 
 use std::ops::Range;
 
@@ -11,13 +11,13 @@ use crate::event::{Text, encode};
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Params {
-    /// For a field of the journal, its new name or a list of them. Values that meet under one name are joined by spaces.
+    /// Maps a journal field to a new name or a list of names. Values that get the same name are joined by spaces.
     field_map: Pairs<OneOrMore>,
-    /// Leave out the fields that `field_map` does not name.
+    /// Omits the fields that `field_map` does not name.
     field_map_strict: bool,
-    /// Take leading underscores off the other names.
+    /// Removes leading underscores from the names that `field_map` does not map.
     fields_strip_underscores: bool,
-    /// Put the other names in lower case.
+    /// Converts the names that `field_map` does not map to lower case.
     fields_lowercase: bool,
 }
 
@@ -33,11 +33,11 @@ impl OneOrMore {
     }
 }
 
-pub struct Shaper {
+pub struct RecordBuilder {
     params: Params,
     /// Each old name with one of its new ones.
     renames: Vec<(String, String)>,
-    /// The names and values of the present entry.
+    /// The names and values of the current entry.
     bytes: Vec<u8>,
     fields: Vec<Field>,
     joined: Vec<u8>,
@@ -46,11 +46,11 @@ pub struct Shaper {
 struct Field {
     name: Range<usize>,
     value: Range<usize>,
-    /// The place of its line in `field_map`. As in the gem, other values come before those.
+    /// The index in `renames`. As in fluent-plugin-systemd, values that are not renamed are joined first.
     rename: Option<usize>,
 }
 
-impl Shaper {
+impl RecordBuilder {
     pub fn new(params: Params) -> Self {
         let renames =
             params.field_map.iter().flat_map(|(old, new)| new.texts().map(|new| (old.clone(), new))).collect();
@@ -71,7 +71,9 @@ impl Shaper {
             self.bytes.extend_from_slice(bytes);
             self.bytes.len() - bytes.len()..self.bytes.len()
         };
-        let (mut name, value, count) = (&field[..equals], keep(&field[equals + 1..]), self.fields.len());
+        let mut name = &field[..equals];
+        let value = keep(&field[equals + 1..]);
+        let count = self.fields.len();
         for (place, (_, new)) in self.renames.iter().enumerate().filter(|(_, (old, _))| old.as_bytes() == name) {
             self.fields.push(Field { name: keep(new.as_bytes()), value: value.clone(), rename: Some(place) });
         }
@@ -87,7 +89,7 @@ impl Shaper {
         }
     }
 
-    /// Appends the record, with its names in order. A name that comes several times gets a list, as from `journalctl`.
+    /// Appends the record, sorted by name. A name that occurs several times gets a list, as in `journalctl`.
     pub fn write(&mut self, out: &mut Vec<u8>) {
         let name = |field: &Field| &self.bytes[field.name.clone()];
         let value = |field: &Field| &self.bytes[field.value.clone()];
@@ -120,12 +122,12 @@ mod tests {
     use crate::testing::to_json;
 
     fn shaped(section: &str) -> serde_json::Value {
-        let (mut shaper, mut out) =
-            (Shaper::new(config::parse(section, "test.conf").unwrap().parse().unwrap()), Vec::new());
+        let (mut builder, mut out) =
+            (RecordBuilder::new(config::parse(section, "test.conf").unwrap().parse().unwrap()), Vec::new());
         ["MESSAGE=a=b", "_PID=7", "_EXE=/bin/x", "_CMDLINE=x -y", "TAG=1", "TAG=2"]
             .iter()
-            .for_each(|field| shaper.add(field.as_bytes()));
-        shaper.write(&mut out);
+            .for_each(|field| builder.add(field.as_bytes()));
+        builder.write(&mut out);
         to_json(Record::new(&out))
     }
 

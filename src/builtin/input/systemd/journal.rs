@@ -1,4 +1,4 @@
-//! A safe face on libsystemd's reader of journal files.
+//! A safe wrapper around libsystemd's reader of journal files.
 //!
 //! The library is loaded when it is first needed, so that the binary runs without it. It is never unloaded, so its
 //! functions stay valid. A `Journal` owns its handle, and is not `Send`, since the library ties a handle to its thread.
@@ -60,7 +60,7 @@ static FUNCTIONS: LazyLock<Result<Functions, String>> = LazyLock::new(|| {
     loaded.map_err(|error| format!("libsystemd.so.0 cannot be loaded: {error}"))
 });
 
-/// Whether the result is above zero.
+/// Turns a negative result into an error, and otherwise returns whether the result is above zero.
 fn checked(result: c_int) -> io::Result<bool> {
     if result < 0 { Err(io::Error::from_raw_os_error(-result)) } else { Ok(result > 0) }
 }
@@ -75,10 +75,11 @@ impl Journal {
     /// An entry must have all the fields of one of `matches`. Of several `NAME=value` with one name, one is enough.
     pub fn open(folder: &Path, matches: &[Vec<String>]) -> io::Result<Self> {
         let functions = FUNCTIONS.as_ref().map_err(|why| io::Error::other(why.clone()))?;
-        let (folder, mut handle) = (CString::new(folder.as_os_str().as_bytes())?, null_mut());
+        let folder = CString::new(folder.as_os_str().as_bytes())?;
+        let mut handle = null_mut();
         checked(unsafe { (functions.open_directory)(&mut handle, folder.as_ptr(), 0) })?;
         let journal = Self { functions, handle };
-        // Otherwise a long field comes cut short.
+        // Without this call, long fields are truncated.
         checked(unsafe { (functions.set_data_threshold)(handle, 0) })?;
         for fields in matches {
             for field in fields {
@@ -86,7 +87,7 @@ impl Journal {
             }
             checked(unsafe { (functions.add_disjunction)(handle) })?;
         }
-        // Only from the first wait on are new files noticed.
+        // The library notices new files only after the first wait.
         journal.wait(Duration::ZERO)?;
         Ok(journal)
     }
@@ -131,9 +132,10 @@ impl Journal {
         Ok(EventTime::new((micros / 1_000_000) as i64, (micros % 1_000_000) as u32 * 1000))
     }
 
-    /// Gives each `NAME=value` of the entry.
+    /// Calls `take` with each `NAME=value` of the current entry.
     pub fn each_field(&mut self, mut take: impl FnMut(&[u8])) -> io::Result<()> {
-        let (mut start, mut length) = (std::ptr::null(), 0);
+        let mut start = std::ptr::null();
+        let mut length = 0;
         unsafe { (self.functions.restart_data)(self.handle) };
         while checked(unsafe { (self.functions.enumerate_data)(self.handle, &mut start, &mut length) })? {
             // SAFETY: the bytes last until the next call on the handle, which `&mut self` keeps `take` from making.
@@ -142,9 +144,9 @@ impl Journal {
         Ok(())
     }
 
-    /// Also takes in new files and lets go of deleted ones.
-    pub fn wait(&self, patience: Duration) -> io::Result<()> {
-        checked(unsafe { (self.functions.wait)(self.handle, patience.as_micros() as u64) }).map(drop)
+    /// Waits for a change. This call also opens new journal files and closes deleted ones.
+    pub fn wait(&self, timeout: Duration) -> io::Result<()> {
+        checked(unsafe { (self.functions.wait)(self.handle, timeout.as_micros() as u64) }).map(drop)
     }
 }
 

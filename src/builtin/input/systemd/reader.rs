@@ -1,4 +1,4 @@
-//! Reads the journal in batches, and moves the saved cursor over the unbroken run of those that are safe.
+//! Reads the journal in batches. The saved cursor never passes an unsettled batch.
 
 use std::ffi::CString;
 use std::io;
@@ -11,101 +11,103 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::entry::Shaper;
+use super::entry::RecordBuilder;
 use super::journal::Journal;
 use crate::builtin::input::pending::{Failures, Pending};
 use crate::builtin::input::storage::Storage;
-use crate::builtin::input::worker::Work;
+use crate::builtin::input::worker::{BlockingSource, thread_waker};
 use crate::disk::{self, Access, Refusal};
 use crate::event::{Batch, Entries, EventTime, Guarantee, Receipt, Tag};
-use crate::metrics::{self, Count, warn_throttled};
+use crate::metrics::{Count, Counters, warn_throttled};
 use crate::plugin::{Emitter, Pressure, StartError};
 
 const BATCH_BYTES: usize = 256 << 10;
-/// The longest that a step waits, and so the longest that a stop waits for it.
+/// The longest time that a step waits, and so the longest that it delays a shutdown.
 const PERIOD: Duration = Duration::from_millis(250);
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);
 const REOPEN_INTERVAL: Duration = Duration::from_secs(1);
 
-pub struct Settings {
+pub struct JournalSettings {
     pub tag: Tag,
     pub folder: PathBuf,
     pub matches: Vec<Vec<String>>,
     pub read_from_head: bool,
-    pub shaper: Shaper,
+    pub builder: RecordBuilder,
     pub storage: Storage,
     pub emitter: Emitter,
     pub rejects: Emitter,
+    pub counters: Counters,
+    /// The current read error, for `tailfwd status`.
     pub trouble: Arc<Mutex<Option<String>>>,
 }
 
 #[derive(Default, Deserialize, Serialize)]
-struct Stored {
-    /// The gem's key: the cursor of the last entry that is safe.
+struct CursorFile {
+    /// The cursor of the last settled entry, under the key that fluent-plugin-systemd uses.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     journal: Option<String>,
-    /// The time of a first start that found no entry, in seconds. Older entries are passed over.
+    /// The time, in seconds, of a first start that found no entry. Older entries are skipped.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     since: Option<i64>,
 }
 
-/// The cursor of the entry after which reading goes on. `None` is the journal's start.
-type Place = Option<CString>;
+/// The cursor of the entry after which reading continues. `None` is the journal's start.
+type Cursor = Option<CString>;
 
-pub struct Reader {
-    settings: Settings,
+pub struct JournalReader {
+    settings: JournalSettings,
     waker: Waker,
-    /// With a cursor whose entry is to be passed over if it comes first.
-    journal: Option<(Journal, Place)>,
-    /// Reading is to start after the last entry, which is not known yet.
+    /// The open journal, and the cursor of an entry that was read already and is skipped if it comes first.
+    journal: Option<(Journal, Cursor)>,
+    /// Whether reading must start after the last entry, whose cursor is not known yet.
     awaits_end: bool,
-    /// As in `Stored`. It counts only while there is no cursor.
+    /// See `CursorFile::since`. It applies only while there is no cursor.
     since: Option<i64>,
-    read: Place,
-    safe: Place,
-    /// The batches in between, each with the cursor of its last entry.
+    read: Cursor,
+    settled: Cursor,
+    /// The batches between `settled` and `read`, each with the cursor of its last entry.
     pending: Pending<CString>,
     pressure: Pressure,
     failures: Failures,
-    rests_until: Instant,
+    paused_until: Instant,
     save_due: Option<Instant>,
 }
 
-impl Reader {
-    pub fn start(settings: Settings, waker: Waker) -> Result<Self, StartError> {
-        let Stored { journal, since } = settings.storage.load()?.unwrap_or_default();
-        let safe = journal.and_then(|cursor| CString::new(cursor).ok());
+impl JournalReader {
+    pub fn start(settings: JournalSettings) -> Result<Self, StartError> {
+        let CursorFile { journal, since } = settings.storage.load()?.unwrap_or_default();
+        let settled = journal.and_then(|cursor| CString::new(cursor).ok());
         let mut reader = Self {
-            awaits_end: safe.is_none() && since.is_none() && !settings.read_from_head,
+            awaits_end: settled.is_none() && since.is_none() && !settings.read_from_head,
             settings,
-            waker,
+            waker: thread_waker(),
             journal: None,
             since,
-            read: safe.clone(),
-            safe,
+            read: settled.clone(),
+            settled,
             pending: Pending::default(),
             pressure: Pressure::default(),
             failures: Failures::default(),
-            rests_until: Instant::now(),
+            paused_until: Instant::now(),
             save_due: None,
         };
         match reader.open() {
             Ok(journal) => reader.journal = Some(journal),
-            Err(error) => reader.rest_after(&error),
+            Err(error) => reader.pause_after(&error),
         }
         reader.save();
         Ok(reader)
     }
 
-    fn open(&mut self) -> io::Result<(Journal, Place)> {
-        let (folder, matches) = (&self.settings.folder, &self.settings.matches);
+    fn open(&mut self) -> io::Result<(Journal, Cursor)> {
+        let JournalSettings { folder, matches, .. } = &self.settings;
         let journal = Journal::open(folder, matches).and_then(|journal| check_access(folder).map(|()| journal));
         if self.awaits_end && journal.is_err() {
             self.begin_after(None);
         }
         let journal = journal?;
         if let Err(error) = journal.seek(self.read.as_deref()) {
-            tracing::warn!(%error, "the saved cursor of the journal is of no use, so reading starts at the oldest entry");
+            tracing::warn!(%error, "the saved cursor of the journal is invalid, so reading starts at the oldest entry");
             self.read = None;
         }
         if self.awaits_end {
@@ -115,60 +117,65 @@ impl Reader {
         Ok((journal, self.read.clone()))
     }
 
-    fn begin_after(&mut self, place: Place) {
+    fn begin_after(&mut self, place: Cursor) {
         self.since = place.is_none().then(|| EventTime::now().seconds());
-        (self.read, self.safe, self.awaits_end) = (place.clone(), place, false);
+        self.read = place.clone();
+        self.settled = place;
+        self.awaits_end = false;
         self.save_due = Some(Instant::now());
     }
 
-    fn rest_after(&mut self, error: &io::Error) {
+    fn pause_after(&mut self, error: &io::Error) {
         let trouble = format!("cannot read the journal in {}: {error}", self.settings.folder.display());
         warn_throttled!(self.settings.folder; "{trouble}");
         *self.settings.trouble.lock() = Some(trouble);
-        self.rests_until = Instant::now() + REOPEN_INTERVAL;
+        self.paused_until = Instant::now() + REOPEN_INTERVAL;
     }
 
     fn collect(&mut self) {
         while let Some(cursor) = self.pending.pop_settled(Waker::noop()) {
-            (self.safe, self.failures) = (Some(cursor), Failures::default());
+            self.settled = Some(cursor);
+            self.failures = Failures::default();
             self.save_due.get_or_insert_with(|| Instant::now() + SAVE_INTERVAL);
         }
         if self.pending.pop_failed().is_some() {
             warn_throttled!(self.settings.folder; "entries of the journal were not delivered, and will be read again");
-            (self.journal, self.read) = (None, self.safe.clone());
-            self.rests_until = Instant::now() + self.failures.add();
+            self.journal = None;
+            self.read = self.settled.clone();
+            self.paused_until = Instant::now() + self.failures.add();
         }
     }
 
     fn save(&mut self) {
         if self.save_due.take().is_some() {
-            let journal = self.safe.as_ref().map(|cursor| cursor.to_string_lossy().into_owned());
-            if let Err(error) =
-                self.settings.storage.save(&Stored { since: self.since.filter(|_| journal.is_none()), journal })
-            {
+            let journal = self.settled.as_ref().map(|cursor| cursor.to_string_lossy().into_owned());
+            let stored = CursorFile { since: self.since.filter(|_| journal.is_none()), journal };
+            if let Err(error) = self.settings.storage.save(&stored) {
                 let path = &self.settings.storage.path;
-                warn_throttled!(path; "cannot save {}, so a restart may repeat entries: {error}", path.display());
+                warn_throttled!(path; "cannot save {}, so a restart may duplicate entries: {error}", path.display());
                 self.save_due = Some(Instant::now() + SAVE_INTERVAL);
             }
         }
     }
 
-    /// Reads a batch, or waits for one. After an error the journal is opened anew.
+    /// Reads a batch, or waits for one. After an error the journal is reopened.
     fn read(&mut self) -> io::Result<()> {
-        let (mut journal, mut passed) = self.journal.take().map_or_else(|| self.open(), Ok)?;
-        let (mut entries, shaper) = (Entries::default(), &mut self.settings.shaper);
-        let (mut stepped, mut cursor) = (journal.step(), None);
+        let (mut journal, mut skipped) = self.journal.take().map_or_else(|| self.open(), Ok)?;
+        let mut entries = Entries::default();
+        let builder = &mut self.settings.builder;
+        let mut stepped = journal.step();
+        let mut cursor = None;
         while let Ok(true) = stepped {
             let is_old = |since| {
                 self.read.is_none() && cursor.is_none() && journal.time().is_ok_and(|time| time.seconds() < since)
             };
-            if !self.since.is_some_and(is_old) && !passed.take().map_or(Ok(false), |cursor| journal.is_at(&cursor))? {
-                shaper.clear();
-                match journal.each_field(|field| shaper.add(field)).and_then(|()| journal.time()) {
-                    Ok(time) => entries.push(time, |record| shaper.write(record)),
+            if !self.since.is_some_and(is_old) && !skipped.take().map_or(Ok(false), |cursor| journal.is_at(&cursor))? {
+                builder.clear();
+                match journal.each_field(|field| builder.add(field)).and_then(|()| journal.time()) {
+                    Ok(time) => entries.push(time, |record| builder.write(record)),
                     Err(error) => {
-                        metrics::count(Count::Damaged, 1);
-                        warn_throttled!(self.settings.folder; %error, "an entry of the journal cannot be read, and is passed over");
+                        self.settings.counters.add(Count::Damaged, 1);
+                        warn_throttled!(self.settings.folder; %error, "an entry of the journal cannot be read, and is skipped");
                     }
                 }
                 cursor = Some(journal.cursor()?);
@@ -178,18 +185,18 @@ impl Reader {
             }
             stepped = journal.step();
         }
-        cursor.into_iter().for_each(|cursor| self.hand_on(std::mem::take(&mut entries), cursor));
+        cursor.into_iter().for_each(|cursor| self.emit(std::mem::take(&mut entries), cursor));
         *self.settings.trouble.lock() = None;
         journal.wait(if stepped? { Duration::ZERO } else { PERIOD })?;
-        self.journal = Some((journal, passed));
+        self.journal = Some((journal, skipped));
         Ok(())
     }
 
-    fn hand_on(&mut self, entries: Entries, cursor: CString) {
+    fn emit(&mut self, entries: Entries, cursor: CString) {
         let (receipt, claim) = Receipt::issue(Guarantee::Durable);
-        let (batch, Settings { emitter, rejects, .. }) =
-            (Batch { tag: self.settings.tag.clone(), entries, receipt }, &self.settings);
-        // After a panic the receipt has been dropped, and its claim shows that.
+        let JournalSettings { tag, emitter, rejects, .. } = &self.settings;
+        let batch = Batch { tag: tag.clone(), entries, receipt };
+        // A panic drops the receipt, so the batch fails and is read again.
         let _ = catch_unwind(AssertUnwindSafe(|| match self.failures.are_too_many() && self.pending.is_empty() {
             _ if batch.entries.is_empty() => batch.receipt.settle(),
             true => rejects.reject(batch, "the entries have failed three times", &mut self.pressure),
@@ -200,12 +207,12 @@ impl Reader {
     }
 }
 
-/// The library passes over the files that it may not read without a word.
+/// Reports journal files that cannot be read, since libsystemd skips them silently.
 fn check_access(folder: &Path) -> io::Result<()> {
     let inside = |folder: &Path| folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
     let paths = inside(folder).flat_map(|path| inside(&path).chain([path]));
     let files = Vec::from_iter(paths.filter(|path| path.extension().is_some_and(|end| end == "journal")));
-    // It would follow any link, too.
+    // libsystemd also follows any symbolic link, so the links are checked here.
     let is_refused = |error: &io::Error| matches!(Refusal::of(error), Some(Refusal::Link { .. }));
     disk::resolve(folder).err().filter(is_refused).map_or(Ok(()), Err)?;
     let mut forbidden = Vec::new();
@@ -221,20 +228,20 @@ fn check_access(folder: &Path) -> io::Result<()> {
     if forbidden.len() == files.len() {
         return Err(io::Error::new(io::ErrorKind::PermissionDenied, cause));
     }
-    warn_throttled!(folder; "a part of the journal is left out: {cause}");
+    warn_throttled!(folder; "a part of the journal is skipped: {cause}");
     Ok(())
 }
 
-impl Work for Reader {
+impl BlockingSource for JournalReader {
     fn step(&mut self) {
         self.collect();
         if self.save_due.is_some_and(|due| due <= Instant::now()) {
             self.save();
         }
-        if Instant::now() < self.rests_until || self.pressure.poll(&self.waker).is_pending() {
+        if Instant::now() < self.paused_until || self.pressure.poll(&self.waker).is_pending() {
             std::thread::park_timeout(PERIOD);
         } else if let Err(error) = self.read() {
-            self.rest_after(&error);
+            self.pause_after(&error);
         }
     }
 

@@ -1,0 +1,54 @@
+//! The `Input` implementation that the listening inputs share.
+
+use std::io;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use crate::net::Server;
+use crate::plugin::{Input, StartError};
+
+#[async_trait]
+pub trait Listener: Send + Sync + Sized + 'static {
+    /// See [`Input::check_free`].
+    async fn check_free(&self) -> Result<(), StartError>;
+
+    /// Opens the sockets. `server` serves them until shutdown.
+    async fn listen(self: Arc<Self>, server: &mut Server) -> Result<(), StartError>;
+
+    /// Called at shutdown, before the sockets are closed.
+    fn begin_shutdown(&self) {}
+
+    fn into_input(self) -> Box<dyn Input> {
+        Box::new(ListeningInput { listener: Arc::new(self), server: Server::default() })
+    }
+}
+
+struct ListeningInput<L> {
+    listener: Arc<L>,
+    server: Server,
+}
+
+#[async_trait]
+impl<L: Listener> Input for ListeningInput<L> {
+    async fn check_free(&mut self) -> Result<(), StartError> {
+        self.listener.check_free().await
+    }
+
+    async fn start(&mut self) -> Result<(), StartError> {
+        Arc::clone(&self.listener).listen(&mut self.server).await
+    }
+
+    fn is_listener(&self) -> bool {
+        true
+    }
+
+    async fn stop(&mut self) {
+        self.listener.begin_shutdown();
+        std::mem::take(&mut self.server).stop().await;
+    }
+}
+
+pub fn cannot_listen(bind: &str, port: u16) -> impl FnOnce(io::Error) -> StartError {
+    move |error| StartError::cannot(format_args!("listen on {bind}:{port}"), error)
+}

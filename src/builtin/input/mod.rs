@@ -17,5 +17,5 @@ pub mod syslog;
 pub mod systemd;
 pub mod tail;
 pub mod tcp;
+mod thread;
 pub mod udp;
-mod worker;

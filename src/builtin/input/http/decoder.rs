@@ -7,8 +7,8 @@ use bytes::Bytes;
 use hyper::StatusCode;
 use hyper::http::request::Parts;
 
+use super::error::HttpError;
 use super::payload::Payload;
-use super::refusal::HttpError;
 use crate::config::{self, Section};
 use crate::event::encode::{self, OpenHeader};
 use crate::event::{Entries, EventTime, Number, Raw, Record, Tag, Text, Value, decode, json};

@@ -3,10 +3,10 @@
 mod added;
 mod cors;
 mod decoder;
+mod error;
 mod params;
 mod payload;
 mod receiver;
-mod refusal;
 #[cfg(test)]
 mod tests;
 

@@ -9,7 +9,7 @@ use http_body_util::{BodyExt, Full};
 use hyper::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use hyper::http::request::Parts;
 
-use super::refusal::HttpError;
+use super::error::HttpError;
 use crate::event::Compression;
 
 #[derive(Clone, Copy)]

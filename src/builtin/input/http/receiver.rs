@@ -13,8 +13,8 @@ use tokio::sync::{Mutex, MutexGuard, watch};
 
 use super::cors::Cors;
 use super::decoder::{RequestDecoder, RequestEvents};
+use super::error::HttpError;
 use super::payload::{ContentEncoding, Payload};
-use super::refusal::HttpError;
 use super::{Params, added};
 use crate::builtin::input::congestion::Congestion;
 use crate::config;

@@ -8,7 +8,7 @@ use rdkafka::{Offset, TopicPartitionList};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::lanes::Consumer;
+use super::partitions::Consumer;
 use super::runner::Assignment;
 use crate::config;
 use crate::metrics::warn_throttled;

@@ -6,7 +6,7 @@ use rdkafka::consumer::Consumer as _;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::lanes::Consumer;
+use super::partitions::Consumer;
 use super::runner::Assignment;
 use crate::config::{self, Seconds, Section};
 use crate::metrics::warn_throttled;

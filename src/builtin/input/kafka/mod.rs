@@ -3,14 +3,14 @@
 mod decoder;
 pub mod fixed;
 pub mod group;
-mod lanes;
 mod params;
+mod partitions;
 mod reader;
 mod runner;
 #[cfg(test)]
 mod tests;
 
-use super::worker::ThreadInput;
+use super::thread::ThreadInput;
 use crate::config;
 use crate::net::kafka::Properties;
 use crate::plugin::{Input, Setup};

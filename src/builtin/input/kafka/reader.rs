@@ -9,7 +9,7 @@ use rdkafka::consumer::Consumer as _;
 use rdkafka::message::{BorrowedMessage, Message};
 
 use super::decoder::{MessageDecoder, add_raw};
-use super::lanes::{Consumer, PartitionId};
+use super::partitions::{Consumer, PartitionId};
 use crate::config;
 use crate::event::{Batch, Entries, Guarantee, Receipt};
 use crate::plugin::{DeadLetters, Emitter, Parsed, Pressure, Setup};

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use rdkafka::consumer::Consumer as _;
 
-use super::lanes::{Consumer, PartitionStates};
+use super::partitions::{Consumer, PartitionStates};
 use super::reader::MessageReader;
-use crate::builtin::input::worker::{BlockingSource, thread_waker};
+use crate::builtin::input::thread::{BlockingSource, thread_waker};
 use crate::metrics::Meter;
 use crate::net::kafka::Properties;
 use crate::plugin::StartError;

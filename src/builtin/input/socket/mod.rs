@@ -3,9 +3,9 @@
 mod clients;
 mod datagrams;
 pub(super) mod framing;
-mod intake;
 mod listener;
 mod plain;
+mod processor;
 mod sender;
 mod streams;
 #[cfg(test)]
@@ -17,9 +17,9 @@ use std::time::Duration;
 pub use clients::{Clients, SecurityParams};
 pub use datagrams::Datagrams;
 pub use framing::StreamFraming;
-pub use intake::{Interpret, MessageProcessor};
 pub use listener::{Listener, cannot_listen};
 pub use plain::PlainMessages;
+pub use processor::{Interpret, MessageProcessor};
 pub use sender::{SenderFields, SenderLookup};
 pub use streams::Streams;
 

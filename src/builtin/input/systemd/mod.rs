@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::storage::{self, Storage};
-use super::worker::ThreadInput;
+use super::thread::ThreadInput;
 use crate::config::{self, Pairs};
 use crate::plugin::{Flat, Input, Plugin, Setup};
 use entry::{OneOrMore, RecordBuilder};

@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::config::{self, Seconds, Size};
 use crate::metrics::{inherit, warn_throttled};
 use crate::plugin::{Flat, Input, Plugin, Setup, StartError};
-use crate::runtime::program::{self, Child, GRACE, Reader, Stopping, Tagging};
+use crate::runtime::program::{self, Child, GRACE_PERIOD, OutputReader, ShutdownSignal, Tagging};
 use crate::text::Encoding;
 
 /// Runs a command, once or at an interval, and parses its output into events. Takes a `<parse>` section, by default
@@ -59,13 +59,13 @@ impl Plugin for Params {
         }
         let encoding = self.encoding.as_deref().map_or(Ok(Encoding::Unchanged), Encoding::named);
         let encoding = encoding.map_err(|why| section.error_at("encoding", why))?;
-        let reader = Reader::new(setup, &Tagging { default: self.tag.as_deref(), prefix: None }, encoding)?;
+        let reader = OutputReader::new(setup, &Tagging { default: self.tag.as_deref(), prefix: None }, encoding)?;
         let line = match self.connect_mode {
             ConnectMode::Read => self.command,
             ConnectMode::ReadWithStderr => format!("exec 2>&1\n{}", self.command),
         };
-        let (stop, stopping) = Stopping::new();
-        let runner = CommandRunner { line, interval, reader, stopping, source: section.place.to_string() };
+        let (stop, shutdown) = ShutdownSignal::new();
+        let runner = CommandRunner { line, interval, reader, shutdown, source: section.place.to_string() };
         Ok(Box::new(Exec { runner: Some(runner), stop: Some(stop), task: JoinSet::new() }))
     }
 }
@@ -94,8 +94,8 @@ impl Input for Exec {
 struct CommandRunner {
     line: String,
     interval: Option<Duration>,
-    reader: Reader,
-    stopping: Stopping,
+    reader: OutputReader,
+    shutdown: ShutdownSignal,
     /// Names the source in the log, in place of the command line, which may contain a password.
     source: String,
 }
@@ -108,12 +108,12 @@ impl CommandRunner {
             let into_interval = Duration::from_nanos((origin.elapsed().as_nanos() % interval.as_nanos()) as u64);
             tokio::select! {
                 biased;
-                () = self.stopping.wait() => return,
+                () = self.shutdown.wait() => return,
                 () = sleep(interval - into_interval) => {}
             }
             let began = Instant::now();
             self.run_once().await;
-            if began.elapsed() > interval && !self.stopping.has_come() {
+            if began.elapsed() > interval && !self.shutdown.is_set() {
                 let source = self.source.as_str();
                 warn_throttled!(source; source, "the command took longer than `run_interval`, so a run was skipped");
             }
@@ -122,34 +122,34 @@ impl CommandRunner {
 
     async fn run_once(&mut self) {
         let result = self.read_child().await;
-        let mut pressure = self.reader.finish(result.is_err() || self.stopping.has_come());
+        let mut pressure = self.reader.finish(result.is_err() || self.shutdown.is_set());
         let source = self.source.as_str();
         match result {
-            Ok(status) if status.success() || self.stopping.has_come() => {}
+            Ok(status) if status.success() || self.shutdown.is_set() => {}
             Ok(status) => warn_throttled!(source; source, "the command ended with {status}"),
             Err(error) => warn_throttled!(source; source, %error, "the command's output cannot be read"),
         }
         tokio::select! {
             () = pressure.wait() => {}
-            () = self.stopping.wait() => {}
+            () = self.shutdown.wait() => {}
         }
     }
 
     async fn read_child(&mut self) -> io::Result<std::process::ExitStatus> {
         let mut child = Child::spawn(program::shell(&self.line).stdout(Stdio::piped()))?;
-        let mut reading = std::pin::pin!(self.reader.read(child.stdout()?, &self.stopping));
+        let mut reading = std::pin::pin!(self.reader.read(child.stdout()?, &self.shutdown));
         // The child is reaped only after its output has ended, so that its group can be signalled until then.
         tokio::select! {
             read = &mut reading => read?,
-            () = self.stopping.wait() => {
+            () = self.shutdown.wait() => {
                 child.signal(Signal::TERM);
-                let _ = timeout(GRACE, reading).await;
+                let _ = timeout(GRACE_PERIOD, reading).await;
                 return child.kill().await;
             }
         }
         tokio::select! {
             status = child.wait() => status,
-            () = self.stopping.wait() => child.terminate().await,
+            () = self.shutdown.wait() => child.terminate().await,
         }
     }
 }

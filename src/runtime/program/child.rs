@@ -8,7 +8,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::process::{ChildStdin, ChildStdout, Command};
 
 /// How long a program has between TERM and KILL.
-pub const GRACE: Duration = Duration::from_secs(1);
+pub const GRACE_PERIOD: Duration = Duration::from_secs(1);
 
 /// A command that runs `line` with `/bin/sh`, with all three standard streams on `/dev/null`.
 pub fn shell(line: &str) -> Command {
@@ -48,7 +48,7 @@ impl Child {
     }
 
     /// Like `wait`, but kills what is left of the group.
-    pub async fn wait_and_sweep(&mut self) -> io::Result<ExitStatus> {
+    pub async fn wait_and_kill_group(&mut self) -> io::Result<ExitStatus> {
         let group = self.group();
         let status = self.process.wait().await;
         // A group's id stays reserved while it has members, and is reused only after all other ids.
@@ -58,10 +58,10 @@ impl Child {
         status
     }
 
-    /// Sends TERM, and then KILL once the child has ended or `GRACE` has passed.
+    /// Sends TERM, and then KILL once the child has ended or `GRACE_PERIOD` has passed.
     pub async fn terminate(&mut self) -> io::Result<ExitStatus> {
         self.signal(Signal::TERM);
-        match tokio::time::timeout(GRACE, self.wait_and_sweep()).await {
+        match tokio::time::timeout(GRACE_PERIOD, self.wait_and_kill_group()).await {
             Ok(status) => status,
             Err(_) => self.kill().await,
         }
@@ -70,7 +70,7 @@ impl Child {
     /// Sends KILL. The wait has a timeout, since a process that is stuck in the kernel survives even KILL.
     pub async fn kill(&mut self) -> io::Result<ExitStatus> {
         self.signal(Signal::KILL);
-        tokio::time::timeout(GRACE, self.wait()).await?
+        tokio::time::timeout(GRACE_PERIOD, self.wait()).await?
     }
 
     fn group(&self) -> Option<Pid> {

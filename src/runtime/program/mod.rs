@@ -9,22 +9,22 @@ mod records;
 
 use tokio::sync::watch;
 
-pub use child::{Child, GRACE, shell};
+pub use child::{Child, GRACE_PERIOD, shell};
 pub use lines::formatter;
-pub use reader::{Reader, Tagging};
+pub use reader::{OutputReader, Tagging};
 
 /// Signals shutdown to the tasks of a plugin.
 #[derive(Clone)]
-pub struct Stopping(watch::Receiver<()>);
+pub struct ShutdownSignal(watch::Receiver<()>);
 
-impl Stopping {
+impl ShutdownSignal {
     /// Dropping the returned sender gives the signal.
     pub fn new() -> (watch::Sender<()>, Self) {
         let (sender, receiver) = watch::channel(());
         (sender, Self(receiver))
     }
 
-    pub fn has_come(&self) -> bool {
+    pub fn is_set(&self) -> bool {
         self.0.has_changed().is_err()
     }
 

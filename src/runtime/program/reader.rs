@@ -6,7 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use tokio::io::AsyncReadExt;
 use tokio::process::ChildStdout;
 
-use super::Stopping;
+use super::ShutdownSignal;
 use super::records::{MAX_RECORD, RecordPiece, RecordSplitter, Syntax};
 use crate::config::{self, Section, same_name};
 use crate::event::{Batch, Entries, EventTime, Guarantee, Receipt, Tag, Text};
@@ -26,7 +26,7 @@ pub struct Tagging<'a> {
     pub prefix: Option<&'a str>,
 }
 
-pub struct Reader {
+pub struct OutputReader {
     encoding: Encoding,
     records: RecordSplitter,
     parser: Box<dyn Parser>,
@@ -40,7 +40,7 @@ pub struct Reader {
     counters: Counters,
 }
 
-impl Reader {
+impl OutputReader {
     pub fn new(setup: &Setup<'_>, tagging: &Tagging<'_>, encoding: Encoding) -> Result<Self, config::Error> {
         let section = &with_time_defaults(setup.section);
         if tagging.default.is_none() && !section.child("extract").is_some_and(|extract| extract.has("tag_key")) {
@@ -68,14 +68,14 @@ impl Reader {
 
     /// Reads to the end of the output. Until shutdown, a full buffer pauses the reading and so the program. The caller
     /// must call `finish` afterwards.
-    pub async fn read(&mut self, mut output: ChildStdout, stopping: &Stopping) -> io::Result<()> {
+    pub async fn read(&mut self, mut output: ChildStdout, shutdown: &ShutdownSignal) -> io::Result<()> {
         let mut raw = Vec::new();
         let mut is_at_start = true;
         loop {
             raw.reserve(READ_SIZE);
             let known = self.encoding.aligned(raw.len() as u64) as usize;
             let is_at_end = output.read_buf(&mut raw).await? == 0;
-            while !self.parser.can_parse() && !stopping.has_come() {
+            while !self.parser.can_parse() && !shutdown.is_set() {
                 tokio::time::sleep(READY_CHECK).await;
             }
             // Other encodings are converted by whole lines, so that no character is split.
@@ -101,7 +101,7 @@ impl Reader {
             raw.drain(..end);
             tokio::select! {
                 () = pressure.wait() => {}
-                () = stopping.wait() => {}
+                () = shutdown.wait() => {}
             }
         }
     }

@@ -16,7 +16,7 @@ use tokio::task::JoinSet;
 
 use crate::config::{self, Seconds, Size};
 use crate::plugin::{Chunk, Destination, Flat, Inject, Output, Plugin, Profile, Setup, StartError, WriteError};
-use crate::runtime::program::{self, Reader, Stopping, Tagging};
+use crate::runtime::program::{self, OutputReader, ShutdownSignal, Tagging};
 use crate::text::Encoding;
 use worker::{Job, Program, Worker};
 
@@ -73,7 +73,7 @@ impl Plugin for Params {
             }
         };
         let tagging = Tagging { default: self.tag.as_deref(), prefix: self.add_prefix.as_deref() };
-        let reader = |_| Ok(Arc::new(Reader::new(setup, &tagging, Encoding::Unchanged)?.into()));
+        let reader = |_| Ok(Arc::new(OutputReader::new(setup, &tagging, Encoding::Unchanged)?.into()));
         let readers = (0..self.num_children).map(reader).collect::<Result<_, config::Error>>()?;
         let inject = Inject::read_with(section, |inject| {
             if !inject.has("time_type") {
@@ -96,7 +96,7 @@ impl Plugin for Params {
 struct ExecFilter {
     program: Arc<Program>,
     /// One for each child.
-    readers: Vec<Arc<tokio::sync::Mutex<Reader>>>,
+    readers: Vec<Arc<tokio::sync::Mutex<OutputReader>>>,
     /// `None` after `emit_held`. A later chunk starts a new one.
     pool: Mutex<Option<Pool>>,
 }
@@ -111,9 +111,9 @@ impl ExecFilter {
     fn start_pool(&self) -> Pool {
         // The buffer bounds the writes in flight, and with them this queue.
         let (jobs, queue) = mpsc::unbounded_channel();
-        let (queue, (stop, stopping)) = (Arc::new(tokio::sync::Mutex::new(queue)), Stopping::new());
+        let (queue, (stop, shutdown)) = (Arc::new(tokio::sync::Mutex::new(queue)), ShutdownSignal::new());
         let workers = self.readers.iter().map(|reader| {
-            let worker = Worker { program: self.program.clone(), queue: queue.clone(), stopping: stopping.clone() };
+            let worker = Worker { program: self.program.clone(), queue: queue.clone(), shutdown: shutdown.clone() };
             worker.run(reader.clone())
         });
         Pool { jobs, stop, workers: workers.collect() }

@@ -15,7 +15,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::metrics::warn_throttled;
 use crate::plugin::{Chunk, WriteError};
-use crate::runtime::program::{self, Child, GRACE, Reader, Stopping};
+use crate::runtime::program::{self, Child, GRACE_PERIOD, OutputReader, ShutdownSignal};
 
 const RESPAWN_WAIT: Duration = Duration::from_millis(200);
 /// How long a program has to print what it holds once its input has ended.
@@ -39,11 +39,11 @@ pub struct Worker {
     pub program: Arc<Program>,
     /// Its lock is fair, so idle workers take turns.
     pub queue: Arc<Mutex<mpsc::UnboundedReceiver<Job>>>,
-    pub stopping: Stopping,
+    pub shutdown: ShutdownSignal,
 }
 
 impl Worker {
-    pub async fn run(self, reader: Arc<Mutex<Reader>>) {
+    pub async fn run(self, reader: Arc<Mutex<OutputReader>>) {
         let (mut reader, output) = (reader.lock().await, self.program.output.as_str());
         loop {
             let ended = self.run_child(&mut reader).await;
@@ -51,20 +51,20 @@ impl Worker {
             let _ = reader.finish(!ended.as_ref().is_ok_and(|status| status.code().is_some_and(|code| code <= 128)));
             let respawns = self.program.respawns;
             match ended {
-                Ok(status) if status.success() && self.stopping.has_come() => {}
+                Ok(status) if status.success() && self.shutdown.is_set() => {}
                 Ok(status) => warn_throttled!(output; output, respawns, "the command ended with {status}"),
                 Err(error) => warn_throttled!(output; output, respawns, %error, "the command failed"),
             }
-            if !respawns || timeout(RESPAWN_WAIT, self.stopping.wait()).await.is_ok() {
+            if !respawns || timeout(RESPAWN_WAIT, self.shutdown.wait()).await.is_ok() {
                 return;
             }
         }
     }
 
-    async fn run_child(&self, reader: &mut Reader) -> io::Result<ExitStatus> {
+    async fn run_child(&self, reader: &mut OutputReader) -> io::Result<ExitStatus> {
         let mut child = Child::spawn(program::shell(&self.program.line).stdin(Stdio::piped()).stdout(Stdio::piped()))?;
         let (input, output) = (child.stdin()?, child.stdout()?);
-        let mut reading = std::pin::pin!(reader.read(output, &self.stopping));
+        let mut reading = std::pin::pin!(reader.read(output, &self.shutdown));
         let mut feeding = std::pin::pin!(self.feed(&mut child, input));
         tokio::select! {
             read = &mut reading => {
@@ -74,8 +74,8 @@ impl Worker {
             status = &mut feeding => {
                 // A process that has left the group can keep the pipe open, and must not hold up a stop.
                 let given_up = async {
-                    self.stopping.wait().await;
-                    sleep(GRACE).await;
+                    self.shutdown.wait().await;
+                    sleep(GRACE_PERIOD).await;
                 };
                 tokio::select! {
                     read = reading => read.and(status),
@@ -112,7 +112,7 @@ impl Worker {
             let _ = outcome.send(is_empty(&input).then_some(()).ok_or_else(unread));
         }
         drop(input);
-        match timeout(LAST_WORDS, child.wait_and_sweep()).await {
+        match timeout(LAST_WORDS, child.wait_and_kill_group()).await {
             Ok(status) => status,
             Err(_) => child.terminate().await,
         }
@@ -120,8 +120,8 @@ impl Worker {
 
     async fn end(&self, child: &mut Child) {
         tokio::select! {
-            _ = child.wait_and_sweep() => {}
-            () = self.stopping.wait() => {}
+            _ = child.wait_and_kill_group() => {}
+            () = self.shutdown.wait() => {}
         }
     }
 }

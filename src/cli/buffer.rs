@@ -94,7 +94,8 @@ impl Selection {
     }
 
     fn find(&self, pipeline: Option<&Pipeline>) -> io::Result<Vec<ChunkFile>> {
-        let (mut files, mut paths) = (Vec::new(), self.paths.clone());
+        let mut files = Vec::new();
+        let mut paths = self.paths.clone();
         if let Some(pipeline) = pipeline.filter(|_| paths.is_empty()) {
             files.extend(pipeline.layouts().iter().flat_map(|layout| layout.chunk_files()));
             let parts = |folder: PathBuf| ["spill", "aside", "rejected"].map(|part| folder.join(part));
@@ -122,7 +123,8 @@ fn list(files: &[ChunkFile], as_json: bool, out: &mut dyn Write) -> io::Result<(
         writeln!(out, "{:20}  {:6}  {:>8}  {:>10}  {:width$}  PATH", "CREATED", "STATE", "EVENTS", "BYTES", "TAG")?;
     }
     for file in files {
-        let (label, path) = (file.label(), file.path().display().to_string());
+        let label = file.label();
+        let path = file.path().display().to_string();
         let created = jiff::Timestamp::try_from(label.id.created()).map_or("-".into(), |time| format!("{time:.0}"));
         let state = match (&label.reason, label.is_queued) {
             (Some(_), _) => "aside",
@@ -157,7 +159,7 @@ fn list(files: &[ChunkFile], as_json: bool, out: &mut dyn Write) -> io::Result<(
     Ok(())
 }
 
-/// The sound entries, and what ends them early.
+/// The number of valid entries, and the error that follows them, if any.
 fn count_events(chunk: &Chunk) -> (usize, io::Result<()>) {
     let mut count = 0;
     let ending = chunk.entries().try_for_each(|entries| entries.map(|entries| count += entries.count()));
@@ -188,7 +190,8 @@ fn print(file: &ChunkFile, is_raw: bool, out: &mut dyn Write) -> io::Result<()> 
         out.write_all(&escaped)
     };
     if file.label().is_formatted {
-        let (mut reader, mut line) = (io::BufReader::new(chunk.reader()), Vec::new());
+        let mut reader = io::BufReader::new(chunk.reader());
+        let mut line = Vec::new();
         while reader.read_until(b'\n', &mut line)? > 0 {
             write(&line)?;
             line.clear();
@@ -199,7 +202,8 @@ fn print(file: &ChunkFile, is_raw: bool, out: &mut dyn Write) -> io::Result<()> 
     for entries in chunk.entries() {
         let mut lines = Vec::new();
         for event in entries?.iter() {
-            let (seconds, nanos) = (event.time.seconds(), event.time.nanos());
+            let seconds = event.time.seconds();
+            let nanos = event.time.nanos();
             write!(lines, r#"{{"tag":{tag},"time":{seconds}.{nanos:09},"record":"#)?;
             json::write(event.record.raw(), &mut lines);
             lines.extend_from_slice(b"}\n");
@@ -223,7 +227,8 @@ impl Replay {
         }
         if let Some(account) = self.agents_account(&files, configured.as_ref())? {
             account.assume()?;
-            // The state folder can depend on the user. Root's build stands in where the agent has a capability to read more.
+            // The state folder can depend on the user. If that user cannot build the pipeline, because the agent relies
+            // on a capability, root's build is used.
             configured = build(configuration.as_ref()).unwrap_or(configured);
         }
         let pipeline = match (&self.to, configured) {
@@ -240,8 +245,8 @@ impl Replay {
         runtime.block_on(self.deliver_all(&files, &pipeline))
     }
 
-    /// Whom root is to act as, so that the agent can go on with the files that outputs make. A chunk that is named by
-    /// its path may be anyone's copy, so then the state folder is asked first.
+    /// The user that root should become, so that the agent can later use the files that the outputs create. A chunk
+    /// that is named by its path may be anyone's copy, so in that case the owner of the manifest is preferred.
     fn agents_account(&self, files: &[ChunkFile], pipeline: Option<&Pipeline>) -> Result<Option<Account>, Failure> {
         let manifest = pipeline.filter(|_| !self.chunks.paths.is_empty()).map(Pipeline::manifest_path);
         let mut paths = manifest.iter().chain(files.iter().rev().map(ChunkFile::path));
@@ -251,7 +256,8 @@ impl Replay {
     }
 
     async fn deliver_all(&self, files: &[ChunkFile], pipeline: &Pipeline) -> Result<(), Failure> {
-        let (mut started, mut failures) = (Vec::<&Buffer>::new(), 0);
+        let mut started = Vec::<&Buffer>::new();
+        let mut failures = 0;
         for file in files {
             let delivered = async {
                 let buffer = self.destination(file, pipeline)?;
@@ -306,7 +312,7 @@ impl Replay {
         let as_user = |error: io::Error| format!("{error}, as user {}", rustix::process::geteuid().as_raw());
         let mut chunk = file.read().map_err(as_user)?;
         if !self.keep {
-            // Or each further replay would deliver it again.
+            // Otherwise each further replay would deliver it again.
             rustix::fs::access(folder_of(file.path()), rustix::fs::Access::WRITE_OK)
                 .map_err(|error| format!("it could not be deleted, so it is not sent: {}", as_user(error.into())))?;
         }

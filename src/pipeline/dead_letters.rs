@@ -34,7 +34,8 @@ impl DeadLetterBuffer {
         let _entered = meter.enter();
         let cap = state.rejected.limit();
         let mut section = Section::new("buffer", "tag", Place::default());
-        // Bad records must not hold up good ones for long, so while its folder fails this buffer drops, and counts.
+        // Bad records must not hold up good ones for long. So while its folder cannot be written, this buffer drops its
+        // oldest events and counts them.
         for (key, value) in [
             ("@type", "file"),
             ("flush_interval", "10m"),
@@ -88,7 +89,7 @@ impl Sink for Entrance {
         }
         let sink: Emitter = match purpose {
             Purpose::Rehearsal if self.is_rejection => Arc::new(Preview(buffer)),
-            // The plugin has shown why.
+            // The plugin has already shown the reason.
             Purpose::Rehearsal => return batch.receipt.settle(),
             Purpose::Run | Purpose::Once => {
                 let origin = Meter::current().about.lock().title();
@@ -154,7 +155,7 @@ impl Output for Archive {
     }
 }
 
-/// A buffer hands on what its formatter refuses. This one has no formatter.
+/// A buffer needs a sink for rejected events. This buffer has no formatter, and its output rejects no events.
 impl Sink for Archive {
     fn take(&self, _: Batch, _: &mut Pressure) {}
 }

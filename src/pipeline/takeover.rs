@@ -1,7 +1,7 @@
 //! Takes over what earlier runs have left on disk, wherever their configurations had put it.
 //!
-//! Chunks go to the output that they were meant for, and become dead letters if it is gone. The manifest names every
-//! folder before a chunk is saved there, and until it has none.
+//! Chunks go to the output that they were meant for, and become dead letters if it is gone. The manifest lists each
+//! folder from before the first chunk is saved there until the last one is gone.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -16,7 +16,7 @@ use crate::metrics::{Count, Meter, warn_throttled};
 use crate::pipeline::buffer::Layout;
 use crate::plugin::{HELD, Handover};
 
-/// The manifest as it should be, which the disk may have refused.
+/// The running configuration's manifest, which may not have been saved yet.
 #[derive(Default)]
 struct Current(Mutex<Option<Manifest>>);
 
@@ -26,7 +26,7 @@ struct FolderLock(Mutex<Option<Arc<dyn File>>>);
 
 pub struct Takeover {
     pub state: StateFolder,
-    /// Canonical.
+    /// The canonical path of the state folder.
     home: PathBuf,
     earlier: io::Result<Vec<Manifest>>,
     current: Arc<Current>,
@@ -39,9 +39,9 @@ pub struct Takeover {
 
 /// What is left to do once the pipeline runs.
 pub struct Plan {
-    /// For each buffer, where chunks of its output lie outside its own layouts.
+    /// For each buffer, where its output has chunks outside its own layouts.
     pub former: Vec<Vec<Layout>>,
-    /// The state folders, of now and of before, that no other agent uses.
+    /// The current and earlier state folders that no other agent uses.
     folders: Vec<PathBuf>,
     /// The layouts of all buffers.
     used: Vec<Layout>,
@@ -49,7 +49,7 @@ pub struct Plan {
 }
 
 impl Takeover {
-    /// Only reads.
+    /// Changes nothing on disk.
     pub fn new(state: StateFolder, handover: &Handover) -> Self {
         let disk = &*state.environment.disk;
         let home = canonical(disk, &state.environment.state_folder);
@@ -107,7 +107,8 @@ impl Takeover {
         layout.moved_to(canonical(self.disk(), &layout.folder))
     }
 
-    /// Comes before the buffers are opened. The last layout of each output is the one that new chunks go to. Blocks.
+    /// Must be called before the buffers are opened. The last layout of each output is the one that new chunks go to.
+    /// Blocks.
     pub fn begin(&self, outputs: &[OutputRecord], sections: &[SectionRecord], handover: &Handover) -> io::Result<Plan> {
         self.earlier.as_ref().map_err(|error| io::Error::new(error.kind(), error.to_string()))?;
         let mut folders = self.folders();
@@ -148,11 +149,11 @@ impl Takeover {
             let mut others = pair.map_or(Vec::new(), |old| records[old].layouts.clone());
             others.retain(|layout| !own.contains(layout));
             for (layout, old) in others.iter_mut().filter(|layout| used.contains(layout)).zip(pair.iter().cycle()) {
-                let refuge = Layout::in_folder(self.home.join(format!("spill/moved-{:016x}", fastrand::u64(..))));
-                records[*old].layouts.push(refuge.clone());
+                let new_layout = Layout::in_folder(self.home.join(format!("spill/moved-{:016x}", fastrand::u64(..))));
+                records[*old].layouts.push(new_layout.clone());
                 Manifest { outputs: records.clone(), ..manifest.clone() }.save(&self.state.environment)?;
-                self.state.store(layout).move_to(&self.state.store(&refuge), &self.state.aside)?;
-                *layout = refuge;
+                self.state.store(layout).move_to(&self.state.store(&new_layout), &self.state.aside)?;
+                *layout = new_layout;
             }
             used.extend(others.iter().cloned());
             former.push(others);
@@ -190,7 +191,7 @@ impl Takeover {
         let unsaved = &mut *self.unsaved.lock();
         let mut has_manifest = true;
         unsaved.retain(|file| {
-            // A link would replace an earlier manifest, which is the only one so far.
+            // A link replaces an earlier manifest, so none is saved before the new manifest is.
             let saved = if has_manifest { file.save(&self.state.environment) } else { return true };
             let Err(error) = saved else { return false };
             has_manifest = file.is_link;
@@ -200,7 +201,7 @@ impl Takeover {
                 return !file.is_link;
             }
             let folder = file.home.display();
-            warn_throttled!(&file.home; %folder, %error, "cannot record yet where the buffers are; do not move them until that is mended");
+            warn_throttled!(&file.home; %folder, %error, "cannot record yet where the buffers are; do not move them until this error is fixed");
             true
         });
         !unsaved.is_empty()
@@ -218,7 +219,8 @@ impl Takeover {
     }
 
     fn fetch_newest(&self, own: &Path, earlier: impl Iterator<Item = PathBuf>) -> io::Result<()> {
-        let (disk, modes) = (self.disk(), self.state.environment.private_modes);
+        let disk = self.disk();
+        let modes = self.state.environment.private_modes;
         let modified = |path: &Path| match disk.stat(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound || disk::is_forbidden(&error) => Ok(None),
             stat => stat.map(|stat| Some(stat.modified)),
@@ -232,29 +234,31 @@ impl Takeover {
         {
             disk.create_folder(disk::folder_of(own), modes.folder)?;
             disk.replace(own, &disk.read(newest)?, modes.file)?;
-            // One that stays is older than the copy.
+            // A file that cannot be deleted does no harm, since the copy is newer.
             found.iter().for_each(|(_, path)| drop(disk.remove(path)));
         }
         Ok(())
     }
 
-    /// Makes dead letters of what belongs to no plugin. Only a start that has succeeded shows which those are. Blocks.
+    /// Turns the chunks and held events that belong to no plugin into dead letters. Which those are is known only after
+    /// a successful start. Blocks.
     pub fn finish(&self, plan: &Plan) {
         let unowned = plan.folders.iter().flat_map(|folder| self.state.unowned_spills(folder));
         let gone = distinct(plan.gone.iter().cloned().chain(unowned));
-        gone.iter().filter(|layout| !plan.used.contains(layout)).for_each(|layout| self.set_chunks_aside(layout));
+        gone.iter().filter(|layout| !plan.used.contains(layout)).for_each(|layout| self.chunks_to_dead_letters(layout));
         let is_used =
             |name: &Path| self.plugin_files.lock().iter().any(|own| own.file_name() == Some(name.as_os_str()));
         for folder in plan.folders.iter().map(|folder| folder.join("plugins")) {
             let names = self.disk().list(&folder).unwrap_or_default().into_iter().map(PathBuf::from);
             let held = names.filter(|name| name.extension().is_some_and(|end| end == HELD) && !is_used(name));
-            held.for_each(|name| self.set_held_aside(&folder.join(name)));
+            held.for_each(|name| self.held_to_dead_letters(&folder.join(name)));
         }
     }
 
-    fn set_chunks_aside(&self, layout: &Layout) {
+    fn chunks_to_dead_letters(&self, layout: &Layout) {
         let aside = &self.state.aside;
-        let (folder, moved_to) = (layout.folder.display(), aside.folder().display());
+        let folder = layout.folder.display();
+        let moved_to = aside.folder().display();
         let reason = "its output is no longer configured";
         match self
             .state
@@ -264,23 +268,25 @@ impl Takeover {
             Ok(0) => {}
             Ok(events) => {
                 Meter::current().add(Count::SetAside, events);
-                tracing::warn!(%folder, %moved_to, events, "chunks of an output that is gone are set aside as dead letters; `tailfwd buffer replay --output` can send them");
+                tracing::warn!(%folder, %moved_to, events, "chunks of a removed output are stored as dead letters; `tailfwd buffer replay --output` can send them");
             }
-            Err(error) => tracing::warn!(%folder, %error, "chunks of an output that is gone stay where they are"),
+            Err(error) => {
+                tracing::warn!(%folder, %error, "chunks of a removed output cannot be stored as dead letters, and stay where they are")
+            }
         }
     }
 
-    fn set_held_aside(&self, path: &Path) {
+    fn held_to_dead_letters(&self, path: &Path) {
         let file = path.display();
         let kept = self.disk().read(path).and_then(|held| {
             if !held.is_empty() {
                 let chunk = self.state.aside.keep_held(&held, "the plugin that held it is no longer configured")?;
-                tracing::warn!(%file, chunk = %chunk.display(), "what a plugin held that is gone is kept as a dead letter");
+                tracing::warn!(%file, chunk = %chunk.display(), "the events that a removed plugin held are stored as a dead letter");
             }
             self.disk().remove(path)
         });
         if let Err(error) = kept {
-            tracing::warn!(%file, %error, "what a plugin held that is gone stays where it is");
+            tracing::warn!(%file, %error, "the events that a removed plugin held cannot be stored as a dead letter, and stay where they are");
         }
     }
 }

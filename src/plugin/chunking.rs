@@ -36,7 +36,7 @@ impl Slicing {
         if change.abs() < self.seconds { plain.saturating_add(change) } else { plain }
     }
 
-    /// The directives that tell its slices apart.
+    /// The shortest strftime format that gives each slice a different text.
     pub fn usual_format(&self) -> &'static str {
         match self.seconds {
             ..60 => "%Y%m%d%H%M%S",

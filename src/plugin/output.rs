@@ -11,9 +11,9 @@ use crate::event::Compression;
 /// What an output plugin builds.
 #[non_exhaustive]
 pub enum Destination {
-    /// It writes chunks. The host buffers, formats and retries for it.
+    /// The output writes chunks. The host buffers, formats and retries for it.
     Buffered(Profile, Box<dyn Output>),
-    /// It takes batches as they come, to drop them or to pass them on.
+    /// The output takes batches as they come, to drop them or to pass them on.
     #[doc(hidden)]
     Direct(Emitter),
 }
@@ -75,8 +75,8 @@ pub enum WriteError {
     /// The chunk itself may be the cause. It is retried, but does not hold up the others for ever.
     #[error("{0}")]
     Failed(String),
-    /// The place that the chunk's key names, such as a folder, takes nothing at present. The chunks of that key wait for
-    /// the retry, and others go on.
+    /// The destination for the chunk's key, such as a folder, cannot be written at present. The chunks of that key wait
+    /// for the retry, and others go on.
     #[error("{0}")]
     Blocked(String),
     /// No retry can help. The chunk goes to the secondary output, or becomes a dead letter.

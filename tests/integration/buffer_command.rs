@@ -1,4 +1,4 @@
-//! `tailfwd buffer ls | cat | replay`, on chunks that the real agent has set aside.
+//! `tailfwd buffer ls | cat | replay`, on chunks that the real agent has stored as dead letters.
 
 use std::process::Command;
 
@@ -14,7 +14,7 @@ fn after_an_outage(port: u16) -> Agent {
     ));
     agent.write("in.log", "{\"time\":1700000000.5,\"n\":1}\n{\"time\":1700000001,\"n\":2}\n");
     agent.start();
-    agent.wait_for_log("set aside");
+    agent.wait_for_log("stored as dead letters");
     agent
 }
 

@@ -106,7 +106,7 @@ fn a_replay_leaves_files_of_the_agents_user() {
     agent.write("in.log", "line\n");
     agent.write("out", "a file in the folder's place");
     agent.start();
-    agent.wait_for_log("set aside");
+    agent.wait_for_log("stored as dead letters");
     agent.stop();
     fs::remove_file(agent.path("out")).unwrap();
     set_mode(&agent, "agent.conf", 0o600);

@@ -90,7 +90,7 @@ impl Exec {
     }
 }
 
-/// A chunk's own file will not do: it may be packed or lack the newest events, and the command may change it.
+/// The chunk's own file cannot be used: it may be compressed or lack the newest events, and the command may change it.
 struct TemporaryCopy(PathBuf);
 
 impl TemporaryCopy {

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::file::{FileOutput, Names};
+use super::file::{FileNames, FileOutput};
 use crate::config;
 use crate::event::Compression;
 use crate::plugin::{Destination, Flat, Plugin, Profile, Setup, Template};
@@ -19,7 +19,7 @@ pub struct Params {
     /// Add each chunk to one file, not to a new numbered one.
     #[serde(default)]
     append: bool,
-    /// How the files are packed.
+    /// How the files are compressed.
     #[serde(default)]
     compress: Compression,
 }
@@ -43,11 +43,12 @@ impl Plugin for Params {
         }
         let chunking = setup.chunking(&Profile::default())?;
         let template = |text: &str| Template::new(text, &chunking).map_err(|error| section.error_at("basename", error));
-        let (path, suffix) = (format!("{}/{}", self.directory, self.basename), self.compress.suffix());
+        let path = format!("{}/{}", self.directory, self.basename);
+        let suffix = self.compress.suffix();
         let names = if self.append {
-            Names::One(template(&(path + suffix))?)
+            FileNames::One(template(&(path + suffix))?)
         } else {
-            Names::Numbered(template(&(path + "."))?, template(suffix)?)
+            FileNames::Numbered(template(&(path + "."))?, template(suffix)?)
         };
         let output = FileOutput::new(names, self.compress, setup);
         Ok(Destination::Buffered(Profile::default(), Box::new(output)))

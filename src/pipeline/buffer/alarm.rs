@@ -1,4 +1,4 @@
-//! Wakes a task at the earliest time that was asked for, and never in between.
+//! Wakes a task at the earliest of the times that were requested, and not before.
 
 use std::time::Instant;
 

@@ -1,7 +1,7 @@
 //! A buffer's chunks: the ledger's decisions, carried out on the disk.
 //!
-//! All calls are synchronous and are told the time, so a simulation can drive them. The store's lock is taken before
-//! the ledger's, and the ledger's is never held across I/O.
+//! All calls are synchronous and take the time as an argument, so a simulation can drive them. The store's lock is
+//! taken before the ledger's, and the ledger's is never held across I/O.
 
 use std::io;
 use std::path::Path;
@@ -16,7 +16,7 @@ use super::clock::Now;
 use super::intake::Piece;
 use super::ledger::{Attempt, Ledger, Serial, Snapshot, Totals};
 use super::settings::Settings;
-use super::store::{ChunkStore, DeadLetterFolder, Found, Label, Layout};
+use super::store::{ChunkInfo, ChunkStore, DeadLetterFolder, Found, Layout};
 use crate::disk::Access;
 use crate::event::{Guarantee, Receipt};
 use crate::metrics::report::Report;
@@ -26,8 +26,8 @@ use crate::plugin::{Chunk, ChunkProgress, WriteError};
 /// The chunks that are saved under one sync of the folder. A write that needs the disk waits for no more than these.
 const SAVE_GROUP: usize = 32;
 
-/// Told of each new file of a chunk that still takes events.
-pub type FileWatcher = Box<dyn Fn(&Label, &Path) + Send + Sync>;
+/// Called for each new file of a chunk that still takes events.
+pub type FileWatcher = Box<dyn Fn(&ChunkInfo, &Path) + Send + Sync>;
 
 pub struct Chunks {
     pub name: Arc<str>,
@@ -39,14 +39,14 @@ pub struct Chunks {
     on_new_file: FileWatcher,
     /// Rings when a write can begin, or a source's pause ends.
     pub write_alarm: Alarm,
-    /// Rings when `keep` has something to do.
+    /// Rings when `sync_disk` has something to do.
     pub disk_alarm: Alarm,
 }
 
-/// What a buffer tells the one that follows it at a reload.
+/// What a buffer passes to its successor at a reload.
 #[derive(Clone, Copy, Default)]
 pub struct Leftover {
-    /// The events that it has left on disk, and has therefore counted.
+    /// The number of events left on disk. They are counted already, so the successor must not count them as resumed.
     pub events: usize,
     pub stuck_for: Duration,
 }
@@ -80,7 +80,7 @@ impl Chunks {
         }
     }
 
-    /// Changes the ledger, and then tells all who wait for such a change.
+    /// Changes the ledger, then wakes the paused sources that can go on, and sets the alarms.
     pub fn change<T>(&self, now: Instant, change: impl FnOnce(&mut Ledger) -> T) -> T {
         let State { ledger, paused, .. } = &mut *self.state.lock();
         let result = change(ledger);
@@ -106,7 +106,7 @@ impl Chunks {
         self.state.lock().ledger.report(Now::read(), report);
     }
 
-    /// Takes in the chunks that lie in this buffer's own folder and in the `others`.
+    /// Recovers the chunks in this buffer's own folder and in the `others`.
     pub fn recover(&self, others: &[Layout], now: Now) -> io::Result<()> {
         let own = self.store.lock();
         let mut found = Vec::new();
@@ -134,7 +134,7 @@ impl Chunks {
         }
         found.sort_by_key(|chunk| chunk.label.id);
         for mut chunk in found {
-            // A queued chunk is checked when its turn comes, so that a large backlog does not delay the start.
+            // A queued chunk is checked just before it is written, so that a large backlog does not delay the start.
             let is_checked = !chunk.label.is_queued && own.repair(&mut chunk, &self.aside).is_ok();
             self.change(now.instant, |ledger| ledger.adopt(chunk, is_checked, now));
         }
@@ -163,13 +163,13 @@ impl Chunks {
     }
 
     /// Saves what is due, and deletes the files of chunks that are gone. Blocks.
-    pub fn keep(&self, now: Instant) {
+    pub fn sync_disk(&self, now: Instant) {
         self.empty_trash(now);
         let due = self.change(now, |ledger| ledger.chunks_due_for_saving(now));
         let _ = due.chunks(SAVE_GROUP).try_for_each(|group| self.save(group, now));
     }
 
-    /// Saves everything, and takes no more. What cannot be saved fails its receipts. Blocks.
+    /// Saves every chunk, and accepts no more events. The receipts of events that cannot be saved fail. Blocks.
     pub fn close(&self, now: Instant) -> Leftover {
         self.state.lock().is_closed = true;
         self.empty_trash(now);
@@ -194,7 +194,7 @@ impl Chunks {
         let store = self.store.lock();
         let mut trash = self.change(now, Ledger::take_trash);
         if let Err(error) = store.remove(&trash) {
-            warn_throttled!(self.name; output = &*self.name, %error, "cannot delete a delivered chunk yet, so a restart may repeat it");
+            warn_throttled!(self.name; output = &*self.name, %error, "cannot delete a delivered chunk yet, so a restart may send it again");
             trash.retain(|chunk| store.remove(std::slice::from_ref(chunk)).is_err());
             self.change(now, |ledger| ledger.note_undeleted(trash, now));
         }
@@ -202,7 +202,8 @@ impl Chunks {
 
     fn save(&self, serials: &[Serial], now: Instant) -> io::Result<()> {
         let store = self.store.lock();
-        let (mut done, mut result) = (Vec::new(), Ok(()));
+        let mut done = Vec::new();
+        let mut result = Ok(());
         for &serial in serials {
             let Some(snapshot) = self.state.lock().ledger.snapshot(serial) else { continue };
             match store.save(&snapshot.label, snapshot.saved.as_ref(), snapshot.tail.iter().cloned().map(Ok)) {
@@ -237,7 +238,7 @@ impl Chunks {
             |path: &Path| store.disk.stat(path).is_err_and(|error| error.kind() == io::ErrorKind::NotFound);
         let Some(saved) = snapshot.saved.as_ref().filter(|saved| is_missing(&saved.path)) else { return false };
         let events = self.change(now, |ledger| ledger.note_vanished(snapshot.serial));
-        tracing::warn!(output = &*self.name, chunk = %saved.path.display(), events, "someone has deleted a chunk's file");
+        tracing::warn!(output = &*self.name, chunk = %saved.path.display(), events, "another process has deleted a chunk's file");
         true
     }
 
@@ -247,14 +248,15 @@ impl Chunks {
         snapshot.saved.is_none().then(|| self.view(attempt, snapshot))
     }
 
-    /// The chunk of an attempt. Its length is zero if nothing sound is left of it. Blocks.
+    /// The chunk of an attempt. Its length is zero if none of its bytes are valid. Blocks.
     pub fn open(self: &Arc<Self>, attempt: &Attempt, now: Instant) -> Result<Chunk, WriteError> {
         let store = self.store.lock();
         loop {
             let snapshot = self.state.lock().ledger.snapshot(attempt.serial);
             let snapshot = snapshot.ok_or_else(|| WriteError::Unreachable(closed().to_string()))?;
             let Some(saved) = snapshot.saved.clone() else { return Ok(self.view(attempt, snapshot)) };
-            let (path, length) = (saved.path.clone(), saved.length);
+            let path = saved.path.clone();
+            let length = saved.length;
             let step = if snapshot.is_checked {
                 match store.disk.open(&path, Access::Read) {
                     Ok(file) => return Ok(Chunk { saved: Some((file, length)), ..self.view(attempt, snapshot) }),
@@ -309,7 +311,7 @@ impl Chunks {
             .aside
             .keep(chunk, is_formatted, reason, Some(&self.settings.identity))
             .map_err(|error| WriteError::Failed(error.to_string()))?;
-        warn_throttled!(self.name, count = chunk.count; output = &*self.name, reason, chunk = %kept.display(), "undeliverable events are set aside");
+        warn_throttled!(self.name, count = chunk.count; output = &*self.name, reason, chunk = %kept.display(), "undeliverable events are stored as dead letters");
         Ok(())
     }
 }

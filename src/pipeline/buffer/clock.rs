@@ -2,10 +2,11 @@
 
 use std::time::{Duration, Instant, SystemTime};
 
-/// Later than anything that will happen, and still safe to add to an `Instant`.
+/// A wait that never ends in practice, and is still safe to add to an `Instant`.
 pub const NEVER: Duration = Duration::from_secs(100 * 365 * 86_400);
 
-/// The present by both clocks. Timers use the first, and chunk ids and time slices the second.
+/// The current time by the monotonic clock and by the wall clock. Timers use the first, and chunk ids and time slices
+/// the second.
 #[derive(Clone, Copy, Debug)]
 pub struct Now {
     pub instant: Instant,

@@ -1,4 +1,4 @@
-//! The two tasks that run a buffer: one writes chunks to the output, and one keeps them on disk.
+//! The two tasks that run a buffer: one writes chunks to the output, and one saves them to disk.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -90,14 +90,14 @@ fn panicked(panic: tokio::task::JoinError) -> WriteError {
 }
 
 /// Runs until it is aborted.
-pub async fn keep_chunks(chunks: Arc<Chunks>) {
+pub async fn save_chunks(chunks: Arc<Chunks>) {
     loop {
         chunks.disk_alarm.wait().await;
         let now = Instant::now();
-        // The alarm rings for the earliest chunk that was ever due, which has usually been delivered since.
+        // The alarm is never moved back, so the chunk that it was set for has usually been delivered by now.
         if chunks.change(now, |ledger| ledger.next_disk_work(now)).is_some_and(|due| due <= now) {
             let chunks = chunks.clone();
-            let _ = spawn_blocking(move || chunks.keep(now)).await;
+            let _ = spawn_blocking(move || chunks.sync_disk(now)).await;
         }
     }
 }

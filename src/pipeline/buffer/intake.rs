@@ -11,7 +11,7 @@ use crate::plugin::{ChunkKey, Formatter, Inject};
 /// A batch enters a buffer whole, so it must not bring more chunks than a buffer may have.
 const MOST_KEYS: usize = 250_000;
 
-/// Whole events of one key, which fit into an empty chunk unless they are a single event.
+/// Whole events with the same chunk key. They fit into an empty chunk, unless the piece is one oversized event.
 pub struct Piece {
     pub key: ChunkKey,
     pub bytes: Block,
@@ -62,8 +62,9 @@ impl Intake {
         let mut keys = Keys::new(key, settings);
         let Prepared { mut pieces, mut refused } = Prepared::default();
         formatter.iter_mut().for_each(|formatter| formatter.begin_batch());
-        // Where each key's newest piece is, and that of the last event's key.
-        let (mut open, mut newest) = (HashMap::new(), None);
+        // The index in `pieces` of each key's newest piece, and of the piece for the previous event's key.
+        let mut open = HashMap::new();
+        let mut newest = None;
         for event in entries.iter() {
             if keys.advance(event) {
                 newest = open.get(&keys.current).copied();
@@ -126,7 +127,8 @@ impl<'a> Keys<'a> {
     /// Whether the key has changed.
     fn advance(&mut self, event: Event<'_>) -> bool {
         const NIL: &[u8] = &[0xc0];
-        let (chunking, second) = (&self.settings.chunking, event.time.seconds());
+        let chunking = &self.settings.chunking;
+        let second = event.time.seconds();
         let mut has_changed = self.second.is_none();
         if self.second.replace(second) != Some(second) {
             let timekey = chunking.by_time.as_ref().map(|slicing| slicing.start(second));

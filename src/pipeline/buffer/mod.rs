@@ -1,7 +1,7 @@
 //! The buffer in front of an output: chunks, their storage, flushing and retry.
 //!
-//! A batch goes through `intake` into the `ledger`, which decides. `chunks` carries that out on the `store`, and the
-//! tasks in `flusher` give it the time and the output.
+//! A batch goes through `intake` into the `ledger`, which decides what is saved and written, and when. `chunks` carries
+//! out those decisions on the disk (`store`), and the tasks in `flusher` drive it and call the output.
 
 mod alarm;
 mod chunks;
@@ -41,7 +41,7 @@ use crate::metrics::{Count, Meter, spawn_blocking, warn_throttled};
 use crate::pipeline::watch::{Step, show};
 use crate::plugin::{Chunk, Emitter, Gate, Output, Pressure, Sink, StartError, WriteError};
 
-/// Where a buffer's chunks lie.
+/// Where a buffer's chunks are stored.
 pub struct Places {
     /// The folder of a file buffer, or the one that a memory buffer spills to.
     pub own: ChunkStore,
@@ -67,7 +67,7 @@ pub struct Buffer {
 }
 
 impl Buffer {
-    /// Opens nothing. It belongs to the current meter.
+    /// Opens no file. The buffer logs and counts for the current plugin.
     pub fn new(
         name: Arc<str>,
         settings: Settings,
@@ -88,8 +88,8 @@ impl Buffer {
         meter.add_probe(move |report| probed.upgrade().iter().for_each(|chunks| chunks.report(report)));
         Self {
             meter,
-            durable_gate: Arc::new(Room { chunks: chunks.clone(), source: Guarantee::Durable }),
-            buffered_gate: Arc::new(Room { chunks: chunks.clone(), source: Guarantee::Buffered }),
+            durable_gate: Arc::new(BackpressureGate { chunks: chunks.clone(), source: Guarantee::Durable }),
+            buffered_gate: Arc::new(BackpressureGate { chunks: chunks.clone(), source: Guarantee::Buffered }),
             chunks,
             intake,
             rejects,
@@ -101,7 +101,7 @@ impl Buffer {
         }
     }
 
-    /// What the log calls the output.
+    /// The output's name in the log.
     pub fn name(&self) -> &str {
         &self.chunks.name
     }
@@ -120,18 +120,20 @@ impl Buffer {
         result.and(chunk.emit_rejected(&self.rejects).await)
     }
 
-    /// Where its chunks may lie.
+    /// Everywhere that its chunks may be stored.
     pub fn layouts(&self) -> &[Layout] {
         &self.layouts
     }
 
-    /// Takes in the chunks on disk, also those that its output has left in the `former` places. Must come before any batch.
+    /// Recovers the chunks on disk, including those in the `former` layouts of its output. Must be called before the
+    /// first batch.
     pub async fn open(&self, former: Vec<Layout>) -> Result<(), StartError> {
         self.meter.over(self.recover([former, self.layouts.clone()].concat())).await
     }
 
     async fn recover(&self, former: Vec<Layout>) -> Result<(), StartError> {
-        let (chunks, name) = (self.chunks.clone(), &self.chunks.name);
+        let chunks = self.chunks.clone();
+        let name = &self.chunks.name;
         let recovered =
             spawn_blocking(move || chunks.recover(&former, Now::read())).await.map_err(std::io::Error::other);
         recovered.flatten().map_err(|error| StartError::cannot(format_args!("read the buffer of {name}"), error))?;
@@ -157,7 +159,7 @@ impl Buffer {
             self.rejects.clone(),
             self.write_ended.clone(),
         )));
-        tasks.spawn(self.meter.over(flusher::keep_chunks(self.chunks.clone())));
+        tasks.spawn(self.meter.over(flusher::save_chunks(self.chunks.clone())));
     }
 
     /// Makes every chunk due now.
@@ -166,13 +168,13 @@ impl Buffer {
         self.chunks.change(now, |ledger| ledger.flush(now));
     }
 
-    /// As `flush`, but a retry keeps its time.
+    /// As `flush`, but does not bring a scheduled retry forward.
     pub fn seal(&self) {
         let now = Instant::now();
         self.chunks.change(now, |ledger| ledger.seal_all(now));
     }
 
-    /// The flush of a stop. Without `flush_at_shutdown`, only the writes in flight go on.
+    /// Begins the flush at shutdown. Without `flush_at_shutdown`, only the writes in flight go on.
     pub fn begin_drain(&self) {
         if self.chunks.settings.flush_at_shutdown {
             self.flush();
@@ -186,7 +188,7 @@ impl Buffer {
         self.chunks.change(Instant::now(), Ledger::halt);
     }
 
-    /// Returns once all is delivered, or a write has failed, and nothing is in flight.
+    /// Returns once no write is in flight, and either every chunk is delivered or a write has failed.
     pub async fn drained(&self) {
         let is_drained = |_: &()| self.chunks.change(Instant::now(), |ledger| ledger.is_drained());
         let _ = self.write_ended.subscribe().wait_for(is_drained).await;
@@ -219,7 +221,8 @@ impl Buffer {
 impl Buffer {
     /// Shows a rehearsal what the chunks would get.
     pub fn preview(&self, batch: Batch, pressure: &mut Pressure) {
-        let (tag, is_formatted) = (batch.tag.clone(), self.settings().is_formatted);
+        let tag = batch.tag.clone();
+        let is_formatted = self.settings().is_formatted;
         for piece in self.prepare(batch, pressure).0 {
             show(&tag, Step::Chunked { bytes: &piece.bytes, is_formatted });
         }
@@ -256,18 +259,19 @@ impl Buffer {
         }
         if is_pausing {
             pressure.add(gate.clone());
-            let (output, total_limit_size) = (self.name(), self.settings().total_bytes);
+            let output = self.name();
+            let total_limit_size = self.settings().total_bytes;
             let totals = self.chunks.totals();
             if totals.bytes >= total_limit_size && gate.is_full() {
-                warn_throttled!(output; output, total_limit_size, "the buffer is full, so its sources wait");
+                warn_throttled!(output; output, total_limit_size, "the buffer is full, so its sources wait (backpressure)");
             } else if totals.overhead >= ledger::MOST_OVERHEAD && gate.is_full() {
-                warn_throttled!(output; output, "the buffer has too many chunks, so its sources wait; use fewer chunk keys");
+                warn_throttled!(output; output, "the buffer has too many chunks, so its sources wait (backpressure); use fewer chunk keys");
             }
         }
     }
 }
 
-/// Weak, since the chunks own the receipts that own this.
+/// Saves the buffer at once when a source asks for that. Weak, since the chunks own the receipts that own this waker.
 struct Saver(Weak<Chunks>);
 
 impl Wake for Saver {
@@ -277,12 +281,12 @@ impl Wake for Saver {
     }
 }
 
-struct Room {
+struct BackpressureGate {
     chunks: Arc<Chunks>,
     source: Guarantee,
 }
 
-impl Gate for Room {
+impl Gate for BackpressureGate {
     fn poll_open(&self, waker: &Waker) -> Poll<()> {
         self.chunks.poll_room(self.source, waker, Instant::now())
     }

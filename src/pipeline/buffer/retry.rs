@@ -16,9 +16,9 @@ const SHORTEST_WAIT: Duration = Duration::from_millis(10);
 pub struct RetryParams {
     /// Never give up on a chunk.
     retry_forever: bool,
-    /// How long writes may fail before the waiting chunks are set aside.
+    /// How long writes may fail before the waiting chunks become dead letters.
     retry_timeout: Seconds,
-    /// How many retries may fail before the waiting chunks are set aside.
+    /// How many retries may fail before the waiting chunks become dead letters.
     retry_max_times: Option<u32>,
     /// The share of the retries' time after which the `<secondary>` output gets the chunks.
     retry_secondary_threshold: f64,
@@ -67,7 +67,7 @@ impl RetryParams {
         Ok(params)
     }
 
-    /// The wait that follows so many failed retries.
+    /// The wait that follows this many failed retries.
     fn wait(&self, retries: u32) -> Duration {
         let first = self.retry_wait.0.clamp(SHORTEST_WAIT, NEVER);
         if self.retry_type == RetryType::Periodic {
@@ -82,7 +82,7 @@ impl RetryParams {
     fn span(&self) -> Duration {
         let timeout = self.retry_timeout.0.min(NEVER);
         let Some(times) = self.retry_max_times else { return timeout };
-        // More retries than this outlast any timeout worth having.
+        // More retries than this take longer than any realistic timeout.
         (0..times.min(100_000)).map(|retries| self.wait(retries)).sum::<Duration>().min(timeout)
     }
 }
@@ -92,11 +92,11 @@ impl RetryParams {
 pub struct Retry {
     pub since: Instant,
     pub next: Instant,
-    /// The first failure is no retry, and does not count.
+    /// The first failed write is not a retry, and is not counted.
     pub failed_retries: u32,
-    /// When the secondary output takes over, until it has.
+    /// When the secondary output is to take over. `None` once it has.
     secondary_at: Option<Instant>,
-    /// The wait starts small again for the secondary output.
+    /// The exponent of the back-off. It starts again from zero for the secondary output.
     wait_level: u32,
 }
 

@@ -68,7 +68,7 @@ impl Bench {
 
     fn pass(&mut self, time: Duration) {
         self.now = Now { instant: self.now.instant + time, wall: self.now.wall + time };
-        self.chunks.keep(self.now.instant);
+        self.chunks.sync_disk(self.now.instant);
     }
 
     fn begin(&self) -> Option<(Attempt, Chunk)> {

@@ -114,7 +114,8 @@ impl<'a> Machine<'a> {
         let (answer, second) = match self.destination {
             Destination::Down => return Err(WriteError::Unreachable("down".into())),
             Destination::Rejects => return Err(WriteError::Rejected("rejected".into())),
-            // It is killed, and its successor may hang too. One that sends no acks would lose the chunk unnoticed.
+            // The server is killed, and its successor may hang too. A server without acks is left out, since it would
+            // lose the chunk unnoticed.
             Destination::Hangs if half_closes && self.server_sends_acks && self.rng.bool() => {
                 (Some(Answer::LateReset), pick(&mut self.rng, &[None, Some(Answer::LateReset), Some(Answer::Ack)]))
             }

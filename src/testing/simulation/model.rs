@@ -3,9 +3,9 @@
 //! Each line must arrive, whole and under its log's tag, at the destination or as a dead letter. It may arrive
 //! again only for a reason that concerns that very line:
 //!
-//! - The ack of its chunk was lost, or setting that aside failed and may have left a copy.
-//! - The agent crashed after reading it, with no clean stop since its delivery. A stop on a disk that is full or
-//!   failing counts as a crash, since nothing can be recorded then.
+//! - The ack of its chunk was lost, or storing that chunk as a dead letter failed and may have left a copy.
+//! - The agent crashed after reading it, with no clean shutdown since its delivery. A shutdown on a disk that is full
+//!   or failing counts as a crash, since nothing can be recorded then.
 //! - It was read after a batch of its log that failed, and before tail went back to that.
 //!
 //! Behind a relay, duplicates are not counted. Without `read_from_head`, what was written before the first start must
@@ -16,13 +16,13 @@ use crate::event::{Entries, Raw};
 
 pub const EARLIER_LINE: &str = "from before the first start";
 
-struct Line {
+struct WrittenLine {
     text: String,
     log: usize,
     is_read: bool,
     arrivals: u64,
     most_arrivals: u64,
-    /// No crash may bring it back.
+    /// No later crash may cause a duplicate of this line.
     is_done: bool,
 }
 
@@ -31,7 +31,7 @@ pub struct Model {
     pub batches_to_fail: u32,
     pub allows_duplicates: bool,
     pub allows_earlier_line: bool,
-    lines: Vec<Line>,
+    lines: Vec<WrittenLine>,
     /// For each log, the first lines of the failed batches that have not been read again.
     failed: [Vec<usize>; LOGS.len()],
     violations: Vec<String>,
@@ -41,7 +41,7 @@ impl Model {
     /// A new line, with its line end.
     pub fn write(&mut self, log: usize, padding: usize) -> String {
         let text = format!("{} {}.", self.lines.len(), "x".repeat(padding));
-        self.lines.push(Line {
+        self.lines.push(WrittenLine {
             text: text.clone(),
             log,
             is_read: false,
@@ -116,7 +116,7 @@ impl Model {
     }
 
     pub fn check(&mut self) {
-        for (number, Line { log, is_read, arrivals, most_arrivals, .. }) in self.lines.iter().enumerate() {
+        for (number, WrittenLine { log, is_read, arrivals, most_arrivals, .. }) in self.lines.iter().enumerate() {
             if *arrivals == 0 || (arrivals > most_arrivals && !self.allows_duplicates) {
                 let (path, read) = (LOGS[*log].path, if *is_read { "read" } else { "never read" });
                 self.violations.push(format!("line {number} of {path} was {read}, and arrived {arrivals} times"));

@@ -77,7 +77,7 @@ impl Sender {
     pub fn turn(&mut self, peer: Peer<'_>, machine: &mut Machine<'_>) {
         self.write(peer, machine);
         if self.next_save(machine).is_some_and(|due| due <= machine.now()) {
-            self.chunks.keep(machine.now());
+            self.chunks.sync_disk(machine.now());
         }
     }
 

@@ -17,7 +17,7 @@ use crate::ruby;
 use crate::text::TimeWriter;
 
 const TIMESTAMP: &[u8] = b"@timestamp";
-/// The server refuses a whole request for a longer one.
+/// The server refuses a whole request for a longer id.
 const MAX_ID_BYTES: usize = 512;
 
 #[derive(Clone, Copy, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -29,7 +29,7 @@ pub enum Operation {
     Upsert,
 }
 
-/// What is the same for all chunks.
+/// The settings that are the same for all chunks.
 pub struct Shape {
     pub operation: Operation,
     pub target_index: Option<Accessor>,
@@ -53,11 +53,11 @@ pub struct Stamping {
     pub parser: TimeParser,
     pub writer: TimeWriter,
     pub stamps_from_key: bool,
-    /// Writes anew a `@timestamp` that the record has.
+    /// Reformats a `@timestamp` that the record has.
     pub rewrites: bool,
 }
 
-/// What is the same for the events of one chunk.
+/// The values that are the same for all events of one chunk.
 pub struct Target {
     pub id: ChunkId,
     /// The index, or what goes before its date.
@@ -111,7 +111,9 @@ fn given<'a>(path: &Option<Accessor>, record: Record<'a>) -> Option<Value<'a>> {
 
 impl Composer {
     pub fn new(shape: Arc<Shape>, target: Target) -> Self {
-        let (mut constants, mut added, mut skipped) = (Vec::new(), Vec::new(), shape.removed.clone());
+        let mut constants = Vec::new();
+        let mut added = Vec::new();
+        let mut skipped = shape.removed.clone();
         target.kind.iter().for_each(|kind| write_field(b"_type", kind.as_bytes(), &mut constants));
         target.pipeline.iter().for_each(|pipeline| write_field(b"pipeline", pipeline.as_bytes(), &mut constants));
         for (name, value) in target.added.into_iter().filter(|(name, _)| !shape.removed.contains(name)) {
@@ -136,11 +138,11 @@ impl Composer {
         }
     }
 
-    /// `place` is the event's in its chunk. After an error, `out` may hold a part of a line.
+    /// `event_index` is the event's index in its chunk. After an error, `out` may hold a part of a line.
     #[inline]
-    pub fn write(&mut self, place: usize, event: Event<'_>, out: &mut Vec<u8>) -> Result<(), String> {
+    pub fn write(&mut self, event_index: usize, event: Event<'_>, out: &mut Vec<u8>) -> Result<(), String> {
         let mut drafts = std::mem::take(&mut self.drafts);
-        let result = self.write_with(place, event, &mut drafts, out);
+        let result = self.write_with(event_index, event, &mut drafts, out);
         self.drafts = drafts;
         result
     }
@@ -148,7 +150,7 @@ impl Composer {
     #[inline]
     fn write_with(
         &mut self,
-        place: usize,
+        event_index: usize,
         event: Event<'_>,
         [flat, rest]: &mut [Vec<u8>; 2],
         out: &mut Vec<u8>,
@@ -171,7 +173,7 @@ impl Composer {
         } else {
             self.write_usual_opening(time, out)?;
         }
-        self.write_action((place, event.bytes), record, out)?;
+        self.write_action((event_index, event.bytes), record, out)?;
         let stamp = is_stamped.then_some(time);
         match self.shape.operation {
             Operation::Index | Operation::Create => self.write_document(record, stamp, &[], out),
@@ -208,7 +210,8 @@ impl Composer {
 
     #[inline]
     fn write_usual_opening(&mut self, time: EventTime, out: &mut Vec<u8>) -> Result<(), String> {
-        let (date, (opening, known)) = (self.date.as_mut().map_or(&[][..], |date| date.text(time)), &mut self.opening);
+        let date = self.date.as_mut().map_or(&[][..], |date| date.text(time));
+        let (opening, known) = &mut self.opening;
         if known.as_deref() != Some(date) {
             opening.clear();
             write_opening(self.shape.operation, &format!("{}{}", self.index, String::from_utf8_lossy(date)), opening)?;
@@ -221,7 +224,7 @@ impl Composer {
     #[inline]
     fn write_action(
         &mut self,
-        (place, event): (usize, &[u8]),
+        (event_index, event): (usize, &[u8]),
         record: Record<'_>,
         out: &mut Vec<u8>,
     ) -> Result<(), String> {
@@ -233,8 +236,8 @@ impl Composer {
             Some(id) => write_field(b"_id", id, out),
             None if self.shape.needs_own_id => return Err("the record has no `id_key`".into()),
             None if self.shape.generates_ids => {
-                // After a crash a chunk may come back shorter, and take other events in the same places.
-                let own = u64::from(XxHash3_64::oneshot(event) as u32) | (place as u64) << 32;
+                // After a crash a chunk may come back shorter, and take other events at the same indexes.
+                let own = u64::from(XxHash3_64::oneshot(event) as u32) | (event_index as u64) << 32;
                 let mut end = [0; 11];
                 let _ = BASE64_URL_SAFE_NO_PAD.encode_slice(own.to_be_bytes(), &mut end);
                 [br#","_id":""#, self.id_prefix.as_bytes(), &end, b"\""]
@@ -302,7 +305,8 @@ impl Composer {
 
 /// Appends each value that is no map, under the names on the way to it.
 fn flatten(record: Record<'_>, separator: &[u8], prefix: Option<&[u8]>, keys: &mut Keys, out: &mut Vec<u8>) {
-    let (mut name, mut printed) = (prefix.map(|prefix| [prefix, separator].concat()).unwrap_or_default(), Vec::new());
+    let mut name = prefix.map(|prefix| [prefix, separator].concat()).unwrap_or_default();
+    let mut printed = Vec::new();
     let start = name.len();
     for (key, value) in record.fields() {
         name.truncate(start);

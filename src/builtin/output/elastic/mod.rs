@@ -1,4 +1,4 @@
-//! The outputs for Elasticsearch and OpenSearch: a chunk becomes bulk requests, and each event gets its own verdict.
+//! The outputs for Elasticsearch and OpenSearch: a chunk becomes bulk requests, and each event gets its own result.
 
 pub mod cluster;
 pub mod data_stream;
@@ -28,7 +28,7 @@ pub use params::Params;
 use preparation::{Preparation, rendered};
 use reply::Verdict;
 
-/// It bounds the reply, which says more of a small document than the request does.
+/// Limits the size of the reply, which for small documents is larger than the request.
 const MOST_DOCUMENTS: usize = 10_000;
 /// One huge document must not make all later requests tiny.
 const LEAST_REQUEST_BYTES: usize = 64 << 10;
@@ -50,7 +50,7 @@ struct Elastic {
 #[derive(Default)]
 struct Bulk {
     body: Vec<u8>,
-    /// Each document's place in the chunk, and where its lines are in `body`.
+    /// The index of each document's event in the chunk, and where its lines are in `body`.
     documents: Vec<(usize, Range<usize>)>,
     /// The events that could not be written.
     rejected: Vec<(usize, String)>,
@@ -85,8 +85,9 @@ impl Elastic {
         let composing = chunk.read_with(move |chunk| compose(chunk, composer, size, &sender));
         let mut result = Ok(());
         while let Some(Bulk { body, documents, rejected }) = bulks.recv().await {
-            rejected.into_iter().for_each(|(place, reason)| progress.reject(place, reason));
-            let (body, mut parts) = (Bytes::from(body), vec![&documents[..]]);
+            rejected.into_iter().for_each(|(event_index, reason)| progress.reject(event_index, reason));
+            let body = Bytes::from(body);
+            let mut parts = vec![&documents[..]];
             while let Some(documents) = parts.pop() {
                 let (Some((_, first)), Some((_, last))) = (documents.first(), documents.last()) else { continue };
                 let answer = self.post(body.slice(first.start..last.end)).await?;
@@ -134,11 +135,11 @@ impl Elastic {
             return Err(answer.failure());
         };
         let mut result = Ok(());
-        for (&(place, _), verdict) in documents.iter().zip(verdicts) {
+        for (&(event_index, _), verdict) in documents.iter().zip(verdicts) {
             match verdict {
-                Verdict::Stored => progress.mark_delivered(place),
+                Verdict::Stored => progress.mark_delivered(event_index),
                 Verdict::Rejected(reason) => {
-                    progress.reject(place, format_args!("the server rejects the document: {reason}"))
+                    progress.reject(event_index, format_args!("the server rejects the document: {reason}"))
                 }
                 Verdict::Retry(reason) => {
                     result = Err(WriteError::Failed(format!("the server has not taken every document: {reason}")))
@@ -149,23 +150,23 @@ impl Elastic {
     }
 }
 
-/// Cuts the open events into requests of about `size` bytes, for as long as they are taken. Blocks.
+/// Puts the pending events into requests of about `size` bytes, until the receiver of `bulks` is dropped. Blocks.
 fn compose(chunk: &Chunk, mut composer: Composer, size: usize, bulks: &mpsc::Sender<Bulk>) -> io::Result<()> {
     let progress = chunk.progress();
     let mut bulk = Bulk::default();
-    chunk.each_event(|place, event| {
-        if !progress.is_pending(place) {
+    chunk.each_event(|event_index, event| {
+        if !progress.is_pending(event_index) {
             return true;
         }
         if bulk.body.capacity() == 0 {
             bulk.body.reserve((size + size / 8).min(2 * chunk.length() as usize));
         }
         let start = bulk.body.len();
-        match composer.write(place, event, &mut bulk.body) {
-            Ok(()) => bulk.documents.push((place, start..bulk.body.len())),
+        match composer.write(event_index, event, &mut bulk.body) {
+            Ok(()) => bulk.documents.push((event_index, start..bulk.body.len())),
             Err(reason) => {
                 bulk.body.truncate(start);
-                bulk.rejected.push((place, reason));
+                bulk.rejected.push((event_index, reason));
             }
         }
         let is_full = bulk.body.len() >= size || bulk.documents.len() == MOST_DOCUMENTS;

@@ -10,14 +10,14 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-pub use writer::{FileOutput, Names};
+pub use writer::{FileNames, FileOutput};
 
 use crate::config;
 use crate::event::Compression;
 use crate::plugin::{Chunking, Destination, Flat, Plugin, Profile, Setup, Template};
 use symlink::Symlink;
 
-/// Where the number of a file goes, until the path is cut in two there.
+/// Marks the position of a file's number in a path, until the path is split there.
 const NUMBER: &str = "_\0";
 
 /// Writes events to files, by default one for each day, ten minutes after that day has ended. Takes a `<format>`, by
@@ -30,7 +30,7 @@ pub struct Params {
     /// Add each chunk to the slice's file, not to a new numbered one.
     #[serde(default)]
     append: bool,
-    /// How the files are packed.
+    /// How the files are compressed.
     #[serde(default)]
     compress: Compression,
     /// End the names with `path_suffix`.
@@ -46,7 +46,7 @@ pub struct Params {
     /// Make that link relative.
     #[serde(default)]
     symlink_path_use_relative: bool,
-    /// Pack a chunk again even if the buffer has packed it, which gives a smaller file.
+    /// Compress a chunk again even if the buffer has compressed it, which gives a smaller file.
     #[serde(default)]
     recompress: bool,
 }
@@ -73,7 +73,8 @@ impl Plugin for Params {
             formatter: Some(setup.formatter(Some("out_file"))?),
             ..Profile::default()
         };
-        let (section, chunking) = (setup.section, setup.chunking(&profile)?);
+        let section = setup.section;
+        let chunking = setup.chunking(&profile)?;
         let names = self.names(&chunking, setup.is_secondary()).map_err(|error| section.error_at("path", error))?;
         let mut output = FileOutput::new(names, self.compress, setup);
         output.recompress = self.recompress;
@@ -86,7 +87,7 @@ impl Plugin for Params {
 }
 
 impl Params {
-    fn names(&self, chunking: &Chunking, is_secondary: bool) -> Result<Names, String> {
+    fn names(&self, chunking: &Chunking, is_secondary: bool) -> Result<FileNames, String> {
         // Checked first as it was written, so that a refusal quotes the operator's own text.
         Template::new(&self.path, chunking)?;
         let pattern = self.pattern(chunking)? + self.compress.suffix();
@@ -96,9 +97,9 @@ impl Params {
         Ok(match pattern.split_once(NUMBER) {
             Some((before, after)) => {
                 let after = Template::new(&after.replace(NUMBER, "_**"), chunking)?;
-                Names::Numbered(Template::new(&format!("{before}_"), chunking)?, after)
+                FileNames::Numbered(Template::new(&format!("{before}_"), chunking)?, after)
             }
-            None => Names::One(Template::new(&pattern, chunking)?),
+            None => FileNames::One(Template::new(&pattern, chunking)?),
         })
     }
 

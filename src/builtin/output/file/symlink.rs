@@ -32,7 +32,8 @@ impl Symlink {
     }
 
     fn replace(&self, link: &Path, chunk: &Path, folder_mode: u32) -> io::Result<()> {
-        let (folder, draft) = (folder_of(link), with_suffix(link, ".new"));
+        let folder = folder_of(link);
+        let draft = with_suffix(link, ".new");
         disk::create_folder(folder, folder_mode)?;
         let _ = disk::remove(&draft);
         disk::create_link(&draft, &if self.is_relative { relative(chunk, folder) } else { chunk.into() })?;

@@ -1,8 +1,8 @@
-//! Mends the file that a crash caught in the middle of a chunk which was only in memory.
+//! Repairs a torn write: a file that a crash left with a part of a chunk that was only in memory.
 //!
-//! Such a chunk is gone with its note, so its write cannot be finished. What is left must still not spoil what follows:
-//! half a packed member makes the rest of an archive unreadable, and half a line joins the next. So the output itself
-//! notes each such write, and a start cuts off an unfinished member or line that lies within it.
+//! Such a chunk is lost with its resume point, so its write cannot be finished. The part in the file must not damage
+//! later writes: half a compressed member makes the rest of an archive unreadable, and half a line joins the next. So
+//! the output itself records each such write, and a start cuts off an unfinished member or line that lies within it.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Seek, SeekFrom};
@@ -24,35 +24,37 @@ pub struct LastWrite {
     pub zstd: bool,
 }
 
-pub fn mend(state: &StoredState) -> io::Result<()> {
+pub fn repair(state: &StoredState) -> io::Result<()> {
     let last = state.load()?.and_then(|bytes| rmp_serde::from_slice::<LastWrite>(&bytes).ok());
     let Some(LastWrite { begun, length, gzip, zstd }) = last else { return Ok(()) };
-    let packing = gzip.then_some(Compression::Gzip).or(zstd.then_some(Compression::Zstd));
+    let compression = gzip.then_some(Compression::Gzip).or(zstd.then_some(Compression::Zstd));
     let Some((path, file)) = begun.reopen()? else { return Ok(()) };
-    let (metadata, least_end) = (file.metadata()?, begun.offset.saturating_add(length));
-    if metadata.len() <= begun.offset || (packing.is_none() && metadata.len() >= least_end) {
+    let metadata = file.metadata()?;
+    let least_end = begun.offset.saturating_add(length);
+    if metadata.len() <= begun.offset || (compression.is_none() && metadata.len() >= least_end) {
         return Ok(());
     }
     let mut reader = BufReader::new(&file);
     reader.seek(SeekFrom::Start(begun.offset))?;
-    let sound_end = match packing {
-        Some(packing) => torn_member(&mut reader, packing, least_end)?,
+    let valid_end = match compression {
+        Some(compression) => torn_member(&mut reader, compression, least_end)?,
         None => torn_line(&mut reader, begun.offset)?,
     };
-    let Some(sound_end) = sound_end else { return Ok(()) };
-    file.set_len(sound_end)?;
-    tracing::warn!(file = %path.display(), bytes = metadata.len() - sound_end, "cut off the end of a write that a crash had torn");
+    let Some(valid_end) = valid_end else { return Ok(()) };
+    file.set_len(valid_end)?;
+    tracing::warn!(file = %path.display(), bytes = metadata.len() - valid_end, "cut off the end of a write that a crash had interrupted");
     file.sync_data()
 }
 
-/// The start of a member that the file ends in. Other damage may hide what someone else has appended, and stays.
-fn torn_member(reader: &mut BufReader<&File>, packing: Compression, least_end: u64) -> io::Result<Option<u64>> {
+/// The start of a member that the file ends in. Other damage is left in place, since data from another process may
+/// follow it.
+fn torn_member(reader: &mut BufReader<&File>, compression: Compression, least_end: u64) -> io::Result<Option<u64>> {
     loop {
         let start = reader.stream_position()?;
         if start >= least_end || reader.fill_buf()?.is_empty() {
             return Ok(None);
         }
-        if let Err(error) = io::copy(&mut packing.member_reader(&mut *reader), &mut io::sink()) {
+        if let Err(error) = io::copy(&mut compression.member_reader(&mut *reader), &mut io::sink()) {
             return Ok((error.kind() == ErrorKind::UnexpectedEof).then_some(start));
         }
     }

@@ -12,14 +12,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::disk::{self, Access, folder_of};
 
-/// The note of a chunk. It is stored, so a field may be added but not changed.
+/// The resume point of a chunk. It is stored, so a field may be added but not changed.
 #[derive(Deserialize, Serialize)]
 pub struct WriteStart {
     #[serde(with = "serde_bytes")]
     path: Vec<u8>,
     inode: u64,
     pub offset: u64,
-    /// Tells the file from a later one with its inode.
+    /// Distinguishes the file from a later one that reuses its inode.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     created: Option<SystemTime>,
 }

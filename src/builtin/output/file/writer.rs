@@ -1,7 +1,8 @@
-//! Writes chunks to files so that neither a failure nor a crash repeats a byte.
+//! Writes chunks to files so that neither a failure nor a crash duplicates a byte.
 //!
-//! Before a chunk is written, its note names the file and the offset. A later attempt compares what stands there with
-//! the chunk and writes only the rest. Others may append to the file too, so only the chunk's own bytes are ever cut.
+//! Before a chunk is written, its resume point records the file and the offset. A later attempt compares the bytes
+//! there with the chunk and writes only the rest. Other processes may append to the file too, so only the chunk's own
+//! bytes are ever truncated.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -23,7 +24,7 @@ use crate::plugin::{
     Chunk, ChunkId, ChunkKey, ChunkReadError, Output, SendOrder, Setup, StartError, StoredState, Template, WriteError,
 };
 
-pub enum Names {
+pub enum FileNames {
     /// Chunks are appended to this file.
     One(Template),
     /// Each chunk gets a new file, with the first free number between these two.
@@ -31,7 +32,7 @@ pub enum Names {
 }
 
 pub struct FileOutput {
-    names: Names,
+    names: FileNames,
     compress: Compression,
     pub recompress: bool,
     pub symlink: Option<Symlink>,
@@ -42,8 +43,9 @@ pub struct FileOutput {
 }
 
 impl FileOutput {
-    pub fn new(names: Names, compress: Compression, setup: &Setup<'_>) -> Self {
-        let (modes, last_write) = (setup.host.environment().modes, setup.stored_state("last_write"));
+    pub fn new(names: FileNames, compress: Compression, setup: &Setup<'_>) -> Self {
+        let modes = setup.host.environment().modes;
+        let last_write = setup.stored_state("last_write");
         Self { names, compress, recompress: false, symlink: None, modes, last_write, last_numbered: Arc::default() }
     }
 }
@@ -51,8 +53,8 @@ impl FileOutput {
 #[async_trait]
 impl Output for FileOutput {
     async fn start(&self) -> Result<(), StartError> {
-        if let Err(error) = torn::mend(&self.last_write) {
-            tracing::warn!(%error, "cannot check whether a crash has torn the last write of a file output");
+        if let Err(error) = torn::repair(&self.last_write) {
+            tracing::warn!(%error, "cannot check whether a crash has interrupted the last write of a file output");
         }
         Ok(())
     }
@@ -60,10 +62,10 @@ impl Output for FileOutput {
     async fn write(&self, chunk: &Chunk) -> Result<(), WriteError> {
         let render = |template: &Template| template.render_path(&chunk.key, chunk.id).map_err(WriteError::Rejected);
         let (path, after_number) = match &self.names {
-            Names::One(path) => (render(path)?, None),
-            Names::Numbered(before, after) => (render(before)?, Some(render(after)?)),
+            FileNames::One(path) => (render(path)?, None),
+            FileNames::Numbered(before, after) => (render(before)?, Some(render(after)?)),
         };
-        let job = Job {
+        let job = WriteJob {
             path: path.clone(),
             after_number,
             compress: self.compress,
@@ -93,17 +95,17 @@ impl Output for FileOutput {
     }
 }
 
-struct Job {
+struct WriteJob {
     path: PathBuf,
     after_number: Option<PathBuf>,
     compress: Compression,
-    /// The stored bytes are copied, not unpacked and packed again.
+    /// The stored bytes are copied, not decompressed and compressed again.
     is_as_stored: bool,
     modes: Modes,
     last_write: StoredState,
 }
 
-impl Job {
+impl WriteJob {
     fn run(&self, chunk: &Chunk, last_numbered: &mut (PathBuf, u64)) -> io::Result<()> {
         let begun = chunk.progress.resume_point().and_then(|note| rmp_serde::from_slice::<WriteStart>(&note).ok());
         if let Some(begun) = begun
@@ -120,10 +122,11 @@ impl Job {
         let begun = WriteStart::at_end_of(&path, &metadata);
         if !chunk.progress.save_resume_point(rmp_serde::to_vec_named(&begun).map_err(io::Error::other)?)? {
             let length = if self.is_as_stored || self.compress == Compression::Text { chunk.length() } else { 1 };
-            let (gzip, zstd) = (self.compress == Compression::Gzip, self.compress == Compression::Zstd);
+            let gzip = self.compress == Compression::Gzip;
+            let zstd = self.compress == Compression::Zstd;
             let last = rmp_serde::to_vec_named(&LastWrite { begun, length, gzip, zstd });
             if let Err(error) = self.last_write.save(&last.map_err(io::Error::other)?) {
-                warn_throttled!((); %error, "cannot note a write in the state folder, so a crash may tear it");
+                warn_throttled!((); %error, "cannot record a write in the state folder, so a crash may leave a partial line in the file");
             }
         }
         self.complete(chunk, &path, &file, metadata.len(), metadata.len())
@@ -155,20 +158,22 @@ impl Job {
             match disk::append(&path, Access::New(self.modes.file)) {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => number += 1,
                 opened => {
-                    (*last_path, *last_number) = (path.clone(), number);
+                    *last_path = path.clone();
+                    *last_number = number;
                     return Ok((path, opened?));
                 }
             }
         }
     }
 
-    /// Makes the chunk stand in the file from `offset` on, where the file ends at `end`, and syncs it.
+    /// Completes the chunk that begins at `offset` in a file of length `end`, and syncs the file.
     fn complete(&self, chunk: &Chunk, path: &Path, file: &File, offset: u64, end: u64) -> io::Result<()> {
         let mut overlay = Overlay { file, at: offset, end };
         let written = self.copy_to(chunk, &mut overlay).and_then(|()| file.sync_data());
         let is_ours_to_the_end = || file.metadata().is_ok_and(|metadata| metadata.len() == overlay.at);
         if written.is_err() && is_ours_to_the_end() && file.set_len(offset).is_ok() && self.after_number.is_none() {
-            // Another chunk may take this place, and equal lines in it must not pass for this chunk's.
+            // Another chunk may now be written at this offset, and equal lines in it must not be mistaken for this
+            // chunk's.
             let _ = chunk.progress.save_resume_point(Vec::new());
         }
         written?;
@@ -184,7 +189,7 @@ impl Job {
     }
 }
 
-/// What a compressor gives depends on how its input is cut.
+/// Copies in pieces of a fixed size, since a compressor's output depends on how its input is split.
 fn copy_in_even_steps(reader: &mut dyn Read, out: &mut dyn Write) -> io::Result<()> {
     let mut step = Vec::new();
     while reader.take(256 << 10).read_to_end(&mut step)? > 0 {
@@ -194,7 +199,7 @@ fn copy_in_even_steps(reader: &mut dyn Read, out: &mut dyn Write) -> io::Result<
     Ok(())
 }
 
-/// Appends to a file, except that bytes which are due before its `end` are compared with what stands there.
+/// Appends to a file, except that the bytes for offsets before `end` are only compared with those in the file.
 struct Overlay<'a> {
     file: &'a File,
     at: u64,
@@ -294,7 +299,7 @@ mod tests {
         let rig = Rig::new();
         let output = rig.writer("@type file\npath {DIR}/a\nappend true\n<buffer []>\n</buffer>");
         let first = chunk(LINES, 3);
-        // Text cannot be unpacked, so this attempt fails after it has noted its place.
+        // Text cannot be decompressed, so this attempt fails after it has noted its place.
         output.write(&Chunk { compression: Compression::Gzip, ..first.clone() }).await.unwrap_err();
         output.write(&chunk(LINES, 3)).await.unwrap();
         output.write(&first).await.unwrap();
@@ -308,7 +313,7 @@ mod tests {
         for _ in 0..2 {
             output.write(&chunk(LINES, 3)).await.unwrap();
         }
-        let packed = File::open(rig.folder.path().join("a.log.gz")).unwrap();
-        assert_eq!(io::read_to_string(MultiGzDecoder::new(packed)).unwrap().as_bytes(), LINES.repeat(2));
+        let compressed = File::open(rig.folder.path().join("a.log.gz")).unwrap();
+        assert_eq!(io::read_to_string(MultiGzDecoder::new(compressed)).unwrap().as_bytes(), LINES.repeat(2));
     }
 }

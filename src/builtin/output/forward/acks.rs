@@ -1,7 +1,7 @@
 //! Decides what proves that a server has a chunk, and remembers across restarts which servers acknowledge.
 //!
 //! Silence proves nothing, since a server that hangs or is full is silent too. A server counts as one without acks if
-//! it has never sent one and, twice running, keeps the connection open until our half-close and then closes it. The
+//! it has never sent one and, twice in a row, keeps the connection open until our half-close and then closes it. The
 //! second time is a probe without events, so that such a server gets no chunk twice.
 //!
 //! The stored state is JSON: `{"version": 1, "acknowledging": ["host:port", …]}`.
@@ -18,15 +18,16 @@ use crate::plugin::StoredState;
 
 const VERSION: u32 = 1;
 /// How long a server of which nothing is known gets for an ack before the half-close.
-const FIRST_TRIAL: Duration = Duration::from_secs(3);
-/// The same for a probe, and now and then for a server without acks, since another may have taken its place.
-const LATER_TRIAL: Duration = Duration::from_secs(1);
-const TRIAL_INTERVAL: Duration = Duration::from_secs(60);
+const FIRST_ACK_WAIT: Duration = Duration::from_secs(3);
+/// The same for a probe. A server without acks also gets this wait once in each `RECHECK_INTERVAL`, since another
+/// server may have replaced it.
+const LATER_ACK_WAIT: Duration = Duration::from_secs(1);
+const RECHECK_INTERVAL: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Proof {
     Ack,
-    /// An ack, or a close that follows our half-close. That comes after this much silence.
+    /// An ack, or a close that follows our half-close. The half-close is sent after this much silence.
     AckOrClose(Duration),
     EmptySendQueue,
 }
@@ -37,9 +38,9 @@ pub enum Answer {
     Ack,
     /// The server has closed in order after our half-close, or has reset the connection at once, as Fluentd closes.
     Closed,
-    /// It has reset the connection later, as does the kernel of a server that hung and was killed.
+    /// The server has reset the connection later, as happens when a server that hung is killed.
     LateReset,
-    /// Its kernel has the message, and no more was asked for.
+    /// The server's kernel has the message, and no ack was requested.
     Sent,
 }
 
@@ -61,7 +62,7 @@ pub struct AckPolicy {
     required: Option<bool>,
     state: StoredState,
     acknowledging: Mutex<BTreeSet<String>>,
-    /// The servers without acks, each with the time of its next trial.
+    /// The servers without acks, each with the time at which it is next given a chance to send one.
     silent: Mutex<HashMap<String, Instant>>,
 }
 
@@ -75,11 +76,12 @@ impl AckPolicy {
             Stored { version: VERSION, acknowledging } => Ok(acknowledging),
             Stored { version, .. } => Err(io::Error::other(format!("its version, {version}, is unknown"))),
         };
-        // An edit can give an output another name, and its servers stay what they were.
+        // The files of all outputs are read, since an edit of the configuration can rename an output and keep its
+        // servers.
         for file in self.state.of_all_plugins() {
             match file.load().and_then(|bytes| bytes.map(parse).transpose()) {
                 Ok(acknowledging) => self.acknowledging.lock().extend(acknowledging.into_iter().flatten()),
-                Err(error) => tracing::warn!("cannot read the note of which servers acknowledge chunks: {error}"),
+                Err(error) => tracing::warn!("cannot read the record of which servers acknowledge chunks: {error}"),
             }
         }
     }
@@ -90,11 +92,11 @@ impl AckPolicy {
             Some(false) => Proof::EmptySendQueue,
             None if self.acknowledging.lock().contains(server) => Proof::Ack,
             None => match self.silent.lock().get_mut(server) {
-                None => Proof::AckOrClose(FIRST_TRIAL),
-                Some(next_trial) if now < *next_trial => Proof::AckOrClose(Duration::ZERO),
-                Some(next_trial) => {
-                    *next_trial = now + TRIAL_INTERVAL;
-                    Proof::AckOrClose(LATER_TRIAL)
+                None => Proof::AckOrClose(FIRST_ACK_WAIT),
+                Some(next_check) if now < *next_check => Proof::AckOrClose(Duration::ZERO),
+                Some(next_check) => {
+                    *next_check = now + RECHECK_INTERVAL;
+                    Proof::AckOrClose(LATER_ACK_WAIT)
                 }
             },
         }
@@ -108,7 +110,7 @@ impl AckPolicy {
                 Ok(Verdict::Delivered)
             }
             _ if self.acknowledging.lock().contains(server) => Err(unacknowledged()),
-            _ if !self.silent.lock().contains_key(server) => Ok(Verdict::NeedsProbe(Proof::AckOrClose(LATER_TRIAL))),
+            _ if !self.silent.lock().contains_key(server) => Ok(Verdict::NeedsProbe(Proof::AckOrClose(LATER_ACK_WAIT))),
             Answer::LateReset => Ok(Verdict::NeedsProbe(Proof::AckOrClose(Duration::ZERO))),
             Answer::Closed => Ok(Verdict::Delivered),
         }
@@ -122,7 +124,7 @@ impl AckPolicy {
         if answer != Answer::Closed || self.acknowledging.lock().contains(server) {
             return Err(unacknowledged());
         }
-        if self.silent.lock().insert(server.into(), now + TRIAL_INTERVAL).is_none() {
+        if self.silent.lock().insert(server.into(), now + RECHECK_INTERVAL).is_none() {
             tracing::warn!(
                 server,
                 "the server does not acknowledge chunks, so they count as delivered once it has read them; \
@@ -140,7 +142,7 @@ impl AckPolicy {
         acknowledging.insert(server.into());
         let stored = serde_json::to_vec(&Stored { version: VERSION, acknowledging: acknowledging.clone() });
         if let Err(error) = stored.map_err(io::Error::from).and_then(|bytes| self.state.save(&bytes)) {
-            tracing::warn!(server, "cannot note in the state folder that the server acknowledges chunks: {error}");
+            tracing::warn!(server, "cannot record in the state folder that the server acknowledges chunks: {error}");
         }
     }
 }
@@ -179,7 +181,7 @@ mod tests {
         assert_eq!(policy.state.load().unwrap().unwrap(), br#"{"version":1,"acknowledging":["a:1"]}"#);
         for policy in [policy, started(&rig, None)] {
             assert_eq!(policy.proof("a:1", now), Proof::Ack);
-            assert_eq!(policy.proof("b:1", now), Proof::AckOrClose(FIRST_TRIAL));
+            assert_eq!(policy.proof("b:1", now), Proof::AckOrClose(FIRST_ACK_WAIT));
         }
         assert_eq!(started(&rig, Some(false)).proof("a:1", now), Proof::EmptySendQueue);
         assert_eq!(started(&rig, Some(true)).proof("b:1", now), Proof::Ack);
@@ -190,15 +192,15 @@ mod tests {
         let (rig, now) = (Rig::new(), Instant::now());
         let policy = started(&rig, None);
         let verdict = policy.judge("a:1", Answer::Closed).unwrap();
-        assert_eq!(verdict, Verdict::NeedsProbe(Proof::AckOrClose(LATER_TRIAL)));
+        assert_eq!(verdict, Verdict::NeedsProbe(Proof::AckOrClose(LATER_ACK_WAIT)));
         policy.judge_probe("a:1", Answer::LateReset, now).unwrap_err();
-        assert_eq!(policy.proof("a:1", now), Proof::AckOrClose(FIRST_TRIAL));
+        assert_eq!(policy.proof("a:1", now), Proof::AckOrClose(FIRST_ACK_WAIT));
         policy.judge_probe("a:1", Answer::Closed, now).unwrap();
         assert_eq!(policy.proof("a:1", now), Proof::AckOrClose(Duration::ZERO));
         assert_eq!(policy.judge("a:1", Answer::Closed).unwrap(), Verdict::Delivered);
         assert_ne!(policy.judge("a:1", Answer::LateReset).unwrap(), Verdict::Delivered);
-        assert_eq!(policy.proof("a:1", now + TRIAL_INTERVAL), Proof::AckOrClose(LATER_TRIAL));
-        assert_eq!(policy.proof("a:1", now + TRIAL_INTERVAL), Proof::AckOrClose(Duration::ZERO));
+        assert_eq!(policy.proof("a:1", now + RECHECK_INTERVAL), Proof::AckOrClose(LATER_ACK_WAIT));
+        assert_eq!(policy.proof("a:1", now + RECHECK_INTERVAL), Proof::AckOrClose(Duration::ZERO));
     }
 
     #[test]
@@ -215,7 +217,7 @@ mod tests {
         let rig = Rig::new();
         for note in [r#"{"vers"#, r#"{"version":2,"acknowledging":["a:1"]}"#] {
             started(&rig, None).state.save(note.as_bytes()).unwrap();
-            assert_eq!(started(&rig, None).proof("a:1", Instant::now()), Proof::AckOrClose(FIRST_TRIAL));
+            assert_eq!(started(&rig, None).proof("a:1", Instant::now()), Proof::AckOrClose(FIRST_ACK_WAIT));
         }
     }
 }

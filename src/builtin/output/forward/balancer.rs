@@ -1,4 +1,4 @@
-//! Which servers are up, and which gets the next chunk. It does no I/O and is told the time.
+//! Which servers are up, and which gets the next chunk. It does no I/O and takes the time as an argument.
 
 use std::time::Duration;
 
@@ -18,10 +18,11 @@ pub struct Balancer {
 struct Member {
     weight: i64,
     is_standby: bool,
-    /// Grows by the weight with each chunk, and shrinks when the chunk is its own. That spreads the turns evenly.
+    /// Grows by the weight with each chunk, and shrinks when this server is chosen. This is a smooth weighted round
+    /// robin.
     credit: i64,
-    /// The last sign of life or, before any, the first heartbeat.
-    heard_at: Option<Instant>,
+    /// When the server last answered or, if it never has, when the first heartbeat was sent.
+    last_seen: Option<Instant>,
     health: Health,
 }
 
@@ -33,7 +34,7 @@ enum Health {
     Recovering(Instant),
 }
 
-/// News for the log.
+/// A change of health that is logged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Change {
     Detached,
@@ -47,18 +48,19 @@ impl Balancer {
             weight: weight.into(),
             is_standby,
             credit: 0,
-            heard_at: None,
+            last_seen: None,
             health: Health::Up,
         };
         Self { rules, members: servers.map(member).collect() }
     }
 
-    /// The order in which to try the servers for one chunk. Those that look down come last, but they do come.
+    /// The order in which to try the servers for one chunk. Those that look down are still tried, but last.
     pub fn order(&mut self, now: Instant) -> Vec<usize> {
         let members = &mut self.members;
         // As in Fluentd, standbys step in one by one until they make up the weight that is missing.
         let mut missing: i64 = members.iter().filter(|m| !m.is_standby && !m.is_up(now)).map(|m| m.weight).sum();
-        let (mut total, mut ranks) = (0, Vec::new());
+        let mut total = 0;
+        let mut ranks = Vec::new();
         for (index, member) in members.iter_mut().enumerate().filter(|(_, member)| member.weight > 0) {
             let is_active = member.is_up(now) && (!member.is_standby || missing > 0);
             if is_active {
@@ -78,10 +80,12 @@ impl Balancer {
         order
     }
 
-    /// Takes over what `previous` knows of the server that it has as `was`.
+    /// Copies the health of the server that has the index `was` in `previous`.
     pub fn inherit(&mut self, index: usize, previous: &Self, was: usize) {
-        let (member, known) = (&mut self.members[index], &previous.members[was]);
-        (member.health, member.heard_at) = (known.health, known.heard_at);
+        let member = &mut self.members[index];
+        let known = &previous.members[was];
+        member.health = known.health;
+        member.last_seen = known.last_seen;
     }
 
     pub fn any_up(&self, now: Instant) -> bool {
@@ -91,11 +95,11 @@ impl Balancer {
     /// Whether the server has been up and heard from in the last `period`.
     pub fn is_fresh(&self, index: usize, period: Duration, now: Instant) -> bool {
         let member = &self.members[index];
-        member.health == Health::Up && member.heard_at.is_some_and(|at| now - at < period)
+        member.health == Health::Up && member.last_seen.is_some_and(|at| now - at < period)
     }
 
     pub fn delivered(&mut self, index: usize, now: Instant) -> Option<Change> {
-        self.members[index].heard_at = Some(now);
+        self.members[index].last_seen = Some(now);
         self.members[index].set(Health::Up)
     }
 
@@ -110,9 +114,9 @@ impl Balancer {
 
     pub fn heartbeat(&mut self, index: usize, is_answered: bool, now: Instant) -> Option<Change> {
         let member = &mut self.members[index];
-        let silence = now - *member.heard_at.get_or_insert(now);
+        let silence = now - *member.last_seen.get_or_insert(now);
         if is_answered {
-            member.heard_at = Some(now);
+            member.last_seen = Some(now);
         }
         member.set(match (member.health, is_answered) {
             (Health::Up, false) if self.rules.silence_limit.is_some_and(|limit| silence > limit) => Health::Down,

@@ -1,6 +1,7 @@
 //! One connection to a server, which carries one chunk at a time.
 //!
-//! A connection that has seen an error, or whose delivery was cancelled, is dropped. So a late ack never meets another chunk.
+//! A connection that has seen an error, or whose delivery was cancelled, is dropped. So a late ack never meets another
+//! chunk.
 
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
@@ -17,25 +18,25 @@ use crate::net::forward::handshake::{Client, Step};
 use crate::net::{Stream, is_hang_up, within};
 use crate::plugin::{ChunkReadError, WriteError};
 
-/// Blocks are gathered into writes of about this size, which is also all that is held of a chunk on disk.
+/// Blocks are gathered into writes of about this size, which also bounds how much of a chunk on disk is in memory.
 const WRITE_SIZE: usize = 1 << 20;
-/// The kernel gives no signal when a send queue empties, so it is looked at in intervals that grow up to this.
+/// The kernel gives no signal when a send queue empties, so it is polled at intervals that grow up to this.
 const LONGEST_POLL: Duration = Duration::from_millis(50);
 /// An ack that takes longer than this no longer holds up the next chunk.
 pub const PROMPT_ACK: Duration = Duration::from_millis(250);
-/// How long a server that is asked for no ack gets to show that it did not take a message.
-const OBJECTION: Duration = Duration::from_millis(500);
+/// How long a server that is asked for no ack gets to demand a handshake, which shows that it did not take the message.
+const HANDSHAKE_DEMAND_TIMEOUT: Duration = Duration::from_millis(500);
 /// A reset that follows a half-close within this time is the server's way to close.
 const PROMPT_RESET: Duration = Duration::from_secs(1);
 const WANTS_KEY: &str = "it asks for a shared key, and this output has no <security>";
 
-/// Whose fault a failed delivery is.
-pub enum Fault {
+/// Whether the server or the chunk caused a delivery to fail.
+pub enum SendError {
     Server(io::Error),
     Chunk(WriteError),
 }
 
-impl From<io::Error> for Fault {
+impl From<io::Error> for SendError {
     fn from(error: io::Error) -> Self {
         Self::Server(error)
     }
@@ -46,18 +47,18 @@ pub struct Connection {
     opened_at: Instant,
     /// The server has said that it closes the connection after one message, or it is half closed.
     is_single_use: bool,
-    /// The start of a reply.
-    heard: Vec<u8>,
+    /// The bytes of a reply that is not complete yet.
+    received: Vec<u8>,
 }
 
 impl Connection {
     pub fn new(stream: Stream) -> Self {
-        Self { stream, opened_at: Instant::now(), is_single_use: false, heard: Vec::new() }
+        Self { stream, opened_at: Instant::now(), is_single_use: false, received: Vec::new() }
     }
 
-    pub async fn shake_hands(&mut self, mut client: Client<'_>, time_limit: Duration) -> io::Result<()> {
+    pub async fn handshake(&mut self, mut client: Client<'_>, time_limit: Duration) -> io::Result<()> {
         loop {
-            match client.advance(&mut self.heard)? {
+            match client.advance(&mut self.received)? {
                 Step::Read => self.read("in the handshake").await?,
                 Step::Send(bytes) => self.stream.write(&mut [IoSlice::new(&bytes)], time_limit).await?,
                 Step::Done { keepalive } => {
@@ -69,26 +70,26 @@ impl Connection {
     }
 
     pub fn is_reusable(&self, max_age: Duration) -> bool {
-        !self.is_single_use && self.opened_at.elapsed() < max_age && self.heard.is_empty() && self.stream.is_quiet()
+        !self.is_single_use && self.opened_at.elapsed() < max_age && self.received.is_empty() && self.stream.is_quiet()
     }
 
     /// Returns once the server has given an answer that `proof` allows.
-    pub async fn deliver(&mut self, message: &Message<'_>, proof: Proof, params: &Params) -> Result<Answer, Fault> {
+    pub async fn deliver(&mut self, message: &Message<'_>, proof: Proof, params: &Params) -> Result<Answer, SendError> {
         self.send(message, proof != Proof::EmptySendQueue, params.send_timeout.0).await?;
         let ack_timeout = params.ack_response_timeout.0;
         let reply = match proof {
             Proof::Ack => Some(within(ack_timeout, "no ack came", self.reply_to(message)).await?),
-            Proof::AckOrClose(trial) => {
+            Proof::AckOrClose(ack_wait) => {
                 let mut reply = self.drain(params.send_timeout.0).await?;
                 if reply.is_none() {
-                    reply = timeout(trial, self.reply_to(message)).await.ok().transpose()?;
+                    reply = timeout(ack_wait, self.reply_to(message)).await.ok().transpose()?;
                 }
                 if reply.is_none() {
                     within(params.send_timeout.0, "no data was taken", self.stream.shutdown()).await?;
                     self.is_single_use = true;
                     let half_closed_at = Instant::now();
                     match within(ack_timeout, "no ack came", self.reply_to(message)).await {
-                        Err(error) if is_hang_up(&error) && self.heard.is_empty() => {
+                        Err(error) if is_hang_up(&error) && self.received.is_empty() => {
                             let is_in_order = error.kind() == io::ErrorKind::UnexpectedEof;
                             let is_close = is_in_order || half_closed_at.elapsed() < PROMPT_RESET;
                             return Ok(if is_close { Answer::Closed } else { Answer::LateReset });
@@ -114,23 +115,25 @@ impl Connection {
     }
 
     /// Fails if the server answers a message that asked for no answer: it wants a handshake, of `<security>` or TLS.
-    pub async fn hear_objection(&mut self) -> io::Result<()> {
-        match timeout(OBJECTION, self.reply()).await {
+    pub async fn check_for_handshake(&mut self) -> io::Result<()> {
+        match timeout(HANDSHAKE_DEMAND_TIMEOUT, self.reply()).await {
             Ok(Ok(Reply::Helo)) => Err(io::Error::other(WANTS_KEY)),
             Ok(Err(error)) if !is_hang_up(&error) => Err(error),
             _ => Ok(()),
         }
     }
 
-    async fn send(&mut self, message: &Message<'_>, asks_for_ack: bool, time_limit: Duration) -> Result<(), Fault> {
-        let (mut opening, closing) = (message.envelope.opening(), message.envelope.closing(asks_for_ack));
+    async fn send(&mut self, message: &Message<'_>, asks_for_ack: bool, time_limit: Duration) -> Result<(), SendError> {
+        let mut opening = message.envelope.opening();
+        let closing = message.envelope.closing(asks_for_ack);
         let mut blocks = message.blocks().peekable();
         loop {
-            let (mut gathered, mut size) = (Vec::new(), 0);
+            let mut gathered = Vec::new();
+            let mut size = 0;
             while size < WRITE_SIZE
                 && let Some(block) = blocks.next()
             {
-                let block = block.map_err(|error| Fault::Chunk(ChunkReadError(error).into()))?;
+                let block = block.map_err(|error| SendError::Chunk(ChunkReadError(error).into()))?;
                 size += block.len();
                 gathered.push(block);
             }
@@ -149,14 +152,15 @@ impl Connection {
     /// May be cancelled and called again.
     async fn reply(&mut self) -> io::Result<Reply> {
         loop {
-            if let Some(reply) = Reply::take(&mut self.heard)? {
+            if let Some(reply) = Reply::take(&mut self.received)? {
                 return Ok(reply);
             }
             self.read("without an ack").await?;
         }
     }
 
-    /// Waits for the reply. Lets the next chunk begin if the server has received this whole chunk and is slow to answer.
+    /// Waits for the reply. Lets the next chunk begin if the server has received this whole chunk and is slow to
+    /// answer.
     async fn reply_to(&mut self, message: &Message<'_>) -> io::Result<Reply> {
         if message.is_last {
             loop {
@@ -171,16 +175,18 @@ impl Connection {
     }
 
     async fn read(&mut self, stage: &str) -> io::Result<()> {
-        self.heard.reserve(256);
-        match poll_fn(|context| self.stream.poll_read(context, &mut self.heard)).await? {
+        self.received.reserve(256);
+        match poll_fn(|context| self.stream.poll_read(context, &mut self.received)).await? {
             0 => Err(io::Error::new(io::ErrorKind::UnexpectedEof, format!("it closed the connection {stage}"))),
             _ => Ok(()),
         }
     }
 
-    /// Waits until the server's kernel has all that was written, or the server says something.
+    /// Waits until the server's kernel has all that was written, or the server replies.
     async fn drain(&mut self, time_limit: Duration) -> io::Result<Option<Reply>> {
-        let (mut interval, mut shortest, mut progress_at) = (Duration::from_millis(1), usize::MAX, Instant::now());
+        let mut interval = Duration::from_millis(1);
+        let mut shortest = usize::MAX;
+        let mut progress_at = Instant::now();
         loop {
             match self.stream.send_queue_length()? {
                 0 if self.stream.is_quiet() => return Ok(None),

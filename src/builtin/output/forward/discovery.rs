@@ -20,7 +20,8 @@ pub struct DiscoveryParams {
     /// For `static`: a server.
     #[serde(rename = "service", default)]
     services: Vec<ServerParams>,
-    /// For `file`: a YAML or JSON list of servers, each with the keys of `<server>`. Changes are taken up while running.
+    /// For `file`: a YAML or JSON list of servers, each with the keys of `<server>`. The file is read again when it
+    /// changes.
     #[serde(default = "default_path")]
     path: String,
     /// For `file`: its encoding.
@@ -45,20 +46,20 @@ fn default_encoding() -> String {
 
 /// The servers of one source, as last seen.
 #[derive(Clone)]
-pub struct Listing {
+pub struct ServerList {
     pub servers: Vec<ServerParams>,
     pub file: Option<ServerFile>,
 }
 
 impl DiscoveryParams {
-    pub fn list(self, section: &Section) -> Result<Listing, config::Error> {
+    pub fn list(self, section: &Section) -> Result<ServerList, config::Error> {
         if let Source::Static = self.source {
-            return Ok(Listing { servers: self.services, file: None });
+            return Ok(ServerList { servers: self.services, file: None });
         }
         let unknown = || section.error_at("conf_encoding", format!("the encoding `{}` is unknown", self.conf_encoding));
         let encoding = Encoding::for_label(self.conf_encoding.as_bytes()).ok_or_else(unknown)?;
         let file = ServerFile { path: self.path.into(), encoding };
-        Ok(Listing { servers: file.read().map_err(|error| section.error_at("path", error))?, file: Some(file) })
+        Ok(ServerList { servers: file.read().map_err(|error| section.error_at("path", error))?, file: Some(file) })
     }
 }
 
@@ -85,10 +86,12 @@ impl ServerFile {
 
 /// Each server is read as a `<server>` section would be.
 fn parse(text: &str) -> Result<Vec<ServerParams>, String> {
-    // JSON is YAML, once it is rid of its tabs.
+    // JSON is valid YAML if it has no tabs, so it is printed again first.
     let json = serde_json::from_str::<serde_json::Value>(text).map(|json| format!("{json:#}"));
-    let (mut servers, mut depth) = (Vec::new(), 0);
-    let (mut server, mut key) = (None::<Section>, None);
+    let mut servers = Vec::new();
+    let mut depth = 0;
+    let mut server = None::<Section>;
+    let mut key = None;
     for event in Parser::new_from_str(json.as_deref().unwrap_or(text)) {
         match (event.map_err(|error| error.to_string())?.0, depth) {
             (Event::SequenceStart(..), 0) | (Event::MappingStart(..), 1) => {
@@ -118,7 +121,8 @@ fn parse(text: &str) -> Result<Vec<ServerParams>, String> {
     Ok(servers)
 }
 
-/// A key that is passed over, such as a misspelt `port` or `shared_key`, would send events to the wrong place.
+/// An unknown key is an error, since ignoring one such as a misspelt `port` or `shared_key` would send events to the
+/// wrong place.
 fn read_server(server: &Section) -> Result<ServerParams, String> {
     let parsed = server.parse().map_err(|error| error.one_line());
     let Some(unknown) = server.params.iter().find(|param| !param.used.is_marked()) else { return parsed };

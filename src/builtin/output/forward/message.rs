@@ -1,5 +1,5 @@
-//! Turns a chunk into messages: one that carries its stored bytes or, where those are too many or packed in the wrong
-//! way, several that are cut between events.
+//! Turns a chunk into messages: one that carries its stored bytes or, if those are too many or have the wrong
+//! compression, several that are cut between events.
 
 use std::io;
 use std::sync::Arc;
@@ -14,12 +14,12 @@ use crate::plugin::{Chunk, ChunkReadError, WriteError};
 
 /// For a chunk that was found on disk without its `.meta` file.
 const FALLBACK_TAG: &str = "tailfwd.untagged";
-/// More than a message takes beside its tag and its entries.
+/// An upper bound for the size of a message without its tag and its entries.
 const ENVELOPE_SIZE: u64 = 96;
-/// Packing adds less than this, and 1/256, to bytes that do not shrink.
-const PACKING_SIZE: u64 = 64;
+/// Compression adds less than this, plus 1/256 of their size, to bytes that do not shrink.
+const COMPRESSION_OVERHEAD: u64 = 64;
 
-/// One message.
+/// One message of the forward protocol.
 pub struct Message<'a> {
     pub envelope: Envelope<'a>,
     pub chunk: &'a Chunk,
@@ -58,8 +58,8 @@ pub fn messages<'a>(
         let whole = |envelope| Message { envelope, chunk, first_event: 0, is_last: true, body: None };
         return Box::new(std::iter::once(envelope(chunk, chunk.length(), chunk.compression).map(whole)));
     }
-    let growth = if params.compress == Compression::Text { 0 } else { PACKING_SIZE + room / 256 };
-    let mut cutter = Cutter {
+    let growth = if params.compress == Compression::Text { 0 } else { COMPRESSION_OVERHEAD + room / 256 };
+    let mut splitter = Splitter {
         chunk,
         compression: params.compress,
         room: room.saturating_sub(growth) as usize,
@@ -68,28 +68,29 @@ pub fn messages<'a>(
         taken: 0,
         events_before: 0,
     };
-    Box::new(std::iter::from_fn(move || cutter.next().transpose()))
+    Box::new(std::iter::from_fn(move || splitter.next().transpose()))
 }
 
-struct Cutter<'a, Runs> {
+struct Splitter<'a, Runs> {
     chunk: &'a Chunk,
     compression: Compression,
-    /// For the unpacked entries of one message.
+    /// The most bytes of uncompressed entries in one message.
     room: usize,
     runs: Runs,
     run: Entries,
-    /// The bytes of `run` that are used up.
+    /// The bytes of `run` that earlier messages have taken.
     taken: usize,
     events_before: usize,
 }
 
-impl<'a, Runs: Iterator<Item = io::Result<Entries>>> Cutter<'a, Runs> {
+impl<'a, Runs: Iterator<Item = io::Result<Entries>>> Splitter<'a, Runs> {
     fn next(&mut self) -> Result<Option<Message<'a>>, WriteError> {
         let (entries, is_last) = self.fill().map_err(ChunkReadError)?;
         if entries.is_empty() {
             return Ok(None);
         }
-        let (tag, count) = (tag_of(self.chunk), entries.count());
+        let tag = tag_of(self.chunk);
+        let count = entries.count();
         if entries.bytes().len() > self.room {
             warn_throttled!(tag; tag, "an event is too large for max_message_size, and is sent in a message of its own");
         }
@@ -104,7 +105,7 @@ impl<'a, Runs: Iterator<Item = io::Result<Entries>>> Cutter<'a, Runs> {
         Ok(Some(Message { envelope, chunk: self.chunk, first_event, is_last, body: Some(Arc::new(body)) }))
     }
 
-    /// The events that fit but one at least, and whether they are the last.
+    /// The next events that fit, but at least one, and whether they are the last of the chunk.
     fn fill(&mut self) -> io::Result<(Entries, bool)> {
         let mut entries = Entries::default();
         loop {
@@ -116,7 +117,8 @@ impl<'a, Runs: Iterator<Item = io::Result<Entries>>> Cutter<'a, Runs> {
                 self.taken += event.bytes.len();
             }
             let Some(run) = self.runs.next() else { return Ok((entries, true)) };
-            (self.run, self.taken) = (run?, 0);
+            self.run = run?;
+            self.taken = 0;
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The `forward` output: sends each chunk, in its turn, to the servers that are listed at that time.
+//! The `forward` output: sends each chunk to one of the servers that are listed at that time.
 
 mod acks;
 mod balancer;
@@ -23,7 +23,7 @@ use tokio::time::sleep;
 use self::acks::AckPolicy;
 #[cfg(test)]
 pub use self::acks::{AckPolicy as Acks, Answer, Proof, Verdict};
-use self::discovery::Listing;
+use self::discovery::ServerList;
 pub use self::params::Params;
 use self::params::{Heartbeat, ServerParams};
 use self::pool::ServerPool;
@@ -43,7 +43,8 @@ impl Plugin for Params {
     const FLAT: &'static [Flat] = &[Flat::Buffer("tag")];
 
     fn build(mut self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
-        let (section, buffer) = (setup.section, setup.section.child("buffer"));
+        let section = setup.section;
+        let buffer = setup.section.child("buffer");
         self.validate(section)?;
         self.connector = tls::connector(&self, setup)?;
         let profile = Profile {
@@ -62,11 +63,11 @@ impl Plugin for Params {
         }
 
         self.servers.extend(self.host.take().map(|host| ServerParams::new(host, self.port)));
-        let mut listings = vec![Listing { servers: std::mem::take(&mut self.servers), file: None }];
+        let mut lists = vec![ServerList { servers: std::mem::take(&mut self.servers), file: None }];
         for (discovery, section) in self.discoveries.drain(..).zip(section.children_named("service_discovery")) {
-            listings.push(discovery.list(section)?);
+            lists.push(discovery.list(section)?);
         }
-        let servers = all_servers(&listings);
+        let servers = all_servers(&lists);
         if self.security.is_none()
             && servers.iter().any(|server| server.shared_key.is_some() || server.username.is_some())
         {
@@ -76,7 +77,7 @@ impl Plugin for Params {
         let forward = Forward {
             acks: AckPolicy::new(self.require_ack_response, setup.stored_state("acks")),
             cluster: Arc::new(Cluster { params: Arc::new(self), pool: Mutex::new(Arc::new(pool)) }),
-            listings,
+            lists,
             timers: Mutex::default(),
         };
         let cluster = Arc::downgrade(&forward.cluster);
@@ -87,14 +88,14 @@ impl Plugin for Params {
     }
 }
 
-fn all_servers(listings: &[Listing]) -> Vec<ServerParams> {
-    listings.iter().flat_map(|listing| &listing.servers).cloned().collect()
+fn all_servers(lists: &[ServerList]) -> Vec<ServerParams> {
+    lists.iter().flat_map(|list| &list.servers).cloned().collect()
 }
 
 struct Forward {
     cluster: Arc<Cluster>,
-    /// As they were at load.
-    listings: Vec<Listing>,
+    /// The server lists as they were when the configuration was loaded.
+    lists: Vec<ServerList>,
     acks: AckPolicy,
     timers: Mutex<JoinSet<()>>,
 }
@@ -102,14 +103,15 @@ struct Forward {
 #[async_trait]
 impl Output for Forward {
     async fn start(&self) -> Result<(), StartError> {
-        let (params, pool) = (&self.cluster.params, self.cluster.pool());
+        let params = &self.cluster.params;
+        let pool = self.cluster.pool();
         self.acks.load();
         for server in pool.servers.iter().filter(|_| params.verify_connection_at_startup) {
             let connected = server.connect(params).await;
             connected.map_err(|error| StartError::cannot(format_args!("connect to {}", server.name), error))?;
         }
         let mut timers = self.timers.lock();
-        timers.spawn(inherit(Arc::clone(&self.cluster).watch_servers(self.listings.clone())));
+        timers.spawn(inherit(Arc::clone(&self.cluster).watch_servers(self.lists.clone())));
         if params.keepalive {
             timers.spawn(Arc::clone(&self.cluster).sweep_connections());
         }
@@ -158,14 +160,15 @@ impl Cluster {
         self.pool.lock().clone()
     }
 
-    /// Keeps the pool in step with the files of servers, and heartbeats going to all who are on it.
-    async fn watch_servers(self: Arc<Self>, mut listings: Vec<Listing>) {
+    /// Updates the pool when a file of servers changes, and sends heartbeats to every server in the pool.
+    async fn watch_servers(self: Arc<Self>, mut lists: Vec<ServerList>) {
         loop {
-            let (pool, mut heartbeats) = (self.pool(), JoinSet::new());
+            let pool = self.pool();
+            let mut heartbeats = JoinSet::new();
             for index in (0..pool.servers.len()).filter(|_| self.params.heartbeat_type != Heartbeat::None) {
                 heartbeats.spawn(inherit(pool.clone().send_heartbeats(index, self.params.clone())));
             }
-            let next = self.next_pool(&pool, &mut listings).await;
+            let next = self.next_pool(&pool, &mut lists).await;
             let names: Vec<&str> = next.servers.iter().map(|server| &*server.name).collect();
             let names = names.join(", ");
             *self.pool.lock() = Arc::new(next);
@@ -174,21 +177,21 @@ impl Cluster {
     }
 
     /// Waits for a change. A file that is broken or leaves no server, as it may while it is written, changes nothing.
-    async fn next_pool(&self, current: &ServerPool, listings: &mut [Listing]) -> ServerPool {
-        if listings.iter().all(|listing| listing.file.is_none()) {
+    async fn next_pool(&self, current: &ServerPool, lists: &mut [ServerList]) -> ServerPool {
+        if lists.iter().all(|list| list.file.is_none()) {
             return std::future::pending().await;
         }
         let warn = |error: &str| warn_throttled!(error; "the forwarding servers stay as they were: {error}");
         loop {
             sleep(DISCOVERY_INTERVAL).await;
-            for listing in listings.iter_mut() {
-                let Some(file) = listing.file.clone() else { continue };
+            for list in lists.iter_mut() {
+                let Some(file) = list.file.clone() else { continue };
                 match spawn_blocking(move || file.read()).await.unwrap_or_else(|panic| Err(panic.to_string())) {
-                    Ok(servers) => listing.servers = servers,
+                    Ok(servers) => list.servers = servers,
                     Err(error) => warn(&error),
                 }
             }
-            let servers = all_servers(listings);
+            let servers = all_servers(lists);
             if !servers.iter().eq(current.servers.iter().map(|server| &server.listed)) {
                 match ServerPool::new(&servers, Some(current), &self.params) {
                     Ok(next) => return next,

@@ -34,7 +34,7 @@ pub struct Params {
     pub(super) require_ack_response: Option<bool>,
     /// How long to wait for an ack before the chunk is sent again.
     pub(super) ack_response_timeout: Seconds,
-    /// How long a server may take no data.
+    /// The timeout for sending to a server that accepts no more data.
     pub(super) send_timeout: Seconds,
     /// How long to wait for a connection, for each of a server's addresses, and then for each handshake.
     pub(super) connect_timeout: Seconds,
@@ -42,23 +42,25 @@ pub struct Params {
     pub(super) keepalive: bool,
     /// The age at which a kept connection is replaced.
     pub(super) keepalive_timeout: Seconds,
-    /// How chunks are packed, in the buffer and on the wire. `zstd` needs a server such as Fluentd 1.19.
+    /// How chunks are compressed, in the buffer and on the wire. `zstd` needs a server such as Fluentd 1.19.
     pub(super) compress: Compression,
     /// A chunk that would make a larger message is sent as several, cut between events.
     pub(super) max_message_size: Size,
     /// Send times as whole seconds, for Fluentd 0.12 and older.
     pub(super) time_as_integer: bool,
-    /// How servers are watched: `transport` and `tcp` open a connection and shake hands, and `udp` sends a datagram.
+    /// How servers are watched: `transport` and `tcp` open a connection and complete its handshakes, and `udp` sends a
+    /// datagram.
     pub(super) heartbeat_type: Heartbeat,
     /// The time between heartbeats. None is sent while chunks are being delivered.
     pub(super) heartbeat_interval: Seconds,
-    /// A server that has shown no sign of life for this long is detached.
+    /// A server that has not answered for this long is detached.
     pub(super) hard_timeout: Seconds,
     /// Also detach a server by `phi_threshold`.
     pub(super) phi_failure_detector: bool,
     /// Each unit allows 2.3 seconds of silence beyond `heartbeat_interval`.
     pub(super) phi_threshold: u32,
-    /// How long a detached server must answer heartbeats, or without heartbeats must rest, before it is used again.
+    /// How long a detached server must answer heartbeats, before it is used again. Without heartbeats, how long it is
+    /// avoided.
     pub(super) recover_wait: Seconds,
     /// How long a server's addresses are kept. They are also looked up again after a failure.
     pub(super) expire_dns_cache: Seconds,
@@ -68,9 +70,9 @@ pub struct Params {
     pub(super) verify_connection_at_startup: bool,
     /// Files of certificates to trust besides the system's: authorities, or the servers' own.
     pub(super) tls_cert_path: Vec<String>,
-    /// Stands in for `tls_cert_path` where that is not set.
+    /// Used if `tls_cert_path` is not set.
     pub(super) tls_ca_cert_path: Vec<String>,
-    /// A server's certificate must bear its `host` or, where that is an address, its `name` if it has one.
+    /// A server's certificate must have its `host` or, where that is an address, its `name` if it has one.
     pub(super) tls_verify_hostname: bool,
     /// Accept any certificate.
     pub(super) tls_insecure_mode: bool,
@@ -84,7 +86,7 @@ pub struct Params {
     pub(super) tls_version: Option<Version>,
     /// An OpenSSL cipher list, for TLS 1.2.
     pub(super) tls_ciphers: Option<String>,
-    /// What the `tls_*` parameters come to.
+    /// Built from the `tls_*` parameters.
     #[serde(skip)]
     pub(super) connector: Option<Connector>,
     /// Has no effect: a self-signed certificate is trusted if `tls_cert_path` names it, and only then.
@@ -207,7 +209,7 @@ pub struct ServerParams {
     /// Its port.
     #[serde(default = "default_port")]
     pub port: u16,
-    /// What the log calls it. With TLS and an address as `host`, also the name that its certificate must bear.
+    /// Its name in the log. With TLS and an address as `host`, also the name that its certificate must have.
     pub name: Option<String>,
     /// Its share of the chunks. With 0 it gets none.
     #[serde(default = "default_weight")]
@@ -224,7 +226,7 @@ pub struct ServerParams {
 }
 
 impl ServerParams {
-    /// What its certificate must bear.
+    /// The name that the server's certificate must have.
     pub fn certified_name(&self) -> &str {
         let is_address = self.host.trim_matches(['[', ']']).parse::<std::net::IpAddr>().is_ok();
         self.name.as_deref().filter(|_| is_address).unwrap_or(&self.host)

@@ -1,4 +1,4 @@
-//! One list of servers with their health. Offers a message to each in turn, until one has it.
+//! A list of servers with their health. A message is tried on one server after another, until it is delivered.
 
 use std::fmt::Display;
 use std::io;
@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 
 use super::acks::AckPolicy;
 use super::balancer::{Balancer, Change, Rules};
-use super::connection::Fault;
+use super::connection::SendError;
 use super::message::Message;
 use super::params::{Heartbeat, Params, ServerParams};
 use super::upstream::Upstream;
@@ -62,8 +62,8 @@ impl ServerPool {
                     self.report(index, change, "");
                     return Ok(());
                 }
-                Err(Fault::Chunk(error)) => return Err(error),
-                Err(Fault::Server(error)) => {
+                Err(SendError::Chunk(error)) => return Err(error),
+                Err(SendError::Server(error)) => {
                     server.disconnect();
                     *server.last_contact.lock() = Some(Err(error.to_string()));
                     let change = self.balancer.lock().failed(index, Instant::now());
@@ -77,7 +77,8 @@ impl ServerPool {
 
     /// Runs until it is aborted.
     pub async fn send_heartbeats(self: Arc<Self>, index: usize, params: Arc<Params>) {
-        let (server, interval) = (&self.servers[index], params.heartbeat_interval.0);
+        let server = &self.servers[index];
+        let interval = params.heartbeat_interval.0;
         loop {
             sleep(interval).await;
             if self.balancer.lock().is_fresh(index, interval, Instant::now()) {
@@ -91,7 +92,7 @@ impl ServerPool {
                 change,
                 answer.err().map(|error| format!("it answers no heartbeats: {error}")).unwrap_or_default(),
             );
-            // Waiting for an ack is the better bet only while no other server could take the chunk.
+            // Waiting for an ack is worth it only while no other server could take the chunk.
             if change == Some(Change::Detached) && self.balancer.lock().any_up(Instant::now()) {
                 server.abandoned.notify_waiters();
             }
@@ -101,12 +102,13 @@ impl ServerPool {
     pub fn health(&self) -> impl Iterator<Item = ServerReport> {
         self.servers.iter().map(|server| {
             let contact = server.last_contact.lock().clone();
-            let (is_up, error) = (contact.as_ref().map(Result::is_ok), contact.and_then(Result::err));
+            let is_up = contact.as_ref().map(Result::is_ok);
+            let error = contact.and_then(Result::err);
             ServerReport { name: server.name.clone(), is_standby: server.listed.standby, is_up, error }
         })
     }
 
-    /// A lone server is tried whatever its health, and the host reports its failures.
+    /// Logs a change of health. A single server is tried whatever its health, and the buffer logs its failures.
     fn report(&self, index: usize, change: Option<Change>, cause: impl Display) {
         let name = &self.servers[index].name;
         match change.filter(|_| self.servers.len() > 1) {

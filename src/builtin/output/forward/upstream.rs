@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::acks::{AckPolicy, Answer, Proof, Verdict};
-use super::connection::{Connection, Fault};
+use super::connection::{Connection, SendError};
 use super::message::Message;
 use super::params::{Heartbeat, Params, ServerParams};
 use crate::net::forward::HEARTBEAT;
@@ -20,7 +20,7 @@ pub struct Upstream {
     pub listed: ServerParams,
     /// For the log.
     pub name: String,
-    /// Calls off the deliveries that are under way.
+    /// Cancels the deliveries that are under way.
     pub abandoned: Notify,
     /// How the last delivery or heartbeat went.
     pub last_contact: Mutex<Option<Result<(), String>>>,
@@ -28,8 +28,8 @@ pub struct Upstream {
     key: String,
     endpoint: Endpoint,
     kept: Mutex<Vec<Connection>>,
-    /// Since its last failure, it has taken a message without an ack and without objecting.
-    is_vetted: AtomicBool,
+    /// Since its last failure, the server has taken a message that asked for no ack, and did not demand a handshake.
+    needs_no_handshake: AtomicBool,
 }
 
 impl Upstream {
@@ -38,11 +38,19 @@ impl Upstream {
         let endpoint = Endpoint::new(&server.host, server.port, lookup);
         let key = endpoint.to_string();
         let name = server.name.as_ref().map_or_else(|| key.clone(), |name| format!("{name} ({key})"));
-        let (abandoned, last_contact, kept, is_vetted) = Default::default();
-        Self { listed: server.clone(), name, abandoned, last_contact, key, endpoint, kept, is_vetted }
+        Self {
+            listed: server.clone(),
+            name,
+            abandoned: Notify::new(),
+            last_contact: Mutex::default(),
+            key,
+            endpoint,
+            kept: Mutex::default(),
+            needs_no_handshake: false.into(),
+        }
     }
 
-    pub async fn deliver(&self, message: &Message<'_>, acks: &AckPolicy, params: &Params) -> Result<(), Fault> {
+    pub async fn deliver(&self, message: &Message<'_>, acks: &AckPolicy, params: &Params) -> Result<(), SendError> {
         let proof = acks.proof(&self.key, Instant::now());
         self.close_stale_connections(params);
         let kept = self.kept.lock().pop();
@@ -54,15 +62,16 @@ impl Upstream {
         let answer = loop {
             match connection.deliver(message, proof, params).await {
                 // The server or a load balancer may have closed the idle connection just now.
-                Err(Fault::Server(error)) if is_kept && is_hang_up(&error) => {
-                    (connection, is_kept) = (self.connect(params).await?, false);
+                Err(SendError::Server(error)) if is_kept && is_hang_up(&error) => {
+                    connection = self.connect(params).await?;
+                    is_kept = false;
                 }
                 done => break done?,
             }
         };
-        if proof == Proof::EmptySendQueue && !self.is_vetted.load(Ordering::Relaxed) {
-            connection.hear_objection().await?;
-            self.is_vetted.store(true, Ordering::Relaxed);
+        if proof == Proof::EmptySendQueue && !self.needs_no_handshake.load(Ordering::Relaxed) {
+            connection.check_for_handshake().await?;
+            self.needs_no_handshake.store(true, Ordering::Relaxed);
         }
         if let Verdict::NeedsProbe(proof) = acks.judge(&self.key, answer)? {
             let answer = self.connect(params).await?.deliver(&message.probe(), proof, params).await?;
@@ -98,7 +107,7 @@ impl Upstream {
             within(
                 time_limit,
                 "it did not finish the handshake of <security>",
-                connection.shake_hands(client, time_limit),
+                connection.handshake(client, time_limit),
             )
             .await?;
         }
@@ -117,9 +126,9 @@ impl Upstream {
         self.kept.lock().retain(|connection| connection.is_reusable(params.keepalive_timeout.0));
     }
 
-    /// The next delivery starts from the server's name.
+    /// Closes the kept connections. The next delivery resolves the server's name again.
     pub fn disconnect(&self) {
-        self.is_vetted.store(false, Ordering::Relaxed);
+        self.needs_no_handshake.store(false, Ordering::Relaxed);
         self.kept.lock().clear();
         self.endpoint.expire();
     }

@@ -6,7 +6,7 @@ use crate::event::{Accessor, Event, Raw, Record, Value, json};
 use crate::plugin::Formatter;
 use crate::ruby;
 
-/// A top-level field that says something about the message.
+/// A top-level field that gives a message its topic, key or partition.
 pub struct Field {
     name: String,
     is_excluded: bool,
@@ -43,7 +43,7 @@ type Headers<Value> = Vec<(String, Value)>;
 pub struct Composer {
     /// For the topic, the key, the partition's key and the partition.
     fields: [Field; 4],
-    /// Whether any of their names has a length, up to 63. That rules most keys out.
+    /// Bit n is set if one of their names has the length n (63 for longer ones), which rules out most keys quickly.
     name_lengths: u64,
     fixed_headers: Headers<String>,
     field_headers: Headers<Accessor>,
@@ -65,8 +65,18 @@ impl Composer {
         fixed_headers.retain(|(name, _)| field_headers.iter().all(|(other, _)| other != name));
         excluded.extend(fields.iter().filter(|field| field.is_excluded).map(|field| Accessor::of_name(&field.name)));
         let name_lengths = fields.iter().fold(0, |lengths, field| lengths | 1 << field.name.len().min(63)) & !1;
-        let (drafts, payload) = Default::default();
-        Self { fields, name_lengths, fixed_headers, field_headers, excluded, part, formatter, is_json, drafts, payload }
+        Self {
+            fields,
+            name_lengths,
+            fixed_headers,
+            field_headers,
+            excluded,
+            part,
+            formatter,
+            is_json,
+            drafts: Default::default(),
+            payload: Vec::new(),
+        }
     }
 
     pub fn begin_chunk(&mut self) {
@@ -76,7 +86,8 @@ impl Composer {
     #[inline]
     pub fn compose<'a>(&'a mut self, tag: &str, event: Event<'a>) -> Result<Message<'a>, String> {
         self.format(tag, event)?;
-        let (mut found, headers) = ([None; 4], self.headers(event.record));
+        let mut found = [None; 4];
+        let headers = self.headers(event.record);
         for (key, value) in event.record.fields() {
             if let Some(name) = key.as_text().filter(|name| self.name_lengths >> name.len().min(63) & 1 != 0) {
                 let wanted = self.fields.iter().zip(&mut found).filter(|(field, _)| field.name.as_bytes() == name);
@@ -85,8 +96,9 @@ impl Composer {
         }
         let [topic, key, partition_key, partition] = &mut self.fields;
         let number = |text| str::from_utf8(text).ok()?.parse().ok().filter(|number: &i32| *number >= -1);
-        let partition =
-            partition.text(found[3]).map(|text| number(text).ok_or("the partition's field holds no partition"));
+        let partition = partition
+            .text(found[3])
+            .map(|text| number(text).ok_or("the partition's field does not hold a partition number"));
         Ok(Message {
             topic: topic.text(found[0]),
             key: key.text(found[1]),
@@ -99,7 +111,8 @@ impl Composer {
 
     fn headers(&self, record: Record<'_>) -> Option<OwnedHeaders> {
         let count = Some(self.fixed_headers.len() + self.field_headers.len()).filter(|&count| count > 0)?;
-        let (mut headers, mut printed) = (OwnedHeaders::new_with_capacity(count), Vec::new());
+        let mut headers = OwnedHeaders::new_with_capacity(count);
+        let mut printed = Vec::new();
         for (key, value) in &self.fixed_headers {
             headers = headers.insert(Header { key, value: Some(value) });
         }
@@ -112,7 +125,8 @@ impl Composer {
 
     #[inline]
     fn format(&mut self, tag: &str, event: Event<'_>) -> Result<(), String> {
-        let ([current, next], mut is_drafted) = (&mut self.drafts, false);
+        let [current, next] = &mut self.drafts;
+        let mut is_drafted = false;
         for path in &self.excluded {
             next.clear();
             path.write_without(if is_drafted { Record::new(current) } else { event.record }, next);

@@ -17,21 +17,21 @@ use tokio::sync::Mutex;
 use crate::metrics;
 use crate::plugin::{Chunk, Output, SendOrder, StartError, WriteError};
 pub use params::Params;
-use producer::Reports;
+use producer::DeliveryReports;
 use writer::Writer;
 
 struct Kafka {
     /// The thread of a write holds the lock, even after a shutdown has cancelled that write.
     writer: Arc<Mutex<Writer>>,
-    reports: Arc<Reports>,
+    reports: Arc<DeliveryReports>,
 }
 
-/// A stop cancels a write, but not the thread that works for it.
-struct CancelOnDrop<'a>(Option<&'a Reports>);
+/// Tells the thread of a write to give up when a shutdown cancels that write.
+struct CancelOnDrop<'a>(Option<&'a DeliveryReports>);
 
 impl Drop for CancelOnDrop<'_> {
     fn drop(&mut self) {
-        self.0.into_iter().for_each(Reports::cancel);
+        self.0.into_iter().for_each(DeliveryReports::cancel);
     }
 }
 

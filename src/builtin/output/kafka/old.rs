@@ -70,7 +70,8 @@ impl Plugin for Params {
 
 impl Params {
     fn inject(&self, setup: &Setup<'_>) -> Result<Option<Inject>, config::Error> {
-        let (mut output, mut inject) = (setup.section.implied_child("match"), setup.child_or_empty("inject"));
+        let mut output = setup.section.implied_child("match");
+        let mut inject = setup.child_or_empty("inject");
         if self.output_include_tag {
             inject.set("tag_key", "tag");
         }

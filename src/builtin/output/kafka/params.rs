@@ -9,7 +9,7 @@ use tokio::sync::Mutex;
 use super::Kafka;
 use super::message::{Composer, Field};
 use super::partition::Hash;
-use super::producer::Reports;
+use super::producer::DeliveryReports;
 use super::writer::{Policy, Topics, Writer};
 use crate::config::{self, Pairs, Seconds, Secret, Section, Size, same_name};
 use crate::event::Accessor;
@@ -17,7 +17,7 @@ use crate::net::kafka::{self, Properties};
 use crate::plugin::{Destination, Formatter, Plugin, Profile, Setup, Template};
 use crate::text::Regex;
 
-/// With librdkafka's queue, it keeps an outage under 128 MiB.
+/// With this limit and librdkafka's queue, the agent stays under 128 MiB in an outage.
 const MEMORY_BUFFER: Size = Size::mib(64);
 const QUEUE_KIB: usize = 8 << 10;
 /// The gem's parameters for mechanisms that this output does without.
@@ -83,17 +83,19 @@ pub struct Params {
     use_event_time: bool,
     /// How batches of messages are compressed.
     compression_codec: Codec,
-    /// How many replicas must have a message: -1 for all that are in sync. With 0 no broker answers, and messages can be lost.
+    /// How many replicas must have a message: -1 for all that are in sync. With 0 no broker answers, and messages can
+    /// be lost.
     required_acks: i16,
     /// How long a broker waits for those replicas.
     ack_timeout: Option<Seconds>,
-    /// How often a request is repeated before the buffer's retry takes over.
+    /// How often a request is retried before the buffer's retry takes over.
     max_send_retries: u32,
-    /// Have the brokers drop what such a repeat would double.
+    /// Have the brokers discard the duplicates that such a retry would cause.
     idempotent: bool,
     /// An event whose message is larger goes to `@ERROR`.
     max_send_limit_bytes: Option<Size>,
-    /// An event that a broker refuses goes to `@ERROR` without a retry. An outage is still waited out.
+    /// An event that a broker refuses goes to `@ERROR` without a retry. Writes that fail in an outage are still
+    /// retried.
     discard_kafka_delivery_failed: bool,
     /// The same, only for errors that match.
     discard_kafka_delivery_failed_regex: Option<Regex>,
@@ -166,7 +168,8 @@ impl Plugin for Params {
     const ALIASES: &'static [&'static str] = &["rdkafka2"];
 
     fn build(mut self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
-        let (section, profile) = (setup.section, Profile { chunk_keys: &["topic", "tag"], ..Profile::default() });
+        let section = setup.section;
+        let profile = Profile { chunk_keys: &["topic", "tag"], ..Profile::default() };
         let chunking = setup.chunking(&profile)?;
         let is_by_field = chunking.by_fields.iter().any(|field| field.source() == self.topic_key);
         let topics = match &self.topic {
@@ -186,7 +189,7 @@ impl Plugin for Params {
             self.partition_key_key.clear();
         }
         if matches!(topics, Topics::Default) && section.has("topic_key") {
-            let warning = section.error_at("topic_key", "`topic_key` names no topic, since it is no chunk key");
+            let warning = section.error_at("topic_key", "`topic_key` names no topic, since it is not a chunk key");
             setup.warn(warning.with_help(format!("write `<buffer {},tag>`", self.topic_key)));
         }
         let is_json = setup.nested_type("format").is_none_or(|format| same_name(format, "json"));
@@ -200,7 +203,7 @@ impl Plugin for Params {
     }
 }
 
-/// The gem ends no message in JSON or LTSV with a newline, and under the names with `rd` no other either.
+/// As in the gem, JSON and LTSV messages end without a newline. With `rdkafka` and `rdkafka2`, all formats do.
 pub(super) fn formatter(setup: &Setup<'_>, mut format: Section) -> Result<Box<dyn Formatter>, config::Error> {
     let is_named = |name| format.type_param().is_none_or(|param| same_name(&param.value, name));
     if (is_named("json") || is_named("ltsv") || kafka::is_rdkafka(setup.section)) && !format.has("add_newline") {
@@ -260,7 +263,7 @@ impl Params {
             discards_all: self.discard_kafka_delivery_failed,
             discards: self.discard_kafka_delivery_failed_regex,
         };
-        let reports = Arc::new(Reports::new());
+        let reports = Arc::new(DeliveryReports::new());
         let writer = Arc::new(Mutex::new(Writer::new(properties, reports.clone(), composer, policy)));
         let profile = Profile { is_a_stream: true, memory_limit: Some(MEMORY_BUFFER.0), ..profile };
         Ok(Destination::Buffered(profile, Box::new(Kafka { writer, reports })))

@@ -1,4 +1,4 @@
-//! Which partition a key belongs to, as other clients reckon it.
+//! Which partition a key belongs to, as other clients compute it.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -13,36 +13,41 @@ use crate::net::kafka::Complaints;
 
 pub type Producer = ThreadedProducer<Context>;
 
-pub struct Context(pub Arc<Reports>);
+pub struct Context(pub Arc<DeliveryReports>);
 
-/// A message's place in its chunk, and why it failed if it did.
+/// The index of a message's event in its chunk, and why it failed if it did.
 pub type Answer = (usize, Option<Code>);
 
-pub struct Reports {
+pub struct DeliveryReports {
     pub complaints: Complaints,
     inbox: Mutex<Inbox>,
     arrival: Condvar,
-    /// No broker can be reached, or the agent stops. The write need not wait for its messages to time out.
-    is_hopeless: AtomicBool,
+    /// No broker can be reached, or the agent is shutting down. The write need not wait for its messages to time out.
+    has_given_up: AtomicBool,
     is_cancelled: AtomicBool,
 }
 
 #[derive(Default)]
 struct Inbox {
     answers: Vec<Answer>,
-    /// How many the writer waits for.
+    /// The number of answers that the writer waits for.
     wanted: usize,
 }
 
-impl Reports {
+impl DeliveryReports {
     pub fn new() -> Self {
-        let (inbox, arrival, is_hopeless, is_cancelled) = Default::default();
-        Self { complaints: Complaints::new(), inbox, arrival, is_hopeless, is_cancelled }
+        Self {
+            complaints: Complaints::new(),
+            inbox: Mutex::default(),
+            arrival: Condvar::new(),
+            has_given_up: false.into(),
+            is_cancelled: false.into(),
+        }
     }
 
     /// Precedes each write.
     pub fn reset(&self) {
-        self.is_hopeless.store(false, Ordering::Relaxed);
+        self.has_given_up.store(false, Ordering::Relaxed);
         self.is_cancelled.store(false, Ordering::Relaxed);
     }
 
@@ -53,20 +58,21 @@ impl Reports {
 
     fn give_up(&self) {
         let _inbox = self.inbox.lock();
-        self.is_hopeless.store(true, Ordering::Relaxed);
+        self.has_given_up.store(true, Ordering::Relaxed);
         self.arrival.notify_all();
     }
 
-    pub fn is_hopeless(&self) -> bool {
-        self.is_hopeless.load(Ordering::Relaxed)
+    pub fn has_given_up(&self) -> bool {
+        self.has_given_up.load(Ordering::Relaxed)
     }
 
-    /// At least `count` answers, for which there must be that many messages. Each gets one, if only by a timeout. Blocks.
+    /// Waits for at least `count` answers. That many messages must be unanswered. Each message gets an answer, at the
+    /// latest when it times out. Blocks.
     pub fn wait_for(&self, count: usize, producer: &Producer) -> Vec<Answer> {
         let mut inbox = self.inbox.lock();
         inbox.wanted = count;
         while inbox.answers.len() < count {
-            if self.is_hopeless() {
+            if self.has_given_up() {
                 let unsent = PurgeConfig::default().queue().non_blocking();
                 producer.purge(if self.is_cancelled.load(Ordering::Relaxed) { unsent.inflight() } else { unsent });
             }
@@ -92,9 +98,9 @@ impl ClientContext for Context {
 impl ProducerContext for Context {
     type DeliveryOpaque = usize;
 
-    fn delivery(&self, result: &DeliveryResult<'_>, place: usize) {
+    fn delivery(&self, result: &DeliveryResult<'_>, event_index: usize) {
         let mut inbox = self.0.inbox.lock();
-        inbox.answers.push((place, result.as_ref().err().map(|(error, _)| code_of(error))));
+        inbox.answers.push((event_index, result.as_ref().err().map(|(error, _)| code_of(error))));
         if inbox.answers.len() == inbox.wanted {
             self.0.arrival.notify_all();
         }

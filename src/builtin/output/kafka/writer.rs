@@ -1,7 +1,7 @@
-//! Sends what is left of a chunk, and decides what becomes of each message that fails.
+//! Sends the pending events of a chunk, and decides what becomes of each message that fails.
 //!
-//! A broker refuses a whole batch for one bad message. Such suspects are sent again in ever smaller groups, until each
-//! has been taken or has failed alone.
+//! A broker refuses a whole batch for one bad message. The messages of that batch are suspects, and are sent again in
+//! ever smaller groups until each has been accepted or has failed alone.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use rdkafka::producer::{BaseRecord, Producer as _};
 
 use super::message::{Composer, Message};
 use super::partition::Hash;
-use super::producer::{Context, Producer, Reports, code_of};
+use super::producer::{Context, DeliveryReports, Producer, code_of};
 use crate::event::{Event, Raw, Value};
 use crate::metrics::{excerpt, warn_throttled};
 use crate::net::kafka::{self, Properties};
@@ -20,11 +20,11 @@ use crate::plugin::{Chunk, ChunkProgress, ChunkReadError, Template, WriteError};
 use crate::ruby;
 use crate::text::Regex;
 
-const METADATA_PATIENCE: Duration = Duration::from_secs(3);
+const METADATA_TIMEOUT: Duration = Duration::from_secs(3);
 /// How many times smaller the groups of suspects get.
 const NARROWING: usize = 8;
 
-/// What names an event's topic, before `default_topic` and the tag.
+/// Where an event's topic comes from. The fallbacks are `default_topic` and then the tag.
 pub enum Topics {
     Template(Template),
     ChunkKey(String),
@@ -46,22 +46,22 @@ pub struct Policy {
 
 pub struct Writer {
     properties: Properties,
-    reports: Arc<Reports>,
+    reports: Arc<DeliveryReports>,
     composer: Composer,
     policy: Policy,
     producer: Option<Producer>,
 }
 
 impl Writer {
-    pub fn new(properties: Properties, reports: Arc<Reports>, composer: Composer, policy: Policy) -> Self {
+    pub fn new(properties: Properties, reports: Arc<DeliveryReports>, composer: Composer, policy: Policy) -> Self {
         Self { properties, reports, composer, policy, producer: None }
     }
 
     pub fn connect(&mut self) -> KafkaResult<Producer> {
         // An idempotent producer that has lost count of its messages takes no more.
-        let sound = self.producer.take().filter(|producer| producer.client().fatal_error().is_none());
+        let usable = self.producer.take().filter(|producer| producer.client().fatal_error().is_none());
         let producer =
-            sound.map_or_else(|| self.properties.0.create_with_context(Context(self.reports.clone())), Ok)?;
+            usable.map_or_else(|| self.properties.0.create_with_context(Context(self.reports.clone())), Ok)?;
         Ok(self.producer.insert(producer).clone())
     }
 
@@ -75,7 +75,7 @@ impl Writer {
         let Self { reports, composer, policy, .. } = self;
         let tag = chunk.key.tag.as_deref().unwrap_or_default();
         let topic = policy.topic_of(chunk);
-        let mut round = Round {
+        let mut attempt = WriteAttempt {
             producer,
             reports,
             policy,
@@ -90,25 +90,25 @@ impl Writer {
         };
         composer.begin_chunk();
         loop {
-            let read = chunk.each_event(|place, event| {
-                if round.progress.is_pending(place) {
-                    if round.is_in_outage() {
-                        round.failure.get_or_insert(Code::AllBrokersDown);
+            let read = chunk.each_event(|event_index, event| {
+                if attempt.progress.is_pending(event_index) {
+                    if attempt.is_in_outage() {
+                        attempt.failure.get_or_insert(Code::AllBrokersDown);
                         return false;
                     }
                     match composer.compose(tag, event) {
-                        Ok(message) => round.send(place, event, message, &topic),
-                        Err(reason) => round.progress.reject(place, reason),
+                        Ok(message) => attempt.send(event_index, event, message, &topic),
+                        Err(reason) => attempt.progress.reject(event_index, reason),
                     }
                 }
                 true
             });
-            round.wait_for(round.unanswered);
+            attempt.wait_for(attempt.unanswered);
             read.map_err(ChunkReadError)?;
-            if let Some(code) = round.failure {
-                return Err(round.error(code));
+            if let Some(code) = attempt.failure {
+                return Err(attempt.error(code));
             }
-            if !round.prepare_next_pass() {
+            if !attempt.prepare_next_pass() {
                 return Ok(());
             }
         }
@@ -116,7 +116,7 @@ impl Writer {
 }
 
 impl Policy {
-    /// For the events that name none themselves.
+    /// The topic for the events that name none themselves.
     fn topic_of(&self, chunk: &Chunk) -> Vec<u8> {
         let named = match &self.topics {
             Topics::Template(template) => {
@@ -140,20 +140,20 @@ impl Policy {
 }
 
 /// The passes of one write over its chunk.
-struct Round<'a> {
+struct WriteAttempt<'a> {
     producer: &'a Producer,
-    reports: &'a Reports,
+    reports: &'a DeliveryReports,
     policy: &'a Policy,
     progress: &'a ChunkProgress,
     partition_counts: HashMap<String, Result<u32, Code>>,
     /// The events that go to `default_topic` since their own is unknown.
     redirected: HashSet<usize>,
-    /// What calls for the buffer's retry.
+    /// The error that fails the write, so that the buffer retries it.
     failure: Option<Code>,
     /// How many messages may be unanswered at once.
     group: usize,
     unanswered: usize,
-    /// How many this pass has found.
+    /// The number of suspects that this pass has found.
     suspects: usize,
     /// This pass has left events for the next.
     is_unfinished: bool,
@@ -165,12 +165,12 @@ fn is_outage(code: Code) -> bool {
         || matches!(code, PurgeQueue | PurgeInflight | Fatal | QueueFull)
 }
 
-impl Round<'_> {
+impl WriteAttempt<'_> {
     fn is_in_outage(&self) -> bool {
-        self.reports.is_hopeless() || self.failure.is_some_and(is_outage)
+        self.reports.has_given_up() || self.failure.is_some_and(is_outage)
     }
 
-    /// Returns whether one is needed.
+    /// Returns whether another pass is needed.
     fn prepare_next_pass(&mut self) -> bool {
         if self.suspects > 0 {
             self.group = (self.group.min(std::mem::take(&mut self.suspects)) / NARROWING).max(1);
@@ -180,32 +180,35 @@ impl Round<'_> {
 
     fn error(&self, code: Code) -> WriteError {
         match self.reports.complaints.latest() {
-            Some(why) if self.reports.is_hopeless() => WriteError::Unreachable(format!("cannot reach Kafka: {why}")),
+            Some(why) if self.reports.has_given_up() => WriteError::Unreachable(format!("cannot reach Kafka: {why}")),
             Some(why) if is_outage(code) => WriteError::Failed(format!("Kafka has not answered: {why}")),
             _ => WriteError::Failed(format!("Kafka has not taken every message: {code}")),
         }
     }
 
     #[inline]
-    fn send(&mut self, place: usize, event: Event<'_>, message: Message<'_>, chunk_topic: &[u8]) {
+    fn send(&mut self, event_index: usize, event: Event<'_>, message: Message<'_>, chunk_topic: &[u8]) {
         let policy = self.policy;
         let topic = match (&policy.default_topic, message.topic) {
-            (Some(default), _) if !self.redirected.is_empty() && self.redirected.contains(&place) => default.as_bytes(),
+            (Some(default), _) if !self.redirected.is_empty() && self.redirected.contains(&event_index) => {
+                default.as_bytes()
+            }
             (_, Some(own)) if matches!(policy.topics, Topics::Field) => own,
             _ => chunk_topic,
         };
         let Some(topic) = str::from_utf8(topic).ok().filter(|_| kafka::is_topic_name(topic)) else {
-            return self
-                .progress
-                .reject(place, format_args!("{:?} is no topic: {}", excerpt(topic), kafka::TOPIC_NAMES));
+            return self.progress.reject(
+                event_index,
+                format_args!("{:?} is not a valid topic: {}", excerpt(topic), kafka::TOPIC_NAMES),
+            );
         };
         if message.payload.len() > policy.most_bytes {
-            return self.progress.reject(place, "the message is larger than `max_send_limit_bytes`");
+            return self.progress.reject(event_index, "the message is larger than `max_send_limit_bytes`");
         }
         let partition = match (message.partition, message.partition_key) {
             (None, Some(key)) => match self.partition_count(topic) {
                 Ok(count) => Some(policy.hash.partition(key, count)),
-                Err(code) => return self.fail(place, code),
+                Err(code) => return self.fail(event_index, code),
             },
             (partition, _) => partition,
         };
@@ -219,13 +222,13 @@ impl Round<'_> {
             // Zero stands for now, and Kafka has no earlier times.
             timestamp: policy.uses_event_time.then(|| millis().max(1)),
             headers: message.headers,
-            delivery_opaque: place,
+            delivery_opaque: event_index,
         };
         while let Err((error, returned)) = self.producer.send(record) {
             match code_of(&error) {
                 Code::QueueFull if self.unanswered > 0 => self.wait_for(self.unanswered.div_ceil(2)),
-                code @ Code::MessageSizeTooLarge => return self.progress.reject(place, code),
-                code => return self.fail(place, code),
+                code @ Code::MessageSizeTooLarge => return self.progress.reject(event_index, code),
+                code => return self.fail(event_index, code),
             }
             record = returned;
         }
@@ -239,7 +242,7 @@ impl Round<'_> {
         if let Some(&known) = self.partition_counts.get(topic) {
             return known;
         }
-        let metadata = self.producer.client().fetch_metadata(Some(topic), METADATA_PATIENCE);
+        let metadata = self.producer.client().fetch_metadata(Some(topic), METADATA_TIMEOUT);
         let count = metadata.map_err(|error| code_of(&error)).and_then(|metadata| {
             let topic = metadata.topics().first().ok_or(Code::UnknownTopic)?;
             let count = Some(topic.partitions().len() as u32).filter(|&count| count > 0);
@@ -249,17 +252,17 @@ impl Round<'_> {
     }
 
     fn wait_for(&mut self, count: usize) {
-        for (place, error) in self.reports.wait_for(count, self.producer) {
+        for (event_index, error) in self.reports.wait_for(count, self.producer) {
             self.unanswered -= 1;
             match error {
-                None => self.progress.mark_delivered(place),
-                Some(code) => self.fail(place, code),
+                None => self.progress.mark_delivered(event_index),
+                Some(code) => self.fail(event_index, code),
             }
         }
     }
 
     #[cold]
-    fn fail(&mut self, place: usize, code: Code) {
+    fn fail(&mut self, event_index: usize, code: Code) {
         use Code::*;
         let may_redirect = match code {
             UnknownTopic | UnknownTopicOrPartition => self.policy.replaces_unknown_topic,
@@ -270,16 +273,17 @@ impl Round<'_> {
             code,
             MessageSizeTooLarge | MessageBatchTooLarge | InvalidRecord | InvalidTimestamp | InvalidMessage
         );
-        if may_redirect && self.redirected.insert(place) {
+        if may_redirect && self.redirected.insert(event_index) {
             warn_throttled!(&self.policy.default_topic; %code, "messages go to the `default_topic`");
             self.is_unfinished = true;
         } else if is_suspect && self.group > 1 {
-            (self.suspects, self.is_unfinished) = (self.suspects + 1, true);
+            self.suspects = self.suspects + 1;
+            self.is_unfinished = true;
         } else if is_suspect
             || matches!(code, UnknownPartition | InvalidTopic)
             || !is_outage(code) && self.policy.discards(code)
         {
-            self.progress.reject(place, format_args!("Kafka refuses the message: {code}"));
+            self.progress.reject(event_index, format_args!("Kafka refuses the message: {code}"));
         } else if !self.failure.is_some_and(is_outage) {
             self.failure = Some(code);
         }

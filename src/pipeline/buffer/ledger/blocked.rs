@@ -14,7 +14,7 @@ impl Ledger {
         let params = &self.settings.retry;
         let mut retry = match self.blocked.remove(&key) {
             Some(mut retry) => {
-                // Writes that fail side by side take it one step only.
+                // Concurrent writes that all fail advance the retry by one step only.
                 if retry.next <= now {
                     retry.fail_again(params, now);
                 }
@@ -29,21 +29,23 @@ impl Ledger {
             }
             return;
         }
-        let (retry_times, next_retry_seconds) = (retry.failed_retries, (retry.next - now).as_secs_f32().ceil());
+        let retry_times = retry.failed_retries;
+        let next_retry_seconds = (retry.next - now).as_secs_f32().ceil();
         warn_throttled!(self.name; output = &*self.name, retry_times, next_retry_seconds, %error, "failed to flush the buffer");
         self.blocked.insert(key, retry);
         self.wait_with_key(serial, now);
     }
 
-    /// Has a chunk wait for the retry of its key, and returns whether it must.
+    /// Makes a chunk wait for the retry of its key. Returns false if no such retry is pending.
     pub(super) fn wait_with_key(&mut self, serial: Serial, now: Instant) -> bool {
-        let chunk = self.chunks.get(&serial).filter(|chunk| chunk.history.target == Target::Primary);
+        let chunk = self.chunks.get(&serial).filter(|chunk| chunk.delivery.target == Target::Primary);
         let retry = chunk.filter(|_| !self.blocked.is_empty()).and_then(|chunk| self.blocked.get(&chunk.label.key));
         let Some(next) = retry.map(|retry| retry.next).filter(|&next| next > now) else { return false };
         self.edit(serial, |chunk| {
             // A staged chunk goes on taking events, so that the wait does not leave many small ones.
-            let phase = if chunk.phase == Phase::Staged { Phase::Staged } else { Phase::Resting };
-            (chunk.phase, chunk.due) = (phase, next);
+            let phase = if chunk.phase == Phase::Staged { Phase::Staged } else { Phase::BackingOff };
+            chunk.phase = phase;
+            chunk.due = next;
         });
         true
     }
@@ -55,14 +57,17 @@ impl Ledger {
             .iter()
             .filter(|(_, chunk)| chunk.phase != Phase::InFlight && self.blocked.contains_key(&chunk.label.key));
         for serial in Vec::from_iter(waiting.map(|(&serial, _)| serial)) {
-            self.edit(serial, |chunk| (chunk.phase, chunk.due) = (Phase::Queued, now));
+            self.edit(serial, |chunk| {
+                chunk.phase = Phase::Queued;
+                chunk.due = now;
+            });
         }
     }
 
     fn waiting_under(&self, key: &ChunkKey) -> Vec<Serial> {
         let waiting = self.chunks.iter().filter(|(_, chunk)| {
-            matches!(chunk.phase, Phase::Queued | Phase::Resting)
-                && chunk.history.target == Target::Primary
+            matches!(chunk.phase, Phase::Queued | Phase::BackingOff)
+                && chunk.delivery.target == Target::Primary
                 && chunk.label.key == *key
         });
         waiting.map(|(&serial, _)| serial).collect()

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use crate::event::{Block, Receipt};
 use crate::pipeline::buffer::retry::Retry;
-use crate::pipeline::buffer::store::{Label, Saved};
+use crate::pipeline::buffer::store::{ChunkInfo, Saved};
 use crate::plugin::{ChunkKey, ChunkProgress};
 
 /// Smaller pieces are copied together, so that a chunk does not pin many blocks that are mostly empty.
@@ -18,16 +18,16 @@ pub type Serial = u64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
-    /// It takes events.
+    /// The chunk still takes events.
     Staged,
     Queued,
-    /// It fails while others succeed, and waits out a back-off of its own or of its key.
-    Resting,
+    /// The chunk fails while others succeed, and waits for a retry of its own or of its key.
+    BackingOff,
     InFlight,
 }
 
 pub struct BufferedChunk {
-    pub label: Label,
+    pub label: ChunkInfo,
     pub phase: Phase,
     /// When it may be written.
     pub due: Instant,
@@ -37,7 +37,7 @@ pub struct BufferedChunk {
     pub tail: Vec<Arc<Block>>,
     pub receipts: Vec<Receipt>,
     pub save_due: Option<Instant>,
-    pub history: History,
+    pub delivery: DeliveryState,
     /// For the primary and the secondary output, from their first write of the chunk.
     pub progress: [Option<Arc<ChunkProgress>>; 2],
 }
@@ -47,7 +47,7 @@ impl BufferedChunk {
         &mut self.progress[usize::from(*target == Target::Secondary)]
     }
 
-    /// The events that no counter has taken yet. The others were rejected by an output, and counted as that.
+    /// The number of its events, without those that an output has rejected. These are counted as rejected already.
     pub fn uncounted_events(&self) -> usize {
         self.label.count.saturating_sub(self.progress.iter().flatten().map(|progress| progress.rejected()).sum())
     }
@@ -56,7 +56,8 @@ impl BufferedChunk {
         self.label.length - self.saved.as_ref().map_or(0, |saved| saved.length)
     }
 
-    /// The memory that it takes beside its events. A staged chunk's fields stand in the index too.
+    /// The memory that the chunk takes besides its events. The key's fields count twice, since the index of staged
+    /// chunks has a copy.
     pub fn overhead(&self) -> u64 {
         let ChunkKey { tag, variables, .. } = &self.label.key;
         let fields: usize = variables.iter().map(|(name, value)| name.len() + value.len()).sum();
@@ -83,7 +84,7 @@ pub enum Target {
     #[default]
     Primary,
     Secondary,
-    /// The folder of set-aside chunks, with the reason.
+    /// The dead-letter folder, with the reason.
     DeadLetters(String),
 }
 
@@ -96,7 +97,7 @@ pub struct Attempt {
 }
 
 #[derive(Default)]
-pub struct History {
+pub struct DeliveryState {
     pub target: Target,
     pub failures: u32,
     /// The buffer's count of deliveries at this chunk's last failure.
@@ -104,8 +105,8 @@ pub struct History {
     pub own_retry: Option<Retry>,
 }
 
-impl History {
-    pub fn is_leaving(&self) -> bool {
+impl DeliveryState {
+    pub fn is_dead_letter(&self) -> bool {
         matches!(self.target, Target::DeadLetters(_))
     }
 }
@@ -113,7 +114,7 @@ impl History {
 /// A chunk as it was at one moment.
 pub struct Snapshot {
     pub serial: Serial,
-    pub label: Label,
+    pub label: ChunkInfo,
     pub saved: Option<Saved>,
     pub is_checked: bool,
     pub tail: Vec<Arc<Block>>,

@@ -3,40 +3,40 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Attempt, History, Ledger, Phase, Serial, Target};
+use super::{Attempt, DeliveryState, Ledger, Phase, Serial, Target};
 use crate::metrics::{Count, warn_throttled};
 use crate::pipeline::buffer::retry::Retry;
 use crate::plugin::{ChunkProgress, WriteError};
 
-/// After so many failures that may be its own, a chunk lets the others go first.
-const SUSPECT_AFTER: u32 = 3;
-/// How long a chunk that could not be set aside waits before its output gets it again.
-const REST_WHERE_IT_IS: Duration = Duration::from_secs(60);
+/// After this many failures that the chunk itself may have caused, it moves to the end of the queue.
+const FAILURES_BEFORE_REQUEUE: u32 = 3;
+/// How long a chunk that could not be stored as a dead letter waits before its output gets it again.
+const WAIT_AFTER_FAILED_DEAD_LETTER: Duration = Duration::from_secs(60);
 
 impl Ledger {
     /// When the next write can begin, and of which chunk.
-    fn next_in_line(&self) -> Option<(Instant, Serial)> {
-        // While writes fail, one at a time finds out whether they still do.
+    fn next_to_write(&self) -> Option<(Instant, Serial)> {
+        // While writes fail, one write at a time is enough to detect a recovery.
         let most_in_flight = if self.retry.is_some() { 1 } else { self.settings.most_in_flight };
         if self.is_halted || self.totals.in_flight >= most_in_flight {
             return None;
         }
-        // A chunk that would only wait inside the output stays queued, where it holds the sources back.
+        // A chunk that would only wait inside the output stays queued, where it counts towards backpressure.
         let last_begun = self.last_begun.filter(|_| self.totals.in_flight >= self.settings.flush_threads);
         let delayed = last_begun.map(|begun| begun + self.settings.pipeline_delay);
         let not_before = delayed.max(self.retry.as_ref().map(|retry| retry.next));
         let for_output = self.by_due.first().map(|&(due, serial)| (due.max(not_before.unwrap_or(due)), serial));
-        self.leaving.first().copied().into_iter().chain(for_output).min()
+        self.dead_letters_by_due.first().copied().into_iter().chain(for_output).min()
     }
 
     pub fn next_write(&self) -> Option<Instant> {
-        self.next_in_line().map(|(due, _)| due)
+        self.next_to_write().map(|(due, _)| due)
     }
 
     /// A staged chunk is sealed only here, when it can be written, so an outage does not leave many small ones.
     pub fn begin_write(&mut self, now: Instant) -> Option<Attempt> {
         let serial = loop {
-            let (_, serial) = self.next_in_line().filter(|&(due, _)| due <= now)?;
+            let (_, serial) = self.next_to_write().filter(|&(due, _)| due <= now)?;
             if !self.wait_with_key(serial, now) {
                 break serial;
             }
@@ -50,7 +50,7 @@ impl Ledger {
         }
         let target = self.edit(serial, |chunk| {
             chunk.phase = Phase::InFlight;
-            chunk.history.target.clone()
+            chunk.delivery.target.clone()
         })?;
         Some(Attempt { serial, target, round: self.round })
     }
@@ -81,20 +81,21 @@ impl Ledger {
         self.edit(serial, |chunk| chunk.phase = Phase::Queued);
         match (&attempt.target, &error) {
             (Target::DeadLetters(_), _) => {
-                warn_throttled!(self.name; output = &*self.name, %error, "a chunk cannot be set aside, so it stays in the buffer");
+                warn_throttled!(self.name; output = &*self.name, %error, "a chunk cannot be stored as a dead letter, so it stays in the buffer");
                 let is_formatted = self.settings.is_formatted;
                 self.edit(serial, |chunk| {
-                    (chunk.phase, chunk.due) = (Phase::Resting, now + REST_WHERE_IT_IS);
+                    chunk.phase = Phase::BackingOff;
+                    chunk.due = now + WAIT_AFTER_FAILED_DEAD_LETTER;
                     // A chunk of another kind of output would only be garbled by this one.
                     if chunk.label.is_formatted == is_formatted {
-                        chunk.history = History::default();
+                        chunk.delivery = DeliveryState::default();
                     }
                 });
             }
             (_, WriteError::Rejected(reason)) => self.give_up(attempt, reason, now),
             (Target::Primary, WriteError::Blocked(_)) => self.block_key(serial, &error, now),
-            (_, WriteError::Failed(_) | WriteError::Blocked(_)) if self.blame_chunk(serial, now) => {
-                self.rest(attempt, &error, now)
+            (_, WriteError::Failed(_) | WriteError::Blocked(_)) if self.note_chunk_failure(serial, now) => {
+                self.retry_alone(attempt, &error, now)
             }
             _ => self.back_off(attempt, &error, now),
         }
@@ -102,7 +103,9 @@ impl Ledger {
 
     fn note_delivery(&mut self, target: &Target, now: Instant) {
         self.deliveries += 1;
-        (self.write_error, self.failing_since, self.last_delivery) = (None, None, Some(now));
+        self.write_error = None;
+        self.failing_since = None;
+        self.last_delivery = Some(now);
         if self.totals.bytes < self.settings.total_bytes / 2
             && self.totals.overhead < super::MOST_OVERHEAD / 2
             && self.backlog.is_none()
@@ -117,30 +120,31 @@ impl Ledger {
         }
     }
 
-    /// Counts a failure against the chunk, and tells whether others have been delivered in the meantime.
-    fn blame_chunk(&mut self, serial: Serial, now: Instant) -> bool {
+    /// Counts a failure against the chunk, and returns whether it keeps failing while others are delivered.
+    fn note_chunk_failure(&mut self, serial: Serial, now: Instant) -> bool {
         let deliveries = self.deliveries;
         let is_alone = self.edit(serial, |chunk| {
-            let history = &mut chunk.history;
-            history.failures += 1;
-            let others_succeed = std::mem::replace(&mut history.deliveries_then, deliveries) < deliveries;
-            if history.failures >= SUSPECT_AFTER {
+            let delivery = &mut chunk.delivery;
+            delivery.failures += 1;
+            let others_succeed = std::mem::replace(&mut delivery.deliveries_then, deliveries) < deliveries;
+            if delivery.failures >= FAILURES_BEFORE_REQUEUE {
                 chunk.due = now;
             }
-            history.own_retry.is_some() || (history.failures > SUSPECT_AFTER && others_succeed)
+            delivery.own_retry.is_some() || (delivery.failures > FAILURES_BEFORE_REQUEUE && others_succeed)
         });
         is_alone == Some(true)
     }
 
     /// Retries one chunk on a schedule of its own.
-    fn rest(&mut self, attempt: &Attempt, error: &WriteError, now: Instant) {
+    fn retry_alone(&mut self, attempt: &Attempt, error: &WriteError, now: Instant) {
         warn_throttled!(self.name; output = &*self.name, %error, "one chunk keeps failing while others are delivered");
         let settings = self.settings.clone();
         let is_exhausted = self.edit(attempt.serial, |chunk| {
-            let own_retry = &mut chunk.history.own_retry;
+            let own_retry = &mut chunk.delivery.own_retry;
             own_retry.iter_mut().for_each(|retry| retry.fail_again(&settings.retry, now));
             let retry = own_retry.get_or_insert_with(|| Retry::begin(&settings.retry, false, now));
-            (chunk.phase, chunk.due) = (Phase::Resting, retry.next);
+            chunk.phase = Phase::BackingOff;
+            chunk.due = retry.next;
             retry.is_exhausted(&settings.retry, now)
         });
         if is_exhausted == Some(true) {
@@ -148,7 +152,7 @@ impl Ledger {
         }
     }
 
-    /// Makes all chunks wait.
+    /// Makes all chunks wait for the next retry, or gives up on those that are due if no retry is left.
     fn back_off(&mut self, attempt: &Attempt, error: &WriteError, now: Instant) {
         if attempt.round != self.round {
             return;
@@ -159,14 +163,15 @@ impl Ledger {
         let retry = self.retry.get_or_insert_with(|| Retry::begin(params, self.has_secondary, now));
         if !retry.is_exhausted(params, now) {
             self.has_failed = true;
-            let (retry_times, next_retry_seconds) = (retry.failed_retries, (retry.next - now).as_secs_f32().ceil());
+            let retry_times = retry.failed_retries;
+            let next_retry_seconds = (retry.next - now).as_secs_f32().ceil();
             warn_throttled!(self.name; output = &*self.name, retry_times, next_retry_seconds, %error, "failed to flush the buffer");
             return;
         }
         self.retry = None;
         let reason = format!("the retries are used up: {error}");
         for serial in self.overdue(now) {
-            let target = self.chunks[&serial].history.target.clone();
+            let target = self.chunks[&serial].delivery.target.clone();
             self.give_up(&Attempt { serial, target, round: self.round }, &reason, now);
         }
     }
@@ -195,12 +200,13 @@ impl Ledger {
     fn redirect(&mut self, serial: Serial, target: Target, now: Instant) {
         self.seal(serial, now);
         self.edit(serial, |chunk| {
-            if chunk.history.target != target {
+            if chunk.delivery.target != target {
                 // A resume point belongs to one output, and would mislead another.
                 chunk.label.resume_point = None;
                 chunk.progress.iter().flatten().for_each(|progress| progress.forget_resume_point());
-                (chunk.phase, chunk.due) = (Phase::Queued, chunk.due.min(now));
-                chunk.history = History { target, ..History::default() };
+                chunk.phase = Phase::Queued;
+                chunk.due = chunk.due.min(now);
+                chunk.delivery = DeliveryState { target, ..DeliveryState::default() };
             }
         });
     }
@@ -218,7 +224,7 @@ impl Ledger {
         self.is_halted = true;
     }
 
-    /// Whether the last `flush` or `halt` has got as far as it will.
+    /// Whether the last `flush` or `halt` has finished, or cannot go on.
     pub fn is_drained(&self) -> bool {
         self.totals.in_flight == 0 && (self.is_halted || self.has_failed || self.totals.queued_chunks == 0)
     }

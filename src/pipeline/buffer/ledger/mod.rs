@@ -1,4 +1,4 @@
-//! What a buffer holds, and what is to happen to it next. It does no I/O, and is told the time.
+//! What a buffer holds, and what is to happen to it next. It does no I/O, and takes the time as an argument.
 //!
 //! A chunk is the part that is saved on disk followed by a tail in memory. A receipt stays with the tail that holds its
 //! events, and is settled when that is saved or the chunk is delivered.
@@ -17,30 +17,33 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 pub use chunk::{Attempt, Serial, Snapshot, Target};
-use chunk::{BufferedChunk, History, Phase};
+use chunk::{BufferedChunk, DeliveryState, Phase};
 
 use super::clock::{NEVER, Now};
 use super::intake::Piece;
 use super::retry::Retry;
 use super::settings::{Overflow, Settings};
-use super::store::{Found, Label, Saved};
+use super::store::{ChunkInfo, Found, Saved};
 use crate::event::{Guarantee, Receipt};
 use crate::metrics::{Count, Counters, warn_throttled};
 use crate::plugin::{ChunkId, ChunkKey};
 
 /// A file buffer that cannot save as fast as it is fed pauses its sources here.
 const MOST_UNSAVED: u64 = 12 << 20;
-/// What a buffer may spend on keeping track of its chunks, whose keys come from outside and may all differ.
+/// The memory that a buffer may use to keep track of its chunks. Their keys come from the events, and may all differ.
 pub const MOST_OVERHEAD: u64 = 256 << 20;
-/// With this much waiting for an output that is delivering, a backlog is cheaper where it comes from.
+/// With this much queued for an output that is delivering, sources get backpressure: a backlog costs less at its
+/// source.
 const READ_AHEAD: u64 = 2 << 20;
-/// Where chunks may end anywhere, those of all keys together gather no more than this, or than one full chunk.
+/// If chunks may be written early, the staged chunks of all keys together hold at most this much, or one full chunk if
+/// that is more.
 const MOST_STAGED: u64 = 4 << 20;
 /// A smaller chunk is not worth a write of its own.
 const LEAST_EARLY: u64 = 32 << 10;
-/// An output that has delivered nothing for so long is in an outage, and sources read on.
+/// An output that has delivered nothing for this long is in an outage, and the backpressure for a backlog ends.
 const STALL: Duration = Duration::from_secs(5);
-/// Senders cannot wait for long. For them the buffer is there to take up a burst.
+/// The longest backpressure that a backlog puts on a network source. Its senders cannot wait long, so the buffer must
+/// absorb a burst.
 const SENDERS_PAUSE: Duration = Duration::from_millis(250);
 
 /// Sums over the chunks. Only `enter` and `leave` change them, so they cannot drift.
@@ -68,29 +71,29 @@ pub struct Ledger {
     staged: HashMap<ChunkKey, Serial>,
     /// The chunks that are not in flight and are bound for an output.
     by_due: BTreeSet<(Instant, Serial)>,
-    /// Those that are to be set aside, which need not wait for a retry.
-    leaving: BTreeSet<(Instant, Serial)>,
+    /// The chunks that are to become dead letters. They do not wait for a retry.
+    dead_letters_by_due: BTreeSet<(Instant, Serial)>,
     by_save_due: BTreeSet<(Instant, Serial)>,
     totals: Totals,
     /// The files of chunks that are gone.
     trash: Vec<PathBuf>,
-    /// Trash that could not be deleted, and when to try again.
+    /// When to try again to delete these files from `trash`.
     undeleted: Option<(Instant, Vec<PathBuf>)>,
     /// Saving failed, and is not tried again before this.
-    disk_rests_until: Option<Instant>,
+    next_save_retry: Option<Instant>,
     retry: Option<Retry>,
     /// The keys whose own destination fails, while that of others may not.
     blocked: HashMap<ChunkKey, Retry>,
-    /// Counts the steps of `retry`, so that writes that fail side by side take it one step only.
+    /// Counts the steps of `retry`, so that concurrent writes that all fail advance it by one step only.
     round: u64,
     deliveries: u64,
     /// Since when more than `READ_AHEAD` has been queued, and the last delivery in that time.
     backlog: Option<(Instant, Instant)>,
     last_begun: Option<Instant>,
     is_halted: bool,
-    /// The output has been given time to recover since the last `flush`.
+    /// A write has failed since the last `flush`, and a retry is scheduled.
     has_failed: bool,
-    /// Of the writes since the last delivery.
+    /// The error of the last write, unless a chunk has been delivered since.
     write_error: Option<String>,
     failing_since: Option<Instant>,
     last_delivery: Option<Instant>,
@@ -111,12 +114,12 @@ impl Ledger {
             last_created: UNIX_EPOCH,
             staged: HashMap::new(),
             by_due: BTreeSet::new(),
-            leaving: BTreeSet::new(),
+            dead_letters_by_due: BTreeSet::new(),
             by_save_due: BTreeSet::new(),
             totals: Totals::default(),
             trash: Vec::new(),
             undeleted: None,
-            disk_rests_until: None,
+            next_save_retry: None,
             retry: None,
             blocked: HashMap::new(),
             round: 0,
@@ -143,7 +146,8 @@ impl Ledger {
         let must_go = self.save_error.is_some() && must_wait && receipt.has_waiting_sender();
         for piece in pieces {
             let serial = self.chunk_for(&piece, now);
-            let (full_bytes, full_events) = (self.settings.chunk_full_bytes, self.settings.chunk_events);
+            let full_bytes = self.settings.chunk_full_bytes;
+            let full_events = self.settings.chunk_events;
             let is_full = self.edit(serial, |chunk| {
                 chunk.label.length += piece.bytes.len() as u64;
                 chunk.label.count += piece.count;
@@ -154,7 +158,7 @@ impl Ledger {
             });
             if is_full == Some(true) || must_go {
                 self.seal(serial, now.instant);
-            } else if self.is_crowded() && self.is_worth_a_write(serial) {
+            } else if self.has_too_much_staged() && self.is_worth_a_write(serial) {
                 let large =
                     Vec::from_iter(self.staged.values().copied().filter(|&serial| self.is_worth_a_write(serial)));
                 large.into_iter().for_each(|serial| self.seal(serial, now.instant));
@@ -170,8 +174,9 @@ impl Ledger {
         }
     }
 
-    /// Whether chunks should go before they are full, so that a backlog under many tags takes no more memory than under one.
-    fn is_crowded(&self) -> bool {
+    /// Whether chunks should be written before they are full, so that a backlog under many tags takes no more memory
+    /// than under one.
+    fn has_too_much_staged(&self) -> bool {
         self.settings.may_end_chunks_early
             && self.retry.is_none()
             && self.totals.staged_bytes > self.settings.chunk_full_bytes.max(MOST_STAGED)
@@ -193,26 +198,26 @@ impl Ledger {
             self.seal(serial, now.instant);
         }
         self.last_created = now.wall.max(self.last_created + Duration::from_micros(1));
-        let mut label = Label::new(ChunkId::new(self.last_created), piece.key.clone());
+        let mut label = ChunkInfo::new(ChunkId::new(self.last_created), piece.key.clone());
         label.compression = self.settings.compression;
         label.is_formatted = self.settings.is_formatted;
         self.add(label, None, true, now)
     }
 
-    /// Takes in a chunk from disk. Only one that has been checked can go on taking events.
+    /// Adds a chunk that was found on disk. It takes more events only if its contents have been checked.
     pub fn adopt(&mut self, Found { mut label, saved }: Found, is_checked: bool, now: Now) {
         if let Some(&older) = self.staged.get(&label.key) {
             self.seal(older, now.instant);
         }
         label.is_queued |= !is_checked || self.settings.names_by_chunk_id;
-        let is_misfit = label.is_formatted != self.settings.is_formatted;
+        let is_wrong_kind = label.is_formatted != self.settings.is_formatted;
         let serial = self.add(label, Some(saved), is_checked, now);
-        if is_misfit {
+        if is_wrong_kind {
             self.send_to_dead_letters(serial, "it was buffered for another kind of output", now.instant);
         }
     }
 
-    fn add(&mut self, label: Label, saved: Option<Saved>, is_checked: bool, now: Now) -> Serial {
+    fn add(&mut self, label: ChunkInfo, saved: Option<Saved>, is_checked: bool, now: Now) -> Serial {
         let serial = self.next_serial;
         self.next_serial += 1;
         let (phase, due) =
@@ -229,33 +234,37 @@ impl Ledger {
             tail: Vec::new(),
             receipts: Vec::new(),
             save_due: None,
-            history: History::default(),
+            delivery: DeliveryState::default(),
             progress: [None, None],
         };
         self.enter(serial, chunk);
         serial
     }
 
-    fn due(&self, label: &Label, now: Now) -> Instant {
+    fn due(&self, label: &ChunkInfo, now: Now) -> Instant {
         let age = now.wall.duration_since(label.id.created()).unwrap_or_default();
         let by_interval = self.settings.flush_after.map_or(NEVER, |interval| interval.saturating_sub(age));
         let by_slice = self.settings.chunking.by_time.as_ref().zip(label.key.timekey).map(|(slicing, start)| {
-            let (end, wait) = (Duration::from_secs(slicing.end(start).max(0) as u64), self.settings.timekey_wait);
+            let end = Duration::from_secs(slicing.end(start).max(0) as u64);
+            let wait = self.settings.timekey_wait;
             let left = end.saturating_add(wait).saturating_sub(now.wall.duration_since(UNIX_EPOCH).unwrap_or_default());
-            // Late events are gathered for as long as Fluentd takes between its looks, or each would be a chunk.
+            // Late events are gathered for the interval at which Fluentd checks its buffer. Otherwise each would get a
+            // chunk of its own.
             let gathering = (wait.min(Duration::from_secs(slicing.seconds as u64)) / 11).max(Duration::from_secs(1));
             if left.is_zero() { gathering.saturating_sub(age) } else { left }
         });
         now.instant + by_interval.min(by_slice.unwrap_or(NEVER)).min(NEVER)
     }
 
-    /// Ends a staged chunk's intake, and makes it due.
+    /// Queues a staged chunk, so that it takes no more events and is due now.
     fn seal(&mut self, serial: Serial, now: Instant) {
         let Some(chunk) = self.chunks.get(&serial).filter(|chunk| chunk.phase == Phase::Staged) else { return };
         self.staged.remove(&chunk.label.key);
         let rename_due = now + self.longest_save_delay();
         self.edit(serial, |chunk| {
-            (chunk.phase, chunk.label.is_queued, chunk.due) = (Phase::Queued, true, chunk.due.min(now));
+            chunk.phase = Phase::Queued;
+            chunk.label.is_queued = true;
+            chunk.due = chunk.due.min(now);
             chunk.save_due.get_or_insert(rename_due);
         });
     }
@@ -269,7 +278,7 @@ impl Ledger {
     fn drop_oldest(&mut self) {
         while self.totals.bytes > self.settings.total_bytes || self.totals.overhead > MOST_OVERHEAD {
             let mut waiting = self.chunks.iter().filter(|(_, chunk)| chunk.phase != Phase::InFlight);
-            // The newest stays: an empty buffer takes a batch of any size.
+            // The newest chunk is never dropped, since an empty buffer takes a batch of any size.
             let (Some((&oldest, _)), Some(_)) = (waiting.next(), waiting.next()) else { return };
             let events = self.release(oldest);
             self.counters.add(Count::Overflow, events);
@@ -289,7 +298,7 @@ impl Ledger {
         events
     }
 
-    /// Fails the receipts of all that is not saved, and returns the number of those events.
+    /// Fails the receipts of all unsaved events, and returns the number of those events.
     pub fn abandon(&mut self) -> usize {
         self.staged.clear();
         let serials: Vec<Serial> = self.chunks.keys().copied().collect();
@@ -306,7 +315,8 @@ impl Ledger {
         lags_behind || (self.is_at_limit() && !self.drops_oldest())
     }
 
-    /// Dead letters are not dropped merely for coming faster than they are written, unless their sources cannot wait.
+    /// The dead-letter buffer applies backpressure instead of dropping, until its writes fail or it holds twice its
+    /// limit.
     fn drops_oldest(&self) -> bool {
         let can_catch_up = self.retry.is_none() && self.totals.bytes < 2 * self.settings.total_bytes;
         self.settings.overflow == Overflow::DropOldestChunk && !(self.settings.is_internal && can_catch_up)
@@ -353,7 +363,7 @@ impl Ledger {
         if chunk.phase == Phase::InFlight {
             self.totals.in_flight += 1;
         } else {
-            self.line_of(&chunk).insert((chunk.due, serial));
+            self.queue_of(&chunk).insert((chunk.due, serial));
         }
         self.by_save_due.extend(chunk.save_due.map(|due| (due, serial)));
         self.chunks.insert(serial, chunk);
@@ -375,7 +385,7 @@ impl Ledger {
         if chunk.phase == Phase::InFlight {
             self.totals.in_flight -= 1;
         } else {
-            self.line_of(&chunk).remove(&(chunk.due, serial));
+            self.queue_of(&chunk).remove(&(chunk.due, serial));
         }
         if let Some(due) = chunk.save_due {
             self.by_save_due.remove(&(due, serial));
@@ -383,7 +393,7 @@ impl Ledger {
         Some(chunk)
     }
 
-    fn line_of(&mut self, chunk: &BufferedChunk) -> &mut BTreeSet<(Instant, Serial)> {
-        if chunk.history.is_leaving() { &mut self.leaving } else { &mut self.by_due }
+    fn queue_of(&mut self, chunk: &BufferedChunk) -> &mut BTreeSet<(Instant, Serial)> {
+        if chunk.delivery.is_dead_letter() { &mut self.dead_letters_by_due } else { &mut self.by_due }
     }
 }

@@ -40,10 +40,12 @@ impl Ledger {
         report.troubles.extend((blocked > 0).then(|| format!("the chunks of {blocked} chunk keys cannot be written")));
         report.troubles.extend(self.save_error.iter().map(|error| format!("the buffer cannot be saved: {error}")));
         let state = if self.totals.overhead >= super::MOST_OVERHEAD { "has too many chunks" } else { "is full" };
-        report.troubles.extend(self.is_full().then(|| format!("the buffer {state}, so its sources wait")));
+        report
+            .troubles
+            .extend(self.is_full().then(|| format!("the buffer {state}, so its sources wait (backpressure)")));
     }
 
-    /// What a reload must not hide.
+    /// How long the buffer has been stuck on writes that fail or hang. This is carried over a reload.
     pub fn failing_for(&self, now: Instant) -> Duration {
         if self.failing_since.is_some() || self.totals.in_flight > 0 { self.stuck_for(now) } else { Duration::ZERO }
     }
@@ -66,10 +68,12 @@ impl Ledger {
         Some(match &self.retry {
             _ if self.totals.in_flight > 0 => "a write is under way".into(),
             Some(retry) => format!("the next retry is in {}", wait(retry.next)),
-            None if next.phase == Phase::Resting => {
+            None if next.phase == Phase::BackingOff => {
                 format!("a chunk that keeps failing is retried in {}", wait(next.due))
             }
-            None if next.due - now > NEVER / 2 => "flush_mode is lazy, so a chunk goes only once it is full".into(),
+            None if next.due - now > NEVER / 2 => {
+                "flush_mode is lazy, so a chunk is written only once it is full".into()
+            }
             None if is_by_slice => format!(
                 "the time slice is not due for {}: it is written once it has ended and timekey_wait has passed",
                 wait(next.due)

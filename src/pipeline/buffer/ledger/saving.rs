@@ -16,7 +16,7 @@ const SPILL_AFTER: Duration = Duration::from_secs(120);
 const PROMPT_WRITE: Duration = Duration::from_millis(20);
 /// With this much unsaved, a file buffer saves without waiting.
 const URGENT_BYTES: u64 = 8 << 20;
-const REST_AFTER_FAILURE: Duration = Duration::from_secs(1);
+const WAIT_AFTER_DISK_FAILURE: Duration = Duration::from_secs(1);
 
 impl Ledger {
     pub(super) fn longest_save_delay(&self) -> Duration {
@@ -47,12 +47,12 @@ impl Ledger {
         let next_save = self
             .by_save_due
             .first()
-            .map(|&(due, _)| self.disk_rests_until.unwrap_or(now).max(if self.is_saving_urgent() { now } else { due }));
+            .map(|&(due, _)| self.next_save_retry.unwrap_or(now).max(if self.is_saving_urgent() { now } else { due }));
         next_save.into_iter().chain(self.undeleted.as_ref().map(|(again, _)| *again)).min()
     }
 
     pub fn chunks_due_for_saving(&self, now: Instant) -> Vec<Serial> {
-        if self.disk_rests_until.is_some_and(|until| now < until) {
+        if self.next_save_retry.is_some_and(|until| now < until) {
             return Vec::new();
         }
         let is_urgent = self.is_saving_urgent();
@@ -86,12 +86,14 @@ impl Ledger {
 
     /// The snapshot's bytes are in the chunk's file. Its receipts are settled once that file's name is durable too.
     pub fn note_saved(&mut self, snapshot: Snapshot, saved: Saved, now: Instant) {
-        let (path, is_durable) = (saved.path.clone(), saved.is_named_durably);
-        // What came during the save is gathered anew, or a busy source would cause one sync after another.
+        let path = saved.path.clone();
+        let is_durable = saved.is_named_durably;
+        // Events that arrived during the save start a new delay. Otherwise a busy source would cause one sync after
+        // another.
         let newer =
             self.chunks.get(&snapshot.serial).into_iter().flat_map(|chunk| &chunk.receipts[snapshot.receipts..]);
         let delay = newer.map(|receipt| self.save_delay_for(receipt)).fold(self.longest_save_delay(), Duration::min);
-        let is_held = self.edit(snapshot.serial, |chunk| {
+        let is_in_buffer = self.edit(snapshot.serial, |chunk| {
             chunk.saved = Some(saved);
             chunk.tail.drain(..snapshot.tail.len());
             if is_durable {
@@ -101,19 +103,20 @@ impl Ledger {
                 chunk.save_due = (chunk.label != snapshot.label).then_some(now + delay);
             }
         });
-        if is_held.is_none() {
+        if is_in_buffer.is_none() {
             self.trash.push(path);
         }
     }
 
-    /// What cannot be saved may still be delivered, which makes room again.
+    /// Queues the chunks that are at risk, since chunks that cannot be saved may still be delivered, which also frees
+    /// disk space.
     pub fn note_save_failed(&mut self, error: String, now: Instant) {
         self.save_error = Some(error);
-        self.disk_rests_until = Some(now + REST_AFTER_FAILURE);
+        self.next_save_retry = Some(now + WAIT_AFTER_DISK_FAILURE);
         if self.settings.is_persistent() && self.totals.unsaved_bytes > 0 {
             return self.seal_all(now);
         }
-        // A sender may wait for a watcher.
+        // A receipt with watchers may have a network sender waiting behind it.
         let is_received =
             |receipt: &Receipt| receipt.guarantee() == Guarantee::Buffered || !receipt.watchers().is_empty();
         let at_risk =
@@ -127,15 +130,19 @@ impl Ledger {
         }
     }
 
-    /// A recovered chunk, which has no tail, has been cut back to its sound part.
+    /// A recovered chunk, which has no tail, has been cut back to its valid part.
     pub fn note_checked(&mut self, serial: Serial, Found { label, saved }: Found) {
         let supposed = self.chunks.get(&serial).map_or(label.count, |chunk| chunk.label.count);
         self.counters.add(Count::Damaged, supposed.saturating_sub(label.count));
         self.counters.add(Count::Resumed, label.count.saturating_sub(supposed));
-        self.edit(serial, |chunk| (chunk.label, chunk.saved, chunk.is_checked) = (label, Some(saved), true));
+        self.edit(serial, |chunk| {
+            chunk.label = label;
+            chunk.saved = Some(saved);
+            chunk.is_checked = true;
+        });
     }
 
-    /// Someone has deleted the chunk's file. Returns the number of events that it held.
+    /// Another process has deleted the chunk's file. Returns the number of events that it held.
     pub fn note_vanished(&mut self, serial: Serial) -> usize {
         let lost = self.edit(serial, |chunk| {
             let saved = chunk.saved.take()?;
@@ -161,6 +168,6 @@ impl Ledger {
     }
 
     pub fn note_undeleted(&mut self, chunks: Vec<PathBuf>, now: Instant) {
-        self.undeleted = Some((now + REST_AFTER_FAILURE, chunks));
+        self.undeleted = Some((now + WAIT_AFTER_DISK_FAILURE, chunks));
     }
 }

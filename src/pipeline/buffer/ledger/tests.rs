@@ -27,7 +27,7 @@ fn append(ledger: &mut Ledger, events: usize, source: Guarantee, now: Now) -> cr
     claim
 }
 
-fn saved(Label { length, count, is_queued, .. }: &Label) -> Saved {
+fn saved(ChunkInfo { length, count, is_queued, .. }: &ChunkInfo) -> Saved {
     Saved { path: "chunk".into(), length: *length, count: *count, is_queued: *is_queued, is_named_durably: true }
 }
 
@@ -71,7 +71,7 @@ fn what_comes_during_a_save_is_gathered_anew_unless_a_sender_waits() {
 #[test]
 fn a_chunk_of_another_kind_of_output_never_reaches_this_one() {
     let (mut ledger, now) = (ledger(""), Now::read());
-    let label = Label { is_formatted: true, ..Label::new(ChunkId::new(now.wall), ChunkKey::default()) };
+    let label = ChunkInfo { is_formatted: true, ..ChunkInfo::new(ChunkId::new(now.wall), ChunkKey::default()) };
     ledger.adopt(Found { saved: saved(&label), label }, true, now);
     for _ in 0..2 {
         let due = ledger.next_write().unwrap();
@@ -101,7 +101,7 @@ fn many_tags_gather_no_more_than_one_where_the_destination_shows_no_chunks() {
 fn a_recovered_chunk_takes_no_more_events_where_its_id_names_it() {
     for (names_by_chunk_id, chunks) in [(false, 1), (true, 2)] {
         let (mut ledger, now) = (ledger_for(&Profile { names_by_chunk_id, ..Profile::default() }, ""), Now::read());
-        let label = Label::new(ChunkId::new(now.wall), ChunkKey::default());
+        let label = ChunkInfo::new(ChunkId::new(now.wall), ChunkKey::default());
         ledger.adopt(Found { saved: saved(&label), label }, true, now);
         append(&mut ledger, 1, Guarantee::Durable, now);
         assert_eq!(ledger.chunks.len(), chunks);

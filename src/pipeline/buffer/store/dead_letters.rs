@@ -1,4 +1,4 @@
-//! A folder for what cannot be delivered, from where an operator can replay it. It has a size cap.
+//! A folder of dead letters, from which an operator can replay them. It has a size limit.
 
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -8,7 +8,7 @@ use std::time::{Duration, Instant, SystemTime};
 use parking_lot::Mutex;
 
 use super::files::{ChunkStore, append};
-use super::label::Label;
+use super::label::ChunkInfo;
 use super::layout::Layout;
 use crate::disk::{Access, Disk, Modes};
 use crate::event::Block;
@@ -18,11 +18,11 @@ use crate::plugin::{Chunk, ChunkId, ChunkKey, Chunking, HELD_TAG, held_event};
 /// The chunk keys that say why events are dead letters, and from which plugin they come.
 pub const REASON_KEY: &str = "tailfwd.reason";
 pub const ORIGIN_KEY: &str = "tailfwd.origin";
-/// What even the smallest file takes on most disks.
+/// The space that even the smallest file takes on most disks.
 const BLOCK: u64 = 4 << 10;
 
 /// Operators delete files here, so the folder is measured again after this time.
-const MEASURE_LASTS: Duration = Duration::from_secs(10);
+const MEASURE_INTERVAL: Duration = Duration::from_secs(10);
 
 pub struct DeadLetterFolder {
     store: ChunkStore,
@@ -41,7 +41,7 @@ impl DeadLetterFolder {
 
     /// Stores a copy of the chunk durably. A full folder gives `QuotaExceeded`.
     pub fn keep(&self, chunk: &Chunk, is_formatted: bool, reason: &str, output: Option<&str>) -> io::Result<PathBuf> {
-        let mut label = Label {
+        let mut label = ChunkInfo {
             count: chunk.count,
             length: chunk.length(),
             compression: chunk.compression,
@@ -49,15 +49,15 @@ impl DeadLetterFolder {
             is_queued: true,
             reason: Some(redact(reason)),
             output: output.map(str::to_owned),
-            ..Label::new(chunk.id, chunk.key.clone())
+            ..ChunkInfo::new(chunk.id, chunk.key.clone())
         };
-        // A crash can bring back the saved part of a chunk, which must not replace the whole that is here.
+        // A crash can bring back the saved part of a chunk, which must not replace the complete copy in this folder.
         match self.store.disk.stat(&self.store.layout.path(&label)) {
             Ok(_) => label.id = ChunkId::new(chunk.id.created()),
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
             Err(error) => return Err(error),
         }
-        self.claim(self.size_on_disk(label.length) + self.size_on_disk(1) - 1)?;
+        self.reserve(self.size_on_disk(label.length) + self.size_on_disk(1) - 1)?;
         let saved = self.store.save(&label, None, chunk.blocks())?;
         self.store.sync_folder().map(|()| saved.path)
     }
@@ -65,27 +65,28 @@ impl DeadLetterFolder {
     /// Stores a plugin's snapshot as one event with the field `held`.
     pub fn keep_held(&self, snapshot: &[u8], reason: &str) -> io::Result<PathBuf> {
         let key = ChunkKey { tag: Some(HELD_TAG.into()), ..ChunkKey::default() };
-        let label = Label { count: 1, ..Label::new(ChunkId::new(SystemTime::now()), key) };
+        let label = ChunkInfo { count: 1, ..ChunkInfo::new(ChunkId::new(SystemTime::now()), key) };
         let unsaved = vec![Arc::new(Block::copy_of(held_event(snapshot).bytes()))];
         self.keep(&Chunk { unsaved, ..label.view() }, false, reason, None)
     }
 
-    /// Stores the damaged end of a chunk. The cap does not apply, since the chunk gives up as much as this takes.
-    pub(super) fn keep_remains(&self, id: ChunkId, mut remains: impl Read) -> io::Result<PathBuf> {
+    /// Stores the damaged end of a chunk. The cap does not apply, since the chunk shrinks by as many bytes as this file
+    /// takes.
+    pub(super) fn store_damaged_end(&self, id: ChunkId, mut bytes: impl Read) -> io::Result<PathBuf> {
         let ChunkStore { disk, modes, .. } = &self.store;
         let path = self.folder().join(format!("damaged.{id}.{:08x}", fastrand::u32(..)));
         disk.create_folder(self.folder(), modes.folder)?;
         let blocks = std::iter::from_fn(|| {
             let mut block = Block::default();
-            let read = remains.by_ref().take(1 << 20).read_to_end(&mut block);
+            let read = bytes.by_ref().take(1 << 20).read_to_end(&mut block);
             read.map(|count| (count > 0).then(|| Arc::new(block))).transpose()
         });
         append(&*disk.open(&path, Access::New(modes.file))?, 0, blocks)?;
         self.store.sync_folder().map(|()| path)
     }
 
-    /// Deletes the oldest chunks until a chunk of so many bytes fits, and an eighth of the cap is free besides, since
-    /// this reads the whole folder. Returns the number of their events, or `None` if that makes no room.
+    /// Deletes the oldest chunks until a chunk of `bytes` fits. Frees another eighth of the cap, since each call reads
+    /// the whole folder. Returns the number of their events, or `None` if that makes no room.
     pub fn drop_oldest(&self, bytes: u64) -> io::Result<Option<usize>> {
         let mut known = self.used.lock();
         *known = None;
@@ -94,7 +95,8 @@ impl DeadLetterFolder {
         let mut used: u64 = chunks.iter().map(|chunk| size(chunk.label.length)).sum();
         let limit = self.limit;
         let Some(goal) = limit.checked_sub(size(bytes)).filter(|_| used > 0) else { return Ok(None) };
-        let (mut oldest, mut events) = (Vec::new(), 0);
+        let mut oldest = Vec::new();
+        let mut events = 0;
         for chunk in chunks {
             if used > goal.saturating_sub(limit / 8) || oldest.is_empty() {
                 used -= size(chunk.label.length);
@@ -113,14 +115,14 @@ impl DeadLetterFolder {
         self.limit
     }
 
-    /// A cap of a few blocks is taken to the byte.
+    /// Rounds up to whole blocks, unless the cap itself is only a few blocks.
     fn size_on_disk(&self, length: u64) -> u64 {
         if self.limit < 16 * BLOCK { length } else { length.next_multiple_of(BLOCK) }
     }
 
-    fn claim(&self, bytes: u64) -> io::Result<()> {
+    fn reserve(&self, bytes: u64) -> io::Result<()> {
         let mut known = self.used.lock();
-        known.take_if(|(_, measured)| measured.elapsed() > MEASURE_LASTS);
+        known.take_if(|(_, measured)| measured.elapsed() > MEASURE_INTERVAL);
         let (used, _) = known.get_or_insert_with(|| {
             let names = self.store.disk.list(self.folder()).unwrap_or_default();
             let stats = names.iter().filter_map(|name| self.store.disk.stat(&self.folder().join(name)).ok());

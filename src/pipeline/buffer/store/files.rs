@@ -7,7 +7,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::label::{Found, Label, Saved};
+use super::label::{ChunkInfo, Found, Saved};
 use super::layout::Layout;
 use super::meta;
 use crate::disk::{Access, Disk, File, Modes, folder_of, with_suffix};
@@ -27,11 +27,11 @@ pub struct ChunkStore {
 }
 
 impl ChunkStore {
-    /// Brings a chunk's files up to `label`, given what is `saved` and the bytes that follow. A new name lasts only
-    /// after `sync_folder`. After a failure the same call can be made again.
+    /// Brings a chunk's files up to `label`, given what is `saved` and the bytes that follow. A new file name is
+    /// durable only after `sync_folder`. After a failure the same call can be made again.
     pub fn save(
         &self,
-        label: &Label,
+        label: &ChunkInfo,
         saved: Option<&Saved>,
         blocks: impl Iterator<Item = io::Result<Arc<Block>>>,
     ) -> io::Result<Saved> {
@@ -42,14 +42,14 @@ impl ChunkStore {
         Ok(Saved::whole(label, path))
     }
 
-    fn create(&self, label: &Label, blocks: impl Iterator<Item = io::Result<Arc<Block>>>) -> io::Result<PathBuf> {
+    fn create(&self, label: &ChunkInfo, blocks: impl Iterator<Item = io::Result<Arc<Block>>>) -> io::Result<PathBuf> {
         let path = self.layout.path(label);
         let draft = with_suffix(&path, DRAFT);
         self.disk.create_folder(&self.layout.folder, self.modes.folder)?;
         let file = self.disk.create_draft(&draft, self.modes.file)?;
         let made = append(&*file, 0, blocks)
             .and_then(|()| self.write_meta(&path, label))
-            // Or the chunk's name could outlive a power cut that its `.meta`'s does not.
+            // Otherwise a power cut could keep the data file's name and lose that of its `.meta`.
             .and_then(|()| if self.layout.needs_meta(label) { self.sync_folder() } else { Ok(()) })
             .and_then(|()| self.disk.rename(&draft, &path));
         if made.is_err() {
@@ -61,7 +61,7 @@ impl ChunkStore {
 
     fn extend(
         &self,
-        label: &Label,
+        label: &ChunkInfo,
         saved: &Saved,
         blocks: impl Iterator<Item = io::Result<Arc<Block>>>,
     ) -> io::Result<PathBuf> {
@@ -75,7 +75,7 @@ impl ChunkStore {
         }
         self.write_meta(&saved.path, label)?;
         let queued = self.layout.path(label);
-        // The name is a hint that recovery can do without, so a failure to change it is none of the save.
+        // The name is a hint that recovery can do without, so a failed rename does not fail the save.
         if saved.is_queued == label.is_queued || self.disk.rename(&saved.path, &queued).is_err() {
             return Ok(saved.path.clone());
         }
@@ -83,7 +83,7 @@ impl ChunkStore {
         Ok(queued)
     }
 
-    fn write_meta(&self, chunk: &Path, label: &Label) -> io::Result<()> {
+    fn write_meta(&self, chunk: &Path, label: &ChunkInfo) -> io::Result<()> {
         let path = with_suffix(chunk, META);
         if !self.layout.needs_meta(label) && self.disk.stat(&path).is_err() {
             return Ok(());
@@ -99,7 +99,7 @@ impl ChunkStore {
         Ok(Chunk { saved: Some((file, saved.length)), ..label.view() })
     }
 
-    /// Whether any chunk lies here. In doubt, one does.
+    /// Whether the folder has any chunk. Also true if the folder cannot be listed.
     pub fn has_chunks(&self) -> bool {
         match self.disk.list(&self.layout.folder) {
             Ok(names) => names.iter().any(|name| name.to_str().and_then(|name| self.layout.read_name(name)).is_some()),
@@ -111,7 +111,8 @@ impl ChunkStore {
         self.disk.sync_folder(&self.layout.folder)
     }
 
-    /// Deletes chunks. The data goes first: without its `.meta` it would come back under another tag.
+    /// Deletes chunks. The data files are deleted first, since one without its `.meta` would be recovered under another
+    /// tag.
     pub fn remove(&self, chunks: &[PathBuf]) -> io::Result<()> {
         let remove = |path: &Path| match self.disk.remove(path) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
@@ -140,8 +141,8 @@ pub fn append(file: &dyn File, start: u64, mut blocks: impl Iterator<Item = io::
     written.and_then(|_| file.sync())
 }
 
-/// For a file whose length is recorded nowhere, in which the zeros of a power cut would pass for the end of an entry.
-/// The first byte is written last, and until then is one that starts no entry.
+/// Appends to a chunk that has no `.meta` to record its length. There, zeros left by a power cut could be mistaken for
+/// the end of an entry. So the first byte is written last, and until then is a zero, which starts no entry.
 fn append_whole(
     file: &dyn File,
     start: u64,

@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::files::{ChunkStore, DRAFT, META};
-use super::label::{Found, Label};
+use super::label::{ChunkInfo, Found};
 use super::layout::{Layout, Style};
 use crate::disk::{Disk, Kind, Modes, RealDisk, folder_of};
 use crate::event::decode;
 use crate::plugin::{Chunk, Chunking};
 
-/// Symbolic links may lead in a circle.
+/// Limits the search, since symbolic links may form a loop.
 const DEEPEST_FOLDER: usize = 6;
 
 pub struct ChunkFile {
@@ -74,7 +74,8 @@ impl ChunkFile {
     }
 
     fn open_as(layout: Layout, name: &str) -> io::Result<Option<Self>> {
-        let (Some(parts), path) = (layout.read_name(name), layout.folder.join(name)) else { return Ok(None) };
+        let Some(parts) = layout.read_name(name) else { return Ok(None) };
+        let path = layout.folder.join(name);
         let store = ChunkStore { disk: Arc::new(RealDisk), layout, modes: Modes::default() };
         let found = store.describe(parts, path, &Chunking { by_tag: true, ..Chunking::default() }, false)?;
         let Some(mut file) = found.map(|found| Self { store, found }) else { return Ok(None) };
@@ -82,7 +83,7 @@ impl ChunkFile {
         let mut start = Vec::new();
         let _ = file.read()?.reader().take(16).read_to_end(&mut start);
         let is_entry = matches!(decode::entry(&start), Ok(_) | Err(decode::Malformed::Incomplete));
-        // Zeros are what a power cut leaves, of either.
+        // A power cut can leave zeros in a chunk of either kind.
         file.found.label.is_formatted |= !is_entry && start.first() != Some(&0);
         Ok(Some(file))
     }
@@ -91,7 +92,7 @@ impl ChunkFile {
         &self.found.saved.path
     }
 
-    pub fn label(&self) -> &Label {
+    pub fn label(&self) -> &ChunkInfo {
         &self.found.label
     }
 

@@ -5,25 +5,25 @@ use std::path::PathBuf;
 use crate::event::Compression;
 use crate::plugin::{Chunk, ChunkId, ChunkKey};
 
-/// All that is known of a chunk but its bytes.
+/// Everything that is known of a chunk, except its bytes.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Label {
+pub struct ChunkInfo {
     pub id: ChunkId,
     pub key: ChunkKey,
     pub count: usize,
     pub length: u64,
     pub compression: Compression,
     pub is_formatted: bool,
-    /// It takes no more events.
+    /// The chunk takes no more events.
     pub is_queued: bool,
     /// See `ChunkProgress::resume_point`.
     pub resume_point: Option<Vec<u8>>,
-    /// For a chunk that is set aside: why, and the identity of the output that it was meant for.
+    /// For a dead letter: the reason, and the identity of the output that it was meant for.
     pub reason: Option<String>,
     pub output: Option<String>,
 }
 
-impl Label {
+impl ChunkInfo {
     pub fn new(id: ChunkId, key: ChunkKey) -> Self {
         Self {
             id,
@@ -51,20 +51,20 @@ pub struct Saved {
     pub path: PathBuf,
     pub length: u64,
     pub count: usize,
-    /// The name says that it is queued.
+    /// The file's name marks the chunk as queued.
     pub is_queued: bool,
     /// The folder has been synced since the file was made.
     pub is_named_durably: bool,
 }
 
 impl Saved {
-    pub(super) fn whole(label: &Label, path: PathBuf) -> Self {
+    pub(super) fn whole(label: &ChunkInfo, path: PathBuf) -> Self {
         Self { path, length: label.length, count: label.count, is_queued: label.is_queued, is_named_durably: false }
     }
 }
 
 /// A chunk that was found on disk.
 pub struct Found {
-    pub label: Label,
+    pub label: ChunkInfo,
     pub saved: Saved,
 }

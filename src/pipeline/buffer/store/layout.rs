@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::label::Label;
+use super::label::ChunkInfo;
 use crate::disk::{Disk, Kind, folder_of};
 use crate::event::Raw;
 use crate::plugin::ChunkId;
@@ -33,7 +33,7 @@ pub enum Style {
 
 /// What a chunk's file name says.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Name {
+pub struct ChunkName {
     pub id: ChunkId,
     pub is_queued: bool,
     pub key: Option<Vec<u8>>,
@@ -66,7 +66,7 @@ impl Layout {
         Self { folder, ..self.clone() }
     }
 
-    pub fn path(&self, label: &Label) -> PathBuf {
+    pub fn path(&self, label: &ChunkInfo) -> PathBuf {
         let mut name = self.prefix.clone();
         if self.style == Style::Single {
             let mut key = label.key.tag.as_deref().unwrap_or_default().as_bytes().to_vec();
@@ -81,8 +81,8 @@ impl Layout {
         self.folder.join(format!("{name}{}{}{}", if label.is_queued { 'q' } else { 'b' }, label.id, self.suffix))
     }
 
-    /// `file_single` does without a `.meta` where the name and the entries say it all.
-    pub fn needs_meta(&self, label: &Label) -> bool {
+    /// `file_single` needs no `.meta` if the file's name and its entries describe the chunk completely.
+    pub fn needs_meta(&self, label: &ChunkInfo) -> bool {
         let is_plain_tag = label.key.tag.as_ref().is_some_and(|tag| tag.len() <= LONGEST_KEY);
         self.style != Style::Single
             || !is_plain_tag
@@ -91,7 +91,7 @@ impl Layout {
             || label.resume_point.is_some()
     }
 
-    pub fn read_name(&self, name: &str) -> Option<Name> {
+    pub fn read_name(&self, name: &str) -> Option<ChunkName> {
         let middle = name.strip_prefix(&self.prefix)?.strip_suffix(&self.suffix)?;
         let (key, last) = match self.style {
             Style::WithMeta => (None, middle),
@@ -102,7 +102,7 @@ impl Layout {
         let id = u128::from_str_radix(digits, 16).ok().filter(|_| digits.len() == wanted)?;
         // An old id is the first half of a new one.
         let id = if self.style == Style::Old { id << 64 } else { id };
-        Some(Name { id: ChunkId(id.to_be_bytes()), is_queued: state == "q", key })
+        Some(ChunkName { id: ChunkId(id.to_be_bytes()), is_queued: state == "q", key })
     }
 }
 
@@ -138,7 +138,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         std::fs::write(folder.path().join("taken"), "").unwrap();
         let key = ChunkKey { tag: Some("a.b/c".into()), ..ChunkKey::default() };
-        let label = Label::new(ChunkId([0x11; 16]), key);
+        let label = ChunkInfo::new(ChunkId([0x11; 16]), key);
         for (path, style, expected) in [
             ("new[1]", Style::WithMeta, "new[1]/buffer.bID.log"),
             ("db.*.buf", Style::WithMeta, "db.bID.buf"),
@@ -152,7 +152,7 @@ mod tests {
             assert_eq!(chunk, folder.path().join(expected.replace("ID", &"1".repeat(32))));
             let key = (style == Style::Single).then(|| b"a.b/c".to_vec());
             let name = layout.read_name(chunk.file_name().unwrap().to_str().unwrap());
-            assert_eq!(name, Some(Name { id: label.id, is_queued: false, key }));
+            assert_eq!(name, Some(ChunkName { id: label.id, is_queued: false, key }));
         }
     }
 }

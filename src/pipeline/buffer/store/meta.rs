@@ -1,13 +1,13 @@
 //! The `.meta` file beside a chunk: Fluentd's format, with one key of ours that Fluentd ignores.
 //!
 //! The file is `c1 00`, a big-endian 32-bit length, and a msgpack map of that length. Old releases of Fluentd wrote the
-//! bare map. It is overwritten in place, so whatever follows the map means nothing.
+//! bare map. It is overwritten in place, so any bytes after the map are ignored.
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
-use super::label::Label;
+use super::label::ChunkInfo;
 use crate::event::{Compression, Raw, Record, Text, Value, decode, encode};
 use crate::plugin::ChunkKey;
 
@@ -34,13 +34,13 @@ pub struct Extra {
     zstd: bool,
     /// The chunk holds text from a formatter, not entries.
     pub formatted: bool,
-    /// What the output noted before it began to write the chunk.
+    /// The output's resume point. The field's name is part of the format.
     #[serde(default, with = "serde_bytes", skip_serializing_if = "Option::is_none")]
     pub note: Option<Vec<u8>>,
-    /// Why the chunk was set aside.
+    /// Why the chunk is a dead letter.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
-    /// The identity of the output that a set-aside chunk was meant for.
+    /// The identity of the output that a dead letter was meant for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub output: Option<String>,
 }
@@ -55,7 +55,7 @@ impl Extra {
     }
 }
 
-pub fn encode(label: &Label) -> Vec<u8> {
+pub fn encode(label: &ChunkInfo) -> Vec<u8> {
     let seconds = |time: SystemTime| time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
     let mut map = Vec::new();
     encode::map_header(&mut map, 9);
@@ -107,7 +107,8 @@ pub fn decode(bytes: &[u8]) -> Option<Meta> {
     decode_map(bytes).or_else(|| decode_map(&leading_keys(bytes)?))
 }
 
-/// What is sure of a map whose overwriting was torn: the chunk's keys, which come first and never change.
+/// The reliable part of a map that a crash left partly overwritten: the chunk's keys, which come first and never
+/// change.
 fn leading_keys(bytes: &[u8]) -> Option<Vec<u8>> {
     const KEYS: usize = 3;
     let fields = bytes.get(1..).filter(|fields| fields.starts_with(b"\xa7timekey"))?;

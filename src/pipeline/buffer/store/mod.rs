@@ -14,5 +14,5 @@ mod tests;
 pub use dead_letters::{DeadLetterFolder, ORIGIN_KEY, REASON_KEY};
 pub use files::ChunkStore;
 pub use inspect::{ChunkFile, chunk_files};
-pub use label::{Found, Label, Saved};
+pub use label::{ChunkInfo, Found, Saved};
 pub use layout::{Layout, Style};

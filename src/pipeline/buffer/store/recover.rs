@@ -5,8 +5,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::files::{ChunkStore, DRAFT, META};
-use super::label::{Found, Label, Saved};
-use super::layout::{Name, Style};
+use super::label::{ChunkInfo, Found, Saved};
+use super::layout::{ChunkName, Style};
 use super::meta;
 use crate::disk::{Access, Kind, Modes, with_suffix};
 use crate::event::{Compression, Text, encode};
@@ -17,14 +17,15 @@ use crate::plugin::{ChunkKey, Chunking, Slicing};
 pub const FALLBACK_TAG: &str = "tailfwd.recovered";
 
 impl ChunkStore {
-    /// The chunks in the folder, oldest first, not yet checked by `repair`. Clears away the remains of crashes.
-    /// Where a chunk does not say what it holds, it is taken to fit `chunking` and `is_formatted`.
+    /// The chunks in the folder, oldest first, not yet checked by `repair`. Deletes the unfinished files that crashes
+    /// have left. Where a chunk does not say what it holds, it is assumed to fit `chunking` and `is_formatted`.
     pub fn recover(&self, chunking: &Chunking, is_formatted: bool) -> io::Result<Vec<Found>> {
         let names = match self.disk.list(&self.layout.folder) {
             Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => Vec::new(),
             listed => listed?,
         };
-        let (mut chunks, mut metas) = (Vec::new(), HashMap::new());
+        let mut chunks = Vec::new();
+        let mut metas = HashMap::new();
         for name in names.iter().filter_map(|name| name.to_str()) {
             let path = self.layout.folder.join(name);
             let read_without = |suffix| self.layout.read_name(name.strip_suffix(suffix)?);
@@ -39,14 +40,15 @@ impl ChunkStore {
         // A save that failed late may have left a chunk under both its names. The queued one is the later.
         chunks.sort_by_key(|(name, _)| (name.id, !name.is_queued));
         chunks.dedup_by(|(later, path), (earlier, _)| {
-            let is_twin = later.id == earlier.id && later.key == earlier.key;
-            is_twin && self.disk.remove(path).is_ok()
+            let is_same_chunk = later.id == earlier.id && later.key == earlier.key;
+            is_same_chunk && self.disk.remove(path).is_ok()
         });
 
         let mut found = Vec::new();
         for (name, path) in chunks {
-            let (own, candidates) = (with_suffix(&path, META), metas.entry(name.id).or_default());
-            let renamed = self.reunite(&own, candidates);
+            let own = with_suffix(&path, META);
+            let candidates = metas.entry(name.id).or_default();
+            let renamed = self.restore_meta_name(&own, candidates);
             candidates.retain(|candidate| renamed.is_ok() && *candidate != own);
             match renamed.and_then(|()| self.describe(name, path.clone(), chunking, is_formatted)) {
                 Ok(chunk) => found.extend(chunk.inspect(|_| self.keep_private(&path))),
@@ -56,14 +58,15 @@ impl ChunkStore {
                 }
             }
         }
-        // After a kill, a power cut could still bring back the deleted chunk that needs one of these.
+        // The folder is synced first, since a power cut could otherwise bring back a deleted chunk that needs one of
+        // these `.meta` files.
         if metas.values().any(|orphans| !orphans.is_empty()) && self.sync_folder().is_ok() {
             metas.into_values().flatten().for_each(|orphan| drop(self.disk.remove(&orphan)));
         }
         Ok(found)
     }
 
-    /// Closes the files of a chunk that Fluentd or an earlier run has left open to everyone.
+    /// Restricts the permissions of a chunk that Fluentd or an earlier run has left readable by everyone.
     fn keep_private(&self, chunk: &Path) {
         let is_exposed = || self.disk.stat(chunk).is_ok_and(|stat| stat.mode & 0o007 != 0);
         if self.modes.file == Modes::PRIVATE.file && is_exposed() {
@@ -75,9 +78,9 @@ impl ChunkStore {
         }
     }
 
-    /// A chunk's two files are renamed one after the other. Where the second stayed behind, a later save may have begun
-    /// a `.meta` under the new name and failed to fill it.
-    fn reunite(&self, own: &PathBuf, candidates: &[PathBuf]) -> io::Result<()> {
+    /// A chunk's two files are renamed one after the other. If the `.meta` still has the old name, a later save may
+    /// have begun a `.meta` under the new name and failed to fill it.
+    fn restore_meta_name(&self, own: &PathBuf, candidates: &[PathBuf]) -> io::Result<()> {
         let Some(other) = candidates.iter().find(|candidate| *candidate != own) else { return Ok(()) };
         if candidates.contains(own) && meta::decode(&self.disk.read(own)?).is_some() {
             return Ok(());
@@ -87,7 +90,7 @@ impl ChunkStore {
 
     pub(super) fn describe(
         &self,
-        name: Name,
+        name: ChunkName,
         path: PathBuf,
         chunking: &Chunking,
         is_formatted: bool,
@@ -100,23 +103,31 @@ impl ChunkStore {
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
             read => meta::decode(&read?),
         };
-        let mut label = Label { length: stat.length, is_formatted, ..Label::new(name.id, ChunkKey::default()) };
+        let mut label = ChunkInfo { length: stat.length, is_formatted, ..ChunkInfo::new(name.id, ChunkKey::default()) };
         label.is_queued = name.is_queued || self.layout.style == Style::Old;
         match &meta {
-            Some(meta) => (label.key, label.count) = (meta.key.clone(), meta.count as usize),
+            Some(meta) => {
+                label.key = meta.key.clone();
+                label.count = meta.count as usize;
+            }
             None => {
                 label.key = key_from_name(&name, chunking);
                 if name.key.is_none() && stat.length > 0 {
                     label.is_queued = true;
-                    let (chunk, tag) = (path.display(), label.key.tag.as_deref());
+                    let chunk = path.display();
+                    let tag = label.key.tag.as_deref();
                     tracing::warn!(%chunk, tag, "a chunk's .meta file is lost, so it is delivered without its keys");
                 }
             }
         }
         if let Some(ours) = meta.and_then(|meta| meta.ours) {
-            (label.length, label.compression, label.is_formatted) = (ours.length, ours.compression(), ours.formatted);
+            label.length = ours.length;
+            label.compression = ours.compression();
+            label.is_formatted = ours.formatted;
             label.is_queued |= ours.note.is_some();
-            (label.resume_point, label.reason, label.output) = (ours.note, ours.reason, ours.output);
+            label.resume_point = ours.note;
+            label.reason = ours.reason;
+            label.output = ours.output;
         } else {
             let mut start = [0; 4];
             self.disk.open(&path, Access::Read)?.read_at(&mut start, 0)?;
@@ -127,7 +138,7 @@ impl ChunkStore {
 }
 
 /// The best guess at the keys of a chunk that has no `.meta`.
-fn key_from_name(name: &Name, chunking: &Chunking) -> ChunkKey {
+fn key_from_name(name: &ChunkName, chunking: &Chunking) -> ChunkKey {
     let text = name.key.as_deref().map(String::from_utf8_lossy).filter(|text| !text.is_empty());
     let mut key = ChunkKey::default();
     if let Some(slicing) = &chunking.by_time {

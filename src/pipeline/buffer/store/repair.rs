@@ -1,50 +1,53 @@
-//! Cuts a recovered chunk back to its sound part.
+//! Cuts a recovered chunk back to its valid part.
 
 use std::io::{self, BufRead, BufReader, Read};
 
 use super::dead_letters::DeadLetterFolder;
 use super::files::ChunkStore;
-use super::label::{Found, Label};
+use super::label::{ChunkInfo, Found};
 use crate::disk::{Access, File, Reader, length_without_nuls};
 use crate::event::{Compression, Raw, Value, decode};
 use crate::plugin::{Chunk, Chunking, read_entries};
 
 impl ChunkStore {
-    /// Reads the whole chunk, and moves what follows its sound part into the folder of set-aside data.
+    /// Reads the whole chunk, and moves what follows its valid part into the dead-letter folder.
     pub fn repair(&self, Found { label, saved }: &mut Found, aside: &DeadLetterFolder) -> io::Result<()> {
         let file = self.disk.open(&saved.path, Access::Read)?;
         let file_length = file.stat()?.length;
         let length = label.length.min(file_length);
-        // A member may end in zeros of its own, and unpacking tells whether it is whole.
-        let is_packed = label.compression != Compression::Text;
-        let written = if is_packed { length } else { length_without_nuls(&*file, length, SHORTEST_HOLE)? };
-        let recorded = Watched { inner: Reader::new(file.clone(), 0).take(written), failure: None };
+        // A member may end in zeros of its own, and decompressing it shows whether it is complete.
+        let is_compressed = label.compression != Compression::Text;
+        let written = if is_compressed { length } else { length_without_nuls(&*file, length, SHORTEST_HOLE)? };
+        let recorded = DiskReader { inner: Reader::new(file.clone(), 0).take(written), failure: None };
         let mut recorded = BufReader::with_capacity(64 << 10, recorded);
-        let mut sound = match (is_packed, label.is_formatted) {
-            (true, _) => sound_members(&mut recorded, written, label),
-            (false, false) => sound_entries(&mut recorded).0,
-            (false, true) => sound_text(&mut recorded, label.length),
+        let mut valid = match (is_compressed, label.is_formatted) {
+            (true, _) => valid_members(&mut recorded, written, label),
+            (false, false) => valid_entries(&mut recorded).0,
+            (false, true) => valid_text(&mut recorded, label.length),
         };
-        // A disk that failed to answer says nothing about the chunk.
+        // An I/O error does not show that the chunk is damaged.
         recorded.into_inner().failure.map_or(Ok(()), Err)?;
         if written < length && !label.is_formatted {
-            sound = with_entry_at_hole(&*file, sound, written)?;
+            valid = with_entry_at_hole(&*file, valid, written)?;
         }
 
-        if sound.length < file_length {
-            let kept_in = aside.keep_remains(label.id, Reader::new(file, sound.length))?;
+        if valid.length < file_length {
+            let kept_in = aside.store_damaged_end(label.id, Reader::new(file, valid.length))?;
             let file = self.disk.open(&saved.path, Access::Update)?;
-            file.set_length(sound.length)?;
+            file.set_length(valid.length)?;
             file.sync()?;
-            let (chunk, kept_in) = (saved.path.display(), kept_in.display());
-            tracing::warn!(%chunk, %kept_in, "bytes {} to {file_length} of a chunk are damaged or unfinished", sound.length);
-        } else if sound.length < label.length {
-            tracing::warn!(chunk = %saved.path.display(), "a chunk has lost its bytes from {} on", sound.length);
+            let chunk = saved.path.display();
+            let kept_in = kept_in.display();
+            tracing::warn!(%chunk, %kept_in, "bytes {} to {file_length} of a chunk are damaged or unfinished", valid.length);
+        } else if valid.length < label.length {
+            tracing::warn!(chunk = %saved.path.display(), "a chunk has lost its bytes from {} on", valid.length);
         }
-        if !label.is_formatted || label.count == 0 || sound.length < label.length {
-            label.count = sound.count;
+        if !label.is_formatted || label.count == 0 || valid.length < label.length {
+            label.count = valid.count;
         }
-        (label.length, saved.length, saved.count) = (sound.length, sound.length, label.count);
+        label.length = valid.length;
+        saved.length = valid.length;
+        saved.count = label.count;
         Ok(())
     }
 
@@ -52,7 +55,7 @@ impl ChunkStore {
     pub fn drain(
         &self,
         aside: &DeadLetterFolder,
-        mut keep: impl FnMut(&Label, &Chunk) -> io::Result<()>,
+        mut keep: impl FnMut(&ChunkInfo, &Chunk) -> io::Result<()>,
     ) -> io::Result<usize> {
         let mut events = 0;
         // A `file_single` chunk has its tag only in its name.
@@ -67,66 +70,70 @@ impl ChunkStore {
 
     /// Moves all chunks, which may be to another file system.
     pub fn move_to(&self, other: &Self, aside: &DeadLetterFolder) -> io::Result<()> {
-        let copy =
-            |label: &Label, chunk: &Chunk| other.save(label, None, chunk.blocks()).and_then(|_| other.sync_folder());
+        let copy = |label: &ChunkInfo, chunk: &Chunk| {
+            other.save(label, None, chunk.blocks()).and_then(|_| other.sync_folder())
+        };
         self.drain(aside, copy).map(drop)
     }
 }
 
-/// A closing run of so many zeros is what a power cut leaves. They would pass for the rest of a torn string.
+/// This many zeros at the end of a file are taken to come from a power cut. Otherwise they could be mistaken for the
+/// rest of an unfinished string.
 const SHORTEST_HOLE: usize = 32;
 
-/// Adds the next entry if all that it takes from the zeros at `hole` is its last number, or the end of that.
-fn with_entry_at_hole(file: &dyn File, sound: Sound, hole: u64) -> io::Result<Sound> {
+/// Adds the next entry to the valid part if it reaches into the zeros at `hole` only with its last value, and that
+/// value is a number.
+fn with_entry_at_hole(file: &dyn File, valid: ValidPart, hole: u64) -> io::Result<ValidPart> {
     const LONGEST_NUMBER: usize = 8;
-    let written = (hole - sound.length) as usize;
+    let written = (hole - valid.length) as usize;
     let mut bytes = vec![0; written + LONGEST_NUMBER];
-    file.read_at(&mut bytes, sound.length)?;
-    let Ok((_, record)) = decode::entry(&bytes) else { return Ok(sound) };
+    file.read_at(&mut bytes, valid.length)?;
+    let Ok((_, record)) = decode::entry(&bytes) else { return Ok(valid) };
     let next = |&at: &usize| decode::head(&bytes[at..]).ok().map(|head| at + head.size + head.payload);
     let last = std::iter::successors(Some(record.start), |at| next(at).filter(|&next| next < record.end)).last();
     let is_number = |at: usize| {
         matches!(Raw::new(&bytes[at..record.end]).value(), Value::Int(_) | Value::BigInt(_) | Value::Float(_))
     };
     Ok(match last.is_some_and(|last| last <= written && is_number(last)) {
-        true => Sound { length: sound.length + record.end as u64, count: sound.count + 1 },
-        false => sound,
+        true => ValidPart { length: valid.length + record.end as u64, count: valid.count + 1 },
+        false => valid,
     })
 }
 
 #[derive(Clone, Copy, Default)]
-struct Sound {
+struct ValidPart {
     length: u64,
-    /// Entries, or else lines.
+    /// The number of entries or, in a formatted chunk, of lines.
     count: usize,
 }
 
 /// Remembers an error of the disk, which a decoder's own errors would hide.
-struct Watched {
+struct DiskReader {
     inner: io::Take<Reader>,
     failure: Option<io::Error>,
 }
 
-impl Read for Watched {
+impl Read for DiskReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.inner.read(buffer).map_err(|error| self.failure.insert(error).kind().into())
     }
 }
 
-/// Also tells whether that was all.
-fn sound_entries(reader: &mut dyn Read) -> (Sound, bool) {
-    let mut sound = Sound::default();
+/// Also returns whether all of the input was valid.
+fn valid_entries(reader: &mut dyn Read) -> (ValidPart, bool) {
+    let mut valid = ValidPart::default();
     for entries in read_entries(reader) {
-        let Ok(entries) = entries else { return (sound, false) };
-        sound.length += entries.bytes().len() as u64;
-        sound.count += entries.count();
+        let Ok(entries) = entries else { return (valid, false) };
+        valid.length += entries.bytes().len() as u64;
+        valid.count += entries.count();
     }
-    (sound, true)
+    (valid, true)
 }
 
 /// Text that has its recorded length is whole. Shorter text ends at its last line end.
-fn sound_text(reader: &mut dyn BufRead, recorded_length: u64) -> Sound {
-    let (mut lines, mut length) = (Sound::default(), 0);
+fn valid_text(reader: &mut dyn BufRead, recorded_length: u64) -> ValidPart {
+    let mut lines = ValidPart::default();
+    let mut length = 0;
     while let Ok(bytes @ [_, ..]) = reader.fill_buf() {
         let read = bytes.len();
         lines.count += memchr::memchr_iter(b'\n', bytes).count();
@@ -134,26 +141,26 @@ fn sound_text(reader: &mut dyn BufRead, recorded_length: u64) -> Sound {
         length += read as u64;
         reader.consume(read);
     }
-    if length == recorded_length { Sound { length, ..lines } } else { lines }
+    if length == recorded_length { ValidPart { length, ..lines } } else { lines }
 }
 
-fn sound_members(reader: &mut BufReader<Watched>, recorded_length: u64, label: &Label) -> Sound {
-    let mut sound = Sound::default();
+fn valid_members(reader: &mut BufReader<DiskReader>, recorded_length: u64, label: &ChunkInfo) -> ValidPart {
+    let mut valid = ValidPart::default();
     while reader.fill_buf().is_ok_and(|bytes| !bytes.is_empty()) {
         let mut member = BufReader::new(label.compression.member_reader(&mut *reader));
         let (inside, is_whole) = if label.is_formatted {
-            let mut lines = Sound::default();
+            let mut lines = ValidPart::default();
             let counted = member.by_ref().split(b'\n').try_for_each(|line| line.map(|_| lines.count += 1));
             (lines, counted.is_ok())
         } else {
-            sound_entries(&mut member)
+            valid_entries(&mut member)
         };
         drop(member);
         if !is_whole {
             break;
         }
-        sound.count += inside.count;
-        sound.length = recorded_length - reader.get_ref().inner.limit() - reader.buffer().len() as u64;
+        valid.count += inside.count;
+        valid.length = recorded_length - reader.get_ref().inner.limit() - reader.buffer().len() as u64;
     }
-    sound
+    valid
 }

@@ -28,8 +28,8 @@ impl Folder {
         Self { store: ChunkStore { disk: Arc::new(disk.clone()), layout, modes: Modes::default() }, disk }
     }
 
-    fn save(&self, label: Label, bytes: &[u8]) -> PathBuf {
-        let (label, block) = (Label { length: bytes.len() as u64, ..label }, Arc::new(Block::copy_of(bytes)));
+    fn save(&self, label: ChunkInfo, bytes: &[u8]) -> PathBuf {
+        let (label, block) = (ChunkInfo { length: bytes.len() as u64, ..label }, Arc::new(Block::copy_of(bytes)));
         self.store.save(&label, None, std::iter::once(Ok(block))).unwrap().path
     }
 
@@ -42,7 +42,7 @@ impl Folder {
 
     /// The label of the only chunk, after its repair.
     #[track_caller]
-    fn recover(&self, keys: &str, is_formatted: bool) -> Label {
+    fn recover(&self, keys: &str, is_formatted: bool) -> ChunkInfo {
         let Ok([mut found]) = <[_; 1]>::try_from(self.find(keys, is_formatted).unwrap()) else { panic!("not one") };
         let aside = DeadLetterFolder::new(self.store.disk.clone(), "/aside".into(), Modes::default(), 1 << 20);
         self.store.repair(&mut found, &aside).unwrap();
@@ -50,10 +50,10 @@ impl Folder {
     }
 }
 
-fn label(count: usize) -> Label {
+fn label(count: usize) -> ChunkInfo {
     let variables = vec![("$.a".into(), encode::encoded_str("text")), ("b".into(), vec![7])];
     let key = ChunkKey { tag: Some("app".into()), timekey: Some(3600), variables };
-    Label { count, ..Label::new(ChunkId([0x11; 16]), key) }
+    ChunkInfo { count, ..ChunkInfo::new(ChunkId([0x11; 16]), key) }
 }
 
 fn events(count: usize) -> Vec<u8> {
@@ -62,7 +62,7 @@ fn events(count: usize) -> Vec<u8> {
 
 #[test]
 fn a_meta_that_is_torn_after_its_keys_still_gives_them() {
-    let whole = meta::encode(&Label { length: events(2).len() as u64, ..label(2) });
+    let whole = meta::encode(&ChunkInfo { length: events(2).len() as u64, ..label(2) });
     let keys_end = memchr::memmem::find(&whole, b"\xa3seq").unwrap();
     for end in keys_end..=whole.len() {
         let folder = Folder::new(Style::WithMeta);
@@ -85,7 +85,7 @@ fn of_a_chunk_under_both_its_names_the_queued_one_counts() {
     for style in [Style::WithMeta, Style::Single] {
         let folder = Folder::new(style);
         folder.save(label(1), &events(1));
-        let queued = folder.save(Label { is_queued: true, ..label(2) }, &events(2));
+        let queued = folder.save(ChunkInfo { is_queued: true, ..label(2) }, &events(2));
         assert_eq!(folder.recover("tag", false).count, 2);
         assert_eq!(folder.disk.files(), [queued.clone(), with_suffix(&queued, META)]);
     }
@@ -124,7 +124,7 @@ fn formatted_text_keeps_its_count_while_it_is_whole_and_is_otherwise_cut_to_its_
     const TEXT: &[u8] = b"one\nand more\ntwo\nand more";
     for (left, length, count) in [(TEXT.len(), TEXT.len(), 2), (20, 17, 3), (2, 0, 0)] {
         let folder = Folder::new(Style::WithMeta);
-        let path = folder.save(Label { is_formatted: true, ..label(2) }, TEXT);
+        let path = folder.save(ChunkInfo { is_formatted: true, ..label(2) }, TEXT);
         folder.disk.write(path, &TEXT[..left]);
         let found = folder.recover("tag", true);
         assert_eq!((found.length, found.count), (length as u64, count), "{left}");
@@ -138,7 +138,7 @@ fn packed_text_is_cut_to_its_whole_members() {
     let text = format!("one\n{}\n", String::from_iter((0..200_000).map(|_| rng.alphanumeric())));
     for compression in [Compression::Gzip, Compression::Zstd] {
         let (folder, member) = (Folder::new(Style::WithMeta), compression.compress(Block::copy_of(text.as_bytes())));
-        let path = folder.save(Label { is_formatted: true, compression, ..label(6) }, &member.repeat(3));
+        let path = folder.save(ChunkInfo { is_formatted: true, compression, ..label(6) }, &member.repeat(3));
         folder.disk.write(path, &member.repeat(3)[..3 * member.len() - 5]);
         let found = folder.recover("tag", true);
         assert_eq!((found.length, found.count), (2 * member.len() as u64, 4));

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use super::discovery::siblings::Folders;
 use super::params::Settings;
-use super::position::{Digest, Position};
-use super::siblings::Folders;
+use super::positions::position::{Digest, Position};
 use crate::disk::{Disk, File, Stat};
 use crate::event::EventTime;
 use crate::metrics::{self, Count, warn_throttled};

@@ -10,30 +10,18 @@
 //! - An unfinished line stays in its file, and is read again.
 //! - Polling alone is correct. A notification only brings a visit forward.
 
-mod compressed;
 mod context;
-mod copies;
-mod delivery;
-mod generation;
-mod history;
-mod once;
-mod pace;
-mod padding;
+mod discovery;
+mod framing;
+mod lineage;
 mod params;
-mod paths;
-mod pos_file;
-mod position;
-mod records;
+mod positions;
+mod reading;
 mod rehearsal;
-mod report;
-mod rotation;
 mod runner;
-mod siblings;
-mod stream;
 mod tailer;
 #[cfg(test)]
 mod tests;
-mod throttle;
 
 pub use params::Params;
 #[cfg(test)]

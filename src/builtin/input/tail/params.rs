@@ -10,12 +10,12 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::context::{Context, Descriptors};
-use super::paths::{GlobPolicy, Paths, has_braces};
-use super::records::{MAX_RECORD_SIZE, Records};
+use super::discovery::paths::{GlobPolicy, Paths, has_braces};
+use super::framing::records::{MAX_RECORD_SIZE, Records};
+use super::reading::stream::Outlet;
+use super::reading::throttle::{GroupParams, Groups};
 use super::runner::Runner;
-use super::stream::Outlet;
 use super::tailer::Tailer;
-use super::throttle::{GroupParams, Groups};
 use crate::config::{self, Seconds, Section, Size};
 use crate::disk::Modes;
 use crate::event::Tag;

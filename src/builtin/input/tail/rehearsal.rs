@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::records::Held;
-use super::stream::with_default;
+use super::framing::records::Held;
+use super::reading::stream::with_default;
 use super::tailer::Tailer;
 use crate::event::{Batch, EventTime, Guarantee, Raw, Receipt, Tag, encode};
 use crate::plugin::{Parsed, Rehearsal};

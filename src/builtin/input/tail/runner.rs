@@ -9,8 +9,8 @@ use notify::{EventKindMask, RecommendedWatcher, RecursiveMode, WatchPathConfig, 
 use tokio::sync::oneshot;
 
 use super::context::{Context, Now};
+use super::reading::report::Progress;
 use super::rehearsal::Sampler;
-use super::report::Progress;
 use super::tailer::{Bell, StreamId, Tailer, Watcher};
 use crate::disk::Access;
 use crate::metrics::{Meter, warn_throttled};

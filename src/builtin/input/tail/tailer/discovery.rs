@@ -6,14 +6,14 @@ use std::time::{Duration, SystemTime};
 
 use super::{SECOND, Slot, Tailer, check};
 use crate::builtin::input::tail::context::Context;
-use crate::builtin::input::tail::copies::{first_held_by, open_sibling};
-use crate::builtin::input::tail::pace::next_on_grid;
-use crate::builtin::input::tail::paths::{Scan, is_absent, last_change};
-use crate::builtin::input::tail::pos_file;
-use crate::builtin::input::tail::position::{Digest, Position, Status};
-use crate::builtin::input::tail::rotation::{Lineage, Start};
-use crate::builtin::input::tail::siblings::is_named_after;
-use crate::builtin::input::tail::stream::Stream;
+use crate::builtin::input::tail::discovery::paths::{Scan, is_absent, last_change};
+use crate::builtin::input::tail::discovery::siblings::is_named_after;
+use crate::builtin::input::tail::lineage::copies::{first_held_by, open_sibling};
+use crate::builtin::input::tail::lineage::{Lineage, Start};
+use crate::builtin::input::tail::positions::pos_file;
+use crate::builtin::input::tail::positions::position::{Digest, Position, Status};
+use crate::builtin::input::tail::reading::pace::next_on_grid;
+use crate::builtin::input::tail::reading::stream::Stream;
 use crate::disk;
 
 /// For each remembered file, on top of a second between two looks at them all.

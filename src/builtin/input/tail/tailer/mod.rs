@@ -17,14 +17,14 @@ use new_names::FolderWatches;
 use positions::LastPositions;
 
 use super::context::{Context, Now};
-use super::history::History;
-use super::pace::{Pace, Pacer, next_on_grid};
-use super::paths::{Paths, Selection};
-use super::pos_file::PosFile;
-use super::report::Progress;
-use super::rotation::{Lineage, Start};
-use super::stream::{Outlet, Stream, Turn};
-use super::throttle::{Groups, Throttle};
+use super::discovery::paths::{Paths, Selection};
+use super::lineage::{Lineage, Start};
+use super::positions::history::History;
+use super::positions::pos_file::PosFile;
+use super::reading::pace::{Pace, Pacer, next_on_grid};
+use super::reading::report::Progress;
+use super::reading::stream::{Outlet, Stream, Turn};
+use super::reading::throttle::{Groups, Throttle};
 
 /// What a file may give in one turn.
 const QUOTA: usize = 256 << 10;

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use super::Tailer;
-use crate::builtin::input::tail::rotation::Start;
-use crate::builtin::input::tail::siblings::possible_originals;
+use crate::builtin::input::tail::discovery::siblings::possible_originals;
+use crate::builtin::input::tail::lineage::Start;
 
 /// Fewer names are scanned every second.
 const LARGE_SCAN: usize = 2000;

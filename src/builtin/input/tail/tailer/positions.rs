@@ -13,12 +13,12 @@ use parking_lot::Mutex;
 
 use super::{SECOND, Slot, Tailer, Watcher, check};
 use crate::builtin::input::tail::context::{Context, Now};
-use crate::builtin::input::tail::history::History;
-use crate::builtin::input::tail::once;
-use crate::builtin::input::tail::paths::is_absent;
-use crate::builtin::input::tail::pos_file::{self, PosFile, Saved};
-use crate::builtin::input::tail::position::{Digest, Position, Status};
-use crate::builtin::input::tail::rotation::{Lineage, Start};
+use crate::builtin::input::tail::discovery::paths::is_absent;
+use crate::builtin::input::tail::lineage::once;
+use crate::builtin::input::tail::lineage::{Lineage, Start};
+use crate::builtin::input::tail::positions::history::History;
+use crate::builtin::input::tail::positions::pos_file::{self, PosFile, Saved};
+use crate::builtin::input::tail::positions::position::{Digest, Position, Status};
 use crate::disk;
 use crate::metrics::warn_throttled;
 use crate::plugin::StartError;

@@ -3,7 +3,7 @@
 use std::io::ErrorKind;
 
 use super::*;
-use crate::builtin::input::tail::paths::{GlobPolicy, Paths};
+use crate::builtin::input::tail::discovery::paths::{GlobPolicy, Paths};
 use crate::testing::NOW;
 use crate::text::Zone;
 

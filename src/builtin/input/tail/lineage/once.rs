@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::context::Context;
-use super::copies::open_rotated;
-use super::position::{Position, Status};
+use crate::builtin::input::tail::context::Context;
+use crate::builtin::input::tail::lineage::copies::open_rotated;
+use crate::builtin::input::tail::positions::position::{Position, Status};
 
 /// Moves each saved position whose file has been renamed or compressed to the one of `paths` that now has its content.
 pub fn follow_contents(saved: &mut BTreeMap<PathBuf, Vec<Position>>, paths: &[PathBuf], context: &Context) {

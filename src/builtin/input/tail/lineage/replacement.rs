@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use super::{Lineage, is_ahead};
 use crate::builtin::input::tail::context::{Context, FileId};
-use crate::builtin::input::tail::copies::{Opened, open_sibling};
-use crate::builtin::input::tail::generation::{Generation, Role};
-use crate::builtin::input::tail::siblings::unless_hidden;
+use crate::builtin::input::tail::discovery::siblings::unless_hidden;
+use crate::builtin::input::tail::lineage::copies::{Opened, open_sibling};
+use crate::builtin::input::tail::lineage::generation::{Generation, Role};
 use crate::disk::{self, File};
 
 /// A new file that has changed within this time, and so far only repeats the old one, may still be filling up.

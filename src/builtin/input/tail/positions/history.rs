@@ -3,9 +3,9 @@
 use std::path::Path;
 use std::time::SystemTime;
 
-use super::context::Now;
-use super::paths::{Paths, Selection};
-use super::pos_file::{PatternRun, Saved, pattern_name};
+use crate::builtin::input::tail::context::Now;
+use crate::builtin::input::tail::discovery::paths::{Paths, Selection};
+use crate::builtin::input::tail::positions::pos_file::{PatternRun, Saved, pattern_name};
 use crate::event::EventTime;
 use crate::metrics::warn_throttled;
 

@@ -4,11 +4,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::compressed::{Decompressed, Format, SUPPORTED};
-use super::context::{Context, FileId};
-use super::paths::is_absent;
-use super::position::{Digest, Mark, Position};
-use super::siblings::{Sibling, has_compressed_name, unless_hidden};
+use crate::builtin::input::tail::context::{Context, FileId};
+use crate::builtin::input::tail::discovery::paths::is_absent;
+use crate::builtin::input::tail::discovery::siblings::{Sibling, has_compressed_name, unless_hidden};
+use crate::builtin::input::tail::lineage::compressed::{Decompressed, Format, SUPPORTED};
+use crate::builtin::input::tail::positions::position::{Digest, Mark, Position};
 use crate::disk::{Access, File, Reader, Stat};
 use crate::metrics::warn_throttled;
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use liblzma::stream::{CONCATENATED, Stream};
 use parking_lot::Mutex;
 
-use super::position::WINDOW;
+use crate::builtin::input::tail::positions::position::WINDOW;
 use crate::disk::{File, Reader, Stat};
 use crate::metrics::warn_throttled;
 

@@ -1,7 +1,11 @@
 //! Keeps track of which files make up the history of one path, however they are renamed, copied or compressed.
 
+pub mod compressed;
+pub mod copies;
+pub mod generation;
 mod locate;
 mod missed;
+pub mod once;
 mod past;
 mod replacement;
 
@@ -10,14 +14,14 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use self::past::Remembered;
-use super::compressed::{Format, MAGIC_LENGTH, SUPPORTED};
 use super::context::{Context, FileId};
-use super::copies::{Opened, open_again};
-use super::generation::{Generation, Role};
-use super::padding::MIN_NULS;
-use super::paths::is_absent;
-use super::position::{Digest, Mark, Position, Status, WINDOW};
-use super::siblings::{has_compressed_name, possible_originals, unless_hidden};
+use super::discovery::paths::is_absent;
+use super::discovery::siblings::{has_compressed_name, possible_originals, unless_hidden};
+use super::framing::padding::MIN_NULS;
+use super::lineage::compressed::{Format, MAGIC_LENGTH, SUPPORTED};
+use super::lineage::copies::{Opened, open_again};
+use super::lineage::generation::{Generation, Role};
+use super::positions::position::{Digest, Mark, Position, Status, WINDOW};
 use crate::disk::{self, Access, Kind, Stat};
 use crate::metrics::{self, Count, warn_throttled};
 

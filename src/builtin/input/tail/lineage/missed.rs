@@ -6,10 +6,10 @@ use std::time::{Duration, SystemTime};
 
 use super::{Lineage, is_ahead, just_after};
 use crate::builtin::input::tail::context::{Context, FileId};
-use crate::builtin::input::tail::copies::{drop_copies, first_held_by, open_sibling};
-use crate::builtin::input::tail::generation::{Generation, Role};
-use crate::builtin::input::tail::position::{Digest, Mark, WINDOW};
-use crate::builtin::input::tail::siblings::{self, Sibling};
+use crate::builtin::input::tail::discovery::siblings::{self, Sibling};
+use crate::builtin::input::tail::lineage::copies::{drop_copies, first_held_by, open_sibling};
+use crate::builtin::input::tail::lineage::generation::{Generation, Role};
+use crate::builtin::input::tail::positions::position::{Digest, Mark, WINDOW};
 use crate::disk::{self, File, Stat};
 
 /// How long before it takes a log's name a file may have been made.

@@ -3,9 +3,9 @@
 use std::task::Waker;
 use std::time::Duration;
 
-use super::generation::Generation;
-use super::position::Mark;
 use crate::builtin::input::pending::{Failures, Pending};
+use crate::builtin::input::tail::lineage::generation::Generation;
+use crate::builtin::input::tail::positions::position::Mark;
 use crate::event::Claim;
 
 /// Where the generations stand that a batch has moved, by serial number.

@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use super::compressed::Format;
-use super::context::{Context, FileId, Handle};
-use super::copies::Opened;
-use super::padding::{MIN_NULS, Padding, trailing_nuls};
-use super::position::{Digest, Mark, Position, Status, WINDOW, window_before};
-use super::records::Held;
+use crate::builtin::input::tail::context::{Context, FileId, Handle};
+use crate::builtin::input::tail::framing::padding::{MIN_NULS, Padding, trailing_nuls};
+use crate::builtin::input::tail::framing::records::Held;
+use crate::builtin::input::tail::lineage::compressed::Format;
+use crate::builtin::input::tail::lineage::copies::Opened;
+use crate::builtin::input::tail::positions::position::{Digest, Mark, Position, Status, WINDOW, window_before};
 use crate::disk::File;
 use crate::text::Encoding;
 

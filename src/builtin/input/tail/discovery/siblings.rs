@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::paths::is_absent;
+use crate::builtin::input::tail::discovery::paths::is_absent;
 use crate::disk::{self, Disk, Kind, Refusal, Stat};
 
 const SEPARATORS: [u8; 3] = *b".-_";

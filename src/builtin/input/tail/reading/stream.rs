@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use twox_hash::XxHash3_64;
 
-use super::context::Context;
-use super::delivery::{Delivery, News};
-use super::generation::{Content, Generation, Lines, Request, Role};
-use super::position::Mark;
-use super::records::{Held, Records, keep_long_line};
-use super::rotation::Lineage;
-use super::throttle::Throttle;
+use crate::builtin::input::tail::context::Context;
+use crate::builtin::input::tail::framing::records::{Held, Records, keep_long_line};
+use crate::builtin::input::tail::lineage::Lineage;
+use crate::builtin::input::tail::lineage::generation::{Content, Generation, Lines, Request, Role};
+use crate::builtin::input::tail::positions::position::Mark;
+use crate::builtin::input::tail::reading::delivery::{Delivery, News};
+use crate::builtin::input::tail::reading::throttle::Throttle;
 use crate::event::{Batch, Entries, Guarantee, Raw, Receipt, Tag, Value, encode};
 use crate::metrics::{self, Count, warn_throttled};
 use crate::plugin::{DeadLetters, Emitter, Parsed, Pressure};

@@ -17,7 +17,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use super::position::{Digest, Mark, Position, Status, WINDOW, window_before};
+use crate::builtin::input::tail::positions::position::{Digest, Mark, Position, Status, WINDOW, window_before};
 use crate::disk::{self, Access, Disk, File, Modes, Reader};
 use crate::metrics::{excerpt, warn_throttled};
 

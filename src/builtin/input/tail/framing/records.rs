@@ -4,8 +4,8 @@ use std::io;
 use std::path::Path;
 use std::time::Duration;
 
-use super::params::Settings;
-use super::position::Mark;
+use crate::builtin::input::tail::params::Settings;
+use crate::builtin::input::tail::positions::position::Mark;
 use crate::disk::File;
 use crate::event::{EventTime, Text, encode};
 use crate::metrics::{self, Count, excerpt, warn_throttled};

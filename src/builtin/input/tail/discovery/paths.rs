@@ -11,7 +11,7 @@ use glob::{MatchOptions, Pattern};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::siblings::{original_of_first, uncompressed_name};
+use crate::builtin::input::tail::discovery::siblings::{original_of_first, uncompressed_name};
 use crate::disk::{self, Disk, Kind};
 use crate::event::EventTime;
 use crate::metrics::warn_throttled;

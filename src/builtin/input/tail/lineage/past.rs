@@ -8,13 +8,13 @@ use std::path::PathBuf;
 use super::locate::{Copy, Sought};
 use super::{Lineage, just_after};
 use crate::builtin::input::tail::context::{Context, FileId};
-use crate::builtin::input::tail::copies::{Opened, is_forbidden, open_rotated};
-use crate::builtin::input::tail::generation::{Generation, Role};
-use crate::builtin::input::tail::padding::MIN_NULS;
-use crate::builtin::input::tail::position::{Digest, Mark, Position, Status};
-use crate::builtin::input::tail::siblings::{
+use crate::builtin::input::tail::discovery::siblings::{
     Sibling, has_compressed_name, is_named_after, is_rotated_name, unless_hidden,
 };
+use crate::builtin::input::tail::framing::padding::MIN_NULS;
+use crate::builtin::input::tail::lineage::copies::{Opened, is_forbidden, open_rotated};
+use crate::builtin::input::tail::lineage::generation::{Generation, Role};
+use crate::builtin::input::tail::positions::position::{Digest, Mark, Position, Status};
 use crate::disk::Stat;
 use crate::metrics::{self, Count};
 

@@ -6,11 +6,13 @@ use std::path::Path;
 use super::missed::spare_descriptor;
 use super::{Lineage, is_ahead, just_after};
 use crate::builtin::input::tail::context::Context;
-use crate::builtin::input::tail::copies::{Opened, fullest_copy, is_forbidden, open_plain, open_rotated, open_sibling};
-use crate::builtin::input::tail::generation::Role;
-use crate::builtin::input::tail::paths::is_absent;
-use crate::builtin::input::tail::position::{Digest, Mark, Position};
-use crate::builtin::input::tail::siblings::{Sibling, has_compressed_name, unless_hidden};
+use crate::builtin::input::tail::discovery::paths::is_absent;
+use crate::builtin::input::tail::discovery::siblings::{Sibling, has_compressed_name, unless_hidden};
+use crate::builtin::input::tail::lineage::copies::{
+    Opened, fullest_copy, is_forbidden, open_plain, open_rotated, open_sibling,
+};
+use crate::builtin::input::tail::lineage::generation::Role;
+use crate::builtin::input::tail::positions::position::{Digest, Mark, Position};
 use crate::disk::{self, Stat};
 
 /// A generation whose file is looked for.

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use super::context::Context;
-use super::generation::Role;
-use super::stream::Stream;
+use crate::builtin::input::tail::context::Context;
+use crate::builtin::input::tail::lineage::generation::Role;
+use crate::builtin::input::tail::reading::stream::Stream;
 use crate::metrics::report::FileReport;
 
 #[derive(Clone, Default)]

@@ -1,0 +1,4 @@
+//! Which paths match.
+
+pub mod paths;
+pub mod siblings;

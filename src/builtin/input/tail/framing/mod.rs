@@ -1,0 +1,4 @@
+//! Turns bytes into lines and records.
+
+pub mod padding;
+pub mod records;

@@ -1,0 +1,7 @@
+//! Reads the streams.
+
+pub mod delivery;
+pub mod pace;
+pub mod report;
+pub mod stream;
+pub mod throttle;

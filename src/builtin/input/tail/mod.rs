@@ -1,28 +1,40 @@
 //! The `tail` input, which follows log files through rotations and restarts without losing a line.
 //!
-//! A *stream* is all that is ever written under one path, and a *generation* is one file that bore that name. A
-//! `Tailer` owns the streams of a source. It is synchronous, and is handed the time and a `Disk`, so tests drive it
-//! with no thread or clock. `runner` gives it both.
+//! A *stream* is all that is ever written under one path, and a *generation* is one file that has had that path. The
+//! `Tailer` drives the parts below. It is synchronous, and is handed the time and a `Disk`, so tests run it with no
+//! thread or clock. `runner` gives it both. Each part imports only those after it:
 //!
-//! - A file is its inode and its content. Every read takes in the bytes before the offset and checks their hash.
+//! - `reading` visits the streams, reads blocks of lines and tracks their delivery.
+//! - `lineage` knows which files make up a log, through rotations, copies and compression.
+//! - `framing` turns bytes into lines and records.
+//! - `positions` has the pos file, and the history of the patterns.
+//! - `discovery` finds the paths that match.
+//!
+//! These rules hold everywhere:
+//!
+//! - A file is identified by its inode and its content. Every read checks the hash of the bytes before its offset.
 //! - The log is the write-ahead log: a saved position passes only lines whose batches are settled.
 //! - A file is new unless it was seen, and a generation is remembered until its file is gone.
 //! - An unfinished line stays in its file, and is read again.
 //! - Polling alone is correct. A notification only brings a visit forward.
 
-mod context;
+mod descriptors;
 mod discovery;
+mod env;
 mod framing;
 mod lineage;
 mod params;
+mod plugin;
 mod positions;
+mod problems;
 mod reading;
 mod rehearsal;
 mod runner;
 mod tailer;
 #[cfg(test)]
 mod tests;
+mod wakeups;
 
 pub use params::Params;
 #[cfg(test)]
-pub use {context::Descriptors, context::Now, tailer::Tailer};
+pub use {descriptors::Descriptors, env::Now, tailer::Tailer};

@@ -8,108 +8,93 @@ use async_trait::async_trait;
 use notify::{EventKindMask, RecommendedWatcher, RecursiveMode, WatchPathConfig, Watcher as _};
 use tokio::sync::oneshot;
 
-use super::context::{Context, Now};
-use super::reading::report::Progress;
-use super::rehearsal::Sampler;
-use super::tailer::{Bell, StreamId, Tailer, Watcher};
-use crate::disk::Access;
-use crate::metrics::{Meter, warn_throttled};
+use super::env::Now;
+use super::reading::SourceProgress;
+use super::rehearsal::TailRehearsal;
+use super::tailer::Tailer;
+use super::wakeups::{StreamId, Wakeups, Watcher};
+use crate::metrics::{Meter, spawn_thread, warn_throttled};
 use crate::plugin::{Input, Rehearsal, StartError};
 
-/// A source may hang on a dead disk, and its report must not.
-const REPORT_PATIENCE: Duration = Duration::from_secs(2);
+/// How long a status report waits for the thread, which may hang on a dead disk.
+const REPORT_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub struct Runner {
-    /// Until the start.
+pub struct TailInput {
+    /// The start moves the tailer to its thread.
     tailer: Option<Tailer>,
-    bell: Arc<Bell>,
+    wakeups: Arc<Wakeups>,
     /// The thread also ends when this is dropped.
-    orders: Option<Arc<mpsc::Sender<Order>>>,
+    commands: Option<Arc<mpsc::Sender<Command>>>,
 }
 
-/// The thread drops the sender when it has carried the order out.
-enum Order {
+/// The thread drops the sender when it has carried out the command.
+enum Command {
     Stop(oneshot::Sender<()>),
     Close(oneshot::Sender<()>),
-    Report(mpsc::SyncSender<Progress>),
+    Report(mpsc::SyncSender<SourceProgress>),
 }
 
-impl Runner {
+impl TailInput {
     pub fn new(tailer: Tailer) -> Self {
-        Self { bell: Arc::clone(&tailer.bell), tailer: Some(tailer), orders: None }
+        Self { wakeups: Arc::clone(&tailer.scheduler.wakeups), tailer: Some(tailer), commands: None }
     }
 
-    async fn order(&mut self, order: fn(oneshot::Sender<()>) -> Order) {
+    async fn command(&mut self, command: fn(oneshot::Sender<()>) -> Command) {
         let (done, is_done) = oneshot::channel();
-        if self.orders.as_ref().is_some_and(|orders| orders.send(order(done)).is_ok()) {
-            self.bell.ring(None);
+        if self.commands.as_ref().is_some_and(|commands| commands.send(command(done)).is_ok()) {
+            self.wakeups.wake(None);
             let _ = is_done.await;
         }
     }
 }
 
 #[async_trait]
-impl Input for Runner {
+impl Input for TailInput {
     async fn check_free(&mut self) -> Result<(), StartError> {
-        let Some(Context { disk, settings, .. }) = self.tailer.as_ref().map(|tailer| &tailer.context) else {
-            return Ok(());
-        };
-        let Some(path) = settings.own_pos_file() else { return Ok(()) };
-        let cause = match disk.open(path, Access::Read).and_then(|file| file.try_lock()) {
-            Ok(false) => "another agent is using it".into(),
-            // Fluentd takes no lock.
-            _ => match disk.other_writer(path) {
-                Some(process) => {
-                    format!("{process} has it open for writing; stop that first, or both would send each line")
-                }
-                None => return Ok(()),
-            },
-        };
-        Err(StartError::cannot(format_args!("use the pos_file {}", path.display()), cause))
+        self.tailer.as_ref().map_or(Ok(()), |tailer| tailer.store.check_free(&*tailer.env.disk))
     }
 
     async fn start(&mut self) -> Result<(), StartError> {
         let Some(tailer) = self.tailer.take() else { return Ok(()) };
-        let ((orders, inbox), (started, has_started)) = (mpsc::channel(), oneshot::channel());
-        let (meter, bell, orders) =
-            (Meter::current(), self.bell.clone(), Arc::downgrade(self.orders.insert(Arc::new(orders))));
-        meter.add_probe(move |report| {
+        let (commands, inbox) = mpsc::channel();
+        let commands = Arc::downgrade(self.commands.insert(Arc::new(commands)));
+        let wakeups = Arc::clone(&self.wakeups);
+        Meter::current().add_probe(move |report| {
             let (reply, answer) = mpsc::sync_channel(1);
-            let _ = orders.upgrade().map(|orders| orders.send(Order::Report(reply)));
-            bell.ring(None);
-            let silent =
-                || Progress { troubles: vec!["its thread does not answer".into()], is_behind: true, files: Vec::new() };
-            let Progress { files, troubles, is_behind } =
-                answer.recv_timeout(REPORT_PATIENCE).unwrap_or_else(|_| silent());
-            (report.files, report.troubles, report.is_behind) = (files, troubles, is_behind);
+            let _ = commands.upgrade().map(|commands| commands.send(Command::Report(reply)));
+            wakeups.wake(None);
+            let progress = answer.recv_timeout(REPORT_TIMEOUT).unwrap_or_else(|_| SourceProgress {
+                files: Vec::new(),
+                troubles: vec!["its thread does not answer".into()],
+                is_behind: true,
+            });
+            report.files = progress.files;
+            report.troubles = progress.troubles;
+            report.is_behind = progress.is_behind;
         });
-        // Outputs that take batches on this thread may spawn tasks and set timers.
-        let runtime = tokio::runtime::Handle::current();
-        let thread = std::thread::Builder::new().name("tail".into()).spawn(move || {
-            let _context = (runtime.enter(), meter.enter());
-            run(tailer, started, &inbox);
-        });
+        let (started, has_started) = oneshot::channel();
+        let thread = spawn_thread("tail", move || run(tailer, started, &inbox));
         thread.map_err(|error| StartError::cannot("start a thread", error))?;
         has_started.await.map_err(|error| StartError::cannot("start tail", error))?
     }
 
     async fn stop(&mut self) {
-        self.order(Order::Stop).await;
+        self.command(Command::Stop).await;
     }
 
     async fn close(&mut self) {
-        self.order(Order::Close).await;
+        self.command(Command::Close).await;
     }
 
     fn rehearsal(&mut self, sample: Option<&Path>) -> Option<Box<dyn Rehearsal>> {
-        Some(Box::new(Sampler::new(self.tailer.take()?, sample)))
+        Some(Box::new(TailRehearsal::new(self.tailer.take()?, sample)))
     }
 }
 
-fn run(mut tailer: Tailer, started: oneshot::Sender<Result<(), StartError>>, orders: &mpsc::Receiver<Order>) {
+fn run(mut tailer: Tailer, started: oneshot::Sender<Result<(), StartError>>, commands: &mpsc::Receiver<Command>) {
     let epoch = Instant::now();
     let now = || Now { uptime: epoch.elapsed(), wall: SystemTime::now() };
-    let watcher = tailer.context.settings.enable_stat_watcher.then(|| notifications(&tailer.bell)).flatten();
+    let watcher = tailer.env.params.enable_stat_watcher.then(|| file_watcher(&tailer.scheduler.wakeups)).flatten();
     let outcome = tailer.start(now(), watcher);
     let has_failed = outcome.is_err();
     if started.send(outcome).is_err() || has_failed {
@@ -117,51 +102,52 @@ fn run(mut tailer: Tailer, started: oneshot::Sender<Result<(), StartError>>, ord
     }
     loop {
         let due = tailer.step(now());
-        match orders.try_recv() {
-            Err(mpsc::TryRecvError::Empty) => tailer.bell.wait(due.saturating_sub(epoch.elapsed())),
+        match commands.try_recv() {
+            Err(mpsc::TryRecvError::Empty) => tailer.scheduler.wakeups.wait(due.saturating_sub(epoch.elapsed())),
             Err(mpsc::TryRecvError::Disconnected) => return tailer.close(),
-            Ok(Order::Stop(_done)) => tailer.stop(now()),
-            Ok(Order::Report(reply)) => drop(reply.send(tailer.progress())),
-            Ok(Order::Close(_done)) => return tailer.close(),
+            Ok(Command::Stop(_done)) => tailer.stop(now()),
+            Ok(Command::Report(reply)) => drop(reply.send(tailer.progress())),
+            Ok(Command::Close(_done)) => return tailer.close(),
         }
     }
 }
 
-struct Notifications {
-    bell: Arc<Bell>,
+struct InotifyWatcher {
+    wakeups: Arc<Wakeups>,
     files: RecommendedWatcher,
-    /// It hears only of new names, and is made when it is first needed.
+    /// Reports only new names, and is created when it is first needed.
     folders: Option<RecommendedWatcher>,
 }
 
-fn notifications(bell: &Arc<Bell>) -> Option<Box<dyn Watcher>> {
-    let own = Arc::clone(bell);
-    let ring = move |event: notify::Result<notify::Event>| own.ring(event.ok().and_then(|event| event.user_data()));
-    let files = RecommendedWatcher::new(ring, notify::Config::default().with_event_kinds(EventKindMask::CORE));
+fn file_watcher(wakeups: &Arc<Wakeups>) -> Option<Box<dyn Watcher>> {
+    let own = Arc::clone(wakeups);
+    let wake = move |event: notify::Result<notify::Event>| own.wake(event.ok().and_then(|event| event.user_data()));
+    let files = RecommendedWatcher::new(wake, notify::Config::default().with_event_kinds(EventKindMask::CORE));
     let files =
         files.inspect_err(|error| tracing::warn!("logs are polled, since they cannot be watched: {error}")).ok()?;
-    Some(Box::new(Notifications { bell: Arc::clone(bell), files, folders: None }))
+    Some(Box::new(InotifyWatcher { wakeups: Arc::clone(wakeups), files, folders: None }))
 }
 
-fn folder_watcher(bell: Arc<Bell>) -> Option<RecommendedWatcher> {
-    let announce = move |event: notify::Result<notify::Event>| {
+fn folder_watcher(wakeups: Arc<Wakeups>) -> Option<RecommendedWatcher> {
+    let add_new_name = move |event: notify::Result<notify::Event>| {
         let event = event.ok().filter(|event| !event.need_rescan());
-        bell.announce(event.and_then(|event| Some((event.user_data()?, event.paths.last()?.file_name()?.into()))));
+        wakeups
+            .add_new_name(event.and_then(|event| Some((event.user_data()?, event.paths.last()?.file_name()?.into()))));
     };
     let kinds = EventKindMask::CREATE | EventKindMask::MODIFY_NAME;
-    RecommendedWatcher::new(announce, notify::Config::default().with_event_kinds(kinds)).ok()
+    RecommendedWatcher::new(add_new_name, notify::Config::default().with_event_kinds(kinds)).ok()
 }
 
 fn add_watch(watcher: &mut RecommendedWatcher, path: &Path, id: u64) -> bool {
     let outcome = watcher.watch_with(path, WatchPathConfig::new(RecursiveMode::NonRecursive).with_user_data(id));
     if let Err(notify::Error { kind: notify::ErrorKind::MaxFilesWatch, .. }) = outcome {
-        warn_throttled!((); "some logs are polled, since fs.inotify.max_user_watches is used up");
+        warn_throttled!((); "some logs are polled, since fs.inotify.max_user_watches has been reached");
     }
     outcome.is_ok()
 }
 
 /// The watch of a deleted file is gone already, so a failure to remove one is ignored.
-impl Watcher for Notifications {
+impl Watcher for InotifyWatcher {
     fn watch(&mut self, path: &Path, stream: StreamId) -> bool {
         add_watch(&mut self.files, path, stream)
     }
@@ -171,7 +157,7 @@ impl Watcher for Notifications {
     }
 
     fn watch_folder(&mut self, folder: &Path, id: u64) -> bool {
-        self.folders = self.folders.take().or_else(|| folder_watcher(Arc::clone(&self.bell)));
+        self.folders = self.folders.take().or_else(|| folder_watcher(Arc::clone(&self.wakeups)));
         self.folders.as_mut().is_some_and(|watcher| add_watch(watcher, folder, id))
     }
 

@@ -2,16 +2,15 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::ffi::{OsStr, OsString};
-use std::io::{self, ErrorKind};
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use glob::{MatchOptions, Pattern};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
-use crate::builtin::input::tail::discovery::siblings::{original_of_first, uncompressed_name};
+use super::siblings::{original_of_first, uncompressed_name};
+use crate::builtin::input::tail::params::GlobPolicy;
+use crate::builtin::input::tail::problems::is_absent;
 use crate::disk::{self, Disk, Kind};
 use crate::event::EventTime;
 use crate::metrics::warn_throttled;
@@ -19,22 +18,13 @@ use crate::text::{Strftime, Zone};
 
 /// The most paths that the braces of one pattern may stand for.
 const MAX_ALTERNATIVES: usize = 10_000;
-/// The most periods of a shutdown that are searched for their files.
+/// The most time periods that are searched for the files that appeared while the agent was not running.
 const MAX_PERIODS: i64 = 100_000;
 const AS_IN_RUBY: MatchOptions =
     MatchOptions { case_sensitive: true, require_literal_separator: false, require_literal_leading_dot: true };
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum GlobPolicy {
-    #[default]
-    BackwardCompatible,
-    Extended,
-    Always,
-}
-
 impl GlobPolicy {
-    /// Once a path is a pattern, all of the syntax counts in it.
+    /// Whether the path is a pattern. In a pattern all glob syntax applies, whatever the policy.
     pub fn is_pattern(self, path: &str) -> bool {
         path.contains('*')
             || (self != Self::BackwardCompatible && (path.contains('?') || has_in_order(path, "[]")))
@@ -51,18 +41,18 @@ fn has_in_order(text: &str, wanted: &str) -> bool {
     wanted.chars().all(|wanted| characters.any(|c| c == wanted))
 }
 
-pub struct Paths {
-    /// The included ones, as they are written.
+pub struct PathPatterns {
+    /// The patterns of `path`, as they are written.
     pub patterns: Vec<String>,
     included: Vec<Strftime>,
     excluded: Vec<Strftime>,
-    /// What the included paths that have time directives can ever stand for.
+    /// For each pattern with time directives, a glob that matches its paths at any time.
     dated: Vec<Pattern>,
     policy: GlobPolicy,
     zone: Zone,
 }
 
-impl Paths {
+impl PathPatterns {
     pub fn new(included: &[&str], excluded: &[String], policy: GlobPolicy, zone: Zone) -> Result<Self, String> {
         let mut all = included.iter().copied().chain(excluded.iter().map(String::as_str));
         if let Some(path) = all.find(|path| alternatives(path).len() > MAX_ALTERNATIVES) {
@@ -79,7 +69,7 @@ impl Paths {
         })
     }
 
-    /// One pattern alone, read as these are.
+    /// A single pattern, with the same glob policy and zone as these.
     pub fn only(&self, pattern: &str) -> Option<Self> {
         Self::new(&[pattern], &[], self.policy, self.zone.clone()).ok()
     }
@@ -88,8 +78,8 @@ impl Paths {
         &self.zone
     }
 
-    /// What the patterns stand for at any time in this range of seconds. Also returns whether that is all, which it is
-    /// not if the range has too many periods. The newest are then taken.
+    /// The paths that the patterns give at any time in this range of seconds, and whether the list is complete. If the
+    /// range has too many periods, only the newest are included.
     pub fn during(&self, seconds: RangeInclusive<i64>) -> (Selection, bool) {
         let units = self.included.iter().filter_map(Strftime::finest_unit);
         // Not every day has 24 hours.
@@ -138,15 +128,17 @@ fn at_any_time(path: &str) -> String {
     })
 }
 
-/// The patterns that the braces stand for, up to one past the limit.
+/// Expands the braces. It stops at one pattern more than the limit.
 fn alternatives(pattern: &str) -> Vec<String> {
-    let (mut done, mut open) = (Vec::new(), vec![pattern.to_owned()]);
+    let mut done = Vec::new();
+    let mut open = vec![pattern.to_owned()];
     while let Some(pattern) = open.pop().filter(|_| done.len() <= MAX_ALTERNATIVES) {
         let Some(cuts) = first_braces(&pattern) else {
             done.push(pattern);
             continue;
         };
-        let (before, after) = (&pattern[..cuts[0]], &pattern[cuts[cuts.len() - 1] + 1..]);
+        let before = &pattern[..cuts[0]];
+        let after = &pattern[cuts[cuts.len() - 1] + 1..];
         open.extend(cuts.windows(2).rev().map(|cut| format!("{before}{}{after}", &pattern[cut[0] + 1..cut[1]])));
     }
     done
@@ -154,7 +146,9 @@ fn alternatives(pattern: &str) -> Vec<String> {
 
 /// Where the first `{`, its commas and its `}` stand.
 fn first_braces(pattern: &str) -> Option<Vec<usize>> {
-    let (mut cuts, mut depth, mut bytes) = (Vec::new(), 0, pattern.bytes().enumerate());
+    let mut cuts = Vec::new();
+    let mut depth = 0;
+    let mut bytes = pattern.bytes().enumerate();
     while let Some((at, byte)) = bytes.next() {
         match (byte, depth) {
             (b'\\', _) => _ = bytes.next(),
@@ -173,7 +167,8 @@ fn first_braces(pattern: &str) -> Option<Vec<usize>> {
 
 /// Translates Ruby's escapes, `[^…]` and runs of stars.
 fn wildcard(text: &str) -> Pattern {
-    let (mut translated, mut characters) = (String::new(), text.chars());
+    let mut translated = String::new();
+    let mut characters = text.chars();
     while let Some(c) = characters.next() {
         match c {
             '\\' => translated += &Pattern::escape(&characters.next().unwrap_or(c).to_string()),
@@ -189,12 +184,12 @@ fn wildcard(text: &str) -> Pattern {
 #[derive(PartialEq)]
 struct Glob {
     text: String,
-    parts: Vec<Part>,
+    parts: Vec<GlobPart>,
     is_literal: bool,
 }
 
 #[derive(PartialEq)]
-enum Part {
+enum GlobPart {
     Name(PathBuf),
     Wildcard(Pattern),
     /// `**/`
@@ -203,48 +198,47 @@ enum Part {
 
 impl Glob {
     fn literal(path: &str) -> Self {
-        let parts = Path::new(path).iter().map(|name| Part::Name(name.into())).collect();
+        let parts = Path::new(path).iter().map(|name| GlobPart::Name(name.into())).collect();
         Self { text: path.into(), parts, is_literal: true }
     }
 
     fn new(pattern: &str) -> Self {
         let names: Vec<_> = Path::new(pattern).iter().map(|name| name.to_string_lossy()).collect();
         let part = |(index, name): (usize, &str)| match name {
-            "**" if index + 1 < names.len() => Part::AnyFolders,
-            name if name.contains(['*', '?', '[', '\\']) => Part::Wildcard(wildcard(name)),
-            name => Part::Name(name.into()),
+            "**" if index + 1 < names.len() => GlobPart::AnyFolders,
+            name if name.contains(['*', '?', '[', '\\']) => GlobPart::Wildcard(wildcard(name)),
+            name => GlobPart::Name(name.into()),
         };
-        let mut parts: Vec<Part> = names.iter().map(AsRef::as_ref).enumerate().map(part).collect();
-        parts.dedup_by(|one, other| *one == Part::AnyFolders && one == other);
+        let mut parts: Vec<GlobPart> = names.iter().map(AsRef::as_ref).enumerate().map(part).collect();
+        parts.dedup_by(|one, other| *one == GlobPart::AnyFolders && one == other);
         Self { text: pattern.into(), parts, is_literal: false }
     }
 }
 
-fn matches(parts: &[Part], mut names: std::path::Iter<'_>) -> bool {
+fn matches(parts: &[GlobPart], mut names: std::path::Iter<'_>) -> bool {
     let Some((part, rest)) = parts.split_first() else { return names.next().is_none() };
-    if *part == Part::AnyFolders && matches(rest, names.clone()) {
+    if *part == GlobPart::AnyFolders && matches(rest, names.clone()) {
         return true;
     }
-    names
-        .next()
-        .is_some_and(|name| part.takes(name) && matches(if *part == Part::AnyFolders { parts } else { rest }, names))
+    let rest = if *part == GlobPart::AnyFolders { parts } else { rest };
+    names.next().is_some_and(|name| part.matches_name(name) && matches(rest, names))
 }
 
-/// Adds what may be left of the parts once they have matched all these names.
-fn add_rests<'a>(parts: &'a [Part], mut names: std::path::Iter<'_>, rests: &mut Vec<&'a [Part]>) {
+/// Adds each remainder of the parts that can be left after they have matched all these names.
+fn add_remainders<'a>(parts: &'a [GlobPart], mut names: std::path::Iter<'_>, remainders: &mut Vec<&'a [GlobPart]>) {
     let before = names.clone();
-    let Some(name) = names.next() else { return rests.push(parts) };
+    let Some(name) = names.next() else { return remainders.push(parts) };
     let Some((part, rest)) = parts.split_first() else { return };
-    if *part == Part::AnyFolders {
-        add_rests(rest, before, rests);
+    if *part == GlobPart::AnyFolders {
+        add_remainders(rest, before, remainders);
     }
-    if part.takes(name) {
-        add_rests(if *part == Part::AnyFolders { parts } else { rest }, names, rests);
+    if part.matches_name(name) {
+        add_remainders(if *part == GlobPart::AnyFolders { parts } else { rest }, names, remainders);
     }
 }
 
-impl Part {
-    fn takes(&self, name: &OsStr) -> bool {
+impl GlobPart {
+    fn matches_name(&self, name: &OsStr) -> bool {
         match self {
             Self::Name(wanted) => wanted == name,
             Self::Wildcard(pattern) => pattern.matches_with(&name.to_string_lossy(), AS_IN_RUBY),
@@ -253,24 +247,24 @@ impl Part {
     }
 }
 
-/// The patterns as they stand at one time.
+/// The patterns with their time directives expanded for one time.
 #[derive(Default, PartialEq)]
 pub struct Selection {
     included: Vec<Glob>,
     excluded: Vec<Glob>,
 }
 
-/// What a look through the folders found.
+/// The result of a search through the folders.
 #[derive(Default)]
 pub struct Scan {
-    /// A complaint for each folder that could not be listed.
-    pub closed: Vec<String>,
+    /// A message for each folder that could not be listed.
+    pub errors: Vec<String>,
     /// In the order of the patterns, then of the names. They need not exist, nor be files.
     pub paths: Vec<PathBuf>,
     /// The folders in which a change could change the result, and when each last changed.
     pub folders: Vec<(PathBuf, Option<SystemTime>)>,
     /// How many names were looked at.
-    pub effort: usize,
+    pub names_seen: usize,
 }
 
 impl Selection {
@@ -286,9 +280,9 @@ impl Selection {
         self.included.iter().any(|glob| glob.is_literal && matches(&glob.parts, path.iter()))
     }
 
-    /// Names each plain path that leads to no file and, if nothing at all is followed, each pattern.
-    pub fn complaints(&self, disk: &dyn Disk, is_any_followed: bool) -> Vec<String> {
-        let complaint = |Glob { text, is_literal, .. }: &Glob| match is_literal.then(|| disk.stat(text.as_ref())) {
+    /// A warning for each literal path that leads to no file and, if no file at all is followed, for each pattern.
+    pub fn warnings(&self, disk: &dyn Disk, is_any_followed: bool) -> Vec<String> {
+        let warning = |Glob { text, is_literal, .. }: &Glob| match is_literal.then(|| disk.stat(text.as_ref())) {
             None if !is_any_followed => Some(format!("`{text}` matches no file to follow yet")),
             Some(Err(error)) if is_absent(&error) => {
                 Some(format!("`{text}` does not exist, and is followed once it does"))
@@ -297,19 +291,19 @@ impl Selection {
                 Some(format!("`{text}` is a folder; for the files in it, write `{}/*`", text.trim_end_matches('/')))
             }
             Some(Ok(stat)) if stat.kind == Kind::Other => {
-                Some(format!("`{text}` is no regular file, and is not followed"))
+                Some(format!("`{text}` is not a regular file, and is not followed"))
             }
             _ => None,
         };
-        self.included.iter().filter_map(complaint).collect()
+        self.included.iter().filter_map(warning).collect()
     }
 
     pub fn scan(&self, disk: &dyn Disk) -> Scan {
         self.scan_below(Path::new(""), disk)
     }
 
-    /// What a scan would have found before it was compressed, if that changed after `since`. A pattern that matches the
-    /// compressed name too does not show that the file was a log.
+    /// The logs that would match if they had not been compressed, where the compressed file changed after `since`. A
+    /// file whose compressed name matches too is left out, since the match does not show that it was a log.
     pub fn scan_compressed(&self, disk: &dyn Disk, since: SystemTime) -> Vec<PathBuf> {
         let mut walk = Walk::new(disk);
         for (_, folder) in self.included.iter().filter_map(|glob| glob.parts.split_last()) {
@@ -331,9 +325,9 @@ impl Selection {
     /// What a scan would find at and below one path.
     pub fn scan_below(&self, path: &Path, disk: &dyn Disk) -> Scan {
         let mut walk = Walk::new(disk);
-        let mut rests = Vec::new();
-        self.included.iter().for_each(|glob| add_rests(&glob.parts, path.iter(), &mut rests));
-        for rest in rests {
+        let mut remainders = Vec::new();
+        self.included.iter().for_each(|glob| add_remainders(&glob.parts, path.iter(), &mut remainders));
+        for rest in remainders {
             if path.as_os_str().is_empty() || rest.is_empty() || walk.is_real_folder(path) {
                 walk.descend(path.into(), rest);
             }
@@ -347,10 +341,6 @@ pub fn last_change(disk: &dyn Disk, folder: &Path) -> Option<SystemTime> {
     disk.stat(folder).ok().map(|stat| stat.modified)
 }
 
-pub fn is_absent(error: &io::Error) -> bool {
-    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
-}
-
 /// The walk of a relative pattern starts with an empty path.
 fn as_folder(path: &Path) -> &Path {
     if path.as_os_str().is_empty() { Path::new(".") } else { path }
@@ -359,32 +349,32 @@ fn as_folder(path: &Path) -> &Path {
 struct Walk<'a> {
     disk: &'a dyn Disk,
     scan: Scan,
-    noted: HashSet<PathBuf>,
-    /// The last one, which the next pattern may need too.
+    recorded: HashSet<PathBuf>,
+    /// The last folder listing, which the next pattern may need too.
     listing: Option<(PathBuf, Vec<OsString>)>,
 }
 
 impl<'a> Walk<'a> {
     fn new(disk: &'a dyn Disk) -> Self {
-        Self { disk, scan: Scan::default(), noted: HashSet::new(), listing: None }
+        Self { disk, scan: Scan::default(), recorded: HashSet::new(), listing: None }
     }
 
-    fn descend(&mut self, path: PathBuf, parts: &[Part]) {
+    fn descend(&mut self, path: PathBuf, parts: &[GlobPart]) {
         match parts {
             [] => self.scan.paths.push(path),
-            [Part::Name(name), rest @ ..] => {
+            [GlobPart::Name(name), rest @ ..] => {
                 let path = path.join(name);
                 if rest.is_empty() {
-                    self.note(disk::folder_of(&path));
+                    self.record_folder(disk::folder_of(&path));
                 }
                 self.descend(path, rest);
             }
-            [part @ Part::Wildcard(_), rest @ ..] => {
+            [part @ GlobPart::Wildcard(_), rest @ ..] => {
                 for child in self.children(&path, part, rest.is_empty()) {
                     self.descend(child, rest);
                 }
             }
-            [part @ Part::AnyFolders, rest @ ..] => {
+            [part @ GlobPart::AnyFolders, rest @ ..] => {
                 self.descend(path.clone(), rest);
                 for child in self.children(&path, part, false) {
                     if self.is_real_folder(&child) {
@@ -395,24 +385,24 @@ impl<'a> Walk<'a> {
         }
     }
 
-    fn note(&mut self, folder: &Path) {
-        if self.noted.insert(folder.into()) {
+    fn record_folder(&mut self, folder: &Path) {
+        if self.recorded.insert(folder.into()) {
             self.scan.folders.push((folder.into(), last_change(self.disk, folder)));
-            self.scan.effort += 1;
+            self.scan.names_seen += 1;
         }
     }
 
-    /// `with_rotated` adds a name that is not there if its newest rotated file is.
-    fn children(&mut self, path: &Path, part: &Part, with_rotated: bool) -> Vec<PathBuf> {
+    /// The entries that match `part`. With `with_rotated`, `NAME.1` also counts as an entry `NAME`.
+    fn children(&mut self, path: &Path, part: &GlobPart, with_rotated: bool) -> Vec<PathBuf> {
         let folder = as_folder(path);
-        self.note(folder);
+        self.record_folder(folder);
         let listing = self.listing.take().filter(|(listed, _)| listed == folder);
         let (_, all) =
             self.listing.insert(listing.unwrap_or_else(|| (folder.into(), list(self.disk, folder, &mut self.scan))));
         let mut names = Vec::new();
         for name in all.iter() {
             let original = original_of_first(name).filter(|_| with_rotated);
-            names.extend([name.as_os_str()].into_iter().chain(original).filter(|name| part.takes(name)));
+            names.extend([name.as_os_str()].into_iter().chain(original).filter(|name| part.matches_name(name)));
         }
         names.sort_unstable();
         names.dedup();
@@ -430,12 +420,12 @@ impl<'a> Walk<'a> {
 fn list(disk: &dyn Disk, folder: &Path, scan: &mut Scan) -> Vec<OsString> {
     let names = disk.list(folder).unwrap_or_else(|error| {
         if !is_absent(&error) {
-            let complaint = format!("cannot look for logs in {}: {error}", folder.display());
-            warn_throttled!(folder; "{complaint}");
-            scan.closed.push(complaint);
+            let warning = format!("cannot look for logs in {}: {error}", folder.display());
+            warn_throttled!(folder; "{warning}");
+            scan.errors.push(warning);
         }
         Vec::new()
     });
-    scan.effort += names.len();
+    scan.names_seen += names.len();
     names
 }

@@ -1,4 +1,4 @@
-//! The files beside a log that may be its other generations.
+//! Finds a log's siblings: the files beside it whose names show that they may be its rotated files.
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
@@ -8,12 +8,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use crate::builtin::input::tail::discovery::paths::is_absent;
+use crate::builtin::input::tail::problems::{if_accessible, is_absent};
 use crate::disk::{self, Disk, Kind, Refusal, Stat};
 
 const SEPARATORS: [u8; 3] = *b".-_";
 const COMPRESSED: [&str; 9] = [".gz", ".xz", ".lzma", ".zst", ".zstd", ".bz2", ".lz4", ".zip", ".Z"];
-/// A smaller folder is listed anew each time, since its time does not show two changes within one tick of the clock.
+/// A folder with fewer names is not cached, since its time does not show two changes within one tick of the clock.
 const CACHED_FROM: usize = 256;
 /// How often a folder is read again because it changed meanwhile.
 const MAX_LISTINGS: usize = 3;
@@ -35,11 +35,11 @@ pub struct Naming {
     is_before_extension: bool,
     /// The added text without its digits.
     punctuation: Vec<u8>,
-    label: Label,
+    kind: SuffixKind,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Label {
+enum SuffixKind {
     /// `old` or `bak`.
     Word,
     Counter,
@@ -50,17 +50,12 @@ enum Label {
 
 impl Naming {
     /// Whether the name alone marks a rotated file. `worker-2.log` and `app.log.8080` may be logs of their own.
-    pub fn is_plain(&self) -> bool {
-        !self.is_before_extension && self.punctuation[0] != b'_' && self.label != Label::Number
+    pub fn implies_rotation(&self) -> bool {
+        !self.is_before_extension && self.punctuation[0] != b'_' && self.kind != SuffixKind::Number
     }
 
     pub fn is_counter(&self) -> bool {
-        self.label == Label::Counter
-    }
-
-    /// Whether a file so named may be a later generation than one named like `known`.
-    pub fn may_follow(&self, known: Option<&Self>) -> bool {
-        known.map_or(self.is_plain(), |known| known == self || (self.is_plain() && self.label != Label::Word))
+        self.kind == SuffixKind::Counter
     }
 }
 
@@ -68,6 +63,12 @@ impl Sibling {
     /// Whether it is `NAME.0`, which Java's loggers write to in the place of `NAME`.
     pub fn is_number_zero(&self) -> bool {
         self.naming.is_counter() && self.rank == 0
+    }
+
+    /// Whether, going by its naming, this file may be a later generation than `known`.
+    pub fn may_follow(&self, known: Option<&Self>) -> bool {
+        let Some(known) = known else { return self.naming.implies_rotation() };
+        known.naming == self.naming || (self.naming.implies_rotation() && self.naming.kind != SuffixKind::Word)
     }
 
     pub fn is_newer_by_name(&self, other: &Self) -> bool {
@@ -100,11 +101,11 @@ pub fn original_of_first(name: &OsStr) -> Option<&OsStr> {
 }
 
 pub fn is_rotated_name(log: &Path, path: &Path) -> bool {
-    derivation(name_of(log), name_of(path)).is_some()
+    parse_rotated_name(name_of(log), name_of(path)).is_some()
 }
 
 /// Puts the oldest first. Some programs give a file a new time when they compress it, so dates in names come first.
-pub fn sort(siblings: &mut [Sibling]) {
+pub fn sort_siblings(siblings: &mut [Sibling]) {
     siblings.sort_by_key(|sibling| (sibling.stat.modified, sibling.rank));
     let Some(naming) =
         siblings.iter().rev().find(|sibling| sibling.starts_with_year).map(|newest| newest.naming.clone())
@@ -126,52 +127,53 @@ fn split_extension(name: &[u8]) -> (&[u8], &[u8]) {
     name.split_at(memchr::memrchr(b'.', name).filter(|&dot| dot > 0).unwrap_or(name.len()))
 }
 
-/// How `name` derives from `log`, and a rank that is higher for a newer file.
-fn derivation(log: &[u8], name: &[u8]) -> Option<(Naming, i64)> {
+/// If `name` is a rotated name of `log`: its naming, and a rank that is higher for a newer file.
+fn parse_rotated_name(log: &[u8], name: &[u8]) -> Option<(Naming, i64)> {
     if without_compression(name) == Some(log) {
-        return Some((Naming { is_before_extension: false, punctuation: b".".into(), label: Label::Word }, 0));
+        return Some((Naming { is_before_extension: false, punctuation: b".".into(), kind: SuffixKind::Word }, 0));
     }
     let name = without_compression(name).unwrap_or(name);
     let (stem, extension) = split_extension(log);
-    let (label, is_before_extension) = match name.strip_prefix(log) {
-        Some(label) => (label, false),
+    let (suffix, is_before_extension) = match name.strip_prefix(log) {
+        Some(suffix) => (suffix, false),
         None => (name.strip_prefix(stem)?.strip_suffix(extension)?, true),
     };
-    let (separator, text) = label.split_first()?;
-    let (digits, punctuation): (Vec<u8>, Vec<u8>) = label.iter().partition(|byte| byte.is_ascii_digit());
+    let (separator, text) = suffix.split_first()?;
+    let (digits, punctuation): (Vec<u8>, Vec<u8>) = suffix.iter().partition(|byte| byte.is_ascii_digit());
     let is_number = !digits.is_empty() && punctuation.iter().all(|byte| b".-_:+TZ".contains(byte));
     let number = digits.iter().take(18).fold(0, |number, digit| number * 10 + i64::from(digit - b'0'));
     // Dates count up, and logrotate's numbers count down.
     let rank = if digits.len() < 4 { -number } else { number };
-    let label = match digits.len() {
-        0 => Label::Word,
-        1..4 => Label::Counter,
-        4 | 5 if punctuation.len() == 1 => Label::Number,
-        _ => Label::Date,
+    let kind = match digits.len() {
+        0 => SuffixKind::Word,
+        1..4 => SuffixKind::Counter,
+        4 | 5 if punctuation.len() == 1 => SuffixKind::Number,
+        _ => SuffixKind::Date,
     };
     (SEPARATORS.contains(separator) && (is_number || text == b"old" || text == b"bak"))
-        .then_some((Naming { is_before_extension, punctuation, label }, rank))
+        .then_some((Naming { is_before_extension, punctuation, kind }, rank))
 }
 
 /// The logs of which `path` could be a rotated file, going by its name.
 pub fn possible_originals(path: &Path) -> impl Iterator<Item = PathBuf> {
     let name = name_of(path);
-    let is_original = move |log: &&[u8]| derivation(log, name).is_some_and(|(naming, _)| naming.is_plain());
+    let is_original =
+        move |log: &&[u8]| parse_rotated_name(log, name).is_some_and(|(naming, _)| naming.implies_rotation());
     let originals =
         (1..name.len()).filter(move |&end| SEPARATORS.contains(&name[end])).map(|end| &name[..end]).filter(is_original);
     originals.map(|log| path.with_file_name(OsStr::from_bytes(log)))
 }
 
-/// Remembers big folders for the length of a step, so that many rotations at once take linear time.
-pub struct Folders {
+/// Caches the listings of large folders for one step, so that many rotations at once take linear time.
+pub struct FolderCache {
     disk: Arc<dyn Disk>,
     listings: HashMap<PathBuf, Listing>,
-    contents: HashMap<PathBuf, Contents>,
+    contents: HashMap<PathBuf, FolderContents>,
     last_siblings: HashMap<u64, PathBuf>,
 }
 
 #[derive(Default)]
-struct Contents {
+struct FolderContents {
     by_inode: HashMap<u64, PathBuf>,
     subfolders: Vec<PathBuf>,
 }
@@ -182,12 +184,12 @@ struct Listing {
     names: Vec<OsString>,
 }
 
-impl Folders {
+impl FolderCache {
     pub fn new(disk: Arc<dyn Disk>) -> Self {
         Self { disk, listings: HashMap::new(), contents: HashMap::new(), last_siblings: HashMap::new() }
     }
 
-    pub fn forget(&mut self) {
+    pub fn clear(&mut self) {
         self.listings.clear();
         self.contents.clear();
         self.last_siblings.clear();
@@ -201,8 +203,8 @@ impl Folders {
             siblings.clear();
             let disk = Arc::clone(&self.disk);
             let Some(Listing { modified, names }) = self.listing(folder)? else { break };
-            let mut is_steady = true;
-            for (name, (naming, rank)) in derived_names(names, name_of(log)) {
+            let mut is_consistent = true;
+            for (name, (naming, rank)) in rotated_names(names, name_of(log)) {
                 let path = folder.join(name);
                 match disk.stat_entry(&path) {
                     Ok(stat) if stat.kind == Kind::File => {
@@ -210,22 +212,22 @@ impl Folders {
                         let starts_with_year = digits.len() >= 8 && digits.starts_with("20");
                         siblings.push(Sibling { path, stat, naming, rank, starts_with_year });
                     }
-                    // Such a link is no rotated file, and must not stand in for one or hold up the others.
-                    Err(error) if Refusal::of(&error).is_some() || leads_nowhere(&error) => {}
-                    other => is_steady &= unless_hidden(other)?.is_some(),
+                    // A refused or broken link is not a rotated file, and must not keep the others from being listed.
+                    Err(error) if Refusal::of(&error).is_some() || is_broken_link(&error) => {}
+                    other => is_consistent &= if_accessible(other)?.is_some(),
                 }
             }
-            if is_steady && disk.stat(folder)?.modified == *modified {
+            if is_consistent && disk.stat(folder)?.modified == *modified {
                 break;
             }
         }
-        sort(&mut siblings);
+        sort_siblings(&mut siblings);
         Ok(siblings)
     }
 
     /// The rotated file of a log that has this inode.
     pub fn sibling_with_inode(&mut self, log: &Path, inode: u64) -> io::Result<Option<PathBuf>> {
-        // Each of many generations asks, and all but the first find their answer here.
+        // Many generations of one log ask in a row, so the last listing usually has the answer.
         let has_inode = |path: &&PathBuf| self.disk.stat_entry(path).is_ok_and(|stat| stat.inode == inode);
         if let Some(path) = self.last_siblings.get(&inode).filter(|path| is_rotated_name(log, path)).filter(has_inode) {
             return Ok(Some(path.clone()));
@@ -242,15 +244,16 @@ impl Folders {
 
     /// The log's name in each direct subfolder that may be logrotate's `olddir`, which has no such log of its own.
     pub fn in_subfolders(&mut self, log: &Path) -> io::Result<Vec<PathBuf>> {
-        let (disk, name) = (Arc::clone(&self.disk), log.file_name().unwrap_or_default());
+        let disk = Arc::clone(&self.disk);
+        let name = log.file_name().unwrap_or_default();
         let paths = self.contents(disk::folder_of(log))?.subfolders.iter().map(|folder| folder.join(name));
         Ok(paths.filter(|path| disk.stat(path).is_err_and(|error| is_absent(&error))).collect())
     }
 
-    fn contents(&mut self, folder: &Path) -> io::Result<&Contents> {
+    fn contents(&mut self, folder: &Path) -> io::Result<&FolderContents> {
         if !self.contents.contains_key(folder) {
-            let mut contents = Contents::default();
-            for name in unless_hidden(self.disk.list(folder))?.unwrap_or_default() {
+            let mut contents = FolderContents::default();
+            for name in if_accessible(self.disk.list(folder))?.unwrap_or_default() {
                 let path = folder.join(name);
                 match self.disk.stat_entry(&path) {
                     Ok(Stat { kind: Kind::File, inode, .. }) => _ = contents.by_inode.insert(inode, path),
@@ -265,9 +268,9 @@ impl Folders {
     }
 
     fn listing(&mut self, folder: &Path) -> io::Result<Option<&Listing>> {
-        let Some(Stat { modified, .. }) = unless_hidden(self.disk.stat(folder))? else { return Ok(None) };
+        let Some(Stat { modified, .. }) = if_accessible(self.disk.stat(folder))? else { return Ok(None) };
         if !self.listings.get(folder).is_some_and(|old| old.modified == modified && old.names.len() >= CACHED_FROM) {
-            let mut names = unless_hidden(self.disk.list(folder))?.unwrap_or_default();
+            let mut names = if_accessible(self.disk.list(folder))?.unwrap_or_default();
             names.sort_unstable();
             self.listings.insert(folder.into(), Listing { modified, names });
         }
@@ -275,7 +278,7 @@ impl Folders {
     }
 }
 
-fn derived_names<'a>(sorted: &'a [OsString], log: &'a [u8]) -> impl Iterator<Item = (&'a OsString, (Naming, i64))> {
+fn rotated_names<'a>(sorted: &'a [OsString], log: &'a [u8]) -> impl Iterator<Item = (&'a OsString, (Naming, i64))> {
     let with_prefix = move |separator| {
         let prefix = [split_extension(log).0, &[separator]].concat();
         let start = sorted.partition_point(|name| name.as_bytes() < &prefix[..]);
@@ -284,18 +287,10 @@ fn derived_names<'a>(sorted: &'a [OsString], log: &'a [u8]) -> impl Iterator<Ite
     let is_listed = |name: &[u8]| sorted.binary_search_by(|other| other.as_bytes().cmp(name)).is_ok();
     let names = SEPARATORS.into_iter().flat_map(with_prefix);
     let names = names.filter(move |name| !without_compression(name.as_bytes()).is_some_and(is_listed));
-    names.filter_map(|name| Some((name, derivation(log, name.as_bytes())?)))
+    names.filter_map(|name| Some((name, parse_rotated_name(log, name.as_bytes())?)))
 }
 
-/// For a link in a loop, or to a name that no file can have.
-fn leads_nowhere(error: &io::Error) -> bool {
+/// Whether the error comes from a link in a loop, or from a link to a name that is too long.
+fn is_broken_link(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::ELOOP | libc::ENAMETOOLONG))
-}
-
-/// `None` for what is missing or forbidden, which trying again would not change.
-pub fn unless_hidden<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if is_absent(&error) || error.kind() == io::ErrorKind::PermissionDenied => Ok(None),
-        result => result.map(Some),
-    }
 }

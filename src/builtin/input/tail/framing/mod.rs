@@ -1,4 +1,7 @@
-//! Turns bytes into lines and records.
+//! Turns the bytes of a file into lines and records.
 
-pub mod padding;
-pub mod records;
+mod padding;
+mod records;
+
+pub use padding::{MIN_NULS, Padding, trailing_nuls};
+pub use records::{EncodedLines, Framer, PartialRecord};

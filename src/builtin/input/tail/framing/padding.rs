@@ -1,4 +1,4 @@
-//! The NULs at the end of a file whose writer has allocated room ahead. They are no part of its text.
+//! Detects padding: the NULs at the end of a file whose writer has allocated space in advance. They are not text.
 
 use std::io;
 use std::ops::Range;
@@ -23,7 +23,7 @@ pub fn trailing_nuls(bytes: &[u8]) -> usize {
 }
 
 impl Padding {
-    /// Whether the file has only NULs from `offset` on. It relies on a writer filling its room from the front.
+    /// Whether the file has only NULs from `offset` on. This assumes that a writer fills its space from the front.
     pub fn lasts_from(&mut self, offset: u64, file: &dyn File, is_compressed: bool) -> io::Result<bool> {
         if !(self.nuls.start..=self.nuls.end).contains(&offset) {
             *self = Self { nuls: offset..offset, is_hole: false };

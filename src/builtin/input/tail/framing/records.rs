@@ -4,32 +4,38 @@ use std::io;
 use std::path::Path;
 use std::time::Duration;
 
-use crate::builtin::input::tail::params::Settings;
-use crate::builtin::input::tail::positions::position::Mark;
+use crate::builtin::input::tail::positions::Mark;
 use crate::disk::File;
 use crate::event::{EventTime, Text, encode};
-use crate::metrics::{self, Count, excerpt, warn_throttled};
+use crate::metrics::{Count, Counters, excerpt, warn_throttled};
 use crate::plugin::{Flaw, Framing, ParseError, Parsed, Parser};
 use crate::text::Encoding;
 
 /// A record is sent as it stands when the next line would take it past this size, or a larger `max_line_size`.
-pub const MAX_RECORD_SIZE: u64 = 16 << 20;
-/// Without a first-line pattern each line has the whole record parsed again, so their number is limited too.
+const MAX_RECORD_SIZE: u64 = 16 << 20;
+/// Without a first-line pattern the whole record is parsed again after each line, so the lines are limited too.
 const MAX_TRIAL_LINES: usize = 1000;
 
-/// The lines so far of a record that may go on.
+/// The lines so far of a multiline record that may continue.
 #[derive(Default)]
-pub struct Held {
+pub struct PartialRecord {
     text: Vec<u8>,
     lines: usize,
     /// Where the record starts in each generation that it spans, by serial number. No position may pass these.
-    pub pins: Vec<(u64, Mark)>,
+    pub starts: Vec<(u64, Mark)>,
     pub extended_at: Duration,
 }
 
-impl Held {
+impl PartialRecord {
     pub fn is_empty(&self) -> bool {
         self.text.is_empty()
+    }
+
+    /// Records that the record continues in this generation from `start` on, unless it already has lines there.
+    pub fn continue_in(&mut self, serial: u64, start: Mark) {
+        if !self.is_empty() && self.starts.iter().all(|(known, _)| *known != serial) {
+            self.starts.push((serial, start));
+        }
     }
 
     fn push(&mut self, line: Text<'_>) {
@@ -43,55 +49,60 @@ impl Held {
     fn clear(&mut self) {
         self.text.clear();
         self.text.shrink_to(4 << 10);
-        self.pins.clear();
+        self.starts.clear();
         self.lines = 0;
     }
 }
 
-pub struct Records {
+/// Lines as they are in the file at `path`. The last may have no line end.
+#[derive(Clone, Copy)]
+pub struct EncodedLines<'a> {
+    pub bytes: &'a [u8],
+    pub encoding: Encoding,
+    pub path: &'a Path,
+}
+
+pub struct Framer {
     parser: Box<dyn Parser>,
     framing: Framing,
     max_line_size: u64,
     keeps_unmatched: bool,
+    counters: Counters,
 }
 
-impl Records {
-    pub fn new(parser: Box<dyn Parser>, settings: &Settings) -> Self {
-        let &Settings { max_line_size, emit_unmatched_lines, .. } = settings;
-        Self { framing: parser.framing(), parser, max_line_size, keeps_unmatched: emit_unmatched_lines }
+impl Framer {
+    pub fn new(parser: Box<dyn Parser>, max_line_size: u64, keeps_unmatched: bool, counters: Counters) -> Self {
+        Self { framing: parser.framing(), parser, max_line_size, keeps_unmatched, counters }
     }
 
     pub fn is_ready(&mut self) -> bool {
         self.parser.can_parse()
     }
 
-    /// Whether a held record is whole as it stands, and waits only in case more lines follow.
-    pub fn holds_whole_records(&self) -> bool {
+    /// Whether a partial record can be parsed as it is, and waits only in case more lines follow.
+    pub fn is_partial_parsable(&self) -> bool {
         self.framing == Framing::FirstLine
     }
 
-    /// Takes whole lines. If a record that starts among them is held afterwards, returns where it starts.
-    pub fn take(
+    /// Parses the records that end in `lines`. If the new partial record starts in them, returns where.
+    pub fn parse_lines(
         &mut self,
-        lines: &[u8],
-        encoding: Encoding,
-        path: &Path,
-        held: &mut Held,
+        lines: EncodedLines<'_>,
+        partial: &mut PartialRecord,
         out: &mut Parsed,
     ) -> Option<usize> {
-        let max_line_size = self.max_line_size;
-        let mut held_from = None;
+        let mut record_start = None;
         if self.framing == Framing::Line {
-            each_line(lines, encoding, max_line_size, path, out, |_, line, out| self.parse(line.chomp(), out));
+            self.each_line(lines, out, |framer, _, line, out| framer.parse(line.chomp(), out));
         } else {
-            each_line(lines, encoding, max_line_size, path, out, |start, line, out| {
-                self.join(line, path, held, out);
-                if held.lines <= 1 {
-                    held_from = (held.lines == 1).then_some(start);
+            self.each_line(lines, out, |framer, start, line, out| {
+                framer.join(line, lines.path, partial, out);
+                if partial.lines <= 1 {
+                    record_start = (partial.lines == 1).then_some(start);
                 }
             });
         }
-        held_from
+        record_start
     }
 
     fn starts_record(&mut self, line: &[u8], encoding: Encoding) -> bool {
@@ -99,20 +110,20 @@ impl Records {
         self.parser.starts_record(decoded.as_deref().map_or_else(|| Text::new(line), Text::from))
     }
 
-    /// A shutdown sends the record that is held. If `lines`, which stand at `offset`, go on with that record, this reads
-    /// its start again, so that it also arrives whole.
-    pub fn rejoin(
+    /// A shutdown sends the partial record as it is. If `lines`, which start at `offset`, continue that record, this
+    /// reads its start again, so that the whole record is sent too.
+    pub fn recover_partial(
         &mut self,
-        lines: &[u8],
-        encoding: Encoding,
-        (file, offset): (&dyn File, u64),
-        path: &Path,
-    ) -> io::Result<Held> {
+        lines: EncodedLines<'_>,
+        file: &dyn File,
+        offset: u64,
+    ) -> io::Result<PartialRecord> {
+        let EncodedLines { bytes, encoding, .. } = lines;
         let offset = encoding.aligned_up(offset);
-        let mut held = Held::default();
-        let first_line = &lines[..encoding.line_ends(lines).next().unwrap_or(lines.len())];
+        let mut partial = PartialRecord::default();
+        let first_line = &bytes[..encoding.line_ends(bytes).next().unwrap_or(bytes.len())];
         if self.framing != Framing::FirstLine || first_line.is_empty() || self.starts_record(first_line, encoding) {
-            return Ok(held);
+            return Ok(partial);
         }
         for reach in [MAX_RECORD_SIZE >> 8, MAX_RECORD_SIZE] {
             let origin = encoding.aligned(offset.saturating_sub(reach));
@@ -124,16 +135,17 @@ impl Records {
             if let Some(line) =
                 starts.windows(2).rev().find(|line| self.starts_record(&before[line[0]..line[1]], encoding))
             {
-                self.take(&before[line[0]..], encoding, path, &mut held, &mut Parsed::new("".into(), EventTime::now()));
+                let lines = EncodedLines { bytes: &before[line[0]..], ..lines };
+                self.parse_lines(lines, &mut partial, &mut Parsed::new("".into(), EventTime::now()));
                 break;
             }
         }
-        Ok(held)
+        Ok(partial)
     }
 
     /// Makes each line a `message`, without the parser.
-    pub fn take_raw(&self, lines: &[u8], encoding: Encoding, path: &Path, out: &mut Parsed) {
-        each_line(lines, encoding, self.max_line_size, path, out, |_, line, out| {
+    pub fn wrap_unparsed(&mut self, lines: EncodedLines<'_>, out: &mut Parsed) {
+        self.each_line(lines, out, |_, _, line, out| {
             out.entries.push(out.now, |record| {
                 encode::map_header(record, 1);
                 encode::str(record, "message");
@@ -142,10 +154,10 @@ impl Records {
         });
     }
 
-    pub fn flush(&mut self, held: &mut Held, out: &mut Parsed) {
-        if !held.is_empty() {
-            self.parse(Text::new(&held.text).chomp(), out);
-            held.clear();
+    pub fn flush(&mut self, partial: &mut PartialRecord, out: &mut Parsed) {
+        if !partial.is_empty() {
+            self.parse(Text::new(&partial.text).chomp(), out);
+            partial.clear();
         }
     }
 
@@ -156,83 +168,85 @@ impl Records {
         }
     }
 
-    fn join(&mut self, line: Text<'_>, path: &Path, held: &mut Held, out: &mut Parsed) {
+    fn join(&mut self, line: Text<'_>, path: &Path, partial: &mut PartialRecord, out: &mut Parsed) {
         let starts_record = self.framing == Framing::FirstLine && self.parser.starts_record(line);
-        let is_full = (held.text.len() + line.bytes().len()) as u64 > MAX_RECORD_SIZE.max(self.max_line_size)
-            || (self.framing == Framing::UntilParsed && held.lines == MAX_TRIAL_LINES);
-        if is_full && !starts_record && !held.is_empty() {
-            warn_throttled!(path; "a record of {} is too long, and ends after {} lines", path.display(), held.lines);
+        let is_full = (partial.text.len() + line.bytes().len()) as u64 > MAX_RECORD_SIZE.max(self.max_line_size)
+            || (self.framing == Framing::UntilParsed && partial.lines == MAX_TRIAL_LINES);
+        if is_full && !starts_record && !partial.is_empty() {
+            warn_throttled!(path; "a record of {} is too long, and ends after {} lines", path.display(), partial.lines);
         }
         if starts_record || is_full {
-            self.flush(held, out);
+            self.flush(partial, out);
         }
         if self.framing == Framing::UntilParsed {
-            held.push(line);
-            self.flush_if_parsed(held, out);
-        } else if starts_record || !held.is_empty() {
-            held.push(line);
+            partial.push(line);
+            self.flush_if_parsed(partial, out);
+        } else if starts_record || !partial.is_empty() {
+            partial.push(line);
         } else if self.keeps_unmatched {
             self.parse(line.chomp(), out);
         } else if !line.is_blank() {
             let path = path.display();
-            metrics::count(Count::Unparsed, 1);
+            self.counters.add(Count::Unparsed, 1);
             warn_throttled!(&out.tag; "a line of {path} belongs to no record: {:?}", excerpt(line.chomp().bytes()));
             out.unusable.add(Flaw::Unparsed, out.now, line.chomp().bytes(), "the line belongs to no record");
         }
     }
 
-    /// The record is whole once it parses with its last line end. Its events are those without it, if there are any.
-    fn flush_if_parsed(&mut self, held: &mut Held, out: &mut Parsed) {
-        let text = Text::new(&held.text);
+    /// The record is complete once it parses with its last line end. It is then parsed without that line end, if
+    /// possible.
+    fn flush_if_parsed(&mut self, partial: &mut PartialRecord, out: &mut Parsed) {
+        let text = Text::new(&partial.text);
         if self.parser.parse(text, &mut Parsed::new(out.tag.clone(), out.now)) != Err(ParseError::NoMatch) {
             if self.parser.parse(text.chomp(), out).is_err() {
                 self.parse(text, out);
             }
-            held.clear();
+            partial.clear();
         }
     }
-}
 
-/// Gives each line, with its line end and in UTF-8, and where it starts. The last may have no line end.
-#[inline]
-fn each_line(
-    lines: &[u8],
-    encoding: Encoding,
-    max_size: u64,
-    path: &Path,
-    out: &mut Parsed,
-    mut take: impl FnMut(usize, Text<'_>, &mut Parsed),
-) {
-    let unchanged = (encoding == Encoding::Unchanged).then(|| Text::new(lines));
-    let (mut start, mut ends) = (0, encoding.line_ends(lines));
-    while start < lines.len() {
-        let end = ends.next().unwrap_or(lines.len());
-        let decoded;
-        let line = match unchanged {
-            Some(text) => text.slice(start..end),
-            None => {
-                decoded = encoding.decode(&lines[start..end]).unwrap_or_default();
-                Text::from(&*decoded)
+    /// Calls `take` with each line's start, and its text in UTF-8 with the line end. Long lines become dead letters.
+    #[inline]
+    fn each_line(
+        &mut self,
+        EncodedLines { bytes, encoding, path }: EncodedLines<'_>,
+        out: &mut Parsed,
+        mut take: impl FnMut(&mut Self, usize, Text<'_>, &mut Parsed),
+    ) {
+        let max_size = self.max_line_size;
+        let unchanged = (encoding == Encoding::Unchanged).then(|| Text::new(bytes));
+        let mut ends = encoding.line_ends(bytes);
+        let mut start = 0;
+        while start < bytes.len() {
+            let end = ends.next().unwrap_or(bytes.len());
+            let decoded;
+            let line = match unchanged {
+                Some(text) => text.slice(start..end),
+                None => {
+                    decoded = encoding.decode(&bytes[start..end]).unwrap_or_default();
+                    Text::from(&*decoded)
+                }
+            };
+            match (end - start) as u64 {
+                size if size > max_size => self.keep_long_line(line.chomp().bytes(), 0, size, path, out),
+                _ => take(self, start, line, out),
             }
-        };
-        match (end - start) as u64 {
-            size if size > max_size => keep_long_line(line.chomp().bytes(), (0, size), path, out),
-            _ => take(start, line, out),
+            start = end;
         }
-        start = end;
     }
-}
 
-/// Makes a dead letter of the part from `start` on of a line of `size` bytes.
-#[cold]
-pub fn keep_long_line(part: &[u8], (start, size): (u64, u64), path: &Path, out: &mut Parsed) {
-    if start == 0 {
-        metrics::count(Count::TooLong, 1);
-        warn_throttled!(path; "skipped a line of {size} bytes in {}, which is over max_line_size", path.display());
-    }
-    // A hole in a file can be gigabytes long.
-    if part.iter().any(|&byte| byte != 0) {
-        let error = format_args!("a line of {size} bytes is over max_line_size; this is its part from byte {start}");
-        out.unusable.add(Flaw::TooLong, out.now, part, error);
+    /// Makes a dead letter of the part from `start` on of a line of `size` bytes.
+    #[cold]
+    pub fn keep_long_line(&self, part: &[u8], start: u64, size: u64, path: &Path, out: &mut Parsed) {
+        if start == 0 {
+            self.counters.add(Count::TooLong, 1);
+            warn_throttled!(path; "skipped a line of {size} bytes in {}, which is over max_line_size", path.display());
+        }
+        // A hole in a file can be gigabytes long.
+        if part.iter().any(|&byte| byte != 0) {
+            let error =
+                format_args!("a line of {size} bytes is over max_line_size; this is its part from byte {start}");
+            out.unusable.add(Flaw::TooLong, out.now, part, error);
+        }
     }
 }

@@ -7,21 +7,21 @@ use std::sync::Arc;
 use liblzma::stream::{CONCATENATED, Stream};
 use parking_lot::Mutex;
 
-use crate::builtin::input::tail::positions::position::WINDOW;
+use crate::builtin::input::tail::positions::WINDOW;
 use crate::disk::{File, Reader, Stat};
 use crate::metrics::warn_throttled;
 
-/// The most that is held while passing over the text before an offset.
+/// The most bytes that are kept in memory while skipping the text before an offset.
 const SKIP_STEP: u64 = 256 << 10;
 /// Twice what `xz -9` needs.
 const XZ_MEMORY: u64 = 130 << 20;
-/// So many bytes show the format.
+/// This many bytes at the start of a file identify its compression.
 pub const MAGIC_LENGTH: usize = 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Format {
+pub enum Compression {
     Gzip,
-    /// Also its forerunner, `.lzma`.
+    /// Includes the older `.lzma` format.
     Xz,
     Zstd,
     Bzip2,
@@ -29,7 +29,7 @@ pub enum Format {
     Unsupported,
 }
 
-impl Format {
+impl Compression {
     /// `None` for a file that starts with these bytes and is not compressed.
     pub fn of(start: &[u8]) -> Option<Self> {
         Some(match start {
@@ -56,12 +56,12 @@ impl Format {
 /// Reading is cheap as long as no read starts before the one before it.
 pub struct Decompressed {
     file: Arc<dyn File>,
-    format: Format,
+    format: Compression,
     path: PathBuf,
-    cursor: Mutex<Option<Cursor>>,
+    state: Mutex<Option<DecoderState>>,
 }
 
-struct Cursor {
+struct DecoderState {
     /// `None` once the text has ended.
     decoder: Option<Box<dyn Read + Send>>,
     /// The text from `origin` up to where the decoder stands.
@@ -70,37 +70,37 @@ struct Cursor {
     is_damaged: bool,
 }
 
-/// Marks the errors of the disk, so that all others are known to be damage.
-struct MarkedReader(Reader);
+/// Wraps the errors of the disk in `DiskError`, so that any other error is known to come from damaged data.
+struct DiskReader(Reader);
 
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
 struct DiskError(io::Error);
 
-impl Read for MarkedReader {
+impl Read for DiskReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.0.read(buffer).map_err(|error| io::Error::other(DiskError(error)))
     }
 }
 
 impl Decompressed {
-    pub fn new(file: Arc<dyn File>, format: Format, path: PathBuf) -> Self {
-        Self { file, format, path, cursor: Mutex::default() }
+    pub fn new(file: Arc<dyn File>, format: Compression, path: PathBuf) -> Self {
+        Self { file, format, path, state: Mutex::default() }
     }
 
-    fn rewound(&self) -> io::Result<Cursor> {
-        let source = MarkedReader(Reader::new(Arc::clone(&self.file), 0));
+    fn start_decoder(&self) -> io::Result<DecoderState> {
+        let source = DiskReader(Reader::new(Arc::clone(&self.file), 0));
         let decoder: Box<dyn Read + Send> = match self.format {
-            Format::Gzip => Box::new(flate2::read::MultiGzDecoder::new(source)),
-            Format::Xz => Box::new(liblzma::read::XzDecoder::new_stream(
+            Compression::Gzip => Box::new(flate2::read::MultiGzDecoder::new(source)),
+            Compression::Xz => Box::new(liblzma::read::XzDecoder::new_stream(
                 source,
                 Stream::new_auto_decoder(XZ_MEMORY, CONCATENATED)?,
             )),
-            Format::Zstd => Box::new(zstd::Decoder::new(source)?),
-            Format::Bzip2 => Box::new(bzip2::read::MultiBzDecoder::new(source)),
-            Format::Unsupported => return Err(io::Error::new(ErrorKind::Unsupported, SUPPORTED)),
+            Compression::Zstd => Box::new(zstd::Decoder::new(source)?),
+            Compression::Bzip2 => Box::new(bzip2::read::MultiBzDecoder::new(source)),
+            Compression::Unsupported => return Err(io::Error::new(ErrorKind::Unsupported, SUPPORTED)),
         };
-        Ok(Cursor { decoder: Some(decoder), text: Vec::new(), origin: 0, is_damaged: false })
+        Ok(DecoderState { decoder: Some(decoder), text: Vec::new(), origin: 0, is_damaged: false })
     }
 }
 
@@ -108,34 +108,34 @@ pub const SUPPORTED: &str = "only gzip, xz, zstd and bzip2 can be decompressed";
 
 impl File for Decompressed {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
-        let mut slot = self.cursor.lock();
+        let mut slot = self.state.lock();
         // After an error the slot stays empty, and the next read starts over.
-        let mut cursor = slot.take().filter(|cursor| cursor.origin <= offset).map_or_else(|| self.rewound(), Ok)?;
+        let mut state = slot.take().filter(|state| state.origin <= offset).map_or_else(|| self.start_decoder(), Ok)?;
         loop {
-            let passed = (offset - cursor.origin).min(cursor.text.len() as u64);
-            cursor.text.drain(..passed as usize);
-            cursor.origin += passed;
-            let missing = (offset + buffer.len() as u64).saturating_sub(cursor.origin + cursor.text.len() as u64);
-            let Some(decoder) = cursor.decoder.as_mut().filter(|_| missing > 0) else { break };
-            match decoder.take(missing.min(SKIP_STEP)).read_to_end(&mut cursor.text).map_err(io::Error::downcast) {
-                Ok(0) => cursor.decoder = None,
+            let passed = (offset - state.origin).min(state.text.len() as u64);
+            state.text.drain(..passed as usize);
+            state.origin += passed;
+            let missing = (offset + buffer.len() as u64).saturating_sub(state.origin + state.text.len() as u64);
+            let Some(decoder) = state.decoder.as_mut().filter(|_| missing > 0) else { break };
+            match decoder.take(missing.min(SKIP_STEP)).read_to_end(&mut state.text).map_err(io::Error::downcast) {
+                Ok(0) => state.decoder = None,
                 Ok(_) => {}
                 Err(Ok(DiskError(error))) => return Err(error),
                 Err(Err(error)) => {
                     warn_throttled!(self.path; "the rest of {} is damaged: {error}", self.path.display());
-                    cursor.is_damaged = true;
-                    cursor.decoder = None;
+                    state.is_damaged = true;
+                    state.decoder = None;
                 }
             }
         }
-        let count = cursor.text.as_slice().read(buffer);
-        // A decoder takes megabytes, and a file of which only the head was looked at may wait long for its turn.
-        *slot = Some(cursor).filter(|cursor| offset > 0 || buffer.len() > WINDOW || cursor.decoder.is_none());
+        let count = state.text.as_slice().read(buffer);
+        // A decoder takes megabytes, so it is dropped after a read of only the head: the file may not be read for long.
+        *slot = Some(state).filter(|state| offset > 0 || buffer.len() > WINDOW || state.decoder.is_none());
         count
     }
 
     fn is_cut_short(&self) -> bool {
-        self.cursor.lock().as_ref().is_some_and(|cursor| cursor.is_damaged)
+        self.state.lock().as_ref().is_some_and(|state| state.is_damaged)
     }
 
     fn stat(&self) -> io::Result<Stat> {

@@ -1,27 +1,28 @@
-//! Opens rotated files, and tells by their content which are copies of which.
+//! Opens rotated files, and compares their content to find out which are copies of which.
 
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::builtin::input::tail::context::{Context, FileId};
-use crate::builtin::input::tail::discovery::paths::is_absent;
-use crate::builtin::input::tail::discovery::siblings::{Sibling, has_compressed_name, unless_hidden};
-use crate::builtin::input::tail::lineage::compressed::{Decompressed, Format, SUPPORTED};
-use crate::builtin::input::tail::positions::position::{Digest, Mark, Position};
+use super::compressed::{Compression, Decompressed, SUPPORTED};
+use super::file_table::{FileId, FileTable};
+use crate::builtin::input::tail::discovery::{Sibling, has_compressed_name};
+use crate::builtin::input::tail::env::TailEnv;
+use crate::builtin::input::tail::positions::{Digest, Mark, Position};
+use crate::builtin::input::tail::problems::{if_accessible, is_absent};
 use crate::disk::{Access, File, Reader, Stat};
 use crate::metrics::warn_throttled;
 
-pub struct Opened {
+pub struct OpenedFile {
     pub path: PathBuf,
     pub file: Arc<dyn File>,
     pub stat: Stat,
-    /// `file` gives its text, and `stat` is of the compressed file.
+    /// `file` gives the decompressed text, while `stat` describes the compressed file.
     pub is_compressed: bool,
 }
 
-impl Opened {
-    pub fn decompressed(self, format: Format) -> Self {
+impl OpenedFile {
+    pub fn decompressed(self, format: Compression) -> Self {
         Self { file: Arc::new(Decompressed::new(self.file, format, self.path.clone())), is_compressed: true, ..self }
     }
 
@@ -42,11 +43,11 @@ impl Opened {
         self.end()?.map_or(Ok(false), |end| end.is_in(other))
     }
 
-    /// Whether it is the current file under a new name, or a copy of it that no truncation has followed yet.
-    pub fn is_image_of(&self, current: &dyn File) -> io::Result<bool> {
+    /// Whether this is the current file under a new name, or a copy of the current file as it is now.
+    pub fn is_snapshot_of(&self, current: &dyn File) -> io::Result<bool> {
         // An empty file that is older than the current one is no copy of it, and its writer may still have it open.
-        let is_forerunner = self.stat.length == 0 && self.stat.created < current.stat()?.created;
-        Ok(!is_forerunner && !self.is_compressed && self.is_start_of(current)?)
+        let is_older_and_empty = self.stat.length == 0 && self.stat.created < current.stat()?.created;
+        Ok(!is_older_and_empty && !self.is_compressed && self.is_start_of(current)?)
     }
 
     /// An empty file counts as no copy.
@@ -60,20 +61,25 @@ impl Opened {
     }
 }
 
-/// The copy that holds `wanted` and goes furthest. Files of one naming are generations, even if they start alike, so
-/// of those the first counts.
-pub fn fullest_copy(wanted: &Position, siblings: &[Sibling], context: &Context) -> io::Result<Option<Opened>> {
-    let mut best: Option<(&Sibling, Opened)> = None;
+/// The longest copy that contains `wanted`. Files with the same naming are separate generations even if they start
+/// alike, so only the first match of each naming counts.
+pub fn fullest_copy(
+    wanted: &Position,
+    siblings: &[Sibling],
+    env: &TailEnv,
+    files: &FileTable,
+) -> io::Result<Option<OpenedFile>> {
+    let mut best: Option<(&Sibling, OpenedFile)> = None;
     for sibling in siblings {
-        if best.as_ref().is_some_and(|(rival, _)| rival.naming == sibling.naming) {
+        if best.as_ref().is_some_and(|(other, _)| other.naming == sibling.naming) {
             continue;
         }
-        let Some(opened) = open_sibling(sibling, context)? else { continue };
+        let Ok(opened) = open_sibling(sibling, env, files)? else { continue };
         let is_better = wanted.is_in(&*opened.file)?
             && match &best {
-                Some((rival, copy)) => {
+                Some((other, copy)) => {
                     copy.is_start_of(&*opened.file)?
-                        && !(rival.naming.is_counter() && opened.is_start_of(&*copy.file)?)
+                        && !(other.naming.is_counter() && opened.is_start_of(&*copy.file)?)
                 }
                 None => true,
             };
@@ -84,15 +90,16 @@ pub fn fullest_copy(wanted: &Position, siblings: &[Sibling], context: &Context) 
     Ok(best.map(|(_, opened)| opened))
 }
 
-/// Takes out each file whose text another has too, under another naming. Each comes with its first bytes, so that only
-/// two are open at a time.
-pub fn drop_copies(files: &mut Vec<(&Sibling, Vec<u8>)>, context: &Context) -> io::Result<()> {
-    for index in (0..files.len()).rev() {
-        let (sibling, start) = &files[index];
+/// Removes each file whose text is also in a file with another naming. The candidates come with their first bytes, so
+/// that only two files are open at a time.
+pub fn drop_copies(candidates: &mut Vec<(&Sibling, Vec<u8>)>, env: &TailEnv, files: &FileTable) -> io::Result<()> {
+    for index in (0..candidates.len()).rev() {
+        let (sibling, start) = &candidates[index];
         let mut is_copy = false;
-        for (other, _) in files.iter().filter(|(other, text)| other.naming != sibling.naming && text.starts_with(start))
+        for (other, _) in
+            candidates.iter().filter(|(other, text)| other.naming != sibling.naming && text.starts_with(start))
         {
-            if let (Some(opened), Some(other)) = (open_sibling(sibling, context)?, open_sibling(other, context)?) {
+            if let (Ok(opened), Ok(other)) = (open_sibling(sibling, env, files)?, open_sibling(other, env, files)?) {
                 is_copy = opened.is_start_of_any([&other.file])?;
             }
             if is_copy {
@@ -100,13 +107,13 @@ pub fn drop_copies(files: &mut Vec<(&Sibling, Vec<u8>)>, context: &Context) -> i
             }
         }
         if is_copy {
-            files.remove(index);
+            candidates.remove(index);
         }
     }
     Ok(())
 }
 
-pub fn first_held_by(positions: &[Position], file: &dyn File) -> io::Result<Option<usize>> {
+pub fn first_position_in(positions: &[Position], file: &dyn File) -> io::Result<Option<usize>> {
     for (index, position) in positions.iter().enumerate() {
         if position.is_in(file)? {
             return Ok(Some(index));
@@ -115,49 +122,66 @@ pub fn first_held_by(positions: &[Position], file: &dyn File) -> io::Result<Opti
     Ok(None)
 }
 
-fn moved() -> io::Error {
+fn rotated_meanwhile() -> io::Error {
     io::Error::new(io::ErrorKind::Interrupted, "it was rotated while it was being opened")
 }
 
-pub fn open_plain(path: &Path, context: &Context) -> io::Result<Opened> {
-    let file =
-        context.disk.open(path, Access::Read).map_err(|error| if is_absent(&error) { moved() } else { error })?;
-    Ok(Opened { path: path.into(), stat: file.stat()?, file, is_compressed: false })
+pub fn open_plain(path: &Path, env: &TailEnv) -> io::Result<OpenedFile> {
+    let file = env
+        .disk
+        .open(path, Access::Read)
+        .map_err(|error| if is_absent(&error) { rotated_meanwhile() } else { error })?;
+    Ok(OpenedFile { path: path.into(), stat: file.stat()?, file, is_compressed: false })
 }
 
 /// Opens the file that was just seen at `path`.
-pub fn open_again(path: &Path, seen: &Stat, context: &Context) -> io::Result<Arc<dyn File>> {
-    let opened = open_plain(path, context)?;
-    if FileId::of(&opened.stat) == FileId::of(seen) { Ok(opened.file) } else { Err(moved()) }
+pub fn open_again(path: &Path, seen: &Stat, env: &TailEnv) -> io::Result<Arc<dyn File>> {
+    let opened = open_plain(path, env)?;
+    if FileId::of(&opened.stat) == FileId::of(seen) { Ok(opened.file) } else { Err(rotated_meanwhile()) }
 }
 
-pub fn is_forbidden(path: &Path, context: &Context) -> bool {
-    context.disk.open(path, Access::Read).is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
+/// Whether the agent is denied a file now, for a caller that does not want to read it.
+pub fn is_forbidden(path: &Path, env: &TailEnv) -> bool {
+    env.disk.open(path, Access::Read).is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
 }
 
-/// `None` if it is forbidden or unreadable, which must not hold up the generations after it.
-pub fn open_rotated(path: &Path, context: &Context) -> io::Result<Option<Opened>> {
-    let Some(opened) = unless_hidden(open_plain(path, context))? else {
-        warn_throttled!(path; "the rotated file {} is not read: permission denied", path.display());
-        return Ok(None);
-    };
-    // A file that is named so and has lost its first bytes is reported as damaged.
-    let by_name = (has_compressed_name(path) && opened.stat.length > 0).then_some(Format::Gzip);
-    Ok(match Format::of_file(&*opened.file)?.or(by_name) {
-        None => Some(opened),
-        Some(Format::Unsupported) => {
-            warn_throttled!(path; "the rotated file {} may hold lines that were not sent: {SUPPORTED}", path.display());
-            None
-        }
-        Some(format) => Some(opened.decompressed(format)),
+/// Why a rotated file is not read. Unlike an I/O error, this must not hold up the later generations.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Skipped {
+    Forbidden,
+    UnsupportedCompression,
+    /// A generation already reads the file.
+    Claimed,
+}
+
+/// Opens a file that may be compressed. It logs nothing, since a skipped file need not have unread lines.
+pub fn open_quietly(path: &Path, env: &TailEnv) -> io::Result<Result<OpenedFile, Skipped>> {
+    let Some(opened) = if_accessible(open_plain(path, env))? else { return Ok(Err(Skipped::Forbidden)) };
+    // A file with a compressed name whose first bytes are destroyed is reported as damaged.
+    let by_name = (has_compressed_name(path) && opened.stat.length > 0).then_some(Compression::Gzip);
+    Ok(match Compression::of_file(&*opened.file)?.or(by_name) {
+        None => Ok(opened),
+        Some(Compression::Unsupported) => Err(Skipped::UnsupportedCompression),
+        Some(format) => Ok(opened.decompressed(format)),
     })
 }
 
-/// `None` also if a generation already reads it.
-pub fn open_sibling(sibling: &Sibling, context: &Context) -> io::Result<Option<Opened>> {
-    match open_rotated(&sibling.path, context)? {
-        Some(opened) if FileId::of(&opened.stat) != FileId::of(&sibling.stat) => Err(moved()),
-        Some(opened) if !context.is_claimed(&opened.stat, &*opened.file)? => Ok(Some(opened)),
-        _ => Ok(None),
+/// Opens a file that may be compressed, and warns if it has to be skipped.
+pub fn open_rotated(path: &Path, env: &TailEnv) -> io::Result<Result<OpenedFile, Skipped>> {
+    Ok(open_quietly(path, env)?.inspect_err(|&why| {
+        if why == Skipped::Forbidden {
+            warn_throttled!(path; "the rotated file {} is not read: permission denied", path.display());
+        } else {
+            warn_throttled!(path; "the rotated file {} may hold lines that were not sent: {SUPPORTED}", path.display());
+        }
+    }))
+}
+
+/// As `open_rotated`, but it also skips a file that a generation already reads.
+pub fn open_sibling(sibling: &Sibling, env: &TailEnv, files: &FileTable) -> io::Result<Result<OpenedFile, Skipped>> {
+    match open_rotated(&sibling.path, env)? {
+        Ok(opened) if FileId::of(&opened.stat) != FileId::of(&sibling.stat) => Err(rotated_meanwhile()),
+        Ok(opened) if files.is_claimed(&opened.stat, &*opened.file)? => Ok(Err(Skipped::Claimed)),
+        result => Ok(result),
     }
 }

@@ -1,71 +1,77 @@
-//! Finds the generations that came and went between two looks at a path.
+//! Finds missed generations: files that had a log's path and were rotated between two checks.
 
 use std::collections::HashMap;
 use std::io;
 use std::time::{Duration, SystemTime};
 
-use super::{Lineage, is_ahead, just_after};
-use crate::builtin::input::tail::context::{Context, FileId};
-use crate::builtin::input::tail::discovery::siblings::{self, Sibling};
-use crate::builtin::input::tail::lineage::copies::{drop_copies, first_held_by, open_sibling};
-use crate::builtin::input::tail::lineage::generation::{Generation, Role};
-use crate::builtin::input::tail::positions::position::{Digest, Mark, WINDOW};
-use crate::disk::{self, File, Stat};
+use super::copies::{Skipped, drop_copies, first_position_in, open_sibling};
+use super::file_table::{FileId, FileTable};
+use super::generation::{Generation, GenerationState};
+use super::state::{Lineage, is_ahead, just_after};
+use crate::builtin::input::tail::discovery::Sibling;
+use crate::builtin::input::tail::env::TailEnv;
+use crate::builtin::input::tail::positions::{Digest, Mark, WINDOW};
+use crate::builtin::input::tail::problems::Problems;
+use crate::disk::{File, Stat};
 
-/// How long before it takes a log's name a file may have been made.
-const PREPARATION: Duration = Duration::from_secs(60);
+/// How long before it gets a log's name a file may have been created.
+const MAX_AGE_AT_RENAME: Duration = Duration::from_secs(60);
 
 impl Lineage {
-    /// Whether the path is vacant, with rotated files beside it that are numbered from 1.
-    pub(super) fn has_numbered_files(&self, at_path: Option<Stat>, context: &mut Context) -> io::Result<bool> {
-        if at_path.is_some() || self.horizon.is_none() {
+    /// Whether no file has the path, but there are rotated files beside it that are numbered from 1.
+    pub(super) fn has_numbered_files(&self, at_path: Option<Stat>, files: &mut FileTable) -> io::Result<bool> {
+        if at_path.is_some() || self.known_until.is_none() {
             return Ok(false);
         }
-        let siblings = self.siblings(context)?;
+        let siblings = self.siblings(files)?;
         Ok(siblings.iter().any(|sibling| sibling.naming.is_counter()) && !siblings.iter().any(Sibling::is_number_zero))
     }
 
-    /// Makes sure that a generation that is no longer current is where it is thought to be. It may have become a copy,
-    /// which must not pass for a generation of its own.
-    pub(super) fn relocate(&mut self, index: usize, context: &mut Context) -> io::Result<()> {
+    /// Confirms where the file of a rotated generation is. Its content may now be in a copy, which must not be taken
+    /// for a missed generation.
+    pub(super) fn relocate(&mut self, index: usize, env: &TailEnv, files: &mut FileTable) -> io::Result<()> {
         let generation = &self.generations[index];
-        let is_in_place = match (generation.role, generation.file()) {
-            (Role::Lost, _) | (Role::Sealed, Some(_)) => true,
+        let is_in_place = match (generation.state, generation.file()) {
+            (GenerationState::Lost, _) | (GenerationState::Archived, Some(_)) => true,
             (_, Some(file)) => generation.position(generation.read).is_in(&*file)?,
             (_, None) => false,
         };
         if !is_in_place {
-            self.displace(index, context)?;
+            self.handle_changed_content(index, env, files)?;
         }
-        // The horizon is about to pass it, so from now on only its head can lead to a copy of it.
+        // `known_until` is about to pass this file, and from then on only its head can identify a copy of it.
         let generation = &mut self.generations[index];
-        if let Some(file) = generation.file().filter(|_| generation.is_vague() && generation.role != Role::Sealed) {
+        if let Some(file) =
+            generation.file().filter(|_| generation.is_unidentified() && generation.state != GenerationState::Archived)
+        {
             generation.set_head(Digest::of_head(&*file)?);
-            context.has_moved = true;
+            files.needs_save = true;
         }
         Ok(())
     }
 
-    /// Places them at `index`.
+    /// Searches for missed generations, and inserts them at `index`. `current` is the file at the path.
     pub(super) fn add_missed(
         &mut self,
         mut index: usize,
         current: Option<&dyn File>,
-        context: &mut Context,
+        env: &TailEnv,
+        files: &mut FileTable,
+        problems: &mut Problems,
     ) -> io::Result<()> {
         for older in 0..index {
-            self.relocate(older, context)?;
+            self.relocate(older, env, files)?;
             if older + 1 < index {
-                spare_descriptor(&mut self.generations[older], context);
+                self.generations[older].close_if_scarce(env);
             }
         }
-        index += self.review(context)?;
-        let Some(horizon) = self.horizon else { return Ok(()) };
-        let siblings = self.siblings(context)?;
+        index += self.review(env, files, problems)?;
+        let Some(known_until) = self.known_until else { return Ok(()) };
+        let siblings = self.siblings(files)?;
         let mut by_id: HashMap<FileId, &Sibling> = siblings.iter().map(|s| (FileId::of(&s.stat), s)).collect();
         let known = Vec::from_iter(self.generations.iter().filter_map(|known| by_id.remove(&known.id)));
-        let mut anchor = known.last().copied();
-        self.past.iter().for_each(|remembered| _ = by_id.remove(&remembered.id));
+        let mut newest_known = known.last().copied();
+        self.remembered.iter().for_each(|remembered| _ = by_id.remove(&remembered.id));
         let mut unknown =
             Vec::from_iter(siblings.iter().filter(|sibling| by_id.contains_key(&FileId::of(&sibling.stat))));
         let known_files: Vec<_> = self.generations[..index].iter().filter_map(Generation::file).collect();
@@ -74,35 +80,36 @@ impl Lineage {
             deleted.extend(known.is_deleted()?.then(|| known.position(known.read)));
         }
 
-        // Times in the future say nothing about order, so there the names decide.
+        // Modification times in the future say nothing about order, so for those files the names decide.
         let written = current.map(File::stat).transpose()?.map(|stat| stat.modified);
-        let is_future = |time| written.is_some_and(|written| is_ahead(time, written.max(context.now.wall)));
-        let goes_by_name = is_future(horizon);
-        unknown.retain(|sibling| match anchor {
-            _ if !goes_by_name && !is_future(sibling.stat.modified) => sibling.stat.modified >= horizon,
-            Some(anchor) => anchor.naming == sibling.naming && sibling.is_newer_by_name(anchor),
+        let is_future = |time| written.is_some_and(|written| is_ahead(time, written.max(env.now.wall)));
+        let goes_by_name = is_future(known_until);
+        unknown.retain(|sibling| match newest_known {
+            _ if !goes_by_name && !is_future(sibling.stat.modified) => sibling.stat.modified >= known_until,
+            Some(newest_known) => newest_known.naming == sibling.naming && sibling.is_newer_by_name(newest_known),
             None => !goes_by_name,
         });
-        let (mut newest, horizon) = match written.filter(|_| goes_by_name) {
-            Some(written) => (written, SystemTime::UNIX_EPOCH),
-            None => (horizon, horizon),
-        };
+        let mut latest_time = written.filter(|_| goes_by_name).unwrap_or(known_until);
+        let known_until = if goes_by_name { SystemTime::UNIX_EPOCH } else { known_until };
 
         let mut missed = Vec::new();
         for sibling in unknown {
-            let Some(opened) = open_sibling(sibling, context)? else {
-                if sibling.stat.modified > horizon && sibling.naming.may_follow(anchor.map(|anchor| &anchor.naming)) {
-                    self.remember_if_forbidden(sibling, context);
+            let opened = match open_sibling(sibling, env, files)? {
+                Ok(opened) => opened,
+                Err(Skipped::Forbidden) if sibling.stat.modified > known_until && sibling.may_follow(newest_known) => {
+                    self.remember_forbidden(sibling, files, problems);
+                    continue;
                 }
-                continue;
+                Err(_) => continue,
             };
-            if current.map_or(Ok(false), |current| opened.is_image_of(current))? {
+            if current.map_or(Ok(false), |current| opened.is_snapshot_of(current))? {
                 continue;
             }
-            if let Some(twin) = first_held_by(&deleted, &*opened.file)? {
+            if let Some(original) = first_position_in(&deleted, &*opened.file)? {
                 // The original is still open, and is read to its end.
-                deleted.remove(twin);
-                (anchor, newest) = (Some(sibling), newest.max(just_after(&sibling.stat)));
+                deleted.remove(original);
+                newest_known = Some(sibling);
+                latest_time = latest_time.max(just_after(&sibling.stat));
             } else {
                 let mut start = vec![0; WINDOW];
                 let length = opened.file.read_at(&mut start, 0)?;
@@ -111,55 +118,34 @@ impl Lineage {
             }
         }
         missed.retain(|(sibling, _)| {
-            sibling.naming.may_follow(anchor.map(|anchor| &anchor.naming))
-                && (sibling.stat.modified > horizon || anchor.is_some_and(|old| sibling.is_newer_by_name(old)))
+            sibling.may_follow(newest_known)
+                && (sibling.stat.modified > known_until
+                    || newest_known.is_some_and(|old| sibling.is_newer_by_name(old)))
         });
-        drop_copies(&mut missed, context)?;
+        drop_copies(&mut missed, env, files)?;
         for (sibling, _) in missed {
-            let predecessor = anchor.filter(|old| sibling.is_newer_by_name(old));
-            // An old file looks new when it is written to late. One that was truncated and then renamed was made long
-            // before its lines.
-            let is_new = predecessor.is_some() || sibling.stat.created.is_none_or(|made| made + PREPARATION >= horizon);
-            let Some(opened) = open_sibling(sibling, context)?.filter(|_| is_new) else { continue };
-            // A successor by name is a generation even if it repeats the text of the one before.
+            let predecessor = newest_known.filter(|old| sibling.is_newer_by_name(old));
+            // A late write gives an old file a new time, so its creation time is checked too. A file that was truncated
+            // and then renamed was also created long before its lines, but its name shows that it is newer.
+            let is_new = predecessor.is_some()
+                || sibling.stat.created.is_none_or(|made| made + MAX_AGE_AT_RENAME >= known_until);
+            let Some(opened) = open_sibling(sibling, env, files)?.ok().filter(|_| is_new) else { continue };
+            // A file whose name is the next in the series is a generation even if it repeats the text of the one
+            // before.
             let is_successor = predecessor.is_some_and(|old| old.naming == sibling.naming);
             if is_successor || !opened.is_start_of_any(&known_files)? {
                 tracing::info!("reading {}, a generation of {}", opened.path.display(), self.path.display());
-                let mut generation = Generation::of(&opened, Mark::default(), context)?;
-                if opened.stat.length > 0
-                    && context.now.distance_to(opened.stat.modified) > context.settings.rotate_wait
-                {
-                    generation.role = Role::Sealed;
+                let mut generation = Generation::of(&opened, Mark::default(), env, files)?;
+                if opened.stat.length > 0 && env.now.distance_to(opened.stat.modified) > env.params.rotate_wait.0 {
+                    generation.state = GenerationState::Archived;
                 }
-                spare_descriptor(&mut generation, context);
+                generation.close_if_scarce(env);
                 self.generations.insert(index, generation);
-                (index, newest) = (index + 1, newest.max(just_after(&sibling.stat)));
+                index += 1;
+                latest_time = latest_time.max(just_after(&sibling.stat));
             }
         }
-        self.horizon = Some(newest);
+        self.known_until = Some(latest_time);
         Ok(())
-    }
-
-    /// The rotated files beside the log, and in any subfolder where a generation was found. Oldest first.
-    pub(super) fn siblings(&self, context: &mut Context) -> io::Result<Vec<Sibling>> {
-        let mut siblings = context.folders.siblings(&self.real_path)?;
-        let folder = disk::folder_of(&self.real_path);
-        let locations =
-            self.past.iter().map(|old| &old.location).chain(self.generations.iter().map(|known| &known.location));
-        let is_archive =
-            |place: &&std::path::Path| *place != disk::folder_of(&self.path) && place.parent() == Some(folder);
-        if let Some(archive) = locations.map(|location| disk::folder_of(location)).rfind(is_archive) {
-            siblings.extend(context.folders.siblings(&archive.join(self.real_path.file_name().unwrap_or_default()))?);
-            siblings::sort(&mut siblings);
-        }
-        Ok(siblings)
-    }
-}
-
-/// There may be more generations than descriptors. One that is closed is found again when its turn comes.
-pub(super) fn spare_descriptor(generation: &mut Generation, context: &Context) {
-    let is_cheap = !generation.is_compressed || generation.examined == 0;
-    if context.descriptors.are_scarce() && is_cheap && generation.is_deleted().is_ok_and(|is_deleted| !is_deleted) {
-        generation.handle = None;
     }
 }

@@ -3,24 +3,24 @@
 use std::path::Path;
 use std::time::SystemTime;
 
-use crate::builtin::input::tail::context::Now;
-use crate::builtin::input::tail::discovery::paths::{Paths, Selection};
-use crate::builtin::input::tail::positions::pos_file::{PatternRun, Saved, pattern_name};
+use super::pos_file::{PatternRun, SavedPositions, pattern_name};
+use crate::builtin::input::tail::discovery::{PathPatterns, Selection};
+use crate::builtin::input::tail::env::Now;
 use crate::event::EventTime;
 use crate::metrics::warn_throttled;
 
-/// For so many seconds after a period has ended, its file may still appear.
+/// For this many seconds after a period of the time directives has ended, its file may still appear.
 const GRACE: i64 = 60;
 
-struct Pattern {
+struct TrackedPattern {
     name: String,
-    paths: Paths,
+    paths: PathPatterns,
     selection: Selection,
     run: PatternRun,
     is_configured: bool,
 }
 
-impl Pattern {
+impl TrackedPattern {
     fn covers(&self, path: &Path) -> bool {
         self.selection.includes(path) || self.paths.is_dated(path)
     }
@@ -38,12 +38,12 @@ impl Pattern {
 }
 
 #[derive(Default)]
-pub struct History(Vec<Pattern>);
+pub struct History(Vec<TrackedPattern>);
 
 impl History {
-    /// The patterns that have run. A pos file of Fluentd or of an earlier release names none, so there its positions
-    /// tell.
-    pub fn recall(saved: &Saved, configured: &Paths, now: Now) -> Self {
+    /// The patterns that have run. A pos file of Fluentd or of an earlier release lists none, so there a pattern has
+    /// run if it matches a saved path.
+    pub fn restore(saved: &SavedPositions, configured: &PathPatterns, now: Now) -> Self {
         let mut history = Self::default();
         for (name, run) in &saved.patterns {
             history.add(name, configured, now, |_| Some(*run));
@@ -64,7 +64,7 @@ impl History {
     }
 
     /// Notes that the configured patterns run now. Returns whether any does for the first time.
-    pub fn begin(&mut self, configured: &Paths, now: Now) -> bool {
+    pub fn begin(&mut self, configured: &PathPatterns, now: Now) -> bool {
         let known = self.0.len();
         let seconds = now.event_time().seconds();
         for text in &configured.patterns {
@@ -75,7 +75,13 @@ impl History {
         self.0.len() > known
     }
 
-    fn add(&mut self, text: &str, configured: &Paths, now: Now, run: impl FnOnce(&Pattern) -> Option<PatternRun>) {
+    fn add(
+        &mut self,
+        text: &str,
+        configured: &PathPatterns,
+        now: Now,
+        run: impl FnOnce(&TrackedPattern) -> Option<PatternRun>,
+    ) {
         let name = pattern_name(text);
         let as_configured = configured.patterns.iter().find(|text| pattern_name(text) == name);
         let is_known = self.0.iter().any(|known| known.name == name);
@@ -84,17 +90,17 @@ impl History {
         };
         let selection = paths.at(now.event_time());
         let unknown = PatternRun { since: now.wall, local_time: 0 };
-        let pattern = Pattern { name, paths, selection, run: unknown, is_configured: as_configured.is_some() };
-        self.0.extend(run(&pattern).map(|run| Pattern { run, ..pattern }));
+        let pattern = TrackedPattern { name, paths, selection, run: unknown, is_configured: as_configured.is_some() };
+        self.0.extend(run(&pattern).map(|run| TrackedPattern { run, ..pattern }));
     }
 
-    /// The others are kept at first, for the configuration that comes back if a reload fails. Returns whether there
-    /// were any.
+    /// Forgets the patterns that are no longer configured, and returns whether there were any. They are kept during the
+    /// start, since the old configuration comes back if a reload fails.
     pub fn keep_only_configured(&mut self) -> bool {
         self.0.extract_if(.., |pattern| !pattern.is_configured).count() > 0
     }
 
-    /// From when on a file at this path would have been followed. `None` if no pattern for it has run.
+    /// The time since which a file at this path would have been followed. `None` if no pattern for it has run.
     pub fn since(&self, path: &Path) -> Option<SystemTime> {
         self.0.iter().filter(|pattern| pattern.covers(path)).map(|pattern| pattern.run.since).min()
     }
@@ -103,30 +109,30 @@ impl History {
         self.0.iter().map(|pattern| (pattern.name.as_str(), pattern.run))
     }
 
-    /// What the patterns with time directives have stood for since their periods were last searched.
+    /// The paths that the patterns with time directives have given since their periods were last searched.
     pub fn elapsed_periods(&self, now: Now) -> Vec<Selection> {
         let seconds = now.event_time().seconds();
         let dated = self.0.iter().filter(|pattern| pattern.is_configured && pattern.paths.has_directives());
-        let elapsed = |pattern: &Pattern| {
+        let elapsed = |pattern: &TrackedPattern| {
             let (selection, is_whole) = pattern.paths.during(pattern.searched_until().min(seconds)..=seconds);
             if !is_whole {
-                warn_throttled!(pattern.name; "`{}` has had too many periods since it last ran; the files of the oldest are not read", pattern.name);
+                warn_throttled!(pattern.name; "`{}` has had too many time periods since it last ran; the files of the oldest periods are not read", pattern.name);
             }
             selection
         };
         dated.map(elapsed).collect()
     }
 
-    /// Notes that the elapsed periods were searched. Returns whether one of them is now over for good.
+    /// Records that the elapsed periods were searched. Returns whether one of them now needs no further search.
     pub fn note_search(&mut self, now: Now) -> bool {
         let seconds = now.event_time().seconds();
-        let mut has_moved = false;
+        let mut has_period_ended = false;
         for pattern in self.0.iter_mut().filter(|pattern| pattern.is_configured && pattern.paths.has_directives()) {
             let old = pattern.searched_until();
             let new = old.clamp(seconds - GRACE, seconds);
-            has_moved |= pattern.paths.at(EventTime::new(old, 0)) != pattern.paths.at(EventTime::new(new, 0));
+            has_period_ended |= pattern.paths.at(EventTime::new(old, 0)) != pattern.paths.at(EventTime::new(new, 0));
             pattern.run.local_time = pattern.local_time(new);
         }
-        has_moved
+        has_period_ended
     }
 }

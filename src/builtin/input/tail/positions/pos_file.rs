@@ -1,12 +1,12 @@
-//! The pos file.
+//! Reads and writes the pos file.
 //!
 //! A line is `PATH \t OFFSET \t INODE`, as Fluentd writes it, and a fourth column that Fluentd ignores:
 //! `1:HEAD_LENGTH:HEAD_HASH:BEFORE_LENGTH:BEFORE_HASH:FILE_LENGTH:MODIFIED`. `1` is its version, the hashes are XXH3,
-//! the time is in nanoseconds since 1970, and all numbers are hexadecimal. A column of another version is passed over.
+//! the time is in nanoseconds since 1970, and all numbers are hexadecimal. A column of another version is ignored.
 //! The lines of one path are its generations, oldest first. In the place of `1`, a file that is only remembered has `f`
 //! (finished) or `e` (earlier).
 //!
-//! Each pattern that has run has a line too, whose offset makes Fluentd pass it over:
+//! Each pattern that has run has a line too, whose offset makes Fluentd ignore it:
 //! `pattern:PATTERN \t ffffffffffffffff \t FIRST_RUN \t 1:LOCAL_TIME`. See `PatternRun`.
 
 use std::collections::{BTreeMap, VecDeque};
@@ -17,18 +17,19 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use crate::builtin::input::tail::positions::position::{Digest, Mark, Position, Status, WINDOW, window_before};
+use super::position::{Digest, Mark, Position, PositionStatus, WINDOW, window_before};
 use crate::disk::{self, Access, Disk, File, Modes, Reader};
 use crate::metrics::{excerpt, warn_throttled};
 
 const VERSION: u64 = 1;
-const STATUSES: [(u64, Status); 3] = [(VERSION, Status::Reading), (0xf, Status::Finished), (0xe, Status::Earlier)];
+const STATUSES: [(u64, PositionStatus); 3] =
+    [(VERSION, PositionStatus::Reading), (0xf, PositionStatus::Finished), (0xe, PositionStatus::Earlier)];
 const PATTERN: &str = "pattern:";
 /// Fluentd's offset for a file that it no longer follows.
 const UNWATCHED: u64 = u64::MAX;
-/// What a damaged line stands for: a file that is gone, so that the one at its path is read from the start.
+/// The inode of a damaged line. It stands for a file that is gone, so that the file at the path is read from its start.
 const NO_INODE: u64 = u64::MAX;
-pub const DRAFT_SUFFIX: &str = ".new";
+pub const TEMPORARY_SUFFIX: &str = ".new";
 
 pub struct PosFile {
     disk: Arc<dyn Disk>,
@@ -49,7 +50,7 @@ pub struct PatternRun {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Saved {
+pub struct SavedPositions {
     pub positions: BTreeMap<PathBuf, Vec<Position>>,
     /// By their text, as `pattern_name` gives it.
     pub patterns: BTreeMap<String, PatternRun>,
@@ -59,8 +60,8 @@ pub struct Saved {
     pub written: Option<SystemTime>,
 }
 
-impl Saved {
-    /// Where both have a path or a pattern, the one that was written later counts. A file with no lines has no say.
+impl SavedPositions {
+    /// Where both have a path or a pattern, the one that was written later wins. A pos file without lines never wins.
     pub fn merge(self, other: Self) -> Self {
         let is_blank = self.positions.is_empty() && self.patterns.is_empty();
         let (older, mut newer) = if is_blank || self.written <= other.written { (self, other) } else { (other, self) };
@@ -72,47 +73,45 @@ impl Saved {
 
 impl PosFile {
     /// `by_inode` says that Fluentd's lines for one path are different files, and not corrections of each other.
-    pub fn open(disk: Arc<dyn Disk>, path: &Path, modes: Modes, by_inode: bool) -> io::Result<(Self, Saved)> {
+    pub fn open(disk: Arc<dyn Disk>, path: &Path, modes: Modes, by_inode: bool) -> io::Result<(Self, SavedPositions)> {
         disk.create_folder(disk::folder_of(path), modes.folder)?;
-        let (file, existed) = match disk.open(path, Access::Update) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                (disk.open(path, Access::Create(modes.file))?, false)
-            }
-            opened => (opened?, true),
-        };
+        let opened = disk.open(path, Access::Update);
+        let is_new = opened.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound);
+        let file = if is_new { disk.open(path, Access::Create(modes.file))? } else { opened? };
         let stat = file.stat()?;
-        // Its owner may have replaced the file, and let go of this one, since it was opened.
+        // Another owner may have replaced the pos file, and unlocked this one, since it was opened.
         if !file.try_lock()? || disk.stat(path)?.inode != stat.inode {
             let cause = "another source or agent is using it, and each needs a pos_file of its own";
             return Err(io::Error::new(io::ErrorKind::ResourceBusy, cause));
         }
         let contents = read_all(&file)?;
-        let saved = Saved { written: existed.then_some(stat.modified), ..parse(&contents, path, by_inode) };
+        let saved =
+            SavedPositions { written: (!is_new).then_some(stat.modified), ..parse_pos_file(&contents, path, by_inode) };
         Ok((Self { path: disk.resolve(path)?, disk, file, contents: Some(contents) }, saved))
     }
 
     /// After a crash the file holds these lines or earlier ones.
     pub fn save(&mut self, contents: Vec<u8>) -> io::Result<()> {
         if self.contents.take().is_none_or(|old| old != contents) {
-            let draft = disk::with_suffix(&self.path, DRAFT_SUFFIX);
-            if let Err(error) = self.replace(&draft, &contents) {
-                // A draft that stays takes up room, and is replaced by the next.
-                let _ = self.disk.remove(&draft);
+            let temporary = disk::with_suffix(&self.path, TEMPORARY_SUFFIX);
+            if let Err(error) = self.replace(&temporary, &contents) {
+                // If the removal fails, the temporary file only takes up space until the next save.
+                let _ = self.disk.remove(&temporary);
                 if !forbids_replacing(&error) {
                     return Err(error);
                 }
                 tracing::debug!("updating {} in place, since it cannot be replaced: {error}", self.path.display());
                 let placed = in_order_of(&read_all(&self.file)?, &contents);
-                make_room(&*self.file, placed.len() as u64)?;
-                fill(&*self.file, &placed)?;
+                reserve_space(&*self.file, placed.len() as u64)?;
+                overwrite(&*self.file, &placed)?;
             }
         }
         self.contents = Some(contents);
         Ok(())
     }
 
-    /// For a first save that has failed. A NUL at the end takes no room, and tells the next start by its damage that the
-    /// patterns have run.
+    /// For use after the first save has failed. It appends a NUL, which needs no disk space. The next start sees a
+    /// damaged line, and concludes that the patterns have run.
     pub fn mark_as_used(&self) -> io::Result<()> {
         self.file.set_length(self.file.stat()?.length + 1)?;
         self.file.sync()?;
@@ -124,22 +123,22 @@ impl PosFile {
         self.disk.sync_folder(disk::folder_of(&self.path))
     }
 
-    fn replace(&mut self, draft: &Path, contents: &[u8]) -> io::Result<()> {
+    fn replace(&mut self, temporary: &Path, contents: &[u8]) -> io::Result<()> {
         let old = self.file.stat()?;
-        let file = self.disk.create_draft(draft, old.mode)?;
+        let file = self.disk.create_draft(temporary, old.mode)?;
         file.copy_owner_and_mode(&old)?;
         if !file.try_lock()? {
             return Err(io::ErrorKind::ResourceBusy.into());
         }
-        fill(&*file, contents)?;
-        self.disk.rename(draft, &self.path)?;
+        overwrite(&*file, contents)?;
+        self.disk.rename(temporary, &self.path)?;
         self.file = file;
         Ok(())
     }
 }
 
-/// The folder is full or not writable, the file is a mount of its own, or a folder has the draft's name. A failing disk
-/// would tear a write in place.
+/// Whether to update the pos file in place: the folder is full or not writable, the file is a mount point, or a folder
+/// has the temporary name. After other errors the disk may be failing, and could leave a partial write.
 fn forbids_replacing(error: &io::Error) -> bool {
     use io::ErrorKind::{IsADirectory, PermissionDenied, QuotaExceeded, ReadOnlyFilesystem, ResourceBusy, StorageFull};
     matches!(
@@ -154,9 +153,9 @@ fn read_all(file: &Arc<dyn File>) -> io::Result<Vec<u8>> {
     Ok(contents)
 }
 
-/// The `new` lines, with each path in the places that it has in `old` and further lines at the end. A line that moved
-/// the others would, if the write were torn, leave one of them out or put it under another path. So a place that is
-/// no longer needed repeats its path's last line, or is left blank, until there are too many of them.
+/// Orders the `new` lines so that each path keeps its places in `old`, with further lines at the end. If lines shifted,
+/// a partial write could lose one or join it to another path. So a place that is no longer needed repeats its path's
+/// last line, or is left blank, until there are too many such places.
 fn in_order_of(old: &[u8], new: &[u8]) -> Vec<u8> {
     const SPARE_BYTES: usize = 4096;
     fn lines(contents: &[u8]) -> impl Iterator<Item = &[u8]> {
@@ -184,19 +183,19 @@ fn split_path(line: &[u8]) -> (&[u8], &[u8]) {
     line.split_at(memchr::memchr(b'\t', line).unwrap_or(line.len()))
 }
 
-/// Lengthens the file by empty lines. New lines that do not fit would push the last of the old ones out.
-fn make_room(file: &dyn File, length: u64) -> io::Result<()> {
+/// Lengthens the file by empty lines, so that a full disk fails the save before any old line is overwritten.
+fn reserve_space(file: &dyn File, length: u64) -> io::Result<()> {
     let old = file.stat()?.length;
     file.write_at(&vec![b'\n'; length.saturating_sub(old) as usize], old).inspect_err(|_| drop(file.set_length(old)))
 }
 
-fn fill(file: &dyn File, contents: &[u8]) -> io::Result<()> {
+fn overwrite(file: &dyn File, contents: &[u8]) -> io::Result<()> {
     file.write_at(contents, 0)?;
     file.set_length(contents.len() as u64)?;
     file.sync()
 }
 
-pub fn write_line(out: &mut Vec<u8>, path: &Path, position: &Position) {
+pub fn write_position(out: &mut Vec<u8>, path: &Path, position: &Position) {
     // The format has no escapes. A file whose name was changed here is found again by its inode.
     out.extend(path.as_os_str().as_bytes().iter().map(|&byte| if b"\t\n".contains(&byte) { b'?' } else { byte }));
     let Position { inode, head, mark: Mark { offset, before }, length, modified, status } = position;
@@ -232,8 +231,8 @@ fn parse_pattern(line: &[u8]) -> Option<(String, PatternRun)> {
     (number(offset)? == UNWATCHED).then(|| (name.into(), PatternRun { since, local_time }))
 }
 
-pub fn parse(contents: &[u8], pos_file: &Path, by_inode: bool) -> Saved {
-    let mut saved = Saved::default();
+pub fn parse_pos_file(contents: &[u8], pos_file: &Path, by_inode: bool) -> SavedPositions {
+    let mut saved = SavedPositions::default();
     let lines = contents.strip_prefix(b"\xef\xbb\xbf").unwrap_or(contents).split(|&byte| byte == b'\n');
     for line in lines.map(<[u8]>::trim_ascii_end).filter(|line| !line.is_empty()) {
         if let Some((name, run)) = parse_pattern(line) {
@@ -263,8 +262,9 @@ pub fn parse(contents: &[u8], pos_file: &Path, by_inode: bool) -> Saved {
 fn parse_columns(columns: &str) -> Option<Position> {
     let mut columns = columns.split('\t').skip(1).map(str::trim);
     let mut number = || u64::from_str_radix(columns.next()?, 16).ok();
-    let (offset, inode) = (number().filter(|&offset| offset <= i64::MAX as u64 || offset == UNWATCHED)?, number()?);
-    let plain = Position { inode, mark: Mark { offset, ..Mark::default() }, length: offset, ..Position::default() };
+    let offset = number().filter(|&offset| offset <= i64::MAX as u64 || offset == UNWATCHED)?;
+    let inode = number()?;
+    let plain = Position { inode, mark: Mark::unhashed(offset), length: offset, ..Position::default() };
     Some(columns.next().and_then(|column| with_identity(plain, column)).unwrap_or(plain))
 }
 
@@ -276,7 +276,7 @@ fn with_identity(plain: Position, column: &str) -> Option<Position> {
     let is_whole = column.rsplit(':').next()?.len() == 16;
     let mark = Mark { before: digest(before_length, before_hash)?, ..plain.mark };
     let modified = Some(UNIX_EPOCH + Duration::from_nanos(nanos));
-    // A tear through the head's length can put it out of range. A mark near the start covers the first bytes too.
+    // A partial write can put the head's length out of range. A mark near the start covers the first bytes too.
     let first_bytes = if before_length == mark.offset { mark.before } else { Digest::default() };
     let head = digest(head_length, head_hash).unwrap_or(first_bytes);
     let mut position = Position { head, mark, length, modified, status, ..plain };
@@ -314,7 +314,7 @@ mod tests {
 
     fn inodes_and_offsets(lines: &[&str], by_inode: bool) -> Vec<(u64, u64)> {
         let contents = String::from_iter(lines.iter().map(|columns| format!("log\t{columns}\n")));
-        let positions = parse(contents.as_bytes(), "pos".as_ref(), by_inode).positions.into_values().flatten();
+        let positions = parse_pos_file(contents.as_bytes(), "pos".as_ref(), by_inode).positions.into_values().flatten();
         positions.map(|position| (position.inode, position.mark.offset)).collect()
     }
 

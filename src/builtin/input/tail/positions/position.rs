@@ -1,11 +1,11 @@
-//! Places in files, with the hashes by which a file is recognised under any name.
+//! Positions in files, with the hashes that identify a file under any name.
 
 use std::io;
 use std::time::SystemTime;
 
 use twox_hash::XxHash3_64;
 
-use crate::disk::File;
+use crate::disk::{File, Stat};
 
 /// How many bytes are hashed, at the start of a file and before an offset.
 pub const WINDOW: usize = 512;
@@ -58,7 +58,7 @@ impl Digest {
     }
 }
 
-/// An offset, and what stands before it.
+/// An offset, with the hash of the bytes before it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Mark {
     pub offset: u64,
@@ -69,6 +69,11 @@ impl Mark {
     /// The mark at the end of `bytes`, which were read from `origin` and hold the whole window.
     pub fn after(bytes: &[u8], origin: u64) -> Self {
         Self { offset: origin + bytes.len() as u64, before: Digest::of(&bytes[bytes.len().saturating_sub(WINDOW)..]) }
+    }
+
+    /// A mark without a hash, which any file of this length matches.
+    pub fn unhashed(offset: u64) -> Self {
+        Self { offset, ..Self::default() }
     }
 
     /// `None` if the file ends before `offset`.
@@ -93,7 +98,7 @@ fn with_window<T>(file: &dyn File, offset: u64, look: impl FnOnce(&[u8]) -> T) -
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Status {
+pub enum PositionStatus {
     #[default]
     Reading,
     /// Delivered to its end, and remembered in case it is written to or compressed.
@@ -112,7 +117,7 @@ pub struct Position {
     pub length: u64,
     /// When the file was last seen to change. Fluentd does not save it.
     pub modified: Option<SystemTime>,
-    pub status: Status,
+    pub status: PositionStatus,
 }
 
 impl Position {
@@ -120,20 +125,26 @@ impl Position {
         Ok(self.head.is_head_of(file)? && self.mark.is_in(file)?)
     }
 
-    /// For going on with a file that was finished.
-    pub fn resumed(self) -> Self {
-        Self { length: self.mark.offset, status: Status::Reading, ..self }
+    /// The position of the same content in the file that `stat` describes.
+    pub fn moved_to(self, stat: &Stat, mark: Mark) -> Self {
+        Self { inode: stat.inode, mark, length: stat.length, modified: Some(stat.modified), ..self }
     }
 
-    /// A power cut during an update in place left the start of the new line and the end of the old one.
+    /// The position from which to resume a file that was finished.
+    pub fn resumed(self) -> Self {
+        Self { length: self.mark.offset, status: PositionStatus::Reading, ..self }
+    }
+
+    /// Whether a power cut, while the pos file was updated in place, left a line that is part new and part old.
     pub fn is_torn(&self) -> bool {
-        self.mark.offset > self.length && self.status == Status::Reading
+        self.mark.offset > self.length && self.status == PositionStatus::Reading
     }
 
     /// For a torn position: the new mark if it is whole, the old one if that was at the file's end, or else the start.
-    pub fn mended_mark(&self, file: &dyn File) -> io::Result<Mark> {
-        let (new, old) = (Mark::take(file, self.mark.offset)?, Mark::take(file, self.length)?);
-        // The tear may run through the hash, whose first digits are then new and whose last are old.
+    pub fn repaired_mark(&self, file: &dyn File) -> io::Result<Mark> {
+        let new = Mark::take(file, self.mark.offset)?;
+        let old = Mark::take(file, self.length)?;
+        // The write may have stopped inside the hash, whose first digits are then new and whose last are old.
         let difference = |mark: Mark| mark.before.hash ^ self.mark.before.hash;
         let new_bits = new.map_or(0, |new| difference(new).leading_zeros());
         let old = old.filter(|&old| new_bits + difference(old).trailing_zeros() >= u64::BITS);

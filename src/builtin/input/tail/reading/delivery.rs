@@ -1,19 +1,19 @@
-//! The batches of a stream that are not yet safe, and what follows when one fails.
+//! Tracks the batches of a stream until they are settled, and decides what happens when one fails.
 
 use std::task::Waker;
 use std::time::Duration;
 
 use crate::builtin::input::pending::{Failures, Pending};
-use crate::builtin::input::tail::lineage::generation::Generation;
-use crate::builtin::input::tail::positions::position::Mark;
+use crate::builtin::input::tail::lineage::Generation;
+use crate::builtin::input::tail::positions::Mark;
 use crate::event::Claim;
 
-/// Where the generations stand that a batch has moved, by serial number.
+/// How far a batch reaches in each generation that it has lines of, by serial number.
 type Marks = Vec<(u64, Mark)>;
 
 #[derive(Default)]
 pub struct Delivery {
-    /// Each with what is safe once it and all before it are settled.
+    /// Each batch has the marks that can be saved once it and all earlier batches are settled.
     pending: Pending<Marks>,
     retry: Option<Retry>,
 }
@@ -22,14 +22,14 @@ struct Retry {
     failures: Failures,
     not_before: Duration,
     /// Where the batch ended that failed first.
-    fence: Marks,
+    failed_end: Marks,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum News {
+pub enum DeliveryChange {
     None,
     Moved,
-    /// The generations have gone back to what is safe.
+    /// A batch has failed, and the generations have gone back to their settled positions.
     Failed,
 }
 
@@ -38,12 +38,12 @@ fn mark_of(marks: &[(u64, Mark)], generation: &Generation) -> Option<Mark> {
 }
 
 impl Delivery {
-    /// Notes that all that was read from the generations, and is not held, is on its way.
+    /// Records a batch with all lines that were read, except partial records. `claim` is `None` if they gave no event.
     pub fn add(&mut self, claim: Option<Claim>, generations: &mut [Generation]) {
-        let pins = Vec::from_iter(generations.iter().flat_map(|holder| holder.held.pins.iter().copied()));
+        let starts = Vec::from_iter(generations.iter().flat_map(|holder| holder.partial.starts.iter().copied()));
         let mut marks = Marks::new();
         for generation in generations {
-            let passed = mark_of(&pins, generation).unwrap_or(generation.read);
+            let passed = mark_of(&starts, generation).unwrap_or(generation.read);
             if std::mem::replace(&mut generation.sent, passed) != passed {
                 marks.push((generation.serial, passed));
             }
@@ -58,29 +58,29 @@ impl Delivery {
         }
     }
 
-    /// Moves the generations over the unbroken run of settled batches. `waker` is woken when that can go on.
-    pub fn collect(&mut self, generations: &mut [Generation], waker: &Waker, now: Duration) -> News {
-        let mut news = News::None;
+    /// Moves the settled positions past the oldest batches that are settled. `waker` is woken when the next one ends.
+    pub fn collect(&mut self, generations: &mut [Generation], waker: &Waker, now: Duration) -> DeliveryChange {
+        let mut change = DeliveryChange::None;
         while let Some(marks) = self.pending.pop_settled(waker) {
             for generation in &mut *generations {
                 generation.settled = mark_of(&marks, generation).unwrap_or(generation.settled);
             }
-            news = News::Moved;
+            change = DeliveryChange::Moved;
         }
         if let Some(marks) = self.pending.pop_failed() {
-            let earlier = self.retry.take().filter(|retry| !is_past(&retry.fence, generations));
-            let (mut failures, fence) =
-                earlier.map_or((Failures::default(), marks), |retry| (retry.failures, retry.fence));
+            let earlier = self.retry.take().filter(|retry| !is_past(&retry.failed_end, generations));
+            let (mut failures, failed_end) =
+                earlier.map_or((Failures::default(), marks), |retry| (retry.failures, retry.failed_end));
             let not_before = now + failures.add();
-            self.retry = Some(Retry { failures, not_before, fence });
+            self.retry = Some(Retry { failures, not_before, failed_end });
             generations.iter_mut().for_each(Generation::rewind);
-            return News::Failed;
+            return DeliveryChange::Failed;
         }
-        self.retry.take_if(|retry| news == News::Moved && is_past(&retry.fence, generations));
-        news
+        self.retry.take_if(|retry| change == DeliveryChange::Moved && is_past(&retry.failed_end, generations));
+        change
     }
 
-    /// A batch that is being tried again travels alone, so that its failure repeats no other.
+    /// Whether a retried batch is pending. No other is sent meanwhile, so that a second failure causes no duplicates.
     pub fn awaits_retry(&self) -> bool {
         self.retry.is_some() && !self.pending.is_empty()
     }
@@ -89,20 +89,20 @@ impl Delivery {
         self.retry.as_ref().map(|retry| retry.not_before).filter(|&until| until > now)
     }
 
-    /// While a batch has failed too often: the offset up to which a generation's lines are to be set aside.
-    pub fn condemned(&self, generation: &Generation) -> Option<u64> {
+    /// If a batch has failed too often: the offset up to which the generation's lines become dead letters.
+    pub fn dead_letter_end(&self, generation: &Generation) -> Option<u64> {
         let retry = self.retry.as_ref().filter(|retry| retry.failures.are_too_many())?;
-        Some(mark_of(&retry.fence, generation).map_or(0, |mark| mark.offset))
+        Some(mark_of(&retry.failed_end, generation).map_or(0, |mark| mark.offset))
     }
 
-    /// Ends the setting aside, when nothing is left of the condemned lines.
-    pub fn acquit(&mut self) -> bool {
+    /// Returns to normal once all lines of such a batch are dead letters. Returns whether there was such a batch.
+    pub fn end_dead_lettering(&mut self) -> bool {
         self.retry.take_if(|retry| retry.failures.are_too_many()).is_some()
     }
 }
 
-fn is_past(fence: &[(u64, Mark)], generations: &[Generation]) -> bool {
+fn is_past(failed_end: &[(u64, Mark)], generations: &[Generation]) -> bool {
     generations
         .iter()
-        .all(|generation| mark_of(fence, generation).is_none_or(|end| generation.settled.offset >= end.offset))
+        .all(|generation| mark_of(failed_end, generation).is_none_or(|end| generation.settled.offset >= end.offset))
 }

@@ -1,7 +1,16 @@
-//! Reads the streams.
+//! Visits the streams, reads their lines, sends them as batches and tracks their delivery.
 
-pub mod delivery;
-pub mod pace;
-pub mod report;
-pub mod stream;
-pub mod throttle;
+mod batcher;
+mod block;
+mod delivery;
+mod polling;
+mod report;
+mod scheduler;
+mod stream;
+mod throttle;
+
+pub use batcher::{Batcher, with_default};
+pub use report::SourceProgress;
+pub use scheduler::Scheduler;
+pub use stream::Stream;
+pub use throttle::GroupLimits;

@@ -1,33 +1,35 @@
-//! How far a source has got with each of its files.
+//! Reports how far a source has read and delivered each of its files.
 
 use std::collections::HashMap;
 use std::path::Path;
 
-use crate::builtin::input::tail::context::Context;
-use crate::builtin::input::tail::lineage::generation::Role;
-use crate::builtin::input::tail::reading::stream::Stream;
+use super::stream::Stream;
+use crate::builtin::input::tail::lineage::GenerationState;
+use crate::builtin::input::tail::problems::Problems;
+use crate::disk::Disk;
 use crate::metrics::report::FileReport;
 
 #[derive(Clone, Default)]
-pub struct Progress {
+pub struct SourceProgress {
     pub files: Vec<FileReport>,
     pub troubles: Vec<String>,
     pub is_behind: bool,
 }
 
-impl Progress {
-    pub fn of<'a>(streams: impl Iterator<Item = &'a Stream>, context: &Context) -> Self {
-        let (mut files, mut is_behind) = (HashMap::<&Path, FileReport>::new(), false);
+impl SourceProgress {
+    pub fn of<'a>(streams: impl Iterator<Item = &'a Stream>, disk: &dyn Disk, problems: &Problems) -> Self {
+        let mut files = HashMap::<&Path, FileReport>::new();
+        let mut is_behind = false;
         for stream in streams {
             let path = &stream.lineage.path;
-            files.insert(path, of_stream(stream, context));
+            files.insert(path, of_stream(stream, disk));
             let is_read = stream.lineage.generations.iter().all(|generation| generation.is_finished);
-            is_behind |= !is_read && !context.unreadable.contains_key(path);
+            is_behind |= !is_read && !problems.unreadable.contains_key(path);
         }
-        for (path, error) in &context.unreadable {
+        for (path, error) in &problems.unreadable {
             files.entry(path).or_default().error = Some(error.clone());
         }
-        for (path, &bytes) in &context.lost {
+        for (path, &bytes) in &problems.lost {
             files.entry(path).or_default().lost_bytes = bytes;
         }
         let named = |(path, file): (&Path, FileReport)| FileReport { path: path.display().to_string(), ..file };
@@ -37,24 +39,25 @@ impl Progress {
     }
 }
 
-/// A stream that waits does not look at its files, so their lengths are taken afresh.
-fn of_stream(stream: &Stream, context: &Context) -> FileReport {
+/// A blocked stream does not check its files, so their lengths are read from the disk here.
+fn of_stream(stream: &Stream, disk: &dyn Disk) -> FileReport {
     let mut report = FileReport::default();
     for generation in &stream.lineage.generations {
-        let stat = generation.file().map_or_else(|| context.disk.stat(&generation.location), |file| file.stat());
+        let stat = generation.file().map_or_else(|| disk.stat(&generation.location), |file| file.stat());
         let stat = stat.ok().filter(|stat| stat.inode == generation.id.inode);
-        // The size of a compressed file says only that there is more.
-        let is_telling = generation.role != Role::Sealed || !generation.is_finished;
-        let length = stat.as_ref().filter(|_| is_telling).map_or(0, |stat| stat.length).max(generation.length);
+        // The size of a compressed file is not the length of its text, so it only counts while text is left to read.
+        let has_text_length = generation.state != GenerationState::Archived || !generation.is_finished;
+        let length = stat.as_ref().filter(|_| has_text_length).map_or(0, |stat| stat.length).max(generation.length);
         let length = if generation.is_padded && generation.is_at_end { generation.examined } else { length };
         report.lag_bytes += length.saturating_sub(generation.settled.offset);
-        report.rotated_files += u64::from(generation.role != Role::Current);
+        report.rotated_files += u64::from(!generation.is_current());
         if generation.file().is_some_and(|file| file.is_cut_short()) {
             report.error = Some(format!("the rest of {} is damaged", generation.location.display()));
         }
         report.unread_bytes += length.saturating_sub(generation.read.offset);
         report.deleted_bytes += stat.filter(|stat| stat.links == 0).map_or(0, |stat| stat.length);
-        (report.inode, report.position) = (generation.id.inode, generation.settled.offset);
+        report.inode = generation.id.inode;
+        report.position = generation.settled.offset;
     }
     report
 }

@@ -12,7 +12,7 @@ fn a_log_that_appears_just_before_a_stop_a_kill_or_a_reload_is_read_from_its_hea
         [|agent| agent.stop().start(), |agent| agent.kill().start(), |agent| agent.reload("tag app", "tag other")];
     for restart in ways {
         let mut agent = Agent::after(GLOB, "old\n");
-        agent.write("/log/new.log", "new\n").append(LOG, "more\n").tailer().bell.ring(None);
+        agent.write("/log/new.log", "new\n").append(LOG, "more\n").tailer().scheduler.wakeups.wake(None);
         assert_eq!(restart(&mut agent).run(12.0).sorted(), ["more", "new"]);
     }
 }

@@ -15,9 +15,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
-use super::Params;
-use super::context::{Descriptors, Now};
-use super::tailer::{Tailer, Watcher};
+use super::wakeups::Watcher;
+use super::{Descriptors, Now, Params, Tailer};
 use crate::config;
 use crate::disk::{Disk, SimulatedDisk};
 use crate::plugin::{Handover, Parser, Setup, StartError};
@@ -224,7 +223,7 @@ impl Agent {
     }
 
     fn lost_bytes(&mut self) -> u64 {
-        self.tailer().context.lost_bytes
+        self.tailer().problems.lost_bytes
     }
 
     fn set_broken(&mut self, path: &str, error: Option<std::io::ErrorKind>) -> &mut Self {

@@ -3,7 +3,8 @@
 use std::io::ErrorKind;
 
 use super::*;
-use crate::builtin::input::tail::discovery::paths::{GlobPolicy, Paths};
+use crate::builtin::input::tail::discovery::PathPatterns;
+use crate::builtin::input::tail::params::GlobPolicy;
 use crate::testing::NOW;
 use crate::text::Zone;
 
@@ -90,13 +91,13 @@ fn paths_that_lead_nowhere_are_named_with_the_cause() {
     let disk = SimulatedDisk::default();
     disk.write(LOG, "");
     let paths =
-        Paths::new(&[LOG, "/log/", "/typo.log", "/log/*.txt"], &[], GlobPolicy::default(), Zone::utc()).unwrap();
-    let complaints = |is_any_followed| paths.at(NOW).complaints(&disk, is_any_followed);
+        PathPatterns::new(&[LOG, "/log/", "/typo.log", "/log/*.txt"], &[], GlobPolicy::default(), Zone::utc()).unwrap();
+    let warnings = |is_any_followed| paths.at(NOW).warnings(&disk, is_any_followed);
     let expected = [
         "`/log/` is a folder; for the files in it, write `/log/*`",
         "`/typo.log` does not exist, and is followed once it does",
         "`/log/*.txt` matches no file to follow yet",
     ];
-    assert_eq!(complaints(false), expected);
-    assert_eq!(complaints(true), expected[..2]);
+    assert_eq!(warnings(false), expected);
+    assert_eq!(warnings(true), expected[..2]);
 }

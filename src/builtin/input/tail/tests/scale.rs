@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use parking_lot::Mutex;
 
 use super::*;
-use crate::builtin::input::tail::tailer::StreamId;
+use crate::builtin::input::tail::wakeups::StreamId;
 
 #[test]
 fn a_quiet_file_does_not_wait_for_a_backlog() {
@@ -114,7 +114,7 @@ fn a_quiet_file_is_watched_and_seldom_polled_and_a_busy_one_only_polled() {
     let watch = || watches.0.lock().iter().find(|(path, _)| path == LOG).map(|(_, stream)| *stream);
     let write_every = |agent: &mut Agent, seconds| {
         for _ in 0..5 {
-            agent.append(LOG, "line\n").tailer().bell.ring(watch());
+            agent.append(LOG, "line\n").tailer().scheduler.wakeups.wake(watch());
             assert_eq!(agent.run(0.011).take(), ["line"]);
             agent.run(seconds);
         }
@@ -132,7 +132,7 @@ fn among_many_files_a_new_one_is_found_by_its_notification_alone() {
     agent.tailer = agent.launch(Some(Box::new(watches.clone()))).ok();
     let announce = |agent: &mut Agent, folder: &str, name: &str| {
         let id = watches.0.lock().iter().find(|(path, _)| path == folder).unwrap().1;
-        agent.tailer().bell.announce(Some((id, name.into())));
+        agent.tailer().scheduler.wakeups.add_new_name(Some((id, name.into())));
         agent.run(0.01).take()
     };
     let calls = agent.run(0.1).disk.calls();

@@ -1,0 +1,171 @@
+//! What is known about the files of one log: the generations that are being read, and the finished ones.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use super::file_table::{FileId, FileTable};
+use super::generation::Generation;
+use crate::builtin::input::tail::discovery::{Sibling, sort_siblings};
+use crate::builtin::input::tail::env::TailEnv;
+use crate::builtin::input::tail::positions::{Position, PositionStatus};
+use crate::disk::{self, Stat};
+
+/// Some tools keep only the seconds of a file's time when they compress it.
+const TIME_ROUNDING: Duration = Duration::from_secs(2);
+
+/// A finished generation whose file still exists.
+pub struct RememberedFile {
+    /// The length in the position is that of the file on disk, compressed or not.
+    pub position: Position,
+    pub serial: u64,
+    pub id: FileId,
+    pub location: PathBuf,
+    /// The file was deleted, so only a copy of it can still exist.
+    pub is_deleted: bool,
+    /// If the file has unread text and may not be read: its path, and the least number of unread bytes.
+    pub unread: Option<(PathBuf, u64)>,
+}
+
+impl RememberedFile {
+    /// The next review locates the file.
+    pub fn new(position: Position, location: PathBuf, files: &mut FileTable) -> Self {
+        let id = FileId { device: None, inode: position.inode };
+        Self { position, serial: files.next_serial(), id, location, is_deleted: false, unread: None }
+    }
+}
+
+/// The files that have had one path.
+pub struct Lineage {
+    pub path: PathBuf,
+    /// Oldest first. Only the last can be current.
+    pub generations: Vec<Generation>,
+    /// The path came from time directives, which now give another path.
+    pub is_expired: bool,
+    /// The path without symbolic links, beside which its rotated files lie.
+    pub(super) real_path: PathBuf,
+    /// Every generation that was last modified before this time is known. If the log's time goes back, so does this.
+    pub(super) known_until: Option<SystemTime>,
+    /// Missed generations have been looked for since the path last led to a file.
+    pub(super) has_searched: bool,
+    /// The path has led to a file that did not become a generation, and that may have been rotated since.
+    pub(super) has_seen_new_file: bool,
+    /// The last check has failed, perhaps before it could find a lost generation in a new file.
+    pub(super) was_interrupted: bool,
+    /// The folder's modification time at the last search that found no file at the path.
+    pub(super) searched_folder: Option<SystemTime>,
+    /// The generations that are finished and whose files are still there, oldest first.
+    pub(super) remembered: Vec<RememberedFile>,
+    /// A remembered file has moved or changed.
+    pub is_review_due: bool,
+    /// For a log that was added with `StartAt::Notified`, the `known_until` of the search that was skipped.
+    pub(super) unsearched_since: Option<SystemTime>,
+    /// A notification has shown that the skipped search may find a file.
+    pub is_search_due: bool,
+}
+
+impl Lineage {
+    /// `since` applies if the saved positions have no offsets and times, as after a damaged line in the pos file. Files
+    /// that were rotated from that time on then count as unread.
+    pub fn new(
+        path: PathBuf,
+        saved: &[Position],
+        since: Option<SystemTime>,
+        env: &TailEnv,
+        files: &mut FileTable,
+    ) -> Self {
+        let (reading, remembered): (Vec<&Position>, _) =
+            saved.iter().partition(|saved| saved.status == PositionStatus::Reading);
+        let resume = |position: &&Position| {
+            let mut generation = Generation::new(**position, &path, env, files);
+            generation.resumed_at = Some(position.mark.offset);
+            generation
+        };
+        let generations = reading.iter().map(resume).collect();
+        let dated = if reading.is_empty() { &remembered } else { &reading };
+        Self {
+            generations,
+            is_expired: false,
+            real_path: path.clone(),
+            known_until: if saved.iter().all(|position| position.mark.offset == 0 && position.modified.is_none()) {
+                since
+            } else {
+                dated.iter().filter_map(|position| position.modified).max()
+            },
+            has_searched: false,
+            has_seen_new_file: false,
+            was_interrupted: false,
+            searched_folder: None,
+            is_review_due: !remembered.is_empty(),
+            remembered: remembered
+                .iter()
+                .map(|position| RememberedFile::new(**position, path.clone(), files))
+                .collect(),
+            unsearched_since: None,
+            is_search_due: false,
+            path,
+        }
+    }
+
+    /// Makes the next check search for missed generations. For a log that has had no stream for a while.
+    pub fn reset_search(&mut self) {
+        self.has_searched = false;
+    }
+
+    pub fn current(&self) -> Option<&Generation> {
+        self.generations.last().filter(|last| last.is_current())
+    }
+
+    /// Whether the newest generation may be read only just after a check.
+    pub fn needs_check(&self) -> bool {
+        !self.has_searched && self.generations.last().is_some_and(Generation::is_unidentified)
+    }
+
+    /// Whether no rotation is under way.
+    pub fn is_steady(&self) -> bool {
+        self.current().is_some() && self.generations.iter().rev().skip(1).all(|older| older.is_finished)
+    }
+
+    /// The positions to save. The time of the last one also stores `known_until`.
+    pub fn positions(&self) -> impl Iterator<Item = Position> {
+        let saved = self.generations.iter().filter(|generation| !generation.is_replaced);
+        let count = self.remembered.len() + saved.clone().count();
+        let reading = saved.map(|generation| generation.position(generation.settled));
+        self.remembered.iter().map(|old| old.position).chain(reading).enumerate().map(move |(index, position)| {
+            // A position without a time has no hashes, and is saved in Fluentd's format.
+            let known_until = self.known_until.filter(|_| index + 1 == count && position.modified.is_some());
+            Position { modified: position.modified.max(known_until), ..position }
+        })
+    }
+
+    pub(super) fn knows_inode(&self, inode: u64) -> bool {
+        let has_substitute =
+            |known: &Generation| known.substitute.as_ref().is_some_and(|(copy, _)| copy.inode == inode);
+        self.generations.iter().any(|known| known.id.inode == inode || has_substitute(known))
+            || self.remembered.iter().any(|old| !old.is_deleted && old.position.inode == inode)
+    }
+
+    /// The rotated files beside the log, and in any subfolder where a generation was found. Oldest first.
+    pub(super) fn siblings(&self, files: &mut FileTable) -> io::Result<Vec<Sibling>> {
+        let mut siblings = files.folders.siblings(&self.real_path)?;
+        let folder = disk::folder_of(&self.real_path);
+        let locations =
+            self.remembered.iter().map(|old| &old.location).chain(self.generations.iter().map(|known| &known.location));
+        let is_archive = |place: &&Path| *place != disk::folder_of(&self.path) && place.parent() == Some(folder);
+        if let Some(archive) = locations.map(|location| disk::folder_of(location)).rfind(is_archive) {
+            siblings.extend(files.folders.siblings(&archive.join(self.real_path.file_name().unwrap_or_default()))?);
+            sort_siblings(&mut siblings);
+        }
+        Ok(siblings)
+    }
+}
+
+/// The earliest `known_until` that makes this file count as known.
+pub fn just_after(stat: &Stat) -> SystemTime {
+    stat.modified + Duration::from_nanos(1)
+}
+
+/// Whether `time` is later than `other` by more than rounding explains.
+pub fn is_ahead(time: SystemTime, other: SystemTime) -> bool {
+    time.duration_since(other).is_ok_and(|lead| lead > TIME_ROUNDING)
+}

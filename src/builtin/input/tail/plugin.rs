@@ -1,0 +1,115 @@
+//! Checks the parameters of `tail`, and builds the input from them.
+
+use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
+
+use rustix::process::{Resource, getrlimit};
+
+use super::descriptors::Descriptors;
+use super::discovery::{PathPatterns, Scanner, has_braces};
+use super::env::{Now, TailEnv};
+use super::framing::Framer;
+use super::params::{GlobPolicy, Params};
+use super::positions::PositionStore;
+use super::reading::{Batcher, GroupLimits, Scheduler};
+use super::runner::TailInput;
+use super::tailer::Tailer;
+use crate::config::{self, Section, Size};
+use crate::plugin::{Flat, Input, Parser, Plugin, Purpose, Reading, Setup};
+use crate::text::{Encoding, Zone};
+
+const MIN_BYTES_PER_SECOND: u64 = 8192;
+
+impl Plugin for Params {
+    type Kind = Box<dyn Input>;
+    const NAME: &'static str = "tail";
+    const FLAT: &'static [Flat] = &[Flat::Parse, Flat::NumberedFormats];
+
+    fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
+        // The logs of all sources share half of the process's descriptors. The rest is for buffers and connections.
+        let limit = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |all| all as usize / 2);
+        let descriptors = setup.host.handover().share("", || Descriptors::new(limit));
+        Ok(Box::new(TailInput::new(self.tailer(setup, setup.parser(None)?, descriptors)?)))
+    }
+}
+
+impl Params {
+    /// The input without its thread.
+    pub fn tailer(
+        mut self,
+        setup: &Setup<'_>,
+        mut parser: Box<dyn Parser>,
+        descriptors: Arc<Descriptors>,
+    ) -> Result<Tailer, config::Error> {
+        let section = setup.section;
+        let environment = setup.host.environment();
+        let patterns = self.patterns(section)?;
+        let groups = self.group.take().map(GroupLimits::new).transpose();
+        let groups =
+            groups.map_err(|why| section.child("group").unwrap_or(section).error(format!("<group>: {why}")))?;
+        let env = TailEnv {
+            disk: Arc::clone(&environment.disk),
+            now: Now { uptime: Duration::ZERO, wall: UNIX_EPOCH },
+            counters: setup.counters(),
+            descriptors,
+            tag: self.tag.as_str().into(),
+            encoding: self.encoding(section)?,
+            bytes_per_second: self.bytes_per_second(section)?,
+            is_once: environment.purpose == Purpose::Once,
+            params: self,
+        };
+        let keeps_unmatched = env.params.emit_unmatched_lines;
+        parser.adapt(Reading { by_byte: env.params.encoding.is_none(), keeps_unmatched, ..Reading::default() });
+        let batcher = Batcher {
+            buffer: Vec::new(),
+            framer: Framer::new(parser, env.params.max_line_size.0, keeps_unmatched, setup.counters()),
+            emitter: setup.emitter()?,
+            rejects: setup.rejects(),
+            dead_letters: setup.dead_letters(),
+        };
+        let store = PositionStore::new(&env.params, setup);
+        Ok(Tailer::new(env, Scanner::new(patterns), Scheduler::new(batcher, groups), store))
+    }
+
+    fn patterns(&self, section: &Section) -> Result<PathPatterns, config::Error> {
+        let delimiter = self.path_delimiter.as_str();
+        let policy = self.glob_policy;
+        if ["", "/", "*", "%"].contains(&delimiter) {
+            return Err(section.error_at("path_delimiter", format!("`{delimiter}` cannot be the path_delimiter")));
+        }
+        if policy == GlobPolicy::Always && delimiter == "," {
+            let error = section.error_at("glob_policy", "glob_policy always needs the comma for `{a,b}`");
+            return Err(error.with_help("set another path_delimiter, such as |"));
+        }
+        if policy == GlobPolicy::Extended && has_braces(&self.path) && policy.is_pattern(&self.path) {
+            return Err(section.error_at("path", "a path with `{a,b}` needs glob_policy always"));
+        }
+        let included: Vec<&str> = self.path.split(delimiter).map(str::trim).filter(|path| !path.is_empty()).collect();
+        if included.is_empty() {
+            return Err(section.error_at("path", "`path` names no file"));
+        }
+        let zone = self.path_timezone.clone().unwrap_or_else(Zone::local);
+        PathPatterns::new(&included, &self.exclude_path, policy, zone).map_err(|why| section.error_at("path", why))
+    }
+
+    fn encoding(&self, section: &Section) -> Result<Encoding, config::Error> {
+        let named = |key, name: &Option<String>| {
+            name.as_deref().map(Encoding::named).transpose().map_err(|why| section.error_at(key, why))
+        };
+        match (named("from_encoding", &self.from_encoding)?, named("encoding", &self.encoding)?) {
+            (Some(_), None) => {
+                Err(section.error_at("from_encoding", "from_encoding needs encoding").with_help("add `encoding UTF-8`"))
+            }
+            (from, to) => Ok(from.or(to).unwrap_or(Encoding::Unchanged)),
+        }
+    }
+
+    fn bytes_per_second(&self, section: &Section) -> Result<Option<u64>, config::Error> {
+        let Some(text) = self.read_bytes_limit_per_second.as_ref().filter(|text| !text.starts_with('-')) else {
+            return Ok(None);
+        };
+        let invalid = |why| format!("invalid `read_bytes_limit_per_second`: {why}");
+        let Size(bytes) = text.parse().map_err(|why| section.error_at("read_bytes_limit_per_second", invalid(why)))?;
+        Ok((bytes > 0).then_some(bytes.max(MIN_BYTES_PER_SECOND)))
+    }
+}

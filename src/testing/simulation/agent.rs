@@ -30,7 +30,7 @@ pub struct Agent {
 }
 
 impl Agent {
-    /// In the engine's order. `None` if the disk keeps it from starting.
+    /// Starts the parts in the same order as the pipeline does. `None` if a disk fault prevents the start.
     pub fn start(machine: &mut Machine<'_>, handover: Handover) -> Option<Self> {
         let root = config::parse(&machine.configuration.text(), "simulation.conf").unwrap();
         let [.., source, output] = &root.children[..] else { unreachable!() };
@@ -62,14 +62,14 @@ impl Agent {
         let former = [plan.former[0].clone(), record.layouts].concat();
         let sender = Sender::start(settings, (state.store(&own), state.aside.clone()), &former, acks, machine)?;
 
-        let room = Arc::new(Room { chunks: sender.chunks.clone(), clock: machine.clock.clone() });
-        let host = Wiring {
+        let gate = Arc::new(BufferGate { chunks: sender.chunks.clone(), clock: machine.clock.clone() });
+        let host = SimulatedHost {
             registry: machine.registry,
             environment,
             identity,
             handover: &handover,
-            route: Arc::new(Route { model: machine.model.clone(), room }),
-            rejects: Arc::new(Rejects(machine.model.clone())),
+            route: Arc::new(BufferSink { model: machine.model.clone(), gate }),
+            rejects: Arc::new(RejectSink(machine.model.clone())),
         };
         let setup = Setup { section: source, host: &host };
         let params: tail::Params = setup.section.parse().unwrap();
@@ -80,14 +80,14 @@ impl Agent {
         Some(Self { tailer, sender, takeover, handover })
     }
 
-    /// Does what is due, and returns the uptime at which more is.
+    /// Does the work that is due, and returns the uptime at which more work is due.
     pub fn turn(&mut self, peer: Peer<'_>, machine: &mut Machine<'_>) -> Duration {
         self.sender.turn(peer, machine);
         let next_step = self.tailer.step(machine.clock.for_tail());
         self.sender.due(machine).map_or(next_step, |due| due.min(next_step))
     }
 
-    /// In the engine's order. Returns what a reload goes on with.
+    /// Shuts the parts down in the same order as the pipeline does. Returns the handover for a reload.
     pub fn stop(mut self, peer: Peer<'_>, machine: &mut Machine<'_>) -> Handover {
         let chunks = self.sender.chunks.clone();
         self.tailer.stop(machine.clock.for_tail());
@@ -115,14 +115,14 @@ impl Agent {
     }
 }
 
-struct Route {
+struct BufferSink {
     model: Arc<Mutex<Model>>,
-    room: Arc<Room>,
+    gate: Arc<BufferGate>,
 }
 
-impl Sink for Route {
+impl Sink for BufferSink {
     fn take(&self, Batch { tag, entries, receipt }: Batch, pressure: &mut Pressure) {
-        let (mut model, Room { chunks, clock }) = (self.model.lock(), &*self.room);
+        let (mut model, BufferGate { chunks, clock }) = (self.model.lock(), &*self.gate);
         let lines = model.identify(&tag, &entries);
         model.note_read(&lines);
         if model.fails(&lines) {
@@ -130,17 +130,17 @@ impl Sink for Route {
         }
         let pieces = Intake::default().prepare(&tag, entries, &chunks.settings).pieces;
         if chunks.append(pieces, receipt, clock.for_buffer()) {
-            pressure.add(self.room.clone());
+            pressure.add(self.gate.clone());
         }
     }
 }
 
-struct Room {
+struct BufferGate {
     chunks: Arc<Chunks>,
     clock: Clock,
 }
 
-impl Gate for Room {
+impl Gate for BufferGate {
     fn poll_open(&self, waker: &Waker) -> Poll<()> {
         self.chunks.poll_room(Guarantee::Durable, waker, self.clock.for_buffer().instant)
     }
@@ -150,10 +150,10 @@ impl Gate for Room {
     }
 }
 
-/// Keeps the lines whose batch failed three times.
-struct Rejects(Arc<Mutex<Model>>);
+/// Receives the dead letters of batches that failed three times.
+struct RejectSink(Arc<Mutex<Model>>);
 
-impl Sink for Rejects {
+impl Sink for RejectSink {
     fn take(&self, batch: Batch, _: &mut Pressure) {
         let mut model = self.0.lock();
         let lines = model.identify(&batch.tag, &batch.entries);
@@ -163,7 +163,7 @@ impl Sink for Rejects {
     }
 }
 
-struct Wiring<'a> {
+struct SimulatedHost<'a> {
     registry: &'a Registry,
     environment: &'a Environment,
     identity: String,
@@ -172,7 +172,7 @@ struct Wiring<'a> {
     handover: &'a Handover,
 }
 
-impl Host for Wiring<'_> {
+impl Host for SimulatedHost<'_> {
     fn add_service(&self, _: Arc<dyn crate::plugin::Service>) {
         unreachable!("no plugin of the simulation has a service")
     }

@@ -10,7 +10,7 @@ pub struct Log {
     pub tag: &'static str,
 }
 
-/// The last is not there at the first start.
+/// The last log does not exist at the first start.
 pub const LOGS: [Log; 3] = [
     Log { path: "/log/a.log", tag: "log.a.log" },
     Log { path: "/log/b.log", tag: "log.b.log" },
@@ -46,7 +46,7 @@ pub struct Logs {
     is_dated: bool,
     /// The rotated files of each log, oldest first, without `.gz`.
     rotated: [Vec<String>; LOGS.len()],
-    /// Which of those were renamed, so that a writer may still have them open.
+    /// The indexes of the rotated files that were renamed, and that a writer may therefore still have open.
     renamed: [Vec<usize>; LOGS.len()],
 }
 
@@ -57,7 +57,7 @@ impl Logs {
         logs
     }
 
-    /// What follows has a later time.
+    /// Advances the clock, so that the next change has a later time.
     fn tick(&self) {
         self.disk.advance(Duration::from_millis(5));
     }
@@ -108,7 +108,7 @@ impl Logs {
             .inspect(|path| self.compress(path, keeps_time));
     }
 
-    /// As rsync and editors do it.
+    /// Replaces a log by renaming a longer copy over it, as rsync and editors do.
     pub fn replace_by_longer_copy(&self, path: &str, more: &str) {
         self.copy(path, "/log/.draft");
         self.append("/log/.draft", more);

@@ -1,14 +1,15 @@
-//! Tail, receipts, a buffer, acks and a relay together, on a simulated disk and clock, held against a model.
+//! Runs tail, receipts, a buffer, acks and a relay on a simulated disk and clock, and checks them against a model.
 //!
 //! A seed picks a configuration and a run of writes, late writes, rotations, logs that come and go, outages, lost acks,
-//! servers that hang or send no acks, failed batches, I/O errors, full disks, edits, reloads, stops, kills and power
+//! servers that hang or send no acks, failed batches, I/O errors, full disks, edits, reloads, shutdowns, kills and power
 //! cuts. The last two can come between any two changes to the disk. `model` says what must hold at the end.
 //!
 //! `SIMULATION_SEEDS=17` runs one seed and prints its actions, and `SIMULATION_SEEDS=0..100000` runs many.
 //!
-//! What no reader could survive is left out: a log that is deleted unread, a write between the copy and the truncation
-//! of copytruncate, and a power cut that takes back what a log's writer wrote. The agent's threads take turns here, so
-//! races between them are not tried. There are no sockets: `machine` gives the answers that a connection would.
+//! The simulation leaves out losses that no reader can prevent: a log that is deleted unread, a write between the copy
+//! and the truncation of copytruncate, and a power cut that undoes what a log's writer wrote. The agent's threads take
+//! turns here, so races between them are not tested. There are no sockets: `machine` gives the answers that a
+//! connection would.
 
 mod agent;
 mod configuration;
@@ -33,7 +34,7 @@ use crate::disk::SimulatedDisk;
 use crate::plugin::{Handover, Registry};
 
 const USUAL_SEEDS: Range<u64> = 0..200;
-/// Seeds that met faults too rare for the usual ones.
+/// Seeds that found faults too rare for the usual seeds to find.
 const RARE_SEEDS: [u64; 18] =
     [265, 514, 800, 1465, 2011, 4633, 6032, 7060, 7258, 10043, 15738, 31787, 37194, 39856, 41456, 47484, 65529, 95766];
 const ACTIONS: usize = 50;
@@ -48,18 +49,18 @@ enum Action {
     WriteInTwoParts {
         log: usize,
     },
-    /// To a rotated file, however long after its rotation.
+    /// Writes to a rotated file, however long after its rotation.
     WriteLate {
         log: usize,
     },
     ReplaceByLongerCopy {
         log: usize,
     },
-    /// A log that was written elsewhere a while ago.
+    /// Moves in a log that was written elsewhere a while ago.
     MoveIn {
         log: usize,
     },
-    /// Only once all its lines have arrived.
+    /// Removes a log. This is chosen only once all its lines have arrived.
     Remove {
         log: usize,
     },
@@ -77,10 +78,10 @@ enum Action {
     FillDisk {
         room: u64,
     },
-    MendDisk,
+    RepairDisk,
     Stop,
     Start,
-    /// While the agent runs, a reload follows.
+    /// Edits the configuration, and reloads it if the agent is running.
     Edit(Edit),
     Reload,
     KillRelay,
@@ -89,14 +90,14 @@ enum Action {
     },
 }
 
-struct World<'a> {
+struct Simulation<'a> {
     rng: Rng,
     machine: Machine<'a>,
     logs: Logs,
     agent: Option<Agent>,
     has_relay: bool,
     relay: Option<Sender>,
-    /// Each kind of trouble is left out of some runs, so that it cannot excuse or hide what another causes.
+    /// Each kind of fault is left out of some runs, so that it cannot excuse or hide the effects of another.
     has_crashes: bool,
     has_bad_disk: bool,
     has_failing_batches: bool,
@@ -107,7 +108,7 @@ struct World<'a> {
     is_traced: bool,
 }
 
-impl<'a> World<'a> {
+impl<'a> Simulation<'a> {
     fn new(seed: u64, registry: &'a Registry, is_traced: bool) -> Self {
         // Chunk ids and the waits between retries come from the thread's generator.
         fastrand::seed(!seed);
@@ -140,7 +141,7 @@ impl<'a> World<'a> {
         }
     }
 
-    fn is_disk_sound(&self) -> bool {
+    fn is_disk_healthy(&self) -> bool {
         !self.has_faults_now && !self.is_full_now
     }
 
@@ -159,7 +160,7 @@ impl<'a> World<'a> {
             21 if self.has_failing_batches => Action::FailBatches(rng.u32(1..5)),
             22 if self.has_bad_disk => Action::SetFaults(pick(rng, &[0.02, 0.2])),
             23 if self.has_bad_disk => Action::FillDisk { room: rng.u64(..2000) },
-            24 | 25 if self.has_bad_disk => Action::MendDisk,
+            24 | 25 if self.has_bad_disk => Action::RepairDisk,
             26..29 if self.has_crashes => Action::Crash { after_changes: rng.u32(..20) },
             29 | 30 => Action::WriteLate { log },
             31 if exists => Action::ReplaceByLongerCopy { log },
@@ -168,7 +169,7 @@ impl<'a> World<'a> {
             34 | 35 if self.has_edits && self.machine.is_manifest_saved => match pick(rng, &EDITS) {
                 // The name of the old pos file is known only where it could be saved.
                 Edit::PosFile
-                    if self.has_bad_disk && (self.agent.is_none() || !self.is_disk_sound() || self.is_crash_due) =>
+                    if self.has_bad_disk && (self.agent.is_none() || !self.is_disk_healthy() || self.is_crash_due) =>
                 {
                     Action::Reload
                 }
@@ -225,10 +226,11 @@ impl<'a> World<'a> {
                 disk.set_capacity(Some(disk.used() + room));
                 self.is_full_now = true;
             }
-            Action::MendDisk => {
+            Action::RepairDisk => {
                 disk.set_faults(0, 0.0);
                 disk.set_capacity(None);
-                (self.has_faults_now, self.is_full_now) = (false, false);
+                self.has_faults_now = false;
+                self.is_full_now = false;
             }
             Action::Stop => drop(self.stop()),
             Action::Start => self.start(Handover::default()),
@@ -320,7 +322,7 @@ impl<'a> World<'a> {
     fn stop(&mut self) -> Option<Handover> {
         let peer = if self.has_relay { Peer::Relay(self.relay.as_ref()) } else { Peer::Server };
         let handover = self.agent.take()?.stop(peer, &mut self.machine);
-        if !self.is_disk_sound() {
+        if !self.is_disk_healthy() {
             self.machine.model.lock().note_crash();
         } else if !self.machine.disk.has_blown_fuse() {
             self.machine.model.lock().note_clean_stop();
@@ -354,9 +356,9 @@ impl<'a> World<'a> {
         self.machine.disk.set_fuse(None);
         self.machine.configuration.aside_limit = 1 << 30;
         // A chunk that could not be read at one start waits for the next.
-        let calm = [Action::MendDisk, Action::FailBatches(0), Action::SetDestination(Destination::Up)];
+        let repairs = [Action::RepairDisk, Action::FailBatches(0), Action::SetDestination(Destination::Up)];
         let restarts = [Action::KillRelay, Action::Stop, Action::Start];
-        calm.into_iter().chain(restarts).for_each(|action| self.act(action));
+        repairs.into_iter().chain(restarts).for_each(|action| self.act(action));
         for _ in 0..40 {
             self.wait(7 * SECOND);
             let is_idle = self.agent.as_ref().expect("the agent does not start").sender.is_empty()
@@ -371,7 +373,7 @@ impl<'a> World<'a> {
     }
 }
 
-/// Puts the agent's own log between the actions.
+/// Prints the agent's own log between the actions.
 struct PrintedLog;
 
 impl<S: tracing::Subscriber> Layer<S> for PrintedLog {
@@ -392,13 +394,13 @@ fn seeds() -> Vec<u64> {
 }
 
 #[test]
-fn no_line_is_lost_or_garbled_and_only_a_failure_repeats_one() {
+fn no_line_is_lost_or_garbled_and_only_a_failure_duplicates_one() {
     let (seeds, registry) = (seeds(), crate::builtin::registry());
     let is_traced = seeds.len() == 1;
     let log = tracing_subscriber::registry().with(PrintedLog);
     let _log = is_traced.then(|| tracing::subscriber::set_default(log));
     let fails = |&seed: &u64| {
-        let outcome = catch_unwind(AssertUnwindSafe(|| World::new(seed, &registry, is_traced).run()));
+        let outcome = catch_unwind(AssertUnwindSafe(|| Simulation::new(seed, &registry, is_traced).run()));
         outcome.inspect_err(|_| eprintln!("to see its actions, run with SIMULATION_SEEDS={seed}")).is_err()
     };
     let failed: Vec<u64> = seeds.into_iter().filter(fails).take(10).collect();

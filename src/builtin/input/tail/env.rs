@@ -1,4 +1,4 @@
-//! What all parts of a source may read and only the `Tailer` changes: the settings, the disk and the time.
+//! The inputs that every part of a source reads and only the `Tailer` changes: settings, disk, time and counters.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};

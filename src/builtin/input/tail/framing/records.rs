@@ -193,8 +193,7 @@ impl Framer {
         }
     }
 
-    /// The record is complete once it parses with its last line end. It is then parsed without that line end, if
-    /// possible.
+    /// A record is complete once it parses with its last line end. If possible, it is then parsed without that.
     fn flush_if_parsed(&mut self, partial: &mut PartialRecord, out: &mut Parsed) {
         let text = Text::new(&partial.text);
         if self.parser.parse(text, &mut Parsed::new(out.tag.clone(), out.now)) != Err(ParseError::NoMatch) {

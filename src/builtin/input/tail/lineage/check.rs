@@ -143,7 +143,7 @@ impl Lineage {
             && start != StartAt::ElapsedPeriod
             && !self.has_numbered_files(stat, files)?
         {
-            // Other files that are named after a log that has never been seen may be logs of their own.
+            // No search: files that are named after a log that has never been seen may be logs of their own.
         } else if !self.has_searched || opened.is_some() || (self.has_seen_new_file && !is_there) {
             self.add_missed(self.generations.len(), opened.map(|opened| &*opened.file), env, files, problems)?;
             self.has_searched = true;

@@ -10,7 +10,7 @@ use crate::builtin::input::tail::discovery::FolderCache;
 use crate::builtin::input::tail::positions::{Digest, Position};
 use crate::disk::{Disk, File, Stat};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct FileId {
     /// `None` until the file of a saved position has been found, since a reboot can change device numbers.
     pub device: Option<u64>,

@@ -15,11 +15,12 @@ use crate::builtin::input::tail::positions::{Digest, Mark, Position, PositionSta
 use crate::disk::File;
 use crate::text::Encoding;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum GenerationState {
     /// The log's path leads to the file.
     Current,
     /// The file was renamed or deleted. Its writer may not have noticed yet.
+    #[default]
     Rotated,
     /// The file is a copy, compressed or long unchanged, so no further write is waited for.
     Archived,
@@ -27,6 +28,7 @@ pub enum GenerationState {
     Lost,
 }
 
+#[derive(Default)]
 pub struct Generation {
     pub serial: u64,
     pub state: GenerationState,
@@ -77,7 +79,6 @@ impl Generation {
             state: GenerationState::Rotated,
             id: FileId { device: None, inode: position.inode },
             location: location.into(),
-            handle: None,
             head: if position.mark.offset == 0 && position.head.is_blank() { Digest::default() } else { position.head },
             read: position.mark,
             sent: position.mark,
@@ -86,17 +87,7 @@ impl Generation {
             length: position.length,
             modified: position.modified,
             active_at: env.now.uptime,
-            is_at_end: false,
-            is_finished: false,
-            partial: PartialRecord::default(),
-            is_compressed: false,
-            is_padded: false,
-            resumed_at: None,
-            is_replaced: false,
-            substitute: None,
-            encoding: None,
-            padding: Padding::default(),
-            long_line: None,
+            ..Self::default()
         }
     }
 
@@ -113,12 +104,8 @@ impl Generation {
     }
 
     /// Continues in this file, which contains all that was read so far.
-    pub fn take_file(
-        &mut self,
-        OpenedFile { path, file, stat, is_compressed }: &OpenedFile,
-        env: &TailEnv,
-        files: &mut FileTable,
-    ) {
+    pub fn take_file(&mut self, opened: &OpenedFile, env: &TailEnv, files: &mut FileTable) {
+        let OpenedFile { path, file, stat, is_compressed } = opened;
         files.release(self.id, self.serial);
         files.claim(stat, self.serial, self.head);
         if self.id != FileId::of(stat) {
@@ -141,7 +128,7 @@ impl Generation {
         Position { inode: self.id.inode, head, mark, length, modified, status: PositionStatus::Reading }
     }
 
-    /// Too little is known of the content to tell whether the file has since been filled, copied and truncated.
+    /// Whether too little of the content is known to detect that the file has since been filled, copied and truncated.
     pub fn is_unidentified(&self) -> bool {
         self.read.offset == 0 && self.head.length < WINDOW
     }

@@ -32,7 +32,7 @@ impl Lineage {
     pub fn restore(&mut self, env: &TailEnv, files: &mut FileTable) -> io::Result<()> {
         for index in 0..self.generations.len() {
             if self.generations[index].id.device.is_none() && !self.generations[index].is_lost() {
-                self.real_path = if_accessible(env.disk.resolve(&self.path))?.unwrap_or_else(|| self.path.clone());
+                self.resolve_path(env)?;
                 self.repair_torn_position(index, env, files)?;
                 self.locate(index, env, files)?;
                 if index + 1 < self.generations.len() {

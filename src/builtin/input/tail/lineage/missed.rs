@@ -130,8 +130,7 @@ impl Lineage {
             let is_new = predecessor.is_some()
                 || sibling.stat.created.is_none_or(|made| made + MAX_AGE_AT_RENAME >= known_until);
             let Some(opened) = open_sibling(sibling, env, files)?.ok().filter(|_| is_new) else { continue };
-            // A file whose name is the next in the series is a generation even if it repeats the text of the one
-            // before.
+            // The next file by name is a generation even if it repeats the text of the one before.
             let is_successor = predecessor.is_some_and(|old| old.naming == sibling.naming);
             if is_successor || !opened.is_start_of_any(&known_files)? {
                 tracing::info!("reading {}, a generation of {}", opened.path.display(), self.path.display());

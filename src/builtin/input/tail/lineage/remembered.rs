@@ -15,7 +15,7 @@ use crate::builtin::input::tail::discovery::{Sibling, has_compressed_name, is_na
 use crate::builtin::input::tail::env::TailEnv;
 use crate::builtin::input::tail::framing::MIN_NULS;
 use crate::builtin::input::tail::positions::{Digest, Mark, Position, PositionStatus};
-use crate::builtin::input::tail::problems::{Problems, if_accessible};
+use crate::builtin::input::tail::problems::Problems;
 use crate::disk::Stat;
 use crate::metrics::Count;
 
@@ -50,7 +50,7 @@ impl RememberedFile {
 }
 
 /// What a review has found out about a remembered file.
-enum ReviewResult {
+enum Reviewed {
     /// The file is at this path, and has no text after the mark.
     At(PathBuf, Stat, Mark),
     Grown(OpenedFile),
@@ -82,12 +82,9 @@ impl Lineage {
 
     /// Lets a log with another path resume the finished files. For use after a review has failed to claim them.
     pub fn release_remembered(&self, files: &mut FileTable) {
-        let finished = self
-            .remembered
-            .iter()
-            .map(|old| old.position)
-            .filter(|position| position.status == PositionStatus::Finished);
-        finished.for_each(|position| files.add_unclaimed(&self.path, position.resumed()));
+        for old in self.remembered.iter().filter(|old| old.position.status == PositionStatus::Finished) {
+            files.add_unclaimed(&self.path, old.position.resumed());
+        }
     }
 
     /// Remembers the rotated files that are there when a log is first followed. Must follow a check that succeeded.
@@ -134,9 +131,8 @@ impl Lineage {
     /// Removes the generations that are finished and settled, and remembers them. Must follow a check that succeeded.
     pub fn retire_finished(&mut self, env: &TailEnv, files: &mut FileTable, problems: &mut Problems) {
         // With `--once` a finished file keeps its position, so that the next run does not read it again.
-        let is_once = env.is_once;
         let is_done = |old: &mut Generation| {
-            if is_once && !old.is_lost() {
+            if env.is_once && !old.is_lost() {
                 return false;
             }
             old.resume_if_grown();
@@ -154,6 +150,7 @@ impl Lineage {
             self.known_until = self.known_until.max(stat.as_ref().map(just_after));
             let offset = position.mark.offset;
             let unread = if generation.is_padded { 0 } else { position.length.saturating_sub(offset) };
+            // Permissions are checked now, since the substitute may have changed while the last lines were delivered.
             let is_waited_for = generation
                 .substitute
                 .as_ref()
@@ -204,14 +201,12 @@ impl Lineage {
             if self.remembered[index].is_in_place(env, files) {
                 continue;
             }
+            if siblings.is_none() && self.real_path == self.path {
+                self.resolve_path(env)?;
+            }
             let siblings = match &mut siblings {
                 Some(siblings) => siblings,
-                None => {
-                    if self.real_path == self.path {
-                        self.real_path = if_accessible(env.disk.resolve(&self.path))?.unwrap_or(self.path.clone());
-                    }
-                    siblings.insert(self.siblings(files)?)
-                }
+                None => siblings.insert(self.siblings(files)?),
             };
             let result = self.look_for(index, siblings, env, files)?;
             let unread = self.remembered[index].unread.take();
@@ -219,8 +214,8 @@ impl Lineage {
                 problems.unreadable.remove(path);
             }
             match result {
-                ReviewResult::At(path, stat, mark) => self.place(index, path, &stat, mark, files),
-                ReviewResult::Gone => {
+                Reviewed::At(path, stat, mark) => self.place(index, path, &stat, mark, files),
+                Reviewed::Gone => {
                     if let Some((_, bytes)) = unread {
                         let cause =
                             "a rotated file was removed or compressed while the agent was not allowed to read it";
@@ -228,8 +223,8 @@ impl Lineage {
                     }
                     self.forget(index, files);
                 }
-                ReviewResult::Forbidden(sibling) => self.remembered[index].note_forbidden(sibling, problems),
-                ReviewResult::Grown(opened) => {
+                Reviewed::Forbidden(sibling) => self.remembered[index].note_forbidden(sibling, problems),
+                Reviewed::Grown(opened) => {
                     let Position { mark, modified, .. } = self.remembered[index].position;
                     let mut generation = Generation::of(&opened, mark, env, files)?;
                     // The time of a late write says nothing of which generations are known.
@@ -258,7 +253,7 @@ impl Lineage {
         siblings: &[Sibling],
         env: &TailEnv,
         files: &mut FileTable,
-    ) -> io::Result<ReviewResult> {
+    ) -> io::Result<Reviewed> {
         let remembered = &self.remembered[index];
         let wanted = remembered.position;
         let mut renamed = siblings.iter().find(|sibling| remembered.is_unchanged(&sibling.stat)).cloned();
@@ -270,14 +265,14 @@ impl Lineage {
         }
         if let Some(Sibling { path, stat, .. }) = renamed {
             let is_gone = remembered.is_taken_over(&stat, files);
-            return Ok(if is_gone { ReviewResult::Gone } else { ReviewResult::At(path, stat, wanted.mark) });
+            return Ok(if is_gone { Reviewed::Gone } else { Reviewed::At(path, stat, wanted.mark) });
         }
 
         let own = siblings.iter().find(|sibling| sibling.stat.inode == wanted.inode && !remembered.is_deleted);
         if let Some(own) = own.filter(|own| own.stat.length > wanted.mark.offset || has_compressed_name(&own.path)) {
             let opened = open_quietly(&own.path, env);
             if matches!(opened, Ok(Err(Skipped::Forbidden))) {
-                return Ok(ReviewResult::Forbidden(own.clone()));
+                return Ok(Reviewed::Forbidden(own.clone()));
             }
             // None of the file has been read, so only its modification time shows that it is the same file.
             if wanted.head.is_empty()
@@ -285,7 +280,7 @@ impl Lineage {
                     == (PositionStatus::Finished, 0, Some(own.stat.modified))
                 && let Some(opened) = opened?.ok().filter(|opened| opened.is_compressed)
             {
-                return Ok(ReviewResult::Grown(opened));
+                return Ok(Reviewed::Grown(opened));
             }
         }
         let target = WantedFile { position: wanted, serial: remembered.serial, location: &remembered.location };
@@ -295,15 +290,13 @@ impl Lineage {
             && (opened.stat.created <= wanted.modified || remembered.is_unchanged(&opened.stat))
         {
             return Ok(match (has_more(&opened, &wanted)?, wanted.status) {
-                (true, PositionStatus::Finished) => ReviewResult::Grown(opened),
-                (true, _) => {
-                    opened.end()?.map_or(ReviewResult::Gone, |end| ReviewResult::At(opened.path, opened.stat, end))
-                }
-                (false, _) => ReviewResult::At(opened.path, opened.stat, wanted.mark),
+                (true, PositionStatus::Finished) => Reviewed::Grown(opened),
+                (true, _) => opened.end()?.map_or(Reviewed::Gone, |end| Reviewed::At(opened.path, opened.stat, end)),
+                (false, _) => Reviewed::At(opened.path, opened.stat, wanted.mark),
             });
         }
         if has_compressed_name(&remembered.location) {
-            return Ok(ReviewResult::Gone);
+            return Ok(Reviewed::Gone);
         }
         // A file that is named as newer than a later generation is no copy of this one, however it starts.
         let ids =
@@ -321,11 +314,11 @@ impl Lineage {
         };
         Ok(match self.find_copy(&wanted, !remembered.is_deleted, may_be_copy, env, files)? {
             Some(FoundCopy::Whole(opened)) if !has_more(&opened, &wanted)? => {
-                ReviewResult::At(opened.path, opened.stat, wanted.mark)
+                Reviewed::At(opened.path, opened.stat, wanted.mark)
             }
-            Some(FoundCopy::Whole(opened)) if wanted.status == PositionStatus::Finished => ReviewResult::Grown(opened),
-            Some(FoundCopy::Short(opened, end)) => ReviewResult::At(opened.path, opened.stat, end),
-            _ => ReviewResult::Gone,
+            Some(FoundCopy::Whole(opened)) if wanted.status == PositionStatus::Finished => Reviewed::Grown(opened),
+            Some(FoundCopy::Short(opened, end)) => Reviewed::At(opened.path, opened.stat, end),
+            _ => Reviewed::Gone,
         })
     }
 

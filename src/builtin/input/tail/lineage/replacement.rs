@@ -46,10 +46,7 @@ impl Lineage {
             return Ok(false);
         }
         if is_partial_copy {
-            return Err(io::Error::new(
-                io::ErrorKind::Interrupted,
-                "the file may be a copy that is still being written",
-            ));
+            return Err(io::Error::new(io::ErrorKind::Interrupted, "the file may be an unfinished copy"));
         }
 
         if old.read.offset == 0 {
@@ -66,7 +63,7 @@ impl Lineage {
             let start = if end.is_in(&*new_file.file)? { end } else { old.read };
             remainder.insert(Generation::of(&opened, start, env, files)?).is_replaced = true;
         }
-        tracing::info!("{} was replaced by a copy, which is read on from the same place", self.path.display());
+        tracing::info!("{} was replaced by a copy, and reading continues at the same offset", self.path.display());
         let generation = &mut self.generations[last];
         files.remove_unclaimed(generation.id.inode);
         generation.take_file(new_file, env, files);

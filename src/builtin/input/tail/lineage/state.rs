@@ -1,4 +1,4 @@
-//! What is known about the files of one log: the generations that are being read, and the finished ones.
+//! The state of one log: the generations that are being read, and the finished ones that are remembered.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -9,6 +9,7 @@ use super::generation::Generation;
 use crate::builtin::input::tail::discovery::{Sibling, sort_siblings};
 use crate::builtin::input::tail::env::TailEnv;
 use crate::builtin::input::tail::positions::{Position, PositionStatus};
+use crate::builtin::input::tail::problems::if_accessible;
 use crate::disk::{self, Stat};
 
 /// Some tools keep only the seconds of a file's time when they compress it.
@@ -36,6 +37,7 @@ impl RememberedFile {
 }
 
 /// The files that have had one path.
+#[derive(Default)]
 pub struct Lineage {
     pub path: PathBuf,
     /// Oldest first. Only the last can be current.
@@ -83,27 +85,16 @@ impl Lineage {
         };
         let generations = reading.iter().map(resume).collect();
         let dated = if reading.is_empty() { &remembered } else { &reading };
+        let is_blank = saved.iter().all(|position| position.mark.offset == 0 && position.modified.is_none());
+        let remember = |position: &&Position| RememberedFile::new(**position, path.clone(), files);
         Self {
             generations,
-            is_expired: false,
             real_path: path.clone(),
-            known_until: if saved.iter().all(|position| position.mark.offset == 0 && position.modified.is_none()) {
-                since
-            } else {
-                dated.iter().filter_map(|position| position.modified).max()
-            },
-            has_searched: false,
-            has_seen_new_file: false,
-            was_interrupted: false,
-            searched_folder: None,
+            known_until: if is_blank { since } else { dated.iter().filter_map(|position| position.modified).max() },
             is_review_due: !remembered.is_empty(),
-            remembered: remembered
-                .iter()
-                .map(|position| RememberedFile::new(**position, path.clone(), files))
-                .collect(),
-            unsearched_since: None,
-            is_search_due: false,
+            remembered: remembered.iter().map(remember).collect(),
             path,
+            ..Self::default()
         }
     }
 
@@ -136,6 +127,11 @@ impl Lineage {
             let known_until = self.known_until.filter(|_| index + 1 == count && position.modified.is_some());
             Position { modified: position.modified.max(known_until), ..position }
         })
+    }
+
+    pub(super) fn resolve_path(&mut self, env: &TailEnv) -> io::Result<()> {
+        self.real_path = if_accessible(env.disk.resolve(&self.path))?.unwrap_or_else(|| self.path.clone());
+        Ok(())
     }
 
     pub(super) fn knows_inode(&self, inode: u64) -> bool {

@@ -21,7 +21,7 @@ pub struct Delivery {
 struct Retry {
     failures: Failures,
     not_before: Duration,
-    /// Where the batch ended that failed first.
+    /// The end of the batch that failed first.
     failed_end: Marks,
 }
 
@@ -69,10 +69,10 @@ impl Delivery {
         }
         if let Some(marks) = self.pending.pop_failed() {
             let earlier = self.retry.take().filter(|retry| !is_past(&retry.failed_end, generations));
-            let (mut failures, failed_end) =
-                earlier.map_or((Failures::default(), marks), |retry| (retry.failures, retry.failed_end));
-            let not_before = now + failures.add();
-            self.retry = Some(Retry { failures, not_before, failed_end });
+            let mut retry =
+                earlier.unwrap_or(Retry { failures: Failures::default(), not_before: now, failed_end: marks });
+            retry.not_before = now + retry.failures.add();
+            self.retry = Some(retry);
             generations.iter_mut().for_each(Generation::rewind);
             return DeliveryChange::Failed;
         }

@@ -38,7 +38,7 @@ impl Tailer {
         }
     }
 
-    /// Follows the matching paths that have no stream. `start_of` is told whether a pattern for the path has run before.
+    /// Follows the matching paths that have no stream. `start_of` gets whether a pattern for the path has run before.
     pub(super) fn scan(&mut self, start_of: impl Fn(&Path, bool) -> StartAt) {
         let TailEnv { disk, now, .. } = &self.env;
         let mut scan = self.scanner.selection.scan(&**disk);

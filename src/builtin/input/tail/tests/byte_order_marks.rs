@@ -6,7 +6,7 @@ type Encode = fn(&str) -> Vec<u8>;
 
 const LITTLE: Encode = |text| text.encode_utf16().flat_map(u16::to_le_bytes).collect();
 const BIG: Encode = |text| text.encode_utf16().flat_map(u16::to_be_bytes).collect();
-/// Its code units hold the byte of a newline.
+/// In UTF-16, the code units of this text contain the byte of a newline.
 const TRICKY: &str = "上\u{a00}\u{a0a}😀";
 
 #[test]
@@ -35,7 +35,7 @@ fn a_mark_counts_far_from_the_start_of_its_file() {
 }
 
 #[test]
-fn fluentds_position_inside_a_line_end_is_taken_up() {
+fn fluentds_position_inside_a_line_end_is_resumed() {
     let mut agent = Agent::new(ONE_LOG);
     agent.write(LOG, LITTLE("\u{feff}one\ntwo\n"));
     agent.disk.create_folder("/state".as_ref(), 0o755).unwrap();
@@ -61,7 +61,7 @@ fn a_mark_wins_over_the_configuration() {
 }
 
 #[test]
-fn a_record_that_a_stop_has_cut_is_joined_again() {
+fn a_record_that_a_shutdown_has_cut_is_joined_again() {
     let parse = "<parse>\n@type multiline\nformat_firstline /^S/\nformat1 /(?<message>.*)/\n</parse>";
     let mut agent = Agent::new(&format!("{ONE_LOG}\n{parse}"));
     agent.write(LOG, LITTLE("\u{feff}S1\n a\n")).start().run(3.0).stop().take();

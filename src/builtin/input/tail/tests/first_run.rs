@@ -7,7 +7,7 @@ use super::*;
 const GLOB: &str = "path /log/*.log";
 
 #[test]
-fn a_log_that_appears_just_before_a_stop_a_kill_or_a_reload_is_read_from_its_head() {
+fn a_log_that_appears_just_before_a_shutdown_a_kill_or_a_reload_is_read_from_its_head() {
     let ways: [Rotation; 3] =
         [|agent| agent.stop().start(), |agent| agent.kill().start(), |agent| agent.reload("tag app", "tag other")];
     for restart in ways {
@@ -18,7 +18,7 @@ fn a_log_that_appears_just_before_a_stop_a_kill_or_a_reload_is_read_from_its_hea
 }
 
 #[test]
-fn a_log_that_is_moved_in_during_a_stop_is_new_whatever_its_times() {
+fn a_log_that_is_moved_in_during_a_shutdown_is_new_whatever_its_times() {
     let mut agent = Agent::new(GLOB);
     agent.write("/elsewhere/a.log", "moved\n").start().run(3.0).stop();
     agent.rename("/elsewhere/a.log", "/log/a.log").start().expect(&["moved"]);
@@ -60,7 +60,7 @@ fn a_pos_file_without_patterns_shows_by_its_positions_that_one_has_run() {
 }
 
 #[test]
-fn a_log_that_is_made_and_rotated_during_a_stop_arrives_whole() {
+fn a_log_that_is_made_and_rotated_during_a_shutdown_arrives_whole() {
     for is_made_again in [true, false] {
         let mut agent = Agent::after(GLOB, "old\n");
         agent.stop().write("/log/b.log.2", "1\n").compress("/log/b.log.2").write("/log/b.log.1", "2\n");
@@ -82,7 +82,7 @@ fn files_that_are_only_named_after_a_log_that_never_was_are_left_alone() {
 }
 
 #[test]
-fn the_periods_of_a_stop_are_read_once() {
+fn the_periods_of_a_shutdown_are_read_once() {
     for path in ["/log/%H/app.log", "/log/%H/*.log"] {
         let mut agent = Agent::new(&format!("path {path}\npath_timezone UTC"));
         agent.write("/log/14/app.log", "before the first start\n").start().run(3.0).stop();
@@ -109,7 +109,7 @@ fn the_file_of_an_elapsed_period_is_read_after_it_was_compressed() {
 }
 
 #[test]
-fn a_log_that_is_made_and_compressed_during_a_stop_is_read_once() {
+fn a_log_that_is_made_and_compressed_during_a_shutdown_is_read_once() {
     for (path, log) in
         [("/log/*.log", "/log/b.log"), ("/log/%Y.log", "/log/2025.log"), ("/log/%H/*.log", "/log/16/b.log")]
     {

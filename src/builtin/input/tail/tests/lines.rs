@@ -133,7 +133,7 @@ fn a_quiet_record_is_sent_by_its_own_timer() {
 }
 
 #[test]
-fn a_held_record_is_read_again_after_a_kill_and_sent_at_a_stop() {
+fn a_partial_record_is_read_again_after_a_kill_and_sent_at_a_shutdown() {
     let mut agent = multiline("");
     assert_eq!(agent.append(LOG, "A\nB\n").run(1.0).append(LOG, " 1\n").expect(&["A"]).saved(), [(LOG.into(), 2)]);
     agent.kill().append(LOG, " 2\n 3").start().expect(&[]).stop().append(LOG, "\n").start().expect(&[]);
@@ -142,7 +142,7 @@ fn a_held_record_is_read_again_after_a_kill_and_sent_at_a_stop() {
 }
 
 #[test]
-fn a_record_that_goes_on_after_a_stop_also_arrives_whole() {
+fn a_record_that_goes_on_after_a_shutdown_also_arrives_whole() {
     for rest in [" 2\n", &format!(" {}\n", "x".repeat(100_000))] {
         let mut agent = multiline("");
         assert_eq!(agent.append(LOG, "A\nB\n 1\n").expect(&["A"]).stop().take(), ["B\n 1"]);

@@ -3,9 +3,9 @@
 mod byte_order_marks;
 mod first_run;
 mod lines;
-mod past;
 mod paths;
 mod positions;
+mod remembered;
 mod rotation;
 mod scale;
 mod thread;

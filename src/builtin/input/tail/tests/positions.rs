@@ -25,7 +25,7 @@ fn the_position_moves_only_over_the_unbroken_run_of_settled_batches() {
 }
 
 #[test]
-fn a_failed_batch_is_read_again_after_a_pause_and_set_aside_the_third_time() {
+fn a_failed_batch_is_read_again_after_a_pause_and_becomes_dead_letters_the_third_time() {
     let mut agent = Agent::after(ONE_LOG, "old\n");
     agent.rig.events.hold_receipts();
     agent.append(LOG, "bad\r\n").run(1.0);
@@ -61,7 +61,7 @@ fn failures_of_different_batches_do_not_add_up_and_a_success_ends_the_caution() 
 }
 
 #[test]
-fn reading_goes_on_when_the_lines_to_set_aside_are_gone() {
+fn reading_goes_on_when_the_lines_for_dead_letters_are_gone() {
     let mut agent = Agent::after(ONE_LOG, "old\n");
     agent.rig.events.hold_receipts();
     agent.append(LOG, "bad\n");
@@ -95,7 +95,7 @@ impl Parser for Panics {
 }
 
 #[test]
-fn lines_that_panic_the_parser_are_set_aside() {
+fn lines_that_panic_the_parser_become_dead_letters() {
     let mut agent = Agent::new(ONE_LOG);
     agent.parser = Some(|| Box::new(Panics));
     agent.write(LOG, "one\n").start().expect(&[]).append(LOG, "two\n").expect(&[]);
@@ -134,7 +134,7 @@ fn fluentds_positions_are_resumed_however_the_file_was_saved() {
 }
 
 #[test]
-fn a_torn_line_costs_at_most_a_repeat_of_its_own_file() {
+fn a_torn_line_costs_at_most_duplicates_of_its_own_file() {
     for cut in 1..130 {
         let mut agent = Agent::new("path /log/*.log");
         agent.write("/log/a.log", "").write("/log/b.log", "").start();
@@ -147,7 +147,7 @@ fn a_torn_line_costs_at_most_a_repeat_of_its_own_file() {
 }
 
 #[test]
-fn an_update_in_place_that_is_torn_at_any_byte_repeats_nothing_from_before_it() {
+fn an_update_in_place_that_is_torn_at_any_byte_duplicates_nothing_from_before_it() {
     for (history, rotates) in [(2, false), (9, false), (9, true)] {
         let update = numbered("update", 5);
         for cut in 0.. {

@@ -34,7 +34,7 @@ fn a_rotated_file_is_followed_for_as_long_as_its_writer_goes_on() {
 }
 
 #[test]
-fn generations_that_pass_unseen_or_during_a_stop_arrive_in_order() {
+fn generations_that_pass_unseen_or_during_a_shutdown_arrive_in_order() {
     let ways: [Rotation; 3] = [Agent::rotate, Agent::copytruncate, |agent| agent.rotate().compress(ROTATED)];
     for (way, rotate) in ways.into_iter().enumerate() {
         for (is_stopped, history) in [(false, "history\n"), (true, "history\n"), (false, ""), (true, "")] {
@@ -55,7 +55,7 @@ fn generations_that_pass_unseen_or_during_a_stop_arrive_in_order() {
 }
 
 #[test]
-fn a_copy_and_then_a_rename_that_pass_unseen_repeat_nothing() {
+fn a_copy_and_then_a_rename_that_pass_unseen_duplicate_nothing() {
     let mut agent = Agent::after(ONE_LOG, "old\n");
     agent.append(LOG, "one\n").copytruncate().append(LOG, "two\n").rotate().expect(&["one", "two"]);
 }
@@ -98,7 +98,7 @@ fn a_generation_that_is_compressed_late_is_not_sent_again() {
 }
 
 #[test]
-fn a_rename_or_copy_within_the_pattern_repeats_nothing() {
+fn a_rename_or_copy_within_the_pattern_duplicates_nothing() {
     let ways: [Rotation; 3] = [Agent::rotate, Agent::copytruncate, |agent| agent.copy().run(1.5).write(LOG, "")];
     for rotate in ways {
         let mut agent = Agent::after("path /log/app.log*\nread_from_head true", "old\n");
@@ -167,7 +167,7 @@ fn a_link_that_is_pointed_elsewhere_has_its_old_target_drained() {
 }
 
 #[test]
-fn the_target_of_a_link_is_followed_through_rotations_during_a_stop() {
+fn the_target_of_a_link_is_followed_through_rotations_during_a_shutdown() {
     let mut agent = Agent::new(ONE_LOG);
     agent.write("/pod/0.log", "one\n").disk.symlink(LOG, "/pod/0.log");
     agent.start().expect(&["one"]).stop().append("/pod/0.log", "rest\n").rename("/pod/0.log", "/pod/0.log.20260101-0");
@@ -271,7 +271,7 @@ fn files_are_found_and_held_under_backpressure_and_closed_once_drained() {
 }
 
 #[test]
-fn a_stop_takes_in_what_only_a_deleted_file_holds() {
+fn a_shutdown_reads_what_only_a_deleted_file_holds() {
     let mut agent = Agent::after(ONE_LOG, "");
     agent.rig.events.set_full(true);
     agent.append(LOG, "one\n").run(1.0).append(LOG, "two\nthree").remove(LOG).run(1.0);
@@ -279,7 +279,7 @@ fn a_stop_takes_in_what_only_a_deleted_file_holds() {
 }
 
 #[test]
-fn a_copy_made_by_hand_neither_hides_nor_repeats_lines() {
+fn a_copy_made_by_hand_neither_hides_nor_duplicates_lines() {
     let ways: [Rotation; 3] = [Agent::rotate, Agent::copytruncate, |agent| agent.rotate().compress(ROTATED)];
     for (way, rotate) in ways.into_iter().enumerate() {
         for copy in ["/log/app.log.bak", "/log/app.log.20261225", "/log/app.log-20261225"] {

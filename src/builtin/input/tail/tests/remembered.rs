@@ -54,7 +54,7 @@ fn a_finished_file_that_gets_its_name_back_goes_on() {
 }
 
 #[test]
-fn a_finished_file_that_becomes_a_log_of_its_own_repeats_nothing() {
+fn a_finished_file_that_becomes_a_log_of_its_own_duplicates_nothing() {
     let mut agent = Agent::after(ALL_LOGS, "old\n");
     agent.rename(LOG, "/log/b.log").run(20.0).append("/log/b.log", "1\n").expect(&["1"]);
     agent.rename("/log/b.log", "/log/b.log.1").run(20.0).stop().start().expect(&[]);

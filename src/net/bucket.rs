@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use http_body_util::BodyExt;
-use hyper::Request;
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey, AwsCredential};
 use object_store::client::{
     HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpService,
@@ -15,8 +14,8 @@ use object_store::{ClientOptions, RetryConfig, StaticCredentialProvider};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::endpoint::without_brackets;
-use super::http::client::{Client, Origin};
+use super::http::client::{Client, Options, Origin, ProxyVariables, Request};
+use super::network::without_brackets;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Vendor {
@@ -35,21 +34,21 @@ pub enum Addressing {
     CustomDomain,
 }
 
-/// What is `None` comes from the vendor's usual environment variables.
+/// A field that is `None` is filled in from the vendor's usual environment variables.
 pub struct Bucket {
     pub vendor: Vendor,
     pub name: String,
     pub endpoint: Option<String>,
     pub region: Option<String>,
     pub addressing: Option<Addressing>,
-    /// Without an `addressing`, also an endpoint of one's own gets the bucket in its host, as from Amazon's SDKs.
+    /// Without an `addressing`, the bucket is named in the host even for a custom endpoint, as Amazon's SDKs do.
     pub prefers_subdomain: bool,
-    pub login: Login,
+    pub credentials: CredentialSource,
 }
 
-pub enum Login {
+pub enum CredentialSource {
     /// Keys from the environment, or else the role that it names or the host has.
-    Usual,
+    DefaultChain,
     Keys(AwsCredential),
     /// The role that these settings name, or else the instance's, whatever keys the environment has.
     Role(Vec<(AmazonS3ConfigKey, String)>),
@@ -61,33 +60,39 @@ pub fn variable(names: &[&str]) -> Option<String> {
 }
 
 impl Bucket {
-    /// Opens nothing. No request is retried.
-    pub fn builder(mut self, client: Client) -> Result<AmazonS3Builder, String> {
-        let (inherited, url) = (self.inherit()?, self.url()?);
-        let mut builder = match self.login {
-            Login::Usual => inherited,
-            Login::Keys(keys) => {
+    /// Opens no connection. The store that it builds retries no request.
+    pub fn builder(mut self, options: Options) -> Result<AmazonS3Builder, String> {
+        let inherited = self.inherit()?;
+        let url = self.url()?;
+        let mut builder = match self.credentials {
+            CredentialSource::DefaultChain => inherited,
+            CredentialSource::Keys(keys) => {
                 // The signer would panic on a key that no header can hold.
                 if !keys.token.iter().chain([&keys.key_id]).all(|key| key.bytes().all(|byte| byte.is_ascii_graphic())) {
                     return Err("the access key's id or the session token holds a blank or a control character".into());
                 }
                 inherited.with_credentials(Arc::new(StaticCredentialProvider::new(keys)))
             }
-            Login::Role(settings) => settings
+            CredentialSource::Role(settings) => settings
                 .into_iter()
                 .fold(AmazonS3Builder::new(), |builder, (key, value)| builder.with_config(key, value)),
-            Login::Anonymous => inherited.with_skip_signature(true),
+            CredentialSource::Anonymous => inherited.with_skip_signature(true),
         };
         if let Some(region) = self.region {
             builder = builder.with_region(region);
         }
         // In this style `object_store` takes the endpoint as it is.
-        Ok(builder
+        let builder = builder
             .with_virtual_hosted_style_request(true)
             .with_config(AmazonS3ConfigKey::S3Endpoint, url)
             .with_bucket_name(self.name)
-            .with_retry(RetryConfig { max_retries: 0, ..RetryConfig::default() })
-            .with_http_connector(Transport::new(client)))
+            .with_retry(RetryConfig { max_retries: 0, ..RetryConfig::default() });
+        // Metadata services speak plain HTTP at any configured address, and a proxy must never see their credentials.
+        // STS speaks HTTPS, and may be reachable only through `https_proxy`.
+        let for_credentials = Options { proxy: None, proxy_variables: ProxyVariables::HttpsOnly, ..options.clone() };
+        let store = builder.clone().with_http_connector(Transport::new(for_credentials)?).build();
+        let credentials = store.map_err(|error| error.to_string())?.credentials().clone();
+        Ok(builder.with_credentials(credentials).with_http_connector(Transport::new(options)?))
     }
 
     /// Fills in from the environment what was not given.
@@ -114,18 +119,18 @@ impl Bucket {
         };
         self.endpoint = self.endpoint.take().or(endpoint);
         self.region = self.region.take().or(region);
-        if let (Login::Usual, Some(keys)) = (&self.login, keys) {
-            self.login = Login::Keys(keys);
+        if let (CredentialSource::DefaultChain, Some(keys)) = (&self.credentials, keys) {
+            self.credentials = CredentialSource::Keys(keys);
         }
         // Without keys `object_store` would ask for the role of an EC2 instance.
-        if self.vendor == Vendor::Alibaba && matches!(self.login, Login::Usual) {
+        if self.vendor == Vendor::Alibaba && matches!(self.credentials, CredentialSource::DefaultChain) {
             let ways = "`access_key_id` and `secret_access_key`, or OSS_ACCESS_KEY_ID and OSS_ACCESS_KEY_SECRET";
             return Err(format!("OSS needs {ways}; for a public object, set `anonymous true`"));
         }
         Ok(builder)
     }
 
-    /// The URL under which the objects lie.
+    /// The URL to which object keys are appended.
     fn url(&self) -> Result<String, String> {
         let is_plain = |text: &str| text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
         if self.name.is_empty() || !is_plain(&self.name) || !self.region.as_deref().is_none_or(is_plain) {
@@ -171,12 +176,13 @@ impl Bucket {
     }
 }
 
+/// Sends the requests of `object_store`.
 #[derive(Clone)]
-pub struct Transport(Arc<Client>);
+struct Transport(Arc<Client>);
 
 impl Transport {
-    pub fn new(client: Client) -> Self {
-        Self(Arc::new(client))
+    fn new(options: Options) -> Result<Self, String> {
+        Ok(Self(Arc::new(Client::new(options).map_err(|error| error.to_string())?)))
     }
 }
 
@@ -196,9 +202,9 @@ impl HttpConnector for Transport {
 impl HttpService for Transport {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
         let (head, body) = request.into_parts();
-        let sent = self.0.send(Request::from_parts(head, body.collect().await?.to_bytes())).await;
+        let sent = self.0.send(Request(hyper::Request::from_parts(head, body.collect().await?.to_bytes()))).await;
         let response = sent.map_err(|error| HttpError::new(HttpErrorKind::Request, error))?;
-        if response.is_cut {
+        if response.is_truncated {
             return Err(HttpError::new_boxed(HttpErrorKind::Decode, "the response is too long".into()));
         }
         Ok(HttpResponse::from_parts(response.head, response.body.into()))
@@ -219,7 +225,7 @@ mod tests {
             region,
             addressing,
             prefers_subdomain: false,
-            login: Login::Anonymous,
+            credentials: CredentialSource::Anonymous,
         };
         bucket.url().unwrap_or_else(|refusal| refusal)
     }

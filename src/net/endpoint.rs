@@ -9,7 +9,9 @@ use parking_lot::Mutex;
 use tokio::net::{TcpStream, UdpSocket};
 use tokio::time::Instant;
 
-use super::{Stream, within};
+use super::network::without_brackets;
+use super::stream::Stream;
+use super::timeout::within;
 
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -107,10 +109,6 @@ impl fmt::Display for Endpoint {
         let Self { host, port, .. } = self;
         if host.contains(':') { write!(formatter, "[{host}]:{port}") } else { write!(formatter, "{host}:{port}") }
     }
-}
-
-pub(super) fn without_brackets(host: &str) -> &str {
-    host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(host)
 }
 
 pub async fn resolve(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {

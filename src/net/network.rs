@@ -1,4 +1,4 @@
-//! Ranges of addresses, as a configuration spells them.
+//! Parses IP addresses and networks as a configuration writes them.
 
 use std::net::{IpAddr, Ipv4Addr};
 
@@ -19,6 +19,11 @@ pub fn parse_network(text: &str) -> Option<IpNet> {
         (mapped @ IpAddr::V4(_), Some(length)) => IpNet::new(mapped, length).ok(),
         _ => Some(network),
     }
+}
+
+/// Removes the brackets that an IPv6 address has in a URL.
+pub fn without_brackets(host: &str) -> &str {
+    host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(host)
 }
 
 #[cfg(test)]

@@ -40,6 +40,7 @@ pub use chunk::{Chunk, ChunkId, ChunkKey, ChunkReadError};
 pub use emitter::{Emitter, Pressure, Sink};
 pub use filter::{Filter, Filtered};
 pub use flat::Flat;
+pub use helpers::http;
 pub use output::{Destination, Output, Profile, SendOrder, WriteError};
 pub use parser::{Framing, ParseError, Parsed, Parser, Reading};
 pub use progress::ChunkProgress;

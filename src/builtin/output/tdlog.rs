@@ -28,7 +28,7 @@ impl Plugin for Params {
         }
         setup.section.mark_used();
         let warning =
-            setup.section.error("`tdlog` has only the placeholder key, so events that reach it are set aside");
+            setup.section.error("`tdlog` has only the placeholder key, so events that reach it become dead letters");
         setup.warn(warning.with_help("remove this section"));
         Ok(Destination::Direct(setup.host.dead_letters("`tdlog` has no key")))
     }

@@ -5,7 +5,6 @@ use std::io::{Read, Seek, SeekFrom};
 use std::path::Path;
 use std::time::Duration;
 
-use hyper::Request;
 use serde_json::Value as Json;
 
 use super::old::Old;
@@ -13,7 +12,7 @@ use super::survey::Survey;
 use crate::cli::Failure;
 use crate::disk::with_suffix;
 use crate::disk::{self, Access};
-use crate::net::http::client::{Client, Options};
+use crate::net::http::client::{Client, Options, Request};
 
 /// Fluentd's flush threads look for work once a second.
 const SETTLING: Duration = Duration::from_secs(4);
@@ -49,18 +48,15 @@ pub fn flush(old: &Old, survey: &Survey, patience: Duration) -> Result<(), Failu
 
 /// The outputs that have chunks queued, by id.
 fn stuck_by_monitor(address: &str) -> Result<BTreeMap<String, String>, Failure> {
-    let (patience, proxy, tls) = (Duration::from_secs(5), None, None);
-    let options = Options {
-        open_timeout: patience,
-        read_timeout: patience,
-        max_response: 16 << 20,
-        keeps_alive: false,
-        proxy,
-        tls,
-    };
-    let request = Request::get(format!("http://{address}/api/plugins.json")).body(Default::default())?;
-    let answer: Json =
-        serde_json::from_slice(&tokio::runtime::Runtime::new()?.block_on(Client::new(options).send(request))?.body)?;
+    let client = Client::new(Options {
+        connect_timeout: Duration::from_secs(5),
+        read_timeout: Duration::from_secs(5),
+        max_response_bytes: 16 << 20,
+        proxy: Some(String::new()),
+        ..Options::default()
+    })?;
+    let request = Request::new("GET", &format!("http://{address}/api/plugins.json"), Vec::new())?;
+    let answer: Json = serde_json::from_slice(&tokio::runtime::Runtime::new()?.block_on(client.send(request))?.body)?;
     let stuck = answer["plugins"].as_array().ok_or("no plugins")?.iter().filter_map(|plugin| {
         let (id, queued) =
             (plugin["plugin_id"].as_str()?, plugin["buffer_queue_length"].as_u64().filter(|&chunks| chunks > 0)?);

@@ -1,8 +1,8 @@
 //! The parts of a message, and how its events become sound entries.
 
 use super::Error;
+use super::decompress::decompress;
 use super::scan::MsgpackScan;
-use super::unpack::unpack;
 use crate::event::decode::{self, Malformed};
 use crate::event::{Block, Entries, EventTime, Raw, Value};
 
@@ -72,12 +72,14 @@ impl Collector {
 
     /// After an error nothing of the message has been added.
     #[inline]
-    pub fn add(&mut self, message: &Message<'_>, unpacked_limit: u64) -> Result<(), Error> {
+    pub fn add(&mut self, message: &Message<'_>, decompressed_limit: u64) -> Result<(), Error> {
         match (&message.body, message.compressed) {
             (Body::Single { time, record }, _) => self.add_event(time, record, true),
             (Body::Listed(entries), _) => self.add_entries(entries, true),
             (Body::Packed(entries), None | Some(b"text")) => self.add_entries(entries, false),
-            (Body::Packed(packed), Some(name)) => self.add_entries(&unpack(name, packed, unpacked_limit)?, false),
+            (Body::Packed(packed), Some(name)) => {
+                self.add_entries(&decompress(name, packed, decompressed_limit)?, false)
+            }
         }
         Ok(())
     }

@@ -12,6 +12,7 @@
 //! The option `chunk` asks for the reply `{"ack": chunk}`.
 
 mod decoder;
+mod decompress;
 mod envelope;
 #[cfg(test)]
 mod fuzz;
@@ -20,7 +21,6 @@ mod message;
 mod scan;
 #[cfg(test)]
 mod tests;
-mod unpack;
 
 pub use decoder::{Decoder, Frame};
 pub use envelope::{Envelope, Reply};
@@ -41,10 +41,10 @@ pub enum Error {
     Json(String),
     #[error("a message is larger than {0} bytes")]
     TooLarge(usize),
-    #[error("a message unpacks to more than decompression_size_limit, {0} bytes")]
-    UnpacksTooLarge(u64),
+    #[error("a message decompresses to more than decompression_size_limit, {0} bytes")]
+    DecompressedTooLarge(u64),
     #[error("a message is not valid {0}: {1}")]
-    Unpack(String, String),
+    Decompress(String, String),
     #[error("a message is compressed as {0:?}, and only gzip and zstd are supported")]
     UnknownCompression(String),
 }

@@ -252,9 +252,9 @@ fn compressed_entries_may_have_several_members_and_have_a_limit() {
         let compressed = |bytes: &[u8]| packed_forward(bytes, json!({"compressed": name, "chunk": "a"}));
         let member = compress(&pack(&[json!([1, {}])]));
         assert_eq!(decode(&compressed(&member.repeat(3))).events.len(), 3);
-        assert!(matches!(decode(&compressed(&member[..member.len() - 1])).error, Some(Error::Unpack(..))));
+        assert!(matches!(decode(&compressed(&member[..member.len() - 1])).error, Some(Error::Decompress(..))));
         let bomb = decode(&compressed(&compress(&b"\x92\x01\x80".repeat(LIMIT))));
-        assert_eq!(bomb, Decoded { error: Some(Error::UnpacksTooLarge(LIMIT as u64)), ..Decoded::default() });
+        assert_eq!(bomb, Decoded { error: Some(Error::DecompressedTooLarge(LIMIT as u64)), ..Decoded::default() });
     }
     let other = packed_forward(b"x", json!({"compressed": "lz4"}));
     assert_eq!(decode(&other).error, Some(Error::UnknownCompression("lz4".into())));
@@ -263,17 +263,17 @@ fn compressed_entries_may_have_several_members_and_have_a_limit() {
 #[test]
 fn a_bomb_is_measured_and_not_kept() {
     let member = zstd::encode_all(&*vec![7; 1 << 20], 1).unwrap();
-    let unpack = |mib, limit| unpack::unpack(b"zstd", &member.repeat(mib), limit);
-    let (bomb, largest) = crate::testing::fuzz::largest_allocation(|| unpack(80, (80 << 20) - 1).err());
-    assert_eq!(bomb, Some(Error::UnpacksTooLarge((80 << 20) - 1)));
+    let decompress = |mib, limit| decompress::decompress(b"zstd", &member.repeat(mib), limit);
+    let (bomb, largest) = crate::testing::fuzz::largest_allocation(|| decompress(80, (80 << 20) - 1).err());
+    assert_eq!(bomb, Some(Error::DecompressedTooLarge((80 << 20) - 1)));
     assert!((16 << 20..=32 << 20).contains(&largest), "{largest}");
-    assert!(*unpack(17, 17 << 20).unwrap() == vec![7; 17 << 20]);
+    assert!(*decompress(17, 17 << 20).unwrap() == vec![7; 17 << 20]);
 }
 
 #[test]
 fn a_zstd_frame_cannot_ask_for_a_large_window() {
     let empty_frame = |window_log: u8| [0x28, 0xb5, 0x2f, 0xfd, 0, (window_log - 10) << 3, 1, 0, 0];
-    assert_eq!([23, 24].map(|log| unpack::unpack(b"zstd", &empty_frame(log), 1).is_ok()), [true, false]);
+    assert_eq!([23, 24].map(|log| decompress::decompress(b"zstd", &empty_frame(log), 1).is_ok()), [true, false]);
 }
 
 /// With a decoder that starts afresh at each byte, this would run for hours.

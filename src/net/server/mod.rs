@@ -66,7 +66,7 @@ pub struct Listen {
 impl Listen {
     /// For the few clients of metrics and commands.
     pub fn for_operators(bind: &str, port: u16, tls: Option<Acceptor>, sockets: Sockets) -> Self {
-        let bind = endpoint::without_brackets(bind).into();
+        let bind = crate::net::network::without_brackets(bind).into();
         Self { bind, port, backlog: 128, max_connections: 64, patience: Duration::from_secs(20), tls, sockets }
     }
 

@@ -20,29 +20,37 @@ use super::renewing::Renewing;
 use super::verifier::Verifier;
 use super::{Channel, HANDSHAKE_TIMEOUT, Version, explain, protocol};
 use crate::config::Secret;
-use crate::net::endpoint::without_brackets;
+use crate::net::network::without_brackets;
 use crate::net::{Stream, within};
 
-/// What a server's certificate must prove.
+/// How much of a server's certificate is verified.
 #[derive(Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Verify {
+    /// Any certificate is accepted.
     Nothing,
-    /// That it is trusted and in date.
+    /// The certificate must be trusted and not expired, but may be for any name.
     Chain,
+    /// The certificate must also be for the server's name.
     ChainAndName,
 }
 
+/// The TLS parameters of a client. Start from the default, and assign to the fields.
 #[derive(Clone)]
 pub struct ClientOptions {
-    /// Files of certificates that are trusted besides the system's.
+    /// PEM files of certificates that are trusted besides the system's.
     pub ca_paths: Vec<PathBuf>,
+    /// A PEM file with the client's certificate, followed by any intermediate ones.
     pub cert_path: Option<PathBuf>,
+    /// The private key of that certificate.
     pub private_key_path: Option<PathBuf>,
+    /// The passphrase of that key, if it is encrypted.
     pub passphrase: Option<Secret<String>>,
+    /// The default is [`Verify::ChainAndName`].
     pub verify: Verify,
-    pub versions: RangeInclusive<Version>,
+    pub(crate) versions: RangeInclusive<Version>,
     /// An OpenSSL cipher list.
-    pub ciphers: Option<String>,
+    pub(crate) ciphers: Option<String>,
 }
 
 impl Default for ClientOptions {

@@ -3,8 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use bytes::Bytes;
-use hyper::{Request, header};
+use hyper::header;
 use mlua::{BString, Function, Lua, Table, Value};
 use parking_lot::Mutex;
 use schemars::JsonSchema;
@@ -15,11 +14,11 @@ use tokio::sync::watch;
 use super::budget::Budget;
 use super::error::{Abort, OWN_CODE, fail, with_reason};
 use crate::config::{self, Seconds, Section};
-use crate::net::http::client::{self, Client, Origin, Response};
-use crate::net::tls::{ClientOptions, Connector};
+use crate::net::http::client::{self, Client, Origin, Request, Response};
+use crate::net::tls::ClientOptions;
 
 const MAX_RESPONSE: usize = 16 << 20;
-/// Waiting takes no instructions, so this is what ends a loop of requests.
+/// Waiting for a response uses none of the instruction budget, so only this limit ends a loop of requests.
 const REQUESTS_FOR_CALL: usize = 1000;
 
 /// These are for the inputs and outputs that call `http.request`.
@@ -28,7 +27,7 @@ const REQUESTS_FOR_CALL: usize = 1000;
 pub struct Params {
     /// What `http.request` may reach: each a `HOST`, with any port, or a `HOST:PORT`.
     allowed_hosts: Vec<String>,
-    /// How long each step of a request may take.
+    /// The timeout for each step of a request.
     http_timeout: Seconds,
     /// A file of certificates to trust besides the system's.
     tls_ca_cert_path: Option<PathBuf>,
@@ -65,20 +64,19 @@ impl Http {
                 .ok_or_else(wrong)
         };
         let allowed: Vec<_> = params.allowed_hosts.iter().map(read_host).collect::<Result<_, _>>()?;
-        let tls = ClientOptions { ca_paths: Vec::from_iter(params.tls_ca_cert_path), ..ClientOptions::default() };
-        let tls = (!allowed.is_empty()).then(|| Connector::new(tls)).transpose();
+        let ca_paths = Vec::from_iter(params.tls_ca_cert_path.filter(|_| !allowed.is_empty()));
         let client = Client::new(client::Options {
-            open_timeout: params.http_timeout.0,
+            connect_timeout: params.http_timeout.0,
             read_timeout: params.http_timeout.0,
-            max_response: MAX_RESPONSE,
-            keeps_alive: true,
-            proxy: None,
-            tls: tls.map_err(|why| section.error_at("tls_ca_cert_path", why))?,
+            max_response_bytes: MAX_RESPONSE,
+            tls: ClientOptions { ca_paths, ..ClientOptions::default() },
+            ..client::Options::default()
         });
+        let client = client.map_err(|error| section.error_at("tls_ca_cert_path", error.to_string()))?;
         Ok(Arc::new(Self { allowed, client, requests_left: Mutex::default(), is_stopping: watch::Sender::new(false) }))
     }
 
-    /// For a thread of the blocking pool that holds the script.
+    /// Runs `call` with requests allowed. The calling thread must be one that may block.
     pub(super) fn enabled<T>(&self, call: impl FnOnce() -> T) -> T {
         *self.requests_left.lock() = Some(REQUESTS_FOR_CALL);
         let result = call();
@@ -108,9 +106,10 @@ impl Http {
                 Some(left) => *left -= 1,
             }
             let request = http.request(&options, &plain)?;
-            // What the script does with each answer is new work.
+            // The script gets a new budget to process each response.
             budget.renew();
-            let (mut is_stopping, runtime) = (http.is_stopping.subscribe(), Handle::try_current().or_else(fail)?);
+            let mut is_stopping = http.is_stopping.subscribe();
+            let runtime = Handle::try_current().or_else(fail)?;
             let answer = runtime.block_on(async {
                 tokio::select! {
                     biased;
@@ -120,7 +119,7 @@ impl Http {
             });
             Ok(with_reason(match answer {
                 None => return budget.exhaust(lua, Abort::Shutdown),
-                Some(Ok(response)) if response.is_cut => {
+                Some(Ok(response)) if response.is_truncated => {
                     (Value::Nil, Some("the response is larger than 16 MiB".into()))
                 }
                 Some(Ok(response)) => (Value::Table(response_table(lua, response)?), None),
@@ -131,18 +130,19 @@ impl Http {
     }
 
     /// `plain` copies a record into a plain table.
-    fn request(&self, options: &Table, plain: &Function) -> mlua::Result<Request<Bytes>> {
+    fn request(&self, options: &Table, plain: &Function) -> mlua::Result<Request> {
         for pair in plain.call::<Table>(options)?.pairs::<String, Value>() {
             let name = pair?.0;
             if !["url", "method", "headers", "body"].contains(&&*name) {
                 return fail(format_args!("a request has url, method, headers and body, and no `{name}`"));
             }
         }
-        let (body, method): (Option<BString>, Option<String>) = (options.get("body")?, options.get("method")?);
+        let body: Option<BString> = options.get("body")?;
+        let method: Option<String> = options.get("method")?;
         let method =
             method.map_or(if body.is_some() { "POST" } else { "GET" }.into(), |name| name.to_ascii_uppercase());
         let Some(url) = options.get::<Option<String>>("url")? else { return fail("a request needs a `url`") };
-        let mut builder = Request::builder().method(&*method).uri(url);
+        let mut builder = hyper::Request::builder().method(&*method).uri(url);
         if let Some(headers) = options.get::<Option<Table>>("headers")? {
             for pair in plain.call::<Table>(headers)?.pairs::<String, BString>() {
                 let (name, value) = pair?;
@@ -150,13 +150,13 @@ impl Http {
             }
         }
         let mut request = builder.body(Vec::from(body.unwrap_or_default()).into()).or_else(fail)?;
-        // Another name in it could lead a shared server to a host that is not listed.
+        // A `Host` header with another name could lead a shared server to a host that is not listed.
         request.headers_mut().remove(header::HOST);
         let origin = Origin::of(request.uri()).or_else(fail)?;
         let allows =
             |(host, port): &(String, Option<u16>)| *host == origin.host && port.is_none_or(|port| port == origin.port);
         if self.allowed.iter().any(allows) {
-            Ok(request)
+            Ok(Request(request))
         } else {
             fail(format_args!("{origin} is not in `allowed_hosts`"))
         }

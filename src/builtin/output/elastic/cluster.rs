@@ -1,4 +1,4 @@
-//! The way to a cluster: its hosts, the login, and requests that go on to the next host where one is down.
+//! Sends requests to a cluster: its hosts and credentials, and the failover to the next host when one is down.
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -8,7 +8,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
-use hyper::{Method, Request, StatusCode};
+use hyper::{Method, StatusCode};
 use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use schemars::JsonSchema;
@@ -16,8 +16,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::{self, Pairs, Seconds, Secret, Section};
 use crate::metrics::excerpt;
-use crate::net::http::client::{self, Client, Origin, basic_authorization};
-use crate::net::tls::{ClientOptions, Connector, Verify, Version};
+use crate::net::http::client::{self, Client, Origin, Request, basic_authorization};
+use crate::net::tls::{ClientOptions, Verify, Version};
 use crate::plugin::WriteError;
 
 const MAX_RESPONSE: usize = 32 << 20;
@@ -30,8 +30,8 @@ pub struct Params {
     host: Option<Secret<String>>,
     /// The port of a host that names none.
     port: u16,
-    /// In place of `host`, several with commas between them: `HOST`, `HOST:PORT`, or URLs with their own login and path.
-    /// They take turns, and one that is down is passed over.
+    /// In place of `host`, several with commas between them: `HOST`, `HOST:PORT`, or URLs with their own credentials and
+    /// path. They are used round-robin, and one that is down is skipped.
     hosts: Option<Secret<String>>,
     /// For how long a host that has failed is tried only after the others.
     resurrect_after: Seconds,
@@ -41,7 +41,7 @@ pub struct Params {
     path: Option<String>,
     /// In place of `host`, the id of a deployment in Elastic's cloud.
     cloud_id: Option<String>,
-    /// Its login, as `USER:PASSWORD`.
+    /// Its credentials, as `USER:PASSWORD`.
     cloud_auth: Option<Secret<String>>,
     /// The user for basic authentication.
     user: Option<String>,
@@ -51,7 +51,7 @@ pub struct Params {
     api_key: Option<Secret<String>>,
     /// Further headers.
     custom_headers: Option<Secret<Pairs<String>>>,
-    /// The wait for each step of a request.
+    /// The timeout for each step of a request.
     request_timeout: Seconds,
     /// Whether the server's certificate and name are checked.
     ssl_verify: bool,
@@ -105,9 +105,9 @@ impl Default for Params {
 
 struct Host {
     origin: Origin,
-    /// Has no slash at its end.
+    /// Without a trailing slash.
     url: String,
-    login: Option<HeaderValue>,
+    credentials: Option<HeaderValue>,
     failed_at: Mutex<Option<Instant>>,
 }
 
@@ -116,7 +116,7 @@ pub struct Cluster {
     hosts: Vec<Host>,
     headers: HeaderMap,
     turn: AtomicUsize,
-    rest: Duration,
+    resurrect_after: Duration,
 }
 
 pub struct Answer {
@@ -126,7 +126,7 @@ pub struct Answer {
 }
 
 impl Answer {
-    /// For an answer that is no success.
+    /// The error for an answer whose status is not a success.
     pub fn failure(&self) -> WriteError {
         let reason = format!("{} answered {}: {:?}", self.origin, self.status, excerpt(self.body.trim_ascii()));
         match self.status.as_u16() {
@@ -154,7 +154,8 @@ impl Params {
         let scheme = if matches!(self.scheme, Scheme::Https) { "https" } else { "http" };
         let (own_scheme, rest) =
             written.split_once("://").map_or((None, written), |(scheme, rest)| (Some(scheme), rest));
-        let (login, place) = rest.rsplit_once('@').map_or((None, rest), |(login, place)| (Some(login), place));
+        let (credentials, place) =
+            rest.rsplit_once('@').map_or((None, rest), |(credentials, place)| (Some(credentials), place));
         let url = match own_scheme {
             Some(scheme) => format!("{scheme}://{place}"),
             None if place.parse::<std::net::Ipv6Addr>().is_ok() => format!("{scheme}://[{place}]:{}", self.port),
@@ -167,8 +168,8 @@ impl Params {
             Some(uri.path()).filter(|&path| path != "/").or(self.path.as_deref()).unwrap_or_default().trim_matches('/');
         let url = format!("{origin}/{path}").trim_end_matches('/').to_owned();
         url.parse::<hyper::Uri>().map_err(|_| "`path` cannot be a part of a URL")?;
-        let login = login.map(|login| {
-            let at = login.find("}:%{").map(|at| at + 1).or(login.find(':')).unwrap_or(login.len());
+        let credentials = credentials.map(|credentials| {
+            let at = credentials.find("}:%{").map(|at| at + 1).or(credentials.find(':')).unwrap_or(credentials.len());
             let plain = |part: &str| {
                 if part.starts_with("%{") {
                     unwrapped(part).into()
@@ -176,9 +177,9 @@ impl Params {
                     percent_decode_str(part).collect::<Vec<_>>()
                 }
             };
-            basic_authorization(&plain(&login[..at]), &plain(login.get(at + 1..).unwrap_or_default()))
+            basic_authorization(&plain(&credentials[..at]), &plain(credentials.get(at + 1..).unwrap_or_default()))
         });
-        Ok(Host { origin, url, login, failed_at: Mutex::default() })
+        Ok(Host { origin, url, credentials, failed_at: Mutex::default() })
     }
 
     fn hosts(&self) -> Result<Vec<Host>, String> {
@@ -197,7 +198,7 @@ impl Params {
     fn headers(&self) -> Result<HeaderMap, String> {
         let mut headers = HeaderMap::new();
         let mut insert = |name: &str, value: &str| {
-            let header = HeaderName::try_from(name).map_err(|_| format!("{name:?} is no valid name for a header"))?;
+            let header = HeaderName::try_from(name).map_err(|_| format!("{name:?} is not a valid header name"))?;
             let value = value.try_into().map_err(|_| format!("the header `{name}` holds a control character"))?;
             headers.insert(header, value);
             Ok::<_, String>(())
@@ -212,21 +213,21 @@ impl Params {
                 &format!("ApiKey {}", if key.contains(':') { BASE64_STANDARD.encode(key) } else { key.into() }),
             )?;
         }
-        let login = match (given(&self.cloud_auth), &self.user, &self.password) {
+        let credentials = match (given(&self.cloud_auth), &self.user, &self.password) {
             (Some(both), ..) => Some(both.split_once(':').ok_or("`cloud_auth` is `USER:PASSWORD`")?),
             (None, Some(user), Some(password)) => Some((unwrapped(user), unwrapped(password.expose()))),
             (None, Some(user), None) if !user.is_empty() => return Err("`user` needs a `password`".into()),
             (None, ..) => None,
         };
-        if let Some((user, password)) = login.filter(|(user, _)| !user.is_empty()) {
+        if let Some((user, password)) = credentials.filter(|(user, _)| !user.is_empty()) {
             headers.entry(header::AUTHORIZATION).or_insert(basic_authorization(user.as_bytes(), password.as_bytes()));
         }
         Ok(headers)
     }
 
-    fn tls(&self) -> Result<Connector, String> {
+    fn tls(&self) -> ClientOptions {
         let named = |path: &Option<PathBuf>| path.clone().filter(|path| !path.as_os_str().is_empty());
-        Connector::new(ClientOptions {
+        ClientOptions {
             ca_paths: Vec::from_iter(named(&self.ca_file)),
             cert_path: named(&self.client_cert),
             private_key_path: named(&self.client_key),
@@ -234,7 +235,7 @@ impl Params {
             verify: if self.ssl_verify { Verify::ChainAndName } else { Verify::Nothing },
             versions: self.ssl_min_version.unwrap_or(Version::Tls12)..=self.ssl_max_version.unwrap_or(Version::Tls13),
             ciphers: None,
-        })
+        }
     }
 }
 
@@ -251,23 +252,22 @@ impl Cluster {
             return Err(error.with_help("add `scheme https`, or `scheme http` to send in clear"));
         }
         let client = Client::new(client::Options {
-            open_timeout: params.request_timeout.0,
+            connect_timeout: params.request_timeout.0,
             read_timeout: params.request_timeout.0,
-            max_response: MAX_RESPONSE,
-            keeps_alive: true,
-            proxy: None,
-            tls: tls.transpose().map_err(|why| section.error(why))?,
+            max_response_bytes: MAX_RESPONSE,
+            tls: tls.unwrap_or_default(),
+            ..client::Options::default()
         });
         Ok(Self {
-            client,
+            client: client.map_err(|error| section.error(error.to_string()))?,
             hosts,
             headers: params.headers().map_err(|why| section.error(why))?,
             turn: AtomicUsize::new(0),
-            rest: params.resurrect_after.0,
+            resurrect_after: params.resurrect_after.0,
         })
     }
 
-    /// With a body of JSON, if it has any.
+    /// Sends a request whose body is JSON or empty.
     pub async fn ask(&self, method: Method, target: &str, body: String) -> Result<Answer, WriteError> {
         self.send(method, target, ("application/json", false), body.into()).await
     }
@@ -279,23 +279,21 @@ impl Cluster {
         (kind, is_gzip): (&'static str, bool),
         body: Bytes,
     ) -> Result<Answer, WriteError> {
-        let (turn, mut last) = (self.turn.fetch_add(1, Ordering::Relaxed), Err(WriteError::Unreachable(String::new())));
+        let turn = self.turn.fetch_add(1, Ordering::Relaxed);
+        let mut last = Err(WriteError::Unreachable(String::new()));
         let mut hosts = Vec::from_iter(self.hosts.iter().cycle().skip(turn % self.hosts.len()).take(self.hosts.len()));
-        hosts.sort_by_cached_key(|host| host.failed_at.lock().filter(|time| time.elapsed() < self.rest));
+        hosts.sort_by_cached_key(|host| host.failed_at.lock().filter(|time| time.elapsed() < self.resurrect_after));
         for host in hosts {
-            let mut request = Request::new(body.clone());
             let uri = format!("{}{target}", host.url)
                 .parse()
                 .map_err(|_| WriteError::Rejected("a name is too long for a URL".into()))?;
-            (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
-                (method.clone(), uri, self.headers.clone());
-            let headers = request.headers_mut();
+            let mut headers = self.headers.clone();
             headers.entry(header::CONTENT_TYPE).or_insert(HeaderValue::from_static(kind));
             headers.extend(is_gzip.then(|| (header::CONTENT_ENCODING, HeaderValue::from_static("gzip"))));
-            if let Some(login) = &host.login {
-                headers.insert(header::AUTHORIZATION, login.clone());
+            if let Some(credentials) = &host.credentials {
+                headers.insert(header::AUTHORIZATION, credentials.clone());
             }
-            last = match self.client.send(request).await {
+            last = match self.client.send(Request::from_parts(method.clone(), uri, headers, body.clone())).await {
                 Ok(response) => {
                     Ok(Answer { status: response.head.status, body: response.body, origin: host.origin.clone() })
                 }

@@ -7,15 +7,12 @@ use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::output::{ArrayItems, BodyFormat, Http};
 use super::url::UrlTemplate;
-use super::{ArrayItems, Http, Packing};
 use crate::config::{self, Pairs, Seconds, Secret, Section, same_name};
-use crate::net::http::client::{self, Client, Proxy};
-use crate::net::tls::{ClientOptions, Connector, Verify, Version};
+use crate::net::http::client::{self, Client, OptionsError, ProxyVariables};
+use crate::net::tls::{ClientOptions, Verify, Version};
 use crate::plugin::{Chunking, Destination, Plugin, Profile, Setup, Template};
-
-/// Only the start of a response is ever shown, but one that is read to its end leaves the connection usable.
-const MAX_RESPONSE: usize = 1 << 20;
 
 /// Sends each chunk as the body of an HTTP request. Takes a `<format>`, by default `json`.
 #[derive(Deserialize, JsonSchema)]
@@ -28,8 +25,8 @@ pub struct Params {
     /// The method of the requests.
     #[serde(default)]
     http_method: HttpMethod,
-    /// `http://[USER:PASSWORD@]HOST:PORT`. The default is `$HTTP_PROXY` or `$http_proxy`, but for the hosts in
-    /// `$NO_PROXY`. `""` means none.
+    /// `http://[USER:PASSWORD@]HOST:PORT`, or `""` for no proxy. By default `$http_proxy`, `$https_proxy` and `$no_proxy`
+    /// decide. As in Fluentd, `$http_proxy` also applies to an `https` URL, unless `$https_proxy` is set.
     proxy: Option<Secret<String>>,
     /// The default follows from the format, such as `application/x-ndjson`.
     content_type: Option<String>,
@@ -40,13 +37,13 @@ pub struct Params {
     headers: Option<Secret<Pairs<String>>>,
     /// Further headers, with placeholders for the chunk keys in their values.
     headers_from_placeholders: Option<Secret<Pairs<String>>>,
-    /// How the body is packed.
+    /// How the body is compressed.
     #[serde(default)]
     compress: Compress,
-    /// The wait for each of connecting, a proxy's tunnel and the TLS handshake.
+    /// The timeout for each of connecting, a proxy's tunnel and the TLS handshake.
     #[serde(default = "a_minute")]
     open_timeout: Seconds,
-    /// The wait for the server to take more of a request, and then for its whole response.
+    /// The timeout for the server to accept more of a request, and then for its whole response.
     #[serde(default = "a_minute")]
     read_timeout: Seconds,
     /// Has no effect: TLS sessions are not resumed.
@@ -70,14 +67,14 @@ pub struct Params {
     tls_version: Option<Version>,
     /// An OpenSSL cipher list.
     tls_ciphers: Option<String>,
-    /// Give a chunk to the `<secondary>`, or set it aside, after a status that is neither 2xx nor retryable. With
+    /// Give a chunk to the `<secondary>`, or keep it as a dead letter, after a status that is neither 2xx nor retryable. With
     /// `false` it is dropped.
     #[serde(default = "yes")]
     error_response_as_unrecoverable: bool,
     /// The statuses after which a chunk is retried.
     #[serde(default = "unavailable")]
     retryable_response_codes: Vec<u16>,
-    /// The login.
+    /// The credentials.
     auth: Option<Auth>,
 }
 
@@ -132,7 +129,8 @@ impl Plugin for Params {
     const NAME: &'static str = "http";
 
     fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
-        let (section, format) = (setup.section, setup.nested_type("format").unwrap_or("json"));
+        let section = setup.section;
+        let format = setup.nested_type("format").unwrap_or("json");
         let mut formatter = setup.formatter(Some("json"))?;
         if self.json_array {
             if !same_name(format, "json") {
@@ -145,18 +143,12 @@ impl Plugin for Params {
         let url = UrlTemplate::new(&self.endpoint, self.allowed_hosts.clone(), &chunking);
         let url = url.map_err(|why| section.error_at("endpoint", why))?;
         if url.sample.authority().is_some_and(|authority| authority.as_str().contains('@')) {
-            setup.warn(section.error("the login in `endpoint` is not sent").with_help("put it in an <auth> section"));
+            setup.warn(
+                section.error("the credentials in `endpoint` are not sent").with_help("put them in an <auth> section"),
+            );
         }
-        let options = client::Options {
-            open_timeout: self.open_timeout.0,
-            read_timeout: self.read_timeout.0,
-            max_response: MAX_RESPONSE,
-            keeps_alive: self.reuse_connections,
-            proxy: self.proxy(section)?,
-            tls: (url.sample.scheme_str() == Some("https")).then(|| self.tls(section)).transpose()?,
-        };
         let output = Http {
-            client: Client::new(options),
+            client: self.client(section, url.sample.scheme_str() == Some("https"))?,
             method: match self.http_method {
                 HttpMethod::Post => Method::POST,
                 HttpMethod::Put => Method::PUT,
@@ -164,7 +156,7 @@ impl Plugin for Params {
             url,
             headers: self.headers(section, format)?,
             header_templates: self.header_templates(section, &chunking)?,
-            packing: Packing { is_array: self.json_array, is_gzip: self.compress == Compress::Gzip },
+            body_format: BodyFormat { is_array: self.json_array, is_gzip: self.compress == Compress::Gzip },
             retryable: self.retryable_response_codes,
             drops_refused: !self.error_response_as_unrecoverable,
         };
@@ -173,20 +165,24 @@ impl Plugin for Params {
 }
 
 impl Params {
-    fn proxy(&self, section: &Section) -> Result<Option<Proxy>, config::Error> {
-        let written = self.proxy.as_ref().map(|url| ("`proxy`".to_owned(), url.expose().clone()));
-        let inherited = |name| Some((format!("${name}"), std::env::var(name).ok()?));
-        let found = written.or_else(|| inherited("HTTP_PROXY")).or_else(|| inherited("http_proxy"));
-        let Some((source, url)) = found.filter(|(_, url)| !url.is_empty()) else { return Ok(None) };
-        let proxy = Proxy::parse(&url).map_err(|why| section.error_at("proxy", format!("{source} is wrong: {why}")))?;
-        Ok(Some(match inherited("NO_PROXY").or_else(|| inherited("no_proxy")) {
-            Some((_, hosts)) if self.proxy.is_none() => proxy.except_for(&hosts),
-            _ => proxy,
-        }))
+    fn client(&self, section: &Section, is_https: bool) -> Result<Client, config::Error> {
+        let options = client::Options {
+            connect_timeout: self.open_timeout.0,
+            read_timeout: self.read_timeout.0,
+            keep_alive: self.reuse_connections,
+            proxy: self.proxy.as_ref().map(|url| url.expose().clone()),
+            proxy_variables: ProxyVariables::HttpAsFallback,
+            tls: if is_https { self.tls() } else { ClientOptions::default() },
+            ..client::Options::default()
+        };
+        Client::new(options).map_err(|error| match error {
+            OptionsError::Proxy(why) => section.error_at("proxy", format!("`proxy` is wrong: {why}")),
+            OptionsError::Tls(why) => section.error(why),
+        })
     }
 
-    fn tls(&self, section: &Section) -> Result<Connector, config::Error> {
-        let options = ClientOptions {
+    fn tls(&self) -> ClientOptions {
+        ClientOptions {
             ca_paths: Vec::from_iter(self.tls_ca_cert_path.clone()),
             cert_path: self.tls_client_cert_path.clone(),
             private_key_path: self.tls_private_key_path.clone(),
@@ -197,21 +193,20 @@ impl Params {
             },
             versions: self.tls_version.unwrap_or(Version::Tls12)..=Version::Tls13,
             ciphers: self.tls_ciphers.clone(),
-        };
-        Connector::new(options).map_err(|why| section.error(why))
+        }
     }
 
     /// The headers that are the same for every chunk.
     fn headers(&self, section: &Section, format: &str) -> Result<HeaderMap, config::Error> {
         let mut headers = HeaderMap::new();
         for (name, value) in self.headers.iter().flat_map(|headers| headers.expose().iter()) {
-            let (name, value) = checked(name, value).map_err(|why| section.error_at("headers", why))?;
+            let (name, value) = parse_header(name, value).map_err(|why| section.error_at("headers", why))?;
             headers.insert(name, value);
         }
         let unknown = || section.error(format!("the format `{format}` needs a `content_type`"));
         let content_type = self.content_type.as_deref().or_else(|| self.type_of(format)).ok_or_else(unknown)?;
         let (name, value) =
-            checked("Content-Type", content_type).map_err(|why| section.error_at("content_type", why))?;
+            parse_header("Content-Type", content_type).map_err(|why| section.error_at("content_type", why))?;
         headers.insert(name, value);
         if self.compress == Compress::Gzip {
             headers.insert(header::CONTENT_ENCODING, HeaderValue::from_static("gzip"));
@@ -247,7 +242,7 @@ impl Params {
         let mut templates = Vec::new();
         for (name, value) in self.headers_from_placeholders.iter().flat_map(|headers| headers.expose().iter()) {
             let refusal = |why| section.error_at("headers_from_placeholders", why);
-            let (header, _) = checked(name, value).map_err(refusal)?;
+            let (header, _) = parse_header(name, value).map_err(refusal)?;
             // A template's own error would quote the value, which may hold a token.
             let template = Template::with_percent_escapes(value, chunking)
                 .map_err(|_| refusal(format!("the header `{name}` has a placeholder that is no chunk key")))?;
@@ -262,7 +257,7 @@ impl Params {
     }
 }
 
-fn checked(name: &str, value: &str) -> Result<(HeaderName, HeaderValue), String> {
-    let header = name.try_into().map_err(|_| format!("{name:?} is no valid name for a header"))?;
+fn parse_header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue), String> {
+    let header = name.try_into().map_err(|_| format!("{name:?} is not a valid header name"))?;
     Ok((header, value.try_into().map_err(|_| format!("the header `{name}` holds a control character"))?))
 }

@@ -2,8 +2,7 @@
 
 use serde_json::json;
 
-use super::*;
-use crate::plugin::Destination;
+use crate::plugin::{Destination, WriteError};
 use crate::testing::web::{HANG_UP, WebServer};
 use crate::testing::{Rig, TAG, chunk, entries};
 
@@ -33,7 +32,7 @@ async fn a_request_has_the_configured_method_headers_and_body() {
     ] {
         assert!(request.has(line), "{line} is not in {:?}", request.head);
     }
-    let body = io::read_to_string(flate2::read::GzDecoder::new(&request.body[..])).unwrap();
+    let body = std::io::read_to_string(flate2::read::GzDecoder::new(&request.body[..])).unwrap();
     assert_eq!(body, "[{\"a\":1}\n,{\"a\":2}\n]");
 }
 

@@ -1,5 +1,5 @@
-//! The URL for a chunk. A tag or field is one piece of text in it: it adds no path segment or parameter, and picks a
-//! host only from a list.
+//! Renders the URL for a chunk. A tag or field is percent-encoded, so it cannot add a path segment or a parameter, and
+//! it can select a host only from `allowed_hosts`.
 
 use hyper::Uri;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
@@ -12,7 +12,7 @@ const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b
 
 pub struct UrlTemplate {
     template: Template,
-    /// The URL with a stand-in for each placeholder.
+    /// The URL with a dummy value for each placeholder.
     pub sample: Uri,
     /// `None` if the host is fixed.
     allowed_hosts: Option<Vec<String>>,
@@ -22,13 +22,14 @@ impl UrlTemplate {
     pub fn new(source: &str, allowed_hosts: Vec<String>, chunking: &Chunking) -> Result<Self, String> {
         let template = Template::with_percent_escapes(source, chunking)?;
         let sample = |filler: u8| {
-            let (key, id) =
-                (ChunkKey { timekey: Some(i64::from(filler) << 30), ..ChunkKey::default() }, ChunkId([filler; 16]));
+            let key = ChunkKey { timekey: Some(i64::from(filler) << 30), ..ChunkKey::default() };
+            let id = ChunkId([filler; 16]);
             let url = Uri::try_from(template.render_with(&key, id, |_, out| out.push(filler)));
-            let url = url.map_err(|error| format!("`endpoint` is no valid URL: {error}"))?;
+            let url = url.map_err(|error| format!("`endpoint` is not a valid URL: {error}"))?;
             Ok::<_, String>((Origin::of(&url)?, url))
         };
-        let ((origin, sample), (other, _)) = (sample(b'a')?, sample(b'b')?);
+        let (other, _) = sample(b'b')?;
+        let (origin, sample) = sample(b'a')?;
         let authority = source.split('/').nth(2).and_then(|rest| rest.split('?').next()?.rsplit('@').next());
         let is_fixed = origin == other && !authority.unwrap_or_default().contains(['$', '%']);
         if !is_fixed && allowed_hosts.is_empty() {
@@ -55,8 +56,8 @@ impl UrlTemplate {
             return Err(format!("the host {:?} is not in `allowed_hosts`", excerpt(origin.host.as_bytes())));
         }
         // A server resolves dots even where they are escaped.
-        let climbs = |url: &Uri| url.path().split('/').filter(|segment| matches!(*segment, "." | "..")).count();
-        if climbs(&url) != climbs(&self.sample) {
+        let dot_segments = |url: &Uri| url.path().split('/').filter(|segment| matches!(*segment, "." | "..")).count();
+        if dot_segments(&url) != dot_segments(&self.sample) {
             return Err("a tag or field puts `.` or `..` into the URL's path".into());
         }
         Ok((origin, url))

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::config::Secret;
-use crate::net::bucket::{Login, variable};
+use crate::net::bucket::{CredentialSource, variable};
 
 #[derive(Default, Deserialize, JsonSchema)]
 pub struct Shared {
@@ -19,7 +19,7 @@ pub struct Shared {
 
 #[derive(Deserialize, JsonSchema)]
 pub struct WebIdentity {
-    /// The role to take.
+    /// The role to assume.
     role_arn: Secret<String>,
     /// The name of the session.
     role_session_name: String,
@@ -41,19 +41,19 @@ pub struct InstanceProfile {
 
 impl Shared {
     /// With `is_asked_for`, a missing file or profile is an error.
-    pub fn login(&self, is_asked_for: bool) -> Result<Login, String> {
+    pub fn credentials(&self, is_asked_for: bool) -> Result<CredentialSource, String> {
         let in_home = || Some(PathBuf::from(variable(&["HOME"])?).join(".aws/credentials"));
         let path = self
             .path
             .clone()
             .or_else(|| variable(&["AWS_SHARED_CREDENTIALS_FILE"]).map(PathBuf::from))
             .or_else(in_home);
-        let (path, profile) =
-            (path.unwrap_or_default(), self.profile_name.clone().or_else(|| variable(&["AWS_PROFILE"])));
-        let (text, profile) = (crate::disk::read_to_string(&path), profile.as_deref().unwrap_or("default"));
-        match text.as_deref().map(|text| keys_in(text, profile)) {
-            Ok(Some(keys)) => Ok(Login::Keys(keys)),
-            _ if !is_asked_for => Ok(Login::Usual),
+        let path = path.unwrap_or_default();
+        let profile = self.profile_name.clone().or_else(|| variable(&["AWS_PROFILE"]));
+        let profile = profile.as_deref().unwrap_or("default");
+        match crate::disk::read_to_string(&path).as_deref().map(|text| keys_in(text, profile)) {
+            Ok(Some(keys)) => Ok(CredentialSource::Keys(keys)),
+            _ if !is_asked_for => Ok(CredentialSource::DefaultChain),
             Ok(None) => Err(format!("{} has no keys for the profile `{profile}`", path.display())),
             Err(error) => Err(format!("cannot read {}: {error}", path.display())),
         }
@@ -68,12 +68,13 @@ fn keys_in(file: &str, profile: &str) -> Option<AwsCredential> {
     let pairs = lines.take_while(|line| !line.starts_with('[')).filter_map(|line| line.split_once('='));
     let value =
         |name: &str| Some(pairs.clone().find(|(key, _)| key.trim().eq_ignore_ascii_case(name))?.1.trim().to_owned());
-    let (key_id, secret_key) = (value("aws_access_key_id")?, value("aws_secret_access_key")?);
+    let key_id = value("aws_access_key_id")?;
+    let secret_key = value("aws_secret_access_key")?;
     Some(AwsCredential { key_id, secret_key, token: value("aws_session_token") })
 }
 
 impl WebIdentity {
-    pub fn login(self) -> Login {
+    pub fn credentials(self) -> CredentialSource {
         let endpoint =
             self.sts_endpoint_url.or(self.sts_region.map(|region| format!("https://sts.{region}.amazonaws.com")));
         let settings = [
@@ -81,16 +82,16 @@ impl WebIdentity {
             (Key::RoleSessionName, self.role_session_name),
             (Key::WebIdentityTokenFile, self.web_identity_token_file),
         ];
-        Login::Role(settings.into_iter().chain(endpoint.map(|url| (Key::StsEndpoint, url))).collect())
+        CredentialSource::Role(settings.into_iter().chain(endpoint.map(|url| (Key::StsEndpoint, url))).collect())
     }
 }
 
 impl InstanceProfile {
-    pub fn login(self) -> Login {
+    pub fn credentials(self) -> CredentialSource {
         let endpoint = self.ip_address.map(|address| format!("http://{address}:{}", self.port.unwrap_or(80)));
         let container = variable(&["AWS_CONTAINER_CREDENTIALS_RELATIVE_URI"]);
         let settings = [(Key::MetadataEndpoint, endpoint), (Key::ContainerCredentialsRelativeUri, container)];
-        Login::Role(settings.into_iter().filter_map(|(key, value)| Some((key, value?))).collect())
+        CredentialSource::Role(settings.into_iter().filter_map(|(key, value)| Some((key, value?))).collect())
     }
 }
 

@@ -31,7 +31,8 @@ pub struct Options<'a> {
 impl KeyFormat {
     /// `source` has no `%{path}` or `%{file_extension}` left.
     pub fn new(source: &str, options: &Options<'_>, chunking: &Chunking) -> Result<Self, String> {
-        let (mut parts, source) = (Vec::new(), source.replace("${chunk_id}", "%{chunk_id}"));
+        let mut parts = Vec::new();
+        let source = source.replace("${chunk_id}", "%{chunk_id}");
         let mut rest = &*source;
         while let Some((before, (name, after))) =
             rest.split_once("%{").and_then(|(before, open)| Some((before, open.split_once('}')?)))
@@ -47,7 +48,7 @@ impl KeyFormat {
     }
 
     /// Whether another number gives another key.
-    pub fn has_others(&self) -> bool {
+    pub fn varies_by_index(&self) -> bool {
         self.parts.iter().any(|part| matches!(part, Part::Index { .. } | Part::Hex(1..) | Part::Clock))
             || self.is_unique()
     }
@@ -71,8 +72,8 @@ impl KeyFormat {
     ) -> Vec<u8> {
         // `%{index}` tells keys apart if it is there, and the rest then stays as it is.
         let shift = if self.parts.iter().any(|part| matches!(part, Part::Index { .. })) { 0 } else { number };
-        let (shifted, mut out) =
-            (ChunkId(u128::from_be_bytes(id.0).wrapping_add(shift.into()).to_be_bytes()), Vec::new());
+        let shifted = ChunkId(u128::from_be_bytes(id.0).wrapping_add(shift.into()).to_be_bytes());
+        let mut out = Vec::new();
         for part in &self.parts {
             match *part {
                 Part::Text(ref template) => out.extend(template.render_with(key, id, &mut write_value)),
@@ -127,7 +128,7 @@ impl Part {
     }
 }
 
-/// It has the form of a random one.
+/// Derives a UUID from the chunk id, in the form of a random one (version 4).
 fn uuid(id: ChunkId) -> String {
     let bits = XxHash3_128::oneshot(&id.0) & !(0xf << 76 | 0x3 << 62) | 0x4 << 76 | 0x2 << 62;
     let hex = format!("{bits:032x}");

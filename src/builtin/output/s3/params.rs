@@ -14,16 +14,16 @@ use serde::{Deserialize, Serialize};
 
 use super::access::{InstanceProfile, Shared, WebIdentity};
 use super::key::{self, KeyFormat};
-use super::upload::Stores;
-use super::{S3, Shortcuts};
+use super::output::{IndexCache, S3};
+use super::upload::BucketClients;
 use crate::config::{self, Pairs, Secret, Section};
-use crate::net::bucket::{Addressing, Bucket, Login, Transport, Vendor, variable};
-use crate::net::http::client::{self, Client, Proxy};
-use crate::net::tls::{ClientOptions, Connector, Verify};
+use crate::net::bucket::{Addressing, Bucket, CredentialSource, Vendor, variable};
+use crate::net::http::client;
+use crate::net::tls::{ClientOptions, Verify};
 use crate::plugin::{Chunking, Compression, Destination, Flat, Plugin, Profile, Setup, Template, host_name};
 
-/// The gem's parameters for mechanisms that this output does without.
-const NEEDLESS: [&str; 6] = [
+/// The gem's parameters that have no effect here, and are accepted without a warning.
+const IGNORED: [&str; 6] = [
     "check_apikey_on_start",
     "use_bundled_cert",
     "compute_checksums",
@@ -57,11 +57,11 @@ pub struct Params {
     aws_sec_key: Option<Secret<String>>,
     /// The profile of the shared credentials file to use.
     aws_profile: Option<String>,
-    /// Take the keys from a file.
+    /// Read the keys from a file.
     shared_credentials: Option<Shared>,
-    /// Take a role with a token from a file, as on EKS.
+    /// Assume a role with a token from a file, as on EKS.
     web_identity_credentials: Option<WebIdentity>,
-    /// Take the role of the EC2 instance or the ECS task.
+    /// Use the role of the EC2 instance or the ECS task.
     instance_profile_credentials: Option<InstanceProfile>,
     /// What `%{path}` stands for.
     #[serde(default)]
@@ -75,19 +75,19 @@ pub struct Params {
     index_format: Option<String>,
     /// The digits of `%{hex_random}`, by default 4.
     hex_random_length: Option<usize>,
-    /// How an object is packed, which also gives its extension and content type.
+    /// How an object is compressed, which also gives its extension and content type.
     #[serde(default)]
     store_as: StoreAs,
     /// Replace an object where the key has no placeholder that could avoid it.
     #[serde(default)]
     overwrite: bool,
-    /// Look whether a key is taken before the upload. Otherwise only the server's `If-None-Match` guards it.
+    /// Check whether a key exists before the upload. Otherwise only the server's `If-None-Match` guards it.
     #[serde(default = "yes")]
     check_object: bool,
-    /// Make the bucket if an upload finds that there is none.
+    /// Create the bucket if an upload finds that there is none.
     #[serde(default = "yes")]
     auto_create_bucket: bool,
-    /// With `false`, the bucket is never made.
+    /// With `false`, the bucket is never created.
     #[serde(default = "yes")]
     check_bucket: bool,
     /// Such as `STANDARD_IA`.
@@ -115,7 +115,8 @@ pub struct Params {
     ssl_verify_peer: bool,
     /// Certificates that are trusted besides the system's.
     ssl_ca_bundle: Option<PathBuf>,
-    /// `http://[USER:PASSWORD@]HOST:PORT`. Credentials are not fetched through it.
+    /// `http://[USER:PASSWORD@]HOST:PORT`. By default `$http_proxy`, `$https_proxy` and `$no_proxy` decide.
+    /// Credentials are not fetched through this proxy.
     proxy_uri: Option<Secret<String>>,
 }
 
@@ -132,8 +133,8 @@ enum StoreAs {
 }
 
 impl StoreAs {
-    /// With the extension and the content type.
-    fn facts(self) -> (Compression, &'static str, &'static str) {
+    /// The compression, the file extension and the content type.
+    fn format(self) -> (Compression, &'static str, &'static str) {
         match self {
             Self::Gzip => (Compression::Gzip, "gz", "application/x-gzip"),
             Self::Zstd => (Compression::Zstd, "zst", "application/x-zst"),
@@ -154,7 +155,7 @@ impl Plugin for Params {
 
     fn build(mut self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
         let section = setup.section;
-        section.pass_over(&NEEDLESS);
+        section.pass_over(&IGNORED);
         refuse_the_unsupported(section)?;
         let mut profile = Profile {
             chunk_keys: &["time"],
@@ -179,14 +180,14 @@ impl Plugin for Params {
             .unwrap_or("us-east-1".into());
         let output = S3 {
             keys: self.key_format(section, &chunking)?,
-            stores: self.stores(section, &region)?,
-            creation: (self.auto_create_bucket && self.check_bucket).then(|| creation_in(&region)),
-            compression: self.store_as.facts().0,
+            clients: self.clients(section, &region)?,
+            create_bucket_body: (self.auto_create_bucket && self.check_bucket).then(|| create_bucket_body(&region)),
+            compression: self.store_as.format().0,
             options: self.options(section)?,
             metadata,
             checks_first: self.check_object,
             may_replace: self.overwrite,
-            shortcuts: Mutex::new(Shortcuts::new()),
+            index_cache: Mutex::new(IndexCache::new()),
             bucket: self.s3_bucket,
         };
         profile.names_by_chunk_id = output.keys.is_unique();
@@ -195,12 +196,15 @@ impl Plugin for Params {
 }
 
 fn refuse_the_unsupported(section: &Section) -> Result<(), config::Error> {
-    let logins = "give keys, a web identity or the instance's role";
-    section.refuse(&["aws_credential_process", "assume_role_credentials"], logins)?;
+    let supported = "give keys, a web identity or the instance's role";
+    section.refuse(&["aws_credential_process", "assume_role_credentials"], supported)?;
     section.refuse(&["bucket_lifecycle_rule"], "set the rule on the bucket itself")?;
     section.refuse(&["ssl_ca_directory"], "name one file in `ssl_ca_bundle`")?;
     if let Some(identity) = section.child("web_identity_credentials") {
-        identity.refuse(&["policy", "sts_http_proxy"], "the role is taken as it is, and STS is asked directly")?;
+        identity.refuse(
+            &["policy", "sts_http_proxy"],
+            "the role is assumed without a policy, and `$https_proxy` names the proxy for STS",
+        )?;
         identity.pass_over(&["duration_seconds"]);
     }
     if let Some(instance) = section.child("instance_profile_credentials") {
@@ -209,7 +213,7 @@ fn refuse_the_unsupported(section: &Section) -> Result<(), config::Error> {
     Ok(())
 }
 
-fn creation_in(region: &str) -> String {
+fn create_bucket_body(region: &str) -> String {
     match region {
         "us-east-1" => String::new(),
         _ => format!(
@@ -226,7 +230,7 @@ impl Params {
         };
         let source = self.s3_object_key_format.as_deref().unwrap_or(usual).replace("%{path}", &self.path);
         let source =
-            source.replace("%{file_extension}", self.store_as.facts().1).replace("%{hostname}", &host_name(section)?);
+            source.replace("%{file_extension}", self.store_as.format().1).replace("%{hostname}", &host_name(section)?);
         let options = key::Options {
             time_slice_format: self.time_slice_format.as_deref(),
             index_format: self.index_format.as_deref().unwrap_or("%d"),
@@ -240,7 +244,7 @@ impl Params {
 
     fn options(&self, section: &Section) -> Result<PutMultipartOptions, config::Error> {
         let mut options = PutMultipartOptions::default();
-        options.attributes.insert(Attribute::ContentType, self.store_as.facts().2.into());
+        options.attributes.insert(Attribute::ContentType, self.store_as.format().2.into());
         let class = self.reduced_redundancy.then(|| "REDUCED_REDUNDANCY".into()).or(self.storage_class.clone());
         if let Some(class) = class.filter(|class| class != "STANDARD") {
             if !class.bytes().all(|byte| byte.is_ascii_graphic()) {
@@ -254,10 +258,10 @@ impl Params {
         Ok(options)
     }
 
-    fn login(&mut self) -> Result<Login, String> {
+    fn credentials(&mut self) -> Result<CredentialSource, String> {
         match (&self.aws_key_id, &self.aws_sec_key) {
             (Some(id), Some(secret)) => {
-                return Ok(Login::Keys(AwsCredential {
+                return Ok(CredentialSource::Keys(AwsCredential {
                     key_id: id.expose().clone(),
                     secret_key: secret.expose().clone(),
                     token: None,
@@ -267,13 +271,15 @@ impl Params {
             _ => return Err("`aws_key_id` and `aws_sec_key` go together".into()),
         }
         let by_profile = self.aws_profile.take().map(|name| Shared { path: None, profile_name: Some(name) });
-        let role = self.web_identity_credentials.take().map(WebIdentity::login);
-        let role = role.or(self.instance_profile_credentials.take().map(InstanceProfile::login));
+        let role = self.web_identity_credentials.take().map(WebIdentity::credentials);
+        let role = role.or(self.instance_profile_credentials.take().map(InstanceProfile::credentials));
         match (by_profile, role, self.shared_credentials.take()) {
-            (Some(shared), ..) | (None, None, Some(shared)) => shared.login(true),
+            (Some(shared), ..) | (None, None, Some(shared)) => shared.credentials(true),
             (None, Some(role), _) => Ok(role),
-            _ if variable(&["AWS_ACCESS_KEY_ID", "AWS_WEB_IDENTITY_TOKEN_FILE"]).is_some() => Ok(Login::Usual),
-            _ => Shared::default().login(false),
+            _ if variable(&["AWS_ACCESS_KEY_ID", "AWS_WEB_IDENTITY_TOKEN_FILE"]).is_some() => {
+                Ok(CredentialSource::DefaultChain)
+            }
+            _ => Shared::default().credentials(false),
         }
     }
 
@@ -286,22 +292,22 @@ impl Params {
         })
     }
 
-    fn client(&self, proxy: Option<&Secret<String>>) -> Result<Client, String> {
+    fn client_options(&self) -> client::Options {
         let verify = if self.ssl_verify_peer { Verify::ChainAndName } else { Verify::Nothing };
-        let tls =
-            ClientOptions { ca_paths: Vec::from_iter(self.ssl_ca_bundle.clone()), verify, ..ClientOptions::default() };
-        let proxy = proxy.map(|url| Proxy::parse(url.expose()).map_err(|why| format!("`proxy_uri` is wrong: {why}")));
-        Ok(Client::new(client::Options {
-            open_timeout: Duration::from_secs(15),
-            read_timeout: Duration::from_secs(60),
-            max_response: 1 << 20,
-            keeps_alive: true,
-            proxy: proxy.transpose()?,
-            tls: Some(Connector::new(tls)?),
-        }))
+        let ca_paths = Vec::from_iter(self.ssl_ca_bundle.clone());
+        client::Options {
+            connect_timeout: Duration::from_secs(15),
+            proxy: self.proxy_uri.as_ref().map(|url| url.expose().clone()),
+            tls: ClientOptions { ca_paths, verify, ..ClientOptions::default() },
+            ..client::Options::default()
+        }
     }
 
-    fn protect(&self, mut builder: AmazonS3Builder, section: &Section) -> Result<AmazonS3Builder, config::Error> {
+    fn with_encryption_and_checksum(
+        &self,
+        mut builder: AmazonS3Builder,
+        section: &Section,
+    ) -> Result<AmazonS3Builder, config::Error> {
         match self.checksum_algorithm.as_deref() {
             Some(name) if name.eq_ignore_ascii_case("sha256") => {
                 builder = builder.with_checksum_algorithm(Checksum::SHA256)
@@ -329,7 +335,7 @@ impl Params {
         Ok(builder)
     }
 
-    fn stores(&mut self, section: &Section, region: &str) -> Result<Stores, config::Error> {
+    fn clients(&mut self, section: &Section, region: &str) -> Result<BucketClients, config::Error> {
         let refusal = |why: String| section.error(why);
         let bucket = Bucket {
             vendor: Vendor::Amazon,
@@ -338,12 +344,10 @@ impl Params {
             region: Some(region.into()),
             addressing: self.force_path_style.then_some(Addressing::Path),
             prefers_subdomain: true,
-            login: self.login().map_err(refusal)?,
+            credentials: self.credentials().map_err(refusal)?,
         };
-        let builder = self.protect(bucket.builder(self.client(None).map_err(refusal)?).map_err(refusal)?, section)?;
-        let credentials = builder.clone().build().map_err(|error| refusal(error.to_string()))?.credentials().clone();
-        let transport = Transport::new(self.client(self.proxy_uri.as_ref()).map_err(refusal)?);
-        let builder = builder.with_credentials(credentials).with_http_connector(transport);
+        let builder = bucket.builder(self.client_options()).map_err(refusal)?;
+        let builder = self.with_encryption_and_checksum(builder, section)?;
         let store = |headers: HeaderMap| {
             let options = object_store::ClientOptions::new().with_default_headers(headers);
             builder.clone().with_client_options(options).build().map_err(|error| refusal(error.to_string()))
@@ -358,7 +362,7 @@ impl Params {
             grants.insert(name, value.ok_or_else(|| section.error_at(key, "this is not plain text"))?);
         }
         let exclusive = HeaderMap::from_iter([(IF_NONE_MATCH, hyper::header::HeaderValue::from_static("*"))]);
-        Ok(Stores {
+        Ok(BucketClients {
             plain: store(HeaderMap::new())?,
             granting: store(grants)?,
             exclusive: store(exclusive)?,

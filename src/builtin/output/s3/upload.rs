@@ -1,4 +1,4 @@
-//! Packs a chunk and stores it under one key, in parts if it is large.
+//! Compresses a chunk and stores it under one key, in parts if it is large.
 
 use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -15,8 +15,8 @@ use crate::plugin::{Chunk, Compression, Effort};
 /// S3's smallest part is 5 MiB. Three are in memory at most: one being sent, one waiting and one being filled.
 const PART_BYTES: usize = 5 << 20;
 
-/// One bucket under several clients, since `object_store` gives a client's own headers to each of its requests.
-pub struct Stores {
+/// Several clients for one bucket, since `object_store` gives a client's own headers to each of its requests.
+pub struct BucketClients {
     pub plain: AmazonS3,
     /// With the headers that say who may read an object, which only the request that starts one may have.
     pub granting: AmazonS3,
@@ -29,12 +29,12 @@ pub struct Stores {
 /// Bytes of the object, and whether they are its last.
 type Part = io::Result<(Vec<u8>, bool)>;
 
-struct Cutter<'a> {
+struct PartWriter<'a> {
     part: Vec<u8>,
     parts: &'a mpsc::Sender<Part>,
 }
 
-impl Write for Cutter<'_> {
+impl Write for PartWriter<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if self.part.len() == PART_BYTES {
             let full = std::mem::take(&mut self.part);
@@ -49,29 +49,29 @@ impl Write for Cutter<'_> {
     }
 }
 
-/// The packing ends when this is dropped.
+/// The compression ends when this is dropped.
 struct Parts(mpsc::Receiver<Part>);
 
 impl Parts {
     fn of(chunk: Chunk, compression: Compression) -> Self {
         let (parts, receiver) = mpsc::channel(1);
         metrics::spawn_blocking(move || {
-            let mut cutter = Cutter { part: Vec::new(), parts: &parts };
-            let packed = compression
-                .write_member(Effort::Usual, &mut cutter, |out| io::copy(&mut chunk.reader(), out).map(drop));
-            let _ = parts.blocking_send(packed.map(|()| (cutter.part, true)));
+            let mut writer = PartWriter { part: Vec::new(), parts: &parts };
+            let compressed = compression
+                .write_member(Effort::Usual, &mut writer, |out| io::copy(&mut chunk.reader(), out).map(drop));
+            let _ = parts.blocking_send(compressed.map(|()| (writer.part, true)));
         });
         Self(receiver)
     }
 
     async fn next(&mut self) -> Result<(Vec<u8>, bool), Error> {
-        let part = self.0.recv().await.unwrap_or_else(|| Err(io::Error::other("its packing has failed")));
+        let part = self.0.recv().await.unwrap_or_else(|| Err(io::Error::other("its compression has failed")));
         part.map_err(|error| Error::Generic { store: "chunk", source: error.into() })
     }
 }
 
-impl Stores {
-    /// Unless it `may_replace`, it fails with `AlreadyExists` where the key is taken.
+impl BucketClients {
+    /// Fails with `AlreadyExists` if the key is taken, unless `may_replace` is set.
     pub async fn upload(
         &self,
         key: &Path,
@@ -117,7 +117,8 @@ impl Stores {
         (first, mut rest): (Vec<u8>, Parts),
         is_exclusive: bool,
     ) -> Result<(), Error> {
-        let (mut sent, mut is_last) = (vec![self.plain.put_part(key, id, 0, first.into()).await?], false);
+        let mut sent = vec![self.plain.put_part(key, id, 0, first.into()).await?];
+        let mut is_last = false;
         while !is_last {
             let bytes;
             (bytes, is_last) = rest.next().await?;

@@ -4,9 +4,8 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use bytes::Bytes;
 use hyper::header::{self, HeaderMap};
-use hyper::{Request, StatusCode};
+use hyper::{Method, StatusCode};
 use object_store::aws::{AmazonS3, AwsCredential};
 use object_store::{GetOptions, ObjectStore};
 use percent_encoding::percent_decode_str;
@@ -14,9 +13,9 @@ use url::{Position, Url};
 
 use super::Params;
 use crate::metrics::excerpt;
-use crate::net::bucket::{Bucket, Login, Vendor};
-use crate::net::http::client::{self, Client, basic_authorization};
-use crate::net::tls::{ClientOptions, Connector};
+use crate::net::bucket::{Bucket, CredentialSource, Vendor};
+use crate::net::http::client::{self, Client, Request, basic_authorization};
+use crate::net::tls::ClientOptions;
 
 const MAX_SIZE: usize = 16 << 20;
 const TOO_LARGE: &str = "it is larger than 16 MiB";
@@ -49,7 +48,8 @@ impl Origin {
                 let url = Url::parse(path).map_err(|error| format!("it is no valid URL: {error}"))?;
                 let name = format!("{}://{}", url.scheme(), &url[Position::BeforeHost..Position::AfterPath]);
                 let address = Some(format!("{name}{}", &url[Position::AfterPath..Position::AfterQuery]));
-                let kind = Kind::Web { client: client(params)?.into(), url, conditions: HeaderMap::new() };
+                let client = Client::new(client_options(params)).map_err(|error| error.to_string())?;
+                let kind = Kind::Web { client: client.into(), url, conditions: HeaderMap::new() };
                 Ok(Self { name, address, kind })
             }
             "s3" => Self::object(Vendor::Amazon, rest, params),
@@ -77,9 +77,13 @@ impl Origin {
             region: params.region.clone(),
             addressing: params.addressing,
             prefers_subdomain: false,
-            login: if params.anonymous { Login::Anonymous } else { keys.map_or(Login::Usual, Login::Keys) },
+            credentials: if params.anonymous {
+                CredentialSource::Anonymous
+            } else {
+                keys.map_or(CredentialSource::DefaultChain, CredentialSource::Keys)
+            },
         };
-        let store = bucket.builder(client(params)?)?.build().map_err(|error| error.to_string())?;
+        let store = bucket.builder(client_options(params))?.build().map_err(|error| error.to_string())?;
         // The stored copy also serves when the store has moved to another endpoint.
         let name = params.schema_path.expose().clone();
         Ok(Self { address: Some(name.clone()), name, kind: Kind::Object { store, key, etag: None } })
@@ -110,16 +114,15 @@ impl Origin {
     }
 }
 
-fn client(params: &Params) -> Result<Client, String> {
-    let tls = ClientOptions { ca_paths: Vec::from_iter(params.tls_ca_cert_path.clone()), ..ClientOptions::default() };
-    Ok(Client::new(client::Options {
-        open_timeout: STEP_TIMEOUT,
+fn client_options(params: &Params) -> client::Options {
+    let ca_paths = Vec::from_iter(params.tls_ca_cert_path.clone());
+    client::Options {
+        connect_timeout: STEP_TIMEOUT,
         read_timeout: STEP_TIMEOUT,
-        max_response: MAX_SIZE,
-        keeps_alive: true,
-        proxy: None,
-        tls: Some(Connector::new(tls)?),
-    }))
+        max_response_bytes: MAX_SIZE,
+        tls: ClientOptions { ca_paths, ..ClientOptions::default() },
+        ..client::Options::default()
+    }
 }
 
 fn read(path: &Path) -> io::Result<Vec<u8>> {
@@ -137,17 +140,19 @@ async fn download(client: &Client, mut url: Url, conditions: &mut HeaderMap) -> 
         [url.username(), url.password().unwrap_or_default()].map(|text| Vec::from_iter(percent_decode_str(text)));
     for _ in 0..=MAX_REDIRECTS {
         let target = format!("{}://{}", url.scheme(), &url[Position::BeforeHost..Position::AfterQuery]);
-        let mut request = Request::get(target).body(Bytes::new()).map_err(|error| error.to_string())?;
-        *request.headers_mut() = conditions.clone();
+        let target = target.parse::<hyper::Uri>().map_err(|error| error.to_string())?;
+        let mut headers = conditions.clone();
         if url.origin() == home && !(user.is_empty() && password.is_empty()) {
-            request.headers_mut().insert(header::AUTHORIZATION, basic_authorization(&user, &password));
+            headers.insert(header::AUTHORIZATION, basic_authorization(&user, &password));
         }
+        let request = Request::from_parts(Method::GET, target, headers, Default::default());
         let response = client.send(request).await.map_err(|error| error.to_string())?;
-        let (status, headers) = (response.head.status, &response.head.headers);
+        let status = response.head.status;
+        let headers = &response.head.headers;
         let location = headers.get(header::LOCATION).and_then(|location| url.join(location.to_str().ok()?).ok());
         match (status, location) {
             (StatusCode::NOT_MODIFIED, _) if !conditions.is_empty() => return Ok(None),
-            (StatusCode::OK, _) if response.is_cut => return Err(TOO_LARGE.into()),
+            (StatusCode::OK, _) if response.is_truncated => return Err(TOO_LARGE.into()),
             (StatusCode::OK, _) => {
                 *conditions = conditions_from(headers);
                 return Ok(Some(response.body));

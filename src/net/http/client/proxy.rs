@@ -1,92 +1,146 @@
-//! An HTTP proxy. It is handed plain requests whole, and opens a tunnel for those under TLS.
+//! Chooses the proxy for a request: the configured one, or else the one that Ruby's `URI#find_proxy` would find.
+//!
+//! hyper-util's `Matcher` follows curl instead. It ignores ports in `no_proxy`, never resolves a name, and sends
+//! requests for loopback addresses to the proxy.
 
+use std::collections::HashMap;
 use std::io;
-use std::time::Duration;
+use std::net::{IpAddr, Ipv4Addr};
+use std::time::{Duration, Instant};
 
 use hyper::Uri;
 use hyper::header::HeaderValue;
-use hyper_util::client::proxy::matcher::Matcher;
+use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::{Origin, basic_authorization};
-use crate::metrics::excerpt;
-use crate::net::{Stream, within};
+use super::message::basic_authorization;
+use super::options::{Options, OptionsError, ProxyVariables};
+use super::origin::Origin;
+use crate::net::{parse_network, resolve};
 
-const MAX_ANSWER: usize = 16 << 10;
+/// Name lookups are often slow on a host that needs a proxy, so a decision is cached for this long.
+const DECISION_LIFETIME: Duration = Duration::from_secs(60);
+/// The metadata services whose addresses are not link-local: Alibaba Cloud's, and the IPv6 network of Amazon's.
+const ALIBABA_METADATA: Ipv4Addr = Ipv4Addr::new(100, 100, 100, 200);
+const AMAZON_METADATA_PREFIX: [u16; 2] = [0xfd00, 0xec2];
 
+#[derive(Clone)]
 pub struct Proxy {
-    origin: Origin,
-    authorization: Option<HeaderValue>,
-    /// Intercepts the hosts that the proxy is for.
-    scope: Option<Matcher>,
+    pub origin: Origin,
+    pub authorization: Option<HeaderValue>,
 }
 
 impl Proxy {
-    /// Takes `[http://][USER:PASSWORD@]HOST[:PORT]`. An error does not quote it.
-    pub fn parse(url: &str) -> Result<Self, &'static str> {
+    /// An error does not quote the URL, which may hold a password.
+    fn parse(url: &str) -> Result<Self, &'static str> {
         let url = if url.contains("://") { url.parse() } else { format!("http://{url}").parse() };
-        let url: Uri = url.map_err(|_| "it is no valid URL")?;
+        let url: Uri = url.map_err(|_| "it is not a valid URL")?;
         if url.scheme_str() != Some("http") {
             return Err("only a proxy at http:// is supported");
         }
-        let login = url.authority().and_then(|authority| authority.as_str().rsplit_once('@'));
-        let authorization = login.map(|(login, _)| {
-            let (user, password) = login.split_once(':').unwrap_or((login, ""));
-            let [user, password] = [user, password].map(|text| percent_decode_str(text).collect::<Vec<_>>());
-            basic_authorization(&user, &password)
+        let credentials = url.authority().and_then(|authority| authority.as_str().rsplit_once('@'));
+        let authorization = credentials.map(|(credentials, _)| {
+            let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
+            let decode = |text| Vec::from_iter(percent_decode_str(text));
+            basic_authorization(&decode(user), &decode(password))
         });
-        Ok(Self { origin: Origin::of(&url)?, authorization, scope: None })
+        Ok(Self { origin: Origin::of(&url)?, authorization })
     }
+}
 
-    /// `hosts` is a list as in `$NO_PROXY`.
-    pub fn except_for(self, hosts: &str) -> Self {
-        Self { scope: Some(Matcher::builder().all(self.origin.to_string()).no(hosts).build()), ..self }
-    }
+#[derive(Default)]
+pub struct ProxyRules {
+    /// An invalid environment variable fails only the requests that would use its proxy.
+    for_http: Option<Result<Proxy, String>>,
+    for_https: Option<Result<Proxy, String>>,
+    /// `None` for a configured proxy, which has no exceptions.
+    no_proxy: Option<String>,
+    /// For each origin, when the decision expires and whether the proxy is bypassed.
+    decisions: Mutex<HashMap<Origin, (Instant, bool)>>,
+}
 
-    pub(super) fn is_for(&self, target: &Origin) -> bool {
-        let is_in = |scope: &Matcher| target.to_string().parse().is_ok_and(|url| scope.intercept(&url).is_some());
-        self.scope.as_ref().is_none_or(is_in)
-    }
-
-    pub(super) fn authorization(&self) -> Option<&HeaderValue> {
-        self.authorization.as_ref()
-    }
-
-    /// A stream for requests to `target`: to the proxy itself or, for `https`, through it.
-    pub(super) async fn connect(&self, target: &Origin, patience: Duration) -> io::Result<Stream> {
-        let connected = async {
-            let mut stream = self.origin.connect(patience).await?;
-            if target.is_https {
-                within(patience, "no tunnel was opened", self.open_tunnel(&mut stream, target)).await?;
-            }
-            Ok(stream)
+impl ProxyRules {
+    pub fn new(options: &Options, environment: impl Fn(&str) -> Option<String>) -> Result<Self, OptionsError> {
+        if let Some(url) = &options.proxy {
+            let proxy = (!url.is_empty()).then(|| Proxy::parse(url)).transpose();
+            let proxy = proxy.map_err(|why| OptionsError::Proxy(why.into()))?.map(Ok);
+            return Ok(Self { for_http: proxy.clone(), for_https: proxy, ..Self::default() });
+        }
+        // A lower-case variable overrides the upper-case one even if it is empty.
+        let variable = |name: &str| {
+            [name.to_owned(), name.to_uppercase()].into_iter().find_map(|name| Some((environment(&name)?, name)))
         };
-        connected
-            .await
-            .map_err(|error: io::Error| io::Error::new(error.kind(), format!("the proxy {}: {error}", self.origin)))
+        let proxy = |variable: Option<(String, String)>| {
+            let (url, name) = variable.filter(|(url, _)| !url.is_empty())?;
+            Some(Proxy::parse(&url).map_err(|why| format!("the proxy in ${name} is not valid: {why}")))
+        };
+        let http = variable("http_proxy").filter(|_| options.proxy_variables != ProxyVariables::HttpsOnly);
+        let fallback = http.clone().filter(|_| options.proxy_variables == ProxyVariables::HttpAsFallback);
+        Ok(Self {
+            for_http: proxy(http),
+            for_https: proxy(variable("https_proxy").or(fallback)),
+            no_proxy: Some(variable("no_proxy").unwrap_or_default().0),
+            ..Self::default()
+        })
     }
 
-    async fn open_tunnel(&self, stream: &mut Stream, Origin { host, port, .. }: &Origin) -> io::Result<()> {
-        let mut request = format!("CONNECT {host}:{port} HTTP/1.1\r\nHost: {host}:{port}\r\n").into_bytes();
-        if let Some(authorization) = &self.authorization {
-            request.extend([b"Proxy-Authorization: ", authorization.as_bytes(), b"\r\n"].concat());
-        }
-        request.extend(b"\r\n");
-        stream.write_all(&request).await?;
+    /// The proxy for the scheme of `target`, regardless of exceptions.
+    pub fn for_scheme(&self, target: &Origin) -> io::Result<Option<&Proxy>> {
+        let proxy = if target.is_https { &self.for_https } else { &self.for_http };
+        proxy.as_ref().map(|proxy| proxy.as_ref().map_err(|why| io::Error::other(why.clone()))).transpose()
+    }
 
-        // In TLS the client speaks first, so nothing follows the answer that could be read along with it.
-        let mut answer = Vec::new();
-        while ![&b"\n\r\n"[..], b"\n\n"].iter().any(|end| memchr::memmem::find(&answer, end).is_some()) {
-            answer.reserve(1024);
-            if stream.read_buf(&mut answer).await? == 0 || answer.len() > MAX_ANSWER {
-                return Err(io::Error::other("its answer to CONNECT has no end"));
-            }
-        }
-        let status_line = answer.split(|&byte| byte == b'\n').next().unwrap_or_default().trim_ascii();
-        match status_line.strip_prefix(b"HTTP/1.") {
-            Some([_, b' ', b'2', ..]) => Ok(()),
-            _ => Err(io::Error::other(format!("it answered {:?}", excerpt(status_line)))),
+    pub async fn choose(&self, target: &Origin) -> io::Result<Option<&Proxy>> {
+        match self.for_scheme(target) {
+            Ok(None) => Ok(None),
+            _ if self.resolves_to_exception(target).await => Ok(None),
+            proxy => proxy,
         }
     }
+
+    async fn resolves_to_exception(&self, target: &Origin) -> bool {
+        if self.no_proxy.is_none() || self.is_exception(target, None) {
+            return self.no_proxy.is_some();
+        }
+        self.decisions.lock().retain(|_, (expiry, _)| Instant::now() < *expiry);
+        if let Some(&(_, is_exception)) = self.decisions.lock().get(target) {
+            return is_exception;
+        }
+        // A name that only the proxy can resolve has no address here.
+        let addresses = resolve(&target.host, target.port).await.unwrap_or_default();
+        let is_exception = self.is_exception(target, addresses.first().map(|address| address.ip().to_canonical()));
+        self.decisions.lock().insert(target.clone(), (Instant::now() + DECISION_LIFETIME, is_exception));
+        is_exception
+    }
+
+    /// Whether `target`, whose host resolves to `address`, bypasses the proxy.
+    pub fn is_exception(&self, target: &Origin, address: Option<IpAddr>) -> bool {
+        let Some(no_proxy) = &self.no_proxy else { return false };
+        let mut entries = no_proxy.split(|letter: char| letter == ',' || letter.is_whitespace());
+        address.is_some_and(is_local) || entries.any(|entry| entry_matches(entry, target, address))
+    }
+}
+
+/// A proxy that connects to one of these addresses reaches its own host, or fetches its own host's credentials.
+fn is_local(address: IpAddr) -> bool {
+    address.is_loopback()
+        || match address {
+            IpAddr::V4(address) => address.is_link_local() || address == ALIBABA_METADATA,
+            IpAddr::V6(address) => address.is_unicast_link_local() || address.segments()[..2] == AMAZON_METADATA_PREFIX,
+        }
+}
+
+/// An entry of `no_proxy` is a domain or a network, with an optional port. Ruby does not know `*` and IPv6 networks.
+fn entry_matches(entry: &str, target: &Origin, address: Option<IpAddr>) -> bool {
+    let host = match entry.rsplit_once(':').filter(|_| parse_network(entry).is_none()) {
+        Some((host, port)) if port.parse() == Ok(target.port) => host,
+        Some(_) => return false,
+        None => entry,
+    };
+    let domain = host.to_ascii_lowercase();
+    let is_in_domain = match target.host.strip_suffix(&domain) {
+        Some(rest) => domain.starts_with('.') || rest.is_empty() || rest.ends_with('.') && !domain.is_empty(),
+        None => domain == "*",
+    };
+    is_in_domain || parse_network(host).zip(address).is_some_and(|(network, address)| network.contains(&address))
 }

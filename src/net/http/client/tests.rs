@@ -1,20 +1,34 @@
 //! The client against scripted servers and proxies on loopback.
 
+use std::time::Duration;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+
+use super::proxy::ProxyRules;
 use super::*;
-use crate::net::tls::{ClientOptions, Verify};
+use crate::config;
+use crate::net::Stream;
+use crate::net::tls::{Acceptor, ClientOptions, Verify};
 use crate::testing::web::{HANG_UP, OK, WebServer};
 
 const BRIEF: Duration = Duration::from_millis(50);
 
 fn options() -> Options {
-    let patience = Duration::from_secs(30);
-    let tls = Connector::new(ClientOptions { verify: Verify::Nothing, ..ClientOptions::default() }).ok();
-    Options { open_timeout: patience, read_timeout: patience, max_response: 8, keeps_alive: true, proxy: None, tls }
+    let tls = ClientOptions { verify: Verify::Nothing, ..ClientOptions::default() };
+    Options { max_response_bytes: 8, tls, ..Options::default() }
+}
+
+fn client(options: Options) -> Client {
+    Client::new(options).unwrap()
+}
+
+fn request(url: &str, length: usize) -> Request {
+    Request(hyper::Request::post(url).header("content-length", "1").body(vec![b'x'; length].into()).unwrap())
 }
 
 async fn post(client: &Client, scheme: &str, server: &WebServer) -> Result<Response, Error> {
-    let url = format!("{scheme}://127.0.0.1:{}?q=1", server.port);
-    client.send(Request::post(url).header("content-length", "1").body(vec![b'x'; 300_000].into()).unwrap()).await
+    client.send(request(&format!("{scheme}://u:p@127.0.0.1:{}?q=1", server.port), 300_000)).await
 }
 
 fn connections(server: &WebServer) -> Vec<usize> {
@@ -23,8 +37,8 @@ fn connections(server: &WebServer) -> Vec<usize> {
 
 #[tokio::test]
 async fn a_connection_is_kept_on_request_and_replaced_when_it_has_closed() {
-    for (keeps_alive, answers, expected) in [(true, &[OK, HANG_UP][..], &[0, 0, 1, 1][..]), (false, &[], &[0, 1, 2])] {
-        let (server, client) = (WebServer::start(answers).await, Client::new(Options { keeps_alive, ..options() }));
+    for (keep_alive, answers, expected) in [(true, &[OK, HANG_UP][..], &[0, 0, 1, 2][..]), (false, &[], &[0, 1, 2])] {
+        let (server, client) = (WebServer::start(answers).await, client(Options { keep_alive, ..options() }));
         for _ in 0..3 {
             assert_eq!(post(&client, "http", &server).await.unwrap().body, b"ok");
         }
@@ -36,12 +50,12 @@ async fn a_connection_is_kept_on_request_and_replaced_when_it_has_closed() {
 }
 
 #[tokio::test]
-async fn a_response_past_the_cap_is_cut_and_its_connection_closed() {
+async fn a_response_past_the_cap_is_truncated_and_its_connection_closed() {
     let server = WebServer::start(&["HTTP/1.1 200 OK\r\nContent-Length: 99999999999\r\n\r\n0123456789"]).await;
-    let client = Client::new(options());
+    let client = client(options());
     let response = post(&client, "http", &server).await.unwrap();
-    assert_eq!((&response.body[..], response.is_cut), (&b"01234567"[..], true));
-    assert!(!post(&client, "http", &server).await.unwrap().is_cut);
+    assert_eq!((&response.body[..], response.is_truncated), (&b"01234567"[..], true));
+    assert!(!post(&client, "http", &server).await.unwrap().is_truncated);
     assert_eq!(connections(&server), [0, 1]);
 }
 
@@ -50,37 +64,40 @@ async fn a_redirect_is_not_followed() {
     let other = WebServer::start(&[]).await;
     let answer = format!("HTTP/1.1 307 X\r\nLocation: http://127.0.0.1:{}/\r\nContent-Length: 0\r\n\r\n", other.port);
     let server = WebServer::start(&[&answer]).await;
-    assert_eq!(post(&Client::new(options()), "http", &server).await.unwrap().head.status, 307);
+    assert_eq!(post(&client(options()), "http", &server).await.unwrap().head.status, 307);
     assert!(other.requests().is_empty());
 }
 
 #[tokio::test]
 async fn silence_at_any_step_and_garbage_are_errors() {
     for answer in ["", "HTTP/1.1 200 OK\r\n", "HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nab"] {
-        let client = Client::new(Options { read_timeout: BRIEF, ..options() });
+        let client = client(Options { read_timeout: BRIEF, ..options() });
         let error = post(&client, "http", &WebServer::start(&[answer]).await).await.unwrap_err();
         assert_eq!(error.to_string(), "no whole response within 50ms");
     }
     let server = WebServer::start(&["SSH-2.0\r\n\r\n"]).await;
-    assert!(matches!(post(&Client::new(options()), "http", &server).await, Err(Error::Exchange(_))));
+    assert!(matches!(post(&client(options()), "http", &server).await, Err(Error::Exchange(_))));
 
     let mute = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let address = mute.local_addr().unwrap().to_string();
-    for (proxy, step) in [(None, "TLS handshake"), (Proxy::parse(&address).ok(), "no tunnel")] {
-        let client = Client::new(Options { open_timeout: BRIEF * 10, proxy, ..options() });
-        let error = client.send(Request::get(format!("https://{address}")).body(Bytes::new()).unwrap()).await;
+    for (proxy, step) in [(None, "TLS handshake"), (Some(address.clone()), "no tunnel")] {
+        let client = client(Options { connect_timeout: BRIEF * 10, proxy, ..options() });
+        let error = client.send(request(&format!("https://{address}"), 0)).await;
         assert!(error.unwrap_err().to_string().contains(step));
     }
 }
 
 #[tokio::test]
-async fn a_proxy_gets_the_whole_url_or_a_connect_with_its_login() {
+async fn a_proxy_gets_the_whole_url_or_a_connect_with_its_credentials() {
     let (server, proxy) = (WebServer::start(&[]).await, WebServer::start(&[OK, "HTTP/1.1 407 No\r\n\r\n"]).await);
     let url = format!("http://me:p%40ss@127.0.0.1:{}", proxy.port);
-    let client = Client::new(Options { proxy: Proxy::parse(&url).ok(), ..options() });
+    let client = client(Options { proxy: Some(url), ..options() });
     post(&client, "http", &server).await.unwrap();
     let refusal = post(&client, "https", &server).await.unwrap_err().to_string();
-    assert_eq!(refusal, format!("the proxy http://127.0.0.1:{}: it answered \"HTTP/1.1 407 No\"", proxy.port));
+    assert_eq!(
+        refusal,
+        format!("the proxy http://127.0.0.1:{}: tunnel error: proxy authorization required", proxy.port)
+    );
     let requests = proxy.requests();
     assert_eq!(requests[0].head[0], format!("POST http://127.0.0.1:{}/?q=1 HTTP/1.1", server.port));
     assert_eq!(requests[1].head[0], format!("CONNECT 127.0.0.1:{} HTTP/1.1", server.port));
@@ -89,7 +106,7 @@ async fn a_proxy_gets_the_whole_url_or_a_connect_with_its_login() {
 }
 
 #[test]
-fn an_origin_has_no_login_path_or_usual_port() {
+fn an_origin_has_no_credentials_path_or_usual_port() {
     let origin = |url: &str| Origin::of(&url.parse().unwrap()).map(|origin| origin.to_string());
     assert_eq!(origin("HTTPS://u:p@Example.COM:443/secret").unwrap(), "https://example.com");
     assert_eq!(origin("http://[::1]:81").unwrap(), "http://[::1]:81");
@@ -99,12 +116,136 @@ fn an_origin_has_no_login_path_or_usual_port() {
 }
 
 #[tokio::test]
-async fn a_host_that_is_excepted_is_asked_directly() {
-    let (server, proxy) = (WebServer::start(&[OK]).await, WebServer::start(&[OK]).await);
-    for hosts in ["example.com, 127.0.0.0/8", "example.com"] {
-        let proxy = Proxy::parse(&format!("127.0.0.1:{}", proxy.port)).unwrap().except_for(hosts);
-        let request = Request::get(format!("http://127.0.0.1:{}/", server.port)).body(Bytes::new()).unwrap();
-        assert!(Client::new(Options { proxy: Some(proxy), ..options() }).send(request).await.is_ok());
+async fn a_request_is_resent_only_once_and_only_after_a_reused_connection_closed_without_a_response() {
+    for (answers, expected) in [
+        (&[HANG_UP][..], &[0][..]),
+        (&[OK, HANG_UP, HANG_UP], &[0, 0, 1]),
+        (&[OK, "SSH-2.0\r\n\r\n"], &[0, 0]),
+        (&[OK, ""], &[0, 0]),
+    ] {
+        let server = WebServer::start(answers).await;
+        let client = client(Options { read_timeout: BRIEF * 20, ..options() });
+        if answers[0] == OK {
+            post(&client, "http", &server).await.unwrap();
+        }
+        assert!(matches!(post(&client, "http", &server).await, Err(Error::Exchange(_))), "{answers:?}");
+        assert_eq!(connections(&server), expected, "{answers:?}");
     }
-    assert_eq!((server.requests().len(), proxy.requests().len()), (1, 1));
+}
+
+#[tokio::test]
+async fn the_connection_to_a_server_that_stops_reading_is_closed() {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let client = client(Options { read_timeout: BRIEF, ..options() });
+    let request = request(&format!("http://{}", listener.local_addr().unwrap()), 64 << 20);
+    let (outcome, accepted) = tokio::join!(client.send(request), listener.accept());
+    assert_eq!(outcome.unwrap_err().to_string(), "no whole response within 50ms");
+    let _unread = accepted.unwrap();
+    let runtime = tokio::runtime::Handle::current().metrics();
+    let connection_ends = async {
+        while runtime.num_alive_tasks() > 0 {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(30), connection_ends).await.unwrap();
+}
+
+async fn read_head(stream: &mut (impl AsyncReadExt + Unpin)) -> String {
+    let mut head = String::new();
+    while !head.ends_with("\r\n\r\n") {
+        head.push(stream.read_u8().await.unwrap().into());
+    }
+    head
+}
+
+#[tokio::test]
+async fn a_server_behind_a_tunnel_gets_neither_the_whole_url_nor_the_credentials_of_the_proxy() {
+    let proxy = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = proxy.local_addr().unwrap();
+    let client = client(Options { proxy: Some(format!("me:pass@{address}")), ..options() });
+    let section = config::parse("<transport tls>\ninsecure true\n</transport>", "test.conf").unwrap();
+    let acceptor = Acceptor::from_section(&section).unwrap();
+    let serve = async {
+        let mut socket: TcpStream = proxy.accept().await.unwrap().0;
+        let connect = read_head(&mut socket).await;
+        socket.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await.unwrap();
+        let mut stream = Stream::accepted(socket, acceptor.as_ref()).unwrap();
+        let inner = read_head(&mut stream).await;
+        stream.write_all(OK.as_bytes()).await.unwrap();
+        (connect, inner, stream)
+    };
+    let (response, (connect, inner, _)) = tokio::join!(client.send(request(&format!("https://{address}/a"), 0)), serve);
+    assert_eq!(response.unwrap().body, b"ok");
+    assert!(connect.starts_with(&format!("CONNECT {address} ")) && connect.contains("Proxy-Authorization"));
+    assert!(inner.starts_with("POST /a ") && !inner.contains("Proxy-Authorization"), "{inner}");
+}
+
+fn rules(options: &Options, variables: &str) -> ProxyRules {
+    let pairs = variables.split(';').filter_map(|pair| pair.split_once('='));
+    ProxyRules::new(options, |name| Some(pairs.clone().find(|(own, _)| *own == name)?.1.into())).unwrap()
+}
+
+fn origin(url: &str) -> Origin {
+    Origin::of(&url.parse().unwrap()).unwrap()
+}
+
+#[test]
+fn the_variable_follows_from_the_scheme_and_a_configured_proxy_overrides_it() {
+    use ProxyVariables::*;
+    for (proxy, proxy_variables, variables, expected) in [
+        (None, ByScheme, "", ["", ""]),
+        (None, ByScheme, "http_proxy=a;HTTP_PROXY=b", ["a", ""]),
+        (None, ByScheme, "HTTP_PROXY=a;HTTPS_PROXY=http://b:1", ["a", "b"]),
+        (None, ByScheme, "http_proxy=;HTTP_PROXY=a;https_proxy=b;HTTPS_PROXY=c", ["", "b"]),
+        (None, HttpAsFallback, "http_proxy=a", ["a", "a"]),
+        (None, HttpAsFallback, "http_proxy=a;https_proxy=b", ["a", "b"]),
+        (None, HttpsOnly, "http_proxy=a;https_proxy=b", ["", "b"]),
+        (Some("c"), ByScheme, "http_proxy=a;https_proxy=b", ["c", "c"]),
+        (Some(""), ByScheme, "http_proxy=a;https_proxy=b", ["", ""]),
+    ] {
+        let rules = rules(&Options { proxy: proxy.map(String::from), proxy_variables, ..options() }, variables);
+        let host = |url| rules.for_scheme(&origin(url)).unwrap().map_or("", |proxy| &proxy.origin.host);
+        assert_eq!([host("http://h.test"), host("https://h.test")], expected, "{variables}");
+    }
+    let configured = rules(&Options { proxy: Some("c".into()), ..options() }, "no_proxy=*");
+    assert!(!configured.is_exception(&origin("http://127.0.0.1"), "127.0.0.1".parse().ok()));
+}
+
+#[test]
+fn local_addresses_and_those_in_no_proxy_bypass_the_proxy() {
+    for (no_proxy, url, address, expected) in [
+        ("", "http://a.test", "192.0.2.1", false),
+        ("", "http://a.test.", "", false),
+        ("", "http://a.test", "127.1.2.3", true),
+        ("", "http://[::1]", "::1", true),
+        ("", "http://a.test", "169.254.0.1", true),
+        ("", "http://a.test", "fd00:ec2::1", true),
+        ("b.test, A.test", "http://a.test", "", true),
+        ("b.test a.test", "http://x.a.test", "", true),
+        ("a.test", "http://xa.test", "", false),
+        (".a.test", "http://x.a.test", "", true),
+        (".a.test", "http://a.test", "", false),
+        ("a.test:443", "https://a.test", "", true),
+        ("a.test:443", "http://a.test", "", false),
+        ("192.0.2.0/24", "http://a.test", "192.0.2.1", true),
+        ("192.0.2.0/24:81", "http://a.test", "192.0.2.1", false),
+        ("192.0.2.0/24", "http://a.test", "", false),
+        ("2001:db8::/32", "http://a.test", "2001:db8::1", true),
+        ("*", "http://a.test", "", true),
+    ] {
+        for name in ["no_proxy", "NO_PROXY"] {
+            let rules = rules(&options(), &format!("{name}={no_proxy}"));
+            assert_eq!(rules.is_exception(&origin(url), address.parse().ok()), expected, "{no_proxy} {url} {address}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn an_invalid_variable_fails_only_the_requests_that_would_use_it() {
+    let rules = rules(&options(), "http_proxy=socks5://me:secret@a");
+    for url in ["http://127.0.0.1", "http://localhost", "https://192.0.2.1"] {
+        assert!(rules.choose(&origin(url)).await.unwrap().is_none(), "{url}");
+    }
+    let refusal = rules.choose(&origin("http://192.0.2.1")).await.err().unwrap().to_string();
+    assert_eq!(refusal, "the proxy in $http_proxy is not valid: only a proxy at http:// is supported");
 }

@@ -1,8 +1,6 @@
-//! Top-level functions, and those that tell about the host and the process.
+//! Top-level functions, and those that describe the host and the process.
 
-use std::fs::File;
-use std::io::Read;
-use std::sync::LazyLock;
+use ring::rand::{SecureRandom, SystemRandom};
 
 use super::array::integers;
 use super::codec::hex;
@@ -89,10 +87,9 @@ fn random<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
 }
 
 fn random_bytes<'a>(call: &Call<'a>, count: usize) -> Outcome<&'a mut [u8]> {
-    static SOURCE: LazyLock<std::io::Result<File>> = LazyLock::new(|| File::open("/dev/urandom"));
     call.machine.spend(count.saturating_add(32).saturating_mul(STEP))?;
     let bytes = call.machine.arena.alloc_slice_fill_copy(count, 0);
-    SOURCE.as_ref().map_err(Fault::raised)?.read_exact(bytes).map_err(Fault::raised)?;
+    SystemRandom::new().fill(bytes).map_err(|_| Fault::raised("the system gives no random bytes"))?;
     Ok(bytes)
 }
 

@@ -1,0 +1,117 @@
+//! Sends a chunk as one request, and decides from the response whether it is delivered, retried or rejected.
+
+use std::io::{self, Read};
+
+use async_trait::async_trait;
+use hyper::Method;
+use hyper::header::{HeaderMap, HeaderName, HeaderValue};
+
+use super::url::UrlTemplate;
+use crate::event::{Compression, Effort, Event};
+use crate::metrics::{excerpt, warn_throttled};
+use crate::net::http::client::{self, Client, Origin, Request, Response};
+use crate::plugin::{Chunk, Formatter, Output, Template, WriteError};
+
+pub struct Http {
+    pub client: Client,
+    pub method: Method,
+    pub url: UrlTemplate,
+    pub headers: HeaderMap,
+    pub header_templates: Vec<(HeaderName, Template)>,
+    pub body_format: BodyFormat,
+    pub retryable: Vec<u16>,
+    pub drops_refused: bool,
+}
+
+#[async_trait]
+impl Output for Http {
+    async fn write(&self, chunk: &Chunk) -> Result<(), WriteError> {
+        let (origin, url) = self.url.render(&chunk.key, chunk.id).map_err(WriteError::Rejected)?;
+        let headers = self.headers_for(chunk).map_err(WriteError::Rejected)?;
+        let body_format = self.body_format;
+        let body = chunk.read_with(move |chunk| body_format.body(chunk)).await?;
+
+        match self.client.send(Request::from_parts(self.method.clone(), url, headers, body.into())).await {
+            Ok(response) => self.check_status(&response, &origin, chunk),
+            Err(error) => {
+                let is_outage = matches!(error, client::Error::Connect(_));
+                Err(self.for_retry(is_outage, format!("cannot deliver to {origin}: {error}")))
+            }
+        }
+    }
+}
+
+impl Http {
+    fn headers_for(&self, chunk: &Chunk) -> Result<HeaderMap, String> {
+        let mut headers = self.headers.clone();
+        for (name, template) in &self.header_templates {
+            let value = template.render_with(&chunk.key, chunk.id, |value, out| out.extend_from_slice(value));
+            let refusal = |_| format!("a tag or field would put a control character into the header `{name}`");
+            headers.insert(name.clone(), HeaderValue::from_bytes(&value).map_err(refusal)?);
+        }
+        Ok(headers)
+    }
+
+    fn check_status(&self, response: &Response, origin: &Origin, chunk: &Chunk) -> Result<(), WriteError> {
+        let status = response.head.status;
+        if status.is_success() {
+            return Ok(());
+        }
+        let answer = format!("{origin} answered {status}: {:?}", excerpt(response.body.trim_ascii()));
+        if self.retryable.contains(&status.as_u16()) {
+            Err(self.for_retry(matches!(status.as_u16(), 429 | 502..=504), answer))
+        } else if self.drops_refused {
+            chunk.progress().mark_chunk_dropped();
+            warn_throttled!((&origin.host, status), count = chunk.count; "events are dropped, since {answer}");
+            Ok(())
+        } else {
+            Err(WriteError::Rejected(answer))
+        }
+    }
+
+    /// One host's outage must not hold up the chunks for others.
+    fn for_retry(&self, is_outage: bool, reason: String) -> WriteError {
+        if is_outage && self.url.has_fixed_host() {
+            WriteError::Unreachable(reason)
+        } else {
+            WriteError::Failed(reason)
+        }
+    }
+}
+
+/// Puts a comma after each record, as Fluentd's chunks have it, so that either agent can send the other's.
+pub struct ArrayItems(pub Box<dyn Formatter>);
+
+impl Formatter for ArrayItems {
+    fn format(&mut self, tag: &str, event: Event<'_>, out: &mut Vec<u8>) -> Result<(), String> {
+        self.0.format(tag, event, out)?;
+        out.push(b',');
+        Ok(())
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct BodyFormat {
+    pub is_array: bool,
+    pub is_gzip: bool,
+}
+
+impl BodyFormat {
+    /// Reads the chunk, which may block.
+    fn body(self, chunk: &Chunk) -> io::Result<Vec<u8>> {
+        let mut body = Vec::with_capacity(chunk.length() as usize + 2);
+        body.extend(self.is_array.then_some(b'['));
+        chunk.reader().read_to_end(&mut body)?;
+        if self.is_array {
+            body.pop_if(|last| *last == b',');
+            body.push(b']');
+        }
+        if !self.is_gzip {
+            return Ok(body);
+        }
+        // A compressed chunk is not sent as it is: some servers read only the first of its gzip members.
+        let mut compressed = Vec::new();
+        Compression::Gzip.compress_into(Effort::Fast, &body, &mut compressed);
+        Ok(compressed)
+    }
+}

@@ -1,4 +1,4 @@
-//! A server's name and the addresses behind it, none of which is taken to be permanent.
+//! Connects to a server by name. Tries each of its addresses, and resolves the name again after a failure.
 
 use std::fmt;
 use std::io;
@@ -28,11 +28,11 @@ pub struct Endpoint {
     host: String,
     port: u16,
     lookup: Lookup,
-    known: Mutex<Known>,
+    known: Mutex<AddressCache>,
 }
 
 #[derive(Default)]
-struct Known {
+struct AddressCache {
     /// The one that worked last comes first.
     addresses: Vec<SocketAddr>,
     fresh_until: Option<Instant>,
@@ -43,14 +43,14 @@ impl Endpoint {
         Self { host: without_brackets(host).into(), port, lookup, known: Mutex::default() }
     }
 
-    /// Tries each address for as long as `patience`.
-    pub async fn connect(&self, patience: Duration) -> io::Result<Stream> {
-        self.try_each(patience, |address| async move { Stream::new(TcpStream::connect(address).await?) }).await
+    /// Tries each address for as long as `timeout`.
+    pub async fn connect(&self, timeout: Duration) -> io::Result<Stream> {
+        self.try_each(timeout, |address| async move { Stream::new(TcpStream::connect(address).await?) }).await
     }
 
     /// Sends a datagram, and waits for any in return.
-    pub async fn ping(&self, datagram: &[u8], patience: Duration) -> io::Result<()> {
-        self.try_each(patience, |address| async move {
+    pub async fn ping(&self, datagram: &[u8], timeout: Duration) -> io::Result<()> {
+        self.try_each(timeout, |address| async move {
             let any: IpAddr =
                 if address.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
             let socket = UdpSocket::bind((any, 0)).await?;
@@ -61,18 +61,18 @@ impl Endpoint {
         .await
     }
 
-    /// Has the name resolved again before its next use.
+    /// Makes the next use resolve the name again.
     pub fn expire(&self) {
         self.known.lock().fresh_until = None;
     }
 
-    async fn try_each<T, F>(&self, patience: Duration, attempt: impl Fn(SocketAddr) -> F) -> io::Result<T>
+    async fn try_each<T, F>(&self, timeout: Duration, attempt: impl Fn(SocketAddr) -> F) -> io::Result<T>
     where
         F: Future<Output = io::Result<T>>,
     {
         let mut failure = io::Error::other("the name has no address");
         for address in self.addresses().await? {
-            match within(patience, "no answer", attempt(address)).await {
+            match within(timeout, "no answer", attempt(address)).await {
                 Ok(success) => {
                     self.known.lock().addresses.sort_by_key(|known| *known != address);
                     return Ok(success);
@@ -130,7 +130,7 @@ mod tests {
 
     use super::*;
 
-    const PATIENCE: Duration = Duration::from_secs(30);
+    const TIMEOUT: Duration = Duration::from_secs(30);
     const LOOKUP: Lookup = Lookup { lifetime: Duration::from_secs(3600), is_shuffled: false };
 
     /// An endpoint for `live`, whose name last resolved to an address that refuses and then to `others`.
@@ -139,7 +139,7 @@ mod tests {
         dead.bind((Ipv4Addr::LOCALHOST, 0).into()).unwrap();
         let endpoint = Endpoint::new("127.0.0.1", live.port(), LOOKUP);
         let addresses = [&[dead.local_addr().unwrap()], others].concat();
-        *endpoint.known.lock() = Known { addresses, fresh_until: Some(Instant::now() + LOOKUP.lifetime) };
+        *endpoint.known.lock() = AddressCache { addresses, fresh_until: Some(Instant::now() + LOOKUP.lifetime) };
         (endpoint, dead)
     }
 
@@ -148,7 +148,7 @@ mod tests {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let live = listener.local_addr().unwrap();
         let (endpoint, _dead) = moved(live, &[live]);
-        endpoint.connect(PATIENCE).await.unwrap();
+        endpoint.connect(TIMEOUT).await.unwrap();
         assert_eq!(endpoint.addresses().await.unwrap()[0], live);
     }
 
@@ -156,8 +156,8 @@ mod tests {
     async fn a_failure_has_the_name_resolved_again() {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let (endpoint, _dead) = moved(listener.local_addr().unwrap(), &[]);
-        assert!(endpoint.connect(PATIENCE).await.is_err());
-        assert!(endpoint.connect(PATIENCE).await.is_ok());
+        assert!(endpoint.connect(TIMEOUT).await.is_err());
+        assert!(endpoint.connect(TIMEOUT).await.is_ok());
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! What Kafka's inputs and outputs share: the way to the brokers, and what librdkafka says of them.
+//! What Kafka's inputs and outputs share: the connection parameters, and the logging of librdkafka's errors.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -25,8 +25,8 @@ const SYNONYMS: [(&str, &str); 8] = [
     ("sasl.mechanism", "sasl.mechanisms"),
     ("fetch.message.max.bytes", "max.partition.fetch.bytes"),
 ];
-/// librdkafka repeats a complaint that still holds at least this often.
-const TROUBLE_LASTS: Duration = Duration::from_secs(35);
+/// librdkafka repeats an error that persists at least this often.
+const ERROR_LIFETIME: Duration = Duration::from_secs(35);
 
 /// How Kafka's inputs and outputs reach the brokers. These go into the plugin's own section. TLS is used if any
 /// certificate is named or `ssl_ca_certs_from_system` is set.
@@ -37,9 +37,9 @@ pub struct Params {
     brokers: Vec<String>,
     /// The name by which the brokers know the agent, by default that of the gem's plugin.
     client_id: Option<String>,
-    /// The wait for a connection, with its TLS and SASL handshakes.
+    /// The timeout for a connection, with its TLS and SASL handshakes.
     connect_timeout: Option<Seconds>,
-    /// The wait for an answer.
+    /// The timeout for a response.
     socket_timeout: Option<Seconds>,
     /// Files of the certificates that are trusted.
     #[serde(default)]
@@ -62,9 +62,9 @@ pub struct Params {
     username: Option<String>,
     /// The user's password.
     password: Option<Secret<String>>,
-    /// Log in with SCRAM, and not with PLAIN.
+    /// Authenticate with SCRAM, and not with PLAIN.
     scram_mechanism: Option<Scram>,
-    /// Refuse to log in without TLS. The default is true, except under the names that start with `rdkafka`.
+    /// Refuse to send credentials without TLS. The default is true, except under the names that start with `rdkafka`.
     sasl_over_ssl: Option<bool>,
     /// Any of librdkafka's properties, which win over the parameters. Also called `kafka_configs`.
     #[serde(alias = "kafka_configs")]
@@ -114,10 +114,12 @@ impl Properties {
     /// Reads the shared parameters. `set_own` sets the plugin's own properties, which the user's may replace.
     pub fn read(section: &Section, client_id: &str, set_own: impl FnOnce(&mut Self)) -> Result<Self, config::Error> {
         section.refuse(&["zookeeper", "offset_zookeeper"], "name the brokers; offsets need no ZooKeeper")?;
-        let other_logins = ["principal", "keytab", "sasl_aws_msk_iam_access_key_id", "sasl_aws_msk_iam_secret_key_id"];
-        section.refuse(&other_logins, "log in with PLAIN, SCRAM or a client's certificate")?;
+        let unsupported_methods =
+            ["principal", "keytab", "sasl_aws_msk_iam_access_key_id", "sasl_aws_msk_iam_secret_key_id"];
+        section.refuse(&unsupported_methods, "authenticate with PLAIN, SCRAM or a client's certificate")?;
         section.pass_over(&["resolve_seed_brokers"]);
-        let (params, mut properties) = (section.parse::<Params>()?, Self(ClientConfig::new()));
+        let params: Params = section.parse()?;
+        let mut properties = Self(ClientConfig::new());
         properties.0.set_log_level(match params.get_kafka_client_log {
             true => RDKafkaLogLevel::Debug,
             false => RDKafkaLogLevel::Warning,
@@ -186,7 +188,7 @@ impl Params {
             _ => return Err(section.error("`username` and `password` go together")),
         };
         if !is_tls && self.sasl_over_ssl.unwrap_or(!is_rdkafka(section)) {
-            let refusal = section.error_at("username", "this login would go to the brokers without TLS");
+            let refusal = section.error_at("username", "these credentials would go to the brokers without TLS");
             return Err(refusal.with_help("set `ssl_ca_cert`, or else `sasl_over_ssl false`"));
         }
         let mechanism = match self.scram_mechanism {
@@ -202,7 +204,7 @@ impl Params {
     }
 }
 
-/// Takes librdkafka's complaints, from any thread, for the plugin that made it.
+/// Logs librdkafka's errors, from any thread, under the plugin that created this value, and remembers the latest.
 pub struct Complaints {
     meter: Arc<Meter>,
     latest: Mutex<Option<(Instant, String)>>,
@@ -214,9 +216,10 @@ impl Complaints {
     }
 
     pub fn note(&self, error: &KafkaError, reason: &str) {
-        let (_entered, code) = (self.meter.enter(), error.rdkafka_error_code());
+        let _entered = self.meter.enter();
+        let code = error.rdkafka_error_code();
         warn_throttled!((Arc::as_ptr(&self.meter), code.map(|code| code as i32)); "Kafka: {reason}");
-        // That all brokers are down says less than why the last one is.
+        // The reason why the last broker failed is more useful than "all brokers are down".
         if code != Some(rdkafka::error::RDKafkaErrorCode::AllBrokersDown) || self.latest().is_none() {
             *self.latest.lock() = Some((Instant::now(), reason.into()));
         }
@@ -225,18 +228,18 @@ impl Complaints {
     pub fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         let _entered = self.meter.enter();
         match level {
-            // Only here does it say that an offset is gone, and where it goes on.
+            // Only this log line says that an offset has expired, and where the consumer resumes.
             RDKafkaLogLevel::Warning if facility == "OFFSET" => tracing::warn!("Kafka: {message}"),
             RDKafkaLogLevel::Notice | RDKafkaLogLevel::Info | RDKafkaLogLevel::Debug => {
                 tracing::info!(facility, "librdkafka: {message}")
             }
-            // It reports these as errors too.
+            // librdkafka also reports these through its error callback.
             _ => tracing::debug!(facility, "librdkafka: {message}"),
         }
     }
 
     pub fn latest(&self) -> Option<String> {
-        self.latest.lock().clone().filter(|(time, _)| time.elapsed() < TROUBLE_LASTS).map(|(_, reason)| reason)
+        self.latest.lock().clone().filter(|(time, _)| time.elapsed() < ERROR_LIFETIME).map(|(_, reason)| reason)
     }
 
     pub fn clear(&self) {

@@ -1,6 +1,5 @@
 //! Sockets: the server layer under every listening input, and the client side. Every wait for a peer has a timeout.
 
-mod allowance;
 pub mod bucket;
 mod endpoint;
 pub mod forward;
@@ -8,6 +7,7 @@ pub mod http;
 #[cfg(feature = "kafka")]
 pub mod kafka;
 mod network;
+mod read_budget;
 mod server;
 mod stream;
 mod timeout;

@@ -11,14 +11,14 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::{TcpStream, UnixStream};
 
-use super::tls::{Acceptor, Channel};
-use super::within;
+use super::timeout::within;
+use super::tls::{Acceptor, Channel, Connector};
 
 /// Finds a peer that has vanished in about two minutes.
 const KEEPALIVE: TcpKeepalive =
     TcpKeepalive::new().with_time(Duration::from_secs(60)).with_interval(Duration::from_secs(10)).with_retries(6);
 
-/// The lock is never contended. It lets a mere question take in TLS records, and reads and writes go around it.
+/// The lock is never contended. It lets `is_quiet` process TLS records through `&self`. Reads and writes bypass it.
 pub struct Stream(Mutex<Transport>);
 
 enum Transport {
@@ -47,32 +47,21 @@ impl Stream {
         })))
     }
 
-    pub(super) fn encrypted(channel: Box<Channel>) -> Self {
-        Self(Mutex::new(Transport::Tls(channel)))
-    }
-
-    pub(super) fn into_tcp(self) -> io::Result<TcpStream> {
-        match self.0.into_inner() {
-            Transport::Tcp(socket) => Ok(socket),
-            _ => Err(io::Error::other("TLS needs a plain TCP connection")),
-        }
-    }
-
     /// Appends what has arrived, as far as `buffer` has room. Zero means that the peer has closed.
     pub fn poll_read(&mut self, context: &mut Context<'_>, buffer: &mut Vec<u8>) -> Poll<io::Result<usize>> {
         pin!(self.read_buf(buffer)).poll(context)
     }
 
-    /// Returns once the kernel has it all. Fails if the peer takes no byte for as long as `patience`.
-    pub async fn write(&mut self, mut parts: &mut [IoSlice<'_>], patience: Duration) -> io::Result<()> {
+    /// Returns once the kernel has it all. Fails if the peer takes no byte for as long as `timeout`.
+    pub async fn write(&mut self, mut parts: &mut [IoSlice<'_>], timeout: Duration) -> io::Result<()> {
         IoSlice::advance_slices(&mut parts, 0);
         while !parts.is_empty() {
-            match within(patience, "no data was taken", self.write_vectored(parts)).await? {
+            match within(timeout, "no data was taken", self.write_vectored(parts)).await? {
                 0 => return Err(io::ErrorKind::WriteZero.into()),
                 written => IoSlice::advance_slices(&mut parts, written),
             }
         }
-        within(patience, "no data was taken", self.flush()).await
+        within(timeout, "no data was taken", self.flush()).await
     }
 
     /// Whether the peer has neither closed the connection nor sent anything unread. Asks the kernel, since the
@@ -129,6 +118,16 @@ impl Stream {
             Transport::Accepting(_) | Transport::Closed => return Poll::Ready(Err(io::ErrorKind::BrokenPipe.into())),
         };
         Poll::Ready(Ok(Pin::new(writer)))
+    }
+}
+
+impl Connector {
+    /// Starts TLS on a plain connection. The server's certificate must be for `server_name`, a host name or an address.
+    pub async fn connect(&self, stream: Stream, server_name: &str) -> io::Result<Stream> {
+        let Transport::Tcp(socket) = stream.0.into_inner() else {
+            return Err(io::Error::other("TLS needs a plain TCP connection"));
+        };
+        Ok(Stream(Mutex::new(Transport::Tls(self.handshake(socket, server_name).await?))))
     }
 }
 

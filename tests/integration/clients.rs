@@ -158,7 +158,7 @@ fn garbage_or_silence_costs_an_http_client_one_line_each() {
     let relay = Relay::start("@type http\nkeepalive_timeout 1");
     assert!(exchange(relay.port, b"\x93\xa3app\x01\x80").starts_with("HTTP/1.1 400"));
     assert_eq!(exchange(relay.port, ""), "");
-    relay.agent.wait_for_log("not a sound HTTP/1 request");
+    relay.agent.wait_for_log("not a valid HTTP/1 request");
     relay.agent.wait_for_log("no request came");
     // A kept connection that is not used again is nothing to warn of.
     assert!(exchange(relay.port, "POST /app?json=%7B%7D HTTP/1.1\r\n\r\n").starts_with("HTTP/1.1 200"));

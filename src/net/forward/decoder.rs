@@ -2,18 +2,19 @@
 //!
 //! Memory grows only with the bytes that have come, never with a length that the peer declares.
 
+use super::error::Error;
+use super::message::Message;
 use super::scan::{JsonScan, MsgpackScan};
-use super::{Error, Message};
 use crate::event::{Block, Raw, Text, encode, json};
 
-/// A message over the limit is read past, so that those behind it arrive. One that is also over this is taken for
-/// garbage.
-const CREDIBLE_SIZE: usize = 1 << 30;
+/// A message over the limit is skipped, so that those behind it arrive. One that also exceeds this size is treated as
+/// garbage, and closes the connection.
+const MAX_SKIPPED_SIZE: usize = 1 << 30;
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
 pub enum Frame<'a> {
     Message(Message<'a>),
-    /// A whole value that is no message. What follows it can still be read.
+    /// A whole value that is not a message. What follows it can still be read.
     Stray(&'a [u8]),
     /// A message of at least this size is over the limit, and is dropped.
     Oversize(usize),
@@ -41,8 +42,14 @@ pub struct Decoder {
 
 impl Decoder {
     pub fn new(size_limit: usize) -> Self {
-        let (buffer, converted) = (Block::default(), Vec::new());
-        Self { size_limit, buffer, start: 0, scan: Scan::Undecided, discarded: None, converted }
+        Self {
+            size_limit,
+            buffer: Block::default(),
+            start: 0,
+            scan: Scan::Undecided,
+            discarded: None,
+            converted: Vec::new(),
+        }
     }
 
     /// The bytes that are not decoded yet. Append to them.
@@ -77,17 +84,17 @@ impl Decoder {
             if size <= self.size_limit {
                 return if is_whole { self.take(size).map(Some) } else { Ok(None) };
             }
-            if size > self.size_limit.max(CREDIBLE_SIZE) {
+            if size > self.size_limit.max(MAX_SKIPPED_SIZE) {
                 return Err(Error::TooLarge(self.size_limit));
             }
             let dropped = (passed - discarded).min(bytes.len());
             self.start += dropped;
-            let is_news = self.discarded.replace(discarded + dropped).is_none();
+            let is_first_report = self.discarded.replace(discarded + dropped).is_none();
             if is_whole {
                 self.restart_scan();
             }
-            if is_news || !is_whole {
-                return Ok(is_news.then_some(Frame::Oversize(size)));
+            if is_first_report || !is_whole {
+                return Ok(is_first_report.then_some(Frame::Oversize(size)));
             }
         }
     }

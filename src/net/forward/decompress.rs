@@ -1,6 +1,6 @@
 //! Decompresses the entries of a CompressedPackedForward message.
 
-use super::Error;
+use super::error::Error;
 use crate::event::{Block, Compression};
 use crate::metrics::excerpt;
 

@@ -2,7 +2,7 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::Error;
+use super::error::Error;
 use crate::event::decode::{self, Malformed};
 use crate::event::{Raw, Value, encode};
 
@@ -57,7 +57,7 @@ impl Envelope<'_> {
     }
 }
 
-/// What a server says.
+/// A message from the server.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Reply {
     Ack(Vec<u8>),

@@ -1,13 +1,13 @@
-//! The parts of a message, and how its events become sound entries.
+//! The parts of a message, and how its events become valid entries.
 
-use super::Error;
 use super::decompress::decompress;
+use super::error::Error;
 use super::scan::MsgpackScan;
 use crate::event::decode::{self, Malformed};
 use crate::event::{Block, Entries, EventTime, Raw, Value};
 
 const MAX_TAG_LENGTH: usize = 64 << 10;
-const MOST_KEPT_APART: usize = 10_000;
+const MAX_SKIPPED_ITEMS: usize = 10_000;
 
 pub struct Message<'a> {
     pub tag: &'a [u8],
@@ -52,7 +52,7 @@ fn array_fields<'a>(bytes: &'a [u8], scan: &MsgpackScan) -> Option<[&'a [u8]; 4]
     matches!(bytes.first()?, 0x90..=0x9f | 0xdc | 0xdd).then(|| scan.fields(bytes))
 }
 
-/// Gathers the events of several messages. Sound entries are copied once, a whole run at a time.
+/// Gathers the events of several messages. Valid entries are copied once, a whole run at a time.
 pub struct Collector {
     /// Stands in for a time of nil or zero.
     now: EventTime,
@@ -147,7 +147,7 @@ impl Collector {
         if !matches!(Raw::new(record).value(), Value::Map(_)) {
             return self.skip(&[&[0x92], time, record], Malformed::NotAnEntry);
         }
-        // Each level of nesting takes a byte, so a short record needs no look.
+        // Each level of nesting takes a byte, so a short record cannot be too deep.
         if record.len() > crate::event::MAX_DEPTH
             && let Err(flaw) = decode::value_length(record)
         {
@@ -166,9 +166,9 @@ impl Collector {
     #[cold]
     fn skip(&mut self, entry: &[&[u8]], flaw: Malformed) {
         self.skipped_count += 1;
-        // Each entry that is kept apart takes some room, and may be a single byte.
-        let is_crowded = self.skipped.len() >= MOST_KEPT_APART;
-        match self.skipped.last_mut().filter(|_| is_crowded) {
+        // A separate item costs memory even for an entry of one byte, so past the limit entries are joined.
+        let is_full = self.skipped.len() >= MAX_SKIPPED_ITEMS;
+        match self.skipped.last_mut().filter(|_| is_full) {
             Some((last, _)) => entry.iter().for_each(|part| last.extend_from_slice(part)),
             None => self.skipped.push((entry.concat(), flaw)),
         }

@@ -1,6 +1,6 @@
 //! Finds where a value ends in bytes that arrive in pieces. No byte is looked at twice, and nesting takes no memory.
 
-use super::Error;
+use super::error::Error;
 use crate::event::decode::{self, Malformed};
 
 /// A message has at most this many elements that mean something.
@@ -24,7 +24,8 @@ impl MsgpackScan {
     /// `bytes` is the value so far, less its first `discarded` bytes. Returns whether it is whole.
     #[inline]
     pub fn advance(&mut self, bytes: &[u8], discarded: usize) -> Result<bool, Error> {
-        let (mut at, mut pending) = (self.at, self.pending);
+        let mut at = self.at;
+        let mut pending = self.pending;
         while pending > 0 {
             let head = match bytes.get(at - discarded..).map(decode::head) {
                 Some(Ok(head)) => head,

@@ -1,7 +1,7 @@
 //! Speaks HTTP/1 on a `Connection`.
 //!
 //! hyper reads and writes memory only, and this file moves the bytes. So TLS, deadlines, the bound on unfinished
-//! messages and the orderly stop are those of every other listener.
+//! messages and the orderly shutdown are those of every other listener.
 
 use std::convert::Infallible;
 use std::future::{pending, poll_fn};
@@ -23,7 +23,8 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::timeout;
 
 use crate::event::Block;
-use crate::net::{self, Connection};
+use crate::net::server::Connection;
+use crate::net::timeout::{is_hang_up, within};
 
 /// The request line and the headers together.
 const MAX_HEAD_SIZE: usize = 80 << 10;
@@ -71,77 +72,79 @@ where
     A: Fn(Request) -> F,
     F: Future<Output = Response>,
 {
-    let wire = &Mutex::new(Wire::default());
+    let buffers = &Mutex::new(Buffers::default());
     let service = service_fn(|request| {
         let answering = answer(request);
         async move {
             let response = answering.await;
-            let mut wire = wire.lock();
-            (wire.unanswered_bytes, wire.has_answered) = (0, true);
-            wire.has_refused = !response.status().is_success();
+            let mut buffers = buffers.lock();
+            buffers.unanswered_bytes = 0;
+            buffers.has_answered = true;
+            buffers.has_refused = !response.status().is_success();
             Ok::<_, Infallible>(response)
         }
     });
     let mut builder = http1::Builder::new();
     builder.half_close(true).title_case_headers(true).header_read_timeout(None);
     builder.max_header_size(MAX_HEAD_SIZE).max_buf_size(2 * MAX_HEAD_SIZE);
-    let mut protocol = pin!(builder.serve_connection(TokioIo::new(Pipe(wire)), service));
+    let mut protocol = pin!(builder.serve_connection(TokioIo::new(BufferIo(buffers)), service));
     let ended = loop {
-        let was_starved = wire.lock().is_starved;
-        let step = poll_fn(|context| match (protocol.as_mut().poll(context), wire.lock()) {
+        let needed_input = buffers.lock().needs_input;
+        let step = poll_fn(|context| match (protocol.as_mut().poll(context), buffers.lock()) {
             (Poll::Ready(ended), _) => Poll::Ready(Some(ended)),
-            (_, wire) if !wire.outgoing.is_empty() || wire.is_starved != was_starved => Poll::Ready(None),
+            (_, buffers) if !buffers.outgoing.is_empty() || buffers.needs_input != needed_input => Poll::Ready(None),
             _ => Poll::Pending,
         });
         let attend = async {
-            if !was_starved {
+            if !needed_input {
                 // The answer may be waiting for room in a buffer.
                 connection.pause(pending()).await;
                 return pending().await;
             }
-            receive(&mut connection, wire, keepalive).await
+            receive(&mut connection, buffers, keepalive).await
         };
         let ended = tokio::select! {
             biased;
             ended = step => ended,
             received = attend => received.map(|()| None)?,
         };
-        send(&mut connection, wire).await?;
+        send(&mut connection, buffers).await?;
         if let Some(ended) = ended {
             break ended;
         }
     };
-    if ended.is_err() || wire.lock().has_refused {
+    if ended.is_err() || buffers.lock().has_refused {
         linger(&mut connection).await;
     }
-    ended.map_err(|error| io::Error::other(format!("the data is not a sound HTTP/1 request: {error}")))
+    ended.map_err(|error| io::Error::other(format!("the data is not a valid HTTP/1 request: {error}")))
 }
 
 /// Gives hyper the next bytes, or the end of them. May be cancelled and called again.
-async fn receive(connection: &mut Connection, wire: &Mutex<Wire>, keepalive: Duration) -> io::Result<()> {
-    let (mut buffer, held, has_answered) = {
-        let mut wire = wire.lock();
-        (std::mem::take(&mut wire.incoming), wire.unanswered_bytes, wire.has_answered)
-    };
+async fn receive(connection: &mut Connection, buffers: &Mutex<Buffers>, keepalive: Duration) -> io::Result<()> {
+    let mut buffer = std::mem::take(&mut buffers.lock().incoming);
+    let held = buffers.lock().unanswered_bytes;
+    let has_answered = buffers.lock().has_answered;
     let reading = connection.read_holding(&mut buffer, held);
     let has_more = match (held, has_answered) {
         (0, true) => timeout(keepalive, reading).await.unwrap_or(Ok(false))?,
-        (0, false) => net::within(keepalive, "no request came", reading).await?,
+        (0, false) => within(keepalive, "no request came", reading).await?,
         _ => reading.await?,
     };
-    let mut wire = wire.lock();
-    (wire.incoming, wire.is_starved, wire.has_ended) = (buffer, false, !has_more);
+    let mut buffers = buffers.lock();
+    buffers.incoming = buffer;
+    buffers.needs_input = false;
+    buffers.has_ended = !has_more;
     Ok(())
 }
 
-async fn send(connection: &mut Connection, wire: &Mutex<Wire>) -> io::Result<()> {
-    let outgoing = std::mem::take(&mut wire.lock().outgoing);
+async fn send(connection: &mut Connection, buffers: &Mutex<Buffers>) -> io::Result<()> {
+    let outgoing = std::mem::take(&mut buffers.lock().outgoing);
     if outgoing.is_empty() {
         return Ok(());
     }
     match connection.write(&outgoing).await {
         // The client has left without waiting. What it sent before that is still to be read.
-        Err(error) if net::is_hang_up(&error) => Ok(()),
+        Err(error) if is_hang_up(&error) => Ok(()),
         written => written,
     }
 }
@@ -157,14 +160,14 @@ async fn linger(connection: &mut Connection) {
     let _ = timeout(LINGER, draining).await;
 }
 
-/// What lies between hyper and the connection.
+/// The buffers between hyper and the connection.
 #[derive(Default)]
-struct Wire {
+struct Buffers {
     incoming: Block,
     /// How much of `incoming` hyper has taken.
     taken: usize,
     /// hyper has asked for more than there is.
-    is_starved: bool,
+    needs_input: bool,
     has_ended: bool,
     outgoing: Vec<u8>,
     /// What hyper has taken since the last response.
@@ -174,29 +177,29 @@ struct Wire {
     has_refused: bool,
 }
 
-/// hyper's end of the wire. It needs no waker, since `serve` polls hyper after every read.
-struct Pipe<'a>(&'a Mutex<Wire>);
+/// hyper's view of the buffers. It needs no waker, since `serve` polls hyper after every read.
+struct BufferIo<'a>(&'a Mutex<Buffers>);
 
-impl AsyncRead for Pipe<'_> {
+impl AsyncRead for BufferIo<'_> {
     fn poll_read(self: Pin<&mut Self>, _: &mut Context<'_>, out: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        let wire = &mut *self.0.lock();
-        if wire.incoming.is_empty() && !wire.has_ended {
-            wire.is_starved = true;
+        let buffers = &mut *self.0.lock();
+        if buffers.incoming.is_empty() && !buffers.has_ended {
+            buffers.needs_input = true;
             return Poll::Pending;
         }
-        let count = out.remaining().min(wire.incoming.len() - wire.taken);
-        out.put_slice(&wire.incoming[wire.taken..][..count]);
-        wire.taken += count;
-        wire.unanswered_bytes += count;
-        if wire.taken == wire.incoming.len() {
-            wire.incoming.clear();
-            wire.taken = 0;
+        let count = out.remaining().min(buffers.incoming.len() - buffers.taken);
+        out.put_slice(&buffers.incoming[buffers.taken..][..count]);
+        buffers.taken += count;
+        buffers.unanswered_bytes += count;
+        if buffers.taken == buffers.incoming.len() {
+            buffers.incoming.clear();
+            buffers.taken = 0;
         }
         Poll::Ready(Ok(()))
     }
 }
 
-impl AsyncWrite for Pipe<'_> {
+impl AsyncWrite for BufferIo<'_> {
     fn poll_write(self: Pin<&mut Self>, _: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         self.0.lock().outgoing.extend_from_slice(bytes);
         Poll::Ready(Ok(bytes.len()))

@@ -1,4 +1,4 @@
-//! Receives UDP datagrams, as many at a time as are waiting, and counts those that are cut or lost.
+//! Receives UDP datagrams, as many at a time as are waiting, and counts those that are truncated or lost.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -7,7 +7,9 @@ use std::os::fd::AsRawFd;
 use socket2::SockRef;
 use tokio::net::UdpSocket;
 
-use super::{Address, Lease, STOP_READING, STOP_SILENCE, Server, Sockets, StopSignal};
+use super::listener::Server;
+use super::shutdown::{SHUTDOWN_READING, SHUTDOWN_SILENCE, ShutdownSignal};
+use super::sockets::{Address, Lease, Sockets};
 use crate::metrics::{self, Count, inherit, warn_throttled};
 use crate::net::endpoint;
 
@@ -20,7 +22,7 @@ const RECEIVE_BUFFER: usize = 4 << 20;
 pub struct ListenUdp {
     pub bind: String,
     pub port: u16,
-    /// A longer datagram is cut.
+    /// A longer datagram is truncated.
     pub max_length: usize,
     pub receive_buffer_size: Option<usize>,
     pub sockets: Sockets,
@@ -35,7 +37,8 @@ impl ListenUdp {
         let (socket, lease) = bound?;
         socket.set_nonblocking(true)?;
         let socket = UdpSocket::from_std(socket)?;
-        let (options, wanted) = (SockRef::from(&socket), self.receive_buffer_size.unwrap_or(RECEIVE_BUFFER));
+        let options = SockRef::from(&socket);
+        let wanted = self.receive_buffer_size.unwrap_or(RECEIVE_BUFFER);
         if self.receive_buffer_size.is_some() || options.recv_buffer_size()? < wanted {
             options.set_recv_buffer_size(wanted.min(i32::MAX as usize))?;
         }
@@ -47,7 +50,7 @@ impl ListenUdp {
         Ok((socket, lease))
     }
 
-    /// Fails if someone listens there. It does not bind itself for longer than it takes to find out.
+    /// Fails if someone listens there. The check binds the port only for a moment.
     pub async fn check_free(&self) -> io::Result<()> {
         let addresses = endpoint::resolve(&self.bind, self.port).await?;
         if addresses.iter().any(|&address| self.sockets.is_kept(&Address::Udp(address))) {
@@ -72,13 +75,14 @@ impl Server {
     {
         let (socket, lease) = listen.open().await?;
         let lost = dropped_by_kernel(&socket).unwrap_or(0);
-        let (address, max_length, stop) = (socket.local_addr()?, listen.max_length, self.stop_signal());
+        let address = socket.local_addr()?;
+        let stop = self.shutdown_signal();
         self.tasks.spawn(inherit(serve(Inbox {
             socket,
             port: address.port(),
-            max_length,
+            max_length: listen.max_length,
             stop,
-            room: vec![0; MAX_DATAGRAM],
+            scratch: vec![0; MAX_DATAGRAM],
             lost,
             _lease: lease,
         })));
@@ -110,44 +114,46 @@ pub struct Inbox {
     socket: UdpSocket,
     port: u16,
     max_length: usize,
-    stop: StopSignal,
-    room: Vec<u8>,
+    stop: ShutdownSignal,
+    scratch: Vec<u8>,
     /// The kernel's count of dropped datagrams, as far as it has been reported.
     lost: u32,
 }
 
 impl Inbox {
-    /// Fills `burst` with one datagram or more. Returns false once the queue is empty after a stop.
+    /// Fills `burst` with one datagram or more. Returns false once the queue is empty after a shutdown.
     pub async fn read(&mut self, burst: &mut Burst) -> bool {
         burst.bytes.clear();
         burst.datagrams.clear();
-        while burst.datagrams.is_empty() && !self.stop.is_older_than(STOP_READING) {
+        while burst.datagrams.is_empty() && !self.stop.is_older_than(SHUTDOWN_READING) {
             // A socket that is never empty must not keep the thread from other tasks.
             tokio::task::yield_now().await;
             tokio::select! {
                 biased;
                 Ok(()) = self.socket.readable() => self.take_waiting(burst),
                 // The runtime may not have heard yet of what the kernel holds.
-                () = self.stop.wait_and_linger(STOP_SILENCE) => break,
+                () = self.stop.wait_and_linger(SHUTDOWN_SILENCE) => break,
             }
         }
         self.report_lost();
         !burst.datagrams.is_empty()
     }
 
-    /// Waits for something, but not beyond a stop.
+    /// Waits for something, but not beyond a shutdown.
     pub async fn pause(&mut self, until: impl Future<Output = ()>) {
         self.stop.unless_stopped(until).await;
     }
 
     fn take_waiting(&mut self, burst: &mut Burst) {
-        let (port, limit, mut cut) = (self.port, self.max_length, 0);
+        let port = self.port;
+        let limit = self.max_length;
+        let mut cut = 0;
         while burst.bytes.len() < BURST_BYTES
             && burst.datagrams.len() < BURST_DATAGRAMS
-            && let Ok((length, peer)) = self.socket.try_recv_from(&mut self.room)
+            && let Ok((length, peer)) = self.socket.try_recv_from(&mut self.scratch)
         {
             let start = burst.bytes.len();
-            burst.bytes.extend_from_slice(&self.room[..length.min(limit)]);
+            burst.bytes.extend_from_slice(&self.scratch[..length.min(limit)]);
             burst.datagrams.push((start..burst.bytes.len(), peer.ip().to_canonical()));
             cut += usize::from(length > limit);
         }
@@ -157,7 +163,8 @@ impl Inbox {
     }
 
     fn report_lost(&mut self) {
-        let (port, lost) = (self.port, dropped_by_kernel(&self.socket).unwrap_or(self.lost));
+        let port = self.port;
+        let lost = dropped_by_kernel(&self.socket).unwrap_or(self.lost);
         let count = lost.wrapping_sub(std::mem::replace(&mut self.lost, lost));
         if count > 0 {
             metrics::count(Count::Overflow, count as usize);

@@ -15,22 +15,22 @@ pub enum Address {
     Unix(PathBuf),
 }
 
-/// The listening sockets of an agent. Clones are the same.
+/// The listening sockets of an agent. Clones share one table.
 #[derive(Clone, Default)]
 pub struct Sockets(Arc<Mutex<Table>>);
 
 #[derive(Default)]
 struct Table {
     open: Vec<(Address, Weak<OwnedFd>)>,
-    /// During a reload. One that nothing else holds is free to take.
+    /// The sockets that stay open during a reload. A new input may take one that has no other owner.
     kept: Vec<(Address, Arc<OwnedFd>)>,
 }
 
-/// A second descriptor of a socket. Its owner keeps it beside the first.
+/// A second descriptor of a socket. The input holds it for as long as it listens, so that `keep` can find the socket.
 pub struct Lease(#[expect(dead_code, reason = "it is only held")] Arc<OwnedFd>);
 
 impl Sockets {
-    /// None of those that are open closes until `release`.
+    /// Keeps every open socket open until `release`.
     pub fn keep(&self) {
         let table = &mut *self.0.lock();
         table.kept = table.open.iter().filter_map(|(address, fd)| Some((address.clone(), fd.upgrade()?))).collect();
@@ -40,16 +40,16 @@ impl Sockets {
         self.0.lock().kept.clear();
     }
 
-    /// Whether a socket that an input has let go of is kept for this address. One that is in its way is closed.
+    /// Whether an unused socket is kept for this address. Closes an unused socket that would prevent binding the address.
     pub(super) fn is_kept(&self, wanted: &Address) -> bool {
-        let is_in_the_way = |other: &Address| match (wanted, other) {
+        let conflicts = |other: &Address| match (wanted, other) {
             (Address::Tcp(own), Address::Tcp(other)) | (Address::Udp(own), Address::Udp(other)) => {
                 own != other && own.port() == other.port() && (own.ip().is_unspecified() || other.ip().is_unspecified())
             }
             _ => false,
         };
         let kept = &mut self.0.lock().kept;
-        kept.retain(|(address, fd)| Arc::strong_count(fd) > 1 || !is_in_the_way(address));
+        kept.retain(|(address, fd)| Arc::strong_count(fd) > 1 || !conflicts(address));
         kept.iter().any(|(address, fd)| address == wanted && Arc::strong_count(fd) == 1)
     }
 

@@ -1,18 +1,16 @@
 //! Listens on a Unix domain socket.
 
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use tokio::net::{UnixListener, UnixSocket, UnixStream};
 
-use super::{Address, Connection, Listener, Server, Sockets, accept};
+use super::connection::Connection;
+use super::listener::{Listener, Server, accept};
+use super::sockets::{Address, Sockets};
 use crate::disk;
 use crate::metrics::inherit;
-
-/// Stands for the address of every client.
-pub(super) const PEER: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
 
 /// As `Listen`, with a path for the address.
 pub struct ListenUnix {
@@ -58,7 +56,7 @@ impl Server {
         })?;
         let listener = (Listener::Unix(UnixListener::from_std(listener)?), lease);
         let place = path.display().to_string();
-        self.tasks.spawn(inherit(accept(listener, place, *max_connections, *patience, self.stop_signal(), serve)));
+        self.tasks.spawn(inherit(accept(listener, place, *max_connections, *patience, self.shutdown_signal(), serve)));
         Ok(())
     }
 }

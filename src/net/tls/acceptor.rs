@@ -14,14 +14,16 @@ use serde::Deserialize;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 
-use super::chain::Trust;
-use super::generate::Template;
+use super::channel::Channel;
+use super::error::explain;
+use super::generate::CertificateTemplate;
 use super::identity::IdentityFiles;
+use super::protocol::{self, HANDSHAKE_TIMEOUT, Version};
 use super::renewing::Renewing;
+use super::trust::Trust;
 use super::verifier::Verifier;
-use super::{Channel, HANDSHAKE_TIMEOUT, Version, explain, protocol};
 use crate::config::{self, Seconds, Secret, Section};
-use crate::net::{is_hang_up, within};
+use crate::net::timeout::{is_hang_up, within};
 
 /// The first byte of every TLS connection.
 const HANDSHAKE_RECORD: u8 = 0x16;
@@ -36,7 +38,7 @@ pub struct TransportParams {
     private_key_path: Option<PathBuf>,
     /// The passphrase of that key.
     private_key_passphrase: Option<Secret<String>>,
-    /// Take only clients that show a certificate from `ca_path`.
+    /// Accept only clients that present a certificate from `ca_path`.
     client_cert_auth: bool,
     /// The authorities that are trusted for clients. `client_cert_auth` needs it.
     ca_path: Option<PathBuf>,
@@ -48,11 +50,11 @@ pub struct TransportParams {
     ca_private_key_passphrase: Option<Secret<String>>,
     /// Without `cert_path` and `ca_cert_path`: generate a certificate that no client can verify.
     insecure: bool,
-    /// The only version to speak. Unset: 1.2 and 1.3.
+    /// The only version to use. Unset: 1.2 and 1.3.
     version: Option<Version>,
-    /// The oldest version to speak. Overrides `version`.
+    /// The oldest version to use. Overrides `version`.
     min_version: Option<Version>,
-    /// The newest version to speak. Overrides `version`.
+    /// The newest version to use. Overrides `version`.
     max_version: Option<Version>,
     /// The ciphers for TLS 1.2, as an OpenSSL cipher list.
     ciphers: Option<String>,
@@ -106,13 +108,13 @@ impl Default for TransportParams {
 }
 
 /// Where the listener's certificate comes from.
-enum Source {
+enum CertificateSource {
     Files(IdentityFiles),
-    Authority(IdentityFiles, Template),
+    Authority(IdentityFiles, CertificateTemplate),
     SelfSigned(Arc<CertifiedKey>),
 }
 
-impl Source {
+impl CertificateSource {
     fn load(&self, is_renewal: bool) -> Result<Arc<CertifiedKey>, String> {
         match self {
             Self::Files(files) => files.load(is_renewal).map(Arc::new),
@@ -131,7 +133,7 @@ impl Source {
 
 impl TransportParams {
     /// Refuses what would leave the listener less strict than was asked, and warns of the rest.
-    fn vet(&self, section: &Section) -> Result<(), config::Error> {
+    fn validate(&self, section: &Section) -> Result<(), config::Error> {
         if self.cert_verifier.is_some() {
             return Err(section.error_at("cert_verifier", "`cert_verifier` is Ruby code, which is not supported"));
         }
@@ -149,8 +151,8 @@ impl TransportParams {
                 section.warn(section.error_at(key, format!("`{key}` {text}")));
             }
         };
-        let (has_length, has_digest) =
-            (self.generate_private_key_length.is_some(), self.generate_cert_digest.is_some());
+        let has_length = self.generate_private_key_length.is_some();
+        let has_digest = self.generate_cert_digest.is_some();
         warn_if(has_length, "generate_private_key_length", "has no effect: a generated key is P-256");
         warn_if(has_digest, "generate_cert_digest", "has no effect: the digest follows from the signing key");
         warn_if(self.min_version == Some(Version::Tls11), "min_version", "is taken as TLS1_2, the oldest supported");
@@ -170,14 +172,14 @@ impl TransportParams {
             .map_err(|reason| section.error_at(key, format!("`{key}`: {reason}")))
     }
 
-    fn source(&self, section: &Section) -> Result<Source, config::Error> {
+    fn source(&self, section: &Section) -> Result<CertificateSource, config::Error> {
         let files = |certificate: &PathBuf, key: &Option<PathBuf>, passphrase: &Option<_>, prefix: &str| {
             let missing = || section.error(format!("`{prefix}cert_path` needs `{prefix}private_key_path`"));
             let key = key.clone().ok_or_else(missing)?;
             Ok(IdentityFiles { certificate: certificate.clone(), key, passphrase: passphrase.clone() })
         };
         let this_host = || hostname::get().unwrap_or_default().to_string_lossy().into_owned();
-        let template = Template {
+        let template = CertificateTemplate {
             country: self.generate_cert_country.clone(),
             state: self.generate_cert_state.clone(),
             locality: self.generate_cert_locality.clone(),
@@ -185,13 +187,15 @@ impl TransportParams {
             lifetime: self.generate_cert_expiration.0,
         };
         if let Some(path) = &self.cert_path {
-            files(path, &self.private_key_path, &self.private_key_passphrase, "").map(Source::Files)
+            files(path, &self.private_key_path, &self.private_key_passphrase, "").map(CertificateSource::Files)
         } else if let Some(path) = &self.ca_cert_path {
             let files = files(path, &self.ca_private_key_path, &self.ca_private_key_passphrase, "ca_")?;
-            Ok(Source::Authority(files, template))
+            Ok(CertificateSource::Authority(files, template))
         } else if self.insecure {
             section.warn(section.error_at("insecure", "with `insecure`, no client can verify this server"));
-            Ok(Source::SelfSigned(Arc::new(template.generate(None).map_err(|reason| section.error(reason))?)))
+            Ok(CertificateSource::SelfSigned(Arc::new(
+                template.generate(None).map_err(|reason| section.error(reason))?,
+            )))
         } else {
             Err(section.error("<transport tls> needs `cert_path`, `ca_cert_path` or `insecure true`"))
         }
@@ -202,7 +206,7 @@ impl TransportParams {
 pub struct Acceptor(Arc<Renewing<ServerConfig>>);
 
 impl Acceptor {
-    /// Reads the `<transport>` of a plugin's section, and the files that it names. Nothing means plain text.
+    /// Reads the `<transport>` of a plugin's section, and the files that it names. `None` means plain text.
     pub fn from_section(plugin: &Section) -> Result<Option<Self>, config::Error> {
         let Some(section) = plugin.child("transport") else { return Ok(None) };
         // Connections are always closed in order, never reset.
@@ -218,18 +222,19 @@ impl Acceptor {
 
     fn new(section: &Section) -> Result<Self, config::Error> {
         let params: TransportParams = section.parse()?;
-        params.vet(section)?;
-        let (provider, source) = (params.provider(section)?, params.source(section)?);
+        params.validate(section)?;
+        let provider = params.provider(section)?;
+        let source = params.source(section)?;
         let client_authorities = params.client_cert_auth.then(|| Vec::from_iter(params.ca_path));
         let paths = [source.paths(), client_authorities.clone().unwrap_or_default()].concat();
         let load = move |is_renewal| {
-            let trust = client_authorities.as_ref().map(|paths| Trust::load(paths, paths.is_empty())).transpose()?;
+            let trust = client_authorities.as_ref().map(|paths| Trust::load(paths)).transpose()?;
             server_config(provider.clone(), source.load(is_renewal)?, trust).map_err(|error| error.to_string())
         };
         Ok(Self(Arc::new(Renewing::new(paths, load).map_err(|reason| section.error(reason))?)))
     }
 
-    /// Nothing means that the client left without a word, as health checks do.
+    /// `None` means that the client left without sending a byte, as health checks do.
     pub(in crate::net) async fn accept(self, socket: TcpStream) -> io::Result<Option<Box<Channel>>> {
         let handshake = async {
             let mut first = [0];
@@ -241,7 +246,7 @@ impl Acceptor {
             if first != [HANDSHAKE_RECORD] {
                 return Err(io::Error::new(io::ErrorKind::InvalidData, "this port speaks TLS, and the peer does not"));
             }
-            // Boxed, so that a silent client costs next to nothing.
+            // Boxed, so that a silent client takes little memory.
             let stream = Box::pin(TlsAcceptor::from(self.0.current()).accept(socket)).await.map_err(explain)?;
             Ok(Some(Channel::new(stream.into(), false)))
         };

@@ -1,10 +1,8 @@
-//! Finds a path from a peer's certificate to a trusted one.
+//! Finds a path from a peer's certificate to one that the configuration names.
 //!
-//! The rules are OpenSSL's rather than the web's: a certificate may be of version 1, have no alternative name, and be
-//! its own authority. Every certificate on the path, the trusted one too, must be in date and fit for its role.
-
-use std::path::PathBuf;
-use std::sync::LazyLock;
+//! The rules are OpenSSL's, because Fluentd's tools and guides make certificates that webpki refuses: of version 1,
+//! without an alternative name, or marked as their own authority. Every certificate on the path, including the trusted
+//! one, must be within its validity period and allowed for its purpose.
 
 use rustls::pki_types::{CertificateDer, UnixTime};
 use x509_parser::certificate::X509Certificate;
@@ -13,90 +11,59 @@ use x509_parser::extensions::ParsedExtension;
 use x509_parser::oid_registry::{OID_PKCS1_SHA1WITHRSA, OID_SHA1_WITH_RSA};
 use x509_parser::x509::{X509Name, X509Version};
 
-use super::{names, pem};
+use super::names;
 
-/// How many certificates a peer may send after its own.
-const MAX_INTERMEDIATES: usize = 16;
 /// Ends the search among certificates that sign each other.
 const MAX_SIGNATURE_CHECKS: usize = 64;
 
-/// Read only when a peer's certificate leads to none of the configured authorities.
-static SYSTEM_AUTHORITIES: LazyLock<Vec<Anchor>> =
-    LazyLock::new(|| rustls_native_certs::load_native_certs().certs.into_iter().filter_map(Anchor::new).collect());
-
 #[derive(Clone, Copy, Debug)]
-pub enum Role {
+pub enum PeerKind {
     Server,
     Client,
 }
 
+/// A trusted certificate. Its subject is stored separately, so that a large bundle is not parsed for each handshake.
 #[derive(Debug)]
-pub struct Trust {
-    configured: Vec<Anchor>,
-    includes_system: bool,
-}
-
-/// A trusted certificate. Its subject is kept apart, so that a large bundle is not parsed for each handshake.
-#[derive(Debug)]
-struct Anchor {
+pub struct Anchor {
     subject: String,
     der: CertificateDer<'static>,
 }
 
 impl Anchor {
-    fn new(der: CertificateDer<'static>) -> Option<Self> {
+    pub fn new(der: CertificateDer<'static>) -> Option<Self> {
         let subject = comparable(parse(&der).ok()?.subject());
         Some(Self { subject, der })
     }
 }
 
-impl Trust {
-    pub fn load(paths: &[PathBuf], includes_system: bool) -> Result<Self, String> {
-        let files = paths.iter().map(|path| pem::certificates(path)).collect::<Result<Vec<_>, _>>()?;
-        Ok(Self { configured: files.into_iter().flatten().filter_map(Anchor::new).collect(), includes_system })
-    }
-
-    pub fn check(
-        &self,
-        peer: &X509Certificate<'_>,
-        intermediates: &[CertificateDer<'_>],
-        role: Role,
-        now: UnixTime,
-    ) -> Result<(), String> {
-        if intermediates.len() > MAX_INTERMEDIATES {
-            return Err(format!("the peer sent more than {MAX_INTERMEDIATES} intermediate certificates"));
-        }
-        check_fitness(peer, role, now)?;
-        let intermediates: Vec<_> = intermediates.iter().filter_map(|der| parse(der).ok()).collect();
-        let mut search =
-            Search { peer, intermediates: &intermediates, role, now, checks_left: MAX_SIGNATURE_CHECKS, fault: None };
-        if search.reaches(&self.configured) || self.includes_system && search.reaches(&SYSTEM_AUTHORITIES) {
-            return Ok(());
-        }
-        let unknown = || format!("{} comes from {:?}, which is not trusted", title(peer), peer.issuer().to_string());
-        Err(search.fault.unwrap_or_else(unknown))
-    }
+/// The error says why the first likely issuer was refused, and is `None` if there was no likely issuer.
+pub fn find_path(
+    peer: &X509Certificate<'_>,
+    intermediates: &[CertificateDer<'_>],
+    anchors: &[Anchor],
+    kind: PeerKind,
+    now: UnixTime,
+) -> Result<(), Option<String>> {
+    let intermediates = &Vec::from_iter(intermediates.iter().filter_map(|der| parse(der).ok()));
+    let mut search = Search { anchors, intermediates, kind, now, checks_left: MAX_SIGNATURE_CHECKS, fault: None };
+    let is_anchor = anchors.iter().any(|anchor| *anchor.der == *peer.as_raw());
+    if is_anchor || search.reaches_anchor(&[peer]) { Ok(()) } else { Err(search.fault) }
 }
 
 struct Search<'a> {
-    peer: &'a X509Certificate<'a>,
+    anchors: &'a [Anchor],
     intermediates: &'a [X509Certificate<'a>],
-    role: Role,
+    kind: PeerKind,
     now: UnixTime,
     checks_left: usize,
-    /// Why the first likely issuer would not do.
     fault: Option<String>,
 }
 
 impl Search<'_> {
-    fn reaches(&mut self, anchors: &[Anchor]) -> bool {
-        anchors.iter().any(|anchor| *anchor.der == *self.peer.as_raw()) || self.climb(&[self.peer], anchors)
-    }
-
     /// `path` runs from the peer's certificate to the one whose issuer is wanted.
-    fn climb(&mut self, path: &[&X509Certificate<'_>], anchors: &[Anchor]) -> bool {
+    fn reaches_anchor(&mut self, path: &[&X509Certificate<'_>]) -> bool {
         let wanted = comparable(path[path.len() - 1].issuer());
-        let named = anchors.iter().filter(|anchor| anchor.subject == wanted);
+        let named = self.anchors.iter().filter(|anchor| anchor.subject == wanted);
         if named.filter_map(|anchor| parse(&anchor.der).ok()).any(|issuer| self.accepts(&issuer, true, path)) {
             return true;
         }
@@ -104,7 +71,7 @@ impl Search<'_> {
             comparable(issuer.subject()) == wanted
                 && path.iter().all(|below| below.as_raw() != issuer.as_raw())
                 && self.accepts(issuer, false, path)
-                && self.climb(&[path, &[issuer]].concat(), anchors)
+                && self.reaches_anchor(&[path, &[issuer]].concat())
         })
     }
 
@@ -112,8 +79,7 @@ impl Search<'_> {
         let Some(checks_left) = self.checks_left.checked_sub(1) else { return false };
         self.checks_left = checks_left;
         let verdict = check_signature(path[path.len() - 1], issuer)
-            .and_then(|()| check_authority(issuer, is_trusted, path))
-            .and_then(|()| check_fitness(issuer, self.role, self.now));
+            .and_then(|()| check_issuer(issuer, is_trusted, path, self.kind, self.now));
         let Err(fault) = verdict else { return true };
         self.fault.get_or_insert(fault);
         false
@@ -130,12 +96,13 @@ fn comparable(name: &X509Name<'_>) -> String {
     name.to_string().to_lowercase()
 }
 
-fn title(certificate: &X509Certificate<'_>) -> String {
+pub fn title(certificate: &X509Certificate<'_>) -> String {
     format!("the certificate {:?}", certificate.subject().to_string())
 }
 
 pub fn check_dates(certificate: &X509Certificate<'_>, now: UnixTime) -> Result<(), String> {
-    let (validity, now) = (certificate.validity(), now.as_secs() as i64);
+    let validity = certificate.validity();
+    let now = now.as_secs() as i64;
     if now < validity.not_before.timestamp() {
         Err(format!("{} is not valid until {}", title(certificate), validity.not_before))
     } else if now > validity.not_after.timestamp() {
@@ -145,8 +112,8 @@ pub fn check_dates(certificate: &X509Certificate<'_>, now: UnixTime) -> Result<(
     }
 }
 
-/// What is asked of every certificate on a path.
-fn check_fitness(certificate: &X509Certificate<'_>, role: Role, now: UnixTime) -> Result<(), String> {
+/// Checks the dates, extensions and purpose, as is required of every certificate on a path.
+pub fn check_usable(certificate: &X509Certificate<'_>, kind: PeerKind, now: UnixTime) -> Result<(), String> {
     use ParsedExtension::*;
     check_dates(certificate, now)?;
     let refuse = |reason: &str| Err(format!("{} {reason}", title(certificate)));
@@ -166,9 +133,13 @@ fn check_fitness(certificate: &X509Certificate<'_>, role: Role, now: UnixTime) -
     if certificate.iter_extensions().any(|it| it.critical && !is_understood(it.parsed_extension())) {
         return refuse("has a critical extension that is not understood");
     }
-    match (purposes.map(|extension| extension.value), role) {
-        (Some(purposes), Role::Server) if !purposes.server_auth && !purposes.any => refuse("is not meant for servers"),
-        (Some(purposes), Role::Client) if !purposes.client_auth && !purposes.any => refuse("is not meant for clients"),
+    match (purposes.map(|extension| extension.value), kind) {
+        (Some(purposes), PeerKind::Server) if !purposes.server_auth && !purposes.any => {
+            refuse("is not meant for servers")
+        }
+        (Some(purposes), PeerKind::Client) if !purposes.client_auth && !purposes.any => {
+            refuse("is not meant for clients")
+        }
         _ => Ok(()),
     }
 }
@@ -184,11 +155,13 @@ fn check_signature(certificate: &X509Certificate<'_>, issuer: &X509Certificate<'
     Err(format!("{} {reason}", title(certificate)))
 }
 
-/// Whether `issuer` may stand above `path`.
-fn check_authority(
+/// Checks that `issuer` may sign the last certificate of `path`, which starts at the peer's.
+pub fn check_issuer(
     issuer: &X509Certificate<'_>,
     is_trusted: bool,
     path: &[&X509Certificate<'_>],
+    kind: PeerKind,
+    now: UnixTime,
 ) -> Result<(), String> {
     let constraints = issuer.basic_constraints().ok().flatten().map(|extension| extension.value);
     let may_sign = issuer.key_usage().ok().flatten().map(|usage| usage.value.key_cert_sign());
@@ -203,7 +176,7 @@ fn check_authority(
     } else if issuer.name_constraints().ok().flatten().is_some_and(|it| !names::satisfies(path[0], it.value)) {
         "has name constraints that the peer's certificate does not meet"
     } else {
-        return Ok(());
+        return check_usable(issuer, kind, now);
     };
     Err(format!("{} {reason}", title(issuer)))
 }

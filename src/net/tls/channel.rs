@@ -12,22 +12,26 @@ use tokio::net::TcpStream;
 use tokio::time::Instant;
 use tokio_rustls::TlsStream;
 
-use super::explain;
+use super::error::explain;
 
-/// In TLS 1.3 a client's handshake ends before the server has judged its certificate, and only a refusal is sure to be
-/// announced. Silence for this long counts as consent.
-const VERDICT_WAIT: Duration = Duration::from_secs(2);
+/// In TLS 1.3 a client's handshake ends before the server has verified the client's certificate, and the server
+/// need not announce that it accepts. The client counts as accepted after this long without a refusal.
+const REFUSAL_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Channel {
     stream: TlsStream<TcpStream>,
-    /// Was met ahead of the reader, who gets it after the data that came before.
+    /// An error that is returned once the data before it has been read.
     failure: Option<io::Error>,
-    verdict_due: Option<Instant>,
+    refusal_deadline: Option<Instant>,
 }
 
 impl Channel {
-    pub fn new(stream: TlsStream<TcpStream>, awaits_verdict: bool) -> Box<Self> {
-        Box::new(Self { stream, failure: None, verdict_due: awaits_verdict.then(|| Instant::now() + VERDICT_WAIT) })
+    pub fn new(stream: TlsStream<TcpStream>, may_be_refused: bool) -> Box<Self> {
+        Box::new(Self {
+            stream,
+            failure: None,
+            refusal_deadline: may_be_refused.then(|| Instant::now() + REFUSAL_TIMEOUT),
+        })
     }
 
     pub fn socket(&self) -> &TcpStream {
@@ -46,8 +50,8 @@ impl Channel {
             match Pin::new(&mut self.stream).poll_read(context, buffer) {
                 Poll::Pending if before == start => return Poll::Pending,
                 Poll::Ready(Ok(())) => {
-                    // Data, or an orderly close, is no refusal.
-                    self.verdict_due = None;
+                    // Data, or an orderly close, shows that the server has accepted the client.
+                    self.refusal_deadline = None;
                     if buffer.filled().len() == before {
                         break;
                     }
@@ -60,7 +64,7 @@ impl Channel {
         Poll::Ready(self.failure.take_if(|_| buffer.filled().len() == start).map(explain).map_or(Ok(()), Err))
     }
 
-    /// Takes in what the kernel holds, since a session ticket or a new key is not the peer saying something.
+    /// Processes the records that the kernel holds first, since a session ticket or a key update is not application data.
     pub fn is_quiet(&mut self) -> bool {
         if self.failure.is_some() {
             return false;
@@ -76,11 +80,12 @@ impl Channel {
     pub fn is_unsettled(&self) -> bool {
         // A server that issues a ticket has accepted the client.
         let has_ticket = matches!(&self.stream, TlsStream::Client(it) if it.get_ref().1.tls13_tickets_received() > 0);
-        self.stream.get_ref().1.wants_write() || !has_ticket && self.verdict_due.is_some_and(|due| Instant::now() < due)
+        self.stream.get_ref().1.wants_write()
+            || !has_ticket && self.refusal_deadline.is_some_and(|due| Instant::now() < due)
     }
 }
 
-/// Says goodbye if that needs no waiting. OpenSSL reports a close without it as an error.
+/// Sends `close_notify` if that does not block. OpenSSL reports a close without it as an error.
 impl Drop for Channel {
     fn drop(&mut self) {
         self.stream.get_mut().1.send_close_notify();
@@ -97,8 +102,9 @@ type Parts<'a, C> = (&'a mut TcpStream, &'a mut C);
 fn catch_up<Side>(
     (socket, session): Parts<'_, impl std::ops::DerefMut<Target = ConnectionCommon<Side>>>,
 ) -> io::Result<bool> {
-    let has_news = |state: IoState| state.plaintext_bytes_to_read() > 0 || state.peer_has_closed();
-    while !has_news(session.process_new_packets().map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?) {
+    let has_input = |state: IoState| state.plaintext_bytes_to_read() > 0 || state.peer_has_closed();
+    while !has_input(session.process_new_packets().map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?)
+    {
         match session.read_tls(&mut &*SockRef::from(&*socket)) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(true),
             Ok(0) => break,

@@ -1,4 +1,4 @@
-//! The client's side: what it trusts and shows, and the handshake with a server.
+//! The client's side: its certificates, and the handshake with a server.
 
 use std::io;
 use std::net::Ipv4Addr;
@@ -12,16 +12,19 @@ use rustls::crypto::CryptoProvider;
 use rustls::pki_types::ServerName;
 use rustls::sign::CertifiedKey;
 use rustls::{ClientConfig, ProtocolVersion, SignatureScheme};
+use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
-use super::chain::Trust;
+use super::channel::Channel;
+use super::error::explain;
 use super::identity::IdentityFiles;
+use super::protocol::{self, HANDSHAKE_TIMEOUT, Version};
 use super::renewing::Renewing;
+use super::trust::Trust;
 use super::verifier::Verifier;
-use super::{Channel, HANDSHAKE_TIMEOUT, Version, explain, protocol};
 use crate::config::Secret;
 use crate::net::network::without_brackets;
-use crate::net::{Stream, within};
+use crate::net::timeout::within;
 
 /// How much of a server's certificate is verified.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -90,7 +93,7 @@ impl Connector {
         };
         let paths = files.iter().flat_map(IdentityFiles::paths).chain(ca_paths.clone()).collect();
         let load = move |is_renewal| {
-            let trust = (verify != Verify::Nothing).then(|| Trust::load(&ca_paths, true)).transpose()?;
+            let trust = (verify != Verify::Nothing).then(|| Trust::load(&ca_paths)).transpose()?;
             let identity = files.as_ref().map(|files| files.load(is_renewal)).transpose()?;
             Ok(Credentials { trust: trust.map(Arc::new), identity: identity.map(Arc::new) })
         };
@@ -101,40 +104,41 @@ impl Connector {
         })
     }
 
-    /// Shakes hands over a plain connection. `server_name` is the host name or address that is to be proved.
-    pub async fn connect(&self, tcp: Stream, server_name: &str) -> io::Result<Stream> {
-        let (server_name, credentials) = (without_brackets(server_name), self.credentials.current());
+    pub(in crate::net) async fn handshake(&self, socket: TcpStream, server_name: &str) -> io::Result<Box<Channel>> {
+        let server_name = without_brackets(server_name);
+        let credentials = self.credentials.current();
         let verifier = Verifier {
             trust: credentials.trust.clone(),
             name: self.checks_name.then(|| server_name.to_owned()),
             algorithms: self.provider.signature_verification_algorithms,
         };
-        let offer = Arc::new(Offer { identity: credentials.identity.clone(), was_requested: false.into() });
+        let client_certificate =
+            Arc::new(ClientCertificate { identity: credentials.identity.clone(), was_requested: false.into() });
         let mut config = ClientConfig::builder_with_provider(self.provider.clone())
             .with_protocol_versions(&protocol::versions(&self.provider))
             .map_err(io::Error::other)?
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(verifier))
-            .with_client_cert_resolver(offer.clone());
+            .with_client_cert_resolver(client_certificate.clone());
         config.resumption = Resumption::disabled();
-        // No name is announced for an address, so one stands in for a name that cannot be announced.
+        // rustls sends no SNI for an address, so an address replaces a name that is not valid in SNI.
         let announced = ServerName::try_from(server_name.to_owned()).unwrap_or(Ipv4Addr::UNSPECIFIED.into());
-        let handshake = Box::pin(TlsConnector::from(Arc::new(config)).connect(announced, tcp.into_tcp()?));
+        let handshake = Box::pin(TlsConnector::from(Arc::new(config)).connect(announced, socket));
         let stream = within(HANDSHAKE_TIMEOUT, "the TLS handshake did not finish", handshake).await.map_err(explain)?;
         let is_tls13 = stream.get_ref().1.protocol_version() == Some(ProtocolVersion::TLSv1_3);
-        let awaits_verdict = is_tls13 && offer.was_requested.load(Ordering::Relaxed);
-        Ok(Stream::encrypted(Channel::new(stream.into(), awaits_verdict)))
+        let may_be_refused = is_tls13 && client_certificate.was_requested.load(Ordering::Relaxed);
+        Ok(Channel::new(stream.into(), may_be_refused))
     }
 }
 
 /// The client's certificate, if any, and whether the server has asked for one.
 #[derive(Debug)]
-struct Offer {
+struct ClientCertificate {
     identity: Option<Arc<CertifiedKey>>,
     was_requested: AtomicBool,
 }
 
-impl ResolvesClientCert for Offer {
+impl ResolvesClientCert for ClientCertificate {
     fn resolve(&self, _: &[&[u8]], _: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
         self.was_requested.store(true, Ordering::Relaxed);
         self.identity.clone()

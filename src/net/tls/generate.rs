@@ -13,7 +13,7 @@ use x509_parser::x509::X509Name;
 
 use super::chain;
 
-pub struct Template {
+pub struct CertificateTemplate {
     pub country: String,
     pub state: String,
     pub locality: String,
@@ -21,7 +21,7 @@ pub struct Template {
     pub lifetime: Duration,
 }
 
-impl Template {
+impl CertificateTemplate {
     pub fn generate(&self, authority: Option<&CertifiedKey>) -> Result<CertifiedKey, String> {
         self.try_generate(authority).map_err(|error| format!("cannot generate a certificate: {error}"))
     }

@@ -1,4 +1,4 @@
-//! One's own certificate, and the key that goes with it.
+//! Loads this side's own certificate and its private key.
 
 use std::path::PathBuf;
 
@@ -24,7 +24,8 @@ impl IdentityFiles {
 
     /// A certificate that is out of date does not prevent a start, but it never replaces another.
     pub fn load(&self, is_renewal: bool) -> Result<CertifiedKey, String> {
-        let (certificate_path, key_path) = (self.certificate.display(), self.key.display());
+        let certificate_path = self.certificate.display();
+        let key_path = self.key.display();
         let certificates = pem::certificates(&self.certificate)?;
         let key = pem::private_key(&self.key, self.passphrase.as_ref().map(|secret| secret.expose().as_str()))?;
         let key = any_supported_type(&key).map_err(|_| {

@@ -1,4 +1,4 @@
-//! The names in a certificate: whether one is the server's, and whether an authority may vouch for them.
+//! The names in a certificate: whether one is the server's, and whether an authority may sign for them.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -26,7 +26,7 @@ impl<'a> Name<'a> {
         }
     }
 
-    /// Nothing if the subtree is of another kind of name.
+    /// `None` if the subtree is of another kind of name.
     fn is_within(self, subtree: &GeneralName<'_>) -> Option<bool> {
         match (self, subtree) {
             (Self::Host(host), GeneralName::DNSName(domain)) => {

@@ -2,10 +2,9 @@
 
 use std::path::Path;
 
+use ::pem::Pem;
 use aes::cipher::block_padding::Pkcs7;
 use aes::cipher::{BlockModeDecrypt, KeyIvInit};
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use md5::{Digest, Md5};
 use pkcs8::EncryptedPrivateKeyInfoRef;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -13,19 +12,11 @@ use x509_parser::parse_x509_certificate;
 
 const WRONG_PASSPHRASE: &str = "the passphrase is wrong";
 
-/// What stands between a `BEGIN` and an `END` line.
-struct Block {
-    label: String,
-    /// The cipher and IV of OpenSSL's old encryption, such as `AES-256-CBC,0A1B…`.
-    dek_info: Option<String>,
-    bytes: Vec<u8>,
-}
-
 /// At least one certificate, each of which parses.
 pub fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
     read(path, |file| {
-        let found = blocks(file)?.into_iter().filter(|block| block.label == "CERTIFICATE");
-        let found: Vec<CertificateDer> = found.map(|block| block.bytes.into()).collect();
+        let found = blocks(file)?.into_iter().filter(|block| block.tag() == "CERTIFICATE");
+        let found: Vec<CertificateDer> = found.map(|block| block.into_contents().into()).collect();
         match found.iter().position(|der| parse_x509_certificate(der).is_err()) {
             Some(index) => Err(format!("certificate {} is damaged", index + 1)),
             None if found.is_empty() => Err("there is no certificate in PEM form in it".into()),
@@ -37,15 +28,16 @@ pub fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String>
 pub fn private_key(path: &Path, passphrase: Option<&str>) -> Result<PrivateKeyDer<'static>, String> {
     read(path, |file| {
         let passphrase = passphrase.ok_or("the key is encrypted, and no passphrase is set");
-        let block = blocks(file)?.into_iter().find(|block| block.label.ends_with("PRIVATE KEY"));
-        let (der, complaint) = match block {
-            Some(Block { dek_info: Some(info), bytes, .. }) => {
-                (decrypt_old(&info, &bytes, passphrase?)?, WRONG_PASSPHRASE)
+        let block = blocks(file)?.into_iter().find(|block| block.tag().ends_with("PRIVATE KEY"));
+        let (der, complaint) = match &block {
+            // This header has the cipher and IV of OpenSSL's old encryption, such as `AES-256-CBC,0A1B…`.
+            Some(block) if let Some(dek_info) = block.headers().get("DEK-Info") => {
+                (decrypt_old(dek_info, block.contents(), passphrase?)?, WRONG_PASSPHRASE)
             }
-            Some(Block { label, bytes, .. }) if label.starts_with("ENCRYPTED") => {
-                (decrypt_pkcs8(&bytes, passphrase?)?, WRONG_PASSPHRASE)
+            Some(block) if block.tag().starts_with("ENCRYPTED") => {
+                (decrypt_pkcs8(block.contents(), passphrase?)?, WRONG_PASSPHRASE)
             }
-            Some(block) => (block.bytes, "the key is damaged, or of an unknown kind"),
+            Some(block) => (block.contents().to_vec(), "the key is damaged, or of an unknown kind"),
             None => (file.to_vec(), "there is no private key in it"),
         };
         Ok(PrivateKeyDer::try_from(der).map_err(|_| complaint)?)
@@ -57,18 +49,18 @@ fn read<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T, String>) -> Resul
     parsed.map_err(|reason| format!("cannot use {}: {reason}", path.display()))
 }
 
-/// Text around the blocks is ignored, and so are blanks around a line.
-fn blocks(file: &[u8]) -> Result<Vec<Block>, String> {
+/// Text around the blocks is ignored, and so is white space around a line.
+fn blocks(file: &[u8]) -> Result<Vec<Pem>, String> {
+    // The library takes everything above a blank line for headers, so only the last header may be followed by one.
     let text = String::from_utf8_lossy(file);
-    let mut blocks = Vec::new();
-    for rest in text.split("-----BEGIN ").skip(1) {
-        let parts = rest.split_once("-----END ").and_then(|(inside, _)| inside.split_once("-----"));
-        let (label, body) = parts.ok_or("it ends in the middle of a PEM block")?;
-        let lines = body.lines().map(str::trim);
-        let dek_info = lines.clone().find_map(|line| Some(line.strip_prefix("DEK-Info:")?.trim().to_owned()));
-        let base64: String = lines.filter(|line| !line.contains(':')).flat_map(str::split_whitespace).collect();
-        let bytes = BASE64_STANDARD.decode(base64).map_err(|_| "a PEM block in it is damaged")?;
-        blocks.push(Block { label: label.into(), dek_info, bytes });
+    let lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
+    let text =
+        Vec::from_iter(lines.flat_map(|line| std::iter::once(line).chain(line.starts_with("DEK-Info:").then_some(""))))
+            .join("\n");
+    let blocks = ::pem::parse_many(&text).map_err(|_| "a PEM block in it is damaged")?;
+    // The library skips a block that has no end, as in a file that is still being written.
+    if blocks.len() < text.matches("-----BEGIN ").count() {
+        return Err("it ends in the middle of a PEM block".into());
     }
     Ok(blocks)
 }
@@ -97,7 +89,7 @@ fn decrypt_old(dek_info: &str, encrypted: &[u8], passphrase: &str) -> Result<Vec
     Ok(decrypt(passphrase, &iv, encrypted).ok_or(WRONG_PASSPHRASE)?)
 }
 
-/// The key is a run of MD5 digests, each over the one before, the passphrase and the start of the IV.
+/// The key is a sequence of MD5 digests, each over the one before, the passphrase and the start of the IV.
 fn decrypt_cbc<C: KeyIvInit + BlockModeDecrypt>(passphrase: &str, iv: &[u8], encrypted: &[u8]) -> Option<Vec<u8>> {
     let salted = [passphrase.as_bytes(), iv.get(..8)?].concat();
     let first = Md5::digest(&salted);

@@ -2,11 +2,14 @@
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rustls::crypto::{CryptoProvider, ring};
 use rustls::{CipherSuite, ProtocolVersion, SupportedCipherSuite, SupportedProtocolVersion};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, JsonSchema)]
 pub enum Version {
@@ -18,10 +21,10 @@ pub enum Version {
     Tls13,
 }
 
-/// The words of a cipher list that take in every suite below.
+/// The words of a cipher list that select every suite below.
 const WORDS_FOR_ALL: &str = "ALL DEFAULT HIGH TLSv1.2 ECDHE EECDH ECDH kECDHE kEECDH";
 
-/// The suites of TLS 1.2, each with its name and the other words that take it in.
+/// The suites of TLS 1.2, each with its name and the other words that select it.
 const SUITES: [(CipherSuite, &str); 6] = {
     use CipherSuite::*;
     [
@@ -39,7 +42,7 @@ pub fn versions(provider: &CryptoProvider) -> Vec<&'static SupportedProtocolVers
     provider.cipher_suites.iter().map(SupportedCipherSuite::version).collect()
 }
 
-/// Holds only the suites that may be used. As in OpenSSL, `ciphers` does not bear on TLS 1.3.
+/// Holds only the suites that may be used. As in OpenSSL, `ciphers` does not affect TLS 1.3.
 pub fn provider(versions: &RangeInclusive<Version>, ciphers: Option<&str>) -> Result<Arc<CryptoProvider>, String> {
     #[allow(deprecated, reason = "rustls faults ring for having no post-quantum key exchange")]
     let mut provider = ring::default_provider();
@@ -64,7 +67,8 @@ pub fn provider(versions: &RangeInclusive<Version>, ciphers: Option<&str>) -> Re
 
 /// Evaluates a list such as `HIGH:!aNULL:-ECDHE+AES128`. A word that is not known stands for no suite.
 fn select(list: &str) -> Vec<CipherSuite> {
-    let (mut chosen, mut banned) = (Vec::new(), Vec::new());
+    let mut chosen = Vec::new();
+    let mut banned = Vec::new();
     for item in list.split([':', ',', ' ']) {
         let term = item.trim_start_matches(['!', '-', '+']).split('@').next().unwrap_or_default();
         let fits = |words: &str| {

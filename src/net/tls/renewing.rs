@@ -1,4 +1,4 @@
-//! Something that is made from files, and made again when they change.
+//! Reloads certificates and keys when their files change.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ pub struct Renewing<T> {
     paths: Vec<PathBuf>,
     load: Load<T>,
     /// The value, and the fingerprint that the files had just before it was loaded.
-    held: Mutex<(Arc<T>, u64)>,
+    loaded: Mutex<(Arc<T>, u64)>,
 }
 
 impl<T> Renewing<T> {
@@ -24,29 +24,29 @@ impl<T> Renewing<T> {
         load: impl Fn(bool) -> Result<T, String> + Send + Sync + 'static,
     ) -> Result<Self, String> {
         let seen = fingerprint(&paths);
-        Ok(Self { held: Mutex::new((Arc::new(load(false)?), seen)), paths, load: Box::new(load) })
+        Ok(Self { loaded: Mutex::new((Arc::new(load(false)?), seen)), paths, load: Box::new(load) })
     }
 
     /// Files that cannot be used, as in the middle of a renewal, leave the last good value in place.
     pub fn current(&self) -> Arc<T> {
         let seen = fingerprint(&self.paths);
-        let mut held = self.held.lock();
-        if held.1 != seen {
+        let mut loaded = self.loaded.lock();
+        if loaded.1 != seen {
             match (self.load)(true) {
                 Ok(value) => {
                     tracing::info!(paths = ?self.paths, "TLS files have changed, and new connections use them");
-                    *held = (Arc::new(value), seen);
+                    *loaded = (Arc::new(value), seen);
                 }
                 Err(reason) => {
                     warn_throttled!(reason; "TLS files have changed, but the old ones stay in use: {reason}")
                 }
             }
         }
-        held.0.clone()
+        loaded.0.clone()
     }
 }
 
-/// Goes by content, which costs little beside a handshake, and which no way of replacing a file can hide.
+/// Hashes the content, which is cheap compared with a handshake, and detects a change however the file was replaced.
 fn fingerprint(paths: &[PathBuf]) -> u64 {
     paths.iter().fold(0, |seed, path| XxHash3_64::oneshot_with_seed(seed, &crate::disk::read(path).unwrap_or_default()))
 }

@@ -3,6 +3,7 @@
 use std::io::IoSlice;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use rcgen::{
     BasicConstraints, CertificateParams, CustomExtension, DnType, ExtendedKeyUsagePurpose, GeneralSubtree, IsCa,
@@ -16,7 +17,7 @@ use super::*;
 use crate::config::{self, Secret, Section};
 use crate::net::Stream;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 const VERSIONS: [Version; 2] = [Version::Tls12, Version::Tls13];
 
 /// A certificate and its key, in files.
@@ -115,7 +116,7 @@ async fn link(acceptor: &Acceptor, connector: &Connector, name: &str) -> Result<
     let (client, mut server) = sockets(acceptor).await;
     let client = async {
         let mut client = connector.connect(client, name).await?;
-        client.write(&mut [IoSlice::new(b"x")], PATIENCE).await.map(|()| client)
+        client.write(&mut [IoSlice::new(b"x")], TIMEOUT).await.map(|()| client)
     };
     match tokio::join!(client, async move { server.read_u8().await.map(|_| server) }) {
         (Ok(client), Ok(server)) => Ok((client, server)),
@@ -221,6 +222,82 @@ async fn a_trusted_certificate_must_itself_be_in_date_and_an_authority_to_sign()
     }
 }
 
+fn check_under_system_roots(server: &Party, roots: &[&Party], name: Option<&str>) -> Result<(), String> {
+    let roots = roots.iter().flat_map(|root| pem::certificates(&root.crt()).unwrap());
+    let presented = pem::certificates(&server.crt()).unwrap();
+    let provider = protocol::provider(&(Version::Tls12..=Version::Tls13), None).unwrap();
+    let peer = trust::Peer {
+        kind: chain::PeerKind::Server,
+        certificate: &presented[0],
+        intermediates: &presented[1..],
+        name,
+        now: rustls::pki_types::UnixTime::now(),
+        algorithms: provider.signature_verification_algorithms.all,
+    };
+    let outcome = trust::SystemRoots::new(roots.collect()).check(&chain::parse(&presented[0]).unwrap(), &peer);
+    outcome.map_err(|fault| fault.unwrap_or("unknown issuer".into()))
+}
+
+#[test]
+fn under_the_systems_roots_the_rules_of_the_web_apply_and_the_root_is_checked_too() {
+    let named = |params: &mut CertificateParams| {
+        params.subject_alt_names = CertificateParams::new(["a.test".into()]).unwrap().subject_alt_names;
+    };
+    let below = |issuer: &Party| Party::new("server", Some(issuer), named);
+    let root = Party::root();
+    let old_root = Party::new("old", None, |it| (authority(it), expired(it)).0);
+    let installed = Party::new("installed", None, named);
+    let middle = Party::new("middle", Some(&root), authority);
+    let may_not_sign =
+        Party::new("middle", Some(&root), |it| (authority(it), it.key_usages = vec![KeyUsagePurpose::CrlSign]).0);
+    let only_common_name = || Party::new("a.test", Some(&root), |_| {});
+    for (server, name, refusal) in [
+        (&below(&root), Some("A.test."), None),
+        (&below(&middle), Some("a.test"), None),
+        (&installed, Some("a.test"), None),
+        (&only_common_name(), None, None),
+        (&only_common_name(), Some("a.test"), Some("no alternative name")),
+        (&below(&root), Some("b.test"), Some("not for b.test")),
+        (&below(&old_root), None, Some("expired on")),
+        (&below(&installed), None, Some("not an authority")),
+        (&below(&may_not_sign), None, Some("")),
+        (&below(&Party::root()), None, Some("InvalidSignature")),
+        (&below(&Party::new("stranger", None, authority)), None, Some("unknown issuer")),
+    ] {
+        let outcome = check_under_system_roots(server, &[&root, &old_root, &installed], name);
+        match refusal {
+            Some(reason) => assert_refused(outcome, reason),
+            None => outcome.unwrap(),
+        }
+    }
+}
+
+#[test]
+fn a_root_that_was_renewed_with_the_same_key_replaces_its_expired_copy() {
+    let renewed = Party::root();
+    let old = Party::root();
+    let mut params = CertificateParams::default();
+    params.distinguished_name.push(DnType::CommonName, "root");
+    authority(&mut params);
+    expired(&mut params);
+    std::fs::write(old.crt(), params.self_signed(renewed.issuer.key()).unwrap().pem()).unwrap();
+    assert_refused(check_under_system_roots(&renewed.leaf(), &[&old], None), "expired on");
+    check_under_system_roots(&renewed.leaf(), &[&old, &renewed], None).unwrap();
+}
+
+#[test]
+fn certificates_are_read_despite_blank_lines_and_joined_files_but_not_if_one_is_truncated() {
+    let party = Party::root().leaf();
+    let count = |text: &str| {
+        std::fs::write(party.crt(), text).unwrap();
+        pem::certificates(&party.crt()).map(|certificates| certificates.len())
+    };
+    for text in [party.chain.replace('\n', "\n\n"), party.chain.replace("-\n-", "--"), party.chain.replace('\n', " ")] {
+        assert_eq!(count(&format!("subject: a\n{text}")), Ok(2), "{text}");
+    }
+    assert_refused(count(&party.chain[..party.chain.len() - 40]), "in the middle");
+}
+
 #[tokio::test]
 async fn a_server_must_hold_the_key_of_the_certificate_that_it_shows() {
     let (real, other) = (Party::new("localhost", None, |_| {}), Party::root());
@@ -297,7 +374,7 @@ async fn until(mut condition: impl FnMut() -> bool) {
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
     };
-    tokio::time::timeout(PATIENCE, waiting).await.unwrap();
+    tokio::time::timeout(TIMEOUT, waiting).await.unwrap();
 }
 
 #[tokio::test]
@@ -445,12 +522,12 @@ async fn a_half_close_ends_reading_and_the_reply_still_arrives() {
         let (mut client, mut server) = open_link(version).await;
         let (sent, mut received) = (vec![7; 1 << 20], Vec::new());
         let sending = async {
-            client.write(&mut [IoSlice::new(&sent)], PATIENCE).await.unwrap();
+            client.write(&mut [IoSlice::new(&sent)], TIMEOUT).await.unwrap();
             client.shutdown().await.unwrap();
         };
         tokio::join!(sending, server.read_to_end(&mut received)).1.unwrap();
         assert!(received == sent);
-        server.write(&mut [IoSlice::new(b"!")], PATIENCE).await.unwrap();
+        server.write(&mut [IoSlice::new(b"!")], TIMEOUT).await.unwrap();
         assert_eq!(client.read_u8().await.unwrap(), b'!');
     }
 }
@@ -461,7 +538,7 @@ async fn decrypted_but_unread_bytes_and_a_close_are_not_quiet() {
         let (mut client, mut server) = open_link(version).await;
         until(|| client.send_queue_length().unwrap() == 0).await;
         assert!(client.is_quiet());
-        server.write(&mut [IoSlice::new(b"ab")], PATIENCE).await.unwrap();
+        server.write(&mut [IoSlice::new(b"ab")], TIMEOUT).await.unwrap();
         assert_eq!((client.read_u8().await.unwrap(), client.is_quiet()), (b'a', false));
         assert_eq!((client.read_u8().await.unwrap(), client.is_quiet()), (b'b', true));
         drop(server);

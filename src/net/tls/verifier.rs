@@ -1,4 +1,4 @@
-//! Answers rustls's questions about a peer: is its certificate good, and does it hold that certificate's key?
+//! Implements rustls's verifier traits: checks a peer's certificate, and that the peer holds that certificate's key.
 
 use std::sync::Arc;
 
@@ -8,33 +8,43 @@ use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, OtherError, SignatureScheme};
 
-use super::chain::{self, Role, Trust};
-use super::names;
+use super::chain::{self, PeerKind};
+use super::trust::{Peer, Trust};
 
 #[derive(Debug)]
 pub struct Verifier {
-    /// Without it any certificate will do.
+    /// `None` accepts any certificate.
     pub trust: Option<Arc<Trust>>,
     /// What the certificate must be for. It need not be a valid host name, so rustls's server name cannot carry it.
     pub name: Option<String>,
     pub algorithms: WebPkiSupportedAlgorithms,
 }
 
-type Proof = Result<HandshakeSignatureValid, Error>;
+type SignatureCheck = Result<HandshakeSignatureValid, Error>;
 
 fn refusal(reason: String) -> Error {
     CertificateError::Other(OtherError(Arc::new(std::io::Error::other(reason)))).into()
 }
 
 impl Verifier {
-    fn check(&self, peer: &CertificateDer, others: &[CertificateDer], role: Role, now: UnixTime) -> Result<(), String> {
-        let Some(trust) = &self.trust else { return Ok(()) };
-        let peer = chain::parse(peer)?;
-        trust.check(&peer, others, role, now)?;
-        self.name.as_ref().map_or(Ok(()), |name| names::check_name(&peer, name))
+    fn check(
+        &self,
+        certificate: &CertificateDer,
+        intermediates: &[CertificateDer],
+        kind: PeerKind,
+        now: UnixTime,
+    ) -> Result<(), String> {
+        let name = self.name.as_deref();
+        let peer = Peer { kind, certificate, intermediates, name, now, algorithms: self.algorithms.all };
+        self.trust.as_ref().map_or(Ok(()), |trust| trust.check(&peer))
     }
 
-    fn prove_tls12(&self, message: &[u8], peer: &CertificateDer, signed: &DigitallySignedStruct) -> Proof {
+    fn check_signature_tls12(
+        &self,
+        message: &[u8],
+        peer: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> SignatureCheck {
         let peer = chain::parse(peer).map_err(refusal)?;
         let key = &peer.public_key().subject_public_key.data;
         // In TLS 1.2 a scheme does not name the curve, so it can stand for several algorithms.
@@ -46,7 +56,12 @@ impl Verifier {
         Err(CertificateError::BadSignature.into())
     }
 
-    fn prove_tls13(&self, message: &[u8], peer: &CertificateDer, signed: &DigitallySignedStruct) -> Proof {
+    fn check_signature_tls13(
+        &self,
+        message: &[u8],
+        peer: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> SignatureCheck {
         let peer = chain::parse(peer).map_err(refusal)?;
         verify_tls13_signature_with_raw_key(message, &peer.public_key().raw.into(), signed, &self.algorithms)
     }
@@ -61,15 +76,25 @@ impl ServerCertVerifier for Verifier {
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        self.check(peer, others, Role::Server, now).map(|()| ServerCertVerified::assertion()).map_err(refusal)
+        self.check(peer, others, PeerKind::Server, now).map(|()| ServerCertVerified::assertion()).map_err(refusal)
     }
 
-    fn verify_tls12_signature(&self, message: &[u8], peer: &CertificateDer, signed: &DigitallySignedStruct) -> Proof {
-        self.prove_tls12(message, peer, signed)
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        peer: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> SignatureCheck {
+        self.check_signature_tls12(message, peer, signed)
     }
 
-    fn verify_tls13_signature(&self, message: &[u8], peer: &CertificateDer, signed: &DigitallySignedStruct) -> Proof {
-        self.prove_tls13(message, peer, signed)
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        peer: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> SignatureCheck {
+        self.check_signature_tls13(message, peer, signed)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
@@ -88,15 +113,25 @@ impl ClientCertVerifier for Verifier {
         others: &[CertificateDer],
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
-        self.check(peer, others, Role::Client, now).map(|()| ClientCertVerified::assertion()).map_err(refusal)
+        self.check(peer, others, PeerKind::Client, now).map(|()| ClientCertVerified::assertion()).map_err(refusal)
     }
 
-    fn verify_tls12_signature(&self, message: &[u8], peer: &CertificateDer, signed: &DigitallySignedStruct) -> Proof {
-        self.prove_tls12(message, peer, signed)
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        peer: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> SignatureCheck {
+        self.check_signature_tls12(message, peer, signed)
     }
 
-    fn verify_tls13_signature(&self, message: &[u8], peer: &CertificateDer, signed: &DigitallySignedStruct) -> Proof {
-        self.prove_tls13(message, peer, signed)
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        peer: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> SignatureCheck {
+        self.check_signature_tls13(message, peer, signed)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

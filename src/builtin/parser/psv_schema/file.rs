@@ -7,7 +7,7 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, MapAccess, Visitor};
 use serde_json::{Map, Value as Json};
 
-use super::schema::{Column, Kind, Schema};
+use super::schema::{Column, ColumnType, Schema};
 use crate::config::{same_name, suggest};
 use crate::event::encode;
 use crate::metrics::{excerpt, warn_throttled};
@@ -17,7 +17,7 @@ use crate::text::Zone;
 const KEYS: [&str; 6] = ["fields", "logstore", "types", "time_key", "time_format", "keep_time_key"];
 const MAX_LOGSTORE_BYTES: usize = 255;
 
-/// What the configuration says of every schema.
+/// The parameters that apply to every schema.
 #[derive(Default)]
 pub struct Rules {
     pub infers_types: bool,
@@ -39,7 +39,8 @@ impl Schemas {
         if is_garbled {
             return Err("it is not UTF-8".into());
         }
-        let (mut json, mut current) = (serde_json_lenient::Deserializer::from_str(&text), None);
+        let mut json = serde_json_lenient::Deserializer::from_str(&text);
+        let mut current = None;
         let read = json.deserialize_map(Reader { rules, current: &mut current });
         read.and_then(|schemas| json.end().map(|()| schemas)).map_err(|error| match current {
             Some(id) => format!("in the schema `{}`, {error}", excerpt(id.as_bytes())),
@@ -48,7 +49,7 @@ impl Schemas {
     }
 }
 
-/// Checks each schema as it goes, so that a complaint has a line and a column.
+/// Checks each schema as it goes, so that an error has a line and a column.
 struct Reader<'a> {
     rules: &'a Rules,
     /// The id of the schema that is being read.
@@ -106,7 +107,7 @@ impl<'de> Visitor<'de> for Entry<'_> {
 fn schema(id: &str, entry: &Map<String, Json>, rules: &Rules) -> Result<Schema, String> {
     let get = |wanted| entry.iter().find(|(key, value)| same_name(key, wanted) && !value.is_null()).map(|(_, v)| v);
     let text = |key| get(key).map(|value| value.as_str().ok_or(format!("`{key}` must be a string"))).transpose();
-    // Other keys are for the file's owners, unless they look like a slip.
+    // Other keys are for the file's owners, unless they look like a typo.
     for key in entry.keys().filter(|key| key.len() < 32 && !KEYS.iter().any(|known| same_name(key, known))) {
         if let Some(meant) = suggest(key, KEYS) {
             warn_throttled!((id, key); "`{key}` in the schema `{id}` has no effect; did you mean `{meant}`?");
@@ -114,8 +115,8 @@ fn schema(id: &str, entry: &Map<String, Json>, rules: &Rules) -> Result<Schema, 
     }
 
     let logstore = text("logstore")?.ok_or("`logstore` is missing")?;
-    let is_unfit = |letter: char| letter.is_whitespace() || letter.is_control();
-    if !(1..=MAX_LOGSTORE_BYTES).contains(&logstore.len()) || logstore.contains(is_unfit) {
+    let is_invalid = |letter: char| letter.is_whitespace() || letter.is_control();
+    if !(1..=MAX_LOGSTORE_BYTES).contains(&logstore.len()) || logstore.contains(is_invalid) {
         return Err(format!(
             "`logstore` becomes part of a tag, so it has 1 to {MAX_LOGSTORE_BYTES} bytes and no blanks"
         ));
@@ -125,16 +126,17 @@ fn schema(id: &str, entry: &Map<String, Json>, rules: &Rules) -> Result<Schema, 
     let types = get("types").map(|types| types.as_object().ok_or("`types` must be an object")).transpose()?;
     for (name, kind) in types.into_iter().flatten() {
         let kind = kind.as_str().ok_or_else(|| "it must be a string".into());
-        let kind = kind.and_then(|kind| Kind::named(kind, rules.zone.as_ref()));
+        let kind = kind.and_then(|kind| ColumnType::named(kind, rules.zone.as_ref()));
         columns[place(name, "types")?].kind = kind.map_err(|why| format!("the type of `{name}` is wrong: {why}"))?;
     }
     let time = match (text("time_key")?, text("time_format")?) {
         (Some(name), format) => {
             let parser = TimeParser::strict(format, rules.zone.clone());
-            let (parser, place) = (parser.map_err(|why| format!("`time_format`: {why}"))?, place(name, "time_key")?);
+            let parser = parser.map_err(|why| format!("`time_format`: {why}"))?;
+            let place = place(name, "time_key")?;
             let is_kept = get("keep_time_key").map_or(Some(false), Json::as_bool);
             if !is_kept.ok_or("`keep_time_key` must be true or false")? {
-                columns[place].kind = Kind::Skipped;
+                columns[place].kind = ColumnType::Skipped;
             }
             Some((place, parser))
         }
@@ -156,14 +158,17 @@ fn schema(id: &str, entry: &Map<String, Json>, rules: &Rules) -> Result<Schema, 
 /// Also returns the place of each name.
 fn columns<'a>(fields: &'a Json, rules: &Rules) -> Result<(Vec<Column<'a>>, HashMap<&'a str, usize>), String> {
     const EXPECTED: &str = "`fields` must be a list of names and nulls";
-    let (mut columns, mut places) = (Vec::new(), HashMap::default());
+    let mut columns = Vec::new();
+    let mut places = HashMap::default();
     for field in fields.as_array().filter(|fields| !fields.is_empty()).ok_or(EXPECTED)? {
         columns.push(match field {
-            Json::Null => Column { name: "", kind: Kind::Skipped },
+            Json::Null => Column { name: "", kind: ColumnType::Skipped },
             Json::String(name) if places.insert(name.as_str(), columns.len()).is_some() => {
                 return Err(format!("the field `{name}` is there twice"));
             }
-            Json::String(name) => Column { name, kind: if rules.infers_types { Kind::Inferred } else { Kind::Text } },
+            Json::String(name) => {
+                Column { name, kind: if rules.infers_types { ColumnType::Inferred } else { ColumnType::Text } }
+            }
             _ => return Err(EXPECTED.into()),
         });
     }

@@ -11,7 +11,7 @@ use object_store::{GetOptions, ObjectStore};
 use percent_encoding::percent_decode_str;
 use url::{Position, Url};
 
-use super::Params;
+use super::params::Params;
 use crate::metrics::excerpt;
 use crate::net::bucket::{Bucket, CredentialSource, Vendor};
 use crate::net::http::client::{self, Client, Request, basic_authorization};
@@ -22,35 +22,35 @@ const TOO_LARGE: &str = "it is larger than 16 MiB";
 const MAX_REDIRECTS: usize = 5;
 const STEP_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub struct Origin {
-    /// Fit for the log: it has no password and no query.
+pub struct SchemaSource {
+    /// Safe to log: it has no password and no query.
     pub name: String,
-    /// Tells a remote file from all others.
+    /// Identifies a remote file, and names its stored copy.
     pub address: Option<String>,
-    kind: Kind,
+    fetcher: Fetcher,
 }
 
-enum Kind {
+enum Fetcher {
     File(PathBuf),
     Web { client: Box<Client>, url: Url, conditions: HeaderMap },
     Object { store: AmazonS3, key: object_store::path::Path, etag: Option<String> },
 }
 
-impl Origin {
+impl SchemaSource {
     /// Opens nothing.
     pub fn new(params: &Params) -> Result<Self, String> {
         let path = params.schema_path.expose();
         let (scheme, rest) = path.split_once("://").unwrap_or(("file", path));
         match scheme.to_ascii_lowercase().as_str() {
             "file" if rest.is_empty() => Err("it is empty".into()),
-            "file" => Ok(Self { name: rest.into(), address: None, kind: Kind::File(rest.into()) }),
+            "file" => Ok(Self { name: rest.into(), address: None, fetcher: Fetcher::File(rest.into()) }),
             "http" | "https" => {
-                let url = Url::parse(path).map_err(|error| format!("it is no valid URL: {error}"))?;
+                let url = Url::parse(path).map_err(|error| format!("it is not a valid URL: {error}"))?;
                 let name = format!("{}://{}", url.scheme(), &url[Position::BeforeHost..Position::AfterPath]);
                 let address = Some(format!("{name}{}", &url[Position::AfterPath..Position::AfterQuery]));
                 let client = Client::new(client_options(params)).map_err(|error| error.to_string())?;
-                let kind = Kind::Web { client: client.into(), url, conditions: HeaderMap::new() };
-                Ok(Self { name, address, kind })
+                let fetcher = Fetcher::Web { client: client.into(), url, conditions: HeaderMap::new() };
+                Ok(Self { name, address, fetcher })
             }
             "s3" => Self::object(Vendor::Amazon, rest, params),
             "oss" => Self::object(Vendor::Alibaba, rest, params),
@@ -86,20 +86,20 @@ impl Origin {
         let store = bucket.builder(client_options(params))?.build().map_err(|error| error.to_string())?;
         // The stored copy also serves when the store has moved to another endpoint.
         let name = params.schema_path.expose().clone();
-        Ok(Self { address: Some(name.clone()), name, kind: Kind::Object { store, key, etag: None } })
+        Ok(Self { address: Some(name.clone()), name, fetcher: Fetcher::Object { store, key, etag: None } })
     }
 
     /// `None` for a remote file.
     pub fn read_now(&self) -> Option<io::Result<Vec<u8>>> {
-        if let Kind::File(path) = &self.kind { Some(read(path)) } else { None }
+        if let Fetcher::File(path) = &self.fetcher { Some(read(path)) } else { None }
     }
 
     /// `None` if the file is known to be the one of the last call. May block.
     pub async fn fetch(&mut self) -> Result<Option<Vec<u8>>, String> {
-        match &mut self.kind {
-            Kind::File(path) => read(path).map(Some).map_err(|error| error.to_string()),
-            Kind::Web { client, url, conditions } => download(client, url.clone(), conditions).await,
-            Kind::Object { store, key, etag } => {
+        match &mut self.fetcher {
+            Fetcher::File(path) => read(path).map(Some).map_err(|error| error.to_string()),
+            Fetcher::Web { client, url, conditions } => download(client, url.clone(), conditions).await,
+            Fetcher::Object { store, key, etag } => {
                 let options = GetOptions { if_none_match: etag.clone(), ..GetOptions::default() };
                 let found = match store.get_opts(key, options).await {
                     Err(object_store::Error::NotModified { .. }) => return Ok(None),
@@ -166,7 +166,8 @@ async fn download(client: &Client, mut url: Url, conditions: &mut HeaderMap) -> 
     Err(format!("the server redirects more than {MAX_REDIRECTS} times"))
 }
 
-/// Times have whole seconds, so one of the answer's own second would hide a further edit within it.
+/// `Last-Modified` has whole seconds. If it equals the response's `Date`, it is not used, since it would hide another
+/// edit within that second.
 fn conditions_from(answer: &HeaderMap) -> HeaderMap {
     let by_etag = answer.get(header::ETAG).map(|etag| (header::IF_NONE_MATCH, etag.clone()));
     let time = answer.get(header::LAST_MODIFIED).filter(|&time| answer.get(header::DATE) != Some(time));

@@ -1,4 +1,5 @@
-//! Keeps the schemas fresh, on a thread of its own: a parser that waits for an early look may hold up the runtime's.
+//! Refreshes the schemas, at an interval and early when a line fits no schema. This runs on a thread of its own, because
+//! a parser that waits for an early refresh may be blocking the runtime's threads.
 
 use std::collections::HashMap;
 use std::io;
@@ -14,77 +15,91 @@ use tokio::time::timeout;
 use twox_hash::{XxHash3_64, XxHash3_128};
 
 use super::file::{Rules, Schemas};
-use super::origin::Origin;
+use super::origin::SchemaSource;
 use crate::config;
-use crate::metrics::{inherit, warn_throttled};
+use crate::metrics::{spawn_thread, warn_throttled};
 use crate::plugin::{Service, Setup, StoredState};
 
-/// How long a line, or the agent's start, waits for a look.
-const PATIENCE: Duration = Duration::from_secs(2);
-const LOOK_TIMEOUT: Duration = Duration::from_secs(30);
-/// The usual time between early looks, and the most between any two while there is no copy.
+/// How long a line, or the agent's start, waits for a refresh.
+const WAIT_TIMEOUT: Duration = Duration::from_secs(2);
+const FETCH_TIMEOUT: Duration = Duration::from_secs(30);
+/// The usual time between early refreshes, and the longest between any two while no schemas are loaded.
 const PAUSE: Duration = Duration::from_secs(1);
+/// How far ahead of the rate limit a new id may get a refresh.
 const BURST: Duration = Duration::from_secs(2);
 const MAX_MISSED_IDS: usize = 1024;
 
-type Mailbox = Arc<Mutex<Option<Schemas>>>;
-/// Dropped when the look that it asked for is over.
-type Plea = blocking::Sender<()>;
+/// Schemas that are loaded, and that the parser has not picked up yet.
+type PendingSchemas = Arc<Mutex<Option<Schemas>>>;
+/// Dropped when the refresh that it asked for has finished.
+type RefreshRequest = blocking::Sender<()>;
 
-/// The parser's end. Dropping it ends the thread.
-pub struct Feed {
-    mailbox: Mailbox,
-    pleas: mpsc::Sender<Plea>,
-    limit: LookLimit,
+/// The parser's handle on the refresh thread. Dropping it ends the thread.
+pub struct RefreshHandle {
+    pending: PendingSchemas,
+    requests: mpsc::Sender<RefreshRequest>,
+    limit: RefreshLimiter,
 }
 
-impl Feed {
+impl RefreshHandle {
     /// Reads a local file at once, and has the host start the refreshing.
-    pub fn new(origin: Origin, rules: Rules, interval: Duration, setup: &Setup<'_>) -> Result<Self, config::Error> {
+    pub fn new(
+        origin: SchemaSource,
+        rules: Rules,
+        interval: Duration,
+        setup: &Setup<'_>,
+    ) -> Result<Self, config::Error> {
         let store = origin.address.as_ref().map(|address| {
             setup.stored_state(&format!("schemas-{:016x}.json", XxHash3_64::oneshot(address.as_bytes())))
         });
-        let mut keeper = Keeper { name: origin.name.clone(), rules, store, ..Keeper::default() };
+        let mut loader = SchemaLoader { name: origin.name.clone(), rules, store, ..SchemaLoader::default() };
         let fault = |cause: String| setup.section.error_at("schema_path", format!("{}: {cause}", origin.name));
         match origin.read_now() {
-            Some(Ok(bytes)) => drop(keeper.adopt(&bytes).map_err(fault)?),
+            Some(Ok(bytes)) => drop(loader.load(&bytes).map_err(fault)?),
             Some(Err(error)) if error.kind() == io::ErrorKind::InvalidInput => return Err(fault(error.to_string())),
             Some(Err(error)) => setup.warn(fault(error.to_string()).with_help("lines wait until it can be read")),
             None => {}
         }
-        let (mailbox, (pleas, inbox)) = (keeper.mailbox.clone(), mpsc::channel(1));
-        setup.host.add_service(Arc::new(Launcher(Mutex::new(Some(Refresher { origin, keeper, interval, inbox })))));
-        Ok(Self { mailbox, pleas, limit: LookLimit::new(interval, Instant::now()) })
+        let pending = loader.pending.clone();
+        let (requests, request_queue) = mpsc::channel(1);
+        setup.host.add_service(Arc::new(RefreshService(Mutex::new(Some(Refresher {
+            origin,
+            loader,
+            interval,
+            request_queue,
+        })))));
+        Ok(Self { pending, requests, limit: RefreshLimiter::new(interval, Instant::now()) })
     }
 
     /// The schemas that have come since the last call.
-    pub fn news(&mut self) -> Option<Schemas> {
-        self.mailbox.lock().take().inspect(|_| self.limit.missed.clear())
+    pub fn take_update(&mut self) -> Option<Schemas> {
+        self.pending.lock().take().inspect(|_| self.limit.missed.clear())
     }
 
-    /// Asks for an early look for the sake of this id, if the limit allows one, and waits for it.
-    pub fn look_for(&mut self, id: &[u8]) -> Option<Schemas> {
-        let (start, (plea, outcome)) = (Instant::now(), blocking::channel());
-        if self.limit.admits(id, start) && self.pleas.try_send(plea).is_ok() {
-            let wait = || outcome.recv_timeout(PATIENCE);
+    /// Asks for an early refresh because of this id, if the limit allows one, and waits for it.
+    pub fn refresh_for(&mut self, id: &[u8]) -> Option<Schemas> {
+        let start = Instant::now();
+        let (request, outcome) = blocking::channel();
+        if self.limit.admits(id, start) && self.requests.try_send(request).is_ok() {
+            let wait = || outcome.recv_timeout(WAIT_TIMEOUT);
             let is_worker = Handle::try_current().is_ok_and(|own| own.runtime_flavor() == RuntimeFlavor::MultiThread);
             let _ = if is_worker { tokio::task::block_in_place(wait) } else { wait() };
             self.limit.charge(start, start.elapsed());
         }
-        self.news()
+        self.take_update()
     }
 }
 
-/// An id that keeps missing gets ever fewer looks, and does not use up those of a new one.
-struct LookLimit {
-    /// When each may have its next look, and the pause before that.
+/// Limits the rate of early refreshes. An id that stays unknown backs off exponentially, so it cannot starve a new id.
+struct RefreshLimiter {
+    /// For the hash of each unknown id, when it may next cause a refresh, and its current backoff.
     missed: HashMap<u64, (Instant, Duration)>,
-    /// Each look moves it on by a pause. An id that has not missed before may run `BURST` ahead of it.
+    /// The earliest time of the next refresh, which each refresh advances by `PAUSE`.
     next: Instant,
     longest_pause: Duration,
 }
 
-impl LookLimit {
+impl RefreshLimiter {
     fn new(interval: Duration, now: Instant) -> Self {
         Self { missed: HashMap::new(), next: now, longest_pause: interval.max(PAUSE) }
     }
@@ -112,101 +127,101 @@ impl LookLimit {
     }
 }
 
-struct Launcher(Mutex<Option<Refresher>>);
+struct RefreshService(Mutex<Option<Refresher>>);
 
 #[async_trait]
-impl Service for Launcher {
+impl Service for RefreshService {
     async fn start(&self) {
         let Some(refresher) = self.0.lock().take() else { return };
         let (started, has_started) = oneshot::channel();
-        let work = inherit(refresher.run(started));
-        let spawned = Builder::new_current_thread().enable_all().build().and_then(|runtime| {
-            std::thread::Builder::new().name("schemas".into()).spawn(move || runtime.block_on(work))
-        });
+        let runtime = Builder::new_current_thread().enable_all().build();
+        let spawned =
+            runtime.and_then(|runtime| spawn_thread("schemas", move || runtime.block_on(refresher.run(started))));
         match spawned {
-            Ok(_) => drop(timeout(2 * PATIENCE, has_started).await),
+            Ok(()) => drop(timeout(2 * WAIT_TIMEOUT, has_started).await),
             Err(error) => tracing::error!(%error, "the schemas cannot be refreshed"),
         }
     }
 }
 
 struct Refresher {
-    origin: Origin,
-    keeper: Keeper,
+    origin: SchemaSource,
+    loader: SchemaLoader,
     interval: Duration,
-    inbox: mpsc::Receiver<Plea>,
+    request_queue: mpsc::Receiver<RefreshRequest>,
 }
 
 impl Refresher {
     async fn run(mut self, started: oneshot::Sender<()>) {
-        // The stored copy may be out of date, so the store gets its chance first.
+        // The stored copy may be out of date, so the origin is tried first.
         let mut first = Box::pin(fetch(&mut self.origin));
-        let prompt = timeout(PATIENCE, &mut first).await.map(|fetched| self.keeper.take(fetched));
-        self.keeper.fall_back();
+        let prompt = timeout(WAIT_TIMEOUT, &mut first).await.map(|fetched| self.loader.take(fetched));
+        self.loader.fall_back();
         drop(started);
         match prompt {
             Ok(()) => drop(first),
-            Err(_) => self.keeper.take(first.await),
+            Err(_) => self.loader.take(first.await),
         }
         loop {
-            let pause = if self.keeper.in_use.is_some() { self.interval } else { self.interval.min(PAUSE) };
-            let _plea = match timeout(pause, self.inbox.recv()).await {
+            let pause = if self.loader.in_use.is_some() { self.interval } else { self.interval.min(PAUSE) };
+            let _request = match timeout(pause, self.request_queue.recv()).await {
                 Ok(None) => return,
-                plea => plea,
+                request => request,
             };
-            self.keeper.take(fetch(&mut self.origin).await);
+            self.loader.take(fetch(&mut self.origin).await);
         }
     }
 }
 
-async fn fetch(origin: &mut Origin) -> Result<Option<Vec<u8>>, String> {
-    timeout(LOOK_TIMEOUT, origin.fetch()).await.unwrap_or_else(|_| Err(format!("no answer within {LOOK_TIMEOUT:?}")))
+async fn fetch(origin: &mut SchemaSource) -> Result<Option<Vec<u8>>, String> {
+    timeout(FETCH_TIMEOUT, origin.fetch()).await.unwrap_or_else(|_| Err(format!("no answer within {FETCH_TIMEOUT:?}")))
 }
 
-/// Lets only a sound file through to the parser, and to the state folder.
+/// Validates a fetched file, and passes only a valid one to the parser and to the state folder.
 #[derive(Default)]
-struct Keeper {
+struct SchemaLoader {
     name: String,
     rules: Rules,
-    mailbox: Mailbox,
+    pending: PendingSchemas,
     store: Option<StoredState>,
     /// The hash of the file in use.
     in_use: Option<u128>,
     /// The file in use, until the state folder has it.
     unsaved: Option<Vec<u8>>,
     /// What is wrong with the file that was fetched last.
-    flaw: Option<String>,
-    is_troubled: bool,
+    file_error: Option<String>,
+    is_failing: bool,
 }
 
-impl Keeper {
+impl SchemaLoader {
     /// Returns whether the file differs from the one in use.
-    fn adopt(&mut self, bytes: &[u8]) -> Result<bool, String> {
+    fn load(&mut self, bytes: &[u8]) -> Result<bool, String> {
         let hash = Some(XxHash3_128::oneshot(bytes));
         if hash == self.in_use {
             return Ok(false);
         }
         let schemas = Schemas::read(bytes, &self.rules)?;
-        (*self.mailbox.lock(), self.in_use) = (Some(schemas), hash);
+        *self.pending.lock() = Some(schemas);
+        self.in_use = hash;
         Ok(true)
     }
 
     fn take(&mut self, fetched: Result<Option<Vec<u8>>, String>) {
-        let trouble = match fetched {
+        let problem = match fetched {
             Ok(Some(bytes)) => {
-                let adopted = self.adopt(&bytes);
-                if adopted == Ok(true) {
+                let loaded = self.load(&bytes);
+                if loaded == Ok(true) {
                     tracing::info!(file = self.name, "new schemas are in use");
                     self.unsaved = Some(bytes);
                 }
-                self.flaw = adopted.err().map(|flaw| format!("is invalid: {flaw}"));
-                self.flaw.clone()
+                self.file_error = loaded.err().map(|file_error| format!("is invalid: {file_error}"));
+                self.file_error.clone()
             }
-            Ok(None) => self.flaw.clone(),
+            Ok(None) => self.file_error.clone(),
             Err(cause) => Some(format!("cannot be read: {cause}")),
         };
         self.save();
-        self.report(trouble);
+        self.report(problem);
     }
 
     fn save(&mut self) {
@@ -218,32 +233,33 @@ impl Keeper {
         }
     }
 
-    fn report(&mut self, trouble: Option<String>) {
-        if trouble.is_some() {
+    fn report(&mut self, problem: Option<String>) {
+        if problem.is_some() {
             self.fall_back();
         }
-        let (file, has_copy) = (self.name.as_str(), self.in_use.is_some());
-        let outlook = if has_copy { "the last good one stays in use" } else { "lines wait for it" };
-        match &trouble {
-            Some(trouble) => {
-                let cause = (file, has_copy, self.flaw.as_ref().filter(|&flaw| flaw == trouble));
-                warn_throttled!(cause; file, "the schema file {trouble}; {outlook}");
+        let file = self.name.as_str();
+        let has_copy = self.in_use.is_some();
+        let consequence = if has_copy { "the last good one stays in use" } else { "lines wait for it" };
+        match &problem {
+            Some(problem) => {
+                let cause = (file, has_copy, self.file_error.as_ref().filter(|&file_error| file_error == problem));
+                warn_throttled!(cause; file, "the schema file {problem}; {consequence}");
             }
-            None if self.is_troubled => tracing::info!(file, "the schema file is sound again"),
+            None if self.is_failing => tracing::info!(file, "the schema file is valid again"),
             None => {}
         }
-        self.is_troubled = trouble.is_some();
+        self.is_failing = problem.is_some();
     }
 
-    /// Turns to the stored copy, if there is no other.
+    /// Loads the stored copy, if no schemas are in use.
     fn fall_back(&mut self) {
         let Some(store) = self.store.clone().filter(|_| self.in_use.is_none()) else { return };
         let stored = store.load().map_err(|error| error.to_string());
-        match stored.and_then(|bytes| bytes.map(|bytes| self.adopt(&bytes)).transpose()) {
+        match stored.and_then(|bytes| bytes.map(|bytes| self.load(&bytes)).transpose()) {
             Ok(Some(_)) => tracing::info!(file = self.name, "the stored copy of the schemas is in use"),
             Ok(None) => {}
             Err(cause) => {
-                warn_throttled!(self.name; file = self.name, cause, "the stored copy of the schemas is unfit")
+                warn_throttled!(self.name; file = self.name, cause, "the stored copy of the schemas is invalid")
             }
         }
     }
@@ -253,24 +269,24 @@ impl Keeper {
 mod tests {
     use super::*;
 
-    /// The tenths of a second, of 600, at which a line gets a look.
-    fn looks(id_at: impl Fn(u32) -> u32, wait: Duration) -> Vec<u32> {
+    /// The tenths of a second, of 600, at which a line gets a refresh.
+    fn refreshes(id_at: impl Fn(u32) -> u32, wait: Duration) -> Vec<u32> {
         let start = Instant::now();
-        let mut limit = LookLimit::new(Duration::from_secs(20), start);
-        let gets_look = |&tenth: &u32| {
+        let mut limit = RefreshLimiter::new(Duration::from_secs(20), start);
+        let gets_refresh = |&tenth: &u32| {
             let now = start + tenth * Duration::from_millis(100);
             limit.admits(&id_at(tenth).to_be_bytes(), now).then(|| limit.charge(now, wait)).is_some()
         };
-        (0..600).filter(gets_look).collect()
+        (0..600).filter(gets_refresh).collect()
     }
 
     #[test]
-    fn early_looks_are_rationed() {
-        assert_eq!(looks(|_| 0, Duration::ZERO), [0, 10, 30, 70, 150, 310, 510]);
-        assert!(looks(|tenth| u32::from(tenth == 311), Duration::ZERO).contains(&311));
-        assert_eq!(looks(|tenth| tenth, Duration::ZERO).len(), 62);
-        assert_eq!(looks(|tenth| tenth.min(3), Duration::ZERO)[..4], [0, 1, 2, 10]);
-        assert!(looks(|tenth| u32::from(tenth == 0 || tenth == 200), Duration::ZERO).contains(&200));
-        assert_eq!(looks(|tenth| tenth, PATIENCE), [0, 200, 400]);
+    fn early_refreshes_are_rate_limited() {
+        assert_eq!(refreshes(|_| 0, Duration::ZERO), [0, 10, 30, 70, 150, 310, 510]);
+        assert!(refreshes(|tenth| u32::from(tenth == 311), Duration::ZERO).contains(&311));
+        assert_eq!(refreshes(|tenth| tenth, Duration::ZERO).len(), 62);
+        assert_eq!(refreshes(|tenth| tenth.min(3), Duration::ZERO)[..4], [0, 1, 2, 10]);
+        assert!(refreshes(|tenth| u32::from(tenth == 0 || tenth == 200), Duration::ZERO).contains(&200));
+        assert_eq!(refreshes(|tenth| tenth, WAIT_TIMEOUT), [0, 200, 400]);
     }
 }

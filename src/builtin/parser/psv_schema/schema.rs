@@ -10,10 +10,10 @@ const BLOCK: usize = ShortRecord::BLOCK;
 
 pub struct Column<'a> {
     pub name: &'a str,
-    pub kind: Kind,
+    pub kind: ColumnType,
 }
 
-pub enum Kind {
+pub enum ColumnType {
     Skipped,
     Text,
     /// A number if it prints back as the same text.
@@ -25,13 +25,13 @@ pub enum Kind {
     Other(Box<Type>),
 }
 
-/// It takes few allocations, since with many schemas each is a miss in the CPU's cache.
+/// A schema is stored in few allocations, since with many schemas each allocation costs a CPU cache miss.
 pub struct Schema {
     pub logstore: Box<str>,
     /// Where its events of the present batch go.
     pub bookmark: Bookmark,
     /// Each column's kind, and where its encoded name ends in `encoded`.
-    columns: Box<[(Kind, usize)]>,
+    columns: Box<[(ColumnType, usize)]>,
     /// The columns' names, the fields that every record gets, and a block of padding.
     encoded: Box<[u8]>,
     added_count: usize,
@@ -39,14 +39,14 @@ pub struct Schema {
     time: Option<Box<(usize, TimeParser)>>,
 }
 
-/// Room for values that differ from their spelling.
-pub struct Spare {
+/// Reusable buffers for values that must be unquoted or converted.
+pub struct Scratch {
     unquoted: Vec<u8>,
     printed: Vec<u8>,
     record: Box<[u8; ShortRecord::ROOM]>,
 }
 
-impl Default for Spare {
+impl Default for Scratch {
     fn default() -> Self {
         Self { unquoted: Vec::new(), printed: Vec::new(), record: Box::new([0; ShortRecord::ROOM]) }
     }
@@ -55,14 +55,16 @@ impl Default for Spare {
 impl Schema {
     /// `time` names a column by its place. Each of `added` is an encoded key and value.
     pub fn new(logstore: &str, columns: Vec<Column<'_>>, time: Option<(usize, TimeParser)>, added: &[Vec<u8>]) -> Self {
-        let (mut encoded, is_all_text) = (Vec::new(), columns.iter().all(|column| matches!(column.kind, Kind::Text)));
+        let mut encoded = Vec::new();
+        let is_all_text = columns.iter().all(|column| matches!(column.kind, ColumnType::Text));
         let columns = columns.into_iter().map(|Column { name, kind }| {
             encode::str(&mut encoded, name);
             (kind, encoded.len())
         });
         let columns = columns.collect();
         encoded.extend(added.concat().into_iter().chain([0; BLOCK]));
-        let (time, added_count) = (time.map(Box::new), added.len());
+        let time = time.map(Box::new);
+        let added_count = added.len();
         Self {
             logstore: logstore.into(),
             bookmark: Bookmark::default(),
@@ -85,14 +87,14 @@ impl Schema {
         line: Text<'_>,
         cells: &[Cell],
         now: EventTime,
-        spare: &mut Spare,
+        scratch: &mut Scratch,
         out: &mut Vec<u8>,
     ) -> Option<EventTime> {
-        if self.write_short(line, cells, ShortRecord::new(&mut spare.record), out).is_none() {
-            self.write_any(line, cells, now, spare, out)?;
+        if self.write_short(line, cells, ShortRecord::new(&mut scratch.record), out).is_none() {
+            self.write_any(line, cells, now, scratch, out)?;
         }
         let Some((place, parser)) = self.time.as_deref_mut() else { return Some(now) };
-        let text = cells.get(*place).and_then(|cell| cell.text(line, &mut spare.unquoted)).map(Text::bytes);
+        let text = cells.get(*place).and_then(|cell| cell.text(line, &mut scratch.unquoted)).map(Text::bytes);
         text.filter(|text| !text.is_empty()).map_or(Some(now), |text| parser.parse(Value::Text(text), now))
     }
 
@@ -101,14 +103,21 @@ impl Schema {
         line: Text<'_>,
         cells: &[Cell],
         now: EventTime,
-        spare: &mut Spare,
+        scratch: &mut Scratch,
         out: &mut Vec<u8>,
     ) -> Option<()> {
-        let (header, mut count, mut start) = (encode::OpenHeader::new(out), self.added_count, 0);
+        let header = encode::OpenHeader::new(out);
+        let mut count = self.added_count;
+        let mut start = 0;
         for ((kind, end), cell) in self.columns.iter_mut().zip(cells) {
-            if !matches!(kind, Kind::Skipped) {
+            if !matches!(kind, ColumnType::Skipped) {
                 out.extend_from_slice(&self.encoded[start..*end]);
-                kind.write(cell.text(line, &mut spare.unquoted).unwrap_or(Text::EMPTY), now, &mut spare.printed, out)?;
+                kind.write(
+                    cell.text(line, &mut scratch.unquoted).unwrap_or(Text::EMPTY),
+                    now,
+                    &mut scratch.printed,
+                    out,
+                )?;
                 count += 1;
             }
             start = *end;
@@ -130,7 +139,8 @@ impl Schema {
         mut record: ShortRecord<'_>,
         out: &mut Vec<u8>,
     ) -> Option<()> {
-        let (count, mut start) = (self.columns.len() + self.added_count, 0);
+        let count = self.columns.len() + self.added_count;
+        let mut start = 0;
         (self.is_all_text && count < 16 && cells.len() == self.columns.len()).then_some(())?;
         for (&(_, end), cell) in self.columns.iter().zip(cells) {
             record.copy(&self.encoded[start..], end - start)?;
@@ -148,7 +158,7 @@ impl Schema {
     }
 }
 
-impl Kind {
+impl ColumnType {
     pub fn named(definition: &str, zone: Option<&Zone>) -> Result<Self, String> {
         Ok(match Type::new(definition, zone)? {
             Type::String => Self::Text,
@@ -205,7 +215,7 @@ mod tests {
 
     #[test]
     fn the_quick_way_writes_the_same_record() {
-        let (mut random, mut spare, mut compared) = (fastrand::Rng::with_seed(5), Spare::default(), 0);
+        let (mut random, mut scratch, mut compared) = (fastrand::Rng::with_seed(5), Scratch::default(), 0);
         for _ in 0..2000 {
             let count = random.usize(..18);
             let mut text = || {
@@ -213,7 +223,7 @@ mod tests {
                 String::from_iter((0..random.usize(..longest)).map(|_| random.alphabetic()))
             };
             let (names, values): (Vec<String>, Vec<String>) = (0..count).map(|_| (text(), text())).unzip();
-            let columns = names.iter().map(|name| Column { name, kind: Kind::Text }).collect();
+            let columns = names.iter().map(|name| Column { name, kind: ColumnType::Text }).collect();
             let mut schema = Schema::new("x", columns, None, &[b"\xa1k\x01".to_vec()][..count % 2]);
             let (line, mut end, mut plain) = (values.concat(), 0, Vec::new());
             let cell = |value: &String| {
@@ -225,9 +235,9 @@ mod tests {
                 )
             };
             let (line, cells) = (Text::from(&*line), Vec::from_iter(values.iter().map(cell)));
-            schema.write_any(line, &cells, NOW, &mut spare, &mut plain).unwrap();
+            schema.write_any(line, &cells, NOW, &mut scratch, &mut plain).unwrap();
             let mut short = Vec::new();
-            if schema.write_short(line, &cells, ShortRecord::new(&mut spare.record), &mut short).is_some() {
+            if schema.write_short(line, &cells, ShortRecord::new(&mut scratch.record), &mut short).is_some() {
                 assert_eq!(short, plain);
                 compared += 1;
             }

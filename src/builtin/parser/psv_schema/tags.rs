@@ -1,4 +1,4 @@
-//! `tag_template`.
+//! Renders an event's tag from `tag_template`.
 
 pub struct TagTemplate {
     parts: Vec<Part>,
@@ -14,7 +14,8 @@ enum Part {
 
 impl TagTemplate {
     pub fn new(source: &str) -> Result<Self, String> {
-        let (mut parts, mut rest) = (Vec::new(), source);
+        let mut parts = Vec::new();
+        let mut rest = source;
         while let Some((literal, opened)) = rest.split_once("${") {
             let (name, after) = opened.split_once('}').ok_or("a `${` is never closed")?;
             parts.extend((!literal.is_empty()).then(|| Part::Literal(literal.into())));

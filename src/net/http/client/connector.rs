@@ -19,7 +19,10 @@ use tower_service::Service;
 
 use super::origin::Origin;
 use super::proxy::{Proxy, ProxyRules};
-use crate::net::{Endpoint, Lookup, Stream, tls, within};
+use crate::net::endpoint::{Endpoint, Lookup};
+use crate::net::stream::Stream;
+use crate::net::timeout::within;
+use crate::net::tls;
 
 #[derive(Clone)]
 pub struct HttpConnector {

@@ -16,7 +16,8 @@ use percent_encoding::percent_decode_str;
 use super::message::basic_authorization;
 use super::options::{Options, OptionsError, ProxyVariables};
 use super::origin::Origin;
-use crate::net::{parse_network, resolve};
+use crate::net::endpoint::resolve;
+use crate::net::network::parse_network;
 
 /// Name lookups are often slow on a host that needs a proxy, so a decision is cached for this long.
 const DECISION_LIFETIME: Duration = Duration::from_secs(60);

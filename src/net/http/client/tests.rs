@@ -50,7 +50,7 @@ async fn a_connection_is_kept_on_request_and_replaced_when_it_has_closed() {
 }
 
 #[tokio::test]
-async fn a_response_past_the_cap_is_truncated_and_its_connection_closed() {
+async fn a_response_past_the_limit_is_truncated_and_its_connection_closed() {
     let server = WebServer::start(&["HTTP/1.1 200 OK\r\nContent-Length: 99999999999\r\n\r\n0123456789"]).await;
     let client = client(options());
     let response = post(&client, "http", &server).await.unwrap();

@@ -1,0 +1,135 @@
+//! Decides whether a peer's certificate is trusted.
+//!
+//! Under the system's authorities, webpki applies the rules of the web. Under the certificates that the configuration
+//! names, `chain` applies OpenSSL's more lenient rules.
+
+use std::cell::Cell;
+use std::path::PathBuf;
+use std::sync::LazyLock;
+
+use rustls::pki_types::{CertificateDer, ServerName, SignatureVerificationAlgorithm, TrustAnchor, UnixTime};
+use webpki::{EndEntityCert, KeyUsage, VerifiedPath};
+use x509_parser::certificate::X509Certificate;
+
+use super::chain::{self, Anchor, PeerKind};
+use super::{names, pem};
+
+/// How many certificates a peer may send after its own.
+const MAX_INTERMEDIATES: usize = 16;
+
+/// Loaded only when a server's certificate leads to none of the configured authorities.
+static SYSTEM_ROOTS: LazyLock<SystemRoots> =
+    LazyLock::new(|| SystemRoots::new(rustls_native_certs::load_native_certs().certs));
+
+/// What a peer presents in a handshake, and what is required of it.
+pub struct Peer<'a> {
+    pub kind: PeerKind,
+    pub certificate: &'a CertificateDer<'a>,
+    pub intermediates: &'a [CertificateDer<'a>],
+    /// The name that the certificate must be for, if any.
+    pub name: Option<&'a str>,
+    pub now: UnixTime,
+    pub algorithms: &'a [&'static dyn SignatureVerificationAlgorithm],
+}
+
+#[derive(Debug)]
+pub struct Trust {
+    configured: Vec<Anchor>,
+}
+
+impl Trust {
+    pub fn load(paths: &[PathBuf]) -> Result<Self, String> {
+        let files = paths.iter().map(|path| pem::certificates(path)).collect::<Result<Vec<_>, _>>()?;
+        Ok(Self { configured: files.into_iter().flatten().filter_map(Anchor::new).collect() })
+    }
+
+    /// The system's authorities count only for servers, since anyone can get a certificate from them.
+    pub fn check(&self, peer: &Peer<'_>) -> Result<(), String> {
+        if peer.intermediates.len() > MAX_INTERMEDIATES {
+            return Err(format!("the peer sent more than {MAX_INTERMEDIATES} intermediate certificates"));
+        }
+        let leaf = chain::parse(peer.certificate)?;
+        chain::check_usable(&leaf, peer.kind, peer.now)?;
+        let mut path = chain::find_path(&leaf, peer.intermediates, &self.configured, peer.kind, peer.now);
+        if let (Err(fault), PeerKind::Server) = (path.clone(), peer.kind) {
+            path = SYSTEM_ROOTS.check(&leaf, peer).map_err(|system_fault| fault.or(system_fault));
+        }
+        let untrusted =
+            || format!("{} comes from {:?}, which is not trusted", chain::title(&leaf), leaf.issuer().to_string());
+        path.map_err(|fault| fault.unwrap_or_else(untrusted))?;
+        peer.name.map_or(Ok(()), |name| names::check_name(&leaf, name))
+    }
+}
+
+pub struct SystemRoots {
+    anchors: Vec<TrustAnchor<'static>>,
+    /// The certificate of each anchor, in the same order.
+    certificates: Vec<CertificateDer<'static>>,
+}
+
+impl SystemRoots {
+    pub fn new(certificates: Vec<CertificateDer<'static>>) -> Self {
+        let with_anchor =
+            |der: CertificateDer<'static>| Some((webpki::anchor_from_trusted_cert(&der).ok()?.to_owned(), der));
+        let (anchors, certificates) = certificates.into_iter().filter_map(with_anchor).unzip();
+        Self { anchors, certificates }
+    }
+
+    /// The error is `None` if the issuer is simply unknown.
+    pub fn check(&self, leaf: &X509Certificate<'_>, peer: &Peer<'_>) -> Result<(), Option<String>> {
+        // An operator has installed this very certificate, so it has no path to verify.
+        if self.certificates.contains(peer.certificate) {
+            return Ok(());
+        }
+        let fault = Cell::new(None);
+        let check_issuers = |path: &VerifiedPath<'_>| {
+            self.check_issuers(leaf, path, peer.now)
+                .map_err(|reason| fault.set(Some(reason)))
+                .or(Err(webpki::Error::UnknownIssuer))
+        };
+        let verified = EndEntityCert::try_from(peer.certificate).and_then(|certificate| {
+            let Peer { algorithms, intermediates, now, .. } = *peer;
+            let usage = KeyUsage::server_auth();
+            certificate.verify_for_usage(
+                algorithms,
+                &self.anchors,
+                intermediates,
+                now,
+                usage,
+                None,
+                Some(&check_issuers),
+            )?;
+            Ok(certificate)
+        });
+        let certificate = verified.map_err(|error| match error {
+            webpki::Error::UnknownIssuer | webpki::Error::UnsupportedCertVersion | webpki::Error::CaUsedAsEndEntity => {
+                fault.take()
+            }
+            error => Some(format!("{} is not valid under the system's authorities ({error:?})", chain::title(leaf))),
+        })?;
+        let Some(name) = peer.name else { return Ok(()) };
+        let wanted = ServerName::try_from(name.trim_end_matches('.'));
+        if wanted.is_ok_and(|wanted| certificate.verify_is_valid_for_subject_name(&wanted).is_ok()) {
+            return Ok(());
+        }
+        names::check_name(leaf, name)?;
+        let rule = "a common name counts only under an authority that the configuration names";
+        Err(Some(format!("the server's certificate has no alternative name for {name}, and {rule}")))
+    }
+
+    /// webpki takes only a root's name, key and name constraints. So it would accept a root that has expired or is not an
+    /// authority, such as a host's self-signed certificate in the system's folder.
+    fn check_issuers(&self, leaf: &X509Certificate<'_>, path: &VerifiedPath<'_>, now: UnixTime) -> Result<(), String> {
+        // A renewed root has an equal anchor, so the position is found by identity.
+        let root = self.anchors.iter().zip(&self.certificates).find(|(anchor, _)| std::ptr::eq(*anchor, path.anchor()));
+        let (_, root) = root.ok_or("the root certificate is unknown")?;
+        let issuers = Vec::from_iter(path.intermediate_certificates().map(|issuer| issuer.der()).chain([root.clone()]));
+        let issuers = issuers.iter().map(chain::parse).collect::<Result<Vec<_>, _>>()?;
+        let mut below = vec![leaf];
+        for issuer in &issuers {
+            chain::check_issuer(issuer, below.len() == issuers.len(), &below, PeerKind::Server, now)?;
+            below.push(issuer);
+        }
+        Ok(())
+    }
+}

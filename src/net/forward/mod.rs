@@ -25,7 +25,6 @@ mod tests;
 
 pub use decoder::{Decoder, Frame};
 pub use envelope::{Envelope, Reply};
-pub use error::Error;
 pub use message::{Collector, Message};
 
 pub const DEFAULT_PORT: u16 = 24224;

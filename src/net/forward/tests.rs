@@ -8,6 +8,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value as Json, json};
 
+use super::error::Error;
 use super::*;
 use crate::event::{EventTime, MAX_DEPTH, decode, encode};
 use crate::testing::{NOW, to_json};

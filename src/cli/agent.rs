@@ -8,10 +8,12 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, oneshot};
 use tracing::{error, info, warn};
 
+use super::console::{Failure, refusal};
 use super::flags::Flags;
 use super::log::{self, LogFile};
 use super::process::{self, Account, PidFile, Starter};
-use super::{Failure, control, once, refusal, rpc};
+use super::rpc::{self, Order};
+use super::{control, once};
 use crate::builtin::input::monitor;
 use crate::config::{self, Section};
 use crate::event::Block;
@@ -21,16 +23,6 @@ use crate::plugin::{Handover, Purpose};
 
 /// The `stdout` plugins make the log grow without a line of its own.
 const ROTATION_CHECK: Duration = Duration::from_secs(5);
-
-/// What a signal or the `rpc_endpoint` asks for. Orders are carried out one at a time.
-pub enum Order {
-    Flush,
-    Reload,
-    Dump,
-    Stop,
-}
-
-pub type Orders = mpsc::Sender<(Order, oneshot::Sender<Result<String, String>>)>;
 
 pub fn run(flags: &Flags) -> Result<(), Failure> {
     let mut starter = Starter::find()?;

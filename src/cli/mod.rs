@@ -3,6 +3,7 @@
 mod agent;
 mod buffer;
 mod check;
+mod console;
 mod control;
 mod flags;
 mod generate;
@@ -21,10 +22,9 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::config;
-use crate::metrics::redact;
 use crate::plugin::Registry;
 use check::Check;
+use console::{Failure, exit_code, refusal};
 use flags::Flags;
 use source::{DEFAULT_CONFIG, PluginFolders, Source};
 
@@ -83,7 +83,7 @@ pub fn main_with(add_plugins: fn(&mut Registry)) -> ExitCode {
 /// Runs the `tailfwd` command line.
 pub fn main() -> ExitCode {
     let CommandLine { command, flags } = CommandLine::parse();
-    conclude(match command {
+    exit_code(match command {
         None if flags.dry_run => Check { source: flags.source, run_commands: true, json: false }.run(),
         None => agent::run(&flags),
         Some(Command::Check(check)) => check.run(),
@@ -98,28 +98,6 @@ pub fn main() -> ExitCode {
         Some(Command::Tap(tap)) => tap.run(),
         Some(Command::Try(rehearsal)) => rehearsal.run(),
     })
-}
-
-/// Why a subcommand failed, ready to be shown.
-type Failure = Box<dyn std::error::Error>;
-
-fn conclude(result: Result<(), Failure>) -> ExitCode {
-    let Err(failure) = result else { return ExitCode::SUCCESS };
-    // A reader such as `head` has seen all that it wants.
-    if failure.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
-        return ExitCode::SUCCESS;
-    }
-    redact(&failure.to_string()).lines().for_each(|line| _ = writeln!(io::stderr(), "{}", log::printable(line)));
-    ExitCode::FAILURE
-}
-
-/// A reader such as `head` may have left.
-fn say(line: &str) {
-    let _ = writeln!(io::stdout(), "{}", log::printable(line));
-}
-
-fn refusal(errors: Vec<config::Error>) -> Failure {
-    errors.iter().map(config::Error::render).collect::<Vec<_>>().join("\n").into()
 }
 
 fn print_reference(name: Option<&str>, source: &Source) -> Result<(), Failure> {

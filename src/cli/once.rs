@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::Failure;
+use super::console::Failure;
 use crate::metrics::report::{Category, Report};
 use crate::metrics::{Count, Meter, spawn_blocking};
 use crate::pipeline::Running;

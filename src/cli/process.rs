@@ -15,7 +15,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use super::Failure;
+use super::console::Failure;
 use crate::disk::{self, Access, Modes, Stat};
 
 /// Holds the starter's process id, so that a daemon's own children do not take themselves for it.

@@ -2,13 +2,22 @@
 
 use hyper::StatusCode;
 use serde_json::json;
-use tokio::sync::oneshot;
+use tokio::sync::{mpsc, oneshot};
 
-use super::Failure;
-use super::agent::{Order, Orders};
+use super::console::Failure;
 use crate::net::http::server::{self, Response};
 use crate::net::{Listen, Server};
 use crate::pipeline::system::System;
+
+/// What a signal or the `rpc_endpoint` asks for. Orders are carried out one at a time.
+pub enum Order {
+    Flush,
+    Reload,
+    Dump,
+    Stop,
+}
+
+pub type Orders = mpsc::Sender<(Order, oneshot::Sender<Result<String, String>>)>;
 
 pub async fn listen(system: &System, orders: Orders) -> Result<Server, Failure> {
     let (mut server, gives_dump) = (Server::default(), system.enable_get_dump);

@@ -6,12 +6,34 @@ use serde::de::value::{MapDeserializer, SeqDeserializer};
 use serde::de::{Deserializer, IntoDeserializer, Visitor};
 use serde_json::Value;
 
-use super::de::Fault;
+use super::types::SECRET;
 use super::typing::{Names, lookalike, without_equals_sign};
-use super::{Place, Seconds, Size, same_name, suggest};
+use super::{Error, Place, Seconds, Size, same_name, suggest};
 
-/// The newtype name by which `Secret` makes itself known.
-pub const SECRET: &str = "config::Secret";
+/// An error of deserializing. The first caller that knows its place in the file makes it `Placed`.
+#[derive(Debug, thiserror::Error)]
+pub enum Fault {
+    #[error("{0}")]
+    Invalid(String),
+    #[error("`{0}` is required")]
+    Missing(&'static str),
+    #[error(transparent)]
+    Placed(Error),
+}
+
+impl serde::de::Error for Fault {
+    fn custom<T: std::fmt::Display>(message: T) -> Self {
+        Self::Invalid(message.to_string())
+    }
+
+    fn missing_field(field: &'static str) -> Self {
+        Self::Missing(field)
+    }
+
+    fn duplicate_field(field: &'static str) -> Self {
+        Self::Invalid(format!("`{field}` is set twice, under two of its names"))
+    }
+}
 
 /// A parameter's text, or an item of its array or hash.
 pub struct Loose<'a> {

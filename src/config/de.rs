@@ -1,10 +1,9 @@
 //! Deserializes a section into a parameter struct: which field reads what, and where an error points.
 
-use std::fmt;
-
 use serde::de::{self, DeserializeOwned, DeserializeSeed, Deserializer, IntoDeserializer, Visitor};
 
-use super::coerce::{Loose, SECRET};
+use super::coerce::{Fault, Loose};
+use super::types::SECRET;
 use super::{Error, Names, Param, Section, secrets, suggest};
 
 /// The field name that stands for a section's argument.
@@ -16,31 +15,6 @@ pub fn from_section<T: DeserializeOwned>(section: &Section) -> Result<T, Error> 
 
 pub fn from_param<T: DeserializeOwned>(param: &Param, section: &Section) -> Result<T, Error> {
     Field::param(param, Given::Param).read(std::marker::PhantomData).map_err(|fault| fault.in_section(section))
-}
-
-/// An error on its way out to whatever knows its place.
-#[derive(Debug, thiserror::Error)]
-pub enum Fault {
-    #[error("{0}")]
-    Invalid(String),
-    #[error("`{0}` is required")]
-    Missing(&'static str),
-    #[error(transparent)]
-    Placed(Error),
-}
-
-impl de::Error for Fault {
-    fn custom<T: fmt::Display>(message: T) -> Self {
-        Self::Invalid(message.to_string())
-    }
-
-    fn missing_field(field: &'static str) -> Self {
-        Self::Missing(field)
-    }
-
-    fn duplicate_field(field: &'static str) -> Self {
-        Self::Invalid(format!("`{field}` is set twice, under two of its names"))
-    }
 }
 
 impl Fault {

@@ -6,13 +6,16 @@
 mod backticks;
 mod coerce;
 mod de;
+mod draft;
 mod error;
 mod load;
+mod loader;
 pub(crate) mod matcher;
 mod names;
 mod protections;
 mod secrets;
 mod section;
+mod statements;
 mod syntax;
 mod tag_pattern;
 mod template;
@@ -28,7 +31,8 @@ pub use types::{Seconds, Secret, Size};
 
 pub(crate) use backticks::run_command;
 pub(crate) use error::Place;
-pub(crate) use load::{Options, load, parse};
+pub(crate) use load::{load, parse};
+pub(crate) use loader::Options;
 pub(crate) use names::{same_name, suggest};
 pub(crate) use secrets::shown_command;
 pub(crate) use section::{Param, Section};

@@ -11,8 +11,7 @@ use nom::multi::{fold_many0, many0_count};
 use nom::sequence::{delimited, preceded, terminated};
 use nom::{Finish, Parser};
 
-use super::template::{Piece, Template};
-use super::{Error, Place};
+use super::template::{Piece, QUOTE_IT, SyntaxError, Template};
 use crate::ruby::expression::interpolation_length;
 
 #[derive(Debug, PartialEq)]
@@ -22,24 +21,7 @@ pub enum Statement<'a> {
     Param { key: Template, value: Template },
 }
 
-/// Why a statement cannot be read. It never quotes a value, which may be a secret.
-#[derive(Debug, Default)]
-pub struct Mistake {
-    pub message: String,
-    pub help: Option<&'static str>,
-}
-
-impl Mistake {
-    pub fn new(message: impl Into<String>, help: Option<&'static str>) -> Self {
-        Self { message: message.into(), help }
-    }
-
-    pub fn at(self, place: &Place) -> Error {
-        Error { help: self.help.map(String::from), ..Error::new(place, self.message) }
-    }
-}
-
-impl ParseError<&str> for Mistake {
+impl ParseError<&str> for SyntaxError {
     fn from_error_kind(_: &str, _: ErrorKind) -> Self {
         Self::default()
     }
@@ -49,17 +31,15 @@ impl ParseError<&str> for Mistake {
     }
 }
 
-type Parsed<'a, T> = nom::IResult<&'a str, T, Mistake>;
-
-pub const QUOTE_IT: &str = "to keep a value exactly as it is written, put all of it in single quotes";
+type Parsed<'a, T> = nom::IResult<&'a str, T, SyntaxError>;
 
 fn refuse<'a, T>(message: impl Into<String>, help: Option<&'static str>) -> Parsed<'a, T> {
-    Err(nom::Err::Failure(Mistake::new(message, help)))
+    Err(nom::Err::Failure(SyntaxError::new(message, help)))
 }
 
 /// `parser`, or else the end of parsing with this message.
 fn expect<'a, T>(
-    mut parser: impl Parser<&'a str, Output = T, Error = Mistake>,
+    mut parser: impl Parser<&'a str, Output = T, Error = SyntaxError>,
     message: &'static str,
     help: Option<&'static str>,
 ) -> impl FnMut(&'a str) -> Parsed<'a, T> {
@@ -76,7 +56,7 @@ pub fn skip_spacing(input: &str) -> &str {
 
 /// The statement at the start of `input`, and the text after its last line. Unless keys are the user's own,
 /// `name=value` is `name value`.
-pub fn statement(input: &str, has_own_keys: bool) -> Result<(&str, Statement<'_>), Mistake> {
+pub fn statement(input: &str, has_own_keys: bool) -> Result<(&str, Statement<'_>), SyntaxError> {
     alt((close_tag, open_tag, |input| parameter(input, has_own_keys))).parse(input).finish()
 }
 
@@ -136,8 +116,8 @@ fn quoted(input: &str) -> Parsed<'_, Template> {
 
 /// Any number of pieces, joined.
 fn joined<'a>(
-    piece: impl Parser<&'a str, Output = Piece, Error = Mistake>,
-) -> impl Parser<&'a str, Output = Template, Error = Mistake> {
+    piece: impl Parser<&'a str, Output = Piece, Error = SyntaxError>,
+) -> impl Parser<&'a str, Output = Template, Error = SyntaxError> {
     fold_many0(piece, Template::default, Template::and)
 }
 
@@ -226,7 +206,7 @@ fn json_string(input: &str) -> Parsed<'_, Template> {
 mod tests {
     use super::*;
 
-    fn statement(input: &str) -> Result<(&str, Statement<'_>), Mistake> {
+    fn statement(input: &str) -> Result<(&str, Statement<'_>), SyntaxError> {
         super::statement(input, false)
     }
 

@@ -1,9 +1,29 @@
 //! A value as it is written, and running the Ruby that it embeds.
 
-use super::load::RunCommand;
-use super::secrets;
-use super::syntax::{Mistake, QUOTE_IT};
+use super::{Error, Place, secrets};
 use crate::ruby::expression::{self, Loaded};
+
+/// Runs a command in backticks, and returns what it prints.
+pub type RunCommand<'a> = dyn FnMut(&str) -> Result<String, String> + 'a;
+
+/// Why a statement cannot be read. It never quotes a value, which may be a secret.
+#[derive(Debug, Default)]
+pub struct SyntaxError {
+    pub message: String,
+    pub help: Option<&'static str>,
+}
+
+impl SyntaxError {
+    pub fn new(message: impl Into<String>, help: Option<&'static str>) -> Self {
+        Self { message: message.into(), help }
+    }
+
+    pub fn at(self, place: &Place) -> Error {
+        Error { help: self.help.map(String::from), ..Error::new(place, self.message) }
+    }
+}
+
+pub const QUOTE_IT: &str = "to keep a value exactly as it is written, put all of it in single quotes";
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Piece {
@@ -51,26 +71,26 @@ impl Template {
         self.pieces.iter().any(reads_outside).then(|| self.pieces.iter().map(written).collect())
     }
 
-    /// The text, or `None` after `use_default` or `use_nil`. What Ruby yields is taken from `room`, in bytes.
+    /// The text, or `None` after `use_default` or `use_nil`. The length of what Ruby yields is subtracted from `bytes_left`.
     pub fn expand(
         &self,
         worker: usize,
         run_command: &mut RunCommand,
-        room: &mut u64,
-    ) -> Result<Option<String>, Mistake> {
+        bytes_left: &mut u64,
+    ) -> Result<Option<String>, SyntaxError> {
         let mut text = String::new();
         for piece in &self.pieces {
             match piece {
                 Piece::Plain(plain) => text += plain,
                 Piece::Ruby(code) => match expression::evaluate_in_worker(code, worker, run_command) {
                     Ok(Loaded::Text(value)) => {
-                        let too_much = || Mistake::new("embedded Ruby makes the configuration too large", None);
-                        *room = room.checked_sub(value.len() as u64).ok_or_else(too_much)?;
+                        let too_much = || SyntaxError::new("embedded Ruby makes the configuration too large", None);
+                        *bytes_left = bytes_left.checked_sub(value.len() as u64).ok_or_else(too_much)?;
                         secrets::add_result(code, &value);
                         text += &value;
                     }
                     Ok(Loaded::UseDefault | Loaded::UseNil) => return Ok(None),
-                    Err(error) => return Err(Mistake::new(format!("in embedded Ruby: {error}"), None)),
+                    Err(error) => return Err(SyntaxError::new(format!("in embedded Ruby: {error}"), None)),
                 },
             }
         }
@@ -78,7 +98,10 @@ impl Template {
             return Ok(Some(text));
         }
         serde_json::from_str::<serde_json::Value>(&text).map(|value| Some(value.to_string())).map_err(|error| {
-            Mistake::new(format!("a value that starts with `[` or `{{` must be JSON: {error} of it"), Some(QUOTE_IT))
+            SyntaxError::new(
+                format!("a value that starts with `[` or `{{` must be JSON: {error} of it"),
+                Some(QUOTE_IT),
+            )
         })
     }
 }

@@ -10,7 +10,8 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::{self, Deserializer, MapAccess, Visitor};
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::coerce::SECRET;
+/// The newtype name by which the deserializer recognizes a `Secret`.
+pub const SECRET: &str = "config::Secret";
 
 /// Splits `1.5 MB` into the number and the unit, in lower case.
 fn quantity(text: &str) -> Option<(f64, String)> {

@@ -1,9 +1,10 @@
 //! The grammar of Fluentd v0.10: a statement is one line, `#` always starts a comment, and nothing is quoted.
 
-use super::syntax::{Mistake, Statement};
+use super::syntax::Statement;
+use super::template::SyntaxError;
 
 /// The statement at the start of `input`, and the text after its line.
-pub fn statement(input: &str) -> Result<(&str, Statement<'_>), Mistake> {
+pub fn statement(input: &str) -> Result<(&str, Statement<'_>), SyntaxError> {
     let (line, rest) = input.split_once('\n').unwrap_or((input, ""));
     let line = line.split('#').next().unwrap_or(line).trim_ascii();
     let statement = match line.strip_prefix('<').and_then(|tag| tag.strip_suffix('>')) {
@@ -11,7 +12,7 @@ pub fn statement(input: &str) -> Result<(&str, Statement<'_>), Mistake> {
         None => named(line).map(|(key, value)| Statement::Param { key: key.into(), value: value.into() }),
     };
     let help = Some("a file with `@type` or `@include` is read without --use-v0-config");
-    let mistake = || Mistake::new("the v0 grammar expects a tag, or a key made of letters, digits and `_`", help);
+    let mistake = || SyntaxError::new("the v0 grammar expects a tag, or a key made of letters, digits and `_`", help);
     Ok((rest, statement.ok_or_else(mistake)?))
 }
 

@@ -9,7 +9,8 @@ use std::sync::Arc;
 use saphyr_parser::{Event, Parser, ScalarStyle, StrInput, Tag};
 use serde_json::Value;
 
-use super::load::{Draft, Form, Loader, MAX_NESTING, other_language};
+use super::draft::{Draft, Form};
+use super::loader::{Loader, MAX_NESTING, other_language};
 use super::template::{Piece, Template};
 use super::typing::{lookalike, odd_blank};
 use super::{Error, Names, Place, protections, secrets};
@@ -19,12 +20,12 @@ const NODE_BYTES: u64 = 64;
 const TAGS: &str = "the tags are !include, !fluent/s and !fluent/json; text that starts with `!` needs quotes";
 
 #[derive(Clone)]
-struct Line {
+struct Position {
     file: Arc<str>,
     number: usize,
 }
 
-impl Line {
+impl Position {
     /// One line may hold many parameters, and a secret among them, so a place shows `text` and not the line.
     fn place(&self, text: &str) -> Place {
         Place::new(self.file.clone(), self.number, text.lines().next().unwrap_or_default())
@@ -37,7 +38,7 @@ impl Line {
 
 struct Node {
     kind: Kind,
-    line: Line,
+    line: Position,
     /// The size and depth with all aliases written out.
     bytes: u64,
     depth: usize,
@@ -58,12 +59,12 @@ enum Kind {
 #[derive(Clone)]
 struct Pair {
     key: String,
-    line: Line,
+    line: Position,
     value: Rc<Node>,
 }
 
 impl Node {
-    fn new(kind: Kind, line: Line) -> Rc<Self> {
+    fn new(kind: Kind, line: Position) -> Rc<Self> {
         let add = |(bytes, depth): (u64, usize), node: &Rc<Node>| (bytes + node.bytes, depth.max(node.depth));
         let (bytes, depth) = match &kind {
             Kind::Plain(text) | Kind::Quoted(text) | Kind::Ruby(text) => (text.len() as u64, 0),
@@ -151,8 +152,8 @@ impl<'a, 'r> Reader<'a, 'r> {
         Ok(document)
     }
 
-    fn event(&mut self) -> Result<(Event<'a>, Line), Error> {
-        let line = |number: usize| Line { file: self.file.clone(), number: number.max(1) };
+    fn event(&mut self) -> Result<(Event<'a>, Position), Error> {
+        let line = |number: usize| Position { file: self.file.clone(), number: number.max(1) };
         match self.events.next_event() {
             None => Ok((Event::StreamEnd, line(1))),
             Some(Ok((event, span))) => Ok((event, line(span.start.line()))),
@@ -205,7 +206,7 @@ impl<'a, 'r> Reader<'a, 'r> {
                     return Err(too_deep());
                 }
                 let too_large = || line.error("aliases make the configuration too large");
-                self.loader.room = self.loader.room.checked_sub(node.bytes).ok_or_else(too_large)?;
+                self.loader.bytes_left = self.loader.bytes_left.checked_sub(node.bytes).ok_or_else(too_large)?;
                 return Ok(Some(node.clone()));
             }
             _ => {
@@ -259,7 +260,7 @@ impl<'a, 'r> Reader<'a, 'r> {
         Ok(pairs)
     }
 
-    fn tagged(&mut self, kind: Kind, tag: Option<&Tag>, line: Line) -> Result<Rc<Node>, Error> {
+    fn tagged(&mut self, kind: Kind, tag: Option<&Tag>, line: Position) -> Result<Rc<Node>, Error> {
         let kind = match (tag.map(|tag| (tag.is_yaml_core_schema(), tag.suffix.as_str())), kind) {
             (Some((true, "str")), Kind::Plain(text)) => Kind::Quoted(text),
             (None | Some((true, _)), kind) => kind,
@@ -273,7 +274,7 @@ impl<'a, 'r> Reader<'a, 'r> {
     }
 
     /// The lists of the files as one list, or else what the only file holds.
-    fn include(&mut self, target: &str, line: Line) -> Result<Rc<Node>, Error> {
+    fn include(&mut self, target: &str, line: Position) -> Result<Rc<Node>, Error> {
         let place = line.place(&format!("!include {target}"));
         let mut documents = Vec::new();
         for path in self.loader.find(target, self.path, &place)? {

@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use clap::Args;
 use serde_json::{Value, json};
 
-use super::Failure;
+use super::console::Failure;
 use super::source::Source;
 use crate::config::{self, Error};
 use crate::metrics::redact;

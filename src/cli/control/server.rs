@@ -9,8 +9,9 @@ use std::time::{Duration, Instant};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 
+use super::request::{PREFIX, Request, config_key};
 use super::status::Status;
-use super::{PREFIX, Request, config_key, tap};
+use super::tap;
 use crate::metrics::{Meter, spawn_blocking};
 use crate::net::within;
 

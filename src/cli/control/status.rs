@@ -8,8 +8,9 @@ use clap::Args;
 use indicatif::{HumanBytes, HumanCount};
 use serde::{Deserialize, Serialize};
 
-use super::{Request, Target};
-use crate::cli::Failure;
+use super::client::Target;
+use super::request::Request;
+use crate::cli::console::Failure;
 use crate::cli::log::{printable, printable_json};
 use crate::metrics::Count;
 use crate::metrics::report::{BufferReport, Category, FileReport, PartitionReport, Report, ServerReport, span};

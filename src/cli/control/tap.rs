@@ -5,14 +5,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use clap::Args;
-use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::sync::mpsc;
 
-use super::{Request, Target};
+use super::client::Target;
+use super::request::{Request, Selection};
+use crate::cli::console::{Failure, refusal};
 use crate::cli::log::{printable, printable_json};
-use crate::cli::{Failure, refusal};
 use crate::config::TagPattern;
 use crate::config::matcher::MessageMatcher;
 use crate::config::{Place, Section};
@@ -34,22 +34,6 @@ pub struct Tap {
     count: Option<usize>,
     #[command(flatten)]
     target: Target,
-}
-
-#[derive(Args, Clone, Deserialize, Serialize)]
-pub struct Selection {
-    /// The tags, as in a <match>
-    #[arg(default_value = "**")]
-    pattern: String,
-    /// Only the events for which this holds, in the language of `message_matcher`
-    #[arg(short, long, value_name = "EXPRESSION")]
-    matcher: Option<String>,
-    /// Show events as their sources emit them, and not as a <match> gets them
-    #[arg(long)]
-    unfiltered: bool,
-    /// Print each event as one JSON object
-    #[arg(long)]
-    json: bool,
 }
 
 impl Selection {

@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use super::health::{self, HEALTHY_LOOKS, wait_for};
 use super::old::Old;
+use super::paths::{drop_in_path, own_unit};
 use super::survey::Survey;
-use super::{drop_in_path, own_unit, systemd};
-use crate::cli::{Failure, say};
+use super::systemd;
+use crate::cli::console::{Failure, say};
 use crate::disk::{self, Access, Modes, folder_of, with_suffix};
 
 /// In the state folder. The lines are in the log files too, so nothing sends these chunks.

@@ -8,11 +8,11 @@ mod back;
 mod flush;
 mod health;
 mod old;
+mod paths;
 mod report;
 pub mod survey;
 mod systemd;
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
@@ -20,14 +20,11 @@ use clap::Args;
 use self::back::go_back;
 use self::health::{HEALTHY_LOOKS, is_healthy, wait_for};
 use self::old::Old;
+use self::paths::{SCRATCH_ROOT, drop_in_path, log_path, own_unit, state_path};
 use self::survey::Survey;
-use self::systemd::Unit;
+use super::console::{Failure, say};
 use super::process::{Account, Interruptions};
-use super::{Failure, say};
 use crate::disk::{self, Access, Modes, folder_of};
-
-/// For tests: a folder of the user's that stands for `/`.
-const SCRATCH_ROOT: &str = "TAILFWD_TEST_ROOT";
 
 #[derive(Args)]
 pub struct Migrate {
@@ -46,26 +43,6 @@ pub struct Migrate {
     /// Go on although buffers cannot be flushed
     #[arg(long)]
     force: bool,
-}
-
-fn own_unit() -> Unit {
-    Unit("tailfwd.service".into())
-}
-
-fn in_root(path: &str) -> PathBuf {
-    PathBuf::from(std::env::var_os(SCRATCH_ROOT).unwrap_or("/".into())).join(path)
-}
-
-fn drop_in_path() -> PathBuf {
-    in_root("etc/systemd/system/tailfwd.service.d/migrate.conf")
-}
-
-fn log_path() -> PathBuf {
-    in_root("var/log/tailfwd/tailfwd.log")
-}
-
-fn state_path() -> PathBuf {
-    in_root("var/lib/tailfwd")
 }
 
 impl Migrate {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::systemd::{Properties, Unit};
-use crate::cli::Failure;
+use crate::cli::console::Failure;
 
 const UNITS: [&str; 2] = ["fluentd.service", "td-agent.service"];
 /// They are for Ruby, and jemalloc's library goes with its package.
@@ -125,7 +125,7 @@ impl Old {
     /// With `Conflicts`, even a host on which both are enabled starts only one.
     pub fn drop_in(&self, program: &str) -> String {
         let (Unit(old), user, group) = (&self.unit, &self.user, self.group.as_deref().unwrap_or_default());
-        let log = super::log_path().display().to_string();
+        let log = super::paths::log_path().display().to_string();
         let words = [program, "-o", &log].into_iter().chain(self.options.iter().map(|word| &**word));
         let command = Vec::from_iter(words.map(|word| quoted(word).replace('$', "$$"))).join(" ");
         format!(

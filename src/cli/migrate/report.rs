@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use super::old::Old;
-use super::own_unit;
+use super::paths::own_unit;
 use super::survey::{self, Survey};
 use super::systemd::Unit;
-use crate::cli::{Failure, say};
+use crate::cli::console::{Failure, say};
 use crate::disk::folder_of;
 
 pub fn print(old: &Old, survey: &Survey) -> Result<(), Failure> {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use tracing::level_filters::LevelFilter;
 
 use super::old::Old;
-use crate::cli::Failure;
+use crate::cli::console::Failure;
 use crate::cli::flags::Flags;
 use crate::cli::process::Account;
 use crate::config::{self, Section};
@@ -74,7 +74,7 @@ impl Survey {
         // Ctrl-C must not fail a survey that is taken while both services are stopped.
         command.process_group(0);
         let output = command
-            .env("STATE_DIRECTORY", super::state_path())
+            .env("STATE_DIRECTORY", super::paths::state_path())
             .current_dir(&old.folder)
             .stdin(Stdio::null())
             .output()?;

@@ -3,7 +3,7 @@
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Output, Stdio};
 
-use crate::cli::{Failure, say};
+use crate::cli::console::{Failure, say};
 
 #[derive(Clone)]
 pub struct Unit(pub String);

@@ -14,8 +14,8 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::Value as Json;
 
+use crate::cli::console::{Failure, say};
 use crate::cli::process::Interruptions;
-use crate::cli::{Failure, say};
 use crate::config::{self, Place, Section};
 use crate::disk::{self, Access, Modes};
 use crate::event::EventTime;

@@ -10,9 +10,9 @@ use clap::Args;
 use flate2::read::MultiGzDecoder;
 use parking_lot::Mutex;
 
+use super::console::{Failure, refusal, say};
 use super::log::Style;
 use super::source::Source;
-use super::{Failure, refusal, say};
 use crate::config;
 use crate::event::{Events, json};
 use crate::metrics::Meter;

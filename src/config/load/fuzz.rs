@@ -52,7 +52,7 @@ fn fuzz(seed: u64, go_on: &mut dyn FnMut(&[u8]) -> bool) -> (u64, u64) {
         let mut loader = Loader::new(Options { v0, yaml, ..Options::default() }, &mut pretend);
         // Whatever an include names, it gets the one file of the folder.
         loader.find = |_, including_file| Ok(vec![including_file.with_file_name("part")]);
-        match loader.top_level(&clean(&bytes, UTF_8), &folder.path().join("main"), &mut Draft::root()) {
+        match top_level(&mut loader, &clean(&bytes, UTF_8), &folder.path().join("main"), &mut Draft::root()) {
             Ok(()) => loaded += 1,
             Err(error) => {
                 assert!(error.render().contains(&error.place.to_string()), "{error:?}");

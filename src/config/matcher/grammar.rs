@@ -11,7 +11,7 @@ use nom::multi::{fold_many0, many0, many0_count};
 use nom::sequence::{delimited, preceded, terminated};
 use nom::{Finish, Parser};
 
-use super::{Condition, Relation, Step, Subject, Test};
+use super::condition::{Condition, Relation, Step, Subject, Test};
 use crate::config::{lookalike, lookalike_char};
 use crate::event::Number;
 use crate::metrics::excerpt;

@@ -1,0 +1,61 @@
+//! The subcommands' end of the control socket.
+
+use std::io::{BufRead, BufReader, Lines, Write};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixStream};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+
+use super::request::{PREFIX, Request, config_key};
+use crate::cli::console::Failure;
+
+/// Which agent is meant, where several run.
+#[derive(Args)]
+pub struct Target {
+    /// The agent that runs this configuration
+    #[arg(short, long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The agent with this process id
+    #[arg(long)]
+    pid: Option<u32>,
+}
+
+impl Target {
+    /// The lines of the answer.
+    pub fn ask(&self, request: &Request, patience: Option<Duration>) -> Result<Lines<BufReader<UnixStream>>, Failure> {
+        let (table, key, pid) = (
+            std::fs::read("/proc/net/unix")?,
+            self.config.as_deref().map(config_key),
+            self.pid.map(|pid| pid.to_string()),
+        );
+        let table = String::from_utf8_lossy(&table);
+        let mut names = Vec::from_iter(table.lines().filter_map(|line| line.split_once(" @")?.1.strip_prefix(PREFIX)));
+        let part = |name: &str, place| name.split('/').nth(place).map(str::to_owned);
+        names.retain(|name| (pid.is_none() || part(name, 1) == pid) && (key.is_none() || part(name, 2) == key));
+        names.sort_unstable();
+        names.dedup();
+        let name = match names[..] {
+            [name] => name,
+            [] => return Err("no such agent is running".into()),
+            _ => {
+                let pids = Vec::from_iter(names.iter().filter_map(|name| part(name, 1))).join(", ");
+                return Err(format!(
+                    "several agents are running; name one with -c FILE, or with --pid and one of {pids}"
+                )
+                .into());
+            }
+        };
+        let mut socket = UnixStream::connect_addr(&SocketAddr::from_abstract_name(format!("{PREFIX}{name}"))?)?;
+        let (agent, user) = (rustix::net::sockopt::socket_peercred(&socket)?.uid, rustix::process::geteuid());
+        if agent != user && !user.is_root() {
+            return Err(
+                format!("the agent runs as user {}, and answers only that user and root", agent.as_raw()).into()
+            );
+        }
+        socket.set_read_timeout(patience)?;
+        writeln!(socket, "{}", serde_json::to_string(request)?)?;
+        Ok(BufReader::new(socket).lines())
+    }
+}

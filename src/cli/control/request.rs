@@ -1,0 +1,37 @@
+//! What the two ends of the control socket agree on: its name and the requests.
+
+use std::path::Path;
+
+use clap::Args;
+use serde::{Deserialize, Serialize};
+use twox_hash::XxHash3_64;
+
+pub const PREFIX: &str = "tailfwd/control";
+
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    Status,
+    Tap(Selection),
+}
+
+pub fn config_key(config: &Path) -> String {
+    let path = config.canonicalize().unwrap_or(config.into());
+    format!("{:016x}", XxHash3_64::oneshot(path.as_os_str().as_encoded_bytes()))
+}
+
+#[derive(Args, Clone, Deserialize, Serialize)]
+pub struct Selection {
+    /// The tags, as in a <match>
+    #[arg(default_value = "**")]
+    pub pattern: String,
+    /// Only the events for which this holds, in the language of `message_matcher`
+    #[arg(short, long, value_name = "EXPRESSION")]
+    pub matcher: Option<String>,
+    /// Show events as their sources emit them, and not as a <match> gets them
+    #[arg(long)]
+    pub unfiltered: bool,
+    /// Print each event as one JSON object
+    #[arg(long)]
+    pub json: bool,
+}

@@ -1,0 +1,156 @@
+//! What all grammars share while a configuration loads: reading files, includes, embedded Ruby and the size limits.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use encoding_rs::{Encoding, UTF_8};
+
+use super::template::{RunCommand, Template};
+use super::{Error, Place, Section, Size};
+
+pub const MAX_NESTING: usize = 64;
+pub const MAX_INCLUDE_DEPTH: usize = 32;
+/// These count over a whole configuration, since a few files that include each other twice grow without bound.
+const MAX_FILES: usize = 10_000;
+pub const MAX_BYTES: Size = Size::mib(16);
+/// Statements or YAML nodes, each of which takes hundreds of bytes however short its text is.
+pub const MAX_ITEMS: usize = 500_000;
+
+/// How to read a configuration.
+#[derive(Clone, Copy, Default)]
+pub struct Options<'a> {
+    /// Use the grammar of v0.10.
+    pub v0: bool,
+    /// The file is YAML, whatever its name.
+    pub yaml: bool,
+    /// The encoding, if it is not UTF-8. As in Fluentd, it does not apply to included files.
+    pub encoding: Option<&'static Encoding>,
+    /// Statements that follow those of the file.
+    pub inline: Option<&'a str>,
+}
+
+pub struct Loader<'a> {
+    pub options: Options<'a>,
+    run_command: &'a mut RunCommand<'a>,
+    /// Finds the files that an include names.
+    pub find: fn(&str, &Path) -> Result<Vec<PathBuf>, String>,
+    /// The real paths of the files being read, outermost first.
+    reading: Vec<PathBuf>,
+    files: usize,
+    pub items: usize,
+    pub nesting: usize,
+    /// What `worker_id` gives here.
+    pub worker: usize,
+    /// The bytes that files, embedded Ruby and YAML's aliases may still add.
+    pub bytes_left: u64,
+}
+
+impl<'a> Loader<'a> {
+    pub fn new(options: Options<'a>, run_command: &'a mut RunCommand<'a>) -> Self {
+        Self {
+            options,
+            run_command,
+            find: included_files,
+            reading: Vec::new(),
+            files: 0,
+            items: 0,
+            nesting: 0,
+            worker: 0,
+            bytes_left: MAX_BYTES.0,
+        }
+    }
+
+    pub fn find(&self, target: &str, including_file: &Path, place: &Place) -> Result<Vec<PathBuf>, Error> {
+        (self.find)(target, including_file).map_err(|why| Error::new(place, why))
+    }
+
+    pub fn count_item(&mut self) -> Result<(), String> {
+        self.items += 1;
+        if self.items > MAX_ITEMS {
+            return Err(format!("a configuration may hold {MAX_ITEMS} statements or YAML nodes at most"));
+        }
+        Ok(())
+    }
+
+    pub fn expand(&mut self, template: &Template, place: &Place) -> Result<Option<String>, Error> {
+        template.expand(self.worker, self.run_command, &mut self.bytes_left).map_err(|mistake| mistake.at(place))
+    }
+
+    /// Makes the first worker of a `<worker>` the current one. Returns the one to restore after the section.
+    pub fn enter(&mut self, section: &Section) -> usize {
+        let first = section.arg.split('-').next().filter(|_| section.name == "worker");
+        let worker = first.and_then(|first| first.trim().parse().ok()).unwrap_or(self.worker);
+        std::mem::replace(&mut self.worker, worker)
+    }
+
+    /// Hands a file's text to `read`. `from` is the line that includes it.
+    pub fn with_file<T>(
+        &mut self,
+        path: &Path,
+        from: &Place,
+        read: impl FnOnce(&mut Self, &str) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let refuse = |why: &dyn std::fmt::Display| Error::new(from, format!("cannot read {}: {why}", path.display()));
+        // A pipe can be read, but has no real path.
+        let real_path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        if self.reading.contains(&real_path) {
+            return Err(refuse(&"it includes itself"));
+        }
+        if self.reading.len() > MAX_INCLUDE_DEPTH {
+            return Err(refuse(&format_args!("includes nest more than {MAX_INCLUDE_DEPTH} deep")));
+        }
+        let mut bytes = Vec::new();
+        crate::disk::open_stream(path)
+            .and_then(|file| file.take(self.bytes_left + 1).read_to_end(&mut bytes))
+            .map_err(|error| refuse(&error))?;
+        self.files += 1;
+        if self.files > MAX_FILES || bytes.len() as u64 > self.bytes_left {
+            return Err(refuse(&format_args!("a configuration may hold {MAX_FILES} files and {MAX_BYTES} at most")));
+        }
+        self.bytes_left -= bytes.len() as u64;
+        let encoding = self.options.encoding.filter(|_| self.reading.is_empty()).unwrap_or(UTF_8);
+        self.reading.push(real_path);
+        let result = read(self, &clean(&bytes, encoding));
+        self.reading.pop();
+        result
+    }
+}
+
+pub fn other_language(path: &Path) -> Error {
+    let help = "a configuration is in Fluentd's language, with <source> and <match> sections, or in Fluentd's YAML, \
+        with a `config` list in a .yaml file; TOML, JSON and the files of other agents are not read";
+    Error::new(Place::default(), format!("{} has statements, but no section and no include", path.display()))
+        .with_help(help)
+}
+
+/// The files that an include names, in byte order of their paths. As in Fluentd, there may be none.
+pub fn included_files(target: &str, including_file: &Path) -> Result<Vec<PathBuf>, String> {
+    let target = target.strip_prefix("file://").unwrap_or(target);
+    if target.is_empty() {
+        return Err("@include needs a path".into());
+    }
+    if target.contains("://") {
+        return Err("@include reads files only, not URLs".into());
+    }
+    if target.split_once('{').is_some_and(|(_, rest)| rest.contains('}')) {
+        return Err("braces are not expanded in an include; write one include for each path".into());
+    }
+    let target = target.replace("[^", "[!");
+    let folder = glob::Pattern::escape(&including_file.parent().unwrap_or(including_file).to_string_lossy());
+    // To Ruby, `**` is a plain `*` unless a slash follows it.
+    let parts =
+        target.split_inclusive('/').map(|part| if part == "**/" { part.into() } else { part.replace("**", "*") });
+    let pattern = Path::new(&folder).join(parts.collect::<String>());
+    let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+    let mut paths = glob::glob_with(&pattern.to_string_lossy(), options)
+        .map_err(|error| format!("invalid pattern: {}", error.msg))?
+        .collect::<Result<Vec<_>, _>>()
+        .map_err(|error| error.to_string())?;
+    paths.sort_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
+    Ok(paths)
+}
+
+/// A file's text without its BOM, and with `\n` for every line end.
+pub fn clean(bytes: &[u8], encoding: &'static Encoding) -> String {
+    encoding.decode(bytes).0.replace("\r\n", "\n").replace('\r', "\n")
+}

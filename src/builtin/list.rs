@@ -1,6 +1,6 @@
 //! The list of built-in plugins.
 
-use super::{filter, formatter, input, output, parser};
+use super::{filter, formatter, input, output, parser, retired};
 use crate::plugin::Registry;
 
 pub fn registry() -> Registry {
@@ -98,5 +98,6 @@ pub fn registry() -> Registry {
         registry.add::<output::kafka::old::Params>();
     }
 
+    registry.replacement = retired::replacement;
     registry.into_built_in()
 }

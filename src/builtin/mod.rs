@@ -8,6 +8,6 @@ mod list;
 pub mod output;
 pub mod parser;
 mod prometheus;
-pub mod retired;
+mod retired;
 
 pub use list::registry;

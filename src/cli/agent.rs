@@ -1,6 +1,7 @@
 //! The life of a running agent: its start, its signals, its reloads and its stop.
 
 use std::io::IsTerminal;
+use std::sync::Arc;
 use std::time::Duration;
 
 use sd_notify::NotifyState;
@@ -53,8 +54,9 @@ fn run_here(flags: &Flags, starter: &mut Option<Starter>) -> Result<(), Failure>
         let _pid_file = flags.daemon.as_deref().map(PidFile::write).transpose()?;
         process::raise_descriptor_limit();
         account.assume()?;
-        let pipeline = build(flags, &root, Handover::default()).map_err(refusal)?;
-        if flags.daemon.is_some() && log_file.is_none() && pipeline.has_output("stdout") {
+        let pipeline = build(flags, &root, &system, Handover::default()).map_err(refusal)?;
+        let needs_stdout = pipeline.plugins.values().any(|plugin| plugin.description.writes_to_stdout);
+        if flags.daemon.is_some() && log_file.is_none() && needs_stdout {
             return Err(
                 "a daemon has no standard output, so the `stdout` output would lose its events; add -o FILE".into()
             );
@@ -84,7 +86,8 @@ fn load(flags: &Flags) -> Result<(Section, System), Vec<config::Error>> {
     System::of(&root).map(|system| (root, system)).map_err(|error| vec![error])
 }
 
-fn build(flags: &Flags, root: &Section, handover: Handover) -> Result<Pipeline, Vec<config::Error>> {
+fn build(flags: &Flags, root: &Section, at_start: &System, handover: Handover) -> Result<Pipeline, Vec<config::Error>> {
+    handover.share("", || Arc::new(monitor::agent::Options(flags.as_fluentds_options(at_start).into())));
     let pipeline = flags.source.build_with(root, if flags.once { Purpose::Once } else { Purpose::Run }, handover)?;
     pipeline.warnings.iter().for_each(|warning| warn!("{}", warning.one_line()));
     Ok(pipeline)
@@ -113,16 +116,17 @@ async fn serve(
     if let needless @ [_, ..] = &flags.needless()[..] {
         info!("{} means nothing to tailfwd, which has no Ruby and is one process", needless.join(", "));
     }
-    monitor::agent::OPTIONS.get_or_init(|| flags.as_fluentds_options(&system));
     let rpc = rpc::listen(&system, orders).await?;
+    let meters = pipeline.meter_registry.clone();
+    let watchers = pipeline.watchers.clone();
     let mut running = pipeline.start().await.map_err(|error| format!("cannot start: {error}"))?;
-    control::listen(&flags.source.config);
+    control::listen(&flags.source.config, meters.clone(), watchers);
     if flags.once {
         let interrupted = async {
             tokio::select! { _ = terminate.recv() => {} _ = interrupt.recv() => {} }
         };
-        let patience = Duration::from_secs(flags.once_timeout);
-        return once::finish(running, patience, interrupted, std::io::stderr().is_terminal()).await;
+        let timeout = Duration::from_secs(flags.once_timeout);
+        return once::finish(running, &meters, timeout, interrupted, std::io::stderr().is_terminal()).await;
     }
     keep_watch(flags.log_file(&system).is_some_and(|plan| plan.age.is_some() || plan.size.is_some()));
     info!(pid = std::process::id(), "tailfwd {} is now running", env!("CARGO_PKG_VERSION"));
@@ -189,7 +193,8 @@ async fn reload(
     let one_line = |errors: Vec<config::Error>| Vec::from_iter(errors.iter().map(config::Error::one_line)).join("; ");
     log::reopen();
     info!("reloading the configuration");
-    let built = load(flags).and_then(|(root, system)| Ok((build(flags, &root, running.successor())?, root, system)));
+    let built =
+        load(flags).and_then(|(root, system)| Ok((build(flags, &root, at_start, running.successor())?, root, system)));
     let (next, next_root, system) = match built {
         Ok(built) => built,
         Err(errors) => return Ok((running, Err(one_line(errors)))),

@@ -96,7 +96,7 @@ pub fn main() -> ExitCode {
         Some(Command::Migrate(migrate)) => migrate.run(),
         Some(Command::Survey(survey)) => survey.run(),
         Some(Command::Tap(tap)) => tap.run(),
-        Some(Command::Try(rehearsal)) => rehearsal.run(),
+        Some(Command::Try(command)) => command.run(),
     })
 }
 

@@ -1,24 +1,22 @@
 //! `--once`: reads the files to their ends, delivers, and says whether that was all.
 
 use std::io::Write;
+use std::sync::Arc;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::console::Failure;
 use crate::metrics::report::{Category, Report};
-use crate::metrics::{Count, Meter, spawn_blocking};
+use crate::metrics::{Count, MeterRegistry};
 use crate::pipeline::Running;
 
 const LOOK_PERIOD: Duration = Duration::from_millis(50);
 
-async fn reports() -> Vec<Report> {
-    spawn_blocking(Meter::reports).await.unwrap_or_default()
-}
-
 pub async fn finish(
     mut running: Running,
-    patience: Duration,
+    meters: &Arc<MeterRegistry>,
+    timeout: Duration,
     interrupted: impl Future<Output = ()>,
     shows_progress: bool,
 ) -> Result<(), Failure> {
@@ -30,7 +28,7 @@ pub async fn finish(
     let mut last_look = Vec::new();
     tokio::select! {
         () = interrupted => faults.push("it was interrupted".into()),
-        () = follow(&mut running, patience, &bar, &mut last_look) => {}
+        () = follow(&mut running, meters, timeout, &bar, &mut last_look) => {}
     }
     running.stop().await;
     bar.finish_and_clear();
@@ -46,7 +44,7 @@ pub async fn finish(
             Some(report.get(Count::Buffered)).filter(|&events| events > 0 && report.about.category == Category::Output);
         faults.extend(buffered.map(|events| format!("{} still held {events} events", report.about.title())));
     }
-    let end = reports().await;
+    let end = meters.gather().await;
     for report in &end {
         let set_aside = report.get(if report.about.id == "rejected" { Count::Received } else { Count::SetAside });
         let others = [("set aside".into(), set_aside), ("lost bytes".into(), report.get(Count::LostBytes))];
@@ -76,10 +74,16 @@ pub async fn finish(
 }
 
 /// Returns once all is read and delivered, or an output has been stuck for too long.
-async fn follow(running: &mut Running, patience: Duration, bar: &ProgressBar, look: &mut Vec<Report>) {
+async fn follow(
+    running: &mut Running,
+    meters: &Arc<MeterRegistry>,
+    timeout: Duration,
+    bar: &ProgressBar,
+    look: &mut Vec<Report>,
+) {
     let (mut is_read, mut is_quiet) = (false, false);
     loop {
-        let fresh = reports().await;
+        let fresh = meters.gather().await;
         let was_quiet = is_quiet;
         *look = fresh;
         let unread = look.iter().flat_map(|report| &report.files).map(|file| file.unread_bytes).sum::<u64>();
@@ -89,7 +93,7 @@ async fn follow(running: &mut Running, patience: Duration, bar: &ProgressBar, lo
         bar.set_position(bar.length().unwrap_or(0) - unread);
         bar.set_message(format!("{buffered} events buffered"));
         let is_stuck = |report: &Report| {
-            report.buffer.as_ref().is_some_and(|buffer| buffer.stuck_seconds >= patience.as_secs().max(1))
+            report.buffer.as_ref().is_some_and(|buffer| buffer.stuck_seconds >= timeout.as_secs().max(1))
         };
         // Twice, since the buffers are looked at one after another, and events may pass from one to the next.
         is_quiet = is_read && buffered == 0;

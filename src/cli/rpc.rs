@@ -25,10 +25,10 @@ pub async fn listen(system: &System, orders: Orders) -> Result<Server, Failure> 
     let (host, port) = endpoint.rsplit_once(':').unwrap_or_default();
     let port = port.parse().map_err(|_| format!("the rpc_endpoint `{endpoint}` is no HOST:PORT"))?;
     let listen = Listen::for_operators(host, port, None, Default::default());
-    let patience = listen.patience;
+    let timeout = listen.timeout;
     let serve = move |connection| {
         let orders = orders.clone();
-        server::serve(connection, patience, move |request| {
+        server::serve(connection, timeout, move |request| {
             answer(request.uri().path().into(), orders.clone(), gives_dump)
         })
     };

@@ -16,7 +16,8 @@ impl Default for Counters {
 }
 
 impl Counters {
-    pub(crate) fn add(&self, what: Count, amount: usize) {
+    /// Adds to one counter.
+    pub fn add(&self, what: Count, amount: usize) {
         self.0[what as usize].fetch_add(amount as u64, Ordering::Relaxed);
     }
 
@@ -26,7 +27,8 @@ impl Counters {
         let _ = self.0[what as usize].fetch_update(Ordering::Relaxed, Ordering::Relaxed, subtract);
     }
 
-    pub(crate) fn get(&self, what: Count) -> u64 {
+    /// The value of one counter.
+    pub fn get(&self, what: Count) -> u64 {
         self.0[what as usize].load(Ordering::Relaxed)
     }
 }

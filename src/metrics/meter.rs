@@ -1,7 +1,6 @@
-//! Each plugin's counters, and the plugin for which a thread is working at the moment.
+//! A plugin's name, counters and recent warnings, and the log context: the plugin for which a thread is working.
 //!
-//! Code anywhere below a plugin calls `count` or logs a warning, and that is booked to the plugin. So a task or thread
-//! that a plugin starts must `inherit` its meter.
+//! A warning is attributed to the current plugin, so a task or thread that a plugin starts must `inherit` its meter.
 
 use std::cell::RefCell;
 use std::collections::{HashMap, VecDeque};
@@ -12,8 +11,9 @@ use std::time::Instant;
 use parking_lot::Mutex;
 use tracing::level_filters::LevelFilter;
 
+use super::Counters;
 use super::report::{About, Category, Count, Problem, Report};
-use super::{Counters, Tally};
+use super::tally::Tally;
 
 const KEPT_PROBLEMS: usize = 4;
 
@@ -21,12 +21,9 @@ thread_local! {
     static CURRENT: RefCell<Option<Arc<Meter>>> = const { RefCell::new(None) };
 }
 
-/// Takes what belongs to no plugin.
 static AGENT: LazyLock<Arc<Meter>> = LazyLock::new(|| Meter::new(About::internal("agent"), None, Counters::default()));
-/// The meters of the running pipeline.
-static BOARD: Mutex<Vec<Arc<Meter>>> = Mutex::new(Vec::new());
 
-/// Adds what only the plugin knows. It may block for a moment, and must not keep the plugin alive.
+/// Adds to a report what only the plugin knows. It may block for a moment, and must not keep the plugin alive.
 type Probe = Arc<dyn Fn(&mut Report) + Send + Sync>;
 
 pub struct Meter {
@@ -34,14 +31,14 @@ pub struct Meter {
     pub log_level: Option<LevelFilter>,
     pub counters: Counters,
     probes: Mutex<Vec<Probe>>,
-    /// The newest last, each with the place in the code that reported it.
+    /// The most recent warnings, oldest first, each with the place in the code that reported it.
     problems: Mutex<VecDeque<(&'static str, Instant, String)>>,
-    /// By the file and line that warn.
+    /// Keyed by the file and line of the code that warns.
     pub(super) warnings: Mutex<HashMap<(&'static str, u32), Tally>>,
 }
 
 impl Meter {
-    /// It counts on from where the `counters` stand, which may be those of the same plugin before a reload.
+    /// The `counters` may be those that the same plugin had before a reload.
     pub fn new(about: About, log_level: Option<LevelFilter>, counters: Counters) -> Arc<Self> {
         let (about, probes, problems) = (Mutex::new(about), Mutex::default(), Mutex::default());
         Arc::new(Self { about, log_level, counters, probes, problems, warnings: Mutex::default() })
@@ -51,18 +48,12 @@ impl Meter {
         CURRENT.with_borrow(Clone::clone).unwrap_or_else(|| AGENT.clone())
     }
 
-    /// Makes these the running pipeline's.
-    pub fn publish(meters: Vec<Arc<Self>>) {
-        *BOARD.lock() = meters;
+    /// The meter of whatever belongs to no plugin.
+    pub fn agent() -> &'static Arc<Self> {
+        &AGENT
     }
 
-    /// Of all that runs. Blocks while each plugin answers.
-    pub fn reports() -> Vec<Report> {
-        let meters = BOARD.lock().clone();
-        meters.iter().chain([&*AGENT]).map(|meter| meter.report()).collect()
-    }
-
-    /// It is the current one until the result is dropped, which must be before any `await`.
+    /// Makes this the log context until the result is dropped, which must be before any `await`.
     pub fn enter(self: &Arc<Self>) -> Entered {
         Entered(CURRENT.replace(Some(self.clone())))
     }
@@ -116,20 +107,8 @@ impl Meter {
 
 pub struct Entered(Option<Arc<Meter>>);
 
-impl Entered {
-    /// What follows belongs to no plugin.
-    pub fn none() -> Self {
-        Self(CURRENT.take())
-    }
-}
-
 impl Drop for Entered {
     fn drop(&mut self) {
         CURRENT.set(self.0.take());
     }
-}
-
-/// For the current plugin.
-pub fn count(what: Count, amount: usize) {
-    CURRENT.with_borrow(|current| current.as_ref().unwrap_or(&AGENT).add(what, amount));
 }

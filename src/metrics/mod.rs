@@ -1,17 +1,21 @@
-//! What the agent knows of its own work: counters and reports for each plugin, a view of passing events, and warnings
-//! that cannot flood the log.
+//! What the agent knows about its own work: counters and reports for each plugin, rate-limited warnings, and the redaction
+//! of secrets.
 
 mod counters;
 mod meter;
 mod redaction;
+mod registry;
 pub mod report;
 mod spawn;
+mod tally;
 mod throttle;
 
 pub use counters::Counters;
-pub use meter::{Entered, Meter, count};
+pub use meter::Meter;
 pub use redaction::{HIDDEN, add_secret, redact};
+pub use registry::MeterRegistry;
 pub use report::Count;
 pub use spawn::{inherit, spawn_blocking, spawn_thread};
+pub use tally::show_all_warnings;
 pub(crate) use throttle::warn_throttled;
-pub use throttle::{Tally, count_warning, excerpt, show_all_warnings};
+pub use throttle::{count_warning, excerpt};

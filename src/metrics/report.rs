@@ -1,33 +1,35 @@
-//! What a plugin says of itself. `tailfwd status --json` prints these, so a field may be added but never changed.
+//! The status of a plugin. `tailfwd status --json` prints these, so a field may be added but never changed.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
 macro_rules! counts {
-    ($($(#[$doc:meta])* $name:ident,)*) => {
+    ($($name:ident,)*) => {
+        /// One of a plugin's counters. `docs/monitoring.md` defines each, and says how they add up.
+        #[allow(missing_docs)]
+        #[non_exhaustive]
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
         #[serde(rename_all = "snake_case")]
-        pub enum Count { $($(#[$doc])* $name,)* }
+        pub enum Count { $($name,)* }
 
         impl Count {
-            pub const ALL: &[Self] = &[$(Self::$name,)*];
+            pub(crate) const ALL: &[Self] = &[$(Self::$name,)*];
         }
     };
 }
 
-// `docs/monitoring.md` says what each means, and how they add up.
 counts! {
     Received, Resumed, Added, Passed, Filtered, Rejected, Delivered, Buffered, SetAside,
     // Why events were dropped.
     Unparsed, TooLong, Invalid, Unmatched, Overflow, Refused, Damaged, Unsaved,
-    // What is not events.
+    // Counters of other things than events.
     Bytes, Batches, Writes, FailedWrites, SlowWrites, WriteMilliseconds, LostBytes, Opened, Closed, Rotated, Throttled,
     InvalidValues,
 }
 
 impl Count {
-    pub fn name(self) -> String {
+    pub(crate) fn name(self) -> String {
         serde_json::to_value(self).ok().and_then(|name| Some(name.as_str()?.into())).unwrap_or_default()
     }
 }

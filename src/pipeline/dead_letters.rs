@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::metered::Metered;
+use super::metered::MeteredOutput;
 use super::preview::Preview;
 use super::state_folder::StateFolder;
+use super::watch::Watchers;
 use crate::config::{self, Place, Section};
 use crate::disk;
 use crate::event::{Batch, encode};
@@ -26,12 +27,12 @@ pub struct DeadLetterBuffer {
     pub buffer: Arc<Buffer>,
     pub meter: Arc<Meter>,
     purpose: Purpose,
+    watchers: Arc<Watchers>,
 }
 
 impl DeadLetterBuffer {
-    pub fn new(state: &StateFolder, handover: &Handover) -> Result<Self, config::Error> {
+    pub fn new(state: &StateFolder, handover: &Handover, watchers: Arc<Watchers>) -> Result<Self, config::Error> {
         let meter = Meter::new(About::internal(NAME), None, Counters::clone(&handover.share(NAME, Arc::default)));
-        let _entered = meter.enter();
         let cap = state.rejected.limit();
         let mut section = Section::new("buffer", "tag", Place::default());
         // Bad records must not hold up good ones for long. So while its folder cannot be written, this buffer drops its
@@ -59,8 +60,9 @@ impl DeadLetterBuffer {
         let places = Places { own, former, aside: state.aside.clone(), leftover: handover.share(NAME, Arc::default) };
         let archive = Arc::new(Archive { folder: state.rejected.clone(), counters: meter.counters.clone() });
         let writers = Writers { primary: archive.clone(), secondary: None };
-        let buffer = Arc::new(Buffer::new(NAME.into(), settings, places, Intake::default(), writers, archive));
-        Ok(Self { buffer, meter, purpose: state.environment.purpose })
+        let buffer =
+            Arc::new(Buffer::new(NAME.into(), meter.clone(), settings, places, Intake::default(), writers, archive));
+        Ok(Self { buffer, meter, purpose: state.environment.purpose, watchers })
     }
 
     /// For events that their plugin has counted already.
@@ -82,22 +84,21 @@ struct Entrance {
 
 impl Sink for Entrance {
     fn take(&self, batch: Batch, pressure: &mut Pressure) {
-        let DeadLetterBuffer { buffer, meter, purpose } = self.target.clone();
+        let DeadLetterBuffer { buffer, meter, purpose, watchers } = self.target.clone();
         if self.is_rejection {
-            // For the plugin that has rejected them.
-            Meter::current().add(Count::Rejected, batch.entries.count());
+            pressure.sender().add(Count::Rejected, batch.entries.count());
         }
-        let sink: Emitter = match purpose {
-            Purpose::Rehearsal if self.is_rejection => Arc::new(Preview(buffer)),
+        let output: Emitter = match purpose {
+            Purpose::Preview if self.is_rejection => Arc::new(Preview(buffer, watchers.clone())),
             // The plugin has already shown the reason.
-            Purpose::Rehearsal => return batch.receipt.settle(),
+            Purpose::Preview => return batch.receipt.settle(),
             Purpose::Run | Purpose::Once => {
-                let origin = Meter::current().about.lock().title();
+                let origin = pressure.sender().about.lock().title();
                 let keys = [(REASON_KEY, self.reason), (ORIGIN_KEY, &origin)];
                 Arc::new(Keyed(buffer, keys.map(|(key, value)| (key.into(), encode::encoded_str(value)))))
             }
         };
-        Metered(meter, sink).take(batch, pressure);
+        MeteredOutput { output, meter, watchers, is_last_match: false }.take(batch, pressure);
     }
 }
 

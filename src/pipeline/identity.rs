@@ -1,9 +1,9 @@
-//! The names by which a section is known from one run to the next, which name its spilled chunks and stored state.
+//! A section's identity: the name that it keeps from one run to the next, and that names its chunks and stored state.
 //!
-//! Without an `@id`, a plugin is known by where it stands and by its type, not by its parameters: correcting an
-//! aggregator's address must not part an output from its chunks. But outputs that are alike in those are told apart by
-//! their parameters, since by their order, removing one would give its chunks to the next. What an edit renames all the
-//! same is recognised by its keys in the manifest.
+//! Without an `@id`, the identity comes from the plugin's place (label, section name, pattern and type) and not from its
+//! parameters, so that correcting an aggregator's address does not separate an output from its chunks. Outputs with the
+//! same place are distinguished by their parameters, because numbering them would give the chunks of a removed output to
+//! the next one. If an edit changes an identity anyway, the section is recognized by its keys in the manifest.
 
 use std::collections::{HashMap, HashSet};
 
@@ -16,7 +16,7 @@ pub struct Names {
     pub identity: String,
     /// What the identity is without an `@id`.
     pub by_place: String,
-    /// What that was, or would be, beside an output that is alike.
+    /// What `by_place` is when another output has the same place.
     pub by_content: String,
 }
 
@@ -25,12 +25,12 @@ pub struct Names {
 pub struct Taken {
     ids: HashSet<String>,
     /// How many sections have each stem.
-    twins: HashMap<String, usize>,
+    counts: HashMap<String, usize>,
 }
 
 impl Taken {
-    fn next_twin(&mut self, stem: String) -> String {
-        let count = self.twins.entry(stem.clone()).or_default();
+    fn numbered(&mut self, stem: String) -> String {
+        let count = self.counts.entry(stem.clone()).or_default();
         format!("{stem}-{}", std::mem::replace(count, *count + 1))
     }
 }
@@ -57,20 +57,21 @@ fn without_id(section: &Section) -> Section {
     section
 }
 
-/// The places at which several of these sections are outputs.
-pub fn crowded<'a>(sections: impl Iterator<Item = &'a Section>) -> HashSet<String> {
+/// The places that more than one of these outputs have.
+pub fn ambiguous_places<'a>(sections: impl Iterator<Item = &'a Section>) -> HashSet<String> {
     let mut seen = HashSet::new();
     let outputs = sections.filter(|section| ["match", "store"].contains(&&*section.name));
     outputs.map(place).filter(|place| !seen.insert(place.clone())).collect()
 }
 
 impl Names {
-    /// `None` if its `@id` is taken. `owner` is its label, or the `by_place` of the output that it stands in.
-    pub fn take(section: &Section, owner: &str, crowded: &HashSet<String>, taken: &mut Taken) -> Option<Self> {
+    /// Returns `None` if the `@id` is taken. `owner` is the label, or the `by_place` of the enclosing output. `ambiguous` is
+    /// the `ambiguous_places` of the section and its siblings.
+    pub fn take(section: &Section, owner: &str, ambiguous: &HashSet<String>, taken: &mut Taken) -> Option<Self> {
         let place = place(section);
         let stem = format!("{}-{:016x}", section.name, hash(format!("{owner} {place}")));
-        let by_content = taken.next_twin(format!("{stem}-{:016x}", hash(without_id(section).outline())));
-        let by_place = if crowded.contains(&place) { by_content.clone() } else { taken.next_twin(stem) };
+        let by_content = taken.numbered(format!("{stem}-{:016x}", hash(without_id(section).outline())));
+        let by_place = if ambiguous.contains(&place) { by_content.clone() } else { taken.numbered(stem) };
         let identity = match own_id(section) {
             Some(id) => Some(format!("id-{}", id.replace('%', "%25").replace('/', "%2F")))
                 .filter(|id| taken.ids.insert(id.clone()))?,
@@ -113,7 +114,7 @@ pub fn source_keys(section: &Section) -> Keys {
     keys.into_iter().map(|key| key.map(hash)).collect()
 }
 
-/// The keys of a filter after these are guesses, and the state of the wrong filter would give wrong records.
+/// Only this many of a filter's keys identify it for certain. The rest are guesses, which are used only if they are unambiguous.
 const EXACT_FILTER_KEYS: usize = 2;
 
 /// A filter is the same if it has the same `@id`, or else the same parameters, or else the same place or script.
@@ -157,7 +158,7 @@ impl Identities {
         Self { coming: Vec::from_iter(keys.into_iter().zip(names)).into_iter(), taken, records: Vec::new() }
     }
 
-    /// For each filter in turn, and then each source. `usual` is its identity if it is new.
+    /// Call it for each filter in turn, and then for each source. `usual` is the identity that a new section gets.
     pub fn next(&mut self, usual: &str) -> String {
         let (keys, earlier) = self.coming.next().unwrap_or_default();
         let identity = earlier.unwrap_or_else(|| {

@@ -1,29 +1,62 @@
-//! Wrappers that book what outputs, services and rejections do to the right meter.
+//! Wrappers that attribute counts and log lines to the right plugin.
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 
+use super::watch::{Step, Watchers};
 use crate::event::Batch;
-use crate::metrics::{self, Count, Entered, Meter};
-use crate::pipeline::watch::{self, Step};
+use crate::metrics::{Count, Meter};
 use crate::plugin::{Emitter, Pressure, Service, Sink};
 
-pub struct Metered<T>(pub Arc<Meter>, pub T);
+/// Counts the batches that an output takes.
+pub struct MeteredOutput {
+    pub output: Emitter,
+    pub meter: Arc<Meter>,
+    pub watchers: Arc<Watchers>,
+    /// As in `Step::Taken`.
+    pub is_last_match: bool,
+}
 
-impl Sink for Metered<Emitter> {
+impl Sink for MeteredOutput {
     fn take(&self, batch: Batch, pressure: &mut Pressure) {
-        let (Self(meter, output), _entered) = (self, self.0.enter());
+        let Self { output, meter, watchers, is_last_match } = self;
+        let _entered = meter.enter();
         meter.add(Count::Received, batch.entries.count());
         meter.add(Count::Bytes, batch.entries.bytes().len());
         meter.add(Count::Batches, 1);
-        watch::show(&batch.tag, Step::Taken(&batch.entries));
-        output.take(batch, pressure);
+        watchers.show(meter, &batch.tag, Step::Taken { entries: &batch.entries, is_last_match: *is_last_match });
+        pressure.send_as(meter, &**output, batch);
     }
 }
 
+/// Makes a plugin the sender of the batches that it starts itself, as against those that it only passes on.
+pub struct SentBy(pub Arc<Meter>, pub Emitter);
+
+impl Sink for SentBy {
+    fn take(&self, batch: Batch, pressure: &mut Pressure) {
+        match pressure.route.sender {
+            Some(_) => self.1.take(batch, pressure),
+            None => pressure.send_as(&self.0, &*self.1, batch),
+        }
+    }
+}
+
+/// The way to `@ERROR`. The sender counts the events as rejected, and nothing that happens to them afterwards.
+pub struct Rejects(pub Emitter);
+
+impl Sink for Rejects {
+    fn take(&self, batch: Batch, pressure: &mut Pressure) {
+        pressure.sender().add(Count::Rejected, batch.entries.count());
+        let _entered = Meter::agent().enter();
+        pressure.send_as(Meter::agent(), &*self.0, batch);
+    }
+}
+
+pub struct MeteredService(pub Arc<Meter>, pub Arc<dyn Service>);
+
 #[async_trait]
-impl Service for Metered<Arc<dyn Service>> {
+impl Service for MeteredService {
     async fn start(&self) {
         self.0.over(self.1.start()).await;
     }
@@ -32,23 +65,15 @@ impl Service for Metered<Arc<dyn Service>> {
         self.0.over(self.1.run()).await;
     }
 
-    fn emit_held(&self) -> bool {
-        let _entered = self.0.enter();
-        self.1.emit_held()
+    async fn emit_held(&self) -> bool {
+        self.0.over(self.1.emit_held()).await
+    }
+
+    fn emits_after_flush(&self) -> bool {
+        self.1.emits_after_flush()
     }
 
     async fn close(&self) {
         self.0.over(self.1.close()).await;
-    }
-}
-
-/// Where the account of a rejected event ends for the plugin that sent it.
-pub struct Rejects(pub Emitter);
-
-impl Sink for Rejects {
-    fn take(&self, batch: Batch, pressure: &mut Pressure) {
-        metrics::count(Count::Rejected, batch.entries.count());
-        let _entered = Entered::none();
-        self.0.take(batch, pressure);
     }
 }

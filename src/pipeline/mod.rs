@@ -13,36 +13,38 @@ pub mod plugin_folders;
 mod preview;
 pub mod router;
 mod running;
+mod scope;
 mod source;
+mod source_routes;
 mod state_folder;
 pub mod system;
 mod takeover;
 pub mod watch;
 
-use std::path::{Path, PathBuf};
+use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
+use futures_util::future::join_all;
 use tokio::task::JoinSet;
 
-use crate::config::{self, Section};
-use crate::metrics::Meter;
-use crate::metrics::report::Category;
-use crate::pipeline::buffer::{Buffer, Layout};
-use crate::pipeline::router::Router;
-use crate::plugin::{Handover, Purpose, Registry, Service};
+use crate::config;
+use crate::metrics::{Meter, MeterRegistry};
+use crate::plugin::{Description, Handover, Service};
+use buffer::{Buffer, Layout, Settings};
 use manifest::{OutputRecord, SectionRecord};
 use own_log::OwnLog;
 pub use preview::Candidate;
+use router::Router;
 pub use running::Running;
-use source::Source;
+use source::{Source, contained};
 use takeover::Takeover;
-
-pub type Plans = std::collections::HashMap<String, buffer::Settings>;
+use watch::Watchers;
 
 /// All plugins of a configuration, built and connected, with nothing opened.
 pub struct Pipeline {
     sources: Vec<Source>,
-    /// Of all but the sources.
+    /// The meters of all plugins but the sources.
     meters: Vec<Arc<Meter>>,
     routers: Vec<Arc<Router>>,
     services: Vec<Arc<dyn Service>>,
@@ -53,38 +55,33 @@ pub struct Pipeline {
     takeover: Arc<Takeover>,
     handover: Arc<Handover>,
     own_log: Option<OwnLog>,
-    /// What has no effect.
+    /// Has the meters of whichever pipeline is running, also after a reload.
+    pub meter_registry: Arc<MeterRegistry>,
+    /// They keep watching after a reload.
+    pub watchers: Arc<Watchers>,
     pub warnings: Vec<config::Error>,
-    pub plans: Plans,
+    /// By the place of each plugin's section, as `file:line`.
+    pub plugins: HashMap<String, PluginFacts>,
+}
+
+#[derive(Default)]
+pub struct PluginFacts {
+    pub description: Description,
+    pub buffer: Option<Settings>,
 }
 
 impl Pipeline {
-    /// Reports every section that is wrong, not only the first.
-    pub fn build(
-        root: &Section,
-        config_path: &Path,
-        registry: Registry,
-        purpose: Purpose,
-        handover: Handover,
-    ) -> Result<Self, Vec<config::Error>> {
-        build::pipeline(root, config_path, registry, purpose, handover)
-    }
-
-    /// What the pipeline that follows this one is to be built with.
+    /// The handover with which to build the next pipeline.
     pub fn successor(&self) -> Handover {
         self.handover.successor()
     }
 
-    /// The outputs that write chunks.
+    /// One for each output that writes chunks. The last is that of the dead letters.
     pub fn buffers(&self) -> &[Arc<Buffer>] {
         &self.buffers
     }
 
-    pub fn has_output(&self, kind: &str) -> bool {
-        self.meters.iter().any(|meter| meter.is_a(Category::Output) && meter.about.lock().kind == kind)
-    }
-
-    /// The state folder, and those that earlier forms of the configuration may have had.
+    /// The state folder, and those that earlier versions of the configuration may have used.
     pub fn state_folders(&self) -> Vec<PathBuf> {
         self.takeover.folders()
     }
@@ -94,7 +91,7 @@ impl Pipeline {
         self.takeover.state.environment.state_folder.join(manifest::FILE)
     }
 
-    /// Wherever chunks may lie, of this configuration or of the last run.
+    /// Every place where chunks may be, of this configuration or of the last run.
     pub fn layouts(&self) -> Vec<Layout> {
         let own = self.buffers.iter().flat_map(|buffer| buffer.layouts());
         own.chain(self.takeover.earlier_layouts()).cloned().collect()
@@ -105,11 +102,18 @@ impl Pipeline {
         JoinSet::from_iter(services.map(|service| async move { service.start().await })).join_all().await;
     }
 
-    /// What one plugin gives up may reach another that holds it. After one round for each, only a loop is left.
-    pub fn release_held(&self) {
-        for _ in 0..=self.services.len() {
-            Router::finish(&self.routers);
-            if self.services.iter().filter(|service| service.emit_held()).count() == 0 {
+    /// Has the plugins emit the events that they hold: either those that do so after a flush, or the others. Returns whether
+    /// any did.
+    async fn emit_held(&self, is_after_flush: bool) -> bool {
+        let services = self.services.iter().filter(|service| service.emits_after_flush() == is_after_flush);
+        join_all(services.map(|service| contained(service.emit_held()))).await.contains(&Some(true))
+    }
+
+    /// The events that one plugin emits may reach another that holds them, so this takes up to one round for each plugin.
+    /// Events that are still held after that are in a loop.
+    pub async fn release_held(&self) {
+        for _ in 0..self.services.len() {
+            if !self.emit_held(false).await {
                 break;
             }
         }

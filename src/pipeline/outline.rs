@@ -1,4 +1,4 @@
-//! The sources and labels of a configuration, with its `<worker>` sections opened.
+//! The sources and labels of a configuration, including those inside `<worker>` sections.
 
 use std::collections::HashMap;
 
@@ -31,11 +31,11 @@ pub struct Part<'a> {
 }
 
 impl<'a> Outline<'a> {
-    /// Leaves out what is wrong, and adds it to `errors`.
+    /// Leaves out each invalid section, and adds its error to `errors`.
     pub fn read(root: &'a Section, errors: &mut Vec<Error>) -> Self {
         let top = Label { name: ROOT, definitions: Vec::new(), rules: Vec::new() };
         let mut outline = Self { sources: Vec::new(), labels: vec![top], label_indexes: [(ROOT, 0)].into() };
-        outline.take_in(root, 0, &Workers::default(), errors);
+        outline.add_children(root, 0, &Workers::default(), errors);
         outline
     }
 
@@ -43,7 +43,7 @@ impl<'a> Outline<'a> {
         self.label_indexes.get(name).map(|&index| &self.labels[index])
     }
 
-    fn take_in(&mut self, parent: &'a Section, label: usize, workers: &Workers, errors: &mut Vec<Error>) {
+    fn add_children(&mut self, parent: &'a Section, label: usize, workers: &Workers, errors: &mut Vec<Error>) {
         // Marks them as read, and makes their names candidates for a misspelt one.
         for name in ["source", "filter", "match", "label", "worker"] {
             parent.children_named(name).for_each(drop);
@@ -60,10 +60,10 @@ impl<'a> Outline<'a> {
         match (section.name.as_str(), parent.name.as_str()) {
             ("source", "label") => {
                 let help = format!("move it to the top level, and give it `@label {}`", parent.arg);
-                return Err(section.error("a <source> cannot stand inside a <label>").with_help(help));
+                return Err(section.error("a <source> cannot be inside a <label>").with_help(help));
             }
             ("label", "label") | ("worker" | "system", "label" | "worker") => {
-                return Err(section.error(format!("a <{}> cannot stand inside a <{}>", section.name, parent.name)));
+                return Err(section.error(format!("a <{}> cannot be inside a <{}>", section.name, parent.name)));
             }
             ("source", _) => self.sources.push(part),
             ("filter" | "match", _) => {
@@ -73,11 +73,11 @@ impl<'a> Outline<'a> {
             ("worker", _) => {
                 let refusal =
                     || section.error("<worker> needs a number or a range, such as <worker 0> or <worker 1-3>");
-                self.take_in(section, label, &Workers::parse(&section.arg).ok_or_else(refusal)?, errors);
+                self.add_children(section, label, &Workers::parse(&section.arg).ok_or_else(refusal)?, errors);
             }
             ("label", _) => {
                 let index = self.define(&part)?;
-                self.take_in(section, index, &part.workers, errors);
+                self.add_children(section, index, &part.workers, errors);
             }
             _ => {}
         }

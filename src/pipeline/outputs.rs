@@ -5,26 +5,32 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::build::Scope;
 use super::identity::{self, Names};
-use super::metered::Metered;
+use super::metered::MeteredOutput;
 use super::preview::Preview;
+use super::scope::Scope;
 use crate::config::{Error, Section};
 use crate::disk::Modes;
 use crate::pipeline::buffer::{Buffer, ChunkStore, Intake, Layout, Places, Settings, Storage, Style, Writers};
-use crate::plugin::{Destination, Emitter, Host, Inject, Output, Profile, Purpose};
+use crate::plugin::{Destination, Emitter, Host, Inject, Output, Profile, Purpose, Tags};
 
 impl Scope<'_> {
     pub fn build_output(&self, section: &Section) -> Result<Emitter, Error> {
-        let _entered = self.meter.enter();
-        Ok(Arc::new(Metered(self.meter.clone(), self.bare_output(section)?)))
+        let output = self.bare_output(section)?;
+        let is_last_match = section.name == "match" && self.description.lock().tags != Some(Tags::Unchanged);
+        Ok(Arc::new(MeteredOutput {
+            output,
+            meter: self.meter(),
+            watchers: self.builder.watchers.clone(),
+            is_last_match,
+        }))
     }
 
     fn bare_output(&self, section: &Section) -> Result<Emitter, Error> {
         match self.build(section, None)? {
             (Destination::Buffered(profile, output), section) => self.buffered(&section, profile, output),
             (Destination::Direct(emitter), rewritten) => {
-                // Only what the user wrote counts, and of that not what the rewriting took away, as it does for `tdlog`.
+                // A <buffer> is an error only if the user wrote it and the plugin's flat rules did not remove it.
                 let is_kept = |child: &&Section| rewritten.children.iter().any(|kept| kept.name == child.name);
                 let mut written = section.children.iter().filter(is_kept);
                 match written.find(|child| matches!(child.name.as_str(), "buffer" | "secondary")) {
@@ -43,7 +49,7 @@ impl Scope<'_> {
         let modes = if profile.shows_chunks { usual } else { Modes { file: private.file, ..usual } };
         let mut settings = Settings::read(section, &profile, modes)?;
         settings.identity.clone_from(&self.names.identity);
-        self.builder.warnings.borrow_mut().append(&mut settings.warnings);
+        self.builder.built.borrow_mut().warnings.append(&mut settings.warnings);
         let places = self.places(section, &settings, profile.buffer_path)?;
         let writers = Writers { primary: output.into(), secondary: self.secondary(section, &settings)? };
         let intake = Intake {
@@ -51,10 +57,16 @@ impl Scope<'_> {
             formatter: profile.formatter.map(Mutex::new),
             time_as_integer: section.value("time_as_integer")?.unwrap_or(profile.time_as_integer),
         };
-        self.builder.plans.borrow_mut().insert(section.place.to_string(), settings.clone());
-        let buffer = Arc::new(Buffer::new(self.name.clone(), settings, places, intake, writers, self.rejects()));
-        self.builder.buffers.borrow_mut().push((buffer.clone(), identity::output_keys(section, &self.names)));
-        Ok(if self.environment().purpose == Purpose::Rehearsal { Arc::new(Preview(buffer)) } else { buffer })
+        self.builder.built.borrow_mut().plugins.entry(section.place.to_string()).or_default().buffer =
+            Some(settings.clone());
+        let buffer =
+            Arc::new(Buffer::new(self.name.clone(), self.meter(), settings, places, intake, writers, self.rejects()));
+        self.builder.built.borrow_mut().buffers.push((buffer.clone(), identity::output_keys(section, &self.names)));
+        Ok(if self.environment().purpose == Purpose::Preview {
+            Arc::new(Preview(buffer, self.builder.watchers.clone()))
+        } else {
+            buffer
+        })
     }
 
     fn secondary(&self, primary: &Section, settings: &Settings) -> Result<Option<Arc<dyn Output>>, Error> {
@@ -63,8 +75,9 @@ impl Scope<'_> {
             let message = format!("<secondary> takes its primary's chunks, and has no <{}> of its own", child.name);
             return Err(child.error(message));
         }
-        let mut scope = self.builder.scope(section, self.label, self.workers, (&self.names.by_place, &self.crowded))?;
-        self.builder.meters.borrow_mut().pop();
+        let mut scope =
+            self.builder.scope(section, self.label, self.workers, (&self.names.by_place, &self.ambiguous))?;
+        self.builder.built.borrow_mut().meters.pop();
         scope.meter = self.meter.clone();
         scope.primary = Some(settings.chunking.clone());
         match scope.build(section, primary.type_param().map(|param| param.value.as_str()))?.0 {
@@ -103,7 +116,9 @@ impl Scope<'_> {
             buffer.error("a file buffer needs a `path`").with_help("or set `root_dir` in <system>, and an `@id` here")
         })?;
         let layout = Layout::of_path(&path, &settings.path_suffix, style, &**disk);
-        if let Some(place) = self.builder.buffer_layouts.borrow_mut().insert(layout.clone(), section.place.clone()) {
+        if let Some(place) =
+            self.builder.built.borrow_mut().buffer_layouts.insert(layout.clone(), section.place.clone())
+        {
             return Err(
                 buffer.error_at("path", format!("the output at {place} has the same buffer path, {}", path.display()))
             );

@@ -7,11 +7,11 @@ use super::outline::{OWN_LOG, Outline, ROOT};
 use crate::event::{Batch, Entries, Guarantee, Receipt, Tag};
 use crate::plugin::Emitter;
 
-/// The log cannot wait for a full buffer. Lines past this many reach the log alone.
+/// The log cannot wait for a full buffer. Lines beyond this many are logged, but do not become events.
 const WAITING_LINES: usize = 1024;
 const TAGS: [&str; 5] = ["fluent.trace", "fluent.debug", "fluent.info", "fluent.warn", "fluent.error"];
 
-/// The log is the process's, and so is the way out of it.
+/// Global, because the log that feeds it is.
 static LISTENER: Mutex<Option<Listener>> = Mutex::new(None);
 
 struct Listener {

@@ -1,4 +1,4 @@
-//! Sample lines through a pipeline that is built for `Purpose::Rehearsal`, and never started.
+//! Runs the sample lines of `tailfwd try` through a pipeline that is built for `Purpose::Preview` and never started.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -8,39 +8,43 @@ use crate::event::{Batch, EventTime, Guarantee, Receipt, Tag, Text};
 use crate::metrics::Meter;
 use crate::metrics::report::About;
 use crate::pipeline::buffer::Buffer;
-use crate::pipeline::watch;
-use crate::plugin::{Emitter, Parsed, Parser, Pressure, Rehearsal, Setup, Sink};
+use crate::pipeline::watch::{Step, Watchers};
+use crate::plugin::{Emitter, Parsed, Parser, Pressure, SampleReader, Setup, Sink};
 
 /// Shows what a buffer would hold, and drops it.
-pub struct Preview(pub Arc<Buffer>);
+pub struct Preview(pub Arc<Buffer>, pub Arc<Watchers>);
 
 impl Sink for Preview {
     fn take(&self, batch: Batch, pressure: &mut Pressure) {
-        self.0.preview(batch, pressure);
+        let tag = batch.tag.clone();
+        let is_formatted = self.0.settings().is_formatted;
+        for piece in self.0.preview(batch, pressure) {
+            self.1.show(pressure.sender(), &tag, Step::Chunked { bytes: &piece.bytes, is_formatted });
+        }
     }
 }
 
-/// Takes each line as one message to the source's parser, or as JSON if it has none.
-pub struct StandIn {
+/// Gives each line to the source's parser as one message. Lines are JSON if the source has no parser.
+pub struct LineByLine {
     parser: Box<dyn Parser>,
     tag: Option<String>,
     emitter: Emitter,
 }
 
-impl StandIn {
-    pub fn build(setup: &Setup<'_>, kind: &str) -> Option<Box<dyn Rehearsal>> {
+impl LineByLine {
+    pub fn build(setup: &Setup<'_>, parser: Option<&str>) -> Option<Box<dyn SampleReader>> {
         let mut section = setup.section.clone();
-        let default = Some(if kind == "syslog" { "syslog" } else { "json" });
+        let default = parser.or(Some("json"));
         let parser = setup.parser(default).or_else(|_| {
             section.children.clear();
-            Setup { section: &section, host: setup.host }.parser(default)
+            setup.with_section(&section).parser(default)
         });
         let tag = setup.section.get("tag").map(str::to_owned);
         Some(Box::new(Self { parser: parser.ok()?, tag, emitter: setup.emitter().ok()? }))
     }
 }
 
-impl Rehearsal for StandIn {
+impl SampleReader for LineByLine {
     fn tag(&self) -> Option<String> {
         self.tag.clone()
     }
@@ -50,8 +54,8 @@ impl Rehearsal for StandIn {
         for line in sample.strip_prefix("\u{feff}".as_bytes()).unwrap_or(sample).split_inclusive(|&byte| byte == b'\n')
         {
             let line = line.strip_suffix(b"\n").unwrap_or(line);
-            let (text, mut out) =
-                (Text::new(line.strip_suffix(b"\r").unwrap_or(line)), Parsed::new(tag.clone(), EventTime::now()));
+            let text = Text::new(line.strip_suffix(b"\r").unwrap_or(line));
+            let mut out = Parsed::new(tag.clone(), EventTime::now());
             announce(text.bytes());
             if let Err(error) = self.parser.parse(text, &mut out) {
                 out.unmatched(text, &error, false);
@@ -66,17 +70,23 @@ impl Rehearsal for StandIn {
 pub struct Candidate {
     pub about: About,
     pub meter: Arc<Meter>,
-    pub rehearsal: Box<dyn Rehearsal>,
+    pub reads_files: bool,
+    pub reader: Box<dyn SampleReader>,
 }
 
 impl Pipeline {
-    /// One for each source, in their order. `sample` is the file that the lines come from, if they do.
-    pub async fn begin_rehearsal(&mut self, sample: Option<&Path>) -> Vec<Candidate> {
-        watch::begin_rehearsal();
+    /// Returns one candidate for each source, in their order. `sample` is the file that the lines come from, if any.
+    pub async fn begin_preview(&mut self, sample: Option<&Path>) -> Vec<Candidate> {
         self.start_services().await;
         let candidates = self.sources.iter_mut().filter_map(|source| {
-            let rehearsal = source.input.rehearsal(sample).or(source.stand_in.take())?;
-            Some(Candidate { about: source.meter.about.lock().clone(), meter: source.meter.clone(), rehearsal })
+            let reads_files = source.sample_reader.is_none();
+            let reader = source.input.sample_reader(sample).or(source.sample_reader.take())?;
+            Some(Candidate {
+                about: source.meter.about.lock().clone(),
+                meter: source.meter.clone(),
+                reads_files,
+                reader,
+            })
         });
         candidates.collect()
     }

@@ -1,4 +1,4 @@
-//! Starts a pipeline, stops it, and hands its sources on to the next.
+//! Starts a pipeline, shuts it down, and passes its unchanged sources to the next pipeline at a reload.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -12,24 +12,24 @@ use super::Pipeline;
 use super::source::{self, Source};
 use super::takeover::{Plan, Takeover};
 use crate::event::Block;
-use crate::metrics::{Meter, spawn_blocking};
+use crate::metrics::spawn_blocking;
 use crate::net::Sockets;
 use crate::plugin::{Handover, StartError};
 
-/// How long a stop waits for outputs, before and after the listeners close. Saving what is left comes on top.
-/// The second flush has time of its own, so that an output that hangs does not use up that of the others.
+/// How long a shutdown waits for outputs, before and after the listeners close. Saving the rest takes extra time.
+/// The second flush has time of its own, so that an output that hangs does not use up the time of the others.
 const STOP_DEADLINES: [Duration; 2] = [Duration::from_secs(7), Duration::from_secs(10)];
 
-/// How long after a burst its buffers are kept for the next.
+/// How long unused memory blocks are kept for the next burst.
 const SPARE_MEMORY_LASTS: Duration = Duration::from_secs(30);
 
 const MANIFEST_RETRY: Duration = Duration::from_secs(5);
 
-/// The sources that run on through a reload, with their batches held. A start that fails leaves them as they were.
+/// The sources that keep running through a reload, with their batches queued. A failed start leaves them as they were.
 #[derive(Default)]
 pub struct StayingSources(Mutex<Vec<Source>>);
 
-/// Shares what the engine itself hands from one pipeline to the next.
+/// The values that the pipeline itself keeps across a reload.
 pub fn handed_over(handover: &Handover) -> (Arc<StayingSources>, Arc<Sockets>) {
     (handover.share("", Arc::default), handover.share("", Arc::default))
 }
@@ -46,12 +46,13 @@ impl Pipeline {
             .map_err(|error| StartError::cannot("read what the last run has left", error))
     }
 
-    /// Outputs start first and sources last. If one cannot, the others are stopped again.
+    /// Outputs start first and sources last. If one cannot start, the others are stopped again.
     pub async fn start(mut self) -> Result<Running, StartError> {
         let (staying, sockets) = handed_over(&self.handover);
-        let order = Vec::from_iter(self.sources.iter().map(|source| source.recipe.clone()));
-        let is_inherited = |source: &mut Source| staying.0.lock().iter().any(|old| old.recipe == source.recipe);
-        let twins = Vec::from_iter(self.sources.extract_if(.., is_inherited));
+        let order = Vec::from_iter(self.sources.iter().map(|source| source.fingerprint.clone()));
+        let is_inherited =
+            |source: &mut Source| staying.0.lock().iter().any(|old| old.fingerprint == source.fingerprint);
+        let unchanged = Vec::from_iter(self.sources.extract_if(.., is_inherited));
         for source in &mut self.sources {
             source.check_free().await?;
         }
@@ -76,13 +77,13 @@ impl Pipeline {
         }
 
         let pipeline = &mut running.pipeline;
-        for twin in twins {
-            let old = staying.0.lock().extract_if(.., |old| old.recipe == twin.recipe).next();
-            pipeline.sources.extend(old.map(|old| old.take_place_of(twin)));
+        for new in unchanged {
+            let old = staying.0.lock().extract_if(.., |old| old.fingerprint == new.fingerprint).next();
+            pipeline.sources.extend(old.map(|old| old.take_place_of(new)));
         }
-        pipeline.sources.sort_by_key(|source| order.iter().position(|recipe| *recipe == source.recipe));
+        pipeline.sources.sort_by_key(|source| order.iter().position(|fingerprint| *fingerprint == source.fingerprint));
         let meters = pipeline.sources.iter().map(|source| &source.meter).chain(&pipeline.meters);
-        Meter::publish(meters.map(Arc::clone).collect());
+        pipeline.meter_registry.publish(meters.map(Arc::clone).collect());
         let takeover = pipeline.takeover.clone();
         let _ = spawn_blocking(move || takeover.finish(&plan)).await;
         sockets.release();
@@ -91,7 +92,7 @@ impl Pipeline {
     }
 }
 
-/// Returns whether any of it is left to save.
+/// Returns whether the save must be retried.
 async fn save_manifest(takeover: &Arc<Takeover>) -> bool {
     let takeover = takeover.clone();
     spawn_blocking(move || takeover.save()).await.unwrap_or(false)
@@ -151,10 +152,10 @@ impl Running {
         self.pipeline.buffers.iter().for_each(|buffer| buffer.flush());
     }
 
-    /// Has all that is held or buffered go now, except where an output waits for its retry.
+    /// Makes all held and buffered events due now, except where an output waits for its retry.
     pub async fn hurry(&mut self) {
-        self.emit_held().await;
-        self.pipeline.release_held();
+        self.pipeline.emit_held(true).await;
+        self.pipeline.release_held().await;
         self.pipeline.buffers.iter().for_each(|buffer| buffer.seal());
     }
 
@@ -163,38 +164,33 @@ impl Running {
         self.stop_by(STOP_DEADLINES.map(|wait| Instant::now() + wait), |_| false).await;
     }
 
-    /// As `stop`, except for the sources that `next` has too.
+    /// As `stop`, but the sources that `next` has too keep running.
     pub async fn give_way_to(self, next: &Pipeline) {
         let (staying, sockets) = handed_over(&self.pipeline.handover);
         sockets.keep();
-        let stays = |source: &Source| next.sources.iter().any(|twin| twin.recipe == source.recipe);
+        let stays = |source: &Source| next.sources.iter().any(|new| new.fingerprint == source.fingerprint);
         let sources = self.stop_by(STOP_DEADLINES.map(|wait| Instant::now() + wait), stays).await;
         *staying.0.lock() = sources;
     }
 
-    /// What the pipeline that follows this one is to be built with.
+    /// The handover with which to build the next pipeline.
     pub fn successor(&self) -> Handover {
         self.pipeline.successor()
     }
 
     async fn drain(&mut self, deadline: Instant) {
-        self.pipeline.release_held();
+        self.pipeline.release_held().await;
         self.pipeline.buffers.iter().for_each(|buffer| buffer.begin_drain());
         for buffer in &self.pipeline.buffers {
             let _ = timeout_at(deadline.into(), buffer.drained()).await;
         }
     }
 
-    /// Returns whether any output may have emitted events.
+    /// Follows a flush. Returns whether any output has emitted events.
     async fn emit_held(&mut self) -> bool {
-        let buffers = self.pipeline.buffers.iter().cloned();
-        let mut outputs: JoinSet<_> = buffers.map(|buffer| async move { buffer.emit_held().await }).collect();
-        let mut has_emitted = false;
-        while let Some(result) = outputs.join_next().await {
-            has_emitted |= result.unwrap_or(false);
-        }
+        let has_emitted = self.pipeline.emit_held(true).await;
         if has_emitted {
-            self.pipeline.release_held();
+            self.pipeline.release_held().await;
         }
         has_emitted
     }
@@ -205,16 +201,16 @@ impl Running {
         for listeners in [false, true] {
             let sources = self.pipeline.sources.iter_mut().filter(|source| source.input.is_listener() == listeners);
             let (staying, ending): (Vec<_>, Vec<_>) = sources.partition(|source| stays(source));
-            staying.iter().for_each(|source| source.hold());
+            staying.iter().for_each(|source| source.routes.pause());
             if join_all(ending.into_iter().map(Source::stop)).await.contains(&false) {
-                // The outputs are not to blame for that wait.
-                deadlines = deadlines.map(|deadline| deadline + source::PATIENCE);
+                // The time that a source hung is not taken from the outputs.
+                deadlines = deadlines.map(|deadline| deadline + source::TIMEOUT);
             }
-            let (deadline, last) = (deadlines[usize::from(listeners)], deadlines[1]);
-            // What one output emits may reach another that emits. After one round for each, only a loop is left.
+            let deadline = deadlines[usize::from(listeners)];
+            // Events that one output emits may reach another that emits, so this takes up to one round for each.
             for _ in 0..self.pipeline.buffers.len() {
                 self.drain(deadline).await;
-                if Instant::now() >= last || !self.emit_held().await || Instant::now() >= deadline {
+                if Instant::now() >= deadlines[1] || !self.emit_held().await || Instant::now() >= deadline {
                     break;
                 }
             }
@@ -225,7 +221,7 @@ impl Running {
         for buffer in &self.pipeline.buffers {
             buffer.close(deadlines[1]).await;
         }
-        // What they save settles receipts, for which the sources' positions wait.
+        // Saving a plugin's state settles receipts, and the sources need those to write their last positions.
         for service in &self.pipeline.services {
             service.close().await;
         }

@@ -267,7 +267,7 @@ impl Takeover {
         {
             Ok(0) => {}
             Ok(events) => {
-                Meter::current().add(Count::SetAside, events);
+                Meter::agent().add(Count::SetAside, events);
                 tracing::warn!(%folder, %moved_to, events, "chunks of a removed output are stored as dead letters; `tailfwd buffer replay --output` can send them");
             }
             Err(error) => {

@@ -1,4 +1,4 @@
-//! Shows `tailfwd tap` and `tailfwd try` the events on their way. With nobody watching, it costs one load for a batch.
+//! Shows events to `tailfwd tap` and `tailfwd try` at each step. With nobody watching, it costs one load for each batch.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
@@ -6,64 +6,53 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use crate::event::Entries;
+use crate::metrics::Meter;
 
-static WATCHERS: Mutex<Vec<Weak<dyn Watcher>>> = Mutex::new(Vec::new());
-static IS_WATCHED: AtomicBool = AtomicBool::new(false);
-static IS_REHEARSAL: AtomicBool = AtomicBool::new(false);
-
-/// It happens at the current meter's plugin.
 #[derive(Clone, Copy)]
 pub enum Step<'a> {
+    /// A source emits these events.
     Read(&'a Entries),
-    /// What a filter passes on.
+    /// A filter passes them on.
     Filtered(&'a Entries),
-    /// What an output is given.
-    Taken(&'a Entries),
+    /// An output takes them. `is_last_match` is false for a `<store>`, and for a `<match>` that only passes them on.
+    Taken { entries: &'a Entries, is_last_match: bool },
+    /// No `<match>` takes them.
     Unmatched(&'a Entries),
-    /// Only in a rehearsal: what a chunk would hold, as text or as entries.
-    Chunked {
-        bytes: &'a [u8],
-        is_formatted: bool,
-    },
-    /// Only in a rehearsal.
-    Note(&'a str),
+    /// Only for `tailfwd try`: what a chunk would hold, as text or as entries.
+    Chunked { bytes: &'a [u8], is_formatted: bool },
 }
 
 pub trait Watcher: Send + Sync {
-    /// Called on the events' own thread, so it must not wait.
-    fn see(&self, tag: &str, step: Step<'_>);
+    /// Called on the thread that routes the events, so it must not wait.
+    fn see(&self, plugin: &Meter, tag: &str, step: Step<'_>);
 }
 
-/// It watches for as long as it lives.
-pub fn add(watcher: Weak<dyn Watcher>) {
-    let mut watchers = WATCHERS.lock();
-    watchers.push(watcher);
-    IS_WATCHED.store(true, Ordering::Relaxed);
+#[derive(Default)]
+pub struct Watchers {
+    list: Mutex<Vec<Weak<dyn Watcher>>>,
+    has_any: AtomicBool,
 }
 
-#[inline]
-pub fn show(tag: &str, step: Step<'_>) {
-    if IS_WATCHED.load(Ordering::Relaxed) {
-        show_to_all(tag, step);
+impl Watchers {
+    /// The watcher sees events until it is dropped.
+    pub fn add(&self, watcher: Weak<dyn Watcher>) {
+        let mut list = self.list.lock();
+        list.push(watcher);
+        self.has_any.store(true, Ordering::Relaxed);
     }
-}
 
-#[cold]
-fn show_to_all(tag: &str, step: Step<'_>) {
-    let mut watchers = WATCHERS.lock();
-    watchers.retain(|watcher| watcher.strong_count() > 0);
-    IS_WATCHED.store(!watchers.is_empty(), Ordering::Relaxed);
-    let alive: Vec<Arc<dyn Watcher>> = watchers.iter().filter_map(Weak::upgrade).collect();
-    drop(watchers);
-    alive.iter().for_each(|watcher| watcher.see(tag, step));
-}
+    #[inline]
+    pub fn show(&self, plugin: &Meter, tag: &str, step: Step<'_>) {
+        if self.has_any.load(Ordering::Relaxed) {
+            self.alive().iter().for_each(|watcher| watcher.see(plugin, tag, step));
+        }
+    }
 
-/// From now on no warning is held back, and plugins explain themselves whatever that costs.
-pub fn begin_rehearsal() {
-    IS_REHEARSAL.store(true, Ordering::Relaxed);
-    crate::metrics::show_all_warnings();
-}
-
-pub fn is_rehearsal() -> bool {
-    IS_REHEARSAL.load(Ordering::Relaxed)
+    #[cold]
+    fn alive(&self) -> Vec<Arc<dyn Watcher>> {
+        let mut list = self.list.lock();
+        list.retain(|watcher| watcher.strong_count() > 0);
+        self.has_any.store(!list.is_empty(), Ordering::Relaxed);
+        list.iter().filter_map(Weak::upgrade).collect()
+    }
 }

@@ -4,6 +4,7 @@ use std::fmt::Display;
 
 use super::{Emitter, Pressure};
 use crate::event::{Batch, Entries, EventTime, Raw, Receipt, Tag, Text, encode};
+use crate::metrics::{Count, Counters};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flaw {
@@ -98,11 +99,14 @@ impl Unusable {
 
 /// Where one plugin's unusable input goes.
 #[derive(Clone)]
-pub struct DeadLetters([Emitter; Flaw::REASONS.len()]);
+pub struct DeadLetters {
+    by_flaw: [Emitter; Flaw::REASONS.len()],
+    counters: Counters,
+}
 
 impl DeadLetters {
-    pub fn new(for_reason: impl FnMut(&'static str) -> Emitter) -> Self {
-        Self(Flaw::REASONS.map(for_reason))
+    pub fn new(counters: Counters, for_reason: impl FnMut(&'static str) -> Emitter) -> Self {
+        Self { by_flaw: Flaw::REASONS.map(for_reason), counters }
     }
 
     /// Empties `unusable`. `receipt` is not settled before all of it is safe. `origin` is a field for the records.
@@ -115,7 +119,11 @@ impl DeadLetters {
     ) {
         if !unusable.is_empty() {
             for (flaw, batch) in unusable.drain(tag, origin, receipt) {
-                self.0[flaw as usize].take(batch, pressure);
+                // The plugin counts the other flaws, since one message may then be kept in several parts.
+                if flaw == Flaw::Unparsed {
+                    self.counters.add(Count::Unparsed, batch.entries.count());
+                }
+                self.by_flaw[flaw as usize].take(batch, pressure);
             }
         }
     }

@@ -1,4 +1,4 @@
-//! How batches are handed on, and how a full buffer makes their source wait.
+//! How batches are passed on, and backpressure: how a full buffer makes their source wait.
 
 use std::sync::Arc;
 use std::task::{Poll, Waker};
@@ -6,7 +6,7 @@ use std::task::{Poll, Waker};
 use crate::event::Batch;
 use crate::metrics::{Meter, warn_throttled};
 
-/// Whatever takes batches: a router, a buffer, or an output that passes them on.
+/// Anything that takes batches: a router, a buffer, or an output that passes them on.
 pub trait Sink: Send + Sync {
     /// Takes the batch whatever its size, never blocks, and adds the buffers that are now full to `pressure`.
     fn take(&self, batch: Batch, pressure: &mut Pressure);
@@ -16,20 +16,20 @@ pub trait Sink: Send + Sync {
 pub type Emitter = Arc<dyn Sink>;
 
 impl dyn Sink {
-    /// Hands a batch on. The source should wait for the result before it reads more.
+    /// Passes a batch on. A source should wait for the returned backpressure before it reads more.
     pub fn emit(&self, batch: Batch) -> Pressure {
         let mut pressure = Pressure::default();
         self.take(batch, &mut pressure);
         pressure
     }
 
-    /// Hands events to the host's `rejects`, and logs why.
+    /// Sends events to this sink, which leads to `@ERROR`, and logs the reason.
     #[cold]
     pub(crate) fn reject(&self, batch: Batch, reason: &str, pressure: &mut Pressure) {
         self.reject_for(&Meter::current(), batch, reason, pressure);
     }
 
-    /// The warning is booked to `plugin`, and the count to the current one, on whose way the events were.
+    /// As `reject`, but the warning appears in the log of `plugin`.
     #[cold]
     pub(crate) fn reject_for(&self, plugin: &Arc<Meter>, batch: Batch, reason: &str, pressure: &mut Pressure) {
         let entered = plugin.enter();
@@ -39,40 +39,76 @@ impl dyn Sink {
     }
 }
 
-/// A buffer that was full, or a filter that can take no more.
+/// A cause of backpressure: a buffer that was full, or a filter that can take no more.
 pub trait Gate: Send + Sync {
     /// Ready once it has room again. Until then `waker` is woken when that may have changed.
     fn poll_open(&self, waker: &Waker) -> Poll<()>;
 
-    /// Whether it has reached a limit, as against asking its sources not to run far ahead.
+    /// True if it has reached a limit. False if it only keeps its sources from reading far ahead.
     fn is_full(&self) -> bool;
 }
 
-/// The buffers that a file or connection must wait for before its next read.
+/// Backpressure: the buffers that a file or connection must wait for before its next read.
 #[derive(Clone, Default)]
 #[must_use = "a source that ignores pressure fills the memory"]
-pub struct Pressure(Vec<Arc<dyn Gate>>);
+pub struct Pressure {
+    gates: Vec<Arc<dyn Gate>>,
+    /// It is here because every call of `Sink::take` passes the same `Pressure` on.
+    pub(crate) route: Route,
+}
+
+/// What is known of the batch that is being routed.
+#[derive(Clone, Default)]
+pub struct Route {
+    /// The plugin that emitted it, whose counters show what the router does with it.
+    pub sender: Option<Arc<Meter>>,
+    /// The number of the `<worker>` that it belongs to.
+    pub worker: Option<u32>,
+    /// The addresses of the routers that it has entered and not yet left.
+    pub routers: Vec<usize>,
+    /// How many more of its events may reach the limit of hops. `None` once a loop has been seen to multiply them.
+    pub loop_allowance: Option<usize>,
+}
 
 impl Pressure {
     pub(crate) fn add(&mut self, gate: Arc<dyn Gate>) {
-        if !self.0.iter().any(|known| Arc::ptr_eq(known, &gate)) {
-            self.0.push(gate);
+        if !self.gates.iter().any(|known| Arc::ptr_eq(known, &gate)) {
+            self.gates.push(gate);
         }
     }
 
     pub(crate) fn absorb(&mut self, other: &mut Self) {
-        other.0.drain(..).for_each(|gate| self.add(gate));
+        other.gates.drain(..).for_each(|gate| self.add(gate));
+    }
+
+    /// Passes a batch on along the same route, and returns its backpressure instead of adding that to `self`.
+    pub(crate) fn take_apart(&mut self, sink: &dyn Sink, batch: Batch) -> Self {
+        let earlier = std::mem::take(&mut self.gates);
+        sink.take(batch, self);
+        Self { gates: std::mem::replace(&mut self.gates, earlier), route: Route::default() }
+    }
+
+    /// Passes a batch on as one that `sender` has emitted.
+    pub(crate) fn send_as(&mut self, sender: &Arc<Meter>, sink: &dyn Sink, batch: Batch) {
+        let outer = self.route.sender.replace(sender.clone());
+        sink.take(batch, self);
+        self.route.sender = outer;
+    }
+
+    /// The plugin that emitted the batch, or else the agent.
+    pub(crate) fn sender(&self) -> &Arc<Meter> {
+        self.route.sender.as_ref().unwrap_or_else(|| Meter::agent())
     }
 
     pub(crate) fn poll(&mut self, waker: &Waker) -> Poll<()> {
-        self.0.retain(|gate| gate.poll_open(waker).is_pending());
-        if self.0.is_empty() { Poll::Ready(()) } else { Poll::Pending }
+        self.gates.retain(|gate| gate.poll_open(waker).is_pending());
+        if self.gates.is_empty() { Poll::Ready(()) } else { Poll::Pending }
     }
 
-    /// Returns whether any is left.
+    /// Forgets the buffers that are not at a limit. Returns whether any buffer is left.
     pub(crate) fn keep_only_full(&mut self) -> bool {
-        self.0.retain(|gate| gate.is_full());
-        !self.0.is_empty()
+        self.gates.retain(|gate| gate.is_full());
+        !self.gates.is_empty()
     }
 
     /// Waits until they have room. May be cancelled and called again.

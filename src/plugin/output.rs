@@ -40,13 +40,6 @@ pub trait Output: Send + Sync {
     #[doc(hidden)]
     fn chunk_file_created(&self, _key: &ChunkKey, _id: ChunkId, _path: &Path) {}
 
-    /// Follows each flush of a stop. An output that makes new events of its chunks emits those that it still holds,
-    /// within a few seconds, and returns whether there may have been any. More writes may follow.
-    #[doc(hidden)]
-    async fn emit_held(&self) -> bool {
-        false
-    }
-
     /// Follows the last `write`.
     async fn stop(&self) {}
 }

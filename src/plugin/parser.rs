@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::{Flaw, Pressure, Sink, Unusable};
 use crate::event::{Batch, Bookmark, Entries, Event, EventTime, InvalidRecord, Receipt, Retagged, Tag, Text, encode};
-use crate::metrics::{self, Count, excerpt, warn_throttled};
+use crate::metrics::{excerpt, warn_throttled};
 use crate::text::GaveUp;
 
 /// How often a parser that is not ready is asked again.
@@ -170,7 +170,6 @@ impl Parsed {
                 encode::text(out, text);
             });
         } else if !is_blank {
-            metrics::count(Count::Unparsed, 1);
             self.unusable.add(Flaw::Unparsed, self.now, text.bytes(), error);
         }
     }

@@ -8,8 +8,28 @@ use std::sync::Arc;
 use schemars::Schema;
 use serde_json::Value as Json;
 
-use super::{Destination, Filter, Flat, Formatter, Input, Parser, Plugin, Setup};
+use super::{Destination, Filter, Flat, Formatter, Input, Parser, Setup};
 use crate::config::{self, Section};
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+
+/// The parameters of a plugin. The struct's doc comments are the plugin's reference page. Text is coerced to the types of
+/// its fields, and a field that is a struct reads a section. Neither works under serde's `flatten`.
+pub trait Plugin: DeserializeOwned + JsonSchema + 'static {
+    /// A `Box` of `dyn Input`, `dyn Parser`, `dyn Filter` or `dyn Formatter`, or for an output a `Destination`.
+    type Kind: Kind;
+    /// What `@type` calls it. Letter case, `_` and `-` make no difference.
+    const NAME: &'static str;
+    /// Its other names.
+    const ALIASES: &'static [&'static str] = &[];
+    /// The flat parameters of Fluentd v0.12 that it takes. By default those are `<parse>`'s for an input, and `<inject>`'s,
+    /// `<format>`'s and `<buffer>`'s for an output.
+    const FLAT: &'static [Flat] = <Self::Kind as Named>::FLAT;
+
+    /// Must open no socket and write no file, so that checking a configuration is harmless. What it returns may
+    /// never be started: at a reload, a source whose section is unchanged runs on in its place.
+    fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error>;
+}
 
 /// Where the `lua` plugins find the script that their section's type stands for.
 pub const SCRIPT_KEY: &str = "@script";
@@ -78,11 +98,12 @@ impl Entry {
         properties.into_iter().flat_map(|properties| properties.keys().cloned()).collect()
     }
 
-    pub fn build<K: Kind>(&self, &Setup { section, host }: &Setup<'_>) -> Result<K, config::Error> {
+    pub fn build<K: Kind>(&self, setup: &Setup<'_>) -> Result<K, config::Error> {
+        let section = setup.section;
         let build = self.build.downcast_ref::<Build<K>>();
         let build = build.ok_or_else(|| section.error(format!("`{}` is no {} plugin", self.name, K::NAME)))?;
         let Some(script) = &self.script else {
-            let ruby_file = self.names().find_map(|name| host.registry().ruby_file(self.kind, name));
+            let ruby_file = self.names().find_map(|name| setup.registry().ruby_file(self.kind, name));
             if let Some(file) = ruby_file.filter(|_| self.is_built_in)
                 && let waiver = file.with_extension("builtin")
                 && !waiver.exists()
@@ -100,11 +121,11 @@ impl Entry {
                 );
                 return Err(section.error_at(type_key(section), message).with_help(help));
             }
-            return build(&Setup { section, host });
+            return build(setup);
         };
         let mut section = section.clone();
         section.set(SCRIPT_KEY, script);
-        build(&Setup { section: &section, host })
+        build(&setup.with_section(&section))
     }
 }
 
@@ -113,16 +134,19 @@ fn type_key(section: &Section) -> &str {
 }
 
 /// The plugins that a configuration can name.
+#[derive(Clone)]
 pub struct Registry {
     entries: Vec<Entry>,
     /// Each with the kind, if its name tells one, and the type that it would be.
     ruby_files: Vec<(Option<&'static str>, String, PathBuf)>,
     script_folders: Vec<PathBuf>,
+    /// For a section of an unknown type, what to write instead.
+    pub(crate) replacement: fn(&Section) -> Option<String>,
 }
 
 impl Registry {
     pub(crate) fn empty() -> Self {
-        Self { entries: Vec::new(), ruby_files: Vec::new(), script_folders: Vec::new() }
+        Self { entries: Vec::new(), ruby_files: Vec::new(), script_folders: Vec::new(), replacement: |_| None }
     }
 
     /// Adds a plugin. It comes before any that was added earlier under the same name, so a built-in plugin of a later release

@@ -1,21 +1,29 @@
-//! A plugin's work that no batch prompts.
+//! A plugin's background task.
 
 use async_trait::async_trait;
 
-/// A plugin hands it to `Host::add_service` while it is built.
+/// Work that a plugin does between batches, such as a timer. Register it with
+/// [`Setup::add_service`](super::Setup::add_service). The agent starts and stops it.
 #[async_trait]
 pub trait Service: Send + Sync {
-    /// The sources start when this has returned, which must take no more than a few seconds.
+    /// Called before the sources start. They wait for it, so it must return within a few seconds.
     async fn start(&self) {}
 
-    /// Runs beside the sources, until a stop cancels it.
+    /// Runs while the sources run. A shutdown or a reload cancels it.
     async fn run(&self) {}
 
-    /// Precedes each flush of a stop. Emits the events that the plugin holds, and returns whether there were any.
-    fn emit_held(&self) -> bool {
+    /// Emits the events that the plugin holds, and returns whether there were any. Called at a shutdown or a reload, and
+    /// possibly several times, since more batches may arrive in between. It must return within a few seconds.
+    async fn emit_held(&self) -> bool {
         false
     }
 
-    /// Ends a stop. No plugin is called after this.
+    /// Whether `emit_held` is called after the buffers are flushed, instead of before. That suits an output which makes new
+    /// events of its chunks.
+    fn emits_after_flush(&self) -> bool {
+        false
+    }
+
+    /// The last call of a shutdown or a reload. The buffers are closed by now.
     async fn close(&self) {}
 }

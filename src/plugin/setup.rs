@@ -1,68 +1,31 @@
 //! What a plugin is given while it is built.
 
-use std::io;
-use std::path::{Path, PathBuf};
+use std::any::Any;
+use std::fmt::Display;
+use std::path::PathBuf;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
 use super::{
-    Chunking, DeadLetters, Emitter, Formatter, Handover, Kind, Parser, Profile, Registry, Selector, Service, Store,
+    Chunking, DeadLetters, Description, Emitter, Environment, Formatter, Handover, Kind, Parser, Profile, Purpose,
+    Registry, Selector, Service, Store, StoredState, Template,
 };
-use crate::config::{self, Section};
-use crate::disk::{self, Disk, Modes};
+use crate::config::{self, Section, matcher::MessageMatcher};
 use crate::metrics::{Counters, Meter};
 use crate::net::Sockets;
 
-/// What all plugins of an agent share.
-#[derive(Clone)]
-pub struct Environment {
-    pub disk: Arc<dyn Disk>,
-    pub modes: Modes,
-    /// For the state folder, and for other copies of events.
-    pub private_modes: Modes,
-    /// Made on first use.
-    pub state_folder: PathBuf,
-    pub purpose: Purpose,
-}
-
-impl Environment {
-    pub fn state_path(&self, identity: &str, name: &str) -> PathBuf {
-        self.state_folder.join("plugins").join(format!("{identity}.{name}"))
-    }
-
-    /// For a file that is either at a `state_path` or where the configuration says.
-    pub fn modes_for(&self, file: &Path) -> Modes {
-        if file.starts_with(self.state_folder.join("plugins")) { self.private_modes } else { self.modes }
-    }
-
-    /// The folders above it may be shared with other files, and so are not private.
-    pub fn create_state_folder(&self, folder: &Path) -> io::Result<()> {
-        self.disk.create_folder(disk::folder_of(folder), self.modes.folder)?;
-        self.disk.create_folder(folder, self.private_modes.folder)
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Purpose {
-    Run,
-    /// Files are read to their ends and no further, and no other source runs.
-    Once,
-    /// Nothing is sent or stored.
-    Rehearsal,
-}
-
-/// The engine, as one plugin sees it.
+/// The pipeline, as one plugin sees it. `Setup` is the interface to it, and describes the methods that it shares.
 pub trait Host {
     fn registry(&self) -> &Registry;
     fn environment(&self) -> &Environment;
-    /// Names the plugin's place in the configuration, the same after a restart, and is fit to be a file name.
     fn identity(&self) -> &str;
-    /// The router of a label, or with `None` the one that the plugin stands in. `None` if there is no such label.
+    fn meter(&self) -> Arc<Meter>;
+    fn description(&self) -> &Mutex<Description>;
+    /// The router of a label, or with `None` that of the plugin's own label. Returns `None` if there is no such label.
     fn router(&self, label: Option<&str>) -> Option<Emitter>;
-    /// Takes events to `@ERROR` or, without that label, keeps them as dead letters.
     fn rejects(&self) -> Emitter;
-    /// Whether `rejects` leads to `@ERROR`.
     fn has_error_label(&self) -> bool;
-    /// Keeps events as dead letters, also where there is an `@ERROR` label.
     fn dead_letters(&self, reason: &'static str) -> Emitter;
     fn handover(&self) -> &Handover;
     /// Builds an output that this plugin owns, such as a `<store>`. The host starts and stops it.
@@ -71,18 +34,12 @@ pub trait Host {
     fn add_service(&self, service: Arc<dyn Service>);
     fn warn(&self, warning: config::Error);
 
-    fn meter(&self) -> Arc<Meter> {
-        Meter::current()
-    }
-
-    /// A file of the plugin's own in the state folder. `name` ends its name.
     fn state_path(&self, name: &str) -> PathBuf {
         self.environment().state_path(self.identity(), name)
     }
 
-    /// For a name that plugins share. False if another of this configuration has given it another meaning.
-    fn declare(&self, _name: &str, _meaning: &str) -> bool {
-        true
+    fn claim(&self, _name: &str, _meaning: &str) -> Result<(), String> {
+        Ok(())
     }
 }
 
@@ -90,33 +47,38 @@ pub trait Host {
 pub struct Setup<'a> {
     /// The plugin's section, with old flat parameters rewritten.
     pub(crate) section: &'a Section,
-    pub(crate) host: &'a dyn Host,
+    host: &'a dyn Host,
 }
 
-impl Setup<'_> {
-    /// Where the plugin's events go: the router of its `@label`, or the one that it stands in.
-    pub fn emitter(&self) -> Result<Emitter, config::Error> {
-        let label = self.section.get("@label");
-        let unknown = || self.section.error_at("@label", format!("there is no <label {}>", label.unwrap_or_default()));
-        self.host.router(label).ok_or_else(unknown)
+/// The configuration.
+impl<'a> Setup<'a> {
+    pub(crate) fn new(section: &'a Section, host: &'a dyn Host) -> Self {
+        Self { section, host }
     }
 
-    /// Takes events to `@ERROR` or, without that label, keeps them as dead letters.
-    pub fn rejects(&self) -> Emitter {
-        self.host.rejects()
+    /// The same plugin, reading another section.
+    pub(crate) fn with_section<'b>(&'b self, section: &'b Section) -> Setup<'b> {
+        Setup { section, host: self.host }
     }
 
-    pub(crate) fn dead_letters(&self) -> DeadLetters {
-        DeadLetters::new(|reason| self.host.dead_letters(reason))
+    /// An error that points at one of the plugin's parameters, or at its section if that parameter is absent.
+    pub fn error_at(&self, key: &str, message: impl Display) -> config::Error {
+        self.section.error_at(key, message)
     }
 
-    /// The plugin's event counters. A parser or formatter gets those of the plugin that it is in.
-    pub fn counters(&self) -> Counters {
-        self.host.meter().counters.clone()
+    /// Tells the operator of a problem that does not prevent the configuration from running.
+    pub fn warn(&self, warning: config::Error) {
+        self.host.warn(warning);
     }
 
-    pub(crate) fn sockets(&self) -> Sockets {
-        Sockets::clone(&self.host.handover().share("", Arc::default))
+    /// Tells the agent facts about the plugin, as in `setup.describe(|plugin| plugin.cannot_replay = true)`.
+    pub fn describe(&self, change: impl FnOnce(&mut Description)) {
+        change(&mut self.host.description().lock());
+    }
+
+    /// Gives a name a meaning for the whole configuration. If a plugin has given it another meaning, that is the error.
+    pub fn claim(&self, name: &str, meaning: &str) -> Result<(), String> {
+        self.host.claim(name, meaning)
     }
 
     /// Whether this output is a `<secondary>`. Its [`Profile`] then has no effect, and it gets chunks in the form that its
@@ -125,6 +87,55 @@ impl Setup<'_> {
         self.section.name == "secondary"
     }
 
+    /// Reads `text`, the value of the parameter `key`, as a template. Fails if it has a placeholder that is not among the
+    /// chunk keys which an output with this profile has.
+    pub fn template(&self, key: &str, text: &str, profile: &Profile) -> Result<Template, config::Error> {
+        Template::new(text, &self.chunking(profile)?).map_err(|why| self.error_at(key, why))
+    }
+
+    /// The chunk keys that an output with this profile has.
+    pub(crate) fn chunking(&self, profile: &Profile) -> Result<Chunking, config::Error> {
+        self.host.chunking(self.section, profile)
+    }
+}
+
+/// Where events go.
+impl Setup<'_> {
+    /// Where the plugin's events go: the label that its `@label` names, or else the label that it is in.
+    pub fn emitter(&self) -> Result<Emitter, config::Error> {
+        let label = self.section.get("@label");
+        let unknown = || self.error_at("@label", format!("there is no <label {}>", label.unwrap_or_default()));
+        self.host.router(label).ok_or_else(unknown)
+    }
+
+    /// Takes events to a label such as `@APP`. Returns `None` if the configuration has no such label.
+    pub fn label(&self, name: &str) -> Option<Emitter> {
+        self.host.router(Some(name))
+    }
+
+    /// Takes events to `@ERROR` or, without that label, keeps them as dead letters.
+    pub fn rejects(&self) -> Emitter {
+        self.host.rejects()
+    }
+
+    /// Whether [`Self::rejects`] leads to `@ERROR`.
+    pub fn has_error_label(&self) -> bool {
+        self.host.has_error_label()
+    }
+
+    /// Keeps events as dead letters with this reason, even if there is an `@ERROR` label. The plugin counts them itself.
+    pub fn dead_letters_for(&self, reason: &'static str) -> Emitter {
+        self.host.dead_letters(reason)
+    }
+
+    /// Keeps input that gives no event as dead letters.
+    pub(crate) fn dead_letters(&self) -> DeadLetters {
+        DeadLetters::new(self.counters(), |reason| self.dead_letters_for(reason))
+    }
+}
+
+/// Plugins inside this one.
+impl Setup<'_> {
     /// The parser of the `<parse>` section. Without a `default` type that section is required.
     pub fn parser(&self, default: Option<&str>) -> Result<Box<dyn Parser>, config::Error> {
         self.nested("parse", default)
@@ -155,91 +166,91 @@ impl Setup<'_> {
 
     /// The parser or formatter of a section that the plugin has put together itself.
     pub(crate) fn plugin_of<K: Kind>(&self, section: &Section, default: Option<&str>) -> Result<K, config::Error> {
-        self.host.registry().find::<K>(section, default)?.build(&Setup { section, host: self.host })
+        self.registry().find::<K>(section, default)?.build(&self.with_section(section))
     }
 
-    /// A copy of the child of that name, or an empty one, for a plugin to fill in defaults of its own.
+    /// A copy of the child of that name, or an empty one, in which a plugin can set defaults of its own.
     pub(crate) fn child_or_empty(&self, name: &str) -> Section {
         self.section.child(name).cloned().unwrap_or_else(|| self.section.implied_child(name))
     }
 
-    /// The outputs of the `<store>` sections, of which there must be one at least.
+    /// The outputs of the `<store>` sections, of which there must be at least one.
     pub(crate) fn stores(&self) -> Result<Vec<(&Section, Store)>, config::Error> {
         if self.section.child("store").is_none() {
             return Err(self.section.error("this output needs a <store> section"));
         }
         let build = |section| {
-            let selector = Selector::read(section, &self.host.meter(), self.host)?;
+            let selector = self.with_section(section).selector()?;
             Ok((section, Store { output: self.host.output(section)?, selector }))
         };
         self.section.children_named("store").map(build).collect()
     }
 
-    /// An error that points at one of the plugin's parameters, or at its section if that parameter is absent.
-    pub fn error_at(&self, key: &str, message: impl std::fmt::Display) -> config::Error {
-        self.section.error_at(key, message)
+    /// The `message_matcher` of an output.
+    pub(crate) fn selector(&self) -> Result<Option<Selector>, config::Error> {
+        let selector = |matcher: MessageMatcher| Selector {
+            matcher: matcher.into(),
+            rejects: self.rejects(),
+            meter: self.meter(),
+        };
+        Ok(MessageMatcher::read(self.section)?.map(selector))
     }
 
-    /// Tells the operator of something that does not keep the configuration from running.
-    pub fn warn(&self, warning: config::Error) {
-        self.host.warn(warning);
+    pub(crate) fn registry(&self) -> &Registry {
+        self.host.registry()
+    }
+}
+
+/// Background work, counters and state.
+impl Setup<'_> {
+    /// Registers a background task.
+    pub fn add_service(&self, service: Arc<dyn Service>) {
+        self.host.add_service(service);
     }
 
-    /// The chunk keys that an output with this profile will have.
-    pub(crate) fn chunking(&self, profile: &Profile) -> Result<Chunking, config::Error> {
-        self.host.chunking(self.section, profile)
+    /// The plugin's event counters. A parser or formatter gets those of the plugin that it is in.
+    pub fn counters(&self) -> Counters {
+        self.meter().counters.clone()
     }
 
-    /// A small file of this plugin's own in the state folder. `name` ends the file's name.
+    /// Names the plugin's place in the configuration. It is the same after a reload or a restart, and is a valid file name.
+    pub fn identity(&self) -> &str {
+        self.host.identity()
+    }
+
+    /// A value in memory that is kept across reloads for as long as some plugin asks for it. Plugins that ask for the same
+    /// type and key get the same value, so pass [`Self::identity`] as the key to share it with no other.
+    pub fn shared<T: Any + Send + Sync>(&self, key: &str, make: impl FnOnce() -> Arc<T>) -> Arc<T> {
+        self.handover().share(key, make)
+    }
+
+    /// A small file of this plugin's own in the state folder. The file's name ends in `name`.
     pub fn stored_state(&self, name: &str) -> StoredState {
-        StoredState::new(self.host.environment(), self.host.state_path(name))
-    }
-}
-
-/// Bytes that outlive a restart. Both calls block.
-#[derive(Clone)]
-pub struct StoredState {
-    environment: Environment,
-    path: PathBuf,
-}
-
-impl StoredState {
-    pub(crate) fn new(environment: &Environment, path: PathBuf) -> Self {
-        Self { environment: environment.clone(), path }
+        StoredState::new(self.environment(), self.state_path(name))
     }
 
-    pub(crate) fn path(&self) -> &Path {
-        &self.path
+    /// Whether the plugin is built for `tailfwd try`, in which nothing may be sent or stored.
+    pub fn is_preview(&self) -> bool {
+        self.environment().purpose == Purpose::Preview
     }
 
-    /// Another file, whose name goes on with `name`.
-    pub(crate) fn beside(&self, name: &str) -> Self {
-        Self::new(&self.environment, self.path.with_added_extension(name))
+    pub(crate) fn state_path(&self, name: &str) -> PathBuf {
+        self.host.state_path(name)
     }
 
-    /// This file, and those of other plugins that have the same extension.
-    pub(crate) fn of_all_plugins(&self) -> Vec<Self> {
-        let folder = disk::folder_of(&self.path);
-        let paths = self.environment.disk.list(folder).unwrap_or_default().into_iter().map(|name| folder.join(name));
-        let others = paths.filter(|path| *path != self.path && path.extension() == self.path.extension());
-        others.map(|path| Self::new(&self.environment, path)).chain([self.clone()]).collect()
+    pub(crate) fn sockets(&self) -> Sockets {
+        Sockets::clone(&self.shared("", Arc::default))
     }
 
-    /// `None` if nothing was ever saved.
-    pub fn load(&self) -> io::Result<Option<Vec<u8>>> {
-        match self.environment.disk.read(&self.path) {
-            Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => Ok(None),
-            read => read.map(Some),
-        }
+    pub(crate) fn environment(&self) -> &Environment {
+        self.host.environment()
     }
 
-    /// After a crash either the old bytes or the new are there, whole.
-    pub fn save(&self, bytes: &[u8]) -> io::Result<()> {
-        let Environment { disk, private_modes: modes, purpose, .. } = &self.environment;
-        if *purpose == Purpose::Rehearsal {
-            return Ok(());
-        }
-        disk.create_folder(disk::folder_of(&self.path), modes.folder)?;
-        disk.replace(&self.path, bytes, modes.file)
+    pub(crate) fn handover(&self) -> &Handover {
+        self.host.handover()
+    }
+
+    pub(crate) fn meter(&self) -> Arc<Meter> {
+        self.host.meter()
     }
 }

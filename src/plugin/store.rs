@@ -1,35 +1,27 @@
-//! An output, and which events it is for.
+//! The output of a `<match>` or `<store>`, together with its `message_matcher`.
 
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{Emitter, Host, Pressure};
+use super::{Emitter, Pressure};
 use crate::config::matcher::MessageMatcher;
-use crate::config::{self, Section};
 use crate::event::{Batch, Entries, Receipt, Tag};
 use crate::metrics::Meter;
 use crate::text::GaveUp;
 
 pub struct Store {
     pub output: Emitter,
-    /// Without one, all events are for it.
+    /// Without a selector, the output takes all events.
     pub selector: Option<Selector>,
 }
 
 /// An output's `message_matcher`.
 pub struct Selector {
     pub matcher: Mutex<MessageMatcher>,
-    /// Takes the events on which a regex gives up, with a warning that is booked to `meter`.
+    /// Takes the events on which a regex gives up, with a warning in the log of `meter`.
     pub rejects: Emitter,
     pub meter: Arc<Meter>,
-}
-
-impl Selector {
-    pub fn read(section: &Section, meter: &Arc<Meter>, host: &dyn Host) -> Result<Option<Self>, config::Error> {
-        let selector = |matcher| Self { matcher: Mutex::new(matcher), rejects: host.rejects(), meter: meter.clone() };
-        Ok(MessageMatcher::read(section)?.map(selector))
-    }
 }
 
 impl Store {
@@ -45,7 +37,7 @@ impl Store {
         selected
     }
 
-    /// Gives the output its part of a batch, and leaves the rest. Returns how many events that were.
+    /// Gives the output its part of a batch, and leaves the rest. Returns how many events it took.
     pub fn take_from(&self, Batch { tag, entries, receipt }: &mut Batch, pressure: &mut Pressure) -> usize {
         let entries = self.select(tag, entries, receipt, pressure);
         let count = entries.count();

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use futures_util::future::join_all;
 use parking_lot::Mutex;
 use serde_json::Value as Json;
 use tempfile::TempDir;
@@ -12,9 +13,11 @@ use super::{NOW, Recorder, TAG};
 use crate::config::{self, Section};
 use crate::disk::{Modes, RealDisk};
 use crate::event::{Entries, EventTime, Guarantee, Receipt, Text};
+use crate::metrics::report::About;
+use crate::metrics::{Counters, Meter};
 use crate::plugin::{
-    Chunk, Chunking, Destination, Emitter, Environment, Filter, Filtered, Formatter, Handover, Host, Kind, Output,
-    ParseError, Parsed, Parser, Profile, Purpose, Registry, Service, Setup, WriteError,
+    Chunk, Chunking, Description, Destination, Emitter, Environment, Filter, Filtered, Formatter, Handover, Host, Kind,
+    Output, ParseError, Parsed, Parser, Profile, Purpose, Registry, Service, Setup, WriteError,
 };
 
 /// Builds and drives plugins. Each `body` is the text inside a plugin's section, with its `@type`, in which `{DIR}` stands
@@ -30,6 +33,8 @@ pub struct Rig {
     pub(crate) environment: Environment,
     pub(crate) warnings: Mutex<Vec<String>>,
     pub(crate) services: Mutex<Vec<Arc<dyn Service>>>,
+    meter: Arc<Meter>,
+    description: Mutex<Description>,
     registry: Registry,
 }
 
@@ -57,8 +62,21 @@ impl Rig {
             private_modes: Modes::PRIVATE,
             state_folder,
         };
-        let (events, rejects, dead_letters, handover, warnings, services) = Default::default();
-        Self { events, rejects, dead_letters, handover, folder, environment, warnings, services, registry }
+        let (events, rejects, dead_letters, handover, warnings, services, description) = Default::default();
+        let meter = Meter::new(About::internal("test"), None, Counters::default());
+        Self {
+            events,
+            rejects,
+            dead_letters,
+            handover,
+            folder,
+            environment,
+            warnings,
+            services,
+            meter,
+            description,
+            registry,
+        }
     }
 
     /// A folder that goes with the rig. The plugins' stored state is in it too.
@@ -66,12 +84,27 @@ impl Rig {
         self.folder.path()
     }
 
+    /// The counters of the plugins that the rig has built.
+    pub fn counters(&self) -> Counters {
+        self.meter.counters.clone()
+    }
+
+    /// The services that the plugins have registered. The rig does not start them.
+    pub fn services(&self) -> Vec<Arc<dyn Service>> {
+        self.services.lock().clone()
+    }
+
+    /// Calls [`Service::emit_held`] on each service, and returns whether any of them held events.
+    pub async fn emit_held(&self) -> bool {
+        join_all(self.services().iter().map(|service| service.emit_held())).await.contains(&true)
+    }
+
     /// Builds a plugin. This is the driver for an input: start it, and wait for [`Self::events`].
     pub fn build<K: Kind>(&self, body: &str) -> Result<K, config::Error> {
         let body = body.replace("{DIR}", &self.dir().to_string_lossy());
         let root = config::parse(&format!("<plugin>\n{body}\n</plugin>\n"), "test.conf")?;
         let section = &root.children[0];
-        self.registry.find::<K>(section, None)?.build(&Setup { section, host: self })
+        self.registry.find::<K>(section, None)?.build(&Setup::new(section, self))
     }
 
     /// The message with which a section is refused.
@@ -178,6 +211,14 @@ impl Host for Rig {
 
     fn identity(&self) -> &str {
         "test"
+    }
+
+    fn meter(&self) -> Arc<Meter> {
+        self.meter.clone()
+    }
+
+    fn description(&self) -> &Mutex<Description> {
+        &self.description
     }
 
     fn router(&self, _: Option<&str>) -> Option<Emitter> {

@@ -12,6 +12,16 @@ fn sources() -> impl Iterator<Item = (String, String)> {
     names.map(move |name| (name.clone(), fs::read_to_string(folder.join(name)).unwrap()))
 }
 
+/// Each file of the product with its code, up to its tests.
+pub fn product_sources() -> impl Iterator<Item = (String, String)> {
+    let is_test = |name: &str| ["tests", "fuzz", "disk/simulated"].iter().any(|mark| name.contains(mark));
+    let without_tests = |code: &str| {
+        let ends = ["#[cfg(test)]\nmod tests {", "#[cfg(test)]\npub mod parts {"].map(|start| code.find(start));
+        code[..ends.into_iter().flatten().min().unwrap_or(code.len())].to_owned()
+    };
+    sources().filter(move |(name, _)| !is_test(name)).map(move |(name, code)| (name, without_tests(&code)))
+}
+
 /// Counts from the top. In `lib.rs` an empty line ends a layer.
 fn layers() -> HashMap<&'static str, usize> {
     let module = |line: &'static str| line.trim_start_matches("pub ").strip_prefix("mod ")?.strip_suffix(';');
@@ -32,12 +42,9 @@ fn used(code: &str) -> BTreeSet<&str> {
 #[test]
 fn no_module_uses_one_beside_or_above_it() {
     let (layers, mut offences, mut uses) = (layers(), Vec::new(), 0);
-    let is_test = |name: &str| ["tests", "fuzz", "disk/simulated"].iter().any(|mark| name.contains(mark));
-    for (name, code) in sources().filter(|(name, _)| !is_test(name) && name != "lib.rs" && name != "main.rs") {
+    for (name, code) in product_sources().filter(|(name, _)| name != "lib.rs" && name != "main.rs") {
         let own = name.split(['/', '.']).next().unwrap();
-        for other in
-            used(code.split("#[cfg(test)]\nmod tests {").next().unwrap()).into_iter().filter(|other| *other != own)
-        {
+        for other in used(&code).into_iter().filter(|other| *other != own) {
             offences.extend(
                 layers.get(other).filter(|&&layer| layer <= layers[own]).map(|_| format!("{name} uses {other}")),
             );
@@ -66,6 +73,33 @@ fn only_disk_opens_and_changes_files() {
         offences.extend(lines.filter(has_call).map(|line| format!("{name}: {}", line.trim())));
     }
     assert_eq!(offences, [""; 0]);
+}
+
+/// State is handed from one pipeline to the next. A global is for what belongs to the process as a whole.
+#[test]
+fn only_the_log_and_the_memory_pool_have_mutable_globals() {
+    const MUTABLE: [&str; 7] = ["Mutex<", "RwLock<", "Atomic", "Cell<", "OnceLock<", "Arc<", "static mut "];
+    let mut globals = Vec::new();
+    for (name, code) in product_sources() {
+        let declarations = code.lines().filter_map(|line| {
+            let (before, declaration) = line.split_once("static ")?;
+            (["", "pub", "pub(crate)", "thread_local!("].contains(&before.trim())).then_some((line, declaration))
+        });
+        let mutable = declarations.filter(|(line, _)| MUTABLE.iter().any(|mark| line.contains(mark)));
+        globals.extend(mutable.map(|(_, declaration)| format!("{name} {}", declaration.split(':').next().unwrap())));
+    }
+    globals.sort();
+    let expected = [
+        "cli/log/mod.rs FILE",
+        "cli/log/mod.rs STYLE",
+        "event/block.rs POOL",
+        "metrics/meter.rs AGENT",
+        "metrics/meter.rs CURRENT",
+        "metrics/redaction.rs SECRETS",
+        "metrics/throttle.rs SHOWS_ALL",
+        "pipeline/own_log.rs LISTENER",
+    ];
+    assert_eq!(globals, expected);
 }
 
 #[test]

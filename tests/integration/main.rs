@@ -19,6 +19,7 @@ mod file_output;
 mod formats;
 mod forward;
 mod held;
+mod imports;
 mod journal;
 #[cfg(feature = "kafka")]
 mod kafka;

@@ -57,7 +57,7 @@ impl Plugin for Params {
             parser,
             estimates_time: estimate.transpose()?.flatten().unwrap_or(true),
             // With `reserve_data` the record is passed on, so it must not also become a dead letter.
-            rejects: self.emit_invalid_record_to_error && (!self.reserve_data || setup.host.has_error_label()),
+            rejects: self.emit_invalid_record_to_error && (!self.reserve_data || setup.has_error_label()),
             dead_letters: setup.dead_letters(),
             params: self,
             scrubbed: String::new(),

@@ -35,10 +35,10 @@ impl Plugin for Params {
         }
         let mut section = setup.section.clone();
         section.set("@type", self.output_type);
-        let entry = setup.host.registry().find::<Self::Kind>(&section, None);
+        let entry = setup.registry().find::<Self::Kind>(&section, None);
         let entry = entry
             .map_err(|error| config::Error { help: error.help, ..section.error_at("output_type", error.message) })?;
-        let record = entry.build(&Setup { section: &section, host: setup.host })?;
+        let record = entry.build(&setup.with_section(&section))?;
         Ok(Box::new(Stdout {
             time: TimeWriter::new(Strftime::new(&self.time_format), Zone::local()),
             record,

@@ -52,6 +52,7 @@ impl Plugin for Params {
     const FLAT: &'static [Flat] = &[Flat::Extract, Flat::Parse];
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
+        setup.describe(|plugin| plugin.cannot_replay = true);
         let section = setup.section;
         let interval = self.run_interval.map(|interval| interval.0);
         if interval.is_some_and(|interval| interval.is_zero()) {

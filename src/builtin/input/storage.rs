@@ -37,7 +37,7 @@ impl Storage {
             }
             section.pass_over(&["autosave", "autosave_interval", "save_at_shutdown", "pretty_print"]);
         }
-        let environment = setup.host.environment().clone();
+        let environment = setup.environment().clone();
         let argument = section.map(|section| &*section.arg).filter(|argument| !argument.is_empty());
         let name = argument.map_or("storage.json".into(), |argument| format!("storage.{argument}.json"));
         let by_id = setup.section.get("@id").map(|id| (environment.state_folder.clone(), Path::new(id).join(name)));
@@ -46,7 +46,7 @@ impl Storage {
                 (path, None)
             }
             Some(folder) => (folder.join("worker0/storage.json"), Some((folder, "storage.json".into()))),
-            None => (setup.host.state_path("json"), by_id),
+            None => (setup.state_path("json"), by_id),
         };
         Ok(Self { path, fluentd_location, environment })
     }

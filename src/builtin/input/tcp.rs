@@ -59,6 +59,7 @@ impl Plugin for Params {
     const FLAT: &'static [Flat] = &[Flat::Parse, Flat::Shared(&["delimiter"])];
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
+        setup.describe(|plugin| plugin.cannot_replay = true);
         let section = setup.section;
         Transport::read(section, &["tcp", "tls"])?;
         let senders = SenderLookup::new(self.source_address_key, self.source_hostname_key.or(self.source_host_key));

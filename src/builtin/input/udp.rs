@@ -46,6 +46,7 @@ impl Plugin for Params {
     const NAME: &'static str = "udp";
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
+        setup.describe(|plugin| plugin.cannot_replay = true);
         let transport = Transport::read(setup.section, &["udp"])?;
         let senders = SenderLookup::new(self.source_address_key, self.source_hostname_key.or(self.source_host_key));
         let listen = ListenUdp {
@@ -54,6 +55,7 @@ impl Plugin for Params {
             max_length: self.body_size_limit.unwrap_or(self.message_length_limit).0 as usize,
             receive_buffer_size: self.receive_buffer_size.map(|size| size.0 as usize).or(transport.receive_buffer_size),
             sockets: setup.sockets(),
+            counters: setup.counters(),
         };
         let processor = MessageProcessor::new(&self.tag, PlainMessages::read(setup)?, senders, setup)?;
         Ok(Datagrams { listen, removes_newline: self.remove_newline, processor }.into_input())

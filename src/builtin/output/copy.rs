@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use crate::config::{self, Section};
 use crate::event::{Batch, Entries, Outcome};
-use crate::metrics::{self, Count, warn_throttled};
+use crate::metrics::{Count, Counters, warn_throttled};
 use crate::plugin::{self, Destination, Flat, Plugin, Pressure, Setup, Sink};
 
 /// Gives each event to the output of every `<store>`. An event is safe once all of them have it, and a full store
@@ -34,7 +34,11 @@ impl Plugin for Params {
 
     fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
         let stores = setup.stores()?.into_iter().enumerate().map(|(index, (section, output))| {
-            let store = Store::new(section, output);
+            let store = Branch::new(section, output, setup.counters());
+            if store.full.is_some() {
+                let risk = section.error("with `ignore_error`, this store misses events while its buffer is full");
+                setup.describe(|plugin| plugin.risks.push(risk));
+            }
             if index == 0 && store.is_fallback {
                 return Err(section.error("the first <store> cannot have `ignore_if_prev_success`"));
             }
@@ -44,22 +48,23 @@ impl Plugin for Params {
     }
 }
 
-struct Copy(Vec<Store>);
+struct Copy(Vec<Branch>);
 
-struct Store {
+struct Branch {
     target: plugin::Store,
+    counters: Counters,
     name: String,
     is_fallback: bool,
     /// With `ignore_error`, the buffers behind the store that were full after its last batch.
     full: Option<Mutex<Pressure>>,
 }
 
-impl Store {
-    fn new(section: &Section, target: plugin::Store) -> Self {
+impl Branch {
+    fn new(section: &Section, target: plugin::Store, counters: Counters) -> Self {
         const FLAGS: [&str; 2] = ["ignore_error", "ignore_if_prev_success"];
         let [ignores_errors, is_fallback] = FLAGS.map(|flag| section.arg.contains(flag));
         let name = section.place.to_string();
-        Self { target, name, is_fallback, full: ignores_errors.then(Mutex::default) }
+        Self { target, counters, name, is_fallback, full: ignores_errors.then(Mutex::default) }
     }
 
     /// Returns whether the store took the batch.
@@ -74,12 +79,12 @@ impl Store {
         if full.lock().keep_only_full() {
             drop(receipt);
         } else {
-            let behind = self.target.output.emit(Batch { tag, entries, receipt });
+            let behind = pressure.take_apart(&*self.target.output, Batch { tag, entries, receipt });
             *full.lock() = behind;
         }
         let has_failed = claim.outcome() == Some(Outcome::Failed);
         if has_failed {
-            metrics::count(Count::Overflow, count);
+            self.counters.add(Count::Overflow, count);
             warn_throttled!(self.name, count = count; store = self.name, "a <store ignore_error> misses events");
         }
         !has_failed
@@ -129,10 +134,10 @@ mod tests {
             let (flags, matcher) = flags.split_once(':').map_or((*flags, None), |(flags, text)| (flags, Some(text)));
             let section = matcher.map(|text| config::parse(&format!("message_matcher {text}"), "test.conf").unwrap());
             let matcher = section.and_then(|section| MessageMatcher::read(&section).unwrap()).map(Mutex::new);
-            let (rejects, meter) = (Arc::new(Recorder::default()), metrics::Meter::current());
+            let (rejects, meter) = (Arc::new(Recorder::default()), crate::metrics::Meter::agent().clone());
             let selector = matcher.map(|matcher| plugin::Selector { matcher, rejects, meter });
             let target = plugin::Store { output: recorder.clone(), selector };
-            Store::new(&Section::new("store", flags, config::Place::default()), target)
+            Branch::new(&Section::new("store", flags, config::Place::default()), target, Counters::default())
         };
         (Arc::new(Copy(flags.iter().zip(&recorders).map(store).collect())), recorders)
     }

@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use crate::config;
 use crate::event::Batch;
-use crate::metrics::{self, Count};
+use crate::metrics::{Count, Counters};
 use crate::plugin::{Chunk, Destination, Flat, Output, Plugin, Pressure, Profile, Setup, Sink, WriteError};
 
 /// Throws events away.
@@ -25,17 +25,25 @@ impl Plugin for Params {
     const FLAT: &'static [Flat] = &[];
 
     fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
-        if setup.section.child("buffer").is_none() && setup.section.name != "secondary" {
-            return Ok(Destination::Direct(Arc::new(self)));
+        if setup.section.child("buffer").is_none() && !setup.is_secondary() {
+            return Ok(Destination::Direct(Arc::new(Discard {
+                never_flush: self.never_flush,
+                counters: setup.counters(),
+            })));
         }
         Ok(Destination::Buffered(Profile { chunk_keys: &["tag"], ..Profile::default() }, Box::new(self)))
     }
 }
 
-impl Sink for Params {
+struct Discard {
+    never_flush: bool,
+    counters: Counters,
+}
+
+impl Sink for Discard {
     fn take(&self, batch: Batch, _: &mut Pressure) {
         if !self.never_flush {
-            metrics::count(Count::Delivered, batch.entries.count());
+            self.counters.add(Count::Delivered, batch.entries.count());
             batch.receipt.settle();
         }
     }

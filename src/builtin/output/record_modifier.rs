@@ -9,7 +9,7 @@ use serde::Deserialize;
 use crate::builtin::filter::record::{Editor, modifier};
 use crate::config;
 use crate::event::{Batch, Entries, Event, MAX_TAG_BYTES, Record, Retagged, TAG_TOO_LONG, Tag};
-use crate::plugin::{Destination, Emitter, Plugin, Pressure, Setup, Sink};
+use crate::plugin::{Destination, Emitter, Plugin, Pressure, Setup, Sink, Tags};
 use crate::ruby::expression::{Expression, Fault, TimeAs, Workspace};
 
 /// Edits each record as the `record_modifier` filter does, with all of that filter's parameters, and routes the event
@@ -25,6 +25,7 @@ impl Plugin for Params {
     const NAME: &'static str = "record_modifier";
 
     fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
+        setup.describe(|plugin| plugin.tags = Some(Tags::Any));
         let section = setup.section;
         let editing: modifier::Params = section.parse()?;
         let prepared = editing.prepare(section)?;

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::config;
-use crate::plugin::{Destination, Flat, Plugin, Setup};
+use crate::plugin::{Destination, Flat, Plugin, Setup, Tags};
 
 /// Sends events, with their tag unchanged, to the label that `@label` names. `@ROOT` is the top level.
 #[derive(Deserialize, JsonSchema)]
@@ -19,6 +19,7 @@ impl Plugin for Params {
         if !setup.section.has("@label") {
             setup.warn(setup.section.error("`relabel` has no `@label`, so its events go round in a loop"));
         }
+        setup.describe(|plugin| plugin.tags = Some(Tags::Unchanged));
         setup.emitter().map(Destination::Direct)
     }
 }

@@ -21,6 +21,7 @@ impl Plugin for Params {
     const FLAT: &'static [Flat] = &[Flat::Inject, Flat::Format];
 
     fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
+        setup.describe(|plugin| plugin.writes_to_stdout = true);
         let has_buffer = setup.section.child("buffer").is_some();
         let profile = Profile {
             // One chunk for all tags keeps the events in the order of their arrival.

@@ -30,6 +30,6 @@ impl Plugin for Params {
         let warning =
             setup.section.error("`tdlog` has only the placeholder key, so events that reach it become dead letters");
         setup.warn(warning.with_help("remove this section"));
-        Ok(Destination::Direct(setup.host.dead_letters("`tdlog` has no key")))
+        Ok(Destination::Direct(setup.dead_letters_for("`tdlog` has no key")))
     }
 }

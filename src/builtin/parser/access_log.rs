@@ -89,7 +89,7 @@ pub fn parser(
     own: Option<Regex>,
 ) -> Result<Box<dyn Parser>, config::Error> {
     let section = with_time_format(setup.section, setup.section.get("time_format").unwrap_or(TIME_FORMAT));
-    let setup = Setup { section: &section, ..*setup };
+    let setup = setup.with_section(&section);
     Ok(match own {
         Some(expression) => Box::new(GroupParser::new(&setup, "expression", &expression)?),
         None => Box::new(AccessLog { format, groups: GroupParser::new(&setup, "expression", &built_in(standard))? }),

@@ -25,7 +25,7 @@ impl Plugin for Params {
         let script = Script::new(setup, ScriptOptions { kind: ScriptKind::Parser, path: self.path, http: None })?;
         Ok(Box::new(LuaParser {
             script,
-            rejects: setup.host.has_error_label().then(|| setup.rejects()),
+            rejects: setup.has_error_label().then(|| setup.rejects()),
             reading: Reading::default(),
         }))
     }

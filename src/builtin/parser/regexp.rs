@@ -9,7 +9,7 @@ use super::fields::{FieldWriter, KnownField};
 use crate::config::{self, Section};
 use crate::event::Text;
 use crate::plugin::helpers::time::ReadAs;
-use crate::plugin::{ParseError, Parsed, Parser, Plugin, Purpose, Reading, Setup};
+use crate::plugin::{ParseError, Parsed, Parser, Plugin, Reading, Setup};
 use crate::text::{Flags, Matcher, Regex};
 
 /// Matches each line against a regex. Each named group that takes part in the match becomes a field. By default the
@@ -61,7 +61,7 @@ impl GroupParser {
         }
         let fields = FieldWriter::read(setup, "time", ReadAs::String)?;
         let columns = expression.names().iter().map(|name| fields.column(name)).collect();
-        let explains_misses = setup.host.environment().purpose == Purpose::Rehearsal;
+        let explains_misses = setup.is_preview();
         Ok(Self { matcher: expression.matcher(), columns, fields, explains_misses })
     }
 

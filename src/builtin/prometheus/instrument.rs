@@ -71,7 +71,7 @@ impl Instruments {
                 ("name", !is_name(&name, "_:"), "a metric's name is made of letters, digits, `_` and `:`"),
                 (
                     "name",
-                    !setup.host.declare(&name, &meaning),
+                    setup.claim(&format!("metric {name}"), &meaning).is_err(),
                     "another metric of this name has another type, desc or buckets",
                 ),
                 ("type", key.is_none() && kind != Kind::Counter, "a metric of this type needs a `key`"),
@@ -139,9 +139,10 @@ impl Series {
 impl Metric {
     /// Sections that define a metric alike share it, also across a reload.
     fn shared(definition: Definition, meaning: &str, setup: &Setup<'_>) -> Arc<Self> {
-        setup.host.handover().share(&format!("{} {meaning}", definition.name), || {
+        let collectors = super::Collectors::shared(setup);
+        setup.shared(&format!("{} {meaning}", definition.name), || {
             let metric = Arc::new(Self { definition, series: Mutex::default() });
-            super::publish(&metric);
+            collectors.add(&metric);
             metric
         })
     }

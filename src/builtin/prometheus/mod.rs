@@ -10,27 +10,35 @@ use std::sync::{Arc, Weak};
 pub use page::{Kind, Page};
 use parking_lot::Mutex;
 
-use crate::metrics::Meter;
 use crate::metrics::report::Report;
-
-static COLLECTORS: Mutex<Vec<Weak<dyn Collector>>> = Mutex::new(Vec::new());
+use crate::plugin::Setup;
 
 pub trait Collector: Send + Sync {
     fn collect(&self, reports: &[Report], page: &mut Page);
 }
 
-/// It is asked at each scrape, for as long as it lives.
-pub fn publish(collector: &Arc<impl Collector + 'static>) {
-    let mut collectors = COLLECTORS.lock();
-    collectors.retain(|collector| collector.strong_count() > 0);
-    collectors.push(Arc::downgrade(collector) as _);
-}
+/// The metrics that plugins add.
+#[derive(Default)]
+pub struct Collectors(Mutex<Vec<Weak<dyn Collector>>>);
 
-/// Blocks.
-pub fn scrape() -> String {
-    let (reports, mut page) = (Meter::reports(), Page::default());
-    let collectors = Vec::from_iter(COLLECTORS.lock().iter().filter_map(Weak::upgrade));
-    account::collect(&reports, &mut page);
-    collectors.iter().for_each(|collector| collector.collect(&reports, &mut page));
-    page.to_string()
+impl Collectors {
+    /// The one list that all plugins of the agent share.
+    pub fn shared(setup: &Setup<'_>) -> Arc<Self> {
+        setup.shared("", Arc::default)
+    }
+
+    /// The collector is asked at each scrape until it is dropped.
+    pub fn add(&self, collector: &Arc<impl Collector + 'static>) {
+        let mut collectors = self.0.lock();
+        collectors.retain(|collector| collector.strong_count() > 0);
+        collectors.push(Arc::downgrade(collector) as _);
+    }
+
+    pub fn scrape(&self, reports: &[Report]) -> String {
+        let mut page = Page::default();
+        let collectors = Vec::from_iter(self.0.lock().iter().filter_map(Weak::upgrade));
+        account::collect(reports, &mut page);
+        collectors.iter().for_each(|collector| collector.collect(reports, &mut page));
+        page.to_string()
+    }
 }

@@ -1,6 +1,6 @@
 //! `tailfwd check`: loads a configuration without opening or writing anything, and says what it would do.
 
-pub mod routes;
+mod routes;
 
 use std::io::{self, Write};
 
@@ -58,7 +58,7 @@ impl Check {
         let build = |root| Ok((self.source.build(&root, Purpose::Run)?, root));
         match loaded.map_err(|error| vec![error]).and_then(build) {
             Ok((pipeline, root)) => {
-                let (mut routes, advice) = routes::survey(&Outline::read(&root, &mut Vec::new()), &pipeline.plans);
+                let (mut routes, advice) = routes::trace(&Outline::read(&root, &mut Vec::new()), &pipeline.plugins);
                 redact_all(&mut routes);
                 (report.warnings, report.routes) = ([pipeline.warnings, advice].concat(), routes)
             }

@@ -6,14 +6,13 @@ use std::time::Duration;
 use indicatif::HumanBytes;
 use serde::Serialize;
 
-use crate::config::{Error, Seconds, Section, TagPattern, same_name};
-use crate::pipeline::Plans;
+use crate::config::{Error, Seconds, Section, TagPattern, without_equals_sign};
+use crate::pipeline::PluginFacts;
 use crate::pipeline::buffer::{Overflow, Settings};
 use crate::pipeline::outline::{ERROR, OWN_LOG, Outline, Part, ROOT};
 use crate::pipeline::router::MAX_HOPS;
+use crate::plugin::{Description, Tags};
 
-/// Senders of these cannot be asked for their events again.
-const UNREPEATABLE: [&str; 7] = ["forward", "http", "tcp", "udp", "syslog", "unix", "exec"];
 const LONGEST_START: usize = 128;
 
 /// A section on the way of events, with those that they go to from there.
@@ -27,21 +26,23 @@ pub struct Node {
     pub next: Vec<Node>,
 }
 
-pub fn survey(outline: &Outline<'_>, plans: &Plans) -> (Vec<Node>, Vec<Error>) {
+/// Returns the routes, and warnings about what works as written but may be a mistake: rules that no event reaches, and ways
+/// to lose events.
+pub fn trace(outline: &Outline<'_>, plugins: &HashMap<String, PluginFacts>) -> (Vec<Node>, Vec<Error>) {
     let mut walk = Walk {
         outline,
-        plans,
+        plugins,
         advice: Vec::new(),
         drawn: HashSet::new(),
         path: Vec::new(),
         worker: None,
-        unrepeatable: None,
+        source_without_replay: None,
     };
     let mut routes: Vec<Node> = outline.sources.iter().map(|source| walk.source(source)).collect();
-    (walk.worker, walk.unrepeatable) = (None, None);
+    (walk.worker, walk.source_without_replay) = (None, None);
     for definition in [ERROR, OWN_LOG].iter().filter_map(|name| outline.label(name)?.definitions.first()) {
         walk.drawn.clear();
-        routes.push(Node { next: walk.label(&definition.section.arg, &Tags::Any), ..node(definition.section) });
+        routes.push(Node { next: walk.label(&definition.section.arg, &KnownTags::Any), ..node(definition.section) });
     }
     walk.find_unreachable();
     let mut seen = HashSet::new();
@@ -51,14 +52,14 @@ pub fn survey(outline: &Outline<'_>, plans: &Plans) -> (Vec<Node>, Vec<Error>) {
 
 /// What is known of the tags on a route.
 #[derive(Clone, PartialEq, Eq, Hash)]
-enum Tags {
+enum KnownTags {
     Any,
     Exactly(String),
     /// The rest comes from a file's path or a message's priority.
     StartingWith(String),
 }
 
-impl Tags {
+impl KnownTags {
     /// Whether some of them match, and whether all do.
     fn meet(&self, text: &str, pattern: &TagPattern) -> (bool, bool) {
         let (prefix, rests) = match self {
@@ -75,15 +76,15 @@ impl Tags {
 
 struct Walk<'a> {
     outline: &'a Outline<'a>,
-    plans: &'a Plans,
+    plugins: &'a HashMap<String, PluginFacts>,
     advice: Vec<Error>,
     /// The labels of the present source's tree, so that each is drawn once and a loop ends.
-    drawn: HashSet<(String, Tags)>,
+    drawn: HashSet<(String, KnownTags)>,
     /// Those of them that lead to the present rule.
-    path: Vec<(String, Tags)>,
+    path: Vec<(String, KnownTags)>,
     worker: Option<u32>,
     /// The type of the present source, if its events cannot be read again.
-    unrepeatable: Option<String>,
+    source_without_replay: Option<String>,
 }
 
 fn node(section: &Section) -> Node {
@@ -97,20 +98,28 @@ fn value<'a>(section: &'a Section, key: &str) -> Option<&'a str> {
 }
 
 impl Walk<'_> {
+    /// Also adds the risks that the plugin has described to the advice.
+    fn description(&mut self, section: &Section) -> Description {
+        let facts = self.plugins.get(&section.place.to_string());
+        let mut description = facts.map(|facts| facts.description.clone()).unwrap_or_default();
+        self.advice.append(&mut description.risks);
+        description
+    }
+
     fn source(&mut self, Part { section, workers }: &Part<'_>) -> Node {
         let mut node = node(section);
-        let is = |name| same_name(&node.kind, name);
-        let tags = match value(section, "tag") {
-            Some(tag) if let Some(tags) = tags_by_schema(section, tag) => tags,
-            Some(tag) if is("syslog") => Tags::StartingWith(format!("{tag}.")),
-            Some(tag) if tag.contains('*') => Tags::StartingWith(tag.split('*').next().unwrap_or_default().into()),
-            Some(tag) => Tags::Exactly(tag.into()),
-            None => Tags::Any,
+        let description = self.description(section);
+        let tags = match (&description.tags, value(section, "tag").map(without_equals_sign)) {
+            (Some(Tags::Exactly(tag)), _) => KnownTags::Exactly(tag.clone()),
+            (Some(Tags::Any), _) | (_, None) => KnownTags::Any,
+            (_, Some(tag)) if let Some((start, _)) = tag.split_once('*') => KnownTags::StartingWith(start.into()),
+            (Some(Tags::Suffixed), Some(tag)) => KnownTags::StartingWith(format!("{tag}.")),
+            (_, Some(tag)) => KnownTags::Exactly(tag.into()),
         };
-        self.unrepeatable = UNREPEATABLE.into_iter().find(|name| is(name)).map(str::to_owned);
+        self.source_without_replay = description.cannot_replay.then(|| node.kind.clone());
         self.worker = workers.first();
         self.drawn.clear();
-        if !section.has("tag") && self.unrepeatable.is_none() && !section.has("@label") {
+        if !section.has("tag") && self.source_without_replay.is_none() && !section.has("@label") {
             return node;
         }
         node.notes
@@ -124,7 +133,7 @@ impl Walk<'_> {
         node
     }
 
-    fn label(&mut self, name: &str, tags: &Tags) -> Vec<Node> {
+    fn label(&mut self, name: &str, tags: &KnownTags) -> Vec<Node> {
         let (Some(label), mut nodes) = (self.outline.label(name), Vec::new()) else { return Vec::new() };
         self.drawn.insert((name.into(), tags.clone()));
         self.path.push((name.into(), tags.clone()));
@@ -142,7 +151,7 @@ impl Walk<'_> {
         nodes
     }
 
-    fn output(&mut self, section: &Section, label: &str, tags: &Tags) -> Node {
+    fn output(&mut self, section: &Section, label: &str, tags: &KnownTags) -> Node {
         let mut node = node(section);
         let servers = section.children.iter().filter(|child| child.name == "server");
         let servers = servers.map(|server| {
@@ -150,44 +159,45 @@ impl Walk<'_> {
         });
         let targets: Vec<String> = servers.chain(value(section, "path").map(str::to_owned)).collect();
         node.notes.extend((!targets.is_empty()).then(|| format!("to {}", targets.join(", "))));
-        if let Some(settings) = self.plans.get(&node.place) {
+        let buffer = self.plugins.get(&node.place).and_then(|facts| facts.buffer.as_ref());
+        let description = self.description(section);
+        if let Some(settings) = buffer {
             node.notes.push(flushing(settings));
-            self.find_losses(section, settings, &node.kind);
-        }
-        if section.arg.contains("ignore_error") {
-            self.advice.push(section.error("with `ignore_error`, this store misses events while its buffer is full"));
+            self.find_losses(section, settings, &description);
         }
         for inner in section.children.iter().filter(|child| matches!(child.name.as_str(), "store" | "secondary")) {
             node.next.push(self.output(inner, label, tags));
         }
 
         let onward = value(section, "@label").unwrap_or(label);
-        let tags = match node.kind.to_lowercase().replace(['_', '-'], "").as_str() {
-            "relabel" => tags.clone(),
-            "aggregate" => value(section, "tag").map_or(Tags::Any, |tag| Tags::Exactly(tag.into())),
-            "rewritetagfilter" | "execfilter" => Tags::Any,
-            _ => return node,
+        let tags = match &description.tags {
+            None => return node,
+            Some(Tags::Unchanged) => tags.clone(),
+            Some(Tags::Exactly(tag)) => KnownTags::Exactly(tag.clone()),
+            Some(Tags::Suffixed | Tags::Any) => KnownTags::Any,
         };
-        node.notes.push(format!("on to {onward}{}", if tags == Tags::Any { ", under any tag" } else { "" }));
+        node.notes.push(format!("on to {onward}{}", if tags == KnownTags::Any { ", under any tag" } else { "" }));
         let next = (onward.to_owned(), tags.clone());
         // Of tags that are not known, some may go one way and others come back.
-        let comes_back = onward == label || (matches!(tags, Tags::Exactly(_)) && self.path.contains(&next));
+        let comes_back = onward == label || (matches!(tags, KnownTags::Exactly(_)) && self.path.contains(&next));
         if self.path.len() == MAX_HOPS {
             self.advice.push(section.error(format!("events have made {MAX_HOPS} hops here, so they end in @ERROR")));
         } else if !self.drawn.contains(&next) {
             node.next = self.label(onward, &tags);
-        } else if comes_back && same_name(&node.kind, "relabel") && !section.has("message_matcher") {
+        } else if comes_back && description.tags == Some(Tags::Unchanged) && !section.has("message_matcher") {
             self.advice
                 .push(section.error("this leads back to itself, so its events go round until they end in @ERROR"));
         }
         node
     }
 
-    fn find_losses(&mut self, output: &Section, settings: &Settings, kind: &str) {
+    fn find_losses(&mut self, output: &Section, settings: &Settings, description: &Description) {
         let buffer = output.children.iter().find(|child| child.name == "buffer").unwrap_or(output);
-        let waits = settings.flush_after != Some(Duration::ZERO) || !same_name(kind, "stdout");
-        if let Some(source) =
-            self.unrepeatable.as_ref().filter(|_| !settings.is_persistent() && !settings.saves_received && waits)
+        let waits = settings.flush_after != Some(Duration::ZERO) || !description.writes_to_stdout;
+        if let Some(source) = self
+            .source_without_replay
+            .as_ref()
+            .filter(|_| !settings.is_persistent() && !settings.saves_received && waits)
         {
             let loss = format!("a crash loses what this memory buffer holds from the `{source}` source");
             self.advice
@@ -195,10 +205,6 @@ impl Walk<'_> {
         }
         if settings.overflow == Overflow::DropOldestChunk {
             self.advice.push(buffer.error_at("overflow_action", "this buffer drops its oldest events when it is full"));
-        }
-        if output.value("require_ack_response").is_ok_and(|asks| asks == Some(false)) {
-            let loss = "without acks, an aggregator that freezes or crashes loses what was sent to it";
-            self.advice.push(output.error_at("require_ack_response", loss).with_help("leave the parameter out"));
         }
     }
 
@@ -219,7 +225,7 @@ impl Walk<'_> {
                     let (part, pattern) = &label.rules[index];
                     let takes_all = |samples: &Vec<String>| samples.iter().all(|tag| pattern.matches(tag));
                     part.workers == *workers
-                        && samples.as_ref().map_or_else(|| Tags::Any.meet(&part.section.arg, pattern).1, takes_all)
+                        && samples.as_ref().map_or_else(|| KnownTags::Any.meet(&part.section.arg, pattern).1, takes_all)
                 };
                 let tag = samples.iter().flatten().next().map_or("", String::as_str);
                 let starts = (0..=tag.len().min(LONGEST_START)).filter_map(|end| tag.get(..end));
@@ -235,16 +241,6 @@ impl Walk<'_> {
             }
         }
     }
-}
-
-/// The tags of a source whose parser chooses them by `tag_template`.
-fn tags_by_schema(source: &Section, tag: &str) -> Option<Tags> {
-    let parse = source.children.iter().find(|child| child.name == "parse");
-    let parser = parse.map_or(value(source, "format"), |parse| value(parse, "@type").or(value(parse, "type")))?;
-    let template = value(parse.unwrap_or(source), "tag_template").unwrap_or("${tag}.${logstore}");
-    let known = template.replace("${tag}", tag).split(['$', '*']).next().unwrap_or_default().to_owned();
-    same_name(parser, "psv_schema")
-        .then(|| if known.starts_with(tag) { Tags::StartingWith(format!("{tag}.")) } else { Tags::Any })
 }
 
 /// For each of the patterns, some text that every tag starts with which it matches.

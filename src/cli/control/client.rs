@@ -16,15 +16,15 @@ use crate::cli::console::Failure;
 pub struct Target {
     /// The agent that runs this configuration
     #[arg(short, long, value_name = "FILE")]
-    config: Option<PathBuf>,
+    pub config: Option<PathBuf>,
     /// The agent with this process id
     #[arg(long)]
-    pid: Option<u32>,
+    pub pid: Option<u32>,
 }
 
 impl Target {
     /// The lines of the answer.
-    pub fn ask(&self, request: &Request, patience: Option<Duration>) -> Result<Lines<BufReader<UnixStream>>, Failure> {
+    pub fn ask(&self, request: &Request, timeout: Option<Duration>) -> Result<Lines<BufReader<UnixStream>>, Failure> {
         let (table, key, pid) = (
             std::fs::read("/proc/net/unix")?,
             self.config.as_deref().map(config_key),
@@ -54,7 +54,7 @@ impl Target {
                 format!("the agent runs as user {}, and answers only that user and root", agent.as_raw()).into()
             );
         }
-        socket.set_read_timeout(patience)?;
+        socket.set_read_timeout(timeout)?;
         writeln!(socket, "{}", serde_json::to_string(request)?)?;
         Ok(BufReader::new(socket).lines())
     }

@@ -4,6 +4,7 @@ use std::io;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::SocketAddr;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -12,14 +13,23 @@ use tokio::net::{UnixListener, UnixStream};
 use super::request::{PREFIX, Request, config_key};
 use super::status::Status;
 use super::tap;
-use crate::metrics::{Meter, spawn_blocking};
+use crate::metrics::MeterRegistry;
 use crate::net::within;
+use crate::pipeline::watch::Watchers;
 
 const MAX_REQUEST: u64 = 64 << 10;
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Serves until the runtime ends. The agent can do without it.
-pub fn listen(config: &Path) {
+struct Agent {
+    config: String,
+    started: Instant,
+    meters: Arc<MeterRegistry>,
+    watchers: Arc<Watchers>,
+}
+
+/// Serves until the runtime ends. If it cannot listen, the agent runs without the socket.
+pub fn listen(config: &Path, meters: Arc<MeterRegistry>, watchers: Arc<Watchers>) {
+    let agent = Arc::new(Agent { config: config.display().to_string(), started: Instant::now(), meters, watchers });
     // Nobody can take the name first, and containers that share a network may share process ids.
     let name = format!("{PREFIX}/{}/{}/{:08x}", std::process::id(), config_key(config), fastrand::u32(..));
     let bind = || {
@@ -27,17 +37,17 @@ pub fn listen(config: &Path) {
         listener.set_nonblocking(true).and_then(|()| UnixListener::from_std(listener))
     };
     match bind() {
-        Ok(listener) => drop(tokio::spawn(accept(listener, config.display().to_string()))),
+        Ok(listener) => drop(tokio::spawn(accept(listener, agent))),
         Err(error) => tracing::warn!(%error, "`tailfwd status` cannot reach this agent"),
     }
 }
 
-async fn accept(listener: UnixListener, config: String) {
-    let (started, own_user) = (Instant::now(), rustix::process::geteuid().as_raw());
+async fn accept(listener: UnixListener, agent: Arc<Agent>) {
+    let own_user = rustix::process::geteuid().as_raw();
     loop {
         match listener.accept().await {
             Ok((client, _)) if client.peer_cred().is_ok_and(|peer| [0, own_user].contains(&peer.uid())) => {
-                tokio::spawn(answer(client, config.clone(), started));
+                tokio::spawn(answer(client, agent.clone()));
             }
             Ok(_) => {}
             // Out of descriptors, so trying again at once would spin.
@@ -46,17 +56,21 @@ async fn accept(listener: UnixListener, config: String) {
     }
 }
 
-async fn answer(mut client: UnixStream, config: String, started: Instant) -> io::Result<()> {
+async fn answer(mut client: UnixStream, agent: Arc<Agent>) -> io::Result<()> {
     let mut line = String::new();
-    within(PATIENCE, "no request came", BufReader::new((&mut client).take(MAX_REQUEST)).read_line(&mut line)).await?;
+    within(TIMEOUT, "no request came", BufReader::new((&mut client).take(MAX_REQUEST)).read_line(&mut line)).await?;
     match serde_json::from_str(&line)? {
-        Request::Tap(selection) => tap::serve(client, &selection).await,
+        Request::Tap(selection) => tap::serve(client, &selection, &agent.watchers).await,
         Request::Status => {
-            let (version, pid, plugins) =
-                (env!("CARGO_PKG_VERSION").into(), std::process::id(), spawn_blocking(Meter::reports).await?);
-            let status = Status { version, pid, config, uptime_seconds: started.elapsed().as_secs(), plugins };
+            let status = Status {
+                version: env!("CARGO_PKG_VERSION").into(),
+                pid: std::process::id(),
+                config: agent.config.clone(),
+                uptime_seconds: agent.started.elapsed().as_secs(),
+                plugins: agent.meters.gather().await,
+            };
             let text = serde_json::to_string(&status)? + "\n";
-            within(PATIENCE, "the answer was not taken", client.write_all(text.as_bytes())).await
+            within(TIMEOUT, "the answer was not taken", client.write_all(text.as_bytes())).await
         }
     }
 }

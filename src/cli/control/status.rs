@@ -15,7 +15,7 @@ use crate::cli::log::{printable, printable_json};
 use crate::metrics::Count;
 use crate::metrics::report::{BufferReport, Category, FileReport, PartitionReport, Report, ServerReport, span};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 const PERIOD: Duration = Duration::from_secs(1);
 const FILES_SHOWN: usize = 10;
 const RATES_KEPT: usize = 24;
@@ -36,7 +36,7 @@ impl Status {
 }
 
 fn ask(target: &Target) -> Result<String, Failure> {
-    Ok(target.ask(&Request::Status, Some(PATIENCE))?.next().ok_or("the agent has stopped")??)
+    Ok(target.ask(&Request::Status, Some(TIMEOUT))?.next().ok_or("the agent has stopped")??)
 }
 
 #[derive(Args)]

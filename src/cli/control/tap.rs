@@ -18,7 +18,7 @@ use crate::config::matcher::MessageMatcher;
 use crate::config::{Place, Section};
 use crate::event::{Entries, Event, Raw, encode, json};
 use crate::metrics::Meter;
-use crate::pipeline::watch::{self, Step, Watcher};
+use crate::pipeline::watch::{Step, Watcher, Watchers};
 use crate::text::{Strftime, Zone};
 
 const WAITING_BATCHES: usize = 16;
@@ -69,16 +69,11 @@ struct Viewer {
 }
 
 impl Watcher for Viewer {
-    fn see(&self, tag: &str, step: Step<'_>) {
-        // A store's events have been seen at its <match>, and a relabelled one is seen at its next.
-        let is_last_match = || {
-            let about = Meter::current().about.lock().clone();
-            about.section.starts_with("<match") && about.kind != "relabel"
-        };
+    fn see(&self, _: &Meter, tag: &str, step: Step<'_>) {
         let entries = match step {
             Step::Read(entries) if self.is_unfiltered => entries,
             Step::Unmatched(entries) if !self.is_unfiltered => entries,
-            Step::Taken(entries) if !self.is_unfiltered && is_last_match() => entries,
+            Step::Taken { entries, is_last_match: true } if !self.is_unfiltered => entries,
             _ => return,
         };
         if !self.pattern.matches(tag) {
@@ -101,11 +96,11 @@ impl Watcher for Viewer {
 }
 
 /// Until the viewer leaves. A line that starts with `#` is a remark.
-pub async fn serve(mut client: UnixStream, selection: &Selection) -> io::Result<()> {
+pub async fn serve(mut client: UnixStream, selection: &Selection, watchers: &Watchers) -> io::Result<()> {
     let (pattern, mut matcher) = selection.compile().map_err(|error| io::Error::other(error.to_string()))?;
     let (batches, mut inbox) = mpsc::channel(WAITING_BATCHES);
     let viewer = Arc::new(Viewer { pattern, is_unfiltered: selection.unfiltered, batches, missed: 0.into() });
-    watch::add(Arc::downgrade(&viewer) as _);
+    watchers.add(Arc::downgrade(&viewer) as _);
     let (format, zone) = (Strftime::new("%Y-%m-%dT%H:%M:%S.%N%:z"), Zone::local());
     let mut text = format!("#tapping {}\n", selection.pattern.escape_debug()).into_bytes();
     loop {

@@ -19,7 +19,6 @@ use crate::event::{Entries, EventTime, encode, escape_controls};
 use crate::metrics::{Meter, redact, warn_throttled};
 use crate::pipeline::own_log;
 use crate::pipeline::system::{Level, Log, LogFormat};
-use crate::pipeline::watch::{self, Step};
 use crate::text::{Strftime, Zone};
 
 /// A reload replaces it.
@@ -30,12 +29,16 @@ pub struct Style {
     level: LevelFilter,
     is_json: bool,
     time: Strftime,
+    /// Gets each message in place of the log, for `tailfwd try`.
+    pub divert: Option<Divert>,
 }
+
+type Divert = Box<dyn Fn(&str) + Send + Sync>;
 
 impl Style {
     pub fn new(level: Level, log: &Log) -> Self {
         let time = Strftime::new(log.time_format.as_deref().unwrap_or("%Y-%m-%d %H:%M:%S %z"));
-        Self { level: level.filter(), is_json: log.format == Some(LogFormat::Json), time }
+        Self { level: level.filter(), is_json: log.format == Some(LogFormat::Json), time, divert: None }
     }
 
     /// The log goes to standard output from the first call on.
@@ -111,9 +114,9 @@ impl<S: Subscriber> Layer<S> for Lines {
             meter.note_problem(metadata.name(), text.whole());
         }
         let Some(style) = style_for(metadata, &meter) else { return };
-        if watch::is_rehearsal() {
+        if let Some(divert) = &style.divert {
             text.fields.retain(|(name, ..)| *name != "total");
-            return watch::show("", Step::Note(&text.whole()));
+            return divert(&text.whole());
         }
         let id = Some(meter.about.lock()).filter(|about| about.has_own_id).map(|about| about.id.clone());
         text.message.insert_str(0, &id.map(|id| format!("[{id}] ")).unwrap_or_default());

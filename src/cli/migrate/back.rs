@@ -17,10 +17,10 @@ use crate::disk::{self, Access, Modes, folder_of, with_suffix};
 /// In the state folder. The lines are in the log files too, so nothing sends these chunks.
 const HANDED_BACK: &str = "handed-back";
 
-pub fn go_back(old: &Old, pos_files: &[PathBuf], patience: Duration, whatever_is_left: bool) -> Result<(), Failure> {
+pub fn go_back(old: &Old, pos_files: &[PathBuf], timeout: Duration, whatever_is_left: bool) -> Result<(), Failure> {
     let new = own_unit();
     if !old.unit.is_running()?
-        && let Some(left) = empty_and_stop(old, pos_files, patience)?
+        && let Some(left) = empty_and_stop(old, pos_files, timeout)?
     {
         if !whatever_is_left {
             new.order("start")?;
@@ -65,13 +65,13 @@ fn start(old: &Old) -> Result<(), Failure> {
 }
 
 /// Returns what is left that Fluentd would miss.
-fn empty_and_stop(old: &Old, pos_files: &[PathBuf], patience: Duration) -> Result<Option<String>, Failure> {
+fn empty_and_stop(old: &Old, pos_files: &[PathBuf], timeout: Duration) -> Result<Option<String>, Failure> {
     let new = own_unit();
     // After a crash, only tailfwd can mend its chunks.
     let pid = new.order("start").and_then(|()| new.flush()).and_then(|()| new.pid()).ok().flatten();
     if pid.is_some() {
         let rotations_are_over = || health::unfinished_rotation(pid)?.map_or(Ok(()), Err);
-        let _ = wait_for(patience, 2, || health::has_empty_queues(pid).and_then(|()| rotations_are_over()));
+        let _ = wait_for(timeout, 2, || health::has_empty_queues(pid).and_then(|()| rotations_are_over()));
     }
     // The positions come first: what holds after they were read, held when they were written.
     let positions = io::Result::<Vec<_>>::from_iter(pos_files.iter().map(|path| Ok((disk::read(path)?, path))));

@@ -18,7 +18,7 @@ use crate::net::http::client::{Client, Options, Request};
 const SETTLING: Duration = Duration::from_secs(4);
 const LOG_END: u64 = 4 << 20;
 
-pub fn flush(old: &Old, survey: &Survey, patience: Duration) -> Result<(), Failure> {
+pub fn flush(old: &Old, survey: &Survey, timeout: Duration) -> Result<(), Failure> {
     old.unit.flush()?;
     if !survey.outputs.iter().any(|output| output.is_in_memory) {
         return Ok(());
@@ -37,7 +37,7 @@ pub fn flush(old: &Old, survey: &Survey, patience: Duration) -> Result<(), Failu
             .ok_or("it has neither a monitor_agent nor a log file with warnings to show that it has")?;
         stuck.into_iter().find(|(id, _)| !is_on_disk(id)).map_or(Ok(()), |(_, evidence)| Err(evidence))
     };
-    super::health::wait_for(patience, 1, look).map_err(|why| {
+    super::health::wait_for(timeout, 1, look).map_err(|why| {
         format!(
             "{} has not flushed its memory buffers, and would lose them: {why}\n--force goes on all the same",
             old.unit.0

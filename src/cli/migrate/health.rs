@@ -11,12 +11,12 @@ const LOOK_PERIOD: Duration = Duration::from_millis(500);
 pub const HEALTHY_LOOKS: usize = 6;
 
 /// Until `look` has succeeded so many times in a row. Fails with its last complaint.
-pub fn wait_for(patience: Duration, times: usize, mut look: impl FnMut() -> Result<(), String>) -> Result<(), String> {
+pub fn wait_for(timeout: Duration, times: usize, mut look: impl FnMut() -> Result<(), String>) -> Result<(), String> {
     let (start, mut successes) = (Instant::now(), 0);
     while successes < times {
         match look() {
             Ok(()) => successes += 1,
-            Err(why) if start.elapsed() > patience => return Err(why),
+            Err(why) if start.elapsed() > timeout => return Err(why),
             Err(_) => successes = 0,
         }
         std::thread::sleep(LOOK_PERIOD);

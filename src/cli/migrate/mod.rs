@@ -74,7 +74,7 @@ impl Migrate {
             }
             (_, true) => {
                 let _ignored = Interruptions::catch()?;
-                go_back(&old, &survey.pos_files, self.patience(), self.force)?;
+                go_back(&old, &survey.pos_files, self.timeout(), self.force)?;
             }
             (true, _) if replaced.is_none() && own_unit().is_running()? => {
                 return Err(
@@ -87,7 +87,7 @@ impl Migrate {
         Ok(())
     }
 
-    fn patience(&self) -> Duration {
+    fn timeout(&self) -> Duration {
         Duration::from_secs(self.timeout)
     }
 
@@ -101,7 +101,7 @@ impl Migrate {
             return Ok(());
         }
         if old.unit.is_running()? {
-            flush::flush(old, survey, self.patience()).or_else(|why| if self.force { Ok(()) } else { Err(why) })?;
+            flush::flush(old, survey, self.timeout()).or_else(|why| if self.force { Ok(()) } else { Err(why) })?;
         }
         // A lost terminal must not leave both services stopped.
         let _ignored = Interruptions::catch()?;
@@ -113,11 +113,11 @@ impl Migrate {
             new.order("start")?;
             new.flush()?;
             let pid = new.pid()?;
-            Ok::<_, Failure>(wait_for(self.patience(), HEALTHY_LOOKS, || is_healthy(pid, self.force))?)
+            Ok::<_, Failure>(wait_for(self.timeout(), HEALTHY_LOOKS, || is_healthy(pid, self.force))?)
         };
         if let Err(why) = switch() {
             say(&format!("tailfwd is not healthy: {why}"));
-            go_back(old, &survey.pos_files, self.patience(), true)?;
+            go_back(old, &survey.pos_files, self.timeout(), true)?;
             return Err(format!("the switch was undone: {why}; {} may say more", log_path().display()).into());
         }
         say(&format!("tailfwd runs in the place of {}. `tailfwd migrate --rollback` undoes this.", old.unit.0));

@@ -35,7 +35,7 @@ const ABOUT_FILES: [&str; 7] = [
 ];
 const NEW_FILE: Access = Access::New(Modes::PRIVATE.file);
 const TIME_FORMAT: &str = "%s.%N";
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// By the output that got them: the time or `now`, the tag and the record.
 type Events = BTreeMap<usize, Vec<(String, String, Json)>>;
@@ -131,7 +131,7 @@ impl Comparison<'_> {
         let mut agent = command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).process_group(0).spawn()?;
         let (group, mut is_told) = (Pid::from_child(&agent), false);
         while agent.try_wait()?.is_none() {
-            if start.elapsed() > PATIENCE {
+            if start.elapsed() > TIMEOUT {
                 kill_process_group(group, Signal::KILL)?;
             } else if !is_told && is_read.is_some_and(|is_read| is_read()) {
                 is_told = kill_process_group(group, Signal::TERM).is_ok();

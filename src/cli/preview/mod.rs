@@ -7,18 +7,17 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use clap::Args;
-use flate2::read::MultiGzDecoder;
 use parking_lot::Mutex;
 
 use super::console::{Failure, refusal, say};
 use super::log::Style;
 use super::source::Source;
 use crate::config;
-use crate::event::{Events, json};
-use crate::metrics::Meter;
+use crate::event::{Compression, Events, json};
+use crate::metrics::{self, Meter};
 use crate::pipeline::Candidate;
 use crate::pipeline::system::{Level, Log};
-use crate::pipeline::watch::{self, Step, Watcher};
+use crate::pipeline::watch::{Step, Watcher};
 use crate::plugin::Purpose;
 use crate::text::{Encoding, Strftime, Zone};
 
@@ -46,23 +45,26 @@ pub struct Try {
 impl Try {
     pub fn run(&self) -> Result<(), Failure> {
         let root = self.source.load(&mut config::run_command).map_err(|error| refusal(vec![error]))?;
-        let mut pipeline = self.source.build(&root, Purpose::Rehearsal).map_err(refusal)?;
+        let mut pipeline = self.source.build(&root, Purpose::Preview).map_err(refusal)?;
         pipeline.warnings.iter().for_each(|warning| say(&format!("warning: {}", warning.one_line())));
         let narrator = Arc::new(Narrator::default());
-        watch::add(Arc::<Narrator>::downgrade(&narrator));
-        Style::new(Level::Info, &Log::default()).apply();
+        pipeline.watchers.add(Arc::<Narrator>::downgrade(&narrator));
+        let mut style = Style::new(Level::Info, &Log::default());
+        let listener = narrator.clone();
+        style.divert = Some(Box::new(move |message| listener.note(message)));
+        style.apply();
+        metrics::show_all_warnings();
         let runtime = tokio::runtime::Runtime::new()?;
         let _entered = runtime.enter();
         let path = self.sample.as_deref().filter(|path| path.as_os_str() != "-");
-        let Candidate { about, meter, mut rehearsal } =
-            self.choose(runtime.block_on(pipeline.begin_rehearsal(path)))?;
+        let Candidate { about, meter, mut reader, .. } = self.choose(runtime.block_on(pipeline.begin_preview(path)))?;
         let mut sample = match path {
             Some(path) => read(path)?,
             None if io::stdin().is_terminal() && self.sample.is_none() => Vec::new(),
             None => bounded(io::stdin())?,
         };
         if sample.is_empty() && self.sample.is_none() {
-            let log = rehearsal.file().ok_or("there are no lines to try; name a file of them")?;
+            let log = reader.file().ok_or("there are no lines to try; name a file of them")?;
             if log.exists() && !log.is_file() {
                 return Err(format!("{} is no regular file; name a file of lines", log.display()).into());
             }
@@ -70,8 +72,7 @@ impl Try {
             let end = Encoding::marked(&sample).unwrap_or(Encoding::Unchanged).line_ends(&sample).nth(LINES_OF_LOG - 1);
             sample.truncate(end.unwrap_or(sample.len()));
         }
-        let tag =
-            self.tag.clone().or(rehearsal.tag()).ok_or("this source's senders name the tag; give one with --tag")?;
+        let tag = self.tag.clone().or(reader.tag()).ok_or("this source's senders name the tag; give one with --tag")?;
         say(&about.title());
         if let Some(fluentd) = &self.against {
             let parents = root.children_named("worker").chain([&root]);
@@ -82,14 +83,14 @@ impl Try {
                 .run(fluentd, &sample);
         }
         let (mut number, entered) = (0, meter.enter());
-        rehearsal.run(&sample, tag.into(), &mut |line| {
+        reader.run(&sample, tag.into(), &mut |line| {
             number += 1;
             say("");
             say(&format!("line {number}: {}", String::from_utf8_lossy(line).trim_end_matches(['\r', '\n'])));
         })?;
         drop(entered);
         *narrator.heading.lock() = Some("\nat a stop:");
-        pipeline.release_held();
+        runtime.block_on(pipeline.release_held());
         Ok(())
     }
 
@@ -99,14 +100,14 @@ impl Try {
             self.sample
                 .as_deref()
                 .and_then(real)
-                .is_some_and(|sample| candidate.rehearsal.file().and_then(real) == Some(sample))
+                .is_some_and(|sample| candidate.reader.file().and_then(real) == Some(sample))
         };
         let place = match &self.chosen {
             Some(name) => (1..)
                 .zip(&candidates)
                 .position(|(number, candidate)| candidate.about.id == *name || name.parse() == Ok(number)),
             None => (candidates.iter().position(tails_sample))
-                .or_else(|| candidates.iter().position(|candidate| candidate.about.kind == "tail"))
+                .or_else(|| candidates.iter().position(|candidate| candidate.reads_files))
                 .or((!candidates.is_empty()).then_some(0)),
         };
         let list =
@@ -117,15 +118,15 @@ impl Try {
 }
 
 fn read(path: &Path) -> Result<Vec<u8>, Failure> {
-    let unpacked = |file| {
+    let decompressed = |file| {
         if path.extension().is_some_and(|ending| ending == "gz") {
-            bounded(MultiGzDecoder::new(file))
+            bounded(Compression::Gzip.reader(io::BufReader::new(file)))
         } else {
             bounded(file)
         }
     };
     crate::disk::open_stream(path)
-        .and_then(unpacked)
+        .and_then(decompressed)
         .map_err(|error| format!("cannot read {}: {error}", path.display()).into())
 }
 
@@ -143,10 +144,20 @@ struct Narrator {
     heading: Mutex<Option<&'static str>>,
 }
 
-impl Watcher for Narrator {
-    fn see(&self, tag: &str, step: Step<'_>) {
+impl Narrator {
+    fn note(&self, message: &str) {
         self.heading.lock().take().into_iter().for_each(say);
-        let about = Meter::current().about.lock().clone();
+        // `Step::Unmatched` says the same.
+        if !message.starts_with("no patterns matched") {
+            say(&format!("  ! {message}"));
+        }
+    }
+}
+
+impl Watcher for Narrator {
+    fn see(&self, plugin: &Meter, tag: &str, step: Step<'_>) {
+        self.heading.lock().take().into_iter().for_each(say);
+        let about = plugin.about.lock().clone();
         let each_event = |indent: &str, bytes: &[u8]| {
             for event in Events::new(bytes) {
                 let mut text = Vec::new();
@@ -163,17 +174,15 @@ impl Watcher for Narrator {
                 say(&format!("  {} passes on", about.title()));
                 each_event("    ", entries.bytes());
             }
-            Step::Taken(_) if about.id == "rejected" => {
+            Step::Taken { .. } if about.id == "rejected" => {
                 say("  there is no <label @ERROR> to take it, so it is set aside as")
             }
-            Step::Taken(_) => say(&format!("  {} gets it", about.title())),
+            Step::Taken { .. } => say(&format!("  {} gets it", about.title())),
             Step::Unmatched(_) => say(&format!("  ! no <match> takes the tag {tag}, so it is dropped")),
             Step::Chunked { bytes, is_formatted: false } => each_event("    ", bytes),
             Step::Chunked { bytes, .. } => {
                 String::from_utf8_lossy(bytes).lines().for_each(|line| say(&format!("    {line}")))
             }
-            Step::Note(note) if note.starts_with("no patterns matched") => {}
-            Step::Note(note) => say(&format!("  ! {note}")),
         }
     }
 }

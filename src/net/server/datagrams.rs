@@ -10,7 +10,7 @@ use tokio::net::UdpSocket;
 use super::listener::Server;
 use super::shutdown::{SHUTDOWN_READING, SHUTDOWN_SILENCE, ShutdownSignal};
 use super::sockets::{Address, Lease, Sockets};
-use crate::metrics::{self, Count, inherit, warn_throttled};
+use crate::metrics::{Count, Counters, inherit, warn_throttled};
 use crate::net::endpoint;
 
 const MAX_DATAGRAM: usize = 64 << 10;
@@ -26,6 +26,8 @@ pub struct ListenUdp {
     pub max_length: usize,
     pub receive_buffer_size: Option<usize>,
     pub sockets: Sockets,
+    /// For the datagrams that the kernel drops.
+    pub counters: Counters,
 }
 
 impl ListenUdp {
@@ -84,6 +86,7 @@ impl Server {
             stop,
             scratch: vec![0; MAX_DATAGRAM],
             lost,
+            counters: listen.counters.clone(),
             _lease: lease,
         })));
         Ok(address)
@@ -118,6 +121,7 @@ pub struct Inbox {
     scratch: Vec<u8>,
     /// The kernel's count of dropped datagrams, as far as it has been reported.
     lost: u32,
+    counters: Counters,
 }
 
 impl Inbox {
@@ -167,7 +171,7 @@ impl Inbox {
         let lost = dropped_by_kernel(&self.socket).unwrap_or(self.lost);
         let count = lost.wrapping_sub(std::mem::replace(&mut self.lost, lost));
         if count > 0 {
-            metrics::count(Count::Overflow, count as usize);
+            self.counters.add(Count::Overflow, count as usize);
             warn_throttled!(port, count = count; port, "the kernel dropped datagrams; see receive_buffer_size");
         }
     }
@@ -202,6 +206,7 @@ mod tests {
             max_length: 2,
             receive_buffer_size: Some(8192),
             sockets: Sockets::default(),
+            counters: Counters::default(),
         };
         let (mut server, mut inbox) = (Server::default(), None);
         let keep = |opened| {
@@ -217,6 +222,6 @@ mod tests {
         assert!(inbox.read(&mut burst).await);
         let count = burst.iter().filter(|&datagram| datagram == (b"ab", address.ip())).count();
         assert!((2..500).contains(&count), "{count}");
-        assert_eq!(count + inbox.lost as usize, 500);
+        assert_eq!(count + listen.counters.get(Count::Overflow) as usize, 500);
     }
 }

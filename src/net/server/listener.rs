@@ -34,7 +34,7 @@ pub struct Listen {
     /// Further clients wait in the backlog.
     pub max_connections: usize,
     /// How long a peer may stall inside a message, or leave a reply unread.
-    pub patience: Duration,
+    pub timeout: Duration,
     pub tls: Option<Acceptor>,
     pub sockets: Sockets,
 }
@@ -43,7 +43,7 @@ impl Listen {
     /// A listener for metrics or commands, which has few clients.
     pub fn for_operators(bind: &str, port: u16, tls: Option<Acceptor>, sockets: Sockets) -> Self {
         let bind = without_brackets(bind).into();
-        Self { bind, port, backlog: 128, max_connections: 64, patience: Duration::from_secs(20), tls, sockets }
+        Self { bind, port, backlog: 128, max_connections: 64, timeout: Duration::from_secs(20), tls, sockets }
     }
 
     async fn open(&self) -> io::Result<(TcpListener, Lease)> {
@@ -92,7 +92,7 @@ impl Server {
             listener,
             place,
             listen.max_connections,
-            listen.patience,
+            listen.timeout,
             self.shutdown_signal(),
             serve,
         )));

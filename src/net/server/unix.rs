@@ -17,7 +17,7 @@ pub struct ListenUnix {
     pub path: PathBuf,
     pub backlog: u32,
     pub max_connections: usize,
-    pub patience: Duration,
+    pub timeout: Duration,
     pub sockets: Sockets,
 }
 
@@ -41,7 +41,7 @@ impl Server {
         S: Fn(Connection) -> F + Send + 'static,
         F: Future<Output = io::Result<()>> + Send + 'static,
     {
-        let ListenUnix { path, backlog, max_connections, patience, sockets } = listen;
+        let ListenUnix { path, backlog, max_connections, timeout, sockets } = listen;
         listen.check_free().await?;
         let (listener, lease) = sockets.open(Address::Unix(path.clone()), || {
             match disk::remove(path) {
@@ -56,7 +56,7 @@ impl Server {
         })?;
         let listener = (Listener::Unix(UnixListener::from_std(listener)?), lease);
         let place = path.display().to_string();
-        self.tasks.spawn(inherit(accept(listener, place, *max_connections, *patience, self.shutdown_signal(), serve)));
+        self.tasks.spawn(inherit(accept(listener, place, *max_connections, *timeout, self.shutdown_signal(), serve)));
         Ok(())
     }
 }

@@ -38,7 +38,6 @@ pub use store::{ChunkFile, ChunkStore, DeadLetterFolder, Layout, ORIGIN_KEY, REA
 
 use crate::event::{Batch, Guarantee, Receipt};
 use crate::metrics::{Count, Meter, spawn_blocking, warn_throttled};
-use crate::pipeline::watch::{Step, show};
 use crate::plugin::{Chunk, Emitter, Gate, Output, Pressure, Sink, StartError, WriteError};
 
 /// Where a buffer's chunks are stored.
@@ -67,9 +66,10 @@ pub struct Buffer {
 }
 
 impl Buffer {
-    /// Opens no file. The buffer logs and counts for the current plugin.
+    /// Opens no file.
     pub fn new(
         name: Arc<str>,
+        meter: Arc<Meter>,
         settings: Settings,
         places: Places,
         intake: Intake,
@@ -80,7 +80,6 @@ impl Buffer {
         let primary = writers.primary.clone();
         let watcher: FileWatcher = Box::new(move |label, path| primary.chunk_file_created(&label.key, label.id, path));
         let has_secondary = writers.secondary.is_some();
-        let meter = Meter::current();
         let folders = (places.own, places.aside);
         let chunks =
             Arc::new(Chunks::new(name, settings.into(), meter.counters.clone(), has_secondary, folders, watcher));
@@ -194,15 +193,6 @@ impl Buffer {
         let _ = self.write_ended.subscribe().wait_for(is_drained).await;
     }
 
-    /// As `Output::emit_held`, for both of its outputs.
-    pub async fn emit_held(&self) -> bool {
-        let mut has_emitted = false;
-        for writer in self.writers.iter() {
-            has_emitted |= self.meter.over(writer.emit_held()).await;
-        }
-        has_emitted
-    }
-
     /// Waits for the writes in flight until the deadline, and saves what is left. Every receipt then has its outcome.
     pub async fn close(&self, deadline: Instant) {
         self.halt();
@@ -216,16 +206,10 @@ impl Buffer {
             writer.stop().await;
         }
     }
-}
 
-impl Buffer {
-    /// Shows a rehearsal what the chunks would get.
-    pub fn preview(&self, batch: Batch, pressure: &mut Pressure) {
-        let tag = batch.tag.clone();
-        let is_formatted = self.settings().is_formatted;
-        for piece in self.prepare(batch, pressure).0 {
-            show(&tag, Step::Chunked { bytes: &piece.bytes, is_formatted });
-        }
+    /// Returns the bytes that the chunks would get, for `tailfwd try`.
+    pub fn preview(&self, batch: Batch, pressure: &mut Pressure) -> Vec<Piece> {
+        self.prepare(batch, pressure).0
     }
 
     fn prepare(&self, Batch { tag, entries, receipt }: Batch, pressure: &mut Pressure) -> (Vec<Piece>, Receipt) {

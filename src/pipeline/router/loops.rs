@@ -1,55 +1,38 @@
-//! Tells when a batch goes round in a loop.
+//! Detects routing loops.
 //!
-//! Routing is plain calls, so a batch's hops are the routers on this thread's stack. A limit on them is not enough: a
-//! loop through two stores of a `copy` doubles the batch at each hop.
+//! Routing is plain calls, so the hops of a batch are the routers that it has entered and not left. A limit on hops is not
+//! enough, because a loop through two stores of a `copy` doubles the batch at each hop.
 
-use std::cell::RefCell;
+use crate::plugin::Route;
 
-/// How often a batch may be routed anew before that counts as a loop.
+/// How often a batch may be routed again before that counts as a loop.
 pub const MAX_HOPS: usize = 32;
-
-thread_local! {
-    static TRIP: RefCell<Trip> = const { RefCell::new(Trip { path: Vec::new(), allowance: Some(0) }) };
-}
-
-/// The way of one batch from its source, with all its parts and copies.
-struct Trip {
-    /// The addresses of the routers that are at work.
-    path: Vec<usize>,
-    /// How many more events may reach a hop limit. `None` once the loop has shown that it multiplies them.
-    allowance: Option<usize>,
-}
 
 pub enum Verdict {
     GoesOn,
     Loops,
-    /// It went on looping after it was rejected.
+    /// It went on looping after it was sent to `@ERROR`.
     LoopsAgain,
 }
 
-/// Records a hop of `count` events into the router at this address. `leave` must follow.
-pub fn enter(router: usize, count: usize) -> Verdict {
-    TRIP.with_borrow_mut(|Trip { path, allowance }| {
-        let hops = path.len();
-        if hops == 0 {
-            // Each event can reach both limits.
-            *allowance = Some(2 * count);
-        }
-        if hops == MAX_HOPS || hops > 2 * MAX_HOPS {
-            *allowance = allowance.and_then(|left| left.checked_sub(count));
-        }
-        let verdict = if hops > 2 * MAX_HOPS {
-            Verdict::LoopsAgain
-        } else if hops == MAX_HOPS || (allowance.is_none() && path.contains(&router)) {
-            Verdict::Loops
-        } else {
-            Verdict::GoesOn
-        };
-        path.push(router);
-        verdict
-    })
-}
-
-pub fn leave() {
-    TRIP.with_borrow_mut(|trip| trip.path.pop());
+/// Records a hop of `count` events into the router at this address. The caller pops it from `route.routers` afterwards.
+pub fn enter(route: &mut Route, router: usize, count: usize) -> Verdict {
+    let Route { routers, loop_allowance: allowance, .. } = route;
+    let hops = routers.len();
+    if hops == 0 {
+        // Each event can reach the limit twice: before and after it is sent to `@ERROR`.
+        *allowance = Some(2 * count);
+    }
+    if hops == MAX_HOPS || hops > 2 * MAX_HOPS {
+        *allowance = allowance.and_then(|left| left.checked_sub(count));
+    }
+    let verdict = if hops > 2 * MAX_HOPS {
+        Verdict::LoopsAgain
+    } else if hops == MAX_HOPS || (allowance.is_none() && routers.contains(&router)) {
+        Verdict::Loops
+    } else {
+        Verdict::GoesOn
+    };
+    routers.push(router);
+    verdict
 }

@@ -1,4 +1,4 @@
-//! Leads batches through the filters of one label to the first output that matches their tag and content.
+//! Passes batches through the filters of one label to the first output that matches their tag and content.
 
 mod loops;
 mod selective;
@@ -9,6 +9,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
+use async_trait::async_trait;
 use parking_lot::{Mutex, RwLock};
 
 pub use loops::MAX_HOPS;
@@ -18,12 +19,12 @@ pub use worker::Workers;
 use self::loops::Verdict;
 use crate::config::TagPattern;
 use crate::event::{Batch, Guarantee, Receipt, Tag};
-use crate::metrics::{self, Count, Meter, warn_throttled};
-use crate::pipeline::watch::{self, Step};
-use crate::plugin::{Emitter, Filter, Filtered, Pressure, Sink, Store};
+use crate::metrics::{Count, Meter, warn_throttled};
+use crate::pipeline::watch::{Step, Watchers};
+use crate::plugin::{Emitter, Filter, Filtered, Pressure, Service, Sink, Store};
 use crate::text::GaveUp;
 
-/// Tags come from outside, so the routes that are remembered start afresh at this number.
+/// Tags come from outside, so the cache of routes is cleared when it has this many.
 const MAX_CACHED_ROUTES: usize = 16_384;
 const LONGEST_CACHED_TAG: usize = 1 << 10;
 
@@ -43,25 +44,31 @@ pub struct Router {
     rules: OnceLock<Vec<Rule>>,
     /// For each tag, the rules that match it.
     routes: RwLock<HashMap<Tag, Arc<[usize]>>>,
-    /// Takes what a filter refuses.
-    rejects: Emitter,
-    /// Takes what goes round in a loop even after it was rejected.
-    last_resort: Emitter,
-    /// Takes what no rule takes.
-    unmatched: Emitter,
+    exits: Exits,
+}
+
+/// Where a router sends the events that no rule can take, and who watches it.
+pub struct Exits {
+    /// For events that a filter rejects, or that are in a loop.
+    pub rejects: Emitter,
+    /// For events that are still in a loop after they were rejected.
+    pub last_resort: Emitter,
+    /// For events that no `<match>` takes.
+    pub unmatched: Emitter,
+    pub watchers: Arc<Watchers>,
 }
 
 impl Router {
-    /// The rules come later, since their plugins need emitters for the routers.
-    pub fn new(rejects: Emitter, last_resort: Emitter, unmatched: Emitter) -> Arc<Self> {
-        Arc::new(Self { rules: OnceLock::new(), routes: RwLock::default(), rejects, last_resort, unmatched })
+    /// The rules are set later, since their plugins need emitters for the routers.
+    pub fn new(exits: Exits) -> Arc<Self> {
+        Arc::new(Self { rules: OnceLock::new(), routes: RwLock::default(), exits })
     }
 
     pub fn set_rules(&self, rules: Vec<Rule>) {
         self.rules.get_or_init(|| rules);
     }
 
-    /// It does not keep the router alive, since the router owns the plugins that hold it.
+    /// The emitter does not keep the router alive, since the router owns the plugins that hold it.
     pub fn emitter(self: &Arc<Self>) -> Emitter {
         Arc::new(Entrance(Arc::downgrade(self)))
     }
@@ -86,17 +93,7 @@ impl Router {
         self.prompt(rule, |filter, out| filter.tick(out));
     }
 
-    /// Has each filter release what it holds. That may be held again in another label, so it takes several rounds.
-    pub fn finish(routers: &[Arc<Self>]) {
-        for _ in 0..MAX_HOPS {
-            let filters = routers.iter().flat_map(|router| router.filters().map(move |(rule, _)| (router, rule)));
-            if filters.filter(|(router, rule)| router.prompt(*rule, |filter, out| filter.finish(out))).count() == 0 {
-                return;
-            }
-        }
-    }
-
-    /// Calls a filter without a batch. What it releases cannot wait for room. Returns whether there was any.
+    /// Calls a filter without a batch. The events that it releases ignore backpressure. Returns whether there were any.
     fn prompt(&self, rule: usize, call: fn(&mut dyn Filter, &mut Filtered)) -> bool {
         let Some(Rule { action: Action::Filter(filter), meter, .. }) = self.rules().get(rule) else { return false };
         let mut has_released = false;
@@ -104,19 +101,17 @@ impl Router {
             let mut out = Filtered::new(Receipt::issue(Guarantee::Buffered).0, 0);
             let entered = meter.enter();
             call(&mut **filter.lock(), &mut out);
-            account(meter, 0, &out);
+            self.count_call(meter, 0, &out);
             drop(entered);
             has_released = !out.released.is_empty();
-            self.release(&mut out, rule, &mut Pressure::default());
+            // The filter has counted these events, and no source is known for them.
+            let mut pressure = Pressure::default();
+            pressure.route.sender = Some(Meter::agent().clone());
+            self.release(&mut out, rule, &mut pressure);
             for entries in [out.entries].into_iter().chain(out.rejected.map(|(entries, _)| entries)) {
                 if !entries.is_empty() {
                     let batch = Batch { tag: "tailfwd.untagged".into(), entries, receipt: out.receipt.split() };
-                    self.rejects.reject_for(
-                        meter,
-                        batch,
-                        "a filter gave events without a tag",
-                        &mut Pressure::default(),
-                    );
+                    self.exits.rejects.reject_for(meter, batch, "a filter gave events without a tag", &mut pressure);
                 }
             }
         });
@@ -142,15 +137,19 @@ impl Router {
     }
 
     fn dispatch(&self, mut batch: Batch, first_rule: usize, pressure: &mut Pressure) {
-        let applies = |&&index: &&usize| index >= first_rule && self.rules()[index].workers.include_current();
-        let Ok(route) = self.route(&batch.tag) else { return self.rejects.reject(batch, GaveUp::REASON, pressure) };
+        let worker = pressure.route.worker;
+        let applies = |&&index: &&usize| index >= first_rule && self.rules()[index].workers.include(worker);
+        let Ok(route) = self.route(&batch.tag) else {
+            return self.exits.rejects.reject(batch, GaveUp::REASON, pressure);
+        };
         for &index in route.iter().filter(applies) {
             if batch.entries.is_empty() {
                 break;
             }
             let filter = match &self.rules()[index].action {
                 Action::Output(store) => {
-                    metrics::count(Count::Passed, store.take_from(&mut batch, pressure));
+                    let taken = store.take_from(&mut batch, pressure);
+                    pressure.sender().add(Count::Passed, taken);
                     continue;
                 }
                 Action::Filter(filter) => filter,
@@ -160,26 +159,26 @@ impl Router {
             let meter = &self.rules()[index].meter;
             let entered = meter.enter();
             filter.lock().filter(&tag, &entries, &mut out);
-            watch::show(&tag, Step::Filtered(&out.entries));
-            let (filtered, added) = account(meter, entries.count(), &out);
+            self.exits.watchers.show(meter, &tag, Step::Filtered(&out.entries));
+            let (filtered, added) = self.count_call(meter, entries.count(), &out);
             meter.add(Count::Bytes, out.entries.bytes().len());
             drop(entered);
-            metrics::count(Count::Filtered, filtered);
-            metrics::count(Count::Added, added);
+            pressure.sender().add(Count::Filtered, filtered);
+            pressure.sender().add(Count::Added, added);
             out.join_receipts();
             pressure.absorb(&mut out.pressure);
             self.release(&mut out, index, pressure);
             if let Some((entries, reason)) = out.rejected {
                 let rejected = Batch { tag: tag.clone(), entries, receipt: out.receipt.split() };
-                self.rejects.reject_for(meter, rejected, &reason, pressure);
+                self.exits.rejects.reject_for(meter, rejected, &reason, pressure);
             }
             batch = Batch { tag, entries: out.entries, receipt: out.receipt };
         }
         if !batch.entries.is_empty() {
-            metrics::count(Count::Unmatched, batch.entries.count());
-            watch::show(&batch.tag, Step::Unmatched(&batch.entries));
+            pressure.sender().add(Count::Unmatched, batch.entries.count());
+            self.exits.watchers.show(pressure.sender(), &batch.tag, Step::Unmatched(&batch.entries));
             warn_throttled!(batch.tag, count = batch.entries.count(); tag = &*batch.tag, "no patterns matched");
-            return self.unmatched.take(batch, pressure);
+            return self.exits.unmatched.take(batch, pressure);
         }
         batch.receipt.settle();
     }
@@ -192,20 +191,41 @@ impl Router {
             }
         }
     }
+
+    /// Counts one call of a filter. Returns by how many events the batch has shrunk, and by how many it has grown.
+    fn count_call(&self, meter: &Meter, received: usize, out: &Filtered) -> (usize, usize) {
+        out.released
+            .iter()
+            .for_each(|(_, batch)| self.exits.watchers.show(meter, &batch.tag, Step::Filtered(&batch.entries)));
+        let passed = out.entries.count() + out.released.iter().map(|(_, batch)| batch.entries.count()).sum::<usize>();
+        let rejected = out.rejected.as_ref().map_or(0, |(entries, _)| entries.count());
+        let filtered = received.saturating_sub(passed + rejected);
+        let added = (passed + rejected).saturating_sub(received);
+        meter.add(Count::Received, received);
+        meter.add(Count::Passed, passed);
+        meter.add(Count::Rejected, rejected);
+        meter.add(Count::Filtered, filtered);
+        meter.add(Count::Added, added);
+        (filtered, added)
+    }
 }
 
-/// Books one call of a filter. Returns how many events fewer, and how many more, came out than went in.
-fn account(meter: &Meter, received: usize, out: &Filtered) -> (usize, usize) {
-    out.released.iter().for_each(|(_, batch)| watch::show(&batch.tag, Step::Filtered(&batch.entries)));
-    let passed = out.entries.count() + out.released.iter().map(|(_, batch)| batch.entries.count()).sum::<usize>();
-    let rejected = out.rejected.as_ref().map_or(0, |(entries, _)| entries.count());
-    let (filtered, added) = (received.saturating_sub(passed + rejected), (passed + rejected).saturating_sub(received));
-    meter.add(Count::Received, received);
-    meter.add(Count::Passed, passed);
-    meter.add(Count::Rejected, rejected);
-    meter.add(Count::Filtered, filtered);
-    meter.add(Count::Added, added);
-    (filtered, added)
+/// The filters of all labels, as one holder of events.
+pub struct Filters(pub Vec<Arc<Router>>);
+
+#[async_trait]
+impl Service for Filters {
+    /// A filter in another label may hold the released events again, so this takes several rounds. No event is left
+    /// afterwards, and so the caller needs no further round for the filters' sake.
+    async fn emit_held(&self) -> bool {
+        for _ in 0..MAX_HOPS {
+            let filters = self.0.iter().flat_map(|router| router.filters().map(move |(rule, _)| (router, rule)));
+            if filters.filter(|(router, rule)| router.prompt(*rule, |filter, out| filter.finish(out))).count() == 0 {
+                break;
+            }
+        }
+        false
+    }
 }
 
 struct Entrance(Weak<Router>);
@@ -213,17 +233,20 @@ struct Entrance(Weak<Router>);
 impl Sink for Entrance {
     fn take(&self, batch: Batch, pressure: &mut Pressure) {
         let Some(router) = self.0.upgrade() else { return };
-        let verdict = loops::enter(Arc::as_ptr(&router).addr(), batch.entries.count());
+        let worker = pressure.route.worker;
+        let verdict = loops::enter(&mut pressure.route, Arc::as_ptr(&router).addr(), batch.entries.count());
         contain_panic(|| match verdict {
-            Verdict::Loops => router.rejects.reject(batch, "the routes form a loop", pressure),
-            Verdict::LoopsAgain => router.last_resort.take(batch, pressure),
+            Verdict::Loops => router.exits.rejects.reject(batch, "the routes form a loop", pressure),
+            Verdict::LoopsAgain => router.exits.last_resort.take(batch, pressure),
             Verdict::GoesOn => router.dispatch(batch, 0, pressure),
         });
-        loops::leave();
+        // A panic skips the calls that would restore the worker.
+        pressure.route.worker = worker;
+        pressure.route.routers.pop();
     }
 }
 
-/// A plugin's panic costs the batch, whose receipt then fails, and not the source's thread.
+/// A plugin's panic fails the receipt of one batch, and does not end the source's thread.
 fn contain_panic(call: impl FnOnce()) {
     if catch_unwind(AssertUnwindSafe(call)).is_err() {
         warn_throttled!((); "a plugin panicked, and its batch has failed");
@@ -264,6 +287,10 @@ mod tests {
         }
     }
 
+    fn new_router(rejects: Emitter, last_resort: Emitter, unmatched: Emitter) -> Arc<Router> {
+        Router::new(Exits { rejects, last_resort, unmatched, watchers: Arc::default() })
+    }
+
     fn send(router: &Arc<Router>, tag: &str) -> Option<Outcome> {
         let (receipt, claim) = Receipt::issue(Guarantee::Durable);
         let entries = entries(&[json!({"n": 1}), json!({"n": 2})]);
@@ -274,7 +301,7 @@ mod tests {
     #[test]
     fn a_long_tag_is_routed_but_not_remembered() {
         let events = Arc::new(Recorder::default());
-        let router = Router::new(events.clone(), events.clone(), Arc::new(Recorder::default()));
+        let router = new_router(events.clone(), events.clone(), Arc::new(Recorder::default()));
         router.set_rules(vec![output("**", events.clone())]);
         for length in [LONGEST_CACHED_TAG, LONGEST_CACHED_TAG + 1] {
             send(&router, &"t".repeat(length));
@@ -285,7 +312,7 @@ mod tests {
     #[test]
     fn what_a_timer_leaves_without_a_tag_is_not_lost() {
         let rejects = Arc::new(Recorder::default());
-        let router = Router::new(rejects.clone(), rejects.clone(), Arc::new(Recorder::default()));
+        let router = new_router(rejects.clone(), rejects.clone(), Arc::new(Recorder::default()));
         router.set_rules(vec![filter("**", |_, _| ())]);
         router.prompt(0, |_, out| {
             out.entries = entries(&[json!({"n": 1})]);
@@ -297,7 +324,7 @@ mod tests {
     #[test]
     fn filters_run_up_to_the_first_output_that_matches() {
         let [first, second, rejects]: [Arc<Recorder>; 3] = Default::default();
-        let router = Router::new(rejects.clone(), rejects.clone(), Arc::new(Recorder::default()));
+        let router = new_router(rejects.clone(), rejects.clone(), Arc::new(Recorder::default()));
         router.set_rules(vec![
             filter("a.*", |entries, out| {
                 let events: Vec<_> = entries.iter().collect();
@@ -315,17 +342,17 @@ mod tests {
         assert_eq!(rejects.records(), [json!({"n": 2}), json!({"n": 2})]);
     }
 
-    #[test]
-    fn a_stop_releases_what_one_label_hands_to_an_earlier_one() {
+    #[tokio::test]
+    async fn a_stop_releases_what_one_label_hands_to_an_earlier_one() {
         let rig = crate::testing::Rig::new();
         let routers =
-            [(); 2].map(|()| Router::new(rig.rejects.clone(), rig.rejects.clone(), Arc::new(Recorder::default())));
+            [(); 2].map(|()| new_router(rig.rejects.clone(), rig.rejects.clone(), Arc::new(Recorder::default())));
         for (router, next) in routers.iter().zip([rig.events.clone(), routers[0].emitter()]) {
             let keeper = Action::Filter(Mutex::new(Box::new(Keeper(Vec::new()))));
             router.set_rules(vec![Rule { action: keeper, ..output("**", next.clone()) }, output("**", next)]);
         }
         assert_eq!(send(&routers[1], "a"), None);
-        Router::finish(&routers);
+        Filters(routers.into()).emit_held().await;
         assert_eq!(rig.events.records().len(), 2);
     }
 
@@ -344,7 +371,7 @@ mod tests {
     #[test]
     fn a_panic_fails_one_batch() {
         let sink = Arc::new(Recorder::default());
-        let router = Router::new(sink.clone(), sink.clone(), Arc::new(Recorder::default()));
+        let router = new_router(sink.clone(), sink.clone(), Arc::new(Recorder::default()));
         router.set_rules(vec![filter("bad", |_, _| panic!("on purpose")), output("**", sink.clone())]);
         assert_eq!([send(&router, "bad"), send(&router, "good")], [Some(Outcome::Failed), Some(Outcome::Settled)]);
     }
@@ -364,9 +391,9 @@ mod tests {
     fn a_loop_that_multiplies_its_events_is_cut_short_and_spares_other_labels() {
         for errors_loop_too in [false, true] {
             let [caught, delivered]: [Arc<Recorder>; 2] = Default::default();
-            let errors = Router::new(caught.clone(), caught.clone(), Arc::new(Recorder::default()));
+            let errors = new_router(caught.clone(), caught.clone(), Arc::new(Recorder::default()));
             let [router, other] =
-                [(); 2].map(|()| Router::new(errors.emitter(), caught.clone(), Arc::new(Recorder::default())));
+                [(); 2].map(|()| new_router(errors.emitter(), caught.clone(), Arc::new(Recorder::default())));
             let fork = Fork(vec![router.emitter(), router.emitter(), other.emitter()]);
             router.set_rules(vec![output("loop", Arc::new(fork)), output("**", delivered.clone())]);
             other.set_rules(vec![output("**", delivered.clone())]);
@@ -382,8 +409,8 @@ mod tests {
     #[test]
     fn a_loop_ends_in_the_error_label_or_if_that_loops_too_in_the_last_resort() {
         let last_resort = Arc::new(Recorder::default());
-        let errors = Router::new(last_resort.clone(), last_resort.clone(), Arc::new(Recorder::default()));
-        let router = Router::new(errors.emitter(), last_resort.clone(), Arc::new(Recorder::default()));
+        let errors = new_router(last_resort.clone(), last_resort.clone(), Arc::new(Recorder::default()));
+        let router = new_router(errors.emitter(), last_resort.clone(), Arc::new(Recorder::default()));
         router.set_rules(vec![output("**", router.emitter())]);
         let caught = Arc::new(Recorder::default());
         errors.set_rules(vec![output("again", router.emitter()), output("**", caught.clone())]);
@@ -394,7 +421,7 @@ mod tests {
     #[test]
     fn a_tag_on_which_a_pattern_gives_up_passes_no_filter_by() {
         let (events, rejects) = (Arc::new(Recorder::default()), Arc::new(Recorder::default()));
-        let router = Router::new(rejects.clone(), events.clone(), events.clone());
+        let router = new_router(rejects.clone(), events.clone(), events.clone());
         router.set_rules(vec![filter(r"/(a|a)*\1/", |_, _| {}), output("**", events.clone())]);
         assert_eq!(send(&router, &("a".repeat(80) + "!")), Some(Outcome::Settled));
         assert_eq!((events.events().len(), rejects.events().len()), (0, 2));

@@ -1,19 +1,13 @@
 //! `<worker>` sections. There is one process, but a source inside one still sees only the rules that Fluentd's worker
 //! of that number would have.
 
-use std::cell::Cell;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use crate::event::Batch;
 use crate::plugin::{Emitter, Pressure, Sink};
 
-thread_local! {
-    /// Routing is plain calls, so this is the worker of the batch on this thread's stack.
-    static WORKER: Cell<Option<u32>> = const { Cell::new(None) };
-}
-
-/// The workers that have a section. The default is all.
+/// The workers that a section belongs to. The default is all of them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Workers(Option<RangeInclusive<u32>>);
 
@@ -25,7 +19,7 @@ impl Workers {
         (!range.is_empty()).then_some(Self(Some(range)))
     }
 
-    /// The worker as which a plugin of these runs.
+    /// The worker that a plugin in this section runs as.
     pub fn first(&self) -> Option<u32> {
         self.0.as_ref().map(|range| *range.start())
     }
@@ -36,10 +30,6 @@ impl Workers {
 
     pub fn overlap(&self, other: &Self) -> bool {
         self.include(other.first()) || other.include(self.first())
-    }
-
-    pub(super) fn include_current(&self) -> bool {
-        self.include(WORKER.get())
     }
 
     /// An emitter whose batches belong to the first of these workers.
@@ -55,8 +45,8 @@ struct Marked(u32, Emitter);
 
 impl Sink for Marked {
     fn take(&self, batch: Batch, pressure: &mut Pressure) {
-        let outer = WORKER.replace(Some(self.0));
+        let outer = pressure.route.worker.replace(self.0);
         self.1.take(batch, pressure);
-        WORKER.set(outer);
+        pressure.route.worker = outer;
     }
 }

@@ -10,6 +10,8 @@ use crate::plugin::{ChunkId, ChunkKey, Chunking};
 use crate::ruby;
 use crate::text::{Strftime, Zone};
 
+/// Text with placeholders for the keys of a chunk: `${tag}`, `${tag[1]}`, `${field}`, `${chunk_id}`, and `%Y%m%d` for its time
+/// slice. [`Setup::template`](crate::plugin::Setup::template) makes one.
 pub struct Template {
     source: String,
     parts: Vec<Part>,
@@ -27,13 +29,13 @@ enum Part {
 
 impl Template {
     /// Refuses a placeholder that is not among the chunk keys.
-    pub fn new(source: &str, chunking: &Chunking) -> Result<Self, String> {
+    pub(crate) fn new(source: &str, chunking: &Chunking) -> Result<Self, String> {
         Self::read(source, chunking, Strftime::new)
     }
 
-    /// Like `new`, for a URL or a header, where `%2F` and `%20` are no directives for the time.
-    pub fn with_percent_escapes(source: &str, chunking: &Chunking) -> Result<Self, String> {
-        // Beside a time, `%da` is the day and a letter.
+    /// Like `new`, for a URL or a header, where `%2F` and `%20` are not time directives.
+    pub(crate) fn with_percent_escapes(source: &str, chunking: &Chunking) -> Result<Self, String> {
+        // If `time` is a chunk key, `%da` is the day followed by a letter.
         let is_digit =
             |byte: &u8| byte.is_ascii_hexdigit() && !(chunking.by_time.is_some() && byte.is_ascii_lowercase());
         Self::read(source, chunking, |text| {
@@ -58,9 +60,10 @@ impl Template {
         let literal = |text: &str| match (&chunking.by_time, as_time(text)) {
             (Some(slicing), format) => Ok(Part::Time(format, slicing.zone.clone())),
             (None, format) if format.finest_unit().is_none() => Ok(Part::Literal(text.into())),
-            (None, _) => Err(format!("`{source}` has placeholders for the time, but `time` is no chunk key")),
+            (None, _) => Err(format!("`{source}` has placeholders for the time, but `time` is not a chunk key")),
         };
-        let (mut parts, mut rest) = (Vec::new(), source);
+        let mut parts = Vec::new();
+        let mut rest = source;
         while let Some((before, (name, after))) =
             rest.split_once("${").and_then(|(before, open)| Some((before, open.split_once('}')?)))
         {
@@ -71,7 +74,7 @@ impl Template {
                 _ => None,
             };
             if let Some(key) = key {
-                return Err(format!("`{source}` has the placeholder ${{{name}}}, but `{key}` is no chunk key"));
+                return Err(format!("`{source}` has the placeholder ${{{name}}}, but `{key}` is not a chunk key"));
             }
             parts.extend([literal(before)?, part]);
             rest = after;
@@ -81,7 +84,7 @@ impl Template {
     }
 
     /// Refuses a template that would give the same text for chunks with different keys.
-    pub fn check_tells_apart(&self, chunking: &Chunking) -> Result<(), String> {
+    pub(crate) fn check_tells_apart(&self, chunking: &Chunking) -> Result<(), String> {
         let missing = |key: &str| Err(format!("`{}` has no placeholder for the chunk key `{key}`", self.source));
         if chunking.by_tag && !self.parts.iter().any(|part| matches!(part, Part::Tag | Part::TagWord(_))) {
             return missing("tag");
@@ -99,14 +102,16 @@ impl Template {
         }
     }
 
-    /// `write_value` appends each text that comes from an event, and may escape it. A missing one is empty.
+    /// Fills in the placeholders. `write_value` appends each tag or field, and should escape it for the place where the
+    /// result is used, since its text comes from events. A missing field is empty.
     pub fn render_with(
         &self,
         key: &ChunkKey,
         id: ChunkId,
         mut write_value: impl FnMut(&[u8], &mut Vec<u8>),
     ) -> Vec<u8> {
-        let (tag, mut out) = (key.tag.as_deref().unwrap_or_default(), Vec::new());
+        let tag = key.tag.as_deref().unwrap_or_default();
+        let mut out = Vec::new();
         for part in &self.parts {
             match part {
                 Part::Literal(text) => out.extend_from_slice(text.as_bytes()),
@@ -132,7 +137,7 @@ impl Template {
         out
     }
 
-    /// Fails where a tag or field would lead the path out of the folder that the template names.
+    /// Fills in the placeholders of a path. Fails if a tag or field would lead the path out of the folder that the template names.
     pub fn render_path(&self, key: &ChunkKey, id: ChunkId) -> Result<PathBuf, String> {
         let path = self.render_with(key, id, |value, out| out.extend_from_slice(value));
         let reach = |path: &[u8]| {

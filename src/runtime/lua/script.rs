@@ -65,7 +65,7 @@ impl Script {
         let section = setup.section;
         let (key, path) = section.get(SCRIPT_KEY).map_or(("path", path), |found| ("@type", Some(found.into())));
         let path = path.ok_or_else(|| section.error("`path` is required"))?;
-        let folders = setup.host.registry().script_folders();
+        let folders = setup.registry().script_folders();
         let settings =
             Arc::new(ScriptSettings::new(&path, folders, kind, limits(section)?, Some(section.clone()), http));
         let files = Arc::default();
@@ -85,10 +85,10 @@ impl Script {
             parameter_names: declarations.unwrap_or_default().into_keys().collect(),
             loaded: Mutex::new(LoadedScript { interpreter, is_dirty: false }),
             checkpoint: Checkpoint::new(setup.stored_state(&stored_name)),
-            dead_letters: setup.host.dead_letters("a script's `state` had filled its memory"),
+            dead_letters: setup.dead_letters_for("a script's `state` had filled its memory"),
             maintenance: Mutex::new(Maintenance { tried: files, next_save: Instant::now() }),
         }));
-        setup.host.add_service(Arc::new(script.clone()));
+        setup.add_service(Arc::new(script.clone()));
         Ok(script)
     }
 

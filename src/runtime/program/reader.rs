@@ -54,7 +54,7 @@ impl OutputReader {
         Ok(Self {
             encoding: if syntax == Syntax::Msgpack { Encoding::Unchanged } else { encoding },
             records: RecordSplitter::new(syntax),
-            parser: Setup { section, host: setup.host }.parser(Some("tsv"))?,
+            parser: setup.with_section(section).parser(Some("tsv"))?,
             extract: Extract::read(section)?,
             tag: tagging.default.unwrap_or(UNTAGGED).into(),
             has_default_tag: tagging.default.is_some(),

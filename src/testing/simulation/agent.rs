@@ -14,12 +14,13 @@ use super::sender::{Peer, Sender};
 use crate::builtin::input::tail::{self, Descriptors, Tailer};
 use crate::config::{self, Section};
 use crate::event::{Batch, Guarantee};
+use crate::metrics::Meter;
 use crate::pipeline::buffer::{Chunks, Intake, Layout, Settings, Storage, Style};
 use crate::pipeline::parts::{Identities, Names, OutputRecord, StateFolder, Takeover, output_keys, source_keys};
 use crate::pipeline::system::System;
 use crate::plugin::{
-    Chunking, Emitter, Environment, Gate, Handover, Host, Pressure, Profile, Purpose, Registry, Setup, Sink,
-    StoredState,
+    Chunking, Description, Emitter, Environment, Gate, Handover, Host, Pressure, Profile, Purpose, Registry, Setup,
+    Sink, StoredState,
 };
 
 pub struct Agent {
@@ -67,11 +68,12 @@ impl Agent {
             registry: machine.registry,
             environment,
             identity,
+            description: Mutex::default(),
             handover: &handover,
             route: Arc::new(BufferSink { model: machine.model.clone(), gate }),
             rejects: Arc::new(RejectSink(machine.model.clone())),
         };
-        let setup = Setup { section: source, host: &host };
+        let setup = Setup::new(source, &host);
         let params: tail::Params = setup.section.parse().unwrap();
         let mut tailer = params.tailer(&setup, setup.parser(None).unwrap(), Descriptors::new(100)).unwrap();
         tailer.start(machine.clock.for_tail(), None).ok()?;
@@ -167,6 +169,7 @@ struct SimulatedHost<'a> {
     registry: &'a Registry,
     environment: &'a Environment,
     identity: String,
+    description: Mutex<Description>,
     route: Emitter,
     rejects: Emitter,
     handover: &'a Handover,
@@ -191,6 +194,14 @@ impl Host for SimulatedHost<'_> {
 
     fn identity(&self) -> &str {
         &self.identity
+    }
+
+    fn meter(&self) -> Arc<Meter> {
+        Meter::agent().clone()
+    }
+
+    fn description(&self) -> &Mutex<Description> {
+        &self.description
     }
 
     fn router(&self, _: Option<&str>) -> Option<Emitter> {

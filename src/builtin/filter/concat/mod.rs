@@ -47,9 +47,9 @@ impl Plugin for Params {
         let unfinished = match &self.timeout_label {
             Some(label) => {
                 let unknown = || setup.section.error_at("timeout_label", format!("there is no <label {label}>"));
-                Some(setup.host.router(Some(label)).ok_or_else(unknown)?)
+                Some(setup.label(label).ok_or_else(unknown)?)
             }
-            None => setup.host.router(Some("@ERROR")).map(|_| setup.rejects()),
+            None => setup.label("@ERROR").map(|_| setup.rejects()),
         };
         let from_last = match &mode {
             JoinMode::Partial { key, .. } | JoinMode::Cri { logtag: key, .. } => Some(key.clone()),
@@ -68,10 +68,10 @@ impl Plugin for Params {
             identity: Vec::new(),
             printed: Vec::new(),
         };
-        let starts_over = setup.host.handover().starts_over.clone();
+        let starts_over = setup.handover().starts_over.clone();
         let locked = LockedConcat { concat: Arc::new(Mutex::new(concat)), checkpoint, starts_over };
-        if setup.host.environment().purpose == Purpose::Run {
-            setup.host.add_service(Arc::new(locked.clone()));
+        if setup.environment().purpose == Purpose::Run {
+            setup.add_service(Arc::new(locked.clone()));
         }
         Ok(Box::new(locked))
     }

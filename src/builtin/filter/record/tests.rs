@@ -112,7 +112,8 @@ fn the_time_is_renewed_before_its_field_is_removed() {
 fn yaml_values_keep_their_types() {
     let yaml = "config:\n- filter:\n    record: {n: 1, text: '1', flag: yes, none: null, list: [2, a]}";
     let root = config::parse(yaml, "test.yaml").unwrap();
-    let setup = Setup { section: &root.children[0], host: &Rig::new() };
+    let rig = Rig::new();
+    let setup = Setup::new(&root.children[0], &rig);
     let transformer = setup.section.parse::<super::transformer::Params>().unwrap().build(&setup);
     let modifier = setup.section.parse::<super::modifier::Params>().unwrap().build(&setup);
     for filter in [transformer, modifier] {

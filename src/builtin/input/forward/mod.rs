@@ -28,6 +28,7 @@ impl Plugin for Params {
     const FLAT: &'static [Flat] = &[];
 
     fn build(mut self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
+        setup.describe(|plugin| plugin.cannot_replay = true);
         let section = setup.section;
         let security = self.security.take().zip(section.child("security"));
         let security = security.map(|(params, section)| Security::new(params, section)).transpose()?;

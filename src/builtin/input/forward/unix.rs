@@ -46,12 +46,13 @@ impl Plugin for Params {
     const FLAT: &'static [Flat] = &[];
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
+        setup.describe(|plugin| plugin.cannot_replay = true);
         let path = self.path.or_else(|| std::env::var("FLUENT_SOCKET").ok());
         let listen = ListenUnix {
             path: path.as_deref().unwrap_or("/var/run/fluent/fluent.sock").into(),
             backlog: self.backlog,
             max_connections: self.max_connections.get(),
-            patience: self.stall_timeout.0,
+            timeout: self.stall_timeout.0,
             sockets: setup.sockets(),
         };
         let params = super::Params { tag: self.tag, stall_timeout: self.stall_timeout, ..super::Params::default() };

@@ -272,7 +272,7 @@ mod tests {
             let section = &config::parse(&format!("<parse>\n@type {parser}\n</parse>"), "test.conf").unwrap();
             let request = hyper::Request::post("/t").header("Content-Type", format!("application/{kind}"));
             let (head, ()) = request.body(()).unwrap().into_parts();
-            let mut decoder = RequestDecoder::new(&Setup { section, host: &rig }, 1000).unwrap();
+            let mut decoder = RequestDecoder::new(&Setup::new(section, &rig), 1000).unwrap();
             let refusal = decoder.decode("t".into(), &head, Bytes::copy_from_slice(body), None).err();
             assert_eq!(refusal.map(|refusal| refusal.status), Some(StatusCode::PAYLOAD_TOO_LARGE), "{parser}");
             if let Format::Parser(parser) = &mut decoder.format {

@@ -27,6 +27,7 @@ impl Plugin for Params {
     const NAME: &'static str = "http";
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
+        setup.describe(|plugin| plugin.cannot_replay = true);
         let section = setup.section;
         if self.add_tag_prefix.as_deref() == Some("") {
             return Err(section.error_at("add_tag_prefix", "`add_tag_prefix` must not be empty"));
@@ -50,7 +51,7 @@ impl Listener for Http {
 
     async fn listen(self: Arc<Self>, server: &mut Server) -> Result<(), StartError> {
         let receiver = Arc::clone(&self.receiver);
-        let keepalive = self.listen.patience;
+        let keepalive = self.listen.timeout;
         let serve = move |connection: Connection| {
             let receiver = Arc::clone(&receiver);
             let peer = connection.peer.ip();

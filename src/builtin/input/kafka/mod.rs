@@ -61,7 +61,7 @@ fn input(
     let params: Params = setup.section.parse()?;
     let max_pending = params.max_pending_size.0 as usize;
     let reader = MessageReader::new(MessageDecoder::new(params, setup)?, setup, max_pending)?;
-    let meter = setup.host.meter();
+    let meter = setup.meter();
     let open = move || KafkaSource::open(&properties, reader, Box::new(assignment), &meter);
     Ok(Box::new(ThreadInput::new("kafka", open)))
 }

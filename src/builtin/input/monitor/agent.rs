@@ -1,6 +1,6 @@
 //! The `monitor_agent` input.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -14,15 +14,16 @@ use super::{Site, five_minutes, health};
 use crate::config::TagPattern;
 use crate::config::{self, Seconds};
 use crate::event::{Batch, Entries, EventTime, Guarantee, Receipt, Tag};
+use crate::metrics::MeterRegistry;
 use crate::metrics::report::{About, Category};
-use crate::metrics::{Meter, spawn_blocking};
 use crate::net::http::server::{Response, response};
 use crate::net::tls::Acceptor;
 use crate::net::{Listen, Server};
 use crate::plugin::{Emitter, Input, Plugin, Service, Setup};
 
-/// What `/api/config` says of how the process was started.
-pub static OPTIONS: OnceLock<[(&str, Json); 5]> = OnceLock::new();
+/// The command-line options, as `/api/config` shows them. The command line puts them into the handover.
+#[derive(Default)]
+pub struct Options(pub Vec<(&'static str, Json)>);
 
 /// Answers `/api/plugins.json`, `/api/config.json` and `/api/health` over HTTP. `docs/monitoring.md` is the guide.
 #[derive(Deserialize, JsonSchema)]
@@ -57,18 +58,29 @@ impl Plugin for Params {
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         let emitter = setup.emitter()?;
+        let meters: Arc<MeterRegistry> = setup.shared("", Arc::default);
+        let options = setup.shared("", Arc::default);
         if let Some(tag) = &self.tag {
             let interval = self.emit_interval.0.max(Duration::from_millis(10));
-            setup.host.add_service(Arc::new(Reporter { tag: tag.as_str().into(), interval, emitter }));
+            setup.add_service(Arc::new(Reporter {
+                tag: tag.as_str().into(),
+                interval,
+                emitter,
+                meters: meters.clone(),
+            }));
         }
         let listen =
             Listen::for_operators(&self.bind, self.port, Acceptor::from_section(setup.section)?, setup.sockets());
-        Ok(Box::new(Site { listen, routes: Arc::new(move |uri| self.answer(uri)), server: Server::default() }))
+        Ok(Box::new(Site {
+            listen,
+            routes: Arc::new(move |uri| self.answer(uri, &meters, &options)),
+            server: Server::default(),
+        }))
     }
 }
 
 impl Params {
-    fn answer(&self, uri: &Uri) -> Option<Response> {
+    fn answer(&self, uri: &Uri, meters: &MeterRegistry, options: &Options) -> Option<Response> {
         let query = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
         let asked = |names: &[&str]| {
             query.clone().find(|(name, _)| names.contains(&&**name)).map(|(_, value)| value.into_owned())
@@ -76,15 +88,15 @@ impl Params {
         let is_on = |name, default| asked(&[name]).map_or(default, |value| matches!(&*value, "true" | "yes" | ""));
         let (route, is_json) = uri.path().strip_suffix(".json").map_or((uri.path(), false), |route| (route, true));
         let (rows, whole) = match route {
-            "/api/health" => return Some(health(self.unhealthy_after.0)),
+            "/api/health" => return Some(health(meters, self.unhealthy_after.0)),
             "/api/config" => {
                 let (pid, ppid) = (std::process::id(), std::os::unix::process::parent_id());
                 let mut row = json!({"pid": pid, "ppid": ppid, "version": env!("CARGO_PKG_VERSION")});
-                OPTIONS.get().into_iter().flatten().for_each(|(name, value)| row[name] = value.clone());
+                options.0.iter().for_each(|(name, value)| row[name] = value.clone());
                 (Vec::from_iter(row.as_object().cloned()), row)
             }
             "/api/plugins" => {
-                let (reports, tag) = (Meter::reports(), asked(&["tag"]));
+                let (reports, tag) = (meters.reports(), asked(&["tag"]));
                 let (id, kind) = (asked(&["@id", "id"]), asked(&["@type", "type"]));
                 let mut listed = fields::listed(&reports);
                 listed.retain(|report| match (&tag, &id, &kind) {
@@ -134,6 +146,7 @@ struct Reporter {
     tag: Tag,
     interval: Duration,
     emitter: Emitter,
+    meters: Arc<MeterRegistry>,
 }
 
 #[async_trait]
@@ -141,8 +154,9 @@ impl Service for Reporter {
     async fn run(&self) {
         loop {
             tokio::time::sleep(self.interval).await;
-            let (reports, now, mut entries) =
-                (spawn_blocking(Meter::reports).await.unwrap_or_default(), EventTime::now(), Entries::default());
+            let reports = self.meters.gather().await;
+            let now = EventTime::now();
+            let mut entries = Entries::default();
             for record in fields::listed(&reports)
                 .into_iter()
                 .flat_map(|report| rmp_serde::to_vec(&fields::of(report, false, false)))

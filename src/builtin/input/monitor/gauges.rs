@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::fields;
 use crate::builtin::prometheus::labels::{Labels, joined};
-use crate::builtin::prometheus::{self, Collector, Kind, Page};
+use crate::builtin::prometheus::{Collector, Collectors, Kind, Page};
 use crate::config;
 use crate::metrics::Count;
 use crate::metrics::report::{Category, Report};
@@ -97,6 +97,7 @@ enum Subject {
 struct Gauges {
     subject: Subject,
     labels: String,
+    collectors: Arc<Collectors>,
 }
 
 impl Gauges {
@@ -107,14 +108,14 @@ impl Gauges {
         let labels = labels
             .constant()
             .ok_or_else(|| setup.section.error("these labels can hold only ${hostname} and ${worker_id}"))?;
-        Ok(Box::new(Arc::new(Self { subject, labels })))
+        Ok(Box::new(Arc::new(Self { subject, labels, collectors: Collectors::shared(setup) })))
     }
 }
 
 #[async_trait]
 impl Input for Arc<Gauges> {
     async fn start(&mut self) -> Result<(), StartError> {
-        prometheus::publish(self);
+        self.collectors.add(self);
         Ok(())
     }
 

@@ -15,7 +15,7 @@ use serde_json::{Value as Json, json};
 use super::socket::cannot_listen;
 use crate::config::Seconds;
 use crate::metrics::report::{Report, span};
-use crate::metrics::{Meter, spawn_blocking};
+use crate::metrics::{MeterRegistry, spawn_blocking};
 use crate::net::http::server::{self, Response};
 use crate::net::{Listen, Server};
 use crate::plugin::{Input, StartError};
@@ -40,10 +40,10 @@ impl Input for Site {
     }
 
     async fn start(&mut self) -> Result<(), StartError> {
-        let (routes, patience) = (self.routes.clone(), self.listen.patience);
+        let (routes, timeout) = (self.routes.clone(), self.listen.timeout);
         let serve = move |connection| {
             let routes = routes.clone();
-            server::serve(connection, patience, move |request| {
+            server::serve(connection, timeout, move |request| {
                 let (routes, uri) = (routes.clone(), request.uri().clone());
                 let not_found = || json_response(StatusCode::NOT_FOUND, &json!({"message": "Not found"}));
                 async move { spawn_blocking(move || routes(&uri)).await.ok().flatten().unwrap_or_else(not_found) }
@@ -66,14 +66,14 @@ fn json_response(status: StatusCode, body: &Json) -> Response {
     server::response(status, "application/json", body.to_string())
 }
 
-fn health(patience: Duration) -> Response {
+fn health(meters: &MeterRegistry, limit: Duration) -> Response {
     let complaint = |report: Report| {
         let stuck =
-            Some(report.buffer.as_ref()?.stuck_seconds).filter(|&seconds| Duration::from_secs(seconds) > patience)?;
+            Some(report.buffer.as_ref()?.stuck_seconds).filter(|&seconds| Duration::from_secs(seconds) > limit)?;
         let cause = report.troubles.first().or(report.buffer.as_ref()?.waiting.as_ref())?;
         Some(format!("{} has delivered nothing for {}: {cause}", report.about.title(), span(stuck)))
     };
-    let stuck = Vec::from_iter(Meter::reports().into_iter().filter_map(complaint));
+    let stuck = Vec::from_iter(meters.reports().into_iter().filter_map(complaint));
     let status = if stuck.is_empty() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
     json_response(status, &json!({"healthy": stuck.is_empty(), "stuck": stuck}))
 }

@@ -8,9 +8,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Site, five_minutes, health};
-use crate::builtin::prometheus;
+use crate::builtin::prometheus::Collectors;
 use crate::config::{self, Seconds, Section};
 use crate::event::{Compression, Effort};
+use crate::metrics::MeterRegistry;
 use crate::net::http::server::{Response, response};
 use crate::net::tls::Acceptor;
 use crate::net::{Listen, Server};
@@ -31,7 +32,7 @@ pub struct Params {
     metrics_path: String,
     /// A second route of the same, since there is one process.
     aggregated_metrics_path: String,
-    /// How the answer is packed.
+    /// How the response is compressed.
     content_encoding: Encoding,
     /// `/health` fails once an output has had a chunk due, and delivered none, for longer.
     unhealthy_after: Seconds,
@@ -69,7 +70,13 @@ impl Plugin for Params {
             Acceptor::from_section(&with_transport(setup.section)?)?,
             setup.sockets(),
         );
-        Ok(Box::new(Site { listen, routes: Arc::new(move |uri| self.answer(uri)), server: Server::default() }))
+        let meters = setup.shared("", Arc::default);
+        let collectors = Collectors::shared(setup);
+        Ok(Box::new(Site {
+            listen,
+            routes: Arc::new(move |uri| self.answer(uri, &meters, &collectors)),
+            server: Server::default(),
+        }))
     }
 }
 
@@ -94,11 +101,11 @@ fn with_transport(section: &Section) -> Result<Section, config::Error> {
 }
 
 impl Params {
-    fn answer(&self, uri: &Uri) -> Option<Response> {
+    fn answer(&self, uri: &Uri, meters: &MeterRegistry, collectors: &Collectors) -> Option<Response> {
         if uri.path() != self.metrics_path && uri.path() != self.aggregated_metrics_path {
-            return (uri.path() == "/health").then(|| health(self.unhealthy_after.0));
+            return (uri.path() == "/health").then(|| health(meters, self.unhealthy_after.0));
         }
-        let text = prometheus::scrape();
+        let text = collectors.scrape(&meters.reports());
         if self.content_encoding == Encoding::Identity {
             return Some(response(StatusCode::OK, CONTENT_TYPE, text));
         }

@@ -54,7 +54,6 @@ impl Datagrams {
         let mut parsed = processor.interpret(messages.zip(senders), burst.length()).unwrap_or_else(|error| {
             let tag = &*processor.tag;
             let mut failed = Parsed::new(processor.tag.clone(), EventTime::now());
-            processor.counters.add(Count::Invalid, burst.iter().count());
             warn_throttled!(tag, count = burst.iter().count(); tag, "datagrams become dead letters: {error}");
             burst.iter().for_each(|(bytes, _)| failed.unusable.add(Flaw::Unparsed, failed.now, bytes, &error));
             failed

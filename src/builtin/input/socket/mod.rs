@@ -65,7 +65,7 @@ pub fn stall_timeout() -> Seconds {
 pub fn listen(setup: &Setup<'_>, bind: &str, port: u16, connections: NonZeroUsize, timeout: Duration) -> Listen {
     let sockets = setup.sockets();
     let max_connections = connections.get();
-    Listen { bind: bind.into(), port, backlog: BACKLOG, max_connections, patience: timeout, tls: None, sockets }
+    Listen { bind: bind.into(), port, backlog: BACKLOG, max_connections, timeout: timeout, tls: None, sockets }
 }
 
 /// The framing of a `delimiter` parameter.

@@ -51,7 +51,7 @@ impl MessageProcessor {
             interpreter: Mutex::new(Box::new(interpreter)),
             emitter: setup.emitter()?,
             dead_letters: setup.dead_letters(),
-            overflow: setup.host.dead_letters("its buffer was full"),
+            overflow: setup.dead_letters_for("its buffer was full"),
         })
     }
 

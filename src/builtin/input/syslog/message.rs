@@ -130,7 +130,7 @@ fn parser(setup: &Setup<'_>) -> Result<(Box<dyn Parser>, bool), config::Error> {
     parse.set("with_priority", parses_priority.to_string());
     let mut section = setup.section.clone();
     section.children = vec![parse];
-    let mut parser = Setup { section: &section, host: setup.host }.parser(Some("syslog"))?;
+    let mut parser = setup.with_section(&section).parser(Some("syslog"))?;
     parser.adapt(Reading { by_byte: true, ..Reading::default() });
     Ok((parser, parses_priority))
 }

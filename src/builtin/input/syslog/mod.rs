@@ -12,7 +12,7 @@ use super::socket::{self, Datagrams, Listener, MessageProcessor, SenderLookup, S
 use crate::config;
 use crate::net::tls::Acceptor;
 use crate::net::{Listen, ListenUdp};
-use crate::plugin::{Flat, Input, Plugin, Setup};
+use crate::plugin::{Flat, Input, Plugin, Setup, Tags};
 
 impl Plugin for Params {
     type Kind = Box<dyn Input>;
@@ -20,6 +20,11 @@ impl Plugin for Params {
     const FLAT: &'static [Flat] = &[Flat::Parse, Flat::Shared(&["delimiter"])];
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
+        setup.describe(|plugin| {
+            plugin.cannot_replay = true;
+            plugin.tags = Some(Tags::Suffixed);
+            plugin.sample_parser = Some("syslog");
+        });
         let section = setup.section;
         let Transport { protocol, receive_buffer_size } = Transport::read(section, &["udp", "tcp", "tls"])?;
         let is_udp = self.protocol_type.map_or(protocol == "udp", |chosen| chosen == Protocol::Udp);
@@ -45,7 +50,14 @@ impl Plugin for Params {
         let Params { bind, port, .. } = self;
         let max_length = self.message_length_limit.0 as usize;
         if is_udp {
-            let listen = ListenUdp { bind, port, max_length, receive_buffer_size, sockets: setup.sockets() };
+            let listen = ListenUdp {
+                bind,
+                port,
+                max_length,
+                receive_buffer_size,
+                sockets: setup.sockets(),
+                counters: setup.counters(),
+            };
             return Ok(Datagrams { listen, removes_newline: true, processor }.into_input());
         }
         let listen = socket::listen(setup, &bind, port, self.max_connections, self.stall_timeout.0);

@@ -75,7 +75,7 @@ impl Plugin for Params {
             trouble: Arc::default(),
         };
         let trouble = Arc::clone(&settings.trouble);
-        setup.host.meter().add_probe(move |report| report.troubles.extend(trouble.lock().clone()));
+        setup.meter().add_probe(move |report| report.troubles.extend(trouble.lock().clone()));
         Ok(Box::new(ThreadInput::new("journal", move || JournalReader::start(settings))))
     }
 }

@@ -28,8 +28,8 @@ mod plugin;
 mod positions;
 mod problems;
 mod reading;
-mod rehearsal;
 mod runner;
+mod sample_reader;
 mod tailer;
 #[cfg(test)]
 mod tests;

@@ -1,5 +1,6 @@
 //! Checks the parameters of `tail`, and builds the input from them.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -26,9 +27,21 @@ impl Plugin for Params {
     const FLAT: &'static [Flat] = &[Flat::Parse, Flat::NumberedFormats];
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
+        setup.describe(|plugin| plugin.reads_files = true);
+        if let Some(path) = &self.pos_file {
+            let name = format!("pos_file {}", PathBuf::from_iter(path).display());
+            let place = setup.section.param("pos_file").map_or(&setup.section.place, |param| &param.place).to_string();
+            let shared = |other| {
+                setup.error_at(
+                    "pos_file",
+                    format!("the source at {other} has the same `pos_file`, and each needs its own"),
+                )
+            };
+            setup.claim(&name, &place).map_err(shared)?;
+        }
         // The logs of all sources share half of the process's descriptors. The rest is for buffers and connections.
         let limit = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |all| all as usize / 2);
-        let descriptors = setup.host.handover().share("", || Descriptors::new(limit));
+        let descriptors = setup.shared("", || Descriptors::new(limit));
         Ok(Box::new(TailInput::new(self.tailer(setup, setup.parser(None)?, descriptors)?)))
     }
 }
@@ -42,7 +55,7 @@ impl Params {
         descriptors: Arc<Descriptors>,
     ) -> Result<Tailer, config::Error> {
         let section = setup.section;
-        let environment = setup.host.environment();
+        let environment = setup.environment();
         let patterns = self.patterns(section)?;
         let groups = self.group.take().map(GroupLimits::new).transpose();
         let groups =

@@ -10,11 +10,11 @@ use tokio::sync::oneshot;
 
 use super::env::Now;
 use super::reading::SourceProgress;
-use super::rehearsal::TailRehearsal;
+use super::sample_reader::TailSampleReader;
 use super::tailer::Tailer;
 use super::wakeups::{StreamId, Wakeups, Watcher};
 use crate::metrics::{Meter, spawn_thread, warn_throttled};
-use crate::plugin::{Input, Rehearsal, StartError};
+use crate::plugin::{Input, SampleReader, StartError};
 
 /// How long a status report waits for the thread, which may hang on a dead disk.
 const REPORT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -86,8 +86,8 @@ impl Input for TailInput {
         self.command(Command::Close).await;
     }
 
-    fn rehearsal(&mut self, sample: Option<&Path>) -> Option<Box<dyn Rehearsal>> {
-        Some(Box::new(TailRehearsal::new(self.tailer.take()?, sample)))
+    fn sample_reader(&mut self, sample: Option<&Path>) -> Option<Box<dyn SampleReader>> {
+        Some(Box::new(TailSampleReader::new(self.tailer.take()?, sample)))
     }
 }
 

@@ -18,7 +18,7 @@ use crate::config::{self, Seconds};
 use crate::event::{Accessor, Batch, Block, Entries, EventTime, Guarantee, Number, Receipt, Tag, decode, encode};
 use crate::metrics::warn_throttled;
 use crate::plugin::{
-    Checkpoint, Destination, Emitter, Flat, HELD, Holder, Plugin, Pressure, Purpose, Service, Setup, Sink,
+    Checkpoint, Destination, Emitter, Flat, HELD, Holder, Plugin, Pressure, Purpose, Service, Setup, Sink, Tags,
 };
 use window::{Plan, Stat, Window};
 
@@ -82,12 +82,13 @@ impl Plugin for Params {
             interval: self.interval.0,
             held: Arc::new(Held { plan: self.plan(section)?, window: Mutex::default(), restored: Mutex::default() }),
             checkpoint: Checkpoint::new(setup.stored_state(HELD)),
-            is_saved: setup.host.environment().purpose == Purpose::Run,
+            is_saved: setup.environment().purpose == Purpose::Run,
             behind: Mutex::default(),
             emitter: setup.emitter()?,
             rejects: setup.rejects(),
         });
-        setup.host.add_service(aggregate.clone());
+        setup.describe(|plugin| plugin.tags = Some(Tags::Exactly(self.tag)));
+        setup.add_service(aggregate.clone());
         Ok(Destination::Direct(aggregate))
     }
 }
@@ -239,7 +240,7 @@ impl Service for Aggregate {
         }
     }
 
-    fn emit_held(&self) -> bool {
+    async fn emit_held(&self) -> bool {
         self.emit(true)
     }
 

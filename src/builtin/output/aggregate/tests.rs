@@ -1,5 +1,6 @@
 //! Windows and their statistics.
 
+use futures_util::FutureExt;
 use serde_json::{Value as Json, json};
 
 use super::*;
@@ -21,7 +22,10 @@ fn summaries(body: &str, input: Entries) -> Json {
     let rig = Rig::new();
     let (sink, service) = build(&rig, body);
     send(&sink, input);
-    assert_eq!([service.emit_held(), service.emit_held()], [true, false]);
+    assert_eq!(
+        [service.emit_held().now_or_never().unwrap(), service.emit_held().now_or_never().unwrap()],
+        [true, false]
+    );
     rig.events.records().into()
 }
 
@@ -82,7 +86,7 @@ fn sources_pause_while_the_summaries_buffer_is_full() {
     };
     rig.events.set_full(true);
     assert!(!is_paused());
-    service.emit_held();
+    service.emit_held().now_or_never().unwrap();
     assert!(is_paused());
     rig.events.set_full(false);
     assert!(!is_paused());

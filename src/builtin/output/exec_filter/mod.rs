@@ -15,7 +15,9 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 
 use crate::config::{self, Seconds, Size};
-use crate::plugin::{Chunk, Destination, Flat, Inject, Output, Plugin, Profile, Setup, StartError, WriteError};
+use crate::plugin::{
+    Chunk, Destination, Flat, Inject, Output, Plugin, Profile, Service, Setup, StartError, Tags, WriteError,
+};
 use crate::runtime::program::{self, OutputReader, ShutdownSignal, Tagging};
 use crate::text::Encoding;
 use worker::{Job, Program, Worker};
@@ -58,6 +60,7 @@ impl Plugin for Params {
     const FLAT: &'static [Flat] = &[Flat::BothDirections, Flat::Buffer("")];
 
     fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
+        setup.describe(|plugin| plugin.tags = Some(Tags::Any));
         let section = setup.section;
         if !(1..=MAX_CHILDREN).contains(&self.num_children) {
             return Err(section.error_at("num_children", format!("`num_children` must be from 1 to {MAX_CHILDREN}")));
@@ -89,16 +92,19 @@ impl Plugin for Params {
             ..Profile::default()
         };
         let program = Arc::new(Program { line: self.command, respawns, output: section.place.to_string() });
-        Ok(Destination::Buffered(profile, Box::new(ExecFilter { program, readers, pool: Mutex::default() })))
+        let output = ExecFilter { program, readers, pool: Arc::default() };
+        setup.add_service(Arc::new(output.clone()));
+        Ok(Destination::Buffered(profile, Box::new(output)))
     }
 }
 
+#[derive(Clone)]
 struct ExecFilter {
     program: Arc<Program>,
     /// One for each child.
     readers: Vec<Arc<tokio::sync::Mutex<OutputReader>>>,
     /// `None` after `emit_held`. A later chunk starts a new one.
-    pool: Mutex<Option<Pool>>,
+    pool: Arc<Mutex<Option<Pool>>>,
 }
 
 struct Pool {
@@ -137,6 +143,14 @@ impl Output for ExecFilter {
         ended.await.map_err(gone)?
     }
 
+    async fn stop(&self) {
+        self.emit_held().await;
+    }
+}
+
+#[async_trait]
+impl Service for ExecFilter {
+    /// A program such as `sort` prints only when its input ends, so this ends the programs.
     async fn emit_held(&self) -> bool {
         // A pool whose programs have ended stays, so that no later chunk starts them again.
         let pool = self.pool.lock().take_if(|pool| !pool.jobs.is_closed());
@@ -146,7 +160,7 @@ impl Output for ExecFilter {
         true
     }
 
-    async fn stop(&self) {
-        self.emit_held().await;
+    fn emits_after_flush(&self) -> bool {
+        true
     }
 }

@@ -28,7 +28,7 @@ async fn a_chunk_that_is_left_in_the_pipe_is_not_delivered() {
     let output = start(&rig, "read -r line; echo $line", "").await;
     assert!(matches!(output.write(&chunk(b"1\n2\n", 2)).await, Err(WriteError::Failed(_))));
     assert!(matches!(output.write(&chunk(b"3\n", 1)).await, Err(WriteError::Unreachable(_))));
-    output.emit_held().await;
+    rig.emit_held().await;
     assert!(matches!(output.write(&chunk(b"3\n", 1)).await, Err(WriteError::Unreachable(_))));
     assert_eq!(rig.events.records(), [json!({"a": "1"})]);
 }
@@ -54,10 +54,10 @@ async fn what_a_program_holds_comes_out_at_a_stop_despite_a_full_buffer() {
     rig.events.set_full(true);
     for (text, count) in [("2\n1\n", 2), ("3\n", 3)] {
         assert_eq!(output.write(&chunk(text.as_bytes(), 1)).await, Ok(()));
-        assert!(output.emit_held().await);
+        assert!(rig.emit_held().await);
         assert_eq!(rig.events.records(), (1..=count).map(|n| json!({"a": n.to_string()})).collect::<Vec<_>>());
     }
-    assert!(!output.emit_held().await);
+    assert!(!rig.emit_held().await);
 }
 
 #[tokio::test]

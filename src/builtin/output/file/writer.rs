@@ -44,7 +44,7 @@ pub struct FileOutput {
 
 impl FileOutput {
     pub fn new(names: FileNames, compress: Compression, setup: &Setup<'_>) -> Self {
-        let modes = setup.host.environment().modes;
+        let modes = setup.environment().modes;
         let last_write = setup.stored_state("last_write");
         Self { names, compress, recompress: false, symlink: None, modes, last_write, last_numbered: Arc::default() }
     }

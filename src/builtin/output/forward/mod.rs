@@ -28,7 +28,7 @@ pub use self::params::Params;
 use self::params::{Heartbeat, ServerParams};
 use self::pool::ServerPool;
 use crate::config;
-use crate::metrics::{Meter, inherit, warn_throttled};
+use crate::metrics::{inherit, warn_throttled};
 use crate::plugin::{Chunk, Destination, Flat, Output, Plugin, Profile, SendOrder, Setup, StartError, WriteError};
 
 /// The chunks of one flush thread that may await their acks at once.
@@ -73,6 +73,11 @@ impl Plugin for Params {
         {
             setup.warn(section.error("a server's `shared_key` and `username` have no effect without <security>"));
         }
+        if self.require_ack_response == Some(false) {
+            let loss = "without acks, an aggregator that freezes or crashes loses what was sent to it";
+            let risk = section.error_at("require_ack_response", loss).with_help("leave the parameter out");
+            setup.describe(|plugin| plugin.risks.push(risk));
+        }
         let pool = ServerPool::new(&servers, None, &self).map_err(|error| section.error(error))?;
         let forward = Forward {
             acks: AckPolicy::new(self.require_ack_response, setup.stored_state("acks")),
@@ -81,7 +86,7 @@ impl Plugin for Params {
             timers: Mutex::default(),
         };
         let cluster = Arc::downgrade(&forward.cluster);
-        Meter::current().add_probe(move |report| {
+        setup.meter().add_probe(move |report| {
             cluster.upgrade().iter().for_each(|cluster| report.servers.extend(cluster.pool().health()));
         });
         Ok(Destination::Buffered(profile, Box::new(forward)))

@@ -13,7 +13,7 @@ use self::template::TagPiece;
 use crate::config;
 use crate::event::{Accessor, Batch, Entries, MAX_TAG_BYTES, Record, Retagged, TAG_TOO_LONG, repair_utf8};
 use crate::metrics::{Count, Counters, warn_throttled};
-use crate::plugin::{Destination, Emitter, Flat, Plugin, Pressure, Setup, Sink, host_name, text_of};
+use crate::plugin::{Destination, Emitter, Flat, Plugin, Pressure, Setup, Sink, Tags, host_name, text_of};
 use crate::text::{Flags, GaveUp, Matcher, Regex};
 
 impl Plugin for Params {
@@ -22,6 +22,7 @@ impl Plugin for Params {
     const FLAT: &'static [Flat] = &[];
 
     fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
+        setup.describe(|plugin| plugin.tags = Some(Tags::Any));
         let section = setup.section;
         let mut written = numbered_rules(section)?;
         written.extend(self.rule);
@@ -60,7 +61,7 @@ impl Plugin for Params {
             rules: Mutex::new(rules),
             targets,
             rejects: setup.rejects(),
-            unmatched: setup.host.dead_letters("no rule of rewrite_tag_filter gives it a new tag"),
+            unmatched: setup.dead_letters_for("no rule of rewrite_tag_filter gives it a new tag"),
             counters: setup.counters(),
         })))
     }
@@ -104,7 +105,7 @@ impl TagRule {
                 None | Some("") => setup.emitter()?,
                 Some(name) => {
                     let unknown = || setup.section.error(format!("there is no <label {name}>"));
-                    setup.host.router(Some(name)).ok_or_else(unknown)?
+                    setup.label(name).ok_or_else(unknown)?
                 }
             };
             targets.push((label, emitter));

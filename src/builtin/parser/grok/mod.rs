@@ -103,8 +103,7 @@ impl Params {
                     None => encode::uint(&mut label, number as u64),
                 }
                 let flags = Flags { dot_all: flags.dot_all || own.value("multiline")?.unwrap_or(false), ..flags };
-                alternatives
-                    .push((groups(&library, pattern, flags, "pattern", &Setup { section: &merged, ..*setup })?, label));
+                alternatives.push((groups(&library, pattern, flags, "pattern", &setup.with_section(&merged))?, label));
             }
         }
         if alternatives.is_empty() {
@@ -138,7 +137,7 @@ fn groups(
         let given = section.value::<Pairs<String>>("types")?.unwrap_or_default();
         section.set("types", serde_json::Value::from_iter(given.into_iter().chain(expansion.types)).to_string());
     }
-    GroupParser::new(&Setup { section: &section, ..*setup }, key, &expression)
+    GroupParser::new(&setup.with_section(&section), key, &expression)
 }
 
 struct Grok {

@@ -16,7 +16,7 @@ use crate::config;
 use crate::event::{Text, encode};
 use crate::metrics::{excerpt, warn_throttled};
 use crate::plugin::helpers::time::ZoneParams;
-use crate::plugin::{ParseError, Parsed, Parser, Plugin, Reading, Setup};
+use crate::plugin::{ParseError, Parsed, Parser, Plugin, Reading, Setup, Tags};
 use file::{Rules, Schemas};
 use origin::SchemaSource;
 pub use params::Params;
@@ -43,6 +43,8 @@ impl Plugin for Params {
         let quotes = if self.quoted_values { StrayQuotes::Keep } else { StrayQuotes::Ignore };
         let syntax = Delimited::new(&self.delimiter, quotes, section)?;
         let tags = TagTemplate::new(&self.tag_template).map_err(|why| wrong("tag_template", &why))?;
+        let is_suffix = self.tag_template.starts_with("${tag}");
+        setup.describe(|plugin| plugin.tags = Some(if is_suffix { Tags::Suffixed } else { Tags::Any }));
         let origin = SchemaSource::new(&self).map_err(|why| wrong("schema_path", &why))?;
         let zone = ZoneParams::read(section)?;
         let rules =

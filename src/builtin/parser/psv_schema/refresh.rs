@@ -62,7 +62,7 @@ impl RefreshHandle {
         }
         let pending = loader.pending.clone();
         let (requests, request_queue) = mpsc::channel(1);
-        setup.host.add_service(Arc::new(RefreshService(Mutex::new(Some(Refresher {
+        setup.add_service(Arc::new(RefreshService(Mutex::new(Some(Refresher {
             origin,
             loader,
             interval,

@@ -52,7 +52,7 @@ fn an_edit_of_a_module_takes_over_and_a_broken_one_leaves_no_trace() {
         path: root.value("path").unwrap(),
         http: None,
     };
-    let script = Script::new(&crate::plugin::Setup { section: &root, host: &rig }, options).unwrap();
+    let script = Script::new(&crate::plugin::Setup::new(&root, &rig), options).unwrap();
     let (input, mut out) = (entries(&[json!({})]), Vec::new());
     for (name, text) in [
         ("m.lua", "return 'a'"),

@@ -187,7 +187,6 @@ impl Framer {
             self.parse(line.chomp(), out);
         } else if !line.is_blank() {
             let path = path.display();
-            self.counters.add(Count::Unparsed, 1);
             warn_throttled!(&out.tag; "a line of {path} belongs to no record: {:?}", excerpt(line.chomp().bytes()));
             out.unusable.add(Flaw::Unparsed, out.now, line.chomp().bytes(), "the line belongs to no record");
         }

@@ -38,12 +38,12 @@ pub struct PositionStore {
 
 impl PositionStore {
     pub fn new(params: &Params, setup: &Setup<'_>) -> Self {
-        let environment = setup.host.environment();
-        let default_path = setup.host.state_path("pos");
+        let environment = setup.environment();
+        let default_path = setup.state_path("pos");
         let starts_over = params.read_from_head || environment.purpose != Purpose::Run;
         let path = params.pos_file.clone().or_else(|| (!starts_over).then(|| default_path.clone()));
-        let handover = setup.host.handover();
-        let last_positions = handover.share(setup.host.identity(), || {
+        let handover = setup.handover();
+        let last_positions = handover.share(setup.identity(), || {
             handover.starts_over.fetch_or(path.is_none(), Ordering::Relaxed);
             Arc::default()
         });

@@ -7,17 +7,17 @@ use super::framing::{EncodedLines, PartialRecord};
 use super::reading::{Batcher, with_default};
 use super::tailer::Tailer;
 use crate::event::{Batch, EventTime, Guarantee, Raw, Receipt, Tag, encode};
-use crate::plugin::{Parsed, Rehearsal};
+use crate::plugin::{Parsed, SampleReader};
 use crate::text::Encoding;
 
-pub struct TailRehearsal {
+pub struct TailSampleReader {
     env: TailEnv,
     batcher: Batcher,
     /// The sample's file if the source follows it, and otherwise the first file that it does follow.
     file: Option<PathBuf>,
 }
 
-impl TailRehearsal {
+impl TailSampleReader {
     pub fn new(Tailer { env, scanner, scheduler, .. }: Tailer, sample: Option<&Path>) -> Self {
         let mut followed = scanner.patterns.at(EventTime::now()).scan(&*env.disk).paths;
         followed.sort_by_key(|path| !path.exists());
@@ -37,7 +37,7 @@ impl TailRehearsal {
     }
 }
 
-impl Rehearsal for TailRehearsal {
+impl SampleReader for TailSampleReader {
     fn file(&self) -> Option<&Path> {
         self.file.as_deref()
     }

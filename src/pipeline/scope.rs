@@ -1,0 +1,247 @@
+//! The pipeline under construction, and the view that one plugin has of it.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use twox_hash::XxHash3_64;
+
+use super::PluginFacts;
+use super::buffer::{Buffer, Layout, Settings};
+use super::dead_letters::DeadLetterBuffer;
+use super::identity::{self, Names};
+use super::manifest::Keys;
+use super::metered::{MeteredService, Rejects, SentBy};
+use super::outline::ERROR;
+use super::router::{Router, Workers};
+use super::source_routes::SourceRoutes;
+use super::system::{Level, System};
+use super::takeover::Takeover;
+use super::watch::Watchers;
+use crate::config::{Error, Param, Place, Section};
+use crate::metrics::report::{About, Category};
+use crate::metrics::{Counters, Meter};
+use crate::plugin::{
+    Chunking, Description, Emitter, Environment, Handover, Host, Kind, Profile, Registry, Service, Setup, flat,
+};
+
+pub const NO_ERROR_LABEL: &str = "there is no <label @ERROR>";
+pub const FAILED_AGAIN: &str = "it was rejected inside <label @ERROR>";
+
+pub struct Builder {
+    pub registry: Registry,
+    pub system: System,
+    pub takeover: Takeover,
+    pub handover: Handover,
+    pub routers: HashMap<String, Arc<Router>>,
+    pub dead_letters: DeadLetterBuffer,
+    pub watchers: Arc<Watchers>,
+    pub built: RefCell<Built>,
+}
+
+/// What the plugins have added so far.
+#[derive(Default)]
+pub struct Built {
+    /// Each with the parameters of its section.
+    pub meters: Vec<(Arc<Meter>, Vec<Param>)>,
+    pub services: Vec<Arc<dyn Service>>,
+    pub buffers: Vec<(Arc<Buffer>, Keys)>,
+    /// The file buffers, each with the place of its output.
+    pub buffer_layouts: HashMap<Layout, Place>,
+    pub warnings: Vec<Error>,
+    pub plugins: HashMap<String, PluginFacts>,
+    /// The errors in the stores of the current rule.
+    pub store_errors: Vec<Error>,
+    claims: HashMap<String, String>,
+    identities: identity::Taken,
+}
+
+impl Builder {
+    /// `owner` and `ambiguous` are as for `Names::take`.
+    pub fn scope<'a>(
+        &'a self,
+        section: &Section,
+        label: &'a str,
+        workers: &'a Workers,
+        (owner, ambiguous): (&str, &HashSet<String>),
+    ) -> Result<Scope<'a>, Error> {
+        let id = identity::own_id(section);
+        let log_level = section.value::<Level>("@log_level")?.or(section.value("log_level")?);
+        let in_use = || section.error_at("@id", format!("the @id `{}` is used twice", id.unwrap_or_default()));
+        let mut built = self.built.borrow_mut();
+        let names = Names::take(section, owner, ambiguous, &mut built.identities).ok_or_else(in_use)?;
+        // Sources of one type differ only in their parameters. Reordering them must not swap their counters.
+        let identity = if section.name == "source" && id.is_none() { &names.by_content } else { &names.identity };
+        let about = About {
+            id: id
+                .map_or_else(|| format!("object:{:x}", XxHash3_64::oneshot(identity.as_bytes()) >> 32), str::to_owned),
+            category: match section.name.as_str() {
+                "source" => Category::Input,
+                "filter" => Category::Filter,
+                _ => Category::Output,
+            },
+            kind: section.type_param().map(|param| param.value.clone()).unwrap_or_default(),
+            section: section.to_string(),
+            place: section.place.to_string(),
+            label: label.into(),
+            has_own_id: id.is_some(),
+            config: Vec::new(),
+        };
+        let counters = Counters::clone(&self.handover.share(identity, Arc::default));
+        let meter = Meter::new(about, log_level.map(Level::filter), counters);
+        built.meters.push((meter.clone(), section.params.clone()));
+        Ok(Scope {
+            builder: self,
+            label,
+            workers,
+            names,
+            ambiguous: identity::ambiguous_places(section.children.iter()),
+            name: id.map_or_else(|| format!("{section} at {}", section.place), str::to_owned).into(),
+            meter,
+            description: Mutex::default(),
+            primary: None,
+            source_routes: None,
+            error_label_answer: Cell::new(None),
+        })
+    }
+}
+
+/// The pipeline as one plugin sees it.
+pub struct Scope<'a> {
+    pub builder: &'a Builder,
+    pub label: &'a str,
+    pub workers: &'a Workers,
+    pub names: Names,
+    /// The places that several of the plugin's stores share.
+    pub ambiguous: HashSet<String>,
+    /// What the log calls the plugin.
+    pub name: Arc<str>,
+    pub meter: Arc<Meter>,
+    pub description: Mutex<Description>,
+    /// For a secondary output, the chunk keys of its primary.
+    pub primary: Option<Chunking>,
+    pub source_routes: Option<Arc<SourceRoutes>>,
+    /// The result of `has_error_label`, if the plugin has asked. A reload that changes it rebuilds the source.
+    pub error_label_answer: Cell<Option<bool>>,
+}
+
+impl Scope<'_> {
+    /// Also returns the section as the plugin saw it, with its flat parameters rewritten.
+    pub fn build<K: Kind>(&self, section: &Section, default: Option<&str>) -> Result<(K, Section), Error> {
+        let registry = self.registry();
+        let entry = registry.find::<K>(section, default).map_err(|unknown| match (registry.replacement)(section) {
+            Some(help) => unknown.with_help(help),
+            None => unknown,
+        })?;
+        // A secondary output shares the meter of its primary.
+        if self.primary.is_none() {
+            self.meter.about.lock().kind.clone_from(&entry.name);
+        }
+        let _entered = self.meter.enter();
+        let section = flat::rewrite(section, entry.flat, &entry.keys())?;
+        let plugin = entry.build(&Setup::new(&section, self))?;
+        let facts = PluginFacts { description: self.description.lock().clone(), buffer: None };
+        self.builder.built.borrow_mut().plugins.insert(section.place.to_string(), facts);
+        Ok((plugin, section))
+    }
+
+    /// The emitter that the plugin gets for `target`. Dead letters do not count among the events that a source has read.
+    fn emitter_to(&self, target: Emitter, is_dead_letter: bool) -> Emitter {
+        let target = Arc::new(SentBy(self.meter(), target));
+        match &self.source_routes {
+            Some(routes) => routes.add(target, self.meter(), (!is_dead_letter).then(|| self.builder.watchers.clone())),
+            None => target,
+        }
+    }
+
+    fn label_router(&self, label: &str) -> Option<Emitter> {
+        self.builder.routers.get(label).map(|router| self.workers.mark(router.emitter()))
+    }
+}
+
+impl Host for Scope<'_> {
+    fn registry(&self) -> &Registry {
+        &self.builder.registry
+    }
+
+    fn environment(&self) -> &Environment {
+        &self.builder.takeover.state.environment
+    }
+
+    fn identity(&self) -> &str {
+        &self.names.identity
+    }
+
+    fn meter(&self) -> Arc<Meter> {
+        self.meter.clone()
+    }
+
+    fn description(&self) -> &Mutex<Description> {
+        &self.description
+    }
+
+    fn router(&self, label: Option<&str>) -> Option<Emitter> {
+        self.label_router(label.unwrap_or(self.label)).map(|router| self.emitter_to(router, false))
+    }
+
+    fn rejects(&self) -> Emitter {
+        let target = match self.label_router(ERROR) {
+            Some(_) if self.label == ERROR => self.builder.dead_letters.rejects(FAILED_AGAIN),
+            Some(router) => Arc::new(Rejects(router)),
+            None => self.builder.dead_letters.rejects(NO_ERROR_LABEL),
+        };
+        self.emitter_to(target, false)
+    }
+
+    fn has_error_label(&self) -> bool {
+        let answer = self.label != ERROR && self.builder.routers.contains_key(ERROR);
+        self.error_label_answer.set(Some(answer));
+        answer
+    }
+
+    fn dead_letters(&self, reason: &'static str) -> Emitter {
+        self.emitter_to(self.builder.dead_letters.entrance(reason), true)
+    }
+
+    fn handover(&self) -> &Handover {
+        &self.builder.handover
+    }
+
+    fn state_path(&self, name: &str) -> PathBuf {
+        let path = self.environment().state_path(self.identity(), name);
+        self.builder.takeover.plugin_files.lock().push(path.clone());
+        path
+    }
+
+    fn output(&self, section: &Section) -> Result<Emitter, Error> {
+        let scope = self.builder.scope(section, self.label, self.workers, (&self.names.by_place, &self.ambiguous));
+        // Returning a placeholder lets the other stores be checked too. The configuration is still refused.
+        Ok(scope.and_then(|scope| scope.build_output(section)).unwrap_or_else(|error| {
+            self.builder.built.borrow_mut().store_errors.push(error);
+            self.rejects()
+        }))
+    }
+
+    fn add_service(&self, service: Arc<dyn Service>) {
+        self.builder.built.borrow_mut().services.push(Arc::new(MeteredService(self.meter(), service)));
+    }
+
+    fn warn(&self, warning: Error) {
+        self.builder.built.borrow_mut().warnings.push(warning);
+    }
+
+    fn claim(&self, name: &str, meaning: &str) -> Result<(), String> {
+        let mut built = self.builder.built.borrow_mut();
+        let first = built.claims.entry(name.into()).or_insert_with(|| meaning.into());
+        if first == meaning { Ok(()) } else { Err(first.clone()) }
+    }
+
+    fn chunking(&self, section: &Section, profile: &Profile) -> Result<Chunking, Error> {
+        match &self.primary {
+            Some(chunking) => Ok(chunking.clone()),
+            None => Ok(Settings::read(section, profile, self.environment().modes)?.chunking),
+        }
+    }
+}

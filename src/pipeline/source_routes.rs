@@ -1,0 +1,99 @@
+//! The emitters of a source, which a reload can point at a new pipeline.
+//!
+//! A source keeps running through a reload if its section is unchanged. Its batches are queued here while the old pipeline
+//! stops and the new one starts, so its connections, programs and positions are not interrupted.
+
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+
+use parking_lot::{Mutex, RwLock};
+
+use super::watch::{Step, Watchers};
+use crate::event::Batch;
+use crate::metrics::{Count, Meter};
+use crate::plugin::{Emitter, Gate, Pressure, Sink};
+
+#[derive(Default)]
+pub struct SourceRoutes(RwLock<Targets>);
+
+#[derive(Default)]
+struct Targets {
+    emitters: Vec<Emitter>,
+    /// Present during a reload.
+    queue: Option<Mutex<Queue>>,
+}
+
+#[derive(Default)]
+struct Queue {
+    /// Each with the index of its emitter.
+    batches: Vec<(usize, Batch)>,
+    waiting: Vec<Waker>,
+}
+
+impl SourceRoutes {
+    /// Returns an emitter that leads to `target` until the next reload. With `watchers`, its batches count as events that
+    /// the source has read. Without, they are dead letters, which the source counts itself.
+    pub fn add(self: &Arc<Self>, target: Emitter, meter: Arc<Meter>, watchers: Option<Arc<Watchers>>) -> Emitter {
+        let emitters = &mut self.0.write().emitters;
+        emitters.push(target);
+        Arc::new(SourceEmitter { routes: self.clone(), index: emitters.len() - 1, meter, watchers })
+    }
+
+    /// Queues all further batches. Returns once no batch of the source is inside a router.
+    pub fn pause(&self) {
+        self.0.write().queue.get_or_insert_default();
+    }
+
+    /// Takes over the targets of `new`, and sends the queued batches there. Two sources that are built from the same section
+    /// ask for the same emitters in the same order, so the indexes agree.
+    pub fn resume_with(&self, new: &Self) {
+        let mut targets = self.0.write();
+        targets.emitters = std::mem::take(&mut new.0.write().emitters);
+        let Queue { batches, waiting } = targets.queue.take().unwrap_or_default().into_inner();
+        for (index, batch) in batches {
+            // The backpressure can be ignored, since the source's next batch meets the same full buffers.
+            let _ = targets.emitters[index].emit(batch);
+        }
+        waiting.into_iter().for_each(Waker::wake);
+    }
+}
+
+impl Gate for SourceRoutes {
+    fn poll_open(&self, waker: &Waker) -> Poll<()> {
+        let Some(queue) = &self.0.read().queue else { return Poll::Ready(()) };
+        let waiting = &mut queue.lock().waiting;
+        if !waiting.last().is_some_and(|last| last.will_wake(waker)) {
+            waiting.push(waker.clone());
+        }
+        Poll::Pending
+    }
+
+    fn is_full(&self) -> bool {
+        false
+    }
+}
+
+struct SourceEmitter {
+    routes: Arc<SourceRoutes>,
+    index: usize,
+    meter: Arc<Meter>,
+    watchers: Option<Arc<Watchers>>,
+}
+
+impl Sink for SourceEmitter {
+    fn take(&self, batch: Batch, pressure: &mut Pressure) {
+        let _entered = self.meter.enter();
+        if let Some(watchers) = &self.watchers {
+            self.meter.add(Count::Received, batch.entries.count());
+            self.meter.add(Count::Bytes, batch.entries.bytes().len());
+            watchers.show(&self.meter, &batch.tag, Step::Read(&batch.entries));
+        }
+        match &*self.routes.0.read() {
+            Targets { emitters, queue: None } => emitters[self.index].take(batch, pressure),
+            Targets { queue: Some(queue), .. } => {
+                queue.lock().batches.push((self.index, batch));
+                pressure.add(self.routes.clone());
+            }
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! What a plugin tells the agent about itself, so that the agent needs no table of plugin names.
+
+use crate::config;
+
+/// Facts about a plugin that the agent cannot see from outside. Set them with [`Setup::describe`](super::Setup::describe).
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Description {
+    /// For an input: its events cannot be read again after a crash. `tailfwd check` warns if they go to a memory buffer.
+    pub cannot_replay: bool,
+    /// It writes events to standard output, which a daemon does not have.
+    pub writes_to_stdout: bool,
+    /// The tags of the events that it emits, for the routes that `tailfwd check` draws. `None` means the `tag` parameter for
+    /// an input, and that an output emits no events.
+    pub tags: Option<Tags>,
+    /// Settings that work as written but can lose events. Only `tailfwd check` prints these.
+    pub risks: Vec<config::Error>,
+    /// For an input: it reads files, and can stop at their ends. `--once` runs only such inputs.
+    pub(crate) reads_files: bool,
+    /// For an input with no `<parse>` section: the parser that `tailfwd try` uses, if not `json`.
+    pub(crate) sample_parser: Option<&'static str>,
+}
+
+/// The tags that a plugin gives to the events that it emits.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Tags {
+    /// Each event keeps its tag.
+    Unchanged,
+    /// The event's tag, or an input's `tag` parameter, followed by a dot and more.
+    Suffixed,
+    /// Always this tag.
+    Exactly(String),
+    /// Any tag.
+    Any,
+}

@@ -1,0 +1,44 @@
+//! What all plugins of an agent share: the disk, the state folder and the purpose of the run.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::disk::{self, Disk, Modes};
+
+#[derive(Clone)]
+pub struct Environment {
+    pub disk: Arc<dyn Disk>,
+    pub modes: Modes,
+    /// For the state folder, and for other copies of events.
+    pub private_modes: Modes,
+    /// Created on first use.
+    pub state_folder: PathBuf,
+    pub purpose: Purpose,
+}
+
+impl Environment {
+    pub fn state_path(&self, identity: &str, name: &str) -> PathBuf {
+        self.state_folder.join("plugins").join(format!("{identity}.{name}"))
+    }
+
+    /// The permissions of a file that is either at a `state_path` or at a configured path.
+    pub fn modes_for(&self, file: &Path) -> Modes {
+        if file.starts_with(self.state_folder.join("plugins")) { self.private_modes } else { self.modes }
+    }
+
+    /// Only the folder itself is private, since its parents may hold the files of other programs.
+    pub fn create_state_folder(&self, folder: &Path) -> io::Result<()> {
+        self.disk.create_folder(disk::folder_of(folder), self.modes.folder)?;
+        self.disk.create_folder(folder, self.private_modes.folder)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Run,
+    /// Files are read to their ends and no further, and no other source runs.
+    Once,
+    /// For `tailfwd try`: nothing is sent or stored.
+    Preview,
+}

@@ -1,0 +1,55 @@
+//! Inputs: the plugins of `<source>` sections.
+
+use std::path::Path;
+
+use async_trait::async_trait;
+
+use super::StartError;
+use crate::event::Tag;
+
+/// A source of events. It takes its emitter from `Setup::emitter`.
+#[async_trait]
+pub trait Input: Send {
+    /// Fails if another agent has the input's port or pos file. Called before any buffer is opened, since an agent that
+    /// is started twice must not touch the chunks of the first.
+    async fn check_free(&mut self) -> Result<(), StartError> {
+        Ok(())
+    }
+
+    /// Returns once the input listens, or knows where it starts to read.
+    async fn start(&mut self) -> Result<(), StartError>;
+
+    /// A listener stops after the first flush, since this agent's own outputs may be sending to it.
+    fn is_listener(&self) -> bool {
+        false
+    }
+
+    /// Returns once nothing more will be emitted. The agent waits for it, so it must not wait for a full buffer, or for
+    /// a `Durable` receipt.
+    async fn stop(&mut self);
+
+    /// Follows `stop` when the buffers are closed, so that every receipt has its outcome and positions can be saved.
+    async fn close(&mut self) {}
+
+    /// `tailfwd try` calls this instead of `start`. It is for an input that does more to a line than parse it. `sample` is the
+    /// file that the lines come from.
+    #[doc(hidden)]
+    fn sample_reader(&mut self, _sample: Option<&Path>) -> Option<Box<dyn SampleReader>> {
+        None
+    }
+}
+
+/// Runs the sample lines of `tailfwd try`.
+#[doc(hidden)]
+pub trait SampleReader: Send {
+    /// The path that the events will show as their file.
+    fn file(&self) -> Option<&Path> {
+        None
+    }
+
+    /// The tag that the source would give them.
+    fn tag(&self) -> Option<String>;
+
+    /// Emits the events of `sample`, and calls `announce` before each line.
+    fn run(&mut self, sample: &[u8], tag: Tag, announce: &mut dyn FnMut(&[u8])) -> Result<(), &'static str>;
+}

@@ -1,9 +1,9 @@
 //! For a retired gem that has a built-in equivalent, the section to write in its place.
 
-use crate::config::{Section, same_name};
+use crate::config::{SectionReader, same_name};
 
 /// `None` if the section's type is no such gem.
-pub fn replacement(section: &Section) -> Option<String> {
+pub fn replacement(section: SectionReader<'_>) -> Option<String> {
     let kind = &section.type_param()?.value;
     let is = |name| same_name(kind, name);
     let lines = match section.name.as_str() {
@@ -34,41 +34,42 @@ fn lines(texts: &[&str]) -> Vec<String> {
     texts.iter().map(|&text| text.into()).collect()
 }
 
-fn value<'a>(section: &'a Section, key: &str, or: &'a str) -> &'a str {
-    section.param(key).map_or(or, |param| &param.value)
+fn value<'a>(section: SectionReader<'a>, key: &str, or: &'a str) -> &'a str {
+    section.get(key).unwrap_or(or)
 }
 
 /// The section's own lines, as they were written but for secrets.
-fn params_but(section: &Section, left_out: &[&str]) -> Vec<String> {
+fn params_but(section: SectionReader<'_>, left_out: &[&str]) -> Vec<String> {
     let is_kept = |key: &str| !["type", "@type"].contains(&key) && !left_out.contains(&key);
     section.params.iter().filter(|param| is_kept(&param.key)).map(|param| param.place.excerpt()).collect()
 }
 
 /// The lines and the inner sections.
-fn body_but(section: &Section, left_out: &[&str]) -> Vec<String> {
+fn body_but(section: SectionReader<'_>, left_out: &[&str]) -> Vec<String> {
     let inner = section.children.iter().flat_map(|child| {
+        let child = child.untracked();
         let kind = child.type_param().map(|kind| format!("@type {}", kind.value));
         block(&format!("{} {}", child.name, child.arg), kind.into_iter().chain(body_but(child, &[])).collect())
     });
     params_but(section, left_out).into_iter().chain(inner).collect()
 }
 
-fn same_place(section: &Section, kind: &str, body: Vec<String>) -> Vec<String> {
+fn same_place(section: SectionReader<'_>, kind: &str, body: Vec<String>) -> Vec<String> {
     block(&format!("{} {}", section.name, section.arg), [vec![format!("@type {kind}")], body].concat())
 }
 
-fn retyped(section: &Section, kind: &str, left_out: &[&str], added: &[String]) -> Vec<String> {
+fn retyped(section: SectionReader<'_>, kind: &str, left_out: &[&str], added: &[String]) -> Vec<String> {
     same_place(section, kind, [body_but(section, left_out), added.to_vec()].concat())
 }
 
-fn as_filter(section: &Section, kind: &str, body: Vec<String>) -> Vec<String> {
+fn as_filter(section: SectionReader<'_>, kind: &str, body: Vec<String>) -> Vec<String> {
     let pattern = if section.name == "match" { &section.arg } else { "**" };
     let filter = block(&format!("filter {pattern}"), [vec![format!("@type {kind}")], body].concat());
     [filter, lines(&["# A filter keeps the tag: match the old one below, or change it with rewrite_tag_filter."])]
         .concat()
 }
 
-fn record_reformer(section: &Section) -> Vec<String> {
+fn record_reformer(section: SectionReader<'_>) -> Vec<String> {
     const OWN: [&str; 6] =
         ["renew_record", "renew_time_key", "keep_keys", "remove_keys", "enable_ruby", "auto_typecast"];
     let is_own =
@@ -80,24 +81,24 @@ fn record_reformer(section: &Section) -> Vec<String> {
     [own, block("record", fields)].concat()
 }
 
-fn tail_ex(section: &Section) -> Vec<String> {
+fn tail_ex(section: SectionReader<'_>) -> Vec<String> {
     // The gem reads a new file from its start unless it is told not to.
     let from_head = format!("read_from_head {}", value(section, "read_all", "true"));
     retyped(section, "tail", &["expand_date", "read_all"], &[from_head])
 }
 
-fn tail_multiline(section: &Section) -> Vec<String> {
+fn tail_multiline(section: SectionReader<'_>) -> Vec<String> {
     let added = ["format multiline".to_owned()].into_iter();
     let first = (!section.has("format1")).then(|| format!("format1 {}", value(section, "format", "/(?<message>.*)/")));
     retyped(section, "tail", &["format", "auto_flush_sec"], &added.chain(first).collect::<Vec<_>>())
 }
 
-fn security(section: &Section) -> Vec<String> {
+fn security(section: SectionReader<'_>) -> Vec<String> {
     let host = format!("self_hostname {}", value(section, "self_hostname", "HOST"));
     block("security", vec![host, "shared_key YOUR_KEY".into()])
 }
 
-fn secure_input(section: &Section) -> Vec<String> {
+fn secure_input(section: SectionReader<'_>) -> Vec<String> {
     let tls = block("transport tls", lines(&["cert_path CERTIFICATE.pem", "private_key_path KEY.pem"]));
     let port = vec![
         "# Both ends must change: the protocols differ.".into(),
@@ -107,7 +108,7 @@ fn secure_input(section: &Section) -> Vec<String> {
     same_place(section, "forward", [label, port, tls, security(section)].concat())
 }
 
-fn secure_output(section: &Section) -> Vec<String> {
+fn secure_output(section: SectionReader<'_>) -> Vec<String> {
     let authority = format!("tls_cert_path {}", value(section, "ca_cert_path", "AUTHORITY.pem"));
     let mut body = vec!["# Both ends must change: the protocols differ.".into(), "transport tls".into(), authority];
     body.extend(security(section));
@@ -119,7 +120,7 @@ fn secure_output(section: &Section) -> Vec<String> {
     same_place(section, "forward", body)
 }
 
-fn file_alternative(section: &Section) -> Vec<String> {
+fn file_alternative(section: SectionReader<'_>) -> Vec<String> {
     const GEMS: [&str; 6] = [
         "output_data_type",
         "output_include_time",
@@ -140,7 +141,7 @@ fn file_alternative(section: &Section) -> Vec<String> {
     retyped(section, "file", &GEMS, &[lines(&["append true"]), block("format", format)].concat())
 }
 
-fn forest(section: &Section) -> Vec<String> {
+fn forest(section: SectionReader<'_>) -> Vec<String> {
     let template = section.children_named("template").flat_map(|template| body_but(template, &["buffer_path"]));
     let template = template.map(|line| line.replace("__TAG__", "${tag}").replace("${tag_parts[", "${tag["));
     let buffer = block("buffer tag,time", lines(&["@type file", "path BUFFER_FOLDER", "timekey 1d"]));
@@ -148,7 +149,7 @@ fn forest(section: &Section) -> Vec<String> {
     [output, lines(&["# Each <case PATTERN> becomes a <match PATTERN> of its own, above this one."])].concat()
 }
 
-fn route(section: &Section) -> Vec<String> {
+fn route(section: SectionReader<'_>) -> Vec<String> {
     let (mut stores, mut labels) = (Vec::new(), Vec::new());
     for (index, route) in section.children_named("route").enumerate() {
         let label = format!("@ROUTE{}", index + 1);

@@ -77,13 +77,14 @@ fn run_here(flags: &Flags, starter: &mut Option<Starter>) -> Result<(), Failure>
 fn load(flags: &Flags) -> Result<(Section, System), Vec<config::Error>> {
     let mut root = flags.source.load(&mut config::run_command).map_err(|error| vec![error])?;
     if flags.without_source {
-        root.children.extend(root.child("system").is_none().then(|| root.implied_child("system")));
+        root.children
+            .extend(root.untracked().child("system").is_none().then(|| Section::new("system", "", root.place.clone())));
         root.children
             .iter_mut()
             .filter(|child| child.name == "system")
             .for_each(|system| system.set("without_source", "true"));
     }
-    System::of(&root).map(|system| (root, system)).map_err(|error| vec![error])
+    System::of(root.untracked()).map(|system| (root, system)).map_err(|error| vec![error])
 }
 
 fn build(flags: &Flags, root: &Section, at_start: &System, handover: Handover) -> Result<Pipeline, Vec<config::Error>> {

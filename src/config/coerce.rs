@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::types::SECRET;
 use super::typing::{Names, lookalike, without_equals_sign};
-use super::{Error, Place, Seconds, Size, same_name, suggest};
+use super::{Error, Place, Seconds, SectionReader, Size, same_name, suggest};
 
 /// An error of deserializing. The first caller that knows its place in the file makes it `Placed`.
 #[derive(Debug, thiserror::Error)]
@@ -35,21 +35,29 @@ impl serde::de::Error for Fault {
     }
 }
 
+/// Where a value is written, for the warnings about it.
+#[derive(Clone, Copy)]
+pub struct Origin<'a> {
+    pub section: SectionReader<'a>,
+    pub key: &'a str,
+    pub place: &'a Place,
+}
+
 /// A parameter's text, or an item of its array or hash.
 pub struct Loose<'a> {
     value: Value,
-    place: &'a Place,
+    origin: Origin<'a>,
     names: Names,
     is_item: bool,
 }
 
 impl<'a> Loose<'a> {
-    pub fn new(value: Value, place: &'a Place, names: Names) -> Self {
-        Self { value, place, names, is_item: false }
+    pub fn new(value: Value, origin: Origin<'a>, names: Names) -> Self {
+        Self { value, origin, names, is_item: false }
     }
 
-    pub fn item(value: Value, place: &'a Place) -> Self {
-        Self { value, place, names: Names::Nothing, is_item: true }
+    pub fn item(value: Value, origin: Origin<'a>) -> Self {
+        Self { value, origin, names: Names::Nothing, is_item: true }
     }
 
     /// The text of a value that cannot start with `=`, so that `name = value` is read as `name value`.
@@ -80,7 +88,7 @@ impl<'a> Loose<'a> {
     /// The text, without whatever follows its number and unit if `T` does not take that, as in `retry_limit 10times`.
     /// Fluentd ignores it too, so it must not stop the agent; it draws a warning.
     fn number<T: FromStr>(self) -> String {
-        let place = self.place;
+        let Origin { section, key, place } = self.origin;
         let text = self.word().trim().replace('_', "");
         if text.parse::<T>().is_ok() {
             return text;
@@ -89,7 +97,7 @@ impl<'a> Loose<'a> {
         let ends = [end_of("+-.").map(|end| end + 1), end_of("+-."), end_of("+-")];
         match ends.into_iter().filter_map(|end| text.get(..end?)).find(|start| start.parse::<T>().is_ok()) {
             Some(start) => {
-                place.mark_partly_read();
+                section.warn(Error::new(place, format!("the text after the number in `{key}` is ignored")));
                 start.into()
             }
             None => text,
@@ -160,25 +168,27 @@ impl<'de> Deserializer<'de> for Loose<'_> {
         if self.names != Names::Nothing {
             return visitor.visit_string(self.name()?);
         }
-        if !self.is_item {
-            self.place.mark_read_as_text();
+        let Origin { section, key, place } = self.origin;
+        if !self.is_item && place.has_equals_sign() {
+            let warning = Error::new(place, format!("the `=` is a part of the text in `{key}`"));
+            section.warn(warning.with_help("a parameter is written `name value`"));
         }
         visitor.visit_string(self.text())
     }
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        let Self { place, names, .. } = self;
+        let Self { origin, names, .. } = self;
         let items: Vec<Value> = match self.word() {
             text if text.starts_with('[') => json(&text)?,
             text => {
                 comma_separated(&text).map(|item| check(names, item).map(|()| item.into())).collect::<Result<_, _>>()?
             }
         };
-        SeqDeserializer::new(items.into_iter().map(|item| Loose::item(item, place))).deserialize_any(visitor)
+        SeqDeserializer::new(items.into_iter().map(|item| Loose::item(item, origin))).deserialize_any(visitor)
     }
 
     fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        let Self { place, names, .. } = self;
+        let Self { origin, names, .. } = self;
         let pairs: serde_json::Map<String, Value> = match self.word() {
             text if text.starts_with('{') => json(&text)?,
             text => comma_separated(&text)
@@ -186,7 +196,7 @@ impl<'de> Deserializer<'de> for Loose<'_> {
                 .map(|pair| pair.and_then(|(key, value)| check(names, key).map(|()| (key.to_owned(), value.into()))))
                 .collect::<Result<_, _>>()?,
         };
-        let pairs = pairs.into_iter().map(|(key, value)| (Loose::item(key.into(), place), Loose::item(value, place)));
+        let pairs = pairs.into_iter().map(|(key, value)| (Loose::item(key.into(), origin), Loose::item(value, origin)));
         MapDeserializer::new(pairs).deserialize_any(visitor)
     }
 
@@ -219,7 +229,7 @@ impl<'de> Deserializer<'de> for Loose<'_> {
             "Seconds" => visitor.visit_newtype_struct(self.number::<Seconds>().into_deserializer()),
             "Mode" => visitor.visit_newtype_struct(self.word().into_deserializer()),
             SECRET => {
-                self.place.conceal();
+                self.origin.place.conceal();
                 let secret = Self { names: Names::Nothing, ..self };
                 // The inner message might quote the value.
                 visitor.visit_newtype_struct(secret).map_err(|_| Fault::Invalid("the secret has the wrong form".into()))

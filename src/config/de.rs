@@ -2,30 +2,40 @@
 
 use serde::de::{self, DeserializeOwned, DeserializeSeed, Deserializer, IntoDeserializer, Visitor};
 
-use super::coerce::{Fault, Loose};
+use super::coerce::{Fault, Loose, Origin};
 use super::types::SECRET;
-use super::{Error, Names, Param, Section, secrets, suggest};
+use super::{Error, Names, Param, SectionReader, secrets, suggest};
 
 /// The field name that stands for a section's argument.
 const ARG: &str = "@arg";
 
-pub fn from_section<T: DeserializeOwned>(section: &Section) -> Result<T, Error> {
-    T::deserialize(Field::section(section)).map_err(|fault| fault.in_section(section))
-}
+impl SectionReader<'_> {
+    /// Reads the parameters and child sections that `T` names. Others are left for other readers.
+    pub fn parse<T: DeserializeOwned>(self) -> Result<T, Error> {
+        self.mark(&self.id);
+        T::deserialize(Field::section(self)).map_err(|fault| fault.in_section(self))
+    }
 
-pub fn from_param<T: DeserializeOwned>(param: &Param, section: &Section) -> Result<T, Error> {
-    Field::param(param, Given::Param).read(std::marker::PhantomData).map_err(|fault| fault.in_section(section))
+    /// One parameter, converted as a struct's field would be.
+    pub fn value<T: DeserializeOwned>(self, key: &str) -> Result<Option<T>, Error> {
+        let read = |param| Field::param(self, param, Given::Param).read(std::marker::PhantomData);
+        self.read(key).map(read).transpose().map_err(|fault| fault.in_section(self))
+    }
 }
 
 impl Fault {
-    fn in_section(self, section: &Section) -> Error {
+    fn in_section(self, section: SectionReader<'_>) -> Error {
         match self {
             Self::Placed(error) => error,
             Self::Invalid(message) => section.error(format!("{section}: {message}")),
             Self::Missing(ARG) => section.error(format!("{section} needs an argument")),
             Self::Missing(name) => {
                 let error = section.error(format!("`{name}` is required in {section}"));
-                let unread = section.params.iter().filter(|param| !param.used.is_marked()).map(|param| &param.key);
+                let unread = section
+                    .params
+                    .iter()
+                    .filter(|param| !section.usage.is_some_and(|usage| usage.is_marked(&param.id)))
+                    .map(|param| &param.key);
                 match suggest(name, unread.chain(section.children.iter().map(|child| &child.name))) {
                     Some(typo) if error.help.is_none() => {
                         error.with_help(format!("is `{typo}` a misspelling of `{name}`?"))
@@ -39,9 +49,11 @@ impl Fault {
 
 /// All that a section holds under one name. The type of the field decides which of it is read.
 struct Field<'a> {
+    /// The section that has the field.
+    parent: SectionReader<'a>,
     name: &'a str,
     value: Option<Given<'a>>,
-    sections: Vec<&'a Section>,
+    sections: Vec<SectionReader<'a>>,
 }
 
 #[derive(Clone, Copy)]
@@ -49,37 +61,38 @@ enum Given<'a> {
     Param(&'a Param),
     /// A line of a section such as `<record>`, whose key is the user's and says nothing about its value.
     Pair(&'a Param),
-    ArgumentOf(&'a Section),
+    Argument,
 }
 
 impl<'a> Field<'a> {
-    fn section(section: &'a Section) -> Self {
-        Self { name: &section.name, value: None, sections: vec![section] }
+    fn section(section: SectionReader<'a>) -> Self {
+        Self { parent: section, name: &section.raw.name, value: None, sections: vec![section] }
     }
 
-    fn param(param: &'a Param, given: fn(&'a Param) -> Given<'a>) -> Self {
-        param.used.mark();
-        Self { name: &param.key, value: Some(given(param)), sections: Vec::new() }
+    fn param(parent: SectionReader<'a>, param: &'a Param, given: fn(&'a Param) -> Given<'a>) -> Self {
+        parent.mark(&param.id);
+        Self { parent, name: &param.key, value: Some(given(param)), sections: Vec::new() }
     }
 
-    fn named(section: &'a Section, name: &'a str) -> Option<Self> {
+    fn named(section: SectionReader<'a>, name: &'a str) -> Option<Self> {
         let value = match name {
-            ARG => (!section.arg.is_empty()).then_some(Given::ArgumentOf(section)),
+            ARG => (!section.arg.is_empty()).then_some(Given::Argument),
             _ => section.read(name).map(Given::Param),
         };
         let sections: Vec<_> = section.children_named(name).collect();
-        (value.is_some() || !sections.is_empty()).then_some(Self { name, value, sections })
+        (value.is_some() || !sections.is_empty()).then_some(Self { parent: section, name, value, sections })
     }
 
     fn loose(&self) -> Result<Loose<'a>, Fault> {
+        let origin = |place| Origin { section: self.parent, key: self.name, place };
         Ok(match self.value.ok_or_else(|| Fault::Invalid("expected a parameter, not a section".into()))? {
-            Given::Param(param) => Loose::new(param.value.as_str().into(), &param.place, Names::of(&param.key)),
-            Given::Pair(param) => Loose::item(param.value.as_str().into(), &param.place),
-            Given::ArgumentOf(section) => Loose::item(section.arg.as_str().into(), &section.place),
+            Given::Param(param) => Loose::new(param.value.as_str().into(), origin(&param.place), Names::of(&param.key)),
+            Given::Pair(param) => Loose::item(param.value.as_str().into(), origin(&param.place)),
+            Given::Argument => Loose::item(self.parent.arg.as_str().into(), origin(&self.parent.raw.place)),
         })
     }
 
-    fn only_section(&self) -> Result<Option<&'a Section>, Fault> {
+    fn only_section(&self) -> Result<Option<SectionReader<'a>>, Fault> {
         match self.sections[..] {
             [_, second, ..] => Err(Fault::Placed(second.error(format!("<{}> may appear only once here", self.name)))),
             _ => Ok(self.sections.first().copied()),
@@ -88,11 +101,12 @@ impl<'a> Field<'a> {
 
     /// Deserializes this field, and gives any error its place.
     fn read<'de, S: DeserializeSeed<'de>>(self, seed: S) -> Result<S::Value, Fault> {
-        let (name, value, section) = (self.name, self.value, self.sections.first().copied());
+        let Self { parent, name, value, .. } = self;
+        let section = self.sections.first().copied();
         seed.deserialize(self).map_err(|fault| match (fault, value, section) {
             (fault @ Fault::Placed(_), ..) | (fault, None, None) => fault,
-            (fault, Some(Given::ArgumentOf(section)), _) => {
-                Fault::Placed(Error::new(&section.place, format!("invalid argument: {fault}")))
+            (fault, Some(Given::Argument), _) => {
+                Fault::Placed(Error::new(&parent.place, format!("invalid argument: {fault}")))
             }
             (fault, Some(Given::Param(param) | Given::Pair(param)), _) => {
                 Fault::Placed(param.error(format!("invalid `{name}`: {fault}")))
@@ -135,7 +149,10 @@ impl<'de> Deserializer<'de> for Field<'_> {
             return self.loose()?.deserialize_map(visitor);
         }
         visitor.visit_map(Fields::new(
-            self.sections.iter().flat_map(|section| &section.params).map(|param| Field::param(param, Given::Pair)),
+            self.sections
+                .iter()
+                .flat_map(|section| &section.raw.params)
+                .map(|param| Field::param(self.parent, param, Given::Pair)),
         ))
     }
 
@@ -169,7 +186,7 @@ impl<'de> Deserializer<'de> for Field<'_> {
     }
 
     fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        self.sections.iter().for_each(|section| section.mark_used());
+        self.sections.iter().for_each(|section| section.ignore_all());
         visitor.visit_unit()
     }
 

@@ -18,41 +18,17 @@ struct Line {
     number: usize,
     text: Box<str>,
     secret: AtomicBool,
-    partly_read: AtomicBool,
-    read_as_text: AtomicBool,
 }
 
 impl Place {
     pub(super) fn new(file: Arc<str>, number: usize, text: &str) -> Self {
-        Self(Some(Arc::new(Line {
-            file,
-            number,
-            text: text.trim().into(),
-            secret: false.into(),
-            partly_read: false.into(),
-            read_as_text: false.into(),
-        })))
+        Self(Some(Arc::new(Line { file, number, text: text.trim().into(), secret: false.into() })))
     }
 
-    /// Notes that the end of this line's value was ignored.
-    pub(super) fn mark_partly_read(&self) {
-        self.0.iter().for_each(|line| line.partly_read.store(true, Ordering::Relaxed));
-    }
-
-    pub(super) fn is_partly_read(&self) -> bool {
-        self.0.as_ref().is_some_and(|line| line.partly_read.load(Ordering::Relaxed))
-    }
-
-    pub(super) fn mark_read_as_text(&self) {
-        self.0.iter().for_each(|line| line.read_as_text.store(true, Ordering::Relaxed));
-    }
-
-    /// Whether the line is `name = value`, and all from the sign on was taken as text.
-    pub(super) fn keeps_equals_sign(&self) -> bool {
-        self.0.as_ref().is_some_and(|line| {
-            let mut words = line.text.split_whitespace().skip(1);
-            words.next() == Some("=") && words.next().is_some() && line.read_as_text.load(Ordering::Relaxed)
-        })
+    /// Whether the line is written `name = value`.
+    pub(super) fn has_equals_sign(&self) -> bool {
+        let mut words = self.0.iter().flat_map(|line| line.text.split_whitespace().skip(1));
+        words.next() == Some("=") && words.next().is_some()
     }
 
     /// The line's text, but for a secret.

@@ -103,7 +103,7 @@ mod tests {
             utf16,
         ] {
             let root = load_files(&[("main", saved)]).unwrap();
-            let a = root.child("a").unwrap();
+            let a = root.untracked().child("a").unwrap();
             assert_eq!(a.outline(), "<a x> k=1\n2 empty= <b> j=é </> </>");
             assert!(a.children[0].place.to_string().ends_with("main:6"));
         }
@@ -240,7 +240,7 @@ mod tests {
             let escaped = value.replace('\\', r"\\").replace('"', "\\\"").replace('#', r"\#");
             let conf = parse(&format!("<system>\nk \"{escaped}\"\n</system>"), "c").unwrap();
             let yaml = parse(&serde_json::json!({ "system": { "k": value } }).to_string(), "c.yaml").unwrap();
-            prop_assert_eq!([conf.children[0].get("k"), yaml.children[0].get("k")], [Some(value.as_str()); 2]);
+            prop_assert_eq!([conf.children[0].untracked().get("k"), yaml.children[0].untracked().get("k")], [Some(value.as_str()); 2]);
         }
 
         #[test]

@@ -13,6 +13,7 @@ mod loader;
 pub(crate) mod matcher;
 mod names;
 mod protections;
+mod reader;
 mod secrets;
 mod section;
 mod statements;
@@ -23,10 +24,12 @@ mod template;
 mod tests;
 mod types;
 mod typing;
+mod usage;
 mod v0;
 mod yaml;
 
 pub use error::Error;
+pub use reader::SectionReader;
 pub use types::{Seconds, Secret, Size};
 
 pub(crate) use backticks::run_command;
@@ -39,3 +42,4 @@ pub(crate) use section::{Param, Section};
 pub(crate) use tag_pattern::TagPattern;
 pub(crate) use types::{Mode, Pairs};
 pub(crate) use typing::{Names, lookalike, lookalike_char, without_equals_sign};
+pub(crate) use usage::Usage;

@@ -1,7 +1,7 @@
-//! Parameters and sections that keep data from leaving, or senders from coming in. Where Fluentd would pass over one
-//! and run, the configuration is refused.
+//! Parameters and sections that keep data from leaving, or senders from coming in. Fluentd ignores a misspelt one and
+//! runs. Here the configuration is refused.
 
-use super::{Error, Names, Param, Section, suggest};
+use super::{Error, Names, Param, Section, Usage, suggest};
 
 /// A near miss of one of these is refused. `exclude` also stands for `exclude1` and so on.
 const PROTECTIONS: [&str; 17] = [
@@ -43,10 +43,10 @@ pub fn must_be_single(section: &str, key: &str) -> bool {
     }
 }
 
-impl Section {
+impl Usage {
     /// An error for each protection, at any depth, that is misspelt or stands where nothing reads it.
-    pub fn unread_protections(&self) -> Vec<Error> {
-        let asked = self.asked();
+    pub fn unread_protections(&self, section: &Section) -> Vec<Error> {
+        let asked = self.lookups(section);
         let help = |name: &str, is_section: bool| match suggest(name.trim_end_matches(':'), &asked) {
             Some(meant) if is_misspelt_protection(name, meant, is_section) => Some(format!("did you mean `{meant}`?")),
             _ if name == "remove_keys" || is_section && matches!(name, "security" | "exclude" | "replace") => {
@@ -56,22 +56,22 @@ impl Section {
         };
         let goes_on = |list: &Param| Names::of(&list.key) == Names::FieldsToRemove && list.value.ends_with(',');
         // In `<record>` it would be read as the name of a field to add.
-        let is_misplaced = |param: &Param| self.name == "record" && param.key == "remove_keys";
-        let params = self.params.iter().enumerate().filter(|(_, param)| !param.used.is_marked() || is_misplaced(param));
+        let is_misplaced = |param: &Param| section.name == "record" && param.key == "remove_keys";
+        let params =
+            section.params.iter().enumerate().filter(|(_, param)| !self.is_marked(&param.id) || is_misplaced(param));
         let params = params.filter_map(|(index, Param { key, place, .. })| {
-            let is_continuation = self.params[..index].last().is_some_and(goes_on);
+            let is_continuation = section.params[..index].last().is_some_and(goes_on);
             let help =
                 if is_continuation { "a list must stand on one line, or be JSON".into() } else { help(key, false)? };
             Some((key, place, help))
         });
-        let (read, unread): (Vec<_>, Vec<_>) =
-            self.children.iter().filter(|child| !child.implied).partition(|child| child.was_read());
+        let (read, unread): (Vec<_>, Vec<_>) = section.children.iter().partition(|child| self.was_read(child));
         let sections =
             unread.into_iter().filter_map(|child| Some((&child.name, &child.place, help(&child.name, true)?)));
         let errors = params.chain(sections).map(|(name, place, help)| {
             place.conceal();
-            Error::new(place, format!("`{name}` in {self} is not used, so it protects nothing")).with_help(help)
+            Error::new(place, format!("`{name}` in {section} is not used, so it protects nothing")).with_help(help)
         });
-        errors.chain(read.into_iter().flat_map(Self::unread_protections)).collect()
+        errors.chain(read.into_iter().flat_map(|child| self.unread_protections(child))).collect()
     }
 }

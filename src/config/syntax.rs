@@ -225,7 +225,7 @@ mod tests {
             ("k [ \"a#b\", # remark ]\n 1.5, /* ] */ {\"]\": null} // ]\n] # remark", r#"["a#b",1.5,{"]":null}]"#),
             (r#"k {"z": "\"\d\u00e9", "a": "http://x"}"#, r#"{"z":"\"dé","a":"http://x"}"#),
         ] {
-            assert_eq!(crate::config::parse(line, "c").unwrap().get("k"), Some(expected));
+            assert_eq!(crate::config::parse(line, "c").unwrap().untracked().get("k"), Some(expected));
         }
     }
 

@@ -38,7 +38,7 @@ fn section(body: &str) -> Section {
 }
 
 fn value<T: serde::de::DeserializeOwned>(text: &str) -> Option<T> {
-    section(&format!("k {text}")).value("k").ok().flatten()
+    section(&format!("k {text}")).untracked().value("k").ok().flatten()
 }
 
 #[test]
@@ -69,30 +69,32 @@ fn sizes_times_and_modes_read_back_what_they_write() {
 
 #[test]
 fn text_after_a_number_is_ignored_with_a_warning() {
+    let usage = Usage::default();
     let section = section("a 10times\nb 5m# remark\nc 2k;\nd 1.5x\ne 8MB");
-    assert_eq!(section.value("a").unwrap(), Some(10));
-    assert_eq!(section.value("b").unwrap(), Some(Seconds::new(300)));
-    assert_eq!(section.value("c").unwrap(), Some(Size::kib(2)));
-    assert_eq!(section.value("d").unwrap(), Some(1.5));
-    assert_eq!(section.value("e").unwrap(), Some(Size::mib(8)));
-    let warnings = section.unused();
+    assert_eq!(section.tracked(&usage).value("a").unwrap(), Some(10));
+    assert_eq!(section.tracked(&usage).value("b").unwrap(), Some(Seconds::new(300)));
+    assert_eq!(section.tracked(&usage).value("c").unwrap(), Some(Size::kib(2)));
+    assert_eq!(section.tracked(&usage).value("d").unwrap(), Some(1.5));
+    assert_eq!(section.tracked(&usage).value("e").unwrap(), Some(Size::mib(8)));
+    let warnings = usage.warnings();
     assert_eq!(warnings.len(), 4);
     assert_eq!(warnings[0].one_line(), "t.conf:2: the text after the number in `a` is ignored");
 }
 
 #[test]
 fn fields_read_aliases_sections_and_arguments() {
+    let usage = Usage::default();
     let section = section(
         "old_name p\n<server main>\nport 1\nlogin 7\n</server>\n<server>\nport 2\n</server>\n<record>\nb 1\na 2\n</record>",
     );
-    let params: Params = section.parse().unwrap();
+    let params: Params = section.tracked(&usage).parse().unwrap();
     assert_eq!(params.pos_file, "p");
     let servers: Vec<_> = params.server.iter().map(|server| (server.role.as_deref(), server.port)).collect();
     assert_eq!(servers, [(Some("main"), 1), (None, 2)]);
     assert_eq!(params.server[0].login.as_ref().map(Secret::expose), Some(&7));
     assert_eq!(format!("{:?}", params.server[0].login), "Some(******)");
     assert_eq!(params.record.0, [("b".into(), "1".into()), ("a".into(), "2".into())]);
-    assert!(params.primary.is_none() && params.flush.is_none() && section.unused().is_empty());
+    assert!(params.primary.is_none() && params.flush.is_none() && usage.unused(&section).is_empty());
 }
 
 #[test]
@@ -107,22 +109,23 @@ fn errors_point_at_their_line() {
         ("<primary>\n</primary>\n<primary>\n</primary>", "t.conf:4: <primary> may appear only once here"),
         ("<limit>\n</limit>", "t.conf:2: <limit>: expected a parameter, not a section"),
     ] {
-        assert_eq!(section(body).parse::<Params>().unwrap_err().one_line(), expected);
+        assert_eq!(section(body).untracked().parse::<Params>().unwrap_err().one_line(), expected);
     }
 }
 
 #[test]
 fn a_rendered_error_shows_the_whole_line_and_no_secret() {
     let long = "word ".repeat(60) + "end";
-    let shown = section(&format!("limit {long}")).parse::<Params>().unwrap_err().with_help("try this").render();
+    let shown =
+        section(&format!("limit {long}")).untracked().parse::<Params>().unwrap_err().with_help("try this").render();
     assert!(
         ["t.conf:2", &format!("limit {long}"), &format!("`{long}`"), "try this"]
             .iter()
             .all(|part| shown.contains(part))
     );
 
-    let wrong_type = section("<server>\nport 1\nlogin hunter2\n</server>").parse::<Params>().unwrap_err();
-    let misspelt = section("shraed_kye hunter2").unused().remove(0);
+    let wrong_type = section("<server>\nport 1\nlogin hunter2\n</server>").untracked().parse::<Params>().unwrap_err();
+    let misspelt = Usage::default().unused(&section("shraed_kye hunter2")).remove(0);
     let unclosed = parse("password \"hunter2", "t.conf").unwrap_err();
     for error in [wrong_type, misspelt, unclosed] {
         assert!(error.render().contains("******") && !format!("{} {error:?}", error.render()).contains("hunter2"));
@@ -131,11 +134,12 @@ fn a_rendered_error_shows_the_whole_line_and_no_secret() {
 
 #[test]
 fn what_nobody_read_is_reported_with_a_hint() {
+    let usage = Usage::default();
     let section = section("pos_flie p\nother 1\n<server>\nport 1\ncolour blue\n</server>\n<recrod>\na 1\n</recrod>");
-    section.clone().parse::<Params>().unwrap();
-    section.get("other");
+    section.clone().tracked(&usage).parse::<Params>().unwrap();
+    section.tracked(&usage).get("other");
     assert_eq!(
-        section.unused().iter().map(Error::one_line).collect::<Vec<_>>(),
+        usage.unused(&section).iter().map(Error::one_line).collect::<Vec<_>>(),
         [
             "t.conf:2: parameter `pos_flie` in <match a> is not used; did you mean `pos_file`?",
             "t.conf:6: parameter `colour` in <server> is not used",
@@ -146,6 +150,7 @@ fn what_nobody_read_is_reported_with_a_hint() {
 
 #[test]
 fn an_odd_blank_or_a_misspelt_section_is_named_as_the_cause() {
+    let usage = Usage::default();
     let indented = parse("<a>\n\u{3000}\n\u{a0}# remark\n\u{3000}port 1\n</a>", "t.conf").unwrap_err();
     assert_eq!(
         indented.one_line(),
@@ -153,8 +158,11 @@ fn an_odd_blank_or_a_misspelt_section_is_named_as_the_cause() {
     );
 
     let misspelt = section("<sever>\n</sever>");
-    misspelt.parse::<Params>().unwrap();
-    assert_eq!(misspelt.error("no server").help.unwrap(), "is <sever> at t.conf:2 a misspelling of <server>?");
+    misspelt.tracked(&usage).parse::<Params>().unwrap();
+    assert_eq!(
+        misspelt.tracked(&usage).error("no server").help.unwrap(),
+        "is <sever> at t.conf:2 a misspelling of <server>?"
+    );
 }
 
 #[test]

@@ -118,7 +118,7 @@ mod tests {
     }
 
     fn read(text: &str) -> Result<Params, String> {
-        parse(text, "c").and_then(|root| root.parse()).map_err(|error| error.one_line())
+        parse(text, "c").and_then(|root| root.untracked().parse()).map_err(|error| error.one_line())
     }
 
     #[test]

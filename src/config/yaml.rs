@@ -496,7 +496,7 @@ config:
     #[test]
     fn a_place_shows_no_other_value_of_its_line() {
         let root = parse("system:\n  {word: hunter2, port: x}", "c.yaml").unwrap();
-        let shown = root.children[0].value::<u16>("port").unwrap_err().render();
+        let shown = root.children[0].untracked().value::<u16>("port").unwrap_err().render();
         assert!(shown.contains("c.yaml:2") && shown.contains("port: x") && !shown.contains("hunter2"), "{shown}");
     }
 }

@@ -10,7 +10,7 @@ use rdkafka::error::KafkaError;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::config::{self, Pairs, Seconds, Secret, Section};
+use crate::config::{self, Pairs, Seconds, Secret, SectionReader};
 use crate::metrics::{Meter, warn_throttled};
 
 const HAS_TLS: bool = cfg!(feature = "kafka-tls");
@@ -90,7 +90,7 @@ fn yes() -> bool {
 }
 
 /// Whether the plugin is named as one of those that the gem builds on librdkafka, whose defaults differ.
-pub fn is_rdkafka(section: &Section) -> bool {
+pub fn is_rdkafka(section: SectionReader<'_>) -> bool {
     section.type_param().is_some_and(|param| param.value.to_ascii_lowercase().starts_with("rd"))
 }
 
@@ -112,12 +112,16 @@ impl Properties {
     }
 
     /// Reads the shared parameters. `set_own` sets the plugin's own properties, which the user's may replace.
-    pub fn read(section: &Section, client_id: &str, set_own: impl FnOnce(&mut Self)) -> Result<Self, config::Error> {
+    pub fn read(
+        section: SectionReader<'_>,
+        client_id: &str,
+        set_own: impl FnOnce(&mut Self),
+    ) -> Result<Self, config::Error> {
         section.refuse(&["zookeeper", "offset_zookeeper"], "name the brokers; offsets need no ZooKeeper")?;
         let unsupported_methods =
             ["principal", "keytab", "sasl_aws_msk_iam_access_key_id", "sasl_aws_msk_iam_secret_key_id"];
         section.refuse(&unsupported_methods, "authenticate with PLAIN, SCRAM or a client's certificate")?;
-        section.pass_over(&["resolve_seed_brokers"]);
+        section.ignore(&["resolve_seed_brokers"]);
         let params: Params = section.parse()?;
         let mut properties = Self(ClientConfig::new());
         properties.0.set_log_level(match params.get_kafka_client_log {
@@ -138,7 +142,7 @@ impl Properties {
         properties.check(section).map(|()| properties)
     }
 
-    fn check(&self, section: &Section) -> Result<(), config::Error> {
+    fn check(&self, section: SectionReader<'_>) -> Result<(), config::Error> {
         let has = |name, part| self.0.get(name).is_some_and(|value| value.to_ascii_lowercase().contains(part));
         if !HAS_TLS && (has("security.protocol", "ssl") || has("sasl.mechanisms", "scram")) {
             let refusal = section.error("this build has neither TLS nor SCRAM for Kafka");
@@ -164,7 +168,7 @@ impl Properties {
 }
 
 impl Params {
-    fn secure(&self, properties: &mut Properties, section: &Section) -> Result<(), config::Error> {
+    fn secure(&self, properties: &mut Properties, section: SectionReader<'_>) -> Result<(), config::Error> {
         let read = |paths: &[&PathBuf]| {
             let cannot = |path: &Path, error| section.error(format!("cannot read {}: {error}", path.display()));
             let texts = paths.iter().map(|path| crate::disk::read_to_string(path).map_err(|error| cannot(path, error)));

@@ -27,7 +27,7 @@ use super::takeover::Takeover;
 use super::watch::Watchers;
 use super::{Pipeline, running};
 use crate::config::matcher::MessageMatcher;
-use crate::config::{Error, Section, TagPattern};
+use crate::config::{Error, Section, SectionReader, TagPattern, Usage};
 use crate::disk::RealDisk;
 use crate::metrics::report::Category;
 use crate::plugin::{Emitter, Handover, Host, Purpose, Registry, Service, Setup, Store};
@@ -42,12 +42,14 @@ impl Pipeline {
         handover: Handover,
     ) -> Result<Self, Vec<Error>> {
         let mut errors = Vec::new();
+        let usage = Usage::default();
+        let root = root.tracked(&usage);
         let outline = Outline::read(root, &mut errors);
         let builder = Builder::new(root, &outline, config_path, registry, purpose, handover)
             .map_err(|error| [vec![error], errors.clone()].concat())?;
         let mut identities = identities(&outline, &builder.takeover);
         for label in &outline.labels {
-            let ambiguous = identity::ambiguous_places(label.rules.iter().map(|(part, _)| part.section));
+            let ambiguous = identity::ambiguous_places(label.rules.iter().map(|(part, _)| part.section.raw));
             let rules = label.rules.iter().filter_map(|(part, pattern)| {
                 let rule = builder.rule(part, pattern, (label.name, &ambiguous), &mut identities);
                 errors.append(&mut builder.built.borrow_mut().store_errors);
@@ -58,14 +60,14 @@ impl Pipeline {
         let sources = outline.sources.iter().map(|source| builder.source(source, &mut identities));
         let sources = sources.filter_map(|source| source.map_err(|error| errors.push(error)).ok()).flatten().collect();
         if errors.is_empty() {
-            errors = root.unread_protections();
+            errors = usage.unread_protections(&root);
         }
         if !errors.is_empty() {
             return Err(errors);
         }
 
-        let Built { meters, mut services, mut buffers, mut warnings, plugins, .. } = builder.built.take();
-        warnings.extend(root.unused());
+        let Built { meters, mut services, mut buffers, plugins, .. } = builder.built.take();
+        let mut warnings = [usage.warnings(), usage.unused(&root)].concat();
         if outline.sources.is_empty() {
             warnings.push(root.error("the configuration has no <source>, so no event will arrive"));
         }
@@ -106,16 +108,16 @@ fn with_record((buffer, keys): (Arc<Buffer>, Keys)) -> (Arc<Buffer>, OutputRecor
 
 fn identities(outline: &Outline<'_>, takeover: &Takeover) -> Identities {
     let filters = outline.labels.iter().flat_map(|label| {
-        let sections = label.rules.iter().map(|(part, _)| part.section).filter(|section| section.name == "filter");
+        let sections = label.rules.iter().map(|(part, _)| part.section.raw).filter(|section| section.name == "filter");
         sections.map(|section| identity::filter_keys(section, label.name))
     });
-    let sources = outline.sources.iter().map(|source| identity::source_keys(source.section));
+    let sources = outline.sources.iter().map(|source| identity::source_keys(&source.section));
     Identities::new(filters.collect(), sources.collect(), &takeover.earlier_sections())
 }
 
 impl Builder {
     fn new(
-        root: &Section,
+        root: SectionReader<'_>,
         outline: &Outline<'_>,
         config_path: &Path,
         registry: Registry,
@@ -126,7 +128,7 @@ impl Builder {
             return Err(second.error("<system> may be given only once"));
         }
         let system = System::of(root)?;
-        let state_folder = StateFolder::locate(root, &system, config_path, Arc::new(RealDisk), purpose);
+        let state_folder = StateFolder::locate(&root, &system, config_path, Arc::new(RealDisk), purpose);
         let watchers: Arc<Watchers> = handover.share("", Arc::default);
         let dead_letters = DeadLetterBuffer::new(&state_folder, &handover, watchers.clone())?;
         let router = |rejects| {
@@ -152,7 +154,7 @@ impl Builder {
     /// Returns `None` for a valid source that is not to run.
     fn source(
         &self,
-        Part { section, workers }: &Part<'_>,
+        &Part { section, ref workers }: &Part<'_>,
         identities: &mut Identities,
     ) -> Result<Option<Source>, Error> {
         let routes = Arc::<SourceRoutes>::default();
@@ -165,14 +167,14 @@ impl Builder {
         let description = scope.description.lock().clone();
         let purpose = scope.environment().purpose;
         let needs_sample_reader = purpose == Purpose::Preview && !description.reads_files;
-        let sample_reader =
-            needs_sample_reader.then(|| LineByLine::build(&Setup::new(&rewritten, &scope), description.sample_parser));
+        let sample_reader = needs_sample_reader
+            .then(|| LineByLine::build(&Setup::new(section.reading(&rewritten), &scope), description.sample_parser));
         let services = self.built.borrow_mut().services.split_off(earlier_services);
         let files = self.takeover.plugin_files.lock()[earlier_files..].to_vec();
         let surroundings =
             (workers, &scope.names.identity, files, scope.environment().modes, scope.error_label_answer.get());
         let source = Source {
-            fingerprint: format!("{} {:?} {surroundings:?}", scope.names.by_content, identity::own_id(section)),
+            fingerprint: format!("{} {:?} {surroundings:?}", scope.names.by_content, identity::own_id(&section)),
             meter: scope.meter,
             input,
             services,
@@ -186,7 +188,7 @@ impl Builder {
 
     fn rule(
         &self,
-        Part { section, workers }: &Part<'_>,
+        &Part { section, ref workers }: &Part<'_>,
         pattern: &TagPattern,
         (label, ambiguous): (&str, &HashSet<String>),
         identities: &mut Identities,

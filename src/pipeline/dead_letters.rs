@@ -16,7 +16,7 @@ use crate::event::{Batch, encode};
 use crate::metrics::report::About;
 use crate::metrics::{Count, Counters, Meter, warn_throttled};
 use crate::pipeline::buffer::{
-    Buffer, ChunkStore, DeadLetterFolder, Intake, ORIGIN_KEY, Places, REASON_KEY, Settings, Writers,
+    Buffer, BufferSection, ChunkStore, DeadLetterFolder, Intake, ORIGIN_KEY, Places, REASON_KEY, Writers,
 };
 use crate::plugin::{Chunk, Emitter, Handover, Output, Pressure, Profile, Purpose, Sink, WriteError};
 
@@ -51,7 +51,9 @@ impl DeadLetterBuffer {
         }
         let mut output = Section::new("match", "**", Place::default());
         output.children.push(section);
-        let mut settings = Settings::read(&output, &Profile::default(), state.rejected.modes())?;
+        let output = output.untracked();
+        let mut settings =
+            BufferSection::read(output)?.settings(output, &Profile::default(), state.rejected.modes())?;
         settings.identity = NAME.into();
         settings.may_end_chunks_early = true;
         settings.is_internal = true;

@@ -36,11 +36,11 @@ impl Taken {
 }
 
 pub fn own_id(section: &Section) -> Option<&str> {
-    section.get("@id").or_else(|| section.get("id"))
+    Some(&section.param("@id").or_else(|| section.param("id"))?.value)
 }
 
 fn kind(section: &Section) -> String {
-    section.type_param().map(|param| param.value.to_lowercase().replace(['_', '-'], "")).unwrap_or_default()
+    section.written_type().unwrap_or_default().to_lowercase().replace(['_', '-'], "")
 }
 
 fn place(section: &Section) -> String {

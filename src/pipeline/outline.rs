@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::config::{Error, Section, TagPattern};
+use crate::config::{Error, SectionReader, TagPattern};
 use crate::pipeline::router::Workers;
 
 pub const ROOT: &str = "@ROOT";
@@ -26,13 +26,13 @@ pub struct Label<'a> {
 
 #[derive(Clone)]
 pub struct Part<'a> {
-    pub section: &'a Section,
+    pub section: SectionReader<'a>,
     pub workers: Workers,
 }
 
 impl<'a> Outline<'a> {
     /// Leaves out each invalid section, and adds its error to `errors`.
-    pub fn read(root: &'a Section, errors: &mut Vec<Error>) -> Self {
+    pub fn read(root: SectionReader<'a>, errors: &mut Vec<Error>) -> Self {
         let top = Label { name: ROOT, definitions: Vec::new(), rules: Vec::new() };
         let mut outline = Self { sources: Vec::new(), labels: vec![top], label_indexes: [(ROOT, 0)].into() };
         outline.add_children(root, 0, &Workers::default(), errors);
@@ -43,19 +43,25 @@ impl<'a> Outline<'a> {
         self.label_indexes.get(name).map(|&index| &self.labels[index])
     }
 
-    fn add_children(&mut self, parent: &'a Section, label: usize, workers: &Workers, errors: &mut Vec<Error>) {
+    fn add_children(&mut self, parent: SectionReader<'a>, label: usize, workers: &Workers, errors: &mut Vec<Error>) {
         // Marks them as read, and makes their names candidates for a misspelt one.
         for name in ["source", "filter", "match", "label", "worker"] {
             parent.children_named(name).for_each(drop);
         }
-        for section in &parent.children {
+        for section in parent.raw.children.iter().map(|child| parent.reading(child)) {
             if let Err(error) = self.add(Part { section, workers: workers.clone() }, parent, label, errors) {
                 errors.push(error);
             }
         }
     }
 
-    fn add(&mut self, part: Part<'a>, parent: &Section, label: usize, errors: &mut Vec<Error>) -> Result<(), Error> {
+    fn add(
+        &mut self,
+        part: Part<'a>,
+        parent: SectionReader<'_>,
+        label: usize,
+        errors: &mut Vec<Error>,
+    ) -> Result<(), Error> {
         let section = part.section;
         match (section.name.as_str(), parent.name.as_str()) {
             ("source", "label") => {
@@ -85,7 +91,7 @@ impl<'a> Outline<'a> {
     }
 
     fn define(&mut self, part: &Part<'a>) -> Result<usize, Error> {
-        let name = part.section.arg.as_str();
+        let name = part.section.raw.arg.as_str();
         if name.is_empty() {
             return Err(part.section.error("<label> needs a name, such as <label @APP>"));
         }

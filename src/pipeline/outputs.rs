@@ -9,13 +9,13 @@ use super::identity::{self, Names};
 use super::metered::MeteredOutput;
 use super::preview::Preview;
 use super::scope::Scope;
-use crate::config::{Error, Section};
+use crate::config::{Error, Section, SectionReader};
 use crate::disk::Modes;
 use crate::pipeline::buffer::{Buffer, ChunkStore, Intake, Layout, Places, Settings, Storage, Style, Writers};
 use crate::plugin::{Destination, Emitter, Host, Inject, Output, Profile, Purpose, Tags};
 
 impl Scope<'_> {
-    pub fn build_output(&self, section: &Section) -> Result<Emitter, Error> {
+    pub fn build_output(&self, section: SectionReader<'_>) -> Result<Emitter, Error> {
         let output = self.bare_output(section)?;
         let is_last_match = section.name == "match" && self.description.lock().tags != Some(Tags::Unchanged);
         Ok(Arc::new(MeteredOutput {
@@ -26,9 +26,11 @@ impl Scope<'_> {
         }))
     }
 
-    fn bare_output(&self, section: &Section) -> Result<Emitter, Error> {
+    fn bare_output(&self, section: SectionReader<'_>) -> Result<Emitter, Error> {
         match self.build(section, None)? {
-            (Destination::Buffered(profile, output), section) => self.buffered(&section, profile, output),
+            (Destination::Buffered(profile, output), rewritten) => {
+                self.buffered(section.reading(&rewritten), profile, output)
+            }
             (Destination::Direct(emitter), rewritten) => {
                 // A <buffer> is an error only if the user wrote it and the plugin's flat rules did not remove it.
                 let is_kept = |child: &&Section| rewritten.children.iter().any(|kept| kept.name == child.name);
@@ -43,13 +45,17 @@ impl Scope<'_> {
         }
     }
 
-    fn buffered(&self, section: &Section, profile: Profile, output: Box<dyn Output>) -> Result<Emitter, Error> {
+    fn buffered(
+        &self,
+        section: SectionReader<'_>,
+        profile: Profile,
+        output: Box<dyn Output>,
+    ) -> Result<Emitter, Error> {
         let (usual, private) = (self.environment().modes, self.environment().private_modes);
         // The folder of a file buffer may hold output files too.
         let modes = if profile.shows_chunks { usual } else { Modes { file: private.file, ..usual } };
-        let mut settings = Settings::read(section, &profile, modes)?;
+        let mut settings = self.take_buffer_section(section)?.settings(section, &profile, modes)?;
         settings.identity.clone_from(&self.names.identity);
-        self.builder.built.borrow_mut().warnings.append(&mut settings.warnings);
         let places = self.places(section, &settings, profile.buffer_path)?;
         let writers = Writers { primary: output.into(), secondary: self.secondary(section, &settings)? };
         let intake = Intake {
@@ -61,7 +67,7 @@ impl Scope<'_> {
             Some(settings.clone());
         let buffer =
             Arc::new(Buffer::new(self.name.clone(), self.meter(), settings, places, intake, writers, self.rejects()));
-        self.builder.built.borrow_mut().buffers.push((buffer.clone(), identity::output_keys(section, &self.names)));
+        self.builder.built.borrow_mut().buffers.push((buffer.clone(), identity::output_keys(&section, &self.names)));
         Ok(if self.environment().purpose == Purpose::Preview {
             Arc::new(Preview(buffer, self.builder.watchers.clone()))
         } else {
@@ -69,7 +75,7 @@ impl Scope<'_> {
         })
     }
 
-    fn secondary(&self, primary: &Section, settings: &Settings) -> Result<Option<Arc<dyn Output>>, Error> {
+    fn secondary(&self, primary: SectionReader<'_>, settings: &Settings) -> Result<Option<Arc<dyn Output>>, Error> {
         let Some(section) = primary.child("secondary") else { return Ok(None) };
         if let Some(child) = section.child("buffer").or_else(|| section.child("secondary")) {
             let message = format!("<secondary> takes its primary's chunks, and has no <{}> of its own", child.name);
@@ -86,7 +92,12 @@ impl Scope<'_> {
         }
     }
 
-    fn places(&self, section: &Section, settings: &Settings, default_path: Option<PathBuf>) -> Result<Places, Error> {
+    fn places(
+        &self,
+        section: SectionReader<'_>,
+        settings: &Settings,
+        default_path: Option<PathBuf>,
+    ) -> Result<Places, Error> {
         let (state, disk) = (&self.builder.takeover.state, &self.environment().disk);
         let Names { identity, by_place, by_content } = &self.names;
         let mut names = vec![identity, by_place, by_content];

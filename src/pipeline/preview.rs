@@ -33,13 +33,13 @@ pub struct LineByLine {
 
 impl LineByLine {
     pub fn build(setup: &Setup<'_>, parser: Option<&str>) -> Option<Box<dyn SampleReader>> {
-        let mut section = setup.section.clone();
+        let mut section = setup.section().raw.clone();
         let default = parser.or(Some("json"));
         let parser = setup.parser(default).or_else(|_| {
             section.children.clear();
             setup.with_section(&section).parser(default)
         });
-        let tag = setup.section.get("tag").map(str::to_owned);
+        let tag = setup.section().get("tag").map(str::to_owned);
         Some(Box::new(Self { parser: parser.ok()?, tag, emitter: setup.emitter().ok()? }))
     }
 }

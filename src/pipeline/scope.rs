@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use twox_hash::XxHash3_64;
 
 use super::PluginFacts;
-use super::buffer::{Buffer, Layout, Settings};
+use super::buffer::{Buffer, BufferSection, Layout};
 use super::dead_letters::DeadLetterBuffer;
 use super::identity::{self, Names};
 use super::manifest::Keys;
@@ -20,7 +20,7 @@ use super::source_routes::SourceRoutes;
 use super::system::{Level, System};
 use super::takeover::Takeover;
 use super::watch::Watchers;
-use crate::config::{Error, Param, Place, Section};
+use crate::config::{Error, Param, Place, Section, SectionReader};
 use crate::metrics::report::{About, Category};
 use crate::metrics::{Counters, Meter};
 use crate::plugin::{
@@ -50,7 +50,6 @@ pub struct Built {
     pub buffers: Vec<(Arc<Buffer>, Keys)>,
     /// The file buffers, each with the place of its output.
     pub buffer_layouts: HashMap<Layout, Place>,
-    pub warnings: Vec<Error>,
     pub plugins: HashMap<String, PluginFacts>,
     /// The errors in the stores of the current rule.
     pub store_errors: Vec<Error>,
@@ -62,16 +61,16 @@ impl Builder {
     /// `owner` and `ambiguous` are as for `Names::take`.
     pub fn scope<'a>(
         &'a self,
-        section: &Section,
+        section: SectionReader<'_>,
         label: &'a str,
         workers: &'a Workers,
         (owner, ambiguous): (&str, &HashSet<String>),
     ) -> Result<Scope<'a>, Error> {
-        let id = identity::own_id(section);
+        let id = section.get("@id").or_else(|| section.get("id"));
         let log_level = section.value::<Level>("@log_level")?.or(section.value("log_level")?);
         let in_use = || section.error_at("@id", format!("the @id `{}` is used twice", id.unwrap_or_default()));
         let mut built = self.built.borrow_mut();
-        let names = Names::take(section, owner, ambiguous, &mut built.identities).ok_or_else(in_use)?;
+        let names = Names::take(&section, owner, ambiguous, &mut built.identities).ok_or_else(in_use)?;
         // Sources of one type differ only in their parameters. Reordering them must not swap their counters.
         let identity = if section.name == "source" && id.is_none() { &names.by_content } else { &names.identity };
         let about = About {
@@ -102,6 +101,7 @@ impl Builder {
             meter,
             description: Mutex::default(),
             primary: None,
+            buffer_section: Cell::default(),
             source_routes: None,
             error_label_answer: Cell::new(None),
         })
@@ -122,6 +122,7 @@ pub struct Scope<'a> {
     pub description: Mutex<Description>,
     /// For a secondary output, the chunk keys of its primary.
     pub primary: Option<Chunking>,
+    buffer_section: Cell<Option<BufferSection>>,
     pub source_routes: Option<Arc<SourceRoutes>>,
     /// The result of `has_error_label`, if the plugin has asked. A reload that changes it rebuilds the source.
     pub error_label_answer: Cell<Option<bool>>,
@@ -129,22 +130,28 @@ pub struct Scope<'a> {
 
 impl Scope<'_> {
     /// Also returns the section as the plugin saw it, with its flat parameters rewritten.
-    pub fn build<K: Kind>(&self, section: &Section, default: Option<&str>) -> Result<(K, Section), Error> {
+    pub fn build<K: Kind>(&self, section: SectionReader<'_>, default: Option<&str>) -> Result<(K, Section), Error> {
         let registry = self.registry();
-        let entry = registry.find::<K>(section, default).map_err(|unknown| match (registry.replacement)(section) {
-            Some(help) => unknown.with_help(help),
-            None => unknown,
+        let entry = registry.find::<K>(section, default).map_err(|unknown| {
+            match (registry.replacement)(section.untracked()) {
+                Some(help) => unknown.with_help(help),
+                None => unknown,
+            }
         })?;
         // A secondary output shares the meter of its primary.
         if self.primary.is_none() {
             self.meter.about.lock().kind.clone_from(&entry.name);
         }
         let _entered = self.meter.enter();
-        let section = flat::rewrite(section, entry.flat, &entry.keys())?;
-        let plugin = entry.build(&Setup::new(&section, self))?;
+        let rewritten = flat::rewrite(section, entry.flat, &entry.keys())?;
+        let plugin = entry.build(&Setup::new(section.reading(&rewritten), self))?;
         let facts = PluginFacts { description: self.description.lock().clone(), buffer: None };
         self.builder.built.borrow_mut().plugins.insert(section.place.to_string(), facts);
-        Ok((plugin, section))
+        Ok((plugin, rewritten))
+    }
+
+    pub fn take_buffer_section(&self, output: SectionReader<'_>) -> Result<BufferSection, Error> {
+        self.buffer_section.take().map_or_else(|| BufferSection::read(output), Ok)
     }
 
     /// The emitter that the plugin gets for `target`. Dead letters do not count among the events that a source has read.
@@ -215,7 +222,7 @@ impl Host for Scope<'_> {
         path
     }
 
-    fn output(&self, section: &Section) -> Result<Emitter, Error> {
+    fn output(&self, section: SectionReader<'_>) -> Result<Emitter, Error> {
         let scope = self.builder.scope(section, self.label, self.workers, (&self.names.by_place, &self.ambiguous));
         // Returning a placeholder lets the other stores be checked too. The configuration is still refused.
         Ok(scope.and_then(|scope| scope.build_output(section)).unwrap_or_else(|error| {
@@ -228,20 +235,19 @@ impl Host for Scope<'_> {
         self.builder.built.borrow_mut().services.push(Arc::new(MeteredService(self.meter(), service)));
     }
 
-    fn warn(&self, warning: Error) {
-        self.builder.built.borrow_mut().warnings.push(warning);
-    }
-
     fn claim(&self, name: &str, meaning: &str) -> Result<(), String> {
         let mut built = self.builder.built.borrow_mut();
         let first = built.claims.entry(name.into()).or_insert_with(|| meaning.into());
         if first == meaning { Ok(()) } else { Err(first.clone()) }
     }
 
-    fn chunking(&self, section: &Section, profile: &Profile) -> Result<Chunking, Error> {
-        match &self.primary {
-            Some(chunking) => Ok(chunking.clone()),
-            None => Ok(Settings::read(section, profile, self.environment().modes)?.chunking),
+    fn chunking(&self, section: SectionReader<'_>, profile: &Profile) -> Result<Chunking, Error> {
+        if let Some(chunking) = &self.primary {
+            return Ok(chunking.clone());
         }
+        let buffer_section = self.take_buffer_section(section)?;
+        let chunking = buffer_section.chunking(profile);
+        self.buffer_section.set(Some(buffer_section));
+        chunking
     }
 }

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tracing::level_filters::LevelFilter;
 
-use crate::config::{self, Mode, Section, Size};
+use crate::config::{self, Mode, SectionReader, Size};
 use crate::disk::Modes;
 
 /// Settings for the whole agent. `workers` has no effect,
@@ -138,7 +138,7 @@ impl Default for System {
 }
 
 impl System {
-    pub fn of(root: &Section) -> Result<Self, config::Error> {
+    pub fn of(root: SectionReader<'_>) -> Result<Self, config::Error> {
         let Some(section) = root.child("system") else { return Ok(Self::default()) };
         for key in NEEDLESS {
             section.get(key);

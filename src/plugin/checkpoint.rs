@@ -257,7 +257,7 @@ mod tests {
 
     fn started(rig: &Rig) -> (Arc<Checkpoint>, Arc<Mutex<&'static str>>) {
         let section = Section::new("filter", "", Place::default());
-        let checkpoint = Checkpoint::new(Setup::new(&section, rig).stored_state(HELD));
+        let checkpoint = Checkpoint::new(Setup::new(section.untracked(), rig).stored_state(HELD));
         let holder = Arc::new(Mutex::new("held"));
         checkpoint.start(holder.clone(), b"");
         (checkpoint, holder)

@@ -1,9 +1,9 @@
 //! Rewrites the flat parameters of v0.10 and v0.12 into the sections of v1, before any plugin sees them.
 //!
 //! A section that the user wrote always wins over flat parameters. Those stay where they are and the new sections get
-//! copies, which share their places and used marks, so errors and warnings speak of what the user wrote.
+//! copies, which share their places and ids, so errors and warnings speak of what the user wrote.
 
-use crate::config::{self, Error, Param, Section};
+use crate::config::{self, Error, Param, Section, SectionReader};
 
 /// A group of flat parameters that a plugin takes. Its own parameters are never among them, but for those of the buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -97,10 +97,10 @@ const TIME_AND_TAG: &[&str] = &["time_key", "time_format", "timezone", "tag_key"
 /// Returns `section` with the sections that its flat parameters stand for.
 ///
 /// `own_keys` are the plugin's own parameters. Others go to its parser or formatter.
-pub fn rewrite(section: &Section, groups: &[Flat], own_keys: &[String]) -> Result<Section, Error> {
+pub fn rewrite(section: SectionReader<'_>, groups: &[Flat], own_keys: &[String]) -> Result<Section, Error> {
     let is_shared = |key: &str| groups.iter().any(|group| matches!(group, Flat::Shared(keys) if keys.contains(&key)));
     let reserved = own_keys.iter().map(String::as_str).filter(|key| !is_shared(key)).collect();
-    let mut plugin = Rewrite { old: section, new: section.clone(), own_keys, reserved };
+    let mut plugin = Rewrite { old: section, new: section.raw.clone(), own_keys, reserved };
     for group in groups {
         match group {
             Flat::Parse => plugin.add("parse", Rewrite::parse)?,
@@ -110,7 +110,7 @@ pub fn rewrite(section: &Section, groups: &[Flat], own_keys: &[String]) -> Resul
             Flat::Buffer(chunk_key) => plugin.add_buffer(chunk_key)?,
             Flat::NumberedFormats => plugin.add_numbered_formats(),
             Flat::BothDirections => plugin.add_both_directions()?,
-            Flat::NoSections => plugin.new.children.drain(..).for_each(|child| child.mark_used()),
+            Flat::NoSections => plugin.new.children.drain(..).for_each(|child| section.reading(&child).ignore_all()),
             Flat::Shared(_) => {}
         }
     }
@@ -118,7 +118,7 @@ pub fn rewrite(section: &Section, groups: &[Flat], own_keys: &[String]) -> Resul
 }
 
 struct Rewrite<'a> {
-    old: &'a Section,
+    old: SectionReader<'a>,
     new: Section,
     own_keys: &'a [String],
     /// Those of them that mean nothing else.
@@ -349,7 +349,7 @@ mod tests {
             .remove(0)
     }
 
-    fn rewrite(section: &Section, kind: &str, name: &str, own_keys: &[String]) -> Result<Section, Error> {
+    fn rewrite(section: SectionReader<'_>, kind: &str, name: &str, own_keys: &[String]) -> Result<Section, Error> {
         let registry = crate::builtin::registry();
         let entry = registry.entries().iter().find(|entry| entry.kind == kind && entry.name == name).unwrap();
         super::rewrite(section, entry.flat, own_keys)
@@ -359,13 +359,13 @@ mod tests {
     fn a_plugins_own_parameters_are_not_flat_ones_too() {
         let section = plugin("time_key when; tag_key service; delimiter x; include_tag_key maybe");
         let own = ["time_key", "tag_key", "delimiter", "include_tag_key"].map(String::from);
-        assert!(super::rewrite(&section, &[Flat::Inject, Flat::Format], &own).unwrap().children.is_empty());
-        let shared = super::rewrite(&section, &[Flat::Inject, Flat::Shared(&["tag_key"])], &own).unwrap();
+        assert!(super::rewrite(section.untracked(), &[Flat::Inject, Flat::Format], &own).unwrap().children.is_empty());
+        let shared = super::rewrite(section.untracked(), &[Flat::Inject, Flat::Shared(&["tag_key"])], &own).unwrap();
         assert_eq!(shared.children[0].outline(), "<inject> tag_key=service </>");
     }
 
     fn sections(role: &str, type_name: &str, body: &str) -> Vec<String> {
-        let rewritten = rewrite(&plugin(body), role, type_name, &["path".into()]).unwrap();
+        let rewritten = rewrite(plugin(body).untracked(), role, type_name, &["path".into()]).unwrap();
         rewritten.children.iter().map(Section::outline).collect()
     }
 
@@ -428,28 +428,29 @@ mod tests {
 
     #[test]
     fn warnings_speak_of_what_the_user_wrote() {
+        let usage = crate::config::Usage::default();
         let source = plugin("format none; pos_flie p; message_kye m");
-        let rewritten = rewrite(&source, "input", "tail", &["pos_file".into()]).unwrap();
-        let parse = rewritten.child("parse").unwrap();
+        let rewritten = rewrite(source.tracked(&usage), "input", "tail", &["pos_file".into()]).unwrap();
+        let parse = rewritten.tracked(&usage).child("parse").unwrap();
         assert_eq!(parse.type_param().unwrap().place.to_string(), "c:2");
-        assert_eq!((rewritten.get("pos_file"), parse.get("message_key")), (None, None));
-        for section in [&source, &rewritten] {
-            assert_eq!(
-                section.unused().iter().map(Error::one_line).collect::<Vec<_>>(),
-                [
-                    "c:3: parameter `pos_flie` in <plugin> is not used; did you mean `pos_file`?",
-                    "c:4: parameter `message_kye` in <plugin> is not used; did you mean `message_key`?"
-                ]
-            );
-        }
+        assert_eq!((rewritten.tracked(&usage).get("pos_file"), parse.get("message_key")), (None, None));
+        assert_eq!(
+            usage.unused(&source).iter().map(Error::one_line).collect::<Vec<_>>(),
+            [
+                "c:3: parameter `pos_flie` in <plugin> is not used; did you mean `pos_file`?",
+                "c:4: parameter `message_kye` in <plugin> is not used; did you mean `message_key`?"
+            ]
+        );
     }
 
     #[test]
     fn a_flat_parameter_that_is_misspelt_or_has_no_effect_draws_a_warning() {
-        let rewritten = rewrite(&plugin("flush_intervall 1s; time_format %F"), "output", "file", &[]).unwrap();
+        let usage = crate::config::Usage::default();
+        let output = plugin("flush_intervall 1s; time_format %F");
+        let rewritten = rewrite(output.tracked(&usage), "output", "file", &[]).unwrap();
         assert!(rewritten.children.is_empty());
         assert_eq!(
-            rewritten.unused().iter().map(Error::one_line).collect::<Vec<_>>(),
+            usage.unused(&output).iter().map(Error::one_line).collect::<Vec<_>>(),
             [
                 "c:2: parameter `flush_intervall` in <plugin> is not used; did you mean `flush_interval`?",
                 "c:3: parameter `time_format` in <plugin> is not used"
@@ -462,7 +463,9 @@ mod tests {
         for (body, expected) in
             [("localtime; utc", "c:3: `utc` and"), ("time_slice_format %Y%m", "c:2: `time_slice_format`")]
         {
-            assert!(rewrite(&plugin(body), "output", "file", &[]).unwrap_err().one_line().starts_with(expected));
+            assert!(
+                rewrite(plugin(body).untracked(), "output", "file", &[]).unwrap_err().one_line().starts_with(expected)
+            );
         }
     }
 }

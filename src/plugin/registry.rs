@@ -9,7 +9,7 @@ use schemars::Schema;
 use serde_json::Value as Json;
 
 use super::{Destination, Filter, Flat, Formatter, Input, Parser, Setup};
-use crate::config::{self, Section};
+use crate::config::{self, SectionReader};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
@@ -99,7 +99,7 @@ impl Entry {
     }
 
     pub fn build<K: Kind>(&self, setup: &Setup<'_>) -> Result<K, config::Error> {
-        let section = setup.section;
+        let section = setup.section();
         let build = self.build.downcast_ref::<Build<K>>();
         let build = build.ok_or_else(|| section.error(format!("`{}` is no {} plugin", self.name, K::NAME)))?;
         let Some(script) = &self.script else {
@@ -123,13 +123,13 @@ impl Entry {
             }
             return build(setup);
         };
-        let mut section = section.clone();
+        let mut section = section.raw.clone();
         section.set(SCRIPT_KEY, script);
         build(&setup.with_section(&section))
     }
 }
 
-fn type_key(section: &Section) -> &str {
+fn type_key(section: SectionReader<'_>) -> &str {
     section.type_param().map_or("@type", |param| &param.key)
 }
 
@@ -141,7 +141,7 @@ pub struct Registry {
     ruby_files: Vec<(Option<&'static str>, String, PathBuf)>,
     script_folders: Vec<PathBuf>,
     /// For a section of an unknown type, what to write instead.
-    pub(crate) replacement: fn(&Section) -> Option<String>,
+    pub(crate) replacement: fn(SectionReader<'_>) -> Option<String>,
 }
 
 impl Registry {
@@ -152,7 +152,7 @@ impl Registry {
     /// Adds a plugin. It comes before any that was added earlier under the same name, so a built-in plugin of a later release
     /// cannot displace it.
     pub fn add<P: Plugin>(&mut self) {
-        let build: Build<P::Kind> = |setup| setup.section.parse::<P>()?.build(setup);
+        let build: Build<P::Kind> = |setup| setup.section().parse::<P>()?.build(setup);
         let (kind, name, schema) = (<P::Kind as Named>::NAME, P::NAME.into(), Arc::new(|| schemars::schema_for!(P)));
         self.put_first(Entry {
             kind,
@@ -219,7 +219,11 @@ impl Registry {
     }
 
     /// The plugin that a section's `@type` names, or else `default`.
-    pub(crate) fn find<K: Kind>(&self, section: &Section, default: Option<&str>) -> Result<&Entry, config::Error> {
+    pub(crate) fn find<K: Kind>(
+        &self,
+        section: SectionReader<'_>,
+        default: Option<&str>,
+    ) -> Result<&Entry, config::Error> {
         let name = section.type_param().map(|param| param.value.as_str()).or(default);
         let name = name.ok_or_else(|| section.error(format!("<{}> needs a `@type`", section.name)))?;
         let of_kind = || self.entries.iter().filter(|entry| entry.kind == K::NAME);

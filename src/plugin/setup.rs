@@ -11,7 +11,7 @@ use super::{
     Chunking, DeadLetters, Description, Emitter, Environment, Formatter, Handover, Kind, Parser, Profile, Purpose,
     Registry, Selector, Service, Store, StoredState, Template,
 };
-use crate::config::{self, Section, matcher::MessageMatcher};
+use crate::config::{self, Section, SectionReader, matcher::MessageMatcher};
 use crate::metrics::{Counters, Meter};
 use crate::net::Sockets;
 
@@ -29,10 +29,9 @@ pub trait Host {
     fn dead_letters(&self, reason: &'static str) -> Emitter;
     fn handover(&self) -> &Handover;
     /// Builds an output that this plugin owns, such as a `<store>`. The host starts and stops it.
-    fn output(&self, section: &Section) -> Result<Emitter, config::Error>;
-    fn chunking(&self, section: &Section, profile: &Profile) -> Result<Chunking, config::Error>;
+    fn output(&self, section: SectionReader<'_>) -> Result<Emitter, config::Error>;
+    fn chunking(&self, section: SectionReader<'_>, profile: &Profile) -> Result<Chunking, config::Error>;
     fn add_service(&self, service: Arc<dyn Service>);
-    fn warn(&self, warning: config::Error);
 
     fn state_path(&self, name: &str) -> PathBuf {
         self.environment().state_path(self.identity(), name)
@@ -45,20 +44,24 @@ pub trait Host {
 
 /// What a plugin is given while it is built.
 pub struct Setup<'a> {
-    /// The plugin's section, with old flat parameters rewritten.
-    pub(crate) section: &'a Section,
+    section: SectionReader<'a>,
     host: &'a dyn Host,
 }
 
 /// The configuration.
 impl<'a> Setup<'a> {
-    pub(crate) fn new(section: &'a Section, host: &'a dyn Host) -> Self {
+    pub(crate) fn new(section: SectionReader<'a>, host: &'a dyn Host) -> Self {
         Self { section, host }
     }
 
     /// The same plugin, reading another section.
     pub(crate) fn with_section<'b>(&'b self, section: &'b Section) -> Setup<'b> {
-        Setup { section, host: self.host }
+        Setup { section: self.section.reading(section), host: self.host }
+    }
+
+    /// The plugin's section, with old flat parameters rewritten. It is for what the parameter struct cannot express.
+    pub fn section(&self) -> SectionReader<'a> {
+        self.section
     }
 
     /// An error that points at one of the plugin's parameters, or at its section if that parameter is absent.
@@ -68,7 +71,7 @@ impl<'a> Setup<'a> {
 
     /// Tells the operator of a problem that does not prevent the configuration from running.
     pub fn warn(&self, warning: config::Error) {
-        self.host.warn(warning);
+        self.section.warn(warning);
     }
 
     /// Tells the agent facts about the plugin, as in `setup.describe(|plugin| plugin.cannot_replay = true)`.
@@ -154,7 +157,7 @@ impl Setup<'_> {
     fn nested<K: Kind>(&self, name: &str, default: Option<&str>) -> Result<K, config::Error> {
         let empty = Section::new(name, "", self.section.place.clone());
         let section = match self.section.child(name) {
-            Some(section) => section,
+            Some(section) => section.raw,
             None if default.is_some() => &empty,
             None => {
                 let missing = self.section.error(format!("<{}> needs a <{name}> section", self.section.name));
@@ -166,21 +169,21 @@ impl Setup<'_> {
 
     /// The parser or formatter of a section that the plugin has put together itself.
     pub(crate) fn plugin_of<K: Kind>(&self, section: &Section, default: Option<&str>) -> Result<K, config::Error> {
-        self.registry().find::<K>(section, default)?.build(&self.with_section(section))
+        self.registry().find::<K>(self.section.reading(section), default)?.build(&self.with_section(section))
     }
 
     /// A copy of the child of that name, or an empty one, in which a plugin can set defaults of its own.
     pub(crate) fn child_or_empty(&self, name: &str) -> Section {
-        self.section.child(name).cloned().unwrap_or_else(|| self.section.implied_child(name))
+        self.section.child(name).map_or_else(|| self.section.implied_child(name), |child| child.raw.clone())
     }
 
     /// The outputs of the `<store>` sections, of which there must be at least one.
-    pub(crate) fn stores(&self) -> Result<Vec<(&Section, Store)>, config::Error> {
+    pub(crate) fn stores(&self) -> Result<Vec<(SectionReader<'_>, Store)>, config::Error> {
         if self.section.child("store").is_none() {
             return Err(self.section.error("this output needs a <store> section"));
         }
         let build = |section| {
-            let selector = self.with_section(section).selector()?;
+            let selector = Setup::new(section, self.host).selector()?;
             Ok((section, Store { output: self.host.output(section)?, selector }))
         };
         self.section.children_named("store").map(build).collect()

@@ -10,7 +10,7 @@ use tempfile::TempDir;
 
 use super::records::{chunk, entries, records, to_json};
 use super::{NOW, Recorder, TAG};
-use crate::config::{self, Section};
+use crate::config::{self, SectionReader, Usage};
 use crate::disk::{Modes, RealDisk};
 use crate::event::{Entries, EventTime, Guarantee, Receipt, Text};
 use crate::metrics::report::About;
@@ -31,7 +31,7 @@ pub struct Rig {
     pub(crate) handover: Handover,
     pub(crate) folder: TempDir,
     pub(crate) environment: Environment,
-    pub(crate) warnings: Mutex<Vec<String>>,
+    pub(crate) usage: Usage,
     pub(crate) services: Mutex<Vec<Arc<dyn Service>>>,
     meter: Arc<Meter>,
     description: Mutex<Description>,
@@ -62,7 +62,7 @@ impl Rig {
             private_modes: Modes::PRIVATE,
             state_folder,
         };
-        let (events, rejects, dead_letters, handover, warnings, services, description) = Default::default();
+        let (events, rejects, dead_letters, handover, usage, services, description) = Default::default();
         let meter = Meter::new(About::internal("test"), None, Counters::default());
         Self {
             events,
@@ -71,7 +71,7 @@ impl Rig {
             handover,
             folder,
             environment,
-            warnings,
+            usage,
             services,
             meter,
             description,
@@ -89,6 +89,11 @@ impl Rig {
         self.meter.counters.clone()
     }
 
+    /// The warnings that the plugins have given about their sections.
+    pub fn warnings(&self) -> Vec<String> {
+        self.usage.warnings().iter().map(ToString::to_string).collect()
+    }
+
     /// The services that the plugins have registered. The rig does not start them.
     pub fn services(&self) -> Vec<Arc<dyn Service>> {
         self.services.lock().clone()
@@ -103,7 +108,7 @@ impl Rig {
     pub fn build<K: Kind>(&self, body: &str) -> Result<K, config::Error> {
         let body = body.replace("{DIR}", &self.dir().to_string_lossy());
         let root = config::parse(&format!("<plugin>\n{body}\n</plugin>\n"), "test.conf")?;
-        let section = &root.children[0];
+        let section = root.children[0].tracked(&self.usage);
         self.registry.find::<K>(section, None)?.build(&Setup::new(section, self))
     }
 
@@ -241,7 +246,7 @@ impl Host for Rig {
         &self.handover
     }
 
-    fn output(&self, _: &Section) -> Result<Emitter, config::Error> {
+    fn output(&self, _: SectionReader<'_>) -> Result<Emitter, config::Error> {
         Ok(self.events.clone())
     }
 
@@ -249,11 +254,7 @@ impl Host for Rig {
         self.services.lock().push(service);
     }
 
-    fn warn(&self, warning: config::Error) {
-        self.warnings.lock().push(warning.to_string());
-    }
-
-    fn chunking(&self, section: &Section, profile: &Profile) -> Result<Chunking, config::Error> {
-        Ok(crate::pipeline::buffer::Settings::read(section, profile, Modes::default())?.chunking)
+    fn chunking(&self, section: SectionReader<'_>, profile: &Profile) -> Result<Chunking, config::Error> {
+        Ok(crate::pipeline::buffer::BufferSection::read(section)?.chunking(profile)?)
     }
 }

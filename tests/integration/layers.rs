@@ -96,7 +96,7 @@ fn only_the_log_and_the_memory_pool_have_mutable_globals() {
         "metrics/meter.rs AGENT",
         "metrics/meter.rs CURRENT",
         "metrics/redaction.rs SECRETS",
-        "metrics/throttle.rs SHOWS_ALL",
+        "metrics/tally.rs SHOWS_ALL",
         "pipeline/own_log.rs LISTENER",
     ];
     assert_eq!(globals, expected);

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::config::{self, Names, Section, without_equals_sign};
+use crate::config::{self, Names, SectionReader, without_equals_sign};
 use crate::event::{Accessor, Entries, Record, Tag};
 use crate::plugin::{Filter, Filtered, Plugin, Setup, text_of};
 use crate::text::{Flags, GaveUp, Matcher, Regex};
@@ -55,7 +55,7 @@ impl Plugin for Params {
     const NAME: &'static str = "grep";
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
-        let section = setup.section;
+        let section = setup.section();
         let (mut keep_all, drop_all) = merge_groups(section, "and", self.and)?;
         let (keep_any, mut drop_any) = merge_groups(section, "or", self.or)?;
         keep_all.extend(numbered(section, "regexp")?.into_iter().chain(self.regexp));
@@ -72,7 +72,7 @@ impl Plugin for Params {
 
 /// The `<regexp>` and the `<exclude>` conditions of all groups of one name.
 fn merge_groups(
-    section: &Section,
+    section: SectionReader<'_>,
     name: &str,
     groups: Vec<Group>,
 ) -> Result<(Vec<Condition>, Vec<Condition>), config::Error> {
@@ -89,7 +89,7 @@ fn merge_groups(
     Ok((regexps, excludes))
 }
 
-fn numbered(section: &Section, stem: &str) -> Result<Vec<Condition>, config::Error> {
+fn numbered(section: SectionReader<'_>, stem: &str) -> Result<Vec<Condition>, config::Error> {
     let read = |name: &str, text: &str| {
         let invalid = |reason: &dyn std::fmt::Display| section.error_at(name, format!("invalid `{name}`: {reason}"));
         let (key, pattern) = text.split_once([' ', '\t']).ok_or_else(|| invalid(&"expected a key and a pattern"))?;
@@ -103,7 +103,7 @@ fn numbered(section: &Section, stem: &str) -> Result<Vec<Condition>, config::Err
     names.filter_map(|name| Some(read(&name, without_equals_sign(section.get(&name)?)))).collect()
 }
 
-fn tests(section: &Section, conditions: Vec<Condition>) -> Result<Vec<FieldMatcher>, config::Error> {
+fn tests(section: SectionReader<'_>, conditions: Vec<Condition>) -> Result<Vec<FieldMatcher>, config::Error> {
     let mut tests = Vec::<FieldMatcher>::new();
     for Condition { key, pattern } in conditions {
         if tests.iter().any(|test| test.key.source() == key.source()) {

@@ -33,7 +33,7 @@ impl Plugin for Params {
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         let script = Script::new(setup, ScriptOptions { kind: ScriptKind::Filter, path: self.path, http: None })?;
         Ok(Box::new(LuaFilter {
-            interval: script.interval(self.interval, setup.section)?,
+            interval: script.interval(self.interval, setup.section())?,
             script,
             own: Arc::new(OwnEvents { router: setup.emitter()?, in_flight: Mutex::default() }),
             has_new_events: false,

@@ -45,12 +45,12 @@ impl Plugin for Params {
 
     fn build(mut self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         // `suppress_parse_error_log` is the old, inverted form of `emit_invalid_record_to_error`.
-        if setup.section.value("suppress_parse_error_log")? == Some(true)
-            && !setup.section.has("emit_invalid_record_to_error")
+        if setup.section().value("suppress_parse_error_log")? == Some(true)
+            && !setup.section().has("emit_invalid_record_to_error")
         {
             self.emit_invalid_record_to_error = false;
         }
-        let estimate = setup.section.child("parse").map(|parse| parse.value("estimate_current_event"));
+        let estimate = setup.section().child("parse").map(|parse| parse.value("estimate_current_event"));
         let mut parser = setup.parser(None)?;
         parser.adapt(Reading { keeps_tag: true, ..Reading::default() });
         let filter = ParserFilter {

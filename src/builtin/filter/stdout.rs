@@ -22,7 +22,7 @@ impl Plugin for Params {
     const FLAT: &'static [Flat] = &[Flat::Inject, Flat::Format];
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
-        Ok(Box::new(Printer { inject: Inject::read(setup.section)?, formatter: printing::for_stdout(setup)? }))
+        Ok(Box::new(Printer { inject: Inject::read(setup.section())?, formatter: printing::for_stdout(setup)? }))
     }
 }
 

@@ -33,13 +33,13 @@ impl Plugin for Params {
     fn build(mut self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         self.fields.retain(|field| !field.source().is_empty());
         if self.fields.is_empty() {
-            return Err(setup.section.error_at("fields", "`fields` names no field"));
+            return Err(setup.section().error_at("fields", "`fields` names no field"));
         }
         if matches!(&*self.delimiter, "TAB" | r"\t") {
             self.delimiter = "\t".into();
         }
         let special = self.delimiter.chars().chain(['"', '\r', '\n']).map(|character| character.to_string()).collect();
-        Ok(Box::new(Csv { params: self, special, end: LineEnd::read(setup.section)?, value: Vec::new() }))
+        Ok(Box::new(Csv { params: self, special, end: LineEnd::read(setup.section())?, value: Vec::new() }))
     }
 }
 

@@ -17,7 +17,7 @@ impl Plugin for Params {
     const NAME: &'static str = "hash";
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
-        Ok(Box::new(Hash(LineEnd::read(setup.section)?)))
+        Ok(Box::new(Hash(LineEnd::read(setup.section())?)))
     }
 }
 

@@ -26,7 +26,7 @@ impl Plugin for Params {
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         Ok(Box::new(HostnameAndMessage {
             key: self.message_key,
-            end: LineEnd::read(setup.section)?,
+            end: LineEnd::read(setup.section())?,
             printed: Vec::new(),
         }))
     }

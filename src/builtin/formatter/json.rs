@@ -21,7 +21,7 @@ impl Plugin for Params {
     const NAME: &'static str = "json";
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
-        Ok(Box::new(Json(LineEnd::read(setup.section)?)))
+        Ok(Box::new(Json(LineEnd::read(setup.section())?)))
     }
 }
 

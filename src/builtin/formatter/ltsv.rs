@@ -33,7 +33,7 @@ impl Plugin for Params {
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         if self.delimiter.is_empty() {
-            return Err(setup.section.error_at("delimiter", "`delimiter` is empty; white space and `#` need quotes"));
+            return Err(setup.section().error_at("delimiter", "`delimiter` is empty; white space and `#` need quotes"));
         }
         let parts = self.replacement.split(r"\\");
         let parts = parts.map(|part| part.replace(r"\&", r"\0").replace(r"\0", &self.delimiter));
@@ -41,7 +41,7 @@ impl Plugin for Params {
             replacement: parts.collect::<Vec<_>>().join(r"\"),
             delimiter: memchr::memmem::Finder::new(&self.delimiter).into_owned(),
             label_delimiter: self.label_delimiter,
-            end: LineEnd::read(setup.section)?,
+            end: LineEnd::read(setup.section())?,
             value: Vec::new(),
         }))
     }

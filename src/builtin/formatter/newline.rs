@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::config::{self, Section};
+use crate::config::{self, SectionReader};
 
 /// Chooses how an output writes events, with `@type` and a formatter's name. The parameters here are shared by the
 /// formatters that end lines or write times.
@@ -33,12 +33,12 @@ enum Newline {
 pub struct LineEnd(&'static [u8]);
 
 impl LineEnd {
-    pub fn read(section: &Section) -> Result<Self, config::Error> {
+    pub fn read(section: SectionReader<'_>) -> Result<Self, config::Error> {
         if section.parse::<Params>()?.add_newline { Self::read_required(section) } else { Ok(Self(b"")) }
     }
 
     /// For a format that ends its lines whatever `add_newline` says.
-    pub fn read_required(section: &Section) -> Result<Self, config::Error> {
+    pub fn read_required(section: SectionReader<'_>) -> Result<Self, config::Error> {
         Ok(Self(if let Some(Newline::Crlf) = section.parse::<Params>()?.newline { b"\r\n" } else { b"\n" }))
     }
 

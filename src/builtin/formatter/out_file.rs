@@ -38,8 +38,8 @@ impl Plugin for Params {
             name if name.contains("COMMA") => b',',
             _ => b'\t',
         };
-        let time = self.output_time.then_some(TimeFormatter::read(setup.section, WrittenAs::String)?);
-        let end = LineEnd::read_required(setup.section)?;
+        let time = self.output_time.then_some(TimeFormatter::read(setup.section(), WrittenAs::String)?);
+        let end = LineEnd::read_required(setup.section())?;
         Ok(Box::new(OutFile { time, output_tag: self.output_tag, delimiter, end }))
     }
 }

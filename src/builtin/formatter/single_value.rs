@@ -22,7 +22,7 @@ impl Plugin for Params {
     const NAME: &'static str = "single_value";
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
-        Ok(Box::new(SingleValue { key: self.message_key, end: LineEnd::read(setup.section)? }))
+        Ok(Box::new(SingleValue { key: self.message_key, end: LineEnd::read(setup.section())? }))
     }
 }
 

@@ -31,11 +31,11 @@ impl Plugin for Params {
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         if config::same_name(&self.output_type, Self::NAME) {
-            return Err(setup.section.error_at("output_type", "`output_type` must name another formatter"));
+            return Err(setup.section().error_at("output_type", "`output_type` must name another formatter"));
         }
-        let mut section = setup.section.clone();
+        let mut section = setup.section().raw.clone();
         section.set("@type", self.output_type);
-        let entry = setup.registry().find::<Self::Kind>(&section, None);
+        let entry = setup.registry().find::<Self::Kind>(setup.section().reading(&section), None);
         let entry = entry
             .map_err(|error| config::Error { help: error.help, ..section.error_at("output_type", error.message) })?;
         let record = entry.build(&setup.with_section(&section))?;

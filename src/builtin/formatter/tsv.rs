@@ -26,7 +26,7 @@ impl Plugin for Params {
     const NAME: &'static str = "tsv";
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
-        Ok(Box::new(Tsv { params: self, end: LineEnd::read(setup.section)?, printed: Vec::new() }))
+        Ok(Box::new(Tsv { params: self, end: LineEnd::read(setup.section())?, printed: Vec::new() }))
     }
 }
 

@@ -16,8 +16,8 @@ impl Plugin for Params {
     const NAME: &'static str = "debug_agent";
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
-        setup.section.mark_used();
-        let warning = setup.section.error("`debug_agent` does nothing, since there is no Ruby process to debug");
+        setup.section().ignore_all();
+        let warning = setup.section().error("`debug_agent` does nothing, since there is no Ruby process to debug");
         setup.warn(warning.with_help("remove this section"));
         Ok(Box::new(self))
     }

@@ -53,7 +53,7 @@ impl Plugin for Params {
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         setup.describe(|plugin| plugin.cannot_replay = true);
-        let section = setup.section;
+        let section = setup.section();
         let interval = self.run_interval.map(|interval| interval.0);
         if interval.is_some_and(|interval| interval.is_zero()) {
             return Err(section.error_at("run_interval", "`run_interval` must be more than 0"));

@@ -34,11 +34,11 @@ impl Plugin for Params {
     const FLAT: &'static [Flat] = &[];
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
-        let http = Http::read(setup.section)?;
+        let http = Http::read(setup.section())?;
         let script =
             Script::new(setup, ScriptOptions { kind: ScriptKind::Input, path: self.path, http: Some(http.clone()) })?;
         let tag = script.tag(self.tag);
-        let interval = script.interval(self.interval, setup.section)?;
+        let interval = script.interval(self.interval, setup.section())?;
         Ok(Box::new(LuaInput { poller: Poller { script, tag, interval, emitter: setup.emitter()? }, http, task: None }))
     }
 }

@@ -30,17 +30,17 @@ pub struct Storage {
 
 impl Storage {
     pub fn new(params: Params, setup: &Setup<'_>) -> Result<Self, config::Error> {
-        let section = setup.section.child("storage");
+        let section = setup.section().child("storage");
         if let Some(section) = section {
             if section.type_param().is_some_and(|name| !config::same_name(&name.value, "local")) {
                 return Err(section.error_at("@type", "the only type of storage is `local`"));
             }
-            section.pass_over(&["autosave", "autosave_interval", "save_at_shutdown", "pretty_print"]);
+            section.ignore(&["autosave", "autosave_interval", "save_at_shutdown", "pretty_print"]);
         }
         let environment = setup.environment().clone();
-        let argument = section.map(|section| &*section.arg).filter(|argument| !argument.is_empty());
+        let argument = section.map(|section| &*section.raw.arg).filter(|argument| !argument.is_empty());
         let name = argument.map_or("storage.json".into(), |argument| format!("storage.{argument}.json"));
-        let by_id = setup.section.get("@id").map(|id| (environment.state_folder.clone(), Path::new(id).join(name)));
+        let by_id = setup.section().get("@id").map(|id| (environment.state_folder.clone(), Path::new(id).join(name)));
         let (path, fluentd_location) = match params.path.map(PathBuf::from) {
             Some(path) if path.is_file() || !path.is_dir() && path.extension().is_some_and(|end| end == "json") => {
                 (path, None)

@@ -60,7 +60,7 @@ impl Plugin for Params {
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         setup.describe(|plugin| plugin.cannot_replay = true);
-        let section = setup.section;
+        let section = setup.section();
         Transport::read(section, &["tcp", "tls"])?;
         let senders = SenderLookup::new(self.source_address_key, self.source_hostname_key.or(self.source_host_key));
         let security = self.security.zip(section.child("security"));

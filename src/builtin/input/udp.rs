@@ -47,7 +47,7 @@ impl Plugin for Params {
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         setup.describe(|plugin| plugin.cannot_replay = true);
-        let transport = Transport::read(setup.section, &["udp"])?;
+        let transport = Transport::read(setup.section(), &["udp"])?;
         let senders = SenderLookup::new(self.source_address_key, self.source_hostname_key.or(self.source_host_key));
         let listen = ListenUdp {
             bind: self.bind,

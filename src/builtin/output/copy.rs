@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::config::{self, Section};
+use crate::config::{self, SectionReader};
 use crate::event::{Batch, Entries, Outcome};
 use crate::metrics::{Count, Counters, warn_throttled};
 use crate::plugin::{self, Destination, Flat, Plugin, Pressure, Setup, Sink};
@@ -60,7 +60,7 @@ struct Branch {
 }
 
 impl Branch {
-    fn new(section: &Section, target: plugin::Store, counters: Counters) -> Self {
+    fn new(section: SectionReader<'_>, target: plugin::Store, counters: Counters) -> Self {
         const FLAGS: [&str; 2] = ["ignore_error", "ignore_if_prev_success"];
         let [ignores_errors, is_fallback] = FLAGS.map(|flag| section.arg.contains(flag));
         let name = section.place.to_string();
@@ -133,11 +133,16 @@ mod tests {
         let store = |(flags, recorder): (&&str, &Arc<Recorder>)| {
             let (flags, matcher) = flags.split_once(':').map_or((*flags, None), |(flags, text)| (flags, Some(text)));
             let section = matcher.map(|text| config::parse(&format!("message_matcher {text}"), "test.conf").unwrap());
-            let matcher = section.and_then(|section| MessageMatcher::read(&section).unwrap()).map(Mutex::new);
+            let matcher =
+                section.and_then(|section| MessageMatcher::read(section.untracked()).unwrap()).map(Mutex::new);
             let (rejects, meter) = (Arc::new(Recorder::default()), crate::metrics::Meter::agent().clone());
             let selector = matcher.map(|matcher| plugin::Selector { matcher, rejects, meter });
             let target = plugin::Store { output: recorder.clone(), selector };
-            Branch::new(&Section::new("store", flags, config::Place::default()), target, Counters::default())
+            Branch::new(
+                config::Section::new("store", flags, config::Place::default()).untracked(),
+                target,
+                Counters::default(),
+            )
         };
         (Arc::new(Copy(flags.iter().zip(&recorders).map(store).collect())), recorders)
     }

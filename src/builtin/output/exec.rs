@@ -35,12 +35,12 @@ impl Plugin for Params {
     const FLAT: &'static [Flat] = &[Flat::Inject, Flat::Format, Flat::Buffer("time")];
 
     fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
-        let inject = Inject::read_with(setup.section, |inject| {
+        let inject = Inject::read_with(setup.section(), |inject| {
             if !inject.has("time_type") {
                 inject.set("time_type", "string");
             }
             if !inject.has("time_format")
-                && let Some(flat) = setup.section.get("time_format")
+                && let Some(flat) = setup.section().get("time_format")
             {
                 inject.set("time_format", flat);
             }

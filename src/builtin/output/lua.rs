@@ -23,11 +23,11 @@ impl Plugin for Params {
     const FLAT: &'static [Flat] = &[Flat::Buffer("")];
 
     fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
-        let http = Some(Http::read(setup.section)?);
+        let http = Some(Http::read(setup.section())?);
         let script = Script::new(setup, ScriptOptions { kind: ScriptKind::Output, path: self.path, http })?;
         // The script must be loaded first, because a parameter that it declares hides a flat parameter of that name.
-        let inject =
-            Inject::read(&flat::rewrite(setup.section, &[Flat::Inject], script.parameter_names())?)?.map(Box::new);
+        let rewritten = flat::rewrite(setup.section(), &[Flat::Inject], script.parameter_names())?;
+        let inject = Inject::read(setup.section().reading(&rewritten))?.map(Box::new);
         // Chunks are small, so that several copies of one fit into the script's memory limit.
         let profile =
             Profile { chunk_keys: &["tag"], chunk_limit_size: Some(Size::mib(1).0), inject, ..Profile::default() };

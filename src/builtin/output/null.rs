@@ -25,7 +25,7 @@ impl Plugin for Params {
     const FLAT: &'static [Flat] = &[];
 
     fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
-        if setup.section.child("buffer").is_none() && !setup.is_secondary() {
+        if setup.section().child("buffer").is_none() && !setup.is_secondary() {
             return Ok(Destination::Direct(Arc::new(Discard {
                 never_flush: self.never_flush,
                 counters: setup.counters(),

@@ -26,7 +26,7 @@ impl Plugin for Params {
 
     fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
         setup.describe(|plugin| plugin.tags = Some(Tags::Any));
-        let section = setup.section;
+        let section = setup.section();
         let editing: modifier::Params = section.parse()?;
         let prepared = editing.prepare(section)?;
         let tag = modifier::compile(&self.tag, &prepared).map_err(|error| section.error_at("tag", error))?;

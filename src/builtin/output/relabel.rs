@@ -16,8 +16,8 @@ impl Plugin for Params {
     const FLAT: &'static [Flat] = &[];
 
     fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
-        if !setup.section.has("@label") {
-            setup.warn(setup.section.error("`relabel` has no `@label`, so its events go round in a loop"));
+        if !setup.section().has("@label") {
+            setup.warn(setup.section().error("`relabel` has no `@label`, so its events go round in a loop"));
         }
         setup.describe(|plugin| plugin.tags = Some(Tags::Unchanged));
         setup.emitter().map(Destination::Direct)

@@ -34,7 +34,7 @@ impl Plugin for Params {
     const FLAT: &'static [Flat] = &[];
 
     fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
-        let section = setup.section;
+        let section = setup.section();
         if section.name != "secondary" {
             return Err(section.error("`secondary_file` works only in a <secondary> section").with_help("use `file`"));
         }

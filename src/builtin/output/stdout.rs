@@ -22,7 +22,7 @@ impl Plugin for Params {
 
     fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
         setup.describe(|plugin| plugin.writes_to_stdout = true);
-        let has_buffer = setup.section.child("buffer").is_some();
+        let has_buffer = setup.section().child("buffer").is_some();
         let profile = Profile {
             // One chunk for all tags keeps the events in the order of their arrival.
             chunk_keys: if has_buffer { &["tag"] } else { &[] },

@@ -23,12 +23,12 @@ impl Plugin for Params {
 
     fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
         if self.apikey.expose() != PLACEHOLDER {
-            let error = setup.section.error("`tdlog` has a real `apikey`, and tailfwd cannot send to Treasure Data");
+            let error = setup.section().error("`tdlog` has a real `apikey`, and tailfwd cannot send to Treasure Data");
             return Err(error.with_help("use `@type forward`, to a Fluentd that has the plugin"));
         }
-        setup.section.mark_used();
+        setup.section().ignore_all();
         let warning =
-            setup.section.error("`tdlog` has only the placeholder key, so events that reach it become dead letters");
+            setup.section().error("`tdlog` has only the placeholder key, so events that reach it become dead letters");
         setup.warn(warning.with_help("remove this section"));
         Ok(Destination::Direct(setup.dead_letters_for("`tdlog` has no key")))
     }

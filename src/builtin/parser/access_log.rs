@@ -88,7 +88,7 @@ pub fn parser(
     standard: &str,
     own: Option<Regex>,
 ) -> Result<Box<dyn Parser>, config::Error> {
-    let section = with_time_format(setup.section, setup.section.get("time_format").unwrap_or(TIME_FORMAT));
+    let section = with_time_format(setup.section(), setup.section().get("time_format").unwrap_or(TIME_FORMAT));
     let setup = setup.with_section(&section);
     Ok(match own {
         Some(expression) => Box::new(GroupParser::new(&setup, "expression", &expression)?),

@@ -34,10 +34,10 @@ impl Plugin for Params {
     const NAME: &'static str = "apache2";
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
-        let time = TimeParser::for_format(Some(TIME_FORMAT), ZoneParams::read(setup.section)?);
+        let time = TimeParser::for_format(Some(TIME_FORMAT), ZoneParams::read(setup.section())?);
         Ok(Box::new(Apache2 {
             matcher: built_in(EXPRESSION).matcher(),
-            time: time.map_err(|error| setup.section.error(error))?,
+            time: time.map_err(|error| setup.section().error(error))?,
             keys: ["host", "user", "method", "path", "code", "size", "referer", "agent", "time"].map(Key::new),
             count: 8 + usize::from(self.keep_time_key),
             counters: setup.counters(),

@@ -40,7 +40,7 @@ impl Plugin for Params {
             None | Some(Engine::Normal) => (StrayQuotes::Refuse, RowShape::OfKeys),
             Some(Engine::Fast) => (StrayQuotes::Tolerate, RowShape::OfLine),
         };
-        let syntax = Delimited::new(&self.delimiter, stray_quotes, setup.section)?;
+        let syntax = Delimited::new(&self.delimiter, stray_quotes, setup.section())?;
         let columns = Columns::read(setup, &self.keys, shape)?;
         Ok(Box::new(Csv { syntax, columns, cells: Vec::new() }))
     }

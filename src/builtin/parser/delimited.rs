@@ -6,7 +6,7 @@ use memchr::{memchr, memchr_iter};
 use wide::u8x16;
 
 use super::split::Delimiter;
-use crate::config::{self, Section};
+use crate::config::{self, SectionReader};
 use crate::event::Text;
 use crate::plugin::ParseError;
 
@@ -97,7 +97,7 @@ pub struct Delimited {
 }
 
 impl Delimited {
-    pub fn new(delimiter: &str, stray_quotes: StrayQuotes, section: &Section) -> Result<Self, config::Error> {
+    pub fn new(delimiter: &str, stray_quotes: StrayQuotes, section: SectionReader<'_>) -> Result<Self, config::Error> {
         if delimiter.contains('"') {
             return Err(section.error_at("delimiter", "`delimiter` cannot hold a double quote"));
         }
@@ -229,7 +229,9 @@ mod tests {
 
     #[test]
     fn the_quick_way_finds_the_same_cells() {
-        let syntax = Delimited::new("|", StrayQuotes::Keep, &Section::new("", "", Default::default())).unwrap();
+        let syntax =
+            Delimited::new("|", StrayQuotes::Keep, config::Section::new("", "", Default::default()).untracked())
+                .unwrap();
         let mut random = fastrand::Rng::with_seed(7);
         for _ in 0..5000 {
             let bytes = [&b"ab|"[..], b"abcdefghijklmnopq\xff|", b"abcdefghijklmnopq|||\""][random.usize(..3)];

@@ -89,7 +89,7 @@ impl Key {
 impl FieldWriter {
     /// Reads `Params` and the time's parameters, with the parser's own defaults.
     pub fn read(setup: &Setup<'_>, time_key: &str, time_type: ReadAs) -> Result<Self, config::Error> {
-        let section = setup.section;
+        let section = setup.section();
         let params: Params = section.parse()?;
         let zone = ZoneParams::read(section)?;
         let conversions = params.types.unwrap_or_default().into_iter().map(|(key, definition)| {

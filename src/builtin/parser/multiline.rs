@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use super::first_line::FirstLine;
 use super::regexp::GroupParser;
-use crate::config::{self, Section};
+use crate::config::{self, SectionReader};
 use crate::event::Text;
 use crate::plugin::{Framing, ParseError, Parsed, Parser, Plugin, Reading, Setup};
 use crate::text::{Flags, Regex};
@@ -30,7 +30,7 @@ impl Plugin for Params {
     const NAME: &'static str = "multiline";
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
-        let section = setup.section;
+        let section = setup.section();
         let mut source = slashed(section, "format1", &self.format1, DOT_ALL)?.source().to_owned();
         for number in 2..=last_format(section)? {
             let key = format!("format{number}");
@@ -50,7 +50,7 @@ impl Plugin for Params {
 }
 
 /// The highest number among the `formatN` parameters.
-fn last_format(section: &Section) -> Result<usize, config::Error> {
+fn last_format(section: SectionReader<'_>) -> Result<usize, config::Error> {
     section.params.iter().try_fold(1, |last, param| match param.key.strip_prefix("format").map(str::parse) {
         Some(Ok(number @ 1..=MAX_FORMATS)) => Ok(last.max(number)),
         Some(Ok(_)) => {
@@ -61,7 +61,7 @@ fn last_format(section: &Section) -> Result<usize, config::Error> {
     })
 }
 
-fn slashed(section: &Section, key: &str, text: &str, flags: Flags) -> Result<Regex, config::Error> {
+fn slashed(section: SectionReader<'_>, key: &str, text: &str, flags: Flags) -> Result<Regex, config::Error> {
     let source = text.strip_prefix('/').and_then(|rest| rest.strip_suffix('/'));
     let source = source.ok_or_else(|| section.error_at(key, format!("`{key}` must start and end with a slash")))?;
     Regex::new(source, flags).map_err(|error| section.error_at(key, error))

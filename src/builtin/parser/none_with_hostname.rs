@@ -24,9 +24,9 @@ impl Plugin for Params {
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         if self.message_key == "hostname" {
-            return Err(setup.section.error_at("message_key", "the host's name would overwrite the line"));
+            return Err(setup.section().error_at("message_key", "the host's name would overwrite the line"));
         }
-        let own = host_name(setup.section)?;
+        let own = host_name(setup.section())?;
         let hostname = self.hostname.as_deref().or(own.split('.').next()).unwrap_or_default();
         Ok(Box::new(WholeLine::new(&self.message_key, &[("hostname", hostname)])))
     }

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::fields::{FieldWriter, KnownField};
-use crate::config::{self, Section};
+use crate::config::{self, Section, SectionReader};
 use crate::event::Text;
 use crate::plugin::helpers::time::ReadAs;
 use crate::plugin::{ParseError, Parsed, Parser, Plugin, Reading, Setup};
@@ -35,8 +35,8 @@ impl Plugin for Params {
         if ignorecase || multiline {
             // As in Fluentd, these parameters replace the flags that follow the expression.
             let flags = Flags { ignore_case: ignorecase, dot_all: multiline, extended: false };
-            expression =
-                Regex::new(expression.source(), flags).map_err(|error| setup.section.error_at("expression", error))?;
+            expression = Regex::new(expression.source(), flags)
+                .map_err(|error| setup.section().error_at("expression", error))?;
         }
         Ok(Box::new(GroupParser::new(setup, "expression", &expression)?))
     }
@@ -105,8 +105,8 @@ pub(super) fn built_in(source: &str) -> Regex {
 }
 
 /// A copy of a section with this `time_format`.
-pub(super) fn with_time_format(section: &Section, format: &str) -> Section {
-    let mut section = section.clone();
+pub(super) fn with_time_format(section: SectionReader<'_>, format: &str) -> Section {
+    let mut section = section.raw.clone();
     section.set("time_format", format);
     section
 }

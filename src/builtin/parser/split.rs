@@ -4,14 +4,14 @@ use std::ops::Range;
 
 use memchr::memmem::Finder;
 
-use crate::config::{self, Section};
+use crate::config::{self, SectionReader};
 
 /// The text between fields. It is never empty.
 pub struct Delimiter(Finder<'static>);
 
 impl Delimiter {
     /// `text` is the value of the parameter `name`.
-    pub fn new(text: &str, name: &str, section: &Section) -> Result<Self, config::Error> {
+    pub fn new(text: &str, name: &str, section: SectionReader<'_>) -> Result<Self, config::Error> {
         if text.is_empty() {
             return Err(section.error_at(name, format!("`{name}` is empty; white space and `#` need quotes")));
         }

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::regexp::{built_in, with_time_format};
 use super::types::write_to_i;
-use crate::config::{self, Section};
+use crate::config::{self, SectionReader};
 use crate::event::encode::{self, OpenHeader};
 use crate::event::{EventTime, Text, Value};
 use crate::plugin::helpers::time::{ReadAs, TimeParser, invalid_time};
@@ -82,8 +82,8 @@ impl Plugin for Params {
         let rfc5424_time = own_format.filter(|_| self.message_format == MessageFormat::Rfc5424);
         let rfc5424_times = [rfc5424_time.unwrap_or(&self.rfc5424_time_format), RFC5424_WHOLE_SECONDS];
         Ok(Box::new(Syslog {
-            rfc3164: Dialect::new(setup.section, RFC3164_BODY, &[own_format.unwrap_or(RFC3164_TIME)])?,
-            rfc5424: Dialect::new(setup.section, RFC5424_BODY, &rfc5424_times)?,
+            rfc3164: Dialect::new(setup.section(), RFC3164_BODY, &[own_format.unwrap_or(RFC3164_TIME)])?,
+            rfc5424: Dialect::new(setup.section(), RFC5424_BODY, &rfc5424_times)?,
             params: self,
             time_text: Vec::new(),
         }))
@@ -109,8 +109,10 @@ struct Dialect {
 }
 
 impl Dialect {
-    fn new(section: &Section, body: &str, formats: &[&str]) -> Result<Self, config::Error> {
-        let times = formats.iter().map(|format| TimeParser::read(&with_time_format(section, format), ReadAs::String));
+    fn new(section: SectionReader<'_>, body: &str, formats: &[&str]) -> Result<Self, config::Error> {
+        let times = formats
+            .iter()
+            .map(|format| TimeParser::read(section.reading(&with_time_format(section, format)), ReadAs::String));
         Ok(Self {
             body: built_in(body).matcher(),
             times: times.collect::<Result<_, _>>()?,

@@ -26,7 +26,7 @@ impl Plugin for Params {
     const NAME: &'static str = "tsv";
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
-        let delimiter = Delimiter::new(&self.delimiter, "delimiter", setup.section)?;
+        let delimiter = Delimiter::new(&self.delimiter, "delimiter", setup.section())?;
         let columns = Columns::read(setup, &self.keys, RowShape::OfKeys)?;
         Ok(Box::new(Tsv { delimiter, columns, cells: Vec::new() }))
     }

@@ -62,8 +62,8 @@ pub struct Instruments(Vec<(Arc<Metric>, Option<Accessor>, Labels)>);
 
 impl Instruments {
     pub fn new(metrics: Vec<MetricParams>, setup: &Setup<'_>) -> Result<Self, config::Error> {
-        let common = Labels::default().with_those_of(setup.section, &[])?;
-        let build = |(params, section): (MetricParams, &config::Section)| {
+        let common = Labels::default().with_those_of(setup.section(), &[])?;
+        let build = |(params, section): (MetricParams, config::SectionReader<'_>)| {
             let MetricParams { name, kind, desc: help, key, buckets, initialized } = params;
             let buckets = if kind == Kind::Histogram { buckets.unwrap_or(BUCKETS.into()) } else { Vec::new() };
             let meaning = format!("{kind:?} {help} {buckets:?}");
@@ -97,7 +97,7 @@ impl Instruments {
             }
             Ok((metric, key, labels))
         };
-        metrics.into_iter().zip(setup.section.children_named("metric")).map(build).collect::<Result<_, _>>().map(Self)
+        metrics.into_iter().zip(setup.section().children_named("metric")).map(build).collect::<Result<_, _>>().map(Self)
     }
 
     pub fn observe(&self, tag: &str, entries: &Entries) {

@@ -1,7 +1,7 @@
 //! `<labels>`: each a path such as `$.a.b`, or text with placeholders.
 
 use super::page::add_label;
-use crate::config::{self, Param, Section};
+use crate::config::{self, Param, SectionReader};
 use crate::event::{Accessor, Raw, Record, Value};
 use crate::plugin::host_name;
 use crate::ruby;
@@ -39,10 +39,11 @@ pub fn is_name(name: &str, others: &str) -> bool {
 
 impl Labels {
     /// These, and those of the section's `<labels>`, which win. `reserved` are names that the metric sets itself.
-    pub fn with_those_of(&self, section: &Section, reserved: &[&str]) -> Result<Self, config::Error> {
+    pub fn with_those_of(&self, section: SectionReader<'_>, reserved: &[&str]) -> Result<Self, config::Error> {
         let (mut labels, host) = (self.clone(), host_name(section)?);
-        for param in section.children_named("labels").flat_map(|labels| &labels.params) {
-            param.used.mark();
+        for param in
+            section.children_named("labels").inspect(|labels| labels.ignore_all()).flat_map(|labels| &labels.raw.params)
+        {
             if !is_name(&param.key, "_") || param.key.starts_with("__") {
                 return Err(config::Error::new(&param.place, "a label's name is made of letters, digits and `_`"));
             }
@@ -54,7 +55,7 @@ impl Labels {
     }
 
     /// With each label that `values` names set to that text.
-    pub fn fixed(&self, values: &Section) -> Self {
+    pub fn fixed(&self, values: SectionReader<'_>) -> Self {
         let part = |(name, parts): &(String, Vec<Part>)| {
             (name.clone(), values.get(name).map_or(parts.clone(), |value| vec![Part::Text(value.into())]))
         };

@@ -58,7 +58,8 @@ impl Check {
         let build = |root| Ok((self.source.build(&root, Purpose::Run)?, root));
         match loaded.map_err(|error| vec![error]).and_then(build) {
             Ok((pipeline, root)) => {
-                let (mut routes, advice) = routes::trace(&Outline::read(&root, &mut Vec::new()), &pipeline.plugins);
+                let (mut routes, advice) =
+                    routes::trace(&Outline::read(root.untracked(), &mut Vec::new()), &pipeline.plugins);
                 redact_all(&mut routes);
                 (report.warnings, report.routes) = ([pipeline.warnings, advice].concat(), routes)
             }

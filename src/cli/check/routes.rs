@@ -42,7 +42,7 @@ pub fn trace(outline: &Outline<'_>, plugins: &HashMap<String, PluginFacts>) -> (
     (walk.worker, walk.source_without_replay) = (None, None);
     for definition in [ERROR, OWN_LOG].iter().filter_map(|name| outline.label(name)?.definitions.first()) {
         walk.drawn.clear();
-        routes.push(Node { next: walk.label(&definition.section.arg, &KnownTags::Any), ..node(definition.section) });
+        routes.push(Node { next: walk.label(&definition.section.arg, &KnownTags::Any), ..node(&definition.section) });
     }
     walk.find_unreachable();
     let mut seen = HashSet::new();
@@ -88,7 +88,7 @@ struct Walk<'a> {
 }
 
 fn node(section: &Section) -> Node {
-    let kind = section.type_param().map(|param| param.value.clone()).unwrap_or_default();
+    let kind = section.written_type().unwrap_or_default().into();
     let notes = Vec::from_iter(value(section, "message_matcher").map(|condition| format!("if {condition}")));
     Node { section: section.to_string(), kind, place: section.place.to_string(), notes, next: Vec::new() }
 }
@@ -212,7 +212,7 @@ impl Walk<'_> {
         let sources = self.outline.sources.iter();
         let rules = self.outline.labels.iter().flat_map(|label| label.rules.iter().map(|(part, _)| part));
         let mut named = HashSet::from([ROOT, ERROR, OWN_LOG]);
-        sources.chain(rules).for_each(|part| add_named_labels(part.section, &mut named));
+        sources.chain(rules).for_each(|part| add_named_labels(part.section.raw, &mut named));
         for label in &self.outline.labels {
             if let Some(definition) = label.definitions.first().filter(|_| !named.contains(label.name)) {
                 self.advice.push(definition.section.error("nothing sends events to this label"));

@@ -40,7 +40,7 @@ impl Selection {
     fn compile(&self) -> Result<(TagPattern, Option<MessageMatcher>), Failure> {
         let mut section = Section::new("tap", "", Place::default());
         self.matcher.iter().for_each(|matcher| section.set("message_matcher", matcher));
-        let matcher = MessageMatcher::read(&section).map_err(|error| refusal(vec![error]))?;
+        let matcher = MessageMatcher::read(section.untracked()).map_err(|error| refusal(vec![error]))?;
         Ok((TagPattern::new(&self.pattern).map_err(|error| error.to_string())?, matcher))
     }
 }

@@ -99,13 +99,14 @@ impl Survey {
             });
         }
         let is_quiet = |level: &str| ["error", "fatal"].iter().any(|quiet| level.eq_ignore_ascii_case(quiet));
-        self.hides_warnings = flags.log_level(&System::of(root).unwrap_or_default()).filter() < LevelFilter::WARN
+        self.hides_warnings = flags.log_level(&System::of(root.untracked()).unwrap_or_default()).filter()
+            < LevelFilter::WARN
             || any_output(root, &|output| {
-                ["@log_level", "log_level"].iter().any(|key| output.get(key).is_some_and(is_quiet))
+                ["@log_level", "log_level"].iter().any(|key| output.untracked().get(key).is_some_and(is_quiet))
             });
         let makes_events = |kind: &str| ["exec_filter", "aggregate"].iter().any(|name| config::same_name(name, kind));
-        self.positions_hold_all =
-            !any_output(root, &|output| output.type_param().is_some_and(|kind| makes_events(&kind.value)));
+        self.positions_hold_all = !any_output(root, &|output| output.written_type().is_some_and(makes_events));
+        let root = root.untracked();
         for source in root.children_named("worker").chain([root]).flat_map(|parent| parent.children_named("source")) {
             let kind = source.type_param().map_or("", |param| &param.value);
             self.pos_files.extend(source.get("pos_file").map(|path| absolute(path.into())));

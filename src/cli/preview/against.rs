@@ -80,10 +80,9 @@ impl Comparison<'_> {
 
     fn configuration(&self, folder: &Path, titles: &mut Vec<String>) -> Section {
         let (mut root, mut source) = (Section::new("ROOT", "", Place::default()), self.source.clone());
-        if !source.type_param().is_some_and(|kind| config::same_name(&kind.value, "tail")) {
-            let default =
-                if source.type_param().is_some_and(|kind| kind.value == "syslog") { "syslog" } else { "json" };
-            if source.child("parse").is_none() && !source.has("format") {
+        if !source.written_type().is_some_and(|kind| config::same_name(kind, "tail")) {
+            let default = if source.written_type() == Some("syslog") { "syslog" } else { "json" };
+            if source.untracked().child("parse").is_none() && !source.has("format") {
                 source.set("format", default);
             }
         }
@@ -155,7 +154,7 @@ impl Comparison<'_> {
 
 /// The section with a capture in the place of each output. Flat parameters suit every release of Fluentd.
 fn captured(section: &Section, folder: &Path, titles: &mut Vec<String>) -> Section {
-    let kind = section.type_param().map_or("", |param| &param.value);
+    let kind = section.written_type().unwrap_or_default();
     let mut copy = section.clone();
     if !["match", "store"].contains(&&*section.name) || ROUTING.iter().any(|routing| config::same_name(routing, kind)) {
         copy.children = section.children.iter().map(|child| captured(child, folder, titles)).collect();

@@ -75,9 +75,10 @@ impl Try {
         let tag = self.tag.clone().or(reader.tag()).ok_or("this source's senders name the tag; give one with --tag")?;
         say(&about.title());
         if let Some(fluentd) = &self.against {
-            let parents = root.children_named("worker").chain([&root]);
+            let parents = root.untracked().children_named("worker").chain([root.untracked()]);
             let mut sources = parents.flat_map(|parent| parent.children_named("source"));
-            let source = sources.find(|source| source.place.to_string() == about.place).ok_or("the source is gone")?;
+            let source =
+                sources.find(|source| source.place.to_string() == about.place).ok_or("the source is gone")?.raw;
             let plugin_folders = self.source.registry().script_folders().to_vec();
             return against::Comparison { root: &root, source, tag, plugin_folders: &plugin_folders }
                 .run(fluentd, &sample);

@@ -6,7 +6,7 @@ mod grammar;
 mod tests;
 
 use self::condition::Condition;
-use crate::config::{self, Section};
+use crate::config::{self, SectionReader};
 use crate::event::{Entries, Event};
 use crate::text::GaveUp;
 
@@ -20,7 +20,7 @@ pub struct MessageMatcher {
 
 impl MessageMatcher {
     /// `None` if the section takes every event.
-    pub fn read(section: &Section) -> Result<Option<Self>, config::Error> {
+    pub fn read(section: SectionReader<'_>) -> Result<Option<Self>, config::Error> {
         let Some(source) = section.get(PARAMETER) else { return Ok(None) };
         let condition = grammar::parse(source).map_err(|mistake| {
             section.error_at(PARAMETER, format!("`{PARAMETER}` is wrong: {mistake}")).pointing_at(source, mistake.rest)

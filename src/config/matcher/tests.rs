@@ -7,7 +7,7 @@ use crate::testing::{TAG, entries, records};
 
 fn build(source: &str) -> Result<MessageMatcher, config::Error> {
     let root = config::parse(&format!("message_matcher {source}"), "test.conf")?;
-    MessageMatcher::read(&root).map(Option::unwrap)
+    MessageMatcher::read(root.untracked()).map(Option::unwrap)
 }
 
 #[track_caller]

@@ -22,7 +22,7 @@ use super::protocol::{self, HANDSHAKE_TIMEOUT, Version};
 use super::renewing::Renewing;
 use super::trust::Trust;
 use super::verifier::Verifier;
-use crate::config::{self, Seconds, Secret, Section};
+use crate::config::{self, Seconds, Secret, SectionReader};
 use crate::net::timeout::{is_hang_up, within};
 
 /// The first byte of every TLS connection.
@@ -133,7 +133,7 @@ impl CertificateSource {
 
 impl TransportParams {
     /// Refuses what would leave the listener less strict than was asked, and warns of the rest.
-    fn validate(&self, section: &Section) -> Result<(), config::Error> {
+    fn validate(&self, section: SectionReader<'_>) -> Result<(), config::Error> {
         if self.cert_verifier.is_some() {
             return Err(section.error_at("cert_verifier", "`cert_verifier` is Ruby code, which is not supported"));
         }
@@ -159,7 +159,7 @@ impl TransportParams {
         Ok(())
     }
 
-    fn provider(&self, section: &Section) -> Result<Arc<CryptoProvider>, config::Error> {
+    fn provider(&self, section: SectionReader<'_>) -> Result<Arc<CryptoProvider>, config::Error> {
         let (key, versions): (_, RangeInclusive<_>) = match (self.min_version, self.max_version, self.version) {
             (None, None, Some(only)) => ("version", only..=only),
             (min, max, _) => ("max_version", min.unwrap_or(Version::Tls11)..=max.unwrap_or(Version::Tls13)),
@@ -172,7 +172,7 @@ impl TransportParams {
             .map_err(|reason| section.error_at(key, format!("`{key}`: {reason}")))
     }
 
-    fn source(&self, section: &Section) -> Result<CertificateSource, config::Error> {
+    fn source(&self, section: SectionReader<'_>) -> Result<CertificateSource, config::Error> {
         let files = |certificate: &PathBuf, key: &Option<PathBuf>, passphrase: &Option<_>, prefix: &str| {
             let missing = || section.error(format!("`{prefix}cert_path` needs `{prefix}private_key_path`"));
             let key = key.clone().ok_or_else(missing)?;
@@ -207,7 +207,7 @@ pub struct Acceptor(Arc<Renewing<ServerConfig>>);
 
 impl Acceptor {
     /// Reads the `<transport>` of a plugin's section, and the files that it names. `None` means plain text.
-    pub fn from_section(plugin: &Section) -> Result<Option<Self>, config::Error> {
+    pub fn from_section(plugin: SectionReader<'_>) -> Result<Option<Self>, config::Error> {
         let Some(section) = plugin.child("transport") else { return Ok(None) };
         // Connections are always closed in order, never reset.
         section.get("linger_timeout");
@@ -220,7 +220,7 @@ impl Acceptor {
         }
     }
 
-    fn new(section: &Section) -> Result<Self, config::Error> {
+    fn new(section: SectionReader<'_>) -> Result<Self, config::Error> {
         let params: TransportParams = section.parse()?;
         params.validate(section)?;
         let provider = params.provider(section)?;

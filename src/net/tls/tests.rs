@@ -96,7 +96,7 @@ fn section(transport: &str) -> Section {
 }
 
 fn acceptor(transport: &str) -> Acceptor {
-    Acceptor::from_section(&section(transport)).unwrap().unwrap()
+    Acceptor::from_section(section(transport).untracked()).unwrap().unwrap()
 }
 
 async fn tcp_pair() -> (Stream, TcpStream) {
@@ -424,15 +424,18 @@ fn what_cannot_be_honoured_is_refused_or_warned_of_by_name() {
         (party.serving() + "min_version TLS1_3\nmax_version TLS1_2", "below"),
         (party.serving() + "ciphers RC4-SHA", "`ciphers`"),
     ] {
-        assert_refused(Acceptor::from_section(&section(&transport)).map_err(|error| error.message), reason);
+        assert_refused(Acceptor::from_section(section(&transport).untracked()).map_err(|error| error.message), reason);
     }
     for line in ["generate_private_key_length 4096", "generate_cert_digest sha1", "min_version TLS1_1"] {
         let section = section(&(party.serving() + line));
-        Acceptor::from_section(&section).unwrap();
-        let warnings: Vec<_> = section.unused().into_iter().map(|warning| warning.message).collect();
+        let usage = config::Usage::default();
+        Acceptor::from_section(section.tracked(&usage)).unwrap();
+        let warnings: Vec<_> = usage.warnings().into_iter().map(|warning| warning.message).collect();
         assert!(matches!(&warnings[..], [only] if only.contains(line.split(' ').next().unwrap())), "{warnings:?}");
     }
-    let from = |text| Acceptor::from_section(&config::parse(text, "test.conf").unwrap()).map(|tls| tls.is_some()).ok();
+    let from = |text| {
+        Acceptor::from_section(config::parse(text, "test.conf").unwrap().untracked()).map(|tls| tls.is_some()).ok()
+    };
     assert_eq!(from("<transport tcp>\nlinger_timeout 1\n</transport>"), Some(false));
     assert_eq!(from("<transport ssl>\n</transport>"), None);
 }

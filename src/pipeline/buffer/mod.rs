@@ -33,7 +33,7 @@ use ledger::Ledger;
 #[cfg(test)]
 pub use ledger::{Attempt, Target};
 pub use retry::RetryParams;
-pub use settings::{Overflow, Params, Settings, Storage};
+pub use settings::{BufferSection, Overflow, Params, Settings, Storage};
 pub use store::{ChunkFile, ChunkStore, DeadLetterFolder, Layout, ORIGIN_KEY, REASON_KEY, Style, chunk_files};
 
 use crate::event::{Batch, Guarantee, Receipt};

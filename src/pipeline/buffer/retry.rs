@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::clock::NEVER;
-use crate::config::{self, Seconds, Section};
+use crate::config::{self, Seconds, SectionReader};
 
 /// No parameter can make retries a busy loop.
 const SHORTEST_WAIT: Duration = Duration::from_millis(10);
@@ -58,7 +58,7 @@ impl Default for RetryParams {
 }
 
 impl RetryParams {
-    pub fn read(section: &Section) -> Result<Self, config::Error> {
+    pub fn read(section: SectionReader<'_>) -> Result<Self, config::Error> {
         let params: Self = section.parse()?;
         if !(0.0..=1.0).contains(&params.retry_secondary_threshold) {
             let key = "retry_secondary_threshold";

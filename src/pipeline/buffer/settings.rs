@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::retry::RetryParams;
-use crate::config::{self, Mode, Seconds, Section, Size};
+use crate::config::{self, Mode, Seconds, Section, SectionReader, Size};
 use crate::disk::Modes;
 use crate::plugin::{Chunking, Compression, Profile, Slicing};
 use crate::text::Zone;
@@ -164,22 +164,48 @@ pub struct Settings {
     /// A write that takes longer is counted as slow.
     pub slow_write: Duration,
     pub retry: RetryParams,
-    /// Parameters that have no effect.
-    pub warnings: Vec<config::Error>,
+}
+
+/// An output's `<buffer>` section, or an empty one. It is parsed once, though an output may ask for its chunk keys before
+/// its `Profile` is complete.
+pub struct BufferSection {
+    section: Section,
+    params: Params,
 }
 
 impl Settings {
-    /// Reads the `<buffer>` in an output's section.
+    #[cfg(test)]
     pub fn read(output: &Section, profile: &Profile, modes: Modes) -> Result<Self, config::Error> {
-        let absent = Section::new("buffer", "", output.place.clone());
-        let written = output.child("buffer");
-        let section = written.unwrap_or(&absent);
-        let params: Params = section.parse()?;
-        section.pass_over(&NEEDLESS);
+        BufferSection::read(output.untracked())?.settings(output.untracked(), profile, modes)
+    }
 
-        let by_default = if profile.buffer_path.is_some() { Storage::File } else { Storage::Memory };
-        let storage = params.storage.unwrap_or(by_default);
-        let chunking = read_chunking(section, &params, profile, storage)?;
+    pub fn is_persistent(&self) -> bool {
+        self.storage != Storage::Memory
+    }
+}
+
+impl BufferSection {
+    pub fn read(output: SectionReader<'_>) -> Result<Self, config::Error> {
+        let absent = || Section::new("buffer", "", output.place.clone());
+        let section = output.child("buffer").map_or_else(absent, |written| written.raw.clone());
+        output.reading(&section).ignore(&NEEDLESS);
+        Ok(Self { params: output.reading(&section).parse()?, section })
+    }
+
+    fn storage(&self, profile: &Profile) -> Storage {
+        self.params.storage.unwrap_or(if profile.buffer_path.is_some() { Storage::File } else { Storage::Memory })
+    }
+
+    pub fn settings(
+        self,
+        output: SectionReader<'_>,
+        profile: &Profile,
+        modes: Modes,
+    ) -> Result<Settings, config::Error> {
+        let storage = self.storage(profile);
+        let chunking = self.chunking(profile)?;
+        let section = output.reading(&self.section);
+        let params = self.params;
         let (chunk_default, total_default) = match storage {
             Storage::Memory if params.overflow_action != Overflow::DropOldestChunk => {
                 (Size::mib(8), profile.memory_limit.map_or(Size::mib(512), Size))
@@ -192,23 +218,22 @@ impl Settings {
         let by_chunks = params.queue_limit_length.map(|chunks| chunks.saturating_mul(chunk_bytes));
 
         let mode = match params.flush_mode {
-            FlushMode::Default if profile.is_immediate && written.is_none() => FlushMode::Immediate,
+            FlushMode::Default if profile.is_immediate && output.child("buffer").is_none() => FlushMode::Immediate,
             FlushMode::Default if profile.flush_interval.is_some() => FlushMode::Interval,
             FlushMode::Default if chunking.by_time.is_some() && !output.has("flush_interval") => FlushMode::Lazy,
             FlushMode::Default => FlushMode::Interval,
             chosen => chosen,
         };
-        let mut warnings = Vec::new();
         if mode != FlushMode::Interval && section.has("flush_interval") {
             let conflict = section.error_at("flush_interval", "`flush_interval` has no effect in this `flush_mode`");
             let conflict = conflict.with_help("set `flush_mode interval`");
             if params.flush_mode != FlushMode::Default {
                 return Err(conflict);
             }
-            warnings.push(conflict);
+            section.warn(conflict);
         }
 
-        Ok(Self {
+        Ok(Settings {
             identity: String::new(),
             storage,
             is_internal: false,
@@ -243,51 +268,48 @@ impl Settings {
             pipeline_delay: profile.pipeline_delay,
             most_in_flight: params.flush_thread_count.max(1).saturating_mul(profile.pipeline_depth.max(1)),
             retry: RetryParams::read(section)?,
-            warnings,
         })
     }
 
-    pub fn is_persistent(&self) -> bool {
-        self.storage != Storage::Memory
-    }
-}
+    pub fn chunking(&self, profile: &Profile) -> Result<Chunking, config::Error> {
+        let Self { section, params } = self;
+        let listed =
+            section.arg.trim().strip_prefix('[').and_then(|list| list.strip_suffix(']')).unwrap_or(&section.arg);
+        let listed = listed.split(',').map(|key| key.trim().trim_matches('"')).filter(|key| !key.is_empty());
+        let keys: Vec<&str> =
+            if section.arg.trim().is_empty() { profile.chunk_keys.to_vec() } else { listed.collect() };
 
-fn read_chunking(
-    section: &Section,
-    params: &Params,
-    profile: &Profile,
-    storage: Storage,
-) -> Result<Chunking, config::Error> {
-    let listed = section.arg.trim().strip_prefix('[').and_then(|list| list.strip_suffix(']')).unwrap_or(&section.arg);
-    let listed = listed.split(',').map(|key| key.trim().trim_matches('"')).filter(|key| !key.is_empty());
-    let keys: Vec<&str> = if section.arg.trim().is_empty() { profile.chunk_keys.to_vec() } else { listed.collect() };
-
-    let mut chunking = Chunking::default();
-    for key in keys {
-        match key {
-            "tag" => chunking.by_tag = true,
-            "time" => {
-                let timekey = params.timekey.map(|timekey| timekey.0).or(profile.timekey);
-                let seconds = timekey.and_then(|timekey| i32::try_from(timekey.as_secs()).ok()).filter(|&s| s > 0);
-                let refusal = || section.error_at("timekey", "the chunk key `time` needs a `timekey` of 1 s or more");
-                let is_utc = profile.slices_by_utc && params.timekey_zone.is_none() && !section.has("timekey_use_utc");
-                let zone =
-                    if params.timekey_use_utc || is_utc { Some(Zone::utc()) } else { params.timekey_zone.clone() };
-                let (seconds, zone) = (seconds.ok_or_else(refusal)?.into(), zone.unwrap_or_else(Zone::local));
-                chunking.by_time = Some(Slicing { seconds, zone });
+        let mut chunking = Chunking::default();
+        for key in keys {
+            match key {
+                "tag" => chunking.by_tag = true,
+                "time" => {
+                    let timekey = params.timekey.map(|timekey| timekey.0).or(profile.timekey);
+                    let seconds = timekey.and_then(|timekey| i32::try_from(timekey.as_secs()).ok()).filter(|&s| s > 0);
+                    let refusal =
+                        || section.error_at("timekey", "the chunk key `time` needs a `timekey` of 1 s or more");
+                    let is_utc =
+                        profile.slices_by_utc && params.timekey_zone.is_none() && !section.has("timekey_use_utc");
+                    let zone =
+                        if params.timekey_use_utc || is_utc { Some(Zone::utc()) } else { params.timekey_zone.clone() };
+                    let (seconds, zone) = (seconds.ok_or_else(refusal)?.into(), zone.unwrap_or_else(Zone::local));
+                    chunking.by_time = Some(Slicing { seconds, zone });
+                }
+                _ if let Err(cause) = config::Names::Fields.check(key) => return Err(section.error(cause)),
+                _ if key.contains(char::is_whitespace) && !key.starts_with('$') => {
+                    return Err(section
+                        .error(format!("`{key}` is no chunk key"))
+                        .with_help("separate keys with commas"));
+                }
+                field => chunking.by_fields.push(field.parse().map_err(|error: String| section.error(error))?),
             }
-            _ if let Err(cause) = config::Names::Fields.check(key) => return Err(section.error(cause)),
-            _ if key.contains(char::is_whitespace) && !key.starts_with('$') => {
-                return Err(section.error(format!("`{key}` is no chunk key")).with_help("separate keys with commas"));
+        }
+        if self.storage(profile) == Storage::FileSingle {
+            chunking.by_tag |= chunking.by_fields.is_empty();
+            if usize::from(chunking.by_tag) + chunking.by_fields.len() > 1 {
+                return Err(section.error("a `file_single` buffer takes the tag or one field as its chunk key"));
             }
-            field => chunking.by_fields.push(field.parse().map_err(|error: String| section.error(error))?),
         }
+        Ok(chunking)
     }
-    if storage == Storage::FileSingle {
-        chunking.by_tag |= chunking.by_fields.is_empty();
-        if usize::from(chunking.by_tag) + chunking.by_fields.len() > 1 {
-            return Err(section.error("a `file_single` buffer takes the tag or one field as its chunk key"));
-        }
-    }
-    Ok(chunking)
 }

@@ -32,7 +32,7 @@ impl Bench {
 
     fn on(disk: Arc<SimulatedDisk>, text: &str, now: Now) -> Self {
         let root = config::parse(&format!("<match>\n{text}\n</match>"), "test.conf").unwrap();
-        let pipeline_depth = root.children[0].value("pipeline_depth").unwrap().unwrap_or_default();
+        let pipeline_depth = root.children[0].untracked().value("pipeline_depth").unwrap().unwrap_or_default();
         let profile = Profile { pipeline_depth, pipeline_delay: SECOND, ..Profile::default() };
         let settings = Arc::new(Settings::read(&root.children[0], &profile, Modes::default()).unwrap());
         let style = if settings.storage == Storage::FileSingle { Style::Single } else { Style::WithMeta };

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::time::{ReadAs, TimeParser, invalid_time};
-use crate::config::{self, Section};
+use crate::config::{self, SectionReader};
 use crate::event::encode::OpenHeader;
 use crate::event::{Event, Raw};
 use crate::plugin::{ParseError, Parsed};
@@ -32,7 +32,7 @@ pub struct Extract {
 
 impl Extract {
     /// Reads the `<extract>` child of a plugin's section. `None` if there is nothing to take.
-    pub fn read(section: &Section) -> Result<Option<Self>, config::Error> {
+    pub fn read(section: SectionReader<'_>) -> Result<Option<Self>, config::Error> {
         let Some(extract) = section.child("extract") else { return Ok(None) };
         let params: Params = extract.parse()?;
         if params.tag_key.is_none() && params.time_key.is_none() {
@@ -87,7 +87,8 @@ mod tests {
     use crate::testing::{NOW, TAG, entries, to_json};
 
     fn read(body: &str) -> Option<Extract> {
-        Extract::read(&config::parse(&format!("<extract>\n{body}\n</extract>\n"), "test.conf").unwrap()).unwrap()
+        Extract::read(config::parse(&format!("<extract>\n{body}\n</extract>\n"), "test.conf").unwrap().untracked())
+            .unwrap()
     }
 
     fn extracted(body: &str, record: Json) -> Result<(String, i64, Json), ParseError> {

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::time::{TimeFormatter, WrittenAs};
-use crate::config::{self, Section};
+use crate::config::{self, Section, SectionReader};
 use crate::event::{Entries, Raw, encode};
 
 /// Adds fields to each record. A field that is already there keeps its place and gets the new value.
@@ -37,17 +37,18 @@ enum Source {
 
 impl Inject {
     /// Reads the `<inject>` child of an output's or filter's section. `None` if there is nothing to add.
-    pub fn read(section: &Section) -> Result<Option<Self>, config::Error> {
+    pub fn read(section: SectionReader<'_>) -> Result<Option<Self>, config::Error> {
         Self::read_with(section, |_| {})
     }
 
     /// Like `read`, where `set_defaults` fills in a plugin's own defaults.
     pub fn read_with(
-        section: &Section,
+        section: SectionReader<'_>,
         set_defaults: impl FnOnce(&mut Section),
     ) -> Result<Option<Self>, config::Error> {
-        let Some(inject) = &mut section.child("inject").cloned() else { return Ok(None) };
-        set_defaults(inject);
+        let Some(mut inject) = section.child("inject").map(|inject| inject.raw.clone()) else { return Ok(None) };
+        set_defaults(&mut inject);
+        let inject = section.reading(&inject);
         let params: Params = inject.parse()?;
         let hostname = match params.hostname {
             Some(name) => name,
@@ -103,7 +104,7 @@ pub fn without_prefix<'a>(tag: &'a str, prefix: Option<&str>) -> &'a str {
 }
 
 /// What `hostname` prints, for a section whose `hostname` parameter is absent.
-pub fn host_name(section: &Section) -> Result<String, config::Error> {
+pub fn host_name(section: SectionReader<'_>) -> Result<String, config::Error> {
     let name = hostname::get().map_err(|error| section.error(format!("cannot get the host's name: {error}")))?;
     Ok(name.to_string_lossy().into_owned())
 }
@@ -117,7 +118,7 @@ mod tests {
 
     fn injected(body: &str, record: serde_json::Value) -> Option<String> {
         let root = config::parse(&format!("<inject>\n{body}\n</inject>\n"), "test.conf").unwrap();
-        Some(records(&Inject::read(&root).unwrap()?.apply(TAG, &entries(&[record])))[0].to_string())
+        Some(records(&Inject::read(root.untracked()).unwrap()?.apply(TAG, &entries(&[record])))[0].to_string())
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::io::Write;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::config::{self, Section};
+use crate::config::{self, SectionReader};
 use crate::event::{EventTime, Text, Value, encode};
 use crate::metrics::excerpt;
 use crate::plugin::ParseError;
@@ -28,7 +28,7 @@ pub struct ZoneParams {
 
 impl ZoneParams {
     /// `None` if the section leaves it at the host's zone.
-    pub fn read(section: &Section) -> Result<Option<Zone>, config::Error> {
+    pub fn read(section: SectionReader<'_>) -> Result<Option<Zone>, config::Error> {
         let Self { localtime, utc, timezone } = section.parse()?;
         // Fluentd lets the contradiction pass in `<inject>` and `<extract>`, where UTC wins.
         if localtime.is_some() && localtime == utc && !matches!(section.name.as_str(), "inject" | "extract") {
@@ -69,7 +69,7 @@ pub enum TimeFormatter {
 
 impl TimeFormatter {
     /// Reads `FormatParams` and `ZoneParams`.
-    pub fn read(section: &Section, default: WrittenAs) -> Result<Self, config::Error> {
+    pub fn read(section: SectionReader<'_>, default: WrittenAs) -> Result<Self, config::Error> {
         let FormatParams { time_type, time_format } = section.parse()?;
         let zone = ZoneParams::read(section)?;
         Ok(match time_type.unwrap_or(default) {
@@ -168,7 +168,7 @@ pub struct TimeParser {
 
 impl TimeParser {
     /// Reads `ParseParams` and `ZoneParams`. `default` is the type where there is no `time_format`.
-    pub fn read(section: &Section, default: ReadAs) -> Result<Self, config::Error> {
+    pub fn read(section: SectionReader<'_>, default: ReadAs) -> Result<Self, config::Error> {
         let ParseParams { time_type, time_format, time_format_fallbacks } = section.parse()?;
         let zone = ZoneParams::read(section)?;
         let time_type = time_type.unwrap_or(if time_format.is_some() { ReadAs::String } else { default });

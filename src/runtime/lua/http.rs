@@ -13,7 +13,7 @@ use tokio::sync::watch;
 
 use super::budget::Budget;
 use super::error::{Abort, OWN_CODE, fail, with_reason};
-use crate::config::{self, Seconds, Section};
+use crate::config::{self, Seconds, SectionReader};
 use crate::net::http::client::{self, Client, Origin, Request, Response};
 use crate::net::tls::ClientOptions;
 
@@ -53,7 +53,7 @@ impl Http {
         schemars::schema_for!(Params)
     }
 
-    pub fn read(section: &Section) -> Result<Arc<Self>, config::Error> {
+    pub fn read(section: SectionReader<'_>) -> Result<Arc<Self>, config::Error> {
         let params: Params = section.parse()?;
         let read_host = |text: &String| {
             let origin = format!("http://{text}").parse().ok().filter(|_| !text.contains(['/', '@', '?', '#', '*']));

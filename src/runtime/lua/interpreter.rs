@@ -126,7 +126,8 @@ impl Interpreter {
         let configure = move |lua: &Lua, declared: Value| {
             let packed = emitted.lock().encoder.encode(lua, &declared, settings.memory_limit)?;
             let declared = rmp_serde::from_slice(&packed).or_else(|_| fail("`params` holds text that is not UTF-8"))?;
-            let values = params_result.lock().configure(declared, settings.section.as_ref())?.clone();
+            let section = settings.section.as_ref().map(|(section, usage)| section.tracked(usage));
+            let values = params_result.lock().configure(declared, section)?.clone();
             params::to_lua(lua, &values.into())
         };
         host.set("configure", lua.create_function(configure)?)?;

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json, json};
 
 use super::fail;
-use crate::config::{self, Seconds, Secret, Section, Size};
+use crate::config::{self, Seconds, Secret, Section, SectionReader, Size};
 
 /// One parameter of a script. The script writes it as a table with any of these keys, or as just the default value.
 #[derive(Clone, Default, Deserialize)]
@@ -52,7 +52,11 @@ pub struct ParamsResult {
 
 impl ParamsResult {
     /// Without a section only the declarations are needed, so this then stops the script with an error.
-    pub fn configure(&mut self, declared: Json, section: Option<&Section>) -> mlua::Result<&Map<String, Json>> {
+    pub fn configure(
+        &mut self,
+        declared: Json,
+        section: Option<SectionReader<'_>>,
+    ) -> mlua::Result<&Map<String, Json>> {
         let Json::Object(declared) = declared else { return fail("`params` must be a table of names and defaults") };
         let read = |(name, written): (String, Json)| match Declaration::read(written) {
             Ok(declaration) => Ok((name, declaration)),
@@ -89,21 +93,21 @@ impl Declaration {
         })
     }
 
-    fn value(&self, name: &str, section: &Section) -> Result<Json, config::Error> {
+    fn value(&self, name: &str, section: SectionReader<'_>) -> Result<Json, config::Error> {
         let mut with_default = Section::new(&section.name, "", section.place.clone());
         match (self.typed(name, section)?, &self.default) {
             (Json::Null, _) if self.required => Err(section.error(format!("`{name}` is required"))),
             // A default such as "5m" is read as the section's value would be.
             (Json::Null, default @ (Json::String(_) | Json::Number(_) | Json::Bool(_))) => {
                 with_default.set(name, default.as_str().map_or_else(|| default.to_string(), str::to_owned));
-                self.typed(name, &with_default)
+                self.typed(name, with_default.untracked())
             }
             (Json::Null, default) => Ok(default.clone()),
             (given, _) => Ok(given),
         }
     }
 
-    fn typed(&self, name: &str, section: &Section) -> Result<Json, config::Error> {
+    fn typed(&self, name: &str, section: SectionReader<'_>) -> Result<Json, config::Error> {
         let value = match self.kind() {
             Type::String => json!(self.get::<String>(name, section)?),
             Type::Integer => json!(self.get::<i64>(name, section)?),
@@ -128,7 +132,11 @@ impl Declaration {
             .ok_or_else(unknown)
     }
 
-    fn get<T: DeserializeOwned + Clone>(&self, name: &str, section: &Section) -> Result<Option<T>, config::Error> {
+    fn get<T: DeserializeOwned + Clone>(
+        &self,
+        name: &str,
+        section: SectionReader<'_>,
+    ) -> Result<Option<T>, config::Error> {
         if self.secret {
             return Ok(section.value::<Option<Secret<T>>>(name)?.flatten().map(|secret| secret.expose().clone()));
         }

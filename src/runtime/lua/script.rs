@@ -13,7 +13,7 @@ use super::files::Files;
 use super::interpreter::Interpreter;
 use super::settings::{Limits, ScriptKind, ScriptSettings};
 use super::{Http, params, state};
-use crate::config::{self, Seconds, Section, Size};
+use crate::config::{self, Seconds, SectionReader, Size};
 use crate::event::{Batch, Guarantee};
 use crate::metrics::{spawn_blocking, warn_throttled};
 use crate::plugin::{Checkpoint, Emitter, HELD_TAG, Holder, SCRIPT_KEY, Service, Setup, held_event};
@@ -62,12 +62,12 @@ struct Maintenance {
 impl Script {
     /// Loads the script with an empty `state`. The stored one is read in `start`, once the old pipeline has saved it.
     pub fn new(setup: &Setup<'_>, ScriptOptions { kind, path, http }: ScriptOptions) -> Result<Self, config::Error> {
-        let section = setup.section;
+        let section = setup.section();
         let (key, path) = section.get(SCRIPT_KEY).map_or(("path", path), |found| ("@type", Some(found.into())));
         let path = path.ok_or_else(|| section.error("`path` is required"))?;
         let folders = setup.registry().script_folders();
         let settings =
-            Arc::new(ScriptSettings::new(&path, folders, kind, limits(section)?, Some(section.clone()), http));
+            Arc::new(ScriptSettings::new(&path, folders, kind, limits(section)?, Some(section.to_parts()), http));
         let files = Arc::default();
         let params_result = Arc::default();
         let result = Interpreter::load(&settings, &files, &params_result, state::EMPTY);
@@ -106,7 +106,7 @@ impl Script {
     }
 
     /// The section's `interval`, or else the default that the script declares for it, or else a minute.
-    pub fn interval(&self, given: Option<Seconds>, section: &Section) -> Result<Duration, config::Error> {
+    pub fn interval(&self, given: Option<Seconds>, section: SectionReader<'_>) -> Result<Duration, config::Error> {
         let declared = || match self.0.params.get("interval")? {
             Json::String(text) => text.parse().ok(),
             other => other.to_string().parse().ok(),
@@ -137,7 +137,7 @@ impl Script {
     }
 }
 
-fn limits(section: &Section) -> Result<Limits, config::Error> {
+fn limits(section: SectionReader<'_>) -> Result<Limits, config::Error> {
     let limits: Limits = section.parse()?;
     if limits.instruction_limit < 10_000 {
         return Err(section.error_at("instruction_limit", "`instruction_limit` must be at least 10000"));

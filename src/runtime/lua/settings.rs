@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Http;
-use crate::config::{Section, Size};
+use crate::config::{Section, Size, Usage};
 
 /// Limits that apply to every Lua plugin. Set them in the plugin's own section.
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
@@ -58,7 +58,7 @@ pub struct ScriptSettings {
     pub http: Option<Arc<Http>>,
     pub instruction_limit: u64,
     pub module_folders: Vec<PathBuf>,
-    pub section: Option<Section>,
+    pub section: Option<(Section, Usage)>,
 }
 
 impl ScriptSettings {
@@ -67,7 +67,7 @@ impl ScriptSettings {
         plugin_folders: &[PathBuf],
         kind: ScriptKind,
         Limits { instruction_limit, memory_limit }: Limits,
-        section: Option<Section>,
+        section: Option<(Section, Usage)>,
         http: Option<Arc<Http>>,
     ) -> Self {
         let module_folders = path.parent().into_iter().map(PathBuf::from).chain(plugin_folders.to_vec()).collect();

@@ -8,7 +8,7 @@ use tokio::process::ChildStdout;
 
 use super::ShutdownSignal;
 use super::records::{MAX_RECORD, RecordPiece, RecordSplitter, Syntax};
-use crate::config::{self, Section, same_name};
+use crate::config::{self, Section, SectionReader, same_name};
 use crate::event::{Batch, Entries, EventTime, Guarantee, Receipt, Tag, Text};
 use crate::metrics::{Count, Counters, excerpt, warn_throttled};
 use crate::plugin::{DeadLetters, Emitter, Extract, Flaw, Parsed, Parser, Pressure, READY_CHECK, Setup};
@@ -42,7 +42,8 @@ pub struct OutputReader {
 
 impl OutputReader {
     pub fn new(setup: &Setup<'_>, tagging: &Tagging<'_>, encoding: Encoding) -> Result<Self, config::Error> {
-        let section = &with_time_defaults(setup.section);
+        let section = with_time_defaults(setup.section());
+        let section = setup.section().reading(&section);
         if tagging.default.is_none() && !section.child("extract").is_some_and(|extract| extract.has("tag_key")) {
             return Err(section.error("the events need a `tag`, or a `tag_key` in <extract>"));
         }
@@ -54,7 +55,7 @@ impl OutputReader {
         Ok(Self {
             encoding: if syntax == Syntax::Msgpack { Encoding::Unchanged } else { encoding },
             records: RecordSplitter::new(syntax),
-            parser: setup.with_section(section).parser(Some("tsv"))?,
+            parser: setup.with_section(&section).parser(Some("tsv"))?,
             extract: Extract::read(section)?,
             tag: tagging.default.unwrap_or(UNTAGGED).into(),
             has_default_tag: tagging.default.is_some(),
@@ -177,8 +178,8 @@ fn parse(parser: &mut dyn Parser, piece: RecordPiece<'_>, counters: &Counters, o
 
 /// Returns a copy of the section in which the parser reads a time only if it has a `time_key`, by default as seconds.
 /// If `<extract>` names the same key, the parser takes precedence.
-fn with_time_defaults(plugin: &Section) -> Section {
-    let mut plugin = plugin.clone();
+fn with_time_defaults(written: SectionReader<'_>) -> Section {
+    let mut plugin = written.raw.clone();
     let mut parsed_key = None;
     if let Some(parse) = plugin.children.iter_mut().find(|child| child.name == "parse") {
         parsed_key = parse.param("time_key").map(|key| key.value.clone());
@@ -190,7 +191,7 @@ fn with_time_defaults(plugin: &Section) -> Section {
     }
     if let Some(extract) = plugin.children.iter_mut().find(|child| child.name == "extract")
         && parsed_key.is_some()
-        && extract.get("time_key") == parsed_key.as_deref()
+        && written.reading(extract).get("time_key") == parsed_key.as_deref()
     {
         extract.params.retain(|param| param.key != "time_key");
     }

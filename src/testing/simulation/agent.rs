@@ -12,7 +12,7 @@ use super::machine::{Clock, Machine};
 use super::model::Model;
 use super::sender::{Peer, Sender};
 use crate::builtin::input::tail::{self, Descriptors, Tailer};
-use crate::config::{self, Section};
+use crate::config::{self, SectionReader};
 use crate::event::{Batch, Guarantee};
 use crate::metrics::Meter;
 use crate::pipeline::buffer::{Chunks, Intake, Layout, Settings, Storage, Style};
@@ -36,7 +36,13 @@ impl Agent {
         let root = config::parse(&machine.configuration.text(), "simulation.conf").unwrap();
         let [.., source, output] = &root.children[..] else { unreachable!() };
         let disk = Arc::new(machine.disk.clone());
-        let state = StateFolder::locate(&root, &System::of(&root).unwrap(), "/etc/conf".as_ref(), disk, Purpose::Run);
+        let state = StateFolder::locate(
+            &root,
+            &System::of(root.untracked()).unwrap(),
+            "/etc/conf".as_ref(),
+            disk,
+            Purpose::Run,
+        );
         let takeover = Takeover::new(state, &handover);
         let (state, environment) = (&takeover.state, &takeover.state.environment);
 
@@ -73,8 +79,8 @@ impl Agent {
             route: Arc::new(BufferSink { model: machine.model.clone(), gate }),
             rejects: Arc::new(RejectSink(machine.model.clone())),
         };
-        let setup = Setup::new(source, &host);
-        let params: tail::Params = setup.section.parse().unwrap();
+        let setup = Setup::new(source.untracked(), &host);
+        let params: tail::Params = setup.section().parse().unwrap();
         let mut tailer = params.tailer(&setup, setup.parser(None).unwrap(), Descriptors::new(100)).unwrap();
         tailer.start(machine.clock.for_tail(), None).ok()?;
         takeover.finish(&plan);
@@ -180,10 +186,6 @@ impl Host for SimulatedHost<'_> {
         unreachable!("no plugin of the simulation has a service")
     }
 
-    fn warn(&self, warning: config::Error) {
-        panic!("{warning}");
-    }
-
     fn registry(&self) -> &Registry {
         self.registry
     }
@@ -224,11 +226,11 @@ impl Host for SimulatedHost<'_> {
         self.handover
     }
 
-    fn output(&self, _: &Section) -> Result<Emitter, config::Error> {
+    fn output(&self, _: SectionReader<'_>) -> Result<Emitter, config::Error> {
         unreachable!("tail owns no output")
     }
 
-    fn chunking(&self, _: &Section, _: &Profile) -> Result<Chunking, config::Error> {
+    fn chunking(&self, _: SectionReader<'_>, _: &Profile) -> Result<Chunking, config::Error> {
         unreachable!("tail has no buffer")
     }
 }

@@ -43,10 +43,10 @@ impl Plugin for Params {
     const NAME: &'static str = "concat";
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
-        let (mode, removed) = self.mode().map_err(|reason| setup.section.error(reason))?;
+        let (mode, removed) = self.mode().map_err(|reason| setup.section().error(reason))?;
         let unfinished = match &self.timeout_label {
             Some(label) => {
-                let unknown = || setup.section.error_at("timeout_label", format!("there is no <label {label}>"));
+                let unknown = || setup.section().error_at("timeout_label", format!("there is no <label {label}>"));
                 Some(setup.label(label).ok_or_else(unknown)?)
             }
             None => setup.label("@ERROR").map(|_| setup.rejects()),

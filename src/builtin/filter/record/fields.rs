@@ -1,15 +1,15 @@
 //! The fields of `<record>`: their expressions, and the latest values of those expressions.
 
 use super::merge::{ComputedField, Merger};
-use crate::config::{Param, Section};
+use crate::config::{Param, SectionReader};
 use crate::event::{Event, EventTime, Record, Tag};
 use crate::ruby::expression::{Expression, Fault, TimeAs, Traits, Workspace};
 
 /// The lines of all `<record>` sections. A duplicate key has its last value, at the position of its first occurrence.
-pub fn written(section: &Section) -> Vec<&Param> {
+pub fn written(section: SectionReader<'_>) -> Vec<&Param> {
     let mut params = Vec::new();
     let mut positions = std::collections::HashMap::new();
-    for param in section.children_named("record").flat_map(|record| &record.params) {
+    for param in section.children_named("record").flat_map(|record| &record.raw.params) {
         let position = *positions.entry(&param.key).or_insert(params.len());
         if position == params.len() { params.push(param) } else { params[position] = param }
     }

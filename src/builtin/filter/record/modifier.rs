@@ -6,7 +6,7 @@ use serde::Deserialize;
 use super::fields::{self, RecordFields, RecordView};
 use super::recode::Recoding;
 use super::{Editor, Replacement, Stage};
-use crate::config::{self, Pairs, Param, Section};
+use crate::config::{self, Pairs, Param, SectionReader};
 use crate::event::{Accessor, encode};
 use crate::plugin::{Filter, Plugin, Setup};
 use crate::ruby::expression::{Expression, ExpressionError, Prepared, TimeAs};
@@ -50,18 +50,18 @@ impl Plugin for Params {
     const NAME: &'static str = "record_modifier";
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
-        let prepared = self.prepare(setup.section)?;
-        Ok(Box::new(self.editor(setup.section, &prepared)?))
+        let prepared = self.prepare(setup.section())?;
+        Ok(Box::new(self.editor(setup.section(), &prepared)?))
     }
 }
 
 impl Params {
-    pub fn prepare(&self, section: &Section) -> Result<Prepared, config::Error> {
+    pub fn prepare(&self, section: SectionReader<'_>) -> Result<Prepared, config::Error> {
         let prepared = self.prepare_value.as_deref().map(Prepared::new).transpose();
         prepared.map(Option::unwrap_or_default).map_err(|error| section.error_at("prepare_value", error))
     }
 
-    pub fn editor(self, section: &Section, prepared: &Prepared) -> Result<Editor, config::Error> {
+    pub fn editor(self, section: SectionReader<'_>, prepared: &Prepared) -> Result<Editor, config::Error> {
         if self.remove_keys.is_some() && self.whitelist_keys.is_some() {
             return Err(section.error("`remove_keys` and `whitelist_keys` cannot be used together"));
         }

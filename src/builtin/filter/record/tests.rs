@@ -113,9 +113,9 @@ fn yaml_values_keep_their_types() {
     let yaml = "config:\n- filter:\n    record: {n: 1, text: '1', flag: yes, none: null, list: [2, a]}";
     let root = config::parse(yaml, "test.yaml").unwrap();
     let rig = Rig::new();
-    let setup = Setup::new(&root.children[0], &rig);
-    let transformer = setup.section.parse::<super::transformer::Params>().unwrap().build(&setup);
-    let modifier = setup.section.parse::<super::modifier::Params>().unwrap().build(&setup);
+    let setup = Setup::new(root.children[0].untracked(), &rig);
+    let transformer = setup.section().parse::<super::transformer::Params>().unwrap().build(&setup);
+    let modifier = setup.section().parse::<super::modifier::Params>().unwrap().build(&setup);
     for filter in [transformer, modifier] {
         let output = records(&run(&mut *filter.unwrap(), TAG, &[json!({})]).entries);
         assert_eq!(output, [json!({"n": 1, "text": "1", "flag": true, "none": null, "list": [2, "a"]})]);
@@ -135,5 +135,5 @@ fn refuses_contradictions_and_warns_of_unknown_placeholders() {
     }
     let rig = Rig::new();
     rig.build::<Box<dyn Filter>>(&section("transformer", "", "a ${message}")).unwrap();
-    assert!(rig.warnings.lock()[0].contains("${message}"));
+    assert!(rig.warnings()[0].contains("${message}"));
 }

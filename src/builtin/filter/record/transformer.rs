@@ -46,13 +46,14 @@ impl Plugin for Params {
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         if self.keep_keys.is_some() && !self.renew_record {
-            return Err(setup.section.error_at("keep_keys", "`keep_keys` needs `renew_record true`"));
+            return Err(setup.section().error_at("keep_keys", "`keep_keys` needs `renew_record true`"));
         }
         let compile = |param| {
             let mut compile = |text: &str, is_key| self.compile(text, is_key, param, setup);
             Ok((compile(&param.key, true)?, Expression::from_json(&value_of(param, setup), &mut compile)?))
         };
-        let sources = fields::written(setup.section).into_iter().map(compile).collect::<Result<_, config::Error>>()?;
+        let sources =
+            fields::written(setup.section()).into_iter().map(compile).collect::<Result<_, config::Error>>()?;
         let mut stages = Vec::from_iter(self.renew_record.then(|| Stage::select(self.keep_keys.unwrap_or_default())));
         stages.push(Stage::Merge);
         stages.extend(self.renew_time_key.map(|name| Stage::RenewTime(name, Box::new(TimeParser::for_seconds()))));

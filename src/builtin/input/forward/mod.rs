@@ -29,7 +29,7 @@ impl Plugin for Params {
 
     fn build(mut self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         setup.describe(|plugin| plugin.cannot_replay = true);
-        let section = setup.section;
+        let section = setup.section();
         let security = self.security.take().zip(section.child("security"));
         let security = security.map(|(params, section)| Security::new(params, section)).transpose()?;
         let tls = Acceptor::from_section(section)?;

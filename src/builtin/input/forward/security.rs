@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::builtin::input::socket::{Clients, yes};
-use crate::config::{self, Secret, Section};
+use crate::config::{self, Secret, SectionReader};
 use crate::event::Block;
 use crate::net::forward::handshake::{self, Login, Terms};
 use crate::net::{self, Connection};
@@ -63,7 +63,7 @@ pub struct Security {
 }
 
 impl Security {
-    pub fn new(params: SecurityParams, section: &Section) -> Result<Self, config::Error> {
+    pub fn new(params: SecurityParams, section: SectionReader<'_>) -> Result<Self, config::Error> {
         let client_keys = params.clients.iter().filter_map(|client| client.shared_key.as_ref());
         if client_keys.chain([&params.shared_key]).any(|key| key.expose().is_empty()) {
             let error = section.error("a `shared_key` is empty, so anyone could send");

@@ -144,7 +144,7 @@ async fn a_read_that_decompresses_to_much_is_emitted_in_parts() {
     let (sender, mut sizes) = tokio::sync::mpsc::unbounded_channel();
     let running = Running::start_with(|rig, port| {
         let section = &config::parse("", "test.conf").unwrap();
-        let setup = &Setup::new(section, rig);
+        let setup = &Setup::new(section.untracked(), rig);
         let mut receiver = ForwardReceiver::new(Params::default(), None, setup).unwrap();
         receiver.emitter = Arc::new(Sizes(sender));
         let listen = socket::listen(setup, "127.0.0.1", port, socket::max_connections(), TIMEOUT);

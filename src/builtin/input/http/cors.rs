@@ -4,7 +4,7 @@ use hyper::HeaderMap;
 use hyper::header::{self, HeaderValue};
 
 use super::Params;
-use crate::config::{self, Section};
+use crate::config::{self, SectionReader};
 
 pub struct Cors {
     /// `None` turns CORS off: no preflight succeeds, and no post is refused for its origin.
@@ -14,7 +14,7 @@ pub struct Cors {
 }
 
 impl Cors {
-    pub fn new(params: &Params, section: &Section) -> Result<Self, config::Error> {
+    pub fn new(params: &Params, section: SectionReader<'_>) -> Result<Self, config::Error> {
         let origins = params.cors_allow_origins.clone();
         let allows_all = origins.iter().flatten().any(|origin| origin == "*");
         if params.cors_allow_credentials && (origins.is_none() || allows_all) {

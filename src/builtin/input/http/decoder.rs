@@ -9,7 +9,7 @@ use hyper::http::request::Parts;
 
 use super::error::HttpError;
 use super::payload::Payload;
-use crate::config::{self, Section};
+use crate::config::{self, SectionReader};
 use crate::event::encode::{self, OpenHeader};
 use crate::event::{Entries, EventTime, Number, Raw, Record, Tag, Text, Value, decode, json};
 use crate::plugin::helpers::time::{ReadAs, TimeParser, invalid_time};
@@ -44,8 +44,8 @@ pub struct RequestEvents {
 
 impl RequestDecoder {
     pub fn new(setup: &Setup<'_>, size_limit: usize) -> Result<Self, config::Error> {
-        let absent = setup.section.implied_child("parse");
-        let parse = setup.section.child("parse").unwrap_or(&absent);
+        let parse = setup.child_or_empty("parse");
+        let parse = setup.section().reading(&parse);
         let format = match parse.type_param().map(|name| name.value.as_str()) {
             None | Some("in_http" | "default") => Format::BuiltIn(TimeField::read(parse)?),
             Some(_) => Format::Parser(setup.parser(None)?),
@@ -218,7 +218,7 @@ struct TimeField {
 }
 
 impl TimeField {
-    fn read(parse: &Section) -> Result<Self, config::Error> {
+    fn read(parse: SectionReader<'_>) -> Result<Self, config::Error> {
         let has_format = parse.get("time_type").or(parse.get("time_format")).is_some();
         Ok(Self {
             key: parse.get("time_key").unwrap_or("time").into(),
@@ -272,7 +272,7 @@ mod tests {
             let section = &config::parse(&format!("<parse>\n@type {parser}\n</parse>"), "test.conf").unwrap();
             let request = hyper::Request::post("/t").header("Content-Type", format!("application/{kind}"));
             let (head, ()) = request.body(()).unwrap().into_parts();
-            let mut decoder = RequestDecoder::new(&Setup::new(section, &rig), 1000).unwrap();
+            let mut decoder = RequestDecoder::new(&Setup::new(section.untracked(), &rig), 1000).unwrap();
             let refusal = decoder.decode("t".into(), &head, Bytes::copy_from_slice(body), None).err();
             assert_eq!(refusal.map(|refusal| refusal.status), Some(StatusCode::PAYLOAD_TOO_LARGE), "{parser}");
             if let Format::Parser(parser) = &mut decoder.format {

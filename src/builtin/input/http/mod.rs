@@ -28,7 +28,7 @@ impl Plugin for Params {
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         setup.describe(|plugin| plugin.cannot_replay = true);
-        let section = setup.section;
+        let section = setup.section();
         if self.add_tag_prefix.as_deref() == Some("") {
             return Err(section.error_at("add_tag_prefix", "`add_tag_prefix` must not be empty"));
         }

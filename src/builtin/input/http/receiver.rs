@@ -49,7 +49,7 @@ impl HttpReceiver {
         let largest_body = params.body_size_limit.0.max(params.decompression_size_limit.0) as usize;
         let events_limit = largest_body.saturating_mul(2).max(MAX_EVENTS_SIZE);
         Ok(Self {
-            cors: Cors::new(&params, setup.section)?,
+            cors: Cors::new(&params, setup.section())?,
             decoder: Arc::new(Mutex::new(RequestDecoder::new(setup, events_limit)?)),
             decompression: Mutex::default(),
             emitter: setup.emitter()?,

@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use rdkafka::message::{Headers, Message};
 
 use super::params::{Params, TagSource, TimeSource};
-use crate::config::{self, Section, same_name};
+use crate::config::{self, SectionReader, same_name};
 use crate::event::encode::{self, OpenHeader};
 use crate::event::json::{Keys, fingerprint};
 use crate::event::{Entries, Event, EventTime, MAX_TAG_BYTES, Raw, Record, Tag, Text, Value};
@@ -35,16 +35,18 @@ struct Enricher {
 
 impl MessageDecoder {
     pub fn new(params: Params, setup: &Setup<'_>) -> Result<Self, config::Error> {
-        let section = setup.section;
+        let section = setup.section();
         let mut parse = setup.child_or_empty("parse");
-        let format = parse.type_param().map_or("json", |param| &param.value).to_owned();
+        let format = section.reading(&parse).type_param().map_or("json", |param| &param.value).to_owned();
         let is = |names: &[&str]| names.iter().any(|name| same_name(name, &format));
         if is(&["text"]) {
             parse.set("@type", "none");
-            parse.set("message_key", parse.get("message_key").unwrap_or(&params.message_key).to_owned());
+            if !parse.has("message_key") {
+                parse.set("message_key", &params.message_key);
+            }
         }
         // With the formats that fluent-plugin-kafka has built in, a record keeps its field `time` unparsed.
-        let is_timeless = is(&["json", "ltsv", "msgpack"]) && !asks_for_time(&parse, section);
+        let is_timeless = is(&["json", "ltsv", "msgpack"]) && !asks_for_time(section.reading(&parse), section);
         if is_timeless {
             parse.set("time_key", "");
         }
@@ -94,7 +96,7 @@ impl MessageDecoder {
 }
 
 /// Whether `parse` has time parameters. A flat `time_format` is copied there, but belongs to the input.
-fn asks_for_time(parse: &Section, input: &Section) -> bool {
+fn asks_for_time(parse: SectionReader<'_>, input: SectionReader<'_>) -> bool {
     parse.has("time_key") || parse.has("time_type") || parse.has("time_format") && !input.has("time_format")
 }
 

@@ -80,14 +80,14 @@ impl Plugin for Params {
         starts.sort_by(|a, b| (&a.topic, a.partition).cmp(&(&b.topic, b.partition)));
         starts.dedup_by(|a, b| (&a.topic, a.partition) == (&b.topic, b.partition));
         if starts.is_empty() {
-            return Err(setup.section.error("this input needs `topics` or a <topic> section"));
+            return Err(setup.section().error("this input needs `topics` or a <topic> section"));
         }
         if let Some(start) = starts.iter().find(|start| !kafka::is_topic_name(start.topic.as_bytes())) {
             let message = format!("`{}` is not a valid topic: {}", start.topic, kafka::TOPIC_NAMES);
-            return Err(setup.section.error_at("topics", message));
+            return Err(setup.section().error_at("topics", message));
         }
         if starts.iter().any(|start| start.offset < BEGINNING) {
-            return Err(setup.section.error_at("offset", "`offset` must be -2, -1 or a message's offset"));
+            return Err(setup.section().error_at("offset", "`offset` must be -2, -1 or a message's offset"));
         }
         let mut properties = super::properties(setup, |properties| {
             if host.is_some() || port.is_some() {

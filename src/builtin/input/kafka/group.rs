@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::partitions::Consumer;
 use super::runner::Assignment;
-use crate::config::{self, Seconds, Section};
+use crate::config::{self, Seconds, SectionReader};
 use crate::metrics::warn_throttled;
 use crate::net::kafka;
 use crate::plugin::{Input, Plugin, Setup, StartError};
@@ -47,7 +47,7 @@ impl Plugin for Params {
     const ALIASES: &'static [&'static str] = &["rdkafka_group"];
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
-        let section = setup.section;
+        let section = setup.section();
         let is_from_beginning = self.start_from_beginning.unwrap_or(!kafka::is_rdkafka(section));
         let mut properties = super::properties(setup, |properties| {
             properties.set_if("group.id", self.consumer_group.as_ref());
@@ -66,7 +66,7 @@ impl Plugin for Params {
 }
 
 impl Params {
-    fn group(&self, section: &Section) -> Result<Group, config::Error> {
+    fn group(&self, section: SectionReader<'_>) -> Result<Group, config::Error> {
         let invalid = |message: String| section.error_at("topics", message);
         let mut names = Vec::new();
         let mut patterns = Vec::new();

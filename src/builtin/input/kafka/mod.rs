@@ -34,8 +34,8 @@ const IGNORED: [&str; 9] = [
 
 /// The properties of a consumer, with those that `set_own` adds.
 fn properties(setup: &Setup<'_>, set_own: impl FnOnce(&mut Properties)) -> Result<Properties, config::Error> {
-    let params: Params = setup.section.parse()?;
-    let mut properties = Properties::read(setup.section, "kafka", |properties| {
+    let params: Params = setup.section().parse()?;
+    let mut properties = Properties::read(setup.section(), "kafka", |properties| {
         properties.set("max.partition.fetch.bytes", params.max_bytes.0);
         properties.set_if("fetch.min.bytes", params.min_bytes.map(|size| size.0));
         properties.set_millis("fetch.wait.max.ms", params.max_wait_time);
@@ -57,8 +57,8 @@ fn input(
     properties: Properties,
     assignment: impl Assignment + 'static,
 ) -> Result<Box<dyn Input>, config::Error> {
-    setup.section.pass_over(&IGNORED);
-    let params: Params = setup.section.parse()?;
+    setup.section().ignore(&IGNORED);
+    let params: Params = setup.section().parse()?;
     let max_pending = params.max_pending_size.0 as usize;
     let reader = MessageReader::new(MessageDecoder::new(params, setup)?, setup, max_pending)?;
     let meter = setup.meter();

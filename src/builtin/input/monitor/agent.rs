@@ -70,7 +70,7 @@ impl Plugin for Params {
             }));
         }
         let listen =
-            Listen::for_operators(&self.bind, self.port, Acceptor::from_section(setup.section)?, setup.sockets());
+            Listen::for_operators(&self.bind, self.port, Acceptor::from_section(setup.section())?, setup.sockets());
         Ok(Box::new(Site {
             listen,
             routes: Arc::new(move |uri| self.answer(uri, &meters, &options)),

@@ -102,12 +102,12 @@ struct Gauges {
 
 impl Gauges {
     fn input(subject: Subject, setup: &Setup<'_>) -> Result<Box<dyn Input>, config::Error> {
-        setup.section.get("interval");
+        setup.section().get("interval");
         let labels =
-            Labels::default().with_those_of(setup.section, &["plugin_id", "plugin_category", "type", "path"])?;
+            Labels::default().with_those_of(setup.section(), &["plugin_id", "plugin_category", "type", "path"])?;
         let labels = labels
             .constant()
-            .ok_or_else(|| setup.section.error("these labels can hold only ${hostname} and ${worker_id}"))?;
+            .ok_or_else(|| setup.section().error("these labels can hold only ${hostname} and ${worker_id}"))?;
         Ok(Box::new(Arc::new(Self { subject, labels, collectors: Collectors::shared(setup) })))
     }
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Site, five_minutes, health};
 use crate::builtin::prometheus::Collectors;
-use crate::config::{self, Seconds, Section};
+use crate::config::{self, Seconds, Section, SectionReader};
 use crate::event::{Compression, Effort};
 use crate::metrics::MeterRegistry;
 use crate::net::http::server::{Response, response};
@@ -67,7 +67,7 @@ impl Plugin for Params {
         let listen = Listen::for_operators(
             &self.bind,
             self.port,
-            Acceptor::from_section(&with_transport(setup.section)?)?,
+            Acceptor::from_section(setup.section().reading(&with_transport(setup.section())?))?,
             setup.sockets(),
         );
         let meters = setup.shared("", Arc::default);
@@ -81,8 +81,8 @@ impl Plugin for Params {
 }
 
 /// The section with the `<transport tls>` that its `<ssl>` stands for.
-fn with_transport(section: &Section) -> Result<Section, config::Error> {
-    let mut rewritten = section.clone();
+fn with_transport(section: SectionReader<'_>) -> Result<Section, config::Error> {
+    let mut rewritten = section.raw.clone();
     if let Some(ssl) = section.child("ssl")
         && ssl.value("enable")?.unwrap_or(false)
     {

@@ -25,7 +25,7 @@ pub struct StoredCount {
 impl StoredCount {
     /// Returns `None` if the configuration does not ask for the count to be saved.
     pub fn new(params: Params, setup: &Setup<'_>) -> Result<Option<Self>, config::Error> {
-        let is_kept = params.path.is_some() || params.persistent || setup.section.has("@id");
+        let is_kept = params.path.is_some() || params.persistent || setup.section().has("@id");
         let storage = Storage::new(params, setup)?;
         Ok(is_kept.then(|| Self { storage, saved: Mutex::new(i64::MIN) }))
     }

@@ -14,7 +14,7 @@ use tokio::time::MissedTickBehavior;
 
 use self::count::StoredCount;
 use super::storage;
-use crate::config::{self, Section};
+use crate::config::{self, SectionReader};
 use crate::event::{Batch, Entries, EventTime, Guarantee, Raw, Receipt, Record, Tag, Text, Value, encode, json};
 use crate::metrics::inherit;
 use crate::plugin::{Emitter, Flat, Input, Plugin, Setup, StartError};
@@ -66,7 +66,7 @@ impl Plugin for Params {
         let storage = self.storage.map(|params| StoredCount::new(params, setup)).transpose()?.flatten();
         let generator = Generator {
             tag: self.tag.into(),
-            records: records(setup.section, &self.sample)?,
+            records: records(setup.section(), &self.sample)?,
             next_record: 0,
             rate: self.rate.into(),
             size: self.size.max(1).into(),
@@ -80,7 +80,7 @@ impl Plugin for Params {
 }
 
 /// Returns the encoded records. There is at least one.
-fn records(section: &Section, sample: &str) -> Result<Vec<Vec<u8>>, config::Error> {
+fn records(section: SectionReader<'_>, sample: &str) -> Result<Vec<Vec<u8>>, config::Error> {
     let key = if section.has("dummy") { "dummy" } else { "sample" };
     let invalid = || section.error_at(key, format!("`{key}` must be a JSON object, or an array of one or more"));
     let mut encoded = Vec::new();

@@ -7,7 +7,7 @@ use parking_lot::RwLock;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::config::{self, Section};
+use crate::config::{self, SectionReader};
 use crate::net;
 use crate::plugin::StartError;
 
@@ -26,7 +26,7 @@ struct Client {
 }
 
 impl SecurityParams {
-    pub fn clients(&self, section: &Section) -> Result<Clients, config::Error> {
+    pub fn clients(&self, section: SectionReader<'_>) -> Result<Clients, config::Error> {
         Clients::new(self.client.iter().map(|client| (client.host.as_deref(), client.network.as_deref())), section)
     }
 }
@@ -38,7 +38,7 @@ impl Clients {
     /// `clients` yields the `host` and the `network` of each `<client>` in `security`.
     pub fn new<'a>(
         clients: impl Iterator<Item = (Option<&'a str>, Option<&'a str>)>,
-        security: &Section,
+        security: SectionReader<'_>,
     ) -> Result<Self, config::Error> {
         let clients = clients.zip(security.children_named("client")).map(|(client, section)| match client {
             (Some(host), None) => Ok((Some(host.to_owned()), RwLock::default())),

@@ -23,7 +23,7 @@ pub use processor::{Interpret, MessageProcessor};
 pub use sender::{SenderFields, SenderLookup};
 pub use streams::Streams;
 
-use crate::config::{self, Seconds, Section, Size};
+use crate::config::{self, Seconds, SectionReader, Size};
 use crate::net::Listen;
 use crate::plugin::Setup;
 
@@ -69,7 +69,7 @@ pub fn listen(setup: &Setup<'_>, bind: &str, port: u16, connections: NonZeroUsiz
 }
 
 /// The framing of a `delimiter` parameter.
-pub fn delimited(section: &Section, delimiter: &str) -> Result<StreamFraming, config::Error> {
+pub fn delimited(section: SectionReader<'_>, delimiter: &str) -> Result<StreamFraming, config::Error> {
     match delimiter {
         "" => Err(section.error_at("delimiter", "`delimiter` must not be empty")),
         _ => Ok(StreamFraming::delimited(delimiter)),
@@ -84,7 +84,7 @@ pub struct Transport {
 
 impl Transport {
     /// The first of `protocols` is the default.
-    pub fn read(section: &Section, protocols: &[&'static str]) -> Result<Self, config::Error> {
+    pub fn read(section: SectionReader<'_>, protocols: &[&'static str]) -> Result<Self, config::Error> {
         let Some(transport) = section.child("transport") else {
             return Ok(Self { protocol: protocols[0], receive_buffer_size: None });
         };

@@ -17,11 +17,11 @@ impl PlainMessages {
         let mut parser = setup.parser(None)?;
         parser.adapt(Reading { by_byte: true, ..Reading::default() });
         // As in Fluentd, the parser's time always wins. `time_key` is left unread so that it causes a warning.
-        let mut section = setup.section.clone();
+        let mut section = setup.section().raw.clone();
         for extract in section.children.iter_mut().filter(|child| child.name == "extract") {
             extract.params.retain(|param| param.key != "time_key");
         }
-        Ok(Self { parser, extract: Extract::read(&section)?, scratch: Entries::default() })
+        Ok(Self { parser, extract: Extract::read(setup.section().reading(&section))?, scratch: Entries::default() })
     }
 }
 

@@ -27,7 +27,7 @@ const SECTIONS: [&str; 4] = [
 fn messages(rig: &Rig, body: &str) -> SyslogMessages {
     let root = config::parse(&format!("<source>\ntag t\n{body}\n</source>\n"), "test.conf").unwrap();
     let section = &root.children[0];
-    SyslogMessages::new(&section.parse().unwrap(), None, &Setup::new(section, rig)).unwrap()
+    SyslogMessages::new(&section.untracked().parse().unwrap(), None, &Setup::new(section.untracked(), rig)).unwrap()
 }
 
 fn fuzz(seed: u64, goes_on: &mut dyn FnMut(&[u8]) -> bool) -> (u64, u64) {

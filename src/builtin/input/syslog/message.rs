@@ -124,11 +124,11 @@ impl Interpret for SyslogMessages {
 
 /// Builds the parser, and returns whether it reads the priority. In this input `syslog` does so by default.
 fn parser(setup: &Setup<'_>) -> Result<(Box<dyn Parser>, bool), config::Error> {
-    let mut parse = setup.section.child("parse").cloned().unwrap_or_else(|| setup.section.implied_child("parse"));
-    let with_priority = parse.value("with_priority")?.unwrap_or(true);
-    let parses_priority = with_priority && parse.type_param().is_none_or(|name| same_name(&name.value, "syslog"));
+    let mut parse = setup.child_or_empty("parse");
+    let with_priority = setup.section().reading(&parse).value("with_priority")?.unwrap_or(true);
+    let parses_priority = with_priority && parse.written_type().is_none_or(|name| same_name(name, "syslog"));
     parse.set("with_priority", parses_priority.to_string());
-    let mut section = setup.section.clone();
+    let mut section = setup.section().raw.clone();
     section.children = vec![parse];
     let mut parser = setup.with_section(&section).parser(Some("syslog"))?;
     parser.adapt(Reading { by_byte: true, ..Reading::default() });

@@ -25,7 +25,7 @@ impl Plugin for Params {
             plugin.tags = Some(Tags::Suffixed);
             plugin.sample_parser = Some("syslog");
         });
-        let section = setup.section;
+        let section = setup.section();
         let Transport { protocol, receive_buffer_size } = Transport::read(section, &["udp", "tcp", "tls"])?;
         let is_udp = self.protocol_type.map_or(protocol == "udp", |chosen| chosen == Protocol::Udp);
         let conflict = if self.include_source_host && self.source_address_key.is_some() {

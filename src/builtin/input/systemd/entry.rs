@@ -123,7 +123,7 @@ mod tests {
 
     fn shaped(section: &str) -> serde_json::Value {
         let (mut builder, mut out) =
-            (RecordBuilder::new(config::parse(section, "test.conf").unwrap().parse().unwrap()), Vec::new());
+            (RecordBuilder::new(config::parse(section, "test.conf").unwrap().untracked().parse().unwrap()), Vec::new());
         ["MESSAGE=a=b", "_PID=7", "_EXE=/bin/x", "_CMDLINE=x -y", "TAG=1", "TAG=2"]
             .iter()
             .for_each(|field| builder.add(field.as_bytes()));

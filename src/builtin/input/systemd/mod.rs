@@ -49,15 +49,15 @@ impl Plugin for Params {
     const FLAT: &'static [Flat] = &[];
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
-        setup.section.refuse(&["pos_file"], "use a <storage> section with a `path`")?;
-        setup.section.refuse(&["strip_underscores"], "use `fields_strip_underscores` in an <entry> section")?;
+        setup.section().refuse(&["pos_file"], "use a <storage> section with a `path`")?;
+        setup.section().refuse(&["strip_underscores"], "use `fields_strip_underscores` in an <entry> section")?;
         let is_name = |name: &str| {
             !name.is_empty()
                 && !name.starts_with("__")
                 && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
         };
         if let Some((name, _)) = self.matches.iter().flat_map(|fields| fields.iter()).find(|(name, _)| !is_name(name)) {
-            return Err(setup.section.error_at("matches", format!("`{name}` is not a valid journal field name")));
+            return Err(setup.section().error_at("matches", format!("`{name}` is not a valid journal field name")));
         }
         let terms = |(name, values): &(String, OneOrMore)| {
             Vec::from_iter(values.texts().map(|value| format!("{}={value}", name.to_ascii_uppercase())))

@@ -15,7 +15,7 @@ use super::positions::PositionStore;
 use super::reading::{Batcher, GroupLimits, Scheduler};
 use super::runner::TailInput;
 use super::tailer::Tailer;
-use crate::config::{self, Section, Size};
+use crate::config::{self, SectionReader, Size};
 use crate::plugin::{Flat, Input, Parser, Plugin, Purpose, Reading, Setup};
 use crate::text::{Encoding, Zone};
 
@@ -30,7 +30,8 @@ impl Plugin for Params {
         setup.describe(|plugin| plugin.reads_files = true);
         if let Some(path) = &self.pos_file {
             let name = format!("pos_file {}", PathBuf::from_iter(path).display());
-            let place = setup.section.param("pos_file").map_or(&setup.section.place, |param| &param.place).to_string();
+            let place =
+                setup.section().param("pos_file").map_or(&setup.section().place, |param| &param.place).to_string();
             let shared = |other| {
                 setup.error_at(
                     "pos_file",
@@ -54,7 +55,7 @@ impl Params {
         mut parser: Box<dyn Parser>,
         descriptors: Arc<Descriptors>,
     ) -> Result<Tailer, config::Error> {
-        let section = setup.section;
+        let section = setup.section();
         let environment = setup.environment();
         let patterns = self.patterns(section)?;
         let groups = self.group.take().map(GroupLimits::new).transpose();
@@ -84,7 +85,7 @@ impl Params {
         Ok(Tailer::new(env, Scanner::new(patterns), Scheduler::new(batcher, groups), store))
     }
 
-    fn patterns(&self, section: &Section) -> Result<PathPatterns, config::Error> {
+    fn patterns(&self, section: SectionReader<'_>) -> Result<PathPatterns, config::Error> {
         let delimiter = self.path_delimiter.as_str();
         let policy = self.glob_policy;
         if ["", "/", "*", "%"].contains(&delimiter) {
@@ -105,7 +106,7 @@ impl Params {
         PathPatterns::new(&included, &self.exclude_path, policy, zone).map_err(|why| section.error_at("path", why))
     }
 
-    fn encoding(&self, section: &Section) -> Result<Encoding, config::Error> {
+    fn encoding(&self, section: SectionReader<'_>) -> Result<Encoding, config::Error> {
         let named = |key, name: &Option<String>| {
             name.as_deref().map(Encoding::named).transpose().map_err(|why| section.error_at(key, why))
         };
@@ -117,7 +118,7 @@ impl Params {
         }
     }
 
-    fn bytes_per_second(&self, section: &Section) -> Result<Option<u64>, config::Error> {
+    fn bytes_per_second(&self, section: SectionReader<'_>) -> Result<Option<u64>, config::Error> {
         let Some(text) = self.read_bytes_limit_per_second.as_ref().filter(|text| !text.starts_with('-')) else {
             return Ok(None);
         };

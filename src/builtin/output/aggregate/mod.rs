@@ -67,7 +67,7 @@ impl Plugin for Params {
     const FLAT: &'static [Flat] = &[];
 
     fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
-        let section = setup.section;
+        let section = setup.section();
         for (key, is_wrong, rule) in [
             ("tag", self.tag.is_empty() || self.tag.contains("${"), "must be a tag, without placeholders"),
             ("interval", self.interval.0 < SHORTEST_INTERVAL, "must be 0.01s at least"),
@@ -94,7 +94,7 @@ impl Plugin for Params {
 }
 
 impl Params {
-    fn plan(&self, section: &config::Section) -> Result<Plan, config::Error> {
+    fn plan(&self, section: config::SectionReader<'_>) -> Result<Plan, config::Error> {
         // Every summary has a `count`, so asking for it is no mistake.
         let names = self.stats.iter().map(|name| name.to_ascii_lowercase()).filter(|name| name != "count");
         let stats = names.map(|name| match stat_named(&name) {

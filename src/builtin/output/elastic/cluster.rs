@@ -14,7 +14,7 @@ use percent_encoding::percent_decode_str;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::config::{self, Pairs, Seconds, Secret, Section};
+use crate::config::{self, Pairs, Seconds, Secret, SectionReader};
 use crate::metrics::excerpt;
 use crate::net::http::client::{self, Client, Origin, Request, basic_authorization};
 use crate::net::tls::{ClientOptions, Verify, Version};
@@ -240,7 +240,7 @@ impl Params {
 }
 
 impl Cluster {
-    pub fn read(section: &Section) -> Result<Self, config::Error> {
+    pub fn read(section: SectionReader<'_>) -> Result<Self, config::Error> {
         let params: Params = section.parse()?;
         let hosts =
             params.hosts().map_err(|why| section.error_at(if section.has("hosts") { "hosts" } else { "host" }, why))?;

@@ -37,7 +37,7 @@ impl Plugin for Params {
     const ALIASES: &'static [&'static str] = &["opensearch_data_stream"];
 
     fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
-        let (section, chunking, name) = (setup.section, setup.chunking(&profile())?, self.data_stream_name);
+        let (section, chunking, name) = (setup.section(), setup.chunking(&profile())?, self.data_stream_name);
         let template = |key, text: &str| Template::new(text, &chunking).map_err(|why| section.error_at(key, why));
         let template_name = self.data_stream_template_name.unwrap_or(format!("{name}_template"));
         let policy = template("data_stream_ilm_name", &self.data_stream_ilm_name.unwrap_or(format!("{name}_policy")))?;

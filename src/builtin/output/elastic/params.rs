@@ -10,7 +10,7 @@ use super::Elastic;
 use super::cluster::Cluster;
 use super::document::{Operation, Shape, Stamping};
 use super::preparation::{DataStream, IndexTemplate, Preparation};
-use crate::config::{self, Pairs, Section, Size};
+use crate::config::{self, Pairs, SectionReader, Size};
 use crate::event::{Accessor, Effort};
 use crate::plugin::helpers::time::TimeParser;
 use crate::plugin::{Chunking, Destination, Flat, Plugin, Profile, Setup, Template};
@@ -191,11 +191,11 @@ pub(super) fn profile() -> Profile {
     Profile { chunk_keys: &["tag"], is_a_stream: true, slices_by_utc: true, ..Profile::default() }
 }
 
-pub(super) fn is_opensearch(section: &Section) -> bool {
+pub(super) fn is_opensearch(section: SectionReader<'_>) -> bool {
     section.type_param().is_some_and(|param| param.value.to_ascii_lowercase().starts_with("open"))
 }
 
-fn refuse_the_unsupported(section: &Section) -> Result<(), config::Error> {
+fn refuse_the_unsupported(section: SectionReader<'_>) -> Result<(), config::Error> {
     let by_stream = "use a data stream, or set the policy and the alias up on the cluster itself";
     for (switch, help) in [
         ("enable_ilm", by_stream),
@@ -223,9 +223,9 @@ impl Params {
         setup: &Setup<'_>,
         stream: Option<(String, DataStream)>,
     ) -> Result<Destination, config::Error> {
-        let (section, chunking) = (setup.section, setup.chunking(&profile())?);
+        let (section, chunking) = (setup.section(), setup.chunking(&profile())?);
         refuse_the_unsupported(section)?;
-        section.pass_over(&Vec::from_iter(NEEDLESS.split_whitespace()));
+        section.ignore(&Vec::from_iter(NEEDLESS.split_whitespace()));
         if self.include_tag_key && !chunking.by_tag {
             return Err(section.error_at("include_tag_key", "`include_tag_key` needs `tag` among the chunk keys"));
         }
@@ -281,7 +281,7 @@ impl Params {
         Ok(Destination::Buffered(profile(), Box::new(output)))
     }
 
-    fn shape(&self, section: &Section, rewrites_timestamps: bool) -> Result<Shape, config::Error> {
+    fn shape(&self, section: SectionReader<'_>, rewrites_timestamps: bool) -> Result<Shape, config::Error> {
         // As in the gem, a dot leads into a nested field.
         let accessor = |key, path: &Option<String>| {
             let path = path.as_deref().filter(|path| !path.is_empty());
@@ -320,7 +320,7 @@ impl Params {
         })
     }
 
-    fn stamping(&self, section: &Section, rewrites: bool) -> Result<Stamping, config::Error> {
+    fn stamping(&self, section: SectionReader<'_>, rewrites: bool) -> Result<Stamping, config::Error> {
         let fraction = if self.time_precision == 0 { String::new() } else { format!(".%{}N", self.time_precision) };
         // Without a format, the gem takes a time that has no zone as UTC.
         let parser = match &self.time_key_format {
@@ -336,7 +336,7 @@ impl Params {
         })
     }
 
-    fn templates(&self, section: &Section, chunking: &Chunking) -> Result<Vec<IndexTemplate>, config::Error> {
+    fn templates(&self, section: SectionReader<'_>, chunking: &Chunking) -> Result<Vec<IndexTemplate>, config::Error> {
         let read = |key, name: &str, path: &PathBuf, replaced: &[(String, String)]| {
             let read = || {
                 let replacements = replaced.iter().map(|(old, new)| Ok((old.clone(), Template::new(new, chunking)?)));

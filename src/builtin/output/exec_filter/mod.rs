@@ -61,7 +61,7 @@ impl Plugin for Params {
 
     fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
         setup.describe(|plugin| plugin.tags = Some(Tags::Any));
-        let section = setup.section;
+        let section = setup.section();
         if !(1..=MAX_CHILDREN).contains(&self.num_children) {
             return Err(section.error_at("num_children", format!("`num_children` must be from 1 to {MAX_CHILDREN}")));
         }

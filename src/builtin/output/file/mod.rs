@@ -73,7 +73,7 @@ impl Plugin for Params {
             formatter: Some(setup.formatter(Some("out_file"))?),
             ..Profile::default()
         };
-        let section = setup.section;
+        let section = setup.section();
         let chunking = setup.chunking(&profile)?;
         let names = self.names(&chunking, setup.is_secondary()).map_err(|error| section.error_at("path", error))?;
         let mut output = FileOutput::new(names, self.compress, setup);

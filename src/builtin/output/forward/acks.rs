@@ -160,7 +160,7 @@ mod tests {
 
     fn started(rig: &Rig, required: Option<bool>) -> AckPolicy {
         let section = Section::new("match", "", Place::default());
-        let policy = AckPolicy::new(required, Setup::new(&section, rig).stored_state("acks"));
+        let policy = AckPolicy::new(required, Setup::new(section.untracked(), rig).stored_state("acks"));
         policy.load();
         policy
     }

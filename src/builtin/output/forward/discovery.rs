@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::params::ServerParams;
-use crate::config::{self, Param, Place, Section};
+use crate::config::{self, Param, Place, Section, SectionReader, Usage};
 
 const LARGEST_FILE: u64 = 1 << 20;
 
@@ -52,7 +52,7 @@ pub struct ServerList {
 }
 
 impl DiscoveryParams {
-    pub fn list(self, section: &Section) -> Result<ServerList, config::Error> {
+    pub fn list(self, section: SectionReader<'_>) -> Result<ServerList, config::Error> {
         if let Source::Static = self.source {
             return Ok(ServerList { servers: self.services, file: None });
         }
@@ -124,10 +124,11 @@ fn parse(text: &str) -> Result<Vec<ServerParams>, String> {
 /// An unknown key is an error, since ignoring one such as a misspelt `port` or `shared_key` would send events to the
 /// wrong place.
 fn read_server(server: &Section) -> Result<ServerParams, String> {
-    let parsed = server.parse().map_err(|error| error.one_line());
-    let Some(unknown) = server.params.iter().find(|param| !param.used.is_marked()) else { return parsed };
+    let usage = Usage::default();
+    let parsed = server.tracked(&usage).parse().map_err(|error| error.one_line());
+    let Some(unknown) = server.params.iter().find(|param| !usage.is_marked(&param.id)) else { return parsed };
     let hint = config::lookalike(&unknown.key).map(|character| format!("it holds {character}"));
-    let hint = hint.or_else(|| server.unused().into_iter().next()?.help).map(|hint| format!("; {hint}"));
+    let hint = hint.or_else(|| usage.unused(server).into_iter().next()?.help).map(|hint| format!("; {hint}"));
     Err(format!("the key `{}` is unknown{}", unknown.key, hint.unwrap_or_default()))
 }
 

@@ -43,8 +43,8 @@ impl Plugin for Params {
     const FLAT: &'static [Flat] = &[Flat::Buffer("tag")];
 
     fn build(mut self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
-        let section = setup.section;
-        let buffer = setup.section.child("buffer");
+        let section = setup.section();
+        let buffer = setup.section().child("buffer");
         self.validate(section)?;
         self.connector = tls::connector(&self, setup)?;
         let profile = Profile {

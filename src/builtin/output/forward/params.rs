@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::discovery::DiscoveryParams;
-use crate::config::{self, Seconds, Secret, Section, Size};
+use crate::config::{self, Seconds, Secret, SectionReader, Size};
 use crate::event::Compression;
 use crate::net::forward::DEFAULT_PORT;
 use crate::net::tls::{Connector, Version};
@@ -153,7 +153,7 @@ impl Default for Params {
 }
 
 impl Params {
-    pub(super) fn validate(&self, section: &Section) -> Result<(), config::Error> {
+    pub(super) fn validate(&self, section: SectionReader<'_>) -> Result<(), config::Error> {
         if !(Size::kib(1).0..=Size::gib(2).0).contains(&self.max_message_size.0) {
             return Err(section.error_at("max_message_size", "`max_message_size` must be from 1k to 2g"));
         }

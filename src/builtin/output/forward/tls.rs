@@ -9,7 +9,7 @@ use crate::plugin::Setup;
 
 /// `None` for plain TCP.
 pub fn connector(params: &Params, setup: &Setup<'_>) -> Result<Option<Connector>, config::Error> {
-    let section = setup.section;
+    let section = setup.section();
     if params.transport == Transport::Tcp {
         if let Some(param) = section.params.iter().find(|param| param.key.starts_with("tls_")) {
             let message = format!("without `transport tls`, `{}` has no effect and nothing is encrypted", param.key);

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::output::{ArrayItems, BodyFormat, Http};
 use super::url::UrlTemplate;
-use crate::config::{self, Pairs, Seconds, Secret, Section, same_name};
+use crate::config::{self, Pairs, Seconds, Secret, SectionReader, same_name};
 use crate::net::http::client::{self, Client, OptionsError, ProxyVariables};
 use crate::net::tls::{ClientOptions, Verify, Version};
 use crate::plugin::{Chunking, Destination, Plugin, Profile, Setup, Template};
@@ -129,7 +129,7 @@ impl Plugin for Params {
     const NAME: &'static str = "http";
 
     fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
-        let section = setup.section;
+        let section = setup.section();
         let format = setup.nested_type("format").unwrap_or("json");
         let mut formatter = setup.formatter(Some("json"))?;
         if self.json_array {
@@ -165,7 +165,7 @@ impl Plugin for Params {
 }
 
 impl Params {
-    fn client(&self, section: &Section, is_https: bool) -> Result<Client, config::Error> {
+    fn client(&self, section: SectionReader<'_>, is_https: bool) -> Result<Client, config::Error> {
         let options = client::Options {
             connect_timeout: self.open_timeout.0,
             read_timeout: self.read_timeout.0,
@@ -197,7 +197,7 @@ impl Params {
     }
 
     /// The headers that are the same for every chunk.
-    fn headers(&self, section: &Section, format: &str) -> Result<HeaderMap, config::Error> {
+    fn headers(&self, section: SectionReader<'_>, format: &str) -> Result<HeaderMap, config::Error> {
         let mut headers = HeaderMap::new();
         for (name, value) in self.headers.iter().flat_map(|headers| headers.expose().iter()) {
             let (name, value) = parse_header(name, value).map_err(|why| section.error_at("headers", why))?;
@@ -236,7 +236,7 @@ impl Params {
 
     fn header_templates(
         &self,
-        section: &Section,
+        section: SectionReader<'_>,
         chunking: &Chunking,
     ) -> Result<Vec<(HeaderName, Template)>, config::Error> {
         let mut templates = Vec::new();

@@ -41,7 +41,7 @@ impl Plugin for Params {
     const ALIASES: &'static [&'static str] = &["kafka", "rdkafka"];
 
     fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
-        let section = setup.section;
+        let section = setup.section();
         let mut format = section.implied_child("format");
         format.params.extend(section.params.iter().filter(|param| !param.key.starts_with('@')).cloned());
         format.set("@type", &self.output_data_type);
@@ -70,7 +70,7 @@ impl Plugin for Params {
 
 impl Params {
     fn inject(&self, setup: &Setup<'_>) -> Result<Option<Inject>, config::Error> {
-        let mut output = setup.section.implied_child("match");
+        let mut output = setup.section().implied_child("match");
         let mut inject = setup.child_or_empty("inject");
         if self.output_include_tag {
             inject.set("tag_key", "tag");
@@ -81,6 +81,6 @@ impl Params {
             self.time_format.iter().for_each(|format| inject.set("time_format", format));
         }
         output.children.push(inject);
-        Inject::read(&output)
+        Inject::read(setup.section().reading(&output))
     }
 }

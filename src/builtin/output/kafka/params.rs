@@ -168,7 +168,7 @@ impl Plugin for Params {
     const ALIASES: &'static [&'static str] = &["rdkafka2"];
 
     fn build(mut self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
-        let section = setup.section;
+        let section = setup.section();
         let profile = Profile { chunk_keys: &["topic", "tag"], ..Profile::default() };
         let chunking = setup.chunking(&profile)?;
         let is_by_field = chunking.by_fields.iter().any(|field| field.source() == self.topic_key);
@@ -205,8 +205,8 @@ impl Plugin for Params {
 
 /// As in the gem, JSON and LTSV messages end without a newline. With `rdkafka` and `rdkafka2`, all formats do.
 pub(super) fn formatter(setup: &Setup<'_>, mut format: Section) -> Result<Box<dyn Formatter>, config::Error> {
-    let is_named = |name| format.type_param().is_none_or(|param| same_name(&param.value, name));
-    if (is_named("json") || is_named("ltsv") || kafka::is_rdkafka(setup.section)) && !format.has("add_newline") {
+    let is_named = |name| format.written_type().is_none_or(|written| same_name(written, name));
+    if (is_named("json") || is_named("ltsv") || kafka::is_rdkafka(setup.section())) && !format.has("add_newline") {
         format.set("add_newline", "false");
     }
     setup.plugin_of(&format, Some("json"))
@@ -221,8 +221,8 @@ impl Params {
         (formatter, is_json): (Box<dyn Formatter>, bool),
         client_id: &str,
     ) -> Result<Destination, config::Error> {
-        let section = setup.section;
-        section.pass_over(&NEEDLESS);
+        let section = setup.section();
+        section.ignore(&NEEDLESS);
         for (key, name) in [("topic", &self.topic), ("default_topic", &self.default_topic)] {
             let has_placeholders = |name: &str| key == "topic" && name.contains(['$', '%']);
             if name.as_ref().is_some_and(|name| !has_placeholders(name) && !kafka::is_topic_name(name.as_bytes())) {

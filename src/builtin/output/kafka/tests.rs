@@ -163,7 +163,8 @@ fn what_cannot_work_is_refused_by_name_and_without_its_secret() {
 #[test]
 fn a_property_wins_under_either_of_its_names_and_a_broken_hash_shows_no_secret() {
     let section = crate::config::parse(r#"rdkafka_options {"acks": 1}"#, "test.conf").unwrap();
-    let properties = Properties::read(&section, "a", |properties| properties.set("request.required.acks", -1)).unwrap();
+    let properties =
+        Properties::read(section.untracked(), "a", |properties| properties.set("request.required.acks", -1)).unwrap();
     assert_eq!((properties.0.get("request.required.acks"), properties.0.get("acks")), (Some("1"), None));
     let error = crate::config::parse(r#"rdkafka_options {"sasl.password":"hush",}"#, "test.conf").unwrap_err();
     assert!(!error.render().contains("hush"));

@@ -23,7 +23,7 @@ impl Plugin for Params {
 
     fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
         setup.describe(|plugin| plugin.tags = Some(Tags::Any));
-        let section = setup.section;
+        let section = setup.section();
         let mut written = numbered_rules(section)?;
         written.extend(self.rule);
         if written.is_empty() {
@@ -104,7 +104,7 @@ impl TagRule {
             let emitter = match label.as_deref() {
                 None | Some("") => setup.emitter()?,
                 Some(name) => {
-                    let unknown = || setup.section.error(format!("there is no <label {name}>"));
+                    let unknown = || setup.section().error(format!("there is no <label {name}>"));
                     setup.label(name).ok_or_else(unknown)?
                 }
             };
@@ -118,7 +118,7 @@ impl TagRule {
                 _ => continue,
             };
             let warning =
-                setup.section.error(format!("`{text}` in the tag `{tag}` is not a known placeholder, and {fate}"));
+                setup.section().error(format!("`{text}` in the tag `{tag}` is not a known placeholder, and {fate}"));
             setup.warn(warning.with_help("the placeholders are $1 and so on, ${tag}, ${tag_parts[N]} and ${hostname}"));
         }
         Ok(Self { key, matcher: pattern.matcher(), is_inverted: invert, tag: pieces, target })

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::config::{self, Names, Section, without_equals_sign};
+use crate::config::{self, Names, SectionReader, without_equals_sign};
 use crate::event::Accessor;
 use crate::text::{Flags, Regex};
 
@@ -46,7 +46,7 @@ pub struct RuleParams {
 }
 
 /// The `rewriteruleN` parameters, in the order of their numbers.
-pub fn numbered_rules(section: &Section) -> Result<Vec<RuleParams>, config::Error> {
+pub fn numbered_rules(section: SectionReader<'_>) -> Result<Vec<RuleParams>, config::Error> {
     let number = |key: &str| key.strip_prefix("rewriterule")?.parse::<u64>().ok();
     let mut keys: Vec<_> = section.params.iter().filter_map(|param| Some((number(&param.key)?, &param.key))).collect();
     keys.sort();

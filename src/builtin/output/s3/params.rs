@@ -16,7 +16,7 @@ use super::access::{InstanceProfile, Shared, WebIdentity};
 use super::key::{self, KeyFormat};
 use super::output::{IndexCache, S3};
 use super::upload::BucketClients;
-use crate::config::{self, Pairs, Secret, Section};
+use crate::config::{self, Pairs, Secret, SectionReader};
 use crate::net::bucket::{Addressing, Bucket, CredentialSource, Vendor, variable};
 use crate::net::http::client;
 use crate::net::tls::{ClientOptions, Verify};
@@ -154,8 +154,8 @@ impl Plugin for Params {
     const FLAT: &'static [Flat] = &[Flat::Inject, Flat::Format, Flat::Buffer("time")];
 
     fn build(mut self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
-        let section = setup.section;
-        section.pass_over(&IGNORED);
+        let section = setup.section();
+        section.ignore(&IGNORED);
         refuse_the_unsupported(section)?;
         let mut profile = Profile {
             chunk_keys: &["time"],
@@ -195,7 +195,7 @@ impl Plugin for Params {
     }
 }
 
-fn refuse_the_unsupported(section: &Section) -> Result<(), config::Error> {
+fn refuse_the_unsupported(section: SectionReader<'_>) -> Result<(), config::Error> {
     let supported = "give keys, a web identity or the instance's role";
     section.refuse(&["aws_credential_process", "assume_role_credentials"], supported)?;
     section.refuse(&["bucket_lifecycle_rule"], "set the rule on the bucket itself")?;
@@ -205,10 +205,10 @@ fn refuse_the_unsupported(section: &Section) -> Result<(), config::Error> {
             &["policy", "sts_http_proxy"],
             "the role is assumed without a policy, and `$https_proxy` names the proxy for STS",
         )?;
-        identity.pass_over(&["duration_seconds"]);
+        identity.ignore(&["duration_seconds"]);
     }
     if let Some(instance) = section.child("instance_profile_credentials") {
-        instance.pass_over(&["retries", "http_open_timeout", "http_read_timeout"]);
+        instance.ignore(&["retries", "http_open_timeout", "http_read_timeout"]);
     }
     Ok(())
 }
@@ -223,7 +223,7 @@ fn create_bucket_body(region: &str) -> String {
 }
 
 impl Params {
-    fn key_format(&self, section: &Section, chunking: &Chunking) -> Result<KeyFormat, config::Error> {
+    fn key_format(&self, section: SectionReader<'_>, chunking: &Chunking) -> Result<KeyFormat, config::Error> {
         let usual = match self.check_object {
             true => "%{path}%{time_slice}_%{index}.%{file_extension}",
             false => "%{path}/%{time_slice}_%{hms_slice}.%{file_extension}",
@@ -242,7 +242,7 @@ impl Params {
         })
     }
 
-    fn options(&self, section: &Section) -> Result<PutMultipartOptions, config::Error> {
+    fn options(&self, section: SectionReader<'_>) -> Result<PutMultipartOptions, config::Error> {
         let mut options = PutMultipartOptions::default();
         options.attributes.insert(Attribute::ContentType, self.store_as.format().2.into());
         let class = self.reduced_redundancy.then(|| "REDUCED_REDUNDANCY".into()).or(self.storage_class.clone());
@@ -306,7 +306,7 @@ impl Params {
     fn with_encryption_and_checksum(
         &self,
         mut builder: AmazonS3Builder,
-        section: &Section,
+        section: SectionReader<'_>,
     ) -> Result<AmazonS3Builder, config::Error> {
         match self.checksum_algorithm.as_deref() {
             Some(name) if name.eq_ignore_ascii_case("sha256") => {
@@ -328,14 +328,14 @@ impl Params {
             return Err(section.error("`ssekms_key_id` needs `use_server_side_encryption aws:kms`"));
         }
         if let Some(own) = &self.sse_customer_key {
-            section.pass_over(&["sse_customer_algorithm"]);
+            section.ignore(&["sse_customer_algorithm"]);
             section.value::<Secret<String>>("sse_customer_key_md5")?;
             builder = builder.with_ssec_encryption(BASE64_STANDARD.encode(own.expose()));
         }
         Ok(builder)
     }
 
-    fn clients(&mut self, section: &Section, region: &str) -> Result<BucketClients, config::Error> {
+    fn clients(&mut self, section: SectionReader<'_>, region: &str) -> Result<BucketClients, config::Error> {
         let refusal = |why: String| section.error(why);
         let bucket = Bucket {
             vendor: Vendor::Amazon,

@@ -70,14 +70,14 @@ impl Plugin for MultilineParams {
     const NAME: &'static str = "multiline_grok";
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
-        let grok = setup.section.parse::<Params>()?.parser(setup, Flags { dot_all: true, ..Flags::default() })?;
+        let grok = setup.section().parse::<Params>()?.parser(setup, Flags { dot_all: true, ..Flags::default() })?;
         Ok(Box::new(Grok { first_line: self.multiline_start_regexp.map(FirstLine::new), ..grok }))
     }
 }
 
 impl Params {
     fn parser(self, setup: &Setup<'_>, flags: Flags) -> Result<Grok, config::Error> {
-        let section = setup.section;
+        let section = setup.section();
         if self.grok_pattern_series.is_some_and(|series| !series.eq_ignore_ascii_case("legacy")) {
             section.refuse(&["grok_pattern_series"], "put the patterns of that series in a `custom_pattern_path`")?;
         }
@@ -94,7 +94,7 @@ impl Params {
             for (number, (Alternative { pattern, name }, own)) in
                 self.grok.iter().zip(section.children_named("grok")).enumerate()
             {
-                let mut merged = own.clone();
+                let mut merged = own.raw.clone();
                 let mut label = Vec::new();
                 let inherited = ["time_format", "timezone", "keep_time_key"].into_iter().filter(|key| !own.has(key));
                 merged.params.extend(inherited.filter_map(|key| section.param(key)).cloned());
@@ -129,12 +129,12 @@ fn groups(
     key: &str,
     setup: &Setup<'_>,
 ) -> Result<GroupParser, config::Error> {
-    let mut section = setup.section.clone();
+    let mut section = setup.section().raw.clone();
     let expansion = library.expand(pattern).map_err(|why| section.error_at(key, why))?;
     let expression = Regex::new(&expansion.source, flags);
     let expression = expression.map_err(|error| section.error_at(key, format!("invalid pattern: {}", error.reason)))?;
     if !expansion.types.is_empty() {
-        let given = section.value::<Pairs<String>>("types")?.unwrap_or_default();
+        let given = setup.section().value::<Pairs<String>>("types")?.unwrap_or_default();
         section.set("types", serde_json::Value::from_iter(given.into_iter().chain(expansion.types)).to_string());
     }
     GroupParser::new(&setup.with_section(&section), key, &expression)

@@ -58,7 +58,7 @@ fn a_blank_at_the_end_of_a_pattern_counts_and_is_pointed_out() {
     std::fs::write(rig.dir().join("own"), "A a\rB b \r").unwrap();
     let body = "@type grok\ncustom_pattern_path {DIR}/own\ngrok_pattern %{A:a}%{B:b}";
     assert_eq!(rig.parse(body, "ab c").unwrap()[0].1, json!({"a": "a", "b": "b "}));
-    assert!(matches!(&rig.warnings.lock()[..], [only] if only.contains("own:2: `B` ends with white space")));
+    assert!(matches!(&rig.warnings()[..], [only] if only.contains("own:2: `B` ends with white space")));
 }
 
 #[test]

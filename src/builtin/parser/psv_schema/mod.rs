@@ -31,7 +31,7 @@ impl Plugin for Params {
     const NAME: &'static str = "psv_schema";
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
-        let section = setup.section;
+        let section = setup.section();
         let wrong = |key, why: &str| section.error_at(key, format!("`{key}` is wrong: {why}"));
         let interval = self.schema_refresh_interval.0;
         if interval < SHORTEST_INTERVAL {

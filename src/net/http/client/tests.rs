@@ -164,7 +164,7 @@ async fn a_server_behind_a_tunnel_gets_neither_the_whole_url_nor_the_credentials
     let address = proxy.local_addr().unwrap();
     let client = client(Options { proxy: Some(format!("me:pass@{address}")), ..options() });
     let section = config::parse("<transport tls>\ninsecure true\n</transport>", "test.conf").unwrap();
-    let acceptor = Acceptor::from_section(&section).unwrap();
+    let acceptor = Acceptor::from_section(section.untracked()).unwrap();
     let serve = async {
         let mut socket: TcpStream = proxy.accept().await.unwrap().0;
         let connect = read_head(&mut socket).await;

@@ -49,10 +49,10 @@ fn an_edit_of_a_module_takes_over_and_a_broken_one_leaves_no_trace() {
     let root = config::parse(&format!("path {}/s.lua", rig.folder.path().display()), "test.conf").unwrap();
     let options = crate::runtime::lua::ScriptOptions {
         kind: crate::runtime::lua::ScriptKind::Formatter,
-        path: root.value("path").unwrap(),
+        path: root.untracked().value("path").unwrap(),
         http: None,
     };
-    let script = Script::new(&crate::plugin::Setup::new(&root, &rig), options).unwrap();
+    let script = Script::new(&crate::plugin::Setup::new(root.untracked(), &rig), options).unwrap();
     let (input, mut out) = (entries(&[json!({})]), Vec::new());
     for (name, text) in [
         ("m.lua", "return 'a'"),

@@ -67,9 +67,9 @@ impl Agent {
 
     fn launch(&self, watcher: Option<Box<dyn Watcher>>) -> Result<Tailer, StartError> {
         let root = config::parse(&self.section, "test.conf").unwrap();
-        let setup = Setup::new(&root.children[0], &self.rig);
+        let setup = Setup::new(root.children[0].untracked(), &self.rig);
         let parser = self.parser.map_or_else(|| setup.parser(None).unwrap(), |build| build());
-        let params: Params = setup.section.parse().unwrap();
+        let params: Params = setup.section().parse().unwrap();
         let mut tailer = params.tailer(&setup, parser, Descriptors::new(self.descriptors)).unwrap();
         tailer.start(self.now(), watcher).map(|()| tailer)
     }

@@ -37,6 +37,11 @@
 //! [`testing`] runs one plugin without an agent. `docs/rust-plugins.md` is the guide, and `docs/architecture.md` that to
 //! the code.
 #![warn(missing_docs)]
+// The lower layers do not know which plugins use them, so only a build with every plugin can tell what is unused.
+#![cfg_attr(
+    not(all(feature = "elasticsearch", feature = "kafka", feature = "lua", feature = "s3")),
+    allow(dead_code, unused_imports)
+)]
 
 // The modules are listed in layers, from the top. Each uses only those below it, as `tests/integration/layers.rs` checks.
 

@@ -3,11 +3,24 @@
 use super::{filter, formatter, input, output, parser, retired};
 use crate::plugin::Registry;
 
+/// The plugins that a build may lack: their cargo feature, their kind, and all their names.
+const OPTIONAL: [(&str, &str, &[&str]); 10] = [
+    ("elasticsearch", "output", &["elasticsearch", "opensearch"]),
+    ("elasticsearch", "output", &["elasticsearch_data_stream", "opensearch_data_stream"]),
+    ("kafka", "input", &["kafka", "kafka_group", "rdkafka_group"]),
+    ("kafka", "output", &["kafka", "kafka2", "kafka_buffered", "rdkafka", "rdkafka2"]),
+    ("lua", "input", &["lua"]),
+    ("lua", "parser", &["lua"]),
+    ("lua", "filter", &["lua"]),
+    ("lua", "formatter", &["lua"]),
+    ("lua", "output", &["lua"]),
+    ("s3", "output", &["s3"]),
+];
+
 pub fn registry() -> Registry {
     let mut registry = Registry::empty();
 
     // Inputs
-    registry.add::<input::lua::Params>();
     registry.add::<input::monitor::agent::Params>();
     registry.add::<input::monitor::prometheus::Params>();
     registry.add::<input::monitor::gauges::OfPlugins>();
@@ -26,7 +39,6 @@ pub fn registry() -> Registry {
     registry.add::<input::forward::Params>();
 
     // Parsers
-    registry.add::<parser::lua::Params>();
     registry.add::<parser::csv::Params>();
     registry.add::<parser::grok::Params>();
     registry.add::<parser::grok::MultilineParams>();
@@ -46,7 +58,6 @@ pub fn registry() -> Registry {
     registry.add::<parser::syslog::Params>();
 
     // Filters
-    registry.add::<filter::lua::Params>();
     registry.add::<filter::prometheus::Params>();
     registry.add::<filter::concat::Params>();
     registry.add::<filter::grep::Params>();
@@ -56,7 +67,6 @@ pub fn registry() -> Registry {
     registry.add::<filter::record::transformer::Params>();
 
     // Formatters
-    registry.add::<formatter::lua::Params>();
     registry.add::<formatter::csv::Params>();
     registry.add::<formatter::hash::Params>();
     registry.add::<formatter::hostname_and_message::Params>();
@@ -69,12 +79,9 @@ pub fn registry() -> Registry {
     registry.add::<formatter::tsv::Params>();
 
     // Outputs
-    registry.add::<output::lua::Params>();
     registry.add::<output::prometheus::Params>();
     registry.add::<output::aggregate::Params>();
     registry.add::<output::copy::Params>();
-    registry.add::<output::elastic::Params>();
-    registry.add::<output::elastic::data_stream::Params>();
     registry.add::<output::forward::Params>();
     registry.add::<output::file::Params>();
     registry.add::<output::exec::Params>();
@@ -85,11 +92,19 @@ pub fn registry() -> Registry {
     registry.add::<output::relabel::Params>();
     registry.add::<output::rewrite_tag_filter::Params>();
     registry.add::<output::roundrobin::Params>();
-    registry.add::<output::s3::Params>();
     registry.add::<output::secondary_file::Params>();
     registry.add::<output::stdout::Params>();
     registry.add::<output::tdlog::Params>();
 
+    // The plugins of cargo features. Each counts as left out until it is added.
+    for (feature, kind, names) in OPTIONAL {
+        names.iter().for_each(|name| registry.leave_out(kind, name, feature));
+    }
+    #[cfg(feature = "elasticsearch")]
+    {
+        registry.add::<output::elastic::Params>();
+        registry.add::<output::elastic::data_stream::Params>();
+    }
     #[cfg(feature = "kafka")]
     {
         registry.add::<input::kafka::fixed::Params>();
@@ -97,7 +112,44 @@ pub fn registry() -> Registry {
         registry.add::<output::kafka::Params>();
         registry.add::<output::kafka::old::Params>();
     }
+    #[cfg(feature = "lua")]
+    {
+        registry.add::<input::lua::Params>();
+        registry.add::<parser::lua::Params>();
+        registry.add::<filter::lua::Params>();
+        registry.add::<formatter::lua::Params>();
+        registry.add::<output::lua::Params>();
+    }
+    #[cfg(feature = "s3")]
+    registry.add::<output::s3::Params>();
 
     registry.replacement = retired::replacement;
     registry.into_built_in()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plugin::Filter;
+    use crate::testing::Rig;
+
+    #[test]
+    fn an_optional_plugin_is_listed_under_all_its_names() {
+        let registry = registry();
+        for entry in registry.entries() {
+            let names = Vec::from_iter([&*entry.name].into_iter().chain(entry.aliases.iter().copied()));
+            let mut rows = OPTIONAL.iter().filter(|(_, kind, _)| *kind == entry.kind);
+            if let Some((.., listed)) = rows.find(|(.., listed)| listed.contains(&names[0])) {
+                assert!(names.iter().all(|name| listed.contains(name)), "{names:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_plugin_that_was_left_out_names_its_feature_and_hides_a_built_in() {
+        let rig = Rig::with(|registry| registry.leave_out("filter", "grep", "lua"));
+        let error = rig.build::<Box<dyn Filter>>("@type grep").err().unwrap().one_line();
+        assert!(error.contains("this build cannot run the filter plugin `grep`"), "{error}");
+        assert!(error.contains("`--features lua`"), "{error}");
+    }
 }

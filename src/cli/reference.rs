@@ -41,6 +41,7 @@ fn shared_sections() -> Vec<(&'static str, Vec<Schema>)> {
             "buffer",
             vec![schema_for!(crate::pipeline::buffer::Params), schema_for!(crate::pipeline::buffer::RetryParams)],
         ),
+        #[cfg(feature = "elasticsearch")]
         ("elastic_cluster", vec![schema_for!(crate::builtin::output::elastic::cluster::Params)]),
         ("format", vec![schema_for!(crate::builtin::formatter::newline::Params), written_time.clone(), zone.clone()]),
         (
@@ -56,6 +57,7 @@ fn shared_sections() -> Vec<(&'static str, Vec<Schema>)> {
         ("kafka_client", vec![schema_for!(crate::net::kafka::Params)]),
         #[cfg(feature = "kafka")]
         ("kafka_source", vec![schema_for!(crate::builtin::input::kafka::Params)]),
+        #[cfg(feature = "lua")]
         ("lua", vec![schema_for!(crate::runtime::lua::Limits), crate::runtime::lua::Http::schema()]),
         ("parse", vec![schema_for!(crate::builtin::parser::fields::Params), schema_for!(time::ParseParams), zone]),
         ("system", vec![schema_for!(crate::pipeline::system::System)]),
@@ -202,7 +204,10 @@ mod tests {
     }
 
     #[test]
-    #[cfg_attr(not(feature = "kafka"), ignore = "the docs describe the default features")]
+    #[cfg_attr(
+        not(all(feature = "elasticsearch", feature = "kafka", feature = "lua", feature = "s3")),
+        ignore = "the docs describe the default features"
+    )]
     fn the_pages_in_the_docs_are_current() {
         let (pages, folder) = (pages(), Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/plugins"));
         let mut wanted: BTreeMap<String, String> = pages.iter().map(|page| (page.file_name(), page.text())).collect();

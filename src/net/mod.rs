@@ -1,5 +1,6 @@
 //! Sockets: the server layer under every listening input, and the client side. Every wait for a peer has a timeout.
 
+#[cfg(feature = "s3")]
 pub mod bucket;
 mod endpoint;
 pub mod forward;

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::disk;
 use crate::plugin::Registry;
+#[cfg(feature = "lua")]
 use crate::runtime::lua;
 
 /// How a file's name may start, and the kind of plugin that it is then. The short ones are Fluentd's.
@@ -34,10 +35,14 @@ pub fn add_to(mut registry: Registry, folders: Vec<PathBuf>) -> Registry {
         let (prefix, name) = stem.split_once('_').unwrap_or_default();
         let kind = PREFIXES.iter().find(|(known, _)| prefix.eq_ignore_ascii_case(known)).map(|&(_, kind)| kind);
         match (extension.to_ascii_lowercase().as_str(), kind) {
+            #[cfg(feature = "lua")]
             ("lua", Some(kind)) => {
                 let (script, folders) = (path.clone(), folders.clone());
                 registry.add_script(kind, name, &path, move |schema| lua::describe(&script, &folders, schema));
             }
+            // A built-in plugin of the same name must not run in the script's place.
+            #[cfg(not(feature = "lua"))]
+            ("lua", Some(kind)) => registry.leave_out(kind, name, "lua"),
             ("rb", _) => {
                 registry.add_ruby_file(kind, if kind.is_some() { name } else { stem }, &path);
                 // Old releases of Fluentd loaded every file, whatever its name, and a file may hold several plugins.

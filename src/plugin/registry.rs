@@ -139,6 +139,8 @@ pub struct Registry {
     entries: Vec<Entry>,
     /// Each with the kind, if its name tells one, and the type that it would be.
     ruby_files: Vec<(Option<&'static str>, String, PathBuf)>,
+    /// The plugins that this build lacks: the kind, the name and the cargo feature of each.
+    left_out: Vec<(&'static str, String, &'static str)>,
     script_folders: Vec<PathBuf>,
     /// For a section of an unknown type, what to write instead.
     pub(crate) replacement: fn(SectionReader<'_>) -> Option<String>,
@@ -146,7 +148,13 @@ pub struct Registry {
 
 impl Registry {
     pub(crate) fn empty() -> Self {
-        Self { entries: Vec::new(), ruby_files: Vec::new(), script_folders: Vec::new(), replacement: |_| None }
+        Self {
+            entries: Vec::new(),
+            ruby_files: Vec::new(),
+            left_out: Vec::new(),
+            script_folders: Vec::new(),
+            replacement: |_| None,
+        }
     }
 
     /// Adds a plugin. It comes before any that was added earlier under the same name, so a built-in plugin of a later release
@@ -172,7 +180,13 @@ impl Registry {
         self
     }
 
+    /// Makes a section of this type an error that names the missing cargo feature, unless such a plugin is added later.
+    pub(crate) fn leave_out(&mut self, kind: &'static str, name: &str, feature: &'static str) {
+        self.left_out.push((kind, name.into(), feature));
+    }
+
     fn put_first(&mut self, entry: Entry) {
+        self.left_out.retain(|(kind, name, _)| *kind != entry.kind || !entry.is_named(name));
         self.entries.retain(|other| other.kind != entry.kind || !config::same_name(&other.name, &entry.name));
         self.entries.insert(0, entry);
     }
@@ -226,6 +240,12 @@ impl Registry {
     ) -> Result<&Entry, config::Error> {
         let name = section.type_param().map(|param| param.value.as_str()).or(default);
         let name = name.ok_or_else(|| section.error(format!("<{}> needs a `@type`", section.name)))?;
+        let left_out = self.left_out.iter().find(|(kind, own, _)| *kind == K::NAME && config::same_name(own, name));
+        if let Some((kind, _, feature)) = left_out {
+            let error =
+                section.error_at(type_key(section), format!("this build cannot run the {kind} plugin `{name}`"));
+            return Err(error.with_help(format!("use a package, or build with `--features {feature}`")));
+        }
         let of_kind = || self.entries.iter().filter(|entry| entry.kind == K::NAME);
         of_kind().find(|entry| entry.is_named(name)).ok_or_else(|| {
             let unknown = format!("unknown {} plugin `{name}`", K::NAME);

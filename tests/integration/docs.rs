@@ -23,7 +23,7 @@ fn complaint(config: &Path, folder: &Path) -> Option<String> {
     check.args(["check", "-p", &format!("{ROOT}/plugin-examples"), "-c"]).arg(config).current_dir(folder);
     let output = check.output().unwrap();
     let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
-    let lacks_feature = said.contains("--features kafka-tls") || !cfg!(feature = "kafka") && said.contains("kafka");
+    let lacks_feature = said.contains("--features");
     ((!output.status.success() || said.contains("is not used")) && !lacks_feature).then_some(said)
 }
 

@@ -25,11 +25,13 @@ mod journal;
 mod kafka;
 mod layers;
 mod links;
+#[cfg(feature = "lua")]
 mod lua;
 mod main_job;
 mod masking;
 mod migrate;
 mod monitoring;
+#[cfg(feature = "s3")]
 mod object_store;
 mod outputs;
 mod private_files;

@@ -2,6 +2,7 @@
 
 pub mod concat;
 pub mod grep;
+#[cfg(feature = "lua")]
 pub mod lua;
 pub mod parser;
 pub mod prometheus;

@@ -6,6 +6,7 @@ pub mod hash;
 pub mod hostname_and_message;
 pub mod json;
 pub mod ltsv;
+#[cfg(feature = "lua")]
 pub mod lua;
 pub mod msgpack;
 pub mod newline;

@@ -7,6 +7,7 @@ pub mod forward;
 pub mod http;
 #[cfg(feature = "kafka")]
 pub mod kafka;
+#[cfg(feature = "lua")]
 pub mod lua;
 pub mod monitor;
 mod pending;

@@ -2,6 +2,7 @@
 
 pub mod aggregate;
 pub mod copy;
+#[cfg(feature = "elasticsearch")]
 pub mod elastic;
 pub mod exec;
 pub mod exec_filter;
@@ -10,6 +11,7 @@ pub mod forward;
 pub mod http;
 #[cfg(feature = "kafka")]
 pub mod kafka;
+#[cfg(feature = "lua")]
 pub mod lua;
 pub mod null;
 pub mod prometheus;
@@ -17,6 +19,7 @@ pub mod record_modifier;
 pub mod relabel;
 pub mod rewrite_tag_filter;
 pub mod roundrobin;
+#[cfg(feature = "s3")]
 pub mod s3;
 pub mod secondary_file;
 pub mod stdout;

@@ -13,6 +13,7 @@ pub mod grok;
 mod items;
 pub mod json;
 pub mod ltsv;
+#[cfg(feature = "lua")]
 pub mod lua;
 pub mod msgpack;
 pub mod multiline;

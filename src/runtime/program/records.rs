@@ -66,7 +66,7 @@ impl RecordSplitter {
             };
             let Some(length) = length else { break };
             self.syntax.pass_on(&rest[..length], &mut take);
-            start = start + length;
+            start += length;
             self.scan = Scan::default();
         }
         self.pending.drain(..start);

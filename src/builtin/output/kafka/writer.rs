@@ -277,7 +277,7 @@ impl WriteAttempt<'_> {
             warn_throttled!(&self.policy.default_topic; %code, "messages go to the `default_topic`");
             self.is_unfinished = true;
         } else if is_suspect && self.group > 1 {
-            self.suspects = self.suspects + 1;
+            self.suspects += 1;
             self.is_unfinished = true;
         } else if is_suspect
             || matches!(code, UnknownPartition | InvalidTopic)

@@ -6,13 +6,16 @@ use std::time::Duration;
 
 use hyper::header::{self, HeaderMap};
 use hyper::{Method, StatusCode};
+#[cfg(feature = "s3")]
 use object_store::aws::{AmazonS3, AwsCredential};
+#[cfg(feature = "s3")]
 use object_store::{GetOptions, ObjectStore};
 use percent_encoding::percent_decode_str;
 use url::{Position, Url};
 
 use super::params::Params;
 use crate::metrics::excerpt;
+#[cfg(feature = "s3")]
 use crate::net::bucket::{Bucket, CredentialSource, Vendor};
 use crate::net::http::client::{self, Client, Request, basic_authorization};
 use crate::net::tls::ClientOptions;
@@ -32,8 +35,17 @@ pub struct SchemaSource {
 
 enum Fetcher {
     File(PathBuf),
-    Web { client: Box<Client>, url: Url, conditions: HeaderMap },
-    Object { store: AmazonS3, key: object_store::path::Path, etag: Option<String> },
+    Web {
+        client: Box<Client>,
+        url: Url,
+        conditions: HeaderMap,
+    },
+    #[cfg(feature = "s3")]
+    Object {
+        store: AmazonS3,
+        key: object_store::path::Path,
+        etag: Option<String>,
+    },
 }
 
 impl SchemaSource {
@@ -52,12 +64,17 @@ impl SchemaSource {
                 let fetcher = Fetcher::Web { client: client.into(), url, conditions: HeaderMap::new() };
                 Ok(Self { name, address, fetcher })
             }
+            #[cfg(feature = "s3")]
             "s3" => Self::object(Vendor::Amazon, rest, params),
+            #[cfg(feature = "s3")]
             "oss" => Self::object(Vendor::Alibaba, rest, params),
+            #[cfg(not(feature = "s3"))]
+            "s3" | "oss" => Err("this build has no object stores; use a package, or build with `--features s3`".into()),
             _ => Err("it is neither a file nor an http, https, s3 or oss URL".into()),
         }
     }
 
+    #[cfg(feature = "s3")]
     fn object(vendor: Vendor, place: &str, params: &Params) -> Result<Self, String> {
         let (name, key) = place.split_once('/').filter(|(_, key)| !key.is_empty()).ok_or("it has no BUCKET/KEY")?;
         let key = object_store::path::Path::parse(key).map_err(|error| error.to_string())?;
@@ -99,6 +116,7 @@ impl SchemaSource {
         match &mut self.fetcher {
             Fetcher::File(path) => read(path).map(Some).map_err(|error| error.to_string()),
             Fetcher::Web { client, url, conditions } => download(client, url.clone(), conditions).await,
+            #[cfg(feature = "s3")]
             Fetcher::Object { store, key, etag } => {
                 let options = GetOptions { if_none_match: etag.clone(), ..GetOptions::default() };
                 let found = match store.get_opts(key, options).await {

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::config::{Seconds, Secret};
+#[cfg(feature = "s3")]
 use crate::net::bucket::Addressing;
 
 /// Reads lines of the form `schema_id|value|value…`. A JSON file, which may change while the agent runs, names each
@@ -41,6 +42,7 @@ pub struct Params {
     /// The bucket's region.
     pub(super) region: Option<String>,
     /// Where a request names the bucket. The default is `path` for `s3://` with an `endpoint`, and else `subdomain`.
+    #[cfg(feature = "s3")]
     pub(super) addressing: Option<Addressing>,
     /// The id of the store's access key. The default comes from the environment.
     pub(super) access_key_id: Option<Secret<String>>,

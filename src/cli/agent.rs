@@ -1,4 +1,4 @@
-//! The life of a running agent: its start, its signals, its reloads and its stop.
+//! Runs the agent: startup, signals, reloads and shutdown.
 
 use std::io::IsTerminal;
 use std::sync::Arc;
@@ -12,8 +12,8 @@ use tracing::{error, info, warn};
 use super::console::{Failure, refusal};
 use super::flags::Flags;
 use super::log::{self, LogFile};
-use super::process::{self, Account, PidFile, Starter};
-use super::rpc::{self, Order};
+use super::process::{self, Account, ParentProcess, PidFile};
+use super::rpc::{self, AgentCommand};
 use super::{control, once};
 use crate::builtin::input::monitor;
 use crate::config::{self, Section};
@@ -22,22 +22,22 @@ use crate::pipeline::system::System;
 use crate::pipeline::{Pipeline, Running};
 use crate::plugin::{Handover, Purpose};
 
-/// The `stdout` plugins make the log grow without a line of its own.
+/// The `stdout` plugins write to the log's file directly, so its size is also checked on a timer.
 const ROTATION_CHECK: Duration = Duration::from_secs(5);
 
 pub fn run(flags: &Flags) -> Result<(), Failure> {
-    let mut starter = Starter::find()?;
-    if flags.daemon.is_some() && starter.is_none() {
+    let mut parent = ParentProcess::find()?;
+    if flags.daemon.is_some() && parent.is_none() {
         return process::start_daemon();
     }
-    let result = run_here(flags, &mut starter);
-    starter.into_iter().for_each(|starter| starter.tell(result.as_ref().copied()));
+    let result = run_here(flags, &mut parent);
+    parent.into_iter().for_each(|parent| parent.tell(result.as_ref().copied()));
     result
 }
 
-fn run_here(flags: &Flags, starter: &mut Option<Starter>) -> Result<(), Failure> {
+fn run_here(flags: &Flags, parent: &mut Option<ParentProcess>) -> Result<(), Failure> {
     let account = Account::find(flags.user.as_deref(), flags.group.as_deref())?;
-    // The configuration, the log and the pid file may be open to root alone.
+    // Only root may be able to open the configuration, the log and the pid file, so the user changes after that.
     let loaded = load(flags);
     let system = loaded.as_ref().map_or_else(|_| System::default(), |(_, system)| system.clone());
     if let Some(umask) = flags.umask.or(system.umask) {
@@ -45,9 +45,11 @@ fn run_here(flags: &Flags, starter: &mut Option<Starter>) -> Result<(), Failure>
     }
     flags.log_style(&system).apply();
     let log_file = flags.log_file(&system);
-    if let Some(plan) = log_file.clone() {
-        let path = plan.path.display().to_string();
-        log::write_to(LogFile::open(plan, account.owner()).map_err(|error| format!("cannot write {path}: {error}"))?);
+    if let Some(options) = log_file.clone() {
+        let path = options.path.display().to_string();
+        log::write_to(
+            LogFile::open(options, account.owner()).map_err(|error| format!("cannot write {path}: {error}"))?,
+        );
     }
     let run = || {
         let (root, _) = loaded.map_err(refusal)?;
@@ -62,8 +64,8 @@ fn run_here(flags: &Flags, starter: &mut Option<Starter>) -> Result<(), Failure>
             );
         }
         let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
-        let result = runtime.block_on(serve(flags, (root, system), pipeline, starter));
-        // The pipeline's stop has a deadline. A call that is still stuck on a dead disk must not outlast it.
+        let result = runtime.block_on(serve(flags, (root, system), pipeline, parent));
+        // Shutdown has a deadline, so do not wait for a call that is still blocked on a failed disk.
         runtime.shutdown_background();
         result
     };
@@ -88,13 +90,13 @@ fn load(flags: &Flags) -> Result<(Section, System), Vec<config::Error>> {
 }
 
 fn build(flags: &Flags, root: &Section, at_start: &System, handover: Handover) -> Result<Pipeline, Vec<config::Error>> {
-    handover.share("", || Arc::new(monitor::agent::Options(flags.as_fluentds_options(at_start).into())));
+    handover.share("", || Arc::new(monitor::agent::Options(flags.monitor_options(at_start).into())));
     let pipeline = flags.source.build_with(root, if flags.once { Purpose::Once } else { Purpose::Run }, handover)?;
     pipeline.warnings.iter().for_each(|warning| warn!("{}", warning.one_line()));
     Ok(pipeline)
 }
 
-/// Outside systemd these go nowhere.
+/// Does nothing unless systemd has started the agent.
 fn notify(states: &[NotifyState<'_>]) {
     if let Err(error) = sd_notify::notify(states) {
         warn!(%error, "cannot notify systemd");
@@ -105,19 +107,19 @@ async fn serve(
     flags: &Flags,
     (mut root, system): (Section, System),
     pipeline: Pipeline,
-    starter: &mut Option<Starter>,
+    parent: &mut Option<ParentProcess>,
 ) -> Result<(), Failure> {
-    // Caught before the start, so that an early signal waits its turn and does not kill the process.
+    // The handlers are installed before startup, so that an early signal is queued and does not kill the process.
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut flush = signal(SignalKind::user_defined1())?;
     let mut hangup = signal(SignalKind::hangup())?;
     let mut graceful = signal(SignalKind::user_defined2())?;
-    let (orders, mut inbox) = mpsc::channel(16);
-    if let needless @ [_, ..] = &flags.needless()[..] {
-        info!("{} means nothing to tailfwd, which has no Ruby and is one process", needless.join(", "));
+    let (commands, mut inbox) = mpsc::channel(16);
+    if let ignored @ [_, ..] = &flags.ignored()[..] {
+        info!("{} has no effect, because tailfwd has no Ruby and is one process", ignored.join(", "));
     }
-    let rpc = rpc::listen(&system, orders).await?;
+    let rpc = rpc::listen(&system, commands).await?;
     let meters = pipeline.meter_registry.clone();
     let watchers = pipeline.watchers.clone();
     let mut running = pipeline.start().await.map_err(|error| format!("cannot start: {error}"))?;
@@ -129,31 +131,31 @@ async fn serve(
         let timeout = Duration::from_secs(flags.once_timeout);
         return once::finish(running, &meters, timeout, interrupted, std::io::stderr().is_terminal()).await;
     }
-    keep_watch(flags.log_file(&system).is_some_and(|plan| plan.age.is_some() || plan.size.is_some()));
+    start_timers(flags.log_file(&system).is_some_and(|options| options.age.is_some() || options.size.is_some()));
     info!(pid = std::process::id(), "tailfwd {} is now running", env!("CARGO_PKG_VERSION"));
     notify(&[NotifyState::Ready]);
-    starter.take().into_iter().for_each(|starter| starter.tell(Ok(())));
+    parent.take().into_iter().for_each(|parent| parent.tell(Ok(())));
     loop {
-        let nobody = || oneshot::channel().0;
-        let (order, reply) = tokio::select! {
+        let no_reply = || oneshot::channel().0;
+        let (command, reply) = tokio::select! {
             biased;
-            _ = terminate.recv() => (Order::Stop, nobody()),
-            _ = interrupt.recv() => (Order::Stop, nobody()),
-            _ = flush.recv() => (Order::Flush, nobody()),
-            _ = hangup.recv() => (Order::Reload, nobody()),
-            _ = graceful.recv() => (Order::Reload, nobody()),
-            Some(order) = inbox.recv() => order,
+            _ = terminate.recv() => (AgentCommand::Stop, no_reply()),
+            _ = interrupt.recv() => (AgentCommand::Stop, no_reply()),
+            _ = flush.recv() => (AgentCommand::Flush, no_reply()),
+            _ = hangup.recv() => (AgentCommand::Reload, no_reply()),
+            _ = graceful.recv() => (AgentCommand::Reload, no_reply()),
+            Some(command) = inbox.recv() => command,
         };
-        let outcome = match order {
-            Order::Stop => break drop(reply.send(Ok(String::new()))),
-            Order::Dump => Ok(root.dump()),
-            Order::Flush => {
+        let outcome = match command {
+            AgentCommand::Stop => break drop(reply.send(Ok(String::new()))),
+            AgentCommand::Dump => Ok(root.dump()),
+            AgentCommand::Flush => {
                 log::reopen();
                 info!("flushing all buffers");
                 running.flush();
                 Ok(String::new())
             }
-            Order::Reload => {
+            AgentCommand::Reload => {
                 notify(&Vec::from_iter([NotifyState::Reloading].into_iter().chain(NotifyState::monotonic_usec_now())));
                 let outcome;
                 (running, outcome) = reload(flags, running, &mut root, &system).await?;
@@ -170,8 +172,9 @@ async fn serve(
     Ok(())
 }
 
-/// Timers that are tasks like any other, so that a runtime which hangs is noticed.
-fn keep_watch(rotates_log: bool) {
+/// Starts the timers for systemd's watchdog and for log rotation. They are ordinary tasks, so the watchdog fires if the
+/// runtime hangs.
+fn start_timers(rotates_log: bool) {
     let every = |period: Duration, work: fn()| {
         tokio::spawn(async move {
             loop {
@@ -184,7 +187,7 @@ fn keep_watch(rotates_log: bool) {
     rotates_log.then(|| every(ROTATION_CHECK, log::rotate_if_due));
 }
 
-/// Returns the pipeline that runs afterwards, and why that is the old one, if it is. Fails if neither can start.
+/// Returns the running pipeline, with an error if that is still the old configuration. Fails if neither can start.
 async fn reload(
     flags: &Flags,
     running: Running,
@@ -201,7 +204,7 @@ async fn reload(
         Err(errors) => return Ok((running, Err(one_line(errors)))),
     };
     let fallback = next.successor();
-    running.give_way_to(&next).await;
+    running.stop_for_reload(&next).await;
     match next.start().await {
         Ok(running) => {
             drop(fallback);
@@ -218,10 +221,12 @@ async fn reload(
             Ok((running, Ok(())))
         }
         Err(error) => {
-            let hopeless = |why: String| format!("neither configuration can start: {error}; {why}");
-            let old =
-                flags.source.build_with(root, Purpose::Run, fallback).map_err(|errors| hopeless(one_line(errors)))?;
-            let running = old.start().await.map_err(|error| hopeless(error.to_string()))?;
+            let both_failed = |why: String| format!("neither configuration can start: {error}; {why}");
+            let old = flags
+                .source
+                .build_with(root, Purpose::Run, fallback)
+                .map_err(|errors| both_failed(one_line(errors)))?;
+            let running = old.start().await.map_err(|error| both_failed(error.to_string()))?;
             Ok((running, Err(error.to_string())))
         }
     }

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use clap::{Args, Subcommand};
 use serde_json::json;
 
+use super::config_flags::{ConfigFlags, PluginFolders};
 use super::log::{printable, printable_json};
 use super::process::Account;
-use super::source::{PluginFolders, Source};
 use super::{Failure, refusal};
 use crate::config::{Place, Section};
 use crate::disk::{Disk, RealDisk, folder_of};
@@ -23,7 +23,7 @@ pub enum Command {
     /// List chunks, oldest first
     Ls {
         #[command(flatten)]
-        chunks: Selection,
+        chunks: ChunkSelection,
         /// Print a JSON object for each
         #[arg(long)]
         json: bool,
@@ -31,7 +31,7 @@ pub enum Command {
     /// Print the events of chunks as JSON lines, or a formatted chunk's text
     Cat {
         #[command(flatten)]
-        chunks: Selection,
+        chunks: ChunkSelection,
         /// Do not escape control characters, for a formatted chunk that a program is to read
         #[arg(long)]
         raw: bool,
@@ -41,7 +41,7 @@ pub enum Command {
 }
 
 #[derive(Args)]
-pub struct Selection {
+pub struct ChunkSelection {
     /// The agent's configuration, which says where its buffers and its state folder are
     #[arg(short, long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -55,7 +55,7 @@ pub struct Selection {
 #[derive(Args)]
 pub struct Replay {
     #[command(flatten)]
-    chunks: Selection,
+    chunks: ChunkSelection,
     /// Send to this forward server, not to the output that a chunk was meant for
     #[arg(long, value_name = "HOST[:PORT]", required_unless_present = "config")]
     to: Option<String>,
@@ -82,9 +82,11 @@ impl Command {
     }
 }
 
-impl Selection {
-    fn load(&self) -> Result<Option<(Source, Section)>, Failure> {
-        let Some(source) = self.config.as_ref().map(|path| Source::at(path, &self.plugins)) else { return Ok(None) };
+impl ChunkSelection {
+    fn load(&self) -> Result<Option<(ConfigFlags, Section)>, Failure> {
+        let Some(source) = self.config.as_ref().map(|path| ConfigFlags::at(path, &self.plugins)) else {
+            return Ok(None);
+        };
         let root = source.load(&mut crate::config::run_command).map_err(|error| refusal(vec![error]))?;
         Ok(Some((source, root)))
     }
@@ -112,7 +114,7 @@ impl Selection {
     }
 }
 
-fn build(configuration: Option<&(Source, Section)>) -> Result<Option<Pipeline>, Failure> {
+fn build(configuration: Option<&(ConfigFlags, Section)>) -> Result<Option<Pipeline>, Failure> {
     configuration.map(|(source, root)| source.build(root, Purpose::Run)).transpose().map_err(refusal)
 }
 
@@ -218,14 +220,14 @@ impl Replay {
     fn run(&self) -> Result<(), Failure> {
         let runtime = tokio::runtime::Runtime::new()?;
         let _entered = runtime.enter();
-        // As for the agent itself, the configuration may be open to root alone.
+        // Only root may be able to read the configuration, so it is loaded before the user changes.
         let configuration = self.chunks.load()?;
         let mut configured = build(configuration.as_ref())?;
         let mut files = self.chunks.find(configured.as_ref())?;
         if self.chunks.paths.is_empty() {
             files.retain(|file| file.label().reason.is_some());
         }
-        if let Some(account) = self.agents_account(&files, configured.as_ref())? {
+        if let Some(account) = self.agent_account(&files, configured.as_ref())? {
             account.assume()?;
             // The state folder can depend on the user. If that user cannot build the pipeline, because the agent relies
             // on a capability, root's build is used.
@@ -247,7 +249,7 @@ impl Replay {
 
     /// The user that root should become, so that the agent can later use the files that the outputs create. A chunk
     /// that is named by its path may be anyone's copy, so in that case the owner of the manifest is preferred.
-    fn agents_account(&self, files: &[ChunkFile], pipeline: Option<&Pipeline>) -> Result<Option<Account>, Failure> {
+    fn agent_account(&self, files: &[ChunkFile], pipeline: Option<&Pipeline>) -> Result<Option<Account>, Failure> {
         let manifest = pipeline.filter(|_| !self.chunks.paths.is_empty()).map(Pipeline::manifest_path);
         let mut paths = manifest.iter().chain(files.iter().rev().map(ChunkFile::path));
         let owned = paths.find_map(|path| RealDisk.stat_entry(path).ok());
@@ -342,7 +344,7 @@ fn forward_to(address: &str) -> Section {
     let (host, port) = address.rsplit_once(':').filter(has_port).unwrap_or((address, "24224"));
     server.set("host", host.trim_matches(['[', ']']));
     server.set("port", port);
-    // A chunk is deleted afterwards, so nothing short of an ack will do.
+    // A chunk is deleted afterwards, so an ack is required.
     for (key, value) in
         [("@type", "forward"), ("@id", REPLAY_ID), ("require_ack_response", "true"), ("heartbeat_type", "none")]
     {

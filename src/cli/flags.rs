@@ -1,12 +1,12 @@
-//! The flags of a running agent, which are Fluentd's.
+//! The flags of a running agent. They are the same as Fluentd's.
 
 use std::path::PathBuf;
 
 use clap::{ArgAction, Args};
 use serde_json::Value as Json;
 
-use super::log::{Plan, Style};
-use super::source::Source;
+use super::config_flags::ConfigFlags;
+use super::log::{LogFileOptions, Style};
 use crate::config::{Mode, Size};
 use crate::disk::Modes;
 use crate::pipeline::system::{Level, RotateAge, System};
@@ -14,9 +14,9 @@ use crate::pipeline::system::{Level, RotateAge, System};
 #[derive(Args, Clone)]
 pub struct Flags {
     #[command(flatten)]
-    pub source: Source,
+    pub source: ConfigFlags,
 
-    /// As `tailfwd check --run-commands`
+    /// The same as `tailfwd check --run-commands`
     #[arg(long)]
     pub dry_run: bool,
 
@@ -24,7 +24,7 @@ pub struct Flags {
     #[arg(long, conflicts_with = "daemon")]
     pub once: bool,
 
-    /// With --once, give up when an output has delivered nothing for so many seconds
+    /// With --once, give up when an output has delivered nothing for this many seconds
     #[arg(long, value_name = "SECONDS", default_value = "30", requires = "once")]
     pub once_timeout: u64,
 
@@ -69,21 +69,21 @@ pub struct Flags {
     pub without_source: bool,
 
     #[command(flatten)]
-    needless: Needless,
+    ignored: IgnoredFlags,
 }
 
-macro_rules! needless {
+macro_rules! ignored {
     (switches: $($switch:ident)*; values: $($value:ident $(= $short:literal)?)*;) => {
-        /// For Ruby and for Fluentd's processes.
+        /// Fluentd's flags for Ruby and for its worker processes.
         #[derive(Args, Clone)]
-        struct Needless {
+        struct IgnoredFlags {
             $(#[arg(long, hide = true)] $switch: bool,)*
             $(#[arg(long, hide = true $(, short = $short)?)] $value: Vec<String>,)*
             #[arg(long, hide = true, num_args = 0..=1, default_missing_value = "true")]
             suppress_repeated_stacktrace: Option<String>,
         }
 
-        impl Needless {
+        impl IgnoredFlags {
             fn given(&self) -> impl Iterator<Item = &'static str> {
                 let stacktrace = ("suppress_repeated_stacktrace", self.suppress_repeated_stacktrace.is_some());
                 let all = [$((stringify!($switch), self.$switch),)* $((stringify!($value), !self.$value.is_empty()),)* stacktrace];
@@ -93,25 +93,25 @@ macro_rules! needless {
     };
 }
 
-needless! {
+ignored! {
     switches: no_supervisor under_supervisor log_event_verbose strict_config_value enable_input_metrics
         disable_input_metrics enable_size_metrics suppress_config_dump disable_shared_socket;
     values: workers emit_error_log_interval gemfile = 'g' gem_path = 'G' library_path = 'I' require = 'r';
 }
 
 impl Flags {
-    /// Those that are accepted and have no effect.
-    pub fn needless(&self) -> Vec<String> {
-        self.needless.given().map(|name| format!("--{}", name.replace('_', "-"))).collect()
+    /// The given flags that are accepted but have no effect.
+    pub fn ignored(&self) -> Vec<String> {
+        self.ignored.given().map(|name| format!("--{}", name.replace('_', "-"))).collect()
     }
 
-    pub fn as_fluentds_options(&self, system: &System) -> [(&'static str, Json); 5] {
+    pub fn monitor_options(&self, system: &System) -> [(&'static str, Json); 5] {
         let text = |path: &PathBuf| Json::from(path.to_string_lossy());
         [
             ("config_path", text(&self.source.config)),
             ("pid_file", self.daemon.as_ref().map(text).into()),
             ("plugin_dirs", self.source.registry().script_folders().iter().map(text).collect()),
-            ("log_path", self.log_file(system).map(|plan| text(&plan.path)).into()),
+            ("log_path", self.log_file(system).map(|options| text(&options.path)).into()),
             ("root_dir", system.root_dir.as_ref().map(text).into()),
         ]
     }
@@ -133,14 +133,14 @@ impl Flags {
         }
     }
 
-    pub fn log_file(&self, system: &System) -> Option<Plan> {
+    pub fn log_file(&self, system: &System) -> Option<LogFileOptions> {
         let log = system.log.clone().unwrap_or_default();
-        Some(Plan {
+        Some(LogFileOptions {
             path: self.log.clone().or(log.path).filter(|path| path.as_os_str() != "-")?,
             age: self.log_rotate_age.or(log.rotate_age),
             size: self.log_rotate_size.or(log.rotate_size).map(|size| size.0),
             modes: Modes { file: system.private_modes().file, ..system.modes() },
-            takes_errors: self.daemon.is_some(),
+            replaces_stderr: self.daemon.is_some(),
         })
     }
 }

@@ -36,12 +36,13 @@ pub fn print(product: Product, mut command: Command) -> io::Result<()> {
     io::stdout().write_all(&text)
 }
 
-/// One page has them all, where `clap_mangen` would give each a page of its own.
+/// Appends a subcommand to the one man page. `clap_mangen` alone would give each its own page.
 fn describe(command: &Command, out: &mut Vec<u8>) -> io::Result<()> {
     if command.is_hide_set() {
         return Ok(());
     }
-    let (man, mut parts) = (Man::new(command.clone()), Vec::new());
+    let man = Man::new(command.clone());
+    let mut parts = Vec::new();
     man.render_description_section(&mut parts)?;
     man.render_options_section(&mut parts)?;
     writeln!(out, ".SH \"{}\"", command.get_bin_name().unwrap_or_default().to_uppercase())?;

@@ -1,8 +1,9 @@
-//! The command line, and the way from a configuration file to a running agent.
+//! The command line: the flags of the agent, and the subcommands.
 
 mod agent;
 mod buffer;
 mod check;
+mod config_flags;
 mod console;
 mod control;
 mod flags;
@@ -14,7 +15,6 @@ mod preview;
 mod process;
 mod reference;
 mod rpc;
-mod source;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -24,9 +24,9 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::plugin::Registry;
 use check::Check;
+use config_flags::{ConfigFlags, DEFAULT_CONFIG, PluginFolders};
 use console::{Failure, exit_code, refusal};
 use flags::Flags;
-use source::{DEFAULT_CONFIG, PluginFolders, Source};
 
 /// A log agent that runs Fluentd and td-agent configurations.
 #[derive(Parser)]
@@ -45,7 +45,7 @@ struct CommandLine {
 
 #[derive(Subcommand)]
 enum Command {
-    /// See and resend chunks, those that were set aside included
+    /// List, print and resend buffer chunks and dead letters
     #[command(subcommand)]
     Buffer(buffer::Command),
     /// Check a configuration and draw its routes, without opening or writing anything
@@ -55,7 +55,7 @@ enum Command {
     /// Report on this host's td-agent or fluent-package, switch from it, or switch back
     Migrate(migrate::Migrate),
     #[command(hide = true, args_override_self = true)]
-    Survey(Box<migrate::survey::Take>),
+    Survey(Box<migrate::survey::SurveyCommand>),
     /// List the plugins, or print the parameters of one
     Plugins {
         /// A plugin, or a shared section such as `buffer`
@@ -66,8 +66,8 @@ enum Command {
         #[command(flatten)]
         plugins: PluginFolders,
     },
-    /// Show a running agent's files, buffers and servers, and what is in their way
-    Status(control::status::Show),
+    /// Show a running agent's files, buffers and servers, and any problems
+    Status(control::status::StatusCommand),
     /// Show a running agent's events as they pass
     Tap(control::tap::Tap),
     /// Show what a configuration makes of sample lines, without sending or storing anything
@@ -76,7 +76,7 @@ enum Command {
 
 /// Runs the `tailfwd` command line with further plugins, which `add_plugins` registers. Call it once, from `main`.
 pub fn main_with(add_plugins: fn(&mut Registry)) -> ExitCode {
-    source::OWN_PLUGINS.get_or_init(|| add_plugins);
+    config_flags::OWN_PLUGINS.get_or_init(|| add_plugins);
     main()
 }
 
@@ -89,7 +89,7 @@ pub fn main() -> ExitCode {
         Some(Command::Check(check)) => check.run(),
         Some(Command::Buffer(command)) => command.run(),
         Some(Command::Plugins { name, config, plugins }) => {
-            print_reference(name.as_deref(), &Source::at(config, &plugins))
+            print_reference(name.as_deref(), &ConfigFlags::at(config, &plugins))
         }
         Some(Command::Status(status)) => status.run(),
         Some(Command::Generate { product }) => generate::print(product, CommandLine::command()).map_err(Failure::from),
@@ -100,7 +100,7 @@ pub fn main() -> ExitCode {
     })
 }
 
-fn print_reference(name: Option<&str>, source: &Source) -> Result<(), Failure> {
+fn print_reference(name: Option<&str>, source: &ConfigFlags) -> Result<(), Failure> {
     let pages = reference::pages(&source.registry());
     let text = name.map_or_else(|| Ok(reference::index(&pages, false)), |name| reference::find(&pages, name))?;
     Ok(io::stdout().write_all(text.as_bytes())?)

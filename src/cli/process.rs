@@ -1,4 +1,4 @@
-//! What makes the process a service: its user, its limits, its pid file, and going into the background.
+//! The process as a service: its user, its limits, its pid file, and running as a daemon.
 
 use std::ffi::CString;
 use std::fs::{File, TryLockError};
@@ -18,11 +18,12 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use super::console::Failure;
 use crate::disk::{self, Access, Modes, Stat};
 
-/// Holds the starter's process id, so that a daemon's own children do not take themselves for it.
-const STARTER: &str = "TAILFWD_STARTER";
+/// Marks a process as the daemon. It holds the parent's process id, so that the daemon's children, which inherit it, are
+/// not marked too.
+const PARENT_VARIABLE: &str = "TAILFWD_STARTER";
 const READY: &str = "ready";
 
-/// Whom the agent is to run as.
+/// The user and group that the agent runs as.
 #[derive(Default)]
 pub struct Account {
     user: Option<(Uid, Option<User>)>,
@@ -47,7 +48,7 @@ impl Account {
         Ok(Self { user, group })
     }
 
-    /// Whoever has made a file. Root's group on it is more often left over than meant.
+    /// The owner of a file. If its group is root, that is usually an accident, so the user's primary group is taken.
     pub fn of_file(file: &Stat) -> Result<Self, Failure> {
         let uid = Uid::from_raw(file.user);
         let user = User::from_uid(uid)?;
@@ -71,7 +72,7 @@ impl Account {
             self.group.map_or(Ok(()), unistd::setgid)?;
             Ok::<_, Failure>(self.user.as_ref().map_or(Ok(()), |(uid, _)| unistd::setuid(*uid))?)
         };
-        change().map_err(|error| format!("cannot change to that user and group, which takes root: {error}").into())
+        change().map_err(|error| format!("cannot change to that user and group, which needs root: {error}").into())
     }
 }
 
@@ -83,7 +84,7 @@ pub fn raise_descriptor_limit() {
     }
 }
 
-/// Keeps INT, HUP and TERM from ending a command that has something to finish or to clear away.
+/// Catches INT, HUP and TERM while a subcommand has work that it must finish or clean up.
 pub struct Interruptions([Signal; 3], Runtime);
 
 impl Interruptions {
@@ -94,8 +95,8 @@ impl Interruptions {
         Ok(Self([interrupt?, hangup?, terminate?], runtime))
     }
 
-    /// Waits, and returns whether one has come.
-    pub fn come_within(&mut self, time: Duration) -> bool {
+    /// Waits up to `time`, and returns whether a signal has arrived.
+    pub fn arrive_within(&mut self, time: Duration) -> bool {
         let Self([interrupt, hangup, terminate], runtime) = self;
         runtime.block_on(async {
             tokio::select! {
@@ -129,18 +130,18 @@ impl PidFile {
 
 impl Drop for PidFile {
     fn drop(&mut self) {
-        // After `--user` the folder may be closed to it.
+        // After `--user` the agent may lack the permission to delete it.
         let _ = disk::remove(&self.0).or_else(|_| self.1.set_len(0));
     }
 }
 
-/// The daemon's line to the command that started it, which waits to hear how the start went.
-pub struct Starter(UnixStream);
+/// The daemon's connection to the command that started it, which waits for the result of startup.
+pub struct ParentProcess(UnixStream);
 
-impl Starter {
+impl ParentProcess {
     /// `None` unless this process is the daemon.
     pub fn find() -> io::Result<Option<Self>> {
-        if std::env::var(STARTER).ok() != Some(std::os::unix::process::parent_id().to_string()) {
+        if std::env::var(PARENT_VARIABLE).ok() != Some(std::os::unix::process::parent_id().to_string()) {
             return Ok(None);
         }
         let line = io::stdin().as_fd().try_clone_to_owned()?;
@@ -156,9 +157,14 @@ impl Starter {
 
 /// Runs the same command line in the background, and returns when that is running or has failed.
 pub fn start_daemon() -> Result<(), Failure> {
-    let ((mut own, theirs), mut arguments, mut answer) = (UnixStream::pair()?, std::env::args_os(), String::new());
+    let (mut own, theirs) = UnixStream::pair()?;
+    let mut arguments = std::env::args_os();
+    let mut answer = String::new();
     let mut command = Command::new(std::env::current_exe()?);
-    command.arg0(arguments.next().unwrap_or_default()).args(arguments).env(STARTER, std::process::id().to_string());
+    command
+        .arg0(arguments.next().unwrap_or_default())
+        .args(arguments)
+        .env(PARENT_VARIABLE, std::process::id().to_string());
     let mut daemon = command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
     drop(command);
     own.read_to_string(&mut answer)?;

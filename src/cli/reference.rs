@@ -35,7 +35,8 @@ pub fn pages(registry: &Registry) -> Vec<Page> {
 
 /// The sections that several plugins share, each with the structs that read it. The first describes the section.
 fn shared_sections() -> Vec<(&'static str, Vec<Schema>)> {
-    let (zone, written_time) = (schema_for!(time::ZoneParams), schema_for!(time::FormatParams));
+    let zone = schema_for!(time::ZoneParams);
+    let written_time = schema_for!(time::FormatParams);
     vec![
         (
             "buffer",
@@ -65,7 +66,7 @@ fn shared_sections() -> Vec<(&'static str, Vec<Schema>)> {
     ]
 }
 
-/// The list of all pages. With `links`, for the folder that holds them.
+/// The list of all pages. With `links`, each name links to its page's file.
 pub fn index(pages: &[Page], links: bool) -> String {
     let mut text = "# Plugins\n\n`tailfwd plugins NAME` prints a plugin's page.\n".to_owned();
     for of_kind in pages.chunk_by(|a, b| a.kind == b.kind) {
@@ -82,7 +83,7 @@ pub fn index(pages: &[Page], links: bool) -> String {
     text
 }
 
-/// The pages of that name, of whatever kind, or else what to tell the user.
+/// The pages of all plugins with that name, or an error message.
 pub fn find(pages: &[Page], name: &str) -> Result<String, String> {
     let is_named = |page: &&Page| std::iter::once(&&*page.name).chain(page.aliases).any(|known| same_name(known, name));
     let found: Vec<String> = pages.iter().filter(is_named).map(Page::text).collect();
@@ -152,7 +153,7 @@ impl Lister<'_> {
         }
     }
 
-    /// Looks through references and `Option`s.
+    /// Follows references, and unwraps `Option`s.
     fn resolve(&self, schema: &Value) -> Value {
         let definition = schema["$ref"].as_str().and_then(|path| self.definitions.get(path.rsplit('/').next()?));
         let present =

@@ -9,27 +9,28 @@ use crate::net::http::server::{self, Response};
 use crate::net::{Listen, Server};
 use crate::pipeline::system::System;
 
-/// What a signal or the `rpc_endpoint` asks for. Orders are carried out one at a time.
-pub enum Order {
+/// What a signal or the `rpc_endpoint` asks for. The agent runs one command at a time.
+pub enum AgentCommand {
     Flush,
     Reload,
     Dump,
     Stop,
 }
 
-pub type Orders = mpsc::Sender<(Order, oneshot::Sender<Result<String, String>>)>;
+pub type Commands = mpsc::Sender<(AgentCommand, oneshot::Sender<Result<String, String>>)>;
 
-pub async fn listen(system: &System, orders: Orders) -> Result<Server, Failure> {
-    let (mut server, gives_dump) = (Server::default(), system.enable_get_dump);
+pub async fn listen(system: &System, commands: Commands) -> Result<Server, Failure> {
+    let mut server = Server::default();
+    let gives_dump = system.enable_get_dump;
     let Some(endpoint) = &system.rpc_endpoint else { return Ok(server) };
     let (host, port) = endpoint.rsplit_once(':').unwrap_or_default();
-    let port = port.parse().map_err(|_| format!("the rpc_endpoint `{endpoint}` is no HOST:PORT"))?;
+    let port = port.parse().map_err(|_| format!("the rpc_endpoint `{endpoint}` is not HOST:PORT"))?;
     let listen = Listen::for_operators(host, port, None, Default::default());
     let timeout = listen.timeout;
     let serve = move |connection| {
-        let orders = orders.clone();
+        let commands = commands.clone();
         server::serve(connection, timeout, move |request| {
-            answer(request.uri().path().into(), orders.clone(), gives_dump)
+            answer(request.uri().path().into(), commands.clone(), gives_dump)
         })
     };
     server.listen_tcp(&listen, serve).await.map_err(|error| format!("cannot listen on {endpoint}: {error}"))?;
@@ -37,22 +38,22 @@ pub async fn listen(system: &System, orders: Orders) -> Result<Server, Failure> 
 }
 
 /// Unlike Fluentd, it answers when the work is done, and says if that failed.
-async fn answer(path: String, orders: Orders, gives_dump: bool) -> Response {
+async fn answer(path: String, commands: Commands, gives_dump: bool) -> Response {
     let reply = |status, body: serde_json::Value| server::response(status, "application/json", body.to_string());
     let route = path.strip_prefix("/api/").unwrap_or_default();
     let steps = match route {
-        "processes.interruptWorkers" | "processes.killWorkers" => vec![Order::Stop],
-        "processes.flushBuffersAndKillWorkers" => vec![Order::Flush, Order::Stop],
-        "plugins.flushBuffers" => vec![Order::Flush],
-        "config.reload" | "config.gracefulReload" | "processes.zeroDowntimeRestart" => vec![Order::Reload],
-        "config.dump" => vec![Order::Dump],
-        "config.getDump" if gives_dump => vec![Order::Dump],
+        "processes.interruptWorkers" | "processes.killWorkers" => vec![AgentCommand::Stop],
+        "processes.flushBuffersAndKillWorkers" => vec![AgentCommand::Flush, AgentCommand::Stop],
+        "plugins.flushBuffers" => vec![AgentCommand::Flush],
+        "config.reload" | "config.gracefulReload" | "processes.zeroDowntimeRestart" => vec![AgentCommand::Reload],
+        "config.dump" => vec![AgentCommand::Dump],
+        "config.getDump" if gives_dump => vec![AgentCommand::Dump],
         _ => return reply(StatusCode::NOT_FOUND, json!({"ok": false, "message": "Not found"})),
     };
     let mut outcome = Ok(String::new());
-    for order in steps {
+    for command in steps {
         let (done, is_done) = oneshot::channel();
-        let _ = orders.send((order, done)).await;
+        let _ = commands.send((command, done)).await;
         outcome = is_done.await.unwrap_or_else(|_| Err("the agent is stopping".into()));
     }
     match (outcome, route) {

@@ -23,7 +23,8 @@ fn run_within(command: &str, deadline: Duration) -> Result<String, String> {
     // In a group of its own, so that a whole pipeline can be ended.
     shell.args(["-c", command]).stdin(Stdio::null()).stdout(Stdio::piped()).process_group(0);
     let mut child = shell.spawn().map_err(|error| format!("cannot start /bin/sh: {error}"))?;
-    let (group, stdout) = (Pid::from_child(&child), child.stdout.take().expect("stdout is piped"));
+    let group = Pid::from_child(&child);
+    let stdout = child.stdout.take().expect("stdout is piped");
     let (sender, finished) = mpsc::channel();
     std::thread::spawn(move || {
         let mut output = Vec::new();

@@ -10,9 +10,9 @@ use super::types::SECRET;
 use super::typing::{Names, lookalike, without_equals_sign};
 use super::{Error, Place, Seconds, SectionReader, Size, same_name, suggest};
 
-/// An error of deserializing. The first caller that knows its place in the file makes it `Placed`.
+/// A deserialization error. The first caller that knows its place in the file turns it into `Placed`.
 #[derive(Debug, thiserror::Error)]
-pub enum Fault {
+pub enum ReadError {
     #[error("{0}")]
     Invalid(String),
     #[error("`{0}` is required")]
@@ -21,7 +21,7 @@ pub enum Fault {
     Placed(Error),
 }
 
-impl serde::de::Error for Fault {
+impl serde::de::Error for ReadError {
     fn custom<T: std::fmt::Display>(message: T) -> Self {
         Self::Invalid(message.to_string())
     }
@@ -44,14 +44,14 @@ pub struct Origin<'a> {
 }
 
 /// A parameter's text, or an item of its array or hash.
-pub struct Loose<'a> {
+pub struct RawValue<'a> {
     value: Value,
     origin: Origin<'a>,
     names: Names,
     is_item: bool,
 }
 
-impl<'a> Loose<'a> {
+impl<'a> RawValue<'a> {
     pub fn new(value: Value, origin: Origin<'a>, names: Names) -> Self {
         Self { value, origin, names, is_item: false }
     }
@@ -65,7 +65,7 @@ impl<'a> Loose<'a> {
         without_equals_sign(&self.text()).into()
     }
 
-    fn name(self) -> Result<String, Fault> {
+    fn name(self) -> Result<String, ReadError> {
         let names = self.names;
         // A regex without slashes may well start with `=`.
         let is_bare_regex = names == Names::Matches
@@ -105,17 +105,17 @@ impl<'a> Loose<'a> {
     }
 }
 
-fn expected(what: &str, text: &str) -> Fault {
-    Fault::Invalid(format!("expected {what}, but got `{text}`"))
+fn expected(what: &str, text: &str) -> ReadError {
+    ReadError::Invalid(format!("expected {what}, but got `{text}`"))
 }
 
-fn check(names: Names, name: &str) -> Result<(), Fault> {
+fn check(names: Names, name: &str) -> Result<(), ReadError> {
     let help = if names == Names::Matches { "put it between slashes" } else { "write the value as a JSON list" };
-    names.check(name).map_err(|cause| Fault::Invalid(format!("{cause}; if that is meant, {help}")))
+    names.check(name).map_err(|cause| ReadError::Invalid(format!("{cause}; if that is meant, {help}")))
 }
 
-fn json<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, Fault> {
-    serde_json::from_str(text).map_err(|error| Fault::Invalid(format!("broken JSON: {error}")))
+fn json<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, ReadError> {
+    serde_json::from_str(text).map_err(|error| ReadError::Invalid(format!("broken JSON: {error}")))
 }
 
 /// The items of `a, b, c`. As in Ruby's `split`, empty ones at the end do not count.
@@ -125,31 +125,31 @@ fn comma_separated(text: &str) -> impl Iterator<Item = &str> {
 
 macro_rules! same_as {
     ($target:ident: $($method:ident)*) => {$(
-        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ReadError> {
             self.$target(visitor)
         }
     )*};
 }
 
-impl<'de> Deserializer<'de> for Loose<'_> {
-    type Error = Fault;
+impl<'de> Deserializer<'de> for RawValue<'_> {
+    type Error = ReadError;
 
-    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        self.value.deserialize_any(visitor).map_err(|error| Fault::Invalid(error.to_string()))
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ReadError> {
+        self.value.deserialize_any(visitor).map_err(|error| ReadError::Invalid(error.to_string()))
     }
 
-    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ReadError> {
         let text = self.word();
         match text.trim().to_ascii_lowercase().as_str() {
             "true" | "yes" | "" => visitor.visit_bool(true),
             "false" | "no" => visitor.visit_bool(false),
-            // In `key # remark` the grammar takes the remark for the value.
+            // In `key # comment`, the grammar reads the comment as the value.
             remark if remark.starts_with('#') => visitor.visit_bool(true),
             _ => Err(expected("true or false", &text)),
         }
     }
 
-    fn deserialize_i64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_i64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ReadError> {
         let text = self.number::<i128>();
         match (text.parse(), text.parse()) {
             (Ok(unsigned), _) => visitor.visit_u64(unsigned),
@@ -158,13 +158,13 @@ impl<'de> Deserializer<'de> for Loose<'_> {
         }
     }
 
-    fn deserialize_f64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_f64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ReadError> {
         let text = self.number::<f64>();
         let number = text.parse().ok().filter(|number: &f64| number.is_finite());
         visitor.visit_f64(number.ok_or_else(|| expected("a number", &text))?)
     }
 
-    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ReadError> {
         if self.names != Names::Nothing {
             return visitor.visit_string(self.name()?);
         }
@@ -176,7 +176,7 @@ impl<'de> Deserializer<'de> for Loose<'_> {
         visitor.visit_string(self.text())
     }
 
-    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ReadError> {
         let Self { origin, names, .. } = self;
         let items: Vec<Value> = match self.word() {
             text if text.starts_with('[') => json(&text)?,
@@ -184,10 +184,10 @@ impl<'de> Deserializer<'de> for Loose<'_> {
                 comma_separated(&text).map(|item| check(names, item).map(|()| item.into())).collect::<Result<_, _>>()?
             }
         };
-        SeqDeserializer::new(items.into_iter().map(|item| Loose::item(item, origin))).deserialize_any(visitor)
+        SeqDeserializer::new(items.into_iter().map(|item| RawValue::item(item, origin))).deserialize_any(visitor)
     }
 
-    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ReadError> {
         let Self { origin, names, .. } = self;
         let pairs: serde_json::Map<String, Value> = match self.word() {
             text if text.starts_with('{') => json(&text)?,
@@ -196,7 +196,8 @@ impl<'de> Deserializer<'de> for Loose<'_> {
                 .map(|pair| pair.and_then(|(key, value)| check(names, key).map(|()| (key.to_owned(), value.into()))))
                 .collect::<Result<_, _>>()?,
         };
-        let pairs = pairs.into_iter().map(|(key, value)| (Loose::item(key.into(), origin), Loose::item(value, origin)));
+        let pairs =
+            pairs.into_iter().map(|(key, value)| (RawValue::item(key.into(), origin), RawValue::item(value, origin)));
         MapDeserializer::new(pairs).deserialize_any(visitor)
     }
 
@@ -205,7 +206,7 @@ impl<'de> Deserializer<'de> for Loose<'_> {
         _: &'static str,
         variants: &'static [&'static str],
         visitor: V,
-    ) -> Result<V::Value, Fault> {
+    ) -> Result<V::Value, ReadError> {
         let text = self.word();
         // `:name` is how Ruby writes a symbol.
         let word = text.trim().trim_start_matches(':');
@@ -214,16 +215,20 @@ impl<'de> Deserializer<'de> for Loose<'_> {
             Some(variant) => visitor.visit_enum(variant.into_deserializer()),
             None => {
                 let hint = suggest(word, variants).map(|name| format!("; did you mean `{name}`?")).unwrap_or_default();
-                Err(Fault::Invalid(format!("expected one of {}, but got `{text}`{hint}", variants.join(", "))))
+                Err(ReadError::Invalid(format!("expected one of {}, but got `{text}`{hint}", variants.join(", "))))
             }
         }
     }
 
-    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ReadError> {
         if self.value.is_null() { visitor.visit_none() } else { visitor.visit_some(self) }
     }
 
-    fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: &'static str, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_newtype_struct<V: Visitor<'de>>(
+        self,
+        name: &'static str,
+        visitor: V,
+    ) -> Result<V::Value, ReadError> {
         match name {
             "Size" => visitor.visit_newtype_struct(self.number::<Size>().into_deserializer()),
             "Seconds" => visitor.visit_newtype_struct(self.number::<Seconds>().into_deserializer()),
@@ -232,7 +237,9 @@ impl<'de> Deserializer<'de> for Loose<'_> {
                 self.origin.place.conceal();
                 let secret = Self { names: Names::Nothing, ..self };
                 // The inner message might quote the value.
-                visitor.visit_newtype_struct(secret).map_err(|_| Fault::Invalid("the secret has the wrong form".into()))
+                visitor
+                    .visit_newtype_struct(secret)
+                    .map_err(|_| ReadError::Invalid("the secret has the wrong form".into()))
             }
             _ => visitor.visit_newtype_struct(self),
         }
@@ -243,11 +250,11 @@ impl<'de> Deserializer<'de> for Loose<'_> {
         _: &'static str,
         _: &'static [&'static str],
         visitor: V,
-    ) -> Result<V::Value, Fault> {
+    ) -> Result<V::Value, ReadError> {
         self.deserialize_map(visitor)
     }
 
-    fn deserialize_tuple<V: Visitor<'de>>(self, _: usize, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_tuple<V: Visitor<'de>>(self, _: usize, visitor: V) -> Result<V::Value, ReadError> {
         self.deserialize_seq(visitor)
     }
 
@@ -258,7 +265,7 @@ impl<'de> Deserializer<'de> for Loose<'_> {
     serde::forward_to_deserialize_any!(bytes byte_buf unit unit_struct tuple_struct ignored_any);
 }
 
-impl<'de> IntoDeserializer<'de, Fault> for Loose<'_> {
+impl<'de> IntoDeserializer<'de, ReadError> for RawValue<'_> {
     type Deserializer = Self;
 
     fn into_deserializer(self) -> Self {

@@ -2,7 +2,7 @@
 
 use serde::de::{self, DeserializeOwned, DeserializeSeed, Deserializer, IntoDeserializer, Visitor};
 
-use super::coerce::{Fault, Loose, Origin};
+use super::coerce::{Origin, RawValue, ReadError};
 use super::types::SECRET;
 use super::{Error, Names, Param, SectionReader, secrets, suggest};
 
@@ -13,17 +13,17 @@ impl SectionReader<'_> {
     /// Reads the parameters and child sections that `T` names. Others are left for other readers.
     pub fn parse<T: DeserializeOwned>(self) -> Result<T, Error> {
         self.mark(&self.id);
-        T::deserialize(Field::section(self)).map_err(|fault| fault.in_section(self))
+        T::deserialize(Field::section(self)).map_err(|error| error.in_section(self))
     }
 
     /// One parameter, converted as a struct's field would be.
     pub fn value<T: DeserializeOwned>(self, key: &str) -> Result<Option<T>, Error> {
-        let read = |param| Field::param(self, param, Given::Param).read(std::marker::PhantomData);
-        self.read(key).map(read).transpose().map_err(|fault| fault.in_section(self))
+        let read = |param| Field::param(self, param, FieldValue::Param).read(std::marker::PhantomData);
+        self.read(key).map(read).transpose().map_err(|error| error.in_section(self))
     }
 }
 
-impl Fault {
+impl ReadError {
     fn in_section(self, section: SectionReader<'_>) -> Error {
         match self {
             Self::Placed(error) => error,
@@ -52,12 +52,12 @@ struct Field<'a> {
     /// The section that has the field.
     parent: SectionReader<'a>,
     name: &'a str,
-    value: Option<Given<'a>>,
+    value: Option<FieldValue<'a>>,
     sections: Vec<SectionReader<'a>>,
 }
 
 #[derive(Clone, Copy)]
-enum Given<'a> {
+enum FieldValue<'a> {
     Param(&'a Param),
     /// A line of a section such as `<record>`, whose key is the user's and says nothing about its value.
     Pair(&'a Param),
@@ -69,66 +69,70 @@ impl<'a> Field<'a> {
         Self { parent: section, name: &section.raw.name, value: None, sections: vec![section] }
     }
 
-    fn param(parent: SectionReader<'a>, param: &'a Param, given: fn(&'a Param) -> Given<'a>) -> Self {
+    fn param(parent: SectionReader<'a>, param: &'a Param, given: fn(&'a Param) -> FieldValue<'a>) -> Self {
         parent.mark(&param.id);
         Self { parent, name: &param.key, value: Some(given(param)), sections: Vec::new() }
     }
 
     fn named(section: SectionReader<'a>, name: &'a str) -> Option<Self> {
         let value = match name {
-            ARG => (!section.arg.is_empty()).then_some(Given::Argument),
-            _ => section.read(name).map(Given::Param),
+            ARG => (!section.arg.is_empty()).then_some(FieldValue::Argument),
+            _ => section.read(name).map(FieldValue::Param),
         };
         let sections: Vec<_> = section.children_named(name).collect();
         (value.is_some() || !sections.is_empty()).then_some(Self { parent: section, name, value, sections })
     }
 
-    fn loose(&self) -> Result<Loose<'a>, Fault> {
+    fn raw_value(&self) -> Result<RawValue<'a>, ReadError> {
         let origin = |place| Origin { section: self.parent, key: self.name, place };
-        Ok(match self.value.ok_or_else(|| Fault::Invalid("expected a parameter, not a section".into()))? {
-            Given::Param(param) => Loose::new(param.value.as_str().into(), origin(&param.place), Names::of(&param.key)),
-            Given::Pair(param) => Loose::item(param.value.as_str().into(), origin(&param.place)),
-            Given::Argument => Loose::item(self.parent.arg.as_str().into(), origin(&self.parent.raw.place)),
+        Ok(match self.value.ok_or_else(|| ReadError::Invalid("expected a parameter, not a section".into()))? {
+            FieldValue::Param(param) => {
+                RawValue::new(param.value.as_str().into(), origin(&param.place), Names::of(&param.key))
+            }
+            FieldValue::Pair(param) => RawValue::item(param.value.as_str().into(), origin(&param.place)),
+            FieldValue::Argument => RawValue::item(self.parent.arg.as_str().into(), origin(&self.parent.raw.place)),
         })
     }
 
-    fn only_section(&self) -> Result<Option<SectionReader<'a>>, Fault> {
+    fn only_section(&self) -> Result<Option<SectionReader<'a>>, ReadError> {
         match self.sections[..] {
-            [_, second, ..] => Err(Fault::Placed(second.error(format!("<{}> may appear only once here", self.name)))),
+            [_, second, ..] => {
+                Err(ReadError::Placed(second.error(format!("<{}> may appear only once here", self.name))))
+            }
             _ => Ok(self.sections.first().copied()),
         }
     }
 
     /// Deserializes this field, and gives any error its place.
-    fn read<'de, S: DeserializeSeed<'de>>(self, seed: S) -> Result<S::Value, Fault> {
+    fn read<'de, S: DeserializeSeed<'de>>(self, seed: S) -> Result<S::Value, ReadError> {
         let Self { parent, name, value, .. } = self;
         let section = self.sections.first().copied();
-        seed.deserialize(self).map_err(|fault| match (fault, value, section) {
-            (fault @ Fault::Placed(_), ..) | (fault, None, None) => fault,
-            (fault, Some(Given::Argument), _) => {
-                Fault::Placed(Error::new(&parent.place, format!("invalid argument: {fault}")))
+        seed.deserialize(self).map_err(|error| match (error, value, section) {
+            (error @ ReadError::Placed(_), ..) | (error, None, None) => error,
+            (error, Some(FieldValue::Argument), _) => {
+                ReadError::Placed(Error::new(&parent.place, format!("invalid argument: {error}")))
             }
-            (fault, Some(Given::Param(param) | Given::Pair(param)), _) => {
-                Fault::Placed(param.error(format!("invalid `{name}`: {fault}")))
+            (error, Some(FieldValue::Param(param) | FieldValue::Pair(param)), _) => {
+                ReadError::Placed(param.error(format!("invalid `{name}`: {error}")))
             }
-            (fault, None, Some(section)) => Fault::Placed(fault.in_section(section)),
+            (error, None, Some(section)) => ReadError::Placed(error.in_section(section)),
         })
     }
 }
 
 macro_rules! read_the_value {
     ($($method:ident($($arg:ident: $type:ty),*))*) => {$(
-        fn $method<V: Visitor<'de>>(self, $($arg: $type,)* visitor: V) -> Result<V::Value, Fault> {
-            self.loose()?.$method($($arg,)* visitor)
+        fn $method<V: Visitor<'de>>(self, $($arg: $type,)* visitor: V) -> Result<V::Value, ReadError> {
+            self.raw_value()?.$method($($arg,)* visitor)
         }
     )*};
 }
 
 impl<'de> Deserializer<'de> for Field<'_> {
-    type Error = Fault;
+    type Error = ReadError;
 
-    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        if self.value.is_some() { self.loose()?.deserialize_any(visitor) } else { self.deserialize_map(visitor) }
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ReadError> {
+        if self.value.is_some() { self.raw_value()?.deserialize_any(visitor) } else { self.deserialize_map(visitor) }
     }
 
     fn deserialize_struct<V: Visitor<'de>>(
@@ -136,56 +140,60 @@ impl<'de> Deserializer<'de> for Field<'_> {
         name: &'static str,
         fields: &'static [&'static str],
         visitor: V,
-    ) -> Result<V::Value, Fault> {
+    ) -> Result<V::Value, ReadError> {
         let Some(section) = self.only_section()? else {
-            return self.loose()?.deserialize_struct(name, fields, visitor);
+            return self.raw_value()?.deserialize_struct(name, fields, visitor);
         };
         let present = fields.iter().filter_map(|name| Field::named(section, name));
-        visitor.visit_map(Fields::new(present)).map_err(|fault| Fault::Placed(fault.in_section(section)))
+        visitor.visit_map(Fields::new(present)).map_err(|error| ReadError::Placed(error.in_section(section)))
     }
 
-    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ReadError> {
         if self.sections.is_empty() {
-            return self.loose()?.deserialize_map(visitor);
+            return self.raw_value()?.deserialize_map(visitor);
         }
         visitor.visit_map(Fields::new(
             self.sections
                 .iter()
                 .flat_map(|section| &section.raw.params)
-                .map(|param| Field::param(self.parent, param, Given::Pair)),
+                .map(|param| Field::param(self.parent, param, FieldValue::Pair)),
         ))
     }
 
-    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ReadError> {
         if self.sections.is_empty() {
-            return self.loose()?.deserialize_seq(visitor);
+            return self.raw_value()?.deserialize_seq(visitor);
         }
         visitor.visit_seq(Fields::new(self.sections.into_iter().map(Field::section)))
     }
 
-    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ReadError> {
         visitor.visit_some(self)
     }
 
-    fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: &'static str, visitor: V) -> Result<V::Value, Fault> {
-        if let (SECRET, Some(Given::Param(param))) = (name, self.value) {
+    fn deserialize_newtype_struct<V: Visitor<'de>>(
+        self,
+        name: &'static str,
+        visitor: V,
+    ) -> Result<V::Value, ReadError> {
+        if let (SECRET, Some(FieldValue::Param(param))) = (name, self.value) {
             secrets::add_parameter(&param.key, &param.value);
         }
         if self.sections.is_empty() {
-            return self.loose()?.deserialize_newtype_struct(name, visitor);
+            return self.raw_value()?.deserialize_newtype_struct(name, visitor);
         }
         visitor.visit_newtype_struct(self)
     }
 
-    fn deserialize_unit<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_unit<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ReadError> {
         visitor.visit_unit()
     }
 
-    fn deserialize_unit_struct<V: Visitor<'de>>(self, _: &'static str, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_unit_struct<V: Visitor<'de>>(self, _: &'static str, visitor: V) -> Result<V::Value, ReadError> {
         visitor.visit_unit()
     }
 
-    fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ReadError> {
         self.sections.iter().for_each(|section| section.ignore_all());
         visitor.visit_unit()
     }
@@ -212,21 +220,21 @@ impl<'a> Fields<'a> {
 }
 
 impl<'de> de::MapAccess<'de> for Fields<'_> {
-    type Error = Fault;
+    type Error = ReadError;
 
-    fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Fault> {
+    fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, ReadError> {
         self.0.front().map(|field| seed.deserialize(field.name.into_deserializer())).transpose()
     }
 
-    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Fault> {
+    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, ReadError> {
         self.0.pop_front().expect("serde asks for a value only after its key").read(seed)
     }
 }
 
 impl<'de> de::SeqAccess<'de> for Fields<'_> {
-    type Error = Fault;
+    type Error = ReadError;
 
-    fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Fault> {
+    fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, ReadError> {
         self.0.pop_front().map(|field| field.read(seed)).transpose()
     }
 }

@@ -11,9 +11,9 @@ use crate::metrics::{HIDDEN, redact};
 
 /// A line of a configuration file. The default is no place at all.
 #[derive(Clone, Default)]
-pub struct Place(Option<Arc<Line>>);
+pub struct Place(Option<Arc<SourceLine>>);
 
-struct Line {
+struct SourceLine {
     file: Arc<str>,
     number: usize,
     text: Box<str>,
@@ -22,7 +22,7 @@ struct Line {
 
 impl Place {
     pub(super) fn new(file: Arc<str>, number: usize, text: &str) -> Self {
-        Self(Some(Arc::new(Line { file, number, text: text.trim().into(), secret: false.into() })))
+        Self(Some(Arc::new(SourceLine { file, number, text: text.trim().into(), secret: false.into() })))
     }
 
     /// Whether the line is written `name = value`.
@@ -31,7 +31,7 @@ impl Place {
         words.next() == Some("=") && words.next().is_some()
     }
 
-    /// The line's text, but for a secret.
+    /// The line's text, with any secret hidden.
     pub fn excerpt(&self) -> String {
         self.0.as_ref().map(|line| line.excerpt()).unwrap_or_default()
     }
@@ -49,7 +49,7 @@ impl Place {
     }
 }
 
-impl Line {
+impl SourceLine {
     fn hides(&self, key: &str, value: &str) -> bool {
         self.secret.load(Ordering::Relaxed) || secrets::names_a_secret(key) && !matches!(value, "true" | "false")
     }
@@ -88,14 +88,14 @@ impl fmt::Debug for Place {
     }
 }
 
-/// Something wrong with a configuration, be it an error or a warning. `Display` gives the bare message.
+/// An error or a warning about a configuration. `Display` gives the bare message.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
     pub(crate) place: Place,
     pub(crate) message: String,
     pub(crate) help: Option<String>,
-    /// The byte of the line's text from which it is at fault.
+    /// The offset in the line's text at which the problem starts.
     pub(crate) spot: Option<usize>,
 }
 
@@ -137,8 +137,9 @@ impl Error {
         let report = match &self.place.0 {
             None => Report::new(diagnostic),
             Some(line) => {
-                // Only this line is handed over, so that a neighbour's secret cannot show.
-                let (above, excerpt) = ("\n".repeat(line.number - 1), line.excerpt());
+                // Only this line is rendered, so that a secret on a nearby line cannot show.
+                let above = "\n".repeat(line.number - 1);
+                let excerpt = line.excerpt();
                 let start = self.spot.filter(|&spot| excerpt.is_char_boundary(spot)).unwrap_or(0);
                 Report::new(diagnostic.with_label(LabeledSpan::underline((above.len() + start, excerpt.len() - start))))
                     .with_source_code(NamedSource::new(&*line.file, above + &excerpt))

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use encoding_rs::UTF_8;
 
-use super::draft::Draft;
 use super::loader::{Loader, Options, clean, included_files};
+use super::section_builder::SectionBuilder;
 use super::statements::{Cursor, check_language};
 use super::template::RunCommand;
 use super::{Error, Place, Section, yaml};
@@ -13,7 +13,7 @@ use super::{Error, Place, Section, yaml};
 /// Reads a configuration file, or a folder of them, into its root section.
 pub fn load(path: &Path, options: &Options, run_command: &mut RunCommand) -> Result<Section, Error> {
     let mut loader = Loader::new(*options, run_command);
-    let mut root = Draft::root();
+    let mut root = SectionBuilder::root();
     let files = if path.is_dir() { files_in(path)? } else { vec![path.to_owned()] };
     for file in &files {
         loader.with_file(file, &Place::default(), |loader, text| {
@@ -33,14 +33,14 @@ pub fn load(path: &Path, options: &Options, run_command: &mut RunCommand) -> Res
 
 /// Parses a configuration, running no command. `name` is the path that messages show and includes start from.
 pub fn parse(text: &str, name: &str) -> Result<Section, Error> {
-    let mut root = Draft::root();
+    let mut root = SectionBuilder::root();
     let mut refuse = |_: &str| Err("commands are not run here".into());
     let text = clean(text.as_bytes(), UTF_8);
     top_level(&mut Loader::new(Options::default(), &mut refuse), &text, Path::new(name), &mut root)?;
     Ok(root.finish())
 }
 
-fn top_level(loader: &mut Loader, text: &str, path: &Path, root: &mut Draft) -> Result<(), Error> {
+fn top_level(loader: &mut Loader, text: &str, path: &Path, root: &mut SectionBuilder) -> Result<(), Error> {
     if is_yaml(&loader.options, path) {
         yaml::read(loader, text, path, root)
     } else {
@@ -75,7 +75,7 @@ mod tests {
     use super::*;
     use crate::config::loader::{MAX_BYTES, MAX_INCLUDE_DEPTH, MAX_ITEMS};
 
-    /// Loads the first of these files, or all of `folder` if it is in there.
+    /// Loads the first of these files, or all of `folder` if the file is in that folder.
     fn load_files(files: &[(impl AsRef<str>, impl AsRef<[u8]>)]) -> Result<Section, Error> {
         let folder = tempfile::tempdir().unwrap();
         let folder = folder.path().join("conf[1]");
@@ -207,7 +207,7 @@ mod tests {
             let mut refuse = |_: &str| Err(String::new());
             let mut loader = Loader::new(Options::default(), &mut refuse);
             loader.items = MAX_ITEMS - 1;
-            let error = top_level(&mut loader, text, name.as_ref(), &mut Draft::root()).unwrap_err();
+            let error = top_level(&mut loader, text, name.as_ref(), &mut SectionBuilder::root()).unwrap_err();
             assert!(error.message.contains("500000 statements"), "{error}");
         }
     }

@@ -73,7 +73,7 @@ impl<'a> Loader<'a> {
     }
 
     pub fn expand(&mut self, template: &Template, place: &Place) -> Result<Option<String>, Error> {
-        template.expand(self.worker, self.run_command, &mut self.bytes_left).map_err(|mistake| mistake.at(place))
+        template.expand(self.worker, self.run_command, &mut self.bytes_left).map_err(|error| error.at(place))
     }
 
     /// Makes the first worker of a `<worker>` the current one. Returns the one to restore after the section.

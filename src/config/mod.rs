@@ -6,7 +6,6 @@
 mod backticks;
 mod coerce;
 mod de;
-mod draft;
 mod error;
 mod load;
 mod loader;
@@ -16,6 +15,7 @@ mod protections;
 mod reader;
 mod secrets;
 mod section;
+mod section_builder;
 mod statements;
 mod syntax;
 mod tag_pattern;

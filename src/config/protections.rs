@@ -1,9 +1,9 @@
-//! Parameters and sections that keep data from leaving, or senders from coming in. Fluentd ignores a misspelt one and
+//! Protections: parameters and sections that remove sensitive data or restrict senders. Fluentd ignores a misspelt one and
 //! runs. Here the configuration is refused.
 
 use super::{Error, Names, Param, Section, Usage, suggest};
 
-/// A near miss of one of these is refused. `exclude` also stands for `exclude1` and so on.
+/// A misspelling of one of these is refused. `exclude` also stands for `exclude1` and so on.
 const PROTECTIONS: [&str; 17] = [
     "remove_keys",
     "keep_keys",

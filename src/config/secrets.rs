@@ -1,5 +1,5 @@
-//! Which parts of a configuration's text may be secret. A line may be at fault before any plugin has said what it
-//! means, so this goes by names and shapes.
+//! Which parts of a configuration's text may be secret. An error may quote a line before any plugin has read it, so secrets
+//! are recognized by their names and patterns.
 
 use std::net::IpAddr;
 use std::ops::Range;
@@ -42,12 +42,12 @@ pub fn reads_outside(code: &str) -> bool {
     ["ENV", "File", "IO", "`", "%x"].iter().any(|word| code.contains(word))
 }
 
-/// Such a value, like `production` or an address, also stands in messages for other reasons.
+/// Whether a value is too common to redact, as `production` or an address is: messages contain it for other reasons.
 fn is_ordinary(value: &str) -> bool {
     value.len() <= 12 && value.bytes().all(|byte| byte.is_ascii_lowercase()) || value.parse::<IpAddr>().is_ok()
 }
 
-/// Has messages show `#{code}` in place of what it gave, unless that is a default which the code spells out.
+/// Makes messages show `#{code}` instead of its result, unless the result is a default that is written in the code.
 pub fn add_result(code: &str, result: &str) {
     let hints_at_secret = names_a_secret(code) || ["KEY", "PW"].iter().any(|word| code.contains(word));
     if reads_outside(code) && !code.contains(result) && (hints_at_secret || !is_ordinary(result)) {
@@ -57,7 +57,7 @@ pub fn add_result(code: &str, result: &str) {
     }
 }
 
-/// Has messages leave out a parameter that its plugin calls secret. An address is that only for its credentials.
+/// Redacts the value of a parameter whose type is `Secret`. If the value is a URL, only its credentials are redacted.
 pub fn add_parameter(key: &str, value: &str) {
     if matches!(key.rsplit('_').next(), Some("host" | "hosts" | "path")) {
         return;
@@ -73,7 +73,7 @@ pub fn add_parameter(key: &str, value: &str) {
     }
 }
 
-/// Has messages leave out the credentials in a value's URLs.
+/// Redacts the credentials in a value's URLs.
 pub fn add_urls(value: &str) {
     add_parts(value, Paths::Tokens);
 }
@@ -95,7 +95,7 @@ pub fn shown_key(key: &str, value: &str) -> String {
     }
 }
 
-/// How much of a URL's path is hidden. That of a webhook is its key.
+/// How much of a URL's path is hidden. A webhook's path is a secret.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Paths {
     All,
@@ -104,7 +104,7 @@ pub enum Paths {
 }
 
 /// `text` without the credentials of its URLs, and without what follows `password=`, `"X-Api-Key":` and the like.
-/// Embedded Ruby stays, since it is only the way to a secret.
+/// Embedded Ruby is not hidden, since it only says where the secret comes from.
 pub fn mask(text: &str, paths: Paths) -> String {
     hide(text, words(text).flat_map(|word| parts_of_url(text, word, paths)).chain(named_values(text)).collect())
 }
@@ -133,7 +133,7 @@ fn hide(text: &str, mut parts: Vec<Range<usize>>) -> String {
     masked + &text[done..]
 }
 
-/// Whether Ruby, a placeholder or a regex's syntax is at `start`. Outside a regex, a password may begin with any sign.
+/// Whether Ruby, a placeholder or a regex's syntax is at `start`. Outside a regex, a password may begin with any character.
 fn is_code(text: &str, start: usize) -> bool {
     let (before, rest) = text.split_at(start);
     let has_opening = before.starts_with('/') || before.contains(" /");
@@ -157,7 +157,7 @@ pub fn without_quotes(message: &str, value: &str) -> String {
     })
 }
 
-/// The stretches between blanks, double quotes and backticks.
+/// The parts between blanks, double quotes and backticks.
 fn words(text: &str) -> impl Iterator<Item = Range<usize>> {
     text.split([' ', '\t', '\n', '"', '`']).scan(0, |start, word| {
         Some(std::mem::replace(start, *start + word.len() + 1)).map(|start| start..start + word.len())
@@ -170,7 +170,7 @@ fn parts_of_url(text: &str, word: Range<usize>, paths: Paths) -> Vec<Range<usize
     }
     let scheme_end = text[word.clone()].find("://").map(|at| word.start + at + 3);
     let start = scheme_end.unwrap_or(word.start);
-    // A password may hold any sign, so all before the last `@` counts.
+    // A password may hold any character, so everything before the last `@` is hidden.
     let user_end = text[start..word.end].rfind('@').map(|at| start + at);
     let colon = user_end.and_then(|end| Some(start + text[start..end].find(':')? + 1));
     let mut parts = Vec::from_iter(user_end.and_then(|end| Some(colon.or(scheme_end)?..end)));
@@ -190,7 +190,8 @@ fn parts_of_url(text: &str, word: Range<usize>, paths: Paths) -> Vec<Range<usize
             .split_inclusive(['?', '&'])
             .scan(query, |at, pair| Some((std::mem::replace(at, *at + pair.len()), pair)))
         {
-            let (start, pair) = (pair.0, pair.1.trim_end_matches(['?', '&']));
+            let start = pair.0;
+            let pair = pair.1.trim_end_matches(['?', '&']);
             parts.push(start + pair.find('=').map_or(0, |at| at + 1)..start + pair.len());
         }
     }
@@ -232,7 +233,8 @@ fn named_values(text: &str) -> Vec<Range<usize>> {
             None if rest.starts_with(':') => (value, &['"', '\'', ',']),
             None => (value, &['"', '\'', ' ']),
         };
-        let (start, length) = (text.len() - value.len(), value.find(ends).unwrap_or(value.len()));
+        let start = text.len() - value.len();
+        let length = value.find(ends).unwrap_or(value.len());
         values.push(start..start + length);
         rest = &value[length..];
     }

@@ -3,8 +3,8 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::draft::{Draft, Form, ROOT};
 use super::loader::{Loader, MAX_NESTING, other_language};
+use super::section_builder::{Form, ROOT, SectionBuilder};
 use super::syntax::{self, Statement, skip_spacing};
 use super::template::{Piece, QUOTE_IT, Template};
 use super::typing::{is_odd_blank, lookalike, odd_blank};
@@ -49,7 +49,7 @@ impl<'a> Cursor<'a> {
         }
         let parsed = if v0 { v0::statement(self.rest) } else { syntax::statement(self.rest, has_own_keys) };
         // Nothing says which part of such a line is secret.
-        let (rest, statement) = parsed.inspect_err(|_| place.conceal()).map_err(|mistake| mistake.at(&place))?;
+        let (rest, statement) = parsed.inspect_err(|_| place.conceal()).map_err(|error| error.at(&place))?;
         if matches!(statement, Statement::Param { .. }) {
             check_key(line, has_own_keys, &place)?;
         }
@@ -74,24 +74,24 @@ impl<'a> Cursor<'a> {
 }
 
 impl Loader<'_> {
-    /// Adds statements to `draft`: up to its end tag if this file `opened` it, or else up to the end of the file.
-    pub fn body(&mut self, cursor: &mut Cursor, draft: &mut Draft, opened: bool) -> Result<(), Error> {
-        while let Some((statement, place)) = cursor.next(self.options.v0, draft.has_own_keys())? {
+    /// Adds statements to `builder`: up to its end tag if this file `opened` it, or else up to the end of the file.
+    pub fn body(&mut self, cursor: &mut Cursor, builder: &mut SectionBuilder, opened: bool) -> Result<(), Error> {
+        while let Some((statement, place)) = cursor.next(self.options.v0, builder.has_own_keys())? {
             self.count_item().map_err(|why| Error::new(&place, why))?;
-            let section = &draft.section;
+            let section = &builder.section;
             match statement {
                 Statement::Open { .. } if self.nesting == MAX_NESTING => {
                     return Err(Error::new(place, format!("sections nest more than {MAX_NESTING} deep")));
                 }
                 Statement::Open { name, arg } => {
-                    let mut child = Draft::new(name, &self.expand(&arg, &place)?.unwrap_or_default(), place);
+                    let mut child = SectionBuilder::new(name, &self.expand(&arg, &place)?.unwrap_or_default(), place);
                     child.section.written_arg = arg.written();
                     self.nesting += 1;
                     let outer_worker = self.enter(&child.section);
                     self.body(cursor, &mut child, true)?;
                     self.worker = outer_worker;
                     self.nesting -= 1;
-                    draft.section.children.push(child.finish());
+                    builder.section.children.push(child.finish());
                 }
                 Statement::Close { name } if !opened => {
                     return Err(Error::new(
@@ -106,7 +106,8 @@ impl Loader<'_> {
                 Statement::Close { .. } => return Ok(()),
                 Statement::Param { key, value } => {
                     let form = Form { is_json: false, written: value.written() };
-                    let (key, value) = (self.expand(&key, &place)?.unwrap_or_default(), self.expand(&value, &place));
+                    let key = self.expand(&key, &place)?.unwrap_or_default();
+                    let value = self.expand(&value, &place);
                     // Text that looks like Ruby may be a part of a password, so the error must not quote it.
                     let value =
                         value.map_err(|error| match secrets::names_a_secret(&key) && form.written.is_none() {
@@ -117,16 +118,16 @@ impl Loader<'_> {
                         })?;
                     // Inside a section, the old `include` is an ordinary parameter.
                     if key != "@include" && (key != "include" || opened) {
-                        draft.set(key, value, form, place)?;
+                        builder.set(key, value, form, place)?;
                     } else if let Some(target) = value {
-                        self.include(&target, cursor.path, &place, draft)?;
+                        self.include(&target, cursor.path, &place, builder)?;
                     }
                 }
             }
         }
         // In v0 the end of the file closes every section.
         if opened && !self.options.v0 {
-            let section = &draft.section;
+            let section = &builder.section;
             return Err(section
                 .error(format!("{section} is never closed"))
                 .with_help(format!("add </{}>", section.name)));
@@ -134,13 +135,19 @@ impl Loader<'_> {
         Ok(())
     }
 
-    fn include(&mut self, target: &str, including_file: &Path, place: &Place, draft: &mut Draft) -> Result<(), Error> {
+    fn include(
+        &mut self,
+        target: &str,
+        including_file: &Path,
+        place: &Place,
+        builder: &mut SectionBuilder,
+    ) -> Result<(), Error> {
         self.find(target, including_file, place)?.iter().try_for_each(|path| {
             self.with_file(path, place, |loader, text| {
-                if draft.section.name == ROOT {
+                if builder.section.name == ROOT {
                     check_language(text, path)?;
                 }
-                loader.body(&mut Cursor::new(text, path), draft, false)
+                loader.body(&mut Cursor::new(text, path), builder, false)
             })
         })
     }
@@ -150,7 +157,7 @@ fn is_blank(c: char) -> bool {
     c.is_whitespace() || is_odd_blank(c)
 }
 
-/// A key that holds such a character would be passed over, or would set another field than the one that is meant.
+/// Refuses a key with `=` or a lookalike character, which would be ignored or would set the wrong field.
 fn check_key(line: &str, has_own_keys: bool, place: &Place) -> Result<(), Error> {
     let key = line.split(|c| c == ' ' || c == '\t' || c == '=' && !has_own_keys).next().unwrap_or_default();
     if has_own_keys && key == line.trim_end() && key.contains('=') && !key.starts_with(['"', '\'']) {

@@ -165,7 +165,9 @@ fn embedded_ruby(input: &str) -> Parsed<'_, Piece> {
 fn json(input: &str) -> Parsed<'_, Template> {
     const UNCLOSED: &str = "this JSON array or hash is never closed";
     peek(one_of("[{")).parse(input)?;
-    let (mut rest, mut template, mut depth) = (input, Template { is_json: true, ..Template::default() }, 0usize);
+    let mut rest = input;
+    let mut template = Template { is_json: true, ..Template::default() };
+    let mut depth = 0usize;
     loop {
         match rest.as_bytes().first() {
             Some(b'[' | b'{') => depth += 1,

@@ -106,7 +106,7 @@ fn check_glob(text: &str) -> Result<(), String> {
     Ok(())
 }
 
-/// Rules out most of many patterns at a glance.
+/// A fast check that rules out most patterns.
 fn differ_at_start(steps: &[Step], tag: &[u8]) -> bool {
     let start = steps.iter().map_while(|step| if let Step::Byte(byte) = step { Some(byte) } else { None });
     start.zip(tag).any(|(wanted, byte)| wanted != byte)

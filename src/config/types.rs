@@ -37,17 +37,17 @@ impl Size {
     const BOUNDLESS: u64 = 1 << 60;
     const UNITS: [(u64, &str); 4] = [(1 << 40, "t"), (1 << 30, "g"), (1 << 20, "m"), (1 << 10, "k")];
 
-    /// So many times 1,024 bytes.
+    /// A size in KiB.
     pub const fn kib(count: u64) -> Self {
         Self(count << 10)
     }
 
-    /// So many times 1,024 KiB.
+    /// A size in MiB.
     pub const fn mib(count: u64) -> Self {
         Self(count << 20)
     }
 
-    /// So many times 1,024 MiB.
+    /// A size in GiB.
     pub const fn gib(count: u64) -> Self {
         Self(count << 30)
     }
@@ -88,7 +88,7 @@ impl Seconds {
     /// A thousand years. Longer times are cut to this, so that adding one to a clock reading cannot overflow.
     const FOREVER: f64 = 1000.0 * 365.0 * 86_400.0;
 
-    /// So many whole seconds.
+    /// A duration in whole seconds.
     pub const fn new(seconds: u64) -> Self {
         Self(Duration::from_secs(seconds))
     }

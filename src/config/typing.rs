@@ -1,4 +1,4 @@
-//! Slips of the keyboard that would change what a parameter means without any sign: `name = value`, and characters
+//! Typing mistakes that would silently change what a parameter means: `name = value`, and characters
 //! that only look like a comma, a quote or a blank.
 
 /// Whether a character looks like a space, or like nothing, though the grammar takes it for a letter.
@@ -47,13 +47,13 @@ pub fn without_equals_sign(text: &str) -> &str {
     unquoted('"').or_else(|| unquoted('\'')).unwrap_or(value)
 }
 
-/// What a parameter's value names. That goes by the names which Fluentd's plugins use, so it holds for every plugin.
+/// What a parameter's value names. It is derived from the parameter's name, by Fluentd's conventions.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Names {
     Nothing,
     /// Fields of a record, or a tag.
     Fields,
-    /// Fields that must not go on.
+    /// Fields that are to be removed.
     FieldsToRemove,
     /// The text that a regex matches.
     Matches,
@@ -74,7 +74,7 @@ impl Names {
         }
     }
 
-    /// Refuses a name that would most likely fit no field. `$['…']` spells any name.
+    /// Refuses a name that is probably mistyped. Any name can still be written as `$['…']`.
     pub fn check(self, name: &str) -> Result<(), String> {
         let bare = String::from_iter(name.split("['").enumerate().map(|(index, part)| match part.split_once("']") {
             Some((_, after)) if index > 0 => after,

@@ -12,8 +12,8 @@ pub fn statement(input: &str) -> Result<(&str, Statement<'_>), SyntaxError> {
         None => named(line).map(|(key, value)| Statement::Param { key: key.into(), value: value.into() }),
     };
     let help = Some("a file with `@type` or `@include` is read without --use-v0-config");
-    let mistake = || SyntaxError::new("the v0 grammar expects a tag, or a key made of letters, digits and `_`", help);
-    Ok((rest, statement.ok_or_else(mistake)?))
+    let error = || SyntaxError::new("the v0 grammar expects a tag, or a key made of letters, digits and `_`", help);
+    Ok((rest, statement.ok_or_else(error)?))
 }
 
 fn tag(inside: &str) -> Option<Statement<'_>> {

@@ -9,13 +9,13 @@ use std::sync::Arc;
 use saphyr_parser::{Event, Parser, ScalarStyle, StrInput, Tag};
 use serde_json::Value;
 
-use super::draft::{Draft, Form};
 use super::loader::{Loader, MAX_NESTING, other_language};
+use super::section_builder::{Form, SectionBuilder};
 use super::template::{Piece, Template};
 use super::typing::{lookalike, odd_blank};
 use super::{Error, Names, Place, protections, secrets};
 
-/// What a node counts for beside its text, each time that an alias repeats it.
+/// The bytes that a node adds to the size limit besides its text, each time that an alias repeats it.
 const NODE_BYTES: u64 = 64;
 const TAGS: &str = "the tags are !include, !fluent/s and !fluent/json; text that starts with `!` needs quotes";
 
@@ -106,7 +106,7 @@ fn plain_value(text: &str) -> Value {
 }
 
 /// Adds what a YAML file holds to the root section.
-pub fn read(loader: &mut Loader, text: &str, path: &Path, root: &mut Draft) -> Result<(), Error> {
+pub fn read(loader: &mut Loader, text: &str, path: &Path, root: &mut SectionBuilder) -> Result<(), Error> {
     let Some(document) = Reader::document(loader, text, path)? else { return Ok(()) };
     if matches!(document.kind, Kind::List(_)) {
         return directives(loader, &document, root);
@@ -140,7 +140,8 @@ struct Reader<'a, 'r> {
 impl<'a, 'r> Reader<'a, 'r> {
     /// The first document of a file, if it has any.
     fn document(loader: &'a mut Loader<'r>, text: &'a str, path: &'a Path) -> Result<Option<Rc<Node>>, Error> {
-        let (events, file) = (Parser::new_from_str(text), path.to_string_lossy().into());
+        let events = Parser::new_from_str(text);
+        let file = path.to_string_lossy().into();
         let mut reader = Self { loader, events, text, path, file, anchors: HashMap::new() };
         let document = reader.node()?;
         // Text that is out of place after the document shows only now.
@@ -222,9 +223,10 @@ impl<'a, 'r> Reader<'a, 'r> {
         Ok(Some(node))
     }
 
-    /// Of a repeated key, the last value counts. `<<` merges other maps in, of which the first counts most.
+    /// Of a repeated key, the last value counts. `<<` merges other maps in, and the first of them takes precedence.
     fn pairs(&mut self) -> Result<Vec<Pair>, Error> {
-        let (mut pairs, mut positions) = (Vec::new(), HashMap::new());
+        let mut pairs = Vec::new();
+        let mut positions = HashMap::new();
         let mut add = |pair: Pair| match positions.entry(pair.key.clone()) {
             Entry::Occupied(first) => pairs[*first.get()] = pair,
             Entry::Vacant(position) => {
@@ -293,7 +295,7 @@ impl<'a, 'r> Reader<'a, 'r> {
 }
 
 /// Adds the items of a `config` list. An include makes a list inside it.
-fn directives(loader: &mut Loader, node: &Node, parent: &mut Draft) -> Result<(), Error> {
+fn directives(loader: &mut Loader, node: &Node, parent: &mut SectionBuilder) -> Result<(), Error> {
     match &node.kind {
         Kind::List(items) => items.iter().try_for_each(|item| directives(loader, item, parent)),
         _ => node.pairs()?.iter().try_for_each(|pair| section(loader, pair, &pair.value, parent)),
@@ -301,7 +303,7 @@ fn directives(loader: &mut Loader, node: &Node, parent: &mut Draft) -> Result<()
 }
 
 /// Adds the section that `heading` names and `body` fills.
-fn section(loader: &mut Loader, heading: &Pair, body: &Node, parent: &mut Draft) -> Result<(), Error> {
+fn section(loader: &mut Loader, heading: &Pair, body: &Node, parent: &mut SectionBuilder) -> Result<(), Error> {
     let name = heading.key.as_str();
     // Each item of a list has a line of its own.
     let line = if matches!(heading.value.kind, Kind::List(_)) { &body.line } else { &heading.line };
@@ -309,30 +311,30 @@ fn section(loader: &mut Loader, heading: &Pair, body: &Node, parent: &mut Draft)
         let help = format!("indent its parameters further than the word `{name}`");
         return Err(Error::new(line.place(&format!("{name}:")), format!("`{name}` is empty")).with_help(help));
     }
-    let mut draft = Draft::new(name, "", line.place(&format!("{name}:")));
+    let mut builder = SectionBuilder::new(name, "", line.place(&format!("{name}:")));
     let is_argument = |pair: &&Pair| matches!(pair.key.as_str(), "$arg" | "$tag" | "$name");
     let pairs = body.pairs()?;
     for pair in pairs.iter().filter(is_argument) {
-        draft.section.arg = argument(loader, pair)?;
-        draft.section.written_arg = reads_outside(&pair.value).then(|| as_written(&pair.value));
+        builder.section.arg = argument(loader, pair)?;
+        builder.section.written_arg = reads_outside(&pair.value).then(|| as_written(&pair.value));
     }
-    let outer_worker = loader.enter(&draft.section);
+    let outer_worker = loader.enter(&builder.section);
     for pair in pairs.iter().filter(|pair| !is_argument(pair)) {
         match (pair.key.as_str(), &pair.value.kind) {
-            ("config", _) if matches!(name, "label" | "worker") => directives(loader, &pair.value, &mut draft)?,
-            (_, Kind::Map(_)) => section(loader, pair, &pair.value, &mut draft)?,
+            ("config", _) if matches!(name, "label" | "worker") => directives(loader, &pair.value, &mut builder)?,
+            (_, Kind::Map(_)) => section(loader, pair, &pair.value, &mut builder)?,
             (_, Kind::List(items)) if items.first().is_some_and(|item| item.is_collection()) => {
-                sections(loader, pair, items, &mut draft)?;
+                sections(loader, pair, items, &mut builder)?;
             }
-            _ => parameter(loader, pair, &mut draft)?,
+            _ => parameter(loader, pair, &mut builder)?,
         }
     }
     loader.worker = outer_worker;
-    parent.section.children.push(draft.finish());
+    parent.section.children.push(builder.finish());
     Ok(())
 }
 
-fn sections(loader: &mut Loader, heading: &Pair, items: &[Rc<Node>], parent: &mut Draft) -> Result<(), Error> {
+fn sections(loader: &mut Loader, heading: &Pair, items: &[Rc<Node>], parent: &mut SectionBuilder) -> Result<(), Error> {
     items.iter().try_for_each(|item| match &item.kind {
         Kind::List(included) => sections(loader, heading, included, parent),
         _ => section(loader, heading, item, parent),
@@ -348,9 +350,9 @@ fn argument(loader: &mut Loader, pair: &Pair) -> Result<String, Error> {
     Ok(words.collect::<Result<Vec<_>, Error>>()?.join(if pair.key == "$tag" { " " } else { "," }))
 }
 
-fn parameter(loader: &mut Loader, Pair { key, line, value }: &Pair, draft: &mut Draft) -> Result<(), Error> {
+fn parameter(loader: &mut Loader, Pair { key, line, value }: &Pair, builder: &mut SectionBuilder) -> Result<(), Error> {
     let (written, text) = match &value.kind {
-        // The name of an output, and not the absence of one.
+        // `null` is the name of an output here, and not a missing value.
         Kind::Plain(name) if key == "$type" => (name.as_str(), Some(name.clone())),
         Kind::Plain(written) | Kind::Quoted(written) | Kind::Ruby(written) => (&**written, text(loader, value, key)?),
         _ => ("…", text(loader, value, key)?),
@@ -372,7 +374,7 @@ fn parameter(loader: &mut Loader, Pair { key, line, value }: &Pair, draft: &mut 
         kind => matches!(kind, Kind::List(_)),
     };
     let written = reads_outside(value).then(|| as_written(value));
-    draft.set(key, text, Form { is_json, written }, place)
+    builder.set(key, text, Form { is_json, written }, place)
 }
 
 fn reads_outside(node: &Node) -> bool {
@@ -385,7 +387,7 @@ fn reads_outside(node: &Node) -> bool {
     }
 }
 
-/// With its Ruby not run.
+/// The node's text, without running its embedded Ruby.
 fn as_written(node: &Node) -> String {
     match &node.kind {
         Kind::Plain(text) | Kind::Quoted(text) | Kind::Ruby(text) => text.clone(),
@@ -398,7 +400,7 @@ fn as_written(node: &Node) -> String {
     }
 }
 
-/// Keeps secret what the Ruby inside a string gave, also where it stands without the text around it.
+/// Redacts the result of the Ruby inside a string, even where a message quotes it without the surrounding text.
 fn add_embedded(inside: &str, text: &str) -> Option<()> {
     let (before, rest) = inside.split_once("#{")?;
     let (code, after) = rest.rsplit_once('}')?;

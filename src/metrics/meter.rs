@@ -40,7 +40,9 @@ pub struct Meter {
 impl Meter {
     /// The `counters` may be those that the same plugin had before a reload.
     pub fn new(about: About, log_level: Option<LevelFilter>, counters: Counters) -> Arc<Self> {
-        let (about, probes, problems) = (Mutex::new(about), Mutex::default(), Mutex::default());
+        let about = Mutex::new(about);
+        let probes = Mutex::default();
+        let problems = Mutex::default();
         Arc::new(Self { about, log_level, counters, probes, problems, warnings: Mutex::default() })
     }
 
@@ -59,7 +61,8 @@ impl Meter {
     }
 
     pub fn over<F: Future>(self: &Arc<Self>, work: F) -> impl Future<Output = F::Output> + use<F> {
-        let (meter, mut work) = (self.clone(), Box::pin(work));
+        let meter = self.clone();
+        let mut work = Box::pin(work);
         poll_fn(move |context| {
             let _entered = meter.enter();
             work.as_mut().poll(context)

@@ -1,4 +1,4 @@
-//! What the agent knows about its own work: counters and reports for each plugin, rate-limited warnings, and the redaction
+//! Observability: counters and reports for each plugin, rate-limited warnings, and the redaction
 //! of secrets.
 
 mod counters;

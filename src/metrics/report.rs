@@ -40,7 +40,7 @@ pub enum Category {
     Input,
     Filter,
     Output,
-    /// The agent itself, and what stands in for `<label @ERROR>`.
+    /// The agent itself, and the dead-letter buffer.
     Internal,
 }
 
@@ -52,7 +52,7 @@ impl Category {
 
 #[derive(Clone, Deserialize, Serialize)]
 pub struct About {
-    /// The `@id`, or else one that is made of the section.
+    /// The `@id`, or else a hash of the section's identity.
     pub id: String,
     pub category: Category,
     #[serde(rename = "type")]
@@ -75,7 +75,7 @@ impl About {
         Self { id, category: Category::Internal, kind, section, place, label, has_own_id: false, config }
     }
 
-    /// For people.
+    /// The plugin's name in the output of subcommands.
     pub fn title(&self) -> String {
         match self.category {
             Category::Internal => self.id.clone(),
@@ -97,9 +97,9 @@ pub struct Report {
     pub partitions: Vec<PartitionReport>,
     pub buffer: Option<BufferReport>,
     pub servers: Vec<ServerReport>,
-    /// What keeps the plugin from its work at this moment.
+    /// The problems that block the plugin now.
     pub troubles: Vec<String>,
-    /// The latest that it has logged, the newest first.
+    /// Its most recent warnings, the newest first.
     pub warnings: Vec<Problem>,
     /// It has files that it has not read to their ends, or cannot tell.
     #[serde(skip)]
@@ -125,7 +125,7 @@ impl Report {
         *counts.entry(what).or_default() += amount;
     }
 
-    /// Paths, ids and servers' names stay, since they are what metrics are known by.
+    /// Paths, ids and server names are not redacted, since they are the labels of metrics.
     pub(super) fn redact(&mut self) {
         let of_files = self.files.iter_mut().filter_map(|file| file.error.as_mut());
         let of_servers = self.servers.iter_mut().filter_map(|server| server.error.as_mut());
@@ -148,12 +148,12 @@ impl Report {
 pub struct FileReport {
     pub path: String,
     pub inode: u64,
-    /// Up to where the current file's lines are safe.
+    /// The offset up to which the current file's lines are delivered or saved.
     pub position: u64,
-    /// What is not safe yet, in the file and in those rotated from it.
+    /// The bytes that are not yet delivered or saved, in this file and its rotated files.
     pub lag_bytes: u64,
     pub unread_bytes: u64,
-    /// How many of those are still being read.
+    /// How many rotated files are still being read.
     pub rotated_files: u64,
     /// The size of deleted files that are still open.
     pub deleted_bytes: u64,
@@ -183,11 +183,11 @@ pub struct BufferReport {
     pub queued_chunks: u64,
     /// The age of the oldest chunk.
     pub age_seconds: u64,
-    /// For how long a chunk has been due with no delivery.
+    /// How long a chunk has been due without any delivery.
     pub stuck_seconds: u64,
     pub timekeys: Vec<i64>,
     pub retry: Option<RetryReport>,
-    /// Why its events have not gone yet.
+    /// Why its events are not delivered yet.
     pub waiting: Option<String>,
 }
 

@@ -14,7 +14,7 @@ use super::dead_letters::{self, DeadLetterBuffer};
 use super::identity::{self, Identities};
 use super::manifest::{Keys, OutputRecord};
 use super::metered::Rejects;
-use super::outline::{ERROR, Outline, Part, ROOT};
+use super::outline::{ERROR, Outline, ROOT, WorkerSection};
 use super::own_log::OwnLog;
 use super::preview::LineByLine;
 use super::router::{Action, Exits, Filters, Router, Rule, Selective};
@@ -135,7 +135,7 @@ impl Builder {
             Router::new(Exits {
                 rejects,
                 last_resort: dead_letters.rejects("it goes round in a loop"),
-                unmatched: dead_letters.entrance("no <match> takes its tag"),
+                unmatched: dead_letters.emitter("no <match> takes its tag"),
                 watchers: watchers.clone(),
             })
         };
@@ -154,7 +154,7 @@ impl Builder {
     /// Returns `None` for a valid source that is not to run.
     fn source(
         &self,
-        &Part { section, ref workers }: &Part<'_>,
+        &WorkerSection { section, ref workers }: &WorkerSection<'_>,
         identities: &mut Identities,
     ) -> Result<Option<Source>, Error> {
         let routes = Arc::<SourceRoutes>::default();
@@ -188,7 +188,7 @@ impl Builder {
 
     fn rule(
         &self,
-        &Part { section, ref workers }: &Part<'_>,
+        &WorkerSection { section, ref workers }: &WorkerSection<'_>,
         pattern: &TagPattern,
         (label, ambiguous): (&str, &HashSet<String>),
         identities: &mut Identities,

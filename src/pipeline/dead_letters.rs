@@ -1,4 +1,4 @@
-//! Keeps events that cannot go on: a file buffer whose chunks end in the `rejected` folder.
+//! Stores dead letters, through a file buffer that writes its chunks to the `rejected` folder.
 
 use std::io;
 use std::path::PathBuf;
@@ -60,7 +60,7 @@ impl DeadLetterBuffer {
         let former = state.spill_layouts(NAME);
         let own = ChunkStore { disk: state.environment.disk.clone(), layout: former[0].clone(), modes: settings.modes };
         let places = Places { own, former, aside: state.aside.clone(), leftover: handover.share(NAME, Arc::default) };
-        let archive = Arc::new(Archive { folder: state.rejected.clone(), counters: meter.counters.clone() });
+        let archive = Arc::new(DeadLetterOutput { folder: state.rejected.clone(), counters: meter.counters.clone() });
         let writers = Writers { primary: archive.clone(), secondary: None };
         let buffer =
             Arc::new(Buffer::new(NAME.into(), meter.clone(), settings, places, Intake::default(), writers, archive));
@@ -68,23 +68,23 @@ impl DeadLetterBuffer {
     }
 
     /// For events that their plugin has counted already.
-    pub fn entrance(&self, reason: &'static str) -> Emitter {
-        Arc::new(Entrance { target: self.clone(), reason, is_rejection: false })
+    pub fn emitter(&self, reason: &'static str) -> Emitter {
+        Arc::new(DeadLetterEmitter { target: self.clone(), reason, is_rejection: false })
     }
 
     /// For events that were meant for `@ERROR`.
     pub fn rejects(&self, reason: &'static str) -> Emitter {
-        Arc::new(Entrance { target: self.clone(), reason, is_rejection: true })
+        Arc::new(DeadLetterEmitter { target: self.clone(), reason, is_rejection: true })
     }
 }
 
-struct Entrance {
+struct DeadLetterEmitter {
     target: DeadLetterBuffer,
     reason: &'static str,
     is_rejection: bool,
 }
 
-impl Sink for Entrance {
+impl Sink for DeadLetterEmitter {
     fn take(&self, batch: Batch, pressure: &mut Pressure) {
         let DeadLetterBuffer { buffer, meter, purpose, watchers } = self.target.clone();
         if self.is_rejection {
@@ -97,16 +97,16 @@ impl Sink for Entrance {
             Purpose::Run | Purpose::Once => {
                 let origin = pressure.sender().about.lock().title();
                 let keys = [(REASON_KEY, self.reason), (ORIGIN_KEY, &origin)];
-                Arc::new(Keyed(buffer, keys.map(|(key, value)| (key.into(), encode::encoded_str(value)))))
+                Arc::new(KeyedBuffer(buffer, keys.map(|(key, value)| (key.into(), encode::encoded_str(value)))))
             }
         };
         MeteredOutput { output, meter, watchers, is_last_match: false }.take(batch, pressure);
     }
 }
 
-struct Keyed(Arc<Buffer>, [(String, Vec<u8>); 2]);
+struct KeyedBuffer(Arc<Buffer>, [(String, Vec<u8>); 2]);
 
-impl Sink for Keyed {
+impl Sink for KeyedBuffer {
     fn take(&self, batch: Batch, pressure: &mut Pressure) {
         self.0.take_under(&self.1, batch, pressure);
     }
@@ -114,12 +114,12 @@ impl Sink for Keyed {
 
 /// The output of the dead-letter buffer.
 #[derive(Clone)]
-struct Archive {
+struct DeadLetterOutput {
     folder: Arc<DeadLetterFolder>,
     counters: Counters,
 }
 
-impl Archive {
+impl DeadLetterOutput {
     /// Makes room by dropping the oldest dead letters. Blocks.
     fn store(&self, chunk: &Chunk) -> io::Result<PathBuf> {
         let folder = &self.folder;
@@ -140,7 +140,7 @@ impl Archive {
 }
 
 #[async_trait]
-impl Output for Archive {
+impl Output for DeadLetterOutput {
     async fn write(&self, chunk: &Chunk) -> Result<(), WriteError> {
         let archive = self.clone();
         match chunk.read_with(move |chunk| archive.store(chunk)).await.map_err(|error| error.0) {
@@ -159,6 +159,6 @@ impl Output for Archive {
 }
 
 /// A buffer needs a sink for rejected events. This buffer has no formatter, and its output rejects no events.
-impl Sink for Archive {
+impl Sink for DeadLetterOutput {
     fn take(&self, _: Batch, _: &mut Pressure) {}
 }

@@ -22,13 +22,13 @@ pub struct Names {
 
 /// The names that have been given.
 #[derive(Default)]
-pub struct Taken {
+pub struct UsedNames {
     ids: HashSet<String>,
     /// How many sections have each stem.
     counts: HashMap<String, usize>,
 }
 
-impl Taken {
+impl UsedNames {
     fn numbered(&mut self, stem: String) -> String {
         let count = self.counts.entry(stem.clone()).or_default();
         format!("{stem}-{}", std::mem::replace(count, *count + 1))
@@ -67,7 +67,7 @@ pub fn ambiguous_places<'a>(sections: impl Iterator<Item = &'a Section>) -> Hash
 impl Names {
     /// Returns `None` if the `@id` is taken. `owner` is the label, or the `by_place` of the enclosing output. `ambiguous` is
     /// the `ambiguous_places` of the section and its siblings.
-    pub fn take(section: &Section, owner: &str, ambiguous: &HashSet<String>, taken: &mut Taken) -> Option<Self> {
+    pub fn take(section: &Section, owner: &str, ambiguous: &HashSet<String>, taken: &mut UsedNames) -> Option<Self> {
         let place = place(section);
         let stem = format!("{}-{:016x}", section.name, hash(format!("{owner} {place}")));
         let by_content = taken.numbered(format!("{stem}-{:016x}", hash(without_id(section).outline())));
@@ -140,7 +140,7 @@ pub fn filter_keys(section: &Section, label: &str) -> Keys {
 /// edited, and when others are added, removed or moved.
 pub struct Identities {
     /// For each section that is yet to be built, its keys and what it was called.
-    coming: std::vec::IntoIter<(Keys, Option<String>)>,
+    remaining: std::vec::IntoIter<(Keys, Option<String>)>,
     taken: HashSet<String>,
     pub records: Vec<SectionRecord>,
 }
@@ -155,12 +155,12 @@ impl Identities {
         // Two manifests may have used one name.
         let names =
             pairs.into_iter().map(|old| Some(earlier[old?].identity.clone()).filter(|name| taken.insert(name.clone())));
-        Self { coming: Vec::from_iter(keys.into_iter().zip(names)).into_iter(), taken, records: Vec::new() }
+        Self { remaining: Vec::from_iter(keys.into_iter().zip(names)).into_iter(), taken, records: Vec::new() }
     }
 
     /// Call it for each filter in turn, and then for each source. `usual` is the identity that a new section gets.
     pub fn next(&mut self, usual: &str) -> String {
-        let (keys, earlier) = self.coming.next().unwrap_or_default();
+        let (keys, earlier) = self.remaining.next().unwrap_or_default();
         let identity = earlier.unwrap_or_else(|| {
             let mut identity = usual.to_owned();
             while !self.taken.insert(identity.clone()) {

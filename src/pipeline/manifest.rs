@@ -1,4 +1,4 @@
-//! `manifest.json`: where the last run has left chunks, and what its sources and filters were called.
+//! `manifest.json`: where the last run has left chunks, and the identities of its sources and filters.
 //!
 //! The state folder has the manifest itself. The folder beside each other pos file, and the one that is named after the
 //! configuration, have a link to it. So it is found again whichever part of the configuration is edited.
@@ -15,7 +15,7 @@ use crate::plugin::Environment;
 pub const FILE: &str = "manifest.json";
 const VERSION: u32 = 1;
 
-/// What a section is recognised by after an edit, the surest first. See `pair`.
+/// Hashes by which a section is recognized after an edit, the most reliable first. See `pair`.
 pub type Keys = Vec<Option<u64>>;
 
 /// All paths in it are absolute.
@@ -73,12 +73,12 @@ impl Manifest {
         Ok(manifest)
     }
 
-    /// The earlier state folders whose own manifest a crash has kept from becoming a link to this one.
+    /// The earlier state folders that still have a full manifest, because the agent crashed before it replaced that with a link.
     pub fn unlinked(&self, disk: &dyn Disk) -> io::Result<Vec<PathBuf>> {
         let modified = |folder: &Path| disk.stat(&folder.join(FILE)).map(|stat| stat.modified);
         let mut unlinked = Vec::new();
         for folder in &self.folders {
-            // A newer one is another agent's.
+            // A newer manifest belongs to another agent.
             if Self::read(disk, folder)?.is_some_and(|other| !other.is_link)
                 && modified(&self.home).ok().is_none_or(|own| modified(folder).is_ok_and(|other| other <= own))
             {
@@ -97,7 +97,7 @@ impl Manifest {
             next += 1;
             let is_repeated = folders[..next - 1].contains(&folder);
             let Some(mut manifest) = (if is_repeated { None } else { Self::read(disk, &folder)? }) else { continue };
-            // The chunks that a copy names belong to the agent of the original.
+            // This manifest is a copy of another. The chunks that it lists belong to the agent that uses the original.
             if canonical(disk, &manifest.home) != folder && disk.stat(&manifest.home.join(FILE)).is_ok() {
                 manifest.folders.clear();
                 manifest.outputs.clear();
@@ -126,20 +126,20 @@ impl Manifest {
     }
 }
 
-/// One spelling for each folder, which need not exist.
+/// The absolute path of a folder with links resolved. The folder need not exist.
 pub fn canonical(disk: &dyn Disk, folder: &Path) -> PathBuf {
     let folder = std::path::absolute(folder).unwrap_or_else(|_| folder.into());
     let resolve = |start: &Path| Some(disk.resolve(start).ok()?.join(folder.strip_prefix(start).ok()?));
     folder.ancestors().find_map(resolve).map_or_else(|| folder.clone(), |path| path.components().collect())
 }
 
-/// For each of the `new` sections, the `old` one that it is. Two that have the same first key are paired first, then
-/// those of the rest with the same second key, and so on.
+/// For each `new` section, the index of the matching `old` one. Sections with the same first key are paired first, then
+/// the remaining ones with the same second key, and so on.
 pub fn pair(old: &[&Keys], new: &[&Keys]) -> Vec<Option<usize>> {
     pair_unless_ambiguous(old, new, usize::MAX)
 }
 
-/// As `pair`, but from the key number `strict_from` on, a key that several of the rest share pairs none of them.
+/// As `pair`, but from the key number `strict_from` on, a key that several unpaired sections share pairs none of them.
 pub fn pair_unless_ambiguous(old: &[&Keys], new: &[&Keys], strict_from: usize) -> Vec<Option<usize>> {
     let mut pairs = vec![None; new.len()];
     let mut is_taken = vec![false; old.len()];

@@ -37,7 +37,7 @@ use own_log::OwnLog;
 pub use preview::Candidate;
 use router::Router;
 pub use running::Running;
-use source::{Source, contained};
+use source::{Source, catch_panic};
 use takeover::Takeover;
 use watch::Watchers;
 
@@ -106,7 +106,7 @@ impl Pipeline {
     /// any did.
     async fn emit_held(&self, is_after_flush: bool) -> bool {
         let services = self.services.iter().filter(|service| service.emits_after_flush() == is_after_flush);
-        join_all(services.map(|service| contained(service.emit_held()))).await.contains(&Some(true))
+        join_all(services.map(|service| catch_panic(service.emit_held()))).await.contains(&Some(true))
     }
 
     /// The events that one plugin emits may reach another that holds them, so this takes up to one round for each plugin.

@@ -10,7 +10,7 @@ pub const ERROR: &str = "@ERROR";
 pub const OWN_LOG: &str = "@FLUENT_LOG";
 
 pub struct Outline<'a> {
-    pub sources: Vec<Part<'a>>,
+    pub sources: Vec<WorkerSection<'a>>,
     /// The top level comes first.
     pub labels: Vec<Label<'a>>,
     label_indexes: HashMap<&'a str, usize>,
@@ -19,13 +19,13 @@ pub struct Outline<'a> {
 pub struct Label<'a> {
     pub name: &'a str,
     /// Where it is defined: once, or once for each worker.
-    pub definitions: Vec<Part<'a>>,
+    pub definitions: Vec<WorkerSection<'a>>,
     /// Its `<filter>` and `<match>` sections, in order.
-    pub rules: Vec<(Part<'a>, TagPattern)>,
+    pub rules: Vec<(WorkerSection<'a>, TagPattern)>,
 }
 
 #[derive(Clone)]
-pub struct Part<'a> {
+pub struct WorkerSection<'a> {
     pub section: SectionReader<'a>,
     pub workers: Workers,
 }
@@ -49,7 +49,7 @@ impl<'a> Outline<'a> {
             parent.children_named(name).for_each(drop);
         }
         for section in parent.raw.children.iter().map(|child| parent.reading(child)) {
-            if let Err(error) = self.add(Part { section, workers: workers.clone() }, parent, label, errors) {
+            if let Err(error) = self.add(WorkerSection { section, workers: workers.clone() }, parent, label, errors) {
                 errors.push(error);
             }
         }
@@ -57,7 +57,7 @@ impl<'a> Outline<'a> {
 
     fn add(
         &mut self,
-        part: Part<'a>,
+        part: WorkerSection<'a>,
         parent: SectionReader<'_>,
         label: usize,
         errors: &mut Vec<Error>,
@@ -90,7 +90,7 @@ impl<'a> Outline<'a> {
         Ok(())
     }
 
-    fn define(&mut self, part: &Part<'a>) -> Result<usize, Error> {
+    fn define(&mut self, part: &WorkerSection<'a>) -> Result<usize, Error> {
         let name = part.section.raw.arg.as_str();
         if name.is_empty() {
             return Err(part.section.error("<label> needs a name, such as <label @APP>"));

@@ -51,7 +51,8 @@ impl Scope<'_> {
         profile: Profile,
         output: Box<dyn Output>,
     ) -> Result<Emitter, Error> {
-        let (usual, private) = (self.environment().modes, self.environment().private_modes);
+        let usual = self.environment().modes;
+        let private = self.environment().private_modes;
         // The folder of a file buffer may hold output files too.
         let modes = if profile.shows_chunks { usual } else { Modes { file: private.file, ..usual } };
         let mut settings = self.take_buffer_section(section)?.settings(section, &profile, modes)?;
@@ -98,7 +99,8 @@ impl Scope<'_> {
         settings: &Settings,
         default_path: Option<PathBuf>,
     ) -> Result<Places, Error> {
-        let (state, disk) = (&self.builder.takeover.state, &self.environment().disk);
+        let state = &self.builder.takeover.state;
+        let disk = &self.environment().disk;
         let Names { identity, by_place, by_content } = &self.names;
         let mut names = vec![identity, by_place, by_content];
         names.dedup();

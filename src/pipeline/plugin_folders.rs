@@ -19,14 +19,14 @@ const PREFIXES: [(&str, &str); 7] = [
     ("output", "output"),
 ];
 
-/// The folders that were `named`, and then `plugin` in or beside the configuration.
+/// The folders that were given with `-p`, and then `plugin` in or beside the configuration.
 pub fn of(named: &[PathBuf], config: &Path) -> Vec<PathBuf> {
     let homes = [config.is_dir().then_some(config), config.parent()];
     named.iter().cloned().chain(homes.into_iter().flatten().map(|home| home.join("plugin"))).collect()
 }
 
-/// Adds the plugins of `folders`. A script comes before those of later folders, and before a built-in
-/// plugin: one that a later release brings must not displace it.
+/// Adds the plugins of `folders`. A script takes precedence over those in later folders, and over a built-in plugin,
+/// so that a new built-in of a later release cannot replace it.
 pub fn add_to(mut registry: Registry, folders: Vec<PathBuf>) -> Registry {
     for path in folders.iter().rev().flat_map(|folder| files_in(folder)) {
         let Some((stem, extension)) = path.file_name().and_then(|name| name.to_str()?.rsplit_once('.')) else {
@@ -37,7 +37,8 @@ pub fn add_to(mut registry: Registry, folders: Vec<PathBuf>) -> Registry {
         match (extension.to_ascii_lowercase().as_str(), kind) {
             #[cfg(feature = "lua")]
             ("lua", Some(kind)) => {
-                let (script, folders) = (path.clone(), folders.clone());
+                let script = path.clone();
+                let folders = folders.clone();
                 registry.add_script(kind, name, &path, move |schema| lua::describe(&script, &folders, schema));
             }
             // A built-in plugin of the same name must not run in the script's place.
@@ -57,7 +58,7 @@ pub fn add_to(mut registry: Registry, folders: Vec<PathBuf>) -> Registry {
     registry
 }
 
-/// The kinds and names in calls such as `register_filter("grep", self)`. The old `register_template` has no one kind.
+/// The kinds and names in calls such as `register_filter("grep", self)`. The old `register_template` does not say which kind it registers.
 fn registered(ruby: &str) -> impl Iterator<Item = (Option<&'static str>, &str)> {
     ruby.lines().filter(|line| !line.trim_start().starts_with('#')).filter_map(|line| {
         let (call, arguments) = line.split_once("register_")?.1.split_once(['(', ' '])?;

@@ -10,7 +10,7 @@ use tokio::time::{MissedTickBehavior, timeout_at};
 
 use super::Pipeline;
 use super::source::{self, Source};
-use super::takeover::{Plan, Takeover};
+use super::takeover::{Takeover, TakeoverPlan};
 use crate::event::Block;
 use crate::metrics::spawn_blocking;
 use crate::net::Sockets;
@@ -35,7 +35,7 @@ pub fn handed_over(handover: &Handover) -> (Arc<StayingSources>, Arc<Sockets>) {
 }
 
 impl Pipeline {
-    async fn begin_takeover(&self) -> Result<Plan, StartError> {
+    async fn begin_takeover(&self) -> Result<TakeoverPlan, StartError> {
         let outputs = self.output_records.clone();
         let sections = self.section_records.clone();
         let takeover = self.takeover.clone();
@@ -164,8 +164,8 @@ impl Running {
         self.stop_by(STOP_DEADLINES.map(|wait| Instant::now() + wait), |_| false).await;
     }
 
-    /// As `stop`, but the sources that `next` has too keep running.
-    pub async fn give_way_to(self, next: &Pipeline) {
+    /// As `stop`, but a source that is unchanged in `next` keeps running.
+    pub async fn stop_for_reload(self, next: &Pipeline) {
         let (staying, sockets) = handed_over(&self.pipeline.handover);
         sockets.keep();
         let stays = |source: &Source| next.sources.iter().any(|new| new.fingerprint == source.fingerprint);
@@ -186,7 +186,7 @@ impl Running {
         }
     }
 
-    /// Follows a flush. Returns whether any output has emitted events.
+    /// Called after a flush. Returns whether any output has emitted events.
     async fn emit_held(&mut self) -> bool {
         let has_emitted = self.pipeline.emit_held(true).await;
         if has_emitted {
@@ -195,7 +195,7 @@ impl Running {
         has_emitted
     }
 
-    /// Returns the sources that stay.
+    /// Returns the sources that keep running.
     async fn stop_by(mut self, mut deadlines: [Instant; 2], stays: impl Fn(&Source) -> bool) -> Vec<Source> {
         self.timers.shutdown().await;
         for listeners in [false, true] {

@@ -54,7 +54,7 @@ pub struct Built {
     /// The errors in the stores of the current rule.
     pub store_errors: Vec<Error>,
     claims: HashMap<String, String>,
-    identities: identity::Taken,
+    identities: identity::UsedNames,
 }
 
 impl Builder {
@@ -209,7 +209,7 @@ impl Host for Scope<'_> {
     }
 
     fn dead_letters(&self, reason: &'static str) -> Emitter {
-        self.emitter_to(self.builder.dead_letters.entrance(reason), true)
+        self.emitter_to(self.builder.dead_letters.emitter(reason), true)
     }
 
     fn handover(&self) -> &Handover {

@@ -1,4 +1,4 @@
-//! A `<source>` in a pipeline: calls into its input that survive a panic or a hang.
+//! A `<source>` in a pipeline. It calls the input plugin, and survives if that panics or hangs.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -28,24 +28,24 @@ pub struct Source {
 
 impl Source {
     pub async fn check_free(&mut self) -> Result<(), StartError> {
-        contained(self.input.check_free()).await.unwrap_or_else(|| Err(panicked()))
+        catch_panic(self.input.check_free()).await.unwrap_or_else(|| Err(panicked()))
     }
 
     pub async fn start(&mut self) -> Result<(), StartError> {
         for service in self.services.clone() {
             self.timers.spawn(async move { service.run().await });
         }
-        self.meter.over(contained(self.input.start())).await.unwrap_or_else(|| Err(panicked()))
+        self.meter.over(catch_panic(self.input.start())).await.unwrap_or_else(|| Err(panicked()))
     }
 
     /// Returns whether it has stopped in time.
     pub async fn stop(&mut self) -> bool {
         self.timers.shutdown().await;
-        self.meter.over(in_time(self.input.stop(), "stopped reading")).await
+        self.meter.over(with_timeout(self.input.stop(), "stopped reading")).await
     }
 
     pub async fn close(mut self) {
-        self.meter.over(in_time(self.input.close(), "closed")).await;
+        self.meter.over(with_timeout(self.input.close(), "closed")).await;
         for service in &self.services {
             service.close().await;
         }
@@ -60,11 +60,11 @@ impl Source {
     }
 }
 
-async fn in_time(call: impl Future<Output = ()>, done: &str) -> bool {
-    let outcome = tokio::time::timeout(TIMEOUT, contained(call)).await;
+async fn with_timeout(call: impl Future<Output = ()>, done: &str) -> bool {
+    let outcome = tokio::time::timeout(TIMEOUT, catch_panic(call)).await;
     outcome
         .inspect_err(|_| {
-            tracing::warn!("the source has not {done} within {TIMEOUT:?}, so the agent goes on without it")
+            tracing::warn!("the source has not {done} within {TIMEOUT:?}, so the shutdown continues without it")
         })
         .is_ok()
 }
@@ -74,7 +74,7 @@ fn panicked() -> StartError {
 }
 
 /// `None` after a panic, which must not prevent the buffers from being saved.
-pub async fn contained<T>(call: impl Future<Output = T>) -> Option<T> {
+pub async fn catch_panic<T>(call: impl Future<Output = T>) -> Option<T> {
     let mut call = std::pin::pin!(call);
     std::future::poll_fn(|context| match catch_unwind(AssertUnwindSafe(|| call.as_mut().poll(context))) {
         Ok(progress) => progress.map(Some),

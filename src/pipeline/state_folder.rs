@@ -1,12 +1,12 @@
-//! The state folder: where it is, and what lies where in it.
+//! The state folder: where it is, and what it holds.
 //!
 //! | folder | holds |
 //! | --- | --- |
-//! | `spill/OUTPUT` | the chunks of a memory buffer that waited too long, or were left at a stop |
+//! | `spill/OUTPUT` | the chunks of a memory buffer that waited too long, or were left at shutdown |
 //! | `aside` | dead letters: chunks that could not be delivered, and the damaged ends of others |
 //! | `rejected` | dead letters: input that gave no event, and events that no output took |
 //! | `handed-back` | chunks whose lines a rollback has left for Fluentd to read again |
-//! | `plugins` | what plugins remember |
+//! | `plugins` | the plugins' stored state |
 
 use std::collections::HashSet;
 use std::env;
@@ -33,8 +33,8 @@ pub struct StateFolder {
     pub environment: Environment,
     pub aside: Arc<DeadLetterFolder>,
     pub rejected: Arc<DeadLetterFolder>,
-    /// Where the state folder would be if the configuration lacked what puts it where it is. The last one is named
-    /// after the configuration.
+    /// The other candidates for the state folder, which an edit of the configuration could select. The last one is named
+    /// after the configuration file.
     pub alternatives: Vec<PathBuf>,
     /// The outputs that have asked for their spill folder.
     owners: Mutex<HashSet<OsString>>,
@@ -68,8 +68,8 @@ impl StateFolder {
         std::iter::once(&self.environment.state_folder).chain(&self.alternatives)
     }
 
-    /// Closes a state folder that is open to everyone. Of a `root_dir`, which may hold anything else, only the agent's
-    /// parts are closed.
+    /// Removes other users' access to a state folder. A `root_dir` may hold other files, so there only the agent's own
+    /// subfolders are changed.
     pub fn make_private(&self, folder: &Path) {
         let Environment { disk, private_modes, .. } = &self.environment;
         // A manifest can name any folder as an earlier one.
@@ -113,7 +113,7 @@ impl StateFolder {
     }
 }
 
-/// Spilled lines are kept wherever the positions that passed them are.
+/// Spilled chunks are kept beside the pos file, so that they last as long as the positions that have moved past them.
 fn add_beside_pos_files(section: &Section, folders: &mut Vec<PathBuf>) {
     if let Some(pos_file) = section.param("pos_file").filter(|_| section.name == "source") {
         let pos_file = Path::new(&pos_file.value);
@@ -130,7 +130,7 @@ fn is_named_by_agent(folder: &Path) -> bool {
         || (name.len() == 16 && name.bytes().all(|byte| byte.is_ascii_hexdigit()))
 }
 
-/// Two agents of one user have two configurations, and so two folders.
+/// The folder is named after the configuration file, so that two agents of one user do not share it.
 fn by_configuration(config_path: &Path) -> PathBuf {
     let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
     let of_service = variable("STATE_DIRECTORY").and_then(|folders| env::split_paths(&folders).next());

@@ -21,18 +21,18 @@ pub struct System {
     file_permission: Option<Mode>,
     /// The mode of the folders that the agent creates. The default is 0755, and 0700 for the state folder.
     dir_permission: Option<Mode>,
-    /// The most bytes of undeliverable chunks in the state folder. Other dead letters may take a quarter as much again,
-    /// but no more than a tenth of the disk.
+    /// The most bytes of undeliverable chunks in the state folder. Other dead letters have a separate limit: a quarter of
+    /// this, or a tenth of the disk if that is less.
     pub set_aside_limit_size: Size,
     /// Start no source, so that only what is already buffered is delivered.
     pub without_source: bool,
-    /// The least that the agent's own log shows. The default is `info`, and a plugin's `@log_level` overrides it.
+    /// The lowest level that the agent's own log shows. The default is `info`, and a plugin's `@log_level` overrides it.
     pub log_level: Option<Level>,
-    /// The form and place of that log. Flags win over it.
+    /// The format and file of that log. Command-line flags take precedence.
     pub log: Option<Log>,
-    /// `HOST:PORT` at which HTTP requests flush, reload and stop the agent. It asks for no login.
+    /// `HOST:PORT` at which HTTP requests flush, reload and stop the agent. It has no authentication.
     pub rpc_endpoint: Option<String>,
-    /// Let `/api/config.getDump` there answer with the configuration, without its secrets.
+    /// Enable `/api/config.getDump` at the `rpc_endpoint`, which returns the configuration without its secrets.
     pub enable_get_dump: bool,
     /// The process's umask.
     pub umask: Option<Mode>,
@@ -103,7 +103,7 @@ impl TryFrom<String> for RotateAge {
 
 /// Fluentd's settings for its processes, its Ruby and its repeated messages. One process uses all cores here, and
 /// repeated warnings are always limited.
-const NEEDLESS: [&str; 14] = [
+const IGNORED: [&str; 14] = [
     "workers",
     "restart_worker_interval",
     "process_name",
@@ -140,7 +140,7 @@ impl Default for System {
 impl System {
     pub fn of(root: SectionReader<'_>) -> Result<Self, config::Error> {
         let Some(section) = root.child("system") else { return Ok(Self::default()) };
-        for key in NEEDLESS {
+        for key in IGNORED {
             section.get(key);
         }
         section.parse()
@@ -150,7 +150,7 @@ impl System {
         self.modes_or(Modes::default())
     }
 
-    /// For what holds copies of log lines.
+    /// The permissions of files and folders that hold copies of log lines.
     pub fn private_modes(&self) -> Modes {
         self.modes_or(Modes::PRIVATE)
     }

@@ -18,7 +18,7 @@ use crate::plugin::{HELD, Handover};
 
 /// The running configuration's manifest, which may not have been saved yet.
 #[derive(Default)]
-struct Current(Mutex<Option<Manifest>>);
+struct CurrentManifest(Mutex<Option<Manifest>>);
 
 /// Held on a state folder for as long as an agent runs with it.
 #[derive(Default)]
@@ -29,7 +29,7 @@ pub struct Takeover {
     /// The canonical path of the state folder.
     home: PathBuf,
     earlier: io::Result<Vec<Manifest>>,
-    current: Arc<Current>,
+    current: Arc<CurrentManifest>,
     lock: Arc<FolderLock>,
     /// The files in `plugins` that this configuration uses.
     pub plugin_files: Mutex<Vec<PathBuf>>,
@@ -37,8 +37,8 @@ pub struct Takeover {
     unsaved: Mutex<Vec<Manifest>>,
 }
 
-/// What is left to do once the pipeline runs.
-pub struct Plan {
+/// The result of `Takeover::begin`, which `Takeover::finish` needs once the pipeline runs.
+pub struct TakeoverPlan {
     /// For each buffer, where its output has chunks outside its own layouts.
     pub former: Vec<Vec<Layout>>,
     /// The current and earlier state folders that no other agent uses.
@@ -53,7 +53,7 @@ impl Takeover {
     pub fn new(state: StateFolder, handover: &Handover) -> Self {
         let disk = &*state.environment.disk;
         let home = canonical(disk, &state.environment.state_folder);
-        let current: Arc<Current> = handover.share("", Arc::default);
+        let current: Arc<CurrentManifest> = handover.share("", Arc::default);
         let earlier = find_manifests(&state).map(|mut found| {
             if let Some(running) = current.0.lock().clone() {
                 found.retain(|stored| stored.home != running.home);
@@ -109,14 +109,19 @@ impl Takeover {
 
     /// Must be called before the buffers are opened. The last layout of each output is the one that new chunks go to.
     /// Blocks.
-    pub fn begin(&self, outputs: &[OutputRecord], sections: &[SectionRecord], handover: &Handover) -> io::Result<Plan> {
+    pub fn begin(
+        &self,
+        outputs: &[OutputRecord],
+        sections: &[SectionRecord],
+        handover: &Handover,
+    ) -> io::Result<TakeoverPlan> {
         self.earlier.as_ref().map_err(|error| io::Error::new(error.kind(), error.to_string()))?;
         let mut folders = self.folders();
         folders.retain(|folder| self.is_free(folder, handover));
         folders.iter().for_each(|folder| self.state.make_private(folder));
         if !folders.contains(&self.home) {
             tracing::warn!(folder = %self.home.display(), "another agent uses this state folder; give each its own `root_dir`");
-            return Ok(Plan {
+            return Ok(TakeoverPlan {
                 former: vec![Vec::new(); outputs.len()],
                 folders: Vec::new(),
                 used: Vec::new(),
@@ -178,7 +183,7 @@ impl Takeover {
         *self.current.0.lock() = Some(manifest);
         self.save();
         self.fetch_plugin_files(&folders)?;
-        Ok(Plan { former, folders, used, gone })
+        Ok(TakeoverPlan { former, folders, used, gone })
     }
 
     fn holds_anything(&self, earlier: &Path) -> bool {
@@ -196,7 +201,7 @@ impl Takeover {
             let Err(error) = saved else { return false };
             has_manifest = file.is_link;
             if disk::is_forbidden(&error) {
-                // Whatever needs that folder will report it.
+                // Any plugin that needs the folder reports the error.
                 tracing::debug!(folder = %file.home.display(), %error, "cannot save the manifest");
                 return !file.is_link;
             }
@@ -242,7 +247,7 @@ impl Takeover {
 
     /// Turns the chunks and held events that belong to no plugin into dead letters. Which those are is known only after
     /// a successful start. Blocks.
-    pub fn finish(&self, plan: &Plan) {
+    pub fn finish(&self, plan: &TakeoverPlan) {
         let unowned = plan.folders.iter().flat_map(|folder| self.state.unowned_spills(folder));
         let gone = distinct(plan.gone.iter().cloned().chain(unowned));
         gone.iter().filter(|layout| !plan.used.contains(layout)).for_each(|layout| self.chunks_to_dead_letters(layout));

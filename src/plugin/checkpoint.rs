@@ -1,7 +1,8 @@
-//! Saves what a plugin holds, so that the events in it are safe before they go on.
+//! Saves snapshots of the events that a plugin holds, so that a crash does not lose them.
 //!
-//! The plugin hands in the receipts of the events that it takes in, and they are settled once a snapshot that covers
-//! them is synced. A snapshot no longer has what the plugin has released, so it is written only when that is safe.
+//! The plugin gives the checkpoint the receipts of the events that it holds. They are settled once a snapshot that includes
+//! those events is synced. Events that the plugin has released are missing from the next snapshot, so that is written only
+//! after they are delivered or saved elsewhere.
 
 use std::collections::BTreeMap;
 use std::future::poll_fn;
@@ -18,14 +19,14 @@ use super::StoredState;
 use crate::event::{Claim, Guarantee, Outcome, Receipt};
 use crate::metrics::{inherit, spawn_blocking, warn_throttled};
 
-/// Ends the name of a file of events that a plugin holds. If that plugin is gone, they become a dead letter.
+/// The extension of a snapshot file. If its plugin is removed from the configuration, the file becomes a dead letter.
 pub const HELD: &str = "held";
-/// Changes are gathered for this long, unless a sender waits.
-const GATHERING: Duration = Duration::from_millis(500);
-const REST_AFTER_FAILURE: Duration = Duration::from_secs(1);
+/// How long a save waits for further changes, unless a sender is waiting for its ack.
+const SAVE_DELAY: Duration = Duration::from_millis(500);
+const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 pub trait Holder: Send + Sync + 'static {
-    /// All that it holds. With `is_last`, no event will follow. May block.
+    /// Serializes all that the plugin holds. With `is_last`, no event will follow. May block.
     fn snapshot(&self, is_last: bool) -> Result<Vec<u8>, String>;
 }
 
@@ -34,15 +35,15 @@ pub type Ticket = u64;
 
 pub struct Checkpoint {
     file: StoredState,
-    state: Mutex<State>,
-    /// The hash of what the file has, and the number of that snapshot.
+    state: Mutex<CheckpointState>,
+    /// The hash of the file's content, and the number of that snapshot.
     written: Mutex<(u128, Ticket)>,
     task: Mutex<Option<JoinHandle<()>>>,
 }
 
 /// Receipts, releases and snapshots are numbered in one sequence.
 #[derive(Default)]
-struct State {
+struct CheckpointState {
     last_number: Ticket,
     /// Each with whether its events are lost without the snapshot.
     receipts: BTreeMap<Ticket, (Receipt, bool)>,
@@ -54,7 +55,7 @@ struct State {
     waker: Option<Waker>,
 }
 
-impl State {
+impl CheckpointState {
     fn next_number(&mut self) -> Ticket {
         self.last_number += 1;
         self.last_number
@@ -70,7 +71,8 @@ impl State {
         self.receipts.first_key_value().is_some_and(|(&first, _)| first <= self.last_awaited)
     }
 
-    /// A sender cannot wait for the flush of tailed lines, so their buffers are told to save them.
+    /// Whether the events that were released before this number are safe. If a sender is waiting, it cannot wait for the next
+    /// flush, so the buffers are asked to save them now.
     fn are_releases_safe(&mut self, before: Ticket, waker: &Waker) -> bool {
         while self.releases.first_key_value().is_some_and(|(_, claim)| claim.outcome().is_some()) {
             self.releases.pop_first();
@@ -93,9 +95,10 @@ impl Checkpoint {
         &self.file
     }
 
-    /// Follows the change that the receipt's events have made. Without `is_needed`, a failed save settles it too.
+    /// Call it after the plugin has stored the receipt's events. Without `is_needed`, a failed save settles the receipt too.
     pub fn hold(&self, receipt: Receipt, is_needed: bool) -> Ticket {
-        let (receipt, mut state) = (receipt.past_watchers(), self.state.lock());
+        let receipt = receipt.past_watchers();
+        let mut state = self.state.lock();
         let ticket = state.next_number();
         if receipt.has_waiting_sender() {
             state.last_awaited = ticket;
@@ -105,7 +108,7 @@ impl Checkpoint {
         ticket
     }
 
-    /// Takes a receipt back whose events go on, unless a snapshot has settled it.
+    /// Takes back the receipt of events that the plugin releases. Returns `None` if a snapshot has already settled it.
     pub fn take(&self, ticket: Ticket) -> Option<Receipt> {
         self.state.lock().receipts.remove(&ticket).map(|(receipt, _)| receipt)
     }
@@ -114,9 +117,10 @@ impl Checkpoint {
         std::mem::take(&mut self.state.lock().receipts).into_values().map(|(receipt, _)| receipt).collect()
     }
 
-    /// A receipt to join with that of events which leave the plugin. Call it before a snapshot can miss them.
+    /// A receipt to join with that of the events which the plugin releases. Call it before a snapshot can be taken without them.
     pub fn release(&self, guarantee: Guarantee) -> Receipt {
-        let ((receipt, claim), mut state) = (Receipt::watcher(guarantee), self.state.lock());
+        let (receipt, claim) = Receipt::watcher(guarantee);
+        let mut state = self.state.lock();
         if self.is_running() {
             let number = state.next_number();
             state.releases.insert(number, claim);
@@ -143,7 +147,7 @@ impl Checkpoint {
     pub fn resume<T>(self: &Arc<Self>, holder: Arc<dyn Holder>, read: impl FnOnce(&[u8]) -> Option<T>) -> Option<T> {
         let file = self.file.path().display();
         let Ok(stored) = self.file.load().map(Option::unwrap_or_default).inspect_err(|error| {
-            tracing::warn!(%file, %error, "what a plugin held cannot be read, and waits for the next start");
+            tracing::warn!(%file, %error, "cannot read a plugin's saved events; the next start will try again");
         }) else {
             return None;
         };
@@ -151,25 +155,25 @@ impl Checkpoint {
         let held = read(&stored);
         if held.is_none() && !stored.is_empty() {
             let kept = self.file.beside(&format!("unread.{HELD}")).save(&stored);
-            tracing::warn!(%file, is_kept = kept.is_ok(), "what a plugin held is damaged, or of a later release");
+            tracing::warn!(%file, is_kept = kept.is_ok(), "a plugin's saved events are damaged, or were written by a later release");
         }
         held
     }
 
-    /// `stored` is what the file has. Saving goes on through a stop, since listeners wait for their last receipts.
+    /// `stored` is the file's content. Saving continues during shutdown, since listeners wait for their last receipts.
     pub fn start(self: &Arc<Self>, holder: Arc<dyn Holder>, stored: &[u8]) {
         self.written.lock().0 = XxHash3_128::oneshot(stored);
         let task = tokio::spawn(inherit(self.clone().run(holder)));
         *self.task.lock() = Some(task);
     }
 
-    /// Saves the last snapshot, and fails the receipts if it cannot. Follows the closing of the buffers.
+    /// Saves the last snapshot, and fails the receipts if it cannot. Called after the buffers are closed.
     pub async fn close(self: &Arc<Self>, holder: Arc<dyn Holder>) {
         let Some(task) = self.task.lock().take() else { return };
         task.abort();
         let _ = task.await;
         let has_failed = |claim: &Claim| claim.outcome() == Some(Outcome::Failed);
-        // The stored snapshot still has what was released and could not be kept.
+        // If released events could not be saved, the old snapshot is kept, since it still has them.
         if !self.state.lock().releases.values().any(has_failed) {
             let snapshot = snapshot_of(holder, true).await;
             let number = self.state.lock().next_number();
@@ -181,26 +185,27 @@ impl Checkpoint {
     async fn run(self: Arc<Self>, holder: Arc<dyn Holder>) {
         loop {
             self.wait_until(|state, _| state.has_changed).await;
-            let _ = timeout(GATHERING, self.wait_until(|state, _| state.has_waiting_sender())).await;
+            let _ = timeout(SAVE_DELAY, self.wait_until(|state, _| state.has_waiting_sender())).await;
             let number = self.with_state(|state| {
                 state.has_changed = false;
                 state.next_number()
             });
             let start = Instant::now();
             let snapshot = snapshot_of(holder.clone(), false).await;
-            let (took, end) = (start.elapsed(), self.with_state(State::next_number));
+            let took = start.elapsed();
+            let end = self.with_state(CheckpointState::next_number);
             self.wait_until(|state, waker| state.are_releases_safe(end, waker)).await;
             self.write(snapshot, number).await;
-            // A large snapshot may hold up the plugin for a twentieth of the time.
-            sleep(if self.is_failing() { REST_AFTER_FAILURE.max(20 * took) } else { 20 * took }).await;
+            // Taking a snapshot blocks the plugin, so this limits it to a twentieth of the time.
+            sleep(if self.is_failing() { RETRY_DELAY.max(20 * took) } else { 20 * took }).await;
         }
     }
 
-    fn with_state<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+    fn with_state<T>(&self, change: impl FnOnce(&mut CheckpointState) -> T) -> T {
         change(&mut self.state.lock())
     }
 
-    async fn wait_until(&self, holds: impl Fn(&mut State, &Waker) -> bool) {
+    async fn wait_until(&self, holds: impl Fn(&mut CheckpointState, &Waker) -> bool) {
         poll_fn(|context| {
             let mut state = self.state.lock();
             state.waker = Some(context.waker().clone());
@@ -213,11 +218,12 @@ impl Checkpoint {
     async fn write(self: &Arc<Self>, snapshot: Result<Vec<u8>, String>, number: Ticket) {
         let this = self.clone();
         let saved = spawn_blocking(move || {
-            let (bytes, mut written) = (snapshot?, this.written.lock());
+            let bytes = snapshot?;
+            let mut written = this.written.lock();
             let hash = XxHash3_128::oneshot(&bytes);
-            // A write that was cancelled may get its turn after the last one.
+            // A cancelled write may still run after a newer one, and must not overwrite it.
             if written.1 < number {
-                // After a failure it is not known what the file has.
+                // The hash is cleared first, since the file's content is unknown after a failure.
                 if std::mem::take(&mut written.0) != hash {
                     this.file.save(&bytes).map_err(|error| error.to_string())?;
                 }
@@ -233,7 +239,7 @@ impl Checkpoint {
         safe.into_iter().for_each(|(_, (receipt, _))| receipt.settle());
         if let Err(cause) = saved {
             let file = self.file.path().display();
-            warn_throttled!(self.file.path(); %file, cause, "what a plugin holds cannot be saved, so it is not safe until it goes on");
+            warn_throttled!(self.file.path(); %file, cause, "cannot save the events that a plugin holds; they are not acknowledged until it emits them");
         }
     }
 }

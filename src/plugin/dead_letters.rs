@@ -1,4 +1,4 @@
-//! Input that gives no event, and its way to the dead letters. None of it goes to `@ERROR`.
+//! Stores input that gives no event as dead letters. None of it goes to `@ERROR`.
 
 use std::fmt::Display;
 
@@ -33,7 +33,7 @@ pub fn held_event(snapshot: &[u8]) -> Entries {
     entries
 }
 
-/// What a read has brought besides events, as records with a `message` and an `error`.
+/// The input of one read that gave no event, as records with a `message` and an `error`.
 #[derive(Default)]
 pub struct Unusable(Vec<(Flaw, Entries)>);
 
@@ -97,7 +97,7 @@ impl Unusable {
     }
 }
 
-/// Where one plugin's unusable input goes.
+/// Stores one plugin's unusable input as dead letters.
 #[derive(Clone)]
 pub struct DeadLetters {
     by_flaw: [Emitter; Flaw::REASONS.len()],

@@ -1,4 +1,4 @@
-//! Filters, and the place where they put what they decide.
+//! Filters: the plugins of `<filter>` sections, and their results.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use crate::ruby;
 
 /// Decides what becomes of the events on their way to a `<match>`. Its calls must not block.
 pub trait Filter: Send {
-    /// Adds the events that go on to `out.entries`. One batch may come in several calls, with the same `out`.
+    /// Adds the events that pass to `out.entries`. One batch may come in several calls, with the same `out`.
     fn filter(&mut self, tag: &Tag, entries: &Entries, out: &mut Filtered);
 
     /// How often `tick` is called, if at all.
@@ -20,14 +20,14 @@ pub trait Filter: Send {
     /// Called once in each period.
     fn tick(&mut self, _out: &mut Filtered) {}
 
-    /// Asks for the events that are held, at a stop or a reload. It may be called several times, with more batches in
+    /// Releases the events that the filter holds, at a shutdown or a reload. It may be called several times, with more batches in
     /// between.
     fn finish(&mut self, _out: &mut Filtered) {}
 }
 
 /// The result of one call of a filter. The router acts on it afterwards, so that a route may lead back to the filter.
 pub struct Filtered {
-    /// What goes on in place of the batch. `tick` and `finish` have no batch, and so no tag: they must `release`, and
+    /// The events that replace the batch. `tick` and `finish` have no batch, and so no tag: they must `release`, and
     /// what they leave here goes to `@ERROR` as `tailfwd.untagged`.
     pub entries: Entries,
     pub(crate) receipt: Receipt,
@@ -45,17 +45,17 @@ impl Filtered {
         Self { entries: Entries::with_capacity(capacity), receipt, answered, pressure, released, rejected }
     }
 
-    /// A receipt for events that are held back or emitted apart. The batch is not safe until it is settled too.
+    /// A receipt for events that are held back or emitted separately. The batch is not safe until it is settled too.
     pub fn hold(&self) -> Receipt {
         self.receipt.split()
     }
 
-    /// Has receipts that were held for earlier batches share the fate of `entries`.
+    /// Gives receipts that were held from earlier batches the same outcome as `entries`.
     pub(crate) fn answer_for(&mut self, mut held: Vec<Receipt>) {
         self.answered.append(&mut held);
     }
 
-    /// Follows the filter's last call for a batch, since what `hold` gives afterwards keeps the earlier ones waiting.
+    /// Call it after the filter's last call for a batch. A receipt that `hold` gives afterwards would delay the joined ones.
     pub(crate) fn join_receipts(&mut self) {
         if !self.answered.is_empty() {
             self.answered.push(self.hold());
@@ -63,7 +63,7 @@ impl Filtered {
         }
     }
 
-    /// Has the batch's source wait before its next read.
+    /// Applies backpressure: the batch's source waits for `gate` before its next read.
     pub(crate) fn pause_source(&mut self, gate: Arc<dyn Gate>) {
         self.pressure.add(gate);
     }
@@ -73,7 +73,7 @@ impl Filtered {
         self.released.push((None, batch));
     }
 
-    /// Has a batch routed anew.
+    /// Sends a batch to an emitter, which routes it from the start.
     pub fn emit(&mut self, emitter: &Emitter, batch: Batch) {
         self.released.push((Some(Arc::clone(emitter)), batch));
     }

@@ -1,7 +1,7 @@
 //! Rewrites the flat parameters of v0.10 and v0.12 into the sections of v1, before any plugin sees them.
 //!
-//! A section that the user wrote always wins over flat parameters. Those stay where they are and the new sections get
-//! copies, which share their places and ids, so errors and warnings speak of what the user wrote.
+//! A section that the user wrote always wins over flat parameters. The flat parameters stay, and the new sections get
+//! copies, which share their places and ids, so errors and warnings point at what the user wrote.
 
 use crate::config::{self, Error, Param, Section, SectionReader};
 
@@ -27,7 +27,7 @@ pub enum Flat {
     /// `in_format`, `out_time_key` and so on are for what goes to a program and what comes back.
     #[doc(hidden)]
     BothDirections,
-    /// The plugin only stands in for another, so its buffer and secondary output must not come to be.
+    /// The plugin is a placeholder, so its `<buffer>` and `<secondary>` are removed.
     #[doc(hidden)]
     NoSections,
 }
@@ -121,7 +121,7 @@ struct Rewrite<'a> {
     old: SectionReader<'a>,
     new: Section,
     own_keys: &'a [String],
-    /// Those of them that mean nothing else.
+    /// The plugin's own keys that are not also flat parameters.
     reserved: Vec<&'a str>,
 }
 

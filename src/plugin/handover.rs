@@ -1,4 +1,4 @@
-//! All that outlives a reload: counters, metrics, positions, sockets and the sources that run on.
+//! The state that is kept across a reload: counters, metrics, positions, sockets and the sources that keep running.
 //!
 //! Each pipeline has a `Handover`, and is built with what its predecessor's holds. A plugin that asks for a value under
 //! the key that it had before gets the same value. What nobody has asked for is dropped once the start has succeeded.

@@ -1,4 +1,4 @@
-//! Parsers, and the place where they put their events.
+//! Parsers: the plugins of `<parse>` sections, and their results.
 
 use std::borrow::Cow;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -15,11 +15,11 @@ pub const READY_CHECK: Duration = Duration::from_millis(200);
 /// Makes events of the text of a line, a message or a field.
 pub trait Parser: Send {
     /// Adds the events of one record's text, which comes without its last line end. After an error nothing is added,
-    /// except that of a text with several events, such as a JSON array, the sound ones stay. A text may
+    /// unless the text has several events, as a JSON array does: then the valid ones stay. A text may
     /// be given more than once, after a failed batch or under [`Framing::UntilParsed`].
     fn parse(&mut self, text: Text<'_>, out: &mut Parsed) -> Result<(), ParseError>;
 
-    /// Called before the first text, by a source that does not read as `Reading::default()` says.
+    /// Called before the first text, by a source whose behaviour differs from `Reading::default()`.
     fn adapt(&mut self, _reading: Reading) {}
 
     /// Asked before each batch. While a parser is not ready its source reads nothing, and asks again later.
@@ -39,7 +39,7 @@ pub trait Parser: Send {
 }
 
 impl dyn Parser {
-    /// `is_ready`, whose panic must not end the source. The batch that follows shows whether the parser works.
+    /// Calls `is_ready`, and catches a panic so that it does not end the source. The batch that follows shows whether the parser works.
     pub(crate) fn can_parse(&mut self) -> bool {
         catch_unwind(AssertUnwindSafe(|| self.is_ready())).unwrap_or(true)
     }
@@ -102,21 +102,22 @@ pub struct Parsed {
     /// The events under the source's tag.
     pub entries: Entries,
     retagged: Retagged,
-    /// What did not parse. The source takes it to its dead letters.
+    /// The text that did not parse. The source stores it as dead letters.
     pub(crate) unusable: Unusable,
-    /// Past this footprint the source refuses the whole text, so a parser need not go on.
+    /// The source refuses the whole text if the events take more memory than this, so a parser can then stop.
     pub(crate) limit: usize,
 }
 
 impl Parsed {
-    /// For a plugin that runs a parser. One serves any number of texts.
+    /// For a plugin that runs a parser. It can collect the events of any number of texts.
     pub fn new(tag: Tag, now: EventTime) -> Self {
         Self::with_capacity(tag, now, 0)
     }
 
     /// `capacity` is a guess at the bytes of the entries.
     pub(crate) fn with_capacity(tag: Tag, now: EventTime, capacity: usize) -> Self {
-        let (entries, retagged) = (Entries::with_capacity(capacity), Retagged::with_room(capacity));
+        let entries = Entries::with_capacity(capacity);
+        let retagged = Retagged::with_room(capacity);
         Self { tag, now, entries, retagged, unusable: Unusable::default(), limit: usize::MAX }
     }
 
@@ -130,7 +131,8 @@ impl Parsed {
         self.retagged.group(0, tag)
     }
 
-    /// As `entries_under`, for a tag that `make` makes of the source's, and always makes the same for this bookmark.
+    /// As `entries_under`, but caches the lookup in `bookmark`. `make` derives the tag from the source's tag, and must always
+    /// return the same tag for one bookmark.
     #[inline]
     pub(crate) fn entries_at<'a>(
         &mut self,
@@ -155,8 +157,8 @@ impl Parsed {
         self.retagged.clear();
     }
 
-    /// Accounts for text that did not parse. With `keep` it goes on as `unmatched_line`, and else is a dead letter. A
-    /// blank line is no error.
+    /// Handles text that did not parse. With `keep` it becomes an event with the field `unmatched_line`, and otherwise a dead
+    /// letter. A blank line is not an error.
     #[cold]
     pub(crate) fn unmatched(&mut self, text: Text<'_>, error: &ParseError, keep: bool) {
         let is_blank = text.is_blank();
@@ -180,7 +182,7 @@ impl Parsed {
         std::iter::once((self.tag, self.entries)).chain(retagged).filter(|(_, entries)| !entries.is_empty())
     }
 
-    /// Hands all events on under one receipt.
+    /// Emits all events under one receipt.
     pub(crate) fn emit(self, sink: &dyn Sink, receipt: Receipt, pressure: &mut Pressure) {
         for (tag, entries) in self.into_parts() {
             sink.take(Batch { tag, entries, receipt: receipt.split() }, pressure);

@@ -18,7 +18,7 @@ use serde::de::DeserializeOwned;
 pub trait Plugin: DeserializeOwned + JsonSchema + 'static {
     /// A `Box` of `dyn Input`, `dyn Parser`, `dyn Filter` or `dyn Formatter`, or for an output a `Destination`.
     type Kind: Kind;
-    /// What `@type` calls it. Letter case, `_` and `-` make no difference.
+    /// Its name in `@type`. Letter case, `_` and `-` make no difference.
     const NAME: &'static str;
     /// Its other names.
     const ALIASES: &'static [&'static str] = &[];
@@ -27,11 +27,11 @@ pub trait Plugin: DeserializeOwned + JsonSchema + 'static {
     const FLAT: &'static [Flat] = <Self::Kind as Named>::FLAT;
 
     /// Must open no socket and write no file, so that checking a configuration is harmless. What it returns may
-    /// never be started: at a reload, a source whose section is unchanged runs on in its place.
+    /// never be started: at a reload, a source whose section is unchanged keeps running instead.
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error>;
 }
 
-/// Where the `lua` plugins find the script that their section's type stands for.
+/// The parameter that gives a `lua` plugin its script, if the section's `@type` names a script in a plugin folder.
 pub const SCRIPT_KEY: &str = "@script";
 
 /// What one of the five kinds of plugin builds. Nothing else can implement it.
@@ -101,7 +101,8 @@ impl Entry {
     pub fn build<K: Kind>(&self, setup: &Setup<'_>) -> Result<K, config::Error> {
         let section = setup.section();
         let build = self.build.downcast_ref::<Build<K>>();
-        let build = build.ok_or_else(|| section.error(format!("`{}` is no {} plugin", self.name, K::NAME)))?;
+        let build =
+            build.ok_or_else(|| section.error(format!("`{}` is not a plugin of the kind `{}`", self.name, K::NAME)))?;
         let Some(script) = &self.script else {
             let ruby_file = self.names().find_map(|name| setup.registry().ruby_file(self.kind, name));
             if let Some(file) = ruby_file.filter(|_| self.is_built_in)
@@ -137,7 +138,7 @@ fn type_key(section: SectionReader<'_>) -> &str {
 #[derive(Clone)]
 pub struct Registry {
     entries: Vec<Entry>,
-    /// Each with the kind, if its name tells one, and the type that it would be.
+    /// The Ruby files in the plugin folders, each with its plugin's kind, if known, and name.
     ruby_files: Vec<(Option<&'static str>, String, PathBuf)>,
     /// The plugins that this build lacks: the kind, the name and the cargo feature of each.
     left_out: Vec<(&'static str, String, &'static str)>,
@@ -157,11 +158,13 @@ impl Registry {
         }
     }
 
-    /// Adds a plugin. It comes before any that was added earlier under the same name, so a built-in plugin of a later release
-    /// cannot displace it.
+    /// Adds a plugin. It replaces any earlier plugin of the same name, so a new built-in of a later release cannot
+    /// take its place.
     pub fn add<P: Plugin>(&mut self) {
         let build: Build<P::Kind> = |setup| setup.section().parse::<P>()?.build(setup);
-        let (kind, name, schema) = (<P::Kind as Named>::NAME, P::NAME.into(), Arc::new(|| schemars::schema_for!(P)));
+        let kind = <P::Kind as Named>::NAME;
+        let name = P::NAME.into();
+        let schema = Arc::new(|| schemars::schema_for!(P));
         self.put_first(Entry {
             kind,
             name,

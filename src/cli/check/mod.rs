@@ -7,21 +7,21 @@ use std::io::{self, Write};
 use clap::Args;
 use serde_json::{Value, json};
 
+use super::config_flags::ConfigFlags;
 use super::console::Failure;
-use super::source::Source;
 use crate::config::{self, Error};
 use crate::metrics::redact;
 use crate::pipeline::outline::Outline;
 use crate::plugin::Purpose;
 use routes::Node;
 
-/// What a command that is not run is taken to print. It passes as a name, a path and a number.
-const STAND_IN: &str = "1";
+/// The assumed output of a command that is not run. It is valid as a name, a path and a number.
+const PLACEHOLDER: &str = "1";
 
 #[derive(Args)]
 pub struct Check {
     #[command(flatten)]
-    pub source: Source,
+    pub source: ConfigFlags,
     /// Run the commands in backticks, which are otherwise only listed
     #[arg(long)]
     pub run_commands: bool,
@@ -40,7 +40,8 @@ struct Report {
 
 impl Check {
     pub fn run(&self) -> Result<(), Failure> {
-        let (report, mut out) = (self.report(), io::stdout().lock());
+        let report = self.report();
+        let mut out = io::stdout().lock();
         let printed =
             if self.json { writeln!(out, "{}", self.as_json(&report)) } else { self.print(&report, &mut out) };
         match report.errors.len() {
@@ -53,7 +54,7 @@ impl Check {
         let mut report = Report::default();
         let loaded = self.source.load(&mut |command| {
             report.commands.push(config::shown_command(command));
-            if self.run_commands { config::run_command(command) } else { Ok(STAND_IN.into()) }
+            if self.run_commands { config::run_command(command) } else { Ok(PLACEHOLDER.into()) }
         });
         let build = |root| Ok((self.source.build(&root, Purpose::Run)?, root));
         match loaded.map_err(|error| vec![error]).and_then(build) {
@@ -91,12 +92,12 @@ impl Check {
             writeln!(out)?;
         }
         for command in &report.commands {
-            let fate = if self.run_commands {
+            let outcome = if self.run_commands {
                 "was run".into()
             } else {
-                format!("was not run, and counts as `{STAND_IN}`; --run-commands runs it")
+                format!("was not run, and counts as `{PLACEHOLDER}`; --run-commands runs it")
             };
-            writeln!(out, "command: `{command}` {fate}")?;
+            writeln!(out, "command: `{command}` {outcome}")?;
         }
         report.warnings.iter().try_for_each(|warning| writeln!(out, "warning: {}", warning.one_line()))?;
         report.errors.iter().try_for_each(|error| writeln!(out, "{}", error.render()))?;

@@ -9,13 +9,13 @@ use serde::Serialize;
 use crate::config::{Error, Seconds, Section, TagPattern, without_equals_sign};
 use crate::pipeline::PluginFacts;
 use crate::pipeline::buffer::{Overflow, Settings};
-use crate::pipeline::outline::{ERROR, OWN_LOG, Outline, Part, ROOT};
+use crate::pipeline::outline::{ERROR, OWN_LOG, Outline, ROOT, WorkerSection};
 use crate::pipeline::router::MAX_HOPS;
 use crate::plugin::{Description, Tags};
 
 const LONGEST_START: usize = 128;
 
-/// A section on the way of events, with those that they go to from there.
+/// A section on a route, with the sections that events go to next.
 #[derive(Debug, Serialize)]
 pub struct Node {
     pub section: String,
@@ -60,7 +60,7 @@ enum KnownTags {
 }
 
 impl KnownTags {
-    /// Whether some of them match, and whether all do.
+    /// Whether some of these tags match the pattern, and whether all do.
     fn meet(&self, text: &str, pattern: &TagPattern) -> (bool, bool) {
         let (prefix, rests) = match self {
             Self::Exactly(tag) => return (pattern.matches(tag), pattern.matches(tag)),
@@ -78,12 +78,12 @@ struct Walk<'a> {
     outline: &'a Outline<'a>,
     plugins: &'a HashMap<String, PluginFacts>,
     advice: Vec<Error>,
-    /// The labels of the present source's tree, so that each is drawn once and a loop ends.
+    /// The labels in the current source's tree, so that each is drawn once and a loop ends.
     drawn: HashSet<(String, KnownTags)>,
-    /// Those of them that lead to the present rule.
+    /// The labels on the way to the current rule.
     path: Vec<(String, KnownTags)>,
     worker: Option<u32>,
-    /// The type of the present source, if its events cannot be read again.
+    /// The type of the current source, if its events cannot be read again.
     source_without_replay: Option<String>,
 }
 
@@ -106,7 +106,7 @@ impl Walk<'_> {
         description
     }
 
-    fn source(&mut self, Part { section, workers }: &Part<'_>) -> Node {
+    fn source(&mut self, WorkerSection { section, workers }: &WorkerSection<'_>) -> Node {
         let mut node = node(section);
         let description = self.description(section);
         let tags = match (&description.tags, value(section, "tag").map(without_equals_sign)) {
@@ -137,7 +137,7 @@ impl Walk<'_> {
         let (Some(label), mut nodes) = (self.outline.label(name), Vec::new()) else { return Vec::new() };
         self.drawn.insert((name.into(), tags.clone()));
         self.path.push((name.into(), tags.clone()));
-        for (Part { section, workers }, pattern) in &label.rules {
+        for (WorkerSection { section, workers }, pattern) in &label.rules {
             let (some_match, all_match) = tags.meet(&section.arg, pattern);
             if !some_match || !workers.include(self.worker) {
                 continue;
@@ -219,7 +219,7 @@ impl Walk<'_> {
             }
             // The rules so far that take all they match, by the text that those tags start with.
             let mut takers = HashMap::<&str, Vec<usize>>::new();
-            for (index, (Part { section, workers }, _)) in label.rules.iter().enumerate() {
+            for (index, (WorkerSection { section, workers }, _)) in label.rules.iter().enumerate() {
                 let samples = sample_tags(&section.arg);
                 let hides = |&&index: &&usize| {
                     let (part, pattern) = &label.rules[index];
@@ -243,7 +243,7 @@ impl Walk<'_> {
     }
 }
 
-/// For each of the patterns, some text that every tag starts with which it matches.
+/// For each pattern, a prefix of every tag that it matches.
 fn fixed_starts(patterns: &str) -> impl Iterator<Item = &str> {
     let texts = patterns.split_whitespace().chain(patterns.is_empty().then_some(""));
     texts.map(|text| {
@@ -262,7 +262,7 @@ fn add_named_labels<'a>(section: &'a Section, named: &mut HashSet<&'a str>) {
     section.children.iter().for_each(|child| add_named_labels(child, named));
 }
 
-/// Tags that stand for all that a pattern matches. `None` where that takes more than a few.
+/// Example tags that represent everything a pattern matches. `None` if a few examples are not enough.
 fn sample_tags(patterns: &str) -> Option<Vec<String>> {
     if patterns.is_empty() || patterns.contains(['/', '{']) {
         return None;

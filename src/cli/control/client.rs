@@ -1,4 +1,4 @@
-//! The subcommands' end of the control socket.
+//! The client side of the control socket.
 
 use std::io::{BufRead, BufReader, Lines, Write};
 use std::os::linux::net::SocketAddrExt;
@@ -11,7 +11,7 @@ use clap::Args;
 use super::request::{PREFIX, Request, config_key};
 use crate::cli::console::Failure;
 
-/// Which agent is meant, where several run.
+/// Selects an agent if several are running.
 #[derive(Args)]
 pub struct Target {
     /// The agent that runs this configuration
@@ -23,13 +23,11 @@ pub struct Target {
 }
 
 impl Target {
-    /// The lines of the answer.
+    /// Sends a request, and returns the lines of the response.
     pub fn ask(&self, request: &Request, timeout: Option<Duration>) -> Result<Lines<BufReader<UnixStream>>, Failure> {
-        let (table, key, pid) = (
-            std::fs::read("/proc/net/unix")?,
-            self.config.as_deref().map(config_key),
-            self.pid.map(|pid| pid.to_string()),
-        );
+        let table = std::fs::read("/proc/net/unix")?;
+        let key = self.config.as_deref().map(config_key);
+        let pid = self.pid.map(|pid| pid.to_string());
         let table = String::from_utf8_lossy(&table);
         let mut names = Vec::from_iter(table.lines().filter_map(|line| line.split_once(" @")?.1.strip_prefix(PREFIX)));
         let part = |name: &str, place| name.split('/').nth(place).map(str::to_owned);
@@ -48,7 +46,8 @@ impl Target {
             }
         };
         let mut socket = UnixStream::connect_addr(&SocketAddr::from_abstract_name(format!("{PREFIX}{name}"))?)?;
-        let (agent, user) = (rustix::net::sockopt::socket_peercred(&socket)?.uid, rustix::process::geteuid());
+        let agent = rustix::net::sockopt::socket_peercred(&socket)?.uid;
+        let user = rustix::process::geteuid();
         if agent != user && !user.is_root() {
             return Err(
                 format!("the agent runs as user {}, and answers only that user and root", agent.as_raw()).into()

@@ -1,8 +1,7 @@
 //! The socket through which `tailfwd status` and `tailfwd tap` reach a running agent.
 //!
-//! It is an abstract Unix socket, so it needs no writable folder and leaves nothing behind. The kernel tells each end who
-//! the other is, and the agent hangs up on anyone but its own user and root. A client sends one line of JSON, and gets
-//! such lines back.
+//! It is an abstract Unix socket, so it needs no writable folder and leaves nothing behind. The agent checks the
+//! peer's credentials, and accepts only its own user and root. A client sends one line of JSON, and receives lines of JSON.
 
 mod client;
 mod request;

@@ -1,4 +1,4 @@
-//! What the two ends of the control socket agree on: its name and the requests.
+//! The name of the control socket, and its requests.
 
 use std::path::Path;
 
@@ -12,7 +12,7 @@ pub const PREFIX: &str = "tailfwd/control";
 #[serde(rename_all = "snake_case")]
 pub enum Request {
     Status,
-    Tap(Selection),
+    Tap(EventSelection),
 }
 
 pub fn config_key(config: &Path) -> String {
@@ -21,11 +21,11 @@ pub fn config_key(config: &Path) -> String {
 }
 
 #[derive(Args, Clone, Deserialize, Serialize)]
-pub struct Selection {
+pub struct EventSelection {
     /// The tags, as in a <match>
     #[arg(default_value = "**")]
     pub pattern: String,
-    /// Only the events for which this holds, in the language of `message_matcher`
+    /// Show only the events that match this `message_matcher` expression
     #[arg(short, long, value_name = "EXPRESSION")]
     pub matcher: Option<String>,
     /// Show events as their sources emit them, and not as a <match> gets them

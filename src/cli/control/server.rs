@@ -1,4 +1,4 @@
-//! The agent's end of the control socket.
+//! The server side of the control socket.
 
 use std::io;
 use std::os::linux::net::SocketAddrExt;
@@ -30,7 +30,8 @@ struct Agent {
 /// Serves until the runtime ends. If it cannot listen, the agent runs without the socket.
 pub fn listen(config: &Path, meters: Arc<MeterRegistry>, watchers: Arc<Watchers>) {
     let agent = Arc::new(Agent { config: config.display().to_string(), started: Instant::now(), meters, watchers });
-    // Nobody can take the name first, and containers that share a network may share process ids.
+    // The random part keeps another process from taking the name first, and separates containers that share a network
+    // namespace and have the same process id.
     let name = format!("{PREFIX}/{}/{}/{:08x}", std::process::id(), config_key(config), fastrand::u32(..));
     let bind = || {
         let listener = std::os::unix::net::UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?)?;

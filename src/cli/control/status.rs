@@ -1,4 +1,4 @@
-//! `tailfwd status`: what each source, filter and output is doing, and what is in its way.
+//! `tailfwd status`: what each source, filter and output is doing, and what is blocking it.
 
 use std::collections::{HashMap, VecDeque};
 use std::io::{self, IsTerminal, Write};
@@ -40,24 +40,24 @@ fn ask(target: &Target) -> Result<String, Failure> {
 }
 
 #[derive(Args)]
-pub struct Show {
+pub struct StatusCommand {
     /// Redraw each second, with rates
     #[arg(short, long)]
     watch: bool,
     /// Print one JSON object, for scripts
     #[arg(long)]
     json: bool,
-    /// List every file and partition, and not only the ten that most need it
+    /// List every file and partition, and not only the ten with errors or the most lag
     #[arg(short, long)]
     all: bool,
     #[command(flatten)]
     target: Target,
 }
 
-/// A plugin's count of events at the last look, and its rates since.
+/// The time and event count of the last poll of a plugin, and its recent rates.
 struct History(Instant, u64, VecDeque<f64>);
 
-impl Show {
+impl StatusCommand {
     pub fn run(&self) -> Result<(), Failure> {
         let mut histories = HashMap::new();
         loop {
@@ -80,12 +80,12 @@ impl Show {
         let Status { version, pid, config, uptime_seconds, plugins } = status;
         let mut lines = vec![format!("tailfwd {version}, pid {pid}, up {}, on {config}", span(*uptime_seconds))];
         for report in plugins {
-            let account = account(report);
-            if report.about.category == Category::Internal && account.is_empty() && report.warnings.is_empty() {
+            let counters = counters(report);
+            if report.about.category == Category::Internal && counters.is_empty() && report.warnings.is_empty() {
                 continue;
             }
             lines.extend([String::new(), report.about.title()]);
-            let mut details = Vec::from_iter((!account.is_empty()).then_some(account));
+            let mut details = Vec::from_iter((!counters.is_empty()).then_some(counters));
             details.extend(self.watch.then(|| rate(report, histories)).flatten());
             let most = if self.all { usize::MAX } else { FILES_SHOWN };
             details.extend(files(&report.files, most));
@@ -101,7 +101,7 @@ impl Show {
     }
 }
 
-fn account(report: &Report) -> String {
+fn counters(report: &Report) -> String {
     let name = |what: Count| match (what, report.about.category) {
         (Count::Received, Category::Input) => "read".into(),
         (Count::Delivered, Category::Internal) => "set aside".into(),
@@ -121,8 +121,8 @@ fn account(report: &Report) -> String {
 }
 
 fn rate(report: &Report, histories: &mut HashMap<String, History>) -> Option<String> {
-    let (now, total) =
-        (Instant::now(), report.get(if report.buffer.is_some() { Count::Delivered } else { Count::Received }));
+    let now = Instant::now();
+    let total = report.get(if report.buffer.is_some() { Count::Delivered } else { Count::Received });
     let earlier = histories.insert(report.about.id.clone(), History(now, total, VecDeque::new()));
     let History(then, before, mut rates) = earlier?;
     rates.push_back(total.saturating_sub(before) as f64 / (now - then).as_secs_f64());
@@ -181,7 +181,8 @@ fn partitions(partitions: &[PartitionReport], most: usize) -> Vec<String> {
 
 fn buffer(buffer: &BufferReport) -> Vec<String> {
     let &BufferReport { is_on_disk, bytes, limit_bytes, age_seconds, stuck_seconds, .. } = buffer;
-    let (kind, percent) = (if is_on_disk { "file" } else { "memory" }, 100 * bytes / limit_bytes.max(1));
+    let kind = if is_on_disk { "file" } else { "memory" };
+    let percent = 100 * bytes / limit_bytes.max(1);
     let mut fill = format!("{kind} buffer: {} of {} ({percent}%)", HumanBytes(bytes), HumanBytes(limit_bytes));
     fill.extend((bytes > 0).then(|| format!(", the oldest chunk is {} old", span(age_seconds))));
     let stuck = if stuck_seconds > 0 { format!(" for {}", span(stuck_seconds)) } else { String::new() };

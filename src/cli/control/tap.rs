@@ -10,7 +10,7 @@ use tokio::net::UnixStream;
 use tokio::sync::mpsc;
 
 use super::client::Target;
-use super::request::{Request, Selection};
+use super::request::{EventSelection, Request};
 use crate::cli::console::{Failure, refusal};
 use crate::cli::log::{printable, printable_json};
 use crate::config::TagPattern;
@@ -22,21 +22,21 @@ use crate::pipeline::watch::{Step, Watcher, Watchers};
 use crate::text::{Strftime, Zone};
 
 const WAITING_BATCHES: usize = 16;
-/// Of a larger batch only the start is shown.
-const MOST_BYTES: usize = 512 << 10;
+/// Only this much of each batch is shown.
+const MAX_BYTES: usize = 512 << 10;
 
 #[derive(Args)]
 pub struct Tap {
     #[command(flatten)]
-    selection: Selection,
-    /// End after so many events
+    selection: EventSelection,
+    /// Exit after this many events
     #[arg(short = 'n', long)]
     count: Option<usize>,
     #[command(flatten)]
     target: Target,
 }
 
-impl Selection {
+impl EventSelection {
     fn compile(&self) -> Result<(TagPattern, Option<MessageMatcher>), Failure> {
         let mut section = Section::new("tap", "", Place::default());
         self.matcher.iter().for_each(|matcher| section.set("message_matcher", matcher));
@@ -48,8 +48,8 @@ impl Selection {
 impl Tap {
     pub fn run(&self) -> Result<(), Failure> {
         self.selection.compile()?;
-        let (mut lines, mut left) =
-            (self.target.ask(&Request::Tap(self.selection.clone()), None)?, self.count.unwrap_or(usize::MAX));
+        let mut lines = self.target.ask(&Request::Tap(self.selection.clone()), None)?;
+        let mut left = self.count.unwrap_or(usize::MAX);
         while left > 0 {
             let line = lines.next().ok_or("the agent has stopped")??;
             match line.strip_prefix('#') {
@@ -83,7 +83,7 @@ impl Watcher for Viewer {
         if let Ok(place) = self.batches.try_reserve() {
             let mut copy = Entries::default();
             for event in entries.iter() {
-                if copy.bytes().len() > MOST_BYTES {
+                if copy.bytes().len() > MAX_BYTES {
                     break;
                 }
                 copy.push_event(event);
@@ -95,13 +95,14 @@ impl Watcher for Viewer {
     }
 }
 
-/// Until the viewer leaves. A line that starts with `#` is a remark.
-pub async fn serve(mut client: UnixStream, selection: &Selection, watchers: &Watchers) -> io::Result<()> {
+/// Streams events until the client disconnects. A line that starts with `#` is a message for its standard error.
+pub async fn serve(mut client: UnixStream, selection: &EventSelection, watchers: &Watchers) -> io::Result<()> {
     let (pattern, mut matcher) = selection.compile().map_err(|error| io::Error::other(error.to_string()))?;
     let (batches, mut inbox) = mpsc::channel(WAITING_BATCHES);
     let viewer = Arc::new(Viewer { pattern, is_unfiltered: selection.unfiltered, batches, missed: 0.into() });
     watchers.add(Arc::downgrade(&viewer) as _);
-    let (format, zone) = (Strftime::new("%Y-%m-%dT%H:%M:%S.%N%:z"), Zone::local());
+    let format = Strftime::new("%Y-%m-%dT%H:%M:%S.%N%:z");
+    let zone = Zone::local();
     let mut text = format!("#tapping {}\n", selection.pattern.escape_debug()).into_bytes();
     loop {
         client.write_all(&text).await?;

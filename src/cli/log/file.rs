@@ -1,4 +1,4 @@
-//! The log's file, which stands in the place of standard output, since the `stdout` plugins write there too.
+//! The log file and its rotation. It replaces standard output, so that the `stdout` plugins write to it too.
 
 use std::fs::File;
 use std::io;
@@ -11,57 +11,57 @@ use jiff::tz::TimeZone;
 use crate::disk::{self, Access, Modes, folder_of, with_suffix};
 use crate::pipeline::system::RotateAge;
 
-/// Fluentd's, where only the other setting is given.
+/// Fluentd's defaults, for when only one of `rotate_age` and `rotate_size` is set.
 const FILES: u16 = 5;
 const SIZE: u64 = 1 << 20;
 
 #[derive(Clone, PartialEq)]
-pub struct Plan {
+pub struct LogFileOptions {
     pub path: PathBuf,
     pub age: Option<RotateAge>,
     pub size: Option<u64>,
     /// The file is private by default, since warnings quote log lines.
     pub modes: Modes,
-    /// A daemon has no other place for a panic's message.
-    pub takes_errors: bool,
+    /// Also replace standard error, since a daemon has no other place for a panic's message.
+    pub replaces_stderr: bool,
 }
 
 pub struct LogFile {
-    plan: Plan,
+    options: LogFileOptions,
     file: File,
 }
 
 impl LogFile {
     /// `owner` is the user and group that the agent is about to become.
-    pub fn open(plan: Plan, (user, group): (Option<u32>, Option<u32>)) -> io::Result<Self> {
-        let folder = folder_of(&plan.path);
+    pub fn open(options: LogFileOptions, (user, group): (Option<u32>, Option<u32>)) -> io::Result<Self> {
+        let folder = folder_of(&options.path);
         if !folder.exists() {
-            disk::create_folder(folder, plan.modes.folder)?;
+            disk::create_folder(folder, options.modes.folder)?;
             disk::set_owner(folder, (user, group))?;
         }
-        let file = match disk::append(&plan.path, Access::New(plan.modes.file)) {
+        let file = match disk::append(&options.path, Access::New(options.modes.file)) {
             Ok(file) => fchown(&file, user, group).map(|()| file)?,
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-                disk::append(&plan.path, Access::Create(plan.modes.file))?
+                disk::append(&options.path, Access::Create(options.modes.file))?
             }
             Err(error) => return Err(error),
         };
-        if plan.modes.file == Modes::PRIVATE.file {
-            make_private(&plan.path);
+        if options.modes.file == Modes::PRIVATE.file {
+            make_private(&options.path);
         }
         rustix::stdio::dup2_stdout(&file)?;
-        if plan.takes_errors {
+        if options.replaces_stderr {
             rustix::stdio::dup2_stderr(&file)?;
         }
-        Ok(Self { plan, file })
+        Ok(Self { options, file })
     }
 
     pub fn reopen(&mut self) -> io::Result<()> {
-        Self::open(self.plan.clone(), (None, None)).map(|fresh| *self = fresh)
+        Self::open(self.options.clone(), (None, None)).map(|fresh| *self = fresh)
     }
 
     pub fn rotate_if_due(&mut self) -> io::Result<()> {
-        let Plan { path, age, size, .. } = &self.plan;
+        let LogFileOptions { path, age, size, .. } = &self.options;
         if age.is_none() && size.is_none() {
             return Ok(());
         }
@@ -95,7 +95,7 @@ impl LogFile {
     }
 }
 
-/// Closes the log and its rotated files where they are open to everyone. One that another user owns cannot be closed.
+/// Removes other users' access to the log and its rotated files. This fails silently for a file that another user owns.
 fn make_private(log: &Path) {
     let name = log.file_name().unwrap_or_default().to_string_lossy();
     let is_rotated = |other: &str| {
@@ -109,7 +109,7 @@ fn make_private(log: &Path) {
     }
 }
 
-/// The last day of the period that has `day`. Weeks end on Saturday, as in Ruby's logger.
+/// The last day of the period that contains `day`. Weeks end on Saturday, as in Ruby's logger.
 fn end_of(period: RotateAge, day: Date) -> Date {
     match period {
         RotateAge::Weekly => day.saturating_add(jiff::Span::new().days(6 - day.weekday().to_sunday_zero_offset())),

@@ -14,7 +14,7 @@ use tracing::{Event, Metadata, Subscriber};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
 
-pub use self::file::{LogFile, Plan};
+pub use self::file::{LogFile, LogFileOptions};
 use crate::event::{Entries, EventTime, encode, escape_controls};
 use crate::metrics::{Meter, redact, warn_throttled};
 use crate::pipeline::own_log;
@@ -44,7 +44,7 @@ impl Style {
     /// The log goes to standard output from the first call on.
     pub fn apply(self) {
         if STYLE.write().replace(Arc::new(self)).is_none() {
-            tracing_subscriber::registry().with(Lines).init();
+            tracing_subscriber::registry().with(LogLayer).init();
         }
     }
 
@@ -60,7 +60,7 @@ impl Style {
     }
 }
 
-/// A file's name or a peer's tag must not be able to start a line of its own, or to steer a terminal.
+/// Escapes control characters, so that a file name or a tag cannot forge a log line or control a terminal.
 pub fn printable(text: &str) -> String {
     let mut safe = String::new();
     for c in text.chars() {
@@ -69,7 +69,7 @@ pub fn printable(text: &str) -> String {
     safe
 }
 
-/// The same JSON, without the control characters that it may hold as they are.
+/// The same JSON, with every control character escaped.
 pub fn printable_json(json: &str) -> String {
     let mut safe = Vec::new();
     escape_controls(json.as_bytes(), &mut safe);
@@ -83,21 +83,21 @@ pub fn write_to(file: LogFile) {
 pub fn reopen() {
     let reopened = FILE.lock().as_mut().map_or(Ok(()), LogFile::reopen);
     if let Err(error) = reopened {
-        tracing::error!(%error, "cannot reopen the log, so it goes on in the old file");
+        tracing::error!(%error, "cannot reopen the log, so logging continues in the old file");
     }
 }
 
 pub fn rotate_if_due() {
     let rotated = FILE.lock().as_mut().map_or(Ok(()), LogFile::rotate_if_due);
     if let Err(error) = rotated {
-        // Its own line tries again, and is then held back.
+        // Logging this warning tries the rotation again. The rate limit ends that recursion.
         warn_throttled!((); %error, "cannot rotate this log");
     }
 }
 
-struct Lines;
+struct LogLayer;
 
-impl<S: Subscriber> Layer<S> for Lines {
+impl<S: Subscriber> Layer<S> for LogLayer {
     fn register_callsite(&self, _: &'static Metadata<'static>) -> Interest {
         Interest::sometimes()
     }
@@ -108,7 +108,9 @@ impl<S: Subscriber> Layer<S> for Lines {
     }
 
     fn on_event(&self, event: &Event, _: Context<S>) {
-        let (mut text, metadata, meter) = (Text::default(), event.metadata(), Meter::current());
+        let mut text = LogLine::default();
+        let metadata = event.metadata();
+        let meter = Meter::current();
         event.record(&mut text);
         if *metadata.level() <= tracing::Level::WARN {
             meter.note_problem(metadata.name(), text.whole());
@@ -134,20 +136,21 @@ fn style_for(metadata: &Metadata<'_>, meter: &Meter) -> Option<Arc<Style>> {
 }
 
 #[derive(Default)]
-struct Text {
+struct LogLine {
     message: String,
-    /// Each as it is printed, and as it was.
+    /// The name, the printed value and the raw value of each field.
     fields: Vec<(&'static str, String, String)>,
 }
 
-impl Text {
+impl LogLine {
     fn whole(&self) -> String {
         self.fields.iter().fold(self.message.clone(), |text, (name, printed, _)| format!("{text} {name}={printed}"))
     }
 
     /// As in Fluentd: the fields, and then the whole line as `message`.
     fn as_event(&self) -> Entries {
-        let (mut entries, whole) = (Entries::default(), self.whole());
+        let mut entries = Entries::default();
+        let whole = self.whole();
         entries.push(EventTime::now(), |out| {
             encode::map_header(out, self.fields.len() + 1);
             for (name, value) in self.fields.iter().map(|(name, _, value)| (*name, value)).chain([("message", &whole)])
@@ -160,7 +163,7 @@ impl Text {
     }
 }
 
-impl Visit for Text {
+impl Visit for LogLine {
     fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
         let value = redact(&format!("{value:?}"));
         match field.name() {

@@ -1,4 +1,4 @@
-//! Flushes the old service, and finds out whether that emptied its memory buffers. It would lose them at its stop.
+//! Flushes the old service, and finds out whether that emptied its memory buffers. Otherwise stopping it would lose events.
 
 use std::collections::BTreeMap;
 use std::io::{Read, Seek, SeekFrom};
@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde_json::Value as Json;
 
-use super::old::Old;
+use super::old_service::OldService;
 use super::survey::Survey;
 use crate::cli::Failure;
 use crate::disk::with_suffix;
@@ -15,21 +15,21 @@ use crate::disk::{self, Access};
 use crate::net::http::client::{Client, Options, Request};
 
 /// Fluentd's flush threads look for work once a second.
-const SETTLING: Duration = Duration::from_secs(4);
+const FLUSH_WAIT: Duration = Duration::from_secs(4);
 const LOG_END: u64 = 4 << 20;
 
-pub fn flush(old: &Old, survey: &Survey, timeout: Duration) -> Result<(), Failure> {
+pub fn flush(old: &OldService, survey: &Survey, timeout: Duration) -> Result<(), Failure> {
     old.unit.flush()?;
     if !survey.outputs.iter().any(|output| output.is_in_memory) {
         return Ok(());
     }
-    std::thread::sleep(SETTLING);
+    std::thread::sleep(FLUSH_WAIT);
     let is_on_disk = |id: &str| survey.outputs.iter().any(|output| output.name == id && !output.is_in_memory);
-    let look = || {
+    let poll = || {
         let by_monitor = survey.monitor.as_deref().and_then(|address| stuck_by_monitor(address).ok());
         let by_log = || {
             let log = old.log.as_deref().filter(|_| !survey.hides_warnings)?;
-            // The last retry may lie before the log's rotation.
+            // The last retry may be in the rotated log.
             Some(stuck_by_log(&(end_of(&with_suffix(log, ".1")).unwrap_or_default() + &end_of(log).ok()?)))
         };
         let stuck = by_monitor
@@ -37,9 +37,9 @@ pub fn flush(old: &Old, survey: &Survey, timeout: Duration) -> Result<(), Failur
             .ok_or("it has neither a monitor_agent nor a log file with warnings to show that it has")?;
         stuck.into_iter().find(|(id, _)| !is_on_disk(id)).map_or(Ok(()), |(_, evidence)| Err(evidence))
     };
-    super::health::wait_for(timeout, 1, look).map_err(|why| {
+    super::health::wait_for(timeout, 1, poll).map_err(|why| {
         format!(
-            "{} has not flushed its memory buffers, and would lose them: {why}\n--force goes on all the same",
+            "{} has not flushed its memory buffers, and would lose them: {why}\n--force continues anyway",
             old.unit.0
         )
         .into()
@@ -58,20 +58,21 @@ fn stuck_by_monitor(address: &str) -> Result<BTreeMap<String, String>, Failure> 
     let request = Request::new("GET", &format!("http://{address}/api/plugins.json"), Vec::new())?;
     let answer: Json = serde_json::from_slice(&tokio::runtime::Runtime::new()?.block_on(client.send(request))?.body)?;
     let stuck = answer["plugins"].as_array().ok_or("no plugins")?.iter().filter_map(|plugin| {
-        let (id, queued) =
-            (plugin["plugin_id"].as_str()?, plugin["buffer_queue_length"].as_u64().filter(|&chunks| chunks > 0)?);
+        let id = plugin["plugin_id"].as_str()?;
+        let queued = plugin["buffer_queue_length"].as_u64().filter(|&chunks| chunks > 0)?;
         Some((id.to_owned(), format!("its {} output {id} has {queued} chunks queued", plugin["type"].as_str()?)))
     });
     Ok(stuck.collect())
 }
 
 fn end_of(log: &Path) -> std::io::Result<String> {
-    let (mut file, mut bytes) = (disk::open(log, Access::Read)?, Vec::new());
+    let mut file = disk::open(log, Access::Read)?;
+    let mut bytes = Vec::new();
     file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(LOG_END)))?;
     file.read_to_end(&mut bytes).map(|_| String::from_utf8_lossy(&bytes).into())
 }
 
-/// The outputs whose last word is a failure, by id. In Fluentd 1.x, one without an id is known only by its chunk.
+/// The outputs whose last logged flush failed, by id. In Fluentd 1.x, one without an id is known only by its chunk.
 fn stuck_by_log(log: &str) -> BTreeMap<String, String> {
     let mut stuck = BTreeMap::new();
     for line in log.lines() {

@@ -1,15 +1,15 @@
-//! `tailfwd migrate`: puts tailfwd in the place of td-agent or fluent-package, and back.
+//! `tailfwd migrate`: replaces td-agent or fluent-package with tailfwd, and rolls that back.
 //!
-//! All that it changes is which unit is enabled and running, one drop-in, and the owner of tailfwd's own folders. The
+//! It changes only which unit is enabled and running, one drop-in, and the owner of tailfwd's own folders. The
 //! unit that is to run is always enabled before the other is disabled, and the drop-in makes the two conflict, so a
 //! reboot at any point starts exactly one.
 
-mod back;
 mod flush;
 mod health;
-mod old;
+mod old_service;
 mod paths;
 mod report;
+mod rollback;
 pub mod survey;
 mod systemd;
 
@@ -17,10 +17,10 @@ use std::time::Duration;
 
 use clap::Args;
 
-use self::back::go_back;
-use self::health::{HEALTHY_LOOKS, is_healthy, wait_for};
-use self::old::Old;
+use self::health::{HEALTHY_POLLS, is_healthy, wait_for};
+use self::old_service::OldService;
 use self::paths::{SCRATCH_ROOT, drop_in_path, log_path, own_unit, state_path};
+use self::rollback::roll_back;
 use self::survey::Survey;
 use super::console::{Failure, say};
 use super::process::{Account, Interruptions};
@@ -40,7 +40,7 @@ pub struct Migrate {
     /// How long to wait for a flush, and for tailfwd to be healthy
     #[arg(long, value_name = "SECONDS", default_value = "30")]
     timeout: u64,
-    /// Go on although buffers cannot be flushed
+    /// Continue even if buffers cannot be flushed
     #[arg(long)]
     force: bool,
 }
@@ -54,7 +54,7 @@ impl Migrate {
         let replaced = disk::read_to_string(&drop_in_path())
             .ok()
             .and_then(|text| Some(systemd::Properties(text).get("Conflicts")?.to_owned()));
-        let old = Old::find(self.unit.as_deref().or(replaced.as_deref()))?;
+        let old = OldService::find(self.unit.as_deref().or(replaced.as_deref()))?;
         let survey = Survey::of(&old)?;
         if !self.rollback {
             report::print(&old, &survey)?;
@@ -74,7 +74,7 @@ impl Migrate {
             }
             (_, true) => {
                 let _ignored = Interruptions::catch()?;
-                go_back(&old, &survey.pos_files, self.timeout(), self.force)?;
+                roll_back(&old, &survey.pos_files, self.timeout(), self.force)?;
             }
             (true, _) if replaced.is_none() && own_unit().is_running()? => {
                 return Err(
@@ -91,7 +91,7 @@ impl Migrate {
         Duration::from_secs(self.timeout)
     }
 
-    fn switch(&self, old: &Old, survey: &Survey) -> Result<(), Failure> {
+    fn switch(&self, old: &OldService, survey: &Survey) -> Result<(), Failure> {
         let new = own_unit();
         if new.show()?.get("LoadState") != Some("loaded") {
             return Err("tailfwd.service is not installed; nothing was changed".into());
@@ -107,17 +107,17 @@ impl Migrate {
         let _ignored = Interruptions::catch()?;
         let switch = || {
             prepare(old)?;
-            new.order("enable")?;
-            old.unit.order("disable")?;
-            old.unit.order("stop")?;
-            new.order("start")?;
+            new.run("enable")?;
+            old.unit.run("disable")?;
+            old.unit.run("stop")?;
+            new.run("start")?;
             new.flush()?;
             let pid = new.pid()?;
-            Ok::<_, Failure>(wait_for(self.timeout(), HEALTHY_LOOKS, || is_healthy(pid, self.force))?)
+            Ok::<_, Failure>(wait_for(self.timeout(), HEALTHY_POLLS, || is_healthy(pid, self.force))?)
         };
         if let Err(why) = switch() {
             say(&format!("tailfwd is not healthy: {why}"));
-            go_back(old, &survey.pos_files, self.timeout(), true)?;
+            roll_back(old, &survey.pos_files, self.timeout(), true)?;
             return Err(format!("the switch was undone: {why}; {} may say more", log_path().display()).into());
         }
         say(&format!("tailfwd runs in the place of {}. `tailfwd migrate --rollback` undoes this.", old.unit.0));
@@ -125,7 +125,7 @@ impl Migrate {
     }
 }
 
-fn prepare(old: &Old) -> Result<(), Failure> {
+fn prepare(old: &OldService) -> Result<(), Failure> {
     let owner = Account::find(Some(&old.user), old.group.as_deref())?.owner();
     for folder in [&state_path(), folder_of(&log_path())] {
         disk::create_folder(folder, Modes::default().folder)?;

@@ -2,19 +2,17 @@
 
 use std::path::PathBuf;
 
-use super::old::Old;
+use super::old_service::OldService;
 use super::paths::own_unit;
 use super::survey::{self, Survey};
 use super::systemd::Unit;
 use crate::cli::console::{Failure, say};
 use crate::disk::folder_of;
 
-pub fn print(old: &Old, survey: &Survey) -> Result<(), Failure> {
+pub fn print(old: &OldService, survey: &Survey) -> Result<(), Failure> {
     let state = |unit: &Unit| {
-        let (running, enabled) = (
-            if unit.is_running()? { "running" } else { "stopped" },
-            if unit.is_enabled()? { "enabled" } else { "disabled" },
-        );
+        let running = if unit.is_running()? { "running" } else { "stopped" };
+        let enabled = if unit.is_enabled()? { "enabled" } else { "disabled" };
         Ok::<_, Failure>(format!("{} ({running}, {enabled})", unit.0))
     };
     let list = |title: &str, items: Vec<String>| {
@@ -24,7 +22,7 @@ pub fn print(old: &Old, survey: &Survey) -> Result<(), Failure> {
     };
     let paths = |paths: &[PathBuf]| Vec::from_iter(paths.iter().map(|path| path.display().to_string()));
     let verdict = if survey.errors.is_empty() { "loads" } else { "does not load" };
-    let buffer = |output: &survey::Output| match output.chunks.first() {
+    let buffer = |output: &survey::OutputSurvey| match output.chunks.first() {
         _ if output.is_in_memory => format!("{}: in memory, so it is flushed first", output.name),
         Some(chunk) => format!("{}: {} chunks in {}", output.name, output.chunks.len(), folder_of(chunk).display()),
         None => format!("{}: no chunks", output.name),
@@ -34,7 +32,7 @@ pub fn print(old: &Old, survey: &Survey) -> Result<(), Failure> {
     list("options", Vec::from_iter((!old.options.is_empty()).then(|| old.options.join(" "))));
     list("environment files", paths(&old.environment_files));
     list("configuration", vec![format!("{} {verdict}", survey.config.display())]);
-    list("in the way", survey.errors.clone());
+    list("errors", survey.errors.clone());
     list("warnings", survey.warnings.clone());
     let found = |items: Vec<String>| match items.is_empty() && !survey.errors.is_empty() {
         true => vec!["unknown until it loads".into()],

@@ -1,4 +1,4 @@
-//! What tailfwd makes of the old service's configuration, as seen by that service's user and with its environment.
+//! Loads the old service's configuration in a child process, as that service's user and with its environment.
 
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -8,7 +8,7 @@ use clap::Args;
 use serde::{Deserialize, Serialize};
 use tracing::level_filters::LevelFilter;
 
-use super::old::Old;
+use super::old_service::OldService;
 use crate::cli::console::Failure;
 use crate::cli::flags::Flags;
 use crate::cli::process::Account;
@@ -23,31 +23,31 @@ pub struct Survey {
     pub errors: Vec<String>,
     pub warnings: Vec<String>,
     pub pos_files: Vec<PathBuf>,
-    pub outputs: Vec<Output>,
+    pub outputs: Vec<OutputSurvey>,
     /// The address of a `monitor_agent`.
     pub monitor: Option<String>,
-    /// Whether no position passes a line before all that came of it is delivered or on disk.
+    /// Whether every source has a pos file, and a position moves past a line only once all its events are delivered or saved.
     pub positions_hold_all: bool,
     /// Whether the log level keeps an output's failures out of the log.
     pub hides_warnings: bool,
 }
 
 #[derive(Deserialize, Serialize)]
-pub struct Output {
+pub struct OutputSurvey {
     /// Its `@id`, if it has one.
     pub name: String,
     pub is_in_memory: bool,
     pub chunks: Vec<PathBuf>,
 }
 
-/// The hidden subcommand through which a survey is taken.
+/// The hidden subcommand that the child process runs. It prints a `Survey` as JSON.
 #[derive(Args)]
-pub struct Take {
+pub struct SurveyCommand {
     #[command(flatten)]
     flags: Flags,
 }
 
-impl Take {
+impl SurveyCommand {
     pub fn run(&self) -> Result<(), Failure> {
         let Flags { source, user, group, .. } = &self.flags;
         if rustix::process::geteuid().is_root() {
@@ -56,7 +56,7 @@ impl Take {
         let mut survey = Survey { config: source.config.clone(), ..Survey::default() };
         let root = source.load(&mut config::run_command).map_err(|error| vec![error]);
         match root.and_then(|root| Ok((source.build(&root, Purpose::Run)?, root))) {
-            Ok((pipeline, root)) => survey.take_in(&pipeline, &root, &self.flags),
+            Ok((pipeline, root)) => survey.fill_in(&pipeline, &root, &self.flags),
             Err(errors) => survey.errors = errors.iter().map(config::Error::one_line).collect(),
         }
         Ok(serde_json::to_writer(std::io::stdout(), &survey)?)
@@ -64,7 +64,7 @@ impl Take {
 }
 
 impl Survey {
-    pub fn of(old: &Old) -> Result<Self, Failure> {
+    pub fn of(old: &OldService) -> Result<Self, Failure> {
         let mut command = Command::new(std::env::current_exe()?);
         command
             .args(["survey", "--user", &old.user])
@@ -78,21 +78,21 @@ impl Survey {
             .current_dir(&old.folder)
             .stdin(Stdio::null())
             .output()?;
-        let complaint =
+        let problem =
             || format!("the service's options are not understood: {}", String::from_utf8_lossy(&output.stderr));
-        serde_json::from_slice(&output.stdout).map_err(|_| complaint().into())
+        serde_json::from_slice(&output.stdout).map_err(|_| problem().into())
     }
 
-    fn take_in(&mut self, pipeline: &Pipeline, root: &Section, flags: &Flags) {
+    fn fill_in(&mut self, pipeline: &Pipeline, root: &Section, flags: &Flags) {
         let absolute = |path: PathBuf| std::path::absolute(&path).unwrap_or(path);
         self.warnings = pipeline.warnings.iter().map(config::Error::one_line).collect();
-        // The last is the agent's own, for rejected records.
+        // The last buffer is that of the dead letters.
         for buffer in pipeline.buffers().split_last().map_or(&[][..], |(_, outputs)| outputs) {
             let files = buffer.layouts().iter().flat_map(|layout| layout.chunk_files());
             let mut chunks = Vec::from_iter(files.map(|file| absolute(file.path().into())));
             chunks.sort();
             chunks.dedup();
-            self.outputs.push(Output {
+            self.outputs.push(OutputSurvey {
                 name: buffer.name().into(),
                 is_in_memory: !buffer.settings().is_persistent(),
                 chunks,

@@ -1,4 +1,4 @@
-//! What `migrate` asks of systemd, through `systemctl`.
+//! The calls of `systemctl` that `migrate` makes.
 
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Output, Stdio};
@@ -8,7 +8,7 @@ use crate::cli::console::{Failure, say};
 #[derive(Clone)]
 pub struct Unit(pub String);
 
-/// The answer of `systemctl show`. A name may stand more than once.
+/// The output of `systemctl show`. A name may occur more than once.
 pub struct Properties(pub String);
 
 impl Properties {
@@ -32,9 +32,8 @@ fn systemctl(arguments: &[&str]) -> Result<Output, Failure> {
 
 fn checked(arguments: &[&str]) -> Result<String, Failure> {
     let Output { status, stdout, stderr } = systemctl(arguments)?;
-    let complaint =
-        || format!("`systemctl {}` failed: {}", arguments.join(" "), String::from_utf8_lossy(&stderr).trim());
-    if status.success() { Ok(String::from_utf8_lossy(&stdout).into()) } else { Err(complaint().into()) }
+    let problem = || format!("`systemctl {}` failed: {}", arguments.join(" "), String::from_utf8_lossy(&stderr).trim());
+    if status.success() { Ok(String::from_utf8_lossy(&stdout).into()) } else { Err(problem().into()) }
 }
 
 pub fn reload_units() -> Result<(), Failure> {
@@ -46,7 +45,7 @@ impl Unit {
         checked(&["show", &self.0]).map(Properties)
     }
 
-    /// Also while it starts, stops or waits to restart.
+    /// Also true while it starts, stops or waits to restart.
     pub fn is_running(&self) -> Result<bool, Failure> {
         Ok(!matches!(self.show()?.get("ActiveState"), None | Some("inactive" | "failed")))
     }
@@ -59,13 +58,13 @@ impl Unit {
         Ok(self.show()?.get("MainPID").and_then(|pid| pid.parse().ok()).filter(|&pid| pid != 0))
     }
 
-    /// Such as `start` or `disable`.
-    pub fn order(&self, verb: &str) -> Result<(), Failure> {
+    /// Runs a verb such as `start` or `disable`.
+    pub fn run(&self, verb: &str) -> Result<(), Failure> {
         say(&format!("{verb} {}", self.0));
         checked(&[verb, &self.0]).map(drop)
     }
 
-    /// USR1 means the same to both agents.
+    /// Both agents flush on USR1.
     pub fn flush(&self) -> Result<(), Failure> {
         say(&format!("flush {}", self.0));
         let pid = self.pid()?.and_then(|pid| rustix::process::Pid::from_raw(pid as i32));

@@ -21,9 +21,9 @@ use crate::disk::{self, Access, Modes};
 use crate::event::EventTime;
 use crate::text::Encoding;
 
-/// They only route, so they stay.
+/// Outputs that only route events. These are not replaced.
 const ROUTING: [&str; 6] = ["copy", "roundrobin", "relabel", "rewrite_tag_filter", "record_modifier", "null"];
-/// Of a tail source, these choose files and pace the reading.
+/// The parameters of a tail source that select files or limit the read rate. These are removed.
 const ABOUT_FILES: [&str; 7] = [
     "exclude_path",
     "limit_recently_modified",
@@ -37,7 +37,7 @@ const NEW_FILE: Access = Access::New(Modes::PRIVATE.file);
 const TIME_FORMAT: &str = "%s.%N";
 const TIMEOUT: Duration = Duration::from_secs(120);
 
-/// By the output that got them: the time or `now`, the tag and the record.
+/// For each output, its events as the time (or `now`), the tag and the record.
 type Events = BTreeMap<usize, Vec<(String, String, Json)>>;
 
 pub struct Comparison<'a> {
@@ -51,8 +51,10 @@ impl Comparison<'_> {
     pub fn run(&self, fluentd: &str, sample: &[u8]) -> Result<(), Failure> {
         let private = Permissions::from_mode(Modes::PRIVATE.folder);
         let scratch = tempfile::Builder::new().prefix("tailfwd-try-").permissions(private).tempdir()?;
-        let (folder, mut titles) = (scratch.path(), Vec::new());
-        let (marked, mut sample) = (Encoding::marked(sample), sample.to_vec());
+        let folder = scratch.path();
+        let mut titles = Vec::new();
+        let marked = Encoding::marked(sample);
+        let mut sample = sample.to_vec();
         let is_unfinished = match marked {
             Some(encoding) => encoding.line_ends(&sample).next_back() != Some(sample.len()),
             None => sample.last().is_some_and(|last| !b"\n\0".contains(last)),
@@ -68,7 +70,7 @@ impl Comparison<'_> {
         theirs.args(&words[1..]).arg("--no-supervisor");
         let is_read = || {
             let positions = disk::read_to_string(&folder.join("run/pos")).unwrap_or_default();
-            // Fluentd goes by no byte order mark, and stops within the last line end of UTF-16LE.
+            // Fluentd ignores a byte order mark, and stops within the last line end of UTF-16LE.
             let ends = [sample.len(), sample.strip_suffix(b"\0").unwrap_or(&sample).len()];
             ends.iter().any(|end| positions.contains(&format!("\t{end:016x}\t")))
         };
@@ -79,7 +81,8 @@ impl Comparison<'_> {
     }
 
     fn configuration(&self, folder: &Path, titles: &mut Vec<String>) -> Section {
-        let (mut root, mut source) = (Section::new("ROOT", "", Place::default()), self.source.clone());
+        let mut root = Section::new("ROOT", "", Place::default());
+        let mut source = self.source.clone();
         if !source.written_type().is_some_and(|kind| config::same_name(kind, "tail")) {
             let default = if source.written_type() == Some("syslog") { "syslog" } else { "json" };
             if source.untracked().child("parse").is_none() && !source.has("format") {
@@ -112,14 +115,16 @@ impl Comparison<'_> {
         root
     }
 
-    /// With `is_read` the agent is stopped once that holds, and without it ends by itself.
+    /// Runs one agent and returns its events. It is stopped once `is_read` returns true, or else must exit by itself.
     fn capture(
         &self,
         mut command: Command,
         folder: &Path,
         is_read: Option<&dyn Fn() -> bool>,
     ) -> Result<Events, Failure> {
-        let (run, start, began) = (folder.join("run"), Instant::now(), EventTime::now().seconds());
+        let run = folder.join("run");
+        let start = Instant::now();
+        let began = EventTime::now().seconds();
         disk::create_folder(&run, Modes::PRIVATE.folder)?;
         let log = disk::open(&run.join("log"), NEW_FILE)?;
         command
@@ -128,14 +133,15 @@ impl Comparison<'_> {
             .args(self.plugin_folders.iter().flat_map(|folder| [Path::new("-p"), folder]));
         let mut interruptions = Interruptions::catch()?;
         let mut agent = command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).process_group(0).spawn()?;
-        let (group, mut is_told) = (Pid::from_child(&agent), false);
+        let group = Pid::from_child(&agent);
+        let mut is_terminated = false;
         while agent.try_wait()?.is_none() {
             if start.elapsed() > TIMEOUT {
                 kill_process_group(group, Signal::KILL)?;
-            } else if !is_told && is_read.is_some_and(|is_read| is_read()) {
-                is_told = kill_process_group(group, Signal::TERM).is_ok();
+            } else if !is_terminated && is_read.is_some_and(|is_read| is_read()) {
+                is_terminated = kill_process_group(group, Signal::TERM).is_ok();
             }
-            if interruptions.come_within(Duration::from_millis(50)) {
+            if interruptions.arrive_within(Duration::from_millis(50)) {
                 kill_process_group(group, Signal::KILL)?;
                 return Err(agent.wait().map(|_| "interrupted")?.into());
             }
@@ -152,7 +158,7 @@ impl Comparison<'_> {
     }
 }
 
-/// The section with a capture in the place of each output. Flat parameters suit every release of Fluentd.
+/// A copy of the section in which each output writes to a file. It uses flat parameters, which every Fluentd accepts.
 fn captured(section: &Section, folder: &Path, titles: &mut Vec<String>) -> Section {
     let kind = section.written_type().unwrap_or_default();
     let mut copy = section.clone();
@@ -176,7 +182,7 @@ fn captured(section: &Section, folder: &Path, titles: &mut Vec<String>) -> Secti
     ] {
         copy.set(key, value);
     }
-    // From 1.0 on only this reaches the formatter, and before that it is passed over.
+    // Fluentd 1.0 and later take the time format only from this section. Earlier releases ignore it.
     let mut format = Section::new("format", "", Place::default());
     format.set("@type", "out_file");
     format.set("time_format", TIME_FORMAT);
@@ -186,8 +192,8 @@ fn captured(section: &Section, folder: &Path, titles: &mut Vec<String>) -> Secti
 }
 
 fn read_events(folder: &Path, now: std::ops::RangeInclusive<i64>) -> Result<Events, Failure> {
-    let (mut events, mut paths) =
-        (Events::new(), Vec::from_iter(fs::read_dir(folder)?.flatten().map(|entry| entry.path())));
+    let mut events = Events::new();
+    let mut paths = Vec::from_iter(fs::read_dir(folder)?.flatten().map(|entry| entry.path()));
     paths.sort();
     for path in paths {
         let Some(output) = path.file_name().and_then(|name| name.to_str()?.split_once('.')?.0.parse().ok()) else {
@@ -210,9 +216,10 @@ fn read_events(folder: &Path, now: std::ops::RangeInclusive<i64>) -> Result<Even
     Ok(events)
 }
 
-/// Order is left out, since neither agent promises one between tags.
+/// Ignores order, since neither agent promises one between tags.
 fn compare(theirs: &Events, own: &Events, titles: &[String]) -> Result<(), Failure> {
-    let (mut same, mut different) = (0, 0);
+    let mut same = 0;
+    let mut different = 0;
     for (output, title) in titles.iter().enumerate() {
         let mut surplus = BTreeMap::<String, i64>::new();
         for (events, weight) in [(theirs, 1), (own, -1)] {

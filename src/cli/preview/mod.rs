@@ -9,9 +9,9 @@ use std::sync::Arc;
 use clap::Args;
 use parking_lot::Mutex;
 
+use super::config_flags::ConfigFlags;
 use super::console::{Failure, refusal, say};
 use super::log::Style;
-use super::source::Source;
 use crate::config;
 use crate::event::{Compression, Events, json};
 use crate::metrics::{self, Meter};
@@ -21,14 +21,14 @@ use crate::pipeline::watch::{Step, Watcher};
 use crate::plugin::Purpose;
 use crate::text::{Encoding, Strftime, Zone};
 
-const MOST_BYTES: u64 = 16 << 20;
-/// Of a log that stands in for a sample.
+const MAX_BYTES: u64 = 16 << 20;
+/// How many lines are read from the source's own log if no sample is given.
 const LINES_OF_LOG: usize = 10;
 
 #[derive(Args)]
 pub struct Try {
     #[command(flatten)]
-    source: Source,
+    source: ConfigFlags,
     /// The lines. The default is standard input or, if that has none, the first ten of the source's own file
     sample: Option<PathBuf>,
     /// The source to take them: its @id, or its number from 1. The default is the one that tails SAMPLE, or the first
@@ -47,10 +47,10 @@ impl Try {
         let root = self.source.load(&mut config::run_command).map_err(|error| refusal(vec![error]))?;
         let mut pipeline = self.source.build(&root, Purpose::Preview).map_err(refusal)?;
         pipeline.warnings.iter().for_each(|warning| say(&format!("warning: {}", warning.one_line())));
-        let narrator = Arc::new(Narrator::default());
-        pipeline.watchers.add(Arc::<Narrator>::downgrade(&narrator));
+        let printer = Arc::new(StepPrinter::default());
+        pipeline.watchers.add(Arc::<StepPrinter>::downgrade(&printer));
         let mut style = Style::new(Level::Info, &Log::default());
-        let listener = narrator.clone();
+        let listener = printer.clone();
         style.divert = Some(Box::new(move |message| listener.note(message)));
         style.apply();
         metrics::show_all_warnings();
@@ -66,7 +66,7 @@ impl Try {
         if sample.is_empty() && self.sample.is_none() {
             let log = reader.file().ok_or("there are no lines to try; name a file of them")?;
             if log.exists() && !log.is_file() {
-                return Err(format!("{} is no regular file; name a file of lines", log.display()).into());
+                return Err(format!("{} is not a regular file; name a file of lines", log.display()).into());
             }
             sample = read(log)?;
             let end = Encoding::marked(&sample).unwrap_or(Encoding::Unchanged).line_ends(&sample).nth(LINES_OF_LOG - 1);
@@ -83,14 +83,15 @@ impl Try {
             return against::Comparison { root: &root, source, tag, plugin_folders: &plugin_folders }
                 .run(fluentd, &sample);
         }
-        let (mut number, entered) = (0, meter.enter());
+        let mut number = 0;
+        let entered = meter.enter();
         reader.run(&sample, tag.into(), &mut |line| {
             number += 1;
             say("");
             say(&format!("line {number}: {}", String::from_utf8_lossy(line).trim_end_matches(['\r', '\n'])));
         })?;
         drop(entered);
-        *narrator.heading.lock() = Some("\nat a stop:");
+        *printer.heading.lock() = Some("\nat shutdown:");
         runtime.block_on(pipeline.release_held());
         Ok(())
     }
@@ -133,19 +134,19 @@ fn read(path: &Path) -> Result<Vec<u8>, Failure> {
 
 fn bounded(reader: impl Read) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    if reader.take(MOST_BYTES).read_to_end(&mut bytes)? as u64 == MOST_BYTES {
+    if reader.take(MAX_BYTES).read_to_end(&mut bytes)? as u64 == MAX_BYTES {
         bytes.truncate(memchr::memrchr(b'\n', &bytes).unwrap_or(0));
     }
     Ok(bytes)
 }
 
 #[derive(Default)]
-struct Narrator {
-    /// Said before the next step, if there is one.
+struct StepPrinter {
+    /// Printed before the next step, if there is one.
     heading: Mutex<Option<&'static str>>,
 }
 
-impl Narrator {
+impl StepPrinter {
     fn note(&self, message: &str) {
         self.heading.lock().take().into_iter().for_each(say);
         // `Step::Unmatched` says the same.
@@ -155,7 +156,7 @@ impl Narrator {
     }
 }
 
-impl Watcher for Narrator {
+impl Watcher for StepPrinter {
     fn see(&self, plugin: &Meter, tag: &str, step: Step<'_>) {
         self.heading.lock().take().into_iter().for_each(say);
         let about = plugin.about.lock().clone();
@@ -176,10 +177,10 @@ impl Watcher for Narrator {
                 each_event("    ", entries.bytes());
             }
             Step::Taken { .. } if about.id == "rejected" => {
-                say("  there is no <label @ERROR> to take it, so it is set aside as")
+                say("  there is no <label @ERROR> to take it, so it becomes this dead letter")
             }
             Step::Taken { .. } => say(&format!("  {} gets it", about.title())),
-            Step::Unmatched(_) => say(&format!("  ! no <match> takes the tag {tag}, so it is dropped")),
+            Step::Unmatched(_) => say(&format!("  ! no <match> takes the tag {tag}, so it becomes a dead letter")),
             Step::Chunked { bytes, is_formatted: false } => each_event("    ", bytes),
             Step::Chunked { bytes, .. } => {
                 String::from_utf8_lossy(bytes).lines().for_each(|line| say(&format!("    {line}")))

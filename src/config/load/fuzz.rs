@@ -42,7 +42,9 @@ config:
 fn fuzz(seed: u64, go_on: &mut dyn FnMut(&[u8]) -> bool) -> (u64, u64) {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("part"), "key: value\n").unwrap();
-    let (mut random, mut loaded, mut refused) = (fastrand::Rng::with_seed(seed), 0, 0);
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut loaded = 0;
+    let mut refused = 0;
     for (sample, v0, yaml) in [(V1, false, false), (V0, true, false), (YAML, false, true)].into_iter().cycle() {
         let bytes = mutated(sample, &mut random);
         if !go_on(&bytes) {
@@ -52,7 +54,7 @@ fn fuzz(seed: u64, go_on: &mut dyn FnMut(&[u8]) -> bool) -> (u64, u64) {
         let mut loader = Loader::new(Options { v0, yaml, ..Options::default() }, &mut pretend);
         // Whatever an include names, it gets the one file of the folder.
         loader.find = |_, including_file| Ok(vec![including_file.with_file_name("part")]);
-        match top_level(&mut loader, &clean(&bytes, UTF_8), &folder.path().join("main"), &mut Draft::root()) {
+        match top_level(&mut loader, &clean(&bytes, UTF_8), &folder.path().join("main"), &mut SectionBuilder::root()) {
             Ok(()) => loaded += 1,
             Err(error) => {
                 assert!(error.render().contains(&error.place.to_string()), "{error:?}");

@@ -22,13 +22,13 @@ const MAX_NESTING: usize = 64;
 const HEADERS: [&str; 8] = ["uuid", "type", "logger", "payload", "envversion", "hostname", "severity", "pid"];
 
 #[derive(Debug)]
-pub struct Mistake<'a> {
+pub struct StatementError<'a> {
     complaint: String,
     /// The expression from the faulty spot on.
     pub rest: &'a str,
 }
 
-impl fmt::Display for Mistake<'_> {
+impl fmt::Display for StatementError<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.rest {
             "" => write!(f, "{}, at its end", self.complaint),
@@ -37,7 +37,7 @@ impl fmt::Display for Mistake<'_> {
     }
 }
 
-impl<'a> ParseError<&'a str> for Mistake<'a> {
+impl<'a> ParseError<&'a str> for StatementError<'a> {
     fn from_error_kind(rest: &'a str, _: ErrorKind) -> Self {
         Self { complaint: String::new(), rest }
     }
@@ -47,9 +47,9 @@ impl<'a> ParseError<&'a str> for Mistake<'a> {
     }
 }
 
-type Parsed<'a, T> = nom::IResult<&'a str, T, Mistake<'a>>;
+type Parsed<'a, T> = nom::IResult<&'a str, T, StatementError<'a>>;
 
-pub fn parse(source: &str) -> Result<Condition, Mistake<'_>> {
+pub fn parse(source: &str) -> Result<Condition, StatementError<'_>> {
     let end = expect(eof, "expected `&&`, `||` or the end");
     terminated(|input| any_of(input, 0), end).parse(source).finish().map(|(_, condition)| condition)
 }
@@ -57,12 +57,12 @@ pub fn parse(source: &str) -> Result<Condition, Mistake<'_>> {
 fn refuse<'a, T>(rest: &'a str, complaint: impl ToString) -> Parsed<'a, T> {
     let rest = rest.trim_ascii_start();
     let found = rest.chars().next().and_then(lookalike_char).map(|character| format!(", but found {character}"));
-    Err(nom::Err::Failure(Mistake { complaint: complaint.to_string() + &found.unwrap_or_default(), rest }))
+    Err(nom::Err::Failure(StatementError { complaint: complaint.to_string() + &found.unwrap_or_default(), rest }))
 }
 
-/// `parser` after any blanks, or else the end of parsing with this complaint.
+/// `parser` after any blanks, or else the end of parsing with this message.
 fn expect<'a, T>(
-    mut parser: impl Parser<&'a str, Output = T, Error = Mistake<'a>>,
+    mut parser: impl Parser<&'a str, Output = T, Error = StatementError<'a>>,
     complaint: &'static str,
 ) -> impl FnMut(&'a str) -> Parsed<'a, T> {
     move |input| match parser.parse(input.trim_start()) {

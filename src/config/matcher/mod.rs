@@ -22,8 +22,8 @@ impl MessageMatcher {
     /// `None` if the section takes every event.
     pub fn read(section: SectionReader<'_>) -> Result<Option<Self>, config::Error> {
         let Some(source) = section.get(PARAMETER) else { return Ok(None) };
-        let condition = grammar::parse(source).map_err(|mistake| {
-            section.error_at(PARAMETER, format!("`{PARAMETER}` is wrong: {mistake}")).pointing_at(source, mistake.rest)
+        let condition = grammar::parse(source).map_err(|error| {
+            section.error_at(PARAMETER, format!("`{PARAMETER}` is wrong: {error}")).pointing_at(source, error.rest)
         })?;
         Ok(Some(Self { condition, printed: Vec::new() }))
     }

@@ -9,7 +9,7 @@ use crate::plugin::Route;
 pub const MAX_HOPS: usize = 32;
 
 pub enum Verdict {
-    GoesOn,
+    Continue,
     Loops,
     /// It went on looping after it was sent to `@ERROR`.
     LoopsAgain,
@@ -31,7 +31,7 @@ pub fn enter(route: &mut Route, router: usize, count: usize) -> Verdict {
     } else if hops == MAX_HOPS || (allowance.is_none() && routers.contains(&router)) {
         Verdict::Loops
     } else {
-        Verdict::GoesOn
+        Verdict::Continue
     };
     routers.push(router);
     verdict

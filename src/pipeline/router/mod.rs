@@ -70,7 +70,7 @@ impl Router {
 
     /// The emitter does not keep the router alive, since the router owns the plugins that hold it.
     pub fn emitter(self: &Arc<Self>) -> Emitter {
-        Arc::new(Entrance(Arc::downgrade(self)))
+        Arc::new(RouterEmitter(Arc::downgrade(self)))
     }
 
     fn rules(&self) -> &[Rule] {
@@ -90,11 +90,11 @@ impl Router {
     }
 
     pub fn tick(&self, rule: usize) {
-        self.prompt(rule, |filter, out| filter.tick(out));
+        self.call_filter(rule, |filter, out| filter.tick(out));
     }
 
     /// Calls a filter without a batch. The events that it releases ignore backpressure. Returns whether there were any.
-    fn prompt(&self, rule: usize, call: fn(&mut dyn Filter, &mut Filtered)) -> bool {
+    fn call_filter(&self, rule: usize, call: fn(&mut dyn Filter, &mut Filtered)) -> bool {
         let Some(Rule { action: Action::Filter(filter), meter, .. }) = self.rules().get(rule) else { return false };
         let mut has_released = false;
         contain_panic(|| {
@@ -210,7 +210,7 @@ impl Router {
     }
 }
 
-/// The filters of all labels, as one holder of events.
+/// Makes the filters of all labels emit the events that they hold.
 pub struct Filters(pub Vec<Arc<Router>>);
 
 #[async_trait]
@@ -220,7 +220,8 @@ impl Service for Filters {
     async fn emit_held(&self) -> bool {
         for _ in 0..MAX_HOPS {
             let filters = self.0.iter().flat_map(|router| router.filters().map(move |(rule, _)| (router, rule)));
-            if filters.filter(|(router, rule)| router.prompt(*rule, |filter, out| filter.finish(out))).count() == 0 {
+            if filters.filter(|(router, rule)| router.call_filter(*rule, |filter, out| filter.finish(out))).count() == 0
+            {
                 break;
             }
         }
@@ -228,9 +229,9 @@ impl Service for Filters {
     }
 }
 
-struct Entrance(Weak<Router>);
+struct RouterEmitter(Weak<Router>);
 
-impl Sink for Entrance {
+impl Sink for RouterEmitter {
     fn take(&self, batch: Batch, pressure: &mut Pressure) {
         let Some(router) = self.0.upgrade() else { return };
         let worker = pressure.route.worker;
@@ -238,7 +239,7 @@ impl Sink for Entrance {
         contain_panic(|| match verdict {
             Verdict::Loops => router.exits.rejects.reject(batch, "the routes form a loop", pressure),
             Verdict::LoopsAgain => router.exits.last_resort.take(batch, pressure),
-            Verdict::GoesOn => router.dispatch(batch, 0, pressure),
+            Verdict::Continue => router.dispatch(batch, 0, pressure),
         });
         // A panic skips the calls that would restore the worker.
         pressure.route.worker = worker;
@@ -314,7 +315,7 @@ mod tests {
         let rejects = Arc::new(Recorder::default());
         let router = new_router(rejects.clone(), rejects.clone(), Arc::new(Recorder::default()));
         router.set_rules(vec![filter("**", |_, _| ())]);
-        router.prompt(0, |_, out| {
+        router.call_filter(0, |_, out| {
             out.entries = entries(&[json!({"n": 1})]);
             out.reject(entries(&[json!({"n": 2})]).iter().next().unwrap(), "why");
         });

@@ -35,15 +35,15 @@ impl Workers {
     /// An emitter whose batches belong to the first of these workers.
     pub fn mark(&self, emitter: Emitter) -> Emitter {
         match self.first() {
-            Some(worker) => Arc::new(Marked(worker, emitter)),
+            Some(worker) => Arc::new(WorkerEmitter(worker, emitter)),
             None => emitter,
         }
     }
 }
 
-struct Marked(u32, Emitter);
+struct WorkerEmitter(u32, Emitter);
 
-impl Sink for Marked {
+impl Sink for WorkerEmitter {
     fn take(&self, batch: Batch, pressure: &mut Pressure) {
         let outer = pressure.route.worker.replace(self.0);
         self.1.take(batch, pressure);

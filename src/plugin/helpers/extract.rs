@@ -10,7 +10,7 @@ use crate::event::{Event, Raw};
 use crate::plugin::{ParseError, Parsed};
 use crate::ruby;
 
-/// Takes the tag and the time from fields of each record. An event that lacks the field keeps what it has.
+/// Takes the tag and the time from fields of each record. An event without the field keeps its tag or time.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Params {
@@ -65,7 +65,8 @@ impl Extract {
         let dropped = [(tag_key, keep_tag_key), (time_key, keep_time_key)];
         let dropped = dropped.map(|(key, &keep)| key.as_deref().filter(|_| !keep).map(str::as_bytes));
         entries.push(time, |out| {
-            let (header, mut count) = (OpenHeader::new(out), 0);
+            let header = OpenHeader::new(out);
+            let mut count = 0;
             for (key, value) in event.record.fields() {
                 if key.as_text().is_none_or(|name| !dropped.contains(&Some(name))) {
                     out.extend_from_slice(key.bytes());

@@ -24,12 +24,12 @@ pub struct Params {
 
 pub struct Inject {
     /// Encoded keys, all distinct, with the source of each one's value.
-    fields: Vec<(Vec<u8>, Source)>,
+    fields: Vec<(Vec<u8>, FieldSource)>,
     time: TimeFormatter,
     tag_prefix: Option<String>,
 }
 
-enum Source {
+enum FieldSource {
     Encoded(Vec<u8>),
     Tag,
     Time,
@@ -54,12 +54,12 @@ impl Inject {
             Some(name) => name,
             None => host_name(inject)?,
         };
-        let mut fields: Vec<(Vec<u8>, Source)> = Vec::new();
+        let mut fields: Vec<(Vec<u8>, FieldSource)> = Vec::new();
         for (key, source) in [
-            (params.hostname_key, Source::Encoded(encode::encoded_str(&hostname))),
-            (params.worker_id_key, Source::Encoded(vec![0])),
-            (params.tag_key, Source::Tag),
-            (params.time_key, Source::Time),
+            (params.hostname_key, FieldSource::Encoded(encode::encoded_str(&hostname))),
+            (params.worker_id_key, FieldSource::Encoded(vec![0])),
+            (params.tag_key, FieldSource::Tag),
+            (params.time_key, FieldSource::Time),
         ] {
             let Some(key) = key.as_deref().map(encode::encoded_str) else { continue };
             match fields.iter_mut().find(|(earlier, _)| *earlier == key) {
@@ -76,8 +76,9 @@ impl Inject {
     }
 
     pub fn apply(&mut self, tag: &str, entries: &Entries) -> Entries {
-        let (tag, mut time) = (encode::encoded_str(without_prefix(tag, self.tag_prefix.as_deref())), Vec::new());
-        let has_time = self.fields.iter().any(|(_, source)| matches!(source, Source::Time));
+        let tag = encode::encoded_str(without_prefix(tag, self.tag_prefix.as_deref()));
+        let mut time = Vec::new();
+        let has_time = self.fields.iter().any(|(_, source)| matches!(source, FieldSource::Time));
         let mut injected = Entries::with_capacity(entries.bytes().len() + entries.count() * 32 * self.fields.len());
         for event in entries.iter() {
             if has_time {
@@ -86,9 +87,9 @@ impl Inject {
             }
             let fields = self.fields.iter().map(|(key, source)| {
                 let value = match source {
-                    Source::Encoded(value) => value,
-                    Source::Tag => &tag,
-                    Source::Time => &time,
+                    FieldSource::Encoded(value) => value,
+                    FieldSource::Tag => &tag,
+                    FieldSource::Time => &time,
                 };
                 (Raw::new(key), Raw::new(value))
             });
@@ -98,7 +99,7 @@ impl Inject {
     }
 }
 
-/// The tag without its first words, if those are `prefix`.
+/// The tag without `prefix` and the dot after it.
 pub fn without_prefix<'a>(tag: &'a str, prefix: Option<&str>) -> &'a str {
     prefix.and_then(|prefix| tag.strip_prefix(prefix)?.strip_prefix('.')).unwrap_or(tag)
 }

@@ -1,4 +1,4 @@
-//! The parameters that say how a time is spelt, and the writer and reader that they make.
+//! The parameters for time formats and zones, and the formatter and parser that they configure.
 
 use std::io::Write;
 
@@ -12,10 +12,10 @@ use crate::plugin::ParseError;
 use crate::ruby;
 use crate::text::{self, Strftime, Strptime, TimeWriter, Zone};
 
-/// In 1979. A smaller number with text after it is no time.
+/// A time in 1979. A smaller number with text after it is not accepted as a time.
 const LEAST_SECONDS: i64 = EventTime::PLAUSIBLE_SECONDS.start;
 
-/// The zone of times that name none.
+/// The zone for times that do not include one.
 #[derive(Deserialize, JsonSchema)]
 pub struct ZoneParams {
     /// Use the host's zone, which is the default. `false` means UTC.
@@ -30,7 +30,7 @@ impl ZoneParams {
     /// `None` if the section leaves it at the host's zone.
     pub fn read(section: SectionReader<'_>) -> Result<Option<Zone>, config::Error> {
         let Self { localtime, utc, timezone } = section.parse()?;
-        // Fluentd lets the contradiction pass in `<inject>` and `<extract>`, where UTC wins.
+        // Fluentd accepts the contradiction in `<inject>` and `<extract>`, where UTC wins.
         if localtime.is_some() && localtime == utc && !matches!(section.name.as_str(), "inject" | "extract") {
             return Err(section.error_at("localtime", "`localtime` and `utc` contradict each other; keep one of them"));
         }
@@ -136,7 +136,7 @@ pub enum ReadAs {
 }
 
 #[derive(Clone)]
-enum Spelling {
+enum TimeSyntax {
     Format(Strptime),
     /// Whatever Ruby's `Time.parse` takes.
     Free,
@@ -144,7 +144,7 @@ enum Spelling {
     Float,
 }
 
-impl Spelling {
+impl TimeSyntax {
     fn named(format: &str) -> Result<Self, String> {
         match format {
             "unixtime" => Ok(Self::Unixtime),
@@ -157,8 +157,8 @@ impl Spelling {
 #[derive(Clone)]
 pub struct TimeParser {
     /// Tried in turn.
-    spellings: Vec<Spelling>,
-    /// Whether a text must be a number and nothing else to pass for one.
+    syntaxes: Vec<TimeSyntax>,
+    /// Whether text is read as a number only if all of it is a number.
     is_mixed: bool,
     zone: Zone,
     /// Neighbouring lines often have the same time.
@@ -172,54 +172,54 @@ impl TimeParser {
         let ParseParams { time_type, time_format, time_format_fallbacks } = section.parse()?;
         let zone = ZoneParams::read(section)?;
         let time_type = time_type.unwrap_or(if time_format.is_some() { ReadAs::String } else { default });
-        let named = |key, format: &String| Spelling::named(format).map_err(|error| section.error_at(key, error));
+        let named = |key, format: &String| TimeSyntax::named(format).map_err(|error| section.error_at(key, error));
         let first = time_format.iter().map(|format| named("time_format", format));
         let fallbacks = time_format_fallbacks.iter().map(|format| named("time_format_fallbacks", format));
-        let spellings: Vec<_> = match time_type {
-            ReadAs::Unixtime => vec![Spelling::Unixtime],
-            ReadAs::Float => vec![Spelling::Float],
+        let syntaxes: Vec<_> = match time_type {
+            ReadAs::Unixtime => vec![TimeSyntax::Unixtime],
+            ReadAs::Float => vec![TimeSyntax::Float],
             ReadAs::String if time_format.is_some() => first.collect::<Result<_, _>>()?,
-            ReadAs::String if zone.is_none() => vec![Spelling::Free],
+            ReadAs::String if zone.is_none() => vec![TimeSyntax::Free],
             ReadAs::String => {
                 let key = ["timezone", "utc"].into_iter().find(|key| section.has(key)).unwrap_or("localtime");
                 return Err(section.error_at(key, format!("`{key}` needs a `time_format`")));
             }
             ReadAs::Mixed => first.chain(fallbacks).collect::<Result<_, _>>()?,
         };
-        if spellings.is_empty() {
+        if syntaxes.is_empty() {
             let message = "`time_type mixed` needs a `time_format` or `time_format_fallbacks`";
             return Err(section.error_at("time_type", message));
         }
-        Ok(Self::new(spellings, time_type == ReadAs::Mixed, zone))
+        Ok(Self::new(syntaxes, time_type == ReadAs::Mixed, zone))
     }
 
     /// A parser for one format, which may be `unixtime` or `float`, or else for the common shapes.
     pub fn for_format(format: Option<&str>, zone: Option<Zone>) -> Result<Self, String> {
-        Ok(Self::new(vec![format.map_or(Ok(Spelling::Free), Spelling::named)?], false, zone))
+        Ok(Self::new(vec![format.map_or(Ok(TimeSyntax::Free), TimeSyntax::named)?], false, zone))
     }
 
-    /// For seconds since 1970, in whose place a date is read as a date.
+    /// A parser for seconds since 1970 that also accepts a date.
     pub fn for_seconds() -> Self {
-        Self::new(vec![Spelling::Float], false, None)
+        Self::new(vec![TimeSyntax::Float], false, None)
     }
 
-    /// As `for_format`, but it takes no text for a number that is not one. Without a format a number is seconds.
+    /// As `for_format`, but reads text as a number only if all of it is a number. Without a format a number is seconds.
     pub fn strict(format: Option<&str>, zone: Option<Zone>) -> Result<Self, String> {
-        let spellings = match format {
-            Some(format) => vec![Spelling::named(format)?],
-            None => vec![Spelling::Float, Spelling::Free],
+        let syntaxes = match format {
+            Some(format) => vec![TimeSyntax::named(format)?],
+            None => vec![TimeSyntax::Float, TimeSyntax::Free],
         };
-        Ok(Self::new(spellings, true, zone))
+        Ok(Self::new(syntaxes, true, zone))
     }
 
     /// Also takes seconds since 1970, where the formats fail.
     pub fn or_float(mut self) -> Self {
-        self.spellings.push(Spelling::Float);
+        self.syntaxes.push(TimeSyntax::Float);
         Self { is_mixed: true, ..self }
     }
 
-    fn new(spellings: Vec<Spelling>, is_mixed: bool, zone: Option<Zone>) -> Self {
-        Self { spellings, is_mixed, zone: zone.unwrap_or_else(Zone::local), last_text: Vec::new(), last_time: None }
+    fn new(syntaxes: Vec<TimeSyntax>, is_mixed: bool, zone: Option<Zone>) -> Self {
+        Self { syntaxes, is_mixed, zone: zone.unwrap_or_else(Zone::local), last_text: Vec::new(), last_time: None }
     }
 
     /// `now` fills in what the text leaves out, such as the year.
@@ -227,32 +227,31 @@ impl TimeParser {
     pub fn parse(&mut self, value: Value<'_>, now: EventTime) -> Option<EventTime> {
         let Value::Text(text) = value else { return self.parse_number(value) };
         if self.last_time.is_none() || self.last_text != text {
-            self.last_time = self.spellings.iter().find_map(|spelling| self.parse_text(spelling, text, now));
+            self.last_time = self.syntaxes.iter().find_map(|syntax| self.parse_text(syntax, text, now));
             text.clone_into(&mut self.last_text);
         }
         self.last_time
     }
 
-    fn parse_text(&self, spelling: &Spelling, text: &[u8], now: EventTime) -> Option<EventTime> {
+    fn parse_text(&self, syntax: &TimeSyntax, text: &[u8], now: EventTime) -> Option<EventTime> {
         let as_date = || text::parse_time(text, &self.zone, now);
         let as_count = || decimal_time(text);
-        match spelling {
-            Spelling::Format(format) => format.parse(text, &self.zone, now),
-            Spelling::Free => is_decimal(text).then(as_count).and_then(in_smaller_unit).or_else(as_date),
+        match syntax {
+            TimeSyntax::Format(format) => format.parse(text, &self.zone, now),
+            TimeSyntax::Free => is_decimal(text).then(as_count).and_then(in_smaller_unit).or_else(as_date),
             // Fourteen digits are a date and a time of day.
-            _ if is_decimal(text) => counted(spelling, as_count()).or_else(|| as_date().filter(|_| !self.is_mixed)),
+            _ if is_decimal(text) => counted(syntax, as_count()).or_else(|| as_date().filter(|_| !self.is_mixed)),
             _ if self.is_mixed => None,
             // Fluentd takes any digits at the start, which puts `n/a` or a date's year into 1970.
-            _ => as_date().or_else(|| counted(spelling, as_count()).filter(|time| time.seconds() >= LEAST_SECONDS)),
+            _ => as_date().or_else(|| counted(syntax, as_count()).filter(|time| time.seconds() >= LEAST_SECONDS)),
         }
     }
 
     fn parse_number(&self, value: Value<'_>) -> Option<EventTime> {
-        let spelling =
-            self.spellings.iter().find(|spelling| matches!(spelling, Spelling::Unixtime | Spelling::Float))?;
+        let syntax = self.syntaxes.iter().find(|syntax| matches!(syntax, TimeSyntax::Unixtime | TimeSyntax::Float))?;
         match value {
-            Value::Int(count) => counted(spelling, EventTime::new(count, 0)),
-            Value::Float(count) if count.abs() < 9e18 => counted(spelling, float_time(count)),
+            Value::Int(count) => counted(syntax, EventTime::new(count, 0)),
+            Value::Float(count) if count.abs() < 9e18 => counted(syntax, float_time(count)),
             _ => None,
         }
     }
@@ -264,11 +263,11 @@ fn in_smaller_unit(count: EventTime) -> Option<EventTime> {
 
 /// The time of a count since 1970. `None` if it is centuries away in every unit.
 #[inline]
-fn counted(spelling: &Spelling, count: EventTime) -> Option<EventTime> {
+fn counted(syntax: &TimeSyntax, count: EventTime) -> Option<EventTime> {
     const MOST_SECONDS: u64 = EventTime::PLAUSIBLE_SECONDS.end.unsigned_abs();
-    match spelling {
+    match syntax {
         _ if count.seconds().unsigned_abs() >= MOST_SECONDS => in_smaller_unit(count),
-        Spelling::Float => Some(count),
+        TimeSyntax::Float => Some(count),
         _ => Some(EventTime::new(count.seconds(), 0)),
     }
 }
@@ -292,7 +291,7 @@ fn decimal_time(text: &[u8]) -> EventTime {
     EventTime::new(text::to_i(text), digits.take(9).fold(0, |nanos, digit| nanos * 10 + digit))
 }
 
-/// The time that the float's shortest digits spell, so that `.123` is 123 milliseconds and not a hair less.
+/// Converts by the float's shortest decimal form, so that `.123` is exactly 123 milliseconds.
 fn float_time(time: f64) -> EventTime {
     // In this range floats are less than a microsecond apart, so at most one count of microseconds gives this one.
     let micros = (time * 1e6 + 0.5) as u64;

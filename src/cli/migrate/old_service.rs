@@ -7,8 +7,8 @@ use super::systemd::{Properties, Unit};
 use crate::cli::console::Failure;
 
 const UNITS: [&str; 2] = ["fluentd.service", "td-agent.service"];
-/// They are for Ruby, and jemalloc's library goes with its package.
-const RUBYS_VARIABLES: [&str; 4] = ["LD_PRELOAD", "GEM_HOME", "GEM_PATH", "RUBYLIB"];
+/// Variables that tailfwd must not inherit: they are for Ruby, and the preloaded jemalloc is removed with the old package.
+const RUBY_VARIABLES: [&str; 4] = ["LD_PRELOAD", "GEM_HOME", "GEM_PATH", "RUBYLIB"];
 /// Settings of the old unit that decide which files and ports the agent can use.
 const INHERITED: [&str; 4] = ["SupplementaryGroups", "AmbientCapabilities", "UMask", "WorkingDirectory"];
 /// The variables of td-agent 2's init script, with their defaults.
@@ -18,28 +18,29 @@ const SCRIPT_SETTINGS: [(&str, &str); 3] = [
     ("TD_AGENT_LOG_FILE", "/var/log/td-agent/td-agent.log"),
 ];
 
-pub struct Old {
+pub struct OldService {
     pub unit: Unit,
     pub user: String,
     pub group: Option<String>,
-    /// For tailfwd: the old ones, without those that the unit now sees to.
+    /// The old service's flags, without the user, group, log and daemon flags, which the drop-in replaces.
     pub options: Vec<String>,
     pub log: Option<PathBuf>,
     pub environment_files: Vec<PathBuf>,
-    /// With what the files add.
+    /// Includes the variables of `environment_files`.
     pub environment: BTreeMap<String, String>,
     pub folder: PathBuf,
     pub has_init_script: bool,
-    /// The lines of the drop-in that carry the rest over.
+    /// The lines of the drop-in that copy the environment and the `INHERITED` settings.
     settings: Vec<String>,
 }
 
-impl Old {
-    /// Of several, the one that runs or else the one that is enabled.
+impl OldService {
+    /// If there are several services, prefers one that is running, and then one that is enabled.
     pub fn find(name: Option<&str>) -> Result<Self, Failure> {
         let mut found = Vec::new();
         for name in name.as_ref().map_or(&UNITS[..], std::slice::from_ref) {
-            let (unit, properties) = (Unit((*name).into()), Unit((*name).into()).show()?);
+            let unit = Unit((*name).into());
+            let properties = Unit((*name).into()).show()?;
             if properties.get("LoadState") == Some("loaded") {
                 found.push((unit.is_running()?, unit.is_enabled()?, properties));
             }
@@ -85,15 +86,17 @@ impl Old {
             }
             present.push(path);
         }
-        environment.retain(|name, _| !RUBYS_VARIABLES.contains(&&**name));
+        environment.retain(|name, _| !RUBY_VARIABLES.contains(&&**name));
         let script =
             "td-agent --user ${TD_AGENT_USER} --group ${TD_AGENT_GROUP} --log ${TD_AGENT_LOG_FILE} $TD_AGENT_OPTIONS";
         let mut words = expand(if is_script { script } else { command }, &environment).into_iter();
         // The program may be Ruby, with Fluentd's script after it.
         let mut options = Vec::from_iter(words.by_ref().skip_while(|word| !word.starts_with('-')));
         let mut take = |names: &[&str]| take_option(&mut options, names);
-        let (user, group, log, _) =
-            (take(&["--user"]), take(&["--group"]), take(&["-o", "--log"]), take(&["-d", "--daemon"]));
+        let user = take(&["--user"]);
+        let group = take(&["--group"]);
+        let log = take(&["-o", "--log"]);
+        let _ = take(&["-d", "--daemon"]);
         environment.entry("FLUENT_CONF".into()).or_insert("/etc/fluent/fluent.conf".into());
 
         let stated = environment
@@ -124,7 +127,9 @@ impl Old {
 
     /// With `Conflicts`, even a host on which both are enabled starts only one.
     pub fn drop_in(&self, program: &str) -> String {
-        let (Unit(old), user, group) = (&self.unit, &self.user, self.group.as_deref().unwrap_or_default());
+        let Unit(old) = &self.unit;
+        let user = &self.user;
+        let group = self.group.as_deref().unwrap_or_default();
         let log = super::paths::log_path().display().to_string();
         let words = [program, "-o", &log].into_iter().chain(self.options.iter().map(|word| &**word));
         let command = Vec::from_iter(words.map(|word| quoted(word).replace('$', "$$"))).join(" ");
@@ -135,7 +140,7 @@ impl Old {
              {}\nUnsetEnvironment={}\n\
              # The configuration may write wherever it did before.\nProtectSystem=no\nProtectHome=no\nNoNewPrivileges=no\n",
             self.settings.join("\n"),
-            RUBYS_VARIABLES.join(" ")
+            RUBY_VARIABLES.join(" ")
         )
     }
 }
@@ -148,7 +153,7 @@ fn assignments(text: &str) -> impl Iterator<Item = (String, String)> {
     })
 }
 
-/// As systemd does: `$NAME` alone gives words, and `${NAME}` stays within its own.
+/// Expands variables as systemd does: `$NAME` is split into words, and `${NAME}` is not.
 fn expand(command: &str, environment: &BTreeMap<String, String>) -> Vec<String> {
     let words = command.split_whitespace().flat_map(|word| {
         match word.strip_prefix('$').filter(|name| !name.starts_with('{')) {
@@ -185,11 +190,11 @@ fn quoted(word: &str) -> String {
 mod tests {
     use super::*;
 
-    fn old(shown: &str, file: &'static str) -> Old {
+    fn old(shown: &str, file: &'static str) -> OldService {
         let read = |path: &Path| {
             if path.starts_with("/etc/default") { Ok(file.into()) } else { Err(std::io::ErrorKind::NotFound.into()) }
         };
-        Old::read(&Properties(shown.into()), read).unwrap()
+        OldService::read(&Properties(shown.into()), read).unwrap()
     }
 
     #[test]

@@ -15,13 +15,13 @@ pub struct Form {
 }
 
 /// A section that is still being read. Of a repeated parameter, the last value counts, at the position of the first.
-pub struct Draft {
+pub struct SectionBuilder {
     pub section: Section,
     params: Vec<Option<Param>>,
     positions: HashMap<String, usize>,
 }
 
-impl Draft {
+impl SectionBuilder {
     pub fn new(name: &str, arg: &str, place: Place) -> Self {
         Self { section: Section::new(name, arg, place), params: Vec::new(), positions: HashMap::new() }
     }
@@ -35,7 +35,7 @@ impl Draft {
         matches!(self.section.name.as_str(), "record" | "labels" | "initlabels")
     }
 
-    /// Without a value, the parameter is left to its default. A field of `<record>` has none, and is null.
+    /// Without a value, the parameter is left to its default. A field of `<record>` has no default, and is null.
     pub fn set(&mut self, key: String, value: Option<String>, form: Form, place: Place) -> Result<(), Error> {
         check_prefix(&key, &self.section, &place)?;
         let position = *self.positions.entry(key.clone()).or_insert_with(|| {

@@ -13,11 +13,11 @@ use crate::plugin::{Handover, Purpose, Registry};
 
 pub const DEFAULT_CONFIG: &str = "/etc/tailfwd/tailfwd.conf";
 
-/// What `main_with` was given.
+/// The argument of `main_with`. It is set once, before the command line is parsed.
 pub static OWN_PLUGINS: OnceLock<fn(&mut Registry)> = OnceLock::new();
 
 #[derive(Args, Clone, Default)]
-pub struct Source {
+pub struct ConfigFlags {
     /// The configuration file, or a folder whose .conf, .yaml and .yml files are read in name order
     #[arg(short, long, value_name = "FILE", env = "FLUENT_CONF", default_value = DEFAULT_CONFIG)]
     pub config: PathBuf,
@@ -65,7 +65,7 @@ fn encoding(name: &str) -> Result<&'static Encoding, &'static str> {
     Encoding::for_label_no_replacement(label.as_bytes()).ok_or("unknown encoding")
 }
 
-impl Source {
+impl ConfigFlags {
     /// The configuration at `path`, as `-c` and `-p` alone would read it.
     pub fn at(path: impl Into<PathBuf>, plugins: &PluginFolders) -> Self {
         Self { config: path.into(), plugins: plugins.clone(), ..Self::default() }
@@ -91,7 +91,7 @@ impl Source {
         Pipeline::build(root, &self.config, self.registry(), purpose, handover)
     }
 
-    /// Reads the configuration. `run_command` is given each command in backticks, and answers with its output.
+    /// Reads the configuration. `run_command` is called for each command in backticks, and returns its output.
     pub fn load(&self, run_command: &mut dyn FnMut(&str) -> Result<String, String>) -> Result<Section, config::Error> {
         let options = config::Options {
             v0: self.use_v0_config && !self.use_v1_config,
@@ -113,7 +113,7 @@ mod tests {
     #[derive(Parser)]
     struct Flags {
         #[command(flatten)]
-        source: Source,
+        source: ConfigFlags,
     }
 
     fn outline(text: &[u8], flags: &[&str]) -> String {

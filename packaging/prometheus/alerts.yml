@@ -44,4 +44,4 @@ groups:
           increase(tailfwd_events_total{step="set_aside"}[15m]) > 0
           or increase(tailfwd_events_total{plugin_id="rejected", step="received"}[15m]) > 0
         labels: {severity: warning}
-        annotations: {summary: "Events are set aside by {{ $labels.plugin_id }}; see tailfwd buffer ls"}
+        annotations: {summary: "Events become dead letters in {{ $labels.plugin_id }}; see tailfwd buffer ls"}

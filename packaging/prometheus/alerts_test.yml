@@ -93,4 +93,4 @@ tests:
         eval_time: 6m
         exp_alerts:
           - exp_labels: {severity: warning, plugin_id: rejected, step: received}
-            exp_annotations: {summary: "Events are set aside by rejected; see tailfwd buffer ls"}
+            exp_annotations: {summary: "Events become dead letters in rejected; see tailfwd buffer ls"}

@@ -7,9 +7,9 @@ use clap::{Args, Subcommand};
 use serde_json::json;
 
 use super::config_flags::{ConfigFlags, PluginFolders};
+use super::console::{Failure, counted, refusal};
 use super::log::{printable, printable_json};
 use super::process::Account;
-use super::{Failure, refusal};
 use crate::config::{Place, Section};
 use crate::disk::{Disk, RealDisk, folder_of};
 use crate::event::{escape_controls, json};
@@ -270,7 +270,9 @@ impl Replay {
                 self.deliver(file, buffer).await
             };
             match delivered.await {
-                Ok(events) => _ = writeln!(io::stdout(), "{}: delivered {events} events", file.path().display()),
+                Ok(events) => {
+                    _ = writeln!(io::stdout(), "{}: delivered {}", file.path().display(), counted(events, "event"))
+                }
                 Err(failure) => {
                     _ = writeln!(
                         io::stderr(),

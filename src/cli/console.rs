@@ -28,3 +28,8 @@ pub fn say(line: &str) {
 pub fn refusal(errors: Vec<config::Error>) -> Failure {
     errors.iter().map(config::Error::render).collect::<Vec<_>>().join("\n").into()
 }
+
+/// Such as `1 event` or `2 events`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

@@ -47,7 +47,8 @@ pub async fn finish(
     let end = meters.gather().await;
     for report in &end {
         let set_aside = report.get(if report.about.id == "rejected" { Count::Received } else { Count::SetAside });
-        let others = [("set aside".into(), set_aside), ("lost bytes".into(), report.get(Count::LostBytes))];
+        let others =
+            [("stored as dead letters".into(), set_aside), ("lost bytes".into(), report.get(Count::LostBytes))];
         let losses = report.dropped.iter().map(|(why, &events)| (why.name(), events)).chain(others);
         problems.extend(
             losses

@@ -90,6 +90,8 @@ fn only_the_log_and_the_memory_pool_have_mutable_globals() {
     }
     globals.sort();
     let expected = [
+        // Set once, by `main_with`.
+        "cli/config_flags.rs OWN_PLUGINS",
         "cli/log/mod.rs FILE",
         "cli/log/mod.rs STYLE",
         "event/block.rs POOL",

@@ -34,6 +34,7 @@ mod monitoring;
 #[cfg(feature = "s3")]
 mod object_store;
 mod outputs;
+mod plugin_helpers;
 mod private_files;
 mod process;
 mod reload;

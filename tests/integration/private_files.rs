@@ -112,7 +112,7 @@ fn a_replay_leaves_files_of_the_agents_user() {
     set_mode(&agent, "agent.conf", 0o600);
 
     let (is_delivered, said) = agent.command(&["buffer", "replay"]);
-    assert!(is_delivered && said.contains("delivered 1 events"), "{said}");
+    assert!(is_delivered && said.contains("delivered 1 event"), "{said}");
     let state = files_in(&agent.path(".in.pos.tailfwd")).into_iter().map(|name| format!(".in.pos.tailfwd/{name}"));
     for name in state.chain(["out".into(), "out/a_0.log".into()]) {
         assert_eq!(agent.path(&name).metadata().unwrap().uid(), user, "{name}");

@@ -8,7 +8,7 @@ use clap::Args;
 use serde_json::{Value, json};
 
 use super::config_flags::ConfigFlags;
-use super::console::Failure;
+use super::console::{Failure, counted};
 use crate::config::{self, Error};
 use crate::metrics::redact;
 use crate::pipeline::outline::Outline;
@@ -113,10 +113,6 @@ fn redact_all(nodes: &mut [Node]) {
         notes.iter_mut().chain([section]).for_each(|text| *text = redact(text));
         redact_all(next);
     }
-}
-
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// `first` goes before the node's own line, and `rest` before those below it.

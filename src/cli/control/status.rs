@@ -104,7 +104,7 @@ impl StatusCommand {
 fn counters(report: &Report) -> String {
     let name = |what: Count| match (what, report.about.category) {
         (Count::Received, Category::Input) => "read".into(),
-        (Count::Delivered, Category::Internal) => "set aside".into(),
+        (Count::Delivered, Category::Internal) | (Count::SetAside, _) => "stored as dead letters".into(),
         _ => what.name().replace('_', " "),
     };
     let is_shown = |&(&what, &count): &(&Count, &u64)| {

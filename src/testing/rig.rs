@@ -33,7 +33,7 @@ pub struct Rig {
     pub(crate) environment: Environment,
     pub(crate) usage: Usage,
     pub(crate) services: Mutex<Vec<Arc<dyn Service>>>,
-    meter: Arc<Meter>,
+    pub(crate) meter: Arc<Meter>,
     description: Mutex<Description>,
     registry: Registry,
 }

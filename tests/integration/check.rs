@@ -85,9 +85,9 @@ fn what_looks_unintended_is_a_warning() {
     let expected = [
         "`colour`",
         "no <match> takes",
+        "without acks",
         "a crash loses",
         "drops its oldest",
-        "without acks",
         "no event reaches <match app.*.error app>",
         "nothing sends events",
     ];

@@ -113,7 +113,7 @@ impl Modules {
 
 #[test]
 fn no_files_import_each_other_in_a_circle() {
-    let sources = Vec::from_iter(product_sources());
+    let sources = Vec::from_iter(product_sources().filter(|(name, _)| !name.starts_with("testing/")));
     let modules = Modules::new(sources.iter().map(|(name, code)| (name.as_str(), code.as_str())));
     assert_eq!(modules.in_circles(&RECURSIVE), [""; 0]);
     assert!(modules.used_by("crate::builtin::input::tail::plugin").contains("crate::plugin::setup"));

@@ -77,7 +77,7 @@ impl BudgetShare {
         }
     }
 
-    /// For a connection that is paused. It keeps its permit to exceed the limit, or one connection after another would go over the limit.
+    /// For a paused connection. It keeps its permit to exceed the limit, or one connection after another would get it.
     pub fn give_up_turn(&mut self) {
         self.turn = None;
     }

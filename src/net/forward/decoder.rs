@@ -20,14 +20,16 @@ pub enum Frame<'a> {
     Oversize(usize),
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 enum Scan {
     /// The connection's first byte tells the encoding.
+    #[default]
     Undecided,
     Msgpack(MsgpackScan),
     Json(JsonScan),
 }
 
+#[derive(Default)]
 pub struct Decoder {
     size_limit: usize,
     buffer: Block,
@@ -42,14 +44,7 @@ pub struct Decoder {
 
 impl Decoder {
     pub fn new(size_limit: usize) -> Self {
-        Self {
-            size_limit,
-            buffer: Block::default(),
-            start: 0,
-            scan: Scan::Undecided,
-            discarded: None,
-            converted: Vec::new(),
-        }
+        Self { size_limit, ..Self::default() }
     }
 
     /// The bytes that are not decoded yet. Append to them.

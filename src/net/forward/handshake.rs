@@ -11,11 +11,13 @@
 use std::net::IpAddr;
 
 use ring::rand::{SystemRandom, generate};
+use serde::Serialize;
+use serde_bytes::Bytes;
 use sha2::{Digest, Sha512};
 use subtle::{Choice, ConstantTimeEq};
 
 use crate::event::decode::{self, Malformed};
-use crate::event::{Raw, Value, encode};
+use crate::event::{Raw, Value};
 use crate::metrics::excerpt;
 
 #[cfg(test)]
@@ -62,7 +64,7 @@ pub struct Client<'a> {
     host_name: &'a str,
     shared_key: &'a str,
     login: Login<'a>,
-    salt: Vec<u8>,
+    salt: String,
     /// The nonce, and whether the server keeps connections open.
     helo: Option<(Vec<u8>, bool)>,
 }
@@ -101,15 +103,12 @@ impl<'a> Client<'a> {
         let keepalive = options.get(b"keepalive").is_none_or(|value| value.value() != Value::Bool(false));
         self.helo = Some((nonce.into(), keepalive));
 
-        let host_name = self.host_name.as_bytes();
-        let proof = digest(&[&self.salt, host_name, nonce, self.shared_key.as_bytes()]);
+        let proof = digest(&[self.salt.as_bytes(), self.host_name.as_bytes(), nonce, self.shared_key.as_bytes()]);
         let (username, login_proof) = match auth {
-            [] => ("", Vec::new()),
+            [] => ("", String::new()),
             _ => (self.login.username, self.login.digest(auth)),
         };
-        let mut ping = opening("PING", 5);
-        write_texts(&mut ping, &[host_name, &self.salt, &proof, username.as_bytes(), &login_proof]);
-        Ok(ping)
+        Ok(encoded(("PING", self.host_name, &self.salt, proof, username, login_proof)))
     }
 
     fn check(&self, pong: &[u8], nonce: &[u8]) -> Result<(), Error> {
@@ -121,13 +120,13 @@ impl<'a> Client<'a> {
         if text(host_name) == self.host_name.as_bytes() {
             return Err(Error::SameHostName);
         }
-        let expected = digest(&[&self.salt, text(host_name), nonce, self.shared_key.as_bytes()]);
-        if expected.ct_eq(text(proof)).into() { Ok(()) } else { Err(Error::WrongKey) }
+        let expected = digest(&[self.salt.as_bytes(), text(host_name), nonce, self.shared_key.as_bytes()]);
+        if expected.as_bytes().ct_eq(text(proof)).into() { Ok(()) } else { Err(Error::WrongKey) }
     }
 }
 
 impl Login<'_> {
-    fn digest(&self, auth: &[u8]) -> Vec<u8> {
+    fn digest(&self, auth: &[u8]) -> String {
         digest(&[auth, self.username.as_bytes(), self.password.as_bytes()])
     }
 }
@@ -148,6 +147,13 @@ pub struct Server<'a> {
     auth: [u8; 16],
 }
 
+#[derive(Serialize)]
+struct HeloOptions<'a> {
+    nonce: &'a Bytes,
+    auth: &'a Bytes,
+    keepalive: bool,
+}
+
 /// The end of a server's handshake. The PONG is sent whatever the outcome.
 pub struct Verdict {
     pub pong: Vec<u8>,
@@ -161,44 +167,35 @@ impl<'a> Server<'a> {
     }
 
     pub fn helo(&self, keepalive: bool) -> Vec<u8> {
-        let mut helo = opening("HELO", 1);
-        encode::map_header(&mut helo, 3);
-        for (key, bytes) in [("nonce", self.nonce), ("auth", self.auth)] {
-            encode::str(&mut helo, key);
-            rmp::encode::write_bin(&mut helo, &bytes).expect("a Vec takes any bytes");
-        }
-        encode::str(&mut helo, "keepalive");
-        encode::bool(&mut helo, keepalive);
-        helo
+        encoded(("HELO", HeloOptions { nonce: Bytes::new(&self.nonce), auth: Bytes::new(&self.auth), keepalive }))
     }
 
     /// `None` until more bytes have come.
     pub fn answer(&self, received: &mut Vec<u8>) -> Option<Verdict> {
         let checked = take(received, "PING").transpose()?.and_then(|ping| self.check(&ping));
-        let mut pong = opening("PONG", 4);
-        encode::bool(&mut pong, checked.is_ok());
-        match &checked {
-            Ok((_, proof)) => write_texts(&mut pong, &[b"", self.host_name.as_bytes(), proof]),
-            Err(Error::Expected(_) | Error::Tls) => write_texts(&mut pong, &[b"invalid ping message", b"", b""]),
-            Err(refusal) => write_texts(&mut pong, &[refusal.to_string().as_bytes(), b"", b""]),
-        }
+        let pong = match &checked {
+            Ok((_, proof)) => encoded(("PONG", true, "", self.host_name, proof)),
+            Err(Error::Expected(_) | Error::Tls) => encoded(("PONG", false, "invalid ping message", "", "")),
+            Err(refusal) => encoded(("PONG", false, refusal.to_string(), "", "")),
+        };
         Some(Verdict { pong, outcome: checked.map(|(host_name, _)| host_name) })
     }
 
     /// Returns the client's name, and the server's own proof.
-    fn check(&self, ping: &[u8]) -> Result<(Vec<u8>, Vec<u8>), Error> {
+    fn check(&self, ping: &[u8]) -> Result<(Vec<u8>, String), Error> {
         let ping = fields(ping, "PING").ok_or(Error::Expected("PING"))?;
         let [host_name, salt, proof, username, login_proof] = ping.map(text);
         let (shared_key, logins) = match &self.terms {
             Terms::Prove { shared_key, logins } => (shared_key.as_bytes(), logins),
             Terms::Denied(address) => return Err(Error::Anonymous(*address)),
         };
-        if !bool::from(digest(&[salt, host_name, &self.nonce, shared_key]).ct_eq(proof)) {
+        if !bool::from(digest(&[salt, host_name, &self.nonce, shared_key]).as_bytes().ct_eq(proof)) {
             return Err(Error::WrongKey);
         }
         // Every login is tried, so that the time taken does not tell which users exist.
-        let matches =
-            |login: &Login<'_>| login.username.as_bytes().ct_eq(username) & login.digest(&self.auth).ct_eq(login_proof);
+        let matches = |login: &Login<'_>| {
+            login.username.as_bytes().ct_eq(username) & login.digest(&self.auth).as_bytes().ct_eq(login_proof)
+        };
         if let Some(logins) = logins
             && !bool::from(logins.iter().fold(Choice::from(0), |found, login| found | matches(login)))
         {
@@ -235,27 +232,17 @@ fn text(value: Raw<'_>) -> &[u8] {
     value.as_text().unwrap_or_default()
 }
 
-fn opening(name: &str, fields: usize) -> Vec<u8> {
-    let mut out = Vec::new();
-    encode::array_header(&mut out, 1 + fields);
-    encode::str(&mut out, name);
-    out
+/// Digests and the salt must be passed as strings, since Fluent Bit takes no `bin` for them.
+fn encoded(message: impl Serialize) -> Vec<u8> {
+    rmp_serde::to_vec_named(&message).expect("writing to memory cannot fail")
 }
 
-/// Always as str, since Fluent Bit takes nothing else here.
-fn write_texts(out: &mut Vec<u8>, texts: &[&[u8]]) {
-    for text in texts {
-        rmp::encode::write_str_len(out, text.len() as u32).expect("a Vec takes any bytes");
-        out.extend_from_slice(text);
-    }
-}
-
-fn digest(parts: &[&[u8]]) -> Vec<u8> {
+fn digest(parts: &[&[u8]]) -> String {
     hex(&parts.iter().fold(Sha512::new(), Digest::chain_update).finalize())
 }
 
-fn hex(bytes: &[u8]) -> Vec<u8> {
-    bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]).map(|digit| b"0123456789abcdef"[usize::from(digit)]).collect()
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]).filter_map(|half| char::from_digit(half.into(), 16)).collect()
 }
 
 fn random() -> Result<[u8; 16], Error> {

@@ -1,10 +1,10 @@
 //! The parts of a message, and how its events become valid entries.
 
-use super::decompress::decompress;
 use super::error::Error;
 use super::scan::MsgpackScan;
 use crate::event::decode::{self, Malformed};
-use crate::event::{Block, Entries, EventTime, Raw, Value};
+use crate::event::{Block, Compression, Entries, EventTime, Raw, Value};
+use crate::metrics::excerpt;
 
 const MAX_TAG_LENGTH: usize = 64 << 10;
 const MAX_SKIPPED_ITEMS: usize = 10_000;
@@ -173,6 +173,20 @@ impl Collector {
             None => self.skipped.push((entry.concat(), flaw)),
         }
     }
+}
+
+/// Decompresses a message's entries. `format` is the value of its option `compressed`.
+pub fn decompress(format: &[u8], compressed: &[u8], limit: u64) -> Result<Block, Error> {
+    let compression = match format {
+        b"gzip" | b"zstd" if compressed.is_empty() => return Ok(Block::default()),
+        b"gzip" => Compression::Gzip,
+        b"zstd" => Compression::Zstd,
+        _ => return Err(Error::UnknownCompression(excerpt(format))),
+    };
+    let entries = compression.decompress(compressed, limit);
+    entries
+        .map_err(|error| Error::Decompress(excerpt(format), error.to_string()))?
+        .ok_or(Error::DecompressedTooLarge(limit))
 }
 
 /// Such a time is rewritten, because a Fluentd further on would drop the event.

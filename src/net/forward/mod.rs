@@ -12,7 +12,6 @@
 //! The option `chunk` asks for the reply `{"ack": chunk}`.
 
 mod decoder;
-mod decompress;
 mod envelope;
 mod error;
 #[cfg(test)]

@@ -264,7 +264,7 @@ fn compressed_entries_may_have_several_members_and_have_a_limit() {
 #[test]
 fn a_bomb_is_measured_and_not_kept() {
     let member = zstd::encode_all(&*vec![7; 1 << 20], 1).unwrap();
-    let decompress = |mib, limit| decompress::decompress(b"zstd", &member.repeat(mib), limit);
+    let decompress = |mib, limit| message::decompress(b"zstd", &member.repeat(mib), limit);
     let (bomb, largest) = crate::testing::fuzz::largest_allocation(|| decompress(80, (80 << 20) - 1).err());
     assert_eq!(bomb, Some(Error::DecompressedTooLarge((80 << 20) - 1)));
     assert!((16 << 20..=32 << 20).contains(&largest), "{largest}");
@@ -274,7 +274,7 @@ fn a_bomb_is_measured_and_not_kept() {
 #[test]
 fn a_zstd_frame_cannot_ask_for_a_large_window() {
     let empty_frame = |window_log: u8| [0x28, 0xb5, 0x2f, 0xfd, 0, (window_log - 10) << 3, 1, 0, 0];
-    assert_eq!([23, 24].map(|log| decompress::decompress(b"zstd", &empty_frame(log), 1).is_ok()), [true, false]);
+    assert_eq!([23, 24].map(|log| message::decompress(b"zstd", &empty_frame(log), 1).is_ok()), [true, false]);
 }
 
 /// With a decoder that starts afresh at each byte, this would run for hours.

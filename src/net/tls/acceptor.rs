@@ -262,7 +262,7 @@ pub(super) fn server_config(
     let algorithms = provider.signature_verification_algorithms;
     let versions = protocol::versions(&provider);
     let builder = ServerConfig::builder_with_provider(provider).with_protocol_versions(&versions)?;
-    let builder = match trust.map(Arc::new) {
+    let builder = match trust {
         None => builder.with_no_client_auth(),
         trust => builder.with_client_cert_verifier(Arc::new(Verifier { trust, name: None, algorithms })),
     };

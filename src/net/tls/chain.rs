@@ -4,7 +4,7 @@
 //! without an alternative name, or marked as their own authority. Every certificate on the path, including the trusted
 //! one, must be within its validity period and allowed for its purpose.
 
-use rustls::pki_types::{CertificateDer, UnixTime};
+use rustls::pki_types::{CertificateDer, SignatureVerificationAlgorithm, UnixTime};
 use x509_parser::certificate::X509Certificate;
 use x509_parser::error::X509Error;
 use x509_parser::extensions::ParsedExtension;
@@ -22,6 +22,17 @@ pub enum PeerKind {
     Client,
 }
 
+/// What a peer presents in a handshake, and what is required of it.
+pub struct Peer<'a> {
+    pub kind: PeerKind,
+    pub certificate: &'a CertificateDer<'a>,
+    pub intermediates: &'a [CertificateDer<'a>],
+    /// The name that the certificate must be for, if any.
+    pub name: Option<&'a str>,
+    pub now: UnixTime,
+    pub algorithms: &'a [&'static dyn SignatureVerificationAlgorithm],
+}
+
 /// A trusted certificate. Its subject is stored separately, so that a large bundle is not parsed for each handshake.
 #[derive(Debug)]
 pub struct Anchor {
@@ -37,24 +48,17 @@ impl Anchor {
 }
 
 /// The error says why the first likely issuer was refused, and is `None` if there was no likely issuer.
-pub fn find_path(
-    peer: &X509Certificate<'_>,
-    intermediates: &[CertificateDer<'_>],
-    anchors: &[Anchor],
-    kind: PeerKind,
-    now: UnixTime,
-) -> Result<(), Option<String>> {
-    let intermediates = &Vec::from_iter(intermediates.iter().filter_map(|der| parse(der).ok()));
-    let mut search = Search { anchors, intermediates, kind, now, checks_left: MAX_SIGNATURE_CHECKS, fault: None };
-    let is_anchor = anchors.iter().any(|anchor| *anchor.der == *peer.as_raw());
-    if is_anchor || search.reaches_anchor(&[peer]) { Ok(()) } else { Err(search.fault) }
+pub fn find_path(leaf: &X509Certificate<'_>, peer: &Peer<'_>, anchors: &[Anchor]) -> Result<(), Option<String>> {
+    let intermediates = &Vec::from_iter(peer.intermediates.iter().filter_map(|der| parse(der).ok()));
+    let mut search = Search { anchors, intermediates, peer, checks_left: MAX_SIGNATURE_CHECKS, fault: None };
+    let is_anchor = anchors.iter().any(|anchor| *anchor.der == *leaf.as_raw());
+    if is_anchor || search.reaches_anchor(&[leaf]) { Ok(()) } else { Err(search.fault) }
 }
 
 struct Search<'a> {
     anchors: &'a [Anchor],
     intermediates: &'a [X509Certificate<'a>],
-    kind: PeerKind,
-    now: UnixTime,
+    peer: &'a Peer<'a>,
     checks_left: usize,
     fault: Option<String>,
 }
@@ -79,7 +83,7 @@ impl Search<'_> {
         let Some(checks_left) = self.checks_left.checked_sub(1) else { return false };
         self.checks_left = checks_left;
         let verdict = check_signature(path[path.len() - 1], issuer)
-            .and_then(|()| check_issuer(issuer, is_trusted, path, self.kind, self.now));
+            .and_then(|()| check_issuer(issuer, is_trusted, path, self.peer));
         let Err(fault) = verdict else { return true };
         self.fault.get_or_insert(fault);
         false
@@ -113,9 +117,9 @@ pub fn check_dates(certificate: &X509Certificate<'_>, now: UnixTime) -> Result<(
 }
 
 /// Checks the dates, extensions and purpose, as is required of every certificate on a path.
-pub fn check_usable(certificate: &X509Certificate<'_>, kind: PeerKind, now: UnixTime) -> Result<(), String> {
+pub fn check_usable(certificate: &X509Certificate<'_>, peer: &Peer<'_>) -> Result<(), String> {
     use ParsedExtension::*;
-    check_dates(certificate, now)?;
+    check_dates(certificate, peer.now)?;
     let refuse = |reason: &str| Err(format!("{} {reason}", title(certificate)));
     // These fail on an extension that is damaged or repeated, which later checks would take for an absent one.
     let (Ok(purposes), Ok(_), Ok(_), Ok(_)) = (
@@ -133,7 +137,7 @@ pub fn check_usable(certificate: &X509Certificate<'_>, kind: PeerKind, now: Unix
     if certificate.iter_extensions().any(|it| it.critical && !is_understood(it.parsed_extension())) {
         return refuse("has a critical extension that is not understood");
     }
-    match (purposes.map(|extension| extension.value), kind) {
+    match (purposes.map(|extension| extension.value), peer.kind) {
         (Some(purposes), PeerKind::Server) if !purposes.server_auth && !purposes.any => {
             refuse("is not meant for servers")
         }
@@ -160,8 +164,7 @@ pub fn check_issuer(
     issuer: &X509Certificate<'_>,
     is_trusted: bool,
     path: &[&X509Certificate<'_>],
-    kind: PeerKind,
-    now: UnixTime,
+    peer: &Peer<'_>,
 ) -> Result<(), String> {
     let constraints = issuer.basic_constraints().ok().flatten().map(|extension| extension.value);
     let may_sign = issuer.key_usage().ok().flatten().map(|usage| usage.value.key_cert_sign());
@@ -176,7 +179,7 @@ pub fn check_issuer(
     } else if issuer.name_constraints().ok().flatten().is_some_and(|it| !names::satisfies(path[0], it.value)) {
         "has name constraints that the peer's certificate does not meet"
     } else {
-        return check_usable(issuer, kind, now);
+        return check_usable(issuer, peer);
     };
     Err(format!("{} {reason}", title(issuer)))
 }

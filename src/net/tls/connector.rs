@@ -78,7 +78,7 @@ pub struct Connector {
 }
 
 struct Credentials {
-    trust: Option<Arc<Trust>>,
+    trust: Option<Trust>,
     identity: Option<Arc<CertifiedKey>>,
 }
 
@@ -95,7 +95,7 @@ impl Connector {
         let load = move |is_renewal| {
             let trust = (verify != Verify::Nothing).then(|| Trust::load(&ca_paths)).transpose()?;
             let identity = files.as_ref().map(|files| files.load(is_renewal)).transpose()?;
-            Ok(Credentials { trust: trust.map(Arc::new), identity: identity.map(Arc::new) })
+            Ok(Credentials { trust, identity: identity.map(Arc::new) })
         };
         Ok(Self {
             provider: protocol::provider(&versions, ciphers.as_deref())?,

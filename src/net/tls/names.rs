@@ -1,6 +1,5 @@
 //! The names in a certificate: whether one is the server's, and whether an authority may sign for them.
 
-use std::fmt;
 use std::net::IpAddr;
 
 use x509_parser::certificate::X509Certificate;
@@ -44,15 +43,6 @@ impl<'a> Name<'a> {
     }
 }
 
-impl fmt::Display for Name<'_> {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Host(host) => host.escape_debug().fmt(formatter),
-            Self::Address(address) => address.fmt(formatter),
-        }
-    }
-}
-
 fn address_of(bytes: &[u8]) -> Option<IpAddr> {
     <[u8; 4]>::try_from(bytes).map(IpAddr::from).or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()
 }
@@ -78,7 +68,11 @@ pub fn check_name(certificate: &X509Certificate<'_>, wanted: &str) -> Result<(),
     if names.iter().any(|name| name.covers(Name::new(wanted))) {
         return Ok(());
     }
-    let names: Vec<_> = names.iter().take(8).map(Name::to_string).collect();
+    let shown = |name: &Name<'_>| match name {
+        Name::Host(host) => host.escape_debug().to_string(),
+        Name::Address(address) => address.to_string(),
+    };
+    let names: Vec<_> = names.iter().take(8).map(shown).collect();
     Err(format!("the server's certificate is for [{}], not for {wanted}", names.join(", ")))
 }
 

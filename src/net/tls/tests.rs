@@ -226,7 +226,7 @@ fn check_under_system_roots(server: &Party, roots: &[&Party], name: Option<&str>
     let roots = roots.iter().flat_map(|root| pem::certificates(&root.crt()).unwrap());
     let presented = pem::certificates(&server.crt()).unwrap();
     let provider = protocol::provider(&(Version::Tls12..=Version::Tls13), None).unwrap();
-    let peer = trust::Peer {
+    let peer = chain::Peer {
         kind: chain::PeerKind::Server,
         certificate: &presented[0],
         intermediates: &presented[1..],

@@ -5,13 +5,13 @@
 
 use std::cell::Cell;
 use std::path::PathBuf;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
-use rustls::pki_types::{CertificateDer, ServerName, SignatureVerificationAlgorithm, TrustAnchor, UnixTime};
+use rustls::pki_types::{CertificateDer, ServerName, TrustAnchor};
 use webpki::{EndEntityCert, KeyUsage, VerifiedPath};
 use x509_parser::certificate::X509Certificate;
 
-use super::chain::{self, Anchor, PeerKind};
+use super::chain::{self, Anchor, Peer, PeerKind};
 use super::{names, pem};
 
 /// How many certificates a peer may send after its own.
@@ -21,26 +21,14 @@ const MAX_INTERMEDIATES: usize = 16;
 static SYSTEM_ROOTS: LazyLock<SystemRoots> =
     LazyLock::new(|| SystemRoots::new(rustls_native_certs::load_native_certs().certs));
 
-/// What a peer presents in a handshake, and what is required of it.
-pub struct Peer<'a> {
-    pub kind: PeerKind,
-    pub certificate: &'a CertificateDer<'a>,
-    pub intermediates: &'a [CertificateDer<'a>],
-    /// The name that the certificate must be for, if any.
-    pub name: Option<&'a str>,
-    pub now: UnixTime,
-    pub algorithms: &'a [&'static dyn SignatureVerificationAlgorithm],
-}
-
-#[derive(Debug)]
-pub struct Trust {
-    configured: Vec<Anchor>,
-}
+/// The certificates that the configuration names.
+#[derive(Clone, Debug)]
+pub struct Trust(Arc<[Anchor]>);
 
 impl Trust {
     pub fn load(paths: &[PathBuf]) -> Result<Self, String> {
         let files = paths.iter().map(|path| pem::certificates(path)).collect::<Result<Vec<_>, _>>()?;
-        Ok(Self { configured: files.into_iter().flatten().filter_map(Anchor::new).collect() })
+        Ok(Self(files.into_iter().flatten().filter_map(Anchor::new).collect()))
     }
 
     /// The system's authorities count only for servers, since anyone can get a certificate from them.
@@ -49,8 +37,8 @@ impl Trust {
             return Err(format!("the peer sent more than {MAX_INTERMEDIATES} intermediate certificates"));
         }
         let leaf = chain::parse(peer.certificate)?;
-        chain::check_usable(&leaf, peer.kind, peer.now)?;
-        let mut path = chain::find_path(&leaf, peer.intermediates, &self.configured, peer.kind, peer.now);
+        chain::check_usable(&leaf, peer)?;
+        let mut path = chain::find_path(&leaf, peer, &self.0);
         if let (Err(fault), PeerKind::Server) = (path.clone(), peer.kind) {
             path = SYSTEM_ROOTS.check(&leaf, peer).map_err(|system_fault| fault.or(system_fault));
         }
@@ -83,23 +71,15 @@ impl SystemRoots {
         }
         let fault = Cell::new(None);
         let check_issuers = |path: &VerifiedPath<'_>| {
-            self.check_issuers(leaf, path, peer.now)
+            self.check_issuers(leaf, path, peer)
                 .map_err(|reason| fault.set(Some(reason)))
                 .or(Err(webpki::Error::UnknownIssuer))
         };
-        let verified = EndEntityCert::try_from(peer.certificate).and_then(|certificate| {
-            let Peer { algorithms, intermediates, now, .. } = *peer;
-            let usage = KeyUsage::server_auth();
-            certificate.verify_for_usage(
-                algorithms,
-                &self.anchors,
-                intermediates,
-                now,
-                usage,
-                None,
-                Some(&check_issuers),
-            )?;
-            Ok(certificate)
+        let Peer { algorithms, intermediates, now, .. } = *peer;
+        let usage = KeyUsage::server_auth();
+        let verified = EndEntityCert::try_from(peer.certificate).and_then(|own| {
+            own.verify_for_usage(algorithms, &self.anchors, intermediates, now, usage, None, Some(&check_issuers))?;
+            Ok(own)
         });
         let certificate = verified.map_err(|error| match error {
             webpki::Error::UnknownIssuer | webpki::Error::UnsupportedCertVersion | webpki::Error::CaUsedAsEndEntity => {
@@ -119,7 +99,7 @@ impl SystemRoots {
 
     /// webpki takes only a root's name, key and name constraints. So it would accept a root that has expired or is not an
     /// authority, such as a host's self-signed certificate in the system's folder.
-    fn check_issuers(&self, leaf: &X509Certificate<'_>, path: &VerifiedPath<'_>, now: UnixTime) -> Result<(), String> {
+    fn check_issuers(&self, leaf: &X509Certificate<'_>, path: &VerifiedPath<'_>, peer: &Peer) -> Result<(), String> {
         // A renewed root has an equal anchor, so the position is found by identity.
         let root = self.anchors.iter().zip(&self.certificates).find(|(anchor, _)| std::ptr::eq(*anchor, path.anchor()));
         let (_, root) = root.ok_or("the root certificate is unknown")?;
@@ -127,7 +107,7 @@ impl SystemRoots {
         let issuers = issuers.iter().map(chain::parse).collect::<Result<Vec<_>, _>>()?;
         let mut below = vec![leaf];
         for issuer in &issuers {
-            chain::check_issuer(issuer, below.len() == issuers.len(), &below, PeerKind::Server, now)?;
+            chain::check_issuer(issuer, below.len() == issuers.len(), &below, peer)?;
             below.push(issuer);
         }
         Ok(())

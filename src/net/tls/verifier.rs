@@ -8,13 +8,13 @@ use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, OtherError, SignatureScheme};
 
-use super::chain::{self, PeerKind};
-use super::trust::{Peer, Trust};
+use super::chain::{self, Peer, PeerKind};
+use super::trust::Trust;
 
 #[derive(Debug)]
 pub struct Verifier {
     /// `None` accepts any certificate.
-    pub trust: Option<Arc<Trust>>,
+    pub trust: Option<Trust>,
     /// What the certificate must be for. It need not be a valid host name, so rustls's server name cannot carry it.
     pub name: Option<String>,
     pub algorithms: WebPkiSupportedAlgorithms,
@@ -38,33 +38,6 @@ impl Verifier {
         let peer = Peer { kind, certificate, intermediates, name, now, algorithms: self.algorithms.all };
         self.trust.as_ref().map_or(Ok(()), |trust| trust.check(&peer))
     }
-
-    fn check_signature_tls12(
-        &self,
-        message: &[u8],
-        peer: &CertificateDer,
-        signed: &DigitallySignedStruct,
-    ) -> SignatureCheck {
-        let peer = chain::parse(peer).map_err(refusal)?;
-        let key = &peer.public_key().subject_public_key.data;
-        // In TLS 1.2 a scheme does not name the curve, so it can stand for several algorithms.
-        let schemes = self.algorithms.mapping.iter().filter(|(scheme, _)| *scheme == signed.scheme);
-        let mut algorithms = schemes.flat_map(|(_, algorithms)| *algorithms);
-        if algorithms.any(|algorithm| algorithm.verify_signature(key, message, signed.signature()).is_ok()) {
-            return Ok(HandshakeSignatureValid::assertion());
-        }
-        Err(CertificateError::BadSignature.into())
-    }
-
-    fn check_signature_tls13(
-        &self,
-        message: &[u8],
-        peer: &CertificateDer,
-        signed: &DigitallySignedStruct,
-    ) -> SignatureCheck {
-        let peer = chain::parse(peer).map_err(refusal)?;
-        verify_tls13_signature_with_raw_key(message, &peer.public_key().raw.into(), signed, &self.algorithms)
-    }
 }
 
 impl ServerCertVerifier for Verifier {
@@ -85,7 +58,15 @@ impl ServerCertVerifier for Verifier {
         peer: &CertificateDer,
         signed: &DigitallySignedStruct,
     ) -> SignatureCheck {
-        self.check_signature_tls12(message, peer, signed)
+        let peer = chain::parse(peer).map_err(refusal)?;
+        let key = &peer.public_key().subject_public_key.data;
+        // In TLS 1.2 a scheme does not name the curve, so it can stand for several algorithms.
+        let schemes = self.algorithms.mapping.iter().filter(|(scheme, _)| *scheme == signed.scheme);
+        let mut algorithms = schemes.flat_map(|(_, algorithms)| *algorithms);
+        if algorithms.any(|algorithm| algorithm.verify_signature(key, message, signed.signature()).is_ok()) {
+            return Ok(HandshakeSignatureValid::assertion());
+        }
+        Err(CertificateError::BadSignature.into())
     }
 
     fn verify_tls13_signature(
@@ -94,7 +75,8 @@ impl ServerCertVerifier for Verifier {
         peer: &CertificateDer,
         signed: &DigitallySignedStruct,
     ) -> SignatureCheck {
-        self.check_signature_tls13(message, peer, signed)
+        let peer = chain::parse(peer).map_err(refusal)?;
+        verify_tls13_signature_with_raw_key(message, &peer.public_key().raw.into(), signed, &self.algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
@@ -102,6 +84,7 @@ impl ServerCertVerifier for Verifier {
     }
 }
 
+/// Signatures are checked in the same way on both sides.
 impl ClientCertVerifier for Verifier {
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
         &[]
@@ -122,7 +105,7 @@ impl ClientCertVerifier for Verifier {
         peer: &CertificateDer,
         signed: &DigitallySignedStruct,
     ) -> SignatureCheck {
-        self.check_signature_tls12(message, peer, signed)
+        ServerCertVerifier::verify_tls12_signature(self, message, peer, signed)
     }
 
     fn verify_tls13_signature(
@@ -131,7 +114,7 @@ impl ClientCertVerifier for Verifier {
         peer: &CertificateDer,
         signed: &DigitallySignedStruct,
     ) -> SignatureCheck {
-        self.check_signature_tls13(message, peer, signed)
+        ServerCertVerifier::verify_tls13_signature(self, message, peer, signed)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

@@ -47,7 +47,7 @@ fn the_client_says_what_fluentd_said() {
         ("wrong-key", "another-key", Login::default(), Err(Error::Refused("shared_key mismatch".into()))),
     ] {
         let [mut helo, ping, mut pong] = exchange(&format!("fluentd-1.16.11.{name}"));
-        let salt = text(fields::<5>(&ping, "PING").unwrap()[1]).into();
+        let salt = str::from_utf8(text(fields::<5>(&ping, "PING").unwrap()[1])).unwrap().into();
         let mut client = Client { host_name: CLIENT, shared_key, login, salt, helo: None };
         assert_eq!(client.advance(&mut helo[..20].to_vec()), Ok(Step::Read));
         assert_eq!(client.advance(&mut helo), Ok(Step::Send(ping)), "{name}");

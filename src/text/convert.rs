@@ -1,4 +1,4 @@
-//! Ruby's `String#to_i`, `to_f` and `strip`, on bytes.
+//! Ruby's conversions of strings, such as `to_i`, `to_f` and `strip`, on bytes.
 
 /// Ruby's white space, which unlike Rust's includes the vertical tab.
 #[inline]
@@ -65,6 +65,11 @@ pub fn split_sign(text: &[u8]) -> (i8, &[u8]) {
         [b'+', rest @ ..] => (1, rest),
         _ => (1, text),
     }
+}
+
+/// The control character that an escape such as `\n` stands for, in a string or a regex.
+pub fn control_escape(letter: char) -> Option<u8> {
+    "abtnvfre".find(letter).map(|at| b"\x07\x08\t\n\x0b\x0c\r\x1b"[at])
 }
 
 /// Where the digits from `start` on end. A single underscore may stand between two of them.

@@ -1,6 +1,6 @@
 //! Detects duplicate keys in an object, at almost no cost for objects that have none.
 
-use std::collections::HashMap;
+use indexmap::IndexMap;
 
 use crate::event::Record;
 use crate::event::encode::{self, OpenHeader};
@@ -77,18 +77,10 @@ impl Keys {
 #[cold]
 fn merge_repeated(out: &mut Vec<u8>, start: usize) {
     let map = out.split_off(start);
-    let mut fields = Vec::new();
-    let mut places = HashMap::new();
-    for (key, value) in Record::new(&map).fields() {
-        let place = *places.entry(key.bytes()).or_insert(fields.len());
-        match fields.get_mut(place) {
-            Some(field) => *field = (key, value),
-            None => fields.push((key, value)),
-        }
-    }
+    let fields: IndexMap<_, _> = Record::new(&map).fields().map(|(key, value)| (key.bytes(), value)).collect();
     encode::map_header(out, fields.len());
     for (key, value) in fields {
-        out.extend_from_slice(key.bytes());
+        out.extend_from_slice(key);
         out.extend_from_slice(value.bytes());
     }
 }

@@ -320,7 +320,7 @@ impl JsonReader<'_> {
             && let low @ 0xdc00..0xe000 = unit(end + 2)?
         {
             code = 0x10000 + ((code & 0x3ff) << 10 | low & 0x3ff);
-            end = end + 6;
+            end += 6;
         }
         let character = char::from_u32(code).unwrap_or(char::REPLACEMENT_CHARACTER);
         out.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes());

@@ -187,7 +187,12 @@ impl<'a> Dict<'a> {
         self.open(machine)?;
         if let Object::Hash(_) | Object::Array(_) | Object::Range(_) = key {
             // Comparing such keys looks up keys in turn, perhaps in this very hash.
-            return machine.comparing_keys(|| self.search(machine, key, 0..self.len()));
+            if machine.is_comparing_keys.replace(true) {
+                return Err(Fault::Limit("a key holds a hash whose keys are containers too"));
+            }
+            let found = self.search(machine, key, 0..self.len());
+            machine.is_comparing_keys.set(false);
+            return found;
         }
         if self.len() <= MOST_TO_SEARCH {
             return self.search(machine, key, 0..self.len());
@@ -217,17 +222,6 @@ impl<'a> Dict<'a> {
             }
         }
         Ok(None)
-    }
-}
-
-impl Machine<'_> {
-    fn comparing_keys<T>(&self, search: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
-        if self.is_comparing_keys.replace(true) {
-            return Err(Fault::Limit("a key holds a hash whose keys are containers too"));
-        }
-        let found = search();
-        self.is_comparing_keys.set(false);
-        found
     }
 }
 

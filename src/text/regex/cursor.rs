@@ -1,5 +1,7 @@
 //! Reads the small tokens of a regex's source: escaped characters, counts and names.
 
+use crate::text::convert::control_escape;
+
 /// The error is the reason why a regex is refused.
 pub type RegexResult<T> = Result<T, String>;
 
@@ -79,15 +81,7 @@ impl<'a> RegexCursor<'a> {
                 _ => return Err("a control escape needs an ASCII character, as in `\\cA`".into()),
             },
             letter @ ('C' | 'M') => return Err(format!("the escape `\\{letter}` is not supported")),
-            'a' => '\x07',
-            'b' => '\x08',
-            't' => '\t',
-            'n' => '\n',
-            'v' => '\x0b',
-            'f' => '\x0c',
-            'r' => '\r',
-            'e' => '\x1b',
-            other => other,
+            other => control_escape(other).map_or(other, char::from),
         };
         Ok(character.into())
     }

@@ -6,10 +6,12 @@
 
 use std::sync::OnceLock;
 
+use indexmap::IndexMap;
+
 use super::engine::{CALLOUT_COST, GaveUp, Program, Scratch, Search, SearchLimit};
 use super::memo::{self, CALLOUT, Memo};
 use super::state::Flags;
-use super::translate::{group_numbers, translate, translate_with_points};
+use super::translate::{group_numbers, translate};
 
 /// The longest subject for the plain program, where each step may pass over the whole of it.
 const MAX_PLAIN_BYTES: usize = 4096;
@@ -39,27 +41,21 @@ pub struct Compiled {
 
 impl Compiled {
     pub fn new(source: &str, flags: Flags) -> Result<Self, String> {
-        let unicode = translate(source, flags, true)?;
+        let (pattern, found) = translate(source, flags, true, false)?;
         let bytes =
-            if unicode.needs_unicode { None } else { Some(Programs::new(translate(source, flags, false)?.pattern)?) };
-        let mut names = Vec::new();
-        let mut slots_by_name = Vec::<Vec<usize>>::new();
-        for (name, slots) in unicode.names.into_iter().zip(&unicode.slots_by_number[1..]) {
-            if let Some(index) = names.iter().position(|known| *known == name) {
-                slots_by_name[index].extend(slots);
-            } else {
-                names.push(name);
-                slots_by_name.push(slots.clone());
-            }
+            if found.needs_unicode { None } else { Some(Programs::new(translate(source, flags, false, false)?.0)?) };
+        let mut by_name = IndexMap::<&str, Vec<usize>>::new();
+        for (name, slots) in found.groups.iter().filter_map(|group| group.name).zip(&found.slots_by_number[1..]) {
+            by_name.entry(name).or_default().extend(slots);
         }
         Ok(Self {
             source: source.into(),
             flags,
-            names,
-            slots: unicode.slots_by_number.iter().map(Vec::len).sum(),
-            slots_by_number: unicode.slots_by_number,
-            slots_by_name,
-            unicode: Programs::new(unicode.pattern)?,
+            names: by_name.keys().map(|&name| name.into()).collect(),
+            slots: 1 + found.slots,
+            slots_by_number: found.slots_by_number,
+            slots_by_name: by_name.into_values().collect(),
+            unicode: Programs::new(pattern)?,
             bytes,
         })
     }
@@ -166,7 +162,8 @@ impl<const UNICODE: bool> Programs<UNICODE> {
 
 impl<const UNICODE: bool> Memoized<UNICODE> {
     fn new(regex: &Compiled) -> Option<Self> {
-        let (pattern, points) = memo::number_points(&translate_with_points(&regex.source, regex.flags, UNICODE)?);
+        let (pattern, found) = translate(&regex.source, regex.flags, UNICODE, true).ok()?;
+        let (pattern, points) = (!found.refers_back).then(|| memo::number_points(&pattern))?;
         Some(Self { program: compile(&pattern)?, points, group_numbers: group_numbers(&pattern) })
     }
 

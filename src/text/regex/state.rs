@@ -52,13 +52,16 @@ pub struct Translator<'a> {
     pub cursor: RegexCursor<'a>,
     pub mode: GroupMode,
     pub unicode: bool,
+    /// Whether the source mentions characters beyond ASCII.
     pub needs_unicode: bool,
     pub looks_behind: bool,
     pub depth: usize,
     pub is_first_pass: bool,
     pub has_points: bool,
+    /// Whether a part depends on what earlier parts matched, or on where the search began, which rules out memoization.
     pub refers_back: bool,
     pub groups: Vec<CaptureGroup<'a>>,
+    /// For the whole match and each of Ruby's groups, PCRE2's groups that stand for it.
     pub slots_by_number: Vec<Vec<usize>>,
     pub slots: usize,
     /// The numbers of the groups around the cursor.

@@ -12,35 +12,14 @@ use super::state::{CaptureGroup, ClassScope, Flags, GroupMode, Translator};
 /// Calls of groups are inlined, so a short source can give a long pattern.
 const MAX_PATTERN_BYTES: usize = 1 << 20;
 
-pub struct Translation {
-    pub pattern: String,
-    /// Each numbered group's name, or nothing if none has one.
-    pub names: Vec<String>,
-    /// For the whole match and each of Ruby's groups, PCRE2's groups that stand for it.
-    pub slots_by_number: Vec<Vec<usize>>,
-    /// Whether the source mentions characters beyond ASCII.
-    pub needs_unicode: bool,
-    /// Whether a part of it depends on what earlier parts matched, or on where the search began.
-    refers_back: bool,
-}
-
-/// Without `unicode`, the pattern is for bytes.
-pub fn translate(source: &str, flags: Flags, unicode: bool) -> RegexResult<Translation> {
-    translate_with(source, flags, unicode, false)
-}
-
-/// The pattern with its points for memoization, if it allows that. It may have more copies of a group than slots.
-pub fn translate_with_points(source: &str, flags: Flags, unicode: bool) -> Option<String> {
-    let translation = translate_with(source, flags, unicode, true).ok()?;
-    (!translation.refers_back).then_some(translation.pattern)
-}
-
 /// For each of PCRE2's groups in a translated pattern, the number of Ruby's group that it stands for.
 pub fn group_numbers(pattern: &str) -> Vec<usize> {
     pattern.split("(?<g").skip(1).filter_map(|rest| rest.split_once('>')?.0.parse().ok()).collect()
 }
 
-fn translate_with(source: &str, flags: Flags, unicode: bool, has_points: bool) -> RegexResult<Translation> {
+/// Returns the pattern, and the translator with what it has found. Without `unicode`, the pattern is for bytes. With
+/// `has_points` it has the points for memoization, and may have more copies of a group than slots.
+pub fn translate(source: &str, flags: Flags, unicode: bool, has_points: bool) -> RegexResult<(String, Translator<'_>)> {
     let mode = GroupMode { flags, scope: ClassScope::Mixed };
     let start = || Translator { cursor: RegexCursor(source), mode, unicode, ..Translator::default() };
     let mut survey = Translator { is_first_pass: true, ..start() };
@@ -52,10 +31,7 @@ fn translate_with(source: &str, flags: Flags, unicode: bool, has_points: bool) -
     slots_by_number[0].push(0);
     let Translator { groups, looks_behind, .. } = survey;
     let mut translator = Translator { groups, slots_by_number, looks_behind, has_points, ..start() };
-    let pattern = translator.whole()?;
-    let Translator { groups, slots_by_number, needs_unicode, refers_back, .. } = translator;
-    let names = groups.iter().filter_map(|group| group.name.map(String::from)).collect();
-    Ok(Translation { pattern, names, slots_by_number, needs_unicode, refers_back })
+    Ok((translator.whole()?, translator))
 }
 
 /// A piece of pattern that a quantifier may follow.

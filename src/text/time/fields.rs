@@ -4,19 +4,11 @@ use jiff::civil::{Date, ISOWeekDate, Weekday};
 
 use super::Zone;
 use super::calendar::{DAY, WallTime, days_since_1970, is_leap_year};
+use super::scanner::Offset;
 use crate::event::EventTime;
 
 /// A time with no year may be this far in the future, to allow for wrong clocks and zones. A later one is last year's.
 const MAX_LEAD: i64 = 3 * DAY;
-
-#[derive(Clone, Copy, Default)]
-pub enum Offset<'a> {
-    #[default]
-    Absent,
-    Seconds(i32),
-    /// An abbreviation such as `CEST`, which counts only if the configured zone uses it.
-    Name(&'a [u8]),
-}
 
 #[derive(Clone, Copy, Default)]
 pub struct TimeParts<'a> {
@@ -38,12 +30,6 @@ pub enum Week {
     Iso(u8),
     /// Week 1 starts on the year's first such day.
     From(Weekday, u8),
-}
-
-impl Offset<'_> {
-    pub fn seconds(self) -> Option<i32> {
-        if let Self::Seconds(seconds) = self { Some(seconds) } else { None }
-    }
 }
 
 impl TimeParts<'_> {
@@ -79,7 +65,7 @@ impl TimeParts<'_> {
     }
 
     fn seconds_near(mut self, now: i64, zone: &Zone) -> Option<i64> {
-        let offset = if let Offset::Seconds(offset) = self.offset { offset } else { zone.offset_at(now) };
+        let offset = self.offset.seconds().unwrap_or_else(|| zone.offset_at(now));
         if self.month.is_some() || self.day_of_year.is_some() {
             let latest = now.saturating_add(MAX_LEAD);
             let last_year = WallTime::new(latest, offset).year;

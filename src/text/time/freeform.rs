@@ -2,8 +2,8 @@
 
 use super::Zone;
 use super::calendar::{MONTHS, WEEKDAYS};
-use super::fields::{Offset, TimeParts};
-use super::scanner::Scanner;
+use super::fields::TimeParts;
+use super::scanner::{Offset, Scanner};
 use crate::event::EventTime;
 
 /// `Time.parse` has the same limit.

@@ -1,6 +1,5 @@
 //! Reads the tokens of a time: numbers, fractions, names and zones.
 
-use super::fields::Offset;
 use crate::text::convert::skip_spaces;
 
 /// The zone names that Ruby's `Time` knows wherever it runs, with their hours east of UTC.
@@ -17,6 +16,21 @@ const ZONE_NAMES: [(&str, i32); 11] = [
     ("PST", -8),
     ("PDT", -7),
 ];
+
+#[derive(Clone, Copy, Default)]
+pub enum Offset<'a> {
+    #[default]
+    Absent,
+    Seconds(i32),
+    /// An abbreviation such as `CEST`, which counts only if the configured zone uses it.
+    Name(&'a [u8]),
+}
+
+impl Offset<'_> {
+    pub fn seconds(self) -> Option<i32> {
+        if let Self::Seconds(seconds) = self { Some(seconds) } else { None }
+    }
+}
 
 /// The text that is still to be read.
 #[derive(Clone, Copy)]

@@ -7,9 +7,9 @@ use jiff::civil::Weekday;
 
 use super::Zone;
 use super::calendar::{MONTHS, WEEKDAYS};
-use super::fields::{Offset, TimeParts, Week};
+use super::fields::{TimeParts, Week};
 use super::freeform::iso8601;
-use super::scanner::Scanner;
+use super::scanner::{Offset, Scanner};
 use super::strftime::shorthand;
 use crate::event::EventTime;
 use crate::text::convert::is_space;

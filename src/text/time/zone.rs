@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
 
 use super::calendar::DAY;
+use super::scanner::Scanner;
 
 #[derive(Clone, Debug, PartialEq, Eq, serde::Deserialize, schemars::JsonSchema)]
 #[serde(try_from = "String")]
@@ -47,7 +48,7 @@ impl Zone {
     pub fn parse(name: &str) -> Result<Self, UnknownZone> {
         let rules = match name.trim().as_bytes() {
             utc if utc.eq_ignore_ascii_case(b"UTC") => return Ok(Self::utc()),
-            [sign @ (b'+' | b'-'), digits @ ..] => fixed_offset(*sign, digits).map(TimeZone::fixed),
+            offset @ [b'+' | b'-', ..] => fixed_offset(offset).map(TimeZone::fixed),
             _ => TimeZone::get(name.trim()).ok().filter(|rules| !rules.is_unknown()),
         };
         rules.map(|rules| Self { rules, kind: ZoneKind::Configured }).ok_or_else(|| UnknownZone(name.into()))
@@ -102,17 +103,11 @@ fn nearest_timestamp(seconds: i64) -> Timestamp {
     Timestamp::from_second(seconds).unwrap_or(if seconds < 0 { Timestamp::MIN } else { Timestamp::MAX })
 }
 
-fn fixed_offset(sign: u8, digits: &[u8]) -> Option<Offset> {
-    let below = |limit: i32, tens: u8, ones: u8| {
-        let number = char::from(tens).to_digit(10)? * 10 + char::from(ones).to_digit(10)?;
-        Some(number as i32).filter(|&number| number < limit)
-    };
-    let minutes = match *digits {
-        [a, b] => below(24, a, b)? * 60,
-        [a, b, c, d] | [a, b, b':', c, d] => below(24, a, b)? * 60 + below(60, c, d)?,
-        _ => return None,
-    };
-    Offset::from_seconds(minutes * if sign == b'-' { -60 } else { 60 }).ok()
+/// A configured offset has hours and perhaps minutes, but no seconds.
+fn fixed_offset(text: &[u8]) -> Option<Offset> {
+    let mut scanner = Scanner(text);
+    let seconds = scanner.numeric_offset().filter(|_| scanner.0.is_empty() && text.len() <= "+09:00".len())?;
+    Offset::from_seconds(seconds).ok()
 }
 
 impl TryFrom<String> for Zone {

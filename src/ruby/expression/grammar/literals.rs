@@ -13,6 +13,7 @@ use nom::sequence::{delimited, preceded};
 
 use super::{Grammar, ParseResult, Scope, Token, method_name};
 use crate::ruby::expression::tree::Node;
+use crate::text::convert::control_escape;
 use crate::text::{Flags, Regex};
 
 /// What may follow a dot, or the colon of a symbol.
@@ -194,7 +195,8 @@ impl Grammar<'_> {
                 letter @ ('c' | 'C' | 'M' | 'u' | 'x') => {
                     return Err(self.unsupported(at, format_args!("the escape `\\{letter}` in this form")));
                 }
-                letter if let Some(at) = "abtnvfres".find(letter) => text.push(b"\x07\x08\t\n\x0b\x0c\r\x1b "[at]),
+                's' => text.push(b' '),
+                letter if let Some(byte) = control_escape(letter) => text.push(byte),
                 other => text.extend(other.encode_utf8(&mut [0; 4]).bytes()),
             }
         }

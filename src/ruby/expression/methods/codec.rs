@@ -7,39 +7,36 @@ use md5::Md5;
 use sha1::Sha1;
 use sha2::{Digest, Sha256, Sha384, Sha512};
 
-use super::{Call, Table, row};
+use super::{Call, Table, functions, row};
 use crate::event::{Raw, Text, json};
 use crate::ruby::expression::machine::{Fault, Outcome, STEP};
 use crate::ruby::expression::object::Object;
 
-pub(super) const FUNCTIONS: Table = Table {
-    receives: |_| true,
-    rows: &[
-        row("JSON.parse Yajl.load Yajl::Parser.parse", 1..=1, parse_json),
-        row("JSON.load", 1..=1, |call| match call.argument(0) {
-            Object::Nil | Object::Str(b"") => Ok(Object::Nil),
-            _ => parse_json(call),
-        }),
-        row("JSON.generate JSON.dump Yajl.dump", 1..=1, |call| call.machine.to_json(call.argument(0))),
-        row("Base64.encode64", 1..=1, encode_in_lines),
-        row("Base64.strict_encode64", 1..=1, |call| call.machine.string(BASE64_STANDARD.encode(input(call)?))),
-        row("Base64.urlsafe_encode64", 1..=1, |call| call.machine.string(BASE64_URL_SAFE.encode(input(call)?))),
-        row("Base64.decode64", 1..=1, decode_leniently),
-        row("Base64.strict_decode64", 1..=1, |call| decode(call, &BASE64_STANDARD, input(call)?)),
-        row("Base64.urlsafe_decode64", 1..=1, |call| {
-            let text = input(call)?;
-            decode(call, if text.ends_with(b"=") { &BASE64_URL_SAFE } else { &BASE64_URL_SAFE_NO_PAD }, text)
-        }),
-        row("Digest::MD5.hexdigest", 1..=1, hexdigest::<Md5>),
-        row("Digest::SHA1.hexdigest", 1..=1, hexdigest::<Sha1>),
-        row("Digest::SHA256.hexdigest Digest::SHA2.hexdigest", 1..=1, hexdigest::<Sha256>),
-        row("Digest::SHA384.hexdigest", 1..=1, hexdigest::<Sha384>),
-        row("Digest::SHA512.hexdigest", 1..=1, hexdigest::<Sha512>),
-        row("Digest::MD5.base64digest", 1..=1, base64digest::<Md5>),
-        row("Digest::SHA1.base64digest", 1..=1, base64digest::<Sha1>),
-        row("Digest::SHA256.base64digest", 1..=1, base64digest::<Sha256>),
-    ],
-};
+pub(super) const FUNCTIONS: Table = functions(&[
+    row("JSON.parse Yajl.load Yajl::Parser.parse", 1..=1, parse_json),
+    row("JSON.load", 1..=1, |call| match call.argument(0) {
+        Object::Nil | Object::Str(b"") => Ok(Object::Nil),
+        _ => parse_json(call),
+    }),
+    row("JSON.generate JSON.dump Yajl.dump", 1..=1, |call| call.machine.to_json(call.argument(0))),
+    row("Base64.encode64", 1..=1, encode_in_lines),
+    row("Base64.strict_encode64", 1..=1, |call| call.machine.string(BASE64_STANDARD.encode(input(call)?))),
+    row("Base64.urlsafe_encode64", 1..=1, |call| call.machine.string(BASE64_URL_SAFE.encode(input(call)?))),
+    row("Base64.decode64", 1..=1, decode_leniently),
+    row("Base64.strict_decode64", 1..=1, |call| decode(call, &BASE64_STANDARD, input(call)?)),
+    row("Base64.urlsafe_decode64", 1..=1, |call| {
+        let text = input(call)?;
+        decode(call, if text.ends_with(b"=") { &BASE64_URL_SAFE } else { &BASE64_URL_SAFE_NO_PAD }, text)
+    }),
+    row("Digest::MD5.hexdigest", 1..=1, hexdigest::<Md5>),
+    row("Digest::SHA1.hexdigest", 1..=1, hexdigest::<Sha1>),
+    row("Digest::SHA256.hexdigest Digest::SHA2.hexdigest", 1..=1, hexdigest::<Sha256>),
+    row("Digest::SHA384.hexdigest", 1..=1, hexdigest::<Sha384>),
+    row("Digest::SHA512.hexdigest", 1..=1, hexdigest::<Sha512>),
+    row("Digest::MD5.base64digest", 1..=1, base64digest::<Md5>),
+    row("Digest::SHA1.base64digest", 1..=1, base64digest::<Sha1>),
+    row("Digest::SHA256.base64digest", 1..=1, base64digest::<Sha256>),
+]);
 
 /// The first argument. The budget is charged for work on each of its bytes.
 pub(super) fn input<'a>(call: &Call<'a>) -> Outcome<&'a [u8]> {

@@ -236,8 +236,8 @@ fn merge_sort<T: Copy>(items: &mut [T], order: &impl Fn(T, T) -> Outcome<Orderin
     for item in front {
         while next_behind < items.len() && order(item, items[next_behind])?.is_gt() {
             items[filled] = items[next_behind];
-            filled = filled + 1;
-            next_behind = next_behind + 1;
+            filled += 1;
+            next_behind += 1;
         }
         items[filled] = item;
         filled += 1;

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use super::array::flattened;
-use super::{Call, MANY, Table, row};
+use super::{Call, MANY, Table, functions, row};
 use crate::disk::{self, Access};
 use crate::ruby::expression::machine::{Fault, Outcome, STEP};
 use crate::ruby::expression::object::Object;
@@ -16,25 +16,22 @@ const MOST_BYTES: u64 = 16 << 20;
 /// The cost of one call to the file system.
 const SYSTEM_CALL: usize = 256 * STEP;
 
-pub(super) const FUNCTIONS: Table = Table {
-    receives: |_| true,
-    rows: &[
-        row("File.join", 0..=MANY, join),
-        row("File.basename", 1..=2, basename),
-        row("File.dirname", 1..=1, |call| Ok(split(text(call)?).0.into())),
-        row("File.extname", 1..=1, |call| Ok(extension(split(text(call)?).1).into())),
-        row("Dir.pwd Dir.getwd", 0..=0, |call| {
-            call.machine.spend(SYSTEM_CALL)?;
-            call.machine.string(std::env::current_dir().map_err(Fault::raised)?.as_os_str().as_bytes())
-        }),
-        row("File.exist? File.exists?", 1..=1, |call| Ok(path(call)?.exists().into())).opening_a_path().varying(),
-        row("File.file?", 1..=1, |call| Ok(path(call)?.is_file().into())).opening_a_path().varying(),
-        row("File.directory? Dir.exist?", 1..=1, |call| Ok(path(call)?.is_dir().into())).opening_a_path().varying(),
-        row("File.read IO.read", 1..=1, read).opening_a_path().varying(),
-        row("File.readlines IO.readlines", 1..=1, |call| lines(call, read(call)?.text()?)).opening_a_path().varying(),
-        row("File.open", 1..=2, open).may_take_block().opening_a_path().varying(),
-    ],
-};
+pub(super) const FUNCTIONS: Table = functions(&[
+    row("File.join", 0..=MANY, join),
+    row("File.basename", 1..=2, basename),
+    row("File.dirname", 1..=1, |call| Ok(split(text(call)?).0.into())),
+    row("File.extname", 1..=1, |call| Ok(extension(split(text(call)?).1).into())),
+    row("Dir.pwd Dir.getwd", 0..=0, |call| {
+        call.machine.spend(SYSTEM_CALL)?;
+        call.machine.string(std::env::current_dir().map_err(Fault::raised)?.as_os_str().as_bytes())
+    }),
+    row("File.exist? File.exists?", 1..=1, |call| Ok(path(call)?.exists().into())).opening_a_path(),
+    row("File.file?", 1..=1, |call| Ok(path(call)?.is_file().into())).opening_a_path(),
+    row("File.directory? Dir.exist?", 1..=1, |call| Ok(path(call)?.is_dir().into())).opening_a_path(),
+    row("File.read IO.read", 1..=1, read).opening_a_path(),
+    row("File.readlines IO.readlines", 1..=1, |call| lines(call, read(call)?.text()?)).opening_a_path(),
+    row("File.open", 1..=2, open).may_take_block().opening_a_path(),
+]);
 
 pub(super) const METHODS: Table = Table {
     receives: |this| matches!(this, Object::File(_)),

@@ -7,7 +7,7 @@ use super::codec::hex;
 use super::format::format;
 use super::hash::or_default;
 use super::number::{float, integer};
-use super::{Call, MANY, Table, row};
+use super::{Call, MANY, Table, functions, row};
 use crate::ruby::expression::machine::{Fault, HOSTNAME, Outcome, STEP};
 use crate::ruby::expression::object::Object;
 
@@ -15,45 +15,42 @@ use crate::ruby::expression::object::Object;
 const LIBRARIES: &str =
     "base64 cgi date digest digest/md5 digest/sha1 digest/sha2 etc json securerandom socket time uri";
 
-pub(super) const METHODS: Table = Table {
-    receives: |_| true,
-    rows: &[
-        row("use_default", 0..=0, |_| Err(Fault::UseDefault)),
-        row("use_nil", 0..=0, |_| Err(Fault::UseNil)),
-        row("require", 1..=1, require),
-        row("raise fail", 1..=1, |call| Err(Fault::raised(call.argument(0).utf8()?))),
-        row("format sprintf", 1..=MANY, |call| format(call.machine, call.argument(0).text()?, &call.arguments[1..])),
-        row("Integer", 1..=2, |call| integer(call.argument(0), call.optional(1))),
-        row("Float", 1..=1, |call| float(call.argument(0))),
-        row("String", 1..=1, |call| call.machine.to_s(call.argument(0)).map(Object::Str)),
-        row("Array", 1..=1, |call| match call.argument(0) {
-            Object::Nil => call.machine.try_array([]),
-            this @ (Object::Array(_) | Object::Hash(_) | Object::Range(_)) => {
-                super::enumerable::to_a(&Call { this, ..*call })
-            }
-            single => call.machine.array([single]),
-        }),
-        row("Array.new", 0..=0, |call| call.machine.try_array([])),
-        row("Hash.new", 0..=0, |call| call.machine.hash([])),
-        row("Hash.[]", 1..=1, |call| super::enumerable::to_h(&Call { this: call.argument(0), ..*call })),
-        row("Math.sqrt", 1..=1, |call| of_positive(call, f64::sqrt)),
-        row("Math.log", 1..=1, |call| of_positive(call, f64::ln)),
-        row("Math.log2", 1..=1, |call| of_positive(call, f64::log2)),
-        row("Math.log10", 1..=1, |call| of_positive(call, f64::log10)),
-        row("ENV.[]", 1..=1, |call| variable(call).map(Object::from)),
-        row("ENV.fetch", 1..=2, |call| or_default(call, variable(call)?)).may_take_block(),
-        row("ENV.key? ENV.has_key? ENV.include? ENV.member?", 1..=1, |call| Ok(variable(call)?.is_some().into())),
-        row("Socket.gethostname", 0..=0, |_| Ok(Object::Str(&HOSTNAME))),
-        row("Process.pid", 0..=0, |_| Ok(Object::Int(std::process::id().into()))),
-        row("Etc.nprocessors", 0..=0, |_| Ok(std::thread::available_parallelism().map_or(1, usize::from).into())),
-        row("rand Random.rand", 0..=1, random).varying(),
-        row("SecureRandom.uuid", 0..=0, uuid).varying(),
-        row("SecureRandom.hex", 0..=1, |call| {
-            hex(call, random_bytes(call, call.optional(0).map_or(Ok(16), Object::count)?)?)
-        })
-        .varying(),
-    ],
-};
+pub(super) const FUNCTIONS: Table = functions(&[
+    row("use_default", 0..=0, |_| Err(Fault::UseDefault)),
+    row("use_nil", 0..=0, |_| Err(Fault::UseNil)),
+    row("require", 1..=1, require),
+    row("raise fail", 1..=1, |call| Err(Fault::raised(call.argument(0).utf8()?))),
+    row("format sprintf", 1..=MANY, |call| format(call.machine, call.argument(0).text()?, &call.arguments[1..])),
+    row("Integer", 1..=2, |call| integer(call.argument(0), call.optional(1))),
+    row("Float", 1..=1, |call| float(call.argument(0))),
+    row("String", 1..=1, |call| call.machine.to_s(call.argument(0)).map(Object::Str)),
+    row("Array", 1..=1, |call| match call.argument(0) {
+        Object::Nil => call.machine.try_array([]),
+        this @ (Object::Array(_) | Object::Hash(_) | Object::Range(_)) => {
+            super::enumerable::to_a(&Call { this, ..*call })
+        }
+        single => call.machine.array([single]),
+    }),
+    row("Array.new", 0..=0, |call| call.machine.try_array([])),
+    row("Hash.new", 0..=0, |call| call.machine.hash([])),
+    row("Hash.[]", 1..=1, |call| super::enumerable::to_h(&Call { this: call.argument(0), ..*call })),
+    row("Math.sqrt", 1..=1, |call| of_positive(call, f64::sqrt)),
+    row("Math.log", 1..=1, |call| of_positive(call, f64::ln)),
+    row("Math.log2", 1..=1, |call| of_positive(call, f64::log2)),
+    row("Math.log10", 1..=1, |call| of_positive(call, f64::log10)),
+    row("ENV.[]", 1..=1, |call| variable(call).map(Object::from)),
+    row("ENV.fetch", 1..=2, |call| or_default(call, variable(call)?)).may_take_block(),
+    row("ENV.key? ENV.has_key? ENV.include? ENV.member?", 1..=1, |call| Ok(variable(call)?.is_some().into())),
+    row("Socket.gethostname", 0..=0, |_| Ok(Object::Str(&HOSTNAME))),
+    row("Process.pid", 0..=0, |_| Ok(Object::Int(std::process::id().into()))),
+    row("Etc.nprocessors", 0..=0, |_| Ok(std::thread::available_parallelism().map_or(1, usize::from).into())),
+    row("rand Random.rand", 0..=1, random).varying(),
+    row("SecureRandom.uuid", 0..=0, uuid).varying(),
+    row("SecureRandom.hex", 0..=1, |call| {
+        hex(call, random_bytes(call, call.optional(0).map_or(Ok(16), Object::count)?)?)
+    })
+    .varying(),
+]);
 
 fn require<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
     let name = call.argument(0).utf8()?;

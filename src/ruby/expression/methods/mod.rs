@@ -59,6 +59,11 @@ struct Table {
     rows: &'static [Row],
 }
 
+/// A table of functions, which have no receiver.
+const fn functions(rows: &'static [Row]) -> Table {
+    Table { receives: |_| true, rows }
+}
+
 struct Row {
     /// A name and its aliases, separated by spaces. A function's name includes its constant: `Time.now`, `ENV.[]`.
     names: &'static str,
@@ -107,9 +112,9 @@ impl Row {
         Self { varies: true, ..self }
     }
 
-    /// Marks a function whose first argument is a path, which a record must not choose.
+    /// Marks a function whose first argument is a path, which a record must not choose. It varies with the file.
     const fn opening_a_path(self) -> Self {
-        Self { opens_a_path: true, ..self }
+        Self { opens_a_path: true, ..self.varying() }
     }
 }
 
@@ -160,7 +165,7 @@ pub enum Unknown {
     Form,
 }
 
-const FUNCTIONS: &[Table] = &[kernel::METHODS, time::FUNCTIONS, file::FUNCTIONS, codec::FUNCTIONS, uri::FUNCTIONS];
+const FUNCTIONS: &[Table] = &[kernel::FUNCTIONS, time::FUNCTIONS, file::FUNCTIONS, codec::FUNCTIONS, uri::FUNCTIONS];
 
 fn rows(tables: &'static [Table], name: &str) -> impl Iterator<Item = (&'static Table, &'static Row)> {
     let all = tables.iter().flat_map(|table| table.rows.iter().map(move |row| (table, row)));

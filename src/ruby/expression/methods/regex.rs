@@ -325,7 +325,7 @@ fn split<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
                     push(&text[done..found.start.max(done)])?;
                     found.captures().flatten().try_for_each(push)?;
                     done = found.end;
-                    cuts = cuts + 1;
+                    cuts += 1;
                 }
             }
             rest = &text[done..];

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::io::Write;
 use std::sync::LazyLock;
 
-use super::{Call, Table, row};
+use super::{Call, Table, functions, row};
 use crate::event::EventTime;
 use crate::ruby::expression::machine::{Fault, Outcome, STEP, TimeAs};
 use crate::ruby::expression::object::Object;
@@ -45,29 +45,25 @@ enum TimeClass {
     Date,
 }
 
-pub(super) const FUNCTIONS: Table = Table {
-    receives: |_| true,
-    rows: &[
-        row("Time.now Time.new", 0..=0, |call| now(call, TimeClass::Time)).varying(),
-        row("DateTime.now", 0..=0, |call| now(call, TimeClass::DateTime)).varying(),
-        row("Date.today", 0..=0, |call| now(call, TimeClass::Date)).varying(),
-        row("Fluent::EventTime.now Fluent::Engine.now", 0..=0, |call| now(call, TimeClass::EventTime)).varying(),
-        row("Time.at", 1..=3, at),
-        row("Time.utc Time.gm", 1..=6, |call| from_parts(call, RubyZone::Utc)),
-        row("Time.local Time.mktime Time.new", 1..=6, |call| from_parts(call, RubyZone::Local)),
-        row("Time.parse Time.iso8601 Time.xmlschema", 1..=1, |call| parse(call, TimeClass::Time)).varying(),
-        row("Time.strptime", 2..=2, |call| parse(call, TimeClass::Time)).varying(),
-        row("DateTime.parse DateTime.iso8601 DateTime.rfc3339", 1..=1, |call| parse(call, TimeClass::DateTime))
-            .varying(),
-        row("DateTime.strptime", 2..=2, |call| parse(call, TimeClass::DateTime)).varying(),
-        row("Date.parse Date.iso8601", 1..=1, |call| parse(call, TimeClass::Date)).varying(),
-        row("Date.strptime", 2..=2, |call| parse(call, TimeClass::Date)).varying(),
-        row("Fluent::EventTime.parse", 1..=1, |call| parse(call, TimeClass::EventTime)).varying(),
-        row("Fluent::EventTime.from_time", 1..=1, |call| {
-            Ok(cell(call.argument(0))?.get().to(TimeClass::EventTime).object(call))
-        }),
-    ],
-};
+pub(super) const FUNCTIONS: Table = functions(&[
+    row("Time.now Time.new", 0..=0, |call| now(call, TimeClass::Time)).varying(),
+    row("DateTime.now", 0..=0, |call| now(call, TimeClass::DateTime)).varying(),
+    row("Date.today", 0..=0, |call| now(call, TimeClass::Date)).varying(),
+    row("Fluent::EventTime.now Fluent::Engine.now", 0..=0, |call| now(call, TimeClass::EventTime)).varying(),
+    row("Time.at", 1..=3, at),
+    row("Time.utc Time.gm", 1..=6, |call| from_parts(call, RubyZone::Utc)),
+    row("Time.local Time.mktime Time.new", 1..=6, |call| from_parts(call, RubyZone::Local)),
+    row("Time.parse Time.iso8601 Time.xmlschema", 1..=1, |call| parse(call, TimeClass::Time)).varying(),
+    row("Time.strptime", 2..=2, |call| parse(call, TimeClass::Time)).varying(),
+    row("DateTime.parse DateTime.iso8601 DateTime.rfc3339", 1..=1, |call| parse(call, TimeClass::DateTime)).varying(),
+    row("DateTime.strptime", 2..=2, |call| parse(call, TimeClass::DateTime)).varying(),
+    row("Date.parse Date.iso8601", 1..=1, |call| parse(call, TimeClass::Date)).varying(),
+    row("Date.strptime", 2..=2, |call| parse(call, TimeClass::Date)).varying(),
+    row("Fluent::EventTime.parse", 1..=1, |call| parse(call, TimeClass::EventTime)).varying(),
+    row("Fluent::EventTime.from_time", 1..=1, |call| {
+        Ok(cell(call.argument(0))?.get().to(TimeClass::EventTime).object(call))
+    }),
+]);
 
 /// In arithmetic and comparisons an EventTime acts as its whole seconds.
 pub(super) const EVENT_TIME_METHODS: Table = Table {

@@ -3,30 +3,27 @@
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, percent_encode};
 
 use super::codec::input;
-use super::{Call, Table, row};
+use super::{Call, Table, functions, row};
 use crate::ruby::expression::machine::{Fault, Outcome};
 use crate::ruby::expression::object::Object;
 
 const FORM: &AsciiSet = &NON_ALPHANUMERIC.remove(b'*').remove(b'-').remove(b'.').remove(b'_');
 const CGI: &AsciiSet = &FORM.add(b'*').remove(b'~');
 
-pub(super) const FUNCTIONS: Table = Table {
-    receives: |_| true,
-    rows: &[
-        row("URI URI.parse", 1..=1, parse),
-        row("URI.encode_www_form_component", 1..=1, |call| escape(call, call.machine.to_s(call.argument(0))?, FORM)),
-        row("CGI.escape", 1..=1, |call| escape(call, input(call)?, CGI)),
-        row("URI.decode_www_form_component", 1..=1, |call| match input(call)? {
-            text if has_whole_escapes(text) => unescape(call, text),
-            _ => Err(Fault::raised("invalid %-encoding")),
-        }),
-        row("CGI.unescape", 1..=1, |call| unescape(call, input(call)?)),
-        row("URI.decode URI.unescape URI::DEFAULT_PARSER.unescape", 1..=1, |call| {
-            call.machine.string(percent_decode(input(call)?).collect::<Vec<_>>())
-        }),
-        row("URI.decode_www_form", 1..=1, decode_form),
-    ],
-};
+pub(super) const FUNCTIONS: Table = functions(&[
+    row("URI URI.parse", 1..=1, parse),
+    row("URI.encode_www_form_component", 1..=1, |call| escape(call, call.machine.to_s(call.argument(0))?, FORM)),
+    row("CGI.escape", 1..=1, |call| escape(call, input(call)?, CGI)),
+    row("URI.decode_www_form_component", 1..=1, |call| match input(call)? {
+        text if has_whole_escapes(text) => unescape(call, text),
+        _ => Err(Fault::raised("invalid %-encoding")),
+    }),
+    row("CGI.unescape", 1..=1, |call| unescape(call, input(call)?)),
+    row("URI.decode URI.unescape URI::DEFAULT_PARSER.unescape", 1..=1, |call| {
+        call.machine.string(percent_decode(input(call)?).collect::<Vec<_>>())
+    }),
+    row("URI.decode_www_form", 1..=1, decode_form),
+]);
 
 pub(super) const METHODS: Table = Table {
     receives: |this| matches!(this, Object::Uri(_)),

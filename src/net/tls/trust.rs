@@ -82,8 +82,10 @@ impl SystemRoots {
             Ok(own)
         });
         let certificate = verified.map_err(|error| match error {
+            // webpki goes on to other paths after `check_issuers` refuses one, and their errors say less.
+            _ if let Some(reason) = fault.take() => Some(reason),
             webpki::Error::UnknownIssuer | webpki::Error::UnsupportedCertVersion | webpki::Error::CaUsedAsEndEntity => {
-                fault.take()
+                None
             }
             error => Some(format!("{} is not valid under the system's authorities ({error:?})", chain::title(leaf))),
         })?;

@@ -140,7 +140,19 @@ mod tests {
 
     #[test]
     fn a_bad_zone_is_refused_by_name() {
-        for name in ["Europe/Atlantis", "", "+9", "+24:00", "+09:60", "+09:0", "0900", "JST", "Etc/Unknown"] {
+        for name in [
+            "Europe/Atlantis",
+            "",
+            "+9",
+            "+24:00",
+            "+09:60",
+            "+09:0",
+            "+09:00:00",
+            "+090000",
+            "0900",
+            "JST",
+            "Etc/Unknown",
+        ] {
             let error = serde_json::from_value::<Zone>(name.into()).unwrap_err();
             assert!(error.to_string().contains(&format!("`{name}`")), "{error}");
         }

@@ -153,10 +153,9 @@ impl Grep {
             && !any_gives(drop_any, true, false)?;
         // Fluentd lets such an event pass, whatever the other conditions say.
         if is_blocked && !passes {
-            Err("the path of a `key` goes through a value that is not a map or an array")
-        } else {
-            Ok(passes)
+            return Err("the path of a `key` goes through a value that is not a map or an array");
         }
+        Ok(passes)
     }
 }
 

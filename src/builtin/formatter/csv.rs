@@ -33,49 +33,41 @@ impl Plugin for Params {
     fn build(mut self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         self.fields.retain(|field| !field.source().is_empty());
         if self.fields.is_empty() {
-            return Err(setup.section().error_at("fields", "`fields` names no field"));
+            return Err(setup.error_at("fields", "`fields` names no field"));
         }
         if matches!(&*self.delimiter, "TAB" | r"\t") {
             self.delimiter = "\t".into();
         }
-        let special = self.delimiter.chars().chain(['"', '\r', '\n']).map(|character| character.to_string()).collect();
-        Ok(Box::new(Csv { params: self, special, end: LineEnd::read(setup.section())?, value: Vec::new() }))
+        let special = Vec::from_iter(self.delimiter.chars().chain(['"', '\r', '\n']).map(String::from));
+        let mut printed = Vec::new();
+        Ok(LineEnd::read(setup.section())?.after(move |_, event, out| self.write(event, &special, &mut printed, out)))
     }
 }
 
-struct Csv {
-    params: Params,
-    /// The characters for which a value needs quotes.
-    special: Vec<String>,
-    end: LineEnd,
-    value: Vec<u8>,
-}
-
-impl Formatter for Csv {
-    fn format(&mut self, _: &str, event: Event<'_>, out: &mut Vec<u8>) -> Result<(), String> {
-        for (index, field) in self.params.fields.iter().enumerate() {
+impl Params {
+    /// A value needs quotes if it has any of the `special` characters. `printed` is a buffer for each value's text.
+    fn write(&self, event: Event<'_>, special: &[String], printed: &mut Vec<u8>, out: &mut Vec<u8>) {
+        for (index, field) in self.fields.iter().enumerate() {
             if index > 0 {
-                out.extend_from_slice(self.params.delimiter.as_bytes());
+                out.extend_from_slice(self.delimiter.as_bytes());
             }
             let value = field.get(event.record).map_or(Value::Nil, Raw::value);
-            self.value.clear();
-            ruby::write_to_s(value, &mut self.value);
-            if self.params.escape_formulas && matches!(value, Value::Text(text) if is_formula(text)) {
-                self.value.insert(0, b'\'');
+            printed.clear();
+            ruby::write_to_s(value, printed);
+            if self.escape_formulas && matches!(value, Value::Text(text) if is_formula(text)) {
+                printed.insert(0, b'\'');
             }
             let holds = |character: &String| match character.as_bytes() {
-                &[byte] => memchr::memchr(byte, &self.value).is_some(),
-                bytes => memchr::memmem::find(&self.value, bytes).is_some(),
+                &[byte] => memchr::memchr(byte, printed).is_some(),
+                bytes => memchr::memmem::find(printed, bytes).is_some(),
             };
             // An empty string is always quoted, to distinguish it from null.
-            if self.params.force_quotes || value == Value::Text(b"") || self.special.iter().any(holds) {
-                write_quoted(&self.value, out);
+            if self.force_quotes || value == Value::Text(b"") || special.iter().any(holds) {
+                write_quoted(printed, out);
             } else {
-                out.extend_from_slice(&self.value);
+                out.extend_from_slice(printed);
             }
         }
-        self.end.write(out);
-        Ok(())
     }
 }
 

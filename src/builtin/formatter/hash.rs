@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::newline::LineEnd;
-use crate::event::{Event, Value};
+use crate::event::Value;
 use crate::plugin::{Formatter, Plugin, Setup};
 use crate::{config, ruby};
 
@@ -17,17 +17,7 @@ impl Plugin for Params {
     const NAME: &'static str = "hash";
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
-        Ok(Box::new(Hash(LineEnd::read(setup.section())?)))
-    }
-}
-
-struct Hash(LineEnd);
-
-impl Formatter for Hash {
-    fn format(&mut self, _: &str, event: Event<'_>, out: &mut Vec<u8>) -> Result<(), String> {
-        ruby::write_inspect(Value::Map(event.record), out);
-        self.0.write(out);
-        Ok(())
+        Ok(LineEnd::read(setup.section())?.after(|_, event, out| ruby::write_inspect(Value::Map(event.record), out)))
     }
 }
 

@@ -24,11 +24,8 @@ impl Plugin for Params {
     const NAME: &'static str = "hostname_and_message";
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
-        Ok(Box::new(HostnameAndMessage {
-            key: self.message_key,
-            end: LineEnd::read(setup.section())?,
-            printed: Vec::new(),
-        }))
+        let end = LineEnd::read(setup.section())?;
+        Ok(Box::new(HostnameAndMessage { key: self.message_key, end, printed: Vec::new() }))
     }
 }
 

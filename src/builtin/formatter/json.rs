@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use super::newline::LineEnd;
 use crate::config;
-use crate::event::{Event, json};
+use crate::event::json;
 use crate::plugin::{Formatter, Plugin, Setup};
 
 /// Writes each record as JSON, without its tag and time.
@@ -21,17 +21,7 @@ impl Plugin for Params {
     const NAME: &'static str = "json";
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
-        Ok(Box::new(Json(LineEnd::read(setup.section())?)))
-    }
-}
-
-struct Json(LineEnd);
-
-impl Formatter for Json {
-    fn format(&mut self, _: &str, event: Event<'_>, out: &mut Vec<u8>) -> Result<(), String> {
-        json::write(event.record.raw(), out);
-        self.0.write(out);
-        Ok(())
+        Ok(LineEnd::read(setup.section())?.after(|_, event, out| json::write(event.record.raw(), out)))
     }
 }
 

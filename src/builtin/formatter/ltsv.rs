@@ -1,11 +1,11 @@
 //! The `ltsv` formatter.
 
+use memchr::memmem::Finder;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::cell::write_on_one_line;
 use super::newline::LineEnd;
-use crate::event::{Event, Raw};
 use crate::plugin::{Formatter, Plugin, Setup};
 use crate::{config, ruby};
 
@@ -33,55 +33,35 @@ impl Plugin for Params {
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         if self.delimiter.is_empty() {
-            return Err(setup.section().error_at("delimiter", "`delimiter` is empty; white space and `#` need quotes"));
+            return Err(setup.error_at("delimiter", "`delimiter` is empty; white space and `#` need quotes"));
         }
         let parts = self.replacement.split(r"\\");
         let parts = parts.map(|part| part.replace(r"\&", r"\0").replace(r"\0", &self.delimiter));
-        Ok(Box::new(Ltsv {
-            replacement: parts.collect::<Vec<_>>().join(r"\"),
-            delimiter: memchr::memmem::Finder::new(&self.delimiter).into_owned(),
-            label_delimiter: self.label_delimiter,
-            end: LineEnd::read(setup.section())?,
-            value: Vec::new(),
+        let replacement = parts.collect::<Vec<_>>().join(r"\");
+        let delimiter = Finder::new(&self.delimiter).into_owned();
+        let mut printed = Vec::new();
+        Ok(LineEnd::read(setup.section())?.after(move |_, event, out| {
+            let start = out.len();
+            for (label, value) in event.record.fields() {
+                if out.len() > start {
+                    out.extend_from_slice(delimiter.needle());
+                }
+                write_replacing(ruby::to_s(label.value(), &mut printed), &delimiter, &replacement, out);
+                out.extend_from_slice(self.label_delimiter.as_bytes());
+                write_replacing(ruby::to_s(value.value(), &mut printed), &delimiter, &replacement, out);
+            }
         }))
     }
 }
 
-struct Ltsv {
-    delimiter: memchr::memmem::Finder<'static>,
-    label_delimiter: String,
-    replacement: String,
-    end: LineEnd,
-    value: Vec<u8>,
-}
-
-impl Formatter for Ltsv {
-    fn format(&mut self, _: &str, event: Event<'_>, out: &mut Vec<u8>) -> Result<(), String> {
-        let start = out.len();
-        for (label, value) in event.record.fields() {
-            if out.len() > start {
-                out.extend_from_slice(self.delimiter.needle());
-            }
-            self.write(label, out);
-            out.extend_from_slice(self.label_delimiter.as_bytes());
-            self.write(value, out);
-        }
-        self.end.write(out);
-        Ok(())
+#[inline]
+fn write_replacing(mut text: &[u8], delimiter: &Finder<'_>, replacement: &str, out: &mut Vec<u8>) {
+    while let Some(at) = delimiter.find(text) {
+        write_on_one_line(&text[..at], out);
+        out.extend_from_slice(replacement.as_bytes());
+        text = &text[at + delimiter.needle().len()..];
     }
-}
-
-impl Ltsv {
-    #[inline]
-    fn write(&mut self, value: Raw<'_>, out: &mut Vec<u8>) {
-        let mut rest = ruby::to_s(value.value(), &mut self.value);
-        while let Some(at) = self.delimiter.find(rest) {
-            write_on_one_line(&rest[..at], out);
-            out.extend_from_slice(self.replacement.as_bytes());
-            rest = &rest[at + self.delimiter.needle().len()..];
-        }
-        write_on_one_line(rest, out);
-    }
+    write_on_one_line(text, out);
 }
 
 #[cfg(test)]

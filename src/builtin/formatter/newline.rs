@@ -1,9 +1,11 @@
-//! The parameters that say how a formatted event ends.
+//! The parameters that say how a formatted event ends, and the formatter that adds that line end.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::config::{self, SectionReader};
+use crate::event::Event;
+use crate::plugin::Formatter;
 
 /// Chooses how an output writes events, with `@type` and a formatter's name. The parameters here are shared by the
 /// formatters that end lines or write times.
@@ -45,5 +47,23 @@ impl LineEnd {
     #[inline]
     pub fn write(self, out: &mut Vec<u8>) {
         self.0.iter().for_each(|&byte| out.push(byte));
+    }
+
+    /// A formatter that calls `write` with each event and its tag, and then ends the line.
+    pub fn after(self, write: impl FnMut(&str, Event<'_>, &mut Vec<u8>) + Send + 'static) -> Box<dyn Formatter> {
+        Box::new(LineFormatter { write, end: self })
+    }
+}
+
+struct LineFormatter<F> {
+    write: F,
+    end: LineEnd,
+}
+
+impl<F: FnMut(&str, Event<'_>, &mut Vec<u8>) + Send> Formatter for LineFormatter<F> {
+    fn format(&mut self, tag: &str, event: Event<'_>, out: &mut Vec<u8>) -> Result<(), String> {
+        (self.write)(tag, event, out);
+        self.end.write(out);
+        Ok(())
     }
 }

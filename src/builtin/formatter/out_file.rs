@@ -6,7 +6,7 @@ use serde::Deserialize;
 use super::cell::write_cell;
 use super::newline::LineEnd;
 use crate::config;
-use crate::event::{Event, json};
+use crate::event::json;
 use crate::plugin::helpers::time::{TimeFormatter, WrittenAs};
 use crate::plugin::{Formatter, Plugin, Setup};
 
@@ -38,32 +38,18 @@ impl Plugin for Params {
             name if name.contains("COMMA") => b',',
             _ => b'\t',
         };
-        let time = self.output_time.then_some(TimeFormatter::read(setup.section(), WrittenAs::String)?);
-        let end = LineEnd::read_required(setup.section())?;
-        Ok(Box::new(OutFile { time, output_tag: self.output_tag, delimiter, end }))
-    }
-}
-
-struct OutFile {
-    time: Option<TimeFormatter>,
-    output_tag: bool,
-    delimiter: u8,
-    end: LineEnd,
-}
-
-impl Formatter for OutFile {
-    fn format(&mut self, tag: &str, event: Event<'_>, out: &mut Vec<u8>) -> Result<(), String> {
-        if let Some(time) = &mut self.time {
-            time.write_text(event.time, out);
-            out.push(self.delimiter);
-        }
-        if self.output_tag {
-            write_cell(tag.as_bytes(), out);
-            out.push(self.delimiter);
-        }
-        json::write(event.record.raw(), out);
-        self.end.write(out);
-        Ok(())
+        let mut time = self.output_time.then_some(TimeFormatter::read(setup.section(), WrittenAs::String)?);
+        Ok(LineEnd::read_required(setup.section())?.after(move |tag, event, out| {
+            if let Some(time) = &mut time {
+                time.write_text(event.time, out);
+                out.push(delimiter);
+            }
+            if self.output_tag {
+                write_cell(tag.as_bytes(), out);
+                out.push(delimiter);
+            }
+            json::write(event.record.raw(), out);
+        }))
     }
 }
 

@@ -5,7 +5,6 @@ use serde::Deserialize;
 
 use super::newline::LineEnd;
 use crate::builtin::defaults;
-use crate::event::Event;
 use crate::plugin::{Formatter, Plugin, Setup};
 use crate::{config, ruby};
 
@@ -22,22 +21,11 @@ impl Plugin for Params {
     const NAME: &'static str = "single_value";
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
-        Ok(Box::new(SingleValue { key: self.message_key, end: LineEnd::read(setup.section())? }))
-    }
-}
-
-struct SingleValue {
-    key: String,
-    end: LineEnd,
-}
-
-impl Formatter for SingleValue {
-    fn format(&mut self, _: &str, event: Event<'_>, out: &mut Vec<u8>) -> Result<(), String> {
-        if let Some(value) = event.record.get(self.key.as_bytes()) {
-            ruby::write_to_s(value.value(), out);
-        }
-        self.end.write(out);
-        Ok(())
+        Ok(LineEnd::read(setup.section())?.after(move |_, event, out| {
+            if let Some(value) = event.record.get(self.message_key.as_bytes()) {
+                ruby::write_to_s(value.value(), out);
+            }
+        }))
     }
 }
 

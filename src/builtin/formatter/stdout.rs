@@ -31,7 +31,7 @@ impl Plugin for Params {
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         if config::same_name(&self.output_type, Self::NAME) {
-            return Err(setup.section().error_at("output_type", "`output_type` must name another formatter"));
+            return Err(setup.error_at("output_type", "`output_type` must name another formatter"));
         }
         let mut section = setup.section().raw.clone();
         section.set("@type", self.output_type);
@@ -39,11 +39,8 @@ impl Plugin for Params {
         let entry = entry
             .map_err(|error| config::Error { help: error.help, ..section.error_at("output_type", error.message) })?;
         let record = entry.build(&setup.with_section(&section))?;
-        Ok(Box::new(Stdout {
-            time: TimeWriter::new(Strftime::new(&self.time_format), Zone::local()),
-            record,
-            text: Vec::new(),
-        }))
+        let time = TimeWriter::new(Strftime::new(&self.time_format), Zone::local());
+        Ok(Box::new(Stdout { time, record, text: Vec::new() }))
     }
 }
 

@@ -7,7 +7,6 @@ use super::cell::write_cell;
 use super::newline::LineEnd;
 use crate::builtin::defaults;
 use crate::config;
-use crate::event::Event;
 use crate::plugin::{Formatter, Plugin, Setup, text_of};
 
 /// Writes the values of some fields with tabs between them. A tab or line end in a value is written as `\t`,
@@ -26,26 +25,15 @@ impl Plugin for Params {
     const NAME: &'static str = "tsv";
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
-        Ok(Box::new(Tsv { params: self, end: LineEnd::read(setup.section())?, printed: Vec::new() }))
-    }
-}
-
-struct Tsv {
-    params: Params,
-    end: LineEnd,
-    printed: Vec<u8>,
-}
-
-impl Formatter for Tsv {
-    fn format(&mut self, _: &str, event: Event<'_>, out: &mut Vec<u8>) -> Result<(), String> {
-        for (index, key) in self.params.keys.iter().enumerate() {
-            if index > 0 {
-                out.extend_from_slice(self.params.delimiter.as_bytes());
+        let mut printed = Vec::new();
+        Ok(LineEnd::read(setup.section())?.after(move |_, event, out| {
+            for (index, key) in self.keys.iter().enumerate() {
+                if index > 0 {
+                    out.extend_from_slice(self.delimiter.as_bytes());
+                }
+                write_cell(text_of(event.record.get(key.as_bytes()), &mut printed), out);
             }
-            write_cell(text_of(event.record.get(key.as_bytes()), &mut self.printed), out);
-        }
-        self.end.write(out);
-        Ok(())
+        }))
     }
 }
 

@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 use std::future::poll_fn;
-use std::task::Poll;
+use std::task::{Poll, Waker};
 
 use parking_lot::Mutex;
 
@@ -19,12 +19,17 @@ const MAX_TAGS: usize = 16_384;
 pub struct Congestion(Mutex<HashMap<Tag, Pressure>>);
 
 impl Congestion {
-    pub fn note(&self, tag: Tag, pressure: Pressure) {
+    /// Remembers the backpressure that a batch has met. Returns false if there is none.
+    pub fn note(&self, tag: &Tag, mut pressure: Pressure) -> bool {
+        if pressure.poll(Waker::noop()).is_ready() {
+            return false;
+        }
         let mut tags = self.0.lock();
         if tags.len() >= MAX_TAGS {
             tags.clear();
         }
-        tags.insert(tag, pressure);
+        tags.insert(tag.clone(), pressure);
+        true
     }
 
     /// Whether `wait` may have to wait.

@@ -4,17 +4,15 @@ use std::io;
 use std::process::Stdio;
 use std::time::Duration;
 
-use async_trait::async_trait;
 use rustix::process::Signal;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use tokio::sync::watch;
-use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::task;
 use crate::config::{self, Seconds, Size};
-use crate::metrics::{inherit, warn_throttled};
-use crate::plugin::{Flat, Input, Plugin, Setup, StartError};
+use crate::metrics::warn_throttled;
+use crate::plugin::{Flat, Input, Plugin, Setup};
 use crate::runtime::program::{self, Child, GRACE_PERIOD, OutputReader, ShutdownSignal, Tagging};
 use crate::text::Encoding;
 
@@ -65,30 +63,8 @@ impl Plugin for Params {
             ConnectMode::Read => self.command,
             ConnectMode::ReadWithStderr => format!("exec 2>&1\n{}", self.command),
         };
-        let (stop, shutdown) = ShutdownSignal::new();
-        let runner = CommandRunner { line, interval, reader, shutdown, source: section.place.to_string() };
-        Ok(Box::new(Exec { runner: Some(runner), stop: Some(stop), task: JoinSet::new() }))
-    }
-}
-
-struct Exec {
-    runner: Option<CommandRunner>,
-    stop: Option<watch::Sender<()>>,
-    task: JoinSet<()>,
-}
-
-#[async_trait]
-impl Input for Exec {
-    async fn start(&mut self) -> Result<(), StartError> {
-        if let Some(runner) = self.runner.take() {
-            self.task.spawn(inherit(runner.run()));
-        }
-        Ok(())
-    }
-
-    async fn stop(&mut self) {
-        self.stop = None;
-        self.task.join_next().await;
+        let source = section.place.to_string();
+        Ok(task::input(move |shutdown| Ok(CommandRunner { line, interval, reader, shutdown, source }.run())))
     }
 }
 

@@ -1,21 +1,20 @@
 //! The `lua` input.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
-use async_trait::async_trait;
+use futures_util::FutureExt;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use tokio::sync::oneshot;
-use tokio::task::JoinHandle;
 use tokio::time::MissedTickBehavior;
 
+use super::task;
 use crate::config::{self, Seconds};
 use crate::event::{Batch, Guarantee, Retagged};
-use crate::metrics::{inherit, warn_throttled};
-use crate::plugin::{Emitter, Flat, Input, Plugin, Pressure, Setup, StartError};
+use crate::metrics::warn_throttled;
+use crate::plugin::{Emitter, Flat, Input, Plugin, Pressure, Setup};
 use crate::runtime::lua::{Http, Script, ScriptKind, ScriptOptions};
+use crate::runtime::program::ShutdownSignal;
 
 /// Calls the function `poll` of a Lua script, at startup and then on a timer. `docs/lua.md` is the guide.
 #[derive(Deserialize, JsonSchema)]
@@ -39,18 +38,17 @@ impl Plugin for Params {
             Script::new(setup, ScriptOptions { kind: ScriptKind::Input, path: self.path, http: Some(http.clone()) })?;
         let tag = script.tag(self.tag);
         let interval = script.interval(self.interval, setup.section())?;
-        Ok(Box::new(LuaInput { poller: Poller { script, tag, interval, emitter: setup.emitter()? }, http, task: None }))
+        let poller = Poller { script, tag, interval, emitter: setup.emitter()? };
+        Ok(task::input(|shutdown| {
+            Ok(async move {
+                // A request that is under way must not delay the shutdown.
+                let stop_requests = shutdown.wait().map(|()| http.stop());
+                tokio::join!(stop_requests, poller.run(&shutdown));
+            })
+        }))
     }
 }
 
-struct LuaInput {
-    poller: Poller,
-    http: Arc<Http>,
-    /// Dropping the sender ends the task.
-    task: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
-}
-
-#[derive(Clone)]
 struct Poller {
     script: Script,
     tag: Option<String>,
@@ -58,32 +56,15 @@ struct Poller {
     emitter: Emitter,
 }
 
-#[async_trait]
-impl Input for LuaInput {
-    async fn start(&mut self) -> Result<(), StartError> {
-        let (stop, stopped) = oneshot::channel();
-        self.task = Some((stop, tokio::spawn(inherit(self.poller.clone().run(stopped)))));
-        Ok(())
-    }
-
-    async fn stop(&mut self) {
-        self.http.stop();
-        if let Some((stop, task)) = self.task.take() {
-            drop(stop);
-            let _ = task.await;
-        }
-    }
-}
-
 impl Poller {
-    async fn run(self, mut stopped: oneshot::Receiver<()>) {
+    async fn run(self, shutdown: &ShutdownSignal) {
         let mut timer = tokio::time::interval(self.interval);
         let mut pressure = Pressure::default();
         timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             tokio::select! {
                 biased;
-                _ = &mut stopped => return,
+                () = shutdown.wait() => return,
                 _ = async { tokio::join!(pressure.wait(), timer.tick()) } => {}
             }
             let own_tag = self.tag.clone();

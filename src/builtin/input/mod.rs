@@ -17,6 +17,7 @@ mod storage;
 pub mod syslog;
 pub mod systemd;
 pub mod tail;
+mod task;
 pub mod tcp;
 mod thread;
 pub mod udp;

@@ -44,10 +44,7 @@ impl<Position> Pending<Position> {
 
     /// Records input that gave no event. Its position can be saved as soon as all earlier batches are settled.
     pub fn pass_over(&mut self, position: Position) {
-        match self.0.back_mut() {
-            Some((last, _)) => *last = position,
-            None => self.0.push_back((position, None)),
-        }
+        self.0.push_back((position, None));
     }
 
     pub fn last_mut(&mut self) -> Option<&mut Position> {

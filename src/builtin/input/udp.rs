@@ -4,8 +4,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::socket::{self, Datagrams, Listener, MessageProcessor, PlainMessages, SenderLookup, Transport};
+use crate::builtin::defaults;
 use crate::config::{self, Seconds, Size};
-use crate::net::ListenUdp;
 use crate::plugin::{Input, Plugin, Setup};
 
 /// Parses each UDP datagram as its `<parse>` section says. Events whose buffer is full become dead letters.
@@ -26,7 +26,7 @@ pub struct Params {
     /// The old name of `message_length_limit`.
     body_size_limit: Option<Size>,
     /// Removes one trailing line end from each datagram.
-    #[serde(default = "socket::yes")]
+    #[serde(default = "defaults::yes")]
     remove_newline: bool,
     /// The size of the socket's receive buffer. May also be set in `<transport udp>`. By default 4 MiB are requested.
     receive_buffer_size: Option<Size>,
@@ -49,14 +49,9 @@ impl Plugin for Params {
         setup.describe(|plugin| plugin.cannot_replay = true);
         let transport = Transport::read(setup.section(), &["udp"])?;
         let senders = SenderLookup::new(self.source_address_key, self.source_hostname_key.or(self.source_host_key));
-        let listen = ListenUdp {
-            bind: self.bind,
-            port: self.port,
-            max_length: self.body_size_limit.unwrap_or(self.message_length_limit).0 as usize,
-            receive_buffer_size: self.receive_buffer_size.map(|size| size.0 as usize).or(transport.receive_buffer_size),
-            sockets: setup.sockets(),
-            counters: setup.counters(),
-        };
+        let limit = self.body_size_limit.unwrap_or(self.message_length_limit);
+        let buffer_size = self.receive_buffer_size.or(transport.receive_buffer_size);
+        let listen = socket::listen_udp(setup, self.bind, self.port, limit, buffer_size);
         let processor = MessageProcessor::new(&self.tag, PlainMessages::read(setup)?, senders, setup)?;
         Ok(Datagrams { listen, removes_newline: self.remove_newline, processor }.into_input())
     }

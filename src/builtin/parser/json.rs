@@ -30,7 +30,7 @@ impl Plugin for Params {
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         let fields = FieldWriter::read(setup, "time", ReadAs::Float)?;
         let lines = KeyPredictor::new(&fields.time_key, fields.keep_time_key);
-        Ok(Box::new(Json { lines, fields, packed: Vec::new() }))
+        Ok(Box::new(Json { lines, fields, decoded: Vec::new() }))
     }
 }
 
@@ -38,7 +38,7 @@ struct Json {
     fields: FieldWriter,
     lines: KeyPredictor,
     /// A buffer for a value that needs conversion or splitting before it goes into the batch.
-    packed: Vec<u8>,
+    decoded: Vec<u8>,
 }
 
 impl Parser for Json {
@@ -55,9 +55,9 @@ impl Parser for Json {
 
 impl Json {
     fn parse_in_two_steps(&mut self, text: Text<'_>, out: &mut Parsed) -> Result<(), ParseError> {
-        self.packed.clear();
-        json::read(text, &mut self.packed).map_err(parse_error)?;
-        items::push(Raw::new(&self.packed), &mut self.fields, out)
+        self.decoded.clear();
+        json::read(text, &mut self.decoded).map_err(parse_error)?;
+        items::push(Raw::new(&self.decoded), &mut self.fields, out)
     }
 }
 

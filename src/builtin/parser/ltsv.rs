@@ -37,7 +37,7 @@ impl Plugin for Params {
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         let pattern = self.delimiter_pattern.as_deref().map(Regex::from_config).transpose();
-        let pattern = pattern.map_err(|error| setup.section().error_at("delimiter_pattern", error))?;
+        let pattern = pattern.map_err(|error| setup.error_at("delimiter_pattern", error))?;
         Ok(Box::new(Ltsv {
             delimiter: Delimiter::new(&self.delimiter, "delimiter", setup.section())?,
             pattern: pattern.map(|pattern| pattern.matcher()),

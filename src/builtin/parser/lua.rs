@@ -23,11 +23,8 @@ impl Plugin for Params {
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         let script = Script::new(setup, ScriptOptions { kind: ScriptKind::Parser, path: self.path, http: None })?;
-        Ok(Box::new(LuaParser {
-            script,
-            rejects: setup.has_error_label().then(|| setup.rejects()),
-            reading: Reading::default(),
-        }))
+        let rejects = setup.has_error_label().then(|| setup.rejects());
+        Ok(Box::new(LuaParser { script, rejects, reading: Reading::default() }))
     }
 }
 

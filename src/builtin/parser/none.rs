@@ -37,10 +37,8 @@ impl WholeLine {
         let mut before = Vec::new();
         encode::map_header(&mut before, 1 + fixed.len());
         encode::str(&mut before, key);
-        Self {
-            before,
-            after: fixed.iter().flat_map(|&(key, value)| [key, value]).flat_map(encode::encoded_str).collect(),
-        }
+        let after = fixed.iter().flat_map(|&(key, value)| [key, value]).flat_map(encode::encoded_str).collect();
+        Self { before, after }
     }
 }
 

@@ -24,7 +24,7 @@ impl Plugin for Params {
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         if self.message_key == "hostname" {
-            return Err(setup.section().error_at("message_key", "the host's name would overwrite the line"));
+            return Err(setup.error_at("message_key", "the host's name would overwrite the line"));
         }
         let own = host_name(setup.section())?;
         let hostname = self.hostname.as_deref().or(own.split('.').next()).unwrap_or_default();

@@ -35,8 +35,7 @@ impl Plugin for Params {
         if ignorecase || multiline {
             // As in Fluentd, these parameters replace the flags that follow the expression.
             let flags = Flags { ignore_case: ignorecase, dot_all: multiline, extended: false };
-            expression = Regex::new(expression.source(), flags)
-                .map_err(|error| setup.section().error_at("expression", error))?;
+            expression = Regex::new(expression.source(), flags).map_err(|error| setup.error_at("expression", error))?;
         }
         Ok(Box::new(GroupParser::new(setup, "expression", &expression)?))
     }
@@ -61,8 +60,7 @@ impl GroupParser {
         }
         let fields = FieldWriter::read(setup, "time", ReadAs::String)?;
         let columns = expression.names().iter().map(|name| fields.column(name)).collect();
-        let explains_misses = setup.is_preview();
-        Ok(Self { matcher: expression.matcher(), columns, fields, explains_misses })
+        Ok(Self { matcher: expression.matcher(), columns, fields, explains_misses: setup.is_preview() })
     }
 
     /// Adds the event of the first match, and returns the offset at which the match ends.

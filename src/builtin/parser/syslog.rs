@@ -210,7 +210,7 @@ fn split_priority(text: Text<'_>, engine: Engine, has_version: bool) -> Option<(
 fn write_groups(captures: Captures<'_>, body: Text<'_>, record: &mut RecordWriter<'_>) {
     for (index, name) in captures.names().iter().enumerate() {
         let text = captures.named(index).map(|range| body.slice(range));
-        record.optional(name, if name == "message" { text.map(chomp) } else { text });
+        record.optional(name, if name == "message" { text.map(Text::chomp) } else { text });
     }
 }
 
@@ -231,7 +231,7 @@ fn write_rfc3164_words(
         record.optional("pid", with_pid.map(|(_, pid)| pid));
         message = rest;
     }
-    record.text("message", chomp(message));
+    record.text("message", message.chomp());
     Some(())
 }
 
@@ -253,7 +253,7 @@ fn write_rfc5424_words(mut rest: Text<'_>, priority: Option<Text<'_>>, record: &
     } else {
         record.text("extradata", rest.slice(0..end));
     }
-    record.optional("message", after(rest, end + 1).map(chomp));
+    record.optional("message", after(rest, end + 1).map(Text::chomp));
     Some(())
 }
 
@@ -298,11 +298,6 @@ fn split_at(text: Text<'_>, delimiter: u8) -> Option<(Text<'_>, Text<'_>)> {
 
 fn without_last(text: Text<'_>, last: u8) -> Option<Text<'_>> {
     Some(text.slice(0..text.bytes().strip_suffix(&[last])?.len()))
-}
-
-fn chomp(text: Text<'_>) -> Text<'_> {
-    let text = without_last(text, b'\n').unwrap_or(text);
-    without_last(text, b'\r').unwrap_or(text)
 }
 
 #[cfg(test)]

@@ -46,7 +46,7 @@ impl Plugin for Params {
         let (mode, removed) = self.mode().map_err(|reason| setup.section().error(reason))?;
         let unfinished = match &self.timeout_label {
             Some(label) => {
-                let unknown = || setup.section().error_at("timeout_label", format!("there is no <label {label}>"));
+                let unknown = || setup.error_at("timeout_label", format!("there is no <label {label}>"));
                 Some(setup.label(label).ok_or_else(unknown)?)
             }
             None => setup.label("@ERROR").map(|_| setup.rejects()),
@@ -91,11 +91,16 @@ impl Filter for LockedConcat {
     }
 
     fn period(&self) -> Option<Duration> {
-        self.concat.lock().period()
+        let wait = self.concat.lock().params.flush_interval.0;
+        (!wait.is_zero()).then(|| (wait / 4).clamp(Duration::from_millis(10), Duration::from_secs(1)))
     }
 
     fn tick(&mut self, out: &mut Filtered) {
-        self.concat.lock().tick(out);
+        let mut concat = self.concat.lock();
+        let now = Instant::now();
+        let wait = concat.params.flush_interval.0;
+        let time = (!concat.params.use_first_timestamp).then(EventTime::now);
+        concat.flush(|stream| now.duration_since(stream.last_line) >= wait, time, out);
     }
 
     fn finish(&mut self, out: &mut Filtered) {
@@ -146,7 +151,7 @@ struct Concat {
     printed: Vec<u8>,
 }
 
-impl Filter for Concat {
+impl Concat {
     fn filter(&mut self, tag: &Tag, entries: &Entries, out: &mut Filtered) {
         if matches!(tag.strip_prefix("fluent."), Some("trace" | "debug" | "info" | "warn" | "error" | "fatal")) {
             return entries.iter().for_each(|event| out.entries.push_event(event));
@@ -209,18 +214,6 @@ impl Filter for Concat {
         out.answer_for(finished);
     }
 
-    fn period(&self) -> Option<Duration> {
-        let wait = self.params.flush_interval.0;
-        (!wait.is_zero()).then(|| (wait / 4).clamp(Duration::from_millis(10), Duration::from_secs(1)))
-    }
-
-    fn tick(&mut self, out: &mut Filtered) {
-        let now = Instant::now();
-        let wait = self.params.flush_interval.0;
-        let time = (!self.params.use_first_timestamp).then(EventTime::now);
-        self.flush(|stream| now.duration_since(stream.last_line) >= wait, time, out);
-    }
-
     fn finish(&mut self, out: &mut Filtered) {
         if !self.checkpoint.is_running() || self.checkpoint.is_failing() {
             self.flush(|_| true, None, out);
@@ -233,9 +226,7 @@ impl Filter for Concat {
             self.streams = streams;
         }
     }
-}
 
-impl Concat {
     /// Sets `identity` to the key of the record's stream. Sources with different guarantees never share a stream,
     /// because their lines are protected in different ways. Files share one only with `stream_identity_key`.
     fn identify(&mut self, tag: &str, receipt: &Receipt, record: Record<'_>) {

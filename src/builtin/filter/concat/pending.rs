@@ -12,7 +12,7 @@ use crate::event::{Entries, Event, EventTime, Raw, Record, Text, Value, decode, 
 pub struct PendingRecord {
     /// The record of the first line.
     first: Vec<u8>,
-    first_time: Option<EventTime>,
+    first_time: EventTime,
     text: Vec<u8>,
     /// Each line's ordinal, and its place in `text`.
     lines: Vec<(i64, Range<usize>)>,
@@ -33,13 +33,11 @@ pub struct StoredRecord {
 
 impl PendingRecord {
     pub fn stored(&self) -> StoredRecord {
-        let time = self.first_time.unwrap_or_default();
         let lines = self.lines.iter().map(|(ordinal, range)| (*ordinal, ByteBuf::from(&self.text[range.clone()])));
-        let first = ByteBuf::from(&self.first[..]);
         StoredRecord {
-            first,
-            seconds: time.seconds(),
-            nanos: time.nanos(),
+            first: ByteBuf::from(&self.first[..]),
+            seconds: self.first_time.seconds(),
+            nanos: self.first_time.nanos(),
             lines: lines.collect(),
             weight: self.weight,
         }
@@ -59,7 +57,7 @@ impl PendingRecord {
     pub fn add(&mut self, event: Event<'_>, line: &[u8], ordinal: i64) {
         if self.is_empty() {
             self.first.extend_from_slice(event.record.raw().bytes());
-            self.first_time = Some(event.time);
+            self.first_time = event.time;
         }
         self.lines.push((ordinal, self.text.len()..self.text.len() + line.len()));
         self.text.extend_from_slice(line);
@@ -122,7 +120,7 @@ impl Joiner {
         time: Option<EventTime>,
         out: &mut Entries,
     ) {
-        let Some(first_time) = pending.first_time.filter(|_| !pending.is_empty()) else { return };
+        let Some(first_time) = (!pending.is_empty()).then_some(pending.first_time) else { return };
         pending.lines.sort_unstable_by_key(|(ordinal, range)| (*ordinal, range.start, range.end));
         self.joined.clear();
         for (index, (_, range)) in pending.lines.iter().enumerate() {

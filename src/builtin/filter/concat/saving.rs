@@ -47,13 +47,8 @@ pub fn restore(bytes: &[u8]) -> Option<Vec<LineStream>> {
         let guarantee = if is_tailed { Guarantee::Durable } else { Guarantee::Buffered };
         let pending = PendingRecord::restore(pending)?;
         let empty = LineStream::new(&identity, &Tag::from(tag), guarantee, Instant::now());
-        Some(LineStream {
-            size: identity.len() + pending.size(),
-            restored: Some(pending.clone()),
-            pending,
-            is_sent,
-            ..empty
-        })
+        let size = identity.len() + pending.size();
+        Some(LineStream { size, restored: Some(pending.clone()), pending, is_sent, ..empty })
     };
     stored.into_iter().map(stream).collect()
 }

@@ -88,9 +88,8 @@ impl Params {
             })));
         }
         if let Some(names) = self.char_encoding {
-            stages.extend(
-                Recoding::new(&names).map_err(|why| section.error_at("char_encoding", why))?.map(Stage::Recode),
-            );
+            let recoding = Recoding::new(&names).map_err(|why| section.error_at("char_encoding", why))?;
+            stages.extend(recoding.map(Stage::Recode));
         }
         Ok(Editor::new(fields, stages))
     }

@@ -46,7 +46,7 @@ impl Plugin for Params {
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         if self.keep_keys.is_some() && !self.renew_record {
-            return Err(setup.section().error_at("keep_keys", "`keep_keys` needs `renew_record true`"));
+            return Err(setup.error_at("keep_keys", "`keep_keys` needs `renew_record true`"));
         }
         let compile = |param| {
             let mut compile = |text: &str, is_key| self.compile(text, is_key, param, setup);

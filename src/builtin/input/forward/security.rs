@@ -7,7 +7,8 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::builtin::input::socket::{Clients, yes};
+use crate::builtin::defaults;
+use crate::builtin::input::socket::Clients;
 use crate::config::{self, Secret, SectionReader};
 use crate::event::Block;
 use crate::net::forward::handshake::{self, Login, Terms};
@@ -26,7 +27,7 @@ pub struct SecurityParams {
     #[serde(default)]
     user_auth: bool,
     /// Accepts clients whose address matches no `<client>`.
-    #[serde(default = "yes")]
+    #[serde(default = "defaults::yes")]
     allow_anonymous_source: bool,
     /// The users for `user_auth`.
     #[serde(default, rename = "user")]
@@ -67,9 +68,8 @@ impl Security {
         let client_keys = params.clients.iter().filter_map(|client| client.shared_key.as_ref());
         if client_keys.chain([&params.shared_key]).any(|key| key.expose().is_empty()) {
             let error = section.error("a `shared_key` is empty, so anyone could send");
-            return Err(
-                error.with_help("if the key comes from an environment variable, check that the variable is set")
-            );
+            let help = "if the key comes from an environment variable, check that the variable is set";
+            return Err(error.with_help(help));
         }
         if params.user_auth && params.users.is_empty() {
             return Err(section.error_at("user_auth", "`user_auth true` needs a <user>"));

@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
-use std::task::Waker;
 use std::time::Instant;
 
 use indexmap::IndexMap;
@@ -128,12 +127,10 @@ impl Session {
     async fn open(receiver: Arc<ForwardReceiver>, mut connection: Connection) -> io::Result<Option<Self>> {
         let params = &receiver.params;
         let mut received = Block::default();
+        let keepalive = !params.deny_keepalive;
+        let timeout = params.stall_timeout.0;
         let name = match &receiver.security {
-            Some(security) => {
-                security
-                    .authenticate(&mut connection, &mut received, !params.deny_keepalive, params.stall_timeout.0)
-                    .await?
-            }
+            Some(security) => security.authenticate(&mut connection, &mut received, keepalive, timeout).await?,
             None => Some(Vec::new()),
         };
         let Some(name) = name else { return Ok(None) };
@@ -283,9 +280,7 @@ impl Session {
             entries = entries.with_fields(&Vec::from_iter(sender.fields()));
         }
         let batch = Batch { tag: Arc::clone(&tag), entries, receipt: receipt.split() };
-        let mut pressure = self.receiver.emitter.emit(batch);
-        if pressure.poll(Waker::noop()).is_pending() {
-            self.receiver.congestion.note(Arc::clone(&tag), pressure);
+        if self.receiver.congestion.note(&tag, self.receiver.emitter.emit(batch)) {
             self.congested.push(tag);
         }
     }

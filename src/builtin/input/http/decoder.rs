@@ -50,8 +50,7 @@ impl RequestDecoder {
             None | Some("in_http" | "default") => Format::BuiltIn(TimeField::read(parse)?),
             Some(_) => Format::Parser(setup.parser(None)?),
         };
-        let seconds = TimeParser::for_format(Some("float"), None).map_err(|error| parse.error(error))?;
-        Ok(Self { format, seconds, size_limit })
+        Ok(Self { format, seconds: TimeParser::for_seconds(), size_limit })
     }
 
     /// `added` is an encoded map of fields for every record.

@@ -1,10 +1,9 @@
 //! Finds the event data in a request: decompresses the body, and reads the query string and forms.
 
 use std::borrow::Cow;
-use std::pin::pin;
-use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use http_body_util::{BodyExt, Full};
 use hyper::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use hyper::http::request::Parts;
@@ -76,8 +75,8 @@ impl Payload {
             self.add_form(&body);
         } else if is("multipart/form-data") {
             // The whole body is in memory, so the future is ready at the first poll.
-            let added = pin!(self.add_parts(content_type, body)).poll(&mut Context::from_waker(Waker::noop()));
-            let added = if let Poll::Ready(added) = added { added } else { Err(multer::Error::IncompleteStream) };
+            let added =
+                self.add_parts(content_type, body).now_or_never().unwrap_or(Err(multer::Error::IncompleteStream));
             added.map_err(|error| HttpError::bad_request(format_args!("the multipart form is invalid: {error}")))?;
         }
         if self.has_duplicate {

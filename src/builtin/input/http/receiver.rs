@@ -2,7 +2,6 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::task::Waker;
 
 use bytes::Bytes;
 use hyper::body::Incoming;
@@ -194,9 +193,7 @@ impl HttpReceiver {
         }
         self.dead_letters.keep(&mut parsed.unusable, (&tag, None), &receipt, &mut pressure);
         parsed.emit(&*self.emitter, receipt, &mut pressure);
-        if pressure.poll(Waker::noop()).is_pending() {
-            self.congestion.note(tag, pressure);
-        }
+        self.congestion.note(&tag, pressure);
         claim
     }
 }

@@ -84,10 +84,10 @@ impl Plugin for Params {
         }
         if let Some(start) = starts.iter().find(|start| !kafka::is_topic_name(start.topic.as_bytes())) {
             let message = format!("`{}` is not a valid topic: {}", start.topic, kafka::TOPIC_NAMES);
-            return Err(setup.section().error_at("topics", message));
+            return Err(setup.error_at("topics", message));
         }
         if starts.iter().any(|start| start.offset < BEGINNING) {
-            return Err(setup.section().error_at("offset", "`offset` must be -2, -1 or a message's offset"));
+            return Err(setup.error_at("offset", "`offset` must be -2, -1 or a message's offset"));
         }
         let mut properties = super::properties(setup, |properties| {
             if host.is_some() || port.is_some() {

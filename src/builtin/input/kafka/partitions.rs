@@ -61,6 +61,10 @@ fn list_of((topic, partition): &PartitionId) -> TopicPartitionList {
 }
 
 impl PartitionState {
+    fn at(position: Option<i64>) -> Self {
+        Self { next: position, position, has_moved: true, ..Self::default() }
+    }
+
     fn pause(&mut self, name: &PartitionId, consumer: &Consumer, pressure: Pressure, until: Instant) {
         if self.pause.replace((pressure, until)).is_none() {
             let _ = consumer.pause(&list_of(name));
@@ -104,8 +108,7 @@ impl PartitionStates {
     }
 
     pub fn open(&self, topic: &str, partition: i32, position: Option<i64>) {
-        let state = PartitionState { next: position, position, has_moved: true, ..PartitionState::default() };
-        self.states.lock().insert((topic.into(), partition), state);
+        self.states.lock().insert((topic.into(), partition), PartitionState::at(position));
     }
 
     pub fn position(&self, topic: &str, partition: i32) -> Option<i64> {
@@ -229,10 +232,8 @@ impl PartitionStates {
     }
 
     fn assign(&self, consumer: &Consumer, partitions: &TopicPartitionList) {
-        let mut starts = Some(HashMap::new());
-        if self.starts_at_end {
-            starts = (0..3).find_map(|_| Self::starts(consumer, partitions).ok());
-        }
+        let ask = |_| Self::starts(consumer, partitions).ok();
+        let starts = if self.starts_at_end { (0..3).find_map(ask) } else { Some(HashMap::new()) };
         let starts = starts.unwrap_or_else(|| {
             tracing::warn!("the brokers do not answer, so partitions without an offset are read from their beginning");
             HashMap::new()
@@ -241,11 +242,7 @@ impl PartitionStates {
         for mut partition in partitions.elements() {
             let name = (partition.topic().into(), partition.partition());
             let start = starts.get(&name).and_then(|offset| offset.to_raw()).filter(|&offset| offset >= 0);
-            let state = states.entry(name).or_insert(PartitionState {
-                next: start,
-                position: start,
-                ..PartitionState::default()
-            });
+            let state = states.entry(name).or_insert_with(|| PartitionState::at(start));
             state.is_revoked = false;
             state.has_moved = true;
             // The messages between the committed offset and `next` are in the buffers already.

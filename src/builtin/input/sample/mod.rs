@@ -5,19 +5,15 @@ mod count;
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use tokio::sync::oneshot;
-use tokio::task::JoinHandle;
 use tokio::time::MissedTickBehavior;
 
 use self::count::StoredCount;
-use super::storage;
+use super::{storage, task};
 use crate::config::{self, SectionReader};
 use crate::event::{Batch, Entries, EventTime, Guarantee, Raw, Receipt, Record, Tag, Text, Value, encode, json};
-use crate::metrics::inherit;
-use crate::plugin::{Emitter, Flat, Input, Plugin, Setup, StartError};
+use crate::plugin::{Emitter, Flat, Input, Plugin, Setup};
 
 const TICKS_PER_SECOND: u64 = 10;
 const BATCH_BYTES: usize = 256 << 10;
@@ -64,7 +60,7 @@ impl Plugin for Params {
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         let storage = self.storage.map(|params| StoredCount::new(params, setup)).transpose()?.flatten();
-        let generator = Generator {
+        let mut generator = Generator {
             tag: self.tag.into(),
             records: records(setup.section(), &self.sample)?,
             next_record: 0,
@@ -75,7 +71,16 @@ impl Plugin for Params {
             count: 0,
             emitter: setup.emitter()?,
         };
-        Ok(Box::new(Sample { generator: Some(generator), running: None }))
+        Ok(task::input(|shutdown| {
+            generator.count = generator.storage.as_ref().map_or(Ok(0), |storage| storage.load())?;
+            Ok(async move {
+                tokio::select! {
+                    () = generator.run() => {}
+                    () = shutdown.wait() => {}
+                }
+                generator.save().await;
+            })
+        }))
     }
 }
 
@@ -148,37 +153,6 @@ impl Generator {
     async fn save(&self) {
         if let Some(storage) = &self.storage {
             Arc::clone(storage).save(self.count).await;
-        }
-    }
-}
-
-struct Sample {
-    generator: Option<Generator>,
-    /// Dropping the sender ends the task.
-    running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
-}
-
-#[async_trait]
-impl Input for Sample {
-    async fn start(&mut self) -> Result<(), StartError> {
-        let Some(mut generator) = self.generator.take() else { return Ok(()) };
-        generator.count = generator.storage.as_ref().map_or(Ok(0), |storage| storage.load())?;
-        let (stop, stopped) = oneshot::channel();
-        let task = tokio::spawn(inherit(async move {
-            tokio::select! {
-                () = generator.run() => {}
-                _ = stopped => {}
-            }
-            generator.save().await;
-        }));
-        self.running = Some((stop, task));
-        Ok(())
-    }
-
-    async fn stop(&mut self) {
-        if let Some((stop, task)) = self.running.take() {
-            drop(stop);
-            let _ = task.await;
         }
     }
 }

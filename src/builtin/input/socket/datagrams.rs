@@ -70,7 +70,7 @@ impl Datagrams {
                 let (receipt, _) = Receipt::issue(Guarantee::Buffered);
                 let _ = processor.overflow.emit(Batch { tag, entries, receipt });
             } else {
-                processor.emit(tag, entries);
+                processor.emit(&tag, entries);
             }
         }
     }

@@ -50,11 +50,8 @@ impl Framer {
         let mut start = 0;
         let mut from = self.searched;
         while let Some(end) = finder.find(&bytes[from..]).map(|at| from + at) {
-            take(match std::mem::take(&mut self.is_skipping) {
-                true => StreamFrame::Rest(start..end),
-                false if end - start > self.limit => StreamFrame::Oversize(start..end),
-                false => StreamFrame::Message(start..end),
-            });
+            take(self.ended_frame(start..end));
+            self.is_skipping = false;
             start = end + width;
             from = start;
         }
@@ -65,21 +62,24 @@ impl Framer {
         }
         let part = start..start + std::mem::take(&mut self.searched);
         let end = part.end;
-        take(if std::mem::replace(&mut self.is_skipping, true) {
-            StreamFrame::Rest(part)
-        } else {
-            StreamFrame::Oversize(part)
-        });
+        take(if self.is_skipping { StreamFrame::Rest(part) } else { StreamFrame::Oversize(part) });
+        self.is_skipping = true;
         Ok(end)
     }
 
     /// The frame for the `length` bytes that `split` left when the sender closed. `None` if they are incomplete.
     pub fn last_frame(&self, length: usize) -> Option<StreamFrame> {
-        matches!(self.framing, StreamFraming::Delimited(_)).then(|| match self.is_skipping {
-            true => StreamFrame::Rest(0..length),
-            false if length > self.limit => StreamFrame::Oversize(0..length),
-            false => StreamFrame::Message(0..length),
-        })
+        matches!(self.framing, StreamFraming::Delimited(_)).then(|| self.ended_frame(0..length))
+    }
+
+    /// The frame for bytes with which a message ends.
+    #[inline]
+    fn ended_frame(&self, range: Range<usize>) -> StreamFrame {
+        match self.is_skipping {
+            true => StreamFrame::Rest(range),
+            false if range.len() > self.limit => StreamFrame::Oversize(range),
+            false => StreamFrame::Message(range),
+        }
     }
 }
 

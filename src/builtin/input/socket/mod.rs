@@ -24,7 +24,7 @@ pub use sender::{SenderFields, SenderLookup};
 pub use streams::Streams;
 
 use crate::config::{self, Seconds, SectionReader, Size};
-use crate::net::Listen;
+use crate::net::{Listen, ListenUdp};
 use crate::plugin::Setup;
 
 pub const BACKLOG: u32 = 4096;
@@ -39,10 +39,6 @@ pub fn stream_message_limit() -> Size {
 
 pub fn datagram_limit() -> Size {
     Size::kib(64)
-}
-
-pub fn yes() -> bool {
-    true
 }
 
 pub fn any_address() -> String {
@@ -65,7 +61,13 @@ pub fn stall_timeout() -> Seconds {
 pub fn listen(setup: &Setup<'_>, bind: &str, port: u16, connections: NonZeroUsize, timeout: Duration) -> Listen {
     let sockets = setup.sockets();
     let max_connections = connections.get();
-    Listen { bind: bind.into(), port, backlog: BACKLOG, max_connections, timeout: timeout, tls: None, sockets }
+    Listen { bind: bind.into(), port, backlog: BACKLOG, max_connections, timeout, tls: None, sockets }
+}
+
+pub fn listen_udp(setup: &Setup<'_>, bind: String, port: u16, limit: Size, buffer_size: Option<Size>) -> ListenUdp {
+    let max_length = limit.0 as usize;
+    let receive_buffer_size = buffer_size.map(|size| size.0 as usize);
+    ListenUdp { bind, port, max_length, receive_buffer_size, sockets: setup.sockets(), counters: setup.counters() }
 }
 
 /// The framing of a `delimiter` parameter.
@@ -79,7 +81,7 @@ pub fn delimited(section: SectionReader<'_>, delimiter: &str) -> Result<StreamFr
 /// The `<transport>` section, without its TLS parameters.
 pub struct Transport {
     pub protocol: &'static str,
-    pub receive_buffer_size: Option<usize>,
+    pub receive_buffer_size: Option<Size>,
 }
 
 impl Transport {
@@ -92,7 +94,6 @@ impl Transport {
         let unknown = || transport.error(format!("the transport of this input must be {}", protocols.join(" or ")));
         let protocol = protocols.iter().find(is_named).ok_or_else(unknown)?;
         transport.get("linger_timeout");
-        let receive_buffer_size = transport.value::<Size>("receive_buffer_size")?.map(|size| size.0 as usize);
-        Ok(Self { protocol, receive_buffer_size })
+        Ok(Self { protocol, receive_buffer_size: transport.value("receive_buffer_size")? })
     }
 }

@@ -4,7 +4,6 @@ use std::fmt::Display;
 use std::io;
 use std::net::IpAddr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::task::Waker;
 
 use parking_lot::Mutex;
 
@@ -90,11 +89,8 @@ impl MessageProcessor {
     }
 
     /// These protocols have no acks, so nobody waits for the receipt.
-    pub(super) fn emit(&self, tag: Tag, entries: Entries) {
+    pub(super) fn emit(&self, tag: &Tag, entries: Entries) {
         let (receipt, _) = Receipt::issue(Guarantee::Buffered);
-        let mut pressure = self.emitter.emit(Batch { tag: tag.clone(), entries, receipt });
-        if pressure.poll(Waker::noop()).is_pending() {
-            self.congestion.note(tag, pressure);
-        }
+        self.congestion.note(tag, self.emitter.emit(Batch { tag: tag.clone(), entries, receipt }));
     }
 }

@@ -72,7 +72,7 @@ impl Streams {
             for (tag, entries) in parsed.into_parts() {
                 // Without this wait, clients that reconnect for each message would get no backpressure.
                 self.wait_for_room(&tag, connection, buffer).await;
-                processor.emit(tag.clone(), entries);
+                processor.emit(&tag, entries);
                 tags.push(tag);
             }
             if done.is_err() || is_last {

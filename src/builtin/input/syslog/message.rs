@@ -3,8 +3,7 @@
 use super::params::Params;
 use crate::builtin::input::socket::{Interpret, SenderFields};
 use crate::config::{self, same_name};
-use crate::event::encode::{self, OpenHeader};
-use crate::event::{Raw, Record, Text, Value};
+use crate::event::{Accessor, Raw, Record, Text, Value, encode};
 use crate::plugin::{ParseError, Parsed, Parser, Reading, Setup};
 
 const FACILITIES: [&str; 24] = [
@@ -17,6 +16,7 @@ pub struct SyslogMessages {
     parser: Box<dyn Parser>,
     /// Whether the parser gets the whole message, and returns the priority in the field `pri`.
     parses_priority: bool,
+    priority_field: Accessor,
     /// Indexed by priority. The last eight items serve all unknown facilities.
     labels_by_priority: Vec<PriorityLabels>,
     /// The text, such as `<13>`, to put before a message that has no priority.
@@ -51,14 +51,13 @@ impl SyslogMessages {
                 Some((encode::encoded_str(key?), value))
             };
             let fields = [(severity_key, Some(severity)), (facility_key, facility)].into_iter().filter_map(field);
-            PriorityLabels {
-                tag: format!("{}.{}.{severity}", params.tag, facility.unwrap_or_default()),
-                fields: fields.collect(),
-            }
+            let tag = format!("{}.{}.{severity}", params.tag, facility.unwrap_or_default());
+            PriorityLabels { tag, fields: fields.collect() }
         };
         Ok(Self {
             parser,
             parses_priority,
+            priority_field: Accessor::of_name("pri"),
             labels_by_priority: (0..(FACILITIES.len() + 1) * 8).map(labels).collect(),
             default_priority: params.allow_without_priority.then(|| format!("<{}>", params.default_priority)),
             unmatched_tag: params.emit_unmatched_lines.then(|| format!("{}.unmatched", params.tag)),
@@ -106,7 +105,7 @@ impl Interpret for SyslogMessages {
         draft.drain(|own_tag, event| {
             let (priority, record) = match priority {
                 Some(priority) => (priority, event.record),
-                None => take_priority(event.record, &mut self.record),
+                None => take_priority(&self.priority_field, event.record, &mut self.record),
             };
             let facility = (priority / 8).min(FACILITIES.len() as u64) as usize;
             let labels = &self.labels_by_priority[facility * 8 + (priority % 8) as usize];
@@ -128,9 +127,7 @@ fn parser(setup: &Setup<'_>) -> Result<(Box<dyn Parser>, bool), config::Error> {
     let with_priority = setup.section().reading(&parse).value("with_priority")?.unwrap_or(true);
     let parses_priority = with_priority && parse.written_type().is_none_or(|name| same_name(name, "syslog"));
     parse.set("with_priority", parses_priority.to_string());
-    let mut section = setup.section().raw.clone();
-    section.children = vec![parse];
-    let mut parser = setup.with_section(&section).parser(Some("syslog"))?;
+    let mut parser: Box<dyn Parser> = setup.plugin_of(&parse, Some("syslog"))?;
     parser.adapt(Reading { by_byte: true, ..Reading::default() });
     Ok((parser, parses_priority))
 }
@@ -144,20 +141,9 @@ fn split_priority(message: Text<'_>) -> Option<(u64, Text<'_>)> {
 }
 
 /// Returns the value of the field `pri`, and a copy of the record without that field.
-fn take_priority<'a>(record: Record<'_>, scratch: &'a mut Vec<u8>) -> (u64, Record<'a>) {
+fn take_priority<'a>(field: &Accessor, record: Record<'_>, scratch: &'a mut Vec<u8>) -> (u64, Record<'a>) {
     scratch.clear();
-    let header = OpenHeader::new(scratch);
-    let mut count = 0;
-    let mut priority = 0;
-    for (key, value) in record.fields() {
-        if key.as_text() != Some(b"pri") {
-            scratch.extend_from_slice(key.bytes());
-            scratch.extend_from_slice(value.bytes());
-            count += 1;
-        } else if let Value::Int(number) = value.value() {
-            priority = number as u64;
-        }
-    }
-    header.close_map(scratch, count);
+    field.write_without(record, scratch);
+    let priority = if let Some(Value::Int(number)) = record.get(b"pri").map(Raw::value) { number as u64 } else { 0 };
     (priority, Record::new(scratch))
 }

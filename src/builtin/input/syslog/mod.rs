@@ -10,8 +10,8 @@ pub use self::params::Params;
 use self::params::{FrameType, Protocol};
 use super::socket::{self, Datagrams, Listener, MessageProcessor, SenderLookup, StreamFraming, Streams, Transport};
 use crate::config;
+use crate::net::Listen;
 use crate::net::tls::Acceptor;
-use crate::net::{Listen, ListenUdp};
 use crate::plugin::{Flat, Input, Plugin, Setup, Tags};
 
 impl Plugin for Params {
@@ -47,27 +47,19 @@ impl Plugin for Params {
         let messages = SyslogMessages::new(&self, address_key.as_deref(), setup)?;
         let senders = SenderLookup::new(address_key, self.source_hostname_key);
         let processor = MessageProcessor::new(&self.tag, messages, senders, setup)?;
-        let Params { bind, port, .. } = self;
-        let max_length = self.message_length_limit.0 as usize;
         if is_udp {
-            let listen = ListenUdp {
-                bind,
-                port,
-                max_length,
-                receive_buffer_size,
-                sockets: setup.sockets(),
-                counters: setup.counters(),
-            };
+            let listen =
+                socket::listen_udp(setup, self.bind, self.port, self.message_length_limit, receive_buffer_size);
             return Ok(Datagrams { listen, removes_newline: true, processor }.into_input());
         }
-        let listen = socket::listen(setup, &bind, port, self.max_connections, self.stall_timeout.0);
+        let listen = socket::listen(setup, &self.bind, self.port, self.max_connections, self.stall_timeout.0);
         let streams = Streams {
             listen: Listen { tls: if protocol == "tls" { Acceptor::from_section(section)? } else { None }, ..listen },
             framing: match self.frame_type {
                 FrameType::Traditional => socket::delimited(section, &self.delimiter)?,
                 FrameType::OctetCount => StreamFraming::OctetCounted,
             },
-            max_length: max_length.max(socket::stream_message_limit().0 as usize),
+            max_length: self.message_length_limit.max(socket::stream_message_limit()).0 as usize,
             clients: None,
             processor,
         };

@@ -57,7 +57,7 @@ impl Plugin for Params {
                 && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
         };
         if let Some((name, _)) = self.matches.iter().flat_map(|fields| fields.iter()).find(|(name, _)| !is_name(name)) {
-            return Err(setup.section().error_at("matches", format!("`{name}` is not a valid journal field name")));
+            return Err(setup.error_at("matches", format!("`{name}` is not a valid journal field name")));
         }
         let terms = |(name, values): &(String, OneOrMore)| {
             Vec::from_iter(values.texts().map(|value| format!("{}={value}", name.to_ascii_uppercase())))

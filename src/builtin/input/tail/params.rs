@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::builtin::defaults;
 use crate::config::{Pairs, Seconds, Size};
 use crate::text::Zone;
 
@@ -15,7 +16,7 @@ pub struct Params {
     /// The files to follow, separated by commas. A path may have wildcards, and time directives such as `%Y`.
     pub path: String,
     /// The separator between the paths in `path`.
-    #[serde(default = "comma")]
+    #[serde(default = "defaults::comma")]
     pub path_delimiter: String,
     /// Which characters make a path a glob pattern: `*` always does, `extended` adds `?` and `[…]`, and `always` also
     /// adds `{a,b}`.
@@ -66,7 +67,7 @@ pub struct Params {
     #[serde(default)]
     pub ignore_repeated_permission_error: bool,
     /// Use inotify to detect writes to files that rarely change. Without it, all files are polled.
-    #[serde(default = "yes")]
+    #[serde(default = "defaults::yes")]
     pub enable_stat_watcher: bool,
     /// Only affects how a pos file written by Fluentd is read. Files are always identified by inode and content.
     #[serde(default)]
@@ -117,10 +118,6 @@ pub struct RuleParams {
     pub limit: i64,
 }
 
-fn comma() -> String {
-    ",".into()
-}
-
 fn seconds<const COUNT: u64>() -> Seconds {
     Seconds::new(COUNT)
 }
@@ -131,8 +128,4 @@ fn max_line_size() -> Size {
 
 fn unlimited() -> i64 {
     -1
-}
-
-fn yes() -> bool {
-    true
 }

@@ -32,13 +32,8 @@ impl Plugin for Params {
             let name = format!("pos_file {}", PathBuf::from_iter(path).display());
             let place =
                 setup.section().param("pos_file").map_or(&setup.section().place, |param| &param.place).to_string();
-            let shared = |other| {
-                setup.error_at(
-                    "pos_file",
-                    format!("the source at {other} has the same `pos_file`, and each needs its own"),
-                )
-            };
-            setup.claim(&name, &place).map_err(shared)?;
+            let shared = |other| format!("the source at {other} has the same `pos_file`, and each needs its own");
+            setup.claim(&name, &place).map_err(|other| setup.error_at("pos_file", shared(other)))?;
         }
         // The logs of all sources share half of the process's descriptors. The rest is for buffers and connections.
         let limit = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |all| all as usize / 2);

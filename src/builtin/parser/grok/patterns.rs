@@ -39,13 +39,11 @@ impl PatternLibrary {
         let lines =
             text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r')).map(str::trim_start).zip(1..);
         for (line, number) in lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#')) {
-            let no_pattern = || format!("{}:{number}: expected a name and a pattern", path.display());
-            let (name, pattern) = line.split_once([' ', '\t']).ok_or_else(no_pattern)?;
+            let located = |problem: &str| format!("{}:{number}: {problem}", path.display());
+            let (name, pattern) =
+                line.split_once([' ', '\t']).ok_or_else(|| located("expected a name and a pattern"))?;
             if pattern.ends_with([' ', '\t']) {
-                warn(format!(
-                    "{}:{number}: `{name}` ends with white space, which a line must also have to match",
-                    path.display()
-                ));
+                warn(located(&format!("`{name}` ends with white space, which a line must also have to match")));
             }
             self.0.insert(name.into(), pattern.trim_start().into());
         }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::builtin::defaults;
 use crate::config::{Seconds, Secret};
 #[cfg(feature = "s3")]
 use crate::net::bucket::Addressing;
@@ -25,13 +26,13 @@ pub struct Params {
     #[serde(default = "bar")]
     pub(super) delimiter: String,
     /// A value in double quotes may hold the delimiter, and `""` for a quote. With `false`, quotes are plain text.
-    #[serde(default = "on")]
+    #[serde(default = "defaults::yes")]
     pub(super) quoted_values: bool,
     /// Make a number of each value without a declared type that would print back as the same text.
     #[serde(default)]
     pub(super) infer_types: bool,
     /// A line with too many or too few values does not fit. With `false`, its first values fill the first fields.
-    #[serde(default = "on")]
+    #[serde(default = "defaults::yes")]
     pub(super) strict_field_count: bool,
     /// A field to add, with the schema's id.
     pub(super) schema_id_key: Option<String>,
@@ -67,8 +68,4 @@ fn tag_and_logstore() -> String {
 
 fn bar() -> String {
     "|".into()
-}
-
-fn on() -> bool {
-    true
 }

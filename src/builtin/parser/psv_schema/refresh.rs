@@ -53,7 +53,7 @@ impl RefreshHandle {
             setup.stored_state(&format!("schemas-{:016x}.json", XxHash3_64::oneshot(address.as_bytes())))
         });
         let mut loader = SchemaLoader { name: origin.name.clone(), rules, store, ..SchemaLoader::default() };
-        let fault = |cause: String| setup.section().error_at("schema_path", format!("{}: {cause}", origin.name));
+        let fault = |cause: String| setup.error_at("schema_path", format!("{}: {cause}", origin.name));
         match origin.read_now() {
             Some(Ok(bytes)) => drop(loader.load(&bytes).map_err(fault)?),
             Some(Err(error)) if error.kind() == io::ErrorKind::InvalidInput => return Err(fault(error.to_string())),
@@ -62,12 +62,8 @@ impl RefreshHandle {
         }
         let pending = loader.pending.clone();
         let (requests, request_queue) = mpsc::channel(1);
-        setup.add_service(Arc::new(RefreshService(Mutex::new(Some(Refresher {
-            origin,
-            loader,
-            interval,
-            request_queue,
-        })))));
+        let refresher = Refresher { origin, loader, interval, request_queue };
+        setup.add_service(Arc::new(RefreshService(Mutex::new(Some(refresher)))));
         Ok(Self { pending, requests, limit: RefreshLimiter::new(interval, Instant::now()) })
     }
 

@@ -63,16 +63,14 @@ impl Schema {
         });
         let columns = columns.collect();
         encoded.extend(added.concat().into_iter().chain([0; BLOCK]));
-        let time = time.map(Box::new);
-        let added_count = added.len();
         Self {
             logstore: logstore.into(),
             bookmark: Bookmark::default(),
             columns,
             encoded: encoded.into(),
-            added_count,
+            added_count: added.len(),
             is_all_text,
-            time,
+            time: time.map(Box::new),
         }
     }
 
@@ -112,12 +110,8 @@ impl Schema {
         for ((kind, end), cell) in self.columns.iter_mut().zip(cells) {
             if !matches!(kind, ColumnType::Skipped) {
                 out.extend_from_slice(&self.encoded[start..*end]);
-                kind.write(
-                    cell.text(line, &mut scratch.unquoted).unwrap_or(Text::EMPTY),
-                    now,
-                    &mut scratch.printed,
-                    out,
-                )?;
+                let text = cell.text(line, &mut scratch.unquoted).unwrap_or(Text::EMPTY);
+                kind.write(text, now, &mut scratch.printed, out)?;
                 count += 1;
             }
             start = *end;

@@ -107,11 +107,8 @@ pub fn is_rotated_name(log: &Path, path: &Path) -> bool {
 /// Puts the oldest first. Some programs give a file a new time when they compress it, so dates in names come first.
 pub fn sort_siblings(siblings: &mut [Sibling]) {
     siblings.sort_by_key(|sibling| (sibling.stat.modified, sibling.rank));
-    let Some(naming) =
-        siblings.iter().rev().find(|sibling| sibling.starts_with_year).map(|newest| newest.naming.clone())
-    else {
-        return;
-    };
+    let newest = siblings.iter().rfind(|sibling| sibling.starts_with_year);
+    let Some(naming) = newest.map(|newest| newest.naming.clone()) else { return };
     let is_dated = |sibling: &Sibling| sibling.starts_with_year && sibling.naming == naming;
     let mut dated = Vec::from_iter(siblings.iter().filter(|sibling| is_dated(sibling)).cloned());
     dated.sort_by_key(|sibling| sibling.rank);

@@ -95,19 +95,15 @@ pub fn fullest_copy(
 pub fn drop_copies(candidates: &mut Vec<(&Sibling, Vec<u8>)>, env: &TailEnv, files: &FileTable) -> io::Result<()> {
     for index in (0..candidates.len()).rev() {
         let (sibling, start) = &candidates[index];
-        let mut is_copy = false;
-        for (other, _) in
-            candidates.iter().filter(|(other, text)| other.naming != sibling.naming && text.starts_with(start))
-        {
-            if let (Ok(opened), Ok(other)) = (open_sibling(sibling, env, files)?, open_sibling(other, env, files)?) {
-                is_copy = opened.is_start_of_any([&other.file])?;
-            }
-            if is_copy {
+        let others =
+            candidates.iter().filter(|(other, text)| other.naming != sibling.naming && text.starts_with(start));
+        for other in Vec::from_iter(others.map(|(other, _)| *other)) {
+            if let (Ok(opened), Ok(other)) = (open_sibling(sibling, env, files)?, open_sibling(other, env, files)?)
+                && opened.is_start_of_any([&other.file])?
+            {
+                candidates.remove(index);
                 break;
             }
-        }
-        if is_copy {
-            candidates.remove(index);
         }
     }
     Ok(())
@@ -127,10 +123,8 @@ fn rotated_meanwhile() -> io::Error {
 }
 
 pub fn open_plain(path: &Path, env: &TailEnv) -> io::Result<OpenedFile> {
-    let file = env
-        .disk
-        .open(path, Access::Read)
-        .map_err(|error| if is_absent(&error) { rotated_meanwhile() } else { error })?;
+    let opened = env.disk.open(path, Access::Read);
+    let file = opened.map_err(|error| if is_absent(&error) { rotated_meanwhile() } else { error })?;
     Ok(OpenedFile { path: path.into(), stat: file.stat()?, file, is_compressed: false })
 }
 

@@ -115,12 +115,8 @@ impl Lineage {
     pub(super) fn remember_forbidden(&mut self, sibling: &Sibling, files: &mut FileTable, problems: &mut Problems) {
         let Sibling { path, stat: Stat { inode, length, modified, .. }, .. } = sibling;
         if !self.knows_inode(*inode) && *length > 0 {
-            let position = Position {
-                inode: *inode,
-                modified: Some(*modified),
-                status: PositionStatus::Finished,
-                ..Position::default()
-            };
+            let status = PositionStatus::Finished;
+            let position = Position { inode: *inode, modified: Some(*modified), status, ..Position::default() };
             let mut remembered = RememberedFile::new(position, path.clone(), files);
             remembered.note_forbidden(sibling.clone(), problems);
             self.remembered.push(remembered);
@@ -151,10 +147,8 @@ impl Lineage {
             let offset = position.mark.offset;
             let unread = if generation.is_padded { 0 } else { position.length.saturating_sub(offset) };
             // Permissions are checked now, since the substitute may have changed while the last lines were delivered.
-            let is_waited_for = generation
-                .substitute
-                .as_ref()
-                .is_some_and(|(copy, path)| copy.mark == position.mark && is_forbidden(path, env));
+            let substitute = generation.substitute.as_ref().filter(|(copy, _)| copy.mark == position.mark);
+            let is_waited_for = substitute.is_some_and(|(_, path)| is_forbidden(path, env));
             if ((generation.is_lost() && !generation.is_replaced) || unread > 0) && !is_waited_for {
                 let cause = "the file was truncated, moved or removed, and no readable copy goes further";
                 problems.report_gap(&self.path, offset, unread, cause);

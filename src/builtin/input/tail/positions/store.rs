@@ -42,9 +42,8 @@ impl PositionStore {
         let default_path = setup.state_path("pos");
         let starts_over = params.read_from_head || environment.purpose != Purpose::Run;
         let path = params.pos_file.clone().or_else(|| (!starts_over).then(|| default_path.clone()));
-        let handover = setup.handover();
-        let last_positions = handover.share(setup.identity(), || {
-            handover.starts_over.fetch_or(path.is_none(), Ordering::Relaxed);
+        let last_positions = setup.shared(setup.identity(), || {
+            setup.handover().starts_over.fetch_or(path.is_none(), Ordering::Relaxed);
             Arc::default()
         });
         let modes = environment.modes_for(path.as_ref().unwrap_or(&default_path));

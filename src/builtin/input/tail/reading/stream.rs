@@ -186,10 +186,8 @@ impl Stream {
     pub fn flush_at_shutdown(&mut self, saves_positions: bool, batcher: &mut Batcher, env: &TailEnv) {
         let generations = &self.lineage.generations;
         let is_all_read = generations.iter().all(|generation| generation.read.offset >= generation.length);
-        let can_read_again = saves_positions
-            && generations
-                .iter()
-                .all(|generation| generation.partial.is_empty() || generation.deleted_file().is_none());
+        let is_in_deleted = |holder: &Generation| !holder.partial.is_empty() && holder.deleted_file().is_some();
+        let can_read_again = saves_positions && !generations.iter().any(is_in_deleted);
         if (is_all_read && batcher.framer.is_partial_parsable()) || !can_read_again {
             self.flush_partials(batcher, env, |_| true);
         }

@@ -1,4 +1,4 @@
-//! The metrics that the `prometheus` filter and output make of events.
+//! The metrics that the `prometheus` filter and output compute from events.
 
 use std::sync::Arc;
 
@@ -8,102 +8,107 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::labels::{Labels, is_name, joined};
-use super::{Collector, Kind, Page};
-use crate::config;
+use super::{Collector, Collectors, Kind, Page};
+use crate::config::{self, SectionReader};
 use crate::event::{Accessor, Entries, Number, Raw, Value};
 use crate::metrics::report::Report;
 use crate::metrics::warn_throttled;
 use crate::plugin::Setup;
 
 const MAX_SERIES: usize = 10_000;
-const BUCKETS: [f64; 11] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0];
+const DEFAULT_BUCKETS: [f64; 11] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0];
 
-/// One metric. It takes a `<labels>` of its own besides the plugin's.
+/// One metric. It may have its own `<labels>` section, in addition to the plugin's.
 #[derive(Deserialize, JsonSchema)]
 pub struct MetricParams {
-    /// Its name.
+    /// The metric's name.
     name: String,
-    /// Its type. A summary has only a sum and a count.
+    /// The metric's type. A summary has only a sum and a count.
     #[serde(rename = "type")]
     kind: Kind,
-    /// Its description.
+    /// The metric's help text.
     desc: String,
-    /// The field with the number: a name, or a path such as `$.a.b`. Without one, a counter counts events.
+    /// The field that holds the value: a name, or a path such as `$.a.b`. Without it, a counter counts events.
     key: Option<Accessor>,
     /// The upper bounds of a histogram's buckets.
     buckets: Option<Vec<f64>>,
-    /// Show it as 0 before its first event, once for each `<initlabels>` section if its labels vary.
+    /// Export the metric as 0 before its first event. If its labels vary, each `<initlabels>` section gives one series.
     #[serde(default)]
     initialized: bool,
 }
 
-struct Definition {
+struct Metric {
     name: String,
     kind: Kind,
     help: String,
     buckets: Vec<f64>,
-}
-
-struct Metric {
-    definition: Definition,
     series: Mutex<HashMap<String, Series>>,
 }
 
 #[derive(Default)]
 struct Series {
-    /// The value of a counter or gauge, and else the sum.
+    /// The value of a counter or gauge, or the sum of a summary or histogram.
     value: f64,
     count: u64,
-    /// Each counts only what the one before it does not.
+    /// The count of each bucket. These are not cumulative.
     buckets: Vec<u64>,
 }
 
-pub struct Instruments(Vec<(Arc<Metric>, Option<Accessor>, Labels)>);
+struct Instrument {
+    metric: Arc<Metric>,
+    key: Option<Accessor>,
+    labels: Labels,
+}
+
+impl Instrument {
+    fn new(
+        params: MetricParams,
+        section: SectionReader<'_>,
+        common: &Labels,
+        setup: &Setup<'_>,
+    ) -> Result<Self, config::Error> {
+        let MetricParams { name, kind, desc: help, key, buckets, initialized } = params;
+        let buckets = if kind == Kind::Histogram { buckets.unwrap_or(DEFAULT_BUCKETS.into()) } else { Vec::new() };
+        let definition = format!("{kind:?} {help} {buckets:?}");
+        let require = |is_met: bool, key, rule| if is_met { Ok(()) } else { Err(section.error_at(key, rule)) };
+        let is_consistent = setup.claim(&format!("metric {name}"), &definition).is_ok();
+        require(is_name(&name, "_:"), "name", "a metric's name is made of letters, digits, `_` and `:`")?;
+        require(is_consistent, "name", "another metric of this name has another type, desc or buckets")?;
+        require(key.is_some() || kind == Kind::Counter, "type", "a metric of this type needs a `key`")?;
+        require(buckets.is_sorted_by(|low, high| low < high), "buckets", "the buckets must rise")?;
+        let labels = common.extended(section, if kind == Kind::Histogram { &["le"] } else { &[] })?;
+        let collectors = Collectors::shared(setup);
+        // Sections with the same definition share the metric, also across a reload.
+        let metric = setup.shared(&format!("{name} {definition}"), || {
+            let metric = Arc::new(Metric { name, kind, help, buckets, series: Mutex::default() });
+            collectors.add(&metric);
+            metric
+        });
+        let mut initial = Vec::from_iter(section.children_named("initlabels").map(|values| labels.with_values(values)));
+        initial.extend(initial.is_empty().then(|| labels.clone()));
+        for labels in initial.iter().filter(|_| initialized) {
+            let varies = || section.error_at("initialized", "each label that varies needs a value in <initlabels>");
+            metric.series.lock().entry(labels.constant().ok_or_else(varies)?).or_default();
+        }
+        Ok(Self { metric, key, labels })
+    }
+}
+
+pub struct Instruments(Vec<Instrument>);
 
 impl Instruments {
     pub fn new(metrics: Vec<MetricParams>, setup: &Setup<'_>) -> Result<Self, config::Error> {
-        let common = Labels::default().with_those_of(setup.section(), &[])?;
-        let build = |(params, section): (MetricParams, config::SectionReader<'_>)| {
-            let MetricParams { name, kind, desc: help, key, buckets, initialized } = params;
-            let buckets = if kind == Kind::Histogram { buckets.unwrap_or(BUCKETS.into()) } else { Vec::new() };
-            let meaning = format!("{kind:?} {help} {buckets:?}");
-            for (key, is_wrong, rule) in [
-                ("name", !is_name(&name, "_:"), "a metric's name is made of letters, digits, `_` and `:`"),
-                (
-                    "name",
-                    setup.claim(&format!("metric {name}"), &meaning).is_err(),
-                    "another metric of this name has another type, desc or buckets",
-                ),
-                ("type", key.is_none() && kind != Kind::Counter, "a metric of this type needs a `key`"),
-                ("buckets", !buckets.is_sorted_by(|low, high| low < high), "the buckets must rise"),
-            ] {
-                if is_wrong {
-                    return Err(section.error_at(key, rule));
-                }
-            }
-            let reserved: &[&str] = if kind == Kind::Histogram { &["le"] } else { &[] };
-            let (labels, metric) = (
-                common.with_those_of(section, reserved)?,
-                Metric::shared(Definition { name, kind, help, buckets }, &meaning, setup),
-            );
-            let mut first =
-                Vec::from_iter(section.children_named("initlabels").map(|values| labels.fixed(values).constant()));
-            first.extend(first.is_empty().then(|| labels.constant()));
-            for labels in first.into_iter().filter(|_| initialized) {
-                let labels = labels.ok_or_else(|| {
-                    section.error_at("initialized", "each label that varies needs a value in <initlabels>")
-                })?;
-                metric.series.lock().entry(labels).or_default();
-            }
-            Ok((metric, key, labels))
-        };
+        let common = Labels::default().extended(setup.section(), &[])?;
+        let build = |(params, section)| Instrument::new(params, section, &common, setup);
         metrics.into_iter().zip(setup.section().children_named("metric")).map(build).collect::<Result<_, _>>().map(Self)
     }
 
     pub fn observe(&self, tag: &str, entries: &Entries) {
-        let (mut room, mut text) = (Vec::new(), String::new());
-        for (metric, key, labels) in &self.0 {
-            let (Definition { name, kind, buckets, .. }, mut all) = (&metric.definition, metric.series.lock());
+        let mut scratch = Vec::new();
+        let mut text = String::new();
+        for Instrument { metric, key, labels } in &self.0 {
+            let Metric { name, kind, buckets, .. } = &**metric;
+            let mut all = metric.series.lock();
             for event in entries.iter() {
                 let field =
                     key.as_ref().map_or(Value::Int(1), |key| key.get(event.record).map_or(Value::Nil, Raw::value));
@@ -115,7 +120,7 @@ impl Instruments {
                     }
                     continue;
                 };
-                labels.write(tag, event.record, &mut room, &mut text);
+                labels.write(tag, event.record, &mut scratch, &mut text);
                 let has_room = all.len() < MAX_SERIES;
                 match all.get_mut(&text) {
                     Some(series) => series.add(number, *kind, buckets),
@@ -136,31 +141,19 @@ impl Series {
     }
 }
 
-impl Metric {
-    /// Sections that define a metric alike share it, also across a reload.
-    fn shared(definition: Definition, meaning: &str, setup: &Setup<'_>) -> Arc<Self> {
-        let collectors = super::Collectors::shared(setup);
-        setup.shared(&format!("{} {meaning}", definition.name), || {
-            let metric = Arc::new(Self { definition, series: Mutex::default() });
-            collectors.add(&metric);
-            metric
-        })
-    }
-}
-
 impl Collector for Metric {
     fn collect(&self, _: &[Report], page: &mut Page) {
-        let Definition { name, kind, help, buckets } = &self.definition;
+        let Self { name, kind, help, buckets, .. } = self;
         let family = page.family(name, *kind, help);
         for (labels, series) in self.series.lock().iter() {
             if matches!(kind, Kind::Counter | Kind::Gauge) {
                 family.add("", labels, series.value);
                 continue;
             }
-            let mut below = 0;
-            for (place, bound) in buckets.iter().enumerate() {
-                below += series.buckets.get(place).unwrap_or(&0);
-                family.add("_bucket", &joined(labels, &[("le", &bound.to_string())]), below as f64);
+            let mut cumulative = 0;
+            for (index, bound) in buckets.iter().enumerate() {
+                cumulative += series.buckets.get(index).unwrap_or(&0);
+                family.add("_bucket", &joined(labels, &[("le", &bound.to_string())]), cumulative as f64);
             }
             if *kind == Kind::Histogram {
                 family.add("_bucket", &joined(labels, &[("le", "+Inf")]), series.count as f64);

@@ -1,4 +1,4 @@
-//! `<labels>`: each a path such as `$.a.b`, or text with placeholders.
+//! The `<labels>` section. Each value is a record path such as `$.a.b`, or text with placeholders.
 
 use super::page::add_label;
 use crate::config::{self, Param, SectionReader};
@@ -6,7 +6,7 @@ use crate::event::{Accessor, Raw, Record, Value};
 use crate::plugin::host_name;
 use crate::ruby;
 
-/// A value comes from an event, and stays in memory.
+/// Label values come from events and stay in memory, so longer ones are truncated.
 const MAX_VALUE_BYTES: usize = 1024;
 
 #[derive(Clone, Default)]
@@ -15,9 +15,9 @@ pub struct Labels(Vec<(String, Vec<Part>)>);
 #[derive(Clone)]
 enum Part {
     Text(String),
-    /// Empty where the record lacks it.
+    /// Gives empty text if the record has no such field.
     Path(Accessor),
-    /// `${name}` or `${name[index]}`, which stays as it is written where it means nothing.
+    /// `${name}` or `${name[index]}`, which is left as written if it cannot be resolved.
     Placeholder {
         written: String,
         name: String,
@@ -25,25 +25,26 @@ enum Part {
     },
 }
 
-/// `labels` and then some more.
+/// Returns the formatted `labels` with `more` appended.
 pub fn joined(labels: &str, more: &[(&str, &str)]) -> String {
     let mut labels = labels.to_owned();
     more.iter().for_each(|(name, value)| add_label(&mut labels, name, value));
     labels
 }
 
-pub fn is_name(name: &str, others: &str) -> bool {
-    let is_fit = |c: char| c.is_ascii_alphanumeric() || others.contains(c);
-    name.chars().all(is_fit) && name.starts_with(|c: char| !c.is_ascii_digit())
+/// Whether the name has only letters, digits and `punctuation`, and does not start with a digit.
+pub fn is_name(name: &str, punctuation: &str) -> bool {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || punctuation.contains(c);
+    name.chars().all(is_allowed) && name.starts_with(|c: char| !c.is_ascii_digit())
 }
 
 impl Labels {
-    /// These, and those of the section's `<labels>`, which win. `reserved` are names that the metric sets itself.
-    pub fn with_those_of(&self, section: SectionReader<'_>, reserved: &[&str]) -> Result<Self, config::Error> {
-        let (mut labels, host) = (self.clone(), host_name(section)?);
-        for param in
-            section.children_named("labels").inspect(|labels| labels.ignore_all()).flat_map(|labels| &labels.raw.params)
-        {
+    /// Adds the section's `<labels>`, which override these. Omits the `reserved` names, which the metric sets itself.
+    pub fn extended(&self, section: SectionReader<'_>, reserved: &[&str]) -> Result<Self, config::Error> {
+        let host = host_name(section)?;
+        let mut labels = self.clone();
+        let sections = section.children_named("labels").inspect(|labels| labels.ignore_all());
+        for param in sections.flat_map(|labels| &labels.raw.params) {
             if !is_name(&param.key, "_") || param.key.starts_with("__") {
                 return Err(config::Error::new(&param.place, "a label's name is made of letters, digits and `_`"));
             }
@@ -54,22 +55,22 @@ impl Labels {
         Ok(labels)
     }
 
-    /// With each label that `values` names set to that text.
-    pub fn fixed(&self, values: SectionReader<'_>) -> Self {
+    /// A copy in which each label that `values` names has that constant value.
+    pub fn with_values(&self, values: SectionReader<'_>) -> Self {
         let part = |(name, parts): &(String, Vec<Part>)| {
             (name.clone(), values.get(name).map_or(parts.clone(), |value| vec![Part::Text(value.into())]))
         };
         Self(self.0.iter().map(part).collect())
     }
 
-    /// `None` if any depends on an event.
+    /// The formatted labels, or `None` if any of them depends on the event.
     pub fn constant(&self) -> Option<String> {
         let mut text = String::new();
         let is_constant = self.0.iter().flat_map(|(_, parts)| parts).all(|part| matches!(part, Part::Text(_)));
         is_constant.then(|| self.write("", Record::new(b"\x80"), &mut Vec::new(), &mut text)).map(|()| text)
     }
 
-    /// Replaces `out`. `value` is room for each label.
+    /// Replaces `out` with the formatted labels of an event. `value` is a buffer for each label's value.
     pub fn write(&self, tag: &str, record: Record<'_>, value: &mut Vec<u8>, out: &mut String) {
         out.clear();
         for (name, parts) in &self.0 {
@@ -94,21 +95,18 @@ fn parts(param: &Param, host: &str) -> Result<Vec<Part>, config::Error> {
         let path = Accessor::try_from(param.value.clone()).map_err(|error| config::Error::new(&param.place, error))?;
         return Ok(vec![Part::Path(path)]);
     }
-    let (mut parts, mut rest) = (Vec::new(), param.value.as_str());
+    let mut parts = Vec::new();
+    let mut rest = param.value.as_str();
     while let Some((before, opened)) = rest.split_once("${")
         && let Some((inside, after)) = opened.split_once('}')
     {
-        let (name, index) =
-            inside.split_once('[').map_or((inside, None), |(name, index)| (name, Some(index.trim_end_matches(']'))));
+        let (name, index) = inside.split_once('[').map_or((inside, None), |(name, index)| (name, Some(index)));
+        let index = index.map(|index| index.trim_end_matches(']').to_owned());
         parts.push(Part::Text(before.into()));
         parts.push(match inside {
             "hostname" => Part::Text(host.into()),
             "worker_id" => Part::Text("0".into()),
-            _ => Part::Placeholder {
-                written: format!("${{{inside}}}"),
-                name: name.into(),
-                index: index.map(str::to_owned),
-            },
+            _ => Part::Placeholder { written: format!("${{{inside}}}"), name: name.into(), index },
         });
         rest = after;
     }
@@ -120,12 +118,12 @@ fn look_up<'a>(name: &str, index: Option<&str>, tag: &'a str, record: Record<'a>
     let dots = || tag.match_indices('.').map(|(at, _)| at);
     let of_tag = match (name, index.map(str::parse::<i64>)) {
         ("tag", None) => Some(tag),
-        ("tag_parts", Some(Ok(place @ 0..))) => tag.split('.').nth(place as usize),
-        ("tag_parts", Some(Ok(place))) => tag.rsplit('.').nth(!place as usize),
-        ("tag_prefix", Some(Ok(place @ 0..))) => dots().chain([tag.len()]).nth(place as usize).map(|end| &tag[..end]),
-        // Unlike in `record_transformer`, the first is the shortest.
-        ("tag_suffix", Some(Ok(place @ 0..))) => {
-            dots().rev().map(|at| at + 1).chain([0]).nth(place as usize).map(|start| &tag[start..])
+        ("tag_parts", Some(Ok(at @ 0..))) => tag.split('.').nth(at as usize),
+        ("tag_parts", Some(Ok(at))) => tag.rsplit('.').nth(!at as usize),
+        ("tag_prefix", Some(Ok(at @ 0..))) => dots().chain([tag.len()]).nth(at as usize).map(|end| &tag[..end]),
+        // Unlike in `record_transformer`, index 0 is the shortest suffix.
+        ("tag_suffix", Some(Ok(at @ 0..))) => {
+            dots().rev().map(|at| at + 1).chain([0]).nth(at as usize).map(|start| &tag[start..])
         }
         _ => {
             return match (record.get(name.as_bytes())?.value(), index) {

@@ -1,6 +1,6 @@
-//! Metrics for Prometheus: those that the agent always has, and those that plugins add.
+//! Prometheus metrics: the agent's own, and those that plugins add.
 
-mod account;
+mod agent;
 pub mod instrument;
 pub mod labels;
 mod page;
@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use crate::metrics::report::Report;
 use crate::plugin::Setup;
 
+/// Adds metrics to the response to a scrape.
 pub trait Collector: Send + Sync {
     fn collect(&self, reports: &[Report], page: &mut Page);
 }
@@ -27,7 +28,7 @@ impl Collectors {
         setup.shared("", Arc::default)
     }
 
-    /// The collector is asked at each scrape until it is dropped.
+    /// The collector is called at each scrape until it is dropped.
     pub fn add(&self, collector: &Arc<impl Collector + 'static>) {
         let mut collectors = self.0.lock();
         collectors.retain(|collector| collector.strong_count() > 0);
@@ -37,8 +38,8 @@ impl Collectors {
     pub fn scrape(&self, reports: &[Report]) -> String {
         let mut page = Page::default();
         let collectors = Vec::from_iter(self.0.lock().iter().filter_map(Weak::upgrade));
-        account::collect(reports, &mut page);
+        agent::collect(reports, &mut page);
         collectors.iter().for_each(|collector| collector.collect(reports, &mut page));
-        page.to_string()
+        page.into_text()
     }
 }

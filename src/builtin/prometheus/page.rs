@@ -1,7 +1,7 @@
-//! Prometheus's text format, version 0.0.4.
+//! Writes the Prometheus text exposition format, version 0.0.4.
 
 use std::collections::{BTreeMap, HashSet};
-use std::fmt::{self, Write};
+use std::fmt::Write;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -15,32 +15,35 @@ pub enum Kind {
     Histogram,
 }
 
+/// The response to one scrape.
 #[derive(Default)]
 pub struct Page(BTreeMap<String, Family>);
 
 pub struct Family {
     name: String,
     text: String,
-    /// A series that stood twice would spoil the scrape.
+    /// Duplicate series are skipped, because they would make the response invalid.
     seen: HashSet<String>,
 }
 
 impl Page {
-    /// Of two with one name, the first says what it is.
+    /// The first call with a name sets the type and the help text of that metric.
     pub fn family(&mut self, name: &str, kind: Kind, help: &str) -> &mut Family {
         self.0.entry(name.into()).or_insert_with(|| {
-            let (help, kind) = (help.replace('\\', r"\\").replace('\n', r"\n"), format!("{kind:?}").to_lowercase());
-            Family {
-                name: name.into(),
-                text: format!("# TYPE {name} {kind}\n# HELP {name} {help}\n"),
-                seen: HashSet::new(),
-            }
+            let help = help.replace('\\', r"\\").replace('\n', r"\n");
+            let kind = format!("{kind:?}").to_lowercase();
+            let text = format!("# TYPE {name} {kind}\n# HELP {name} {help}\n");
+            Family { name: name.into(), text, seen: HashSet::new() }
         })
+    }
+
+    pub fn into_text(self) -> String {
+        self.0.into_values().map(|family| family.text).collect()
     }
 }
 
 impl Family {
-    /// `labels` come from `add_label`.
+    /// Adds a sample. `labels` must have been built by `add_label`.
     pub fn add(&mut self, suffix: &str, labels: &str, value: f64) {
         let series =
             format!("{}{suffix}{}", self.name, if labels.is_empty() { String::new() } else { format!("{{{labels}}}") });
@@ -60,10 +63,4 @@ pub fn add_label(labels: &mut String, name: &str, value: &str) {
         }
     }
     labels.push('"');
-}
-
-impl fmt::Display for Page {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.values().try_for_each(|family| f.write_str(&family.text))
-    }
 }

@@ -1,5 +1,6 @@
 //! The `monitor_agent` input.
 
+use std::os::unix::process::parent_id;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,45 +11,52 @@ use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
 use super::fields::{self, Fields};
-use super::{Site, five_minutes, health};
-use crate::config::TagPattern;
-use crate::config::{self, Seconds};
+use super::{MonitorServer, UNHEALTHY_AFTER, health};
+use crate::builtin::input::socket::Listener;
+use crate::config::{self, Seconds, TagPattern};
 use crate::event::{Batch, Entries, EventTime, Guarantee, Receipt, Tag};
 use crate::metrics::MeterRegistry;
 use crate::metrics::report::{About, Category};
+use crate::net::Listen;
 use crate::net::http::server::{Response, response};
 use crate::net::tls::Acceptor;
-use crate::net::{Listen, Server};
 use crate::plugin::{Emitter, Input, Plugin, Service, Setup};
 
-/// The command-line options, as `/api/config` shows them. The command line puts them into the handover.
+/// The command-line options, as `/api/config` shows them. They reach the input through `Setup::shared`.
 #[derive(Default)]
 pub struct Options(pub Vec<(&'static str, Json)>);
 
-/// Answers `/api/plugins.json`, `/api/config.json` and `/api/health` over HTTP. `docs/monitoring.md` is the guide.
+/// Serves `/api/plugins.json`, `/api/config.json` and `/api/health` over HTTP. See `docs/monitoring.md`.
 #[derive(Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Params {
     /// The address to listen on.
     bind: String,
-    /// The port.
+    /// The port to listen on.
     port: u16,
-    /// With one, each plugin's figures are also emitted as an event.
+    /// If set, each plugin's metrics are also emitted as an event with this tag.
     tag: Option<String>,
-    /// How often they are.
+    /// How often those events are emitted.
     emit_interval: Seconds,
-    /// Show each plugin's parameters, without secrets.
+    /// Include each plugin's parameters, without secrets.
     include_config: bool,
-    /// Show the state of each output's retries.
+    /// Include each output's retry state.
     include_retry: bool,
-    /// `/api/health` fails once an output has had a chunk due, and delivered none, for longer.
+    /// `/api/health` fails if an output with a chunk to send has delivered nothing for longer than this.
     unhealthy_after: Seconds,
 }
 
 impl Default for Params {
     fn default() -> Self {
-        let (bind, emit_interval, unhealthy_after) = ("0.0.0.0".into(), Seconds::new(60), five_minutes());
-        Self { bind, port: 24220, tag: None, emit_interval, include_config: true, include_retry: true, unhealthy_after }
+        Self {
+            bind: "0.0.0.0".into(),
+            port: 24220,
+            tag: None,
+            emit_interval: Seconds::new(60),
+            include_config: true,
+            include_retry: true,
+            unhealthy_after: UNHEALTHY_AFTER,
+        }
     }
 }
 
@@ -60,72 +68,61 @@ impl Plugin for Params {
         let emitter = setup.emitter()?;
         let meters: Arc<MeterRegistry> = setup.shared("", Arc::default);
         let options = setup.shared("", Arc::default);
-        if let Some(tag) = &self.tag {
+        if let Some(tag) = self.tag.as_deref().map(Tag::from) {
             let interval = self.emit_interval.0.max(Duration::from_millis(10));
-            setup.add_service(Arc::new(Reporter {
-                tag: tag.as_str().into(),
-                interval,
-                emitter,
-                meters: meters.clone(),
-            }));
+            setup.add_service(Arc::new(Reporter { tag, interval, emitter, meters: meters.clone() }));
         }
-        let listen =
-            Listen::for_operators(&self.bind, self.port, Acceptor::from_section(setup.section())?, setup.sockets());
-        Ok(Box::new(Site {
-            listen,
-            routes: Arc::new(move |uri| self.answer(uri, &meters, &options)),
-            server: Server::default(),
-        }))
+        let tls = Acceptor::from_section(setup.section())?;
+        let listen = Listen::for_operators(&self.bind, self.port, tls, setup.sockets());
+        Ok(MonitorServer { listen, answer: move |uri: &Uri| self.answer(uri, &meters, &options) }.into_input())
     }
 }
 
 impl Params {
     fn answer(&self, uri: &Uri, meters: &MeterRegistry, options: &Options) -> Option<Response> {
         let query = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
-        let asked = |names: &[&str]| {
-            query.clone().find(|(name, _)| names.contains(&&**name)).map(|(_, value)| value.into_owned())
-        };
-        let is_on = |name, default| asked(&[name]).map_or(default, |value| matches!(&*value, "true" | "yes" | ""));
+        let parameter =
+            |names: &[&str]| query.clone().find(|(name, _)| names.contains(&&**name)).map(|(_, value)| value);
+        let is_on = |name, default| parameter(&[name]).map_or(default, |value| matches!(&*value, "true" | "yes" | ""));
         let (route, is_json) = uri.path().strip_suffix(".json").map_or((uri.path(), false), |route| (route, true));
-        let (rows, whole) = match route {
+        let (rows, document) = match route {
             "/api/health" => return Some(health(meters, self.unhealthy_after.0)),
             "/api/config" => {
-                let (pid, ppid) = (std::process::id(), std::os::unix::process::parent_id());
-                let mut row = json!({"pid": pid, "ppid": ppid, "version": env!("CARGO_PKG_VERSION")});
+                let mut row =
+                    json!({"pid": std::process::id(), "ppid": parent_id(), "version": env!("CARGO_PKG_VERSION")});
                 options.0.iter().for_each(|(name, value)| row[name] = value.clone());
                 (Vec::from_iter(row.as_object().cloned()), row)
             }
             "/api/plugins" => {
-                let (reports, tag) = (meters.reports(), asked(&["tag"]));
-                let (id, kind) = (asked(&["@id", "id"]), asked(&["@type", "type"]));
+                let reports = meters.reports();
                 let mut listed = fields::listed(&reports);
-                listed.retain(|report| match (&tag, &id, &kind) {
-                    (Some(tag), ..) => takes(&report.about, tag),
-                    (_, Some(id), _) => report.about.id == *id,
-                    (.., kind) => kind.as_ref().is_none_or(|kind| report.about.kind == *kind),
-                });
-                listed.truncate(if tag.is_some() { 1 } else { usize::MAX });
-                let (with_config, with_retry) =
-                    (is_on("with_config", self.include_config), is_on("with_retry", self.include_retry));
+                if let Some(tag) = parameter(&["tag"]) {
+                    listed = Vec::from_iter(listed.into_iter().find(|report| is_match_for(&report.about, &tag)));
+                } else if let Some(id) = parameter(&["@id", "id"]) {
+                    listed.retain(|report| report.about.id == id);
+                } else if let Some(kind) = parameter(&["@type", "type"]) {
+                    listed.retain(|report| report.about.kind == kind);
+                }
+                let with_config = is_on("with_config", self.include_config);
+                let with_retry = is_on("with_retry", self.include_retry);
                 let rows = Vec::from_iter(listed.into_iter().map(|report| fields::of(report, with_config, with_retry)));
                 (rows.clone(), json!({"plugins": rows}))
             }
             _ => return None,
         };
-        Some(match (is_json, asked(&["debug"])) {
+        Some(match (is_json, parameter(&["debug"])) {
             (false, _) => response(StatusCode::OK, "text/plain", String::from_iter(rows.iter().map(ltsv))),
-            (true, Some(_)) => response(StatusCode::OK, "application/json", format!("{whole:#}")),
-            (true, None) => super::json_response(StatusCode::OK, &whole),
+            (true, Some(_)) => response(StatusCode::OK, "application/json", format!("{document:#}")),
+            (true, None) => super::json_response(StatusCode::OK, &document),
         })
     }
 }
 
-/// Whether it is a `<match>` of the top level for this tag.
-fn takes(about: &About, tag: &str) -> bool {
+/// Whether the plugin is a top-level `<match>` whose pattern matches this tag.
+fn is_match_for(about: &About, tag: &str) -> bool {
     let pattern = about.section.strip_prefix("<match").map(|rest| rest.trim_end_matches('>').trim());
-    let pattern = pattern.filter(|_| about.category == Category::Output && about.label == "@ROOT");
-    pattern
-        .is_some_and(|pattern| pattern.is_empty() || TagPattern::new(pattern).is_ok_and(|pattern| pattern.matches(tag)))
+    let matches = |text: &str| text.is_empty() || TagPattern::new(text).is_ok_and(|pattern| pattern.matches(tag));
+    about.category == Category::Output && about.label == "@ROOT" && pattern.is_some_and(matches)
 }
 
 fn ltsv(row: &Fields) -> String {
@@ -142,6 +139,7 @@ fn ltsv(row: &Fields) -> String {
     Vec::from_iter(cells).join("\t") + "\n"
 }
 
+/// Emits each plugin's metrics as an event, at an interval.
 struct Reporter {
     tag: Tag,
     interval: Duration,
@@ -157,11 +155,9 @@ impl Service for Reporter {
             let reports = self.meters.gather().await;
             let now = EventTime::now();
             let mut entries = Entries::default();
-            for record in fields::listed(&reports)
-                .into_iter()
-                .flat_map(|report| rmp_serde::to_vec(&fields::of(report, false, false)))
-            {
-                entries.push(now, |out| out.extend(record));
+            for report in fields::listed(&reports) {
+                // A map of JSON values is always a valid record.
+                let _ = entries.add(now, &fields::of(report, false, false));
             }
             let receipt = Receipt::issue(Guarantee::Buffered).0;
             self.emitter.emit(Batch { tag: self.tag.clone(), entries, receipt }).wait().await;

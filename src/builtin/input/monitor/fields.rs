@@ -1,4 +1,4 @@
-//! A plugin's report under the names that Fluentd gives its figures.
+//! Converts a plugin's report into the fields that Fluentd's `monitor_agent` shows.
 
 use serde_json::{Map, Value as Json, json};
 
@@ -9,7 +9,7 @@ use crate::text::{Strftime, Zone};
 
 pub type Fields = Map<String, Json>;
 
-/// Those that Fluentd would list, in its order: the inputs, and then each label's outputs and filters.
+/// The plugins that Fluentd would list, in its order: the inputs, and then each label's outputs and filters.
 pub fn listed(reports: &[Report]) -> Vec<&Report> {
     let mut listed = Vec::from_iter(reports.iter().filter(|report| report.about.category != Category::Internal));
     let labels = Vec::from_iter(listed.iter().map(|report| &report.about.label));
@@ -21,8 +21,9 @@ pub fn listed(reports: &[Report]) -> Vec<&Report> {
 }
 
 pub fn of(report: &Report, with_config: bool, with_retry: bool) -> Fields {
-    let (about, count) = (&report.about, |what| json!(report.get(what)));
-    // To Fluentd, an output that only owns others is none.
+    let about = &report.about;
+    let count = |what| json!(report.get(what));
+    // Fluentd does not count a plugin as an output if it only passes events on to its stores.
     let is_output = about.category == Category::Output && !matches!(&*about.kind, "copy" | "roundrobin");
     let mut fields = Fields::new();
     let mut set = |name: &str, value: Json| drop(fields.insert(name.into(), value));
@@ -80,7 +81,8 @@ pub fn of(report: &Report, with_config: bool, with_retry: bool) -> Fields {
 
 fn retry(buffer: &BufferReport) -> Option<Json> {
     let time = |from_now: f64| {
-        let (time, mut text) = (EventTime::new(EventTime::now().seconds() + from_now.round() as i64, 0), Vec::new());
+        let time = EventTime::new(EventTime::now().seconds() + from_now.round() as i64, 0);
+        let mut text = Vec::new();
         Strftime::new("%Y-%m-%d %H:%M:%S %z").write(time, &Zone::local(), &mut text);
         String::from_utf8_lossy(&text).into_owned()
     };

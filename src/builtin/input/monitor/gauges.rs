@@ -1,4 +1,4 @@
-//! The three inputs that add fluent-plugin-prometheus's metrics of the agent. They are read at each scrape.
+//! The three inputs that add the agent metrics of fluent-plugin-prometheus. The values are read at each scrape.
 
 use std::sync::Arc;
 
@@ -14,17 +14,17 @@ use crate::metrics::Count;
 use crate::metrics::report::{Category, Report};
 use crate::plugin::{Input, Plugin, Setup, StartError};
 
-/// Each has the end of the metric's name, the field of `monitor_agent`, and its description.
+/// Each row has the suffix of a metric's name, the `monitor_agent` field with its value, and its help text.
 type Table = [(&'static str, &'static str, &'static str)];
 
-const OF_BUFFER: &Table = &[
+const BUFFER: &Table = &[
     ("buffer_queue_length", "buffer_queue_length", "Chunks that wait to be written."),
     ("buffer_total_bytes", "buffer_total_queued_size", "Bytes in the buffer."),
     ("buffer_newest_timekey", "buffer_newest_timekey", "The start of the newest time slice."),
     ("buffer_oldest_timekey", "buffer_oldest_timekey", "The start of the oldest time slice."),
 ];
 const RETRIES: (&str, &str, &str) = ("retry_count", "retry_count", "Writes that have failed.");
-const OUTPUT_LEVELS: &Table = &[
+const OUTPUT_GAUGES: &Table = &[
     ("buffer_stage_length", "buffer_stage_length", "Chunks that still take events."),
     ("buffer_stage_byte_size", "buffer_stage_byte_size", "Bytes in chunks that still take events."),
     ("buffer_queue_byte_size", "buffer_queue_byte_size", "Bytes in chunks that wait to be written."),
@@ -45,18 +45,18 @@ const OUTPUT_TOTALS: &Table = &[
     ("slow_flush_count", "slow_flush_count", "Writes that took longer than slow_flush_log_threshold."),
 ];
 
-/// Adds the `fluentd_status_*` metrics to the `prometheus` input's. Takes a `<labels>`. `interval` has no effect.
+/// Adds the `fluentd_status_*` metrics to the `prometheus` input. Accepts `<labels>`, and ignores `interval`.
 #[derive(Deserialize, JsonSchema)]
 pub struct OfPlugins {}
 
-/// Adds the `fluentd_output_status_*` metrics to the `prometheus` input's. Takes a `<labels>`. `interval` has no effect.
+/// Adds the `fluentd_output_status_*` metrics to the `prometheus` input. Accepts `<labels>`, and ignores `interval`.
 #[derive(Deserialize, JsonSchema)]
 pub struct OfOutputs {
-    /// With `false`, totals have the type of counters. The default is `true`.
+    /// Whether cumulative metrics are gauges. With `false` they are counters. The default is `true`.
     gauge_all: Option<bool>,
 }
 
-/// Adds the `fluentd_tail_file_*` metrics to the `prometheus` input's. Takes a `<labels>`. `interval` has no effect.
+/// Adds the `fluentd_tail_file_*` metrics to the `prometheus` input. Accepts `<labels>`, and ignores `interval`.
 #[derive(Deserialize, JsonSchema)]
 pub struct OfFiles {}
 
@@ -65,7 +65,7 @@ impl Plugin for OfPlugins {
     const NAME: &'static str = "prometheus_monitor";
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
-        Gauges::input(Subject::Plugins, setup)
+        Gauges::input(MetricGroup::Plugins, setup)
     }
 }
 
@@ -74,7 +74,10 @@ impl Plugin for OfOutputs {
     const NAME: &'static str = "prometheus_output_monitor";
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
-        Gauges::input(Subject::Outputs(if self.gauge_all == Some(false) { Kind::Counter } else { Kind::Gauge }), setup)
+        Gauges::input(
+            MetricGroup::Outputs(if self.gauge_all == Some(false) { Kind::Counter } else { Kind::Gauge }),
+            setup,
+        )
     }
 }
 
@@ -83,32 +86,31 @@ impl Plugin for OfFiles {
     const NAME: &'static str = "prometheus_tail_monitor";
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
-        Gauges::input(Subject::Files, setup)
+        Gauges::input(MetricGroup::Files, setup)
     }
 }
 
-enum Subject {
+enum MetricGroup {
     Plugins,
-    /// With the type of their totals.
+    /// Holds the metric type of the cumulative metrics.
     Outputs(Kind),
     Files,
 }
 
 struct Gauges {
-    subject: Subject,
+    group: MetricGroup,
     labels: String,
     collectors: Arc<Collectors>,
 }
 
 impl Gauges {
-    fn input(subject: Subject, setup: &Setup<'_>) -> Result<Box<dyn Input>, config::Error> {
-        setup.section().get("interval");
+    fn input(group: MetricGroup, setup: &Setup<'_>) -> Result<Box<dyn Input>, config::Error> {
+        setup.section().ignore(&["interval"]);
+        let reserved = ["plugin_id", "plugin_category", "type", "path"];
+        let labels = Labels::default().extended(setup.section(), &reserved)?.constant();
         let labels =
-            Labels::default().with_those_of(setup.section(), &["plugin_id", "plugin_category", "type", "path"])?;
-        let labels = labels
-            .constant()
-            .ok_or_else(|| setup.section().error("these labels can hold only ${hostname} and ${worker_id}"))?;
-        Ok(Box::new(Arc::new(Self { subject, labels, collectors: Collectors::shared(setup) })))
+            labels.ok_or_else(|| setup.section().error("these labels can hold only ${hostname} and ${worker_id}"))?;
+        Ok(Box::new(Arc::new(Self { group, labels, collectors: Collectors::shared(setup) })))
     }
 }
 
@@ -125,36 +127,36 @@ impl Input for Arc<Gauges> {
 impl Collector for Gauges {
     fn collect(&self, reports: &[Report], page: &mut Page) {
         for report in fields::listed(reports) {
-            let (about, fields) = (&report.about, fields::of(report, false, false));
+            let about = &report.about;
+            let fields = fields::of(report, false, false);
             let own = joined(&self.labels, &[("plugin_id", &about.id), ("type", &about.kind)]);
             let mut add = |prefix: &str, table: &Table, kind, labels: &str| {
-                for (name, value, help) in
-                    table.iter().filter_map(|(name, field, help)| Some((name, fields.get(*field)?.as_f64()?, help)))
-                {
+                for (name, field, help) in table {
+                    let Some(value) = fields.get(*field).and_then(|value| value.as_f64()) else { continue };
                     page.family(&format!("fluentd_{prefix}_{name}"), kind, help).add("", labels, value);
                 }
             };
-            match self.subject {
-                Subject::Plugins => {
+            match self.group {
+                MetricGroup::Plugins => {
                     let labels = joined(&own, &[("plugin_category", about.category.name())]);
-                    add("status", &[OF_BUFFER, &[RETRIES]].concat(), Kind::Gauge, &labels);
+                    add("status", &[BUFFER, &[RETRIES]].concat(), Kind::Gauge, &labels);
                 }
-                Subject::Outputs(totals) if about.category == Category::Output => {
-                    add("output_status", &[OF_BUFFER, OUTPUT_LEVELS].concat(), Kind::Gauge, &own);
+                MetricGroup::Outputs(totals) if about.category == Category::Output => {
+                    add("output_status", &[BUFFER, OUTPUT_GAUGES].concat(), Kind::Gauge, &own);
                     add("output_status", OUTPUT_TOTALS, totals, &own);
                     let retry = report.buffer.as_ref().and_then(|buffer| buffer.retry.as_ref());
                     let help = "Seconds from the first failure to the next retry.";
                     let wait = retry.map_or(0.0, |retry| retry.since_seconds + retry.next_in_seconds);
                     page.family("fluentd_output_status_retry_wait", Kind::Gauge, help).add("", &own, wait);
                 }
-                Subject::Outputs(_) => {}
-                Subject::Files => of_files(report, &own, page),
+                MetricGroup::Outputs(_) => {}
+                MetricGroup::Files => add_file_metrics(report, &own, page),
             }
         }
     }
 }
 
-fn of_files(report: &Report, labels: &str, page: &mut Page) {
+fn add_file_metrics(report: &Report, labels: &str, page: &mut Page) {
     for file in report.files.iter().filter(|file| file.inode != 0) {
         let labels = joined(labels, &[("path", &file.path)]);
         for (name, value, help) in [

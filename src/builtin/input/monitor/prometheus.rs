@@ -7,34 +7,35 @@ use hyper::{StatusCode, Uri};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Site, five_minutes, health};
+use super::{MonitorServer, UNHEALTHY_AFTER, health};
+use crate::builtin::input::socket::Listener;
 use crate::builtin::prometheus::Collectors;
 use crate::config::{self, Seconds, Section, SectionReader};
 use crate::event::{Compression, Effort};
 use crate::metrics::MeterRegistry;
+use crate::net::Listen;
 use crate::net::http::server::{Response, response};
 use crate::net::tls::Acceptor;
-use crate::net::{Listen, Server};
 use crate::plugin::{Input, Plugin, Setup};
 
 const CONTENT_TYPE: &str = "text/plain; version=0.0.4";
 
-/// Serves the agent's metrics to Prometheus, and `/health`. Takes a `<transport tls>`, or the old `<ssl>`.
-/// `docs/monitoring.md` is the guide.
+/// Serves the agent's metrics for Prometheus, and a health check at `/health`. `<transport tls>`, or the old `<ssl>`,
+/// enables HTTPS. See `docs/monitoring.md`.
 #[derive(Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Params {
     /// The address to listen on.
     bind: String,
-    /// The port.
+    /// The port to listen on.
     port: u16,
-    /// The route of the metrics.
+    /// The URL path of the metrics.
     metrics_path: String,
-    /// A second route of the same, since there is one process.
+    /// A second URL path. It serves the same metrics, since the agent is a single process.
     aggregated_metrics_path: String,
     /// How the response is compressed.
     content_encoding: Encoding,
-    /// `/health` fails once an output has had a chunk due, and delivered none, for longer.
+    /// `/health` fails if an output with a chunk to send has delivered nothing for longer than this.
     unhealthy_after: Seconds,
 }
 
@@ -48,13 +49,13 @@ enum Encoding {
 impl Default for Params {
     fn default() -> Self {
         Self {
-            // Not loopback, as in the gem's releases that td-agent had.
+            // The releases of fluent-plugin-prometheus that came with td-agent listen on all addresses too.
             bind: "0.0.0.0".into(),
             port: 24231,
             metrics_path: "/metrics".into(),
             aggregated_metrics_path: "/aggregated_metrics".into(),
             content_encoding: Encoding::Identity,
-            unhealthy_after: five_minutes(),
+            unhealthy_after: UNHEALTHY_AFTER,
         }
     }
 }
@@ -64,23 +65,15 @@ impl Plugin for Params {
     const NAME: &'static str = "prometheus";
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
-        let listen = Listen::for_operators(
-            &self.bind,
-            self.port,
-            Acceptor::from_section(setup.section().reading(&with_transport(setup.section())?))?,
-            setup.sockets(),
-        );
+        let tls = Acceptor::from_section(setup.section().reading(&with_transport(setup.section())?))?;
+        let listen = Listen::for_operators(&self.bind, self.port, tls, setup.sockets());
         let meters = setup.shared("", Arc::default);
         let collectors = Collectors::shared(setup);
-        Ok(Box::new(Site {
-            listen,
-            routes: Arc::new(move |uri| self.answer(uri, &meters, &collectors)),
-            server: Server::default(),
-        }))
+        Ok(MonitorServer { listen, answer: move |uri: &Uri| self.answer(uri, &meters, &collectors) }.into_input())
     }
 }
 
-/// The section with the `<transport tls>` that its `<ssl>` stands for.
+/// A copy of the section in which an enabled `<ssl>` is translated into `<transport tls>`.
 fn with_transport(section: SectionReader<'_>) -> Result<Section, config::Error> {
     let mut rewritten = section.raw.clone();
     if let Some(ssl) = section.child("ssl")

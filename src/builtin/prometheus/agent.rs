@@ -1,4 +1,4 @@
-//! The agent's own metrics: the account of its events, and the state of its files, buffers and servers.
+//! The agent's own metrics: its event counters, and the state of its files, buffers and servers.
 
 use super::labels::joined;
 use super::{Kind, Page};
@@ -6,11 +6,8 @@ use crate::metrics::Count;
 use crate::metrics::report::{Category, Report};
 
 pub fn collect(reports: &[Report], page: &mut Page) {
-    page.family("tailfwd_build_info", Kind::Gauge, "The version.").add(
-        "",
-        &joined("", &[("version", env!("CARGO_PKG_VERSION"))]),
-        1.0,
-    );
+    let version = joined("", &[("version", env!("CARGO_PKG_VERSION"))]);
+    page.family("tailfwd_build_info", Kind::Gauge, "The version.").add("", &version, 1.0);
     for report in reports {
         let about = &report.about;
         let own =
@@ -19,13 +16,12 @@ pub fn collect(reports: &[Report], page: &mut Page) {
             let kind = if name.ends_with("_total") { Kind::Counter } else { Kind::Gauge };
             page.family(&format!("tailfwd_{name}"), kind, help).add("", &joined(&own, more), value as f64);
         };
-        // Zeros too, since a rate cannot see the step with which a series starts.
+        // Zeros are included, because `rate()` misses the increase in a series' first sample.
         for (step, &count) in report.events.iter().filter(|(step, _)| **step != Count::Buffered) {
             add("events_total", "Events, by what became of them.", &[("step", &step.name())], count);
         }
-        for (reason, &count) in
-            report.dropped.iter().filter(|(_, count)| about.category != Category::Filter || **count > 0)
-        {
+        let is_filter = about.category == Category::Filter;
+        for (reason, &count) in report.dropped.iter().filter(|(_, count)| !is_filter || **count > 0) {
             add("dropped_events_total", "Events that were dropped.", &[("reason", &reason.name())], count);
         }
         if about.category != Category::Internal {
@@ -33,12 +29,8 @@ pub fn collect(reports: &[Report], page: &mut Page) {
             add("invalid_values_total", help, &[], report.get(Count::InvalidValues));
         }
         if about.kind == "tail" {
-            add(
-                "lost_bytes_total",
-                "Bytes of logs that vanished before they were read.",
-                &[],
-                report.get(Count::LostBytes),
-            );
+            let help = "Bytes of logs that vanished before they were read.";
+            add("lost_bytes_total", help, &[], report.get(Count::LostBytes));
         }
         for file in &report.files {
             let path = [("path", &*file.path)];
@@ -56,20 +48,12 @@ pub fn collect(reports: &[Report], page: &mut Page) {
             add("buffer_bytes", "Bytes in a buffer.", &[], buffer.bytes);
             add("buffer_limit_bytes", "The size at which a buffer is full.", &[], buffer.limit_bytes);
             add("buffer_age_seconds", "The age of a buffer's oldest chunk.", &[], buffer.age_seconds);
-            add(
-                "output_stuck_seconds",
-                "For how long a chunk has been due with no delivery.",
-                &[],
-                buffer.stuck_seconds,
-            );
+            let help = "For how long a chunk has been due with no delivery.";
+            add("output_stuck_seconds", help, &[], buffer.stuck_seconds);
         }
         for (server, is_up) in report.servers.iter().filter_map(|server| Some((server, server.is_up?))) {
-            add(
-                "server_up",
-                "1 if a server took the last chunk or heartbeat.",
-                &[("server", &server.name)],
-                is_up.into(),
-            );
+            let help = "1 if a server took the last chunk or heartbeat.";
+            add("server_up", help, &[("server", &server.name)], is_up.into());
         }
     }
 }

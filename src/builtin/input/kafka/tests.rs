@@ -5,9 +5,7 @@ use rdkafka::producer::BaseRecord;
 use serde_json::json;
 
 use crate::event::{EventTime, Receipt};
-use crate::metrics::Meter;
-use crate::metrics::report::About;
-use crate::plugin::Input;
+use crate::plugin::{Host, Input};
 use crate::testing::kafka::Cluster;
 use crate::testing::{Rig, until};
 
@@ -105,11 +103,11 @@ async fn a_batch_that_fails_is_read_again_and_in_the_end_set_aside() {
 async fn a_full_buffer_pauses_a_partition_and_its_lag_shows() {
     for more in ["", "max_pending_size 1"] {
         let (cluster, rig) = (Cluster::with(&[("logs", 1)]), Rig::new());
-        let meter = Meter::new(About::internal("paused"), None, Default::default());
+        let meter = rig.meter();
         rig.events.set_full(more.is_empty());
         rig.events.hold_receipts();
         cluster.send_texts("logs", 0, &[r#"{"n": 0}"#]);
-        let _input = meter.over(start(&rig, &cluster.section("kafka_group", &format!("{GROUP}\n{more}")))).await;
+        let _input = start(&rig, &cluster.section("kafka_group", &format!("{GROUP}\n{more}"))).await;
         rig.events.wait_for(1).await;
         cluster.send_texts("logs", 0, &[r#"{"n": 1}"#, r#"{"n": 2}"#]);
         let is_paused = || meter.report().partitions.iter().any(|it| it.is_paused && it.lag == Some(3));
@@ -167,10 +165,10 @@ async fn saved_offsets_do_not_apply_to_another_cluster() {
 #[tokio::test]
 async fn a_source_that_started_at_the_end_gets_what_came_while_it_was_stopped() {
     for (kind, more) in [("kafka", "topics logs"), ("rdkafka_group", &format!("{GROUP}\nsession_timeout 4"))] {
-        let (cluster, rig, meter) =
-            (Cluster::with(&[("logs", 1)]), Rig::new(), Meter::new(About::internal("end"), None, Default::default()));
+        let (cluster, rig) = (Cluster::with(&[("logs", 1)]), Rig::new());
+        let meter = rig.meter();
         cluster.send_texts("logs", 0, &[r#"{"n": 0}"#]);
-        let input = meter.over(start(&rig, &cluster.section(kind, more))).await;
+        let input = start(&rig, &cluster.section(kind, more)).await;
         until("it has its partition", || !meter.report().partitions.is_empty()).await;
         stop(input).await;
         cluster.send_texts("logs", 0, &[r#"{"n": 1}"#]);

@@ -120,7 +120,7 @@ fn a_flawed_file_is_refused_with_the_schema_and_the_line() {
         (r#"{"fields": ["a", "a"], "logstore": "x"}"#, "`a` is there twice"),
         (r#"{"fields": ["to"], "logstore": "x"}"#, "`logstore_key`"),
         (r#"{"fields": ["a"], "logstore": "x", "types": {"b": "bool"}}"#, "`b` in `types` is no field"),
-        (r#"{"fields": ["a"], "logstore": "x", "types": {"a": "money"}}"#, "`money` is none"),
+        (r#"{"fields": ["a"], "logstore": "x", "types": {"a": "money"}}"#, "`money` is not a type"),
         (r#"{"fields": ["a"], "logstore": "x", "time_key": "t"}"#, "`t` in `time_key`"),
         (r#"{"fields": ["a" "b"]}"#, "expected `,`"),
         (r#"{"fields": ["a"], "logstore": "x"}, "bad": {"fields": ["a"], "logstore": "x"}"#, "used twice"),

@@ -11,15 +11,15 @@ use crate::event::{Batch, Entries, Outcome};
 use crate::metrics::{Count, Counters, warn_throttled};
 use crate::plugin::{self, Destination, Flat, Plugin, Pressure, Setup, Sink};
 
-/// Gives each event to the output of every `<store>`. An event is safe once all of them have it, and a full store
-/// pauses the source.
+/// Sends each event to every `<store>`. An event is safe once it is safe in all of them, and a store whose buffer is full
+/// applies backpressure to the source.
 ///
-/// `<store ignore_error>` never pauses the source: while it is full it misses events, which are counted.
-/// `<store ignore_if_prev_success>` gets only what the store before it did not take, which includes what
-/// that store's `message_matcher` passed over.
+/// `<store ignore_error>` applies no backpressure: while its buffer is full, its events are dropped and counted.
+/// `<store ignore_if_prev_success>` gets only the events that the previous store did not accept, including those that
+/// its `message_matcher` did not match.
 #[derive(Deserialize, JsonSchema)]
 pub struct Params {
-    /// Has no effect: no store ever sees another's changes.
+    /// Has no effect: a store's changes to an event are never visible to another store.
     #[serde(rename = "copy_mode")]
     _copy_mode: Option<String>,
     /// Has no effect, for the same reason.
@@ -33,8 +33,8 @@ impl Plugin for Params {
     const FLAT: &'static [Flat] = &[];
 
     fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
-        let stores = setup.stores()?.into_iter().enumerate().map(|(index, (section, output))| {
-            let store = Branch::new(section, output, setup.counters());
+        let stores = setup.stores()?.into_iter().enumerate().map(|(index, (section, target))| {
+            let store = Branch::new(section, target, setup.counters());
             if store.full.is_some() {
                 let risk = section.error("with `ignore_error`, this store misses events while its buffer is full");
                 setup.describe(|plugin| plugin.risks.push(risk));
@@ -55,25 +55,25 @@ struct Branch {
     counters: Counters,
     name: String,
     is_fallback: bool,
-    /// With `ignore_error`, the buffers behind the store that were full after its last batch.
+    /// With `ignore_error`, the store's buffers that were full after its last batch.
     full: Option<Mutex<Pressure>>,
 }
 
 impl Branch {
     fn new(section: SectionReader<'_>, target: plugin::Store, counters: Counters) -> Self {
-        const FLAGS: [&str; 2] = ["ignore_error", "ignore_if_prev_success"];
-        let [ignores_errors, is_fallback] = FLAGS.map(|flag| section.arg.contains(flag));
-        let name = section.place.to_string();
-        Self { target, counters, name, is_fallback, full: ignores_errors.then(Mutex::default) }
+        let is_fallback = section.arg.contains("ignore_if_prev_success");
+        let full = section.arg.contains("ignore_error").then(Mutex::default);
+        Self { target, counters, name: section.place.to_string(), is_fallback, full }
     }
 
-    /// Returns whether the store took the batch.
+    /// Returns whether the store accepted the batch.
     fn offer(&self, batch: Batch, pressure: &mut Pressure) -> bool {
         let Some(full) = &self.full else {
             self.target.output.take(batch, pressure);
             return true;
         };
-        let (count, (receipt, claim)) = (batch.entries.count(), batch.receipt.split_forgiving());
+        let count = batch.entries.count();
+        let (receipt, claim) = batch.receipt.split_forgiving();
         let Batch { tag, entries, receipt: whole } = batch;
         whole.settle();
         if full.lock().keep_only_full() {
@@ -93,19 +93,19 @@ impl Branch {
 
 impl Sink for Copy {
     fn take(&self, Batch { tag, mut entries, receipt }: Batch, pressure: &mut Pressure) {
-        // What the last store did not take. `None` is all.
+        // The events that the previous store did not accept. `None` means all of them.
         let mut left: Option<Entries> = None;
         for (index, store) in self.0.iter().enumerate() {
             let mut offered = match left.take().filter(|_| store.is_fallback) {
-                // As in Fluentd, a store that is passed over counts as one that did not take the batch. With
-                // matchers, that would make an event's way depend on the others in its batch.
+                // As in Fluentd, a skipped store counts as one that did not accept the batch. With matchers, that would
+                // make an event's route depend on the other events in its batch.
                 Some(left) if left.is_empty() && self.0.iter().all(|store| store.target.selector.is_none()) => continue,
                 Some(left) => left,
                 None if index + 1 == self.0.len() => std::mem::take(&mut entries),
                 None => entries.clone(),
             };
-            let is_backed = store.full.is_some() && self.0.get(index + 1).is_some_and(|next| next.is_fallback);
-            let whole = is_backed.then(|| offered.clone());
+            let has_fallback = store.full.is_some() && self.0.get(index + 1).is_some_and(|next| next.is_fallback);
+            let whole = has_fallback.then(|| offered.clone());
             let entries = store.target.select(&tag, &mut offered, &receipt, pressure);
             let is_taken = entries.is_empty()
                 || store.offer(Batch { tag: tag.clone(), entries, receipt: receipt.split() }, pressure);

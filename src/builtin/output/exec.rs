@@ -14,18 +14,18 @@ use crate::disk::{self, Access, Modes};
 use crate::plugin::{Chunk, ChunkReadError, Destination, Flat, Inject, Output, Plugin, Profile, Setup, WriteError};
 use crate::runtime::program::{self, Child};
 
-/// Runs a command for each chunk, with the path of a file that holds the events as its last argument. Takes a
-/// `<format>`, by default `tsv`. An injected time is by default text in UTC.
+/// Runs a command for each chunk. Its last argument is the path of a temporary file that contains the events. Takes a
+/// `<format>`, by default `tsv`. By default, an injected time is a string in UTC.
 #[derive(Deserialize, JsonSchema)]
 pub struct Params {
-    /// A line for `/bin/sh`. Unless it exits with 0, the chunk is retried.
+    /// The command line, which `/bin/sh` runs. If its exit status is not 0, the chunk is retried.
     command: String,
     /// How long the command may run before it is killed.
-    #[serde(default = "usual_timeout")]
+    #[serde(default = "default_timeout")]
     command_timeout: Seconds,
 }
 
-fn usual_timeout() -> Seconds {
+fn default_timeout() -> Seconds {
     Seconds::new(270)
 }
 
@@ -53,7 +53,7 @@ impl Plugin for Params {
             inject: inject.map(Box::new),
             ..Profile::default()
         };
-        // The shell gets the path as an argument, and never reads it as code.
+        // The path is passed as a positional parameter, so the shell never interprets it.
         let line = format!("{} \"$1\"", self.command.trim_end());
         Ok(Destination::Buffered(profile, Box::new(Exec { line, timeout: self.command_timeout.0 })))
     }
@@ -80,7 +80,7 @@ impl Output for Exec {
 }
 
 impl Exec {
-    /// `None` if the command ran out of time.
+    /// `None` if the command timed out.
     async fn run(&self, file: &TemporaryCopy) -> io::Result<Option<ExitStatus>> {
         let mut child = Child::spawn(program::shell(&self.line).arg("sh").arg(&file.0).stderr(Stdio::inherit()))?;
         match tokio::time::timeout(self.timeout, child.wait()).await {

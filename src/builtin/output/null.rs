@@ -11,10 +11,10 @@ use crate::event::Batch;
 use crate::metrics::{Count, Counters};
 use crate::plugin::{Chunk, Destination, Flat, Output, Plugin, Pressure, Profile, Setup, Sink, WriteError};
 
-/// Throws events away.
+/// Discards events.
 #[derive(Deserialize, JsonSchema)]
 pub struct Params {
-    /// Fail every write instead, to try out retries and a secondary output.
+    /// Fail every write instead, which is useful for testing retries and a secondary output.
     #[serde(default)]
     never_flush: bool,
 }
@@ -26,10 +26,8 @@ impl Plugin for Params {
 
     fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
         if setup.section().child("buffer").is_none() && !setup.is_secondary() {
-            return Ok(Destination::Direct(Arc::new(Discard {
-                never_flush: self.never_flush,
-                counters: setup.counters(),
-            })));
+            let discard = Discard { never_flush: self.never_flush, counters: setup.counters() };
+            return Ok(Destination::Direct(Arc::new(discard)));
         }
         Ok(Destination::Buffered(Profile { chunk_keys: &["tag"], ..Profile::default() }, Box::new(self)))
     }

@@ -1,15 +1,16 @@
 //! The `prometheus` output.
 
+use std::sync::Arc;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
-use std::sync::Arc;
 
 use crate::builtin::prometheus::instrument::{Instruments, MetricParams};
 use crate::config;
 use crate::event::Batch;
 use crate::plugin::{Destination, Flat, Plugin, Pressure, Setup, Sink};
 
-/// Makes metrics of events, which go no further. A `<labels>` section gives labels to all of them.
+/// Updates Prometheus metrics from events, and then discards the events. A `<labels>` section applies to all metrics.
 /// `docs/monitoring.md` is the guide.
 #[derive(Deserialize, JsonSchema)]
 pub struct Params {

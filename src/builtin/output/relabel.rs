@@ -6,7 +6,7 @@ use serde::Deserialize;
 use crate::config;
 use crate::plugin::{Destination, Flat, Plugin, Setup, Tags};
 
-/// Sends events, with their tag unchanged, to the label that `@label` names. `@ROOT` is the top level.
+/// Routes events to the label in `@label`, without changing their tag. `@ROOT` is the top level.
 #[derive(Deserialize, JsonSchema)]
 pub struct Params {}
 

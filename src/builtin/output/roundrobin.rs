@@ -10,8 +10,8 @@ use crate::config;
 use crate::event::Batch;
 use crate::plugin::{self, Destination, Flat, Plugin, Pressure, Setup, Sink};
 
-/// Gives each batch of events to the output of one `<store>`, taking them in turn. What a store's
-/// `message_matcher` does not take goes on to the next.
+/// Sends each batch of events to one `<store>`, chosen by weighted round robin. Events that a store's `message_matcher`
+/// does not match go to the next store.
 #[derive(Deserialize, JsonSchema)]
 pub struct Params {
     /// An output, with its `@type` and its own parameters.
@@ -55,12 +55,13 @@ struct Share {
     credit: i64,
 }
 
-/// Each store earns its weight, and the richest pays for the turn. That spreads a heavy store's turns evenly.
+/// Smooth weighted round robin, which spreads each store's turns evenly: every credit grows by its weight, and the
+/// highest is chosen and reduced by the sum of the weights.
 fn next_turn(shares: &mut [Share]) -> usize {
     shares.iter_mut().for_each(|share| share.credit += share.weight);
-    let richest = (0..shares.len()).min_by_key(|&index| -shares[index].credit).unwrap_or_default();
-    shares[richest].credit -= shares.iter().map(|share| share.weight).sum::<i64>();
-    richest
+    let chosen = (0..shares.len()).min_by_key(|&index| -shares[index].credit).unwrap_or_default();
+    shares[chosen].credit -= shares.iter().map(|share| share.weight).sum::<i64>();
+    chosen
 }
 
 impl Sink for RoundRobin {

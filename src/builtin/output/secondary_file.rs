@@ -6,17 +6,17 @@ use serde::Deserialize;
 use super::file::{FileNames, FileOutput};
 use crate::config;
 use crate::event::Compression;
-use crate::plugin::{Destination, Flat, Plugin, Profile, Setup, Template};
+use crate::plugin::{Destination, Flat, Plugin, Profile, Setup};
 
-/// In a `<secondary>`, writes the chunks that the primary output could not deliver to files, as they are.
+/// Writes the chunks that the primary output could not deliver to files, unchanged. It works only in a `<secondary>`.
 #[derive(Deserialize, JsonSchema)]
 pub struct Params {
-    /// The folder of the files. It may hold placeholders for the primary's chunk keys.
+    /// The folder of the files. It may contain placeholders for the primary's chunk keys.
     directory: String,
     /// The name of the files, with the same placeholders.
-    #[serde(default = "usual_basename")]
+    #[serde(default = "default_basename")]
     basename: String,
-    /// Add each chunk to one file, not to a new numbered one.
+    /// Append all chunks to one file, instead of writing each to a new numbered file.
     #[serde(default)]
     append: bool,
     /// How the files are compressed.
@@ -24,7 +24,7 @@ pub struct Params {
     compress: Compression,
 }
 
-fn usual_basename() -> String {
+fn default_basename() -> String {
     "dump.bin".into()
 }
 
@@ -35,14 +35,13 @@ impl Plugin for Params {
 
     fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
         let section = setup.section();
-        if section.name != "secondary" {
+        if !setup.is_secondary() {
             return Err(section.error("`secondary_file` works only in a <secondary> section").with_help("use `file`"));
         }
         if self.basename.contains('/') {
             return Err(section.error_at("basename", "`basename` cannot hold a `/`"));
         }
-        let chunking = setup.chunking(&Profile::default())?;
-        let template = |text: &str| Template::new(text, &chunking).map_err(|error| section.error_at("basename", error));
+        let template = |text: &str| setup.template("basename", text, &Profile::default());
         let path = format!("{}/{}", self.directory, self.basename);
         let suffix = self.compress.suffix();
         let names = if self.append {

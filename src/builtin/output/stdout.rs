@@ -10,8 +10,8 @@ use crate::config;
 use crate::plugin::helpers::printing;
 use crate::plugin::{Chunk, ChunkReadError, Destination, Flat, Output, Plugin, Profile, Setup, WriteError};
 
-/// Prints events on standard output, at once unless it has a `<buffer>`. Takes a `<format>`, by default `stdout`.
-/// Control characters other than tabs and line ends are written as `\u001b`, in every format but `msgpack`.
+/// Prints events on standard output, immediately unless it has a `<buffer>`. Takes a `<format>`, by default `stdout`.
+/// Control characters other than tabs and line ends are escaped, as in `\u001b`, in every format except `msgpack`.
 #[derive(Deserialize, JsonSchema)]
 pub struct Params {}
 
@@ -24,7 +24,7 @@ impl Plugin for Params {
         setup.describe(|plugin| plugin.writes_to_stdout = true);
         let has_buffer = setup.section().child("buffer").is_some();
         let profile = Profile {
-            // One chunk for all tags keeps the events in the order of their arrival.
+            // One chunk for all tags keeps the events in arrival order.
             chunk_keys: if has_buffer { &["tag"] } else { &[] },
             chunk_limit_size: has_buffer.then_some(10 << 10),
             is_immediate: true,

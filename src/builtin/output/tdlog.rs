@@ -1,4 +1,4 @@
-//! The `tdlog` output, as far as td-agent's packaged configuration needs it.
+//! A stub of the `tdlog` output, so that td-agent's packaged configuration loads.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -8,7 +8,7 @@ use crate::plugin::{Destination, Flat, Plugin, Setup};
 
 const PLACEHOLDER: &str = "YOUR_API_KEY";
 
-/// Stands in for the Treasure Data section of td-agent's packaged configuration. It sends nothing, and events that
+/// A stub for the Treasure Data section of td-agent's packaged configuration. It sends nothing, and events that
 /// reach it become dead letters. Its other parameters and its sections have no effect.
 #[derive(Deserialize, JsonSchema)]
 pub struct Params {

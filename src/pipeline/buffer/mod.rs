@@ -219,15 +219,7 @@ impl Buffer {
         }
         (prepared.pieces, receipt)
     }
-}
 
-impl Sink for Buffer {
-    fn take(&self, batch: Batch, pressure: &mut Pressure) {
-        self.take_under(&[], batch, pressure);
-    }
-}
-
-impl Buffer {
     /// Takes a batch into chunks that have these keys besides their own, each with its value as msgpack.
     pub fn take_under(&self, keys: &[(String, Vec<u8>)], batch: Batch, pressure: &mut Pressure) {
         let (mut pieces, receipt) = self.prepare(batch, pressure);
@@ -252,6 +244,12 @@ impl Buffer {
                 warn_throttled!(output; output, "the buffer has too many chunks, so its sources wait (backpressure); use fewer chunk keys");
             }
         }
+    }
+}
+
+impl Sink for Buffer {
+    fn take(&self, batch: Batch, pressure: &mut Pressure) {
+        self.take_under(&[], batch, pressure);
     }
 }
 

@@ -174,11 +174,6 @@ pub struct BufferSection {
 }
 
 impl Settings {
-    #[cfg(test)]
-    pub fn read(output: &Section, profile: &Profile, modes: Modes) -> Result<Self, config::Error> {
-        BufferSection::read(output.untracked())?.settings(output.untracked(), profile, modes)
-    }
-
     pub fn is_persistent(&self) -> bool {
         self.storage != Storage::Memory
     }
@@ -292,8 +287,8 @@ impl BufferSection {
                         profile.slices_by_utc && params.timekey_zone.is_none() && !section.has("timekey_use_utc");
                     let zone =
                         if params.timekey_use_utc || is_utc { Some(Zone::utc()) } else { params.timekey_zone.clone() };
-                    let (seconds, zone) = (seconds.ok_or_else(refusal)?.into(), zone.unwrap_or_else(Zone::local));
-                    chunking.by_time = Some(Slicing { seconds, zone });
+                    let seconds = seconds.ok_or_else(refusal)?.into();
+                    chunking.by_time = Some(Slicing { seconds, zone: zone.unwrap_or_else(Zone::local) });
                 }
                 _ if let Err(cause) = config::Names::Fields.check(key) => return Err(section.error(cause)),
                 _ if key.contains(char::is_whitespace) && !key.starts_with('$') => {

@@ -512,3 +512,13 @@ async fn a_rejected_event_that_cannot_be_stored_is_pending_again() {
     chunk.emit_rejected(&(Arc::new(Failing) as Emitter)).await.unwrap_err();
     assert_eq!((chunk.progress().is_pending(0), chunk.progress.rejected()), (true, 0));
 }
+
+impl Settings {
+    pub fn read(
+        output: &crate::config::Section,
+        profile: &Profile,
+        modes: Modes,
+    ) -> Result<Self, crate::config::Error> {
+        super::BufferSection::read(output.untracked())?.settings(output.untracked(), profile, modes)
+    }
+}

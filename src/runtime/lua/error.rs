@@ -34,8 +34,8 @@ pub fn fail<T>(message: impl std::fmt::Display) -> mlua::Result<T> {
 }
 
 /// Returns a value alone, or `nil` and the reason. A trailing `nil` would break calls such as `table.insert`.
-pub fn with_reason((value, reason): (Value, Option<String>)) -> (Value, Variadic<String>) {
-    (value, reason.into_iter().collect())
+pub fn with_reason(result: Result<Value, String>) -> (Value, Variadic<String>) {
+    result.map_or_else(|reason| (Value::Nil, Variadic::from_iter([reason])), |value| (value, Variadic::new()))
 }
 
 pub fn root(error: &mlua::Error) -> &mlua::Error {

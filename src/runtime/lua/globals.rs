@@ -69,8 +69,8 @@ fn json_calls(&HostContext { lua, settings, emitted, decoder, .. }: &HostContext
     let decode = move |lua: &Lua, text: LuaString| {
         let mut packed = Vec::new();
         Ok(with_reason(match json::read(Text::new(&text.as_bytes()), &mut packed) {
-            Ok(()) => (decoder.value(lua, Raw::new(&packed))?, None),
-            Err(error) => (Value::Nil, Some(error.to_string())),
+            Ok(()) => Ok(decoder.value(lua, Raw::new(&packed))?),
+            Err(error) => Err(error.to_string()),
         }))
     };
     lua.create_table_from([("encode", lua.create_function(encode)?), ("decode", lua.create_function(decode)?)])
@@ -191,8 +191,7 @@ fn time_calls(&HostContext { lua, emitted: shared_buffer, .. }: &HostContext<'_>
             None => text::parse_time(&text, &zone, now),
         };
         emitted.lock().last_parsed_time = time;
-        let invalid = || (Value::Nil, Some(format!("invalid time: {}", excerpt(&text))));
-        Ok(with_reason(time.map_or_else(invalid, |time| (time_value(time), None))))
+        Ok(with_reason(time.map(time_value).ok_or_else(|| format!("invalid time: {}", excerpt(&text)))))
     };
     globals.set("parse_time", lua.create_function(parse_time)?)
 }

@@ -59,11 +59,10 @@ impl Http {
             let origin = format!("http://{text}").parse().ok().filter(|_| !text.contains(['/', '@', '?', '#', '*']));
             let origin = origin.and_then(|url| Origin::of(&url).ok());
             let wrong = || section.error_at("allowed_hosts", format!("`{text}` is neither a HOST nor a HOST:PORT"));
-            origin
-                .map(|Origin { host, port, .. }| (host.clone(), (text.len() > host.len()).then_some(port)))
-                .ok_or_else(wrong)
+            let Origin { host, port, .. } = origin.ok_or_else(wrong)?;
+            Ok((host.clone(), (text.len() > host.len()).then_some(port)))
         };
-        let allowed: Vec<_> = params.allowed_hosts.iter().map(read_host).collect::<Result<_, _>>()?;
+        let allowed: Vec<_> = params.allowed_hosts.iter().map(read_host).collect::<Result<_, config::Error>>()?;
         let ca_paths = Vec::from_iter(params.tls_ca_cert_path.filter(|_| !allowed.is_empty()));
         let client = Client::new(client::Options {
             connect_timeout: params.http_timeout.0,
@@ -119,11 +118,9 @@ impl Http {
             });
             Ok(with_reason(match answer {
                 None => return budget.exhaust(lua, Abort::Shutdown),
-                Some(Ok(response)) if response.is_truncated => {
-                    (Value::Nil, Some("the response is larger than 16 MiB".into()))
-                }
-                Some(Ok(response)) => (Value::Table(response_table(lua, response)?), None),
-                Some(Err(error)) => (Value::Nil, Some(error.to_string())),
+                Some(Ok(response)) if response.is_truncated => Err("the response is larger than 16 MiB".into()),
+                Some(Ok(response)) => Ok(Value::Table(response_table(lua, response)?)),
+                Some(Err(error)) => Err(error.to_string()),
             }))
         })?;
         lua.create_table_from([("request", request)])

@@ -125,11 +125,8 @@ impl Declaration {
         };
         let Some(word) = value.as_str().filter(|_| !self.choices.is_empty()) else { return Ok(value) };
         let unknown = || section.error_at(name, format!("`{name}` must be one of {}", self.choices.join(", ")));
-        self.choices
-            .iter()
-            .find(|choice| config::same_name(choice, word))
-            .map(|choice| json!(choice))
-            .ok_or_else(unknown)
+        let choice = self.choices.iter().find(|choice| config::same_name(choice, word));
+        Ok(json!(choice.ok_or_else(unknown)?))
     }
 
     fn get<T: DeserializeOwned + Clone>(

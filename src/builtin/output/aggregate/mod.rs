@@ -23,41 +23,41 @@ use crate::plugin::{
 use window::{Plan, Stat, Window};
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
-/// An array of two, and the version.
+/// The start of the stored state: the header of a msgpack array of two, and the version.
 const STORED_START: [u8; 2] = [0x92, 1];
 
-/// Counts events by group and, after each interval, emits one summary for each group. The events themselves go no
-/// further. With `@label`, the summaries are routed there. `docs/routing.md` is the guide.
+/// Counts events by group and, after each interval, emits one summary for each group. The events themselves are
+/// discarded. With `@label`, the summaries are routed there. `docs/routing.md` is the guide.
 #[derive(Deserialize, JsonSchema)]
 pub struct Params {
     /// The tag of the summaries.
     tag: String,
-    /// The length of a window. Windows end at its multiples by the clock, and an event counts when it arrives.
-    #[serde(default = "a_minute")]
+    /// The length of a window. Windows are aligned to the wall clock, and an event counts in the one in which it arrives.
+    #[serde(default = "default_interval")]
     interval: Seconds,
-    /// The fields whose values make a group: names, or paths such as `$.request.host`.
+    /// The fields whose values define a group: names, or paths such as `$.request.host`.
     #[serde(default)]
     group_by: Vec<Accessor>,
-    /// The fields whose numbers the `stats` are of.
+    /// The numeric fields for which the `stats` are computed.
     #[serde(default)]
     fields: Vec<Accessor>,
     /// Any of `sum`, `min`, `max`, `mean` and percentiles such as `p99` or `p99.9`.
-    #[serde(default = "plain_stats")]
+    #[serde(default = "default_stats")]
     stats: Vec<String>,
-    /// The most groups of one window. Further ones are folded into one.
-    #[serde(default = "ten_thousand")]
+    /// The maximum number of groups in a window. Further groups are merged into one overflow group.
+    #[serde(default = "default_max_groups")]
     max_groups: usize,
 }
 
-fn a_minute() -> Seconds {
+fn default_interval() -> Seconds {
     Seconds::new(60)
 }
 
-fn plain_stats() -> Vec<String> {
+fn default_stats() -> Vec<String> {
     ["sum", "min", "max", "mean"].map(String::from).into()
 }
 
-fn ten_thousand() -> usize {
+fn default_max_groups() -> usize {
     10_000
 }
 
@@ -80,10 +80,14 @@ impl Plugin for Params {
         let aggregate = Arc::new(Aggregate {
             tag: self.tag.as_str().into(),
             interval: self.interval.0,
-            held: Arc::new(Held { plan: self.plan(section)?, window: Mutex::default(), restored: Mutex::default() }),
+            pending: Arc::new(Pending {
+                plan: self.plan(section)?,
+                window: Mutex::default(),
+                restored: Mutex::default(),
+            }),
             checkpoint: Checkpoint::new(setup.stored_state(HELD)),
             is_saved: setup.environment().purpose == Purpose::Run,
-            behind: Mutex::default(),
+            backpressure: Mutex::default(),
             emitter: setup.emitter()?,
             rejects: setup.rejects(),
         });
@@ -95,7 +99,7 @@ impl Plugin for Params {
 
 impl Params {
     fn plan(&self, section: config::SectionReader<'_>) -> Result<Plan, config::Error> {
-        // Every summary has a `count`, so asking for it is no mistake.
+        // Every summary has a `count`, so listing it is allowed and has no effect.
         let names = self.stats.iter().map(|name| name.to_ascii_lowercase()).filter(|name| name != "count");
         let stats = names.map(|name| match stat_named(&name) {
             Some(stat) => Ok((stat, name)),
@@ -140,28 +144,31 @@ fn stat_named(name: &str) -> Option<Stat> {
 struct Aggregate {
     tag: Tag,
     interval: Duration,
-    held: Arc<Held>,
+    pending: Arc<Pending>,
     checkpoint: Arc<Checkpoint>,
     /// Whether the open window is kept in the state folder.
     is_saved: bool,
     /// The buffers that the summaries have filled.
-    behind: Mutex<Pressure>,
+    backpressure: Mutex<Pressure>,
     emitter: Emitter,
     rejects: Emitter,
 }
 
-struct Held {
+/// The state that the checkpoint saves.
+struct Pending {
     plan: Plan,
     window: Mutex<Window>,
-    /// The summaries of the window that a crash interrupted, until they are emitted. Taken after `window`.
+    /// The summaries of the window that a crash interrupted, until they are emitted. Lock this after `window`.
     restored: Mutex<Entries>,
 }
 
-/// Version 1 is the summaries as they stand, in the msgpack array `[1, [ENTRY, …]]`, or no bytes if there are none.
-impl Holder for Held {
+/// Version 1 is the current summaries, in the msgpack array `[1, [ENTRY, …]]`, or no bytes if there are none.
+impl Holder for Pending {
     fn snapshot(&self, _: bool) -> Result<Vec<u8>, String> {
-        let (window, mut bytes) = (self.window.lock(), Vec::new());
-        let (open, restored) = (window.summarize(&self.plan, EventTime::now()), self.restored.lock());
+        let window = self.window.lock();
+        let open = window.summarize(&self.plan, EventTime::now());
+        let restored = self.restored.lock();
+        let mut bytes = Vec::new();
         if !open.is_empty() || !restored.is_empty() {
             bytes.extend(STORED_START);
             encode::array_header(&mut bytes, restored.count() + open.count());
@@ -181,44 +188,45 @@ fn stored_summaries(bytes: &[u8]) -> Option<Entries> {
 
 impl Sink for Aggregate {
     fn take(&self, batch: Batch, pressure: &mut Pressure) {
-        // Only the summaries have this very allocation as their tag.
+        // The output's own summaries are recognised by the address of their tag.
         if Arc::ptr_eq(&batch.tag, &self.tag) {
             return self.rejects.reject(batch, "the summaries of an `aggregate` are routed back to it", pressure);
         }
-        let mut window = self.held.window.lock();
-        batch.entries.iter().for_each(|event| window.add(event.record, &self.held.plan));
-        window.has_received |= batch.receipt.guarantee() == Guarantee::Buffered;
+        let mut window = self.pending.window.lock();
+        batch.entries.iter().for_each(|event| window.add(event.record, &self.pending.plan));
+        window.cannot_replay |= batch.receipt.guarantee() == Guarantee::Buffered;
         self.checkpoint.hold(batch.receipt, true);
-        let mut behind = self.behind.lock();
-        if behind.keep_only_full() {
-            pressure.absorb(&mut behind.clone());
+        let mut backpressure = self.backpressure.lock();
+        if backpressure.keep_only_full() {
+            pressure.absorb(&mut backpressure.clone());
         }
     }
 }
 
 impl Aggregate {
-    /// Emits what a crash has left and, with `ends_window`, the open window. Returns whether there was anything.
+    /// Emits the restored summaries and, with `ends_window`, those of the open window. Returns whether there were any.
     fn emit(&self, ends_window: bool) -> bool {
-        let mut open = self.held.window.lock();
-        let mut entries = std::mem::take(&mut *self.held.restored.lock());
+        let mut open = self.pending.window.lock();
+        let mut entries = std::mem::take(&mut *self.pending.restored.lock());
         let (window, mut receipts) =
             if ends_window { (std::mem::take(&mut *open), self.checkpoint.take_all()) } else { Default::default() };
-        let guarantee = if window.has_received { Guarantee::Buffered } else { Guarantee::Durable };
+        let guarantee = if window.cannot_replay { Guarantee::Buffered } else { Guarantee::Durable };
         if window.is_empty() && entries.is_empty() {
             receipts.into_iter().for_each(Receipt::settle);
             return false;
         }
         receipts.push(self.checkpoint.release(guarantee));
         drop(open);
-        if let Some(count) = window.folded_count() {
-            let (tag, max_groups) = (&*self.tag, self.held.plan.max_groups);
+        if let Some(count) = window.overflow_count() {
+            let tag = &*self.tag;
+            let max_groups = self.pending.plan.max_groups;
             warn_throttled!(tag, count = count; tag, max_groups, "events of further groups are summed up as one");
         }
-        window.summarize(&self.held.plan, EventTime::now()).iter().for_each(|summary| entries.push_event(summary));
-        // Waiting for a full buffer would stretch the next window, so the sources wait instead.
+        window.summarize(&self.pending.plan, EventTime::now()).iter().for_each(|summary| entries.push_event(summary));
+        // Waiting for a full buffer would lengthen the next window, so the backpressure goes to the sources instead.
         let receipt = Receipt::join_as(guarantee, receipts);
         let mut pressure = self.emitter.emit(Batch { tag: self.tag.clone(), entries, receipt });
-        self.behind.lock().absorb(&mut pressure);
+        self.backpressure.lock().absorb(&mut pressure);
         true
     }
 }
@@ -227,8 +235,8 @@ impl Aggregate {
 impl Service for Aggregate {
     async fn start(&self) {
         if self.is_saved {
-            let summaries = self.checkpoint.resume(self.held.clone(), stored_summaries);
-            *self.held.restored.lock() = summaries.unwrap_or_default();
+            let summaries = self.checkpoint.resume(self.pending.clone(), stored_summaries);
+            *self.pending.restored.lock() = summaries.unwrap_or_default();
         }
     }
 
@@ -245,12 +253,12 @@ impl Service for Aggregate {
     }
 
     async fn close(&self) {
-        self.checkpoint.close(self.held.clone()).await;
+        self.checkpoint.close(self.pending.clone()).await;
     }
 }
 
-/// Until the clock shows the next multiple of `interval`. A timer that ran a little ahead of the clock must not cause
-/// a second window, so a multiple that is very near is passed over.
+/// The time until the wall clock reaches the next multiple of `interval`. A timer that fires slightly early must not
+/// cause an extra window, so a multiple that is very near is skipped.
 fn time_left(interval: Duration, now: SystemTime) -> Duration {
     let into = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() % interval.as_nanos();
     let left = interval - Duration::from_nanos_u128(into);

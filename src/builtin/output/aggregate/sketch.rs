@@ -1,6 +1,6 @@
 //! Percentiles in bounded memory.
 //!
-//! A bin holds the values that share a float's sign, exponent and first bits, and answers with the greatest of them.
+//! A bin holds the values that share a float's sign, exponent and first bits, and is represented by the greatest.
 //! So a percentile is a value that occurred, and with 7 bits it is less than 0.8% from the true one.
 
 const MAX_BINS: usize = 4096;
@@ -9,9 +9,9 @@ const KEPT_BITS: u32 = 7;
 
 #[derive(Default)]
 pub struct Sketch {
-    /// In rising order, each with its greatest value and its count.
+    /// In ascending order, each with its greatest value and its count.
     bins: Vec<(f64, u64)>,
-    /// Each time that the bins ran out, their width was doubled.
+    /// How often the width of the bins has been doubled to stay within `MAX_BINS`.
     doublings: u32,
 }
 
@@ -39,7 +39,7 @@ impl Sketch {
         });
     }
 
-    /// The least value that `percent` of all are no greater than.
+    /// The smallest value that is greater than or equal to `percent` of all values.
     pub fn percentile(&self, percent: f64) -> Option<f64> {
         let total: u64 = self.bins.iter().map(|&(_, count)| count).sum();
         // Without the margin, rounding would make the 999th of 1,000 values the 1,000th.
@@ -52,7 +52,7 @@ impl Sketch {
     }
 }
 
-/// Rises with the value.
+/// The result is monotonic in `value`.
 fn bin_of(value: f64, doublings: u32) -> i64 {
     let magnitude = (value.abs().to_bits() >> (MANTISSA_BITS - KEPT_BITS + doublings)) as i64;
     if value < 0.0 { !magnitude } else { magnitude }

@@ -5,9 +5,9 @@ use foldhash::HashMap;
 use super::sketch::Sketch;
 use crate::event::{Accessor, Entries, EventTime, Number, Raw, Record, Text, Value, encode};
 
-/// What stands for each `group_by` value of the groups that were folded into one.
-const FOLDED: &str = "_other";
-/// A group whose fields take more than this is folded too, so that memory is bounded.
+/// The value of each `group_by` field in the overflow group.
+const OVERFLOW_VALUE: &str = "_other";
+/// A group with a longer key is also merged into the overflow group, so that memory is bounded.
 const MAX_KEY_BYTES: usize = 4 << 10;
 
 #[derive(Clone, Copy)]
@@ -20,9 +20,9 @@ pub enum Stat {
 }
 
 pub struct Plan {
-    /// Each with its name in a summary.
+    /// Each field, with its name in a summary.
     pub group_by: Vec<(Accessor, String)>,
-    /// Each with its statistics, and their names in a summary.
+    /// Each field, with its statistics and their names in a summary.
     pub fields: Vec<(Accessor, Vec<(Stat, String)>)>,
     pub has_percentiles: bool,
     pub max_groups: usize,
@@ -30,21 +30,21 @@ pub struct Plan {
 
 #[derive(Default)]
 pub struct Window {
-    /// By the encoded names and values of their `group_by` fields. Each has its place in the order of arrival.
+    /// Keyed by the encoded names and values of the `group_by` fields. The number is the index in arrival order.
     groups: HashMap<Box<[u8]>, (usize, Group)>,
-    folded: Option<Group>,
+    overflow: Option<Group>,
     key: Vec<u8>,
-    /// Some of its events cannot be read again.
-    pub has_received: bool,
+    /// Whether any of its events came from a source that cannot read them again.
+    pub cannot_replay: bool,
 }
 
 struct Group {
     count: u64,
-    fields: Box<[Tally]>,
+    fields: Box<[FieldStats]>,
 }
 
 #[derive(Default)]
-struct Tally {
+struct FieldStats {
     count: u64,
     sum: f64,
     range: Option<(f64, f64)>,
@@ -64,35 +64,39 @@ impl Window {
             None if place < plan.max_groups && self.key.len() <= MAX_KEY_BYTES => {
                 &mut self.groups.entry(self.key[..].into()).or_insert((place, Group::new(plan))).1
             }
-            None => self.folded.get_or_insert_with(|| Group::new(plan)),
+            None => self.overflow.get_or_insert_with(|| Group::new(plan)),
         };
         group.count += 1;
-        for (tally, (field, _)) in group.fields.iter_mut().zip(&plan.fields) {
+        for (totals, (field, _)) in group.fields.iter_mut().zip(&plan.fields) {
             if let Some(number) = field.get(record).and_then(|raw| Number::of(raw.value())) {
-                tally.add(number.to_f64(), plan.has_percentiles);
+                totals.add(number.to_f64(), plan.has_percentiles);
             }
         }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.groups.is_empty() && self.folded.is_none()
+        self.groups.is_empty() && self.overflow.is_none()
     }
 
-    /// How many events were of groups past the cap.
-    pub fn folded_count(&self) -> Option<u64> {
-        self.folded.as_ref().map(|group| group.count)
+    /// The number of events in the overflow group.
+    pub fn overflow_count(&self) -> Option<u64> {
+        self.overflow.as_ref().map(|group| group.count)
     }
 
     /// One event for each group.
     pub fn summarize(&self, plan: &Plan, time: EventTime) -> Entries {
-        let (mut entries, mut groups) = (Entries::default(), Vec::from_iter(&self.groups));
+        let mut entries = Entries::default();
+        let mut groups = Vec::from_iter(&self.groups);
         groups.sort_unstable_by_key(|(_, (place, _))| *place);
         for (key, (_, group)) in groups {
             entries.push(time, |out| group.write(key, plan.group_by.len(), plan, out));
         }
-        if let Some(group) = &self.folded {
+        if let Some(group) = &self.overflow {
             let mut key = Vec::new();
-            plan.group_by.iter().flat_map(|(_, name)| [name, FOLDED]).for_each(|text| encode::str(&mut key, text));
+            plan.group_by
+                .iter()
+                .flat_map(|(_, name)| [name, OVERFLOW_VALUE])
+                .for_each(|text| encode::str(&mut key, text));
             encode::str(&mut key, "overflow");
             encode::bool(&mut key, true);
             entries.push(time, |out| group.write(&key, plan.group_by.len() + 1, plan, out));
@@ -114,19 +118,19 @@ fn write_canonical(field: Option<Raw<'_>>, out: &mut Vec<u8>) {
 
 impl Group {
     fn new(plan: &Plan) -> Self {
-        Self { count: 0, fields: plan.fields.iter().map(|_| Tally::default()).collect() }
+        Self { count: 0, fields: plan.fields.iter().map(|_| FieldStats::default()).collect() }
     }
 
-    /// `key` is `key_fields` encoded names and values.
+    /// `key` contains the encoded names and values of `key_fields` fields.
     fn write(&self, key: &[u8], key_fields: usize, plan: &Plan, out: &mut Vec<u8>) {
         encode::map_header(out, key_fields + 1 + plan.fields.iter().map(|(_, stats)| stats.len()).sum::<usize>());
         out.extend_from_slice(key);
         encode::str(out, "count");
         encode::uint(out, self.count);
-        for (tally, (_, stats)) in self.fields.iter().zip(&plan.fields) {
+        for (totals, (_, stats)) in self.fields.iter().zip(&plan.fields) {
             for (stat, name) in stats {
                 encode::str(out, name);
-                match tally.get(*stat).filter(|value| value.is_finite()) {
+                match totals.get(*stat).filter(|value| value.is_finite()) {
                     Some(value) => encode::float(out, value),
                     None => encode::nil(out),
                 }
@@ -135,7 +139,7 @@ impl Group {
     }
 }
 
-impl Tally {
+impl FieldStats {
     fn add(&mut self, value: f64, has_percentiles: bool) {
         self.count += 1;
         self.sum += value;

@@ -7,13 +7,14 @@ use std::time::{Duration, Instant};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
-use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
+use hyper::header::{self, HeaderMap, HeaderValue};
 use hyper::{Method, StatusCode};
 use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::builtin::output::http::insert_header;
 use crate::config::{self, Pairs, Seconds, Secret, SectionReader};
 use crate::metrics::excerpt;
 use crate::net::http::client::{self, Client, Origin, Request, basic_authorization};
@@ -170,12 +171,9 @@ impl Params {
         url.parse::<hyper::Uri>().map_err(|_| "`path` cannot be a part of a URL")?;
         let credentials = credentials.map(|credentials| {
             let at = credentials.find("}:%{").map(|at| at + 1).or(credentials.find(':')).unwrap_or(credentials.len());
-            let plain = |part: &str| {
-                if part.starts_with("%{") {
-                    unwrapped(part).into()
-                } else {
-                    percent_decode_str(part).collect::<Vec<_>>()
-                }
+            let plain = |part: &str| match part.starts_with("%{") {
+                true => unwrapped(part).into(),
+                false => Vec::from_iter(percent_decode_str(part)),
             };
             basic_authorization(&plain(&credentials[..at]), &plain(credentials.get(at + 1..).unwrap_or_default()))
         });
@@ -197,21 +195,12 @@ impl Params {
 
     fn headers(&self) -> Result<HeaderMap, String> {
         let mut headers = HeaderMap::new();
-        let mut insert = |name: &str, value: &str| {
-            let header = HeaderName::try_from(name).map_err(|_| format!("{name:?} is not a valid header name"))?;
-            let value = value.try_into().map_err(|_| format!("the header `{name}` holds a control character"))?;
-            headers.insert(header, value);
-            Ok::<_, String>(())
-        };
-        self.custom_headers
-            .iter()
-            .flat_map(|headers| headers.expose().iter())
-            .try_for_each(|(name, value)| insert(name, value))?;
+        for (name, value) in self.custom_headers.iter().flat_map(|headers| headers.expose().iter()) {
+            insert_header(&mut headers, name, value)?;
+        }
         if let Some(key) = given(&self.api_key) {
-            insert(
-                "authorization",
-                &format!("ApiKey {}", if key.contains(':') { BASE64_STANDARD.encode(key) } else { key.into() }),
-            )?;
+            let key = if key.contains(':') { BASE64_STANDARD.encode(key) } else { key.into() };
+            insert_header(&mut headers, "authorization", &format!("ApiKey {key}"))?;
         }
         let credentials = match (given(&self.cloud_auth), &self.user, &self.password) {
             (Some(both), ..) => Some(both.split_once(':').ok_or("`cloud_auth` is `USER:PASSWORD`")?),

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use super::params::{is_opensearch, profile};
 use super::preparation::DataStream;
 use crate::config;
-use crate::plugin::{Destination, Flat, Plugin, Setup, Template};
+use crate::plugin::{Destination, Flat, Plugin, Setup};
 
 const USUAL_POLICY: &str =
     r#"{"policy":{"phases":{"hot":{"actions":{"rollover":{"max_size":"50gb","max_age":"30d"}}}}}}"#;
@@ -37,8 +37,9 @@ impl Plugin for Params {
     const ALIASES: &'static [&'static str] = &["opensearch_data_stream"];
 
     fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
-        let (section, chunking, name) = (setup.section(), setup.chunking(&profile())?, self.data_stream_name);
-        let template = |key, text: &str| Template::new(text, &chunking).map_err(|why| section.error_at(key, why));
+        let section = setup.section();
+        let name = self.data_stream_name;
+        let template = |key, text: &str| setup.template(key, text, &profile());
         let template_name = self.data_stream_template_name.unwrap_or(format!("{name}_template"));
         let policy = template("data_stream_ilm_name", &self.data_stream_ilm_name.unwrap_or(format!("{name}_policy")))?;
         let lifecycle =

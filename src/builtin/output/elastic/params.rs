@@ -13,7 +13,7 @@ use super::preparation::{DataStream, IndexTemplate, Preparation};
 use crate::config::{self, Pairs, SectionReader, Size};
 use crate::event::{Accessor, Effort};
 use crate::plugin::helpers::time::TimeParser;
-use crate::plugin::{Chunking, Destination, Flat, Plugin, Profile, Setup, Template};
+use crate::plugin::{Chunking, Destination, Flat, Plugin, Profile, Setup};
 use crate::text::{Strftime, TimeWriter, Zone};
 
 const REQUEST_BYTES: Size = Size::mib(4);
@@ -100,7 +100,7 @@ pub struct Params {
     use_legacy_template: Option<bool>,
     /// With `false`, events are sent although the server refuses a template.
     fail_on_putting_template_retry_exceed: bool,
-    /// How hard requests are packed with gzip.
+    /// How hard requests are compressed with gzip.
     compression_level: Level,
     /// The size at which a chunk goes on in another request, by default 4m.
     bulk_message_request_threshold: Option<String>,
@@ -223,7 +223,8 @@ impl Params {
         setup: &Setup<'_>,
         stream: Option<(String, DataStream)>,
     ) -> Result<Destination, config::Error> {
-        let (section, chunking) = (setup.section(), setup.chunking(&profile())?);
+        let section = setup.section();
+        let chunking = setup.chunking(&profile())?;
         refuse_the_unsupported(section)?;
         section.ignore(&Vec::from_iter(NEEDLESS.split_whitespace()));
         if self.include_tag_key && !chunking.by_tag {
@@ -241,11 +242,13 @@ impl Params {
             }
             None => ("index_name", self.index_name.clone()),
         };
-        let template = |key, text: &str| Template::new(text, &chunking).map_err(|why| section.error_at(key, why));
+        let template = |key, text: &str| setup.template(key, text, &profile());
         let request_bytes = match self.bulk_message_request_threshold.as_deref() {
             None | Some("-1") => REQUEST_BYTES,
             Some(size) => size.parse().map_err(|why| section.error_at("bulk_message_request_threshold", why))?,
         };
+        let pipeline = self.pipeline.as_ref().filter(|name| !name.is_empty());
+        let metadata = self.metadata.take_if(|metadata| metadata.include_chunk_id);
         let output = Elastic {
             cluster: Cluster::read(section)?,
             shape: Arc::new(self.shape(section, data_stream.is_some() && is_opensearch(section))?),
@@ -263,17 +266,9 @@ impl Params {
             },
             index: template(index_key, &index)?,
             kind: template("type_name", &self.type_name)?,
-            pipeline: self
-                .pipeline
-                .as_ref()
-                .filter(|name| !name.is_empty())
-                .map(|name| template("pipeline", name))
-                .transpose()?,
+            pipeline: pipeline.map(|name| template("pipeline", name)).transpose()?,
             tag_key: self.include_tag_key.then_some(self.tag_key),
-            chunk_id_key: self
-                .metadata
-                .filter(|it| it.include_chunk_id)
-                .map(|it| it.chunk_id_key.unwrap_or("chunk_id".into())),
+            chunk_id_key: metadata.map(|metadata| metadata.chunk_id_key.unwrap_or("chunk_id".into())),
             gzip: [None, Some(Effort::Fastest), Some(Effort::Usual), Some(Effort::Best)]
                 [self.compression_level as usize],
             request_bytes: (request_bytes.0.min(Size::gib(1).0) as usize).into(),
@@ -284,12 +279,9 @@ impl Params {
     fn shape(&self, section: SectionReader<'_>, rewrites_timestamps: bool) -> Result<Shape, config::Error> {
         // As in the gem, a dot leads into a nested field.
         let accessor = |key, path: &Option<String>| {
-            let path = path.as_deref().filter(|path| !path.is_empty());
-            let full =
-                path.map(
-                    |path| if path.contains('.') && !path.starts_with('$') { format!("$.{path}") } else { path.into() },
-                );
-            full.map(|path| path.parse::<Accessor>().map_err(|why| section.error_at(key, why))).transpose()
+            let Some(path) = path.as_deref().filter(|path| !path.is_empty()) else { return Ok(None) };
+            let root = if path.contains('.') && !path.starts_with('$') { "$." } else { "" };
+            format!("{root}{path}").parse::<Accessor>().map(Some).map_err(|why| section.error_at(key, why))
         };
         if self.logstash_dateformat.contains("${") {
             return Err(
@@ -338,16 +330,7 @@ impl Params {
 
     fn templates(&self, section: SectionReader<'_>, chunking: &Chunking) -> Result<Vec<IndexTemplate>, config::Error> {
         let read = |key, name: &str, path: &PathBuf, replaced: &[(String, String)]| {
-            let read = || {
-                let replacements = replaced.iter().map(|(old, new)| Ok((old.clone(), Template::new(new, chunking)?)));
-                let (replacements, text) =
-                    (replacements.collect::<Result<Vec<_>, String>>()?, IndexTemplate::read(path)?);
-                if let (Err(error), []) = (serde_json::from_str::<serde_json::Value>(&text), replaced) {
-                    return Err(format!("{} is not JSON: {error}", path.display()));
-                }
-                Ok(IndexTemplate { name: Template::new(name, chunking)?, text, replacements })
-            };
-            read().map_err(|why: String| section.error_at(key, why))
+            IndexTemplate::read(name, path, replaced, chunking).map_err(|why| section.error_at(key, why))
         };
         let main = self.template_name.as_ref().filter(|name| !name.is_empty()).zip(self.template_file.as_ref());
         let main = main.map(|(name, path)| read("template_file", name, path, &self.customize_template));

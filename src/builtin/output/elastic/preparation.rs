@@ -10,8 +10,9 @@ use serde_json::{Value as Json, json};
 use tokio::sync::Mutex;
 
 use super::cluster::Cluster;
+use crate::disk;
 use crate::metrics::warn_throttled;
-use crate::plugin::{Chunk, Template, WriteError};
+use crate::plugin::{Chunk, Chunking, Template, WriteError};
 
 const MOST_REMEMBERED: usize = 4096;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
@@ -22,17 +23,22 @@ pub fn rendered(template: &Template, chunk: &Chunk) -> String {
 }
 
 pub struct IndexTemplate {
-    pub name: Template,
-    pub text: String,
+    name: Template,
+    text: String,
     /// Texts in the file, each with what replaces it.
-    pub replacements: Vec<(String, Template)>,
+    replacements: Vec<(String, Template)>,
 }
 
 impl IndexTemplate {
-    pub fn read(path: &Path) -> Result<String, String> {
-        let text =
-            crate::disk::read_to_string(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
-        Ok(text.trim_start_matches('\u{feff}').into())
+    pub fn read(name: &str, path: &Path, replaced: &[(String, String)], chunking: &Chunking) -> Result<Self, String> {
+        let replacements = replaced.iter().map(|(old, new)| Ok((old.clone(), Template::new(new, chunking)?)));
+        let replacements = replacements.collect::<Result<_, String>>()?;
+        let text = disk::read_to_string(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+        let text = text.trim_start_matches('\u{feff}');
+        if let (Err(error), []) = (serde_json::from_str::<Json>(text), replaced) {
+            return Err(format!("{} is not JSON: {error}", path.display()));
+        }
+        Ok(Self { name: Template::new(name, chunking)?, text: text.into(), replacements })
     }
 
     fn body(&self, chunk: &Chunk) -> String {
@@ -169,10 +175,8 @@ impl Known {
 impl DataStream {
     /// Left to the first document, the server would make a plain index where no template says otherwise.
     async fn prepare(&self, cluster: &Cluster, chunk: &Chunk, name: &str, known: &mut Known) -> Result<(), WriteError> {
-        let (stream, template) = (
-            path("_data_stream", name)?,
-            path("_index_template", &rendered(&self.template_name, chunk).to_lowercase())?,
-        );
+        let stream = path("_data_stream", name)?;
+        let template = path("_index_template", &rendered(&self.template_name, chunk).to_lowercase())?;
         let is_set_up = known.has(cluster, &stream).await? || known.has(cluster, &template).await?;
         let mut body = json!({"index_patterns": [format!("{name}{}", if self.has_wildcard { "*" } else { "" })], "data_stream": {}});
         if let Some((policy, text, overwrites)) =

@@ -24,23 +24,23 @@ use worker::{Job, Program, Worker};
 
 const MAX_CHILDREN: usize = 1024;
 
-/// Writes events to the standard input of a command that keeps running, and emits what that prints as new events.
-/// Takes `<format>` and `<inject>` for the way in, and `<parse>` and `<extract>` for the way back. Both formats are by
-/// default `tsv`, an injected time is by default whole seconds, and `flush_interval` is by default 1 s.
+/// Writes events to the standard input of a long-running command, and emits its output as new events. `<format>` and
+/// `<inject>` apply to the command's input, and `<parse>` and `<extract>` to its output. By default both formats are
+/// `tsv`, an injected time is in whole seconds, and `flush_interval` is 1 s.
 #[derive(Deserialize, JsonSchema)]
 pub struct Params {
-    /// A line for `/bin/sh`.
+    /// The command line, which `/bin/sh` runs.
     command: String,
     /// The tag of the new events, unless `tag_key` in `<extract>` finds one.
     tag: Option<String>,
-    /// How many copies of the command run. They take chunks in turn.
+    /// How many copies of the command run. Chunks are distributed among them round-robin.
     #[serde(default = "one")]
     num_children: usize,
-    /// `none` or 0 leaves a command that has ended as it is. `inf`, -1 or any other number starts it again each time.
+    /// With `none` or 0, a command that exits is not restarted. With `inf`, -1 or any other number, it always is.
     child_respawn: Option<String>,
-    /// Taken off the start of the tag that the command gets.
+    /// A prefix to remove from the tag that is sent to the command.
     remove_prefix: Option<String>,
-    /// Put before the tags that the command prints.
+    /// A prefix to add to the tags that the command prints.
     add_prefix: Option<String>,
     /// Has no effect.
     #[serde(rename = "read_block_size")]
@@ -65,7 +65,7 @@ impl Plugin for Params {
         if !(1..=MAX_CHILDREN).contains(&self.num_children) {
             return Err(section.error_at("num_children", format!("`num_children` must be from 1 to {MAX_CHILDREN}")));
         }
-        // Fluentd sets its count back with each new child, so no number but 0 is a limit.
+        // Fluentd resets its count for each new child, so every number except 0 means no limit.
         let respawns = match self.child_respawn.as_deref().map(str::to_ascii_lowercase).as_deref() {
             None | Some("none") => false,
             Some("inf" | "-1") => true,
@@ -103,7 +103,7 @@ struct ExecFilter {
     program: Arc<Program>,
     /// One for each child.
     readers: Vec<Arc<tokio::sync::Mutex<OutputReader>>>,
-    /// `None` after `emit_held`. A later chunk starts a new one.
+    /// `None` after `emit_held`. A later chunk starts a new pool.
     pool: Arc<Mutex<Option<Pool>>>,
 }
 
@@ -117,7 +117,8 @@ impl ExecFilter {
     fn start_pool(&self) -> Pool {
         // The buffer bounds the writes in flight, and with them this queue.
         let (jobs, queue) = mpsc::unbounded_channel();
-        let (queue, (stop, shutdown)) = (Arc::new(tokio::sync::Mutex::new(queue)), ShutdownSignal::new());
+        let queue = Arc::new(tokio::sync::Mutex::new(queue));
+        let (stop, shutdown) = ShutdownSignal::new();
         let workers = self.readers.iter().map(|reader| {
             let worker = Worker { program: self.program.clone(), queue: queue.clone(), shutdown: shutdown.clone() };
             worker.run(reader.clone())
@@ -135,7 +136,7 @@ impl Output for ExecFilter {
 
     async fn write(&self, chunk: &Chunk) -> Result<(), WriteError> {
         let (outcome, ended) = oneshot::channel();
-        // With the last worker the queue goes, and the jobs in it.
+        // When the last worker exits, the queue is dropped with its jobs, which fails their writes.
         let _ =
             self.pool.lock().get_or_insert_with(|| self.start_pool()).jobs.send(Job { chunk: chunk.clone(), outcome });
         let gone =
@@ -150,9 +151,9 @@ impl Output for ExecFilter {
 
 #[async_trait]
 impl Service for ExecFilter {
-    /// A program such as `sort` prints only when its input ends, so this ends the programs.
+    /// A program such as `sort` prints only when its input ends, so this stops the programs.
     async fn emit_held(&self) -> bool {
-        // A pool whose programs have ended stays, so that no later chunk starts them again.
+        // A pool whose programs have exited is kept, so that no later chunk restarts them.
         let pool = self.pool.lock().take_if(|pool| !pool.jobs.is_closed());
         let Some(Pool { stop, mut workers, .. }) = pool else { return false };
         drop(stop);

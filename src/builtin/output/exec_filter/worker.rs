@@ -1,7 +1,7 @@
-//! One of `exec_filter`'s programs, from its start to its end, and again if it is respawned.
+//! Runs one of `exec_filter`'s programs, and respawns it if that is configured.
 //!
-//! What a program prints cannot be matched to what it was given, so a chunk is delivered once the program has read its
-//! last byte. Writing to the pipe is not enough: what lies in there is gone if the program ends.
+//! A program's output cannot be matched to its input, so a chunk is delivered once the program has read its
+//! last byte. Writing to the pipe is not enough: unread data is lost if the program exits.
 
 use std::io::{self, Read};
 use std::process::{ExitStatus, Stdio};
@@ -18,15 +18,15 @@ use crate::plugin::{Chunk, WriteError};
 use crate::runtime::program::{self, Child, GRACE_PERIOD, OutputReader, ShutdownSignal};
 
 const RESPAWN_WAIT: Duration = Duration::from_millis(200);
-/// How long a program has to print what it holds once its input has ended.
-const LAST_WORDS: Duration = Duration::from_secs(2);
-/// The kernel wakes nobody when a pipe becomes empty, so it is asked at growing intervals between these.
-const PIPE_CHECKS: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(50)];
+/// How long a program has to print its remaining output and exit once its input is closed.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
+/// The kernel gives no signal when a pipe becomes empty, so it is polled at intervals that grow between these limits.
+const POLL_INTERVALS: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(50)];
 
 pub struct Program {
     pub line: String,
     pub respawns: bool,
-    /// Names the output in the log. The command line may hold a password.
+    /// Names the output in the log. The command line may contain a password.
     pub output: String,
 }
 
@@ -44,10 +44,11 @@ pub struct Worker {
 
 impl Worker {
     pub async fn run(self, reader: Arc<Mutex<OutputReader>>) {
-        let (mut reader, output) = (reader.lock().await, self.program.output.as_str());
+        let mut reader = reader.lock().await;
+        let output = self.program.output.as_str();
         loop {
             let ended = self.run_child(&mut reader).await;
-            // A shell reports a signal as 128 and its number. The next child meets the same full buffers.
+            // A shell reports a signal as 128 plus its number. Backpressure is ignored, since the next child gets it too.
             let _ = reader.finish(!ended.as_ref().is_ok_and(|status| status.code().is_some_and(|code| code <= 128)));
             let respawns = self.program.respawns;
             match ended {
@@ -63,7 +64,8 @@ impl Worker {
 
     async fn run_child(&self, reader: &mut OutputReader) -> io::Result<ExitStatus> {
         let mut child = Child::spawn(program::shell(&self.program.line).stdin(Stdio::piped()).stdout(Stdio::piped()))?;
-        let (input, output) = (child.stdin()?, child.stdout()?);
+        let input = child.stdin()?;
+        let output = child.stdout()?;
         let mut reading = std::pin::pin!(reader.read(output, &self.shutdown));
         let mut feeding = std::pin::pin!(self.feed(&mut child, input));
         tokio::select! {
@@ -72,7 +74,7 @@ impl Worker {
                 feeding.await
             }
             status = &mut feeding => {
-                // A process that has left the group can keep the pipe open, and must not hold up a stop.
+                // A process that has left the group can keep the pipe open, and must not delay a shutdown.
                 let given_up = async {
                     self.shutdown.wait().await;
                     sleep(GRACE_PERIOD).await;
@@ -85,40 +87,40 @@ impl Worker {
         }
     }
 
-    /// Writes chunks until the child ends or the stop comes, and returns once the child is gone.
+    /// Writes chunks until the child exits or shutdown begins, and returns once the child has exited.
     async fn feed(&self, child: &mut Child, mut input: ChildStdin) -> io::Result<ExitStatus> {
         loop {
             let job = tokio::select! {
                 biased;
-                () = self.end(child) => None,
+                () = self.exit_or_shutdown(child) => None,
                 job = async { self.queue.lock().await.recv().await } => job,
             };
             let Some(Job { chunk, outcome }) = job else { break };
             let written = tokio::select! {
                 biased;
                 written = write(&chunk, &mut input) => written,
-                () = self.end(child) => Err(io::ErrorKind::BrokenPipe.into()),
+                () = self.exit_or_shutdown(child) => Err(io::ErrorKind::BrokenPipe.into()),
             };
             if let Err(error) = written {
                 let _ = outcome.send(Err(WriteError::Failed(format!("the command did not take the chunk: {error}"))));
-                // Its input stays open, or it would take a part of a record for the last one.
+                // Its input stays open, since it would otherwise treat a partial record as the last one.
                 return child.terminate().await;
             }
             tokio::select! {
                 () = until_empty(&input) => {}
-                () = self.end(child) => {}
+                () = self.exit_or_shutdown(child) => {}
             }
             let unread = || WriteError::Failed("the command has not read all of the chunk".into());
             let _ = outcome.send(is_empty(&input).then_some(()).ok_or_else(unread));
         }
         drop(input);
-        match timeout(LAST_WORDS, child.wait_and_kill_group()).await {
+        match timeout(EXIT_TIMEOUT, child.wait_and_kill_group()).await {
             Ok(status) => status,
             Err(_) => child.terminate().await,
         }
     }
 
-    async fn end(&self, child: &mut Child) {
+    async fn exit_or_shutdown(&self, child: &mut Child) {
         tokio::select! {
             _ = child.wait_and_kill_group() => {}
             () = self.shutdown.wait() => {}
@@ -127,7 +129,8 @@ impl Worker {
 }
 
 async fn write(chunk: &Chunk, input: &mut ChildStdin) -> io::Result<()> {
-    let (mut source, mut piece) = (chunk.reader(), vec![0; 64 << 10]);
+    let mut source = chunk.reader();
+    let mut piece = vec![0; 64 << 10];
     loop {
         match source.read(&mut piece)? {
             0 => return Ok(()),
@@ -141,7 +144,7 @@ fn is_empty(pipe: &ChildStdin) -> bool {
 }
 
 async fn until_empty(pipe: &ChildStdin) {
-    let [mut wait, longest] = PIPE_CHECKS;
+    let [mut wait, longest] = POLL_INTERVALS;
     while !is_empty(pipe) {
         sleep(wait).await;
         wait = longest.min(wait * 2);

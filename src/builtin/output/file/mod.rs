@@ -12,6 +12,7 @@ use serde::Deserialize;
 
 pub use writer::{FileNames, FileOutput};
 
+use crate::builtin::defaults;
 use crate::config;
 use crate::event::Compression;
 use crate::plugin::{Chunking, Destination, Flat, Plugin, Profile, Setup, Template};
@@ -34,10 +35,10 @@ pub struct Params {
     #[serde(default)]
     compress: Compression,
     /// End the names with `path_suffix`.
-    #[serde(default = "yes")]
+    #[serde(default = "defaults::yes")]
     add_path_suffix: bool,
     /// The end of the names, unless `path` holds a `*`.
-    #[serde(default = "usual_suffix")]
+    #[serde(default = "default_suffix")]
     path_suffix: String,
     /// The strftime format of the slice in the names. By default it fits `timekey`.
     time_slice_format: Option<String>,
@@ -51,11 +52,7 @@ pub struct Params {
     recompress: bool,
 }
 
-fn yes() -> bool {
-    true
-}
-
-fn usual_suffix() -> String {
+fn default_suffix() -> String {
     ".log".into()
 }
 
@@ -73,13 +70,12 @@ impl Plugin for Params {
             formatter: Some(setup.formatter(Some("out_file"))?),
             ..Profile::default()
         };
-        let section = setup.section();
         let chunking = setup.chunking(&profile)?;
-        let names = self.names(&chunking, setup.is_secondary()).map_err(|error| section.error_at("path", error))?;
+        let names = self.names(&chunking, setup.is_secondary()).map_err(|error| setup.error_at("path", error))?;
         let mut output = FileOutput::new(names, self.compress, setup);
         output.recompress = self.recompress;
         if let Some(link) = &self.symlink_path {
-            let link = Template::new(link, &chunking).map_err(|error| section.error_at("symlink_path", error))?;
+            let link = setup.template("symlink_path", link, &profile)?;
             output.symlink = Some(Symlink::new(link, self.symlink_path_use_relative));
         }
         Ok(Destination::Buffered(profile, Box::new(output)))

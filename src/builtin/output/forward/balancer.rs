@@ -104,12 +104,9 @@ impl Balancer {
     }
 
     pub fn failed(&mut self, index: usize, now: Instant) -> Option<Change> {
-        let Rules { silence_limit, recover_wait } = self.rules;
-        self.members[index].set(if silence_limit.is_some() {
-            Health::Down
-        } else {
-            Health::Recovering(now + recover_wait)
-        })
+        let has_heartbeats = self.rules.silence_limit.is_some();
+        let health = if has_heartbeats { Health::Down } else { Health::Recovering(now + self.rules.recover_wait) };
+        self.members[index].set(health)
     }
 
     pub fn heartbeat(&mut self, index: usize, is_answered: bool, now: Instant) -> Option<Change> {

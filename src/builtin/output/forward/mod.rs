@@ -44,7 +44,6 @@ impl Plugin for Params {
 
     fn build(mut self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
         let section = setup.section();
-        let buffer = setup.section().child("buffer");
         self.validate(section)?;
         self.connector = tls::connector(&self, setup)?;
         let profile = Profile {
@@ -56,7 +55,7 @@ impl Plugin for Params {
             pipeline_delay: connection::PROMPT_ACK,
             ..Profile::default()
         };
-        if let Some(buffer) = buffer.filter(|buffer| !buffer.arg.is_empty())
+        if let Some(buffer) = section.child("buffer").filter(|buffer| !buffer.arg.is_empty())
             && !setup.chunking(&profile)?.by_tag
         {
             return Err(buffer.error("the chunk keys of a forward output must include `tag`"));

@@ -87,11 +87,8 @@ impl ServerPool {
             let answer = server.heartbeat(&params).await;
             *server.last_contact.lock() = Some(answer.as_ref().copied().map_err(ToString::to_string));
             let change = self.balancer.lock().heartbeat(index, answer.is_ok(), Instant::now());
-            self.report(
-                index,
-                change,
-                answer.err().map(|error| format!("it answers no heartbeats: {error}")).unwrap_or_default(),
-            );
+            let cause = answer.err().map(|error| format!("it answers no heartbeats: {error}"));
+            self.report(index, change, cause.unwrap_or_default());
             // Waiting for an ack is worth it only while no other server could take the chunk.
             if change == Some(Change::Detached) && self.balancer.lock().any_up(Instant::now()) {
                 server.abandoned.notify_waiters();

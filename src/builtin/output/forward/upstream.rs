@@ -104,12 +104,8 @@ impl Upstream {
             };
             let shared_key = shared_key.as_ref().unwrap_or(&security.shared_key).expose();
             let client = Client::new(&security.self_hostname, shared_key, login)?;
-            within(
-                time_limit,
-                "it did not finish the handshake of <security>",
-                connection.handshake(client, time_limit),
-            )
-            .await?;
+            let handshake = connection.handshake(client, time_limit);
+            within(time_limit, "it did not finish the handshake of <security>", handshake).await?;
         }
         Ok(connection)
     }

@@ -6,4 +6,4 @@ mod params;
 mod tests;
 mod url;
 
-pub use params::Params;
+pub use params::{Params, insert_header};

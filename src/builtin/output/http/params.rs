@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::output::{ArrayItems, BodyFormat, Http};
 use super::url::UrlTemplate;
+use crate::builtin::defaults;
 use crate::config::{self, Pairs, Seconds, Secret, SectionReader, same_name};
 use crate::net::http::client::{self, Client, OptionsError, ProxyVariables};
 use crate::net::tls::{ClientOptions, Verify, Version};
@@ -69,7 +70,7 @@ pub struct Params {
     tls_ciphers: Option<String>,
     /// Give a chunk to the `<secondary>`, or keep it as a dead letter, after a status that is neither 2xx nor retryable. With
     /// `false` it is dropped.
-    #[serde(default = "yes")]
+    #[serde(default = "defaults::yes")]
     error_response_as_unrecoverable: bool,
     /// The statuses after which a chunk is retried.
     #[serde(default = "unavailable")]
@@ -114,10 +115,6 @@ enum VerifyMode {
 
 fn a_minute() -> Seconds {
     Seconds::new(60)
-}
-
-fn yes() -> bool {
-    true
 }
 
 fn unavailable() -> Vec<u16> {
@@ -200,14 +197,12 @@ impl Params {
     fn headers(&self, section: SectionReader<'_>, format: &str) -> Result<HeaderMap, config::Error> {
         let mut headers = HeaderMap::new();
         for (name, value) in self.headers.iter().flat_map(|headers| headers.expose().iter()) {
-            let (name, value) = parse_header(name, value).map_err(|why| section.error_at("headers", why))?;
-            headers.insert(name, value);
+            insert_header(&mut headers, name, value).map_err(|why| section.error_at("headers", why))?;
         }
         let unknown = || section.error(format!("the format `{format}` needs a `content_type`"));
         let content_type = self.content_type.as_deref().or_else(|| self.type_of(format)).ok_or_else(unknown)?;
-        let (name, value) =
-            parse_header("Content-Type", content_type).map_err(|why| section.error_at("content_type", why))?;
-        headers.insert(name, value);
+        insert_header(&mut headers, "Content-Type", content_type)
+            .map_err(|why| section.error_at("content_type", why))?;
         if self.compress == Compress::Gzip {
             headers.insert(header::CONTENT_ENCODING, HeaderValue::from_static("gzip"));
         }
@@ -255,6 +250,10 @@ impl Params {
         }
         Ok(templates)
     }
+}
+
+pub fn insert_header(headers: &mut HeaderMap, name: &str, value: &str) -> Result<(), String> {
+    parse_header(name, value).map(|(name, value)| drop(headers.insert(name, value)))
 }
 
 fn parse_header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue), String> {

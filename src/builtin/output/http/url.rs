@@ -48,11 +48,8 @@ impl UrlTemplate {
         });
         let url = Uri::try_from(text).map_err(|error| format!("a tag or field makes the URL invalid: {error}"))?;
         let origin = Origin::of(&url)?;
-        if self
-            .allowed_hosts
-            .as_ref()
-            .is_some_and(|hosts| !hosts.iter().any(|host| host.eq_ignore_ascii_case(&origin.host)))
-        {
+        let is_target = |host: &String| host.eq_ignore_ascii_case(&origin.host);
+        if self.allowed_hosts.as_ref().is_some_and(|hosts| !hosts.iter().any(is_target)) {
             return Err(format!("the host {:?} is not in `allowed_hosts`", excerpt(origin.host.as_bytes())));
         }
         // A server resolves dots even where they are escaped.

@@ -3,7 +3,6 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::params::formatter;
 use super::writer::Topics;
 use crate::config::{self, same_name};
 use crate::plugin::{Destination, Flat, Inject, Plugin, Profile, Setup};
@@ -63,8 +62,7 @@ impl Plugin for Params {
             inject: self.inject(setup)?.map(Box::new),
             ..Profile::default()
         };
-        let is_json = same_name(&self.output_data_type, "json");
-        shared.destination(setup, profile, Topics::Field, (formatter(setup, format)?, is_json), "kafka")
+        shared.destination(setup, profile, Topics::Field, format, "kafka")
     }
 }
 

@@ -14,7 +14,7 @@ use super::writer::{Policy, Topics, Writer};
 use crate::config::{self, Pairs, Seconds, Secret, Section, Size, same_name};
 use crate::event::Accessor;
 use crate::net::kafka::{self, Properties};
-use crate::plugin::{Destination, Formatter, Plugin, Profile, Setup, Template};
+use crate::plugin::{Destination, Formatter, Plugin, Profile, Setup};
 use crate::text::Regex;
 
 /// With this limit and librdkafka's queue, the agent stays under 128 MiB in an outage.
@@ -173,9 +173,7 @@ impl Plugin for Params {
         let chunking = setup.chunking(&profile)?;
         let is_by_field = chunking.by_fields.iter().any(|field| field.source() == self.topic_key);
         let topics = match &self.topic {
-            Some(topic) => {
-                Topics::Template(Template::new(topic, &chunking).map_err(|why| section.error_at("topic", why))?)
-            }
+            Some(topic) => Topics::Template(setup.template("topic", topic, &profile)?),
             None if is_by_field => Topics::ChunkKey(self.topic_key.clone()),
             None => Topics::Default,
         };
@@ -192,19 +190,12 @@ impl Plugin for Params {
             let warning = section.error_at("topic_key", "`topic_key` names no topic, since it is not a chunk key");
             setup.warn(warning.with_help(format!("write `<buffer {},tag>`", self.topic_key)));
         }
-        let is_json = setup.nested_type("format").is_none_or(|format| same_name(format, "json"));
-        self.destination(
-            setup,
-            profile,
-            topics,
-            (formatter(setup, setup.child_or_empty("format"))?, is_json),
-            "fluentd",
-        )
+        self.destination(setup, profile, topics, setup.child_or_empty("format"), "fluentd")
     }
 }
 
 /// As in the gem, JSON and LTSV messages end without a newline. With `rdkafka` and `rdkafka2`, all formats do.
-pub(super) fn formatter(setup: &Setup<'_>, mut format: Section) -> Result<Box<dyn Formatter>, config::Error> {
+fn formatter(setup: &Setup<'_>, mut format: Section) -> Result<Box<dyn Formatter>, config::Error> {
     let is_named = |name| format.written_type().is_none_or(|written| same_name(written, name));
     if (is_named("json") || is_named("ltsv") || kafka::is_rdkafka(setup.section())) && !format.has("add_newline") {
         format.set("add_newline", "false");
@@ -218,10 +209,12 @@ impl Params {
         setup: &Setup<'_>,
         profile: Profile,
         topics: Topics,
-        (formatter, is_json): (Box<dyn Formatter>, bool),
+        format: Section,
         client_id: &str,
     ) -> Result<Destination, config::Error> {
         let section = setup.section();
+        let is_json = format.written_type().is_none_or(|written| same_name(written, "json"));
+        let formatter = formatter(setup, format)?;
         section.ignore(&NEEDLESS);
         for (key, name) in [("topic", &self.topic), ("default_topic", &self.default_topic)] {
             let has_placeholders = |name: &str| key == "topic" && name.contains(['$', '%']);
@@ -240,13 +233,12 @@ impl Params {
         let mut properties = Properties::read(section, client_id, |properties| self.set_properties(properties))?;
         // A write waits for an answer to each message.
         properties.set("delivery.report.only.error", false);
-        let field = |name, is_excluded, default: Option<String>| Field::new(name, is_excluded, default);
         let composer = Composer::new(
             [
-                field(self.topic_key, self.exclude_topic_key, None),
-                field(self.message_key_key, self.exclude_message_key, self.default_message_key),
-                field(self.partition_key_key, self.exclude_partition_key, self.default_partition_key),
-                field(self.partition_key, self.exclude_partition, self.default_partition.map(|n| n.to_string())),
+                Field::new(self.topic_key, self.exclude_topic_key, None),
+                Field::new(self.message_key_key, self.exclude_message_key, self.default_message_key),
+                Field::new(self.partition_key_key, self.exclude_partition_key, self.default_partition_key),
+                Field::new(self.partition_key, self.exclude_partition, self.default_partition.map(|n| n.to_string())),
             ],
             (self.headers.map(|headers| headers.expose().0.clone()).unwrap_or_default(), self.headers_from_record.0),
             (self.exclude_fields, self.record_key),

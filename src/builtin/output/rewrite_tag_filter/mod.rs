@@ -3,7 +3,7 @@
 mod params;
 mod template;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, LazyLock};
 
 use parking_lot::Mutex;
 
@@ -50,11 +50,12 @@ impl Plugin for Params {
             }
             (None, regex) => regex,
         };
+        let own_name = host_name(section)?;
         let rules = RuleSet {
             list: rules,
             removed_part: removed_part.as_ref().map(Regex::matcher),
             capitalizes: self.capitalize_regex_backreference,
-            hostname: Hostname { command: self.hostname_command, own: host_name(section)?, printed: OnceLock::new() },
+            hostname: LazyLock::new(Box::new(|| hostname_from(self.hostname_command, own_name))),
             printed: Vec::new(),
         };
         Ok(Destination::Direct(Arc::new(Rewriter {
@@ -83,7 +84,8 @@ struct RuleSet {
     /// Matches the part of the old tag that the placeholders omit.
     removed_part: Option<Matcher>,
     capitalizes: bool,
-    hostname: Hostname,
+    /// Lazy, so that checking a configuration does not run `hostname_command`.
+    hostname: LazyLock<String, Box<dyn FnOnce() -> String + Send>>,
     /// A buffer for the text of a value that is not a string.
     printed: Vec<u8>,
 }
@@ -154,7 +156,7 @@ impl RuleSet {
                     TagPiece::Text(text) => new_tag.push_str(text),
                     TagPiece::Tag => new_tag.push_str(old_tag),
                     TagPiece::TagPart(index) => new_tag.extend(old_tag.split('.').nth(*index)),
-                    TagPiece::Hostname => new_tag.push_str(self.hostname.get()),
+                    TagPiece::Hostname => new_tag.push_str(&self.hostname),
                     TagPiece::Unknown(_) | TagPiece::Group(0) => {}
                     TagPiece::Group(number) => {
                         let range = found.and_then(|found| found.get(*number)).unwrap_or_default();
@@ -180,27 +182,16 @@ fn push_group(group: &[u8], capitalizes: bool, tag: &mut String) {
     }
 }
 
-/// The value of `${hostname}`. The command runs on first use, so that checking a configuration runs no command.
-struct Hostname {
-    command: Option<String>,
-    own: String,
-    printed: OnceLock<Option<String>>,
-}
-
-impl Hostname {
-    fn get(&self) -> &str {
-        let run = || {
-            let command = self.command.as_deref()?;
-            let printed = config::run_command(command).unwrap_or_default();
-            let name = printed.trim_end_matches(['\r', '\n']);
-            if name.is_empty() {
-                tracing::warn!("`hostname_command` printed no name, so the system's host name is used");
-                return None;
-            }
-            Some(name.to_owned())
-        };
-        self.printed.get_or_init(run).as_deref().unwrap_or(&self.own)
+/// What `command` prints, or else `own`.
+fn hostname_from(command: Option<String>, own: String) -> String {
+    let Some(command) = command else { return own };
+    let printed = config::run_command(&command).unwrap_or_default();
+    let name = printed.trim_end_matches(['\r', '\n']);
+    if name.is_empty() {
+        tracing::warn!("`hostname_command` printed no name, so the system's host name is used");
+        return own;
     }
+    name.into()
 }
 
 /// The events of one batch, by where they go.

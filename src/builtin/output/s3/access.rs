@@ -43,12 +43,8 @@ impl Shared {
     /// With `is_asked_for`, a missing file or profile is an error.
     pub fn credentials(&self, is_asked_for: bool) -> Result<CredentialSource, String> {
         let in_home = || Some(PathBuf::from(variable(&["HOME"])?).join(".aws/credentials"));
-        let path = self
-            .path
-            .clone()
-            .or_else(|| variable(&["AWS_SHARED_CREDENTIALS_FILE"]).map(PathBuf::from))
-            .or_else(in_home);
-        let path = path.unwrap_or_default();
+        let from_environment = || variable(&["AWS_SHARED_CREDENTIALS_FILE"]).map(PathBuf::from);
+        let path = self.path.clone().or_else(from_environment).or_else(in_home).unwrap_or_default();
         let profile = self.profile_name.clone().or_else(|| variable(&["AWS_PROFILE"]));
         let profile = profile.as_deref().unwrap_or("default");
         match crate::disk::read_to_string(&path).as_deref().map(|text| keys_in(text, profile)) {

@@ -88,11 +88,8 @@ impl KeyFormat {
                 Part::ChunkId => out.extend(shifted.to_string().bytes()),
                 Part::Clock => {
                     let created = id.created().duration_since(std::time::UNIX_EPOCH).unwrap_or_default().as_secs();
-                    Strftime::new("%H%M%S").write(
-                        EventTime::new(created as i64 + i64::from(shift), 0),
-                        &Zone::utc(),
-                        &mut out,
-                    );
+                    let time = EventTime::new(created as i64 + i64::from(shift), 0);
+                    Strftime::new("%H%M%S").write(time, &Zone::utc(), &mut out);
                 }
             }
         }
@@ -102,14 +99,11 @@ impl KeyFormat {
 
 impl Part {
     fn placeholder(name: &str, options: &Options<'_>, chunking: &Chunking) -> Result<Option<Self>, String> {
-        let slicing = chunking.by_time.as_ref();
         Ok(Some(match name {
             "time_slice" | "date_slice" => {
-                let Some(slicing) = slicing else { return Ok(None) };
-                Self::Slice(
-                    Strftime::new(options.time_slice_format.unwrap_or(slicing.usual_format())),
-                    slicing.zone.clone(),
-                )
+                let Some(slicing) = &chunking.by_time else { return Ok(None) };
+                let format = options.time_slice_format.unwrap_or(slicing.usual_format());
+                Self::Slice(Strftime::new(format), slicing.zone.clone())
             }
             "index" => {
                 let wrong = || "`index_format` is `%d`, `%x` or `%X`, or has a width as in `%04d`".to_owned();

@@ -128,13 +128,8 @@ impl S3 {
         }
         let upload = || self.clients.upload(key, (chunk, self.compression), options, may_replace);
         let result = match (upload().await, &self.create_bucket_body) {
-            (Err(error), Some(create_bucket_body)) if error.to_string().contains("NoSuchBucket") => {
-                self.clients
-                    .plain
-                    .put(&Path::default(), create_bucket_body.clone().into())
-                    .await
-                    .map(drop)
-                    .or_else(ok_if_created)?;
+            (Err(error), Some(body)) if error.to_string().contains("NoSuchBucket") => {
+                self.clients.plain.put(&Path::default(), body.clone().into()).await.map(drop).or_else(ok_if_created)?;
                 tracing::info!(bucket = self.bucket, "the bucket has been created");
                 upload().await
             }

@@ -16,6 +16,7 @@ use super::access::{InstanceProfile, Shared, WebIdentity};
 use super::key::{self, KeyFormat};
 use super::output::{IndexCache, S3};
 use super::upload::BucketClients;
+use crate::builtin::defaults;
 use crate::config::{self, Pairs, Secret, SectionReader};
 use crate::net::bucket::{Addressing, Bucket, CredentialSource, Vendor, variable};
 use crate::net::http::client;
@@ -82,13 +83,13 @@ pub struct Params {
     #[serde(default)]
     overwrite: bool,
     /// Check whether a key exists before the upload. Otherwise only the server's `If-None-Match` guards it.
-    #[serde(default = "yes")]
+    #[serde(default = "defaults::yes")]
     check_object: bool,
     /// Create the bucket if an upload finds that there is none.
-    #[serde(default = "yes")]
+    #[serde(default = "defaults::yes")]
     auto_create_bucket: bool,
     /// With `false`, the bucket is never created.
-    #[serde(default = "yes")]
+    #[serde(default = "defaults::yes")]
     check_bucket: bool,
     /// Such as `STANDARD_IA`.
     storage_class: Option<String>,
@@ -111,7 +112,7 @@ pub struct Params {
     /// A key of your own, of 32 bytes, with which the server encrypts.
     sse_customer_key: Option<Secret<String>>,
     /// Whether the server's certificate and name are checked.
-    #[serde(default = "yes")]
+    #[serde(default = "defaults::yes")]
     ssl_verify_peer: bool,
     /// Certificates that are trusted besides the system's.
     ssl_ca_bundle: Option<PathBuf>,
@@ -144,10 +145,6 @@ impl StoreAs {
     }
 }
 
-fn yes() -> bool {
-    true
-}
-
 impl Plugin for Params {
     type Kind = Destination;
     const NAME: &'static str = "s3";
@@ -172,12 +169,8 @@ impl Plugin for Params {
             }
         });
         let metadata = metadata.collect::<Result<_, String>>().map_err(|why| section.error_at("s3_metadata", why))?;
-        let region = self
-            .s3_region
-            .take()
-            .filter(|region| !region.is_empty())
-            .or_else(|| variable(&["AWS_REGION", "AWS_DEFAULT_REGION"]))
-            .unwrap_or("us-east-1".into());
+        let region = self.s3_region.take().filter(|region| !region.is_empty());
+        let region = region.or_else(|| variable(&["AWS_REGION", "AWS_DEFAULT_REGION"])).unwrap_or("us-east-1".into());
         let output = S3 {
             keys: self.key_format(section, &chunking)?,
             clients: self.clients(section, &region)?,

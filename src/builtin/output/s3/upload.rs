@@ -85,10 +85,8 @@ impl BucketClients {
             (whole, true) => {
                 let PutMultipartOptions { tags, attributes, extensions } = options.clone();
                 let mode = if is_exclusive { PutMode::Create } else { PutMode::Overwrite };
-                self.granting
-                    .put_opts(key, whole.into(), PutOptions { mode, tags, attributes, extensions })
-                    .await
-                    .map(drop)
+                let options = PutOptions { mode, tags, attributes, extensions };
+                self.granting.put_opts(key, whole.into(), options).await.map(drop)
             }
             (first, false) => {
                 let id = self.granting.create_multipart_opts(key, options.clone()).await?;

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::{Attempt, Ledger, Phase, Serial, Target};
+use super::{Ledger, Phase, Serial, Target};
 use crate::metrics::warn_throttled;
 use crate::pipeline::buffer::retry::Retry;
 use crate::plugin::{ChunkKey, WriteError};
@@ -25,7 +25,7 @@ impl Ledger {
         if retry.is_exhausted(params, now) || retry.turns_to_secondary(now) {
             let reason = format!("the retries are used up: {error}");
             for serial in self.waiting_under(&key) {
-                self.give_up(&Attempt { serial, target: Target::Primary, round: self.round }, &reason, now);
+                self.give_up(serial, &Target::Primary, &reason, now);
             }
             return;
         }
@@ -43,8 +43,7 @@ impl Ledger {
         let Some(next) = retry.map(|retry| retry.next).filter(|&next| next > now) else { return false };
         self.edit(serial, |chunk| {
             // A staged chunk goes on taking events, so that the wait does not leave many small ones.
-            let phase = if chunk.phase == Phase::Staged { Phase::Staged } else { Phase::BackingOff };
-            chunk.phase = phase;
+            chunk.phase = if chunk.phase == Phase::Staged { Phase::Staged } else { Phase::BackingOff };
             chunk.due = next;
         });
         true

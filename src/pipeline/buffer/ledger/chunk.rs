@@ -43,10 +43,6 @@ pub struct BufferedChunk {
 }
 
 impl BufferedChunk {
-    pub fn progress_for(&mut self, target: &Target) -> &mut Option<Arc<ChunkProgress>> {
-        &mut self.progress[usize::from(*target == Target::Secondary)]
-    }
-
     /// The number of its events, without those that an output has rejected. These are counted as rejected already.
     pub fn uncounted_events(&self) -> usize {
         self.label.count.saturating_sub(self.progress.iter().flatten().map(|progress| progress.rejected()).sum())
@@ -103,12 +99,6 @@ pub struct DeliveryState {
     /// The buffer's count of deliveries at this chunk's last failure.
     pub deliveries_then: u64,
     pub own_retry: Option<Retry>,
-}
-
-impl DeliveryState {
-    pub fn is_dead_letter(&self) -> bool {
-        matches!(self.target, Target::DeadLetters(_))
-    }
 }
 
 /// A chunk as it was at one moment.

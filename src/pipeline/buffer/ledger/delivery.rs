@@ -45,7 +45,7 @@ impl Ledger {
         self.seal(serial, now);
         if self.retry.as_mut().is_some_and(|retry| retry.turns_to_secondary(now)) {
             for serial in self.overdue(now) {
-                self.send_to_secondary(serial, now);
+                self.redirect(serial, Target::Secondary, now);
             }
         }
         let target = self.edit(serial, |chunk| {
@@ -57,7 +57,7 @@ impl Ledger {
 
     /// Where the progress of the attempt's output with its chunk is kept.
     pub fn progress(&mut self, attempt: &Attempt) -> Option<&mut Option<Arc<ChunkProgress>>> {
-        Some(self.chunks.get_mut(&attempt.serial)?.progress_for(&attempt.target))
+        Some(&mut self.chunks.get_mut(&attempt.serial)?.progress[usize::from(attempt.target == Target::Secondary)])
     }
 
     pub fn end_write(&mut self, attempt: &Attempt, result: Result<(), WriteError>, now: Instant) {
@@ -92,7 +92,7 @@ impl Ledger {
                     }
                 });
             }
-            (_, WriteError::Rejected(reason)) => self.give_up(attempt, reason, now),
+            (_, WriteError::Rejected(reason)) => self.give_up(serial, &attempt.target, reason, now),
             (Target::Primary, WriteError::Blocked(_)) => self.block_key(serial, &error, now),
             (_, WriteError::Failed(_) | WriteError::Blocked(_)) if self.note_chunk_failure(serial, now) => {
                 self.retry_alone(attempt, &error, now)
@@ -148,7 +148,7 @@ impl Ledger {
             retry.is_exhausted(&settings.retry, now)
         });
         if is_exhausted == Some(true) {
-            self.give_up(attempt, &error.to_string(), now);
+            self.give_up(attempt.serial, &attempt.target, &error.to_string(), now);
         }
     }
 
@@ -172,7 +172,7 @@ impl Ledger {
         let reason = format!("the retries are used up: {error}");
         for serial in self.overdue(now) {
             let target = self.chunks[&serial].delivery.target.clone();
-            self.give_up(&Attempt { serial, target, round: self.round }, &reason, now);
+            self.give_up(serial, &target, &reason, now);
         }
     }
 
@@ -180,24 +180,17 @@ impl Ledger {
         self.by_due.iter().take_while(|(due, _)| *due <= now).map(|&(_, serial)| serial).collect()
     }
 
-    pub(super) fn give_up(&mut self, attempt: &Attempt, reason: &str, now: Instant) {
-        if self.has_secondary && attempt.target == Target::Primary {
+    /// Sends a chunk that `failed` has not delivered to the secondary output, or else to the dead letters.
+    pub(super) fn give_up(&mut self, serial: Serial, failed: &Target, reason: &str, now: Instant) {
+        if self.has_secondary && *failed == Target::Primary {
             warn_throttled!(self.name; output = &*self.name, reason, "a chunk goes to the secondary output");
-            self.send_to_secondary(attempt.serial, now);
+            self.redirect(serial, Target::Secondary, now);
         } else {
-            self.send_to_dead_letters(attempt.serial, reason, now);
+            self.redirect(serial, Target::DeadLetters(reason.into()), now);
         }
     }
 
-    fn send_to_secondary(&mut self, serial: Serial, now: Instant) {
-        self.redirect(serial, Target::Secondary, now);
-    }
-
-    pub(super) fn send_to_dead_letters(&mut self, serial: Serial, reason: &str, now: Instant) {
-        self.redirect(serial, Target::DeadLetters(reason.into()), now);
-    }
-
-    fn redirect(&mut self, serial: Serial, target: Target, now: Instant) {
+    pub(super) fn redirect(&mut self, serial: Serial, target: Target, now: Instant) {
         self.seal(serial, now);
         self.edit(serial, |chunk| {
             if chunk.delivery.target != target {

@@ -213,7 +213,11 @@ impl Ledger {
         let is_wrong_kind = label.is_formatted != self.settings.is_formatted;
         let serial = self.add(label, Some(saved), is_checked, now);
         if is_wrong_kind {
-            self.send_to_dead_letters(serial, "it was buffered for another kind of output", now.instant);
+            self.redirect(
+                serial,
+                Target::DeadLetters("it was buffered for another kind of output".into()),
+                now.instant,
+            );
         }
     }
 
@@ -394,6 +398,7 @@ impl Ledger {
     }
 
     fn queue_of(&mut self, chunk: &BufferedChunk) -> &mut BTreeSet<(Instant, Serial)> {
-        if chunk.delivery.is_dead_letter() { &mut self.dead_letters_by_due } else { &mut self.by_due }
+        let is_dead_letter = matches!(chunk.delivery.target, Target::DeadLetters(_));
+        if is_dead_letter { &mut self.dead_letters_by_due } else { &mut self.by_due }
     }
 }

@@ -9,7 +9,7 @@ use crate::pipeline::buffer::clock::{NEVER, Now};
 
 impl Ledger {
     pub fn report(&self, now: Now, report: &mut Report) {
-        let staged = || self.chunks.values().filter(|chunk| chunk.phase == Phase::Staged);
+        let staged = self.chunks.values().filter(|chunk| chunk.phase == Phase::Staged).count();
         let age =
             |chunk: &BufferedChunk| now.wall.duration_since(chunk.label.id.created()).unwrap_or_default().as_secs();
         let mut timekeys = Vec::from_iter(self.chunks.values().filter_map(|chunk| chunk.label.key.timekey));
@@ -20,9 +20,9 @@ impl Ledger {
             is_on_disk: self.settings.is_persistent(),
             bytes: self.totals.bytes,
             limit_bytes: self.settings.total_bytes,
-            staged_bytes: staged().map(|chunk| chunk.label.length).sum(),
-            staged_chunks: staged().count() as u64,
-            queued_chunks: (self.chunks.len() - staged().count()) as u64,
+            staged_bytes: self.totals.staged_bytes,
+            staged_chunks: staged as u64,
+            queued_chunks: (self.chunks.len() - staged) as u64,
             age_seconds: self.chunks.values().map(age).max().unwrap_or(0),
             stuck_seconds: self.stuck_for(now.instant).as_secs(),
             timekeys,

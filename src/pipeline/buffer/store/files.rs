@@ -114,18 +114,15 @@ impl ChunkStore {
     /// Deletes chunks. The data files are deleted first, since one without its `.meta` would be recovered under another
     /// tag.
     pub fn remove(&self, chunks: &[PathBuf]) -> io::Result<()> {
-        let remove = |path: &Path| match self.disk.remove(path) {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
-            _ => Ok(()),
+        let allow_missing = |result: io::Result<()>| match result {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            result => result,
         };
-        chunks.iter().try_for_each(|chunk| remove(chunk))?;
+        chunks.iter().try_for_each(|chunk| allow_missing(self.disk.remove(chunk)))?;
         let mut folders: Vec<&Path> = chunks.iter().map(|chunk| folder_of(chunk)).collect();
         folders.dedup();
-        folders.into_iter().try_for_each(|folder| match self.disk.sync_folder(folder) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-            synced => synced,
-        })?;
-        chunks.iter().try_for_each(|chunk| remove(&with_suffix(chunk, META)))
+        folders.into_iter().try_for_each(|folder| allow_missing(self.disk.sync_folder(folder)))?;
+        chunks.iter().try_for_each(|chunk| allow_missing(self.disk.remove(&with_suffix(chunk, META))))
     }
 }
 

@@ -1,8 +1,8 @@
 //! The names of chunk files, which are Fluentd's: a prefix, `b` (staged) or `q` (queued), the id, and a suffix.
 
-use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 use serde::{Deserialize, Serialize};
 
 use super::label::ChunkInfo;
@@ -10,6 +10,9 @@ use crate::disk::{Disk, Kind, folder_of};
 use crate::event::Raw;
 use crate::plugin::ChunkId;
 use crate::ruby;
+
+const LONGEST_KEY: usize = 64;
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
 /// It is stored in the state folder's manifest, so a field may be added but not changed.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
@@ -72,10 +75,8 @@ impl Layout {
             let mut key = label.key.tag.as_deref().unwrap_or_default().as_bytes().to_vec();
             label.key.variables.iter().for_each(|(_, value)| ruby::write_to_s(Raw::new(value).value(), &mut key));
             // A file name has at most 255 bytes. The `.meta` that a longer key gets has all of it.
-            for &byte in key.iter().take(LONGEST_KEY) {
-                let is_plain = byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
-                let _ = if is_plain { name.write_char(byte.into()) } else { write!(name, "%{byte:02X}") };
-            }
+            key.truncate(LONGEST_KEY);
+            name.extend(percent_encode(&key, ESCAPED));
             name.push('.');
         }
         self.folder.join(format!("{name}{}{}{}", if label.is_queued { 'q' } else { 'b' }, label.id, self.suffix))
@@ -95,29 +96,16 @@ impl Layout {
         let middle = name.strip_prefix(&self.prefix)?.strip_suffix(&self.suffix)?;
         let (key, last) = match self.style {
             Style::WithMeta => (None, middle),
-            Style::Single | Style::Old => middle.rsplit_once('.').map(|(key, last)| (Some(unescape(key)), last))?,
+            Style::Single | Style::Old => middle.rsplit_once('.').map(|(key, last)| (Some(key), last))?,
         };
         let (state, digits) = last.split_at_checked(1).filter(|(state, _)| matches!(*state, "b" | "q"))?;
         let wanted = if self.style == Style::Old { 16 } else { 32 };
         let id = u128::from_str_radix(digits, 16).ok().filter(|_| digits.len() == wanted)?;
         // An old id is the first half of a new one.
         let id = if self.style == Style::Old { id << 64 } else { id };
+        let key = key.map(|key| percent_decode_str(key).collect());
         Some(ChunkName { id: ChunkId(id.to_be_bytes()), is_queued: state == "q", key })
     }
-}
-
-const LONGEST_KEY: usize = 64;
-
-fn unescape(key: &str) -> Vec<u8> {
-    let mut parts = key.split('%');
-    let mut bytes = parts.next().unwrap_or_default().as_bytes().to_vec();
-    for part in parts {
-        match part.get(..2).and_then(|digits| u8::from_str_radix(digits, 16).ok()) {
-            Some(byte) => bytes.extend(std::iter::once(byte).chain(part[2..].bytes())),
-            None => bytes.extend(std::iter::once(b'%').chain(part.bytes())),
-        }
-    }
-    bytes
 }
 
 #[cfg(test)]

@@ -81,7 +81,7 @@ mod tests {
         assert_eq!(url, "http://h/a%2Fb%c3%a9/a.b%2F%3F%26%23%20%0D%0A%40?t=a.b%2F%3F%26%23%20%0D%0A%40");
         assert_eq!(render("http://h/%Y%m%d%2F%H%20", &[], "").unwrap(), "http://h/19700101%2F00%20");
         assert!(render("http://h/a/${tag}/b", &[], "..").is_err());
-        assert!(render("http://h/%H", &[], "").unwrap_err().contains("`time` is no chunk key"));
+        assert!(render("http://h/%H", &[], "").unwrap_err().contains("`time` is not a chunk key"));
     }
 
     #[test]

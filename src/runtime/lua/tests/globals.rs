@@ -45,7 +45,7 @@ fn parameters_take_the_type_of_their_declaration_from_the_next_line_on() {
         assert!(refusal(DECLARING, given).contains(cause), "{given}");
     }
     assert!(!refusal(DECLARING, "key hunter2").contains("hunter2"));
-    assert!(refusal("\nparams = { a = { type = 'text' } }", "").contains("s.lua:2: the declaration of `a`"));
+    assert!(refusal("\nparams = { a = { type = 'text' } }", "").contains("s.lua:2: invalid declaration of `a`"));
 }
 
 #[test]

@@ -25,7 +25,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use crate::plugin::Registry;
 use check::Check;
 use config_flags::{ConfigFlags, DEFAULT_CONFIG, PluginFolders};
-use console::{Failure, exit_code, refusal};
+use console::{Failure, exit_code};
 use flags::Flags;
 
 /// A log agent that runs Fluentd and td-agent configurations.

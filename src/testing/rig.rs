@@ -255,6 +255,6 @@ impl Host for Rig {
     }
 
     fn chunking(&self, section: SectionReader<'_>, profile: &Profile) -> Result<Chunking, config::Error> {
-        Ok(crate::pipeline::buffer::BufferSection::read(section)?.chunking(profile)?)
+        crate::pipeline::buffer::BufferSection::read(section)?.chunking(profile)
     }
 }

@@ -16,8 +16,8 @@ fn sources() -> impl Iterator<Item = (String, String)> {
 pub fn product_sources() -> impl Iterator<Item = (String, String)> {
     let is_test = |name: &str| ["tests", "fuzz", "disk/simulated"].iter().any(|mark| name.contains(mark));
     let without_tests = |code: &str| {
-        let ends = ["#[cfg(test)]\nmod tests {", "#[cfg(test)]\npub mod parts {"].map(|start| code.find(start));
-        code[..ends.into_iter().flatten().min().unwrap_or(code.len())].to_owned()
+        let starts = ["#[cfg(test)]\nmod tests {", "#[cfg(test)]\npub mod tests {", "#[cfg(test)]\npub mod parts {"];
+        code[..starts.iter().filter_map(|start| code.find(start)).min().unwrap_or(code.len())].to_owned()
     };
     sources().filter(move |(name, _)| !is_test(name)).map(move |(name, code)| (name, without_tests(&code)))
 }

@@ -52,7 +52,7 @@ impl Service for CensusFilter {
         let mut entries = Entries::default();
         entries.add(EventTime::now(), &json!({"seen": seen})).unwrap();
         let _ =
-            self.emitter.emit(Batch { tag: "census".into(), entries, receipt: Receipt::issue(Guarantee::Buffered).0 });
+            self.emitter.emit(Batch::new("census".into(), entries, Receipt::issue(Guarantee::Buffered).0));
         true
     }
 }

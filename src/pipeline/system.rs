@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use smart_default::SmartDefault;
 use tracing::level_filters::LevelFilter;
 
 use crate::config::{self, Mode, SectionReader, Size};
@@ -11,7 +12,7 @@ use crate::disk::Modes;
 
 /// Settings for the whole agent. `workers` has no effect,
 /// since one process uses all cores: each source runs once.
-#[derive(Clone, Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema, SmartDefault)]
 #[serde(default)]
 pub struct System {
     /// The state folder, and the place of file buffers whose output has an `@id` and no buffer path.
@@ -23,6 +24,7 @@ pub struct System {
     dir_permission: Option<Mode>,
     /// The most bytes of undeliverable chunks in the state folder. Other dead letters have a separate limit: a quarter of
     /// this, or a tenth of the disk if that is less.
+    #[default(Size::gib(4))]
     pub set_aside_limit_size: Size,
     /// Start no source, so that only what is already buffered is delivered.
     pub without_source: bool,
@@ -119,23 +121,6 @@ const IGNORED: [&str; 14] = [
     "enable_msgpack_time_support",
     "disable_shared_socket",
 ];
-
-impl Default for System {
-    fn default() -> Self {
-        Self {
-            root_dir: None,
-            file_permission: None,
-            dir_permission: None,
-            set_aside_limit_size: Size::gib(4),
-            without_source: false,
-            log_level: None,
-            log: None,
-            rpc_endpoint: None,
-            enable_get_dump: false,
-            umask: None,
-        }
-    }
-}
 
 impl System {
     pub fn of(root: SectionReader<'_>) -> Result<Self, config::Error> {

@@ -51,8 +51,7 @@ impl Service for CensusFilter {
         let seen @ 1.. = self.seen.swap(0, Ordering::Relaxed) else { return false };
         let mut entries = Entries::default();
         entries.add(EventTime::now(), &json!({"seen": seen})).unwrap();
-        let _ =
-            self.emitter.emit(Batch::new("census".into(), entries, Receipt::issue(Guarantee::Buffered).0));
+        let _ = self.emitter.emit(Batch::new("census".into(), entries, Receipt::issue(Guarantee::Buffered).0));
         true
     }
 }

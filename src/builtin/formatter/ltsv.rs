@@ -3,6 +3,7 @@
 use memchr::memmem::Finder;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use smart_default::SmartDefault;
 
 use super::cell::write_on_one_line;
 use super::newline::LineEnd;
@@ -10,21 +11,18 @@ use crate::plugin::{Formatter, Plugin, Setup};
 use crate::{config, ruby};
 
 /// Writes each field as `label:value`, with tabs between them. A line end in a label or value is written as `\n` or `\r`.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Deserialize, JsonSchema, SmartDefault)]
 #[serde(default)]
 pub struct Params {
     /// The text between pairs.
+    #[default("\t")]
     delimiter: String,
     /// The text between a label and its value.
+    #[default(":")]
     label_delimiter: String,
     /// Replaces a delimiter inside a label or value. In it, `\0` stands for the delimiter and `\\` for a backslash.
+    #[default(" ")]
     replacement: String,
-}
-
-impl Default for Params {
-    fn default() -> Self {
-        Self { delimiter: "\t".into(), label_delimiter: ":".into(), replacement: " ".into() }
-    }
 }
 
 impl Plugin for Params {

@@ -42,7 +42,7 @@ mod tests {
             "single_value",
             "stdout",
         ]) {
-            let (mut formatter, mut sound) = (rig.build::<Box<dyn Formatter>>(&format!("@type {name}")).unwrap(), 0);
+            let (mut formatter, mut valid) = (rig.build::<Box<dyn Formatter>>(&format!("@type {name}")).unwrap(), 0);
             for _ in 0..5000 {
                 let mut bytes = sample.bytes().to_vec();
                 (0..3).for_each(|_| bytes[random.usize(..sample.bytes().len())] = random.u8(..));
@@ -51,10 +51,10 @@ mod tests {
                     let mut out = Vec::new();
                     formatter.format(TAG, event, &mut out).unwrap();
                     assert!(out.ends_with(b"\n"), "{name}: {bytes:02x?}");
-                    sound += 1;
+                    valid += 1;
                 }
             }
-            assert!(sound > 1000);
+            assert!(valid > 1000);
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use smart_default::SmartDefault;
 
 use crate::config::{self, SectionReader};
 use crate::event::Event;
@@ -9,19 +10,14 @@ use crate::plugin::Formatter;
 
 /// Chooses how an output writes events, with `@type` and a formatter's name. The parameters here are shared by the
 /// formatters that end lines or write times.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Deserialize, JsonSchema, SmartDefault)]
 #[serde(default)]
 pub struct Params {
     /// End each event with a line end.
+    #[default(true)]
     add_newline: bool,
     /// The line end: `lf`, which is the default, or `crlf`.
     newline: Option<Newline>,
-}
-
-impl Default for Params {
-    fn default() -> Self {
-        Self { add_newline: true, newline: None }
-    }
 }
 
 #[derive(Deserialize, JsonSchema)]

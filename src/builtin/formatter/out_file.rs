@@ -2,6 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use smart_default::SmartDefault;
 
 use super::cell::write_cell;
 use super::newline::LineEnd;
@@ -11,21 +12,18 @@ use crate::plugin::helpers::time::{TimeFormatter, WrittenAs};
 use crate::plugin::{Formatter, Plugin, Setup};
 
 /// Writes the time, the tag and the record as JSON. A tab or line end in the tag is written as `\t`, `\n` or `\r`.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Deserialize, JsonSchema, SmartDefault)]
 #[serde(default)]
 pub struct Params {
     /// Write the time.
+    #[default(true)]
     output_time: bool,
     /// Write the tag.
+    #[default(true)]
     output_tag: bool,
     /// The separator between the parts: `SPACE`, `COMMA` or `TAB`. Any other value means a tab.
+    #[default("TAB")]
     delimiter: String,
-}
-
-impl Default for Params {
-    fn default() -> Self {
-        Self { output_time: true, output_tag: true, delimiter: "TAB".into() }
-    }
 }
 
 impl Plugin for Params {

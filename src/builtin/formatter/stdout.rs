@@ -2,6 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use smart_default::SmartDefault;
 
 use super::cell::{write_cell, write_on_one_line};
 use crate::config;
@@ -10,19 +11,15 @@ use crate::plugin::{Formatter, Plugin, Setup};
 use crate::text::{Strftime, TimeWriter, Zone};
 
 /// Writes the local time, the tag and the record, in the layout of the agent's own log.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Deserialize, JsonSchema, SmartDefault)]
 #[serde(default)]
 pub struct Params {
     /// The formatter for the record. It takes its parameters from the same section.
+    #[default("json")]
     output_type: String,
     /// The `strftime` format of the time.
+    #[default("%Y-%m-%d %H:%M:%S.%N %z")]
     time_format: String,
-}
-
-impl Default for Params {
-    fn default() -> Self {
-        Self { output_type: "json".into(), time_format: "%Y-%m-%d %H:%M:%S.%N %z".into() }
-    }
 }
 
 impl Plugin for Params {

@@ -2,6 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use smart_default::SmartDefault;
 
 use super::fields::FieldWriter;
 use super::split::Delimiter;
@@ -14,21 +15,17 @@ use crate::text::{GaveUp, Matcher, Regex};
 
 /// Reads `label:value` pairs with tabs between them, and skips a part that has no label. By default the field `time`
 /// holds the time.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Deserialize, JsonSchema, SmartDefault)]
 #[serde(default)]
 pub struct Params {
     /// The text between pairs. A single space matches any run of white space.
+    #[default("\t")]
     delimiter: String,
     /// A regex that matches the text between pairs, instead of `delimiter`.
     delimiter_pattern: Option<String>,
     /// The text between a label and its value.
+    #[default(":")]
     label_delimiter: String,
-}
-
-impl Default for Params {
-    fn default() -> Self {
-        Self { delimiter: "\t".into(), delimiter_pattern: None, label_delimiter: ":".into() }
-    }
 }
 
 impl Plugin for Params {

@@ -4,6 +4,7 @@
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use smart_default::SmartDefault;
 
 use super::regexp::{built_in, with_time_format};
 use super::types::write_to_i;
@@ -24,38 +25,28 @@ const RFC5424_BODY: &str = concat!(
 );
 
 /// Reads a syslog message into `host`, `ident`, `pid` and `message`, and for RFC 5424 also `msgid` and `extradata`.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Deserialize, JsonSchema, SmartDefault)]
 #[serde(default)]
 pub struct Params {
     /// The format of the messages. `auto` tells them apart by the version after the priority.
+    #[default(MessageFormat::Rfc3164)]
     message_format: MessageFormat,
     /// Expect each message to start with a priority such as `<13>`, which becomes the field `pri`.
     with_priority: bool,
     /// The format of the time. The default is `%b %d %H:%M:%S`, or for `rfc5424` the `rfc5424_time_format`.
     time_format: Option<String>,
     /// The format of the time in RFC 5424 messages. A time in whole seconds is also accepted.
+    #[default("%Y-%m-%dT%H:%M:%S.%L%z")]
     rfc5424_time_format: String,
     /// How to split a message. `string` splits it at spaces, and validates less than `regexp` does.
     #[serde(alias = "parser_type")]
+    #[default(Engine::Regexp)]
     parser_engine: Engine,
     /// For the `string` engine: the word after the host is the `ident` even if no colon ends it.
+    #[default(true)]
     support_colonless_ident: bool,
     /// Keep the message's time text in the field `time`.
     keep_time_key: bool,
-}
-
-impl Default for Params {
-    fn default() -> Self {
-        Self {
-            message_format: MessageFormat::Rfc3164,
-            with_priority: false,
-            time_format: None,
-            rfc5424_time_format: "%Y-%m-%dT%H:%M:%S.%L%z".into(),
-            parser_engine: Engine::Regexp,
-            support_colonless_ident: true,
-            keep_time_key: false,
-        }
-    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]

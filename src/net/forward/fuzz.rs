@@ -2,11 +2,11 @@
 
 use serde_json::json;
 
-use super::handshake::{Client, Login, MAX_MESSAGE_LENGTH, Server, Step, Terms};
+use super::handshake::{Client, Credentials, MAX_MESSAGE_LENGTH, Server, Step, Terms};
 use super::tests::{CAPTURES, COMPRESSIONS, LIMIT, capture, decode_pieces, packed_forward};
 use crate::testing::fuzz::{largest_allocation, mutated, run_for_a_while};
 
-const LOGIN: Login<'_> = Login { username: "ann", password: "password" };
+const CREDENTIALS: Credentials<'_> = Credentials { username: "ann", password: "password" };
 /// Heads that declare much, or open a level.
 const HEADS: [&[u8]; 8] = [
     b"\xdb\xff\xff\xff\xff",
@@ -60,8 +60,8 @@ fn is_shaken(mut damage: impl FnMut(u8, Vec<u8>) -> Option<Vec<u8>>) -> Option<b
         assert!(largest <= 4 * MAX_MESSAGE_LENGTH, "{largest} bytes were allocated at once");
         result
     }
-    let server = Server::new("server", Terms::Prove { shared_key: "key", logins: Some(vec![LOGIN]) }).unwrap();
-    let mut client = Client::new("client", "key", LOGIN).unwrap();
+    let server = Server::new("server", Terms::Prove { shared_key: "key", users: Some(vec![CREDENTIALS]) }).unwrap();
+    let mut client = Client::new("client", "key", CREDENTIALS).unwrap();
     let mut helo = damage(0, server.helo(true))?;
     let Ok(Step::Send(ping)) = small(|| client.advance(&mut helo)) else { return Some(false) };
     let mut ping = damage(1, ping)?;

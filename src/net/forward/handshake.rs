@@ -54,7 +54,7 @@ impl From<Error> for std::io::Error {
 
 /// Both are empty for a client without a user.
 #[derive(Clone, Copy, Default)]
-pub struct Login<'a> {
+pub struct Credentials<'a> {
     pub username: &'a str,
     pub password: &'a str,
 }
@@ -63,7 +63,7 @@ pub struct Login<'a> {
 pub struct Client<'a> {
     host_name: &'a str,
     shared_key: &'a str,
-    login: Login<'a>,
+    credentials: Credentials<'a>,
     salt: String,
     /// The nonce, and whether the server keeps connections open.
     helo: Option<(Vec<u8>, bool)>,
@@ -81,8 +81,8 @@ pub enum Step {
 }
 
 impl<'a> Client<'a> {
-    pub fn new(host_name: &'a str, shared_key: &'a str, login: Login<'a>) -> Result<Self, Error> {
-        Ok(Self { host_name, shared_key, login, salt: hex(&random()?), helo: None })
+    pub fn new(host_name: &'a str, shared_key: &'a str, credentials: Credentials<'a>) -> Result<Self, Error> {
+        Ok(Self { host_name, shared_key, credentials, salt: hex(&random()?), helo: None })
     }
 
     /// Call it until it is done or fails.
@@ -104,11 +104,11 @@ impl<'a> Client<'a> {
         self.helo = Some((nonce.into(), keepalive));
 
         let proof = digest(&[self.salt.as_bytes(), self.host_name.as_bytes(), nonce, self.shared_key.as_bytes()]);
-        let (username, login_proof) = match auth {
+        let (username, password_digest) = match auth {
             [] => ("", String::new()),
-            _ => (self.login.username, self.login.digest(auth)),
+            _ => (self.credentials.username, self.credentials.digest(auth)),
         };
-        Ok(encoded(("PING", self.host_name, &self.salt, proof, username, login_proof)))
+        Ok(encoded(("PING", self.host_name, &self.salt, proof, username, password_digest)))
     }
 
     fn check(&self, pong: &[u8], nonce: &[u8]) -> Result<(), Error> {
@@ -125,7 +125,7 @@ impl<'a> Client<'a> {
     }
 }
 
-impl Login<'_> {
+impl Credentials<'_> {
     fn digest(&self, auth: &[u8]) -> String {
         digest(&[auth, self.username.as_bytes(), self.password.as_bytes()])
     }
@@ -133,8 +133,8 @@ impl Login<'_> {
 
 /// What a server asks of one client.
 pub enum Terms<'a> {
-    /// With `logins`, the client must also know one of them.
-    Prove { shared_key: &'a str, logins: Option<Vec<Login<'a>>> },
+    /// With `users`, the client must also know one of them.
+    Prove { shared_key: &'a str, users: Option<Vec<Credentials<'a>>> },
     /// The client at this address is not let in.
     Denied(IpAddr),
 }
@@ -184,20 +184,21 @@ impl<'a> Server<'a> {
     /// Returns the client's name, and the server's own proof.
     fn check(&self, ping: &[u8]) -> Result<(Vec<u8>, String), Error> {
         let ping = fields(ping, "PING").ok_or(Error::Expected("PING"))?;
-        let [host_name, salt, proof, username, login_proof] = ping.map(text);
-        let (shared_key, logins) = match &self.terms {
-            Terms::Prove { shared_key, logins } => (shared_key.as_bytes(), logins),
+        let [host_name, salt, proof, username, password_digest] = ping.map(text);
+        let (shared_key, users) = match &self.terms {
+            Terms::Prove { shared_key, users } => (shared_key.as_bytes(), users),
             Terms::Denied(address) => return Err(Error::Anonymous(*address)),
         };
         if !bool::from(digest(&[salt, host_name, &self.nonce, shared_key]).as_bytes().ct_eq(proof)) {
             return Err(Error::WrongKey);
         }
-        // Every login is tried, so that the time taken does not tell which users exist.
-        let matches = |login: &Login<'_>| {
-            login.username.as_bytes().ct_eq(username) & login.digest(&self.auth).as_bytes().ct_eq(login_proof)
+        // Every user is tried, so that the time taken does not tell which users exist.
+        let matches = |credentials: &Credentials<'_>| {
+            credentials.username.as_bytes().ct_eq(username)
+                & credentials.digest(&self.auth).as_bytes().ct_eq(password_digest)
         };
-        if let Some(logins) = logins
-            && !bool::from(logins.iter().fold(Choice::from(0), |found, login| found | matches(login)))
+        if let Some(users) = users
+            && !bool::from(users.iter().fold(Choice::from(0), |found, credentials| found | matches(credentials)))
         {
             return Err(Error::WrongLogin);
         }

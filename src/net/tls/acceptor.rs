@@ -11,6 +11,7 @@ use rustls::server::NoServerSessionStorage;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use schemars::JsonSchema;
 use serde::Deserialize;
+use smart_default::SmartDefault;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 
@@ -29,7 +30,7 @@ use crate::net::timeout::{is_hang_up, within};
 const HANDSHAKE_RECORD: u8 = 0x16;
 
 /// `<transport tls>` encrypts a listening input. It needs one of `cert_path`, `ca_cert_path` and `insecure`.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Deserialize, JsonSchema, SmartDefault)]
 #[serde(default)]
 pub struct TransportParams {
     /// The server's certificate, followed by any intermediate ones.
@@ -59,14 +60,18 @@ pub struct TransportParams {
     /// The ciphers for TLS 1.2, as an OpenSSL cipher list.
     ciphers: Option<String>,
     /// The country in a generated certificate.
+    #[default("US")]
     generate_cert_country: String,
     /// The state in it.
+    #[default("CA")]
     generate_cert_state: String,
     /// The locality in it.
+    #[default("Mountain View")]
     generate_cert_locality: String,
     /// The name that it is for. Unset: this host's.
     generate_cert_common_name: Option<String>,
     /// How long it is valid.
+    #[default(Seconds::new(3650 * 86_400))]
     generate_cert_expiration: Seconds,
     /// Has no effect: a generated key is P-256.
     generate_private_key_length: Option<u32>,
@@ -76,35 +81,6 @@ pub struct TransportParams {
     cert_verifier: Option<String>,
     /// Refused if true: the cryptography is not FIPS-validated.
     ensure_fips: bool,
-}
-
-impl Default for TransportParams {
-    fn default() -> Self {
-        Self {
-            cert_path: None,
-            private_key_path: None,
-            private_key_passphrase: None,
-            client_cert_auth: false,
-            ca_path: None,
-            ca_cert_path: None,
-            ca_private_key_path: None,
-            ca_private_key_passphrase: None,
-            insecure: false,
-            version: None,
-            min_version: None,
-            max_version: None,
-            ciphers: None,
-            generate_cert_country: "US".into(),
-            generate_cert_state: "CA".into(),
-            generate_cert_locality: "Mountain View".into(),
-            generate_cert_common_name: None,
-            generate_cert_expiration: Seconds::new(3650 * 86_400),
-            generate_private_key_length: None,
-            generate_cert_digest: None,
-            cert_verifier: None,
-            ensure_fips: false,
-        }
-    }
 }
 
 /// Where the listener's certificate comes from.

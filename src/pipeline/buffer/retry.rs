@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
 
 use super::clock::NEVER;
 use crate::config::{self, Seconds, SectionReader};
@@ -11,26 +12,32 @@ use crate::config::{self, Seconds, SectionReader};
 /// No parameter can make retries a busy loop.
 const SHORTEST_WAIT: Duration = Duration::from_millis(10);
 
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Deserialize, JsonSchema, SmartDefault)]
 #[serde(default)]
 pub struct RetryParams {
     /// Never give up on a chunk.
     retry_forever: bool,
     /// How long writes may fail before the waiting chunks become dead letters.
+    #[default(Seconds::new(72 * 3600))]
     retry_timeout: Seconds,
     /// How many retries may fail before the waiting chunks become dead letters.
     retry_max_times: Option<u32>,
     /// The share of the retries' time after which the `<secondary>` output gets the chunks.
+    #[default(0.8)]
     retry_secondary_threshold: f64,
     /// Whether the wait grows.
+    #[default(RetryType::ExponentialBackoff)]
     retry_type: RetryType,
     /// The first wait.
+    #[default(Seconds::new(1))]
     retry_wait: Seconds,
     /// The factor by which the wait grows.
+    #[default(2.0)]
     retry_exponential_backoff_base: f64,
     /// The longest wait.
     retry_max_interval: Option<Seconds>,
     /// Vary each wait by up to an eighth.
+    #[default(true)]
     retry_randomize: bool,
 }
 
@@ -39,22 +46,6 @@ pub struct RetryParams {
 enum RetryType {
     ExponentialBackoff,
     Periodic,
-}
-
-impl Default for RetryParams {
-    fn default() -> Self {
-        Self {
-            retry_forever: false,
-            retry_timeout: Seconds::new(72 * 3600),
-            retry_max_times: None,
-            retry_secondary_threshold: 0.8,
-            retry_type: RetryType::ExponentialBackoff,
-            retry_wait: Seconds::new(1),
-            retry_exponential_backoff_base: 2.0,
-            retry_max_interval: None,
-            retry_randomize: true,
-        }
-    }
 }
 
 impl RetryParams {

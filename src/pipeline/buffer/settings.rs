@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
 
 use super::retry::RetryParams;
 use crate::config::{self, Mode, Seconds, Section, SectionReader, Size};
@@ -14,7 +15,7 @@ use crate::text::Zone;
 
 /// Holds an output's events in chunks until they are delivered. The section's argument lists the chunk keys: `tag`,
 /// `time` and fields of the record.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Deserialize, JsonSchema, SmartDefault)]
 #[serde(default)]
 pub struct Params {
     /// Where chunks are kept. The default is `file` for the file output. For others it is as `memory`, except that
@@ -24,6 +25,7 @@ pub struct Params {
     /// The folder of a file buffer, or a pattern such as `/var/log/buffer/app.*.buf`.
     path: Option<PathBuf>,
     /// The end of a chunk's file name.
+    #[default(".log")]
     path_suffix: String,
     /// The mode of chunk files, by default that of `<system>`, or else 0600.
     file_permission: Option<Mode>,
@@ -32,6 +34,7 @@ pub struct Params {
     /// The length of a time slice, if `time` is a chunk key.
     timekey: Option<Seconds>,
     /// How long a slice waits for late events.
+    #[default(Seconds::new(600))]
     timekey_wait: Seconds,
     /// Cut slices by UTC.
     timekey_use_utc: bool,
@@ -42,22 +45,27 @@ pub struct Params {
     /// The most events in a chunk.
     chunk_limit_records: Option<usize>,
     /// The share of `chunk_limit_size` at which a chunk is full.
+    #[default(0.95)]
     chunk_full_threshold: f64,
     /// The most bytes in the buffer: 512m in memory, or 64m for Kafka, and 64g in files.
     total_limit_size: Option<Size>,
     /// Sets `total_limit_size` to this many chunks.
     queue_limit_length: Option<u64>,
     /// What a full buffer does.
+    #[default(Overflow::ThrowException)]
     overflow_action: Overflow,
     /// How chunks are stored.
     compress: Option<Compression>,
     /// When a chunk that is not full is written. The default is `lazy` if `time` is a chunk key, else `interval`.
+    #[default(FlushMode::Default)]
     flush_mode: FlushMode,
     /// How long a chunk collects events under `flush_mode interval`.
+    #[default(Seconds::new(60))]
     flush_interval: Seconds,
-    /// Write all chunks at a stop. The default is true for a memory buffer.
+    /// Write all chunks at shutdown. The default is true for a memory buffer.
     flush_at_shutdown: Option<bool>,
     /// How many chunks are written at once.
+    #[default(1)]
     flush_thread_count: usize,
 }
 
@@ -72,33 +80,6 @@ const NEEDLESS: [&str; 8] = [
     "calc_num_records",
     "chunk_format",
 ];
-
-impl Default for Params {
-    fn default() -> Self {
-        Self {
-            storage: None,
-            path: None,
-            path_suffix: ".log".into(),
-            file_permission: None,
-            dir_permission: None,
-            timekey: None,
-            timekey_wait: Seconds::new(600),
-            timekey_use_utc: false,
-            timekey_zone: None,
-            chunk_limit_size: None,
-            chunk_limit_records: None,
-            chunk_full_threshold: 0.95,
-            total_limit_size: None,
-            queue_limit_length: None,
-            overflow_action: Overflow::ThrowException,
-            compress: None,
-            flush_mode: FlushMode::Default,
-            flush_interval: Seconds::new(60),
-            flush_at_shutdown: None,
-            flush_thread_count: 1,
-        }
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]

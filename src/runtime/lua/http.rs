@@ -8,6 +8,7 @@ use mlua::{BString, Function, Lua, Table, Value};
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use smart_default::SmartDefault;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 
@@ -22,21 +23,16 @@ const MAX_RESPONSE: usize = 16 << 20;
 const REQUESTS_FOR_CALL: usize = 1000;
 
 /// These are for the inputs and outputs that call `http.request`.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Deserialize, JsonSchema, SmartDefault)]
 #[serde(default)]
 pub struct Params {
     /// What `http.request` may reach: each a `HOST`, with any port, or a `HOST:PORT`.
     allowed_hosts: Vec<String>,
     /// The timeout for each step of a request.
+    #[default(Seconds::new(30))]
     http_timeout: Seconds,
     /// A file of certificates to trust besides the system's.
     tls_ca_cert_path: Option<PathBuf>,
-}
-
-impl Default for Params {
-    fn default() -> Self {
-        Self { allowed_hosts: Vec::new(), http_timeout: Seconds::new(30), tls_ca_cert_path: None }
-    }
 }
 
 pub struct Http {

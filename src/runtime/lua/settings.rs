@@ -5,24 +5,21 @@ use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use smart_default::SmartDefault;
 
 use super::Http;
 use crate::config::{Section, Size, Usage};
 
 /// Limits that apply to every Lua plugin. Set them in the plugin's own section.
-#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Deserialize, JsonSchema, SmartDefault)]
 #[serde(default)]
 pub struct Limits {
     /// The number of Lua instructions that one call may run, plus 32 for each byte of its event.
+    #[default(10_000_000)]
     pub instruction_limit: u64,
     /// The memory that the script may use, including `state`.
+    #[default(Size::mib(64))]
     pub memory_limit: Size,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Self { instruction_limit: 10_000_000, memory_limit: Size::mib(64) }
-    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

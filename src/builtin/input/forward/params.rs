@@ -4,6 +4,7 @@ use std::num::NonZeroUsize;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use smart_default::SmartDefault;
 
 use super::security::SecurityParams;
 use crate::builtin::input::socket::{BACKLOG, max_connections};
@@ -11,12 +12,14 @@ use crate::config::{Seconds, Size};
 use crate::net::forward::DEFAULT_PORT;
 
 /// Receives events from Fluentd, Fluent Bit, logging libraries and tailfwd over the forward protocol.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Deserialize, JsonSchema, SmartDefault)]
 #[serde(default)]
 pub struct Params {
     /// The port for events (TCP) and heartbeats (UDP).
+    #[default(DEFAULT_PORT)]
     pub port: u16,
     /// The address to listen on.
+    #[default("0.0.0.0")]
     pub bind: String,
     /// Replaces the tag of every event.
     pub tag: Option<String>,
@@ -29,18 +32,23 @@ pub struct Params {
     /// Must not be false if `source_hostname_key` is set. Host names are looked up only for that field.
     pub resolve_hostname: Option<bool>,
     /// A larger message is dropped with a warning, and is not acknowledged.
+    #[default(Size::mib(512))]
     pub chunk_size_limit: Size,
     /// A larger message is accepted with a warning.
     pub chunk_size_warn_limit: Option<Size>,
     /// A connection is closed if it sends a message that is larger than this after decompression.
+    #[default(Size::mib(256))]
     pub decompression_size_limit: Size,
     /// Closes each connection after its first message.
     pub deny_keepalive: bool,
     /// The length of the kernel's queue of connections that are not accepted yet.
+    #[default(BACKLOG)]
     pub backlog: u32,
     /// The most connections that are served at once. Further clients wait. Not in Fluentd.
+    #[default(max_connections())]
     pub max_connections: NonZeroUsize,
     /// A connection is closed if its sender stalls this long in a message or in reading an ack. Not in Fluentd.
+    #[default(Seconds::new(60))]
     pub stall_timeout: Seconds,
     /// Makes clients authenticate with a shared key, and optionally with a user name and password.
     pub security: Option<SecurityParams>,
@@ -56,30 +64,4 @@ pub struct Params {
     /// Has no effect.
     #[serde(rename = "blocking_timeout")]
     pub _blocking_timeout: Option<Seconds>,
-}
-
-impl Default for Params {
-    fn default() -> Self {
-        Self {
-            port: DEFAULT_PORT,
-            bind: "0.0.0.0".into(),
-            tag: None,
-            add_tag_prefix: None,
-            source_address_key: None,
-            source_hostname_key: None,
-            resolve_hostname: None,
-            chunk_size_limit: Size::mib(512),
-            chunk_size_warn_limit: None,
-            decompression_size_limit: Size::mib(256),
-            deny_keepalive: false,
-            backlog: BACKLOG,
-            max_connections: max_connections(),
-            stall_timeout: Seconds::new(60),
-            security: None,
-            _skip_invalid_event: None,
-            _send_keepalive_packet: None,
-            _linger_timeout: None,
-            _blocking_timeout: None,
-        }
-    }
 }

@@ -11,7 +11,7 @@ use crate::builtin::defaults;
 use crate::builtin::input::socket::Clients;
 use crate::config::{self, Secret, SectionReader};
 use crate::event::Block;
-use crate::net::forward::handshake::{self, Login, Terms};
+use crate::net::forward::handshake::{self, Credentials, Terms};
 use crate::net::{self, Connection};
 
 /// Covers the whole handshake, so that a client cannot hold a connection by sending one byte at a time.
@@ -90,8 +90,8 @@ impl Security {
         let shared_key = client.and_then(|client| client.shared_key.as_ref()).unwrap_or(&params.shared_key).expose();
         let names = client.map_or(&[][..], |client| &client.users);
         let users = params.users.iter().filter(|user| names.is_empty() || names.contains(&user.username));
-        let logins = users.map(|user| Login { username: &user.username, password: user.password.expose() });
-        Terms::Prove { shared_key, logins: params.user_auth.then(|| logins.collect()) }
+        let users = users.map(|user| Credentials { username: &user.username, password: user.password.expose() });
+        Terms::Prove { shared_key, users: params.user_auth.then(|| users.collect()) }
     }
 
     /// Runs the handshake and returns the client's host name, or `None` if the client closed without sending, as a

@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 use super::*;
 use crate::event::{Batch, Compression, Effort, Receipt};
-use crate::net::forward::handshake::{self, Login, Step};
+use crate::net::forward::handshake::{self, Credentials, Step};
 use crate::plugin::{Pressure, Sink};
 use crate::testing::Rig;
 
@@ -289,7 +289,7 @@ impl Running {
         let socket = TcpSocket::new_v4().unwrap();
         socket.bind(([127, 0, 0, host], 0).into()).unwrap();
         let mut stream = socket.connect(([127, 0, 0, 1], self.port).into()).await.unwrap();
-        let mut client = handshake::Client::new("client", key, Login { username, password: "secret" }).unwrap();
+        let mut client = handshake::Client::new("client", key, Credentials { username, password: "secret" }).unwrap();
         let (mut received, id) = (Vec::new(), format!("{host} {key} {username}"));
         let refusal = loop {
             match client.advance(&mut received) {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use smart_default::SmartDefault;
 
 use crate::builtin::input::socket::{BACKLOG, max_connections};
 use crate::config::{Seconds, Size};
@@ -12,18 +13,23 @@ use crate::config::{Seconds, Size};
 /// Receives events in HTTP requests. The URL's path gives the tag, with a dot for each slash. The body is JSON,
 /// MessagePack, NDJSON, a form with one of these, or the format of a `<parse>` section. `<transport tls>` enables
 /// HTTPS.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Deserialize, JsonSchema, SmartDefault)]
 #[serde(default)]
 pub struct Params {
     /// The port to listen on.
+    #[default(9880)]
     pub port: u16,
     /// The address to listen on.
+    #[default("0.0.0.0")]
     pub bind: String,
     /// A larger body is answered with 413.
+    #[default(Size::mib(32))]
     pub body_size_limit: Size,
     /// A gzip or deflate body that is larger after decompression is answered with 400.
+    #[default(Size::mib(256))]
     pub decompression_size_limit: Size,
     /// A connection is closed after this long without data, between requests or inside one. At least one second.
+    #[default(Seconds::new(10))]
     pub keepalive_timeout: Seconds,
     /// A prefix for the tag of every event. A dot separates the two.
     pub add_tag_prefix: Option<String>,
@@ -42,38 +48,17 @@ pub struct Params {
     /// Responds with 204 instead of 200.
     pub use_204_response: bool,
     /// Logs a warning for requests that are refused.
+    #[default(true)]
     pub dump_error_log: bool,
     /// The length of the kernel's queue of connections that are not accepted yet.
+    #[default(BACKLOG)]
     pub backlog: u32,
     /// The most connections that are served at once. Further clients wait. Not in Fluentd.
+    #[default(max_connections())]
     pub max_connections: NonZeroUsize,
     /// Has no effect.
     #[serde(rename = "blocking_timeout")]
     pub _blocking_timeout: Option<Seconds>,
-}
-
-impl Default for Params {
-    fn default() -> Self {
-        Self {
-            port: 9880,
-            bind: "0.0.0.0".into(),
-            body_size_limit: Size::mib(32),
-            decompression_size_limit: Size::mib(256),
-            keepalive_timeout: Seconds::new(10),
-            add_tag_prefix: None,
-            add_http_headers: false,
-            add_query_params: false,
-            add_remote_addr: false,
-            cors_allow_origins: None,
-            cors_allow_credentials: false,
-            respond_with_empty_img: false,
-            use_204_response: false,
-            dump_error_log: true,
-            backlog: BACKLOG,
-            max_connections: max_connections(),
-            _blocking_timeout: None,
-        }
-    }
 }
 
 impl Params {

@@ -2,19 +2,23 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
 
 use crate::config::{Seconds, Size};
 
 /// How the Kafka inputs turn a message into events. These parameters go into the plugin's own section, as does a
 /// `<parse>` or a `format`: `json`, which is the default, `text`, `ltsv`, `msgpack` or any other parser.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Deserialize, JsonSchema, SmartDefault)]
 #[serde(default)]
 pub struct Params {
     /// The field for a message under `format text`.
+    #[default("message")]
     pub message_key: String,
     /// Where the tag comes from.
+    #[default(TagSource::Topic)]
     pub tag_source: TagSource,
     /// The field that holds the tag, under `tag_source record`.
+    #[default("tag")]
     pub record_tag_key: String,
     /// A prefix for the tag. A dot separates the two.
     pub add_prefix: Option<String>,
@@ -25,6 +29,7 @@ pub struct Params {
     /// The old spelling of `time_source record`.
     pub use_record_time: bool,
     /// The field that holds the time, under `time_source record`.
+    #[default("time")]
     pub record_time_key: String,
     /// The format of the field `record_time_key`. Without a format the field holds seconds since 1970.
     pub time_format: Option<String>,
@@ -35,12 +40,14 @@ pub struct Params {
     /// Adds the fields `kafka_topic`, `kafka_partition` and `kafka_offset`.
     pub add_offset_in_record: bool,
     /// The most that one request fetches from a partition. A single larger message is still fetched.
+    #[default(Size::mib(1))]
     pub max_bytes: Size,
     /// How much data a broker waits for before it answers a fetch.
     pub min_bytes: Option<Size>,
     /// How long a broker waits for `min_bytes`.
     pub max_wait_time: Option<Seconds>,
     /// Reading pauses while this much has been read but is neither delivered nor synced to disk.
+    #[default(Size::mib(64))]
     pub max_pending_size: Size,
 }
 
@@ -57,27 +64,4 @@ pub enum TimeSource {
     Now,
     Kafka,
     Record,
-}
-
-impl Default for Params {
-    fn default() -> Self {
-        Self {
-            message_key: "message".into(),
-            tag_source: TagSource::Topic,
-            record_tag_key: "tag".into(),
-            add_prefix: None,
-            add_suffix: None,
-            time_source: None,
-            use_record_time: false,
-            record_time_key: "time".into(),
-            time_format: None,
-            kafka_message_key: None,
-            add_headers: false,
-            add_offset_in_record: false,
-            max_bytes: Size::mib(1),
-            min_bytes: None,
-            max_wait_time: None,
-            max_pending_size: Size::mib(64),
-        }
-    }
 }

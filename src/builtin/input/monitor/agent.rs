@@ -9,6 +9,7 @@ use hyper::{StatusCode, Uri};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
+use smart_default::SmartDefault;
 
 use super::fields::{self, Fields};
 use super::{MonitorServer, UNHEALTHY_AFTER, health};
@@ -27,37 +28,29 @@ use crate::plugin::{Emitter, Input, Plugin, Service, Setup};
 pub struct Options(pub Vec<(&'static str, Json)>);
 
 /// Serves `/api/plugins.json`, `/api/config.json` and `/api/health` over HTTP. See `docs/monitoring.md`.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Deserialize, JsonSchema, SmartDefault)]
 #[serde(default)]
 pub struct Params {
     /// The address to listen on.
+    #[default("0.0.0.0")]
     bind: String,
     /// The port to listen on.
+    #[default(24220)]
     port: u16,
     /// If set, each plugin's metrics are also emitted as an event with this tag.
     tag: Option<String>,
     /// How often those events are emitted.
+    #[default(Seconds::new(60))]
     emit_interval: Seconds,
     /// Include each plugin's parameters, without secrets.
+    #[default(true)]
     include_config: bool,
     /// Include each output's retry state.
+    #[default(true)]
     include_retry: bool,
     /// `/api/health` fails if an output with a chunk to send has delivered nothing for longer than this.
+    #[default(UNHEALTHY_AFTER)]
     unhealthy_after: Seconds,
-}
-
-impl Default for Params {
-    fn default() -> Self {
-        Self {
-            bind: "0.0.0.0".into(),
-            port: 24220,
-            tag: None,
-            emit_interval: Seconds::new(60),
-            include_config: true,
-            include_retry: true,
-            unhealthy_after: UNHEALTHY_AFTER,
-        }
-    }
 }
 
 impl Plugin for Params {

@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
 
 use crate::builtin::output::http::insert_header;
 use crate::config::{self, Pairs, Seconds, Secret, SectionReader};
@@ -24,19 +25,22 @@ use crate::plugin::WriteError;
 const MAX_RESPONSE: usize = 32 << 20;
 
 /// How the outputs for Elasticsearch and OpenSearch reach their cluster. These go into the output's own section.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Deserialize, JsonSchema, SmartDefault)]
 #[serde(default)]
 pub struct Params {
     /// The one host, by default `localhost`.
     host: Option<Secret<String>>,
     /// The port of a host that names none.
+    #[default(9200)]
     port: u16,
     /// In place of `host`, several with commas between them: `HOST`, `HOST:PORT`, or URLs with their own credentials and
     /// path. They are used round-robin, and one that is down is skipped.
     hosts: Option<Secret<String>>,
     /// For how long a host that has failed is tried only after the others.
+    #[default(Seconds::new(60))]
     resurrect_after: Seconds,
     /// The scheme of a host that names none.
+    #[default(Scheme::Http)]
     scheme: Scheme,
     /// What goes before the API's paths.
     path: Option<String>,
@@ -53,8 +57,10 @@ pub struct Params {
     /// Further headers.
     custom_headers: Option<Secret<Pairs<String>>>,
     /// The timeout for each step of a request.
+    #[default(Seconds::new(30))]
     request_timeout: Seconds,
     /// Whether the server's certificate and name are checked.
+    #[default(true)]
     ssl_verify: bool,
     /// Certificates that are trusted besides the system's.
     ca_file: Option<PathBuf>,
@@ -75,33 +81,6 @@ pub struct Params {
 enum Scheme {
     Http,
     Https,
-}
-
-impl Default for Params {
-    fn default() -> Self {
-        Self {
-            host: None,
-            resurrect_after: Seconds::new(60),
-            port: 9200,
-            hosts: None,
-            scheme: Scheme::Http,
-            path: None,
-            cloud_id: None,
-            cloud_auth: None,
-            user: None,
-            password: None,
-            api_key: None,
-            custom_headers: None,
-            request_timeout: Seconds::new(30),
-            ssl_verify: true,
-            ca_file: None,
-            client_cert: None,
-            client_key: None,
-            client_key_pass: None,
-            ssl_min_version: None,
-            ssl_max_version: None,
-        }
-    }
 }
 
 struct Host {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
 
 use super::Elastic;
 use super::cluster::Cluster;
@@ -29,24 +30,30 @@ const NEEDLESS: &str = "reload_connections reload_on_failure reload_after reconn
 
 /// Sends each event to Elasticsearch or OpenSearch as a document. Takes the parameters of `elastic_cluster`. The default
 /// chunk key is `tag`, and names marked with * may hold placeholders for the chunk keys. `docs/elasticsearch.md` is the guide.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Deserialize, JsonSchema, SmartDefault)]
 #[serde(default)]
 pub struct Params {
     /// The index.*
+    #[default("fluentd")]
     index_name: String,
     /// Name the index by each event's date, as in `logstash-2025.06.15`, and add `@timestamp`.
     logstash_format: bool,
     /// What goes before that date.*
+    #[default("logstash")]
     logstash_prefix: String,
     /// What goes between the two.
+    #[default("-")]
     logstash_prefix_separator: String,
     /// How the date is written.
+    #[default("%Y.%m.%d")]
     logstash_dateformat: String,
     /// Take the date in UTC, and not in the local zone.
+    #[default(true)]
     utc_index: bool,
     /// A field that names the index, such as `a.b`. It is taken out of the record.
     target_index_key: Option<String>,
     /// The documents' type.* It is sent only to Elasticsearch 6 and older.
+    #[default("fluentd")]
     type_name: String,
     /// Add `@timestamp` without `logstash_format`. A record that has one keeps it.
     include_timestamp: bool,
@@ -57,20 +64,24 @@ pub struct Params {
     /// Use that field for the date alone, and add no `@timestamp`.
     time_key_exclude_timestamp: bool,
     /// The digits of `@timestamp` after the second.
+    #[default(9)]
     time_precision: u8,
     /// Add the tag.
     include_tag_key: bool,
     /// The field for it.
+    #[default("tag")]
     tag_key: String,
     /// The field that holds a document's id, such as `a.b`.
     pub(super) id_key: Option<String>,
     /// Give a document without an id one that stays the same through retries, so that none is stored twice.
+    #[default(true)]
     generate_id: bool,
     /// Under `write_operation create`, send a record without its `id_key` to `@ERROR`.
     emit_error_for_missing_id: bool,
     /// The field that holds a document's routing.
     routing_key: Option<String>,
     /// What is done with a document. `update` and `upsert` need an id, and a record without one goes to `@ERROR`.
+    #[default(Operation::Index)]
     write_operation: Operation,
     /// Fields to leave out.
     remove_keys: Vec<String>,
@@ -83,6 +94,7 @@ pub struct Params {
     /// Turn nested fields into top-level ones.
     flatten_hashes: bool,
     /// What joins their names.
+    #[default("_")]
     flatten_hashes_separator: String,
     /// The ingest pipeline.*
     pipeline: Option<String>,
@@ -99,12 +111,15 @@ pub struct Params {
     /// Install them as legacy templates, and not as composable ones. The default is true, except for a data stream.
     use_legacy_template: Option<bool>,
     /// With `false`, events are sent although the server refuses a template.
+    #[default(true)]
     fail_on_putting_template_retry_exceed: bool,
     /// How hard requests are compressed with gzip.
+    #[default(Level::NoCompression)]
     compression_level: Level,
     /// The size at which a chunk goes on in another request, by default 4m.
     bulk_message_request_threshold: Option<String>,
     /// With `false` and a `default_elasticsearch_version`, the server is not asked for its version.
+    #[default(true)]
     verify_es_version_at_startup: bool,
     /// The major version of a server that does not say.
     default_elasticsearch_version: Option<u32>,
@@ -128,52 +143,6 @@ enum Level {
     BestSpeed,
     DefaultCompression,
     BestCompression,
-}
-
-impl Default for Params {
-    fn default() -> Self {
-        Self {
-            index_name: "fluentd".into(),
-            logstash_format: false,
-            logstash_prefix: "logstash".into(),
-            logstash_prefix_separator: "-".into(),
-            logstash_dateformat: "%Y.%m.%d".into(),
-            utc_index: true,
-            target_index_key: None,
-            type_name: "fluentd".into(),
-            include_timestamp: false,
-            time_key: None,
-            time_key_format: None,
-            time_key_exclude_timestamp: false,
-            time_precision: 9,
-            include_tag_key: false,
-            tag_key: "tag".into(),
-            id_key: None,
-            generate_id: true,
-            emit_error_for_missing_id: false,
-            routing_key: None,
-            write_operation: Operation::Index,
-            remove_keys: Vec::new(),
-            remove_keys_on_update: Vec::new(),
-            remove_keys_on_update_key: None,
-            suppress_doc_wrap: false,
-            flatten_hashes: false,
-            flatten_hashes_separator: "_".into(),
-            pipeline: None,
-            template_name: None,
-            template_file: None,
-            customize_template: Pairs::default(),
-            templates: Pairs::default(),
-            template_overwrite: false,
-            use_legacy_template: None,
-            fail_on_putting_template_retry_exceed: true,
-            compression_level: Level::NoCompression,
-            bulk_message_request_threshold: None,
-            verify_es_version_at_startup: true,
-            default_elasticsearch_version: None,
-            metadata: None,
-        }
-    }
 }
 
 impl Plugin for Params {

@@ -7,7 +7,7 @@ use saphyr_parser::{Event, Parser, ScalarStyle};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::params::ServerParams;
+use super::server::ServerParams;
 use crate::config::{self, Param, Place, Section, SectionReader, Usage};
 
 const LARGEST_FILE: u64 = 1 << 20;

@@ -7,6 +7,7 @@ mod discovery;
 mod message;
 mod params;
 mod pool;
+mod server;
 #[cfg(test)]
 mod tests;
 mod tls;
@@ -24,9 +25,10 @@ use self::acks::AckPolicy;
 #[cfg(test)]
 pub use self::acks::{AckPolicy as Acks, Answer, Proof, Verdict};
 use self::discovery::ServerList;
+use self::params::Heartbeat;
 pub use self::params::Params;
-use self::params::{Heartbeat, ServerParams};
 use self::pool::ServerPool;
+use self::server::ServerParams;
 use crate::config;
 use crate::metrics::{inherit, warn_throttled};
 use crate::plugin::{Chunk, Destination, Flat, Output, Plugin, Profile, SendOrder, Setup, StartError, WriteError};

@@ -4,15 +4,17 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
 
 use super::discovery::DiscoveryParams;
+use super::server::ServerParams;
 use crate::config::{self, Seconds, Secret, SectionReader, Size};
 use crate::event::Compression;
 use crate::net::forward::DEFAULT_PORT;
 use crate::net::tls::{Connector, Version};
 
 /// Sends events to Fluentd, Fluent Bit or tailfwd over the forward protocol.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Deserialize, JsonSchema, SmartDefault)]
 #[serde(default)]
 pub struct Params {
     /// The servers that share the load.
@@ -26,43 +28,58 @@ pub struct Params {
     /// The old way to name one server, in place of `<server>`.
     pub(super) host: Option<String>,
     /// The port that goes with `host`.
+    #[default(DEFAULT_PORT)]
     pub(super) port: u16,
     /// Whether connections are encrypted.
+    #[default(Transport::Tcp)]
     pub(super) transport: Transport,
     /// True: a chunk is delivered when the server acknowledges it. False: when the server's kernel has it. Unset: as
     /// true, except for a server that has never acknowledged anything, and shows that it reads each chunk to its end.
     pub(super) require_ack_response: Option<bool>,
     /// How long to wait for an ack before the chunk is sent again.
+    #[default(Seconds::new(190))]
     pub(super) ack_response_timeout: Seconds,
     /// The timeout for sending to a server that accepts no more data.
+    #[default(Seconds::new(60))]
     pub(super) send_timeout: Seconds,
     /// How long to wait for a connection, for each of a server's addresses, and then for each handshake.
+    #[default(Seconds::new(10))]
     pub(super) connect_timeout: Seconds,
     /// Use a connection for more than one chunk.
     pub(super) keepalive: bool,
     /// The age at which a kept connection is replaced.
+    #[default(Seconds::new(600))]
     pub(super) keepalive_timeout: Seconds,
     /// How chunks are compressed, in the buffer and on the wire. `zstd` needs a server such as Fluentd 1.19.
+    #[default(Compression::Text)]
     pub(super) compress: Compression,
     /// A chunk that would make a larger message is sent as several, cut between events.
+    #[default(Size::gib(1))]
     pub(super) max_message_size: Size,
     /// Send times as whole seconds, for Fluentd 0.12 and older.
     pub(super) time_as_integer: bool,
     /// How servers are watched: `transport` and `tcp` open a connection and complete its handshakes, and `udp` sends a
     /// datagram.
+    #[default(Heartbeat::Transport)]
     pub(super) heartbeat_type: Heartbeat,
     /// The time between heartbeats. None is sent while chunks are being delivered.
+    #[default(Seconds::new(1))]
     pub(super) heartbeat_interval: Seconds,
     /// A server that has not answered for this long is detached.
+    #[default(Seconds::new(60))]
     pub(super) hard_timeout: Seconds,
     /// Also detach a server by `phi_threshold`.
+    #[default(true)]
     pub(super) phi_failure_detector: bool,
     /// Each unit allows 2.3 seconds of silence beyond `heartbeat_interval`.
+    #[default(16)]
     pub(super) phi_threshold: u32,
     /// How long a detached server must answer heartbeats, before it is used again. Without heartbeats, how long it is
     /// avoided.
+    #[default(Seconds::new(10))]
     pub(super) recover_wait: Seconds,
     /// How long a server's addresses are kept. They are also looked up again after a failure.
+    #[default(Seconds::new(60))]
     pub(super) expire_dns_cache: Seconds,
     /// Spread connections over all the addresses of a name.
     pub(super) dns_round_robin: bool,
@@ -73,6 +90,7 @@ pub struct Params {
     /// Used if `tls_cert_path` is not set.
     pub(super) tls_ca_cert_path: Vec<String>,
     /// A server's certificate must have its `host` or, where that is an address, its `name` if it has one.
+    #[default(true)]
     pub(super) tls_verify_hostname: bool,
     /// Accept any certificate.
     pub(super) tls_insecure_mode: bool,
@@ -104,52 +122,6 @@ pub struct Params {
     /// Has no effect.
     #[serde(rename = "read_length")]
     _read_length: Option<Size>,
-}
-
-impl Default for Params {
-    fn default() -> Self {
-        Self {
-            servers: Vec::new(),
-            discoveries: Vec::new(),
-            security: None,
-            host: None,
-            port: DEFAULT_PORT,
-            transport: Transport::Tcp,
-            require_ack_response: None,
-            ack_response_timeout: Seconds::new(190),
-            send_timeout: Seconds::new(60),
-            connect_timeout: Seconds::new(10),
-            keepalive: false,
-            keepalive_timeout: Seconds::new(600),
-            compress: Compression::Text,
-            max_message_size: Size::gib(1),
-            time_as_integer: false,
-            heartbeat_type: Heartbeat::Transport,
-            heartbeat_interval: Seconds::new(1),
-            hard_timeout: Seconds::new(60),
-            phi_failure_detector: true,
-            phi_threshold: 16,
-            recover_wait: Seconds::new(10),
-            expire_dns_cache: Seconds::new(60),
-            dns_round_robin: false,
-            verify_connection_at_startup: false,
-            tls_cert_path: Vec::new(),
-            tls_ca_cert_path: Vec::new(),
-            tls_verify_hostname: true,
-            tls_insecure_mode: false,
-            tls_client_cert_path: None,
-            tls_client_private_key_path: None,
-            tls_client_private_key_passphrase: None,
-            tls_version: None,
-            tls_ciphers: None,
-            connector: None,
-            _tls_allow_self_signed_cert: None,
-            _tls_cert_use_enterprise_store: None,
-            _ignore_network_errors_at_startup: None,
-            _read_interval_msec: None,
-            _read_length: None,
-        }
-    }
 }
 
 impl Params {
@@ -200,56 +172,4 @@ pub struct Security {
     pub self_hostname: String,
     /// The key of all servers that have none of their own.
     pub shared_key: Secret<String>,
-}
-
-#[derive(Clone, PartialEq, Deserialize, JsonSchema)]
-pub struct ServerParams {
-    /// The server's name or address.
-    pub host: String,
-    /// Its port.
-    #[serde(default = "default_port")]
-    pub port: u16,
-    /// Its name in the log. With TLS and an address as `host`, also the name that its certificate must have.
-    pub name: Option<String>,
-    /// Its share of the chunks. With 0 it gets none.
-    #[serde(default = "default_weight")]
-    pub weight: u32,
-    /// Use it only in place of a server that is down.
-    #[serde(default)]
-    pub standby: bool,
-    /// Its own key, in place of the one in `<security>`.
-    pub shared_key: Option<Secret<String>>,
-    /// The user, for a server that asks for one.
-    pub username: Option<String>,
-    /// That user's password.
-    pub password: Option<Secret<String>>,
-}
-
-impl ServerParams {
-    /// The name that the server's certificate must have.
-    pub fn certified_name(&self) -> &str {
-        let is_address = self.host.trim_matches(['[', ']']).parse::<std::net::IpAddr>().is_ok();
-        self.name.as_deref().filter(|_| is_address).unwrap_or(&self.host)
-    }
-
-    pub fn new(host: String, port: u16) -> Self {
-        Self {
-            host,
-            port,
-            name: None,
-            weight: default_weight(),
-            standby: false,
-            shared_key: None,
-            username: None,
-            password: None,
-        }
-    }
-}
-
-fn default_port() -> u16 {
-    DEFAULT_PORT
-}
-
-fn default_weight() -> u32 {
-    60
 }

@@ -11,9 +11,10 @@ use tokio::time::Instant;
 use super::acks::{AckPolicy, Answer, Proof, Verdict};
 use super::connection::{Connection, SendError};
 use super::message::Message;
-use super::params::{Heartbeat, Params, ServerParams};
+use super::params::{Heartbeat, Params};
+use super::server::ServerParams;
 use crate::net::forward::HEARTBEAT;
-use crate::net::forward::handshake::{Client, Login};
+use crate::net::forward::handshake::{Client, Credentials};
 use crate::net::{Endpoint, Lookup, is_hang_up, within};
 
 pub struct Upstream {
@@ -98,12 +99,12 @@ impl Upstream {
         let mut connection = Connection::new(stream);
         if let Some(security) = &params.security {
             let ServerParams { shared_key, username, password, .. } = &self.listed;
-            let login = Login {
+            let credentials = Credentials {
                 username: username.as_deref().unwrap_or_default(),
                 password: password.as_ref().map_or("", |password| password.expose()),
             };
             let shared_key = shared_key.as_ref().unwrap_or(&security.shared_key).expose();
-            let client = Client::new(&security.self_hostname, shared_key, login)?;
+            let client = Client::new(&security.self_hostname, shared_key, credentials)?;
             let handshake = connection.handshake(client, time_limit);
             within(time_limit, "it did not finish the handshake of <security>", handshake).await?;
         }

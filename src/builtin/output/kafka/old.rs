@@ -2,6 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use smart_default::SmartDefault;
 
 use super::writer::Topics;
 use crate::config::{self, same_name};
@@ -9,10 +10,11 @@ use crate::plugin::{Destination, Flat, Inject, Plugin, Profile, Setup};
 
 /// The older form of `kafka2`, whose parameters it takes too, except `topic`. Each record's `topic_key` names its topic.
 /// Under the name `kafka` it sends at once, unless it is given a buffer.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Deserialize, JsonSchema, SmartDefault)]
 #[serde(default)]
 pub struct Params {
     /// A formatter's name, or `attr:a,b` for the values of these fields between tabs.
+    #[default("json")]
     output_data_type: String,
     /// Add the field `tag`.
     output_include_tag: bool,
@@ -20,17 +22,6 @@ pub struct Params {
     output_include_time: bool,
     /// The format of that field. Without one it is seconds since 1970.
     time_format: Option<String>,
-}
-
-impl Default for Params {
-    fn default() -> Self {
-        Self {
-            output_data_type: "json".into(),
-            output_include_tag: false,
-            output_include_time: false,
-            time_format: None,
-        }
-    }
 }
 
 impl Plugin for Params {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
 use tokio::sync::Mutex;
 
 use super::Kafka;
@@ -35,13 +36,14 @@ const NEEDLESS: [&str; 9] = [
 
 /// Sends each event to Kafka as a message. Takes the parameters of `kafka_client`, an `<inject>`, and a `<format>`, by
 /// default `json`. The default chunk keys are `topic` and `tag`. `docs/kafka.md` is the guide.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Deserialize, JsonSchema, SmartDefault)]
 #[serde(default)]
 pub struct Params {
     /// The topic, with placeholders for the chunk keys. Without it, the topic is the field `topic_key` if that is a
     /// chunk key, or else `default_topic`, or else the tag.
     pub(super) topic: Option<String>,
     /// The field that names the topic.
+    #[default("topic")]
     topic_key: String,
     /// The topic of an event that names none.
     default_topic: Option<String>,
@@ -50,18 +52,22 @@ pub struct Params {
     /// Send to `default_topic` where a partition does not exist. Otherwise the event goes to `@ERROR`.
     use_default_for_unknown_partition_error: bool,
     /// The field that holds the message's key.
+    #[default("message_key")]
     message_key_key: String,
     /// The key of a message without that field.
     default_message_key: Option<String>,
     /// The field whose hash chooses the partition, in place of the key's. `rdkafka2` has none by default.
+    #[default("partition_key")]
     partition_key_key: String,
     /// What is hashed for an event without that field.
     default_partition_key: Option<String>,
     /// The field that holds the partition's number.
+    #[default("partition")]
     partition_key: String,
     /// The partition of an event without that field.
     default_partition: Option<i32>,
     /// The hash that chooses a partition. Java's clients use `murmur2`.
+    #[default(Hash::Crc32)]
     partitioner_hash_function: Hash,
     /// Leave the topic's field out of the message.
     exclude_topic_key: bool,
@@ -82,13 +88,16 @@ pub struct Params {
     /// Give a message the event's time, and not that of sending.
     use_event_time: bool,
     /// How batches of messages are compressed.
+    #[default(Codec::None)]
     compression_codec: Codec,
     /// How many replicas must have a message: -1 for all that are in sync. With 0 no broker answers, and messages can
     /// be lost.
+    #[default(-1)]
     required_acks: i16,
     /// How long a broker waits for those replicas.
     ack_timeout: Option<Seconds>,
     /// How often a request is retried before the buffer's retry takes over.
+    #[default(2)]
     max_send_retries: u32,
     /// Have the brokers discard the duplicates that such a retry would cause.
     idempotent: bool,
@@ -100,6 +109,7 @@ pub struct Params {
     /// The same, only for errors that match.
     discard_kafka_delivery_failed_regex: Option<Regex>,
     /// How long a message may go unacknowledged before the write fails.
+    #[default(Seconds::new(30))]
     rdkafka_delivery_handle_poll_timeout: Seconds,
     /// librdkafka's `queue.buffering.max.ms`.
     rdkafka_buffering_max_ms: Option<u32>,
@@ -119,47 +129,6 @@ enum Codec {
     Snappy,
     Lz4,
     Zstd,
-}
-
-impl Default for Params {
-    fn default() -> Self {
-        Self {
-            topic: None,
-            topic_key: "topic".into(),
-            default_topic: None,
-            use_default_for_unknown_topic: false,
-            use_default_for_unknown_partition_error: false,
-            message_key_key: "message_key".into(),
-            default_message_key: None,
-            partition_key_key: "partition_key".into(),
-            default_partition_key: None,
-            partition_key: "partition".into(),
-            default_partition: None,
-            partitioner_hash_function: Hash::Crc32,
-            exclude_topic_key: false,
-            exclude_message_key: false,
-            exclude_partition_key: false,
-            exclude_partition: false,
-            exclude_fields: Vec::new(),
-            record_key: None,
-            headers: None,
-            headers_from_record: Pairs::default(),
-            use_event_time: false,
-            compression_codec: Codec::None,
-            required_acks: -1,
-            ack_timeout: None,
-            max_send_retries: 2,
-            idempotent: false,
-            max_send_limit_bytes: None,
-            discard_kafka_delivery_failed: false,
-            discard_kafka_delivery_failed_regex: None,
-            rdkafka_delivery_handle_poll_timeout: Seconds::new(30),
-            rdkafka_buffering_max_ms: None,
-            rdkafka_buffering_max_messages: None,
-            rdkafka_message_max_bytes: None,
-            rdkafka_message_max_num: None,
-        }
-    }
 }
 
 impl Plugin for Params {

@@ -6,10 +6,10 @@ use crate::net::forward::tests::capture;
 const CLIENT: &str = "web1.example.test";
 const SERVER: &str = "aggregator.example.test";
 const KEY: &str = "example-shared-key";
-const ANN: Login<'_> = Login { username: "ann", password: "example-password" };
+const ANN: Credentials<'_> = Credentials { username: "ann", password: "example-password" };
 
-fn terms(logins: Option<&[Login<'static>]>) -> Terms<'static> {
-    Terms::Prove { shared_key: KEY, logins: logins.map(Vec::from) }
+fn terms(users: Option<&[Credentials<'static>]>) -> Terms<'static> {
+    Terms::Prove { shared_key: KEY, users: users.map(Vec::from) }
 }
 
 /// HELO, PING and PONG.
@@ -20,7 +20,7 @@ fn exchange(name: &str) -> [Vec<u8>; 3] {
 
 #[test]
 fn the_server_says_what_fluentd_said() {
-    for (name, logins, outcome) in [
+    for (name, users, outcome) in [
         ("fluentd-1.16.11.shared-key", None, Ok(CLIENT.into())),
         ("fluentd-1.16.11.user-auth", Some(&[ANN][..]), Ok(CLIENT.into())),
         ("fluent-bit.user-auth", Some(&[ANN]), Ok(CLIENT.into())),
@@ -29,7 +29,7 @@ fn the_server_says_what_fluentd_said() {
     ] {
         let [helo, ping, pong] = exchange(name);
         let (nonce, auth) = (helo[15..31].try_into().unwrap(), helo[38..54].try_into().unwrap());
-        let server = Server { host_name: SERVER, terms: terms(logins), nonce, auth };
+        let server = Server { host_name: SERVER, terms: terms(users), nonce, auth };
         assert_eq!(server.helo(true), helo, "{name}");
         assert!((0..ping.len()).all(|length| server.answer(&mut ping[..length].to_vec()).is_none()), "{name}");
         let mut received = [&ping, &b"next"[..]].concat();
@@ -41,14 +41,14 @@ fn the_server_says_what_fluentd_said() {
 #[test]
 fn the_client_says_what_fluentd_said() {
     let done = || Ok(Step::Done { keepalive: true });
-    for (name, shared_key, login, end) in [
-        ("shared-key", KEY, Login::default(), done()),
+    for (name, shared_key, credentials, end) in [
+        ("shared-key", KEY, Credentials::default(), done()),
         ("user-auth", KEY, ANN, done()),
-        ("wrong-key", "another-key", Login::default(), Err(Error::Refused("shared_key mismatch".into()))),
+        ("wrong-key", "another-key", Credentials::default(), Err(Error::Refused("shared_key mismatch".into()))),
     ] {
         let [mut helo, ping, mut pong] = exchange(&format!("fluentd-1.16.11.{name}"));
         let salt = str::from_utf8(text(fields::<5>(&ping, "PING").unwrap()[1])).unwrap().into();
-        let mut client = Client { host_name: CLIENT, shared_key, login, salt, helo: None };
+        let mut client = Client { host_name: CLIENT, shared_key, credentials, salt, helo: None };
         assert_eq!(client.advance(&mut helo[..20].to_vec()), Ok(Step::Read));
         assert_eq!(client.advance(&mut helo), Ok(Step::Send(ping)), "{name}");
         assert_eq!(client.advance(&mut helo), Ok(Step::Read));
@@ -56,21 +56,21 @@ fn the_client_says_what_fluentd_said() {
     }
 }
 
-fn ping_for(server: &Server<'_>, login: Login<'static>) -> (Client<'static>, Vec<u8>) {
-    let mut client = Client::new(CLIENT, KEY, login).unwrap();
+fn ping_for(server: &Server<'_>, credentials: Credentials<'static>) -> (Client<'static>, Vec<u8>) {
+    let mut client = Client::new(CLIENT, KEY, credentials).unwrap();
     let Ok(Step::Send(ping)) = client.advance(&mut server.helo(false)) else { panic!("no PING") };
     (client, ping)
 }
 
 #[test]
 fn a_password_counts_only_for_its_user() {
-    let bob = Login { username: "bob", password: "other" };
+    let bob = Credentials { username: "bob", password: "other" };
     let server = Server::new(SERVER, terms(Some(&[ANN, bob]))).unwrap();
-    let outcome = |login| server.answer(&mut ping_for(&server, login).1).unwrap().outcome;
+    let outcome = |credentials| server.answer(&mut ping_for(&server, credentials).1).unwrap().outcome;
     assert_eq!([outcome(ANN), outcome(bob)], [Ok(CLIENT.into()), Ok(CLIENT.into())]);
-    let shifted = Login { username: "anne", password: "xample-password" };
-    for login in [Login { username: "bob", ..ANN }, shifted, Login::default()] {
-        assert_eq!(outcome(login), Err(Error::WrongLogin));
+    let shifted = Credentials { username: "anne", password: "xample-password" };
+    for credentials in [Credentials { username: "bob", ..ANN }, shifted, Credentials::default()] {
+        assert_eq!(outcome(credentials), Err(Error::WrongLogin));
     }
 }
 

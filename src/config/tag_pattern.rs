@@ -17,12 +17,12 @@ pub struct TagPattern(Vec<Pattern>);
 
 #[derive(Clone, Debug)]
 enum Pattern {
-    Glob(Vec<Step>),
+    Glob(Vec<GlobStep>),
     Regex(Regex),
 }
 
 #[derive(Clone, Debug, PartialEq)]
-enum Step {
+enum GlobStep {
     Byte(u8),
     /// `*`: any text without a dot.
     WithinPart,
@@ -33,7 +33,7 @@ enum Step {
     /// The dot of `.**`, which takes no text, so that `a.**` matches `a`.
     EndOfPart,
     /// `{a,b}`
-    Either(Vec<Vec<Step>>),
+    Either(Vec<Vec<GlobStep>>),
 }
 
 impl TagPattern {
@@ -107,56 +107,56 @@ fn check_glob(text: &str) -> Result<(), String> {
 }
 
 /// A fast check that rules out most patterns.
-fn differ_at_start(steps: &[Step], tag: &[u8]) -> bool {
-    let start = steps.iter().map_while(|step| if let Step::Byte(byte) = step { Some(byte) } else { None });
+fn differ_at_start(steps: &[GlobStep], tag: &[u8]) -> bool {
+    let start = steps.iter().map_while(|step| if let GlobStep::Byte(byte) = step { Some(byte) } else { None });
     start.zip(tag).any(|(wanted, byte)| wanted != byte)
 }
 
 /// The steps up to the end of the pattern or, inside `depth` braces, of one alternative.
-fn glob(bytes: &mut Peekable<Bytes>, depth: usize) -> Result<Vec<Step>, String> {
+fn glob(bytes: &mut Peekable<Bytes>, depth: usize) -> Result<Vec<GlobStep>, String> {
     if depth > MAX_NESTING {
         return Err(format!("braces nest more than {MAX_NESTING} deep"));
     }
     let mut steps = Vec::new();
     while let Some(byte) = bytes.next_if(|byte| depth == 0 || !b",}".contains(byte)) {
         match byte {
-            b'\\' => steps.extend(bytes.next().map(Step::Byte)),
-            b'.' if bytes.clone().take(2).eq(*b"**") => steps.push(Step::EndOfPart),
+            b'\\' => steps.extend(bytes.next().map(GlobStep::Byte)),
+            b'.' if bytes.clone().take(2).eq(*b"**") => steps.push(GlobStep::EndOfPart),
             // Fluentd ignores a dot at the very end.
             b'.' if bytes.peek().is_none() => {}
-            b'*' if bytes.next_if_eq(&b'*').is_none() => steps.push(Step::WithinPart),
-            b'*' if bytes.next_if_eq(&b'.').is_some() => steps.push(Step::LeadingParts),
-            b'*' => steps.push(Step::Anything),
+            b'*' if bytes.next_if_eq(&b'*').is_none() => steps.push(GlobStep::WithinPart),
+            b'*' if bytes.next_if_eq(&b'.').is_some() => steps.push(GlobStep::LeadingParts),
+            b'*' => steps.push(GlobStep::Anything),
             b'{' => {
                 let mut alternatives = vec![glob(bytes, depth + 1)?];
                 while bytes.next() == Some(b',') {
                     alternatives.push(glob(bytes, depth + 1)?);
                 }
-                steps.push(Step::Either(alternatives));
+                steps.push(GlobStep::Either(alternatives));
             }
-            _ => steps.push(Step::Byte(byte)),
+            _ => steps.push(GlobStep::Byte(byte)),
         }
     }
     Ok(steps)
 }
 
 /// Turns the offsets at which `steps` may start into those at which they may end.
-fn advance(steps: &[Step], tag: &[u8], reached: &mut [bool]) {
+fn advance(steps: &[GlobStep], tag: &[u8], reached: &mut [bool]) {
     for step in steps {
         let Some(first) = reached.iter().position(|&at| at) else { return };
         match step {
-            Step::Byte(byte) => {
+            GlobStep::Byte(byte) => {
                 (first..tag.len()).rev().for_each(|at| reached[at + 1] = reached[at] && tag[at] == *byte);
                 reached[first] = false;
             }
-            Step::WithinPart => (first..tag.len()).for_each(|at| reached[at + 1] |= reached[at] && tag[at] != b'.'),
-            Step::Anything => reached[first..].fill(true),
-            Step::LeadingParts => {
+            GlobStep::WithinPart => (first..tag.len()).for_each(|at| reached[at + 1] |= reached[at] && tag[at] != b'.'),
+            GlobStep::Anything => reached[first..].fill(true),
+            GlobStep::LeadingParts => {
                 reached[first] = first == 0;
                 (first..tag.len()).for_each(|at| reached[at + 1] = tag[at] == b'.');
             }
-            Step::EndOfPart => (first..tag.len()).for_each(|at| reached[at] &= tag[at] == b'.'),
-            Step::Either(alternatives) => {
+            GlobStep::EndOfPart => (first..tag.len()).for_each(|at| reached[at] &= tag[at] == b'.'),
+            GlobStep::Either(alternatives) => {
                 let start = reached.to_vec();
                 reached.fill(false);
                 for alternative in alternatives {

@@ -37,14 +37,14 @@ impl Position {
 }
 
 struct Node {
-    kind: Kind,
+    kind: NodeKind,
     line: Position,
     /// The size and depth with all aliases written out.
     bytes: u64,
     depth: usize,
 }
 
-enum Kind {
+enum NodeKind {
     /// Without quotes, so it may be null, a boolean or a number.
     Plain(String),
     Quoted(String),
@@ -64,13 +64,13 @@ struct Pair {
 }
 
 impl Node {
-    fn new(kind: Kind, line: Position) -> Rc<Self> {
+    fn new(kind: NodeKind, line: Position) -> Rc<Self> {
         let add = |(bytes, depth): (u64, usize), node: &Rc<Node>| (bytes + node.bytes, depth.max(node.depth));
         let (bytes, depth) = match &kind {
-            Kind::Plain(text) | Kind::Quoted(text) | Kind::Ruby(text) => (text.len() as u64, 0),
-            Kind::Json(node) => add((0, 0), node),
-            Kind::List(items) => items.iter().fold((0, 0), add),
-            Kind::Map(pairs) => {
+            NodeKind::Plain(text) | NodeKind::Quoted(text) | NodeKind::Ruby(text) => (text.len() as u64, 0),
+            NodeKind::Json(node) => add((0, 0), node),
+            NodeKind::List(items) => items.iter().fold((0, 0), add),
+            NodeKind::Map(pairs) => {
                 let keys = pairs.iter().map(|pair| pair.key.len() as u64).sum();
                 pairs.iter().map(|pair| &pair.value).fold((keys, 0), add)
             }
@@ -79,16 +79,16 @@ impl Node {
     }
 
     fn is_null(&self) -> bool {
-        matches!(&self.kind, Kind::Plain(text) if plain_value(text).is_null())
+        matches!(&self.kind, NodeKind::Plain(text) if plain_value(text).is_null())
     }
 
     fn is_collection(&self) -> bool {
-        matches!(self.kind, Kind::List(_) | Kind::Map(_))
+        matches!(self.kind, NodeKind::List(_) | NodeKind::Map(_))
     }
 
     fn pairs(&self) -> Result<&[Pair], Error> {
         match &self.kind {
-            Kind::Map(pairs) => Ok(pairs),
+            NodeKind::Map(pairs) => Ok(pairs),
             _ if self.is_null() => Ok(&[]),
             _ => Err(self.line.error("expected `key: value` pairs here")),
         }
@@ -108,7 +108,7 @@ fn plain_value(text: &str) -> Value {
 /// Adds what a YAML file holds to the root section.
 pub fn read(loader: &mut Loader, text: &str, path: &Path, root: &mut SectionBuilder) -> Result<(), Error> {
     let Some(document) = Reader::document(loader, text, path)? else { return Ok(()) };
-    if matches!(document.kind, Kind::List(_)) {
+    if matches!(document.kind, NodeKind::List(_)) {
         return directives(loader, &document, root);
     }
     let pairs = document.pairs().map_err(|_| other_language(path))?;
@@ -192,13 +192,13 @@ impl<'a, 'r> Reader<'a, 'r> {
             Event::Scalar(text, ..) if text.contains(char::REPLACEMENT_CHARACTER) => {
                 return Err(line.error("this line is not valid UTF-8").with_help("save the file as UTF-8"));
             }
-            Event::Scalar(text, ScalarStyle::Plain, anchor, tag) => (Kind::Plain(text.into()), anchor, tag),
-            Event::Scalar(text, _, anchor, tag) => (Kind::Quoted(text.into()), anchor, tag),
+            Event::Scalar(text, ScalarStyle::Plain, anchor, tag) => (NodeKind::Plain(text.into()), anchor, tag),
+            Event::Scalar(text, _, anchor, tag) => (NodeKind::Quoted(text.into()), anchor, tag),
             Event::SequenceStart(anchor, tag) => {
                 let items = std::iter::from_fn(|| self.node().transpose()).collect::<Result<_, _>>()?;
-                (Kind::List(items), anchor, tag)
+                (NodeKind::List(items), anchor, tag)
             }
-            Event::MappingStart(anchor, tag) => (Kind::Map(self.pairs()?), anchor, tag),
+            Event::MappingStart(anchor, tag) => (NodeKind::Map(self.pairs()?), anchor, tag),
             Event::Alias(anchor) => {
                 self.loader.nesting -= 1;
                 let node =
@@ -238,17 +238,17 @@ impl<'a, 'r> Reader<'a, 'r> {
         while let Some(key) = self.node()? {
             let value = self.node()?.ok_or_else(|| key.line.error("this key has no value"))?;
             match (&key.kind, &value.kind) {
-                (Kind::Plain(name), Kind::List(maps)) if name == "<<" => {
+                (NodeKind::Plain(name), NodeKind::List(maps)) if name == "<<" => {
                     for map in maps.iter().rev() {
                         map.pairs()?.iter().cloned().for_each(&mut add);
                     }
                 }
-                (Kind::Plain(name), _) if name == "<<" => value.pairs()?.iter().cloned().for_each(&mut add),
-                (Kind::Plain(name), _) if let Some(character) = lookalike(name) => {
+                (NodeKind::Plain(name), _) if name == "<<" => value.pairs()?.iter().cloned().for_each(&mut add),
+                (NodeKind::Plain(name), _) if let Some(character) = lookalike(name) => {
                     let error = key.line.error(format!("the key on this line holds {character}"));
                     return Err(error.with_help("if it really does, put it in quotes"));
                 }
-                (Kind::Plain(name) | Kind::Quoted(name), _) => {
+                (NodeKind::Plain(name) | NodeKind::Quoted(name), _) => {
                     if protections::must_be_single("", name) && !own_keys.insert(name.clone()) {
                         let error =
                             key.line.error(format!("`{name}` is given twice, so the first would have no effect"));
@@ -262,13 +262,15 @@ impl<'a, 'r> Reader<'a, 'r> {
         Ok(pairs)
     }
 
-    fn tagged(&mut self, kind: Kind, tag: Option<&Tag>, line: Position) -> Result<Rc<Node>, Error> {
+    fn tagged(&mut self, kind: NodeKind, tag: Option<&Tag>, line: Position) -> Result<Rc<Node>, Error> {
         let kind = match (tag.map(|tag| (tag.is_yaml_core_schema(), tag.suffix.as_str())), kind) {
-            (Some((true, "str")), Kind::Plain(text)) => Kind::Quoted(text),
+            (Some((true, "str")), NodeKind::Plain(text)) => NodeKind::Quoted(text),
             (None | Some((true, _)), kind) => kind,
-            (Some((_, "fluent/s")), Kind::Plain(text) | Kind::Quoted(text)) => Kind::Ruby(text),
-            (Some((_, "fluent/json")), kind) => Kind::Json(Node::new(kind, line.clone())),
-            (Some((_, "include")), Kind::Plain(target) | Kind::Quoted(target)) => return self.include(&target, line),
+            (Some((_, "fluent/s")), NodeKind::Plain(text) | NodeKind::Quoted(text)) => NodeKind::Ruby(text),
+            (Some((_, "fluent/json")), kind) => NodeKind::Json(Node::new(kind, line.clone())),
+            (Some((_, "include")), NodeKind::Plain(target) | NodeKind::Quoted(target)) => {
+                return self.include(&target, line);
+            }
             // It is not quoted, since it may be a password that starts with `!`.
             (Some(_), _) => return Err(line.error("this tag cannot stand here").with_help(TAGS)),
         };
@@ -287,17 +289,17 @@ impl<'a, 'r> Reader<'a, 'r> {
             return Ok(only.clone());
         }
         let items = documents.iter().filter(|document| !document.is_null()).flat_map(|document| match &document.kind {
-            Kind::List(items) => &items[..],
+            NodeKind::List(items) => &items[..],
             _ => std::slice::from_ref(document),
         });
-        Ok(Node::new(Kind::List(items.cloned().collect()), line))
+        Ok(Node::new(NodeKind::List(items.cloned().collect()), line))
     }
 }
 
 /// Adds the items of a `config` list. An include makes a list inside it.
 fn directives(loader: &mut Loader, node: &Node, parent: &mut SectionBuilder) -> Result<(), Error> {
     match &node.kind {
-        Kind::List(items) => items.iter().try_for_each(|item| directives(loader, item, parent)),
+        NodeKind::List(items) => items.iter().try_for_each(|item| directives(loader, item, parent)),
         _ => node.pairs()?.iter().try_for_each(|pair| section(loader, pair, &pair.value, parent)),
     }
 }
@@ -306,7 +308,7 @@ fn directives(loader: &mut Loader, node: &Node, parent: &mut SectionBuilder) -> 
 fn section(loader: &mut Loader, heading: &Pair, body: &Node, parent: &mut SectionBuilder) -> Result<(), Error> {
     let name = heading.key.as_str();
     // Each item of a list has a line of its own.
-    let line = if matches!(heading.value.kind, Kind::List(_)) { &body.line } else { &heading.line };
+    let line = if matches!(heading.value.kind, NodeKind::List(_)) { &body.line } else { &heading.line };
     if body.is_null() && name != "system" {
         let help = format!("indent its parameters further than the word `{name}`");
         return Err(Error::new(line.place(&format!("{name}:")), format!("`{name}` is empty")).with_help(help));
@@ -322,8 +324,8 @@ fn section(loader: &mut Loader, heading: &Pair, body: &Node, parent: &mut Sectio
     for pair in pairs.iter().filter(|pair| !is_argument(pair)) {
         match (pair.key.as_str(), &pair.value.kind) {
             ("config", _) if matches!(name, "label" | "worker") => directives(loader, &pair.value, &mut builder)?,
-            (_, Kind::Map(_)) => section(loader, pair, &pair.value, &mut builder)?,
-            (_, Kind::List(items)) if items.first().is_some_and(|item| item.is_collection()) => {
+            (_, NodeKind::Map(_)) => section(loader, pair, &pair.value, &mut builder)?,
+            (_, NodeKind::List(items)) if items.first().is_some_and(|item| item.is_collection()) => {
                 sections(loader, pair, items, &mut builder)?;
             }
             _ => parameter(loader, pair, &mut builder)?,
@@ -336,14 +338,14 @@ fn section(loader: &mut Loader, heading: &Pair, body: &Node, parent: &mut Sectio
 
 fn sections(loader: &mut Loader, heading: &Pair, items: &[Rc<Node>], parent: &mut SectionBuilder) -> Result<(), Error> {
     items.iter().try_for_each(|item| match &item.kind {
-        Kind::List(included) => sections(loader, heading, included, parent),
+        NodeKind::List(included) => sections(loader, heading, included, parent),
         _ => section(loader, heading, item, parent),
     })
 }
 
 fn argument(loader: &mut Loader, pair: &Pair) -> Result<String, Error> {
     let items = match &pair.value.kind {
-        Kind::List(items) => &items[..],
+        NodeKind::List(items) => &items[..],
         _ => std::slice::from_ref(&pair.value),
     };
     let words = items.iter().map(|item| Ok(text(loader, item, &pair.key)?.unwrap_or_default()));
@@ -353,8 +355,10 @@ fn argument(loader: &mut Loader, pair: &Pair) -> Result<String, Error> {
 fn parameter(loader: &mut Loader, Pair { key, line, value }: &Pair, builder: &mut SectionBuilder) -> Result<(), Error> {
     let (written, text) = match &value.kind {
         // `null` is the name of an output here, and not a missing value.
-        Kind::Plain(name) if key == "$type" => (name.as_str(), Some(name.clone())),
-        Kind::Plain(written) | Kind::Quoted(written) | Kind::Ruby(written) => (&**written, text(loader, value, key)?),
+        NodeKind::Plain(name) if key == "$type" => (name.as_str(), Some(name.clone())),
+        NodeKind::Plain(written) | NodeKind::Quoted(written) | NodeKind::Ruby(written) => {
+            (&**written, text(loader, value, key)?)
+        }
         _ => ("…", text(loader, value, key)?),
     };
     let place = line.place(&format!("{key}: {written}"));
@@ -362,16 +366,16 @@ fn parameter(loader: &mut Loader, Pair { key, line, value }: &Pair, builder: &mu
         Some(name @ ("type" | "id" | "label" | "log_level")) => format!("@{name}"),
         _ => key.clone(),
     };
-    if let (Kind::List(items), Names::Fields | Names::FieldsToRemove) = (&value.kind, Names::of(&key)) {
+    if let (NodeKind::List(items), Names::Fields | Names::FieldsToRemove) = (&value.kind, Names::of(&key)) {
         for item in items {
-            let Kind::Plain(name) = &item.kind else { continue };
+            let NodeKind::Plain(name) = &item.kind else { continue };
             let refusal = |cause| item.line.error(cause).with_help("if a field really has that name, put it in quotes");
             Names::Fields.check(name).map_err(refusal)?;
         }
     }
     let is_json = match &value.kind {
-        Kind::Plain(written) => !plain_value(written).is_string(),
-        kind => matches!(kind, Kind::List(_)),
+        NodeKind::Plain(written) => !plain_value(written).is_string(),
+        kind => matches!(kind, NodeKind::List(_)),
     };
     let written = reads_outside(value).then(|| as_written(value));
     builder.set(key, text, Form { is_json, written }, place)
@@ -379,21 +383,21 @@ fn parameter(loader: &mut Loader, Pair { key, line, value }: &Pair, builder: &mu
 
 fn reads_outside(node: &Node) -> bool {
     match &node.kind {
-        Kind::Plain(_) | Kind::Quoted(_) => false,
-        Kind::Ruby(inside) => secrets::reads_outside(inside),
-        Kind::Json(node) => reads_outside(node),
-        Kind::List(items) => items.iter().any(|item| reads_outside(item)),
-        Kind::Map(pairs) => pairs.iter().any(|pair| reads_outside(&pair.value)),
+        NodeKind::Plain(_) | NodeKind::Quoted(_) => false,
+        NodeKind::Ruby(inside) => secrets::reads_outside(inside),
+        NodeKind::Json(node) => reads_outside(node),
+        NodeKind::List(items) => items.iter().any(|item| reads_outside(item)),
+        NodeKind::Map(pairs) => pairs.iter().any(|pair| reads_outside(&pair.value)),
     }
 }
 
 /// The node's text, without running its embedded Ruby.
 fn as_written(node: &Node) -> String {
     match &node.kind {
-        Kind::Plain(text) | Kind::Quoted(text) | Kind::Ruby(text) => text.clone(),
-        Kind::Json(node) => as_written(node),
-        Kind::List(items) => format!("[{}]", Vec::from_iter(items.iter().map(|item| as_written(item))).join(", ")),
-        Kind::Map(pairs) => {
+        NodeKind::Plain(text) | NodeKind::Quoted(text) | NodeKind::Ruby(text) => text.clone(),
+        NodeKind::Json(node) => as_written(node),
+        NodeKind::List(items) => format!("[{}]", Vec::from_iter(items.iter().map(|item| as_written(item))).join(", ")),
+        NodeKind::Map(pairs) => {
             let pairs = pairs.iter().map(|pair| format!("{}: {}", pair.key, as_written(&pair.value)));
             format!("{{{}}}", Vec::from_iter(pairs).join(", "))
         }
@@ -412,7 +416,7 @@ fn add_embedded(inside: &str, text: &str) -> Option<()> {
 fn text(loader: &mut Loader, node: &Node, key: &str) -> Result<Option<String>, Error> {
     Ok(match (&node.kind, json(loader, node, key)?) {
         (_, Value::Null) => None,
-        (Kind::Plain(written), Value::Number(_)) => Some(written.clone()),
+        (NodeKind::Plain(written), Value::Number(_)) => Some(written.clone()),
         (_, Value::String(text)) => Some(text),
         (_, other) => Some(other.to_string()),
     })
@@ -420,17 +424,17 @@ fn text(loader: &mut Loader, node: &Node, key: &str) -> Result<Option<String>, E
 
 fn json(loader: &mut Loader, node: &Node, key: &str) -> Result<Value, Error> {
     Ok(match &node.kind {
-        Kind::Plain(text) => plain_value(text),
-        Kind::Quoted(text) => text.as_str().into(),
-        Kind::Ruby(inside) => {
+        NodeKind::Plain(text) => plain_value(text),
+        NodeKind::Quoted(text) => text.as_str().into(),
+        NodeKind::Ruby(inside) => {
             let template = Template::default().and(Piece::Ruby(format!("\"{inside}\"")));
             let text = loader.expand(&template, &node.line.place(&format!("{key}: !fluent/s {inside}")))?;
             text.iter().for_each(|text| _ = add_embedded(inside, text));
             text.into()
         }
-        Kind::Json(node) => json(loader, node, key)?,
-        Kind::List(items) => items.iter().map(|item| json(loader, item, key)).collect::<Result<_, _>>()?,
-        Kind::Map(pairs) => {
+        NodeKind::Json(node) => json(loader, node, key)?,
+        NodeKind::List(items) => items.iter().map(|item| json(loader, item, key)).collect::<Result<_, _>>()?,
+        NodeKind::Map(pairs) => {
             let pairs = pairs.iter().map(|pair| Ok((pair.key.clone(), json(loader, &pair.value, key)?)));
             Value::Object(pairs.collect::<Result<_, Error>>()?)
         }

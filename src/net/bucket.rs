@@ -90,9 +90,9 @@ impl Bucket {
         // Metadata services speak plain HTTP at any configured address, and a proxy must never see their credentials.
         // STS speaks HTTPS, and may be reachable only through `https_proxy`.
         let for_credentials = Options { proxy: None, proxy_variables: ProxyVariables::HttpsOnly, ..options.clone() };
-        let store = builder.clone().with_http_connector(Transport::new(for_credentials)?).build();
+        let store = builder.clone().with_http_connector(StoreTransport::new(for_credentials)?).build();
         let credentials = store.map_err(|error| error.to_string())?.credentials().clone();
-        Ok(builder.with_credentials(credentials).with_http_connector(Transport::new(options)?))
+        Ok(builder.with_credentials(credentials).with_http_connector(StoreTransport::new(options)?))
     }
 
     /// Fills in from the environment what was not given.
@@ -178,28 +178,28 @@ impl Bucket {
 
 /// Sends the requests of `object_store`.
 #[derive(Clone)]
-struct Transport(Arc<Client>);
+struct StoreTransport(Arc<Client>);
 
-impl Transport {
+impl StoreTransport {
     fn new(options: Options) -> Result<Self, String> {
         Ok(Self(Arc::new(Client::new(options).map_err(|error| error.to_string())?)))
     }
 }
 
-impl fmt::Debug for Transport {
+impl fmt::Debug for StoreTransport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Transport")
     }
 }
 
-impl HttpConnector for Transport {
+impl HttpConnector for StoreTransport {
     fn connect(&self, _: &ClientOptions) -> object_store::Result<HttpClient> {
         Ok(HttpClient::new(self.clone()))
     }
 }
 
 #[async_trait]
-impl HttpService for Transport {
+impl HttpService for StoreTransport {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
         let (head, body) = request.into_parts();
         let sent = self.0.send(Request(hyper::Request::from_parts(head, body.collect().await?.to_bytes()))).await;

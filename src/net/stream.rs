@@ -19,9 +19,9 @@ const KEEPALIVE: TcpKeepalive =
     TcpKeepalive::new().with_time(Duration::from_secs(60)).with_interval(Duration::from_secs(10)).with_retries(6);
 
 /// The lock is never contended. It lets `is_quiet` process TLS records through `&self`. Reads and writes bypass it.
-pub struct Stream(Mutex<Transport>);
+pub struct Stream(Mutex<Socket>);
 
-enum Transport {
+enum Socket {
     Tcp(TcpStream),
     Unix(UnixStream),
     /// The first read or write drives a client's handshake, so it runs in the connection's own task.
@@ -42,8 +42,8 @@ impl Stream {
         socket.set_nodelay(true)?;
         SockRef::from(&socket).set_tcp_keepalive(&KEEPALIVE)?;
         Ok(Self(Mutex::new(match tls {
-            Some(acceptor) => Transport::Accepting(Box::pin(acceptor.clone().accept(socket))),
-            None => Transport::Tcp(socket),
+            Some(acceptor) => Socket::Accepting(Box::pin(acceptor.clone().accept(socket))),
+            None => Socket::Tcp(socket),
         })))
     }
 
@@ -68,7 +68,7 @@ impl Stream {
     /// runtime may not have heard yet.
     pub fn is_quiet(&self) -> bool {
         match &mut *self.0.lock() {
-            Transport::Tls(channel) => channel.is_quiet(),
+            Socket::Tls(channel) => channel.is_quiet(),
             plain => plain.descriptor().is_some_and(|socket| {
                 let peeked = SockRef::from(&socket).peek(&mut [std::mem::MaybeUninit::uninit()]);
                 peeked.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
@@ -82,7 +82,7 @@ impl Stream {
     pub fn send_queue_length(&self) -> io::Result<usize> {
         let transport = self.0.lock();
         let socket = transport.descriptor().ok_or(io::ErrorKind::NotConnected)?;
-        let is_unsettled = matches!(&*transport, Transport::Tls(channel) if channel.is_unsettled());
+        let is_unsettled = matches!(&*transport, Socket::Tls(channel) if channel.is_unsettled());
         let mut length: libc::c_int = 0;
         // SAFETY: the descriptor is open while it is borrowed, and TIOCOUTQ writes one int through the pointer.
         match unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut length) } {
@@ -98,13 +98,13 @@ impl Stream {
     }
 
     /// Finishes a handshake that is under way.
-    fn poll_transport(&mut self, context: &mut Context<'_>) -> Poll<io::Result<&mut Transport>> {
+    fn poll_transport(&mut self, context: &mut Context<'_>) -> Poll<io::Result<&mut Socket>> {
         let transport = self.0.get_mut();
-        if let Transport::Accepting(handshake) = transport {
+        if let Socket::Accepting(handshake) = transport {
             let accepted = ready!(handshake.as_mut().poll(context));
-            *transport = Transport::Closed;
+            *transport = Socket::Closed;
             if let Some(channel) = accepted? {
-                *transport = Transport::Tls(channel);
+                *transport = Socket::Tls(channel);
             }
         }
         Poll::Ready(Ok(transport))
@@ -112,10 +112,10 @@ impl Stream {
 
     fn poll_writer(&mut self, context: &mut Context<'_>) -> Poll<io::Result<Pin<&mut (dyn AsyncWrite + Unpin)>>> {
         let writer: &mut (dyn AsyncWrite + Unpin) = match ready!(self.poll_transport(context))? {
-            Transport::Tcp(socket) => socket,
-            Transport::Unix(socket) => socket,
-            Transport::Tls(channel) => channel.writer(),
-            Transport::Accepting(_) | Transport::Closed => return Poll::Ready(Err(io::ErrorKind::BrokenPipe.into())),
+            Socket::Tcp(socket) => socket,
+            Socket::Unix(socket) => socket,
+            Socket::Tls(channel) => channel.writer(),
+            Socket::Accepting(_) | Socket::Closed => return Poll::Ready(Err(io::ErrorKind::BrokenPipe.into())),
         };
         Poll::Ready(Ok(Pin::new(writer)))
     }
@@ -124,14 +124,14 @@ impl Stream {
 impl Connector {
     /// Starts TLS on a plain connection. The server's certificate must be for `server_name`, a host name or an address.
     pub async fn connect(&self, stream: Stream, server_name: &str) -> io::Result<Stream> {
-        let Transport::Tcp(socket) = stream.0.into_inner() else {
+        let Socket::Tcp(socket) = stream.0.into_inner() else {
             return Err(io::Error::other("TLS needs a plain TCP connection"));
         };
-        Ok(Stream(Mutex::new(Transport::Tls(self.handshake(socket, server_name).await?))))
+        Ok(Stream(Mutex::new(Socket::Tls(self.handshake(socket, server_name).await?))))
     }
 }
 
-impl Transport {
+impl Socket {
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {
         match self {
             Self::Tcp(socket) => Some(socket.as_fd()),
@@ -144,17 +144,17 @@ impl Transport {
 
 impl From<UnixStream> for Stream {
     fn from(socket: UnixStream) -> Self {
-        Self(Mutex::new(Transport::Unix(socket)))
+        Self(Mutex::new(Socket::Unix(socket)))
     }
 }
 
 impl AsyncRead for Stream {
     fn poll_read(self: Pin<&mut Self>, context: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         match ready!(self.get_mut().poll_transport(context))? {
-            Transport::Tcp(socket) => Pin::new(socket).poll_read(context, buffer),
-            Transport::Unix(socket) => Pin::new(socket).poll_read(context, buffer),
-            Transport::Tls(channel) => channel.poll_read(context, buffer),
-            Transport::Accepting(_) | Transport::Closed => Poll::Ready(Ok(())),
+            Socket::Tcp(socket) => Pin::new(socket).poll_read(context, buffer),
+            Socket::Unix(socket) => Pin::new(socket).poll_read(context, buffer),
+            Socket::Tls(channel) => channel.poll_read(context, buffer),
+            Socket::Accepting(_) | Socket::Closed => Poll::Ready(Ok(())),
         }
     }
 }
@@ -178,14 +178,14 @@ impl AsyncWrite for Stream {
 
     fn poll_flush(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         match self.get_mut().0.get_mut() {
-            Transport::Tls(channel) => Pin::new(channel.writer()).poll_flush(context),
+            Socket::Tls(channel) => Pin::new(channel.writer()).poll_flush(context),
             _ => Poll::Ready(Ok(())),
         }
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        if matches!(self.0.get_mut(), Transport::Accepting(_) | Transport::Closed) {
-            *self.0.get_mut() = Transport::Closed;
+        if matches!(self.0.get_mut(), Socket::Accepting(_) | Socket::Closed) {
+            *self.0.get_mut() = Socket::Closed;
             return Poll::Ready(Ok(()));
         }
         ready!(self.get_mut().poll_writer(context))?.poll_shutdown(context)

@@ -12,7 +12,7 @@ use twox_hash::XxHash3_64;
 use super::manifest::{self, Keys, SectionRecord};
 use crate::config::Section;
 
-pub struct Names {
+pub struct SectionNames {
     pub identity: String,
     /// What the identity is without an `@id`.
     pub by_place: String,
@@ -64,7 +64,7 @@ pub fn ambiguous_places<'a>(sections: impl Iterator<Item = &'a Section>) -> Hash
     outputs.map(place).filter(|place| !seen.insert(place.clone())).collect()
 }
 
-impl Names {
+impl SectionNames {
     /// Returns `None` if the `@id` is taken. `owner` is the label, or the `by_place` of the enclosing output. `ambiguous` is
     /// the `ambiguous_places` of the section and its siblings.
     pub fn take(section: &Section, owner: &str, ambiguous: &HashSet<String>, taken: &mut UsedNames) -> Option<Self> {
@@ -82,7 +82,7 @@ impl Names {
 }
 
 /// An output is the same if it has the same `@id`, or else the same destination, or else the same place.
-pub fn output_keys(section: &Section, names: &Names) -> Keys {
+pub fn output_keys(section: &Section, names: &SectionNames) -> Keys {
     let mut destination = without_id(section);
     destination.arg.clear();
     destination.children.retain(|child| child.name != "buffer");

@@ -123,7 +123,7 @@ impl Pipeline {
 /// For the simulation, which has no use for a pipeline's threads and tasks.
 #[cfg(test)]
 pub mod parts {
-    pub use super::identity::{Identities, Names, output_keys, source_keys};
+    pub use super::identity::{Identities, SectionNames, output_keys, source_keys};
     pub use super::manifest::OutputRecord;
     pub use super::state_folder::StateFolder;
     pub use super::takeover::Takeover;

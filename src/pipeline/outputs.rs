@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::identity::{self, Names};
+use super::identity::{self, SectionNames};
 use super::metered::MeteredOutput;
 use super::preview::Preview;
 use super::scope::Scope;
@@ -101,7 +101,7 @@ impl Scope<'_> {
     ) -> Result<Places, Error> {
         let state = &self.builder.takeover.state;
         let disk = &self.environment().disk;
-        let Names { identity, by_place, by_content } = &self.names;
+        let SectionNames { identity, by_place, by_content } = &self.names;
         let mut names = vec![identity, by_place, by_content];
         names.dedup();
         let mut former = Vec::from_iter(names.into_iter().flat_map(|name| state.spill_layouts(name)));

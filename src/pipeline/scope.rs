@@ -11,7 +11,7 @@ use twox_hash::XxHash3_64;
 use super::PluginFacts;
 use super::buffer::{Buffer, BufferSection, Layout};
 use super::dead_letters::DeadLetterBuffer;
-use super::identity::{self, Names};
+use super::identity::{self, SectionNames};
 use super::manifest::Keys;
 use super::metered::{MeteredService, Rejects, SentBy};
 use super::outline::ERROR;
@@ -58,7 +58,7 @@ pub struct Built {
 }
 
 impl Builder {
-    /// `owner` and `ambiguous` are as for `Names::take`.
+    /// `owner` and `ambiguous` are as for `SectionNames::take`.
     pub fn scope<'a>(
         &'a self,
         section: SectionReader<'_>,
@@ -70,7 +70,7 @@ impl Builder {
         let log_level = section.value::<Level>("@log_level")?.or(section.value("log_level")?);
         let in_use = || section.error_at("@id", format!("the @id `{}` is used twice", id.unwrap_or_default()));
         let mut built = self.built.borrow_mut();
-        let names = Names::take(&section, owner, ambiguous, &mut built.identities).ok_or_else(in_use)?;
+        let names = SectionNames::take(&section, owner, ambiguous, &mut built.identities).ok_or_else(in_use)?;
         // Sources of one type differ only in their parameters. Reordering them must not swap their counters.
         let identity = if section.name == "source" && id.is_none() { &names.by_content } else { &names.identity };
         let about = About {
@@ -113,7 +113,7 @@ pub struct Scope<'a> {
     pub builder: &'a Builder,
     pub label: &'a str,
     pub workers: &'a Workers,
-    pub names: Names,
+    pub names: SectionNames,
     /// The places that several of the plugin's stores share.
     pub ambiguous: HashSet<String>,
     /// What the log calls the plugin.

@@ -25,7 +25,7 @@ pub const HELD: &str = "held";
 const SAVE_DELAY: Duration = Duration::from_millis(500);
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
-pub trait Holder: Send + Sync + 'static {
+pub trait Snapshot: Send + Sync + 'static {
     /// Serializes all that the plugin holds. With `is_last`, no event will follow. May block.
     fn snapshot(&self, is_last: bool) -> Result<Vec<u8>, String>;
 }
@@ -144,7 +144,7 @@ impl Checkpoint {
 
     /// Starts, and returns what `read` makes of the stored snapshot, if there is one. One that it cannot read is copied
     /// to a file that no plugin claims, so that the next start makes it a dead letter.
-    pub fn resume<T>(self: &Arc<Self>, holder: Arc<dyn Holder>, read: impl FnOnce(&[u8]) -> Option<T>) -> Option<T> {
+    pub fn resume<T>(self: &Arc<Self>, holder: Arc<dyn Snapshot>, read: impl FnOnce(&[u8]) -> Option<T>) -> Option<T> {
         let file = self.file.path().display();
         let Ok(stored) = self.file.load().map(Option::unwrap_or_default).inspect_err(|error| {
             tracing::warn!(%file, %error, "cannot read a plugin's saved events; the next start will try again");
@@ -161,14 +161,14 @@ impl Checkpoint {
     }
 
     /// `stored` is the file's content. Saving continues during shutdown, since listeners wait for their last receipts.
-    pub fn start(self: &Arc<Self>, holder: Arc<dyn Holder>, stored: &[u8]) {
+    pub fn start(self: &Arc<Self>, holder: Arc<dyn Snapshot>, stored: &[u8]) {
         self.written.lock().0 = XxHash3_128::oneshot(stored);
         let task = tokio::spawn(inherit(self.clone().run(holder)));
         *self.task.lock() = Some(task);
     }
 
     /// Saves the last snapshot, and fails the receipts if it cannot. Called after the buffers are closed.
-    pub async fn close(self: &Arc<Self>, holder: Arc<dyn Holder>) {
+    pub async fn close(self: &Arc<Self>, holder: Arc<dyn Snapshot>) {
         let Some(task) = self.task.lock().take() else { return };
         task.abort();
         let _ = task.await;
@@ -182,7 +182,7 @@ impl Checkpoint {
         self.take_all();
     }
 
-    async fn run(self: Arc<Self>, holder: Arc<dyn Holder>) {
+    async fn run(self: Arc<Self>, holder: Arc<dyn Snapshot>) {
         loop {
             self.wait_until(|state, _| state.has_changed).await;
             let _ = timeout(SAVE_DELAY, self.wait_until(|state, _| state.has_waiting_sender())).await;
@@ -244,7 +244,7 @@ impl Checkpoint {
     }
 }
 
-async fn snapshot_of(holder: Arc<dyn Holder>, is_last: bool) -> Result<Vec<u8>, String> {
+async fn snapshot_of(holder: Arc<dyn Snapshot>, is_last: bool) -> Result<Vec<u8>, String> {
     spawn_blocking(move || holder.snapshot(is_last)).await.unwrap_or_else(|panic| Err(panic.to_string()))
 }
 
@@ -255,7 +255,7 @@ mod tests {
     use crate::plugin::Setup;
     use crate::testing::Rig;
 
-    impl Holder for Mutex<&'static str> {
+    impl Snapshot for Mutex<&'static str> {
         fn snapshot(&self, _: bool) -> Result<Vec<u8>, String> {
             Ok(self.lock().as_bytes().into())
         }

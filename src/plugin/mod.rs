@@ -56,7 +56,7 @@ pub use start_error::StartError;
 pub use stored_state::StoredState;
 
 pub(crate) use crate::event::{Compression, Effort};
-pub(crate) use checkpoint::{Checkpoint, HELD, Holder, Ticket};
+pub(crate) use checkpoint::{Checkpoint, HELD, Snapshot, Ticket};
 pub(crate) use chunk::read_entries;
 pub(crate) use chunking::{Chunking, Slicing};
 pub(crate) use dead_letters::{DeadLetters, Flaw, HELD_TAG, Unusable, held_event};

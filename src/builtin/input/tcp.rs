@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::socket::{
-    self, Listener, MessageProcessor, PlainMessages, SecurityParams, SenderLookup, Streams, Transport,
+    self, Listener, MessageProcessor, PlainMessages, SecurityParams, SenderLookup, Streams, TransportSection,
 };
 use crate::config::{self, Seconds, Size};
 use crate::net::Listen;
@@ -61,7 +61,7 @@ impl Plugin for Params {
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         setup.describe(|plugin| plugin.cannot_replay = true);
         let section = setup.section();
-        Transport::read(section, &["tcp", "tls"])?;
+        TransportSection::read(section, &["tcp", "tls"])?;
         let senders = SenderLookup::new(self.source_address_key, self.source_hostname_key.or(self.source_host_key));
         let security = self.security.zip(section.child("security"));
         let listen = socket::listen(setup, &self.bind, self.port, self.max_connections, self.stall_timeout.0);

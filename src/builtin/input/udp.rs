@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::socket::{self, Datagrams, Listener, MessageProcessor, PlainMessages, SenderLookup, Transport};
+use super::socket::{self, Datagrams, Listener, MessageProcessor, PlainMessages, SenderLookup, TransportSection};
 use crate::builtin::defaults;
 use crate::config::{self, Seconds, Size};
 use crate::plugin::{Input, Plugin, Setup};
@@ -47,7 +47,7 @@ impl Plugin for Params {
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         setup.describe(|plugin| plugin.cannot_replay = true);
-        let transport = Transport::read(setup.section(), &["udp"])?;
+        let transport = TransportSection::read(setup.section(), &["udp"])?;
         let senders = SenderLookup::new(self.source_address_key, self.source_hostname_key.or(self.source_host_key));
         let limit = self.body_size_limit.unwrap_or(self.message_length_limit);
         let buffer_size = self.receive_buffer_size.or(transport.receive_buffer_size);

@@ -16,11 +16,11 @@ use crate::plugin::{self, Destination, Flat, Plugin, Pressure, Setup, Sink};
 pub struct Params {
     /// An output, with its `@type` and its own parameters.
     #[serde(default)]
-    store: Vec<Store>,
+    store: Vec<WeightedStore>,
 }
 
 #[derive(Deserialize, JsonSchema)]
-struct Store {
+struct WeightedStore {
     /// The store's share of the batches.
     #[serde(default = "one")]
     weight: u32,

@@ -10,10 +10,10 @@ use crate::ruby;
 const MAX_VALUE_BYTES: usize = 1024;
 
 #[derive(Clone, Default)]
-pub struct Labels(Vec<(String, Vec<Part>)>);
+pub struct Labels(Vec<(String, Vec<LabelPart>)>);
 
 #[derive(Clone)]
-enum Part {
+enum LabelPart {
     Text(String),
     /// Gives empty text if the record has no such field.
     Path(Accessor),
@@ -57,8 +57,8 @@ impl Labels {
 
     /// A copy in which each label that `values` names has that constant value.
     pub fn with_values(&self, values: SectionReader<'_>) -> Self {
-        let part = |(name, parts): &(String, Vec<Part>)| {
-            (name.clone(), values.get(name).map_or(parts.clone(), |value| vec![Part::Text(value.into())]))
+        let part = |(name, parts): &(String, Vec<LabelPart>)| {
+            (name.clone(), values.get(name).map_or(parts.clone(), |value| vec![LabelPart::Text(value.into())]))
         };
         Self(self.0.iter().map(part).collect())
     }
@@ -66,7 +66,7 @@ impl Labels {
     /// The formatted labels, or `None` if any of them depends on the event.
     pub fn constant(&self) -> Option<String> {
         let mut text = String::new();
-        let is_constant = self.0.iter().flat_map(|(_, parts)| parts).all(|part| matches!(part, Part::Text(_)));
+        let is_constant = self.0.iter().flat_map(|(_, parts)| parts).all(|part| matches!(part, LabelPart::Text(_)));
         is_constant.then(|| self.write("", Record::new(b"\x80"), &mut Vec::new(), &mut text)).map(|()| text)
     }
 
@@ -77,9 +77,9 @@ impl Labels {
             value.clear();
             for part in parts {
                 match part {
-                    Part::Text(text) => value.extend_from_slice(text.as_bytes()),
-                    Part::Path(path) => ruby::write_to_s(path.get(record).map_or(Value::Nil, Raw::value), value),
-                    Part::Placeholder { written, name, index } => {
+                    LabelPart::Text(text) => value.extend_from_slice(text.as_bytes()),
+                    LabelPart::Path(path) => ruby::write_to_s(path.get(record).map_or(Value::Nil, Raw::value), value),
+                    LabelPart::Placeholder { written, name, index } => {
                         let found = look_up(name, index.as_deref(), tag, record);
                         ruby::write_to_s(found.unwrap_or(Value::Text(written.as_bytes())), value);
                     }
@@ -90,10 +90,10 @@ impl Labels {
     }
 }
 
-fn parts(param: &Param, host: &str) -> Result<Vec<Part>, config::Error> {
+fn parts(param: &Param, host: &str) -> Result<Vec<LabelPart>, config::Error> {
     if param.value.starts_with("$.") || param.value.starts_with("$[") {
         let path = Accessor::try_from(param.value.clone()).map_err(|error| config::Error::new(&param.place, error))?;
-        return Ok(vec![Part::Path(path)]);
+        return Ok(vec![LabelPart::Path(path)]);
     }
     let mut parts = Vec::new();
     let mut rest = param.value.as_str();
@@ -102,15 +102,15 @@ fn parts(param: &Param, host: &str) -> Result<Vec<Part>, config::Error> {
     {
         let (name, index) = inside.split_once('[').map_or((inside, None), |(name, index)| (name, Some(index)));
         let index = index.map(|index| index.trim_end_matches(']').to_owned());
-        parts.push(Part::Text(before.into()));
+        parts.push(LabelPart::Text(before.into()));
         parts.push(match inside {
-            "hostname" => Part::Text(host.into()),
-            "worker_id" => Part::Text("0".into()),
-            _ => Part::Placeholder { written: format!("${{{inside}}}"), name: name.into(), index },
+            "hostname" => LabelPart::Text(host.into()),
+            "worker_id" => LabelPart::Text("0".into()),
+            _ => LabelPart::Placeholder { written: format!("${{{inside}}}"), name: name.into(), index },
         });
         rest = after;
     }
-    parts.push(Part::Text(rest.into()));
+    parts.push(LabelPart::Text(rest.into()));
     Ok(parts)
 }
 

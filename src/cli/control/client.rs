@@ -13,7 +13,7 @@ use crate::cli::console::Failure;
 
 /// Selects an agent if several are running.
 #[derive(Args)]
-pub struct Target {
+pub struct AgentSelector {
     /// The agent that runs this configuration
     #[arg(short, long, value_name = "FILE")]
     pub config: Option<PathBuf>,
@@ -22,7 +22,7 @@ pub struct Target {
     pub pid: Option<u32>,
 }
 
-impl Target {
+impl AgentSelector {
     /// Sends a request, and returns the lines of the response.
     pub fn ask(&self, request: &Request, timeout: Option<Duration>) -> Result<Lines<BufReader<UnixStream>>, Failure> {
         let table = std::fs::read("/proc/net/unix")?;

@@ -8,7 +8,7 @@ use clap::Args;
 use indicatif::{HumanBytes, HumanCount};
 use serde::{Deserialize, Serialize};
 
-use super::client::Target;
+use super::client::AgentSelector;
 use super::request::Request;
 use crate::cli::console::Failure;
 use crate::cli::log::{printable, printable_json};
@@ -31,11 +31,11 @@ pub struct Status {
 
 impl Status {
     pub fn of(pid: u32) -> Result<Self, Failure> {
-        Ok(serde_json::from_str(&ask(&Target { config: None, pid: Some(pid) })?)?)
+        Ok(serde_json::from_str(&ask(&AgentSelector { config: None, pid: Some(pid) })?)?)
     }
 }
 
-fn ask(target: &Target) -> Result<String, Failure> {
+fn ask(target: &AgentSelector) -> Result<String, Failure> {
     Ok(target.ask(&Request::Status, Some(TIMEOUT))?.next().ok_or("the agent has stopped")??)
 }
 
@@ -51,7 +51,7 @@ pub struct StatusCommand {
     #[arg(short, long)]
     all: bool,
     #[command(flatten)]
-    target: Target,
+    target: AgentSelector,
 }
 
 /// The time and event count of the last poll of a plugin, and its recent rates.

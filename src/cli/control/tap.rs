@@ -9,7 +9,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::sync::mpsc;
 
-use super::client::Target;
+use super::client::AgentSelector;
 use super::request::{EventSelection, Request};
 use crate::cli::console::{Failure, refusal};
 use crate::cli::log::{printable, printable_json};
@@ -33,7 +33,7 @@ pub struct Tap {
     #[arg(short = 'n', long)]
     count: Option<usize>,
     #[command(flatten)]
-    target: Target,
+    target: AgentSelector,
 }
 
 impl EventSelection {

@@ -17,12 +17,12 @@ pub enum Condition {
 pub enum Subject {
     Tag,
     /// The first of these paths that leads to a value is used.
-    Field(Vec<Vec<Step>>),
+    Field(Vec<Vec<PathStep>>),
 }
 
 /// A key of a map or, if it is a number, also a place in an array.
 #[derive(Clone)]
-pub struct Step {
+pub struct PathStep {
     pub key: String,
     pub index: Option<i64>,
 }
@@ -71,12 +71,12 @@ fn nanoseconds(time: EventTime) -> Number {
 }
 
 #[inline]
-fn find<'a>(paths: &[Vec<Step>], record: Record<'a>) -> Value<'a> {
-    let follow = |path: &Vec<Step>| path.iter().try_fold(record.raw(), |inside, step| step.take(inside));
+fn find<'a>(paths: &[Vec<PathStep>], record: Record<'a>) -> Value<'a> {
+    let follow = |path: &Vec<PathStep>| path.iter().try_fold(record.raw(), |inside, step| step.take(inside));
     paths.iter().find_map(follow).map_or(Value::Nil, Raw::value)
 }
 
-impl Step {
+impl PathStep {
     pub fn new(key: &str) -> Self {
         Self { key: key.into(), index: key.parse().ok() }
     }

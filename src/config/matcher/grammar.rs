@@ -11,7 +11,7 @@ use nom::multi::{fold_many0, many0, many0_count};
 use nom::sequence::{delimited, preceded, terminated};
 use nom::{Finish, Parser};
 
-use super::condition::{Condition, Relation, Step, Subject, Test};
+use super::condition::{Condition, PathStep, Relation, Subject, Test};
 use crate::config::{lookalike, lookalike_char};
 use crate::event::Number;
 use crate::metrics::excerpt;
@@ -115,15 +115,15 @@ fn comparison(input: &str) -> Parsed<'_, Condition> {
 }
 
 /// What a bare name may mean, the name as it is written first.
-fn ways_of(name: &str, steps: &[Step]) -> Vec<Vec<Step>> {
+fn ways_of(name: &str, steps: &[PathStep]) -> Vec<Vec<PathStep>> {
     let lower_case = name.to_ascii_lowercase();
     let header = (lower_case != name && HEADERS.contains(&lower_case.as_str())).then(|| vec![lower_case.as_str()]);
     let nested = name.contains('.').then(|| name.split('.').collect());
     let starts = [Some(vec![name]), header, nested].into_iter().flatten();
-    starts.map(|keys| keys.into_iter().map(Step::new).chain(steps.iter().cloned()).collect()).collect()
+    starts.map(|keys| keys.into_iter().map(PathStep::new).chain(steps.iter().cloned()).collect()).collect()
 }
 
-fn step(input: &str) -> Parsed<'_, Step> {
+fn step(input: &str) -> Parsed<'_, PathStep> {
     let bare = |input| {
         let (rest, key) = is_not("[]").map(str::trim_end).parse(input)?;
         if let Some(character) = lookalike(key) {
@@ -136,7 +136,7 @@ fn step(input: &str) -> Parsed<'_, Step> {
     };
     let key = alt((string, bare));
     let bracketed = delimited(char('['), expect(key, "expected a name or an index"), expect(char(']'), "expected `]`"));
-    bracketed.map(|key| Step::new(&key)).parse(input)
+    bracketed.map(|key| PathStep::new(&key)).parse(input)
 }
 
 fn relation(input: &str) -> Parsed<'_, Relation> {

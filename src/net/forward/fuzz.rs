@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::handshake::{Client, Credentials, MAX_MESSAGE_LENGTH, Server, Step, Terms};
+use super::handshake::{Client, Credentials, HandshakeStep, MAX_MESSAGE_LENGTH, Server, Terms};
 use super::tests::{CAPTURES, COMPRESSIONS, LIMIT, capture, decode_pieces, packed_forward};
 use crate::testing::fuzz::{largest_allocation, mutated, run_for_a_while};
 
@@ -63,12 +63,12 @@ fn is_shaken(mut damage: impl FnMut(u8, Vec<u8>) -> Option<Vec<u8>>) -> Option<b
     let server = Server::new("server", Terms::Prove { shared_key: "key", users: Some(vec![CREDENTIALS]) }).unwrap();
     let mut client = Client::new("client", "key", CREDENTIALS).unwrap();
     let mut helo = damage(0, server.helo(true))?;
-    let Ok(Step::Send(ping)) = small(|| client.advance(&mut helo)) else { return Some(false) };
+    let Ok(HandshakeStep::Send(ping)) = small(|| client.advance(&mut helo)) else { return Some(false) };
     let mut ping = damage(1, ping)?;
     let Some(verdict) = small(|| server.answer(&mut ping)) else { return Some(false) };
     assert!(verdict.outcome.as_ref().ok().is_none_or(|name| name == b"client"));
     let mut pong = damage(2, verdict.pong)?;
-    let is_done = matches!(small(|| client.advance(&mut pong)), Ok(Step::Done { .. }));
+    let is_done = matches!(small(|| client.advance(&mut pong)), Ok(HandshakeStep::Done { .. }));
     assert!(!is_done || verdict.outcome.is_ok());
     Some(is_done)
 }

@@ -71,7 +71,7 @@ pub struct Client<'a> {
 
 /// What a client does next.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Step {
+pub enum HandshakeStep {
     Read,
     Send(Vec<u8>),
     /// Without `keepalive` the server closes the connection after one message.
@@ -86,12 +86,14 @@ impl<'a> Client<'a> {
     }
 
     /// Call it until it is done or fails.
-    pub fn advance(&mut self, received: &mut Vec<u8>) -> Result<Step, Error> {
+    pub fn advance(&mut self, received: &mut Vec<u8>) -> Result<HandshakeStep, Error> {
         let name = if self.helo.is_none() { "HELO" } else { "PONG" };
-        let Some(message) = take(received, name)? else { return Ok(Step::Read) };
+        let Some(message) = take(received, name)? else { return Ok(HandshakeStep::Read) };
         match &self.helo {
-            None => self.ping(&message).map(Step::Send),
-            Some((nonce, keepalive)) => self.check(&message, nonce).map(|()| Step::Done { keepalive: *keepalive }),
+            None => self.ping(&message).map(HandshakeStep::Send),
+            Some((nonce, keepalive)) => {
+                self.check(&message, nonce).map(|()| HandshakeStep::Done { keepalive: *keepalive })
+            }
         }
     }
 
@@ -155,7 +157,7 @@ struct HeloOptions<'a> {
 }
 
 /// The end of a server's handshake. The PONG is sent whatever the outcome.
-pub struct Verdict {
+pub struct AuthResult {
     pub pong: Vec<u8>,
     /// The name that the client gave itself.
     pub outcome: Result<Vec<u8>, Error>,
@@ -171,14 +173,14 @@ impl<'a> Server<'a> {
     }
 
     /// `None` until more bytes have come.
-    pub fn answer(&self, received: &mut Vec<u8>) -> Option<Verdict> {
+    pub fn answer(&self, received: &mut Vec<u8>) -> Option<AuthResult> {
         let checked = take(received, "PING").transpose()?.and_then(|ping| self.check(&ping));
         let pong = match &checked {
             Ok((_, proof)) => encoded(("PONG", true, "", self.host_name, proof)),
             Err(Error::Expected(_) | Error::Tls) => encoded(("PONG", false, "invalid ping message", "", "")),
             Err(refusal) => encoded(("PONG", false, refusal.to_string(), "", "")),
         };
-        Some(Verdict { pong, outcome: checked.map(|(host_name, _)| host_name) })
+        Some(AuthResult { pong, outcome: checked.map(|(host_name, _)| host_name) })
     }
 
     /// Returns the client's name, and the server's own proof.

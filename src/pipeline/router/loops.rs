@@ -8,7 +8,7 @@ use crate::plugin::Route;
 /// How often a batch may be routed again before that counts as a loop.
 pub const MAX_HOPS: usize = 32;
 
-pub enum Verdict {
+pub enum LoopCheck {
     Continue,
     Loops,
     /// It went on looping after it was sent to `@ERROR`.
@@ -16,7 +16,7 @@ pub enum Verdict {
 }
 
 /// Records a hop of `count` events into the router at this address. The caller pops it from `route.routers` afterwards.
-pub fn enter(route: &mut Route, router: usize, count: usize) -> Verdict {
+pub fn enter(route: &mut Route, router: usize, count: usize) -> LoopCheck {
     let Route { routers, loop_allowance: allowance, .. } = route;
     let hops = routers.len();
     if hops == 0 {
@@ -27,11 +27,11 @@ pub fn enter(route: &mut Route, router: usize, count: usize) -> Verdict {
         *allowance = allowance.and_then(|left| left.checked_sub(count));
     }
     let verdict = if hops > 2 * MAX_HOPS {
-        Verdict::LoopsAgain
+        LoopCheck::LoopsAgain
     } else if hops == MAX_HOPS || (allowance.is_none() && routers.contains(&router)) {
-        Verdict::Loops
+        LoopCheck::Loops
     } else {
-        Verdict::Continue
+        LoopCheck::Continue
     };
     routers.push(router);
     verdict

@@ -16,7 +16,7 @@ pub use loops::MAX_HOPS;
 pub use selective::Selective;
 pub use worker::Workers;
 
-use self::loops::Verdict;
+use self::loops::LoopCheck;
 use crate::config::TagPattern;
 use crate::event::{Batch, Guarantee, Receipt, Tag};
 use crate::metrics::{Count, Meter, warn_throttled};
@@ -237,9 +237,9 @@ impl Sink for RouterEmitter {
         let worker = pressure.route.worker;
         let verdict = loops::enter(&mut pressure.route, Arc::as_ptr(&router).addr(), batch.entries.count());
         contain_panic(|| match verdict {
-            Verdict::Loops => router.exits.rejects.reject(batch, "the routes form a loop", pressure),
-            Verdict::LoopsAgain => router.exits.last_resort.take(batch, pressure),
-            Verdict::Continue => router.dispatch(batch, 0, pressure),
+            LoopCheck::Loops => router.exits.rejects.reject(batch, "the routes form a loop", pressure),
+            LoopCheck::LoopsAgain => router.exits.last_resort.take(batch, pressure),
+            LoopCheck::Continue => router.dispatch(batch, 0, pressure),
         });
         // A panic skips the calls that would restore the worker.
         pressure.route.worker = worker;

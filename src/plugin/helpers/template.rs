@@ -14,10 +14,10 @@ use crate::text::{Strftime, Zone};
 /// slice. [`Setup::template`](crate::plugin::Setup::template) makes one.
 pub struct Template {
     source: String,
-    parts: Vec<Part>,
+    parts: Vec<TemplatePart>,
 }
 
-enum Part {
+enum TemplatePart {
     Literal(String),
     Time(Strftime, Zone),
     Tag,
@@ -58,8 +58,8 @@ impl Template {
 
     fn read(source: &str, chunking: &Chunking, as_time: impl Fn(&str) -> Strftime) -> Result<Self, String> {
         let literal = |text: &str| match (&chunking.by_time, as_time(text)) {
-            (Some(slicing), format) => Ok(Part::Time(format, slicing.zone.clone())),
-            (None, format) if format.finest_unit().is_none() => Ok(Part::Literal(text.into())),
+            (Some(slicing), format) => Ok(TemplatePart::Time(format, slicing.zone.clone())),
+            (None, format) if format.finest_unit().is_none() => Ok(TemplatePart::Literal(text.into())),
             (None, _) => Err(format!("`{source}` has placeholders for the time, but `time` is not a chunk key")),
         };
         let mut parts = Vec::new();
@@ -67,10 +67,10 @@ impl Template {
         while let Some((before, (name, after))) =
             rest.split_once("${").and_then(|(before, open)| Some((before, open.split_once('}')?)))
         {
-            let part = Part::placeholder(name);
+            let part = TemplatePart::placeholder(name);
             let key = match &part {
-                Part::Tag | Part::TagWord(_) if !chunking.by_tag => Some("tag"),
-                Part::Field(_) if !chunking.by_fields.iter().any(|field| field.source() == name) => Some(name),
+                TemplatePart::Tag | TemplatePart::TagWord(_) if !chunking.by_tag => Some("tag"),
+                TemplatePart::Field(_) if !chunking.by_fields.iter().any(|field| field.source() == name) => Some(name),
                 _ => None,
             };
             if let Some(key) = key {
@@ -86,10 +86,13 @@ impl Template {
     /// Refuses a template that would give the same text for chunks with different keys.
     pub(crate) fn check_tells_apart(&self, chunking: &Chunking) -> Result<(), String> {
         let missing = |key: &str| Err(format!("`{}` has no placeholder for the chunk key `{key}`", self.source));
-        if chunking.by_tag && !self.parts.iter().any(|part| matches!(part, Part::Tag | Part::TagWord(_))) {
+        if chunking.by_tag
+            && !self.parts.iter().any(|part| matches!(part, TemplatePart::Tag | TemplatePart::TagWord(_)))
+        {
             return missing("tag");
         }
-        let has_field = |name: &str| self.parts.iter().any(|part| matches!(part, Part::Field(field) if field == name));
+        let has_field =
+            |name: &str| self.parts.iter().any(|part| matches!(part, TemplatePart::Field(field) if field == name));
         if let Some(field) = chunking.by_fields.iter().find(|field| !has_field(field.source())) {
             return missing(field.source());
         }
@@ -114,24 +117,26 @@ impl Template {
         let mut out = Vec::new();
         for part in &self.parts {
             match part {
-                Part::Literal(text) => out.extend_from_slice(text.as_bytes()),
-                Part::Time(format, zone) => format.write(EventTime::new(key.timekey.unwrap_or(0), 0), zone, &mut out),
-                Part::Tag => write_value(tag.as_bytes(), &mut out),
-                &Part::TagWord(index) => {
+                TemplatePart::Literal(text) => out.extend_from_slice(text.as_bytes()),
+                TemplatePart::Time(format, zone) => {
+                    format.write(EventTime::new(key.timekey.unwrap_or(0), 0), zone, &mut out)
+                }
+                TemplatePart::Tag => write_value(tag.as_bytes(), &mut out),
+                &TemplatePart::TagWord(index) => {
                     let found = match usize::try_from(index) {
                         Ok(index) => tag.split('.').nth(index),
                         Err(_) => tag.rsplit('.').nth(!index as usize),
                     };
                     write_value(found.unwrap_or_default().as_bytes(), &mut out);
                 }
-                Part::Field(name) => {
+                TemplatePart::Field(name) => {
                     let mut text = Vec::new();
                     if let Some((_, value)) = key.variables.iter().find(|(key, _)| key == name) {
                         ruby::write_to_s(Raw::new(value).value(), &mut text);
                     }
                     write_value(&text, &mut out);
                 }
-                Part::ChunkId => out.extend_from_slice(id.to_string().as_bytes()),
+                TemplatePart::ChunkId => out.extend_from_slice(id.to_string().as_bytes()),
             }
         }
         out
@@ -150,7 +155,7 @@ impl Template {
     }
 }
 
-impl Part {
+impl TemplatePart {
     fn placeholder(name: &str) -> Self {
         let index = name.strip_prefix("tag[").and_then(|rest| rest.strip_suffix(']')?.parse().ok());
         match (name, index) {

@@ -16,7 +16,7 @@ use super::{Http, params, state};
 use crate::config::{self, Seconds, SectionReader, Size};
 use crate::event::{Batch, Guarantee};
 use crate::metrics::{spawn_blocking, warn_throttled};
-use crate::plugin::{Checkpoint, Emitter, HELD_TAG, Holder, SCRIPT_KEY, Service, Setup, held_event};
+use crate::plugin::{Checkpoint, Emitter, HELD_TAG, SCRIPT_KEY, Service, Setup, Snapshot, held_event};
 
 const EDIT_CHECK: Duration = Duration::from_millis(500);
 const SAVE_PERIOD: Duration = Duration::from_secs(5);
@@ -264,7 +264,7 @@ impl ScriptInner {
     }
 }
 
-impl Holder for ScriptInner {
+impl Snapshot for ScriptInner {
     fn snapshot(&self, _: bool) -> Result<Vec<u8>, String> {
         self.loaded.lock().interpreter.snapshot()
     }

@@ -16,7 +16,7 @@ use crate::config::{self, SectionReader};
 use crate::event::{Batch, Guarantee};
 use crate::metrics::Meter;
 use crate::pipeline::buffer::{Chunks, Intake, Layout, Settings, Storage, Style};
-use crate::pipeline::parts::{Identities, Names, OutputRecord, StateFolder, Takeover, output_keys, source_keys};
+use crate::pipeline::parts::{Identities, OutputRecord, SectionNames, StateFolder, Takeover, output_keys, source_keys};
 use crate::pipeline::system::System;
 use crate::plugin::{
     Chunking, Description, Emitter, Environment, Gate, Handover, Host, Pressure, Profile, Purpose, Registry, Setup,
@@ -46,7 +46,7 @@ impl Agent {
         let takeover = Takeover::new(state, &handover);
         let (state, environment) = (&takeover.state, &takeover.state.environment);
 
-        let names = Names::take(output, "@ROOT", &HashSet::new(), &mut Default::default()).unwrap();
+        let names = SectionNames::take(output, "@ROOT", &HashSet::new(), &mut Default::default()).unwrap();
         let settings = Settings::read(output, &Profile::default(), environment.modes).unwrap();
         let mut layouts = state.spill_layouts(&names.identity);
         let path = PathBuf::from(machine.configuration.buffer_path());

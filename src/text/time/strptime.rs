@@ -16,13 +16,13 @@ use crate::text::convert::is_space;
 
 #[derive(Clone, Debug)]
 pub struct Strptime {
-    steps: Vec<Step>,
+    steps: Vec<FormatItem>,
     /// Whether the strptime gem knows every directive.
     is_simple: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Step {
+enum FormatItem {
     Byte(u8),
     /// Any white space, or none.
     Spaces,
@@ -50,7 +50,7 @@ impl Strptime {
     /// `%iso8601` on its own stands for Ruby's `Time.iso8601`.
     pub fn new(format: &str) -> Result<Self, UnknownDirective> {
         if format == "%iso8601" {
-            return Ok(Self { steps: vec![Step::Iso8601], is_simple: false });
+            return Ok(Self { steps: vec![FormatItem::Iso8601], is_simple: false });
         }
         let mut steps = Vec::new();
         compile(format, &mut steps)?;
@@ -60,9 +60,9 @@ impl Strptime {
         for index in 0..steps.len() {
             if is_simple || steps.get(index + 1).is_some_and(|next| next.is_numeric()) {
                 match &mut steps[index] {
-                    Step::Field(b'Y' | b'G', most) => *most = 4,
-                    Step::Field(b'L', most @ u8::MAX) => *most = 3,
-                    Step::Field(b'N', most @ u8::MAX) => *most = 9,
+                    FormatItem::Field(b'Y' | b'G', most) => *most = 4,
+                    FormatItem::Field(b'L', most @ u8::MAX) => *most = 3,
+                    FormatItem::Field(b'N', most @ u8::MAX) => *most = 9,
                     _ => {}
                 }
             }
@@ -83,29 +83,31 @@ impl Strptime {
         let mut rare = None;
         for &step in &self.steps {
             match step {
-                Step::Byte(byte) => scanner.eat(byte).then_some(())?,
-                Step::Spaces => scanner.skip_spaces(),
-                Step::Field(b'Y', most) => fields.year = Some(year(&mut scanner, most)?),
-                Step::Field(b'm', _) => fields.month = Some(scanner.small_number()?),
-                Step::Field(b'b', _) => fields.month = Some(scanner.name(&MONTHS)? + 1),
-                Step::Field(b'd', _) if self.is_simple => fields.day = Some(scanner.small_number()?),
-                Step::Field(b'H', _) if self.is_simple => {
+                FormatItem::Byte(byte) => scanner.eat(byte).then_some(())?,
+                FormatItem::Spaces => scanner.skip_spaces(),
+                FormatItem::Field(b'Y', most) => fields.year = Some(year(&mut scanner, most)?),
+                FormatItem::Field(b'm', _) => fields.month = Some(scanner.small_number()?),
+                FormatItem::Field(b'b', _) => fields.month = Some(scanner.name(&MONTHS)? + 1),
+                FormatItem::Field(b'd', _) if self.is_simple => fields.day = Some(scanner.small_number()?),
+                FormatItem::Field(b'H', _) if self.is_simple => {
                     fields.hour = Some(scanner.small_number().filter(|&hour| hour < 24)?)
                 }
-                Step::Field(b'z', _) if self.is_simple => fields.offset = Offset::Seconds(scanner.loose_offset()?),
-                Step::Field(b'd' | b'e', _) => fields.day = Some(padded(&mut scanner)?),
-                Step::Field(b'H', _) => fields.hour = Some(padded(&mut scanner)?),
-                Step::Field(b'M', _) => fields.minute = Some(scanner.small_number()?),
-                Step::Field(b'S', _) => fields.second = Some(scanner.small_number()?),
-                Step::Field(b'L' | b'N', most) => fields.nanos = scanner.fraction(most.into())?,
-                Step::Field(b'z', _) => match scanner.zone()? {
+                FormatItem::Field(b'z', _) if self.is_simple => {
+                    fields.offset = Offset::Seconds(scanner.loose_offset()?)
+                }
+                FormatItem::Field(b'd' | b'e', _) => fields.day = Some(padded(&mut scanner)?),
+                FormatItem::Field(b'H', _) => fields.hour = Some(padded(&mut scanner)?),
+                FormatItem::Field(b'M', _) => fields.minute = Some(scanner.small_number()?),
+                FormatItem::Field(b'S', _) => fields.second = Some(scanner.small_number()?),
+                FormatItem::Field(b'L' | b'N', most) => fields.nanos = scanner.fraction(most.into())?,
+                FormatItem::Field(b'z', _) => match scanner.zone()? {
                     Offset::Name(name) if zone.offset_named(name, now.seconds()).is_none() => return None,
                     offset => fields.offset = offset,
                 },
-                Step::Field(letter, most) => {
+                FormatItem::Field(letter, most) => {
                     rare.get_or_insert_with(RareFields::default).read(letter, most, &mut scanner, &mut fields)?
                 }
-                Step::Iso8601 => fields = iso8601(text)?,
+                FormatItem::Iso8601 => fields = iso8601(text)?,
             }
         }
         let time = match rare {
@@ -116,7 +118,7 @@ impl Strptime {
     }
 }
 
-impl Step {
+impl FormatItem {
     fn is_numeric(self) -> bool {
         match self {
             Self::Byte(byte) => byte.is_ascii_digit(),
@@ -127,11 +129,11 @@ impl Step {
 }
 
 /// Flags and widths are ignored, so that a format that wrote a time can read it.
-fn compile(format: &str, steps: &mut Vec<Step>) -> Result<(), UnknownDirective> {
+fn compile(format: &str, steps: &mut Vec<FormatItem>) -> Result<(), UnknownDirective> {
     let mut scanner = Scanner(format.as_bytes());
     while let Some(&byte) = scanner.0.split_off_first() {
         if byte != b'%' || scanner.0.is_empty() {
-            steps.push(if is_space(byte) { Step::Spaces } else { Step::Byte(byte) });
+            steps.push(if is_space(byte) { FormatItem::Spaces } else { FormatItem::Byte(byte) });
             continue;
         }
         let source = &format[format.len() - scanner.0.len() - 1..];
@@ -144,17 +146,17 @@ fn compile(format: &str, steps: &mut Vec<Step>) -> Result<(), UnknownDirective> 
                 compile(format, steps)?;
                 continue;
             }
-            b'%' => Step::Byte(b'%'),
-            b'n' | b't' => Step::Spaces,
-            b'a' | b'A' => Step::Field(b'a', 0),
-            b'b' | b'B' | b'h' => Step::Field(b'b', 0),
-            b'H' | b'k' => Step::Field(b'H', 2),
-            b'I' | b'l' => Step::Field(b'I', 2),
-            b'p' | b'P' => Step::Field(b'p', 0),
-            letter @ (b'L' | b'N') => Step::Field(letter, width.unwrap_or(u8::MAX)),
-            letter @ (b'Y' | b'G') => Step::Field(letter, u8::MAX),
-            letter @ (b's' | b'Q') => Step::Field(letter, 18),
-            letter if b"CdegjmMSuUVwWyzZ".contains(&letter) => Step::Field(letter, 2),
+            b'%' => FormatItem::Byte(b'%'),
+            b'n' | b't' => FormatItem::Spaces,
+            b'a' | b'A' => FormatItem::Field(b'a', 0),
+            b'b' | b'B' | b'h' => FormatItem::Field(b'b', 0),
+            b'H' | b'k' => FormatItem::Field(b'H', 2),
+            b'I' | b'l' => FormatItem::Field(b'I', 2),
+            b'p' | b'P' => FormatItem::Field(b'p', 0),
+            letter @ (b'L' | b'N') => FormatItem::Field(letter, width.unwrap_or(u8::MAX)),
+            letter @ (b'Y' | b'G') => FormatItem::Field(letter, u8::MAX),
+            letter @ (b's' | b'Q') => FormatItem::Field(letter, 18),
+            letter if b"CdegjmMSuUVwWyzZ".contains(&letter) => FormatItem::Field(letter, 2),
             _ => return Err(UnknownDirective(source[..source.ceil_char_boundary(length)].into())),
         };
         steps.push(step);

@@ -31,7 +31,7 @@ use self::stream::{LineAction, LineFate, LineStream};
 use crate::config;
 use crate::event::{Batch, Entries, EventTime, Guarantee, Raw, Receipt, Record, Tag};
 use crate::metrics::warn_throttled;
-use crate::plugin::{Checkpoint, Emitter, Filter, Filtered, HELD, Holder, Plugin, Purpose, Service, Setup, text_of};
+use crate::plugin::{Checkpoint, Emitter, Filter, Filtered, HELD, Plugin, Purpose, Service, Setup, Snapshot, text_of};
 use crate::text::{self, GaveUp, Matcher};
 
 /// The limit for all streams together.
@@ -123,7 +123,7 @@ impl Service for LockedConcat {
     }
 }
 
-impl Holder for Mutex<Concat> {
+impl Snapshot for Mutex<Concat> {
     fn snapshot(&self, is_last: bool) -> Result<Vec<u8>, String> {
         let Concat { streams, checkpoint, .. } = &mut *self.lock();
         if is_last {

@@ -34,7 +34,7 @@ pub struct SecurityParams {
     users: Vec<User>,
     /// Settings for particular addresses. The first section that matches a client's address applies.
     #[serde(default, rename = "client")]
-    clients: Vec<Client>,
+    clients: Vec<KnownClient>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -46,7 +46,7 @@ struct User {
 }
 
 #[derive(Deserialize, JsonSchema)]
-struct Client {
+struct KnownClient {
     /// An address, or a host name that is resolved at startup.
     host: Option<String>,
     /// In place of `host`, a network such as `10.0.0.0/8`.

@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 use super::*;
 use crate::event::{Batch, Compression, Effort, Receipt};
-use crate::net::forward::handshake::{self, Credentials, Step};
+use crate::net::forward::handshake::{self, Credentials, HandshakeStep};
 use crate::plugin::{Pressure, Sink};
 use crate::testing::Rig;
 
@@ -293,9 +293,9 @@ impl Running {
         let (mut received, id) = (Vec::new(), format!("{host} {key} {username}"));
         let refusal = loop {
             match client.advance(&mut received) {
-                Ok(Step::Read) => received.push(timeout(TIMEOUT, stream.read_u8()).await.unwrap().unwrap()),
-                Ok(Step::Send(ping)) => stream.write_all(&[ping, asking(&id)].concat()).await.unwrap(),
-                Ok(Step::Done { .. }) => break None,
+                Ok(HandshakeStep::Read) => received.push(timeout(TIMEOUT, stream.read_u8()).await.unwrap().unwrap()),
+                Ok(HandshakeStep::Send(ping)) => stream.write_all(&[ping, asking(&id)].concat()).await.unwrap(),
+                Ok(HandshakeStep::Done { .. }) => break None,
                 Err(handshake::Error::Refused(reason)) => break Some(reason),
                 Err(error) => panic!("{error}"),
             }

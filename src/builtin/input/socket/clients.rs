@@ -14,11 +14,11 @@ use crate::plugin::StartError;
 #[derive(Deserialize, JsonSchema)]
 pub struct SecurityParams {
     /// A host or network that may send.
-    client: Vec<Client>,
+    client: Vec<AllowedClient>,
 }
 
 #[derive(Deserialize, JsonSchema)]
-struct Client {
+struct AllowedClient {
     /// An address, or a host name that is resolved at startup.
     host: Option<String>,
     /// In place of `host`, a network such as `10.0.0.0/8`.

@@ -79,12 +79,12 @@ pub fn delimited(section: SectionReader<'_>, delimiter: &str) -> Result<StreamFr
 }
 
 /// The `<transport>` section, without its TLS parameters.
-pub struct Transport {
+pub struct TransportSection {
     pub protocol: &'static str,
     pub receive_buffer_size: Option<Size>,
 }
 
-impl Transport {
+impl TransportSection {
     /// The first of `protocols` is the default.
     pub fn read(section: SectionReader<'_>, protocols: &[&'static str]) -> Result<Self, config::Error> {
         let Some(transport) = section.child("transport") else {

@@ -8,7 +8,9 @@ mod params;
 use self::message::SyslogMessages;
 pub use self::params::Params;
 use self::params::{FrameType, Protocol};
-use super::socket::{self, Datagrams, Listener, MessageProcessor, SenderLookup, StreamFraming, Streams, Transport};
+use super::socket::{
+    self, Datagrams, Listener, MessageProcessor, SenderLookup, StreamFraming, Streams, TransportSection,
+};
 use crate::config;
 use crate::net::Listen;
 use crate::net::tls::Acceptor;
@@ -26,7 +28,8 @@ impl Plugin for Params {
             plugin.sample_parser = Some("syslog");
         });
         let section = setup.section();
-        let Transport { protocol, receive_buffer_size } = Transport::read(section, &["udp", "tcp", "tls"])?;
+        let TransportSection { protocol, receive_buffer_size } =
+            TransportSection::read(section, &["udp", "tcp", "tls"])?;
         let is_udp = self.protocol_type.map_or(protocol == "udp", |chosen| chosen == Protocol::Udp);
         let conflict = if self.include_source_host && self.source_address_key.is_some() {
             Some(("include_source_host", "`source_address_key`"))

@@ -18,7 +18,7 @@ use crate::config::{self, Seconds};
 use crate::event::{Accessor, Batch, Block, Entries, EventTime, Guarantee, Number, Receipt, Tag, decode, encode};
 use crate::metrics::warn_throttled;
 use crate::plugin::{
-    Checkpoint, Destination, Emitter, Flat, HELD, Holder, Plugin, Pressure, Purpose, Service, Setup, Sink, Tags,
+    Checkpoint, Destination, Emitter, Flat, HELD, Plugin, Pressure, Purpose, Service, Setup, Sink, Snapshot, Tags,
 };
 use window::{Plan, Stat, Window};
 
@@ -163,7 +163,7 @@ struct Pending {
 }
 
 /// Version 1 is the current summaries, in the msgpack array `[1, [ENTRY, …]]`, or no bytes if there are none.
-impl Holder for Pending {
+impl Snapshot for Pending {
     fn snapshot(&self, _: bool) -> Result<Vec<u8>, String> {
         let window = self.window.lock();
         let open = window.summarize(&self.plan, EventTime::now());

@@ -58,7 +58,7 @@ pub struct Stamping {
 }
 
 /// The values that are the same for all events of one chunk.
-pub struct Target {
+pub struct DocumentTarget {
     pub id: ChunkId,
     /// The index, or what goes before its date.
     pub index: String,
@@ -110,7 +110,7 @@ fn given<'a>(path: &Option<Accessor>, record: Record<'a>) -> Option<Value<'a>> {
 }
 
 impl Composer {
-    pub fn new(shape: Arc<Shape>, target: Target) -> Self {
+    pub fn new(shape: Arc<Shape>, target: DocumentTarget) -> Self {
         let mut constants = Vec::new();
         let mut added = Vec::new();
         let mut skipped = shape.removed.clone();

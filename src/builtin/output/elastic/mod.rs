@@ -23,10 +23,10 @@ use crate::event::{Compression, Effort};
 use crate::metrics;
 use crate::plugin::{Chunk, ChunkProgress, Output, Template, WriteError};
 use cluster::{Answer, Cluster};
-use document::{Composer, Shape, Target};
+use document::{Composer, DocumentTarget, Shape};
 pub use params::Params;
 use preparation::{Preparation, rendered};
-use reply::Verdict;
+use reply::ItemResult;
 
 /// Limits the size of the reply, which for small documents is larger than the request.
 const MOST_DOCUMENTS: usize = 10_000;
@@ -65,11 +65,11 @@ impl Output for Elastic {
 }
 
 impl Elastic {
-    async fn target(&self, chunk: &Chunk) -> Result<Target, WriteError> {
+    async fn target(&self, chunk: &Chunk) -> Result<DocumentTarget, WriteError> {
         let index = rendered(&self.index, chunk).to_lowercase();
         let has_types = self.preparation.prepare(&self.cluster, chunk, &index).await?;
         let tag = self.tag_key.clone().zip(chunk.key.tag.as_deref().map(String::from));
-        Ok(Target {
+        Ok(DocumentTarget {
             id: chunk.id,
             index,
             kind: has_types.then(|| rendered(&self.kind, chunk)),
@@ -125,7 +125,7 @@ impl Elastic {
         progress: &ChunkProgress,
     ) -> Result<Result<(), WriteError>, WriteError> {
         let verdicts = match answer.status {
-            StatusCode::PAYLOAD_TOO_LARGE => Some(vec![Verdict::Rejected("the document is too large".into())]),
+            StatusCode::PAYLOAD_TOO_LARGE => Some(vec![ItemResult::Rejected("the document is too large".into())]),
             status => status.is_success().then(|| reply::verdicts(&answer.body, documents.len())).flatten(),
         };
         let Some(verdicts) = verdicts else {
@@ -137,11 +137,11 @@ impl Elastic {
         let mut result = Ok(());
         for (&(event_index, _), verdict) in documents.iter().zip(verdicts) {
             match verdict {
-                Verdict::Stored => progress.mark_delivered(event_index),
-                Verdict::Rejected(reason) => {
+                ItemResult::Stored => progress.mark_delivered(event_index),
+                ItemResult::Rejected(reason) => {
                     progress.reject(event_index, format_args!("the server rejects the document: {reason}"))
                 }
-                Verdict::Retry(reason) => {
+                ItemResult::Retry(reason) => {
                     result = Err(WriteError::Failed(format!("the server has not taken every document: {reason}")))
                 }
             }

@@ -6,7 +6,7 @@ use serde_json::Value as Json;
 use crate::metrics::excerpt;
 
 #[derive(Debug, PartialEq)]
-pub enum Verdict {
+pub enum ItemResult {
     Stored,
     Retry(String),
     Rejected(String),
@@ -34,23 +34,25 @@ struct Outcome {
 }
 
 /// One for each of `count` documents. `None` if this is no answer to such a request.
-pub fn verdicts(body: &[u8], count: usize) -> Option<Vec<Verdict>> {
+pub fn verdicts(body: &[u8], count: usize) -> Option<Vec<ItemResult>> {
     match serde_json::from_slice(body).ok()? {
         Reply { items, .. } if items.len() == count => Some(items.into_iter().map(Item::verdict).collect()),
         // Gateways that only imitate the API leave the items out.
-        Reply { errors: Some(false), items } if items.is_empty() => Some((0..count).map(|_| Verdict::Stored).collect()),
+        Reply { errors: Some(false), items } if items.is_empty() => {
+            Some((0..count).map(|_| ItemResult::Stored).collect())
+        }
         _ => None,
     }
 }
 
 impl Item {
-    fn verdict(self) -> Verdict {
+    fn verdict(self) -> ItemResult {
         let is_creation = matches!(self, Self::Create(_));
         let (Self::Index(Outcome { status, error })
         | Self::Create(Outcome { status, error })
         | Self::Update(Outcome { status, error })) = self;
         if status < 300 || status == 409 && is_creation {
-            return Verdict::Stored;
+            return ItemResult::Stored;
         }
         let error = error.map(|error| *error).unwrap_or_default();
         let parts = [&error, &error["type"], &error["reason"], &error["caused_by"]["reason"]];
@@ -59,10 +61,10 @@ impl Item {
             excerpt(Vec::from_iter(parts.into_iter().filter_map(Json::as_str)).join(": ").as_bytes())
         );
         match status {
-            408 | 409 | 429 | 500.. => Verdict::Retry(reason),
+            408 | 409 | 429 | 500.. => ItemResult::Retry(reason),
             // An index is read-only for as long as its disk is full.
-            403 if error["type"] == "cluster_block_exception" => Verdict::Retry(reason),
-            _ => Verdict::Rejected(reason),
+            403 if error["type"] == "cluster_block_exception" => ItemResult::Retry(reason),
+            _ => ItemResult::Rejected(reason),
         }
     }
 }

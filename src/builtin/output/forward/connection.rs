@@ -14,7 +14,7 @@ use super::acks::{Answer, Proof};
 use super::message::Message;
 use super::params::Params;
 use crate::net::forward::Reply;
-use crate::net::forward::handshake::{Client, Step};
+use crate::net::forward::handshake::{Client, HandshakeStep};
 use crate::net::{Stream, is_hang_up, within};
 use crate::plugin::{ChunkReadError, WriteError};
 
@@ -59,9 +59,9 @@ impl Connection {
     pub async fn handshake(&mut self, mut client: Client<'_>, time_limit: Duration) -> io::Result<()> {
         loop {
             match client.advance(&mut self.received)? {
-                Step::Read => self.read("in the handshake").await?,
-                Step::Send(bytes) => self.stream.write(&mut [IoSlice::new(&bytes)], time_limit).await?,
-                Step::Done { keepalive } => {
+                HandshakeStep::Read => self.read("in the handshake").await?,
+                HandshakeStep::Send(bytes) => self.stream.write(&mut [IoSlice::new(&bytes)], time_limit).await?,
+                HandshakeStep::Done { keepalive } => {
                     self.is_single_use = !keepalive;
                     return Ok(());
                 }

@@ -69,11 +69,11 @@ impl Plugin for Params {
 }
 
 /// The `label` that rules name, and the router of that label.
-type Target = (Option<String>, Emitter);
+type LabelEmitter = (Option<String>, Emitter);
 
 struct Rewriter {
     rules: Mutex<RuleSet>,
-    targets: Vec<Target>,
+    targets: Vec<LabelEmitter>,
     rejects: Emitter,
     unmatched: Emitter,
     counters: Counters,
@@ -99,7 +99,7 @@ struct TagRule {
 }
 
 impl TagRule {
-    fn new(params: RuleParams, targets: &mut Vec<Target>, setup: &Setup<'_>) -> Result<Self, config::Error> {
+    fn new(params: RuleParams, targets: &mut Vec<LabelEmitter>, setup: &Setup<'_>) -> Result<Self, config::Error> {
         let RuleParams { key, pattern, tag, label, invert } = params;
         let target = targets.iter().position(|(known, _)| *known == label).unwrap_or(targets.len());
         if target == targets.len() {

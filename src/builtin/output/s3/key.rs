@@ -9,10 +9,10 @@ use crate::plugin::{ChunkId, ChunkKey, Chunking, Template};
 use crate::text::{Strftime, Zone};
 
 pub struct KeyFormat {
-    parts: Vec<Part>,
+    parts: Vec<KeyPart>,
 }
 
-enum Part {
+enum KeyPart {
     Text(Template),
     Slice(Strftime, Zone),
     Index { width: usize, kind: char },
@@ -37,11 +37,11 @@ impl KeyFormat {
         while let Some((before, (name, after))) =
             rest.split_once("%{").and_then(|(before, open)| Some((before, open.split_once('}')?)))
         {
-            parts.push(Part::Text(Template::new(before, chunking)?));
-            parts.extend(Part::placeholder(name, options, chunking)?);
+            parts.push(KeyPart::Text(Template::new(before, chunking)?));
+            parts.extend(KeyPart::placeholder(name, options, chunking)?);
             rest = after;
         }
-        parts.push(Part::Text(Template::new(rest, chunking)?));
+        parts.push(KeyPart::Text(Template::new(rest, chunking)?));
         let format = Self { parts };
         let sample = format.text(&ChunkKey::default(), ChunkId([0; 16]), 0, |_, out| out.push(b'x'));
         checked(&sample).map(|_| format)
@@ -49,13 +49,13 @@ impl KeyFormat {
 
     /// Whether another number gives another key.
     pub fn varies_by_index(&self) -> bool {
-        self.parts.iter().any(|part| matches!(part, Part::Index { .. } | Part::Hex(1..) | Part::Clock))
+        self.parts.iter().any(|part| matches!(part, KeyPart::Index { .. } | KeyPart::Hex(1..) | KeyPart::Clock))
             || self.is_unique()
     }
 
     /// Whether no other chunk can have the same key.
     pub fn is_unique(&self) -> bool {
-        self.parts.iter().any(|part| matches!(part, Part::Uuid | Part::ChunkId))
+        self.parts.iter().any(|part| matches!(part, KeyPart::Uuid | KeyPart::ChunkId))
     }
 
     /// The key to take if those of the lower numbers are taken.
@@ -71,22 +71,22 @@ impl KeyFormat {
         mut write_value: impl FnMut(&[u8], &mut Vec<u8>),
     ) -> Vec<u8> {
         // `%{index}` tells keys apart if it is there, and the rest then stays as it is.
-        let shift = if self.parts.iter().any(|part| matches!(part, Part::Index { .. })) { 0 } else { number };
+        let shift = if self.parts.iter().any(|part| matches!(part, KeyPart::Index { .. })) { 0 } else { number };
         let shifted = ChunkId(u128::from_be_bytes(id.0).wrapping_add(shift.into()).to_be_bytes());
         let mut out = Vec::new();
         for part in &self.parts {
             match *part {
-                Part::Text(ref template) => out.extend(template.render_with(key, id, &mut write_value)),
-                Part::Slice(ref format, ref zone) => {
+                KeyPart::Text(ref template) => out.extend(template.render_with(key, id, &mut write_value)),
+                KeyPart::Slice(ref format, ref zone) => {
                     format.write(EventTime::new(key.timekey.unwrap_or(0), 0), zone, &mut out)
                 }
-                Part::Index { width, kind: 'x' } => out.extend(format!("{number:0width$x}").bytes()),
-                Part::Index { width, kind: 'X' } => out.extend(format!("{number:0width$X}").bytes()),
-                Part::Index { width, .. } => out.extend(format!("{number:0width$}").bytes()),
-                Part::Hex(length) => out.extend(shifted.to_string().bytes().rev().take(length)),
-                Part::Uuid => out.extend(uuid(shifted).bytes()),
-                Part::ChunkId => out.extend(shifted.to_string().bytes()),
-                Part::Clock => {
+                KeyPart::Index { width, kind: 'x' } => out.extend(format!("{number:0width$x}").bytes()),
+                KeyPart::Index { width, kind: 'X' } => out.extend(format!("{number:0width$X}").bytes()),
+                KeyPart::Index { width, .. } => out.extend(format!("{number:0width$}").bytes()),
+                KeyPart::Hex(length) => out.extend(shifted.to_string().bytes().rev().take(length)),
+                KeyPart::Uuid => out.extend(uuid(shifted).bytes()),
+                KeyPart::ChunkId => out.extend(shifted.to_string().bytes()),
+                KeyPart::Clock => {
                     let created = id.created().duration_since(std::time::UNIX_EPOCH).unwrap_or_default().as_secs();
                     let time = EventTime::new(created as i64 + i64::from(shift), 0);
                     Strftime::new("%H%M%S").write(time, &Zone::utc(), &mut out);
@@ -97,7 +97,7 @@ impl KeyFormat {
     }
 }
 
-impl Part {
+impl KeyPart {
     fn placeholder(name: &str, options: &Options<'_>, chunking: &Chunking) -> Result<Option<Self>, String> {
         Ok(Some(match name {
             "time_slice" | "date_slice" => {

@@ -27,11 +27,11 @@ pub struct BucketClients {
 }
 
 /// Bytes of the object, and whether they are its last.
-type Part = io::Result<(Vec<u8>, bool)>;
+type UploadPart = io::Result<(Vec<u8>, bool)>;
 
 struct PartWriter<'a> {
     part: Vec<u8>,
-    parts: &'a mpsc::Sender<Part>,
+    parts: &'a mpsc::Sender<UploadPart>,
 }
 
 impl Write for PartWriter<'_> {
@@ -50,7 +50,7 @@ impl Write for PartWriter<'_> {
 }
 
 /// The compression ends when this is dropped.
-struct Parts(mpsc::Receiver<Part>);
+struct Parts(mpsc::Receiver<UploadPart>);
 
 impl Parts {
     fn of(chunk: Chunk, compression: Compression) -> Self {

@@ -1,11 +1,11 @@
 //! Renders an event's tag from `tag_template`.
 
 pub struct TagTemplate {
-    parts: Vec<Part>,
+    parts: Vec<TagPart>,
     rendered: String,
 }
 
-enum Part {
+enum TagPart {
     Literal(String),
     Tag,
     Logstore,
@@ -18,16 +18,16 @@ impl TagTemplate {
         let mut rest = source;
         while let Some((literal, opened)) = rest.split_once("${") {
             let (name, after) = opened.split_once('}').ok_or("a `${` is never closed")?;
-            parts.extend((!literal.is_empty()).then(|| Part::Literal(literal.into())));
+            parts.extend((!literal.is_empty()).then(|| TagPart::Literal(literal.into())));
             parts.push(match name.trim().to_ascii_lowercase().as_str() {
-                "tag" => Part::Tag,
-                "logstore" => Part::Logstore,
-                "schema_id" => Part::SchemaId,
+                "tag" => TagPart::Tag,
+                "logstore" => TagPart::Logstore,
+                "schema_id" => TagPart::SchemaId,
                 _ => return Err(format!("`${{{name}}}` is none of ${{tag}}, ${{logstore}} and ${{schema_id}}")),
             });
             rest = after;
         }
-        parts.extend((!rest.is_empty()).then(|| Part::Literal(rest.into())));
+        parts.extend((!rest.is_empty()).then(|| TagPart::Literal(rest.into())));
         if parts.is_empty() { Err("it is empty".into()) } else { Ok(Self { parts, rendered: String::new() }) }
     }
 
@@ -36,11 +36,11 @@ impl TagTemplate {
         self.rendered.clear();
         for part in &self.parts {
             self.rendered.push_str(match part {
-                Part::Literal(text) => text,
-                Part::Tag => tag,
-                Part::Logstore => logstore,
+                TagPart::Literal(text) => text,
+                TagPart::Tag => tag,
+                TagPart::Logstore => logstore,
                 // It equals an id of the schema file, which is UTF-8.
-                Part::SchemaId => str::from_utf8(id).unwrap_or_default(),
+                TagPart::SchemaId => str::from_utf8(id).unwrap_or_default(),
             });
         }
         &self.rendered

@@ -40,7 +40,7 @@ fn the_server_says_what_fluentd_said() {
 
 #[test]
 fn the_client_says_what_fluentd_said() {
-    let done = || Ok(Step::Done { keepalive: true });
+    let done = || Ok(HandshakeStep::Done { keepalive: true });
     for (name, shared_key, credentials, end) in [
         ("shared-key", KEY, Credentials::default(), done()),
         ("user-auth", KEY, ANN, done()),
@@ -49,16 +49,16 @@ fn the_client_says_what_fluentd_said() {
         let [mut helo, ping, mut pong] = exchange(&format!("fluentd-1.16.11.{name}"));
         let salt = str::from_utf8(text(fields::<5>(&ping, "PING").unwrap()[1])).unwrap().into();
         let mut client = Client { host_name: CLIENT, shared_key, credentials, salt, helo: None };
-        assert_eq!(client.advance(&mut helo[..20].to_vec()), Ok(Step::Read));
-        assert_eq!(client.advance(&mut helo), Ok(Step::Send(ping)), "{name}");
-        assert_eq!(client.advance(&mut helo), Ok(Step::Read));
+        assert_eq!(client.advance(&mut helo[..20].to_vec()), Ok(HandshakeStep::Read));
+        assert_eq!(client.advance(&mut helo), Ok(HandshakeStep::Send(ping)), "{name}");
+        assert_eq!(client.advance(&mut helo), Ok(HandshakeStep::Read));
         assert_eq!(client.advance(&mut pong), end, "{name}");
     }
 }
 
 fn ping_for(server: &Server<'_>, credentials: Credentials<'static>) -> (Client<'static>, Vec<u8>) {
     let mut client = Client::new(CLIENT, KEY, credentials).unwrap();
-    let Ok(Step::Send(ping)) = client.advance(&mut server.helo(false)) else { panic!("no PING") };
+    let Ok(HandshakeStep::Send(ping)) = client.advance(&mut server.helo(false)) else { panic!("no PING") };
     (client, ping)
 }
 
@@ -89,7 +89,7 @@ fn the_client_wants_the_servers_proof() {
         spoil(&mut pong);
         client.advance(&mut pong)
     };
-    assert_eq!(end(SERVER, |_| ()), Ok(Step::Done { keepalive: false }));
+    assert_eq!(end(SERVER, |_| ()), Ok(HandshakeStep::Done { keepalive: false }));
     assert_eq!(end(SERVER, |pong| *pong.last_mut().unwrap() = b'x'), Err(Error::WrongKey));
     assert_eq!(end(CLIENT, |_| ()), Err(Error::SameHostName));
 }

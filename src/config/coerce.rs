@@ -39,7 +39,6 @@ impl serde::de::Error for ReadError {
 #[derive(Clone, Copy)]
 pub struct Origin<'a> {
     pub section: SectionReader<'a>,
-    pub key: &'a str,
     pub place: &'a Place,
 }
 
@@ -88,7 +87,8 @@ impl<'a> RawValue<'a> {
     /// The text, without whatever follows its number and unit if `T` does not take that, as in `retry_limit 10times`.
     /// Fluentd ignores it too, so it must not stop the agent; it draws a warning.
     fn number<T: FromStr>(self) -> String {
-        let Origin { section, key, place } = self.origin;
+        let Origin { section, place } = self.origin;
+        let key = place.written_key();
         let text = self.word().trim().replace('_', "");
         if text.parse::<T>().is_ok() {
             return text;
@@ -168,7 +168,8 @@ impl<'de> Deserializer<'de> for RawValue<'_> {
         if self.names != Names::Nothing {
             return visitor.visit_string(self.name()?);
         }
-        let Origin { section, key, place } = self.origin;
+        let Origin { section, place } = self.origin;
+        let key = place.written_key();
         if !self.is_item && place.has_equals_sign() {
             let warning = Error::new(place, format!("the `=` is a part of the text in `{key}`"));
             section.warn(warning.with_help("a parameter is written `name value`"));

@@ -84,7 +84,7 @@ impl<'a> Field<'a> {
     }
 
     fn raw_value(&self) -> Result<RawValue<'a>, ReadError> {
-        let origin = |place| Origin { section: self.parent, key: self.name, place };
+        let origin = |place| Origin { section: self.parent, place };
         Ok(match self.value.ok_or_else(|| ReadError::Invalid("expected a parameter, not a section".into()))? {
             FieldValue::Param(param) => {
                 RawValue::new(param.value.as_str().into(), origin(&param.place), Names::of(&param.key))

@@ -25,6 +25,11 @@ impl Place {
         Self(Some(Arc::new(SourceLine { file, number, text: text.trim().into(), secret: false.into() })))
     }
 
+    /// The parameter's name as it is written, which for a flat parameter differs from the name that a plugin reads.
+    pub(super) fn written_key(&self) -> &str {
+        self.0.as_ref().and_then(|line| line.text.split([' ', '\t', '=', ':']).next()).unwrap_or_default()
+    }
+
     /// Whether the line is written `name = value`.
     pub(super) fn has_equals_sign(&self) -> bool {
         let mut words = self.0.iter().flat_map(|line| line.text.split_whitespace().skip(1));

@@ -15,12 +15,12 @@ pub struct SectionReader<'a> {
 }
 
 impl Section {
-    pub fn tracked<'a>(&'a self, usage: &'a Usage) -> SectionReader<'a> {
+    pub(crate) fn tracked<'a>(&'a self, usage: &'a Usage) -> SectionReader<'a> {
         SectionReader { raw: self, usage: Some(usage) }
     }
 
     /// A reader that records nothing, and drops its warnings.
-    pub fn untracked(&self) -> SectionReader<'_> {
+    pub(crate) fn untracked(&self) -> SectionReader<'_> {
         SectionReader { raw: self, usage: None }
     }
 }
@@ -42,6 +42,11 @@ impl<'a> SectionReader<'a> {
     /// The text of a parameter.
     pub fn get(self, key: &str) -> Option<&'a str> {
         self.read(key).map(|param| param.value.as_str())
+    }
+
+    /// The text after the section's name, such as the pattern of a `<match>`.
+    pub fn argument(self) -> &'a str {
+        &self.raw.arg
     }
 
     /// The first child of that name.

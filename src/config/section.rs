@@ -28,23 +28,23 @@ impl Hash for Id {
 /// One `key value` line. Arrays and hashes are held as JSON text.
 #[derive(Clone)]
 pub struct Param {
-    pub key: String,
-    pub value: String,
+    pub(crate) key: String,
+    pub(crate) value: String,
     /// The value is the JSON of a null, or of a number, boolean or list in YAML.
-    pub is_json: bool,
+    pub(crate) is_json: bool,
     /// The value as it was written, if it takes text from the environment, a file or a command.
-    pub written: Option<String>,
-    pub place: Place,
-    pub id: Id,
+    pub(crate) written: Option<String>,
+    pub(crate) place: Place,
+    pub(crate) id: Id,
 }
 
 impl Param {
-    pub fn new(key: impl Into<String>, value: impl Into<String>, place: Place) -> Self {
+    pub(crate) fn new(key: impl Into<String>, value: impl Into<String>, place: Place) -> Self {
         Self { key: key.into(), value: value.into(), is_json: false, written: None, place, id: Id::default() }
     }
 
     /// The value as it was written, without secrets. All secrets are known only once the pipeline is built.
-    pub fn shown(&self) -> String {
+    pub(crate) fn shown(&self) -> String {
         if self.place.hides(&self.key, &self.value) {
             return "xxxxxx".into();
         }
@@ -52,7 +52,7 @@ impl Param {
     }
 
     /// An error about this parameter, which quotes its value only if `shown` would.
-    pub fn error(&self, message: impl fmt::Display) -> Error {
+    pub(crate) fn error(&self, message: impl fmt::Display) -> Error {
         if self.shown() == self.value {
             return Error::new(&self.place, message);
         }
@@ -70,18 +70,18 @@ impl fmt::Debug for Param {
 /// `<name arg>` and all that it holds. No two parameters have the same key.
 #[derive(Clone, Debug)]
 pub struct Section {
-    pub name: String,
-    pub arg: String,
+    pub(crate) name: String,
+    pub(crate) arg: String,
     /// As `Param::written`.
     pub(super) written_arg: Option<String>,
-    pub params: Vec<Param>,
-    pub children: Vec<Section>,
-    pub place: Place,
+    pub(crate) params: Vec<Param>,
+    pub(crate) children: Vec<Section>,
+    pub(crate) place: Place,
     pub(super) id: Id,
 }
 
 impl Section {
-    pub fn new(name: impl Into<String>, arg: impl Into<String>, place: Place) -> Self {
+    pub(crate) fn new(name: impl Into<String>, arg: impl Into<String>, place: Place) -> Self {
         Self {
             name: name.into(),
             arg: arg.into(),
@@ -95,12 +95,12 @@ impl Section {
 
     /// An empty section for copies of this one's parameters. It has this one's id, so a misspelt parameter here gets hints
     /// from the names that either takes.
-    pub fn implied_child(&self, name: &str) -> Self {
+    pub(crate) fn implied_child(&self, name: &str) -> Self {
         Self { id: self.id.clone(), ..Self::new(name, "", self.place.clone()) }
     }
 
     /// Adds or changes a parameter. An added one has the section's id, so it is never reported as unused.
-    pub fn set(&mut self, key: impl Into<String>, value: impl Into<String>) {
+    pub(crate) fn set(&mut self, key: impl Into<String>, value: impl Into<String>) {
         let key = key.into();
         match self.params.iter_mut().find(|old| old.key == key) {
             Some(old) => *old = Param { id: old.id.clone(), ..Param::new(key, value, old.place.clone()) },
@@ -108,37 +108,37 @@ impl Section {
         }
     }
 
-    pub fn param(&self, key: &str) -> Option<&Param> {
+    pub(crate) fn param(&self, key: &str) -> Option<&Param> {
         self.params.iter().find(|param| param.key == key)
     }
 
-    pub fn has(&self, key: &str) -> bool {
+    pub(crate) fn has(&self, key: &str) -> bool {
         self.param(key).is_some()
     }
 
     /// `@type`, or else the old `type`.
-    pub fn written_type(&self) -> Option<&str> {
+    pub(crate) fn written_type(&self) -> Option<&str> {
         Some(&self.param("@type").or_else(|| self.param("type"))?.value)
     }
 
     /// An error that points at this section.
-    pub fn error(&self, message: impl fmt::Display) -> Error {
+    pub(crate) fn error(&self, message: impl fmt::Display) -> Error {
         Error::new(&self.place, message)
     }
 
     /// An error that points at a parameter, or at this section if the parameter is absent.
-    pub fn error_at(&self, key: &str, message: impl fmt::Display) -> Error {
+    pub(crate) fn error_at(&self, key: &str, message: impl fmt::Display) -> Error {
         self.param(key).map_or_else(|| self.error(&message), |param| param.error(&message))
     }
 
     /// What the section holds, in the configuration's language and without secrets.
-    pub fn dump(&self) -> String {
+    pub(crate) fn dump(&self) -> String {
         let line = |param: &Param| format!("{} {}", redact(&param.key), param.shown());
         self.written(&line, &|section| section.written_arg.as_ref().unwrap_or(&section.arg).clone())
     }
 
     /// The same with secrets, and quoted so that it loads as it is.
-    pub fn text(&self) -> String {
+    pub(crate) fn text(&self) -> String {
         let escape = |c: char| match c {
             '\\' | '"' | '#' => format!("\\{c}"),
             '\n' | '\r' | '\t' => c.escape_default().to_string(),
@@ -161,7 +161,7 @@ impl Section {
     }
 
     /// The whole section on one line, secrets and all.
-    pub fn outline(&self) -> String {
+    pub(crate) fn outline(&self) -> String {
         let params = self.params.iter().map(|param| format!("{}={} ", param.key, param.value));
         let children = self.children.iter().map(|child| child.outline() + " ");
         format!("{self} {}</>", params.chain(children).collect::<String>())

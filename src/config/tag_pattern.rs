@@ -7,7 +7,7 @@ use std::iter::Peekable;
 use std::str::Bytes;
 
 use crate::config;
-use crate::text::{Flags, GaveUp, Regex};
+use crate::text::{BacktrackLimit, Flags, Regex};
 
 const MAX_NESTING: usize = 32;
 
@@ -43,7 +43,7 @@ impl TagPattern {
         text.split_whitespace().map(Pattern::new).collect::<Result<_, _>>().map(Self)
     }
 
-    pub fn try_match(&self, tag: &str) -> Result<bool, GaveUp> {
+    pub fn try_match(&self, tag: &str) -> Result<bool, BacktrackLimit> {
         self.0
             .iter()
             .map(|pattern| pattern.matches(tag.as_bytes()))
@@ -70,7 +70,7 @@ impl Pattern {
             .map_err(|error| format!("invalid pattern {text}: {error}"))
     }
 
-    fn matches(&self, tag: &[u8]) -> Result<bool, GaveUp> {
+    fn matches(&self, tag: &[u8]) -> Result<bool, BacktrackLimit> {
         match self {
             Self::Regex(regex) => regex.matcher().is_match(tag),
             Self::Glob(steps) if differ_at_start(steps, tag) => Ok(false),

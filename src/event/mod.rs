@@ -45,7 +45,7 @@ pub(crate) use compression::crc32;
 pub(crate) use compression::{Compression, Effort};
 pub(crate) use controls::escape_controls;
 pub(crate) use number::Number;
-pub(crate) use retagged::{Bookmark, MAX_TAG_BYTES, Retagged, TAG_TOO_LONG};
+pub(crate) use retagged::{MAX_TAG_BYTES, Retagged, TAG_TOO_LONG, TagCache};
 pub(crate) use short::ShortRecord;
 pub(crate) use text::repair_utf8;
 pub(crate) use value::position;

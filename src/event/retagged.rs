@@ -24,7 +24,7 @@ pub struct Retagged {
 
 /// Finds a group again without building and comparing its tag, until the groups are cleared.
 #[derive(Clone, Default)]
-pub struct Bookmark {
+pub struct TagCache {
     /// Each group allocates its own tag, so the address of this one identifies the group among all `Retagged` values.
     tag: Option<Tag>,
     place: usize,
@@ -33,7 +33,7 @@ pub struct Bookmark {
 
 impl Retagged {
     /// `room` is an estimate of the bytes of all groups together.
-    pub fn with_room(room: usize) -> Self {
+    pub fn with_capacity(room: usize) -> Self {
         Self { room, ..Self::default() }
     }
 
@@ -45,13 +45,13 @@ impl Retagged {
 
     /// As `group`, where `tag` is asked for only if the bookmark is out of date.
     #[inline]
-    pub fn bookmarked<'a>(&mut self, bookmark: &mut Bookmark, tag: impl FnOnce() -> &'a str) -> &mut Entries {
-        let tags = bookmark.tag.as_ref().zip(self.groups.get(bookmark.place));
-        if bookmark.clears != self.clears || !tags.is_some_and(|(tag, group)| Tag::ptr_eq(tag, &group.1)) {
+    pub fn cached<'a>(&mut self, tag_cache: &mut TagCache, tag: impl FnOnce() -> &'a str) -> &mut Entries {
+        let tags = tag_cache.tag.as_ref().zip(self.groups.get(tag_cache.place));
+        if tag_cache.clears != self.clears || !tags.is_some_and(|(tag, group)| Tag::ptr_eq(tag, &group.1)) {
             let place = self.place(0, tag());
-            *bookmark = Bookmark { tag: Some(self.groups[place].1.clone()), place, clears: self.clears };
+            *tag_cache = TagCache { tag: Some(self.groups[place].1.clone()), place, clears: self.clears };
         }
-        &mut self.groups[bookmark.place].2
+        &mut self.groups[tag_cache.place].2
     }
 
     #[inline]
@@ -74,7 +74,7 @@ impl Retagged {
     /// Keeps the groups' memory if they are few, so that going through them stays cheap.
     pub fn clear(&mut self) {
         if self.groups.len() > FEW {
-            *self = Self::with_room(self.room);
+            *self = Self::with_capacity(self.room);
         }
         self.groups.iter_mut().for_each(|(_, _, entries)| entries.clear());
         self.clears += 1;
@@ -87,10 +87,10 @@ mod tests {
 
     #[test]
     fn a_bookmark_is_valid_for_one_set_of_groups_until_it_is_cleared() {
-        let mut bookmark = Bookmark::default();
+        let mut tag_cache = TagCache::default();
         let mut asks_for_tag = |retagged: &mut Retagged| {
             let mut is_asked = false;
-            retagged.bookmarked(&mut bookmark, || {
+            retagged.cached(&mut tag_cache, || {
                 is_asked = true;
                 "a"
             });

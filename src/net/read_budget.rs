@@ -78,7 +78,7 @@ impl BudgetShare {
     }
 
     /// For a paused connection. It keeps its permit to exceed the limit, or one connection after another would get it.
-    pub fn give_up_turn(&mut self) {
+    pub fn release_read_permit(&mut self) {
         self.turn = None;
     }
 
@@ -119,7 +119,7 @@ mod tests {
         assert!(may_read(&mut first, 6 * FREE_BYTES));
         assert!(!may_read(&mut second, 11 * FREE_BYTES));
         assert!(may_read(&mut small, FREE_BYTES - 1) && may_read(&mut first, 7 * FREE_BYTES));
-        first.give_up_turn();
+        first.release_read_permit();
         assert!(!may_read(&mut second, 11 * FREE_BYTES) && may_read(&mut first, 8 * FREE_BYTES));
         drop(first);
         assert!(may_read(&mut second, 11 * FREE_BYTES));

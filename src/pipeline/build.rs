@@ -59,6 +59,7 @@ impl Pipeline {
         }
         let sources = outline.sources.iter().map(|source| builder.source(source, &mut identities));
         let sources = sources.filter_map(|source| source.map_err(|error| errors.push(error)).ok()).flatten().collect();
+        errors.extend(shared_pos_files(&outline));
         if errors.is_empty() {
             errors = usage.unread_protections(&root);
         }
@@ -99,6 +100,17 @@ impl Pipeline {
             plugins,
         })
     }
+}
+
+/// `pos_file` means the same for every type of source, and also decides where the state folder is.
+fn shared_pos_files(outline: &Outline<'_>) -> Vec<Error> {
+    let mut users = HashMap::new();
+    let pos_files = outline.sources.iter().filter_map(|source| source.section.raw.param("pos_file"));
+    let shared = pos_files.filter_map(|param| {
+        let other = users.insert(Path::new(&param.value), &param.place)?;
+        Some(Error::new(&param.place, format!("the source at {other} has the same `pos_file`, and each needs its own")))
+    });
+    shared.collect()
 }
 
 fn with_record((buffer, keys): (Arc<Buffer>, Keys)) -> (Arc<Buffer>, OutputRecord) {

@@ -50,7 +50,7 @@ impl SampleReader for LineByLine {
     }
 
     fn run(&mut self, sample: &[u8], tag: Tag, announce: &mut dyn FnMut(&[u8])) -> Result<(), &'static str> {
-        self.parser.can_parse().then_some(()).ok_or("the source's parser is not ready")?;
+        self.parser.is_ready_or_panics().then_some(()).ok_or("the source's parser is not ready")?;
         for line in sample.strip_prefix("\u{feff}".as_bytes()).unwrap_or(sample).split_inclusive(|&byte| byte == b'\n')
         {
             let line = line.strip_suffix(b"\n").unwrap_or(line);

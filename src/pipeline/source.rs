@@ -41,7 +41,13 @@ impl Source {
     /// Returns whether it has stopped in time.
     pub async fn stop(&mut self) -> bool {
         self.timers.shutdown().await;
-        self.meter.over(with_timeout(self.input.stop(), "stopped reading")).await
+        let stop = async {
+            self.input.stop().await;
+            for service in &self.services {
+                service.emit_held().await;
+            }
+        };
+        self.meter.over(with_timeout(stop, "stopped reading")).await
     }
 
     pub async fn close(mut self) {
@@ -85,6 +91,8 @@ pub async fn catch_panic<T>(call: impl Future<Output = T>) -> Option<T> {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::atomic::{AtomicBool, Ordering};
+
     use super::*;
 
     /// Panics after a wait, and never stops.
@@ -127,5 +135,43 @@ mod tests {
         }
         assert_eq!(tokio::time::timeout(2 * TIMEOUT, source.stop()).await, Ok(false));
         assert!(tokio::time::timeout(2 * TIMEOUT, source.close()).await.is_ok());
+    }
+
+    struct Idle;
+
+    #[async_trait::async_trait]
+    impl Input for Idle {
+        async fn start(&mut self) -> Result<(), StartError> {
+            Ok(())
+        }
+
+        async fn stop(&mut self) {}
+    }
+
+    struct Holding(AtomicBool);
+
+    #[async_trait::async_trait]
+    impl Service for Holding {
+        async fn emit_held(&self) -> bool {
+            self.0.swap(false, Ordering::Relaxed)
+        }
+    }
+
+    #[tokio::test]
+    async fn the_service_of_a_source_emits_what_it_holds_when_the_source_stops() {
+        let holding = Arc::new(Holding(true.into()));
+        let (fingerprint, routes, sample_reader, timers) = Default::default();
+        let services: Vec<Arc<dyn Service>> = vec![holding.clone()];
+        let mut source = Source {
+            fingerprint,
+            meter: Meter::current(),
+            input: Box::new(Idle),
+            services,
+            routes,
+            sample_reader,
+            timers,
+        };
+        assert!(source.stop().await);
+        assert!(!holding.0.load(Ordering::Relaxed));
     }
 }

@@ -1,7 +1,7 @@
 //! The emitters of a source, which a reload can point at a new pipeline.
 //!
 //! A source keeps running through a reload if its section is unchanged. Its batches are queued here while the old pipeline
-//! stops and the new one starts, so its connections, programs and positions are not interrupted.
+//! stops and the new one starts, so its connections, child processes and open files are not interrupted.
 
 use std::sync::Arc;
 use std::task::{Poll, Waker};
@@ -27,19 +27,19 @@ struct Targets {
 struct Queue {
     /// Each with the index of its emitter.
     batches: Vec<(usize, Batch)>,
-    waiting: Vec<Waker>,
+    wakers: Vec<Waker>,
 }
 
 impl SourceRoutes {
-    /// Returns an emitter that leads to `target` until the next reload. With `watchers`, its batches count as events that
-    /// the source has read. Without, they are dead letters, which the source counts itself.
+    /// Returns an emitter that leads to `target` until the next reload. An emitter of events has `watchers`, and counts
+    /// its batches as read. An emitter of dead letters has none, because the source counts dead letters itself.
     pub fn add(self: &Arc<Self>, target: Emitter, meter: Arc<Meter>, watchers: Option<Arc<Watchers>>) -> Emitter {
         let emitters = &mut self.0.write().emitters;
         emitters.push(target);
         Arc::new(SourceEmitter { routes: self.clone(), index: emitters.len() - 1, meter, watchers })
     }
 
-    /// Queues all further batches. Returns once no batch of the source is inside a router.
+    /// Queues all further batches. Blocks until the calls of `take` that are in progress have returned.
     pub fn pause(&self) {
         self.0.write().queue.get_or_insert_default();
     }
@@ -49,25 +49,26 @@ impl SourceRoutes {
     pub fn resume_with(&self, new: &Self) {
         let mut targets = self.0.write();
         targets.emitters = std::mem::take(&mut new.0.write().emitters);
-        let Queue { batches, waiting } = targets.queue.take().unwrap_or_default().into_inner();
+        let Queue { batches, wakers } = targets.queue.take().unwrap_or_default().into_inner();
         for (index, batch) in batches {
             // The backpressure can be ignored, since the source's next batch meets the same full buffers.
             let _ = targets.emitters[index].emit(batch);
         }
-        waiting.into_iter().for_each(Waker::wake);
+        wakers.into_iter().for_each(Waker::wake);
     }
 }
 
 impl Gate for SourceRoutes {
     fn poll_open(&self, waker: &Waker) -> Poll<()> {
         let Some(queue) = &self.0.read().queue else { return Poll::Ready(()) };
-        let waiting = &mut queue.lock().waiting;
-        if !waiting.last().is_some_and(|last| last.will_wake(waker)) {
-            waiting.push(waker.clone());
+        let wakers = &mut queue.lock().wakers;
+        if !wakers.last().is_some_and(|last| last.will_wake(waker)) {
+            wakers.push(waker.clone());
         }
         Poll::Pending
     }
 
+    /// The source is paused for a reload, and not by a size limit.
     fn is_full(&self) -> bool {
         false
     }

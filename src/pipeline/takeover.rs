@@ -14,7 +14,7 @@ use super::state_folder::StateFolder;
 use crate::disk::{self, Access, Disk, File};
 use crate::metrics::{Count, Meter, warn_throttled};
 use crate::pipeline::buffer::Layout;
-use crate::plugin::{HELD, Handover};
+use crate::plugin::{Handover, SNAPSHOT_EXTENSION};
 
 /// The running configuration's manifest, which may not have been saved yet.
 #[derive(Default)]
@@ -255,7 +255,8 @@ impl Takeover {
             |name: &Path| self.plugin_files.lock().iter().any(|own| own.file_name() == Some(name.as_os_str()));
         for folder in plan.folders.iter().map(|folder| folder.join("plugins")) {
             let names = self.disk().list(&folder).unwrap_or_default().into_iter().map(PathBuf::from);
-            let held = names.filter(|name| name.extension().is_some_and(|end| end == HELD) && !is_used(name));
+            let held =
+                names.filter(|name| name.extension().is_some_and(|end| end == SNAPSHOT_EXTENSION) && !is_used(name));
             held.for_each(|name| self.held_to_dead_letters(&folder.join(name)));
         }
     }

@@ -20,7 +20,7 @@ use crate::event::{Claim, Guarantee, Outcome, Receipt};
 use crate::metrics::{inherit, spawn_blocking, warn_throttled};
 
 /// The extension of a snapshot file. If its plugin is removed from the configuration, the file becomes a dead letter.
-pub const HELD: &str = "held";
+pub const SNAPSHOT_EXTENSION: &str = "held";
 /// How long a save waits for further changes, unless a sender is waiting for its ack.
 const SAVE_DELAY: Duration = Duration::from_millis(500);
 const RETRY_DELAY: Duration = Duration::from_secs(1);
@@ -154,7 +154,7 @@ impl Checkpoint {
         self.start(holder, &stored);
         let held = read(&stored);
         if held.is_none() && !stored.is_empty() {
-            let kept = self.file.beside(&format!("unread.{HELD}")).save(&stored);
+            let kept = self.file.beside(&format!("unread.{SNAPSHOT_EXTENSION}")).save(&stored);
             tracing::warn!(%file, is_kept = kept.is_ok(), "a plugin's saved events are damaged, or were written by a later release");
         }
         held
@@ -263,7 +263,7 @@ mod tests {
 
     fn started(rig: &Rig) -> (Arc<Checkpoint>, Arc<Mutex<&'static str>>) {
         let section = Section::new("filter", "", Place::default());
-        let checkpoint = Checkpoint::new(Setup::new(section.untracked(), rig).stored_state(HELD));
+        let checkpoint = Checkpoint::new(Setup::new(section.untracked(), rig).stored_state(SNAPSHOT_EXTENSION));
         let holder = Arc::new(Mutex::new("held"));
         checkpoint.start(holder.clone(), b"");
         (checkpoint, holder)

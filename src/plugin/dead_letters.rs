@@ -7,14 +7,14 @@ use crate::event::{Batch, Entries, EventTime, Raw, Receipt, Tag, Text, encode};
 use crate::metrics::{Count, Counters};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Flaw {
+pub enum BadInputKind {
     Unparsed,
     TooLong,
     Invalid,
     Unfinished,
 }
 
-impl Flaw {
+impl BadInputKind {
     /// In the order of the variants.
     const REASONS: [&str; 4] =
         ["it did not parse", "it is too long", "it is no valid event", "its sender did not finish it"];
@@ -35,14 +35,14 @@ pub fn held_event(snapshot: &[u8]) -> Entries {
 
 /// The input of one read that gave no event, as records with a `message` and an `error`.
 #[derive(Default)]
-pub struct Unusable(Vec<(Flaw, Entries)>);
+pub struct BadInput(Vec<(BadInputKind, Entries)>);
 
-impl Unusable {
+impl BadInput {
     /// Empty text is left out, as there is nothing to lose.
     #[cold]
-    pub fn add(&mut self, flaw: Flaw, now: EventTime, text: &[u8], error: impl Display) {
+    pub fn add(&mut self, kind: BadInputKind, now: EventTime, text: &[u8], error: impl Display) {
         if !text.is_empty() {
-            self.push(flaw, now, error, |out| encode::text(out, Text::new(text)));
+            self.push(kind, now, error, |out| encode::text(out, Text::new(text)));
         }
     }
 
@@ -50,12 +50,18 @@ impl Unusable {
     #[cold]
     pub fn add_value(&mut self, now: EventTime, bytes: &[u8], error: impl Display) {
         if !bytes.is_empty() {
-            self.push(Flaw::Invalid, now, error, |out| encode::value_or_text(out, bytes));
+            self.push(BadInputKind::Invalid, now, error, |out| encode::value_or_text(out, bytes));
         }
     }
 
-    fn push(&mut self, flaw: Flaw, now: EventTime, error: impl Display, write_message: impl FnOnce(&mut Vec<u8>)) {
-        self.entries(flaw).push(now, |record| {
+    fn push(
+        &mut self,
+        kind: BadInputKind,
+        now: EventTime,
+        error: impl Display,
+        write_message: impl FnOnce(&mut Vec<u8>),
+    ) {
+        self.entries(kind).push(now, |record| {
             encode::map_header(record, 2);
             encode::str(record, "message");
             write_message(record);
@@ -64,9 +70,9 @@ impl Unusable {
         });
     }
 
-    fn entries(&mut self, flaw: Flaw) -> &mut Entries {
-        let place = self.0.iter().position(|(known, _)| *known == flaw).unwrap_or_else(|| {
-            self.0.push((flaw, Entries::default()));
+    fn entries(&mut self, kind: BadInputKind) -> &mut Entries {
+        let place = self.0.iter().position(|(known, _)| *known == kind).unwrap_or_else(|| {
+            self.0.push((kind, Entries::default()));
             self.0.len() - 1
         });
         &mut self.0[place].1
@@ -74,8 +80,8 @@ impl Unusable {
 
     #[inline]
     pub fn append(&mut self, other: &mut Self) {
-        for (flaw, entries) in other.0.drain(..) {
-            let own = self.entries(flaw);
+        for (kind, entries) in other.0.drain(..) {
+            let own = self.entries(kind);
             entries.iter().for_each(|event| own.push_event(event));
         }
     }
@@ -85,13 +91,18 @@ impl Unusable {
     }
 
     /// Takes the records out as batches, each with a part of `receipt`. `origin` is a field for them, such as `path`.
-    fn drain(&mut self, tag: &Tag, origin: Option<(&str, &dyn Display)>, receipt: &Receipt) -> Vec<(Flaw, Batch)> {
+    fn drain(
+        &mut self,
+        tag: &Tag,
+        origin: Option<(&str, &dyn Display)>,
+        receipt: &Receipt,
+    ) -> Vec<(BadInputKind, Batch)> {
         let origin = origin.map(|(key, value)| (encode::encoded_str(key), encode::encoded_str(&value.to_string())));
-        let batch = |(flaw, mut entries): (Flaw, Entries)| {
+        let batch = |(kind, mut entries): (BadInputKind, Entries)| {
             if let Some((key, value)) = &origin {
                 entries = entries.with_fields(&[(Raw::new(key), Raw::new(value))]);
             }
-            (flaw, Batch { tag: tag.clone(), entries, receipt: receipt.split() })
+            (kind, Batch { tag: tag.clone(), entries, receipt: receipt.split() })
         };
         self.0.drain(..).map(batch).collect()
     }
@@ -100,30 +111,36 @@ impl Unusable {
 /// Stores one plugin's unusable input as dead letters.
 #[derive(Clone)]
 pub struct DeadLetters {
-    by_flaw: [Emitter; Flaw::REASONS.len()],
+    by_kind: [Emitter; BadInputKind::REASONS.len()],
     counters: Counters,
 }
 
 impl DeadLetters {
     pub fn new(counters: Counters, for_reason: impl FnMut(&'static str) -> Emitter) -> Self {
-        Self { by_flaw: Flaw::REASONS.map(for_reason), counters }
+        Self { by_kind: BadInputKind::REASONS.map(for_reason), counters }
     }
 
-    /// Empties `unusable`. `receipt` is not settled before all of it is safe. `origin` is a field for the records.
+    /// Counts the input that did not parse, for a plugin that is configured to drop it.
+    pub fn discard(&self, bad_input: BadInput) {
+        let unparsed = bad_input.0.iter().filter(|(kind, _)| *kind == BadInputKind::Unparsed);
+        unparsed.for_each(|(_, entries)| self.counters.add(Count::Unparsed, entries.count()));
+    }
+
+    /// Empties `bad_input`. `receipt` is not settled before all of it is safe. `origin` is a field for the records.
     pub fn keep(
         &self,
-        unusable: &mut Unusable,
+        bad_input: &mut BadInput,
         (tag, origin): (&Tag, Option<(&str, &dyn Display)>),
         receipt: &Receipt,
         pressure: &mut Pressure,
     ) {
-        if !unusable.is_empty() {
-            for (flaw, batch) in unusable.drain(tag, origin, receipt) {
-                // The plugin counts the other flaws, since one message may then be kept in several parts.
-                if flaw == Flaw::Unparsed {
+        if !bad_input.is_empty() {
+            for (kind, batch) in bad_input.drain(tag, origin, receipt) {
+                // The plugin counts the other kinds, since one message may then be kept in several parts.
+                if kind == BadInputKind::Unparsed {
                     self.counters.add(Count::Unparsed, batch.entries.count());
                 }
-                self.by_flaw[flaw as usize].take(batch, pressure);
+                self.by_kind[kind as usize].take(batch, pressure);
             }
         }
     }

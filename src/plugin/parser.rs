@@ -4,19 +4,18 @@ use std::borrow::Cow;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
-use super::{Flaw, Pressure, Sink, Unusable};
-use crate::event::{Batch, Bookmark, Entries, Event, EventTime, InvalidRecord, Receipt, Retagged, Tag, Text, encode};
+use super::{BadInput, BadInputKind, Pressure, Sink};
+use crate::event::{Batch, Entries, Event, EventTime, InvalidRecord, Receipt, Retagged, Tag, TagCache, Text, encode};
 use crate::metrics::{excerpt, warn_throttled};
-use crate::text::GaveUp;
+use crate::text::BacktrackLimit;
 
 /// How often a parser that is not ready is asked again.
-pub const READY_CHECK: Duration = Duration::from_millis(200);
+pub const READY_POLL_INTERVAL: Duration = Duration::from_millis(200);
 
-/// Makes events of the text of a line, a message or a field.
+/// Parses a line, a message or a field into events.
 pub trait Parser: Send {
-    /// Adds the events of one record's text, which comes without its last line end. After an error nothing is added,
-    /// unless the text has several events, as a JSON array does: then the valid ones stay. A text may
-    /// be given more than once, after a failed batch or under [`Framing::UntilParsed`].
+    /// Parses one line or message, without its last line end, and adds its events to `out`. After an error nothing is added,
+    /// unless the text has several events, as a JSON array does: then the valid ones stay. The same input may be parsed again, after a failed batch or under [`Framing::UntilParsed`].
     fn parse(&mut self, text: Text<'_>, out: &mut Parsed) -> Result<(), ParseError>;
 
     /// Called before the first text, by a source whose behaviour differs from `Reading::default()`.
@@ -39,8 +38,8 @@ pub trait Parser: Send {
 }
 
 impl dyn Parser {
-    /// Calls `is_ready`, and catches a panic so that it does not end the source. The batch that follows shows whether the parser works.
-    pub(crate) fn can_parse(&mut self) -> bool {
+    /// Calls `is_ready`. A panic counts as ready, so that it does not end the source, and the failure shows in the next `parse`.
+    pub(crate) fn is_ready_or_panics(&mut self) -> bool {
         catch_unwind(AssertUnwindSafe(|| self.is_ready())).unwrap_or(true)
     }
 }
@@ -53,7 +52,7 @@ pub struct Reading {
     pub by_byte: bool,
     /// Text that does not parse is passed on as `unmatched_line`.
     pub keeps_unmatched: bool,
-    /// Every event stays under the tag that it came with, as in a filter.
+    /// The parser must not change the tag, as in a filter.
     pub keeps_tag: bool,
 }
 
@@ -63,7 +62,7 @@ pub struct Reading {
 pub enum Framing {
     /// One line.
     Line,
-    /// A line for which `starts_record` holds, and those up to the next such line. Each keeps its line end.
+    /// From a line for which `starts_record` is true, up to but not including the next one. Each keeps its line end.
     FirstLine,
     /// As many lines as it takes for `parse` to succeed. Each keeps its line end.
     UntilParsed,
@@ -87,9 +86,9 @@ impl From<InvalidRecord> for ParseError {
     }
 }
 
-impl From<GaveUp> for ParseError {
-    fn from(_: GaveUp) -> Self {
-        Self::Invalid(GaveUp::REASON.into())
+impl From<BacktrackLimit> for ParseError {
+    fn from(_: BacktrackLimit) -> Self {
+        Self::Invalid(BacktrackLimit::REASON.into())
     }
 }
 
@@ -103,13 +102,13 @@ pub struct Parsed {
     pub entries: Entries,
     retagged: Retagged,
     /// The text that did not parse. The source stores it as dead letters.
-    pub(crate) unusable: Unusable,
+    pub(crate) bad_input: BadInput,
     /// The source refuses the whole text if the events take more memory than this, so a parser can then stop.
     pub(crate) limit: usize,
 }
 
 impl Parsed {
-    /// For a plugin that runs a parser. It can collect the events of any number of texts.
+    /// Creates an empty result, for a plugin that runs a parser. It can be reused for many calls of `parse`.
     pub fn new(tag: Tag, now: EventTime) -> Self {
         Self::with_capacity(tag, now, 0)
     }
@@ -117,8 +116,8 @@ impl Parsed {
     /// `capacity` is a guess at the bytes of the entries.
     pub(crate) fn with_capacity(tag: Tag, now: EventTime, capacity: usize) -> Self {
         let entries = Entries::with_capacity(capacity);
-        let retagged = Retagged::with_room(capacity);
-        Self { tag, now, entries, retagged, unusable: Unusable::default(), limit: usize::MAX }
+        let retagged = Retagged::with_capacity(capacity);
+        Self { tag, now, entries, retagged, bad_input: BadInput::default(), limit: usize::MAX }
     }
 
     pub(crate) fn is_over_limit(&self) -> bool {
@@ -131,15 +130,15 @@ impl Parsed {
         self.retagged.group(0, tag)
     }
 
-    /// As `entries_under`, but caches the lookup in `bookmark`. `make` derives the tag from the source's tag, and must always
+    /// As `entries_under`, but caches the lookup in `tag_cache`. `make` derives the tag from the source's tag, and must always
     /// return the same tag for one bookmark.
     #[inline]
-    pub(crate) fn entries_at<'a>(
+    pub(crate) fn entries_under_cached<'a>(
         &mut self,
-        bookmark: &mut Bookmark,
+        tag_cache: &mut TagCache,
         make: impl FnOnce(&str) -> &'a str,
     ) -> &mut Entries {
-        self.retagged.bookmarked(bookmark, || make(&self.tag))
+        self.retagged.cached(tag_cache, || make(&self.tag))
     }
 
     /// The events under every tag, the source's first.
@@ -172,7 +171,7 @@ impl Parsed {
                 encode::text(out, text);
             });
         } else if !is_blank {
-            self.unusable.add(Flaw::Unparsed, self.now, text.bytes(), error);
+            self.bad_input.add(BadInputKind::Unparsed, self.now, text.bytes(), error);
         }
     }
 
@@ -182,7 +181,7 @@ impl Parsed {
         std::iter::once((self.tag, self.entries)).chain(retagged).filter(|(_, entries)| !entries.is_empty())
     }
 
-    /// Emits all events under one receipt.
+    /// Emits all events. The [`Receipt`] is settled, which acknowledges the input, once all of them are safe.
     pub(crate) fn emit(self, sink: &dyn Sink, receipt: Receipt, pressure: &mut Pressure) {
         for (tag, entries) in self.into_parts() {
             sink.take(Batch { tag, entries, receipt: receipt.split() }, pressure);

@@ -20,6 +20,8 @@ pub(crate) type SaveResumePoint = Box<dyn Fn(Vec<u8>) -> io::Result<bool> + Send
 /// - In both cases the rejected events go to `@ERROR`. If they cannot be stored there, the write fails and they are
 ///   pending again.
 ///
+/// This works only for an output without a formatter, since a formatted chunk has no single events.
+///
 /// The results are kept in memory, separately for an output and its `<secondary>`. After a restart or a reload every
 /// event is pending again. A chunk that becomes a dead letter is stored whole.
 ///

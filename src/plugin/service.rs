@@ -13,7 +13,8 @@ pub trait Service: Send + Sync {
     async fn run(&self) {}
 
     /// Emits the events that the plugin holds, and returns whether there were any. Called at a shutdown or a reload, and
-    /// possibly several times, since more batches may arrive in between. It must return within a few seconds.
+    /// possibly several times, since more batches may arrive in between. It must return within a few seconds. For an input,
+    /// it is called once, after [`Input::stop`](super::Input::stop).
     async fn emit_held(&self) -> bool {
         false
     }

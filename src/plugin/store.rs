@@ -8,7 +8,7 @@ use super::{Emitter, Pressure};
 use crate::config::matcher::MessageMatcher;
 use crate::event::{Batch, Entries, Receipt, Tag};
 use crate::metrics::Meter;
-use crate::text::GaveUp;
+use crate::text::BacktrackLimit;
 
 pub struct Store {
     pub output: Emitter,
@@ -32,7 +32,7 @@ impl Store {
         let selected = matcher.lock().extract(tag, entries, &mut undecided);
         if !undecided.is_empty() {
             let batch = Batch { tag: tag.clone(), entries: undecided, receipt: receipt.split() };
-            rejects.reject_for(meter, batch, GaveUp::REASON, pressure);
+            rejects.reject_for(meter, batch, BacktrackLimit::REASON, pressure);
         }
         selected
     }

@@ -8,7 +8,7 @@ use rdkafka::mocking::MockCluster;
 use rdkafka::producer::{BaseProducer, BaseRecord, DefaultProducerContext, Producer};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Cluster {
     pub mock: MockCluster<'static, DefaultProducerContext>,
@@ -32,7 +32,7 @@ impl Cluster {
     pub fn send<'a>(&self, records: impl IntoIterator<Item = BaseRecord<'a, str, str>>) {
         let producer: BaseProducer = self.client.create().unwrap();
         records.into_iter().for_each(|record| producer.send(record).unwrap());
-        producer.flush(PATIENCE).unwrap();
+        producer.flush(TIMEOUT).unwrap();
     }
 
     pub fn send_texts(&self, topic: &str, partition: i32, texts: &[&str]) {
@@ -46,13 +46,13 @@ impl Cluster {
     /// All of a topic, by partition and offset.
     pub fn messages(&self, topic: &str) -> Vec<OwnedMessage> {
         let (consumer, mut all) = (self.consumer("reader"), Vec::new());
-        let metadata = consumer.fetch_metadata(Some(topic), PATIENCE).unwrap();
+        let metadata = consumer.fetch_metadata(Some(topic), TIMEOUT).unwrap();
         for partition in 0..metadata.topics()[0].partitions().len() as i32 {
-            let (_, count) = consumer.fetch_watermarks(topic, partition, PATIENCE).unwrap();
+            let (_, count) = consumer.fetch_watermarks(topic, partition, TIMEOUT).unwrap();
             let mut list = TopicPartitionList::new();
             list.add_partition_offset(topic, partition, Offset::Offset(0)).unwrap();
             consumer.assign(&list).unwrap();
-            all.extend((0..count).map(|_| consumer.poll(PATIENCE).unwrap().unwrap().detach()));
+            all.extend((0..count).map(|_| consumer.poll(TIMEOUT).unwrap().unwrap().detach()));
         }
         all
     }
@@ -60,7 +60,7 @@ impl Cluster {
     pub fn committed(&self, group: &str, topic: &str, partition: i32) -> Option<i64> {
         let mut list = TopicPartitionList::new();
         list.add_partition(topic, partition);
-        let offsets = self.consumer(group).committed_offsets(list, PATIENCE).unwrap();
+        let offsets = self.consumer(group).committed_offsets(list, TIMEOUT).unwrap();
         offsets.elements()[0].offset().to_raw().filter(|&offset| offset >= 0)
     }
 }

@@ -7,5 +7,5 @@ pub mod time;
 
 pub use convert::{strip, to_f, to_i, to_wide_i};
 pub use encoding::Encoding;
-pub use regex::{Captures, Flags, GaveUp, Matcher, Regex};
+pub use regex::{BacktrackLimit, Captures, Flags, Matcher, Regex};
 pub use time::{Strftime, Strptime, TimeWriter, Zone, parse_time};

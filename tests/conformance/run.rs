@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::case::{Action, CAPTURE, Case, Data, Step, TAIL};
 use crate::observe::{Observer, difference, lines};
-use crate::support::{Agent, PATIENCE, Signal, Sink, free_port, holds_within};
+use crate::support::{Agent, Signal, Sink, TIMEOUT, free_port, holds_within};
 
 /// No condition says that nothing more will come, so an event too many gets this long to show.
 const QUIET: Duration = Duration::from_millis(300);
@@ -105,7 +105,7 @@ impl<'a> Run<'a> {
     }
 
     fn start(&mut self) -> bool {
-        self.agent.try_start(self.case.start_seconds.map_or(PATIENCE, Duration::from_secs_f64))
+        self.agent.try_start(self.case.start_seconds.map_or(TIMEOUT, Duration::from_secs_f64))
     }
 
     /// For an agent that never ran. A refusal counts only if its message names the cause.
@@ -147,7 +147,7 @@ impl<'a> Run<'a> {
             }
             Step::Remove { remove } => fs::remove_file(agent.path(remove))?,
             Step::Sleep { sleep: seconds } => sleep(Duration::from_secs_f64(*seconds)),
-            Step::WaitEvents { wait_events } => _ = holds_within(PATIENCE / 2, || self.sink.count() >= *wait_events),
+            Step::WaitEvents { wait_events } => _ = holds_within(TIMEOUT / 2, || self.sink.count() >= *wait_events),
             Step::Signal { signal: name } => self.agent.signal(signal(name)),
             Step::Agent { agent: Action::Stop } => _ = self.agent.stop(),
             Step::Agent { agent: Action::Start } => _ = self.start(),
@@ -217,7 +217,7 @@ fn request(port: u16, method: &str, path: &str, headers: Option<&toml::Table>, b
     head.extend(headers.iter().map(|(name, value)| format!("{name}: {}\r\n", value.as_str().unwrap())));
 
     let mut stream = TcpStream::connect(("127.0.0.1", port))?;
-    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.set_read_timeout(Some(TIMEOUT))?;
     stream.write_all(&[head.as_bytes(), b"\r\n", body].concat())?;
     let status = |line: String| line.strip_prefix("HTTP/")?.split(' ').nth(1)?.parse().ok();
     let mut statuses = BufReader::new(stream).lines().map_while(Result::ok).filter_map(status);

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::net::TcpStream;
 
-use crate::support::{Agent, PATIENCE, free_port, wait_until};
+use crate::support::{Agent, TIMEOUT, free_port, wait_until};
 use serde_json::json;
 
 #[test]
@@ -17,7 +17,7 @@ fn a_file_is_written_although_its_buffer_cannot_be() {
     agent.write("taken", "a file where the buffer needs a folder");
     agent.start();
     let mut client = TcpStream::connect(("127.0.0.1", port)).unwrap();
-    client.set_read_timeout(Some(PATIENCE)).unwrap();
+    client.set_read_timeout(Some(TIMEOUT)).unwrap();
     let message = json!(["app", 1_700_000_000, {"message": "one"}, {"chunk": "id"}]);
     client.write_all(&rmp_serde::to_vec(&message).unwrap()).unwrap();
     assert_eq!(rmpv::decode::read_value(&mut client).unwrap()["ack"].as_str(), Some("id"));
@@ -38,7 +38,7 @@ fn an_agent_that_is_started_twice_leaves_the_chunks_of_the_first_alone() {
         let draft = format!("buffer/buffer.b{}.log.part", "1".repeat(32));
         first.write(&draft, "half");
         let mut second = Agent::new(&config.replace("{DIR}", first.dir().to_str().unwrap()));
-        assert!(!second.try_start(crate::support::PATIENCE));
+        assert!(!second.try_start(crate::support::TIMEOUT));
         assert_eq!((second.wait(), first.read(&draft)), (Some(1), b"half".to_vec()), "{}", second.log());
     }
 }

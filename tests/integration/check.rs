@@ -174,3 +174,18 @@ fn the_packages_configuration_loads_as_it_is_and_with_its_example() {
         assert!(succeeded, "{printed}");
     }
 }
+
+#[test]
+fn a_source_that_is_included_twice_shares_its_pos_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("app.conf");
+    std::fs::write(&file, "<source>\n@type tail\npath a\npos_file p\ntag a\nformat none\n</source>").unwrap();
+    let errors = messages(&format!("@include {}\n", file.display()).repeat(2), "errors");
+    assert!(matches!(&errors[..], [only] if only.contains("the same `pos_file`")), "{errors:?}");
+}
+
+#[test]
+fn a_warning_about_a_flat_parameter_has_the_name_that_was_written() {
+    let warnings = messages("<match **>\n@type file\npath a\nretry_limit 10times\n</match>", "warnings");
+    assert!(warnings[0].contains("after the number in `retry_limit`"), "{warnings:?}");
+}

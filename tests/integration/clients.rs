@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::process::Command;
 
-use crate::support::{Agent, Event, PATIENCE, Sink, files_in, free_port};
+use crate::support::{Agent, Event, Sink, TIMEOUT, files_in, free_port};
 use serde_json::{Value as Json, json};
 
 /// An agent with one source, which passes everything on to a sink.
@@ -61,7 +61,7 @@ fn record(event: &Event) -> Json {
 /// Sends bytes, and returns all that comes back until the agent closes the connection.
 fn exchange(port: u16, bytes: impl AsRef<[u8]>) -> String {
     let (mut client, mut reply) = (TcpStream::connect(("127.0.0.1", port)).unwrap(), String::new());
-    client.set_read_timeout(Some(PATIENCE)).unwrap();
+    client.set_read_timeout(Some(TIMEOUT)).unwrap();
     client.write_all(bytes.as_ref()).unwrap();
     client.read_to_string(&mut reply).unwrap();
     reply

@@ -37,7 +37,7 @@ fn an_unreadable_file() {
 fn a_regex_that_does_not_match_and_a_tag_with_no_match() {
     let agent = status_says(
         &tail("format /^(?<word>a) (?<number>\\d+)$/"),
-        &["1 dropped as unparsed", "pattern not matched: \"a line\""],
+        &["1 unparsed (see dead letters)", "pattern not matched: \"a line\""],
     );
     agent.write("sample", "a line\r\na 1");
     let (_, tried) = agent.command(&["try", "sample"]);
@@ -46,7 +46,7 @@ fn a_regex_that_does_not_match_and_a_tag_with_no_match() {
         tried.contains(r#"app {"word":"a","number":"1"}"#) && tried.contains("no <match> takes the tag app"),
         "{tried}"
     );
-    status_says(&tail("format none"), &["1 dropped as unmatched", "no patterns matched tag=\"app\""]);
+    status_says(&tail("format none"), &["1 unmatched (see dead letters)", "no patterns matched tag=\"app\""]);
 }
 
 #[test]

@@ -168,9 +168,9 @@ fn a_pos_file_that_another_process_writes_to_is_refused_and_left_alone() {
     agent.write("a.pos", "a.log\t0000000000000000\t0000000000000001\n");
     let before = agent.read("a.pos");
     let fluentd = std::fs::File::options().read(true).write(true).open(agent.path("a.pos")).unwrap();
-    assert!(!agent.try_start(crate::support::PATIENCE));
+    assert!(!agent.try_start(crate::support::TIMEOUT));
     assert!(agent.log().contains(&format!("process {}", std::process::id())) && agent.read("a.pos") == before);
     drop(fluentd);
     // A child that another test is spawning may hold a copy for a moment.
-    wait_until("the agent starts", || agent.try_start(crate::support::PATIENCE));
+    wait_until("the agent starts", || agent.try_start(crate::support::TIMEOUT));
 }

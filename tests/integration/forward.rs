@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use crate::support::{Agent, PATIENCE, Sink, free_port};
+use crate::support::{Agent, Sink, TIMEOUT, free_port};
 use serde_json::json;
 
 fn server(port: u16, more: &str) -> String {
@@ -24,7 +24,7 @@ fn relay(output: &str) -> (Agent, u16) {
 
 fn connect(port: u16) -> TcpStream {
     let client = TcpStream::connect(("127.0.0.1", port)).unwrap();
-    client.set_read_timeout(Some(PATIENCE)).unwrap();
+    client.set_read_timeout(Some(TIMEOUT)).unwrap();
     client
 }
 

@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use crate::support::{Agent, PATIENCE, Signal, Sink, forward, free_port, tail, wait_until};
+use crate::support::{Agent, Signal, Sink, TIMEOUT, forward, free_port, tail, wait_until};
 
 fn relay(port: u16) -> String {
     format!("<source>\n@type forward\nbind 127.0.0.1\nport {port}\n</source>\n")
@@ -14,7 +14,7 @@ fn send(port: u16, message: &str) {
     let event = ("app", 1, serde_json::json!({"message": message}), serde_json::json!({"chunk": message}));
     let mut socket = TcpStream::connect(("127.0.0.1", port)).unwrap();
     socket.write_all(&rmp_serde::to_vec(&event).unwrap()).unwrap();
-    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    socket.set_read_timeout(Some(TIMEOUT)).unwrap();
     socket.read_exact(&mut [0; 5]).unwrap();
 }
 

@@ -63,7 +63,7 @@ fn an_event_on_which_a_regex_gives_up_goes_to_the_error_label() {
     let line = format!("{} {} alice@alice", "a".repeat(400), "b".repeat(60));
     for rule in rules(r"(?:(b|b)+c|(alice))@\2") {
         let (printed, errors) = run(&rule, &line);
-        assert!(!printed.contains("alice") && printed.contains("a regex gave up"), "{rule}: {printed}");
+        assert!(!printed.contains("alice") && printed.contains("its backtracking limit"), "{rule}: {printed}");
         assert_eq!((errors.lines().count(), errors.contains("alice")), (1, true), "{rule}");
     }
 }

@@ -25,7 +25,7 @@ impl Host {
     /// Switched to tailfwd, which holds two lines that it cannot deliver.
     fn in_outage(before_output: &str) -> Self {
         let host = Self::new(before_output);
-        host.expect("--apply", true, "tailfwd runs in the place of td-agent");
+        host.expect("--apply", true, "tailfwd has replaced td-agent");
         host.0.append("in.log", "a\nb\n");
         wait_until("the lines are queued", || host.0.report("out")["buffer"]["queued_chunks"] != 0);
         host

@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
 use std::sync::{Arc, mpsc};
 
-use crate::support::{Agent, PATIENCE, Sink};
+use crate::support::{Agent, Sink, TIMEOUT};
 use serde_json::json;
 
 const TAIL: &str = "<source>
@@ -85,7 +85,7 @@ fn chunks_share_one_tls_tunnel_and_no_field_adds_a_header() {
     agent.write("in.log", ["a", "b\r\nX-More: 1", "c d"].map(line).concat());
     agent.start();
 
-    let next = || requests.recv_timeout(PATIENCE).unwrap();
+    let next = || requests.recv_timeout(TIMEOUT).unwrap();
     assert_eq!(next()[0], format!("CONNECT {address} HTTP/1.1"));
     let mut posts = [next(), next()];
     posts.sort();

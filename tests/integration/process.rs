@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::net::TcpStream;
 
-use crate::support::{Agent, PATIENCE, Signal, Sink, free_port};
+use crate::support::{Agent, Signal, Sink, TIMEOUT, free_port};
 use serde_json::json;
 
 /// A relay that has acknowledged one event, and would hold it for an hour.
@@ -27,7 +27,7 @@ fn holding_an_event(sink: &Sink) -> Agent {
     ));
     agent.start();
     let mut sender = TcpStream::connect(("127.0.0.1", port)).unwrap();
-    sender.set_read_timeout(Some(PATIENCE)).unwrap();
+    sender.set_read_timeout(Some(TIMEOUT)).unwrap();
     sender.write_all(&rmp_serde::to_vec(&json!(["app", 1, { "message": "held" }, { "chunk": "c" }])).unwrap()).unwrap();
     assert_eq!(rmpv::decode::read_value(&mut sender).unwrap()["ack"].as_str(), Some("c"));
     assert_eq!(sink.count(), 0);
@@ -62,7 +62,7 @@ fn term_and_int_stop_cleanly_and_other_signals_do_not_kill() {
 #[test]
 fn a_refused_configuration_shows_file_line_text_and_suggestion() {
     let mut agent = Agent::new("<source>\n  @type froward\n</source>");
-    assert!(!agent.try_start(PATIENCE));
+    assert!(!agent.try_start(TIMEOUT));
     assert_eq!(agent.wait(), Some(1));
     for part in ["agent.conf:2", "@type froward", "did you mean", "forward"] {
         assert!(agent.log().contains(part), "{part}");
@@ -73,7 +73,7 @@ fn a_refused_configuration_shows_file_line_text_and_suggestion() {
 fn a_missing_configuration_is_named() {
     let mut agent = Agent::new("");
     agent.config_name = "absent.conf".into();
-    assert!(!agent.try_start(PATIENCE));
+    assert!(!agent.try_start(TIMEOUT));
     assert_eq!(agent.wait(), Some(1));
     assert!(agent.log().contains("absent.conf: No such file"));
 }
@@ -90,7 +90,7 @@ fn flags_win_over_the_configured_log_level() {
             tail("agent.conf/pos")
         ));
         agent.args = flags.split_whitespace().map(String::from).collect();
-        assert!(!agent.try_start(PATIENCE));
+        assert!(!agent.try_start(TIMEOUT));
         assert_eq!(agent.wait(), Some(1));
         assert_eq!((agent.log().contains("`stray`"), agent.log().contains("[info]")), (warns, informs), "{flags}");
     }

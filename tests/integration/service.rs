@@ -5,7 +5,7 @@ use std::io::Write;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::net::UnixDatagram;
 
-use crate::support::{Agent, PATIENCE, Signal, Sink, files_in, forward, free_port, tail, wait_until};
+use crate::support::{Agent, Signal, Sink, TIMEOUT, files_in, forward, free_port, tail, wait_until};
 use rustix::process::{Pid, geteuid, kill_process};
 
 const STDOUT: &str = "<match **>\n@type stdout\n</match>";
@@ -88,7 +88,7 @@ fn a_daily_log_is_named_after_its_day() {
 fn systemd_hears_of_the_start_the_watchdog_a_reload_and_the_stop() {
     let mut agent = Agent::new(STDOUT);
     let systemd = UnixDatagram::bind(agent.path("notify")).unwrap();
-    systemd.set_read_timeout(Some(PATIENCE)).unwrap();
+    systemd.set_read_timeout(Some(TIMEOUT)).unwrap();
     agent.env = vec![
         ("NOTIFY_SOCKET".into(), agent.path("notify").display().to_string()),
         ("WATCHDOG_USEC".into(), "300000".into()),

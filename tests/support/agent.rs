@@ -9,7 +9,7 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-use super::{PATIENCE, holds_within};
+use super::{TIMEOUT, holds_within};
 
 const LOG: &str = ".agent.log";
 
@@ -86,7 +86,7 @@ impl Agent {
     /// Starts the agent and waits until it says that it is running.
     #[track_caller]
     pub fn start(&mut self) {
-        assert!(self.try_start(PATIENCE), "the agent did not start");
+        assert!(self.try_start(TIMEOUT), "the agent did not start");
     }
 
     /// Starts the agent. Returns whether it said that it is running, before it ended and within `limit`.
@@ -183,7 +183,7 @@ impl Agent {
 
     /// Waits for the agent to end and returns its exit code, or `None` if a signal ended it or it had to be killed.
     pub fn wait(&mut self) -> Option<i32> {
-        holds_within(PATIENCE, || self.exit_status().is_some());
+        holds_within(TIMEOUT, || self.exit_status().is_some());
         self.kill();
         self.exit_status()?.code()
     }

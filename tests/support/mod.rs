@@ -23,7 +23,7 @@ pub use seaweed::Seaweed;
 pub use sink::{Event, Sink};
 
 /// How long to wait for what must happen. Only a failing test waits it out.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Whether `condition` comes true within `limit`.
 pub fn holds_within(limit: Duration, mut condition: impl FnMut() -> bool) -> bool {
@@ -40,7 +40,7 @@ pub fn holds_within(limit: Duration, mut condition: impl FnMut() -> bool) -> boo
 /// Waits for `condition`, and fails the test if it never comes true.
 #[track_caller]
 pub fn wait_until(what: &str, condition: impl FnMut() -> bool) {
-    assert!(holds_within(PATIENCE, condition), "gave up waiting until {what}");
+    assert!(holds_within(TIMEOUT, condition), "gave up waiting until {what}");
 }
 
 /// A loopback port that is free for TCP and UDP, and that no other test is given in the meantime.

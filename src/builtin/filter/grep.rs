@@ -6,7 +6,7 @@ use serde::Deserialize;
 use crate::config::{self, Names, SectionReader, without_equals_sign};
 use crate::event::{Accessor, Entries, Record, Tag};
 use crate::plugin::{Filter, Filtered, Plugin, Setup, text_of};
-use crate::text::{Flags, GaveUp, Matcher, Regex};
+use crate::text::{BacktrackLimit, Flags, Matcher, Regex};
 
 /// The highest `N` in the old parameters `regexpN` and `excludeN`.
 const MAX_NUMBERED: usize = 20;
@@ -141,7 +141,7 @@ impl Grep {
                     && value.is_none()
                     && test.key.top_level_name().is_none()
                     && test.key.is_blocked(record);
-                if test.matcher.is_match(text_of(value, printed)).map_err(|_| GaveUp::REASON)? == wanted {
+                if test.matcher.is_match(text_of(value, printed)).map_err(|_| BacktrackLimit::REASON)? == wanted {
                     return Ok(true);
                 }
             }

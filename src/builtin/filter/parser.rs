@@ -64,7 +64,7 @@ impl Plugin for Params {
             remainder: Vec::new(),
             shaped: Vec::new(),
         };
-        Ok(UntilReady::around(filter, |filter| filter.parser.can_parse(), setup.rejects()))
+        Ok(UntilReady::around(filter, |filter| filter.parser.is_ready_or_panics(), setup.rejects()))
     }
 }
 
@@ -114,7 +114,9 @@ impl Filter for ParserFilter {
             }
         }
         if self.params.emit_invalid_record_to_error && !self.params.reserve_data {
-            self.dead_letters.keep(&mut parsed.unusable, (tag, None), &out.receipt, &mut out.pressure);
+            self.dead_letters.keep(&mut parsed.bad_input, (tag, None), &out.receipt, &mut out.pressure);
+        } else if !self.params.reserve_data {
+            self.dead_letters.discard(parsed.bad_input);
         }
     }
 }

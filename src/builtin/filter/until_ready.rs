@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use crate::event::{Batch, Entries, Guarantee, Tag};
 use crate::metrics::warn_throttled;
-use crate::plugin::{Emitter, Filter, Filtered, Gate, READY_CHECK};
+use crate::plugin::{Emitter, Filter, Filtered, Gate, READY_POLL_INTERVAL};
 
 pub struct UntilReady<F> {
     inner: F,
@@ -78,7 +78,7 @@ impl<F: Filter + 'static> Filter for UntilReady<F> {
     }
 
     fn period(&self) -> Option<Duration> {
-        self.may_wait.then_some(READY_CHECK)
+        self.may_wait.then_some(READY_POLL_INTERVAL)
     }
 
     fn tick(&mut self, out: &mut Filtered) {

@@ -2,7 +2,7 @@
 
 /// Appends `text` with tabs and line ends written as `\t`, `\n` and `\r`.
 #[inline]
-pub(super) fn write_cell(text: &[u8], out: &mut Vec<u8>) {
+pub(super) fn write_escaped_field(text: &[u8], out: &mut Vec<u8>) {
     write_escaped(text, memchr::memchr3_iter(b'\t', b'\n', b'\r', text), out);
 }
 

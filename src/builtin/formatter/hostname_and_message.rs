@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::cell::write_cell;
+use super::cell::write_escaped_field;
 use super::newline::LineEnd;
 use crate::builtin::defaults;
 use crate::config;
@@ -38,7 +38,7 @@ struct HostnameAndMessage {
 impl Formatter for HostnameAndMessage {
     fn format(&mut self, _: &str, event: Event<'_>, out: &mut Vec<u8>) -> Result<(), String> {
         let start = out.len();
-        write_cell(text_of(event.record.get(b"hostname"), &mut self.printed), out);
+        write_escaped_field(text_of(event.record.get(b"hostname"), &mut self.printed), out);
         out.push(b' ');
         let host = start..out.len();
         let mut rest = text_of(event.record.get(self.key.as_bytes()), &mut self.printed);

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use smart_default::SmartDefault;
 
-use super::cell::write_cell;
+use super::cell::write_escaped_field;
 use super::newline::LineEnd;
 use crate::config;
 use crate::event::json;
@@ -43,7 +43,7 @@ impl Plugin for Params {
                 out.push(delimiter);
             }
             if self.output_tag {
-                write_cell(tag.as_bytes(), out);
+                write_escaped_field(tag.as_bytes(), out);
                 out.push(delimiter);
             }
             json::write(event.record.raw(), out);

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use smart_default::SmartDefault;
 
-use super::cell::{write_cell, write_on_one_line};
+use super::cell::{write_escaped_field, write_on_one_line};
 use crate::config;
 use crate::event::{Event, Text};
 use crate::plugin::{Formatter, Plugin, Setup};
@@ -55,7 +55,7 @@ impl Formatter for Stdout {
     fn format(&mut self, tag: &str, event: Event<'_>, out: &mut Vec<u8>) -> Result<(), String> {
         self.time.write(event.time, out);
         out.push(b' ');
-        write_cell(tag.as_bytes(), out);
+        write_escaped_field(tag.as_bytes(), out);
         out.extend_from_slice(b": ");
         self.text.clear();
         self.record.format(tag, event, &mut self.text)?;

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::cell::write_cell;
+use super::cell::write_escaped_field;
 use super::newline::LineEnd;
 use crate::builtin::defaults;
 use crate::config;
@@ -31,7 +31,7 @@ impl Plugin for Params {
                 if index > 0 {
                     out.extend_from_slice(self.delimiter.as_bytes());
                 }
-                write_cell(text_of(event.record.get(key.as_bytes()), &mut printed), out);
+                write_escaped_field(text_of(event.record.get(key.as_bytes()), &mut printed), out);
             }
         }))
     }

@@ -11,7 +11,7 @@ use crate::event::encode::{self, OpenHeader};
 use crate::event::{EventTime, Raw, Record, ShortRecord, Text, Value};
 use crate::plugin::helpers::time::{ReadAs, TimeParser, ZoneParams, invalid_time};
 use crate::plugin::{ParseError, Setup};
-use crate::text::{GaveUp, Matcher, Regex};
+use crate::text::{BacktrackLimit, Matcher, Regex};
 
 /// Chooses how a source reads text, with `@type` and a parser's name. The parameters here are shared by the parsers
 /// that find fields.
@@ -135,7 +135,7 @@ impl FieldWriter {
         text: Option<Text<'_>>,
         now: EventTime,
         out: &mut Vec<u8>,
-    ) -> Result<(), GaveUp> {
+    ) -> Result<(), BacktrackLimit> {
         match text {
             Some(text) if !self.is_null(text.bytes())? => {
                 match self.conversions.iter_mut().find(|conversion| conversion.is_for(name)) {
@@ -257,7 +257,7 @@ impl FieldWriter {
         raw: Raw<'_>,
         now: EventTime,
         out: &mut Vec<u8>,
-    ) -> Result<(), GaveUp> {
+    ) -> Result<(), BacktrackLimit> {
         match raw.value() {
             Value::Text(text) if self.is_null(text)? => encode::nil(out),
             Value::Nil | Value::Bool(false) => out.extend_from_slice(raw.bytes()),
@@ -270,7 +270,7 @@ impl FieldWriter {
     }
 
     #[inline]
-    fn is_null(&mut self, text: &[u8]) -> Result<bool, GaveUp> {
+    fn is_null(&mut self, text: &[u8]) -> Result<bool, BacktrackLimit> {
         match &mut self.null_pattern {
             _ if self.null_empty_string && text.is_empty() => Ok(true),
             Some(pattern) => pattern.is_match(text),

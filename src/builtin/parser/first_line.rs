@@ -1,7 +1,7 @@
 //! The regex that finds the first line of a record.
 
 use crate::event::Text;
-use crate::text::{GaveUp, Matcher, Regex};
+use crate::text::{BacktrackLimit, Matcher, Regex};
 
 pub struct FirstLine {
     pub matcher: Matcher,
@@ -13,15 +13,15 @@ impl FirstLine {
         Self { matcher: regex.matcher(), has_given_up: false }
     }
 
-    /// If the regex reaches its work limit on a line, that line starts a new record, so that it cannot spoil a valid
-    /// one. `check` then rejects the new record.
+    /// If the regex reaches its work limit on a line, that line starts a new record, so that it is not appended to the
+    /// previous, valid record. `check` then rejects the new record.
     #[inline]
     pub fn starts_record(&mut self, line: Text<'_>) -> bool {
         self.matcher.is_match(line.bytes()).inspect_err(|_| self.has_given_up = true).unwrap_or(true)
     }
 
     #[inline]
-    pub fn check(&mut self, record: Text<'_>) -> Result<(), GaveUp> {
+    pub fn check(&mut self, record: Text<'_>) -> Result<(), BacktrackLimit> {
         if self.has_given_up {
             self.matcher.is_match(record.bytes().split_inclusive(|&byte| byte == b'\n').next().unwrap_or_default())?;
         }

@@ -11,7 +11,7 @@ use crate::event::json::{Keys, fingerprint};
 use crate::event::{Text, Value, encode};
 use crate::plugin::helpers::time::ReadAs;
 use crate::plugin::{ParseError, Parsed, Parser, Plugin, Reading, Setup};
-use crate::text::{GaveUp, Matcher, Regex};
+use crate::text::{BacktrackLimit, Matcher, Regex};
 
 /// Reads `label:value` pairs with tabs between them, and skips a part that has no label. By default the field `time`
 /// holds the time.
@@ -95,8 +95,8 @@ impl Parser for Ltsv {
 fn split_at_matches(
     pattern: &mut Matcher,
     text: &[u8],
-    mut take: impl FnMut(std::ops::Range<usize>) -> Result<(), GaveUp>,
-) -> Result<(), GaveUp> {
+    mut take: impl FnMut(std::ops::Range<usize>) -> Result<(), BacktrackLimit>,
+) -> Result<(), BacktrackLimit> {
     let mut start = 0;
     let mut taken = Ok(());
     pattern.each_match(text, 0, |found| {

@@ -160,7 +160,7 @@ mod tests {
         let mut parser: Box<dyn Parser> = crate::testing::Rig::new().build(body).unwrap();
         let (line, mut out) = ("a".repeat(80) + "!", Parsed::new("".into(), Default::default()));
         assert!(parser.starts_record(line.as_str().into()));
-        assert_eq!(parser.parse(line.as_str().into(), &mut out), Err(crate::text::GaveUp.into()));
+        assert_eq!(parser.parse(line.as_str().into(), &mut out), Err(crate::text::BacktrackLimit.into()));
         assert_eq!(parser.parse("aa".into(), &mut out), Ok(()));
     }
 }

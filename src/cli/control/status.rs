@@ -112,11 +112,12 @@ fn counters(report: &Report) -> String {
     };
     let events =
         report.events.iter().filter(is_shown).map(|(&what, &count)| format!("{} {}", HumanCount(count), name(what)));
-    let dropped = report
-        .dropped
-        .iter()
-        .filter(is_shown)
-        .map(|(&why, &count)| format!("{} dropped as {}", HumanCount(count), name(why)));
+    let dropped = report.dropped.iter().filter(is_shown).map(|(&why, &count)| match why {
+        Count::Unparsed | Count::TooLong | Count::Invalid | Count::Unmatched => {
+            format!("{} {} (see dead letters)", HumanCount(count), name(why))
+        }
+        _ => format!("{} dropped ({})", HumanCount(count), name(why)),
+    });
     Vec::from_iter(events.chain(dropped)).join(", ")
 }
 
@@ -185,8 +186,8 @@ fn buffer(buffer: &BufferReport) -> Vec<String> {
     let percent = 100 * bytes / limit_bytes.max(1);
     let mut fill = format!("{kind} buffer: {} of {} ({percent}%)", HumanBytes(bytes), HumanBytes(limit_bytes));
     fill.extend((bytes > 0).then(|| format!(", the oldest chunk is {} old", span(age_seconds))));
-    let stuck = if stuck_seconds > 0 { format!(" for {}", span(stuck_seconds)) } else { String::new() };
-    [fill].into_iter().chain(buffer.waiting.as_ref().map(|why| format!("waiting{stuck}: {why}"))).collect()
+    let state = if stuck_seconds > 0 { format!("blocked for {}", span(stuck_seconds)) } else { "waiting".into() };
+    [fill].into_iter().chain(buffer.waiting.as_ref().map(|why| format!("{state}: {why}"))).collect()
 }
 
 fn server(server: &ServerReport) -> String {

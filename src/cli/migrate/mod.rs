@@ -82,7 +82,7 @@ impl Migrate {
                 );
             }
             (true, _) => self.switch(&old, &survey)?,
-            _ => say("Nothing was changed. `tailfwd migrate --apply` switches."),
+            _ => say("Nothing was changed. Run `tailfwd migrate --apply` to switch."),
         }
         Ok(())
     }
@@ -97,7 +97,7 @@ impl Migrate {
             return Err("tailfwd.service is not installed; nothing was changed".into());
         }
         if new.is_running()? && new.is_enabled()? && !old.unit.is_enabled()? {
-            say(&format!("tailfwd already runs in the place of {}", old.unit.0));
+            say(&format!("tailfwd has already replaced {}", old.unit.0));
             return Ok(());
         }
         if old.unit.is_running()? {
@@ -120,7 +120,7 @@ impl Migrate {
             roll_back(old, &survey.pos_files, self.timeout(), true)?;
             return Err(format!("the switch was undone: {why}; {} may say more", log_path().display()).into());
         }
-        say(&format!("tailfwd runs in the place of {}. `tailfwd migrate --rollback` undoes this.", old.unit.0));
+        say(&format!("tailfwd has replaced {}. `tailfwd migrate --rollback` undoes this.", old.unit.0));
         Ok(())
     }
 }

@@ -23,7 +23,7 @@ pub fn print(old: &OldService, survey: &Survey) -> Result<(), Failure> {
     let paths = |paths: &[PathBuf]| Vec::from_iter(paths.iter().map(|path| path.display().to_string()));
     let verdict = if survey.errors.is_empty() { "loads" } else { "does not load" };
     let buffer = |output: &survey::OutputSurvey| match output.chunks.first() {
-        _ if output.is_in_memory => format!("{}: in memory, so it is flushed first", output.name),
+        _ if output.is_in_memory => format!("{}: memory buffer, which is flushed before the switch", output.name),
         Some(chunk) => format!("{}: {} chunks in {}", output.name, output.chunks.len(), folder_of(chunk).display()),
         None => format!("{}: no chunks", output.name),
     };

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use crate::event::{Event, EventTime, Number, Raw, Record, Value};
 use crate::ruby;
-use crate::text::{GaveUp, Matcher};
+use crate::text::{BacktrackLimit, Matcher};
 
 pub enum Condition {
     Always(bool),
@@ -50,7 +50,7 @@ pub enum Relation {
 }
 
 impl Condition {
-    pub fn holds(&mut self, tag: &str, event: Event<'_>, printed: &mut Vec<u8>) -> Result<bool, GaveUp> {
+    pub fn holds(&mut self, tag: &str, event: Event<'_>, printed: &mut Vec<u8>) -> Result<bool, BacktrackLimit> {
         let mut first_other = |parts: &mut [Self], usual| {
             let mut verdicts = parts.iter_mut().map(|part| part.holds(tag, event, printed));
             verdicts.find(|verdict| *verdict != Ok(usual)).unwrap_or(Ok(usual))
@@ -94,7 +94,7 @@ impl PathStep {
 
 impl Test {
     #[inline]
-    fn passes(&mut self, value: Value<'_>, printed: &mut Vec<u8>) -> Result<bool, GaveUp> {
+    fn passes(&mut self, value: Value<'_>, printed: &mut Vec<u8>) -> Result<bool, BacktrackLimit> {
         Ok(match (self, value) {
             (Self::IsNil(expected), _) => matches!(value, Value::Nil) == *expected,
             (_, Value::Nil) => false,

@@ -8,7 +8,7 @@ mod tests;
 use self::condition::Condition;
 use crate::config::{self, SectionReader};
 use crate::event::{Entries, Event};
-use crate::text::GaveUp;
+use crate::text::BacktrackLimit;
 
 const PARAMETER: &str = "message_matcher";
 
@@ -29,7 +29,7 @@ impl MessageMatcher {
     }
 
     #[inline]
-    pub fn matches(&mut self, tag: &str, event: Event<'_>) -> Result<bool, GaveUp> {
+    pub fn matches(&mut self, tag: &str, event: Event<'_>) -> Result<bool, BacktrackLimit> {
         self.condition.holds(tag, event, &mut self.printed)
     }
 

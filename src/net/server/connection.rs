@@ -5,20 +5,20 @@ use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use super::shutdown::{SHUTDOWN_BYTES, SHUTDOWN_READING, SHUTDOWN_SILENCE, ShutdownSignal};
+use super::shutdown::{SHUTDOWN_BYTES, SHUTDOWN_IDLE_TIMEOUT, SHUTDOWN_READ_TIMEOUT, ShutdownSignal};
 use crate::event::Block;
 use crate::net::read_budget::BudgetShare;
 use crate::net::stream::Stream;
 use crate::net::timeout::within;
 
-/// After a pause only this much is read: enough to see where a message goes, and little to hold if it must wait.
+/// The size of the first read after an idle period: enough to route a message, and cheap to keep under backpressure.
 const FIRST_READ_SIZE: usize = 4 << 10;
 const READ_SIZE: usize = 256 << 10;
-/// A connection that waits with no more than this gives its read buffer back.
-const SMALL_REST: usize = 16 << 10;
-/// A read buffer that has grown beyond this is given up once its message is done.
+/// An idle connection with at most this many unprocessed bytes shrinks its read buffer to fit them.
+const SHRINK_THRESHOLD: usize = 16 << 10;
+/// A read buffer that has grown larger is replaced by a small one once its message is processed.
 const LARGE_BUFFER: usize = 4 << 20;
-/// A connection that is paused for longer gives up its turn, since others may feed a buffer that has room.
+/// A connection that is paused for longer releases its read permit, since others may feed an output that is not full.
 const SHORT_PAUSE: Duration = Duration::from_millis(500);
 
 /// A client, as an input sees it.
@@ -26,11 +26,11 @@ pub struct Connection {
     pub peer: SocketAddr,
     stream: Stream,
     timeout: Duration,
-    stop: ShutdownSignal,
+    shutdown: ShutdownSignal,
     share: BudgetShare,
-    read_since_stop: usize,
-    /// The count of `read_since_stop` at which reading ends, once that count is known.
-    last_byte: Option<usize>,
+    read_since_shutdown: usize,
+    /// The count of `read_since_shutdown` at which reading ends, once that count is known.
+    shutdown_read_limit: Option<usize>,
 }
 
 impl Connection {
@@ -38,34 +38,34 @@ impl Connection {
         peer: SocketAddr,
         stream: Stream,
         timeout: Duration,
-        stop: ShutdownSignal,
+        shutdown: ShutdownSignal,
         share: BudgetShare,
     ) -> Self {
-        Self { peer, stream, timeout, stop, share, read_since_stop: 0, last_byte: None }
+        Self { peer, stream, timeout, shutdown, share, read_since_shutdown: 0, shutdown_read_limit: None }
     }
 
     /// Appends the next bytes to `buffer`, which holds the start of an unfinished message or nothing. Returns false
-    /// once no more will come, and fails with `UnexpectedEof` if the peer closes in order inside a message. May be
+    /// once no more will come, and fails with `UnexpectedEof` if the peer closes cleanly in the middle of one. May be
     /// cancelled and called again.
     ///
-    /// A large buffer is borrowed only while there is something to put into it.
+    /// `buffer` shrinks while the connection is idle.
     pub async fn read(&mut self, buffer: &mut Block) -> io::Result<bool> {
         self.read_holding(buffer, 0).await
     }
 
     /// As `read`, for a caller that keeps `held` bytes of the unfinished message outside `buffer`.
     pub async fn read_holding(&mut self, buffer: &mut Block, held: usize) -> io::Result<bool> {
-        if self.has_read_last_byte() {
+        if self.is_at_shutdown_read_limit() {
             return Ok(false);
         }
         self.share.hold(held + buffer.len());
-        self.stop.unless_stopped(self.share.wait()).await;
+        self.shutdown.unless_stopped(self.share.wait()).await;
         let is_between_messages = held == 0 && buffer.is_empty();
-        let Self { stream, stop, timeout, share, .. } = self;
+        let Self { stream, shutdown, timeout, share, .. } = self;
         let arrival = poll_fn(|context| {
             make_room(buffer, share.read_limit());
             let polled = stream.poll_read(context, buffer);
-            if polled.is_pending() && buffer.len() <= SMALL_REST {
+            if polled.is_pending() && buffer.len() <= SHRINK_THRESHOLD {
                 *buffer = Block::copy_of(buffer);
             }
             polled
@@ -74,10 +74,10 @@ impl Connection {
             if is_between_messages {
                 arrival.await
             } else {
-                within(*timeout, "a message did not continue", arrival).await
+                within(*timeout, "the rest of a message did not arrive", arrival).await
             }
         };
-        let silence = if is_between_messages { SHUTDOWN_SILENCE } else { SHUTDOWN_READING };
+        let idle_timeout = if is_between_messages { SHUTDOWN_IDLE_TIMEOUT } else { SHUTDOWN_READ_TIMEOUT };
         let count = tokio::select! {
             biased;
             arrived = arrival => match arrived {
@@ -85,33 +85,33 @@ impl Connection {
                 Err(error) if error.kind() == io::ErrorKind::ConnectionReset && is_between_messages => 0,
                 arrived => arrived?,
             },
-            () = stop.wait_and_linger(silence) => return Ok(false),
+            () = shutdown.wait_and_linger(idle_timeout) => return Ok(false),
         };
         if count == 0 && !is_between_messages {
             return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the peer left in the middle of a message"));
         }
-        self.read_since_stop += if self.stop.has_begun() { count } else { 0 };
+        self.read_since_shutdown += if self.shutdown.has_begun() { count } else { 0 };
         Ok(count > 0)
     }
 
-    fn has_read_last_byte(&mut self) -> bool {
-        if self.last_byte.is_none()
-            && (self.read_since_stop > SHUTDOWN_BYTES || self.stop.is_older_than(SHUTDOWN_READING))
+    fn is_at_shutdown_read_limit(&mut self) -> bool {
+        if self.shutdown_read_limit.is_none()
+            && (self.read_since_shutdown > SHUTDOWN_BYTES || self.shutdown.is_older_than(SHUTDOWN_READ_TIMEOUT))
         {
-            self.last_byte = Some(self.read_since_stop + self.stream.receive_queue_length().unwrap_or(0));
+            self.shutdown_read_limit = Some(self.read_since_shutdown + self.stream.receive_queue_length().unwrap_or(0));
         }
-        self.last_byte.is_some_and(|last_byte| self.read_since_stop >= last_byte)
+        self.shutdown_read_limit.is_some_and(|shutdown_read_limit| self.read_since_shutdown >= shutdown_read_limit)
     }
 
     pub async fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.stream.write(&mut [IoSlice::new(bytes)], self.timeout).await
     }
 
-    /// Waits for room in a buffer or the like, but not beyond a shutdown.
+    /// Waits for `until`, which is usually the end of backpressure, or for shutdown.
     pub async fn pause(&mut self, until: impl Future<Output = ()>) {
-        let mut until = std::pin::pin!(self.stop.unless_stopped(until));
+        let mut until = std::pin::pin!(self.shutdown.unless_stopped(until));
         if tokio::time::timeout(SHORT_PAUSE, &mut until).await.is_err() {
-            self.share.give_up_turn();
+            self.share.release_read_permit();
             until.await;
         }
     }
@@ -145,11 +145,11 @@ mod tests {
     async fn a_connection_whose_turn_comes_late_in_a_stop_reads_what_had_arrived_and_no_more() {
         let (mut client, socket) = tokio::net::UnixStream::pair().unwrap();
         client.write_all(&[7; 3 * FIRST_READ_SIZE]).await.unwrap();
-        let stopped_at = watch::Sender::new(Some(Instant::now() - 2 * SHUTDOWN_READING));
+        let stopped_at = watch::Sender::new(Some(Instant::now() - 2 * SHUTDOWN_READ_TIMEOUT));
         let mut connection = Connection::new(
             ([127, 0, 0, 1], 0).into(),
             socket.into(),
-            SHUTDOWN_READING,
+            SHUTDOWN_READ_TIMEOUT,
             ShutdownSignal(stopped_at.subscribe()),
             ReadBudget::new(1 << 20).share(),
         );

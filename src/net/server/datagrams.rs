@@ -8,7 +8,7 @@ use socket2::SockRef;
 use tokio::net::UdpSocket;
 
 use super::listener::Server;
-use super::shutdown::{SHUTDOWN_READING, SHUTDOWN_SILENCE, ShutdownSignal};
+use super::shutdown::{SHUTDOWN_IDLE_TIMEOUT, SHUTDOWN_READ_TIMEOUT, ShutdownSignal};
 use super::sockets::{Address, Lease, Sockets};
 use crate::metrics::{Count, Counters, inherit, warn_throttled};
 use crate::net::endpoint;
@@ -129,14 +129,14 @@ impl Inbox {
     pub async fn read(&mut self, burst: &mut Burst) -> bool {
         burst.bytes.clear();
         burst.datagrams.clear();
-        while burst.datagrams.is_empty() && !self.stop.is_older_than(SHUTDOWN_READING) {
+        while burst.datagrams.is_empty() && !self.stop.is_older_than(SHUTDOWN_READ_TIMEOUT) {
             // A socket that is never empty must not keep the thread from other tasks.
             tokio::task::yield_now().await;
             tokio::select! {
                 biased;
                 Ok(()) = self.socket.readable() => self.take_waiting(burst),
                 // The runtime may not have heard yet of what the kernel holds.
-                () = self.stop.wait_and_linger(SHUTDOWN_SILENCE) => break,
+                () = self.stop.wait_and_linger(SHUTDOWN_IDLE_TIMEOUT) => break,
             }
         }
         self.report_lost();

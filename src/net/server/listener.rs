@@ -11,7 +11,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 use super::connection::Connection;
-use super::shutdown::{SHUTDOWN_ACCEPTING, SHUTDOWN_DEADLINE, SHUTDOWN_SILENCE, ShutdownSignal};
+use super::shutdown::{SHUTDOWN_ACCEPTING, SHUTDOWN_DEADLINE, SHUTDOWN_IDLE_TIMEOUT, ShutdownSignal};
 use super::sockets::{Address, Lease, Sockets};
 use crate::metrics::{inherit, warn_throttled};
 use crate::net::endpoint;
@@ -177,7 +177,7 @@ pub async fn accept<S, F>(
             biased;
             Some(_) = connections.join_next() => continue,
             accepted = listener.accept(), if connections.len() < max_connections => accepted,
-            () = stop.wait_and_linger(SHUTDOWN_SILENCE) => break,
+            () = stop.wait_and_linger(SHUTDOWN_IDLE_TIMEOUT) => break,
         };
         let (stream, peer) = match accepted {
             Ok(accepted) => accepted,

@@ -9,9 +9,9 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 /// After a shutdown, this much silence ends accepting, and a connection that is between messages.
-pub const SHUTDOWN_SILENCE: Duration = Duration::from_millis(20);
+pub const SHUTDOWN_IDLE_TIMEOUT: Duration = Duration::from_millis(20);
 pub const SHUTDOWN_ACCEPTING: Duration = Duration::from_millis(500);
-pub const SHUTDOWN_READING: Duration = Duration::from_secs(1);
+pub const SHUTDOWN_READ_TIMEOUT: Duration = Duration::from_secs(1);
 /// The most bytes that are read from a connection in that time.
 pub const SHUTDOWN_BYTES: usize = 8 << 20;
 /// Leaves time for what the kernel holds after that, and for the last replies.

@@ -21,10 +21,10 @@ pub enum Version {
     Tls13,
 }
 
-/// The words of a cipher list that select every suite below.
-const WORDS_FOR_ALL: &str = "ALL DEFAULT HIGH TLSv1.2 ECDHE EECDH ECDH kECDHE kEECDH";
+/// OpenSSL's cipher aliases that match every entry of `SUITES`.
+const ALIASES_FOR_ALL: &str = "ALL DEFAULT HIGH TLSv1.2 ECDHE EECDH ECDH kECDHE kEECDH";
 
-/// The suites of TLS 1.2, each with its name and the other words that select it.
+/// The suites of TLS 1.2, each with its OpenSSL name and the aliases that match it.
 const SUITES: [(CipherSuite, &str); 6] = {
     use CipherSuite::*;
     [
@@ -42,9 +42,9 @@ pub fn versions(provider: &CryptoProvider) -> Vec<&'static SupportedProtocolVers
     provider.cipher_suites.iter().map(SupportedCipherSuite::version).collect()
 }
 
-/// Holds only the suites that may be used. As in OpenSSL, `ciphers` does not affect TLS 1.3.
+/// Returns a provider that has only the allowed suites. As in OpenSSL, `ciphers` does not affect TLS 1.3.
 pub fn provider(versions: &RangeInclusive<Version>, ciphers: Option<&str>) -> Result<Arc<CryptoProvider>, String> {
-    #[allow(deprecated, reason = "rustls faults ring for having no post-quantum key exchange")]
+    #[allow(deprecated, reason = "rustls deprecates the ring provider because it has no post-quantum key exchange")]
     let mut provider = ring::default_provider();
     let known = std::mem::take(&mut provider.cipher_suites);
     if versions.contains(&Version::Tls13) {
@@ -55,7 +55,10 @@ pub fn provider(versions: &RangeInclusive<Version>, ciphers: Option<&str>) -> Re
         let chosen = select(ciphers.unwrap_or("ALL"));
         if chosen.is_empty() {
             let names = SUITES.map(|(_, words)| words.split(' ').next().unwrap_or_default());
-            return Err(format!("the list of ciphers allows none of those for TLS 1.2: {}", names.join(", ")));
+            return Err(format!(
+                "the cipher list matches no supported TLS 1.2 cipher; these are supported: {}",
+                names.join(", ")
+            ));
         }
         provider.cipher_suites.extend(chosen.iter().filter_map(|id| known.iter().find(|suite| suite.suite() == *id)));
     }
@@ -71,16 +74,16 @@ fn select(list: &str) -> Vec<CipherSuite> {
     let mut banned = Vec::new();
     for item in list.split([':', ',', ' ']) {
         let term = item.trim_start_matches(['!', '-', '+']).split('@').next().unwrap_or_default();
-        let fits = |words: &str| {
-            let words = words.split(' ').chain(WORDS_FOR_ALL.split(' '));
+        let matches = |words: &str| {
+            let words = words.split(' ').chain(ALIASES_FOR_ALL.split(' '));
             term.split('+').all(|wanted| words.clone().any(|word| word.eq_ignore_ascii_case(wanted)))
         };
-        let meant: Vec<_> = SUITES.iter().filter(|(_, words)| fits(words)).map(|(id, _)| *id).collect();
+        let matched: Vec<_> = SUITES.iter().filter(|(_, words)| matches(words)).map(|(id, _)| *id).collect();
         match item.chars().next() {
-            Some('!') => banned.extend(meant),
-            Some('-') => chosen.retain(|id| !meant.contains(id)),
-            Some('+') => chosen.sort_by_key(|id| meant.contains(id)),
-            _ => chosen.extend(meant.into_iter().filter(|id| !chosen.contains(id)).collect::<Vec<_>>()),
+            Some('!') => banned.extend(matched),
+            Some('-') => chosen.retain(|id| !matched.contains(id)),
+            Some('+') => chosen.sort_by_key(|id| matched.contains(id)),
+            _ => chosen.extend(matched.into_iter().filter(|id| !chosen.contains(id)).collect::<Vec<_>>()),
         }
     }
     chosen.retain(|id| !banned.contains(id));

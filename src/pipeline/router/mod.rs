@@ -22,7 +22,7 @@ use crate::event::{Batch, Guarantee, Receipt, Tag};
 use crate::metrics::{Count, Meter, warn_throttled};
 use crate::pipeline::watch::{Step, Watchers};
 use crate::plugin::{Emitter, Filter, Filtered, Pressure, Service, Sink, Store};
-use crate::text::GaveUp;
+use crate::text::BacktrackLimit;
 
 /// Tags come from outside, so the cache of routes is cleared when it has this many.
 const MAX_CACHED_ROUTES: usize = 16_384;
@@ -118,13 +118,13 @@ impl Router {
         has_released
     }
 
-    fn route(&self, tag: &Tag) -> Result<Arc<[usize]>, GaveUp> {
+    fn route(&self, tag: &Tag) -> Result<Arc<[usize]>, BacktrackLimit> {
         if let Some(route) = self.routes.read().get(tag) {
             return Ok(route.clone());
         }
         let verdicts =
             self.rules().iter().enumerate().map(|(index, rule)| Ok(rule.pattern.try_match(tag)?.then_some(index)));
-        let route: Arc<[usize]> = verdicts.filter_map(Result::transpose).collect::<Result<_, GaveUp>>()?;
+        let route: Arc<[usize]> = verdicts.filter_map(Result::transpose).collect::<Result<_, BacktrackLimit>>()?;
         if tag.len() > LONGEST_CACHED_TAG {
             return Ok(route);
         }
@@ -140,7 +140,7 @@ impl Router {
         let worker = pressure.route.worker;
         let applies = |&&index: &&usize| index >= first_rule && self.rules()[index].workers.include(worker);
         let Ok(route) = self.route(&batch.tag) else {
-            return self.exits.rejects.reject(batch, GaveUp::REASON, pressure);
+            return self.exits.rejects.reject(batch, BacktrackLimit::REASON, pressure);
         };
         for &index in route.iter().filter(applies) {
             if batch.entries.is_empty() {

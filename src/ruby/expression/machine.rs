@@ -11,7 +11,7 @@ use super::methods::{Call, RubyTime};
 use super::object::{Object, RubyRange};
 use super::tree::{Assignee, CallSite, Expression, Node, Predefined, RubyBlock};
 use crate::event::{Event, EventTime, Raw};
-use crate::text::GaveUp;
+use crate::text::BacktrackLimit;
 
 /// The budget for one event. Creating a byte costs 1 and reading one an eighth, so this bounds memory too.
 const BUDGET: usize = 256 << 20;
@@ -50,9 +50,9 @@ impl Fault {
 }
 
 /// `rescue` must not catch this, since a handler often returns the original text, which the regex was to mask.
-impl From<GaveUp> for Fault {
-    fn from(_: GaveUp) -> Self {
-        Self::Limit(GaveUp::REASON)
+impl From<BacktrackLimit> for Fault {
+    fn from(_: BacktrackLimit) -> Self {
+        Self::Limit(BacktrackLimit::REASON)
     }
 }
 

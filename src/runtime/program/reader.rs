@@ -11,7 +11,9 @@ use super::records::{MAX_RECORD, RecordPiece, RecordSplitter, Syntax};
 use crate::config::{self, Section, SectionReader, same_name};
 use crate::event::{Batch, Entries, EventTime, Guarantee, Receipt, Tag, Text};
 use crate::metrics::{Count, Counters, excerpt, warn_throttled};
-use crate::plugin::{DeadLetters, Emitter, Extract, Flaw, Parsed, Parser, Pressure, READY_CHECK, Setup};
+use crate::plugin::{
+    BadInputKind, DeadLetters, Emitter, Extract, Parsed, Parser, Pressure, READY_POLL_INTERVAL, Setup,
+};
 use crate::text::Encoding;
 
 /// The capacity of a pipe.
@@ -76,8 +78,8 @@ impl OutputReader {
             raw.reserve(READ_SIZE);
             let known = self.encoding.aligned(raw.len() as u64) as usize;
             let is_at_end = output.read_buf(&mut raw).await? == 0;
-            while !self.parser.can_parse() && !shutdown.is_set() {
-                tokio::time::sleep(READY_CHECK).await;
+            while !self.parser.is_ready_or_panics() && !shutdown.is_set() {
+                tokio::time::sleep(READY_POLL_INTERVAL).await;
             }
             // Other encodings are converted by whole lines, so that no character is split.
             let end = if self.encoding == Encoding::Unchanged || is_at_end || raw.len() > MAX_RECORD {
@@ -113,7 +115,7 @@ impl OutputReader {
         let take = |piece: RecordPiece<'_>| match piece {
             RecordPiece::Record(text) if was_killed => {
                 warn_throttled!(parsed.tag; tag = &*parsed.tag, "the command ended inside a record: {:?}", excerpt(text));
-                parsed.unusable.add(Flaw::Unfinished, parsed.now, text, "the command ended inside it");
+                parsed.bad_input.add(BadInputKind::Unfinished, parsed.now, text, "the command ended inside it");
             }
             piece => parse(&mut *self.parser, piece, &self.counters, &mut parsed),
         };
@@ -127,7 +129,7 @@ impl OutputReader {
         let mut pressure = Pressure::default();
         let now = parsed.now;
         let (receipt, _) = Receipt::issue(Guarantee::Buffered);
-        self.dead_letters.keep(&mut parsed.unusable, (&self.tag, None), &receipt, &mut pressure);
+        self.dead_letters.keep(&mut parsed.bad_input, (&self.tag, None), &receipt, &mut pressure);
         for (tag, mut entries) in parsed.into_parts() {
             if let Some(extract) = &mut self.extract {
                 let mut sorted = Parsed::new(tag.clone(), now);
@@ -170,9 +172,11 @@ fn parse(parser: &mut dyn Parser, piece: RecordPiece<'_>, counters: &Counters, o
         RecordPiece::TooLong(start) => {
             counters.add(Count::TooLong, 1);
             warn_throttled!(out.tag; tag = &*out.tag, limit = MAX_RECORD, "a record is too long, and skipped: {:?}", excerpt(start));
-            out.unusable.add(Flaw::TooLong, out.now, start, "the start of a record over 16 MiB");
+            out.bad_input.add(BadInputKind::TooLong, out.now, start, "the start of a record over 16 MiB");
         }
-        RecordPiece::Rest(rest) => out.unusable.add(Flaw::TooLong, out.now, rest, "more of a record over 16 MiB"),
+        RecordPiece::Rest(rest) => {
+            out.bad_input.add(BadInputKind::TooLong, out.now, rest, "more of a record over 16 MiB")
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! One tail source that feeds one buffer, with plain calls in the place of their threads and tasks.
+//! One tail source that feeds one buffer, with plain calls instead of their threads and tasks.
 
 use std::collections::HashSet;
 use std::path::PathBuf;

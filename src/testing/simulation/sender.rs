@@ -1,4 +1,4 @@
-//! A buffer and its `forward` output, with plain calls in the place of their tasks. The host has one, and so has a relay.
+//! A buffer and its `forward` output, with plain calls instead of their tasks. The host has one, and so has a relay.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

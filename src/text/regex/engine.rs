@@ -1,8 +1,11 @@
 //! A safe wrapper around PCRE2.
 //!
-//! The `pcre2` crate offers neither callouts nor a limit for each match, without which matching cannot be bounded,
-//! nor nested classes. So this file calls the library itself. Every pointer here is owned by one value, is not
-//! null, and is freed only when that value is dropped.
+//! The `pcre2` crate lacks callouts and a limit for each match, which are needed to bound the time of a search. It also
+//! lacks nested character classes. So this file calls the C library directly.
+//!
+//! A *slot* is the index of a capture group, where 0 is the whole match.
+//!
+//! Every pointer here is owned by one value, is not null, and is freed only when that value is dropped.
 #![allow(unsafe_code)]
 
 use std::ffi::{c_int, c_void};
@@ -13,11 +16,11 @@ use pcre2_sys::*;
 
 use super::memo::Memo;
 
-/// What a callout costs of a budget, in which passing over one byte costs 1.
+/// The budget that each callout is charged. Scanning one byte costs 1.
 pub const CALLOUT_COST: u64 = 16;
-/// A flag that is added to the slot in the number of the callout before a case-insensitive back-reference.
+/// The callout before a back-reference has the group's slot as its number. This flag is added if case is ignored.
 pub const IGNORES_CASE: usize = 128;
-/// The most JIT stack that a match gets for each byte of its subject, and in all. Only pages in use take memory.
+/// The JIT stack for each byte of the subject, clamped to `MIN_STACK..=MAX_STACK`. Only pages in use take memory.
 const STACK_PER_BYTE: usize = 512;
 const MIN_STACK: usize = 1 << 20;
 const MAX_STACK: usize = 256 << 20;
@@ -30,7 +33,7 @@ pub static HAS_NESTED_CLASSES: LazyLock<bool> =
 #[repr(C)]
 struct CalloutBlock {
     _version: u32,
-    /// The slot of the back-reference that follows or, in a memoized pattern, the number of the point. Otherwise 0.
+    /// The slot of the back-reference that follows or, in a memoized pattern, the number of the memoization point. Otherwise 0.
     number: u32,
     /// The slots from here on are not set.
     capture_top: u32,
@@ -49,7 +52,7 @@ unsafe extern "C" {
     fn pcre2_set_callout_8(context: *mut pcre2_match_context_8, callout: Option<Callout>, data: *mut c_void) -> c_int;
 }
 
-/// A compiled pattern, and the subjects that it may be given: one compiled for UTF-8 trusts that it gets UTF-8.
+/// A compiled pattern paired with its subject, so that a pattern compiled for UTF-8 can only be given a `&str`.
 #[derive(Clone, Copy)]
 pub enum Search<'a> {
     Bytes(&'a Program<false>, &'a [u8]),
@@ -59,7 +62,7 @@ pub enum Search<'a> {
 pub struct Program<const UNICODE: bool> {
     code: NonNull<pcre2_code_8>,
     /// A host may forbid executable memory, and then the interpreter runs.
-    has_machine_code: bool,
+    is_jit_compiled: bool,
 }
 
 // SAFETY: PCRE2 only reads a compiled pattern, from any thread. The JIT, which writes, needs `self` by value.
@@ -81,16 +84,16 @@ impl<const UNICODE: bool> Program<UNICODE> {
         // SAFETY: each pointer comes with the length of what it points to, and none is kept.
         unsafe {
             let code = pcre2_compile_8(pattern.as_ptr(), pattern.len(), options, &mut error, &mut offset, null_mut());
-            NonNull::new(code).map(|code| Self { code, has_machine_code: false }).ok_or_else(|| {
+            NonNull::new(code).map(|code| Self { code, is_jit_compiled: false }).ok_or_else(|| {
                 let length = pcre2_get_error_message_8(error, message.as_mut_ptr(), message.len());
                 String::from_utf8_lossy(&message[..length.max(0) as usize]).into_owned()
             })
         }
     }
 
-    pub fn with_machine_code(mut self) -> Self {
+    pub fn jit_compile(mut self) -> Self {
         // SAFETY: nothing else refers to the code yet.
-        self.has_machine_code = unsafe { pcre2_jit_compile_8(self.code.as_ptr(), PCRE2_JIT_COMPLETE) } == 0;
+        self.is_jit_compiled = unsafe { pcre2_jit_compile_8(self.code.as_ptr(), PCRE2_JIT_COMPLETE) } == 0;
         self
     }
 }
@@ -102,10 +105,10 @@ impl<const UNICODE: bool> Drop for Program<UNICODE> {
     }
 }
 
-/// When a search gives up.
+/// The limit at which a search is aborted.
 pub enum SearchLimit<'a> {
-    /// PCRE2's own match limit. It costs nothing, but restarts at each position where a match is tried, and counts a
-    /// run over any number of bytes as one step.
+    /// PCRE2's own match limit. It has no overhead, but its counter is reset at each start position, and a scan of any
+    /// length counts as one step.
     Steps(u32),
     /// Each callout is charged to `Scratch::budget`, for itself and for the bytes since the last one. With a memo, the
     /// numbered callouts are the memoization points.
@@ -115,10 +118,10 @@ pub enum SearchLimit<'a> {
 /// A search exceeded its limit. Treating that as "no match" would leak the text that a pattern is meant to mask.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{}", Self::REASON)]
-pub struct GaveUp;
+pub struct BacktrackLimit;
 
-impl GaveUp {
-    pub const REASON: &str = "a regex gave up, since it backtracks too much on the text";
+impl BacktrackLimit {
+    pub const REASON: &str = "a regex exceeded its backtracking limit";
 }
 
 struct WorkMeter<'a> {
@@ -128,9 +131,9 @@ struct WorkMeter<'a> {
     memo: Option<&'a mut Memo>,
 }
 
-/// Returns 0 to go on, 1 to backtrack, and an error to give up.
+/// Returns 0 to continue, 1 to backtrack, and an error to abort the search.
 unsafe extern "C" fn charge(block: *const CalloutBlock, meter: *mut c_void) -> c_int {
-    // SAFETY: PCRE2 passes its own block, and the meter that `Scratch::run` lends it for the length of the match.
+    // SAFETY: PCRE2 passes its own block, and the meter that `Scratch::run` has set, which outlives the match.
     let (block, meter) = unsafe { (&*block, &mut *meter.cast::<WorkMeter<'_>>()) };
     // PCRE2 has moved on to a new start position, which no callout announces.
     if meter.start != block.start_match {
@@ -164,7 +167,7 @@ pub struct Scratch {
     pub budget: u64,
     data: NonNull<pcre2_match_data_8>,
     context: NonNull<pcre2_match_context_8>,
-    /// Lies inside `data`.
+    /// Points into `data`.
     offsets: NonNull<[[usize; 2]]>,
 }
 
@@ -200,11 +203,16 @@ impl Scratch {
 
     /// Whether there is a match from `start` on. A start inside a character moves on to the next one.
     #[inline]
-    pub fn search(&mut self, search: Search<'_>, start: usize, mut limit: SearchLimit<'_>) -> Result<bool, GaveUp> {
-        let (code, has_machine_code, subject, start) = match search {
-            Search::Bytes(program, bytes) => (program.code, program.has_machine_code, bytes, start),
+    pub fn search(
+        &mut self,
+        search: Search<'_>,
+        start: usize,
+        mut limit: SearchLimit<'_>,
+    ) -> Result<bool, BacktrackLimit> {
+        let (code, is_jit_compiled, subject, start) = match search {
+            Search::Bytes(program, bytes) => (program.code, program.is_jit_compiled, bytes, start),
             Search::Unicode(program, text) => {
-                (program.code, program.has_machine_code, text.as_bytes(), text.ceil_char_boundary(start).max(start))
+                (program.code, program.is_jit_compiled, text.as_bytes(), text.ceil_char_boundary(start).max(start))
             }
         };
         if start > subject.len() {
@@ -215,15 +223,15 @@ impl Scratch {
         let length = subject.len();
         let data = self.data.as_ptr();
         let context = self.context.as_ptr();
-        let matcher = if has_machine_code { pcre2_jit_match_8 } else { pcre2_match_8 };
-        // SAFETY: `start` is in the subject, at a character if the code is for UTF-8, and `Search` lets only UTF-8
-        // meet such code. The stack is taken out of the context before it is freed.
+        let matcher = if is_jit_compiled { pcre2_jit_match_8 } else { pcre2_match_8 };
+        // SAFETY: `start` is in the subject, at a character if the code is for UTF-8, and `Search` guarantees a UTF-8
+        // subject for such a pattern. The stack is taken out of the context before it is freed.
         let result = unsafe {
             let attempt = || matcher(code.as_ptr(), bytes, length, start, PCRE2_NO_UTF_CHECK, data, context);
             let budget = self.budget;
             let mut result = self.run(&mut limit, start, attempt);
             if result == PCRE2_ERROR_JIT_STACKLIMIT {
-                // The 32 KiB that the JIT takes of the thread's stack serve all but long lines.
+                // The JIT's default stack of 32 KiB is too small for long lines, so those are retried with a larger one.
                 let size = length.saturating_mul(STACK_PER_BYTE).clamp(MIN_STACK, MAX_STACK);
                 let stack = pcre2_jit_stack_create_8(size, size, null_mut());
                 pcre2_jit_stack_assign_8(context, None, stack.cast());
@@ -237,13 +245,13 @@ impl Scratch {
             }
             result
         };
-        if result >= PCRE2_ERROR_NOMATCH { Ok(result >= 0) } else { Err(GaveUp) }
+        if result >= PCRE2_ERROR_NOMATCH { Ok(result >= 0) } else { Err(BacktrackLimit) }
     }
 
     #[inline]
     fn run(&mut self, limit: &mut SearchLimit<'_>, start: usize, attempt: impl Fn() -> c_int) -> c_int {
         let context = self.context.as_ptr();
-        // SAFETY: the context is ours, and forgets the meter before that goes out of scope.
+        // SAFETY: this value owns the context, and the callout is unset before the meter is dropped.
         unsafe {
             match limit {
                 SearchLimit::Steps(steps) => {

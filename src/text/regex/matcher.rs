@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::Regex;
-use super::engine::{GaveUp, Scratch, Search};
+use super::engine::{BacktrackLimit, Scratch, Search};
 use super::programs::SearchStage;
 use crate::event::repair_utf8;
 
@@ -38,7 +38,7 @@ impl Matcher {
     }
 
     #[inline]
-    pub fn is_match(&mut self, subject: &[u8]) -> Result<bool, GaveUp> {
+    pub fn is_match(&mut self, subject: &[u8]) -> Result<bool, BacktrackLimit> {
         let mut is_found = false;
         self.each_match(subject, 0, |_| {
             is_found = true;
@@ -48,7 +48,7 @@ impl Matcher {
     }
 
     #[inline]
-    pub fn captures(&mut self, subject: &[u8]) -> Result<Option<Captures<'_>>, GaveUp> {
+    pub fn captures(&mut self, subject: &[u8]) -> Result<Option<Captures<'_>>, BacktrackLimit> {
         Ok(self.is_match(subject)?.then(|| Captures { regex: &self.regex, offsets: self.scratch.offsets() }))
     }
 
@@ -60,7 +60,7 @@ impl Matcher {
         subject: &[u8],
         start: usize,
         mut visit: impl FnMut(Captures<'_>) -> Option<usize>,
-    ) -> Result<(), GaveUp> {
+    ) -> Result<(), BacktrackLimit> {
         let Self { regex, prefers_bytes, scratch, repaired } = self;
         let compiled = &*regex.0;
         let wants_bytes = compiled.bytes.is_some() && (*prefers_bytes || subject.is_ascii());

@@ -14,6 +14,6 @@ mod tests;
 mod translate;
 
 pub use compiled::Regex;
-pub use engine::GaveUp;
+pub use engine::BacktrackLimit;
 pub use matcher::{Captures, Matcher};
 pub use state::Flags;

@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 
 use indexmap::IndexMap;
 
-use super::engine::{CALLOUT_COST, GaveUp, Program, Scratch, Search, SearchLimit};
+use super::engine::{BacktrackLimit, CALLOUT_COST, Program, Scratch, Search, SearchLimit};
 use super::memo::{self, CALLOUT, Memo};
 use super::state::Flags;
 use super::translate::{group_numbers, translate};
@@ -92,7 +92,7 @@ impl SearchStage {
 }
 
 fn compile<const UNICODE: bool>(pattern: &str) -> Option<Program<UNICODE>> {
-    Program::compile(pattern).ok().map(Program::with_machine_code)
+    Program::compile(pattern).ok().map(Program::jit_compile)
 }
 
 impl<const UNICODE: bool> Programs<UNICODE> {
@@ -110,7 +110,7 @@ impl<const UNICODE: bool> Programs<UNICODE> {
         start: usize,
         stage: &mut SearchStage,
         scratch: &mut Scratch,
-    ) -> Result<bool, GaveUp> {
+    ) -> Result<bool, BacktrackLimit> {
         if length <= MAX_PLAIN_BYTES
             && matches!(stage, SearchStage::Easy)
             && let Some(plain) = self.plain.get_or_init(|| compile(&self.pattern.replace(CALLOUT, "")))
@@ -130,8 +130,8 @@ impl<const UNICODE: bool> Programs<UNICODE> {
         start: usize,
         stage: &mut SearchStage,
         scratch: &mut Scratch,
-    ) -> Result<bool, GaveUp> {
-        let metered = self.metered.get_or_init(|| compile(&self.pattern)).as_ref().ok_or(GaveUp)?;
+    ) -> Result<bool, BacktrackLimit> {
+        let metered = self.metered.get_or_init(|| compile(&self.pattern)).as_ref().ok_or(BacktrackLimit)?;
         if matches!(stage, SearchStage::Easy) {
             if let Ok(found) = scratch.search(on(metered), start, SearchLimit::Work(None)) {
                 return Ok(found);

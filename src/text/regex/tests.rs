@@ -146,7 +146,7 @@ fn first_from(matcher: &mut Matcher, subject: &[u8], start: usize) -> Option<Gro
 }
 
 /// The text of each match, for a regex that matches no empty text.
-fn all<'a>(source: &str, subject: &'a str) -> Result<Vec<&'a str>, GaveUp> {
+fn all<'a>(source: &str, subject: &'a str) -> Result<Vec<&'a str>, BacktrackLimit> {
     let mut all = Vec::new();
     regex(source).matcher().each_match(subject.as_bytes(), 0, |found| {
         all.push(&subject[found.whole()]);
@@ -202,7 +202,7 @@ fn a_near_match_has_an_answer() {
 #[test]
 fn what_cannot_be_memoized_is_given_up_with_an_error() {
     for (source, subject) in [(r"^(a|a)*\1$", "a".repeat(80) + "!"), (r"(?=[ab]*+c)a\d", "a".repeat(1 << 18) + "c")] {
-        assert_eq!(regex(source).matcher().is_match(subject.as_bytes()), Err(GaveUp), "{source}");
+        assert_eq!(regex(source).matcher().is_match(subject.as_bytes()), Err(BacktrackLimit), "{source}");
     }
 }
 
@@ -249,11 +249,11 @@ fn the_bytes_that_a_back_reference_compares_count_as_work() {
     let mut matcher = regex(r"\A(a+b)a*?\1!").matcher();
     let subject = |length: usize| format!("{0}b{0}{0}b!", "a".repeat(length));
     assert_eq!(matcher.is_match(subject(3000).as_bytes()), Ok(true));
-    assert_eq!(matcher.is_match(subject(18_000).as_bytes()), Err(GaveUp));
+    assert_eq!(matcher.is_match(subject(18_000).as_bytes()), Err(BacktrackLimit));
     let mut matcher = regex(r"(?i)\A(é+b)é*?\1!").matcher();
     let subject = |length: usize| format!("{}b{}b!", "é".repeat(length), "É".repeat(2 * length));
     assert_eq!(matcher.is_match(subject(2000).as_bytes()), Ok(true));
-    assert_eq!(matcher.is_match(subject(18_000).as_bytes()), Err(GaveUp));
+    assert_eq!(matcher.is_match(subject(18_000).as_bytes()), Err(BacktrackLimit));
 }
 
 #[test]
@@ -261,7 +261,7 @@ fn all_matches_in_one_subject_are_bounded_together_but_not_where_the_work_is_lin
     let keys = Vec::from_iter((0..120).map(|number| format!("key{number}"))).join("|");
     let subject = format!("{} key7=x ", "key".repeat(330)).repeat(300);
     assert_eq!(all(&format!(r"(?:{keys})=\S+"), &subject).unwrap().len(), 300);
-    assert_eq!(all(r"(\w)\w*@\1|\d", &"1".repeat(50_000)), Err(GaveUp));
+    assert_eq!(all(r"(\w)\w*@\1|\d", &"1".repeat(50_000)), Err(BacktrackLimit));
 }
 
 #[test]

@@ -7,8 +7,9 @@ use super::calendar::{DAY, WallTime, days_since_1970, is_leap_year};
 use super::scanner::Offset;
 use crate::event::EventTime;
 
-/// A time with no year may be this far in the future, to allow for wrong clocks and zones. A later one is last year's.
-const MAX_LEAD: i64 = 3 * DAY;
+/// A time with no year may be this far in the future, to allow for wrong clocks and zones. A later one gets the
+/// previous year.
+const MAX_FUTURE_SKEW: i64 = 3 * DAY;
 
 #[derive(Clone, Copy, Default)]
 pub struct TimeParts<'a> {
@@ -28,12 +29,12 @@ pub struct TimeParts<'a> {
 #[derive(Clone, Copy)]
 pub enum Week {
     Iso(u8),
-    /// Week 1 starts on the year's first such day.
+    /// Week 1 starts on the first occurrence of this weekday in the year.
     From(Weekday, u8),
 }
 
 impl TimeParts<'_> {
-    /// A year below 100 is taken for one from 1969 to 2068.
+    /// Maps a two-digit year to 1969 through 2068.
     pub fn full_year(two_digits: i32) -> i32 {
         two_digits + if two_digits >= 69 { 1900 } else { 2000 }
     }
@@ -54,36 +55,36 @@ impl TimeParts<'_> {
         Some(())
     }
 
-    /// Missing parts that are smaller than the given ones get their lowest value. Larger ones come from `now`.
+    /// Missing fields that are less significant than the given ones get their minimum. More significant ones come from `now`.
     #[inline]
     pub fn resolve(&self, zone: &Zone, now: EventTime) -> Option<EventTime> {
         let seconds = match self.year {
-            Some(year) => self.seconds_in(year.into(), zone),
-            None => self.seconds_near(now.seconds(), zone),
+            Some(year) => self.seconds_in_year(year.into(), zone),
+            None => self.seconds_inferring_year(now.seconds(), zone),
         };
         Some(EventTime::new(seconds?, self.nanos))
     }
 
-    fn seconds_near(mut self, now: i64, zone: &Zone) -> Option<i64> {
+    fn seconds_inferring_year(mut self, now: i64, zone: &Zone) -> Option<i64> {
         let offset = self.offset.seconds().unwrap_or_else(|| zone.offset_at(now));
         if self.month.is_some() || self.day_of_year.is_some() {
-            let latest = now.saturating_add(MAX_LEAD);
-            let last_year = WallTime::new(latest, offset).year;
+            let latest = now.saturating_add(MAX_FUTURE_SKEW);
+            let latest_year = WallTime::new(latest, offset).year;
             let needs_leap_year = (self.month, self.day) == (Some(2), Some(29)) || self.day_of_year == Some(366);
-            let years = (last_year - 8..=last_year).rev().filter(|&year| !needs_leap_year || is_leap_year(year));
-            return years.filter_map(|year| self.seconds_in(year, zone)).find(|&seconds| seconds <= latest);
+            let years = (latest_year - 8..=latest_year).rev().filter(|&year| !needs_leap_year || is_leap_year(year));
+            return years.filter_map(|year| self.seconds_in_year(year, zone)).find(|&seconds| seconds <= latest);
         }
         let WallTime { clock, year } = WallTime::new(now, offset);
         let parts = [&mut self.month, &mut self.day, &mut self.hour, &mut self.minute, &mut self.second];
         let first_given = parts.iter().position(|part| part.is_some())?;
-        let present = [clock.month(), clock.day(), clock.hour(), clock.minute()];
-        parts.into_iter().zip(present).take(first_given).for_each(|(part, present)| *part = Some(present as u8));
-        self.seconds_in(year, zone)
+        let current = [clock.month(), clock.day(), clock.hour(), clock.minute()];
+        parts.into_iter().zip(current).take(first_given).for_each(|(part, current)| *part = Some(current as u8));
+        self.seconds_in_year(year, zone)
     }
 
     /// As in Ruby, 31 April is 1 May, and `24:00:00` and `23:59:60` are the next midnight.
     #[inline]
-    fn seconds_in(&self, year: i64, zone: &Zone) -> Option<i64> {
+    fn seconds_in_year(&self, year: i64, zone: &Zone) -> Option<i64> {
         let days = match (self.day_of_year, self.month.unwrap_or(1), self.day.unwrap_or(1)) {
             (None, month @ 1..=12, day @ 1..=31) => days_since_1970(year, month, day),
             (Some(day @ 1..=366), ..) if day < 366 || is_leap_year(year) => {

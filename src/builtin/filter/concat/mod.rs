@@ -31,8 +31,10 @@ use self::stream::{LineAction, LineFate, LineStream};
 use crate::config;
 use crate::event::{Batch, Entries, EventTime, Guarantee, Raw, Receipt, Record, Tag};
 use crate::metrics::warn_throttled;
-use crate::plugin::{Checkpoint, Emitter, Filter, Filtered, HELD, Plugin, Purpose, Service, Setup, Snapshot, text_of};
-use crate::text::{self, GaveUp, Matcher};
+use crate::plugin::{
+    Checkpoint, Emitter, Filter, Filtered, Plugin, Purpose, SNAPSHOT_EXTENSION, Service, Setup, Snapshot, text_of,
+};
+use crate::text::{self, BacktrackLimit, Matcher};
 
 /// The limit for all streams together.
 const MAX_HELD_BYTES: usize = 128 << 20;
@@ -55,7 +57,7 @@ impl Plugin for Params {
             JoinMode::Partial { key, .. } | JoinMode::Cri { logtag: key, .. } => Some(key.clone()),
             _ => None,
         };
-        let checkpoint = Checkpoint::new(setup.stored_state(HELD));
+        let checkpoint = Checkpoint::new(setup.stored_state(SNAPSHOT_EXTENSION));
         let concat = Concat {
             checkpoint: checkpoint.clone(),
             joiner: Joiner::new(&self.key, &self.separator, removed, from_last),
@@ -184,7 +186,7 @@ impl Concat {
             }
             let line = text_of(value, &mut self.printed);
             let Ok(action) = self.mode.classify(&self.params, &stream.pending, event.record, line) else {
-                out.reject(event, GaveUp);
+                out.reject(event, BacktrackLimit);
                 continue;
             };
             let time = (!self.params.use_first_timestamp).then_some(event.time);
@@ -308,7 +310,7 @@ impl JoinMode {
         pending: &PendingRecord,
         record: Record<'_>,
         line: &[u8],
-    ) -> Result<LineAction, GaveUp> {
+    ) -> Result<LineAction, BacktrackLimit> {
         let text = |key: &String| record.get(key.as_bytes()).and_then(Raw::as_text);
         let joins = |is_last| LineAction { is_last, ..LineAction::default() };
         Ok(match self {
@@ -325,7 +327,7 @@ impl JoinMode {
 }
 
 impl Patterns {
-    fn classify(&mut self, pending: &PendingRecord, line: &[u8]) -> Result<LineAction, GaveUp> {
+    fn classify(&mut self, pending: &PendingRecord, line: &[u8]) -> Result<LineAction, BacktrackLimit> {
         let matches =
             |matcher: &mut Option<Matcher>| matcher.as_mut().map(|matcher| matcher.is_match(line)).transpose();
         let is_first = matches(&mut self.start)? == Some(true);

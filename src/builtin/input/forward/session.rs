@@ -17,7 +17,7 @@ use crate::event::{Batch, Block, Claim, EventTime, Guarantee, Outcome, Raw, Rece
 use crate::metrics::{Count, Counters, excerpt, warn_throttled};
 use crate::net::Connection;
 use crate::net::forward::{Collector, Decoder, Frame, Message};
-use crate::plugin::{DeadLetters, Emitter, Flaw, Pressure, Setup, Unusable};
+use crate::plugin::{BadInput, BadInputKind, DeadLetters, Emitter, Pressure, Setup};
 
 /// Reading pauses while this many reads wait for their acks.
 const MAX_PENDING_ACKS: usize = 64;
@@ -244,19 +244,19 @@ impl Session {
 
     /// Keeps undecoded bytes as a dead letter, since a truncated or corrupt stream may still contain whole events.
     fn keep_remains(&mut self, error: Option<&io::Error>) {
-        let mut remains = Unusable::default();
+        let mut remains = BadInput::default();
         let buffer = self.decoder.buffer();
         if self.has_asked_for_ack || buffer.trim_ascii().is_empty() {
             return;
         }
         let cause = error.map_or_else(|| "the connection ended inside a message".into(), ToString::to_string);
-        remains.add(Flaw::Unfinished, EventTime::now(), buffer, cause);
+        remains.add(BadInputKind::Unfinished, EventTime::now(), buffer, cause);
         self.receiver.counters.add(Count::Invalid, 1);
         self.keep(&mut remains, &UNTAGGED.into(), &Receipt::issue(Guarantee::Buffered).0);
     }
 
     /// Invalid input causes no backpressure: when the dead letters reach their limit, the oldest are deleted.
-    fn keep(&self, invalid: &mut Unusable, tag: &Tag, receipt: &Receipt) {
+    fn keep(&self, invalid: &mut BadInput, tag: &Tag, receipt: &Receipt) {
         let peer = self.connection.peer.ip();
         self.receiver.dead_letters.keep(invalid, (tag, Some(("peer", &peer))), receipt, &mut Pressure::default());
     }
@@ -267,7 +267,7 @@ impl Session {
             let count = collector.skipped_count;
             self.receiver.counters.add(Count::Invalid, count);
             warn_throttled!(peer, count = count; tag = excerpt(tag.as_bytes()), %peer, "skipped an invalid event: {flaw}");
-            let mut invalid = Unusable::default();
+            let mut invalid = BadInput::default();
             let now = EventTime::now();
             collector.skipped.iter().for_each(|(entry, flaw)| invalid.add_value(now, entry, flaw));
             self.keep(&mut invalid, &tag, receipt);
@@ -301,7 +301,7 @@ struct DecodedMessages {
     /// The encoded chunk ids to acknowledge.
     ids: Vec<Vec<u8>>,
     originals: Vec<Original>,
-    invalid: Unusable,
+    invalid: BadInput,
 }
 
 impl DecodedMessages {

@@ -76,7 +76,7 @@ impl RequestDecoder {
                 BuiltInReader { events: &mut events, time_field }.add_payload(&payload)?;
             }
             Format::Parser(parser) => {
-                if !parser.can_parse() {
+                if !parser.is_ready_or_panics() {
                     return Err(HttpError::new(StatusCode::SERVICE_UNAVAILABLE, "the parser is not ready"));
                 }
                 let outcome = parser.parse(Text::new(&body), &mut events.parsed);

@@ -191,7 +191,7 @@ impl HttpReceiver {
             let batch = Batch { tag: Arc::clone(&tag), entries: invalid, receipt: receipt.split_forgiving().0 };
             self.rejects.reject(batch, &flaw, &mut pressure);
         }
-        self.dead_letters.keep(&mut parsed.unusable, (&tag, None), &receipt, &mut pressure);
+        self.dead_letters.keep(&mut parsed.bad_input, (&tag, None), &receipt, &mut pressure);
         parsed.emit(&*self.emitter, receipt, &mut pressure);
         self.congestion.note(&tag, pressure);
         claim

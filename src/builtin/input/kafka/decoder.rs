@@ -65,7 +65,7 @@ impl MessageDecoder {
     }
 
     pub fn is_ready(&mut self) -> bool {
-        self.parser.can_parse()
+        self.parser.is_ready_or_panics()
     }
 
     /// Returns an empty `Parsed` with the tag for `topic`.
@@ -85,7 +85,7 @@ impl MessageDecoder {
         let noted = catch_unwind(AssertUnwindSafe(|| self.enricher.encode_added_fields(message)));
         noted.map_err(|_| ParseError::Invalid("a header's name is not UTF-8".into()))?;
         let mut result = self.parser.parse(text, draft);
-        out.unusable.append(&mut draft.unusable);
+        out.bad_input.append(&mut draft.bad_input);
         draft.drain(|tag, event| {
             if let Err(error) = self.enricher.add(message, tag, event, out) {
                 result = Err(error);

@@ -127,7 +127,7 @@ impl MessageReader {
                 let batch = Batch { tag: run.events.tag.clone(), entries, receipt: receipt.split() };
                 self.rejects.reject(batch, &reason, &mut pressure);
             }
-            self.dead_letters.keep(&mut run.events.unusable, (&run.events.tag, None), &receipt, &mut pressure);
+            self.dead_letters.keep(&mut run.events.bad_input, (&run.events.tag, None), &receipt, &mut pressure);
             run.events.emit(&*self.emitter, receipt, &mut pressure);
         }));
         let deadline = Instant::now() + WAIT_BEFORE_PAUSE;

@@ -11,7 +11,7 @@ use super::{Listener, MessageProcessor, SenderFields, cannot_listen};
 use crate::event::{Batch, EventTime, Guarantee, Receipt, Text};
 use crate::metrics::{Count, warn_throttled};
 use crate::net::{Burst, Inbox, ListenUdp, Server};
-use crate::plugin::{Flaw, Parsed, StartError};
+use crate::plugin::{BadInputKind, Parsed, StartError};
 
 /// The time for all reverse lookups of one burst. It is short because the socket's buffer fills meanwhile.
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(1);
@@ -55,13 +55,13 @@ impl Datagrams {
             let tag = &*processor.tag;
             let mut failed = Parsed::new(processor.tag.clone(), EventTime::now());
             warn_throttled!(tag, count = burst.iter().count(); tag, "datagrams become dead letters: {error}");
-            burst.iter().for_each(|(bytes, _)| failed.unusable.add(Flaw::Unparsed, failed.now, bytes, &error));
+            burst.iter().for_each(|(bytes, _)| failed.bad_input.add(BadInputKind::Unparsed, failed.now, bytes, &error));
             failed
         });
-        if !parsed.unusable.is_empty() {
+        if !parsed.bad_input.is_empty() {
             let first = burst.iter().next().map(|(_, peer)| peer);
             let only_peer = first.filter(|&first| burst.iter().all(|(_, peer)| peer == first));
-            let _ = processor.keep_dead_letters(&mut parsed.unusable, only_peer);
+            let _ = processor.keep_dead_letters(&mut parsed.bad_input, only_peer);
         }
         for (tag, entries) in parsed.into_parts() {
             if processor.congestion.is_full(&tag) {

@@ -50,6 +50,6 @@ impl Interpret for PlainMessages {
     }
 
     fn is_ready(&mut self) -> bool {
-        self.parser.can_parse()
+        self.parser.is_ready_or_panics()
     }
 }

@@ -12,7 +12,7 @@ use crate::builtin::input::congestion::Congestion;
 use crate::config;
 use crate::event::{Batch, Entries, EventTime, Guarantee, Receipt, Tag, Text};
 use crate::metrics::Counters;
-use crate::plugin::{DeadLetters, Emitter, Parsed, Pressure, READY_CHECK, Setup, Unusable};
+use crate::plugin::{BadInput, DeadLetters, Emitter, Parsed, Pressure, READY_POLL_INTERVAL, Setup};
 
 /// Turns one message into events, in the way of a particular input.
 pub trait Interpret: Send {
@@ -56,7 +56,7 @@ impl MessageProcessor {
 
     pub(super) async fn wait_until_ready(&self) {
         while !self.interpreter.lock().is_ready() {
-            tokio::time::sleep(READY_CHECK).await;
+            tokio::time::sleep(READY_POLL_INTERVAL).await;
         }
     }
 
@@ -73,17 +73,17 @@ impl MessageProcessor {
         let all =
             || messages.for_each(|(message, sender)| interpreter.interpret(message, sender, &mut draft, &mut out));
         catch_unwind(AssertUnwindSafe(all)).map_err(|_| io::Error::other("the parser failed"))?;
-        out.unusable.append(&mut draft.unusable);
+        out.bad_input.append(&mut draft.bad_input);
         Ok(out)
     }
 
     /// Keeps unusable input as dead letters. Returns the backpressure to wait for before the next read.
-    pub(super) fn keep_dead_letters(&self, unusable: &mut Unusable, peer: Option<IpAddr>) -> Pressure {
+    pub(super) fn keep_dead_letters(&self, bad_input: &mut BadInput, peer: Option<IpAddr>) -> Pressure {
         let mut pressure = Pressure::default();
-        if !unusable.is_empty() {
+        if !bad_input.is_empty() {
             let (receipt, _) = Receipt::issue(Guarantee::Buffered);
             let origin = peer.as_ref().map(|peer| ("peer", peer as &dyn Display));
-            self.dead_letters.keep(unusable, (&self.tag, origin), &receipt, &mut pressure);
+            self.dead_letters.keep(bad_input, (&self.tag, origin), &receipt, &mut pressure);
         }
         pressure
     }

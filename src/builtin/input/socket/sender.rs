@@ -12,7 +12,7 @@ use crate::event::{Raw, encode};
 use crate::net;
 
 const CACHE_LIFETIME: Duration = Duration::from_secs(300);
-/// Anyone can send from a new address, so the cache is bounded.
+/// Source addresses are unlimited and can be spoofed, so the cache is bounded.
 const MAX_CACHED: usize = 16_384;
 
 /// Encoded fields with distinct keys.
@@ -52,6 +52,7 @@ impl SenderLookup {
 
     /// If the host name is not found by the deadline, the address is used in its place.
     pub async fn find(&self, address: IpAddr, deadline: Instant) -> SenderFields {
+        // The deadline is near enough to the current time for the cache, and saves reading the clock.
         if let Some((sender, _)) = self.cache.lock().get(&address).filter(|(_, expiry)| deadline < *expiry) {
             return sender.clone();
         }

@@ -13,7 +13,7 @@ use super::{Clients, Listener, MessageProcessor, SenderFields, StreamFraming, ca
 use crate::event::{Block, EventTime, Tag, Text};
 use crate::metrics::{Count, excerpt, warn_throttled};
 use crate::net::{Connection, Listen, Server};
-use crate::plugin::{Flaw, Parsed, StartError, Unusable};
+use crate::plugin::{BadInput, BadInputKind, Parsed, StartError};
 
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 /// A paused connection copies up to this many unprocessed bytes, so that its read buffer can return to the pool.
@@ -36,9 +36,9 @@ impl Streams {
         }
         let mut buffer = Block::default();
         let ending = self.receive(&mut connection, &mut buffer).await;
-        let mut rest = Unusable::default();
+        let mut rest = BadInput::default();
         let cause = ending.as_ref().map_or_else(ToString::to_string, |()| "the agent stopped".into());
-        rest.add(Flaw::Unfinished, EventTime::now(), buffer.trim_ascii(), cause);
+        rest.add(BadInputKind::Unfinished, EventTime::now(), buffer.trim_ascii(), cause);
         let _ = self.processor.keep_dead_letters(&mut rest, Some(peer));
         ending
     }
@@ -68,7 +68,7 @@ impl Streams {
             connection.pause(processor.wait_until_ready()).await;
             let (mut parsed, end) = self.interpret(frames, buffer, &sender, peer)?;
             buffer.drain(..*done.as_ref().unwrap_or(&end));
-            let mut pressure = processor.keep_dead_letters(&mut parsed.unusable, Some(peer));
+            let mut pressure = processor.keep_dead_letters(&mut parsed.bad_input, Some(peer));
             for (tag, entries) in parsed.into_parts() {
                 // Without this wait, clients that reconnect for each message would get no backpressure.
                 self.wait_for_room(&tag, connection, buffer).await;
@@ -98,7 +98,7 @@ impl Streams {
         let tag = &*self.processor.tag;
         let now = EventTime::now();
         let mut messages = Vec::new();
-        let mut too_long = Unusable::default();
+        let mut too_long = BadInput::default();
         for frame in frames {
             match frame {
                 StreamFrame::Message(range) => messages.push(range),
@@ -106,17 +106,27 @@ impl Streams {
                     let start = excerpt(&bytes[range.clone()]);
                     self.processor.counters.add(Count::TooLong, 1);
                     warn_throttled!((tag, peer); tag, %peer, limit = self.max_length, "skipped a message that is too long: {start:?}");
-                    too_long.add(Flaw::TooLong, now, &bytes[range], "the start of a message over message_length_limit");
+                    too_long.add(
+                        BadInputKind::TooLong,
+                        now,
+                        &bytes[range],
+                        "the start of a message over message_length_limit",
+                    );
                 }
                 StreamFrame::Rest(range) => {
-                    too_long.add(Flaw::TooLong, now, &bytes[range], "more of a message over message_length_limit");
+                    too_long.add(
+                        BadInputKind::TooLong,
+                        now,
+                        &bytes[range],
+                        "more of a message over message_length_limit",
+                    );
                 }
             }
         }
         let whole = Text::new(&bytes[..messages.last().map_or(0, |last| last.end)]);
         let messages = messages.into_iter().map(|range| (whole.slice(range), sender));
         let mut parsed = self.processor.interpret(messages, whole.bytes().len())?;
-        parsed.unusable.append(&mut too_long);
+        parsed.bad_input.append(&mut too_long);
         Ok((parsed, whole.bytes().len()))
     }
 

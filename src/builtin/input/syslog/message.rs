@@ -89,11 +89,11 @@ impl Interpret for SyslogMessages {
     fn interpret(&mut self, message: Text<'_>, sender: &SenderFields, draft: &mut Parsed, out: &mut Parsed) {
         let mut priority = None;
         if let Err(error) = self.parse(message, draft, &mut priority) {
-            let earlier = self.unmatched_tag.is_some().then(|| std::mem::take(&mut out.unusable));
+            let earlier = self.unmatched_tag.is_some().then(|| std::mem::take(&mut out.bad_input));
             out.unmatched(message, &error, false);
             if let Some((tag, earlier)) = self.unmatched_tag.as_ref().zip(earlier) {
                 // The message is emitted as `unmatched_line`, so it must not also become a dead letter.
-                out.unusable = earlier;
+                out.bad_input = earlier;
                 self.record.clear();
                 encode::map_header(&mut self.record, 1);
                 encode::str(&mut self.record, "unmatched_line");
@@ -117,7 +117,7 @@ impl Interpret for SyslogMessages {
     }
 
     fn is_ready(&mut self) -> bool {
-        self.parser.can_parse()
+        self.parser.is_ready_or_panics()
     }
 }
 

@@ -1,6 +1,5 @@
 //! Checks the parameters of `tail`, and builds the input from them.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -28,13 +27,6 @@ impl Plugin for Params {
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         setup.describe(|plugin| plugin.reads_files = true);
-        if let Some(path) = &self.pos_file {
-            let name = format!("pos_file {}", PathBuf::from_iter(path).display());
-            let place =
-                setup.section().param("pos_file").map_or(&setup.section().place, |param| &param.place).to_string();
-            let shared = |other| format!("the source at {other} has the same `pos_file`, and each needs its own");
-            setup.claim(&name, &place).map_err(|other| setup.error_at("pos_file", shared(other)))?;
-        }
         // The logs of all sources share half of the process's descriptors. The rest is for buffers and connections.
         let limit = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |all| all as usize / 2);
         let descriptors = setup.shared("", || Descriptors::new(limit));

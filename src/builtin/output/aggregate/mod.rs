@@ -18,16 +18,17 @@ use crate::config::{self, Seconds};
 use crate::event::{Accessor, Batch, Block, Entries, EventTime, Guarantee, Number, Receipt, Tag, decode, encode};
 use crate::metrics::warn_throttled;
 use crate::plugin::{
-    Checkpoint, Destination, Emitter, Flat, HELD, Plugin, Pressure, Purpose, Service, Setup, Sink, Snapshot, Tags,
+    Checkpoint, Destination, Emitter, Flat, Plugin, Pressure, Purpose, SNAPSHOT_EXTENSION, Service, Setup, Sink,
+    Snapshot, Tags,
 };
 use window::{Plan, Stat, Window};
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
 /// The start of the stored state: the header of a msgpack array of two, and the version.
-const STORED_START: [u8; 2] = [0x92, 1];
+const STATE_HEADER: [u8; 2] = [0x92, 1];
 
 /// Counts events by group and, after each interval, emits one summary for each group. The events themselves are
-/// discarded. With `@label`, the summaries are routed there. `docs/routing.md` is the guide.
+/// discarded. With `@label`, the summaries are routed to that label. See `docs/routing.md`.
 #[derive(Deserialize, JsonSchema)]
 pub struct Params {
     /// The tag of the summaries.
@@ -70,8 +71,8 @@ impl Plugin for Params {
         let section = setup.section();
         for (key, is_wrong, rule) in [
             ("tag", self.tag.is_empty() || self.tag.contains("${"), "must be a tag, without placeholders"),
-            ("interval", self.interval.0 < SHORTEST_INTERVAL, "must be 0.01s at least"),
-            ("max_groups", self.max_groups == 0, "must be 1 at least"),
+            ("interval", self.interval.0 < SHORTEST_INTERVAL, "must be at least 0.01s"),
+            ("max_groups", self.max_groups == 0, "must be at least 1"),
         ] {
             if is_wrong {
                 return Err(section.error_at(key, format!("`{key}` {rule}")));
@@ -85,8 +86,8 @@ impl Plugin for Params {
                 window: Mutex::default(),
                 restored: Mutex::default(),
             }),
-            checkpoint: Checkpoint::new(setup.stored_state(HELD)),
-            is_saved: setup.environment().purpose == Purpose::Run,
+            checkpoint: Checkpoint::new(setup.stored_state(SNAPSHOT_EXTENSION)),
+            saves_window: setup.environment().purpose == Purpose::Run,
             backpressure: Mutex::default(),
             emitter: setup.emitter()?,
             rejects: setup.rejects(),
@@ -103,11 +104,12 @@ impl Params {
         let names = self.stats.iter().map(|name| name.to_ascii_lowercase()).filter(|name| name != "count");
         let stats = names.map(|name| match stat_named(&name) {
             Some(stat) => Ok((stat, name)),
-            None => Err(section.error_at("stats", format!("`{name}` is none of sum, min, max, mean and p0 to p100"))),
+            None => Err(section
+                .error_at("stats", format!("unknown statistic `{name}`; use sum, min, max, mean, or p0 to p100"))),
         });
         let stats: Vec<_> = stats.collect::<Result<_, _>>()?;
         if self.fields.is_empty() && !stats.is_empty() && section.has("stats") {
-            return Err(section.error_at("stats", "`stats` needs the `fields` that they are of"));
+            return Err(section.error_at("stats", "`stats` requires `fields`"));
         }
         let named = |field: &Accessor| {
             (field.clone(), stats.iter().map(|(stat, name)| (*stat, format!("{}_{name}", field.dotted()))).collect())
@@ -118,9 +120,10 @@ impl Params {
             has_percentiles: stats.iter().any(|(stat, _)| matches!(stat, Stat::Percentile(_))),
             max_groups: self.max_groups,
         };
-        let of_stats = plan.fields.iter().flat_map(|(_, stats)| stats.iter().map(|(_, name)| name));
+        let stat_names = plan.fields.iter().flat_map(|(_, stats)| stats.iter().map(|(_, name)| name));
         let mut taken = HashSet::from(["count", "overflow"]);
-        if let Some(name) = plan.group_by.iter().map(|(_, name)| name).chain(of_stats).find(|name| !taken.insert(name))
+        if let Some(name) =
+            plan.group_by.iter().map(|(_, name)| name).chain(stat_names).find(|name| !taken.insert(name))
         {
             return Err(section.error(format!("a summary would have two fields named `{name}`")));
         }
@@ -147,8 +150,8 @@ struct Aggregate {
     pending: Arc<Pending>,
     checkpoint: Arc<Checkpoint>,
     /// Whether the open window is kept in the state folder.
-    is_saved: bool,
-    /// The buffers that the summaries have filled.
+    saves_window: bool,
+    /// The backpressure that the summaries have met, which is passed on to the sources.
     backpressure: Mutex<Pressure>,
     emitter: Emitter,
     rejects: Emitter,
@@ -162,7 +165,7 @@ struct Pending {
     restored: Mutex<Entries>,
 }
 
-/// Version 1 is the current summaries, in the msgpack array `[1, [ENTRY, …]]`, or no bytes if there are none.
+/// Format version 1: the msgpack array `[1, [ENTRY, …]]` with one entry for each summary, or no bytes if there are none.
 impl Snapshot for Pending {
     fn snapshot(&self, _: bool) -> Result<Vec<u8>, String> {
         let window = self.window.lock();
@@ -170,7 +173,7 @@ impl Snapshot for Pending {
         let restored = self.restored.lock();
         let mut bytes = Vec::new();
         if !open.is_empty() || !restored.is_empty() {
-            bytes.extend(STORED_START);
+            bytes.extend(STATE_HEADER);
             encode::array_header(&mut bytes, restored.count() + open.count());
             bytes.extend_from_slice(restored.bytes());
             bytes.extend_from_slice(open.bytes());
@@ -180,7 +183,7 @@ impl Snapshot for Pending {
 }
 
 fn stored_summaries(bytes: &[u8]) -> Option<Entries> {
-    let list = bytes.strip_prefix(&STORED_START)?;
+    let list = bytes.strip_prefix(&STATE_HEADER)?;
     let entries = &list[decode::head(list).ok()?.size..];
     let valid = decode::valid_prefix(entries);
     valid.flaw.is_none().then(|| Entries::from_valid(Block::copy_of(entries), valid.count))
@@ -188,7 +191,7 @@ fn stored_summaries(bytes: &[u8]) -> Option<Entries> {
 
 impl Sink for Aggregate {
     fn take(&self, batch: Batch, pressure: &mut Pressure) {
-        // The output's own summaries are recognised by the address of their tag.
+        // The output's own summaries are recognized by the pointer of their tag's `Arc`.
         if Arc::ptr_eq(&batch.tag, &self.tag) {
             return self.rejects.reject(batch, "the summaries of an `aggregate` are routed back to it", pressure);
         }
@@ -220,7 +223,7 @@ impl Aggregate {
         if let Some(count) = window.overflow_count() {
             let tag = &*self.tag;
             let max_groups = self.pending.plan.max_groups;
-            warn_throttled!(tag, count = count; tag, max_groups, "events of further groups are summed up as one");
+            warn_throttled!(tag, count = count; tag, max_groups, "`max_groups` is reached, so further groups are merged into the overflow group");
         }
         window.summarize(&self.pending.plan, EventTime::now()).iter().for_each(|summary| entries.push_event(summary));
         // Waiting for a full buffer would lengthen the next window, so the backpressure goes to the sources instead.
@@ -234,7 +237,7 @@ impl Aggregate {
 #[async_trait]
 impl Service for Aggregate {
     async fn start(&self) {
-        if self.is_saved {
+        if self.saves_window {
             let summaries = self.checkpoint.resume(self.pending.clone(), stored_summaries);
             *self.pending.restored.lock() = summaries.unwrap_or_default();
         }

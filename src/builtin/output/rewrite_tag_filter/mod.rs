@@ -14,7 +14,7 @@ use crate::config;
 use crate::event::{Accessor, Batch, Entries, MAX_TAG_BYTES, Record, Retagged, TAG_TOO_LONG, repair_utf8};
 use crate::metrics::{Count, Counters, warn_throttled};
 use crate::plugin::{Destination, Emitter, Flat, Plugin, Pressure, Setup, Sink, Tags, host_name, text_of};
-use crate::text::{Flags, GaveUp, Matcher, Regex};
+use crate::text::{BacktrackLimit, Flags, Matcher, Regex};
 
 impl Plugin for Params {
     type Kind = Destination;
@@ -133,14 +133,19 @@ impl TagRule {
 
 impl RuleSet {
     /// The old tag as the placeholders see it.
-    fn shorten(&mut self, tag: &str) -> Result<String, GaveUp> {
+    fn shorten(&mut self, tag: &str) -> Result<String, BacktrackLimit> {
         let found = self.removed_part.as_mut().map_or(Ok(None), |matcher| matcher.captures(tag.as_bytes()))?;
         let range = found.map_or(0..0, |found| found.whole());
         Ok([&tag[..range.start], &tag[range.end..]].concat())
     }
 
     /// Writes the tag of the first rule that matches, and returns the index of that rule's target.
-    fn apply(&mut self, record: Record<'_>, old_tag: &str, new_tag: &mut String) -> Result<Option<usize>, GaveUp> {
+    fn apply(
+        &mut self,
+        record: Record<'_>,
+        old_tag: &str,
+        new_tag: &mut String,
+    ) -> Result<Option<usize>, BacktrackLimit> {
         for rule in &mut self.list {
             let text = text_of(rule.key.get(record), &mut self.printed);
             if text.is_empty() && !rule.is_inverted {
@@ -239,7 +244,7 @@ impl Sink for Rewriter {
             warn_throttled!(tag, count = unmatched.count(); tag = &*tag, "events get no new tag from rewrite_tag_filter, and become dead letters");
             self.unmatched.take(Batch { tag: tag.clone(), entries: unmatched, receipt: receipt.split() }, pressure);
         }
-        for (entries, reason) in [(too_long, TAG_TOO_LONG), (undecided, GaveUp::REASON)] {
+        for (entries, reason) in [(too_long, TAG_TOO_LONG), (undecided, BacktrackLimit::REASON)] {
             if !entries.is_empty() {
                 self.rejects.reject(Batch { tag: tag.clone(), entries, receipt: receipt.split() }, reason, pressure);
             }

@@ -35,7 +35,7 @@ impl Plugin for Params {
         let wrong = |key, why: &str| section.error_at(key, format!("`{key}` is wrong: {why}"));
         let interval = self.schema_refresh_interval.0;
         if interval < SHORTEST_INTERVAL {
-            return Err(wrong("schema_refresh_interval", "it must be 0.01s at least"));
+            return Err(wrong("schema_refresh_interval", "it must be at least 0.01s"));
         }
         if self.logstore_key.is_some() && self.logstore_key == self.schema_id_key {
             return Err(wrong("logstore_key", "it is the same as `schema_id_key`"));
@@ -113,7 +113,7 @@ impl PsvSchema {
         }
         let now = out.now;
         let entries = match &mut self.tags {
-            Some(tags) => out.entries_at(&mut schema.bookmark, |tag| tags.render(tag, &schema.logstore, id)),
+            Some(tags) => out.entries_under_cached(&mut schema.tag_cache, |tag| tags.render(tag, &schema.logstore, id)),
             None => &mut out.entries,
         };
         entries.try_push(|record| schema.write(line, values, now, &mut self.scratch, record).ok_or(Mismatch::BadValue))

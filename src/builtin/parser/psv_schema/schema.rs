@@ -2,7 +2,7 @@
 
 use crate::builtin::parser::delimited::Cell;
 use crate::builtin::parser::types::Type;
-use crate::event::{Bookmark, EventTime, Number, ShortRecord, Text, Value, encode, json};
+use crate::event::{EventTime, Number, ShortRecord, TagCache, Text, Value, encode, json};
 use crate::plugin::helpers::time::TimeParser;
 use crate::text::Zone;
 
@@ -29,7 +29,7 @@ pub enum ColumnType {
 pub struct Schema {
     pub logstore: Box<str>,
     /// Where its events of the present batch go.
-    pub bookmark: Bookmark,
+    pub tag_cache: TagCache,
     /// Each column's kind, and where its encoded name ends in `encoded`.
     columns: Box<[(ColumnType, usize)]>,
     /// The columns' names, the fields that every record gets, and a block of padding.
@@ -65,7 +65,7 @@ impl Schema {
         encoded.extend(added.concat().into_iter().chain([0; BLOCK]));
         Self {
             logstore: logstore.into(),
-            bookmark: Bookmark::default(),
+            tag_cache: TagCache::default(),
             columns,
             encoded: encoded.into(),
             added_count: added.len(),

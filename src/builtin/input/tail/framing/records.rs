@@ -8,7 +8,7 @@ use crate::builtin::input::tail::positions::Mark;
 use crate::disk::File;
 use crate::event::{EventTime, Text, encode};
 use crate::metrics::{Count, Counters, excerpt, warn_throttled};
-use crate::plugin::{Flaw, Framing, ParseError, Parsed, Parser};
+use crate::plugin::{BadInputKind, Framing, ParseError, Parsed, Parser};
 use crate::text::Encoding;
 
 /// A record is sent as it stands when the next line would take it past this size, or a larger `max_line_size`.
@@ -76,7 +76,7 @@ impl Framer {
     }
 
     pub fn is_ready(&mut self) -> bool {
-        self.parser.can_parse()
+        self.parser.is_ready_or_panics()
     }
 
     /// Whether a partial record can be parsed as it is, and waits only in case more lines follow.
@@ -188,7 +188,7 @@ impl Framer {
         } else if !line.is_blank() {
             let path = path.display();
             warn_throttled!(&out.tag; "a line of {path} belongs to no record: {:?}", excerpt(line.chomp().bytes()));
-            out.unusable.add(Flaw::Unparsed, out.now, line.chomp().bytes(), "the line belongs to no record");
+            out.bad_input.add(BadInputKind::Unparsed, out.now, line.chomp().bytes(), "the line belongs to no record");
         }
     }
 
@@ -244,7 +244,7 @@ impl Framer {
         if part.iter().any(|&byte| byte != 0) {
             let error =
                 format_args!("a line of {size} bytes is over max_line_size; this is its part from byte {start}");
-            out.unusable.add(Flaw::TooLong, out.now, part, error);
+            out.bad_input.add(BadInputKind::TooLong, out.now, part, error);
         }
     }
 }

@@ -331,13 +331,13 @@ impl Stream {
     fn send(&mut self, parsed: Option<Parsed>, sink: &Emitter, dead_letters: &DeadLetters) {
         let origin = XxHash3_64::oneshot(self.lineage.path.as_os_str().as_encoded_bytes());
         let (receipt, claim) = Receipt::issue_for(Some(origin), Guarantee::Durable);
-        let mut is_empty = parsed.as_ref().is_some_and(|parsed| parsed.unusable.is_empty());
+        let mut is_empty = parsed.as_ref().is_some_and(|parsed| parsed.bad_input.is_empty());
         if let Some(mut parsed) = parsed {
             // After a panic the receipt has been dropped, and its claim shows that.
             let _ = catch_unwind(AssertUnwindSafe(|| {
                 let path = self.lineage.path.display();
                 let source = (&self.tag, Some(("path", &path as _)));
-                dead_letters.keep(&mut parsed.unusable, source, &receipt, &mut self.pressure);
+                dead_letters.keep(&mut parsed.bad_input, source, &receipt, &mut self.pressure);
                 for (tag, entries) in parsed.into_parts() {
                     is_empty = false;
                     let entries = match &self.path_field {

@@ -47,10 +47,10 @@ pub struct Bucket {
 }
 
 pub enum CredentialSource {
-    /// Keys from the environment, or else the role that it names or the host has.
+    /// Keys from the environment, or else the role that the environment names, or else the instance's role.
     DefaultChain,
     Keys(AwsCredential),
-    /// The role that these settings name, or else the instance's, whatever keys the environment has.
+    /// The role that these settings name, or else the instance's role. Keys in the environment are ignored.
     Role(Vec<(AmazonS3ConfigKey, String)>),
     Anonymous,
 }
@@ -60,7 +60,7 @@ pub fn variable(names: &[&str]) -> Option<String> {
 }
 
 impl Bucket {
-    /// Opens no connection. The store that it builds retries no request.
+    /// Returns the builder of a store that does not retry requests. Opens no connection.
     pub fn builder(mut self, options: Options) -> Result<AmazonS3Builder, String> {
         let inherited = self.inherit()?;
         let url = self.url()?;
@@ -69,7 +69,7 @@ impl Bucket {
             CredentialSource::Keys(keys) => {
                 // The signer would panic on a key that no header can hold.
                 if !keys.token.iter().chain([&keys.key_id]).all(|key| key.bytes().all(|byte| byte.is_ascii_graphic())) {
-                    return Err("the access key's id or the session token holds a blank or a control character".into());
+                    return Err("the access key ID or the session token contains a space or a control character".into());
                 }
                 inherited.with_credentials(Arc::new(StaticCredentialProvider::new(keys)))
             }
@@ -81,7 +81,7 @@ impl Bucket {
         if let Some(region) = self.region {
             builder = builder.with_region(region);
         }
-        // In this style `object_store` takes the endpoint as it is.
+        // In this style `object_store` uses the endpoint unchanged.
         let builder = builder
             .with_virtual_hosted_style_request(true)
             .with_config(AmazonS3ConfigKey::S3Endpoint, url)
@@ -95,7 +95,7 @@ impl Bucket {
         Ok(builder.with_credentials(credentials).with_http_connector(StoreTransport::new(options)?))
     }
 
-    /// Fills in from the environment what was not given.
+    /// Fills in the unset fields from the environment.
     fn inherit(&mut self) -> Result<AmazonS3Builder, String> {
         let keys = |id, secret, token| {
             Some(AwsCredential { key_id: variable(id)?, secret_key: variable(secret)?, token: variable(token) })
@@ -134,7 +134,7 @@ impl Bucket {
     fn url(&self) -> Result<String, String> {
         let is_plain = |text: &str| text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
         if self.name.is_empty() || !is_plain(&self.name) || !self.region.as_deref().is_none_or(is_plain) {
-            return Err("the names of a bucket and a region are made of letters, digits, `-`, `.` and `_`".into());
+            return Err("bucket and region names may contain only letters, digits, `-`, `.` and `_`".into());
         }
         let endpoint = match (&self.endpoint, self.vendor, self.region.as_deref()) {
             (Some(endpoint), ..) => endpoint.trim_end_matches('/').to_owned(),
@@ -150,12 +150,13 @@ impl Bucket {
         let (scheme, address) = endpoint.split_once("://").unwrap_or(("https", &endpoint));
         let checked = |url: String| {
             let uri = url::Url::parse(&url).ok().filter(|_| !url.contains(['@', '?', '#']));
-            let uri =
-                uri.and_then(|uri| uri.as_str().parse().ok()).ok_or("the endpoint is no URL such as https://HOST")?;
+            let uri = uri
+                .and_then(|uri| uri.as_str().parse().ok())
+                .ok_or("the endpoint is not a URL such as https://HOST")?;
             Origin::of(&uri).map(|origin| (origin, uri.to_string().trim_end_matches('/').to_owned()))
         };
         let (origin, _) = checked(format!("{scheme}://{address}"))?;
-        let usual = match self.vendor {
+        let default_addressing = match self.vendor {
             _ if without_brackets(&origin.host).parse::<IpAddr>().is_ok() || origin.host == "localhost" => {
                 Addressing::Path
             }
@@ -167,7 +168,7 @@ impl Bucket {
             // OSS refuses a bucket in the path.
             Vendor::Amazon | Vendor::Alibaba => Addressing::Subdomain,
         };
-        let url = match self.addressing.unwrap_or(usual) {
+        let url = match self.addressing.unwrap_or(default_addressing) {
             Addressing::Path => format!("{scheme}://{address}/{}", self.name),
             Addressing::Subdomain => format!("{scheme}://{}.{address}", self.name),
             Addressing::CustomDomain => format!("{scheme}://{address}"),

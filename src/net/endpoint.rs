@@ -18,7 +18,7 @@ const LOOKUP_TIMEOUT: Duration = Duration::from_secs(15);
 /// How the addresses of a name are used.
 #[derive(Clone, Copy)]
 pub struct Lookup {
-    /// How long an answer is kept while nothing fails.
+    /// How long resolved addresses are cached, unless connecting fails.
     pub lifetime: Duration,
     /// Each connection starts at a random address.
     pub is_shuffled: bool,
@@ -28,27 +28,27 @@ pub struct Endpoint {
     host: String,
     port: u16,
     lookup: Lookup,
-    known: Mutex<AddressCache>,
+    cache: Mutex<AddressCache>,
 }
 
 #[derive(Default)]
 struct AddressCache {
-    /// The one that worked last comes first.
+    /// The address that worked most recently comes first.
     addresses: Vec<SocketAddr>,
     fresh_until: Option<Instant>,
 }
 
 impl Endpoint {
     pub fn new(host: &str, port: u16, lookup: Lookup) -> Self {
-        Self { host: without_brackets(host).into(), port, lookup, known: Mutex::default() }
+        Self { host: without_brackets(host).into(), port, lookup, cache: Mutex::default() }
     }
 
-    /// Tries each address for as long as `timeout`.
+    /// Tries the addresses in order. `timeout` applies to each one.
     pub async fn connect(&self, timeout: Duration) -> io::Result<Stream> {
         self.try_each(timeout, |address| async move { Stream::new(TcpStream::connect(address).await?) }).await
     }
 
-    /// Sends a datagram, and waits for any in return.
+    /// Sends a datagram, and waits for any reply.
     pub async fn ping(&self, datagram: &[u8], timeout: Duration) -> io::Result<()> {
         self.try_each(timeout, |address| async move {
             let any: IpAddr =
@@ -63,7 +63,7 @@ impl Endpoint {
 
     /// Makes the next use resolve the name again.
     pub fn expire(&self) {
-        self.known.lock().fresh_until = None;
+        self.cache.lock().fresh_until = None;
     }
 
     async fn try_each<T, F>(&self, timeout: Duration, attempt: impl Fn(SocketAddr) -> F) -> io::Result<T>
@@ -74,7 +74,7 @@ impl Endpoint {
         for address in self.addresses().await? {
             match within(timeout, "no answer", attempt(address)).await {
                 Ok(success) => {
-                    self.known.lock().addresses.sort_by_key(|known| *known != address);
+                    self.cache.lock().addresses.sort_by_key(|cached| *cached != address);
                     return Ok(success);
                 }
                 Err(error) => failure = error,
@@ -85,18 +85,18 @@ impl Endpoint {
     }
 
     async fn addresses(&self) -> io::Result<Vec<SocketAddr>> {
-        if self.known.lock().fresh_until.is_none_or(|until| until <= Instant::now()) {
+        if self.cache.lock().fresh_until.is_none_or(|until| until <= Instant::now()) {
             let answer = resolve(&self.host, self.port).await;
-            let mut known = self.known.lock();
+            let mut cache = self.cache.lock();
             match answer {
-                Ok(addresses) => known.addresses = addresses,
-                Err(error) if known.addresses.is_empty() => return Err(error),
+                Ok(addresses) => cache.addresses = addresses,
+                Err(error) if cache.addresses.is_empty() => return Err(error),
                 // The server may well be up while the name service is down.
                 Err(_) => {}
             }
-            known.fresh_until = Some(Instant::now() + self.lookup.lifetime);
+            cache.fresh_until = Some(Instant::now() + self.lookup.lifetime);
         }
-        let mut addresses = self.known.lock().addresses.clone();
+        let mut addresses = self.cache.lock().addresses.clone();
         if self.lookup.is_shuffled {
             fastrand::shuffle(&mut addresses);
         }
@@ -116,7 +116,7 @@ pub async fn resolve(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
     Ok(within(LOOKUP_TIMEOUT, "the name was not resolved", lookup).await?.collect())
 }
 
-/// The name of a peer, or its address if it has none.
+/// The host name that a reverse lookup gives for `address`, or else the address as a string.
 pub async fn host_name_of(address: IpAddr) -> String {
     let lookup = async {
         tokio::task::spawn_blocking(move || dns_lookup::lookup_addr(&address)).await?.map_err(io::Error::from)
@@ -139,7 +139,7 @@ mod tests {
         dead.bind((Ipv4Addr::LOCALHOST, 0).into()).unwrap();
         let endpoint = Endpoint::new("127.0.0.1", live.port(), LOOKUP);
         let addresses = [&[dead.local_addr().unwrap()], others].concat();
-        *endpoint.known.lock() = AddressCache { addresses, fresh_until: Some(Instant::now() + LOOKUP.lifetime) };
+        *endpoint.cache.lock() = AddressCache { addresses, fresh_until: Some(Instant::now() + LOOKUP.lifetime) };
         (endpoint, dead)
     }
 

@@ -14,7 +14,7 @@ use crate::config::{self, Pairs, Seconds, Secret, SectionReader};
 use crate::metrics::{Meter, warn_throttled};
 
 const HAS_TLS: bool = cfg!(feature = "kafka-tls");
-/// Properties are applied in no order, so one that is set under two names would have either value.
+/// Properties are applied in no order, so a property that is set under two names could get either value.
 const SYNONYMS: [(&str, &str); 8] = [
     ("metadata.broker.list", "bootstrap.servers"),
     ("acks", "request.required.acks"),
@@ -35,7 +35,7 @@ pub struct Params {
     /// Some of the cluster's brokers, as `HOST:PORT`.
     #[serde(default = "localhost")]
     brokers: Vec<String>,
-    /// The name by which the brokers know the agent, by default that of the gem's plugin.
+    /// The name by which the brokers know the agent, by default the same as in fluent-plugin-kafka.
     client_id: Option<String>,
     /// The timeout for a connection, with its TLS and SASL handshakes.
     connect_timeout: Option<Seconds>,
@@ -49,7 +49,7 @@ pub struct Params {
     ssl_ca_certs_from_system: bool,
     /// The client's certificate.
     ssl_client_cert: Option<PathBuf>,
-    /// The intermediate certificates that go with it.
+    /// The intermediate certificates of `ssl_client_cert`.
     ssl_client_cert_chain: Option<PathBuf>,
     /// The key of the client's certificate.
     ssl_client_cert_key: Option<PathBuf>,
@@ -66,7 +66,7 @@ pub struct Params {
     scram_mechanism: Option<Scram>,
     /// Refuse to send credentials without TLS. The default is true, except under the names that start with `rdkafka`.
     sasl_over_ssl: Option<bool>,
-    /// Any of librdkafka's properties, which win over the parameters. Also called `kafka_configs`.
+    /// Any of librdkafka's properties, which override the parameters. Also called `kafka_configs`.
     #[serde(alias = "kafka_configs")]
     rdkafka_options: Option<Secret<Pairs<String>>>,
     /// Copy librdkafka's own log into the agent's.
@@ -89,7 +89,7 @@ fn yes() -> bool {
     true
 }
 
-/// Whether the plugin is named as one of those that the gem builds on librdkafka, whose defaults differ.
+/// Whether `@type` names one of fluent-plugin-kafka's `rdkafka` plugins, whose defaults differ.
 pub fn is_rdkafka(section: SectionReader<'_>) -> bool {
     section.type_param().is_some_and(|param| param.value.to_ascii_lowercase().starts_with("rd"))
 }
@@ -111,7 +111,7 @@ impl Properties {
         self.set_if(name, time.map(|time| time.0.as_millis()));
     }
 
-    /// Reads the shared parameters. `set_own` sets the plugin's own properties, which the user's may replace.
+    /// Reads the shared parameters. `set_own` sets the plugin's own properties, which `rdkafka_options` may override.
     pub fn read(
         section: SectionReader<'_>,
         client_id: &str,
@@ -209,17 +209,17 @@ impl Params {
 }
 
 /// Logs librdkafka's errors, from any thread, under the plugin that created this value, and remembers the latest.
-pub struct Complaints {
+pub struct ErrorLog {
     meter: Arc<Meter>,
     latest: Mutex<Option<(Instant, String)>>,
 }
 
-impl Complaints {
+impl ErrorLog {
     pub fn new() -> Self {
         Self { meter: Meter::current(), latest: Mutex::default() }
     }
 
-    pub fn note(&self, error: &KafkaError, reason: &str) {
+    pub fn record(&self, error: &KafkaError, reason: &str) {
         let _entered = self.meter.enter();
         let code = error.rdkafka_error_code();
         warn_throttled!((Arc::as_ptr(&self.meter), code.map(|code| code as i32)); "Kafka: {reason}");

@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use ipnet::IpNet;
 
-/// Takes what Ruby's `IPAddr` takes: an address alone, with a length, or with a mask.
+/// Accepts the same forms as Ruby's `IPAddr`: an address alone, with a prefix length, or with a mask.
 pub fn parse_network(text: &str) -> Option<IpNet> {
     let (address, mask) = text.split_once('/').map_or((text, None), |(address, mask)| (address, Some(mask)));
     let address: IpAddr = address.trim_start_matches('[').trim_end_matches(']').parse().ok()?;

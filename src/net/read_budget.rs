@@ -11,14 +11,14 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 /// A connection may always hold this much, so that small messages never wait for large ones.
 const FREE_BYTES: usize = 32 << 10;
 /// Enough that a few slow senders do not hold up the rest.
-const TURNS: usize = 16;
+const READ_PERMITS: usize = 16;
 
 pub struct ReadBudget {
     limit: usize,
     held: AtomicUsize,
     /// The permits to read a large message while memory is scarce.
-    turns: Arc<Semaphore>,
-    /// The one permit to read on while the limit is exceeded.
+    read_permits: Arc<Semaphore>,
+    /// The single permit to continue reading while the limit is exceeded.
     excess_permit: Arc<Semaphore>,
 }
 
@@ -26,34 +26,35 @@ pub struct ReadBudget {
 pub struct BudgetShare {
     read_budget: Arc<ReadBudget>,
     held: usize,
-    turn: Option<OwnedSemaphorePermit>,
-    /// To avoid a deadlock, a connection acquires this only while it has a turn, and acquires no turn while it has this.
+    read_permit: Option<OwnedSemaphorePermit>,
+    /// To avoid a deadlock, a connection acquires this only while it holds a read permit, and never the other way
+    /// round.
     excess_permit: Option<OwnedSemaphorePermit>,
 }
 
 impl ReadBudget {
     pub fn new(limit: usize) -> Arc<Self> {
-        let turns = Arc::new(Semaphore::new(TURNS));
+        let read_permits = Arc::new(Semaphore::new(READ_PERMITS));
         let excess_permit = Arc::new(Semaphore::new(1));
-        Arc::new(Self { limit, held: AtomicUsize::new(0), turns, excess_permit })
+        Arc::new(Self { limit, held: AtomicUsize::new(0), read_permits, excess_permit })
     }
 
     fn is_scarce(&self) -> bool {
         self.held.load(Ordering::Relaxed) > self.limit / 8
     }
 
-    fn is_over(&self) -> bool {
+    fn is_exceeded(&self) -> bool {
         self.held.load(Ordering::Relaxed) > self.limit
     }
 
     pub fn share(self: &Arc<Self>) -> BudgetShare {
-        BudgetShare { read_budget: Arc::clone(self), held: 0, turn: None, excess_permit: None }
+        BudgetShare { read_budget: Arc::clone(self), held: 0, read_permit: None, excess_permit: None }
     }
 }
 
 impl BudgetShare {
-    /// Notes what the connection holds now.
-    pub fn hold(&mut self, bytes: usize) {
+    /// Records how many bytes the connection holds now.
+    pub fn set_usage(&mut self, bytes: usize) {
         if bytes < self.held {
             self.release_permits();
         }
@@ -64,26 +65,31 @@ impl BudgetShare {
     /// Waits until the connection may read more. May be cancelled and called again.
     pub async fn wait(&mut self) {
         let read_budget = &self.read_budget;
-        if self.held >= FREE_BYTES && self.turn.is_none() && self.excess_permit.is_none() && read_budget.is_scarce() {
-            self.turn = Arc::clone(&read_budget.turns).acquire_owned().await.ok();
+        if self.held >= FREE_BYTES
+            && self.read_permit.is_none()
+            && self.excess_permit.is_none()
+            && read_budget.is_scarce()
+        {
+            self.read_permit = Arc::clone(&read_budget.read_permits).acquire_owned().await.ok();
         }
-        if self.turn.is_some() && self.excess_permit.is_none() && read_budget.is_over() {
+        if self.read_permit.is_some() && self.excess_permit.is_none() && read_budget.is_exceeded() {
             self.excess_permit = Arc::clone(&read_budget.excess_permit).acquire_owned().await.ok();
         }
         if !read_budget.is_scarce() {
             self.release_permits();
-        } else if !read_budget.is_over() {
+        } else if !read_budget.is_exceeded() {
             self.excess_permit = None;
         }
     }
 
-    /// For a paused connection. It keeps its permit to exceed the limit, or one connection after another would get it.
+    /// Called for a paused connection. It keeps `excess_permit`, or one connection after another would exceed the
+    /// limit.
     pub fn release_read_permit(&mut self) {
-        self.turn = None;
+        self.read_permit = None;
     }
 
     fn release_permits(&mut self) {
-        self.turn = None;
+        self.read_permit = None;
         self.excess_permit = None;
     }
 
@@ -96,7 +102,7 @@ impl BudgetShare {
 
 impl Drop for BudgetShare {
     fn drop(&mut self) {
-        self.hold(0);
+        self.set_usage(0);
     }
 }
 
@@ -107,7 +113,7 @@ mod tests {
     use super::*;
 
     fn may_read(share: &mut BudgetShare, held: usize) -> bool {
-        share.hold(held);
+        share.set_usage(held);
         std::pin::pin!(share.wait()).poll(&mut Context::from_waker(Waker::noop())).is_ready()
     }
 
@@ -128,14 +134,14 @@ mod tests {
     #[test]
     fn in_a_crowd_large_messages_take_turns_and_reads_are_small() {
         let read_budget = ReadBudget::new(800 * FREE_BYTES);
-        let mut large: Vec<_> = (0..TURNS).map(|_| read_budget.share()).collect();
+        let mut large: Vec<_> = (0..READ_PERMITS).map(|_| read_budget.share()).collect();
         let mut late = read_budget.share();
         assert!(may_read(&mut late, 1) && late.read_limit().is_none());
-        large[0].hold(100 * FREE_BYTES);
+        large[0].set_usage(100 * FREE_BYTES);
         assert!(large.iter_mut().all(|share| may_read(share, share.held + 10 * FREE_BYTES)));
         assert!(may_read(&mut late, 1) && late.read_limit() == Some(FREE_BYTES - 1));
         assert!(!may_read(&mut late, FREE_BYTES));
-        large[0].hold(0);
+        large[0].set_usage(0);
         assert!(may_read(&mut late, FREE_BYTES) && late.read_limit().is_none());
     }
 }

@@ -14,7 +14,7 @@ use tokio::net::{TcpStream, UnixStream};
 use super::timeout::within;
 use super::tls::{Acceptor, Channel, Connector};
 
-/// Finds a peer that has vanished in about two minutes.
+/// Detects a dead peer in about two minutes.
 const KEEPALIVE: TcpKeepalive =
     TcpKeepalive::new().with_time(Duration::from_secs(60)).with_interval(Duration::from_secs(10)).with_retries(6);
 
@@ -52,7 +52,7 @@ impl Stream {
         pin!(self.read_buf(buffer)).poll(context)
     }
 
-    /// Returns once the kernel has it all. Fails if the peer takes no byte for as long as `timeout`.
+    /// Returns once the kernel has accepted all of `parts`. Fails if a write makes no progress within `timeout`.
     pub async fn write(&mut self, mut parts: &mut [IoSlice<'_>], timeout: Duration) -> io::Result<()> {
         IoSlice::advance_slices(&mut parts, 0);
         while !parts.is_empty() {
@@ -65,7 +65,7 @@ impl Stream {
     }
 
     /// Whether the peer has neither closed the connection nor sent anything unread. Asks the kernel, since the
-    /// runtime may not have heard yet.
+    /// runtime may not have been notified yet.
     pub fn is_quiet(&self) -> bool {
         match &mut *self.0.lock() {
             Socket::Tls(channel) => channel.is_quiet(),
@@ -76,8 +76,8 @@ impl Stream {
         }
     }
 
-    /// The written bytes that the peer's kernel has not confirmed. A reset leaves the number as it was. Under TLS it
-    /// is not zero while bytes wait to be sent, or while the server may yet refuse this client.
+    /// The number of written bytes that the peer's kernel has not acknowledged. A reset leaves the number as it was.
+    /// Under TLS it is not zero while bytes wait to be sent, or while the server may yet refuse this client.
     #[expect(unsafe_code, reason = "neither std, socket2 nor rustix has a safe call for this")]
     pub fn send_queue_length(&self) -> io::Result<usize> {
         let transport = self.0.lock();
@@ -91,7 +91,7 @@ impl Stream {
         }
     }
 
-    /// The bytes that this host's kernel has taken and nobody has read yet.
+    /// The number of bytes in the kernel's receive queue.
     pub fn receive_queue_length(&self) -> io::Result<usize> {
         let transport = self.0.lock();
         Ok(rustix::io::ioctl_fionread(transport.descriptor().ok_or(io::ErrorKind::NotConnected)?)? as usize)

@@ -1,4 +1,4 @@
-//! Detects a peer that is silent for too long or has left.
+//! Detects a peer that is silent for too long or has disconnected.
 
 use std::io;
 use std::time::Duration;

@@ -29,7 +29,7 @@ pub fn to_i(text: &[u8]) -> i64 {
     to_wide_i(text).clamp(i64::MIN.into(), i64::MAX.into()) as i64
 }
 
-/// `to_i` for a caller that must tell whether the number fits in 64 bits.
+/// `to_i` for a caller that must know whether the number fits in 64 bits.
 #[inline]
 pub fn to_wide_i(text: &[u8]) -> i128 {
     // Nearly every number in a log is a few digits and nothing else.
@@ -67,12 +67,12 @@ pub fn split_sign(text: &[u8]) -> (i8, &[u8]) {
     }
 }
 
-/// The control character that an escape such as `\n` stands for, in a string or a regex.
+/// The control character for an escape such as `\n`, in a string or a regex.
 pub fn control_escape(letter: char) -> Option<u8> {
     "abtnvfre".find(letter).map(|at| b"\x07\x08\t\n\x0b\x0c\r\x1b"[at])
 }
 
-/// Where the digits from `start` on end. A single underscore may stand between two of them.
+/// The end of the run of digits at `start`. A single underscore is allowed between two digits.
 fn digits_end(text: &[u8], start: usize) -> usize {
     let mut end = start;
     loop {

@@ -10,7 +10,7 @@ pub enum Encoding {
     Unchanged,
     /// True ISO-8859-1. The WHATWG standard, which `encoding_rs` follows, treats that name as Windows-1252.
     Latin1,
-    /// Shift_JIS or EUC-JP by the JIS tables. The WHATWG standard uses Microsoft's.
+    /// Shift_JIS or EUC-JP by the JIS tables. The WHATWG standard uses Microsoft's tables.
     Jis(&'static encoding_rs::Encoding),
     /// Any other encoding, as the WHATWG standard for web browsers defines it.
     Web(&'static encoding_rs::Encoding),
@@ -25,15 +25,15 @@ impl Encoding {
             "utf-16" => return Err(format!("`{name}` has no byte order; write UTF-16LE or UTF-16BE")),
             "shift_jis" => Some(Self::Jis(SHIFT_JIS)),
             "euc-jp" | "eucjp" => Some(Self::Jis(EUC_JP)),
-            "cp932" => Self::labelled("windows-31j"),
-            "cp51932" | "eucjp-ms" | "euc-jp-ms" => Self::labelled("euc-jp"),
-            "cp936" | "euc-cn" | "euccn" => Self::labelled("gbk"),
-            "cp949" | "euckr" => Self::labelled("euc-kr"),
-            "cp950" => Self::labelled("big5"),
-            "cp874" => Self::labelled("windows-874"),
-            "macroman" => Self::labelled("macintosh"),
-            "ucs-2be" => Self::labelled("utf-16be"),
-            label => Self::labelled(label),
+            "cp932" => Self::from_label("windows-31j"),
+            "cp51932" | "eucjp-ms" | "euc-jp-ms" => Self::from_label("euc-jp"),
+            "cp936" | "euc-cn" | "euccn" => Self::from_label("gbk"),
+            "cp949" | "euckr" => Self::from_label("euc-kr"),
+            "cp950" => Self::from_label("big5"),
+            "cp874" => Self::from_label("windows-874"),
+            "macroman" => Self::from_label("macintosh"),
+            "ucs-2be" => Self::from_label("utf-16be"),
+            label => Self::from_label(label),
         };
         found.ok_or_else(|| format!("unknown or unsupported encoding `{name}`"))
     }
@@ -44,7 +44,7 @@ impl Encoding {
         Some(if encoding == UTF_8 { Self::Unchanged } else { Self::Web(encoding) })
     }
 
-    fn labelled(label: &str) -> Option<Self> {
+    fn from_label(label: &str) -> Option<Self> {
         match encoding_rs::Encoding::for_label(label.as_bytes())? {
             encoding if encoding == REPLACEMENT => None,
             encoding if encoding == UTF_8 => Some(Self::Unchanged),
@@ -97,7 +97,7 @@ impl Encoding {
             Self::Latin1 => Some(encoding_rs::mem::decode_latin1(line)),
             Self::Web(encoding) => Some(encoding.decode_without_bom_handling(line).0),
             Self::Jis(encoding) => Some(match encoding.decode_without_bom_handling(line).0 {
-                text if text.chars().any(|c| as_in_jis(c) != c) => text.chars().map(as_in_jis).collect(),
+                text if text.chars().any(|c| to_jis(c) != c) => text.chars().map(to_jis).collect(),
                 text => text,
             }),
         }
@@ -110,8 +110,8 @@ impl Encoding {
             Self::Latin1 => out.extend(text.chars().map(|c| u8::try_from(c).unwrap_or(b'?'))),
             Self::Web(encoding) if encoding == UTF_16LE => out.extend(text.encode_utf16().flat_map(u16::to_le_bytes)),
             Self::Web(encoding) if encoding == UTF_16BE => out.extend(text.encode_utf16().flat_map(u16::to_be_bytes)),
-            Self::Jis(encoding) if text.chars().any(|c| as_microsofts(c) != c) => {
-                encode_with(encoding, &text.chars().map(as_microsofts).collect::<String>(), out);
+            Self::Jis(encoding) if text.chars().any(|c| to_microsoft(c) != c) => {
+                encode_with(encoding, &text.chars().map(to_microsoft).collect::<String>(), out);
             }
             Self::Jis(encoding) | Self::Web(encoding) => encode_with(encoding, text, out),
         }
@@ -133,7 +133,7 @@ fn encode_with(encoding: &'static encoding_rs::Encoding, mut text: &str, out: &m
     }
 }
 
-/// The characters that Microsoft's tables have, each with the one that JIS has in its place.
+/// Pairs of the characters to which Microsoft's tables and the JIS tables map the same bytes.
 const VARIANTS: [(char, char); 7] = [
     ('\u{2015}', '\u{2014}'),
     ('\u{2225}', '\u{2016}'),
@@ -144,10 +144,10 @@ const VARIANTS: [(char, char); 7] = [
     ('\u{ffe2}', '¬'),
 ];
 
-fn as_in_jis(microsofts: char) -> char {
-    VARIANTS.iter().find(|variant| variant.0 == microsofts).map_or(microsofts, |variant| variant.1)
+fn to_jis(microsoft: char) -> char {
+    VARIANTS.iter().find(|variant| variant.0 == microsoft).map_or(microsoft, |variant| variant.1)
 }
 
-fn as_microsofts(in_jis: char) -> char {
-    VARIANTS.iter().find(|variant| variant.1 == in_jis).map_or(in_jis, |variant| variant.0)
+fn to_microsoft(jis: char) -> char {
+    VARIANTS.iter().find(|variant| variant.1 == jis).map_or(jis, |variant| variant.0)
 }

@@ -1,14 +1,14 @@
-//! Cuts the bytes of a connection into messages, at a cost that is linear however they arrive.
+//! Splits the bytes of a connection into messages, in linear time however the bytes are fragmented.
 //!
-//! Memory grows only with the bytes that have come, never with a length that the peer declares.
+//! Memory grows only with the bytes received, never with a length that the peer declares.
 
 use super::error::Error;
 use super::message::Message;
 use super::scan::{JsonScan, MsgpackScan};
 use crate::event::{Block, Raw, Text, encode, json};
 
-/// A message over the limit is skipped, so that those behind it arrive. One that also exceeds this size is treated as
-/// garbage, and closes the connection.
+/// A message over the limit is skipped, so that later messages still arrive. A message that also exceeds this size is
+/// treated as garbage, and closes the connection.
 const MAX_SKIPPED_SIZE: usize = 1 << 30;
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
@@ -22,7 +22,7 @@ pub enum Frame<'a> {
 
 #[derive(Clone, Copy, Default)]
 enum Scan {
-    /// The connection's first byte tells the encoding.
+    /// The connection's first byte determines the encoding.
     #[default]
     Undecided,
     Msgpack(MsgpackScan),
@@ -33,10 +33,10 @@ enum Scan {
 pub struct Decoder {
     size_limit: usize,
     buffer: Block,
-    /// Where the current message starts in `buffer`, or what is left of it.
+    /// The offset in `buffer` of the current message, or of its part that has not been discarded.
     start: usize,
     scan: Scan,
-    /// While a message over the limit goes by, how much of it has been thrown away.
+    /// While an oversized message is being skipped, the number of its bytes discarded so far.
     discarded: Option<usize>,
     /// The current JSON message as msgpack.
     converted: Vec<u8>,
@@ -47,7 +47,7 @@ impl Decoder {
         Self { size_limit, ..Self::default() }
     }
 
-    /// The bytes that are not decoded yet. Append to them.
+    /// Returns the bytes that are not decoded yet, for the caller to append to.
     pub fn buffer(&mut self) -> &mut Block {
         self.buffer.drain(..std::mem::take(&mut self.start));
         self.converted = Vec::new();
@@ -62,7 +62,7 @@ impl Decoder {
         }
     }
 
-    /// `None` until more bytes have come. An error is final.
+    /// Returns `None` if more bytes are needed. An error is not recoverable.
     #[inline]
     pub fn next_frame(&mut self) -> Result<Option<Frame<'_>>, Error> {
         loop {
@@ -71,24 +71,24 @@ impl Decoder {
                 return Ok(None);
             }
             let bytes = &self.buffer[self.start..];
-            let (is_whole, passed, size) = match &mut self.scan {
-                Scan::Msgpack(scan) => (scan.advance(bytes, discarded)?, scan.passed(), scan.least_length()),
-                Scan::Json(scan) => (scan.advance(bytes, discarded), scan.passed(), scan.passed()),
+            let (is_complete, scanned, size) = match &mut self.scan {
+                Scan::Msgpack(scan) => (scan.advance(bytes, discarded)?, scan.scanned(), scan.min_length()),
+                Scan::Json(scan) => (scan.advance(bytes, discarded), scan.scanned(), scan.scanned()),
                 Scan::Undecided => return Ok(None),
             };
             if size <= self.size_limit {
-                return if is_whole { self.take(size).map(Some) } else { Ok(None) };
+                return if is_complete { self.take(size).map(Some) } else { Ok(None) };
             }
             if size > self.size_limit.max(MAX_SKIPPED_SIZE) {
                 return Err(Error::TooLarge(self.size_limit));
             }
-            let dropped = (passed - discarded).min(bytes.len());
+            let dropped = (scanned - discarded).min(bytes.len());
             self.start += dropped;
             let is_first_report = self.discarded.replace(discarded + dropped).is_none();
-            if is_whole {
+            if is_complete {
                 self.restart_scan();
             }
-            if is_first_report || !is_whole {
+            if is_first_report || !is_complete {
                 return Ok(is_first_report.then_some(Frame::Oversize(size)));
             }
         }

@@ -1,4 +1,4 @@
-//! The sender's side: what goes around a chunk's entries, and what comes back.
+//! The sender's side: the bytes before and after a chunk's entries, and the server's replies.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
@@ -12,7 +12,7 @@ const MAX_REPLY_LENGTH: usize = 4096;
 /// A PackedForward message without its entries, byte for byte as Fluentd writes it.
 pub struct Envelope<'a> {
     pub tag: &'a str,
-    /// The bytes of the entries.
+    /// The size of the entries in bytes.
     pub length: u32,
     pub count: usize,
     /// `text`, `gzip` or `zstd`.
@@ -21,7 +21,7 @@ pub struct Envelope<'a> {
 }
 
 impl Envelope<'_> {
-    /// What goes before the entries.
+    /// The bytes that precede the entries.
     pub fn opening(&self) -> Vec<u8> {
         let mut out = Vec::new();
         encode::array_header(&mut out, 3);
@@ -32,7 +32,7 @@ impl Envelope<'_> {
         out
     }
 
-    /// What goes after them.
+    /// The bytes that follow the entries.
     pub fn closing(&self, asks_for_ack: bool) -> Vec<u8> {
         let mut out = Vec::new();
         encode::map_header(&mut out, 2 + usize::from(asks_for_ack));
@@ -61,12 +61,12 @@ impl Envelope<'_> {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Reply {
     Ack(Vec<u8>),
-    /// It opens the handshake of `<security>`.
+    /// The first message in the handshake of `<security>`.
     Helo,
 }
 
 impl Reply {
-    /// Takes the first reply off `bytes`, once it is whole.
+    /// Removes and returns the first reply in `bytes`, once it is complete.
     pub fn take(bytes: &mut Vec<u8>) -> Result<Option<Self>, Error> {
         let length = match decode::value_length(bytes) {
             Ok(length) => length,

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::handshake::{Client, Credentials, HandshakeStep, MAX_MESSAGE_LENGTH, Server, Terms};
+use super::handshake::{AuthPolicy, Client, Credentials, HandshakeStep, MAX_MESSAGE_LENGTH, Server};
 use super::tests::{CAPTURES, COMPRESSIONS, LIMIT, capture, decode_pieces, packed_forward};
 use crate::testing::fuzz::{largest_allocation, mutated, run_for_a_while};
 
@@ -60,7 +60,8 @@ fn is_shaken(mut damage: impl FnMut(u8, Vec<u8>) -> Option<Vec<u8>>) -> Option<b
         assert!(largest <= 4 * MAX_MESSAGE_LENGTH, "{largest} bytes were allocated at once");
         result
     }
-    let server = Server::new("server", Terms::Prove { shared_key: "key", users: Some(vec![CREDENTIALS]) }).unwrap();
+    let server =
+        Server::new("server", AuthPolicy::Authenticate { shared_key: "key", users: Some(vec![CREDENTIALS]) }).unwrap();
     let mut client = Client::new("client", "key", CREDENTIALS).unwrap();
     let mut helo = damage(0, server.helo(true))?;
     let Ok(HandshakeStep::Send(ping)) = small(|| client.advance(&mut helo)) else { return Some(false) };

@@ -6,7 +6,7 @@
 //! server: ["PONG", true, "", HOST, digest(SALT + HOST + NONCE + KEY)]  or  ["PONG", false, REASON, "", ""]
 //! ```
 //!
-//! Each side is handed the bytes that have come so far. It takes its own messages off them and leaves what follows.
+//! Each side is given the bytes received so far. It removes the handshake's messages and leaves the rest.
 
 use std::net::IpAddr;
 
@@ -36,7 +36,7 @@ pub enum Error {
     NoRandomness,
     #[error("the server refused the handshake: {0}")]
     Refused(String),
-    #[error("the server has this host's own `self_hostname`")]
+    #[error("the server has the same `self_hostname` as this host")]
     SameHostName,
     #[error("shared_key mismatch")]
     WrongKey,
@@ -52,7 +52,7 @@ impl From<Error> for std::io::Error {
     }
 }
 
-/// Both are empty for a client without a user.
+/// Both fields are empty for a client without a username.
 #[derive(Clone, Copy, Default)]
 pub struct Credentials<'a> {
     pub username: &'a str,
@@ -85,7 +85,7 @@ impl<'a> Client<'a> {
         Ok(Self { host_name, shared_key, credentials, salt: hex(&random()?), helo: None })
     }
 
-    /// Call it until it is done or fails.
+    /// Returns the next step. Call it repeatedly until it returns `Done` or fails.
     pub fn advance(&mut self, received: &mut Vec<u8>) -> Result<HandshakeStep, Error> {
         let name = if self.helo.is_none() { "HELO" } else { "PONG" };
         let Some(message) = take(received, name)? else { return Ok(HandshakeStep::Read) };
@@ -118,7 +118,7 @@ impl<'a> Client<'a> {
         if is_accepted.value() != Value::Bool(true) {
             return Err(Error::Refused(excerpt(text(reason))));
         }
-        // Under the client's own name, its PING's digest would pass for the server's.
+        // With the client's host name, a server could replay the PING's digest without knowing the key.
         if text(host_name) == self.host_name.as_bytes() {
             return Err(Error::SameHostName);
         }
@@ -133,18 +133,18 @@ impl Credentials<'_> {
     }
 }
 
-/// What a server asks of one client.
-pub enum Terms<'a> {
-    /// With `users`, the client must also know one of them.
-    Prove { shared_key: &'a str, users: Option<Vec<Credentials<'a>>> },
-    /// The client at this address is not let in.
+/// What a server requires of one client.
+pub enum AuthPolicy<'a> {
+    /// The client must know the key and, if `users` is set, the password of one user.
+    Authenticate { shared_key: &'a str, users: Option<Vec<Credentials<'a>>> },
+    /// The client at this address is refused.
     Denied(IpAddr),
 }
 
 /// The receiver's side of one connection.
 pub struct Server<'a> {
     host_name: &'a str,
-    terms: Terms<'a>,
+    policy: AuthPolicy<'a>,
     nonce: [u8; 16],
     auth: [u8; 16],
 }
@@ -159,20 +159,20 @@ struct HeloOptions<'a> {
 /// The end of a server's handshake. The PONG is sent whatever the outcome.
 pub struct AuthResult {
     pub pong: Vec<u8>,
-    /// The name that the client gave itself.
+    /// On success, the host name that the client sent.
     pub outcome: Result<Vec<u8>, Error>,
 }
 
 impl<'a> Server<'a> {
-    pub fn new(host_name: &'a str, terms: Terms<'a>) -> Result<Self, Error> {
-        Ok(Self { host_name, terms, nonce: random()?, auth: random()? })
+    pub fn new(host_name: &'a str, policy: AuthPolicy<'a>) -> Result<Self, Error> {
+        Ok(Self { host_name, policy, nonce: random()?, auth: random()? })
     }
 
     pub fn helo(&self, keepalive: bool) -> Vec<u8> {
         encoded(("HELO", HeloOptions { nonce: Bytes::new(&self.nonce), auth: Bytes::new(&self.auth), keepalive }))
     }
 
-    /// `None` until more bytes have come.
+    /// Checks the client's PING. Returns `None` if more bytes are needed.
     pub fn answer(&self, received: &mut Vec<u8>) -> Option<AuthResult> {
         let checked = take(received, "PING").transpose()?.and_then(|ping| self.check(&ping));
         let pong = match &checked {
@@ -187,14 +187,14 @@ impl<'a> Server<'a> {
     fn check(&self, ping: &[u8]) -> Result<(Vec<u8>, String), Error> {
         let ping = fields(ping, "PING").ok_or(Error::Expected("PING"))?;
         let [host_name, salt, proof, username, password_digest] = ping.map(text);
-        let (shared_key, users) = match &self.terms {
-            Terms::Prove { shared_key, users } => (shared_key.as_bytes(), users),
-            Terms::Denied(address) => return Err(Error::Anonymous(*address)),
+        let (shared_key, users) = match &self.policy {
+            AuthPolicy::Authenticate { shared_key, users } => (shared_key.as_bytes(), users),
+            AuthPolicy::Denied(address) => return Err(Error::Anonymous(*address)),
         };
         if !bool::from(digest(&[salt, host_name, &self.nonce, shared_key]).as_bytes().ct_eq(proof)) {
             return Err(Error::WrongKey);
         }
-        // Every user is tried, so that the time taken does not tell which users exist.
+        // Every user is tried, so that the time taken does not reveal which users exist.
         let matches = |credentials: &Credentials<'_>| {
             credentials.username.as_bytes().ct_eq(username)
                 & credentials.digest(&self.auth).as_bytes().ct_eq(password_digest)
@@ -208,7 +208,7 @@ impl<'a> Server<'a> {
     }
 }
 
-/// Takes the first value off `received` once it is whole. Fails as soon as it cannot be the message `name`.
+/// Removes the first value from `received` once it is complete. Fails as soon as it cannot be the message `name`.
 fn take(received: &mut Vec<u8>, name: &'static str) -> Result<Option<Vec<u8>>, Error> {
     match received.first() {
         None | Some(0x92..=0x9f | 0xdc | 0xdd) => {}
@@ -222,7 +222,7 @@ fn take(received: &mut Vec<u8>, name: &'static str) -> Result<Option<Vec<u8>>, E
     }
 }
 
-/// The elements after the name, if `message` has that name and so many.
+/// The elements after the name, if `message` has that name and exactly `COUNT` more elements.
 fn fields<'a, const COUNT: usize>(message: &'a [u8], name: &str) -> Option<[Raw<'a>; COUNT]> {
     let Value::Array(items) = Raw::new(message).value() else { return None };
     let mut items = items.iter();
@@ -230,12 +230,12 @@ fn fields<'a, const COUNT: usize>(message: &'a [u8], name: &str) -> Option<[Raw<
     items.take(COUNT + 1).collect::<Vec<_>>().try_into().ok()
 }
 
-/// Some clients send nil for what they lack.
+/// Some clients send nil for a missing field.
 fn text(value: Raw<'_>) -> &[u8] {
     value.as_text().unwrap_or_default()
 }
 
-/// Digests and the salt must be passed as strings, since Fluent Bit takes no `bin` for them.
+/// Digests and the salt must be passed as strings, since Fluent Bit does not accept `bin` for them.
 fn encoded(message: impl Serialize) -> Vec<u8> {
     rmp_serde::to_vec_named(&message).expect("writing to memory cannot fail")
 }

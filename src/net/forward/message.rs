@@ -11,9 +11,9 @@ const MAX_SKIPPED_ITEMS: usize = 10_000;
 
 pub struct Message<'a> {
     pub tag: &'a [u8],
-    /// All of it, as msgpack.
+    /// The whole message, as msgpack.
     pub bytes: &'a [u8],
-    /// The bytes that it took on the wire.
+    /// The message's size on the wire.
     pub size: usize,
     /// Present if the sender waits for an ack.
     pub chunk: Option<Raw<'a>>,
@@ -28,7 +28,7 @@ enum Body<'a> {
 }
 
 impl<'a> Message<'a> {
-    /// `bytes` is the whole value that `scan` has passed.
+    /// `bytes` is the whole value that `scan` has scanned.
     #[inline]
     pub(super) fn parse(bytes: &'a [u8], scan: &MsgpackScan, size: usize) -> Option<Self> {
         let [tag, second, third, fourth] = array_fields(bytes, scan)?;
@@ -54,13 +54,13 @@ fn array_fields<'a>(bytes: &'a [u8], scan: &MsgpackScan) -> Option<[&'a [u8]; 4]
 
 /// Gathers the events of several messages. Valid entries are copied once, a whole run at a time.
 pub struct Collector {
-    /// Stands in for a time of nil or zero.
+    /// Replaces a time of nil or zero.
     now: EventTime,
     bytes: Block,
     count: usize,
-    /// The events that came without a time.
+    /// The number of events that arrived without a time.
     pub timeless: usize,
-    /// The entries that were left out, each with what is wrong with it.
+    /// The entries that were left out, each with the reason.
     pub skipped: Vec<(Vec<u8>, Malformed)>,
     pub skipped_count: usize,
 }
@@ -84,7 +84,7 @@ impl Collector {
         Ok(())
     }
 
-    /// The bytes gathered so far.
+    /// The number of bytes gathered so far.
     pub fn length(&self) -> usize {
         self.bytes.len()
     }
@@ -93,8 +93,8 @@ impl Collector {
         self.count
     }
 
-    /// Goes back to an earlier `length` and `count`.
-    pub fn take_back(&mut self, length: usize, count: usize) {
+    /// Restores an earlier `length` and `count`.
+    pub fn truncate(&mut self, length: usize, count: usize) {
         self.bytes.truncate(length);
         self.count = count;
     }
@@ -119,13 +119,13 @@ impl Collector {
             if rest.is_empty() {
                 return;
             }
-            // Where an entry has no end, the next one cannot be found.
+            // After an incomplete or invalid entry, the next entry cannot be located.
             let Some(scan) = MsgpackScan::of(rest) else { return self.skip(&[rest], Malformed::NotMsgpack) };
             match array_fields(rest, &scan) {
                 Some([time, record, ..]) => self.add_event(time, record, zero_is_now),
-                None => self.skip(&[&rest[..scan.passed()]], Malformed::NotAnEntry),
+                None => self.skip(&[&rest[..scan.scanned()]], Malformed::NotAnEntry),
             }
-            rest = &rest[scan.passed()..];
+            rest = &rest[scan.scanned()..];
         }
     }
 
@@ -149,9 +149,9 @@ impl Collector {
         }
         // Each level of nesting takes a byte, so a short record cannot be too deep.
         if record.len() > crate::event::MAX_DEPTH
-            && let Err(flaw) = decode::value_length(record)
+            && let Err(reason) = decode::value_length(record)
         {
-            return self.skip(&[&[0x92], time, record], flaw);
+            return self.skip(&[&[0x92], time, record], reason);
         }
         self.bytes.make_room(1 + time.len() + record.len());
         self.bytes.push(0x92);
@@ -164,13 +164,13 @@ impl Collector {
     }
 
     #[cold]
-    fn skip(&mut self, entry: &[&[u8]], flaw: Malformed) {
+    fn skip(&mut self, entry: &[&[u8]], reason: Malformed) {
         self.skipped_count += 1;
         // A separate item costs memory even for an entry of one byte, so past the limit entries are joined.
         let is_full = self.skipped.len() >= MAX_SKIPPED_ITEMS;
         match self.skipped.last_mut().filter(|_| is_full) {
             Some((last, _)) => entry.iter().for_each(|part| last.extend_from_slice(part)),
-            None => self.skipped.push((entry.concat(), flaw)),
+            None => self.skipped.push((entry.concat(), reason)),
         }
     }
 }
@@ -189,7 +189,7 @@ pub fn decompress(format: &[u8], compressed: &[u8], limit: u64) -> Result<Block,
         .ok_or(Error::DecompressedTooLarge(limit))
 }
 
-/// Such a time is rewritten, because a Fluentd further on would drop the event.
+/// A float time is rewritten, because a Fluentd downstream would drop the event.
 #[inline]
 fn is_float(value: &[u8]) -> bool {
     matches!(value, [0xca | 0xcb, ..])

@@ -1,7 +1,7 @@
 //! Fluentd's forward protocol, free of I/O.
 //!
 //! A connection carries msgpack values (or JSON texts) one after another. A message is an array whose second
-//! element tells its mode:
+//! element determines its mode:
 //!
 //! | mode | shape |
 //! | --- | --- |

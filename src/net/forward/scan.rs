@@ -3,16 +3,16 @@
 use super::error::Error;
 use crate::event::decode::{self, Malformed};
 
-/// A message has at most this many elements that mean something.
+/// A message has at most this many meaningful elements.
 const FIELDS: usize = 4;
 
 #[derive(Clone, Copy)]
 pub struct MsgpackScan {
-    /// Where the next head is. It lies beyond the bytes so far while a payload is arriving.
+    /// The offset of the next value's header. It lies beyond the received bytes while a payload is arriving.
     at: usize,
-    /// The values, at any depth, that have been announced and have not begun.
+    /// The number of values, at any depth, that a header has declared and that have not begun.
     pending: usize,
-    /// Those of them that are elements of the outermost value.
+    /// How many of the `pending` values are elements of the outermost value.
     outer: usize,
     starts: [usize; FIELDS + 1],
     started: usize,
@@ -21,7 +21,7 @@ pub struct MsgpackScan {
 impl MsgpackScan {
     pub const START: Self = Self { at: 0, pending: 1, outer: 0, starts: [0; FIELDS + 1], started: 0 };
 
-    /// `bytes` is the value so far, less its first `discarded` bytes. Returns whether it is whole.
+    /// `bytes` is the value so far, without its first `discarded` bytes. Returns whether the value is complete.
     #[inline]
     pub fn advance(&mut self, bytes: &[u8], discarded: usize) -> Result<bool, Error> {
         let mut at = self.at;
@@ -46,23 +46,23 @@ impl MsgpackScan {
         Ok(pending == 0 && at - discarded <= bytes.len())
     }
 
-    /// The scan of the first value in `bytes`, if that is whole.
+    /// Scans the first value in `bytes`. Returns `None` if it is incomplete or invalid.
     pub fn of(bytes: &[u8]) -> Option<Self> {
         let mut scan = Self::START;
         scan.advance(bytes, 0).ok()?.then_some(scan)
     }
 
-    /// The bytes that the scan has passed or will jump over.
-    pub fn passed(&self) -> usize {
+    /// The number of bytes scanned, including a payload that has not fully arrived.
+    pub fn scanned(&self) -> usize {
         self.at
     }
 
-    /// The least that the value's length can be, given what it has declared.
-    pub fn least_length(&self) -> usize {
+    /// A lower bound on the value's length, from the headers seen so far.
+    pub fn min_length(&self) -> usize {
         self.at.saturating_add(self.pending)
     }
 
-    /// The first elements of a whole array. Those that it lacks are empty.
+    /// The first elements of a complete array. A missing element is an empty slice.
     #[inline]
     pub fn fields<'a>(&self, bytes: &'a [u8]) -> [&'a [u8]; FIELDS] {
         let start = |index: usize| if index < self.started { self.starts[index] } else { self.at };
@@ -70,7 +70,7 @@ impl MsgpackScan {
     }
 }
 
-/// Pairs the brackets of a JSON array or object. Whether the text is valid shows when it is parsed.
+/// Pairs the brackets of a JSON array or object. The JSON is validated later, when it is parsed.
 #[derive(Clone, Copy, Default)]
 pub struct JsonScan {
     at: usize,
@@ -80,7 +80,7 @@ pub struct JsonScan {
 }
 
 impl JsonScan {
-    /// As `MsgpackScan::advance`. The value must start with a bracket.
+    /// Works like `MsgpackScan::advance`. The value must start with a bracket.
     pub fn advance(&mut self, bytes: &[u8], discarded: usize) -> bool {
         bytes[self.at - discarded..].iter().any(|&byte| {
             self.at += 1;
@@ -96,7 +96,7 @@ impl JsonScan {
         })
     }
 
-    pub fn passed(&self) -> usize {
+    pub fn scanned(&self) -> usize {
         self.at
     }
 }

@@ -1,7 +1,7 @@
-//! Speaks HTTP/1 on a `Connection`.
+//! Serves HTTP/1 on a `Connection`.
 //!
 //! hyper reads and writes memory only, and this file moves the bytes. So TLS, deadlines, the bound on unfinished
-//! messages and the orderly shutdown are those of every other listener.
+//! messages and the orderly shutdown work as in every other listener.
 
 use std::convert::Infallible;
 use std::future::{pending, poll_fn};
@@ -26,11 +26,11 @@ use crate::event::Block;
 use crate::net::server::Connection;
 use crate::net::timeout::{is_hang_up, within};
 
-/// The request line and the headers together.
+/// The size limit of the request line and the headers together.
 const MAX_HEAD_SIZE: usize = 80 << 10;
-/// How long to go on reading what a refused client sends, and how much silence ends that.
-const LINGER: Duration = Duration::from_secs(10);
-const LINGER_SILENCE: Duration = Duration::from_millis(250);
+/// How long a refused client's data is read and discarded: at most in total, and at most without a new byte.
+const LINGER_TIMEOUT: Duration = Duration::from_secs(10);
+const LINGER_IDLE_TIMEOUT: Duration = Duration::from_millis(250);
 
 pub type Request = hyper::Request<Incoming>;
 pub type Response = hyper::Response<Full<Bytes>>;
@@ -42,7 +42,7 @@ pub fn response(status: StatusCode, content_type: &'static str, body: impl Into<
     response
 }
 
-/// Makes a response its connection's last.
+/// Adds `Connection: close` to a response.
 pub fn closing(mut response: Response) -> Response {
     response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     response
@@ -50,11 +50,11 @@ pub fn closing(mut response: Response) -> Response {
 
 pub enum BodyError {
     TooLarge,
-    /// It breaks off, or its chunks are malformed.
+    /// The body is truncated, or its chunks are malformed.
     Broken,
 }
 
-/// A whole body. A declared length can get it refused early, but reserves no memory.
+/// Reads a whole body. A declared length over `limit` fails at once, and no memory is reserved for a declared length.
 pub async fn read_body(mut body: Incoming, limit: u64) -> Result<Vec<u8>, BodyError> {
     let mut bytes = Vec::new();
     while body.size_hint().lower().saturating_add(bytes.len() as u64) <= limit {
@@ -66,7 +66,7 @@ pub async fn read_body(mut body: Incoming, limit: u64) -> Result<Vec<u8>, BodyEr
     Err(BodyError::TooLarge)
 }
 
-/// Answers requests until the client leaves, the server stops, or no request begins for as long as `keepalive`.
+/// Answers requests until the client disconnects, the server stops, or no request begins within `keepalive`.
 pub async fn serve<A, F>(mut connection: Connection, keepalive: Duration, answer: A) -> io::Result<()>
 where
     A: Fn(Request) -> F,
@@ -95,7 +95,7 @@ where
             (_, buffers) if !buffers.outgoing.is_empty() || buffers.needs_input != needed_input => Poll::Ready(None),
             _ => Poll::Pending,
         });
-        let attend = async {
+        let input = async {
             if !needed_input {
                 // The answer may be waiting for room in a buffer.
                 connection.pause(pending()).await;
@@ -106,7 +106,7 @@ where
         let ended = tokio::select! {
             biased;
             ended = step => ended,
-            received = attend => received.map(|()| None)?,
+            received = input => received.map(|()| None)?,
         };
         send(&mut connection, buffers).await?;
         if let Some(ended) = ended {
@@ -119,7 +119,7 @@ where
     ended.map_err(|error| io::Error::other(format!("the data is not a valid HTTP/1 request: {error}")))
 }
 
-/// Gives hyper the next bytes, or the end of them. May be cancelled and called again.
+/// Reads the next bytes for hyper, or records the end of the stream. May be cancelled and called again.
 async fn receive(connection: &mut Connection, buffers: &Mutex<Buffers>, keepalive: Duration) -> io::Result<()> {
     let mut buffer = std::mem::take(&mut buffers.lock().incoming);
     let held = buffers.lock().unanswered_bytes;
@@ -143,7 +143,7 @@ async fn send(connection: &mut Connection, buffers: &Mutex<Buffers>) -> io::Resu
         return Ok(());
     }
     match connection.write(&outgoing).await {
-        // The client has left without waiting. What it sent before that is still to be read.
+        // The client has disconnected without waiting. The requests that it sent earlier must still be read.
         Err(error) if is_hang_up(&error) => Ok(()),
         written => written,
     }
@@ -153,24 +153,24 @@ async fn send(connection: &mut Connection, buffers: &Mutex<Buffers>) -> io::Resu
 async fn linger(connection: &mut Connection) {
     let mut unwanted = Block::default();
     let draining = async {
-        while let Ok(Ok(true)) = timeout(LINGER_SILENCE, connection.read(&mut unwanted)).await {
+        while let Ok(Ok(true)) = timeout(LINGER_IDLE_TIMEOUT, connection.read(&mut unwanted)).await {
             unwanted.clear();
         }
     };
-    let _ = timeout(LINGER, draining).await;
+    let _ = timeout(LINGER_TIMEOUT, draining).await;
 }
 
 /// The buffers between hyper and the connection.
 #[derive(Default)]
 struct Buffers {
     incoming: Block,
-    /// How much of `incoming` hyper has taken.
+    /// How many bytes of `incoming` hyper has read.
     taken: usize,
-    /// hyper has asked for more than there is.
+    /// hyper tried to read while `incoming` was empty.
     needs_input: bool,
     has_ended: bool,
     outgoing: Vec<u8>,
-    /// What hyper has taken since the last response.
+    /// How many bytes hyper has read since the last response.
     unanswered_bytes: usize,
     has_answered: bool,
     /// The last response was a refusal, perhaps before the body was read.

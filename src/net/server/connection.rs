@@ -45,20 +45,20 @@ impl Connection {
     }
 
     /// Appends the next bytes to `buffer`, which holds the start of an unfinished message or nothing. Returns false
-    /// once no more will come, and fails with `UnexpectedEof` if the peer closes cleanly in the middle of one. May be
-    /// cancelled and called again.
+    /// once no more will come, and fails with `UnexpectedEof` if the peer closes cleanly in the middle of a message.
+    /// May be cancelled and called again.
     ///
     /// `buffer` shrinks while the connection is idle.
     pub async fn read(&mut self, buffer: &mut Block) -> io::Result<bool> {
         self.read_holding(buffer, 0).await
     }
 
-    /// As `read`, for a caller that keeps `held` bytes of the unfinished message outside `buffer`.
+    /// Like `read`, for a caller that keeps `held` bytes of the unfinished message outside `buffer`.
     pub async fn read_holding(&mut self, buffer: &mut Block, held: usize) -> io::Result<bool> {
         if self.is_at_shutdown_read_limit() {
             return Ok(false);
         }
-        self.share.hold(held + buffer.len());
+        self.share.set_usage(held + buffer.len());
         self.shutdown.unless_stopped(self.share.wait()).await;
         let is_between_messages = held == 0 && buffer.is_empty();
         let Self { stream, shutdown, timeout, share, .. } = self;
@@ -88,7 +88,10 @@ impl Connection {
             () = shutdown.wait_and_linger(idle_timeout) => return Ok(false),
         };
         if count == 0 && !is_between_messages {
-            return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the peer left in the middle of a message"));
+            return Err(io::Error::new(
+                io::ErrorKind::UnexpectedEof,
+                "the peer disconnected in the middle of a message",
+            ));
         }
         self.read_since_shutdown += if self.shutdown.has_begun() { count } else { 0 };
         Ok(count > 0)

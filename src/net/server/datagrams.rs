@@ -16,7 +16,7 @@ use crate::net::endpoint;
 const MAX_DATAGRAM: usize = 64 << 10;
 const BURST_BYTES: usize = 256 << 10;
 const BURST_DATAGRAMS: usize = 2048;
-/// Asked for unless the configuration says otherwise. The kernel grants up to `net.core.rmem_max`.
+/// The default size of the socket's receive buffer. The kernel grants up to `net.core.rmem_max`.
 const RECEIVE_BUFFER: usize = 4 << 20;
 
 pub struct ListenUdp {
@@ -26,7 +26,7 @@ pub struct ListenUdp {
     pub max_length: usize,
     pub receive_buffer_size: Option<usize>,
     pub sockets: Sockets,
-    /// For the datagrams that the kernel drops.
+    /// Counts the datagrams that the kernel drops.
     pub counters: Counters,
 }
 
@@ -52,7 +52,7 @@ impl ListenUdp {
         Ok((socket, lease))
     }
 
-    /// Fails if someone listens there. The check binds the port only for a moment.
+    /// Fails if the address is in use. The check binds the port only for a moment.
     pub async fn check_free(&self) -> io::Result<()> {
         let addresses = endpoint::resolve(&self.bind, self.port).await?;
         if addresses.iter().any(|&address| self.sockets.is_kept(&Address::Udp(address))) {
@@ -66,7 +66,7 @@ impl ListenUdp {
 }
 
 impl Server {
-    /// Runs `serve` once, with all that comes to the socket.
+    /// Runs `serve` once, in a task that receives all of the socket's datagrams.
     pub async fn listen_datagrams<F>(
         &mut self,
         listen: &ListenUdp,
@@ -105,7 +105,7 @@ impl Burst {
         self.datagrams.iter().map(|(range, peer)| (&self.bytes[range.clone()], *peer))
     }
 
-    /// The bytes of all datagrams.
+    /// The total size of the datagrams in bytes.
     pub fn length(&self) -> usize {
         self.bytes.len()
     }
@@ -130,12 +130,12 @@ impl Inbox {
         burst.bytes.clear();
         burst.datagrams.clear();
         while burst.datagrams.is_empty() && !self.stop.is_older_than(SHUTDOWN_READ_TIMEOUT) {
-            // A socket that is never empty must not keep the thread from other tasks.
+            // A socket that is never empty must not starve other tasks.
             tokio::task::yield_now().await;
             tokio::select! {
                 biased;
-                Ok(()) = self.socket.readable() => self.take_waiting(burst),
-                // The runtime may not have heard yet of what the kernel holds.
+                Ok(()) = self.socket.readable() => self.receive_queued(burst),
+                // Wait briefly, since the runtime may not yet have been notified of queued datagrams.
                 () = self.stop.wait_and_linger(SHUTDOWN_IDLE_TIMEOUT) => break,
             }
         }
@@ -143,15 +143,15 @@ impl Inbox {
         !burst.datagrams.is_empty()
     }
 
-    /// Waits for something, but not beyond a shutdown.
+    /// Waits for `until`, or for shutdown.
     pub async fn pause(&mut self, until: impl Future<Output = ()>) {
         self.stop.unless_stopped(until).await;
     }
 
-    fn take_waiting(&mut self, burst: &mut Burst) {
+    fn receive_queued(&mut self, burst: &mut Burst) {
         let port = self.port;
         let limit = self.max_length;
-        let mut cut = 0;
+        let mut truncated = 0;
         while burst.bytes.len() < BURST_BYTES
             && burst.datagrams.len() < BURST_DATAGRAMS
             && let Ok((length, peer)) = self.socket.try_recv_from(&mut self.scratch)
@@ -159,10 +159,10 @@ impl Inbox {
             let start = burst.bytes.len();
             burst.bytes.extend_from_slice(&self.scratch[..length.min(limit)]);
             burst.datagrams.push((start..burst.bytes.len(), peer.ip().to_canonical()));
-            cut += usize::from(length > limit);
+            truncated += usize::from(length > limit);
         }
-        if cut > 0 {
-            warn_throttled!(port, count = cut; port, limit, "cut a datagram that is over message_length_limit");
+        if truncated > 0 {
+            warn_throttled!(port, count = truncated; port, limit, "truncated a datagram that exceeds message_length_limit");
         }
     }
 
@@ -179,19 +179,19 @@ impl Inbox {
 
 #[expect(unsafe_code, reason = "neither std, socket2 nor rustix has a safe call for this")]
 fn dropped_by_kernel(socket: &UdpSocket) -> Option<u32> {
-    let mut figures = [0_u32; libc::SK_MEMINFO_DROPS as usize + 1];
-    let mut length = size_of_val(&figures) as libc::socklen_t;
+    let mut meminfo = [0_u32; libc::SK_MEMINFO_DROPS as usize + 1];
+    let mut length = size_of_val(&meminfo) as libc::socklen_t;
     // SAFETY: the descriptor is open while it is borrowed, and the kernel writes at most `length` bytes.
     let status = unsafe {
         libc::getsockopt(
             socket.as_raw_fd(),
             libc::SOL_SOCKET,
             libc::SO_MEMINFO,
-            figures.as_mut_ptr().cast(),
+            meminfo.as_mut_ptr().cast(),
             &raw mut length,
         )
     };
-    (status == 0).then_some(figures[libc::SK_MEMINFO_DROPS as usize])
+    (status == 0).then_some(meminfo[libc::SK_MEMINFO_DROPS as usize])
 }
 
 #[cfg(test)]

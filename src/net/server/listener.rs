@@ -20,7 +20,7 @@ use crate::net::read_budget::ReadBudget;
 use crate::net::stream::Stream;
 use crate::net::tls::Acceptor;
 
-/// Stands for the address of every client of a Unix socket.
+/// The address reported for every client of a Unix socket.
 const UNIX_PEER: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
 /// The limit on the bytes of unfinished messages in all connections of a listener.
 const UNFINISHED_BYTES: usize = 256 << 20;
@@ -56,7 +56,7 @@ impl Listen {
         bound.and_then(|(listener, lease)| Ok((TcpListener::from_std(listener)?, lease)))
     }
 
-    /// Fails if someone listens there. It does not listen itself, so no client is accepted and then disconnected.
+    /// Fails if the address is in use. It does not listen itself, so no client is accepted and then disconnected.
     pub async fn check_free(&self) -> io::Result<()> {
         let addresses = endpoint::resolve(&self.bind, self.port).await?;
         match addresses
@@ -99,7 +99,7 @@ impl Server {
         Ok(address)
     }
 
-    /// Calls `receive` with each datagram, cut to `max_bytes`, and sends back what it returns.
+    /// Calls `receive` with each datagram, truncated to `max_bytes`, and sends back what it returns.
     pub async fn listen_udp<R>(&mut self, address: SocketAddr, max_bytes: usize, mut receive: R) -> io::Result<()>
     where
         R: FnMut(&[u8], SocketAddr) -> Option<&'static [u8]> + Send + 'static,
@@ -207,7 +207,7 @@ pub async fn accept<S, F>(
         tracing::warn!(
             on = &*place,
             connections = connections.len(),
-            "the shutdown closes connections that may hold events"
+            "closing connections at the shutdown deadline; they may hold events"
         );
     }
     connections.shutdown().await;

@@ -1,20 +1,20 @@
 //! Tells a listener's tasks that the shutdown has begun, and sets how long each of its steps may take.
 //!
-//! A sender that gets no acks counts everything as delivered that this host's kernel has accepted. So a listener does not
-//! just close: it goes on accepting and reading for a moment, and then reads what the kernel still holds.
+//! A sender that gets no acks counts everything as delivered that this host's kernel has accepted. So a listener does
+//! not just close: it continues to accept and read for a moment, and then reads what the kernel still holds.
 
 use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
-/// After a shutdown, this much silence ends accepting, and a connection that is between messages.
+/// During shutdown, a listener, or a connection that is between messages, closes once it has been idle for this long.
 pub const SHUTDOWN_IDLE_TIMEOUT: Duration = Duration::from_millis(20);
 pub const SHUTDOWN_ACCEPTING: Duration = Duration::from_millis(500);
 pub const SHUTDOWN_READ_TIMEOUT: Duration = Duration::from_secs(1);
-/// The most bytes that are read from a connection in that time.
+/// The most bytes that are read from a connection within `SHUTDOWN_READ_TIMEOUT`.
 pub const SHUTDOWN_BYTES: usize = 8 << 20;
-/// Leaves time for what the kernel holds after that, and for the last replies.
+/// Leaves time after `SHUTDOWN_READ_TIMEOUT` to drain the kernel's queue and send the last replies.
 pub const SHUTDOWN_DEADLINE: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]

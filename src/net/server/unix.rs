@@ -12,7 +12,7 @@ use super::sockets::{Address, Sockets};
 use crate::disk;
 use crate::metrics::inherit;
 
-/// As `Listen`, with a path for the address.
+/// Like `Listen`, with a path for the address.
 pub struct ListenUnix {
     pub path: PathBuf,
     pub backlog: u32,
@@ -22,7 +22,7 @@ pub struct ListenUnix {
 }
 
 impl ListenUnix {
-    /// Fails if someone listens there. A local connect does not wait: it fails if the backlog is full.
+    /// Fails if a process listens at the path. A local connect does not wait: it fails if the backlog is full.
     pub async fn check_free(&self) -> io::Result<()> {
         if self.sockets.is_kept(&Address::Unix(self.path.clone())) || disk::resolve(&self.path).is_err() {
             return Ok(());
@@ -35,7 +35,7 @@ impl ListenUnix {
 }
 
 impl Server {
-    /// As `listen_tcp`. A file at the path is replaced, unless someone listens there.
+    /// Like `listen_tcp`. A file at the path is replaced, unless a process listens on it.
     pub async fn listen_unix<S, F>(&mut self, listen: &ListenUnix, serve: S) -> io::Result<()>
     where
         S: Fn(Connection) -> F + Send + 'static,

@@ -62,15 +62,15 @@ pub struct TransportParams {
     /// The country in a generated certificate.
     #[default("US")]
     generate_cert_country: String,
-    /// The state in it.
+    /// The state in a generated certificate.
     #[default("CA")]
     generate_cert_state: String,
-    /// The locality in it.
+    /// The locality in a generated certificate.
     #[default("Mountain View")]
     generate_cert_locality: String,
-    /// The name that it is for. Unset: this host's.
+    /// The common name of a generated certificate. Unset: this host's name.
     generate_cert_common_name: Option<String>,
-    /// How long it is valid.
+    /// How long a generated certificate is valid.
     #[default(Seconds::new(3650 * 86_400))]
     generate_cert_expiration: Seconds,
     /// Has no effect: a generated key is P-256.
@@ -108,7 +108,8 @@ impl CertificateSource {
 }
 
 impl TransportParams {
-    /// Refuses what would leave the listener less strict than was asked, and warns of the rest.
+    /// Refuses unsupported parameters that would leave the listener less strict than configured, and warns of the
+    /// others.
     fn validate(&self, section: SectionReader<'_>) -> Result<(), config::Error> {
         if self.cert_verifier.is_some() {
             return Err(section.error_at("cert_verifier", "`cert_verifier` is Ruby code, which is not supported"));
@@ -131,7 +132,7 @@ impl TransportParams {
         let has_digest = self.generate_cert_digest.is_some();
         warn_if(has_length, "generate_private_key_length", "has no effect: a generated key is P-256");
         warn_if(has_digest, "generate_cert_digest", "has no effect: the digest follows from the signing key");
-        warn_if(self.min_version == Some(Version::Tls11), "min_version", "is taken as TLS1_2, the oldest supported");
+        warn_if(self.min_version == Some(Version::Tls11), "min_version", "is raised to TLS1_2, the oldest supported");
         Ok(())
     }
 
@@ -210,7 +211,7 @@ impl Acceptor {
         Ok(Self(Arc::new(Renewing::new(paths, load).map_err(|reason| section.error(reason))?)))
     }
 
-    /// `None` means that the client left without sending a byte, as health checks do.
+    /// `None` means that the client disconnected without sending a byte, as health checks do.
     pub(in crate::net) async fn accept(self, socket: TcpStream) -> io::Result<Option<Box<Channel>>> {
         let handshake = async {
             let mut first = [0];

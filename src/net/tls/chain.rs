@@ -121,7 +121,7 @@ pub fn check_usable(certificate: &X509Certificate<'_>, peer: &Peer<'_>) -> Resul
     use ParsedExtension::*;
     check_dates(certificate, peer.now)?;
     let refuse = |reason: &str| Err(format!("{} {reason}", title(certificate)));
-    // These fail on an extension that is damaged or repeated, which later checks would take for an absent one.
+    // These fail on an extension that is damaged or repeated, which later checks would treat as absent.
     let (Ok(purposes), Ok(_), Ok(_), Ok(_)) = (
         certificate.extended_key_usage(),
         certificate.basic_constraints(),
@@ -154,7 +154,7 @@ fn check_signature(certificate: &X509Certificate<'_>, issuer: &X509Certificate<'
         _ if is_sha1 => "is signed with SHA-1, which can be forged",
         Ok(()) => return Ok(()),
         Err(X509Error::SignatureUnsupportedAlgorithm) => "has a signature that is not supported, or not its issuer's",
-        Err(_) => "is not signed by the known authority of its issuer's name, or that one's key is too short",
+        Err(_) => "is not signed by the authority that it names as its issuer, or the issuer's key is too short",
     };
     Err(format!("{} {reason}", title(certificate)))
 }

@@ -42,7 +42,7 @@ impl Channel {
         &mut self.stream
     }
 
-    /// Takes as many records as have arrived and fit, so that batches are as large as over plain TCP.
+    /// Reads as many records as have arrived and fit, so that batches are as large as over plain TCP.
     pub fn poll_read(&mut self, context: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let start = buffer.filled().len();
         while self.failure.is_none() && buffer.remaining() > 0 {
@@ -56,7 +56,7 @@ impl Channel {
                         break;
                     }
                 }
-                // Many peers close without saying so in TLS. The protocols above notice a message that is cut short.
+                // Many peers close without `close_notify`. The application protocols detect a truncated message.
                 Poll::Ready(Err(error)) if error.kind() != io::ErrorKind::UnexpectedEof => self.failure = Some(error),
                 _ => break,
             }
@@ -64,16 +64,17 @@ impl Channel {
         Poll::Ready(self.failure.take_if(|_| buffer.filled().len() == start).map(explain).map_or(Ok(()), Err))
     }
 
-    /// Processes the records that the kernel holds first, since a session ticket or a key update is not application data.
+    /// Processes the records that the kernel holds first, since a session ticket or a key update is not application
+    /// data.
     pub fn is_quiet(&mut self) -> bool {
         if self.failure.is_some() {
             return false;
         }
-        let caught_up = match &mut self.stream {
-            TlsStream::Client(stream) => catch_up(stream.get_mut()),
-            TlsStream::Server(stream) => catch_up(stream.get_mut()),
+        let is_quiet = match &mut self.stream {
+            TlsStream::Client(stream) => process_queued(stream.get_mut()),
+            TlsStream::Server(stream) => process_queued(stream.get_mut()),
         };
-        caught_up.map_err(|error| self.failure = Some(error)).unwrap_or(false)
+        is_quiet.map_err(|error| self.failure = Some(error)).unwrap_or(false)
     }
 
     /// Whether written bytes may fail to reach the peer's application although the kernel's queue is empty.
@@ -98,8 +99,8 @@ impl Drop for Channel {
 
 type Parts<'a, C> = (&'a mut TcpStream, &'a mut C);
 
-/// Returns whether nothing has come for the reader, neither data nor a close.
-fn catch_up<Side>(
+/// Processes the queued records, and returns true if they hold neither application data nor a close.
+fn process_queued<Side>(
     (socket, session): Parts<'_, impl std::ops::DerefMut<Target = ConnectionCommon<Side>>>,
 ) -> io::Result<bool> {
     let has_input = |state: IoState| state.plaintext_bytes_to_read() > 0 || state.peer_has_closed();

@@ -83,7 +83,7 @@ struct Credentials {
 }
 
 impl Connector {
-    /// Reads the files, so that a fault in them shows when the configuration is loaded.
+    /// Reads the files, so that an error in them is reported when the configuration is loaded.
     pub fn new(options: ClientOptions) -> Result<Self, String> {
         let ClientOptions { ca_paths, cert_path, private_key_path, passphrase, verify, versions, ciphers } = options;
         let files = match (cert_path, private_key_path) {

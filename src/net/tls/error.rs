@@ -10,7 +10,7 @@ pub fn explain(error: io::Error) -> io::Error {
         Some(Error::NoCertificatesPresented) => "the peer showed no certificate".into(),
         Some(Error::AlertReceived(alert)) => format!("the peer refused the connection ({alert:?})"),
         Some(Error::PeerIncompatible(why)) => format!("the peer has no version or cipher in common with us ({why:?})"),
-        Some(Error::InvalidMessage(why)) => format!("what the peer sent is not TLS ({why:?})"),
+        Some(Error::InvalidMessage(why)) => format!("the peer's data is not TLS ({why:?})"),
         Some(other) => other.to_string(),
         None => return error,
     };

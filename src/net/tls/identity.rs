@@ -22,7 +22,7 @@ impl IdentityFiles {
         [self.certificate.clone(), self.key.clone()]
     }
 
-    /// A certificate that is out of date does not prevent a start, but it never replaces another.
+    /// A certificate outside its validity period is a warning at startup, and an error on renewal.
     pub fn load(&self, is_renewal: bool) -> Result<CertifiedKey, String> {
         let certificate_path = self.certificate.display();
         let key_path = self.key.display();

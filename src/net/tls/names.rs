@@ -16,7 +16,7 @@ impl<'a> Name<'a> {
         text.parse().map_or_else(|_| Self::Host(text.trim_end_matches('.')), Self::Address)
     }
 
-    /// A `*` stands for the whole of the first label, and not directly under a top-level domain.
+    /// A `*` matches the whole first label, and is not allowed directly under a top-level domain.
     fn covers(self, wanted: Name<'_>) -> bool {
         let (Self::Host(pattern), Name::Host(host)) = (self, wanted) else { return self == wanted };
         match pattern.strip_prefix("*.").filter(|domain| domain.contains('.')) {
@@ -76,8 +76,8 @@ pub fn check_name(certificate: &X509Certificate<'_>, wanted: &str) -> Result<(),
     Err(format!("the server's certificate is for [{}], not for {wanted}", names.join(", ")))
 }
 
-/// Constraints on the subject itself are not evaluated, so nothing satisfies them. Those on mail addresses and the
-/// like do not matter, since such names are never relied on.
+/// Constraints on the subject itself are not evaluated, so nothing satisfies them. Constraints on mail addresses and
+/// the like do not matter, since such names are never relied on.
 pub fn satisfies(certificate: &X509Certificate<'_>, constraints: &NameConstraints<'_>) -> bool {
     let permitted = constraints.permitted_subtrees.as_deref().unwrap_or_default();
     let excluded = constraints.excluded_subtrees.as_deref().unwrap_or_default();

@@ -12,14 +12,14 @@ use x509_parser::parse_x509_certificate;
 
 const WRONG_PASSPHRASE: &str = "the passphrase is wrong";
 
-/// At least one certificate, each of which parses.
+/// Reads a file's certificates. Fails if there is none, or if one does not parse.
 pub fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
     read(path, |file| {
         let found = blocks(file)?.into_iter().filter(|block| block.tag() == "CERTIFICATE");
         let found: Vec<CertificateDer> = found.map(|block| block.into_contents().into()).collect();
         match found.iter().position(|der| parse_x509_certificate(der).is_err()) {
             Some(index) => Err(format!("certificate {} is damaged", index + 1)),
-            None if found.is_empty() => Err("there is no certificate in PEM form in it".into()),
+            None if found.is_empty() => Err("there is no certificate in PEM form in the file".into()),
             None => Ok(found),
         }
     })
@@ -29,10 +29,10 @@ pub fn private_key(path: &Path, passphrase: Option<&str>) -> Result<PrivateKeyDe
     read(path, |file| {
         let passphrase = passphrase.ok_or("the key is encrypted, and no passphrase is set");
         let block = blocks(file)?.into_iter().find(|block| block.tag().ends_with("PRIVATE KEY"));
-        let (der, complaint) = match &block {
+        let (der, message_if_invalid) = match &block {
             // This header has the cipher and IV of OpenSSL's old encryption, such as `AES-256-CBC,0A1B…`.
             Some(block) if let Some(dek_info) = block.headers().get("DEK-Info") => {
-                (decrypt_old(dek_info, block.contents(), passphrase?)?, WRONG_PASSPHRASE)
+                (decrypt_legacy(dek_info, block.contents(), passphrase?)?, WRONG_PASSPHRASE)
             }
             Some(block) if block.tag().starts_with("ENCRYPTED") => {
                 (decrypt_pkcs8(block.contents(), passphrase?)?, WRONG_PASSPHRASE)
@@ -40,7 +40,7 @@ pub fn private_key(path: &Path, passphrase: Option<&str>) -> Result<PrivateKeyDe
             Some(block) => (block.contents().to_vec(), "the key is damaged, or of an unknown kind"),
             None => (file.to_vec(), "there is no private key in it"),
         };
-        Ok(PrivateKeyDer::try_from(der).map_err(|_| complaint)?)
+        Ok(PrivateKeyDer::try_from(der).map_err(|_| message_if_invalid)?)
     })
 }
 
@@ -51,7 +51,7 @@ fn read<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T, String>) -> Resul
 
 /// Text around the blocks is ignored, and so is white space around a line.
 fn blocks(file: &[u8]) -> Result<Vec<Pem>, String> {
-    // The library takes everything above a blank line for headers, so only the last header may be followed by one.
+    // The library treats everything above a blank line as headers, so only the last header may be followed by one.
     let text = String::from_utf8_lossy(file);
     let lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
     let text =
@@ -75,7 +75,7 @@ fn decrypt_pkcs8(der: &[u8], passphrase: &str) -> Result<Vec<u8>, String> {
     Ok(info.decrypt(passphrase).map_err(|_| WRONG_PASSPHRASE)?.as_bytes().to_vec())
 }
 
-fn decrypt_old(dek_info: &str, encrypted: &[u8], passphrase: &str) -> Result<Vec<u8>, String> {
+fn decrypt_legacy(dek_info: &str, encrypted: &[u8], passphrase: &str) -> Result<Vec<u8>, String> {
     let (cipher, iv) = dek_info.split_once(',').ok_or_else(unknown_encryption)?;
     let iv = (0..iv.len()).step_by(2).map(|at| u8::from_str_radix(iv.get(at..at + 2)?, 16).ok());
     let iv: Vec<u8> = iv.collect::<Option<_>>().ok_or_else(unknown_encryption)?;

@@ -68,7 +68,7 @@ pub fn provider(versions: &RangeInclusive<Version>, ciphers: Option<&str>) -> Re
     Ok(Arc::new(provider))
 }
 
-/// Evaluates a list such as `HIGH:!aNULL:-ECDHE+AES128`. A word that is not known stands for no suite.
+/// Evaluates a list such as `HIGH:!aNULL:-ECDHE+AES128`. An unknown word matches no suite.
 fn select(list: &str) -> Vec<CipherSuite> {
     let mut chosen = Vec::new();
     let mut banned = Vec::new();

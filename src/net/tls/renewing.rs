@@ -8,7 +8,7 @@ use twox_hash::XxHash3_64;
 
 use crate::metrics::warn_throttled;
 
-/// Its argument tells whether there is an older value to fall back on.
+/// Loads the value. The argument says whether there is an older value to fall back on.
 type Load<T> = Box<dyn Fn(bool) -> Result<T, String> + Send + Sync>;
 
 pub struct Renewing<T> {

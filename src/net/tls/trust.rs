@@ -43,7 +43,7 @@ impl Trust {
             path = SYSTEM_ROOTS.check(&leaf, peer).map_err(|system_fault| fault.or(system_fault));
         }
         let untrusted =
-            || format!("{} comes from {:?}, which is not trusted", chain::title(&leaf), leaf.issuer().to_string());
+            || format!("{} is issued by {:?}, which is not trusted", chain::title(&leaf), leaf.issuer().to_string());
         path.map_err(|fault| fault.unwrap_or_else(untrusted))?;
         peer.name.map_or(Ok(()), |name| names::check_name(&leaf, name))
     }
@@ -82,7 +82,7 @@ impl SystemRoots {
             Ok(own)
         });
         let certificate = verified.map_err(|error| match error {
-            // webpki goes on to other paths after `check_issuers` refuses one, and their errors say less.
+            // webpki tries other paths after `check_issuers` refuses one, and their errors are less specific.
             _ if let Some(reason) = fault.take() => Some(reason),
             webpki::Error::UnknownIssuer | webpki::Error::UnsupportedCertVersion | webpki::Error::CaUsedAsEndEntity => {
                 None
@@ -99,8 +99,8 @@ impl SystemRoots {
         Err(Some(format!("the server's certificate has no alternative name for {name}, and {rule}")))
     }
 
-    /// webpki takes only a root's name, key and name constraints. So it would accept a root that has expired or is not an
-    /// authority, such as a host's self-signed certificate in the system's folder.
+    /// webpki uses only a root's name, key and name constraints. So it would accept a root that has expired or is not
+    /// an authority, such as a host's self-signed certificate in the system's folder.
     fn check_issuers(&self, leaf: &X509Certificate<'_>, path: &VerifiedPath<'_>, peer: &Peer) -> Result<(), String> {
         // A renewed root has an equal anchor, so the position is found by identity.
         let root = self.anchors.iter().zip(&self.certificates).find(|(anchor, _)| std::ptr::eq(*anchor, path.anchor()));

@@ -15,7 +15,8 @@ use super::trust::Trust;
 pub struct Verifier {
     /// `None` accepts any certificate.
     pub trust: Option<Trust>,
-    /// What the certificate must be for. It need not be a valid host name, so rustls's server name cannot carry it.
+    /// The name that the certificate must be for. It need not be a valid host name, so rustls's server name cannot
+    /// carry it.
     pub name: Option<String>,
     pub algorithms: WebPkiSupportedAlgorithms,
 }
@@ -60,7 +61,7 @@ impl ServerCertVerifier for Verifier {
     ) -> SignatureCheck {
         let peer = chain::parse(peer).map_err(refusal)?;
         let key = &peer.public_key().subject_public_key.data;
-        // In TLS 1.2 a scheme does not name the curve, so it can stand for several algorithms.
+        // In TLS 1.2 a scheme does not name the curve, so it can map to several algorithms.
         let schemes = self.algorithms.mapping.iter().filter(|(scheme, _)| *scheme == signed.scheme);
         let mut algorithms = schemes.flat_map(|(_, algorithms)| *algorithms);
         if algorithms.any(|algorithm| algorithm.verify_signature(key, message, signed.signature()).is_ok()) {

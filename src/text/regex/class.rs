@@ -48,7 +48,7 @@ fn negated_if(negated: bool, members: &str) -> String {
     if negated { format!("[^{members}]") } else { members.into() }
 }
 
-/// Takes a translated class, after its `[`, and writes it with no brackets inside brackets.
+/// Reads a translated class, after its `[`, and rewrites it without nested brackets.
 fn unnest(class: &mut RegexCursor<'_>) -> String {
     let negated = class.eat("^");
     let mut conditions = String::new();
@@ -75,13 +75,13 @@ fn unnest(class: &mut RegexCursor<'_>) -> String {
 }
 
 impl Translator<'_> {
-    /// PCRE2 10.46 fails to compile nested classes together with a look-behind, and older ones have none.
-    /// There they become look-aheads.
+    /// PCRE2 10.46 fails to compile nested classes together with a look-behind, and versions before 10.45 have no
+    /// nested classes. In both cases they become look-aheads.
     pub(super) fn finish_class(&self, class: String) -> String {
         if self.looks_behind || !*HAS_NESTED_CLASSES { unnest(&mut RegexCursor(&class[1..])) } else { class }
     }
 
-    /// Writes all but letters and digits by their code, so that nothing of the source is taken for PCRE2's syntax.
+    /// Escapes every character but ASCII letters and digits, so that PCRE2 never reads a literal as syntax.
     pub(super) fn literal(&mut self, character: char) -> String {
         self.needs_unicode |= !character.is_ascii();
         if character.is_ascii_alphanumeric() { character.into() } else { format!("\\x{{{:x}}}", u32::from(character)) }
@@ -130,7 +130,7 @@ impl Translator<'_> {
         POSIX_CLASSES.iter().find(|(known, _)| *known == name).map(|(_, members)| *members)
     }
 
-    /// Takes `:alpha:]` or the like, if that is next.
+    /// Reads `:alpha:]` or the like, if that is next.
     fn posix_class(&mut self) -> RegexResult<Option<String>> {
         let Some((name, rest)) = self.cursor.0.strip_prefix(':').and_then(|text| text.split_once(":]")) else {
             return Ok(None);
@@ -190,7 +190,7 @@ impl Translator<'_> {
                     write!(union, "{}-{}", self.literal(low), self.literal(high))
                 }
                 (Ok(low), Some(Ok(high))) => return Err(format!("the range `{low}-{high}` runs backwards")),
-                // A set cannot end a range, so in `[\w-.]` the hyphen is meant as itself.
+                // A set cannot end a range, so in `[\w-.]` the hyphen is literal.
                 (first, Some(last)) => {
                     let [first, last] = [first, last].map(|end| end.map_or_else(|set| set, |end| self.literal(end)));
                     write!(union, "{first}\\x2d{last}")

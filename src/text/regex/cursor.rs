@@ -22,14 +22,14 @@ impl<'a> RegexCursor<'a> {
         self.0.strip_prefix(prefix).inspect(|rest| self.0 = rest).is_some()
     }
 
-    /// Takes the text before `end`, and skips `end`.
+    /// Reads the text before `end`, and skips `end`.
     pub fn until(&mut self, end: char) -> RegexResult<&'a str> {
         let text;
         (text, self.0) = self.0.split_once(end).ok_or_else(|| format!("`{end}` is missing"))?;
         Ok(text)
     }
 
-    /// Takes `<name>` or `'name'`, if one is next.
+    /// Reads `<name>` or `'name'`, if one is next.
     pub fn name(&mut self) -> RegexResult<Option<&'a str>> {
         match () {
             () if self.eat("<") => self.until('>').map(Some),
@@ -45,7 +45,7 @@ impl<'a> RegexCursor<'a> {
         (length > 0).then(|| u32::from_str_radix(digits, radix).unwrap_or(u32::MAX))
     }
 
-    /// Takes `{n}`, `{n,}`, `{,m}` or `{n,m}`, and returns it in PCRE2's syntax. Any other brace is literal text.
+    /// Reads `{n}`, `{n,}`, `{,m}` or `{n,m}`, and returns it in PCRE2's syntax. Any other brace is literal text.
     pub fn interval(&mut self) -> Option<String> {
         let mut ahead = Self(self.0.strip_prefix('{')?);
         let least = ahead.number(10, usize::MAX);
@@ -60,7 +60,7 @@ impl<'a> RegexCursor<'a> {
         Some(interval)
     }
 
-    /// Takes what follows a backslash that stands for text. Only `\u{…}` gives more than one character.
+    /// Reads an escape of literal text, after its backslash. Only `\u{…}` gives more than one character.
     pub fn escaped_text(&mut self) -> RegexResult<String> {
         if let Some(first) = self.escaped_byte()? {
             let mut bytes = vec![first];

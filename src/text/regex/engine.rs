@@ -29,13 +29,14 @@ const MAX_STACK: usize = 256 << 20;
 pub static HAS_NESTED_CLASSES: LazyLock<bool> =
     LazyLock::new(|| Program::<false>::with_options("", PCRE2_ALT_EXTENDED_CLASS).is_ok());
 
-/// The start of `pcre2_callout_block`, which `pcre2-sys` leaves out. The library only ever adds to its end.
+/// The start of `pcre2_callout_block`, which `pcre2-sys` leaves out. New versions of the library only append fields.
 #[repr(C)]
 struct CalloutBlock {
     _version: u32,
-    /// The slot of the back-reference that follows or, in a memoized pattern, the number of the memoization point. Otherwise 0.
+    /// The slot of the back-reference that follows or, in a memoized pattern, the memoization point's number, or else
+    /// 0.
     number: u32,
-    /// The slots from here on are not set.
+    /// The slots from this index on are unset.
     capture_top: u32,
     _capture_last: u32,
     offsets: *const [usize; 2],
@@ -100,7 +101,7 @@ impl<const UNICODE: bool> Program<UNICODE> {
 
 impl<const UNICODE: bool> Drop for Program<UNICODE> {
     fn drop(&mut self) {
-        // SAFETY: the code is ours alone.
+        // SAFETY: this value is the only owner of the compiled pattern.
         unsafe { pcre2_code_free_8(self.code.as_ptr()) }
     }
 }
@@ -146,7 +147,8 @@ unsafe extern "C" fn charge(block: *const CalloutBlock, meter: *mut c_void) -> c
     let slot = block.number as usize % IGNORES_CASE;
     let ignores_case = block.number as usize >= IGNORES_CASE;
     if let Some(memo) = &mut meter.memo {
-        has_failed_before = (block.number as usize).checked_sub(1).is_some_and(|point| !memo.pass(point, position));
+        has_failed_before =
+            (block.number as usize).checked_sub(1).is_some_and(|point| !memo.first_visit(point, position));
     } else if (1..block.capture_top as usize).contains(&slot) {
         // SAFETY: the block has the offsets of `capture_top` slots, and the subject that is being searched.
         let [start, end] = unsafe { *block.offsets.add(slot) };
@@ -171,14 +173,14 @@ pub struct Scratch {
     offsets: NonNull<[[usize; 2]]>,
 }
 
-// SAFETY: PCRE2 ties neither block to a thread, and they change only through `&mut self`.
+// SAFETY: PCRE2 ties neither the match data nor the context to a thread, and they change only through `&mut self`.
 unsafe impl Send for Scratch {}
 unsafe impl Sync for Scratch {}
 
 impl Scratch {
     /// `slots` counts the whole match and each capturing group.
     pub fn new(slots: usize) -> Self {
-        // SAFETY: the offsets are as many as PCRE2 says, and are initialised before anything reads them.
+        // SAFETY: the slice has the length that PCRE2 reports, and is initialised before anything reads it.
         unsafe {
             let data = NonNull::new(pcre2_match_data_create_8(slots as u32, null_mut())).expect("out of memory");
             let context = NonNull::new(pcre2_match_context_create_8(null_mut())).expect("out of memory");
@@ -192,7 +194,7 @@ impl Scratch {
     /// Each slot's start and end in the last match. Both are `usize::MAX` for a group that took no part.
     #[inline]
     pub fn offsets(&self) -> &[[usize; 2]] {
-        // SAFETY: they live as long as `data`, and change only through `&mut self`.
+        // SAFETY: the offsets live as long as `data`, and change only through `&mut self`.
         unsafe { self.offsets.as_ref() }
     }
 
@@ -224,20 +226,21 @@ impl Scratch {
         let data = self.data.as_ptr();
         let context = self.context.as_ptr();
         let matcher = if is_jit_compiled { pcre2_jit_match_8 } else { pcre2_match_8 };
-        // SAFETY: `start` is in the subject, at a character if the code is for UTF-8, and `Search` guarantees a UTF-8
-        // subject for such a pattern. The stack is taken out of the context before it is freed.
+        // SAFETY: `start` is in the subject, at a character boundary if the pattern is for UTF-8, and `Search`
+        // guarantees a UTF-8 subject for such a pattern. The stack is detached from the context before it is freed.
         let result = unsafe {
             let attempt = || matcher(code.as_ptr(), bytes, length, start, PCRE2_NO_UTF_CHECK, data, context);
             let budget = self.budget;
             let mut result = self.run(&mut limit, start, attempt);
             if result == PCRE2_ERROR_JIT_STACKLIMIT {
-                // The JIT's default stack of 32 KiB is too small for long lines, so those are retried with a larger one.
+                // The JIT's default stack of 32 KiB is too small for long lines, so those are retried with a larger
+                // one.
                 let size = length.saturating_mul(STACK_PER_BYTE).clamp(MIN_STACK, MAX_STACK);
                 let stack = pcre2_jit_stack_create_8(size, size, null_mut());
                 pcre2_jit_stack_assign_8(context, None, stack.cast());
                 self.budget = budget;
                 if let SearchLimit::Work(Some(memo)) = &mut limit {
-                    memo.forget(start, length);
+                    memo.clear(start, length);
                 }
                 result = self.run(&mut limit, start, attempt);
                 pcre2_jit_stack_assign_8(context, None, null_mut());
@@ -274,7 +277,7 @@ impl Scratch {
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        // SAFETY: both blocks are ours alone.
+        // SAFETY: this value is the only owner of the match data and the context.
         unsafe {
             pcre2_match_data_free_8(self.data.as_ptr());
             pcre2_match_context_free_8(self.context.as_ptr());

@@ -1,18 +1,18 @@
-//! Says how far a regex gets in a text that it does not match.
+//! Explains where a regex stops matching a subject.
 
 use super::Regex;
 use crate::metrics::excerpt;
 
 /// The most prefixes of the regex that are tried, since each must be compiled.
-const MAX_CUTS: usize = 2000;
+const MAX_PREFIXES: usize = 2000;
 const MAX_OPEN_GROUPS: usize = 8;
-const SHOWN: usize = 40;
+const EXCERPT_BYTES: usize = 40;
 
 impl Regex {
     /// Finds the longest prefix of the regex that matches once its open groups are closed, and describes where it ends.
     pub fn explain_miss(&self, text: &[u8]) -> String {
         let source = self.source();
-        let cuts = source.char_indices().map(|(at, _)| at).take(MAX_CUTS);
+        let cuts = source.char_indices().map(|(at, _)| at).take(MAX_PREFIXES);
         // An empty alternative would match anything, and a repetition belongs to what is before it.
         let cuts = cuts.filter(|&at| !source[..at].ends_with('|') && !source[at..].starts_with(['*', '+', '?', '{']));
         let reach = |at: usize| {
@@ -21,12 +21,12 @@ impl Regex {
         };
         let (cut, end) = Vec::from_iter(cuts).into_iter().rev().find_map(reach).unwrap_or_default();
         let (matched, rest) = text.split_at(end.min(text.len()));
-        let pattern = &source[cut..source.floor_char_boundary(cut + SHOWN)];
+        let pattern = &source[cut..source.floor_char_boundary(cut + EXCERPT_BYTES)];
         let found = match rest {
             [] => "the line ends".into(),
-            _ => format!("the line has {:?}", excerpt(&rest[..rest.len().min(SHOWN)])),
+            _ => format!("the line has {:?}", excerpt(&rest[..rest.len().min(EXCERPT_BYTES)])),
         };
-        let matched = excerpt(&matched[end.saturating_sub(SHOWN)..]);
+        let matched = excerpt(&matched[end.saturating_sub(EXCERPT_BYTES)..]);
         format!("the regex matches up to byte {end}, after {matched:?}; there it wants `{pattern}`, but {found}")
     }
 }

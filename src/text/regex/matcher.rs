@@ -7,7 +7,8 @@ use super::engine::{BacktrackLimit, Scratch, Search};
 use super::programs::SearchStage;
 use crate::event::repair_utf8;
 
-/// One of these replaces each byte of an invalid sequence, so offsets stay the same. It is no letter, digit or space.
+/// One of these replaces each byte of an invalid sequence, so offsets stay the same. It is not a letter, digit or
+/// space.
 const SUBSTITUTES: &str = "\x1a\x1a\x1a";
 
 /// A regex with the memory to run it.
@@ -27,8 +28,8 @@ impl Regex {
 }
 
 impl Matcher {
-    /// Matches by byte, as Ruby does on a line that was tailed with no `encoding`. A regex that itself goes beyond
-    /// ASCII still matches by character.
+    /// Matches by byte, as Ruby does on a line that was tailed with no `encoding`. A regex that mentions non-ASCII
+    /// characters still matches by character.
     pub fn match_by_byte(&mut self, by_byte: bool) {
         self.prefers_bytes = by_byte;
     }
@@ -52,8 +53,8 @@ impl Matcher {
         Ok(self.is_match(subject)?.then(|| Captures { regex: &self.regex, offsets: self.scratch.offsets() }))
     }
 
-    /// Gives matches from `start` on to `visit`, which says where to search next, if anywhere. Anchors and look-behind
-    /// see the whole subject, which is examined only once.
+    /// Calls `visit` for each match from `start`. `visit` returns the offset of the next search, or `None` to stop.
+    /// Anchors and look-behind see the whole subject, which is examined only once.
     #[inline]
     pub fn each_match(
         &mut self,
@@ -117,7 +118,7 @@ impl Captures<'_> {
         self.last_set(self.regex.0.slots_by_number.get(number)?)
     }
 
-    /// The group at this index of `Regex::names`. Of several with one name, it is the last that took part.
+    /// The group at this index of `Regex::names`. If groups share the name, the last one that matched is used.
     #[inline]
     pub fn named(&self, index: usize) -> Option<Range<usize>> {
         self.last_set(self.regex.0.slots_by_name.get(index)?)

@@ -1,4 +1,4 @@
-//! Ruby's regexes: translated from Onigmo's syntax, and run as machine code by PCRE2.
+//! Ruby's regexes: translated from Onigmo's syntax, and JIT-compiled by PCRE2.
 
 mod class;
 mod compiled;

@@ -2,7 +2,7 @@
 //!
 //! A short subject is first searched with the plain program, under a step limit that costs nothing. A long one, or one
 //! that exceeds the limit, is searched with the metered program, whose callouts measure the real work. If that is more
-//! than linear, the memoized program takes over. It is the slowest on easy subjects, but linear on nearly all.
+//! than linear, the memoized program takes over. It is the slowest on ordinary subjects, but linear on nearly all.
 
 use std::sync::OnceLock;
 
@@ -13,13 +13,13 @@ use super::memo::{self, CALLOUT, Memo};
 use super::state::Flags;
 use super::translate::{group_numbers, translate};
 
-/// The longest subject for the plain program, where each step may pass over the whole of it.
+/// The longest subject for the plain program, where each step may scan the whole subject.
 const MAX_PLAIN_BYTES: usize = 4096;
-/// The plain program's steps, to be shared among all places where a match may start.
+/// The plain program's step limit, which is divided among all start positions.
 const PLAIN_STEPS: u32 = 1 << 24;
-/// For all searches in one subject: the metered steps for each byte before the memoized program takes over.
+/// The metered steps per byte, over all searches in one subject, before the memoized program takes over.
 const EASY_STEPS_PER_BYTE: u64 = 32;
-/// The steps after that, and more for each byte.
+/// The step limit once that budget is spent: a fixed part, and a part per byte.
 const HARD_STEPS: u64 = 4_000_000;
 const HARD_STEPS_PER_BYTE: u64 = 256;
 /// The memoized program gets five times the budget for this many bytes, since `.{0,1000}` costs 1000 steps per byte.
@@ -101,7 +101,8 @@ impl<const UNICODE: bool> Programs<UNICODE> {
         Ok(Self { pattern, plain: OnceLock::new(), metered: OnceLock::new(), memoized: OnceLock::new() })
     }
 
-    /// Leaves a match in `scratch`. `on` pairs a program with the subject, which has `length` bytes.
+    /// Returns whether there is a match, and stores its offsets in `scratch`. `on` pairs a program with the subject,
+    /// which has `length` bytes.
     #[inline]
     pub fn search<'a>(
         &'a self,
@@ -143,7 +144,7 @@ impl<const UNICODE: bool> Programs<UNICODE> {
         };
         let is_found = own.search(on(&memoized.program), start, SearchLimit::Work(Some(memo)))?;
         if is_found {
-            memo.forget(start, own.offsets()[0][1]);
+            memo.clear(start, own.offsets()[0][1]);
             memoized.copy_match(regex, own.offsets(), scratch.offsets_mut());
         }
         Ok(is_found)

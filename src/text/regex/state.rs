@@ -61,7 +61,7 @@ pub struct Translator<'a> {
     /// Whether a part depends on what earlier parts matched, or on where the search began, which rules out memoization.
     pub refers_back: bool,
     pub groups: Vec<CaptureGroup<'a>>,
-    /// For the whole match and each of Ruby's groups, PCRE2's groups that stand for it.
+    /// For the whole match and each of Ruby's groups, the corresponding groups of PCRE2.
     pub slots_by_number: Vec<Vec<usize>>,
     pub slots: usize,
     /// The numbers of the groups around the cursor.

@@ -12,7 +12,7 @@ use super::state::{CaptureGroup, ClassScope, Flags, GroupMode, Translator};
 /// Calls of groups are inlined, so a short source can give a long pattern.
 const MAX_PATTERN_BYTES: usize = 1 << 20;
 
-/// For each of PCRE2's groups in a translated pattern, the number of Ruby's group that it stands for.
+/// For each of PCRE2's groups in a translated pattern, the number of the corresponding group in Ruby.
 pub fn group_numbers(pattern: &str) -> Vec<usize> {
     pattern.split("(?<g").skip(1).filter_map(|rest| rest.split_once('>')?.0.parse().ok()).collect()
 }
@@ -22,14 +22,14 @@ pub fn group_numbers(pattern: &str) -> Vec<usize> {
 pub fn translate(source: &str, flags: Flags, unicode: bool, has_points: bool) -> RegexResult<(String, Translator<'_>)> {
     let mode = GroupMode { flags, scope: ClassScope::Mixed };
     let start = || Translator { cursor: RegexCursor(source), mode, unicode, ..Translator::default() };
-    let mut survey = Translator { is_first_pass: true, ..start() };
-    survey.whole()?;
-    let has_names = survey.groups.iter().any(|group| group.name.is_some());
-    survey.groups.retain(|group| group.name.is_some() == has_names);
+    let mut first_pass = Translator { is_first_pass: true, ..start() };
+    first_pass.whole()?;
+    let has_names = first_pass.groups.iter().any(|group| group.name.is_some());
+    first_pass.groups.retain(|group| group.name.is_some() == has_names);
 
-    let mut slots_by_number = vec![Vec::new(); survey.groups.len() + 1];
+    let mut slots_by_number = vec![Vec::new(); first_pass.groups.len() + 1];
     slots_by_number[0].push(0);
-    let Translator { groups, looks_behind, .. } = survey;
+    let Translator { groups, looks_behind, .. } = first_pass;
     let mut translator = Translator { groups, slots_by_number, looks_behind, has_points, ..start() };
     Ok((translator.whole()?, translator))
 }
@@ -148,7 +148,7 @@ impl<'a> Translator<'a> {
         Some(quantifier + suffixes.iter().find(|sign| self.cursor.eat(sign)).unwrap_or(&""))
     }
 
-    /// An escape for several characters leaves all but the last in `sequence`.
+    /// For an escape of several characters, appends all but the last to `sequence`.
     fn atom(&mut self, sequence: &mut String) -> RegexResult<Atom> {
         Ok(match self.cursor.take().unwrap_or_default() {
             '(' => self.group()?,
@@ -168,7 +168,7 @@ impl<'a> Translator<'a> {
         })
     }
 
-    /// Takes what follows a backslash, unless that is plain text.
+    /// Translates an escape, after its backslash. Returns `None` for an escape of literal text.
     fn escaped_construct(&mut self) -> RegexResult<Option<Atom>> {
         if let Some(set) = self.escaped_set()? {
             return Ok(Some(Atom::unit(if set.len() == 2 { set } else { self.finish_class(format!("[{set}]")) })));
@@ -329,8 +329,8 @@ impl<'a> Translator<'a> {
         self.groups.partition_point(|group| group.body.0.len() >= self.cursor.0.len())
     }
 
-    /// The groups that a name, a number or a relative number means. The first pass gets none.
-    fn resolve(&self, reference: &str, looks_ahead: bool) -> RegexResult<Vec<usize>> {
+    /// The groups that a name, a number or a relative number refers to. Empty in the first pass.
+    fn resolve(&self, reference: &str, allows_forward_reference: bool) -> RegexResult<Vec<usize>> {
         if self.is_first_pass {
             return Ok(Vec::new());
         }
@@ -348,7 +348,7 @@ impl<'a> Translator<'a> {
                 numbers.find(|&known| base.checked_add_signed(number) == Some(known)).into_iter().collect()
             }
             Err(_) => {
-                let visible = if looks_ahead { self.groups.len() } else { self.groups_so_far() };
+                let visible = if allows_forward_reference { self.groups.len() } else { self.groups_so_far() };
                 numbers.take(visible).filter(|number| self.groups[number - 1].name == Some(reference)).collect()
             }
         };

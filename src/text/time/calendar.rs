@@ -27,7 +27,7 @@ const CYCLE: i64 = 146_097 * DAY;
 /// A local date and time. jiff ends at the year 9999, and milliseconds mistaken for seconds lie far beyond it.
 #[derive(Clone, Copy)]
 pub struct WallTime {
-    /// Correct except for its year, which `year` has.
+    /// Its year is only correct modulo 400. Use `year`.
     pub clock: DateTime,
     pub year: i64,
 }
@@ -49,7 +49,7 @@ pub fn is_leap_year(year: i64) -> bool {
     year % 4 == 0 && (year % 100 != 0 || year % 400 == 0)
 }
 
-/// A day beyond its month's end runs on into the next.
+/// A day beyond its month's end overflows into the next month.
 #[inline]
 pub fn days_since_1970(year: i64, month: u8, day: u8) -> i64 {
     // Counted from March, a year has its leap day last, and each five months have 153 days.

@@ -1,4 +1,4 @@
-//! The parts of a time as a text gives them, and their conversion to a timestamp.
+//! The parsed parts of a time, and their conversion to a timestamp.
 
 use jiff::civil::{Date, ISOWeekDate, Weekday};
 
@@ -55,7 +55,8 @@ impl TimeParts<'_> {
         Some(())
     }
 
-    /// Missing fields that are less significant than the given ones get their minimum. More significant ones come from `now`.
+    /// Missing fields that are less significant than the given ones get their minimum. More significant ones come from
+    /// `now`.
     #[inline]
     pub fn resolve(&self, zone: &Zone, now: EventTime) -> Option<EventTime> {
         let seconds = match self.year {

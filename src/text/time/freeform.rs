@@ -1,4 +1,4 @@
-//! Reads times that come with no format: ISO 8601, and the shapes in logs that Ruby's `Time.parse` takes.
+//! Reads times that come with no format: ISO 8601, and the forms in logs that Ruby's `Time.parse` accepts.
 
 use super::Zone;
 use super::calendar::{MONTHS, WEEKDAYS};
@@ -10,12 +10,12 @@ use crate::event::EventTime;
 const MAX_BYTES: usize = 128;
 
 /// Reads a date, a time of day and a zone. `zone` applies if the text has no offset, and `now` if it has no year. Ruby
-/// picks what it can out of any text, and so turns damaged times into wrong ones. Here the whole text must fit.
+/// ignores what it cannot parse, and so turns damaged times into wrong ones. Here the whole text must match.
 pub fn parse_time(text: &[u8], zone: &Zone, now: EventTime) -> Option<EventTime> {
     parse_time_and_offset(text, zone, now).map(|(time, _)| time)
 }
 
-/// As `parse_time`, with the offset that the text gives.
+/// Like `parse_time`, but also returns the offset in the text.
 #[inline]
 pub fn parse_time_and_offset(text: &[u8], zone: &Zone, now: EventTime) -> Option<(EventTime, Option<i32>)> {
     let fields = iso8601(text).or_else(|| find_fields(text))?;
@@ -83,7 +83,7 @@ fn find_fields(text: &[u8]) -> Option<TimeParts<'_>> {
     scanner.0.is_empty().then_some(fields)
 }
 
-/// Spaces, perhaps after a comma.
+/// Skips an optional comma and at least one space.
 fn gap(scanner: &mut Scanner<'_>) -> Option<()> {
     scanner.eat(b',');
     (!scanner.take_while(|byte| b" \t".contains(byte)).is_empty()).then_some(())
@@ -92,7 +92,7 @@ fn gap(scanner: &mut Scanner<'_>) -> Option<()> {
 /// The index of a name that is a whole word.
 fn word(scanner: &mut Scanner<'_>, names: &[&str]) -> Option<u8> {
     let index = scanner.name(names)?;
-    // September is also cut to four letters.
+    // September is also abbreviated as `Sept`.
     scanner.eat_word(if names[usize::from(index)] == "September" { b"t" } else { b"" });
     scanner.eat(b'.');
     (!scanner.0.first().is_some_and(u8::is_ascii_alphanumeric)).then_some(index)

@@ -49,7 +49,7 @@ impl<'a> Scanner<'a> {
         Some(first)
     }
 
-    /// Letter case does not count.
+    /// Ignores letter case.
     #[inline]
     pub fn eat_word(&mut self, word: &[u8]) -> bool {
         let found = self.0.split_at_checked(word.len()).filter(|(start, _)| start.eq_ignore_ascii_case(word));
@@ -171,11 +171,11 @@ impl<'a> Scanner<'a> {
         let mut part = || self.attempt(|ahead| (!has_colons || ahead.eat(b':')).then(|| ahead.two_digits())?);
         let minutes @ 0..60 = part().unwrap_or(0) else { return None };
         let seconds @ 0..60 = part().unwrap_or(0) else { return None };
-        let goes_on = matches!(self.0, [b'0'..=b'9', ..] | [b':' | b'.' | b',', b'0'..=b'9', ..]);
-        (!goes_on).then_some(sign * (i32::from(hours) * 3600 + i32::from(minutes) * 60 + i32::from(seconds)))
+        let has_more_digits = matches!(self.0, [b'0'..=b'9', ..] | [b':' | b'.' | b',', b'0'..=b'9', ..]);
+        (!has_more_digits).then_some(sign * (i32::from(hours) * 3600 + i32::from(minutes) * 60 + i32::from(seconds)))
     }
 
-    /// An offset as the strptime gem has it: `Z`, or hours and minutes of one digit or two, with or without a sign.
+    /// Reads an offset as the strptime gem does: `Z`, or hours and minutes of one digit or two, with or without a sign.
     #[inline]
     pub fn loose_offset(&mut self) -> Option<i32> {
         if self.eat_any(b"Zz").is_some() {

@@ -18,13 +18,13 @@ pub struct Strftime {
 enum Piece {
     Text(Vec<u8>),
     Field(u8, Modifiers),
-    /// A directive that stands for several others, such as `%F`.
+    /// A directive that expands to several others, such as `%F`.
     Shorthand(Strftime, Modifiers),
     /// `Z` in UTC, and `+09:00` elsewhere.
     IsoOffset,
 }
 
-/// What stands between `%` and a directive's letter.
+/// The flags and the width between `%` and a directive's letter.
 #[derive(Clone, Copy, Debug, Default)]
 struct Modifiers {
     /// Zero means the directive's default width.
@@ -32,7 +32,7 @@ struct Modifiers {
     fill: Option<u8>,
     unpadded: bool,
     upper_case: bool,
-    other_case: bool,
+    swap_case: bool,
     colons: usize,
 }
 
@@ -119,7 +119,7 @@ fn directive(mut rest: &[u8]) -> Option<(Piece, &[u8])> {
             b'_' => style.fill = Some(b' '),
             b'-' => style = Modifiers { unpadded: true, fill: None, ..style },
             b'^' => style.upper_case = true,
-            b'#' => style.other_case = true,
+            b'#' => style.swap_case = true,
             b'0' if style.width == 0 => style.fill = Some(b'0'),
             b'0'..=b'9' if style.width <= MAX_WIDTH => style.width = style.width * 10 + usize::from(byte - b'0'),
             b':' if style.colons < 3 && matches!(rest.first()?, b':' | b'z') => style.colons += 1,
@@ -137,7 +137,7 @@ fn directive(mut rest: &[u8]) -> Option<(Piece, &[u8])> {
     Some((piece, rest))
 }
 
-/// The directives that this one stands for.
+/// The expansion of a shorthand directive.
 pub(super) fn shorthand(letter: u8) -> Option<&'static str> {
     Some(match letter {
         b'c' => "%a %b %e %H:%M:%S %Y",
@@ -242,9 +242,9 @@ impl<'a> ZonedTime<'a> {
             b't' => out.push(b'\t'),
             _ => out.push(letter),
         }
-        if style.other_case && matches!(letter, b'p' | b'Z') {
+        if style.swap_case && matches!(letter, b'p' | b'Z') {
             out[start..].make_ascii_lowercase();
-        } else if style.other_case || style.upper_case {
+        } else if style.swap_case || style.upper_case {
             out[start..].make_ascii_uppercase();
         }
         if !style.unpadded && out.len() > start {
@@ -290,7 +290,7 @@ fn write_number(prefix: &[u8], number: u64, width: usize, fill: u8, out: &mut Ve
     out.extend_from_slice(digits);
 }
 
-/// Widens the text from `start` on, at its left.
+/// Left-pads `out[start..]` to `width`.
 fn pad(out: &mut Vec<u8>, start: usize, width: usize, fill: u8) {
     let missing = width.saturating_sub(out.len() - start);
     out.resize(out.len() + missing, fill);
@@ -308,7 +308,7 @@ fn set_fraction(digits: &mut [u8], mut nanos: u32) {
     }
 }
 
-/// Writes one time after another. Neighbouring events mostly share their second, so its text is kept.
+/// Formats times, and caches the text of the current second, which consecutive events mostly share.
 #[derive(Clone, Debug)]
 pub struct TimeWriter {
     format: Strftime,

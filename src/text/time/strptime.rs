@@ -1,7 +1,8 @@
 //! Reads times by a `time_format`, compiled once.
 //!
 //! Fluentd gives simple formats to the strptime gem and the others to `Time.strptime`. They differ in padding,
-//! fractions and offsets, and this follows the one that would get the format. Like both, it ignores trailing text.
+//! fractions and offsets, and this module follows whichever Fluentd would use for the format. Like both, it ignores
+//! trailing text.
 
 use jiff::civil::Weekday;
 
@@ -35,7 +36,7 @@ enum FormatItem {
 #[error("`{0}` is not a directive that a time can be read by")]
 pub struct UnknownDirective(String);
 
-/// The parts that few formats have.
+/// The fields that few formats have.
 #[derive(Default)]
 struct RareFields {
     epoch: Option<EventTime>,
@@ -47,7 +48,7 @@ struct RareFields {
 }
 
 impl Strptime {
-    /// `%iso8601` on its own stands for Ruby's `Time.iso8601`.
+    /// `%iso8601` on its own selects Ruby's `Time.iso8601`.
     pub fn new(format: &str) -> Result<Self, UnknownDirective> {
         if format == "%iso8601" {
             return Ok(Self { steps: vec![FormatItem::Iso8601], is_simple: false });
@@ -56,7 +57,7 @@ impl Strptime {
         compile(format, &mut steps)?;
         let is_simple =
             format.split('%').skip(1).all(|rest| rest.starts_with(|letter| "BHMNSYbdehmnyz".contains(letter)));
-        // A year or a fraction with no set length gets one where a number follows at once.
+        // A year or a fraction of variable length gets a fixed length if a number follows it directly.
         for index in 0..steps.len() {
             if is_simple || steps.get(index + 1).is_some_and(|next| next.is_numeric()) {
                 match &mut steps[index] {
@@ -75,7 +76,7 @@ impl Strptime {
         self.parse_with_offset(text, zone, now).map(|(time, _)| time)
     }
 
-    /// As `parse`, with the offset that the text gives.
+    /// Like `parse`, but also returns the offset in the text.
     #[inline]
     pub fn parse_with_offset(&self, text: &[u8], zone: &Zone, now: EventTime) -> Option<(EventTime, Option<i32>)> {
         let mut scanner = Scanner(text);
@@ -170,14 +171,14 @@ fn signed(scanner: &mut Scanner<'_>, most: u8) -> Option<i64> {
     scanner.number(most.into()).map(|number| if is_negative { -number } else { number })
 }
 
-/// Where Ruby would read on to a fifth digit, the text is damaged, and the first four are not its year.
+/// Fails where Ruby would read a fifth digit: such text is damaged, and its first four digits are not the year.
 #[inline]
 fn year(scanner: &mut Scanner<'_>, most: u8) -> Option<i32> {
     let year = if scanner.eat(b'+') { scanner.number(4) } else { signed(scanner, 4) };
     (most == 4 || scanner.digits_ahead() == 0).then_some(year? as i32)
 }
 
-/// A space counts as one of the two places.
+/// Reads one or two digits. A leading space counts as the first digit.
 #[inline]
 fn padded(scanner: &mut Scanner<'_>) -> Option<u8> {
     if scanner.eat(b' ') { Some(scanner.number(1)? as u8) } else { scanner.small_number() }

@@ -44,7 +44,7 @@ impl Zone {
         }
     }
 
-    /// Takes `+09:00`, `+0900`, `+09`, a name from the host's zone database, or `UTC`.
+    /// Accepts `+09:00`, `+0900`, `+09`, a name from the host's zone database, or `UTC`.
     pub fn parse(name: &str) -> Result<Self, UnknownZone> {
         let rules = match name.trim().as_bytes() {
             utc if utc.eq_ignore_ascii_case(b"UTC") => return Ok(Self::utc()),
@@ -65,7 +65,7 @@ impl Zone {
     }
 
     /// The offset when the zone's clocks show `wall`, counted in seconds from 1970. As in Ruby, an hour that is
-    /// skipped has the offset from before the change, and one that is repeated the offset from after it.
+    /// skipped has the offset from before the change, and an hour that is repeated has the offset from after it.
     #[inline]
     pub fn offset_of_wall_time(&self, wall: i64) -> i32 {
         if self.is_utc() {

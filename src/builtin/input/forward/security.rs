@@ -11,7 +11,7 @@ use crate::builtin::defaults;
 use crate::builtin::input::socket::Clients;
 use crate::config::{self, Secret, SectionReader};
 use crate::event::Block;
-use crate::net::forward::handshake::{self, Credentials, Terms};
+use crate::net::forward::handshake::{self, AuthPolicy, Credentials};
 use crate::net::{self, Connection};
 
 /// Covers the whole handshake, so that a client cannot hold a connection by sending one byte at a time.
@@ -81,17 +81,17 @@ impl Security {
         Ok(Self { clients: Clients::new(addresses, section)?, params })
     }
 
-    fn terms_for(&self, address: IpAddr) -> Terms<'_> {
+    fn policy_for(&self, address: IpAddr) -> AuthPolicy<'_> {
         let params = &self.params;
         let client = self.clients.position(address).map(|index| &params.clients[index]);
         if client.is_none() && !params.allow_anonymous_source {
-            return Terms::Denied(address);
+            return AuthPolicy::Denied(address);
         }
         let shared_key = client.and_then(|client| client.shared_key.as_ref()).unwrap_or(&params.shared_key).expose();
         let names = client.map_or(&[][..], |client| &client.users);
         let users = params.users.iter().filter(|user| names.is_empty() || names.contains(&user.username));
         let users = users.map(|user| Credentials { username: &user.username, password: user.password.expose() });
-        Terms::Prove { shared_key, users: params.user_auth.then(|| users.collect()) }
+        AuthPolicy::Authenticate { shared_key, users: params.user_auth.then(|| users.collect()) }
     }
 
     /// Runs the handshake and returns the client's host name, or `None` if the client closed without sending, as a
@@ -103,7 +103,7 @@ impl Security {
         keepalive: bool,
         timeout: Duration,
     ) -> io::Result<Option<Vec<u8>>> {
-        let server = handshake::Server::new(&self.params.self_hostname, self.terms_for(connection.peer.ip()))?;
+        let server = handshake::Server::new(&self.params.self_hostname, self.policy_for(connection.peer.ip()))?;
         let exchange = async {
             reply(connection, &server.helo(keepalive)).await?;
             while connection.read(received).await? {

@@ -319,7 +319,7 @@ impl DecodedMessages {
         let added = (collector.count() - count) * self.added;
         let max_added = Size(limit.0.max(MAX_ADDED.0));
         if added as u64 > max_added.0 {
-            collector.take_back(length, count);
+            collector.truncate(length, count);
             let message = format!("the sender's address or name would add over {max_added} to a message");
             return Err(io::Error::other(message));
         }

@@ -199,7 +199,7 @@ impl Assignment for Fixed {
             && !self.waiting.is_empty()
             && let Err(error) = self.assign_waiting(consumer)
         {
-            consumer.context().complaints.note(&error, &format!("cannot find the partitions: {error}"));
+            consumer.context().error_log.record(&error, &format!("cannot find the partitions: {error}"));
         }
         self.next_attempt = Instant::now() + INTERVAL;
     }

@@ -17,7 +17,7 @@ use crate::builtin::input::pending::{Failures, Pending};
 use crate::event::Claim;
 use crate::metrics::report::PartitionReport;
 use crate::metrics::warn_throttled;
-use crate::net::kafka::Complaints;
+use crate::net::kafka::ErrorLog;
 use crate::plugin::Pressure;
 
 const SEEK_TIMEOUT: Duration = Duration::from_secs(1);
@@ -29,7 +29,7 @@ pub type Consumer = BaseConsumer<PartitionStates>;
 pub type PartitionId = (String, i32);
 
 pub struct PartitionStates {
-    pub complaints: Complaints,
+    pub error_log: ErrorLog,
     /// Whether a partition for which the group has no offset is read from its end.
     starts_at_end: bool,
     /// This lock is never held while the consumer is polled, since a rebalance takes it.
@@ -104,7 +104,7 @@ impl PartitionState {
 
 impl PartitionStates {
     pub fn new(starts_at_end: bool) -> Self {
-        Self { complaints: Complaints::new(), starts_at_end, states: Mutex::default() }
+        Self { error_log: ErrorLog::new(), starts_at_end, states: Mutex::default() }
     }
 
     pub fn open(&self, topic: &str, partition: i32, position: Option<i64>) {
@@ -187,7 +187,7 @@ impl PartitionStates {
         let ends =
             consumer.offsets_for_times(asked, REQUEST_TIMEOUT).map(|ends| ends.to_topic_map()).unwrap_or_default();
         if !ends.is_empty() {
-            self.complaints.clear();
+            self.error_log.clear();
         }
         let report = |(name, state): (&PartitionId, &mut PartitionState)| {
             if let Some(&Offset::Offset(end)) = ends.get(name) {
@@ -254,11 +254,11 @@ impl PartitionStates {
 
 impl ClientContext for PartitionStates {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.complaints.log(level, facility, message);
+        self.error_log.log(level, facility, message);
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        self.complaints.note(&error, reason);
+        self.error_log.record(&error, reason);
     }
 }
 
@@ -267,7 +267,7 @@ impl ConsumerContext for PartitionStates {
         match rebalance {
             Rebalance::Assign(partitions) => self.assign(consumer, partitions),
             Rebalance::Revoke(partitions) => self.revoke(consumer, partitions),
-            Rebalance::Error(error) => self.complaints.note(error, &error.to_string()),
+            Rebalance::Error(error) => self.error_log.record(error, &error.to_string()),
         }
     }
 
@@ -275,7 +275,8 @@ impl ConsumerContext for PartitionStates {
         use RDKafkaErrorCode::{NoOffset, RebalanceInProgress};
         match result {
             Err(error) if !matches!(error.rdkafka_error_code(), Some(NoOffset | RebalanceInProgress)) => {
-                self.complaints.note(&error, &format!("cannot commit offsets, so messages may be duplicated: {error}"));
+                self.error_log
+                    .record(&error, &format!("cannot commit offsets, so messages may be duplicated: {error}"));
             }
             _ => {}
         }

@@ -53,7 +53,7 @@ impl KafkaSource {
         meter.add_probe(move |report| {
             if let Some(consumer) = probed.upgrade() {
                 report.partitions = consumer.context().report(&consumer);
-                report.troubles.extend(consumer.context().complaints.latest());
+                report.troubles.extend(consumer.context().error_log.latest());
             }
         });
         Ok(Self { consumer, reader, assignment, waker: thread_waker() })

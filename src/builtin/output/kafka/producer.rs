@@ -9,7 +9,7 @@ use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::producer::{DeliveryResult, Producer as _, ProducerContext, PurgeConfig, ThreadedProducer};
 
-use crate::net::kafka::Complaints;
+use crate::net::kafka::ErrorLog;
 
 pub type Producer = ThreadedProducer<Context>;
 
@@ -19,7 +19,7 @@ pub struct Context(pub Arc<DeliveryReports>);
 pub type Answer = (usize, Option<Code>);
 
 pub struct DeliveryReports {
-    pub complaints: Complaints,
+    pub error_log: ErrorLog,
     inbox: Mutex<Inbox>,
     arrival: Condvar,
     /// No broker can be reached, or the agent is shutting down. The write need not wait for its messages to time out.
@@ -37,7 +37,7 @@ struct Inbox {
 impl DeliveryReports {
     pub fn new() -> Self {
         Self {
-            complaints: Complaints::new(),
+            error_log: ErrorLog::new(),
             inbox: Mutex::default(),
             arrival: Condvar::new(),
             has_given_up: false.into(),
@@ -84,11 +84,11 @@ impl DeliveryReports {
 
 impl ClientContext for Context {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.0.complaints.log(level, facility, message);
+        self.0.error_log.log(level, facility, message);
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        self.0.complaints.note(&error, reason);
+        self.0.error_log.record(&error, reason);
         if error.rdkafka_error_code() == Some(Code::AllBrokersDown) {
             self.0.give_up();
         }

@@ -179,7 +179,7 @@ impl WriteAttempt<'_> {
     }
 
     fn error(&self, code: Code) -> WriteError {
-        match self.reports.complaints.latest() {
+        match self.reports.error_log.latest() {
             Some(why) if self.reports.has_given_up() => WriteError::Unreachable(format!("cannot reach Kafka: {why}")),
             Some(why) if is_outage(code) => WriteError::Failed(format!("Kafka has not answered: {why}")),
             _ => WriteError::Failed(format!("Kafka has not taken every message: {code}")),

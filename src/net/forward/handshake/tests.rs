@@ -8,8 +8,8 @@ const SERVER: &str = "aggregator.example.test";
 const KEY: &str = "example-shared-key";
 const ANN: Credentials<'_> = Credentials { username: "ann", password: "example-password" };
 
-fn terms(users: Option<&[Credentials<'static>]>) -> Terms<'static> {
-    Terms::Prove { shared_key: KEY, users: users.map(Vec::from) }
+fn policy(users: Option<&[Credentials<'static>]>) -> AuthPolicy<'static> {
+    AuthPolicy::Authenticate { shared_key: KEY, users: users.map(Vec::from) }
 }
 
 /// HELO, PING and PONG.
@@ -29,7 +29,7 @@ fn the_server_says_what_fluentd_said() {
     ] {
         let [helo, ping, pong] = exchange(name);
         let (nonce, auth) = (helo[15..31].try_into().unwrap(), helo[38..54].try_into().unwrap());
-        let server = Server { host_name: SERVER, terms: terms(users), nonce, auth };
+        let server = Server { host_name: SERVER, policy: policy(users), nonce, auth };
         assert_eq!(server.helo(true), helo, "{name}");
         assert!((0..ping.len()).all(|length| server.answer(&mut ping[..length].to_vec()).is_none()), "{name}");
         let mut received = [&ping, &b"next"[..]].concat();
@@ -65,7 +65,7 @@ fn ping_for(server: &Server<'_>, credentials: Credentials<'static>) -> (Client<'
 #[test]
 fn a_password_counts_only_for_its_user() {
     let bob = Credentials { username: "bob", password: "other" };
-    let server = Server::new(SERVER, terms(Some(&[ANN, bob]))).unwrap();
+    let server = Server::new(SERVER, policy(Some(&[ANN, bob]))).unwrap();
     let outcome = |credentials| server.answer(&mut ping_for(&server, credentials).1).unwrap().outcome;
     assert_eq!([outcome(ANN), outcome(bob)], [Ok(CLIENT.into()), Ok(CLIENT.into())]);
     let shifted = Credentials { username: "anne", password: "xample-password" };
@@ -76,14 +76,14 @@ fn a_password_counts_only_for_its_user() {
 
 #[test]
 fn a_ping_is_good_for_one_connection() {
-    let [first, second] = [(); 2].map(|()| Server::new(SERVER, terms(None)).unwrap());
+    let [first, second] = [(); 2].map(|()| Server::new(SERVER, policy(None)).unwrap());
     assert_eq!(second.answer(&mut ping_for(&first, ANN).1).unwrap().outcome, Err(Error::WrongKey));
 }
 
 #[test]
 fn the_client_wants_the_servers_proof() {
     let end = |host_name, spoil: fn(&mut Vec<u8>)| {
-        let server = Server::new(host_name, terms(None)).unwrap();
+        let server = Server::new(host_name, policy(None)).unwrap();
         let (mut client, mut ping) = ping_for(&server, ANN);
         let mut pong = server.answer(&mut ping).unwrap().pong;
         spoil(&mut pong);
@@ -96,7 +96,7 @@ fn the_client_wants_the_servers_proof() {
 
 #[test]
 fn what_is_no_ping_is_refused_within_the_limit() {
-    let server = Server::new(SERVER, terms(None)).unwrap();
+    let server = Server::new(SERVER, policy(None)).unwrap();
     let outcome = |bytes: &[u8]| server.answer(&mut bytes.to_vec()).unwrap().outcome;
     let endless = [&b"\x96\xa4PING\xdb\xff\xff\xff\xff"[..], &[0; MAX_MESSAGE_LENGTH]].concat();
     for bytes in [&b"G"[..], b"\x92\xa4PING\xa0", &[0x92; 5000], &endless, &capture("fluentd-1.16.11.plain.client")] {

@@ -25,7 +25,7 @@ use super::proxy::ProxyRules;
 use crate::net::tls;
 
 const MAX_IDLE_CONNECTIONS_PER_HOST: usize = 64;
-/// Less than the minute after which load balancers commonly forget a connection.
+/// Less than the minute after which load balancers commonly drop an idle connection.
 const MAX_IDLE_TIME: Duration = Duration::from_secs(50);
 /// Limits a response's head, and how much of a request is queued beyond the kernel's buffer.
 const MAX_BUFFER: usize = 128 << 10;

@@ -42,7 +42,7 @@ impl Default for Options {
 pub(crate) enum ProxyVariables {
     /// `http_proxy` for `http` URLs, and `https_proxy` for `https` URLs.
     ByScheme,
-    /// As `ByScheme`, but `http_proxy` also applies to `https` URLs if `https_proxy` is not set.
+    /// Like `ByScheme`, but `http_proxy` also applies to `https` URLs if `https_proxy` is not set.
     HttpAsFallback,
     /// `http` URLs get no proxy.
     HttpsOnly,

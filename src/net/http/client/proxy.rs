@@ -131,7 +131,7 @@ fn is_local(address: IpAddr) -> bool {
         }
 }
 
-/// An entry of `no_proxy` is a domain or a network, with an optional port. Ruby does not know `*` and IPv6 networks.
+/// An entry of `no_proxy` is a domain or a network, with an optional port. Ruby supports neither `*` nor IPv6 networks.
 fn entry_matches(entry: &str, target: &Origin, address: Option<IpAddr>) -> bool {
     let host = match entry.rsplit_once(':').filter(|_| parse_network(entry).is_none()) {
         Some((host, port)) if port.parse() == Ok(target.port) => host,

@@ -3,7 +3,7 @@
 use rustls::pki_types::PrivateKeyDer;
 
 use super::*;
-use crate::net::forward::handshake::{Credentials, Server, Terms};
+use crate::net::forward::handshake::{AuthPolicy, Credentials, Server};
 
 const SECURITY: &str = "heartbeat_type none\n<security>\nself_hostname sender\nshared_key common\n</security>";
 
@@ -15,7 +15,7 @@ impl Mock {
     /// Serves one connection as a server with the user `alice`, and takes one message if the client passes.
     fn guard(&self, shared_key: &str, keepalive: bool) -> Option<TcpStream> {
         let users = Some(vec![Credentials { username: "alice", password: "open" }]);
-        let server = Server::new("receiver", Terms::Prove { shared_key, users }).unwrap();
+        let server = Server::new("receiver", AuthPolicy::Authenticate { shared_key, users }).unwrap();
         let mut stream = self.0.accept().unwrap().0;
         stream.write_all(&server.helo(keepalive)).unwrap();
         let mut ping = Vec::new();
@@ -105,7 +105,8 @@ async fn a_certificate_must_be_trusted_and_bear_the_name_unless_that_is_waived()
 #[tokio::test]
 async fn without_acks_a_server_that_wants_a_handshake_is_not_taken_to_have_the_chunk() {
     const TLS_ALERT: &[u8] = b"\x15\x03\x03\0\x02\x02\x32";
-    let helo = Server::new("receiver", Terms::Prove { shared_key: "common", users: None }).unwrap().helo(true);
+    let helo =
+        Server::new("receiver", AuthPolicy::Authenticate { shared_key: "common", users: None }).unwrap().helo(true);
     for (objection, cause) in [(helo, "shared key"), (TLS_ALERT.into(), "forward protocol")] {
         let (server, mock) = Mock::play(move |mock| {
             let mut stream = mock.message().0;

@@ -31,7 +31,7 @@ pub fn run(flags: &Flags) -> Result<(), Failure> {
         return process::start_daemon();
     }
     let result = run_here(flags, &mut parent);
-    parent.into_iter().for_each(|parent| parent.tell(result.as_ref().copied()));
+    parent.into_iter().for_each(|parent| parent.report(result.as_ref().copied()));
     result
 }
 
@@ -55,7 +55,7 @@ fn run_here(flags: &Flags, parent: &mut Option<ParentProcess>) -> Result<(), Fai
         let (root, _) = loaded.map_err(refusal)?;
         let _pid_file = flags.daemon.as_deref().map(PidFile::write).transpose()?;
         process::raise_descriptor_limit();
-        account.assume()?;
+        account.switch_to()?;
         let pipeline = build(flags, &root, &system, Handover::default()).map_err(refusal)?;
         let needs_stdout = pipeline.plugins.values().any(|plugin| plugin.description.writes_to_stdout);
         if flags.daemon.is_some() && log_file.is_none() && needs_stdout {
@@ -134,7 +134,7 @@ async fn serve(
     start_timers(flags.log_file(&system).is_some_and(|options| options.age.is_some() || options.size.is_some()));
     info!(pid = std::process::id(), "tailfwd {} is now running", env!("CARGO_PKG_VERSION"));
     notify(&[NotifyState::Ready]);
-    parent.take().into_iter().for_each(|parent| parent.tell(Ok(())));
+    parent.take().into_iter().for_each(|parent| parent.report(Ok(())));
     loop {
         let no_reply = || oneshot::channel().0;
         let (command, reply) = tokio::select! {
@@ -210,10 +210,10 @@ async fn reload(
             drop(fallback);
             *root = next_root;
             flags.log_style(&system).apply();
-            let lasting = |system: &System| {
+            let fixed_at_startup = |system: &System| {
                 (flags.log_file(system), system.rpc_endpoint.clone(), system.enable_get_dump, system.umask)
             };
-            if lasting(&system) != lasting(at_start) {
+            if fixed_at_startup(&system) != fixed_at_startup(at_start) {
                 warn!("the log's file, the rpc_endpoint and the umask change only at a restart");
             }
             Block::release_spare();

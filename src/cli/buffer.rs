@@ -24,7 +24,7 @@ pub enum Command {
     Ls {
         #[command(flatten)]
         chunks: ChunkSelection,
-        /// Print a JSON object for each
+        /// Print a JSON object for each chunk
         #[arg(long)]
         json: bool,
     },
@@ -65,7 +65,7 @@ pub struct Replay {
     /// Give the events this tag
     #[arg(long)]
     tag: Option<String>,
-    /// Do not delete what is delivered
+    /// Do not delete the delivered chunks
     #[arg(long)]
     keep: bool,
 }
@@ -168,7 +168,7 @@ fn count_events(chunk: &Chunk) -> (usize, io::Result<()>) {
     (count, ending)
 }
 
-/// A chunk that is damaged, or was delivered meanwhile, does not keep the others from being shown.
+/// A chunk that is damaged, or was delivered meanwhile, does not prevent the others from being printed.
 fn print_all(files: &[ChunkFile], is_raw: bool, out: &mut dyn Write) -> Result<(), Failure> {
     let mut failures = Vec::new();
     for file in files {
@@ -228,7 +228,7 @@ impl Replay {
             files.retain(|file| file.label().reason.is_some());
         }
         if let Some(account) = self.agent_account(&files, configured.as_ref())? {
-            account.assume()?;
+            account.switch_to()?;
             // The state folder can depend on the user. If that user cannot build the pipeline, because the agent relies
             // on a capability, root's build is used.
             configured = build(configuration.as_ref()).unwrap_or(configured);

@@ -12,7 +12,7 @@ pub type Failure = Box<dyn std::error::Error>;
 
 pub fn exit_code(result: Result<(), Failure>) -> ExitCode {
     let Err(failure) = result else { return ExitCode::SUCCESS };
-    // A reader such as `head` has seen all that it wants.
+    // A reader such as `head` has closed the pipe.
     if failure.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
     }

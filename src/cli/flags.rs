@@ -20,7 +20,7 @@ pub struct Flags {
     #[arg(long)]
     pub dry_run: bool,
 
-    /// Read the tailed files to their ends, deliver and exit; status 0 means that all was delivered
+    /// Read the tailed files to their ends, deliver and exit; status 0 means that everything was delivered
     #[arg(long, conflicts_with = "daemon")]
     pub once: bool,
 
@@ -64,7 +64,7 @@ pub struct Flags {
     #[arg(short, long, action = ArgAction::Count)]
     quiet: u8,
 
-    /// Start no source, so that only what is buffered is delivered
+    /// Start no source, so that only buffered events are delivered
     #[arg(long)]
     pub without_source: bool,
 
@@ -120,10 +120,10 @@ impl Flags {
         Style::new(self.log_level(system), &system.log.clone().unwrap_or_default())
     }
 
-    /// The flags win over `<system>`.
+    /// The flags override `<system>`.
     pub fn log_level(&self, system: &System) -> Level {
         match i16::from(self.verbose) - i16::from(self.quiet) {
-            // The progress bar and the summary say what matters.
+            // The progress bar and the summary replace the info messages.
             0 if self.once => Level::Warn,
             0 => system.log_level.unwrap_or(Level::Info),
             1 => Level::Debug,

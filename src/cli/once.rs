@@ -39,7 +39,7 @@ pub async fn finish(
         problems.extend(
             unreadable.chain(report.troubles.clone()).map(|problem| format!("{}: {problem}", report.about.title())),
         );
-        problems.extend(report.is_behind.then(|| format!("{} has not read all", report.about.title())));
+        problems.extend(report.is_behind.then(|| format!("{} has not read all of its input", report.about.title())));
         let buffered =
             Some(report.get(Count::Buffered)).filter(|&events| events > 0 && report.about.category == Category::Output);
         problems.extend(buffered.map(|events| format!("{} still held {events} events", report.about.title())));
@@ -74,7 +74,7 @@ pub async fn finish(
     Ok(())
 }
 
-/// Returns once all is read and delivered, or an output has been stuck for too long.
+/// Returns once everything is read and delivered, or an output has been stuck for too long.
 async fn follow(
     running: &mut Running,
     meters: &Arc<MeterRegistry>,
@@ -97,7 +97,8 @@ async fn follow(
         let is_stuck = |report: &Report| {
             report.buffer.as_ref().is_some_and(|buffer| buffer.stuck_seconds >= timeout.as_secs().max(1))
         };
-        // The buffers must be empty in two polls, since they are polled one after another and events may move between them.
+        // The buffers must be empty in two polls, since they are polled one after another and events may move between
+        // them.
         is_quiet = is_read && buffered == 0;
         if outputs().any(is_stuck) || (was_quiet && is_quiet) {
             return;

@@ -18,8 +18,8 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use super::console::Failure;
 use crate::disk::{self, Access, Modes, Stat};
 
-/// Marks a process as the daemon. It holds the parent's process id, so that the daemon's children, which inherit it, are
-/// not marked too.
+/// Marks a process as the daemon. It holds the parent's process id, so that the daemon's children, which inherit it,
+/// are not marked too.
 const PARENT_VARIABLE: &str = "TAILFWD_STARTER";
 const READY: &str = "ready";
 
@@ -31,7 +31,7 @@ pub struct Account {
 }
 
 impl Account {
-    /// Each is a name or a number.
+    /// `user` and `group` are each a name or a number.
     pub fn find(user: Option<&str>, group: Option<&str>) -> Result<Self, Failure> {
         let user = user.map(|name| match name.parse().map(Uid::from_raw) {
             Ok(uid) => Ok::<_, Failure>((uid, User::from_uid(uid)?)),
@@ -56,12 +56,12 @@ impl Account {
         Ok(Self { user: Some((uid, user)), group: Some(group) })
     }
 
-    /// For the files that are made before `assume`.
+    /// The user and group ids for files that are created before `switch_to`.
     pub fn owner(&self) -> (Option<u32>, Option<u32>) {
         (self.user.as_ref().map(|(uid, _)| uid.as_raw()), self.group.map(Gid::as_raw))
     }
 
-    pub fn assume(&self) -> Result<(), Failure> {
+    pub fn switch_to(&self) -> Result<(), Failure> {
         let change = || {
             match (&self.user, self.group) {
                 _ if !unistd::geteuid().is_root() => {}
@@ -150,7 +150,7 @@ impl ParentProcess {
         Ok(Some(Self(line.into())))
     }
 
-    pub fn tell(mut self, outcome: Result<(), &Failure>) {
+    pub fn report(mut self, outcome: Result<(), &Failure>) {
         let _ = self.0.write_all(outcome.map_or_else(ToString::to_string, |()| READY.into()).as_bytes());
     }
 }

@@ -127,7 +127,7 @@ struct Lister<'a> {
 impl Lister<'_> {
     fn parameters(&mut self, object: &Value, depth: usize) {
         /// Sections that may hold themselves are listed this deep.
-        const DEEPEST: usize = 3;
+        const MAX_DEPTH: usize = 3;
         let required = object["required"].as_array().cloned().unwrap_or_default();
         for (name, property) in object["properties"].as_object().into_iter().flatten() {
             let shape = self.resolve(property);
@@ -147,7 +147,7 @@ impl Lister<'_> {
             };
             let _ =
                 writeln!(self.text, "{}- {name} ({}): {}", "  ".repeat(depth), facts.join(", "), description(property));
-            if let Some(section) = section.filter(|_| depth < DEEPEST) {
+            if let Some(section) = section.filter(|_| depth < MAX_DEPTH) {
                 self.parameters(section, depth + 1);
             }
         }

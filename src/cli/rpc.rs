@@ -21,7 +21,7 @@ pub type Commands = mpsc::Sender<(AgentCommand, oneshot::Sender<Result<String, S
 
 pub async fn listen(system: &System, commands: Commands) -> Result<Server, Failure> {
     let mut server = Server::default();
-    let gives_dump = system.enable_get_dump;
+    let allows_get_dump = system.enable_get_dump;
     let Some(endpoint) = &system.rpc_endpoint else { return Ok(server) };
     let (host, port) = endpoint.rsplit_once(':').unwrap_or_default();
     let port = port.parse().map_err(|_| format!("the rpc_endpoint `{endpoint}` is not HOST:PORT"))?;
@@ -30,15 +30,15 @@ pub async fn listen(system: &System, commands: Commands) -> Result<Server, Failu
     let serve = move |connection| {
         let commands = commands.clone();
         server::serve(connection, timeout, move |request| {
-            answer(request.uri().path().into(), commands.clone(), gives_dump)
+            answer(request.uri().path().into(), commands.clone(), allows_get_dump)
         })
     };
     server.listen_tcp(&listen, serve).await.map_err(|error| format!("cannot listen on {endpoint}: {error}"))?;
     Ok(server)
 }
 
-/// Unlike Fluentd, it answers when the work is done, and says if that failed.
-async fn answer(path: String, commands: Commands, gives_dump: bool) -> Response {
+/// Unlike Fluentd, responds only when the command has finished, and reports its failure.
+async fn answer(path: String, commands: Commands, allows_get_dump: bool) -> Response {
     let reply = |status, body: serde_json::Value| server::response(status, "application/json", body.to_string());
     let route = path.strip_prefix("/api/").unwrap_or_default();
     let steps = match route {
@@ -47,7 +47,7 @@ async fn answer(path: String, commands: Commands, gives_dump: bool) -> Response 
         "plugins.flushBuffers" => vec![AgentCommand::Flush],
         "config.reload" | "config.gracefulReload" | "processes.zeroDowntimeRestart" => vec![AgentCommand::Reload],
         "config.dump" => vec![AgentCommand::Dump],
-        "config.getDump" if gives_dump => vec![AgentCommand::Dump],
+        "config.getDump" if allows_get_dump => vec![AgentCommand::Dump],
         _ => return reply(StatusCode::NOT_FOUND, json!({"ok": false, "message": "Not found"})),
     };
     let mut outcome = Ok(String::new());

@@ -13,14 +13,14 @@ use super::Size;
 const COMMAND_DEADLINE: Duration = Duration::from_secs(30);
 const MAX_COMMAND_OUTPUT: Size = Size::mib(1);
 
-/// What a shell command prints. As with Ruby's backticks, its exit status is ignored and its errors pass through.
+/// Runs a shell command and returns its output. As in Ruby, the exit status is ignored and stderr is inherited.
 pub fn run_command(command: &str) -> Result<String, String> {
     run_within(command, COMMAND_DEADLINE)
 }
 
 fn run_within(command: &str, deadline: Duration) -> Result<String, String> {
     let mut shell = Command::new("/bin/sh");
-    // In a group of its own, so that a whole pipeline can be ended.
+    // The shell gets its own process group, so that a whole pipeline can be killed.
     shell.args(["-c", command]).stdin(Stdio::null()).stdout(Stdio::piped()).process_group(0);
     let mut child = shell.spawn().map_err(|error| format!("cannot start /bin/sh: {error}"))?;
     let group = Pid::from_child(&child);

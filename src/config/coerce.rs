@@ -84,8 +84,8 @@ impl<'a> RawValue<'a> {
         }
     }
 
-    /// The text, without whatever follows its number and unit if `T` does not take that, as in `retry_limit 10times`.
-    /// Fluentd ignores it too, so it must not stop the agent; it draws a warning.
+    /// The text, without whatever follows its number and unit if `T` cannot parse that, as in `retry_limit 10times`.
+    /// Fluentd ignores such a suffix too, so it is only a warning.
     fn number<T: FromStr>(self) -> String {
         let Origin { section, place } = self.origin;
         let key = place.written_key();
@@ -144,7 +144,7 @@ impl<'de> Deserializer<'de> for RawValue<'_> {
             "true" | "yes" | "" => visitor.visit_bool(true),
             "false" | "no" => visitor.visit_bool(false),
             // In `key # comment`, the grammar reads the comment as the value.
-            remark if remark.starts_with('#') => visitor.visit_bool(true),
+            comment if comment.starts_with('#') => visitor.visit_bool(true),
             _ => Err(expected("true or false", &text)),
         }
     }

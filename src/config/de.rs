@@ -6,7 +6,7 @@ use super::coerce::{Origin, RawValue, ReadError};
 use super::types::SECRET;
 use super::{Error, Names, Param, SectionReader, secrets, suggest};
 
-/// The field name that stands for a section's argument.
+/// The field name under which a struct reads the section's argument.
 const ARG: &str = "@arg";
 
 impl SectionReader<'_> {
@@ -47,7 +47,7 @@ impl ReadError {
     }
 }
 
-/// All that a section holds under one name. The type of the field decides which of it is read.
+/// The parameter and the child sections that have one name. The field's type decides which of them are read.
 struct Field<'a> {
     /// The section that has the field.
     parent: SectionReader<'a>,
@@ -209,7 +209,7 @@ impl<'de> Deserializer<'de> for Field<'_> {
     }
 }
 
-/// Fields, handed out as a map by name or as a sequence.
+/// Fields that serde reads as a map or as a sequence.
 struct Fields<'a>(std::collections::VecDeque<Field<'a>>);
 
 impl<'a> Fields<'a> {

@@ -41,7 +41,7 @@ impl Place {
         self.0.as_ref().map(|line| line.excerpt()).unwrap_or_default()
     }
 
-    /// Whether all of the value of this line may be a secret.
+    /// Whether this line's whole value may be a secret.
     pub(super) fn hides(&self, key: &str, value: &str) -> bool {
         self.0.as_ref().is_some_and(|line| line.hides(key, value))
     }
@@ -66,16 +66,16 @@ impl SourceLine {
         {
             return format!("{}> …", secrets::mask(tag, Paths::All));
         }
-        // A command line has no rule for where its password stands.
+        // A password can be anywhere in a command line, so all of `command` is hidden.
         if !key.is_empty()
             && !key.starts_with('<')
             && !value.starts_with("//")
             && (self.hides(key, value.trim()) || key == "command")
         {
-            return format!("{} {HIDDEN}", secrets::shown_key(key, value));
+            return format!("{} {HIDDEN}", secrets::redacted_key(key, value));
         }
         if key.is_empty() && !self.text.starts_with('<') && self.secret.load(Ordering::Relaxed) {
-            return secrets::shown_key(&self.text, "");
+            return secrets::redacted_key(&self.text, "");
         }
         secrets::mask(&self.text, Paths::All)
     }
@@ -101,7 +101,7 @@ pub struct Error {
     pub(crate) message: String,
     pub(crate) help: Option<String>,
     /// The offset in the line's text at which the problem starts.
-    pub(crate) spot: Option<usize>,
+    pub(crate) column: Option<usize>,
 }
 
 impl Error {
@@ -110,7 +110,7 @@ impl Error {
             place: place.borrow().clone(),
             message: secrets::mask_urls(&message.to_string()),
             help: None,
-            spot: None,
+            column: None,
         }
     }
 
@@ -124,7 +124,7 @@ impl Error {
         let last_character = value.floor_char_boundary(value.len().saturating_sub(1));
         let offset = last_character.min(value.len() - rest.len());
         let start = self.place.excerpt().rfind(value).filter(|_| !value.is_empty());
-        Self { spot: start.map(|start| start + offset), ..self }
+        Self { column: start.map(|start| start + offset), ..self }
     }
 
     /// Adds "did you mean …?", if there is a suggestion.
@@ -145,13 +145,13 @@ impl Error {
                 // Only this line is rendered, so that a secret on a nearby line cannot show.
                 let above = "\n".repeat(line.number - 1);
                 let excerpt = line.excerpt();
-                let start = self.spot.filter(|&spot| excerpt.is_char_boundary(spot)).unwrap_or(0);
+                let start = self.column.filter(|&column| excerpt.is_char_boundary(column)).unwrap_or(0);
                 Report::new(diagnostic.with_label(LabeledSpan::underline((above.len() + start, excerpt.len() - start))))
                     .with_source_code(NamedSource::new(&*line.file, above + &excerpt))
             }
         };
-        // Without context the line would be shown only from the mark on.
-        let context = usize::from(self.spot.is_some());
+        // Without context the line would be shown only from the label onwards.
+        let context = usize::from(self.column.is_some());
         let handler = GraphicalReportHandler::new_themed(GraphicalTheme::none());
         let handler = handler.with_context_lines(context).with_wrap_lines(false);
         fmt::from_fn(|f| handler.render_report(f, report.as_ref())).to_string()

@@ -39,7 +39,7 @@ pub struct Loader<'a> {
     files: usize,
     pub items: usize,
     pub nesting: usize,
-    /// What `worker_id` gives here.
+    /// The current value of `worker_id`.
     pub worker: usize,
     /// The bytes that files, embedded Ruby and YAML's aliases may still add.
     pub bytes_left: u64,
@@ -67,7 +67,7 @@ impl<'a> Loader<'a> {
     pub fn count_item(&mut self) -> Result<(), String> {
         self.items += 1;
         if self.items > MAX_ITEMS {
-            return Err(format!("a configuration may hold {MAX_ITEMS} statements or YAML nodes at most"));
+            return Err(format!("a configuration may hold at most {MAX_ITEMS} statements or YAML nodes"));
         }
         Ok(())
     }
@@ -76,14 +76,14 @@ impl<'a> Loader<'a> {
         template.expand(self.worker, self.run_command, &mut self.bytes_left).map_err(|error| error.at(place))
     }
 
-    /// Makes the first worker of a `<worker>` the current one. Returns the one to restore after the section.
+    /// Makes the first worker of a `<worker>` the current one. Returns the previous worker, for the caller to restore.
     pub fn enter(&mut self, section: &Section) -> usize {
         let first = section.arg.split('-').next().filter(|_| section.name == "worker");
         let worker = first.and_then(|first| first.trim().parse().ok()).unwrap_or(self.worker);
         std::mem::replace(&mut self.worker, worker)
     }
 
-    /// Hands a file's text to `read`. `from` is the line that includes it.
+    /// Passes a file's text to `read`. `from` is the line that includes it.
     pub fn with_file<T>(
         &mut self,
         path: &Path,
@@ -105,7 +105,7 @@ impl<'a> Loader<'a> {
             .map_err(|error| refuse(&error))?;
         self.files += 1;
         if self.files > MAX_FILES || bytes.len() as u64 > self.bytes_left {
-            return Err(refuse(&format_args!("a configuration may hold {MAX_FILES} files and {MAX_BYTES} at most")));
+            return Err(refuse(&format_args!("a configuration may hold at most {MAX_FILES} files and {MAX_BYTES}")));
         }
         self.bytes_left -= bytes.len() as u64;
         let encoding = self.options.encoding.filter(|_| self.reading.is_empty()).unwrap_or(UTF_8);

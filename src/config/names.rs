@@ -4,7 +4,7 @@ fn letters(name: &str) -> impl Iterator<Item = char> {
     name.chars().filter(|c| !matches!(c, '_' | '-')).map(|c| c.to_ascii_lowercase())
 }
 
-/// Whether two names are equal but for letter case, `_` and `-`.
+/// Whether two names are equal, ignoring letter case, `_` and `-`.
 pub fn same_name(a: &str, b: &str) -> bool {
     letters(a).eq(letters(b))
 }

@@ -1,9 +1,9 @@
-//! Protections: parameters and sections that remove sensitive data or restrict senders. Fluentd ignores a misspelt one and
-//! runs. Here the configuration is refused.
+//! Protections: parameters and sections that remove sensitive data or restrict senders. Fluentd ignores a misspelt one
+//! and runs. Here the configuration is refused.
 
 use super::{Error, Names, Param, Section, Usage, suggest};
 
-/// A misspelling of one of these is refused. `exclude` also stands for `exclude1` and so on.
+/// A misspelling of one of these is refused. `exclude` also covers `exclude1` and so on.
 const PROTECTIONS: [&str; 17] = [
     "remove_keys",
     "keep_keys",
@@ -44,7 +44,7 @@ pub fn must_be_single(section: &str, key: &str) -> bool {
 }
 
 impl Usage {
-    /// An error for each protection, at any depth, that is misspelt or stands where nothing reads it.
+    /// An error for each protection, at any depth, that is misspelt or placed where nothing reads it.
     pub fn unread_protections(&self, section: &Section) -> Vec<Error> {
         let asked = self.lookups(section);
         let help = |name: &str, is_section: bool| match suggest(name.trim_end_matches(':'), &asked) {
@@ -54,15 +54,15 @@ impl Usage {
             }
             _ => None,
         };
-        let goes_on = |list: &Param| Names::of(&list.key) == Names::FieldsToRemove && list.value.ends_with(',');
+        let continues = |list: &Param| Names::of(&list.key) == Names::FieldsToRemove && list.value.ends_with(',');
         // In `<record>` it would be read as the name of a field to add.
         let is_misplaced = |param: &Param| section.name == "record" && param.key == "remove_keys";
         let params =
             section.params.iter().enumerate().filter(|(_, param)| !self.is_marked(&param.id) || is_misplaced(param));
         let params = params.filter_map(|(index, Param { key, place, .. })| {
-            let is_continuation = section.params[..index].last().is_some_and(goes_on);
+            let is_continuation = section.params[..index].last().is_some_and(continues);
             let help =
-                if is_continuation { "a list must stand on one line, or be JSON".into() } else { help(key, false)? };
+                if is_continuation { "a list must be on one line, or be JSON".into() } else { help(key, false)? };
             Some((key, place, help))
         });
         let (read, unread): (Vec<_>, Vec<_>) = section.children.iter().partition(|child| self.was_read(child));

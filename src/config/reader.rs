@@ -26,7 +26,7 @@ impl Section {
 }
 
 impl<'a> SectionReader<'a> {
-    /// A reader of another section, such as a changed copy of this one, that adds to the same record.
+    /// A reader of another section, such as a changed copy of this one, that shares this reader's `Usage`.
     pub(crate) fn reading<'b>(self, section: &'b Section) -> SectionReader<'b>
     where
         'a: 'b,
@@ -34,7 +34,7 @@ impl<'a> SectionReader<'a> {
         SectionReader { raw: section, usage: self.usage }
     }
 
-    /// The parts of a reader, for code that cannot borrow them.
+    /// Clones the section and the `Usage`, for code that cannot borrow them.
     pub(crate) fn to_parts(self) -> (Section, Usage) {
         (self.raw.clone(), self.usage.cloned().unwrap_or_default())
     }
@@ -112,7 +112,7 @@ impl<'a> SectionReader<'a> {
         self.children.iter().for_each(|child| self.reading(child).ignore_all());
     }
 
-    /// Notes that `name` would mean something here, so that a misspelling of it gets a hint.
+    /// Records that `name` is valid in this section, so that a misspelling of it gets a hint.
     pub(crate) fn would_accept(self, name: &str) {
         self.usage.inspect(|usage| usage.note_lookup(&self, name));
     }

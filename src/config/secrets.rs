@@ -1,5 +1,5 @@
-//! Which parts of a configuration's text may be secret. An error may quote a line before any plugin has read it, so secrets
-//! are recognized by their names and patterns.
+//! Which parts of a configuration's text may be secret. An error may quote a line before any plugin has read it, so
+//! secrets are recognized by their names and patterns.
 
 use std::net::IpAddr;
 use std::ops::Range;
@@ -84,7 +84,7 @@ fn add_parts(text: &str, paths: Paths) {
 }
 
 /// The key of a line that nothing reads, which may be a secret that was typed on a line of its own or after a colon.
-pub fn shown_key(key: &str, value: &str) -> String {
+pub fn redacted_key(key: &str, value: &str) -> String {
     let end = key.find(|c: char| !c.is_alphanumeric() && !"_@.-$".contains(c)).unwrap_or(key.len());
     let is_name =
         !value.is_empty() || key[..end].bytes().all(|byte| byte.is_ascii_lowercase() || b"_@.-".contains(&byte));
@@ -133,7 +133,8 @@ fn hide(text: &str, mut parts: Vec<Range<usize>>) -> String {
     masked + &text[done..]
 }
 
-/// Whether Ruby, a placeholder or a regex's syntax is at `start`. Outside a regex, a password may begin with any character.
+/// Whether Ruby, a placeholder or a regex's syntax is at `start`. Outside a regex, a password may begin with any
+/// character.
 fn is_code(text: &str, start: usize) -> bool {
     let (before, rest) = text.split_at(start);
     let has_opening = before.starts_with('/') || before.contains(" /");
@@ -142,22 +143,22 @@ fn is_code(text: &str, start: usize) -> bool {
     starts_with(&["#{", "${"]) && rest.contains('}') || is_in_regex && starts_with(&["\\", "(", "[", ".*", ".+"])
 }
 
-/// `message` without what it quotes of `value`.
-pub fn without_quotes(message: &str, value: &str) -> String {
+/// Returns `message` with any quoted part of `value` hidden.
+pub fn hide_quoted(message: &str, value: &str) -> String {
     // A number is quoted without its underscores.
     let plain = |text: &str| text.replace('_', "");
     let value = plain(value);
     ['`', '"'].into_iter().fold(message.into(), |message: String, quote| {
         // A few letters occur in any value by chance.
-        let is_telling = |part: String| part == value && !part.is_empty() || part.len() > 3 && value.contains(&part);
-        let is_quoted = |index: usize, part: &str| index % 2 == 1 && is_telling(plain(part));
+        let reveals_value = |part: String| part == value && !part.is_empty() || part.len() > 3 && value.contains(&part);
+        let is_quoted = |index: usize, part: &str| index % 2 == 1 && reveals_value(plain(part));
         let parts =
             message.split(quote).enumerate().map(|(index, part)| if is_quoted(index, part) { HIDDEN } else { part });
         Vec::from_iter(parts).join(&quote.to_string())
     })
 }
 
-/// The parts between blanks, double quotes and backticks.
+/// The ranges between white space, double quotes and backticks.
 fn words(text: &str) -> impl Iterator<Item = Range<usize>> {
     text.split([' ', '\t', '\n', '"', '`']).scan(0, |start, word| {
         Some(std::mem::replace(start, *start + word.len() + 1)).map(|start| start..start + word.len())
@@ -198,8 +199,8 @@ fn parts_of_url(text: &str, word: Range<usize>, paths: Paths) -> Vec<Range<usize
     parts
 }
 
-/// The values in `name=value`, `"name": "value"` and `--name value`, where the name is a secret's, and in `Bearer value`,
-/// `-u user:value` and `-pvalue`.
+/// The values in `name=value`, `"name": "value"` and `--name value`, where the name is a secret's, and in
+/// `Bearer value`, `-u user:value` and `-pvalue`.
 fn named_values(text: &str) -> Vec<Range<usize>> {
     let is_in_name = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '-');
     let mut values = Vec::new();
@@ -229,7 +230,7 @@ fn named_values(text: &str) -> Vec<Range<usize>> {
         let (value, ends): (_, &[char]) = match value.strip_prefix(['"', '\'']) {
             Some(inside) if value.starts_with('"') => (inside, &['"']),
             Some(inside) => (inside, &['\'']),
-            // A header's value has a blank after its scheme.
+            // A header's value has a space after its scheme.
             None if rest.starts_with(':') => (value, &['"', '\'', ',']),
             None => (value, &['"', '\'', ' ']),
         };

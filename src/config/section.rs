@@ -8,8 +8,8 @@ use super::secrets::{self, Paths};
 use super::{Error, Place};
 use crate::metrics::redact;
 
-/// Identifies a parameter or section that the user wrote. A copy has the id of its original, so reading the copy counts as
-/// reading the original.
+/// Identifies a parameter or section that the user wrote. A copy has the id of its original, so reading the copy counts
+/// as reading the original.
 #[derive(Clone, Debug, Default, Eq)]
 pub struct Id(Arc<()>);
 
@@ -56,7 +56,7 @@ impl Param {
         if self.shown() == self.value {
             return Error::new(&self.place, message);
         }
-        Error::new(&self.place, secrets::without_quotes(&message.to_string(), &self.value))
+        Error::new(&self.place, secrets::hide_quoted(&message.to_string(), &self.value))
     }
 }
 
@@ -72,7 +72,7 @@ impl fmt::Debug for Param {
 pub struct Section {
     pub(crate) name: String,
     pub(crate) arg: String,
-    /// As `Param::written`.
+    /// The argument as it was written, if it takes text from the environment, a file or a command.
     pub(super) written_arg: Option<String>,
     pub(crate) params: Vec<Param>,
     pub(crate) children: Vec<Section>,
@@ -93,8 +93,8 @@ impl Section {
         }
     }
 
-    /// An empty section for copies of this one's parameters. It has this one's id, so a misspelt parameter here gets hints
-    /// from the names that either takes.
+    /// An empty section for copies of this one's parameters. It has this one's id, so a misspelt parameter here gets
+    /// hints from the names that both sections accept.
     pub(crate) fn implied_child(&self, name: &str) -> Self {
         Self { id: self.id.clone(), ..Self::new(name, "", self.place.clone()) }
     }
@@ -137,7 +137,7 @@ impl Section {
         self.written(&line, &|section| section.written_arg.as_ref().unwrap_or(&section.arg).clone())
     }
 
-    /// The same with secrets, and quoted so that it loads as it is.
+    /// Like `dump`, but includes secrets and quotes the values, so that the result can be loaded.
     pub(crate) fn text(&self) -> String {
         let escape = |c: char| match c {
             '\\' | '"' | '#' => format!("\\{c}"),
@@ -160,7 +160,7 @@ impl Section {
         params.chain(children).collect()
     }
 
-    /// The whole section on one line, secrets and all.
+    /// The whole section on one line, including secrets.
     pub(crate) fn outline(&self) -> String {
         let params = self.params.iter().map(|param| format!("{}={} ", param.key, param.value));
         let children = self.children.iter().map(|child| child.outline() + " ");

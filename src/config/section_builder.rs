@@ -14,7 +14,7 @@ pub struct Form {
     pub written: Option<String>,
 }
 
-/// A section that is still being read. Of a repeated parameter, the last value counts, at the position of the first.
+/// A section that is still being read. A repeated parameter keeps its first position and its last value.
 pub struct SectionBuilder {
     pub section: Section,
     params: Vec<Option<Param>>,
@@ -31,7 +31,7 @@ impl SectionBuilder {
     }
 
     /// Whether the user chooses the keys, as in `<record>`.
-    pub fn has_own_keys(&self) -> bool {
+    pub fn has_user_keys(&self) -> bool {
         matches!(self.section.name.as_str(), "record" | "labels" | "initlabels")
     }
 

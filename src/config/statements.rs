@@ -7,7 +7,7 @@ use super::loader::{Loader, MAX_NESTING, other_language};
 use super::section_builder::{Form, ROOT, SectionBuilder};
 use super::syntax::{self, Statement, skip_spacing};
 use super::template::{Piece, QUOTE_IT, Template};
-use super::typing::{is_odd_blank, lookalike, odd_blank};
+use super::typing::{is_lookalike_space, lookalike, lookalike_space};
 use super::{Error, Place, secrets, v0};
 
 /// The statements of one file, each with its place.
@@ -33,7 +33,7 @@ impl<'a> Cursor<'a> {
         self.rest = rest;
     }
 
-    fn next(&mut self, v0: bool, has_own_keys: bool) -> Result<Option<(Statement<'a>, Place)>, Error> {
+    fn next(&mut self, v0: bool, has_user_keys: bool) -> Result<Option<(Statement<'a>, Place)>, Error> {
         let line = loop {
             self.advance_to(skip_spacing(self.rest));
             let Some(line) = self.rest.lines().next() else { return Ok(None) };
@@ -43,15 +43,15 @@ impl<'a> Cursor<'a> {
             }
         };
         let place = Place::new(self.name.clone(), self.line, line);
-        if let Some(blank) = odd_blank(&line[..line.len() - line.trim_start_matches(is_blank).len()]) {
+        if let Some(blank) = lookalike_space(&line[..line.len() - line.trim_start_matches(is_blank).len()]) {
             place.conceal();
             return Err(Error::new(place, format!("this line is indented with {blank}")).with_help("use plain spaces"));
         }
-        let parsed = if v0 { v0::statement(self.rest) } else { syntax::statement(self.rest, has_own_keys) };
-        // Nothing says which part of such a line is secret.
+        let parsed = if v0 { v0::statement(self.rest) } else { syntax::statement(self.rest, has_user_keys) };
+        // In a line that does not parse, any part may be a secret.
         let (rest, statement) = parsed.inspect_err(|_| place.conceal()).map_err(|error| error.at(&place))?;
         if matches!(statement, Statement::Param { .. }) {
-            check_key(line, has_own_keys, &place)?;
+            check_key(line, has_user_keys, &place)?;
         }
         self.advance_to(rest);
         // Decoding has put U+FFFD wherever bytes were not UTF-8. That is harmless only in a comment.
@@ -76,7 +76,7 @@ impl<'a> Cursor<'a> {
 impl Loader<'_> {
     /// Adds statements to `builder`: up to its end tag if this file `opened` it, or else up to the end of the file.
     pub fn body(&mut self, cursor: &mut Cursor, builder: &mut SectionBuilder, opened: bool) -> Result<(), Error> {
-        while let Some((statement, place)) = cursor.next(self.options.v0, builder.has_own_keys())? {
+        while let Some((statement, place)) = cursor.next(self.options.v0, builder.has_user_keys())? {
             self.count_item().map_err(|why| Error::new(&place, why))?;
             let section = &builder.section;
             match statement {
@@ -154,19 +154,20 @@ impl Loader<'_> {
 }
 
 fn is_blank(c: char) -> bool {
-    c.is_whitespace() || is_odd_blank(c)
+    c.is_whitespace() || is_lookalike_space(c)
 }
 
 /// Refuses a key with `=` or a lookalike character, which would be ignored or would set the wrong field.
-fn check_key(line: &str, has_own_keys: bool, place: &Place) -> Result<(), Error> {
-    let key = line.split(|c| c == ' ' || c == '\t' || c == '=' && !has_own_keys).next().unwrap_or_default();
-    if has_own_keys && key == line.trim_end() && key.contains('=') && !key.starts_with(['"', '\'']) {
+fn check_key(line: &str, has_user_keys: bool, place: &Place) -> Result<(), Error> {
+    let key = line.split(|c| c == ' ' || c == '\t' || c == '=' && !has_user_keys).next().unwrap_or_default();
+    if has_user_keys && key == line.trim_end() && key.contains('=') && !key.starts_with(['"', '\'']) {
         place.conceal();
         return Err(Error::new(place, "this line sets a field whose name holds `=`").with_help("write `name value`"));
     }
     let Some(character) = lookalike(key).filter(|_| !key.starts_with(['"', '\''])) else { return Ok(()) };
     place.conceal();
-    let help = if has_own_keys { "if the field really has that name, put it in quotes" } else { "type the line again" };
+    let help =
+        if has_user_keys { "if the field really has that name, put it in quotes" } else { "type the line again" };
     Err(Error::new(place, format!("the key on this line holds {character}")).with_help(help))
 }
 

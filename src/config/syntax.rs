@@ -37,7 +37,7 @@ fn refuse<'a, T>(message: impl Into<String>, help: Option<&'static str>) -> Pars
     Err(nom::Err::Failure(SyntaxError::new(message, help)))
 }
 
-/// `parser`, or else the end of parsing with this message.
+/// Runs `parser`. If it does not match, parsing fails with `message`.
 fn expect<'a, T>(
     mut parser: impl Parser<&'a str, Output = T, Error = SyntaxError>,
     message: &'static str,
@@ -49,15 +49,15 @@ fn expect<'a, T>(
     }
 }
 
-/// What is left after any blanks, empty lines and comments.
+/// Skips white space, empty lines and comments.
 pub fn skip_spacing(input: &str) -> &str {
     spacing(input).map_or(input, |(rest, _)| rest)
 }
 
 /// The statement at the start of `input`, and the text after its last line. Unless keys are the user's own,
 /// `name=value` is `name value`.
-pub fn statement(input: &str, has_own_keys: bool) -> Result<(&str, Statement<'_>), SyntaxError> {
-    alt((close_tag, open_tag, |input| parameter(input, has_own_keys))).parse(input).finish()
+pub fn statement(input: &str, has_user_keys: bool) -> Result<(&str, Statement<'_>), SyntaxError> {
+    alt((close_tag, open_tag, |input| parameter(input, has_user_keys))).parse(input).finish()
 }
 
 fn comment(input: &str) -> Parsed<'_, &str> {
@@ -94,8 +94,8 @@ fn open_tag(input: &str) -> Parsed<'_, Statement<'_>> {
         .parse(input)
 }
 
-fn parameter(input: &str, has_own_keys: bool) -> Parsed<'_, Statement<'_>> {
-    let name = take_while1(|c: char| !has_own_keys && (c.is_ascii_alphanumeric() || c == '_' || c == '@'));
+fn parameter(input: &str, has_user_keys: bool) -> Parsed<'_, Statement<'_>> {
+    let name = take_while1(|c: char| !has_user_keys && (c.is_ascii_alphanumeric() || c == '_' || c == '@'));
     let key = alt((quoted, alt((terminated(name, char('=')), is_not(" \t\n"))).map(Template::from)));
     let bare = take_till(|c| c == '\n').map(|text| Template::from(before_comment(text)));
     let end = expect(line_end, "expected the end of the line after this value", Some(QUOTE_IT));
@@ -104,7 +104,7 @@ fn parameter(input: &str, has_own_keys: bool) -> Parsed<'_, Statement<'_>> {
         .parse(input)
 }
 
-/// In unquoted text, `#` starts a comment only after a blank.
+/// In unquoted text, `#` starts a comment only after a space or tab.
 fn before_comment(text: &str) -> &str {
     let end = text.match_indices('#').map(|(at, _)| at).find(|&at| text[..at].ends_with([' ', '\t']));
     text[..end.unwrap_or(text.len())].trim_end_matches([' ', '\t'])

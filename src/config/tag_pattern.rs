@@ -11,7 +11,7 @@ use crate::text::{BacktrackLimit, Flags, Regex};
 
 const MAX_NESTING: usize = 32;
 
-/// Patterns separated by blanks, of which any may match.
+/// Patterns separated by white space. A tag must match at least one.
 #[derive(Clone, Debug)]
 pub struct TagPattern(Vec<Pattern>);
 
@@ -30,7 +30,7 @@ enum GlobStep {
     Anything,
     /// `**.`: any text that ends in a dot, or nothing at the start of the tag.
     LeadingParts,
-    /// The dot of `.**`, which takes no text, so that `a.**` matches `a`.
+    /// The dot of `.**`, which consumes no text, so that `a.**` matches `a`.
     EndOfPart,
     /// `{a,b}`
     Either(Vec<Vec<GlobStep>>),
@@ -51,7 +51,7 @@ impl TagPattern {
             .unwrap_or(Ok(false))
     }
 
-    /// For callers that only show or advise, and route no event.
+    /// Treats an exceeded backtracking limit as no match, so it is for diagnostics and not for routing.
     pub fn matches(&self, tag: &str) -> bool {
         self.try_match(tag) == Ok(true)
     }
@@ -64,7 +64,7 @@ impl Pattern {
             return glob(&mut text.bytes().peekable(), 0).map(Self::Glob);
         };
         let source =
-            rest.strip_suffix('/').ok_or_else(|| format!("the regular expression {text} lacks its last '/'"))?;
+            rest.strip_suffix('/').ok_or_else(|| format!("the regular expression {text} lacks its closing '/'"))?;
         Regex::new(&format!(r"\A{source}\Z"), Flags::default())
             .map(Self::Regex)
             .map_err(|error| format!("invalid pattern {text}: {error}"))
@@ -84,15 +84,15 @@ impl Pattern {
     }
 }
 
-/// Refuses what would be taken for a part of the tag, so that a filter would silently miss its events.
+/// Refuses likely typos that would be matched literally, which would make a filter silently miss its events.
 fn check_glob(text: &str) -> Result<(), String> {
     let mut characters = text.chars();
     let mut depth = 0;
     while let Some(character) = characters.next() {
         let cause = match character {
             '\\' => characters.next().and(None),
-            ',' if depth == 0 => Some("a comma, but patterns are parted by blanks".into()),
-            ',' if characters.as_str().is_empty() => Some("a blank inside its braces".into()),
+            ',' if depth == 0 => Some("a comma, but patterns are separated by spaces".into()),
+            ',' if characters.as_str().is_empty() => Some("a space inside its braces".into()),
             '{' | '}' => {
                 depth += if character == '{' { 1 } else { -1 };
                 None
@@ -100,7 +100,9 @@ fn check_glob(text: &str) -> Result<(), String> {
             _ => config::lookalike_char(character),
         };
         if let Some(cause) = cause {
-            return Err(format!("the pattern `{text}` holds {cause}; a tag's own sign needs a backslash before it"));
+            return Err(format!(
+                "the pattern `{text}` holds {cause}; to match it literally, put a backslash before it"
+            ));
         }
     }
     Ok(())
@@ -178,7 +180,7 @@ mod tests {
         for (pattern, cause) in [
             ("a.**, b.**", "a comma"),
             ("a.**,b.**", "a comma"),
-            ("{a, b}.**", "a blank inside its braces"),
+            ("{a, b}.**", "a space inside its braces"),
             ("a.**、b.**", "U+3001"),
             ("“a.**”", "U+201C"),
             ("a.**\u{200b}", "U+200B"),
@@ -222,7 +224,7 @@ mod tests {
 
     #[test]
     fn broken_patterns_are_refused() {
-        for (pattern, cause) in [("/a", "last '/'"), ("/(a/", "/(a/"), (&"{".repeat(100_000), "nest")] {
+        for (pattern, cause) in [("/a", "closing '/'"), ("/(a/", "/(a/"), (&"{".repeat(100_000), "nest")] {
             assert!(TagPattern::new(pattern).unwrap_err().contains(cause));
         }
     }

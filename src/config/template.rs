@@ -41,7 +41,7 @@ impl From<&str> for Piece {
 #[derive(Debug, Default, PartialEq)]
 pub struct Template {
     pub pieces: Vec<Piece>,
-    /// The pieces must add up to an array or a hash.
+    /// Whether the expanded text must be a JSON array or hash.
     pub is_json: bool,
 }
 
@@ -61,7 +61,7 @@ impl Template {
         self
     }
 
-    /// As it is written, if it takes text from the environment, a file or a command.
+    /// The unexpanded source, if it takes text from the environment, a file or a command.
     pub fn written(&self) -> Option<String> {
         let written = |piece: &Piece| match piece {
             Piece::Plain(text) => text.clone(),
@@ -71,7 +71,8 @@ impl Template {
         self.pieces.iter().any(reads_outside).then(|| self.pieces.iter().map(written).collect())
     }
 
-    /// The text, or `None` after `use_default` or `use_nil`. The length of what Ruby yields is subtracted from `bytes_left`.
+    /// The text, or `None` after `use_default` or `use_nil`. The length of what Ruby yields is subtracted from
+    /// `bytes_left`.
     pub fn expand(
         &self,
         worker: usize,

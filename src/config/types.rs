@@ -33,8 +33,8 @@ fn write_in_units(f: &mut fmt::Formatter, amount: u64, units: &[(u64, &str)]) ->
 pub struct Size(pub u64);
 
 impl Size {
-    /// Larger sizes are cut to this, so that adding a few of them cannot overflow.
-    const BOUNDLESS: u64 = 1 << 60;
+    /// Larger sizes are clamped to this, so that adding a few of them cannot overflow.
+    const MAX: u64 = 1 << 60;
     const UNITS: [(u64, &str); 4] = [(1 << 40, "t"), (1 << 30, "g"), (1 << 20, "m"), (1 << 10, "k")];
 
     /// A size in KiB.
@@ -66,7 +66,7 @@ impl FromStr for Size {
                 "" => 1,
                 prefix => Self::UNITS.iter().find(|(_, name)| *name == prefix)?.0,
             };
-            Some((number * scale as f64).min(Self::BOUNDLESS as f64))
+            Some((number * scale as f64).min(Self::MAX as f64))
         });
         bytes
             .map(|bytes| Self(bytes as u64))
@@ -85,8 +85,8 @@ impl fmt::Display for Size {
 pub struct Seconds(pub Duration);
 
 impl Seconds {
-    /// A thousand years. Longer times are cut to this, so that adding one to a clock reading cannot overflow.
-    const FOREVER: f64 = 1000.0 * 365.0 * 86_400.0;
+    /// A thousand years. Longer times are clamped to this, so that adding one to a clock reading cannot overflow.
+    const MAX_SECONDS: f64 = 1000.0 * 365.0 * 86_400.0;
 
     /// A duration in whole seconds.
     pub const fn new(seconds: u64) -> Self {
@@ -107,7 +107,7 @@ impl FromStr for Seconds {
             _ => None,
         });
         seconds
-            .map(|seconds| Self(Duration::from_secs_f64(seconds.min(Self::FOREVER))))
+            .map(|seconds| Self(Duration::from_secs_f64(seconds.min(Self::MAX_SECONDS))))
             .ok_or_else(|| format!("expected a time such as 30s, 5m, 2h or 1d, but got `{text}`"))
     }
 }

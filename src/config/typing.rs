@@ -1,23 +1,23 @@
 //! Typing mistakes that would silently change what a parameter means: `name = value`, and characters
-//! that only look like a comma, a quote or a blank.
+//! that only look like a comma, a quote or a space.
 
-/// Whether a character looks like a space, or like nothing, though the grammar takes it for a letter.
-pub fn is_odd_blank(c: char) -> bool {
+/// Whether a character looks like a space or is invisible, but is not white space to the grammar.
+pub fn is_lookalike_space(c: char) -> bool {
     (c.is_whitespace() && !matches!(c, ' ' | '\t' | '\n'))
         || matches!(c, '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}')
 }
 
-/// Names the first odd blank in `text`.
-pub fn odd_blank(text: &str) -> Option<String> {
-    text.chars().filter(|&c| is_odd_blank(c)).find_map(lookalike_char)
+/// Describes the first character in `text` for which `is_lookalike_space` holds.
+pub fn lookalike_space(text: &str) -> Option<String> {
+    text.chars().filter(|&c| is_lookalike_space(c)).find_map(lookalike_char)
 }
 
-/// Names the first character in `text` that was most likely meant as a comma, a quote, a blank or nothing.
+/// Describes the first character in `text` that is invisible, or was most likely meant as a comma, a quote or a space.
 pub fn lookalike(text: &str) -> Option<String> {
     text.chars().find_map(lookalike_char)
 }
 
-/// The same for one character.
+/// Like `lookalike`, for one character.
 pub fn lookalike_char(c: char) -> Option<String> {
     let name = match c {
         '\u{3001}' | '\u{ff64}' => "an ideographic comma",
@@ -31,7 +31,7 @@ pub fn lookalike_char(c: char) -> Option<String> {
         '\u{3000}' => "a full-width space",
         '\u{a0}' | '\u{202f}' => "a no-break space",
         '\u{200b}' => "a zero-width space",
-        _ if is_odd_blank(c) => "an invisible character",
+        _ if is_lookalike_space(c) => "an invisible character",
         _ => return None,
     };
     Some(format!("{name} (U+{:04X})", u32::from(c)))
@@ -87,7 +87,7 @@ impl Names {
             Self::Fields | Self::Files => None,
             Self::FieldsToRemove if name.contains("[\"") => None,
             Self::FieldsToRemove if bare.contains([' ', '\t', ';']) => {
-                Some("a blank or a semicolon, but names are parted by commas".into())
+                Some("a space or a semicolon, but names are separated by commas".into())
             }
             Self::FieldsToRemove if bare.starts_with(['"', '\'', '「']) => Some("quotes of its own".into()),
             Self::FieldsToRemove => bare.contains("#{").then(|| "Ruby that is not run".into()),
@@ -154,7 +154,7 @@ mod tests {
             ("key a\u{a0}", "a no-break space (U+00A0)"),
             ("remove_keys\u{a0}a", "a no-break space (U+00A0)"),
             ("<record>\n‘a’ b\n</record>", "a curly quote (U+2018)"),
-            ("remove_keys a b", "parted by commas"),
+            ("remove_keys a b", "separated by commas"),
             ("remove_keys a, \"b\"", "quotes of its own"),
             ("remove_keys a\nremove_keys b", "given twice"),
             ("<exclude>\nkey a\nkey b\n</exclude>", "given twice"),

@@ -8,12 +8,12 @@ use parking_lot::Mutex;
 use super::section::Id;
 use super::{Error, Section, secrets, suggest};
 
-/// The record of one load of a configuration. A `SectionReader` adds to it, so that the sections themselves never change.
-/// Clones add to the same record.
+/// The record of one load of a configuration. A `SectionReader` adds to it, so that the sections themselves never
+/// change. Clones add to the same record.
 #[derive(Clone, Default)]
 pub struct Usage {
-    /// Each parameter and section that has been read. A section comes with the names that were looked up in it, which are
-    /// what a misspelt name may have meant.
+    /// Each parameter and section that has been read. A section comes with the names that were looked up in it, which
+    /// are what a misspelt name may have meant.
     read: Arc<Mutex<HashMap<Id, BTreeSet<String>>>>,
     warnings: Arc<Mutex<Vec<Error>>>,
 }
@@ -46,7 +46,7 @@ impl Usage {
         self.read.lock().get(&section.id).cloned().unwrap_or_default()
     }
 
-    /// The name that a misspelt `word` in `section` probably stands for.
+    /// The name that a misspelt `word` in `section` was probably meant to be.
     pub(super) fn meant(&self, section: &Section, word: &str) -> Option<String> {
         let lookups = self.lookups(section);
         let absent = lookups.iter().filter(|name| !section.has(name));
@@ -66,7 +66,7 @@ impl Usage {
             // It may be a misspelt secret.
             param.place.conceal();
             let message =
-                format!("parameter `{}` in {section} is not used", secrets::shown_key(&param.key, &param.value));
+                format!("parameter `{}` in {section} is not used", secrets::redacted_key(&param.key, &param.value));
             warnings
                 .push(Error::new(&param.place, message).with_suggestion(self.meant(section, &param.key).as_deref()));
         }

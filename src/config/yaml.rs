@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::loader::{Loader, MAX_NESTING, other_language};
 use super::section_builder::{Form, SectionBuilder};
 use super::template::{Piece, Template};
-use super::typing::{lookalike, odd_blank};
+use super::typing::{lookalike, lookalike_space};
 use super::{Error, Names, Place, protections, secrets};
 
 /// The bytes that a node adds to the size limit besides its text, each time that an alias repeats it.
@@ -119,9 +119,9 @@ pub fn read(loader: &mut Loader, text: &str, path: &Path, root: &mut SectionBuil
         match pair.key.as_str() {
             "config" => directives(loader, &pair.value, root)?,
             "system" => section(loader, pair, &pair.value, root)?,
-            // It holds anchors.
+            // The value is the target of an alias.
             _ if Rc::strong_count(&pair.value) > 1 => {}
-            // Nobody reads it, so it draws a warning.
+            // No plugin reads this key, so it is reported as unused.
             key => root.set(key.into(), Some(String::new()), Form::default(), pair.line.place(&format!("{key}:")))?,
         }
     }
@@ -144,7 +144,7 @@ impl<'a, 'r> Reader<'a, 'r> {
         let file = path.to_string_lossy().into();
         let mut reader = Self { loader, events, text, path, file, anchors: HashMap::new() };
         let document = reader.node()?;
-        // Text that is out of place after the document shows only now.
+        // Read to the end, to detect stray text after the document.
         while let Some(second) = reader.node()? {
             if !second.is_null() {
                 return Err(second.line.error("a file may hold only one YAML document"));
@@ -165,7 +165,7 @@ impl<'a, 'r> Reader<'a, 'r> {
                 place.conceal();
                 // A key that lacks its `: ` is noticed only on the next line.
                 let mut nearby = (1..).zip(self.text.lines()).take(line.number).skip(line.number.saturating_sub(2));
-                let help = match nearby.find_map(|(number, text)| Some((number, odd_blank(text)?))) {
+                let help = match nearby.find_map(|(number, text)| Some((number, lookalike_space(text)?))) {
                     Some((number, blank)) => format!("line {number} holds {blank}"),
                     None => "indent with spaces, and quote a value that starts with a symbol such as `@` or `*`".into(),
                 };
@@ -223,7 +223,7 @@ impl<'a, 'r> Reader<'a, 'r> {
         Ok(Some(node))
     }
 
-    /// Of a repeated key, the last value counts. `<<` merges other maps in, and the first of them takes precedence.
+    /// A repeated key keeps its last value. `<<` merges other maps in, and the first of them takes precedence.
     fn pairs(&mut self) -> Result<Vec<Pair>, Error> {
         let mut pairs = Vec::new();
         let mut positions = HashMap::new();
@@ -271,13 +271,13 @@ impl<'a, 'r> Reader<'a, 'r> {
             (Some((_, "include")), NodeKind::Plain(target) | NodeKind::Quoted(target)) => {
                 return self.include(&target, line);
             }
-            // It is not quoted, since it may be a password that starts with `!`.
-            (Some(_), _) => return Err(line.error("this tag cannot stand here").with_help(TAGS)),
+            // The error does not quote the tag, since it may be a password that starts with `!`.
+            (Some(_), _) => return Err(line.error("this tag is not allowed here").with_help(TAGS)),
         };
         Ok(Node::new(kind, line))
     }
 
-    /// The lists of the files as one list, or else what the only file holds.
+    /// Returns the document of a single included file, or the documents of several concatenated into one list.
     fn include(&mut self, target: &str, line: Position) -> Result<Rc<Node>, Error> {
         let place = line.place(&format!("!include {target}"));
         let mut documents = Vec::new();
@@ -412,7 +412,7 @@ fn add_embedded(inside: &str, text: &str) -> Option<()> {
     Some(())
 }
 
-/// A node as a parameter's value, if it stands for one.
+/// A node as a parameter's value, or `None` if it is null.
 fn text(loader: &mut Loader, node: &Node, key: &str) -> Result<Option<String>, Error> {
     Ok(match (&node.kind, json(loader, node, key)?) {
         (_, Value::Null) => None,
@@ -486,7 +486,7 @@ config:
             ("config:\n- match:\n    $label: @A", "c.yaml:3: invalid YAML"),
             ("config:\n- source:\n  $type: tail", "c.yaml:2: `source` is empty"),
             ("config:\n- source: tail", "c.yaml:2: expected `key: value`"),
-            ("config: !fluent/x a", "c.yaml:1: this tag cannot stand here"),
+            ("config: !fluent/x a", "c.yaml:1: this tag is not allowed here"),
             ("a: 1\n---\nb: 2", "c.yaml:3: a file may hold only one"),
             ("a: 1\nb:\u{a0}2\nc: 3", "line 2 holds a no-break space"),
             ("a: &a [*a]", "inside its own anchor"),

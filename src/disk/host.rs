@@ -142,7 +142,7 @@ pub fn create_folder(folder: &Path, mode: u32) -> io::Result<()> {
     if folder.is_dir() { Ok(()) } else { PathWalk::new().create_folders(folder, mode) }
 }
 
-/// Makes one call on the last name of a path, which is not followed if it is a link.
+/// Runs `call` on the last component of a path, which is not followed if it is a link.
 fn in_parent<T>(path: &Path, call: impl FnOnce(&PathWalk, &Path) -> io::Result<T>) -> io::Result<T> {
     let mut walk = PathWalk::new();
     let name = walk.enter_parent(path)?;
@@ -196,7 +196,7 @@ pub fn set_owner(path: &Path, (user, group): (Option<u32>, Option<u32>)) -> io::
     Ok(sys::chownat(&opened, "", user.map(Uid::from_raw), group.map(Gid::from_raw), AtFlags::EMPTY_PATH)?)
 }
 
-/// Restricts a file or folder that everyone may access to its owner. A mode such as 0640 is deliberate and is kept, as
+/// Makes a world-accessible file or folder private to its owner. A mode such as 0640 is deliberate and is kept, as
 /// is the mode of a shared folder such as `/tmp`, of a device, and of whatever `/dev/stdout` leads to.
 pub fn make_private(path: &Path) -> io::Result<()> {
     let is_exposed = |stat: &Stat| stat.st_mode & 0o007 != 0 && stat.st_mode & 0o1000 == 0 && has_one_name(stat);

@@ -14,7 +14,7 @@ pub trait Disk: Send + Sync {
     fn open(&self, path: &Path, access: Access) -> io::Result<Arc<dyn File>>;
     /// Follows any symbolic link, so that a poll costs one call. What it finds may still be refused by `open`.
     fn stat(&self, path: &Path) -> io::Result<Stat>;
-    /// As `stat`, but fails if the last name is a link that `open` would refuse.
+    /// Like `stat`, but fails if the last component is a link that `open` would refuse.
     fn stat_entry(&self, path: &Path) -> io::Result<Stat> {
         self.stat(path)
     }
@@ -29,7 +29,7 @@ pub trait Disk: Send + Sync {
     /// Makes the creations, renames and removals in the folder survive a power cut.
     fn sync_folder(&self, folder: &Path) -> io::Result<()>;
 
-    /// Restricts a file or folder that everyone may read to its owner, if the disk has permissions.
+    /// Makes a world-readable file or folder private to its owner, if the disk has permissions.
     fn make_private(&self, _path: &Path) -> io::Result<()> {
         Ok(())
     }
@@ -61,7 +61,7 @@ pub trait Disk: Send + Sync {
         }
     }
 
-    /// Replaces a file's contents atomically: after a crash it has either the old or the new.
+    /// Replaces a file's contents atomically: after a crash it has either the old or the new contents.
     fn replace(&self, path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
         let draft = with_suffix(path, ".new");
         let file = self.create_draft(&draft, mode)?;
@@ -90,7 +90,7 @@ pub trait File: Send + Sync {
     fn is_cut_short(&self) -> bool {
         false
     }
-    /// A failure may leave a part written.
+    /// A failure may leave a partial write.
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()>;
     fn set_length(&self, length: u64) -> io::Result<()>;
     /// Makes the contents survive a power cut.
@@ -163,7 +163,7 @@ impl io::Read for Reader {
     }
 }
 
-/// `length` less the NUL bytes with which the file's first `length` bytes end. A run of fewer than `shortest` is kept.
+/// The length of the file's first `length` bytes without trailing NULs. A run of fewer than `shortest` NULs is kept.
 pub fn length_without_nuls(file: &dyn File, length: u64, shortest: usize) -> io::Result<u64> {
     let mut end = length;
     let mut block = vec![0; shortest];
@@ -192,7 +192,7 @@ pub fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
     name.into()
 }
 
-/// Whether a write has failed because it is not allowed there, which waiting does not change.
+/// Whether a write has failed because the path does not allow it, so that a retry cannot succeed.
 pub fn is_forbidden(error: &io::Error) -> bool {
     use io::ErrorKind::{AlreadyExists, NotADirectory, PermissionDenied, ReadOnlyFilesystem};
     matches!(error.kind(), AlreadyExists | NotADirectory | PermissionDenied | ReadOnlyFilesystem)

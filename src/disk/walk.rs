@@ -1,4 +1,5 @@
-//! Follows a path one name at a time, and refuses the symbolic links with which one user could reach another's files.
+//! Follows a path one component at a time, and refuses the symbolic links with which one user could reach another's
+//! files.
 //!
 //! A link is followed only if it belongs to root, to the agent's user or to the owner of its target. Each step starts
 //! from a descriptor and lets the kernel follow no link, so nothing that was checked can be swapped before it is used.
@@ -116,15 +117,15 @@ impl PathWalk {
         owner == 0 || owner == self.user
     }
 
-    /// Goes to the folder that holds the last name of `path`, and returns that name.
+    /// Enters the folder that holds the last component of `path`, and returns that component.
     pub fn enter_parent<'a>(&mut self, path: &'a Path) -> io::Result<&'a OsStr> {
-        let mut names = names_of(path)?;
+        let mut names = components_of(path)?;
         let last = names.next_back().ok_or(Errno::NOENT)?;
         names.try_for_each(|name| self.enter(name))?;
         Ok(last)
     }
 
-    /// Goes to the folder that holds what `path` leads to.
+    /// Resolves `path`, and enters the folder that holds its target.
     pub fn find(&mut self, path: &Path) -> io::Result<Resolved> {
         let name = self.enter_parent(path)?;
         self.follow(name)
@@ -150,9 +151,9 @@ impl PathWalk {
         Ok(opened)
     }
 
-    /// Goes to a folder, and makes those on the way that are missing, durably.
+    /// Enters a folder, durably creating it and any missing parents.
     pub fn create_folders(&mut self, path: &Path, mode: u32) -> io::Result<()> {
-        for name in names_of(path)? {
+        for name in components_of(path)? {
             match sys::statat(self.folder(), name, AtFlags::SYMLINK_NOFOLLOW) {
                 Err(Errno::NOENT) => match sys::mkdirat(self.folder(), name, Mode::from_raw_mode(mode)) {
                     Ok(()) | Err(Errno::EXIST) => sys::fsync(self.open_name(".".as_ref(), OFlags::RDONLY, 0)?)?,
@@ -274,8 +275,8 @@ pub fn kind_of(stat: &Stat) -> FileType {
     FileType::from_raw_mode(stat.st_mode)
 }
 
-/// The first name of an absolute path is `/`.
-fn names_of(path: &Path) -> Result<std::path::Iter<'_>, Errno> {
+/// The first component of an absolute path is `/`.
+fn components_of(path: &Path) -> Result<std::path::Iter<'_>, Errno> {
     if path.as_os_str().len() < MAX_PATH { Ok(path.iter()) } else { Err(Errno::NAMETOOLONG) }
 }
 

@@ -50,7 +50,7 @@ impl Entries {
         Self { bytes: Block::with_capacity(bytes), count: 0, lengths: Vec::with_capacity(bytes / 128) }
     }
 
-    /// Takes bytes that are known to be `count` valid entries.
+    /// Wraps bytes that are known to be `count` valid entries.
     pub(crate) fn from_valid(bytes: Block, count: usize) -> Self {
         debug_assert_eq!(decode::valid_prefix(&bytes), decode::Prefix { length: bytes.len(), count, flaw: None });
         Self { bytes, count, lengths: Vec::new() }
@@ -63,17 +63,17 @@ impl Entries {
         self.bytes.push(0x92);
         time.encode(&mut self.bytes);
         write_record(&mut self.bytes);
-        self.note_entry(start);
+        self.finish_entry(start);
     }
 
     #[inline(always)]
-    fn note_entry(&mut self, start: usize) {
+    fn finish_entry(&mut self, start: usize) {
         self.lengths.push(self.bytes.len() - start);
         self.count += 1;
     }
 
     /// Adds an event whose time is found while its record is written. `write_record` must append exactly one map
-    /// and return the time. If it fails, what it wrote is taken back.
+    /// and return the time. If it fails, what it wrote is removed.
     #[inline]
     pub(crate) fn try_push<E>(
         &mut self,
@@ -91,7 +91,7 @@ impl Entries {
             time.encode(&mut encoded);
             self.bytes.splice(start + 1..start + BLANK.len(), encoded);
         }
-        self.note_entry(start);
+        self.finish_entry(start);
         Ok(())
     }
 
@@ -99,7 +99,7 @@ impl Entries {
     #[inline]
     pub(crate) fn push_event(&mut self, event: Event<'_>) {
         self.bytes.extend_from_slice(event.bytes);
-        self.note_entry(self.bytes.len() - event.bytes.len());
+        self.finish_entry(self.bytes.len() - event.bytes.len());
     }
 
     /// The same events with the given fields set in each record, as by `Record::write_with`.

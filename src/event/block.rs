@@ -62,7 +62,7 @@ impl Block {
         }
     }
 
-    /// Gives the spare buffers and all other free memory back to the system, for when a burst is over.
+    /// Releases the spare buffers and all other free memory to the system. Call it when a burst is over.
     pub fn release_spare() {
         *POOL.lock() = BlockPool { spare: Vec::new(), bytes: 0 };
         // glibc keeps what is freed below a live allocation, so the heap of each thread would stay at its peak.

@@ -2,8 +2,8 @@
 
 use std::io::Write;
 
-/// Appends `text` with its control characters written as `\u001b`, which inside JSON means the same. Tabs and line ends
-/// stay, and so do bytes that are not UTF-8.
+/// Appends `text` with its control characters written as `\u001b`, which is also valid inside a JSON string. Tabs and
+/// line ends stay, and so do bytes that are not UTF-8.
 pub fn escape_controls(text: &[u8], out: &mut Vec<u8>) {
     let mut rest = text;
     while let Some(at) = rest.iter().position(|byte| matches!(byte, 0..=8 | 11..=0x1f | 0x7f | 0xc2)) {

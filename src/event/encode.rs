@@ -34,7 +34,7 @@ pub fn uint(out: &mut Vec<u8>, value: u64) {
     out.truncate(start + 1 + width);
 }
 
-/// `None` beyond 64 bits, for which msgpack has no integer.
+/// Returns `None` beyond 64 bits, for which msgpack has no integer.
 #[inline]
 pub fn wide_int(out: &mut Vec<u8>, value: i128) -> Option<()> {
     match value.try_into() {
@@ -88,7 +88,7 @@ pub fn map_header(out: &mut Vec<u8>, fields: usize) {
     let _ = rmp::encode::write_map_len(out, fields as u32);
 }
 
-/// For a record's field: the bytes as they are if they are one msgpack value, and otherwise as text.
+/// Appends a field's value: `bytes` unchanged if they are one msgpack value, and otherwise as a string.
 pub fn value_or_text(out: &mut Vec<u8>, bytes: &[u8]) {
     // The record around it takes one level of nesting.
     let nested = [&[0x91], bytes].concat();

@@ -17,11 +17,11 @@ pub enum Malformed {
 /// The header of a msgpack value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Head {
-    /// The bytes of the marker and its length field.
+    /// The size in bytes of the marker and its length field.
     pub size: usize,
-    /// The bytes that follow and belong to the value itself.
+    /// The number of payload bytes after the header, excluding nested values.
     pub payload: usize,
-    /// The values that follow and are inside this one. A map has two for each field.
+    /// The number of values directly inside this one. A map has two for each field.
     pub children: usize,
 }
 
@@ -71,8 +71,8 @@ static FIXED_LENGTHS: [u8; 256] = {
     lengths
 };
 
-/// The length of the first value if it is a number, a short string or the like, as nearly all in a record are. This
-/// avoids the jump table of `head`, which the CPU predicts badly.
+/// The length of the first value if it is a number, a short string or the like, as nearly all values in a record are.
+/// This avoids the jump table of `head`, which the CPU predicts badly.
 #[inline(always)]
 pub fn short_length(bytes: &[u8]) -> Option<usize> {
     let &[marker, next] = bytes.first_chunk()?;

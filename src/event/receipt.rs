@@ -146,7 +146,7 @@ impl Receipt {
         parts.extend(is_of_source.then(|| self.split()));
     }
 
-    /// Whether a sender waits for its answer until this is settled.
+    /// Whether a sender is waiting for an ack that depends on this receipt.
     pub(crate) fn has_waiting_sender(&self) -> bool {
         let state = self.shared.state.lock();
         let is_own = state.claimant == Claimant::Source && state.forgiving.is_none();

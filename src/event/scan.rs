@@ -44,7 +44,7 @@ pub fn find(bytes: &[u8], mut at: usize, mark: impl Fn(u8x16) -> u8x16) -> usize
     at + rest.min(found.trailing_zeros() as usize)
 }
 
-/// Fewer than sixteen bytes, and zeros after them. Two loads that overlap are faster than a copy of unknown size.
+/// Pads fewer than sixteen bytes with zeros. Two loads that overlap are faster than a copy of unknown size.
 #[inline(always)]
 fn padded(bytes: &[u8]) -> [u8; LANES] {
     let bits = if let (Some(first), Some(last)) = (bytes.first_chunk(), bytes.last_chunk()) {

@@ -14,7 +14,7 @@ pub struct ShortRecord<'a> {
 
 impl<'a> ShortRecord<'a> {
     pub const ROOM: usize = 2048;
-    /// A source with this many bytes from the start of what is wanted is copied in one step.
+    /// A value of up to this size is copied in one step, if its source slice is at least this long.
     pub const BLOCK: usize = 32;
 
     #[inline(always)]

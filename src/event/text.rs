@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-/// A log line or a part of one: bytes, together with whether they are valid UTF-8. Parts of a valid text need no new
+/// A log line or a part of one: bytes, together with whether they are valid UTF-8. Parts of a valid `Text` need no new
 /// check, so a reader validates each block once, and not each line and field.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Text<'a> {

@@ -50,7 +50,7 @@ impl EventTime {
         Some(Self::new(count / per_second, nanos as u32))
     }
 
-    /// Reads a count since 1970 in seconds, or else in the smaller unit that its size shows.
+    /// Reads a count since 1970 in seconds, or else in the smaller unit that its magnitude implies.
     #[inline]
     pub(crate) fn from_count(count: i64, fraction: u32) -> Self {
         Self::from_smaller_unit(count, fraction).unwrap_or(Self::new(count, fraction))
@@ -72,8 +72,8 @@ impl EventTime {
         }
     }
 
-    /// Writes an EventTime. That has 32 unsigned bits of seconds, so a time before 1970 or after 2106 is written
-    /// as whole seconds instead.
+    /// Writes a msgpack EventTime. That type has 32 unsigned bits of seconds, so a time before 1970 or after 2106 is
+    /// written as whole seconds instead.
     #[inline]
     pub(crate) fn encode(self, out: &mut Vec<u8>) {
         let Ok(seconds) = u32::try_from(self.seconds) else { return encode::int(out, self.seconds) };

@@ -156,11 +156,11 @@ impl<'a> Record<'a> {
         self.fields().find(|(name, _)| name.as_text() == Some(key)).map(|(_, value)| value)
     }
 
-    /// As `write_with` for the fields of another record, in linear time however many both have.
+    /// Like `write_with` for the fields of another record, in linear time however many both have.
     pub(crate) fn write_merged(self, other: Record<'_>, out: &mut Vec<u8>) {
-        const MOST_TO_SEARCH: usize = 32;
+        const MAX_LINEAR_SEARCH: usize = 32;
         let count = |record: Record<'_>| length::head(record.0).map_or(0, |head| head.children / 2);
-        if count(self).min(count(other)) <= MOST_TO_SEARCH {
+        if count(self).min(count(other)) <= MAX_LINEAR_SEARCH {
             return self.write_with(other.fields(), out);
         }
         let mut added: HashMap<_, _> = other.fields().map(|(key, value)| (key.as_text(), value)).collect();

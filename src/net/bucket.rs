@@ -253,7 +253,7 @@ mod tests {
         for (name, endpoint, region, cause) in [
             ("b@evil", "", "r", "letters"),
             ("b", "", "r/x", "letters"),
-            ("b", "https://u:p@h", "", "no URL"),
+            ("b", "https://u:p@h", "", "not a URL"),
             ("b", "ftp://h", "", "http://"),
             ("b", "", "", "`region`"),
         ] {

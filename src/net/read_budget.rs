@@ -132,7 +132,7 @@ mod tests {
     }
 
     #[test]
-    fn in_a_crowd_large_messages_take_turns_and_reads_are_small() {
+    fn when_memory_is_scarce_large_messages_need_a_permit_and_reads_are_small() {
         let read_budget = ReadBudget::new(800 * FREE_BYTES);
         let mut large: Vec<_> = (0..READ_PERMITS).map(|_| read_budget.share()).collect();
         let mut late = read_budget.share();

@@ -17,15 +17,15 @@ pub fn write_to_s(value: Value<'_>, out: &mut Vec<u8>) {
     }
 }
 
-/// As `write_to_s`, but returns the text. `printed` is the buffer for a value that is not a string.
+/// Like `write_to_s`, but returns the text. `scratch` is the buffer for a value that is not a string.
 #[inline]
-pub fn to_s<'a>(value: Value<'a>, printed: &'a mut Vec<u8>) -> &'a [u8] {
+pub fn to_s<'a>(value: Value<'a>, scratch: &'a mut Vec<u8>) -> &'a [u8] {
     if let Value::Text(text) = value {
         return text;
     }
-    printed.clear();
-    write_to_s(value, printed);
-    printed
+    scratch.clear();
+    write_to_s(value, scratch);
+    scratch
 }
 
 /// Writes a value as Ruby source, such as `{"a"=>[1, nil]}`. The result is always UTF-8.
@@ -96,7 +96,7 @@ mod tests {
     use super::*;
     use crate::event::Raw;
 
-    fn printed(write: fn(Value<'_>, &mut Vec<u8>), value: Value<'_>) -> String {
+    fn scratch(write: fn(Value<'_>, &mut Vec<u8>), value: Value<'_>) -> String {
         let mut out = Vec::new();
         write(value, &mut out);
         String::from_utf8(out).unwrap()
@@ -116,22 +116,22 @@ mod tests {
             (f64::NAN, "NaN"),
             (f64::NEG_INFINITY, "-Infinity"),
         ] {
-            assert_eq!(printed(write_to_s, Value::Float(number)), expected);
+            assert_eq!(scratch(write_to_s, Value::Float(number)), expected);
         }
     }
 
     #[test]
     fn to_s_inspects_only_what_is_nested() {
         let bytes = rmp_serde::to_vec(&json!({"a": [1, null, "x", {}], "b": true})).unwrap();
-        assert_eq!(printed(write_to_s, Raw::new(&bytes).value()), r#"{"a"=>[1, nil, "x", {}], "b"=>true}"#);
-        assert_eq!(printed(write_to_s, Value::Nil), "");
-        assert_eq!(printed(write_to_s, Value::Text(b"\"")), "\"");
-        assert_eq!(printed(write_to_s, Value::Ext(0, &[0, 0, 0, 9, 0, 0, 0, 1])), "9");
+        assert_eq!(scratch(write_to_s, Raw::new(&bytes).value()), r#"{"a"=>[1, nil, "x", {}], "b"=>true}"#);
+        assert_eq!(scratch(write_to_s, Value::Nil), "");
+        assert_eq!(scratch(write_to_s, Value::Text(b"\"")), "\"");
+        assert_eq!(scratch(write_to_s, Value::Ext(0, &[0, 0, 0, 9, 0, 0, 0, 1])), "9");
     }
 
     #[test]
     fn inspect_escapes_text() {
         let text = b"\"\\ \t\n\x1b\0 #{a} #a \xc3\xa9 \xc2\x86 \xff\xe3\x81";
-        assert_eq!(printed(write_inspect, Value::Text(text)), r#""\"\\ \t\n\e\u0000 \#{a} #a é \u0086 \xFF\xE3\x81""#);
+        assert_eq!(scratch(write_inspect, Value::Text(text)), r#""\"\\ \t\n\e\u0000 \#{a} #a é \u0086 \xFF\xE3\x81""#);
     }
 }

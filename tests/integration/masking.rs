@@ -100,7 +100,7 @@ fn a_protection_that_would_do_nothing_is_refused() {
         ("<filter app>\n@type grep\nremove_keys password\n</filter>".into(), "protects nothing"),
         ("<filter app>\n@type grep\nexclude1 “user” bob\n</filter>".into(), "U+201C"),
         ("<filter app>\n@type stdout\nmessage_matcher user\u{200b} == 1\n</filter>".into(), "U+200B"),
-        ("<filter app, db>\n@type stdout\n</filter>".into(), "parted by blanks"),
+        ("<filter app, db>\n@type stdout\n</filter>".into(), "separated by spaces"),
         ("<fitler app>\n@type stdout\n</fitler>".into(), "did you mean `filter`?"),
         (listener("forward", "<secuirty>\nshared_key k\n</secuirty>"), "did you mean `security`?"),
         (listener("syslog", "<security>\nshared_key k\n</security>"), "protects nothing"),

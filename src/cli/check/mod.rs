@@ -115,7 +115,7 @@ fn redact_all(nodes: &mut [Node]) {
     }
 }
 
-/// `first` goes before the node's own line, and `rest` before those below it.
+/// `first` is the prefix of the node's own line, and `rest` is the prefix of the lines below it.
 fn draw(node: &Node, first: &str, rest: &str, out: &mut dyn Write) -> io::Result<()> {
     let title = format!("{} {}", node.section, node.kind);
     writeln!(out, "{first}{}  ({})", title.trim_end(), node.place)?;

@@ -13,7 +13,7 @@ use crate::pipeline::outline::{ERROR, OWN_LOG, Outline, ROOT, WorkerSection};
 use crate::pipeline::router::MAX_HOPS;
 use crate::plugin::{Description, Tags};
 
-const LONGEST_START: usize = 128;
+const MAX_PREFIX_LENGTH: usize = 128;
 
 /// A section on a route, with the sections that events go to next.
 #[derive(Debug, Serialize)]
@@ -26,8 +26,8 @@ pub struct Node {
     pub next: Vec<Node>,
 }
 
-/// Returns the routes, and warnings about what works as written but may be a mistake: rules that no event reaches, and ways
-/// to lose events.
+/// Returns the routes, and warnings about what works as written but may be a mistake: rules that no event reaches, and
+/// ways to lose events.
 pub fn trace(outline: &Outline<'_>, plugins: &HashMap<String, PluginFacts>) -> (Vec<Node>, Vec<Error>) {
     let mut walk = Walk {
         outline,
@@ -55,13 +55,13 @@ pub fn trace(outline: &Outline<'_>, plugins: &HashMap<String, PluginFacts>) -> (
 enum KnownTags {
     Any,
     Exactly(String),
-    /// The rest comes from a file's path or a message's priority.
+    /// The rest of the tag comes from a file's path or a message's priority.
     StartingWith(String),
 }
 
 impl KnownTags {
     /// Whether some of these tags match the pattern, and whether all do.
-    fn meet(&self, text: &str, pattern: &TagPattern) -> (bool, bool) {
+    fn match_pattern(&self, text: &str, pattern: &TagPattern) -> (bool, bool) {
         let (prefix, rests) = match self {
             Self::Exactly(tag) => return (pattern.matches(tag), pattern.matches(tag)),
             Self::StartingWith(prefix) => (prefix.as_str(), ["q", "q.r", "q.r.s.t"]),
@@ -138,7 +138,7 @@ impl Walk<'_> {
         self.drawn.insert((name.into(), tags.clone()));
         self.path.push((name.into(), tags.clone()));
         for (WorkerSection { section, workers }, pattern) in &label.rules {
-            let (some_match, all_match) = tags.meet(&section.arg, pattern);
+            let (some_match, all_match) = tags.match_pattern(&section.arg, pattern);
             if !some_match || !workers.include(self.worker) {
                 continue;
             }
@@ -162,7 +162,7 @@ impl Walk<'_> {
         let buffer = self.plugins.get(&node.place).and_then(|facts| facts.buffer.as_ref());
         let description = self.description(section);
         if let Some(settings) = buffer {
-            node.notes.push(flushing(settings));
+            node.notes.push(describe_flushing(settings));
             self.find_losses(section, settings, &description);
         }
         for inner in section.children.iter().filter(|child| matches!(child.name.as_str(), "store" | "secondary")) {
@@ -178,15 +178,14 @@ impl Walk<'_> {
         };
         node.notes.push(format!("on to {onward}{}", if tags == KnownTags::Any { ", under any tag" } else { "" }));
         let next = (onward.to_owned(), tags.clone());
-        // Of tags that are not known, some may go one way and others come back.
-        let comes_back = onward == label || (matches!(tags, KnownTags::Exactly(_)) && self.path.contains(&next));
+        // If the tags are unknown, only some of them may loop back.
+        let loops_back = onward == label || (matches!(tags, KnownTags::Exactly(_)) && self.path.contains(&next));
         if self.path.len() == MAX_HOPS {
             self.advice.push(section.error(format!("events have made {MAX_HOPS} hops here, so they end in @ERROR")));
         } else if !self.drawn.contains(&next) {
             node.next = self.label(onward, &tags);
-        } else if comes_back && description.tags == Some(Tags::Unchanged) && !section.has("message_matcher") {
-            self.advice
-                .push(section.error("this leads back to itself, so its events go round until they end in @ERROR"));
+        } else if loops_back && description.tags == Some(Tags::Unchanged) && !section.has("message_matcher") {
+            self.advice.push(section.error("this leads back to itself, so its events loop until they end in @ERROR"));
         }
         node
     }
@@ -217,26 +216,30 @@ impl Walk<'_> {
             if let Some(definition) = label.definitions.first().filter(|_| !named.contains(label.name)) {
                 self.advice.push(definition.section.error("nothing sends events to this label"));
             }
-            // The rules so far that take all they match, by the text that those tags start with.
-            let mut takers = HashMap::<&str, Vec<usize>>::new();
+            // The earlier rules that take every event they match, indexed by the literal prefixes of their patterns.
+            let mut final_rules = HashMap::<&str, Vec<usize>>::new();
             for (index, (WorkerSection { section, workers }, _)) in label.rules.iter().enumerate() {
                 let samples = sample_tags(&section.arg);
                 let hides = |&&index: &&usize| {
                     let (part, pattern) = &label.rules[index];
                     let takes_all = |samples: &Vec<String>| samples.iter().all(|tag| pattern.matches(tag));
                     part.workers == *workers
-                        && samples.as_ref().map_or_else(|| KnownTags::Any.meet(&part.section.arg, pattern).1, takes_all)
+                        && samples
+                            .as_ref()
+                            .map_or_else(|| KnownTags::Any.match_pattern(&part.section.arg, pattern).1, takes_all)
                 };
                 let tag = samples.iter().flatten().next().map_or("", String::as_str);
-                let starts = (0..=tag.len().min(LONGEST_START)).filter_map(|end| tag.get(..end));
-                let first = starts.filter_map(|start| takers.get(start)?.iter().find(hides)).min().copied();
+                let starts = (0..=tag.len().min(MAX_PREFIX_LENGTH)).filter_map(|end| tag.get(..end));
+                let first = starts.filter_map(|start| final_rules.get(start)?.iter().find(hides)).min().copied();
                 if is_final(section) {
-                    fixed_starts(&section.arg).for_each(|start| takers.entry(start).or_default().push(index));
+                    literal_prefixes(&section.arg).for_each(|start| final_rules.entry(start).or_default().push(index));
                 }
-                if let Some(taker) = first.map(|index| label.rules[index].0.section) {
-                    let unreachable =
-                        section.error(format!("no event reaches {section}: {taker} at {} takes them all", taker.place));
-                    self.advice.push(unreachable.with_help("move it above that one"));
+                if let Some(earlier_rule) = first.map(|index| label.rules[index].0.section) {
+                    let unreachable = section.error(format!(
+                        "no event reaches {section}: {earlier_rule} at {} takes them all",
+                        earlier_rule.place
+                    ));
+                    self.advice.push(unreachable.with_help("move it above that rule"));
                 }
             }
         }
@@ -244,15 +247,15 @@ impl Walk<'_> {
 }
 
 /// For each pattern, a prefix of every tag that it matches.
-fn fixed_starts(patterns: &str) -> impl Iterator<Item = &str> {
+fn literal_prefixes(patterns: &str) -> impl Iterator<Item = &str> {
     let texts = patterns.split_whitespace().chain(patterns.is_empty().then_some(""));
     texts.map(|text| {
-        let end = text.find(['*', '{', '/', '\\']).unwrap_or(text.len()).min(LONGEST_START);
+        let end = text.find(['*', '{', '/', '\\']).unwrap_or(text.len()).min(MAX_PREFIX_LENGTH);
         text[..text.floor_char_boundary(end)].trim_end_matches('.')
     })
 }
 
-/// Whether it takes every event whose tag it matches.
+/// Whether the rule takes every event whose tag it matches.
 fn is_final(rule: &Section) -> bool {
     rule.name == "match" && !rule.has("message_matcher")
 }
@@ -274,8 +277,8 @@ fn sample_tags(patterns: &str) -> Option<Vec<String>> {
     Some(samples.map(|sample| sample.replace('*', "z9")).collect())
 }
 
-/// When an output writes, in words.
-fn flushing(settings: &Settings) -> String {
+/// Describes when an output flushes.
+fn describe_flushing(settings: &Settings) -> String {
     let span = |time: Duration| Seconds(time).to_string();
     let by_slice = settings.chunking.by_time.as_ref().map(|slicing| {
         let length = span(Duration::from_secs(slicing.seconds as u64));

@@ -30,7 +30,7 @@ impl AgentSelector {
         let pid = self.pid.map(|pid| pid.to_string());
         let table = String::from_utf8_lossy(&table);
         let mut names = Vec::from_iter(table.lines().filter_map(|line| line.split_once(" @")?.1.strip_prefix(PREFIX)));
-        let part = |name: &str, place| name.split('/').nth(place).map(str::to_owned);
+        let part = |name: &str, index| name.split('/').nth(index).map(str::to_owned);
         names.retain(|name| (pid.is_none() || part(name, 1) == pid) && (key.is_none() || part(name, 2) == key));
         names.sort_unstable();
         names.dedup();

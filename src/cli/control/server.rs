@@ -71,7 +71,7 @@ async fn answer(mut client: UnixStream, agent: Arc<Agent>) -> io::Result<()> {
                 plugins: agent.meters.gather().await,
             };
             let text = serde_json::to_string(&status)? + "\n";
-            within(TIMEOUT, "the answer was not taken", client.write_all(text.as_bytes())).await
+            within(TIMEOUT, "the client did not read the response", client.write_all(text.as_bytes())).await
         }
     }
 }

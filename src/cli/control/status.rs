@@ -87,9 +87,9 @@ impl StatusCommand {
             lines.extend([String::new(), report.about.title()]);
             let mut details = Vec::from_iter((!counters.is_empty()).then_some(counters));
             details.extend(self.watch.then(|| rate(report, histories)).flatten());
-            let most = if self.all { usize::MAX } else { FILES_SHOWN };
-            details.extend(files(&report.files, most));
-            details.extend(partitions(&report.partitions, most));
+            let limit = if self.all { usize::MAX } else { FILES_SHOWN };
+            details.extend(files(&report.files, limit));
+            details.extend(partitions(&report.partitions, limit));
             details.extend(report.buffer.iter().flat_map(buffer));
             details.extend(report.servers.iter().map(server));
             details.extend(report.troubles.iter().map(|trouble| format!("! {trouble}")));
@@ -141,7 +141,7 @@ fn sparkline(values: &[f64]) -> String {
         .collect()
 }
 
-fn files(files: &[FileReport], most: usize) -> Vec<String> {
+fn files(files: &[FileReport], limit: usize) -> Vec<String> {
     let mut sorted = Vec::from_iter(files);
     sorted.sort_by_key(|file| std::cmp::Reverse((file.error.is_some(), file.lost_bytes, file.lag_bytes)));
     let line = |file: &&FileReport| {
@@ -161,11 +161,11 @@ fn files(files: &[FileReport], most: usize) -> Vec<String> {
             (None, figures) => format!("{}: {figures}", file.path),
         }
     };
-    let rest = (files.len() > most).then(|| format!("and {} more files; --all lists them", files.len() - most));
-    sorted.iter().take(most).map(line).chain(rest).collect()
+    let rest = (files.len() > limit).then(|| format!("and {} more files; --all lists them", files.len() - limit));
+    sorted.iter().take(limit).map(line).chain(rest).collect()
 }
 
-fn partitions(partitions: &[PartitionReport], most: usize) -> Vec<String> {
+fn partitions(partitions: &[PartitionReport], limit: usize) -> Vec<String> {
     let mut sorted = Vec::from_iter(partitions);
     sorted.sort_by_key(|partition| std::cmp::Reverse(partition.lag));
     let line = |PartitionReport { topic, partition, lag, is_paused, .. }: &PartitionReport| {
@@ -176,8 +176,9 @@ fn partitions(partitions: &[PartitionReport], most: usize) -> Vec<String> {
         };
         format!("{topic}/{partition}: {lag}{}", if *is_paused { ", paused" } else { "" })
     };
-    let rest = (sorted.len() > most).then(|| format!("and {} more partitions; --all lists them", sorted.len() - most));
-    sorted.into_iter().take(most).map(line).chain(rest).collect()
+    let rest =
+        (sorted.len() > limit).then(|| format!("and {} more partitions; --all lists them", sorted.len() - limit));
+    sorted.into_iter().take(limit).map(line).chain(rest).collect()
 }
 
 fn buffer(buffer: &BufferReport) -> Vec<String> {

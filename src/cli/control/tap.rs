@@ -22,7 +22,7 @@ use crate::pipeline::watch::{Step, Watcher, Watchers};
 use crate::text::{Strftime, Zone};
 
 const WAITING_BATCHES: usize = 16;
-/// Only this much of each batch is shown.
+/// The limit on the bytes that are shown of each batch.
 const MAX_BYTES: usize = 512 << 10;
 
 #[derive(Args)]
@@ -53,7 +53,7 @@ impl Tap {
         while left > 0 {
             let line = lines.next().ok_or("the agent has stopped")??;
             match line.strip_prefix('#') {
-                Some(remark) => writeln!(io::stderr(), "{remark}")?,
+                Some(notice) => writeln!(io::stderr(), "{notice}")?,
                 None => writeln!(io::stdout(), "{}", printable_json(&line)).map(|()| left -= 1)?,
             }
         }
@@ -80,7 +80,7 @@ impl Watcher for Viewer {
             return;
         }
         let mut shown = 0;
-        if let Ok(place) = self.batches.try_reserve() {
+        if let Ok(permit) = self.batches.try_reserve() {
             let mut copy = Entries::default();
             for event in entries.iter() {
                 if copy.bytes().len() > MAX_BYTES {
@@ -89,7 +89,7 @@ impl Watcher for Viewer {
                 copy.push_event(event);
             }
             shown = copy.count();
-            place.send((tag.into(), copy));
+            permit.send((tag.into(), copy));
         }
         self.missed.fetch_add(entries.count() - shown, Ordering::Relaxed);
     }

@@ -21,7 +21,7 @@ use crate::pipeline::own_log;
 use crate::pipeline::system::{Level, Log, LogFormat};
 use crate::text::{Strftime, Zone};
 
-/// A reload replaces it.
+/// The current style. A reload replaces it.
 static STYLE: RwLock<Option<Arc<Style>>> = RwLock::new(None);
 static FILE: Mutex<Option<LogFile>> = Mutex::new(None);
 
@@ -29,7 +29,7 @@ pub struct Style {
     level: LevelFilter,
     is_json: bool,
     time: Strftime,
-    /// Gets each message in place of the log, for `tailfwd try`.
+    /// Receives each message instead of the log, for `tailfwd try`.
     pub divert: Option<Divert>,
 }
 
@@ -69,7 +69,7 @@ pub fn printable(text: &str) -> String {
     safe
 }
 
-/// The same JSON, with every control character escaped.
+/// Returns the JSON with every control character escaped.
 pub fn printable_json(json: &str) -> String {
     let mut safe = Vec::new();
     escape_controls(json.as_bytes(), &mut safe);

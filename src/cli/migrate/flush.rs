@@ -1,4 +1,5 @@
-//! Flushes the old service, and finds out whether that emptied its memory buffers. Otherwise stopping it would lose events.
+//! Flushes the old service, and finds out whether that emptied its memory buffers. Otherwise stopping it would lose
+//! events.
 
 use std::collections::BTreeMap;
 use std::io::{Read, Seek, SeekFrom};
@@ -16,7 +17,7 @@ use crate::net::http::client::{Client, Options, Request};
 
 /// Fluentd's flush threads look for work once a second.
 const FLUSH_WAIT: Duration = Duration::from_secs(4);
-const LOG_END: u64 = 4 << 20;
+const LOG_TAIL_BYTES: u64 = 4 << 20;
 
 pub fn flush(old: &OldService, survey: &Survey, timeout: Duration) -> Result<(), Failure> {
     old.unit.flush()?;
@@ -30,11 +31,11 @@ pub fn flush(old: &OldService, survey: &Survey, timeout: Duration) -> Result<(),
         let by_log = || {
             let log = old.log.as_deref().filter(|_| !survey.hides_warnings)?;
             // The last retry may be in the rotated log.
-            Some(stuck_by_log(&(end_of(&with_suffix(log, ".1")).unwrap_or_default() + &end_of(log).ok()?)))
+            Some(stuck_by_log(&(read_tail(&with_suffix(log, ".1")).unwrap_or_default() + &read_tail(log).ok()?)))
         };
         let stuck = by_monitor
             .or_else(by_log)
-            .ok_or("it has neither a monitor_agent nor a log file with warnings to show that it has")?;
+            .ok_or("the flush cannot be confirmed without a monitor_agent or a log file with warnings")?;
         stuck.into_iter().find(|(id, _)| !is_on_disk(id)).map_or(Ok(()), |(_, evidence)| Err(evidence))
     };
     super::health::wait_for(timeout, 1, poll).map_err(|why| {
@@ -65,14 +66,15 @@ fn stuck_by_monitor(address: &str) -> Result<BTreeMap<String, String>, Failure> 
     Ok(stuck.collect())
 }
 
-fn end_of(log: &Path) -> std::io::Result<String> {
+fn read_tail(log: &Path) -> std::io::Result<String> {
     let mut file = disk::open(log, Access::Read)?;
     let mut bytes = Vec::new();
-    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(LOG_END)))?;
+    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(LOG_TAIL_BYTES)))?;
     file.read_to_end(&mut bytes).map(|_| String::from_utf8_lossy(&bytes).into())
 }
 
-/// The outputs whose last logged flush failed, by id. In Fluentd 1.x, one without an id is known only by its chunk.
+/// The outputs whose last logged flush failed, by id. In Fluentd 1.x, an output without an id is known only by its
+/// chunk.
 fn stuck_by_log(log: &str) -> BTreeMap<String, String> {
     let mut stuck = BTreeMap::new();
     for line in log.lines() {

@@ -36,9 +36,9 @@ pub fn is_healthy(pid: Option<u32>, outputs_may_fail: bool) -> Result<(), String
         let is_failing = |buffer: &BufferReport| !plugin.troubles.is_empty() || buffer.stuck_seconds > 1;
         let failing = plugin.buffer.as_ref().filter(|buffer| !outputs_may_fail && is_failing(buffer));
         let failure = failing.and_then(|buffer| plugin.troubles.first().or(buffer.waiting.as_ref()).cloned());
-        let given_up = (plugin.get(Count::SetAside) > 0 && !outputs_may_fail)
+        let dead_letters = (plugin.get(Count::SetAside) > 0 && !outputs_may_fail)
             .then(|| "it has turned chunks into dead letters".into());
-        Some(format!("{}: {}", plugin.about.title(), unreadable.or(failure).or(given_up)?))
+        Some(format!("{}: {}", plugin.about.title(), unreadable.or(failure).or(dead_letters)?))
     });
     problem.map_or(Ok(()), Err)
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::systemd::Unit;
 
-/// For tests: a folder that is used in place of `/`.
+/// For tests: a folder that is used instead of `/`.
 pub const SCRATCH_ROOT: &str = "TAILFWD_TEST_ROOT";
 
 pub fn own_unit() -> Unit {

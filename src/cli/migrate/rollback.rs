@@ -15,7 +15,8 @@ use super::systemd;
 use crate::cli::console::{Failure, say};
 use crate::disk::{self, Access, Modes, folder_of, with_suffix};
 
-/// A folder in the state folder. Fluentd reads the lines of these chunks from the log files again, so nothing sends them.
+/// A folder in the state folder. Fluentd reads the lines of these chunks from the log files again, so nothing sends
+/// them.
 const HANDED_BACK: &str = "handed-back";
 
 pub fn roll_back(old: &OldService, pos_files: &[PathBuf], timeout: Duration, force: bool) -> Result<(), Failure> {
@@ -59,7 +60,7 @@ fn start(old: &OldService) -> Result<(), Failure> {
     old.unit.run("enable")?;
     own_unit().run("disable")?;
     old.unit.run("start")?;
-    // Fluentd misses a TERM that comes in its first moments, and is then killed with what it has buffered.
+    // Fluentd misses a TERM right after it starts, and is then killed, which loses its buffered events.
     let first = old.unit.pid()?;
     let stays_up = || {
         let is_up = old.unit.is_running().unwrap_or(false) && old.unit.pid().ok() == Some(first);

@@ -26,7 +26,8 @@ pub struct Survey {
     pub outputs: Vec<OutputSurvey>,
     /// The address of a `monitor_agent`.
     pub monitor: Option<String>,
-    /// Whether every source has a pos file, and a position moves past a line only once all its events are delivered or saved.
+    /// Whether every source has a pos file, and a position moves past a line only once all its events are delivered or
+    /// saved.
     pub positions_hold_all: bool,
     /// Whether the log level keeps an output's failures out of the log.
     pub hides_warnings: bool,
@@ -51,7 +52,7 @@ impl SurveyCommand {
     pub fn run(&self) -> Result<(), Failure> {
         let Flags { source, user, group, .. } = &self.flags;
         if rustix::process::geteuid().is_root() {
-            Account::find(user.as_deref(), group.as_deref())?.assume()?;
+            Account::find(user.as_deref(), group.as_deref())?.switch_to()?;
         }
         let mut survey = Survey { config: source.config.clone(), ..Survey::default() };
         let root = source.load(&mut config::run_command).map_err(|error| vec![error]);
@@ -86,7 +87,7 @@ impl Survey {
     fn fill_in(&mut self, pipeline: &Pipeline, root: &Section, flags: &Flags) {
         let absolute = |path: PathBuf| std::path::absolute(&path).unwrap_or(path);
         self.warnings = pipeline.warnings.iter().map(config::Error::one_line).collect();
-        // The last buffer is that of the dead letters.
+        // The last buffer holds the dead letters.
         for buffer in pipeline.buffers().split_last().map_or(&[][..], |(_, outputs)| outputs) {
             let files = buffer.layouts().iter().flat_map(|layout| layout.chunk_files());
             let mut chunks = Vec::from_iter(files.map(|file| absolute(file.path().into())));

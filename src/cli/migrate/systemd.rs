@@ -25,7 +25,7 @@ impl Properties {
 }
 
 fn systemctl(arguments: &[&str]) -> Result<Output, Failure> {
-    // In a group of its own, the terminal's signals do not reach it.
+    // It gets its own process group, so that the terminal's signals do not reach it.
     let output = Command::new("systemctl").args(arguments).stdin(Stdio::null()).process_group(0).output();
     output.map_err(|error| format!("`migrate` needs systemd, and cannot run systemctl: {error}").into())
 }

@@ -24,7 +24,7 @@ use crate::text::Encoding;
 /// Outputs that only route events. These are not replaced.
 const ROUTING: [&str; 6] = ["copy", "roundrobin", "relabel", "rewrite_tag_filter", "record_modifier", "null"];
 /// The parameters of a tail source that select files or limit the read rate. These are removed.
-const ABOUT_FILES: [&str; 7] = [
+const FILE_PARAMETERS: [&str; 7] = [
     "exclude_path",
     "limit_recently_modified",
     "read_bytes_limit_per_second",
@@ -89,7 +89,7 @@ impl Comparison<'_> {
                 source.set("format", default);
             }
         }
-        source.params.retain(|param| param.key != "type" && !ABOUT_FILES.contains(&&*param.key));
+        source.params.retain(|param| param.key != "type" && !FILE_PARAMETERS.contains(&&*param.key));
         source.children.retain(|child| child.name == "parse");
         let path = |name: &str| folder.join(name).display().to_string();
         for (key, value) in [("@type", "tail".into()), ("read_from_head", "true".into()), ("tag", self.tag.clone())] {
@@ -242,6 +242,6 @@ fn compare(theirs: &Events, own: &Events, titles: &[String]) -> Result<(), Failu
     match (same, different) {
         (0, 0) => Err("no event reached an output, so this proves nothing; `try` without --against shows why".into()),
         (_, 0) => Ok(()),
-        _ => Err(format!("{different} events are not").into()),
+        _ => Err(format!("{different} events differ").into()),
     }
 }

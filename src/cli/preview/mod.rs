@@ -23,18 +23,20 @@ use crate::text::{Encoding, Strftime, Zone};
 
 const MAX_BYTES: u64 = 16 << 20;
 /// How many lines are read from the source's own log if no sample is given.
-const LINES_OF_LOG: usize = 10;
+const DEFAULT_SAMPLE_LINES: usize = 10;
 
 #[derive(Args)]
 pub struct Try {
     #[command(flatten)]
     source: ConfigFlags,
-    /// The lines. The default is standard input or, if that has none, the first ten of the source's own file
+    /// A file of sample lines. The default is standard input or, if that is empty, the first ten lines of the source's
+    /// file
     sample: Option<PathBuf>,
-    /// The source to take them: its @id, or its number from 1. The default is the one that tails SAMPLE, or the first
+    /// The source that reads the lines: its @id, or its number from 1. The default is the one that tails SAMPLE, or the
+    /// first
     #[arg(short = 's', long = "source", value_name = "SOURCE")]
     chosen: Option<String>,
-    /// The tag to give them
+    /// The tag of the events
     #[arg(short, long)]
     tag: Option<String>,
     /// Also run the lines through this Fluentd, such as /usr/sbin/td-agent, and show only the events that differ
@@ -69,7 +71,10 @@ impl Try {
                 return Err(format!("{} is not a regular file; name a file of lines", log.display()).into());
             }
             sample = read(log)?;
-            let end = Encoding::marked(&sample).unwrap_or(Encoding::Unchanged).line_ends(&sample).nth(LINES_OF_LOG - 1);
+            let end = Encoding::marked(&sample)
+                .unwrap_or(Encoding::Unchanged)
+                .line_ends(&sample)
+                .nth(DEFAULT_SAMPLE_LINES - 1);
             sample.truncate(end.unwrap_or(sample.len()));
         }
         let tag = self.tag.clone().or(reader.tag()).ok_or("this source's senders name the tag; give one with --tag")?;

@@ -20,7 +20,7 @@ pub enum Subject {
     Field(Vec<Vec<PathStep>>),
 }
 
-/// A key of a map or, if it is a number, also a place in an array.
+/// A key of a map or, if it is a number, also an index into an array.
 #[derive(Clone)]
 pub struct PathStep {
     pub key: String,
@@ -31,7 +31,7 @@ pub enum Test {
     IsNil(bool),
     Bool(Relation, bool),
     Number(Relation, Number),
-    /// With the number that the text spells, if any.
+    /// A quoted operand, with its numeric value if it parses as a number.
     Text(Relation, String, Option<Number>),
     Pattern {
         matcher: Box<Matcher>,
@@ -50,17 +50,17 @@ pub enum Relation {
 }
 
 impl Condition {
-    pub fn holds(&mut self, tag: &str, event: Event<'_>, printed: &mut Vec<u8>) -> Result<bool, BacktrackLimit> {
-        let mut first_other = |parts: &mut [Self], usual| {
-            let mut verdicts = parts.iter_mut().map(|part| part.holds(tag, event, printed));
-            verdicts.find(|verdict| *verdict != Ok(usual)).unwrap_or(Ok(usual))
+    pub fn holds(&mut self, tag: &str, event: Event<'_>, scratch: &mut Vec<u8>) -> Result<bool, BacktrackLimit> {
+        let mut short_circuit = |parts: &mut [Self], neutral| {
+            let mut verdicts = parts.iter_mut().map(|part| part.holds(tag, event, scratch));
+            verdicts.find(|verdict| *verdict != Ok(neutral)).unwrap_or(Ok(neutral))
         };
         match self {
             Self::Always(answer) => Ok(*answer),
-            Self::All(parts) => first_other(parts, true),
-            Self::Any(parts) => first_other(parts, false),
-            Self::Holds(Subject::Tag, test) => test.passes(Value::Text(tag.as_bytes()), printed),
-            Self::Holds(Subject::Field(paths), test) => test.passes(find(paths, event.record), printed),
+            Self::All(parts) => short_circuit(parts, true),
+            Self::Any(parts) => short_circuit(parts, false),
+            Self::Holds(Subject::Tag, test) => test.passes(Value::Text(tag.as_bytes()), scratch),
+            Self::Holds(Subject::Field(paths), test) => test.passes(find(paths, event.record), scratch),
             Self::Time(relation, limit) => Ok(relation.holds(nanoseconds(event.time).partial_cmp(limit))),
         }
     }
@@ -94,7 +94,7 @@ impl PathStep {
 
 impl Test {
     #[inline]
-    fn passes(&mut self, value: Value<'_>, printed: &mut Vec<u8>) -> Result<bool, BacktrackLimit> {
+    fn passes(&mut self, value: Value<'_>, scratch: &mut Vec<u8>) -> Result<bool, BacktrackLimit> {
         Ok(match (self, value) {
             (Self::IsNil(expected), _) => matches!(value, Value::Nil) == *expected,
             (_, Value::Nil) => false,
@@ -104,13 +104,13 @@ impl Test {
                 relation.holds(Number::of(value).and_then(|found| found.partial_cmp(number)))
             }
             (Self::Bool(relation, _) | Self::Text(relation, ..), _) => relation.holds(None),
-            (Self::Pattern { matcher, must_match }, _) => matcher.is_match(ruby::to_s(value, printed))? == *must_match,
+            (Self::Pattern { matcher, must_match }, _) => matcher.is_match(ruby::to_s(value, scratch))? == *must_match,
         })
     }
 }
 
 impl Relation {
-    /// Values that have no order are unequal, and nothing else.
+    /// Values that cannot be compared satisfy only `!=`.
     #[inline]
     fn holds(self, order: Option<Ordering>) -> bool {
         order.map_or(self == Self::NotEqual, |order| match self {

@@ -23,23 +23,23 @@ const HEADERS: [&str; 8] = ["uuid", "type", "logger", "payload", "envversion", "
 
 #[derive(Debug)]
 pub struct StatementError<'a> {
-    complaint: String,
-    /// The expression from the faulty spot on.
+    message: String,
+    /// The rest of the expression, from the position of the error.
     pub rest: &'a str,
 }
 
 impl fmt::Display for StatementError<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.rest {
-            "" => write!(f, "{}, at its end", self.complaint),
-            rest => write!(f, "{}, at `{}`", self.complaint, excerpt(rest.as_bytes())),
+            "" => write!(f, "{}, at its end", self.message),
+            rest => write!(f, "{}, at `{}`", self.message, excerpt(rest.as_bytes())),
         }
     }
 }
 
 impl<'a> ParseError<&'a str> for StatementError<'a> {
     fn from_error_kind(rest: &'a str, _: ErrorKind) -> Self {
-        Self { complaint: String::new(), rest }
+        Self { message: String::new(), rest }
     }
 
     fn append(_: &str, _: ErrorKind, other: Self) -> Self {
@@ -54,19 +54,19 @@ pub fn parse(source: &str) -> Result<Condition, StatementError<'_>> {
     terminated(|input| any_of(input, 0), end).parse(source).finish().map(|(_, condition)| condition)
 }
 
-fn refuse<'a, T>(rest: &'a str, complaint: impl ToString) -> Parsed<'a, T> {
+fn refuse<'a, T>(rest: &'a str, message: impl ToString) -> Parsed<'a, T> {
     let rest = rest.trim_ascii_start();
     let found = rest.chars().next().and_then(lookalike_char).map(|character| format!(", but found {character}"));
-    Err(nom::Err::Failure(StatementError { complaint: complaint.to_string() + &found.unwrap_or_default(), rest }))
+    Err(nom::Err::Failure(StatementError { message: message.to_string() + &found.unwrap_or_default(), rest }))
 }
 
-/// `parser` after any blanks, or else the end of parsing with this message.
+/// Skips white space and runs `parser`. If it does not match, parsing fails with `message`.
 fn expect<'a, T>(
     mut parser: impl Parser<&'a str, Output = T, Error = StatementError<'a>>,
-    complaint: &'static str,
+    message: &'static str,
 ) -> impl FnMut(&'a str) -> Parsed<'a, T> {
     move |input| match parser.parse(input.trim_start()) {
-        Err(nom::Err::Error(_)) => refuse(input, complaint),
+        Err(nom::Err::Error(_)) => refuse(input, message),
         other => other,
     }
 }
@@ -108,14 +108,14 @@ fn comparison(input: &str) -> Parsed<'_, Condition> {
         ("tag", true) => Subject::Tag,
         ("fields", false) => Subject::Field(vec![steps]),
         (name, _) if name == "nil" || Number::parse(name.as_bytes()).is_some() => return refuse(input, NO_FIELD),
-        _ => Subject::Field(ways_of(name, &steps)),
+        _ => Subject::Field(candidate_paths(name, &steps)),
     };
     let (rest, test) = test(rest)?;
     Ok((rest, Condition::Holds(subject, test)))
 }
 
-/// What a bare name may mean, the name as it is written first.
-fn ways_of(name: &str, steps: &[PathStep]) -> Vec<Vec<PathStep>> {
+/// The paths that a bare name may refer to, starting with the literal name.
+fn candidate_paths(name: &str, steps: &[PathStep]) -> Vec<Vec<PathStep>> {
     let lower_case = name.to_ascii_lowercase();
     let header = (lower_case != name && HEADERS.contains(&lower_case.as_str())).then(|| vec![lower_case.as_str()]);
     let nested = name.contains('.').then(|| name.split('.').collect());
@@ -189,7 +189,7 @@ fn time_comparison(input: &str) -> Parsed<'_, Condition> {
     }
 }
 
-/// A backslash escapes a quote or itself. Before anything else it stays.
+/// A backslash escapes a quote or itself. Before any other character it is literal.
 fn string(input: &str) -> Parsed<'_, String> {
     let (inside, quote) = one_of("\"'").parse(input)?;
     let plain = take_while1(|c| c != quote && c != '\\');

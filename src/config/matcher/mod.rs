@@ -14,8 +14,8 @@ const PARAMETER: &str = "message_matcher";
 
 pub struct MessageMatcher {
     condition: Condition,
-    /// A buffer for the text of a value that is no string.
-    printed: Vec<u8>,
+    /// A buffer for the text of a value that is not a string.
+    scratch: Vec<u8>,
 }
 
 impl MessageMatcher {
@@ -25,26 +25,26 @@ impl MessageMatcher {
         let condition = grammar::parse(source).map_err(|error| {
             section.error_at(PARAMETER, format!("`{PARAMETER}` is wrong: {error}")).pointing_at(source, error.rest)
         })?;
-        Ok(Some(Self { condition, printed: Vec::new() }))
+        Ok(Some(Self { condition, scratch: Vec::new() }))
     }
 
     #[inline]
     pub fn matches(&mut self, tag: &str, event: Event<'_>) -> Result<bool, BacktrackLimit> {
-        self.condition.holds(tag, event, &mut self.printed)
+        self.condition.holds(tag, event, &mut self.scratch)
     }
 
-    /// Takes out the events that match, and moves those on which a regex gives up to `undecided`. All keep their order,
-    /// and nothing is copied if all go the same way.
+    /// Removes and returns the events that match. An event on which a regex exceeds its backtracking limit moves to
+    /// `undecided`. The order is kept, and nothing is copied if all events match or none does.
     pub fn extract(&mut self, tag: &str, entries: &mut Entries, undecided: &mut Entries) -> Entries {
         let mut events = entries.iter().map(|event| (self.matches(tag, event), event)).peekable();
-        let usual = events.peek().is_some_and(|(verdict, _)| *verdict == Ok(true));
-        let alike = std::iter::from_fn(|| events.next_if(|(verdict, _)| *verdict == Ok(usual))).count();
+        let first_matches = events.peek().is_some_and(|(verdict, _)| *verdict == Ok(true));
+        let leading_run = std::iter::from_fn(|| events.next_if(|(verdict, _)| *verdict == Ok(first_matches))).count();
         if events.peek().is_none() {
             drop(events);
-            return if usual { std::mem::take(entries) } else { Entries::default() };
+            return if first_matches { std::mem::take(entries) } else { Entries::default() };
         }
         let mut parts = [(); 2].map(|()| Entries::with_capacity(entries.bytes().len()));
-        entries.iter().take(alike).for_each(|event| parts[usize::from(usual)].push_event(event));
+        entries.iter().take(leading_run).for_each(|event| parts[usize::from(first_matches)].push_event(event));
         for (verdict, event) in events {
             verdict.map_or(&mut *undecided, |matches| &mut parts[usize::from(matches)]).push_event(event);
         }

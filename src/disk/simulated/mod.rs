@@ -1,7 +1,7 @@
-//! A disk in memory that fails, fills up, and forgets in a crash what was not synced.
+//! A disk in memory that fails, fills up, and loses unsynced data in a crash.
 //!
-//! As on ext4, a new file gets the lowest free inode, and a deleted file lives on while it is open. A file's contents
-//! and its name are synced apart. Relative paths start at the root. Time passes only when a test says so.
+//! As on ext4, a new file gets the lowest free inode, and a deleted file persists while it is open. A file's contents
+//! and its name are synced separately. Relative paths start at the root. Time passes only when a test says so.
 
 mod handle;
 mod state;
@@ -148,7 +148,7 @@ impl SimulatedDisk {
         self.state.lock().used()
     }
 
-    /// Makes it fail to open, list, rename or remove this path, or with `None` mends it.
+    /// Makes opening, listing, renaming or removing this path fail with `error`. `None` clears the fault.
     pub fn set_broken(&self, path: impl Into<PathBuf>, error: Option<ErrorKind>) {
         let broken = &mut self.state.lock().broken;
         match error {

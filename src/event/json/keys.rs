@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 use crate::event::Record;
 use crate::event::encode::{self, OpenHeader};
 
-const REMEMBERED: usize = 64;
+const MAX_TRACKED_KEYS: usize = 64;
 
 /// Equal keys have equal fingerprints.
 #[inline(always)]
@@ -26,9 +26,9 @@ pub fn fingerprint(key: &[u8]) -> u64 {
 pub struct Keys {
     start: usize,
     header: OpenHeader,
-    /// A Bloom filter of the keys, with which most keys skip the search through `prints`.
+    /// A Bloom filter of the keys, with which most keys skip the search through `fingerprints`.
     bloom: u64,
-    prints: [u16; REMEMBERED],
+    fingerprints: [u16; MAX_TRACKED_KEYS],
     count: usize,
     may_repeat: bool,
 }
@@ -37,7 +37,14 @@ impl Keys {
     #[inline(always)]
     pub fn open(out: &mut Vec<u8>) -> Self {
         let start = out.len();
-        Self { start, header: OpenHeader::new(out), bloom: 0, prints: [0; REMEMBERED], count: 0, may_repeat: false }
+        Self {
+            start,
+            header: OpenHeader::new(out),
+            bloom: 0,
+            fingerprints: [0; MAX_TRACKED_KEYS],
+            count: 0,
+            may_repeat: false,
+        }
     }
 
     pub fn count(&self) -> usize {
@@ -52,10 +59,10 @@ impl Keys {
     #[inline(always)]
     pub fn add(&mut self, fingerprint: u64) {
         let bit = 1 << (fingerprint >> 58);
-        let print = (fingerprint >> 42) as u16;
-        if self.count < REMEMBERED {
-            self.may_repeat |= self.bloom & bit != 0 && self.prints[..self.count].contains(&print);
-            self.prints[self.count] = print;
+        let short_fingerprint = (fingerprint >> 42) as u16;
+        if self.count < MAX_TRACKED_KEYS {
+            self.may_repeat |= self.bloom & bit != 0 && self.fingerprints[..self.count].contains(&short_fingerprint);
+            self.fingerprints[self.count] = short_fingerprint;
         } else {
             self.may_repeat = true;
         }

@@ -4,7 +4,7 @@ use super::keys::Keys;
 use crate::event::{Raw, encode};
 
 /// The most bytes that an expected key takes up, with the comma, quotes and colon around it.
-const ROOM: usize = 48;
+const MAX_KEY_BYTES: usize = 48;
 
 /// The state of `read_line`: the keys to expect, and one field to pick out while reading, which saves a later search.
 pub struct KeyPredictor {
@@ -17,12 +17,12 @@ pub struct KeyPredictor {
 }
 
 pub(super) struct Expected {
-    /// The text from the end of the value before, up to and including the colon.
-    lead: [u8; ROOM],
+    /// The text from the end of the previous value, up to and including the colon.
+    lead: [u8; MAX_KEY_BYTES],
     lead_length: usize,
     /// Selects the bytes of `lead`, among its first sixteen, that are not padding.
     mask: u128,
-    encoded: [u8; ROOM],
+    encoded: [u8; MAX_KEY_BYTES],
     encoded_length: usize,
     fingerprint: u64,
     pub is_picked: bool,
@@ -55,11 +55,11 @@ impl KeyPredictor {
         self.expected.iter().skip(keys.count()).for_each(|key| keys.add(key.fingerprint));
         keys.add(fingerprint);
         let is_picked = self.picked_key == encoded;
-        if self.expected.len() == index && lead.len().max(encoded.len()) <= ROOM && !keys.may_repeat() {
+        if self.expected.len() == index && lead.len().max(encoded.len()) <= MAX_KEY_BYTES && !keys.may_repeat() {
             let padded = |bytes: &[u8]| {
-                let mut room = [0; ROOM];
-                room[..bytes.len()].copy_from_slice(bytes);
-                room
+                let mut buffer = [0; MAX_KEY_BYTES];
+                buffer[..bytes.len()].copy_from_slice(bytes);
+                buffer
             };
             self.expected.push(Expected {
                 lead: padded(lead),

@@ -28,7 +28,7 @@ pub fn read(text: Text<'_>, out: &mut Vec<u8>) -> Result<(), Error> {
     read_whole(text, None, out)
 }
 
-/// As `read`, for one of a log's many lines. If it is an object, `lines` learns its keys and picks its field.
+/// Like `read`, for one of a log's many lines. If it is an object, `lines` learns its keys and picks its field.
 #[inline]
 pub fn read_line(text: Text<'_>, lines: &mut KeyPredictor, out: &mut Vec<u8>) -> Result<(), Error> {
     lines.picked.clear();
@@ -50,7 +50,7 @@ fn read_whole(text: Text<'_>, lines: Option<&mut KeyPredictor>, out: &mut Vec<u8
     whole.inspect_err(|_| out.truncate(start))
 }
 
-/// Each method takes the index at which to read, and returns the one after what it read.
+/// Each method takes the index at which to read, and returns the index after what it read.
 struct JsonReader<'a> {
     bytes: &'a [u8],
     /// The same bytes, if they are known to be UTF-8.
@@ -63,7 +63,7 @@ impl JsonReader<'_> {
         self.bytes.get(at).copied().ok_or(Error::Incomplete)
     }
 
-    /// The next byte that is no white space or comment, and its index.
+    /// The next byte that is not white space or in a comment, and its index.
     #[inline(always)]
     fn token(&self, at: usize) -> Result<(u8, usize), Error> {
         match self.byte(at)? {
@@ -150,7 +150,7 @@ impl JsonReader<'_> {
         }
     }
 
-    /// As `object`, but copies the keys that `lines` expects without parsing them.
+    /// Like `object`, but copies the keys that `lines` expects without parsing them.
     #[inline(never)]
     fn line_object(&self, mut at: usize, lines: &mut KeyPredictor, out: &mut Vec<u8>) -> Result<usize, Error> {
         let mut keys = Keys::open(out);
@@ -258,7 +258,7 @@ impl JsonReader<'_> {
         }
     }
 
-    /// A string whose first escape is at `stop`. Also returns its length without escapes.
+    /// Reads a string whose first escape is at `stop`. Also returns its length without escapes.
     #[inline(never)]
     fn unescape_string(&self, mut at: usize, mut stop: usize, out: &mut Vec<u8>) -> Result<(usize, usize), Error> {
         // The header for 32 to 255 bytes of UTF-8, which is the likeliest to fit.
@@ -340,7 +340,8 @@ impl JsonReader<'_> {
 
     #[inline(always)]
     fn number(&self, start: usize, out: &mut Vec<u8>) -> Result<usize, Error> {
-        /// Up to this many digits, a number and its power of ten are exact as floats, so their quotient rounds well.
+        /// Up to this many digits, a number and its power of ten are exact as floats, so their quotient is correctly
+        /// rounded.
         const EXACT: usize = 15;
         const POWERS: [f64; EXACT] = [1., 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14];
 

@@ -51,20 +51,20 @@ fn write_list<T>(ends: [u8; 2], items: impl Iterator<Item = T>, out: &mut Vec<u8
 #[cold]
 fn write_non_string_key(key: Raw<'_>, out: &mut Vec<u8>) {
     // Keys within the key stay unquoted, since each level of quoting would double the backslashes.
-    fn spell(value: Raw<'_>, out: &mut Vec<u8>) {
+    fn write_unquoted(value: Raw<'_>, out: &mut Vec<u8>) {
         match value.value() {
-            Value::Array(items) => write_list(*b"[]", items.iter(), out, spell),
+            Value::Array(items) => write_list(*b"[]", items.iter(), out, write_unquoted),
             Value::Map(record) => write_list(*b"{}", record.fields(), out, |(key, value), out| {
-                spell(key, out);
+                write_unquoted(key, out);
                 out.extend_from_slice(b"=>");
-                spell(value, out);
+                write_unquoted(value, out);
             }),
             _ => write(value, out),
         }
     }
     let mut text = Vec::new();
     if key.value() != Value::Nil {
-        spell(key, &mut text);
+        write_unquoted(key, &mut text);
     }
     write_string(&text, out);
 }

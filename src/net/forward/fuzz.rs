@@ -75,12 +75,15 @@ fn is_shaken(mut damage: impl FnMut(u8, Vec<u8>) -> Option<Vec<u8>>) -> Option<b
 }
 
 fn fuzz(seed: u64, go_on: &mut dyn FnMut(&[u8]) -> bool) -> (u64, u64) {
-    let (samples, mut random, mut counts) = (samples(), fastrand::Rng::with_seed(seed), (0, 0));
+    let samples = samples();
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut counts = (0, 0);
     let bombs = compressed(&vec![0xc1; LIMIT / 8], 64);
     loop {
         // Bombs are slow, so they are rare.
         let sample = if random.u8(..) == 0 { &bombs[random.usize(..2)] } else { random.choice(&samples).unwrap() };
-        let (victim, piece) = (random.u8(..10), random.usize(1..40));
+        let victim = random.u8(..10);
+        let piece = random.usize(1..40);
         let mut damage = |bytes: &[u8]| Some(damaged(bytes, &mut random)).filter(|bytes| go_on(bytes));
         let is_accepted = match victim {
             0..3 => is_shaken(|turn, bytes| if turn == victim { damage(&bytes) } else { Some(bytes) }),

@@ -162,7 +162,7 @@ impl Inbox {
             truncated += usize::from(length > limit);
         }
         if truncated > 0 {
-            warn_throttled!(port, count = truncated; port, limit, "truncated a datagram that exceeds message_length_limit");
+            warn_throttled!(port, count = truncated; port, limit, "truncated a datagram over message_length_limit");
         }
     }
 

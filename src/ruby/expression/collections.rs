@@ -1,4 +1,4 @@
-//! Arrays and hashes. One that comes from a record stays msgpack until it is needed, and then one level is decoded.
+//! Arrays and hashes. A collection from a record stays msgpack until it is needed, and then one level is decoded.
 
 use std::cell::{Cell, RefCell, RefMut};
 
@@ -12,7 +12,7 @@ use crate::event::{Raw, Record, Value, decode, position};
 pub type Pair<'a> = (Object<'a>, Object<'a>);
 
 /// A hash with more keys gets an index.
-const MOST_TO_SEARCH: usize = 16;
+const MAX_LINEAR_SEARCH: usize = 16;
 
 pub struct List<'a> {
     packed: Cell<Option<Raw<'a>>>,
@@ -146,7 +146,7 @@ impl<'a> Dict<'a> {
     pub fn get(&self, machine: &Machine<'a>, key: Object<'a>) -> Outcome<Option<Object<'a>>> {
         // A container that may be changed must be the same object each time it is looked up.
         if let (Some(packed), Object::Str(name), false) = (self.packed(), key, machine.may_mutate)
-            && children(packed) <= 8 * MOST_TO_SEARCH
+            && children(packed) <= 8 * MAX_LINEAR_SEARCH
         {
             machine.spend(STEP + packed.bytes().len() / 64)?;
             return Ok(Record::new(packed.bytes()).get(name).map(|value| machine.unpack(value)));
@@ -194,7 +194,7 @@ impl<'a> Dict<'a> {
             machine.is_comparing_keys.set(false);
             return found;
         }
-        if self.len() <= MOST_TO_SEARCH {
+        if self.len() <= MAX_LINEAR_SEARCH {
             return self.search(machine, key, 0..self.len());
         }
         if self.index.borrow().is_empty() {

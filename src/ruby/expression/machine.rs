@@ -13,12 +13,12 @@ use super::tree::{Assignee, CallSite, Expression, Node, Predefined, RubyBlock};
 use crate::event::{Event, EventTime, Raw};
 use crate::text::BacktrackLimit;
 
-/// The budget for one event. Creating a byte costs 1 and reading one an eighth, so this bounds memory too.
+/// The budget for one event. Creating a byte costs 1 and reading a byte costs 1/8, so this bounds memory too.
 const BUDGET: usize = 256 << 20;
 /// The cost of a node or an item, which is the size of an object.
 pub const STEP: usize = 32;
-/// Memory beyond this is given back after the event that needed it.
-const MOST_BYTES_KEPT: usize = 1 << 20;
+/// Memory beyond this is freed after the event that needed it.
+const MAX_RETAINED_BYTES: usize = 1 << 20;
 
 pub static HOSTNAME: LazyLock<Vec<u8>> = LazyLock::new(|| hostname::get().unwrap_or_default().into_encoded_bytes());
 
@@ -96,7 +96,7 @@ impl Workspace {
         may_mutate: bool,
         shell: Option<Shell<'a>>,
     ) -> &'a Machine<'a> {
-        if self.arena.allocated_bytes() > MOST_BYTES_KEPT {
+        if self.arena.allocated_bytes() > MAX_RETAINED_BYTES {
             *self = Self::default();
         }
         self.arena.reset();
@@ -200,11 +200,11 @@ impl<'a> Machine<'a> {
         Ok(Object::Str(self.arena.alloc_slice_copy(text.as_ref())))
     }
 
-    /// Makes a string of what `write` appends.
+    /// Builds a string from the bytes that `write` appends.
     pub(super) fn build(&self, write: impl FnOnce(&mut Vec<u8>) -> Outcome<()>) -> Outcome<Object<'a>> {
         let mut buffer = self.buffers.borrow_mut().pop().unwrap_or_default();
         let string = write(&mut buffer).and_then(|()| self.string(&buffer));
-        if buffer.capacity() <= MOST_BYTES_KEPT {
+        if buffer.capacity() <= MAX_RETAINED_BYTES {
             buffer.clear();
             self.buffers.borrow_mut().push(buffer);
         }

@@ -160,7 +160,7 @@ impl<'a> Machine<'a> {
         self.equal_at(left, right, 0)
     }
 
-    /// Ruby's `eql?`, by which keys are the same: 1 is not 1.0.
+    /// Ruby's `eql?`, which compares hash keys: 1 is not 1.0.
     pub(super) fn same(&self, left: Object<'a>, right: Object<'a>) -> Outcome<bool> {
         Ok(std::mem::discriminant(&left) == std::mem::discriminant(&right) && self.equal(left, right)?)
     }
@@ -212,7 +212,7 @@ impl<'a> Machine<'a> {
         self.compare_at(left, right, 0)
     }
 
-    /// As `compare`, where the two must have an order.
+    /// Like `compare`, but fails if the two are not comparable.
     pub(super) fn order(&self, left: Object<'a>, right: Object<'a>) -> Outcome<Ordering> {
         self.compare(left, right)?
             .ok_or_else(|| Fault::Raised(format!("comparison of {} with {} failed", left.class(), right.class())))
@@ -240,7 +240,7 @@ impl<'a> Machine<'a> {
         })
     }
 
-    /// Ruby's `===`, by which `when` chooses.
+    /// Ruby's `===`, which `when` uses.
     pub(super) fn covers(&self, test: Object<'a>, value: Object<'a>) -> Outcome<bool> {
         Ok(match (test, value) {
             (Object::Class(class), _) => value.is_a(class),

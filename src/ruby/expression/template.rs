@@ -61,7 +61,7 @@ impl Expression {
         Self::of(Node::Str(text.into()), Traits::default())
     }
 
-    /// Text with Ruby in each `${…}`. With `keeps_type`, one that stands alone gives its value and not its text.
+    /// Text with Ruby in each `${…}`. With `keeps_type`, a lone `${…}` gives its value and not a string.
     pub fn with_ruby(text: &str, keeps_type: bool, prepared: &Prepared) -> Result<Self, ExpressionError> {
         let scope = Scope::Record(prepared);
         let alone = text.strip_prefix("${").filter(|rest| keeps_type && !rest.contains("${"));
@@ -152,7 +152,7 @@ impl Expression {
     }
 }
 
-/// Splits at the first `${…}` or `__NAME__`. Fluentd takes the latter for a placeholder too, though it knows none.
+/// Splits at the first `${…}` or `__NAME__`. Fluentd treats the latter as a placeholder too, though it defines none.
 fn next_placeholder(text: &str) -> Option<(&str, &str, &str)> {
     text.match_indices(['$', '_']).find_map(|(start, _)| {
         let rest = &text[start..];

@@ -17,7 +17,7 @@ use crate::ruby::expression::object::CLASSES;
 use crate::ruby::expression::tree::{Assignee, CallSite, Node, Predefined, RubyBlock};
 use crate::text::Flags;
 
-/// Names that mean something to Ruby, and so are never taken for a field of the record.
+/// Names that Ruby defines, which are therefore never read as a field of the record.
 const RESERVED: &str = "_1 _2 __FILE__ __dir__ __method__ abort binding caller eval exec exit fork gets it lambda loop \
     open print proc puts sleep spawn srand system use_default use_nil worker_id";
 
@@ -308,7 +308,7 @@ impl<'s> Grammar<'s> {
         Ok(list)
     }
 
-    /// The block that `&:symbol` stands for.
+    /// The block that is equivalent to `&:symbol`.
     fn symbol_block(&mut self, at: &str, method: &str, symbol: &str) -> ParseResult<RubyBlock> {
         let start = self.slots;
         self.slots += if matches!(method, "inject" | "reduce") { 2 } else { 1 };

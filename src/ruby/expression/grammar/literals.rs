@@ -25,7 +25,7 @@ fn digits(input: &str) -> Token<'_> {
     recognize(separated_list1(char('_'), digit1)).parse(input)
 }
 
-/// The two ends of a literal. Brackets nest inside it.
+/// The opening and closing delimiters of a literal. Brackets nest inside it.
 #[derive(Clone, Copy)]
 pub(super) struct Quotes {
     open: char,
@@ -108,7 +108,7 @@ impl Grammar<'_> {
         self.take(anychar).ok_or_else(|| self.refuse(self.rest, format_args!("`{}` is missing", quotes.close)))
     }
 
-    /// Text in which a backslash only keeps the next character from closing it.
+    /// Reads a literal in which a backslash only prevents the next character from closing it.
     fn verbatim(&mut self, mut quotes: Quotes, drops_backslash: bool) -> ParseResult<String> {
         let mut text = String::new();
         loop {
@@ -141,7 +141,7 @@ impl Grammar<'_> {
         Ok(Node::Regex(Box::new(RefCell::new(regex.matcher()))))
     }
 
-    /// A double-quoted string, or with no `quotes` the rest of the source.
+    /// Reads a double-quoted string, or the rest of the source if `quotes` is `None`.
     pub(super) fn interpolated(&mut self, mut quotes: Option<Quotes>) -> ParseResult {
         let mut parts = Vec::new();
         let mut text = Vec::new();

@@ -26,7 +26,7 @@ const MAX_VARIABLES: usize = 1000;
 type ParseResult<T = Node> = Result<T, ExpressionError>;
 type Token<'s> = nom::IResult<&'s str, &'s str, ()>;
 
-/// Where the code stands, which decides the names that it knows.
+/// Where the code appears, which determines the names in scope.
 #[derive(Clone, Copy)]
 pub enum Scope<'s> {
     Load,
@@ -39,7 +39,7 @@ pub struct Grammar<'s> {
     source: &'s str,
     rest: &'s str,
     scope: Scope<'s>,
-    /// What `worker_id` gives.
+    /// The value of `worker_id`.
     pub worker: usize,
     /// The names and slots of the variables that are in scope.
     pub variables: Vec<(String, usize)>,
@@ -56,13 +56,13 @@ impl<'s> Grammar<'s> {
         Self { source, rest: source, scope, worker: 0, variables: Vec::new(), slots: 0, depth: 0, deepest: 0, traits }
     }
 
-    /// The whole source as code.
+    /// Parses the whole source as code.
     pub fn program(&mut self) -> ParseResult<Expression> {
         let root = self.statements()?;
         if self.rest.is_empty() { Ok(self.finish(root)) } else { Err(self.unexpected()) }
     }
 
-    /// The whole source as the inside of a double-quoted string.
+    /// Parses the whole source as the inside of a double-quoted string.
     pub fn text(&mut self) -> ParseResult<Expression> {
         let root = self.interpolated(None)?;
         Ok(self.finish(root))
@@ -113,7 +113,7 @@ impl<'s> Grammar<'s> {
         }
     }
 
-    /// `at` is the source from the construct on. The source is not quoted, since it may hold a secret.
+    /// `at` is the rest of the source, starting at the construct. The source is not quoted, since it may hold a secret.
     fn refuse(&self, at: &str, reason: impl Display) -> ExpressionError {
         let position = self.source[..self.source.len() - at.len()].chars().count() + 1;
         ExpressionError(format!("{reason} (at character {position} of the Ruby code)"))
@@ -141,7 +141,7 @@ impl<'s> Grammar<'s> {
         Ok(child)
     }
 
-    /// Notes that what has been read so far becomes the child of a new node.
+    /// Records that what has been read so far becomes the child of a new node.
     fn link(&mut self) -> ParseResult<()> {
         self.deepest += 1;
         if self.deepest > MAX_NESTING {

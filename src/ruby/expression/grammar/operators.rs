@@ -47,7 +47,7 @@ impl Grammar<'_> {
         Ok(Node::Range { ends: Box::new([start, end]), is_exclusive: dots.len() == 3 })
     }
 
-    /// Reads operands joined by operators that rank above `floor`.
+    /// Reads operands joined by operators whose precedence is above `floor`.
     fn binary(&mut self, floor: u8) -> ParseResult {
         let mut left = self.unary()?;
         loop {
@@ -115,7 +115,7 @@ impl Grammar<'_> {
         self.chain()
     }
 
-    /// The value that an assignment stores. `current` reads the target, for the likes of `+=`.
+    /// The value that an assignment stores. `current` reads the target, for operators such as `+=`.
     pub(super) fn assigned_value(&mut self, operator: &str, current: Node) -> ParseResult {
         let at = self.rest;
         let mut value = self.expression()?;
@@ -126,7 +126,7 @@ impl Grammar<'_> {
         if operator.is_empty() { Ok(value) } else { self.combine(at, current, operator, value) }
     }
 
-    /// `receiver[key] = value` and its relatives, which evaluate the receiver and the key once.
+    /// `receiver[key] = value` and its compound forms, which evaluate the receiver and the key once.
     pub(super) fn assign_item(&mut self, at: &str, receiver: Node, key: Node, operator: &str) -> ParseResult {
         self.refuse_to_change_constant(at, &receiver)?;
         let slots = [self.new_slot(), self.new_slot()];

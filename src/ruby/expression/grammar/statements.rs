@@ -70,7 +70,7 @@ impl Grammar<'_> {
         Ok(values)
     }
 
-    /// Expressions joined by `and` and `or`, which rank the same.
+    /// Expressions joined by `and` and `or`, which have the same precedence.
     fn condition(&mut self) -> ParseResult {
         let mut node = self.negation()?;
         loop {
@@ -90,7 +90,7 @@ impl Grammar<'_> {
         if self.eat_word("not") { Ok(Node::Not(Box::new(self.nested(Self::negation)?))) } else { self.expression() }
     }
 
-    /// What follows `if`, or with `is_negated` what follows `unless`.
+    /// Reads what follows `if`, or what follows `unless` if `is_negated`.
     pub(super) fn conditional(&mut self, mut is_negated: bool) -> ParseResult {
         let mut branches = Vec::new();
         loop {

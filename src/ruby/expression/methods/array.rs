@@ -227,7 +227,7 @@ fn replace<'a>(call: &Call<'a>, new: Object<'a>) -> Outcome<Object<'a>> {
     insert(call, 0, new)
 }
 
-/// As `replace`, but returns nil if no item was removed.
+/// Like `replace`, but returns nil if no item was removed.
 fn shorten<'a>(call: &Call<'a>, new: Object<'a>) -> Outcome<Object<'a>> {
     if new.list()?.len() == call.this.list()?.len() { Ok(Object::Nil) } else { replace(call, new) }
 }

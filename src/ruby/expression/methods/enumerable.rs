@@ -171,7 +171,7 @@ fn inject<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
     items.try_fold(start, |total, item| call.block(&[total, item]))
 }
 
-/// Floats are summed as in Ruby, with what each addition rounds away carried along (Kahan and Babuška).
+/// As in Ruby, floats are added with Kahan-Babuška compensated summation.
 fn sum<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
     let mut total = call.optional(0).unwrap_or(Object::Int(0));
     let mut lost = 0.0;

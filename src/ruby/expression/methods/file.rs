@@ -1,4 +1,4 @@
-//! Paths, and files to read. Nothing writes, and the grammar lets no record choose what is opened.
+//! Paths, and reading files. No method writes, and the grammar refuses to open a path that depends on a record.
 
 use std::cell::Cell;
 use std::ffi::OsStr;
@@ -12,9 +12,9 @@ use crate::disk::{self, Access};
 use crate::ruby::expression::machine::{Fault, Outcome, STEP};
 use crate::ruby::expression::object::Object;
 
-const MOST_BYTES: u64 = 16 << 20;
+const MAX_BYTES: u64 = 16 << 20;
 /// The cost of one call to the file system.
-const SYSTEM_CALL: usize = 256 * STEP;
+const SYSTEM_CALL_COST: usize = 256 * STEP;
 
 pub(super) const FUNCTIONS: Table = functions(&[
     row("File.join", 0..=MANY, join),
@@ -22,7 +22,7 @@ pub(super) const FUNCTIONS: Table = functions(&[
     row("File.dirname", 1..=1, |call| Ok(split(text(call)?).0.into())),
     row("File.extname", 1..=1, |call| Ok(extension(split(text(call)?).1).into())),
     row("Dir.pwd Dir.getwd", 0..=0, |call| {
-        call.machine.spend(SYSTEM_CALL)?;
+        call.machine.spend(SYSTEM_CALL_COST)?;
         call.machine.string(std::env::current_dir().map_err(Fault::raised)?.as_os_str().as_bytes())
     }),
     row("File.exist? File.exists?", 1..=1, |call| Ok(path(call)?.exists().into())).opening_a_path(),
@@ -51,7 +51,7 @@ fn text<'a>(call: &Call<'a>) -> Outcome<&'a [u8]> {
 }
 
 fn path<'a>(call: &Call<'a>) -> Outcome<&'a Path> {
-    call.machine.spend(SYSTEM_CALL)?;
+    call.machine.spend(SYSTEM_CALL_COST)?;
     text(call).map(|text| Path::new(OsStr::from_bytes(text)))
 }
 
@@ -59,7 +59,7 @@ fn without_last_slashes(path: &[u8]) -> &[u8] {
     &path[..path.iter().rposition(|&byte| byte != b'/').map_or(0, |last| last + 1)]
 }
 
-/// The folder and the name. Unlike `Path`, Ruby takes `.` and `..` for names like any other.
+/// The folder and the name. Unlike `Path`, Ruby treats `.` and `..` as ordinary names.
 fn split(path: &[u8]) -> (&[u8], &[u8]) {
     let trimmed = without_last_slashes(path);
     match memchr::memrchr(b'/', trimmed) {
@@ -110,8 +110,8 @@ fn read<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
 
 /// A pipe or a device might never end.
 fn read_regular_file(path: &Path, out: &mut Vec<u8>) -> io::Result<()> {
-    let length = disk::open(path, Access::Read)?.take(MOST_BYTES + 1).read_to_end(out)?;
-    if length as u64 > MOST_BYTES { Err(io::Error::other("it is larger than 16 MiB")) } else { Ok(()) }
+    let length = disk::open(path, Access::Read)?.take(MAX_BYTES + 1).read_to_end(out)?;
+    if length as u64 > MAX_BYTES { Err(io::Error::other("it is larger than 16 MiB")) } else { Ok(()) }
 }
 
 fn open<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {

@@ -15,12 +15,12 @@ use crate::ruby::expression::object::Object;
 /// Rust formats with no more than 65,535 places.
 const MAX_PRECISION: usize = 1000;
 
-/// What stands between `%` and the letter that ends a directive, and that letter.
+/// A directive's flags, width, precision and conversion letter.
 struct Directive<'t> {
     position: Option<usize>,
     name: Option<&'t [u8]>,
     flags: &'t [u8],
-    /// `Some(None)` is `*`, which takes it from the values.
+    /// `Some(None)` is `*`, which takes the number from the arguments.
     width: Option<Option<usize>>,
     precision: Option<Option<usize>>,
     letter: char,
@@ -165,7 +165,7 @@ impl Conversion<'_> {
         let is_complement = number < 0 && radix != 10 && self.sign(false).is_empty();
         let marker = if self.has(b'#') && number != 0 && !(is_complement && radix == 8) { marker } else { "" };
         let (prefix, body, fill) = if is_complement {
-            // Two's complement, in which `..` stands for the endless leading ones.
+            // Two's complement, in which `..` represents the infinite leading ones.
             let flip = |digit: char| char::from_digit(radix - 1 - digit.to_digit(radix)?, radix);
             let ones = flip('0').unwrap_or('1');
             let inverse = digits(!number as u128, radix);

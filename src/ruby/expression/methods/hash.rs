@@ -144,7 +144,7 @@ fn replace<'a>(call: &Call<'a>, new: Object<'a>) -> Outcome<Object<'a>> {
     new.iter().try_for_each(|&(key, value)| dict.set(call.machine, key, value)).map(|()| call.this)
 }
 
-/// As `replace`, but returns nil if no pair was removed.
+/// Like `replace`, but returns nil if no pair was removed.
 fn shorten<'a>(call: &Call<'a>, new: Object<'a>) -> Outcome<Object<'a>> {
     if new.dict()?.len() == call.this.dict()?.len() { Ok(Object::Nil) } else { replace(call, new) }
 }

@@ -29,7 +29,7 @@ use super::tree::CallSite;
 
 type MethodFn = for<'a> fn(&Call<'a>) -> Outcome<Object<'a>>;
 
-/// The first row that fits a call is taken, so narrow tables come before wide ones.
+/// The first row that matches a call is used, so specific tables come before general ones.
 const TABLES: &[Table] = &[
     string::METHODS,
     string::SYMBOL_METHODS,

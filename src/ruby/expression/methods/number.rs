@@ -70,7 +70,9 @@ fn whole(object: Object<'_>) -> Outcome<i128> {
 
 fn truncate(object: Object<'_>) -> Outcome<i128> {
     match object {
-        Object::Float(number) if !number.is_finite() => Err(Fault::raised("an infinite float or NaN is no integer")),
+        Object::Float(number) if !number.is_finite() => {
+            Err(Fault::raised("an infinite float or NaN is not an integer"))
+        }
         Object::Float(number) if number.abs() >= i128::MAX as f64 => Err(TOO_LARGE),
         Object::Float(number) => Ok(number as i128),
         _ => whole(object),
@@ -157,15 +159,15 @@ fn round<'a>(call: &Call<'a>, rounding: Rounding) -> Outcome<Object<'a>> {
     };
     let unit = 10_i128.pow(places.min(0).unsigned_abs());
     let rest = number.rem_euclid(unit);
-    let goes_up = match rounding {
+    let rounds_up = match rounding {
         Rounding::Nearest => rest > unit - rest || rest == unit - rest && number > 0,
         Rounding::Down => false,
         Rounding::Up => rest > 0,
     };
-    add(Object::Int(number), Object::Int(if goes_up { unit - rest } else { -rest }))
+    add(Object::Int(number), Object::Int(if rounds_up { unit - rest } else { -rest }))
 }
 
-/// Scaling may itself round the wrong way, so the next multiple out is tried too.
+/// Scaling may itself round the wrong way, so the next multiple away from zero is tried too.
 fn round_to_places(number: f64, places: i32, rounding: Rounding) -> f64 {
     let scale = 10_f64.powi(places);
     let scaled = number * scale;

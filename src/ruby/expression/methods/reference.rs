@@ -28,7 +28,8 @@ fn line(owner: &str, names: &BTreeSet<&str>) -> String {
 }
 
 fn tables() -> String {
-    let (samples, mut workspace) = (Grammar::new(SAMPLES, Scope::Load).program().unwrap(), Workspace::default());
+    let samples = Grammar::new(SAMPLES, Scope::Load).program().unwrap();
+    let mut workspace = Workspace::default();
     let machine = workspace.at_load(None);
     let samples = machine.run(&samples).unwrap().list().unwrap().items(machine).unwrap();
     let common = methods_of(Object::Bool(true));

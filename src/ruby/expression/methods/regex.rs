@@ -154,7 +154,7 @@ impl<'a> Machine<'a> {
         Ok(all.into_bump_slice())
     }
 
-    /// `visit` says where to search next, if anywhere.
+    /// `visit` returns the offset of the next search, or `None` to stop.
     fn each_match(
         &self,
         wanted: Object<'a>,
@@ -208,7 +208,8 @@ fn named_captures<'a>(call: &Call<'a>) -> Outcome<ArenaVec<'a, (Object<'a>, Obje
     Ok(pairs)
 }
 
-/// Nil matches nothing. Nothing is compiled for each record, so a string stands for a regex only if it is plain text.
+/// Nil matches nothing. Nothing is compiled for each record, so a string is accepted as a regex only if it is plain
+/// text.
 fn first_match<'a>(call: &Call<'a>, regex: Object<'a>, subject: Object<'a>) -> Outcome<Option<&'a MatchData<'a>>> {
     if !matches!(regex, Object::Regex(_)) && regex.utf8()?.contains(|character| r"[]{}()|*.\?+^$".contains(character)) {
         return Err(Fault::Limit("a regex cannot be made from a string that is computed"));
@@ -296,22 +297,22 @@ fn scan<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
 fn split<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
     let text = call.text()?;
     let limit = call.optional(1).map_or(Ok(0), Object::int)?;
-    let most_cuts = if limit > 0 { limit as usize - 1 } else { MANY };
+    let max_splits = if limit > 0 { limit as usize - 1 } else { MANY };
     let list = call.machine.new_list(None);
     let mut rest = text;
     let push = |part: &'a [u8]| list.push(call.machine, part.into());
     match call.argument(0) {
         _ if text.is_empty() => return Ok(Object::Array(list)),
-        _ if most_cuts == 0 => {}
+        _ if max_splits == 0 => {}
         Object::Nil | Object::Str(b" ") => {
             rest = skip_spaces(rest);
-            while let Some(end) = rest.iter().position(|&byte| is_space(byte)).filter(|_| list.len() < most_cuts) {
+            while let Some(end) = rest.iter().position(|&byte| is_space(byte)).filter(|_| list.len() < max_splits) {
                 push(&rest[..end])?;
                 rest = skip_spaces(&rest[end..]);
             }
         }
         Object::Str(b"") => {
-            for character in characters(text).take(most_cuts) {
+            for character in characters(text).take(max_splits) {
                 push(character)?;
                 rest = &rest[character.len()..];
             }
@@ -319,9 +320,9 @@ fn split<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
         separator => {
             let mut done = 0;
             let mut cuts = 0;
-            for found in call.machine.matches(separator, text, most_cuts.saturating_mul(2))? {
-                // An empty match cuts off no empty field.
-                if cuts < most_cuts && found.end > done {
+            for found in call.machine.matches(separator, text, max_splits.saturating_mul(2))? {
+                // An empty match does not produce an empty field.
+                if cuts < max_splits && found.end > done {
                     push(&text[done..found.start.max(done)])?;
                     found.captures().flatten().try_for_each(push)?;
                     done = found.end;

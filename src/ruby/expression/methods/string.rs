@@ -15,7 +15,7 @@ use crate::text::{to_f, to_wide_i};
 pub(super) const METHODS: Table = Table {
     receives: |this| matches!(this, Object::Str(_)),
     rows: &[
-        // `rescue => e` gives the message in place of the exception.
+        // `rescue => e` binds the message instead of an exception object.
         row("message", 0..=0, |call| Ok(call.this)),
         row("+", 1..=1, |call| {
             let parts = [call.text()?, call.argument(0).text()?];
@@ -131,7 +131,7 @@ pub(super) fn slice_range(arguments: &[Object<'_>], length: usize) -> Outcome<Op
     Ok(start.filter(|&start| start <= length).zip(end).map(|(start, end)| start..end.clamp(start, length)))
 }
 
-/// As `slice_range`, and one index selects one item.
+/// Like `slice_range`, but a single index also selects one item.
 fn part_range(arguments: &[Object<'_>], length: usize) -> Outcome<Option<Range<usize>>> {
     match *arguments {
         [Object::Range(_)] | [_, _] => slice_range(arguments, length),

@@ -79,17 +79,17 @@ pub(super) const CASE_METHODS: Table = Table {
     ],
 };
 
-fn change_case<'a>(call: &Call<'a>, goes_up: impl Fn(bool, char) -> bool) -> Outcome<Object<'a>> {
-    let text = recase(call, call.text()?, goes_up)?.text()?;
+fn change_case<'a>(call: &Call<'a>, is_upper: impl Fn(bool, char) -> bool) -> Outcome<Object<'a>> {
+    let text = recase(call, call.text()?, is_upper)?.text()?;
     Ok(if let Object::Symbol(_) = call.this { Object::Symbol(text) } else { Object::Str(text) })
 }
 
-/// `goes_up` is given whether the letter is the first, and the letter.
-fn recase<'a>(call: &Call<'a>, text: &[u8], goes_up: impl Fn(bool, char) -> bool) -> Outcome<Object<'a>> {
+/// `is_upper` decides each letter's case, from whether it is the first and from the letter itself.
+fn recase<'a>(call: &Call<'a>, text: &[u8], is_upper: impl Fn(bool, char) -> bool) -> Outcome<Object<'a>> {
     call.machine.build(|out| {
         for chunk in text.utf8_chunks() {
             for letter in chunk.valid().chars() {
-                match (goes_up(out.is_empty(), letter), u8::try_from(letter)) {
+                match (is_upper(out.is_empty(), letter), u8::try_from(letter)) {
                     (true, Ok(byte @ ..0x80)) => out.push(byte.to_ascii_uppercase()),
                     (false, Ok(byte @ ..0x80)) => out.push(byte.to_ascii_lowercase()),
                     (true, _) => letter.to_uppercase().for_each(|letter| push(letter, out)),
@@ -178,7 +178,7 @@ impl<'a> CharSet<'a> {
         if self.is_negated { rank.is_none().then_some(usize::MAX) } else { rank }
     }
 
-    /// The character at this place, or else the last.
+    /// The character at this position in the list, or else the last character.
     fn at(&self, mut rank: usize) -> Option<char> {
         for range in self.ranges {
             match rank.checked_sub((range.end() - range.start()) as usize + 1) {

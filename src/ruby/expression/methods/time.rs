@@ -13,7 +13,7 @@ use crate::text::{Strftime, Strptime, Zone};
 
 const NANOS: i128 = 1_000_000_000;
 /// Some 30 million years. Within it, no sum with an offset or a day overflows.
-const MOST_SECONDS: i128 = 1 << 50;
+const MAX_SECONDS: i128 = 1 << 50;
 
 static LOCAL: LazyLock<Zone> = LazyLock::new(Zone::local);
 static DATE: LazyLock<Strftime> = LazyLock::new(|| Strftime::new("%F"));
@@ -113,8 +113,8 @@ pub(super) const METHODS: Table = Table {
             let place = place(call.optional(0).unwrap_or(Object::Int(0)))?;
             Ok(RubyTime { place, ..this(call)? }.to(TimeClass::DateTime).object(call))
         }),
-        row("utc gmtime", 0..=0, |call| relocate(call, RubyZone::Utc)),
-        row("localtime", 0..=1, |call| relocate(call, place(call.argument(0))?)),
+        row("utc gmtime", 0..=0, |call| change_zone(call, RubyZone::Utc)),
+        row("localtime", 0..=1, |call| change_zone(call, place(call.argument(0))?)),
         row("to_time", 0..=0, |call| Ok(this(call)?.to(TimeClass::Time).object(call))),
         row("to_datetime", 0..=0, |call| Ok(this(call)?.to(TimeClass::DateTime).object(call))),
         row("to_date", 0..=0, |call| Ok(this(call)?.to(TimeClass::Date).object(call))),
@@ -200,7 +200,7 @@ impl RubyTime {
 
     fn with_nanos(self, nanos: i128) -> Outcome<Self> {
         let seconds = nanos.div_euclid(NANOS);
-        if seconds.abs() > MOST_SECONDS {
+        if seconds.abs() > MAX_SECONDS {
             return Err(Fault::raised("the time is out of range"));
         }
         Ok(Self { time: EventTime::new(seconds as i64, nanos.rem_euclid(NANOS) as u32), ..self })
@@ -238,7 +238,7 @@ fn seconds(nanos: i128) -> f64 {
     if nanos % NANOS == 0 { (nanos / NANOS) as f64 } else { nanos as f64 / 1e9 }
 }
 
-/// A number of `unit` nanoseconds. A float counts by its exact binary value, so 0.3 seconds are 299,999,999.
+/// A number of `unit` nanoseconds. A float counts by its exact binary value, so 0.3 seconds are 299,999,999 ns.
 fn nanos_in(amount: Object<'_>, unit: i128) -> Outcome<i128> {
     let nanos = match amount {
         Object::Int(whole) => whole.checked_mul(unit),
@@ -306,7 +306,7 @@ fn from_parts<'a>(call: &Call<'a>, place: RubyZone) -> Outcome<Object<'a>> {
     Ok(RubyTime { time: EventTime::new(time.seconds(), fraction as u32), place, class: TimeClass::Time }.object(call))
 }
 
-/// Reads by the format in the second argument, or freely. With no offset in the text, Time is local and the rest UTC.
+/// Parses by the format in the second argument, if any. With no offset in the text, Time is local and the rest UTC.
 fn parse<'a>(call: &Call<'a>, class: TimeClass) -> Outcome<Object<'a>> {
     let text = call.argument(0).text()?;
     let assumed = if matches!(class, TimeClass::Date | TimeClass::DateTime) { RubyZone::Utc } else { RubyZone::Local };
@@ -362,7 +362,7 @@ fn strftime<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
 }
 
 /// As in Ruby, the time itself changes, and so later uses of it show the new zone.
-fn relocate<'a>(call: &Call<'a>, place: RubyZone) -> Outcome<Object<'a>> {
+fn change_zone<'a>(call: &Call<'a>, place: RubyZone) -> Outcome<Object<'a>> {
     cell(call.this)?.update(|moment| RubyTime { place, ..moment });
     Ok(call.this)
 }

@@ -102,7 +102,7 @@ impl<'a> UriParts<'a> {
     }
 }
 
-/// What stands before the first separator, and what after it if there is one.
+/// Splits at the first separator. The second part is `None` if there is no separator.
 fn cut(text: &[u8], separator: u8) -> (&[u8], Option<&[u8]>) {
     memchr::memchr(separator, text).map_or((text, None), |at| (&text[..at], Some(&text[at + 1..])))
 }

@@ -21,7 +21,7 @@ impl Counters {
         self.0[what as usize].fetch_add(amount as u64, Ordering::Relaxed);
     }
 
-    /// For the dead-letter folder alone, whose `Delivered` is the number of events that it has stored and not deleted.
+    /// Only the dead-letter folder subtracts: its `Delivered` counts the events that it has stored and not deleted.
     pub(crate) fn subtract(&self, what: Count, amount: usize) {
         let subtract = |count: u64| Some(count.saturating_sub(amount as u64));
         let _ = self.0[what as usize].fetch_update(Ordering::Relaxed, Ordering::Relaxed, subtract);

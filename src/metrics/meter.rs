@@ -50,7 +50,7 @@ impl Meter {
         CURRENT.with_borrow(Clone::clone).unwrap_or_else(|| AGENT.clone())
     }
 
-    /// The meter of whatever belongs to no plugin.
+    /// The meter for work that belongs to no plugin.
     pub fn agent() -> &'static Arc<Self> {
         &AGENT
     }

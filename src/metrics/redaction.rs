@@ -1,7 +1,7 @@
 //! Keeps secrets out of the text that the agent prints about itself.
 //!
-//! A library's or a server's error may quote any parameter, so this is done where text leaves the process. Values stay
-//! on the list through reloads, since a message about an earlier configuration may still be shown.
+//! A library's or a server's error may quote any parameter, so text is redacted as it leaves the process. Secrets stay
+//! registered across reloads, since a message about an earlier configuration may still be shown.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -14,17 +14,17 @@ const MIN_BYTES: usize = 6;
 /// A value of this length is replaced even inside a longer word.
 const DISTINCT_BYTES: usize = 10;
 
-/// The longest first, since one may hold another.
+/// Sorted longest first, since one secret may contain another.
 static SECRETS: RwLock<BTreeMap<(Reverse<usize>, String), String>> = RwLock::new(BTreeMap::new());
 
-/// From now on `redact` writes `stand_in` for `value`.
-pub fn add_secret(value: &str, stand_in: &str) {
+/// From now on `redact` replaces `value` with `replacement`.
+pub fn add_secret(value: &str, replacement: &str) {
     let value = value.trim();
     if value.len() >= MIN_BYTES {
         // The log writes the values of its fields with escapes.
         let escaped = format!("{value:?}");
         for form in [value, &escaped[1..escaped.len() - 1]] {
-            SECRETS.write().entry((Reverse(form.len()), form.into())).or_insert_with(|| stand_in.into());
+            SECRETS.write().entry((Reverse(form.len()), form.into())).or_insert_with(|| replacement.into());
         }
     }
 }
@@ -41,13 +41,13 @@ pub fn redact(text: &str) -> String {
     let mut redacted = String::with_capacity(text.len());
     let mut at = 0;
     while let Some(character) = text[at..].chars().next() {
-        let stands_here = |secret: &str| {
+        let matches_here = |secret: &str| {
             text[at..].starts_with(secret)
                 && (secret.len() >= DISTINCT_BYTES || !is_in_word(at) && !is_in_word(at + secret.len()))
         };
-        match present.iter().find(|((_, secret), _)| stands_here(secret)) {
-            Some(((_, secret), stand_in)) => {
-                redacted.push_str(stand_in);
+        match present.iter().find(|((_, secret), _)| matches_here(secret)) {
+            Some(((_, secret), replacement)) => {
+                redacted.push_str(replacement);
                 at += secret.len();
             }
             None => {

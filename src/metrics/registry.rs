@@ -22,7 +22,7 @@ impl MeterRegistry {
         meters.iter().chain([Meter::agent()]).map(|meter| meter.report()).collect()
     }
 
-    /// As `reports`, on the runtime's pool for calls that block.
+    /// Calls `reports` on the runtime's blocking thread pool.
     pub async fn gather(self: &Arc<Self>) -> Vec<Report> {
         let registry = self.clone();
         super::spawn_blocking(move || registry.reports()).await.unwrap_or_default()

@@ -23,7 +23,7 @@ counts! {
     Received, Resumed, Added, Passed, Filtered, Rejected, Delivered, Buffered, SetAside,
     // Why events were dropped.
     Unparsed, TooLong, Invalid, Unmatched, Overflow, Refused, Damaged, Unsaved,
-    // Counters of other things than events.
+    // Counters of things other than events.
     Bytes, Batches, Writes, FailedWrites, SlowWrites, WriteMilliseconds, LostBytes, Opened, Closed, Rotated, Throttled,
     InvalidValues,
 }
@@ -101,7 +101,7 @@ pub struct Report {
     pub troubles: Vec<String>,
     /// Its most recent warnings, the newest first.
     pub warnings: Vec<Problem>,
-    /// It has files that it has not read to their ends, or cannot tell.
+    /// The plugin has not read all its files to the end, or does not know whether it has.
     #[serde(skip)]
     pub is_behind: bool,
 }
@@ -135,7 +135,7 @@ impl Report {
         }
     }
 
-    /// An input counts the events that it emits as received. Those that it dropped before that were received too.
+    /// An input counts the events that it emits as received. This adds the events that it dropped before emitting.
     pub(super) fn add_dropped_to_received(&mut self) {
         if self.about.category == Category::Input {
             let never_emitted = self.dropped.values().sum::<u64>() - self.get(Count::Unmatched);
@@ -166,9 +166,9 @@ pub struct FileReport {
 pub struct PartitionReport {
     pub topic: String,
     pub partition: i32,
-    /// The offset before which all messages are safe. `None` before the first message.
+    /// All messages before this offset are delivered or saved. `None` before the first message.
     pub position: Option<i64>,
-    /// The messages that are not safe yet. `None` until a broker has said where the partition ends.
+    /// The number of messages not yet delivered or saved. `None` until a broker has reported the end offset.
     pub lag: Option<u64>,
     pub is_paused: bool,
 }
@@ -213,7 +213,7 @@ pub struct Problem {
     pub text: String,
 }
 
-/// Such as `45s`, `12m` or `3h20m`.
+/// Formats a duration, such as `45s`, `12m` or `3h20m`.
 pub fn span(seconds: u64) -> String {
     match seconds {
         0..120 => format!("{seconds}s"),

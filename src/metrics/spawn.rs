@@ -12,7 +12,7 @@ pub fn inherit<F: Future>(work: F) -> impl Future<Output = F::Output> {
     Meter::current().over(work)
 }
 
-/// Runs `work` on the runtime's pool for calls that block.
+/// Runs `work` on the runtime's blocking thread pool.
 pub fn spawn_blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {
     let meter = Meter::current();
     tokio::task::spawn_blocking(move || {

@@ -15,7 +15,7 @@ pub fn show_all_warnings() {
 }
 
 const QUIET_PERIOD: Duration = Duration::from_secs(60);
-/// Causes come from outside (paths, tags, peers), so past this many they share one count.
+/// Causes come from outside (paths, tags, peers), so causes beyond this limit share one count.
 const MAX_CAUSES: usize = 256;
 
 /// The occurrences of one warning, by cause.

@@ -19,7 +19,7 @@ macro_rules! warn_throttled {
 }
 pub(crate) use warn_throttled;
 
-/// For `warn_throttled!`. Returns the total if it is time to report it.
+/// Counts a warning of `warn_throttled!`. Returns the total if it is time to log the warning.
 pub fn count_warning(site: (&'static str, u32), cause: &impl Hash, occurrences: u64) -> Option<u64> {
     Meter::current().warnings.lock().entry(site).or_default().count(cause, occurrences, Instant::now())
 }

@@ -146,7 +146,7 @@ impl Builder {
         let router = |rejects| {
             Router::new(Exits {
                 rejects,
-                last_resort: dead_letters.rejects("it goes round in a loop"),
+                last_resort: dead_letters.rejects("it is in a routing loop"),
                 unmatched: dead_letters.emitter("no <match> takes its tag"),
                 watchers: watchers.clone(),
             })

@@ -35,8 +35,8 @@ impl DeadLetterBuffer {
         let meter = Meter::new(About::internal(NAME), None, Counters::clone(&handover.share(NAME, Arc::default)));
         let cap = state.rejected.limit();
         let mut section = Section::new("buffer", "tag", Place::default());
-        // Bad records must not hold up good ones for long. So while its folder cannot be written, this buffer drops its
-        // oldest events and counts them.
+        // Bad records must not delay good records for long. So while its folder cannot be written, this buffer drops
+        // its oldest events and counts them.
         for (key, value) in [
             ("@type", "file"),
             ("flush_interval", "10m"),
@@ -67,12 +67,12 @@ impl DeadLetterBuffer {
         Ok(Self { buffer, meter, purpose: state.environment.purpose, watchers })
     }
 
-    /// For events that their plugin has counted already.
+    /// Returns an emitter for events that their plugin has counted already.
     pub fn emitter(&self, reason: &'static str) -> Emitter {
         Arc::new(DeadLetterEmitter { target: self.clone(), reason, is_rejection: false })
     }
 
-    /// For events that were meant for `@ERROR`.
+    /// Returns an emitter for events that were meant for `@ERROR`. It counts them as rejected.
     pub fn rejects(&self, reason: &'static str) -> Emitter {
         Arc::new(DeadLetterEmitter { target: self.clone(), reason, is_rejection: true })
     }
@@ -108,7 +108,7 @@ struct KeyedBuffer(Arc<Buffer>, [(String, Vec<u8>); 2]);
 
 impl Sink for KeyedBuffer {
     fn take(&self, batch: Batch, pressure: &mut Pressure) {
-        self.0.take_under(&self.1, batch, pressure);
+        self.0.take_with_keys(&self.1, batch, pressure);
     }
 }
 

@@ -1,9 +1,10 @@
 //! A section's identity: the name that it keeps from one run to the next, and that names its chunks and stored state.
 //!
-//! Without an `@id`, the identity comes from the plugin's place (label, section name, pattern and type) and not from its
-//! parameters, so that correcting an aggregator's address does not separate an output from its chunks. Outputs with the
-//! same place are distinguished by their parameters, because numbering them would give the chunks of a removed output to
-//! the next one. If an edit changes an identity anyway, the section is recognized by its keys in the manifest.
+//! Without an `@id`, the identity comes from the plugin's place (label, section name, pattern and type) and not from
+//! its parameters, so that correcting an aggregator's address does not separate an output from its chunks. Outputs with
+//! the same place are distinguished by their parameters, because numbering them would give the chunks of a removed
+//! output to the next one. If an edit changes an identity anyway, the section is recognized by its keys in the
+//! manifest.
 
 use std::collections::{HashMap, HashSet};
 
@@ -20,11 +21,11 @@ pub struct SectionNames {
     pub by_content: String,
 }
 
-/// The names that have been given.
+/// The section names that are already in use.
 #[derive(Default)]
 pub struct UsedNames {
     ids: HashSet<String>,
-    /// How many sections have each stem.
+    /// How many sections have each name, not counting its numeric suffix.
     counts: HashMap<String, usize>,
 }
 
@@ -65,8 +66,8 @@ pub fn ambiguous_places<'a>(sections: impl Iterator<Item = &'a Section>) -> Hash
 }
 
 impl SectionNames {
-    /// Returns `None` if the `@id` is taken. `owner` is the label, or the `by_place` of the enclosing output. `ambiguous` is
-    /// the `ambiguous_places` of the section and its siblings.
+    /// Returns `None` if the `@id` is taken. `owner` is the label, or the `by_place` of the enclosing output.
+    /// `ambiguous` is the `ambiguous_places` of the section and its siblings.
     pub fn take(section: &Section, owner: &str, ambiguous: &HashSet<String>, taken: &mut UsedNames) -> Option<Self> {
         let place = place(section);
         let stem = format!("{}-{:016x}", section.name, hash(format!("{owner} {place}")));
@@ -114,7 +115,7 @@ pub fn source_keys(section: &Section) -> Keys {
     keys.into_iter().map(|key| key.map(hash)).collect()
 }
 
-/// Only this many of a filter's keys identify it for certain. The rest are guesses, which are used only if they are unambiguous.
+/// The number of leading keys that identify a filter for certain. The others are guesses, used only if unambiguous.
 const EXACT_FILTER_KEYS: usize = 2;
 
 /// A filter is the same if it has the same `@id`, or else the same parameters, or else the same place or script.
@@ -136,10 +137,10 @@ pub fn filter_keys(section: &Section, label: &str) -> Keys {
     keys.into_iter().map(|key| key.map(|key| hash(format!("filter {key}")))).collect()
 }
 
-/// Gives each source and filter the identity that it had in the last run, so that its state stays its own when it is
-/// edited, and when others are added, removed or moved.
+/// Gives each source and filter the identity that it had in the last run, so that it keeps its state when it is edited,
+/// and when others are added, removed or moved.
 pub struct Identities {
-    /// For each section that is yet to be built, its keys and what it was called.
+    /// For each section that is yet to be built, its keys and its identity in the last run.
     remaining: std::vec::IntoIter<(Keys, Option<String>)>,
     taken: HashSet<String>,
     pub records: Vec<SectionRecord>,

@@ -73,7 +73,8 @@ impl Manifest {
         Ok(manifest)
     }
 
-    /// The earlier state folders that still have a full manifest, because the agent crashed before it replaced that with a link.
+    /// The earlier state folders that still have a full manifest, because the agent crashed before it replaced that
+    /// with a link.
     pub fn unlinked(&self, disk: &dyn Disk) -> io::Result<Vec<PathBuf>> {
         let modified = |folder: &Path| disk.stat(&folder.join(FILE)).map(|stat| stat.modified);
         let mut unlinked = Vec::new();
@@ -113,7 +114,7 @@ impl Manifest {
         Ok(found)
     }
 
-    /// Writes only what has changed.
+    /// Writes the file only if its content has changed.
     pub fn save(&self, environment: &Environment) -> io::Result<()> {
         let disk = &environment.disk;
         let path = self.home.join(FILE);
@@ -139,7 +140,7 @@ pub fn pair(old: &[&Keys], new: &[&Keys]) -> Vec<Option<usize>> {
     pair_unless_ambiguous(old, new, usize::MAX)
 }
 
-/// As `pair`, but from the key number `strict_from` on, a key that several unpaired sections share pairs none of them.
+/// Like `pair`, but a key at index `strict_from` or later is ignored if several unpaired sections share it.
 pub fn pair_unless_ambiguous(old: &[&Keys], new: &[&Keys], strict_from: usize) -> Vec<Option<usize>> {
     let mut pairs = vec![None; new.len()];
     let mut is_taken = vec![false; old.len()];

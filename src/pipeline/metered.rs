@@ -30,7 +30,7 @@ impl Sink for MeteredOutput {
     }
 }
 
-/// Makes a plugin the sender of the batches that it starts itself, as against those that it only passes on.
+/// Makes a plugin the sender of the batches that it creates, but not of batches that it only passes on.
 pub struct SentBy(pub Arc<Meter>, pub Emitter);
 
 impl Sink for SentBy {
@@ -42,7 +42,7 @@ impl Sink for SentBy {
     }
 }
 
-/// The way to `@ERROR`. The sender counts the events as rejected, and nothing that happens to them afterwards.
+/// Routes events to `@ERROR`. The sender counts them as rejected, and does not count what happens to them afterwards.
 pub struct Rejects(pub Emitter);
 
 impl Sink for Rejects {

@@ -57,10 +57,10 @@ pub struct Pipeline {
     own_log: Option<OwnLog>,
     /// Has the meters of whichever pipeline is running, also after a reload.
     pub meter_registry: Arc<MeterRegistry>,
-    /// They keep watching after a reload.
+    /// The watchers are kept across a reload.
     pub watchers: Arc<Watchers>,
     pub warnings: Vec<config::Error>,
-    /// By the place of each plugin's section, as `file:line`.
+    /// Keyed by the place of each plugin's section, as `file:line`.
     pub plugins: HashMap<String, PluginFacts>,
 }
 
@@ -76,7 +76,7 @@ impl Pipeline {
         self.handover.successor()
     }
 
-    /// One for each output that writes chunks. The last is that of the dead letters.
+    /// One buffer for each output that writes chunks, followed by the dead-letter buffer.
     pub fn buffers(&self) -> &[Arc<Buffer>] {
         &self.buffers
     }
@@ -102,15 +102,14 @@ impl Pipeline {
         JoinSet::from_iter(services.map(|service| async move { service.start().await })).join_all().await;
     }
 
-    /// Has the plugins emit the events that they hold: either those that do so after a flush, or the others. Returns whether
-    /// any did.
+    /// Makes the plugins whose `emits_after_flush` is `is_after_flush` emit their held events. Returns whether any did.
     async fn emit_held(&self, is_after_flush: bool) -> bool {
         let services = self.services.iter().filter(|service| service.emits_after_flush() == is_after_flush);
         join_all(services.map(|service| catch_panic(service.emit_held()))).await.contains(&Some(true))
     }
 
-    /// The events that one plugin emits may reach another that holds them, so this takes up to one round for each plugin.
-    /// Events that are still held after that are in a loop.
+    /// The events that one plugin emits may reach another that holds them, so this takes up to one round for each
+    /// plugin. Events that are still held after that are in a loop.
     pub async fn release_held(&self) {
         for _ in 0..self.services.len() {
             if !self.emit_held(false).await {
@@ -120,7 +119,7 @@ impl Pipeline {
     }
 }
 
-/// For the simulation, which has no use for a pipeline's threads and tasks.
+/// The parts that the simulation uses without a pipeline's threads and tasks.
 #[cfg(test)]
 pub mod parts {
     pub use super::identity::{Identities, SectionNames, output_keys, source_keys};

@@ -44,7 +44,7 @@ impl<'a> Outline<'a> {
     }
 
     fn add_children(&mut self, parent: SectionReader<'a>, label: usize, workers: &Workers, errors: &mut Vec<Error>) {
-        // Marks them as read, and makes their names candidates for a misspelt one.
+        // Marks these sections as read, so that their names can be suggested for a misspelt section.
         for name in ["source", "filter", "match", "label", "worker"] {
             parent.children_named(name).for_each(drop);
         }

@@ -44,7 +44,7 @@ impl OwnLog {
         (!tags.is_empty()).then(|| Self { tags, emitter: router(label.name) })
     }
 
-    /// Listens from the call on, and emits until the future is dropped.
+    /// Starts to collect log lines immediately, and emits them until the future is dropped.
     pub fn listen(self) -> impl Future<Output = ()> {
         let (lines, mut inbox) = mpsc::channel(WAITING_LINES);
         *LISTENER.lock() = Some(Listener { tags: self.tags, lines });

@@ -8,7 +8,7 @@ use crate::plugin::Registry;
 #[cfg(feature = "lua")]
 use crate::runtime::lua;
 
-/// How a file's name may start, and the kind of plugin that it is then. The short ones are Fluentd's.
+/// File name prefixes, each with the kind of plugin that it implies. `in` and `out` are Fluentd's.
 const PREFIXES: [(&str, &str); 7] = [
     ("in", "input"),
     ("input", "input"),
@@ -41,7 +41,7 @@ pub fn add_to(mut registry: Registry, folders: Vec<PathBuf>) -> Registry {
                 let folders = folders.clone();
                 registry.add_script(kind, name, &path, move |schema| lua::describe(&script, &folders, schema));
             }
-            // A built-in plugin of the same name must not run in the script's place.
+            // A built-in plugin of the same name must not run instead of the script.
             #[cfg(not(feature = "lua"))]
             ("lua", Some(kind)) => registry.leave_out(kind, name, "lua"),
             ("rb", _) => {
@@ -58,7 +58,8 @@ pub fn add_to(mut registry: Registry, folders: Vec<PathBuf>) -> Registry {
     registry
 }
 
-/// The kinds and names in calls such as `register_filter("grep", self)`. The old `register_template` does not say which kind it registers.
+/// The kinds and names in calls such as `register_filter("grep", self)`. The old `register_template` does not say which
+/// kind it registers.
 fn registered(ruby: &str) -> impl Iterator<Item = (Option<&'static str>, &str)> {
     ruby.lines().filter(|line| !line.trim_start().starts_with('#')).filter_map(|line| {
         let (call, arguments) = line.split_once("register_")?.1.split_once(['(', ' '])?;
@@ -68,7 +69,7 @@ fn registered(ruby: &str) -> impl Iterator<Item = (Option<&'static str>, &str)> 
     })
 }
 
-/// td-agent's units name a folder that need not exist.
+/// A missing folder has no files: td-agent's service units name a folder that need not exist.
 fn files_in(folder: &Path) -> Vec<PathBuf> {
     let entries = [folder.to_owned(), folder.join("fluent/plugin")].map(fs::read_dir).into_iter().flatten().flatten();
     let mut paths = Vec::from_iter(entries.flatten().map(|entry| entry.path()));

@@ -16,12 +16,12 @@ use crate::metrics::spawn_blocking;
 use crate::net::Sockets;
 use crate::plugin::{Handover, StartError};
 
-/// How long a shutdown waits for outputs, before and after the listeners close. Saving the rest takes extra time.
-/// The second flush has time of its own, so that an output that hangs does not use up the time of the others.
+/// How long a shutdown waits for outputs, before and after the listeners close. Saving the rest takes extra time. The
+/// second flush has its own deadline, so that a hung output does not use up the time of the others.
 const STOP_DEADLINES: [Duration; 2] = [Duration::from_secs(7), Duration::from_secs(10)];
 
 /// How long unused memory blocks are kept for the next burst.
-const SPARE_MEMORY_LASTS: Duration = Duration::from_secs(30);
+const SPARE_MEMORY_LIFETIME: Duration = Duration::from_secs(30);
 
 const MANIFEST_RETRY: Duration = Duration::from_secs(5);
 
@@ -79,7 +79,7 @@ impl Pipeline {
         let pipeline = &mut running.pipeline;
         for new in unchanged {
             let old = staying.0.lock().extract_if(.., |old| old.fingerprint == new.fingerprint).next();
-            pipeline.sources.extend(old.map(|old| old.take_place_of(new)));
+            pipeline.sources.extend(old.map(|old| old.continue_as(new)));
         }
         pipeline.sources.sort_by_key(|source| order.iter().position(|fingerprint| *fingerprint == source.fingerprint));
         let meters = pipeline.sources.iter().map(|source| &source.meter).chain(&pipeline.meters);
@@ -119,7 +119,7 @@ impl Running {
         }
         self.timers.spawn(async {
             loop {
-                tokio::time::sleep(SPARE_MEMORY_LASTS).await;
+                tokio::time::sleep(SPARE_MEMORY_LIFETIME).await;
                 Block::release_spare();
             }
         });
@@ -207,7 +207,7 @@ impl Running {
                 deadlines = deadlines.map(|deadline| deadline + source::TIMEOUT);
             }
             let deadline = deadlines[usize::from(listeners)];
-            // Events that one output emits may reach another that emits, so this takes up to one round for each.
+            // One output may emit events to another output that emits, so this takes up to one round per buffer.
             for _ in 0..self.pipeline.buffers.len() {
                 self.drain(deadline).await;
                 if Instant::now() >= deadlines[1] || !self.emit_held().await || Instant::now() >= deadline {

@@ -15,7 +15,7 @@ use crate::plugin::{Input, SampleReader, Service, StartError};
 pub const TIMEOUT: Duration = Duration::from_secs(15);
 
 pub struct Source {
-    /// Covers everything that the source was built from. It keeps running through a reload that does not change this.
+    /// Describes everything that the source was built from. If a reload leaves it unchanged, the source keeps running.
     pub fingerprint: String,
     pub meter: Arc<Meter>,
     pub input: Box<dyn Input>,
@@ -58,7 +58,7 @@ impl Source {
     }
 
     /// Keeps running in place of `new`, which has the same fingerprint and was never started.
-    pub fn take_place_of(self, new: Self) -> Self {
+    pub fn continue_as(self, new: Self) -> Self {
         *self.meter.about.lock() = new.meter.about.lock().clone();
         let _entered = self.meter.enter();
         self.routes.resume_with(&new.routes);
@@ -79,7 +79,7 @@ fn panicked() -> StartError {
     StartError::cannot("start a source", "it panicked")
 }
 
-/// `None` after a panic, which must not prevent the buffers from being saved.
+/// Returns `None` if `call` panics. A panic must not prevent the buffers from being saved.
 pub async fn catch_panic<T>(call: impl Future<Output = T>) -> Option<T> {
     let mut call = std::pin::pin!(call);
     std::future::poll_fn(|context| match catch_unwind(AssertUnwindSafe(|| call.as_mut().poll(context))) {

@@ -1,7 +1,7 @@
 //! The emitters of a source, which a reload can point at a new pipeline.
 //!
-//! A source keeps running through a reload if its section is unchanged. Its batches are queued here while the old pipeline
-//! stops and the new one starts, so its connections, child processes and open files are not interrupted.
+//! A source keeps running through a reload if its section is unchanged. Its batches are queued here while the old
+//! pipeline stops and the new one starts, so its connections, child processes and open files are not interrupted.
 
 use std::sync::Arc;
 use std::task::{Poll, Waker};
@@ -44,8 +44,8 @@ impl SourceRoutes {
         self.0.write().queue.get_or_insert_default();
     }
 
-    /// Takes over the targets of `new`, and sends the queued batches there. Two sources that are built from the same section
-    /// ask for the same emitters in the same order, so the indexes agree.
+    /// Takes over the targets of `new`, and sends the queued batches there. Two sources that are built from the same
+    /// section ask for the same emitters in the same order, so the indexes agree.
     pub fn resume_with(&self, new: &Self) {
         let mut targets = self.0.write();
         targets.emitters = std::mem::take(&mut new.0.write().emitters);

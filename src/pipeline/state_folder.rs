@@ -26,15 +26,15 @@ use crate::pipeline::buffer::{ChunkStore, DeadLetterFolder, Layout};
 use crate::plugin::{Environment, Purpose};
 
 const PARTS: [&str; 5] = ["spill", "aside", "rejected", "handed-back", "plugins"];
-/// The part of its disk that `rejected` may take.
-const DISK_SHARE: u64 = 10;
+/// `rejected` may take at most the disk's size divided by this.
+const DISK_SIZE_DIVISOR: u64 = 10;
 
 pub struct StateFolder {
     pub environment: Environment,
     pub aside: Arc<DeadLetterFolder>,
     pub rejected: Arc<DeadLetterFolder>,
-    /// The other candidates for the state folder, which an edit of the configuration could select. The last one is named
-    /// after the configuration file.
+    /// The other candidates for the state folder, which an edit of the configuration could select. The last one is
+    /// named after the configuration file.
     pub alternatives: Vec<PathBuf>,
     /// The outputs that have asked for their spill folder.
     owners: Mutex<HashSet<OsString>>,
@@ -49,7 +49,7 @@ impl StateFolder {
         let modes = system.modes();
         let private_modes = system.private_modes();
         let limit = system.set_aside_limit_size.0;
-        let disk_share = disk.size(&state_folder).map_or(u64::MAX, |size| size / DISK_SHARE);
+        let disk_share = disk.size(&state_folder).map_or(u64::MAX, |size| size / DISK_SIZE_DIVISOR);
         // Dead letters may hold anything, such as the secrets that a filter was to remove.
         let private = if modes == Modes::default() { Modes::PRIVATE } else { private_modes };
         let capped =
@@ -140,7 +140,7 @@ fn by_configuration(config_path: &Path) -> PathBuf {
     base.join(format!("{:016x}", XxHash3_64::oneshot(path.as_os_str().as_encoded_bytes())))
 }
 
-/// After `--user`, `HOME` is still that of whoever started the agent.
+/// After `--user`, `HOME` is still the home of the user who started the agent.
 fn home() -> Option<PathBuf> {
     let user = nix::unistd::geteuid();
     let is_roots = |home: &PathBuf| !user.is_root() && home.metadata().is_ok_and(|folder| folder.uid() == 0);

@@ -17,18 +17,19 @@ use crate::disk::Modes;
 pub struct System {
     /// The state folder, and the place of file buffers whose output has an `@id` and no buffer path.
     pub root_dir: Option<PathBuf>,
-    /// The mode of the files that the agent creates. The default is 0644 for output and pos files, and 0600 for buffers,
-    /// the state folder and the agent's own log.
+    /// The mode of the files that the agent creates. The default is 0644 for output and pos files, and 0600 for
+    /// buffers, the state folder and the agent's own log.
     file_permission: Option<Mode>,
     /// The mode of the folders that the agent creates. The default is 0755, and 0700 for the state folder.
     dir_permission: Option<Mode>,
-    /// The most bytes of undeliverable chunks in the state folder. Other dead letters have a separate limit: a quarter of
-    /// this, or a tenth of the disk if that is less.
+    /// The most bytes of undeliverable chunks in the state folder. Other dead letters have a separate limit: a quarter
+    /// of this, or a tenth of the disk if that is less.
     #[default(Size::gib(4))]
     pub set_aside_limit_size: Size,
     /// Start no source, so that only what is already buffered is delivered.
     pub without_source: bool,
-    /// The lowest level that the agent's own log shows. The default is `info`, and a plugin's `@log_level` overrides it.
+    /// The lowest level that the agent's own log shows. The default is `info`, and a plugin's `@log_level` overrides
+    /// it.
     pub log_level: Option<Level>,
     /// The format and file of that log. Command-line flags take precedence.
     pub log: Option<Log>,

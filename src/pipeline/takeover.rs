@@ -212,7 +212,7 @@ impl Takeover {
         !unsaved.is_empty()
     }
 
-    /// Brings what plugins have stored from earlier state folders to this one.
+    /// Moves the plugins' files from earlier state folders to the current state folder.
     fn fetch_plugin_files(&self, folders: &[PathBuf]) -> io::Result<()> {
         for own in self.plugin_files.lock().iter() {
             let name = own.file_name().unwrap_or_default();

@@ -1,4 +1,5 @@
-//! Shows events to `tailfwd tap` and `tailfwd try` at each step. With nobody watching, it costs one load for each batch.
+//! Shows events to `tailfwd tap` and `tailfwd try` at each step. With nobody watching, it costs one atomic load per
+//! batch.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};

@@ -1,8 +1,8 @@
 //! Saves snapshots of the events that a plugin holds, so that a crash does not lose them.
 //!
-//! The plugin gives the checkpoint the receipts of the events that it holds. They are settled once a snapshot that includes
-//! those events is synced. Events that the plugin has released are missing from the next snapshot, so that is written only
-//! after they are delivered or saved elsewhere.
+//! The plugin gives the checkpoint the receipts of the events that it holds. They are settled once a snapshot that
+//! includes those events is synced. Events that the plugin has released are missing from the next snapshot, so that is
+//! written only after they are delivered or saved elsewhere.
 
 use std::collections::BTreeMap;
 use std::future::poll_fn;
@@ -26,11 +26,11 @@ const SAVE_DELAY: Duration = Duration::from_millis(500);
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 pub trait Snapshot: Send + Sync + 'static {
-    /// Serializes all that the plugin holds. With `is_last`, no event will follow. May block.
+    /// Serializes all that the plugin holds. `is_last` means that no more events will arrive. May block.
     fn snapshot(&self, is_last: bool) -> Result<Vec<u8>, String>;
 }
 
-/// Names a receipt that a checkpoint holds.
+/// Identifies a receipt that a checkpoint holds.
 pub type Ticket = u64;
 
 pub struct Checkpoint {
@@ -45,7 +45,7 @@ pub struct Checkpoint {
 #[derive(Default)]
 struct CheckpointState {
     last_number: Ticket,
-    /// Each with whether its events are lost without the snapshot.
+    /// Each receipt has a flag that is true if its events would be lost without the snapshot.
     receipts: BTreeMap<Ticket, (Receipt, bool)>,
     /// The newest receipt for which a sender waits.
     last_awaited: Ticket,
@@ -71,8 +71,8 @@ impl CheckpointState {
         self.receipts.first_key_value().is_some_and(|(&first, _)| first <= self.last_awaited)
     }
 
-    /// Whether the events that were released before this number are safe. If a sender is waiting, it cannot wait for the next
-    /// flush, so the buffers are asked to save them now.
+    /// Whether the events that were released before this number are safe. If a sender is waiting, it cannot wait for
+    /// the next flush, so the buffers are asked to save them now.
     fn are_releases_safe(&mut self, before: Ticket, waker: &Waker) -> bool {
         while self.releases.first_key_value().is_some_and(|(_, claim)| claim.outcome().is_some()) {
             self.releases.pop_first();
@@ -95,7 +95,7 @@ impl Checkpoint {
         &self.file
     }
 
-    /// Call it after the plugin has stored the receipt's events. Without `is_needed`, a failed save settles the receipt too.
+    /// Call it after the plugin has stored the receipt's events. Unless `is_needed`, even a failed save settles it.
     pub fn hold(&self, receipt: Receipt, is_needed: bool) -> Ticket {
         let receipt = receipt.past_watchers();
         let mut state = self.state.lock();
@@ -117,7 +117,8 @@ impl Checkpoint {
         std::mem::take(&mut self.state.lock().receipts).into_values().map(|(receipt, _)| receipt).collect()
     }
 
-    /// A receipt to join with that of the events which the plugin releases. Call it before a snapshot can be taken without them.
+    /// A receipt to join with that of the events which the plugin releases. Call it before a snapshot can be taken
+    /// without them.
     pub fn release(&self, guarantee: Guarantee) -> Receipt {
         let (receipt, claim) = Receipt::watcher(guarantee);
         let mut state = self.state.lock();
@@ -142,7 +143,7 @@ impl Checkpoint {
         self.state.lock().is_failing
     }
 
-    /// Starts, and returns what `read` makes of the stored snapshot, if there is one. One that it cannot read is copied
+    /// Starts saving, and returns the stored snapshot as decoded by `read`. A snapshot that `read` rejects is copied
     /// to a file that no plugin claims, so that the next start makes it a dead letter.
     pub fn resume<T>(self: &Arc<Self>, holder: Arc<dyn Snapshot>, read: impl FnOnce(&[u8]) -> Option<T>) -> Option<T> {
         let file = self.file.path().display();
@@ -205,11 +206,11 @@ impl Checkpoint {
         change(&mut self.state.lock())
     }
 
-    async fn wait_until(&self, holds: impl Fn(&mut CheckpointState, &Waker) -> bool) {
+    async fn wait_until(&self, condition: impl Fn(&mut CheckpointState, &Waker) -> bool) {
         poll_fn(|context| {
             let mut state = self.state.lock();
             state.waker = Some(context.waker().clone());
-            if holds(&mut state, context.waker()) { Poll::Ready(()) } else { Poll::Pending }
+            if condition(&mut state, context.waker()) { Poll::Ready(()) } else { Poll::Pending }
         })
         .await;
     }

@@ -15,7 +15,8 @@ use crate::metrics::spawn_blocking;
 
 const READ_SIZE: usize = 256 << 10;
 
-/// As in Fluentd: the time of creation in microseconds, then random bits. It stays the same through retries and restarts.
+/// As in Fluentd: the time of creation in microseconds, then random bits. It stays the same through retries and
+/// restarts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ChunkId(pub(crate) [u8; 16]);
 
@@ -58,7 +59,8 @@ impl ChunkKey {
     }
 }
 
-/// A failure of [`Chunk::read_with`]. The `?` operator turns it into a [`WriteError::Failed`](super::WriteError::Failed).
+/// A failure of [`Chunk::read_with`]. The `?` operator turns it into a
+/// [`WriteError::Failed`](super::WriteError::Failed).
 #[derive(Debug, thiserror::Error)]
 #[error("cannot read the chunk: {0}")]
 pub struct ChunkReadError(pub io::Error);
@@ -77,7 +79,7 @@ pub struct Chunk {
     pub(crate) progress: Arc<ChunkProgress>,
     /// Notified by `mark_sent`.
     pub(crate) sent: Arc<Notify>,
-    /// The stored bytes are this many bytes from the start of the file, followed by `unsaved`.
+    /// The chunk's file, and the length of the chunk's part in it. `unsaved` follows that part.
     pub(crate) saved: Option<(Arc<dyn File>, u64)>,
     pub(crate) unsaved: Vec<Arc<Block>>,
 }
@@ -97,7 +99,7 @@ impl Chunk {
         }
     }
 
-    /// The results for its single events, which carry over from one attempt to the next.
+    /// The results for individual events, which carry over from one attempt to the next.
     pub fn progress(&self) -> &ChunkProgress {
         self.progress.track(self.count)
     }

@@ -20,7 +20,7 @@ pub struct Slicing {
 }
 
 impl Slicing {
-    /// The start of the slice that holds a moment.
+    /// The start of the slice that contains `moment`, in seconds since 1970.
     pub fn start(&self, moment: i64) -> i64 {
         let offset = self.offset(moment);
         let by_present_offset = moment.saturating_sub(moment.saturating_add(offset).rem_euclid(self.seconds));
@@ -36,7 +36,7 @@ impl Slicing {
         if change.abs() < self.seconds { plain.saturating_add(change) } else { plain }
     }
 
-    /// The shortest strftime format that gives each slice a different text.
+    /// The shortest strftime format that gives each slice a different name.
     pub fn usual_format(&self) -> &'static str {
         match self.seconds {
             ..60 => "%Y%m%d%H%M%S",

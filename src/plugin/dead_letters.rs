@@ -17,7 +17,7 @@ pub enum BadInputKind {
 impl BadInputKind {
     /// In the order of the variants.
     const REASONS: [&str; 4] =
-        ["it did not parse", "it is too long", "it is no valid event", "its sender did not finish it"];
+        ["it did not parse", "it is too long", "it is not a valid event", "its sender did not finish it"];
 }
 
 pub const HELD_TAG: &str = "tailfwd.held";
@@ -46,7 +46,7 @@ impl BadInput {
         }
     }
 
-    /// For bytes that are meant to be one msgpack value. If they are, it is kept as that value.
+    /// Adds bytes that should be one msgpack value. They are stored as that value if valid, and otherwise as text.
     #[cold]
     pub fn add_value(&mut self, now: EventTime, bytes: &[u8], error: impl Display) {
         if !bytes.is_empty() {
@@ -90,7 +90,7 @@ impl BadInput {
         self.0.is_empty()
     }
 
-    /// Takes the records out as batches, each with a part of `receipt`. `origin` is a field for them, such as `path`.
+    /// Takes the records out as batches, each with a part of `receipt`. `origin` is an added field, such as `path`.
     fn drain(
         &mut self,
         tag: &Tag,
@@ -126,7 +126,7 @@ impl DeadLetters {
         unparsed.for_each(|(_, entries)| self.counters.add(Count::Unparsed, entries.count()));
     }
 
-    /// Empties `bad_input`. `receipt` is not settled before all of it is safe. `origin` is a field for the records.
+    /// Empties `bad_input`. `receipt` is not settled before all of it is safe. `origin` is added to each record.
     pub fn keep(
         &self,
         bad_input: &mut BadInput,

@@ -2,16 +2,18 @@
 
 use crate::config;
 
-/// Facts about a plugin that the agent cannot see from outside. Set them with [`Setup::describe`](super::Setup::describe).
+/// Facts about a plugin that the agent cannot see from outside. Set them with
+/// [`Setup::describe`](super::Setup::describe).
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Description {
-    /// For an input: its events cannot be read again after a crash. `tailfwd check` warns if they go to a memory buffer.
+    /// For an input: its events cannot be read again after a crash. `tailfwd check` warns if they go to a memory
+    /// buffer.
     pub cannot_replay: bool,
     /// It writes events to standard output, which a daemon does not have.
     pub writes_to_stdout: bool,
-    /// The tags of the events that it emits, for the routes that `tailfwd check` draws. `None` means the `tag` parameter for
-    /// an input, and that an output emits no events.
+    /// The tags of the events that it emits, for the routes that `tailfwd check` draws. With `None`, an input uses its
+    /// `tag` parameter, and an output emits no events.
     pub tags: Option<Tags>,
     /// Settings that work as written but can lose events. Only `tailfwd check` prints these.
     pub risks: Vec<config::Error>,

@@ -41,7 +41,7 @@ impl dyn Sink {
 
 /// A cause of backpressure: a buffer that was full, or a filter that can take no more.
 pub trait Gate: Send + Sync {
-    /// Ready once it has room again. Until then `waker` is woken when that may have changed.
+    /// Returns `Ready` once there is room again. Otherwise `waker` is woken when there may be room.
     fn poll_open(&self, waker: &Waker) -> Poll<()>;
 
     /// True if it has reached a limit. False if it only keeps its sources from reading far ahead.
@@ -82,7 +82,7 @@ impl Pressure {
     }
 
     /// Passes a batch on along the same route, and returns its backpressure instead of adding that to `self`.
-    pub(crate) fn take_apart(&mut self, sink: &dyn Sink, batch: Batch) -> Self {
+    pub(crate) fn send_isolated(&mut self, sink: &dyn Sink, batch: Batch) -> Self {
         let earlier = std::mem::take(&mut self.gates);
         sink.take(batch, self);
         Self { gates: std::mem::replace(&mut self.gates, earlier), route: Route::default() }
@@ -111,7 +111,7 @@ impl Pressure {
         !self.gates.is_empty()
     }
 
-    /// Waits until they have room. May be cancelled and called again.
+    /// Waits until all the buffers have room. May be cancelled and called again.
     pub async fn wait(&mut self) {
         std::future::poll_fn(|context| self.poll(context.waker())).await;
     }

@@ -10,7 +10,7 @@ use crate::disk::{self, Disk, Modes};
 pub struct Environment {
     pub disk: Arc<dyn Disk>,
     pub modes: Modes,
-    /// For the state folder, and for other copies of events.
+    /// The permissions of the state folder and of other copies of events.
     pub private_modes: Modes,
     /// Created on first use.
     pub state_folder: PathBuf,

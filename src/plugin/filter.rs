@@ -20,8 +20,8 @@ pub trait Filter: Send {
     /// Called once in each period.
     fn tick(&mut self, _out: &mut Filtered) {}
 
-    /// Releases the events that the filter holds, at a shutdown or a reload. It may be called several times, with more batches in
-    /// between.
+    /// Releases the events that the filter holds, at a shutdown or a reload. It may be called several times, with more
+    /// batches in between.
     fn finish(&mut self, _out: &mut Filtered) {}
 }
 
@@ -55,7 +55,8 @@ impl Filtered {
         self.answered.append(&mut held);
     }
 
-    /// Call it after the filter's last call for a batch. A receipt that `hold` gives afterwards would delay the joined ones.
+    /// Call it after the filter's last call for a batch. A receipt that `hold` gives afterwards would delay the joined
+    /// ones.
     pub(crate) fn join_receipts(&mut self) {
         if !self.answered.is_empty() {
             self.answered.push(self.hold());
@@ -86,8 +87,8 @@ impl Filtered {
     }
 }
 
-/// A field's text as Ruby's `to_s` gives it: empty if it is missing, and written to `printed` if it is no string.
+/// A field's text as Ruby's `to_s` gives it. A missing field is empty, and a non-string is written to `scratch`.
 #[inline]
-pub fn text_of<'a>(field: Option<Raw<'a>>, printed: &'a mut Vec<u8>) -> &'a [u8] {
-    ruby::to_s(field.map_or(Value::Nil, Raw::value), printed)
+pub fn text_of<'a>(field: Option<Raw<'a>>, scratch: &'a mut Vec<u8>) -> &'a [u8] {
+    ruby::to_s(field.map_or(Value::Nil, Raw::value), scratch)
 }

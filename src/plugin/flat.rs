@@ -5,26 +5,26 @@
 
 use crate::config::{self, Error, Param, Section, SectionReader};
 
-/// A group of flat parameters that a plugin takes. Its own parameters are never among them, but for those of the buffer.
+/// A group of flat parameters that a plugin takes. The plugin's own parameters are excluded, except in `Buffer`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Flat {
-    /// `format`, `time_format` and so on stand for `<parse>`.
+    /// `format`, `time_format` and so on become `<parse>`.
     Parse,
-    /// `tag_key`, `time_key` and so on stand for `<extract>`.
+    /// `tag_key`, `time_key` and so on become `<extract>`.
     Extract,
-    /// `include_time_key`, `time_key`, `tag_key` and so on stand for `<inject>`.
+    /// `include_time_key`, `time_key`, `tag_key` and so on become `<inject>`.
     Inject,
-    /// `format`, `delimiter` and so on stand for `<format>`.
+    /// `format`, `delimiter` and so on become `<format>`.
     Format,
-    /// `buffer_type`, `flush_interval` and so on stand for `<buffer>`, with this chunk key or none.
+    /// `buffer_type`, `flush_interval` and so on become `<buffer>`, with this chunk key or none.
     Buffer(&'static str),
-    /// These of the plugin's own parameters are flat ones too.
+    /// The listed parameters of the plugin also count as flat parameters.
     Shared(&'static [&'static str]),
     /// `format1` to `format20` go to the parser, even if the user wrote a `<parse>`.
     #[doc(hidden)]
     NumberedFormats,
-    /// `in_format`, `out_time_key` and so on are for what goes to a program and what comes back.
+    /// `in_format`, `out_time_key` and so on configure a program's input and output.
     #[doc(hidden)]
     BothDirections,
     /// The plugin is a placeholder, so its `<buffer>` and `<secondary>` are removed.
@@ -54,7 +54,7 @@ const BUFFER: &Renames = &[
     ("timezone", "timekey_zone"),
 ];
 
-/// Any of these on a source asks for a parser.
+/// Any of these parameters on a source implies a `<parse>` section.
 const PARSE: &[&str] = &[
     "types",
     "keys",
@@ -73,7 +73,7 @@ const PARSE: &[&str] = &[
     "rfc5424_time_format",
 ];
 
-/// Any of these on an output asks for a formatter.
+/// Any of these parameters on an output implies a `<format>` section.
 const FORMAT: &[&str] = &[
     "delimiter",
     "label_delimiter",
@@ -94,7 +94,7 @@ const FORMAT: &[&str] = &[
 /// What `<inject>` and `<extract>` take.
 const TIME_AND_TAG: &[&str] = &["time_key", "time_format", "timezone", "tag_key"];
 
-/// Returns `section` with the sections that its flat parameters stand for.
+/// Returns `section` with the sections that its flat parameters imply.
 ///
 /// `own_keys` are the plugin's own parameters. Others go to its parser or formatter.
 pub fn rewrite(section: SectionReader<'_>, groups: &[Flat], own_keys: &[String]) -> Result<Section, Error> {
@@ -176,7 +176,7 @@ impl Rewrite<'_> {
         if self.reserved.contains(&key) { Ok(None) } else { self.old.value(key) }
     }
 
-    /// What `utc` and `localtime` say between them.
+    /// Combines `utc` and `localtime`. `None` if neither is set.
     fn uses_utc(&self) -> Result<Option<bool>, Error> {
         match (self.switch("utc")?, self.switch("localtime")?) {
             (Some(utc), Some(local)) if utc == local => Err(self
@@ -215,7 +215,7 @@ impl Rewrite<'_> {
     }
 
     fn types_as_json(&self, types: &str) -> String {
-        // A name that `Names` refuses must stay in the form in which it is refused.
+        // A value that `Names` would refuse is left unchanged, so that it is still refused.
         if types.starts_with(['{', '=']) || config::lookalike(types).is_some() {
             return types.into();
         }
@@ -255,7 +255,7 @@ impl Rewrite<'_> {
         if !inject.params.is_empty() || self.old.has("include_time_key") || self.old.has("include_tag_key") {
             self.set_time_key(inject, include_time)?;
         }
-        // A format shapes only a time that is injected as text. Otherwise it stays unread, and draws a warning.
+        // `time_format` applies only to a time injected as text. Otherwise it stays unread, which causes a warning.
         if inject.param("time_type").is_none_or(|time_type| time_type.value != "string") {
             inject.params.retain(|param| param.key != "time_format");
         }

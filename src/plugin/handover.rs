@@ -1,7 +1,7 @@
 //! The state that is kept across a reload: counters, metrics, positions, sockets and the sources that keep running.
 //!
-//! Each pipeline has a `Handover`, and is built with what its predecessor's holds. A plugin that asks for a value under
-//! the key that it had before gets the same value. What nobody has asked for is dropped once the start has succeeded.
+//! Each pipeline has a `Handover`, which inherits the values of the previous pipeline. A plugin that asks for a value
+//! under the key that it had before gets the same value. Unclaimed values are dropped once the start has succeeded.
 
 use std::any::{Any, TypeId};
 use std::collections::HashMap;
@@ -21,7 +21,7 @@ pub struct Handover {
 }
 
 impl Handover {
-    /// For the pipeline that is to follow.
+    /// Creates the handover for the next pipeline.
     pub fn successor(&self) -> Self {
         let mut inherited = self.inherited.lock().clone();
         inherited.extend(self.own.lock().clone());
@@ -41,7 +41,7 @@ impl Handover {
         [&self.own, &self.inherited].into_iter().find_map(|values| values.lock().get(&key).cloned()?.downcast().ok())
     }
 
-    /// Drops what this pipeline has no use for.
+    /// Drops the inherited values that this pipeline has not asked for.
     pub fn finish(&self) {
         self.inherited.lock().clear();
     }

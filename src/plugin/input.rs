@@ -28,11 +28,12 @@ pub trait Input: Send {
     /// a `Durable` receipt.
     async fn stop(&mut self);
 
-    /// Follows `stop` when the buffers are closed, so that every receipt has its outcome and positions can be saved.
+    /// Called after `stop`, once the buffers are closed, so that every receipt has its outcome and positions can be
+    /// saved.
     async fn close(&mut self) {}
 
-    /// `tailfwd try` calls this instead of `start`. It is for an input that does more to a line than parse it. `sample` is the
-    /// file that the lines come from.
+    /// `tailfwd try` calls this instead of `start`. It is for an input that does more to a line than parse it. `sample`
+    /// is the file that the lines come from.
     #[doc(hidden)]
     fn sample_reader(&mut self, _sample: Option<&Path>) -> Option<Box<dyn SampleReader>> {
         None

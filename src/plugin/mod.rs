@@ -3,9 +3,9 @@
 //! | trait | its job |
 //! | --- | --- |
 //! | [`Input`] | emits batches of events |
-//! | [`Parser`] | makes events of text |
+//! | [`Parser`] | parses text into events |
 //! | [`Filter`] | passes on, changes or drops the events of a batch |
-//! | [`Formatter`] | makes bytes of an event |
+//! | [`Formatter`] | formats an event as bytes |
 //! | [`Output`] | writes a chunk. The host buffers, formats and retries for it |
 
 mod checkpoint;
@@ -33,7 +33,7 @@ mod start_error;
 mod store;
 mod stored_state;
 
-/// Goes on each `impl` of [`Input`] and [`Output`].
+/// Put this attribute on each `impl` of [`Input`] and [`Output`].
 pub use async_trait::async_trait;
 
 pub use crate::metrics::{Count, Counters};

@@ -26,9 +26,9 @@ pub trait Output: Send + Sync {
         Ok(())
     }
 
-    /// `Ok` means delivered: the chunk is deleted and positions move past it. To report results for single events, use
-    /// [`Chunk::progress`]. Several calls may run at once, as [`Self::send_order`] allows. A shutdown may cancel a call
-    /// at any `await`.
+    /// `Ok` means delivered: the chunk is deleted and positions move past it. To report results for individual events,
+    /// use [`Chunk::progress`]. Several calls may run at once, as [`Self::send_order`] allows. A shutdown may cancel a
+    /// call at any `await`.
     async fn write(&self, chunk: &Chunk) -> Result<(), WriteError>;
 
     /// How far the calls of `write` may overlap. A `<secondary>` output is always [`SendOrder::Sequential`].
@@ -40,7 +40,7 @@ pub trait Output: Send + Sync {
     #[doc(hidden)]
     fn chunk_file_created(&self, _key: &ChunkKey, _id: ChunkId, _path: &Path) {}
 
-    /// Follows the last `write`.
+    /// Called after the last `write`.
     async fn stop(&self) {}
 }
 
@@ -65,11 +65,11 @@ pub enum WriteError {
     /// The destination takes no chunk at present. All of them wait for the retry.
     #[error("{0}")]
     Unreachable(String),
-    /// The chunk itself may be the cause. It is retried, but does not hold up the others for ever.
+    /// The chunk itself may be the cause. It is retried, but does not block the other chunks forever.
     #[error("{0}")]
     Failed(String),
     /// The destination for the chunk's key, such as a folder, cannot be written at present. The chunks of that key wait
-    /// for the retry, and others go on.
+    /// for the retry, and other chunks are still written.
     #[error("{0}")]
     Blocked(String),
     /// No retry can help. The chunk goes to the secondary output, or becomes a dead letter.
@@ -115,7 +115,7 @@ pub struct Profile {
     pub(crate) compression: Compression,
     /// How many chunks may be in flight for each flush thread. Zero means one.
     pub pipeline_depth: usize,
-    /// Once every flush thread has a chunk in flight, the least time between the beginnings of two writes.
+    /// Once every flush thread has a chunk in flight, the minimum time between the starts of two writes.
     pub pipeline_delay: Duration,
     /// For an output whose `<inject>` has defaults of its own.
     pub(crate) inject: Option<Box<Inject>>,

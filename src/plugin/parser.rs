@@ -14,8 +14,9 @@ pub const READY_POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 /// Parses a line, a message or a field into events.
 pub trait Parser: Send {
-    /// Parses one line or message, without its last line end, and adds its events to `out`. After an error nothing is added,
-    /// unless the text has several events, as a JSON array does: then the valid ones stay. The same input may be parsed again, after a failed batch or under [`Framing::UntilParsed`].
+    /// Parses one line or message, without its last line end, and adds its events to `out`. After an error nothing is
+    /// added, unless the text has several events, as a JSON array does: then the valid ones stay. The same input may be
+    /// parsed again, after a failed batch or under [`Framing::UntilParsed`].
     fn parse(&mut self, text: Text<'_>, out: &mut Parsed) -> Result<(), ParseError>;
 
     /// Called before the first text, by a source whose behaviour differs from `Reading::default()`.
@@ -38,7 +39,8 @@ pub trait Parser: Send {
 }
 
 impl dyn Parser {
-    /// Calls `is_ready`. A panic counts as ready, so that it does not end the source, and the failure shows in the next `parse`.
+    /// Calls `is_ready`. A panic counts as ready, so that it does not end the source, and the failure shows in the next
+    /// `parse`.
     pub(crate) fn is_ready_or_panics(&mut self) -> bool {
         catch_unwind(AssertUnwindSafe(|| self.is_ready())).unwrap_or(true)
     }
@@ -130,8 +132,8 @@ impl Parsed {
         self.retagged.group(0, tag)
     }
 
-    /// As `entries_under`, but caches the lookup in `tag_cache`. `make` derives the tag from the source's tag, and must always
-    /// return the same tag for one bookmark.
+    /// As `entries_under`, but caches the lookup in `tag_cache`. `make` derives the tag from the source's tag, and must
+    /// always return the same tag for one `tag_cache`.
     #[inline]
     pub(crate) fn entries_under_cached<'a>(
         &mut self,
@@ -156,8 +158,8 @@ impl Parsed {
         self.retagged.clear();
     }
 
-    /// Handles text that did not parse. With `keep` it becomes an event with the field `unmatched_line`, and otherwise a dead
-    /// letter. A blank line is not an error.
+    /// Handles text that did not parse. With `keep` it becomes an event with the field `unmatched_line`, and otherwise
+    /// a dead letter. A blank line is not an error.
     #[cold]
     pub(crate) fn unmatched(&mut self, text: Text<'_>, error: &ParseError, keep: bool) {
         let is_blank = text.is_blank();

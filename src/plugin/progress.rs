@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 /// Saves a resume point with its chunk, and returns whether both would now survive a crash. Blocks.
 pub(crate) type SaveResumePoint = Box<dyn Fn(Vec<u8>) -> io::Result<bool> + Send + Sync>;
 
-/// The results for the single events of a chunk, for a destination that accepts or rejects each event separately.
+/// The results for the individual events of a chunk, for a destination that accepts or rejects each event separately.
 ///
 /// An event is identified by its index in the chunk, as [`Chunk::each_event`](super::Chunk::each_event) gives it. An
 /// output sends the events that are [pending](Self::is_pending), and records their results before its `write` returns:
@@ -20,7 +20,7 @@ pub(crate) type SaveResumePoint = Box<dyn Fn(Vec<u8>) -> io::Result<bool> + Send
 /// - In both cases the rejected events go to `@ERROR`. If they cannot be stored there, the write fails and they are
 ///   pending again.
 ///
-/// This works only for an output without a formatter, since a formatted chunk has no single events.
+/// This works only for an output without a formatter, since a formatted chunk has no separate events.
 ///
 /// The results are kept in memory, separately for an output and its `<secondary>`. After a restart or a reload every
 /// event is pending again. A chunk that becomes a dead letter is stored whole.
@@ -102,7 +102,7 @@ impl ChunkProgress {
         self.rejections.lock().clone()
     }
 
-    /// Ends the rejection of these events. Unless they are stored, they are pending again.
+    /// Removes these events from the rejections. They become pending again unless `are_stored`.
     pub(super) fn resolve_rejections(&self, indexes: impl Iterator<Item = usize>, are_stored: bool) {
         for index in indexes {
             self.set_finished(index, are_stored);
@@ -120,7 +120,7 @@ impl ChunkProgress {
         self.is_dropped.swap(false, Relaxed)
     }
 
-    /// The bytes in which an earlier attempt, even one before a restart, described where it began to write.
+    /// Where an earlier attempt began to write, in the output's own encoding. It survives a restart.
     pub(crate) fn resume_point(&self) -> Option<Vec<u8>> {
         self.resume_point.lock().clone()
     }

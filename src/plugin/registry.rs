@@ -13,8 +13,8 @@ use crate::config::{self, SectionReader};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
-/// The parameters of a plugin. The struct's doc comments are the plugin's reference page. Text is coerced to the types of
-/// its fields, and a field that is a struct reads a section. Neither works under serde's `flatten`.
+/// The parameters of a plugin. The struct's doc comments are the plugin's reference page. Text is coerced to the types
+/// of its fields, and a field that is a struct reads a section. Neither works under serde's `flatten`.
 pub trait Plugin: DeserializeOwned + JsonSchema + 'static {
     /// A `Box` of `dyn Input`, `dyn Parser`, `dyn Filter` or `dyn Formatter`, or for an output a `Destination`.
     type Kind: Kind;
@@ -22,11 +22,11 @@ pub trait Plugin: DeserializeOwned + JsonSchema + 'static {
     const NAME: &'static str;
     /// Its other names.
     const ALIASES: &'static [&'static str] = &[];
-    /// The flat parameters of Fluentd v0.12 that it takes. By default those are `<parse>`'s for an input, and `<inject>`'s,
-    /// `<format>`'s and `<buffer>`'s for an output.
+    /// The flat parameters of Fluentd v0.12 that it takes. By default an input takes the `<parse>` group, and an output
+    /// the `<inject>`, `<format>` and `<buffer>` groups.
     const FLAT: &'static [Flat] = <Self::Kind as Named>::FLAT;
 
-    /// Must open no socket and write no file, so that checking a configuration is harmless. What it returns may
+    /// Builds the plugin. It must open no socket and write no file, so that a check is harmless. The result may
     /// never be started: at a reload, a source whose section is unchanged keeps running instead.
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error>;
 }
@@ -34,7 +34,7 @@ pub trait Plugin: DeserializeOwned + JsonSchema + 'static {
 /// The parameter that gives a `lua` plugin its script, if the section's `@type` names a script in a plugin folder.
 pub const SCRIPT_KEY: &str = "@script";
 
-/// What one of the five kinds of plugin builds. Nothing else can implement it.
+/// The type that one of the five kinds of plugin builds. This trait is sealed.
 pub trait Kind: Named {}
 
 impl<K: Named> Kind for K {}
@@ -177,7 +177,7 @@ impl Registry {
         });
     }
 
-    /// Notes that the plugins so far are tailfwd's, and not the user's.
+    /// Marks the plugins added so far as built in.
     pub(crate) fn into_built_in(mut self) -> Self {
         self.entries.iter_mut().for_each(|entry| entry.is_built_in = true);
         self
@@ -194,8 +194,8 @@ impl Registry {
         self.entries.insert(0, entry);
     }
 
-    /// Makes `name` the `lua` plugin of that kind with this script, in place of any plugin of that name. `describe`
-    /// turns that plugin's schema into the script's.
+    /// Registers the script at `path` as the plugin `name`, replacing any plugin of that kind and name. `describe`
+    /// turns the schema of the `lua` plugin into the script's schema.
     pub(crate) fn add_script(
         &mut self,
         kind: &str,

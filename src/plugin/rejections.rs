@@ -9,7 +9,7 @@ use crate::event::{Batch, Entries, Guarantee, Outcome, Receipt};
 
 /// How long `@ERROR` may take to store the events.
 const TIMEOUT: Duration = Duration::from_secs(10);
-/// For the events of a chunk whose keys do not include the tag.
+/// The tag for the events of a chunk whose keys do not include the tag.
 const UNKNOWN_TAG: &str = "tailfwd.rejected";
 
 impl Chunk {

@@ -10,7 +10,7 @@ use super::output::{Output, SendOrder, WriteError};
 #[derive(Clone)]
 pub struct SendQueue {
     order: SendOrder,
-    /// How many writes may have their turn at once.
+    /// How many writes may be sending at once.
     width: usize,
     state: watch::Sender<State>,
 }

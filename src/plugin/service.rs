@@ -12,15 +12,15 @@ pub trait Service: Send + Sync {
     /// Runs while the sources run. A shutdown or a reload cancels it.
     async fn run(&self) {}
 
-    /// Emits the events that the plugin holds, and returns whether there were any. Called at a shutdown or a reload, and
-    /// possibly several times, since more batches may arrive in between. It must return within a few seconds. For an input,
-    /// it is called once, after [`Input::stop`](super::Input::stop).
+    /// Emits the events that the plugin holds, and returns whether there were any. Called at a shutdown or a reload,
+    /// and possibly several times, since more batches may arrive in between. It must return within a few seconds. For
+    /// an input, it is called once, after [`Input::stop`](super::Input::stop).
     async fn emit_held(&self) -> bool {
         false
     }
 
-    /// Whether `emit_held` is called after the buffers are flushed, instead of before. That suits an output which makes new
-    /// events of its chunks.
+    /// Whether `emit_held` is called after the buffers are flushed, instead of before. That suits an output which turns
+    /// its chunks into new events.
     fn emits_after_flush(&self) -> bool {
         false
     }

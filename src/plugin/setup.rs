@@ -15,14 +15,14 @@ use crate::config::{self, Section, SectionReader, matcher::MessageMatcher};
 use crate::metrics::{Counters, Meter};
 use crate::net::Sockets;
 
-/// The pipeline, as one plugin sees it. `Setup` is the interface to it, and describes the methods that it shares.
+/// The pipeline, as one plugin sees it. Plugins use it through `Setup`, which documents the methods.
 pub trait Host {
     fn registry(&self) -> &Registry;
     fn environment(&self) -> &Environment;
     fn identity(&self) -> &str;
     fn meter(&self) -> Arc<Meter>;
     fn description(&self) -> &Mutex<Description>;
-    /// The router of a label, or with `None` that of the plugin's own label. Returns `None` if there is no such label.
+    /// The router of a label, by default the plugin's own label. Returns `None` if there is no such label.
     fn router(&self, label: Option<&str>) -> Option<Emitter>;
     fn rejects(&self) -> Emitter;
     fn has_error_label(&self) -> bool;
@@ -54,7 +54,7 @@ impl<'a> Setup<'a> {
         Self { section, host }
     }
 
-    /// The same plugin, reading another section.
+    /// Returns a `Setup` for the same plugin that reads another section.
     pub(crate) fn with_section<'b>(&'b self, section: &'b Section) -> Setup<'b> {
         Setup { section: self.section.reading(section), host: self.host }
     }
@@ -69,7 +69,7 @@ impl<'a> Setup<'a> {
         self.section.error_at(key, message)
     }
 
-    /// Tells the operator of a problem that does not prevent the configuration from running.
+    /// Warns the operator about a problem that does not prevent the configuration from running.
     pub fn warn(&self, warning: config::Error) {
         self.section.warn(warning);
     }
@@ -79,19 +79,19 @@ impl<'a> Setup<'a> {
         change(&mut self.host.description().lock());
     }
 
-    /// Gives a name a meaning for the whole configuration. If a plugin has given it another meaning, that is the error.
+    /// Reserves `name` for one `meaning` in the whole configuration. If it has another meaning, `Err` holds that one.
     pub fn claim(&self, name: &str, meaning: &str) -> Result<(), String> {
         self.host.claim(name, meaning)
     }
 
-    /// Whether this output is a `<secondary>`. Its [`Profile`] then has no effect, and it gets chunks in the form that its
-    /// primary asked for.
+    /// Whether this output is a `<secondary>`. Its [`Profile`] then has no effect, and it gets chunks in the form that
+    /// its primary asked for.
     pub fn is_secondary(&self) -> bool {
         self.section.name == "secondary"
     }
 
-    /// Reads `text`, the value of the parameter `key`, as a template. Fails if it has a placeholder that is not among the
-    /// chunk keys which an output with this profile has.
+    /// Reads `text`, the value of the parameter `key`, as a template. Fails if it has a placeholder that is not among
+    /// the chunk keys which an output with this profile has.
     pub fn template(&self, key: &str, text: &str, profile: &Profile) -> Result<Template, config::Error> {
         Template::new(text, &self.chunking(profile)?).map_err(|why| self.error_at(key, why))
     }
@@ -111,12 +111,12 @@ impl Setup<'_> {
         self.host.router(label).ok_or_else(unknown)
     }
 
-    /// Takes events to a label such as `@APP`. Returns `None` if the configuration has no such label.
+    /// Returns an emitter for a label such as `@APP`, or `None` if the configuration has no such label.
     pub fn label(&self, name: &str) -> Option<Emitter> {
         self.host.router(Some(name))
     }
 
-    /// Takes events to `@ERROR` or, without that label, keeps them as dead letters.
+    /// Returns an emitter that routes events to `@ERROR` or, without that label, keeps them as dead letters.
     pub fn rejects(&self) -> Emitter {
         self.host.rejects()
     }
@@ -126,12 +126,12 @@ impl Setup<'_> {
         self.host.has_error_label()
     }
 
-    /// Keeps events as dead letters with this reason, even if there is an `@ERROR` label. The plugin counts them itself.
+    /// Returns an emitter that keeps events as dead letters, even with an `@ERROR` label. The plugin must count them.
     pub fn dead_letters_for(&self, reason: &'static str) -> Emitter {
         self.host.dead_letters(reason)
     }
 
-    /// Keeps input that gives no event as dead letters.
+    /// Returns the dead-letter store for input that gives no event.
     pub(crate) fn dead_letters(&self) -> DeadLetters {
         DeadLetters::new(self.counters(), |reason| self.dead_letters_for(reason))
     }
@@ -211,18 +211,19 @@ impl Setup<'_> {
         self.host.add_service(service);
     }
 
-    /// The plugin's event counters. A parser or formatter gets those of the plugin that it is in.
+    /// The plugin's event counters. A parser or formatter shares the counters of its enclosing plugin.
     pub fn counters(&self) -> Counters {
         self.meter().counters.clone()
     }
 
-    /// Names the plugin's place in the configuration. It is the same after a reload or a restart, and is a valid file name.
+    /// Names the plugin's place in the configuration. It is the same after a reload or a restart, and is a valid file
+    /// name.
     pub fn identity(&self) -> &str {
         self.host.identity()
     }
 
-    /// A value in memory that is kept across reloads for as long as some plugin asks for it. Plugins that ask for the same
-    /// type and key get the same value, so pass [`Self::identity`] as the key to share it with no other.
+    /// A value in memory that is kept across reloads for as long as some plugin asks for it. Plugins that ask for the
+    /// same type and key get the same value, so pass [`Self::identity`] as the key to keep the value private.
     pub fn shared<T: Any + Send + Sync>(&self, key: &str, make: impl FnOnce() -> Arc<T>) -> Arc<T> {
         self.handover().share(key, make)
     }

@@ -19,13 +19,13 @@ pub struct Store {
 /// An output's `message_matcher`.
 pub struct Selector {
     pub matcher: Mutex<MessageMatcher>,
-    /// Takes the events on which a regex gives up, with a warning in the log of `meter`.
+    /// Takes the events on which a regex exceeds its backtracking limit. The warning is attributed to `meter`.
     pub rejects: Emitter,
     pub meter: Arc<Meter>,
 }
 
 impl Store {
-    /// Takes out the events that are for this output.
+    /// Removes the events that this output selects from `entries`, and returns them.
     pub fn select(&self, tag: &Tag, entries: &mut Entries, receipt: &Receipt, pressure: &mut Pressure) -> Entries {
         let Some(Selector { matcher, rejects, meter }) = &self.selector else { return std::mem::take(entries) };
         let mut undecided = Entries::default();

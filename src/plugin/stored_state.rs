@@ -22,12 +22,12 @@ impl StoredState {
         &self.path
     }
 
-    /// Another file, whose name is that of this one with the extension `name` added.
+    /// Returns the file that has this file's path plus the extension `name`.
     pub(crate) fn beside(&self, name: &str) -> Self {
         Self::new(&self.environment, self.path.with_added_extension(name))
     }
 
-    /// This file, and those of other plugins that have the same extension.
+    /// This file, and the other plugins' files that have the same extension.
     pub(crate) fn of_all_plugins(&self) -> Vec<Self> {
         let folder = disk::folder_of(&self.path);
         let paths = self.environment.disk.list(folder).unwrap_or_default().into_iter().map(|name| folder.join(name));

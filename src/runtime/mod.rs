@@ -1,4 +1,4 @@
-//! Where other people's code runs: Lua scripts and programs.
+//! Runs user code: Lua scripts and external programs.
 
 #[cfg(feature = "lua")]
 pub mod lua;

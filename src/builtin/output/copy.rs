@@ -11,8 +11,8 @@ use crate::event::{Batch, Entries, Outcome};
 use crate::metrics::{Count, Counters, warn_throttled};
 use crate::plugin::{self, Destination, Flat, Plugin, Pressure, Setup, Sink};
 
-/// Sends each event to every `<store>`. An event is safe once it is safe in all of them, and a store whose buffer is full
-/// applies backpressure to the source.
+/// Sends each event to every `<store>`. An event is safe once it is safe in all of them, and a store whose buffer is
+/// full applies backpressure to the source.
 ///
 /// `<store ignore_error>` applies no backpressure: while its buffer is full, its events are dropped and counted.
 /// `<store ignore_if_prev_success>` gets only the events that the previous store did not accept, including those that
@@ -79,7 +79,7 @@ impl Branch {
         if full.lock().keep_only_full() {
             drop(receipt);
         } else {
-            let behind = pressure.take_apart(&*self.target.output, Batch { tag, entries, receipt });
+            let behind = pressure.send_isolated(&*self.target.output, Batch { tag, entries, receipt });
             *full.lock() = behind;
         }
         let has_failed = claim.outcome() == Some(Outcome::Failed);
@@ -97,7 +97,7 @@ impl Sink for Copy {
         let mut left: Option<Entries> = None;
         for (index, store) in self.0.iter().enumerate() {
             let mut offered = match left.take().filter(|_| store.is_fallback) {
-                // As in Fluentd, a skipped store counts as one that did not accept the batch. With matchers, that would
+                // As in Fluentd, a skipped store counts as having refused the batch. With matchers, that would
                 // make an event's route depend on the other events in its batch.
                 Some(left) if left.is_empty() && self.0.iter().all(|store| store.target.selector.is_none()) => continue,
                 Some(left) => left,

@@ -17,7 +17,7 @@ impl Plugin for Params {
 
     fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
         if !setup.section().has("@label") {
-            setup.warn(setup.section().error("`relabel` has no `@label`, so its events go round in a loop"));
+            setup.warn(setup.section().error("`relabel` has no `@label`, so its events are routed in a loop"));
         }
         setup.describe(|plugin| plugin.tags = Some(Tags::Unchanged));
         setup.emitter().map(Destination::Direct)

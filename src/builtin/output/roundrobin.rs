@@ -38,7 +38,7 @@ impl Plugin for Params {
     fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
         let outputs = setup.stores()?.into_iter().map(|(_, output)| output).collect();
         if self.store.iter().all(|store| store.weight == 0) {
-            return Err(setup.section().error("one <store> at least needs a `weight` above 0"));
+            return Err(setup.section().error("at least one <store> needs a `weight` above 0"));
         }
         let shares = self.store.iter().map(|store| Share { weight: store.weight.into(), credit: 0 });
         Ok(Destination::Direct(Arc::new(RoundRobin { outputs, shares: Mutex::new(shares.collect()) })))

@@ -12,7 +12,7 @@ pub struct Alarm {
 }
 
 impl Alarm {
-    /// Costs no wake-up if the alarm is already set for that time or an earlier one.
+    /// Does not wake the task if the alarm is already set for that time or an earlier one.
     pub fn ring_by(&self, time: Option<Instant>) {
         let mut at = self.at.lock();
         if time.is_some_and(|time| at.is_none_or(|at| time < at)) {
@@ -21,7 +21,7 @@ impl Alarm {
         }
     }
 
-    /// For one task only. May be cancelled.
+    /// Only one task may wait. The wait is safe to cancel.
     pub async fn wait(&self) {
         loop {
             let at = *self.at.lock();

@@ -23,7 +23,7 @@ use crate::metrics::report::Report;
 use crate::metrics::{Count, Counters, warn_throttled};
 use crate::plugin::{Chunk, ChunkProgress, WriteError};
 
-/// The chunks that are saved under one sync of the folder. A write that needs the disk waits for no more than these.
+/// How many chunks share one sync of the folder. A write that needs the disk waits for at most one such group.
 const SAVE_GROUP: usize = 32;
 
 /// Called for each new file of a chunk that still takes events.
@@ -80,7 +80,7 @@ impl Chunks {
         }
     }
 
-    /// Changes the ledger, then wakes the paused sources that can go on, and sets the alarms.
+    /// Changes the ledger, then wakes the paused sources that can continue, and sets the alarms.
     pub fn change<T>(&self, now: Instant, change: impl FnOnce(&mut Ledger) -> T) -> T {
         let State { ledger, paused, .. } = &mut *self.state.lock();
         let result = change(ledger);
@@ -115,7 +115,7 @@ impl Chunks {
             let folder = layout.folder.display();
             let chunks = match store.recover(&self.settings.chunking, self.settings.is_formatted) {
                 Ok(chunks) => chunks,
-                // Such as the home of root, for an agent that was started as root and has changed its user.
+                // This happens with root's home folder if the agent was started as root and has changed its user.
                 Err(error) if *layout != own.layout && error.kind() == io::ErrorKind::PermissionDenied => {
                     tracing::debug!(%folder, %error, "cannot look for chunks of an earlier configuration");
                     continue;
@@ -141,7 +141,7 @@ impl Chunks {
         Ok(())
     }
 
-    /// Returns whether the source should ask `poll_room` before it goes on.
+    /// Returns whether the source should call `poll_room` before it continues.
     pub fn append(&self, pieces: Vec<Piece>, receipt: Receipt, now: Now) -> bool {
         let source = receipt.guarantee();
         !self.state.lock().is_closed
@@ -210,7 +210,7 @@ impl Chunks {
                 Ok(saved) => done.push((snapshot, saved)),
                 Err(error) => {
                     if error.kind() == io::ErrorKind::NotFound {
-                        self.check_for_vanishing(&store, &snapshot, now);
+                        self.check_file_deleted(&store, &snapshot, now);
                     }
                     result = Err(error);
                 }
@@ -233,22 +233,22 @@ impl Chunks {
         })
     }
 
-    fn check_for_vanishing(&self, store: &ChunkStore, snapshot: &Snapshot, now: Instant) -> bool {
+    fn check_file_deleted(&self, store: &ChunkStore, snapshot: &Snapshot, now: Instant) -> bool {
         let is_missing =
             |path: &Path| store.disk.stat(path).is_err_and(|error| error.kind() == io::ErrorKind::NotFound);
         let Some(saved) = snapshot.saved.as_ref().filter(|saved| is_missing(&saved.path)) else { return false };
-        let events = self.change(now, |ledger| ledger.note_vanished(snapshot.serial));
+        let events = self.change(now, |ledger| ledger.note_file_deleted(snapshot.serial));
         tracing::warn!(output = &*self.name, chunk = %saved.path.display(), events, "another process has deleted a chunk's file");
         true
     }
 
-    /// The chunk of an attempt, if that needs no I/O.
+    /// Returns the chunk of an attempt if all of it is in memory.
     pub fn view_in_memory(self: &Arc<Self>, attempt: &Attempt) -> Option<Chunk> {
         let snapshot = self.state.lock().ledger.snapshot(attempt.serial)?;
         snapshot.saved.is_none().then(|| self.view(attempt, snapshot))
     }
 
-    /// The chunk of an attempt. Its length is zero if none of its bytes are valid. Blocks.
+    /// Opens the chunk of an attempt. Its length is zero if none of its bytes are valid. Blocks.
     pub fn open(self: &Arc<Self>, attempt: &Attempt, now: Instant) -> Result<Chunk, WriteError> {
         let store = self.store.lock();
         loop {
@@ -268,7 +268,7 @@ impl Chunks {
                 repaired.map(|()| self.change(now, |ledger| ledger.note_checked(attempt.serial, found)))
             };
             match step {
-                Err(error) if !self.check_for_vanishing(&store, &snapshot, now) => {
+                Err(error) if !self.check_file_deleted(&store, &snapshot, now) => {
                     return Err(WriteError::Failed(format!("cannot read {}: {error}", path.display())));
                 }
                 _ => {}

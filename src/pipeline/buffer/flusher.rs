@@ -29,7 +29,7 @@ pub async fn write_chunks(chunks: Arc<Chunks>, writers: Writers, rejects: Emitte
     let mut writes = JoinSet::new();
     let mut attempts = HashMap::new();
     let primary_queue = SendQueue::new(writers.primary.send_order(), chunks.settings.flush_threads);
-    // The number of chunks in flight suits the primary output. The secondary and the dead letters take one at a time.
+    // The in-flight limit is meant for the primary output. The secondary and the dead letters take one chunk at a time.
     let fallback_queue = SendQueue::new(SendOrder::Sequential, 1);
     loop {
         let now = Instant::now();
@@ -94,7 +94,7 @@ pub async fn save_chunks(chunks: Arc<Chunks>) {
     loop {
         chunks.disk_alarm.wait().await;
         let now = Instant::now();
-        // The alarm is never moved back, so the chunk that it was set for has usually been delivered by now.
+        // The alarm is never postponed, so the chunk that it was set for has usually been delivered by now.
         if chunks.change(now, |ledger| ledger.next_disk_work(now)).is_some_and(|due| due <= now) {
             let chunks = chunks.clone();
             let _ = spawn_blocking(move || chunks.sync_disk(now)).await;

@@ -8,8 +8,8 @@ use super::settings::Settings;
 use crate::event::{Block, Entries, Event, Raw, Tag, encode};
 use crate::plugin::{ChunkKey, Formatter, Inject};
 
-/// A batch enters a buffer whole, so it must not bring more chunks than a buffer may have.
-const MOST_KEYS: usize = 250_000;
+/// A batch enters a buffer whole, so it must not create more chunks than a buffer may have.
+const MAX_KEYS: usize = 250_000;
 
 /// Whole events with the same chunk key. They fit into an empty chunk, unless the piece is one oversized event.
 pub struct Piece {
@@ -68,7 +68,7 @@ impl Intake {
         for event in entries.iter() {
             if keys.advance(event) {
                 newest = open.get(&keys.current).copied();
-                if newest.is_none() && open.len() < MOST_KEYS {
+                if newest.is_none() && open.len() < MAX_KEYS {
                     let guess = if pieces.is_empty() { entries.bytes().len() * 5 / 4 } else { 0 };
                     let bytes = Block::with_capacity(guess.min(settings.chunk_bytes as usize));
                     newest = Some(*open.entry(keys.current.clone()).or_insert(pieces.len()));
@@ -76,7 +76,7 @@ impl Intake {
                 }
             }
             let Some(at) = &mut newest else {
-                let reason = || format!("one batch has more than {MOST_KEYS} different chunk keys");
+                let reason = || format!("one batch has more than {MAX_KEYS} different chunk keys");
                 refused.get_or_insert_with(|| (Entries::default(), reason())).0.push_event(event);
                 continue;
             };
@@ -114,7 +114,7 @@ impl Intake {
 struct Keys<'a> {
     settings: &'a Settings,
     current: ChunkKey,
-    /// The time of the last event. `None` before the first.
+    /// The time of the previous event, in seconds.
     second: Option<i64>,
 }
 
@@ -124,7 +124,7 @@ impl<'a> Keys<'a> {
         Self { settings, current, second: None }
     }
 
-    /// Whether the key has changed.
+    /// Updates the key for `event`, and returns whether it has changed.
     fn advance(&mut self, event: Event<'_>) -> bool {
         const NIL: &[u8] = &[0xc0];
         let chunking = &self.settings.chunking;

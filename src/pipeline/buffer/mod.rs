@@ -173,7 +173,7 @@ impl Buffer {
         self.chunks.change(now, |ledger| ledger.seal_all(now));
     }
 
-    /// Begins the flush at shutdown. Without `flush_at_shutdown`, only the writes in flight go on.
+    /// Begins the flush at shutdown. Without `flush_at_shutdown`, only the writes in flight continue.
     pub fn begin_drain(&self) {
         if self.chunks.settings.flush_at_shutdown {
             self.flush();
@@ -220,8 +220,8 @@ impl Buffer {
         (prepared.pieces, receipt)
     }
 
-    /// Takes a batch into chunks that have these keys besides their own, each with its value as msgpack.
-    pub fn take_under(&self, keys: &[(String, Vec<u8>)], batch: Batch, pressure: &mut Pressure) {
+    /// Buffers a batch with extra chunk `keys`, each a name and a msgpack value.
+    pub fn take_with_keys(&self, keys: &[(String, Vec<u8>)], batch: Batch, pressure: &mut Pressure) {
         let (mut pieces, receipt) = self.prepare(batch, pressure);
         pieces.iter_mut().for_each(|piece| piece.key.variables.extend_from_slice(keys));
         let gate = match receipt.guarantee() {
@@ -240,7 +240,7 @@ impl Buffer {
             let totals = self.chunks.totals();
             if totals.bytes >= total_limit_size && gate.is_full() {
                 warn_throttled!(output; output, total_limit_size, "the buffer is full, so its sources wait (backpressure)");
-            } else if totals.overhead >= ledger::MOST_OVERHEAD && gate.is_full() {
+            } else if totals.overhead >= ledger::MAX_OVERHEAD && gate.is_full() {
                 warn_throttled!(output; output, "the buffer has too many chunks, so its sources wait (backpressure); use fewer chunk keys");
             }
         }
@@ -249,7 +249,7 @@ impl Buffer {
 
 impl Sink for Buffer {
     fn take(&self, batch: Batch, pressure: &mut Pressure) {
-        self.take_under(&[], batch, pressure);
+        self.take_with_keys(&[], batch, pressure);
     }
 }
 

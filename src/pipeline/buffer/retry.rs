@@ -9,7 +9,7 @@ use smart_default::SmartDefault;
 use super::clock::NEVER;
 use crate::config::{self, Seconds, SectionReader};
 
-/// No parameter can make retries a busy loop.
+/// This minimum keeps any setting from turning retries into a busy loop.
 const SHORTEST_WAIT: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Debug, Deserialize, JsonSchema, SmartDefault)]
@@ -22,7 +22,7 @@ pub struct RetryParams {
     retry_timeout: Seconds,
     /// How many retries may fail before the waiting chunks become dead letters.
     retry_max_times: Option<u32>,
-    /// The share of the retries' time after which the `<secondary>` output gets the chunks.
+    /// The fraction of the total retry time after which the `<secondary>` output gets the chunks.
     #[default(0.8)]
     retry_secondary_threshold: f64,
     /// Whether the wait grows.
@@ -53,12 +53,12 @@ impl RetryParams {
         let params: Self = section.parse()?;
         if !(0.0..=1.0).contains(&params.retry_secondary_threshold) {
             let key = "retry_secondary_threshold";
-            return Err(section.error_at(key, format!("`{key}` must lie between 0 and 1")));
+            return Err(section.error_at(key, format!("`{key}` must be between 0 and 1")));
         }
         Ok(params)
     }
 
-    /// The wait that follows this many failed retries.
+    /// The wait after `retries` failed retries.
     fn wait(&self, retries: u32) -> Duration {
         let first = self.retry_wait.0.clamp(SHORTEST_WAIT, NEVER);
         if self.retry_type == RetryType::Periodic {
@@ -70,7 +70,7 @@ impl RetryParams {
     }
 
     /// How long the retries last in all.
-    fn span(&self) -> Duration {
+    fn total_duration(&self) -> Duration {
         let timeout = self.retry_timeout.0.min(NEVER);
         let Some(times) = self.retry_max_times else { return timeout };
         // More retries than this take longer than any realistic timeout.
@@ -78,7 +78,7 @@ impl RetryParams {
     }
 }
 
-/// A run of failures.
+/// The retry schedule for consecutive failures.
 #[derive(Clone, Debug)]
 pub struct Retry {
     pub since: Instant,
@@ -93,8 +93,8 @@ pub struct Retry {
 
 impl Retry {
     pub fn begin(params: &RetryParams, has_secondary: bool, now: Instant) -> Self {
-        let share = || now + params.span().mul_f64(params.retry_secondary_threshold);
-        let secondary_at = (has_secondary && !params.retry_forever).then(share);
+        let switch_time = || now + params.total_duration().mul_f64(params.retry_secondary_threshold);
+        let secondary_at = (has_secondary && !params.retry_forever).then(switch_time);
         let mut retry = Self { since: now, next: now, failed_retries: 0, secondary_at, wait_level: 0 };
         retry.schedule(params, now);
         retry
@@ -107,19 +107,19 @@ impl Retry {
     }
 
     fn schedule(&mut self, params: &RetryParams, now: Instant) {
-        let spread = if params.retry_randomize { 0.875 + fastrand::f64() / 4.0 } else { 1.0 };
+        let jitter = if params.retry_randomize { 0.875 + fastrand::f64() / 4.0 } else { 1.0 };
         let timeout = (!params.retry_forever).then(|| self.since + params.retry_timeout.0.min(NEVER));
-        let planned = now + params.wait(self.wait_level).mul_f64(spread);
+        let planned = now + params.wait(self.wait_level).mul_f64(jitter);
         self.next = [timeout, self.secondary_at].into_iter().flatten().fold(planned, Instant::min);
     }
 
-    /// True once, when the time for the secondary output has come.
-    pub fn turns_to_secondary(&mut self, now: Instant) -> bool {
-        let turns = self.secondary_at.take_if(|at| *at <= now).is_some();
-        if turns {
+    /// Returns true exactly once, when it is time to switch to the secondary output.
+    pub fn switches_to_secondary(&mut self, now: Instant) -> bool {
+        let is_due = self.secondary_at.take_if(|at| *at <= now).is_some();
+        if is_due {
             self.wait_level = 0;
         }
-        turns
+        is_due
     }
 
     pub fn is_exhausted(&self, params: &RetryParams, now: Instant) -> bool {
@@ -171,6 +171,6 @@ mod tests {
         let (params, now) = (RetryParams { retry_forever: true, ..RetryParams::default() }, Instant::now());
         let mut retry = Retry::begin(&params, true, now);
         (0..5000).for_each(|_| retry.fail_again(&params, now));
-        assert!(!retry.is_exhausted(&params, retry.next) && !retry.turns_to_secondary(retry.next));
+        assert!(!retry.is_exhausted(&params, retry.next) && !retry.switches_to_secondary(retry.next));
     }
 }

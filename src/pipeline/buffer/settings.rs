@@ -18,7 +18,7 @@ use crate::text::Zone;
 #[derive(Deserialize, JsonSchema, SmartDefault)]
 #[serde(default)]
 pub struct Params {
-    /// Where chunks are kept. The default is `file` for the file output. For others it is as `memory`, except that
+    /// Where chunks are kept. The default is `file` for the file output. Other outputs default to `memory`, except that
     /// events which cannot be read again are synced to the state folder before their sender is answered.
     #[serde(rename = "@type", alias = "type")]
     storage: Option<Storage>,
@@ -44,7 +44,7 @@ pub struct Params {
     chunk_limit_size: Option<Size>,
     /// The most events in a chunk.
     chunk_limit_records: Option<usize>,
-    /// The share of `chunk_limit_size` at which a chunk is full.
+    /// The fraction of `chunk_limit_size` at which a chunk is full.
     #[default(0.95)]
     chunk_full_threshold: f64,
     /// The most bytes in the buffer: 512m in memory, or 64m for Kafka, and 64g in files.
@@ -69,8 +69,8 @@ pub struct Params {
     flush_thread_count: usize,
 }
 
-/// Fluentd's parameters for mechanisms that this buffer does without.
-const NEEDLESS: [&str; 8] = [
+/// Fluentd's parameters for mechanisms that this buffer does not have.
+const IGNORED: [&str; 8] = [
     "flush_thread_interval",
     "flush_thread_burst_interval",
     "queued_chunks_limit_size",
@@ -114,11 +114,11 @@ pub struct Settings {
     /// Names the output across restarts. The engine fills it in.
     pub identity: String,
     pub storage: Storage,
-    /// Events that cannot be read again go to disk without delay. Only a written `@type memory` does without that.
+    /// Events that cannot be read again go to disk without delay. Only an explicit `@type memory` turns this off.
     pub saves_received: bool,
-    /// No configuration has asked for it, so the agent starts even if its folder cannot be read.
+    /// The agent creates this buffer for itself, and starts even if the buffer's folder cannot be read.
     pub is_internal: bool,
-    /// `None` leaves the place of a file buffer to the engine.
+    /// With `None`, the engine chooses the path of a file buffer.
     pub path: Option<PathBuf>,
     pub path_suffix: String,
     pub modes: Modes,
@@ -130,16 +130,16 @@ pub struct Settings {
     pub chunk_events: usize,
     /// A chunk may be written before it is full or due, to save memory.
     pub may_end_chunks_early: bool,
-    /// A chunk that is found on disk may have been delivered with more events than were saved, and takes no others.
+    /// A chunk that is found on disk may have been delivered with more events than were saved, so nothing is appended.
     pub names_by_chunk_id: bool,
     pub total_bytes: u64,
     pub overflow: Overflow,
-    /// How long after its first event a chunk is due, unless its time slice ends before. `None` is lazy.
+    /// How long after its first event a chunk is due, unless its time slice ends first. `None` in `lazy` mode.
     pub flush_after: Option<Duration>,
     pub timekey_wait: Duration,
     pub flush_at_shutdown: bool,
-    pub most_in_flight: usize,
-    /// Writes beyond this many begin only `pipeline_delay` after the last one began.
+    pub max_in_flight: usize,
+    /// With this many writes in flight, the next begins only `pipeline_delay` after the previous write began.
     pub flush_threads: usize,
     pub pipeline_delay: Duration,
     /// A write that takes longer is counted as slow.
@@ -147,8 +147,8 @@ pub struct Settings {
     pub retry: RetryParams,
 }
 
-/// An output's `<buffer>` section, or an empty one. It is parsed once, though an output may ask for its chunk keys before
-/// its `Profile` is complete.
+/// An output's `<buffer>` section, or an empty one. It is parsed once, though an output may ask for its chunk keys
+/// before its `Profile` is complete.
 pub struct BufferSection {
     section: Section,
     params: Params,
@@ -164,7 +164,7 @@ impl BufferSection {
     pub fn read(output: SectionReader<'_>) -> Result<Self, config::Error> {
         let absent = || Section::new("buffer", "", output.place.clone());
         let section = output.child("buffer").map_or_else(absent, |written| written.raw.clone());
-        output.reading(&section).ignore(&NEEDLESS);
+        output.reading(&section).ignore(&IGNORED);
         Ok(Self { params: output.reading(&section).parse()?, section })
     }
 
@@ -242,7 +242,7 @@ impl BufferSection {
             flush_threads: params.flush_thread_count.max(1),
             slow_write: section.value("slow_flush_log_threshold")?.unwrap_or(Seconds::new(20)).0,
             pipeline_delay: profile.pipeline_delay,
-            most_in_flight: params.flush_thread_count.max(1).saturating_mul(profile.pipeline_depth.max(1)),
+            max_in_flight: params.flush_thread_count.max(1).saturating_mul(profile.pipeline_depth.max(1)),
             retry: RetryParams::read(section)?,
         })
     }
@@ -274,7 +274,7 @@ impl BufferSection {
                 _ if let Err(cause) = config::Names::Fields.check(key) => return Err(section.error(cause)),
                 _ if key.contains(char::is_whitespace) && !key.starts_with('$') => {
                     return Err(section
-                        .error(format!("`{key}` is no chunk key"))
+                        .error(format!("`{key}` is not a chunk key"))
                         .with_help("separate keys with commas"));
                 }
                 field => chunking.by_fields.push(field.parse().map_err(|error: String| section.error(error))?),

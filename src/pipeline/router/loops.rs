@@ -1,7 +1,7 @@
 //! Detects routing loops.
 //!
-//! Routing is plain calls, so the hops of a batch are the routers that it has entered and not left. A limit on hops is not
-//! enough, because a loop through two stores of a `copy` doubles the batch at each hop.
+//! Routing is done by nested function calls, so the hops of a batch are the routers that it has entered and not left. A
+//! limit on hops is not enough, because a loop through two stores of a `copy` doubles the batch at each hop.
 
 use crate::plugin::Route;
 
@@ -11,7 +11,7 @@ pub const MAX_HOPS: usize = 32;
 pub enum LoopCheck {
     Continue,
     Loops,
-    /// It went on looping after it was sent to `@ERROR`.
+    /// The batch kept looping after it was sent to `@ERROR`.
     LoopsAgain,
 }
 

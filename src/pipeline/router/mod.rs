@@ -215,8 +215,8 @@ pub struct Filters(pub Vec<Arc<Router>>);
 
 #[async_trait]
 impl Service for Filters {
-    /// A filter in another label may hold the released events again, so this takes several rounds. No event is left
-    /// afterwards, and so the caller needs no further round for the filters' sake.
+    /// A filter in another label may hold the released events again, so this takes several rounds. The filters hold no
+    /// events afterwards, so this returns false.
     async fn emit_held(&self) -> bool {
         for _ in 0..MAX_HOPS {
             let filters = self.0.iter().flat_map(|router| router.filters().map(move |(rule, _)| (router, rule)));

@@ -39,7 +39,7 @@ impl Extract {
             return Ok(None);
         }
         let mut time = TimeParser::read(extract, ReadAs::Float)?;
-        // Here Fluentd's default type is `float` even beside a format, so numbers must go on working.
+        // Here Fluentd's default type is `float` even with a `time_format`, so numbers must still parse.
         if extract.has("time_format") && !extract.has("time_type") {
             time = time.or_float();
         }

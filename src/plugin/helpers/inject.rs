@@ -41,7 +41,7 @@ impl Inject {
         Self::read_with(section, |_| {})
     }
 
-    /// Like `read`, where `set_defaults` fills in a plugin's own defaults.
+    /// Like `read`, but first `set_defaults` fills in a plugin's own defaults.
     pub fn read_with(
         section: SectionReader<'_>,
         set_defaults: impl FnOnce(&mut Section),

@@ -1,4 +1,4 @@
-//! What many plugins need, and none has to use.
+//! Optional helpers that many plugins use.
 
 pub(crate) mod extract;
 pub mod http;

@@ -10,8 +10,8 @@ use crate::plugin::{ChunkId, ChunkKey, Chunking};
 use crate::ruby;
 use crate::text::{Strftime, Zone};
 
-/// Text with placeholders for the keys of a chunk: `${tag}`, `${tag[1]}`, `${field}`, `${chunk_id}`, and `%Y%m%d` for its time
-/// slice. [`Setup::template`](crate::plugin::Setup::template) makes one.
+/// Text with placeholders for the keys of a chunk: `${tag}`, `${tag[1]}`, `${field}`, `${chunk_id}`, and `%Y%m%d` for
+/// its time slice. [`Setup::template`](crate::plugin::Setup::template) makes one.
 pub struct Template {
     source: String,
     parts: Vec<TemplatePart>,
@@ -84,7 +84,7 @@ impl Template {
     }
 
     /// Refuses a template that would give the same text for chunks with different keys.
-    pub(crate) fn check_tells_apart(&self, chunking: &Chunking) -> Result<(), String> {
+    pub(crate) fn check_has_all_keys(&self, chunking: &Chunking) -> Result<(), String> {
         let missing = |key: &str| Err(format!("`{}` has no placeholder for the chunk key `{key}`", self.source));
         if chunking.by_tag
             && !self.parts.iter().any(|part| matches!(part, TemplatePart::Tag | TemplatePart::TagWord(_)))
@@ -142,7 +142,8 @@ impl Template {
         out
     }
 
-    /// Fills in the placeholders of a path. Fails if a tag or field would lead the path out of the folder that the template names.
+    /// Fills in the placeholders of a path. Fails if a tag or field would lead the path out of the folder that the
+    /// template names.
     pub fn render_path(&self, key: &ChunkKey, id: ChunkId) -> Result<PathBuf, String> {
         let path = self.render_with(key, id, |value, out| out.extend_from_slice(value));
         let reach = |path: &[u8]| {
@@ -209,7 +210,7 @@ mod tests {
         for source in ["${tag}", "${tag[0]}", "${host}", "%d"] {
             assert!(Template::new(source, &Chunking::default()).err().unwrap().contains(source));
         }
-        let check = |source| Template::new(source, &all_keys()).unwrap().check_tells_apart(&all_keys());
+        let check = |source| Template::new(source, &all_keys()).unwrap().check_has_all_keys(&all_keys());
         assert_eq!(check("${tag[1]}${$.a.b}%H"), Ok(()));
         for source in ["${$.a.b}%H", "${tag}%H", "${tag}${$.a.b}", "${tag}${$.a.b}%d"] {
             assert!(check(source).is_err(), "{source}");

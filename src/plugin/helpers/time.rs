@@ -13,7 +13,7 @@ use crate::ruby;
 use crate::text::{self, Strftime, Strptime, TimeWriter, Zone};
 
 /// A time in 1979. A smaller number with text after it is not accepted as a time.
-const LEAST_SECONDS: i64 = EventTime::PLAUSIBLE_SECONDS.start;
+const MIN_SECONDS: i64 = EventTime::PLAUSIBLE_SECONDS.start;
 
 /// The zone for times that do not include one.
 #[derive(Deserialize, JsonSchema)]
@@ -117,7 +117,8 @@ fn count(time: EventTime, per_second: u32) -> i64 {
 #[derive(Deserialize, JsonSchema)]
 pub struct ParseParams {
     /// `string`; `unixtime` or `float`, which are seconds since 1970; or `mixed`, which tries `time_format` and then
-    /// each fallback. A number of 13, 16 or 19 digits is milliseconds, microseconds or nanoseconds. With a `time_format` the default is `string`.
+    /// each fallback. A number of 13, 16 or 19 digits is milliseconds, microseconds or nanoseconds. With a
+    /// `time_format` the default is `string`.
     time_type: Option<ReadAs>,
     /// The `strptime` format of a `string` time, or `%iso8601`. Without one, the common shapes are recognised.
     time_format: Option<String>,
@@ -240,18 +241,20 @@ impl TimeParser {
             TimeSyntax::Format(format) => format.parse(text, &self.zone, now),
             TimeSyntax::Free => is_decimal(text).then(as_count).and_then(in_smaller_unit).or_else(as_date),
             // Fourteen digits are a date and a time of day.
-            _ if is_decimal(text) => counted(syntax, as_count()).or_else(|| as_date().filter(|_| !self.is_mixed)),
+            _ if is_decimal(text) => {
+                time_from_count(syntax, as_count()).or_else(|| as_date().filter(|_| !self.is_mixed))
+            }
             _ if self.is_mixed => None,
             // Fluentd takes any digits at the start, which puts `n/a` or a date's year into 1970.
-            _ => as_date().or_else(|| counted(syntax, as_count()).filter(|time| time.seconds() >= LEAST_SECONDS)),
+            _ => as_date().or_else(|| time_from_count(syntax, as_count()).filter(|time| time.seconds() >= MIN_SECONDS)),
         }
     }
 
     fn parse_number(&self, value: Value<'_>) -> Option<EventTime> {
         let syntax = self.syntaxes.iter().find(|syntax| matches!(syntax, TimeSyntax::Unixtime | TimeSyntax::Float))?;
         match value {
-            Value::Int(count) => counted(syntax, EventTime::new(count, 0)),
-            Value::Float(count) if count.abs() < 9e18 => counted(syntax, float_time(count)),
+            Value::Int(count) => time_from_count(syntax, EventTime::new(count, 0)),
+            Value::Float(count) if count.abs() < 9e18 => time_from_count(syntax, float_time(count)),
             _ => None,
         }
     }
@@ -261,12 +264,12 @@ fn in_smaller_unit(count: EventTime) -> Option<EventTime> {
     EventTime::from_smaller_unit(count.seconds(), count.nanos())
 }
 
-/// The time of a count since 1970. `None` if it is centuries away in every unit.
+/// Converts a count of seconds or smaller units since 1970 to a time. `None` if it is centuries away in every unit.
 #[inline]
-fn counted(syntax: &TimeSyntax, count: EventTime) -> Option<EventTime> {
-    const MOST_SECONDS: u64 = EventTime::PLAUSIBLE_SECONDS.end.unsigned_abs();
+fn time_from_count(syntax: &TimeSyntax, count: EventTime) -> Option<EventTime> {
+    const MAX_SECONDS: u64 = EventTime::PLAUSIBLE_SECONDS.end.unsigned_abs();
     match syntax {
-        _ if count.seconds().unsigned_abs() >= MOST_SECONDS => in_smaller_unit(count),
+        _ if count.seconds().unsigned_abs() >= MAX_SECONDS => in_smaller_unit(count),
         TimeSyntax::Float => Some(count),
         _ => Some(EventTime::new(count.seconds(), 0)),
     }

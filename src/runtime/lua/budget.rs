@@ -38,7 +38,7 @@ pub struct Budget {
     next_clock_check: AtomicU64,
     /// The deadline in the thread's CPU time. It is zero until the clock is first read.
     deadline: AtomicU64,
-    /// Where the thread's stack stood when the call began.
+    /// The thread's stack address when the call began.
     stack_start: AtomicUsize,
     is_exhausted: AtomicBool,
     why: Mutex<Abort>,
@@ -55,7 +55,7 @@ impl Budget {
     fn hook(self: &Arc<Self>, lua: &Lua) -> mlua::Result<()> {
         let budget = self.clone();
         lua.set_global_hook(HookTriggers::new().every_nth_instruction(HOOK_PERIOD), move |lua, _| {
-            // If that was too much, the next instruction fails.
+            // If this exceeds the budget, the next instruction fails.
             let _ = budget.spend(lua, HOOK_PERIOD.into());
             Ok(VmState::Continue)
         })
@@ -89,13 +89,13 @@ impl Budget {
         if self.stack_start.load(Relaxed).abs_diff(stack_position()) > MAX_STACK {
             return self.exhaust(lua, Abort::Stack);
         }
-        if spent >= self.next_clock_check.load(Relaxed) && self.is_late(spent) {
+        if spent >= self.next_clock_check.load(Relaxed) && self.is_past_deadline(spent) {
             return self.exhaust(lua, Abort::CpuTime);
         }
         Ok(())
     }
 
-    fn is_late(&self, spent: u64) -> bool {
+    fn is_past_deadline(&self, spent: u64) -> bool {
         self.next_clock_check.store(spent.saturating_add(HOOK_PERIOD.into()), Relaxed);
         let time = clock_gettime(ClockId::ThreadCPUTime);
         let now = time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64;
@@ -110,7 +110,8 @@ impl Budget {
     #[cold]
     #[allow(unsafe_code)]
     pub fn exhaust<T>(&self, lua: &Lua, why: Abort) -> mlua::Result<T> {
-        /// An error from one of mlua's hooks would run pending `__close` methods inside the hook, where nothing counts.
+        /// An error from one of mlua's hooks would run pending `__close` methods in the hook, with no instruction
+        /// limit.
         unsafe extern "C-unwind" fn refuse(state: *mut ffi::lua_State, _: *mut ffi::lua_Debug) {
             // SAFETY: Lua calls a hook with a valid state that has room on its stack, and always under a protected
             // call here. The jump leaves only this frame, which has nothing to drop.

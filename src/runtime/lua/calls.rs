@@ -14,7 +14,7 @@ use crate::plugin::{Chunk, WriteError};
 /// Even if the batch has reached the memory limit, a call may emit this many times its input, plus `MIN_ROOM`.
 const GROWTH: usize = 16;
 const MIN_ROOM: usize = 4 << 10;
-const REQUESTS_FOR_EVENT: usize = 4;
+const REQUESTS_PER_EVENT: usize = 4;
 
 impl Interpreter {
     /// `held` is the size of the output of earlier calls for the same batch.
@@ -113,7 +113,7 @@ impl Interpreter {
         let rejection = RefCell::new(None);
         let written = self.call((0, 0), (None, MayEmit::Nothing), |interpreter| {
             let Self { lua, budget, decoder, emitted, entry, .. } = &*interpreter;
-            interpreter.settings.http.iter().for_each(|http| http.allow_more(REQUESTS_FOR_EVENT * chunk.count));
+            interpreter.settings.http.iter().for_each(|http| http.allow_more(REQUESTS_PER_EVENT * chunk.count));
             let mut runs = chunk.entries();
             let mut run = Entries::default();
             let mut offset = 0;

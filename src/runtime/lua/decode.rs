@@ -58,8 +58,8 @@ impl Decoder {
         if decode::head(map.raw().bytes()).is_ok_and(|head| head.children / 2 > MAX_FIELDS_TO_SEARCH) {
             return Ok((mlua::Nil, None));
         }
-        let mut printed = Vec::new();
-        let found = map.fields().find(|(key, _)| ruby::to_s(key.value(), &mut printed) == name);
+        let mut scratch = Vec::new();
+        let found = map.fields().find(|(key, _)| ruby::to_s(key.value(), &mut scratch) == name);
         let value = found.map_or(Ok(mlua::Nil), |(_, value)| self.value(lua, value))?;
         let is_container = value.is_table();
         Ok((value, Some(is_container)))
@@ -67,9 +67,9 @@ impl Decoder {
 
     fn read_all(&self, lua: &Lua, map: Record<'_>) -> mlua::Result<Table> {
         let fields = lua.create_table_from([(0, true)])?;
-        let mut printed = Vec::new();
+        let mut scratch = Vec::new();
         for (key, value) in map.fields() {
-            let name = lua.create_string(ruby::to_s(key.value(), &mut printed))?;
+            let name = lua.create_string(ruby::to_s(key.value(), &mut scratch))?;
             if fields.raw_get::<mlua::Value>(&name)?.is_nil() {
                 fields.raw_push(&name)?;
                 fields.raw_set(name, self.value(lua, value)?)?;
@@ -125,8 +125,8 @@ fn without(lua: &Lua, (map, name): (LuaString, LuaString)) -> mlua::Result<LuaSt
     let map = map.as_bytes();
     let name = name.as_bytes();
     let mut out = Vec::new();
-    let mut printed = Vec::new();
-    let kept = Record::new(&map).fields().filter(|(key, _)| ruby::to_s(key.value(), &mut printed) != &*name);
+    let mut scratch = Vec::new();
+    let kept = Record::new(&map).fields().filter(|(key, _)| ruby::to_s(key.value(), &mut scratch) != &*name);
     let header = OpenHeader::new(&mut out);
     let count = kept.map(|(key, value)| out.extend(key.bytes().iter().chain(value.bytes()))).count();
     header.close_map(&mut out, count);

@@ -17,7 +17,7 @@ use crate::ruby;
 const COST_OF_TABLE: u64 = 16;
 const MAX_CHANGES_TO_SEARCH: usize = 8;
 const MAX_SPARE_BYTES: usize = 64 << 10;
-const TOO_DEEP: &str = "a table holds itself, or nests deeper than 256";
+const TOO_DEEP: &str = "a table contains itself, or nests deeper than 256";
 
 pub struct Encoder {
     decoder: Decoder,
@@ -120,7 +120,7 @@ impl Encoder {
         Ok(())
     }
 
-    /// A table is an array if its keys are exactly 1 to n. One that is marked as an array may be empty or have holes.
+    /// A table is an array if its keys are exactly 1 to n. A table marked as an array may be empty or have holes.
     fn array_length(&self, table: &Table) -> mlua::Result<Option<usize>> {
         let is_marked = self.decoder.is_array(table);
         if !is_marked && table.raw_len() == 0 {
@@ -180,9 +180,9 @@ impl EncodedFields {
             .then(|| HashMap::from_iter(places.iter().enumerate().map(|(at, place)| (&bytes[place.name.clone()], at))));
         let header = OpenHeader::new(out);
         let mut count = 0;
-        let mut printed = Vec::new();
+        let mut scratch = Vec::new();
         for (key, old) in original.fields() {
-            let name = ruby::to_s(key.value(), &mut printed);
+            let name = ruby::to_s(key.value(), &mut scratch);
             let change = match &index {
                 Some(index) => index.get(name).map(|&at| &mut places[at]),
                 None => places.iter_mut().find(|place| bytes[place.name.clone()] == *name),

@@ -19,7 +19,7 @@ pub enum Abort {
     Instructions,
     #[error("the call has used up the CPU time of its `instruction_limit`")]
     CpuTime,
-    #[error("stack overflow: calls nest too deep, or a table holds itself")]
+    #[error("stack overflow: calls nest too deep, or a table contains itself")]
     Stack,
     #[error("the script has reached its `memory_limit`")]
     Memory,

@@ -29,7 +29,7 @@ const FIELDS_KEY: *const c_void = without_provenance(FIELDS);
 /// The two upvalues of each function: the slow path's function (for `call`, the metatable), and the `CurrentRecord`.
 const SLOW_PATH: c_int = ffi::lua_upvalueindex(1);
 const CURRENT: c_int = ffi::lua_upvalueindex(2);
-/// A returned record may grow by this much without a check against the output limit.
+/// A returned record may grow by this many bytes without a check against the output limit.
 const MAX_GROWTH: usize = 4 << 10;
 
 /// Calls a script's function with an event.
@@ -54,8 +54,8 @@ impl Caller {
     pub fn install(lua: &Lua, metatable: &Table) -> mlua::Result<Self> {
         let scratch = Arc::new(Mutex::new(Vec::<u8>::new()));
         lua.set_app_data(scratch.clone());
-        // SAFETY: the userdata has the size of a `CurrentRecord`, and zeros are a valid one. Lua aligns it for
-        // pointers.
+        // SAFETY: the userdata has the size of a `CurrentRecord`, and all zeros are a valid `CurrentRecord`. Lua aligns
+        // it for pointers.
         let current: mlua::Value = unsafe {
             lua.exec_raw((), |state| {
                 let current = ffi::lua_newuserdatauv(state, size_of::<CurrentRecord>(), 1).cast::<CurrentRecord>();

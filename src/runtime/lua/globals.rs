@@ -18,7 +18,7 @@ use crate::metrics::{excerpt, warn_throttled};
 use crate::ruby;
 use crate::text::{self, Captures, Matcher, Regex, Strftime, Strptime, Zone};
 
-const LOG_LINES_EACH_PERIOD: usize = 100;
+const LOG_LINES_PER_PERIOD: usize = 100;
 const LOG_PERIOD: Duration = Duration::from_secs(10);
 
 /// The parts of an interpreter that the global functions use.
@@ -222,7 +222,7 @@ fn log_calls(&HostContext { lua, settings, emitted, .. }: &HostContext<'_>) -> m
             let (since, count) = &mut *allowance.lock();
             (*since, *count) = if since.elapsed() < LOG_PERIOD { (*since, *count + 1) } else { (Instant::now(), 1) };
             match level {
-                _ if *count > LOG_LINES_EACH_PERIOD => {
+                _ if *count > LOG_LINES_PER_PERIOD => {
                     warn_throttled!(script; script, "a script logs more than 100 lines in 10 s, and the rest is suppressed");
                 }
                 "debug" => tracing::debug!(script, "{line}"),

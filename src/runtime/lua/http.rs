@@ -20,7 +20,7 @@ use crate::net::tls::ClientOptions;
 
 const MAX_RESPONSE: usize = 16 << 20;
 /// Waiting for a response uses none of the instruction budget, so only this limit ends a loop of requests.
-const REQUESTS_FOR_CALL: usize = 1000;
+const REQUESTS_PER_CALL: usize = 1000;
 
 /// These are for the inputs and outputs that call `http.request`.
 #[derive(Deserialize, JsonSchema, SmartDefault)]
@@ -73,7 +73,7 @@ impl Http {
 
     /// Runs `call` with requests allowed. The calling thread must be one that may block.
     pub(super) fn enabled<T>(&self, call: impl FnOnce() -> T) -> T {
-        *self.requests_left.lock() = Some(REQUESTS_FOR_CALL);
+        *self.requests_left.lock() = Some(REQUESTS_PER_CALL);
         let result = call();
         *self.requests_left.lock() = None;
         result
@@ -83,7 +83,7 @@ impl Http {
         self.requests_left.lock().iter_mut().for_each(|left| *left += requests);
     }
 
-    /// Ends the call that waits for an answer, and any later one.
+    /// Aborts the call that is waiting for a response, and any later call that makes a request.
     pub fn stop(&self) {
         self.is_stopping.send_replace(true);
     }
@@ -127,7 +127,7 @@ impl Http {
         for pair in plain.call::<Table>(options)?.pairs::<String, Value>() {
             let name = pair?.0;
             if !["url", "method", "headers", "body"].contains(&&*name) {
-                return fail(format_args!("a request has url, method, headers and body, and no `{name}`"));
+                return fail(format_args!("unknown request option `{name}`; use url, method, headers or body"));
             }
         }
         let body: Option<BString> = options.get("body")?;

@@ -20,7 +20,7 @@ use super::{fail, params, pattern};
 use crate::event::EventTime;
 use crate::metrics::warn_throttled;
 
-/// From this many `memory_failures` on, a script is restarted at a lower use of memory.
+/// Once `memory_failures` reaches this, the memory threshold for restarting a script is lowered.
 const REPEATED_MEMORY_FAILURES: u32 = 8;
 
 pub struct Interpreter {

@@ -18,7 +18,7 @@ use crate::event::{Batch, Guarantee};
 use crate::metrics::{spawn_blocking, warn_throttled};
 use crate::plugin::{Checkpoint, Emitter, HELD_TAG, SCRIPT_KEY, Service, Setup, Snapshot, held_event};
 
-const EDIT_CHECK: Duration = Duration::from_millis(500);
+const EDIT_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 const SAVE_PERIOD: Duration = Duration::from_secs(5);
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
 
@@ -281,7 +281,7 @@ impl Service for Script {
 
     async fn run(&self) {
         loop {
-            tokio::time::sleep(EDIT_CHECK).await;
+            tokio::time::sleep(EDIT_CHECK_INTERVAL).await;
             let script = self.0.clone();
             let _ = spawn_blocking(move || script.maintain()).await;
         }

@@ -1,7 +1,7 @@
 //! Serializes the `state` table, to pass it to a reloaded script or to save it in the state folder.
 //!
-//! Version 1 is the msgpack array `[1, TABLE]`. A table is a map with keys of any scalar type, and one that is marked as
-//! an array is wrapped in an array of one. A record, `null` or opaque value is an extension of type 1 around its own
+//! Version 1 is the msgpack array `[1, TABLE]`. A table is a map with keys of any scalar type, and one that is marked
+//! as an array is wrapped in an array of one. A record, `null` or opaque value is an extension of type 1 around its own
 //! msgpack. A table that has been written before is an extension of type 2 around its number, counted from 0 in the
 //! order in which tables start.
 

@@ -153,7 +153,7 @@ impl Scan {
     }
 }
 
-/// Without one LF, CRLF or CR at the end.
+/// Removes one trailing LF, CRLF or CR.
 pub fn chomp(line: &[u8]) -> &[u8] {
     let line = line.strip_suffix(b"\n").unwrap_or(line);
     line.strip_suffix(b"\r").unwrap_or(line)

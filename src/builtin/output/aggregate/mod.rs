@@ -33,7 +33,7 @@ const STATE_HEADER: [u8; 2] = [0x92, 1];
 pub struct Params {
     /// The tag of the summaries.
     tag: String,
-    /// The length of a window. Windows are aligned to the wall clock, and an event counts in the one in which it arrives.
+    /// The length of a window. Windows are aligned to the wall clock, and events are counted by arrival time.
     #[serde(default = "default_interval")]
     interval: Seconds,
     /// The fields whose values define a group: names, or paths such as `$.request.host`.
@@ -165,7 +165,8 @@ struct Pending {
     restored: Mutex<Entries>,
 }
 
-/// Format version 1: the msgpack array `[1, [ENTRY, …]]` with one entry for each summary, or no bytes if there are none.
+/// Format version 1: the msgpack array `[1, [ENTRY, …]]` with one entry for each summary, or no bytes if there are
+/// none.
 impl Snapshot for Pending {
     fn snapshot(&self, _: bool) -> Result<Vec<u8>, String> {
         let window = self.window.lock();
@@ -207,7 +208,7 @@ impl Sink for Aggregate {
 }
 
 impl Aggregate {
-    /// Emits the restored summaries and, with `ends_window`, those of the open window. Returns whether there were any.
+    /// Emits the restored summaries, and the open window's too if `ends_window`. Returns whether there were any.
     fn emit(&self, ends_window: bool) -> bool {
         let mut open = self.pending.window.lock();
         let mut entries = std::mem::take(&mut *self.pending.restored.lock());

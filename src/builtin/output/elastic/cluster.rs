@@ -28,25 +28,25 @@ const MAX_RESPONSE: usize = 32 << 20;
 #[derive(Deserialize, JsonSchema, SmartDefault)]
 #[serde(default)]
 pub struct Params {
-    /// The one host, by default `localhost`.
+    /// The host, by default `localhost`.
     host: Option<Secret<String>>,
-    /// The port of a host that names none.
+    /// The port for hosts that do not specify one.
     #[default(9200)]
     port: u16,
-    /// In place of `host`, several with commas between them: `HOST`, `HOST:PORT`, or URLs with their own credentials and
-    /// path. They are used round-robin, and one that is down is skipped.
+    /// A comma-separated list to use instead of `host`: `HOST`, `HOST:PORT`, or URLs with their own credentials and
+    /// path. They are used round-robin, and a host that is down is skipped.
     hosts: Option<Secret<String>>,
     /// For how long a host that has failed is tried only after the others.
     #[default(Seconds::new(60))]
     resurrect_after: Seconds,
-    /// The scheme of a host that names none.
+    /// The scheme for hosts that do not specify one.
     #[default(Scheme::Http)]
     scheme: Scheme,
-    /// What goes before the API's paths.
+    /// A prefix for the API's paths.
     path: Option<String>,
-    /// In place of `host`, the id of a deployment in Elastic's cloud.
+    /// The id of an Elastic Cloud deployment, to use instead of `host`.
     cloud_id: Option<String>,
-    /// Its credentials, as `USER:PASSWORD`.
+    /// The credentials for `cloud_id`, as `USER:PASSWORD`.
     cloud_auth: Option<Secret<String>>,
     /// The user for basic authentication.
     user: Option<String>,
@@ -66,13 +66,13 @@ pub struct Params {
     ca_file: Option<PathBuf>,
     /// The client's certificate.
     client_cert: Option<PathBuf>,
-    /// Its key.
+    /// The private key of `client_cert`.
     client_key: Option<PathBuf>,
     /// The passphrase of that key.
     client_key_pass: Option<Secret<String>>,
     /// The oldest version of TLS to use, by default 1.2.
     ssl_min_version: Option<Version>,
-    /// The newest, by default 1.3.
+    /// The newest version of TLS to use, by default 1.3.
     ssl_max_version: Option<Version>,
 }
 
@@ -95,7 +95,7 @@ pub struct Cluster {
     client: Client,
     hosts: Vec<Host>,
     headers: HeaderMap,
-    turn: AtomicUsize,
+    next_host: AtomicUsize,
     resurrect_after: Duration,
 }
 
@@ -116,13 +116,13 @@ impl Answer {
     }
 }
 
-/// The gem lets a user or password with odd characters stand in `%{…}`.
+/// Removes the `%{…}` that the gem allows around a user or password with special characters.
 fn unwrapped(text: &str) -> &str {
     text.strip_prefix("%{").and_then(|inner| inner.strip_suffix('}')).unwrap_or(text)
 }
 
-/// A configuration that takes its values from the environment leaves those empty that it has no use for.
-fn given(text: &Option<Secret<String>>) -> Option<&str> {
+/// Treats an empty value as unset, since unused values that come from environment variables are empty.
+fn non_empty(text: &Option<Secret<String>>) -> Option<&str> {
     Some(text.as_ref()?.expose().as_str()).filter(|text| !text.is_empty())
 }
 
@@ -142,7 +142,7 @@ impl Params {
             None if place.rsplit(']').next().is_some_and(|end| end.contains(':')) => format!("{scheme}://{place}"),
             None => format!("{scheme}://{place}:{}", self.port),
         };
-        let uri: hyper::Uri = url.parse().map_err(|_| "a host is `HOST`, `HOST:PORT` or a URL")?;
+        let uri: hyper::Uri = url.parse().map_err(|_| "a host must be `HOST`, `HOST:PORT` or a URL")?;
         let origin = Origin::of(&uri)?;
         let path =
             Some(uri.path()).filter(|&path| path != "/").or(self.path.as_deref()).unwrap_or_default().trim_matches('/');
@@ -161,13 +161,13 @@ impl Params {
 
     fn hosts(&self) -> Result<Vec<Host>, String> {
         if let Some(id) = self.cloud_id.as_ref().filter(|id| !id.is_empty()) {
-            // After its name it has `DOMAIN[:PORT]$CLUSTER$KIBANA` in base64.
+            // The id is a name, a colon, and `DOMAIN[:PORT]$CLUSTER$KIBANA` in base64.
             let decoded = BASE64_STANDARD.decode(id.rsplit(':').next().unwrap_or_default()).unwrap_or_default();
             let parts = str::from_utf8(&decoded).ok().and_then(|text| text.split_once('$'));
-            let (domain, rest) = parts.ok_or("`cloud_id` is not one that Elastic's cloud gives")?;
+            let (domain, rest) = parts.ok_or("`cloud_id` is not a valid Elastic Cloud id")?;
             return Ok(vec![self.host(&format!("https://{}.{domain}", rest.split('$').next().unwrap_or_default()))?]);
         }
-        let listed = given(&self.hosts).or(given(&self.host)).unwrap_or("localhost");
+        let listed = non_empty(&self.hosts).or(non_empty(&self.host)).unwrap_or("localhost");
         let hosts = listed.split(',').map(str::trim).filter(|host| !host.is_empty()).map(|host| self.host(host));
         Some(hosts.collect::<Result<Vec<_>, _>>()?).filter(|hosts| !hosts.is_empty()).ok_or("no host is named".into())
     }
@@ -177,12 +177,12 @@ impl Params {
         for (name, value) in self.custom_headers.iter().flat_map(|headers| headers.expose().iter()) {
             insert_header(&mut headers, name, value)?;
         }
-        if let Some(key) = given(&self.api_key) {
+        if let Some(key) = non_empty(&self.api_key) {
             let key = if key.contains(':') { BASE64_STANDARD.encode(key) } else { key.into() };
             insert_header(&mut headers, "authorization", &format!("ApiKey {key}"))?;
         }
-        let credentials = match (given(&self.cloud_auth), &self.user, &self.password) {
-            (Some(both), ..) => Some(both.split_once(':').ok_or("`cloud_auth` is `USER:PASSWORD`")?),
+        let credentials = match (non_empty(&self.cloud_auth), &self.user, &self.password) {
+            (Some(both), ..) => Some(both.split_once(':').ok_or("`cloud_auth` must be `USER:PASSWORD`")?),
             (None, Some(user), Some(password)) => Some((unwrapped(user), unwrapped(password.expose()))),
             (None, Some(user), None) if !user.is_empty() => return Err("`user` needs a `password`".into()),
             (None, ..) => None,
@@ -230,13 +230,13 @@ impl Cluster {
             client: client.map_err(|error| section.error(error.to_string()))?,
             hosts,
             headers: params.headers().map_err(|why| section.error(why))?,
-            turn: AtomicUsize::new(0),
+            next_host: AtomicUsize::new(0),
             resurrect_after: params.resurrect_after.0,
         })
     }
 
     /// Sends a request whose body is JSON or empty.
-    pub async fn ask(&self, method: Method, target: &str, body: String) -> Result<Answer, WriteError> {
+    pub async fn send_json(&self, method: Method, target: &str, body: String) -> Result<Answer, WriteError> {
         self.send(method, target, ("application/json", false), body.into()).await
     }
 
@@ -247,9 +247,10 @@ impl Cluster {
         (kind, is_gzip): (&'static str, bool),
         body: Bytes,
     ) -> Result<Answer, WriteError> {
-        let turn = self.turn.fetch_add(1, Ordering::Relaxed);
+        let next_host = self.next_host.fetch_add(1, Ordering::Relaxed);
         let mut last = Err(WriteError::Unreachable(String::new()));
-        let mut hosts = Vec::from_iter(self.hosts.iter().cycle().skip(turn % self.hosts.len()).take(self.hosts.len()));
+        let mut hosts =
+            Vec::from_iter(self.hosts.iter().cycle().skip(next_host % self.hosts.len()).take(self.hosts.len()));
         hosts.sort_by_cached_key(|host| host.failed_at.lock().filter(|time| time.elapsed() < self.resurrect_after));
         for host in hosts {
             let uri = format!("{}{target}", host.url)

@@ -8,11 +8,11 @@ use super::preparation::DataStream;
 use crate::config;
 use crate::plugin::{Destination, Flat, Plugin, Setup};
 
-const USUAL_POLICY: &str =
+const DEFAULT_POLICY: &str =
     r#"{"policy":{"phases":{"hot":{"actions":{"rollover":{"max_size":"50gb","max_age":"30d"}}}}}}"#;
 
 /// Sends each event to a data stream, with a `@timestamp`. Takes the parameters of `elasticsearch`, except those that
-/// choose the index and the operation. Unless the stream or its template is there, a template for it is installed.
+/// choose the index and the operation. A template is installed unless the stream or its template exists.
 #[derive(Deserialize, JsonSchema)]
 pub struct Params {
     /// The stream, with placeholders for the chunk keys.
@@ -25,7 +25,7 @@ pub struct Params {
     data_stream_ilm_name: Option<String>,
     /// That policy, as JSON. The default rolls over at 50 GB or 30 days.
     data_stream_ilm_policy: Option<String>,
-    /// Replace a policy that is there already.
+    /// Replace an existing policy.
     #[serde(default)]
     data_stream_ilm_policy_overwrite: bool,
 }
@@ -42,8 +42,11 @@ impl Plugin for Params {
         let template = |key, text: &str| setup.template(key, text, &profile());
         let template_name = self.data_stream_template_name.unwrap_or(format!("{name}_template"));
         let policy = template("data_stream_ilm_name", &self.data_stream_ilm_name.unwrap_or(format!("{name}_policy")))?;
-        let lifecycle =
-            (policy, self.data_stream_ilm_policy.unwrap_or(USUAL_POLICY.into()), self.data_stream_ilm_policy_overwrite);
+        let lifecycle = (
+            policy,
+            self.data_stream_ilm_policy.unwrap_or(DEFAULT_POLICY.into()),
+            self.data_stream_ilm_policy_overwrite,
+        );
         let stream = DataStream {
             template_name: template("data_stream_template_name", &template_name)?,
             has_wildcard: self.data_stream_template_use_index_patterns_wildcard.unwrap_or(true),

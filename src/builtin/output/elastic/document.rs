@@ -1,4 +1,4 @@
-//! Writes an event as the two lines of a bulk request: what to do, and the document.
+//! Writes an event as the two lines of a bulk request: the action and the document.
 
 use std::sync::Arc;
 
@@ -33,7 +33,7 @@ pub enum Operation {
 pub struct Shape {
     pub operation: Operation,
     pub target_index: Option<Accessor>,
-    /// For the index's date, under `logstash_format`.
+    /// Formats the date in the index name, under `logstash_format`.
     pub date: Option<TimeWriter>,
     pub stamping: Option<Stamping>,
     pub id: Option<Accessor>,
@@ -60,11 +60,11 @@ pub struct Stamping {
 /// The values that are the same for all events of one chunk.
 pub struct DocumentTarget {
     pub id: ChunkId,
-    /// The index, or what goes before its date.
+    /// The index name or, under `logstash_format`, its prefix.
     pub index: String,
     pub kind: Option<String>,
     pub pipeline: Option<String>,
-    /// Fields for each document.
+    /// Fields to add to each document.
     pub added: Vec<(String, String)>,
 }
 
@@ -73,17 +73,17 @@ pub struct Composer {
     date: Option<TimeWriter>,
     stamping: Option<Stamping>,
     index: String,
-    /// The start of the first line for the last date, and that date.
+    /// The cached start of the action line, and the date that it was written for.
     opening: (Vec<u8>, Option<Vec<u8>>),
-    /// What follows the index in each first line.
+    /// The fixed fields that follow the index in each action line.
     constants: Vec<u8>,
     routing_key: &'static str,
     id_prefix: String,
-    /// The fields that are not copied, and the JSON of those that are added.
+    /// The names of the fields that are not copied from the record.
     skipped: Vec<String>,
     added: Vec<u8>,
     drafts: [Vec<u8>; 2],
-    printed: Vec<u8>,
+    scratch: Vec<u8>,
 }
 
 fn write_field(name: &[u8], value: &[u8], out: &mut Vec<u8>) {
@@ -104,8 +104,8 @@ fn write_opening(operation: Operation, index: &str, out: &mut Vec<u8>) -> Result
     if index.trim().is_empty() { Err("the index has no name".into()) } else { Ok(()) }
 }
 
-/// A value that Ruby counts as true.
-fn given<'a>(path: &Option<Accessor>, record: Record<'a>) -> Option<Value<'a>> {
+/// The value at `path`, unless it is nil or false, which Ruby treats as absent.
+fn truthy_field<'a>(path: &Option<Accessor>, record: Record<'a>) -> Option<Value<'a>> {
     Some(path.as_ref()?.get(record)?.value()).filter(|value| !matches!(value, Value::Nil | Value::Bool(false)))
 }
 
@@ -134,7 +134,7 @@ impl Composer {
             skipped,
             added,
             drafts: Default::default(),
-            printed: Vec::new(),
+            scratch: Vec::new(),
         }
     }
 
@@ -165,8 +165,8 @@ impl Composer {
             record = Record::new(flat);
         }
         let (time, is_stamped) = self.time_of(record, event.time)?;
-        if let (Some(index), Some(path)) = (given(&self.shape.target_index, record), &self.shape.target_index) {
-            write_opening(self.shape.operation, &String::from_utf8_lossy(ruby::to_s(index, &mut self.printed)), out)?;
+        if let (Some(index), Some(path)) = (truthy_field(&self.shape.target_index, record), &self.shape.target_index) {
+            write_opening(self.shape.operation, &String::from_utf8_lossy(ruby::to_s(index, &mut self.scratch)), out)?;
             rest.clear();
             path.write_without(record, rest);
             record = Record::new(rest);
@@ -229,7 +229,7 @@ impl Composer {
         out: &mut Vec<u8>,
     ) -> Result<(), String> {
         out.extend_from_slice(&self.constants);
-        match given(&self.shape.id, record).map(|id| ruby::to_s(id, &mut self.printed)) {
+        match truthy_field(&self.shape.id, record).map(|id| ruby::to_s(id, &mut self.scratch)) {
             Some(id) if id.is_empty() || id.len() > MAX_ID_BYTES || str::from_utf8(id).is_err() => {
                 return Err("an id must be text of 1 to 512 bytes".into());
             }
@@ -246,8 +246,8 @@ impl Composer {
             }
             None => {}
         }
-        if let Some(routing) = given(&self.shape.routing, record) {
-            write_field(self.routing_key.as_bytes(), ruby::to_s(routing, &mut self.printed), out);
+        if let Some(routing) = truthy_field(&self.shape.routing, record) {
+            write_field(self.routing_key.as_bytes(), ruby::to_s(routing, &mut self.scratch), out);
         }
         out.extend_from_slice(b"}}\n");
         Ok(())
@@ -303,14 +303,14 @@ impl Composer {
     }
 }
 
-/// Appends each value that is no map, under the names on the way to it.
+/// Appends each value that is not a map, with the keys of its path joined by `separator` as its name.
 fn flatten(record: Record<'_>, separator: &[u8], prefix: Option<&[u8]>, keys: &mut Keys, out: &mut Vec<u8>) {
     let mut name = prefix.map(|prefix| [prefix, separator].concat()).unwrap_or_default();
-    let mut printed = Vec::new();
+    let mut scratch = Vec::new();
     let start = name.len();
     for (key, value) in record.fields() {
         name.truncate(start);
-        name.extend_from_slice(ruby::to_s(key.value(), &mut printed));
+        name.extend_from_slice(ruby::to_s(key.value(), &mut scratch));
         if let Value::Map(inner) = value.value() {
             flatten(inner, separator, Some(&name), keys, out);
         } else {

@@ -29,9 +29,9 @@ use preparation::{Preparation, rendered};
 use reply::ItemResult;
 
 /// Limits the size of the reply, which for small documents is larger than the request.
-const MOST_DOCUMENTS: usize = 10_000;
+const MAX_DOCUMENTS: usize = 10_000;
 /// One huge document must not make all later requests tiny.
-const LEAST_REQUEST_BYTES: usize = 64 << 10;
+const MIN_REQUEST_BYTES: usize = 64 << 10;
 
 struct Elastic {
     cluster: Cluster,
@@ -93,11 +93,11 @@ impl Elastic {
                 let answer = self.post(body.slice(first.start..last.end)).await?;
                 if answer.status == StatusCode::PAYLOAD_TOO_LARGE && documents.len() > 1 {
                     self.request_bytes
-                        .fetch_min(((last.end - first.start) / 2).max(LEAST_REQUEST_BYTES), Ordering::Relaxed);
+                        .fetch_min(((last.end - first.start) / 2).max(MIN_REQUEST_BYTES), Ordering::Relaxed);
                     let (front, back) = documents.split_at(documents.len() / 2);
                     parts.extend([back, front]);
                 } else {
-                    result = result.and(self.judge(&answer, documents, progress).await?);
+                    result = result.and(self.record_results(&answer, documents, progress).await?);
                 }
             }
         }
@@ -117,8 +117,8 @@ impl Elastic {
         self.cluster.send(Method::POST, "/_bulk", ("application/x-ndjson", self.gzip.is_some()), body).await
     }
 
-    /// The outer error ends the write. The inner one leaves some documents for a retry.
-    async fn judge(
+    /// Records each document's result. The outer error ends the write; the inner error leaves documents for a retry.
+    async fn record_results(
         &self,
         answer: &Answer,
         documents: &[(usize, Range<usize>)],
@@ -169,7 +169,7 @@ fn compose(chunk: &Chunk, mut composer: Composer, size: usize, bulks: &mpsc::Sen
                 bulk.rejected.push((event_index, reason));
             }
         }
-        let is_full = bulk.body.len() >= size || bulk.documents.len() == MOST_DOCUMENTS;
+        let is_full = bulk.body.len() >= size || bulk.documents.len() == MAX_DOCUMENTS;
         !is_full || bulks.blocking_send(std::mem::take(&mut bulk)).is_ok()
     })?;
     let _ = bulks.blocking_send(bulk);

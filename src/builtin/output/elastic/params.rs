@@ -18,8 +18,8 @@ use crate::plugin::{Chunking, Destination, Flat, Plugin, Profile, Setup};
 use crate::text::{Strftime, TimeWriter, Zone};
 
 const REQUEST_BYTES: Size = Size::mib(4);
-/// The gems' parameters for mechanisms that this output does without, or that count only beside one that is refused.
-const NEEDLESS: &str = "reload_connections reload_on_failure reload_after reconnect_on_error \
+/// The gems' parameters for mechanisms that this output lacks, or that matter only with an unsupported parameter.
+const IGNORED: &str = "reload_connections reload_on_failure reload_after reconnect_on_error \
     sniffer_class_name selector_class_name with_transporter_log http_backend http_backend_excon_nonblock content_type \
     prefer_oj_serializer validate_client_version ssl_version suppress_type_name log_es_400_reason log_os_400_reason \
     max_retry_putting_template max_retry_get_es_version max_retry_get_os_version fail_on_detecting_es_version_retry_exceed \
@@ -28,8 +28,9 @@ const NEEDLESS: &str = "reload_connections reload_on_failure reload_after reconn
     ignore_exceptions exception_backup emit_error_label_event time_parse_error_tag application_name index_date_pattern \
     index_separator ilm_policy ilm_policies ilm_policy_id ilm_policy_overwrite";
 
-/// Sends each event to Elasticsearch or OpenSearch as a document. Takes the parameters of `elastic_cluster`. The default
-/// chunk key is `tag`, and names marked with * may hold placeholders for the chunk keys. `docs/elasticsearch.md` is the guide.
+/// Sends each event to Elasticsearch or OpenSearch as a document. Takes the parameters of `elastic_cluster`. The
+/// default chunk key is `tag`, and names marked with * may hold placeholders for the chunk keys.
+/// `docs/elasticsearch.md` is the guide.
 #[derive(Deserialize, JsonSchema, SmartDefault)]
 #[serde(default)]
 pub struct Params {
@@ -38,10 +39,10 @@ pub struct Params {
     index_name: String,
     /// Name the index by each event's date, as in `logstash-2025.06.15`, and add `@timestamp`.
     logstash_format: bool,
-    /// What goes before that date.*
+    /// The prefix before that date.*
     #[default("logstash")]
     logstash_prefix: String,
-    /// What goes between the two.
+    /// The separator between the prefix and the date.
     #[default("-")]
     logstash_prefix_separator: String,
     /// How the date is written.
@@ -57,23 +58,23 @@ pub struct Params {
     type_name: String,
     /// Add `@timestamp` without `logstash_format`. A record that has one keeps it.
     include_timestamp: bool,
-    /// The field that holds the time for `@timestamp` and the date, in place of the event's.
+    /// The field that holds the time for `@timestamp` and the date, instead of the event's time.
     time_key: Option<String>,
     /// The format of that field.
     time_key_format: Option<String>,
     /// Use that field for the date alone, and add no `@timestamp`.
     time_key_exclude_timestamp: bool,
-    /// The digits of `@timestamp` after the second.
+    /// The number of fractional digits in `@timestamp`.
     #[default(9)]
     time_precision: u8,
     /// Add the tag.
     include_tag_key: bool,
-    /// The field for it.
+    /// The field for the tag.
     #[default("tag")]
     tag_key: String,
     /// The field that holds a document's id, such as `a.b`.
     pub(super) id_key: Option<String>,
-    /// Give a document without an id one that stays the same through retries, so that none is stored twice.
+    /// Generate missing document ids. They stay the same through retries, so that no document is stored twice.
     #[default(true)]
     generate_id: bool,
     /// Under `write_operation create`, send a record without its `id_key` to `@ERROR`.
@@ -87,13 +88,13 @@ pub struct Params {
     remove_keys: Vec<String>,
     /// Fields that an update leaves as they are.
     remove_keys_on_update: Vec<String>,
-    /// The field that lists those for one record.
+    /// The field in which a record lists its own `remove_keys_on_update`.
     remove_keys_on_update_key: Option<String>,
     /// An update's record is its whole body, such as a script, and not its `doc`.
     suppress_doc_wrap: bool,
     /// Turn nested fields into top-level ones.
     flatten_hashes: bool,
-    /// What joins their names.
+    /// The separator in the names of flattened fields.
     #[default("_")]
     flatten_hashes_separator: String,
     /// The ingest pipeline.*
@@ -102,26 +103,26 @@ pub struct Params {
     pub(super) template_name: Option<String>,
     /// That template, as JSON.
     template_file: Option<PathBuf>,
-    /// Texts in that file, each with what replaces it.*
+    /// Strings to replace in that file, each with its replacement.*
     customize_template: Pairs<String>,
     /// Further templates, each name with its file.
     templates: Pairs<PathBuf>,
-    /// Replace a template that is there already.
+    /// Replace an existing template.
     template_overwrite: bool,
-    /// Install them as legacy templates, and not as composable ones. The default is true, except for a data stream.
+    /// Install legacy templates instead of composable templates. The default is true, except for a data stream.
     use_legacy_template: Option<bool>,
-    /// With `false`, events are sent although the server refuses a template.
+    /// With `false`, events are sent even if the server refuses a template.
     #[default(true)]
     fail_on_putting_template_retry_exceed: bool,
-    /// How hard requests are compressed with gzip.
+    /// The gzip compression level of requests.
     #[default(Level::NoCompression)]
     compression_level: Level,
-    /// The size at which a chunk goes on in another request, by default 4m.
+    /// The request size at which a chunk is split, by default 4m.
     bulk_message_request_threshold: Option<String>,
     /// With `false` and a `default_elasticsearch_version`, the server is not asked for its version.
     #[default(true)]
     verify_es_version_at_startup: bool,
-    /// The major version of a server that does not say.
+    /// The major version to assume if the server does not report one.
     default_elasticsearch_version: Option<u32>,
     /// Adds the chunk's id to each document.
     metadata: Option<Metadata>,
@@ -129,10 +130,10 @@ pub struct Params {
 
 #[derive(Deserialize, JsonSchema)]
 struct Metadata {
-    /// Whether to.
+    /// Whether to add the chunk's id.
     #[serde(default)]
     include_chunk_id: bool,
-    /// The field for it, by default `chunk_id`.
+    /// The field for the chunk's id, by default `chunk_id`.
     chunk_id_key: Option<String>,
 }
 
@@ -164,7 +165,7 @@ pub(super) fn is_opensearch(section: SectionReader<'_>) -> bool {
     section.type_param().is_some_and(|param| param.value.to_ascii_lowercase().starts_with("open"))
 }
 
-fn refuse_the_unsupported(section: SectionReader<'_>) -> Result<(), config::Error> {
+fn refuse_unsupported(section: SectionReader<'_>) -> Result<(), config::Error> {
     let by_stream = "use a data stream, or set the policy and the alias up on the cluster itself";
     for (switch, help) in [
         ("enable_ilm", by_stream),
@@ -179,14 +180,14 @@ fn refuse_the_unsupported(section: SectionReader<'_>) -> Result<(), config::Erro
     section.refuse(&["deflector_alias"], by_stream)?;
     section.refuse(
         &["parent_key", "target_type_key"],
-        "these ended with Elasticsearch 5; use `routing_key` and `type_name`",
+        "these are not supported after Elasticsearch 5; use `routing_key` and `type_name`",
     )?;
     section.refuse(&["retry_tag"], "documents are retried in their own buffer, and rejected ones go to @ERROR")?;
     section.refuse(&["endpoint"], "requests are not signed for AWS; use `host` with a user, or a signing proxy")
 }
 
 impl Params {
-    /// A data stream comes with its name.
+    /// Builds the output. For a data stream, `stream` holds its name and settings.
     pub(super) fn destination(
         mut self,
         setup: &Setup<'_>,
@@ -194,8 +195,8 @@ impl Params {
     ) -> Result<Destination, config::Error> {
         let section = setup.section();
         let chunking = setup.chunking(&profile())?;
-        refuse_the_unsupported(section)?;
-        section.ignore(&Vec::from_iter(NEEDLESS.split_whitespace()));
+        refuse_unsupported(section)?;
+        section.ignore(&Vec::from_iter(IGNORED.split_whitespace()));
         if self.include_tag_key && !chunking.by_tag {
             return Err(section.error_at("include_tag_key", "`include_tag_key` needs `tag` among the chunk keys"));
         }
@@ -225,7 +226,7 @@ impl Params {
                 templates: self.templates(section, &chunking)?,
                 uses_legacy_templates: self.use_legacy_template.unwrap_or(data_stream.is_none()),
                 overwrites_templates: self.template_overwrite,
-                goes_on_without_templates: !self.fail_on_putting_template_retry_exceed,
+                ignores_template_errors: !self.fail_on_putting_template_retry_exceed,
                 data_stream,
                 default_version: match is_opensearch(section) {
                     true => (Some(u32::MAX), false),
@@ -283,7 +284,7 @@ impl Params {
 
     fn stamping(&self, section: SectionReader<'_>, rewrites: bool) -> Result<Stamping, config::Error> {
         let fraction = if self.time_precision == 0 { String::new() } else { format!(".%{}N", self.time_precision) };
-        // Without a format, the gem takes a time that has no zone as UTC.
+        // Without a format, the gem reads a time that has no zone as UTC.
         let parser = match &self.time_key_format {
             Some(format) => TimeParser::for_format(Some(format), None).map(TimeParser::or_float),
             None => TimeParser::strict(None, Some(Zone::utc())),

@@ -14,7 +14,7 @@ use crate::disk;
 use crate::metrics::warn_throttled;
 use crate::plugin::{Chunk, Chunking, Template, WriteError};
 
-const MOST_REMEMBERED: usize = 4096;
+const MAX_CACHED_PATHS: usize = 4096;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
 pub fn rendered(template: &Template, chunk: &Chunk) -> String {
@@ -25,7 +25,7 @@ pub fn rendered(template: &Template, chunk: &Chunk) -> String {
 pub struct IndexTemplate {
     name: Template,
     text: String,
-    /// Texts in the file, each with what replaces it.
+    /// Strings to replace in the file, each with its replacement.
     replacements: Vec<(String, Template)>,
 }
 
@@ -56,7 +56,7 @@ impl IndexTemplate {
 pub struct DataStream {
     pub template_name: Template,
     pub has_wildcard: bool,
-    /// Only Elasticsearch has such a policy: its name, its body, and whether it replaces one that is there.
+    /// Only Elasticsearch has such a policy: its name, its body, and whether it replaces an existing policy.
     pub lifecycle: Option<(Template, String, bool)>,
 }
 
@@ -64,9 +64,9 @@ pub struct Preparation {
     pub templates: Vec<IndexTemplate>,
     pub uses_legacy_templates: bool,
     pub overwrites_templates: bool,
-    pub goes_on_without_templates: bool,
+    pub ignores_template_errors: bool,
     pub data_stream: Option<DataStream>,
-    /// For a server that does not say, and whether it is asked at all.
+    /// The version to assume if the server reports none, and whether to ask the server at all.
     pub default_version: (Option<u32>, bool),
     pub known: Mutex<Known>,
 }
@@ -74,13 +74,13 @@ pub struct Preparation {
 #[derive(Default)]
 pub struct Known {
     has_types: Option<bool>,
-    /// The paths of what is there.
+    /// The API paths of the templates, policies and streams that are known to exist.
     installed: HashSet<String>,
 }
 
 fn path(folder: &str, name: &str) -> Result<String, WriteError> {
     if matches!(name, "" | "." | "..") {
-        return Err(WriteError::Rejected(format!("{name:?} is no name for {folder}")));
+        return Err(WriteError::Rejected(format!("{name:?} is not a valid name for {folder}")));
     }
     Ok(format!("/{folder}/{}", utf8_percent_encode(name, ESCAPED)))
 }
@@ -93,7 +93,7 @@ impl Preparation {
             Some(has_types) => has_types,
             None => *known.has_types.insert(self.has_types(cluster).await?),
         };
-        if known.installed.len() >= MOST_REMEMBERED {
+        if known.installed.len() >= MAX_CACHED_PATHS {
             known.installed.clear();
         }
         let folder = if self.uses_legacy_templates { "_template" } else { "_index_template" };
@@ -101,7 +101,7 @@ impl Preparation {
             let name = rendered(&template.name, chunk);
             let path = path(folder, &if self.uses_legacy_templates { name } else { name.to_lowercase() })?;
             match known.install(cluster, path.clone(), || template.body(chunk), self.overwrites_templates).await {
-                Err(WriteError::Failed(reason)) if self.goes_on_without_templates => {
+                Err(WriteError::Failed(reason)) if self.ignores_template_errors => {
                     warn_throttled!(path; reason, "events are sent without their template");
                     known.installed.insert(path);
                 }
@@ -114,7 +114,7 @@ impl Preparation {
         Ok(has_types)
     }
 
-    /// After a request that the server did not understand, since it may have been replaced by another.
+    /// Clears what is known about the server. Called after a bad request, since the server may have been replaced.
     pub async fn forget(&self) {
         *self.known.lock().await = Known::default();
     }
@@ -123,7 +123,7 @@ impl Preparation {
         let (default, is_asked) = self.default_version;
         let mut major = default;
         if is_asked || default.is_none() {
-            let answer = cluster.ask(Method::GET, "/", String::new()).await?;
+            let answer = cluster.send_json(Method::GET, "/", String::new()).await?;
             if let outage @ WriteError::Unreachable(_) = answer.failure() {
                 return Err(outage);
             }
@@ -138,10 +138,10 @@ impl Preparation {
 }
 
 impl Known {
-    /// What the agent may not look at counts as there, since whoever has set it up so has installed it too.
+    /// Whether `path` exists. If access is forbidden, this assumes that an administrator has installed it.
     async fn has(&mut self, cluster: &Cluster, path: &str) -> Result<bool, WriteError> {
         if !self.installed.contains(path) {
-            let answer = cluster.ask(Method::GET, path, String::new()).await?;
+            let answer = cluster.send_json(Method::GET, path, String::new()).await?;
             match answer.status {
                 StatusCode::NOT_FOUND => return Ok(false),
                 StatusCode::OK if answer.body.trim_ascii() == b"{}" => return Ok(false),
@@ -162,7 +162,7 @@ impl Known {
         if self.installed.contains(&path) || !overwrites && self.has(cluster, &path).await? {
             return Ok(());
         }
-        let answer = cluster.ask(Method::PUT, &path, body()).await?;
+        let answer = cluster.send_json(Method::PUT, &path, body()).await?;
         if !answer.status.is_success() {
             return Err(answer.failure());
         }
@@ -173,7 +173,7 @@ impl Known {
 }
 
 impl DataStream {
-    /// Left to the first document, the server would make a plain index where no template says otherwise.
+    /// Creates the stream in advance. Without a template, the first document would create a plain index instead.
     async fn prepare(&self, cluster: &Cluster, chunk: &Chunk, name: &str, known: &mut Known) -> Result<(), WriteError> {
         let stream = path("_data_stream", name)?;
         let template = path("_index_template", &rendered(&self.template_name, chunk).to_lowercase())?;

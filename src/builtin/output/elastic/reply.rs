@@ -33,7 +33,7 @@ struct Outcome {
     error: Option<Box<Json>>,
 }
 
-/// One for each of `count` documents. `None` if this is no answer to such a request.
+/// Returns one result for each of `count` documents, or `None` if `body` is not a matching bulk response.
 pub fn verdicts(body: &[u8], count: usize) -> Option<Vec<ItemResult>> {
     match serde_json::from_slice(body).ok()? {
         Reply { items, .. } if items.len() == count => Some(items.into_iter().map(Item::verdict).collect()),

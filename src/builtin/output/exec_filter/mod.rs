@@ -101,7 +101,7 @@ impl Plugin for Params {
 #[derive(Clone)]
 struct ExecFilter {
     program: Arc<Program>,
-    /// One for each child.
+    /// One reader for each child process.
     readers: Vec<Arc<tokio::sync::Mutex<OutputReader>>>,
     /// `None` after `emit_held`. A later chunk starts a new pool.
     pool: Arc<Mutex<Option<Pool>>>,

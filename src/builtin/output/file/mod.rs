@@ -26,7 +26,7 @@ const NUMBER: &str = "_\0";
 #[derive(Deserialize, JsonSchema)]
 pub struct Params {
     /// The start of the files' names. It may hold `${tag}`, `${FIELD}` and strftime directives for the chunk keys.
-    /// The time slice and the file's number follow, or take the place of a `*`.
+    /// The time slice and the file's number are appended, or replace a `*`.
     path: String,
     /// Add each chunk to the slice's file, not to a new numbered one.
     #[serde(default)]
@@ -88,7 +88,7 @@ impl Params {
         Template::new(&self.path, chunking)?;
         let pattern = self.pattern(chunking)? + self.compress.suffix();
         if !is_secondary {
-            Template::new(&pattern.replace(NUMBER, "_N"), chunking)?.check_tells_apart(chunking)?;
+            Template::new(&pattern.replace(NUMBER, "_N"), chunking)?.check_has_all_keys(chunking)?;
         }
         Ok(match pattern.split_once(NUMBER) {
             Some((before, after)) => {

@@ -19,7 +19,7 @@ impl Symlink {
         Self { path, is_relative, newest_slice: AtomicI64::new(i64::MIN) }
     }
 
-    /// A chunk of late events does not take the link from a newer slice.
+    /// Points the link at `chunk`, unless it already points at a chunk of a newer time slice.
     pub fn point_at(&self, key: &ChunkKey, id: ChunkId, chunk: &Path, folder_mode: u32) {
         let slice = key.timekey.unwrap_or(0);
         if self.newest_slice.fetch_max(slice, Ordering::Relaxed) > slice {

@@ -30,14 +30,14 @@ pub fn repair(state: &StoredState) -> io::Result<()> {
     let compression = gzip.then_some(Compression::Gzip).or(zstd.then_some(Compression::Zstd));
     let Some((path, file)) = begun.reopen()? else { return Ok(()) };
     let metadata = file.metadata()?;
-    let least_end = begun.offset.saturating_add(length);
-    if metadata.len() <= begun.offset || (compression.is_none() && metadata.len() >= least_end) {
+    let min_end = begun.offset.saturating_add(length);
+    if metadata.len() <= begun.offset || (compression.is_none() && metadata.len() >= min_end) {
         return Ok(());
     }
     let mut reader = BufReader::new(&file);
     reader.seek(SeekFrom::Start(begun.offset))?;
     let valid_end = match compression {
-        Some(compression) => torn_member(&mut reader, compression, least_end)?,
+        Some(compression) => torn_member(&mut reader, compression, min_end)?,
         None => torn_line(&mut reader, begun.offset)?,
     };
     let Some(valid_end) = valid_end else { return Ok(()) };
@@ -46,12 +46,12 @@ pub fn repair(state: &StoredState) -> io::Result<()> {
     file.sync_data()
 }
 
-/// The start of a member that the file ends in. Other damage is left in place, since data from another process may
-/// follow it.
-fn torn_member(reader: &mut BufReader<&File>, compression: Compression, least_end: u64) -> io::Result<Option<u64>> {
+/// Returns the offset of an unfinished member at the end of the file. Other damage is left in place, since data from
+/// another process may follow it.
+fn torn_member(reader: &mut BufReader<&File>, compression: Compression, min_end: u64) -> io::Result<Option<u64>> {
     loop {
         let start = reader.stream_position()?;
-        if start >= least_end || reader.fill_buf()?.is_empty() {
+        if start >= min_end || reader.fill_buf()?.is_empty() {
             return Ok(None);
         }
         if let Err(error) = io::copy(&mut compression.member_reader(&mut *reader), &mut io::sink()) {

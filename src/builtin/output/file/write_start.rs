@@ -1,4 +1,4 @@
-//! Where a write began, and the way back to that file after a crash, even if it has been rotated since.
+//! Records where a write began, and finds that file again after a crash, even if it has been rotated since.
 
 use std::ffi::OsStr;
 use std::fs::{self, File, Metadata};
@@ -31,7 +31,7 @@ impl WriteStart {
         Self { path, inode: file.ino(), offset: file.len(), created }
     }
 
-    /// The file, to be read and appended to, with its present name. `None` if it is gone or has been truncated.
+    /// Opens the file to read and append, and returns its current path too. `None` if it is gone or has been truncated.
     pub fn reopen(&self) -> io::Result<Option<(PathBuf, File)>> {
         let path = Path::new(OsStr::from_bytes(&self.path));
         let is_in_place = match fs::metadata(path) {
@@ -44,7 +44,7 @@ impl WriteStart {
         Ok((metadata.ino() == self.inode && metadata.len() >= self.offset).then_some((path, file)))
     }
 
-    /// Looks in the file's folder and in those directly below it. A file that the write has not reached is left alone.
+    /// Searches the file's folder and its direct subfolders for its new name. Skips a file that ends before the write.
     fn renamed(&self, old: &Path) -> Option<PathBuf> {
         let entries = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten();
         let subfolders = entries(folder_of(old)).filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));

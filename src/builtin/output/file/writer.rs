@@ -27,7 +27,7 @@ use crate::plugin::{
 pub enum FileNames {
     /// Chunks are appended to this file.
     One(Template),
-    /// Each chunk gets a new file, with the first free number between these two.
+    /// Each chunk gets a new file, named by the first template, the lowest free number and the second template.
     Numbered(Template, Template),
 }
 
@@ -132,7 +132,7 @@ impl WriteJob {
         self.complete(chunk, &path, &file, metadata.len(), metadata.len())
     }
 
-    /// Finishes an earlier attempt. `false` if its file is gone, or has something else in that place.
+    /// Finishes an earlier attempt. Returns false if its file is gone, or has other bytes at that offset.
     fn resume(&self, chunk: &Chunk, begun: WriteStart) -> io::Result<bool> {
         let Some((path, file)) = begun.reopen()? else { return Ok(false) };
         match self.complete(chunk, &path, &file, begun.offset, file.metadata()?.len()) {

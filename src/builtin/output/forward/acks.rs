@@ -17,17 +17,17 @@ use tokio::time::Instant;
 use crate::plugin::StoredState;
 
 const VERSION: u32 = 1;
-/// How long a server of which nothing is known gets for an ack before the half-close.
+/// How long to wait for an ack from an unknown server before the half-close.
 const FIRST_ACK_WAIT: Duration = Duration::from_secs(3);
-/// The same for a probe. A server without acks also gets this wait once in each `RECHECK_INTERVAL`, since another
-/// server may have replaced it.
+/// How long to wait for the ack of a probe. A server without acks also gets this wait once in each `RECHECK_INTERVAL`,
+/// since another server may have replaced it.
 const LATER_ACK_WAIT: Duration = Duration::from_secs(1);
 const RECHECK_INTERVAL: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Proof {
     Ack,
-    /// An ack, or a close that follows our half-close. The half-close is sent after this much silence.
+    /// An ack, or a close that follows our half-close. The duration is the wait for an ack before the half-close.
     AckOrClose(Duration),
     EmptySendQueue,
 }
@@ -36,7 +36,7 @@ pub enum Proof {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Answer {
     Ack,
-    /// The server has closed in order after our half-close, or has reset the connection at once, as Fluentd closes.
+    /// After our half-close, the server has closed the connection cleanly, or has reset it at once as Fluentd does.
     Closed,
     /// The server has reset the connection later, as happens when a server that hung is killed.
     LateReset,
@@ -47,7 +47,7 @@ pub enum Answer {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
     Delivered,
-    /// The answer to a message without events decides.
+    /// The result depends on the answer to a probe, which is a message without events.
     NeedsProbe(Proof),
 }
 

@@ -30,7 +30,7 @@ struct Member {
 enum Health {
     Up,
     Down,
-    /// Up again at that time, unless something fails before.
+    /// The server is up again at that time, unless it fails before then.
     Recovering(Instant),
 }
 
@@ -57,7 +57,7 @@ impl Balancer {
     /// The order in which to try the servers for one chunk. Those that look down are still tried, but last.
     pub fn order(&mut self, now: Instant) -> Vec<usize> {
         let members = &mut self.members;
-        // As in Fluentd, standbys step in one by one until they make up the weight that is missing.
+        // As in Fluentd, standbys are activated one by one until they make up the weight that is missing.
         let mut missing: i64 = members.iter().filter(|m| !m.is_standby && !m.is_up(now)).map(|m| m.weight).sum();
         let mut total = 0;
         let mut ranks = Vec::new();

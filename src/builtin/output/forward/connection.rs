@@ -1,7 +1,7 @@
 //! One connection to a server, which carries one chunk at a time.
 //!
-//! A connection that has seen an error, or whose delivery was cancelled, is dropped. So a late ack never meets another
-//! chunk.
+//! A connection that has seen an error, or whose delivery was cancelled, is dropped. So a late ack is never read as the
+//! ack of another chunk.
 
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
@@ -22,11 +22,11 @@ use crate::plugin::{ChunkReadError, WriteError};
 const WRITE_SIZE: usize = 1 << 20;
 /// The kernel gives no signal when a send queue empties, so it is polled at intervals that grow up to this.
 const LONGEST_POLL: Duration = Duration::from_millis(50);
-/// An ack that takes longer than this no longer holds up the next chunk.
+/// An ack that takes longer than this no longer delays the next chunk.
 pub const PROMPT_ACK: Duration = Duration::from_millis(250);
-/// How long a server that is asked for no ack gets to demand a handshake, which shows that it did not take the message.
+/// Without acks, how long to wait for a handshake request, which would show that the server did not take the message.
 const HANDSHAKE_DEMAND_TIMEOUT: Duration = Duration::from_millis(500);
-/// A reset that follows a half-close within this time is the server's way to close.
+/// A reset that follows a half-close within this time counts as a normal close.
 const PROMPT_RESET: Duration = Duration::from_secs(1);
 const WANTS_KEY: &str = "it asks for a shared key, and this output has no <security>";
 
@@ -90,8 +90,8 @@ impl Connection {
                     let half_closed_at = Instant::now();
                     match within(ack_timeout, "no ack came", self.reply_to(message)).await {
                         Err(error) if is_hang_up(&error) && self.received.is_empty() => {
-                            let is_in_order = error.kind() == io::ErrorKind::UnexpectedEof;
-                            let is_close = is_in_order || half_closed_at.elapsed() < PROMPT_RESET;
+                            let is_clean_close = error.kind() == io::ErrorKind::UnexpectedEof;
+                            let is_close = is_clean_close || half_closed_at.elapsed() < PROMPT_RESET;
                             return Ok(if is_close { Answer::Closed } else { Answer::LateReset });
                         }
                         late => reply = Some(late?),

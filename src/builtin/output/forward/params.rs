@@ -25,7 +25,7 @@ pub struct Params {
     pub(super) discoveries: Vec<DiscoveryParams>,
     /// Begin each connection with a handshake, in which both sides prove that they have the shared key.
     pub(super) security: Option<Security>,
-    /// The old way to name one server, in place of `<server>`.
+    /// The old way to name one server, instead of `<server>`.
     pub(super) host: Option<String>,
     /// The port that goes with `host`.
     #[default(DEFAULT_PORT)]
@@ -33,8 +33,8 @@ pub struct Params {
     /// Whether connections are encrypted.
     #[default(Transport::Tcp)]
     pub(super) transport: Transport,
-    /// True: a chunk is delivered when the server acknowledges it. False: when the server's kernel has it. Unset: as
-    /// true, except for a server that has never acknowledged anything, and shows that it reads each chunk to its end.
+    /// True: a chunk is delivered when the server acknowledges it. False: when the server's kernel has it. Unset: like
+    /// true, except for a server that has never sent an ack but reads each chunk to its end.
     pub(super) require_ack_response: Option<bool>,
     /// How long to wait for an ack before the chunk is sent again.
     #[default(Seconds::new(190))]
@@ -142,7 +142,7 @@ impl Params {
         }
     }
 
-    /// The silence after which a server is detached. Phi is the silence over ln 10 where heartbeats come evenly.
+    /// The silence after which a server is detached. With regular heartbeats, phi is the silence divided by ln 10.
     pub(super) fn silence_limit(&self) -> Duration {
         let by_phi = Duration::from_secs_f64(f64::from(self.phi_threshold) * std::f64::consts::LN_10);
         let by_phi = if self.phi_failure_detector { self.heartbeat_interval.0 + by_phi } else { Duration::MAX };

@@ -18,10 +18,10 @@ pub struct ServerParams {
     /// Its share of the chunks. With 0 it gets none.
     #[serde(default = "default_weight")]
     pub weight: u32,
-    /// Use it only in place of a server that is down.
+    /// Use this server only while another server is down.
     #[serde(default)]
     pub standby: bool,
-    /// Its own key, in place of the one in `<security>`.
+    /// Its own key, which overrides the key in `<security>`.
     pub shared_key: Option<Secret<String>>,
     /// The user, for a server that asks for one.
     pub username: Option<String>,

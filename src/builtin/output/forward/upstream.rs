@@ -19,11 +19,11 @@ use crate::net::{Endpoint, Lookup, is_hang_up, within};
 
 pub struct Upstream {
     pub listed: ServerParams,
-    /// For the log.
+    /// The server's name in the log.
     pub name: String,
     /// Cancels the deliveries that are under way.
     pub abandoned: Notify,
-    /// How the last delivery or heartbeat went.
+    /// The result of the last delivery or heartbeat.
     pub last_contact: Mutex<Option<Result<(), String>>>,
     /// `host:port`, by which the server is remembered.
     key: String,
@@ -94,7 +94,7 @@ impl Upstream {
         let time_limit = time_limit.min(params.hard_timeout.0);
         if let Some(connector) = &params.connector {
             let encrypted = connector.connect(stream, self.listed.certified_name());
-            stream = within(time_limit, "it did not finish the handshake of TLS", encrypted).await?;
+            stream = within(time_limit, "it did not finish the TLS handshake", encrypted).await?;
         }
         let mut connection = Connection::new(stream);
         if let Some(security) = &params.security {
@@ -106,7 +106,7 @@ impl Upstream {
             let shared_key = shared_key.as_ref().unwrap_or(&security.shared_key).expose();
             let client = Client::new(&security.self_hostname, shared_key, credentials)?;
             let handshake = connection.handshake(client, time_limit);
-            within(time_limit, "it did not finish the handshake of <security>", handshake).await?;
+            within(time_limit, "it did not finish the <security> handshake", handshake).await?;
         }
         Ok(connection)
     }

@@ -69,7 +69,7 @@ impl Http {
         }
     }
 
-    /// One host's outage must not hold up the chunks for others.
+    /// One host's outage must not delay the chunks for other hosts.
     fn for_retry(&self, is_outage: bool, reason: String) -> WriteError {
         if is_outage && self.url.has_fixed_host() {
             WriteError::Unreachable(reason)
@@ -79,7 +79,7 @@ impl Http {
     }
 }
 
-/// Puts a comma after each record, as Fluentd's chunks have it, so that either agent can send the other's.
+/// Puts a comma after each record, as Fluentd's chunks have it, so that either agent can send the other's chunks.
 pub struct ArrayItems(pub Box<dyn Formatter>);
 
 impl Formatter for ArrayItems {

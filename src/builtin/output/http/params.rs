@@ -26,8 +26,8 @@ pub struct Params {
     /// The method of the requests.
     #[serde(default)]
     http_method: HttpMethod,
-    /// `http://[USER:PASSWORD@]HOST:PORT`, or `""` for no proxy. By default `$http_proxy`, `$https_proxy` and `$no_proxy`
-    /// decide. As in Fluentd, `$http_proxy` also applies to an `https` URL, unless `$https_proxy` is set.
+    /// `http://[USER:PASSWORD@]HOST:PORT`, or `""` for no proxy. By default `$http_proxy`, `$https_proxy` and
+    /// `$no_proxy` decide. As in Fluentd, `$http_proxy` also applies to an `https` URL, unless `$https_proxy` is set.
     proxy: Option<Secret<String>>,
     /// The default follows from the format, such as `application/x-ndjson`.
     content_type: Option<String>,
@@ -42,10 +42,10 @@ pub struct Params {
     #[serde(default)]
     compress: Compress,
     /// The timeout for each of connecting, a proxy's tunnel and the TLS handshake.
-    #[serde(default = "a_minute")]
+    #[serde(default = "default_timeout")]
     open_timeout: Seconds,
     /// The timeout for the server to accept more of a request, and then for its whole response.
-    #[serde(default = "a_minute")]
+    #[serde(default = "default_timeout")]
     read_timeout: Seconds,
     /// Has no effect: TLS sessions are not resumed.
     #[serde(rename = "ssl_timeout")]
@@ -68,12 +68,12 @@ pub struct Params {
     tls_version: Option<Version>,
     /// An OpenSSL cipher list.
     tls_ciphers: Option<String>,
-    /// Give a chunk to the `<secondary>`, or keep it as a dead letter, after a status that is neither 2xx nor retryable. With
-    /// `false` it is dropped.
+    /// Give a chunk to the `<secondary>`, or keep it as a dead letter, after a status that is neither 2xx nor
+    /// retryable. With `false` it is dropped.
     #[serde(default = "defaults::yes")]
     error_response_as_unrecoverable: bool,
     /// The statuses after which a chunk is retried.
-    #[serde(default = "unavailable")]
+    #[serde(default = "default_retryable_codes")]
     retryable_response_codes: Vec<u16>,
     /// The credentials.
     auth: Option<Auth>,
@@ -113,11 +113,11 @@ enum VerifyMode {
     Peer,
 }
 
-fn a_minute() -> Seconds {
+fn default_timeout() -> Seconds {
     Seconds::new(60)
 }
 
-fn unavailable() -> Vec<u16> {
+fn default_retryable_codes() -> Vec<u16> {
     vec![503]
 }
 
@@ -240,7 +240,7 @@ impl Params {
             let (header, _) = parse_header(name, value).map_err(refusal)?;
             // A template's own error would quote the value, which may hold a token.
             let template = Template::with_percent_escapes(value, chunking)
-                .map_err(|_| refusal(format!("the header `{name}` has a placeholder that is no chunk key")))?;
+                .map_err(|_| refusal(format!("the header `{name}` has a placeholder that is not a chunk key")))?;
             let is_taken = header == header::CONTENT_TYPE
                 || header == header::CONTENT_ENCODING && self.compress == Compress::Gzip
                 || header == header::AUTHORIZATION && self.auth.is_some();

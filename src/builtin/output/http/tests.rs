@@ -64,7 +64,7 @@ async fn what_cannot_work_is_refused_at_load() {
         ("json_array true\n<format>\n@type ltsv\n</format>", "json_array"),
         ("headers {\"a b\":\"c\"}", "\"a b\""),
         ("headers {\"a\":\"c\\r\\nd: e\"}", "control character"),
-        ("headers_from_placeholders {\"a\":\"${tag}\"}", "no chunk key"),
+        ("headers_from_placeholders {\"a\":\"${tag}\"}", "not a chunk key"),
     ] {
         let refusal = Rig::new().refusal::<Destination>(&section(&server, rest));
         assert!(refusal.contains(named), "{refusal}");

@@ -1,4 +1,4 @@
-//! Makes a message of an event: finds its topic, key, partition and headers, and formats what is left.
+//! Turns an event into a message: finds its topic, key, partition and headers, and formats what is left.
 
 use rdkafka::message::{Header, OwnedHeaders};
 
@@ -11,20 +11,20 @@ pub struct Field {
     name: String,
     is_excluded: bool,
     default: Option<String>,
-    /// The text of a value that is no string.
-    printed: Vec<u8>,
+    /// A buffer for the text of a value that is not a string.
+    scratch: Vec<u8>,
 }
 
 impl Field {
     pub fn new(name: String, is_excluded: bool, default: Option<String>) -> Self {
-        Self { name, is_excluded, default, printed: Vec::new() }
+        Self { name, is_excluded, default, scratch: Vec::new() }
     }
 
     #[inline]
     fn text<'a>(&'a mut self, found: Option<Raw<'a>>) -> Option<&'a [u8]> {
         match found.map(Raw::value) {
             None | Some(Value::Nil | Value::Bool(false)) => self.default.as_deref().map(str::as_bytes),
-            Some(value) => Some(ruby::to_s(value, &mut self.printed)),
+            Some(value) => Some(ruby::to_s(value, &mut self.scratch)),
         }
     }
 }
@@ -41,7 +41,7 @@ pub struct Message<'a> {
 type Headers<Value> = Vec<(String, Value)>;
 
 pub struct Composer {
-    /// For the topic, the key, the partition's key and the partition.
+    /// The fields for the topic, the message key, the partition key and the partition.
     fields: [Field; 4],
     /// Bit n is set if one of their names has the length n (63 for longer ones), which rules out most keys quickly.
     name_lengths: u64,
@@ -112,12 +112,12 @@ impl Composer {
     fn headers(&self, record: Record<'_>) -> Option<OwnedHeaders> {
         let count = Some(self.fixed_headers.len() + self.field_headers.len()).filter(|&count| count > 0)?;
         let mut headers = OwnedHeaders::new_with_capacity(count);
-        let mut printed = Vec::new();
+        let mut scratch = Vec::new();
         for (key, value) in &self.fixed_headers {
             headers = headers.insert(Header { key, value: Some(value) });
         }
         for (key, path) in &self.field_headers {
-            let value = ruby::to_s(path.get(record).map_or(Value::Nil, Raw::value), &mut printed);
+            let value = ruby::to_s(path.get(record).map_or(Value::Nil, Raw::value), &mut scratch);
             headers = headers.insert(Header { key, value: Some(value) });
         }
         Some(headers)

@@ -26,7 +26,7 @@ struct Kafka {
     reports: Arc<DeliveryReports>,
 }
 
-/// Tells the thread of a write to give up when a shutdown cancels that write.
+/// Tells the thread of a write to stop when a shutdown cancels that write.
 struct CancelOnDrop<'a>(Option<&'a DeliveryReports>);
 
 impl Drop for CancelOnDrop<'_> {
@@ -56,7 +56,7 @@ impl Output for Kafka {
     }
 
     async fn stop(&self) {
-        // Closing waits for a lookup of a broker's name, which nothing can cut short.
+        // Closing waits for any DNS lookup of a broker, which cannot be cancelled.
         let writer = self.writer.clone();
         if let Err(error) = metrics::spawn_thread("kafka-close", move || writer.blocking_lock().disconnect()) {
             tracing::warn!(%error, "cannot start the thread that closes the connections to Kafka");

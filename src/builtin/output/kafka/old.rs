@@ -8,8 +8,8 @@ use super::writer::Topics;
 use crate::config::{self, same_name};
 use crate::plugin::{Destination, Flat, Inject, Plugin, Profile, Setup};
 
-/// The older form of `kafka2`, whose parameters it takes too, except `topic`. Each record's `topic_key` names its topic.
-/// Under the name `kafka` it sends at once, unless it is given a buffer.
+/// The older form of `kafka2`, whose parameters it takes too, except `topic`. Each record's `topic_key` names its
+/// topic. Under the name `kafka` it sends at once, unless it is given a buffer.
 #[derive(Deserialize, JsonSchema, SmartDefault)]
 #[serde(default)]
 pub struct Params {

@@ -21,8 +21,8 @@ use crate::text::Regex;
 /// With this limit and librdkafka's queue, the agent stays under 128 MiB in an outage.
 const MEMORY_BUFFER: Size = Size::mib(64);
 const QUEUE_KIB: usize = 8 << 10;
-/// The gem's parameters for mechanisms that this output does without.
-const NEEDLESS: [&str; 9] = [
+/// The gem's parameters for mechanisms that this output does not have.
+const IGNORED: [&str; 9] = [
     "share_producer",
     "max_enqueue_retries",
     "enqueue_retry_backoff",
@@ -45,18 +45,18 @@ pub struct Params {
     /// The field that names the topic.
     #[default("topic")]
     topic_key: String,
-    /// The topic of an event that names none.
+    /// The topic for events that do not specify one.
     default_topic: Option<String>,
-    /// Send to `default_topic` where a topic does not exist.
+    /// Send to `default_topic` if a topic does not exist.
     use_default_for_unknown_topic: bool,
-    /// Send to `default_topic` where a partition does not exist. Otherwise the event goes to `@ERROR`.
+    /// Send to `default_topic` if a partition does not exist. Otherwise the event goes to `@ERROR`.
     use_default_for_unknown_partition_error: bool,
     /// The field that holds the message's key.
     #[default("message_key")]
     message_key_key: String,
     /// The key of a message without that field.
     default_message_key: Option<String>,
-    /// The field whose hash chooses the partition, in place of the key's. `rdkafka2` has none by default.
+    /// The field whose hash chooses the partition, instead of the message key. `rdkafka2` has none by default.
     #[default("partition_key")]
     partition_key_key: String,
     /// What is hashed for an event without that field.
@@ -85,7 +85,7 @@ pub struct Params {
     headers: Option<Secret<Pairs<String>>>,
     /// Headers, each with the path of the field that holds its value.
     headers_from_record: Pairs<Accessor>,
-    /// Give a message the event's time, and not that of sending.
+    /// Use the event's time as the message's timestamp, instead of the time of sending.
     use_event_time: bool,
     /// How batches of messages are compressed.
     #[default(Codec::None)]
@@ -106,7 +106,7 @@ pub struct Params {
     /// An event that a broker refuses goes to `@ERROR` without a retry. Writes that fail in an outage are still
     /// retried.
     discard_kafka_delivery_failed: bool,
-    /// The same, only for errors that match.
+    /// Like `discard_kafka_delivery_failed`, but only for errors that match this regex.
     discard_kafka_delivery_failed_regex: Option<Regex>,
     /// How long a message may go unacknowledged before the write fails.
     #[default(Seconds::new(30))]
@@ -184,7 +184,7 @@ impl Params {
         let section = setup.section();
         let is_json = format.written_type().is_none_or(|written| same_name(written, "json"));
         let formatter = formatter(setup, format)?;
-        section.ignore(&NEEDLESS);
+        section.ignore(&IGNORED);
         for (key, name) in [("topic", &self.topic), ("default_topic", &self.default_topic)] {
             let has_placeholders = |name: &str| key == "topic" && name.contains(['$', '%']);
             if name.as_ref().is_some_and(|name| !has_placeholders(name) && !kafka::is_topic_name(name.as_bytes())) {
@@ -220,7 +220,7 @@ impl Params {
             replaces_unknown_partition: self.use_default_for_unknown_partition_error,
             hash: self.partitioner_hash_function,
             uses_event_time: self.use_event_time,
-            most_bytes: self.max_send_limit_bytes.map_or(usize::MAX, |size| size.0 as usize),
+            max_bytes: self.max_send_limit_bytes.map_or(usize::MAX, |size| size.0 as usize),
             discards_all: self.discard_kafka_delivery_failed,
             discards: self.discard_kafka_delivery_failed_regex,
         };
@@ -242,7 +242,7 @@ impl Params {
         properties.set("message.send.max.retries", self.max_send_retries.max(self.idempotent.into()));
         properties.set("enable.idempotence", self.idempotent);
         properties.set("queue.buffering.max.kbytes", QUEUE_KIB.max(largest.unwrap_or(0) as usize >> 9));
-        // Otherwise a topic that does not exist would look like a timeout, and a new one go unnoticed for minutes.
+        // Otherwise a topic that does not exist would look like a timeout, and a new topic go unnoticed for minutes.
         properties.set("topic.metadata.propagation.max.ms", 3000);
         properties.set("topic.metadata.refresh.interval.ms", 30_000);
         properties.set("reconnect.backoff.max.ms", 2000);

@@ -13,7 +13,7 @@ pub enum Hash {
 }
 
 impl Hash {
-    /// The partitioner that does the same for a message's own key.
+    /// The name of librdkafka's partitioner that applies this hash to the message key.
     pub fn in_librdkafka(self) -> &'static str {
         match self {
             Self::Crc32 => "consistent_random",
@@ -30,7 +30,7 @@ impl Hash {
     }
 }
 
-/// With the seed that Kafka's Java client uses.
+/// MurmurHash2, with the seed that Kafka's Java client uses.
 fn murmur2(key: &[u8]) -> u32 {
     let mix = |number: u32| number.wrapping_mul(0x5bd1_e995);
     let (words, rest) = key.as_chunks();

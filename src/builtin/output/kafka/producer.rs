@@ -23,7 +23,7 @@ pub struct DeliveryReports {
     inbox: Mutex<Inbox>,
     arrival: Condvar,
     /// No broker can be reached, or the agent is shutting down. The write need not wait for its messages to time out.
-    has_given_up: AtomicBool,
+    is_aborted: AtomicBool,
     is_cancelled: AtomicBool,
 }
 
@@ -40,30 +40,30 @@ impl DeliveryReports {
             error_log: ErrorLog::new(),
             inbox: Mutex::default(),
             arrival: Condvar::new(),
-            has_given_up: false.into(),
+            is_aborted: false.into(),
             is_cancelled: false.into(),
         }
     }
 
-    /// Precedes each write.
+    /// Must be called before each write.
     pub fn reset(&self) {
-        self.has_given_up.store(false, Ordering::Relaxed);
+        self.is_aborted.store(false, Ordering::Relaxed);
         self.is_cancelled.store(false, Ordering::Relaxed);
     }
 
     pub fn cancel(&self) {
         self.is_cancelled.store(true, Ordering::Relaxed);
-        self.give_up();
+        self.abort();
     }
 
-    fn give_up(&self) {
+    fn abort(&self) {
         let _inbox = self.inbox.lock();
-        self.has_given_up.store(true, Ordering::Relaxed);
+        self.is_aborted.store(true, Ordering::Relaxed);
         self.arrival.notify_all();
     }
 
-    pub fn has_given_up(&self) -> bool {
-        self.has_given_up.load(Ordering::Relaxed)
+    pub fn is_aborted(&self) -> bool {
+        self.is_aborted.load(Ordering::Relaxed)
     }
 
     /// Waits for at least `count` answers. That many messages must be unanswered. Each message gets an answer, at the
@@ -72,7 +72,7 @@ impl DeliveryReports {
         let mut inbox = self.inbox.lock();
         inbox.wanted = count;
         while inbox.answers.len() < count {
-            if self.has_given_up() {
+            if self.is_aborted() {
                 let unsent = PurgeConfig::default().queue().non_blocking();
                 producer.purge(if self.is_cancelled.load(Ordering::Relaxed) { unsent.inflight() } else { unsent });
             }
@@ -90,7 +90,7 @@ impl ClientContext for Context {
     fn error(&self, error: KafkaError, reason: &str) {
         self.0.error_log.record(&error, reason);
         if error.rdkafka_error_code() == Some(Code::AllBrokersDown) {
-            self.0.give_up();
+            self.0.abort();
         }
     }
 }

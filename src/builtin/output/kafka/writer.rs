@@ -21,8 +21,8 @@ use crate::ruby;
 use crate::text::Regex;
 
 const METADATA_TIMEOUT: Duration = Duration::from_secs(3);
-/// How many times smaller the groups of suspects get.
-const NARROWING: usize = 8;
+/// The factor by which the groups of suspects shrink in each pass.
+const GROUP_SHRINK_FACTOR: usize = 8;
 
 /// Where an event's topic comes from. The fallbacks are `default_topic` and then the tag.
 pub enum Topics {
@@ -39,7 +39,7 @@ pub struct Policy {
     pub replaces_unknown_partition: bool,
     pub hash: Hash,
     pub uses_event_time: bool,
-    pub most_bytes: usize,
+    pub max_bytes: usize,
     pub discards_all: bool,
     pub discards: Option<Regex>,
 }
@@ -58,7 +58,7 @@ impl Writer {
     }
 
     pub fn connect(&mut self) -> KafkaResult<Producer> {
-        // An idempotent producer that has lost count of its messages takes no more.
+        // An idempotent producer that has had a fatal error accepts no more messages, so it is replaced.
         let usable = self.producer.take().filter(|producer| producer.client().fatal_error().is_none());
         let producer =
             usable.map_or_else(|| self.properties.0.create_with_context(Context(self.reports.clone())), Ok)?;
@@ -146,7 +146,7 @@ struct WriteAttempt<'a> {
     policy: &'a Policy,
     progress: &'a ChunkProgress,
     partition_counts: HashMap<String, Result<u32, Code>>,
-    /// The events that go to `default_topic` since their own is unknown.
+    /// The events that go to `default_topic` since their own topic or partition is unknown.
     redirected: HashSet<usize>,
     /// The error that fails the write, so that the buffer retries it.
     failure: Option<Code>,
@@ -167,20 +167,20 @@ fn is_outage(code: Code) -> bool {
 
 impl WriteAttempt<'_> {
     fn is_in_outage(&self) -> bool {
-        self.reports.has_given_up() || self.failure.is_some_and(is_outage)
+        self.reports.is_aborted() || self.failure.is_some_and(is_outage)
     }
 
     /// Returns whether another pass is needed.
     fn prepare_next_pass(&mut self) -> bool {
         if self.suspects > 0 {
-            self.group = (self.group.min(std::mem::take(&mut self.suspects)) / NARROWING).max(1);
+            self.group = (self.group.min(std::mem::take(&mut self.suspects)) / GROUP_SHRINK_FACTOR).max(1);
         }
         std::mem::take(&mut self.is_unfinished)
     }
 
     fn error(&self, code: Code) -> WriteError {
         match self.reports.error_log.latest() {
-            Some(why) if self.reports.has_given_up() => WriteError::Unreachable(format!("cannot reach Kafka: {why}")),
+            Some(why) if self.reports.is_aborted() => WriteError::Unreachable(format!("cannot reach Kafka: {why}")),
             Some(why) if is_outage(code) => WriteError::Failed(format!("Kafka has not answered: {why}")),
             _ => WriteError::Failed(format!("Kafka has not taken every message: {code}")),
         }
@@ -202,7 +202,7 @@ impl WriteAttempt<'_> {
                 format_args!("{:?} is not a valid topic: {}", excerpt(topic), kafka::TOPIC_NAMES),
             );
         };
-        if message.payload.len() > policy.most_bytes {
+        if message.payload.len() > policy.max_bytes {
             return self.progress.reject(event_index, "the message is larger than `max_send_limit_bytes`");
         }
         let partition = match (message.partition, message.partition_key) {
@@ -219,7 +219,7 @@ impl WriteAttempt<'_> {
             partition,
             payload: Some(message.payload),
             key: message.key,
-            // Zero stands for now, and Kafka has no earlier times.
+            // Zero means the current time, and Kafka has no earlier times.
             timestamp: policy.uses_event_time.then(|| millis().max(1)),
             headers: message.headers,
             delivery_opaque: event_index,

@@ -56,7 +56,7 @@ impl Plugin for Params {
             removed_part: removed_part.as_ref().map(Regex::matcher),
             capitalizes: self.capitalize_regex_backreference,
             hostname: LazyLock::new(Box::new(|| hostname_from(self.hostname_command, own_name))),
-            printed: Vec::new(),
+            scratch: Vec::new(),
         };
         Ok(Destination::Direct(Arc::new(Rewriter {
             rules: Mutex::new(rules),
@@ -87,7 +87,7 @@ struct RuleSet {
     /// Lazy, so that checking a configuration does not run `hostname_command`.
     hostname: LazyLock<String, Box<dyn FnOnce() -> String + Send>>,
     /// A buffer for the text of a value that is not a string.
-    printed: Vec<u8>,
+    scratch: Vec<u8>,
 }
 
 struct TagRule {
@@ -147,7 +147,7 @@ impl RuleSet {
         new_tag: &mut String,
     ) -> Result<Option<usize>, BacktrackLimit> {
         for rule in &mut self.list {
-            let text = text_of(rule.key.get(record), &mut self.printed);
+            let text = text_of(rule.key.get(record), &mut self.scratch);
             if text.is_empty() && !rule.is_inverted {
                 continue;
             }
@@ -187,7 +187,7 @@ fn push_group(group: &[u8], capitalizes: bool, tag: &mut String) {
     }
 }
 
-/// What `command` prints, or else `own`.
+/// Returns the output of `command`, or `own` if there is no command or no output.
 fn hostname_from(command: Option<String>, own: String) -> String {
     let Some(command) = command else { return own };
     let printed = config::run_command(&command).unwrap_or_default();

@@ -11,7 +11,8 @@ use crate::net::bucket::{CredentialSource, variable};
 
 #[derive(Default, Deserialize, JsonSchema)]
 pub struct Shared {
-    /// The file, by default `$AWS_SHARED_CREDENTIALS_FILE` or `~/.aws/credentials`. It is read at each start and reload.
+    /// The file, by default `$AWS_SHARED_CREDENTIALS_FILE` or `~/.aws/credentials`. It is read at each start and
+    /// reload.
     pub path: Option<PathBuf>,
     /// The profile in it, by default `$AWS_PROFILE` or `default`.
     pub profile_name: Option<String>,
@@ -40,8 +41,8 @@ pub struct InstanceProfile {
 }
 
 impl Shared {
-    /// With `is_asked_for`, a missing file or profile is an error.
-    pub fn credentials(&self, is_asked_for: bool) -> Result<CredentialSource, String> {
+    /// With `is_required`, a missing file or profile is an error.
+    pub fn credentials(&self, is_required: bool) -> Result<CredentialSource, String> {
         let in_home = || Some(PathBuf::from(variable(&["HOME"])?).join(".aws/credentials"));
         let from_environment = || variable(&["AWS_SHARED_CREDENTIALS_FILE"]).map(PathBuf::from);
         let path = self.path.clone().or_else(from_environment).or_else(in_home).unwrap_or_default();
@@ -49,7 +50,7 @@ impl Shared {
         let profile = profile.as_deref().unwrap_or("default");
         match crate::disk::read_to_string(&path).as_deref().map(|text| keys_in(text, profile)) {
             Ok(Some(keys)) => Ok(CredentialSource::Keys(keys)),
-            _ if !is_asked_for => Ok(CredentialSource::DefaultChain),
+            _ if !is_required => Ok(CredentialSource::DefaultChain),
             Ok(None) => Err(format!("{} has no keys for the profile `{profile}`", path.display())),
             Err(error) => Err(format!("cannot read {}: {error}", path.display())),
         }

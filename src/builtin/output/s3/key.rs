@@ -58,7 +58,7 @@ impl KeyFormat {
         self.parts.iter().any(|part| matches!(part, KeyPart::Uuid | KeyPart::ChunkId))
     }
 
-    /// The key to take if those of the lower numbers are taken.
+    /// The chunk's candidate key with this `number`. It is used if all keys with lower numbers are taken.
     pub fn key(&self, key: &ChunkKey, id: ChunkId, number: u32) -> Result<Path, String> {
         checked(&self.text(key, id, number, |value, out| out.extend_from_slice(value)))
     }
@@ -70,7 +70,7 @@ impl KeyFormat {
         number: u32,
         mut write_value: impl FnMut(&[u8], &mut Vec<u8>),
     ) -> Vec<u8> {
-        // `%{index}` tells keys apart if it is there, and the rest then stays as it is.
+        // If the format has `%{index}`, only that part varies with `number`. Otherwise the id and the clock vary.
         let shift = if self.parts.iter().any(|part| matches!(part, KeyPart::Index { .. })) { 0 } else { number };
         let shifted = ChunkId(u128::from_be_bytes(id.0).wrapping_add(shift.into()).to_be_bytes());
         let mut out = Vec::new();
@@ -106,13 +106,15 @@ impl KeyPart {
                 Self::Slice(Strftime::new(format), slicing.zone.clone())
             }
             "index" => {
-                let wrong = || "`index_format` is `%d`, `%x` or `%X`, or has a width as in `%04d`".to_owned();
+                let wrong = || "`index_format` must be `%d`, `%x` or `%X`, or have a width as in `%04d`".to_owned();
                 let digits = options.index_format.strip_prefix('%').and_then(|rest| rest.strip_suffix(['d', 'x', 'X']));
                 let width = digits.filter(|digits| digits.is_empty() || digits.starts_with('0')).ok_or_else(wrong)?;
                 let width = format!("0{width}").parse::<u8>().map_err(|_| wrong())?.into();
                 Self::Index { width, kind: options.index_format.chars().next_back().unwrap_or('d') }
             }
-            "hex_random" if options.hex_random_length > 16 => return Err("`hex_random_length` is 16 at most".into()),
+            "hex_random" if options.hex_random_length > 16 => {
+                return Err("`hex_random_length` must be at most 16".into());
+            }
             "hex_random" => Self::Hex(options.hex_random_length),
             "uuid_flush" => Self::Uuid,
             "chunk_id" => Self::ChunkId,
@@ -129,7 +131,7 @@ fn uuid(id: ChunkId) -> String {
     [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
 }
 
-/// `object_store` would take a slash at either end off, and so store the object elsewhere.
+/// Validates a key. `object_store` would strip a leading or trailing slash, and so store the object elsewhere.
 fn checked(key: &[u8]) -> Result<Path, String> {
     let path = str::from_utf8(key).ok().and_then(|key| Path::parse(key).ok());
     path.filter(|path| path.as_ref().as_bytes() == key && (1..=1024).contains(&key.len())).ok_or_else(|| {

@@ -136,7 +136,7 @@ impl S3 {
             (result, _) => result,
         };
         match result {
-            // S3 also says so while another upload of the key is under way, which may be an earlier one of this chunk.
+            // S3 also returns this during another upload of the key, which may be an earlier upload of this chunk.
             Err(error @ Error::AlreadyExists { .. }) => match self.owner(key, options).await? {
                 Owner::Nobody => Err(error),
                 owner => Ok(owner == Owner::ThisChunk || owner == Owner::Unknown && self.keys.is_unique()),

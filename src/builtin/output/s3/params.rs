@@ -33,7 +33,7 @@ const IGNORED: [&str; 6] = [
     "aws_iam_retries",
 ];
 
-/// Stores each chunk as an object in Amazon S3 or a store that speaks its API. Takes an `<inject>`, and a `<format>`, by
+/// Stores each chunk as an object in Amazon S3 or an S3-compatible store. Takes an `<inject>`, and a `<format>`, by
 /// default `out_file`. The default chunk key is `time`, with a `timekey` of a day. `docs/s3.md` is the guide.
 #[derive(Deserialize, JsonSchema)]
 pub struct Params {
@@ -64,7 +64,7 @@ pub struct Params {
     web_identity_credentials: Option<WebIdentity>,
     /// Use the role of the EC2 instance or the ECS task.
     instance_profile_credentials: Option<InstanceProfile>,
-    /// What `%{path}` stands for.
+    /// The value of `%{path}`.
     #[serde(default)]
     path: String,
     /// An object's key, by default `%{path}%{time_slice}_%{index}.%{file_extension}`. It may also hold `%{hex_random}`,
@@ -79,7 +79,7 @@ pub struct Params {
     /// How an object is compressed, which also gives its extension and content type.
     #[serde(default)]
     store_as: StoreAs,
-    /// Replace an object where the key has no placeholder that could avoid it.
+    /// Replace an existing object if the key has no placeholder that could make it unique.
     #[serde(default)]
     overwrite: bool,
     /// Check whether a key exists before the upload. Otherwise only the server's `If-None-Match` guards it.
@@ -91,7 +91,7 @@ pub struct Params {
     /// With `false`, the bucket is never created.
     #[serde(default = "defaults::yes")]
     check_bucket: bool,
-    /// Such as `STANDARD_IA`.
+    /// The storage class, such as `STANDARD_IA`.
     storage_class: Option<String>,
     /// The old spelling of `storage_class REDUCED_REDUNDANCY`.
     #[serde(default)]
@@ -153,7 +153,7 @@ impl Plugin for Params {
     fn build(mut self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
         let section = setup.section();
         section.ignore(&IGNORED);
-        refuse_the_unsupported(section)?;
+        refuse_unsupported(section)?;
         let mut profile = Profile {
             chunk_keys: &["time"],
             timekey: Some(Duration::from_secs(86_400)),
@@ -162,7 +162,7 @@ impl Plugin for Params {
         };
         let chunking = setup.chunking(&profile)?;
         let metadata = self.s3_metadata.iter().map(|(name, value)| {
-            HeaderName::try_from(name).map_err(|_| format!("{name:?} is no valid name for metadata"))?;
+            HeaderName::try_from(name).map_err(|_| format!("{name:?} is not a valid name for metadata"))?;
             match value.contains("%{index}") {
                 true => Err("`%{index}` is not supported in metadata".into()),
                 false => Ok((name.clone(), Template::new(value, &chunking)?)),
@@ -188,7 +188,7 @@ impl Plugin for Params {
     }
 }
 
-fn refuse_the_unsupported(section: SectionReader<'_>) -> Result<(), config::Error> {
+fn refuse_unsupported(section: SectionReader<'_>) -> Result<(), config::Error> {
     let supported = "give keys, a web identity or the instance's role";
     section.refuse(&["aws_credential_process", "assume_role_credentials"], supported)?;
     section.refuse(&["bucket_lifecycle_rule"], "set the rule on the bucket itself")?;
@@ -231,7 +231,7 @@ impl Params {
         };
         let place = if section.has("s3_object_key_format") { "s3_object_key_format" } else { "path" };
         KeyFormat::new(&source, &options, chunking).map_err(|why| {
-            section.error_at(place, why).with_help(format!("`s3_object_key_format` and `path` come to `{source}`"))
+            section.error_at(place, why).with_help(format!("`s3_object_key_format` and `path` expand to `{source}`"))
         })
     }
 
@@ -241,7 +241,7 @@ impl Params {
         let class = self.reduced_redundancy.then(|| "REDUCED_REDUNDANCY".into()).or(self.storage_class.clone());
         if let Some(class) = class.filter(|class| class != "STANDARD") {
             if !class.bytes().all(|byte| byte.is_ascii_graphic()) {
-                return Err(section.error_at("storage_class", "this is no name of a storage class"));
+                return Err(section.error_at("storage_class", "this is not a valid storage class"));
             }
             options.attributes.insert(Attribute::StorageClass, class.into());
         }
@@ -261,7 +261,7 @@ impl Params {
                 }));
             }
             (None, None) => {}
-            _ => return Err("`aws_key_id` and `aws_sec_key` go together".into()),
+            _ => return Err("`aws_key_id` and `aws_sec_key` must be set together".into()),
         }
         let by_profile = self.aws_profile.take().map(|name| Shared { path: None, profile_name: Some(name) });
         let role = self.web_identity_credentials.take().map(WebIdentity::credentials);
@@ -305,7 +305,7 @@ impl Params {
             Some(name) if name.eq_ignore_ascii_case("sha256") => {
                 builder = builder.with_checksum_algorithm(Checksum::SHA256)
             }
-            _ => section.refuse(&["checksum_algorithm"], "only `SHA256` is")?,
+            _ => section.refuse(&["checksum_algorithm"], "use `SHA256`")?,
         }
         let key = |name: &str| name.parse().expect("it is one of `object_store`'s keys");
         if let Some(kind) = &self.use_server_side_encryption {

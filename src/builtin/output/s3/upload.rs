@@ -12,15 +12,15 @@ use tokio::sync::mpsc;
 use crate::metrics;
 use crate::plugin::{Chunk, Compression, Effort};
 
-/// S3's smallest part is 5 MiB. Three are in memory at most: one being sent, one waiting and one being filled.
+/// S3's smallest part is 5 MiB. At most three parts are in memory: one being sent, one waiting and one being filled.
 const PART_BYTES: usize = 5 << 20;
 
 /// Several clients for one bucket, since `object_store` gives a client's own headers to each of its requests.
 pub struct BucketClients {
     pub plain: AmazonS3,
-    /// With the headers that say who may read an object, which only the request that starts one may have.
+    /// Sends the ACL and grant headers, which are allowed only on the request that starts an upload.
     pub granting: AmazonS3,
-    /// With `If-None-Match`, for the request that ends an upload in parts.
+    /// Sends `If-None-Match`, for the request that completes a multipart upload.
     pub exclusive: AmazonS3,
     /// The server has refused that header.
     pub lacks_conditions: AtomicBool,

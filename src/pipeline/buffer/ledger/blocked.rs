@@ -1,4 +1,4 @@
-//! Retries the chunks of one key in their order, on a schedule that holds up no other key.
+//! Retries the chunks of one key in their order, on a schedule that delays no other key.
 
 use std::time::Instant;
 
@@ -8,7 +8,7 @@ use crate::pipeline::buffer::retry::Retry;
 use crate::plugin::{ChunkKey, WriteError};
 
 impl Ledger {
-    /// For a chunk whose write has failed with `WriteError::Blocked`.
+    /// Schedules a retry for the key of a chunk whose write has failed with `WriteError::Blocked`.
     pub(super) fn block_key(&mut self, serial: Serial, error: &WriteError, now: Instant) {
         let Some(key) = self.chunks.get(&serial).map(|chunk| chunk.label.key.clone()) else { return };
         let params = &self.settings.retry;
@@ -22,7 +22,7 @@ impl Ledger {
             }
             None => Retry::begin(params, self.has_secondary, now),
         };
-        if retry.is_exhausted(params, now) || retry.turns_to_secondary(now) {
+        if retry.is_exhausted(params, now) || retry.switches_to_secondary(now) {
             let reason = format!("the retries are used up: {error}");
             for serial in self.waiting_under(&key) {
                 self.give_up(serial, &Target::Primary, &reason, now);
@@ -42,7 +42,7 @@ impl Ledger {
         let retry = chunk.filter(|_| !self.blocked.is_empty()).and_then(|chunk| self.blocked.get(&chunk.label.key));
         let Some(next) = retry.map(|retry| retry.next).filter(|&next| next > now) else { return false };
         self.edit(serial, |chunk| {
-            // A staged chunk goes on taking events, so that the wait does not leave many small ones.
+            // A staged chunk keeps taking events, so that the wait does not produce many small chunks.
             chunk.phase = if chunk.phase == Phase::Staged { Phase::Staged } else { Phase::BackingOff };
             chunk.due = next;
         });

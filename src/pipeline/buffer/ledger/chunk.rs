@@ -8,7 +8,7 @@ use crate::pipeline::buffer::retry::Retry;
 use crate::pipeline::buffer::store::{ChunkInfo, Saved};
 use crate::plugin::{ChunkKey, ChunkProgress};
 
-/// Smaller pieces are copied together, so that a chunk does not pin many blocks that are mostly empty.
+/// Smaller pieces are copied into one block, so that a chunk does not pin many blocks that are mostly empty.
 const SMALL_PIECE: usize = 32 << 10;
 const JOINED_BLOCK: usize = 256 << 10;
 const OVERHEAD_OF_CHUNK: usize = 1 << 10;
@@ -38,7 +38,7 @@ pub struct BufferedChunk {
     pub receipts: Vec<Receipt>,
     pub save_due: Option<Instant>,
     pub delivery: DeliveryState,
-    /// For the primary and the secondary output, from their first write of the chunk.
+    /// The progress of the primary and of the secondary output, each set at its first write of the chunk.
     pub progress: [Option<Arc<ChunkProgress>>; 2],
 }
 
@@ -52,8 +52,7 @@ impl BufferedChunk {
         self.label.length - self.saved.as_ref().map_or(0, |saved| saved.length)
     }
 
-    /// The memory that the chunk takes besides its events. The key's fields count twice, since the index of staged
-    /// chunks has a copy.
+    /// The chunk's memory besides its events. The key's fields count twice, since the staged index has a copy.
     pub fn overhead(&self) -> u64 {
         let ChunkKey { tag, variables, .. } = &self.label.key;
         let fields: usize = variables.iter().map(|(name, value)| name.len() + value.len()).sum();
@@ -97,7 +96,7 @@ pub struct DeliveryState {
     pub target: Target,
     pub failures: u32,
     /// The buffer's count of deliveries at this chunk's last failure.
-    pub deliveries_then: u64,
+    pub deliveries_at_failure: u64,
     pub own_retry: Option<Retry>,
 }
 

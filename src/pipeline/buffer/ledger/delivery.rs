@@ -1,4 +1,4 @@
-//! Which chunk is written next, and what follows from the result.
+//! Which chunk is written next, and how the result of a write is handled.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -14,11 +14,11 @@ const FAILURES_BEFORE_REQUEUE: u32 = 3;
 const WAIT_AFTER_FAILED_DEAD_LETTER: Duration = Duration::from_secs(60);
 
 impl Ledger {
-    /// When the next write can begin, and of which chunk.
+    /// The chunk to write next, and when its write can begin.
     fn next_to_write(&self) -> Option<(Instant, Serial)> {
         // While writes fail, one write at a time is enough to detect a recovery.
-        let most_in_flight = if self.retry.is_some() { 1 } else { self.settings.most_in_flight };
-        if self.is_halted || self.totals.in_flight >= most_in_flight {
+        let max_in_flight = if self.retry.is_some() { 1 } else { self.settings.max_in_flight };
+        if self.is_halted || self.totals.in_flight >= max_in_flight {
             return None;
         }
         // A chunk that would only wait inside the output stays queued, where it counts towards backpressure.
@@ -33,7 +33,7 @@ impl Ledger {
         self.next_to_write().map(|(due, _)| due)
     }
 
-    /// A staged chunk is sealed only here, when it can be written, so an outage does not leave many small ones.
+    /// A staged chunk is sealed only here, when it can be written, so an outage does not produce many small chunks.
     pub fn begin_write(&mut self, now: Instant) -> Option<Attempt> {
         let serial = loop {
             let (_, serial) = self.next_to_write().filter(|&(due, _)| due <= now)?;
@@ -43,7 +43,7 @@ impl Ledger {
         };
         self.last_begun = Some(now);
         self.seal(serial, now);
-        if self.retry.as_mut().is_some_and(|retry| retry.turns_to_secondary(now)) {
+        if self.retry.as_mut().is_some_and(|retry| retry.switches_to_secondary(now)) {
             for serial in self.overdue(now) {
                 self.redirect(serial, Target::Secondary, now);
             }
@@ -55,7 +55,7 @@ impl Ledger {
         Some(Attempt { serial, target, round: self.round })
     }
 
-    /// Where the progress of the attempt's output with its chunk is kept.
+    /// The slot for the chunk's progress with the output that the attempt targets.
     pub fn progress(&mut self, attempt: &Attempt) -> Option<&mut Option<Arc<ChunkProgress>>> {
         Some(&mut self.chunks.get_mut(&attempt.serial)?.progress[usize::from(attempt.target == Target::Secondary)])
     }
@@ -86,7 +86,7 @@ impl Ledger {
                 self.edit(serial, |chunk| {
                     chunk.phase = Phase::BackingOff;
                     chunk.due = now + WAIT_AFTER_FAILED_DEAD_LETTER;
-                    // A chunk of another kind of output would only be garbled by this one.
+                    // This output would garble a chunk that was buffered for another kind of output.
                     if chunk.label.is_formatted == is_formatted {
                         chunk.delivery = DeliveryState::default();
                     }
@@ -107,7 +107,7 @@ impl Ledger {
         self.failing_since = None;
         self.last_delivery = Some(now);
         if self.totals.bytes < self.settings.total_bytes / 2
-            && self.totals.overhead < super::MOST_OVERHEAD / 2
+            && self.totals.overhead < super::MAX_OVERHEAD / 2
             && self.backlog.is_none()
             && std::mem::take(&mut self.was_full)
         {
@@ -126,7 +126,7 @@ impl Ledger {
         let is_alone = self.edit(serial, |chunk| {
             let delivery = &mut chunk.delivery;
             delivery.failures += 1;
-            let others_succeed = std::mem::replace(&mut delivery.deliveries_then, deliveries) < deliveries;
+            let others_succeed = std::mem::replace(&mut delivery.deliveries_at_failure, deliveries) < deliveries;
             if delivery.failures >= FAILURES_BEFORE_REQUEUE {
                 chunk.due = now;
             }
@@ -180,7 +180,7 @@ impl Ledger {
         self.by_due.iter().take_while(|(due, _)| *due <= now).map(|&(_, serial)| serial).collect()
     }
 
-    /// Sends a chunk that `failed` has not delivered to the secondary output, or else to the dead letters.
+    /// Redirects a chunk from the target `failed` to the secondary output, or else to the dead letters.
     pub(super) fn give_up(&mut self, serial: Serial, failed: &Target, reason: &str, now: Instant) {
         if self.has_secondary && *failed == Target::Primary {
             warn_throttled!(self.name; output = &*self.name, reason, "a chunk goes to the secondary output");
@@ -217,7 +217,7 @@ impl Ledger {
         self.is_halted = true;
     }
 
-    /// Whether the last `flush` or `halt` has finished, or cannot go on.
+    /// Whether the last `flush` or `halt` has finished, or has been stopped by a failed write.
     pub fn is_drained(&self) -> bool {
         self.totals.in_flight == 0 && (self.is_halted || self.has_failed || self.totals.queued_chunks == 0)
     }

@@ -1,6 +1,6 @@
 //! What a buffer holds, and what is to happen to it next. It does no I/O, and takes the time as an argument.
 //!
-//! A chunk is the part that is saved on disk followed by a tail in memory. A receipt stays with the tail that holds its
+//! A chunk consists of a part saved on disk and then a tail in memory. A receipt stays with the tail that holds its
 //! events, and is settled when that is saved or the chunk is delivered.
 
 mod blocked;
@@ -28,20 +28,19 @@ use crate::event::{Guarantee, Receipt};
 use crate::metrics::{Count, Counters, warn_throttled};
 use crate::plugin::{ChunkId, ChunkKey};
 
-/// A file buffer that cannot save as fast as it is fed pauses its sources here.
-const MOST_UNSAVED: u64 = 12 << 20;
+/// A file buffer pauses its sources when this many bytes are waiting to be saved.
+const MAX_UNSAVED_BYTES: u64 = 12 << 20;
 /// The memory that a buffer may use to keep track of its chunks. Their keys come from the events, and may all differ.
-pub const MOST_OVERHEAD: u64 = 256 << 20;
-/// With this much queued for an output that is delivering, sources get backpressure: a backlog costs less at its
-/// source.
+pub const MAX_OVERHEAD: u64 = 256 << 20;
+/// Sources get backpressure once this many bytes are queued for a working output: a backlog is cheaper at its source.
 const READ_AHEAD: u64 = 2 << 20;
-/// If chunks may be written early, the staged chunks of all keys together hold at most this much, or one full chunk if
-/// that is more.
-const MOST_STAGED: u64 = 4 << 20;
-/// A smaller chunk is not worth a write of its own.
-const LEAST_EARLY: u64 = 32 << 10;
+/// If chunks may be written early, the staged chunks of all keys together hold at most this many bytes, or one full
+/// chunk if that is more.
+const MAX_STAGED_BYTES: u64 = 4 << 20;
+/// A chunk smaller than this is not written early.
+const MIN_EARLY_BYTES: u64 = 32 << 10;
 /// An output that has delivered nothing for this long is in an outage, and the backpressure for a backlog ends.
-const STALL: Duration = Duration::from_secs(5);
+const STALL_TIMEOUT: Duration = Duration::from_secs(5);
 /// The longest backpressure that a backlog puts on a network source. Its senders cannot wait long, so the buffer must
 /// absorb a burst.
 const SENDERS_PAUSE: Duration = Duration::from_millis(250);
@@ -66,7 +65,7 @@ pub struct Ledger {
     has_secondary: bool,
     chunks: BTreeMap<Serial, BufferedChunk>,
     next_serial: Serial,
-    /// The time in the newest id. A restart orders chunks by id, so no two may share it.
+    /// The time in the newest id. A restart orders chunks by id, so each id needs a different time.
     last_created: SystemTime,
     staged: HashMap<ChunkKey, Serial>,
     /// The chunks that are not in flight and are bound for an output.
@@ -79,15 +78,15 @@ pub struct Ledger {
     trash: Vec<PathBuf>,
     /// When to try again to delete these files from `trash`.
     undeleted: Option<(Instant, Vec<PathBuf>)>,
-    /// Saving failed, and is not tried again before this.
+    /// After a failed save, the earliest time of the next attempt.
     next_save_retry: Option<Instant>,
     retry: Option<Retry>,
-    /// The keys whose own destination fails, while that of others may not.
+    /// The retries of chunk keys whose destination fails. Other keys may still be delivered.
     blocked: HashMap<ChunkKey, Retry>,
     /// Counts the steps of `retry`, so that concurrent writes that all fail advance it by one step only.
     round: u64,
     deliveries: u64,
-    /// Since when more than `READ_AHEAD` has been queued, and the last delivery in that time.
+    /// When the queue reached `READ_AHEAD`, and the time of the latest delivery since then.
     backlog: Option<(Instant, Instant)>,
     last_begun: Option<Instant>,
     is_halted: bool,
@@ -143,7 +142,7 @@ impl Ledger {
     pub fn append(&mut self, pieces: Vec<Piece>, receipt: Receipt, now: Now) {
         let must_wait = self.settings.saves_received || receipt.guarantee() == Guarantee::Durable;
         let save_due = now.instant + self.save_delay_for(&receipt);
-        let must_go = self.save_error.is_some() && must_wait && receipt.has_waiting_sender();
+        let must_send_now = self.save_error.is_some() && must_wait && receipt.has_waiting_sender();
         for piece in pieces {
             let serial = self.chunk_for(&piece, now);
             let full_bytes = self.settings.chunk_full_bytes;
@@ -156,7 +155,7 @@ impl Ledger {
                 chunk.save_due = Some(chunk.save_due.map_or(save_due, |due| due.min(save_due)));
                 chunk.label.length >= full_bytes || chunk.label.count >= full_events
             });
-            if is_full == Some(true) || must_go {
+            if is_full == Some(true) || must_send_now {
                 self.seal(serial, now.instant);
             } else if self.has_too_much_staged() && self.is_worth_a_write(serial) {
                 let large =
@@ -179,11 +178,11 @@ impl Ledger {
     fn has_too_much_staged(&self) -> bool {
         self.settings.may_end_chunks_early
             && self.retry.is_none()
-            && self.totals.staged_bytes > self.settings.chunk_full_bytes.max(MOST_STAGED)
+            && self.totals.staged_bytes > self.settings.chunk_full_bytes.max(MAX_STAGED_BYTES)
     }
 
     fn is_worth_a_write(&self, serial: Serial) -> bool {
-        self.chunks[&serial].label.length >= LEAST_EARLY
+        self.chunks[&serial].label.length >= MIN_EARLY_BYTES
     }
 
     /// The staged chunk that has room for the piece.
@@ -252,8 +251,8 @@ impl Ledger {
             let end = Duration::from_secs(slicing.end(start).max(0) as u64);
             let wait = self.settings.timekey_wait;
             let left = end.saturating_add(wait).saturating_sub(now.wall.duration_since(UNIX_EPOCH).unwrap_or_default());
-            // Late events are gathered for the interval at which Fluentd checks its buffer. Otherwise each would get a
-            // chunk of its own.
+            // Late events share a chunk for the interval at which Fluentd checks its buffer, instead of each getting
+            // one.
             let gathering = (wait.min(Duration::from_secs(slicing.seconds as u64)) / 11).max(Duration::from_secs(1));
             if left.is_zero() { gathering.saturating_sub(age) } else { left }
         });
@@ -280,7 +279,7 @@ impl Ledger {
     }
 
     fn drop_oldest(&mut self) {
-        while self.totals.bytes > self.settings.total_bytes || self.totals.overhead > MOST_OVERHEAD {
+        while self.totals.bytes > self.settings.total_bytes || self.totals.overhead > MAX_OVERHEAD {
             let mut waiting = self.chunks.iter().filter(|(_, chunk)| chunk.phase != Phase::InFlight);
             // The newest chunk is never dropped, since an empty buffer takes a batch of any size.
             let (Some((&oldest, _)), Some(_)) = (waiting.next(), waiting.next()) else { return };
@@ -311,11 +310,11 @@ impl Ledger {
     }
 
     fn is_at_limit(&self) -> bool {
-        self.totals.bytes >= self.settings.total_bytes || self.totals.overhead >= MOST_OVERHEAD
+        self.totals.bytes >= self.settings.total_bytes || self.totals.overhead >= MAX_OVERHEAD
     }
 
     pub fn is_full(&self) -> bool {
-        let lags_behind = self.settings.is_persistent() && self.totals.unsaved_bytes >= MOST_UNSAVED;
+        let lags_behind = self.settings.is_persistent() && self.totals.unsaved_bytes >= MAX_UNSAVED_BYTES;
         lags_behind || (self.is_at_limit() && !self.drops_oldest())
     }
 
@@ -326,20 +325,20 @@ impl Ledger {
         self.settings.overflow == Overflow::DropOldestChunk && !(self.settings.is_internal && can_catch_up)
     }
 
-    /// Until when a source has to wait, if nothing else changes.
+    /// The time at which a source's pause ends if nothing else changes. `None` if it need not pause.
     pub fn pause(&self, source: Guarantee, now: Instant) -> Option<Instant> {
         if self.is_full() {
             return Some(now + NEVER);
         }
         let (since, last_delivery) = self.backlog.filter(|_| self.retry.is_none() && !self.is_halted)?;
         let until = match source {
-            Guarantee::Durable => last_delivery + STALL,
+            Guarantee::Durable => last_delivery + STALL_TIMEOUT,
             Guarantee::Buffered => since + SENDERS_PAUSE,
         };
         (now < until).then_some(until)
     }
 
-    /// To be called after each change.
+    /// Must be called after each change.
     pub fn note_backlog(&mut self, now: Instant) {
         self.backlog = (self.totals.queued_bytes >= READ_AHEAD).then(|| self.backlog.unwrap_or((now, now)));
     }

@@ -39,7 +39,7 @@ impl Ledger {
         let blocked = self.blocked.len();
         report.troubles.extend((blocked > 0).then(|| format!("the chunks of {blocked} chunk keys cannot be written")));
         report.troubles.extend(self.save_error.iter().map(|error| format!("the buffer cannot be saved: {error}")));
-        let state = if self.totals.overhead >= super::MOST_OVERHEAD { "has too many chunks" } else { "is full" };
+        let state = if self.totals.overhead >= super::MAX_OVERHEAD { "has too many chunks" } else { "is full" };
         report
             .troubles
             .extend(self.is_full().then(|| format!("the buffer {state}, so its sources wait (backpressure)")));

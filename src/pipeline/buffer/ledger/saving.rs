@@ -8,26 +8,26 @@ use crate::event::{Guarantee, Receipt};
 use crate::metrics::Count;
 use crate::pipeline::buffer::store::{Found, Saved};
 
-/// A file buffer gathers appends for this long under one sync. A chunk that is delivered sooner never reaches the disk.
-const GROUPING: Duration = Duration::from_millis(500);
-/// A memory buffer spills what has waited for this long, so that positions move on.
+/// A file buffer batches appends for this long into one sync. A chunk that is delivered sooner never reaches the disk.
+const SYNC_DELAY: Duration = Duration::from_millis(500);
+/// A memory buffer spills events to disk after this long, so that positions can advance.
 const SPILL_AFTER: Duration = Duration::from_secs(120);
 /// A chunk that is written at once is likely to be delivered within this time, which is cheaper than a sync.
 const PROMPT_WRITE: Duration = Duration::from_millis(20);
-/// With this much unsaved, a file buffer saves without waiting.
+/// A file buffer saves immediately once this many bytes are unsaved.
 const URGENT_BYTES: u64 = 8 << 20;
 const WAIT_AFTER_DISK_FAILURE: Duration = Duration::from_secs(1);
 
 impl Ledger {
     pub(super) fn longest_save_delay(&self) -> Duration {
-        if self.settings.is_persistent() { GROUPING } else { SPILL_AFTER }
+        if self.settings.is_persistent() { SYNC_DELAY } else { SPILL_AFTER }
     }
 
     pub(super) fn save_delay_for(&self, receipt: &Receipt) -> Duration {
         if receipt.guarantee() == Guarantee::Durable || !self.settings.saves_received {
             self.longest_save_delay()
         } else if !receipt.has_waiting_sender() {
-            GROUPING
+            SYNC_DELAY
         } else if self.settings.flush_after == Some(Duration::ZERO) && self.retry.is_none() {
             PROMPT_WRITE
         } else {
@@ -39,7 +39,7 @@ impl Ledger {
         self.settings.is_persistent() && self.totals.unsaved_bytes >= URGENT_BYTES
     }
 
-    /// When there is next work for the disk.
+    /// When the next save or deletion is due.
     pub fn next_disk_work(&self, now: Instant) -> Option<Instant> {
         if !self.trash.is_empty() {
             return Some(now);
@@ -84,7 +84,7 @@ impl Ledger {
         })
     }
 
-    /// The snapshot's bytes are in the chunk's file. Its receipts are settled once that file's name is durable too.
+    /// Records that the snapshot is in the chunk's file. Its receipts are settled once the file's name is durable too.
     pub fn note_saved(&mut self, snapshot: Snapshot, saved: Saved, now: Instant) {
         let path = saved.path.clone();
         let is_durable = saved.is_named_durably;
@@ -108,8 +108,7 @@ impl Ledger {
         }
     }
 
-    /// Queues the chunks that are at risk, since chunks that cannot be saved may still be delivered, which also frees
-    /// disk space.
+    /// Queues the chunks that are at risk: they may still be delivered, and that also frees disk space.
     pub fn note_save_failed(&mut self, error: String, now: Instant) {
         self.save_error = Some(error);
         self.next_save_retry = Some(now + WAIT_AFTER_DISK_FAILURE);
@@ -130,7 +129,7 @@ impl Ledger {
         }
     }
 
-    /// A recovered chunk, which has no tail, has been cut back to its valid part.
+    /// Records that a recovered chunk, which has no tail, has been truncated to its valid part.
     pub fn note_checked(&mut self, serial: Serial, Found { label, saved }: Found) {
         let supposed = self.chunks.get(&serial).map_or(label.count, |chunk| chunk.label.count);
         self.counters.add(Count::Damaged, supposed.saturating_sub(label.count));
@@ -142,8 +141,8 @@ impl Ledger {
         });
     }
 
-    /// Another process has deleted the chunk's file. Returns the number of events that it held.
-    pub fn note_vanished(&mut self, serial: Serial) -> usize {
+    /// Records that another process has deleted the chunk's file. Returns the number of events that it held.
+    pub fn note_file_deleted(&mut self, serial: Serial) -> usize {
         let lost = self.edit(serial, |chunk| {
             let saved = chunk.saved.take()?;
             chunk.label.length -= saved.length;

@@ -39,7 +39,7 @@ impl DeadLetterFolder {
         &self.store.layout.folder
     }
 
-    /// Stores a copy of the chunk durably. A full folder gives `QuotaExceeded`.
+    /// Stores a copy of the chunk durably. Fails with `QuotaExceeded` if the folder is full.
     pub fn keep(&self, chunk: &Chunk, is_formatted: bool, reason: &str, output: Option<&str>) -> io::Result<PathBuf> {
         let mut label = ChunkInfo {
             count: chunk.count,
@@ -86,7 +86,7 @@ impl DeadLetterFolder {
     }
 
     /// Deletes the oldest chunks until a chunk of `bytes` fits. Frees another eighth of the cap, since each call reads
-    /// the whole folder. Returns the number of their events, or `None` if that makes no room.
+    /// the whole folder. Returns the number of deleted events, or `None` if deleting cannot make room.
     pub fn drop_oldest(&self, bytes: u64) -> io::Result<Option<usize>> {
         let mut known = self.used.lock();
         *known = None;

@@ -27,7 +27,7 @@ pub struct ChunkStore {
 }
 
 impl ChunkStore {
-    /// Brings a chunk's files up to `label`, given what is `saved` and the bytes that follow. A new file name is
+    /// Updates a chunk's files to match `label`, appending `blocks` to the part already `saved`. A new file name is
     /// durable only after `sync_folder`. After a failure the same call can be made again.
     pub fn save(
         &self,
@@ -49,7 +49,7 @@ impl ChunkStore {
         let file = self.disk.create_draft(&draft, self.modes.file)?;
         let made = append(&*file, 0, blocks)
             .and_then(|()| self.write_meta(&path, label))
-            // Otherwise a power cut could keep the data file's name and lose that of its `.meta`.
+            // Otherwise a power cut could keep the data file's name and lose the name of its `.meta`.
             .and_then(|()| if self.layout.needs_meta(label) { self.sync_folder() } else { Ok(()) })
             .and_then(|()| self.disk.rename(&draft, &path));
         if made.is_err() {
@@ -75,7 +75,7 @@ impl ChunkStore {
         }
         self.write_meta(&saved.path, label)?;
         let queued = self.layout.path(label);
-        // The name is a hint that recovery can do without, so a failed rename does not fail the save.
+        // Recovery uses the name only as a hint, so a failed rename does not fail the save.
         if saved.is_queued == label.is_queued || self.disk.rename(&saved.path, &queued).is_err() {
             return Ok(saved.path.clone());
         }
@@ -93,7 +93,7 @@ impl ChunkStore {
         file.sync()
     }
 
-    /// A chunk that no buffer holds, to be read.
+    /// Opens a chunk that belongs to no buffer, for reading.
     pub fn view(&self, Found { label, saved }: &Found) -> io::Result<Chunk> {
         let file = self.disk.open(&saved.path, Access::Read)?;
         Ok(Chunk { saved: Some((file, saved.length)), ..label.view() })
@@ -126,7 +126,7 @@ impl ChunkStore {
     }
 }
 
-/// Writes and syncs. A failure gives the space back, since the likely cause is a full disk.
+/// Writes and syncs. On failure it truncates the file to `start`, since the likely cause is a full disk.
 pub fn append(file: &dyn File, start: u64, mut blocks: impl Iterator<Item = io::Result<Arc<Block>>>) -> io::Result<()> {
     let written = blocks.try_fold(start, |offset, block| {
         let block = block?;

@@ -12,19 +12,19 @@ use crate::event::decode;
 use crate::plugin::{Chunk, Chunking};
 
 /// Limits the search, since symbolic links may form a loop.
-const DEEPEST_FOLDER: usize = 6;
+const MAX_DEPTH: usize = 6;
 
 pub struct ChunkFile {
     store: ChunkStore,
     found: Found,
 }
 
-/// The chunk at a path, or those in a folder and below it.
+/// Returns the chunk at `path`, or all chunks under `path` if it is a folder.
 pub fn chunk_files(path: &Path) -> io::Result<Vec<ChunkFile>> {
     let mut files = Vec::new();
     let named = |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", path.display()));
     if RealDisk.stat(path).map_err(named)?.kind == Kind::Folder {
-        collect(path, DEEPEST_FOLDER, &mut files).map_err(named)?;
+        collect(path, MAX_DEPTH, &mut files).map_err(named)?;
     } else {
         let file = ChunkFile::open(path).map_err(named)?;
         files.push(file.ok_or_else(|| named(io::Error::other("that is not the name of a chunk")))?);

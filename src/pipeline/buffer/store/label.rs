@@ -39,7 +39,7 @@ impl ChunkInfo {
         }
     }
 
-    /// The chunk, as yet without its bytes.
+    /// Returns a `Chunk` with this description and no bytes.
     pub fn view(&self) -> Chunk {
         Chunk::new(self.id, self.key.clone(), self.count, self.compression)
     }

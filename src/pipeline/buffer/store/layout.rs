@@ -48,7 +48,7 @@ impl Layout {
         Self { folder, prefix: "buffer.".into(), suffix: ".log".into(), style: Style::WithMeta }
     }
 
-    /// What a buffer's `path` means. As in Fluentd, that depends on whether a file or a folder has that name.
+    /// Interprets a buffer's `path`. As in Fluentd, the result depends on whether the path is a file or a folder.
     pub fn of_path(path: &Path, suffix: &str, style: Style, disk: &dyn Disk) -> Self {
         let (usual_prefix, suffix) = if style == Style::Single { ("fsb.", ".buf") } else { ("buffer.", suffix) };
         let name = path.file_name().unwrap_or_default().to_string_lossy();
@@ -74,7 +74,7 @@ impl Layout {
         if self.style == Style::Single {
             let mut key = label.key.tag.as_deref().unwrap_or_default().as_bytes().to_vec();
             label.key.variables.iter().for_each(|(_, value)| ruby::write_to_s(Raw::new(value).value(), &mut key));
-            // A file name has at most 255 bytes. The `.meta` that a longer key gets has all of it.
+            // A file name has at most 255 bytes. A longer key is stored in full in a `.meta` file.
             key.truncate(LONGEST_KEY);
             name.extend(percent_encode(&key, ESCAPED));
             name.push('.');

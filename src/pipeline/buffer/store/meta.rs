@@ -14,7 +14,7 @@ use crate::plugin::ChunkKey;
 const MAGIC: [u8; 2] = [0xc1, 0];
 const OUR_KEY: &str = "tailfwd";
 const VERSION: u8 = 1;
-/// A greater length is damage, and would overflow a buffer's totals.
+/// A greater length means that the file is damaged, and would overflow a buffer's totals.
 const LONGEST_CHUNK: u64 = 1 << 40;
 
 pub struct Meta {
@@ -84,7 +84,7 @@ pub fn encode(label: &ChunkInfo) -> Vec<u8> {
     field("seq", &|out| encode::int(out, 0));
     field("id", &|out| drop(rmp::encode::write_bin(out, &label.id.0)));
     field("s", &|out| encode::uint(out, label.count as u64));
-    // Fluentd sends in the order of `m`, and the order of creation is the one that is wanted.
+    // Fluentd sends chunks in the order of `m` (modified), so it holds the creation time too.
     field("c", &|out| encode::uint(out, seconds(label.id.created())));
     field("m", &|out| encode::uint(out, seconds(label.id.created())));
     let extra = Extra {

@@ -37,7 +37,7 @@ impl ChunkStore {
                 chunks.push((chunk, path));
             }
         }
-        // A save that failed late may have left a chunk under both its names. The queued one is the later.
+        // A save that failed late may have left a chunk under both its names. The queued file is the newer.
         chunks.sort_by_key(|(name, _)| (name.id, !name.is_queued));
         chunks.dedup_by(|(later, path), (earlier, _)| {
             let is_same_chunk = later.id == earlier.id && later.key == earlier.key;

@@ -1,4 +1,4 @@
-//! Cuts a recovered chunk back to its valid part.
+//! Truncates a recovered chunk to its valid part.
 
 use std::io::{self, BufRead, BufReader, Read};
 
@@ -15,7 +15,7 @@ impl ChunkStore {
         let file = self.disk.open(&saved.path, Access::Read)?;
         let file_length = file.stat()?.length;
         let length = label.length.min(file_length);
-        // A member may end in zeros of its own, and decompressing it shows whether it is complete.
+        // A gzip member or zstd frame may validly end in zeros, and decompressing it shows whether it is complete.
         let is_compressed = label.compression != Compression::Text;
         let written = if is_compressed { length } else { length_without_nuls(&*file, length, SHORTEST_HOLE)? };
         let recorded = DiskReader { inner: Reader::new(file.clone(), 0).take(written), failure: None };
@@ -68,7 +68,7 @@ impl ChunkStore {
         Ok(events)
     }
 
-    /// Moves all chunks, which may be to another file system.
+    /// Moves all chunks to `other`, which may be on another file system.
     pub fn move_to(&self, other: &Self, aside: &DeadLetterFolder) -> io::Result<()> {
         let copy = |label: &ChunkInfo, chunk: &Chunk| {
             other.save(label, None, chunk.blocks()).and_then(|_| other.sync_folder())
@@ -77,7 +77,7 @@ impl ChunkStore {
     }
 }
 
-/// This many zeros at the end of a file are taken to come from a power cut. Otherwise they could be mistaken for the
+/// This many zeros at the end of a file are assumed to come from a power cut. Otherwise they could be mistaken for the
 /// rest of an unfinished string.
 const SHORTEST_HOLE: usize = 32;
 

@@ -57,9 +57,9 @@ impl StringFunctions {
         start: usize,
         previous_end: Option<usize>,
     ) -> mlua::Result<Option<PatternMatch<'a>>> {
-        let most_steps = self.budget.left().saturating_mul(STEPS_PER_INSTRUCTION);
+        let max_steps = self.budget.left().saturating_mul(STEPS_PER_INSTRUCTION);
         let mut search =
-            Search { subject, captures: [(0, 0); MAX_CAPTURES], steps: 0, most_steps, failed_runs: Default::default() };
+            Search { subject, captures: [(0, 0); MAX_CAPTURES], steps: 0, max_steps, failed_runs: Default::default() };
         let whole = search.find(pattern, start, previous_end);
         self.budget.spend(lua, search.steps.div_ceil(STEPS_PER_INSTRUCTION))?;
         Ok(whole.map(|whole| PatternMatch { pattern, search, whole }))
@@ -115,7 +115,7 @@ impl StringFunctions {
     fn replace(
         &self,
         lua: &Lua,
-        (original, text, replacement, most): (LuaString, LuaString, Value, Option<i64>),
+        (original, text, replacement, max): (LuaString, LuaString, Value, Option<i64>),
     ) -> mlua::Result<(LuaString, i64)> {
         let subject = original.as_bytes();
         let pattern = self.compile(&text.as_bytes())?;
@@ -123,11 +123,11 @@ impl StringFunctions {
         if template.is_none() && !replacement.is_table() && !replacement.is_function() {
             return fail(format_args!("`gsub` cannot replace with a {}", replacement.type_name()));
         }
-        let most = most.unwrap_or(i64::MAX).min(if pattern.is_anchored { 1 } else { i64::MAX });
+        let max = max.unwrap_or(i64::MAX).min(if pattern.is_anchored { 1 } else { i64::MAX });
         let mut out = Vec::new();
         let mut count = 0;
         let mut end = None;
-        while count < most
+        while count < max
             && let Some(found) = self.search(lua, &pattern, &subject, end.unwrap_or(0), end)?
         {
             out.extend_from_slice(&subject[end.unwrap_or(0)..found.whole.start]);
@@ -175,7 +175,7 @@ impl PatternMatch<'_> {
         self.captures(lua, self.pattern.positions.len().max(1))
     }
 
-    /// Gives up once `out` is longer than `limit`.
+    /// Expands a replacement template. Stops once `out` is longer than `limit`.
     fn fill_in(&self, template: &[u8], limit: usize, out: &mut Vec<u8>) -> mlua::Result<()> {
         let mut bytes = template.iter().copied();
         while let Some(byte) = bytes.next().filter(|_| out.len() <= limit) {

@@ -12,7 +12,7 @@ pub use library::install;
 
 const MAX_CAPTURES: usize = 32;
 const REMEMBERED_RUNS: usize = 8;
-/// A step passes over one byte. This many steps cost one instruction, as does each attempt at the rest of a pattern.
+/// A step scans one byte. This many steps cost one instruction, as does each attempt at the rest of a pattern.
 const STEPS_PER_INSTRUCTION: u64 = 8;
 
 struct Pattern {
@@ -24,10 +24,10 @@ struct Pattern {
 
 enum Item {
     One(ByteSet),
-    /// Matches as many bytes as possible, up to `most`.
+    /// Matches as many bytes as possible, up to `max`.
     Greedy {
         set: ByteSet,
-        most: usize,
+        max: usize,
     },
     Lazy(ByteSet),
     Open(usize),
@@ -58,20 +58,20 @@ struct Search<'a> {
     captures: [(usize, usize); MAX_CAPTURES],
     steps: u64,
     /// Once `steps` exceeds this, every attempt fails.
-    most_steps: u64,
+    max_steps: u64,
     /// The offsets at which the items after a repetition are known to fail, indexed by the number of those items.
     /// Without this, `%w+@` would scan a long word again from each of its letters.
     failed_runs: [(usize, Range<usize>); REMEMBERED_RUNS],
 }
 
 impl Search<'_> {
-    /// The first match from `start` on. One that ends at `previous_end` does not count.
+    /// The first match from `start` on. A match that ends at `previous_end` is skipped.
     fn find(&mut self, pattern: &Pattern, start: usize, previous_end: Option<usize>) -> Option<Range<usize>> {
         let last = if pattern.is_anchored { start.min(self.subject.len()) } else { self.subject.len() };
         for at in start..=last {
             match self.attempt(&pattern.items, at) {
                 Some(end) if Some(end) != previous_end => return Some(at..end),
-                _ if self.steps > self.most_steps => break,
+                _ if self.steps > self.max_steps => break,
                 _ => {}
             }
         }
@@ -88,13 +88,13 @@ impl Search<'_> {
             match *item {
                 Item::One(ref set) => at += rest.first().filter(|&&byte| set.has(byte)).map(|_| 1)?,
                 Item::Greedy { .. } | Item::Lazy(_) if self.failed_run(later).contains(&at) => return None,
-                Item::Greedy { ref set, most } => {
+                Item::Greedy { ref set, max } => {
                     let failed = self.failed_run(later);
                     let untried = failed.start.checked_sub(at + 1).unwrap_or(usize::MAX);
-                    let run = rest.iter().take(most.min(untried)).take_while(|&&byte| set.has(byte)).count();
+                    let run = rest.iter().take(max.min(untried)).take_while(|&&byte| set.has(byte)).count();
                     self.steps += run as u64;
                     let end = self.first_of((at..=at + run).rev(), later);
-                    if end.is_none() && most == usize::MAX {
+                    if end.is_none() && max == usize::MAX {
                         self.note_failure(later, at..if run == untried { failed.end } else { at + run + 1 });
                     }
                     return end;
@@ -140,7 +140,7 @@ impl Search<'_> {
 
     fn first_of(&mut self, starts: impl Iterator<Item = usize>, items: &[Item]) -> Option<usize> {
         for start in starts {
-            if self.steps > self.most_steps {
+            if self.steps > self.max_steps {
                 break;
             }
             if let Some(end) = self.attempt(items, start) {

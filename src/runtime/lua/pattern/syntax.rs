@@ -6,7 +6,7 @@ use super::{ByteSet, Item, MAX_CAPTURES, Pattern};
 const MAX_REPETITIONS: usize = 200;
 
 impl Pattern {
-    /// To `gmatch` a leading `^` is a plain character.
+    /// `may_be_anchored` is false for `gmatch`, which treats a leading `^` as a plain character.
     pub fn new(text: &[u8], may_be_anchored: bool) -> Result<Self, &'static str> {
         let anchored = text.strip_prefix(b"^").filter(|_| may_be_anchored);
         let mut pattern = Self { is_anchored: anchored.is_some(), items: Vec::new(), positions: Vec::new() };
@@ -45,12 +45,12 @@ impl Pattern {
                 }
             }
             _ => match single(text)? {
-                (set, [b'*', rest @ ..]) => (Item::Greedy { set, most: usize::MAX }, rest),
+                (set, [b'*', rest @ ..]) => (Item::Greedy { set, max: usize::MAX }, rest),
                 (set, [b'+', rest @ ..]) => {
                     self.items.push(Item::One(set));
-                    (Item::Greedy { set, most: usize::MAX }, rest)
+                    (Item::Greedy { set, max: usize::MAX }, rest)
                 }
-                (set, [b'?', rest @ ..]) => (Item::Greedy { set, most: 1 }, rest),
+                (set, [b'?', rest @ ..]) => (Item::Greedy { set, max: 1 }, rest),
                 (set, [b'-', rest @ ..]) => (Item::Lazy(set), rest),
                 (set, rest) => (Item::One(set), rest),
             },

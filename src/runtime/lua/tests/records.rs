@@ -91,7 +91,7 @@ fn what_is_no_record_is_refused_with_its_cause() {
         ("return true", "of type boolean"),
         ("return {1, 2}", "named fields"),
         ("return {f = print}", "cannot hold a function"),
-        ("record.own = record return record", "holds itself"),
+        ("record.own = record return record", "contains itself"),
         ("return {[{}] = 1}", "cannot be a table"),
         ("return {[5] = 1, ['5'] = 2}", "both as a number"),
         ("return record, 'noon'", "number of seconds"),

@@ -66,7 +66,7 @@ async fn a_server_that_is_silent_in_a_handshake_is_given_up_for_the_next() {
     for (setting, stage) in [(SECURITY, "<security>"), ("transport tls\ntls_insecure_mode true", "TLS")] {
         let rig = Rig::new();
         let error = failure(&*start(&rig, &format!("connect_timeout 0.2\n{setting}\n{servers}")).await, &chunk()).await;
-        assert!(error.contains(&format!("handshake of {stage} within 200ms; nor to 127.0.0.1:{dead}")), "{error}");
+        assert!(error.contains(&format!("{stage} handshake within 200ms; nor to 127.0.0.1:{dead}")), "{error}");
     }
 }
 

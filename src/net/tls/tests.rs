@@ -255,6 +255,7 @@ fn under_the_systems_roots_the_rules_of_the_web_apply_and_the_root_is_checked_to
         (&below(&root), Some("A.test."), None),
         (&below(&middle), Some("a.test"), None),
         (&installed, Some("a.test"), None),
+        (&middle, None, Some("only under an authority that the configuration names")),
         (&only_common_name(), None, None),
         (&only_common_name(), Some("a.test"), Some("no alternative name")),
         (&below(&root), Some("b.test"), Some("not for b.test")),

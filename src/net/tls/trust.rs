@@ -84,6 +84,12 @@ impl SystemRoots {
         let certificate = verified.map_err(|error| match error {
             // webpki tries other paths after `check_issuers` refuses one, and their errors are less specific.
             _ if let Some(reason) = fault.take() => Some(reason),
+            webpki::Error::UnsupportedCertVersion | webpki::Error::CaUsedAsEndEntity
+                if leaf.issuer() != leaf.subject() =>
+            {
+                let rule = "which is accepted only under an authority that the configuration names";
+                Some(format!("{} is X.509 version 1 or is marked as an authority, {rule}", chain::title(leaf)))
+            }
             webpki::Error::UnknownIssuer | webpki::Error::UnsupportedCertVersion | webpki::Error::CaUsedAsEndEntity => {
                 None
             }

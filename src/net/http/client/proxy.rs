@@ -103,14 +103,20 @@ impl ProxyRules {
         if self.no_proxy.is_none() || self.is_exception(target, None) {
             return self.no_proxy.is_some();
         }
-        self.decisions.lock().retain(|_, (expiry, _)| Instant::now() < *expiry);
-        if let Some(&(_, is_exception)) = self.decisions.lock().get(target) {
-            return is_exception;
+        let lookup = async { Some(resolve(&target.host, target.port).await.ok()?.first()?.ip().to_canonical()) };
+        self.decide(target, Instant::now(), lookup).await
+    }
+
+    /// Whether `target` bypasses the proxy. `lookup` gives no address if the name server fails, or if only the proxy can
+    /// resolve the name. A host that was reached directly then still is, so that its credentials do not go to the proxy.
+    pub async fn decide(&self, target: &Origin, now: Instant, lookup: impl Future<Output = Option<IpAddr>>) -> bool {
+        self.decisions.lock().retain(|_, (expiry, is_exception)| *is_exception || now < *expiry);
+        let (expiry, was_exception) = self.decisions.lock().get(target).copied().unwrap_or((now, false));
+        if now < expiry {
+            return was_exception;
         }
-        // A name that only the proxy can resolve has no address here.
-        let addresses = resolve(&target.host, target.port).await.unwrap_or_default();
-        let is_exception = self.is_exception(target, addresses.first().map(|address| address.ip().to_canonical()));
-        self.decisions.lock().insert(target.clone(), (Instant::now() + DECISION_LIFETIME, is_exception));
+        let is_exception = lookup.await.map_or(was_exception, |address| self.is_exception(target, Some(address)));
+        self.decisions.lock().insert(target.clone(), (now + DECISION_LIFETIME, is_exception));
         is_exception
     }
 

@@ -249,3 +249,16 @@ async fn an_invalid_variable_fails_only_the_requests_that_would_use_it() {
     let refusal = rules.choose(&origin("http://192.0.2.1")).await.err().unwrap().to_string();
     assert_eq!(refusal, "the proxy in $http_proxy is not valid: only a proxy at http:// is supported");
 }
+
+#[tokio::test]
+async fn a_failed_lookup_does_not_send_a_direct_host_to_the_proxy() {
+    let rules = rules(&options(), "http_proxy=proxy.test;no_proxy=10.0.0.0/8");
+    let target = origin("http://es.test");
+    let start = std::time::Instant::now();
+    let steps =
+        [(0, "", false), (1, "10.0.0.1", false), (61, "10.0.0.1", true), (200, "", true), (300, "192.0.2.1", false)];
+    for (seconds, address, is_direct) in steps {
+        let now = start + Duration::from_secs(seconds);
+        assert_eq!(rules.decide(&target, now, async { address.parse().ok() }).await, is_direct, "{seconds}");
+    }
+}

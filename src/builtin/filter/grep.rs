@@ -15,7 +15,8 @@ const MAX_NUMBERED: usize = 20;
 /// that is not a string is matched as Ruby prints it. If an event fails a `<regexp>` whose path goes through a scalar
 /// value, the event goes to `@ERROR`.
 ///
-/// The old `regexp1 KEY PATTERN` to `regexp20`, and `exclude1` to `exclude20`, stand for the sections of those names.
+/// The old `regexp1 KEY PATTERN` to `regexp20`, and `exclude1` to `exclude20`, are equivalent to `<regexp>` and
+/// `<exclude>` sections.
 #[derive(Deserialize, JsonSchema)]
 pub struct Params {
     /// An event is kept only if all of these match.
@@ -27,7 +28,7 @@ pub struct Params {
     /// Conditions that apply only if all of them match. Several `<and>` sections act as one.
     #[serde(default)]
     and: Vec<Group>,
-    /// Conditions of which one match is enough. Several `<or>` sections act as one.
+    /// Conditions that apply if any of them matches. Several `<or>` sections act as one.
     #[serde(default)]
     or: Vec<Group>,
 }
@@ -65,7 +66,7 @@ impl Plugin for Params {
             keep_any: tests(section, keep_any)?,
             drop_all: tests(section, drop_all)?,
             drop_any: tests(section, drop_any)?,
-            printed: Vec::new(),
+            scratch: Vec::new(),
         }))
     }
 }
@@ -107,7 +108,7 @@ fn tests(section: SectionReader<'_>, conditions: Vec<Condition>) -> Result<Vec<F
     let mut tests = Vec::<FieldMatcher>::new();
     for Condition { key, pattern } in conditions {
         if tests.iter().any(|test| test.key.source() == key.source()) {
-            let error = section.error(format!("duplicate key: two conditions of one kind look at `{}`", key.source()));
+            let error = section.error(format!("duplicate key: two conditions of the same kind use `{}`", key.source()));
             return Err(error.with_help("join their patterns, or use a second grep filter"));
         }
         tests.push(FieldMatcher { key, matcher: pattern.matcher() });
@@ -126,31 +127,31 @@ struct Grep {
     drop_all: Vec<FieldMatcher>,
     drop_any: Vec<FieldMatcher>,
     /// A buffer for the text of a value that is not a string.
-    printed: Vec<u8>,
+    scratch: Vec<u8>,
 }
 
 impl Grep {
     /// Whether to keep the record. The error is the reason why the conditions cannot be evaluated.
     fn keeps(&mut self, record: Record<'_>) -> Result<bool, &'static str> {
-        let Self { keep_all, keep_any, drop_all, drop_any, printed } = self;
+        let Self { keep_all, keep_any, drop_all, drop_any, scratch } = self;
         let mut is_blocked = false;
-        let mut any_gives = |tests: &mut [FieldMatcher], wanted: bool, is_required: bool| {
+        let mut any_result_is = |tests: &mut [FieldMatcher], wanted: bool, is_required: bool| {
             for test in tests {
                 let value = test.key.get(record);
                 is_blocked |= is_required
                     && value.is_none()
                     && test.key.top_level_name().is_none()
                     && test.key.is_blocked(record);
-                if test.matcher.is_match(text_of(value, printed)).map_err(|_| BacktrackLimit::REASON)? == wanted {
+                if test.matcher.is_match(text_of(value, scratch)).map_err(|_| BacktrackLimit::REASON)? == wanted {
                     return Ok(true);
                 }
             }
             Ok::<_, &str>(false)
         };
-        let passes = !any_gives(keep_all, false, true)?
-            && (keep_any.is_empty() || any_gives(keep_any, true, true)?)
-            && (drop_all.is_empty() || any_gives(drop_all, false, false)?)
-            && !any_gives(drop_any, true, false)?;
+        let passes = !any_result_is(keep_all, false, true)?
+            && (keep_any.is_empty() || any_result_is(keep_any, true, true)?)
+            && (drop_all.is_empty() || any_result_is(drop_all, false, false)?)
+            && !any_result_is(drop_any, true, false)?;
         // Fluentd lets such an event pass, whatever the other conditions say.
         if is_blocked && !passes {
             return Err("the path of a `key` goes through a value that is not a map or an array");

@@ -1,7 +1,8 @@
 //! The `lua` filter.
 //!
-//! The agent cannot see which events a script holds back. So if `state` is not empty, a batch is safe only once `state`
-//! has been saved. If it is empty, tailed lines that produced no event are safe only once `tick` has run.
+//! The agent cannot detect which events a script holds back. So if the script's `state` table is not empty, a batch is
+//! safe only once `state` has been saved. If `state` is empty, tailed lines that produced no event are safe only once
+//! `tick` has run.
 
 use std::path::PathBuf;
 use std::sync::Arc;

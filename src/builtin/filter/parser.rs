@@ -20,7 +20,7 @@ pub struct Params {
     /// Add the parsed fields to the record instead of replacing it, and pass on records that do not parse.
     #[serde(default)]
     reserve_data: bool,
-    /// Keep the event's time, whatever the parser finds.
+    /// Keep the event's time, even if the parser finds another.
     #[serde(default)]
     reserve_time: bool,
     /// With `reserve_data`, remove the `key_name` field once it has parsed.
@@ -71,7 +71,7 @@ impl Plugin for Params {
 struct ParserFilter {
     params: Params,
     parser: Box<dyn Parser>,
-    /// Whether a text without a time gets the current time. Otherwise the event keeps its time.
+    /// Whether text without a time gets the current time. Otherwise the event keeps its time.
     estimates_time: bool,
     /// Whether a record that fails goes to `@ERROR`.
     rejects: bool,
@@ -98,7 +98,7 @@ impl Filter for ParserFilter {
         for event in entries.iter() {
             parsed.now = if self.estimates_time { now } else { event.time };
             let count_before = out.entries.count();
-            // A parser may fail on one item of an array and still give the others.
+            // A parser may fail on one item of an array and still produce events for the others.
             let outcome = self.parse(event.record, &mut parsed).and(self.pass_on(event, &mut parsed, out));
             parsed.entries_of_all_tags().for_each(Entries::clear);
             if self.params.reserve_data && out.entries.count() == count_before {
@@ -168,7 +168,7 @@ impl ParserFilter {
         outcome
     }
 
-    /// Passes on an event that gave no fields. As in Fluentd, it still gets its `hash_value_field`.
+    /// Passes on an event that produced no fields. As in Fluentd, it still gets its `hash_value_field`.
     fn keep(&mut self, event: Event<'_>, out: &mut Entries) {
         if self.params.hash_value_field.is_none() {
             return out.push_event(event);
@@ -217,7 +217,7 @@ impl Failure<'_> {
             Self::Absent => write!(f, "{key} does not exist"),
             Self::NotText => write!(f, "{key} is not a string"),
             Self::Unparsed(error, text) => write!(f, "{error}: {:?}", excerpt(text)),
-            Self::TooDeep => write!(f, "{key} nests too deep to go under `hash_value_field`"),
+            Self::TooDeep => write!(f, "{key} is too deeply nested to be put under `hash_value_field`"),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Wraps a filter that is not ready at the start. Until it is, batches are held and their sources get backpressure.
+//! Wraps a filter that is not ready at startup. Until it is ready, batches are held and their sources get backpressure.
 
 use std::sync::Arc;
 use std::task::{Poll, Waker};
@@ -58,8 +58,9 @@ impl<F: Filter + 'static> UntilReady<F> {
         out.emit(&self.rejects, batch);
     }
 
-    /// At shutdown, drops tailed batches, which the next run reads again, and rejects those that it could not.
-    fn give_up(&mut self, out: &mut Filtered) {
+    /// At shutdown, drops tailed batches, which the next run reads again, and rejects the batches that cannot be read
+    /// again.
+    fn abandon_held(&mut self, out: &mut Filtered) {
         for batch in std::mem::take(&mut self.held) {
             if batch.receipt.guarantee() == Guarantee::Buffered {
                 self.reject(batch, "the agent is shutting down, and the parser is still not ready", out);
@@ -74,7 +75,7 @@ impl<F: Filter + 'static> Filter for UntilReady<F> {
             return self.inner.filter(tag, entries, out);
         }
         self.held.push(Batch { tag: tag.clone(), entries: entries.clone(), receipt: out.hold() });
-        if self.is_shutting_down { self.give_up(out) } else { out.pause_source(self.gate.clone()) }
+        if self.is_shutting_down { self.abandon_held(out) } else { out.pause_source(self.gate.clone()) }
     }
 
     fn period(&self) -> Option<Duration> {
@@ -92,7 +93,7 @@ impl<F: Filter + 'static> Filter for UntilReady<F> {
     fn finish(&mut self, out: &mut Filtered) {
         self.is_shutting_down = true;
         if !self.filter_held(out) {
-            self.give_up(out);
+            self.abandon_held(out);
         }
         self.gate.open();
     }

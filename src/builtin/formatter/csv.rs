@@ -39,33 +39,33 @@ impl Plugin for Params {
             self.delimiter = "\t".into();
         }
         let special = Vec::from_iter(self.delimiter.chars().chain(['"', '\r', '\n']).map(String::from));
-        let mut printed = Vec::new();
-        Ok(LineEnd::read(setup.section())?.after(move |_, event, out| self.write(event, &special, &mut printed, out)))
+        let mut scratch = Vec::new();
+        Ok(LineEnd::read(setup.section())?.after(move |_, event, out| self.write(event, &special, &mut scratch, out)))
     }
 }
 
 impl Params {
-    /// A value needs quotes if it has any of the `special` characters. `printed` is a buffer for each value's text.
-    fn write(&self, event: Event<'_>, special: &[String], printed: &mut Vec<u8>, out: &mut Vec<u8>) {
+    /// A value needs quotes if it has any of the `special` characters. `scratch` is a buffer for each value's text.
+    fn write(&self, event: Event<'_>, special: &[String], scratch: &mut Vec<u8>, out: &mut Vec<u8>) {
         for (index, field) in self.fields.iter().enumerate() {
             if index > 0 {
                 out.extend_from_slice(self.delimiter.as_bytes());
             }
             let value = field.get(event.record).map_or(Value::Nil, Raw::value);
-            printed.clear();
-            ruby::write_to_s(value, printed);
+            scratch.clear();
+            ruby::write_to_s(value, scratch);
             if self.escape_formulas && matches!(value, Value::Text(text) if is_formula(text)) {
-                printed.insert(0, b'\'');
+                scratch.insert(0, b'\'');
             }
             let holds = |character: &String| match character.as_bytes() {
-                &[byte] => memchr::memchr(byte, printed).is_some(),
-                bytes => memchr::memmem::find(printed, bytes).is_some(),
+                &[byte] => memchr::memchr(byte, scratch).is_some(),
+                bytes => memchr::memmem::find(scratch, bytes).is_some(),
             };
             // An empty string is always quoted, to distinguish it from null.
             if self.force_quotes || value == Value::Text(b"") || special.iter().any(holds) {
-                write_quoted(printed, out);
+                write_quoted(scratch, out);
             } else {
-                out.extend_from_slice(printed);
+                out.extend_from_slice(scratch);
             }
         }
     }

@@ -25,23 +25,23 @@ impl Plugin for Params {
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         let end = LineEnd::read(setup.section())?;
-        Ok(Box::new(HostnameAndMessage { key: self.message_key, end, printed: Vec::new() }))
+        Ok(Box::new(HostnameAndMessage { key: self.message_key, end, scratch: Vec::new() }))
     }
 }
 
 struct HostnameAndMessage {
     key: String,
     end: LineEnd,
-    printed: Vec<u8>,
+    scratch: Vec<u8>,
 }
 
 impl Formatter for HostnameAndMessage {
     fn format(&mut self, _: &str, event: Event<'_>, out: &mut Vec<u8>) -> Result<(), String> {
         let start = out.len();
-        write_escaped_field(text_of(event.record.get(b"hostname"), &mut self.printed), out);
+        write_escaped_field(text_of(event.record.get(b"hostname"), &mut self.scratch), out);
         out.push(b' ');
         let host = start..out.len();
-        let mut rest = text_of(event.record.get(self.key.as_bytes()), &mut self.printed);
+        let mut rest = text_of(event.record.get(self.key.as_bytes()), &mut self.scratch);
         while let Some(at) = memchr::memchr2(b'\n', b'\r', rest) {
             let line;
             (line, rest) = rest.split_at(at + if rest[at..].starts_with(b"\r\n") { 2 } else { 1 });

@@ -20,7 +20,7 @@ pub struct Params {
     /// The text between a label and its value.
     #[default(":")]
     label_delimiter: String,
-    /// Replaces a delimiter inside a label or value. In it, `\0` stands for the delimiter and `\\` for a backslash.
+    /// Replaces a delimiter inside a label or value. `\0` inserts the delimiter, and `\\` a backslash.
     #[default(" ")]
     replacement: String,
 }
@@ -37,16 +37,16 @@ impl Plugin for Params {
         let parts = parts.map(|part| part.replace(r"\&", r"\0").replace(r"\0", &self.delimiter));
         let replacement = parts.collect::<Vec<_>>().join(r"\");
         let delimiter = Finder::new(&self.delimiter).into_owned();
-        let mut printed = Vec::new();
+        let mut scratch = Vec::new();
         Ok(LineEnd::read(setup.section())?.after(move |_, event, out| {
             let start = out.len();
             for (label, value) in event.record.fields() {
                 if out.len() > start {
                     out.extend_from_slice(delimiter.needle());
                 }
-                write_replacing(ruby::to_s(label.value(), &mut printed), &delimiter, &replacement, out);
+                write_replacing(ruby::to_s(label.value(), &mut scratch), &delimiter, &replacement, out);
                 out.extend_from_slice(self.label_delimiter.as_bytes());
-                write_replacing(ruby::to_s(value.value(), &mut printed), &delimiter, &replacement, out);
+                write_replacing(ruby::to_s(value.value(), &mut scratch), &delimiter, &replacement, out);
             }
         }))
     }

@@ -1,4 +1,4 @@
-//! Formatters, which make bytes of events.
+//! Formatters, which serialize events.
 
 mod cell;
 pub mod csv;

@@ -35,7 +35,7 @@ impl LineEnd {
         if section.parse::<Params>()?.add_newline { Self::read_required(section) } else { Ok(Self(b"")) }
     }
 
-    /// For a format that ends its lines whatever `add_newline` says.
+    /// Like `read`, but ignores `add_newline`, for a format that always ends its lines.
     pub fn read_required(section: SectionReader<'_>) -> Result<Self, config::Error> {
         Ok(Self(if let Some(Newline::Crlf) = section.parse::<Params>()?.newline { b"\r\n" } else { b"\n" }))
     }
@@ -45,7 +45,7 @@ impl LineEnd {
         self.0.iter().for_each(|&byte| out.push(byte));
     }
 
-    /// A formatter that calls `write` with each event and its tag, and then ends the line.
+    /// Returns a formatter that calls `write` with each event and its tag, and then ends the line.
     pub fn after(self, write: impl FnMut(&str, Event<'_>, &mut Vec<u8>) + Send + 'static) -> Box<dyn Formatter> {
         Box::new(LineFormatter { write, end: self })
     }

@@ -10,7 +10,8 @@ use crate::config;
 use crate::plugin::{Formatter, Plugin, Setup, text_of};
 
 /// Writes the values of some fields with tabs between them. A tab or line end in a value is written as `\t`,
-/// `\n` or `\r`. Nothing else is escaped, so a backslash stays as it is. Where values may hold another `delimiter`, use `csv`.
+/// `\n` or `\r`. Nothing else is escaped, so a backslash stays as it is. If `delimiter` is not a tab and values may
+/// contain it, use `csv`.
 #[derive(Deserialize, JsonSchema)]
 pub struct Params {
     /// The fields to write. A missing field is written as empty text.
@@ -25,13 +26,13 @@ impl Plugin for Params {
     const NAME: &'static str = "tsv";
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
-        let mut printed = Vec::new();
+        let mut scratch = Vec::new();
         Ok(LineEnd::read(setup.section())?.after(move |_, event, out| {
             for (index, key) in self.keys.iter().enumerate() {
                 if index > 0 {
                     out.extend_from_slice(self.delimiter.as_bytes());
                 }
-                write_escaped_field(text_of(event.record.get(key.as_bytes()), &mut printed), out);
+                write_escaped_field(text_of(event.record.get(key.as_bytes()), &mut scratch), out);
             }
         }))
     }

@@ -12,14 +12,15 @@ use parking_lot::Mutex;
 use crate::event::Tag;
 use crate::plugin::Pressure;
 
-/// Senders choose the tags, so the map is bounded. A forgotten tag gets one more message through and is noted again.
+/// Senders choose the tags, so the map is bounded. After an eviction, one more message is accepted for the tag, which
+/// records it again.
 const MAX_TAGS: usize = 16_384;
 
 #[derive(Default)]
 pub struct Congestion(Mutex<HashMap<Tag, Pressure>>);
 
 impl Congestion {
-    /// Remembers the backpressure that a batch has met. Returns false if there is none.
+    /// Remembers the backpressure that emitting a batch returned. Returns false if there is no backpressure.
     pub fn note(&self, tag: &Tag, mut pressure: Pressure) -> bool {
         if pressure.poll(Waker::noop()).is_ready() {
             return false;
@@ -32,12 +33,12 @@ impl Congestion {
         true
     }
 
-    /// Whether `wait` may have to wait.
+    /// Whether backpressure is recorded for the tag, in which case `wait` may block.
     pub fn is_noted(&self, tag: &str) -> bool {
         self.0.lock().contains_key(tag)
     }
 
-    /// For a source that cannot wait: whether a buffer of the tag is still at its limit.
+    /// Whether a buffer of the tag is still full. Sources that cannot wait call this instead of `wait`.
     pub fn is_full(&self, tag: &str) -> bool {
         let mut tags = self.0.lock();
         let is_full = tags.get_mut(tag).is_some_and(Pressure::keep_only_full);
@@ -47,7 +48,7 @@ impl Congestion {
         is_full
     }
 
-    /// May be cancelled and called again.
+    /// Waits until the tag's buffers have room. May be cancelled and called again.
     pub async fn wait(&self, tag: &str) {
         poll_fn(|context| {
             let mut tags = self.0.lock();

@@ -1,4 +1,4 @@
-//! The `debug_agent` input, as far as td-agent's packaged configuration needs it.
+//! A stub of the `debug_agent` input, so that td-agent's packaged configuration loads.
 
 use async_trait::async_trait;
 use schemars::JsonSchema;

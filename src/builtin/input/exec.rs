@@ -54,7 +54,7 @@ impl Plugin for Params {
         let section = setup.section();
         let interval = self.run_interval.map(|interval| interval.0);
         if interval.is_some_and(|interval| interval.is_zero()) {
-            return Err(section.error_at("run_interval", "`run_interval` must be more than 0"));
+            return Err(section.error_at("run_interval", "`run_interval` must be greater than 0"));
         }
         let encoding = self.encoding.as_deref().map_or(Ok(Encoding::Unchanged), Encoding::named);
         let encoding = encoding.map_err(|why| section.error_at("encoding", why))?;
@@ -73,7 +73,7 @@ struct CommandRunner {
     interval: Option<Duration>,
     reader: OutputReader,
     shutdown: ShutdownSignal,
-    /// Names the source in the log, in place of the command line, which may contain a password.
+    /// Names the source in the log instead of the command line, which may contain a password.
     source: String,
 }
 

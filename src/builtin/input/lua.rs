@@ -41,7 +41,7 @@ impl Plugin for Params {
         let poller = Poller { script, tag, interval, emitter: setup.emitter()? };
         Ok(task::input(|shutdown| {
             Ok(async move {
-                // A request that is under way must not delay the shutdown.
+                // A request in progress must not delay the shutdown.
                 let stop_requests = shutdown.wait().map(|()| http.stop());
                 tokio::join!(stop_requests, poller.run(&shutdown));
             })

@@ -42,8 +42,8 @@ impl<Position> Pending<Position> {
         self.0.push_back((position, Some(claim)));
     }
 
-    /// Records input that gave no event. Its position can be saved as soon as all earlier batches are settled.
-    pub fn pass_over(&mut self, position: Position) {
+    /// Records input that produced no event. Its position can be saved as soon as all earlier batches are settled.
+    pub fn push_without_events(&mut self, position: Position) {
         self.0.push_back((position, None));
     }
 
@@ -57,7 +57,8 @@ impl<Position> Pending<Position> {
         self.0.pop_front_if(|(_, claim)| claim.as_ref().is_none_or(is_settled)).map(|(position, _)| position)
     }
 
-    /// Takes the oldest batch if it has failed, and forgets the others, since the source reads them again.
+    /// Removes and returns the oldest batch if it has failed, and discards the others, since the source reads them
+    /// again.
     pub fn pop_failed(&mut self) -> Option<Position> {
         let has_failed = |claim: &Claim| claim.outcome() == Some(Outcome::Failed);
         let (position, _) = self.0.pop_front_if(|(_, claim)| claim.as_ref().is_some_and(has_failed))?;

@@ -39,7 +39,7 @@ pub struct Params {
     source_host_key: Option<String>,
     /// Restricts which hosts may connect.
     security: Option<SecurityParams>,
-    /// The most connections that are served at once. Further clients wait. Not in Fluentd.
+    /// The maximum number of concurrent connections. Further clients wait. Not in Fluentd.
     #[serde(default = "socket::max_connections")]
     max_connections: NonZeroUsize,
     /// A connection is closed if its sender stalls this long in the middle of a message. Not in Fluentd.

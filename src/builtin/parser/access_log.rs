@@ -61,7 +61,7 @@ struct LineScanner<'a> {
 }
 
 impl LineScanner<'_> {
-    /// Takes the bytes up to `end`, and passes over the `delimiter` that must follow them.
+    /// Takes the bytes up to `end`, and skips the `delimiter` that must follow them.
     #[inline(always)]
     fn take<const N: usize>(&mut self, end: usize, delimiter: &[u8; N]) -> Option<Range<usize>> {
         let start = std::mem::replace(&mut self.at, end + N);

@@ -16,7 +16,7 @@ const EXPRESSION: &str = concat!(
 /// Reads Apache's error log into `level`, `pid`, `client` and `message`.
 #[derive(Deserialize, JsonSchema)]
 pub struct Params {
-    /// A Ruby regex to use in place of the built-in one.
+    /// A Ruby regex to use instead of the built-in one.
     expression: Option<Regex>,
 }
 

@@ -1,4 +1,4 @@
-//! Makes a record of a line's cells and the names in `keys`.
+//! Builds a record from a line's cells and the names in `keys`.
 
 use super::delimited::Cell;
 use super::fields::FieldWriter;
@@ -21,7 +21,7 @@ struct KeyColumn {
     name: String,
     encoded_name: Vec<u8>,
     /// The indexes of the cells that have this name. The last one wins.
-    places: Vec<usize>,
+    indexes: Vec<usize>,
     is_time: bool,
 }
 
@@ -37,13 +37,13 @@ impl Columns {
     pub fn read(setup: &Setup<'_>, keys: &[String], shape: RowShape) -> Result<Self, config::Error> {
         let fields = FieldWriter::read(setup, "", ReadAs::String)?;
         let mut columns: Vec<KeyColumn> = Vec::new();
-        for (place, name) in keys.iter().enumerate() {
+        for (index, name) in keys.iter().enumerate() {
             match columns.iter_mut().find(|column| column.name == *name) {
-                Some(column) => column.places.push(place),
+                Some(column) => column.indexes.push(index),
                 None => columns.push(KeyColumn {
                     name: name.clone(),
                     encoded_name: encode::encoded_str(name),
-                    places: vec![place],
+                    indexes: vec![index],
                     is_time: fields.is_time_key(name.as_bytes()),
                 }),
             }
@@ -57,7 +57,7 @@ impl Columns {
             let mut count = 0;
             let mut time = out.now;
             for column in &self.columns {
-                let mut found = column.places.iter().rev().map(|&place| cells.get(place));
+                let mut found = column.indexes.iter().rev().map(|&index| cells.get(index));
                 let cell = match self.shape {
                     RowShape::OfKeys => found.next().flatten().unwrap_or(&Cell::Empty),
                     RowShape::OfLine if let Some(cell) = found.flatten().next() => cell,

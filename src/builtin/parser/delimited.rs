@@ -13,10 +13,10 @@ use crate::plugin::ParseError;
 /// Where a value lies in its line.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Cell {
-    /// Nothing, not even quotes, stands between two delimiters.
+    /// There is nothing between two delimiters, not even quotes.
     Empty,
     Plain(Range<usize>),
-    /// The value contains doubled quotes, and each pair stands for one quote.
+    /// The value contains doubled quotes, and each pair is an escaped quote.
     Escaped(Range<usize>),
 }
 
@@ -50,7 +50,7 @@ fn unescape<'a>(mut rest: &[u8], scratch: &'a mut Vec<u8>) -> Text<'a> {
 
 /// Finds the delimiters of 64 bytes at a time. `None` if the line has a quote, or fewer than 16 bytes.
 #[inline]
-fn split_unquoted(line: &[u8], delimiter: u8, most: usize, cells: &mut Vec<Cell>) -> Option<()> {
+fn split_unquoted(line: &[u8], delimiter: u8, max_cells: usize, cells: &mut Vec<Cell>) -> Option<()> {
     let last = line.len().checked_sub(16)?;
     let mut start = 0;
     for base in (0..line.len()).step_by(64) {
@@ -67,14 +67,14 @@ fn split_unquoted(line: &[u8], delimiter: u8, most: usize, cells: &mut Vec<Cell>
         if quotes.any() {
             return None;
         }
-        while delimiters != 0 && cells.len() < most {
+        while delimiters != 0 && cells.len() < max_cells {
             let end = base + delimiters.trailing_zeros() as usize;
             cells.push(Cell::unquoted(start..end));
             start = end + 1;
             delimiters &= delimiters - 1;
         }
     }
-    if cells.len() < most {
+    if cells.len() < max_cells {
         cells.push(Cell::unquoted(start..line.len()));
     }
     Some(())
@@ -99,30 +99,30 @@ pub struct Delimited {
 impl Delimited {
     pub fn new(delimiter: &str, stray_quotes: StrayQuotes, section: SectionReader<'_>) -> Result<Self, config::Error> {
         if delimiter.contains('"') {
-            return Err(section.error_at("delimiter", "`delimiter` cannot hold a double quote"));
+            return Err(section.error_at("delimiter", "`delimiter` must not contain a double quote"));
         }
         Ok(Self { delimiter: Delimiter::new(delimiter, "delimiter", section)?, stray_quotes })
     }
 
-    /// Replaces `cells` with those of the line, up to `most`. An empty line has none.
-    pub fn split(&self, line: &[u8], most: usize, cells: &mut Vec<Cell>) -> Result<(), ParseError> {
+    /// Replaces `cells` with the line's cells, up to `max_cells` of them. An empty line has no cells.
+    pub fn split(&self, line: &[u8], max_cells: usize, cells: &mut Vec<Cell>) -> Result<(), ParseError> {
         cells.clear();
         // A field that is parsed again, such as a container's `log`, still has its line end.
         let line = line.strip_suffix(b"\n").unwrap_or(line);
         let line = line.strip_suffix(b"\r").unwrap_or(line);
         if let [delimiter] = *self.delimiter.bytes()
-            && split_unquoted(line, delimiter, most, cells).is_some()
+            && split_unquoted(line, delimiter, max_cells, cells).is_some()
         {
             return Ok(());
         }
         cells.clear();
-        self.split_any(line, most, cells)
+        self.split_any(line, max_cells, cells)
     }
 
-    fn split_any(&self, line: &[u8], most: usize, cells: &mut Vec<Cell>) -> Result<(), ParseError> {
+    fn split_any(&self, line: &[u8], max_cells: usize, cells: &mut Vec<Cell>) -> Result<(), ParseError> {
         let mut start = 0;
         let mut next_quote = memchr(b'"', line).filter(|_| self.stray_quotes != StrayQuotes::Ignore);
-        while !line.is_empty() && start <= line.len() && cells.len() < most {
+        while !line.is_empty() && start <= line.len() && cells.len() < max_cells {
             let mut end = self.end_of_piece(line, start);
             if next_quote.is_some_and(|quote| quote < end) {
                 let cell;
@@ -236,8 +236,8 @@ mod tests {
         for _ in 0..5000 {
             let bytes = [&b"ab|"[..], b"abcdefghijklmnopq\xff|", b"abcdefghijklmnopq|||\""][random.usize(..3)];
             let line = Vec::from_iter((0..random.usize(..200)).map(|_| *random.choice(bytes).unwrap()));
-            let (most, mut quick, mut plain) = (random.usize(..60), Vec::new(), Vec::new());
-            assert_eq!(syntax.split(&line, most, &mut quick), syntax.split_any(&line, most, &mut plain));
+            let (max_cells, mut quick, mut plain) = (random.usize(..60), Vec::new(), Vec::new());
+            assert_eq!(syntax.split(&line, max_cells, &mut quick), syntax.split_any(&line, max_cells, &mut plain));
             assert_eq!(quick, plain, "{}", line.escape_ascii());
         }
     }

@@ -1,4 +1,4 @@
-//! Parsers, which make events of text.
+//! Parsers, which turn text into events.
 
 mod access_log;
 pub mod apache;

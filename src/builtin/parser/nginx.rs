@@ -18,7 +18,7 @@ pub(super) const EXPRESSION: &str = concat!(
 /// `agent` and `http_x_forwarded_for`. The default `time_format` is `%d/%b/%Y:%H:%M:%S %z`.
 #[derive(Deserialize, JsonSchema)]
 pub struct Params {
-    /// A Ruby regex to use in place of the built-in one.
+    /// A Ruby regex to use instead of the built-in one.
     expression: Option<Regex>,
 }
 

@@ -41,7 +41,7 @@ impl Plugin for Params {
     }
 }
 
-/// Makes events of the named groups of an expression.
+/// Builds events from the named groups of an expression.
 pub(super) struct GroupParser {
     matcher: Matcher,
     /// One for each of the expression's names.

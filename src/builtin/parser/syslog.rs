@@ -28,7 +28,7 @@ const RFC5424_BODY: &str = concat!(
 #[derive(Deserialize, JsonSchema, SmartDefault)]
 #[serde(default)]
 pub struct Params {
-    /// The format of the messages. `auto` tells them apart by the version after the priority.
+    /// The format of the messages. `auto` detects the format by the version after the priority.
     #[default(MessageFormat::Rfc3164)]
     message_format: MessageFormat,
     /// Expect each message to start with a priority such as `<13>`, which becomes the field `pri`.

@@ -67,10 +67,11 @@ pub fn reads_as_number(text: &[u8]) -> bool {
     };
     let length = unsigned.iter().take_while(|byte| matches!(byte, b'0'..=b'9' | b'.' | b'_')).count();
     let (number, rest) = unsigned.split_at(length);
-    let goes_on = |separator: &&str| matches!(rest.strip_prefix(separator.as_bytes()), Some([b'0'..=b'9', ..]));
+    let separates_digits =
+        |separator: &&str| matches!(rest.strip_prefix(separator.as_bytes()), Some([b'0'..=b'9', ..]));
     match number {
         _ if number.split(|&byte| byte == b'.').nth(2).is_some_and(|third| !third.is_empty()) => false,
-        [b'0'..=b'9', ..] | [b'.', b'0'..=b'9', ..] => rest.is_empty() || !SEPARATORS.iter().any(goes_on),
+        [b'0'..=b'9', ..] | [b'.', b'0'..=b'9', ..] => rest.is_empty() || !SEPARATORS.iter().any(separates_digits),
         _ => is_absent(text),
     }
 }
@@ -124,7 +125,7 @@ fn split_zone(option: &str) -> (Option<Zone>, Option<&str>) {
     zone.map_or((None, Some(option)), |(zone, format)| (Some(zone), format))
 }
 
-/// Appends the integer at the start of a text, as Ruby's `to_i` reads it.
+/// Appends the integer at the start of `text`, as Ruby's `to_i` reads it.
 #[inline]
 pub fn write_to_i(text: &[u8], out: &mut Vec<u8>) {
     match text::to_wide_i(text) {

@@ -72,10 +72,10 @@ impl Instrument {
         let definition = format!("{kind:?} {help} {buckets:?}");
         let require = |is_met: bool, key, rule| if is_met { Ok(()) } else { Err(section.error_at(key, rule)) };
         let is_consistent = setup.claim(&format!("metric {name}"), &definition).is_ok();
-        require(is_name(&name, "_:"), "name", "a metric's name is made of letters, digits, `_` and `:`")?;
+        require(is_name(&name, "_:"), "name", "a metric's name may contain only letters, digits, `_` and `:`")?;
         require(is_consistent, "name", "another metric of this name has another type, desc or buckets")?;
         require(key.is_some() || kind == Kind::Counter, "type", "a metric of this type needs a `key`")?;
-        require(buckets.is_sorted_by(|low, high| low < high), "buckets", "the buckets must rise")?;
+        require(buckets.is_sorted_by(|low, high| low < high), "buckets", "the buckets must be in increasing order")?;
         let labels = common.extended(section, if kind == Kind::Histogram { &["le"] } else { &[] })?;
         let collectors = Collectors::shared(setup);
         // Sections with the same definition share the metric, also across a reload.
@@ -116,7 +116,7 @@ impl Instruments {
                     Number::of(field).map(Number::to_f64).filter(|&number| *kind != Kind::Counter || number >= 0.0);
                 let Some(number) = number else {
                     if field != Value::Nil {
-                        warn_throttled!(name; metric = name, tag, "a field is not a number that the metric can take");
+                        warn_throttled!(name; metric = name, tag, "a field is not a valid number for the metric");
                     }
                     continue;
                 };
@@ -125,7 +125,9 @@ impl Instruments {
                 match all.get_mut(&text) {
                     Some(series) => series.add(number, *kind, buckets),
                     None if has_room => all.entry(text.clone()).or_default().add(number, *kind, buckets),
-                    None => warn_throttled!(name; metric = name, "a metric has 10,000 series, and takes no new ones"),
+                    None => {
+                        warn_throttled!(name; metric = name, "a metric has 10,000 series, so new series are ignored")
+                    }
                 }
             }
         }

@@ -46,7 +46,10 @@ impl Labels {
         let sections = section.children_named("labels").inspect(|labels| labels.ignore_all());
         for param in sections.flat_map(|labels| &labels.raw.params) {
             if !is_name(&param.key, "_") || param.key.starts_with("__") {
-                return Err(config::Error::new(&param.place, "a label's name is made of letters, digits and `_`"));
+                return Err(config::Error::new(
+                    &param.place,
+                    "a label's name may contain only letters, digits and `_`",
+                ));
             }
             labels.0.retain(|(name, _)| *name != param.key);
             labels.0.push((param.key.clone(), parts(param, &host)?));

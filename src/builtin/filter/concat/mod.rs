@@ -1,7 +1,7 @@
 //! The `concat` filter.
 //!
 //! When a `Durable` batch ends in an unfinished record, the stream keeps a receipt of that batch. The receipt is
-//! settled with the batch that carries the finished record, so a file's position never passes a line that is held here.
+//! settled with the batch that carries the finished record, so a file's position never advances past a pending line.
 //! The sender of a `Buffered` batch may wait for the ack before it sends the record's next line, so its lines are saved
 //! to disk instead.
 //!
@@ -68,7 +68,7 @@ impl Plugin for Params {
             held_bytes: 0,
             has_stale_records: false,
             identity: Vec::new(),
-            printed: Vec::new(),
+            scratch: Vec::new(),
         };
         let starts_over = setup.handover().starts_over.clone();
         let locked = LockedConcat { concat: Arc::new(Mutex::new(concat)), checkpoint, starts_over };
@@ -102,7 +102,7 @@ impl Filter for LockedConcat {
         let now = Instant::now();
         let wait = concat.params.flush_interval.0;
         let time = (!concat.params.use_first_timestamp).then(EventTime::now);
-        concat.flush(|stream| now.duration_since(stream.last_line) >= wait, time, out);
+        concat.flush(|stream| now.duration_since(stream.last_line_at) >= wait, time, out);
     }
 
     fn finish(&mut self, out: &mut Filtered) {
@@ -141,7 +141,7 @@ struct Concat {
     mode: JoinMode,
     joiner: Joiner,
     checkpoint: Arc<Checkpoint>,
-    /// Receives the records whose last line never arrived. Without it, they are passed on like finished records.
+    /// Receives the records whose last line never arrived. If `None`, they are passed on like finished records.
     unfinished: Option<Emitter>,
     streams: HashMap<Arc<[u8]>, LineStream>,
     /// The sum of the streams' `size`.
@@ -150,7 +150,7 @@ struct Concat {
     has_stale_records: bool,
     identity: Vec<u8>,
     /// A buffer for the text of a value that is not a string.
-    printed: Vec<u8>,
+    scratch: Vec<u8>,
 }
 
 impl Concat {
@@ -165,7 +165,7 @@ impl Concat {
         let guarantee = out.receipt.guarantee();
         let mut touched = Vec::new();
         let mut finished = Vec::new();
-        let mut changes_saved = false;
+        let mut changes_snapshot = false;
         for event in entries.iter() {
             let value = event.record.get(self.params.key.as_bytes());
             if value.is_none() || !self.mode.applies_to(event.record) {
@@ -182,16 +182,16 @@ impl Concat {
             };
             if !std::mem::replace(&mut stream.is_in_batch, true) {
                 touched.push(stream.identity.clone());
-                changes_saved |= guarantee == Guarantee::Buffered && !stream.pending.is_empty();
+                changes_snapshot |= guarantee == Guarantee::Buffered && !stream.pending.is_empty();
             }
-            let line = text_of(value, &mut self.printed);
+            let line = text_of(value, &mut self.scratch);
             let Ok(action) = self.mode.classify(&self.params, &stream.pending, event.record, line) else {
                 out.reject(event, BacktrackLimit);
                 continue;
             };
             let time = (!self.params.use_first_timestamp).then_some(event.time);
             if stream.take(event, line, &action, time, &mut self.joiner, &mut out.entries) {
-                changes_saved |= stream.restored.take().is_some();
+                changes_snapshot |= stream.restored.take().is_some();
                 stream.take_receipts(&self.checkpoint, &mut finished);
             }
         }
@@ -206,7 +206,7 @@ impl Concat {
                 Guarantee::Buffered => stream.tickets.push(self.checkpoint.hold(out.hold(), true)),
             }
         }
-        if changes_saved && self.checkpoint.is_running() {
+        if changes_snapshot && self.checkpoint.is_running() {
             // The batch must not count as safe before the new snapshot is saved. Otherwise, after a crash, the old
             // saved lines would be joined to the lines that follow this batch.
             self.checkpoint.hold(out.hold(), false);
@@ -223,16 +223,16 @@ impl Concat {
             // Without an end pattern, only the next record shows that this one is complete, and none may arrive.
             let mut streams = std::mem::take(&mut self.streams);
             let mut unsent = Vec::from_iter(streams.values_mut().filter(|stream| stream.has_unsent_lines()));
-            unsent.sort_by_key(|stream| stream.last_line);
+            unsent.sort_by_key(|stream| stream.last_line_at);
             unsent.into_iter().for_each(|stream| self.send_pending(stream, None, out));
             self.streams = streams;
         }
     }
 
     /// Sets `identity` to the key of the record's stream. Sources with different guarantees never share a stream,
-    /// because their lines are protected in different ways. Files share one only with `stream_identity_key`.
+    /// because their lines are protected in different ways. Files share a stream only if `stream_identity_key` is set.
     fn identify(&mut self, tag: &str, receipt: &Receipt, record: Record<'_>) {
-        let of_mode = match &self.mode {
+        let mode_key = match &self.mode {
             JoinMode::Docker { id: key, .. } | JoinMode::Cri { stream: key, .. } => Some(key),
             _ => None,
         };
@@ -240,8 +240,8 @@ impl Concat {
         let file = receipt.origin().filter(|_| self.params.stream_identity_key.is_none());
         self.identity.push(receipt.guarantee() as u8 | u8::from(file.is_some()) << 1);
         self.identity.extend(file.into_iter().flat_map(u64::to_le_bytes));
-        for key in self.params.stream_identity_key.iter().chain(of_mode) {
-            let text = text_of(record.get(key.as_bytes()), &mut self.printed);
+        for key in self.params.stream_identity_key.iter().chain(mode_key) {
+            let text = text_of(record.get(key.as_bytes()), &mut self.scratch);
             self.identity.extend_from_slice(&text.len().to_ne_bytes());
             self.identity.extend_from_slice(text);
         }
@@ -257,10 +257,10 @@ impl Concat {
         self.flush(|stream| stream.pending.is_empty(), None, out);
         // Evicting well below the limit keeps these passes over all streams rare.
         while is_over(self, MAX_STREAMS * 3 / 4) {
-            let mut times: Vec<_> = self.streams.values().map(|stream| stream.last_line).collect();
+            let mut times: Vec<_> = self.streams.values().map(|stream| stream.last_line_at).collect();
             let quarter = times.len() / 4;
             let cutoff = *times.select_nth_unstable(quarter).1;
-            let count = self.flush(|stream| stream.last_line <= cutoff, None, out);
+            let count = self.flush(|stream| stream.last_line_at <= cutoff, None, out);
             warn_throttled!((), count = count; "concat has reached its limit on streams or memory, and sends unfinished records");
         }
     }
@@ -273,7 +273,7 @@ impl Concat {
             self.checkpoint.note_change();
         }
         due.retain(LineStream::has_unsent_lines);
-        due.sort_by_key(|stream| stream.last_line);
+        due.sort_by_key(|stream| stream.last_line_at);
         due.iter_mut().for_each(|stream| self.send_pending(stream, time, out));
         due.len()
     }
@@ -346,9 +346,9 @@ fn limit(mut action: LineAction, params: &Params, pending: &PendingRecord, recor
     if method == OverflowMethod::Ignore {
         return action;
     }
-    let mut printed = Vec::new();
+    let mut scratch = Vec::new();
     let texts = record.fields().flat_map(|(key, value)| [key, value]);
-    action.weight = texts.map(|value| text_of(Some(value), &mut printed).len()).sum();
+    action.weight = texts.map(|value| text_of(Some(value), &mut scratch).len()).sum();
     if pending.is_empty() || (pending.weight + action.weight) as u64 <= params.buffer_limit_size.0 {
         return action;
     }

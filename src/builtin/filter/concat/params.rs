@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use crate::config::{Seconds, Size};
 use crate::text::{Matcher, Regex};
 
-/// Joins one field of successive events into one event. It needs one way to tell where a record ends: `n_lines`, the
-/// `multiline_` patterns, `partial_key`, `use_partial_metadata` or `use_partial_cri_logtag`.
+/// Joins one field of successive events into one event. It needs exactly one way to detect the end of a record:
+/// `n_lines`, the `multiline_` patterns, `partial_key`, `use_partial_metadata` or `use_partial_cri_logtag`.
 ///
 /// No buffered line is lost. A tailed file's position does not advance past such a line, and lines from a network
 /// sender are saved in the state folder before they are acknowledged. A shutdown saves the unfinished records, and the
@@ -25,14 +25,14 @@ pub struct Params {
     multiline_start_regexp: Option<Regex>,
     /// Matches a record's last line.
     multiline_end_regexp: Option<Regex>,
-    /// Matches the lines in between. Any other line ends the record, and passes on alone.
+    /// Matches the lines in between. Any other line ends the record, and is passed on as a separate event.
     continuous_line_regexp: Option<Regex>,
     /// The field that separates streams of one tag, such as `container_id`. Without it, each tailed file is a stream.
     pub(super) stream_identity_key: Option<String>,
     /// The timeout for a record's next line. 0 means no timeout.
-    #[serde(default = "a_minute")]
+    #[serde(default = "default_flush_interval")]
     pub(super) flush_interval: Seconds,
-    /// The label for records that have timed out. Without it they go to `@ERROR` or, if there is no such label, on to
+    /// The label for records that have timed out. By default they go to `@ERROR` or, if that label does not exist, to
     /// the next filter.
     pub(super) timeout_label: Option<String>,
     /// Give a record the time of its first line, and not of the line that ended it.
@@ -63,7 +63,7 @@ pub struct Params {
     #[serde(default = "stream")]
     partial_cri_stream_key: String,
     /// With `partial_key`, the size of a record's parts at which `buffer_overflow_method` applies.
-    #[serde(default = "half_a_megabyte")]
+    #[serde(default = "default_buffer_limit")]
     pub(super) buffer_limit_size: Size,
     /// What to do when a record exceeds `buffer_limit_size`: `ignore` the limit, `truncate` the record by dropping the
     /// new part, `drop` the earlier parts as well, or start a `new` record.
@@ -75,7 +75,7 @@ fn newline() -> String {
     "\n".into()
 }
 
-fn a_minute() -> Seconds {
+fn default_flush_interval() -> Seconds {
     Seconds::new(60)
 }
 
@@ -83,7 +83,7 @@ fn stream() -> String {
     "stream".into()
 }
 
-fn half_a_megabyte() -> Size {
+fn default_buffer_limit() -> Size {
     Size::kib(500)
 }
 

@@ -14,7 +14,7 @@ pub struct PendingRecord {
     first: Vec<u8>,
     first_time: EventTime,
     text: Vec<u8>,
-    /// Each line's ordinal, and its place in `text`.
+    /// Each line's ordinal, and its range in `text`.
     lines: Vec<(i64, Range<usize>)>,
     /// The size that is compared with `buffer_limit_size`.
     pub weight: usize,

@@ -28,7 +28,7 @@ pub struct LineStream {
     pub is_sent: bool,
     /// The memory in use, as of the end of the last batch.
     pub size: usize,
-    pub last_line: Instant,
+    pub last_line_at: Instant,
     pub is_in_batch: bool,
 }
 
@@ -64,7 +64,7 @@ impl LineStream {
             restored: None,
             is_sent: false,
             size: 0,
-            last_line: now,
+            last_line_at: now,
             is_in_batch: false,
         }
     }
@@ -78,7 +78,7 @@ impl LineStream {
         taken.extend(self.tickets.drain(..).filter_map(|ticket| checkpoint.take(ticket)));
     }
 
-    /// Applies a line to the pending record. Returns whether the lines of earlier batches have left that record.
+    /// Applies a line to the pending record. Returns whether that record no longer has lines of earlier batches.
     pub fn take(
         &mut self,
         event: Event<'_>,
@@ -120,7 +120,7 @@ impl LineStream {
     pub fn end_batch(&mut self, now: Instant) {
         self.pending.trim(MAX_IDLE_BYTES);
         self.size = self.identity.len() + self.pending.size();
-        self.last_line = now;
+        self.last_line_at = now;
         self.is_in_batch = false;
     }
 }

@@ -19,7 +19,7 @@ pub fn written(section: SectionReader<'_>) -> Vec<&Param> {
 /// What `record` means in an expression.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum RecordView {
-    /// The record as it arrived. Changes that an expression makes to its top level are discarded.
+    /// The record as it arrived. Changes that an expression makes to the record's top level are discarded.
     Incoming,
     /// The record with the earlier fields of `<record>` already set. Changes that an expression makes are kept.
     Edited,
@@ -33,7 +33,7 @@ pub struct RecordFields {
     keys_vary: bool,
     time_as: TimeAs,
     /// Whether an expression can observe earlier fields, so that each field must be set before the next is evaluated.
-    sets_in_turn: bool,
+    sets_sequentially: bool,
     /// The tag for which the results that depend only on the tag were computed.
     tag: Option<Tag>,
     pub merger: Merger,
@@ -46,7 +46,7 @@ impl RecordFields {
         Self {
             results: sources.iter().map(|_| ComputedField::default()).collect(),
             keys_vary: sources.iter().any(|(key, _)| key.traits.varies),
-            sets_in_turn: view == RecordView::Edited && (traits.mutates || sees_earlier),
+            sets_sequentially: view == RecordView::Edited && (traits.mutates || sees_earlier),
             sources,
             traits,
             time_as,
@@ -66,7 +66,7 @@ impl RecordFields {
         changed: &mut Vec<u8>,
     ) -> Result<bool, Fault> {
         let is_new_tag = self.tag.as_ref().is_none_or(|known| !Tag::ptr_eq(known, tag));
-        if !is_new_tag && !self.traits.varies && !self.sets_in_turn {
+        if !is_new_tag && !self.traits.varies && !self.sets_sequentially {
             return Ok(false);
         }
         changed.clear();
@@ -74,13 +74,13 @@ impl RecordFields {
             // The tag stays unset if an expression fails, so that the next event evaluates all expressions again.
             self.tag = None;
         }
-        let is_changed = if self.sets_in_turn {
-            self.set_in_turn(workspace, tag, event, changed)?
+        let is_changed = if self.sets_sequentially {
+            self.set_sequentially(workspace, tag, event, changed)?
         } else {
             self.compute(workspace, tag, event, is_new_tag, changed)?
         };
         if is_new_tag || self.keys_vary {
-            self.merger.plan(if self.sets_in_turn { &[] } else { &self.results });
+            self.merger.plan(if self.sets_sequentially { &[] } else { &self.results });
         }
         self.tag.get_or_insert_with(|| tag.clone());
         Ok(is_changed)
@@ -111,7 +111,7 @@ impl RecordFields {
         Ok(self.traits.mutates)
     }
 
-    fn set_in_turn(
+    fn set_sequentially(
         &self,
         workspace: &mut Workspace,
         tag: &str,
@@ -132,7 +132,7 @@ impl RecordFields {
         self.merger.write(record, &self.results, out);
     }
 
-    /// The `Time` that the expression for this field gave, if it gave one.
+    /// The result of this field's expression, if that result is a Ruby `Time`.
     pub fn time_in(&self, name: &str) -> Option<EventTime> {
         self.results.iter().rfind(|result| result.name == name.as_bytes())?.time
     }

@@ -33,7 +33,8 @@ pub struct Merger {
     additions: Vec<Addition>,
     /// The additions' keys in msgpack, one after another.
     keys: Vec<u8>,
-    /// For each byte, whether any of the names ends in it. This rules out most keys before they are decoded.
+    /// For each byte value, whether a name that is set or omitted ends in that byte. This rules out most keys before
+    /// they are decoded.
     endings: [bool; 256],
 }
 
@@ -79,7 +80,7 @@ impl Merger {
         }
     }
 
-    /// As in Ruby's `merge`, a key that is there already keeps its place, and the others follow.
+    /// As in Ruby's `merge`, an existing key keeps its position, and new keys are appended.
     #[inline]
     pub fn write(&mut self, record: Record<'_>, results: &[ComputedField], out: &mut Vec<u8>) {
         let bytes = record.raw().bytes();

@@ -132,7 +132,7 @@ fn select(names: &[String], record: Record<'_>, out: &mut Vec<u8>) {
     header.close_map(out, count);
 }
 
-/// Reads seconds since 1970, or a date. For null the event keeps its `own` time.
+/// Reads seconds since 1970, or a date. Returns `own`, the event's current time, for null.
 fn time_of(name: &str, value: Value<'_>, parser: &mut TimeParser, own: EventTime) -> Result<EventTime, Fault> {
     let time = match value {
         Value::Nil => Some(own),

@@ -104,7 +104,7 @@ fn value_of(param: &Param, prepared: &Prepared) -> Result<Expression, config::Er
     compile(&param.value, prepared).map_err(|error| config::Error::new(&param.place, error))
 }
 
-/// Only a text with `${` in it is Ruby.
+/// Compiles text that contains `${` as Ruby, and any other text as a constant.
 pub fn compile(text: &str, prepared: &Prepared) -> Result<Expression, ExpressionError> {
     if text.contains("${") { Expression::with_ruby(text, true, prepared) } else { Ok(Expression::constant(text)) }
 }

@@ -16,7 +16,7 @@ impl Recoding {
         Ok(Some(Self { from: Encoding::named(from)?, to: Encoding::named(to)?, converted: Vec::new() }))
     }
 
-    /// Keys stay as they are.
+    /// Appends the value with its strings converted. Map keys are not converted.
     pub fn write(&mut self, raw: Raw<'_>, out: &mut Vec<u8>) {
         match raw.value() {
             Value::Text(bytes) => {

@@ -16,7 +16,7 @@ use crate::ruby::expression::{Expression, Prepared, TimeAs};
 /// Adds, changes and removes fields. An event on which an expression fails goes to `@ERROR`.
 ///
 /// Keys and values in `<record>` may hold `${tag}`, `${tag_parts[N]}`, `${tag_prefix[N]}`, `${tag_suffix[N]}`,
-/// `${hostname}`, `${time}` and `${record["name"]}`. All of them see the record as it came.
+/// `${hostname}`, `${time}` and `${record["name"]}`. All of them read the original record, before any change.
 #[derive(Deserialize, JsonSchema)]
 pub struct Params {
     /// The fields to set, one `key value` on each line. A value that starts with `{` or `[` is JSON.
@@ -81,7 +81,7 @@ fn value_of(param: &Param, setup: &Setup<'_>) -> Json {
         match serde_json::from_str(&param.value) {
             Ok(json) => return json,
             Err(error) => {
-                let message = format!("`{}` is taken as text, since it is not JSON: {error}", param.key);
+                let message = format!("`{}` is treated as text, since it is not valid JSON: {error}", param.key);
                 setup.warn(config::Error::new(&param.place, message));
             }
         }

@@ -1,7 +1,8 @@
 //! Detects a duplicate message, which a sender sends again because the ack was lost or late.
 //!
-//! A resend has the same sender and the same bytes, including tag and chunk id, and comes on another connection. The id
-//! alone proves nothing, since Fluent Bit's is a hash of the entries. In doubt, both messages are kept.
+//! A resend has the same sender and the same bytes, including tag and chunk id, and comes on another connection. The
+//! chunk id alone is not enough, since Fluent Bit uses a hash of the entries as the id. When in doubt, both messages
+//! are kept.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -15,7 +16,7 @@ use crate::event::Receipt;
 
 /// Messages are remembered in two generations. The older one is dropped when the newer is this large or this old.
 const GENERATION_SIZE: usize = 50_000;
-/// Well beyond Fluentd's `ack_response_timeout`, 190 s.
+/// This is much longer than Fluentd's default `ack_response_timeout` of 190 s.
 const GENERATION_AGE: Duration = Duration::from_secs(600);
 
 type Fingerprint = u128;
@@ -70,7 +71,7 @@ impl Default for Resends {
 }
 
 impl Resends {
-    /// `name` is from the handshake, and tells apart senders behind one address.
+    /// `name` is from the handshake, and distinguishes senders that share an address.
     pub fn connect(&self, address: IpAddr, name: &[u8]) -> ResendDetector {
         let host = XxHash3_64::oneshot_with_seed(self.seed, address.to_string().as_bytes());
         let identity = XxHash3_64::oneshot_with_seed(host, name);

@@ -14,7 +14,7 @@ use crate::event::Block;
 use crate::net::forward::handshake::{self, AuthPolicy, Credentials};
 use crate::net::{self, Connection};
 
-/// Covers the whole handshake, so that a client cannot hold a connection by sending one byte at a time.
+/// The timeout covers the whole handshake, so that a client cannot hold a connection by sending one byte at a time.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Deserialize, JsonSchema)]
@@ -49,7 +49,7 @@ struct User {
 struct KnownClient {
     /// An address, or a host name that is resolved at startup.
     host: Option<String>,
-    /// In place of `host`, a network such as `10.0.0.0/8`.
+    /// Instead of `host`, a network such as `10.0.0.0/8`.
     network: Option<String>,
     /// The key for these clients.
     shared_key: Option<Secret<String>>,
@@ -119,7 +119,7 @@ impl Security {
     }
 }
 
-/// Writes to the sender and ignores a hang-up, since what the sender wrote before it left must still be read.
+/// Writes to the sender. A closed connection is not an error, since the data that was already sent must still be read.
 pub async fn reply(connection: &mut Connection, bytes: &[u8]) -> io::Result<()> {
     connection.write(bytes).await.or_else(|error| if net::is_hang_up(&error) { Ok(()) } else { Err(error) })
 }

@@ -23,7 +23,8 @@ use crate::plugin::{BadInput, BadInputKind, DeadLetters, Emitter, Pressure, Setu
 const MAX_PENDING_ACKS: usize = 64;
 /// A read can decompress to a thousand times its size, so backpressure is checked after this many bytes.
 const MAX_DECODED: usize = 4 << 20;
-/// How much the sender's fields may add to one message. A larger `decompression_size_limit` raises this limit.
+/// The most bytes that the sender's address and host name may add to one message. A larger `decompression_size_limit`
+/// raises this limit.
 const MAX_ADDED: Size = Size::mib(256);
 /// The tag for dead letters whose own tag is unknown.
 const UNTAGGED: &str = "tailfwd.untagged";
@@ -81,7 +82,7 @@ pub(super) async fn serve(receiver: Arc<ForwardReceiver>, connection: Connection
             received = session.receive(), if end.is_none() && pending_acks.len() < MAX_PENDING_ACKS => {
                 let continues = received.and_then(|has_more| Ok(has_more && session.decode(&mut pending_acks)?));
                 end = (!matches!(continues, Ok(true))).then_some(continues);
-                end.iter().for_each(|end| session.keep_remains(end.as_ref().err()));
+                end.iter().for_each(|end| session.keep_undecoded(end.as_ref().err()));
             }
         }
     }
@@ -98,7 +99,7 @@ struct PendingAcks {
     acks: Vec<u8>,
 }
 
-/// May be cancelled and called again.
+/// Waits for the outcome of the oldest read. May be cancelled and called again.
 async fn first_outcome(pending_acks: &mut VecDeque<PendingAcks>) -> Option<Outcome> {
     let oldest = pending_acks.front_mut()?;
     if oldest.stored.wait().await == Outcome::Failed {
@@ -123,7 +124,7 @@ struct Session {
 }
 
 impl Session {
-    /// `None` if the client left before its handshake.
+    /// Returns `None` if the client closed the connection before its handshake.
     async fn open(receiver: Arc<ForwardReceiver>, mut connection: Connection) -> io::Result<Option<Self>> {
         let params = &receiver.params;
         let mut received = Block::default();
@@ -154,7 +155,7 @@ impl Session {
     async fn receive(&mut self) -> io::Result<bool> {
         while let Some(tag) = self.congested.last() {
             if !self.has_undecoded {
-                // The wait may be long, so the read buffer goes back to the pool.
+                // The wait may be long, so the read buffer is returned to the pool.
                 let buffer = self.decoder.buffer();
                 *buffer = Block::copy_of(buffer);
             }
@@ -243,16 +244,16 @@ impl Session {
     }
 
     /// Keeps undecoded bytes as a dead letter, since a truncated or corrupt stream may still contain whole events.
-    fn keep_remains(&mut self, error: Option<&io::Error>) {
-        let mut remains = BadInput::default();
+    fn keep_undecoded(&mut self, error: Option<&io::Error>) {
+        let mut undecoded = BadInput::default();
         let buffer = self.decoder.buffer();
         if self.has_asked_for_ack || buffer.trim_ascii().is_empty() {
             return;
         }
         let cause = error.map_or_else(|| "the connection ended inside a message".into(), ToString::to_string);
-        remains.add(BadInputKind::Unfinished, EventTime::now(), buffer, cause);
+        undecoded.add(BadInputKind::Unfinished, EventTime::now(), buffer, cause);
         self.receiver.counters.add(Count::Invalid, 1);
-        self.keep(&mut remains, &UNTAGGED.into(), &Receipt::issue(Guarantee::Buffered).0);
+        self.keep(&mut undecoded, &UNTAGGED.into(), &Receipt::issue(Guarantee::Buffered).0);
     }
 
     /// Invalid input causes no backpressure: when the dead letters reach their limit, the oldest are deleted.
@@ -294,7 +295,7 @@ struct DecodedMessages {
     added: usize,
     /// The size of all entries, including the source fields.
     length: usize,
-    /// In the order in which the tags first came.
+    /// The entries of each tag, in the order in which the tags first occurred.
     by_tag: IndexMap<Vec<u8>, Collector>,
     /// The index in `by_tag` of the last message's tag, which the next message most likely has too.
     last: usize,

@@ -24,7 +24,7 @@ pub struct Params {
     tag: Option<String>,
     /// The length of the kernel's queue of connections that are not accepted yet.
     backlog: u32,
-    /// The most connections that are served at once. Further clients wait. Not in Fluentd.
+    /// The maximum number of concurrent connections. Further clients wait. Not in Fluentd.
     max_connections: NonZeroUsize,
     /// A connection is closed if its sender stalls this long in a message or in reading an ack. Not in Fluentd.
     stall_timeout: Seconds,

@@ -17,7 +17,7 @@ use crate::plugin::{Parsed, Parser, Setup};
 use crate::text;
 
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
-/// A number of seconds from this size on is not a valid time.
+/// A time in seconds must be less than this to be valid.
 const MAX_SECONDS: f64 = 1e15;
 
 pub struct RequestDecoder {
@@ -193,7 +193,7 @@ impl BuiltInReader<'_> {
             (Value::Map(record), Some(field)) => entries.try_push(|out| field.take(record, *now, out))?,
             (Value::Map(_), None) => entries.push(*now, |out| out.extend_from_slice(item.bytes())),
             _ => {
-                // In JSON one byte can take six, and that text is then copied once.
+                // JSON escaping can expand one byte to six, and the JSON text is then copied once.
                 self.events.check_room(item.bytes().len() * 6 * 2)?;
                 let mut text = Vec::new();
                 json::write(item, &mut text);
@@ -226,7 +226,7 @@ impl TimeField {
         })
     }
 
-    /// Appends the record, without its time unless that is kept, and returns the time.
+    /// Appends the record and returns its time. The time field is removed unless `keep_time_key` is set.
     fn take(&mut self, record: Record<'_>, now: EventTime, out: &mut Vec<u8>) -> Result<EventTime, HttpError> {
         let header = OpenHeader::new(out);
         let mut count = 0;

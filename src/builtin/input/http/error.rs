@@ -1,4 +1,4 @@
-//! The error with which a request is answered when its events are not accepted.
+//! The error response to a request whose events are not accepted.
 
 use hyper::StatusCode;
 

@@ -53,7 +53,7 @@ pub struct Params {
     /// The length of the kernel's queue of connections that are not accepted yet.
     #[default(BACKLOG)]
     pub backlog: u32,
-    /// The most connections that are served at once. Further clients wait. Not in Fluentd.
+    /// The maximum number of concurrent connections. Further clients wait. Not in Fluentd.
     #[default(max_connections())]
     pub max_connections: NonZeroUsize,
     /// Has no effect.

@@ -46,7 +46,7 @@ pub struct Payload {
     pub json: Option<Bytes>,
     pub ndjson: Option<Bytes>,
     pub time: Option<Bytes>,
-    /// Whether `msgpack`, `json` or `ndjson` came twice, in which case the first value would be lost.
+    /// Whether `msgpack`, `json` or `ndjson` occurred twice, in which case the first value would be lost.
     has_duplicate: bool,
 }
 

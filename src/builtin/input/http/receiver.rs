@@ -24,7 +24,7 @@ use crate::plugin::{DeadLetters, Emitter, Pressure, Setup};
 
 /// A larger body is processed on the blocking pool, so that it does not delay other connections.
 const LARGE_BODY: usize = 1 << 20;
-/// The size limit for the events of one request. It is raised to twice the body's limit if that is more.
+/// The size limit for the events of one request. It is raised to twice the body size limit if that is larger.
 const MAX_EVENTS_SIZE: usize = 512 << 20;
 const TEXT: &str = "text/plain";
 const ONE_PIXEL: &[u8] = b"GIF89a\x01\0\x01\0\x80\xff\0\xff\xff\xff\0\0\0,\0\0\0\0\x01\0\x01\0\0\x02\x02D\x01\0;";
@@ -121,7 +121,7 @@ impl HttpReceiver {
         // Other requests may have filled the buffer while the body was read.
         self.wait_for_room(&tag).await?;
         let claim = {
-            let (body, _turn) = self.decompress(head, body).await?;
+            let (body, _guard) = self.decompress(head, body).await?;
             self.emit(self.decode(tag, head, body, peer).await?)
         };
         let failed = || HttpError::new(StatusCode::INTERNAL_SERVER_ERROR, "the events could not be buffered");
@@ -167,10 +167,10 @@ impl HttpReceiver {
         if let Some(small) = encoding.decompress(&body, limit.0.min(LARGE_BODY as u64))? {
             return Ok((small, None));
         }
-        let turn = self.decompression.lock().await;
+        let guard = self.decompression.lock().await;
         let decompressed = on_blocking_pool(move || encoding.decompress(&body, limit.0)).await?;
         let reason = format!("the decompressed body is over decompression_size_limit ({limit})");
-        Ok((decompressed.ok_or_else(|| HttpError::bad_request(reason).closing())?, Some(turn)))
+        Ok((decompressed.ok_or_else(|| HttpError::bad_request(reason).closing())?, Some(guard)))
     }
 
     async fn decode(&self, tag: Tag, head: &Arc<Parts>, body: Bytes, peer: IpAddr) -> Result<RequestEvents, HttpError> {

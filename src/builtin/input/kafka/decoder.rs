@@ -16,7 +16,7 @@ const OFFSET_FIELDS: [&str; 3] = ["kafka_topic", "kafka_partition", "kafka_offse
 
 pub struct MessageDecoder {
     parser: Box<dyn Parser>,
-    /// Whether a line end after the message is a part of it.
+    /// Whether a trailing line end is kept as part of the message.
     keeps_line_end: bool,
     enricher: Enricher,
     /// Scratch space for parsed events that `enricher` still changes. `None` if it has nothing to change.
@@ -25,7 +25,7 @@ pub struct MessageDecoder {
 
 struct Enricher {
     params: Params,
-    /// `None` leaves the time that the parser gave.
+    /// `None` keeps the time from the parser.
     time_source: Option<TimeSource>,
     time: TimeParser,
     /// The fields to add to the events of the current message, as an encoded map.
@@ -46,11 +46,12 @@ impl MessageDecoder {
             }
         }
         // With the formats that fluent-plugin-kafka has built in, a record keeps its field `time` unparsed.
-        let is_timeless = is(&["json", "ltsv", "msgpack"]) && !asks_for_time(section.reading(&parse), section);
-        if is_timeless {
+        let ignores_time_field = is(&["json", "ltsv", "msgpack"]) && !has_time_params(section.reading(&parse), section);
+        if ignores_time_field {
             parse.set("time_key", "");
         }
-        let by_default = (section.has("format") && !is_timeless && !is(&["text", "none"])).then_some(TimeSource::Now);
+        let by_default =
+            (section.has("format") && !ignores_time_field && !is(&["text", "none"])).then_some(TimeSource::Now);
         let time_source = params.use_record_time.then_some(TimeSource::Record).or(params.time_source).or(by_default);
         let time = TimeParser::strict(params.time_format.as_deref(), None);
         let time = time.map_err(|why| section.error_at("time_format", why))?;
@@ -96,7 +97,7 @@ impl MessageDecoder {
 }
 
 /// Whether `parse` has time parameters. A flat `time_format` is copied there, but belongs to the input.
-fn asks_for_time(parse: SectionReader<'_>, input: SectionReader<'_>) -> bool {
+fn has_time_params(parse: SectionReader<'_>, input: SectionReader<'_>) -> bool {
     parse.has("time_key") || parse.has("time_type") || parse.has("time_format") && !input.has("time_format")
 }
 
@@ -113,7 +114,7 @@ impl Enricher {
         let out = &mut self.added;
         let mut count = 0;
         out.clear();
-        // Headers may repeat a name, and then the last one counts.
+        // Headers may repeat a name, in which case the last value wins.
         let mut keys = Keys::open(out);
         if self.params.add_offset_in_record {
             count += write_offset_fields(message, out);
@@ -179,7 +180,7 @@ fn write_offset_fields(message: &impl Message, out: &mut Vec<u8>) -> usize {
     OFFSET_FIELDS.len()
 }
 
-/// Adds the event for `@ERROR` of a message that cannot be used.
+/// Adds an unusable message as an unparsed event, to be sent to `@ERROR`.
 #[cold]
 pub fn add_raw(message: &impl Message, now: EventTime, entries: &mut Entries) {
     entries.push(now, |record| {

@@ -34,12 +34,12 @@ pub struct Params {
     /// Where to start reading: an offset, -1 for the end or -2 for the beginning.
     #[serde(default = "end")]
     offset: i64,
-    /// In place of `topics`, one section for each partition.
+    /// Instead of `topics`, one section for each partition.
     #[serde(default)]
     topic: Vec<Partition>,
-    /// In place of `brokers`, the one broker's host.
+    /// Instead of `brokers`, the one broker's host.
     host: Option<String>,
-    /// In place of `brokers`, the one broker's port.
+    /// Instead of `brokers`, the one broker's port.
     port: Option<u16>,
 }
 
@@ -129,7 +129,7 @@ impl Fixed {
             && self.saved.cluster != cluster
             && std::mem::replace(&mut self.saved.cluster, cluster).is_some()
         {
-            tracing::warn!("the saved offsets are those of another cluster, so reading starts at the configured ones");
+            tracing::warn!("the saved offsets belong to another cluster, so reading starts at the configured offsets");
             self.saved.positions.clear();
         }
         while let Some(start) = self.waiting.last() {
@@ -144,7 +144,8 @@ impl Fixed {
         Ok(())
     }
 
-    /// `None` is the beginning. The end is resolved to an offset and saved, so that a restart skips no messages.
+    /// Returns the offset to start at, or `None` for the beginning. The end is resolved to an offset and saved, so that
+    /// a restart skips no messages.
     fn position(&self, start: &Partition, consumer: &Consumer) -> KafkaResult<Option<i64>> {
         use RDKafkaErrorCode::{UnknownPartition, UnknownTopic, UnknownTopicOrPartition};
         match (self.saved_position(start), start.offset) {

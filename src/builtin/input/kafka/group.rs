@@ -29,7 +29,7 @@ pub struct Params {
     start_from_beginning: Option<bool>,
     /// How often to look for new topics, if `topics` has patterns. The default is a minute.
     refresh_topic_interval: Option<Seconds>,
-    /// How long the group waits for a silent member before it gives its partitions to others.
+    /// How long the group waits for a silent member before it reassigns that member's partitions.
     #[serde(default = "seconds::<30>")]
     session_timeout: Seconds,
     /// How often the offsets of messages that are delivered or synced to disk are committed.

@@ -32,14 +32,14 @@ const IGNORED: [&str; 9] = [
     "interval",
 ];
 
-/// The properties of a consumer, with those that `set_own` adds.
+/// Returns the consumer's properties. `set_own` adds the properties that are specific to one input.
 fn properties(setup: &Setup<'_>, set_own: impl FnOnce(&mut Properties)) -> Result<Properties, config::Error> {
     let params: Params = setup.section().parse()?;
     let mut properties = Properties::read(setup.section(), "kafka", |properties| {
         properties.set("max.partition.fetch.bytes", params.max_bytes.0);
         properties.set_if("fetch.min.bytes", params.min_bytes.map(|size| size.0));
         properties.set_millis("fetch.wait.max.ms", params.max_wait_time);
-        // A small queue that is soon refilled is as fast as the default, which takes 64 MiB and more.
+        // A small queue that is refilled promptly is as fast as the default queue, which uses 64 MiB or more.
         properties.set("queued.max.messages.kbytes", 4 << 10);
         properties.set("queued.min.messages", 20_000);
         properties.set("fetch.queue.backoff.ms", 5);

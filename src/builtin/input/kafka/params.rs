@@ -39,14 +39,14 @@ pub struct Params {
     pub add_headers: bool,
     /// Adds the fields `kafka_topic`, `kafka_partition` and `kafka_offset`.
     pub add_offset_in_record: bool,
-    /// The most that one request fetches from a partition. A single larger message is still fetched.
+    /// The maximum size that one request fetches from a partition. A single larger message is still fetched.
     #[default(Size::mib(1))]
     pub max_bytes: Size,
     /// How much data a broker waits for before it answers a fetch.
     pub min_bytes: Option<Size>,
     /// How long a broker waits for `min_bytes`.
     pub max_wait_time: Option<Seconds>,
-    /// Reading pauses while this much has been read but is neither delivered nor synced to disk.
+    /// Reading pauses while the messages that are read, but neither delivered nor synced to disk, reach this size.
     #[default(Size::mib(64))]
     pub max_pending_size: Size,
 }

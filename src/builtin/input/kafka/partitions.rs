@@ -162,13 +162,13 @@ impl PartitionStates {
         self.states.lock().values().flat_map(|state| state.pending.open()).map(|(_, size)| size).sum()
     }
 
-    pub fn resume_those_due(&self, consumer: &Consumer, waker: &Waker) {
+    pub fn resume_due_partitions(&self, consumer: &Consumer, waker: &Waker) {
         for (name, state) in self.states.lock().iter_mut().filter(|(_, state)| !state.is_revoked) {
             state.resume_if_due(name, consumer, waker);
         }
     }
 
-    /// Stores the offsets, which librdkafka commits at intervals, before it gives up a partition, and on closing.
+    /// Stores the offsets, which librdkafka commits at intervals, before it releases a partition, and on closing.
     pub fn store_positions(&self, consumer: &Consumer) {
         let mut positions = TopicPartitionList::new();
         for ((topic, partition), state) in self.states.lock().iter().filter(|(_, state)| !state.is_revoked) {
@@ -178,7 +178,7 @@ impl PartitionStates {
         let _ = consumer.store_offsets(&positions);
     }
 
-    /// Blocks to ask the brokers for the end offsets, since a paused partition gets no updates of them.
+    /// Blocks while it asks the brokers for the end offsets, since these are not updated for a paused partition.
     pub fn report(&self, consumer: &Consumer) -> Vec<PartitionReport> {
         let mut asked = TopicPartitionList::new();
         for ((topic, partition), _) in self.states.lock().iter().filter(|(_, state)| !state.is_revoked) {

@@ -15,7 +15,8 @@ use crate::event::{Batch, Entries, Guarantee, Receipt};
 use crate::plugin::{DeadLetters, Emitter, Parsed, Pressure, Setup};
 
 const RUN_BYTES: usize = 256 << 10;
-/// Pausing a partition discards its prefetched messages, so a full buffer first gets this long to make room.
+/// Pausing a partition discards its prefetched messages, so the reader first waits this long for a full buffer to
+/// drain.
 const WAIT_BEFORE_PAUSE: Duration = Duration::from_millis(500);
 
 pub struct MessageReader {
@@ -98,7 +99,7 @@ impl MessageReader {
 
     #[inline]
     fn add(&mut self, message: &BorrowedMessage<'_>, run: &mut MessageRun) {
-        /// Even an empty message makes an event.
+        /// The bytes that are counted for each message, since even an empty message produces an event.
         const EVENT_OVERHEAD: usize = 32;
         run.offsets.end = message.offset() + 1;
         run.bytes += message.payload_len() + EVENT_OVERHEAD;

@@ -65,7 +65,7 @@ impl BlockingSource for KafkaSource {
         let Self { consumer, reader, assignment, waker } = self;
         assignment.maintain(consumer, consumer.context().collect(consumer), false);
         if reader.can_read(consumer) {
-            consumer.context().resume_those_due(consumer, waker);
+            consumer.context().resume_due_partitions(consumer, waker);
         }
         reader.read(consumer, Instant::now() + PERIOD, waker);
     }

@@ -26,10 +26,10 @@ pub struct Params {
     /// The record as a JSON object, or an array of them that are used in turn.
     #[serde(default = "sample", alias = "dummy")]
     sample: String,
-    /// How many times a second `size` events are made.
+    /// How many times per second `size` events are generated.
     #[serde(default = "one")]
     rate: u32,
-    /// How many events are made at a time.
+    /// How many events are generated at a time.
     #[serde(default = "one")]
     size: u32,
     /// A field that counts the events, from 0.

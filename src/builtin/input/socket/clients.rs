@@ -21,7 +21,7 @@ pub struct SecurityParams {
 struct AllowedClient {
     /// An address, or a host name that is resolved at startup.
     host: Option<String>,
-    /// In place of `host`, a network such as `10.0.0.0/8`.
+    /// Instead of `host`, a network such as `10.0.0.0/8`.
     network: Option<String>,
 }
 

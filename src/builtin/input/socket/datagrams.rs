@@ -13,7 +13,8 @@ use crate::metrics::{Count, warn_throttled};
 use crate::net::{Burst, Inbox, ListenUdp, Server};
 use crate::plugin::{BadInputKind, Parsed, StartError};
 
-/// The time for all reverse lookups of one burst. It is short because the socket's buffer fills meanwhile.
+/// The timeout for all reverse lookups of one burst of datagrams. It is short because the socket's buffer fills
+/// meanwhile.
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Datagrams {
@@ -29,7 +30,7 @@ impl Datagrams {
         while inbox.read(&mut burst).await {
             inbox.pause(self.processor.wait_until_ready()).await;
             senders.clear();
-            if self.processor.senders.has_keys() {
+            if self.processor.senders.is_enabled() {
                 let deadline = Instant::now() + LOOKUP_TIMEOUT;
                 let mut last = None;
                 for (_, peer) in burst.iter() {

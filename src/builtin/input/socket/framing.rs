@@ -24,7 +24,7 @@ pub enum StreamFrame {
     Message(Range<usize>),
     /// The start of a message that is over the limit.
     Oversize(Range<usize>),
-    /// More of that message.
+    /// A later part of a message that is over the limit.
     Rest(Range<usize>),
 }
 
@@ -55,7 +55,7 @@ impl Framer {
             start = end + width;
             from = start;
         }
-        // The last bytes may be the first of a delimiter.
+        // The last bytes may be the start of a delimiter.
         self.searched = (bytes.len() - start).saturating_sub(width - 1);
         if self.searched <= self.limit && !self.is_skipping {
             return Ok(start);
@@ -67,12 +67,12 @@ impl Framer {
         Ok(end)
     }
 
-    /// The frame for the `length` bytes that `split` left when the sender closed. `None` if they are incomplete.
+    /// Returns the frame for the `length` unconsumed bytes at the end of the stream, or `None` if they are incomplete.
     pub fn last_frame(&self, length: usize) -> Option<StreamFrame> {
         matches!(self.framing, StreamFraming::Delimited(_)).then(|| self.ended_frame(0..length))
     }
 
-    /// The frame for bytes with which a message ends.
+    /// Returns the frame for a range that ends a message.
     #[inline]
     fn ended_frame(&self, range: Range<usize>) -> StreamFrame {
         match self.is_skipping {
@@ -116,7 +116,9 @@ pub mod tests {
 
     /// The messages, with `None` for each that is too long, and whether the stream was valid.
     pub fn frames(framing: &StreamFraming, limit: usize, stream: &[u8], step: usize) -> (Vec<Option<Vec<u8>>>, bool) {
-        let (mut framer, mut held, mut frames) = (Framer::new(framing.clone(), limit), Vec::new(), Vec::new());
+        let mut framer = Framer::new(framing.clone(), limit);
+        let mut held = Vec::new();
+        let mut frames = Vec::new();
         for part in stream.chunks(step) {
             held.extend_from_slice(part);
             let split = framer.split(&held, |frame| match frame {

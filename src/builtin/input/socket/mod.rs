@@ -1,4 +1,4 @@
-//! The parts that listening inputs share, above all `tcp`, `udp` and `syslog`: sockets, framing and parsing.
+//! The parts that listening inputs share, mainly `tcp`, `udp` and `syslog`: sockets, framing and parsing.
 
 mod clients;
 mod datagrams;

@@ -8,7 +8,7 @@ use crate::plugin::{Extract, Parsed, Parser, Reading, Setup};
 pub struct PlainMessages {
     parser: Box<dyn Parser>,
     extract: Option<Extract>,
-    /// Scratch space for an event that has the sender's fields and still goes through `extract`.
+    /// Scratch space for an event that has the sender's fields and has yet to go through `extract`.
     scratch: Entries,
 }
 

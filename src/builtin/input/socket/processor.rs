@@ -88,7 +88,7 @@ impl MessageProcessor {
         pressure
     }
 
-    /// These protocols have no acks, so nobody waits for the receipt.
+    /// These protocols have no acks, so the receipt's outcome is ignored.
     pub(super) fn emit(&self, tag: &Tag, entries: Entries) {
         let (receipt, _) = Receipt::issue(Guarantee::Buffered);
         self.congestion.note(tag, self.emitter.emit(Batch { tag: tag.clone(), entries, receipt }));

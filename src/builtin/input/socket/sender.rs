@@ -46,11 +46,11 @@ impl SenderLookup {
         Self { address_key, name_key, cache: Mutex::default() }
     }
 
-    pub fn has_keys(&self) -> bool {
+    pub fn is_enabled(&self) -> bool {
         self.address_key.is_some() || self.name_key.is_some()
     }
 
-    /// If the host name is not found by the deadline, the address is used in its place.
+    /// If the host name is not found by the deadline, the address is used instead.
     pub async fn find(&self, address: IpAddr, deadline: Instant) -> SenderFields {
         // The deadline is near enough to the current time for the cache, and saves reading the clock.
         if let Some((sender, _)) = self.cache.lock().get(&address).filter(|(_, expiry)| deadline < *expiry) {

@@ -62,7 +62,7 @@ impl Streams {
                 Err(error) => return Err(error),
             };
             // The lookup waits for the first bytes, so that health checks, which send none, cause no lookup.
-            if sender.is_empty() && processor.senders.has_keys() {
+            if sender.is_empty() && processor.senders.is_enabled() {
                 sender = processor.senders.find(peer, Instant::now() + LOOKUP_TIMEOUT).await;
             }
             connection.pause(processor.wait_until_ready()).await;

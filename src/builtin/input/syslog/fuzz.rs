@@ -31,7 +31,10 @@ fn messages(rig: &Rig, body: &str) -> SyslogMessages {
 }
 
 fn fuzz(seed: u64, goes_on: &mut dyn FnMut(&[u8]) -> bool) -> (u64, u64) {
-    let (rig, mut random, mut accepted, mut refused) = (Rig::new(), fastrand::Rng::with_seed(seed), 0, 0);
+    let rig = Rig::new();
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut accepted = 0;
+    let mut refused = 0;
     let mut interpreters = SECTIONS.map(|body| messages(&rig, body));
     let samples = [
         (StreamFraming::OctetCounted, MESSAGES.map(|message| format!("{} {message}", message.len())).concat(), ""),

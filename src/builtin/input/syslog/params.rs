@@ -58,7 +58,7 @@ pub struct Params {
     /// The priority for `allow_without_priority`. 13 is `user.notice`.
     #[serde(default = "default_priority")]
     pub default_priority: u8,
-    /// The most connections that are served at once. Further clients wait. Not in Fluentd.
+    /// The maximum number of concurrent connections. Further clients wait. Not in Fluentd.
     #[serde(default = "socket::max_connections")]
     pub max_connections: NonZeroUsize,
     /// A connection is closed if its sender stalls this long in the middle of a message. Not in Fluentd.

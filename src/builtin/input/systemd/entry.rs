@@ -21,7 +21,7 @@ pub struct Params {
     fields_lowercase: bool,
 }
 
-/// A text, a number, or a list of them.
+/// A string, a number, or a list of them.
 #[derive(Deserialize, serde::Serialize, JsonSchema)]
 #[serde(transparent)]
 pub struct OneOrMore(serde_json::Value);
@@ -35,7 +35,7 @@ impl OneOrMore {
 
 pub struct RecordBuilder {
     params: Params,
-    /// Each old name with one of its new ones.
+    /// Pairs of an old name and a new name. An old name may occur several times.
     renames: Vec<(String, String)>,
     /// The names and values of the current entry.
     bytes: Vec<u8>,
@@ -64,7 +64,7 @@ impl RecordBuilder {
         self.fields.clear();
     }
 
-    /// Takes one `NAME=value`.
+    /// Adds one `NAME=value` field to the current entry.
     pub fn add(&mut self, field: &[u8]) {
         let Some(equals) = memchr::memchr(b'=', field) else { return };
         let mut keep = |bytes: &[u8]| {

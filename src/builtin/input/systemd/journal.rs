@@ -27,7 +27,7 @@ macro_rules! functions {
         /// `library` must be libsystemd, whose `sd-journal.h` the signatures follow.
         unsafe fn look_up(library: libloading::Library) -> Result<Functions, libloading::Error> {
             Ok(Functions {
-                // SAFETY: see above.
+                // SAFETY: the caller guarantees that the library is libsystemd, so the signatures match.
                 $($name: *unsafe { library.get(concat!("sd_journal_", stringify!($name)).as_bytes()) }?,)*
                 _library: library,
             })
@@ -72,7 +72,8 @@ pub struct Journal {
 
 // SAFETY, for each call below: the handle is open, and any other pointer is valid for the call and is not kept.
 impl Journal {
-    /// An entry must have all the fields of one of `matches`. Of several `NAME=value` with one name, one is enough.
+    /// An entry is read if it has all the `NAME=value` fields of any one list in `matches`. Fields with the same name
+    /// are alternatives.
     pub fn open(folder: &Path, matches: &[Vec<String>]) -> io::Result<Self> {
         let functions = FUNCTIONS.as_ref().map_err(|why| io::Error::other(why.clone()))?;
         let folder = CString::new(folder.as_os_str().as_bytes())?;
@@ -92,7 +93,7 @@ impl Journal {
         Ok(journal)
     }
 
-    /// The next step leads to the cursor's entry or, if that is gone, to the closest one after it.
+    /// Seeks so that `step` moves to the cursor's entry or, if that entry was deleted, to the closest later entry.
     pub fn seek(&self, cursor: Option<&CStr>) -> io::Result<()> {
         match cursor {
             Some(cursor) => checked(unsafe { (self.functions.seek_cursor)(self.handle, cursor.as_ptr()) }).map(drop),
@@ -118,7 +119,7 @@ impl Journal {
     pub fn cursor(&self) -> io::Result<CString> {
         let mut text = null_mut();
         checked(unsafe { (self.functions.get_cursor)(self.handle, &mut text) })?;
-        // SAFETY: it is a string from `malloc`, and ours to free.
+        // SAFETY: `text` is a NUL-terminated string from `malloc`, which the caller of `get_cursor` must free.
         unsafe {
             let cursor = CStr::from_ptr(text).to_owned();
             libc::free(text.cast());
@@ -138,7 +139,8 @@ impl Journal {
         let mut length = 0;
         unsafe { (self.functions.restart_data)(self.handle) };
         while checked(unsafe { (self.functions.enumerate_data)(self.handle, &mut start, &mut length) })? {
-            // SAFETY: the bytes last until the next call on the handle, which `&mut self` keeps `take` from making.
+            // SAFETY: the bytes are valid until the next call on the handle. `&mut self` prevents such a call in
+            // `take`.
             take(unsafe { std::slice::from_raw_parts(start, length) });
         }
         Ok(())
@@ -152,7 +154,7 @@ impl Journal {
 
 impl Drop for Journal {
     fn drop(&mut self) {
-        // SAFETY: the handle is ours alone.
+        // SAFETY: this `Journal` owns the handle, which is not used after this call.
         unsafe { (self.functions.close)(self.handle) }
     }
 }

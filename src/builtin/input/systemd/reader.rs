@@ -224,7 +224,7 @@ fn check_access(folder: &Path) -> io::Result<()> {
         }
     }
     let Some(path) = forbidden.first() else { return Ok(()) };
-    let cause = format!("{} may not be read; add the agent's user to the group systemd-journal", path.display());
+    let cause = format!("no permission to read {}; add the agent's user to the group systemd-journal", path.display());
     if forbidden.len() == files.len() {
         return Err(io::Error::new(io::ErrorKind::PermissionDenied, cause));
     }

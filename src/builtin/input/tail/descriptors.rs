@@ -15,7 +15,7 @@ impl Descriptors {
         Arc::new(Self { limit, open: AtomicUsize::new(0) })
     }
 
-    /// New logs have a reserve, since they are the likeliest to be deleted soon.
+    /// New logs may exceed the limit by a quarter, since they are the most likely to be deleted soon.
     pub fn are_exhausted(&self, is_new_log: bool) -> bool {
         self.open.load(Ordering::Relaxed) > self.limit.saturating_add(if is_new_log { self.limit / 4 } else { 0 })
     }

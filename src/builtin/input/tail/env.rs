@@ -28,7 +28,7 @@ pub struct TailEnv {
 }
 
 impl TailEnv {
-    /// The tag with the dotted path in the place of its `*`.
+    /// Returns the tag with its `*` replaced by the path, with dots for slashes.
     pub fn tag_for(&self, path: &str) -> Tag {
         let mut pieces = self.tag.split('*');
         let (Some(prefix), Some(suffix)) = (pieces.next(), pieces.next()) else { return self.tag.clone() };

@@ -27,7 +27,7 @@ pub struct Params {
     pub exclude_path: Vec<String>,
     /// The time zone of the time directives in paths. The default is the host's time zone.
     pub path_timezone: Option<Zone>,
-    /// The tag of the events. A `*` stands for the file's path, with dots for slashes.
+    /// The tag of the events. A `*` is replaced by the file's path, with dots for slashes.
     pub tag: String,
     /// The name of a field to set to the file's path, unless the record already has that field.
     pub path_key: Option<String>,
@@ -99,11 +99,10 @@ pub struct GroupParams {
     /// A regular expression whose named groups take values from a file's path. The default takes `podname`,
     /// `namespace`, `container` and `docker_id` from the names in `/var/log/containers`.
     pub pattern: Option<String>,
-    /// The time to which a limit applies.
+    /// The period to which a limit applies.
     #[serde(default = "seconds::<5>")]
     pub rate_period: Seconds,
-    /// The rules. A file gets the matching rule with the most `match` keys, or the first of these if several have as
-    /// many.
+    /// The rules. A file gets the matching rule with the most `match` keys, or the first such rule in a tie.
     pub rule: Vec<RuleParams>,
 }
 

@@ -35,7 +35,7 @@ impl Plugin for Params {
 }
 
 impl Params {
-    /// The input without its thread.
+    /// Builds the `Tailer`, without starting a thread.
     pub fn tailer(
         mut self,
         setup: &Setup<'_>,
@@ -79,11 +79,11 @@ impl Params {
             return Err(section.error_at("path_delimiter", format!("`{delimiter}` cannot be the path_delimiter")));
         }
         if policy == GlobPolicy::Always && delimiter == "," {
-            let error = section.error_at("glob_policy", "glob_policy always needs the comma for `{a,b}`");
+            let error = section.error_at("glob_policy", "`glob_policy always` needs the comma for `{a,b}`");
             return Err(error.with_help("set another path_delimiter, such as |"));
         }
         if policy == GlobPolicy::Extended && has_braces(&self.path) && policy.is_pattern(&self.path) {
-            return Err(section.error_at("path", "a path with `{a,b}` needs glob_policy always"));
+            return Err(section.error_at("path", "a path with `{a,b}` needs `glob_policy always`"));
         }
         let included: Vec<&str> = self.path.split(delimiter).map(str::trim).filter(|path| !path.is_empty()).collect();
         if included.is_empty() {

@@ -61,7 +61,7 @@ pub fn is_absent(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
 }
 
-/// `None` for a file that is missing or forbidden, which trying again would not change.
+/// Returns `None` if the file is missing or permission is denied, since a retry would not help.
 pub fn if_accessible<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if is_absent(&error) || error.kind() == io::ErrorKind::PermissionDenied => Ok(None),

@@ -20,7 +20,7 @@ use crate::plugin::{Input, SampleReader, StartError};
 const REPORT_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct TailInput {
-    /// The start moves the tailer to its thread.
+    /// `None` once `start` has moved the tailer to its thread.
     tailer: Option<Tailer>,
     wakeups: Arc<Wakeups>,
     /// The thread also ends when this is dropped.
@@ -65,7 +65,7 @@ impl Input for TailInput {
             wakeups.wake(None);
             let progress = answer.recv_timeout(REPORT_TIMEOUT).unwrap_or_else(|_| SourceProgress {
                 files: Vec::new(),
-                troubles: vec!["its thread does not answer".into()],
+                troubles: vec!["its thread does not respond".into()],
                 is_behind: true,
             });
             report.files = progress.files;

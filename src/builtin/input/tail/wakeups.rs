@@ -11,7 +11,7 @@ use parking_lot::{Condvar, Mutex};
 
 pub type StreamId = u64;
 
-/// With more new names waiting, a scan is cheaper.
+/// If more new names than this are queued, a scan is cheaper.
 const MAX_NEW_NAMES: usize = 16_384;
 
 /// The names that have appeared in watched folders, each with its folder's id.
@@ -25,12 +25,12 @@ pub struct NewNames {
 pub trait Watcher: Send {
     fn watch(&mut self, path: &Path, stream: StreamId) -> bool;
     fn unwatch(&mut self, path: &Path);
-    /// Reports each new name in the folder with this id.
+    /// Watches the folder, and reports each new name in it together with `id`.
     fn watch_folder(&mut self, folder: &Path, id: u64) -> bool;
     fn unwatch_folder(&mut self, folder: &Path);
 }
 
-/// How other threads ask for a step.
+/// Lets other threads request a step of the `Tailer`.
 #[derive(Default)]
 pub struct Wakeups {
     /// `Some` if a wake-up is pending, with the streams to visit.

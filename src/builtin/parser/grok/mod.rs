@@ -1,4 +1,4 @@
-//! The `grok` and `multiline_grok` parsers, which expand their patterns into those of `regexp`.
+//! The `grok` and `multiline_grok` parsers, which expand their patterns into regexes.
 
 mod patterns;
 #[cfg(test)]

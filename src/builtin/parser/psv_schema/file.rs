@@ -29,14 +29,14 @@ pub struct Rules {
 #[derive(Default)]
 pub struct Schemas {
     pub by_id: HashMap<Box<[u8]>, Schema>,
-    /// The most columns of any.
+    /// The number of columns in the widest schema.
     pub width: usize,
 }
 
 impl Schemas {
     pub fn read(bytes: &[u8], rules: &Rules) -> Result<Self, String> {
-        let (text, _, is_garbled) = encoding_rs::UTF_8.decode(bytes);
-        if is_garbled {
+        let (text, _, has_invalid_bytes) = encoding_rs::UTF_8.decode(bytes);
+        if has_invalid_bytes {
             return Err("it is not UTF-8".into());
         }
         let mut json = serde_json_lenient::Deserializer::from_str(&text);
@@ -49,7 +49,7 @@ impl Schemas {
     }
 }
 
-/// Checks each schema as it goes, so that an error has a line and a column.
+/// Validates each schema while it is parsed, so that an error has a line and a column.
 struct Reader<'a> {
     rules: &'a Rules,
     /// The id of the schema that is being read.
@@ -107,7 +107,7 @@ impl<'de> Visitor<'de> for Entry<'_> {
 fn schema(id: &str, entry: &Map<String, Json>, rules: &Rules) -> Result<Schema, String> {
     let get = |wanted| entry.iter().find(|(key, value)| same_name(key, wanted) && !value.is_null()).map(|(_, v)| v);
     let text = |key| get(key).map(|value| value.as_str().ok_or(format!("`{key}` must be a string"))).transpose();
-    // Other keys are for the file's owners, unless they look like a typo.
+    // Unknown keys are allowed, but a key that looks like a typo causes a warning.
     for key in entry.keys().filter(|key| key.len() < 32 && !KEYS.iter().any(|known| same_name(key, known))) {
         if let Some(meant) = suggest(key, KEYS) {
             warn_throttled!((id, key); "`{key}` in the schema `{id}` has no effect; did you mean `{meant}`?");
@@ -118,16 +118,17 @@ fn schema(id: &str, entry: &Map<String, Json>, rules: &Rules) -> Result<Schema, 
     let is_invalid = |letter: char| letter.is_whitespace() || letter.is_control();
     if !(1..=MAX_LOGSTORE_BYTES).contains(&logstore.len()) || logstore.contains(is_invalid) {
         return Err(format!(
-            "`logstore` becomes part of a tag, so it has 1 to {MAX_LOGSTORE_BYTES} bytes and no blanks"
+            "`logstore` becomes part of a tag, so it must have 1 to {MAX_LOGSTORE_BYTES} bytes and no white space"
         ));
     }
-    let (mut columns, places) = columns(get("fields").ok_or("`fields` is missing")?, rules)?;
-    let place = |name: &str, key| places.get(name).copied().ok_or_else(|| format!("`{name}` in `{key}` is no field"));
+    let (mut columns, indexes) = columns(get("fields").ok_or("`fields` is missing")?, rules)?;
+    let place =
+        |name: &str, key| indexes.get(name).copied().ok_or_else(|| format!("`{name}` in `{key}` is not a field"));
     let types = get("types").map(|types| types.as_object().ok_or("`types` must be an object")).transpose()?;
     for (name, kind) in types.into_iter().flatten() {
         let kind = kind.as_str().ok_or_else(|| "it must be a string".into());
         let kind = kind.and_then(|kind| ColumnType::named(kind, rules.zone.as_ref()));
-        columns[place(name, "types")?].kind = kind.map_err(|why| format!("the type of `{name}` is wrong: {why}"))?;
+        columns[place(name, "types")?].kind = kind.map_err(|why| format!("invalid type for `{name}`: {why}"))?;
     }
     let time = match (text("time_key")?, text("time_format")?) {
         (Some(name), format) => {
@@ -147,7 +148,7 @@ fn schema(id: &str, entry: &Map<String, Json>, rules: &Rules) -> Result<Schema, 
     let mut added = Vec::new();
     for (key, value) in [(&rules.id_key, id), (&rules.logstore_key, logstore)] {
         let Some(key) = key else { continue };
-        if places.contains_key(key.as_str()) {
+        if indexes.contains_key(key.as_str()) {
             return Err(format!("the field `{key}` is also the parser's `schema_id_key` or `logstore_key`"));
         }
         added.push([encode::encoded_str(key), encode::encoded_str(value)].concat());
@@ -155,16 +156,16 @@ fn schema(id: &str, entry: &Map<String, Json>, rules: &Rules) -> Result<Schema, 
     Ok(Schema::new(logstore, columns, time, &added))
 }
 
-/// Also returns the place of each name.
+/// Returns the columns, and the index of each name.
 fn columns<'a>(fields: &'a Json, rules: &Rules) -> Result<(Vec<Column<'a>>, HashMap<&'a str, usize>), String> {
     const EXPECTED: &str = "`fields` must be a list of names and nulls";
     let mut columns = Vec::new();
-    let mut places = HashMap::default();
+    let mut indexes = HashMap::default();
     for field in fields.as_array().filter(|fields| !fields.is_empty()).ok_or(EXPECTED)? {
         columns.push(match field {
             Json::Null => Column { name: "", kind: ColumnType::Skipped },
-            Json::String(name) if places.insert(name.as_str(), columns.len()).is_some() => {
-                return Err(format!("the field `{name}` is there twice"));
+            Json::String(name) if indexes.insert(name.as_str(), columns.len()).is_some() => {
+                return Err(format!("the field `{name}` occurs twice"));
             }
             Json::String(name) => {
                 Column { name, kind: if rules.infers_types { ColumnType::Inferred } else { ColumnType::Text } }
@@ -172,5 +173,5 @@ fn columns<'a>(fields: &'a Json, rules: &Rules) -> Result<(Vec<Column<'a>>, Hash
             _ => return Err(EXPECTED.into()),
         });
     }
-    Ok((columns, places))
+    Ok((columns, indexes))
 }

@@ -32,7 +32,7 @@ impl Plugin for Params {
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         let section = setup.section();
-        let wrong = |key, why: &str| section.error_at(key, format!("`{key}` is wrong: {why}"));
+        let wrong = |key, why: &str| section.error_at(key, format!("invalid `{key}`: {why}"));
         let interval = self.schema_refresh_interval.0;
         if interval < SHORTEST_INTERVAL {
             return Err(wrong("schema_refresh_interval", "it must be at least 0.01s"));
@@ -66,7 +66,7 @@ struct PsvSchema {
     refresh: RefreshHandle,
     schemas: Option<Schemas>,
     syntax: Delimited,
-    /// `None` in a filter.
+    /// `None` if the parser runs in a filter, which cannot change tags.
     tags: Option<TagTemplate>,
     is_strict: bool,
     cells: Vec<Cell>,
@@ -119,7 +119,7 @@ impl PsvSchema {
         entries.try_push(|record| schema.write(line, values, now, &mut self.scratch, record).ok_or(Mismatch::BadValue))
     }
 
-    /// The line may be of a schema that is newer than the last refresh.
+    /// Refreshes the schemas and parses again, since the line's schema may be newer than the last refresh.
     #[cold]
     fn retry_after_refresh(
         &mut self,

@@ -1,4 +1,4 @@
-//! Where the schema file is kept, and fetching it if it has changed.
+//! Fetches the schema file from a path, a URL or an object store, if the file has changed.
 
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -49,7 +49,7 @@ enum Fetcher {
 }
 
 impl SchemaSource {
-    /// Opens nothing.
+    /// Validates `schema_path`, without opening a file or a connection.
     pub fn new(params: &Params) -> Result<Self, String> {
         let path = params.schema_path.expose();
         let (scheme, rest) = path.split_once("://").unwrap_or(("file", path));
@@ -85,7 +85,7 @@ impl SchemaSource {
                 token: params.session_token.as_ref().map(|token| token.expose().clone()),
             }),
             (None, None) => None,
-            _ => return Err("`access_key_id` and `secret_access_key` go together".into()),
+            _ => return Err("`access_key_id` and `secret_access_key` must be set together".into()),
         };
         let bucket = Bucket {
             vendor,
@@ -101,17 +101,17 @@ impl SchemaSource {
             },
         };
         let store = bucket.builder(client_options(params))?.build().map_err(|error| error.to_string())?;
-        // The stored copy also serves when the store has moved to another endpoint.
+        // The address omits the endpoint, so that the stored copy is still used after the endpoint changes.
         let name = params.schema_path.expose().clone();
         Ok(Self { address: Some(name.clone()), name, fetcher: Fetcher::Object { store, key, etag: None } })
     }
 
-    /// `None` for a remote file.
+    /// Reads a local file. Returns `None` for a remote file.
     pub fn read_now(&self) -> Option<io::Result<Vec<u8>>> {
         if let Fetcher::File(path) = &self.fetcher { Some(read(path)) } else { None }
     }
 
-    /// `None` if the file is known to be the one of the last call. May block.
+    /// Returns `None` if the file is known to be unchanged since the last call. May block.
     pub async fn fetch(&mut self) -> Result<Option<Vec<u8>>, String> {
         match &mut self.fetcher {
             Fetcher::File(path) => read(path).map(Some).map_err(|error| error.to_string()),

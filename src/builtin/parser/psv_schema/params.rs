@@ -22,16 +22,16 @@ pub struct Params {
     /// The tag of an event, with `${tag}`, `${logstore}` and `${schema_id}`.
     #[serde(default = "tag_and_logstore")]
     pub(super) tag_template: String,
-    /// What stands between values.
+    /// The text between values.
     #[serde(default = "bar")]
     pub(super) delimiter: String,
     /// A value in double quotes may hold the delimiter, and `""` for a quote. With `false`, quotes are plain text.
     #[serde(default = "defaults::yes")]
     pub(super) quoted_values: bool,
-    /// Make a number of each value without a declared type that would print back as the same text.
+    /// Convert a value without a declared type to a number, if that number prints as the same text.
     #[serde(default)]
     pub(super) infer_types: bool,
-    /// A line with too many or too few values does not fit. With `false`, its first values fill the first fields.
+    /// A line with too many or too few values is unmatched. With `false`, its first values fill the first fields.
     #[serde(default = "defaults::yes")]
     pub(super) strict_field_count: bool,
     /// A field to add, with the schema's id.

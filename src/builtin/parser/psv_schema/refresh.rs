@@ -25,13 +25,13 @@ const WAIT_TIMEOUT: Duration = Duration::from_secs(2);
 const FETCH_TIMEOUT: Duration = Duration::from_secs(30);
 /// The usual time between early refreshes, and the longest between any two while no schemas are loaded.
 const PAUSE: Duration = Duration::from_secs(1);
-/// How far ahead of the rate limit a new id may get a refresh.
+/// The burst allowance: a new id may cause a refresh this long before the rate limit would allow it.
 const BURST: Duration = Duration::from_secs(2);
 const MAX_MISSED_IDS: usize = 1024;
 
 /// Schemas that are loaded, and that the parser has not picked up yet.
 type PendingSchemas = Arc<Mutex<Option<Schemas>>>;
-/// Dropped when the refresh that it asked for has finished.
+/// The refresh thread drops this sender when the requested refresh has finished.
 type RefreshRequest = blocking::Sender<()>;
 
 /// The parser's handle on the refresh thread. Dropping it ends the thread.
@@ -42,7 +42,7 @@ pub struct RefreshHandle {
 }
 
 impl RefreshHandle {
-    /// Reads a local file at once, and has the host start the refreshing.
+    /// Reads a local file immediately, and registers the service that refreshes the schemas.
     pub fn new(
         origin: SchemaSource,
         rules: Rules,
@@ -67,7 +67,7 @@ impl RefreshHandle {
         Ok(Self { pending, requests, limit: RefreshLimiter::new(interval, Instant::now()) })
     }
 
-    /// The schemas that have come since the last call.
+    /// Returns the schemas that were loaded since the last call, if any.
     pub fn take_update(&mut self) -> Option<Schemas> {
         self.pending.lock().take().inspect(|_| self.limit.missed.clear())
     }
@@ -115,7 +115,7 @@ impl RefreshLimiter {
         true
     }
 
-    /// A slow store may cost the source a tenth of its time, and no more.
+    /// Delays the next early refresh, so that the source spends at most a tenth of its time waiting for a slow store.
     fn charge(&mut self, start: Instant, wait: Duration) {
         if 10 * wait > PAUSE {
             self.next = self.next.max(start + 10 * wait + BURST);
@@ -182,7 +182,7 @@ struct SchemaLoader {
     store: Option<StoredState>,
     /// The hash of the file in use.
     in_use: Option<u128>,
-    /// The file in use, until the state folder has it.
+    /// The file in use, until it has been saved in the state folder.
     unsaved: Option<Vec<u8>>,
     /// What is wrong with the file that was fetched last.
     file_error: Option<String>,

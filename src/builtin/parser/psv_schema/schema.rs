@@ -1,4 +1,4 @@
-//! One schema, and the record that it makes of a line's values.
+//! One schema, which turns a line's values into a record.
 
 use crate::builtin::parser::delimited::Cell;
 use crate::builtin::parser::types::Type;
@@ -28,7 +28,7 @@ pub enum ColumnType {
 /// A schema is stored in few allocations, since with many schemas each allocation costs a CPU cache miss.
 pub struct Schema {
     pub logstore: Box<str>,
-    /// Where its events of the present batch go.
+    /// Caches where the current batch keeps this schema's events.
     pub tag_cache: TagCache,
     /// Each column's kind, and where its encoded name ends in `encoded`.
     columns: Box<[(ColumnType, usize)]>,
@@ -53,7 +53,7 @@ impl Default for Scratch {
 }
 
 impl Schema {
-    /// `time` names a column by its place. Each of `added` is an encoded key and value.
+    /// `time` has the index of the time column. Each of `added` is an encoded key and value.
     pub fn new(logstore: &str, columns: Vec<Column<'_>>, time: Option<(usize, TimeParser)>, added: &[Vec<u8>]) -> Self {
         let mut encoded = Vec::new();
         let is_all_text = columns.iter().all(|column| matches!(column.kind, ColumnType::Text));
@@ -163,7 +163,7 @@ impl ColumnType {
         })
     }
 
-    /// Unlike `types`, it takes only a value that is a number and nothing else.
+    /// Appends the converted value. Unlike in `types`, a number must not be followed by other text.
     #[inline]
     fn write(&mut self, text: Text<'_>, now: EventTime, printed: &mut Vec<u8>, out: &mut Vec<u8>) -> Option<()> {
         let bytes = text.bytes();

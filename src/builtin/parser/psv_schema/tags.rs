@@ -23,7 +23,11 @@ impl TagTemplate {
                 "tag" => TagPart::Tag,
                 "logstore" => TagPart::Logstore,
                 "schema_id" => TagPart::SchemaId,
-                _ => return Err(format!("`${{{name}}}` is none of ${{tag}}, ${{logstore}} and ${{schema_id}}")),
+                _ => {
+                    return Err(format!(
+                        "unknown placeholder `${{{name}}}`; use ${{tag}}, ${{logstore}} or ${{schema_id}}"
+                    ));
+                }
             });
             rest = after;
         }

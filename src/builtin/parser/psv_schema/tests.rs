@@ -115,11 +115,11 @@ fn a_file_reads_alike_however_it_was_saved() {
 fn a_flawed_file_is_refused_with_the_schema_and_the_line() {
     for (schema, cause) in [
         (r#"{"fields": ["a"]}"#, "`logstore` is missing"),
-        (r#"{"fields": ["a"], "logstore": "a b"}"#, "no blanks"),
+        (r#"{"fields": ["a"], "logstore": "a b"}"#, "no white space"),
         (r#"{"fields": "a", "logstore": "x"}"#, "list of names"),
-        (r#"{"fields": ["a", "a"], "logstore": "x"}"#, "`a` is there twice"),
+        (r#"{"fields": ["a", "a"], "logstore": "x"}"#, "`a` occurs twice"),
         (r#"{"fields": ["to"], "logstore": "x"}"#, "`logstore_key`"),
-        (r#"{"fields": ["a"], "logstore": "x", "types": {"b": "bool"}}"#, "`b` in `types` is no field"),
+        (r#"{"fields": ["a"], "logstore": "x", "types": {"b": "bool"}}"#, "`b` in `types` is not a field"),
         (r#"{"fields": ["a"], "logstore": "x", "types": {"a": "money"}}"#, "`money` is not a type"),
         (r#"{"fields": ["a"], "logstore": "x", "time_key": "t"}"#, "`t` in `time_key`"),
         (r#"{"fields": ["a" "b"]}"#, "expected `,`"),

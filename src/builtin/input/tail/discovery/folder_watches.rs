@@ -1,4 +1,4 @@
-//! Watches folders for new names, where there are so many names that scans are rare.
+//! Watches folders for new entries when there are so many entries that scans must be rare.
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
@@ -10,7 +10,7 @@ use crate::disk::{Disk, Stat};
 
 /// If a scan sees no more names than this, it runs every second and no folder is watched.
 const LARGE_SCAN: usize = 2000;
-/// Leaves most of the user's inotify watches to others. Between two scans, new folders may take as many again.
+/// This limit leaves most of the user's inotify watches free. Between two scans, new folders may double the count.
 const MAX_FOLDERS: usize = 2048;
 
 #[derive(Default)]
@@ -59,7 +59,7 @@ impl FolderWatches {
     /// The paths under which a scan could find a name that the watch with this id has reported.
     pub fn paths_of(&self, id: u64, name: &OsStr) -> Vec<PathBuf> {
         let Some(folder) = self.by_id.get(&id) else { return Vec::new() };
-        // A scan gives a name in the working folder without a dot before it, unless its pattern has one.
+        // A scan returns a name in the working folder without a leading `./`, unless the pattern starts with `./`.
         let bare = (folder == Path::new(".")).then(|| PathBuf::from(name));
         bare.into_iter().chain([folder.join(name)]).collect()
     }

@@ -1,4 +1,4 @@
-//! Which files a source follows: its patterns, with their time directives and Ruby's globs.
+//! Selects the files that a source follows by its path patterns, with their time directives and Ruby's globs.
 
 use std::collections::{BTreeSet, HashSet};
 use std::ffi::{OsStr, OsString};
@@ -16,11 +16,11 @@ use crate::event::EventTime;
 use crate::metrics::warn_throttled;
 use crate::text::{Strftime, Zone};
 
-/// The most paths that the braces of one pattern may stand for.
+/// The most paths that the braces of one pattern may expand to.
 const MAX_ALTERNATIVES: usize = 10_000;
 /// The most time periods that are searched for the files that appeared while the agent was not running.
 const MAX_PERIODS: i64 = 100_000;
-const AS_IN_RUBY: MatchOptions =
+const RUBY_MATCH_OPTIONS: MatchOptions =
     MatchOptions { case_sensitive: true, require_literal_separator: false, require_literal_leading_dot: true };
 
 impl GlobPolicy {
@@ -56,7 +56,7 @@ impl PathPatterns {
     pub fn new(included: &[&str], excluded: &[String], policy: GlobPolicy, zone: Zone) -> Result<Self, String> {
         let mut all = included.iter().copied().chain(excluded.iter().map(String::as_str));
         if let Some(path) = all.find(|path| alternatives(path).len() > MAX_ALTERNATIVES) {
-            return Err(format!("the braces in `{path}` stand for more than {MAX_ALTERNATIVES} paths"));
+            return Err(format!("the braces in `{path}` expand to more than {MAX_ALTERNATIVES} paths"));
         }
         let dated = included.iter().filter(|path| Strftime::new(path).has_directives());
         Ok(Self {
@@ -69,7 +69,7 @@ impl PathPatterns {
         })
     }
 
-    /// A single pattern, with the same glob policy and zone as these.
+    /// Returns a set that has only `pattern`, with the same glob policy and zone as `self`.
     pub fn only(&self, pattern: &str) -> Option<Self> {
         Self::new(&[pattern], &[], self.policy, self.zone.clone()).ok()
     }
@@ -78,8 +78,8 @@ impl PathPatterns {
         &self.zone
     }
 
-    /// The paths that the patterns give at any time in this range of seconds, and whether the list is complete. If the
-    /// range has too many periods, only the newest are included.
+    /// The paths that the patterns expand to at any time in this range of seconds, and whether the list is complete. If
+    /// the range has too many periods, only the newest are included.
     pub fn during(&self, seconds: RangeInclusive<i64>) -> (Selection, bool) {
         let units = self.included.iter().filter_map(Strftime::finest_unit);
         // Not every day has 24 hours.
@@ -96,7 +96,7 @@ impl PathPatterns {
         !self.dated.is_empty()
     }
 
-    /// Whether the path is one that time directives give, at some time.
+    /// Whether a pattern with time directives could match the path at some time.
     pub fn is_dated(&self, path: &Path) -> bool {
         self.dated.iter().any(|pattern| pattern.matches(&path.to_string_lossy()))
     }
@@ -128,7 +128,7 @@ fn at_any_time(path: &str) -> String {
     })
 }
 
-/// Expands the braces. It stops at one pattern more than the limit.
+/// Expands the braces. Stops as soon as there are more than `MAX_ALTERNATIVES` patterns.
 fn alternatives(pattern: &str) -> Vec<String> {
     let mut done = Vec::new();
     let mut open = vec![pattern.to_owned()];
@@ -144,7 +144,7 @@ fn alternatives(pattern: &str) -> Vec<String> {
     done
 }
 
-/// Where the first `{`, its commas and its `}` stand.
+/// Returns the offsets of the first `{`, its commas and its `}`.
 fn first_braces(pattern: &str) -> Option<Vec<usize>> {
     let mut cuts = Vec::new();
     let mut depth = 0;
@@ -177,7 +177,7 @@ fn wildcard(text: &str) -> Pattern {
             c => translated.push(c),
         }
     }
-    // A `[` that is never closed stands for itself.
+    // A `[` that is never closed is a literal character.
     Pattern::new(&translated).or_else(|_| Pattern::new(&Pattern::escape(text))).unwrap_or_default()
 }
 
@@ -224,7 +224,7 @@ fn matches(parts: &[GlobPart], mut names: std::path::Iter<'_>) -> bool {
     names.next().is_some_and(|name| part.matches_name(name) && matches(rest, names))
 }
 
-/// Adds each remainder of the parts that can be left after they have matched all these names.
+/// Adds each suffix of `parts` that can remain after the parts before it have matched all of `names`.
 fn add_remainders<'a>(parts: &'a [GlobPart], mut names: std::path::Iter<'_>, remainders: &mut Vec<&'a [GlobPart]>) {
     let before = names.clone();
     let Some(name) = names.next() else { return remainders.push(parts) };
@@ -241,7 +241,7 @@ impl GlobPart {
     fn matches_name(&self, name: &OsStr) -> bool {
         match self {
             Self::Name(wanted) => wanted == name,
-            Self::Wildcard(pattern) => pattern.matches_with(&name.to_string_lossy(), AS_IN_RUBY),
+            Self::Wildcard(pattern) => pattern.matches_with(&name.to_string_lossy(), RUBY_MATCH_OPTIONS),
             Self::AnyFolders => !name.as_encoded_bytes().starts_with(b"."),
         }
     }
@@ -259,7 +259,7 @@ pub struct Selection {
 pub struct Scan {
     /// A message for each folder that could not be listed.
     pub errors: Vec<String>,
-    /// In the order of the patterns, then of the names. They need not exist, nor be files.
+    /// The matching paths, ordered by pattern and then by name. They need not exist or be files.
     pub paths: Vec<PathBuf>,
     /// The folders in which a change could change the result, and when each last changed.
     pub folders: Vec<(PathBuf, Option<SystemTime>)>,
@@ -322,7 +322,7 @@ impl Selection {
         logs
     }
 
-    /// What a scan would find at and below one path.
+    /// Scans only `path` and the paths below it.
     pub fn scan_below(&self, path: &Path, disk: &dyn Disk) -> Scan {
         let mut walk = Walk::new(disk);
         let mut remainders = Vec::new();
@@ -409,7 +409,7 @@ impl<'a> Walk<'a> {
         names.into_iter().map(|name| path.join(name)).collect()
     }
 
-    /// `**/` follows no symbolic link, so it cannot run in a circle.
+    /// `**/` follows no symbolic link, so it cannot loop.
     fn is_real_folder(&self, path: &Path) -> bool {
         let resolve = |path| self.disk.resolve(path).ok();
         self.disk.stat(path).is_ok_and(|stat| stat.kind == Kind::Folder)

@@ -33,7 +33,7 @@ impl Scanner {
         }
     }
 
-    /// Expands the time directives again. Returns whether they now give other paths.
+    /// Expands the time directives again. Returns whether the resulting paths have changed.
     pub fn update_selection(&mut self, now: Now) -> bool {
         let selection = self.patterns.has_directives().then(|| self.patterns.at(now.event_time()));
         selection.filter(|selection| *selection != self.selection).map(|selection| self.selection = selection).is_some()
@@ -60,12 +60,12 @@ impl Scanner {
     pub fn scan_below(&mut self, path: &Path, watcher: &mut dyn Watcher, disk: &dyn Disk) -> Vec<PathBuf> {
         let scan = self.selection.scan_below(path, disk);
         let new_watches = scan.folders.iter().filter(|(folder, _)| self.watches.add(folder, watcher, disk)).count();
-        // A file may have come into a new folder just before its watch.
+        // A file may have appeared in a new folder just before the watch was added.
         if new_watches > 0 { self.selection.scan_below(path, disk).paths } else { scan.paths }
     }
 }
 
-/// A pause that keeps the search through this many names to a small share of the time.
+/// Returns a pause that is long enough for scans of this many names to use little CPU time.
 pub fn scan_pause(names: usize) -> Duration {
     Duration::from_micros(500 * names as u64)
 }

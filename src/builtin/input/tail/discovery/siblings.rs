@@ -13,9 +13,9 @@ use crate::disk::{self, Disk, Kind, Refusal, Stat};
 
 const SEPARATORS: [u8; 3] = *b".-_";
 const COMPRESSED: [&str; 9] = [".gz", ".xz", ".lzma", ".zst", ".zstd", ".bz2", ".lz4", ".zip", ".Z"];
-/// A folder with fewer names is not cached, since its time does not show two changes within one tick of the clock.
-const CACHED_FROM: usize = 256;
-/// How often a folder is read again because it changed meanwhile.
+/// A folder with fewer names is not cached, since its modification time can miss a second change in one clock tick.
+const MIN_CACHED_NAMES: usize = 256;
+/// The maximum number of attempts to list a folder that changes while it is being listed.
 const MAX_LISTINGS: usize = 3;
 
 /// A file whose name is a log's name with a number or date added.
@@ -31,7 +31,7 @@ pub struct Sibling {
 /// What the names of one rotation scheme have in common.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Naming {
-    /// `app-1.log`, as against `app.log-1`.
+    /// True for `app-1.log`, and false for `app.log-1`.
     is_before_extension: bool,
     /// The added text without its digits.
     punctuation: Vec<u8>,
@@ -43,7 +43,7 @@ enum SuffixKind {
     /// `old` or `bak`.
     Word,
     Counter,
-    /// Four or five digits, which are more often a port or a process than a rotation.
+    /// Four or five digits, which are more often a port or a process id than a rotation number.
     Number,
     Date,
 }
@@ -60,12 +60,12 @@ impl Naming {
 }
 
 impl Sibling {
-    /// Whether it is `NAME.0`, which Java's loggers write to in the place of `NAME`.
+    /// Whether it is `NAME.0`, which Java's loggers write to instead of `NAME`.
     pub fn is_number_zero(&self) -> bool {
         self.naming.is_counter() && self.rank == 0
     }
 
-    /// Whether, going by its naming, this file may be a later generation than `known`.
+    /// Whether, judging by its name, this file may be a later generation than `known`.
     pub fn may_follow(&self, known: Option<&Self>) -> bool {
         let Some(known) = known else { return self.naming.implies_rotation() };
         known.naming == self.naming || (self.naming.implies_rotation() && self.naming.kind != SuffixKind::Word)
@@ -80,7 +80,7 @@ pub fn has_compressed_name(path: &Path) -> bool {
     without_compression(name_of(path)).is_some()
 }
 
-/// The name that a compressed file had before.
+/// Returns the name without its compression extension, or `None` if it has no such extension.
 fn without_compression(name: &[u8]) -> Option<&[u8]> {
     COMPRESSED.iter().find_map(|ending| name.strip_suffix(ending.as_bytes()))
 }
@@ -89,12 +89,12 @@ pub fn uncompressed_name(name: &OsStr) -> Option<&OsStr> {
     without_compression(name.as_bytes()).map(OsStr::from_bytes)
 }
 
-/// Whether `other` is `path`, or its compressed form by name.
+/// Whether `other` has the file name of `path`, with or without a compression extension.
 pub fn is_named_after(other: &Path, path: &Path) -> bool {
     without_compression(name_of(other)).unwrap_or(name_of(other)) == name_of(path)
 }
 
-/// The name of the log of which `name` is the newest numbered generation.
+/// Returns `NAME` for `NAME.1`, with or without a compression extension.
 pub fn original_of_first(name: &OsStr) -> Option<&OsStr> {
     let name = without_compression(name.as_bytes()).unwrap_or(name.as_bytes());
     name.strip_suffix(b".1").map(OsStr::from_bytes)
@@ -104,7 +104,7 @@ pub fn is_rotated_name(log: &Path, path: &Path) -> bool {
     parse_rotated_name(name_of(log), name_of(path)).is_some()
 }
 
-/// Puts the oldest first. Some programs give a file a new time when they compress it, so dates in names come first.
+/// Sorts oldest first. Some compressors reset a file's modification time, so dates in names take precedence.
 pub fn sort_siblings(siblings: &mut [Sibling]) {
     siblings.sort_by_key(|sibling| (sibling.stat.modified, sibling.rank));
     let newest = siblings.iter().rfind(|sibling| sibling.starts_with_year);
@@ -151,7 +151,7 @@ fn parse_rotated_name(log: &[u8], name: &[u8]) -> Option<(Naming, i64)> {
         .then_some((Naming { is_before_extension, punctuation, kind }, rank))
 }
 
-/// The logs of which `path` could be a rotated file, going by its name.
+/// The logs that `path` may have been rotated from, judging by its name.
 pub fn possible_originals(path: &Path) -> impl Iterator<Item = PathBuf> {
     let name = name_of(path);
     let is_original =
@@ -192,7 +192,7 @@ impl FolderCache {
         self.last_siblings.clear();
     }
 
-    /// The rotated files of a log, oldest first. One that is being compressed appears once, as the plain file.
+    /// The rotated files of a log, oldest first. A file that is being compressed appears once, uncompressed.
     pub fn siblings(&mut self, log: &Path) -> io::Result<Vec<Sibling>> {
         let folder = disk::folder_of(log);
         let mut siblings = Vec::new();
@@ -224,7 +224,7 @@ impl FolderCache {
 
     /// The rotated file of a log that has this inode.
     pub fn sibling_with_inode(&mut self, log: &Path, inode: u64) -> io::Result<Option<PathBuf>> {
-        // Many generations of one log ask in a row, so the last listing usually has the answer.
+        // Many generations of one log are looked up in a row, so the last listing usually contains the inode.
         let has_inode = |path: &&PathBuf| self.disk.stat_entry(path).is_ok_and(|stat| stat.inode == inode);
         if let Some(path) = self.last_siblings.get(&inode).filter(|path| is_rotated_name(log, path)).filter(has_inode) {
             return Ok(Some(path.clone()));
@@ -239,7 +239,8 @@ impl FolderCache {
         Ok(self.contents(folder)?.by_inode.get(&inode).cloned())
     }
 
-    /// The log's name in each direct subfolder that may be logrotate's `olddir`, which has no such log of its own.
+    /// Returns the path that the log would have in each direct subfolder that may be logrotate's `olddir`. A subfolder
+    /// that has its own log of that name is skipped.
     pub fn in_subfolders(&mut self, log: &Path) -> io::Result<Vec<PathBuf>> {
         let disk = Arc::clone(&self.disk);
         let name = log.file_name().unwrap_or_default();
@@ -255,7 +256,7 @@ impl FolderCache {
                 match self.disk.stat_entry(&path) {
                     Ok(Stat { kind: Kind::File, inode, .. }) => _ = contents.by_inode.insert(inode, path),
                     Ok(Stat { kind: Kind::Folder, .. }) => contents.subfolders.push(path),
-                    // A loop of links, say, must not keep the other files from being found.
+                    // An error such as a symbolic link loop must not prevent finding the other files.
                     _ => {}
                 }
             }
@@ -266,7 +267,8 @@ impl FolderCache {
 
     fn listing(&mut self, folder: &Path) -> io::Result<Option<&Listing>> {
         let Some(Stat { modified, .. }) = if_accessible(self.disk.stat(folder))? else { return Ok(None) };
-        if !self.listings.get(folder).is_some_and(|old| old.modified == modified && old.names.len() >= CACHED_FROM) {
+        if !self.listings.get(folder).is_some_and(|old| old.modified == modified && old.names.len() >= MIN_CACHED_NAMES)
+        {
             let mut names = if_accessible(self.disk.list(folder))?.unwrap_or_default();
             names.sort_unstable();
             self.listings.insert(folder.into(), Listing { modified, names });

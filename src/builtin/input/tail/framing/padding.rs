@@ -5,12 +5,12 @@ use std::ops::Range;
 
 use crate::disk::File;
 
-/// This many NULs at the start of a file are the hole that copytruncate leaves under a writer that does not append. At
-/// its end they are padding.
+/// This many NULs at the start of a file are the hole that copytruncate leaves if the writer does not use `O_APPEND`.
+/// At the end of a file they are padding.
 pub const MIN_NULS: usize = 8;
 const BLOCK: usize = 64 << 10;
 
-/// What is known of one run of NULs, so that it is read once and not at each write.
+/// Caches the extent of one run of NULs, so that the run is read once and not after each write.
 #[derive(Default)]
 pub struct Padding {
     nuls: Range<u64>,
@@ -24,7 +24,7 @@ pub fn trailing_nuls(bytes: &[u8]) -> usize {
 
 impl Padding {
     /// Whether the file has only NULs from `offset` on. This assumes that a writer fills its space from the front.
-    pub fn lasts_from(&mut self, offset: u64, file: &dyn File, is_compressed: bool) -> io::Result<bool> {
+    pub fn reaches_end_from(&mut self, offset: u64, file: &dyn File, is_compressed: bool) -> io::Result<bool> {
         if !(self.nuls.start..=self.nuls.end).contains(&offset) {
             *self = Self { nuls: offset..offset, is_hole: false };
         }

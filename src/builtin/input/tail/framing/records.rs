@@ -11,7 +11,7 @@ use crate::metrics::{Count, Counters, excerpt, warn_throttled};
 use crate::plugin::{BadInputKind, Framing, ParseError, Parsed, Parser};
 use crate::text::Encoding;
 
-/// A record is sent as it stands when the next line would take it past this size, or a larger `max_line_size`.
+/// A record is sent unfinished if the next line would make it exceed both this size and `max_line_size`.
 const MAX_RECORD_SIZE: u64 = 16 << 20;
 /// Without a first-line pattern the whole record is parsed again after each line, so the lines are limited too.
 const MAX_TRIAL_LINES: usize = 1000;
@@ -21,7 +21,8 @@ const MAX_TRIAL_LINES: usize = 1000;
 pub struct PartialRecord {
     text: Vec<u8>,
     lines: usize,
-    /// Where the record starts in each generation that it spans, by serial number. No position may pass these.
+    /// Where the record starts in each generation that it spans, by serial number. No saved position may advance past
+    /// these marks.
     pub starts: Vec<(u64, Mark)>,
     pub extended_at: Duration,
 }
@@ -31,7 +32,7 @@ impl PartialRecord {
         self.text.is_empty()
     }
 
-    /// Records that the record continues in this generation from `start` on, unless it already has lines there.
+    /// Notes that the record continues at `start` in this generation, unless the record already has lines in it.
     pub fn continue_in(&mut self, serial: u64, start: Mark) {
         if !self.is_empty() && self.starts.iter().all(|(known, _)| *known != serial) {
             self.starts.push((serial, start));
@@ -84,7 +85,7 @@ impl Framer {
         self.framing == Framing::FirstLine
     }
 
-    /// Parses the records that end in `lines`. If the new partial record starts in them, returns where.
+    /// Parses the records that end in `lines`. If a new partial record starts in `lines`, returns its offset.
     pub fn parse_lines(
         &mut self,
         lines: EncodedLines<'_>,
@@ -143,7 +144,7 @@ impl Framer {
         Ok(partial)
     }
 
-    /// Makes each line a `message`, without the parser.
+    /// Adds each line unparsed, as an event with the field `message`.
     pub fn wrap_unparsed(&mut self, lines: EncodedLines<'_>, out: &mut Parsed) {
         self.each_line(lines, out, |_, _, line, out| {
             out.entries.push(out.now, |record| {
@@ -192,7 +193,8 @@ impl Framer {
         }
     }
 
-    /// A record is complete once it parses with its last line end. If possible, it is then parsed without that.
+    /// A record is complete once it parses with its last line end. If possible, it is then parsed without that line
+    /// end.
     fn flush_if_parsed(&mut self, partial: &mut PartialRecord, out: &mut Parsed) {
         let text = Text::new(&partial.text);
         if self.parser.parse(text, &mut Parsed::new(out.tag.clone(), out.now)) != Err(ParseError::NoMatch) {
@@ -233,7 +235,7 @@ impl Framer {
         }
     }
 
-    /// Makes a dead letter of the part from `start` on of a line of `size` bytes.
+    /// Keeps `part` as a dead letter. It begins at offset `start` in a line of `size` bytes.
     #[cold]
     pub fn keep_long_line(&self, part: &[u8], start: u64, size: u64, path: &Path, out: &mut Parsed) {
         if start == 0 {

@@ -9,7 +9,7 @@ use super::compressed::{Compression, MAGIC_LENGTH, SUPPORTED};
 use super::copies::{OpenedFile, open_again};
 use super::file_table::{FileId, FileTable};
 use super::generation::{Generation, GenerationState};
-use super::state::{Lineage, is_ahead};
+use super::state::{Lineage, is_clearly_later};
 use crate::builtin::input::tail::discovery::{has_compressed_name, possible_originals};
 use crate::builtin::input::tail::env::TailEnv;
 use crate::builtin::input::tail::framing::MIN_NULS;
@@ -32,7 +32,8 @@ pub enum StartAt {
     Head,
     /// At the head, but not while the file may be copytruncate's unfinished copy of another log.
     HeadUnlessCopy,
-    /// As `HeadUnlessCopy`, for a name from a notification. Its folder is large, and is not searched for rotated files.
+    /// Like `HeadUnlessCopy`, for a name from a notification. Its folder is large, and is not searched for rotated
+    /// files.
     Notified,
     /// At the head of a file that gets no more lines: its period is over, or it was compressed.
     ElapsedPeriod,
@@ -61,7 +62,7 @@ impl Lineage {
         problems: &mut Problems,
     ) -> io::Result<()> {
         if std::mem::take(&mut self.was_interrupted) {
-            self.generations.iter_mut().for_each(Generation::look_again);
+            self.generations.iter_mut().for_each(Generation::retry_if_lost);
         }
         self.restore(env, files)?;
         let checked = self.check_path(start, followed, env, files, problems);
@@ -113,15 +114,15 @@ impl Lineage {
         }
         // The new file is opened before the search, so that the search finds every older generation.
         let new_file = stat.map_or(Ok(None), |_| self.open_new_file(start, followed, env, files));
-        let is_there = !matches!(new_file, Ok(None));
-        // While no file has the path, one may come and go between two checks. The folder's time shows that.
+        let has_new_file = !matches!(new_file, Ok(None));
+        // A file may be created and removed between two checks. The folder's modification time shows that.
         let folder =
             stat.map_or_else(|| if_accessible(env.disk.stat(disk::folder_of(&self.real_path))), |_| Ok(None))?;
         let folder = folder.map(|folder| folder.modified);
-        self.has_seen_new_file |= is_there || std::mem::replace(&mut self.searched_folder, folder) != folder;
+        self.has_seen_new_file |= has_new_file || std::mem::replace(&mut self.searched_folder, folder) != folder;
         let new_file = match new_file {
-            // Without the new file, the search would take a copy of it for a generation. So any error but a lack of
-            // permission postpones the search.
+            // Without the new file, the search would mistake a copy of it for a generation. So any error except a
+            // permission error postpones the search.
             Err(error) if error.kind() != io::ErrorKind::PermissionDenied => return Err(error),
             new_file => new_file,
         };
@@ -144,10 +145,10 @@ impl Lineage {
             && !self.has_numbered_files(stat, files)?
         {
             // No search: files that are named after a log that has never been seen may be logs of their own.
-        } else if !self.has_searched || opened.is_some() || (self.has_seen_new_file && !is_there) {
+        } else if !self.has_searched || opened.is_some() || (self.has_seen_new_file && !has_new_file) {
             self.add_missed(self.generations.len(), opened.map(|opened| &*opened.file), env, files, problems)?;
             self.has_searched = true;
-            self.has_seen_new_file = is_there;
+            self.has_seen_new_file = has_new_file;
         }
         new_file?.map_or(Ok(()), |opened| self.adopt(opened, start, env, files))
     }
@@ -176,8 +177,8 @@ impl Lineage {
         }
         let head = if generation.head.length < WINDOW { Digest::of_head(&*file)? } else { generation.head };
         let is_unidentified = generation.is_unidentified();
-        let has_gone_back =
-            self.known_until.is_some_and(|known_until| is_ahead(known_until, stat.modified.max(env.now.wall)));
+        let has_time_regressed =
+            self.known_until.is_some_and(|known_until| is_clearly_later(known_until, stat.modified.max(env.now.wall)));
         self.generations[index..].rotate_left(1);
         if is_unidentified
             && Some(stat.modified) > self.known_until
@@ -192,7 +193,7 @@ impl Lineage {
         }
         let old_head = generation.head;
         generation.set_head(head);
-        files.needs_save |= old_head != generation.head || !was_current || has_gone_back;
+        files.needs_save |= old_head != generation.head || !was_current || has_time_regressed;
         files.claim(stat, generation.serial, generation.head);
         generation.handle.get_or_insert_with(|| env.descriptors.hold(file));
         generation.length = stat.length;
@@ -200,7 +201,7 @@ impl Lineage {
         generation.state = GenerationState::Current;
         generation.is_at_end = false;
         generation.is_finished = false;
-        self.known_until = self.known_until.filter(|_| !has_gone_back).max(Some(stat.modified));
+        self.known_until = self.known_until.filter(|_| !has_time_regressed).max(Some(stat.modified));
         self.has_searched = false;
         Ok(true)
     }
@@ -231,7 +232,7 @@ impl Lineage {
                 warn_throttled!((); "{} is compressed, and is not followed; add it to exclude_path", self.path.display());
                 return Ok(None);
             }
-            // The file is being compressed, and its format does not show yet.
+            // The file is being compressed, and is still too short to identify its format.
             None if has_compressed_name(&self.path) && stat.length < MAGIC_LENGTH as u64 => return Ok(None),
             None => opened,
         };

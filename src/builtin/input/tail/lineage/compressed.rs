@@ -53,7 +53,7 @@ impl Compression {
     }
 }
 
-/// Reading is cheap as long as no read starts before the one before it.
+/// A decompressed view of a file. Reading is cheap as long as the offsets of successive reads never decrease.
 pub struct Decompressed {
     file: Arc<dyn File>,
     format: Compression,
@@ -64,7 +64,7 @@ pub struct Decompressed {
 struct DecoderState {
     /// `None` once the text has ended.
     decoder: Option<Box<dyn Read + Send>>,
-    /// The text from `origin` up to where the decoder stands.
+    /// The text from the offset `origin` up to the decoder's position.
     text: Vec<u8>,
     origin: u64,
     is_damaged: bool,
@@ -129,7 +129,7 @@ impl File for Decompressed {
             }
         }
         let count = state.text.as_slice().read(buffer);
-        // A decoder takes megabytes, so it is dropped after a read of only the head: the file may not be read for long.
+        // A decoder takes megabytes, so it is dropped after a read of only the head: the next read may come much later.
         *slot = Some(state).filter(|state| offset > 0 || buffer.len() > WINDOW || state.decoder.is_none());
         count
     }

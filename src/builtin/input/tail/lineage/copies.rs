@@ -45,12 +45,12 @@ impl OpenedFile {
 
     /// Whether this is the current file under a new name, or a copy of the current file as it is now.
     pub fn is_snapshot_of(&self, current: &dyn File) -> io::Result<bool> {
-        // An empty file that is older than the current one is no copy of it, and its writer may still have it open.
+        // An empty file that is older than the current one is not a copy of it, and its writer may still have it open.
         let is_older_and_empty = self.stat.length == 0 && self.stat.created < current.stat()?.created;
         Ok(!is_older_and_empty && !self.is_compressed && self.is_start_of(current)?)
     }
 
-    /// An empty file counts as no copy.
+    /// Whether any of `others` starts with all of this file's text. Always false for an empty file.
     pub fn is_start_of_any<'a>(&self, others: impl IntoIterator<Item = &'a Arc<dyn File>>) -> io::Result<bool> {
         for other in others {
             if self.stat.length > 0 && self.is_start_of(&**other)? {
@@ -63,7 +63,7 @@ impl OpenedFile {
 
 /// The longest copy that contains `wanted`. Files with the same naming are separate generations even if they start
 /// alike, so only the first match of each naming counts.
-pub fn fullest_copy(
+pub fn longest_copy(
     wanted: &Position,
     siblings: &[Sibling],
     env: &TailEnv,
@@ -134,7 +134,7 @@ pub fn open_again(path: &Path, seen: &Stat, env: &TailEnv) -> io::Result<Arc<dyn
     if FileId::of(&opened.stat) == FileId::of(seen) { Ok(opened.file) } else { Err(rotated_meanwhile()) }
 }
 
-/// Whether the agent is denied a file now, for a caller that does not want to read it.
+/// Whether opening the file currently fails with a permission error.
 pub fn is_forbidden(path: &Path, env: &TailEnv) -> bool {
     env.disk.open(path, Access::Read).is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
 }
@@ -171,7 +171,7 @@ pub fn open_rotated(path: &Path, env: &TailEnv) -> io::Result<Result<OpenedFile,
     }))
 }
 
-/// As `open_rotated`, but it also skips a file that a generation already reads.
+/// Like `open_rotated`, but also skips a file that a generation already reads.
 pub fn open_sibling(sibling: &Sibling, env: &TailEnv, files: &FileTable) -> io::Result<Result<OpenedFile, Skipped>> {
     match open_rotated(&sibling.path, env)? {
         Ok(opened) if FileId::of(&opened.stat) != FileId::of(&sibling.stat) => Err(rotated_meanwhile()),

@@ -30,7 +30,7 @@ struct FileOwner {
     created: Option<SystemTime>,
 }
 
-/// The position of a file that has left its log. The next scans may find the file under another path.
+/// The position of a file that no longer belongs to its log. The next scans may find the file under another path.
 struct UnclaimedPosition {
     path: PathBuf,
     position: Position,
@@ -76,7 +76,7 @@ impl FileTable {
         }
     }
 
-    /// Whether a generation reads this file. The inode is not enough, since a closed file's may have been reused.
+    /// Whether a generation reads this file. The inode is not enough, since inodes of closed files can be reused.
     pub(super) fn is_claimed(&self, stat: &Stat, file: &dyn File) -> io::Result<bool> {
         match self.owners.get(&FileId::of(stat)) {
             Some(owner) if owner.head.is_empty() => Ok(owner.created == stat.created),
@@ -114,7 +114,7 @@ impl FileTable {
         self.unclaimed.values().map(|unclaimed| (&*unclaimed.path, &unclaimed.position))
     }
 
-    /// Counts a scan, and drops the unclaimed positions that have had their last one.
+    /// Counts a scan, and drops the unclaimed positions that have no scans left.
     pub fn expire_unclaimed(&mut self) {
         self.unclaimed.values_mut().for_each(|unclaimed| unclaimed.scans_left -= 1);
         self.needs_save |= self.unclaimed.extract_if(|_, unclaimed| unclaimed.scans_left == 0).count() > 0;

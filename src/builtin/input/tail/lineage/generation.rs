@@ -19,10 +19,10 @@ use crate::text::Encoding;
 pub enum GenerationState {
     /// The log's path leads to the file.
     Current,
-    /// The file was renamed or deleted. Its writer may not have noticed yet.
+    /// The file was renamed or deleted. Its writer may still have it open.
     #[default]
     Rotated,
-    /// The file is a copy, compressed or long unchanged, so no further write is waited for.
+    /// The file is a copy, compressed or long unchanged, so no further writes are expected.
     Archived,
     /// The file cannot be found.
     Lost,
@@ -62,17 +62,17 @@ pub struct Generation {
     /// This is the old file of a log that was replaced by a copy. Another generation continues with the same content in
     /// the copy, so this one is neither saved nor searched for by content.
     pub is_replaced: bool,
-    /// The file to remember if this generation is lost: a copy that ends too early, or a file that may not be read.
+    /// The file to remember if this generation is lost: a copy that ends too early, or a file without read permission.
     pub substitute: Option<(Position, PathBuf)>,
-    /// From the file's byte order mark, or else from the configuration. `None` before the first read.
+    /// The encoding from the byte order mark, or else from the configuration. `None` before the first read.
     pub encoding: Option<Encoding>,
     pub padding: Padding,
-    /// What is left to read of a line that is too long.
+    /// The unread range of a line that is too long.
     pub long_line: Option<Range<u64>>,
 }
 
 impl Generation {
-    /// A generation whose file has yet to be found.
+    /// Creates a generation whose file has yet to be found.
     pub fn new(position: Position, location: &Path, env: &TailEnv, files: &mut FileTable) -> Self {
         Self {
             serial: files.next_serial(),
@@ -91,7 +91,7 @@ impl Generation {
         }
     }
 
-    /// A generation of a file that was just opened, to be read from `mark` on.
+    /// Creates a generation for a file that was just opened. Reading starts at `mark`.
     pub fn of(opened: &OpenedFile, mark: Mark, env: &TailEnv, files: &mut FileTable) -> io::Result<Self> {
         let head = Digest::of_head(&*opened.file)?;
         let length = if opened.is_compressed { mark.offset } else { opened.stat.length };
@@ -176,7 +176,7 @@ impl Generation {
         }
     }
 
-    /// Goes back to the settled position, so that all later lines are read again.
+    /// Rewinds to the settled position, so that all later lines are read again.
     pub fn rewind(&mut self) {
         self.sent = self.settled;
         self.read_again_from(self.settled);
@@ -188,7 +188,7 @@ impl Generation {
     }
 
     /// Makes the next read search for a lost generation's file again.
-    pub fn look_again(&mut self) {
+    pub fn retry_if_lost(&mut self) {
         if self.is_lost() && self.substitute.is_none() {
             self.state = GenerationState::Rotated;
             self.read_again_from(self.read);

@@ -3,10 +3,10 @@
 use std::io;
 use std::path::Path;
 
-use super::copies::{OpenedFile, fullest_copy, is_forbidden, open_plain, open_rotated, open_sibling};
+use super::copies::{OpenedFile, is_forbidden, longest_copy, open_plain, open_rotated, open_sibling};
 use super::file_table::FileTable;
 use super::generation::GenerationState;
-use super::state::{Lineage, is_ahead, just_after};
+use super::state::{Lineage, is_clearly_later, just_after};
 use crate::builtin::input::tail::discovery::{Sibling, has_compressed_name};
 use crate::builtin::input::tail::env::TailEnv;
 use crate::builtin::input::tail::positions::{Digest, Mark, Position};
@@ -70,7 +70,7 @@ impl Lineage {
         self.locate(index, env, files)
     }
 
-    /// Opens a closed generation wherever its content is now, or finds that it is lost.
+    /// Opens the file that now has a closed generation's content, or marks the generation as lost.
     pub fn locate(&mut self, index: usize, env: &TailEnv, files: &mut FileTable) -> io::Result<()> {
         let generation = &self.generations[index];
         let wanted = generation.position(generation.read);
@@ -100,8 +100,8 @@ impl Lineage {
             generation.modified = Some(stat.modified);
             self.known_until = self.known_until.max(generation.modified);
         }
-        if stat.length > wanted.length && wanted.modified.is_some_and(|seen| is_ahead(seen, stat.modified)) {
-            // The file has grown, but its time has gone back.
+        if stat.length > wanted.length && wanted.modified.is_some_and(|seen| is_clearly_later(seen, stat.modified)) {
+            // The file has grown, but its modification time has moved backwards.
             generation.modified = Some(stat.modified);
             self.known_until = Some(stat.modified);
         }
@@ -136,8 +136,8 @@ impl Lineage {
         }
         Ok(match self.find_copy(wanted, true, |_| true, env, files)? {
             Some(FoundCopy::Whole(opened)) => Some(opened),
-            // Lines were read between the copy and the truncation, so the copy has nothing new. It is remembered, or it
-            // would be taken for a later generation.
+            // Lines were read between the copy and the truncation, so the copy has nothing new. The copy is remembered,
+            // so that it is not mistaken for a later generation.
             Some(FoundCopy::Short(OpenedFile { path, stat, .. }, mark)) => {
                 let position = wanted.moved_to(&stat, mark);
                 files.add_unclaimed(&self.path, position.resumed());
@@ -155,8 +155,8 @@ impl Lineage {
         })
     }
 
-    /// A forbidden file that may contain the generation: its own file, or else the oldest that may be a copy of it. The
-    /// searches before this one do not open all of these files.
+    /// Finds a file without read permission that may contain the generation: the file with its inode, or else the
+    /// oldest possible copy. The earlier searches do not open all of these files.
     fn find_forbidden(&self, wanted: &Position, env: &TailEnv, files: &mut FileTable) -> io::Result<Option<Sibling>> {
         let mut siblings = files.folders.siblings(&self.real_path)?;
         for log in files.folders.in_subfolders(&self.real_path)? {
@@ -196,7 +196,7 @@ impl Lineage {
                 (is_free && opened.stat.inode == wanted.inode && wanted.is_in(&*opened.file)?).then_some(opened),
             )
         };
-        // A log that is forbidden for the moment is not lost.
+        // A temporary permission error does not make a log lost.
         if let Err(error) = env.disk.stat(&self.path)
             && !is_absent(&error)
         {
@@ -229,21 +229,22 @@ impl Lineage {
         files: &mut FileTable,
     ) -> io::Result<Option<FoundCopy>> {
         let Some(modified) = wanted.modified.filter(|_| !wanted.head.is_empty()) else { return Ok(None) };
-        let is_future = is_ahead(modified, env.now.wall);
+        let is_future = is_clearly_later(modified, env.now.wall);
         let candidates = |log: &Path, files: &mut FileTable| {
             let mut siblings = files.folders.siblings(log)?;
-            siblings
-                .retain(|sibling| may_be_copy(sibling) && (is_future || !is_ahead(modified, sibling.stat.modified)));
+            siblings.retain(|sibling| {
+                may_be_copy(sibling) && (is_future || !is_clearly_later(modified, sibling.stat.modified))
+            });
             // Generations may start alike. The first that is not older than the original is the likeliest.
             siblings.sort_by_key(|sibling| sibling.stat.modified < modified);
             io::Result::Ok(siblings)
         };
         let siblings = candidates(&self.real_path, files)?;
-        if let Some(copy) = fullest_copy(wanted, &siblings, env, files)? {
+        if let Some(copy) = longest_copy(wanted, &siblings, env, files)? {
             return Ok(Some(FoundCopy::Whole(copy)));
         }
         for log in if in_subfolders { files.folders.in_subfolders(&self.real_path)? } else { Vec::new() } {
-            if let Some(copy) = fullest_copy(wanted, &candidates(&log, files)?, env, files)? {
+            if let Some(copy) = longest_copy(wanted, &candidates(&log, files)?, env, files)? {
                 return Ok(Some(FoundCopy::Whole(copy)));
             }
         }

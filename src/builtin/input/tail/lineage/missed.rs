@@ -7,14 +7,14 @@ use std::time::{Duration, SystemTime};
 use super::copies::{Skipped, drop_copies, first_position_in, open_sibling};
 use super::file_table::{FileId, FileTable};
 use super::generation::{Generation, GenerationState};
-use super::state::{Lineage, is_ahead, just_after};
+use super::state::{Lineage, is_clearly_later, just_after};
 use crate::builtin::input::tail::discovery::Sibling;
 use crate::builtin::input::tail::env::TailEnv;
 use crate::builtin::input::tail::positions::{Digest, Mark, WINDOW};
 use crate::builtin::input::tail::problems::Problems;
 use crate::disk::{File, Stat};
 
-/// How long before it gets a log's name a file may have been created.
+/// The maximum time between a file's creation and its rename to the log's path.
 const MAX_AGE_AT_RENAME: Duration = Duration::from_secs(60);
 
 impl Lineage {
@@ -27,7 +27,7 @@ impl Lineage {
         Ok(siblings.iter().any(|sibling| sibling.naming.is_counter()) && !siblings.iter().any(Sibling::is_number_zero))
     }
 
-    /// Confirms where the file of a rotated generation is. Its content may now be in a copy, which must not be taken
+    /// Confirms where the file of a rotated generation is. Its content may now be in a copy, which must not be mistaken
     /// for a missed generation.
     pub(super) fn relocate(&mut self, index: usize, env: &TailEnv, files: &mut FileTable) -> io::Result<()> {
         let generation = &self.generations[index];
@@ -82,15 +82,15 @@ impl Lineage {
 
         // Modification times in the future say nothing about order, so for those files the names decide.
         let written = current.map(File::stat).transpose()?.map(|stat| stat.modified);
-        let is_future = |time| written.is_some_and(|written| is_ahead(time, written.max(env.now.wall)));
-        let goes_by_name = is_future(known_until);
+        let is_future = |time| written.is_some_and(|written| is_clearly_later(time, written.max(env.now.wall)));
+        let orders_by_name = is_future(known_until);
         unknown.retain(|sibling| match newest_known {
-            _ if !goes_by_name && !is_future(sibling.stat.modified) => sibling.stat.modified >= known_until,
+            _ if !orders_by_name && !is_future(sibling.stat.modified) => sibling.stat.modified >= known_until,
             Some(newest_known) => newest_known.naming == sibling.naming && sibling.is_newer_by_name(newest_known),
-            None => !goes_by_name,
+            None => !orders_by_name,
         });
-        let mut latest_time = written.filter(|_| goes_by_name).unwrap_or(known_until);
-        let known_until = if goes_by_name { SystemTime::UNIX_EPOCH } else { known_until };
+        let mut latest_time = written.filter(|_| orders_by_name).unwrap_or(known_until);
+        let known_until = if orders_by_name { SystemTime::UNIX_EPOCH } else { known_until };
 
         let mut missed = Vec::new();
         for sibling in unknown {
@@ -130,7 +130,7 @@ impl Lineage {
             let is_new = predecessor.is_some()
                 || sibling.stat.created.is_none_or(|made| made + MAX_AGE_AT_RENAME >= known_until);
             let Some(opened) = open_sibling(sibling, env, files)?.ok().filter(|_| is_new) else { continue };
-            // The next file by name is a generation even if it repeats the text of the one before.
+            // The next file by name is a generation even if it repeats the previous file's text.
             let is_successor = predecessor.is_some_and(|old| old.naming == sibling.naming);
             if is_successor || !opened.is_start_of_any(&known_files)? {
                 tracing::info!("reading {}, a generation of {}", opened.path.display(), self.path.display());

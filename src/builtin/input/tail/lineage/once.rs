@@ -15,10 +15,10 @@ pub fn follow_contents(saved: &mut BTreeMap<PathBuf, Vec<Position>>, paths: &[Pa
         let opened = open(path);
         let is_in_place =
             |position: &Position| opened.as_ref().is_some_and(|opened| position.is_in(&*opened.file).unwrap_or(false));
-        let has_left = |position: &mut Position| {
+        let has_moved_away = |position: &mut Position| {
             position.status != PositionStatus::Earlier && !position.head.is_empty() && !is_in_place(position)
         };
-        moved.extend(positions.extract_if(.., has_left).map(|position| (path.clone(), position)));
+        moved.extend(positions.extract_if(.., has_moved_away).map(|position| (path.clone(), position)));
     }
     for path in paths {
         let is_known =

@@ -1,7 +1,7 @@
 //! Remembers finished generations for as long as their files are there.
 //!
-//! A write to such a file is then read, however late it comes, and its compressed form is not taken for a new file. A
-//! *review* finds out what has become of the remembered files that have moved or changed.
+//! A write to such a file is then read, however late it comes, and its compressed form is not mistaken for a new file.
+//! A *review* locates the remembered files that have moved or changed, and checks them for new text.
 
 use std::io;
 use std::path::PathBuf;
@@ -54,7 +54,7 @@ enum Reviewed {
     /// The file is at this path, and has no text after the mark.
     At(PathBuf, Stat, Mark),
     Grown(OpenedFile),
-    /// The file may have unread text and may not be read. Each review tries it again.
+    /// The file may have unread text, but read permission is denied. Each review tries it again.
     Forbidden(Sibling),
     Gone,
 }
@@ -70,7 +70,7 @@ impl Lineage {
         reading.chain(self.remembered.iter().map(|remembered| remembered.position.head))
     }
 
-    /// Whether a review would find anything. It costs a `stat` for each remembered file.
+    /// Whether any remembered file has moved or changed. This costs a `stat` for each remembered file.
     pub fn needs_review(&self, env: &TailEnv, files: &FileTable) -> bool {
         !self.remembered.iter().all(|remembered| remembered.is_in_place(env, files))
     }
@@ -80,7 +80,7 @@ impl Lineage {
         positions.rfind(|position| position.inode == inode && position.status == PositionStatus::Finished)
     }
 
-    /// Lets a log with another path resume the finished files. For use after a review has failed to claim them.
+    /// Lets a log with another path resume the finished files. Call this after a review has failed to claim them.
     pub fn release_remembered(&self, files: &mut FileTable) {
         for old in self.remembered.iter().filter(|old| old.position.status == PositionStatus::Finished) {
             files.add_unclaimed(&self.path, old.position.resumed());
@@ -111,7 +111,7 @@ impl Lineage {
         Ok(())
     }
 
-    /// Remembers a missed generation that may not be read now, so that it is read from its start once that is allowed.
+    /// Remembers a missed generation without read permission, so that it is read from its start once it is readable.
     pub(super) fn remember_forbidden(&mut self, sibling: &Sibling, files: &mut FileTable, problems: &mut Problems) {
         let Sibling { path, stat: Stat { inode, length, modified, .. }, .. } = sibling;
         if !self.knows_inode(*inode) && *length > 0 {
@@ -181,8 +181,8 @@ impl Lineage {
         self.is_review_due = true;
     }
 
-    /// Finds the remembered files that have moved or changed. Those with new text become generations again, ahead of
-    /// the others. Returns how many do.
+    /// Finds the remembered files that have moved or changed. Files with new text become generations again, ahead of
+    /// the other generations. Returns the number of such files.
     pub(super) fn review(
         &mut self,
         env: &TailEnv,
@@ -221,7 +221,7 @@ impl Lineage {
                 Reviewed::Grown(opened) => {
                     let Position { mark, modified, .. } = self.remembered[index].position;
                     let mut generation = Generation::of(&opened, mark, env, files)?;
-                    // The time of a late write says nothing of which generations are known.
+                    // The time of a late write does not show which generations are known.
                     generation.modified = modified;
                     generation.resumed_at = Some(mark.offset);
                     tracing::info!("reading late lines of {} from {}", self.path.display(), opened.path.display());
@@ -292,13 +292,13 @@ impl Lineage {
         if has_compressed_name(&remembered.location) {
             return Ok(Reviewed::Gone);
         }
-        // A file that is named as newer than a later generation is no copy of this one, however it starts.
+        // A file that is newer by name than a later generation is not a copy of this file, whatever its content.
         let ids =
             self.generations.iter().map(|known| known.id).chain(self.remembered[index + 1..].iter().map(|old| old.id));
         let mut later = Vec::from_iter(
             ids.take(MAX_COMPRESSED).filter_map(|id| siblings.iter().find(|s| FileId::of(&s.stat) == id)),
         );
-        // Generations do not always finish in their order.
+        // Generations do not always finish in order.
         later.retain(|Sibling { stat, .. }| {
             stat.created.is_none_or(|made| Some(made.min(stat.modified)) >= wanted.modified)
         });

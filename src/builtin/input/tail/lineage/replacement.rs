@@ -1,4 +1,4 @@
-//! Recognises a log that was replaced by a copy of itself, as rsync and editors do it.
+//! Recognises a log that was replaced by a copy of itself, as rsync and editors do.
 
 use std::io;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::copies::{OpenedFile, open_sibling};
 use super::file_table::{FileId, FileTable};
 use super::generation::{Generation, GenerationState};
-use super::state::{Lineage, is_ahead};
+use super::state::{Lineage, is_clearly_later};
 use crate::builtin::input::tail::env::TailEnv;
 use crate::builtin::input::tail::problems::{Problems, if_accessible};
 use crate::disk::{self, File};
@@ -101,7 +101,7 @@ impl Lineage {
         files: &mut FileTable,
     ) -> io::Result<bool> {
         for sibling in self.siblings(files)? {
-            if !generation.modified.is_some_and(|seen| is_ahead(seen, sibling.stat.modified))
+            if !generation.modified.is_some_and(|seen| is_clearly_later(seen, sibling.stat.modified))
                 && let Ok(opened) = open_sibling(&sibling, env, files)?
                 && generation.head.is_head_of(&*opened.file)?
                 && !is_copy_of(&opened, new_file)?

@@ -17,14 +17,14 @@ const TIME_ROUNDING: Duration = Duration::from_secs(2);
 
 /// A finished generation whose file still exists.
 pub struct RememberedFile {
-    /// The length in the position is that of the file on disk, compressed or not.
+    /// The `length` in this position is the file's size on disk, even if the file is compressed.
     pub position: Position,
     pub serial: u64,
     pub id: FileId,
     pub location: PathBuf,
     /// The file was deleted, so only a copy of it can still exist.
     pub is_deleted: bool,
-    /// If the file has unread text and may not be read: its path, and the least number of unread bytes.
+    /// If the file has unread text but no read permission: its path, and the minimum number of unread bytes.
     pub unread: Option<(PathBuf, u64)>,
 }
 
@@ -42,11 +42,12 @@ pub struct Lineage {
     pub path: PathBuf,
     /// Oldest first. Only the last can be current.
     pub generations: Vec<Generation>,
-    /// The path came from time directives, which now give another path.
+    /// The path came from time directives, which now expand to another path.
     pub is_expired: bool,
-    /// The path without symbolic links, beside which its rotated files lie.
+    /// The path with symbolic links resolved. Rotated files are searched for in its folder.
     pub(super) real_path: PathBuf,
-    /// Every generation that was last modified before this time is known. If the log's time goes back, so does this.
+    /// Every generation that was last modified before this time is known. It moves backwards if the log's modification
+    /// time does.
     pub(super) known_until: Option<SystemTime>,
     /// Missed generations have been looked for since the path last led to a file.
     pub(super) has_searched: bool,
@@ -98,7 +99,7 @@ impl Lineage {
         }
     }
 
-    /// Makes the next check search for missed generations. For a log that has had no stream for a while.
+    /// Makes the next check search for missed generations. A log that has had no stream for a while needs this.
     pub fn reset_search(&mut self) {
         self.has_searched = false;
     }
@@ -112,12 +113,12 @@ impl Lineage {
         !self.has_searched && self.generations.last().is_some_and(Generation::is_unidentified)
     }
 
-    /// Whether no rotation is under way.
+    /// Whether no rotation is in progress.
     pub fn is_steady(&self) -> bool {
         self.current().is_some() && self.generations.iter().rev().skip(1).all(|older| older.is_finished)
     }
 
-    /// The positions to save. The time of the last one also stores `known_until`.
+    /// The positions to save. The modification time of the last position also stores `known_until`.
     pub fn positions(&self) -> impl Iterator<Item = Position> {
         let saved = self.generations.iter().filter(|generation| !generation.is_replaced);
         let count = self.remembered.len() + saved.clone().count();
@@ -162,6 +163,6 @@ pub fn just_after(stat: &Stat) -> SystemTime {
 }
 
 /// Whether `time` is later than `other` by more than rounding explains.
-pub fn is_ahead(time: SystemTime, other: SystemTime) -> bool {
+pub fn is_clearly_later(time: SystemTime, other: SystemTime) -> bool {
     time.duration_since(other).is_ok_and(|lead| lead > TIME_ROUNDING)
 }

@@ -1,4 +1,5 @@
-//! Which patterns have run before, and since when. That decides where reading starts in a file without a position.
+//! Records which patterns have run before, and since when. This decides where reading starts in a file without a
+//! position.
 
 use std::path::Path;
 use std::time::SystemTime;
@@ -41,8 +42,8 @@ impl TrackedPattern {
 pub struct History(Vec<TrackedPattern>);
 
 impl History {
-    /// The patterns that have run. A pos file of Fluentd or of an earlier release lists none, so there a pattern has
-    /// run if it matches a saved path.
+    /// Restores the patterns that have run. A pos file of Fluentd or of an earlier release lists no patterns, so in
+    /// that case a pattern counts as having run if it matches a saved path.
     pub fn restore(saved: &SavedPositions, configured: &PathPatterns, now: Now) -> Self {
         let mut history = Self::default();
         for (name, run) in &saved.patterns {
@@ -63,7 +64,7 @@ impl History {
         history
     }
 
-    /// Notes that the configured patterns run now. Returns whether any does for the first time.
+    /// Records that the configured patterns are running. Returns whether any of them runs for the first time.
     pub fn begin(&mut self, configured: &PathPatterns, now: Now) -> bool {
         let known = self.0.len();
         let seconds = now.event_time().seconds();
@@ -94,8 +95,8 @@ impl History {
         self.0.extend(run(&pattern).map(|run| TrackedPattern { run, ..pattern }));
     }
 
-    /// Forgets the patterns that are no longer configured, and returns whether there were any. They are kept during the
-    /// start, since the old configuration comes back if a reload fails.
+    /// Forgets the patterns that are no longer configured, and returns whether there were any. They are kept during
+    /// startup, since the old configuration is restored if a reload fails.
     pub fn keep_only_configured(&mut self) -> bool {
         self.0.extract_if(.., |pattern| !pattern.is_configured).count() > 0
     }
@@ -109,7 +110,7 @@ impl History {
         self.0.iter().map(|pattern| (pattern.name.as_str(), pattern.run))
     }
 
-    /// The paths that the patterns with time directives have given since their periods were last searched.
+    /// The paths that the patterns with time directives have expanded to since their periods were last searched.
     pub fn elapsed_periods(&self, now: Now) -> Vec<Selection> {
         let seconds = now.event_time().seconds();
         let dated = self.0.iter().filter(|pattern| pattern.is_configured && pattern.paths.has_directives());

@@ -3,8 +3,8 @@
 //! A line is `PATH \t OFFSET \t INODE`, as Fluentd writes it, and a fourth column that Fluentd ignores:
 //! `1:HEAD_LENGTH:HEAD_HASH:BEFORE_LENGTH:BEFORE_HASH:FILE_LENGTH:MODIFIED`. `1` is its version, the hashes are XXH3,
 //! the time is in nanoseconds since 1970, and all numbers are hexadecimal. A column of another version is ignored.
-//! The lines of one path are its generations, oldest first. In the place of `1`, a file that is only remembered has `f`
-//! (finished) or `e` (earlier).
+//! The lines of one path are its generations, oldest first. A file that is only remembered has `f` (finished) or `e`
+//! (earlier) instead of `1`.
 //!
 //! Each pattern that has run has a line too, whose offset makes Fluentd ignore it:
 //! `pattern:PATTERN \t ffffffffffffffff \t FIRST_RUN \t 1:LOCAL_TIME`. See `PatternRun`.
@@ -27,14 +27,14 @@ const STATUSES: [(u64, PositionStatus); 3] =
 const PATTERN: &str = "pattern:";
 /// Fluentd's offset for a file that it no longer follows.
 const UNWATCHED: u64 = u64::MAX;
-/// The inode of a damaged line. It stands for a file that is gone, so that the file at the path is read from its start.
+/// The inode that is assumed for a damaged line. It matches no file, so the file at the path is read from its start.
 const NO_INODE: u64 = u64::MAX;
 pub const TEMPORARY_SUFFIX: &str = ".new";
 
 pub struct PosFile {
     disk: Arc<dyn Disk>,
     path: PathBuf,
-    /// Holds the lock. A replacement is locked before it takes the name.
+    /// The open file, which holds the lock. A replacement is locked before it is renamed to `path`.
     file: Arc<dyn File>,
     /// What the file is known to hold.
     contents: Option<Vec<u8>>,
@@ -52,7 +52,7 @@ pub struct PatternRun {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct SavedPositions {
     pub positions: BTreeMap<PathBuf, Vec<Position>>,
-    /// By their text, as `pattern_name` gives it.
+    /// Keyed by `pattern_name`.
     pub patterns: BTreeMap<String, PatternRun>,
     /// A line could not be read, and may have been a pattern's.
     pub is_damaged: bool,
@@ -61,7 +61,8 @@ pub struct SavedPositions {
 }
 
 impl SavedPositions {
-    /// Where both have a path or a pattern, the one that was written later wins. A pos file without lines never wins.
+    /// If both pos files have a path or a pattern, the more recently written file wins. A pos file without lines never
+    /// wins.
     pub fn merge(self, other: Self) -> Self {
         let is_blank = self.positions.is_empty() && self.patterns.is_empty();
         let (older, mut newer) = if is_blank || self.written <= other.written { (self, other) } else { (other, self) };
@@ -72,7 +73,8 @@ impl SavedPositions {
 }
 
 impl PosFile {
-    /// `by_inode` says that Fluentd's lines for one path are different files, and not corrections of each other.
+    /// With `by_inode`, Fluentd's lines for one path describe different files. Otherwise a later line replaces an
+    /// earlier one.
     pub fn open(disk: Arc<dyn Disk>, path: &Path, modes: Modes, by_inode: bool) -> io::Result<(Self, SavedPositions)> {
         disk.create_folder(disk::folder_of(path), modes.folder)?;
         let opened = disk.open(path, Access::Update);
@@ -90,7 +92,7 @@ impl PosFile {
         Ok((Self { path: disk.resolve(path)?, disk, file, contents: Some(contents) }, saved))
     }
 
-    /// After a crash the file holds these lines or earlier ones.
+    /// Saves `contents`. After a crash the file has either these lines or the lines of an earlier save.
     pub fn save(&mut self, contents: Vec<u8>) -> io::Result<()> {
         if self.contents.take().is_none_or(|old| old != contents) {
             let temporary = disk::with_suffix(&self.path, TEMPORARY_SUFFIX);
@@ -110,7 +112,7 @@ impl PosFile {
         Ok(())
     }
 
-    /// For use after the first save has failed. It appends a NUL, which needs no disk space. The next start sees a
+    /// Appends a NUL, which needs no disk space. Call this if the first save has failed: the next start then finds a
     /// damaged line, and concludes that the patterns have run.
     pub fn mark_as_used(&self) -> io::Result<()> {
         self.file.set_length(self.file.stat()?.length + 1)?;
@@ -118,7 +120,7 @@ impl PosFile {
         self.sync()
     }
 
-    /// Makes sure that no crash brings earlier lines back.
+    /// Syncs the folder, so that a crash cannot undo the last save.
     pub fn sync(&self) -> io::Result<()> {
         self.disk.sync_folder(disk::folder_of(&self.path))
     }
@@ -153,9 +155,9 @@ fn read_all(file: &Arc<dyn File>) -> io::Result<Vec<u8>> {
     Ok(contents)
 }
 
-/// Orders the `new` lines so that each path keeps its places in `old`, with further lines at the end. If lines shifted,
-/// a partial write could lose one or join it to another path. So a place that is no longer needed repeats its path's
-/// last line, or is left blank, until there are too many such places.
+/// Orders the `new` lines so that each path keeps its line slots in `old`, with further lines at the end. If lines
+/// shifted, a partial write could lose one or join it to another path. So a slot that is no longer needed repeats its
+/// path's last line, or is left blank, until there are too many such slots.
 fn in_order_of(old: &[u8], new: &[u8]) -> Vec<u8> {
     const SPARE_BYTES: usize = 4096;
     fn lines(contents: &[u8]) -> impl Iterator<Item = &[u8]> {
@@ -281,10 +283,10 @@ fn with_identity(plain: Position, column: &str) -> Option<Position> {
     let head = digest(head_length, head_hash).unwrap_or(first_bytes);
     let mut position = Position { head, mark, length, modified, status, ..plain };
     if position.is_torn() && before_length == length && mark.before.length < WINDOW {
-        // The head of so short a file was growing, and may be torn too. The old mark covers the same bytes.
+        // The head of such a short file was still growing, and may be torn too. The old mark covers the same bytes.
         position.head = mark.before;
     }
-    // An update in place that was cut short can leave an offset beside the hashes of another.
+    // An interrupted in-place update can leave an offset with the hashes of a different offset.
     let can_be_checked = position.is_torn() || mark.before.length == window_before(mark.offset);
     is_whole.then_some(if can_be_checked { position } else { Position { mark: Mark::default(), ..position } })
 }

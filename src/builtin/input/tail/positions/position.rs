@@ -10,7 +10,7 @@ use crate::disk::{File, Stat};
 /// How many bytes are hashed, at the start of a file and before an offset.
 pub const WINDOW: usize = 512;
 
-/// The hash of up to `WINDOW` bytes. The default is that of no bytes, which any file matches.
+/// The hash of up to `WINDOW` bytes. The default is the digest of zero bytes, which any file matches.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Digest {
     pub length: usize,
@@ -103,7 +103,8 @@ pub enum PositionStatus {
     Reading,
     /// Delivered to its end, and remembered in case it is written to or compressed.
     Finished,
-    /// Rotated before the log was first followed. It is remembered so that its compressed form is not taken for new.
+    /// Rotated before the log was first followed. It is remembered so that its compressed form is not mistaken for a
+    /// new file.
     Earlier,
 }
 

@@ -17,7 +17,7 @@ use crate::disk::{self, Access, Disk, Modes};
 use crate::metrics::warn_throttled;
 use crate::plugin::{Purpose, Setup, StartError, StoredState};
 
-/// The contents of a source's last save, even if that failed. A reload hands them to the source that replaces it, which
+/// The contents of a source's last save, even if that failed. A reload passes them to the new source, which
 /// may have another pos file or none.
 #[derive(Default)]
 struct LastPositions(Mutex<Option<Vec<u8>>>);
@@ -114,7 +114,7 @@ impl PositionStore {
         read().inspect_err(warn).ok()
     }
 
-    /// With `is_durable`, not even a power cut brings earlier positions back. Returns whether the save has succeeded.
+    /// With `is_durable`, the save survives a power cut. Returns whether the save has succeeded.
     pub fn save(&mut self, contents: Vec<u8>, is_durable: bool, env: &TailEnv) -> bool {
         let Some(path) = self.path.clone() else { return true };
         if let Err(error) = self.write(&path, contents, is_durable, env) {
@@ -137,7 +137,7 @@ impl PositionStore {
         if is_durable { file.sync() } else { Ok(()) }
     }
 
-    /// Must follow a durable save, since it removes the way to the former pos file.
+    /// Must follow a durable save, since it overwrites the stored path of the former pos file.
     fn update_last_path(&self, disk: &dyn Disk) -> io::Result<()> {
         let path = self.configured_path().map(std::path::absolute).transpose()?.unwrap_or_default();
         let path = path.into_os_string().into_vec();

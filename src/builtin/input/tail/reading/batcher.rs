@@ -13,7 +13,7 @@ pub struct Batcher {
     pub buffer: Vec<u8>,
     pub framer: Framer,
     pub emitter: Emitter,
-    /// Takes the unparsed lines of a batch that has failed too often, and a line that damage has cut short.
+    /// Receives the unparsed lines of a batch that has failed too often, and the truncated last line of a damaged file.
     pub rejects: Emitter,
     pub dead_letters: DeadLetters,
 }
@@ -50,7 +50,7 @@ fn take_partial_from_older(generations: &mut [Generation], index: usize) {
     }
 }
 
-/// Moves the first generation's partial record to the second, if that has text of which nothing has been read.
+/// Moves the first generation's partial record to the second, if the second has text and is entirely unread.
 fn pass_partial_to_newer(generations: &mut [Generation]) {
     if let [finished, next, ..] = generations
         && next.read.offset == 0

@@ -73,7 +73,7 @@ pub enum BlockContent {
     WholeLines,
     /// Only the start of a line, whose rest was destroyed.
     TornLine,
-    /// The part from `start` on of a line of `size` bytes, which is too long.
+    /// A piece of a line that is too long. The line has `size` bytes, and the piece begins at offset `start` in it.
     PieceOfLine {
         start: u64,
         size: u64,
@@ -171,7 +171,7 @@ impl Generation {
         let is_at_end = bytes.len() < wanted;
         let end = origin + bytes.len() as u64;
         self.is_padded = bytes[kept..].ends_with(&[0; MIN_NULS])
-            && (is_at_end || self.padding.lasts_from(end, file, self.is_compressed)?);
+            && (is_at_end || self.padding.reaches_end_from(end, file, self.is_compressed)?);
         if !self.is_padded {
             return Ok((bytes, is_at_end));
         }

@@ -8,7 +8,7 @@ use crate::builtin::input::tail::lineage::Generation;
 use crate::builtin::input::tail::positions::Mark;
 use crate::event::Claim;
 
-/// How far a batch reaches in each generation that it has lines of, by serial number.
+/// The end of a batch in each generation that it has lines from, by serial number.
 type Marks = Vec<(u64, Mark)>;
 
 #[derive(Default)]
@@ -29,7 +29,7 @@ struct Retry {
 pub enum DeliveryChange {
     None,
     Moved,
-    /// A batch has failed, and the generations have gone back to their settled positions.
+    /// A batch has failed, and the generations were rewound to their settled positions.
     Failed,
 }
 
@@ -38,7 +38,8 @@ fn mark_of(marks: &[(u64, Mark)], generation: &Generation) -> Option<Mark> {
 }
 
 impl Delivery {
-    /// Records a batch with all lines that were read, except partial records. `claim` is `None` if they gave no event.
+    /// Records a batch with all lines that were read, except partial records. `claim` is `None` if the lines produced
+    /// no event.
     pub fn add(&mut self, claim: Option<Claim>, generations: &mut [Generation]) {
         let starts = Vec::from_iter(generations.iter().flat_map(|holder| holder.partial.starts.iter().copied()));
         let mut marks = Marks::new();
@@ -54,11 +55,12 @@ impl Delivery {
                 last.retain(|(serial, _)| marks.iter().all(|(moved, _)| moved != serial));
                 last.extend(marks);
             }
-            (None, None) => self.pending.pass_over(marks),
+            (None, None) => self.pending.push_without_events(marks),
         }
     }
 
-    /// Moves the settled positions past the oldest batches that are settled. `waker` is woken when the next one ends.
+    /// Moves the settled positions past the oldest batches that are settled. `waker` is woken when the next batch has
+    /// its outcome.
     pub fn collect(&mut self, generations: &mut [Generation], waker: &Waker, now: Duration) -> DeliveryChange {
         let mut change = DeliveryChange::None;
         while let Some(marks) = self.pending.pop_settled(waker) {
@@ -95,7 +97,8 @@ impl Delivery {
         Some(mark_of(&retry.failed_end, generation).map_or(0, |mark| mark.offset))
     }
 
-    /// Returns to normal once all lines of such a batch are dead letters. Returns whether there was such a batch.
+    /// Resumes normal reading after a batch that failed too often has become dead letters. Returns whether there was
+    /// such a batch.
     pub fn end_dead_lettering(&mut self) -> bool {
         self.retry.take_if(|retry| retry.failures.are_too_many()).is_some()
     }

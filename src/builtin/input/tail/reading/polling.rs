@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use crate::builtin::input::tail::env::SECOND;
 
-/// Leaves most of the user's inotify watches to others.
+/// This limit leaves most of the user's inotify watches free.
 const MAX_WATCHES: usize = 4096;
 /// If quiet files get new data more often than this in a second, any file with two writes in a second counts as busy.
 const MAX_NOTIFICATIONS: u32 = 100;
@@ -86,7 +86,7 @@ impl PollIntervals {
         self.interval(self.busy, 4000, millis(10), millis(640))
     }
 
-    /// For a stream with a rotation under way.
+    /// The interval for a stream with a rotation in progress.
     pub fn rotating_interval(&self) -> Duration {
         self.interval(self.streams, 250, millis(40), millis(1280))
     }

@@ -16,17 +16,17 @@ use crate::builtin::input::tail::lineage::{FileTable, FollowedPaths, Lineage, St
 use crate::builtin::input::tail::problems::Problems;
 use crate::builtin::input::tail::wakeups::{StreamId, Wakeups, Watcher};
 
-/// A stream finds out that a buffer is full only by sending to it. Under backpressure the visits of all streams
-/// together read about this much.
+/// A stream detects a full buffer only by sending to it. Under backpressure, one visit to each stream reads about this
+/// many bytes in total.
 const OVERSHOOT: usize = 8 << 20;
-/// A buffer that is being emptied has room again within this time. So when one stream meets backpressure, all wait this
-/// long, which is cheaper than each sending a batch to find out.
+/// A buffer that is being emptied has room again within this time. So when one stream gets backpressure, all streams
+/// wait this long, which is cheaper than each stream probing the buffer with a batch.
 const SHARED_WAIT: Duration = Duration::from_millis(20);
 /// A stream whose visit is this late does not join the shared wait, since it may feed another buffer.
 const OVERDUE: Duration = Duration::from_millis(500);
 /// A step ends after this many bytes, so that a backlog holds up neither discovery nor a shutdown.
 const STEP_BYTES: u64 = 8 << 20;
-/// How much of deleted files is read despite backpressure at a shutdown.
+/// How many bytes of deleted files are read at shutdown despite backpressure.
 const DRAIN_BYTES: u64 = 64 << 20;
 
 struct ScheduledStream {
@@ -56,9 +56,9 @@ pub struct Scheduler {
     /// The last sequence number that was given to a stream or a visit.
     sequence: u64,
     intervals: PollIntervals,
-    /// The stream that last met backpressure, for as long as that lasts.
+    /// The stream that last got backpressure, until that backpressure ends.
     blocked: Option<StreamId>,
-    /// When a stream met backpressure while no other was blocked.
+    /// When a stream got backpressure while no other was blocked.
     blocked_at: Duration,
 }
 
@@ -122,7 +122,7 @@ impl Scheduler {
         self.queue.insert(entry.due, id);
     }
 
-    /// Brings a stream's next visit forward to now.
+    /// Reschedules a stream's next visit for now.
     fn visit_soon(&mut self, id: StreamId, now: Duration) {
         if self.streams.get(&id).is_some_and(|entry| entry.due.0 > now || !self.queue.contains_key(&entry.due)) {
             self.enqueue(id, now);
@@ -178,7 +178,7 @@ impl Scheduler {
         self.shared_wait(now).or(self.queue.first_key_value().map(|((due, _), _)| *due))
     }
 
-    /// Until when the streams that are due wait for the blocked one. Its waker ends the wait sooner if it can continue.
+    /// Returns the time until which due streams wait for the blocked stream, whose waker may end the wait sooner.
     fn shared_wait(&mut self, now: Duration) -> Option<Duration> {
         let (&(due, _), _) = self.queue.first_key_value()?;
         let until =
@@ -240,8 +240,8 @@ impl Scheduler {
         });
         let bytes = stream.bytes_read - before;
         self.intervals.observe(poll, bytes > 0, now);
-        let is_back_soon = poll.is_busy() && outcome != ReadOutcome::Blocked;
-        if stream.collect_receipts(if is_back_soon { Waker::noop() } else { waker }, env, files) {
+        let is_revisited_soon = poll.is_busy() && outcome != ReadOutcome::Blocked;
+        if stream.collect_receipts(if is_revisited_soon { Waker::noop() } else { waker }, env, files) {
             outcome = ReadOutcome::More;
         }
         if stream.is_checked {
@@ -289,7 +289,7 @@ impl Scheduler {
         let is_watched = stream.is_checked && matches!(watch, Some((_, true)));
         let time = match outcome {
             ReadOutcome::More => now,
-            // A write may have come just before the watch.
+            // A write may have happened just before the watch was added.
             ReadOutcome::CaughtUp if is_newly_watched => now,
             ReadOutcome::CaughtUp if poll.is_busy() => after(intervals.busy_interval()),
             ReadOutcome::CaughtUp if !lineage.is_steady() => after(intervals.rotating_interval()),

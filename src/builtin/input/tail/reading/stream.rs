@@ -20,9 +20,9 @@ use crate::event::{Batch, Guarantee, Raw, Receipt, Tag, encode};
 use crate::metrics::{Count, warn_throttled};
 use crate::plugin::{DeadLetters, Emitter, Parsed, Pressure};
 
-/// The pause after a parser was not ready, or a check that had to come first failed.
+/// The pause before a retry if the parser is not ready, or if the check that must precede a read has failed.
 const SHORT_WAIT: Duration = Duration::from_millis(100);
-/// A read asks for at least this many bytes, so that it gets past a code unit.
+/// A read asks for at least this many bytes, so that it always covers a whole code unit.
 const MIN_READ: u64 = 64;
 /// A log counts as new for this long, and a file as idle after this long without new bytes.
 const IDLE: Duration = Duration::from_secs(10);
@@ -40,7 +40,7 @@ pub enum ReadOutcome {
 pub struct Stream {
     pub lineage: Lineage,
     pub pressure: Pressure,
-    /// Over all generations.
+    /// The total for all generations.
     pub bytes_read: u64,
     /// The last check succeeded, so no generation can have gone unnoticed.
     pub is_checked: bool,
@@ -224,7 +224,7 @@ impl Stream {
         }
     }
 
-    /// Closes the files whose descriptors can be spared.
+    /// Closes the files that need not or cannot stay open.
     pub fn close_files(&mut self, env: &TailEnv) {
         (0..self.lineage.generations.len()).for_each(|index| self.close_file(index, env));
     }
@@ -272,7 +272,7 @@ impl Stream {
         let may_continue = generation.resumed_at == Some(block.start.offset) && generation.partial.is_empty();
         if let Some(file) = generation.file().filter(|_| may_continue && request.stop_at.is_none()) {
             let recover = || batcher.framer.recover_partial(lines, &*file, block.start.offset);
-            // A parser that panics here does so on the lines too, which fails their batch.
+            // A parser that panics here also panics on the block's lines, which fails their batch.
             let partial = catch_unwind(AssertUnwindSafe(recover)).unwrap_or_else(|_| Ok(PartialRecord::default()));
             generation.partial = partial.inspect_err(|_| generation.read_again_from(block.start))?;
         }
@@ -327,7 +327,7 @@ impl Stream {
         }
     }
 
-    /// `None` stands for a parser that panicked, which fails the batch.
+    /// Sends the events as a batch. `parsed` is `None` if the parser panicked, which fails the batch.
     fn send(&mut self, parsed: Option<Parsed>, sink: &Emitter, dead_letters: &DeadLetters) {
         let origin = XxHash3_64::oneshot(self.lineage.path.as_os_str().as_encoded_bytes());
         let (receipt, claim) = Receipt::issue_for(Some(origin), Guarantee::Durable);

@@ -40,7 +40,7 @@ impl GroupLimits {
         let mut rules = Vec::new();
         for RuleParams { conditions, limit } in &params.rule {
             if *limit < -1 {
-                return Err(format!("a limit is -1 or more, not {limit}"));
+                return Err(format!("`limit` must be at least -1, not {limit}"));
             }
             let limit = u64::try_from(*limit).ok().map(|amount| RateLimit { amount, period: params.rate_period.0 });
             let conditions = conditions.iter().map(condition).collect::<Result<_, String>>()?;
@@ -82,7 +82,7 @@ struct Usage {
 }
 
 impl Usage {
-    /// How much of the limit is left in this period or, as the error, when the next period starts.
+    /// Returns the amount that is left in this period, or `Err` with the start of the next period if none is left.
     fn left(&mut self, limit: Option<RateLimit>, now: Duration) -> Result<Option<u64>, Duration> {
         let Some(limit) = limit else { return Ok(None) };
         if now >= self.ends_at || self.amount == 0 {
@@ -102,7 +102,7 @@ impl Throttle {
         }
     }
 
-    /// The bytes and lines that may be read or, as the error, when to ask again.
+    /// Returns the numbers of bytes and lines that may be read, or `Err` with the time at which to retry.
     pub fn allowance(&mut self, now: Duration) -> Result<(Option<u64>, Option<u64>), Duration> {
         let share = self.lines.as_ref().map(|limit| {
             let files = (Arc::strong_count(limit) as u64 - 1).max(1);

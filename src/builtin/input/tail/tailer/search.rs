@@ -31,18 +31,20 @@ impl Tailer {
             self.visit_all_at = now + scan_pause(self.scheduler.followed.len());
         }
         self.scan(|_, _| StartAt::HeadUnlessCopy);
-        // A former pattern is needed until every log has a position, since it says from when on a log's lines are new.
+        // A former pattern is needed until every log has a position, since it gives the time after which a log's lines
+        // are new.
         let is_all_followed = self.problems.unreadable.keys().all(|path| self.scheduler.followed.contains_key(path));
         if self.scanner.last_scan.errors.is_empty() && is_all_followed {
             self.files.needs_save |= self.history.keep_only_configured();
         }
     }
 
-    /// Follows the matching paths that have no stream. `start_of` gets whether a pattern for the path has run before.
+    /// Follows the matching paths that have no stream. `start_of` gets a path, and whether a pattern for it has run
+    /// before.
     pub(super) fn scan(&mut self, start_of: impl Fn(&Path, bool) -> StartAt) {
         let TailEnv { disk, now, .. } = &self.env;
         let mut scan = self.scanner.selection.scan(&**disk);
-        // A folder's time does not show a second change within the same tick of its clock.
+        // A folder's modification time does not show a second change within the same clock tick.
         self.files.needs_scan = scan.folders.iter().any(|(_, time)| time.is_some_and(|t| now.distance_to(t) < SECOND));
         let is_gone = |path: &Path| disk.stat(path).is_err_and(|error| is_absent(&error));
         self.problems.unreadable.retain(|path, _| self.scheduler.followed.contains_key(path) || !is_gone(path));
@@ -57,8 +59,8 @@ impl Tailer {
         self.scanner.finish_scan(scan, self.scheduler.watcher.as_mut(), &self.env);
     }
 
-    /// Follows the files of the periods that time directives have given since the last scan, which may have been in an
-    /// earlier run. Returns the folders in which such a file may still appear.
+    /// Follows the files of the periods that time directives have covered since the last scan, which may have been in
+    /// an earlier run. Returns the folders in which such a file may still appear.
     fn scan_elapsed_periods(&mut self) -> Vec<(PathBuf, Option<SystemTime>)> {
         let mut folders = Vec::new();
         let mut is_complete = true;

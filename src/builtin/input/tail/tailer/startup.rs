@@ -33,7 +33,7 @@ impl Tailer {
         let compressed = saved.written.map(|written| self.compressed_since(written)).unwrap_or_default();
         let mut missing =
             Vec::from_iter(saved.positions.values().flatten().copied().filter(|_| !compressed.is_empty()));
-        // Every saved file is claimed before any path is taken for a new one.
+        // Every saved file is claimed before any path is treated as a new file.
         saved.positions.into_iter().for_each(|(path, positions)| self.restore(path, &positions));
         self.scheduler.check_restored(&self.env, &mut self.files, &mut self.problems);
 

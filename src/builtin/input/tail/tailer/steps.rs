@@ -92,7 +92,7 @@ impl Tailer {
             write_position(&mut contents, path, position);
             count += 1;
         };
-        // Fluentd uses a path's last line, so that must be the current file's.
+        // Fluentd uses a path's last line, so that line must describe the current file.
         self.files.unclaimed_positions().for_each(|(path, position)| write(path, position));
         for lineage in self.scheduler.idle.values().chain(self.scheduler.streams().map(|stream| &stream.lineage)) {
             lineage.positions().for_each(|position| write(&lineage.path, &position));

@@ -3,8 +3,7 @@
 //! Without an `@id`, the identity comes from the plugin's place (label, section name, pattern and type) and not from
 //! its parameters, so that correcting an aggregator's address does not separate an output from its chunks. Outputs with
 //! the same place are distinguished by their parameters, because numbering them would give the chunks of a removed
-//! output to the next one. If an edit changes an identity anyway, the section is recognized by its keys in the
-//! manifest.
+//! output to the next one. If an edit changes an identity anyway, the manifest's keys identify the section.
 
 use std::collections::{HashMap, HashSet};
 

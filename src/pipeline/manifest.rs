@@ -73,8 +73,7 @@ impl Manifest {
         Ok(manifest)
     }
 
-    /// The earlier state folders that still have a full manifest, because the agent crashed before it replaced that
-    /// with a link.
+    /// The earlier state folders that still have a full manifest, because the agent crashed before writing the link.
     pub fn unlinked(&self, disk: &dyn Disk) -> io::Result<Vec<PathBuf>> {
         let modified = |folder: &Path| disk.stat(&folder.join(FILE)).map(|stat| stat.modified);
         let mut unlinked = Vec::new();

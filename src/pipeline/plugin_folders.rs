@@ -58,8 +58,7 @@ pub fn add_to(mut registry: Registry, folders: Vec<PathBuf>) -> Registry {
     registry
 }
 
-/// The kinds and names in calls such as `register_filter("grep", self)`. The old `register_template` does not say which
-/// kind it registers.
+/// The kinds and names in calls such as `register_filter("grep", self)`. The old `register_template` gives no kind.
 fn registered(ruby: &str) -> impl Iterator<Item = (Option<&'static str>, &str)> {
     ruby.lines().filter(|line| !line.trim_start().starts_with('#')).filter_map(|line| {
         let (call, arguments) = line.split_once("register_")?.1.split_once(['(', ' '])?;

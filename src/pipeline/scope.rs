@@ -154,8 +154,7 @@ impl Scope<'_> {
         self.buffer_section.take().map_or_else(|| BufferSection::read(output), Ok)
     }
 
-    /// The emitter that the plugin gets for `target`. Dead letters do not count among the events that a source has
-    /// read.
+    /// The emitter that the plugin gets for `target`. Dead letters are not counted as events that a source has read.
     fn emitter_to(&self, target: Emitter, is_dead_letter: bool) -> Emitter {
         let target = Arc::new(SentBy(self.meter(), target));
         match &self.source_routes {

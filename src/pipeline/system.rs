@@ -28,8 +28,7 @@ pub struct System {
     pub set_aside_limit_size: Size,
     /// Start no source, so that only what is already buffered is delivered.
     pub without_source: bool,
-    /// The lowest level that the agent's own log shows. The default is `info`, and a plugin's `@log_level` overrides
-    /// it.
+    /// The lowest level that the agent's own log shows. The default is `info`. A plugin's `@log_level` overrides it.
     pub log_level: Option<Level>,
     /// The format and file of that log. Command-line flags take precedence.
     pub log: Option<Log>,

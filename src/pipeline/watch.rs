@@ -1,5 +1,4 @@
-//! Shows events to `tailfwd tap` and `tailfwd try` at each step. With nobody watching, it costs one atomic load per
-//! batch.
+//! Shows events to `tailfwd tap` and `tailfwd try` at each step. Unwatched, a batch costs one atomic load.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};

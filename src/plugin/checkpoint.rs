@@ -117,8 +117,7 @@ impl Checkpoint {
         std::mem::take(&mut self.state.lock().receipts).into_values().map(|(receipt, _)| receipt).collect()
     }
 
-    /// A receipt to join with that of the events which the plugin releases. Call it before a snapshot can be taken
-    /// without them.
+    /// Returns a receipt to join with the released events' receipt. Call it before a snapshot can omit those events.
     pub fn release(&self, guarantee: Guarantee) -> Receipt {
         let (receipt, claim) = Receipt::watcher(guarantee);
         let mut state = self.state.lock();

@@ -15,8 +15,7 @@ use crate::metrics::spawn_blocking;
 
 const READ_SIZE: usize = 256 << 10;
 
-/// As in Fluentd: the time of creation in microseconds, then random bits. It stays the same through retries and
-/// restarts.
+/// As in Fluentd: the creation time in microseconds, then random bits. It is unchanged by retries and restarts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ChunkId(pub(crate) [u8; 16]);
 
@@ -59,8 +58,7 @@ impl ChunkKey {
     }
 }
 
-/// A failure of [`Chunk::read_with`]. The `?` operator turns it into a
-/// [`WriteError::Failed`](super::WriteError::Failed).
+/// A failure of [`Chunk::read_with`]. `?` turns it into a [`WriteError::Failed`](super::WriteError::Failed).
 #[derive(Debug, thiserror::Error)]
 #[error("cannot read the chunk: {0}")]
 pub struct ChunkReadError(pub io::Error);

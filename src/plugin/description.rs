@@ -2,13 +2,11 @@
 
 use crate::config;
 
-/// Facts about a plugin that the agent cannot see from outside. Set them with
-/// [`Setup::describe`](super::Setup::describe).
+/// Facts that a plugin declares about itself. Set them with [`Setup::describe`](super::Setup::describe).
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Description {
-    /// For an input: its events cannot be read again after a crash. `tailfwd check` warns if they go to a memory
-    /// buffer.
+    /// For an input: its events cannot be read again after a crash. `tailfwd check` warns about a memory buffer.
     pub cannot_replay: bool,
     /// It writes events to standard output, which a daemon does not have.
     pub writes_to_stdout: bool,

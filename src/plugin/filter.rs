@@ -55,8 +55,7 @@ impl Filtered {
         self.answered.append(&mut held);
     }
 
-    /// Call it after the filter's last call for a batch. A receipt that `hold` gives afterwards would delay the joined
-    /// ones.
+    /// Call it after the filter's last call for a batch. A later receipt from `hold` would delay the joined receipts.
     pub(crate) fn join_receipts(&mut self) {
         if !self.answered.is_empty() {
             self.answered.push(self.hold());

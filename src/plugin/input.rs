@@ -28,8 +28,7 @@ pub trait Input: Send {
     /// a `Durable` receipt.
     async fn stop(&mut self);
 
-    /// Called after `stop`, once the buffers are closed, so that every receipt has its outcome and positions can be
-    /// saved.
+    /// Called after `stop`, once the buffers are closed, so every receipt has its outcome and positions can be saved.
     async fn close(&mut self) {}
 
     /// `tailfwd try` calls this instead of `start`. It is for an input that does more to a line than parse it. `sample`

@@ -39,8 +39,7 @@ pub trait Parser: Send {
 }
 
 impl dyn Parser {
-    /// Calls `is_ready`. A panic counts as ready, so that it does not end the source, and the failure shows in the next
-    /// `parse`.
+    /// Calls `is_ready`. A panic counts as ready, so the source survives and the failure shows in the next `parse`.
     pub(crate) fn is_ready_or_panics(&mut self) -> bool {
         catch_unwind(AssertUnwindSafe(|| self.is_ready())).unwrap_or(true)
     }

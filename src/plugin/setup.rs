@@ -216,8 +216,7 @@ impl Setup<'_> {
         self.meter().counters.clone()
     }
 
-    /// Names the plugin's place in the configuration. It is the same after a reload or a restart, and is a valid file
-    /// name.
+    /// Names the plugin's place in the configuration. It survives reloads and restarts, and is a valid file name.
     pub fn identity(&self) -> &str {
         self.host.identity()
     }

@@ -4,8 +4,7 @@ use crate::config;
 use crate::event::{Event, escape_controls};
 use crate::plugin::{Formatter, Setup};
 
-/// The formatter of the `<format>` section, by default `stdout`. It ends each event's line and escapes control
-/// characters.
+/// The formatter of the `<format>` section, by default `stdout`. It ends each line and escapes control characters.
 pub fn for_stdout(setup: &Setup<'_>) -> Result<Box<dyn Formatter>, config::Error> {
     let is_binary = setup.nested_type("format").is_some_and(|name| config::same_name(name, "msgpack"));
     Ok(Box::new(Printing { inner: setup.formatter(Some("stdout"))?, is_binary, text: Vec::new() }))

@@ -142,8 +142,7 @@ impl Template {
         out
     }
 
-    /// Fills in the placeholders of a path. Fails if a tag or field would lead the path out of the folder that the
-    /// template names.
+    /// Fills in the placeholders of a path. Fails if a tag or field would make it leave the template's folder.
     pub fn render_path(&self, key: &ChunkKey, id: ChunkId) -> Result<PathBuf, String> {
         let path = self.render_with(key, id, |value, out| out.extend_from_slice(value));
         let reach = |path: &[u8]| {

@@ -241,20 +241,18 @@ impl TimeParser {
             TimeSyntax::Format(format) => format.parse(text, &self.zone, now),
             TimeSyntax::Free => is_decimal(text).then(as_count).and_then(in_smaller_unit).or_else(as_date),
             // Fourteen digits are a date and a time of day.
-            _ if is_decimal(text) => {
-                time_from_count(syntax, as_count()).or_else(|| as_date().filter(|_| !self.is_mixed))
-            }
+            _ if is_decimal(text) => from_count(syntax, as_count()).or_else(|| as_date().filter(|_| !self.is_mixed)),
             _ if self.is_mixed => None,
             // Fluentd takes any digits at the start, which puts `n/a` or a date's year into 1970.
-            _ => as_date().or_else(|| time_from_count(syntax, as_count()).filter(|time| time.seconds() >= MIN_SECONDS)),
+            _ => as_date().or_else(|| from_count(syntax, as_count()).filter(|time| time.seconds() >= MIN_SECONDS)),
         }
     }
 
     fn parse_number(&self, value: Value<'_>) -> Option<EventTime> {
         let syntax = self.syntaxes.iter().find(|syntax| matches!(syntax, TimeSyntax::Unixtime | TimeSyntax::Float))?;
         match value {
-            Value::Int(count) => time_from_count(syntax, EventTime::new(count, 0)),
-            Value::Float(count) if count.abs() < 9e18 => time_from_count(syntax, float_time(count)),
+            Value::Int(count) => from_count(syntax, EventTime::new(count, 0)),
+            Value::Float(count) if count.abs() < 9e18 => from_count(syntax, float_time(count)),
             _ => None,
         }
     }
@@ -266,7 +264,7 @@ fn in_smaller_unit(count: EventTime) -> Option<EventTime> {
 
 /// Converts a count of seconds or smaller units since 1970 to a time. `None` if it is centuries away in every unit.
 #[inline]
-fn time_from_count(syntax: &TimeSyntax, count: EventTime) -> Option<EventTime> {
+fn from_count(syntax: &TimeSyntax, count: EventTime) -> Option<EventTime> {
     const MAX_SECONDS: u64 = EventTime::PLAUSIBLE_SECONDS.end.unsigned_abs();
     match syntax {
         _ if count.seconds().unsigned_abs() >= MAX_SECONDS => in_smaller_unit(count),

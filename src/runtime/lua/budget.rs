@@ -110,8 +110,7 @@ impl Budget {
     #[cold]
     #[allow(unsafe_code)]
     pub fn exhaust<T>(&self, lua: &Lua, why: Abort) -> mlua::Result<T> {
-        /// An error from one of mlua's hooks would run pending `__close` methods in the hook, with no instruction
-        /// limit.
+        /// An error from one of mlua's hooks would run pending `__close` methods in the hook, outside the budget.
         unsafe extern "C-unwind" fn refuse(state: *mut ffi::lua_State, _: *mut ffi::lua_Debug) {
             // SAFETY: Lua calls a hook with a valid state that has room on its stack, and always under a protected
             // call here. The jump leaves only this frame, which has nothing to drop.

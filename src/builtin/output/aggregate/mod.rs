@@ -165,8 +165,7 @@ struct Pending {
     restored: Mutex<Entries>,
 }
 
-/// Format version 1: the msgpack array `[1, [ENTRY, …]]` with one entry for each summary, or no bytes if there are
-/// none.
+/// Format version 1: the msgpack array `[1, [ENTRY, …]]` with one entry per summary, or no bytes if there are none.
 impl Snapshot for Pending {
     fn snapshot(&self, _: bool) -> Result<Vec<u8>, String> {
         let window = self.window.lock();

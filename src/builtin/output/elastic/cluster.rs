@@ -95,7 +95,7 @@ pub struct Cluster {
     client: Client,
     hosts: Vec<Host>,
     headers: HeaderMap,
-    next_host: AtomicUsize,
+    cursor: AtomicUsize,
     resurrect_after: Duration,
 }
 
@@ -230,7 +230,7 @@ impl Cluster {
             client: client.map_err(|error| section.error(error.to_string()))?,
             hosts,
             headers: params.headers().map_err(|why| section.error(why))?,
-            next_host: AtomicUsize::new(0),
+            cursor: AtomicUsize::new(0),
             resurrect_after: params.resurrect_after.0,
         })
     }
@@ -247,10 +247,10 @@ impl Cluster {
         (kind, is_gzip): (&'static str, bool),
         body: Bytes,
     ) -> Result<Answer, WriteError> {
-        let next_host = self.next_host.fetch_add(1, Ordering::Relaxed);
+        let cursor = self.cursor.fetch_add(1, Ordering::Relaxed);
         let mut last = Err(WriteError::Unreachable(String::new()));
         let mut hosts =
-            Vec::from_iter(self.hosts.iter().cycle().skip(next_host % self.hosts.len()).take(self.hosts.len()));
+            Vec::from_iter(self.hosts.iter().cycle().skip(cursor % self.hosts.len()).take(self.hosts.len()));
         hosts.sort_by_cached_key(|host| host.failed_at.lock().filter(|time| time.elapsed() < self.resurrect_after));
         for host in hosts {
             let uri = format!("{}{target}", host.url)

@@ -42,11 +42,8 @@ impl Plugin for Params {
         let template = |key, text: &str| setup.template(key, text, &profile());
         let template_name = self.data_stream_template_name.unwrap_or(format!("{name}_template"));
         let policy = template("data_stream_ilm_name", &self.data_stream_ilm_name.unwrap_or(format!("{name}_policy")))?;
-        let lifecycle = (
-            policy,
-            self.data_stream_ilm_policy.unwrap_or(DEFAULT_POLICY.into()),
-            self.data_stream_ilm_policy_overwrite,
-        );
+        let body = self.data_stream_ilm_policy.unwrap_or(DEFAULT_POLICY.into());
+        let lifecycle = (policy, body, self.data_stream_ilm_policy_overwrite);
         let stream = DataStream {
             template_name: template("data_stream_template_name", &template_name)?,
             has_wildcard: self.data_stream_template_use_index_patterns_wildcard.unwrap_or(true),

@@ -29,8 +29,7 @@ const IGNORED: &str = "reload_connections reload_on_failure reload_after reconne
     index_separator ilm_policy ilm_policies ilm_policy_id ilm_policy_overwrite";
 
 /// Sends each event to Elasticsearch or OpenSearch as a document. Takes the parameters of `elastic_cluster`. The
-/// default chunk key is `tag`, and names marked with * may hold placeholders for the chunk keys.
-/// `docs/elasticsearch.md` is the guide.
+/// default chunk key is `tag`, and names marked with * may hold chunk-key placeholders. See `docs/elasticsearch.md`.
 #[derive(Deserialize, JsonSchema, SmartDefault)]
 #[serde(default)]
 pub struct Params {

@@ -48,8 +48,7 @@ impl Worker {
         let output = self.program.output.as_str();
         loop {
             let ended = self.run_child(&mut reader).await;
-            // A shell reports a signal as 128 plus its number. Backpressure is ignored, since the next child gets it
-            // too.
+            // A shell reports a signal as 128 plus its number. Backpressure is left to the next child.
             let _ = reader.finish(!ended.as_ref().is_ok_and(|status| status.code().is_some_and(|code| code <= 128)));
             let respawns = self.program.respawns;
             match ended {

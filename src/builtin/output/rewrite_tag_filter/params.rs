@@ -10,8 +10,7 @@ use crate::text::{Flags, Regex};
 /// Gives each event the tag of the first rule that matches it, and routes it again. An event becomes a dead letter if
 /// no rule matches it, or if a rule without a `label` leaves its tag unchanged.
 ///
-/// The old `rewriterule1 KEY PATTERN TAG` and so on are equivalent to `<rule>` sections. A `!` before the pattern
-/// inverts it.
+/// The old `rewriterule1 KEY PATTERN TAG` and so on act as `<rule>` sections. A `!` before the pattern inverts it.
 #[derive(Deserialize, JsonSchema)]
 pub struct Params {
     /// The rules, which are tried in order.

@@ -11,8 +11,7 @@ use crate::net::bucket::{CredentialSource, variable};
 
 #[derive(Default, Deserialize, JsonSchema)]
 pub struct Shared {
-    /// The file, by default `$AWS_SHARED_CREDENTIALS_FILE` or `~/.aws/credentials`. It is read at each start and
-    /// reload.
+    /// The file, by default `$AWS_SHARED_CREDENTIALS_FILE` or `~/.aws/credentials`. A reload reads it again.
     pub path: Option<PathBuf>,
     /// The profile in it, by default `$AWS_PROFILE` or `default`.
     pub profile_name: Option<String>,

@@ -106,10 +106,10 @@ impl ChunkSelection {
         for path in paths {
             files.extend(chunk_files(&path)?);
         }
-        files.sort_by(|a, b| (a.label().id, a.path()).cmp(&(b.label().id, b.path())));
+        files.sort_by(|a, b| (a.info().id, a.path()).cmp(&(b.info().id, b.path())));
         let is_same =
             |a: &Path, b: &Path| a == b || a.canonicalize().is_ok_and(|a| b.canonicalize().is_ok_and(|b| a == b));
-        files.dedup_by(|a, b| a.label().id == b.label().id && is_same(a.path(), b.path()));
+        files.dedup_by(|a, b| a.info().id == b.info().id && is_same(a.path(), b.path()));
         Ok(files)
     }
 }
@@ -119,31 +119,31 @@ fn build(configuration: Option<&(ConfigFlags, Section)>) -> Result<Option<Pipeli
 }
 
 fn list(files: &[ChunkFile], as_json: bool, out: &mut dyn Write) -> io::Result<()> {
-    let tag = |file: &ChunkFile| file.label().key.tag.as_deref().unwrap_or("-").escape_debug().to_string();
+    let tag = |file: &ChunkFile| file.info().key.tag.as_deref().unwrap_or("-").escape_debug().to_string();
     let width = files.iter().map(|file| tag(file).len()).fold(3, usize::max).min(60);
     if !as_json {
         writeln!(out, "{:20}  {:6}  {:>8}  {:>10}  {:width$}  PATH", "CREATED", "STATE", "EVENTS", "BYTES", "TAG")?;
     }
     for file in files {
-        let label = file.label();
+        let info = file.info();
         let path = file.path().display().to_string();
-        let created = jiff::Timestamp::try_from(label.id.created()).map_or("-".into(), |time| format!("{time:.0}"));
-        let state = match (&label.reason, label.is_queued) {
+        let created = jiff::Timestamp::try_from(info.id.created()).map_or("-".into(), |time| format!("{time:.0}"));
+        let state = match (&info.reason, info.is_queued) {
             (Some(_), _) => "aside",
             (None, true) => "queued",
             (None, false) => "staged",
         };
-        let events = if label.count == 0 && !label.is_formatted {
+        let events = if info.count == 0 && !info.is_formatted {
             file.read().map_or(0, |chunk| count_events(&chunk).0)
         } else {
-            label.count
+            info.count
         };
-        let reason = label.reason.clone().or_else(|| label.key.text(REASON_KEY));
-        let origin = label.key.text(ORIGIN_KEY);
+        let reason = info.reason.clone().or_else(|| info.key.text(REASON_KEY));
+        let origin = info.key.text(ORIGIN_KEY);
         if as_json {
             let row = json!({
-                "path": path, "created": created, "state": state, "events": events, "bytes": label.length,
-                "tag": label.key.tag.as_deref(), "formatted": label.is_formatted, "reason": reason, "origin": origin,
+                "path": path, "created": created, "state": state, "events": events, "bytes": info.length,
+                "tag": info.key.tag.as_deref(), "formatted": info.is_formatted, "reason": reason, "origin": origin,
             });
             writeln!(out, "{}", printable_json(&row.to_string()))?;
         } else {
@@ -152,7 +152,7 @@ fn list(files: &[ChunkFile], as_json: bool, out: &mut dyn Write) -> io::Result<(
             writeln!(
                 out,
                 "{created:20}  {state:6}  {events:8}  {:10}  {:width$}  {}{reason}",
-                label.length,
+                info.length,
                 tag(file),
                 printable(&path)
             )?;
@@ -191,7 +191,7 @@ fn print(file: &ChunkFile, is_raw: bool, out: &mut dyn Write) -> io::Result<()> 
         escape_controls(lines, &mut escaped);
         out.write_all(&escaped)
     };
-    if file.label().is_formatted {
+    if file.info().is_formatted {
         let mut reader = io::BufReader::new(chunk.reader());
         let mut line = Vec::new();
         while reader.read_until(b'\n', &mut line)? > 0 {
@@ -225,7 +225,7 @@ impl Replay {
         let mut configured = build(configuration.as_ref())?;
         let mut files = self.chunks.find(configured.as_ref())?;
         if self.chunks.paths.is_empty() {
-            files.retain(|file| file.label().reason.is_some());
+            files.retain(|file| file.info().reason.is_some());
         }
         if let Some(account) = self.agent_account(&files, configured.as_ref())? {
             account.switch_to()?;
@@ -297,13 +297,13 @@ impl Replay {
         let id = self.output.as_deref().or(self.to.as_ref().map(|_| REPLAY_ID));
         let is_meant = |buffer: &Buffer| match id {
             Some(id) => buffer.name() == id,
-            None => file.label().output.as_ref() == Some(&buffer.settings().identity),
+            None => file.info().output.as_ref() == Some(&buffer.settings().identity),
         };
         let buffer = pipeline.buffers().iter().find(|buffer| is_meant(buffer)).ok_or_else(|| match id {
             Some(id) => format!("no buffered output has the @id `{id}`"),
             None => "it names no output of this configuration; choose one with --output or --to".to_owned(),
         })?;
-        match (file.label().is_formatted, buffer.settings().is_formatted) {
+        match (file.info().is_formatted, buffer.settings().is_formatted) {
             (true, false) => Err("it holds formatted text, and this output takes events".into()),
             (false, true) => {
                 Err("it holds events, and this output takes formatted text; use --to with a forward input".into())
@@ -321,7 +321,7 @@ impl Replay {
                 .map_err(|error| format!("it could not be deleted, so it is not sent: {}", as_user(error.into())))?;
         }
         chunk.key.tag = self.tag.as_deref().map(Into::into).or(chunk.key.tag);
-        if !file.label().is_formatted {
+        if !file.info().is_formatted {
             let (count, ending) = count_events(&chunk);
             ending.map_err(|error| format!("it is damaged after {count} events, which `cat` shows: {error}"))?;
             chunk.count = count;

@@ -189,7 +189,7 @@ impl Params {
         let (user, password) = match (&self.username, &self.password) {
             (Some(user), Some(password)) => (user, password.expose()),
             (None, None) => return Ok(()),
-            _ => return Err(section.error("`username` and `password` go together")),
+            _ => return Err(section.error("`username` and `password` must be set together")),
         };
         if !is_tls && self.sasl_over_ssl.unwrap_or(!is_rdkafka(section)) {
             let refusal = section.error_at("username", "these credentials would go to the brokers without TLS");

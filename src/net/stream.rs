@@ -56,12 +56,12 @@ impl Stream {
     pub async fn write(&mut self, mut parts: &mut [IoSlice<'_>], timeout: Duration) -> io::Result<()> {
         IoSlice::advance_slices(&mut parts, 0);
         while !parts.is_empty() {
-            match within(timeout, "no data was taken", self.write_vectored(parts)).await? {
+            match within(timeout, "the peer read no data", self.write_vectored(parts)).await? {
                 0 => return Err(io::ErrorKind::WriteZero.into()),
                 written => IoSlice::advance_slices(&mut parts, written),
             }
         }
-        within(timeout, "no data was taken", self.flush()).await
+        within(timeout, "the peer read no data", self.flush()).await
     }
 
     /// Whether the peer has neither closed the connection nor sent anything unread. Asks the kernel, since the

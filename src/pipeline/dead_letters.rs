@@ -59,7 +59,12 @@ impl DeadLetterBuffer {
         settings.is_internal = true;
         let former = state.spill_layouts(NAME);
         let own = ChunkStore { disk: state.environment.disk.clone(), layout: former[0].clone(), modes: settings.modes };
-        let places = Places { own, former, aside: state.aside.clone(), leftover: handover.share(NAME, Arc::default) };
+        let places = Places {
+            own,
+            former,
+            undeliverable: state.undeliverable.clone(),
+            leftover: handover.share(NAME, Arc::default),
+        };
         let archive = Arc::new(DeadLetterOutput { folder: state.rejected.clone(), counters: meter.counters.clone() });
         let writers = Writers { primary: archive.clone(), secondary: None };
         let buffer =

@@ -113,7 +113,7 @@ impl Scope<'_> {
         let places = |layout, former| Places {
             own: ChunkStore { disk: disk.clone(), layout, modes },
             former,
-            aside: state.aside.clone(),
+            undeliverable: state.undeliverable.clone(),
             leftover: self.handover().share(identity, Arc::default),
         };
         let style = match settings.storage {

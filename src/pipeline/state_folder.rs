@@ -3,7 +3,7 @@
 //! | folder | holds |
 //! | --- | --- |
 //! | `spill/OUTPUT` | the chunks of a memory buffer that waited too long, or were left at shutdown |
-//! | `aside` | dead letters: chunks that could not be delivered, and the damaged ends of others |
+//! | `undeliverable` | dead letters: chunks that could not be delivered, and the damaged ends of others |
 //! | `rejected` | dead letters: input that gave no event, and events that no output took |
 //! | `handed-back` | chunks whose lines a rollback has left for Fluentd to read again |
 //! | `plugins` | the plugins' stored state |
@@ -31,7 +31,7 @@ const DISK_SIZE_DIVISOR: u64 = 10;
 
 pub struct StateFolder {
     pub environment: Environment,
-    pub aside: Arc<DeadLetterFolder>,
+    pub undeliverable: Arc<DeadLetterFolder>,
     pub rejected: Arc<DeadLetterFolder>,
     /// The other candidates for the state folder, which an edit of the configuration could select. The last one is
     /// named after the configuration file.
@@ -55,7 +55,7 @@ impl StateFolder {
         let capped =
             |name: &str, limit| Arc::new(DeadLetterFolder::new(disk.clone(), state_folder.join(name), private, limit));
         Self {
-            aside: capped("aside", limit),
+            undeliverable: capped("aside", limit),
             rejected: capped("rejected", disk_share.min(limit / 4)),
             environment: Environment { disk, modes, private_modes, state_folder, purpose },
             alternatives: candidates,

@@ -157,7 +157,7 @@ impl Takeover {
                 let new_layout = Layout::in_folder(self.home.join(format!("spill/moved-{:016x}", fastrand::u64(..))));
                 records[*old].layouts.push(new_layout.clone());
                 Manifest { outputs: records.clone(), ..manifest.clone() }.save(&self.state.environment)?;
-                self.state.store(layout).move_to(&self.state.store(&new_layout), &self.state.aside)?;
+                self.state.store(layout).move_to(&self.state.store(&new_layout), &self.state.undeliverable)?;
                 *layout = new_layout;
             }
             used.extend(others.iter().cloned());
@@ -262,14 +262,14 @@ impl Takeover {
     }
 
     fn chunks_to_dead_letters(&self, layout: &Layout) {
-        let aside = &self.state.aside;
+        let undeliverable = &self.state.undeliverable;
         let folder = layout.folder.display();
-        let moved_to = aside.folder().display();
+        let moved_to = undeliverable.folder().display();
         let reason = "its output is no longer configured";
         match self
             .state
             .store(layout)
-            .drain(aside, |label, chunk| aside.keep(chunk, label.is_formatted, reason, None).map(drop))
+            .drain(undeliverable, |info, chunk| undeliverable.keep(chunk, info.is_formatted, reason, None).map(drop))
         {
             Ok(0) => {}
             Ok(events) => {
@@ -286,7 +286,7 @@ impl Takeover {
         let file = path.display();
         let kept = self.disk().read(path).and_then(|held| {
             if !held.is_empty() {
-                let chunk = self.state.aside.keep_held(&held, "the plugin that held it is no longer configured")?;
+                let chunk = self.state.undeliverable.keep_held(&held, "the plugin that held it is no longer configured")?;
                 tracing::warn!(%file, chunk = %chunk.display(), "the events that a removed plugin held are stored as a dead letter");
             }
             self.disk().remove(path)

@@ -159,7 +159,7 @@ fn garbage_or_silence_costs_an_http_client_one_line_each() {
     assert!(exchange(relay.port, b"\x93\xa3app\x01\x80").starts_with("HTTP/1.1 400"));
     assert_eq!(exchange(relay.port, ""), "");
     relay.agent.wait_for_log("not a valid HTTP/1 request");
-    relay.agent.wait_for_log("no request came");
+    relay.agent.wait_for_log("no request arrived");
     // A kept connection that is not used again is nothing to warn of.
     assert!(exchange(relay.port, "POST /app?json=%7B%7D HTTP/1.1\r\n\r\n").starts_with("HTTP/1.1 200"));
     assert_eq!((relay.records(1), relay.agent.log().matches("[warn]").count()), (vec![json!({})], 2));

@@ -41,7 +41,7 @@ fn a_regex_that_does_not_match_and_a_tag_with_no_match() {
     );
     agent.write("sample", "a line\r\na 1");
     let (_, tried) = agent.command(&["try", "sample"]);
-    assert!(tried.contains(r#"up to byte 2, after "a "; there it wants `\d+)$`, but the line has "line""#), "{tried}");
+    assert!(tried.contains(r#"up to byte 2, after "a "; it then expects `\d+)$`, but the line has "line""#), "{tried}");
     assert!(
         tried.contains(r#"app {"word":"a","number":"1"}"#) && tried.contains("no <match> takes the tag app"),
         "{tried}"

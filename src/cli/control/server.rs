@@ -59,7 +59,7 @@ async fn accept(listener: UnixListener, agent: Arc<Agent>) {
 
 async fn answer(mut client: UnixStream, agent: Arc<Agent>) -> io::Result<()> {
     let mut line = String::new();
-    within(TIMEOUT, "no request came", BufReader::new((&mut client).take(MAX_REQUEST)).read_line(&mut line)).await?;
+    within(TIMEOUT, "no request arrived", BufReader::new((&mut client).take(MAX_REQUEST)).read_line(&mut line)).await?;
     match serde_json::from_str(&line)? {
         Request::Tap(selection) => tap::serve(client, &selection, &agent.watchers).await,
         Request::Status => {

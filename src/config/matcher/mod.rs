@@ -23,7 +23,7 @@ impl MessageMatcher {
     pub fn read(section: SectionReader<'_>) -> Result<Option<Self>, config::Error> {
         let Some(source) = section.get(PARAMETER) else { return Ok(None) };
         let condition = grammar::parse(source).map_err(|error| {
-            section.error_at(PARAMETER, format!("`{PARAMETER}` is wrong: {error}")).pointing_at(source, error.rest)
+            section.error_at(PARAMETER, format!("invalid `{PARAMETER}`: {error}")).pointing_at(source, error.rest)
         })?;
         Ok(Some(Self { condition, scratch: Vec::new() }))
     }

@@ -127,7 +127,7 @@ async fn receive(connection: &mut Connection, buffers: &Mutex<Buffers>, keepaliv
     let reading = connection.read_holding(&mut buffer, held);
     let has_more = match (held, has_answered) {
         (0, true) => timeout(keepalive, reading).await.unwrap_or(Ok(false))?,
-        (0, false) => within(keepalive, "no request came", reading).await?,
+        (0, false) => within(keepalive, "no request arrived", reading).await?,
         _ => reading.await?,
     };
     let mut buffers = buffers.lock();

@@ -35,7 +35,7 @@ pub struct Chunks {
     pub counters: Counters,
     state: Mutex<State>,
     store: Mutex<ChunkStore>,
-    aside: Arc<DeadLetterFolder>,
+    undeliverable: Arc<DeadLetterFolder>,
     on_new_file: FileWatcher,
     /// Rings when a write can begin, or a source's pause ends.
     pub write_alarm: Alarm,
@@ -63,7 +63,7 @@ impl Chunks {
         settings: Arc<Settings>,
         counters: Counters,
         has_secondary: bool,
-        (store, aside): (ChunkStore, Arc<DeadLetterFolder>),
+        (store, undeliverable): (ChunkStore, Arc<DeadLetterFolder>),
         on_new_file: FileWatcher,
     ) -> Self {
         let ledger = Ledger::new(name.clone(), settings.clone(), counters.clone(), has_secondary);
@@ -73,7 +73,7 @@ impl Chunks {
             counters,
             state: Mutex::new(State { ledger, paused: Vec::new(), is_closed: false }),
             store: Mutex::new(store),
-            aside,
+            undeliverable,
             on_new_file,
             write_alarm: Alarm::default(),
             disk_alarm: Alarm::default(),
@@ -127,15 +127,15 @@ impl Chunks {
                 Err(error) => return Err(io::Error::new(error.kind(), format!("{folder}: {error}"))),
             };
             for mut chunk in chunks {
-                chunk.label.is_queued |= *layout != own.layout || chunk.label.compression != self.settings.compression;
+                chunk.info.is_queued |= *layout != own.layout || chunk.info.compression != self.settings.compression;
                 chunk.saved.is_queued |= *layout != own.layout;
                 found.push(chunk);
             }
         }
-        found.sort_by_key(|chunk| chunk.label.id);
+        found.sort_by_key(|chunk| chunk.info.id);
         for mut chunk in found {
             // A queued chunk is checked just before it is written, so that a large backlog does not delay the start.
-            let is_checked = !chunk.label.is_queued && own.repair(&mut chunk, &self.aside).is_ok();
+            let is_checked = !chunk.info.is_queued && own.repair(&mut chunk, &self.undeliverable).is_ok();
             self.change(now.instant, |ledger| ledger.adopt(chunk, is_checked, now));
         }
         Ok(())
@@ -206,7 +206,7 @@ impl Chunks {
         let mut result = Ok(());
         for &serial in serials {
             let Some(snapshot) = self.state.lock().ledger.snapshot(serial) else { continue };
-            match store.save(&snapshot.label, snapshot.saved.as_ref(), snapshot.tail.iter().cloned().map(Ok)) {
+            match store.save(&snapshot.info, snapshot.saved.as_ref(), snapshot.tail.iter().cloned().map(Ok)) {
                 Ok(saved) => done.push((snapshot, saved)),
                 Err(error) => {
                     if error.kind() == io::ErrorKind::NotFound {
@@ -220,8 +220,8 @@ impl Chunks {
             done.iter().any(|(snapshot, _)| snapshot.saved.as_ref().is_none_or(|old| !old.is_named_durably));
         let synced = if has_new_names { store.sync_folder() } else { Ok(()) };
         for (snapshot, mut saved) in done {
-            if snapshot.saved.is_none() && !snapshot.label.is_queued && self.settings.is_persistent() {
-                (self.on_new_file)(&snapshot.label, &saved.path);
+            if snapshot.saved.is_none() && !snapshot.info.is_queued && self.settings.is_persistent() {
+                (self.on_new_file)(&snapshot.info, &saved.path);
             }
             saved.is_named_durably = synced.is_ok();
             self.change(now, |ledger| ledger.note_saved(snapshot, saved, now));
@@ -263,8 +263,8 @@ impl Chunks {
                     Err(error) => Err(error),
                 }
             } else {
-                let mut found = Found { label: snapshot.label.clone(), saved };
-                let repaired = store.repair(&mut found, &self.aside);
+                let mut found = Found { info: snapshot.info.clone(), saved };
+                let repaired = store.repair(&mut found, &self.undeliverable);
                 repaired.map(|()| self.change(now, |ledger| ledger.note_checked(attempt.serial, found)))
             };
             match step {
@@ -276,18 +276,18 @@ impl Chunks {
         }
     }
 
-    fn view(self: &Arc<Self>, attempt: &Attempt, Snapshot { serial, label, tail, .. }: Snapshot) -> Chunk {
+    fn view(self: &Arc<Self>, attempt: &Attempt, Snapshot { serial, info, tail, .. }: Snapshot) -> Chunk {
         let new_progress = || {
             // Weak, since the ledger owns the progress.
             let chunks = Arc::downgrade(self);
             let save = move |bytes| chunks.upgrade().ok_or_else(closed)?.save_resume_point(serial, bytes);
-            Arc::new(ChunkProgress::new(label.resume_point.clone(), Box::new(save)))
+            Arc::new(ChunkProgress::new(info.resume_point.clone(), Box::new(save)))
         };
         let progress = match self.state.lock().ledger.progress(attempt) {
             Some(progress) => progress.get_or_insert_with(new_progress).clone(),
             None => new_progress(),
         };
-        Chunk { unsaved: tail, progress, ..label.view() }
+        Chunk { unsaved: tail, progress, ..info.view() }
     }
 
     /// Returns whether the chunk and its resume point would now survive a crash. Blocks.
@@ -306,9 +306,9 @@ impl Chunks {
     /// Blocks.
     pub fn store_dead_letter(&self, attempt: &Attempt, chunk: &Chunk, reason: &str) -> Result<(), WriteError> {
         let snapshot = self.state.lock().ledger.snapshot(attempt.serial);
-        let is_formatted = snapshot.is_some_and(|snapshot| snapshot.label.is_formatted);
+        let is_formatted = snapshot.is_some_and(|snapshot| snapshot.info.is_formatted);
         let kept = self
-            .aside
+            .undeliverable
             .keep(chunk, is_formatted, reason, Some(&self.settings.identity))
             .map_err(|error| WriteError::Failed(error.to_string()))?;
         warn_throttled!(self.name, count = chunk.count; output = &*self.name, reason, chunk = %kept.display(), "undeliverable events are stored as dead letters");

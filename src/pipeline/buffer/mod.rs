@@ -46,7 +46,7 @@ pub struct Places {
     pub own: ChunkStore,
     /// Where Fluentd or an earlier configuration may have left chunks for the same output.
     pub former: Vec<Layout>,
-    pub aside: Arc<DeadLetterFolder>,
+    pub undeliverable: Arc<DeadLetterFolder>,
     /// Shared with the output's buffers before and after a reload.
     pub leftover: Arc<Mutex<Leftover>>,
 }
@@ -78,9 +78,9 @@ impl Buffer {
     ) -> Self {
         let layouts = places.former.into_iter().chain([places.own.layout.clone()]).collect();
         let primary = writers.primary.clone();
-        let watcher: FileWatcher = Box::new(move |label, path| primary.chunk_file_created(&label.key, label.id, path));
+        let watcher: FileWatcher = Box::new(move |info, path| primary.chunk_file_created(&info.key, info.id, path));
         let has_secondary = writers.secondary.is_some();
-        let folders = (places.own, places.aside);
+        let folders = (places.own, places.undeliverable);
         let chunks =
             Arc::new(Chunks::new(name, settings.into(), meter.counters.clone(), has_secondary, folders, watcher));
         let probed = Arc::downgrade(&chunks);

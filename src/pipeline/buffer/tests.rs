@@ -38,13 +38,13 @@ impl Bench {
         let style = if settings.storage == Storage::FileSingle { Style::Single } else { Style::WithMeta };
         let layout = Layout::of_path("/buffer".as_ref(), ".log", style, &*disk);
         let store = ChunkStore { disk: disk.clone(), layout, modes: settings.modes };
-        let aside = Arc::new(DeadLetterFolder::new(disk.clone(), "/aside".into(), settings.modes, 10_000));
+        let undeliverable = Arc::new(DeadLetterFolder::new(disk.clone(), "/aside".into(), settings.modes, 10_000));
         let chunks = Chunks::new(
             "test".into(),
             settings,
             Default::default(),
             text.contains("<secondary>"),
-            (store, aside),
+            (store, undeliverable),
             Box::new(|_, _| ()),
         );
         chunks.recover(&[], now).unwrap();
@@ -335,11 +335,11 @@ fn used_up_retries_set_chunks_aside_and_past_the_cap_keep_them() {
     let (small, large) = (bench.add("small", 0..2), bench.add("large", 0..1000));
     bench.write_with(down);
     assert_eq!((small.outcome(), large.outcome()), (Some(Outcome::Settled), None));
-    let aside =
+    let undeliverable =
         ChunkStore { disk: bench.disk.clone(), layout: Layout::in_folder("/aside".into()), modes: Modes::default() };
-    let kept = aside.recover(&Default::default(), false).unwrap();
-    assert_eq!(contents(&aside.view(&kept[0]).unwrap()), of("small", 0..2));
-    assert_eq!(kept[0].label.reason.as_deref(), Some("the retries are used up: down"));
+    let kept = undeliverable.recover(&Default::default(), false).unwrap();
+    assert_eq!(contents(&undeliverable.view(&kept[0]).unwrap()), of("small", 0..2));
+    assert_eq!(kept[0].info.reason.as_deref(), Some("the retries are used up: down"));
     bench.pass(60 * SECOND);
     assert_eq!(bench.write(), [of("large", 0..1000)]);
 }

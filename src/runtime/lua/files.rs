@@ -58,7 +58,7 @@ impl Files {
     pub fn compile_module(&mut self, lua: &Lua, name: &str, folders: &[PathBuf]) -> mlua::Result<Function> {
         let is_plain = |part: &str| !part.is_empty() && part.chars().all(|c| c.is_alphanumeric() || "_-".contains(c));
         if name.len() > 255 || !name.split(['.', '/']).all(is_plain) {
-            return fail("a module's name is made of letters, digits, `_` and `-`, with dots between its parts");
+            return fail("a module's name must consist of letters, digits, `_` and `-`, with dots between its parts");
         }
         if self.0.len() > MAX_FILES {
             return fail("the script has looked for more than 1,024 files");

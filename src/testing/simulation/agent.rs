@@ -67,7 +67,7 @@ impl Agent {
         machine.is_manifest_saved = plan.is_ok() && !takeover.save();
         let plan = plan.ok()?;
         let former = [plan.former[0].clone(), record.layouts].concat();
-        let sender = Sender::start(settings, (state.store(&own), state.aside.clone()), &former, acks, machine)?;
+        let sender = Sender::start(settings, (state.store(&own), state.undeliverable.clone()), &former, acks, machine)?;
 
         let gate = Arc::new(BufferGate { chunks: sender.chunks.clone(), clock: machine.clock.clone() });
         let host = SimulatedHost {

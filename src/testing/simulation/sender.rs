@@ -41,7 +41,7 @@ impl Sender {
     /// `None` if the disk keeps it from starting.
     pub fn start(
         settings: Settings,
-        (store, aside): (ChunkStore, Arc<DeadLetterFolder>),
+        (store, undeliverable): (ChunkStore, Arc<DeadLetterFolder>),
         former: &[Layout],
         acks: StoredState,
         machine: &Machine<'_>,
@@ -51,7 +51,7 @@ impl Sender {
             settings.into(),
             Default::default(),
             false,
-            (store, aside),
+            (store, undeliverable),
             Box::new(|_, _| ()),
         ));
         chunks.recover(former, machine.clock.for_buffer()).ok()?;
@@ -67,11 +67,11 @@ impl Sender {
             config::parse("<buffer tag>\nflush_interval 5\nretry_max_interval 4\n</buffer>", "relay").unwrap();
         let settings = Settings::read(&output, &Profile::default(), modes).unwrap();
         let store = ChunkStore { disk: disk.clone(), layout: Layout::in_folder("/relay/spill".into()), modes };
-        let aside = Arc::new(DeadLetterFolder::new(disk.clone(), "/relay/aside".into(), modes, 1 << 30));
+        let undeliverable = Arc::new(DeadLetterFolder::new(disk.clone(), "/relay/aside".into(), modes, 1 << 30));
         let environment =
             Environment { disk, modes, private_modes: modes, state_folder: "/relay".into(), purpose: Purpose::Run };
         let acks = StoredState::new(&environment, environment.state_path("out", "acks"));
-        Self::start(settings, (store, aside), &[], acks, machine)
+        Self::start(settings, (store, undeliverable), &[], acks, machine)
     }
 
     pub fn turn(&mut self, peer: Peer<'_>, machine: &mut Machine<'_>) {

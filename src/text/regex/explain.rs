@@ -27,7 +27,7 @@ impl Regex {
             _ => format!("the line has {:?}", excerpt(&rest[..rest.len().min(EXCERPT_BYTES)])),
         };
         let matched = excerpt(&matched[end.saturating_sub(EXCERPT_BYTES)..]);
-        format!("the regex matches up to byte {end}, after {matched:?}; there it wants `{pattern}`, but {found}")
+        format!("the regex matches up to byte {end}, after {matched:?}; it then expects `{pattern}`, but {found}")
     }
 }
 
@@ -39,9 +39,9 @@ mod tests {
     fn names_the_first_part_that_fails() {
         let regex = Regex::from_config(r"/^(?<ip>\S+) \[(?<level>INFO|WARN)\] (?<code>\d{3}) ms$/").unwrap();
         for (text, told) in [
-            ("a [INFO] x", r#"byte 9, after "a [INFO] "; there it wants `\d{3}) ms$`, but the line has "x""#),
-            ("a [WARN] 200", "byte 12, after \"a [WARN] 200\"; there it wants ` ms$`, but the line ends"),
-            ("a (INFO)", r#"byte 2, after "a "; there it wants `\[(?<level>"#),
+            ("a [INFO] x", r#"byte 9, after "a [INFO] "; it then expects `\d{3}) ms$`, but the line has "x""#),
+            ("a [WARN] 200", "byte 12, after \"a [WARN] 200\"; it then expects ` ms$`, but the line ends"),
+            ("a (INFO)", r#"byte 2, after "a "; it then expects `\[(?<level>"#),
         ] {
             assert!(regex.explain_miss(text.as_bytes()).contains(told), "{}", regex.explain_miss(text.as_bytes()));
         }

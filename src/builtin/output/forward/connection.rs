@@ -85,7 +85,7 @@ impl Connection {
                     reply = timeout(ack_wait, self.reply_to(message)).await.ok().transpose()?;
                 }
                 if reply.is_none() {
-                    within(params.send_timeout.0, "no data was taken", self.stream.shutdown()).await?;
+                    within(params.send_timeout.0, "the peer read no data", self.stream.shutdown()).await?;
                     self.is_single_use = true;
                     let half_closed_at = Instant::now();
                     match within(ack_timeout, "no ack came", self.reply_to(message)).await {
@@ -195,7 +195,7 @@ impl Connection {
                 _ => {
                     return Err(io::Error::new(
                         io::ErrorKind::TimedOut,
-                        format!("no data was taken within {time_limit:?}"),
+                        format!("the peer read no data within {time_limit:?}"),
                     ));
                 }
             }

@@ -137,7 +137,7 @@ impl Params {
             ("send_timeout", self.send_timeout),
         ];
         match times.iter().find(|(_, time)| time.0.is_zero()) {
-            Some((key, _)) => Err(section.error_at(key, format!("`{key}` must be more than 0"))),
+            Some((key, _)) => Err(section.error_at(key, format!("`{key}` must be greater than 0"))),
             None => Ok(()),
         }
     }

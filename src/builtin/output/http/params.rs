@@ -173,7 +173,7 @@ impl Params {
             ..client::Options::default()
         };
         Client::new(options).map_err(|error| match error {
-            OptionsError::Proxy(why) => section.error_at("proxy", format!("`proxy` is wrong: {why}")),
+            OptionsError::Proxy(why) => section.error_at("proxy", format!("invalid `proxy`: {why}")),
             OptionsError::Tls(why) => section.error(why),
         })
     }

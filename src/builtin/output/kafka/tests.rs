@@ -148,7 +148,7 @@ fn what_cannot_work_is_refused_by_name_and_without_its_secret() {
         ("principal a", "`principal` is not supported"),
         ("default_topic a/b", "a topic's name"),
         ("username a\npassword hush", "without TLS"),
-        ("password hush", "go together"),
+        ("password hush", "must be set together"),
         ("ssl_ca_cert {DIR}/none", "cannot read"),
         ("rdkafka_options {\"batch.size\": \"hush\"}", "`batch.size`"),
         ("default_topic logs-${tag}", "a topic's name"),

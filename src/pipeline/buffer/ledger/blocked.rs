@@ -10,7 +10,7 @@ use crate::plugin::{ChunkKey, WriteError};
 impl Ledger {
     /// Schedules a retry for the key of a chunk whose write has failed with `WriteError::Blocked`.
     pub(super) fn block_key(&mut self, serial: Serial, error: &WriteError, now: Instant) {
-        let Some(key) = self.chunks.get(&serial).map(|chunk| chunk.label.key.clone()) else { return };
+        let Some(key) = self.chunks.get(&serial).map(|chunk| chunk.info.key.clone()) else { return };
         let params = &self.settings.retry;
         let mut retry = match self.blocked.remove(&key) {
             Some(mut retry) => {
@@ -39,7 +39,7 @@ impl Ledger {
     /// Makes a chunk wait for the retry of its key. Returns false if no such retry is pending.
     pub(super) fn wait_with_key(&mut self, serial: Serial, now: Instant) -> bool {
         let chunk = self.chunks.get(&serial).filter(|chunk| chunk.delivery.target == Target::Primary);
-        let retry = chunk.filter(|_| !self.blocked.is_empty()).and_then(|chunk| self.blocked.get(&chunk.label.key));
+        let retry = chunk.filter(|_| !self.blocked.is_empty()).and_then(|chunk| self.blocked.get(&chunk.info.key));
         let Some(next) = retry.map(|retry| retry.next).filter(|&next| next > now) else { return false };
         self.edit(serial, |chunk| {
             // A staged chunk keeps taking events, so that the wait does not produce many small chunks.
@@ -54,7 +54,7 @@ impl Ledger {
         let waiting = self
             .chunks
             .iter()
-            .filter(|(_, chunk)| chunk.phase != Phase::InFlight && self.blocked.contains_key(&chunk.label.key));
+            .filter(|(_, chunk)| chunk.phase != Phase::InFlight && self.blocked.contains_key(&chunk.info.key));
         for serial in Vec::from_iter(waiting.map(|(&serial, _)| serial)) {
             self.edit(serial, |chunk| {
                 chunk.phase = Phase::Queued;
@@ -67,7 +67,7 @@ impl Ledger {
         let waiting = self.chunks.iter().filter(|(_, chunk)| {
             matches!(chunk.phase, Phase::Queued | Phase::BackingOff)
                 && chunk.delivery.target == Target::Primary
-                && chunk.label.key == *key
+                && chunk.info.key == *key
         });
         waiting.map(|(&serial, _)| serial).collect()
     }

@@ -27,7 +27,7 @@ pub enum Phase {
 }
 
 pub struct BufferedChunk {
-    pub label: ChunkInfo,
+    pub info: ChunkInfo,
     pub phase: Phase,
     /// When it may be written.
     pub due: Instant,
@@ -45,16 +45,16 @@ pub struct BufferedChunk {
 impl BufferedChunk {
     /// The number of its events, without those that an output has rejected. These are counted as rejected already.
     pub fn uncounted_events(&self) -> usize {
-        self.label.count.saturating_sub(self.progress.iter().flatten().map(|progress| progress.rejected()).sum())
+        self.info.count.saturating_sub(self.progress.iter().flatten().map(|progress| progress.rejected()).sum())
     }
 
     pub fn unsaved_bytes(&self) -> u64 {
-        self.label.length - self.saved.as_ref().map_or(0, |saved| saved.length)
+        self.info.length - self.saved.as_ref().map_or(0, |saved| saved.length)
     }
 
     /// The chunk's memory besides its events. The key's fields count twice, since the staged index has a copy.
     pub fn overhead(&self) -> u64 {
-        let ChunkKey { tag, variables, .. } = &self.label.key;
+        let ChunkKey { tag, variables, .. } = &self.info.key;
         let fields: usize = variables.iter().map(|(name, value)| name.len() + value.len()).sum();
         (OVERHEAD_OF_CHUNK + tag.as_deref().map_or(0, str::len) + 2 * fields) as u64
     }
@@ -103,7 +103,7 @@ pub struct DeliveryState {
 /// A chunk as it was at one moment.
 pub struct Snapshot {
     pub serial: Serial,
-    pub label: ChunkInfo,
+    pub info: ChunkInfo,
     pub saved: Option<Saved>,
     pub is_checked: bool,
     pub tail: Vec<Arc<Block>>,

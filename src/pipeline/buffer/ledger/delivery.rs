@@ -66,7 +66,7 @@ impl Ledger {
         let is_dropped = progress.is_some_and(|progress| progress.take_dropped());
         let Err(error) = result else {
             if let Some(chunk) = self.chunks.get(&serial).filter(|_| !self.blocked.is_empty()) {
-                self.blocked.remove(&chunk.label.key);
+                self.blocked.remove(&chunk.info.key);
             }
             let events = self.release(serial);
             if matches!(attempt.target, Target::DeadLetters(_)) {
@@ -87,7 +87,7 @@ impl Ledger {
                     chunk.phase = Phase::BackingOff;
                     chunk.due = now + WAIT_AFTER_FAILED_DEAD_LETTER;
                     // This output would garble a chunk that was buffered for another kind of output.
-                    if chunk.label.is_formatted == is_formatted {
+                    if chunk.info.is_formatted == is_formatted {
                         chunk.delivery = DeliveryState::default();
                     }
                 });
@@ -195,7 +195,7 @@ impl Ledger {
         self.edit(serial, |chunk| {
             if chunk.delivery.target != target {
                 // A resume point belongs to one output, and would mislead another.
-                chunk.label.resume_point = None;
+                chunk.info.resume_point = None;
                 chunk.progress.iter().flatten().for_each(|progress| progress.forget_resume_point());
                 chunk.phase = Phase::Queued;
                 chunk.due = chunk.due.min(now);

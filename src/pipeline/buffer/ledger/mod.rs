@@ -148,12 +148,12 @@ impl Ledger {
             let full_bytes = self.settings.chunk_full_bytes;
             let full_events = self.settings.chunk_events;
             let is_full = self.edit(serial, |chunk| {
-                chunk.label.length += piece.bytes.len() as u64;
-                chunk.label.count += piece.count;
+                chunk.info.length += piece.bytes.len() as u64;
+                chunk.info.count += piece.count;
                 chunk.push(piece.bytes);
                 chunk.receipts.extend(must_wait.then(|| receipt.split()));
                 chunk.save_due = Some(chunk.save_due.map_or(save_due, |due| due.min(save_due)));
-                chunk.label.length >= full_bytes || chunk.label.count >= full_events
+                chunk.info.length >= full_bytes || chunk.info.count >= full_events
             });
             if is_full == Some(true) || must_send_now {
                 self.seal(serial, now.instant);
@@ -182,35 +182,35 @@ impl Ledger {
     }
 
     fn is_worth_a_write(&self, serial: Serial) -> bool {
-        self.chunks[&serial].label.length >= MIN_EARLY_BYTES
+        self.chunks[&serial].info.length >= MIN_EARLY_BYTES
     }
 
     /// The staged chunk that has room for the piece.
     fn chunk_for(&mut self, piece: &Piece, now: Now) -> Serial {
         if let Some(&serial) = self.staged.get(&piece.key) {
-            let label = &self.chunks[&serial].label;
-            if label.length + piece.bytes.len() as u64 <= self.settings.chunk_bytes
-                && label.count + piece.count <= self.settings.chunk_events
+            let info = &self.chunks[&serial].info;
+            if info.length + piece.bytes.len() as u64 <= self.settings.chunk_bytes
+                && info.count + piece.count <= self.settings.chunk_events
             {
                 return serial;
             }
             self.seal(serial, now.instant);
         }
         self.last_created = now.wall.max(self.last_created + Duration::from_micros(1));
-        let mut label = ChunkInfo::new(ChunkId::new(self.last_created), piece.key.clone());
-        label.compression = self.settings.compression;
-        label.is_formatted = self.settings.is_formatted;
-        self.add(label, None, true, now)
+        let mut info = ChunkInfo::new(ChunkId::new(self.last_created), piece.key.clone());
+        info.compression = self.settings.compression;
+        info.is_formatted = self.settings.is_formatted;
+        self.add(info, None, true, now)
     }
 
     /// Adds a chunk that was found on disk. It takes more events only if its contents have been checked.
-    pub fn adopt(&mut self, Found { mut label, saved }: Found, is_checked: bool, now: Now) {
-        if let Some(&older) = self.staged.get(&label.key) {
+    pub fn adopt(&mut self, Found { mut info, saved }: Found, is_checked: bool, now: Now) {
+        if let Some(&older) = self.staged.get(&info.key) {
             self.seal(older, now.instant);
         }
-        label.is_queued |= !is_checked || self.settings.names_by_chunk_id;
-        let is_wrong_kind = label.is_formatted != self.settings.is_formatted;
-        let serial = self.add(label, Some(saved), is_checked, now);
+        info.is_queued |= !is_checked || self.settings.names_by_chunk_id;
+        let is_wrong_kind = info.is_formatted != self.settings.is_formatted;
+        let serial = self.add(info, Some(saved), is_checked, now);
         if is_wrong_kind {
             self.redirect(
                 serial,
@@ -220,16 +220,16 @@ impl Ledger {
         }
     }
 
-    fn add(&mut self, label: ChunkInfo, saved: Option<Saved>, is_checked: bool, now: Now) -> Serial {
+    fn add(&mut self, info: ChunkInfo, saved: Option<Saved>, is_checked: bool, now: Now) -> Serial {
         let serial = self.next_serial;
         self.next_serial += 1;
         let (phase, due) =
-            if label.is_queued { (Phase::Queued, now.instant) } else { (Phase::Staged, self.due(&label, now)) };
+            if info.is_queued { (Phase::Queued, now.instant) } else { (Phase::Staged, self.due(&info, now)) };
         if phase == Phase::Staged {
-            self.staged.insert(label.key.clone(), serial);
+            self.staged.insert(info.key.clone(), serial);
         }
         let chunk = BufferedChunk {
-            label,
+            info,
             phase,
             due,
             saved,
@@ -244,10 +244,10 @@ impl Ledger {
         serial
     }
 
-    fn due(&self, label: &ChunkInfo, now: Now) -> Instant {
-        let age = now.wall.duration_since(label.id.created()).unwrap_or_default();
+    fn due(&self, info: &ChunkInfo, now: Now) -> Instant {
+        let age = now.wall.duration_since(info.id.created()).unwrap_or_default();
         let by_interval = self.settings.flush_after.map_or(NEVER, |interval| interval.saturating_sub(age));
-        let by_slice = self.settings.chunking.by_time.as_ref().zip(label.key.timekey).map(|(slicing, start)| {
+        let by_slice = self.settings.chunking.by_time.as_ref().zip(info.key.timekey).map(|(slicing, start)| {
             let end = Duration::from_secs(slicing.end(start).max(0) as u64);
             let wait = self.settings.timekey_wait;
             let left = end.saturating_add(wait).saturating_sub(now.wall.duration_since(UNIX_EPOCH).unwrap_or_default());
@@ -262,11 +262,11 @@ impl Ledger {
     /// Queues a staged chunk, so that it takes no more events and is due now.
     fn seal(&mut self, serial: Serial, now: Instant) {
         let Some(chunk) = self.chunks.get(&serial).filter(|chunk| chunk.phase == Phase::Staged) else { return };
-        self.staged.remove(&chunk.label.key);
+        self.staged.remove(&chunk.info.key);
         let rename_due = now + self.longest_save_delay();
         self.edit(serial, |chunk| {
             chunk.phase = Phase::Queued;
-            chunk.label.is_queued = true;
+            chunk.info.is_queued = true;
             chunk.due = chunk.due.min(now);
             chunk.save_due.get_or_insert(rename_due);
         });
@@ -293,7 +293,7 @@ impl Ledger {
     fn release(&mut self, serial: Serial) -> usize {
         let Some(chunk) = self.leave(serial) else { return 0 };
         if chunk.phase == Phase::Staged {
-            self.staged.remove(&chunk.label.key);
+            self.staged.remove(&chunk.info.key);
         }
         let events = chunk.uncounted_events();
         chunk.receipts.into_iter().for_each(Receipt::settle);
@@ -306,7 +306,7 @@ impl Ledger {
         self.staged.clear();
         let serials: Vec<Serial> = self.chunks.keys().copied().collect();
         let chunks = serials.into_iter().filter_map(|serial| self.leave(serial));
-        chunks.map(|chunk| chunk.label.count - chunk.saved.map_or(0, |saved| saved.count)).sum()
+        chunks.map(|chunk| chunk.info.count - chunk.saved.map_or(0, |saved| saved.count)).sum()
     }
 
     fn is_at_limit(&self) -> bool {
@@ -352,15 +352,15 @@ impl Ledger {
     }
 
     fn enter(&mut self, serial: Serial, chunk: BufferedChunk) {
-        self.totals.bytes += chunk.label.length;
+        self.totals.bytes += chunk.info.length;
         self.totals.overhead += chunk.overhead();
-        self.totals.events += chunk.label.count;
+        self.totals.events += chunk.info.count;
         self.totals.unsaved_bytes += chunk.unsaved_bytes();
         if chunk.phase == Phase::Staged {
-            self.totals.staged_bytes += chunk.label.length;
+            self.totals.staged_bytes += chunk.info.length;
         }
         if chunk.phase == Phase::Queued {
-            self.totals.queued_bytes += chunk.label.length;
+            self.totals.queued_bytes += chunk.info.length;
             self.totals.queued_chunks += 1;
         }
         if chunk.phase == Phase::InFlight {
@@ -374,15 +374,15 @@ impl Ledger {
 
     fn leave(&mut self, serial: Serial) -> Option<BufferedChunk> {
         let chunk = self.chunks.remove(&serial)?;
-        self.totals.bytes -= chunk.label.length;
+        self.totals.bytes -= chunk.info.length;
         self.totals.overhead -= chunk.overhead();
-        self.totals.events -= chunk.label.count;
+        self.totals.events -= chunk.info.count;
         self.totals.unsaved_bytes -= chunk.unsaved_bytes();
         if chunk.phase == Phase::Staged {
-            self.totals.staged_bytes -= chunk.label.length;
+            self.totals.staged_bytes -= chunk.info.length;
         }
         if chunk.phase == Phase::Queued {
-            self.totals.queued_bytes -= chunk.label.length;
+            self.totals.queued_bytes -= chunk.info.length;
             self.totals.queued_chunks -= 1;
         }
         if chunk.phase == Phase::InFlight {

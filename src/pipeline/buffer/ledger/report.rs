@@ -11,8 +11,8 @@ impl Ledger {
     pub fn report(&self, now: Now, report: &mut Report) {
         let staged = self.chunks.values().filter(|chunk| chunk.phase == Phase::Staged).count();
         let age =
-            |chunk: &BufferedChunk| now.wall.duration_since(chunk.label.id.created()).unwrap_or_default().as_secs();
-        let mut timekeys = Vec::from_iter(self.chunks.values().filter_map(|chunk| chunk.label.key.timekey));
+            |chunk: &BufferedChunk| now.wall.duration_since(chunk.info.id.created()).unwrap_or_default().as_secs();
+        let mut timekeys = Vec::from_iter(self.chunks.values().filter_map(|chunk| chunk.info.key.timekey));
         timekeys.sort_unstable();
         timekeys.dedup();
         report.add(Count::Buffered, self.chunks.values().map(BufferedChunk::uncounted_events).sum::<usize>() as u64);
@@ -63,7 +63,7 @@ impl Ledger {
     fn reason_to_wait(&self, now: Instant) -> Option<String> {
         let next = self.chunks.values().min_by_key(|chunk| chunk.due)?;
         let wait = |until: Instant| span((until - now).as_secs_f64().ceil() as u64);
-        let is_by_slice = next.label.key.timekey.is_some()
+        let is_by_slice = next.info.key.timekey.is_some()
             && self.settings.flush_after.is_none_or(|interval| next.due - now > interval);
         Some(match &self.retry {
             _ if self.totals.in_flight > 0 => "a write is under way".into(),

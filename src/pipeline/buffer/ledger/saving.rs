@@ -76,7 +76,7 @@ impl Ledger {
     pub fn snapshot(&self, serial: Serial) -> Option<Snapshot> {
         self.chunks.get(&serial).map(|chunk| Snapshot {
             serial,
-            label: chunk.label.clone(),
+            info: chunk.info.clone(),
             saved: chunk.saved.clone(),
             is_checked: chunk.is_checked,
             tail: chunk.tail.clone(),
@@ -98,9 +98,8 @@ impl Ledger {
             chunk.tail.drain(..snapshot.tail.len());
             if is_durable {
                 chunk.receipts.drain(..snapshot.receipts).for_each(Receipt::settle);
-                let delay =
-                    if chunk.label.resume_point == snapshot.label.resume_point { delay } else { Duration::ZERO };
-                chunk.save_due = (chunk.label != snapshot.label).then_some(now + delay);
+                let delay = if chunk.info.resume_point == snapshot.info.resume_point { delay } else { Duration::ZERO };
+                chunk.save_due = (chunk.info != snapshot.info).then_some(now + delay);
             }
         });
         if is_in_buffer.is_none() {
@@ -130,12 +129,12 @@ impl Ledger {
     }
 
     /// Records that a recovered chunk, which has no tail, has been truncated to its valid part.
-    pub fn note_checked(&mut self, serial: Serial, Found { label, saved }: Found) {
-        let supposed = self.chunks.get(&serial).map_or(label.count, |chunk| chunk.label.count);
-        self.counters.add(Count::Damaged, supposed.saturating_sub(label.count));
-        self.counters.add(Count::Resumed, label.count.saturating_sub(supposed));
+    pub fn note_checked(&mut self, serial: Serial, Found { info, saved }: Found) {
+        let supposed = self.chunks.get(&serial).map_or(info.count, |chunk| chunk.info.count);
+        self.counters.add(Count::Damaged, supposed.saturating_sub(info.count));
+        self.counters.add(Count::Resumed, info.count.saturating_sub(supposed));
         self.edit(serial, |chunk| {
-            chunk.label = label;
+            chunk.info = info;
             chunk.saved = Some(saved);
             chunk.is_checked = true;
         });
@@ -145,8 +144,8 @@ impl Ledger {
     pub fn note_file_deleted(&mut self, serial: Serial) -> usize {
         let lost = self.edit(serial, |chunk| {
             let saved = chunk.saved.take()?;
-            chunk.label.length -= saved.length;
-            chunk.label.count -= saved.count;
+            chunk.info.length -= saved.length;
+            chunk.info.count -= saved.count;
             // The remaining events have other indexes now.
             chunk.progress = [None, None];
             Some(saved.count)
@@ -157,7 +156,7 @@ impl Ledger {
     /// Returns whether the chunk would survive a crash, so that the resume point has to be saved too.
     pub fn set_resume_point(&mut self, serial: Serial, bytes: Vec<u8>) -> bool {
         let Some(chunk) = self.chunks.get_mut(&serial) else { return false };
-        chunk.label.resume_point = Some(bytes);
+        chunk.info.resume_point = Some(bytes);
         self.settings.is_persistent() || chunk.saved.is_some()
     }
 

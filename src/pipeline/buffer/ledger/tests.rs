@@ -36,7 +36,7 @@ fn the_chunks_of_one_batch_have_ids_in_their_order() {
     let mut ledger = ledger("chunk_limit_records 1");
     append(&mut ledger, 50, Guarantee::Durable, Now::read());
     assert_eq!(ledger.chunks.len(), 50);
-    assert!(ledger.chunks.values().is_sorted_by_key(|chunk| chunk.label.id));
+    assert!(ledger.chunks.values().is_sorted_by_key(|chunk| chunk.info.id));
 }
 
 #[test]
@@ -62,7 +62,7 @@ fn what_comes_during_a_save_is_gathered_anew_unless_a_sender_waits() {
         let now = Now { instant: ledger.next_disk_work(start.instant).unwrap(), ..start };
         let snapshot = ledger.snapshot(0).unwrap();
         let _waiting = append(&mut ledger, 1, source, now);
-        let saved = saved(&snapshot.label);
+        let saved = saved(&snapshot.info);
         ledger.note_saved(snapshot, saved, now.instant);
         assert_eq!(ledger.next_disk_work(now.instant), Some(now.instant + delay));
     }
@@ -71,8 +71,8 @@ fn what_comes_during_a_save_is_gathered_anew_unless_a_sender_waits() {
 #[test]
 fn a_chunk_of_another_kind_of_output_never_reaches_this_one() {
     let (mut ledger, now) = (ledger(""), Now::read());
-    let label = ChunkInfo { is_formatted: true, ..ChunkInfo::new(ChunkId::new(now.wall), ChunkKey::default()) };
-    ledger.adopt(Found { saved: saved(&label), label }, true, now);
+    let info = ChunkInfo { is_formatted: true, ..ChunkInfo::new(ChunkId::new(now.wall), ChunkKey::default()) };
+    ledger.adopt(Found { saved: saved(&info), info }, true, now);
     for _ in 0..2 {
         let due = ledger.next_write().unwrap();
         let attempt = ledger.begin_write(due).unwrap();
@@ -101,8 +101,8 @@ fn many_tags_gather_no_more_than_one_where_the_destination_shows_no_chunks() {
 fn a_recovered_chunk_takes_no_more_events_where_its_id_names_it() {
     for (names_by_chunk_id, chunks) in [(false, 1), (true, 2)] {
         let (mut ledger, now) = (ledger_for(&Profile { names_by_chunk_id, ..Profile::default() }, ""), Now::read());
-        let label = ChunkInfo::new(ChunkId::new(now.wall), ChunkKey::default());
-        ledger.adopt(Found { saved: saved(&label), label }, true, now);
+        let info = ChunkInfo::new(ChunkId::new(now.wall), ChunkKey::default());
+        ledger.adopt(Found { saved: saved(&info), info }, true, now);
         append(&mut ledger, 1, Guarantee::Durable, now);
         assert_eq!(ledger.chunks.len(), chunks);
     }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant, SystemTime};
 use parking_lot::Mutex;
 
 use super::files::{ChunkStore, append};
-use super::label::ChunkInfo;
+use super::info::ChunkInfo;
 use super::layout::Layout;
 use crate::disk::{Access, Disk, Modes};
 use crate::event::Block;
@@ -41,7 +41,7 @@ impl DeadLetterFolder {
 
     /// Stores a copy of the chunk durably. Fails with `QuotaExceeded` if the folder is full.
     pub fn keep(&self, chunk: &Chunk, is_formatted: bool, reason: &str, output: Option<&str>) -> io::Result<PathBuf> {
-        let mut label = ChunkInfo {
+        let mut info = ChunkInfo {
             count: chunk.count,
             length: chunk.length(),
             compression: chunk.compression,
@@ -52,22 +52,22 @@ impl DeadLetterFolder {
             ..ChunkInfo::new(chunk.id, chunk.key.clone())
         };
         // A crash can bring back the saved part of a chunk, which must not replace the complete copy in this folder.
-        match self.store.disk.stat(&self.store.layout.path(&label)) {
-            Ok(_) => label.id = ChunkId::new(chunk.id.created()),
+        match self.store.disk.stat(&self.store.layout.path(&info)) {
+            Ok(_) => info.id = ChunkId::new(chunk.id.created()),
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
             Err(error) => return Err(error),
         }
-        self.reserve(self.size_on_disk(label.length) + self.size_on_disk(1) - 1)?;
-        let saved = self.store.save(&label, None, chunk.blocks())?;
+        self.reserve(self.size_on_disk(info.length) + self.size_on_disk(1) - 1)?;
+        let saved = self.store.save(&info, None, chunk.blocks())?;
         self.store.sync_folder().map(|()| saved.path)
     }
 
     /// Stores a plugin's snapshot as one event with the field `held`.
     pub fn keep_held(&self, snapshot: &[u8], reason: &str) -> io::Result<PathBuf> {
         let key = ChunkKey { tag: Some(HELD_TAG.into()), ..ChunkKey::default() };
-        let label = ChunkInfo { count: 1, ..ChunkInfo::new(ChunkId::new(SystemTime::now()), key) };
+        let info = ChunkInfo { count: 1, ..ChunkInfo::new(ChunkId::new(SystemTime::now()), key) };
         let unsaved = vec![Arc::new(Block::copy_of(held_event(snapshot).bytes()))];
-        self.keep(&Chunk { unsaved, ..label.view() }, false, reason, None)
+        self.keep(&Chunk { unsaved, ..info.view() }, false, reason, None)
     }
 
     /// Stores the damaged end of a chunk. The cap does not apply, since the chunk shrinks by as many bytes as this file
@@ -92,15 +92,15 @@ impl DeadLetterFolder {
         *known = None;
         let chunks = self.store.recover(&Chunking::default(), false)?;
         let size = |length: u64| self.size_on_disk(length) + self.size_on_disk(1);
-        let mut used: u64 = chunks.iter().map(|chunk| size(chunk.label.length)).sum();
+        let mut used: u64 = chunks.iter().map(|chunk| size(chunk.info.length)).sum();
         let limit = self.limit;
         let Some(goal) = limit.checked_sub(size(bytes)).filter(|_| used > 0) else { return Ok(None) };
         let mut oldest = Vec::new();
         let mut events = 0;
         for chunk in chunks {
             if used > goal.saturating_sub(limit / 8) || oldest.is_empty() {
-                used -= size(chunk.label.length);
-                events += chunk.label.count;
+                used -= size(chunk.info.length);
+                events += chunk.info.count;
                 oldest.push(chunk.saved.path);
             }
         }

@@ -7,7 +7,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::label::{ChunkInfo, Found, Saved};
+use super::info::{ChunkInfo, Found, Saved};
 use super::layout::Layout;
 use super::meta;
 use crate::disk::{Access, Disk, File, Modes, folder_of, with_suffix};
@@ -27,30 +27,30 @@ pub struct ChunkStore {
 }
 
 impl ChunkStore {
-    /// Updates a chunk's files to match `label`, appending `blocks` to the part already `saved`. A new file name is
+    /// Updates a chunk's files to match `info`, appending `blocks` to the part already `saved`. A new file name is
     /// durable only after `sync_folder`. After a failure the same call can be made again.
     pub fn save(
         &self,
-        label: &ChunkInfo,
+        info: &ChunkInfo,
         saved: Option<&Saved>,
         blocks: impl Iterator<Item = io::Result<Arc<Block>>>,
     ) -> io::Result<Saved> {
         let path = match saved {
-            Some(saved) => self.extend(label, saved, blocks)?,
-            None => self.create(label, blocks)?,
+            Some(saved) => self.extend(info, saved, blocks)?,
+            None => self.create(info, blocks)?,
         };
-        Ok(Saved::whole(label, path))
+        Ok(Saved::whole(info, path))
     }
 
-    fn create(&self, label: &ChunkInfo, blocks: impl Iterator<Item = io::Result<Arc<Block>>>) -> io::Result<PathBuf> {
-        let path = self.layout.path(label);
+    fn create(&self, info: &ChunkInfo, blocks: impl Iterator<Item = io::Result<Arc<Block>>>) -> io::Result<PathBuf> {
+        let path = self.layout.path(info);
         let draft = with_suffix(&path, DRAFT);
         self.disk.create_folder(&self.layout.folder, self.modes.folder)?;
         let file = self.disk.create_draft(&draft, self.modes.file)?;
         let made = append(&*file, 0, blocks)
-            .and_then(|()| self.write_meta(&path, label))
+            .and_then(|()| self.write_meta(&path, info))
             // Otherwise a power cut could keep the data file's name and lose the name of its `.meta`.
-            .and_then(|()| if self.layout.needs_meta(label) { self.sync_folder() } else { Ok(()) })
+            .and_then(|()| if self.layout.needs_meta(info) { self.sync_folder() } else { Ok(()) })
             .and_then(|()| self.disk.rename(&draft, &path));
         if made.is_err() {
             let _ = self.disk.remove(&draft);
@@ -61,42 +61,42 @@ impl ChunkStore {
 
     fn extend(
         &self,
-        label: &ChunkInfo,
+        info: &ChunkInfo,
         saved: &Saved,
         blocks: impl Iterator<Item = io::Result<Arc<Block>>>,
     ) -> io::Result<PathBuf> {
-        if label.length > saved.length {
+        if info.length > saved.length {
             let file = self.disk.open(&saved.path, Access::Update)?;
-            if self.layout.needs_meta(label) {
+            if self.layout.needs_meta(info) {
                 append(&*file, saved.length, blocks)?;
             } else {
                 append_whole(&*file, saved.length, blocks)?;
             }
         }
-        self.write_meta(&saved.path, label)?;
-        let queued = self.layout.path(label);
+        self.write_meta(&saved.path, info)?;
+        let queued = self.layout.path(info);
         // Recovery uses the name only as a hint, so a failed rename does not fail the save.
-        if saved.is_queued == label.is_queued || self.disk.rename(&saved.path, &queued).is_err() {
+        if saved.is_queued == info.is_queued || self.disk.rename(&saved.path, &queued).is_err() {
             return Ok(saved.path.clone());
         }
         let _ = self.disk.rename(&with_suffix(&saved.path, META), &with_suffix(&queued, META));
         Ok(queued)
     }
 
-    fn write_meta(&self, chunk: &Path, label: &ChunkInfo) -> io::Result<()> {
+    fn write_meta(&self, chunk: &Path, info: &ChunkInfo) -> io::Result<()> {
         let path = with_suffix(chunk, META);
-        if !self.layout.needs_meta(label) && self.disk.stat(&path).is_err() {
+        if !self.layout.needs_meta(info) && self.disk.stat(&path).is_err() {
             return Ok(());
         }
         let file = self.disk.open(&path, Access::Create(self.modes.file))?;
-        file.write_at(&meta::encode(label), 0)?;
+        file.write_at(&meta::encode(info), 0)?;
         file.sync()
     }
 
     /// Opens a chunk that belongs to no buffer, for reading.
-    pub fn view(&self, Found { label, saved }: &Found) -> io::Result<Chunk> {
+    pub fn view(&self, Found { info, saved }: &Found) -> io::Result<Chunk> {
         let file = self.disk.open(&saved.path, Access::Read)?;
-        Ok(Chunk { saved: Some((file, saved.length)), ..label.view() })
+        Ok(Chunk { saved: Some((file, saved.length)), ..info.view() })
     }
 
     /// Whether the folder has any chunk. Also true if the folder cannot be listed.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::files::{ChunkStore, DRAFT, META};
-use super::label::{ChunkInfo, Found};
+use super::info::{ChunkInfo, Found};
 use super::layout::{Layout, Style};
 use crate::disk::{Disk, Kind, Modes, RealDisk, folder_of};
 use crate::event::decode;
@@ -84,7 +84,7 @@ impl ChunkFile {
         let _ = file.read()?.reader().take(16).read_to_end(&mut start);
         let is_entry = matches!(decode::entry(&start), Ok(_) | Err(decode::Malformed::Incomplete));
         // A power cut can leave zeros in a chunk of either kind.
-        file.found.label.is_formatted |= !is_entry && start.first() != Some(&0);
+        file.found.info.is_formatted |= !is_entry && start.first() != Some(&0);
         Ok(Some(file))
     }
 
@@ -92,8 +92,8 @@ impl ChunkFile {
         &self.found.saved.path
     }
 
-    pub fn label(&self) -> &ChunkInfo {
-        &self.found.label
+    pub fn info(&self) -> &ChunkInfo {
+        &self.found.info
     }
 
     pub fn read(&self) -> io::Result<Chunk> {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 use serde::{Deserialize, Serialize};
 
-use super::label::ChunkInfo;
+use super::info::ChunkInfo;
 use crate::disk::{Disk, Kind, folder_of};
 use crate::event::Raw;
 use crate::plugin::ChunkId;
@@ -69,27 +69,27 @@ impl Layout {
         Self { folder, ..self.clone() }
     }
 
-    pub fn path(&self, label: &ChunkInfo) -> PathBuf {
+    pub fn path(&self, info: &ChunkInfo) -> PathBuf {
         let mut name = self.prefix.clone();
         if self.style == Style::Single {
-            let mut key = label.key.tag.as_deref().unwrap_or_default().as_bytes().to_vec();
-            label.key.variables.iter().for_each(|(_, value)| ruby::write_to_s(Raw::new(value).value(), &mut key));
+            let mut key = info.key.tag.as_deref().unwrap_or_default().as_bytes().to_vec();
+            info.key.variables.iter().for_each(|(_, value)| ruby::write_to_s(Raw::new(value).value(), &mut key));
             // A file name has at most 255 bytes. A longer key is stored in full in a `.meta` file.
             key.truncate(LONGEST_KEY);
             name.extend(percent_encode(&key, ESCAPED));
             name.push('.');
         }
-        self.folder.join(format!("{name}{}{}{}", if label.is_queued { 'q' } else { 'b' }, label.id, self.suffix))
+        self.folder.join(format!("{name}{}{}{}", if info.is_queued { 'q' } else { 'b' }, info.id, self.suffix))
     }
 
     /// `file_single` needs no `.meta` if the file's name and its entries describe the chunk completely.
-    pub fn needs_meta(&self, label: &ChunkInfo) -> bool {
-        let is_plain_tag = label.key.tag.as_ref().is_some_and(|tag| tag.len() <= LONGEST_KEY);
+    pub fn needs_meta(&self, info: &ChunkInfo) -> bool {
+        let is_plain_tag = info.key.tag.as_ref().is_some_and(|tag| tag.len() <= LONGEST_KEY);
         self.style != Style::Single
             || !is_plain_tag
-            || label.is_formatted
-            || label.key.timekey.is_some()
-            || label.resume_point.is_some()
+            || info.is_formatted
+            || info.key.timekey.is_some()
+            || info.resume_point.is_some()
     }
 
     pub fn read_name(&self, name: &str) -> Option<ChunkName> {
@@ -126,7 +126,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         std::fs::write(folder.path().join("taken"), "").unwrap();
         let key = ChunkKey { tag: Some("a.b/c".into()), ..ChunkKey::default() };
-        let label = ChunkInfo::new(ChunkId([0x11; 16]), key);
+        let info = ChunkInfo::new(ChunkId([0x11; 16]), key);
         for (path, style, expected) in [
             ("new[1]", Style::WithMeta, "new[1]/buffer.bID.log"),
             ("db.*.buf", Style::WithMeta, "db.bID.buf"),
@@ -136,11 +136,11 @@ mod tests {
             ("db.*.log", Style::Single, "fsb.a.b%2Fc.bID.buf"),
         ] {
             let layout = Layout::of_path(&folder.path().join(path), ".log", style, &RealDisk);
-            let chunk = layout.path(&label);
+            let chunk = layout.path(&info);
             assert_eq!(chunk, folder.path().join(expected.replace("ID", &"1".repeat(32))));
             let key = (style == Style::Single).then(|| b"a.b/c".to_vec());
             let name = layout.read_name(chunk.file_name().unwrap().to_str().unwrap());
-            assert_eq!(name, Some(ChunkName { id: label.id, is_queued: false, key }));
+            assert_eq!(name, Some(ChunkName { id: info.id, is_queued: false, key }));
         }
     }
 }

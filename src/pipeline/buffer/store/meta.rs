@@ -7,7 +7,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
-use super::label::ChunkInfo;
+use super::info::ChunkInfo;
 use crate::event::{Compression, Raw, Record, Text, Value, decode, encode};
 use crate::plugin::ChunkKey;
 
@@ -55,7 +55,7 @@ impl Extra {
     }
 }
 
-pub fn encode(label: &ChunkInfo) -> Vec<u8> {
+pub fn encode(info: &ChunkInfo) -> Vec<u8> {
     let seconds = |time: SystemTime| time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
     let mut map = Vec::new();
     encode::map_header(&mut map, 9);
@@ -63,39 +63,39 @@ pub fn encode(label: &ChunkInfo) -> Vec<u8> {
         encode::str(&mut map, name);
         write_value(&mut map);
     };
-    field("timekey", &|out| match label.key.timekey {
+    field("timekey", &|out| match info.key.timekey {
         Some(timekey) => encode::int(out, timekey),
         None => encode::nil(out),
     });
-    field("tag", &|out| match &label.key.tag {
+    field("tag", &|out| match &info.key.tag {
         Some(tag) => encode::str(out, tag),
         None => encode::nil(out),
     });
     field("variables", &|out| {
-        if label.key.variables.is_empty() {
+        if info.key.variables.is_empty() {
             return encode::nil(out);
         }
-        encode::map_header(out, label.key.variables.len());
-        for (name, value) in &label.key.variables {
+        encode::map_header(out, info.key.variables.len());
+        for (name, value) in &info.key.variables {
             encode::str(out, name);
             out.extend_from_slice(value);
         }
     });
     field("seq", &|out| encode::int(out, 0));
-    field("id", &|out| drop(rmp::encode::write_bin(out, &label.id.0)));
-    field("s", &|out| encode::uint(out, label.count as u64));
+    field("id", &|out| drop(rmp::encode::write_bin(out, &info.id.0)));
+    field("s", &|out| encode::uint(out, info.count as u64));
     // Fluentd sends chunks in the order of `m` (modified), so it holds the creation time too.
-    field("c", &|out| encode::uint(out, seconds(label.id.created())));
-    field("m", &|out| encode::uint(out, seconds(label.id.created())));
+    field("c", &|out| encode::uint(out, seconds(info.id.created())));
+    field("m", &|out| encode::uint(out, seconds(info.id.created())));
     let extra = Extra {
         version: VERSION,
-        length: label.length,
-        gzip: label.compression == Compression::Gzip,
-        zstd: label.compression == Compression::Zstd,
-        formatted: label.is_formatted,
-        note: label.resume_point.clone(),
-        reason: label.reason.clone(),
-        output: label.output.clone(),
+        length: info.length,
+        gzip: info.compression == Compression::Gzip,
+        zstd: info.compression == Compression::Zstd,
+        formatted: info.is_formatted,
+        note: info.resume_point.clone(),
+        reason: info.reason.clone(),
+        output: info.output.clone(),
     };
     field(OUR_KEY, &|out| drop(rmp_serde::encode::write_named(out, &extra)));
     [&MAGIC[..], &(map.len() as u32).to_be_bytes(), &map].concat()

@@ -2,8 +2,8 @@
 
 mod dead_letters;
 mod files;
+mod info;
 mod inspect;
-mod label;
 mod layout;
 mod meta;
 mod recover;
@@ -13,6 +13,6 @@ mod tests;
 
 pub use dead_letters::{DeadLetterFolder, ORIGIN_KEY, REASON_KEY};
 pub use files::ChunkStore;
+pub use info::{ChunkInfo, Found, Saved};
 pub use inspect::{ChunkFile, chunk_files};
-pub use label::{ChunkInfo, Found, Saved};
 pub use layout::{Layout, Style};

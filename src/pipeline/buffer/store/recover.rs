@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::files::{ChunkStore, DRAFT, META};
-use super::label::{ChunkInfo, Found, Saved};
+use super::info::{ChunkInfo, Found, Saved};
 use super::layout::{ChunkName, Style};
 use super::meta;
 use crate::disk::{Access, Kind, Modes, with_suffix};
@@ -103,37 +103,37 @@ impl ChunkStore {
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
             read => meta::decode(&read?),
         };
-        let mut label = ChunkInfo { length: stat.length, is_formatted, ..ChunkInfo::new(name.id, ChunkKey::default()) };
-        label.is_queued = name.is_queued || self.layout.style == Style::Old;
+        let mut info = ChunkInfo { length: stat.length, is_formatted, ..ChunkInfo::new(name.id, ChunkKey::default()) };
+        info.is_queued = name.is_queued || self.layout.style == Style::Old;
         match &meta {
             Some(meta) => {
-                label.key = meta.key.clone();
-                label.count = meta.count as usize;
+                info.key = meta.key.clone();
+                info.count = meta.count as usize;
             }
             None => {
-                label.key = key_from_name(&name, chunking);
+                info.key = key_from_name(&name, chunking);
                 if name.key.is_none() && stat.length > 0 {
-                    label.is_queued = true;
+                    info.is_queued = true;
                     let chunk = path.display();
-                    let tag = label.key.tag.as_deref();
+                    let tag = info.key.tag.as_deref();
                     tracing::warn!(%chunk, tag, "a chunk's .meta file is lost, so it is delivered without its keys");
                 }
             }
         }
         if let Some(ours) = meta.and_then(|meta| meta.ours) {
-            label.length = ours.length;
-            label.compression = ours.compression();
-            label.is_formatted = ours.formatted;
-            label.is_queued |= ours.note.is_some();
-            label.resume_point = ours.note;
-            label.reason = ours.reason;
-            label.output = ours.output;
+            info.length = ours.length;
+            info.compression = ours.compression();
+            info.is_formatted = ours.formatted;
+            info.is_queued |= ours.note.is_some();
+            info.resume_point = ours.note;
+            info.reason = ours.reason;
+            info.output = ours.output;
         } else {
             let mut start = [0; 4];
             self.disk.open(&path, Access::Read)?.read_at(&mut start, 0)?;
-            label.compression = Compression::detect(&start);
+            info.compression = Compression::detect(&start);
         }
-        Ok(Some(Found { saved: Saved::whole(&label, path), label }))
+        Ok(Some(Found { saved: Saved::whole(&info, path), info }))
     }
 }
 

@@ -4,76 +4,75 @@ use std::io::{self, BufRead, BufReader, Read};
 
 use super::dead_letters::DeadLetterFolder;
 use super::files::ChunkStore;
-use super::label::{ChunkInfo, Found};
+use super::info::{ChunkInfo, Found};
 use crate::disk::{Access, File, Reader, length_without_nuls};
 use crate::event::{Compression, Raw, Value, decode};
 use crate::plugin::{Chunk, Chunking, read_entries};
 
 impl ChunkStore {
     /// Reads the whole chunk, and moves what follows its valid part into the dead-letter folder.
-    pub fn repair(&self, Found { label, saved }: &mut Found, aside: &DeadLetterFolder) -> io::Result<()> {
+    pub fn repair(&self, Found { info, saved }: &mut Found, undeliverable: &DeadLetterFolder) -> io::Result<()> {
         let file = self.disk.open(&saved.path, Access::Read)?;
         let file_length = file.stat()?.length;
-        let length = label.length.min(file_length);
+        let length = info.length.min(file_length);
         // A gzip member or zstd frame may validly end in zeros, and decompressing it shows whether it is complete.
-        let is_compressed = label.compression != Compression::Text;
+        let is_compressed = info.compression != Compression::Text;
         let written = if is_compressed { length } else { length_without_nuls(&*file, length, SHORTEST_HOLE)? };
         let recorded = DiskReader { inner: Reader::new(file.clone(), 0).take(written), failure: None };
         let mut recorded = BufReader::with_capacity(64 << 10, recorded);
-        let mut valid = match (is_compressed, label.is_formatted) {
-            (true, _) => valid_members(&mut recorded, written, label),
+        let mut valid = match (is_compressed, info.is_formatted) {
+            (true, _) => valid_members(&mut recorded, written, info),
             (false, false) => valid_entries(&mut recorded).0,
-            (false, true) => valid_text(&mut recorded, label.length),
+            (false, true) => valid_text(&mut recorded, info.length),
         };
         // An I/O error does not show that the chunk is damaged.
         recorded.into_inner().failure.map_or(Ok(()), Err)?;
-        if written < length && !label.is_formatted {
+        if written < length && !info.is_formatted {
             valid = with_entry_at_hole(&*file, valid, written)?;
         }
 
         if valid.length < file_length {
-            let kept_in = aside.store_damaged_end(label.id, Reader::new(file, valid.length))?;
+            let kept_in = undeliverable.store_damaged_end(info.id, Reader::new(file, valid.length))?;
             let file = self.disk.open(&saved.path, Access::Update)?;
             file.set_length(valid.length)?;
             file.sync()?;
             let chunk = saved.path.display();
             let kept_in = kept_in.display();
             tracing::warn!(%chunk, %kept_in, "bytes {} to {file_length} of a chunk are damaged or unfinished", valid.length);
-        } else if valid.length < label.length {
+        } else if valid.length < info.length {
             tracing::warn!(chunk = %saved.path.display(), "a chunk has lost its bytes from {} on", valid.length);
         }
-        if !label.is_formatted || label.count == 0 || valid.length < label.length {
-            label.count = valid.count;
+        if !info.is_formatted || info.count == 0 || valid.length < info.length {
+            info.count = valid.count;
         }
-        label.length = valid.length;
+        info.length = valid.length;
         saved.length = valid.length;
-        saved.count = label.count;
+        saved.count = info.count;
         Ok(())
     }
 
     /// Gives each chunk to `keep` once it is repaired, and then deletes it. Returns the number of their events.
     pub fn drain(
         &self,
-        aside: &DeadLetterFolder,
+        undeliverable: &DeadLetterFolder,
         mut keep: impl FnMut(&ChunkInfo, &Chunk) -> io::Result<()>,
     ) -> io::Result<usize> {
         let mut events = 0;
         // A `file_single` chunk has its tag only in its name.
         for mut found in self.recover(&Chunking { by_tag: true, ..Chunking::default() }, false)? {
-            self.repair(&mut found, aside)?;
-            keep(&found.label, &self.view(&found)?)?;
+            self.repair(&mut found, undeliverable)?;
+            keep(&found.info, &self.view(&found)?)?;
             self.remove(&[found.saved.path])?;
-            events += found.label.count;
+            events += found.info.count;
         }
         Ok(events)
     }
 
     /// Moves all chunks to `other`, which may be on another file system.
-    pub fn move_to(&self, other: &Self, aside: &DeadLetterFolder) -> io::Result<()> {
-        let copy = |label: &ChunkInfo, chunk: &Chunk| {
-            other.save(label, None, chunk.blocks()).and_then(|_| other.sync_folder())
-        };
-        self.drain(aside, copy).map(drop)
+    pub fn move_to(&self, other: &Self, undeliverable: &DeadLetterFolder) -> io::Result<()> {
+        let copy =
+            |info: &ChunkInfo, chunk: &Chunk| other.save(info, None, chunk.blocks()).and_then(|_| other.sync_folder());
+        self.drain(undeliverable, copy).map(drop)
     }
 }
 
@@ -144,11 +143,11 @@ fn valid_text(reader: &mut dyn BufRead, recorded_length: u64) -> ValidPart {
     if length == recorded_length { ValidPart { length, ..lines } } else { lines }
 }
 
-fn valid_members(reader: &mut BufReader<DiskReader>, recorded_length: u64, label: &ChunkInfo) -> ValidPart {
+fn valid_members(reader: &mut BufReader<DiskReader>, recorded_length: u64, info: &ChunkInfo) -> ValidPart {
     let mut valid = ValidPart::default();
     while reader.fill_buf().is_ok_and(|bytes| !bytes.is_empty()) {
-        let mut member = BufReader::new(label.compression.member_reader(&mut *reader));
-        let (inside, is_whole) = if label.is_formatted {
+        let mut member = BufReader::new(info.compression.member_reader(&mut *reader));
+        let (inside, is_whole) = if info.is_formatted {
             let mut lines = ValidPart::default();
             let counted = member.by_ref().split(b'\n').try_for_each(|line| line.map(|_| lines.count += 1));
             (lines, counted.is_ok())

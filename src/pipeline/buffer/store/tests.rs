@@ -28,9 +28,9 @@ impl Folder {
         Self { store: ChunkStore { disk: Arc::new(disk.clone()), layout, modes: Modes::default() }, disk }
     }
 
-    fn save(&self, label: ChunkInfo, bytes: &[u8]) -> PathBuf {
-        let (label, block) = (ChunkInfo { length: bytes.len() as u64, ..label }, Arc::new(Block::copy_of(bytes)));
-        self.store.save(&label, None, std::iter::once(Ok(block))).unwrap().path
+    fn save(&self, info: ChunkInfo, bytes: &[u8]) -> PathBuf {
+        let (info, block) = (ChunkInfo { length: bytes.len() as u64, ..info }, Arc::new(Block::copy_of(bytes)));
+        self.store.save(&info, None, std::iter::once(Ok(block))).unwrap().path
     }
 
     fn find(&self, keys: &str, is_formatted: bool) -> io::Result<Vec<Found>> {
@@ -40,17 +40,17 @@ impl Folder {
         self.store.recover(&settings.chunking, is_formatted)
     }
 
-    /// The label of the only chunk, after its repair.
+    /// The `ChunkInfo` of the only chunk, after its repair.
     #[track_caller]
     fn recover(&self, keys: &str, is_formatted: bool) -> ChunkInfo {
         let Ok([mut found]) = <[_; 1]>::try_from(self.find(keys, is_formatted).unwrap()) else { panic!("not one") };
-        let aside = DeadLetterFolder::new(self.store.disk.clone(), "/aside".into(), Modes::default(), 1 << 20);
-        self.store.repair(&mut found, &aside).unwrap();
-        found.label
+        let undeliverable = DeadLetterFolder::new(self.store.disk.clone(), "/aside".into(), Modes::default(), 1 << 20);
+        self.store.repair(&mut found, &undeliverable).unwrap();
+        found.info
     }
 }
 
-fn label(count: usize) -> ChunkInfo {
+fn info(count: usize) -> ChunkInfo {
     let variables = vec![("$.a".into(), encode::encoded_str("text")), ("b".into(), vec![7])];
     let key = ChunkKey { tag: Some("app".into()), timekey: Some(3600), variables };
     ChunkInfo { count, ..ChunkInfo::new(ChunkId([0x11; 16]), key) }
@@ -62,14 +62,14 @@ fn events(count: usize) -> Vec<u8> {
 
 #[test]
 fn a_meta_that_is_torn_after_its_keys_still_gives_them() {
-    let whole = meta::encode(&ChunkInfo { length: events(2).len() as u64, ..label(2) });
+    let whole = meta::encode(&ChunkInfo { length: events(2).len() as u64, ..info(2) });
     let keys_end = memchr::memmem::find(&whole, b"\xa3seq").unwrap();
     for end in keys_end..=whole.len() {
         let folder = Folder::new(Style::WithMeta);
-        let path = folder.save(label(2), &events(2));
+        let path = folder.save(info(2), &events(2));
         folder.disk.write(with_suffix(&path, META), &whole[..end]);
         let found = folder.recover("tag", false);
-        assert_eq!((found.key, found.count), (label(2).key, 2), "{end}");
+        assert_eq!((found.key, found.count), (info(2).key, 2), "{end}");
     }
 }
 
@@ -84,8 +84,8 @@ fn a_folder_that_cannot_be_listed_is_not_taken_for_empty() {
 fn of_a_chunk_under_both_its_names_the_queued_one_counts() {
     for style in [Style::WithMeta, Style::Single] {
         let folder = Folder::new(style);
-        folder.save(label(1), &events(1));
-        let queued = folder.save(ChunkInfo { is_queued: true, ..label(2) }, &events(2));
+        folder.save(info(1), &events(1));
+        let queued = folder.save(ChunkInfo { is_queued: true, ..info(2) }, &events(2));
         assert_eq!(folder.recover("tag", false).count, 2);
         assert_eq!(folder.disk.files(), [queued.clone(), with_suffix(&queued, META)]);
     }
@@ -103,7 +103,7 @@ fn chunks_of_0_12_that_share_an_id_but_not_a_key_both_count() {
 #[test]
 fn a_meta_without_a_chunk_is_cleared_away() {
     let folder = Folder::new(Style::WithMeta);
-    folder.disk.remove(&folder.save(label(1), &events(1))).unwrap();
+    folder.disk.remove(&folder.save(info(1), &events(1))).unwrap();
     assert_eq!((folder.find("tag", false).unwrap().len(), folder.disk.files()), (0, vec![]));
 }
 
@@ -124,7 +124,7 @@ fn formatted_text_keeps_its_count_while_it_is_whole_and_is_otherwise_cut_to_its_
     const TEXT: &[u8] = b"one\nand more\ntwo\nand more";
     for (left, length, count) in [(TEXT.len(), TEXT.len(), 2), (20, 17, 3), (2, 0, 0)] {
         let folder = Folder::new(Style::WithMeta);
-        let path = folder.save(ChunkInfo { is_formatted: true, ..label(2) }, TEXT);
+        let path = folder.save(ChunkInfo { is_formatted: true, ..info(2) }, TEXT);
         folder.disk.write(path, &TEXT[..left]);
         let found = folder.recover("tag", true);
         assert_eq!((found.length, found.count), (length as u64, count), "{left}");
@@ -138,7 +138,7 @@ fn packed_text_is_cut_to_its_whole_members() {
     let text = format!("one\n{}\n", String::from_iter((0..200_000).map(|_| rng.alphanumeric())));
     for compression in [Compression::Gzip, Compression::Zstd] {
         let (folder, member) = (Folder::new(Style::WithMeta), compression.compress(Block::copy_of(text.as_bytes())));
-        let path = folder.save(ChunkInfo { is_formatted: true, compression, ..label(6) }, &member.repeat(3));
+        let path = folder.save(ChunkInfo { is_formatted: true, compression, ..info(6) }, &member.repeat(3));
         folder.disk.write(path, &member.repeat(3)[..3 * member.len() - 5]);
         let found = folder.recover("tag", true);
         assert_eq!((found.length, found.count), (2 * member.len() as u64, 4));
@@ -148,7 +148,7 @@ fn packed_text_is_cut_to_its_whole_members() {
 #[test]
 fn a_few_zeros_at_the_end_are_data() {
     let folder = Folder::new(Style::WithMeta);
-    folder.save(label(5), entries(&vec![json!({"text": "\0\0\0"}); 5]).bytes());
+    folder.save(info(5), entries(&vec![json!({"text": "\0\0\0"}); 5]).bytes());
     assert_eq!(folder.recover("tag", false).count, 5);
 }
 
@@ -156,6 +156,6 @@ fn a_few_zeros_at_the_end_are_data() {
 fn a_hole_is_found_however_long_it_and_the_chunk_are() {
     let (folder, whole) = (Folder::new(Style::WithMeta), events(10_000));
     let torn = [&whole[..whole.len() - 2], &[0; 100_000]].concat();
-    folder.save(label(20_000), &torn);
+    folder.save(info(20_000), &torn);
     assert_eq!(folder.recover("tag", false).count, 9999);
 }

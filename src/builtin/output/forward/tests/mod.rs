@@ -192,7 +192,7 @@ async fn without_acks_data_that_stays_in_the_send_queue_is_not_delivered() {
     let output = start(&rig, &format!("require_ack_response false\nsend_timeout 0.1\n{server}")).await;
     for size in [12 << 10, 32 << 20] {
         assert!(
-            failure(&*output, &testing::chunk(&vec![0; size], 1)).await.ends_with("no data was taken within 100ms")
+            failure(&*output, &testing::chunk(&vec![0; size], 1)).await.ends_with("the peer read no data within 100ms")
         );
     }
 }

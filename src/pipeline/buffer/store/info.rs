@@ -58,13 +58,13 @@ pub struct Saved {
 }
 
 impl Saved {
-    pub(super) fn whole(label: &ChunkInfo, path: PathBuf) -> Self {
-        Self { path, length: label.length, count: label.count, is_queued: label.is_queued, is_named_durably: false }
+    pub(super) fn whole(info: &ChunkInfo, path: PathBuf) -> Self {
+        Self { path, length: info.length, count: info.count, is_queued: info.is_queued, is_named_durably: false }
     }
 }
 
 /// A chunk that was found on disk.
 pub struct Found {
-    pub label: ChunkInfo,
+    pub info: ChunkInfo,
     pub saved: Saved,
 }

@@ -9,6 +9,7 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::Size;
+use crate::metrics::spawn_thread;
 
 const COMMAND_DEADLINE: Duration = Duration::from_secs(30);
 const MAX_COMMAND_OUTPUT: Size = Size::mib(1);
@@ -26,7 +27,7 @@ fn run_within(command: &str, deadline: Duration) -> Result<String, String> {
     let group = Pid::from_child(&child);
     let stdout = child.stdout.take().expect("stdout is piped");
     let (sender, finished) = mpsc::channel();
-    std::thread::spawn(move || {
+    let reader = spawn_thread("backticks", move || {
         let mut output = Vec::new();
         let read = stdout.take(MAX_COMMAND_OUTPUT.0 + 1).read_to_end(&mut output);
         if output.len() as u64 > MAX_COMMAND_OUTPUT.0 {
@@ -34,6 +35,7 @@ fn run_within(command: &str, deadline: Duration) -> Result<String, String> {
         }
         _ = sender.send(child.wait().and(read).map(|_| output));
     });
+    reader.map_err(|error| format!("cannot start a thread: {error}"))?;
     match finished.recv_timeout(deadline) {
         Ok(Ok(output)) if output.len() as u64 > MAX_COMMAND_OUTPUT.0 => {
             Err(format!("the command printed more than {MAX_COMMAND_OUTPUT}"))

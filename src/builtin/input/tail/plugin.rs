@@ -30,7 +30,7 @@ impl Plugin for Params {
         // The logs of all sources share half of the process's descriptors. The rest is for buffers and connections.
         let limit = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |all| all as usize / 2);
         let descriptors = setup.shared("", || Descriptors::new(limit));
-        Ok(Box::new(TailInput::new(self.tailer(setup, setup.parser(None)?, descriptors)?)))
+        Ok(Box::new(TailInput::new(self.tailer(setup, setup.parser(None)?, descriptors)?, setup.meter())))
     }
 }
 

@@ -23,6 +23,7 @@ pub struct TailInput {
     /// `None` once `start` has moved the tailer to its thread.
     tailer: Option<Tailer>,
     wakeups: Arc<Wakeups>,
+    meter: Arc<Meter>,
     /// The thread also ends when this is dropped.
     commands: Option<Arc<mpsc::Sender<Command>>>,
 }
@@ -35,8 +36,8 @@ enum Command {
 }
 
 impl TailInput {
-    pub fn new(tailer: Tailer) -> Self {
-        Self { wakeups: Arc::clone(&tailer.scheduler.wakeups), tailer: Some(tailer), commands: None }
+    pub fn new(tailer: Tailer, meter: Arc<Meter>) -> Self {
+        Self { wakeups: Arc::clone(&tailer.scheduler.wakeups), tailer: Some(tailer), meter, commands: None }
     }
 
     async fn command(&mut self, command: fn(oneshot::Sender<()>) -> Command) {
@@ -59,7 +60,7 @@ impl Input for TailInput {
         let (commands, inbox) = mpsc::channel();
         let commands = Arc::downgrade(self.commands.insert(Arc::new(commands)));
         let wakeups = Arc::clone(&self.wakeups);
-        Meter::current().add_probe(move |report| {
+        self.meter.add_probe(move |report| {
             let (reply, answer) = mpsc::sync_channel(1);
             let _ = commands.upgrade().map(|commands| commands.send(Command::Report(reply)));
             wakeups.wake(None);

@@ -165,7 +165,7 @@ impl Rig {
     }
 
     /// As [`Self::write`], but retries a failed write at once, up to `retries` times, and returns the last result. The
-    /// events that the output rejects are in [`Self::rejects`].
+    /// events that the output rejects are in the field `rejects`.
     pub async fn write_with_retries(&self, body: &str, input: &[Json], retries: usize) -> Result<(), WriteError> {
         let Destination::Buffered(mut profile, output) = self.build(body).unwrap() else {
             panic!("the output takes no chunks")

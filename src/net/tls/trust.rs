@@ -87,8 +87,11 @@ impl SystemRoots {
             webpki::Error::UnsupportedCertVersion | webpki::Error::CaUsedAsEndEntity
                 if leaf.issuer() != leaf.subject() =>
             {
-                let rule = "which is accepted only under an authority that the configuration names";
-                Some(format!("{} is X.509 version 1 or is marked as an authority, {rule}", chain::title(leaf)))
+                let rule = "it is accepted only under an authority that the configuration names";
+                Some(format!(
+                    "{} is not trusted: since it is X.509 version 1 or marked as an authority, {rule}",
+                    chain::title(leaf)
+                ))
             }
             webpki::Error::UnknownIssuer | webpki::Error::UnsupportedCertVersion | webpki::Error::CaUsedAsEndEntity => {
                 None

@@ -101,9 +101,9 @@ fn windows_end_by_the_clock() {
 #[test]
 fn what_cannot_work_is_refused() {
     for (body, cause) in [
-        ("fields a\nstats median", "`median` is none"),
-        ("fields a\nstats p101", "`p101` is none"),
-        ("stats sum", "needs the `fields`"),
+        ("fields a\nstats median", "unknown statistic `median`"),
+        ("fields a\nstats p101", "unknown statistic `p101`"),
+        ("stats sum", "requires `fields`"),
         ("group_by count", "two fields named `count`"),
         ("interval 0", "`interval`"),
         ("max_groups 0", "`max_groups`"),

@@ -83,7 +83,7 @@ fn a_switch_outlives_its_terminal_and_each_way_can_be_taken_twice() {
     wait_until("the switch has begun", || host.0.path(DROP_IN).exists());
     rustix::process::kill_process(rustix::process::Pid::from_child(&switch), crate::support::Signal::HUP).unwrap();
     assert!(switch.wait().unwrap().success());
-    host.expect("--apply", true, "already runs");
+    host.expect("--apply", true, "has already replaced");
     host.assert_runs_only("tailfwd");
     host.expect("--rollback", true, "runs again");
     host.expect("--rollback", true, "nothing to undo");
@@ -101,7 +101,7 @@ fn a_log_without_warnings_is_no_proof_of_a_flush() {
 #[test]
 fn undelivered_lines_are_handed_back() {
     let host = Host::in_outage("");
-    host.expect("--rollback", true, "hand the undelivered lines back");
+    host.expect("--rollback", true, "rewind the pos files");
     host.assert_runs_only("td-agent");
     assert!(host.0.read("in.pos").starts_with(b"in.log\t0000000000000000\t"));
     assert_eq!([host.chunks_in("spill"), host.chunks_in("handed-back")], [0, 1]);
@@ -138,7 +138,7 @@ fn chunks_are_named_if_someone_has_started_the_old_service() {
 #[test]
 fn a_way_back_that_fails_leaves_tailfwd_running() {
     let host = Host::new("");
-    host.expect("--apply", true, "tailfwd runs");
+    host.expect("--apply", true, "tailfwd has replaced");
     host.0.write("td-agent.lifetime", "0");
     host.expect("--rollback", false, "does not stay up");
     host.assert_runs_only("tailfwd");

@@ -23,6 +23,11 @@ impl Section {
     pub(crate) fn untracked(&self) -> SectionReader<'_> {
         SectionReader { raw: self, usage: None }
     }
+
+    /// The section's type, without recording that it was read.
+    pub(crate) fn written_type(&self) -> Option<&str> {
+        Some(&self.untracked().type_param()?.value)
+    }
 }
 
 impl<'a> SectionReader<'a> {

@@ -116,11 +116,6 @@ impl Section {
         self.param(key).is_some()
     }
 
-    /// `@type`, or else the old `type`.
-    pub(crate) fn written_type(&self) -> Option<&str> {
-        Some(&self.param("@type").or_else(|| self.param("type"))?.value)
-    }
-
     /// An error that points at this section.
     pub(crate) fn error(&self, message: impl fmt::Display) -> Error {
         Error::new(&self.place, message)

@@ -186,7 +186,7 @@ impl Builder {
         let surroundings =
             (workers, &scope.names.identity, files, scope.environment().modes, scope.error_label_answer.get());
         let source = Source {
-            fingerprint: format!("{} {:?} {surroundings:?}", scope.names.by_content, identity::own_id(&section)),
+            fingerprint: format!("{} {:?} {surroundings:?}", scope.names.by_content, identity::read_id(section)),
             meter: scope.meter,
             input,
             services,

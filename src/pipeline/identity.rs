@@ -10,7 +10,7 @@ use std::collections::{HashMap, HashSet};
 use twox_hash::XxHash3_64;
 
 use super::manifest::{self, Keys, SectionRecord};
-use crate::config::Section;
+use crate::config::{Section, SectionReader};
 
 pub struct SectionNames {
     pub identity: String,
@@ -35,8 +35,13 @@ impl UsedNames {
     }
 }
 
-pub fn own_id(section: &Section) -> Option<&str> {
-    Some(&section.param("@id").or_else(|| section.param("id"))?.value)
+/// `@id`, or else the old `id`.
+pub fn read_id(section: SectionReader<'_>) -> Option<&str> {
+    section.get("@id").or_else(|| section.get("id"))
+}
+
+fn own_id(section: &Section) -> Option<&str> {
+    read_id(section.untracked())
 }
 
 fn kind(section: &Section) -> String {

@@ -91,7 +91,7 @@ impl<'a> Outline<'a> {
     }
 
     fn define(&mut self, part: &WorkerSection<'a>) -> Result<usize, Error> {
-        let name = part.section.raw.arg.as_str();
+        let name = part.section.argument();
         if name.is_empty() {
             return Err(part.section.error("<label> needs a name, such as <label @APP>"));
         }

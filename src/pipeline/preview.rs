@@ -53,8 +53,7 @@ impl SampleReader for LineByLine {
         self.parser.is_ready_or_panics().then_some(()).ok_or("the source's parser is not ready")?;
         for line in sample.strip_prefix("\u{feff}".as_bytes()).unwrap_or(sample).split_inclusive(|&byte| byte == b'\n')
         {
-            let line = line.strip_suffix(b"\n").unwrap_or(line);
-            let text = Text::new(line.strip_suffix(b"\r").unwrap_or(line));
+            let text = Text::new(line).chomp();
             let mut out = Parsed::new(tag.clone(), EventTime::now());
             announce(text.bytes());
             if let Err(error) = self.parser.parse(text, &mut out) {

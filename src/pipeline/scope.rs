@@ -66,7 +66,7 @@ impl Builder {
         workers: &'a Workers,
         (owner, ambiguous): (&str, &HashSet<String>),
     ) -> Result<Scope<'a>, Error> {
-        let id = section.get("@id").or_else(|| section.get("id"));
+        let id = identity::read_id(section);
         let log_level = section.value::<Level>("@log_level")?.or(section.value("log_level")?);
         let in_use = || section.error_at("@id", format!("the @id `{}` is used twice", id.unwrap_or_default()));
         let mut built = self.built.borrow_mut();

@@ -38,7 +38,7 @@ impl Storage {
             section.ignore(&["autosave", "autosave_interval", "save_at_shutdown", "pretty_print"]);
         }
         let environment = setup.environment().clone();
-        let argument = section.map(|section| &*section.raw.arg).filter(|argument| !argument.is_empty());
+        let argument = section.map(|section| section.argument()).filter(|argument| !argument.is_empty());
         let name = argument.map_or("storage.json".into(), |argument| format!("storage.{argument}.json"));
         let by_id = setup.section().get("@id").map(|id| (environment.state_folder.clone(), Path::new(id).join(name)));
         let (path, fluentd_location) = match params.path.map(PathBuf::from) {

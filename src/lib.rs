@@ -64,6 +64,8 @@ mod ruby;
 
 mod text;
 
+mod resources;
+
 mod disk;
 pub mod event;
 

@@ -6,15 +6,16 @@ use parking_lot::Mutex;
 
 /// Smaller buffers are cheap to allocate, and larger ones are rare and should go back to the system.
 const POOLED_CAPACITY: std::ops::RangeInclusive<usize> = 64 << 10..=2 << 20;
-const POOL_BYTES: usize = 20 << 20;
+const MAX_POOL_BYTES: usize = 16 << 20;
 
 /// The pool is process-wide because a block is usually filled on one thread and dropped on another, by code that has no
-/// handle to a pipeline, and because `POOL_BYTES` must cap the spare memory of the whole process.
-static POOL: Mutex<BlockPool> = Mutex::new(BlockPool { spare: Vec::new(), bytes: 0 });
+/// handle to a pipeline, and because its limit must cap the spare memory of the whole process.
+static POOL: Mutex<BlockPool> = Mutex::new(BlockPool { spare: Vec::new(), bytes: 0, limit: MAX_POOL_BYTES });
 
 struct BlockPool {
     spare: Vec<Vec<u8>>,
     bytes: usize,
+    limit: usize,
 }
 
 /// A `Vec<u8>` that returns to the pool when it is dropped.
@@ -62,9 +63,17 @@ impl Block {
         }
     }
 
+    /// Sets the most bytes of spare buffers.
+    pub fn limit_spare(bytes: usize) {
+        POOL.lock().limit = bytes.min(MAX_POOL_BYTES);
+    }
+
     /// Releases the spare buffers and all other free memory to the system. Call it when a burst is over.
     pub fn release_spare() {
-        *POOL.lock() = BlockPool { spare: Vec::new(), bytes: 0 };
+        let mut pool = POOL.lock();
+        pool.spare = Vec::new();
+        pool.bytes = 0;
+        drop(pool);
         // glibc keeps what is freed below a live allocation, so the heap of each thread would stay at its peak.
         #[cfg(target_env = "gnu")]
         #[expect(unsafe_code, reason = "no crate in use has a safe call for this")]
@@ -79,7 +88,7 @@ impl Drop for Block {
     fn drop(&mut self) {
         if self.is_pooled && POOLED_CAPACITY.contains(&self.capacity()) {
             let mut pool = POOL.lock();
-            if pool.bytes + self.capacity() <= POOL_BYTES {
+            if pool.bytes + self.capacity() <= pool.limit {
                 pool.bytes += self.capacity();
                 self.clear();
                 pool.spare.push(std::mem::take(&mut self.bytes));

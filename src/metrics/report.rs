@@ -97,6 +97,12 @@ pub struct Report {
     pub partitions: Vec<PartitionReport>,
     pub buffer: Option<BufferReport>,
     pub servers: Vec<ServerReport>,
+    /// Its part of the memory budget, if it holds events.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory_bytes: Option<u64>,
+    /// The whole budget, in the report of the agent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory_limit_bytes: Option<u64>,
     /// The problems that block the plugin now.
     pub troubles: Vec<String>,
     /// Its most recent warnings, the newest first.
@@ -108,8 +114,21 @@ pub struct Report {
 
 impl Report {
     pub(super) fn new(about: About) -> Self {
-        let (events, dropped, work, files, partitions, buffer, servers, troubles, warnings) = Default::default();
-        Self { about, events, dropped, work, files, partitions, buffer, servers, troubles, warnings, is_behind: false }
+        Self {
+            about,
+            events: BTreeMap::new(),
+            dropped: BTreeMap::new(),
+            work: BTreeMap::new(),
+            files: Vec::new(),
+            partitions: Vec::new(),
+            buffer: None,
+            servers: Vec::new(),
+            memory_bytes: None,
+            memory_limit_bytes: None,
+            troubles: Vec::new(),
+            warnings: Vec::new(),
+            is_behind: false,
+        }
     }
 
     pub fn get(&self, what: Count) -> u64 {

@@ -5,7 +5,6 @@ use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use tokio::task::JoinSet;
 use twox_hash::XxHash3_64;
 
@@ -31,6 +30,7 @@ use crate::config::{Error, Section, SectionReader, TagPattern, Usage};
 use crate::disk::RealDisk;
 use crate::metrics::report::Category;
 use crate::plugin::{Emitter, Handover, Host, Purpose, Registry, Service, Setup, Store};
+use crate::resources::Resources;
 
 impl Pipeline {
     /// Reports every section that is wrong, not only the first.
@@ -91,6 +91,7 @@ impl Pipeline {
             buffers,
             output_records,
             section_records: identities.records,
+            system: builder.system,
             takeover: Arc::new(builder.takeover),
             own_log: OwnLog::route(&outline, |label| builder.routers[label].emitter()),
             meter_registry: builder.handover.share("", Arc::default),
@@ -140,7 +141,8 @@ impl Builder {
             return Err(second.error("<system> may be given only once"));
         }
         let system = System::of(root)?;
-        let state_folder = StateFolder::locate(&root, &system, config_path, Arc::new(RealDisk), purpose);
+        let mut state_folder = StateFolder::locate(&root, &system, config_path, Arc::new(RealDisk), purpose);
+        state_folder.environment.resources = Resources::clone(&handover.share("", Arc::default));
         let watchers: Arc<Watchers> = handover.share("", Arc::default);
         let dead_letters = DeadLetterBuffer::new(&state_folder, &handover, watchers.clone())?;
         let router = |rejects| {
@@ -210,10 +212,10 @@ impl Builder {
             let matcher = MessageMatcher::read(section)?;
             scope.names.identity = identities.next(&scope.names.identity);
             let inner = scope.build(section, None)?.0;
-            Action::Filter(Mutex::new(match matcher {
+            Action::filter(match matcher {
                 Some(matcher) => Box::new(Selective { matcher, inner }),
                 None => inner,
-            }))
+            })
         } else {
             let selector = Setup::new(section, &scope).selector()?;
             Action::Output(Store { output: scope.build_output(section)?, selector })

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::watch::{Step, Watchers};
-use crate::event::Batch;
+use crate::event::{Batch, Tag};
 use crate::metrics::{Count, Meter};
-use crate::plugin::{Emitter, Pressure, Service, Sink};
+use crate::plugin::{Emitter, Pressure, RouteProbe, Service, Sink};
 
 /// Counts the batches that an output takes.
 pub struct MeteredOutput {
@@ -28,6 +28,10 @@ impl Sink for MeteredOutput {
         watchers.show(meter, &batch.tag, Step::Taken { entries: &batch.entries, is_last_match: *is_last_match });
         pressure.send_as(meter, &**output, batch);
     }
+
+    fn probe(&self, tag: &Tag, route: &mut RouteProbe) {
+        self.output.probe(tag, route);
+    }
 }
 
 /// Makes a plugin the sender of the batches that it creates, but not of batches that it only passes on.
@@ -39,6 +43,10 @@ impl Sink for SentBy {
             Some(_) => self.1.take(batch, pressure),
             None => pressure.send_as(&self.0, &*self.1, batch),
         }
+    }
+
+    fn probe(&self, tag: &Tag, route: &mut RouteProbe) {
+        self.1.probe(tag, route);
     }
 }
 

@@ -52,6 +52,7 @@ pub struct Pipeline {
     /// One for each buffer.
     output_records: Vec<OutputRecord>,
     section_records: Vec<SectionRecord>,
+    system: system::System,
     takeover: Arc<Takeover>,
     handover: Arc<Handover>,
     own_log: Option<OwnLog>,

@@ -15,6 +15,7 @@ use crate::event::Block;
 use crate::metrics::spawn_blocking;
 use crate::net::Sockets;
 use crate::plugin::{Handover, StartError};
+use crate::resources::blocking;
 
 /// How long a shutdown waits for outputs, before and after the listeners close. Saving the rest takes extra time. The
 /// second flush has its own deadline, so that a hung output does not use up the time of the others.
@@ -56,6 +57,9 @@ impl Pipeline {
         for source in &mut self.sources {
             source.check_free().await?;
         }
+        let resources = &self.takeover.state.environment.resources;
+        resources.memory.set_limit(self.system.memory_limit());
+        resources.cpu.set_workers(self.system.workers());
         let plan = self.begin_takeover().await?;
         for (buffer, former) in self.buffers.iter().zip(&plan.former) {
             buffer.open(former.clone()).await?;
@@ -141,7 +145,7 @@ impl Running {
                     timer.reset();
                     loop {
                         timer.tick().await;
-                        router.tick(rule);
+                        blocking(|| router.tick(rule));
                     }
                 });
             }

@@ -9,9 +9,9 @@ use std::task::{Poll, Waker};
 use parking_lot::{Mutex, RwLock};
 
 use super::watch::{Step, Watchers};
-use crate::event::Batch;
+use crate::event::{Batch, Tag};
 use crate::metrics::{Count, Meter};
-use crate::plugin::{Emitter, Gate, Pressure, Sink};
+use crate::plugin::{Emitter, Gate, Pressure, RouteProbe, Sink};
 
 #[derive(Default)]
 pub struct SourceRoutes(RwLock<Targets>);
@@ -95,6 +95,13 @@ impl Sink for SourceEmitter {
                 queue.lock().batches.push((self.index, batch));
                 pressure.add(self.routes.clone());
             }
+        }
+    }
+
+    fn probe(&self, tag: &Tag, route: &mut RouteProbe) {
+        match &*self.routes.0.read() {
+            Targets { emitters, queue: None } => emitters[self.index].probe(tag, route),
+            Targets { queue: Some(_), .. } => route.pressure.add(self.routes.clone()),
         }
     }
 }

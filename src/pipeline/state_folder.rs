@@ -57,7 +57,14 @@ impl StateFolder {
         Self {
             undeliverable: capped("aside", limit),
             rejected: capped("rejected", disk_share.min(limit / 4)),
-            environment: Environment { disk, modes, private_modes, state_folder, purpose },
+            environment: Environment {
+                disk,
+                modes,
+                private_modes,
+                state_folder,
+                purpose,
+                resources: Default::default(),
+            },
             alternatives: candidates,
             owners: Mutex::default(),
         }

@@ -1,5 +1,6 @@
 //! The `<system>` section.
 
+use std::num::NonZeroU16;
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
@@ -9,9 +10,9 @@ use tracing::level_filters::LevelFilter;
 
 use crate::config::{self, Mode, SectionReader, Size};
 use crate::disk::Modes;
+use crate::resources::{CpuPool, MemoryBudget};
 
-/// Settings for the whole agent. `workers` has no effect,
-/// since one process uses all cores: each source runs once.
+/// Settings for the whole agent.
 #[derive(Clone, Deserialize, JsonSchema, SmartDefault)]
 #[serde(default)]
 pub struct System {
@@ -26,6 +27,12 @@ pub struct System {
     /// of this, or a tenth of the disk if that is less.
     #[default(Size::gib(4))]
     pub set_aside_limit_size: Size,
+    /// The most memory for the events that all buffers, listeners and filters hold. Beyond half of it, events move to
+    /// the state folder. The default is 64m, or a quarter of the cgroup's memory limit if that is less.
+    memory_limit: Option<Size>,
+    /// The most cores that work on one source or route at once. The default is the number of cores, up to 4. Unlike in
+    /// Fluentd, the workers are threads of one process, and each source runs once.
+    pub workers: Option<NonZeroU16>,
     /// Start no source, so that only what is already buffered is delivered.
     pub without_source: bool,
     /// The lowest level that the agent's own log shows. The default is `info`. A plugin's `@log_level` overrides it.
@@ -105,8 +112,7 @@ impl TryFrom<String> for RotateAge {
 
 /// Fluentd's settings for its processes, its Ruby and its repeated messages. One process uses all cores here, and
 /// repeated warnings are always limited.
-const IGNORED: [&str; 14] = [
-    "workers",
+const IGNORED: [&str; 13] = [
     "restart_worker_interval",
     "process_name",
     "suppress_repeated_stacktrace",
@@ -128,7 +134,21 @@ impl System {
         for key in IGNORED {
             section.get(key);
         }
-        section.parse()
+        let system: Self = section.parse()?;
+        let least = Size(MemoryBudget::MIN_LIMIT as u64);
+        if system.memory_limit.is_some_and(|limit| limit.0 < least.0) {
+            let error = section.error_at("memory_limit", format!("`memory_limit` must be at least {least}"));
+            return Err(error.with_help("a size needs its unit, as in 64m"));
+        }
+        Ok(system)
+    }
+
+    pub fn memory_limit(&self) -> usize {
+        self.memory_limit.map_or_else(MemoryBudget::default_limit, |limit| limit.0 as usize)
+    }
+
+    pub fn workers(&self) -> usize {
+        self.workers.map_or_else(CpuPool::default_workers, |workers| workers.get().into())
     }
 
     pub fn modes(&self) -> Modes {

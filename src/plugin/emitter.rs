@@ -3,13 +3,32 @@
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
-use crate::event::Batch;
+use crate::event::{Batch, Guarantee, Tag};
 use crate::metrics::{Meter, warn_throttled};
 
 /// Anything that takes batches: a router, a buffer, or an output that passes them on.
 pub trait Sink: Send + Sync {
     /// Takes the batch whatever its size, never blocks, and adds the buffers that are now full to `pressure`.
     fn take(&self, batch: Batch, pressure: &mut Pressure);
+
+    /// Notes what a batch with this tag would meet here and further on.
+    #[doc(hidden)]
+    fn probe(&self, _tag: &Tag, route: &mut RouteProbe) {
+        route.may_block = true;
+    }
+}
+
+/// What is known of a tag's route before a batch is sent along it.
+pub struct RouteProbe {
+    pub guarantee: Guarantee,
+    /// The backpressure that a batch would meet.
+    pub pressure: Pressure,
+    /// The same for all tags that pass the same filters and outputs.
+    pub id: u64,
+    /// The route has a plugin that takes one batch at a time, and may be slow.
+    pub may_block: bool,
+    /// The route depends on the records, so a batch may meet more than the probe has found.
+    pub is_unpredictable: bool,
 }
 
 /// Where a plugin sends its events.
@@ -21,6 +40,14 @@ impl dyn Sink {
         let mut pressure = Pressure::default();
         self.take(batch, &mut pressure);
         pressure
+    }
+
+    /// Follows the route of a tag without sending anything.
+    pub(crate) fn probe_route(&self, tag: &Tag, guarantee: Guarantee) -> RouteProbe {
+        let pressure = Pressure::default();
+        let mut route = RouteProbe { guarantee, pressure, id: 0, may_block: false, is_unpredictable: false };
+        self.probe(tag, &mut route);
+        route
     }
 
     /// Sends events to this sink, which leads to `@ERROR`, and logs the reason.
@@ -103,6 +130,16 @@ impl Pressure {
     pub(crate) fn poll(&mut self, waker: &Waker) -> Poll<()> {
         self.gates.retain(|gate| gate.poll_open(waker).is_pending());
         if self.gates.is_empty() { Poll::Ready(()) } else { Poll::Pending }
+    }
+
+    /// The backpressure that is not in `other` too.
+    pub(crate) fn without(&self, other: &Self) -> Self {
+        let gates = self.gates.iter().filter(|gate| !other.gates.iter().any(|known| Arc::ptr_eq(known, gate)));
+        Self { gates: gates.cloned().collect(), route: Route::default() }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.gates.is_empty()
     }
 
     /// Forgets the buffers that are not at a limit. Returns whether any buffer is left.

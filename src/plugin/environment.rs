@@ -1,10 +1,11 @@
-//! What all plugins of an agent share: the disk, the state folder and the purpose of the run.
+//! What all plugins of an agent share: the disk, the state folder, memory and CPU, and the purpose of the run.
 
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::disk::{self, Disk, Modes};
+use crate::resources::{Resources, Spooler};
 
 #[derive(Clone)]
 pub struct Environment {
@@ -15,6 +16,7 @@ pub struct Environment {
     /// Created on first use.
     pub state_folder: PathBuf,
     pub purpose: Purpose,
+    pub resources: Resources,
 }
 
 impl Environment {
@@ -25,6 +27,11 @@ impl Environment {
     /// The permissions of a file that is either at a `state_path` or at a configured path.
     pub fn modes_for(&self, file: &Path) -> Modes {
         if file.starts_with(self.state_folder.join("plugins")) { self.private_modes } else { self.modes }
+    }
+
+    pub fn spooler(&self) -> Spooler {
+        let space = self.resources.spool_space.clone();
+        Spooler { folder: self.state_folder.clone(), modes: (self.modes, self.private_modes), space }
     }
 
     /// Only the folder itself is private, since its parents may hold the files of other programs.

@@ -12,6 +12,13 @@ pub trait Filter: Send {
     /// Adds the events that pass to `out.entries`. One batch may come in several calls, with the same `out`.
     fn filter(&mut self, tag: &Tag, entries: &Entries, out: &mut Filtered);
 
+    /// Returns a filter that gives the same results as this one, so that several cores can filter batches at once. Only
+    /// a filter that keeps nothing from one event to the next, and has no `period`, may return one. The calls of a
+    /// filter without forks never overlap, and the batches of one file or connection reach it in order.
+    fn fork(&self) -> Option<Box<dyn Filter>> {
+        None
+    }
+
     /// How often `tick` is called, if at all.
     fn period(&self) -> Option<Duration> {
         None

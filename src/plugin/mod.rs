@@ -60,7 +60,7 @@ pub(crate) use checkpoint::{Checkpoint, SNAPSHOT_EXTENSION, Snapshot, Ticket};
 pub(crate) use chunk::read_entries;
 pub(crate) use chunking::{Chunking, Slicing};
 pub(crate) use dead_letters::{BadInput, BadInputKind, DeadLetters, HELD_TAG, held_event};
-pub(crate) use emitter::{Gate, Route};
+pub(crate) use emitter::{Gate, Route, RouteProbe};
 pub(crate) use environment::{Environment, Purpose};
 pub(crate) use filter::text_of;
 pub(crate) use handover::Handover;

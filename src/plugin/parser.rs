@@ -22,6 +22,12 @@ pub trait Parser: Send {
     /// Called before the first text, by a source whose behaviour differs from `Reading::default()`.
     fn adapt(&mut self, _reading: Reading) {}
 
+    /// Returns a parser that gives the same results as this one, so that several cores can parse at once. Only a parser
+    /// that keeps nothing from one text to the next may return one. It is called after `adapt`.
+    fn fork(&self) -> Option<Box<dyn Parser>> {
+        None
+    }
+
     /// Asked before each batch. While a parser is not ready its source reads nothing, and asks again later.
     fn is_ready(&mut self) -> bool {
         true

@@ -14,6 +14,7 @@ use super::{
 use crate::config::{self, Section, SectionReader, matcher::MessageMatcher};
 use crate::metrics::{Counters, Meter};
 use crate::net::Sockets;
+use crate::resources::Account;
 
 /// The pipeline, as one plugin sees it. Plugins use it through `Setup`, which documents the methods.
 pub trait Host {
@@ -247,6 +248,11 @@ impl Setup<'_> {
 
     pub(crate) fn environment(&self) -> &Environment {
         self.host.environment()
+    }
+
+    /// Opens an account in the memory budget for this plugin.
+    pub(crate) fn memory_account(&self) -> Arc<Account> {
+        self.environment().resources.memory.account(&self.meter())
     }
 
     pub(crate) fn handover(&self) -> &Handover {

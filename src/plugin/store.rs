@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{Emitter, Pressure};
+use super::{Emitter, Pressure, RouteProbe};
 use crate::config::matcher::MessageMatcher;
 use crate::event::{Batch, Entries, Receipt, Tag};
 use crate::metrics::Meter;
@@ -35,6 +35,15 @@ impl Store {
             rejects.reject_for(meter, batch, BacktrackLimit::REASON, pressure);
         }
         selected
+    }
+
+    /// Like `Sink::probe`.
+    pub fn probe(&self, tag: &Tag, route: &mut RouteProbe) {
+        if self.selector.is_none() {
+            return self.output.probe(tag, route);
+        }
+        route.may_block = true;
+        route.is_unpredictable = true;
     }
 
     /// Gives the output its part of a batch, and leaves the rest. Returns how many events it took.

@@ -61,6 +61,7 @@ impl Rig {
             modes: Modes::default(),
             private_modes: Modes::PRIVATE,
             state_folder,
+            resources: Default::default(),
         };
         let (events, rejects, dead_letters, handover, usage, services, description) = Default::default();
         let meter = Meter::new(About::internal("test"), None, Counters::default());

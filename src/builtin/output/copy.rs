@@ -7,9 +7,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::config::{self, SectionReader};
-use crate::event::{Batch, Entries, Outcome};
+use crate::event::{Batch, Entries, Outcome, Tag};
 use crate::metrics::{Count, Counters, warn_throttled};
-use crate::plugin::{self, Destination, Flat, Plugin, Pressure, Setup, Sink};
+use crate::plugin::{self, Destination, Flat, Plugin, Pressure, RouteProbe, Setup, Sink};
 
 /// Sends each event to every `<store>`. An event is safe once it is safe in all of them, and a store whose buffer is
 /// full applies backpressure to the source.
@@ -112,6 +112,18 @@ impl Sink for Copy {
             left = if is_taken { Some(offered) } else { whole };
         }
         receipt.settle();
+    }
+
+    fn probe(&self, tag: &Tag, route: &mut RouteProbe) {
+        for store in &self.0 {
+            if store.is_fallback || store.full.is_some() {
+                // A fallback may get nothing, and a store with `ignore_error` causes no backpressure.
+                route.may_block = true;
+                route.is_unpredictable |= store.is_fallback;
+            } else {
+                store.target.probe(tag, route);
+            }
+        }
     }
 }
 

@@ -7,9 +7,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::config;
-use crate::event::Batch;
+use crate::event::{Batch, Tag};
 use crate::metrics::{Count, Counters};
-use crate::plugin::{Chunk, Destination, Flat, Output, Plugin, Pressure, Profile, Setup, Sink, WriteError};
+use crate::plugin::{Chunk, Destination, Flat, Output, Plugin, Pressure, Profile, RouteProbe, Setup, Sink, WriteError};
 
 /// Discards events.
 #[derive(Deserialize, JsonSchema)]
@@ -45,6 +45,8 @@ impl Sink for Discard {
             batch.receipt.settle();
         }
     }
+
+    fn probe(&self, _: &Tag, _: &mut RouteProbe) {}
 }
 
 #[async_trait]

@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::config;
-use crate::event::Batch;
-use crate::plugin::{self, Destination, Flat, Plugin, Pressure, Setup, Sink};
+use crate::event::{Batch, Tag};
+use crate::plugin::{self, Destination, Flat, Plugin, Pressure, RouteProbe, Setup, Sink};
 
 /// Sends each batch of events to one `<store>`, chosen by weighted round robin. Events that a store's `message_matcher`
 /// does not match go to the next store.
@@ -69,6 +69,16 @@ impl Sink for RoundRobin {
         let (earlier, later) = self.outputs.split_at(next_turn(&mut self.shares.lock()));
         later.iter().chain(earlier).for_each(|store| _ = store.take_from(&mut batch, pressure));
         batch.receipt.settle();
+    }
+
+    /// A store without weight takes no events.
+    fn probe(&self, tag: &Tag, route: &mut RouteProbe) {
+        let shares = Vec::from_iter(self.shares.lock().iter().map(|share| share.weight > 0));
+        self.outputs
+            .iter()
+            .zip(shares)
+            .filter(|(_, has_weight)| *has_weight)
+            .for_each(|(store, _)| store.probe(tag, route));
     }
 }
 

@@ -152,6 +152,10 @@ impl Chunks {
             })
     }
 
+    pub fn is_pausing(&self, source: Guarantee, now: Instant) -> bool {
+        self.state.lock().ledger.pause(source, now).is_some()
+    }
+
     pub fn poll_room(&self, source: Guarantee, waker: &Waker, now: Instant) -> Poll<()> {
         let mut state = self.state.lock();
         let Some(until) = state.ledger.pause(source, now) else { return Poll::Ready(()) };

@@ -36,9 +36,9 @@ pub use retry::RetryParams;
 pub use settings::{BufferSection, Overflow, Params, Settings, Storage};
 pub use store::{ChunkFile, ChunkStore, DeadLetterFolder, Layout, ORIGIN_KEY, REASON_KEY, Style, chunk_files};
 
-use crate::event::{Batch, Guarantee, Receipt};
+use crate::event::{Batch, Guarantee, Receipt, Tag};
 use crate::metrics::{Count, Meter, spawn_blocking, warn_throttled};
-use crate::plugin::{Chunk, Emitter, Gate, Output, Pressure, Sink, StartError, WriteError};
+use crate::plugin::{Chunk, Emitter, Gate, Output, Pressure, RouteProbe, Sink, StartError, WriteError};
 
 /// Where a buffer's chunks are stored.
 pub struct Places {
@@ -220,14 +220,18 @@ impl Buffer {
         (prepared.pieces, receipt)
     }
 
+    fn gate(&self, source: Guarantee) -> &Arc<dyn Gate> {
+        match source {
+            Guarantee::Durable => &self.durable_gate,
+            Guarantee::Buffered => &self.buffered_gate,
+        }
+    }
+
     /// Buffers a batch with extra chunk `keys`, each a name and a msgpack value.
     pub fn take_with_keys(&self, keys: &[(String, Vec<u8>)], batch: Batch, pressure: &mut Pressure) {
         let (mut pieces, receipt) = self.prepare(batch, pressure);
         pieces.iter_mut().for_each(|piece| piece.key.variables.extend_from_slice(keys));
-        let gate = match receipt.guarantee() {
-            Guarantee::Durable => &self.durable_gate,
-            Guarantee::Buffered => &self.buffered_gate,
-        };
+        let gate = self.gate(receipt.guarantee());
         let watchers = receipt.watchers();
         let is_pausing = self.chunks.append(pieces, receipt, Now::read());
         for watcher in watchers {
@@ -250,6 +254,13 @@ impl Buffer {
 impl Sink for Buffer {
     fn take(&self, batch: Batch, pressure: &mut Pressure) {
         self.take_with_keys(&[], batch, pressure);
+    }
+
+    fn probe(&self, _: &Tag, route: &mut RouteProbe) {
+        route.may_block |= self.intake.formatter.is_some();
+        if self.chunks.is_pausing(route.guarantee, Instant::now()) {
+            route.pressure.add(self.gate(route.guarantee).clone());
+        }
     }
 }
 

@@ -10,7 +10,8 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use parking_lot::{Mutex, RwLock};
+use parking_lot::RwLock;
+use twox_hash::XxHash3_64;
 
 pub use loops::MAX_HOPS;
 pub use selective::Selective;
@@ -21,7 +22,8 @@ use crate::config::TagPattern;
 use crate::event::{Batch, Guarantee, Receipt, Tag};
 use crate::metrics::{Count, Meter, warn_throttled};
 use crate::pipeline::watch::{Step, Watchers};
-use crate::plugin::{Emitter, Filter, Filtered, Pressure, Service, Sink, Store};
+use crate::plugin::{Emitter, Filter, Filtered, Pressure, RouteProbe, Service, Sink, Store};
+use crate::resources::Forks;
 use crate::text::BacktrackLimit;
 
 /// Tags come from outside, so the cache of routes is cleared when it has this many.
@@ -36,8 +38,14 @@ pub struct Rule {
 }
 
 pub enum Action {
-    Filter(Mutex<Box<dyn Filter>>),
+    Filter(Forks<Box<dyn Filter>>),
     Output(Store),
+}
+
+impl Action {
+    pub fn filter(filter: Box<dyn Filter>) -> Self {
+        Self::Filter(Forks::new(filter, |filter| filter.fork()))
+    }
 }
 
 pub struct Router {
@@ -77,7 +85,7 @@ impl Router {
         self.rules.get().map_or(&[], Vec::as_slice)
     }
 
-    fn filters(&self) -> impl Iterator<Item = (usize, &Mutex<Box<dyn Filter>>)> {
+    fn filters(&self) -> impl Iterator<Item = (usize, &Forks<Box<dyn Filter>>)> {
         self.rules().iter().enumerate().filter_map(|(index, rule)| match &rule.action {
             Action::Filter(filter) => Some((index, filter)),
             Action::Output(_) => None,
@@ -86,7 +94,7 @@ impl Router {
 
     /// The filters that have a timer, each with its period.
     pub fn timers(&self) -> Vec<(usize, Duration)> {
-        self.filters().filter_map(|(index, filter)| Some((index, filter.lock().period()?))).collect()
+        self.filters().filter_map(|(index, filter)| Some((index, filter.with(|filter| filter.period())?))).collect()
     }
 
     pub fn tick(&self, rule: usize) {
@@ -100,7 +108,7 @@ impl Router {
         contain_panic(|| {
             let mut out = Filtered::new(Receipt::issue(Guarantee::Buffered).0, 0);
             let entered = meter.enter();
-            call(&mut **filter.lock(), &mut out);
+            filter.with(|filter| call(&mut **filter, &mut out));
             self.count_call(meter, 0, &out);
             drop(entered);
             has_released = !out.released.is_empty();
@@ -136,6 +144,20 @@ impl Router {
         Ok(route)
     }
 
+    fn probe(&self, tag: &Tag, route: &mut RouteProbe) {
+        let worker = route.pressure.route.worker;
+        let indexes = self.route(tag).unwrap_or_default();
+        for rule in indexes.iter().map(|&index| &self.rules()[index]).filter(|rule| rule.workers.include(worker)) {
+            route.id = XxHash3_64::oneshot(
+                [route.id, std::ptr::from_ref(rule).addr() as u64].map(u64::to_ne_bytes).as_flattened(),
+            );
+            match &rule.action {
+                Action::Filter(filter) => route.may_block |= filter.is_serial(),
+                Action::Output(store) => return store.probe(tag, route),
+            }
+        }
+    }
+
     fn dispatch(&self, mut batch: Batch, first_rule: usize, pressure: &mut Pressure) {
         let worker = pressure.route.worker;
         let applies = |&&index: &&usize| index >= first_rule && self.rules()[index].workers.include(worker);
@@ -158,7 +180,7 @@ impl Router {
             let mut out = Filtered::new(receipt, entries.bytes().len() * 9 / 8);
             let meter = &self.rules()[index].meter;
             let entered = meter.enter();
-            filter.lock().filter(&tag, &entries, &mut out);
+            filter.with(|filter| filter.filter(&tag, &entries, &mut out));
             self.exits.watchers.show(meter, &tag, Step::Filtered(&out.entries));
             let (filtered, added) = self.count_call(meter, entries.count(), &out);
             meter.add(Count::Bytes, out.entries.bytes().len());
@@ -245,6 +267,16 @@ impl Sink for RouterEmitter {
         pressure.route.worker = worker;
         pressure.route.routers.pop();
     }
+
+    fn probe(&self, tag: &Tag, route: &mut RouteProbe) {
+        let Some(router) = self.0.upgrade() else { return };
+        let address = Arc::as_ptr(&router).addr();
+        // The tag never changes in a probe, so a second visit would find nothing new.
+        if !route.pressure.route.routers.contains(&address) {
+            route.pressure.route.routers.push(address);
+            router.probe(tag, route);
+        }
+    }
 }
 
 /// A plugin's panic fails the receipt of one batch, and does not end the source's thread.
@@ -275,7 +307,7 @@ mod tests {
             meter: Meter::current(),
             pattern: TagPattern::new(pattern).unwrap(),
             workers: Workers::default(),
-            action: Action::Filter(Mutex::new(Box::new(Scripted(script)))),
+            action: Action::filter(Box::new(Scripted(script))),
         }
     }
 
@@ -349,7 +381,7 @@ mod tests {
         let routers =
             [(); 2].map(|()| new_router(rig.rejects.clone(), rig.rejects.clone(), Arc::new(Recorder::default())));
         for (router, next) in routers.iter().zip([rig.events.clone(), routers[0].emitter()]) {
-            let keeper = Action::Filter(Mutex::new(Box::new(Keeper(Vec::new()))));
+            let keeper = Action::filter(Box::new(Keeper(Vec::new())));
             router.set_rules(vec![Rule { action: keeper, ..output("**", next.clone()) }, output("**", next)]);
         }
         assert_eq!(send(&routers[1], "a"), None);

@@ -4,8 +4,8 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use crate::event::Batch;
-use crate::plugin::{Emitter, Pressure, Sink};
+use crate::event::{Batch, Tag};
+use crate::plugin::{Emitter, Pressure, RouteProbe, Sink};
 
 /// The workers that a section belongs to. The default is all of them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -48,5 +48,11 @@ impl Sink for WorkerEmitter {
         let outer = pressure.route.worker.replace(self.0);
         self.1.take(batch, pressure);
         pressure.route.worker = outer;
+    }
+
+    fn probe(&self, tag: &Tag, route: &mut RouteProbe) {
+        let outer = route.pressure.route.worker.replace(self.0);
+        self.1.probe(tag, route);
+        route.pressure.route.worker = outer;
     }
 }

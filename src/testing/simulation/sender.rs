@@ -68,8 +68,14 @@ impl Sender {
         let settings = Settings::read(&output, &Profile::default(), modes).unwrap();
         let store = ChunkStore { disk: disk.clone(), layout: Layout::in_folder("/relay/spill".into()), modes };
         let undeliverable = Arc::new(DeadLetterFolder::new(disk.clone(), "/relay/aside".into(), modes, 1 << 30));
-        let environment =
-            Environment { disk, modes, private_modes: modes, state_folder: "/relay".into(), purpose: Purpose::Run };
+        let environment = Environment {
+            disk,
+            modes,
+            private_modes: modes,
+            state_folder: "/relay".into(),
+            purpose: Purpose::Run,
+            resources: Default::default(),
+        };
         let acks = StoredState::new(&environment, environment.state_path("out", "acks"));
         Self::start(settings, (store, undeliverable), &[], acks, machine)
     }

@@ -1,0 +1,85 @@
+//! Decides how many threads run parsers and filters at once, and keeps that work off the runtime's own threads.
+//!
+//! Network inputs are limited for each route, not in total, so that a slow filter delays only the events that pass
+//! through it. Sources that have a thread of their own get further threads only while cores are idle.
+
+use std::collections::HashMap;
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use parking_lot::Mutex;
+use tokio::runtime::{Handle, RuntimeFlavor};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+const MAX_DEFAULT_WORKERS: usize = 4;
+/// Bounds the threads of all routes together, for each worker.
+const THREADS_PER_WORKER: usize = 8;
+
+pub struct CpuPool {
+    workers: AtomicUsize,
+    /// The threads that work off the backlog of a source, including the source's own thread.
+    busy_threads: AtomicUsize,
+    permits: Mutex<Permits>,
+}
+
+struct Permits {
+    by_route: HashMap<u64, Arc<Semaphore>>,
+    threads: Arc<Semaphore>,
+}
+
+impl Permits {
+    fn new(workers: usize) -> Self {
+        Self { by_route: HashMap::new(), threads: Arc::new(Semaphore::new(workers * THREADS_PER_WORKER)) }
+    }
+}
+
+/// A permit of the pool, which is returned when this is dropped.
+#[derive(Default)]
+pub struct CpuPermit(#[expect(dead_code, reason = "it is only held")] Option<OwnedSemaphorePermit>);
+
+impl Default for CpuPool {
+    fn default() -> Self {
+        Self { workers: 1.into(), busy_threads: 0.into(), permits: Mutex::new(Permits::new(1)) }
+    }
+}
+
+impl CpuPool {
+    /// The number of workers if the configuration sets none. It follows the CPU quota of a container.
+    pub fn default_workers() -> usize {
+        std::thread::available_parallelism().map_or(1, NonZeroUsize::get).min(MAX_DEFAULT_WORKERS)
+    }
+
+    /// Also forgets the routes of the previous configuration.
+    pub fn set_workers(&self, workers: usize) {
+        self.workers.store(workers, Relaxed);
+        *self.permits.lock() = Permits::new(workers);
+    }
+
+    pub fn workers(&self) -> usize {
+        self.workers.load(Relaxed)
+    }
+
+    /// Waits, in the order of the calls, until fewer than `workers` permits of the route are held.
+    pub async fn route_permit(&self, route: u64) -> CpuPermit {
+        let new = || Arc::new(Semaphore::new(self.workers()));
+        let permits = self.permits.lock().by_route.entry(route).or_insert_with(new).clone();
+        CpuPermit(permits.acquire_owned().await.ok())
+    }
+
+    /// Waits for the permit to occupy a thread with `blocking`. Its holder must not wait for anything else.
+    pub async fn thread_permit(&self) -> CpuPermit {
+        let permits = self.permits.lock().threads.clone();
+        CpuPermit(permits.acquire_owned().await.ok())
+    }
+}
+
+/// Runs `work`, which may take long, on the calling thread. The runtime moves its other tasks to another thread first,
+/// which costs about as much as parsing a hundred lines.
+pub fn blocking<T>(work: impl FnOnce() -> T) -> T {
+    match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
+        Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(work),
+        _ => work(),
+    }
+}

@@ -2,6 +2,8 @@
 
 mod defaults;
 pub mod filter;
+#[cfg(test)]
+mod fork_tests;
 pub mod formatter;
 pub mod input;
 mod list;

@@ -9,7 +9,7 @@ use tailfwd::event::Text;
 use tailfwd::plugin::{ParseError, Parsed, Parser, Plugin, Setup};
 
 /// Reads words such as `user=ann status=200` as fields.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 pub struct Params {
     /// What stands between a key and its value.
     #[serde(default = "equals")]
@@ -40,5 +40,9 @@ impl Parser for Params {
         let pairs: Option<BTreeMap<_, _>> =
             line.split_whitespace().map(|word| word.split_once(&self.separator)).collect();
         Ok(out.entries.add(out.now, &pairs.ok_or(ParseError::NoMatch)?)?)
+    }
+
+    fn fork(&self) -> Option<Box<dyn Parser>> {
+        Some(Box::new(self.clone()))
     }
 }

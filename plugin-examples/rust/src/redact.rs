@@ -9,7 +9,7 @@ use tailfwd::event::{Entries, Tag};
 use tailfwd::plugin::{Filter, Filtered, Plugin, Setup};
 
 /// Hides the values of some fields.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 pub struct Params {
     /// The fields to hide.
     fields: Vec<String>,
@@ -35,5 +35,9 @@ impl Filter for Params {
                 out.reject(event, error);
             }
         }
+    }
+
+    fn fork(&self) -> Option<Box<dyn Filter>> {
+        Some(Box::new(self.clone()))
     }
 }

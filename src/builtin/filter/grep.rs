@@ -116,11 +116,13 @@ fn tests(section: SectionReader<'_>, conditions: Vec<Condition>) -> Result<Vec<F
     Ok(tests)
 }
 
+#[derive(Clone)]
 struct FieldMatcher {
     key: Accessor,
     matcher: Matcher,
 }
 
+#[derive(Clone)]
 struct Grep {
     keep_all: Vec<FieldMatcher>,
     keep_any: Vec<FieldMatcher>,
@@ -169,6 +171,10 @@ impl Filter for Grep {
                 Err(error) => out.reject(event, error),
             }
         }
+    }
+
+    fn fork(&self) -> Option<Box<dyn Filter>> {
+        Some(Box::new(self.clone()))
     }
 }
 

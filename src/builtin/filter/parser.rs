@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::until_ready::UntilReady;
+use super::until_ready::{Readiness, UntilReady};
 use crate::builtin::defaults;
 use crate::config;
 use crate::event::{Accessor, Entries, Event, EventTime, Raw, Record, Tag, Text, Value, decode, encode, repair_utf8};
@@ -13,7 +13,7 @@ use crate::plugin::{DeadLetters, Filter, Filtered, Flat, ParseError, Parsed, Par
 const NO_FIELDS: &[u8] = &[0x80];
 
 /// Parses the text in one field with the parser of its `<parse>` section, and replaces the record with the result.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 pub struct Params {
     /// The field that holds the text: a name, or a path such as `$.event.payload`.
     key_name: Accessor,
@@ -64,7 +64,7 @@ impl Plugin for Params {
             remainder: Vec::new(),
             shaped: Vec::new(),
         };
-        Ok(UntilReady::around(filter, |filter| filter.parser.is_ready_or_panics(), setup.rejects()))
+        Ok(UntilReady::around(filter, setup.rejects()))
     }
 }
 
@@ -118,6 +118,24 @@ impl Filter for ParserFilter {
         } else if !self.params.reserve_data {
             self.dead_letters.discard(parsed.bad_input);
         }
+    }
+}
+
+impl Readiness for ParserFilter {
+    fn is_ready(&mut self) -> bool {
+        self.parser.is_ready_or_panics()
+    }
+
+    fn ready_fork(&self) -> Option<Self> {
+        Some(Self {
+            parser: self.parser.fork()?,
+            params: self.params.clone(),
+            dead_letters: self.dead_letters.clone(),
+            scrubbed: String::new(),
+            remainder: Vec::new(),
+            shaped: Vec::new(),
+            ..*self
+        })
     }
 }
 

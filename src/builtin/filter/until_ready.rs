@@ -10,9 +10,16 @@ use crate::event::{Batch, Entries, Guarantee, Tag};
 use crate::metrics::warn_throttled;
 use crate::plugin::{Emitter, Filter, Filtered, Gate, READY_POLL_INTERVAL};
 
+/// A filter that may not be ready at first. It must not hold events back itself, and must stay ready once it is ready.
+pub trait Readiness: Filter + Sized + 'static {
+    fn is_ready(&mut self) -> bool;
+
+    /// As `Filter::fork`, for a filter that is ready.
+    fn ready_fork(&self) -> Option<Self>;
+}
+
 pub struct UntilReady<F> {
     inner: F,
-    is_ready: fn(&mut F) -> bool,
     /// False if the filter was ready when it was built, in which case no timer is needed.
     may_wait: bool,
     was_ready: bool,
@@ -22,13 +29,11 @@ pub struct UntilReady<F> {
     rejects: Emitter,
 }
 
-impl<F: Filter + 'static> UntilReady<F> {
-    /// `inner` must not hold events back itself, and must stay ready once it is ready.
-    pub fn around(mut inner: F, is_ready: fn(&mut F) -> bool, rejects: Emitter) -> Box<dyn Filter> {
+impl<F: Readiness> UntilReady<F> {
+    pub fn around(mut inner: F, rejects: Emitter) -> Box<dyn Filter> {
         Box::new(Self {
-            may_wait: !is_ready(&mut inner),
+            may_wait: !inner.is_ready(),
             inner,
-            is_ready,
             was_ready: false,
             is_shutting_down: false,
             held: Vec::new(),
@@ -39,7 +44,7 @@ impl<F: Filter + 'static> UntilReady<F> {
 
     /// Filters the held batches if the inner filter is ready. Returns whether it is ready.
     fn filter_held(&mut self, out: &mut Filtered) -> bool {
-        if !(self.is_ready)(&mut self.inner) {
+        if !self.inner.is_ready() {
             return false;
         }
         for Batch { tag, entries, receipt } in std::mem::take(&mut self.held) {
@@ -69,13 +74,18 @@ impl<F: Filter + 'static> UntilReady<F> {
     }
 }
 
-impl<F: Filter + 'static> Filter for UntilReady<F> {
+impl<F: Readiness> Filter for UntilReady<F> {
     fn filter(&mut self, tag: &Tag, entries: &Entries, out: &mut Filtered) {
         if self.filter_held(out) {
             return self.inner.filter(tag, entries, out);
         }
         self.held.push(Batch { tag: tag.clone(), entries: entries.clone(), receipt: out.hold() });
         if self.is_shutting_down { self.abandon_held(out) } else { out.pause_source(self.gate.clone()) }
+    }
+
+    /// Held batches are kept in order by one instance, so a filter that may wait has no forks.
+    fn fork(&self) -> Option<Box<dyn Filter>> {
+        if self.may_wait { None } else { Some(Self::around(self.inner.ready_fork()?, self.rejects.clone())) }
     }
 
     fn period(&self) -> Option<Duration> {

@@ -96,6 +96,7 @@ pub fn parser(
     })
 }
 
+#[derive(Clone)]
 struct AccessLog {
     format: LogFormat,
     groups: GroupParser,
@@ -111,6 +112,10 @@ impl Parser for AccessLog {
 
     fn adapt(&mut self, reading: Reading) {
         self.groups.adapt(reading);
+    }
+
+    fn fork(&self) -> Option<Box<dyn Parser>> {
+        Some(Box::new(self.clone()))
     }
 }
 

@@ -45,6 +45,7 @@ impl Plugin for Params {
     }
 }
 
+#[derive(Clone)]
 struct Apache2 {
     matcher: Matcher,
     time: TimeParser,
@@ -99,5 +100,9 @@ impl Parser for Apache2 {
 
     fn adapt(&mut self, reading: Reading) {
         self.matcher.match_by_byte(reading.by_byte);
+    }
+
+    fn fork(&self) -> Option<Box<dyn Parser>> {
+        Some(Box::new(self.clone()))
     }
 }

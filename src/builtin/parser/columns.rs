@@ -17,6 +17,7 @@ pub enum RowShape {
     OfLine,
 }
 
+#[derive(Clone)]
 struct KeyColumn {
     name: String,
     encoded_name: Vec<u8>,
@@ -25,6 +26,7 @@ struct KeyColumn {
     is_time: bool,
 }
 
+#[derive(Clone)]
 pub struct Columns {
     columns: Vec<KeyColumn>,
     pub width: usize,

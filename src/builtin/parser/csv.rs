@@ -46,6 +46,7 @@ impl Plugin for Params {
     }
 }
 
+#[derive(Clone)]
 struct Csv {
     syntax: Delimited,
     columns: Columns,
@@ -59,6 +60,10 @@ impl Parser for Csv {
         }
         self.syntax.split(text.bytes(), usize::MAX, &mut self.cells)?;
         self.columns.push(text, &self.cells, out)
+    }
+
+    fn fork(&self) -> Option<Box<dyn Parser>> {
+        Some(Box::new(self.clone()))
     }
 }
 

@@ -91,6 +91,7 @@ pub enum StrayQuotes {
     Ignore,
 }
 
+#[derive(Clone)]
 pub struct Delimited {
     delimiter: Delimiter,
     pub stray_quotes: StrayQuotes,

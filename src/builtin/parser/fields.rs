@@ -39,6 +39,7 @@ pub struct Params {
     _timeout: Option<Seconds>,
 }
 
+#[derive(Clone)]
 pub struct FieldWriter {
     pub time_key: String,
     pub keep_time_key: bool,
@@ -51,6 +52,7 @@ pub struct FieldWriter {
 }
 
 /// A field whose name is known at load, so that its conversion is looked up only once.
+#[derive(Clone)]
 pub struct KnownField {
     key: Key,
     is_time: bool,
@@ -58,6 +60,7 @@ pub struct KnownField {
 }
 
 /// A field's name in its encoded form.
+#[derive(Clone)]
 pub struct Key {
     /// Padded to at least `Key::BLOCK` bytes.
     bytes: Vec<u8>,

@@ -34,6 +34,7 @@ impl Plugin for Params {
     }
 }
 
+#[derive(Clone)]
 struct Json {
     fields: FieldWriter,
     lines: KeyPredictor,
@@ -50,6 +51,10 @@ impl Parser for Json {
             json::read_line(text, &mut self.lines, record).map_err(parse_error)?;
             self.fields.time(self.lines.picked().map(Raw::value), out.now)
         })
+    }
+
+    fn fork(&self) -> Option<Box<dyn Parser>> {
+        Some(Box::new(self.clone()))
     }
 }
 

@@ -44,6 +44,7 @@ impl Plugin for Params {
     }
 }
 
+#[derive(Clone)]
 struct Ltsv {
     delimiter: Delimiter,
     pattern: Option<Matcher>,
@@ -88,6 +89,10 @@ impl Parser for Ltsv {
             keys.close(count, record);
             self.fields.time(time, out.now)
         })
+    }
+
+    fn fork(&self) -> Option<Box<dyn Parser>> {
+        Some(Box::new(self.clone()))
     }
 }
 

@@ -23,6 +23,7 @@ impl Plugin for Params {
     }
 }
 
+#[derive(Clone)]
 struct Msgpack(FieldWriter);
 
 impl Parser for Msgpack {
@@ -35,6 +36,10 @@ impl Parser for Msgpack {
             rest = &rest[length..];
         }
         outcome
+    }
+
+    fn fork(&self) -> Option<Box<dyn Parser>> {
+        Some(Box::new(self.clone()))
     }
 }
 

@@ -67,6 +67,7 @@ fn slashed(section: SectionReader<'_>, key: &str, text: &str, flags: Flags) -> R
     Regex::new(source, flags).map_err(|error| section.error_at(key, error))
 }
 
+#[derive(Clone)]
 struct Multiline {
     groups: GroupParser,
     first_line: Option<FirstLine>,
@@ -114,6 +115,10 @@ impl Parser for Multiline {
 
     fn starts_record(&mut self, line: Text<'_>) -> bool {
         self.first_line.as_mut().is_some_and(|first| first.starts_record(line))
+    }
+
+    fn fork(&self) -> Option<Box<dyn Parser>> {
+        Some(Box::new(self.clone()))
     }
 }
 

@@ -26,6 +26,7 @@ impl Plugin for Params {
 }
 
 /// Makes records that differ only in the line, so the bytes before and after the line are encoded only once.
+#[derive(Clone)]
 pub(super) struct WholeLine {
     before: Vec<u8>,
     after: Vec<u8>,
@@ -52,6 +53,10 @@ impl Parser for WholeLine {
             }
         });
         Ok(())
+    }
+
+    fn fork(&self) -> Option<Box<dyn Parser>> {
+        Some(Box::new(self.clone()))
     }
 }
 

@@ -42,6 +42,7 @@ impl Plugin for Params {
 }
 
 /// Builds events from the named groups of an expression.
+#[derive(Clone)]
 pub(super) struct GroupParser {
     matcher: Matcher,
     /// One for each of the expression's names.
@@ -94,6 +95,10 @@ impl Parser for GroupParser {
 
     fn adapt(&mut self, reading: Reading) {
         self.matcher.match_by_byte(reading.by_byte);
+    }
+
+    fn fork(&self) -> Option<Box<dyn Parser>> {
+        Some(Box::new(self.clone()))
     }
 }
 

@@ -7,6 +7,7 @@ use memchr::memmem::Finder;
 use crate::config::{self, SectionReader};
 
 /// The text between fields. It is never empty.
+#[derive(Clone)]
 pub struct Delimiter(Finder<'static>);
 
 impl Delimiter {

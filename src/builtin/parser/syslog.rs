@@ -25,7 +25,7 @@ const RFC5424_BODY: &str = concat!(
 );
 
 /// Reads a syslog message into `host`, `ident`, `pid` and `message`, and for RFC 5424 also `msgid` and `extradata`.
-#[derive(Deserialize, JsonSchema, SmartDefault)]
+#[derive(Clone, Deserialize, JsonSchema, SmartDefault)]
 #[serde(default)]
 pub struct Params {
     /// The format of the messages. `auto` detects the format by the version after the priority.
@@ -81,6 +81,7 @@ impl Plugin for Params {
     }
 }
 
+#[derive(Clone)]
 struct Syslog {
     params: Params,
     rfc3164: Dialect,
@@ -90,6 +91,7 @@ struct Syslog {
 }
 
 /// The parts of parsing that differ between the two RFCs.
+#[derive(Clone)]
 struct Dialect {
     body: Matcher,
     /// The time formats, which are tried in order.
@@ -181,6 +183,10 @@ impl Parser for Syslog {
     fn adapt(&mut self, reading: Reading) {
         self.rfc3164.body.match_by_byte(reading.by_byte);
         self.rfc5424.body.match_by_byte(reading.by_byte);
+    }
+
+    fn fork(&self) -> Option<Box<dyn Parser>> {
+        Some(Box::new(self.clone()))
     }
 }
 

@@ -32,6 +32,7 @@ impl Plugin for Params {
     }
 }
 
+#[derive(Clone)]
 struct Tsv {
     delimiter: Delimiter,
     columns: Columns,
@@ -43,6 +44,10 @@ impl Parser for Tsv {
         self.cells.clear();
         self.cells.extend(self.delimiter.split(text.bytes(), self.columns.width).map(Cell::Plain));
         self.columns.push(text, &self.cells, out)
+    }
+
+    fn fork(&self) -> Option<Box<dyn Parser>> {
+        Some(Box::new(self.clone()))
     }
 }
 

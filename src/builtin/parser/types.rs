@@ -8,12 +8,14 @@ use crate::ruby::to_s;
 use crate::text::{self, Zone};
 
 /// Converts one field to its configured type.
+#[derive(Clone)]
 pub struct Conversion {
     field: String,
     target: Type,
     counters: Counters,
 }
 
+#[derive(Clone)]
 pub enum Type {
     String,
     Integer,

@@ -6,6 +6,7 @@ use crate::event::{Event, EventTime, Number, Raw, Record, Value};
 use crate::ruby;
 use crate::text::{BacktrackLimit, Matcher};
 
+#[derive(Clone)]
 pub enum Condition {
     Always(bool),
     All(Vec<Condition>),
@@ -14,6 +15,7 @@ pub enum Condition {
     Time(Relation, Number),
 }
 
+#[derive(Clone)]
 pub enum Subject {
     Tag,
     /// The first of these paths that leads to a value is used.
@@ -27,6 +29,7 @@ pub struct PathStep {
     pub index: Option<i64>,
 }
 
+#[derive(Clone)]
 pub enum Test {
     IsNil(bool),
     Bool(Relation, bool),

@@ -12,6 +12,7 @@ use crate::text::BacktrackLimit;
 
 const PARAMETER: &str = "message_matcher";
 
+#[derive(Clone)]
 pub struct MessageMatcher {
     condition: Condition,
     /// A buffer for the text of a value that is not a string.

@@ -7,6 +7,7 @@ use crate::event::{Raw, encode};
 const MAX_KEY_BYTES: usize = 48;
 
 /// The state of `read_line`: the keys to expect, and one field to pick out while reading, which saves a later search.
+#[derive(Clone)]
 pub struct KeyPredictor {
     /// The keys with which recent lines began, in order and all distinct.
     pub(super) expected: Vec<Expected>,
@@ -16,6 +17,7 @@ pub struct KeyPredictor {
     pub(super) picked: Vec<u8>,
 }
 
+#[derive(Clone)]
 pub(super) struct Expected {
     /// The text from the end of the previous value, up to and including the colon.
     lead: [u8; MAX_KEY_BYTES],

@@ -44,4 +44,8 @@ impl Filter for Selective {
     fn finish(&mut self, out: &mut Filtered) {
         self.inner.finish(out);
     }
+
+    fn fork(&self) -> Option<Box<dyn Filter>> {
+        Some(Box::new(Self { inner: self.inner.fork()?, matcher: self.matcher.clone() }))
+    }
 }

@@ -70,6 +70,13 @@ pub struct Workspace {
     buffers: RefCell<Vec<Vec<u8>>>,
 }
 
+/// A workspace keeps nothing from one event to the next, so its clone is empty.
+impl Clone for Workspace {
+    fn clone(&self) -> Self {
+        Self::default()
+    }
+}
+
 impl Workspace {
     /// `may_mutate` must be set if any expression that the machine will run mutates.
     #[inline]

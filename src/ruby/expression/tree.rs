@@ -8,6 +8,7 @@ use crate::text::{Matcher, Strftime};
 
 pub type RegexCell = RefCell<Matcher>;
 
+#[derive(Clone)]
 pub struct Expression {
     pub(super) root: Node,
     /// Nothing recurses, so each local variable has one fixed slot.
@@ -35,6 +36,7 @@ impl Traits {
     }
 }
 
+#[derive(Clone)]
 pub enum Node {
     Nil,
     Bool(bool),
@@ -92,11 +94,13 @@ pub enum Predefined {
 }
 
 /// The left side of an assignment: one variable, or several that destructure an array.
+#[derive(Clone)]
 pub enum Assignee {
     Slot(usize),
     Each(Vec<Assignee>),
 }
 
+#[derive(Clone)]
 pub struct CallSite {
     pub name: String,
     pub dispatch: Dispatch,
@@ -109,6 +113,7 @@ pub struct CallSite {
     pub time_format: OnceCell<(Vec<u8>, Strftime)>,
 }
 
+#[derive(Clone)]
 pub struct RubyBlock {
     pub parameters: Vec<Assignee>,
     /// The block's own variables, which start as nil in each run.

@@ -25,6 +25,7 @@ pub enum RecordView {
     Edited,
 }
 
+#[derive(Clone)]
 pub struct RecordFields {
     /// The expressions for each key and value.
     sources: Vec<(Expression, Expression)>,

@@ -5,7 +5,7 @@ use crate::event::{EventTime, Record, Text, decode};
 use crate::ruby::expression::{Expression, Fault, Machine};
 
 /// The evaluated name and value of one field of `<record>`.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct ComputedField {
     pub name: Vec<u8>,
     /// The value in an array of one item, so that it nests as deep as it will in the record.
@@ -27,6 +27,7 @@ impl ComputedField {
     }
 }
 
+#[derive(Clone)]
 pub struct Merger {
     omitted: Vec<Vec<u8>>,
     /// One for each distinct name that is set and not omitted.
@@ -38,6 +39,7 @@ pub struct Merger {
     endings: [bool; 256],
 }
 
+#[derive(Clone)]
 struct Addition {
     /// The index of the last result that has this name.
     result: usize,

@@ -20,6 +20,7 @@ use crate::plugin::{Filter, Filtered};
 use crate::ruby::expression::{Expression, Fault, TimeAs, Workspace};
 use crate::text::{Matcher, to_f};
 
+#[derive(Clone)]
 pub struct Editor {
     fields: RecordFields,
     /// Never empty.
@@ -29,6 +30,7 @@ pub struct Editor {
     buffers: [Vec<u8>; 2],
 }
 
+#[derive(Clone)]
 enum Stage {
     /// Keeps only these fields, in this order.
     Select(Vec<String>),
@@ -41,6 +43,7 @@ enum Stage {
     Recode(Recoding),
 }
 
+#[derive(Clone)]
 struct Replacement {
     name: String,
     key: Vec<u8>,
@@ -116,6 +119,10 @@ impl Filter for Editor {
                 out.reject(event, fault);
             }
         }
+    }
+
+    fn fork(&self) -> Option<Box<dyn Filter>> {
+        Some(Box::new(self.clone()))
     }
 }
 

@@ -3,6 +3,7 @@
 use crate::event::{Raw, Text, Value, encode};
 use crate::text::Encoding;
 
+#[derive(Clone)]
 pub struct Recoding {
     from: Encoding,
     to: Encoding,

@@ -112,10 +112,9 @@ impl Params {
         let message_key = self.message_key.as_deref().unwrap_or("message");
         let failure = self.grok_failure_key.as_deref().filter(|&key| key != message_key);
         let failure = Vec::from_iter(failure.map(|key| (key, "No grok pattern matched")));
-        let unnamed = Parsed::new("".into(), EventTime::default());
         Ok(Grok {
             alternatives,
-            naming: self.grok_name_key.map(|key| (encode::encoded_str(&key), unnamed)),
+            naming: self.grok_name_key.map(|key| (encode::encoded_str(&key), event_buffer())),
             unmatched: WholeLine::new(message_key, &failure),
             first_line: None,
         })
@@ -138,6 +137,10 @@ fn groups(
         section.set("types", serde_json::Value::from_iter(given.into_iter().chain(expansion.types)).to_string());
     }
     GroupParser::new(&setup.with_section(&section), key, &expression)
+}
+
+fn event_buffer() -> Parsed {
+    Parsed::new("".into(), EventTime::default())
 }
 
 struct Grok {
@@ -183,5 +186,14 @@ impl Parser for Grok {
 
     fn starts_record(&mut self, line: Text<'_>) -> bool {
         self.first_line.as_mut().is_some_and(|first| first.starts_record(line))
+    }
+
+    fn fork(&self) -> Option<Box<dyn Parser>> {
+        Some(Box::new(Self {
+            alternatives: self.alternatives.clone(),
+            naming: self.naming.as_ref().map(|(key, _)| (key.clone(), event_buffer())),
+            unmatched: self.unmatched.clone(),
+            first_line: self.first_line.clone(),
+        }))
     }
 }

@@ -26,7 +26,7 @@ pub struct Rules {
     pub zone: Option<Zone>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Schemas {
     pub by_id: HashMap<Box<[u8]>, Schema>,
     /// The number of columns in the widest schema.

@@ -62,6 +62,7 @@ impl Plugin for Params {
     }
 }
 
+#[derive(Clone)]
 struct PsvSchema {
     refresh: RefreshHandle,
     schemas: Option<Schemas>,
@@ -83,6 +84,8 @@ enum Mismatch {
 
 impl Parser for PsvSchema {
     fn parse(&mut self, line: Text<'_>, out: &mut Parsed) -> Result<(), ParseError> {
+        // Not only in `is_ready`, so that all forks change to new schemas at the same time.
+        self.update();
         self.fit(line, out).or_else(|mismatch| self.retry_after_refresh(line, mismatch, out))
     }
 
@@ -91,12 +94,26 @@ impl Parser for PsvSchema {
     }
 
     fn is_ready(&mut self) -> bool {
-        self.schemas = self.refresh.take_update().or(self.schemas.take());
+        self.update();
         self.schemas.is_some()
+    }
+
+    fn fork(&self) -> Option<Box<dyn Parser>> {
+        Some(Box::new(self.clone()))
     }
 }
 
 impl PsvSchema {
+    /// Changes to the latest schemas, and returns whether they are new.
+    #[inline]
+    fn update(&mut self) -> bool {
+        let is_outdated = self.refresh.has_update();
+        if is_outdated {
+            self.schemas = self.refresh.take_update();
+        }
+        is_outdated
+    }
+
     #[inline]
     fn fit(&mut self, line: Text<'_>, out: &mut Parsed) -> Result<(), Mismatch> {
         let schemas = self.schemas.as_mut().ok_or(Mismatch::UnknownSchema)?;
@@ -129,11 +146,18 @@ impl PsvSchema {
     ) -> Result<(), ParseError> {
         if let ([id, _, ..], Mismatch::UnknownSchema | Mismatch::FieldCount) = (&self.cells[..], mismatch)
             && let Some(id) = id.text(line, &mut self.unquoted_id)
-            && let Some(updated) = self.refresh.refresh_for(id.bytes())
         {
-            self.schemas = Some(updated);
-            let Err(again) = self.fit(line, out) else { return Ok(()) };
-            mismatch = again;
+            let id = id.bytes().to_vec();
+            let refresh = self.refresh.clone();
+            let mut early = refresh.early();
+            // Another fork may have refreshed the schemas while this one waited for its turn.
+            if self.update() && self.fit(line, out).map_err(|again| mismatch = again).is_ok() {
+                return Ok(());
+            }
+            early.refresh_for(&id);
+            if self.update() && self.fit(line, out).map_err(|again| mismatch = again).is_ok() {
+                return Ok(());
+            }
         }
         let reason = match mismatch {
             Mismatch::UnknownSchema => "unknown_schema",

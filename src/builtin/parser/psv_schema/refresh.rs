@@ -4,12 +4,14 @@
 use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc as blocking;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use parking_lot::Mutex;
-use tokio::runtime::{Builder, Handle, RuntimeFlavor};
+use parking_lot::{Mutex, MutexGuard};
+use tokio::runtime::Builder;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 use twox_hash::{XxHash3_64, XxHash3_128};
@@ -19,9 +21,12 @@ use super::origin::SchemaSource;
 use crate::config;
 use crate::metrics::{spawn_thread, warn_throttled};
 use crate::plugin::{Service, Setup, StoredState};
+use crate::resources;
 
 /// How long a line, or the agent's start, waits for a refresh.
 const WAIT_TIMEOUT: Duration = Duration::from_secs(2);
+/// A wait that is too short to be worth moving the runtime's other tasks to another thread.
+const BRIEF_WAIT: Duration = Duration::from_millis(1);
 const FETCH_TIMEOUT: Duration = Duration::from_secs(30);
 /// The usual time between early refreshes, and the longest between any two while no schemas are loaded.
 const PAUSE: Duration = Duration::from_secs(1);
@@ -29,16 +34,23 @@ const PAUSE: Duration = Duration::from_secs(1);
 const BURST: Duration = Duration::from_secs(2);
 const MAX_MISSED_IDS: usize = 1024;
 
-/// Schemas that are loaded, and that the parser has not picked up yet.
-type PendingSchemas = Arc<Mutex<Option<Schemas>>>;
+/// The schemas that were loaded last. The parser and each of its forks work with a copy, which holds their caches.
+#[derive(Default)]
+struct LatestSchemas {
+    schemas: Mutex<Option<Schemas>>,
+    /// Counts the loads. It changes only while `schemas` is locked.
+    version: AtomicU64,
+}
+
 /// The refresh thread drops this sender when the requested refresh has finished.
 type RefreshRequest = blocking::Sender<()>;
 
-/// The parser's handle on the refresh thread. Dropping it ends the thread.
+/// The parser's handle on the refresh thread. Dropping the last clone ends the thread.
+#[derive(Clone)]
 pub struct RefreshHandle {
-    pending: PendingSchemas,
-    requests: mpsc::Sender<RefreshRequest>,
-    limit: RefreshLimiter,
+    latest: Arc<LatestSchemas>,
+    version_taken: u64,
+    early: Arc<Mutex<EarlyRefresh>>,
 }
 
 impl RefreshHandle {
@@ -60,29 +72,56 @@ impl RefreshHandle {
             Some(Err(error)) => setup.warn(fault(error.to_string()).with_help("lines wait until it can be read")),
             None => {}
         }
-        let pending = loader.pending.clone();
+        let latest = loader.latest.clone();
         let (requests, request_queue) = mpsc::channel(1);
         let refresher = Refresher { origin, loader, interval, request_queue };
         setup.add_service(Arc::new(RefreshService(Mutex::new(Some(refresher)))));
-        Ok(Self { pending, requests, limit: RefreshLimiter::new(interval, Instant::now()) })
+        let limit = RefreshLimiter::new(interval, Instant::now());
+        let early = EarlyRefresh { latest: latest.clone(), version: 0, requests, limit };
+        Ok(Self { latest, version_taken: 0, early: Arc::new(Mutex::new(early)) })
     }
 
-    /// Returns the schemas that were loaded since the last call, if any.
+    /// Whether schemas were loaded since the last `take_update`.
+    #[inline]
+    pub fn has_update(&self) -> bool {
+        self.latest.version.load(Relaxed) != self.version_taken
+    }
+
+    #[cold]
     pub fn take_update(&mut self) -> Option<Schemas> {
-        self.pending.lock().take().inspect(|_| self.limit.missed.clear())
+        let schemas = self.latest.schemas.lock();
+        self.version_taken = self.latest.version.load(Relaxed);
+        schemas.clone()
     }
 
+    /// Waits for an early refresh that another fork has asked for, since it may bring the schema that this one lacks.
+    pub fn early(&self) -> MutexGuard<'_, EarlyRefresh> {
+        self.early.try_lock_for(BRIEF_WAIT).unwrap_or_else(|| resources::blocking(|| self.early.lock()))
+    }
+}
+
+/// Asks the refresh thread for early refreshes.
+pub struct EarlyRefresh {
+    latest: Arc<LatestSchemas>,
+    /// The version of the schemas that lacked the ids in `limit`.
+    version: u64,
+    requests: mpsc::Sender<RefreshRequest>,
+    limit: RefreshLimiter,
+}
+
+impl EarlyRefresh {
     /// Asks for an early refresh because of this id, if the limit allows one, and waits for it.
-    pub fn refresh_for(&mut self, id: &[u8]) -> Option<Schemas> {
+    pub fn refresh_for(&mut self, id: &[u8]) {
+        let version = self.latest.version.load(Relaxed);
+        if std::mem::replace(&mut self.version, version) != version {
+            self.limit.missed.clear();
+        }
         let start = Instant::now();
         let (request, outcome) = blocking::channel();
         if self.limit.admits(id, start) && self.requests.try_send(request).is_ok() {
-            let wait = || outcome.recv_timeout(WAIT_TIMEOUT);
-            let is_worker = Handle::try_current().is_ok_and(|own| own.runtime_flavor() == RuntimeFlavor::MultiThread);
-            let _ = if is_worker { tokio::task::block_in_place(wait) } else { wait() };
+            let _ = resources::blocking(|| outcome.recv_timeout(WAIT_TIMEOUT));
             self.limit.charge(start, start.elapsed());
         }
-        self.take_update()
     }
 }
 
@@ -178,7 +217,7 @@ async fn fetch(origin: &mut SchemaSource) -> Result<Option<Vec<u8>>, String> {
 struct SchemaLoader {
     name: String,
     rules: Rules,
-    pending: PendingSchemas,
+    latest: Arc<LatestSchemas>,
     store: Option<StoredState>,
     /// The hash of the file in use.
     in_use: Option<u128>,
@@ -197,7 +236,9 @@ impl SchemaLoader {
             return Ok(false);
         }
         let schemas = Schemas::read(bytes, &self.rules)?;
-        *self.pending.lock() = Some(schemas);
+        let mut latest = self.latest.schemas.lock();
+        *latest = Some(schemas);
+        self.latest.version.fetch_add(1, Relaxed);
         self.in_use = hash;
         Ok(true)
     }

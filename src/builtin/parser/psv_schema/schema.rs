@@ -13,6 +13,7 @@ pub struct Column<'a> {
     pub kind: ColumnType,
 }
 
+#[derive(Clone)]
 pub enum ColumnType {
     Skipped,
     Text,
@@ -26,6 +27,7 @@ pub enum ColumnType {
 }
 
 /// A schema is stored in few allocations, since with many schemas each allocation costs a CPU cache miss.
+#[derive(Clone)]
 pub struct Schema {
     pub logstore: Box<str>,
     /// Caches where the current batch keeps this schema's events.
@@ -40,6 +42,7 @@ pub struct Schema {
 }
 
 /// Reusable buffers for values that must be unquoted or converted.
+#[derive(Clone)]
 pub struct Scratch {
     unquoted: Vec<u8>,
     printed: Vec<u8>,

@@ -1,10 +1,12 @@
 //! Renders an event's tag from `tag_template`.
 
+#[derive(Clone)]
 pub struct TagTemplate {
     parts: Vec<TagPart>,
     rendered: String,
 }
 
+#[derive(Clone)]
 enum TagPart {
     Literal(String),
     Tag,

@@ -206,6 +206,20 @@ async fn an_object_is_asked_for_with_a_signature_and_its_etag() {
     assert!(first.head.iter().any(|line| line.starts_with("Authorization: AWS4-HMAC-SHA256 Credential=id/")));
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn all_forks_get_the_schemas_that_one_of_them_has_asked_for() {
+    let rig = Rig::new();
+    let path = rig.folder.path().join("s.json");
+    std::fs::write(&path, TWO_FIELDS).unwrap();
+    let original = started(&rig, "schema_path {DIR}/s.json").await;
+    std::fs::write(&path, r#"{"t": {"fields": ["c"], "logstore": "later"}}"#).unwrap();
+    let forks = Vec::from_iter((0..8).map(|_| original.fork().unwrap()));
+    drop(original);
+    let threads =
+        Vec::from_iter(forks.into_iter().map(|mut fork| std::thread::spawn(move || event(&mut fork, "t|1").0)));
+    threads.into_iter().for_each(|thread| assert_eq!(thread.join().unwrap(), ".later"));
+}
+
 fn waiting_filter(rig: &Rig) -> Box<dyn Filter> {
     let parse = "@type psv_schema\nschema_path {DIR}/s.json";
     rig.build(&format!("@type parser\nkey_name m\n<parse>\n{parse}\n</parse>")).unwrap()

@@ -150,6 +150,7 @@ impl<'a> Call<'a> {
 }
 
 /// The rows that one call may mean. The class of the receiver chooses among them when it runs.
+#[derive(Clone)]
 pub struct Dispatch(Vec<(&'static Table, MethodFn)>);
 
 impl Dispatch {

@@ -94,8 +94,18 @@ impl Admission {
         self.admit_on(&self.probe(tag), bytes).await
     }
 
+    /// Waits until about `bytes` may be parsed, but not emitted. It takes no permit of a route, so a slow parser delays
+    /// only its own input.
+    pub async fn admit_parser(&self, bytes: usize) -> Admitted {
+        if bytes <= SMALL_WORK && !self.has_serial_parser {
+            return Admitted::default();
+        }
+        let input_permit = self.cpu.route_permit(Arc::as_ptr(&self.room).addr() as u64).await;
+        Admitted { _route: input_permit, thread: Some(self.cpu.thread_permit().await) }
+    }
+
     async fn admit_on(&self, route: &RouteProbe, bytes: usize) -> Admitted {
-        let is_small = bytes <= SMALL_WORK && !route.may_block && !self.has_serial_parser;
+        let is_small = bytes <= SMALL_WORK && !route.may_block;
         let thread = if is_small { None } else { Some(self.cpu.thread_permit().await) };
         Admitted { _route: CpuPermit::default(), thread }
     }

@@ -11,7 +11,7 @@ use crate::plugin::{ParseError, Parsed};
 use crate::ruby;
 
 /// Takes the tag and the time from fields of each record. An event without the field keeps its tag or time.
-#[derive(Default, Deserialize, JsonSchema)]
+#[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Params {
     /// The field that holds the event's tag.
@@ -24,6 +24,7 @@ pub struct Params {
     keep_time_key: bool,
 }
 
+#[derive(Clone)]
 pub struct Extract {
     params: Params,
     time: TimeParser,

@@ -28,7 +28,6 @@ impl Datagrams {
         let mut burst = Burst::default();
         let mut senders = Vec::new();
         while inbox.read(&mut burst).await {
-            inbox.pause(self.processor.wait_until_ready()).await;
             senders.clear();
             if self.processor.senders.is_enabled() {
                 let deadline = Instant::now() + LOOKUP_TIMEOUT;
@@ -41,18 +40,22 @@ impl Datagrams {
                     last = Some(peer);
                 }
             }
-            self.take(&burst, &senders);
+            self.take(&mut inbox, &burst, &senders).await;
         }
     }
 
     /// `senders` is empty, or has one item for each datagram.
-    fn take(&self, burst: &Burst, senders: &[SenderFields]) {
+    async fn take(&self, inbox: &mut Inbox, burst: &Burst, senders: &[SenderFields]) {
         let processor = &self.processor;
         let no_fields = SenderFields::default();
         let messages = burst.iter().map(|(bytes, _)| Text::new(bytes));
         let messages = messages.map(|text| if self.removes_newline { text.chomp() } else { text });
         let senders = senders.iter().chain(std::iter::repeat(&no_fields));
-        let mut parsed = processor.interpret(messages.zip(senders), burst.length()).unwrap_or_else(|error| {
+        let messages = Vec::from_iter(messages.zip(senders));
+        let mut parsed = None;
+        inbox.pause(async { parsed = Some(processor.parse(&messages, burst.length()).await) }).await;
+        let parsed = parsed.unwrap_or_else(|| processor.parse_now(&messages, burst.length()));
+        let mut parsed = parsed.unwrap_or_else(|error| {
             let tag = &*processor.tag;
             let mut failed = Parsed::new(processor.tag.clone(), EventTime::now());
             warn_throttled!(tag, count = burst.iter().count(); tag, "datagrams become dead letters: {error}");
@@ -65,13 +68,14 @@ impl Datagrams {
             let _ = processor.keep_dead_letters(&mut parsed.bad_input, only_peer);
         }
         for (tag, entries) in parsed.into_parts() {
-            if processor.congestion.is_full(&tag) {
+            if processor.admission.is_full(&tag) {
                 processor.counters.add(Count::Overflow, entries.count());
                 warn_throttled!(tag, count = entries.count(); tag = &*tag, "UDP events become dead letters, since their buffer is full");
                 let (receipt, _) = Receipt::issue(Guarantee::Buffered);
                 let _ = processor.overflow.emit(Batch { tag, entries, receipt });
             } else {
-                processor.emit(&tag, entries);
+                let admitted = processor.admission.admit_regardless(&tag, entries.bytes().len()).await;
+                admitted.run(|| processor.emit(&tag, entries));
             }
         }
     }

@@ -52,4 +52,12 @@ impl Interpret for PlainMessages {
     fn is_ready(&mut self) -> bool {
         self.parser.is_ready_or_panics()
     }
+
+    fn fork(&self) -> Option<Box<dyn Interpret>> {
+        Some(Box::new(Self { parser: self.parser.fork()?, extract: self.extract.clone(), scratch: Entries::default() }))
+    }
+
+    fn chooses_tags(&self) -> bool {
+        self.extract.is_some()
+    }
 }

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::IpAddr;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,14 +11,14 @@ use tokio::time::Instant;
 
 use super::framing::{Framer, StreamFrame};
 use super::{Clients, Listener, MessageProcessor, SenderFields, StreamFraming, cannot_listen};
-use crate::event::{Block, EventTime, Tag, Text};
+use crate::event::{Block, EventTime, Text};
 use crate::metrics::{Count, excerpt, warn_throttled};
 use crate::net::{Connection, Listen, Server};
-use crate::plugin::{BadInput, BadInputKind, Parsed, StartError};
+use crate::plugin::{BadInput, BadInputKind, StartError};
 
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
-/// A paused connection copies up to this many unprocessed bytes, so that its read buffer can return to the pool.
-const MAX_COPIED: usize = 16 << 10;
+/// The size of a read buffer that is not worth shrinking.
+const SMALL_BUFFER: usize = 16 << 10;
 
 pub struct Streams {
     pub listen: Listen,
@@ -49,10 +50,12 @@ impl Streams {
         let peer = connection.peer.ip();
         let mut framer = Framer::new(self.framing.clone(), self.max_length);
         let mut sender = SenderFields::default();
-        let mut tags = Vec::<Tag>::new();
+        let mut share = processor.memory.share();
         loop {
+            // The connection accounts for the unfinished message, and `share` for what is read and has to wait.
+            let unfinished = buffer.len();
             let mut frames = Vec::new();
-            let (done, is_last) = match connection.read(buffer).await {
+            let (done, is_last) = match self.read(connection, buffer).await {
                 Ok(false) => return Ok(()),
                 Ok(true) => (framer.split(buffer, |frame| frames.push(frame)), false),
                 Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
@@ -61,40 +64,62 @@ impl Streams {
                 }
                 Err(error) => return Err(error),
             };
+            if frames.is_empty() && done.as_ref().is_ok_and(|&done| done == 0) {
+                continue;
+            }
+            shrink(buffer);
+            share.set(buffer.capacity().saturating_sub(unfinished));
             // The lookup waits for the first bytes, so that health checks, which send none, cause no lookup.
             if sender.is_empty() && processor.senders.is_enabled() {
                 sender = processor.senders.find(peer, Instant::now() + LOOKUP_TIMEOUT).await;
             }
-            connection.pause(processor.wait_until_ready()).await;
-            let (mut parsed, end) = self.interpret(frames, buffer, &sender, peer)?;
+            let (ranges, mut too_long) = self.sort_frames(frames, buffer, peer);
+            let end = ranges.last().map_or(0, |last| last.end);
+            let whole = Text::new(&buffer[..end]);
+            let messages = Vec::from_iter(ranges.into_iter().map(|range| (whole.slice(range), &sender)));
+            share.set(buffer.capacity().saturating_sub(unfinished) + size_of_val(&messages[..]));
+            let parsed = unless_stopped(connection, processor.parse_and_emit(&messages, end)).await;
+            let mut parsed = parsed.unwrap_or_else(|| processor.parse_now(&messages, end))?;
+            drop(messages);
             buffer.drain(..*done.as_ref().unwrap_or(&end));
+            parsed.bad_input.append(&mut too_long);
             let mut pressure = processor.keep_dead_letters(&mut parsed.bad_input, Some(peer));
-            for (tag, entries) in parsed.into_parts() {
-                // Without this wait, clients that reconnect for each message would get no backpressure.
-                self.wait_for_room(&tag, connection, buffer).await;
-                processor.emit(&tag, entries);
-                tags.push(tag);
+            let parts = Vec::from_iter(parsed.into_parts());
+            if !parts.is_empty() {
+                shrink(buffer);
             }
+            // The buffers of the entries have about as much spare room as the messages had bytes.
+            share.set(end + parts.iter().map(|(_, entries)| entries.footprint()).sum::<usize>());
+            for (tag, entries) in parts {
+                let admitted = unless_stopped(connection, processor.admission.admit(&tag, entries.bytes().len())).await;
+                admitted.unwrap_or_default().run(|| processor.emit(&tag, entries));
+            }
+            share.set(0);
             if done.is_err() || is_last {
                 return done.map(drop);
             }
             if pressure.keep_only_full() {
                 connection.pause(pressure.wait()).await;
             }
-            for tag in tags.drain(..) {
-                self.wait_for_room(&tag, connection, buffer).await;
-            }
         }
     }
 
-    /// Returns the events of the frames, and the offset at which the last message ends.
-    fn interpret(
-        &self,
-        frames: Vec<StreamFrame>,
-        bytes: &[u8],
-        sender: &SenderFields,
-        peer: IpAddr,
-    ) -> io::Result<(Parsed, usize)> {
+    /// What is read may have to wait for its route. So while memory is scarce the read goes into a new buffer, for
+    /// which the connection reads only a little.
+    async fn read(&self, connection: &mut Connection, buffer: &mut Block) -> io::Result<bool> {
+        if buffer.len() > SMALL_BUFFER || !self.processor.memory.should_spill() {
+            return connection.read(buffer).await;
+        }
+        *buffer = Block::copy_of(buffer);
+        let mut more = Block::default();
+        let has_more = connection.read_holding(&mut more, buffer.len()).await?;
+        buffer.reserve_exact(more.len());
+        buffer.extend_from_slice(&more);
+        Ok(has_more)
+    }
+
+    /// Returns the ranges of the messages, and the dead letters for the frames that are too long.
+    fn sort_frames(&self, frames: Vec<StreamFrame>, bytes: &[u8], peer: IpAddr) -> (Vec<Range<usize>>, BadInput) {
         let tag = &*self.processor.tag;
         let now = EventTime::now();
         let mut messages = Vec::new();
@@ -123,21 +148,21 @@ impl Streams {
                 }
             }
         }
-        let whole = Text::new(&bytes[..messages.last().map_or(0, |last| last.end)]);
-        let messages = messages.into_iter().map(|range| (whole.slice(range), sender));
-        let mut parsed = self.processor.interpret(messages, whole.bytes().len())?;
-        parsed.bad_input.append(&mut too_long);
-        Ok((parsed, whole.bytes().len()))
+        (messages, too_long)
     }
+}
 
-    async fn wait_for_room(&self, tag: &str, connection: &mut Connection, buffer: &mut Block) {
-        if self.processor.congestion.is_noted(tag) {
-            if buffer.len() <= MAX_COPIED {
-                *buffer = Block::copy_of(buffer);
-            }
-            connection.pause(self.processor.congestion.wait(tag)).await;
-        }
+/// Returns a read buffer that is mostly empty to the pool, since the connection may have to wait.
+fn shrink(buffer: &mut Block) {
+    if buffer.capacity() > SMALL_BUFFER.max(4 * buffer.len()) {
+        *buffer = Block::copy_of(buffer);
     }
+}
+
+async fn unless_stopped<T>(connection: &mut Connection, step: impl Future<Output = T>) -> Option<T> {
+    let mut outcome = None;
+    connection.pause(async { outcome = Some(step.await) }).await;
+    outcome
 }
 
 #[async_trait]

@@ -1,5 +1,7 @@
 //! Turns a syslog message into events, whose tag and fields name the facility and the severity of its priority.
 
+use std::sync::Arc;
+
 use super::params::Params;
 use crate::builtin::input::socket::{Interpret, SenderFields};
 use crate::config::{self, same_name};
@@ -18,7 +20,7 @@ pub struct SyslogMessages {
     parses_priority: bool,
     priority_field: Accessor,
     /// Indexed by priority. The last eight items serve all unknown facilities.
-    labels_by_priority: Vec<PriorityLabels>,
+    labels_by_priority: Arc<[PriorityLabels]>,
     /// The text, such as `<13>`, to put before a message that has no priority.
     default_priority: Option<String>,
     unmatched_tag: Option<String>,
@@ -118,6 +120,23 @@ impl Interpret for SyslogMessages {
 
     fn is_ready(&mut self) -> bool {
         self.parser.is_ready_or_panics()
+    }
+
+    fn fork(&self) -> Option<Box<dyn Interpret>> {
+        Some(Box::new(Self {
+            parser: self.parser.fork()?,
+            parses_priority: self.parses_priority,
+            priority_field: self.priority_field.clone(),
+            labels_by_priority: self.labels_by_priority.clone(),
+            default_priority: self.default_priority.clone(),
+            unmatched_tag: self.unmatched_tag.clone(),
+            completed: Vec::new(),
+            record: Vec::new(),
+        }))
+    }
+
+    fn chooses_tags(&self) -> bool {
+        true
     }
 }
 

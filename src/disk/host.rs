@@ -112,7 +112,7 @@ pub fn write(path: &Path, access: Access, bytes: &[u8]) -> io::Result<()> {
     file.sync_all()
 }
 
-fn open_folder(path: &Path) -> io::Result<File> {
+pub(super) fn open_folder(path: &Path) -> io::Result<File> {
     let mut walk = PathWalk::new();
     let target = walk.find(path)?;
     Ok(walk.open(&target, OFlags::RDONLY | OFlags::DIRECTORY, 0)?.into())

@@ -1,5 +1,6 @@
 //! The file system. No other module opens or changes a file by itself, so that `walk` checks every symbolic link.
 
+mod file_system;
 mod host;
 mod real;
 #[cfg(test)]

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
-use super::{Access, Disk, File, Kind, Refusal, Stat, host};
+use super::{Access, Disk, File, FileSystem, Kind, Refusal, Stat, file_system, host};
 use crate::metrics::warn_throttled;
 
 pub struct RealDisk;
@@ -59,6 +59,14 @@ impl Disk for RealDisk {
 
     fn sync_folder(&self, folder: &Path) -> io::Result<()> {
         reported(host::sync_folder(folder))
+    }
+
+    fn prefers_one_sync(&self, files: usize) -> bool {
+        files >= file_system::MIN_FILES
+    }
+
+    fn open_file_system(&self, folder: &Path) -> Option<Box<dyn FileSystem>> {
+        file_system::open(folder)
     }
 
     fn make_private(&self, path: &Path) -> io::Result<()> {

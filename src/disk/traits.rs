@@ -29,6 +29,17 @@ pub trait Disk: Send + Sync {
     /// Makes the creations, renames and removals in the folder survive a power cut.
     fn sync_folder(&self, folder: &Path) -> io::Result<()>;
 
+    /// Whether one sync of a whole file system is likely to be cheaper than a sync of each of this many files.
+    fn prefers_one_sync(&self, _files: usize) -> bool {
+        false
+    }
+
+    /// The file system that holds a folder, if a sync of all of it is as reliable as a sync of each file. It must be
+    /// opened before those files are written, so that it learns of every write that fails.
+    fn open_file_system(&self, _folder: &Path) -> Option<Box<dyn FileSystem>> {
+        None
+    }
+
     /// Makes a world-readable file or folder private to its owner, if the disk has permissions.
     fn make_private(&self, _path: &Path) -> io::Result<()> {
         Ok(())
@@ -81,6 +92,11 @@ pub enum Access {
     Create(u32),
     /// Read and write a new file with this mode. Fails if anything has its name, even a dangling link.
     New(u32),
+}
+
+pub trait FileSystem {
+    /// Makes all contents and names survive a power cut.
+    fn sync(&self) -> io::Result<()>;
 }
 
 pub trait File: Send + Sync {

@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 
 /// Smaller buffers are cheap to allocate, and larger ones are rare and should go back to the system.
 const POOLED_CAPACITY: std::ops::RangeInclusive<usize> = 64 << 10..=2 << 20;
+const CAPACITY_STEP: usize = 32 << 10;
 const MAX_POOL_BYTES: usize = 16 << 20;
 
 /// The pool is process-wide because a block is usually filled on one thread and dropped on another, by code that has no
@@ -41,7 +42,7 @@ impl Block {
         drop(pool);
         if bytes.capacity() < capacity {
             // Rounding up avoids a reallocation for each batch that is a little larger than the last.
-            bytes.reserve_exact(capacity.next_power_of_two());
+            bytes.reserve_exact(capacity.next_multiple_of(CAPACITY_STEP));
         }
         Self { bytes, is_pooled: true }
     }

@@ -220,6 +220,13 @@ impl Builder {
             let selector = Setup::new(section, &scope).selector()?;
             Action::Output(Store { output: scope.build_output(section)?, selector })
         };
-        Ok(Rule { pattern: pattern.clone(), workers: workers.clone(), meter: scope.meter, action })
+        Ok(Rule {
+            pattern: pattern.clone(),
+            workers: workers.clone(),
+            restores_order: scope.restores_order.get(),
+            has_emitter: scope.has_emitter.get(),
+            meter: scope.meter,
+            action,
+        })
     }
 }

@@ -64,6 +64,7 @@ impl DeadLetterBuffer {
             former,
             undeliverable: state.undeliverable.clone(),
             leftover: handover.share(NAME, Arc::default),
+            memory: state.environment.resources.memory.clone(),
         };
         let archive = Arc::new(DeadLetterOutput { folder: state.rejected.clone(), counters: meter.counters.clone() });
         let writers = Writers { primary: archive.clone(), secondary: None };

@@ -29,9 +29,11 @@ impl Scope<'_> {
     fn bare_output(&self, section: SectionReader<'_>) -> Result<Emitter, Error> {
         match self.build(section, None)? {
             (Destination::Buffered(profile, output), rewritten) => {
+                self.restores_order.set(true);
                 self.buffered(section.reading(&rewritten), profile, output)
             }
             (Destination::Direct(emitter), rewritten) => {
+                self.restores_order.set(self.description.lock().tags == Some(Tags::Unchanged));
                 // A <buffer> is an error only if the user wrote it and the plugin's flat rules did not remove it.
                 let is_kept = |child: &&Section| rewritten.children.iter().any(|kept| kept.name == child.name);
                 let mut written = section.children.iter().filter(is_kept);
@@ -115,6 +117,7 @@ impl Scope<'_> {
             former,
             undeliverable: state.undeliverable.clone(),
             leftover: self.handover().share(identity, Arc::default),
+            memory: self.environment().resources.memory.clone(),
         };
         let style = match settings.storage {
             Storage::Memory => return Ok(places(former[0].clone(), former)),

@@ -104,6 +104,8 @@ impl Builder {
             buffer_section: Cell::default(),
             source_routes: None,
             error_label_answer: Cell::new(None),
+            restores_order: Cell::new(false),
+            has_emitter: Cell::new(false),
         })
     }
 }
@@ -126,6 +128,9 @@ pub struct Scope<'a> {
     pub source_routes: Option<Arc<SourceRoutes>>,
     /// The result of `has_error_label`, if the plugin has asked. A reload that changes it rebuilds the source.
     pub error_label_answer: Cell<Option<bool>>,
+    /// As in `Rule`.
+    pub restores_order: Cell<bool>,
+    pub has_emitter: Cell<bool>,
 }
 
 impl Scope<'_> {
@@ -190,7 +195,9 @@ impl Host for Scope<'_> {
     }
 
     fn router(&self, label: Option<&str>) -> Option<Emitter> {
-        self.label_router(label.unwrap_or(self.label)).map(|router| self.emitter_to(router, false))
+        let router = self.label_router(label.unwrap_or(self.label))?;
+        self.has_emitter.set(self.has_emitter.get() || label != Some(ERROR));
+        Some(self.emitter_to(router, false))
     }
 
     fn rejects(&self) -> Emitter {

@@ -89,9 +89,11 @@ impl Sink for SourceEmitter {
             self.meter.add(Count::Bytes, batch.entries.bytes().len());
             watchers.show(&self.meter, &batch.tag, Step::Read(&batch.entries));
         }
-        match &*self.routes.0.read() {
+        // A batch that held the lock while an earlier one waited for it behind a reload would be a deadlock.
+        match &*pressure.route.in_order(|| self.routes.0.read()) {
             Targets { emitters, queue: None } => emitters[self.index].take(batch, pressure),
             Targets { queue: Some(queue), .. } => {
+                pressure.route.wait_for_earlier_batches();
                 queue.lock().batches.push((self.index, batch));
                 pressure.add(self.routes.clone());
             }

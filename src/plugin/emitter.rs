@@ -5,16 +5,18 @@ use std::task::{Poll, Waker};
 
 use crate::event::{Batch, Guarantee, Tag};
 use crate::metrics::{Meter, warn_throttled};
+use crate::resources::SequencePlace;
 
 /// Anything that takes batches: a router, a buffer, or an output that passes them on.
 pub trait Sink: Send + Sync {
     /// Takes the batch whatever its size, never blocks, and adds the buffers that are now full to `pressure`.
     fn take(&self, batch: Batch, pressure: &mut Pressure);
 
-    /// Notes what a batch with this tag would meet here and further on.
+    /// Notes what a batch with this tag would meet here and further on. By default nothing is known of that.
     #[doc(hidden)]
     fn probe(&self, _tag: &Tag, route: &mut RouteProbe) {
         route.may_block = true;
+        route.is_unpredictable = true;
     }
 }
 
@@ -62,6 +64,7 @@ impl dyn Sink {
         let entered = plugin.enter();
         warn_throttled!(batch.tag, count = batch.entries.count(); tag = &*batch.tag, reason, "events go to @ERROR");
         drop(entered);
+        pressure.route.wait_for_earlier_batches();
         self.take(batch, pressure);
     }
 }
@@ -73,6 +76,11 @@ pub trait Gate: Send + Sync {
 
     /// True if it has reached a limit. False if it only keeps its sources from reading far ahead.
     fn is_full(&self) -> bool;
+
+    /// True if it waits only for a memory buffer to spill, which does not depend on the destination.
+    fn is_for_spill(&self) -> bool {
+        false
+    }
 }
 
 /// Backpressure: the buffers that a file or connection must wait for before its next read.
@@ -95,6 +103,24 @@ pub struct Route {
     pub routers: Vec<usize>,
     /// How many more of its events may reach the limit of hops. `None` once a loop has been seen to multiply them.
     pub loop_allowance: Option<usize>,
+    /// Present while earlier batches of its file may still be on their way, on other threads.
+    pub place: Option<SequencePlace>,
+}
+
+impl Route {
+    /// Runs a step that all batches of the file take, once the earlier ones have taken it.
+    pub fn in_order<T>(&self, step: impl FnOnce() -> T) -> T {
+        match &self.place {
+            Some(place) => place.in_order(step),
+            None => step(),
+        }
+    }
+
+    /// Must be called before a batch reaches an output, or leaves the way that the other batches take. Later batches
+    /// then wait at their next step until this one is finished.
+    pub fn wait_for_earlier_batches(&mut self) {
+        self.place.take().iter().for_each(SequencePlace::wait_for_earlier);
+    }
 }
 
 impl Pressure {
@@ -108,11 +134,14 @@ impl Pressure {
         other.gates.drain(..).for_each(|gate| self.add(gate));
     }
 
-    /// Passes a batch on along the same route, and returns its backpressure instead of adding that to `self`.
+    /// Passes a batch on along the same route, and returns the backpressure of its destination instead of adding that to
+    /// `self`.
     pub(crate) fn send_isolated(&mut self, sink: &dyn Sink, batch: Batch) -> Self {
         let earlier = std::mem::take(&mut self.gates);
         sink.take(batch, self);
-        Self { gates: std::mem::replace(&mut self.gates, earlier), route: Route::default() }
+        let mut gates = std::mem::replace(&mut self.gates, earlier);
+        gates.extract_if(.., |gate| gate.is_for_spill()).for_each(|gate| self.add(gate));
+        Self { gates, route: Route::default() }
     }
 
     /// Passes a batch on as one that `sender` has emitted.

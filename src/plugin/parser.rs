@@ -148,6 +148,16 @@ impl Parsed {
         self.retagged.cached(tag_cache, || make(&self.tag))
     }
 
+    /// Whether the parser has chosen the tag of some events.
+    pub(crate) fn has_other_tags(&self) -> bool {
+        self.retagged.groups.iter().any(|(_, _, entries)| !entries.is_empty())
+    }
+
+    /// Whether the text gave neither an event nor a dead letter.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.entries.is_empty() && self.bad_input.is_empty() && !self.has_other_tags()
+    }
+
     /// The events under every tag, the source's first.
     pub(crate) fn entries_of_all_tags(&mut self) -> impl Iterator<Item = &mut Entries> {
         std::iter::once(&mut self.entries).chain(self.retagged.groups.iter_mut().map(|(_, _, entries)| entries))

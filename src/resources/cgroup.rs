@@ -1,11 +1,12 @@
 //! Reads the memory limit that a container or a systemd unit puts on this process.
 
-use std::fs;
 use std::path::Path;
+
+use crate::disk;
 
 /// The lowest limit of the process's control group and its ancestors, in cgroup v1 or v2.
 pub fn memory_limit() -> Option<u64> {
-    lowest_limit(&fs::read_to_string("/proc/self/cgroup").ok()?, Path::new("/sys/fs/cgroup"))
+    lowest_limit(&disk::read_to_string("/proc/self/cgroup".as_ref()).ok()?, Path::new("/sys/fs/cgroup"))
 }
 
 /// A container may see only its own group, at the root of the mount, and that is found as the last ancestor.
@@ -22,11 +23,13 @@ fn lowest_limit(memberships: &str, mount: &Path) -> Option<u64> {
         let folders = Path::new(group).ancestors().map(move |ancestor| root.join(ancestor));
         Some(folders.flat_map(|folder| names.iter().map(move |name| folder.join(name))))
     });
-    files.flatten().filter_map(|file| fs::read_to_string(file).ok()?.trim().parse().ok()).min()
+    files.flatten().filter_map(|file| disk::read_to_string(&file).ok()?.trim().parse().ok()).min()
 }
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
 
     fn limit_with(memberships: &str, files: &[(&str, &str)]) -> Option<u64> {

@@ -37,7 +37,9 @@ impl Permits {
 
 /// A permit of the pool, which is returned when this is dropped.
 #[derive(Default)]
-pub struct CpuPermit(#[expect(dead_code, reason = "it is only held")] Option<OwnedSemaphorePermit>);
+pub struct CpuPermit {
+    _permit: Option<OwnedSemaphorePermit>,
+}
 
 impl Default for CpuPool {
     fn default() -> Self {
@@ -65,13 +67,40 @@ impl CpuPool {
     pub async fn route_permit(&self, route: u64) -> CpuPermit {
         let new = || Arc::new(Semaphore::new(self.workers()));
         let permits = self.permits.lock().by_route.entry(route).or_insert_with(new).clone();
-        CpuPermit(permits.acquire_owned().await.ok())
+        CpuPermit { _permit: permits.acquire_owned().await.ok() }
     }
 
     /// Waits for the permit to occupy a thread with `blocking`. Its holder must not wait for anything else.
     pub async fn thread_permit(&self) -> CpuPermit {
         let permits = self.permits.lock().threads.clone();
-        CpuPermit(permits.acquire_owned().await.ok())
+        CpuPermit { _permit: permits.acquire_owned().await.ok() }
+    }
+
+    pub(super) fn add_busy_thread(self: &Arc<Self>) -> BusyThread {
+        self.busy_threads.fetch_add(1, Relaxed);
+        BusyThread(self.clone())
+    }
+
+    pub(super) fn take_idle_core(self: &Arc<Self>) -> Option<BusyThread> {
+        let taken =
+            self.busy_threads.fetch_update(Relaxed, Relaxed, |busy| (busy < self.workers()).then_some(busy + 1));
+        taken.ok().map(|_| BusyThread(self.clone()))
+    }
+}
+
+/// Counts a thread that works off a backlog, until this is dropped.
+pub(super) struct BusyThread(Arc<CpuPool>);
+
+impl BusyThread {
+    /// Whether more threads are busy than there are workers, because another source has a backlog too.
+    pub fn is_surplus(&self) -> bool {
+        self.0.busy_threads.load(Relaxed) > self.0.workers()
+    }
+}
+
+impl Drop for BusyThread {
+    fn drop(&mut self) {
+        self.0.busy_threads.fetch_sub(1, Relaxed);
     }
 }
 

@@ -3,14 +3,18 @@
 mod cgroup;
 mod cpu;
 mod forks;
+mod jobs;
 mod memory;
+mod sequence;
 mod spool;
 
 use std::sync::Arc;
 
 pub use cpu::{CpuPermit, CpuPool, blocking};
 pub use forks::Forks;
+pub use jobs::JobQueue;
 pub use memory::{Account, MemoryBudget, MemoryShare};
+pub use sequence::{Sequence, SequencePlace};
 pub use spool::{Spool, SpoolSpace, Spooler};
 
 /// There is one for each agent, and it is kept across a reload.

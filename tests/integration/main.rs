@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 pub mod support;
 
+mod backlog;
 mod buffer;
 mod buffer_command;
 mod byte_order_marks;

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use crate::builtin::filter::record::{Editor, modifier};
 use crate::config;
 use crate::event::{Batch, Entries, Event, MAX_TAG_BYTES, Record, Retagged, TAG_TOO_LONG, Tag};
-use crate::plugin::{Destination, Emitter, Plugin, Pressure, RouteProbe, Setup, Sink, Tags};
+use crate::plugin::{Destination, Emitter, Plugin, Pressure, Setup, Sink, Tags};
 use crate::ruby::expression::{Expression, Fault, TimeAs, Workspace};
 
 /// Edits each record as the `record_modifier` filter does, with all of that filter's parameters, and routes the event
@@ -83,11 +83,6 @@ impl Sink for Modifier {
             self.router.take(Batch { tag, entries, receipt: receipt.split() }, pressure);
         }
         receipt.settle();
-    }
-
-    fn probe(&self, _: &Tag, route: &mut RouteProbe) {
-        route.may_block = true;
-        route.is_unpredictable = true;
     }
 }
 

@@ -18,7 +18,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use self::handle::SimulatedFile;
 use self::state::{DiskState, Entry, FileNode, NameChange, NameTable, apply, blank_stat};
-use super::{Access, Disk, File, Kind, Stat, folder_of};
+use super::{Access, Disk, File, FileSystem, Kind, Stat, folder_of};
 
 /// Clones are the same disk.
 #[derive(Clone)]
@@ -231,6 +231,20 @@ fn torn(node: &FileNode, rng: &mut Rng) -> Vec<u8> {
     bytes
 }
 
+impl FileSystem for SimulatedDisk {
+    fn sync(&self) -> io::Result<()> {
+        let mut state = self.call(&[])?;
+        state
+            .nodes
+            .values_mut()
+            .filter(|node| node.stat.links > 0)
+            .for_each(|node| node.synced.clone_from(&node.bytes));
+        state.sync_names(|_| true);
+        state.burn_fuse();
+        Ok(())
+    }
+}
+
 impl Disk for SimulatedDisk {
     fn open(&self, path: &Path, access: Access) -> io::Result<Arc<dyn File>> {
         let mut state = self.call(&[path])?;
@@ -311,6 +325,15 @@ impl Disk for SimulatedDisk {
             }
         }
         Ok(())
+    }
+
+    /// Far sooner than a real disk, so that small simulations take both ways.
+    fn prefers_one_sync(&self, files: usize) -> bool {
+        files > 1
+    }
+
+    fn open_file_system(&self, _: &Path) -> Option<Box<dyn FileSystem>> {
+        self.call(&[]).ok().map(|_| Box::new(self.clone()) as _)
     }
 
     fn sync_folder(&self, folder: &Path) -> io::Result<()> {

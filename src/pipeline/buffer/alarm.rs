@@ -1,5 +1,7 @@
 //! Wakes a task at the earliest of the times that were requested, and not before.
 
+use std::sync::Arc;
+use std::task::Wake;
 use std::time::Instant;
 
 use parking_lot::Mutex;
@@ -9,6 +11,12 @@ use tokio::sync::Notify;
 pub struct Alarm {
     at: Mutex<Option<Instant>>,
     moved: Notify,
+}
+
+impl Wake for Alarm {
+    fn wake(self: Arc<Self>) {
+        self.ring_by(Some(Instant::now()));
+    }
 }
 
 impl Alarm {

@@ -9,15 +9,16 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
+use indexmap::IndexMap;
 use parking_lot::Mutex;
 
 use super::alarm::Alarm;
 use super::clock::Now;
 use super::intake::Piece;
-use super::ledger::{Attempt, Ledger, Serial, Snapshot, Totals};
+use super::ledger::{Attempt, BufferMemory, Ledger, Serial, Snapshot, Totals, Wait};
 use super::settings::Settings;
-use super::store::{ChunkInfo, ChunkStore, DeadLetterFolder, Found, Layout};
-use crate::disk::Access;
+use super::store::{ChunkInfo, ChunkStore, ChunkUpdate, DeadLetterFolder, Found, Layout};
+use crate::disk::{Access, FileSystem};
 use crate::event::{Guarantee, Receipt};
 use crate::metrics::report::Report;
 use crate::metrics::{Count, Counters, warn_throttled};
@@ -25,6 +26,8 @@ use crate::plugin::{Chunk, ChunkProgress, WriteError};
 
 /// How many chunks share one sync of the folder. A write that needs the disk waits for at most one such group.
 const SAVE_GROUP: usize = 32;
+/// How many chunks share one sync of the whole file system.
+const LARGE_SAVE_GROUP: usize = 1024;
 
 /// Called for each new file of a chunk that still takes events.
 pub type FileWatcher = Box<dyn Fn(&ChunkInfo, &Path) + Send + Sync>;
@@ -40,7 +43,7 @@ pub struct Chunks {
     /// Rings when a write can begin, or a source's pause ends.
     pub write_alarm: Alarm,
     /// Rings when `sync_disk` has something to do.
-    pub disk_alarm: Alarm,
+    pub disk_alarm: Arc<Alarm>,
 }
 
 /// What a buffer passes to its successor at a reload.
@@ -53,7 +56,8 @@ pub struct Leftover {
 
 struct State {
     ledger: Ledger,
-    paused: Vec<(Guarantee, Waker)>,
+    /// For each kind of `Wait`, the wakers by their addresses, in the order in which they began to wait.
+    paused: [IndexMap<usize, Waker>; Wait::ALL.len()],
     is_closed: bool,
 }
 
@@ -62,21 +66,24 @@ impl Chunks {
         name: Arc<str>,
         settings: Arc<Settings>,
         counters: Counters,
+        memory: BufferMemory,
         has_secondary: bool,
         (store, undeliverable): (ChunkStore, Arc<DeadLetterFolder>),
         on_new_file: FileWatcher,
     ) -> Self {
-        let ledger = Ledger::new(name.clone(), settings.clone(), counters.clone(), has_secondary);
+        let disk_alarm = Arc::<Alarm>::default();
+        memory.unsaved().wake_to_spill(disk_alarm.clone().into());
+        let ledger = Ledger::new(name.clone(), settings.clone(), counters.clone(), memory, has_secondary);
         Self {
             name,
             settings,
             counters,
-            state: Mutex::new(State { ledger, paused: Vec::new(), is_closed: false }),
+            state: Mutex::new(State { ledger, paused: Default::default(), is_closed: false }),
             store: Mutex::new(store),
             undeliverable,
             on_new_file,
             write_alarm: Alarm::default(),
-            disk_alarm: Alarm::default(),
+            disk_alarm,
         }
     }
 
@@ -84,15 +91,13 @@ impl Chunks {
     pub fn change<T>(&self, now: Instant, change: impl FnOnce(&mut Ledger) -> T) -> T {
         let State { ledger, paused, .. } = &mut *self.state.lock();
         let result = change(ledger);
-        ledger.note_backlog(now);
-        paused.retain(|(source, waker)| {
-            let until = ledger.pause(*source, now);
-            self.write_alarm.ring_by(until);
-            until.is_some() || {
-                waker.wake_by_ref();
-                false
+        ledger.note_change(now);
+        for (wait, wakers) in Wait::ALL.into_iter().zip(paused).filter(|(_, wakers)| !wakers.is_empty()) {
+            match ledger.pause(wait, now) {
+                None => wakers.drain(..).for_each(|(_, waker)| waker.wake()),
+                until => self.write_alarm.ring_by(until),
             }
-        });
+        }
         self.write_alarm.ring_by(ledger.next_write());
         self.disk_alarm.ring_by(ledger.next_disk_work(now));
         result
@@ -141,28 +146,30 @@ impl Chunks {
         Ok(())
     }
 
-    /// Returns whether the source should call `poll_room` before it continues.
-    pub fn append(&self, pieces: Vec<Piece>, receipt: Receipt, now: Now) -> bool {
+    /// Returns what the source should wait for with `poll_room` before it continues.
+    pub fn append(&self, pieces: Vec<Piece>, receipt: Receipt, now: Now) -> impl Iterator<Item = Wait> + use<> {
         let source = receipt.guarantee();
-        !self.state.lock().is_closed
-            && self.change(now.instant, |ledger| {
-                ledger.append(pieces, receipt, now);
-                ledger.note_backlog(now.instant);
-                ledger.pause(source, now.instant).is_some()
-            })
-    }
-
-    pub fn is_pausing(&self, source: Guarantee, now: Instant) -> bool {
-        self.state.lock().ledger.pause(source, now).is_some()
-    }
-
-    pub fn poll_room(&self, source: Guarantee, waker: &Waker, now: Instant) -> Poll<()> {
-        let mut state = self.state.lock();
-        let Some(until) = state.ledger.pause(source, now) else { return Poll::Ready(()) };
-        if !state.paused.iter().any(|(_, known)| known.will_wake(waker)) {
-            state.paused.push((source, waker.clone()));
+        if !self.state.lock().is_closed {
+            self.change(now.instant, |ledger| ledger.append(pieces, receipt, now));
         }
+        self.waits(source, now.instant)
+    }
+
+    /// What a source has to wait for now.
+    pub fn waits(&self, source: Guarantee, now: Instant) -> impl Iterator<Item = Wait> + use<> {
+        let ledger = &self.state.lock().ledger;
+        [Wait::ForOutput(source), Wait::ForSave]
+            .map(|wait| ledger.pause(wait, now).and(Some(wait)))
+            .into_iter()
+            .flatten()
+    }
+
+    pub fn poll_room(&self, wait: Wait, waker: &Waker, now: Instant) -> Poll<()> {
+        let mut state = self.state.lock();
+        let Some(until) = state.ledger.pause(wait, now) else { return Poll::Ready(()) };
+        state.paused[wait.index()].entry(waker.data().addr()).or_insert_with(|| waker.clone());
         self.write_alarm.ring_by(Some(until));
+        self.disk_alarm.ring_by(state.ledger.next_disk_work(now));
         Poll::Pending
     }
 
@@ -170,16 +177,15 @@ impl Chunks {
     pub fn sync_disk(&self, now: Instant) {
         self.empty_trash(now);
         let due = self.change(now, |ledger| ledger.chunks_due_for_saving(now));
-        let _ = due.chunks(SAVE_GROUP).try_for_each(|group| self.save(group, now));
+        let _ = self.save_in_groups(&due, now).try_for_each(|saved| saved);
     }
 
     /// Saves every chunk, and accepts no more events. The receipts of events that cannot be saved fail. Blocks.
     pub fn close(&self, now: Instant) -> Leftover {
         self.state.lock().is_closed = true;
         self.empty_trash(now);
-        for group in self.change(now, |ledger| ledger.unsaved_chunks()).chunks(SAVE_GROUP) {
-            let _ = self.save(group, now);
-        }
+        let unsaved = self.change(now, |ledger| ledger.unsaved_chunks());
+        self.save_in_groups(&unsaved, now).for_each(drop);
         let stuck_for = self.change(now, |ledger| ledger.failing_for(now));
         let kept = self.totals().events;
         let events = self.change(now, Ledger::abandon);
@@ -204,13 +210,26 @@ impl Chunks {
         }
     }
 
-    fn save(&self, serials: &[Serial], now: Instant) -> io::Result<()> {
+    /// Each step of the iterator saves one group.
+    fn save_in_groups(&self, serials: &[Serial], now: Instant) -> impl Iterator<Item = io::Result<()>> {
+        let file_system = self.store.lock().open_file_system(serials.len());
+        let size = if file_system.is_some() { LARGE_SAVE_GROUP } else { SAVE_GROUP };
+        serials.chunks(size).map(move |group| self.save(group, file_system.as_deref(), now))
+    }
+
+    fn save(&self, serials: &[Serial], file_system: Option<&dyn FileSystem>, now: Instant) -> io::Result<()> {
         let store = self.store.lock();
+        let snapshots = Vec::from_iter(serials.iter().filter_map(|&serial| self.state.lock().ledger.snapshot(serial)));
+        let updates = snapshots.iter().map(|Snapshot { info, saved, tail, .. }| ChunkUpdate {
+            info,
+            saved: saved.as_ref(),
+            tail,
+        });
+        let results = store.save_all(&Vec::from_iter(updates), file_system);
         let mut done = Vec::new();
         let mut result = Ok(());
-        for &serial in serials {
-            let Some(snapshot) = self.state.lock().ledger.snapshot(serial) else { continue };
-            match store.save(&snapshot.info, snapshot.saved.as_ref(), snapshot.tail.iter().cloned().map(Ok)) {
+        for (snapshot, saved) in snapshots.into_iter().zip(results) {
+            match saved {
                 Ok(saved) => done.push((snapshot, saved)),
                 Err(error) => {
                     if error.kind() == io::ErrorKind::NotFound {
@@ -304,7 +323,7 @@ impl Chunks {
         let must_be_saved = state.ledger.set_resume_point(serial, bytes);
         drop(state);
         // A failure is logged, and must not stop the write: only deliveries make room on a full buffer disk.
-        Ok(must_be_saved && self.save(&[serial], Instant::now()).is_ok())
+        Ok(must_be_saved && self.save(&[serial], None, Instant::now()).is_ok())
     }
 
     /// Blocks.

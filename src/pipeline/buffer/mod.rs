@@ -32,13 +32,15 @@ use intake::Piece;
 use ledger::Ledger;
 #[cfg(test)]
 pub use ledger::{Attempt, Target};
+pub use ledger::{BufferMemory, Wait};
 pub use retry::RetryParams;
 pub use settings::{BufferSection, Overflow, Params, Settings, Storage};
 pub use store::{ChunkFile, ChunkStore, DeadLetterFolder, Layout, ORIGIN_KEY, REASON_KEY, Style, chunk_files};
 
-use crate::event::{Batch, Guarantee, Receipt, Tag};
+use crate::event::{Batch, Receipt, Tag};
 use crate::metrics::{Count, Meter, spawn_blocking, warn_throttled};
 use crate::plugin::{Chunk, Emitter, Gate, Output, Pressure, RouteProbe, Sink, StartError, WriteError};
+use crate::resources::MemoryBudget;
 
 /// Where a buffer's chunks are stored.
 pub struct Places {
@@ -49,6 +51,7 @@ pub struct Places {
     pub undeliverable: Arc<DeadLetterFolder>,
     /// Shared with the output's buffers before and after a reload.
     pub leftover: Arc<Mutex<Leftover>>,
+    pub memory: Arc<MemoryBudget>,
 }
 
 pub struct Buffer {
@@ -59,8 +62,7 @@ pub struct Buffer {
     writers: Writers,
     layouts: Vec<Layout>,
     leftover: Arc<Mutex<Leftover>>,
-    durable_gate: Arc<dyn Gate>,
-    buffered_gate: Arc<dyn Gate>,
+    gates: [Arc<dyn Gate>; Wait::ALL.len()],
     tasks: Mutex<JoinSet<()>>,
     write_ended: watch::Sender<()>,
 }
@@ -81,14 +83,21 @@ impl Buffer {
         let watcher: FileWatcher = Box::new(move |info, path| primary.chunk_file_created(&info.key, info.id, path));
         let has_secondary = writers.secondary.is_some();
         let folders = (places.own, places.undeliverable);
-        let chunks =
-            Arc::new(Chunks::new(name, settings.into(), meter.counters.clone(), has_secondary, folders, watcher));
+        let memory = BufferMemory::new(&places.memory, &meter);
+        let chunks = Arc::new(Chunks::new(
+            name,
+            settings.into(),
+            meter.counters.clone(),
+            memory,
+            has_secondary,
+            folders,
+            watcher,
+        ));
         let probed = Arc::downgrade(&chunks);
         meter.add_probe(move |report| probed.upgrade().iter().for_each(|chunks| chunks.report(report)));
         Self {
             meter,
-            durable_gate: Arc::new(BackpressureGate { chunks: chunks.clone(), source: Guarantee::Durable }),
-            buffered_gate: Arc::new(BackpressureGate { chunks: chunks.clone(), source: Guarantee::Buffered }),
+            gates: Wait::ALL.map(|wait| Arc::new(BackpressureGate { chunks: chunks.clone(), wait }) as _),
             chunks,
             intake,
             rejects,
@@ -220,32 +229,26 @@ impl Buffer {
         (prepared.pieces, receipt)
     }
 
-    fn gate(&self, source: Guarantee) -> &Arc<dyn Gate> {
-        match source {
-            Guarantee::Durable => &self.durable_gate,
-            Guarantee::Buffered => &self.buffered_gate,
-        }
-    }
-
     /// Buffers a batch with extra chunk `keys`, each a name and a msgpack value.
     pub fn take_with_keys(&self, keys: &[(String, Vec<u8>)], batch: Batch, pressure: &mut Pressure) {
+        // A formatter may keep state. Without one, batches are cut and compressed on several cores at once.
+        if self.intake.formatter.is_some() {
+            pressure.route.wait_for_earlier_batches();
+        }
         let (mut pieces, receipt) = self.prepare(batch, pressure);
         pieces.iter_mut().for_each(|piece| piece.key.variables.extend_from_slice(keys));
-        let gate = self.gate(receipt.guarantee());
+        pressure.route.wait_for_earlier_batches();
         let watchers = receipt.watchers();
-        let is_pausing = self.chunks.append(pieces, receipt, Now::read());
+        let waits = self.chunks.append(pieces, receipt, Now::read());
         for watcher in watchers {
             watcher.on_hurry(Waker::from(Arc::new(Saver(Arc::downgrade(&self.chunks)))));
         }
-        if is_pausing {
-            pressure.add(gate.clone());
-            let output = self.name();
-            let total_limit_size = self.settings().total_bytes;
-            let totals = self.chunks.totals();
-            if totals.bytes >= total_limit_size && gate.is_full() {
-                warn_throttled!(output; output, total_limit_size, "the buffer is full, so its sources wait (backpressure)");
-            } else if totals.overhead >= ledger::MAX_OVERHEAD && gate.is_full() {
-                warn_throttled!(output; output, "the buffer has too many chunks, so its sources wait (backpressure); use fewer chunk keys");
+        for wait in waits {
+            pressure.add(self.gates[wait.index()].clone());
+            if let Some(state) = self.chunks.change(Instant::now(), |ledger| ledger.reached_limit()) {
+                let output = self.name();
+                let total_limit_size = self.settings().total_bytes;
+                warn_throttled!((output, state); output, total_limit_size, "the buffer {state}, so its sources wait (backpressure)");
             }
         }
     }
@@ -258,8 +261,8 @@ impl Sink for Buffer {
 
     fn probe(&self, _: &Tag, route: &mut RouteProbe) {
         route.may_block |= self.intake.formatter.is_some();
-        if self.chunks.is_pausing(route.guarantee, Instant::now()) {
-            route.pressure.add(self.gate(route.guarantee).clone());
+        for wait in self.chunks.waits(route.guarantee, Instant::now()) {
+            route.pressure.add(self.gates[wait.index()].clone());
         }
     }
 }
@@ -276,15 +279,19 @@ impl Wake for Saver {
 
 struct BackpressureGate {
     chunks: Arc<Chunks>,
-    source: Guarantee,
+    wait: Wait,
 }
 
 impl Gate for BackpressureGate {
     fn poll_open(&self, waker: &Waker) -> Poll<()> {
-        self.chunks.poll_room(self.source, waker, Instant::now())
+        self.chunks.poll_room(self.wait, waker, Instant::now())
     }
 
     fn is_full(&self) -> bool {
-        self.chunks.change(Instant::now(), |ledger| ledger.is_full())
+        self.wait != Wait::ForSave && self.chunks.change(Instant::now(), |ledger| ledger.is_full())
+    }
+
+    fn is_for_spill(&self) -> bool {
+        self.wait == Wait::ForSave && !self.chunks.settings.is_persistent()
     }
 }

@@ -10,9 +10,11 @@ use super::ledger::{Attempt, Target};
 use super::*;
 use crate::config;
 use crate::disk::{Disk, Modes, SimulatedDisk};
-use crate::event::{Claim, Entries, EventTime, Outcome, Receipt};
+use crate::event::{Claim, Entries, EventTime, Guarantee, Outcome, Receipt};
 use crate::plugin::{Chunk, Profile, WriteError};
 use crate::testing::{NOW, entries, records};
+
+mod memory;
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -31,6 +33,10 @@ impl Bench {
     }
 
     fn on(disk: Arc<SimulatedDisk>, text: &str, now: Now) -> Self {
+        Self::within(&Arc::default(), disk, text, now)
+    }
+
+    fn within(budget: &Arc<MemoryBudget>, disk: Arc<SimulatedDisk>, text: &str, now: Now) -> Self {
         let root = config::parse(&format!("<match>\n{text}\n</match>"), "test.conf").unwrap();
         let pipeline_depth = root.children[0].untracked().value("pipeline_depth").unwrap().unwrap_or_default();
         let profile = Profile { pipeline_depth, pipeline_delay: SECOND, ..Profile::default() };
@@ -43,6 +49,7 @@ impl Bench {
             "test".into(),
             settings,
             Default::default(),
+            BufferMemory::new(budget, &meter()),
             text.contains("<secondary>"),
             (store, undeliverable),
             Box::new(|_, _| ()),
@@ -58,7 +65,7 @@ impl Bench {
     fn append(&self, tag: &str, entries: Entries, guarantee: Guarantee) -> Claim {
         let (receipt, claim) = Receipt::issue(guarantee);
         let pieces = Intake::default().prepare(&tag.into(), entries, &self.chunks.settings).pieces;
-        self.chunks.append(pieces, receipt, self.now);
+        _ = self.chunks.append(pieces, receipt, self.now);
         claim
     }
 
@@ -105,7 +112,7 @@ impl Bench {
     }
 
     fn is_paused(&self, source: Guarantee) -> bool {
-        self.chunks.poll_room(source, Waker::noop(), self.now.instant).is_pending()
+        self.chunks.waits(source, self.now.instant).next().is_some()
     }
 
     fn files(&self, folder: &str, suffix: &str) -> Vec<PathBuf> {
@@ -511,6 +518,16 @@ async fn a_rejected_event_that_cannot_be_stored_is_pending_again() {
     chunk.progress().reject(0, "odd");
     chunk.emit_rejected(&(Arc::new(Failing) as Emitter)).await.unwrap_err();
     assert_eq!((chunk.progress().is_pending(0), chunk.progress.rejected()), (true, 0));
+}
+
+fn meter() -> Arc<Meter> {
+    Meter::new(crate::metrics::report::About::internal("test"), None, Default::default())
+}
+
+impl BufferMemory {
+    pub fn with_default_budget() -> Self {
+        Self::new(&Arc::default(), &meter())
+    }
 }
 
 impl Settings {

@@ -1,6 +1,8 @@
 //! Passes batches through the filters of one label to the first output that matches their tag and content.
 
 mod loops;
+#[cfg(test)]
+mod order_tests;
 mod selective;
 mod worker;
 
@@ -35,6 +37,10 @@ pub struct Rule {
     pub workers: Workers,
     pub meter: Arc<Meter>,
     pub action: Action,
+    /// For an output: it takes batches in any order, because it or the router behind it restores their order.
+    pub restores_order: bool,
+    /// For a filter: it may send events along another route.
+    pub has_emitter: bool,
 }
 
 pub enum Action {
@@ -146,13 +152,25 @@ impl Router {
 
     fn probe(&self, tag: &Tag, route: &mut RouteProbe) {
         let worker = route.pressure.route.worker;
+        let mut may_divert = false;
         let indexes = self.route(tag).unwrap_or_default();
         for rule in indexes.iter().map(|&index| &self.rules()[index]).filter(|rule| rule.workers.include(worker)) {
             route.id = XxHash3_64::oneshot(
                 [route.id, std::ptr::from_ref(rule).addr() as u64].map(u64::to_ne_bytes).as_flattened(),
             );
             match &rule.action {
-                Action::Filter(filter) => route.may_block |= filter.is_serial(),
+                Action::Filter(filter) => {
+                    route.may_block |= filter.is_serial();
+                    may_divert |= rule.has_emitter;
+                }
+                Action::Output(store) if may_divert => {
+                    // The events may never reach this output, so its backpressure must not hold them up.
+                    let earlier = route.pressure.clone();
+                    store.probe(tag, route);
+                    route.pressure = earlier;
+                    route.is_unpredictable = true;
+                    return;
+                }
                 Action::Output(store) => return store.probe(tag, route),
             }
         }
@@ -170,6 +188,9 @@ impl Router {
             }
             let filter = match &self.rules()[index].action {
                 Action::Output(store) => {
+                    if store.selector.is_some() || !self.rules()[index].restores_order {
+                        pressure.route.wait_for_earlier_batches();
+                    }
                     let taken = store.take_from(&mut batch, pressure);
                     pressure.sender().add(Count::Passed, taken);
                     continue;
@@ -180,7 +201,12 @@ impl Router {
             let mut out = Filtered::new(receipt, entries.bytes().len() * 9 / 8);
             let meter = &self.rules()[index].meter;
             let entered = meter.enter();
-            filter.with(|filter| filter.filter(&tag, &entries, &mut out));
+            let mut call = || filter.with(|filter| filter.filter(&tag, &entries, &mut out));
+            if filter.is_serial() {
+                pressure.route.in_order(call)
+            } else {
+                call()
+            }
             self.exits.watchers.show(meter, &tag, Step::Filtered(&out.entries));
             let (filtered, added) = self.count_call(meter, entries.count(), &out);
             meter.add(Count::Bytes, out.entries.bytes().len());
@@ -200,6 +226,7 @@ impl Router {
             pressure.sender().add(Count::Unmatched, batch.entries.count());
             self.exits.watchers.show(pressure.sender(), &batch.tag, Step::Unmatched(&batch.entries));
             warn_throttled!(batch.tag, count = batch.entries.count(); tag = &*batch.tag, "no patterns matched");
+            pressure.route.wait_for_earlier_batches();
             return self.exits.unmatched.take(batch, pressure);
         }
         batch.receipt.settle();
@@ -207,6 +234,7 @@ impl Router {
 
     fn release(&self, out: &mut Filtered, rule: usize, pressure: &mut Pressure) {
         for (emitter, batch) in out.released.drain(..) {
+            pressure.route.wait_for_earlier_batches();
             match emitter {
                 Some(emitter) => emitter.take(batch, pressure),
                 None => self.dispatch(batch, rule + 1, pressure),
@@ -308,6 +336,8 @@ mod tests {
             pattern: TagPattern::new(pattern).unwrap(),
             workers: Workers::default(),
             action: Action::filter(Box::new(Scripted(script))),
+            restores_order: false,
+            has_emitter: false,
         }
     }
 
@@ -317,6 +347,8 @@ mod tests {
             pattern: TagPattern::new(pattern).unwrap(),
             workers: Workers::default(),
             action: Action::Output(Store { output: emitter, selector: None }),
+            restores_order: false,
+            has_emitter: false,
         }
     }
 

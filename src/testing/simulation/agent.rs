@@ -15,7 +15,7 @@ use crate::builtin::input::tail::{self, Descriptors, Tailer};
 use crate::config::{self, SectionReader};
 use crate::event::{Batch, Guarantee};
 use crate::metrics::Meter;
-use crate::pipeline::buffer::{Chunks, Intake, Layout, Settings, Storage, Style};
+use crate::pipeline::buffer::{Chunks, Intake, Layout, Settings, Storage, Style, Wait};
 use crate::pipeline::parts::{Identities, OutputRecord, SectionNames, StateFolder, Takeover, output_keys, source_keys};
 use crate::pipeline::system::System;
 use crate::plugin::{
@@ -137,7 +137,7 @@ impl Sink for BufferSink {
             return;
         }
         let pieces = Intake::default().prepare(&tag, entries, &chunks.settings).pieces;
-        if chunks.append(pieces, receipt, clock.for_buffer()) {
+        if chunks.append(pieces, receipt, clock.for_buffer()).next().is_some() {
             pressure.add(self.gate.clone());
         }
     }
@@ -150,7 +150,7 @@ struct BufferGate {
 
 impl Gate for BufferGate {
     fn poll_open(&self, waker: &Waker) -> Poll<()> {
-        self.chunks.poll_room(Guarantee::Durable, waker, self.clock.for_buffer().instant)
+        self.chunks.poll_room(Wait::ForOutput(Guarantee::Durable), waker, self.clock.for_buffer().instant)
     }
 
     fn is_full(&self) -> bool {

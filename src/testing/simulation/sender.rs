@@ -9,7 +9,9 @@ use crate::builtin::output::forward::Acks;
 use crate::config::{self, Section};
 use crate::disk::Modes;
 use crate::event::{Claim, Guarantee, Outcome, Receipt};
-use crate::pipeline::buffer::{Attempt, ChunkStore, Chunks, DeadLetterFolder, Intake, Layout, Settings, Target};
+use crate::pipeline::buffer::{
+    Attempt, BufferMemory, ChunkStore, Chunks, DeadLetterFolder, Intake, Layout, Settings, Target,
+};
 use crate::plugin::{Chunk, Environment, Profile, Purpose, StoredState, WriteError};
 
 /// How often a write looks for the relay's answer.
@@ -50,6 +52,7 @@ impl Sender {
             "out".into(),
             settings.into(),
             Default::default(),
+            BufferMemory::with_default_budget(),
             false,
             (store, undeliverable),
             Box::new(|_, _| ()),
@@ -151,7 +154,11 @@ impl Sender {
         if let Ok(batches) = chunk.entries().collect::<Result<Vec<_>, _>>() {
             let tag = chunk.key.tag.clone().unwrap();
             let prepare = |entries| Intake::default().prepare(&tag, entries, &self.chunks.settings).pieces;
-            self.chunks.append(batches.into_iter().flat_map(prepare).collect(), receipt, machine.clock.for_buffer());
+            _ = self.chunks.append(
+                batches.into_iter().flat_map(prepare).collect(),
+                receipt,
+                machine.clock.for_buffer(),
+            );
         }
         claim
     }

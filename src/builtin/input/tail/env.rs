@@ -8,6 +8,7 @@ use super::params::Params;
 use crate::disk::Disk;
 use crate::event::{EventTime, Tag};
 use crate::metrics::Counters;
+use crate::resources::Account;
 use crate::text::Encoding;
 
 pub const SECOND: Duration = Duration::from_secs(1);
@@ -18,6 +19,7 @@ pub struct TailEnv {
     /// The time of the current step.
     pub now: Now,
     pub counters: Counters,
+    pub memory: Arc<Account>,
     pub descriptors: Arc<Descriptors>,
     pub tag: Tag,
     /// The encoding of the files without a byte order mark.

@@ -11,7 +11,7 @@ use super::env::{Now, TailEnv};
 use super::framing::Framer;
 use super::params::{GlobPolicy, Params};
 use super::positions::PositionStore;
-use super::reading::{Batcher, GroupLimits, Scheduler};
+use super::reading::{Backlog, Batcher, GroupLimits, Scheduler};
 use super::runner::TailInput;
 use super::tailer::Tailer;
 use crate::config::{self, SectionReader, Size};
@@ -52,6 +52,7 @@ impl Params {
             disk: Arc::clone(&environment.disk),
             now: Now { uptime: Duration::ZERO, wall: UNIX_EPOCH },
             counters: setup.counters(),
+            memory: setup.memory_account(),
             descriptors,
             tag: self.tag.as_str().into(),
             encoding: self.encoding(section)?,
@@ -61,12 +62,18 @@ impl Params {
         };
         let keeps_unmatched = env.params.emit_unmatched_lines;
         parser.adapt(Reading { by_byte: env.params.encoding.is_none(), keeps_unmatched, ..Reading::default() });
+        let framer = Framer::new(parser, env.params.max_line_size.0, keeps_unmatched, setup.counters());
+        let emitter = setup.emitter()?;
+        let dead_letters = setup.dead_letters();
         let batcher = Batcher {
             buffer: Vec::new(),
-            framer: Framer::new(parser, env.params.max_line_size.0, keeps_unmatched, setup.counters()),
-            emitter: setup.emitter()?,
+            backlog: Backlog::new(&framer, emitter.clone(), dead_letters.clone(), environment.resources.cpu.clone()),
+            framer,
+            emitter,
             rejects: setup.rejects(),
-            dead_letters: setup.dead_letters(),
+            dead_letters,
+            has_other_tags: None,
+            memory: env.memory.share(),
         };
         let store = PositionStore::new(&env.params, setup);
         Ok(Tailer::new(env, Scanner::new(patterns), Scheduler::new(batcher, groups), store))

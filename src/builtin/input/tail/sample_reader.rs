@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use super::env::TailEnv;
 use super::framing::{EncodedLines, PartialRecord};
-use super::reading::{Batcher, with_default};
+use super::reading::{Batcher, Origin};
 use super::tailer::Tailer;
-use crate::event::{Batch, EventTime, Guarantee, Raw, Receipt, Tag, encode};
+use crate::event::{Batch, EventTime, Guarantee, Receipt, Tag};
 use crate::plugin::{Parsed, SampleReader};
 use crate::text::Encoding;
 
@@ -26,12 +26,9 @@ impl TailSampleReader {
         Self { file: own.or(followed.first()).cloned(), env, batcher: scheduler.batcher }
     }
 
-    fn send(&self, parsed: Parsed, path: &str) {
-        for (tag, mut entries) in parsed.into_parts() {
-            if let Some(key) = &self.env.params.path_key {
-                entries =
-                    with_default(&entries, Raw::new(&encode::encoded_str(key)), Raw::new(&encode::encoded_str(path)));
-            }
+    fn send(&self, parsed: Parsed, origin: &Origin) {
+        for (tag, entries) in parsed.into_parts() {
+            let entries = origin.with_path(entries);
             let _ = self.batcher.emitter.emit(Batch { tag, entries, receipt: Receipt::issue(Guarantee::Durable).0 });
         }
     }
@@ -50,6 +47,7 @@ impl SampleReader for TailSampleReader {
         self.batcher.framer.is_ready().then_some(()).ok_or("the source's parser is not ready")?;
         let path = self.file.clone().unwrap_or("sample".into());
         let encoding = Encoding::marked(sample).unwrap_or(self.env.encoding);
+        let origin = Origin::new(&path, &self.env);
         let mut partial = PartialRecord::default();
         let mut rest = &sample[encoding.bom_length(sample)..];
         while !rest.is_empty() {
@@ -61,7 +59,7 @@ impl SampleReader for TailSampleReader {
             if rest.is_empty() {
                 self.batcher.framer.flush(&mut partial, &mut out);
             }
-            self.send(out, &path.to_string_lossy());
+            self.send(out, &origin);
         }
         Ok(())
     }

@@ -11,9 +11,9 @@ pub use self::params::Params;
 use self::params::{RuleParams, numbered_rules};
 use self::template::TagPiece;
 use crate::config;
-use crate::event::{Accessor, Batch, Entries, MAX_TAG_BYTES, Record, Retagged, TAG_TOO_LONG, Tag, repair_utf8};
+use crate::event::{Accessor, Batch, Entries, MAX_TAG_BYTES, Record, Retagged, TAG_TOO_LONG, repair_utf8};
 use crate::metrics::{Count, Counters, warn_throttled};
-use crate::plugin::{Destination, Emitter, Flat, Plugin, Pressure, RouteProbe, Setup, Sink, Tags, host_name, text_of};
+use crate::plugin::{Destination, Emitter, Flat, Plugin, Pressure, Setup, Sink, Tags, host_name, text_of};
 use crate::text::{BacktrackLimit, Flags, Matcher, Regex};
 
 impl Plugin for Params {
@@ -253,11 +253,6 @@ impl Sink for Rewriter {
             self.targets[target].1.take(Batch { tag, entries, receipt: receipt.split() }, pressure);
         }
         receipt.settle();
-    }
-
-    fn probe(&self, _: &Tag, route: &mut RouteProbe) {
-        route.may_block = true;
-        route.is_unpredictable = true;
     }
 }
 

@@ -35,6 +35,10 @@ pub struct BufferedChunk {
     /// False for a chunk that was found on disk and has not been read since.
     pub is_checked: bool,
     pub tail: Vec<Arc<Block>>,
+    /// The capacity of the blocks in `tail`.
+    pub unsaved_memory: u64,
+    /// The capacity of the blocks that were saved during the write in flight, which still holds them.
+    pub pinned_memory: u64,
     pub receipts: Vec<Receipt>,
     pub save_due: Option<Instant>,
     pub delivery: DeliveryState,
@@ -61,16 +65,30 @@ impl BufferedChunk {
 
     pub fn push(&mut self, bytes: Block) {
         if bytes.len() >= SMALL_PIECE && bytes.len() >= bytes.capacity() / 3 {
-            return self.tail.push(Arc::new(bytes));
+            return self.push_block(bytes);
         }
         // A block that is being saved is shared, so it is never changed here.
         match self.tail.last_mut().and_then(Arc::get_mut) {
             Some(last) if last.len() + bytes.len() <= JOINED_BLOCK => {
+                let before = last.capacity();
                 last.make_room(bytes.len());
+                self.unsaved_memory += (last.capacity() - before) as u64;
                 last.extend_from_slice(&bytes);
             }
-            _ => self.tail.push(Arc::new(Block::copy_of(&bytes))),
+            _ => self.push_block(Block::copy_of(&bytes)),
         }
+    }
+
+    fn push_block(&mut self, block: Block) {
+        self.unsaved_memory += block.capacity() as u64;
+        self.tail.push(Arc::new(block));
+    }
+
+    /// Removes the first blocks of the tail, which have been saved.
+    pub fn drop_saved(&mut self, blocks: usize) {
+        let freed: u64 = self.tail.drain(..blocks).map(|block| block.capacity() as u64).sum();
+        self.unsaved_memory -= freed;
+        self.pinned_memory += if self.phase == Phase::InFlight { freed } else { 0 };
     }
 }
 

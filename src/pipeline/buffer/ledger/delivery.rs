@@ -25,7 +25,11 @@ impl Ledger {
         let last_begun = self.last_begun.filter(|_| self.totals.in_flight >= self.settings.flush_threads);
         let delayed = last_begun.map(|begun| begun + self.settings.pipeline_delay);
         let not_before = delayed.max(self.retry.as_ref().map(|retry| retry.next));
-        let for_output = self.by_due.first().map(|&(due, serial)| (due.max(not_before.unwrap_or(due)), serial));
+        let for_output = self
+            .by_due
+            .first()
+            .filter(|_| !self.must_save_next_write())
+            .map(|&(due, serial)| (due.max(not_before.unwrap_or(due)), serial));
         self.dead_letters_by_due.first().copied().into_iter().chain(for_output).min()
     }
 
@@ -78,7 +82,10 @@ impl Ledger {
         self.counters.add(Count::FailedWrites, 1);
         self.write_error = Some(error.to_string());
         self.failing_since.get_or_insert(now);
-        self.edit(serial, |chunk| chunk.phase = Phase::Queued);
+        self.edit(serial, |chunk| {
+            chunk.phase = Phase::Queued;
+            chunk.pinned_memory = 0;
+        });
         match (&attempt.target, &error) {
             (Target::DeadLetters(_), _) => {
                 warn_throttled!(self.name; output = &*self.name, %error, "a chunk cannot be stored as a dead letter, so it stays in the buffer");
@@ -107,7 +114,7 @@ impl Ledger {
         self.failing_since = None;
         self.last_delivery = Some(now);
         if self.totals.bytes < self.settings.total_bytes / 2
-            && self.totals.overhead < super::MAX_OVERHEAD / 2
+            && self.totals.overhead < self.max_overhead() / 2
             && self.backlog.is_none()
             && std::mem::take(&mut self.was_full)
         {

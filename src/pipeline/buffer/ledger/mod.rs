@@ -6,6 +6,9 @@
 mod blocked;
 mod chunk;
 mod delivery;
+mod limits;
+mod memory;
+mod wait;
 mod report;
 mod saving;
 #[cfg(test)]
@@ -18,6 +21,8 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 pub use chunk::{Attempt, Serial, Snapshot, Target};
 use chunk::{BufferedChunk, DeliveryState, Phase};
+pub use memory::BufferMemory;
+pub use wait::Wait;
 
 use super::clock::{NEVER, Now};
 use super::intake::Piece;
@@ -28,22 +33,11 @@ use crate::event::{Guarantee, Receipt};
 use crate::metrics::{Count, Counters, warn_throttled};
 use crate::plugin::{ChunkId, ChunkKey};
 
-/// A file buffer pauses its sources when this many bytes are waiting to be saved.
-const MAX_UNSAVED_BYTES: u64 = 12 << 20;
-/// The memory that a buffer may use to keep track of its chunks. Their keys come from the events, and may all differ.
-pub const MAX_OVERHEAD: u64 = 256 << 20;
-/// Sources get backpressure once this many bytes are queued for a working output: a backlog is cheaper at its source.
-const READ_AHEAD: u64 = 2 << 20;
 /// If chunks may be written early, the staged chunks of all keys together hold at most this many bytes, or one full
-/// chunk if that is more.
+/// chunk if that is more, but no more than an eighth of the memory budget.
 const MAX_STAGED_BYTES: u64 = 4 << 20;
 /// A chunk smaller than this is not written early.
 const MIN_EARLY_BYTES: u64 = 32 << 10;
-/// An output that has delivered nothing for this long is in an outage, and the backpressure for a backlog ends.
-const STALL_TIMEOUT: Duration = Duration::from_secs(5);
-/// The longest backpressure that a backlog puts on a network source. Its senders cannot wait long, so the buffer must
-/// absorb a burst.
-const SENDERS_PAUSE: Duration = Duration::from_millis(250);
 
 /// Sums over the chunks. Only `enter` and `leave` change them, so they cannot drift.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -52,6 +46,10 @@ pub struct Totals {
     pub overhead: u64,
     pub events: usize,
     pub unsaved_bytes: u64,
+    pub unsaved_memory: u64,
+    pub pinned_memory: u64,
+    /// The unsaved and the pinned memory of the chunks in flight.
+    pub in_flight_memory: u64,
     pub staged_bytes: u64,
     pub queued_bytes: u64,
     pub queued_chunks: usize,
@@ -62,6 +60,7 @@ pub struct Ledger {
     name: Arc<str>,
     settings: Arc<Settings>,
     counters: Counters,
+    memory: BufferMemory,
     has_secondary: bool,
     chunks: BTreeMap<Serial, BufferedChunk>,
     next_serial: Serial,
@@ -86,7 +85,7 @@ pub struct Ledger {
     /// Counts the steps of `retry`, so that concurrent writes that all fail advance it by one step only.
     round: u64,
     deliveries: u64,
-    /// When the queue reached `READ_AHEAD`, and the time of the latest delivery since then.
+    /// When the queue became a backlog, and the time of the latest delivery since then.
     backlog: Option<(Instant, Instant)>,
     last_begun: Option<Instant>,
     is_halted: bool,
@@ -102,8 +101,15 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    pub fn new(name: Arc<str>, settings: Arc<Settings>, counters: Counters, has_secondary: bool) -> Self {
+    pub fn new(
+        name: Arc<str>,
+        settings: Arc<Settings>,
+        counters: Counters,
+        memory: BufferMemory,
+        has_secondary: bool,
+    ) -> Self {
         Self {
+            memory,
             counters,
             name,
             settings,
@@ -164,12 +170,13 @@ impl Ledger {
             }
         }
         receipt.settle();
-        if self.is_at_limit() {
+        self.note_change(now.instant);
+        self.was_full |= self.is_at_limit();
+        if self.is_at_limit() && self.drops_oldest() {
             self.seal_all(now.instant);
-            self.was_full = true;
-            if self.drops_oldest() {
-                self.drop_oldest();
-            }
+            self.drop_oldest();
+        } else if self.is_at_limit() || (self.save_error.is_some() && self.must_free_memory()) {
+            self.make_staged_due(now.instant);
         }
     }
 
@@ -178,7 +185,8 @@ impl Ledger {
     fn has_too_much_staged(&self) -> bool {
         self.settings.may_end_chunks_early
             && self.retry.is_none()
-            && self.totals.staged_bytes > self.settings.chunk_full_bytes.max(MAX_STAGED_BYTES)
+            && self.totals.staged_bytes
+                > self.settings.chunk_full_bytes.max(MAX_STAGED_BYTES).min(self.memory.limit() / 8)
     }
 
     fn is_worth_a_write(&self, serial: Serial) -> bool {
@@ -235,6 +243,8 @@ impl Ledger {
             saved,
             is_checked,
             tail: Vec::new(),
+            unsaved_memory: 0,
+            pinned_memory: 0,
             receipts: Vec::new(),
             save_due: None,
             delivery: DeliveryState::default(),
@@ -279,7 +289,7 @@ impl Ledger {
     }
 
     fn drop_oldest(&mut self) {
-        while self.totals.bytes > self.settings.total_bytes || self.totals.overhead > MAX_OVERHEAD {
+        while self.totals.bytes > self.settings.total_bytes || self.totals.overhead > self.max_overhead() {
             let mut waiting = self.chunks.iter().filter(|(_, chunk)| chunk.phase != Phase::InFlight);
             // The newest chunk is never dropped, since an empty buffer takes a batch of any size.
             let (Some((&oldest, _)), Some(_)) = (waiting.next(), waiting.next()) else { return };
@@ -309,40 +319,6 @@ impl Ledger {
         chunks.map(|chunk| chunk.info.count - chunk.saved.map_or(0, |saved| saved.count)).sum()
     }
 
-    fn is_at_limit(&self) -> bool {
-        self.totals.bytes >= self.settings.total_bytes || self.totals.overhead >= MAX_OVERHEAD
-    }
-
-    pub fn is_full(&self) -> bool {
-        let lags_behind = self.settings.is_persistent() && self.totals.unsaved_bytes >= MAX_UNSAVED_BYTES;
-        lags_behind || (self.is_at_limit() && !self.drops_oldest())
-    }
-
-    /// The dead-letter buffer applies backpressure instead of dropping, until its writes fail or it holds twice its
-    /// limit.
-    fn drops_oldest(&self) -> bool {
-        let can_catch_up = self.retry.is_none() && self.totals.bytes < 2 * self.settings.total_bytes;
-        self.settings.overflow == Overflow::DropOldestChunk && !(self.settings.is_internal && can_catch_up)
-    }
-
-    /// The time at which a source's pause ends if nothing else changes. `None` if it need not pause.
-    pub fn pause(&self, source: Guarantee, now: Instant) -> Option<Instant> {
-        if self.is_full() {
-            return Some(now + NEVER);
-        }
-        let (since, last_delivery) = self.backlog.filter(|_| self.retry.is_none() && !self.is_halted)?;
-        let until = match source {
-            Guarantee::Durable => last_delivery + STALL_TIMEOUT,
-            Guarantee::Buffered => since + SENDERS_PAUSE,
-        };
-        (now < until).then_some(until)
-    }
-
-    /// Must be called after each change.
-    pub fn note_backlog(&mut self, now: Instant) {
-        self.backlog = (self.totals.queued_bytes >= READ_AHEAD).then(|| self.backlog.unwrap_or((now, now)));
-    }
-
     /// Changes a chunk, and keeps the totals and the indexes in step.
     fn edit<T>(&mut self, serial: Serial, change: impl FnOnce(&mut BufferedChunk) -> T) -> Option<T> {
         let mut chunk = self.leave(serial)?;
@@ -356,6 +332,8 @@ impl Ledger {
         self.totals.overhead += chunk.overhead();
         self.totals.events += chunk.info.count;
         self.totals.unsaved_bytes += chunk.unsaved_bytes();
+        self.totals.unsaved_memory += chunk.unsaved_memory;
+        self.totals.pinned_memory += chunk.pinned_memory;
         if chunk.phase == Phase::Staged {
             self.totals.staged_bytes += chunk.info.length;
         }
@@ -365,6 +343,7 @@ impl Ledger {
         }
         if chunk.phase == Phase::InFlight {
             self.totals.in_flight += 1;
+            self.totals.in_flight_memory += chunk.unsaved_memory + chunk.pinned_memory;
         } else {
             self.queue_of(&chunk).insert((chunk.due, serial));
         }
@@ -378,6 +357,8 @@ impl Ledger {
         self.totals.overhead -= chunk.overhead();
         self.totals.events -= chunk.info.count;
         self.totals.unsaved_bytes -= chunk.unsaved_bytes();
+        self.totals.unsaved_memory -= chunk.unsaved_memory;
+        self.totals.pinned_memory -= chunk.pinned_memory;
         if chunk.phase == Phase::Staged {
             self.totals.staged_bytes -= chunk.info.length;
         }
@@ -387,6 +368,7 @@ impl Ledger {
         }
         if chunk.phase == Phase::InFlight {
             self.totals.in_flight -= 1;
+            self.totals.in_flight_memory -= chunk.unsaved_memory + chunk.pinned_memory;
         } else {
             self.queue_of(&chunk).remove(&(chunk.due, serial));
         }

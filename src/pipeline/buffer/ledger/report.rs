@@ -38,11 +38,10 @@ impl Ledger {
         }
         let blocked = self.blocked.len();
         report.troubles.extend((blocked > 0).then(|| format!("the chunks of {blocked} chunk keys cannot be written")));
-        report.troubles.extend(self.save_error.iter().map(|error| format!("the buffer cannot be saved: {error}")));
-        let state = if self.totals.overhead >= super::MAX_OVERHEAD { "has too many chunks" } else { "is full" };
-        report
-            .troubles
-            .extend(self.is_full().then(|| format!("the buffer {state}, so its sources wait (backpressure)")));
+        let save_error = self.save_error.iter().filter(|_| !self.by_save_due.is_empty());
+        report.troubles.extend(save_error.map(|error| format!("the buffer cannot be saved: {error}")));
+        let limit = self.reached_limit();
+        report.troubles.extend(limit.map(|state| format!("the buffer {state}, so its sources wait (backpressure)")));
     }
 
     /// How long the buffer has been stuck on writes that fail or hang. This is carried over a reload.

@@ -14,8 +14,6 @@ const SYNC_DELAY: Duration = Duration::from_millis(500);
 const SPILL_AFTER: Duration = Duration::from_secs(120);
 /// A chunk that is written at once is likely to be delivered within this time, which is cheaper than a sync.
 const PROMPT_WRITE: Duration = Duration::from_millis(20);
-/// A file buffer saves immediately once this many bytes are unsaved.
-const URGENT_BYTES: u64 = 8 << 20;
 const WAIT_AFTER_DISK_FAILURE: Duration = Duration::from_secs(1);
 
 impl Ledger {
@@ -35,8 +33,16 @@ impl Ledger {
         }
     }
 
-    fn is_saving_urgent(&self) -> bool {
-        self.settings.is_persistent() && self.totals.unsaved_bytes >= URGENT_BYTES
+    /// A file buffer, or any buffer in an outage, saves at once when this many bytes are unsaved.
+    pub(super) fn urgent_bytes(&self) -> u64 {
+        self.memory.limit() / 8
+    }
+
+    pub(super) fn is_saving_urgent(&self) -> bool {
+        let saves_early = self.settings.is_persistent() || self.retry.is_some();
+        (saves_early && self.totals.unsaved_bytes >= self.urgent_bytes())
+            || self.must_free_memory()
+            || self.must_save_next_write()
     }
 
     /// When the next save or deletion is due.
@@ -95,7 +101,7 @@ impl Ledger {
         let delay = newer.map(|receipt| self.save_delay_for(receipt)).fold(self.longest_save_delay(), Duration::min);
         let is_in_buffer = self.edit(snapshot.serial, |chunk| {
             chunk.saved = Some(saved);
-            chunk.tail.drain(..snapshot.tail.len());
+            chunk.drop_saved(snapshot.tail.len());
             if is_durable {
                 chunk.receipts.drain(..snapshot.receipts).for_each(Receipt::settle);
                 let delay = if chunk.info.resume_point == snapshot.info.resume_point { delay } else { Duration::ZERO };
@@ -113,6 +119,9 @@ impl Ledger {
         self.next_save_retry = Some(now + WAIT_AFTER_DISK_FAILURE);
         if self.settings.is_persistent() && self.totals.unsaved_bytes > 0 {
             return self.seal_all(now);
+        }
+        if self.must_free_memory() {
+            self.make_staged_due(now);
         }
         // A receipt with watchers may have a network sender waiting behind it.
         let is_received =

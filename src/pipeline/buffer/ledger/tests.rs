@@ -16,6 +16,7 @@ fn ledger_for(profile: &Profile, parameters: &str) -> Ledger {
         "test".into(),
         Arc::new(Settings::read(&output, profile, Modes::default()).unwrap()),
         Counters::default(),
+        BufferMemory::with_default_budget(),
         false,
     )
 }
@@ -110,7 +111,7 @@ fn a_recovered_chunk_takes_no_more_events_where_its_id_names_it() {
 
 #[test]
 fn chunks_with_long_keys_fill_a_buffer_however_small_their_events_are() {
-    const OTHERS: u64 = MAX_OVERHEAD - (100 << 10);
+    const OTHERS: u64 = (32 << 20) - (100 << 10);
     for (parameters, is_full, chunks) in [("", true, 30), ("overflow_action drop_oldest_chunk", false, 20)] {
         let (mut ledger, tag) = (ledger(parameters), crate::event::Tag::from("t".repeat(4 << 10)));
         ledger.totals.overhead = OTHERS;

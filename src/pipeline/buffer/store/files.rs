@@ -10,7 +10,7 @@ use std::sync::Arc;
 use super::info::{ChunkInfo, Found, Saved};
 use super::layout::Layout;
 use super::meta;
-use crate::disk::{Access, Disk, File, Modes, folder_of, with_suffix};
+use crate::disk::{Access, Disk, File, FileSystem, Modes, folder_of, with_suffix};
 use crate::event::Block;
 use crate::plugin::Chunk;
 
@@ -26,6 +26,21 @@ pub struct ChunkStore {
     pub modes: Modes,
 }
 
+/// The arguments of `ChunkStore::save`, for one chunk of a group.
+pub struct ChunkUpdate<'a> {
+    pub info: &'a ChunkInfo,
+    pub saved: Option<&'a Saved>,
+    pub tail: &'a [Arc<Block>],
+}
+
+/// When the files that a step of a save has written are synced.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Syncing {
+    Now,
+    /// The caller syncs the whole file system before the next step.
+    Later,
+}
+
 impl ChunkStore {
     /// Updates a chunk's files to match `info`, appending `blocks` to the part already `saved`. A new file name is
     /// durable only after `sync_folder`. After a failure the same call can be made again.
@@ -35,62 +50,109 @@ impl ChunkStore {
         saved: Option<&Saved>,
         blocks: impl Iterator<Item = io::Result<Arc<Block>>>,
     ) -> io::Result<Saved> {
-        let path = match saved {
-            Some(saved) => self.extend(info, saved, blocks)?,
-            None => self.create(info, blocks)?,
+        let written = self.write_data(info, saved, blocks, Syncing::Now);
+        let counted =
+            written.and_then(|()| saved.map_or(Ok(()), |saved| self.write_meta(&saved.path, info, Syncing::Now)));
+        self.finish(info, saved, counted)
+    }
+
+    /// The folder's file system, if syncing all of it is the better way to save this many chunks.
+    pub fn open_file_system(&self, chunks: usize) -> Option<Box<dyn FileSystem>> {
+        if !self.disk.prefers_one_sync(chunks) {
+            return None;
+        }
+        self.disk.create_folder(&self.layout.folder, self.modes.folder).ok()?;
+        self.disk.open_file_system(&self.layout.folder)
+    }
+
+    /// Like `save` for each chunk. With a `file_system`, the chunks take each step together and share its sync.
+    pub fn save_all(
+        &self,
+        updates: &[ChunkUpdate<'_>],
+        file_system: Option<&dyn FileSystem>,
+    ) -> Vec<io::Result<Saved>> {
+        // A chunk in the folder of an earlier configuration may be on another file system.
+        let syncing = |update: &ChunkUpdate<'_>| {
+            let is_elsewhere = update.saved.is_some_and(|saved| folder_of(&saved.path) != self.layout.folder);
+            if file_system.is_none() || is_elsewhere { Syncing::Now } else { Syncing::Later }
         };
+        let sync = |results: &mut [io::Result<()>]| {
+            if let Some(Err(error)) = file_system.map(FileSystem::sync) {
+                results.fill_with(|| Err(io::Error::new(error.kind(), error.to_string())));
+            }
+        };
+        let write_data = |update: &ChunkUpdate<'_>| {
+            self.write_data(update.info, update.saved, update.tail.iter().cloned().map(Ok), syncing(update))
+        };
+        let mut results = Vec::from_iter(updates.iter().map(write_data));
+        sync(&mut results);
+        for (update, result) in updates.iter().zip(&mut results).filter(|(_, result)| result.is_ok()) {
+            *result = update.saved.map_or(Ok(()), |saved| self.write_meta(&saved.path, update.info, syncing(update)));
+        }
+        if updates.iter().any(|update| update.saved.is_some()) {
+            sync(&mut results);
+        }
+        updates.iter().zip(results).map(|(update, result)| self.finish(update.info, update.saved, result)).collect()
+    }
+
+    /// Appends to the chunk's file, or writes the draft and the `.meta` of a new chunk.
+    fn write_data(
+        &self,
+        info: &ChunkInfo,
+        saved: Option<&Saved>,
+        blocks: impl Iterator<Item = io::Result<Arc<Block>>>,
+        syncing: Syncing,
+    ) -> io::Result<()> {
+        let sync = |file: &dyn File| if syncing == Syncing::Now { file.sync() } else { Ok(()) };
+        let Some(saved) = saved else {
+            let path = self.layout.path(info);
+            self.disk.create_folder(&self.layout.folder, self.modes.folder)?;
+            let file = self.disk.create_draft(&with_suffix(&path, DRAFT), self.modes.file)?;
+            write_blocks(&*file, 0, blocks).and_then(|()| sync(&*file))?;
+            self.write_meta(&path, info, syncing)?;
+            // Otherwise a power cut could keep the data file's name and lose the name of its `.meta`.
+            return if syncing == Syncing::Now && self.layout.needs_meta(info) { self.sync_folder() } else { Ok(()) };
+        };
+        if info.length == saved.length {
+            return Ok(());
+        }
+        let file = self.disk.open(&saved.path, Access::Update)?;
+        if self.layout.needs_meta(info) {
+            write_blocks(&*file, saved.length, blocks).and_then(|()| sync(&*file))
+        } else {
+            append_whole(&*file, saved.length, blocks)
+        }
+    }
+
+    /// Gives the chunk its name once its files are `written` and synced. Otherwise removes what there is of a new chunk.
+    fn finish(&self, info: &ChunkInfo, saved: Option<&Saved>, written: io::Result<()>) -> io::Result<Saved> {
+        let path = self.layout.path(info);
+        let Some(saved) = saved else {
+            let draft = with_suffix(&path, DRAFT);
+            let named = written.and_then(|()| self.disk.rename(&draft, &path));
+            if named.is_err() {
+                let _ = self.disk.remove(&draft);
+                let _ = self.disk.remove(&with_suffix(&path, META));
+            }
+            return named.map(|()| Saved::whole(info, path));
+        };
+        written?;
+        // Recovery uses the name only as a hint, so a failed rename does not fail the save.
+        if saved.is_queued == info.is_queued || self.disk.rename(&saved.path, &path).is_err() {
+            return Ok(Saved::whole(info, saved.path.clone()));
+        }
+        let _ = self.disk.rename(&with_suffix(&saved.path, META), &with_suffix(&path, META));
         Ok(Saved::whole(info, path))
     }
 
-    fn create(&self, info: &ChunkInfo, blocks: impl Iterator<Item = io::Result<Arc<Block>>>) -> io::Result<PathBuf> {
-        let path = self.layout.path(info);
-        let draft = with_suffix(&path, DRAFT);
-        self.disk.create_folder(&self.layout.folder, self.modes.folder)?;
-        let file = self.disk.create_draft(&draft, self.modes.file)?;
-        let made = append(&*file, 0, blocks)
-            .and_then(|()| self.write_meta(&path, info))
-            // Otherwise a power cut could keep the data file's name and lose the name of its `.meta`.
-            .and_then(|()| if self.layout.needs_meta(info) { self.sync_folder() } else { Ok(()) })
-            .and_then(|()| self.disk.rename(&draft, &path));
-        if made.is_err() {
-            let _ = self.disk.remove(&draft);
-            let _ = self.disk.remove(&with_suffix(&path, META));
-        }
-        made.map(|()| path)
-    }
-
-    fn extend(
-        &self,
-        info: &ChunkInfo,
-        saved: &Saved,
-        blocks: impl Iterator<Item = io::Result<Arc<Block>>>,
-    ) -> io::Result<PathBuf> {
-        if info.length > saved.length {
-            let file = self.disk.open(&saved.path, Access::Update)?;
-            if self.layout.needs_meta(info) {
-                append(&*file, saved.length, blocks)?;
-            } else {
-                append_whole(&*file, saved.length, blocks)?;
-            }
-        }
-        self.write_meta(&saved.path, info)?;
-        let queued = self.layout.path(info);
-        // Recovery uses the name only as a hint, so a failed rename does not fail the save.
-        if saved.is_queued == info.is_queued || self.disk.rename(&saved.path, &queued).is_err() {
-            return Ok(saved.path.clone());
-        }
-        let _ = self.disk.rename(&with_suffix(&saved.path, META), &with_suffix(&queued, META));
-        Ok(queued)
-    }
-
-    fn write_meta(&self, chunk: &Path, info: &ChunkInfo) -> io::Result<()> {
+    fn write_meta(&self, chunk: &Path, info: &ChunkInfo, syncing: Syncing) -> io::Result<()> {
         let path = with_suffix(chunk, META);
         if !self.layout.needs_meta(info) && self.disk.stat(&path).is_err() {
             return Ok(());
         }
         let file = self.disk.open(&path, Access::Create(self.modes.file))?;
         file.write_at(&meta::encode(info), 0)?;
-        file.sync()
+        if syncing == Syncing::Now { file.sync() } else { Ok(()) }
     }
 
     /// Opens a chunk that belongs to no buffer, for reading.
@@ -126,8 +188,17 @@ impl ChunkStore {
     }
 }
 
-/// Writes and syncs. On failure it truncates the file to `start`, since the likely cause is a full disk.
-pub fn append(file: &dyn File, start: u64, mut blocks: impl Iterator<Item = io::Result<Arc<Block>>>) -> io::Result<()> {
+/// Writes and syncs.
+pub fn append(file: &dyn File, start: u64, blocks: impl Iterator<Item = io::Result<Arc<Block>>>) -> io::Result<()> {
+    write_blocks(file, start, blocks).and_then(|()| file.sync())
+}
+
+/// On failure it truncates the file to `start`, since the likely cause is a full disk.
+fn write_blocks(
+    file: &dyn File,
+    start: u64,
+    mut blocks: impl Iterator<Item = io::Result<Arc<Block>>>,
+) -> io::Result<()> {
     let written = blocks.try_fold(start, |offset, block| {
         let block = block?;
         file.write_at(&block, offset).map(|()| offset + block.len() as u64)
@@ -135,7 +206,7 @@ pub fn append(file: &dyn File, start: u64, mut blocks: impl Iterator<Item = io::
     if written.is_err() {
         let _ = file.set_length(start);
     }
-    written.and_then(|_| file.sync())
+    written.map(drop)
 }
 
 /// Appends to a chunk that has no `.meta` to record its length. There, zeros left by a power cut could be mistaken for

@@ -12,7 +12,7 @@ mod repair;
 mod tests;
 
 pub use dead_letters::{DeadLetterFolder, ORIGIN_KEY, REASON_KEY};
-pub use files::ChunkStore;
+pub use files::{ChunkStore, ChunkUpdate};
 pub use info::{ChunkInfo, Found, Saved};
 pub use inspect::{ChunkFile, chunk_files};
 pub use layout::{Layout, Style};

@@ -32,6 +32,10 @@ impl PartialRecord {
         self.text.is_empty()
     }
 
+    pub fn memory(&self) -> usize {
+        self.text.capacity()
+    }
+
     /// Notes that the record continues at `start` in this generation, unless the record already has lines in it.
     pub fn continue_in(&mut self, serial: u64, start: Mark) {
         if !self.is_empty() && self.starts.iter().all(|(known, _)| *known != serial) {
@@ -74,6 +78,12 @@ pub struct Framer {
 impl Framer {
     pub fn new(parser: Box<dyn Parser>, max_line_size: u64, keeps_unmatched: bool, counters: Counters) -> Self {
         Self { framing: parser.framing(), parser, max_line_size, keeps_unmatched, counters }
+    }
+
+    /// A framer for other blocks of the same files, if each line is parsed on its own.
+    pub fn fork(&self) -> Option<Self> {
+        let parser = (self.framing == Framing::Line).then(|| self.parser.fork())??;
+        Some(Self { parser, counters: self.counters.clone(), ..*self })
     }
 
     pub fn is_ready(&mut self) -> bool {

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use super::backlog::Backlog;
 use super::block::Block;
 use crate::builtin::input::tail::framing::Framer;
 use crate::builtin::input::tail::lineage::{Generation, Lineage};
-use crate::event::{Entries, Raw, Value};
 use crate::plugin::{DeadLetters, Emitter, Parsed};
+use crate::resources::MemoryShare;
 
 /// The read buffer, the parser and the destinations, which all streams of a source use in turn.
 pub struct Batcher {
@@ -16,6 +17,11 @@ pub struct Batcher {
     /// Receives the unparsed lines of a batch that has failed too often, and the truncated last line of a damaged file.
     pub rejects: Emitter,
     pub dead_letters: DeadLetters,
+    pub backlog: Backlog,
+    /// Whether the parser has chosen a tag for any event. `None` until it has given events.
+    pub has_other_tags: Option<bool>,
+    /// The memory of the read buffers.
+    pub memory: MemoryShare,
 }
 
 impl Batcher {
@@ -60,19 +66,4 @@ fn pass_partial_to_newer(generations: &mut [Generation]) {
     {
         next.partial = std::mem::take(&mut finished.partial);
     }
-}
-
-/// The events with `key` set where it is missing, nil or false.
-pub fn with_default(entries: &Entries, key: Raw<'_>, value: Raw<'_>) -> Entries {
-    let added = key.bytes().len() + value.bytes().len();
-    let mut extended = Entries::with_capacity(entries.bytes().len() + added * entries.count());
-    for event in entries.iter() {
-        match key.as_text().and_then(|key| event.record.get(key)).map(Raw::value) {
-            None | Some(Value::Nil | Value::Bool(false)) => {
-                extended.push(event.time, |out| event.record.write_with(std::iter::once((key, value)), out));
-            }
-            Some(_) => extended.push_event(event),
-        }
-    }
-    extended
 }

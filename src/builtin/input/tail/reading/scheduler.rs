@@ -9,15 +9,15 @@ use std::time::Duration;
 use super::batcher::Batcher;
 use super::block::BLOCK_SIZE;
 use super::polling::{PollIntervals, PollState};
-use super::stream::{ReadOutcome, Stream};
+use super::stream::{Quota, ReadOutcome, Stream};
 use super::throttle::GroupLimits;
 use crate::builtin::input::tail::env::{TailEnv, next_multiple};
 use crate::builtin::input::tail::lineage::{FileTable, FollowedPaths, Lineage, StartAt};
 use crate::builtin::input::tail::problems::Problems;
 use crate::builtin::input::tail::wakeups::{StreamId, Wakeups, Watcher};
 
-/// A stream detects a full buffer only by sending to it. Under backpressure, one visit to each stream reads about this
-/// many bytes in total.
+/// If its route cannot be probed, a stream detects a full buffer only by sending to it. Under backpressure, one visit to
+/// each such stream reads about this many bytes in total.
 const OVERSHOOT: usize = 8 << 20;
 /// A buffer that is being emptied has room again within this time. So when one stream gets backpressure, all streams
 /// wait this long, which is cheaper than each stream probing the buffer with a batch.
@@ -167,10 +167,35 @@ impl Scheduler {
             && let Some(first) = self.queue.first_entry().filter(|first| *first.key() <= last)
         {
             let id = first.remove();
-            bytes += self.visit(id, env, files, problems);
+            bytes += self.visit(id, false, env, files, problems);
+            self.take_backpressure(env.now.uptime);
+        }
+        // The thread may sleep next, and no other thread is sure to run the queued blocks.
+        if self.next_visit(env.now.uptime).is_none_or(|due| due > env.now.uptime) {
+            self.batcher.backlog.finish();
+            self.take_backpressure(env.now.uptime);
         }
         if self.batcher.buffer.len() > 2 * BLOCK_SIZE {
             self.batcher.buffer = Vec::new();
+        }
+        self.batcher.memory.set(self.batcher.buffer.len() + self.batcher.backlog.memory());
+    }
+
+    /// Gives the streams the backpressure that their queued blocks have met.
+    fn take_backpressure(&mut self, now: Duration) {
+        for (origin, mut pressure) in self.batcher.backlog.take_backpressure() {
+            let Some(&id) = self.followed.get(&origin.path) else { continue };
+            self.streams.entry(id).and_modify(|entry| entry.stream.pressure.absorb(&mut pressure));
+            self.note_backpressure(id, now);
+        }
+    }
+
+    fn note_backpressure(&mut self, id: StreamId, now: Duration) {
+        let Some(ScheduledStream { stream, waker, .. }) = self.streams.get_mut(&id) else { return };
+        if stream.pressure.poll(waker).is_ready() {
+            self.blocked.take_if(|blocked| *blocked == id);
+        } else if self.blocked.replace(id).is_none() {
+            self.blocked_at = now;
         }
     }
 
@@ -198,7 +223,7 @@ impl Scheduler {
             let Some(entry) = self.streams.get_mut(&id).filter(|_| bytes < STEP_BYTES) else { break };
             entry.was_woken = true;
             entry.stream.is_checked = false;
-            bytes += self.visit(id, env, files, problems);
+            bytes += self.visit(id, true, env, files, problems);
         }
         let mut budget = DRAIN_BYTES;
         for ScheduledStream { stream, waker, .. } in self.streams.values_mut() {
@@ -206,14 +231,22 @@ impl Scheduler {
             stream.flush_at_shutdown(saves_positions, &mut self.batcher, env);
             stream.collect_receipts(waker, env, files);
         }
+        self.batcher.backlog.finish();
         self.queue.clear();
         self.is_stopped = true;
     }
 
     /// Returns how many bytes were read.
-    fn visit(&mut self, id: StreamId, env: &TailEnv, files: &mut FileTable, problems: &mut Problems) -> u64 {
+    fn visit(
+        &mut self,
+        id: StreamId,
+        is_last: bool,
+        env: &TailEnv,
+        files: &mut FileTable,
+        problems: &mut Problems,
+    ) -> u64 {
         let share = (OVERSHOOT / self.streams.len().max(1)).clamp(1 << 10, BLOCK_SIZE);
-        let quota = if self.blocked.is_some() { share } else { BLOCK_SIZE };
+        let quota = Quota { unprobed: if self.blocked.is_some() { share } else { BLOCK_SIZE }, ignores_probe: is_last };
         let Some(ScheduledStream { stream, poll, waker, was_woken, .. }) = self.streams.get_mut(&id) else { return 0 };
         let now = env.now.uptime;
         // A busy stream is visited again soon enough without being woken for each receipt.
@@ -248,11 +281,7 @@ impl Scheduler {
             stream.lineage.retire_finished(env, files, problems);
         }
         stream.close_files(env);
-        if stream.pressure.poll(waker).is_ready() {
-            self.blocked.take_if(|blocked| *blocked == id);
-        } else if self.blocked.replace(id).is_none() {
-            self.blocked_at = now;
-        }
+        self.note_backpressure(id, now);
         self.plan_next_visit(id, outcome, env, files);
         bytes
     }

@@ -2,23 +2,24 @@
 
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::task::Waker;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use twox_hash::XxHash3_64;
-
-use super::batcher::{Batcher, with_default};
+use super::batcher::Batcher;
 use super::block::{BLOCK_SIZE, Block, BlockContent, ReadRequest};
 use super::delivery::{Delivery, DeliveryChange};
+use super::origin::Origin;
 use super::throttle::{GroupLimits, Throttle};
 use crate::builtin::input::tail::env::TailEnv;
 use crate::builtin::input::tail::framing::PartialRecord;
 use crate::builtin::input::tail::lineage::{FileTable, FollowedPaths, Generation, GenerationState, Lineage, StartAt};
 use crate::builtin::input::tail::positions::Mark;
 use crate::builtin::input::tail::problems::Problems;
-use crate::event::{Batch, Guarantee, Raw, Receipt, Tag, encode};
+use crate::event::Guarantee;
 use crate::metrics::{Count, warn_throttled};
-use crate::plugin::{DeadLetters, Emitter, Parsed, Pressure};
+use crate::plugin::{Parsed, Pressure};
+use crate::resources::MemoryShare;
 
 /// The pause before a retry if the parser is not ready, or if the check that must precede a read has failed.
 const SHORT_WAIT: Duration = Duration::from_millis(100);
@@ -37,6 +38,21 @@ pub enum ReadOutcome {
     PausedUntil(Duration),
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Destination {
+    Router,
+    Rejects,
+}
+
+/// How much one visit may read.
+#[derive(Clone, Copy)]
+pub struct Quota {
+    /// The bytes to read if it cannot be known beforehand that the stream's buffers have room.
+    pub unprobed: usize,
+    /// At a shutdown, a stream that has met no backpressure yet reads even if its buffers are full.
+    pub ignores_probe: bool,
+}
+
 pub struct Stream {
     pub lineage: Lineage,
     pub pressure: Pressure,
@@ -50,17 +66,16 @@ pub struct Stream {
     end: Option<u64>,
     delivery: Delivery,
     throttle: Throttle,
-    tag: Tag,
-    /// The encoded `path_key` and path.
-    path_field: Option<(Vec<u8>, Vec<u8>)>,
+    origin: Arc<Origin>,
+    /// The memory of the partial records.
+    memory: MemoryShare,
 }
 
 impl Stream {
     pub fn new(lineage: Lineage, groups: Option<&mut GroupLimits>, env: &TailEnv) -> Self {
-        let path = lineage.path.to_string_lossy();
         Self {
-            tag: env.tag_for(&path),
-            path_field: env.params.path_key.as_ref().map(|key| (encode::encoded_str(key), encode::encoded_str(&path))),
+            origin: Arc::new(Origin::new(&lineage.path, env)),
+            memory: env.memory.share(),
             throttle: Throttle::new(&lineage.path, env.bytes_per_second, groups),
             lineage,
             pressure: Pressure::default(),
@@ -115,10 +130,10 @@ impl Stream {
         }
     }
 
-    /// Reads about `quota` bytes. A generation is read only when all older ones are at their ends.
+    /// Reads about one block. A generation is read only when all older ones are at their ends.
     pub fn read(
         &mut self,
-        quota: usize,
+        quota: Quota,
         waker: &Waker,
         batcher: &mut Batcher,
         env: &TailEnv,
@@ -148,6 +163,15 @@ impl Stream {
             if !batcher.framer.is_ready() || (is_newest && !self.is_checked && self.lineage.needs_check()) {
                 return Ok(ReadOutcome::PausedUntil(now + SHORT_WAIT));
             }
+            let mut size = quota.unprobed;
+            if batcher.has_other_tags == Some(false) && !quota.ignores_probe {
+                let mut route = batcher.emitter.probe_route(&self.origin.tag, Guarantee::Durable);
+                self.pressure.absorb(&mut route.pressure);
+                if self.pressure.poll(waker).is_pending() {
+                    return Ok(ReadOutcome::Blocked);
+                }
+                size = if route.is_unpredictable { size } else { BLOCK_SIZE };
+            }
             let (bytes, lines) = match self.throttle.allowance(now) {
                 Ok(allowance) => allowance,
                 Err(until) => {
@@ -155,7 +179,7 @@ impl Stream {
                     return Ok(ReadOutcome::PausedUntil(until));
                 }
             };
-            let bytes = bytes.map_or(quota, |bytes| bytes.max(MIN_READ).min(quota as u64) as usize);
+            let bytes = bytes.map_or(size, |bytes| bytes.max(MIN_READ).min(size as u64) as usize);
             let request = ReadRequest { lines, stop_at, ..ReadRequest::new(bytes, generation, env) };
             self.read_generation(index, request, batcher, env, files)?;
             let generation = &self.lineage.generations[index];
@@ -263,10 +287,10 @@ impl Stream {
         };
         let lines = block.lines(&batcher.buffer, &self.lineage.path);
         if let BlockContent::PieceOfLine { start, size } = block.content {
-            let mut out = Parsed::new(self.tag.clone(), env.now.event_time());
+            let mut out = Parsed::new(self.origin.tag.clone(), env.now.event_time());
             batcher.framer.keep_long_line(lines.bytes, start, size, lines.path, &mut out);
             self.bytes_read += lines.bytes.len() as u64;
-            self.send(Some(out), &batcher.emitter, &batcher.dead_letters);
+            self.send(Some(out), Destination::Router, batcher);
             return Ok(());
         }
         let may_continue = generation.resumed_at == Some(block.start.offset) && generation.partial.is_empty();
@@ -290,67 +314,79 @@ impl Stream {
         if request.stop_at.is_some() || block.content == BlockContent::TornLine {
             self.reject_block(&block, batcher, env);
         } else {
-            self.send_block(&block, index, batcher, env);
+            self.send_block(block, index, batcher, env);
         }
         Ok(())
     }
 
-    fn send_block(&mut self, block: &Block, index: usize, batcher: &mut Batcher, env: &TailEnv) {
-        let out = self.output_for(block, env);
-        let parsed =
-            unless_panicked(out, |out| batcher.parse_block(block, &mut self.lineage, index, env.now.uptime, out));
-        self.send(parsed, &batcher.emitter, &batcher.dead_letters);
+    fn send_block(&mut self, block: Block, index: usize, batcher: &mut Batcher, env: &TailEnv) {
+        let is_queued = batcher.backlog.wants(&block, !self.lineage.generations[index].is_at_end);
+        let new_output = self.output_for(&block, env);
+        if is_queued && batcher.backlog.can_parse() {
+            let claim = batcher.backlog.parse_and_send(&self.origin, block, &mut batcher.buffer, new_output);
+            return self.delivery.add(Some(claim), &mut self.lineage.generations);
+        }
+        let parse = |out: &mut Parsed| batcher.parse_block(&block, &mut self.lineage, index, env.now.uptime, out);
+        let begun = Instant::now();
+        let parsed = unless_panicked(new_output(), parse);
+        if let Some(parsed) = parsed.as_ref().filter(|parsed| parsed.has_other_tags() || !parsed.entries.is_empty()) {
+            *batcher.has_other_tags.get_or_insert(false) |= parsed.has_other_tags();
+        }
+        match parsed {
+            Some(parsed) if is_queued => {
+                let claim = batcher.backlog.send(&self.origin, &block, parsed);
+                self.delivery.add(Some(claim), &mut self.lineage.generations);
+            }
+            parsed => {
+                self.send(parsed, Destination::Router, batcher);
+                batcher.backlog.note_sent(&block, begun);
+            }
+        }
     }
 
     /// Sends the lines unparsed, as rejected events.
     fn reject_block(&mut self, block: &Block, batcher: &mut Batcher, env: &TailEnv) {
         let path = &self.lineage.path;
         let lines = block.lines(&batcher.buffer, path);
-        let parsed = unless_panicked(self.output_for(block, env), |out| batcher.framer.wrap_unparsed(lines, out));
+        let parsed = unless_panicked(self.output_for(block, env)(), |out| batcher.framer.wrap_unparsed(lines, out));
         if block.content == BlockContent::WholeLines && !lines.bytes.is_empty() {
             warn_throttled!(path; "lines of {} failed three times, and become dead letters", path.display());
         }
-        self.send(parsed, &batcher.rejects, &batcher.dead_letters);
+        self.send(parsed, Destination::Rejects, batcher);
     }
 
-    fn output_for(&self, block: &Block, env: &TailEnv) -> Parsed {
-        Parsed::with_capacity(self.tag.clone(), env.now.event_time(), block.range.len() * 5 / 4 + 32)
+    /// The result allocates the memory for the block's events, on the thread that fills it.
+    fn output_for(&self, block: &Block, env: &TailEnv) -> impl FnOnce() -> Parsed + Send + use<> {
+        let tag = self.origin.tag.clone();
+        let now = env.now.event_time();
+        let capacity = block.range.len() * 5 / 4 + 32;
+        move || Parsed::with_capacity(tag, now, capacity)
     }
 
     fn flush_partials(&mut self, batcher: &mut Batcher, env: &TailEnv, is_due: impl Fn(&PartialRecord) -> bool) {
         let partials = self.lineage.generations.iter_mut().map(|generation| &mut generation.partial);
         let due = Vec::from_iter(partials.filter(|partial| !partial.is_empty() && is_due(partial)));
         if !due.is_empty() {
-            let out = Parsed::new(self.tag.clone(), env.now.event_time());
+            let out = Parsed::new(self.origin.tag.clone(), env.now.event_time());
             let parsed = unless_panicked(out, |out| due.into_iter().for_each(|due| batcher.framer.flush(due, out)));
-            self.send(parsed, &batcher.emitter, &batcher.dead_letters);
+            self.send(parsed, Destination::Router, batcher);
         }
     }
 
     /// Sends the events as a batch. `parsed` is `None` if the parser panicked, which fails the batch.
-    fn send(&mut self, parsed: Option<Parsed>, sink: &Emitter, dead_letters: &DeadLetters) {
-        let origin = XxHash3_64::oneshot(self.lineage.path.as_os_str().as_encoded_bytes());
-        let (receipt, claim) = Receipt::issue_for(Some(origin), Guarantee::Durable);
-        let mut is_empty = parsed.as_ref().is_some_and(|parsed| parsed.bad_input.is_empty());
-        if let Some(mut parsed) = parsed {
+    fn send(&mut self, parsed: Option<Parsed>, destination: Destination, batcher: &mut Batcher) {
+        batcher.backlog.finish();
+        let (receipt, claim) = self.origin.issue_receipt();
+        let is_empty = parsed.as_ref().is_some_and(Parsed::is_empty);
+        if let Some(parsed) = parsed {
+            let sink = if destination == Destination::Router { &batcher.emitter } else { &batcher.rejects };
+            let send = || self.origin.send(parsed, (sink, &batcher.dead_letters), receipt, &mut self.pressure);
             // After a panic the receipt has been dropped, and its claim shows that.
-            let _ = catch_unwind(AssertUnwindSafe(|| {
-                let path = self.lineage.path.display();
-                let source = (&self.tag, Some(("path", &path as _)));
-                dead_letters.keep(&mut parsed.bad_input, source, &receipt, &mut self.pressure);
-                for (tag, entries) in parsed.into_parts() {
-                    is_empty = false;
-                    let entries = match &self.path_field {
-                        Some((key, path)) => with_default(&entries, Raw::new(key), Raw::new(path)),
-                        None => entries,
-                    };
-                    sink.take(Batch { tag, entries, receipt: receipt.split() }, &mut self.pressure);
-                }
-                receipt.settle();
-            }));
+            let _ = catch_unwind(AssertUnwindSafe(send));
         } else {
             self.lineage.generations.iter_mut().for_each(|generation| generation.partial = PartialRecord::default());
         }
+        self.memory.set(self.lineage.generations.iter().map(|generation| generation.partial.memory()).sum());
         self.delivery.add((!is_empty).then_some(claim), &mut self.lineage.generations);
     }
 }

@@ -49,8 +49,7 @@ fn in_an_outage_a_backlog_moves_to_disk_within_the_budget_and_outlives_its_log()
     const LINES: usize = 20_000;
     let port = free_port();
     let source = tail("format none");
-    let mut agent =
-        Agent::new(&format!("<system>\nmemory_limit 4m\n</system>\n{source}{}", forward("**", port, "")));
+    let mut agent = Agent::new(&format!("<system>\nmemory_limit 4m\n</system>\n{source}{}", forward("**", port, "")));
     let lines = Vec::from_iter((0..LINES).map(|number| format!("{number:01000}")));
     agent.write("in.log", lines.join("\n") + "\n");
     agent.start();

@@ -25,4 +25,3 @@ impl BufferMemory {
         self.unsaved.account.budget.limit() as u64
     }
 }
-

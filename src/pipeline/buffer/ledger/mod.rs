@@ -8,11 +8,11 @@ mod chunk;
 mod delivery;
 mod limits;
 mod memory;
-mod wait;
 mod report;
 mod saving;
 #[cfg(test)]
 mod tests;
+mod wait;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;

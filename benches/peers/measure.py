@@ -34,12 +34,16 @@ CHUNK_EVENTS = 2500
 Figures = dict[str, float]
 
 
+def build_sink(folder: Path) -> Path:
+    subprocess.run(["rustc", "--edition=2024", "-O", "-o", folder / "sink", HERE / "sink.rs"], check=True)
+    return folder / "sink"
+
+
 class Bench:
     def __init__(self, scratch: Path, agents: dict[str, str], seed: int):
         self.scratch, self.agents = scratch, agents
         self.requests = requests(DISTINCT_LINES, seed)
-        self.sink_program = scratch / "sink"
-        subprocess.run(["rustc", "--edition=2024", "-O", "-o", self.sink_program, HERE / "sink.rs"], check=True)
+        self.sink_program = build_sink(scratch)
 
     @contextlib.contextmanager
     def stage(self, name: str, w: Workload, goal: int, load: str) -> Iterator[tuple[Path, int, list[str]]]:

@@ -1,100 +1,95 @@
-"""Has 1,000 connections send to a relay at once, and reports the relay's peak memory."""
+"""Clients of the forward and HTTP inputs. They share their payloads, so that a large load costs little to send."""
 
 from __future__ import annotations
 
-import argparse
 import asyncio
-import resource
+import json
+import os
 import socket
-import tempfile
-import threading
-from collections import Counter
-from pathlib import Path
+import struct
+from collections.abc import Iterable
+from typing import Self
 
 import msgpack
-from harness import Agent, Event, ForwardServer, free_port, wait_for
 
-SENDERS, EVENT_BYTES = 1000, 1000
-# Messages of each sender, events of each message, and the buffer.
-CASES = [(5, 20, "memory"), (1, 200, "memory"), (1, 200, "file"), (1, 1000, "file")]
-CONFIG = """
-<source>
-  @type forward
-  bind 127.0.0.1
-  port {port}
-</source>
-<match app>
-  @type forward
-  <server>
-    host 127.0.0.1
-    port {onward}
-  </server>
-  <buffer>
-    @type {buffer}
-    flush_interval 1s
-    {path}
-  </buffer>
-</match>
-"""
+EVENT_BYTES = 200
+RECORD = {"message": "x" * (EVENT_BYTES - 17)}
+ENTRY: bytes = msgpack.packb([1_700_000_000, RECORD])
+BLOCK = memoryview(ENTRY * 5000)
+# A relay that syncs a large message may take long to answer.
+TIMEOUT_SECONDS = 120
+
+Piece = bytes | memoryview
 
 
-class Receiver(ForwardServer):
-    """Counts the events of each message."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.counts: Counter[int] = Counter()
-        self.lock = threading.Lock()
-
-    def on_message(self, connection: socket.socket, events: list[Event], chunk: bytes | None) -> None:
-        with self.lock:
-            self.counts.update(event.record[b"message"] for event in events)
-        super().on_message(connection, [], chunk)
+def forward_message(tag: str, events: int, chunk: str) -> list[Piece]:
+    """The pieces of a PackedForward message that asks for an ack."""
+    size = events * len(ENTRY)
+    head = b"\x93" + msgpack.packb(tag) + struct.pack(">BI", 0xC6, size)
+    body = [BLOCK[: size - start] for start in range(0, size, len(BLOCK))]
+    return [head, *body, msgpack.packb({"chunk": chunk})]
 
 
-async def send(port: int, numbers: range, events: int, all_connected: asyncio.Barrier) -> None:
-    reader, writer = await asyncio.open_connection("127.0.0.1", port)
-    await all_connected.wait()
-    for number in numbers:
-        entry = msgpack.packb([1_700_000_000, {"message": number, "text": "x" * EVENT_BYTES}])
-        writer.write(msgpack.packb(["app", entry * events, {"chunk": str(number)}]))
-        await reader.readexactly(len(msgpack.packb({"ack": str(number)})))
-    writer.close()
+class Connection:
+    """A connection to a port on loopback."""
+
+    def __init__(self, port: int):
+        self.socket = socket.create_connection(("127.0.0.1", port))
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.socket.setblocking(False)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.socket.close()
+
+    async def send(self, pieces: Iterable[Piece]) -> None:
+        for piece in pieces:
+            await asyncio.get_running_loop().sock_sendall(self.socket, piece)
+
+    async def receive_through(self, ending: bytes) -> bytes:
+        received = b""
+        while ending not in received:
+            if not (more := await asyncio.get_running_loop().sock_recv(self.socket, 4096)):
+                raise RuntimeError("the agent closed a connection without an answer")
+            received += more
+        return received
+
+    async def forward(self, tag: str, events: int) -> None:
+        """Sends one message, and waits for its ack."""
+        chunk = os.urandom(12).hex()
+        async with asyncio.timeout(TIMEOUT_SECONDS):
+            await self.send(forward_message(tag, events, chunk))
+            await self.receive_through(chunk.encode())
 
 
-async def send_all(port: int, messages: int, events: int) -> None:
-    all_connected = asyncio.Barrier(SENDERS)
-    shares = (range(sender * messages, (sender + 1) * messages) for sender in range(SENDERS))
-    await asyncio.gather(*(send(port, numbers, events, all_connected) for numbers in shares))
+async def forward_at_once(port: int, senders: int, messages: int, events: int) -> int:
+    """Has each sender send its messages in turn. Returns the number of events."""
+
+    async def send(connection: Connection) -> None:
+        with connection:
+            for _ in range(messages):
+                await connection.forward("app", events)
+
+    await asyncio.gather(*[send(Connection(port)) for _ in range(senders)])
+    return senders * messages * events
 
 
-def peak_mib(command: str, folder: Path, messages: int, events: int, buffer: str) -> float:
-    receiver, port, config = Receiver(), free_port(), folder / "agent.conf"
-    path = "path buffer" if buffer == "file" else ""
-    config.write_text(CONFIG.format(port=port, onward=receiver.start().port, buffer=buffer, path=path))
-    agent, expected = Agent(command, config), Counter(dict.fromkeys(range(SENDERS * messages), events))
-    try:
-        agent.wait_ready()
-        asyncio.run(send_all(port, messages, events))
-        if not wait_for(lambda: receiver.counts.copy() == expected, 120):
-            raise RuntimeError("events were lost or repeated")
-        return agent.peak_rss_mib()
-    finally:
-        agent.kill()
-        receiver.stop()
+async def post_at_once(port: int, clients: int, body_bytes: int) -> int:
+    """Has each client post one JSON array. Returns the number of events."""
+    record = json.dumps(RECORD).encode()
+    events = max(1, body_bytes // (len(record) + 1))
+    body = b"[" + b",".join([record] * events) + b"]"
+    head = f"POST /app HTTP/1.1\r\nHost: relay\r\nContent-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n"
 
+    async def post() -> None:
+        with Connection(port) as connection:
+            await connection.send([head.encode(), memoryview(body)])
+            status = (await connection.receive_through(b"\r\n")).partition(b"\r\n")[0].decode()
+        if status.split()[1] != "200":
+            raise RuntimeError(f"a body was answered with {status}")
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tailfwd", metavar="COMMAND", required=True)
-    command = parser.parse_args().tailfwd
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    for messages, events, buffer in CASES:
-        with tempfile.TemporaryDirectory(prefix="senders-") as folder:
-            peak = peak_mib(command, Path(folder), messages, events, buffer)
-        print(f"{messages} of {events * EVENT_BYTES // 1000} kB, {buffer} buffer: {peak:.0f} MiB", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+    async with asyncio.timeout(TIMEOUT_SECONDS):
+        await asyncio.gather(*[post() for _ in range(clients)])
+    return clients * events

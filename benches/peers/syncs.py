@@ -11,11 +11,28 @@ from pathlib import Path
 
 import msgpack
 from harness import Agent, free_port
-from senders import CONFIG
 
 RUNS, EVENT_BYTES = 3, 200
 # Senders, messages of each, and events of each message.
 CASES = [(1, 200, 10_000), (1, 2000, 100), (100, 100, 100)]
+CONFIG = """
+<source>
+  @type forward
+  bind 127.0.0.1
+  port {port}
+</source>
+<match app>
+  @type forward
+  <server>
+    host 127.0.0.1
+    port {onward}
+  </server>
+  <buffer>
+    @type memory
+    flush_interval 1s
+  </buffer>
+</match>
+"""
 NEXT_HOP = "<source>\n@type forward\nbind 127.0.0.1\nport {port}\n</source>\n<match **>\n@type null\n</match>\n"
 
 
@@ -42,7 +59,7 @@ async def send_all(port: int, senders: int, messages: int, events: int) -> list[
 def measure(command: str, folder: Path, case: tuple[int, int, int], is_synced: bool) -> tuple[float, float]:
     """Returns the relay's nanoseconds of CPU for each event, and the median milliseconds until an ack."""
     port, onward = free_port(), free_port()
-    relay_config = CONFIG.format(port=port, onward=onward, buffer="memory", path="")
+    relay_config = CONFIG.format(port=port, onward=onward)
     agents = []
     try:
         for name, text in [

@@ -27,6 +27,7 @@ NGINX_PATTERN = (
     r'^(?<remote>[^ ]*) (?<host>[^ ]*) (?<user>[^ ]*) \[(?<time>[^\]]*)\] "(?<method>[^ ]+) (?<path>[^ ]*) [^"]*"'
     r' (?<code>[^ ]*) (?<size>[^ ]*) "(?<referer>[^"]*)" "(?<agent>[^"]*)"$'
 )
+CRI_PATTERN = r"^(?<time>[^ ]+) (?<stream>stdout|stderr) (?<logtag>[^ ]*) (?<message>.*)$"
 LUA = 'record["slow"] = record["took"] > 500; record["agent"] = nil'
 
 
@@ -68,6 +69,10 @@ def json_line(r: Request) -> str:
 
 def app_line(r: Request) -> str:
     return f"{stamp(r)} [{r['level']}] {r['remote']} {r['method']} {r['path']} -> {r['code']} in {r['took']}ms {r['agent']}"
+
+
+def cri_line(r: Request) -> str:
+    return f"{stamp(r, '%Y-%m-%dT%H:%M:%S')}.{r['size']:09}Z stdout F {json_line(r)}"
 
 
 def psv_line(r: Request) -> str:
@@ -115,6 +120,17 @@ def unparsed(line: Callable[[Request], str]) -> Workload:
 TIME = "time_format %Y-%m-%dT%H:%M:%S%z"
 RAW = unparsed(access_line)
 JSON = Workload(json_line, lambda r: without(r, "time"), f"@type json\n{TIME}", "json", timed=True)
+# A container's log: JSON inside the lines of the container runtime, whose parts `concat` joins.
+CRI = Workload(
+    cri_line,
+    lambda r: without(r, "time"),
+    f"@type regexp\nexpression /{CRI_PATTERN}/\ntime_format %Y-%m-%dT%H:%M:%S.%N%z",
+    None,
+    timed=True,
+    filters="<filter app.**>\n@type concat\nkey message\nuse_partial_cri_logtag true\npartial_cri_logtag_key logtag\n"
+    'partial_cri_stream_key stream\nseparator ""\n</filter>\n'
+    f"<filter app.**>\n@type parser\nkey_name message\n<parse>\n@type json\n{TIME}\n</parse>\n</filter>",
+)
 
 WORKLOADS = {
     "raw": RAW,

@@ -1,22 +1,13 @@
-//! Finds a log's siblings: the files beside it whose names show that they may be its rotated files.
+//! Recognises a log's siblings: the files beside it whose names show that they may be its rotated files.
 
-use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
-use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::time::SystemTime;
 
-use crate::builtin::input::tail::problems::{if_accessible, is_absent};
-use crate::disk::{self, Disk, Kind, Refusal, Stat};
+use crate::disk::Stat;
 
 const SEPARATORS: [u8; 3] = *b".-_";
 const COMPRESSED: [&str; 9] = [".gz", ".xz", ".lzma", ".zst", ".zstd", ".bz2", ".lz4", ".zip", ".Z"];
-/// A folder with fewer names is not cached, since its modification time can miss a second change in one clock tick.
-const MIN_CACHED_NAMES: usize = 256;
-/// The maximum number of attempts to list a folder that changes while it is being listed.
-const MAX_LISTINGS: usize = 3;
 
 /// A file whose name is a log's name with a number or date added.
 #[derive(Clone)]
@@ -60,6 +51,11 @@ impl Naming {
 }
 
 impl Sibling {
+    pub(super) fn new(path: PathBuf, stat: Stat, (naming, rank): (Naming, i64)) -> Self {
+        let digits = rank.to_string();
+        Self { path, stat, naming, rank, starts_with_year: digits.len() >= 8 && digits.starts_with("20") }
+    }
+
     /// Whether it is `NAME.0`, which Java's loggers write to instead of `NAME`.
     pub fn is_number_zero(&self) -> bool {
         self.naming.is_counter() && self.rank == 0
@@ -161,123 +157,12 @@ pub fn possible_originals(path: &Path) -> impl Iterator<Item = PathBuf> {
     originals.map(|log| path.with_file_name(OsStr::from_bytes(log)))
 }
 
-/// Caches the listings of large folders for one step, so that many rotations at once take linear time.
-pub struct FolderCache {
-    disk: Arc<dyn Disk>,
-    listings: HashMap<PathBuf, Listing>,
-    contents: HashMap<PathBuf, FolderContents>,
-    last_siblings: HashMap<u64, PathBuf>,
-}
-
-#[derive(Default)]
-struct FolderContents {
-    by_inode: HashMap<u64, PathBuf>,
-    subfolders: Vec<PathBuf>,
-}
-
-struct Listing {
-    modified: SystemTime,
-    /// Sorted.
-    names: Vec<OsString>,
-}
-
-impl FolderCache {
-    pub fn new(disk: Arc<dyn Disk>) -> Self {
-        Self { disk, listings: HashMap::new(), contents: HashMap::new(), last_siblings: HashMap::new() }
-    }
-
-    pub fn clear(&mut self) {
-        self.listings.clear();
-        self.contents.clear();
-        self.last_siblings.clear();
-    }
-
-    /// The rotated files of a log, oldest first. A file that is being compressed appears once, uncompressed.
-    pub fn siblings(&mut self, log: &Path) -> io::Result<Vec<Sibling>> {
-        let folder = disk::folder_of(log);
-        let mut siblings = Vec::new();
-        for _ in 0..MAX_LISTINGS {
-            siblings.clear();
-            let disk = Arc::clone(&self.disk);
-            let Some(Listing { modified, names }) = self.listing(folder)? else { break };
-            let mut is_consistent = true;
-            for (name, (naming, rank)) in rotated_names(names, name_of(log)) {
-                let path = folder.join(name);
-                match disk.stat_entry(&path) {
-                    Ok(stat) if stat.kind == Kind::File => {
-                        let digits = rank.to_string();
-                        let starts_with_year = digits.len() >= 8 && digits.starts_with("20");
-                        siblings.push(Sibling { path, stat, naming, rank, starts_with_year });
-                    }
-                    // A refused or broken link is not a rotated file, and must not keep the others from being listed.
-                    Err(error) if Refusal::of(&error).is_some() || is_broken_link(&error) => {}
-                    other => is_consistent &= if_accessible(other)?.is_some(),
-                }
-            }
-            if is_consistent && disk.stat(folder)?.modified == *modified {
-                break;
-            }
-        }
-        sort_siblings(&mut siblings);
-        Ok(siblings)
-    }
-
-    /// The rotated file of a log that has this inode.
-    pub fn sibling_with_inode(&mut self, log: &Path, inode: u64) -> io::Result<Option<PathBuf>> {
-        // Many generations of one log are looked up in a row, so the last listing usually contains the inode.
-        let has_inode = |path: &&PathBuf| self.disk.stat_entry(path).is_ok_and(|stat| stat.inode == inode);
-        if let Some(path) = self.last_siblings.get(&inode).filter(|path| is_rotated_name(log, path)).filter(has_inode) {
-            return Ok(Some(path.clone()));
-        }
-        self.last_siblings =
-            self.siblings(log)?.into_iter().map(|sibling| (sibling.stat.inode, sibling.path)).collect();
-        Ok(self.last_siblings.get(&inode).cloned())
-    }
-
-    /// The file in a folder that has this inode, whatever its name.
-    pub fn with_inode(&mut self, folder: &Path, inode: u64) -> io::Result<Option<PathBuf>> {
-        Ok(self.contents(folder)?.by_inode.get(&inode).cloned())
-    }
-
-    /// Returns the path that the log would have in each direct subfolder that may be logrotate's `olddir`. A subfolder
-    /// that has its own log of that name is skipped.
-    pub fn in_subfolders(&mut self, log: &Path) -> io::Result<Vec<PathBuf>> {
-        let disk = Arc::clone(&self.disk);
-        let name = log.file_name().unwrap_or_default();
-        let paths = self.contents(disk::folder_of(log))?.subfolders.iter().map(|folder| folder.join(name));
-        Ok(paths.filter(|path| disk.stat(path).is_err_and(|error| is_absent(&error))).collect())
-    }
-
-    fn contents(&mut self, folder: &Path) -> io::Result<&FolderContents> {
-        if !self.contents.contains_key(folder) {
-            let mut contents = FolderContents::default();
-            for name in if_accessible(self.disk.list(folder))?.unwrap_or_default() {
-                let path = folder.join(name);
-                match self.disk.stat_entry(&path) {
-                    Ok(Stat { kind: Kind::File, inode, .. }) => _ = contents.by_inode.insert(inode, path),
-                    Ok(Stat { kind: Kind::Folder, .. }) => contents.subfolders.push(path),
-                    // An error such as a symbolic link loop must not prevent finding the other files.
-                    _ => {}
-                }
-            }
-            self.contents.insert(folder.into(), contents);
-        }
-        Ok(&self.contents[folder])
-    }
-
-    fn listing(&mut self, folder: &Path) -> io::Result<Option<&Listing>> {
-        let Some(Stat { modified, .. }) = if_accessible(self.disk.stat(folder))? else { return Ok(None) };
-        if !self.listings.get(folder).is_some_and(|old| old.modified == modified && old.names.len() >= MIN_CACHED_NAMES)
-        {
-            let mut names = if_accessible(self.disk.list(folder))?.unwrap_or_default();
-            names.sort_unstable();
-            self.listings.insert(folder.into(), Listing { modified, names });
-        }
-        Ok(self.listings.get(folder))
-    }
-}
-
-fn rotated_names<'a>(sorted: &'a [OsString], log: &'a [u8]) -> impl Iterator<Item = (&'a OsString, (Naming, i64))> {
+/// The rotated names of a log among these names, each with its naming and rank.
+pub(super) fn rotated_names<'a>(
+    sorted: &'a [OsString],
+    log: &'a Path,
+) -> impl Iterator<Item = (&'a OsString, (Naming, i64))> {
+    let log = name_of(log);
     let with_prefix = move |separator| {
         let prefix = [split_extension(log).0, &[separator]].concat();
         let start = sorted.partition_point(|name| name.as_bytes() < &prefix[..]);
@@ -287,9 +172,4 @@ fn rotated_names<'a>(sorted: &'a [OsString], log: &'a [u8]) -> impl Iterator<Ite
     let names = SEPARATORS.into_iter().flat_map(with_prefix);
     let names = names.filter(move |name| !without_compression(name.as_bytes()).is_some_and(is_listed));
     names.filter_map(|name| Some((name, parse_rotated_name(log, name.as_bytes())?)))
-}
-
-/// Whether the error comes from a link in a loop, or from a link to a name that is too long.
-fn is_broken_link(error: &io::Error) -> bool {
-    matches!(error.raw_os_error(), Some(libc::ELOOP | libc::ENAMETOOLONG))
 }

@@ -10,7 +10,7 @@ use super::copies::{OpenedFile, open_again};
 use super::file_table::{FileId, FileTable};
 use super::generation::{Generation, GenerationState};
 use super::state::{Lineage, is_clearly_later};
-use crate::builtin::input::tail::discovery::{has_compressed_name, possible_originals};
+use crate::builtin::input::tail::discovery::{Freshness, has_compressed_name, possible_originals};
 use crate::builtin::input::tail::env::TailEnv;
 use crate::builtin::input::tail::framing::MIN_NULS;
 use crate::builtin::input::tail::positions::{Digest, Mark, Position, WINDOW};
@@ -22,6 +22,8 @@ use crate::metrics::{Count, warn_throttled};
 /// A file with a rotated name may be a copy in progress if it is younger than this, and changed within `COPY_IDLE`.
 const COPY_AGE: Duration = Duration::from_secs(30);
 const COPY_IDLE: Duration = Duration::from_secs(2);
+/// A log is often found while it is still empty. Within this time, its first lines do not require a search at once.
+const YOUNG_LOG: Duration = Duration::from_secs(10);
 
 /// The paths that have a stream.
 pub type FollowedPaths = HashMap<PathBuf, StreamId>;
@@ -32,8 +34,8 @@ pub enum StartAt {
     Head,
     /// At the head, but not while the file may be copytruncate's unfinished copy of another log.
     HeadUnlessCopy,
-    /// Like `HeadUnlessCopy`, for a name from a notification. Its folder is large, and is not searched for rotated
-    /// files.
+    /// Like `HeadUnlessCopy`, for a name from a notification. Its folder is large, so the search for rotated
+    /// files is postponed.
     Notified,
     /// At the head of a file that gets no more lines: its period is over, or it was compressed.
     ElapsedPeriod,
@@ -68,14 +70,7 @@ impl Lineage {
         let checked = self.check_path(start, followed, env, files, problems);
         self.was_interrupted = checked.as_ref().is_err_and(|error| error.kind() != io::ErrorKind::PermissionDenied);
         checked?;
-        if let Some(since) = self.unsearched_since.filter(|_| self.is_search_due) {
-            let known_until = self.known_until.replace(since);
-            let current = self.current().and_then(Generation::file);
-            let searched = self.add_missed(0, current.as_deref(), env, files, problems);
-            self.known_until = self.known_until.max(known_until);
-            searched?;
-            self.unsearched_since = None;
-        }
+        self.run_postponed_search(env, files, problems)?;
         if self.is_review_due {
             self.review(env, files, problems)?;
         }
@@ -99,6 +94,7 @@ impl Lineage {
             Err(error) if is_absent(&error) => None,
             stat => Some(stat?).filter(|stat| stat.kind == Kind::File && !self.is_expired),
         };
+        self.is_deleted = false;
         if let Some(stat) = &stat
             && let Some(index) = self.generations.iter().position(|known| known.id == FileId::of(stat))
             && self.confirm(index, stat, env, files, problems)?
@@ -112,6 +108,7 @@ impl Lineage {
             last.active_at = env.now.uptime;
             last.is_at_end = false;
         }
+        self.is_deleted = stat.is_none() && self.has_only_deleted_files();
         // The new file is opened before the search, so that the search finds every older generation.
         let new_file = stat.map_or(Ok(None), |_| self.open_new_file(start, followed, env, files));
         let has_new_file = !matches!(new_file, Ok(None));
@@ -128,17 +125,22 @@ impl Lineage {
         };
         let opened = new_file.as_ref().ok().and_then(Option::as_ref);
         let is_new_log = self.generations.is_empty() && self.remembered.is_empty();
+        let is_first_file = self.generations.is_empty();
         if let Some(opened) = opened {
             if self.continue_in(opened, env, files, problems)? {
                 return Ok(());
             }
-            if self.generations.is_empty() {
+            if is_first_file {
                 self.real_path = env.disk.resolve(&self.path)?;
             }
         }
         let is_link = || env.disk.resolve(disk::folder_of(&self.path)).ok().as_deref() != self.real_path.parent();
         if start == StartAt::Notified && is_new_log && !is_link() {
-            self.unsearched_since = self.known_until;
+            self.postpone_search(env.now.uptime);
+        } else if is_new_log && opened.is_some() && self.try_postpone_search(Freshness::ThisStep, env, files) {
+            // The listing is no older than the scan that found the log, so it has any rotated file that was there then.
+        } else if self.is_deleted && self.try_postpone_search(Freshness::Recent, env, files) {
+            self.has_searched = false;
         } else if is_new_log
             && opened.is_none()
             && start != StartAt::ElapsedPeriod
@@ -150,7 +152,13 @@ impl Lineage {
             self.has_searched = true;
             self.has_seen_new_file = has_new_file;
         }
-        new_file?.map_or(Ok(()), |opened| self.adopt(opened, start, env, files))
+        let Some(opened) = new_file? else { return Ok(()) };
+        self.adopt(&opened, start, env, files)?;
+        // Until here, the older generations were searched for where the path led before.
+        if !is_first_file {
+            self.real_path = env.disk.resolve(&self.path).unwrap_or(opened.path);
+        }
+        Ok(())
     }
 
     /// Whether the file at the path, which has a generation's inode, still has its content. If so, it becomes current.
@@ -177,12 +185,14 @@ impl Lineage {
         }
         let head = if generation.head.length < WINDOW { Digest::of_head(&*file)? } else { generation.head };
         let is_unidentified = generation.is_unidentified();
+        let is_young = stat.created.is_some_and(|created| env.now.distance_to(created) < YOUNG_LOG);
         let has_time_regressed =
             self.known_until.is_some_and(|known_until| is_clearly_later(known_until, stat.modified.max(env.now.wall)));
         self.generations[index..].rotate_left(1);
         if is_unidentified
             && Some(stat.modified) > self.known_until
             && Some(env.disk.stat(disk::folder_of(&self.real_path))?.modified) >= self.known_until
+            && !(is_young && self.try_postpone_search(Freshness::Recent, env, files))
         {
             self.add_missed(self.generations.len() - 1, Some(&*file), env, files, problems)?;
         }
@@ -251,7 +261,7 @@ impl Lineage {
         Ok(Some(opened))
     }
 
-    fn adopt(&mut self, opened: OpenedFile, start: StartAt, env: &TailEnv, files: &mut FileTable) -> io::Result<()> {
+    fn adopt(&mut self, opened: &OpenedFile, start: StartAt, env: &TailEnv, files: &mut FileTable) -> io::Result<()> {
         let file = &*opened.file;
         let resumed = match files.unclaimed_position(opened.stat.inode).or(self.finished_position(opened.stat.inode)) {
             Some(position) if position.is_in(file)? => Some(position.mark.offset),
@@ -261,7 +271,7 @@ impl Lineage {
             .then(|| disk::length_without_nuls(file, opened.stat.length, MIN_NULS))
             .transpose()?;
         let mark = Mark::take(file, resumed.or(end).unwrap_or(0))?.unwrap_or_default();
-        let mut generation = Generation::of(&opened, mark, env, files)?;
+        let mut generation = Generation::of(opened, mark, env, files)?;
         generation.resumed_at = resumed;
         if !opened.is_compressed {
             generation.state = GenerationState::Current;
@@ -270,7 +280,6 @@ impl Lineage {
         self.is_review_due |= resumed.is_some();
         env.counters.add(Count::Opened, 1);
         tracing::info!("following tail of {}", self.path.display());
-        self.real_path = env.disk.resolve(&self.path).unwrap_or(opened.path);
         self.known_until = self.known_until.max(generation.modified);
         self.has_searched = false;
         self.generations.push(generation);

@@ -72,6 +72,8 @@ impl Lineage {
         let known = Vec::from_iter(self.generations.iter().filter_map(|known| by_id.remove(&known.id)));
         let mut newest_known = known.last().copied();
         self.remembered.iter().for_each(|remembered| _ = by_id.remove(&remembered.id));
+        let substitutes = self.generations.iter().filter_map(|known| known.substitute.as_ref());
+        substitutes.for_each(|(copy, _)| by_id.retain(|id, _| id.inode != copy.inode));
         let mut unknown =
             Vec::from_iter(siblings.iter().filter(|sibling| by_id.contains_key(&FileId::of(&sibling.stat))));
         let known_files: Vec<_> = self.generations[..index].iter().filter_map(Generation::file).collect();

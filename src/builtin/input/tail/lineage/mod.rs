@@ -1,7 +1,7 @@
 //! Keeps track of which files make up each log, however they are renamed, copied or compressed.
 //!
-//! `state` defines `Lineage`. `locate`, `remembered`, `missed`, `replacement` and `check` add its methods, and each of
-//! them calls only those before it.
+//! `state` defines `Lineage`. `locate`, `remembered`, `missed`, `postponed`, `replacement` and `check` add its methods,
+//! and each of them calls only those before it.
 
 mod check;
 mod compressed;
@@ -11,6 +11,7 @@ mod generation;
 mod locate;
 mod missed;
 mod once;
+mod postponed;
 mod remembered;
 mod replacement;
 mod state;

@@ -11,7 +11,9 @@ use super::file_table::{FileId, FileTable};
 use super::generation::{Generation, GenerationState};
 use super::locate::{FoundCopy, WantedFile};
 use super::state::{Lineage, RememberedFile, just_after};
-use crate::builtin::input::tail::discovery::{Sibling, has_compressed_name, is_named_after, is_rotated_name};
+use crate::builtin::input::tail::discovery::{
+    Freshness, Sibling, has_compressed_name, is_named_after, is_rotated_name,
+};
 use crate::builtin::input::tail::env::TailEnv;
 use crate::builtin::input::tail::framing::MIN_NULS;
 use crate::builtin::input::tail::positions::{Digest, Mark, Position, PositionStatus};
@@ -89,6 +91,9 @@ impl Lineage {
 
     /// Remembers the rotated files that are there when a log is first followed. Must follow a check that succeeded.
     pub fn remember_earlier(&mut self, env: &TailEnv, files: &mut FileTable) -> io::Result<()> {
+        if files.folders.is_alone_among_many(&self.real_path, Freshness::ThisStep, env.now.uptime) {
+            return Ok(());
+        }
         let mut siblings = self.siblings(files)?;
         let is_known =
             |id| self.generations.iter().any(|known| known.id == id) || self.remembered.iter().any(|old| old.id == id);

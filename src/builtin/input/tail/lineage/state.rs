@@ -36,6 +36,15 @@ impl RememberedFile {
     }
 }
 
+/// A search for missed generations that has yet to be run.
+#[derive(Clone, Copy)]
+pub struct PostponedSearch {
+    /// The earliest `known_until` at which a search was postponed.
+    pub since: SystemTime,
+    /// The time of the last step that postponed it.
+    pub postponed_at: Duration,
+}
+
 /// The files that have had one path.
 #[derive(Default)]
 pub struct Lineage {
@@ -61,10 +70,11 @@ pub struct Lineage {
     pub(super) remembered: Vec<RememberedFile>,
     /// A remembered file has moved or changed.
     pub is_review_due: bool,
-    /// For a log that was added with `StartAt::Notified`, the `known_until` of the search that was skipped.
-    pub(super) unsearched_since: Option<SystemTime>,
-    /// A notification has shown that the skipped search may find a file.
+    pub(super) postponed: Option<PostponedSearch>,
+    /// A rotated name of the log has been seen, so a postponed search is run, and no further search is postponed.
     pub is_search_due: bool,
+    /// The last check found no file at the path, and only deleted generations.
+    pub is_deleted: bool,
 }
 
 impl Lineage {
@@ -106,6 +116,16 @@ impl Lineage {
 
     pub fn current(&self) -> Option<&Generation> {
         self.generations.last().filter(|last| last.is_current())
+    }
+
+    /// Whether a log without generations has to be kept.
+    pub fn has_state(&self) -> bool {
+        !self.remembered.is_empty() || (self.is_deleted && self.postponed.is_some())
+    }
+
+    /// Whether the path leads through a symbolic link.
+    pub fn is_linked(&self) -> bool {
+        !self.real_path.as_os_str().as_encoded_bytes().ends_with(self.path.as_os_str().as_encoded_bytes())
     }
 
     /// Whether the newest generation may be read only just after a check.

@@ -201,15 +201,24 @@ pub fn write_position(out: &mut Vec<u8>, path: &Path, position: &Position) {
     // The format has no escapes. A file whose name was changed here is found again by its inode.
     out.extend(path.as_os_str().as_bytes().iter().map(|&byte| if b"\t\n".contains(&byte) { b'?' } else { byte }));
     let Position { inode, head, mark: Mark { offset, before }, length, modified, status } = position;
-    // Writing to a `Vec` cannot fail.
-    let _ = write!(out, "\t{offset:016x}\t{inode:016x}");
+    push_hex(out, b'\t', *offset, 16);
+    push_hex(out, b'\t', *inode, 16);
     if let Some(modified) = modified {
-        let nanos = nanos_of(*modified);
-        let code = STATUSES[*status as usize].0;
-        let _ = write!(out, "\t{code:x}:{:03x}:{:016x}", head.length, head.hash);
-        let _ = write!(out, ":{:03x}:{:016x}:{length:016x}:{nanos:016x}", before.length, before.hash);
+        push_hex(out, b'\t', STATUSES[*status as usize].0, 1);
+        for digest in [head, before] {
+            push_hex(out, b':', digest.length as u64, 3);
+            push_hex(out, b':', digest.hash, 16);
+        }
+        push_hex(out, b':', *length, 16);
+        push_hex(out, b':', nanos_of(*modified), 16);
     }
     out.push(b'\n');
+}
+
+/// Appends a separator and a number of this many digits. Each save writes every position, and `write!` is much slower.
+fn push_hex(out: &mut Vec<u8>, separator: u8, number: u64, digits: usize) {
+    out.push(separator);
+    out.extend((0..digits).rev().map(|digit| b"0123456789abcdef"[(number >> (4 * digit)) as usize & 15]));
 }
 
 fn nanos_of(time: SystemTime) -> u64 {

@@ -7,6 +7,7 @@
 use std::time::Duration;
 
 use crate::builtin::input::tail::env::SECOND;
+use crate::builtin::input::tail::lineage::Lineage;
 
 /// This limit leaves most of the user's inotify watches free.
 const MAX_WATCHES: usize = 4096;
@@ -86,9 +87,17 @@ impl PollIntervals {
         self.interval(self.busy, 4000, millis(10), millis(640))
     }
 
-    /// The interval for a stream with a rotation in progress.
-    pub fn rotating_interval(&self) -> Duration {
-        self.interval(self.streams, 250, millis(40), millis(1280))
+    /// The interval for a stream with a rotation in progress, or with a deleted file.
+    ///
+    /// A deleted file stays open until its lines are delivered, so short-lived logs leave many. Their interval doubles
+    /// while they are idle, and a scan finds a new file at their path, unless the path is a link to another folder.
+    pub fn unsteady_interval(&self, lineage: &Lineage, now: Duration) -> Duration {
+        let rotating = self.interval(self.streams, 250, millis(40), millis(1280));
+        let Some(last) = lineage.generations.last().filter(|_| lineage.is_deleted) else { return rotating };
+        let longest = if last.is_finished && !lineage.is_linked() { millis(40_960) } else { millis(1280) };
+        let idle_millis = now.saturating_sub(last.active_at).min(longest).as_millis() as usize;
+        let by_idle_time = self.interval(idle_millis, 1000, millis(40), longest);
+        by_idle_time.min(self.interval(self.streams, 20_000, millis(40), longest)).max(rotating)
     }
 
     pub fn unwatched_interval(&self) -> Duration {

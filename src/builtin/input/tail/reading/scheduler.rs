@@ -89,6 +89,10 @@ impl Scheduler {
         self.streams.values_mut().map(|entry| &mut entry.stream)
     }
 
+    pub fn stream_at(&self, path: &Path) -> Option<&Stream> {
+        self.streams.get(self.followed.get(path)?).map(|entry| &entry.stream)
+    }
+
     /// Whether the path has a stream, or is idle.
     pub fn knows(&self, path: &Path) -> bool {
         self.followed.contains_key(path) || self.idle.contains_key(path)
@@ -107,9 +111,9 @@ impl Scheduler {
         self.intervals.streams = self.streams.len();
     }
 
-    /// Keeps a log that has no generation to read, if it has remembered files.
+    /// Keeps a log that has no generation to read, if it has remembered files or a postponed search.
     pub fn insert_idle(&mut self, lineage: Lineage) {
-        if lineage.remembered_files() > 0 {
+        if lineage.has_state() {
             self.idle.insert(lineage.path.clone(), lineage);
         }
     }
@@ -136,8 +140,12 @@ impl Scheduler {
         self.streams.get_mut(&id).map(|entry| &mut entry.stream)
     }
 
-    pub fn visit_all_soon(&mut self, now: Duration) {
-        Vec::from_iter(self.streams.keys().copied()).into_iter().for_each(|id| self.visit_soon(id, now));
+    /// Returns how many streams were chosen.
+    pub fn visit_soon_if(&mut self, now: Duration, mut is_chosen: impl FnMut(&mut Stream) -> bool) -> usize {
+        let chosen = self.streams.iter_mut().filter_map(|(id, entry)| is_chosen(&mut entry.stream).then_some(*id));
+        let chosen = Vec::from_iter(chosen);
+        chosen.iter().for_each(|&id| self.visit_soon(id, now));
+        chosen.len()
     }
 
     pub fn take_wakeups(&mut self, now: Duration) {
@@ -321,7 +329,7 @@ impl Scheduler {
             // A write may have happened just before the watch was added.
             ReadOutcome::CaughtUp if is_newly_watched => now,
             ReadOutcome::CaughtUp if poll.is_busy() => after(intervals.busy_interval()),
-            ReadOutcome::CaughtUp if !lineage.is_steady() => after(intervals.rotating_interval()),
+            ReadOutcome::CaughtUp if !lineage.is_steady() => after(intervals.unsteady_interval(lineage, now)),
             ReadOutcome::CaughtUp if is_watched => after(intervals.watched_interval()),
             ReadOutcome::CaughtUp | ReadOutcome::Blocked => after(intervals.unwatched_interval()),
             ReadOutcome::PausedUntil(until) => until.min(after(intervals.unwatched_interval())),

@@ -15,7 +15,6 @@ const REVIEW_PAUSE: Duration = Duration::from_millis(2);
 impl Tailer {
     /// Scans if the paths, a folder or a log have changed, or `refresh_interval` has passed.
     pub(super) fn scan_if_needed(&mut self) {
-        let now = self.env.now.uptime;
         if self.scanner.update_selection(self.env.now) {
             for stream in self.scheduler.streams_mut() {
                 stream.lineage.is_expired = !self.scanner.selection.includes(&stream.lineage.path);
@@ -25,17 +24,25 @@ impl Tailer {
         } else if !self.files.needs_scan && !self.scanner.is_scan_due(&self.env) {
             return;
         }
-        // A watch does not notice when a symbolic link is pointed elsewhere.
-        if now >= self.visit_all_at {
-            self.scheduler.visit_all_soon(now);
-            self.visit_all_at = now + scan_pause(self.scheduler.followed.len());
-        }
+        self.visit_after_folder_change();
         self.scan(|_, _| StartAt::HeadUnlessCopy);
         // A former pattern is needed until every log has a position, since it gives the time after which a log's lines
         // are new.
         let is_all_followed = self.problems.unreadable.keys().all(|path| self.scheduler.followed.contains_key(path));
         if self.scanner.last_scan.errors.is_empty() && is_all_followed {
             self.files.needs_save |= self.history.keep_only_configured();
+        }
+    }
+
+    /// A watch does not notice when a symbolic link is pointed elsewhere or, which is much rarer, a folder is replaced.
+    fn visit_after_folder_change(&mut self) {
+        let now = self.env.now.uptime;
+        if now >= self.visit_all_at {
+            self.scheduler.visit_soon_if(now, |_| true);
+            self.visit_all_at = now + 8 * scan_pause(self.scheduler.followed.len());
+        } else if now >= self.visit_links_at {
+            let count = self.scheduler.visit_soon_if(now, |stream| stream.lineage.is_linked());
+            self.visit_links_at = now + scan_pause(count);
         }
     }
 
@@ -50,9 +57,16 @@ impl Tailer {
         self.problems.unreadable.retain(|path, _| self.scheduler.followed.contains_key(path) || !is_gone(path));
         scan.folders.extend(self.scan_elapsed_periods());
         for path in std::mem::take(&mut scan.paths) {
-            if !self.scheduler.followed.contains_key(&path) {
-                let start = start_of(&path, self.history.since(&path).is_some());
-                self.follow(path, start);
+            match self.scheduler.stream_at(&path) {
+                None => {
+                    let start = start_of(&path, self.history.since(&path).is_some());
+                    self.follow(path, start);
+                }
+                // A deleted log is seldom polled, and its path may have a new file.
+                Some(stream) if stream.lineage.is_deleted => {
+                    _ = self.scheduler.visit_path_soon(&path, self.env.now.uptime)
+                }
+                Some(_) => {}
             }
         }
         self.files.expire_unclaimed();
@@ -99,6 +113,8 @@ impl Tailer {
         for original in possible_originals(path) {
             if let Some(stream) = self.scheduler.visit_path_soon(&original, now) {
                 stream.lineage.is_search_due = true;
+            } else if let Some(idle) = self.scheduler.idle.get_mut(&original) {
+                idle.is_search_due = true;
             }
         }
         let Some(watcher) = self.scheduler.watcher.as_deref_mut() else { return };
@@ -110,22 +126,24 @@ impl Tailer {
         }
     }
 
-    /// Schedules a review for each log whose remembered files have moved or changed.
+    /// Schedules a review for each log whose remembered files have moved or changed, or whose postponed search is due.
     pub(super) fn schedule_reviews(&mut self) {
         let now = self.env.now.uptime;
+        self.files.folders.expire_shared(now);
         let mut count = 0;
-        let mut needs_review = |lineage: &Lineage| {
-            count += lineage.remembered_files() as u32;
-            lineage.needs_review(&self.env, &self.files)
+        let mut needs_review = |lineage: &mut Lineage| {
+            let is_search_due = lineage.review_postponed_search(now, &mut self.files);
+            let is_changed = !lineage.awaits_listing() && {
+                count += lineage.remembered_files() as u32;
+                lineage.needs_review(&self.env, &self.files)
+            };
+            lineage.is_review_due |= is_search_due || is_changed;
+            is_search_due || is_changed
         };
-        let changed = self.scheduler.streams().filter(|stream| needs_review(&stream.lineage));
-        for path in Vec::from_iter(changed.map(|stream| stream.lineage.path.clone())) {
-            if let Some(stream) = self.scheduler.visit_path_soon(&path, now) {
-                stream.lineage.is_review_due = true;
-            }
-        }
-        for (_, mut lineage) in Vec::from_iter(self.scheduler.idle.extract_if(.., |_, idle| needs_review(idle))) {
-            lineage.is_review_due = true;
+        self.scheduler.visit_soon_if(now, |stream| needs_review(&mut stream.lineage));
+        let changed = Vec::from_iter(self.scheduler.idle.extract_if(.., |_, idle| needs_review(idle)));
+        self.scheduler.idle.retain(|_, idle| idle.has_state());
+        for (_, mut lineage) in changed {
             lineage.is_expired = !self.scanner.selection.includes(&lineage.path);
             self.add_stream(lineage, StartAt::HeadUnlessCopy);
         }

@@ -64,7 +64,7 @@ impl Tailer {
         }
         let warnings = self.scanner.selection.warnings(&*disk, !self.scheduler.followed.is_empty());
         warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-        self.files.folders.clear();
+        self.files.folders.finish_step(now.uptime);
         if self.env.is_once {
             // No later scan will look for these files.
             self.files.clear_unclaimed();

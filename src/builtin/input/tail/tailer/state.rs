@@ -23,6 +23,8 @@ pub struct Tailer {
     pub(super) history: History,
     /// The earliest time at which a scan makes all streams check their paths again.
     pub(super) visit_all_at: Duration,
+    /// The same for the streams whose paths lead through symbolic links.
+    pub(super) visit_links_at: Duration,
     pub(super) review_at: Duration,
     pub(super) save_at: Duration,
 }
@@ -38,6 +40,7 @@ impl Tailer {
             store,
             history: History::default(),
             visit_all_at: Duration::ZERO,
+            visit_links_at: Duration::ZERO,
             review_at: Duration::ZERO,
             save_at: Duration::ZERO,
         }

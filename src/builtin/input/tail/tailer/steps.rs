@@ -25,7 +25,7 @@ impl Tailer {
             }
         }
         self.scheduler.visit_due(&self.env, &mut self.files, &mut self.problems);
-        self.files.folders.clear();
+        self.files.folders.finish_step(now);
         if self.files.needs_save && now >= self.save_at {
             self.save(false);
         }
@@ -49,6 +49,8 @@ impl Tailer {
     /// Reads each file a last time. Later steps only handle receipts.
     pub fn stop(&mut self, now: Now) {
         self.env.now = now;
+        // A postponed search is not saved, so none may rest on an older listing.
+        self.files.folders.clear_shared();
         if self.is_searching() {
             // A log that has just appeared may be gone by the next start.
             self.take_new_names();

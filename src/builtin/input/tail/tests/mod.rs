@@ -8,6 +8,7 @@ mod positions;
 mod remembered;
 mod rotation;
 mod scale;
+mod short_lived;
 mod thread;
 
 use std::io::Write;

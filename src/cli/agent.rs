@@ -14,7 +14,7 @@ use super::flags::Flags;
 use super::log::{self, LogFile};
 use super::process::{self, Account, ParentProcess, PidFile};
 use super::rpc::{self, AgentCommand};
-use super::{control, once};
+use super::{control, once, threads};
 use crate::builtin::input::monitor;
 use crate::config::{self, Section};
 use crate::event::Block;
@@ -63,7 +63,7 @@ fn run_here(flags: &Flags, parent: &mut Option<ParentProcess>) -> Result<(), Fai
                 "a daemon has no standard output, so the `stdout` output would lose its events; add -o FILE".into()
             );
         }
-        let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+        let runtime = threads::runtime(system.workers())?;
         let result = runtime.block_on(serve(flags, (root, system), pipeline, parent));
         // Shutdown has a deadline, so do not wait for a call that is still blocked on a failed disk.
         runtime.shutdown_background();
@@ -78,13 +78,10 @@ fn run_here(flags: &Flags, parent: &mut Option<ParentProcess>) -> Result<(), Fai
 
 fn load(flags: &Flags) -> Result<(Section, System), Vec<config::Error>> {
     let mut root = flags.source.load(&mut config::run_command).map_err(|error| vec![error])?;
-    if flags.without_source {
+    for (key, value) in flags.system_params() {
         root.children
             .extend(root.untracked().child("system").is_none().then(|| Section::new("system", "", root.place.clone())));
-        root.children
-            .iter_mut()
-            .filter(|child| child.name == "system")
-            .for_each(|system| system.set("without_source", "true"));
+        root.children.iter_mut().filter(|child| child.name == "system").for_each(|system| system.set(key, &value));
     }
     System::of(root.untracked()).map(|system| (root, system)).map_err(|error| vec![error])
 }
@@ -215,6 +212,9 @@ async fn reload(
             };
             if fixed_at_startup(&system) != fixed_at_startup(at_start) {
                 warn!("the log's file, the rpc_endpoint and the umask change only at a restart");
+            }
+            if system.workers() > at_start.workers() {
+                warn!("the agent has threads for {} workers until it is restarted", at_start.workers());
             }
             Block::release_spare();
             info!("reloaded the configuration");

@@ -1,5 +1,6 @@
 //! The flags of a running agent. They are the same as Fluentd's.
 
+use std::num::NonZeroU16;
 use std::path::PathBuf;
 
 use clap::{ArgAction, Args};
@@ -66,7 +67,11 @@ pub struct Flags {
 
     /// Start no source, so that only buffered events are delivered
     #[arg(long)]
-    pub without_source: bool,
+    without_source: bool,
+
+    /// The most cores that work on one source or route at once; overrides `workers` in <system>
+    #[arg(long, value_name = "COUNT", overrides_with = "workers")]
+    workers: Option<NonZeroU16>,
 
     #[command(flatten)]
     ignored: IgnoredFlags,
@@ -96,13 +101,19 @@ macro_rules! ignored {
 ignored! {
     switches: no_supervisor under_supervisor log_event_verbose strict_config_value enable_input_metrics
         disable_input_metrics enable_size_metrics suppress_config_dump disable_shared_socket;
-    values: workers emit_error_log_interval gemfile = 'g' gem_path = 'G' library_path = 'I' require = 'r';
+    values: emit_error_log_interval gemfile = 'g' gem_path = 'G' library_path = 'I' require = 'r';
 }
 
 impl Flags {
     /// The given flags that are accepted but have no effect.
     pub fn ignored(&self) -> Vec<String> {
         self.ignored.given().map(|name| format!("--{}", name.replace('_', "-"))).collect()
+    }
+
+    /// The parameters of `<system>` that the flags set.
+    pub fn system_params(&self) -> Vec<(&'static str, String)> {
+        let without_source = self.without_source.then(|| ("without_source", "true".into()));
+        without_source.into_iter().chain(self.workers.map(|count| ("workers", count.to_string()))).collect()
     }
 
     pub fn monitor_options(&self, system: &System) -> [(&'static str, Json); 5] {

@@ -15,6 +15,7 @@ mod preview;
 mod process;
 mod reference;
 mod rpc;
+mod threads;
 
 use std::io::{self, Write};
 use std::path::PathBuf;

@@ -15,7 +15,7 @@ pub use meter::Meter;
 pub use redaction::{HIDDEN, add_secret, redact};
 pub use registry::MeterRegistry;
 pub use report::Count;
-pub use spawn::{inherit, spawn_blocking, spawn_thread};
+pub use spawn::{inherit, spawn_blocking, spawn_thread, spawn_waiting};
 pub use tally::show_all_warnings;
 pub(crate) use throttle::warn_throttled;
 pub use throttle::{count_warning, excerpt};

@@ -2,24 +2,38 @@
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
+use tokio::sync::watch;
 
 use super::Meter;
 use super::report::Report;
 
 #[derive(Default)]
-pub struct MeterRegistry(Mutex<Vec<Arc<Meter>>>);
+pub struct MeterRegistry(watch::Sender<Published>);
+
+#[derive(Clone, Default)]
+struct Published {
+    meters: Vec<Arc<Meter>>,
+    memory_limit: usize,
+}
 
 impl MeterRegistry {
     /// Replaces the meters, once a pipeline has started.
-    pub fn publish(&self, meters: Vec<Arc<Meter>>) {
-        *self.0.lock() = meters;
+    pub fn publish(&self, meters: Vec<Arc<Meter>>, memory_limit: usize) {
+        self.0.send_replace(Published { meters, memory_limit });
+    }
+
+    /// Waits until the whole pipeline of this meter's plugin has started.
+    pub async fn wait_for(&self, meter: &Arc<Meter>) {
+        let has_it = |published: &Published| published.meters.iter().any(|other| Arc::ptr_eq(other, meter));
+        let _ = self.0.subscribe().wait_for(has_it).await;
     }
 
     /// One report for each plugin, and one for the agent. Blocks while each plugin answers.
     pub fn reports(&self) -> Vec<Report> {
-        let meters = self.0.lock().clone();
-        meters.iter().chain([Meter::agent()]).map(|meter| meter.report()).collect()
+        let Published { meters, memory_limit } = self.0.borrow().clone();
+        let mut reports = Vec::from_iter(meters.iter().map(|meter| meter.report()));
+        reports.push(Report { memory_limit_bytes: Some(memory_limit as u64), ..Meter::agent().report() });
+        reports
     }
 
     /// Calls `reports` on the runtime's blocking thread pool.

@@ -103,6 +103,9 @@ pub struct Report {
     /// The whole budget, in the report of the agent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub memory_limit_bytes: Option<u64>,
+    /// The memory of its Lua scripts, which have limits of their own and are not part of the budget.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub script_memory_bytes: Option<u64>,
     /// The problems that block the plugin now.
     pub troubles: Vec<String>,
     /// Its most recent warnings, the newest first.
@@ -125,9 +128,25 @@ impl Report {
             servers: Vec::new(),
             memory_bytes: None,
             memory_limit_bytes: None,
+            script_memory_bytes: None,
             troubles: Vec::new(),
             warnings: Vec::new(),
             is_behind: false,
+        }
+    }
+
+    /// The report of the same plugin, had it seen no events.
+    pub fn without_events(self) -> Self {
+        let empty = |buffer: BufferReport| BufferReport {
+            is_on_disk: buffer.is_on_disk,
+            limit_bytes: buffer.limit_bytes,
+            ..BufferReport::default()
+        };
+        Self {
+            buffer: self.buffer.map(empty),
+            servers: self.servers,
+            memory_bytes: self.memory_bytes.and(Some(0)),
+            ..Self::new(self.about)
         }
     }
 
@@ -159,6 +178,23 @@ impl Report {
         if self.about.category == Category::Input {
             let never_emitted = self.dropped.values().sum::<u64>() - self.get(Count::Unmatched);
             self.add(Count::Received, never_emitted);
+        }
+    }
+}
+
+/// How much of the memory budget is in use.
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct MemoryTotal {
+    pub memory_bytes: u64,
+    pub memory_limit_bytes: u64,
+}
+
+impl MemoryTotal {
+    pub fn of(reports: &[Report]) -> Self {
+        Self {
+            memory_bytes: reports.iter().filter_map(|report| report.memory_bytes).sum(),
+            memory_limit_bytes: reports.iter().find_map(|report| report.memory_limit_bytes).unwrap_or(0),
         }
     }
 }

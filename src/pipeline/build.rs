@@ -185,8 +185,14 @@ impl Builder {
             .then(|| LineByLine::build(&Setup::new(section.reading(&rewritten), &scope), description.sample_parser));
         let services = self.built.borrow_mut().services.split_off(earlier_services);
         let files = self.takeover.plugin_files.lock()[earlier_files..].to_vec();
-        let surroundings =
-            (workers, &scope.names.identity, files, scope.environment().modes, scope.error_label_answer.get());
+        let surroundings = (
+            workers,
+            scope.worker_numbers(),
+            &scope.names.identity,
+            files,
+            scope.environment().modes,
+            scope.error_label_answer.get(),
+        );
         let source = Source {
             fingerprint: format!("{} {:?} {surroundings:?}", scope.names.by_content, identity::read_id(section)),
             meter: scope.meter,

@@ -87,7 +87,7 @@ impl Pipeline {
         }
         pipeline.sources.sort_by_key(|source| order.iter().position(|fingerprint| *fingerprint == source.fingerprint));
         let meters = pipeline.sources.iter().map(|source| &source.meter).chain(&pipeline.meters);
-        pipeline.meter_registry.publish(meters.map(Arc::clone).collect());
+        pipeline.meter_registry.publish(meters.map(Arc::clone).collect(), pipeline.system.memory_limit());
         let takeover = pipeline.takeover.clone();
         let _ = spawn_blocking(move || takeover.finish(&plan)).await;
         sockets.release();

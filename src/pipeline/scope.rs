@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -174,6 +175,14 @@ impl Scope<'_> {
 }
 
 impl Host for Scope<'_> {
+    fn worker_numbers(&self) -> Range<u32> {
+        self.workers.numbers(self.builder.system.workers.map_or(1, |count| count.get().into()))
+    }
+
+    fn memory_limit(&self) -> usize {
+        self.builder.system.memory_limit()
+    }
+
     fn registry(&self) -> &Registry {
         &self.builder.registry
     }

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::fmt::Display;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -33,6 +34,14 @@ pub trait Host {
     fn output(&self, section: SectionReader<'_>) -> Result<Emitter, config::Error>;
     fn chunking(&self, section: SectionReader<'_>, profile: &Profile) -> Result<Chunking, config::Error>;
     fn add_service(&self, service: Arc<dyn Service>);
+
+    fn worker_numbers(&self) -> Range<u32> {
+        0..1
+    }
+
+    fn memory_limit(&self) -> usize {
+        self.environment().resources.memory.limit()
+    }
 
     fn state_path(&self, name: &str) -> PathBuf {
         self.environment().state_path(self.identity(), name)
@@ -253,6 +262,17 @@ impl Setup<'_> {
     /// Opens an account in the memory budget for this plugin.
     pub(crate) fn memory_account(&self) -> Arc<Account> {
         self.environment().resources.memory.account(&self.meter())
+    }
+
+    /// The `memory_limit` of this configuration. The budget has it only once the pipeline starts.
+    #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
+    pub(crate) fn memory_limit(&self) -> usize {
+        self.host.memory_limit()
+    }
+
+    /// The workers in which Fluentd would run this plugin. Empty if its `<worker>` is beyond the written `workers`.
+    pub(crate) fn worker_numbers(&self) -> Range<u32> {
+        self.host.worker_numbers()
     }
 
     pub(crate) fn handover(&self) -> &Handover {

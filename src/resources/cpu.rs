@@ -53,6 +53,11 @@ impl CpuPool {
         std::thread::available_parallelism().map_or(1, NonZeroUsize::get).min(MAX_DEFAULT_WORKERS)
     }
 
+    /// The most threads that the holders of `thread_permit` occupy.
+    pub fn max_threads(workers: usize) -> usize {
+        workers * THREADS_PER_WORKER
+    }
+
     /// Also forgets the routes of the previous configuration.
     pub fn set_workers(&self, workers: usize) {
         self.workers.store(workers, Relaxed);

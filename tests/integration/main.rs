@@ -30,6 +30,7 @@ mod links;
 mod lua;
 mod main_job;
 mod masking;
+mod memory_report;
 mod migrate;
 mod monitoring;
 #[cfg(feature = "s3")]
@@ -44,3 +45,4 @@ mod service;
 mod stores;
 mod takeover;
 mod values;
+mod workers;

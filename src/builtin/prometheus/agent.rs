@@ -9,6 +9,10 @@ pub fn collect(reports: &[Report], page: &mut Page) {
     let version = joined("", &[("version", env!("CARGO_PKG_VERSION"))]);
     page.family("tailfwd_build_info", Kind::Gauge, "The version.").add("", &version, 1.0);
     for report in reports {
+        if let Some(limit) = report.memory_limit_bytes {
+            let help = "The budget for the events that all plugins hold in memory.";
+            page.family("tailfwd_memory_limit_bytes", Kind::Gauge, help).add("", "", limit as f64);
+        }
         let about = &report.about;
         let own =
             joined("", &[("plugin_id", &about.id), ("plugin_category", about.category.name()), ("type", &about.kind)]);
@@ -31,6 +35,12 @@ pub fn collect(reports: &[Report], page: &mut Page) {
         if about.kind == "tail" {
             let help = "Bytes of logs that vanished before they were read.";
             add("lost_bytes_total", help, &[], report.get(Count::LostBytes));
+        }
+        if let Some(bytes) = report.memory_bytes {
+            add("memory_bytes", "Bytes of the memory budget that a plugin holds.", &[], bytes);
+        }
+        if let Some(bytes) = report.script_memory_bytes {
+            add("script_memory_bytes", "The memory of a plugin's Lua scripts.", &[], bytes);
         }
         for file in &report.files {
             let path = [("path", &*file.path)];

@@ -43,3 +43,10 @@ impl Collectors {
         page.into_text()
     }
 }
+
+/// A page that has only the version, and so adds nothing to a sum.
+pub fn version_only() -> String {
+    let mut page = Page::default();
+    agent::collect(&[], &mut page);
+    page.into_text()
+}

@@ -14,6 +14,7 @@ use super::request::{PREFIX, Request, config_key};
 use super::status::Status;
 use super::tap;
 use crate::metrics::MeterRegistry;
+use crate::metrics::report::MemoryTotal;
 use crate::net::within;
 use crate::pipeline::watch::Watchers;
 
@@ -63,12 +64,14 @@ async fn answer(mut client: UnixStream, agent: Arc<Agent>) -> io::Result<()> {
     match serde_json::from_str(&line)? {
         Request::Tap(selection) => tap::serve(client, &selection, &agent.watchers).await,
         Request::Status => {
+            let plugins = agent.meters.gather().await;
             let status = Status {
                 version: env!("CARGO_PKG_VERSION").into(),
                 pid: std::process::id(),
                 config: agent.config.clone(),
                 uptime_seconds: agent.started.elapsed().as_secs(),
-                plugins: agent.meters.gather().await,
+                memory: MemoryTotal::of(&plugins),
+                plugins,
             };
             let text = serde_json::to_string(&status)? + "\n";
             within(TIMEOUT, "the client did not read the response", client.write_all(text.as_bytes())).await

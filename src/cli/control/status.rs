@@ -13,7 +13,9 @@ use super::request::Request;
 use crate::cli::console::Failure;
 use crate::cli::log::{printable, printable_json};
 use crate::metrics::Count;
-use crate::metrics::report::{BufferReport, Category, FileReport, PartitionReport, Report, ServerReport, span};
+use crate::metrics::report::{
+    BufferReport, Category, FileReport, MemoryTotal, PartitionReport, Report, ServerReport, span,
+};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 const PERIOD: Duration = Duration::from_secs(1);
@@ -26,6 +28,8 @@ pub struct Status {
     pub pid: u32,
     pub config: String,
     pub uptime_seconds: u64,
+    #[serde(flatten)]
+    pub memory: MemoryTotal,
     pub plugins: Vec<Report>,
 }
 
@@ -77,8 +81,9 @@ impl StatusCommand {
     }
 
     fn render(&self, status: &Status, histories: &mut HashMap<String, History>) -> String {
-        let Status { version, pid, config, uptime_seconds, plugins } = status;
+        let Status { version, pid, config, uptime_seconds, memory, plugins } = status;
         let mut lines = vec![format!("tailfwd {version}, pid {pid}, up {}, on {config}", span(*uptime_seconds))];
+        lines.extend(memory_total(memory));
         for report in plugins {
             let counters = counters(report);
             if report.about.category == Category::Internal && counters.is_empty() && report.warnings.is_empty() {
@@ -91,6 +96,7 @@ impl StatusCommand {
             details.extend(files(&report.files, limit));
             details.extend(partitions(&report.partitions, limit));
             details.extend(report.buffer.iter().flat_map(buffer));
+            details.extend(memory_held(report));
             details.extend(report.servers.iter().map(server));
             details.extend(report.troubles.iter().map(|trouble| format!("! {trouble}")));
             let warnings = report.warnings.iter().filter(|_| report.troubles.is_empty());
@@ -99,6 +105,20 @@ impl StatusCommand {
         }
         Vec::from_iter(lines.iter().map(|line| printable(line))).join("\n")
     }
+}
+
+/// An agent of an earlier release reports no limit.
+fn memory_total(&MemoryTotal { memory_bytes: bytes, memory_limit_bytes: limit }: &MemoryTotal) -> Option<String> {
+    let percent = (100 * bytes).checked_div(limit)?;
+    Some(format!("events in memory: {} of {} ({percent}%)", HumanBytes(bytes), HumanBytes(limit)))
+}
+
+fn memory_held(report: &Report) -> Option<String> {
+    let figures = [(report.memory_bytes, "of events"), (report.script_memory_bytes, "in Lua")];
+    let shown =
+        |(bytes, what): (Option<u64>, _)| Some(format!("{} {what}", HumanBytes(bytes.filter(|&bytes| bytes > 0)?)));
+    let figures = Vec::from_iter(figures.into_iter().filter_map(shown));
+    (!figures.is_empty()).then(|| format!("memory: {}", figures.join(", ")))
 }
 
 fn counters(report: &Report) -> String {

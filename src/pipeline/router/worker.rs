@@ -1,7 +1,7 @@
 //! `<worker>` sections. There is one process, but a source inside one still sees only the rules that Fluentd's worker
 //! of that number would have.
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use crate::event::{Batch, Tag};
@@ -22,6 +22,11 @@ impl Workers {
     /// The worker that a plugin in this section runs as.
     pub fn first(&self) -> Option<u32> {
         self.0.as_ref().map(|range| *range.start())
+    }
+
+    /// Their numbers, where Fluentd runs `count` workers.
+    pub fn numbers(&self, count: u32) -> Range<u32> {
+        self.0.as_ref().map_or(0..count, |range| *range.start()..count.min(range.end().saturating_add(1)))
     }
 
     pub fn include(&self, worker: Option<u32>) -> bool {

@@ -15,10 +15,11 @@ use super::settings::{Limits, ScriptKind, ScriptSettings};
 use super::{Http, params, state};
 use crate::config::{self, Seconds, SectionReader, Size};
 use crate::event::{Batch, Guarantee};
-use crate::metrics::{spawn_blocking, warn_throttled};
+use crate::metrics::{Meter, spawn_blocking, spawn_waiting, warn_throttled};
 use crate::plugin::{Checkpoint, Emitter, HELD_TAG, SCRIPT_KEY, Service, Setup, Snapshot, held_event};
 
 const EDIT_CHECK_INTERVAL: Duration = Duration::from_millis(500);
+const REPORT_WAIT: Duration = Duration::from_millis(20);
 const SAVE_PERIOD: Duration = Duration::from_secs(5);
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
 
@@ -89,7 +90,23 @@ impl Script {
             maintenance: Mutex::new(Maintenance { tried: files, next_save: Instant::now() }),
         }));
         setup.add_service(Arc::new(script.clone()));
+        script.report_memory(&setup.meter());
         Ok(script)
+    }
+
+    /// A report does not wait for a script that is busy, and shows the previous figure instead.
+    fn report_memory(&self, meter: &Meter) {
+        let script = Arc::downgrade(&self.0);
+        let last_bytes = Mutex::new(0);
+        meter.add_probe(move |report| {
+            let mut bytes = last_bytes.lock();
+            if let Some(script) = script.upgrade()
+                && let Some(loaded) = script.loaded.try_lock_for(REPORT_WAIT)
+            {
+                *bytes = loaded.interpreter.lua.used_memory() as u64;
+            }
+            *report.script_memory_bytes.get_or_insert(0) += *bytes;
+        });
     }
 
     pub fn path(&self) -> &Path {
@@ -133,7 +150,7 @@ impl Script {
         let script = self.clone();
         let http = script.0.settings.http.clone().ok_or("the script has no HTTP client")?;
         let call = move || script.locked(|guard| http.enabled(|| calls(guard)));
-        spawn_blocking(call).await.map_err(|panic| panic.to_string())
+        spawn_waiting("lua", call).await.map_err(|error| error.to_string())
     }
 }
 

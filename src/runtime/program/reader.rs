@@ -14,6 +14,7 @@ use crate::metrics::{Count, Counters, excerpt, warn_throttled};
 use crate::plugin::{
     BadInputKind, DeadLetters, Emitter, Extract, Parsed, Parser, Pressure, READY_POLL_INTERVAL, Setup,
 };
+use crate::resources::blocking;
 use crate::text::Encoding;
 
 /// The capacity of a pipe.
@@ -92,12 +93,7 @@ impl OutputReader {
             let decoded = self.encoding.decode(&raw[start..end]);
             let bytes = decoded.as_deref().map_or(&raw[start..end], str::as_bytes);
 
-            let mut parsed = Parsed::with_capacity(self.tag.clone(), EventTime::now(), bytes.len() * 2);
-            let push =
-                || self.records.push(bytes, |piece| parse(&mut *self.parser, piece, &self.counters, &mut parsed));
-            let pushed = catch_unwind(AssertUnwindSafe(push)).map_err(|_| io::Error::other("the parser failed"))?;
-            let mut pressure = self.emit(parsed);
-            pushed.map_err(io::Error::other)?;
+            let mut pressure = blocking(|| self.take(bytes))?;
             if is_at_end {
                 return Ok(());
             }
@@ -109,8 +105,20 @@ impl OutputReader {
         }
     }
 
+    fn take(&mut self, bytes: &[u8]) -> io::Result<Pressure> {
+        let mut parsed = Parsed::with_capacity(self.tag.clone(), EventTime::now(), bytes.len() * 2);
+        let push = || self.records.push(bytes, |piece| parse(&mut *self.parser, piece, &self.counters, &mut parsed));
+        let pushed = catch_unwind(AssertUnwindSafe(push)).map_err(|_| io::Error::other("the parser failed"))?;
+        let pressure = self.emit(parsed);
+        pushed.map(|()| pressure).map_err(io::Error::other)
+    }
+
     /// Handles a last line that has no line end. If the program was killed, that line becomes a dead letter.
     pub fn finish(&mut self, was_killed: bool) -> Pressure {
+        blocking(|| self.take_rest(was_killed))
+    }
+
+    fn take_rest(&mut self, was_killed: bool) -> Pressure {
         let mut parsed = Parsed::new(self.tag.clone(), EventTime::now());
         let take = |piece: RecordPiece<'_>| match piece {
             RecordPiece::Record(text) if was_killed => {

@@ -34,10 +34,9 @@ use crate::metrics::warn_throttled;
 use crate::plugin::{
     Checkpoint, Emitter, Filter, Filtered, Plugin, Purpose, SNAPSHOT_EXTENSION, Service, Setup, Snapshot, text_of,
 };
+use crate::resources::MemoryShare;
 use crate::text::{self, BacktrackLimit, Matcher};
 
-/// The limit for all streams together.
-const MAX_HELD_BYTES: usize = 128 << 20;
 const MAX_STREAMS: usize = 10_000;
 
 impl Plugin for Params {
@@ -66,6 +65,7 @@ impl Plugin for Params {
             unfinished,
             streams: HashMap::new(),
             held_bytes: 0,
+            memory: setup.memory_account().share(),
             has_stale_records: false,
             identity: Vec::new(),
             scratch: Vec::new(),
@@ -116,7 +116,9 @@ impl Service for LockedConcat {
         let streams = self.checkpoint.resume(self.concat.clone(), saving::restore).unwrap_or_default();
         let mut concat = self.concat.lock();
         concat.has_stale_records = self.starts_over.load(Ordering::Relaxed);
-        concat.held_bytes = streams.iter().map(|stream| stream.size).sum();
+        let held_bytes = streams.iter().map(|stream| stream.size).sum();
+        concat.held_bytes = held_bytes;
+        concat.memory.set(held_bytes);
         concat.streams.extend(streams.into_iter().map(|stream| (stream.identity.clone(), stream)));
     }
 
@@ -146,6 +148,7 @@ struct Concat {
     streams: HashMap<Arc<[u8]>, LineStream>,
     /// The sum of the streams' `size`.
     held_bytes: usize,
+    memory: MemoryShare,
     /// Whether files are read from their start again, so that the restored records must not be continued.
     has_stale_records: bool,
     identity: Vec<u8>,
@@ -213,6 +216,7 @@ impl Concat {
             finished.push(self.checkpoint.release(guarantee));
         }
         self.evict(out);
+        self.memory.set(self.held_bytes);
         out.answer_for(finished);
     }
 
@@ -250,7 +254,8 @@ impl Concat {
 
     /// Enforces the limits on streams and memory by flushing the streams that have been idle longest.
     fn evict(&mut self, out: &mut Filtered) {
-        let is_over = |this: &Self, streams| this.streams.len() > streams || this.held_bytes > MAX_HELD_BYTES;
+        let max_bytes = self.memory.account.budget.largest_event();
+        let is_over = |this: &Self, streams| this.streams.len() > streams || this.held_bytes > max_bytes;
         if !is_over(self, MAX_STREAMS) {
             return;
         }
@@ -269,6 +274,7 @@ impl Concat {
     fn flush(&mut self, is_due: impl Fn(&LineStream) -> bool, time: Option<EventTime>, out: &mut Filtered) -> usize {
         let mut due: Vec<_> = self.streams.extract_if(|_, stream| is_due(stream)).map(|(_, stream)| stream).collect();
         self.held_bytes -= due.iter().map(|stream| stream.size).sum::<usize>();
+        self.memory.set(self.held_bytes);
         if due.iter().any(|stream| stream.is_sent) {
             self.checkpoint.note_change();
         }

@@ -106,6 +106,22 @@ async fn too_many_streams_cost_the_oldest_their_wait_and_no_line() {
 }
 
 #[test]
+fn the_streams_together_hold_no_more_than_the_largest_event() {
+    let rig = Rig::new();
+    let budget = &rig.environment.resources.memory;
+    let mut concat: Box<dyn Filter> = rig.build(&section(BY_START)).unwrap();
+    let line = "S".repeat(budget.largest_event() / 8);
+    let mut released = Vec::new();
+    for id in 0..5 {
+        released.push(send(&mut concat, Guarantee::Durable, &[json!({"id": id, "m": line})]).0.released.len());
+        assert!((line.len()..=budget.largest_event()).contains(&budget.used()));
+    }
+    assert!(released[0] == 0 && released.iter().sum::<usize>() > 0);
+    prompt(|out| concat.finish(out));
+    assert_eq!(budget.used(), 0);
+}
+
+#[test]
 fn a_record_ends_at_the_cap_on_its_size() {
     let half = "x".repeat(MAX_RECORD_BYTES / 2);
     let (passed, _) = filter(&section("multiline_end_regexp /^end/"), &lines(&["a", &half, &half, "b", "end"]));

@@ -40,7 +40,7 @@ fn properties(setup: &Setup<'_>, set_own: impl FnOnce(&mut Properties)) -> Resul
         properties.set_if("fetch.min.bytes", params.min_bytes.map(|size| size.0));
         properties.set_millis("fetch.wait.max.ms", params.max_wait_time);
         // A small queue that is refilled promptly is as fast as the default queue, which uses 64 MiB or more.
-        properties.set("queued.max.messages.kbytes", 4 << 10);
+        properties.set("queued.max.messages.kbytes", (setup.memory_limit() / 16).clamp(1 << 20, 4 << 20) >> 10);
         properties.set("queued.min.messages", 20_000);
         properties.set("fetch.queue.backoff.ms", 5);
         properties.set("reconnect.backoff.max.ms", 2000);

@@ -12,16 +12,17 @@ use serde_json::{Value as Json, json};
 use smart_default::SmartDefault;
 
 use super::fields::{self, Fields};
-use super::{MonitorServer, UNHEALTHY_AFTER, health};
-use crate::builtin::input::socket::Listener;
+use super::ports::{self, Coverage};
+use super::{UNHEALTHY_AFTER, health};
 use crate::config::{self, Seconds, TagPattern};
 use crate::event::{Batch, Entries, EventTime, Guarantee, Receipt, Tag};
 use crate::metrics::MeterRegistry;
-use crate::metrics::report::{About, Category};
+use crate::metrics::report::{About, Category, Report};
 use crate::net::Listen;
 use crate::net::http::server::{Response, response};
 use crate::net::tls::Acceptor;
 use crate::plugin::{Emitter, Input, Plugin, Service, Setup};
+use crate::resources::blocking;
 
 /// The command-line options, as `/api/config` shows them. They reach the input through `Setup::shared`.
 #[derive(Default)]
@@ -34,7 +35,7 @@ pub struct Params {
     /// The address to listen on.
     #[default("0.0.0.0")]
     bind: String,
-    /// The port to listen on.
+    /// The port to listen on. With `workers` in `<system>`, the next ports answer too, one for each worker.
     #[default(24220)]
     port: u16,
     /// If set, each plugin's metrics are also emitted as an event with this tag.
@@ -67,12 +68,12 @@ impl Plugin for Params {
         }
         let tls = Acceptor::from_section(setup.section())?;
         let listen = Listen::for_operators(&self.bind, self.port, tls, setup.sockets());
-        Ok(MonitorServer { listen, answer: move |uri: &Uri| self.answer(uri, &meters, &options) }.into_input())
+        Ok(ports::input(setup, Self::NAME, listen, move |uri, coverage| self.answer(uri, coverage, &meters, &options)))
     }
 }
 
 impl Params {
-    fn answer(&self, uri: &Uri, meters: &MeterRegistry, options: &Options) -> Option<Response> {
+    fn answer(&self, uri: &Uri, coverage: Coverage, meters: &MeterRegistry, options: &Options) -> Option<Response> {
         let query = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
         let parameter =
             |names: &[&str]| query.clone().find(|(name, _)| names.contains(&&**name)).map(|(_, value)| value);
@@ -87,7 +88,10 @@ impl Params {
                 (Vec::from_iter(row.as_object().cloned()), row)
             }
             "/api/plugins" => {
-                let reports = meters.reports();
+                let mut reports = meters.reports();
+                if coverage == Coverage::NoEvents {
+                    reports = reports.into_iter().map(Report::without_events).collect();
+                }
                 let mut listed = fields::listed(&reports);
                 if let Some(tag) = parameter(&["tag"]) {
                     listed = Vec::from_iter(listed.into_iter().find(|report| is_match_for(&report.about, &tag)));
@@ -98,7 +102,15 @@ impl Params {
                 }
                 let with_config = is_on("with_config", self.include_config);
                 let with_retry = is_on("with_retry", self.include_retry);
-                let rows = Vec::from_iter(listed.into_iter().map(|report| fields::of(report, with_config, with_retry)));
+                let with_memory = is_on("with_memory", false);
+                let row = |report: &Report| {
+                    let mut row = fields::of(report, with_config, with_retry);
+                    row.extend(
+                        report.memory_bytes.filter(|_| with_memory).map(|bytes| ("memory_bytes".into(), json!(bytes))),
+                    );
+                    row
+                };
+                let rows = Vec::from_iter(listed.into_iter().map(row));
                 (rows.clone(), json!({"plugins": rows}))
             }
             _ => return None,
@@ -153,7 +165,7 @@ impl Service for Reporter {
                 let _ = entries.add(now, &fields::of(report, false, false));
             }
             let receipt = Receipt::issue(Guarantee::Buffered).0;
-            self.emitter.emit(Batch { tag: self.tag.clone(), entries, receipt }).wait().await;
+            blocking(|| self.emitter.emit(Batch { tag: self.tag.clone(), entries, receipt })).wait().await;
         }
     }
 }

@@ -7,9 +7,9 @@ use hyper::{StatusCode, Uri};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{MonitorServer, UNHEALTHY_AFTER, health};
-use crate::builtin::input::socket::Listener;
-use crate::builtin::prometheus::Collectors;
+use super::ports::{self, Coverage};
+use super::{UNHEALTHY_AFTER, health};
+use crate::builtin::prometheus::{Collectors, version_only};
 use crate::config::{self, Seconds, Section, SectionReader};
 use crate::event::{Compression, Effort};
 use crate::metrics::MeterRegistry;
@@ -27,11 +27,11 @@ const CONTENT_TYPE: &str = "text/plain; version=0.0.4";
 pub struct Params {
     /// The address to listen on.
     bind: String,
-    /// The port to listen on.
+    /// The port to listen on. With `workers` in `<system>`, the next ports answer too, one for each worker.
     port: u16,
     /// The URL path of the metrics.
     metrics_path: String,
-    /// A second URL path. It serves the same metrics, since the agent is a single process.
+    /// A second URL path. It serves all metrics, also on the ports of further workers.
     aggregated_metrics_path: String,
     /// How the response is compressed.
     content_encoding: Encoding,
@@ -69,7 +69,9 @@ impl Plugin for Params {
         let listen = Listen::for_operators(&self.bind, self.port, tls, setup.sockets());
         let meters = setup.shared("", Arc::default);
         let collectors = Collectors::shared(setup);
-        Ok(MonitorServer { listen, answer: move |uri: &Uri| self.answer(uri, &meters, &collectors) }.into_input())
+        Ok(ports::input(setup, Self::NAME, listen, move |uri, coverage| {
+            self.answer(uri, coverage, &meters, &collectors)
+        }))
     }
 }
 
@@ -94,11 +96,18 @@ fn with_transport(section: SectionReader<'_>) -> Result<Section, config::Error> 
 }
 
 impl Params {
-    fn answer(&self, uri: &Uri, meters: &MeterRegistry, collectors: &Collectors) -> Option<Response> {
+    fn answer(
+        &self,
+        uri: &Uri,
+        coverage: Coverage,
+        meters: &MeterRegistry,
+        collectors: &Collectors,
+    ) -> Option<Response> {
         if uri.path() != self.metrics_path && uri.path() != self.aggregated_metrics_path {
             return (uri.path() == "/health").then(|| health(meters, self.unhealthy_after.0));
         }
-        let text = collectors.scrape(&meters.reports());
+        let is_whole = coverage == Coverage::AllEvents || uri.path() != self.metrics_path;
+        let text = if is_whole { collectors.scrape(&meters.reports()) } else { version_only() };
         if self.content_encoding == Encoding::Identity {
             return Some(response(StatusCode::OK, CONTENT_TYPE, text));
         }

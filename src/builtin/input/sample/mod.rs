@@ -14,6 +14,7 @@ use super::{storage, task};
 use crate::config::{self, SectionReader};
 use crate::event::{Batch, Entries, EventTime, Guarantee, Raw, Receipt, Record, Tag, Text, Value, encode, json};
 use crate::plugin::{Emitter, Flat, Input, Plugin, Setup};
+use crate::resources::blocking;
 
 const TICKS_PER_SECOND: u64 = 10;
 const BATCH_BYTES: usize = 256 << 10;
@@ -123,10 +124,13 @@ impl Generator {
             let due_before = |tick: u64| (self.rate * tick).div_ceil(TICKS_PER_SECOND);
             let mut due = (due_before(tick + 1) - due_before(tick)) * self.size;
             while due > 0 {
-                let entries = self.make(due);
-                due -= entries.count() as u64;
-                let (receipt, _) = Receipt::issue(Guarantee::Buffered);
-                self.emitter.emit(Batch { tag: self.tag.clone(), entries, receipt }).wait().await;
+                let mut pressure = blocking(|| {
+                    let entries = self.make(due);
+                    due -= entries.count() as u64;
+                    let (receipt, _) = Receipt::issue(Guarantee::Buffered);
+                    self.emitter.emit(Batch { tag: self.tag.clone(), entries, receipt })
+                });
+                pressure.wait().await;
                 tokio::task::yield_now().await;
             }
             if tick == 0 {

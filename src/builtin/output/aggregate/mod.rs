@@ -21,6 +21,7 @@ use crate::plugin::{
     Checkpoint, Destination, Emitter, Flat, Plugin, Pressure, Purpose, SNAPSHOT_EXTENSION, Service, Setup, Sink,
     Snapshot, Tags,
 };
+use crate::resources::{MemoryShare, blocking};
 use window::{Plan, Stat, Window};
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
@@ -89,6 +90,7 @@ impl Plugin for Params {
             checkpoint: Checkpoint::new(setup.stored_state(SNAPSHOT_EXTENSION)),
             saves_window: setup.environment().purpose == Purpose::Run,
             backpressure: Mutex::default(),
+            memory: Mutex::new(setup.memory_account().share()),
             emitter: setup.emitter()?,
             rejects: setup.rejects(),
         });
@@ -153,6 +155,8 @@ struct Aggregate {
     saves_window: bool,
     /// The backpressure that the summaries have met, which is passed on to the sources.
     backpressure: Mutex<Pressure>,
+    /// Counts the open window, and is set while that is locked.
+    memory: Mutex<MemoryShare>,
     emitter: Emitter,
     rejects: Emitter,
 }
@@ -197,6 +201,7 @@ impl Sink for Aggregate {
         }
         let mut window = self.pending.window.lock();
         batch.entries.iter().for_each(|event| window.add(event.record, &self.pending.plan));
+        self.memory.lock().set(window.bytes);
         window.cannot_replay |= batch.receipt.guarantee() == Guarantee::Buffered;
         self.checkpoint.hold(batch.receipt, true);
         let mut backpressure = self.backpressure.lock();
@@ -213,6 +218,7 @@ impl Aggregate {
         let mut entries = std::mem::take(&mut *self.pending.restored.lock());
         let (window, mut receipts) =
             if ends_window { (std::mem::take(&mut *open), self.checkpoint.take_all()) } else { Default::default() };
+        self.memory.lock().set(open.bytes);
         let guarantee = if window.cannot_replay { Guarantee::Buffered } else { Guarantee::Durable };
         if window.is_empty() && entries.is_empty() {
             receipts.into_iter().for_each(Receipt::settle);
@@ -244,15 +250,15 @@ impl Service for Aggregate {
     }
 
     async fn run(&self) {
-        self.emit(false);
+        blocking(|| self.emit(false));
         loop {
             tokio::time::sleep(time_left(self.interval, SystemTime::now())).await;
-            self.emit(true);
+            blocking(|| self.emit(true));
         }
     }
 
     async fn emit_held(&self) -> bool {
-        self.emit(true)
+        blocking(|| self.emit(true))
     }
 
     async fn close(&self) {

@@ -16,6 +16,10 @@ pub struct Sketch {
 }
 
 impl Sketch {
+    pub fn heap_bytes(&self) -> usize {
+        self.bins.capacity() * size_of::<(f64, u64)>()
+    }
+
     pub fn add(&mut self, value: f64) {
         let bin = bin_of(value, self.doublings);
         match self.bins.binary_search_by_key(&bin, |&(greatest, _)| bin_of(greatest, self.doublings)) {

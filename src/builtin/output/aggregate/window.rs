@@ -34,6 +34,8 @@ pub struct Window {
     groups: HashMap<Box<[u8]>, (usize, Group)>,
     overflow: Option<Group>,
     key: Vec<u8>,
+    /// The memory that the groups take.
+    pub bytes: usize,
     /// Whether any of its events came from a source that cannot read them again.
     pub cannot_replay: bool,
 }
@@ -62,6 +64,9 @@ impl Window {
         let group = match self.groups.get_mut(&self.key[..]) {
             Some((_, group)) => group,
             None if place < plan.max_groups && self.key.len() <= MAX_KEY_BYTES => {
+                self.bytes += self.key.len()
+                    + size_of::<(Box<[u8]>, usize, Group)>()
+                    + plan.fields.len() * size_of::<FieldStats>();
                 &mut self.groups.entry(self.key[..].into()).or_insert((place, Group::new(plan))).1
             }
             None => self.overflow.get_or_insert_with(|| Group::new(plan)),
@@ -69,7 +74,9 @@ impl Window {
         group.count += 1;
         for (totals, (field, _)) in group.fields.iter_mut().zip(&plan.fields) {
             if let Some(number) = field.get(record).and_then(|raw| Number::of(raw.value())) {
+                let before = totals.sketch.heap_bytes();
                 totals.add(number.to_f64(), plan.has_percentiles);
+                self.bytes += totals.sketch.heap_bytes() - before;
             }
         }
     }

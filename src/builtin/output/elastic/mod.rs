@@ -21,7 +21,7 @@ use tokio::sync::mpsc;
 
 use crate::event::{Compression, Effort};
 use crate::metrics;
-use crate::plugin::{Chunk, ChunkProgress, Output, Template, WriteError};
+use crate::plugin::{Chunk, ChunkProgress, ChunkReadError, Output, Template, WriteError};
 use cluster::{Answer, Cluster};
 use document::{Composer, DocumentTarget, Shape};
 pub use params::Params;
@@ -82,7 +82,8 @@ impl Elastic {
         let (sender, mut bulks) = mpsc::channel(1);
         let size = self.request_bytes.load(Ordering::Relaxed);
         let progress = chunk.progress();
-        let composing = chunk.read_with(move |chunk| compose(chunk, composer, size, &sender));
+        let own = chunk.clone();
+        let composing = metrics::spawn_waiting("bulk", move || compose(&own, composer, size, &sender));
         let mut result = Ok(());
         while let Some(Bulk { body, documents, rejected }) = bulks.recv().await {
             rejected.into_iter().for_each(|(event_index, reason)| progress.reject(event_index, reason));
@@ -101,7 +102,7 @@ impl Elastic {
                 }
             }
         }
-        composing.await?;
+        composing.await.flatten().map_err(ChunkReadError)?;
         result
     }
 

@@ -15,6 +15,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::metrics::warn_throttled;
 use crate::plugin::{Chunk, WriteError};
+use crate::resources::blocking;
 use crate::runtime::program::{self, Child, GRACE_PERIOD, OutputReader, ShutdownSignal};
 
 const RESPAWN_WAIT: Duration = Duration::from_millis(200);
@@ -130,9 +131,9 @@ impl Worker {
 
 async fn write(chunk: &Chunk, input: &mut ChildStdin) -> io::Result<()> {
     let mut source = chunk.reader();
-    let mut piece = vec![0; 64 << 10];
+    let mut piece = vec![0; 256 << 10];
     loop {
-        match source.read(&mut piece)? {
+        match blocking(|| source.read(&mut piece))? {
             0 => return Ok(()),
             length => input.write_all(&piece[..length]).await?,
         }

@@ -5,6 +5,8 @@
 
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
+use std::iter::Peekable;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::io::AsyncWriteExt;
@@ -13,10 +15,12 @@ use tokio::time::{Instant, timeout};
 use super::acks::{Answer, Proof};
 use super::message::Message;
 use super::params::Params;
+use crate::event::Block;
 use crate::net::forward::Reply;
 use crate::net::forward::handshake::{Client, HandshakeStep};
 use crate::net::{Stream, is_hang_up, within};
 use crate::plugin::{ChunkReadError, WriteError};
+use crate::resources::blocking;
 
 /// Blocks are gathered into writes of about this size, which also bounds how much of a chunk on disk is in memory.
 const WRITE_SIZE: usize = 1 << 20;
@@ -128,16 +132,8 @@ impl Connection {
         let closing = message.envelope.closing(asks_for_ack);
         let mut blocks = message.blocks().peekable();
         loop {
-            let mut gathered = Vec::new();
-            let mut size = 0;
-            while size < WRITE_SIZE
-                && let Some(block) = blocks.next()
-            {
-                let block = block.map_err(|error| SendError::Chunk(ChunkReadError(error).into()))?;
-                size += block.len();
-                gathered.push(block);
-            }
-            let is_last = blocks.peek().is_none();
+            let gathered = if message.is_on_disk() { blocking(|| gather(&mut blocks)) } else { gather(&mut blocks) };
+            let (gathered, is_last) = gathered.map_err(|error| SendError::Chunk(ChunkReadError(error).into()))?;
             let mut parts = vec![IoSlice::new(&opening)];
             parts.extend(gathered.iter().map(|block| IoSlice::new(block)));
             parts.extend(is_last.then(|| IoSlice::new(&closing)));
@@ -205,4 +201,17 @@ impl Connection {
             interval = LONGEST_POLL.min(interval * 2);
         }
     }
+}
+
+/// The blocks for one write, and whether they are the last.
+fn gather(blocks: &mut Peekable<impl Iterator<Item = io::Result<Arc<Block>>>>) -> io::Result<(Vec<Arc<Block>>, bool)> {
+    let mut gathered = Vec::new();
+    let mut size = 0;
+    while size < WRITE_SIZE
+        && let Some(block) = blocks.next().transpose()?
+    {
+        size += block.len();
+        gathered.push(block);
+    }
+    Ok((gathered, blocks.peek().is_none()))
 }

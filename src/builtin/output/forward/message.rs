@@ -11,6 +11,7 @@ use crate::event::{Block, Compression, Entries, Events};
 use crate::metrics::warn_throttled;
 use crate::net::forward::Envelope;
 use crate::plugin::{Chunk, ChunkReadError, WriteError};
+use crate::resources::blocking;
 
 /// For a chunk that was found on disk without its `.meta` file.
 const FALLBACK_TAG: &str = "tailfwd.untagged";
@@ -18,6 +19,9 @@ const FALLBACK_TAG: &str = "tailfwd.untagged";
 const ENVELOPE_SIZE: u64 = 96;
 /// Compression adds less than this, plus 1/256 of their size, to bytes that do not shrink.
 const COMPRESSION_OVERHEAD: u64 = 64;
+
+/// A message that is cut from a chunk is put together in memory, so it has at most this many bytes of entries.
+const MAX_PIECE: usize = 4 << 20;
 
 /// One message of the forward protocol.
 pub struct Message<'a> {
@@ -38,6 +42,11 @@ impl Message<'_> {
         let envelope =
             Envelope { tag: self.envelope.tag, length: 0, count: 0, compressed: Compression::Text.name(), id };
         Self { envelope, body: Some(Arc::default()), ..*self }
+    }
+
+    /// Whether `blocks` reads a file.
+    pub fn is_on_disk(&self) -> bool {
+        self.body.is_none() && self.chunk.saved.is_some()
     }
 
     pub fn blocks(&self) -> Box<dyn Iterator<Item = io::Result<Arc<Block>>> + Send + '_> {
@@ -68,7 +77,7 @@ pub fn messages<'a>(
         taken: 0,
         events_before: 0,
     };
-    Box::new(std::iter::from_fn(move || splitter.next().transpose()))
+    Box::new(std::iter::from_fn(move || blocking(|| splitter.next()).transpose()))
 }
 
 struct Splitter<'a, Runs> {
@@ -110,7 +119,7 @@ impl<'a, Runs: Iterator<Item = io::Result<Entries>>> Splitter<'a, Runs> {
         let mut entries = Entries::default();
         loop {
             for event in Events::new(&self.run.bytes()[self.taken..]) {
-                if !entries.is_empty() && entries.bytes().len() + event.bytes.len() > self.room {
+                if !entries.is_empty() && entries.bytes().len() + event.bytes.len() > self.room.min(MAX_PIECE) {
                     return Ok((entries, false));
                 }
                 entries.push_event(event);

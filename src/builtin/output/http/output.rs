@@ -1,6 +1,7 @@
 //! Sends a chunk as one request, and decides from the response whether it is delivered, retried or rejected.
 
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use hyper::Method;
@@ -11,6 +12,9 @@ use crate::event::{Compression, Effort, Event};
 use crate::metrics::{excerpt, warn_throttled};
 use crate::net::http::client::{self, Client, Origin, Request, Response};
 use crate::plugin::{Chunk, Formatter, Output, Template, WriteError};
+use crate::resources::Account;
+
+const READ_SIZE: u64 = 64 << 10;
 
 pub struct Http {
     pub client: Client,
@@ -21,6 +25,8 @@ pub struct Http {
     pub body_format: BodyFormat,
     pub retryable: Vec<u16>,
     pub drops_refused: bool,
+    /// Counts the bodies of the requests in flight.
+    pub memory: Arc<Account>,
 }
 
 #[async_trait]
@@ -31,6 +37,8 @@ impl Output for Http {
         let body_format = self.body_format;
         let body = chunk.read_with(move |chunk| body_format.body(chunk)).await?;
 
+        let mut share = self.memory.share();
+        share.set(body.len());
         match self.client.send(Request::from_parts(self.method.clone(), url, headers, body.into())).await {
             Ok(response) => self.check_status(&response, &origin, chunk),
             Err(error) => {
@@ -99,19 +107,23 @@ pub struct BodyFormat {
 impl BodyFormat {
     /// Reads the chunk, which may block.
     fn body(self, chunk: &Chunk) -> io::Result<Vec<u8>> {
-        let mut body = Vec::with_capacity(chunk.length() as usize + 2);
-        body.extend(self.is_array.then_some(b'['));
-        chunk.reader().read_to_end(&mut body)?;
-        if self.is_array {
-            body.pop_if(|last| *last == b',');
-            body.push(b']');
-        }
-        if !self.is_gzip {
-            return Ok(body);
-        }
+        let mut body = Vec::with_capacity(if self.is_gzip { 0 } else { chunk.length() as usize + 2 });
         // A compressed chunk is not sent as it is: some servers read only the first of its gzip members.
-        let mut compressed = Vec::new();
-        Compression::Gzip.compress_into(Effort::Fast, &body, &mut compressed);
-        Ok(compressed)
+        let compression = if self.is_gzip { Compression::Gzip } else { Compression::Text };
+        compression.write_member(Effort::Fast, &mut body, |out| self.write_text(&mut chunk.reader(), out))?;
+        Ok(body)
+    }
+
+    fn write_text(self, records: &mut dyn Read, out: &mut dyn Write) -> io::Result<()> {
+        let mut piece = Vec::from_iter(self.is_array.then_some(b'['));
+        // The last byte stays behind, since it may be the comma after the last item.
+        while records.take(READ_SIZE).read_to_end(&mut piece)? > 0 {
+            out.write_all(piece.drain(..piece.len() - 1).as_slice())?;
+        }
+        if self.is_array {
+            piece.pop_if(|last| *last == b',');
+            piece.push(b']');
+        }
+        out.write_all(&piece)
     }
 }

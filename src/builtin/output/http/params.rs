@@ -15,6 +15,9 @@ use crate::net::http::client::{self, Client, OptionsError, ProxyVariables};
 use crate::net::tls::{ClientOptions, Verify, Version};
 use crate::plugin::{Chunking, Destination, Plugin, Profile, Setup, Template};
 
+/// A request's body is held in memory, so the chunks of a file buffer are as small as those of a memory buffer.
+const CHUNK_LIMIT: u64 = 8 << 20;
+
 /// Sends each chunk as the body of an HTTP request. Takes a `<format>`, by default `json`.
 #[derive(Deserialize, JsonSchema)]
 pub struct Params {
@@ -135,7 +138,7 @@ impl Plugin for Params {
             }
             formatter = Box::new(ArrayItems(formatter));
         }
-        let profile = Profile { formatter: Some(formatter), ..Profile::default() };
+        let profile = Profile { formatter: Some(formatter), chunk_limit_size: Some(CHUNK_LIMIT), ..Profile::default() };
         let chunking = setup.chunking(&profile)?;
         let url = UrlTemplate::new(&self.endpoint, self.allowed_hosts.clone(), &chunking);
         let url = url.map_err(|why| section.error_at("endpoint", why))?;
@@ -145,6 +148,7 @@ impl Plugin for Params {
             );
         }
         let output = Http {
+            memory: setup.memory_account(),
             client: self.client(section, url.sample.scheme_str() == Some("https"))?,
             method: match self.http_method {
                 HttpMethod::Post => Method::POST,

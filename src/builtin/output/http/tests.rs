@@ -37,6 +37,16 @@ async fn a_request_has_the_configured_method_headers_and_body() {
 }
 
 #[tokio::test]
+async fn an_array_loses_only_its_last_comma_wherever_a_read_ends() {
+    let server = WebServer::start(&[]).await;
+    let output = Rig::new().writer(&section(&server, "json_array true"));
+    for (index, count) in [1, 32 << 10, (64 << 10) + 1].into_iter().enumerate() {
+        assert_eq!(output.write(&chunk(&b"1,".repeat(count), count)).await, Ok(()));
+        assert!(server.requests()[index].body == format!("[{}]", vec!["1"; count].join(",")).as_bytes(), "{count}");
+    }
+}
+
+#[tokio::test]
 async fn the_status_decides_what_becomes_of_a_chunk() {
     for (status, rest, expected) in [
         (201, "", "Ok"),

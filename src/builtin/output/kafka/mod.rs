@@ -15,7 +15,7 @@ use async_trait::async_trait;
 use tokio::sync::Mutex;
 
 use crate::metrics;
-use crate::plugin::{Chunk, Output, SendOrder, StartError, WriteError};
+use crate::plugin::{Chunk, ChunkReadError, Output, SendOrder, StartError, WriteError};
 pub use params::Params;
 use producer::DeliveryReports;
 use writer::Writer;
@@ -45,9 +45,10 @@ impl Output for Kafka {
         let mut writer = self.writer.clone().lock_owned().await;
         self.reports.reset();
         let mut guard = CancelOnDrop(Some(&self.reports));
-        let written = chunk.read_with(move |chunk| Ok(writer.write(chunk))).await;
+        let chunk = chunk.clone();
+        let written = metrics::spawn_waiting("kafka-write", move || writer.write(&chunk)).await;
         guard.0 = None;
-        written?
+        written.map_err(ChunkReadError)?
     }
 
     /// One chunk at a time is enough, since librdkafka keeps many requests in flight for it.

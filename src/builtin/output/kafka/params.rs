@@ -1,5 +1,6 @@
 //! The parameters of the `kafka2` output.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use schemars::JsonSchema;
@@ -18,9 +19,8 @@ use crate::net::kafka::{self, Properties};
 use crate::plugin::{Destination, Formatter, Plugin, Profile, Setup};
 use crate::text::Regex;
 
-/// With this limit and librdkafka's queue, the agent stays under 128 MiB in an outage.
-const MEMORY_BUFFER: Size = Size::mib(64);
-const QUEUE_KIB: usize = 8 << 10;
+/// librdkafka's queue takes an eighth of the memory budget, within these limits.
+const QUEUE_BYTES: RangeInclusive<usize> = 2 << 20..=8 << 20;
 /// The gem's parameters for mechanisms that this output does not have.
 const IGNORED: [&str; 9] = [
     "share_producer",
@@ -199,7 +199,8 @@ impl Params {
         if self.idempotent && self.required_acks != -1 {
             return Err(section.error_at("idempotent", "`idempotent` needs `required_acks -1`"));
         }
-        let mut properties = Properties::read(section, client_id, |properties| self.set_properties(properties))?;
+        let mut properties =
+            Properties::read(section, client_id, |properties| self.set_properties(properties, setup.memory_limit()))?;
         // A write waits for an answer to each message.
         properties.set("delivery.report.only.error", false);
         let composer = Composer::new(
@@ -226,11 +227,11 @@ impl Params {
         };
         let reports = Arc::new(DeliveryReports::new());
         let writer = Arc::new(Mutex::new(Writer::new(properties, reports.clone(), composer, policy)));
-        let profile = Profile { is_a_stream: true, memory_limit: Some(MEMORY_BUFFER.0), ..profile };
+        let profile = Profile { is_a_stream: true, ..profile };
         Ok(Destination::Buffered(profile, Box::new(Kafka { writer, reports })))
     }
 
-    fn set_properties(&self, properties: &mut Properties) {
+    fn set_properties(&self, properties: &mut Properties, memory_limit: usize) {
         /// A message's key, headers and framing.
         const OVERHEAD: u64 = 4 << 10;
         let by_limit = self.max_send_limit_bytes.map(|size| (size.0 + OVERHEAD).clamp(1_000_000, 1_000_000_000));
@@ -241,7 +242,8 @@ impl Params {
         properties.set("request.required.acks", self.required_acks);
         properties.set("message.send.max.retries", self.max_send_retries.max(self.idempotent.into()));
         properties.set("enable.idempotence", self.idempotent);
-        properties.set("queue.buffering.max.kbytes", QUEUE_KIB.max(largest.unwrap_or(0) as usize >> 9));
+        let queue_bytes = (memory_limit / 8).clamp(*QUEUE_BYTES.start(), *QUEUE_BYTES.end());
+        properties.set("queue.buffering.max.kbytes", (queue_bytes >> 10).max(largest.unwrap_or(0) as usize >> 9));
         // Otherwise a topic that does not exist would look like a timeout, and a new topic go unnoticed for minutes.
         properties.set("topic.metadata.propagation.max.ms", 3000);
         properties.set("topic.metadata.refresh.interval.ms", 30_000);

@@ -53,15 +53,16 @@ impl Write for PartWriter<'_> {
 struct Parts(mpsc::Receiver<UploadPart>);
 
 impl Parts {
-    fn of(chunk: Chunk, compression: Compression) -> Self {
+    fn of(chunk: Chunk, compression: Compression) -> Result<Self, Error> {
         let (parts, receiver) = mpsc::channel(1);
-        metrics::spawn_blocking(move || {
+        // It waits for the upload, so it must not occupy the blocking pool.
+        let spawned = metrics::spawn_thread("s3-parts", move || {
             let mut writer = PartWriter { part: Vec::new(), parts: &parts };
             let compressed = compression
                 .write_member(Effort::Usual, &mut writer, |out| io::copy(&mut chunk.reader(), out).map(drop));
             let _ = parts.blocking_send(compressed.map(|()| (writer.part, true)));
         });
-        Self(receiver)
+        spawned.map(|()| Self(receiver)).map_err(|error| Error::Generic { store: "chunk", source: error.into() })
     }
 
     async fn next(&mut self) -> Result<(Vec<u8>, bool), Error> {
@@ -80,7 +81,7 @@ impl BucketClients {
         may_replace: bool,
     ) -> Result<(), Error> {
         let is_exclusive = !may_replace && !self.lacks_conditions.load(Ordering::Relaxed);
-        let mut parts = Parts::of(chunk.clone(), compression);
+        let mut parts = Parts::of(chunk.clone(), compression)?;
         let result = match parts.next().await? {
             (whole, true) => {
                 let PutMultipartOptions { tags, attributes, extensions } = options.clone();

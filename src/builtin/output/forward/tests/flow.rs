@@ -69,6 +69,16 @@ async fn a_large_chunk_is_cut_between_events_to_the_size_allowed() {
     }
 }
 
+#[test]
+fn a_chunk_that_is_compressed_anew_is_never_in_memory_as_a_whole() {
+    let entry = [&b"\x92\x01\x81\xa1k\xc6\x00\x10\x00\x00"[..], &vec![0; 1 << 20]].concat();
+    let stored = Compression::Gzip.compress(Block::copy_of(&entry.repeat(7)));
+    let chunk = Chunk { compression: Compression::Gzip, ..testing::chunk(&stored, 7) };
+    let params = Params::default();
+    let counts = message::messages(&chunk, &params).map(|message| message.unwrap().envelope.count);
+    assert_eq!(Vec::from_iter(counts), [3, 3, 1]);
+}
+
 #[tokio::test]
 async fn a_retry_goes_on_with_the_part_that_failed_and_an_oversized_event_goes_alone() {
     let large = [&b"\x92\x01\x81\xa1k\xc5\x08\x00"[..], &[0; 2048]].concat();

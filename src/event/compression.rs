@@ -124,17 +124,19 @@ impl Compression {
         }
     }
 
+    /// Like `reader`, for untrusted data, which may not ask for much memory.
+    pub fn untrusted_reader<'a>(self, compressed: impl BufRead + Send + 'a) -> io::Result<Box<dyn Read + Send + 'a>> {
+        if self != Self::Zstd {
+            return Ok(self.reader(compressed));
+        }
+        let mut decoder = zstd_decoder(compressed);
+        decoder.window_log_max(ZSTD_WINDOW_LOG)?;
+        Ok(Box::new(decoder))
+    }
+
     /// Decompresses all members of untrusted data. Returns `None` if the result is longer than `limit`.
     pub fn decompress(self, compressed: &[u8], limit: u64) -> io::Result<Option<Block>> {
-        let open = || match self {
-            Self::Zstd => {
-                let mut decoder = zstd_decoder(compressed);
-                decoder.window_log_max(ZSTD_WINDOW_LOG)?;
-                Ok(Box::new(decoder) as Box<dyn Read + Send>)
-            }
-            _ => Ok(self.reader(compressed)),
-        };
-        read_within(open, compressed.len(), limit)
+        read_within(|| self.untrusted_reader(compressed), compressed.len(), limit)
     }
 
     /// Like [`Self::decompress`], for the zlib format of HTTP's `Content-Encoding: deflate`.

@@ -10,12 +10,16 @@ pub mod kafka;
 mod network;
 mod read_budget;
 mod server;
+mod shared_spool;
+mod spill_buffer;
 mod stream;
 mod timeout;
 pub mod tls;
 
 pub use endpoint::{Endpoint, Lookup, host_name_of, resolve};
 pub use network::parse_network;
-pub use server::{Burst, Connection, Inbox, Listen, ListenUdp, ListenUnix, Server, Sockets};
+pub use read_budget::ReadBudget;
+pub use server::{Burst, Connection, Eviction, Inbox, Listen, ListenUdp, ListenUnix, Server, Sockets, Waited};
+pub use spill_buffer::SpillBuffer;
 pub use stream::Stream;
 pub use timeout::{is_hang_up, within};

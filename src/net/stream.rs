@@ -7,6 +7,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use rustix::event::{PollFd, PollFlags, Timespec};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::{TcpStream, UnixStream};
@@ -27,7 +28,7 @@ enum Socket {
     /// The first read or write drives a client's handshake, so it runs in the connection's own task.
     Accepting(Pin<Box<Handshake>>),
     Tls(Box<Channel>),
-    /// The handshake has failed, or never began.
+    /// It was closed, or its handshake has failed or never began.
     Closed,
 }
 
@@ -95,6 +96,46 @@ impl Stream {
     pub fn receive_queue_length(&self) -> io::Result<usize> {
         let transport = self.0.lock();
         Ok(rustix::io::ioctl_fionread(transport.descriptor().ok_or(io::ErrorKind::NotConnected)?)? as usize)
+    }
+
+    /// Whether the peer has closed its sending half, even if bytes before that are still unread.
+    pub fn has_peer_closed(&self) -> bool {
+        self.0.lock().descriptor().is_none_or(|socket| {
+            let mut polled = [PollFd::new(&socket, PollFlags::RDHUP)];
+            rustix::event::poll(&mut polled, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
+        })
+    }
+
+    /// How long ago the peer last sent data or closed its half, or less. `None` if this is not a TCP connection.
+    #[expect(unsafe_code, reason = "neither std, socket2 nor rustix has a safe call for this")]
+    pub fn silence(&self) -> Option<Duration> {
+        let transport = self.0.lock();
+        let socket = transport.descriptor()?.as_raw_fd();
+        let mut size = size_of::<libc::tcp_info>() as libc::socklen_t;
+        // SAFETY: zeros are a valid `tcp_info`, the descriptor is open while `transport` is borrowed, and the kernel
+        // writes at most `size` bytes through the pointer.
+        let (status, info) = unsafe {
+            let mut info: libc::tcp_info = std::mem::zeroed();
+            (libc::getsockopt(socket, libc::IPPROTO_TCP, libc::TCP_INFO, (&raw mut info).cast(), &raw mut size), info)
+        };
+        (status == 0).then(|| Duration::from_millis(info.tcpi_last_data_recv.min(info.tcpi_last_ack_recv).into()))
+    }
+
+    /// Afterwards reads find the end of the stream, and writes fail with `BrokenPipe`.
+    pub fn close(&mut self) {
+        *self.0.get_mut() = Socket::Closed;
+    }
+
+    /// Like `close`, but the peer sees an error and not an orderly close.
+    pub fn reset(&mut self) {
+        if let Socket::Tls(channel) = self.0.get_mut() {
+            channel.is_aborted = true;
+        }
+        if let Some(socket) = self.0.get_mut().descriptor() {
+            // This fails only if the connection has ended already.
+            let _ = SockRef::from(&socket).set_linger(Some(Duration::ZERO));
+        }
+        self.close();
     }
 
     /// Finishes a handshake that is under way.

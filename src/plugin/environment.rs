@@ -31,7 +31,8 @@ impl Environment {
 
     pub fn spooler(&self) -> Spooler {
         let space = self.resources.spool_space.clone();
-        Spooler { folder: self.state_folder.clone(), modes: (self.modes, self.private_modes), space }
+        let descriptors = self.resources.descriptors.clone();
+        Spooler { folder: self.state_folder.clone(), modes: (self.modes, self.private_modes), space, descriptors }
     }
 
     /// Only the folder itself is private, since its parents may hold the files of other programs.

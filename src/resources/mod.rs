@@ -1,7 +1,8 @@
-//! What all plugins of an agent compete for: memory, CPU cores, and disk space for messages that do not fit in memory.
+//! What all plugins of an agent compete for: memory, CPU cores, file descriptors, and disk space for large messages.
 
 mod cgroup;
 mod cpu;
+mod descriptors;
 mod forks;
 mod jobs;
 mod memory;
@@ -11,6 +12,7 @@ mod spool;
 use std::sync::Arc;
 
 pub use cpu::{CpuPermit, CpuPool, blocking};
+pub use descriptors::{CountedDescriptor, Descriptors};
 pub use forks::Forks;
 pub use jobs::JobQueue;
 pub use memory::{Account, MemoryBudget, MemoryShare};
@@ -22,5 +24,6 @@ pub use spool::{Spool, SpoolSpace, Spooler};
 pub struct Resources {
     pub memory: Arc<MemoryBudget>,
     pub cpu: Arc<CpuPool>,
+    pub descriptors: Arc<Descriptors>,
     pub spool_space: Arc<SpoolSpace>,
 }

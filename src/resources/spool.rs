@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::descriptors::{CountedDescriptor, Descriptors};
 use crate::disk::{self, Disk, Modes, RealDisk};
 
 const MAX_BYTES: u64 = 4 << 30;
@@ -28,11 +29,15 @@ pub struct Spooler {
     /// The modes of the folder's parents, and of the folder.
     pub modes: (Modes, Modes),
     pub space: Arc<SpoolSpace>,
+    pub descriptors: Arc<Descriptors>,
 }
 
 impl Spooler {
     /// Blocks.
     pub fn create(&self) -> io::Result<Spool> {
+        if !self.descriptors.has_room_for_spool() {
+            return Err(io::Error::other("too many files are open"));
+        }
         RealDisk.create_folder(disk::folder_of(&self.folder), self.modes.0.folder)?;
         RealDisk.create_folder(&self.folder, self.modes.1.folder)?;
         let file = tempfile::tempfile_in(&self.folder)?;
@@ -40,13 +45,14 @@ impl Spooler {
         let system = rustix::fs::fstatvfs(&file)?;
         let free = system.f_bavail.saturating_mul(system.f_frsize);
         let limit = (free.saturating_add(self.space.0.load(Relaxed)) / 2).min(MAX_BYTES);
-        Ok(Spool { file, length: 0, space: self.space.clone(), limit })
+        Ok(Spool { file, _descriptor: self.descriptors.count_network(), length: 0, space: self.space.clone(), limit })
     }
 }
 
 /// All its calls block.
 pub struct Spool {
     file: File,
+    _descriptor: CountedDescriptor,
     length: u64,
     space: Arc<SpoolSpace>,
     /// The most bytes in all spools together.
@@ -60,13 +66,28 @@ impl Spool {
 
     /// After a failure the spool has the contents that it had before.
     pub fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
-        if self.space.0.load(Relaxed) + bytes.len() as u64 > self.limit {
+        self.write_at(bytes, self.length)
+    }
+
+    pub fn write_at(&mut self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        let growth = (offset + bytes.len() as u64).saturating_sub(self.length);
+        if growth > 0 && self.space.0.load(Relaxed) + growth > self.limit {
             return Err(io::Error::new(io::ErrorKind::QuotaExceeded, "the space for large messages is used up"));
         }
-        self.file.write_all_at(bytes, self.length)?;
-        self.length += bytes.len() as u64;
-        self.space.0.fetch_add(bytes.len() as u64, Relaxed);
+        self.file.write_all_at(bytes, offset)?;
+        self.length += growth;
+        self.space.0.fetch_add(growth, Relaxed);
         Ok(())
+    }
+
+    pub fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        self.file.read_exact_at(buffer, offset)
+    }
+
+    pub fn truncate(&mut self, length: u64) {
+        if length < self.length && self.file.set_len(length).is_ok() {
+            self.space.0.fetch_sub(std::mem::replace(&mut self.length, length) - length, Relaxed);
+        }
     }
 
     /// Reads a part of the contents. The reader keeps the spool alive.
@@ -104,7 +125,12 @@ mod tests {
     fn a_spool_returns_its_bytes_and_leaves_no_file() {
         let parent = tempfile::tempdir().unwrap();
         let folder = parent.path().join("state");
-        let spooler = Spooler { folder, modes: (Modes::default(), Modes::PRIVATE), space: Arc::default() };
+        let spooler = Spooler {
+            folder,
+            modes: (Modes::default(), Modes::PRIVATE),
+            space: Arc::default(),
+            descriptors: Arc::default(),
+        };
         let mut spool = spooler.create().unwrap();
         spool.append(b"hello, ").unwrap();
         spool.append(b"world").unwrap();

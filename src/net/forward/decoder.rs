@@ -2,6 +2,8 @@
 //!
 //! Memory grows only with the bytes received, never with a length that the peer declares.
 
+use std::ops::Range;
+
 use super::error::Error;
 use super::message::Message;
 use super::scan::{JsonScan, MsgpackScan};
@@ -18,6 +20,15 @@ pub enum Frame<'a> {
     Stray(&'a [u8]),
     /// A message of at least this size is over the limit, and is dropped.
     Oversize(usize),
+    /// The last bytes of a value whose start the caller has taken with `take_scanned`.
+    End(&'a [u8], Outline),
+}
+
+/// What the scan has found of a value that the decoder has not kept.
+pub enum Outline {
+    /// Where the first elements of a msgpack value are.
+    Msgpack([Range<usize>; 4]),
+    Json,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -38,6 +49,8 @@ pub struct Decoder {
     scan: Scan,
     /// While an oversized message is being skipped, the number of its bytes discarded so far.
     discarded: Option<usize>,
+    /// The number of bytes of the current message that the caller has taken.
+    taken: usize,
     /// The current JSON message as msgpack.
     converted: Vec<u8>,
 }
@@ -54,20 +67,42 @@ impl Decoder {
         &mut self.buffer
     }
 
-    /// The tag of the next msgpack message, as soon as it has arrived.
+    /// The tag of the next message, as soon as it has arrived. A JSON tag with escapes is not found.
     pub fn next_tag(&self) -> Option<&[u8]> {
-        match &self.buffer[self.start..] {
-            [0x92..=0x94, rest @ ..] if self.discarded.is_none() => Raw::new(rest).as_text(),
+        match self.buffer[self.start..].trim_ascii_start() {
+            _ if self.discarded.is_some() || self.taken > 0 => None,
+            [0x92..=0x94, rest @ ..] => Raw::new(rest).as_text(),
+            [b'[', rest @ ..] => {
+                let text = rest.trim_ascii_start().strip_prefix(b"\"")?;
+                memchr::memchr2(b'"', b'\\', text).filter(|&end| text[end] == b'"').map(|end| &text[..end])
+            }
             _ => None,
         }
+    }
+
+    /// Removes the start of the unfinished message from the buffer, after `next_frame` has returned `None`. The message
+    /// then ends with `Frame::End`, or with `Frame::Oversize`.
+    pub fn take_scanned(&mut self) -> Block {
+        let scanned = match self.scan {
+            Scan::Msgpack(scan) if self.discarded.is_none() => scan.scanned(),
+            Scan::Json(scan) if self.discarded.is_none() => scan.scanned(),
+            _ => return Block::default(),
+        };
+        let count = (scanned - self.taken).min(self.buffer().len());
+        self.taken += count;
+        // Some capacity tells the reader that the connection is not idle.
+        let mut rest = Block::with_capacity(1);
+        rest.extend_from_slice(&self.buffer[count..]);
+        self.buffer.truncate(count);
+        std::mem::replace(&mut self.buffer, rest)
     }
 
     /// Returns `None` if more bytes are needed. An error is not recoverable.
     #[inline]
     pub fn next_frame(&mut self) -> Result<Option<Frame<'_>>, Error> {
         loop {
-            let discarded = self.discarded.unwrap_or(0);
-            if self.discarded.is_none() && !self.find_start()? {
+            let discarded = self.discarded.unwrap_or(self.taken);
+            if self.discarded.is_none() && self.taken == 0 && !self.find_start()? {
                 return Ok(None);
             }
             let bytes = &self.buffer[self.start..];
@@ -118,6 +153,7 @@ impl Decoder {
     #[inline]
     fn restart_scan(&mut self) -> Scan {
         self.discarded = None;
+        self.taken = 0;
         let fresh = match self.scan {
             Scan::Json(_) => Scan::Json(JsonScan::default()),
             _ => Scan::Msgpack(MsgpackScan::START),
@@ -127,16 +163,19 @@ impl Decoder {
 
     #[inline]
     fn take(&mut self, size: usize) -> Result<Frame<'_>, Error> {
+        let taken = self.taken;
         let scan = self.restart_scan();
-        let bytes = &self.buffer[self.start..][..size];
-        self.start += size;
+        let bytes = &self.buffer[self.start..][..size - taken];
+        self.start += bytes.len();
         let (message, value) = match scan {
-            Scan::Msgpack(scan) => (Message::parse(bytes, &scan, size), bytes),
+            Scan::Msgpack(scan) if taken == 0 => (Message::parse(bytes, &scan, bytes), bytes),
+            Scan::Msgpack(scan) => return Ok(Frame::End(bytes, Outline::Msgpack(scan.field_ranges()))),
+            _ if taken > 0 => return Ok(Frame::End(bytes, Outline::Json)),
             _ => {
                 self.converted.clear();
                 json::read(Text::new(bytes), &mut self.converted).map_err(|error| Error::Json(error.to_string()))?;
                 let value = &self.converted[..];
-                (MsgpackScan::of(value).and_then(|scan| Message::parse(value, &scan, size)), value)
+                (MsgpackScan::of(value).and_then(|scan| Message::parse(value, &scan, bytes)), value)
             }
         };
         Ok(message.map_or(Frame::Stray(value), Frame::Message))

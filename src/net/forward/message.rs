@@ -1,24 +1,31 @@
 //! The parts of a message, and how its events become valid entries.
 
-use super::error::Error;
 use super::scan::MsgpackScan;
 use crate::event::decode::{self, Malformed};
-use crate::event::{Block, Compression, Entries, EventTime, Raw, Value};
-use crate::metrics::excerpt;
+use crate::event::{Block, Entries, EventTime, Raw, Value};
 
-const MAX_TAG_LENGTH: usize = 64 << 10;
+pub(super) const MAX_TAG_LENGTH: usize = 64 << 10;
 const MAX_SKIPPED_ITEMS: usize = 10_000;
 
 pub struct Message<'a> {
     pub tag: &'a [u8],
-    /// The whole message, as msgpack.
-    pub bytes: &'a [u8],
-    /// The message's size on the wire.
-    pub size: usize,
+    /// The whole message as it was sent.
+    pub wire: &'a [u8],
     /// Present if the sender waits for an ack.
     pub chunk: Option<Raw<'a>>,
     compressed: Option<&'a [u8]>,
     body: Body<'a>,
+}
+
+/// A message without its body.
+pub struct Header {
+    pub tag: Vec<u8>,
+    /// The encoded id, if the sender waits for an ack.
+    pub chunk: Option<Vec<u8>>,
+    pub compression: Option<Vec<u8>>,
+    /// The bytes to put before the body, so that it is a sequence of entries.
+    pub body_prefix: &'static [u8],
+    pub zero_is_now: bool,
 }
 
 enum Body<'a> {
@@ -30,7 +37,7 @@ enum Body<'a> {
 impl<'a> Message<'a> {
     /// `bytes` is the whole value that `scan` has scanned.
     #[inline]
-    pub(super) fn parse(bytes: &'a [u8], scan: &MsgpackScan, size: usize) -> Option<Self> {
+    pub(super) fn parse(bytes: &'a [u8], scan: &MsgpackScan, wire: &'a [u8]) -> Option<Self> {
         let [tag, second, third, fourth] = array_fields(bytes, scan)?;
         let tag = Raw::new(tag).as_text().filter(|tag| tag.len() <= MAX_TAG_LENGTH && !second.is_empty())?;
         let (body, options) = match Raw::new(second).value() {
@@ -38,12 +45,41 @@ impl<'a> Message<'a> {
             Value::Array(_) => (Body::Listed(&second[decode::head(second).ok()?.size..]), third),
             _ => (Body::Single { time: second, record: third }, fourth),
         };
-        let mut message = Self { tag, bytes, size, chunk: None, compressed: None, body };
+        let mut message = Self { tag, wire, chunk: None, compressed: None, body };
         if let Value::Map(options) = Raw::new(options).value() {
             message.chunk = options.get(b"chunk").filter(|id| id.value() != Value::Nil);
             message.compressed = options.get(b"compressed").and_then(Raw::as_text);
         }
         Some(message)
+    }
+
+    /// Parses a whole msgpack value.
+    pub(super) fn of(bytes: &'a [u8]) -> Option<Self> {
+        Self::parse(bytes, &MsgpackScan::of(bytes)?, bytes)
+    }
+
+    /// The option `compressed`, if the entries are compressed.
+    #[inline]
+    pub fn compression(&self) -> Option<&'a [u8]> {
+        self.compressed.filter(|name| matches!(self.body, Body::Packed(_)) && name != b"text")
+    }
+
+    /// The entries, or the time and the record of a single event.
+    pub fn body(&self) -> [&'a [u8]; 2] {
+        match self.body {
+            Body::Single { time, record } => [time, record],
+            Body::Listed(entries) | Body::Packed(entries) => [entries, &[]],
+        }
+    }
+
+    pub fn header(&self) -> Header {
+        Header {
+            tag: self.tag.into(),
+            chunk: self.chunk.map(|id| id.bytes().into()),
+            compression: self.compression().map(Into::into),
+            body_prefix: if matches!(self.body, Body::Single { .. }) { &[0x92] } else { &[] },
+            zero_is_now: !matches!(self.body, Body::Packed(_)),
+        }
     }
 }
 
@@ -70,33 +106,46 @@ impl Collector {
         Self { now, bytes: Block::default(), count: 0, timeless: 0, skipped: Vec::new(), skipped_count: 0 }
     }
 
-    /// After an error nothing of the message has been added.
+    /// The message must not be compressed.
     #[inline]
-    pub fn add(&mut self, message: &Message<'_>, decompressed_limit: u64) -> Result<(), Error> {
-        match (&message.body, message.compressed) {
-            (Body::Single { time, record }, _) => self.add_event(time, record, true),
-            (Body::Listed(entries), _) => self.add_entries(entries, true),
-            (Body::Packed(entries), None | Some(b"text")) => self.add_entries(entries, false),
-            (Body::Packed(packed), Some(name)) => {
-                self.add_entries(&decompress(name, packed, decompressed_limit)?, false)
-            }
+    pub fn add(&mut self, message: &Message<'_>) {
+        match message.body {
+            Body::Single { time, record } => self.add_event(time, record, true),
+            Body::Listed(entries) => self.add_entries(entries, true),
+            Body::Packed(entries) => self.add_entries(entries, false),
         }
-        Ok(())
+    }
+
+    /// Moves up to `max_count` whole entries from the start of `bytes` into a new collector. Returns `None` if the
+    /// first value is incomplete or invalid.
+    pub(super) fn take_from(bytes: &mut Block, now: EventTime, zero_is_now: bool, max_count: usize) -> Option<Self> {
+        let mut collector = Self::new(now);
+        let (mut end, mut count) = valid_run(bytes, zero_is_now, max_count);
+        if end > bytes.len() / 2 {
+            // Copying what follows the entries is less work than copying them.
+            let rest = Block::copy_of(&bytes[end..]);
+            bytes.truncate(end);
+            return Some(Self { bytes: std::mem::replace(bytes, rest), count, ..collector });
+        }
+        while count < max_count
+            && let Some(scan) = MsgpackScan::of(&bytes[end..])
+        {
+            end += scan.scanned();
+            count += 1;
+        }
+        collector.add_entries(&bytes[..end], zero_is_now);
+        bytes.drain(..end);
+        (end > 0).then_some(collector)
+    }
+
+    /// The memory that it holds.
+    pub fn capacity(&self) -> usize {
+        self.bytes.capacity() + self.skipped.iter().map(|(entry, _)| entry.capacity()).sum::<usize>()
     }
 
     /// The number of bytes gathered so far.
     pub fn length(&self) -> usize {
         self.bytes.len()
-    }
-
-    pub fn count(&self) -> usize {
-        self.count
-    }
-
-    /// Restores an earlier `length` and `count`.
-    pub fn truncate(&mut self, length: usize, count: usize) {
-        self.bytes.truncate(length);
-        self.count = count;
     }
 
     pub fn into_entries(self) -> Entries {
@@ -106,14 +155,8 @@ impl Collector {
     fn add_entries(&mut self, mut rest: &[u8], zero_is_now: bool) {
         self.bytes.make_room(rest.len());
         loop {
-            let mut run = 0;
-            while let Ok((time, record)) = decode::entry(&rest[run..])
-                && !is_float(&rest[run + 1..])
-                && !(zero_is_now && time.seconds() == 0)
-            {
-                run += record.end;
-                self.count += 1;
-            }
+            let (run, count) = valid_run(rest, zero_is_now, usize::MAX);
+            self.count += count;
             self.bytes.extend_from_slice(&rest[..run]);
             rest = &rest[run..];
             if rest.is_empty() {
@@ -175,18 +218,20 @@ impl Collector {
     }
 }
 
-/// Decompresses a message's entries. `format` is the value of its option `compressed`.
-pub fn decompress(format: &[u8], compressed: &[u8], limit: u64) -> Result<Block, Error> {
-    let compression = match format {
-        b"gzip" | b"zstd" if compressed.is_empty() => return Ok(Block::default()),
-        b"gzip" => Compression::Gzip,
-        b"zstd" => Compression::Zstd,
-        _ => return Err(Error::UnknownCompression(excerpt(format))),
-    };
-    let entries = compression.decompress(compressed, limit);
-    entries
-        .map_err(|error| Error::Decompress(excerpt(format), error.to_string()))?
-        .ok_or(Error::DecompressedTooLarge(limit))
+/// The length and the number of the entries at the start of `bytes` that need no change.
+#[inline]
+fn valid_run(bytes: &[u8], zero_is_now: bool, max_count: usize) -> (usize, usize) {
+    let mut length = 0;
+    let mut count = 0;
+    while count < max_count
+        && let Ok((time, record)) = decode::entry(&bytes[length..])
+        && !is_float(&bytes[length + 1..])
+        && !(zero_is_now && time.seconds() == 0)
+    {
+        length += record.end;
+        count += 1;
+    }
+    (length, count)
 }
 
 /// A float time is rewritten, because a Fluentd downstream would drop the event.

@@ -17,14 +17,18 @@ mod error;
 #[cfg(test)]
 mod fuzz;
 pub mod handshake;
+mod large;
 mod message;
+mod pieces;
 mod scan;
 #[cfg(test)]
 mod tests;
 
-pub use decoder::{Decoder, Frame};
+pub use decoder::{Decoder, Frame, Outline};
 pub use envelope::{Envelope, Reply};
-pub use message::{Collector, Message};
+pub use large::{read_json, read_msgpack};
+pub use message::{Collector, Header, Message};
+pub use pieces::{EntryReader, Flaw, PIECE_SIZE, Piece, Pieces, check_compressed, decompressor};
 
 pub const DEFAULT_PORT: u16 = 24224;
 /// A UDP heartbeat, and the answer to it.

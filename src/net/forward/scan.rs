@@ -1,5 +1,7 @@
 //! Finds where a value ends in bytes that arrive in pieces. No byte is looked at twice, and nesting takes no memory.
 
+use std::ops::Range;
+
 use super::error::Error;
 use crate::event::decode::{self, Malformed};
 
@@ -65,8 +67,13 @@ impl MsgpackScan {
     /// The first elements of a complete array. A missing element is an empty slice.
     #[inline]
     pub fn fields<'a>(&self, bytes: &'a [u8]) -> [&'a [u8]; FIELDS] {
+        self.field_ranges().map(|range| &bytes[range])
+    }
+
+    #[inline]
+    pub fn field_ranges(&self) -> [Range<usize>; FIELDS] {
         let start = |index: usize| if index < self.started { self.starts[index] } else { self.at };
-        std::array::from_fn(|index| &bytes[start(index)..start(index + 1)])
+        std::array::from_fn(|index| start(index)..start(index + 1))
     }
 }
 
@@ -82,18 +89,22 @@ pub struct JsonScan {
 impl JsonScan {
     /// Works like `MsgpackScan::advance`. The value must start with a bracket.
     pub fn advance(&mut self, bytes: &[u8], discarded: usize) -> bool {
-        bytes[self.at - discarded..].iter().any(|&byte| {
-            self.at += 1;
-            match byte {
-                _ if self.is_escaped => self.is_escaped = false,
-                b'"' => self.is_in_string = !self.is_in_string,
-                _ if self.is_in_string => self.is_escaped = byte == b'\\',
-                b'[' | b'{' => self.depth += 1,
-                b']' | b'}' => self.depth -= 1,
-                _ => {}
-            }
-            self.depth == 0
-        })
+        bytes[self.at - discarded..].iter().any(|&byte| self.step(byte) == Some(0))
+    }
+
+    /// Scans one byte. Returns the depth after it, unless it is in a string.
+    #[inline]
+    pub fn step(&mut self, byte: u8) -> Option<usize> {
+        self.at += 1;
+        match byte {
+            _ if self.is_escaped => self.is_escaped = false,
+            b'"' => self.is_in_string = !self.is_in_string,
+            _ if self.is_in_string => self.is_escaped = byte == b'\\',
+            b'[' | b'{' => self.depth += 1,
+            b']' | b'}' => self.depth -= 1,
+            _ => {}
+        }
+        (!self.is_in_string).then_some(self.depth)
     }
 
     pub fn scanned(&self) -> usize {

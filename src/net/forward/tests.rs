@@ -10,7 +10,7 @@ use serde_json::{Value as Json, json};
 
 use super::error::Error;
 use super::*;
-use crate::event::{EventTime, MAX_DEPTH, decode, encode};
+use crate::event::{Block, EventTime, MAX_DEPTH, decode, encode};
 use crate::testing::{NOW, to_json};
 
 pub(super) const LIMIT: usize = 1 << 20;
@@ -34,6 +34,25 @@ impl Decoded {
         self.events.iter().map(|(_, time, _)| *time).collect()
     }
 
+    fn add(&mut self, tag: &[u8], collector: Collector, view: View) {
+        self.skipped += collector.skipped_count;
+        let tag = String::from_utf8_lossy(tag);
+        let entries = collector.into_entries();
+        assert_eq!(decode::valid_prefix(entries.bytes()).length, entries.bytes().len());
+        self.events.extend(entries.iter().map(|event| (tag.to_string(), event.time, view(event.record))));
+    }
+
+    fn add_pieces(&mut self, header: &Header, entries: EntryReader, view: View) {
+        let mut pieces = Pieces::new(entries, header.zero_is_now);
+        while !pieces.is_finished() {
+            match pieces.next(NOW, usize::MAX, Some(LIMIT)).unwrap() {
+                Piece::Events(collector) => self.add(&header.tag, collector, view),
+                Piece::Unusable { is_first, .. } => self.skipped += usize::from(is_first),
+                Piece::LargeEvent => panic!("a limit was given"),
+            }
+        }
+    }
+
     /// `view` turns a record into JSON.
     fn feed(&mut self, decoder: &mut Decoder, bytes: &[u8], view: View) -> Result<(), Error> {
         decoder.buffer().extend_from_slice(bytes);
@@ -41,13 +60,17 @@ impl Decoded {
             match frame {
                 Frame::Stray(_) => self.strays += 1,
                 Frame::Oversize(_) => self.oversize += 1,
+                Frame::End(..) => panic!("nothing was taken from the decoder"),
                 Frame::Message(message) => {
-                    let mut collector = Collector::new(NOW);
-                    collector.add(&message, LIMIT as u64)?;
-                    self.skipped += collector.skipped_count;
-                    let (tag, entries) = (String::from_utf8_lossy(message.tag), collector.into_entries());
-                    assert_eq!(decode::valid_prefix(entries.bytes()).length, entries.bytes().len());
-                    self.events.extend(entries.iter().map(|event| (tag.to_string(), event.time, view(event.record))));
+                    if let Some(format) = message.compression() {
+                        let compressed = || reader_of(message.body()[0]);
+                        check_compressed(format, compressed(), LIMIT as u64, drop)?;
+                        self.add_pieces(&message.header(), decompressor(format, compressed())?, view);
+                    } else {
+                        let mut collector = Collector::new(NOW);
+                        collector.add(&message);
+                        self.add(message.tag, collector, view);
+                    }
                     if let Some(id) = message.chunk.map(|id| id.bytes().to_vec()) {
                         decoder.write_ack(crate::event::Raw::new(&id), &mut self.acks);
                     }
@@ -56,6 +79,46 @@ impl Decoded {
         }
         Ok(())
     }
+}
+
+fn reader_of(bytes: &[u8]) -> EntryReader {
+    Box::new(std::io::Cursor::new(bytes.to_vec()))
+}
+
+/// Decodes as `decode` does, but takes all that it can out of the decoder after each piece.
+fn decode_taking(bytes: &[u8], piece: usize) -> Decoded {
+    let mut decoder = Decoder::new(usize::MAX);
+    let mut decoded = Decoded::default();
+    let mut taken = Vec::new();
+    for piece in bytes.chunks(piece) {
+        decoder.buffer().extend_from_slice(piece);
+        while let Some(frame) = decoder.next_frame().unwrap() {
+            let (header, body) = match frame {
+                Frame::Message(message) => (message.header(), message.body().concat()),
+                Frame::End(end, outline) => {
+                    let whole = [&std::mem::take(&mut taken), end].concat();
+                    let mut body = Vec::new();
+                    let header = match outline {
+                        Outline::Json => read_json(&*whole, 4 * LIMIT, |block| body.extend_from_slice(&block)).unwrap(),
+                        Outline::Msgpack(fields) => {
+                            let parsed = read_msgpack(fields, |range| Ok(Block::copy_of(&whole[range]))).unwrap();
+                            parsed.inspect(|(_, range)| body = whole[range.clone()].into()).map(|(header, _)| header)
+                        }
+                    };
+                    (header.unwrap(), body)
+                }
+                _ => panic!("not a message"),
+            };
+            let mut entries = reader_of(&[header.body_prefix, &body].concat());
+            if let Some(format) = &header.compression {
+                entries = decompressor(format, entries).unwrap();
+            }
+            decoded.add_pieces(&header, entries, to_json);
+            header.chunk.iter().for_each(|id| decoder.write_ack(crate::event::Raw::new(id), &mut decoded.acks));
+        }
+        taken.extend_from_slice(&decoder.take_scanned());
+    }
+    decoded
 }
 
 pub(super) type View = fn(crate::event::Record<'_>) -> Json;
@@ -160,7 +223,7 @@ fn a_float_time_becomes_an_event_time() {
     decoder.buffer().extend(packed_forward(&pack(&[json!([1.5, {}])]), json!({})));
     let Ok(Some(Frame::Message(message))) = decoder.next_frame() else { panic!("no message") };
     let mut collector = Collector::new(NOW);
-    collector.add(&message, 0).unwrap();
+    collector.add(&message);
     assert_eq!(collector.into_entries().bytes(), b"\x92\xd7\x00\0\0\0\x01\x1d\xcd\x65\x00\x80");
 }
 
@@ -264,17 +327,63 @@ fn compressed_entries_may_have_several_members_and_have_a_limit() {
 #[test]
 fn a_bomb_is_measured_and_not_kept() {
     let member = zstd::encode_all(&*vec![7; 1 << 20], 1).unwrap();
-    let decompress = |mib, limit| message::decompress(b"zstd", &member.repeat(mib), limit);
-    let (bomb, largest) = crate::testing::fuzz::largest_allocation(|| decompress(80, (80 << 20) - 1).err());
+    let compressed = reader_of(&member.repeat(80));
+    let check = || check_compressed(b"zstd", compressed, (80 << 20) - 1, drop).err();
+    let (bomb, largest) = crate::testing::fuzz::largest_allocation(check);
     assert_eq!(bomb, Some(Error::DecompressedTooLarge((80 << 20) - 1)));
-    assert!((16 << 20..=32 << 20).contains(&largest), "{largest}");
-    assert!(*decompress(17, 17 << 20).unwrap() == vec![7; 17 << 20]);
+    assert!(largest <= 2 * PIECE_SIZE, "{largest}");
+    let mut kept = Vec::new();
+    check_compressed(b"zstd", reader_of(&member.repeat(17)), 17 << 20, |block| kept.extend_from_slice(&block)).unwrap();
+    assert!(kept == vec![7; 17 << 20]);
+}
+
+#[test]
+fn a_message_that_leaves_the_decoder_gives_the_same_events_and_acks() {
+    let entries = json!([[0, {"a": "],[\"\\"}], [1.5, {}], 7, [2, {"b": [[], {}]}]]);
+    let many = Vec::from_iter((1..3000).map(|n| json!([n, {"pad": "x".repeat(500)}])));
+    let messages = [
+        json!(["t", entries, {"chunk": "a"}]),
+        json!(["u", 0, {"k": [1, 2]}, {"chunk": "b"}]),
+        json!(["v", []]),
+        json!(["w", many, {"chunk": "c"}]),
+    ];
+    for bytes in [pack(&messages), messages.each_ref().map(Json::to_string).concat().into_bytes()] {
+        let whole = decode_pieces(4 * LIMIT, [&*bytes], to_json);
+        assert_eq!(whole.events.len(), 3003);
+        assert!(decode_taking(&bytes, 5) == whole);
+    }
+}
+
+#[test]
+fn an_event_over_the_limit_is_returned_in_parts_between_its_neighbours() {
+    for record in [json!({"k": "x".repeat(3 * LIMIT)}), json!({"k": vec!["x".repeat(999); 3000]})] {
+        let huge = pack(&[json!([1, record])]);
+        let small = pack(&[json!([1, {}])]);
+        let mut pieces = Pieces::new(reader_of(&[&small[..], &huge, &small].concat()), false);
+        let mut next = |largest_event| pieces.next(NOW, usize::MAX, largest_event).unwrap();
+        assert!(matches!(next(None), Piece::Events(first) if first.length() == small.len()));
+        assert!(matches!(next(None), Piece::LargeEvent));
+        let mut parts = Vec::new();
+        let last = loop {
+            match next(parts.is_empty().then_some(LIMIT)) {
+                Piece::Unusable { bytes, flaw: Flaw::TooLarge, .. } if bytes.len() <= PIECE_SIZE => {
+                    parts.extend_from_slice(&bytes)
+                }
+                other => break other,
+            }
+        };
+        assert!(parts == huge && matches!(last, Piece::Events(last) if last.length() == small.len()));
+        assert!(pieces.is_finished());
+    }
 }
 
 #[test]
 fn a_zstd_frame_cannot_ask_for_a_large_window() {
     let empty_frame = |window_log: u8| [0x28, 0xb5, 0x2f, 0xfd, 0, (window_log - 10) << 3, 1, 0, 0];
-    assert_eq!([23, 24].map(|log| message::decompress(b"zstd", &empty_frame(log), 1).is_ok()), [true, false]);
+    assert_eq!(
+        [23, 24].map(|log| check_compressed(b"zstd", reader_of(&empty_frame(log)), 1, drop).is_ok()),
+        [true, false]
+    );
 }
 
 /// With a decoder that starts afresh at each byte, this would run for hours.
@@ -317,6 +426,7 @@ proptest! {
     ) {
         let bytes: Vec<u8> = messages.iter().flat_map(|(mode, records)| message(*mode, records)).collect();
         let decoded = decode_pieces(LIMIT, bytes.chunks(piece), to_json);
+        prop_assert_eq!(&decode_taking(&bytes, piece), &decoded);
         prop_assert_eq!(decoded.records(), messages.into_iter().flat_map(|(_, records)| records).collect::<Vec<_>>());
         prop_assert_eq!((decoded.skipped, decoded.error), (0, None));
     }

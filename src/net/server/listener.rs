@@ -5,13 +5,18 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use tokio::net::{TcpListener, TcpSocket, UdpSocket, UnixListener};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::connection::Connection;
-use super::shutdown::{SHUTDOWN_ACCEPTING, SHUTDOWN_DEADLINE, SHUTDOWN_IDLE_TIMEOUT, ShutdownSignal};
+use super::shutdown::{
+    SHUTDOWN_ACCEPTING, SHUTDOWN_DEADLINE, SHUTDOWN_EXTENDED_DEADLINE, SHUTDOWN_IDLE_TIMEOUT,
+    SHUTDOWN_PROGRESS_TIMEOUT, ShutdownSignal,
+};
+use super::slots::Slots;
 use super::sockets::{Address, Lease, Sockets};
 use crate::metrics::{inherit, warn_throttled};
 use crate::net::endpoint;
@@ -22,8 +27,6 @@ use crate::net::tls::Acceptor;
 
 /// The address reported for every client of a Unix socket.
 const UNIX_PEER: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
-/// The limit on the bytes of unfinished messages in all connections of a listener.
-const UNFINISHED_BYTES: usize = 256 << 20;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
@@ -31,19 +34,21 @@ pub struct Listen {
     pub bind: String,
     pub port: u16,
     pub backlog: u32,
-    /// Further clients wait in the backlog.
+    /// Further clients wait in the backlog. Connections that wait because of backpressure do not count.
     pub max_connections: usize,
     /// How long a peer may stall inside a message, or leave a reply unread.
     pub timeout: Duration,
     pub tls: Option<Acceptor>,
     pub sockets: Sockets,
+    pub budget: Arc<ReadBudget>,
 }
 
 impl Listen {
     /// A listener for metrics or commands, which has few clients.
     pub fn for_operators(bind: &str, port: u16, tls: Option<Acceptor>, sockets: Sockets) -> Self {
         let bind = without_brackets(bind).into();
-        Self { bind, port, backlog: 128, max_connections: 64, timeout: Duration::from_secs(20), tls, sockets }
+        let budget = ReadBudget::separate();
+        Self { bind, port, backlog: 128, max_connections: 64, timeout: Duration::from_secs(20), tls, sockets, budget }
     }
 
     async fn open(&self) -> io::Result<(TcpListener, Lease)> {
@@ -91,7 +96,7 @@ impl Server {
         self.tasks.spawn(inherit(accept(
             listener,
             place,
-            listen.max_connections,
+            Slots::new(listen.max_connections, listen.budget.clone()),
             listen.timeout,
             self.shutdown_signal(),
             serve,
@@ -161,7 +166,7 @@ impl Listener {
 pub async fn accept<S, F>(
     (listener, lease): (Listener, Lease),
     place: String,
-    max_connections: usize,
+    slots: Arc<Slots>,
     timeout: Duration,
     mut stop: ShutdownSignal,
     serve: S,
@@ -171,12 +176,19 @@ pub async fn accept<S, F>(
 {
     let place: Arc<str> = place.into();
     let mut connections = JoinSet::new();
-    let read_budget = ReadBudget::new(UNFINISHED_BYTES);
+    let mut checked_at = Instant::now();
     while !stop.is_older_than(SHUTDOWN_ACCEPTING) {
+        let next_check = slots.check_interval().map(|interval| checked_at + interval);
         let accepted = tokio::select! {
             biased;
+            Some(()) = OptionFuture::from(next_check.map(sleep_until)) => {
+                slots.evict_if_crowded();
+                checked_at = Instant::now();
+                continue;
+            }
             Some(_) = connections.join_next() => continue,
-            accepted = listener.accept(), if connections.len() < max_connections => accepted,
+            accepted = listener.accept(), if !slots.is_at_max_connections() && slots.has_descriptor() => accepted,
+            () = slots.changed.notified() => continue,
             () = stop.wait_and_linger(SHUTDOWN_IDLE_TIMEOUT) => break,
         };
         let (stream, peer) = match accepted {
@@ -189,7 +201,8 @@ pub async fn accept<S, F>(
                 continue;
             }
         };
-        let served = serve(Connection::new(peer, stream, timeout, stop.clone(), read_budget.share()));
+        // Boxed, since the futures that wrap it would each hold a copy.
+        let served = Box::pin(serve(Connection::new(peer, stream, timeout, stop.clone(), slots.occupy())));
         let on = Arc::clone(&place);
         connections.spawn(inherit(async move {
             if let Err(error) = served.await {
@@ -197,15 +210,32 @@ pub async fn accept<S, F>(
                 warn_throttled!(cause; on = &*on, peer = %peer, "closed a connection: {error}");
             }
         }));
-        if connections.len() == max_connections {
+        if slots.is_at_max_connections() {
+            let max_connections = slots.max_connections;
             warn_throttled!(place; on = &*place, max_connections, "too many connections; new ones wait until one ends");
+        } else if !slots.has_descriptor() {
+            warn_throttled!(place; on = &*place, "too few file descriptors; new connections wait until one ends");
         }
     }
     drop((listener, lease));
-    let _ = tokio::time::timeout(SHUTDOWN_DEADLINE, async { while connections.join_next().await.is_some() {} }).await;
+    finish(connections, &slots, &place).await;
+}
+
+/// Waits for the connections to end during a shutdown.
+async fn finish(mut connections: JoinSet<()>, slots: &Slots, place: &str) {
+    let deadline = async {
+        sleep(SHUTDOWN_DEADLINE).await;
+        while slots.has_progressed_within(SHUTDOWN_PROGRESS_TIMEOUT) {
+            sleep(ACCEPT_PAUSE).await;
+        }
+    };
+    tokio::select! {
+        () = async { while connections.join_next().await.is_some() {} } => {}
+        _ = tokio::time::timeout(SHUTDOWN_EXTENDED_DEADLINE, deadline) => {}
+    }
     if !connections.is_empty() {
         tracing::warn!(
-            on = &*place,
+            on = place,
             connections = connections.len(),
             "closing connections at the shutdown deadline; they may hold events"
         );

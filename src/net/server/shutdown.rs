@@ -16,6 +16,9 @@ pub const SHUTDOWN_READ_TIMEOUT: Duration = Duration::from_secs(1);
 pub const SHUTDOWN_BYTES: usize = 8 << 20;
 /// Leaves time after `SHUTDOWN_READ_TIMEOUT` to drain the kernel's queue and send the last replies.
 pub const SHUTDOWN_DEADLINE: Duration = Duration::from_secs(5);
+/// The deadline is extended up to this, for as long as connections are emitting what they have received.
+pub const SHUTDOWN_EXTENDED_DEADLINE: Duration = Duration::from_secs(14);
+pub const SHUTDOWN_PROGRESS_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub struct ShutdownSignal(pub watch::Receiver<Option<Instant>>);

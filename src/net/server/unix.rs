@@ -2,15 +2,18 @@
 
 use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::net::{UnixListener, UnixSocket, UnixStream};
 
 use super::connection::Connection;
 use super::listener::{Listener, Server, accept};
+use super::slots::Slots;
 use super::sockets::{Address, Sockets};
 use crate::disk;
 use crate::metrics::inherit;
+use crate::net::read_budget::ReadBudget;
 
 /// Like `Listen`, with a path for the address.
 pub struct ListenUnix {
@@ -19,6 +22,7 @@ pub struct ListenUnix {
     pub max_connections: usize,
     pub timeout: Duration,
     pub sockets: Sockets,
+    pub budget: Arc<ReadBudget>,
 }
 
 impl ListenUnix {
@@ -41,7 +45,7 @@ impl Server {
         S: Fn(Connection) -> F + Send + 'static,
         F: Future<Output = io::Result<()>> + Send + 'static,
     {
-        let ListenUnix { path, backlog, max_connections, timeout, sockets } = listen;
+        let ListenUnix { path, backlog, max_connections, timeout, sockets, budget } = listen;
         listen.check_free().await?;
         let (listener, lease) = sockets.open(Address::Unix(path.clone()), || {
             match disk::remove(path) {
@@ -56,7 +60,8 @@ impl Server {
         })?;
         let listener = (Listener::Unix(UnixListener::from_std(listener)?), lease);
         let place = path.display().to_string();
-        self.tasks.spawn(inherit(accept(listener, place, *max_connections, *timeout, self.shutdown_signal(), serve)));
+        let slots = Slots::new(*max_connections, budget.clone());
+        self.tasks.spawn(inherit(accept(listener, place, slots, *timeout, self.shutdown_signal(), serve)));
         Ok(())
     }
 }

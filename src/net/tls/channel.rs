@@ -23,6 +23,8 @@ pub struct Channel {
     /// An error that is returned once the data before it has been read.
     failure: Option<io::Error>,
     refusal_deadline: Option<Instant>,
+    /// The connection is to be reset, so the peer must not see an orderly close first.
+    pub is_aborted: bool,
 }
 
 impl Channel {
@@ -30,6 +32,7 @@ impl Channel {
         Box::new(Self {
             stream,
             failure: None,
+            is_aborted: false,
             refusal_deadline: may_be_refused.then(|| Instant::now() + REFUSAL_TIMEOUT),
         })
     }
@@ -89,6 +92,9 @@ impl Channel {
 /// Sends `close_notify` if that does not block. OpenSSL reports a close without it as an error.
 impl Drop for Channel {
     fn drop(&mut self) {
+        if self.is_aborted {
+            return;
+        }
         self.stream.get_mut().1.send_close_notify();
         match &mut self.stream {
             TlsStream::Client(stream) => send_pending(stream.get_mut()),

@@ -1,6 +1,12 @@
 //! The `forward` input: builds it and opens its sockets.
 
+mod acks;
+mod batches;
+mod client;
+mod large;
 mod params;
+mod reader;
+mod receiver;
 mod resends;
 mod security;
 mod session;
@@ -13,8 +19,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 pub use self::params::Params;
+use self::receiver::ForwardReceiver;
 use self::security::Security;
-use self::session::ForwardReceiver;
 use crate::builtin::input::socket::{self, Listener, cannot_listen};
 use crate::config;
 use crate::net::forward::HEARTBEAT;
@@ -43,7 +49,8 @@ impl Plugin for Params {
         }
         let listen = socket::listen(setup, &self.bind, self.port, self.max_connections, self.stall_timeout.0);
         let listen = Listen { backlog: self.backlog, tls, ..listen };
-        Ok(Forward { receiver: Arc::new(ForwardReceiver::new(self, security, setup)?), listen }.into_input())
+        let receiver = ForwardReceiver::new(self, security, setup.emitter()?, listen.budget.clone(), setup);
+        Ok(Forward { receiver, listen }.into_input())
     }
 }
 

@@ -44,7 +44,8 @@ pub struct Params {
     /// The length of the kernel's queue of connections that are not accepted yet.
     #[default(BACKLOG)]
     pub backlog: u32,
-    /// The maximum number of concurrent connections. Further clients wait. Not in Fluentd.
+    /// The maximum number of concurrent connections, apart from those that wait for a full buffer. Further clients
+    /// wait. Not in Fluentd.
     #[default(max_connections())]
     pub max_connections: NonZeroUsize,
     /// A connection is closed if its sender stalls this long in a message or in reading an ack. Not in Fluentd.

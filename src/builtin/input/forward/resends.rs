@@ -19,7 +19,7 @@ const GENERATION_SIZE: usize = 50_000;
 /// This is much longer than Fluentd's default `ack_response_timeout` of 190 s.
 const GENERATION_AGE: Duration = Duration::from_secs(600);
 
-type Fingerprint = u128;
+pub type Fingerprint = u128;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Seen {
@@ -82,9 +82,17 @@ impl Resends {
 }
 
 impl ResendDetector {
+    pub fn fingerprint(&self, message: &[u8]) -> Fingerprint {
+        XxHash3_128::oneshot_with_seed(self.identity, message)
+    }
+
+    /// Gives the same fingerprint for a message that arrives in parts.
+    pub fn hasher(&self) -> XxHash3_128 {
+        XxHash3_128::with_seed(self.identity)
+    }
+
     /// For a resend, a part of `receipt` is held until the original message is settled.
-    pub fn classify(&self, message: &[u8], receipt: &Receipt, now: Instant) -> Arrival {
-        let fingerprint = XxHash3_128::oneshot_with_seed(self.identity, message);
+    pub fn classify(&self, fingerprint: Fingerprint, receipt: &Receipt, now: Instant) -> Arrival {
         let here = Seen::On(self.connection);
         let mut recent = self.recent.lock();
         recent.age(now);
@@ -150,7 +158,9 @@ mod tests {
     const ADDRESS: [u8; 4] = [127, 0, 0, 1];
 
     fn is_stored(sender: &ResendDetector, message: &[u8], now: Instant) -> bool {
-        let Arrival::New(original) = sender.classify(message, &Receipt::issue(Guarantee::Buffered).0, now) else {
+        let Arrival::New(original) =
+            sender.classify(sender.fingerprint(message), &Receipt::issue(Guarantee::Buffered).0, now)
+        else {
             return false;
         };
         original.into_iter().for_each(Original::confirm);
@@ -180,8 +190,10 @@ mod tests {
             let (resends, now) = (Resends::default(), Instant::now());
             let [first, second, third] = [(); 3].map(|()| resends.connect(ADDRESS.into(), b""));
             let (receipt, claim) = Receipt::issue(Guarantee::Buffered);
-            let Arrival::New(Some(original)) = first.classify(b"a", &receipt, now) else { panic!("not new") };
-            assert!(matches!(second.classify(b"a", &receipt, now), Arrival::Resend));
+            let Arrival::New(Some(original)) = first.classify(first.fingerprint(b"a"), &receipt, now) else {
+                panic!("not new")
+            };
+            assert!(matches!(second.classify(second.fingerprint(b"a"), &receipt, now), Arrival::Resend));
             receipt.settle();
             assert_eq!(claim.outcome(), None);
             if outcome == Outcome::Settled {

@@ -1,131 +1,44 @@
-//! Serves one connection: reads messages, emits one batch for each tag in a read, and acknowledges settled ones.
+//! Serves one connection: emits its messages in order, one admitted batch at a time, and acknowledges settled ones.
 
 use std::collections::VecDeque;
+use std::future::pending;
 use std::io;
 use std::sync::Arc;
-use std::time::Instant;
 
-use indexmap::IndexMap;
-
-use super::params::Params;
-use super::resends::{Arrival, Original, ResendDetector, Resends};
-use super::security::{Security, reply};
-use crate::builtin::input::congestion::Congestion;
-use crate::builtin::input::socket::{SenderFields, SenderLookup};
-use crate::config::{self, Size};
-use crate::event::{Batch, Block, Claim, EventTime, Guarantee, Outcome, Raw, Receipt, Tag};
-use crate::metrics::{Count, Counters, excerpt, warn_throttled};
-use crate::net::Connection;
-use crate::net::forward::{Collector, Decoder, Frame, Message};
-use crate::plugin::{BadInput, BadInputKind, DeadLetters, Emitter, Pressure, Setup};
+use super::acks::{PendingAcks, first_outcome};
+use super::batches::Batches;
+use super::client::{Client, Retention};
+use super::large::LargeMessage;
+use super::reader::{MessageReader, Work};
+use super::receiver::{ForwardReceiver, Peer};
+use super::security::reply;
+use crate::event::{Block, Outcome, Raw};
+use crate::net::forward::{Outline, PIECE_SIZE};
+use crate::net::{Connection, Eviction, Waited};
 
 /// Reading pauses while this many reads wait for their acks.
 const MAX_PENDING_ACKS: usize = 64;
-/// A read can decompress to a thousand times its size, so backpressure is checked after this many bytes.
-const MAX_DECODED: usize = 4 << 20;
-/// The most bytes that the sender's address and host name may add to one message. A larger `decompression_size_limit`
-/// raises this limit.
-const MAX_ADDED: Size = Size::mib(256);
-/// The tag for dead letters whose own tag is unknown.
-const UNTAGGED: &str = "tailfwd.untagged";
 
-/// The state that the connections of one input share.
-pub struct ForwardReceiver {
-    pub params: Params,
-    pub emitter: Emitter,
-    counters: Counters,
-    senders: SenderLookup,
-    dead_letters: DeadLetters,
-    pub security: Option<Security>,
-    congestion: Congestion,
-    resends: Resends,
-}
-
-impl ForwardReceiver {
-    pub fn new(params: Params, security: Option<Security>, setup: &Setup<'_>) -> Result<Self, config::Error> {
-        Ok(Self {
-            emitter: setup.emitter()?,
-            counters: setup.counters(),
-            senders: SenderLookup::new(params.source_address_key.clone(), params.source_hostname_key.clone()),
-            dead_letters: setup.dead_letters(),
-            congestion: Congestion::default(),
-            resends: Resends::default(),
-            params,
-            security,
-        })
+pub(super) fn serve(receiver: Arc<ForwardReceiver>, connection: Connection) -> impl Future<Output = io::Result<()>> {
+    // Thousands of sessions may wait at once, so the handshake's large future is not a part of theirs.
+    let opening = Box::pin(Session::open(receiver, connection));
+    async move {
+        let Some(mut session) = opening.await? else { return Ok(()) };
+        session.run().await
     }
-
-    /// The tag under which a sender's events are routed.
-    fn tag_for(&self, sent: &[u8]) -> Tag {
-        let tag = self.params.tag.as_deref().map_or_else(|| String::from_utf8_lossy(sent), Into::into);
-        match &self.params.add_tag_prefix {
-            Some(prefix) => format!("{prefix}.{tag}").into(),
-            None => tag.into(),
-        }
-    }
-}
-
-pub(super) async fn serve(receiver: Arc<ForwardReceiver>, connection: Connection) -> io::Result<()> {
-    let Some(mut session) = Session::open(receiver, connection).await? else { return Ok(()) };
-    let mut pending_acks = VecDeque::new();
-    // After reading has ended, for whatever reason, the messages that were accepted are still acknowledged.
-    let mut end = None;
-    while end.is_none() || !pending_acks.is_empty() {
-        tokio::select! {
-            biased;
-            Some(outcome) = first_outcome(&mut pending_acks) => {
-                let Some(read) = pending_acks.pop_front().filter(|_| outcome == Outcome::Settled) else {
-                    return Err(io::Error::other("its events could not be buffered, so they are not acknowledged"));
-                };
-                reply(&mut session.connection, &read.acks).await?;
-            }
-            received = session.receive(), if end.is_none() && pending_acks.len() < MAX_PENDING_ACKS => {
-                let continues = received.and_then(|has_more| Ok(has_more && session.decode(&mut pending_acks)?));
-                end = (!matches!(continues, Ok(true))).then_some(continues);
-                end.iter().for_each(|end| session.keep_undecoded(end.as_ref().err()));
-            }
-        }
-    }
-    end.transpose().map(drop)
-}
-
-/// The acks for one read, and the claims that must be settled before they are sent.
-struct PendingAcks {
-    stored: Claim,
-    originals: Vec<Original>,
-    /// The claim on the originals of the resends in this read. It is separate from `stored`, so that two connections
-    /// which each have a resend of the other's message do not deadlock.
-    stored_before: Claim,
-    acks: Vec<u8>,
-}
-
-/// Waits for the outcome of the oldest read. May be cancelled and called again.
-async fn first_outcome(pending_acks: &mut VecDeque<PendingAcks>) -> Option<Outcome> {
-    let oldest = pending_acks.front_mut()?;
-    if oldest.stored.wait().await == Outcome::Failed {
-        return Some(Outcome::Failed);
-    }
-    oldest.originals.drain(..).for_each(Original::confirm);
-    Some(oldest.stored_before.wait().await)
 }
 
 struct Session {
     receiver: Arc<ForwardReceiver>,
-    connection: Connection,
-    decoder: Decoder,
-    detector: ResendDetector,
-    /// Looked up when the first bytes arrive, so that heartbeats, which send none, cause no lookup.
-    source_fields: Option<SenderFields>,
-    has_undecoded: bool,
-    /// A sender that asks for acks resends whatever is not acknowledged.
-    has_asked_for_ack: bool,
-    /// The tags whose buffers this connection found full.
-    congested: Vec<Tag>,
+    client: Client,
+    work: VecDeque<Work>,
+    /// Why reading has ended. The messages that are complete by then are still emitted and acknowledged.
+    end: Option<io::Result<()>>,
 }
 
 impl Session {
     /// Returns `None` if the client closed the connection before its handshake.
-    async fn open(receiver: Arc<ForwardReceiver>, mut connection: Connection) -> io::Result<Option<Self>> {
+    async fn open(receiver: Arc<ForwardReceiver>, mut connection: Connection) -> io::Result<Option<Box<Self>>> {
         let params = &receiver.params;
         let mut received = Block::default();
         let keepalive = !params.deny_keepalive;
@@ -135,198 +48,166 @@ impl Session {
             None => Some(Vec::new()),
         };
         let Some(name) = name else { return Ok(None) };
-        let detector = receiver.resends.connect(connection.peer.ip(), &name);
-        let mut decoder = Decoder::new(params.chunk_size_limit.0 as usize);
-        let has_undecoded = !received.is_empty();
-        *decoder.buffer() = received;
-        Ok(Some(Self {
-            receiver,
-            connection,
-            decoder,
-            detector,
-            source_fields: None,
-            has_undecoded,
-            has_asked_for_ack: false,
-            congested: Vec::new(),
-        }))
+        let address = connection.peer.ip();
+        let peer =
+            Peer { address, detector: receiver.resends.connect(address, &name), fields: None, is_overflowing: false };
+        let reader = MessageReader::new(params.chunk_size_limit.0 as usize, received);
+        let client = Client { connection, reader, peer };
+        Ok(Some(Box::new(Self { receiver, client, work: VecDeque::new(), end: None })))
     }
 
-    /// Returns true once there are new bytes and room for their events. May be cancelled and called again.
-    async fn receive(&mut self) -> io::Result<bool> {
-        while let Some(tag) = self.congested.last() {
-            if !self.has_undecoded {
-                // The wait may be long, so the read buffer is returned to the pool.
-                let buffer = self.decoder.buffer();
-                *buffer = Block::copy_of(buffer);
-            }
-            self.connection.pause(self.receiver.congestion.wait(tag)).await;
-            self.congested.pop();
-        }
-        if !self.has_undecoded && !self.connection.read(self.decoder.buffer()).await? {
-            return Ok(false);
-        }
-        self.has_undecoded = true;
-        if self.source_fields.is_none() {
-            self.source_fields = Some(self.receiver.senders.find_uncached(self.connection.peer.ip()).await);
-        }
-        if let Some(sent) = self.decoder.next_tag() {
-            self.connection.pause(self.receiver.congestion.wait(&self.receiver.tag_for(sent))).await;
-        }
-        Ok(true)
-    }
-
-    /// Emits the complete messages, including those before an error. Returns whether to continue reading.
-    fn decode(&mut self, pending_acks: &mut VecDeque<PendingAcks>) -> io::Result<bool> {
-        let added = self.source_fields.as_ref().map_or(0, SenderFields::encoded_length);
-        let mut decoded = DecodedMessages { now: EventTime::now(), added, ..DecodedMessages::default() };
-        let (resent, stored_before) = Receipt::issue(Guarantee::Buffered);
-        let gathered = self.gather(&mut decoded, &resent);
-        resent.settle();
-        let (receipt, stored) = Receipt::issue(Guarantee::Buffered);
-        // Keeping the claim makes the buffers sync at once, so it is kept only if an ack is wanted.
-        let stored = (!decoded.ids.is_empty()).then_some(stored);
-        if !decoded.invalid.is_empty() {
-            self.keep(&mut decoded.invalid, &UNTAGGED.into(), &receipt);
-        }
-        let has_messages = !(decoded.by_tag.is_empty() && decoded.ids.is_empty());
-        for (sent, collector) in decoded.by_tag {
-            self.emit(self.receiver.tag_for(&sent), collector, &receipt);
-        }
-        receipt.settle();
-        if let Some(stored) = stored {
-            self.has_asked_for_ack = true;
-            let mut acks = Vec::new();
-            decoded.ids.iter().for_each(|id| self.decoder.write_ack(Raw::new(id), &mut acks));
-            pending_acks.push_back(PendingAcks { stored, originals: decoded.originals, stored_before, acks });
-        }
-        gathered.map(|()| !(has_messages && self.receiver.params.deny_keepalive))
-    }
-
-    fn gather(&mut self, decoded: &mut DecodedMessages, resent: &Receipt) -> io::Result<()> {
-        let params = &self.receiver.params;
-        let peer = self.connection.peer.ip();
-        let now = Instant::now();
-        while decoded.length < MAX_DECODED {
-            let Some(frame) = self.decoder.next_frame()? else {
-                self.has_undecoded = false;
-                break;
+    async fn run(&mut self) -> io::Result<()> {
+        let mut pending_acks = VecDeque::new();
+        while self.end.is_none() || !self.work.is_empty() || !pending_acks.is_empty() {
+            let may_read = self.end.is_none() && pending_acks.len() < MAX_PENDING_ACKS;
+            let outcome = tokio::select! {
+                biased;
+                Some(outcome) = first_outcome(&mut pending_acks) => outcome,
+                acks = self.step(may_read) => {
+                    pending_acks.extend(acks);
+                    continue;
+                }
             };
-            match frame {
-                Frame::Message(message) => {
-                    if let Some(limit) = params.chunk_size_warn_limit.filter(|limit| message.size as u64 > limit.0) {
-                        let tag = excerpt(message.tag);
-                        warn_throttled!(peer; tag, %peer, %limit, size = message.size, "a message is over chunk_size_warn_limit");
-                    }
-                    // Events that get the same tag must stay in order.
-                    let tag = if params.tag.is_some() { &[] } else { message.tag };
-                    let limit = params.decompression_size_limit;
-                    let arrival = message.chunk.map(|_| self.detector.classify(message.bytes, resent, now));
-                    match arrival.unwrap_or(Arrival::New(None)) {
-                        Arrival::New(original) => decoded.add(tag, &message, original, limit)?,
-                        Arrival::Resend => tracing::debug!(tag = excerpt(message.tag), %peer, "recognised a resend"),
-                    }
-                    decoded.ids.extend(message.chunk.map(|id| id.bytes().into()));
-                }
-                Frame::Stray(value) => {
-                    let flaw = "the value is not a forward message, or its tag is over 64 KiB";
-                    decoded.invalid.add_value(decoded.now, value, flaw);
-                    self.receiver.counters.add(Count::Invalid, 1);
-                    warn_throttled!(peer; %peer, "skipped an invalid value: {flaw}");
-                }
-                Frame::Oversize(size) => {
-                    let limit = params.chunk_size_limit;
-                    self.receiver.counters.add(Count::TooLong, 1);
-                    warn_throttled!(peer; %peer, %limit, size, "dropped a message that is over chunk_size_limit");
-                }
+            let acks = pending_acks.pop_front().filter(|_| outcome == Outcome::Settled);
+            Box::pin(self.answer(acks)).await;
+        }
+        let end = self.end.take().unwrap_or(Ok(()));
+        if end.is_err() && self.client.reader.has_asked_for_ack {
+            Box::pin(self.client.connection.abort()).await;
+        }
+        end
+    }
+
+    /// Sends the acks, or closes the socket if their messages have failed.
+    async fn answer(&mut self, acks: Option<PendingAcks>) {
+        let mut bytes = Vec::new();
+        let answered = match acks {
+            Some(acks) => {
+                acks.ids.iter().for_each(|id| self.client.reader.decoder.write_ack(Raw::new(id), &mut bytes));
+                reply(&mut self.client.connection, &bytes).await
             }
+            None => Err(io::Error::other("its events could not be buffered, so they are not acknowledged")),
+        };
+        if answered.is_err() {
+            self.end_reading(answered);
+            self.client.connection.abort().await;
         }
-        Ok(())
     }
 
-    /// Keeps undecoded bytes as a dead letter, since a truncated or corrupt stream may still contain whole events.
-    fn keep_undecoded(&mut self, error: Option<&io::Error>) {
-        let mut undecoded = BadInput::default();
-        let buffer = self.decoder.buffer();
-        if self.has_asked_for_ack || buffer.trim_ascii().is_empty() {
-            return;
+    fn end_reading(&mut self, end: io::Result<()>) {
+        let Client { reader, peer, .. } = &mut self.client;
+        self.work.extend(reader.take_undecoded(end.as_ref().err(), &self.receiver, peer));
+        if !matches!(self.end, Some(Err(_))) {
+            self.end = Some(end);
         }
-        let cause = error.map_or_else(|| "the connection ended inside a message".into(), ToString::to_string);
-        undecoded.add(BadInputKind::Unfinished, EventTime::now(), buffer, cause);
-        self.receiver.counters.add(Count::Invalid, 1);
-        self.keep(&mut undecoded, &UNTAGGED.into(), &Receipt::issue(Guarantee::Buffered).0);
     }
 
-    /// Invalid input causes no backpressure: when the dead letters reach their limit, the oldest are deleted.
-    fn keep(&self, invalid: &mut BadInput, tag: &Tag, receipt: &Receipt) {
-        let peer = self.connection.peer.ip();
-        self.receiver.dead_letters.keep(invalid, (tag, Some(("peer", &peer))), receipt, &mut Pressure::default());
+    /// Reads once, or emits one batch. Returns the acks of the messages that this has finished. May be cancelled and
+    /// called again.
+    async fn step(&mut self, may_read: bool) -> Option<PendingAcks> {
+        if !self.work.is_empty() {
+            return Box::pin(self.work_once()).await.unwrap_or_else(|error| {
+                self.work.pop_front();
+                self.end_reading(Err(error));
+                None
+            });
+        }
+        let Client { connection, reader, peer, .. } = &mut self.client;
+        if may_read {
+            match Box::pin(reader.receive(connection, &self.receiver, peer, &mut self.work)).await {
+                Ok(true) => {}
+                end => self.end_reading(end.map(drop)),
+            }
+            return None;
+        }
+        // Acks may wait for as long as a buffer is full, as those of a resend do for its original.
+        connection.set_held(reader.shrink());
+        let eviction = if self.end.is_some() { Eviction::Reset } else { Eviction::Park };
+        if let Waited::Shutdown = Box::pin(connection.wait(pending::<()>(), eviction)).await {
+            pending::<()>().await;
+        }
+        None
     }
 
-    fn emit(&mut self, tag: Tag, collector: Collector, receipt: &Receipt) {
-        if let Some((_, flaw)) = collector.skipped.first() {
-            let peer = self.connection.peer.ip();
-            let count = collector.skipped_count;
-            self.receiver.counters.add(Count::Invalid, count);
-            warn_throttled!(peer, count = count; tag = excerpt(tag.as_bytes()), %peer, "skipped an invalid event: {flaw}");
-            let mut invalid = BadInput::default();
-            let now = EventTime::now();
-            collector.skipped.iter().for_each(|(entry, flaw)| invalid.add_value(now, entry, flaw));
-            self.keep(&mut invalid, &tag, receipt);
-        }
-        let mut entries = collector.into_entries();
-        if entries.is_empty() {
-            return;
-        }
-        if let Some(sender) = self.source_fields.as_ref().filter(|sender| !sender.is_empty()) {
-            entries = entries.with_fields(&Vec::from_iter(sender.fields()));
-        }
-        let batch = Batch { tag: Arc::clone(&tag), entries, receipt: receipt.split() };
-        if self.receiver.congestion.note(&tag, self.receiver.emitter.emit(batch)) {
-            self.congested.push(tag);
-        }
+    /// After an error the first item of `work` must be dropped.
+    async fn work_once(&mut self) -> io::Result<Option<PendingAcks>> {
+        let Self { receiver, client, work, .. } = self;
+        let is_finished = match work.front_mut() {
+            Some(Work::Batches(batches)) => emit_batch(batches, receiver, client).await?,
+            Some(Work::Large(message)) => Box::pin(emit_piece(message, receiver, client)).await?,
+            Some(Work::Unparsed(..)) => {
+                Box::pin(parse_first(work, receiver, client)).await;
+                false
+            }
+            Some(Work::Unusable(bytes)) => {
+                let _turn = Box::pin(receiver.wait_for_memory()).await;
+                client.connection.note_progress();
+                Box::pin(receiver.budget.run_blocking(|| bytes.keep_next(receiver, &client.peer))).await?
+            }
+            None => false,
+        };
+        Ok(match work.pop_front_if(|_| is_finished) {
+            Some(Work::Batches(batches)) => batches.receipts.finish(),
+            Some(Work::Large(message)) => message.receipts.finish(),
+            _ => None,
+        })
     }
 }
 
-/// The messages of one read.
-#[derive(Default)]
-struct DecodedMessages {
-    now: EventTime,
-    /// The bytes that the source fields will add to each event.
-    added: usize,
-    /// The size of all entries, including the source fields.
-    length: usize,
-    /// The entries of each tag, in the order in which the tags first occurred.
-    by_tag: IndexMap<Vec<u8>, Collector>,
-    /// The index in `by_tag` of the last message's tag, which the next message most likely has too.
-    last: usize,
-    /// The encoded chunk ids to acknowledge.
-    ids: Vec<Vec<u8>>,
-    originals: Vec<Original>,
-    invalid: BadInput,
+/// Returns whether it was the last batch.
+async fn emit_batch(batches: &mut Batches, receiver: &ForwardReceiver, client: &mut Client) -> io::Result<bool> {
+    if let Some((tag, bytes)) = batches.peek(receiver) {
+        let retention = Retention::of(batches.will_be_resent(), batches.has_begun);
+        let admitted = client.admit(receiver, (&tag, bytes), retention, || batches.capacity()).await?;
+        admitted.run(|| batches.emit_next(&tag, receiver, &client.peer));
+    }
+    Ok(batches.is_finished())
 }
 
-impl DecodedMessages {
-    #[inline]
-    fn add(&mut self, tag: &[u8], message: &Message<'_>, original: Option<Original>, limit: Size) -> io::Result<()> {
-        if self.by_tag.get_index(self.last).is_none_or(|(last, _)| last != tag) {
-            let known = self.by_tag.get_index_of(tag);
-            self.last = known.unwrap_or_else(|| self.by_tag.insert_full(tag.into(), Collector::new(self.now)).0);
-        }
-        let collector = &mut self.by_tag[self.last];
-        let length = collector.length();
-        let count = collector.count();
-        let timeless = collector.timeless;
-        collector.add(message, limit.0)?;
-        let added = (collector.count() - count) * self.added;
-        let max_added = Size(limit.0.max(MAX_ADDED.0));
-        if added as u64 > max_added.0 {
-            collector.truncate(length, count);
-            let message = format!("the sender's address or name would add over {max_added} to a message");
-            return Err(io::Error::other(message));
-        }
-        self.length += collector.length() - length + added;
-        // If an event has no time, identical bytes may be a new event, so the message is not remembered.
-        self.originals.extend(original.filter(|_| collector.timeless == timeless));
-        Ok(())
+/// Returns whether it was the last piece.
+async fn emit_piece(message: &mut LargeMessage, receiver: &ForwardReceiver, client: &mut Client) -> io::Result<bool> {
+    let tag = &message.tag.clone();
+    let retention = Retention::of(message.receipts.has_ids(), message.has_begun());
+    let capacity = message.capacity();
+    let held = || capacity;
+    client.reader.has_asked_for_ack |= message.receipts.has_ids();
+    if retention == Retention::Drop && client.connection.is_shutting_down() && receiver.admission.is_full(tag) {
+        return Err(io::Error::other("the agent stops while the buffer is full, so its sender must resend"));
     }
+    if message.is_at_unusable {
+        drop(receiver.wait_for_memory().await);
+    }
+    if message.needs_decompressor() {
+        message.decompressor_permit = match client.wait(receiver.decompressor_permit(tag), retention, held).await? {
+            Some(permit) => permit,
+            None => receiver.decompressor_permit(tag).await,
+        };
+    }
+    let (admitted, _large_event_permit) = if !message.is_at_large_event {
+        (client.admit(receiver, (tag, PIECE_SIZE), retention, held).await?, None)
+    } else if let Some(admitted) = client.wait(receiver.admit_large_event(tag, false), retention, held).await? {
+        admitted
+    } else {
+        let _turn = receiver.wait_for_memory().await;
+        receiver.admit_large_event(tag, true).await
+    };
+    admitted.run(|| message.emit_next(receiver, &client.peer))?;
+    Ok(message.is_finished())
+}
+
+/// Replaces a `Work::Unparsed` by its message, or by dead letters.
+async fn parse_first(work: &mut VecDeque<Work>, receiver: &ForwardReceiver, client: &mut Client) {
+    client.connection.set_held(client.reader.shrink());
+    let Some(Work::Unparsed(incoming, outline)) = work.front() else { return };
+    let is_json = matches!(outline, Outline::Json);
+    let blocks = is_json || incoming.bytes.is_spooled();
+    // Any event of a JSON message may be large, and that shows only while it is converted.
+    let may_have_large_event = is_json && incoming.bytes.length() > 2 * PIECE_SIZE;
+    let _permit = if may_have_large_event { receiver.budget.account.budget.oversize_permit().await } else { None };
+    let mut parse = || {
+        if let Some(Work::Unparsed(incoming, outline)) = work.pop_front() {
+            work.push_front(incoming.parse(outline, receiver, &client.peer).map_or_else(Work::Unusable, Work::Large));
+        }
+    };
+    if blocks { receiver.budget.run_blocking(parse).await } else { parse() }
 }

@@ -145,10 +145,10 @@ async fn a_read_that_decompresses_to_much_is_emitted_in_parts() {
     let running = Running::start_with(|rig, port| {
         let section = &config::parse("", "test.conf").unwrap();
         let setup = &Setup::new(section.untracked(), rig);
-        let mut receiver = ForwardReceiver::new(Params::default(), None, setup).unwrap();
-        receiver.emitter = Arc::new(Sizes(sender));
         let listen = socket::listen(setup, "127.0.0.1", port, socket::max_connections(), TIMEOUT);
-        Forward { receiver: Arc::new(receiver), listen }.into_input()
+        let receiver =
+            ForwardReceiver::new(Params::default(), None, Arc::new(Sizes(sender)), listen.budget.clone(), setup);
+        Forward { receiver, listen }.into_input()
     });
     let mut compressed = Vec::new();
     Compression::Gzip.compress_into(
@@ -168,13 +168,12 @@ async fn a_read_that_decompresses_to_much_is_emitted_in_parts() {
 }
 
 #[tokio::test]
-async fn a_message_that_the_senders_address_would_blow_up_is_refused() {
-    let running = Running::start(&format!("source_address_key {}", "k".repeat(1 << 20))).await;
-    let mut client =
-        running.send(&[asking("a"), to_msgpack(&[json!(["t", vec![json!([1, {}]); 300]])])].concat()).await;
-    expect_ack(&mut client, "a").await;
-    expect_close(&mut client).await;
-    assert_eq!(running.rig.events.records().len(), 1);
+async fn a_message_that_the_senders_address_blows_up_is_emitted_in_pieces() {
+    let running = Running::start(&format!("source_address_key {}", "k".repeat(200 << 10))).await;
+    running.rig.events.hold_receipts();
+    running.send(&to_msgpack(&[json!(["t", vec![json!([1, {}]); 20]])])).await;
+    running.rig.events.wait_for(20).await;
+    assert_eq!(running.rig.events.take_receipts().len(), 10);
 }
 
 #[tokio::test]

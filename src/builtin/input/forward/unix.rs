@@ -7,8 +7,9 @@ use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::session::{self, ForwardReceiver};
-use crate::builtin::input::socket::Listener;
+use super::receiver::ForwardReceiver;
+use super::session;
+use crate::builtin::input::socket::{self, Listener};
 use crate::config::{self, Seconds};
 use crate::net::{ListenUnix, Server};
 use crate::plugin::{Flat, Input, Plugin, Setup, StartError};
@@ -24,7 +25,8 @@ pub struct Params {
     tag: Option<String>,
     /// The length of the kernel's queue of connections that are not accepted yet.
     backlog: u32,
-    /// The maximum number of concurrent connections. Further clients wait. Not in Fluentd.
+    /// The maximum number of concurrent connections, apart from those that wait for a full buffer. Further clients
+    /// wait. Not in Fluentd.
     max_connections: NonZeroUsize,
     /// A connection is closed if its sender stalls this long in a message or in reading an ack. Not in Fluentd.
     stall_timeout: Seconds,
@@ -54,9 +56,11 @@ impl Plugin for Params {
             max_connections: self.max_connections.get(),
             timeout: self.stall_timeout.0,
             sockets: setup.sockets(),
+            budget: socket::read_budget(setup),
         };
         let params = super::Params { tag: self.tag, stall_timeout: self.stall_timeout, ..super::Params::default() };
-        Ok(Unix { listen, receiver: Arc::new(ForwardReceiver::new(params, None, setup)?) }.into_input())
+        let receiver = ForwardReceiver::new(params, None, setup.emitter()?, listen.budget.clone(), setup);
+        Ok(Unix { listen, receiver }.into_input())
     }
 }
 

@@ -12,6 +12,7 @@ mod streams;
 mod tests;
 
 use std::num::NonZeroUsize;
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use clients::{Clients, SecurityParams};
@@ -24,7 +25,7 @@ pub use sender::{SenderFields, SenderLookup};
 pub use streams::Streams;
 
 use crate::config::{self, Seconds, SectionReader, Size};
-use crate::net::{Listen, ListenUdp};
+use crate::net::{Listen, ListenUdp, ReadBudget};
 use crate::plugin::Setup;
 
 pub const BACKLOG: u32 = 4096;
@@ -61,7 +62,22 @@ pub fn stall_timeout() -> Seconds {
 pub fn listen(setup: &Setup<'_>, bind: &str, port: u16, connections: NonZeroUsize, timeout: Duration) -> Listen {
     let sockets = setup.sockets();
     let max_connections = connections.get();
-    Listen { bind: bind.into(), port, backlog: BACKLOG, max_connections, timeout, tls: None, sockets }
+    Listen {
+        bind: bind.into(),
+        port,
+        backlog: BACKLOG,
+        max_connections,
+        timeout,
+        tls: None,
+        sockets,
+        budget: read_budget(setup),
+    }
+}
+
+/// A listener's part of the agent's memory, spool space and descriptors.
+pub fn read_budget(setup: &Setup<'_>) -> Arc<ReadBudget> {
+    let environment = setup.environment();
+    ReadBudget::new(setup.memory_account(), Some(environment.spooler()), &environment.resources)
 }
 
 pub fn listen_udp(setup: &Setup<'_>, bind: String, port: u16, limit: Size, buffer_size: Option<Size>) -> ListenUdp {

@@ -1,43 +1,48 @@
-//! Counts the open logs of all sources against a limit on file descriptors.
+//! Counts the open logs of all sources against their part of the agent's file descriptors.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::disk::File;
+use crate::resources::{self, CountedDescriptor};
 
 pub struct Descriptors {
-    limit: usize,
-    open: AtomicUsize,
+    agent: Arc<resources::Descriptors>,
+    max_logs: usize,
 }
 
 impl Descriptors {
-    pub fn new(limit: usize) -> Arc<Self> {
-        Arc::new(Self { limit, open: AtomicUsize::new(0) })
+    /// A count of its own, with a fixed limit.
+    #[cfg(test)]
+    pub fn new(max_logs: usize) -> Arc<Self> {
+        Arc::new(Self { agent: Arc::new(resources::Descriptors::new(usize::MAX)), max_logs })
+    }
+
+    pub fn within(agent: Arc<resources::Descriptors>) -> Arc<Self> {
+        Arc::new(Self { agent, max_logs: usize::MAX })
     }
 
     /// New logs may exceed the limit by a quarter, since they are the most likely to be deleted soon.
     pub fn are_exhausted(&self, is_new_log: bool) -> bool {
-        self.open.load(Ordering::Relaxed) > self.limit.saturating_add(if is_new_log { self.limit / 4 } else { 0 })
+        let limit = self.limit();
+        self.agent.open_logs() > limit + if is_new_log { limit / 4 } else { 0 }
     }
 
     pub fn are_scarce(&self) -> bool {
-        self.open.load(Ordering::Relaxed) > self.limit - self.limit / 4
+        let limit = self.limit();
+        self.agent.open_logs() > limit - limit / 4
     }
 
-    pub fn hold(self: &Arc<Self>, file: Arc<dyn File>) -> CountedFile {
-        self.open.fetch_add(1, Ordering::Relaxed);
-        CountedFile { file, descriptors: Arc::clone(self) }
+    pub fn hold(&self, file: Arc<dyn File>) -> CountedFile {
+        CountedFile { file, _descriptor: self.agent.count_log() }
+    }
+
+    fn limit(&self) -> usize {
+        self.agent.log_limit().min(self.max_logs)
     }
 }
 
 /// An open log, which counts against the limit.
 pub struct CountedFile {
     pub file: Arc<dyn File>,
-    descriptors: Arc<Descriptors>,
-}
-
-impl Drop for CountedFile {
-    fn drop(&mut self) {
-        self.descriptors.open.fetch_sub(1, Ordering::Relaxed);
-    }
+    _descriptor: CountedDescriptor,
 }

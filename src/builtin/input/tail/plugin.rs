@@ -3,8 +3,6 @@
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
-use rustix::process::{Resource, getrlimit};
-
 use super::descriptors::Descriptors;
 use super::discovery::{PathPatterns, Scanner, has_braces};
 use super::env::{Now, TailEnv};
@@ -27,9 +25,7 @@ impl Plugin for Params {
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         setup.describe(|plugin| plugin.reads_files = true);
-        // The logs of all sources share half of the process's descriptors. The rest is for buffers and connections.
-        let limit = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |all| all as usize / 2);
-        let descriptors = setup.shared("", || Descriptors::new(limit));
+        let descriptors = Descriptors::within(setup.environment().resources.descriptors.clone());
         Ok(Box::new(TailInput::new(self.tailer(setup, setup.parser(None)?, descriptors)?, setup.meter())))
     }
 }

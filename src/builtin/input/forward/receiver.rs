@@ -1,0 +1,178 @@
+//! The state that the connections of one input share, and how they pass on events and invalid input.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::{Instant, sleep};
+
+use super::params::Params;
+use super::resends::{ResendDetector, Resends};
+use super::security::Security;
+use crate::builtin::input::admission::{Admission, Admitted};
+use crate::builtin::input::socket::{SenderFields, SenderLookup};
+use crate::event::{Batch, EventTime, Guarantee, Receipt, Tag};
+use crate::metrics::{Count, Counters, excerpt, warn_throttled};
+use crate::net::ReadBudget;
+use crate::net::forward::{Collector, PIECE_SIZE};
+use crate::plugin::{BadInput, DeadLetters, Emitter, Pressure, Setup};
+
+/// The tag for dead letters whose own tag is unknown.
+pub const UNTAGGED: &str = "tailfwd.untagged";
+pub const NOT_A_MESSAGE: &str = "the value is not a forward message, or its tag is over 64 KiB";
+/// A decompressor may hold 8 MiB, so few messages of a route keep one between their pieces.
+const DECOMPRESSORS_PER_ROUTE: usize = 2;
+const SPILL_CHECK_INTERVAL: Duration = Duration::from_millis(5);
+const SPILL_TIMEOUT: Duration = Duration::from_secs(1);
+
+pub struct ForwardReceiver {
+    pub params: Params,
+    pub security: Option<Security>,
+    pub budget: Arc<ReadBudget>,
+    pub admission: Admission,
+    pub counters: Counters,
+    pub senders: SenderLookup,
+    pub resends: Resends,
+    emitter: Emitter,
+    dead_letters: DeadLetters,
+    overflow: Emitter,
+    decompressors: Mutex<HashMap<u64, Arc<Semaphore>>>,
+    /// Memory was not freed in time, so waiting for it again would only delay what must be emitted anyway.
+    is_spilling_stuck: tokio::sync::Mutex<bool>,
+}
+
+/// The sender on one connection.
+pub struct Peer {
+    pub address: IpAddr,
+    pub detector: ResendDetector,
+    /// Looked up when the first bytes arrive, so that heartbeats, which send none, cause no lookup.
+    pub fields: Option<SenderFields>,
+    /// It has closed its connection, and there is no room for its data to wait.
+    pub is_overflowing: bool,
+}
+
+impl Peer {
+    /// The bytes that the source fields add to each event.
+    pub fn added_length(&self) -> usize {
+        self.fields.as_ref().map_or(0, SenderFields::encoded_length)
+    }
+}
+
+impl ForwardReceiver {
+    pub fn new(
+        params: Params,
+        security: Option<Security>,
+        emitter: Emitter,
+        budget: Arc<ReadBudget>,
+        setup: &Setup<'_>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            admission: Admission::new(emitter.clone(), false, setup),
+            counters: setup.counters(),
+            senders: SenderLookup::new(params.source_address_key.clone(), params.source_hostname_key.clone()),
+            resends: Resends::default(),
+            dead_letters: setup.dead_letters(),
+            overflow: setup.dead_letters_for("its buffer was full"),
+            decompressors: Mutex::default(),
+            is_spilling_stuck: false.into(),
+            params,
+            security,
+            budget,
+            emitter,
+        })
+    }
+
+    /// The tag under which a sender's events are routed.
+    pub fn tag_for(&self, sent: &[u8]) -> Tag {
+        let tag = self.params.tag.as_deref().map_or_else(|| String::from_utf8_lossy(sent), Into::into);
+        match &self.params.add_tag_prefix {
+            Some(prefix) => format!("{prefix}.{tag}").into(),
+            None => tag.into(),
+        }
+    }
+
+    pub async fn decompressor_permit(&self, tag: &Tag) -> Option<OwnedSemaphorePermit> {
+        let route = self.emitter.probe_route(tag, Guarantee::Buffered).id;
+        let new = || Arc::new(Semaphore::new(DECOMPRESSORS_PER_ROUTE));
+        let permits = self.decompressors.lock().entry(route).or_insert_with(new).clone();
+        permits.acquire_owned().await.ok()
+    }
+
+    /// Admits an event that is larger than a piece. The permit for it is never held while its buffer is full, since
+    /// other routes need it too.
+    pub async fn admit_large_event(
+        &self,
+        tag: &Tag,
+        ignores_backpressure: bool,
+    ) -> (Admitted, Option<OwnedSemaphorePermit>) {
+        loop {
+            if !ignores_backpressure {
+                drop(self.admission.admit(tag, 0).await);
+            }
+            let permit = self.budget.account.budget.oversize_permit().await;
+            if ignores_backpressure || !self.admission.is_full(tag) {
+                return (self.admission.admit_regardless(tag, PIECE_SIZE).await, permit);
+            }
+        }
+    }
+
+    /// Gives the buffers time to spill, before something is emitted that no backpressure holds back. Other connections
+    /// wait until the result is dropped, or thousands of them would pass this check together.
+    pub async fn wait_for_memory(&self) -> tokio::sync::MutexGuard<'_, bool> {
+        let account = &self.budget.account;
+        let is_scarce = || account.budget.used().saturating_sub(account.held()) > account.budget.limit() / 4 * 3;
+        let mut is_stuck = self.is_spilling_stuck.lock().await;
+        let deadline = Instant::now() + SPILL_TIMEOUT;
+        while !*is_stuck && is_scarce() {
+            sleep(SPILL_CHECK_INTERVAL).await;
+            *is_stuck = Instant::now() > deadline;
+        }
+        *is_stuck &= is_scarce();
+        is_stuck
+    }
+
+    pub fn warn_if_large(&self, peer: &Peer, tag: &[u8], size: usize) {
+        if let Some(limit) = self.params.chunk_size_warn_limit.filter(|limit| size as u64 > limit.0) {
+            let peer = peer.address;
+            warn_throttled!(peer; tag = excerpt(tag), %peer, %limit, size, "a message is over chunk_size_warn_limit");
+        }
+    }
+
+    /// Invalid input causes no backpressure: when the dead letters reach their limit, the oldest are deleted.
+    pub fn keep(&self, peer: &Peer, invalid: &mut BadInput, tag: &Tag, receipt: &Receipt) {
+        self.dead_letters.keep(invalid, (tag, Some(("peer", &peer.address))), receipt, &mut Pressure::default());
+    }
+
+    pub fn emit(&self, peer: &Peer, tag: &Tag, collector: Collector, receipt: &Receipt) {
+        let address = peer.address;
+        if let Some((_, flaw)) = collector.skipped.first() {
+            let count = collector.skipped_count;
+            self.counters.add(Count::Invalid, count);
+            warn_throttled!(address, count = count; tag = excerpt(tag.as_bytes()), peer = %address, "skipped an invalid event: {flaw}");
+            let mut invalid = BadInput::default();
+            let now = EventTime::now();
+            collector.skipped.iter().for_each(|(entry, flaw)| invalid.add_value(now, entry, flaw));
+            self.keep(peer, &mut invalid, tag, receipt);
+        }
+        let mut entries = collector.into_entries();
+        if entries.is_empty() {
+            return;
+        }
+        if let Some(sender) = peer.fields.as_ref().filter(|sender| !sender.is_empty()) {
+            entries = entries.with_fields(&Vec::from_iter(sender.fields()));
+        }
+        let count = entries.count();
+        let bytes = entries.bytes().len();
+        let batch = Batch { tag: tag.clone(), entries, receipt: receipt.split() };
+        if peer.is_overflowing && self.admission.is_full(tag) {
+            self.counters.add(Count::Overflow, count);
+            warn_throttled!(tag, count = count; tag = excerpt(tag.as_bytes()), "the events of closed connections become dead letters, since their buffer is full");
+            let _ = self.overflow.emit(batch);
+        } else {
+            self.admission.note(tag, bytes, self.emitter.emit(batch));
+        }
+    }
+}

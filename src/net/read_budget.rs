@@ -36,7 +36,7 @@ pub struct BudgetShare {
     pub budget: Arc<ReadBudget>,
     pub memory: MemoryShare,
     /// The bytes of the unfinished message that were in memory at the last read.
-    message_length: usize,
+    pub message_length: usize,
     excess_permit: Option<OwnedSemaphorePermit>,
 }
 

@@ -26,6 +26,7 @@ mod journal;
 mod kafka;
 mod layers;
 mod links;
+mod listeners;
 #[cfg(feature = "lua")]
 mod lua;
 mod main_job;

@@ -154,6 +154,8 @@ impl Connection {
 
     /// Waits for `until`, which is usually the end of backpressure, or for shutdown. The connection may be parked.
     pub async fn pause(&mut self, until: impl Future<Output = ()>) {
+        // The caller accounts for what it has read since, and may have shrunk the buffer.
+        self.share.memory.set(self.share.message_length);
         let mut until = std::pin::pin!(until);
         while let Waited::Evicted = self.wait(&mut until, Eviction::Park).await {}
     }

@@ -139,9 +139,9 @@ impl Compression {
         read_within(|| self.untrusted_reader(compressed), compressed.len(), limit)
     }
 
-    /// Like [`Self::decompress`], for the zlib format of HTTP's `Content-Encoding: deflate`.
-    pub fn decompress_deflate(compressed: &[u8], limit: u64) -> io::Result<Option<Block>> {
-        read_within(|| Ok(ZlibDecoder::new(compressed)), compressed.len(), limit)
+    /// Decompresses the zlib format of HTTP's `Content-Encoding: deflate`.
+    pub fn deflate_reader<'a>(compressed: impl BufRead + Send + 'a) -> Box<dyn Read + Send + 'a> {
+        Box::new(ZlibDecoder::new(compressed))
     }
 }
 

@@ -34,6 +34,7 @@ mod masking;
 mod memory_report;
 mod migrate;
 mod monitoring;
+mod network_inputs;
 #[cfg(feature = "s3")]
 mod object_store;
 mod outputs;

@@ -1,5 +1,6 @@
 //! JSON text straight to msgpack and back, with no value tree in between.
 
+mod items;
 mod keys;
 mod lines;
 mod read;
@@ -7,6 +8,7 @@ mod read;
 mod tests;
 mod write;
 
+pub use items::ItemReader;
 pub use keys::{Keys, fingerprint};
 pub use lines::KeyPredictor;
 pub use read::{Error, read, read_line};

@@ -50,6 +50,16 @@ fn read_whole(text: Text<'_>, lines: Option<&mut KeyPredictor>, out: &mut Vec<u8
     whole.inspect_err(|_| out.truncate(start))
 }
 
+/// Appends the value that starts at `at`, inside `depth` arrays or objects. Returns the index after it.
+pub(super) fn read_value(text: Text<'_>, at: usize, depth: usize, out: &mut Vec<u8>) -> Result<usize, Error> {
+    JsonReader { bytes: text.bytes(), utf8: text.is_utf8().then_some(text) }.value(at, depth, out)
+}
+
+/// The index after the white space and comments at `at`.
+pub(super) fn skip_blanks(bytes: &[u8], at: usize) -> Result<usize, Error> {
+    JsonReader { bytes, utf8: None }.skip_blanks(at)
+}
+
 /// Each method takes the index at which to read, and returns the index after what it read.
 struct JsonReader<'a> {
     bytes: &'a [u8],

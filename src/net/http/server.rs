@@ -7,13 +7,14 @@ use std::convert::Infallible;
 use std::future::{pending, poll_fn};
 use std::io;
 use std::pin::{Pin, pin};
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http_body_util::{BodyExt, Full};
+use http_body_util::Full;
 use hyper::StatusCode;
-use hyper::body::{Body, Incoming};
+use hyper::body::Incoming;
 use hyper::header::{CONNECTION, CONTENT_TYPE, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -25,9 +26,15 @@ use tokio::time::timeout;
 use crate::event::Block;
 use crate::net::server::Connection;
 use crate::net::timeout::{is_hang_up, within};
+use crate::resources::{Account, MemoryShare};
 
 /// The size limit of the request line and the headers together.
 const MAX_HEAD_SIZE: usize = 80 << 10;
+/// The size of the reads of a request that has already brought more than `SMALL_REQUEST` bytes.
+const LARGE_READ_SIZE: usize = 256 << 10;
+const SMALL_REQUEST: usize = 4 << 10;
+/// The most bytes that hyper gets at a time. It doubles its buffer whenever a read fills it, and never frees it.
+const MAX_HANDED_OVER: usize = 15 << 10;
 /// How long a refused client's data is read and discarded: at most in total, and at most without a new byte.
 const LINGER_TIMEOUT: Duration = Duration::from_secs(10);
 const LINGER_IDLE_TIMEOUT: Duration = Duration::from_millis(250);
@@ -48,31 +55,28 @@ pub fn closing(mut response: Response) -> Response {
     response
 }
 
-pub enum BodyError {
-    TooLarge,
-    /// The body is truncated, or its chunks are malformed.
-    Broken,
-}
-
-/// Reads a whole body. A declared length over `limit` fails at once, and no memory is reserved for a declared length.
-pub async fn read_body(mut body: Incoming, limit: u64) -> Result<Vec<u8>, BodyError> {
-    let mut bytes = Vec::new();
-    while body.size_hint().lower().saturating_add(bytes.len() as u64) <= limit {
-        let Some(frame) = body.frame().await else { return Ok(bytes) };
-        if let Some(data) = frame.map_err(|_| BodyError::Broken)?.data_ref() {
-            bytes.extend_from_slice(data);
-        }
-    }
-    Err(BodyError::TooLarge)
-}
-
 /// Answers requests until the client disconnects, the server stops, or no request begins within `keepalive`.
-pub async fn serve<A, F>(mut connection: Connection, keepalive: Duration, answer: A) -> io::Result<()>
+pub async fn serve<A, F>(connection: Connection, keepalive: Duration, answer: A) -> io::Result<()>
 where
     A: Fn(Request) -> F,
     F: Future<Output = Response>,
 {
-    let buffers = &Mutex::new(Buffers::default());
+    serve_within(None, connection, keepalive, answer).await
+}
+
+/// Like `serve`, for requests with large bodies. Reads are large only while `account` has room for them. `answer` has to
+/// account for what it keeps of a body.
+pub async fn serve_within<A, F>(
+    account: Option<Arc<Account>>,
+    mut connection: Connection,
+    keepalive: Duration,
+    answer: A,
+) -> io::Result<()>
+where
+    A: Fn(Request) -> F,
+    F: Future<Output = Response>,
+{
+    let buffers = &Mutex::new(Buffers { share: account.map(|account| account.share()), ..Buffers::default() });
     let service = service_fn(|request| {
         let answering = answer(request);
         async move {
@@ -121,8 +125,9 @@ where
 
 /// Reads the next bytes for hyper, or records the end of the stream. May be cancelled and called again.
 async fn receive(connection: &mut Connection, buffers: &Mutex<Buffers>, keepalive: Duration) -> io::Result<()> {
-    let mut buffer = std::mem::take(&mut buffers.lock().incoming);
-    let held = buffers.lock().unanswered_bytes;
+    let mut buffer = buffers.lock().new_read_buffer();
+    // The connection has to know that a request is unfinished. Of its body, hyper holds only a little.
+    let held = buffers.lock().unanswered_bytes.min(SMALL_REQUEST);
     let has_answered = buffers.lock().has_answered;
     let reading = connection.read_holding(&mut buffer, held);
     let has_more = match (held, has_answered) {
@@ -131,7 +136,7 @@ async fn receive(connection: &mut Connection, buffers: &Mutex<Buffers>, keepaliv
         _ => reading.await?,
     };
     let mut buffers = buffers.lock();
-    buffers.incoming = buffer;
+    buffers.set_incoming(buffer);
     buffers.needs_input = false;
     buffers.has_ended = !has_more;
     Ok(())
@@ -164,6 +169,8 @@ async fn linger(connection: &mut Connection) {
 #[derive(Default)]
 struct Buffers {
     incoming: Block,
+    /// Accounts for `incoming`.
+    share: Option<MemoryShare>,
     /// How many bytes of `incoming` hyper has read.
     taken: usize,
     /// hyper tried to read while `incoming` was empty.
@@ -177,6 +184,23 @@ struct Buffers {
     has_refused: bool,
 }
 
+impl Buffers {
+    /// The connection reads only a little into a buffer without capacity.
+    fn new_read_buffer(&self) -> Block {
+        let has_room = || self.share.as_ref().is_some_and(|share| !share.account.should_spill());
+        let is_large = self.unanswered_bytes >= SMALL_REQUEST && has_room();
+        if is_large { Block::with_capacity(LARGE_READ_SIZE) } else { Block::default() }
+    }
+
+    fn set_incoming(&mut self, incoming: Block) {
+        if let Some(share) = &mut self.share {
+            share.set(incoming.capacity());
+        }
+        self.incoming = incoming;
+        self.taken = 0;
+    }
+}
+
 /// hyper's view of the buffers. It needs no waker, since `serve` polls hyper after every read.
 struct BufferIo<'a>(&'a Mutex<Buffers>);
 
@@ -187,13 +211,12 @@ impl AsyncRead for BufferIo<'_> {
             buffers.needs_input = true;
             return Poll::Pending;
         }
-        let count = out.remaining().min(buffers.incoming.len() - buffers.taken);
+        let count = out.remaining().min(buffers.incoming.len() - buffers.taken).min(MAX_HANDED_OVER);
         out.put_slice(&buffers.incoming[buffers.taken..][..count]);
         buffers.taken += count;
         buffers.unanswered_bytes += count;
         if buffers.taken == buffers.incoming.len() {
-            buffers.incoming.clear();
-            buffers.taken = 0;
+            buffers.set_incoming(Block::default());
         }
         Poll::Ready(Ok(()))
     }

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use hyper::http::request::Parts;
 use indexmap::IndexMap;
 
-use super::{Params, payload};
+use super::{Params, forms};
 use crate::event::{Text, encode};
 
 /// The fields as an encoded map, if there are any.
@@ -22,8 +22,8 @@ pub fn fields(params: &Params, head: &Parts, peer: IpAddr) -> Option<Vec<u8>> {
         }
     }
     if params.add_query_params {
-        for (name, value) in payload::form_fields(head.uri.query().unwrap_or_default().as_bytes()) {
-            encode::text(set(&mut fields, "QUERY_", &name), Text::new(&payload::unescaped(value)));
+        for (name, value) in forms::form_fields(head.uri.query().unwrap_or_default().as_bytes()) {
+            encode::text(set(&mut fields, "QUERY_", &name), Text::new(&forms::unescaped(value)));
         }
     }
     if params.add_remote_addr {

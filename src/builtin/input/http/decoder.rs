@@ -1,45 +1,47 @@
 //! Decodes the events of one request, from the built-in formats or with the `<parse>` section's parser.
 //!
-//! A request without any valid record is refused, so that its sender notices. If only some lines or items are invalid,
-//! the valid ones are accepted, and the others go to `@ERROR` or become dead letters.
+//! If only some lines or items are invalid, the valid ones are accepted, and the others go to `@ERROR` or become dead
+//! letters.
 
-use bytes::Bytes;
+use std::borrow::Cow;
+
 use hyper::StatusCode;
 use hyper::http::request::Parts;
 
-use super::error::HttpError;
-use super::payload::Payload;
-use crate::config::{self, SectionReader};
-use crate::event::encode::{self, OpenHeader};
-use crate::event::{Entries, EventTime, Number, Raw, Record, Tag, Text, Value, decode, json};
-use crate::plugin::helpers::time::{ReadAs, TimeParser, invalid_time};
-use crate::plugin::{Parsed, Parser, Setup};
+use super::body::Body;
+use super::error::{DecodeError, HttpError};
+use super::items::{self, BYTE_ORDER_MARK, JsonAs};
+use super::payload::{DataFormat, Payload};
+use super::pieces::{Amendment, PieceWriter, RequestEvents};
+use super::storage::{MAX_IN_MEMORY, Storage};
+use super::time_field::TimeField;
+use super::window::{Allowance, Window};
+use crate::config;
+use crate::event::{EventTime, Number, Raw, Tag, Text, Value, json};
+use crate::plugin::helpers::time::{TimeParser, invalid_time};
+use crate::plugin::{ParseError, Parser, Setup};
 use crate::text;
-
-const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
-/// A time in seconds must be less than this to be valid.
-const MAX_SECONDS: f64 = 1e15;
 
 pub struct RequestDecoder {
     format: Format,
     /// Reads the `time` parameter.
     seconds: TimeParser,
-    /// The size limit for the events of one request. An event can be far larger than its text in the request.
+    /// The size limit for the events of one request.
     size_limit: usize,
 }
 
 enum Format {
     BuiltIn(TimeField),
-    Parser(Box<dyn Parser>),
+    /// A parser, and the format by which a large body can be split for it.
+    Parser(Box<dyn Parser>, Option<DataFormat>),
 }
 
-/// The events of one request.
-pub struct RequestEvents {
-    pub parsed: Parsed,
-    /// The input that is not a valid record, as events with the field `unmatched_line`.
-    pub invalid: Entries,
-    /// The error of the first item in `invalid`.
-    pub first_error: Option<String>,
+pub struct ReceivedRequest<'a> {
+    pub tag: &'a Tag,
+    pub head: &'a Parts,
+    pub body: Body,
+    /// An encoded map of fields for every record.
+    pub added: Option<Vec<u8>>,
 }
 
 impl RequestDecoder {
@@ -48,55 +50,68 @@ impl RequestDecoder {
         let parse = setup.section().reading(&parse);
         let format = match parse.type_param().map(|name| name.value.as_str()) {
             None | Some("in_http" | "default") => Format::BuiltIn(TimeField::read(parse)?),
-            Some(_) => Format::Parser(setup.parser(None)?),
+            Some("json") => Format::Parser(setup.parser(None)?, Some(DataFormat::Json)),
+            Some("msgpack") => Format::Parser(setup.parser(None)?, Some(DataFormat::Msgpack)),
+            Some(_) => Format::Parser(setup.parser(None)?, None),
         };
         Ok(Self { format, seconds: TimeParser::for_seconds(), size_limit })
     }
 
-    /// `added` is an encoded map of fields for every record.
+    pub fn fork(&self) -> Option<Self> {
+        let format = match &self.format {
+            Format::BuiltIn(field) => Format::BuiltIn(field.clone()),
+            Format::Parser(parser, split_as) => Format::Parser(parser.fork()?, *split_as),
+        };
+        Some(Self { format, seconds: self.seconds.clone(), size_limit: self.size_limit })
+    }
+
+    /// Emits nothing, so it can be called again with a larger allowance.
     pub fn decode(
         &mut self,
-        tag: Tag,
-        head: &Parts,
-        body: Bytes,
-        added: Option<&[u8]>,
-    ) -> Result<RequestEvents, HttpError> {
-        let mut parsed = Parsed::with_capacity(tag, EventTime::now(), body.len());
-        parsed.limit = self.size_limit;
-        let mut events = RequestEvents { parsed, invalid: Entries::default(), first_error: None };
+        request: &ReceivedRequest<'_>,
+        storage: &Storage,
+        allowance: Allowance,
+    ) -> Result<RequestEvents, DecodeError> {
+        let outcome = self.decode_as_read(request, storage, allowance);
+        // A body that is corrupt or too large after decompression is refused as such, whatever was found in it first.
+        match &outcome {
+            Err(DecodeError::Refused(error)) if !error.closes_connection => request.body.check(allowance)?,
+            Err(DecodeError::NeedsMemory) if !allowance.is_oversize => request.body.check(allowance)?,
+            _ => {}
+        }
+        outcome
+    }
+
+    fn decode_as_read(
+        &mut self,
+        ReceivedRequest { tag, head, body, added }: &ReceivedRequest<'_>,
+        storage: &Storage,
+        allowance: Allowance,
+    ) -> Result<RequestEvents, DecodeError> {
+        let now = EventTime::now();
         let mut payload = Payload::of_query(head);
         if let Format::BuiltIn(_) = self.format {
-            payload.add_body(head, body.clone())?;
+            payload.add_body(head, body, allowance)?;
         }
-        let time = payload.time.as_ref().map(|text| self.parse_time_parameter(text, events.parsed.now)).transpose()?;
+        let time = payload.time.as_ref().map(|text| self.parse_time_parameter(text, now)).transpose()?;
+        let amendment = Amendment { time, added: added.clone() };
+        let mut events = PieceWriter::new(Tag::clone(tag), now, amendment, storage, allowance, self.size_limit);
+        events.reserve(body.likely_length());
         match &mut self.format {
             // With a `time` parameter, the time field of each record is neither parsed nor removed.
             Format::BuiltIn(field) => {
-                let time_field = time.is_none().then_some(field);
-                BuiltInReader { events: &mut events, time_field }.add_payload(&payload)?;
+                let (format, window) = payload.open(head, body, allowance)?;
+                BuiltInReader { events: &mut events, time_field: time.is_none().then_some(field) }
+                    .add(format, window)?;
             }
-            Format::Parser(parser) => {
+            Format::Parser(parser, split_as) => {
                 if !parser.is_ready_or_panics() {
-                    return Err(HttpError::new(StatusCode::SERVICE_UNAVAILABLE, "the parser is not ready"));
+                    return Err(HttpError::new(StatusCode::SERVICE_UNAVAILABLE, "the parser is not ready").into());
                 }
-                let outcome = parser.parse(Text::new(&body), &mut events.parsed);
-                events.check_room(0)?;
-                if let Err(error) = outcome {
-                    events.add_invalid(&body, error);
-                }
+                ParserReader { events: &mut events, parser: &mut **parser }.add(*split_as, body.open(allowance))?;
             }
         }
-        let count: usize = events.parsed.entries_of_all_tags().map(|entries| entries.count()).sum();
-        if let (0, Some(flaw)) = (count, &events.first_error) {
-            return Err(HttpError::bad_request(flaw));
-        }
-        if added.is_some_and(|added| added.len().saturating_mul(count) > self.size_limit) {
-            return Err(HttpError::too_many_events(self.size_limit));
-        }
-        if time.is_some() || added.is_some() {
-            events.parsed.entries_of_all_tags().for_each(|entries| *entries = amended(entries, time, added));
-        }
-        Ok(events)
+        events.finish()
     }
 
     /// Parses the `time` parameter. Zero means the current time, and so does text that is not a number.
@@ -111,151 +126,155 @@ impl RequestDecoder {
     }
 }
 
-fn amended(entries: &Entries, time: Option<EventTime>, added: Option<&[u8]>) -> Entries {
-    let mut amended = Entries::with_capacity(entries.bytes().len() + added.map_or(0, <[u8]>::len) * entries.count());
-    for event in entries.iter() {
-        amended.push(time.unwrap_or(event.time), |out| match added {
-            Some(added) => event.record.write_merged(Record::new(added), out),
-            None => out.extend_from_slice(event.record.raw().bytes()),
-        });
-    }
-    amended
+/// Reads a body with the parser of a `<parse>` section.
+struct ParserReader<'a, 'b> {
+    events: &'a mut PieceWriter<'b>,
+    parser: &'a mut dyn Parser,
 }
 
-impl RequestEvents {
-    fn check_room(&self, more: usize) -> Result<(), HttpError> {
-        let size = self.parsed.entries.footprint() + self.invalid.footprint() + more;
-        if size > self.parsed.limit { Err(HttpError::too_many_events(self.parsed.limit)) } else { Ok(()) }
+impl ParserReader<'_, '_> {
+    /// The parser gets the body whole, unless that is large and can be split.
+    fn add(&mut self, split_as: Option<DataFormat>, mut window: Window<'_>) -> Result<(), DecodeError> {
+        let allowance = self.events.allowance;
+        let Some(format) = split_as else {
+            let length = window.fill(usize::MAX)?.len();
+            return if length > allowance.item {
+                Err(DecodeError::NeedsMemory)
+            } else {
+                self.parse(window.take(length))
+            };
+        };
+        let length = window.fill(MAX_IN_MEMORY + 1)?.len();
+        if length <= MAX_IN_MEMORY && !allowance.is_oversize {
+            return self.parse(window.take(length));
+        }
+        match format {
+            DataFormat::Msgpack => {
+                let take = |item: Cow<'_, [u8]>| self.add_item(matches!(item[0], 0x90..=0x9f | 0xdc | 0xdd), item);
+                // The parser keeps the values before a flaw too.
+                if let Err(flaw) = items::msgpack(&mut window, take)? {
+                    self.events.add_invalid(window.fill(usize::MAX)?, flaw);
+                }
+                Ok(())
+            }
+            _ => {
+                let take = |item: Cow<'_, [u8]>| self.add_item(item[0] == b'[', item);
+                Ok(items::json(&mut window, JsonAs::Text, take)?.map_err(HttpError::bad_request)?)
+            }
+        }
     }
 
-    #[cold]
-    fn add_invalid(&mut self, text: &[u8], flaw: impl ToString) {
-        self.first_error.get_or_insert_with(|| flaw.to_string());
-        self.invalid.push(self.parsed.now, |out| {
-            encode::map_header(out, 1);
-            encode::str(out, "unmatched_line");
-            encode::text(out, Text::new(text));
-        });
+    /// The parser would split an item that is an array itself, which it does not do within the whole body.
+    fn add_item(&mut self, is_array: bool, item: Cow<'_, [u8]>) -> Result<(), DecodeError> {
+        if is_array {
+            self.events.add_invalid(&item, ParseError::NoMatch);
+            return self.events.end_item();
+        }
+        self.parse(item)
+    }
+
+    fn parse(&mut self, text: Cow<'_, [u8]>) -> Result<(), DecodeError> {
+        self.events.begin_item(text.len())?;
+        self.events.parsed.limit = self.events.parsed.entries.footprint() + self.events.room_for_parser();
+        let outcome = self.parser.parse(Text::new(&text), &mut self.events.parsed);
+        self.events.check_room(0)?;
+        if self.events.parsed.is_over_limit() {
+            return Err(DecodeError::NeedsMemory);
+        }
+        if let Err(error) = outcome {
+            self.events.add_invalid(&text, error);
+        }
+        drop(text);
+        self.events.end_item()
     }
 }
 
-/// Reads the built-in formats.
-struct BuiltInReader<'a> {
-    events: &'a mut RequestEvents,
+/// Reads the built-in formats. Each form of an item is dropped once the next is made, so a large one is held only twice.
+struct BuiltInReader<'a, 'b> {
+    events: &'a mut PieceWriter<'b>,
     time_field: Option<&'a mut TimeField>,
 }
 
-impl BuiltInReader<'_> {
-    fn add_payload(&mut self, payload: &Payload) -> Result<(), HttpError> {
-        let mut msgpack = Vec::new();
-        match payload {
-            Payload { msgpack: Some(values), .. } => self.add_msgpack(values),
-            Payload { json: Some(text), .. } => self.add_json(text, &mut msgpack),
-            Payload { ndjson: Some(lines), .. } => lines
-                .split(|&byte| byte == b'\n')
-                .filter(|line| !without_bom(line).trim_ascii().is_empty())
-                .try_for_each(|line| self.add_json(line.strip_suffix(b"\r").unwrap_or(line), &mut msgpack)),
-            _ => Err(HttpError::bad_request("'json', 'ndjson' or 'msgpack' parameter is required")),
-        }
-    }
-
-    fn add_msgpack(&mut self, mut values: &[u8]) -> Result<(), HttpError> {
-        while !values.is_empty() {
-            let value;
-            (value, values) = values.split_at(decode::value_length(values).map_err(HttpError::bad_request)?);
-            self.add_value(Raw::new(value))?;
-        }
-        Ok(())
-    }
-
-    fn add_json(&mut self, text: &[u8], msgpack: &mut Vec<u8>) -> Result<(), HttpError> {
-        msgpack.clear();
-        match json::read(Text::new(without_bom(text)), msgpack) {
-            Ok(()) => self.add_value(Raw::new(msgpack)),
-            Err(error) => {
-                self.events.check_room(text.len())?;
-                self.events.add_invalid(text, error);
-                Ok(())
-            }
-        }
-    }
-
-    fn add_value(&mut self, value: Raw<'_>) -> Result<(), HttpError> {
-        match value.value() {
-            Value::Array(items) => items.iter().try_for_each(|item| self.add_item(item)),
-            _ => self.add_item(value),
-        }
-    }
-
-    fn add_item(&mut self, item: Raw<'_>) -> Result<(), HttpError> {
-        let Parsed { entries, now, .. } = &mut self.events.parsed;
-        match (item.value(), &mut self.time_field) {
-            (Value::Map(record), Some(field)) => entries.try_push(|out| field.take(record, *now, out))?,
-            (Value::Map(_), None) => entries.push(*now, |out| out.extend_from_slice(item.bytes())),
-            _ => {
-                // JSON escaping can expand one byte to six, and the JSON text is then copied once.
-                self.events.check_room(item.bytes().len() * 6 * 2)?;
-                let mut text = Vec::new();
-                json::write(item, &mut text);
-                self.events.add_invalid(&text, "a record must be an object");
-            }
-        }
-        self.events.check_room(0)
-    }
-}
-
-fn without_bom(text: &[u8]) -> &[u8] {
-    text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text)
-}
-
-/// The field from which the built-in formats take a record's time.
-struct TimeField {
-    key: String,
-    is_kept: bool,
-    /// Without a parser, the time is a number of seconds.
-    parser: Option<TimeParser>,
-}
-
-impl TimeField {
-    fn read(parse: SectionReader<'_>) -> Result<Self, config::Error> {
-        let has_format = parse.get("time_type").or(parse.get("time_format")).is_some();
-        Ok(Self {
-            key: parse.get("time_key").unwrap_or("time").into(),
-            is_kept: parse.value("keep_time_key")?.unwrap_or(false),
-            parser: has_format.then(|| TimeParser::read(parse, ReadAs::String)).transpose()?,
-        })
-    }
-
-    /// Appends the record and returns its time. The time field is removed unless `keep_time_key` is set.
-    fn take(&mut self, record: Record<'_>, now: EventTime, out: &mut Vec<u8>) -> Result<EventTime, HttpError> {
-        let header = OpenHeader::new(out);
-        let mut count = 0;
-        let mut time = Value::Nil;
-        for (key, value) in record.fields() {
-            if key.as_text() == Some(self.key.as_bytes()) {
-                time = value.value();
-                if !self.is_kept {
-                    continue;
+impl BuiltInReader<'_, '_> {
+    fn add(&mut self, format: DataFormat, mut window: Window<'_>) -> Result<(), DecodeError> {
+        match format {
+            DataFormat::Msgpack => Ok(items::msgpack(&mut window, |item: Cow<'_, [u8]>| self.add_item(item))?
+                .map_err(HttpError::bad_request)?),
+            DataFormat::Json => {
+                if window.fill(BYTE_ORDER_MARK.len())?.starts_with(BYTE_ORDER_MARK) {
+                    window.consume(BYTE_ORDER_MARK.len());
                 }
+                let split = items::json(&mut window, JsonAs::Msgpack, |item: Cow<'_, [u8]>| self.add_item(item))?;
+                Ok(split.map_err(HttpError::bad_request)?)
             }
-            out.extend_from_slice(key.bytes());
-            out.extend_from_slice(value.bytes());
-            count += 1;
+            DataFormat::Ndjson => {
+                let mut msgpack = Vec::new();
+                items::lines(&mut window, |line: Cow<'_, [u8]>| self.add_line(line, &mut msgpack))
+            }
         }
-        header.close_map(out, count);
-        let parsed = match (time, &mut self.parser) {
-            (Value::Nil | Value::Bool(false), _) => Some(now),
-            (_, Some(parser)) => parser.parse(time, now),
-            (Value::Float(seconds), None) if seconds.abs() >= MAX_SECONDS => None,
-            (_, None) => EventTime::from_value(time),
-        };
-        parsed.ok_or_else(|| HttpError::bad_request(invalid_time(time)))
+    }
+
+    fn add_line(&mut self, line: Cow<'_, [u8]>, msgpack: &mut Vec<u8>) -> Result<(), DecodeError> {
+        let text = line.strip_suffix(b"\n").unwrap_or(&line);
+        let text = text.strip_suffix(b"\r").unwrap_or(text);
+        let without_bom = text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text);
+        if without_bom.trim_ascii().is_empty() {
+            return Ok(());
+        }
+        msgpack.clear();
+        if let Err(error) = json::read(Text::new(without_bom), msgpack) {
+            msgpack.shrink_to(MAX_IN_MEMORY);
+            self.events.add_invalid(text, error);
+            drop(line);
+            return self.events.end_item();
+        }
+        drop(line);
+        if let Value::Array(items) = Raw::new(msgpack).value() {
+            items.iter().try_for_each(|item| self.add_item(item.bytes().into()))
+        } else if msgpack.len() > MAX_IN_MEMORY {
+            self.add_item(std::mem::take(msgpack).into())
+        } else {
+            self.add_item(Cow::Borrowed(msgpack))
+        }
+    }
+
+    fn add_item(&mut self, item: Cow<'_, [u8]>) -> Result<(), DecodeError> {
+        self.events.begin_item(item.len())?;
+        let now = self.events.parsed.now;
+        let entries = &mut self.events.parsed.entries;
+        match (Raw::new(&item).value(), &mut self.time_field) {
+            (Value::Map(record), Some(field)) => entries.try_push(|out| field.take(record, now, out))?,
+            (Value::Map(_), None) => entries.push(now, |out| out.extend_from_slice(&item)),
+            _ => return self.add_non_record(item),
+        }
+        drop(item);
+        self.events.end_item()
+    }
+
+    #[cold]
+    fn add_non_record(&mut self, item: Cow<'_, [u8]>) -> Result<(), DecodeError> {
+        // JSON can take six bytes for one, except for plain characters in a string.
+        let is_plain = |byte: &&u8| matches!(byte, b' '..=b'~') && !b"\"\\".contains(byte);
+        let plain = Raw::new(&item).as_text().map_or(0, |text| text.iter().filter(is_plain).count());
+        let length = plain + 6 * (item.len() - plain);
+        // The JSON text is then copied once.
+        self.events.check_room(2 * length)?;
+        if length > self.events.allowance.item {
+            return Err(DecodeError::NeedsMemory);
+        }
+        let mut text = Vec::new();
+        json::write(Raw::new(&item), &mut text);
+        drop(item);
+        self.events.add_invalid(&text, "a record must be an object");
+        drop(text);
+        self.events.end_item()
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::plugin::Parsed;
     use crate::testing::Rig;
 
     #[test]
@@ -271,10 +290,17 @@ mod tests {
             let section = &config::parse(&format!("<parse>\n@type {parser}\n</parse>"), "test.conf").unwrap();
             let request = hyper::Request::post("/t").header("Content-Type", format!("application/{kind}"));
             let (head, ()) = request.body(()).unwrap().into_parts();
-            let mut decoder = RequestDecoder::new(&Setup::new(section.untracked(), &rig), 1000).unwrap();
-            let refusal = decoder.decode("t".into(), &head, Bytes::copy_from_slice(body), None).err();
-            assert_eq!(refusal.map(|refusal| refusal.status), Some(StatusCode::PAYLOAD_TOO_LARGE), "{parser}");
-            if let Format::Parser(parser) = &mut decoder.format {
+            let setup = Setup::new(section.untracked(), &rig);
+            let storage = Storage::new(&setup);
+            let mut decoder = RequestDecoder::new(&setup, 1000).unwrap();
+            let request =
+                ReceivedRequest { tag: &"t".into(), head: &head, body: Body::of(body, &storage), added: None };
+            let allowance = Allowance { work: usize::MAX, item: MAX_IN_MEMORY, is_oversize: false };
+            let Err(DecodeError::Refused(refusal)) = decoder.decode(&request, &storage, allowance) else {
+                panic!("{parser} has not refused the request");
+            };
+            assert_eq!(refusal.status, StatusCode::PAYLOAD_TOO_LARGE, "{parser}");
+            if let Format::Parser(parser, _) = &mut decoder.format {
                 let mut parsed = Parsed::new("t".into(), EventTime::now());
                 parsed.limit = 1000;
                 parser.parse(Text::new(body), &mut parsed).unwrap();

@@ -21,6 +21,10 @@ impl HttpError {
         Self::new(StatusCode::BAD_REQUEST, reason)
     }
 
+    pub fn internal(reason: impl ToString) -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, reason)
+    }
+
     pub fn too_many_events(limit: usize) -> Self {
         let reason = format!("the events of one request take more than {}", Size(limit as u64));
         Self::new(StatusCode::PAYLOAD_TOO_LARGE, reason)
@@ -28,5 +32,20 @@ impl HttpError {
 
     pub fn closing(self) -> Self {
         Self { closes_connection: true, ..self }
+    }
+}
+
+/// Why an attempt to decode a request has ended early.
+pub enum DecodeError {
+    Refused(HttpError),
+    /// The request is more work than its size suggested.
+    NeedsTime,
+    /// The request has to hold more than it may without the oversize permit, or even with it.
+    NeedsMemory,
+}
+
+impl From<HttpError> for DecodeError {
+    fn from(error: HttpError) -> Self {
+        Self::Refused(error)
     }
 }

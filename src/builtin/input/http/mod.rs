@@ -1,14 +1,22 @@
 //! The `http` input: builds it and opens its socket.
 
 mod added;
+mod body;
 mod cors;
 mod decoder;
 mod error;
+mod forms;
+mod intake;
+mod items;
 mod params;
 mod payload;
+mod pieces;
 mod receiver;
+mod storage;
 #[cfg(test)]
 mod tests;
+mod time_field;
+mod window;
 
 use std::sync::Arc;
 
@@ -55,7 +63,10 @@ impl Listener for Http {
         let serve = move |connection: Connection| {
             let receiver = Arc::clone(&receiver);
             let peer = connection.peer.ip();
-            http::server::serve(connection, keepalive, move |request| Arc::clone(&receiver).answer(request, peer))
+            let account = Some(receiver.intake.storage.account.clone());
+            http::server::serve_within(account, connection, keepalive, move |request| {
+                Arc::clone(&receiver).answer(request, peer)
+            })
         };
         let listening = server.listen_tcp(&self.listen, serve).await;
         let port = listening.map_err(cannot_listen(&self.listen.bind, self.listen.port))?.port();
@@ -64,6 +75,6 @@ impl Listener for Http {
     }
 
     fn begin_shutdown(&self) {
-        self.receiver.stop_waiting_for_room();
+        self.receiver.intake.stop_waiting_for_room();
     }
 }

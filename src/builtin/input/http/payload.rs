@@ -1,51 +1,50 @@
-//! Finds the event data in a request: decompresses the body, and reads the query string and forms.
+//! Finds the event data in a request: in the query string, in a form or as the whole body.
 
-use std::borrow::Cow;
+use std::ops::Range;
 
-use bytes::Bytes;
-use futures_util::FutureExt;
-use http_body_util::{BodyExt, Full};
-use hyper::header::{CONTENT_ENCODING, CONTENT_TYPE};
+use hyper::header::CONTENT_TYPE;
 use hyper::http::request::Parts;
 
-use super::error::HttpError;
-use crate::event::Compression;
+use super::body::Body;
+use super::error::{DecodeError, HttpError};
+use super::forms::{self, FIELD_START, Multipart};
+use super::window::{Allowance, Window};
 
+/// The built-in formats. If a request has several, the first of them is read.
 #[derive(Clone, Copy)]
-pub enum ContentEncoding {
-    Gzip,
-    Deflate,
+pub enum DataFormat {
+    Msgpack,
+    Json,
+    Ndjson,
 }
 
-impl ContentEncoding {
-    /// Senders put other values into `Content-Encoding` too, such as `utf-8`. Those mean no compression.
-    pub fn of(head: &Parts) -> Option<Self> {
-        match head.headers.get(CONTENT_ENCODING)?.as_bytes().to_ascii_lowercase().as_slice() {
-            b"gzip" | b"x-gzip" => Some(Self::Gzip),
-            b"deflate" => Some(Self::Deflate),
+impl DataFormat {
+    const ALL: [Self; 3] = [Self::Msgpack, Self::Json, Self::Ndjson];
+
+    fn of_parameter(name: &[u8]) -> Option<Self> {
+        match name {
+            b"msgpack" => Some(Self::Msgpack),
+            b"json" => Some(Self::Json),
+            b"ndjson" => Some(Self::Ndjson),
             _ => None,
         }
     }
-
-    /// Returns `None` if the result is longer than `limit` bytes.
-    pub fn decompress(self, compressed: &[u8], limit: u64) -> Result<Option<Bytes>, HttpError> {
-        let result = match self {
-            Self::Gzip => Compression::Gzip.decompress(compressed, limit),
-            Self::Deflate => Compression::decompress_deflate(compressed, limit),
-        };
-        let invalid =
-            |error| HttpError::bad_request(format_args!("the body cannot be decompressed: {error}")).closing();
-        Ok(result.map_err(invalid)?.map(|mut block| std::mem::take(&mut *block).into()))
-    }
 }
 
-/// The request parameters that this input reads, from the query string, from a form or as the whole body.
+enum Place {
+    Query(Vec<u8>),
+    Body,
+    FormValue(Range<usize>),
+    /// The index of a part of a multipart form.
+    Part(usize),
+}
+
+/// The request parameters that this input reads. A form is read twice, since its `time` may follow its events.
 #[derive(Default)]
 pub struct Payload {
-    pub msgpack: Option<Bytes>,
-    pub json: Option<Bytes>,
-    pub ndjson: Option<Bytes>,
-    pub time: Option<Bytes>,
+    /// Indexed by `DataFormat`.
+    places: [Option<Place>; DataFormat::ALL.len()],
+    pub time: Option<Vec<u8>>,
     /// Whether `msgpack`, `json` or `ndjson` occurred twice, in which case the first value would be lost.
     has_duplicate: bool,
 }
@@ -53,83 +52,85 @@ pub struct Payload {
 impl Payload {
     pub fn of_query(head: &Parts) -> Self {
         let mut payload = Self::default();
-        payload.add_form(head.uri.query().unwrap_or_default().as_bytes());
+        for (name, value) in forms::form_fields(head.uri.query().unwrap_or_default().as_bytes()) {
+            payload.add_field(&name, value, || Place::Query(forms::unescaped(value).into()));
+        }
         payload
     }
 
     pub fn has_events(&self) -> bool {
-        self.msgpack.is_some() || self.json.is_some() || self.ndjson.is_some()
+        self.places.iter().any(Option::is_some)
     }
 
     /// A body with an unknown `Content-Type` is ignored.
-    pub fn add_body(&mut self, head: &Parts, body: Bytes) -> Result<(), HttpError> {
-        let content_type = head.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    pub fn add_body(&mut self, head: &Parts, body: &Body, allowance: Allowance) -> Result<(), DecodeError> {
+        let content_type = content_type(head);
         let is = |name: &str| content_type.get(..name.len()).is_some_and(|start| start.eq_ignore_ascii_case(name));
         if is("application/json") || is("application/csp-report") {
-            self.json = Some(body);
+            self.places[DataFormat::Json as usize] = Some(Place::Body);
         } else if is("application/msgpack") {
-            self.msgpack = Some(body);
+            self.places[DataFormat::Msgpack as usize] = Some(Place::Body);
         } else if is("application/x-ndjson") {
-            self.ndjson = Some(body);
+            self.places[DataFormat::Ndjson as usize] = Some(Place::Body);
         } else if is("application/x-www-form-urlencoded") {
-            self.add_form(&body);
+            let add = |name: &[u8], value: &[u8], range| self.add_field(name, value, || Place::FormValue(range));
+            forms::scan_form(body.open(allowance), add)?;
         } else if is("multipart/form-data") {
-            // The whole body is in memory, so the future is ready at the first poll.
-            let added =
-                self.add_parts(content_type, body).now_or_never().unwrap_or(Err(multer::Error::IncompleteStream));
-            added.map_err(|error| HttpError::bad_request(format_args!("the multipart form is invalid: {error}")))?;
+            self.add_parts(Multipart::new(body.open(allowance), content_type)?)?;
         }
         if self.has_duplicate {
-            return Err(HttpError::bad_request("a request may have `json`, `ndjson` or `msgpack` only once"));
+            return Err(HttpError::bad_request("a request may have `json`, `ndjson` or `msgpack` only once").into());
         }
         Ok(())
     }
 
-    fn add_form(&mut self, form: &[u8]) {
-        for (name, value) in form_fields(form) {
-            if let Some(slot) = self.slot(&name) {
-                *slot = Some(unescaped(value).into_owned().into());
+    /// Reads the event data.
+    pub fn open<'a>(
+        &'a self,
+        head: &Parts,
+        body: &'a Body,
+        allowance: Allowance,
+    ) -> Result<(DataFormat, Window<'a>), DecodeError> {
+        let found =
+            DataFormat::ALL.into_iter().zip(&self.places).find_map(|(format, place)| Some(format).zip(place.as_ref()));
+        let missing = || HttpError::bad_request("'json', 'ndjson' or 'msgpack' parameter is required");
+        let (format, place) = found.ok_or_else(missing)?;
+        let window = match place {
+            Place::Query(value) => body.check(allowance).map(|()| Window::whole(value))?,
+            Place::Body => body.open(allowance),
+            Place::FormValue(range) => forms::form_value(body.open(allowance), range.clone(), allowance)?,
+            Place::Part(index) => {
+                Multipart::new(body.open(allowance), content_type(head))?.into_part(*index, allowance)?
             }
-        }
-    }
-
-    async fn add_parts(&mut self, content_type: &str, body: Bytes) -> multer::Result<()> {
-        let boundary = multer::parse_boundary(content_type)?;
-        let mut parts = multer::Multipart::new(Full::new(body).into_data_stream(), boundary);
-        while let Some(part) = parts.next_field().await? {
-            if let Some(slot) = self.slot(part.name().unwrap_or_default().as_bytes()) {
-                *slot = Some(part.bytes().await?);
-            }
-        }
-        Ok(())
-    }
-
-    fn slot(&mut self, name: &[u8]) -> Option<&mut Option<Bytes>> {
-        let slot = match name {
-            b"msgpack" => &mut self.msgpack,
-            b"json" => &mut self.json,
-            b"ndjson" => &mut self.ndjson,
-            b"time" => return Some(&mut self.time),
-            _ => return None,
         };
-        self.has_duplicate |= slot.is_some();
-        Some(slot)
+        Ok((format, window))
+    }
+
+    fn add_field(&mut self, name: &[u8], escaped: &[u8], place: impl FnOnce() -> Place) {
+        if name == b"time" {
+            self.time = Some(forms::unescaped(escaped).into());
+        } else if let Some(format) = DataFormat::of_parameter(name) {
+            self.has_duplicate |= self.places[format as usize].replace(place()).is_some();
+        }
+    }
+
+    fn add_parts(&mut self, mut parts: Multipart<'_>) -> Result<(), DecodeError> {
+        let mut index = 0;
+        while let Some(name) = parts.next_part()? {
+            if name == "time" {
+                let time = self.time.insert(Vec::new());
+                while let Some(chunk) = parts.next_chunk()? {
+                    time.extend(chunk.iter().take(FIELD_START - time.len()));
+                }
+            } else {
+                self.add_field(name.as_bytes(), b"", || Place::Part(index));
+            }
+            index += 1;
+        }
+        parts.finish()
     }
 }
 
-/// The fields of a form or query string, with their values still escaped. The crate `form_urlencoded` yields only
-/// UTF-8, and so would corrupt MessagePack.
-pub fn form_fields(form: &[u8]) -> impl Iterator<Item = (Cow<'_, [u8]>, &[u8])> {
-    form.split(|&byte| byte == b'&').filter(|field| !field.is_empty()).map(|field| {
-        let equals = memchr::memchr(b'=', field).unwrap_or(field.len());
-        (unescaped(&field[..equals]), field.get(equals + 1..).unwrap_or_default())
-    })
-}
-
-pub fn unescaped(escaped: &[u8]) -> Cow<'_, [u8]> {
-    if !escaped.contains(&b'+') {
-        return percent_encoding::percent_decode(escaped).into();
-    }
-    let spaced: Vec<u8> = escaped.iter().map(|&byte| if byte == b'+' { b' ' } else { byte }).collect();
-    percent_encoding::percent_decode(&spaced).collect()
+fn content_type(head: &Parts) -> &str {
+    head.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default()
 }

@@ -1,5 +1,7 @@
 //! The input against clients on loopback.
 
+mod large;
+
 use std::io::Write;
 use std::time::Duration;
 

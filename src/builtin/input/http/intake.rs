@@ -1,0 +1,222 @@
+//! Takes the events of a request into the pipeline: receives the body, decodes all of it, and then emits it in pieces.
+//!
+//! A request that is refused emits nothing. Once its first piece is emitted, it waits for room however long that takes,
+//! since an error would make the client send that piece again.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::pin;
+use std::time::Duration;
+
+use hyper::StatusCode;
+use hyper::body::{Body as _, Incoming};
+use hyper::http::request::Parts;
+use tokio::sync::{OwnedSemaphorePermit, watch};
+
+use super::Params;
+use super::body::{Body, BodyLimits, SMALL_BODY};
+use super::decoder::{ReceivedRequest, RequestDecoder};
+use super::error::{DecodeError, HttpError};
+use super::pieces::{Piece, RequestEvents, SMALL_EVENTS};
+use super::storage::{MAX_IN_MEMORY, Storage};
+use super::window::Allowance;
+use crate::builtin::input::admission::{Admission, Admitted};
+use crate::config::{self, Size};
+use crate::event::{Batch, Block, Claim, Guarantee, Receipt, Tag};
+use crate::plugin::{DeadLetters, Emitter, Pressure, Setup};
+use crate::resources::{Forks, blocking};
+
+/// Requests of more than this size are decoded in a queue of their own, so that they do not delay smaller ones.
+const LARGE_REQUEST: usize = 1 << 20;
+/// The size limit for the events of one request. It is raised to twice the body size limit if that is larger.
+const MAX_EVENTS_SIZE: usize = 512 << 20;
+
+pub struct Intake {
+    pub storage: Storage,
+    limits: BodyLimits,
+    timeout: Duration,
+    decoders: Forks<RequestDecoder>,
+    admission: Admission,
+    emitter: Emitter,
+    rejects: Emitter,
+    dead_letters: DeadLetters,
+    is_stopping: watch::Sender<bool>,
+}
+
+impl Intake {
+    pub fn new(params: &Params, setup: &Setup<'_>) -> Result<Self, config::Error> {
+        let limits = BodyLimits { received: params.body_size_limit, decompressed: params.decompression_size_limit };
+        let largest_body = limits.received.0.max(limits.decompressed.0) as usize;
+        let events_limit = largest_body.saturating_mul(2).max(MAX_EVENTS_SIZE);
+        let decoders = Forks::new(RequestDecoder::new(setup, events_limit)?, RequestDecoder::fork);
+        let emitter = setup.emitter()?;
+        Ok(Self {
+            storage: Storage::new(setup),
+            limits,
+            timeout: params.timeout(),
+            admission: Admission::new(emitter.clone(), decoders.is_serial(), setup),
+            decoders,
+            emitter,
+            rejects: setup.rejects(),
+            dead_letters: setup.dead_letters(),
+            is_stopping: watch::Sender::default(),
+        })
+    }
+
+    pub fn stop_waiting_for_room(&self) {
+        self.is_stopping.send_replace(true);
+    }
+
+    /// `added` is an encoded map of fields for every record.
+    pub async fn take(
+        &self,
+        tag: &Tag,
+        head: &Parts,
+        body: Incoming,
+        added: Option<Vec<u8>>,
+    ) -> Result<Claim, HttpError> {
+        if body.size_hint().upper().is_none_or(|length| length > SMALL_BODY as u64) {
+            self.wait_for_room(tag).await?;
+        }
+        let (body, mut permit) = Body::receive(body, head, self.limits, &self.storage).await?;
+        let events = self.decode(ReceivedRequest { tag, head, body, added }, &mut permit).await;
+        if permit.is_some() {
+            Block::release_spare();
+        }
+        let events = events?;
+        let _permit = permit.filter(|_| events.is_oversize);
+        self.emit(tag, events).await
+    }
+
+    /// How much time and memory a request needs shows only while it is decoded. So an attempt that outgrows its
+    /// allowance is abandoned, and the next one waits for a larger allowance.
+    async fn decode(
+        &self,
+        request: ReceivedRequest<'_>,
+        permit: &mut Option<OwnedSemaphorePermit>,
+    ) -> Result<RequestEvents, HttpError> {
+        let budget = &self.storage.account.budget;
+        let mut size = request.body.likely_length();
+        loop {
+            let is_oversize = permit.is_some();
+            let item = if is_oversize { budget.largest_event() } else { MAX_IN_MEMORY };
+            let attempt = |work| {
+                let allowance = Allowance { work, item, is_oversize };
+                let decode = || self.decoders.with(|decoder| decoder.decode(&request, &self.storage, allowance));
+                catch_unwind(AssertUnwindSafe(decode)).map_err(|_| HttpError::internal("the parser failed"))
+            };
+            let outcome = if size <= LARGE_REQUEST {
+                self.admission.admit_parser(size).await.run(|| attempt(SMALL_EVENTS.max(4 * size)))?
+            } else {
+                let _turn = self.storage.cpu.route_permit(std::ptr::from_ref(&self.decoders).addr() as u64).await;
+                let _thread = self.storage.cpu.thread_permit().await;
+                blocking(|| attempt(usize::MAX))?
+            };
+            match outcome {
+                Ok(events) => return Ok(events),
+                Err(DecodeError::Refused(error)) => return Err(error),
+                Err(DecodeError::NeedsTime) => size = 8 * size.max(SMALL_BODY),
+                Err(DecodeError::NeedsMemory) if is_oversize => {
+                    let reason =
+                        format!("a record, or a text that cannot be split, takes more than {}", Size(item as u64));
+                    return Err(HttpError::new(StatusCode::PAYLOAD_TOO_LARGE, reason));
+                }
+                Err(DecodeError::NeedsMemory) => *permit = budget.oversize_permit().await,
+            }
+        }
+    }
+
+    async fn emit(&self, tag: &Tag, mut events: RequestEvents) -> Result<Claim, HttpError> {
+        let pieces = std::mem::take(&mut events.pieces);
+        // The tags that a parser has chosen need room too, before it is too late to refuse the request.
+        for pair in pieces.windows(2).filter(|pair| pair[0].tag != pair[1].tag) {
+            self.wait_for_room(&pair[1].tag).await?;
+        }
+        let (receipt, claim) = Receipt::issue(Guarantee::Buffered);
+        for (index, piece) in pieces.into_iter().enumerate() {
+            let may_refuse = index == 0;
+            if piece.bytes > MAX_IN_MEMORY && !events.is_oversize {
+                let _permit = self.oversize_permit_with_room(&piece.tag, may_refuse).await?;
+                let admitted = self.admission.admit_regardless(&piece.tag, piece.bytes).await;
+                admitted.run(|| self.emit_piece(tag, piece, &events, &receipt).inspect(|()| Block::release_spare()))?;
+            } else {
+                // Reading a spool may be slow, and so may the route of `@ERROR`, which is not probed.
+                let bytes = if events.has_spool() || piece.has_invalid { usize::MAX } else { piece.bytes };
+                let admitted = self.admit(&piece.tag, bytes, may_refuse).await?;
+                admitted.run(|| self.emit_piece(tag, piece, &events, &receipt))?;
+            }
+        }
+        if !events.bad_input.is_empty() {
+            let mut pressure = Pressure::default();
+            self.dead_letters.keep(&mut events.bad_input, (tag, None), &receipt, &mut pressure);
+            self.admission.note(tag, 0, pressure);
+        }
+        receipt.settle();
+        Ok(claim)
+    }
+
+    fn emit_piece(
+        &self,
+        request_tag: &Tag,
+        piece: Piece,
+        events: &RequestEvents,
+        receipt: &Receipt,
+    ) -> Result<(), HttpError> {
+        let tag = piece.tag.clone();
+        let bytes = piece.bytes;
+        let unreadable = |error| HttpError::internal(format_args!("the spool cannot be read: {error}"));
+        let (entries, invalid) = events.load(piece).map_err(unreadable)?;
+        let mut pressure = Pressure::default();
+        if let Some(flaw) = events.first_error.as_ref().filter(|_| !invalid.is_empty()) {
+            // A failure to keep the invalid input must not make the client send the valid events again.
+            let batch = Batch { tag: request_tag.clone(), entries: invalid, receipt: receipt.split_forgiving().0 };
+            self.rejects.reject(batch, flaw, &mut pressure);
+        }
+        if !entries.is_empty() {
+            self.emitter.take(Batch { tag: tag.clone(), entries, receipt: receipt.split() }, &mut pressure);
+        }
+        self.admission.note(&tag, bytes, pressure);
+        Ok(())
+    }
+
+    /// The permit is not held while waiting for room, since other routes need it too.
+    async fn oversize_permit_with_room(
+        &self,
+        tag: &Tag,
+        may_refuse: bool,
+    ) -> Result<Option<OwnedSemaphorePermit>, HttpError> {
+        loop {
+            self.admit(tag, 0, may_refuse).await?;
+            let permit = self.storage.account.budget.oversize_permit().await;
+            if *self.is_stopping.borrow() || !self.admission.is_full(tag) {
+                return Ok(permit);
+            }
+        }
+    }
+
+    async fn wait_for_room(&self, tag: &Tag) -> Result<(), HttpError> {
+        if self.admission.is_full(tag) {
+            self.admit(tag, 0, true).await?;
+        }
+        Ok(())
+    }
+
+    /// The wait for a full buffer has a timeout, because otherwise the requests of clients that give up and retry would
+    /// pile up.
+    async fn admit(&self, tag: &Tag, bytes: usize, may_refuse: bool) -> Result<Admitted, HttpError> {
+        let mut admitted = pin!(self.admission.admit(tag, bytes));
+        loop {
+            let stop = async { drop(self.is_stopping.subscribe().wait_for(|&is_stopping| is_stopping).await) };
+            tokio::select! {
+                biased;
+                admitted = &mut admitted => return Ok(admitted),
+                () = stop => return Ok(Admitted::default()),
+                () = async { tokio::time::sleep(self.timeout).await }, if may_refuse => {}
+            }
+            if self.admission.is_full(tag) {
+                return Err(
+                    HttpError::new(StatusCode::SERVICE_UNAVAILABLE, "the buffer for this tag is full").closing()
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! Decides where a request keeps its body and its events: in memory while the budget allows, and otherwise in a spool.
+
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::metrics::warn_throttled;
+use crate::plugin::Setup;
+use crate::resources::{Account, CpuPool, Spool, Spooler};
+
+/// The most bytes that one request holds in memory as its body, as its events or as one record, unless it has the
+/// oversize permit.
+pub const MAX_IN_MEMORY: usize = 4 << 20;
+
+/// What the requests of one input share.
+pub struct Storage {
+    pub account: Arc<Account>,
+    pub cpu: Arc<CpuPool>,
+    spooler: Spooler,
+}
+
+impl Storage {
+    pub fn new(setup: &Setup<'_>) -> Self {
+        let environment = setup.environment();
+        Self { account: setup.memory_account(), cpu: environment.resources.cpu.clone(), spooler: environment.spooler() }
+    }
+
+    /// Appends to `spool`, which is created first if need be. Returns the bytes' place, or `None` after a failure. Blocks.
+    pub fn spill(&self, spool: &mut Option<Spool>, bytes: &[u8]) -> Option<Range<u64>> {
+        let mut append = || -> io::Result<_> {
+            let spool = match spool {
+                Some(spool) => spool,
+                None => spool.insert(self.spooler.create()?),
+            };
+            let start = spool.length();
+            spool.append(bytes)?;
+            Ok(start..spool.length())
+        };
+        let warn = |error: &io::Error| {
+            let folder = self.spooler.folder.display();
+            warn_throttled!((); %folder, "large requests are taken one at a time, since no spool can be written: {error}");
+        };
+        append().inspect_err(warn).ok()
+    }
+}

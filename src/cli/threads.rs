@@ -14,10 +14,27 @@ use crate::resources::CpuPool;
 const IO_THREADS: usize = 24;
 
 pub fn runtime(workers: usize) -> io::Result<Runtime> {
+    #[cfg(target_env = "gnu")]
+    limit_heaps(workers);
     let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
     Builder::new_multi_thread()
         .worker_threads(workers.min(cores))
         .max_blocking_threads(CpuPool::max_threads(workers) + IO_THREADS)
         .enable_all()
         .build()
+}
+
+/// Work moves from thread to thread. By default glibc gives each thread a heap of its own, and lets each heap keep twice
+/// the largest buffer that was ever freed, so the agent would hold many times its budget.
+#[cfg(target_env = "gnu")]
+#[expect(unsafe_code, reason = "no crate in use has a safe call for this")]
+fn limit_heaps(workers: usize) {
+    /// Above the size of pooled blocks. A larger buffer goes back to the system when it is freed.
+    const LARGE_BUFFER: i32 = 3 << 20;
+    // SAFETY: `mallopt` takes the allocator's own lock, and changes only how later allocations are placed.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, workers.clamp(2, 64) as i32);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, LARGE_BUFFER);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 2 * LARGE_BUFFER);
+    }
 }

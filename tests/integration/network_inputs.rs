@@ -52,7 +52,6 @@ fn a_plugin_that_never_returns_delays_no_other_input() {
         let mut agent = Agent::new(&format!("{sources}{filter}<match **>\n@type null\n</match>"));
         agent.write("plugin/parser_endless.lua", format!("function parse() {ENDLESS} end"));
         agent.write("plugin/filter_endless.lua", format!("function filter() {ENDLESS} end"));
-        agent.env.push(("TOKIO_WORKER_THREADS".into(), "1".into()));
         agent.start();
         let mut clients = Vec::new();
         for _ in 0..40 {

@@ -1,7 +1,6 @@
 //! The built-in inputs.
 
 mod admission;
-mod congestion;
 pub mod debug_agent;
 pub mod exec;
 pub mod forward;

@@ -33,7 +33,7 @@ const MAX_HEAD_SIZE: usize = 80 << 10;
 /// The size of the reads of a request that has already brought more than `SMALL_REQUEST` bytes.
 const LARGE_READ_SIZE: usize = 256 << 10;
 const SMALL_REQUEST: usize = 4 << 10;
-/// The most bytes that hyper gets at a time. It doubles its buffer whenever a read fills it, and never frees it.
+/// The most bytes that hyper gets at a time. It doubles its buffer of 8 KiB whenever a read fills it, and never frees it.
 const MAX_HANDED_OVER: usize = 15 << 10;
 /// How long a refused client's data is read and discarded: at most in total, and at most without a new byte.
 const LINGER_TIMEOUT: Duration = Duration::from_secs(10);

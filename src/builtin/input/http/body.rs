@@ -15,7 +15,7 @@ use super::storage::{MAX_IN_MEMORY, Storage};
 use super::window::{Allowance, CHUNK_SIZE, Window};
 use crate::config::Size;
 use crate::event::Compression;
-use crate::resources::{MemoryShare, Spool, blocking};
+use crate::resources::{MemoryShare, Spool};
 
 /// A body of up to this size stays in memory even if memory is scarce.
 pub const SMALL_BODY: usize = 16 << 10;
@@ -63,7 +63,7 @@ impl Body {
         mut incoming: Incoming,
         head: &Parts,
         limits: BodyLimits,
-        storage: &Storage,
+        storage: &Arc<Storage>,
     ) -> Result<(Self, Option<OwnedSemaphorePermit>), HttpError> {
         let limit = limits.received;
         let is_large = incoming.size_hint().lower() > MAX_IN_MEMORY as u64;
@@ -81,20 +81,22 @@ impl Body {
             let broken = |_| HttpError::bad_request("the body is truncated, or its chunks are malformed").closing();
             if let Ok(data) = frame.map_err(broken)?.into_data() {
                 length += data.len() as u64;
+                if storage.account.should_spill() {
+                    tail.reserve_exact(data.len());
+                }
                 tail.extend_from_slice(&data);
             }
-            share.set(tail.len());
+            share.set(tail.capacity());
             let most = if is_large || spool.is_some() { WRITE_SIZE } else { MAX_IN_MEMORY };
             let is_too_much = tail.len() > most || (tail.len() > SMALL_BODY && storage.account.should_spill());
             if is_too_much && permit.is_none() {
-                let thread = storage.cpu.thread_permit().await;
-                let place = blocking(|| storage.spill(&mut spool, &tail));
-                drop(thread);
-                match place {
-                    Some(_) => tail = Vec::new(),
-                    None => permit = storage.account.budget.oversize_permit().await,
+                let is_written;
+                (spool, tail, is_written) = storage.spill_in_background(spool, tail).await?;
+                match is_written {
+                    true => tail = Vec::new(),
+                    false => permit = storage.account.budget.oversize_permit().await,
                 }
-                share.set(tail.len());
+                share.set(tail.capacity());
             }
         }
         let body = Self {

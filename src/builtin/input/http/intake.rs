@@ -5,6 +5,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use hyper::StatusCode;
@@ -31,7 +32,7 @@ const LARGE_REQUEST: usize = 1 << 20;
 const MAX_EVENTS_SIZE: usize = 512 << 20;
 
 pub struct Intake {
-    pub storage: Storage,
+    pub storage: Arc<Storage>,
     limits: BodyLimits,
     timeout: Duration,
     decoders: Forks<RequestDecoder>,
@@ -50,7 +51,7 @@ impl Intake {
         let decoders = Forks::new(RequestDecoder::new(setup, events_limit)?, RequestDecoder::fork);
         let emitter = setup.emitter()?;
         Ok(Self {
-            storage: Storage::new(setup),
+            storage: Arc::new(Storage::new(setup)),
             limits,
             timeout: params.timeout(),
             admission: Admission::new(emitter.clone(), decoders.is_serial(), setup),

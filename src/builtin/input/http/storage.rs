@@ -4,7 +4,8 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::metrics::warn_throttled;
+use super::error::HttpError;
+use crate::metrics::{spawn_blocking, warn_throttled};
 use crate::plugin::Setup;
 use crate::resources::{Account, CpuPool, Spool, Spooler};
 
@@ -23,6 +24,22 @@ impl Storage {
     pub fn new(setup: &Setup<'_>) -> Self {
         let environment = setup.environment();
         Self { account: setup.memory_account(), cpu: environment.resources.cpu.clone(), spooler: environment.spooler() }
+    }
+
+    /// Calls `spill` on the blocking pool, and returns its arguments and its success. Few calls run at once, since a thousand senders
+    /// would otherwise start all the threads that the pool may have.
+    pub async fn spill_in_background(
+        self: &Arc<Self>,
+        mut spool: Option<Spool>,
+        bytes: Vec<u8>,
+    ) -> Result<(Option<Spool>, Vec<u8>, bool), HttpError> {
+        let _turn = self.cpu.route_permit(Arc::as_ptr(self).addr() as u64).await;
+        let storage = Arc::clone(self);
+        let spill = move || {
+            let is_written = storage.spill(&mut spool, &bytes).is_some();
+            (spool, bytes, is_written)
+        };
+        spawn_blocking(spill).await.map_err(HttpError::internal)
     }
 
     /// Appends to `spool`, which is created first if need be. Returns the bytes' place, or `None` after a failure. Blocks.

@@ -146,9 +146,9 @@ async fn a_full_buffer_holds_back_its_tag_until_there_is_room_or_a_shutdown() {
 
     running.rig.events.set_full(true);
     waiting.send([post("/full", JSON, "{}"), post("/full", JSON, "{}")].concat()).await;
-    assert_eq!(waiting.reply().await.status, 200);
     waiting.expect_silence().await;
     running.input.stop().await;
+    assert_eq!(waiting.reply().await.status, 200);
     assert_eq!((waiting.reply().await.status, running.rig.events.records().len()), (200, 5));
 }
 

@@ -167,8 +167,12 @@ impl LargeMessage {
         self.body.is_none()
     }
 
-    pub fn needs_decompressor(&self) -> bool {
-        self.fingerprint.is_none() && self.header.compression.is_some() && self.decompressor_permit.is_none()
+    /// A compressed message usually waits for its permit before it is checked, so that there is room to keep its entries.
+    /// On a route that may be blocked for some tags only, it waits only if they turn out not to fit.
+    pub fn needs_decompressor(&self, receiver: &ForwardReceiver) -> bool {
+        self.header.compression.is_some()
+            && self.decompressor_permit.is_none()
+            && (self.fingerprint.is_none() || !receiver.has_unpredictable_route(&self.tag))
     }
 
     /// The memory that it holds between pieces, apart from its body.
@@ -182,7 +186,7 @@ impl LargeMessage {
             self.classify(fingerprint, peer);
             self.check_compressed(receiver)?;
         }
-        let Some(body) = self.body.as_ref().filter(|_| !self.needs_decompressor()) else { return Ok(()) };
+        let Some(body) = self.body.as_ref().filter(|_| !self.needs_decompressor(receiver)) else { return Ok(()) };
         let header = &self.header;
         let open = |offset| body.reader(header.body_prefix, offset);
         let pieces = match (&mut self.pieces, &header.compression) {
@@ -230,9 +234,12 @@ impl LargeMessage {
     /// body, which saves decompressing them again.
     fn check_compressed(&mut self, receiver: &ForwardReceiver) -> io::Result<()> {
         let (Some(format), Some(body)) = (&self.header.compression, &self.body) else { return Ok(()) };
+        let account = &receiver.budget.account;
+        let allowance = if self.decompressor_permit.is_some() { account.budget.limit() / 8 } else { 0 };
         let mut entries = Some(SpillBuffer::new(&receiver.budget));
         forward::check_compressed(format, body.reader(&[], 0), receiver.params.decompression_size_limit.0, |block| {
-            entries.take_if(|entries| entries.should_spill());
+            entries
+                .take_if(|entries| entries.should_spill() && (entries.memory() > allowance || account.is_exceeded()));
             if let Some(entries) = &mut entries {
                 entries.push(block);
             }

@@ -19,12 +19,12 @@ use crate::metrics::{Count, Counters, excerpt, warn_throttled};
 use crate::net::ReadBudget;
 use crate::net::forward::{Collector, PIECE_SIZE};
 use crate::plugin::{BadInput, DeadLetters, Emitter, Pressure, Setup};
+use crate::resources::CpuPool;
 
 /// The tag for dead letters whose own tag is unknown.
 pub const UNTAGGED: &str = "tailfwd.untagged";
 pub const NOT_A_MESSAGE: &str = "the value is not a forward message, or its tag is over 64 KiB";
-/// A decompressor may hold 8 MiB, so few messages of a route keep one between their pieces.
-const DECOMPRESSORS_PER_ROUTE: usize = 2;
+const MIN_DECOMPRESSORS: usize = 2;
 const SPILL_CHECK_INTERVAL: Duration = Duration::from_millis(5);
 const SPILL_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -37,6 +37,7 @@ pub struct ForwardReceiver {
     pub senders: SenderLookup,
     pub resends: Resends,
     emitter: Emitter,
+    cpu: Arc<CpuPool>,
     dead_letters: DeadLetters,
     overflow: Emitter,
     decompressors: Mutex<HashMap<u64, Arc<Semaphore>>>,
@@ -71,6 +72,7 @@ impl ForwardReceiver {
     ) -> Arc<Self> {
         Arc::new(Self {
             admission: Admission::new(emitter.clone(), false, setup),
+            cpu: setup.environment().resources.cpu.clone(),
             counters: setup.counters(),
             senders: SenderLookup::new(params.source_address_key.clone(), params.source_hostname_key.clone()),
             resends: Resends::default(),
@@ -94,9 +96,16 @@ impl ForwardReceiver {
         }
     }
 
+    /// Whether tags that share this tag's permits may lead to other buffers.
+    pub fn has_unpredictable_route(&self, tag: &Tag) -> bool {
+        self.emitter.probe_route(tag, Guarantee::Buffered).is_unpredictable
+    }
+
+    /// Waits for the permit to hold a decompressor, or what it has produced, between pieces. Either may take 8 MiB, so a
+    /// route has only one permit for each worker.
     pub async fn decompressor_permit(&self, tag: &Tag) -> Option<OwnedSemaphorePermit> {
         let route = self.emitter.probe_route(tag, Guarantee::Buffered).id;
-        let new = || Arc::new(Semaphore::new(DECOMPRESSORS_PER_ROUTE));
+        let new = || Arc::new(Semaphore::new(self.cpu.workers().max(MIN_DECOMPRESSORS)));
         let permits = self.decompressors.lock().entry(route).or_insert_with(new).clone();
         permits.acquire_owned().await.ok()
     }

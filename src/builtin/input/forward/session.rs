@@ -177,7 +177,7 @@ async fn emit_piece(message: &mut LargeMessage, receiver: &ForwardReceiver, clie
     if message.is_at_unusable {
         drop(receiver.wait_for_memory().await);
     }
-    if message.needs_decompressor() {
+    if message.needs_decompressor(receiver) {
         message.decompressor_permit = match client.wait(receiver.decompressor_permit(tag), retention, held).await? {
             Some(permit) => permit,
             None => receiver.decompressor_permit(tag).await,

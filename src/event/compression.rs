@@ -10,9 +10,6 @@ use serde::{Deserialize, Serialize};
 
 use super::Block;
 
-/// Output beyond this size is first only measured, and is decompressed a second time if it is within the limit. So
-/// rejecting a decompression bomb takes little memory.
-const UNMEASURED_BYTES: u64 = 16 << 20;
 /// A zstd frame declares the memory that its decoder needs. 8 MiB serves every level up to 19.
 const ZSTD_WINDOW_LOG: u32 = 23;
 
@@ -134,11 +131,6 @@ impl Compression {
         Ok(Box::new(decoder))
     }
 
-    /// Decompresses all members of untrusted data. Returns `None` if the result is longer than `limit`.
-    pub fn decompress(self, compressed: &[u8], limit: u64) -> io::Result<Option<Block>> {
-        read_within(|| self.untrusted_reader(compressed), compressed.len(), limit)
-    }
-
     /// Decompresses the zlib format of HTTP's `Content-Encoding: deflate`.
     pub fn deflate_reader<'a>(compressed: impl BufRead + Send + 'a) -> Box<dyn Read + Send + 'a> {
         Box::new(ZlibDecoder::new(compressed))
@@ -151,21 +143,6 @@ pub fn crc32(bytes: &[u8]) -> u32 {
     let mut crc = flate2::Crc::new();
     crc.update(bytes);
     crc.sum()
-}
-
-fn read_within<R: Read>(open: impl Fn() -> io::Result<R>, input_len: usize, limit: u64) -> io::Result<Option<Block>> {
-    let mut reader = open()?.take(limit.saturating_add(1));
-    let mut output = Block::with_capacity(input_len.saturating_mul(4).min(1 << 20));
-    let kept = reader.by_ref().take(UNMEASURED_BYTES).read_to_end(&mut output)? as u64;
-    let length = kept + io::copy(&mut reader, &mut io::sink())?;
-    if length > limit {
-        return Ok(None);
-    }
-    if length > kept {
-        output = Block::with_capacity(length as usize);
-        open()?.read_to_end(&mut output)?;
-    }
-    Ok(Some(output))
 }
 
 fn zstd_decoder<R: BufRead>(compressed: R) -> zstd::Decoder<'static, R> {

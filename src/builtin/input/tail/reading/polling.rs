@@ -89,14 +89,14 @@ impl PollIntervals {
 
     /// The interval for a stream with a rotation in progress, or with a deleted file.
     ///
-    /// A deleted file stays open until its lines are delivered, so short-lived logs leave many. Their interval doubles
+    /// A deleted file stays open until its lines are delivered, so short-lived logs leave many. Their interval grows
     /// while they are idle, and a scan finds a new file at their path, unless the path is a link to another folder.
     pub fn unsteady_interval(&self, lineage: &Lineage, now: Duration) -> Duration {
         let rotating = self.interval(self.streams, 250, millis(40), millis(1280));
         let Some(last) = lineage.generations.last().filter(|_| lineage.is_deleted) else { return rotating };
         let longest = if last.is_finished && !lineage.is_linked() { millis(40_960) } else { millis(1280) };
         let idle_millis = now.saturating_sub(last.active_at).min(longest).as_millis() as usize;
-        let by_idle_time = self.interval(idle_millis, 1000, millis(40), longest);
+        let by_idle_time = self.interval(idle_millis, 3000, millis(40), longest);
         by_idle_time.min(self.interval(self.streams, 20_000, millis(40), longest)).max(rotating)
     }
 

@@ -6,6 +6,7 @@ use tokio::sync::mpsc;
 use super::outline::{OWN_LOG, Outline, ROOT};
 use crate::event::{Batch, Entries, Guarantee, Receipt, Tag};
 use crate::plugin::Emitter;
+use crate::resources::blocking;
 
 /// The log cannot wait for a full buffer. Lines beyond this many are logged, but do not become events.
 const WAITING_LINES: usize = 1024;
@@ -51,7 +52,7 @@ impl OwnLog {
         async move {
             while let Some((tag, entries)) = inbox.recv().await {
                 let (receipt, _) = Receipt::issue(Guarantee::Buffered);
-                self.emitter.emit(Batch { tag, entries, receipt }).wait().await;
+                blocking(|| self.emitter.emit(Batch { tag, entries, receipt })).wait().await;
             }
         }
     }

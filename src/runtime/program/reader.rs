@@ -2,6 +2,7 @@
 
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 
 use tokio::io::AsyncReadExt;
 use tokio::process::ChildStdout;
@@ -14,7 +15,7 @@ use crate::metrics::{Count, Counters, excerpt, warn_throttled};
 use crate::plugin::{
     BadInputKind, DeadLetters, Emitter, Extract, Parsed, Parser, Pressure, READY_POLL_INTERVAL, Setup,
 };
-use crate::resources::blocking;
+use crate::resources::{CpuPermit, CpuPool, blocking};
 use crate::text::Encoding;
 
 /// The capacity of a pipe.
@@ -41,6 +42,7 @@ pub struct OutputReader {
     rejects: Emitter,
     dead_letters: DeadLetters,
     counters: Counters,
+    cpu: Arc<CpuPool>,
 }
 
 impl OutputReader {
@@ -67,6 +69,7 @@ impl OutputReader {
             rejects: setup.rejects(),
             dead_letters: setup.dead_letters(),
             counters: setup.counters(),
+            cpu: setup.environment().resources.cpu.clone(),
         })
     }
 
@@ -93,7 +96,13 @@ impl OutputReader {
             let decoded = self.encoding.decode(&raw[start..end]);
             let bytes = decoded.as_deref().map_or(&raw[start..end], str::as_bytes);
 
+            // At shutdown this future may be dropped, so bytes that have been read must not wait.
+            let permit = tokio::select! {
+                permit = self.cpu.thread_permit() => permit,
+                () = shutdown.wait() => CpuPermit::default(),
+            };
             let mut pressure = blocking(|| self.take(bytes))?;
+            drop(permit);
             if is_at_end {
                 return Ok(());
             }

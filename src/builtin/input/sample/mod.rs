@@ -14,7 +14,7 @@ use super::{storage, task};
 use crate::config::{self, SectionReader};
 use crate::event::{Batch, Entries, EventTime, Guarantee, Raw, Receipt, Record, Tag, Text, Value, encode, json};
 use crate::plugin::{Emitter, Flat, Input, Plugin, Setup};
-use crate::resources::blocking;
+use crate::resources::{CpuPool, blocking};
 
 const TICKS_PER_SECOND: u64 = 10;
 const BATCH_BYTES: usize = 256 << 10;
@@ -71,6 +71,7 @@ impl Plugin for Params {
             count_key: self.auto_increment_key.as_deref().map(encode::encoded_str),
             count: 0,
             emitter: setup.emitter()?,
+            cpu: setup.environment().resources.cpu.clone(),
         };
         Ok(task::input(|shutdown| {
             generator.count = generator.storage.as_ref().map_or(Ok(0), |storage| storage.load())?;
@@ -112,6 +113,7 @@ struct Generator {
     count: i64,
     storage: Option<Arc<StoredCount>>,
     emitter: Emitter,
+    cpu: Arc<CpuPool>,
 }
 
 impl Generator {
@@ -124,12 +126,14 @@ impl Generator {
             let due_before = |tick: u64| (self.rate * tick).div_ceil(TICKS_PER_SECOND);
             let mut due = (due_before(tick + 1) - due_before(tick)) * self.size;
             while due > 0 {
+                let permit = self.cpu.thread_permit().await;
                 let mut pressure = blocking(|| {
                     let entries = self.make(due);
                     due -= entries.count() as u64;
                     let (receipt, _) = Receipt::issue(Guarantee::Buffered);
                     self.emitter.emit(Batch { tag: self.tag.clone(), entries, receipt })
                 });
+                drop(permit);
                 pressure.wait().await;
                 tokio::task::yield_now().await;
             }

@@ -120,6 +120,10 @@ impl Body {
         }
     }
 
+    pub fn is_spooled(&self) -> bool {
+        self.spool.is_some()
+    }
+
     /// The length after decompression, which can only be guessed.
     pub fn likely_length(&self) -> usize {
         let length = self.spool.as_ref().map_or(0, |spool| spool.length() as usize) + self.tail.len();

@@ -96,6 +96,7 @@ impl RequestDecoder {
         let time = payload.time.as_ref().map(|text| self.parse_time_parameter(text, now)).transpose()?;
         let amendment = Amendment { time, added: added.clone() };
         let mut events = PieceWriter::new(Tag::clone(tag), now, amendment, storage, allowance, self.size_limit);
+        events.is_body_spooled = body.is_spooled();
         events.reserve(body.likely_length());
         match &mut self.format {
             // With a `time` parameter, the time field of each record is neither parsed nor removed.

@@ -101,6 +101,8 @@ pub struct PieceWriter<'a> {
     /// The valid events of the next piece.
     pub parsed: Parsed,
     pub allowance: Allowance,
+    /// If the body did not fit in memory, its events go to a spool too.
+    pub is_body_spooled: bool,
     invalid: Entries,
     events: RequestEvents,
     storage: &'a Storage,
@@ -135,6 +137,7 @@ impl<'a> PieceWriter<'a> {
         Self {
             parsed: Parsed::new(tag, now),
             allowance,
+            is_body_spooled: false,
             invalid: Entries::default(),
             events,
             storage,
@@ -257,7 +260,8 @@ impl<'a> PieceWriter<'a> {
 
     fn store(&mut self, entries: Entries) -> Result<StoredEntries, DecodeError> {
         let size = self.size_in_memory + entries.footprint();
-        let fits = size <= SMALL_EVENTS || (size <= MAX_IN_MEMORY && !self.storage.account.should_spill());
+        let has_room = || size <= MAX_IN_MEMORY && !self.is_body_spooled && !self.storage.account.should_spill();
+        let fits = self.spool.is_none() && (size <= SMALL_EVENTS || has_room());
         if !fits && !entries.is_empty() && !self.events.is_oversize {
             match self.storage.spill(&mut self.spool, entries.bytes()) {
                 Some(range) => return Ok(StoredEntries::Spooled { range, count: entries.count() }),

@@ -80,6 +80,17 @@ impl Decoder {
         }
     }
 
+    /// How many more bytes of a string the unfinished message has declared. They need no scan, so `take_scanned` returns
+    /// them as soon as they are in the buffer.
+    pub fn declared_bytes(&self) -> usize {
+        match self.scan {
+            Scan::Msgpack(scan) if self.discarded.is_none() => {
+                scan.scanned().saturating_sub(self.taken + self.buffer.len() - self.start)
+            }
+            _ => 0,
+        }
+    }
+
     /// Removes the start of the unfinished message from the buffer, after `next_frame` has returned `None`. The message
     /// then ends with `Frame::End`, or with `Frame::Oversize`.
     pub fn take_scanned(&mut self) -> Block {

@@ -5,6 +5,9 @@ use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use futures_util::FutureExt;
+use tokio::io::AsyncReadExt;
+
 use super::eviction::{AcceptedSocket, Eviction};
 use super::shutdown::{SHUTDOWN_BYTES, SHUTDOWN_IDLE_TIMEOUT, SHUTDOWN_READ_TIMEOUT, ShutdownSignal};
 use super::slots::Slot;
@@ -71,6 +74,16 @@ impl Connection {
     /// Like `read`, for a caller that has moved the start of the unfinished message to `start`.
     pub async fn read_rest(&mut self, buffer: &mut Block, start: &SpillBuffer) -> io::Result<bool> {
         self.read_after(buffer, 0, start.memory(), false).await
+    }
+
+    /// Appends up to `limit` bytes that have already arrived, for a caller that spools them at once. The next `read`
+    /// finds the end of a connection that has failed.
+    pub fn read_arrived(&mut self, buffer: &mut Block, limit: usize) {
+        let limit = limit.min(READ_SIZE);
+        if limit > 0 && !self.socket.has_read_ahead() && !self.is_shutting_down() {
+            buffer.make_room(limit);
+            (&mut self.socket.stream).take(limit as u64).read_buf(&mut **buffer).now_or_never();
+        }
     }
 
     /// Of the unfinished message's bytes outside `buffer`, the budget has yet to count `held`, and has counted `counted`.

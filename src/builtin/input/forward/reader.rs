@@ -137,7 +137,7 @@ impl MessageReader {
         let Some(incoming) = &mut self.incoming else { return connection.read(self.decoder.buffer()).await };
         if incoming.bytes.should_spill() {
             connection.set_held(self.decoder.buffer().capacity());
-            receiver.budget.run_blocking(|| incoming.bytes.spill()).await;
+            receiver.budget.run_blocking(|| spill(incoming, &mut self.decoder, connection)).await;
         }
         connection.read_rest(self.decoder.buffer(), &incoming.bytes).await
     }
@@ -208,5 +208,17 @@ impl MessageReader {
         bytes.push(buffer);
         let cause = error.map_or_else(|| "the connection ended inside a message".into(), ToString::to_string);
         Some(Work::Unusable(Unusable::new(Arc::new(bytes), BadInputKind::Unfinished, cause, receiver)))
+    }
+}
+
+/// Blocks. Reads are small while memory is scarce, so this also moves what has arrived since straight to the spool.
+fn spill(incoming: &mut Incoming, decoder: &mut Decoder, connection: &mut Connection) {
+    incoming.bytes.spill();
+    if incoming.bytes.memory() == 0 {
+        // The last byte is left for a read, after which the decoder notices the end of the message.
+        let limit = decoder.declared_bytes().saturating_sub(1);
+        connection.read_arrived(decoder.buffer(), limit);
+        incoming.push(decoder.take_scanned());
+        incoming.bytes.spill();
     }
 }

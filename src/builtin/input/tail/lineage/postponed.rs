@@ -43,9 +43,8 @@ impl Lineage {
             Some(listed_at) if listed_at > postponed_at && !self.is_search_due => {
                 self.postponed = None;
                 // The listing also shows that the deleted files have no copies.
-                let count = self.remembered.len();
                 self.remembered.retain(|old| !(self.is_deleted && old.is_deleted));
-                files.needs_save |= self.remembered.len() < count;
+                files.needs_save = true;
             }
             Some(_) => {}
         }
@@ -65,6 +64,7 @@ impl Lineage {
         self.known_until = self.known_until.max(known_until);
         searched?;
         self.postponed = None;
+        files.needs_save = true;
         Ok(())
     }
 

@@ -146,7 +146,10 @@ impl Lineage {
         self.remembered.iter().map(|old| old.position).chain(reading).enumerate().map(move |(index, position)| {
             // A position without a time has no hashes, and is saved in Fluentd's format.
             let known_until = self.known_until.filter(|_| index + 1 == count && position.modified.is_some());
-            Position { modified: position.modified.max(known_until), ..position }
+            let modified = position.modified.max(known_until);
+            // After a crash, the next start must search as far back as the postponed search would have.
+            let cap = self.postponed.filter(|_| index >= self.remembered.len()).map(|search| search.since);
+            Position { modified: modified.min(cap.or(modified)), ..position }
         })
     }
 

@@ -49,7 +49,7 @@ impl Tailer {
     /// Reads each file a last time. Later steps only handle receipts.
     pub fn stop(&mut self, now: Now) {
         self.env.now = now;
-        // A postponed search is not saved, so none may rest on an older listing.
+        // Rotated files may be gone by the next start, so no search may rest on an older listing.
         self.files.folders.clear_shared();
         if self.is_searching() {
             // A log that has just appeared may be gone by the next start.

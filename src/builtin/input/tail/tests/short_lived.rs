@@ -76,6 +76,17 @@ fn an_empty_log_that_is_filled_copied_and_truncated_loses_nothing_even_at_a_shut
 }
 
 #[test]
+fn a_crash_while_a_search_is_postponed_loses_nothing() {
+    for tenths in 0..30 {
+        let mut agent = among(100);
+        agent.write(LOG, "").run(1.0).append(LOG, "1\n").copytruncate().append(LOG, "2\n");
+        let mut lines = agent.run(f64::from(tenths) / 10.0).kill().start().run(12.0).sorted();
+        lines.dedup();
+        assert_eq!(lines, ["1", "2"], "killed after {tenths} tenths of a second");
+    }
+}
+
+#[test]
 fn a_deleted_log_that_is_created_again_is_found_by_the_next_scan() {
     let mut agent = among(100);
     (0..500).for_each(|number| agent.disk.write(format!("/log/idle{number}.log"), ""));

@@ -10,7 +10,7 @@ use tokio::runtime::{Builder, Runtime};
 
 use crate::resources::CpuPool;
 
-/// The part of the blocking pool that the permits of `CpuPool` cannot take: for the disk, name lookups and timers.
+/// The part of the blocking pool that the permits of `CpuPool` cannot take: for the disk and timers.
 const IO_THREADS: usize = 24;
 
 pub fn runtime(workers: usize) -> io::Result<Runtime> {

@@ -2,18 +2,22 @@
 
 use std::fmt;
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::net::{TcpStream, UdpSocket};
+use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use super::network::without_brackets;
 use super::stream::Stream;
 use super::timeout::within;
+use crate::metrics::spawn_waiting;
 
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(15);
+const MAX_REVERSE_LOOKUPS: usize = 32;
 
 /// How the addresses of a name are used.
 #[derive(Clone, Copy)]
@@ -111,17 +115,35 @@ impl fmt::Display for Endpoint {
     }
 }
 
+/// A lookup hangs while DNS is down, so it must not take a thread from the pool that the disk needs.
 pub async fn resolve(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
-    let lookup = tokio::net::lookup_host((without_brackets(host), port));
-    Ok(within(LOOKUP_TIMEOUT, "the name was not resolved", lookup).await?.collect())
+    let host = without_brackets(host).to_owned();
+    if let Ok(address) = host.parse() {
+        return Ok(vec![SocketAddr::new(address, port)]);
+    }
+    let lookup = spawn_waiting("lookup", move || (host, port).to_socket_addrs());
+    Ok(within(LOOKUP_TIMEOUT, "the name was not resolved", lookup).await??.collect())
 }
 
-/// The host name that a reverse lookup gives for `address`, or else the address as a string.
-pub async fn host_name_of(address: IpAddr) -> String {
-    let lookup = async {
-        tokio::task::spawn_blocking(move || dns_lookup::lookup_addr(&address)).await?.map_err(io::Error::from)
-    };
-    within(LOOKUP_TIMEOUT, "no name was found", lookup).await.unwrap_or_else(|_| address.to_string())
+/// Looks up the host names of addresses. Senders choose those, so only some lookups run at once.
+pub struct ReverseLookup(Arc<Semaphore>);
+
+impl Default for ReverseLookup {
+    fn default() -> Self {
+        Self(Arc::new(Semaphore::new(MAX_REVERSE_LOOKUPS)))
+    }
+}
+
+impl ReverseLookup {
+    /// The host name, or else the address as a string.
+    pub async fn host_name_of(&self, address: IpAddr) -> String {
+        let lookup = async {
+            let permit = self.0.clone().acquire_owned().await;
+            let lookup = spawn_waiting("lookup", move || permit.map(|_permit| dns_lookup::lookup_addr(&address).ok()));
+            Ok(lookup.await?.ok().flatten())
+        };
+        within(LOOKUP_TIMEOUT, "no name was found", lookup).await.ok().flatten().unwrap_or_else(|| address.to_string())
+    }
 }
 
 #[cfg(test)]

@@ -16,7 +16,7 @@ mod stream;
 mod timeout;
 pub mod tls;
 
-pub use endpoint::{Endpoint, Lookup, host_name_of, resolve};
+pub use endpoint::{Endpoint, Lookup, ReverseLookup, resolve};
 pub use network::parse_network;
 pub use read_budget::ReadBudget;
 pub use server::{Burst, Connection, Eviction, Inbox, Listen, ListenUdp, ListenUnix, Server, Sockets, Waited};

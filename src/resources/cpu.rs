@@ -110,7 +110,7 @@ impl Drop for BusyThread {
 }
 
 /// Runs `work`, which may take long, on the calling thread. The runtime moves its other tasks to another thread first,
-/// which costs about as much as parsing a hundred lines.
+/// which costs a wake-up of that thread.
 pub fn blocking<T>(work: impl FnOnce() -> T) -> T {
     match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
         Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(work),

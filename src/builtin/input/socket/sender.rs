@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
 
 use crate::event::{Raw, encode};
-use crate::net;
+use crate::net::ReverseLookup;
 
 const CACHE_LIFETIME: Duration = Duration::from_secs(300);
 /// Source addresses are unlimited and can be spoofed, so the cache is bounded.
@@ -37,13 +37,14 @@ impl SenderFields {
 pub struct SenderLookup {
     address_key: Option<String>,
     name_key: Option<String>,
+    names: ReverseLookup,
     cache: Mutex<HashMap<IpAddr, (SenderFields, Instant)>>,
 }
 
 impl SenderLookup {
     pub fn new(address_key: Option<String>, name_key: Option<String>) -> Self {
         let address_key = address_key.filter(|key| Some(key) != name_key.as_ref());
-        Self { address_key, name_key, cache: Mutex::default() }
+        Self { address_key, name_key, names: ReverseLookup::default(), cache: Mutex::default() }
     }
 
     pub fn is_enabled(&self) -> bool {
@@ -60,7 +61,7 @@ impl SenderLookup {
             return self.sender(address, None);
         }
         let name = match self.name_key {
-            Some(_) => timeout_at(deadline, net::host_name_of(address)).await.ok(),
+            Some(_) => timeout_at(deadline, self.names.host_name_of(address)).await.ok(),
             None => None,
         };
         let sender = self.sender(address, name);
@@ -74,7 +75,7 @@ impl SenderLookup {
 
     /// Like `find`, but with the resolver's own timeout and without the cache.
     pub async fn find_uncached(&self, address: IpAddr) -> SenderFields {
-        let name = if self.name_key.is_some() { Some(net::host_name_of(address).await) } else { None };
+        let name = if self.name_key.is_some() { Some(self.names.host_name_of(address).await) } else { None };
         self.sender(address, name)
     }
 

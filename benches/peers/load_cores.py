@@ -9,6 +9,7 @@ import os
 import statistics
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from harness import free_port
@@ -54,6 +55,13 @@ def lines_per_second(rig: Rig, log: Path, lines: int, sources: int, cores: list[
     return (total - first) / (now - began)
 
 
+def separate_agents(rig: Rig, log: Path, lines: int, cores: list[int]) -> float:
+    """What the machine gains from its second core if nothing is shared."""
+    alone = lines_per_second(rig, log, lines, 1, cores[:1])
+    with ThreadPoolExecutor() as pool:
+        return sum(pool.map(lambda core: lines_per_second(rig, log, lines, 1, [core]), cores)) / alone
+
+
 def cores(rig: Rig) -> Iterator[Figure]:
     available = sorted(os.sched_getaffinity(0))
     if len(available) < 2:
@@ -70,3 +78,5 @@ def cores(rig: Rig) -> Iterator[Figure]:
             yield Figure(f"{name}: one core", one, "lines/s")
             yield Figure(f"{name}: two cores", two, "lines/s")
             yield Figure(f"{name}: two cores against one", two / one, "times", at_least=1.7)
+        ratios = [separate_agents(rig, log, repeats * DISTINCT_LINES, available[:2]) for _ in range(rig.runs)]
+        yield Figure("for comparison: two agents on a core each against one", statistics.median(ratios), "times")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import statistics
 import time
 from collections.abc import Iterator
@@ -47,7 +48,9 @@ def nanoseconds_per_line(rig: Rig, w: Workload, logs: Path, lines: int, senders:
     return 1e9 * cpu / lines
 
 
-def growth(kind: str, costs: dict[int, float]) -> Iterator[Figure]:
+def growth(kind: str, rounds: list[list[float]]) -> Iterator[Figure]:
+    """Each round has a cost for each of COUNTS, so that a change in the machine's speed affects all counts alike."""
+    costs = {count: statistics.median(runs) for count, runs in zip(COUNTS, zip(*rounds, strict=True), strict=True)}
     for count, cost in costs.items():
         yield Figure(f"CPU for each line, {count:,} {kind}", cost, "ns")
     for few, many in pairwise(costs):
@@ -58,26 +61,23 @@ def growth(kind: str, costs: dict[int, float]) -> Iterator[Figure]:
 def files_and_tags(rig: Rig) -> Iterator[Figure]:
     repeats = rig.scaled(LINES / DISTINCT_LINES)
     workloads = {"files": RAW, "tags": replace(RAW, tag="app.*")}
-    costs: dict[str, dict[int, float]] = {kind: {} for kind in workloads}
-    for count in COUNTS:
-        with rig.folder() as logs:
+    lines = repeats * DISTINCT_LINES
+    with rig.folder() as logs:
+        for count in COUNTS:
+            (logs / str(count)).mkdir()
             for number in range(count):
-                write_log(logs / f"{number}.log", RAW, rig.requests[number::count], repeats)
-            for kind, w in workloads.items():
-                runs = [nanoseconds_per_line(rig, w, logs, repeats * DISTINCT_LINES) for _ in range(rig.runs)]
-                costs[kind][count] = statistics.median(runs)
-    for kind in workloads:
-        yield from growth(kind, costs[kind])
+                write_log(logs / f"{count}/{number}.log", RAW, rig.requests[number::count], repeats)
+        os.sync()
+        for kind, w in workloads.items():
+            rounds = [[nanoseconds_per_line(rig, w, logs / str(n), lines) for n in COUNTS] for _ in range(rig.runs)]
+            yield from growth(kind, rounds)
 
 
 def connections(rig: Rig) -> Iterator[Figure]:
     lines_per_round = max(COUNTS) * EVENTS_PER_MESSAGE
     lines, w = rig.scaled(LINES / lines_per_round) * lines_per_round, replace(RAW, relay=True)
-    costs = {
-        count: statistics.median(nanoseconds_per_line(rig, w, rig.scratch, lines, count) for _ in range(rig.runs))
-        for count in COUNTS
-    }
-    yield from growth("connections", costs)
+    rounds = [[nanoseconds_per_line(rig, w, rig.scratch, lines, n) for n in COUNTS] for _ in range(rig.runs)]
+    yield from growth("connections", rounds)
 
 
 def milliseconds_per_log(rig: Rig, rate: int, idle_logs: int, onward: int) -> float:

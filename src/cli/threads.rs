@@ -4,7 +4,6 @@
 //! runs only work that ends without the help of another task. Work that waits for one uses `spawn_waiting`.
 
 use std::io;
-use std::num::NonZeroUsize;
 
 use tokio::runtime::{Builder, Runtime};
 
@@ -16,9 +15,8 @@ const IO_THREADS: usize = 24;
 pub fn runtime(workers: usize) -> io::Result<Runtime> {
     #[cfg(target_env = "gnu")]
     limit_heaps(workers);
-    let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
     Builder::new_multi_thread()
-        .worker_threads(workers.min(cores))
+        .worker_threads(workers)
         .max_blocking_threads(CpuPool::max_threads(workers) + IO_THREADS)
         .enable_all()
         .build()

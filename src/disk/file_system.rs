@@ -9,8 +9,8 @@ use super::{FileSystem, host};
 pub const MIN_FILES: usize = 64;
 /// Before this version of Linux, `syncfs` reports success even if a write has failed.
 const FIRST_RELIABLE_KERNEL: [u32; 2] = [5, 8];
-/// The `statfs` types of ext4, XFS, Btrfs, tmpfs and overlayfs. Others, such as FUSE, may ignore `syncfs`.
-const RELIABLE_TYPES: [u32; 5] = [0xef53, 0x5846_5342, 0x9123_683e, 0x0102_1994, 0x794c_7630];
+/// The `statfs` types of ext4, XFS, Btrfs and tmpfs. Others, such as FUSE and overlayfs, may not report an error.
+const RELIABLE_TYPES: [u32; 4] = [0xef53, 0x5846_5342, 0x9123_683e, 0x0102_1994];
 
 struct HostFileSystem(fs::File);
 
@@ -27,7 +27,9 @@ fn is_reliable_kernel(release: &str) -> bool {
 
 impl FileSystem for HostFileSystem {
     fn sync(&self) -> io::Result<()> {
-        Ok(rustix::fs::syncfs(&self.0)?)
+        rustix::fs::syncfs(&self.0)?;
+        // Before Linux 5.17, only this call reports a failure of the journal.
+        self.0.sync_all()
     }
 }
 

@@ -89,7 +89,7 @@ impl Sink for SourceEmitter {
             self.meter.add(Count::Bytes, batch.entries.bytes().len());
             watchers.show(&self.meter, &batch.tag, Step::Read(&batch.entries));
         }
-        // A batch that held the lock while an earlier one waited for it behind a reload would be a deadlock.
+        // Batches lock in their order. Otherwise one could hold the lock and wait for an earlier one that a reload blocks.
         match &*pressure.route.in_order(|| self.routes.0.read()) {
             Targets { emitters, queue: None } => emitters[self.index].take(batch, pressure),
             Targets { queue: Some(queue), .. } => {

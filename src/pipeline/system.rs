@@ -148,7 +148,7 @@ impl System {
     }
 
     pub fn workers(&self) -> usize {
-        self.workers.map_or_else(CpuPool::default_workers, |workers| workers.get().into())
+        CpuPool::workers_for(self.workers.map(|workers| workers.get().into()))
     }
 
     pub fn modes(&self) -> Modes {

@@ -15,7 +15,6 @@ pub trait Sink: Send + Sync {
     /// Notes what a batch with this tag would meet here and further on. By default nothing is known of that.
     #[doc(hidden)]
     fn probe(&self, _tag: &Tag, route: &mut RouteProbe) {
-        route.may_block = true;
         route.is_unpredictable = true;
     }
 }
@@ -27,8 +26,8 @@ pub struct RouteProbe {
     pub pressure: Pressure,
     /// The same for all tags that pass the same filters and outputs.
     pub id: u64,
-    /// The route has a plugin that takes one batch at a time, and may be slow.
-    pub may_block: bool,
+    /// Identifies the route's first filter that takes one batch at a time.
+    pub serial_filter: Option<u64>,
     /// The route depends on the records, so a batch may meet more than the probe has found.
     pub is_unpredictable: bool,
 }
@@ -47,7 +46,7 @@ impl dyn Sink {
     /// Follows the route of a tag without sending anything.
     pub(crate) fn probe_route(&self, tag: &Tag, guarantee: Guarantee) -> RouteProbe {
         let pressure = Pressure::default();
-        let mut route = RouteProbe { guarantee, pressure, id: 0, may_block: false, is_unpredictable: false };
+        let mut route = RouteProbe { guarantee, pressure, id: 0, serial_filter: None, is_unpredictable: false };
         self.probe(tag, &mut route);
         route
     }
@@ -78,6 +77,7 @@ pub trait Gate: Send + Sync {
     fn is_full(&self) -> bool;
 
     /// True if it waits only for a memory buffer to spill, which does not depend on the destination.
+    /// Even `<store ignore_error>` waits for that.
     fn is_for_spill(&self) -> bool {
         false
     }

@@ -42,7 +42,6 @@ impl Store {
         if self.selector.is_none() {
             return self.output.probe(tag, route);
         }
-        route.may_block = true;
         route.is_unpredictable = true;
     }
 

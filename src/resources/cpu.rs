@@ -25,13 +25,13 @@ pub struct CpuPool {
 }
 
 struct Permits {
-    by_route: HashMap<u64, Arc<Semaphore>>,
+    by_queue: HashMap<u64, Arc<Semaphore>>,
     threads: Arc<Semaphore>,
 }
 
 impl Permits {
     fn new(workers: usize) -> Self {
-        Self { by_route: HashMap::new(), threads: Arc::new(Semaphore::new(workers * THREADS_PER_WORKER)) }
+        Self { by_queue: HashMap::new(), threads: Arc::new(Semaphore::new(workers * THREADS_PER_WORKER)) }
     }
 }
 
@@ -48,9 +48,9 @@ impl Default for CpuPool {
 }
 
 impl CpuPool {
-    /// The number of workers if the configuration sets none. It follows the CPU quota of a container.
-    pub fn default_workers() -> usize {
-        std::thread::available_parallelism().map_or(1, NonZeroUsize::get).min(MAX_DEFAULT_WORKERS)
+    /// The number of workers for a configuration that asks for `wanted`. The cores include a container's CPU quota.
+    pub fn workers_for(wanted: Option<usize>) -> usize {
+        std::thread::available_parallelism().map_or(1, NonZeroUsize::get).min(wanted.unwrap_or(MAX_DEFAULT_WORKERS))
     }
 
     /// The most threads that the holders of `thread_permit` occupy.
@@ -68,10 +68,11 @@ impl CpuPool {
         self.workers.load(Relaxed)
     }
 
-    /// Waits, in the order of the calls, until fewer than `workers` permits of the route are held.
-    pub async fn route_permit(&self, route: u64) -> CpuPermit {
+    /// Waits, in the order of the calls, until fewer than `workers` permits of a queue are held. `queue` identifies
+    /// what the callers compete for, such as a route or a parser.
+    pub async fn queue_permit(&self, queue: u64) -> CpuPermit {
         let new = || Arc::new(Semaphore::new(self.workers()));
-        let permits = self.permits.lock().by_route.entry(route).or_insert_with(new).clone();
+        let permits = self.permits.lock().by_queue.entry(queue).or_insert_with(new).clone();
         CpuPermit { _permit: permits.acquire_owned().await.ok() }
     }
 

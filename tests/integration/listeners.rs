@@ -234,3 +234,25 @@ fn an_evicted_sender_that_half_closed_sees_a_late_reset_and_its_resend_is_stored
     wait_until("the last event has arrived", || sink.messages().iter().any(|message| message.trim() == "150"));
     assert_eq!(sink.wait_for(FILLER.len() + 151).len(), FILLER.len() + 151);
 }
+
+#[test]
+fn connections_that_queue_during_a_reload_do_not_wait_behind_a_full_buffer() {
+    let mut aggregator = Aggregator::start("", None);
+    let _filler = aggregator.fill_buffer();
+    let port = aggregator.port;
+    let is_over = std::sync::atomic::AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        let sender = scope.spawn(|| {
+            let mut waiting = std::collections::VecDeque::new();
+            while !is_over.load(std::sync::atomic::Ordering::Relaxed) {
+                waiting.extend((0..4).map(|_| send_to(port, &packed("dead", 0..1, Some("dead")))));
+                expect_ack(&mut send_to(port, &packed("healthy", 0..1, Some("healthy"))));
+                waiting.drain(..waiting.len().saturating_sub(100));
+            }
+        });
+        let reloads = Vec::from_iter((0..5).map(|_| aggregator.agent.reload()));
+        is_over.store(true, std::sync::atomic::Ordering::Relaxed);
+        sender.join().unwrap();
+        assert_eq!(reloads, [true; 5]);
+    });
+}

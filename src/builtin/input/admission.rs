@@ -7,21 +7,25 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::task::{Wake, Waker};
+use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio::time::{Instant, sleep};
 
+use super::pace::Pace;
 use crate::event::{Guarantee, Tag};
 use crate::plugin::{Emitter, Pressure, RouteProbe, Setup};
-use crate::resources::{CpuPermit, CpuPool, blocking};
+use crate::resources::{Account, CpuPermit, CpuPool, blocking};
 
 /// Senders choose the tags, so the map is bounded. A tag that was evicted counts as new.
 const MAX_TAGS: usize = 16_384;
 const LONGEST_REMEMBERED_TAG: usize = 1 << 10;
 /// Where a probe cannot tell the route, new tags may put this many bytes into full buffers before they all wait.
-const MAX_OVERRUN: usize = 4 << 20;
-/// Up to this many bytes are parsed and filtered sooner than the runtime could move its tasks to another thread.
-const SMALL_WORK: usize = 16 << 10;
+const MAX_OVERRUN: usize = 16 << 20;
+const SPILL_CHECK_INTERVAL: Duration = Duration::from_millis(5);
+const SPILL_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Admission {
     emitter: Emitter,
@@ -29,17 +33,39 @@ pub struct Admission {
     /// The input's parser takes one message at a time, and may be slow.
     has_serial_parser: bool,
     observed: Mutex<Observed>,
+    route_paces: Mutex<HashMap<u64, Arc<Pace>>>,
+    parser_pace: Arc<Pace>,
     /// Buffers keep this one waker instead of one for each connection, which would outlive the connections.
     room: Arc<RoomSignal>,
+    /// Memory was not freed in time, so waiting for it again would only delay what must be emitted anyway.
+    is_spilling_stuck: tokio::sync::Mutex<bool>,
 }
 
 /// The backpressure that emitted batches have met, which may be more than a probe finds.
 #[derive(Default)]
 struct Observed {
     by_tag: HashMap<Tag, Pressure>,
+    /// What `by_tag` held when it last filled up. A tag moves back when it is used, so only idle tags are forgotten.
+    older: HashMap<Tag, Pressure>,
     /// The full buffers that have taken batches of new tags, and the bytes of those batches.
     overrun: Pressure,
     overrun_bytes: usize,
+}
+
+impl Observed {
+    fn of_tag(&mut self, tag: &Tag) -> Option<&mut Pressure> {
+        if let Some(pressure) = (!self.older.is_empty()).then(|| self.older.remove(tag)).flatten() {
+            self.insert(tag, pressure);
+        }
+        self.by_tag.get_mut(tag)
+    }
+
+    fn insert(&mut self, tag: &Tag, pressure: Pressure) {
+        if self.by_tag.len() >= MAX_TAGS {
+            self.older = std::mem::take(&mut self.by_tag);
+        }
+        self.by_tag.insert(tag.clone(), pressure);
+    }
 }
 
 #[derive(Default)]
@@ -54,66 +80,116 @@ impl Wake for RoomSignal {
 /// The permission to parse and emit some events. The default is for a shutdown, which waits for nothing.
 #[derive(Default)]
 pub struct Admitted {
-    _route: CpuPermit,
-    /// `None` if the work is small enough for the runtime's own thread.
+    _queue: CpuPermit,
+    _filter: Option<CpuPermit>,
+    /// `None` if the work is quick enough for the runtime's own thread.
     thread: Option<CpuPermit>,
+    /// Learns how long the work on this many bytes takes.
+    timed: Option<(Arc<Pace>, usize)>,
 }
 
 impl Admitted {
     pub fn run<T>(self, work: impl FnOnce() -> T) -> T {
-        if self.thread.is_some() { blocking(work) } else { work() }
+        let timed_work = || {
+            let begun = std::time::Instant::now();
+            let result = work();
+            self.timed.iter().for_each(|(pace, bytes)| pace.note_run(*bytes, begun.elapsed()));
+            result
+        };
+        if self.thread.is_some() { blocking(timed_work) } else { timed_work() }
     }
 }
 
 impl Admission {
     pub fn new(emitter: Emitter, has_serial_parser: bool, setup: &Setup<'_>) -> Self {
         let cpu = setup.environment().resources.cpu.clone();
-        Self { emitter, cpu, has_serial_parser, observed: Mutex::default(), room: Arc::default() }
+        Self {
+            emitter,
+            cpu,
+            has_serial_parser,
+            observed: Mutex::default(),
+            route_paces: Mutex::default(),
+            parser_pace: Arc::default(),
+            room: Arc::default(),
+            is_spilling_stuck: false.into(),
+        }
     }
 
-    /// Waits until about `bytes` of events may be emitted under the tag. May be cancelled and called again.
+    /// Waits until about `bytes` of events may be emitted under the tag. With no bytes it waits only for room. May be
+    /// cancelled and called again.
     pub async fn admit(&self, tag: &Tag, bytes: usize) -> Admitted {
-        loop {
+        'routing: loop {
             // This wait holds no permit, since other tags of the same route may lead to other buffers.
             let route = self.probe(tag);
             self.wait(self.observed(tag, &route)).await;
-            let route_permit = self.cpu.route_permit(route.id).await;
-            let mut route = self.probe(tag);
-            while !route.pressure.is_empty() {
-                self.wait(route.pressure).await;
-                route = self.probe(tag);
-            }
-            if self.observed(tag, &route).is_empty() {
-                return Admitted { _route: route_permit, ..self.admit_on(&route, bytes).await };
+            let id = route.id;
+            let route_permit = self.cpu.queue_permit(id).await;
+            // All that queue for the permit lead to the same buffers, unless a reload has changed the tag's route.
+            loop {
+                let route = self.probe(tag);
+                if route.id != id {
+                    continue 'routing;
+                } else if !route.pressure.is_empty() {
+                    self.wait(route.pressure).await;
+                } else if self.observed(tag, &route).is_empty() {
+                    return Admitted { _queue: route_permit, ..self.take_thread(&route, bytes).await };
+                } else {
+                    continue 'routing;
+                }
             }
         }
     }
 
     /// Like `admit`, but ignores backpressure. It is for events whose sender cannot be made to wait.
-    pub async fn admit_regardless(&self, tag: &Tag, bytes: usize) -> Admitted {
-        self.admit_on(&self.probe(tag), bytes).await
+    pub async fn admit_despite_backpressure(&self, tag: &Tag, bytes: usize) -> Admitted {
+        self.take_thread(&self.probe(tag), bytes).await
     }
 
     /// Waits until about `bytes` may be parsed, but not emitted. It takes no permit of a route, so a slow parser delays
     /// only its own input.
     pub async fn admit_parser(&self, bytes: usize) -> Admitted {
-        if bytes <= SMALL_WORK && !self.has_serial_parser {
-            return Admitted::default();
+        let timed = Some((self.parser_pace.clone(), bytes));
+        if !self.has_serial_parser && self.parser_pace.is_quick(bytes) {
+            return Admitted { timed, ..Admitted::default() };
         }
-        let input_permit = self.cpu.route_permit(Arc::as_ptr(&self.room).addr() as u64).await;
-        Admitted { _route: input_permit, thread: Some(self.cpu.thread_permit().await) }
+        let input_permit = self.cpu.queue_permit(Arc::as_ptr(&self.room).addr() as u64).await;
+        Admitted { _queue: input_permit, _filter: None, timed, thread: Some(self.cpu.thread_permit().await) }
     }
 
-    async fn admit_on(&self, route: &RouteProbe, bytes: usize) -> Admitted {
-        let is_small = bytes <= SMALL_WORK && !route.may_block;
-        let thread = if is_small { None } else { Some(self.cpu.thread_permit().await) };
-        Admitted { _route: CpuPermit::default(), thread }
+    async fn take_thread(&self, route: &RouteProbe, bytes: usize) -> Admitted {
+        if bytes == 0 {
+            return Admitted::default();
+        }
+        let pace = self.pace_of(route);
+        // Another source may hold a serial filter's lock for long, and the next event may take a slower way.
+        let is_quick = pace.is_quick(bytes) && route.serial_filter.is_none() && !route.is_unpredictable;
+        let timed = Some((pace, bytes));
+        if is_quick {
+            return Admitted { timed, ..Admitted::default() };
+        }
+        // Otherwise the many routes behind one slow filter would take every thread, only to wait for its lock.
+        let filter = OptionFuture::from(route.serial_filter.map(|filter| self.cpu.queue_permit(filter))).await;
+        Admitted { _queue: CpuPermit::default(), _filter: filter, timed, thread: Some(self.cpu.thread_permit().await) }
+    }
+
+    /// Gives the buffers time to spill, before something is emitted that no backpressure holds back. `own` is the
+    /// input's account. Other connections wait until the result is dropped, or thousands would pass this check together.
+    pub async fn wait_for_memory(&self, own: &Account) -> tokio::sync::MutexGuard<'_, bool> {
+        let is_scarce = || own.budget.used().saturating_sub(own.held()) > own.budget.limit() / 4 * 3;
+        let mut is_stuck = self.is_spilling_stuck.lock().await;
+        let deadline = Instant::now() + SPILL_TIMEOUT;
+        while !*is_stuck && is_scarce() {
+            sleep(SPILL_CHECK_INTERVAL).await;
+            *is_stuck = Instant::now() > deadline;
+        }
+        *is_stuck &= is_scarce();
+        is_stuck
     }
 
     /// Must be called with the backpressure that emitting `bytes` of events under the tag has returned.
     pub fn note(&self, tag: &Tag, bytes: usize, pressure: Pressure) {
         let observed = &mut *self.observed.lock();
-        if let Some(known) = observed.by_tag.get_mut(tag) {
+        if let Some(known) = observed.of_tag(tag) {
             return known.absorb(&mut { pressure });
         }
         let mut full = pressure.clone();
@@ -121,11 +197,10 @@ impl Admission {
             observed.overrun.absorb(&mut full);
             observed.overrun_bytes += bytes;
         }
-        if observed.by_tag.len() >= MAX_TAGS {
-            observed.by_tag.clear();
-        }
         if tag.len() <= LONGEST_REMEMBERED_TAG {
-            observed.by_tag.entry(tag.clone()).or_default().absorb(&mut { pressure });
+            let mut known = Pressure::default();
+            known.absorb(&mut { pressure });
+            observed.insert(tag, known);
         }
     }
 
@@ -133,6 +208,15 @@ impl Admission {
     pub fn is_full(&self, tag: &Tag) -> bool {
         let mut route = self.probe(tag);
         self.observed(tag, &route).keep_only_full() || route.pressure.keep_only_full()
+    }
+
+    fn pace_of(&self, route: &RouteProbe) -> Arc<Pace> {
+        let mut paces = self.route_paces.lock();
+        // Each reload gives the routes new ids.
+        if paces.len() >= MAX_TAGS {
+            paces.clear();
+        }
+        paces.entry(route.id).or_default().clone()
     }
 
     fn probe(&self, tag: &Tag) -> RouteProbe {
@@ -146,9 +230,10 @@ impl Admission {
         if !observed.overrun.keep_only_full() {
             observed.overrun_bytes = 0;
         }
-        let pressure = match observed.by_tag.get_mut(tag) {
+        let is_overrun = route.is_unpredictable && observed.overrun_bytes > MAX_OVERRUN;
+        let pressure = match observed.of_tag(tag) {
             Some(known) => known,
-            None if route.is_unpredictable && observed.overrun_bytes > MAX_OVERRUN => &mut observed.overrun,
+            None if is_overrun => &mut observed.overrun,
             None => return Pressure::default(),
         };
         let _ = pressure.poll(&waker);

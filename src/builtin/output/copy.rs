@@ -118,7 +118,6 @@ impl Sink for Copy {
         for store in &self.0 {
             if store.is_fallback || store.full.is_some() {
                 // A fallback may get nothing, and a store with `ignore_error` causes no backpressure.
-                route.may_block = true;
                 route.is_unpredictable |= store.is_fallback;
             } else {
                 store.target.probe(tag, route);

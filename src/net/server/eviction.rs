@@ -78,7 +78,7 @@ impl AcceptedSocket {
             return self.reset();
         }
         self.stream.close();
-        self.slot.park();
+        self.slot.release_socket();
     }
 
     fn time_until_reset(&self) -> Duration {
@@ -88,7 +88,7 @@ impl AcceptedSocket {
 
     fn reset(&mut self) {
         self.stream.reset();
-        self.slot.park();
+        self.slot.release_socket();
     }
 
     /// Reads what has arrived, and closes the socket if its end is reached.
@@ -112,7 +112,7 @@ impl AcceptedSocket {
                     ahead.error = end.err();
                     self.read_ahead.take_if(|ahead| ahead.bytes.length() == 0 && ahead.error.is_none());
                     self.stream.close();
-                    return self.slot.park();
+                    return self.slot.release_socket();
                 }
             }
             if ahead.bytes.should_spill() {

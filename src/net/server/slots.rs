@@ -127,7 +127,7 @@ impl Slot {
     }
 
     /// Called when the socket has been closed.
-    pub fn park(&mut self) {
+    pub fn release_socket(&mut self) {
         self.set_waiting(false);
         if self.descriptor.take().is_some() {
             let state = &mut *self.slots.state.lock();

@@ -260,7 +260,6 @@ impl Sink for Buffer {
     }
 
     fn probe(&self, _: &Tag, route: &mut RouteProbe) {
-        route.may_block |= self.intake.formatter.is_some();
         for wait in self.chunks.waits(route.guarantee, Instant::now()) {
             route.pressure.add(self.gates[wait.index()].clone());
         }

@@ -155,12 +155,11 @@ impl Router {
         let mut may_divert = false;
         let indexes = self.route(tag).unwrap_or_default();
         for rule in indexes.iter().map(|&index| &self.rules()[index]).filter(|rule| rule.workers.include(worker)) {
-            route.id = XxHash3_64::oneshot(
-                [route.id, std::ptr::from_ref(rule).addr() as u64].map(u64::to_ne_bytes).as_flattened(),
-            );
+            let address = std::ptr::from_ref(rule).addr() as u64;
+            route.id = XxHash3_64::oneshot([route.id, address].map(u64::to_ne_bytes).as_flattened());
             match &rule.action {
                 Action::Filter(filter) => {
-                    route.may_block |= filter.is_serial();
+                    route.serial_filter = route.serial_filter.or(filter.is_serial().then_some(address));
                     may_divert |= rule.has_emitter;
                 }
                 Action::Output(store) if may_divert => {

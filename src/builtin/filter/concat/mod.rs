@@ -15,12 +15,12 @@ mod stream;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -63,7 +63,7 @@ impl Plugin for Params {
             params: self,
             mode,
             unfinished,
-            streams: HashMap::new(),
+            streams: HashMap::default(),
             held_bytes: 0,
             memory: setup.memory_account().share(),
             has_stale_records: false,

@@ -135,8 +135,25 @@ impl Joiner {
             last.write_merged(fields, &mut self.merged);
             fields = Record::new(&self.merged);
         }
+        self.write_event(fields, &self.joined, last, time.unwrap_or(first_time), out);
+        pending.clear();
+    }
+
+    /// Like `write`, for a record that has only this line.
+    pub fn write_single(&self, event: Event<'_>, line: &[u8], out: &mut Entries) {
+        self.write_event(event.record, line, Some(event.record), event.time, out);
+    }
+
+    fn write_event(
+        &self,
+        fields: Record<'_>,
+        text: &[u8],
+        last: Option<Record<'_>>,
+        time: EventTime,
+        out: &mut Entries,
+    ) {
         let is = |key: Raw<'_>, name: &String| key.as_text() == Some(name.as_bytes());
-        out.push(time.unwrap_or(first_time), |out| {
+        out.push(time, |out| {
             let header = encode::OpenHeader::new(out);
             let mut count = 0;
             for (key, value) in fields.fields() {
@@ -145,7 +162,7 @@ impl Joiner {
                 }
                 out.extend_from_slice(key.bytes());
                 if is(key, &self.key) {
-                    encode::text(out, Text::new(&self.joined));
+                    encode::text(out, Text::new(text));
                 } else {
                     let name = self.from_last.as_ref().filter(|name| is(key, name));
                     let latest = name.zip(last).and_then(|(name, last)| last.get(name.as_bytes()));
@@ -155,6 +172,5 @@ impl Joiner {
             }
             header.close_map(out, count);
         });
-        pending.clear();
     }
 }

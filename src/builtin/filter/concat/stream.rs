@@ -102,6 +102,7 @@ impl LineStream {
         match action.fate {
             LineFate::PassesAlone => out.push_event(event),
             LineFate::Dropped => {}
+            LineFate::Joins if was_empty && action.is_last => joiner.write_single(event, line, out),
             LineFate::Joins => {
                 self.pending.add(event, line, action.ordinal);
                 self.pending.weight += action.weight;

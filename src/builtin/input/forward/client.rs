@@ -54,11 +54,11 @@ impl Client {
         }
         self.connection.set_held(held() + self.reader.shrink());
         let eviction = if retention == Retention::Keep { Eviction::Park } else { Eviction::Reset };
-        while !self.peer.is_overflowing {
+        while !self.peer.has_closed_without_room {
             match (self.connection.wait(&mut until, eviction).await, retention) {
                 (Waited::Ready(ready), _) => return Ok(Some(ready)),
                 (Waited::Shutdown, _) => break,
-                (Waited::Evicted, Retention::Keep) => self.peer.is_overflowing = true,
+                (Waited::Evicted, Retention::Keep) => self.peer.has_closed_without_room = true,
                 (Waited::Evicted, Retention::Finish) => {}
                 (Waited::Evicted, Retention::Drop) => {
                     return Err(io::Error::other(
@@ -82,6 +82,6 @@ impl Client {
         }
         let _turn = Box::pin(receiver.wait_for_memory()).await;
         self.connection.note_progress();
-        Ok(Box::pin(receiver.admission.admit_regardless(tag, bytes)).await)
+        Ok(Box::pin(receiver.admission.admit_despite_backpressure(tag, bytes)).await)
     }
 }

@@ -129,7 +129,7 @@ pub struct LargeMessage {
     /// The next piece starts with an event that is larger than a piece.
     pub is_at_large_event: bool,
     /// The last piece was not all valid events, so the next may become dead letters, which cause no backpressure.
-    pub is_at_unusable: bool,
+    pub follows_invalid: bool,
     pub receipts: Receipts,
 }
 
@@ -146,7 +146,7 @@ impl LargeMessage {
             pieces: None,
             decompressor_permit: None,
             is_at_large_event: false,
-            is_at_unusable: false,
+            follows_invalid: false,
             receipts,
         })
     }
@@ -172,6 +172,7 @@ impl LargeMessage {
     pub fn needs_decompressor(&self, receiver: &ForwardReceiver) -> bool {
         self.header.compression.is_some()
             && self.decompressor_permit.is_none()
+            && self.pieces.is_none()
             && (self.fingerprint.is_none() || !receiver.has_unpredictable_route(&self.tag))
     }
 
@@ -204,7 +205,7 @@ impl LargeMessage {
             pieces.rewind(open);
         }
         self.is_at_large_event = matches!(piece, Piece::LargeEvent);
-        self.is_at_unusable = !matches!(&piece, Piece::Events(collector) if collector.skipped_count == 0);
+        self.follows_invalid = !matches!(&piece, Piece::Events(collector) if collector.skipped_count == 0);
         match piece {
             Piece::Events(collector) => {
                 // If an event has no time, identical bytes may be a new event, so the message is not remembered.

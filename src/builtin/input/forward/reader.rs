@@ -111,7 +111,9 @@ impl MessageReader {
         peer: &Peer,
         only_if_full: bool,
     ) {
-        let Some(sent) = self.decoder.next_tag().filter(|_| !self.has_waited && !peer.is_overflowing) else { return };
+        let Some(sent) = self.decoder.next_tag().filter(|_| !self.has_waited && !peer.has_closed_without_room) else {
+            return;
+        };
         let tag = receiver.tag_for(sent);
         if only_if_full && !receiver.admission.is_full(&tag) {
             return;

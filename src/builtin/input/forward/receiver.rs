@@ -3,11 +3,9 @@
 use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::time::{Instant, sleep};
 
 use super::params::Params;
 use super::resends::{ResendDetector, Resends};
@@ -25,8 +23,6 @@ use crate::resources::CpuPool;
 pub const UNTAGGED: &str = "tailfwd.untagged";
 pub const NOT_A_MESSAGE: &str = "the value is not a forward message, or its tag is over 64 KiB";
 const MIN_DECOMPRESSORS: usize = 2;
-const SPILL_CHECK_INTERVAL: Duration = Duration::from_millis(5);
-const SPILL_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct ForwardReceiver {
     pub params: Params,
@@ -41,8 +37,6 @@ pub struct ForwardReceiver {
     dead_letters: DeadLetters,
     overflow: Emitter,
     decompressors: Mutex<HashMap<u64, Arc<Semaphore>>>,
-    /// Memory was not freed in time, so waiting for it again would only delay what must be emitted anyway.
-    is_spilling_stuck: tokio::sync::Mutex<bool>,
 }
 
 /// The sender on one connection.
@@ -52,7 +46,7 @@ pub struct Peer {
     /// Looked up when the first bytes arrive, so that heartbeats, which send none, cause no lookup.
     pub fields: Option<SenderFields>,
     /// It has closed its connection, and there is no room for its data to wait.
-    pub is_overflowing: bool,
+    pub has_closed_without_room: bool,
 }
 
 impl Peer {
@@ -79,7 +73,6 @@ impl ForwardReceiver {
             dead_letters: setup.dead_letters(),
             overflow: setup.dead_letters_for("its buffer was full"),
             decompressors: Mutex::default(),
-            is_spilling_stuck: false.into(),
             params,
             security,
             budget,
@@ -123,24 +116,13 @@ impl ForwardReceiver {
             }
             let permit = self.budget.account.budget.oversize_permit().await;
             if ignores_backpressure || !self.admission.is_full(tag) {
-                return (self.admission.admit_regardless(tag, PIECE_SIZE).await, permit);
+                return (self.admission.admit_despite_backpressure(tag, PIECE_SIZE).await, permit);
             }
         }
     }
 
-    /// Gives the buffers time to spill, before something is emitted that no backpressure holds back. Other connections
-    /// wait until the result is dropped, or thousands of them would pass this check together.
     pub async fn wait_for_memory(&self) -> tokio::sync::MutexGuard<'_, bool> {
-        let account = &self.budget.account;
-        let is_scarce = || account.budget.used().saturating_sub(account.held()) > account.budget.limit() / 4 * 3;
-        let mut is_stuck = self.is_spilling_stuck.lock().await;
-        let deadline = Instant::now() + SPILL_TIMEOUT;
-        while !*is_stuck && is_scarce() {
-            sleep(SPILL_CHECK_INTERVAL).await;
-            *is_stuck = Instant::now() > deadline;
-        }
-        *is_stuck &= is_scarce();
-        is_stuck
+        self.admission.wait_for_memory(&self.budget.account).await
     }
 
     pub fn warn_if_large(&self, peer: &Peer, tag: &[u8], size: usize) {
@@ -176,7 +158,7 @@ impl ForwardReceiver {
         let count = entries.count();
         let bytes = entries.bytes().len();
         let batch = Batch { tag: tag.clone(), entries, receipt: receipt.split() };
-        if peer.is_overflowing && self.admission.is_full(tag) {
+        if peer.has_closed_without_room && self.admission.is_full(tag) {
             self.counters.add(Count::Overflow, count);
             warn_throttled!(tag, count = count; tag = excerpt(tag.as_bytes()), "the events of closed connections become dead letters, since their buffer is full");
             let _ = self.overflow.emit(batch);

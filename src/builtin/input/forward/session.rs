@@ -49,8 +49,12 @@ impl Session {
         };
         let Some(name) = name else { return Ok(None) };
         let address = connection.peer.ip();
-        let peer =
-            Peer { address, detector: receiver.resends.connect(address, &name), fields: None, is_overflowing: false };
+        let peer = Peer {
+            address,
+            detector: receiver.resends.connect(address, &name),
+            fields: None,
+            has_closed_without_room: false,
+        };
         let reader = MessageReader::new(params.chunk_size_limit.0 as usize, received);
         let client = Client { connection, reader, peer };
         Ok(Some(Box::new(Self { receiver, client, work: VecDeque::new(), end: None })))
@@ -108,6 +112,8 @@ impl Session {
         if !self.work.is_empty() {
             return Box::pin(self.work_once()).await.unwrap_or_else(|error| {
                 self.work.pop_front();
+                // A later message must not overtake the resend of this one.
+                self.work.retain(|later| !matches!(later, Work::Large(message) if message.receipts.has_ids()));
                 self.end_reading(Err(error));
                 None
             });
@@ -174,10 +180,15 @@ async fn emit_piece(message: &mut LargeMessage, receiver: &ForwardReceiver, clie
     if retention == Retention::Drop && client.connection.is_shutting_down() && receiver.admission.is_full(tag) {
         return Err(io::Error::other("the agent stops while the buffer is full, so its sender must resend"));
     }
-    if message.is_at_unusable {
+    if message.follows_invalid {
         drop(receiver.wait_for_memory().await);
     }
-    if message.needs_decompressor(receiver) {
+    if message.has_begun() {
+        // Other tags of an unpredictable route may lead to buffers that have room, and need the permit.
+        message
+            .decompressor_permit
+            .take_if(|_| receiver.has_unpredictable_route(tag) && receiver.admission.is_full(tag));
+    } else if message.needs_decompressor(receiver) {
         message.decompressor_permit = match client.wait(receiver.decompressor_permit(tag), retention, held).await? {
             Some(permit) => permit,
             None => receiver.decompressor_permit(tag).await,

@@ -111,7 +111,7 @@ async fn events_that_get_one_tag_keep_their_order_and_name_their_sender() {
     let running = Running::start("tag one\nsource_address_key from\nsource_hostname_key host").await;
     running.send(&to_msgpack(&[json!(["a", 1, {"n": 1}]), json!(["b", 1, {"n": 2}]), json!(["a", 1, {"n": 3}])])).await;
     running.rig.events.wait_for(3).await;
-    let host = crate::net::host_name_of([127, 0, 0, 1].into()).await;
+    let host = crate::net::ReverseLookup::default().host_name_of([127, 0, 0, 1].into()).await;
     for (n, (tag, _, record)) in (1..).zip(running.rig.events.events()) {
         assert_eq!((&*tag, record), ("one", json!({"n": n, "from": "127.0.0.1", "host": host})));
     }

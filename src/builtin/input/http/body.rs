@@ -94,7 +94,7 @@ impl Body {
                 (spool, tail, is_written) = storage.spill_in_background(spool, tail).await?;
                 match is_written {
                     true => tail = Vec::new(),
-                    false => permit = storage.account.budget.oversize_permit().await,
+                    false => permit = storage.oversize_permit().await,
                 }
                 share.set(tail.capacity());
             }

@@ -4,7 +4,6 @@
 //! since an error would make the client send that piece again.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -106,9 +105,11 @@ impl Intake {
                 catch_unwind(AssertUnwindSafe(decode)).map_err(|_| HttpError::internal("the parser failed"))
             };
             let outcome = if size <= LARGE_REQUEST {
-                self.admission.admit_parser(size).await.run(|| attempt(SMALL_EVENTS.max(4 * size)))?
+                // A parser that keeps state must not see the body again after an abandoned attempt.
+                let work = if self.decoders.is_serial() { usize::MAX } else { SMALL_EVENTS.max(4 * size) };
+                self.admission.admit_parser(size).await.run(|| attempt(work))?
             } else {
-                let _turn = self.storage.cpu.route_permit(std::ptr::from_ref(&self.decoders).addr() as u64).await;
+                let _turn = self.storage.cpu.queue_permit(std::ptr::from_ref(&self.decoders).addr() as u64).await;
                 let _thread = self.storage.cpu.thread_permit().await;
                 blocking(|| attempt(usize::MAX))?
             };
@@ -121,7 +122,7 @@ impl Intake {
                         format!("a record, or a text that cannot be split, takes more than {}", Size(item as u64));
                     return Err(HttpError::new(StatusCode::PAYLOAD_TOO_LARGE, reason));
                 }
-                Err(DecodeError::NeedsMemory) => *permit = budget.oversize_permit().await,
+                Err(DecodeError::NeedsMemory) => *permit = self.storage.oversize_permit().await,
             }
         }
     }
@@ -137,7 +138,7 @@ impl Intake {
             let may_refuse = index == 0;
             if piece.bytes > MAX_IN_MEMORY && !events.is_oversize {
                 let _permit = self.oversize_permit_with_room(&piece.tag, may_refuse).await?;
-                let admitted = self.admission.admit_regardless(&piece.tag, piece.bytes).await;
+                let admitted = self.admission.admit_despite_backpressure(&piece.tag, piece.bytes).await;
                 admitted.run(|| self.emit_piece(tag, piece, &events, &receipt).inspect(|()| Block::release_spare()))?;
             } else {
                 // Reading a spool may be slow, and so may the route of `@ERROR`, which is not probed.
@@ -202,15 +203,15 @@ impl Intake {
     }
 
     /// The wait for a full buffer has a timeout, because otherwise the requests of clients that give up and retry would
-    /// pile up.
+    /// pile up. A shutdown waits only for memory.
     async fn admit(&self, tag: &Tag, bytes: usize, may_refuse: bool) -> Result<Admitted, HttpError> {
-        let mut admitted = pin!(self.admission.admit(tag, bytes));
+        let mut admitted = Box::pin(self.admission.admit(tag, bytes));
         loop {
             let stop = async { drop(self.is_stopping.subscribe().wait_for(|&is_stopping| is_stopping).await) };
             tokio::select! {
                 biased;
                 admitted = &mut admitted => return Ok(admitted),
-                () = stop => return Ok(Admitted::default()),
+                () = stop => break,
                 () = async { tokio::time::sleep(self.timeout).await }, if may_refuse => {}
             }
             if self.admission.is_full(tag) {
@@ -219,5 +220,8 @@ impl Intake {
                 );
             }
         }
+        drop(admitted);
+        let _turn = self.admission.wait_for_memory(&self.storage.account).await;
+        Ok(self.admission.admit_despite_backpressure(tag, bytes).await)
     }
 }

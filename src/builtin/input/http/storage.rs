@@ -4,6 +4,8 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
 use super::error::HttpError;
 use crate::metrics::{spawn_blocking, warn_throttled};
 use crate::plugin::Setup;
@@ -18,22 +20,34 @@ pub struct Storage {
     pub account: Arc<Account>,
     pub cpu: Arc<CpuPool>,
     spooler: Spooler,
+    oversize_permit: Arc<Semaphore>,
 }
 
 impl Storage {
     pub fn new(setup: &Setup<'_>) -> Self {
         let environment = setup.environment();
-        Self { account: setup.memory_account(), cpu: environment.resources.cpu.clone(), spooler: environment.spooler() }
+        Self {
+            account: setup.memory_account(),
+            cpu: environment.resources.cpu.clone(),
+            spooler: environment.spooler(),
+            oversize_permit: Arc::new(Semaphore::new(1)),
+        }
     }
 
-    /// Calls `spill` on the blocking pool, and returns its arguments and its success. Few calls run at once, since a thousand senders
-    /// would otherwise start all the threads that the pool may have.
+    /// The permit to hold more than `MAX_IN_MEMORY`. Without a spool, a slow client or a full buffer can keep it for
+    /// long, so it is the input's own and not that of the agent.
+    pub async fn oversize_permit(&self) -> Option<OwnedSemaphorePermit> {
+        self.oversize_permit.clone().acquire_owned().await.ok()
+    }
+
+    /// Calls `spill` on the blocking pool, and returns its arguments and its success. Few calls run at once, since a
+    /// thousand senders would otherwise start all the threads that the pool may have.
     pub async fn spill_in_background(
         self: &Arc<Self>,
         mut spool: Option<Spool>,
         bytes: Vec<u8>,
     ) -> Result<(Option<Spool>, Vec<u8>, bool), HttpError> {
-        let _turn = self.cpu.route_permit(Arc::as_ptr(self).addr() as u64).await;
+        let _turn = self.cpu.queue_permit(Arc::as_ptr(self).addr() as u64).await;
         let storage = Arc::clone(self);
         let spill = move || {
             let is_written = storage.spill(&mut spool, &bytes).is_some();

@@ -74,7 +74,7 @@ impl Datagrams {
                 let (receipt, _) = Receipt::issue(Guarantee::Buffered);
                 let _ = processor.overflow.emit(Batch { tag, entries, receipt });
             } else {
-                let admitted = processor.admission.admit_regardless(&tag, entries.bytes().len()).await;
+                let admitted = processor.admission.admit_despite_backpressure(&tag, entries.bytes().len()).await;
                 admitted.run(|| processor.emit(&tag, entries));
             }
         }

@@ -12,13 +12,15 @@ const STALL_TIMEOUT: Duration = Duration::from_secs(5);
 /// The longest backpressure that a backlog puts on a network source. Its senders cannot wait long, so the buffer must
 /// absorb a burst.
 const SENDERS_PAUSE: Duration = Duration::from_millis(250);
+/// A file buffer whose saves lag by less than this does not count as full, so `<store ignore_error>` does not skip it.
+const MIN_LAG_OF_FULL_BUFFER: u64 = 12 << 20;
 
 impl Ledger {
     /// Must be called after each change.
     pub fn note_change(&mut self, now: Instant) {
         self.backlog = (self.totals.queued_bytes >= READ_AHEAD).then(|| self.backlog.unwrap_or((now, now)));
         self.memory.unsaved.set(self.totals.unsaved_memory as usize);
-        self.memory.fixed.set((self.totals.overhead + self.totals.pinned_memory) as usize);
+        self.memory.unspillable.set((self.totals.overhead + self.totals.pinned_memory) as usize);
     }
 
     /// The memory that a buffer may use to keep track of its chunks. Their keys come from the events, and may all differ.
@@ -41,21 +43,39 @@ impl Ledger {
         self.memory.unsaved().is_asked_to_spill() || self.memory.unsaved().is_exceeded()
     }
 
-    /// Half as much again as makes a save urgent, so that sources continue during a short save.
+    /// The threshold is above `urgent_bytes`, so that sources continue during a short save.
     fn is_far_ahead_of_disk(&self) -> bool {
         self.totals.unsaved_bytes >= self.urgent_bytes() * 3 / 2
     }
 
     /// Memory is used up, and a save cannot be expected to free it soon.
-    pub(super) fn is_out_of_memory(&self) -> bool {
+    fn is_out_of_memory(&self) -> bool {
         self.memory.unsaved().is_exceeded()
             && (self.save_error.is_some() || self.totals.unsaved_memory > self.memory.limit())
     }
 
     pub fn is_full(&self) -> bool {
-        (self.settings.is_persistent() && self.is_far_ahead_of_disk())
-            || self.is_out_of_memory()
+        let lags_behind = self.settings.is_persistent()
+            && self.is_far_ahead_of_disk()
+            && (self.save_error.is_some() || self.totals.unsaved_bytes >= MIN_LAG_OF_FULL_BUFFER);
+        ((lags_behind || self.is_out_of_memory()) && !self.may_drop_unsaved())
             || (self.is_at_limit() && !self.drops_oldest())
+    }
+
+    /// Whether `drop_oldest_chunk` applies to the chunks in memory, because they can be neither delivered nor saved. A
+    /// user's file buffer waits for its disk instead.
+    fn may_drop_unsaved(&self) -> bool {
+        self.settings.overflow == Overflow::DropOldestChunk
+            && (self.settings.is_internal || !self.settings.is_persistent())
+            && self.save_error.is_some()
+            && self.retry.is_some()
+    }
+
+    /// A buffer keeps a quarter of the budget, so that it does not lose everything to another one that holds the rest.
+    pub(super) fn must_drop_unsaved(&self) -> bool {
+        self.may_drop_unsaved()
+            && self.totals.unsaved_memory > self.memory.limit() / 4
+            && (self.settings.is_internal || self.memory.unsaved().is_exceeded())
     }
 
     /// Says which limit the buffer has reached, if that needs an operator's attention.

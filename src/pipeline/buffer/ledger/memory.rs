@@ -9,12 +9,12 @@ pub struct BufferMemory {
     /// The events that a save would free.
     pub(super) unsaved: MemoryShare,
     /// The bookkeeping for the chunks, and saved events that a write in flight still holds.
-    pub(super) fixed: MemoryShare,
+    pub(super) unspillable: MemoryShare,
 }
 
 impl BufferMemory {
     pub fn new(budget: &Arc<MemoryBudget>, meter: &Meter) -> Self {
-        Self { unsaved: budget.account(meter).share(), fixed: budget.account(meter).share() }
+        Self { unsaved: budget.account(meter).share(), unspillable: budget.account(meter).share() }
     }
 
     pub fn unsaved(&self) -> &Arc<Account> {

@@ -172,9 +172,9 @@ impl Ledger {
         receipt.settle();
         self.note_change(now.instant);
         self.was_full |= self.is_at_limit();
-        if self.is_at_limit() && self.drops_oldest() {
+        if (self.is_at_limit() && self.drops_oldest()) || self.must_drop_unsaved() {
             self.seal_all(now.instant);
-            self.drop_oldest();
+            self.drop_oldest(now.instant);
         } else if self.is_at_limit() || (self.save_error.is_some() && self.must_free_memory()) {
             self.make_staged_due(now.instant);
         }
@@ -288,9 +288,16 @@ impl Ledger {
         }
     }
 
-    fn drop_oldest(&mut self) {
-        while self.totals.bytes > self.settings.total_bytes || self.totals.overhead > self.max_overhead() {
-            let mut waiting = self.chunks.iter().filter(|(_, chunk)| chunk.phase != Phase::InFlight);
+    fn drop_oldest(&mut self, now: Instant) {
+        loop {
+            self.note_change(now);
+            let is_over = self.totals.bytes > self.settings.total_bytes || self.totals.overhead > self.max_overhead();
+            if !is_over && !self.must_drop_unsaved() {
+                return;
+            }
+            let frees_room =
+                |chunk: &BufferedChunk| chunk.phase != Phase::InFlight && (is_over || chunk.saved.is_none());
+            let mut waiting = self.chunks.iter().filter(|(_, chunk)| frees_room(chunk));
             // The newest chunk is never dropped, since an empty buffer takes a batch of any size.
             let (Some((&oldest, _)), Some(_)) = (waiting.next(), waiting.next()) else { return };
             let events = self.release(oldest);

@@ -79,6 +79,25 @@ fn a_buffer_that_cannot_spill_pauses_only_its_own_sources() {
 }
 
 #[test]
+fn drop_oldest_chunk_never_pauses_a_memory_buffer_that_cannot_spill_and_keeps_what_is_on_disk() {
+    let budget = budget();
+    let mut bench =
+        bench_within(&budget, "<buffer>\nchunk_limit_size 1m\noverflow_action drop_oldest_chunk\n</buffer>");
+    for n in 0..100 {
+        if n == 20 {
+            bench.disk.set_capacity(Some(bench.disk.used()));
+        }
+        add_large(&bench, n);
+        bench.write_with(down);
+        bench.pass(Duration::ZERO);
+        assert!(!bench.is_paused(Guarantee::Durable) && budget.used() < LIMIT + (1 << 20), "{n}");
+    }
+    let delivered = numbers(bench.flush());
+    assert!(delivered.starts_with(&Vec::from_iter(0..16)) && delivered.ends_with(&Vec::from_iter(80..100)));
+    assert_eq!(bench.chunks.counters.get(Count::Overflow), 100 - delivered.len() as u64);
+}
+
+#[test]
 fn writes_that_hang_do_not_keep_more_and_more_chunks_in_memory() {
     let budget = budget();
     let mut bench = bench_within(&budget, "<buffer>\nchunk_limit_size 1m\nflush_thread_count 16\n</buffer>");

@@ -176,7 +176,7 @@ impl Scope<'_> {
 
 impl Host for Scope<'_> {
     fn worker_numbers(&self) -> Range<u32> {
-        self.workers.numbers(self.builder.system.workers.map_or(1, |count| count.get().into()))
+        self.workers.numbers(self.builder.system.workers.unwrap_or(1))
     }
 
     fn memory_limit(&self) -> usize {

@@ -1,6 +1,5 @@
 //! The `<system>` section.
 
-use std::num::NonZeroU16;
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
@@ -28,11 +27,12 @@ pub struct System {
     #[default(Size::gib(4))]
     pub set_aside_limit_size: Size,
     /// The most memory for the events that all buffers, listeners and filters hold. Beyond half of it, events move to
-    /// the state folder. The default is 64m, or a quarter of the cgroup's memory limit if that is less.
+    /// the state folder. The default is 64m, or a quarter of the cgroup's memory limit if that is less. The least
+    /// is 4m.
     memory_limit: Option<Size>,
     /// The most cores that work on one source or route at once. The default is the number of cores, up to 4. Unlike in
     /// Fluentd, the workers are threads of one process, and each source runs once.
-    pub workers: Option<NonZeroU16>,
+    pub workers: Option<u32>,
     /// Start no source, so that only what is already buffered is delivered.
     pub without_source: bool,
     /// The lowest level that the agent's own log shows. The default is `info`. A plugin's `@log_level` overrides it.
@@ -138,7 +138,10 @@ impl System {
         let least = Size(MemoryBudget::MIN_LIMIT as u64);
         if system.memory_limit.is_some_and(|limit| limit.0 < least.0) {
             let error = section.error_at("memory_limit", format!("`memory_limit` must be at least {least}"));
-            return Err(error.with_help("a size needs its unit, as in 64m"));
+            return Err(error.with_help("write a size with its unit, such as 64m"));
+        }
+        if system.workers == Some(0) {
+            return Err(section.error_at("workers", "`workers` must be at least 1"));
         }
         Ok(system)
     }
@@ -148,7 +151,7 @@ impl System {
     }
 
     pub fn workers(&self) -> usize {
-        CpuPool::workers_for(self.workers.map(|workers| workers.get().into()))
+        CpuPool::workers_for(self.workers.map(|workers| workers as usize))
     }
 
     pub fn modes(&self) -> Modes {

@@ -72,7 +72,10 @@ impl Spool {
     pub fn write_at(&mut self, bytes: &[u8], offset: u64) -> io::Result<()> {
         let growth = (offset + bytes.len() as u64).saturating_sub(self.length);
         if growth > 0 && self.space.0.load(Relaxed) + growth > self.limit {
-            return Err(io::Error::new(io::ErrorKind::QuotaExceeded, "the space for large messages is used up"));
+            return Err(io::Error::new(
+                io::ErrorKind::QuotaExceeded,
+                "temporary files have reached 4 GiB, or half the free space in the state folder",
+            ));
         }
         self.file.write_all_at(bytes, offset)?;
         self.length += growth;

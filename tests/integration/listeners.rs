@@ -49,7 +49,7 @@ impl Aggregator {
     /// Sends more than the buffer takes, and returns the connection that waits for the ack.
     fn fill_buffer(&self) -> TcpStream {
         let client = self.send(&packed("dead", FILLER, Some("filler")));
-        wait_until("the buffer is full", || self.agent.report("out")["events"]["received"].as_u64() >= Some(1000));
+        wait_until("the buffer is full", || self.agent.report("out")["troubles"].to_string().contains("is full"));
         client
     }
 

@@ -14,16 +14,13 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
+use super::observed::Observed;
 use super::pace::Pace;
 use crate::event::{Guarantee, Tag};
 use crate::plugin::{Emitter, Pressure, RouteProbe, Setup};
 use crate::resources::{Account, CpuPermit, CpuPool, blocking};
 
-/// Senders choose the tags, so the map is bounded. A tag that was evicted counts as new.
-const MAX_TAGS: usize = 16_384;
-const LONGEST_REMEMBERED_TAG: usize = 1 << 10;
-/// Where a probe cannot tell the route, new tags may put this many bytes into full buffers before they all wait.
-const MAX_OVERRUN: usize = 16 << 20;
+const MAX_PACES: usize = 16_384;
 const SPILL_CHECK_INTERVAL: Duration = Duration::from_millis(5);
 const SPILL_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -39,33 +36,6 @@ pub struct Admission {
     room: Arc<RoomSignal>,
     /// Memory was not freed in time, so waiting for it again would only delay what must be emitted anyway.
     is_spilling_stuck: tokio::sync::Mutex<bool>,
-}
-
-/// The backpressure that emitted batches have met, which may be more than a probe finds.
-#[derive(Default)]
-struct Observed {
-    by_tag: HashMap<Tag, Pressure>,
-    /// What `by_tag` held when it last filled up. A tag moves back when it is used, so only idle tags are forgotten.
-    older: HashMap<Tag, Pressure>,
-    /// The full buffers that have taken batches of new tags, and the bytes of those batches.
-    overrun: Pressure,
-    overrun_bytes: usize,
-}
-
-impl Observed {
-    fn of_tag(&mut self, tag: &Tag) -> Option<&mut Pressure> {
-        if let Some(pressure) = (!self.older.is_empty()).then(|| self.older.remove(tag)).flatten() {
-            self.insert(tag, pressure);
-        }
-        self.by_tag.get_mut(tag)
-    }
-
-    fn insert(&mut self, tag: &Tag, pressure: Pressure) {
-        if self.by_tag.len() >= MAX_TAGS {
-            self.older = std::mem::take(&mut self.by_tag);
-        }
-        self.by_tag.insert(tag.clone(), pressure);
-    }
 }
 
 #[derive(Default)]
@@ -122,6 +92,10 @@ impl Admission {
             // This wait holds no permit, since other tags of the same route may lead to other buffers.
             let route = self.probe(tag);
             self.wait(self.observed(tag, &route)).await;
+            if let Some(delay) = self.delay_for_new_tag(tag, &route) {
+                sleep(delay).await;
+                continue;
+            }
             let id = route.id;
             let route_permit = self.cpu.queue_permit(id).await;
             // All that queue for the permit lead to the same buffers, unless a reload has changed the tag's route.
@@ -131,7 +105,7 @@ impl Admission {
                     continue 'routing;
                 } else if !route.pressure.is_empty() {
                     self.wait(route.pressure).await;
-                } else if self.observed(tag, &route).is_empty() {
+                } else if self.observed(tag, &route).is_empty() && self.delay_for_new_tag(tag, &route).is_none() {
                     return Admitted { _queue: route_permit, ..self.take_thread(&route, bytes).await };
                 } else {
                     continue 'routing;
@@ -188,20 +162,7 @@ impl Admission {
 
     /// Must be called with the backpressure that emitting `bytes` of events under the tag has returned.
     pub fn note(&self, tag: &Tag, bytes: usize, pressure: Pressure) {
-        let observed = &mut *self.observed.lock();
-        if let Some(known) = observed.of_tag(tag) {
-            return known.absorb(&mut { pressure });
-        }
-        let mut full = pressure.clone();
-        if full.keep_only_full() {
-            observed.overrun.absorb(&mut full);
-            observed.overrun_bytes += bytes;
-        }
-        if tag.len() <= LONGEST_REMEMBERED_TAG {
-            let mut known = Pressure::default();
-            known.absorb(&mut { pressure });
-            observed.insert(tag, known);
-        }
+        self.observed.lock().note(tag, bytes, pressure, Instant::now());
     }
 
     /// Whether a buffer of the tag is at its limit.
@@ -213,7 +174,7 @@ impl Admission {
     fn pace_of(&self, route: &RouteProbe) -> Arc<Pace> {
         let mut paces = self.route_paces.lock();
         // Each reload gives the routes new ids.
-        if paces.len() >= MAX_TAGS {
+        if paces.len() >= MAX_PACES {
             paces.clear();
         }
         paces.entry(route.id).or_default().clone()
@@ -225,19 +186,14 @@ impl Admission {
 
     /// The observed backpressure that still holds for the tag, without what the probe has found too.
     fn observed(&self, tag: &Tag, route: &RouteProbe) -> Pressure {
-        let waker = Waker::from(self.room.clone());
         let observed = &mut *self.observed.lock();
-        if !observed.overrun.keep_only_full() {
-            observed.overrun_bytes = 0;
-        }
-        let is_overrun = route.is_unpredictable && observed.overrun_bytes > MAX_OVERRUN;
-        let pressure = match observed.of_tag(tag) {
-            Some(known) => known,
-            None if is_overrun => &mut observed.overrun,
-            None => return Pressure::default(),
-        };
-        let _ = pressure.poll(&waker);
+        let Some(pressure) = observed.of_tag(tag) else { return Pressure::default() };
+        let _ = pressure.poll(&Waker::from(self.room.clone()));
         pressure.without(&route.pressure)
+    }
+
+    fn delay_for_new_tag(&self, tag: &Tag, route: &RouteProbe) -> Option<Duration> {
+        route.is_unpredictable.then(|| self.observed.lock().delay_for(tag, Instant::now())).flatten()
     }
 
     async fn wait(&self, mut pressure: Pressure) {

@@ -10,6 +10,7 @@ pub mod kafka;
 #[cfg(feature = "lua")]
 pub mod lua;
 pub mod monitor;
+mod observed;
 mod pace;
 mod pending;
 pub mod sample;

@@ -104,6 +104,8 @@ impl Intake {
                 let decode = || self.decoders.with(|decoder| decoder.decode(&request, &self.storage, allowance));
                 catch_unwind(AssertUnwindSafe(decode)).map_err(|_| HttpError::internal("the parser failed"))
             };
+            // Decoding takes several copies of a record, so the whole agent decodes one huge record at a time.
+            let _decoding = if is_oversize { budget.oversize_permit().await } else { None };
             let outcome = if size <= LARGE_REQUEST {
                 // A parser that keeps state must not see the body again after an abandoned attempt.
                 let work = if self.decoders.is_serial() { usize::MAX } else { SMALL_EVENTS.max(4 * size) };

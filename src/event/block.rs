@@ -1,6 +1,7 @@
 //! Byte buffers that are recycled, since a fresh one costs a page fault for every 4 KiB.
 
 use std::ops::{Deref, DerefMut};
+use std::thread::ThreadId;
 
 use parking_lot::Mutex;
 
@@ -14,7 +15,8 @@ const MAX_POOL_BYTES: usize = 16 << 20;
 static POOL: Mutex<BlockPool> = Mutex::new(BlockPool { spare: Vec::new(), bytes: 0, limit: MAX_POOL_BYTES });
 
 struct BlockPool {
-    spare: Vec<Vec<u8>>,
+    /// Each with the thread that took it from the pool last.
+    spare: Vec<(ThreadId, Vec<u8>)>,
     bytes: usize,
     limit: usize,
 }
@@ -23,28 +25,31 @@ struct BlockPool {
 #[derive(Debug, Default)]
 pub struct Block {
     bytes: Vec<u8>,
-    /// Whether this came from the pool. Adding other buffers would fill the pool with sizes that nobody requests.
-    is_pooled: bool,
+    /// The thread that took it from the pool. Adding other buffers would fill the pool with sizes that nobody requests.
+    taken_by: Option<ThreadId>,
 }
 
 impl Block {
     pub fn with_capacity(capacity: usize) -> Self {
         if !POOLED_CAPACITY.contains(&capacity) {
-            return Self { bytes: Vec::with_capacity(capacity), is_pooled: false };
+            return Self { bytes: Vec::with_capacity(capacity), taken_by: None };
         }
+        let thread = std::thread::current().id();
         let mut pool = POOL.lock();
-        // The buffer returned last is the likeliest to be in the CPU's cache. One over twice the size is not used,
-        // since a chunk would copy a block that is mostly empty.
-        let fit = pool.spare.iter().rposition(|spare| (capacity..=2 * capacity).contains(&spare.capacity()));
-        let outgrown = || pool.spare.iter().rposition(|spare| spare.capacity() < capacity);
-        let mut bytes = fit.or_else(outgrown).map(|index| pool.spare.remove(index)).unwrap_or_default();
+        // The buffer that this thread filled last is the likeliest to be in its core's cache. One over twice the size is
+        // not used, since a chunk would copy a block that is mostly empty.
+        let fits = |spare: &Vec<u8>| (capacity..=2 * capacity).contains(&spare.capacity());
+        let own = pool.spare.iter().rposition(|(user, spare)| *user == thread && fits(spare));
+        let fit = own.or_else(|| pool.spare.iter().rposition(|(_, spare)| fits(spare)));
+        let outgrown = || pool.spare.iter().rposition(|(_, spare)| spare.capacity() < capacity);
+        let mut bytes = fit.or_else(outgrown).map(|index| pool.spare.remove(index).1).unwrap_or_default();
         pool.bytes -= bytes.capacity();
         drop(pool);
         if bytes.capacity() < capacity {
             // Rounding up avoids a reallocation for each batch that is a little larger than the last.
             bytes.reserve_exact(capacity.next_multiple_of(CAPACITY_STEP));
         }
-        Self { bytes, is_pooled: true }
+        Self { bytes, taken_by: Some(thread) }
     }
 
     pub fn copy_of(bytes: &[u8]) -> Self {
@@ -87,12 +92,14 @@ impl Block {
 
 impl Drop for Block {
     fn drop(&mut self) {
-        if self.is_pooled && POOLED_CAPACITY.contains(&self.capacity()) {
+        if let Some(thread) = self.taken_by
+            && POOLED_CAPACITY.contains(&self.capacity())
+        {
             let mut pool = POOL.lock();
             if pool.bytes + self.capacity() <= pool.limit {
                 pool.bytes += self.capacity();
                 self.clear();
-                pool.spare.push(std::mem::take(&mut self.bytes));
+                pool.spare.push((thread, std::mem::take(&mut self.bytes)));
             }
         }
     }

@@ -26,6 +26,12 @@ pub trait Disk: Send + Sync {
     fn remove(&self, path: &Path) -> io::Result<()>;
     /// Makes the folder and its parents where they are missing, durably.
     fn create_folder(&self, folder: &Path, mode: u32) -> io::Result<()>;
+    /// Like `create_folder`, with other modes for the parents, since those may hold the files of other programs.
+    fn create_private_folder(&self, folder: &Path, parents: Modes, private: Modes) -> io::Result<()> {
+        self.create_folder(folder_of(folder), parents.folder)?;
+        self.create_folder(folder, private.folder)
+    }
+
     /// Makes the creations, renames and removals in the folder survive a power cut.
     fn sync_folder(&self, folder: &Path) -> io::Result<()>;
 

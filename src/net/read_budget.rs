@@ -12,7 +12,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use super::shared_spool::SharedSpool;
 use crate::metrics::report::About;
 use crate::metrics::{Counters, Meter};
-use crate::resources::{Account, CpuPool, Descriptors, MemoryShare, Resources, Spooler, blocking};
+use crate::resources::{Account, CpuPool, Descriptors, MemoryShare, Resources, Spooler};
 
 /// A connection may always hold this much, so that small messages never wait for large ones.
 const FREE_BYTES: usize = 32 << 10;
@@ -64,8 +64,7 @@ impl ReadBudget {
 
     /// Runs `work`, which reads or writes the spool, off the runtime's threads. If this is cancelled, it has not run.
     pub async fn run_blocking<T>(&self, work: impl FnOnce() -> T) -> T {
-        let _permit = self.cpu.thread_permit().await;
-        blocking(work)
+        self.cpu.run(work).await
     }
 
     /// How many bytes a connection should make room for, if memory is too scarce for a large read.

@@ -58,7 +58,8 @@ impl Pipeline {
             source.check_free().await?;
         }
         let resources = &self.takeover.state.environment.resources;
-        resources.memory.set_limit(self.system.memory_limit());
+        let memory_limit = self.system.memory_limit();
+        resources.memory.set_limit(memory_limit);
         resources.cpu.set_workers(self.system.workers());
         let plan = self.begin_takeover().await?;
         for (buffer, former) in self.buffers.iter().zip(&plan.former) {
@@ -87,7 +88,7 @@ impl Pipeline {
         }
         pipeline.sources.sort_by_key(|source| order.iter().position(|fingerprint| *fingerprint == source.fingerprint));
         let meters = pipeline.sources.iter().map(|source| &source.meter).chain(&pipeline.meters);
-        pipeline.meter_registry.publish(meters.map(Arc::clone).collect(), pipeline.system.memory_limit());
+        pipeline.meter_registry.publish(meters.map(Arc::clone).collect(), memory_limit);
         let takeover = pipeline.takeover.clone();
         let _ = spawn_blocking(move || takeover.finish(&plan)).await;
         sockets.release();

@@ -3,7 +3,7 @@
 //! | folder | holds |
 //! | --- | --- |
 //! | `spill/OUTPUT` | the chunks of a memory buffer that waited too long, or were left at shutdown |
-//! | `undeliverable` | dead letters: chunks that could not be delivered, and the damaged ends of others |
+//! | `aside` | dead letters: chunks that could not be delivered, and the damaged ends of others |
 //! | `rejected` | dead letters: input that gave no event, and events that no output took |
 //! | `handed-back` | chunks whose lines a rollback has left for Fluentd to read again |
 //! | `plugins` | the plugins' stored state |

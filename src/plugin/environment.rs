@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::disk::{self, Disk, Modes};
+use crate::disk::{Disk, Modes};
 use crate::resources::{Resources, Spooler};
 
 #[derive(Clone)]
@@ -35,10 +35,8 @@ impl Environment {
         Spooler { folder: self.state_folder.clone(), modes: (self.modes, self.private_modes), space, descriptors }
     }
 
-    /// Only the folder itself is private, since its parents may hold the files of other programs.
     pub fn create_state_folder(&self, folder: &Path) -> io::Result<()> {
-        self.disk.create_folder(disk::folder_of(folder), self.modes.folder)?;
-        self.disk.create_folder(folder, self.private_modes.folder)
+        self.disk.create_private_folder(folder, self.modes, self.private_modes)
     }
 }
 

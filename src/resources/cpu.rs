@@ -82,6 +82,12 @@ impl CpuPool {
         CpuPermit { _permit: permits.acquire_owned().await.ok() }
     }
 
+    /// Runs `work` with `blocking` once a thread is free. If this is cancelled, `work` has not run.
+    pub async fn run<T>(&self, work: impl FnOnce() -> T) -> T {
+        let _permit = self.thread_permit().await;
+        blocking(work)
+    }
+
     pub(super) fn add_busy_thread(self: &Arc<Self>) -> BusyThread {
         self.busy_threads.fetch_add(1, Relaxed);
         BusyThread(self.clone())

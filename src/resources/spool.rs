@@ -13,7 +13,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::descriptors::{CountedDescriptor, Descriptors};
-use crate::disk::{self, Disk, Modes, RealDisk};
+use crate::disk::{Disk, Modes, RealDisk};
 
 const MAX_BYTES: u64 = 4 << 30;
 const READ_SIZE: usize = 64 << 10;
@@ -38,8 +38,7 @@ impl Spooler {
         if !self.descriptors.has_room_for_spool() {
             return Err(io::Error::other("too many files are open"));
         }
-        RealDisk.create_folder(disk::folder_of(&self.folder), self.modes.0.folder)?;
-        RealDisk.create_folder(&self.folder, self.modes.1.folder)?;
+        RealDisk.create_private_folder(&self.folder, self.modes.0, self.modes.1)?;
         let file = tempfile::tempfile_in(&self.folder)?;
         // Half of the free space stays for the buffers, which have to store the same data next.
         let system = rustix::fs::fstatvfs(&file)?;

@@ -102,7 +102,7 @@ where
         let input = async {
             if !needed_input {
                 // The answer may be waiting for room in a buffer.
-                connection.pause(pending()).await;
+                connection.pause(pending::<()>()).await;
                 return pending().await;
             }
             receive(&mut connection, buffers, keepalive).await

@@ -165,12 +165,19 @@ impl Connection {
         self.share.memory.set(bytes);
     }
 
-    /// Waits for `until`, which is usually the end of backpressure, or for shutdown. The connection may be parked.
-    pub async fn pause(&mut self, until: impl Future<Output = ()>) {
+    /// Waits for `until`, which is usually the end of backpressure. Returns `None` at shutdown. The connection may be
+    /// parked.
+    pub async fn pause<T>(&mut self, until: impl Future<Output = T>) -> Option<T> {
         // The caller accounts for what it has read since, and may have shrunk the buffer.
         self.share.memory.set(self.share.message_length);
         let mut until = std::pin::pin!(until);
-        while let Waited::Evicted = self.wait(&mut until, Eviction::Park).await {}
+        loop {
+            match self.wait(&mut until, Eviction::Park).await {
+                Waited::Ready(ready) => return Some(ready),
+                Waited::Shutdown => return None,
+                Waited::Evicted => {}
+            }
+        }
     }
 
     /// Like `pause`, with a choice of what happens when the listener needs the connection's slot.

@@ -143,9 +143,9 @@ impl Inbox {
         !burst.datagrams.is_empty()
     }
 
-    /// Waits for `until`, or for shutdown.
-    pub async fn pause(&mut self, until: impl Future<Output = ()>) {
-        self.stop.unless_stopped(until).await;
+    /// Waits for `until`. Returns `None` at shutdown.
+    pub async fn pause<T>(&mut self, until: impl Future<Output = T>) -> Option<T> {
+        self.stop.unless_stopped(until).await
     }
 
     fn receive_queued(&mut self, burst: &mut Burst) {

@@ -23,7 +23,7 @@ use crate::builtin::input::admission::{Admission, Admitted};
 use crate::config::{self, Size};
 use crate::event::{Batch, Block, Claim, Guarantee, Receipt, Tag};
 use crate::plugin::{DeadLetters, Emitter, Pressure, Setup};
-use crate::resources::{Forks, blocking};
+use crate::resources::Forks;
 
 /// Requests of more than this size are decoded in a queue of their own, so that they do not delay smaller ones.
 const LARGE_REQUEST: usize = 1 << 20;
@@ -112,8 +112,7 @@ impl Intake {
                 self.admission.admit_parser(size).await.run(|| attempt(work))?
             } else {
                 let _turn = self.storage.cpu.queue_permit(std::ptr::from_ref(&self.decoders).addr() as u64).await;
-                let _thread = self.storage.cpu.thread_permit().await;
-                blocking(|| attempt(usize::MAX))?
+                self.storage.cpu.run(|| attempt(usize::MAX)).await?
             };
             match outcome {
                 Ok(events) => return Ok(events),

@@ -1,7 +1,7 @@
 //! Collects the events of one request as pieces of a bounded size, in memory or in a spool, until all are known to be
 //! acceptable.
 
-use std::io::{self, Read};
+use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -90,7 +90,7 @@ impl RequestEvents {
                 let length = (range.end - range.start) as usize;
                 let mut bytes = Block::with_capacity(length);
                 bytes.resize(length, 0);
-                self.spool.as_ref().ok_or(io::ErrorKind::NotFound)?.reader(range).read_exact(&mut bytes)?;
+                self.spool.as_ref().ok_or(io::ErrorKind::NotFound)?.read_exact_at(&mut bytes, range.start)?;
                 Ok(Entries::from_valid(bytes, count))
             }
         }

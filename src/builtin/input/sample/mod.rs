@@ -14,7 +14,7 @@ use super::{storage, task};
 use crate::config::{self, SectionReader};
 use crate::event::{Batch, Entries, EventTime, Guarantee, Raw, Receipt, Record, Tag, Text, Value, encode, json};
 use crate::plugin::{Emitter, Flat, Input, Plugin, Setup};
-use crate::resources::{CpuPool, blocking};
+use crate::resources::CpuPool;
 
 const TICKS_PER_SECOND: u64 = 10;
 const BATCH_BYTES: usize = 256 << 10;
@@ -119,6 +119,7 @@ struct Generator {
 impl Generator {
     /// Never returns. May be cancelled.
     async fn run(&mut self) {
+        let cpu = self.cpu.clone();
         let mut ticks = tokio::time::interval(Duration::from_secs(1) / TICKS_PER_SECOND as u32);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
         for tick in (0..TICKS_PER_SECOND).cycle() {
@@ -126,15 +127,13 @@ impl Generator {
             let due_before = |tick: u64| (self.rate * tick).div_ceil(TICKS_PER_SECOND);
             let mut due = (due_before(tick + 1) - due_before(tick)) * self.size;
             while due > 0 {
-                let permit = self.cpu.thread_permit().await;
-                let mut pressure = blocking(|| {
+                let emit = || {
                     let entries = self.make(due);
                     due -= entries.count() as u64;
                     let (receipt, _) = Receipt::issue(Guarantee::Buffered);
                     self.emitter.emit(Batch { tag: self.tag.clone(), entries, receipt })
-                });
-                drop(permit);
-                pressure.wait().await;
+                };
+                cpu.run(emit).await.wait().await;
                 tokio::task::yield_now().await;
             }
             if tick == 0 {

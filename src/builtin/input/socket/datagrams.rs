@@ -52,8 +52,7 @@ impl Datagrams {
         let messages = messages.map(|text| if self.removes_newline { text.chomp() } else { text });
         let senders = senders.iter().chain(std::iter::repeat(&no_fields));
         let messages = Vec::from_iter(messages.zip(senders));
-        let mut parsed = None;
-        inbox.pause(async { parsed = Some(processor.parse(&messages, burst.length()).await) }).await;
+        let parsed = inbox.pause(processor.parse(&messages, burst.length())).await;
         let parsed = parsed.unwrap_or_else(|| processor.parse_now(&messages, burst.length()));
         let mut parsed = parsed.unwrap_or_else(|error| {
             let tag = &*processor.tag;

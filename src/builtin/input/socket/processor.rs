@@ -100,7 +100,7 @@ impl MessageProcessor {
             self.emit(&self.tag, std::mem::take(&mut parsed.entries));
         }
         // The parser chooses tags, so later messages must not wait for the route of the input's own tag.
-        if parsed.entries_of_all_tags().any(|entries| !entries.is_empty()) {
+        if parsed.has_other_tags() {
             self.emits_at_once.store(false, Relaxed);
         }
     }

@@ -78,7 +78,7 @@ impl Streams {
             let whole = Text::new(&buffer[..end]);
             let messages = Vec::from_iter(ranges.into_iter().map(|range| (whole.slice(range), &sender)));
             share.set(buffer.capacity().saturating_sub(unfinished) + size_of_val(&messages[..]));
-            let parsed = unless_stopped(connection, processor.parse_and_emit(&messages, end)).await;
+            let parsed = connection.pause(processor.parse_and_emit(&messages, end)).await;
             let mut parsed = parsed.unwrap_or_else(|| processor.parse_now(&messages, end))?;
             drop(messages);
             buffer.drain(..*done.as_ref().unwrap_or(&end));
@@ -91,7 +91,7 @@ impl Streams {
             // The buffers of the entries have about as much spare room as the messages had bytes.
             share.set(end + parts.iter().map(|(_, entries)| entries.footprint()).sum::<usize>());
             for (tag, entries) in parts {
-                let admitted = unless_stopped(connection, processor.admission.admit(&tag, entries.bytes().len())).await;
+                let admitted = connection.pause(processor.admission.admit(&tag, entries.bytes().len())).await;
                 admitted.unwrap_or_default().run(|| processor.emit(&tag, entries));
             }
             share.set(0);
@@ -157,12 +157,6 @@ fn shrink(buffer: &mut Block) {
     if buffer.capacity() > SMALL_BUFFER.max(4 * buffer.len()) {
         *buffer = Block::copy_of(buffer);
     }
-}
-
-async fn unless_stopped<T>(connection: &mut Connection, step: impl Future<Output = T>) -> Option<T> {
-    let mut outcome = None;
-    connection.pause(async { outcome = Some(step.await) }).await;
-    outcome
 }
 
 #[async_trait]

@@ -58,7 +58,7 @@ impl DeadLetterFolder {
             Err(error) => return Err(error),
         }
         self.reserve(self.size_on_disk(info.length) + self.size_on_disk(1) - 1)?;
-        let saved = self.store.save(&info, None, chunk.blocks())?;
+        let saved = self.store.create(&info, chunk.blocks())?;
         self.store.sync_folder().map(|()| saved.path)
     }
 

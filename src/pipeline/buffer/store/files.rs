@@ -26,7 +26,7 @@ pub struct ChunkStore {
     pub modes: Modes,
 }
 
-/// The arguments of `ChunkStore::save`, for one chunk of a group.
+/// A chunk whose files are to match `info`, by appending `tail` to the part that is already `saved`.
 pub struct ChunkUpdate<'a> {
     pub info: &'a ChunkInfo,
     pub saved: Option<&'a Saved>,
@@ -41,19 +41,16 @@ enum Syncing {
     Later,
 }
 
+impl Syncing {
+    fn apply(self, file: &dyn File) -> io::Result<()> {
+        if self == Self::Now { file.sync() } else { Ok(()) }
+    }
+}
+
 impl ChunkStore {
-    /// Updates a chunk's files to match `info`, appending `blocks` to the part already `saved`. A new file name is
-    /// durable only after `sync_folder`. After a failure the same call can be made again.
-    pub fn save(
-        &self,
-        info: &ChunkInfo,
-        saved: Option<&Saved>,
-        blocks: impl Iterator<Item = io::Result<Arc<Block>>>,
-    ) -> io::Result<Saved> {
-        let written = self.write_data(info, saved, blocks, Syncing::Now);
-        let counted =
-            written.and_then(|()| saved.map_or(Ok(()), |saved| self.write_meta(&saved.path, info, Syncing::Now)));
-        self.finish(info, saved, counted)
+    /// Writes a new chunk. Its name is durable only after `sync_folder`. After a failure the same call can be made again.
+    pub fn create(&self, info: &ChunkInfo, blocks: impl Iterator<Item = io::Result<Arc<Block>>>) -> io::Result<Saved> {
+        self.finish(info, None, self.write_data(info, None, blocks, Syncing::Now))
     }
 
     /// The folder's file system, if syncing all of it is the better way to save this many chunks.
@@ -65,7 +62,8 @@ impl ChunkStore {
         self.disk.open_file_system(&self.layout.folder)
     }
 
-    /// Like `save` for each chunk. With a `file_system`, the chunks take each step together and share its sync.
+    /// Creates or extends each chunk, with the same promises as `create`. With a `file_system`, the chunks take each step
+    /// together and share its sync.
     pub fn save_all(
         &self,
         updates: &[ChunkUpdate<'_>],
@@ -103,12 +101,11 @@ impl ChunkStore {
         blocks: impl Iterator<Item = io::Result<Arc<Block>>>,
         syncing: Syncing,
     ) -> io::Result<()> {
-        let sync = |file: &dyn File| if syncing == Syncing::Now { file.sync() } else { Ok(()) };
         let Some(saved) = saved else {
             let path = self.layout.path(info);
             self.disk.create_folder(&self.layout.folder, self.modes.folder)?;
             let file = self.disk.create_draft(&with_suffix(&path, DRAFT), self.modes.file)?;
-            write_blocks(&*file, 0, blocks).and_then(|()| sync(&*file))?;
+            write_blocks(&*file, 0, blocks).and_then(|()| syncing.apply(&*file))?;
             self.write_meta(&path, info, syncing)?;
             // Otherwise a power cut could keep the data file's name and lose the name of its `.meta`.
             return if syncing == Syncing::Now && self.layout.needs_meta(info) { self.sync_folder() } else { Ok(()) };
@@ -118,7 +115,7 @@ impl ChunkStore {
         }
         let file = self.disk.open(&saved.path, Access::Update)?;
         if self.layout.needs_meta(info) {
-            write_blocks(&*file, saved.length, blocks).and_then(|()| sync(&*file))
+            write_blocks(&*file, saved.length, blocks).and_then(|()| syncing.apply(&*file))
         } else {
             append_whole(&*file, saved.length, blocks)
         }
@@ -152,7 +149,7 @@ impl ChunkStore {
         }
         let file = self.disk.open(&path, Access::Create(self.modes.file))?;
         file.write_at(&meta::encode(info), 0)?;
-        if syncing == Syncing::Now { file.sync() } else { Ok(()) }
+        syncing.apply(&*file)
     }
 
     /// Opens a chunk that belongs to no buffer, for reading.

@@ -71,7 +71,7 @@ impl ChunkStore {
     /// Moves all chunks to `other`, which may be on another file system.
     pub fn move_to(&self, other: &Self, undeliverable: &DeadLetterFolder) -> io::Result<()> {
         let copy =
-            |info: &ChunkInfo, chunk: &Chunk| other.save(info, None, chunk.blocks()).and_then(|_| other.sync_folder());
+            |info: &ChunkInfo, chunk: &Chunk| other.create(info, chunk.blocks()).and_then(|_| other.sync_folder());
         self.drain(undeliverable, copy).map(drop)
     }
 }

@@ -30,7 +30,7 @@ impl Folder {
 
     fn save(&self, info: ChunkInfo, bytes: &[u8]) -> PathBuf {
         let (info, block) = (ChunkInfo { length: bytes.len() as u64, ..info }, Arc::new(Block::copy_of(bytes)));
-        self.store.save(&info, None, std::iter::once(Ok(block))).unwrap().path
+        self.store.create(&info, std::iter::once(Ok(block))).unwrap().path
     }
 
     fn find(&self, keys: &str, is_formatted: bool) -> io::Result<Vec<Found>> {

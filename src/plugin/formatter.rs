@@ -9,4 +9,15 @@ pub trait Formatter: Send {
 
     /// Called before the first event of each batch.
     fn begin_batch(&mut self) {}
+
+    /// Whether each call is a trip to another process, so that the caller should use `prefetch`.
+    #[doc(hidden)]
+    fn wants_prefetch(&self) -> bool {
+        false
+    }
+
+    /// Announces the events of the next calls of `format`, in order, so that all are formatted in one trip. The caller
+    /// may skip some. An event that was not announced with the same tag, time and record takes a trip of its own.
+    #[doc(hidden)]
+    fn prefetch(&mut self, _tag: &str, _events: &[Event<'_>]) {}
 }

@@ -42,6 +42,21 @@ pub trait Parser: Send {
     fn starts_record(&mut self, _line: Text<'_>) -> bool {
         true
     }
+
+    /// Whether each call is a trip to another process, so that the caller should use `prefetch`.
+    #[doc(hidden)]
+    fn wants_prefetch(&self) -> bool {
+        false
+    }
+
+    /// Announces the texts of the next calls of `parse`, exactly and in order, so that all are parsed in one trip. A
+    /// text that was not announced takes a trip of its own.
+    #[doc(hidden)]
+    fn prefetch(&mut self, _texts: &[Text<'_>]) {}
+
+    /// As `prefetch`, for the next calls of `starts_record`.
+    #[doc(hidden)]
+    fn prefetch_starts(&mut self, _lines: &[Text<'_>]) {}
 }
 
 impl dyn Parser {

@@ -1,6 +1,6 @@
 //! Formatters: the plugins of `<format>` sections.
 
-use crate::event::Event;
+use crate::event::{Entries, Event};
 
 /// Turns an event into the bytes that an output writes.
 pub trait Formatter: Send {
@@ -20,4 +20,14 @@ pub trait Formatter: Send {
     /// may skip some. An event that was not announced with the same tag, time and record takes a trip of its own.
     #[doc(hidden)]
     fn prefetch(&mut self, _tag: &str, _events: &[Event<'_>]) {}
+}
+
+impl dyn Formatter {
+    /// Begins a batch in which `entries` will be formatted as they are, and announces them if the formatter wants that.
+    pub(crate) fn begin_batch_of(&mut self, tag: &str, entries: &Entries) {
+        self.begin_batch();
+        if self.wants_prefetch() {
+            self.prefetch(tag, &Vec::from_iter(entries.iter()));
+        }
+    }
 }

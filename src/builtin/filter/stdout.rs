@@ -34,9 +34,10 @@ struct Printer {
 impl Filter for Printer {
     fn filter(&mut self, tag: &Tag, entries: &Entries, out: &mut Filtered) {
         let injected = self.inject.as_mut().map(|inject| inject.apply(tag, entries));
-        self.formatter.begin_batch();
+        let printed = injected.as_ref().unwrap_or(entries);
+        self.formatter.begin_batch_of(tag, printed);
         let mut lines = Block::with_capacity(entries.bytes().len());
-        for (event, shown) in entries.iter().zip(injected.as_ref().unwrap_or(entries).iter()) {
+        for (event, shown) in entries.iter().zip(printed.iter()) {
             if let Err(reason) = self.formatter.format(tag, shown, &mut lines) {
                 out.reject(event, reason);
             }

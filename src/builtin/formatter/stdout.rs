@@ -52,6 +52,14 @@ impl Formatter for Stdout {
         self.record.begin_batch();
     }
 
+    fn wants_prefetch(&self) -> bool {
+        self.record.wants_prefetch()
+    }
+
+    fn prefetch(&mut self, tag: &str, events: &[Event<'_>]) {
+        self.record.prefetch(tag, events);
+    }
+
     fn format(&mut self, tag: &str, event: Event<'_>, out: &mut Vec<u8>) -> Result<(), String> {
         self.time.write(event.time, out);
         out.push(b' ');

@@ -61,7 +61,7 @@ impl Intake {
         let mut formatter = self.formatter.as_ref().map(Mutex::lock);
         let mut keys = Keys::new(key, settings);
         let Prepared { mut pieces, mut refused } = Prepared::default();
-        formatter.iter_mut().for_each(|formatter| formatter.begin_batch());
+        formatter.iter_mut().for_each(|formatter| formatter.begin_batch_of(tag, entries));
         // The index in `pieces` of each key's newest piece, and of the piece for the previous event's key.
         let mut open = HashMap::new();
         let mut newest = None;

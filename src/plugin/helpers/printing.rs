@@ -21,6 +21,14 @@ impl Formatter for Printing {
         self.inner.begin_batch();
     }
 
+    fn wants_prefetch(&self) -> bool {
+        self.inner.wants_prefetch()
+    }
+
+    fn prefetch(&mut self, tag: &str, events: &[Event<'_>]) {
+        self.inner.prefetch(tag, events);
+    }
+
     fn format(&mut self, tag: &str, event: Event<'_>, out: &mut Vec<u8>) -> Result<(), String> {
         self.text.clear();
         self.inner.format(tag, event, &mut self.text)?;

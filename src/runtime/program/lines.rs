@@ -19,6 +19,18 @@ struct ForProgram {
 }
 
 impl Formatter for ForProgram {
+    fn begin_batch(&mut self) {
+        self.inner.begin_batch();
+    }
+
+    fn wants_prefetch(&self) -> bool {
+        self.inner.wants_prefetch()
+    }
+
+    fn prefetch(&mut self, tag: &str, events: &[Event<'_>]) {
+        self.inner.prefetch(without_prefix(tag, self.tag_prefix.as_deref()), events);
+    }
+
     fn format(&mut self, tag: &str, event: Event<'_>, out: &mut Vec<u8>) -> Result<(), String> {
         let start = out.len();
         self.inner.format(without_prefix(tag, self.tag_prefix.as_deref()), event, out)?;

@@ -91,6 +91,18 @@ impl Http {
 pub struct ArrayItems(pub Box<dyn Formatter>);
 
 impl Formatter for ArrayItems {
+    fn begin_batch(&mut self) {
+        self.0.begin_batch();
+    }
+
+    fn wants_prefetch(&self) -> bool {
+        self.0.wants_prefetch()
+    }
+
+    fn prefetch(&mut self, tag: &str, events: &[Event<'_>]) {
+        self.0.prefetch(tag, events);
+    }
+
     fn format(&mut self, tag: &str, event: Event<'_>, out: &mut Vec<u8>) -> Result<(), String> {
         self.0.format(tag, event, out)?;
         out.push(b',');

@@ -80,36 +80,59 @@ class Agent:
         return self.alive()
 
     def kill(self) -> None:
+        descendants = self.pids()[1:]
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self.process.pid, signal.SIGKILL)
+        for pid in descendants:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
         self.process.wait()
 
     def pids(self) -> list[int]:
-        """The agent and its children."""
-        found = []
-        for entry in filter(str.isdigit, os.listdir("/proc")):
-            with contextlib.suppress(OSError):
-                if os.getpgid(int(entry)) == self.process.pid:
-                    found.append(int(entry))
+        """The agent and its descendants, parents first. A child may be in a process group of its own."""
+        children: dict[int, list[int]] = {}
+        for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+            with contextlib.suppress(OSError, IndexError):
+                children.setdefault(int(_stat(pid)[1]), []).append(pid)
+        found = [self.process.pid]
+        for pid in found:
+            found.extend(children.get(pid, []))
         return found
 
-    def cpu_seconds(self) -> float:
-        """Time on a CPU, summed over all live threads and, to the clock tick, those that have ended."""
-        total = 0.0
-        for pid in self.pids():
+    def ruby_child(self) -> int | None:
+        """The innermost descendant that runs Ruby. Its name may be that of a script, so its executable decides."""
+        for pid in reversed(self.pids()[1:]):
             with contextlib.suppress(OSError):
-                fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-                ticks = (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-                exact = sum(int(f.read_text().split()[0]) for f in Path(f"/proc/{pid}/task").glob("*/schedstat"))
-                total += max(ticks, exact / 1e9)
-        return total
+                if Path(f"/proc/{pid}/exe").readlink().name.startswith("ruby"):
+                    return pid
+        return None
+
+    def cpu_seconds(self) -> float:
+        return sum(map(cpu_seconds, self.pids()))
 
     def peak_rss_mib(self) -> float:
-        total = 0
-        for pid in self.pids():
-            with contextlib.suppress(OSError, IndexError):
-                total += int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0])
-        return total / 1024
+        return sum(memory_mib(pid, "VmHWM") for pid in self.pids())
+
+
+def _stat(pid: int) -> list[bytes]:
+    """The fields of /proc/PID/stat after the name."""
+    return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+
+
+def cpu_seconds(pid: int) -> float:
+    """Time on a CPU, summed over all live threads and, to the clock tick, the threads and children that have ended."""
+    with contextlib.suppress(OSError):
+        user, system, *of_children = (int(ticks) / os.sysconf("SC_CLK_TCK") for ticks in _stat(pid)[11:15])
+        exact = sum(int(f.read_text().split()[0]) for f in Path(f"/proc/{pid}/task").glob("*/schedstat"))
+        return max(user + system, exact / 1e9) + sum(of_children)
+    return 0
+
+
+def memory_mib(pid: int, field: str) -> float:
+    """A field of /proc/PID/status, such as `VmRSS`."""
+    with contextlib.suppress(OSError, IndexError):
+        return int(Path(f"/proc/{pid}/status").read_text().split(f"{field}:")[1].split()[0]) / 1024
+    return 0
 
 
 class Event(NamedTuple):

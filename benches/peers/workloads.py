@@ -103,6 +103,7 @@ class Workload:
     files: int = 1
     tag: str = "app"
     is_tuned: bool = True  # False: the output has its defaults, but for `flush_interval`
+    output: str = ""  # the type and parameters of an output that takes the place of `forward`
 
 
 def short_line(r: Request) -> str:
@@ -214,9 +215,9 @@ def fluentd_config(w: Workload) -> str:
     tuning = "chunk_limit_size 2m\nflush_thread_burst_interval 0.01\noverflow_action block"
     if not w.is_tuned:
         link = tuning = ""
+    output = w.output or f"@type forward\n{link}\n<server>\nhost 127.0.0.1\nport {{SINK}}\n</server>"
     return (
-        f"<source>\n{source}\n</source>\n{w.filters}\n<match app.**>\n@type forward\n{link}\n"
-        "<server>\nhost 127.0.0.1\nport {SINK}\n</server>\n"
+        f"<source>\n{source}\n</source>\n{w.filters}\n<match app.**>\n{output}\n"
         f"<buffer tag>\n{store}\nflush_interval 1s\n{tuning}\n</buffer>\n</match>\n"
     )
 

@@ -20,6 +20,10 @@ jobs:
       - name: The tag names the version
         run: grep -qx "version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml
       - run: .ci/run
+      - name: Install Fluentd
+        run: sudo apt-get install -y ruby-dev && sudo gem install --no-document fluentd --version 1.16.11
+      - name: The tests that need Fluentd
+        run: TAILFWD_FLUENTD=fluentd cargo test
       - run: sudo apt-get install -y rpm && packaging/build
       - uses: actions/upload-artifact@v4
         with:

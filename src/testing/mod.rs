@@ -17,6 +17,8 @@ pub(crate) mod fuzz;
 pub(crate) mod kafka;
 mod recorder;
 mod records;
+#[cfg(test)]
+pub(crate) mod remote;
 mod rig;
 #[cfg(test)]
 mod shorthand;

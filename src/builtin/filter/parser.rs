@@ -95,6 +95,10 @@ impl Filter for ParserFilter {
     fn filter(&mut self, tag: &Tag, entries: &Entries, out: &mut Filtered) {
         let now = EventTime::now();
         let mut parsed = Parsed::new(tag.clone(), now);
+        self.parser.announce(entries.iter().filter_map(|event| {
+            let bytes = self.params.text_in(event.record).ok()?;
+            Some(self.params.scrub(bytes, &mut self.scrubbed).bytes().to_vec())
+        }));
         for event in entries.iter() {
             parsed.now = if self.estimates_time { now } else { event.time };
             let count_before = out.entries.count();
@@ -141,17 +145,8 @@ impl Readiness for ParserFilter {
 
 impl ParserFilter {
     fn parse<'a>(&mut self, record: Record<'a>, parsed: &mut Parsed) -> Result<(), Failure<'a>> {
-        let bytes = match self.params.key_name.get(record).map(Raw::value) {
-            Some(Value::Text(bytes)) => bytes,
-            None | Some(Value::Nil) => return Err(Failure::Absent),
-            Some(_) => return Err(Failure::NotText),
-        };
-        let mut text = Text::new(bytes);
-        if self.params.replace_invalid_sequence && !text.is_utf8() {
-            self.scrubbed.clear();
-            self.scrubbed.extend(repair_utf8(bytes, |_| "?"));
-            text = self.scrubbed.as_str().into();
-        }
+        let bytes = self.params.text_in(record)?;
+        let text = self.params.scrub(bytes, &mut self.scrubbed);
         match self.parser.parse(text, parsed) {
             // Blank text is not an error, unless dropping the record would lose other fields.
             Err(_) if text.is_blank() && (self.params.reserve_data || record.fields().count() == 1) => Ok(()),
@@ -197,6 +192,27 @@ impl ParserFilter {
 }
 
 impl Params {
+    #[inline]
+    fn text_in<'a>(&self, record: Record<'a>) -> Result<&'a [u8], Failure<'a>> {
+        match self.key_name.get(record).map(Raw::value) {
+            Some(Value::Text(bytes)) => Ok(bytes),
+            None | Some(Value::Nil) => Err(Failure::Absent),
+            Some(_) => Err(Failure::NotText),
+        }
+    }
+
+    /// Applies `replace_invalid_sequence`.
+    #[inline]
+    fn scrub<'a>(&self, bytes: &'a [u8], scrubbed: &'a mut String) -> Text<'a> {
+        let text = Text::new(bytes);
+        if !self.replace_invalid_sequence || text.is_utf8() {
+            return text;
+        }
+        scrubbed.clear();
+        scrubbed.extend(repair_utf8(bytes, |_| "?"));
+        scrubbed.as_str().into()
+    }
+
     /// Applies `inject_key_prefix` and `hash_value_field`.
     fn shape<'a>(&self, fields: Record<'a>, out: &'a mut Vec<u8>) -> Record<'a> {
         if self.inject_key_prefix.is_none() && self.hash_value_field.is_none() {
@@ -246,6 +262,7 @@ mod tests {
 
     use super::*;
     use crate::event::{Guarantee, MAX_DEPTH, Receipt};
+    use crate::testing::remote::{REMOTE_PARSE, messages};
     use crate::testing::{NOW, Rig, TAG, entries, filter, records};
 
     fn section(params: &str, parse: &str) -> String {
@@ -342,5 +359,16 @@ mod tests {
         ] {
             assert_eq!(filter(&section(params, ""), &[json!({"log": "text"})]).1.len(), rejected, "{params}");
         }
+    }
+
+    #[test]
+    fn a_batch_takes_one_trip_to_a_remote_parser() {
+        let mut input = entries(&[json!({"log": "a"}), json!({}), json!({"log": 7}), json!({"log": "bad"})]);
+        input.push(NOW, |out| out.extend_from_slice(b"\x81\xa3log\xc4\x02b\xff"));
+        let body = format!("@type parser\nkey_name log\nreplace_invalid_sequence true\n{REMOTE_PARSE}");
+        let mut out = Filtered::new(Receipt::issue(Guarantee::Durable).0, 0);
+        Rig::with_remote().build::<Box<dyn Filter>>(&body).unwrap().filter(&TAG.into(), &input, &mut out);
+        assert_eq!(messages(&records(&out.entries)), ["1 a", "1 b?"]);
+        assert_eq!(out.rejected.unwrap().0.count(), 3);
     }
 }

@@ -139,6 +139,7 @@ mod tests {
     use crate::event::{EventTime, Text};
     use crate::plugin::{ParseError, Parsed, Parser};
     use crate::testing::Rig;
+    use crate::testing::remote::{REMOTE_PARSE, messages};
 
     async fn start(rig: &Rig, script: &str, rest: &str) -> Box<dyn Input> {
         std::fs::write(rig.folder.path().join("script"), script).unwrap();
@@ -215,5 +216,13 @@ mod tests {
         let rest = "tag t\nconnect_mode read_with_stderr\nencoding Shift_JIS\n<parse>\n@type none\n</parse>";
         let _input = start(&rig, r"printf '\225\134\r\n' >&2; echo out", rest).await;
         assert_eq!(rig.events.wait_for(2).await, [json!({"message": "表"}), json!({"message": "out"})]);
+    }
+
+    #[tokio::test]
+    async fn a_read_takes_one_trip_to_a_remote_parser_and_a_failure_leaves_dead_letters() {
+        let rig = Rig::with_remote();
+        let _input = start(&rig, r"env printf 'a\nbad\nb\ncrash\nc\n'", &format!("tag t\n{REMOTE_PARSE}")).await;
+        assert_eq!(messages(&rig.events.wait_for(2).await), ["1 a", "1 b"]);
+        assert_eq!(messages(&rig.dead_letters.wait_for(3).await), ["bad", "crash", "c"]);
     }
 }

@@ -11,8 +11,8 @@ use super::*;
 use crate::config;
 use crate::disk::{Disk, Modes, SimulatedDisk};
 use crate::event::{Claim, Entries, EventTime, Guarantee, Outcome, Receipt};
-use crate::plugin::{Chunk, Profile, WriteError};
-use crate::testing::{NOW, entries, records};
+use crate::plugin::{Chunk, Destination, Profile, WriteError};
+use crate::testing::{NOW, Rig, entries, records};
 
 mod memory;
 
@@ -165,6 +165,26 @@ fn events_past_the_most_keys_of_a_batch_are_refused() {
     let prepared = Intake::default().prepare(&"a".into(), batch, &Bench::new("<buffer n>\n</buffer>").chunks.settings);
     assert_eq!((prepared.pieces.len(), prepared.pieces[0].count), (250_000, 2));
     assert_eq!(records(&prepared.refused.unwrap().0), [json!({"n": 250_000})]);
+}
+
+#[test]
+fn a_batch_takes_one_trip_to_a_remote_formatter_however_it_is_wrapped() {
+    let remote = "<format>\n@type remote\n</format>";
+    for (output, separator) in [
+        (format!("@type file\npath {{DIR}}/out\n{remote}"), ""),
+        (format!("@type stdout\n{remote}"), "\n"),
+        ("@type stdout\n<format>\n@type stdout\noutput_type remote\ntime_format T\n</format>".into(), "\n"),
+        (format!("@type exec\ncommand true\n{remote}"), "\n"),
+    ] {
+        let Destination::Buffered(profile, _) = Rig::with_remote().build(&output).unwrap() else { panic!("{output}") };
+        let intake = Intake { formatter: profile.formatter.map(Into::into), ..Intake::default() };
+        let settings = &Bench::new("<buffer>\n</buffer>").chunks.settings;
+        for trip in 1..=2 {
+            let pieces = intake.prepare(&"a".into(), entries(&[json!({"n": 1}), json!({"n": 2})]), settings).pieces;
+            let text = String::from_utf8_lossy(&pieces[0].bytes).replace("T a: ", "");
+            assert_eq!(text, format!(r#"{trip} a {{"n":1}};{separator}{trip} a {{"n":2}};{separator}"#), "{output}");
+        }
+    }
 }
 
 #[test]

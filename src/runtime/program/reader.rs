@@ -13,7 +13,7 @@ use crate::config::{self, Section, SectionReader, same_name};
 use crate::event::{Batch, Entries, EventTime, Guarantee, Receipt, Tag, Text};
 use crate::metrics::{Count, Counters, excerpt, warn_throttled};
 use crate::plugin::{
-    BadInputKind, DeadLetters, Emitter, Extract, Parsed, Parser, Pressure, READY_POLL_INTERVAL, Setup,
+    BadInputKind, DeadLetters, Emitter, Extract, ParseQueue, Parsed, Parser, Pressure, READY_POLL_INTERVAL, Setup,
 };
 use crate::resources::{CpuPermit, CpuPool, blocking};
 use crate::text::Encoding;
@@ -22,6 +22,7 @@ use crate::text::Encoding;
 const READ_SIZE: usize = 64 << 10;
 /// The tag under which events without a tag go to `@ERROR`.
 const UNTAGGED: &str = "tailfwd.untagged";
+const PARSER_FAILED: &str = "the parser failed";
 
 pub struct Tagging<'a> {
     /// The tag for records that contain none.
@@ -116,8 +117,20 @@ impl OutputReader {
 
     fn take(&mut self, bytes: &[u8]) -> io::Result<Pressure> {
         let mut parsed = Parsed::with_capacity(self.tag.clone(), EventTime::now(), bytes.len() * 2);
-        let push = || self.records.push(bytes, |piece| parse(&mut *self.parser, piece, &self.counters, &mut parsed));
-        let pushed = catch_unwind(AssertUnwindSafe(push)).map_err(|_| io::Error::other("the parser failed"))?;
+        let mut queue = self.parser.wants_prefetch().then(ParseQueue::default);
+        let take = |piece: RecordPiece<'_>| match (piece, &mut queue) {
+            (RecordPiece::Record(text), Some(queue)) => queue.push(text, &mut parsed),
+            (piece, _) => parse(&mut *self.parser, piece, &self.counters, &mut parsed),
+        };
+        let push = || self.records.push(bytes, take);
+        let pushed = catch_unwind(AssertUnwindSafe(push)).map_err(|_| io::Error::other(PARSER_FAILED))?;
+        // The splitter no longer has the queued records, so they must not be dropped.
+        if let Some(mut queue) = queue
+            && catch_unwind(AssertUnwindSafe(|| queue.parse(&mut *self.parser, false, &mut parsed))).is_err()
+        {
+            warn_throttled!(self.tag; tag = &*self.tag, "the command's output becomes dead letters: {PARSER_FAILED}");
+            queue.give_up(PARSER_FAILED, &mut parsed);
+        }
         let pressure = self.emit(parsed);
         pushed.map(|()| pressure).map_err(io::Error::other)
     }

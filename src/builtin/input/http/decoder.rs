@@ -107,9 +107,11 @@ impl RequestDecoder {
             }
             Format::Parser(parser, split_as) => {
                 if !parser.is_ready_or_panics() {
-                    return Err(HttpError::new(StatusCode::SERVICE_UNAVAILABLE, "the parser is not ready").into());
+                    return Err(DecodeError::NeedsParser);
                 }
-                ParserReader { events: &mut events, parser: &mut **parser }.add(*split_as, body.open(allowance))?;
+                // A parser in another process gets the body whole, in one trip.
+                let split_as = split_as.filter(|_| !parser.wants_prefetch());
+                ParserReader { events: &mut events, parser: &mut **parser }.add(split_as, body.open(allowance))?;
             }
         }
         events.finish()

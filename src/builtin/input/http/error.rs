@@ -42,6 +42,8 @@ pub enum DecodeError {
     NeedsTime,
     /// The request has to hold more than it may without the oversize permit, or even with it.
     NeedsMemory,
+    /// The parser is not ready, and has seen nothing of the request.
+    NeedsParser,
 }
 
 impl From<HttpError> for DecodeError {

@@ -22,7 +22,7 @@ use super::window::Allowance;
 use crate::builtin::input::admission::{Admission, Admitted};
 use crate::config::{self, Size};
 use crate::event::{Batch, Block, Claim, Guarantee, Receipt, Tag};
-use crate::plugin::{DeadLetters, Emitter, Pressure, Setup};
+use crate::plugin::{DeadLetters, Emitter, Pressure, READY_POLL_INTERVAL, Setup};
 use crate::resources::Forks;
 
 /// Requests of more than this size are decoded in a queue of their own, so that they do not delay smaller ones.
@@ -96,6 +96,7 @@ impl Intake {
     ) -> Result<RequestEvents, HttpError> {
         let budget = &self.storage.account.budget;
         let mut size = request.body.likely_length();
+        let mut waited = Duration::ZERO;
         loop {
             let is_oversize = permit.is_some();
             let item = if is_oversize { budget.largest_event() } else { MAX_IN_MEMORY };
@@ -105,7 +106,7 @@ impl Intake {
                 catch_unwind(AssertUnwindSafe(decode)).map_err(|_| HttpError::internal("the parser failed"))
             };
             // Decoding takes several copies of a record, so the whole agent decodes one huge record at a time.
-            let _decoding = if is_oversize { budget.oversize_permit().await } else { None };
+            let decoding = if is_oversize { budget.oversize_permit().await } else { None };
             let outcome = if size <= LARGE_REQUEST {
                 // A parser that keeps state must not see the body again after an abandoned attempt.
                 let work = if self.decoders.is_serial() { usize::MAX } else { SMALL_EVENTS.max(4 * size) };
@@ -114,9 +115,17 @@ impl Intake {
                 let _turn = self.storage.cpu.queue_permit(std::ptr::from_ref(&self.decoders).addr() as u64).await;
                 self.storage.cpu.run(|| attempt(usize::MAX)).await?
             };
+            drop(decoding);
             match outcome {
                 Ok(events) => return Ok(events),
                 Err(DecodeError::Refused(error)) => return Err(error),
+                Err(DecodeError::NeedsParser) if waited >= self.timeout || *self.is_stopping.borrow() => {
+                    return Err(HttpError::new(StatusCode::SERVICE_UNAVAILABLE, "the parser is not ready"));
+                }
+                Err(DecodeError::NeedsParser) => {
+                    tokio::time::sleep(READY_POLL_INTERVAL).await;
+                    waited += READY_POLL_INTERVAL;
+                }
                 Err(DecodeError::NeedsTime) => size = 8 * size.max(SMALL_BODY),
                 Err(DecodeError::NeedsMemory) if is_oversize => {
                     let reason =

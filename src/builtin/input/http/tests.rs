@@ -14,6 +14,7 @@ use tokio::time::timeout;
 
 use super::*;
 use crate::event::{EventTime, Receipt};
+use crate::testing::remote::{REMOTE_PARSE, messages};
 use crate::testing::{Rig, fuzz};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -37,7 +38,7 @@ impl Running {
         let placeholder = TcpSocket::new_v4().unwrap();
         placeholder.set_reuseaddr(true).unwrap();
         placeholder.bind(([127, 0, 0, 1], 0).into()).unwrap();
-        let (rig, port) = (Rig::new(), placeholder.local_addr().unwrap().port());
+        let (rig, port) = (Rig::with_remote(), placeholder.local_addr().unwrap().port());
         let mut input: Box<dyn Input> =
             rig.build(&format!("@type http\nbind 127.0.0.1\nport {port}\n{parameters}")).unwrap();
         input.start().await.unwrap();
@@ -397,4 +398,13 @@ fn contradictions_are_refused_at_load() {
         let refusal = Rig::new().refusal::<Box<dyn Input>>(&format!("@type http\n{parameters}"));
         assert!(refusal.contains(parameters.split(' ').next().unwrap()), "{refusal}");
     }
+}
+
+#[tokio::test]
+async fn a_request_waits_for_a_parser_that_restarts() {
+    let running = Running::start(REMOTE_PARSE).await;
+    for body in ["Restart", "next"] {
+        assert_eq!(running.post("/t", "", body).await.status, 200);
+    }
+    assert_eq!(messages(&running.rig.events.records()), ["1 Restart", "2 next"]);
 }

@@ -69,6 +69,16 @@ impl MessageDecoder {
         self.parser.is_ready_or_panics()
     }
 
+    pub fn wants_prefetch(&self) -> bool {
+        self.parser.wants_prefetch()
+    }
+
+    /// Announces to the parser what `decode` will give it for these messages.
+    pub fn announce(&mut self, messages: &[impl Message]) {
+        let parsed = messages.iter().filter(|message| self.enricher.prepare(*message).is_ok());
+        self.parser.announce(parsed.map(|message| text_of(message, self.keeps_line_end).bytes()));
+    }
+
     /// Returns an empty `Parsed` with the tag for `topic`.
     pub fn begin(&mut self, topic: &str, capacity: usize) -> Parsed {
         let tag = Tag::from(self.enricher.tag_for(topic));
@@ -79,12 +89,9 @@ impl MessageDecoder {
 
     #[inline]
     pub fn decode(&mut self, message: &impl Message, out: &mut Parsed) -> Result<(), ParseError> {
-        let whole = Text::new(message.payload().unwrap_or_default());
-        let text = if self.keeps_line_end { whole } else { whole.chomp() };
+        let text = text_of(message, self.keeps_line_end);
         let Some(draft) = &mut self.draft else { return self.parser.parse(text, out) };
-        // `rdkafka` panics if a header's name is not UTF-8.
-        let noted = catch_unwind(AssertUnwindSafe(|| self.enricher.encode_added_fields(message)));
-        noted.map_err(|_| ParseError::Invalid("a header's name is not UTF-8".into()))?;
+        self.enricher.prepare(message)?;
         let mut result = self.parser.parse(text, draft);
         out.bad_input.append(&mut draft.bad_input);
         draft.drain(|tag, event| {
@@ -94,6 +101,12 @@ impl MessageDecoder {
         });
         result
     }
+}
+
+#[inline]
+fn text_of(message: &impl Message, keeps_line_end: bool) -> Text<'_> {
+    let whole = Text::new(message.payload().unwrap_or_default());
+    if keeps_line_end { whole } else { whole.chomp() }
 }
 
 /// Whether `parse` has time parameters. A flat `time_format` is copied there, but belongs to the input.
@@ -108,6 +121,13 @@ impl Enricher {
         self.tag.push_str(middle);
         self.tag.extend(self.params.add_suffix.iter().flat_map(|suffix| [".", suffix]));
         &self.tag
+    }
+
+    #[inline]
+    fn prepare(&mut self, message: &impl Message) -> Result<(), ParseError> {
+        // `rdkafka` panics if a header's name is not UTF-8.
+        let encoded = catch_unwind(AssertUnwindSafe(|| self.encode_added_fields(message)));
+        encoded.map_err(|_| ParseError::Invalid("a header's name is not UTF-8".into()))
     }
 
     fn encode_added_fields(&mut self, message: &impl Message) {

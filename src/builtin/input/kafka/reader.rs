@@ -6,7 +6,7 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use rdkafka::consumer::Consumer as _;
-use rdkafka::message::{BorrowedMessage, Message};
+use rdkafka::message::{BorrowedMessage, Message, OwnedMessage};
 
 use super::decoder::{MessageDecoder, add_raw};
 use super::partitions::{Consumer, PartitionId};
@@ -36,6 +36,8 @@ struct MessageRun {
     offsets: Range<i64>,
     bytes: usize,
     dead_letters_until: i64,
+    /// The messages that are parsed together when the run ends. `None` if each is parsed at once.
+    queued: Option<Vec<OwnedMessage>>,
     events: Parsed,
     rejected: Option<(Entries, String)>,
     has_panicked: bool,
@@ -90,6 +92,7 @@ impl MessageReader {
             offsets: offset..offset,
             bytes: 0,
             dead_letters_until,
+            queued: self.decoder.wants_prefetch().then(Vec::new),
             rejected: None,
             has_panicked: false,
         };
@@ -103,6 +106,24 @@ impl MessageReader {
         const EVENT_OVERHEAD: usize = 32;
         run.offsets.end = message.offset() + 1;
         run.bytes += message.payload_len() + EVENT_OVERHEAD;
+        match &mut run.queued {
+            Some(queued) if message.offset() >= run.dead_letters_until => queued.push(message.detach()),
+            _ => self.decode(message, run),
+        }
+    }
+
+    fn decode_queued(&mut self, run: &mut MessageRun) {
+        let Some(messages) = run.queued.take() else { return };
+        run.has_panicked = catch_unwind(AssertUnwindSafe(|| self.decoder.announce(&messages))).is_err();
+        for message in &messages {
+            if !run.has_panicked {
+                self.decode(message, run);
+            }
+        }
+    }
+
+    #[inline]
+    fn decode(&mut self, message: &impl Message, run: &mut MessageRun) {
         let reason = if message.offset() < run.dead_letters_until {
             "the messages have failed three times".into()
         } else {
@@ -116,6 +137,7 @@ impl MessageReader {
     }
 
     fn emit(&mut self, mut run: MessageRun, consumer: &Consumer, waker: &Waker) {
+        self.decode_queued(&mut run);
         let (receipt, claim) = Receipt::issue(Guarantee::Durable);
         let mut pressure = Pressure::default();
         if !consumer.context().add(&run.name, run.offsets, run.bytes, claim) || run.has_panicked {

@@ -7,6 +7,7 @@ use serde_json::json;
 use crate::event::{EventTime, Receipt};
 use crate::plugin::{Host, Input};
 use crate::testing::kafka::Cluster;
+use crate::testing::remote::{REMOTE_PARSE, messages};
 use crate::testing::{Rig, until};
 
 const GROUP: &str = "consumer_group g\ntopics logs\noffset_commit_interval 0.1";
@@ -207,4 +208,20 @@ fn a_source_without_its_group_or_topics_is_refused() {
         let refusal = Rig::new().refusal::<Box<dyn Input>>(&format!("@type {body}"));
         assert!(refusal.contains(cause), "{refusal}");
     }
+}
+
+#[tokio::test]
+async fn a_run_takes_one_trip_to_a_remote_parser_and_waits_for_its_restart() {
+    let cluster = Cluster::with(&[("logs", 1)]);
+    let rig = Rig::with_remote();
+    cluster.send_texts("logs", 0, &[vec!["a\n"; 100], vec!["bad", "Restart"]].concat());
+    let _input = start(&rig, &cluster.section("kafka", &format!("topics logs\noffset -2\n{REMOTE_PARSE}"))).await;
+    rig.events.wait_for(101).await;
+    cluster.send_texts("logs", 0, &["b"]);
+    let records = rig.events.wait_for(102).await;
+    let (trips, texts): (Vec<_>, Vec<_>) = messages(&records).iter().map(|text| text.split_once(' ').unwrap()).unzip();
+    assert_eq!(texts, [vec!["a"; 100], vec!["Restart", "b"]].concat());
+    // The client decides how many messages arrive together.
+    assert!(trips[101].parse::<usize>().unwrap() < 50);
+    assert_eq!(messages(&rig.rejects.records()), ["bad"]);
 }

@@ -20,7 +20,7 @@ pub use datagrams::Datagrams;
 pub use framing::StreamFraming;
 pub use listener::{Listener, cannot_listen};
 pub use plain::PlainMessages;
-pub use processor::{Interpret, MessageProcessor};
+pub use processor::{Interpret, Message, MessageProcessor};
 pub use sender::{SenderFields, SenderLookup};
 pub use streams::Streams;
 

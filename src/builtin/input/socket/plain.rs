@@ -1,6 +1,6 @@
 //! Parses a message of the `tcp` or `udp` input, adds the sender's fields, and applies `<extract>`.
 
-use super::{Interpret, SenderFields};
+use super::{Interpret, Message, SenderFields};
 use crate::config;
 use crate::event::{Entries, Text};
 use crate::plugin::{Extract, Parsed, Parser, Reading, Setup};
@@ -47,6 +47,10 @@ impl Interpret for PlainMessages {
                 }
             }
         });
+    }
+
+    fn announce(&mut self, messages: &[Message<'_>]) {
+        self.parser.announce(messages.iter().map(|(message, _)| message.bytes()));
     }
 
     fn is_ready(&mut self) -> bool {

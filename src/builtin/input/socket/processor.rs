@@ -21,6 +21,9 @@ pub trait Interpret: Send {
     /// Adds the message's events to `out`. `draft` is empty scratch space for events that still need changes.
     fn interpret(&mut self, message: Text<'_>, sender: &SenderFields, draft: &mut Parsed, out: &mut Parsed);
 
+    /// Announces to the parser what `interpret` will give it for these messages.
+    fn announce(&mut self, messages: &[Message<'_>]);
+
     /// See [`crate::plugin::Parser::is_ready`].
     fn is_ready(&mut self) -> bool;
 
@@ -32,7 +35,7 @@ pub trait Interpret: Send {
 }
 
 /// A message and the fields of its sender.
-pub(super) type Message<'a> = (Text<'a>, &'a SenderFields);
+pub type Message<'a> = (Text<'a>, &'a SenderFields);
 
 pub struct MessageProcessor {
     pub(super) tag: Tag,
@@ -136,6 +139,7 @@ impl MessageProcessor {
         let mut draft = Parsed::new(self.tag.clone(), now);
         let mut out = Parsed::with_capacity(self.tag.clone(), now, length + length / 2);
         let all = || {
+            interpreter.announce(messages);
             messages.iter().for_each(|&(message, sender)| interpreter.interpret(message, sender, &mut draft, &mut out))
         };
         catch_unwind(AssertUnwindSafe(all)).map_err(|_| io::Error::other("the parser failed"))?;

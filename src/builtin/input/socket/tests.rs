@@ -11,6 +11,7 @@ use crate::net::tls::{ClientOptions, Connector, Verify};
 use crate::net::{Endpoint, Lookup};
 use crate::plugin::Input;
 use crate::testing::Rig;
+use crate::testing::remote::{REMOTE_PARSE, messages};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// How long to watch for something that must not happen.
@@ -29,7 +30,7 @@ impl Running {
         let placeholder = TcpSocket::new_v4().unwrap();
         placeholder.set_reuseaddr(true).unwrap();
         placeholder.bind(([127, 0, 0, 1], 0).into()).unwrap();
-        let (rig, port) = (Rig::new(), placeholder.local_addr().unwrap().port());
+        let (rig, port) = (Rig::with_remote(), placeholder.local_addr().unwrap().port());
         let body = format!("@type {kind}\ntag t\nbind 127.0.0.1\nport {port}\n{parameters}");
         let mut input: Box<dyn Input> = rig.build(&body).unwrap();
         input.start().await.unwrap();
@@ -175,5 +176,24 @@ fn contradictions_are_refused_by_name() {
     ] {
         let refusal = Rig::new().refusal::<Box<dyn Input>>(&format!("{body}\ntag t"));
         assert!(refusal.contains(cause), "{refusal}");
+    }
+}
+
+#[tokio::test]
+async fn a_read_takes_one_trip_to_a_remote_parser_and_waits_for_its_restart() {
+    let running = Running::start("tcp", REMOTE_PARSE).await;
+    let mut client = running.send("a\nbad\nRestart\n").await;
+    running.rig.events.wait_for(2).await;
+    client.write_all(b"b\nc\n").await.unwrap();
+    assert_eq!(messages(&running.rig.events.wait_for(4).await), ["1 a", "1 Restart", "2 b", "2 c"]);
+}
+
+#[tokio::test]
+async fn syslog_announces_the_texts_after_the_priority() {
+    for (allowed, expected) in [(false, &["1 a", "1 c"][..]), (true, &["1 a", "1 b", "1 c"])] {
+        let parameters = format!("protocol_type tcp\nallow_without_priority {allowed}\n{REMOTE_PARSE}");
+        let running = Running::start("syslog", &parameters).await;
+        let _client = running.send("<13>a\nb\n<13>c\n").await;
+        assert_eq!(messages(&running.rig.events.wait_for(expected.len()).await), expected);
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::params::Params;
-use crate::builtin::input::socket::{Interpret, SenderFields};
+use crate::builtin::input::socket::{Interpret, Message, SenderFields};
 use crate::config::{self, same_name};
 use crate::event::{Accessor, Raw, Record, Text, Value, encode};
 use crate::plugin::{ParseError, Parsed, Parser, Reading, Setup};
@@ -70,14 +70,7 @@ impl SyslogMessages {
 
     /// Sets `priority` unless the parser reads it. Even after an error there may be events in `draft`.
     fn parse(&mut self, message: Text<'_>, draft: &mut Parsed, priority: &mut Option<u64>) -> Result<(), ParseError> {
-        let message = match self.default_priority.as_ref().filter(|_| split_priority(message).is_none()) {
-            Some(default) => {
-                default.as_bytes().clone_into(&mut self.completed);
-                self.completed.extend_from_slice(message.bytes());
-                Text::new(&self.completed)
-            }
-            None => message,
-        };
+        let message = with_priority(message, self.default_priority.as_deref(), &mut self.completed);
         if self.parses_priority {
             return self.parser.parse(message, draft);
         }
@@ -118,6 +111,14 @@ impl Interpret for SyslogMessages {
         });
     }
 
+    fn announce(&mut self, messages: &[Message<'_>]) {
+        self.parser.announce(messages.iter().filter_map(|&(message, _)| {
+            let message = with_priority(message, self.default_priority.as_deref(), &mut self.completed);
+            let text = if self.parses_priority { message } else { split_priority(message)?.1 };
+            Some(text.bytes().to_vec())
+        }));
+    }
+
     fn is_ready(&mut self) -> bool {
         self.parser.is_ready_or_panics()
     }
@@ -149,6 +150,15 @@ fn parser(setup: &Setup<'_>) -> Result<(Box<dyn Parser>, bool), config::Error> {
     let mut parser: Box<dyn Parser> = setup.plugin_of(&parse, Some("syslog"))?;
     parser.adapt(Reading { by_byte: true, ..Reading::default() });
     Ok((parser, parses_priority))
+}
+
+/// The message, with `default` before it if it has no priority.
+#[inline]
+fn with_priority<'a>(message: Text<'a>, default: Option<&str>, scratch: &'a mut Vec<u8>) -> Text<'a> {
+    let Some(default) = default.filter(|_| split_priority(message).is_none()) else { return message };
+    default.as_bytes().clone_into(scratch);
+    scratch.extend_from_slice(message.bytes());
+    Text::new(scratch)
 }
 
 /// The number in a leading `<…>`, and the rest without its last line feed.

@@ -2,7 +2,7 @@
 
 use rdkafka::message::{Header, OwnedHeaders};
 
-use crate::event::{Accessor, Event, Raw, Record, Value, json};
+use crate::event::{Accessor, Entries, Event, Raw, Record, Value, json};
 use crate::plugin::Formatter;
 use crate::ruby;
 
@@ -83,6 +83,24 @@ impl Composer {
         self.formatter.begin_batch();
     }
 
+    /// Announces to the formatter what `compose` will give it for these events, if the formatter wants that.
+    pub fn announce<'a>(&mut self, tag: &str, events: impl Iterator<Item = Event<'a>>) {
+        if !self.formatter.wants_prefetch() {
+            return;
+        }
+        let mut formatted = Entries::default();
+        for event in events {
+            let record = without(&self.excluded, event.record, &mut self.drafts);
+            let part = self.part.as_ref().map_or(Some(record.raw()), |path| path.get(record));
+            if let Some(Value::Map(part)) = part.map(Raw::value) {
+                formatted.push(event.time, |out| out.extend_from_slice(part.raw().bytes()));
+            }
+        }
+        if !formatted.is_empty() {
+            self.formatter.prefetch(tag, &Vec::from_iter(formatted.iter()));
+        }
+    }
+
     #[inline]
     pub fn compose<'a>(&'a mut self, tag: &str, event: Event<'a>) -> Result<Message<'a>, String> {
         self.format(tag, event)?;
@@ -125,15 +143,7 @@ impl Composer {
 
     #[inline]
     fn format(&mut self, tag: &str, event: Event<'_>) -> Result<(), String> {
-        let [current, next] = &mut self.drafts;
-        let mut is_drafted = false;
-        for path in &self.excluded {
-            next.clear();
-            path.write_without(if is_drafted { Record::new(current) } else { event.record }, next);
-            std::mem::swap(current, next);
-            is_drafted = true;
-        }
-        let record = if is_drafted { Record::new(current) } else { event.record };
+        let record = without(&self.excluded, event.record, &mut self.drafts);
         self.payload.clear();
         let Some(path) = &self.part else {
             return self.formatter.format(tag, Event { record, ..event }, &mut self.payload);
@@ -147,4 +157,17 @@ impl Composer {
         }
         Ok(())
     }
+}
+
+/// The record without the fields at `paths`.
+#[inline]
+fn without<'a>(paths: &[Accessor], record: Record<'a>, [current, next]: &'a mut [Vec<u8>; 2]) -> Record<'a> {
+    let mut is_drafted = false;
+    for path in paths {
+        next.clear();
+        path.write_without(if is_drafted { Record::new(current) } else { record }, next);
+        std::mem::swap(current, next);
+        is_drafted = true;
+    }
+    if is_drafted { Record::new(current) } else { record }
 }

@@ -169,3 +169,17 @@ fn a_property_wins_under_either_of_its_names_and_a_broken_hash_shows_no_secret()
     let error = crate::config::parse(r#"rdkafka_options {"sasl.password":"hush",}"#, "test.conf").unwrap_err();
     assert!(!error.render().contains("hush"));
 }
+
+#[tokio::test]
+async fn a_remote_formatter_gets_the_parts_of_the_records_in_one_trip() {
+    let cluster = Cluster::with(&[("logs", 1)]);
+    let rig = Rig::with_remote();
+    let more = "default_topic logs\nrecord_key $.a\nexclude_fields $.a.x\n<format>\n@type remote\n</format>";
+    let chunk = chunk_of(&[json!({"a": {"n": 1, "x": 0}}), json!({"a": 7}), json!({"a": {"n": 2}})]);
+    rig.attempt(&*rig.writer(&cluster.section("kafka2", more)), &chunk).await.unwrap();
+    assert_eq!(
+        Vec::from_iter(cluster.messages("logs").iter().map(text)),
+        [r#"1 test.tag {"n":1};"#, r#"1 test.tag {"n":2};"#]
+    );
+    assert_eq!(rig.rejects.records(), [json!({"a": 7})]);
+}

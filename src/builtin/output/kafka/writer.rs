@@ -4,6 +4,7 @@
 //! ever smaller groups until each has been accepted or has failed alone.
 
 use std::collections::{HashMap, HashSet};
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -90,19 +91,7 @@ impl Writer {
         };
         composer.begin_chunk();
         loop {
-            let read = chunk.each_event(|event_index, event| {
-                if attempt.progress.is_pending(event_index) {
-                    if attempt.is_in_outage() {
-                        attempt.failure.get_or_insert(Code::AllBrokersDown);
-                        return false;
-                    }
-                    match composer.compose(tag, event) {
-                        Ok(message) => attempt.send(event_index, event, message, &topic),
-                        Err(reason) => attempt.progress.reject(event_index, reason),
-                    }
-                }
-                true
-            });
+            let read = attempt.send_pending(chunk, composer, tag, &topic);
             attempt.wait_for(attempt.unanswered);
             read.map_err(ChunkReadError)?;
             if let Some(code) = attempt.failure {
@@ -166,6 +155,28 @@ fn is_outage(code: Code) -> bool {
 }
 
 impl WriteAttempt<'_> {
+    fn send_pending(&mut self, chunk: &Chunk, composer: &mut Composer, tag: &str, topic: &[u8]) -> io::Result<()> {
+        let progress = self.progress;
+        let mut first_index = 0;
+        for entries in chunk.entries() {
+            let entries = entries?;
+            let pending = (first_index..).zip(entries.iter()).filter(|&(index, _)| progress.is_pending(index));
+            composer.announce(tag, pending.clone().map(|(_, event)| event));
+            for (event_index, event) in pending {
+                if self.is_in_outage() {
+                    self.failure.get_or_insert(Code::AllBrokersDown);
+                    return Ok(());
+                }
+                match composer.compose(tag, event) {
+                    Ok(message) => self.send(event_index, event, message, topic),
+                    Err(reason) => progress.reject(event_index, reason),
+                }
+            }
+            first_index += entries.count();
+        }
+        Ok(())
+    }
+
     fn is_in_outage(&self) -> bool {
         self.reports.is_aborted() || self.failure.is_some_and(is_outage)
     }

@@ -1,5 +1,6 @@
 //! Turns lines into records: decodes them, joins those that belong together, and has them parsed.
 
+use std::borrow::Cow;
 use std::io;
 use std::path::Path;
 use std::time::Duration;
@@ -8,13 +9,15 @@ use crate::builtin::input::tail::positions::Mark;
 use crate::disk::File;
 use crate::event::{EventTime, Text, encode};
 use crate::metrics::{Count, Counters, excerpt, warn_throttled};
-use crate::plugin::{BadInputKind, Framing, ParseError, Parsed, Parser};
+use crate::plugin::{BadInputKind, Framing, ParseError, ParseQueue, Parsed, Parser};
 use crate::text::Encoding;
 
 /// A record is sent unfinished if the next line would make it exceed both this size and `max_line_size`.
 const MAX_RECORD_SIZE: u64 = 16 << 20;
 /// Without a first-line pattern the whole record is parsed again after each line, so the lines are limited too.
 const MAX_TRIAL_LINES: usize = 1000;
+/// The lines for each trip to a parser in another process, in the search for the start of a record.
+const SEARCH_BATCH_LINES: usize = 4096;
 
 /// The lines so far of a multiline record that may continue.
 #[derive(Default)]
@@ -67,6 +70,25 @@ pub struct EncodedLines<'a> {
     pub path: &'a Path,
 }
 
+impl<'a> EncodedLines<'a> {
+    /// The lines of at most `max_size` bytes, each in UTF-8 and with its line end.
+    fn decoded(self, max_size: u64) -> impl Iterator<Item = Cow<'a, [u8]>> {
+        let Self { bytes, encoding, .. } = self;
+        let mut start = 0;
+        let ends = encoding.line_ends(bytes).chain([bytes.len()]);
+        let lines = ends.map(move |end| &bytes[std::mem::replace(&mut start, end)..end]);
+        lines.filter(move |line| (1..=max_size).contains(&(line.len() as u64))).map(move |line| decode(line, encoding))
+    }
+}
+
+fn decode(line: &[u8], encoding: Encoding) -> Cow<'_, [u8]> {
+    match encoding.decode(line) {
+        None => line.into(),
+        Some(Cow::Borrowed(text)) => text.as_bytes().into(),
+        Some(Cow::Owned(text)) => text.into_bytes().into(),
+    }
+}
+
 pub struct Framer {
     parser: Box<dyn Parser>,
     framing: Framing,
@@ -103,22 +125,48 @@ impl Framer {
         out: &mut Parsed,
     ) -> Option<usize> {
         let mut record_start = None;
+        // Under `UntilParsed` each text depends on the result of the one before, so none can wait.
+        let mut queue =
+            (self.framing != Framing::UntilParsed && self.parser.wants_prefetch()).then(ParseQueue::default);
         if self.framing == Framing::Line {
-            self.each_line(lines, out, |framer, _, line, out| framer.parse(line.chomp(), out));
+            match &mut queue {
+                None => self.each_line(lines, out, |framer, _, line, out| framer.parse(line.chomp(), out)),
+                Some(queue) => self.each_line(lines, out, |_, _, line, out| queue.push(line.chomp().bytes(), out)),
+            }
         } else {
+            if queue.is_some() {
+                self.parser.announce_starts(lines.decoded(self.max_line_size));
+            }
             self.each_line(lines, out, |framer, start, line, out| {
-                framer.join(line, lines.path, partial, out);
+                framer.join(line, lines.path, partial, &mut queue, out);
                 if partial.lines <= 1 {
                     record_start = (partial.lines == 1).then_some(start);
                 }
             });
         }
+        if let Some(mut queue) = queue {
+            queue.parse(&mut *self.parser, self.keeps_unmatched, out);
+        }
         record_start
     }
 
     fn starts_record(&mut self, line: &[u8], encoding: Encoding) -> bool {
-        let decoded = encoding.decode(line);
-        self.parser.starts_record(decoded.as_deref().map_or_else(|| Text::new(line), Text::from))
+        self.parser.starts_record(Text::new(&decode(line, encoding)))
+    }
+
+    /// The offset of the last line that starts a record. The lines are the bytes between neighbouring `bounds`.
+    fn last_record_start(&mut self, bytes: &[u8], bounds: &[usize], encoding: Encoding) -> Option<usize> {
+        let batch_size = if self.parser.wants_prefetch() { SEARCH_BATCH_LINES } else { 1 };
+        let mut lines = bounds.windows(2).rev().map(|line| (line[0], &bytes[line[0]..line[1]]));
+        let mut found = None;
+        while found.is_none() && lines.len() > 0 {
+            self.parser.announce_starts(lines.clone().take(batch_size).map(|(_, line)| decode(line, encoding)));
+            // Each line that was announced must be asked about, also after a match.
+            for (start, line) in lines.by_ref().take(batch_size) {
+                found = found.or(self.starts_record(line, encoding).then_some(start));
+            }
+        }
+        found
     }
 
     /// A shutdown sends the partial record as it is. If `lines`, which start at `offset`, continue that record, this
@@ -143,10 +191,8 @@ impl Framer {
             before.truncate(length);
             let first = (origin == 0).then(|| encoding.bom_length(&before));
             let starts = Vec::from_iter(first.into_iter().chain(encoding.line_ends(&before)));
-            if let Some(line) =
-                starts.windows(2).rev().find(|line| self.starts_record(&before[line[0]..line[1]], encoding))
-            {
-                let lines = EncodedLines { bytes: &before[line[0]..], ..lines };
+            if let Some(start) = self.last_record_start(&before, &starts, encoding) {
+                let lines = EncodedLines { bytes: &before[start..], ..lines };
                 self.parse_lines(lines, &mut partial, &mut Parsed::new("".into(), EventTime::now()));
                 break;
             }
@@ -166,9 +212,21 @@ impl Framer {
     }
 
     pub fn flush(&mut self, partial: &mut PartialRecord, out: &mut Parsed) {
+        self.end_record(partial, &mut None, out);
+    }
+
+    fn end_record(&mut self, partial: &mut PartialRecord, queue: &mut Option<ParseQueue>, out: &mut Parsed) {
         if !partial.is_empty() {
-            self.parse(Text::new(&partial.text).chomp(), out);
+            self.parse_or_queue(Text::new(&partial.text).chomp(), queue, out);
             partial.clear();
+        }
+    }
+
+    #[inline]
+    fn parse_or_queue(&mut self, text: Text<'_>, queue: &mut Option<ParseQueue>, out: &mut Parsed) {
+        match queue {
+            Some(queue) => queue.push(text.bytes(), out),
+            None => self.parse(text, out),
         }
     }
 
@@ -179,7 +237,14 @@ impl Framer {
         }
     }
 
-    fn join(&mut self, line: Text<'_>, path: &Path, partial: &mut PartialRecord, out: &mut Parsed) {
+    fn join(
+        &mut self,
+        line: Text<'_>,
+        path: &Path,
+        partial: &mut PartialRecord,
+        queue: &mut Option<ParseQueue>,
+        out: &mut Parsed,
+    ) {
         let starts_record = self.framing == Framing::FirstLine && self.parser.starts_record(line);
         let is_full = (partial.text.len() + line.bytes().len()) as u64 > MAX_RECORD_SIZE.max(self.max_line_size)
             || (self.framing == Framing::UntilParsed && partial.lines == MAX_TRIAL_LINES);
@@ -187,7 +252,7 @@ impl Framer {
             warn_throttled!(path; "a record of {} is too long, and ends after {} lines", path.display(), partial.lines);
         }
         if starts_record || is_full {
-            self.flush(partial, out);
+            self.end_record(partial, queue, out);
         }
         if self.framing == Framing::UntilParsed {
             partial.push(line);
@@ -195,7 +260,7 @@ impl Framer {
         } else if starts_record || !partial.is_empty() {
             partial.push(line);
         } else if self.keeps_unmatched {
-            self.parse(line.chomp(), out);
+            self.parse_or_queue(line.chomp(), queue, out);
         } else if !line.is_blank() {
             let path = path.display();
             warn_throttled!(&out.tag; "a line of {path} belongs to no record: {:?}", excerpt(line.chomp().bytes()));

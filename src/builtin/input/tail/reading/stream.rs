@@ -193,6 +193,9 @@ impl Stream {
         if !self.delivery.awaits_retry() && self.delivery.end_dead_lettering() {
             return Ok(ReadOutcome::More);
         }
+        if self.flush_due(batcher, env).is_some_and(|due| due <= now) && !batcher.framer.is_ready() {
+            return Ok(ReadOutcome::PausedUntil(now + SHORT_WAIT));
+        }
         if let Some(interval) = flush_interval(batcher, env) {
             self.flush_partials(batcher, env, |partial| partial.extended_at + interval <= now);
         }
@@ -212,7 +215,7 @@ impl Stream {
         let is_all_read = generations.iter().all(|generation| generation.read.offset >= generation.length);
         let is_in_deleted = |holder: &Generation| !holder.partial.is_empty() && holder.deleted_file().is_some();
         let can_read_again = saves_positions && !generations.iter().any(is_in_deleted);
-        if (is_all_read && batcher.framer.is_partial_parsable()) || !can_read_again {
+        if (is_all_read && batcher.framer.is_partial_parsable() && batcher.framer.is_ready()) || !can_read_again {
             self.flush_partials(batcher, env, |_| true);
         }
     }

@@ -5,6 +5,7 @@ mod first_run;
 mod lines;
 mod paths;
 mod positions;
+mod prefetch;
 mod remembered;
 mod rotation;
 mod scale;

@@ -5,7 +5,6 @@
 
 use std::borrow::Cow;
 
-use hyper::StatusCode;
 use hyper::http::request::Parts;
 
 use super::body::Body;
@@ -276,6 +275,8 @@ impl BuiltInReader<'_, '_> {
 
 #[cfg(test)]
 mod tests {
+    use hyper::StatusCode;
+
     use super::*;
     use crate::plugin::Parsed;
     use crate::testing::Rig;

@@ -1,6 +1,6 @@
 //! The list of built-in plugins.
 
-use super::{filter, formatter, input, output, parser, retired};
+use super::{filter, formatter, input, output, parser};
 use crate::plugin::Registry;
 
 /// The plugins that a build may lack: their cargo feature, their kind, and all their names.
@@ -123,7 +123,6 @@ pub fn registry() -> Registry {
     #[cfg(feature = "s3")]
     registry.add::<output::s3::Params>();
 
-    registry.replacement = retired::replacement;
     registry.into_built_in()
 }
 

@@ -10,6 +10,5 @@ mod list;
 pub mod output;
 pub mod parser;
 mod prometheus;
-mod retired;
 
 pub use list::registry;

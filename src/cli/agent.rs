@@ -21,6 +21,7 @@ use crate::event::Block;
 use crate::pipeline::system::System;
 use crate::pipeline::{Pipeline, Running};
 use crate::plugin::{Handover, Purpose};
+use crate::runtime::fluentd::{Evaluator, Launch};
 
 /// The `stdout` plugins write to the log's file directly, so its size is also checked on a timer.
 const ROTATION_CHECK: Duration = Duration::from_secs(5);
@@ -38,7 +39,7 @@ pub fn run(flags: &Flags) -> Result<(), Failure> {
 fn run_here(flags: &Flags, parent: &mut Option<ParentProcess>) -> Result<(), Failure> {
     let account = Account::find(flags.user.as_deref(), flags.group.as_deref())?;
     // Only root may be able to open the configuration, the log and the pid file, so the user changes after that.
-    let loaded = load(flags);
+    let loaded = load(flags, account.owner());
     let system = loaded.as_ref().map_or_else(|_| System::default(), |(_, system)| system.clone());
     if let Some(umask) = flags.umask.or(system.umask) {
         rustix::process::umask(rustix::fs::Mode::from_raw_mode(umask.0));
@@ -76,8 +77,10 @@ fn run_here(flags: &Flags, parent: &mut Option<ParentProcess>) -> Result<(), Fai
     })
 }
 
-fn load(flags: &Flags) -> Result<(Section, System), Vec<config::Error>> {
-    let mut root = flags.source.load(&mut config::run_command).map_err(|error| vec![error])?;
+/// `owner` is the user and group that the agent has yet to change to.
+fn load(flags: &Flags, owner: (Option<u32>, Option<u32>)) -> Result<(Section, System), Vec<config::Error>> {
+    let ruby = flags.source.fluentd().map(|launch| Evaluator::new(Launch { owner, ..launch }, None));
+    let mut root = flags.source.load_with(&mut config::run_command, ruby.as_ref()).map_err(|error| vec![error])?;
     for (key, value) in flags.system_params() {
         root.children
             .extend(root.untracked().child("system").is_none().then(|| Section::new("system", "", root.place.clone())));
@@ -88,7 +91,8 @@ fn load(flags: &Flags) -> Result<(Section, System), Vec<config::Error>> {
 
 fn build(flags: &Flags, root: &Section, at_start: &System, handover: Handover) -> Result<Pipeline, Vec<config::Error>> {
     handover.share("", || Arc::new(monitor::agent::Options(flags.monitor_options(at_start).into())));
-    let pipeline = flags.source.build_with(root, if flags.once { Purpose::Once } else { Purpose::Run }, handover)?;
+    let pipeline =
+        flags.source.build_for_agent(root, if flags.once { Purpose::Once } else { Purpose::Run }, handover)?;
     pipeline.warnings.iter().for_each(|warning| warn!("{}", warning.one_line()));
     Ok(pipeline)
 }
@@ -114,7 +118,7 @@ async fn serve(
     let mut graceful = signal(SignalKind::user_defined2())?;
     let (commands, mut inbox) = mpsc::channel(16);
     if let ignored @ [_, ..] = &flags.ignored()[..] {
-        info!("{} has no effect, because tailfwd has no Ruby and is one process", ignored.join(", "));
+        info!("{} has no effect, because it concerns Fluentd's own engine", ignored.join(", "));
     }
     let rpc = rpc::listen(&system, commands).await?;
     let meters = pipeline.meter_registry.clone();
@@ -194,8 +198,8 @@ async fn reload(
     let one_line = |errors: Vec<config::Error>| Vec::from_iter(errors.iter().map(config::Error::one_line)).join("; ");
     log::reopen();
     info!("reloading the configuration");
-    let built =
-        load(flags).and_then(|(root, system)| Ok((build(flags, &root, at_start, running.successor())?, root, system)));
+    let built = load(flags, (None, None))
+        .and_then(|(root, system)| Ok((build(flags, &root, at_start, running.successor())?, root, system)));
     let (next, next_root, system) = match built {
         Ok(built) => built,
         Err(errors) => return Ok((running, Err(one_line(errors)))),
@@ -224,7 +228,7 @@ async fn reload(
             let both_failed = |why: String| format!("neither configuration can start: {error}; {why}");
             let old = flags
                 .source
-                .build_with(root, Purpose::Run, fallback)
+                .build_for_agent(root, Purpose::Run, fallback)
                 .map_err(|errors| both_failed(one_line(errors)))?;
             let running = old.start().await.map_err(|error| both_failed(error.to_string()))?;
             Ok((running, Err(error.to_string())))

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use clap::{Args, Subcommand};
 use serde_json::json;
 
-use super::config_flags::{ConfigFlags, PluginFolders};
+use super::config_flags::ConfigFlags;
 use super::console::{Failure, counted, refusal};
 use super::log::{printable, printable_json};
+use super::plugin_flags::PluginFlags;
 use super::process::Account;
 use crate::config::{Place, Section};
 use crate::disk::{Disk, RealDisk, folder_of};
@@ -46,7 +47,7 @@ pub struct ChunkSelection {
     #[arg(short, long, value_name = "FILE")]
     config: Option<PathBuf>,
     #[command(flatten)]
-    plugins: PluginFolders,
+    plugins: PluginFlags,
     /// Chunk files, or folders to search
     #[arg(value_name = "PATH", required_unless_present = "config")]
     paths: Vec<PathBuf>,
@@ -237,7 +238,7 @@ impl Replay {
             (Some(server), _) => Pipeline::build(
                 &forward_to(server),
                 Path::new("replay"),
-                crate::builtin::registry(),
+                (crate::builtin::registry(), None),
                 Purpose::Run,
                 Handover::default(),
             )

@@ -6,10 +6,12 @@ use std::sync::OnceLock;
 use clap::{Args, ValueEnum};
 use encoding_rs::Encoding;
 
+use super::plugin_flags::PluginFlags;
 use crate::builtin;
 use crate::config::{self, Section};
 use crate::pipeline::{Pipeline, plugin_folders};
 use crate::plugin::{Handover, Purpose, Registry};
+use crate::runtime::fluentd::{Evaluator, Launch};
 
 pub const DEFAULT_CONFIG: &str = "/etc/tailfwd/tailfwd.conf";
 
@@ -22,7 +24,7 @@ pub struct ConfigFlags {
     #[arg(short, long, value_name = "FILE", env = "FLUENT_CONF", default_value = DEFAULT_CONFIG)]
     pub config: PathBuf,
     #[command(flatten)]
-    pub plugins: PluginFolders,
+    pub plugins: PluginFlags,
 
     /// Configuration to add after the file's; \n is a line end, and - reads standard input
     #[arg(short, long, value_name = "TEXT", value_parser = inline_text)]
@@ -39,13 +41,6 @@ pub struct ConfigFlags {
     /// The encoding of the file, if it is not UTF-8
     #[arg(long, value_name = "ENCODING", value_parser = encoding)]
     conf_encoding: Option<&'static Encoding>,
-}
-
-#[derive(Args, Clone, Default)]
-pub struct PluginFolders {
-    /// A folder of Lua plugins, besides `plugin` beside the configuration; may be repeated
-    #[arg(short = 'p', long = "plugin", value_name = "DIR", env = "FLUENT_PLUGIN")]
-    named: Vec<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -67,7 +62,7 @@ fn encoding(name: &str) -> Result<&'static Encoding, &'static str> {
 
 impl ConfigFlags {
     /// The configuration at `path`, as `-c` and `-p` alone would read it.
-    pub fn at(path: impl Into<PathBuf>, plugins: &PluginFolders) -> Self {
+    pub fn at(path: impl Into<PathBuf>, plugins: &PluginFlags) -> Self {
         Self { config: path.into(), plugins: plugins.clone(), ..Self::default() }
     }
 
@@ -75,29 +70,45 @@ impl ConfigFlags {
     pub fn registry(&self) -> Registry {
         let mut registry = builtin::registry();
         OWN_PLUGINS.get().into_iter().for_each(|add| add(&mut registry));
-        plugin_folders::add_to(registry, plugin_folders::of(&self.plugins.named, &self.config))
+        plugin_folders::add_to(registry, plugin_folders::of(&self.plugins.folders, &self.config))
+    }
+
+    /// How to start the host's Fluentd for a subcommand. `None` if there is none.
+    pub fn fluentd(&self) -> Option<Launch> {
+        self.plugins.launch(&plugin_folders::of(&self.plugins.folders, &self.config))
     }
 
     pub fn build(&self, root: &Section, purpose: Purpose) -> Result<Pipeline, Vec<config::Error>> {
-        self.build_with(root, purpose, Handover::default())
+        Pipeline::build(root, &self.config, (self.registry(), self.fluentd()), purpose, Handover::default())
     }
 
-    pub fn build_with(
+    pub fn build_for_agent(
         &self,
         root: &Section,
         purpose: Purpose,
         handover: Handover,
     ) -> Result<Pipeline, Vec<config::Error>> {
-        Pipeline::build(root, &self.config, self.registry(), purpose, handover)
+        let fluentd = self.fluentd().map(|launch| Launch { is_for_agent: true, ..launch });
+        Pipeline::build(root, &self.config, (self.registry(), fluentd), purpose, handover)
     }
 
     /// Reads the configuration. `run_command` is called for each command in backticks, and returns its output.
     pub fn load(&self, run_command: &mut dyn FnMut(&str) -> Result<String, String>) -> Result<Section, config::Error> {
+        self.load_with(run_command, self.fluentd().map(|launch| Evaluator::new(launch, None)).as_ref())
+    }
+
+    /// As `load`, where `ruby` runs the embedded Ruby that the agent cannot.
+    pub fn load_with(
+        &self,
+        run_command: &mut dyn FnMut(&str) -> Result<String, String>,
+        ruby: Option<&Evaluator>,
+    ) -> Result<Section, config::Error> {
         let options = config::Options {
             v0: self.use_v0_config && !self.use_v1_config,
             yaml: self.config_file_type == Some(FileType::Yaml),
             encoding: self.conf_encoding,
             inline: self.inline_config.as_deref(),
+            ruby: ruby.map(|ruby| ruby as _),
         };
         config::load(&self.config, &options, run_command)
     }

@@ -78,12 +78,12 @@ pub struct Flags {
 }
 
 macro_rules! ignored {
-    (switches: $($switch:ident)*; values: $($value:ident $(= $short:literal)?)*;) => {
-        /// Fluentd's flags for Ruby and for its worker processes.
+    (switches: $($switch:ident)*; values: $($value:ident)*;) => {
+        /// Fluentd's flags for its engine and its worker processes.
         #[derive(Args, Clone)]
         struct IgnoredFlags {
             $(#[arg(long, hide = true)] $switch: bool,)*
-            $(#[arg(long, hide = true $(, short = $short)?)] $value: Vec<String>,)*
+            $(#[arg(long, hide = true)] $value: Vec<String>,)*
             #[arg(long, hide = true, num_args = 0..=1, default_missing_value = "true")]
             suppress_repeated_stacktrace: Option<String>,
         }
@@ -101,7 +101,7 @@ macro_rules! ignored {
 ignored! {
     switches: no_supervisor under_supervisor log_event_verbose strict_config_value enable_input_metrics
         disable_input_metrics enable_size_metrics suppress_config_dump disable_shared_socket;
-    values: emit_error_log_interval gemfile = 'g' gem_path = 'G' library_path = 'I' require = 'r';
+    values: emit_error_log_interval;
 }
 
 impl Flags {

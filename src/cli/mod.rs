@@ -11,6 +11,7 @@ mod generate;
 mod log;
 mod migrate;
 mod once;
+mod plugin_flags;
 mod preview;
 mod process;
 mod reference;
@@ -25,9 +26,10 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::plugin::Registry;
 use check::Check;
-use config_flags::{ConfigFlags, DEFAULT_CONFIG, PluginFolders};
+use config_flags::{ConfigFlags, DEFAULT_CONFIG};
 use console::{Failure, exit_code};
 use flags::Flags;
+use plugin_flags::PluginFlags;
 
 /// A log agent that runs Fluentd and td-agent configurations.
 #[derive(Parser)]
@@ -65,7 +67,7 @@ enum Command {
         #[arg(short, long, value_name = "FILE", env = "FLUENT_CONF", default_value = DEFAULT_CONFIG)]
         config: PathBuf,
         #[command(flatten)]
-        plugins: PluginFolders,
+        plugins: PluginFlags,
     },
     /// Show a running agent's files, buffers and servers, and any problems
     Status(control::status::StatusCommand),

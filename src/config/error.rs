@@ -102,6 +102,8 @@ pub struct Error {
     pub(crate) help: Option<String>,
     /// The offset in the line's text at which the problem starts.
     pub(crate) column: Option<usize>,
+    /// Fluentd has been asked too, so the enclosing section need not be tried there.
+    pub(crate) is_final: bool,
 }
 
 impl Error {
@@ -111,6 +113,7 @@ impl Error {
             message: secrets::mask_urls(&message.to_string()),
             help: None,
             column: None,
+            is_final: false,
         }
     }
 

@@ -28,7 +28,7 @@ pub fn load(path: &Path, options: &Options, run_command: &mut RunCommand) -> Res
         let mut cursor = Cursor::new(&text, &files[0]).named("--inline-config");
         loader.body(&mut cursor, &mut root, false)?;
     }
-    Ok(root.finish())
+    Ok(Section { snippets: loader.snippets, ..root.finish() })
 }
 
 /// Parses a configuration, running no command. `name` is the path that messages show and includes start from.

@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 use encoding_rs::{Encoding, UTF_8};
 
 use super::template::{RunCommand, Template};
+use super::{EmbeddedRuby, Snippet};
 use super::{Error, Place, Section, Size};
+use crate::ruby::expression::{self, Loaded};
 
 pub const MAX_NESTING: usize = 64;
 pub const MAX_INCLUDE_DEPTH: usize = 32;
@@ -27,6 +29,8 @@ pub struct Options<'a> {
     pub encoding: Option<&'static Encoding>,
     /// Statements that follow those of the file.
     pub inline: Option<&'a str>,
+    /// For the embedded Ruby that the agent cannot run itself.
+    pub ruby: Option<&'a dyn EmbeddedRuby>,
 }
 
 pub struct Loader<'a> {
@@ -43,6 +47,7 @@ pub struct Loader<'a> {
     pub worker: usize,
     /// The bytes that files, embedded Ruby and YAML's aliases may still add.
     pub bytes_left: u64,
+    pub snippets: Vec<Snippet>,
 }
 
 impl<'a> Loader<'a> {
@@ -57,6 +62,7 @@ impl<'a> Loader<'a> {
             nesting: 0,
             worker: 0,
             bytes_left: MAX_BYTES.0,
+            snippets: Vec::new(),
         }
     }
 
@@ -73,7 +79,28 @@ impl<'a> Loader<'a> {
     }
 
     pub fn expand(&mut self, template: &Template, place: &Place) -> Result<Option<String>, Error> {
-        template.expand(self.worker, self.run_command, &mut self.bytes_left).map_err(|error| error.at(place))
+        let mut bytes_left = self.bytes_left;
+        let text = template.expand(&mut |code| self.evaluate(code, place), &mut bytes_left);
+        self.bytes_left = bytes_left;
+        text.map_err(|error| error.at(place))
+    }
+
+    /// Once a real Ruby has run some code, it also runs the rest, which may depend on what that code has changed.
+    fn evaluate(&mut self, code: &str, place: &Place) -> Result<Option<String>, String> {
+        let own = self.snippets.is_empty().then(|| expression::evaluate_in_worker(code, self.worker, self.run_command));
+        match (own, self.options.ruby) {
+            (Some(Ok(Loaded::Text(text))), _) => Ok(Some(text)),
+            (Some(Ok(Loaded::UseDefault | Loaded::UseNil)), _) | (None, None) => Ok(None),
+            (Some(Err(error)), None) => Err(error.to_string()),
+            (own, Some(ruby)) => {
+                let (text, snippet) = ruby.evaluate(code, self.worker, place).map_err(|in_ruby| match own {
+                    Some(Err(error)) => format!("{error}; in Fluentd: {in_ruby}"),
+                    _ => in_ruby,
+                })?;
+                self.snippets.push(snippet);
+                Ok(text)
+            }
+        }
     }
 
     /// Makes the first worker of a `<worker>` the current one. Returns the previous worker, for the caller to restore.

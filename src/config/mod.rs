@@ -6,7 +6,9 @@
 mod backticks;
 mod coerce;
 mod de;
+mod embedded;
 mod error;
+mod foreign;
 mod load;
 mod loader;
 pub(crate) mod matcher;
@@ -33,6 +35,7 @@ pub use reader::SectionReader;
 pub use types::{Seconds, Secret, Size};
 
 pub(crate) use backticks::run_command;
+pub(crate) use embedded::{EmbeddedRuby, Snippet};
 pub(crate) use error::Place;
 pub(crate) use load::{load, parse};
 pub(crate) use loader::Options;

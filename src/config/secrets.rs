@@ -39,7 +39,7 @@ pub fn names_a_secret(name: &str) -> bool {
 
 /// Whether Ruby code takes text from the environment, a file or a command.
 pub fn reads_outside(code: &str) -> bool {
-    ["ENV", "File", "IO", "`", "%x"].iter().any(|word| code.contains(word))
+    ["ENV", "File", "_file", "IO", "`", "%x"].iter().any(|word| code.contains(word))
 }
 
 /// Whether a value is too common to redact, as `production` or an address is: messages contain it for other reasons.

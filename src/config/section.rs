@@ -4,6 +4,7 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
+use super::Snippet;
 use super::secrets::{self, Paths};
 use super::{Error, Place};
 use crate::metrics::redact;
@@ -78,6 +79,8 @@ pub struct Section {
     pub(crate) children: Vec<Section>,
     pub(crate) place: Place,
     pub(super) id: Id,
+    /// In the root, the embedded Ruby that has needed a real Ruby.
+    pub(crate) snippets: Vec<Snippet>,
 }
 
 impl Section {
@@ -90,6 +93,7 @@ impl Section {
             children: Vec::new(),
             place,
             id: Id::default(),
+            snippets: Vec::new(),
         }
     }
 

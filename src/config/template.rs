@@ -1,7 +1,6 @@
-//! A value as it is written, and running the Ruby that it embeds.
+//! A value as it is written, with the Ruby that it embeds.
 
 use super::{Error, Place, secrets};
-use crate::ruby::expression::{self, Loaded};
 
 /// Runs a command in backticks, and returns what it prints.
 pub type RunCommand<'a> = dyn FnMut(&str) -> Result<String, String> + 'a;
@@ -75,22 +74,21 @@ impl Template {
     /// `bytes_left`.
     pub fn expand(
         &self,
-        worker: usize,
-        run_command: &mut RunCommand,
+        evaluate: &mut dyn FnMut(&str) -> Result<Option<String>, String>,
         bytes_left: &mut u64,
     ) -> Result<Option<String>, SyntaxError> {
         let mut text = String::new();
         for piece in &self.pieces {
             match piece {
                 Piece::Plain(plain) => text += plain,
-                Piece::Ruby(code) => match expression::evaluate_in_worker(code, worker, run_command) {
-                    Ok(Loaded::Text(value)) => {
+                Piece::Ruby(code) => match evaluate(code) {
+                    Ok(Some(value)) => {
                         let too_much = || SyntaxError::new("embedded Ruby makes the configuration too large", None);
                         *bytes_left = bytes_left.checked_sub(value.len() as u64).ok_or_else(too_much)?;
                         secrets::add_result(code, &value);
                         text += &value;
                     }
-                    Ok(Loaded::UseDefault | Loaded::UseNil) => return Ok(None),
+                    Ok(None) => return Ok(None),
                     Err(error) => return Err(SyntaxError::new(format!("in embedded Ruby: {error}"), None)),
                 },
             }

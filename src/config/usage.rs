@@ -23,12 +23,24 @@ impl Usage {
         self.read.lock().entry(id.clone()).or_default();
     }
 
+    pub(super) fn unmark(&self, id: &Id) {
+        self.read.lock().remove(id);
+    }
+
     pub(super) fn note_lookup(&self, section: &Section, name: &str) {
         self.read.lock().entry(section.id.clone()).or_default().insert(name.into());
     }
 
     pub(super) fn warn(&self, warning: Error) {
         self.warnings.lock().push(warning);
+    }
+
+    pub(super) fn warning_count(&self) -> usize {
+        self.warnings.lock().len()
+    }
+
+    pub(super) fn truncate_warnings(&self, count: usize) {
+        self.warnings.lock().truncate(count);
     }
 
     pub fn is_marked(&self, id: &Id) -> bool {

@@ -102,6 +102,10 @@ impl Entries {
         self.finish_entry(self.bytes.len() - event.bytes.len());
     }
 
+    pub(crate) fn append(&mut self, other: Self) {
+        if self.is_empty() { *self = other } else { other.iter().for_each(|event| self.push_event(event)) }
+    }
+
     /// The same events with the given fields set in each record, as by `Record::write_with`.
     pub(crate) fn with_fields(&self, fields: &[(Raw<'_>, Raw<'_>)]) -> Self {
         let added: usize = fields.iter().map(|(key, value)| key.bytes().len() + value.bytes().len()).sum();

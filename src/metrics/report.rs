@@ -106,6 +106,9 @@ pub struct Report {
     /// The memory of its Lua scripts, which have limits of their own and are not part of the budget.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub script_memory_bytes: Option<u64>,
+    /// The Fluentd process, if the plugin or its parser or formatter runs in Ruby.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ruby: Option<RubyReport>,
     /// The problems that block the plugin now.
     pub troubles: Vec<String>,
     /// Its most recent warnings, the newest first.
@@ -113,6 +116,18 @@ pub struct Report {
     /// The plugin has not read all its files to the end, or does not know whether it has.
     #[serde(skip)]
     pub is_behind: bool,
+}
+
+/// All Ruby plugins share one process, so their reports have the same figures.
+#[derive(Clone, Deserialize, Serialize)]
+pub struct RubyReport {
+    /// `None` while it is being started again.
+    pub pid: Option<u32>,
+    pub fluentd_version: String,
+    pub ruby_version: String,
+    /// Since the last start or reload of the agent.
+    pub restarts: u64,
+    pub memory_bytes: u64,
 }
 
 impl Report {
@@ -129,6 +144,7 @@ impl Report {
             memory_bytes: None,
             memory_limit_bytes: None,
             script_memory_bytes: None,
+            ruby: None,
             troubles: Vec::new(),
             warnings: Vec::new(),
             is_behind: false,

@@ -29,15 +29,16 @@ use crate::config::matcher::MessageMatcher;
 use crate::config::{Error, Section, SectionReader, TagPattern, Usage};
 use crate::disk::RealDisk;
 use crate::metrics::report::Category;
-use crate::plugin::{Emitter, Handover, Host, Purpose, Registry, Service, Setup, Store};
+use crate::plugin::{Emitter, Filter, Handover, Host, Purpose, Registry, Service, Setup, Store};
 use crate::resources::Resources;
+use crate::runtime::fluentd::{Fluentd, Launch, Settings};
 
 impl Pipeline {
     /// Reports every section that is wrong, not only the first.
     pub fn build(
         root: &Section,
         config_path: &Path,
-        registry: Registry,
+        (registry, fluentd): (Registry, Option<Launch>),
         purpose: Purpose,
         handover: Handover,
     ) -> Result<Self, Vec<Error>> {
@@ -45,7 +46,7 @@ impl Pipeline {
         let usage = Usage::default();
         let root = root.tracked(&usage);
         let outline = Outline::read(root, &mut errors);
-        let builder = Builder::new(root, &outline, config_path, registry, purpose, handover)
+        let builder = Builder::new(root, &outline, config_path, (registry, fluentd), purpose, handover)
             .map_err(|error| [vec![error], errors.clone()].concat())?;
         let mut identities = identities(&outline, &builder.takeover);
         for label in &outline.labels {
@@ -80,6 +81,7 @@ impl Pipeline {
         let meters = meters.filter(|meter| !meter.is_a(Category::Input));
         let routers = Vec::from_iter(outline.labels.iter().map(|label| builder.routers[label.name].clone()));
         services.insert(0, Arc::new(Filters(routers.clone())) as Arc<dyn Service>);
+        services.extend(builder.fluentd.and_then(Fluentd::into_service));
         running::handed_over(&builder.handover);
         buffers.push((builder.dead_letters.buffer, vec![Some(XxHash3_64::oneshot(dead_letters::NAME.as_bytes()))]));
         let (buffers, output_records) = buffers.into_iter().map(with_record).unzip();
@@ -133,7 +135,7 @@ impl Builder {
         root: SectionReader<'_>,
         outline: &Outline<'_>,
         config_path: &Path,
-        registry: Registry,
+        (registry, fluentd): (Registry, Option<Launch>),
         purpose: Purpose,
         handover: Handover,
     ) -> Result<Self, Error> {
@@ -162,7 +164,25 @@ impl Builder {
         let routers: HashMap<_, _> =
             outline.labels.iter().map(|label| (label.name.to_owned(), router(label.name))).collect();
         let takeover = Takeover::new(state_folder, &handover);
-        Ok(Self { registry, system, takeover, handover, routers, dead_letters, watchers, built: RefCell::default() })
+        let fluentd = fluentd.map(|launch| {
+            let labels = outline.labels.iter().map(|label| label.name.to_owned()).collect();
+            let snippets = root.snippets.clone();
+            Fluentd::new(
+                launch,
+                Settings { limits: system.ruby_limits(), system: System::for_fluentd(root), labels, snippets },
+            )
+        });
+        Ok(Self {
+            registry,
+            fluentd,
+            system,
+            takeover,
+            handover,
+            routers,
+            dead_letters,
+            watchers,
+            built: RefCell::default(),
+        })
     }
 
     /// Returns `None` for a valid source that is not to run.
@@ -177,7 +197,7 @@ impl Builder {
         let mut scope = self.scope(section, ROOT, workers, (ROOT, &HashSet::new()))?;
         scope.source_routes = Some(routes.clone());
         scope.names.identity = identities.next(&scope.names.identity);
-        let (input, rewritten) = scope.build(section, None)?;
+        let (input, rewritten) = scope.build(section, None, |input, rewritten| Ok((input, rewritten)))?;
         let description = scope.description.lock().clone();
         let purpose = scope.environment().purpose;
         let needs_sample_reader = purpose == Purpose::Preview && !description.reads_files;
@@ -192,6 +212,8 @@ impl Builder {
             files,
             scope.environment().modes,
             scope.error_label_answer.get(),
+            // Each pipeline has a Fluentd of its own, so a source that uses it never stays.
+            (!description.ruby_plugins.is_empty()).then(|| fastrand::u128(..)),
         );
         let source = Source {
             fingerprint: format!("{} {:?} {surroundings:?}", scope.names.by_content, identity::read_id(section)),
@@ -214,10 +236,12 @@ impl Builder {
         identities: &mut Identities,
     ) -> Result<Rule, Error> {
         let mut scope = self.scope(section, label, workers, (label, ambiguous))?;
+        let mut link = None;
         let action = if section.name == "filter" {
             let matcher = MessageMatcher::read(section)?;
             scope.names.identity = identities.next(&scope.names.identity);
-            let inner = scope.build(section, None)?.0;
+            let inner: Box<dyn Filter> = scope.build(section, None, |filter, _| Ok(filter))?;
+            link = inner.link().filter(|_| matcher.is_none());
             Action::filter(match matcher {
                 Some(matcher) => Box::new(Selective { matcher, inner }),
                 None => inner,
@@ -231,6 +255,8 @@ impl Builder {
             workers: workers.clone(),
             restores_order: scope.restores_order.get(),
             has_emitter: scope.has_emitter.get(),
+            link,
+            gates: scope.gates.take(),
             meter: scope.meter,
             action,
         })

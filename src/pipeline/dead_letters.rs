@@ -106,7 +106,7 @@ impl Sink for DeadLetterEmitter {
                 Arc::new(KeyedBuffer(buffer, keys.map(|(key, value)| (key.into(), encode::encoded_str(value)))))
             }
         };
-        MeteredOutput { output, meter, watchers, is_last_match: false }.take(batch, pressure);
+        MeteredOutput { gates: Vec::new(), output, meter, watchers, is_last_match: false }.take(batch, pressure);
     }
 }
 

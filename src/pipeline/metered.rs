@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
+use super::router::Gates;
 use super::watch::{Step, Watchers};
 use crate::event::{Batch, Tag};
 use crate::metrics::{Count, Meter};
@@ -12,6 +13,7 @@ use crate::plugin::{Emitter, Pressure, RouteProbe, Service, Sink};
 /// Counts the batches that an output takes.
 pub struct MeteredOutput {
     pub output: Emitter,
+    pub gates: Gates,
     pub meter: Arc<Meter>,
     pub watchers: Arc<Watchers>,
     /// As in `Step::Taken`.
@@ -20,16 +22,18 @@ pub struct MeteredOutput {
 
 impl Sink for MeteredOutput {
     fn take(&self, batch: Batch, pressure: &mut Pressure) {
-        let Self { output, meter, watchers, is_last_match } = self;
+        let Self { output, gates, meter, watchers, is_last_match } = self;
         let _entered = meter.enter();
         meter.add(Count::Received, batch.entries.count());
         meter.add(Count::Bytes, batch.entries.bytes().len());
         meter.add(Count::Batches, 1);
         watchers.show(meter, &batch.tag, Step::Taken { entries: &batch.entries, is_last_match: *is_last_match });
         pressure.send_as(meter, &**output, batch);
+        pressure.add_full(gates);
     }
 
     fn probe(&self, tag: &Tag, route: &mut RouteProbe) {
+        route.pressure.add_full(&self.gates);
         self.output.probe(tag, route);
     }
 }
@@ -79,6 +83,14 @@ impl Service for MeteredService {
 
     fn emits_after_flush(&self) -> bool {
         self.1.emits_after_flush()
+    }
+
+    fn flush(&self) {
+        self.1.flush();
+    }
+
+    async fn finish(&self) -> bool {
+        self.0.over(self.1.finish()).await
     }
 
     async fn close(&self) {

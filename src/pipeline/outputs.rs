@@ -20,6 +20,7 @@ impl Scope<'_> {
         let is_last_match = section.name == "match" && self.description.lock().tags != Some(Tags::Unchanged);
         Ok(Arc::new(MeteredOutput {
             output,
+            gates: self.gates.take(),
             meter: self.meter(),
             watchers: self.builder.watchers.clone(),
             is_last_match,
@@ -27,7 +28,7 @@ impl Scope<'_> {
     }
 
     fn bare_output(&self, section: SectionReader<'_>) -> Result<Emitter, Error> {
-        match self.build(section, None)? {
+        self.build(section, None, |destination, rewritten| match (destination, rewritten) {
             (Destination::Buffered(profile, output), rewritten) => {
                 self.restores_order.set(true);
                 self.buffered(section.reading(&rewritten), profile, output)
@@ -44,7 +45,7 @@ impl Scope<'_> {
                     None => Ok(emitter),
                 }
             }
-        }
+        })
     }
 
     fn buffered(
@@ -64,6 +65,8 @@ impl Scope<'_> {
         let intake = Intake {
             inject: profile.inject.map(|inject| *inject).or(Inject::read(section)?).map(Mutex::new),
             formatter: profile.formatter.map(Mutex::new),
+            chunk_formatter: profile.chunk_formatter,
+            bypass: profile.bypass,
             time_as_integer: section.value("time_as_integer")?.unwrap_or(profile.time_as_integer),
         };
         self.builder.built.borrow_mut().plugins.entry(section.place.to_string()).or_default().buffer =
@@ -89,7 +92,7 @@ impl Scope<'_> {
         self.builder.built.borrow_mut().meters.pop();
         scope.meter = self.meter.clone();
         scope.primary = Some(settings.chunking.clone());
-        match scope.build(section, primary.type_param().map(|param| param.value.as_str()))?.0 {
+        match scope.build(section, primary.type_param().map(|param| param.value.as_str()), |output, _| Ok(output))? {
             Destination::Buffered(_, output) => Ok(Some(output.into())),
             Destination::Direct(_) => Err(section.error("this output writes no chunks, so it cannot be a <secondary>")),
         }

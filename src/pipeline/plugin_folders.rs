@@ -1,4 +1,4 @@
-//! Finds the scripts in the plugin folders, and the Ruby files that are not run.
+//! Finds the scripts in the plugin folders, and the Ruby files.
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -155,6 +155,7 @@ impl Running {
 
     pub fn flush(&self) {
         self.pipeline.buffers.iter().for_each(|buffer| buffer.flush());
+        self.pipeline.services.iter().for_each(|service| service.flush());
     }
 
     /// Makes all held and buffered events due now, except where an output waits for its retry.
@@ -191,6 +192,16 @@ impl Running {
         }
     }
 
+    /// One output may emit events to another output that emits, so this takes up to one round for each buffer.
+    async fn drain_all(&mut self, deadline: Instant, last_deadline: Instant) {
+        for _ in 0..self.pipeline.buffers.len() {
+            self.drain(deadline).await;
+            if Instant::now() >= last_deadline || !self.emit_held().await || Instant::now() >= deadline {
+                break;
+            }
+        }
+    }
+
     /// Called after a flush. Returns whether any output has emitted events.
     async fn emit_held(&mut self) -> bool {
         let has_emitted = self.pipeline.emit_held(true).await;
@@ -211,14 +222,12 @@ impl Running {
                 // The time that a source hung is not taken from the outputs.
                 deadlines = deadlines.map(|deadline| deadline + source::TIMEOUT);
             }
-            let deadline = deadlines[usize::from(listeners)];
-            // One output may emit events to another output that emits, so this takes up to one round per buffer.
-            for _ in 0..self.pipeline.buffers.len() {
-                self.drain(deadline).await;
-                if Instant::now() >= deadlines[1] || !self.emit_held().await || Instant::now() >= deadline {
-                    break;
-                }
-            }
+            self.drain_all(deadlines[usize::from(listeners)], deadlines[1]).await;
+        }
+        let begun = Instant::now();
+        if join_all(self.pipeline.services.iter().map(|service| service.finish())).await.contains(&true) {
+            deadlines[1] += begun.elapsed();
+            self.drain_all(deadlines[1], deadlines[1]).await;
         }
         // No program may start after this, since what it printed would find the buffers closed.
         self.pipeline.buffers.iter().for_each(|buffer| buffer.halt());

@@ -16,7 +16,7 @@ use super::identity::{self, SectionNames};
 use super::manifest::Keys;
 use super::metered::{MeteredService, Rejects, SentBy};
 use super::outline::ERROR;
-use super::router::{Router, Workers};
+use super::router::{Gates, Router, Workers};
 use super::source_routes::SourceRoutes;
 use super::system::{Level, System};
 use super::takeover::Takeover;
@@ -25,14 +25,18 @@ use crate::config::{Error, Param, Place, Section, SectionReader};
 use crate::metrics::report::{About, Category};
 use crate::metrics::{Counters, Meter};
 use crate::plugin::{
-    Chunking, Description, Emitter, Environment, Handover, Host, Kind, Profile, Registry, Service, Setup, flat,
+    Chunking, Description, Emitter, Environment, Fallback, Gate, Handover, Host, Kind, Profile, Registry, Service,
+    Setup, flat,
 };
+use crate::runtime::fluentd::Fluentd;
 
 pub const NO_ERROR_LABEL: &str = "there is no <label @ERROR>";
 pub const FAILED_AGAIN: &str = "it was rejected inside <label @ERROR>";
 
 pub struct Builder {
     pub registry: Registry,
+    /// `None` if the host has no Fluentd.
+    pub fluentd: Option<Fluentd>,
     pub system: System,
     pub takeover: Takeover,
     pub handover: Handover,
@@ -56,6 +60,21 @@ pub struct Built {
     pub store_errors: Vec<Error>,
     claims: HashMap<String, String>,
     identities: identity::UsedNames,
+}
+
+/// The lengths of the lists in `Built` that a plugin's build adds to.
+type Counts = [usize; 3];
+
+impl Built {
+    fn counts(&self) -> Counts {
+        [self.meters.len(), self.services.len(), self.buffers.len()]
+    }
+
+    fn truncate(&mut self, [meters, services, buffers]: Counts) {
+        self.meters.truncate(meters);
+        self.services.truncate(services);
+        self.buffers.truncate(buffers);
+    }
 }
 
 impl Builder {
@@ -107,6 +126,7 @@ impl Builder {
             error_label_answer: Cell::new(None),
             restores_order: Cell::new(false),
             has_emitter: Cell::new(false),
+            gates: RefCell::default(),
         })
     }
 }
@@ -132,28 +152,51 @@ pub struct Scope<'a> {
     /// As in `Rule`.
     pub restores_order: Cell<bool>,
     pub has_emitter: Cell<bool>,
+    pub gates: RefCell<Gates>,
 }
 
 impl Scope<'_> {
-    /// Also returns the section as the plugin saw it, with its flat parameters rewritten.
-    pub fn build<K: Kind>(&self, section: SectionReader<'_>, default: Option<&str>) -> Result<(K, Section), Error> {
-        let registry = self.registry();
-        let entry = registry.find::<K>(section, default).map_err(|unknown| {
-            match (registry.replacement)(section.untracked()) {
-                Some(help) => unknown.with_help(help),
-                None => unknown,
-            }
-        })?;
+    /// Builds the section's plugin, in Fluentd if the agent cannot. `finish` completes it, and also gets the section as
+    /// the plugin saw it, with its flat parameters rewritten. If that fails for a built-in plugin, Fluentd is tried too.
+    pub fn build<K: Kind, T>(
+        &self,
+        section: SectionReader<'_>,
+        default: Option<&str>,
+        finish: impl Fn(K, Section) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let _entered = self.meter.enter();
+        let finish = |(plugin, rewritten)| {
+            let facts = PluginFacts { description: self.description.lock().clone(), buffer: None };
+            self.builder.built.borrow_mut().plugins.insert(section.place.to_string(), facts);
+            finish(plugin, rewritten)
+        };
+        let earlier = self.builder.built.borrow().counts();
+        section.tentatively(|| finish(self.build_natively(section, default)?)).or_else(|refusal| {
+            self.roll_back(earlier);
+            finish(Setup::new(section, self).fall_back(default, refusal)?)
+        })
+    }
+
+    fn build_natively<K: Kind>(
+        &self,
+        section: SectionReader<'_>,
+        default: Option<&str>,
+    ) -> Result<(K, Section), Error> {
+        let entry = self.registry().find::<K>(section, default)?;
         // A secondary output shares the meter of its primary.
         if self.primary.is_none() {
             self.meter.about.lock().kind.clone_from(&entry.name);
         }
-        let _entered = self.meter.enter();
         let rewritten = flat::rewrite(section, entry.flat, &entry.keys())?;
-        let plugin = entry.build(&Setup::new(section.reading(&rewritten), self))?;
-        let facts = PluginFacts { description: self.description.lock().clone(), buffer: None };
-        self.builder.built.borrow_mut().plugins.insert(section.place.to_string(), facts);
-        Ok((plugin, rewritten))
+        Ok((entry.build(&Setup::new(section.reading(&rewritten), self))?, rewritten))
+    }
+
+    /// Removes what a failed build has added since `earlier`.
+    fn roll_back(&self, earlier: Counts) {
+        self.builder.built.borrow_mut().truncate(earlier);
+        *self.description.lock() = Description::default();
+        self.gates.take();
+        self.buffer_section.take();
     }
 
     pub fn take_buffer_section(&self, output: SectionReader<'_>) -> Result<BufferSection, Error> {
@@ -185,6 +228,14 @@ impl Host for Scope<'_> {
 
     fn registry(&self) -> &Registry {
         &self.builder.registry
+    }
+
+    fn fallback(&self) -> Option<&dyn Fallback> {
+        self.builder.fluentd.as_ref().map(|fluentd| fluentd as _)
+    }
+
+    fn add_gate(&self, gate: Arc<dyn Gate>) {
+        self.gates.borrow_mut().push(gate);
     }
 
     fn environment(&self) -> &Environment {

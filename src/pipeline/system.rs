@@ -7,9 +7,10 @@ use serde::Deserialize;
 use smart_default::SmartDefault;
 use tracing::level_filters::LevelFilter;
 
-use crate::config::{self, Mode, SectionReader, Size};
+use crate::config::{self, Mode, Seconds, SectionReader, Size};
 use crate::disk::Modes;
 use crate::resources::{CpuPool, MemoryBudget};
+use crate::runtime::fluentd::Limits;
 
 /// Settings for the whole agent.
 #[derive(Clone, Deserialize, JsonSchema, SmartDefault)]
@@ -33,6 +34,16 @@ pub struct System {
     /// The most cores that work on one source or route at once. The default is the number of cores, up to 4. Unlike in
     /// Fluentd, the workers are threads of one process, and each source runs once.
     pub workers: Option<u32>,
+    /// How long the Fluentd child, or a Ruby parser, filter or formatter in it, may make no progress. The child is then
+    /// started again.
+    #[default(Seconds(Limits::default().timeout))]
+    ruby_timeout: Seconds,
+    /// The same for one write of a Ruby output.
+    #[default(Seconds(Limits::default().write_timeout))]
+    ruby_write_timeout: Seconds,
+    /// The most resident memory of the Fluentd child, which is otherwise started again. The default is 1g, or 4g if a
+    /// plugin keeps events in a buffer of Fluentd's.
+    ruby_memory_limit: Option<Size>,
     /// Start no source, so that only what is already buffered is delivered.
     pub without_source: bool,
     /// The lowest level that the agent's own log shows. The default is `info`. A plugin's `@log_level` overrides it.
@@ -128,7 +139,35 @@ const IGNORED: [&str; 13] = [
     "disable_shared_socket",
 ];
 
+/// The settings that Ruby plugins depend on.
+const FOR_FLUENTD: [&str; 7] = [
+    "root_dir",
+    "file_permission",
+    "dir_permission",
+    "enable_msgpack_time_support",
+    "strict_config_value",
+    "ignore_repeated_log_interval",
+    "ignore_same_log_interval",
+];
+
 impl System {
+    /// The body of a `<system>` section for the Fluentd child.
+    pub fn for_fluentd(root: SectionReader<'_>) -> String {
+        let mut system =
+            root.child("system").map_or_else(|| root.implied_child("system"), |written| written.raw.clone());
+        system.params.retain(|param| FOR_FLUENTD.contains(&&*param.key));
+        system.children.clear();
+        system.text()
+    }
+
+    pub fn ruby_limits(&self) -> Limits {
+        Limits {
+            timeout: self.ruby_timeout.0,
+            write_timeout: self.ruby_write_timeout.0,
+            memory: self.ruby_memory_limit,
+        }
+    }
+
     pub fn of(root: SectionReader<'_>) -> Result<Self, config::Error> {
         let Some(section) = root.child("system") else { return Ok(Self::default()) };
         for key in IGNORED {
@@ -139,6 +178,16 @@ impl System {
         if system.memory_limit.is_some_and(|limit| limit.0 < least.0) {
             let error = section.error_at("memory_limit", format!("`memory_limit` must be at least {least}"));
             return Err(error.with_help("write a size with its unit, such as 64m"));
+        }
+        if system.ruby_memory_limit.is_some_and(|limit| limit.0 < Size::mib(64).0) {
+            let error = section.error_at("ruby_memory_limit", "`ruby_memory_limit` must be at least 64m");
+            return Err(error.with_help("write a size with its unit, such as 1g"));
+        }
+        for (key, timeout) in [("ruby_timeout", system.ruby_timeout), ("ruby_write_timeout", system.ruby_write_timeout)]
+        {
+            if timeout.0.as_secs() == 0 {
+                return Err(section.error_at(key, format!("`{key}` must be at least 1s")));
+            }
         }
         if system.workers == Some(0) {
             return Err(section.error_at("workers", "`workers` must be at least 1"));

@@ -41,9 +41,13 @@ impl Watchers {
         self.has_any.store(true, Ordering::Relaxed);
     }
 
+    pub fn are_watching(&self) -> bool {
+        self.has_any.load(Ordering::Relaxed)
+    }
+
     #[inline]
     pub fn show(&self, plugin: &Meter, tag: &str, step: Step<'_>) {
-        if self.has_any.load(Ordering::Relaxed) {
+        if self.are_watching() {
             self.alive().iter().for_each(|watcher| watcher.see(plugin, tag, step));
         }
     }

@@ -1,5 +1,6 @@
 //! What a plugin tells the agent about itself, so that the agent needs no table of plugin names.
 
+use super::RubyPlugin;
 use crate::config;
 
 /// Facts that a plugin declares about itself. Set them with [`Setup::describe`](super::Setup::describe).
@@ -19,6 +20,8 @@ pub struct Description {
     pub(crate) reads_files: bool,
     /// For an input with no `<parse>` section: the parser that `tailfwd try` uses, if not `json`.
     pub(crate) sample_parser: Option<&'static str>,
+    /// The plugin itself, its parser and its formatter, as far as they run in Ruby.
+    pub(crate) ruby_plugins: Vec<RubyPlugin>,
 }
 
 /// The tags that a plugin gives to the events that it emits.

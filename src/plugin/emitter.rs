@@ -130,6 +130,10 @@ impl Pressure {
         }
     }
 
+    pub(crate) fn add_full(&mut self, gates: &[Arc<dyn Gate>]) {
+        gates.iter().filter(|gate| gate.is_full()).for_each(|gate| self.add(gate.clone()));
+    }
+
     pub(crate) fn absorb(&mut self, other: &mut Self) {
         other.gates.drain(..).for_each(|gate| self.add(gate));
     }

@@ -30,6 +30,13 @@ pub trait Filter: Send {
     /// Releases the events that the filter holds, at a shutdown or a reload. It may be called several times, with more
     /// batches in between.
     fn finish(&mut self, _out: &mut Filtered) {}
+
+    /// Filters that have a link can run each other. The router gives the first of them on a route the links of those
+    /// that follow it directly.
+    #[doc(hidden)]
+    fn link(&self) -> Option<u32> {
+        None
+    }
 }
 
 /// The result of one call of a filter. The router acts on it afterwards, so that a route may lead back to the filter.
@@ -44,12 +51,32 @@ pub struct Filtered {
     pub(crate) released: Vec<(Option<Emitter>, Batch)>,
     /// Events for `@ERROR`, with the reason for the first.
     pub(crate) rejected: Option<(Entries, String)>,
+    /// The links of the next filters, which this call may run too.
+    pub(crate) followers: Vec<u32>,
+    /// The results of those that it has run.
+    pub(crate) following: Vec<Filtered>,
+    /// How many events went straight to the next filter, and so are not in `entries`.
+    pub(crate) handed_on: usize,
 }
 
 impl Filtered {
     pub(crate) fn new(receipt: Receipt, capacity: usize) -> Self {
-        let (answered, pressure, released, rejected) = Default::default();
-        Self { entries: Entries::with_capacity(capacity), receipt, answered, pressure, released, rejected }
+        let (answered, pressure, released, rejected, followers, following) = Default::default();
+        let entries = Entries::with_capacity(capacity);
+        Self { entries, receipt, answered, pressure, released, rejected, followers, following, handed_on: 0 }
+    }
+
+    /// Adds an empty result for each follower that has been run. `received` has how many events each was given.
+    pub(crate) fn add_followers(&mut self, received: &[usize]) {
+        for (index, &count) in received.iter().enumerate() {
+            self.step(index).handed_on = count;
+            self.following.push(Self::new(self.hold(), 0));
+        }
+    }
+
+    /// This result for index 0, and after that those of the followers.
+    pub(crate) fn step(&mut self, index: usize) -> &mut Self {
+        if index == 0 { self } else { &mut self.following[index - 1] }
     }
 
     /// A receipt for events that are held back or emitted separately. The batch is not safe until it is settled too.

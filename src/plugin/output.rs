@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::{Chunk, ChunkId, ChunkKey, ChunkReadError, Emitter, Formatter, Inject, StartError};
+use super::{Bypass, Chunk, ChunkFormatter, ChunkId, ChunkKey, ChunkReadError, Emitter, Formatter, Inject, StartError};
 use crate::event::Compression;
 
 /// What an output plugin builds.
@@ -121,6 +121,9 @@ pub struct Profile {
     pub(crate) inject: Option<Box<Inject>>,
     /// With a formatter, chunks hold the text that it writes. Without one, they hold msgpack entries.
     pub formatter: Option<Box<dyn Formatter>>,
+    /// Takes the place of `formatter`, and of the chunk keys.
+    pub(crate) chunk_formatter: Option<Box<dyn ChunkFormatter>>,
+    pub(crate) bypass: Option<Box<dyn Bypass>>,
     /// The default `time_as_integer`: the entries of a chunk have whole seconds as their time.
     pub time_as_integer: bool,
 }

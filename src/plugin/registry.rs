@@ -1,14 +1,13 @@
 //! Finds plugins by kind and name.
 
 use std::any::Any;
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use schemars::Schema;
 use serde_json::Value as Json;
 
-use super::{Destination, Filter, Flat, Formatter, Input, Parser, Setup};
+use super::{Destination, Filter, Flat, Formatter, Input, Parser, RubyCause, Setup};
 use crate::config::{self, SectionReader};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
@@ -104,25 +103,14 @@ impl Entry {
         let build =
             build.ok_or_else(|| section.error(format!("`{}` is not a plugin of the kind `{}`", self.name, K::NAME)))?;
         let Some(script) = &self.script else {
-            let ruby_file = self.names().find_map(|name| setup.registry().ruby_file(self.kind, name));
-            if let Some(file) = ruby_file.filter(|_| self.is_built_in)
-                && let waiver = file.with_extension("builtin")
-                && !waiver.exists()
-            {
-                let message = format!(
-                    "{} is Ruby and is not run, and the built-in `{}` may not do what it does",
-                    file.display(),
-                    self.name
-                );
-                // Moving the file away would keep td-agent from starting again.
-                let help = format!(
-                    "if the built-in does the same, say so with `touch {}`; if not, write the plugin again in Lua, as \
-                     docs/porting-plugins.md shows",
-                    waiver.display()
-                );
-                return Err(section.error_at(type_key(section), message).with_help(help));
-            }
-            return build(setup);
+            return match setup.registry().overriding_file(self) {
+                Some(file) => Err(needs_fluentd(section, &self.name, file).with_help(format!(
+                    "{INSTALL_FLUENTD}. If the built-in `{}` does the same, say so with `touch {}`",
+                    self.name,
+                    file.with_extension(WAIVER).display()
+                ))),
+                None => build(setup),
+            };
         };
         let mut section = section.raw.clone();
         section.set(SCRIPT_KEY, script);
@@ -130,8 +118,15 @@ impl Entry {
     }
 }
 
-fn type_key(section: SectionReader<'_>) -> &str {
-    section.type_param().map_or("@type", |param| &param.key)
+/// A file with this extension beside a Ruby file says that the built-in plugin may run in its place. Moving the Ruby
+/// file away would keep td-agent from starting again.
+const WAIVER: &str = "builtin";
+
+const INSTALL_FLUENTD: &str = "install Fluentd, or name its command with --fluentd, and the plugin runs there; or \
+                               write it in Lua, as docs/porting-plugins.md shows";
+
+fn needs_fluentd(section: SectionReader<'_>, name: &str, file: &Path) -> config::Error {
+    section.type_error(format!("the plugin `{name}` is the Ruby file {}, and there is no Fluentd", file.display()))
 }
 
 /// The plugins that a configuration can name.
@@ -143,19 +138,11 @@ pub struct Registry {
     /// The plugins that this build lacks: the kind, the name and the cargo feature of each.
     left_out: Vec<(&'static str, String, &'static str)>,
     script_folders: Vec<PathBuf>,
-    /// For a section of an unknown type, what to write instead.
-    pub(crate) replacement: fn(SectionReader<'_>) -> Option<String>,
 }
 
 impl Registry {
     pub(crate) fn empty() -> Self {
-        Self {
-            entries: Vec::new(),
-            ruby_files: Vec::new(),
-            left_out: Vec::new(),
-            script_folders: Vec::new(),
-            replacement: |_| None,
-        }
+        Self { entries: Vec::new(), ruby_files: Vec::new(), left_out: Vec::new(), script_folders: Vec::new() }
     }
 
     /// Adds a plugin. It replaces any earlier plugin of the same name, so a new built-in of a later release cannot
@@ -245,26 +232,58 @@ impl Registry {
         let name = name.ok_or_else(|| section.error(format!("<{}> needs a `@type`", section.name)))?;
         let left_out = self.left_out.iter().find(|(kind, own, _)| *kind == K::NAME && config::same_name(own, name));
         if let Some((kind, _, feature)) = left_out {
-            let error =
-                section.error_at(type_key(section), format!("this build cannot run the {kind} plugin `{name}`"));
+            let error = section.type_error(format!("this build cannot run the {kind} plugin `{name}`"));
             return Err(error.with_help(format!("use a package, or build with `--features {feature}`")));
         }
-        let of_kind = || self.entries.iter().filter(|entry| entry.kind == K::NAME);
-        of_kind().find(|entry| entry.is_named(name)).ok_or_else(|| {
-            let unknown = format!("unknown {} plugin `{name}`", K::NAME);
-            if let Some(file) = self.ruby_file(K::NAME, name) {
-                let error = section
-                    .error_at(type_key(section), format!("{unknown}: {} is Ruby, and is not run", file.display()));
-                return error.with_help("write it again in Lua; docs/porting-plugins.md shows how");
+        self.entry::<K>(name).ok_or_else(|| self.unknown::<K>(section, name, None))
+    }
+
+    fn entry<K: Kind>(&self, name: &str) -> Option<&Entry> {
+        self.entries.iter().find(|entry| entry.kind == K::NAME && entry.is_named(name))
+    }
+
+    /// The Ruby file that takes the place of a built-in plugin.
+    fn overriding_file(&self, entry: &Entry) -> Option<&Path> {
+        let file = entry.names().find_map(|name| self.ruby_file(entry.kind, name));
+        file.filter(|file| entry.is_built_in && !file.with_extension(WAIVER).exists())
+    }
+
+    /// Why Fluentd is to be asked for a plugin that could not be built. `None` for one that Fluentd cannot have.
+    pub(super) fn ruby_cause<K: Kind>(&self, name: &str, refusal: &config::Error) -> Option<RubyCause> {
+        let is_script =
+            |(kind, own, feature): &(&str, String, &str)| *kind == K::NAME && own == name && *feature == "lua";
+        let file = match self.entry::<K>(name) {
+            _ if self.left_out.iter().any(is_script) => return None,
+            Some(entry) if !entry.is_built_in || entry.script.is_some() || entry.name == "lua" => return None,
+            Some(entry) => self.overriding_file(entry).ok_or_else(|| RubyCause::Refused(refusal.message.clone())),
+            None => self.ruby_file(K::NAME, name).ok_or(RubyCause::NotBuiltIn),
+        };
+        Some(file.map_or_else(|cause| cause, |file| RubyCause::File(file.into())))
+    }
+
+    /// The error for a type that is not built in. `fluentd` is the command that does not have it either.
+    pub(super) fn unknown<K: Kind>(
+        &self,
+        section: SectionReader<'_>,
+        name: &str,
+        fluentd: Option<&str>,
+    ) -> config::Error {
+        if let Some(file) = self.ruby_file(K::NAME, name).filter(|_| fluentd.is_none()) {
+            return needs_fluentd(section, name, file).with_help(INSTALL_FLUENTD);
+        }
+        let (cause, way_out) = match fluentd {
+            Some(command) => {
+                (format!("`{command}` does not have it"), "install its gem there, or give its folder with -p")
             }
-            let help = match config::suggest(name, of_kind().flat_map(Entry::names)) {
-                Some(similar) => format!("did you mean `{similar}`?"),
-                None => format!(
-                    "there are: {}",
-                    Vec::from_iter(BTreeSet::from_iter(of_kind().map(|entry| &*entry.name))).join(", ")
-                ),
-            };
-            section.error_at(type_key(section), unknown).with_help(help)
-        })
+            None => ("there is no Fluentd".into(), INSTALL_FLUENTD),
+        };
+        let names = self.entries.iter().filter(|entry| entry.kind == K::NAME).flat_map(Entry::names);
+        let help = match config::suggest(name, names) {
+            Some(similar) => format!("did you mean `{similar}`? If not, {way_out}"),
+            None => format!("{way_out}. `tailfwd plugins` lists what there is"),
+        };
+        section
+            .type_error(format!("unknown {} plugin `{name}`: it is not built in, and {cause}", K::NAME))
+            .with_help(help)
     }
 }

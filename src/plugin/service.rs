@@ -25,6 +25,17 @@ pub trait Service: Send + Sync {
         false
     }
 
+    /// Called when the operator asks for a flush of all buffers. It must not block.
+    #[doc(hidden)]
+    fn flush(&self) {}
+
+    /// Called once, when the sources have stopped and the buffers are flushed. If it returns true, it may have emitted
+    /// events, and they are flushed too.
+    #[doc(hidden)]
+    async fn finish(&self) -> bool {
+        false
+    }
+
     /// The last call of a shutdown or a reload. The buffers are closed by now.
     async fn close(&self) {}
 }

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::{
-    Chunking, DeadLetters, Description, Emitter, Environment, Formatter, Handover, Kind, Parser, Profile, Purpose,
-    Registry, Selector, Service, Store, StoredState, Template,
+    Chunking, DeadLetters, Description, Emitter, Environment, Fallback, Formatter, Gate, Handover, Kind, Parser,
+    Profile, Purpose, Registry, Selector, Service, Store, StoredState, Template,
 };
 use crate::config::{self, Section, SectionReader, matcher::MessageMatcher};
 use crate::metrics::{Counters, Meter};
@@ -34,6 +34,12 @@ pub trait Host {
     fn output(&self, section: SectionReader<'_>) -> Result<Emitter, config::Error>;
     fn chunking(&self, section: SectionReader<'_>, profile: &Profile) -> Result<Chunking, config::Error>;
     fn add_service(&self, service: Arc<dyn Service>);
+
+    fn fallback(&self) -> Option<&dyn Fallback> {
+        None
+    }
+
+    fn add_gate(&self, _gate: Arc<dyn Gate>) {}
 
     fn worker_numbers(&self) -> Range<u32> {
         0..1
@@ -179,7 +185,9 @@ impl Setup<'_> {
 
     /// The parser or formatter of a section that the plugin has put together itself.
     pub(crate) fn plugin_of<K: Kind>(&self, section: &Section, default: Option<&str>) -> Result<K, config::Error> {
-        self.registry().find::<K>(self.section.reading(section), default)?.build(&self.with_section(section))
+        let setup = self.with_section(section);
+        let native = setup.section.tentatively(|| self.registry().find::<K>(setup.section, default)?.build(&setup));
+        native.or_else(|refusal| Ok(setup.fall_back(default, refusal)?.0))
     }
 
     /// A copy of the child of that name, or an empty one, in which a plugin can set defaults of its own.
@@ -211,6 +219,15 @@ impl Setup<'_> {
 
     pub(crate) fn registry(&self) -> &Registry {
         self.host.registry()
+    }
+
+    pub(super) fn fallback(&self) -> Option<&dyn Fallback> {
+        self.host.fallback()
+    }
+
+    /// While `gate` is full, the sources of this filter or output wait before they send it a batch.
+    pub(crate) fn add_gate(&self, gate: Arc<dyn Gate>) {
+        self.host.add_gate(gate);
     }
 }
 

@@ -1,5 +1,6 @@
-//! Runs user code: Lua scripts and external programs.
+//! Runs user code: Lua scripts, Ruby plugins and external programs.
 
+pub mod fluentd;
 #[cfg(feature = "lua")]
 pub mod lua;
 pub mod program;

@@ -13,6 +13,7 @@ use crate::config::{self, Error};
 use crate::metrics::redact;
 use crate::pipeline::outline::Outline;
 use crate::plugin::Purpose;
+use crate::runtime::fluentd::Evaluator;
 use routes::Node;
 
 /// The assumed output of a command that is not run. It is valid as a name, a path and a number.
@@ -52,10 +53,15 @@ impl Check {
 
     fn report(&self) -> Report {
         let mut report = Report::default();
-        let loaded = self.source.load(&mut |command| {
+        let ruby =
+            self.source.fluentd().map(|launch| Evaluator::new(launch, (!self.run_commands).then_some(PLACEHOLDER)));
+        let mut run_command = |command: &str| {
             report.commands.push(config::shown_command(command));
             if self.run_commands { config::run_command(command) } else { Ok(PLACEHOLDER.into()) }
-        });
+        };
+        let loaded = self.source.load_with(&mut run_command, ruby.as_ref());
+        let in_ruby = ruby.map(|ruby| ruby.commands()).unwrap_or_default();
+        report.commands.extend(in_ruby.iter().map(|command| config::shown_command(command)));
         let build = |root| Ok((self.source.build(&root, Purpose::Run)?, root));
         match loaded.map_err(|error| vec![error]).and_then(build) {
             Ok((pipeline, root)) => {

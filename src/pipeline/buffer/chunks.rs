@@ -14,7 +14,6 @@ use parking_lot::Mutex;
 
 use super::alarm::Alarm;
 use super::clock::Now;
-use super::intake::Piece;
 use super::ledger::{Attempt, BufferMemory, Ledger, Serial, Snapshot, Totals, Wait};
 use super::settings::Settings;
 use super::store::{ChunkInfo, ChunkStore, ChunkUpdate, DeadLetterFolder, Found, Layout};
@@ -22,7 +21,7 @@ use crate::disk::{Access, FileSystem};
 use crate::event::{Guarantee, Receipt};
 use crate::metrics::report::Report;
 use crate::metrics::{Count, Counters, warn_throttled};
-use crate::plugin::{Chunk, ChunkProgress, WriteError};
+use crate::plugin::{Chunk, ChunkProgress, Piece, WriteError};
 
 /// How many chunks share one sync of the folder. A write that needs the disk waits for at most one such group.
 const SAVE_GROUP: usize = 32;

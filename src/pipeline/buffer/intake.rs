@@ -1,4 +1,4 @@
-//! Turns a batch into the bytes that chunks store: sorted by chunk key, formatted, cut to size and compressed.
+//! Turns a batch into the bytes that chunks store: sorted by chunk key, formatted and cut to size.
 
 use std::collections::HashMap;
 
@@ -6,23 +6,18 @@ use parking_lot::Mutex;
 
 use super::settings::Settings;
 use crate::event::{Block, Entries, Event, Raw, Tag, encode};
-use crate::plugin::{ChunkKey, Formatter, Inject};
+use crate::plugin::{Bypass, ChunkFormatter, ChunkKey, Formatter, Inject, Piece};
 
 /// A batch enters a buffer whole, so it must not create more chunks than a buffer may have.
 const MAX_KEYS: usize = 250_000;
-
-/// Whole events with the same chunk key. They fit into an empty chunk, unless the piece is one oversized event.
-pub struct Piece {
-    pub key: ChunkKey,
-    pub bytes: Block,
-    pub count: usize,
-}
 
 #[derive(Default)]
 pub struct Intake {
     pub inject: Option<Mutex<Inject>>,
     pub formatter: Option<Mutex<Box<dyn Formatter>>>,
     pub time_as_integer: bool,
+    pub chunk_formatter: Option<Box<dyn ChunkFormatter>>,
+    pub bypass: Option<Box<dyn Bypass>>,
 }
 
 #[derive(Default)]
@@ -51,9 +46,6 @@ impl Intake {
             self.prepare_each(tag, key, &entries, settings)
         };
         prepared.pieces.retain(|piece| piece.count > 0);
-        for piece in &mut prepared.pieces {
-            piece.bytes = settings.compression.compress(std::mem::take(&mut piece.bytes));
-        }
         prepared
     }
 

@@ -28,7 +28,6 @@ pub use chunks::{Chunks, Leftover};
 pub use clock::Now;
 pub use flusher::Writers;
 pub use intake::Intake;
-use intake::Piece;
 use ledger::Ledger;
 #[cfg(test)]
 pub use ledger::{Attempt, Target};
@@ -39,7 +38,7 @@ pub use store::{ChunkFile, ChunkStore, DeadLetterFolder, Layout, ORIGIN_KEY, REA
 
 use crate::event::{Batch, Receipt, Tag};
 use crate::metrics::{Count, Meter, spawn_blocking, warn_throttled};
-use crate::plugin::{Chunk, Emitter, Gate, Output, Pressure, RouteProbe, Sink, StartError, WriteError};
+use crate::plugin::{Chunk, Emitter, Gate, Output, Piece, Pressure, RouteProbe, Sink, StartError, WriteError};
 use crate::resources::MemoryBudget;
 
 /// Where a buffer's chunks are stored.
@@ -222,17 +221,27 @@ impl Buffer {
     }
 
     fn prepare(&self, Batch { tag, entries, receipt }: Batch, pressure: &mut Pressure) -> (Vec<Piece>, Receipt) {
-        let prepared = self.intake.prepare(&tag, entries, &self.chunks.settings);
-        if let Some((entries, reason)) = prepared.refused {
-            self.rejects.reject(Batch { tag, entries, receipt: receipt.split() }, &reason, pressure);
+        let settings = &self.chunks.settings;
+        let mut pieces = if let Some(formatter) = &self.intake.chunk_formatter {
+            let batch = Batch { tag, entries, receipt: receipt.split() };
+            formatter.format(batch, settings.chunk_bytes, settings.chunk_events, pressure)
+        } else {
+            let prepared = self.intake.prepare(&tag, entries, settings);
+            if let Some((entries, reason)) = prepared.refused {
+                self.rejects.reject(Batch { tag, entries, receipt: receipt.split() }, &reason, pressure);
+            }
+            prepared.pieces
+        };
+        for piece in &mut pieces {
+            piece.bytes = settings.compression.compress(std::mem::take(&mut piece.bytes));
         }
-        (prepared.pieces, receipt)
+        (pieces, receipt)
     }
 
     /// Buffers a batch with extra chunk `keys`, each a name and a msgpack value.
     pub fn take_with_keys(&self, keys: &[(String, Vec<u8>)], batch: Batch, pressure: &mut Pressure) {
         // A formatter may keep state. Without one, batches are cut and compressed on several cores at once.
-        if self.intake.formatter.is_some() {
+        if self.chunks.settings.is_formatted {
             pressure.route.wait_for_earlier_batches();
         }
         let (mut pieces, receipt) = self.prepare(batch, pressure);
@@ -256,10 +265,15 @@ impl Buffer {
 
 impl Sink for Buffer {
     fn take(&self, batch: Batch, pressure: &mut Pressure) {
-        self.take_with_keys(&[], batch, pressure);
+        let Some(bypass) = &self.intake.bypass else { return self.take_with_keys(&[], batch, pressure) };
+        pressure.route.wait_for_earlier_batches();
+        // A batch must not overtake those that wait for a retry.
+        let left = if self.chunks.totals().events == 0 { bypass.offer(batch, pressure) } else { Some(batch) };
+        left.into_iter().for_each(|batch| self.take_with_keys(&[], batch, pressure));
     }
 
     fn probe(&self, _: &Tag, route: &mut RouteProbe) {
+        route.is_unpredictable |= self.intake.bypass.is_some();
         for wait in self.chunks.waits(route.guarantee, Instant::now()) {
             route.pressure.add(self.gates[wait.index()].clone());
         }

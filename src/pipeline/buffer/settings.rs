@@ -222,7 +222,7 @@ impl BufferSection {
             },
             chunking,
             compression: params.compress.unwrap_or(profile.compression),
-            is_formatted: profile.formatter.is_some(),
+            is_formatted: profile.formatter.is_some() || profile.chunk_formatter.is_some(),
             chunk_bytes,
             chunk_full_bytes: (chunk_bytes as f64 * params.chunk_full_threshold) as u64,
             chunk_events: params.chunk_limit_records.unwrap_or(usize::MAX).max(1),

@@ -24,13 +24,16 @@ use crate::config::TagPattern;
 use crate::event::{Batch, Guarantee, Receipt, Tag};
 use crate::metrics::{Count, Meter, warn_throttled};
 use crate::pipeline::watch::{Step, Watchers};
-use crate::plugin::{Emitter, Filter, Filtered, Pressure, RouteProbe, Service, Sink, Store};
+use crate::plugin::{Emitter, Filter, Filtered, Gate, Pressure, RouteProbe, Service, Sink, Store};
 use crate::resources::Forks;
 use crate::text::BacktrackLimit;
 
 /// Tags come from outside, so the cache of routes is cleared when it has this many.
 const MAX_CACHED_ROUTES: usize = 16_384;
 const LONGEST_CACHED_TAG: usize = 1 << 10;
+
+/// What can keep a filter or output from taking batches for a while, such as a child process that restarts.
+pub type Gates = Vec<Arc<dyn Gate>>;
 
 pub struct Rule {
     pub pattern: TagPattern,
@@ -41,6 +44,10 @@ pub struct Rule {
     pub restores_order: bool,
     /// For a filter: it may send events along another route.
     pub has_emitter: bool,
+    /// For a filter: its `Filter::link`.
+    pub link: Option<u32>,
+    /// For a filter.
+    pub gates: Gates,
 }
 
 pub enum Action {
@@ -161,6 +168,7 @@ impl Router {
                 Action::Filter(filter) => {
                     route.serial_filter = route.serial_filter.or(filter.is_serial().then_some(address));
                     may_divert |= rule.has_emitter;
+                    route.pressure.add_full(&rule.gates);
                 }
                 Action::Output(store) if may_divert => {
                     // The events may never reach this output, so its backpressure must not hold them up.
@@ -181,8 +189,11 @@ impl Router {
         let Ok(route) = self.route(&batch.tag) else {
             return self.exits.rejects.reject(batch, BacktrackLimit::REASON, pressure);
         };
-        for &index in route.iter().filter(applies) {
-            if batch.entries.is_empty() {
+        // The results of the next filters, if an earlier one has run them too, and how many events it gave the next.
+        let mut following = Vec::<Filtered>::new().into_iter();
+        let mut handed_on = 0;
+        for (position, &index) in route.iter().enumerate().filter(|(_, index)| applies(index)) {
+            if batch.entries.is_empty() && following.len() == 0 {
                 break;
             }
             let filter = match &self.rules()[index].action {
@@ -197,23 +208,44 @@ impl Router {
                 Action::Filter(filter) => filter,
             };
             let Batch { tag, entries, receipt } = batch;
-            let mut out = Filtered::new(receipt, entries.bytes().len() * 9 / 8);
+            let known = following.next();
+            let is_known = known.is_some();
+            let mut out = match known {
+                Some(out) => {
+                    receipt.settle();
+                    out
+                }
+                None => Filtered::new(receipt, entries.bytes().len() * 9 / 8),
+            };
+            // A watcher wants to see what each filter makes of the events.
+            if !is_known && self.rules()[index].link.is_some() && !self.exits.watchers.are_watching() {
+                let later = route[position + 1..].iter().filter(applies);
+                out.followers = later.map_while(|&index| self.rules()[index].link).collect();
+            }
             let meter = &self.rules()[index].meter;
             let entered = meter.enter();
-            let mut call = || filter.with(|filter| filter.filter(&tag, &entries, &mut out));
+            // Every batch takes each step in order, even if it has nothing to do there.
+            let mut call = || {
+                if !is_known {
+                    filter.with(|filter| filter.filter(&tag, &entries, &mut out));
+                    following = std::mem::take(&mut out.following).into_iter();
+                }
+            };
             if filter.is_serial() {
                 pressure.route.in_order(call)
             } else {
                 call()
             }
             self.exits.watchers.show(meter, &tag, Step::Filtered(&out.entries));
-            let (filtered, added) = self.count_call(meter, entries.count(), &out);
+            let (filtered, added) = self.count_call(meter, entries.count() + handed_on, &out);
+            handed_on = out.handed_on;
             meter.add(Count::Bytes, out.entries.bytes().len());
             drop(entered);
             pressure.sender().add(Count::Filtered, filtered);
             pressure.sender().add(Count::Added, added);
             out.join_receipts();
             pressure.absorb(&mut out.pressure);
+            pressure.add_full(&self.rules()[index].gates);
             self.release(&mut out, index, pressure);
             if let Some((entries, reason)) = out.rejected {
                 let rejected = Batch { tag: tag.clone(), entries, receipt: out.receipt.split() };
@@ -246,7 +278,9 @@ impl Router {
         out.released
             .iter()
             .for_each(|(_, batch)| self.exits.watchers.show(meter, &batch.tag, Step::Filtered(&batch.entries)));
-        let passed = out.entries.count() + out.released.iter().map(|(_, batch)| batch.entries.count()).sum::<usize>();
+        let passed = out.entries.count()
+            + out.handed_on
+            + out.released.iter().map(|(_, batch)| batch.entries.count()).sum::<usize>();
         let rejected = out.rejected.as_ref().map_or(0, |(entries, _)| entries.count());
         let filtered = received.saturating_sub(passed + rejected);
         let added = (passed + rejected).saturating_sub(received);
@@ -337,6 +371,8 @@ mod tests {
             action: Action::filter(Box::new(Scripted(script))),
             restores_order: false,
             has_emitter: false,
+            link: None,
+            gates: Vec::new(),
         }
     }
 
@@ -348,6 +384,8 @@ mod tests {
             action: Action::Output(Store { output: emitter, selector: None }),
             restores_order: false,
             has_emitter: false,
+            link: None,
+            gates: Vec::new(),
         }
     }
 

@@ -76,6 +76,8 @@ fn router(filters: &[Scripted], output: Emitter, is_relabel: bool, rejects: Emit
         action,
         restores_order: is_relabel,
         has_emitter: false,
+        link: None,
+        gates: Vec::new(),
     };
     let exits = Exits { last_resort: rejects.clone(), unmatched: rejects.clone(), rejects, watchers: Arc::default() };
     let router = Router::new(exits);

@@ -25,13 +25,12 @@ pub use memory::BufferMemory;
 pub use wait::Wait;
 
 use super::clock::{NEVER, Now};
-use super::intake::Piece;
 use super::retry::Retry;
 use super::settings::{Overflow, Settings};
 use super::store::{ChunkInfo, Found, Saved};
 use crate::event::{Guarantee, Receipt};
 use crate::metrics::{Count, Counters, warn_throttled};
-use crate::plugin::{ChunkId, ChunkKey};
+use crate::plugin::{ChunkId, ChunkKey, Piece};
 
 /// If chunks may be written early, the staged chunks of all keys together hold at most this many bytes, or one full
 /// chunk if that is more, but no more than an eighth of the memory budget.

@@ -1,0 +1,63 @@
+//! The flags that say where plugins are: the plugin folders, and the Fluentd that runs those in Ruby.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::Args;
+
+use crate::runtime::fluentd::{Launch, find_command};
+
+#[derive(Args, Clone, Default)]
+pub struct PluginFlags {
+    /// A folder of Lua or Ruby plugins, besides `plugin` beside the configuration; may be repeated
+    #[arg(short = 'p', long = "plugin", value_name = "DIR", env = "FLUENT_PLUGIN")]
+    pub folders: Vec<PathBuf>,
+    /// The command of the Fluentd that runs Ruby plugins, or "" for none; by default that of fluent-package or
+    /// td-agent, or `fluentd` on the path
+    #[arg(long, value_name = "COMMAND", env = "TAILFWD_FLUENTD", value_parser = words)]
+    fluentd: Option<Words>,
+    /// A library that Fluentd loads at its start; may be repeated
+    #[arg(short, long, value_name = "NAME")]
+    require: Vec<OsString>,
+    /// A folder to add to Fluentd's load path; may be repeated
+    #[arg(short = 'I', long, value_name = "DIR")]
+    library_path: Vec<OsString>,
+    /// The Gemfile with which Fluentd runs
+    #[arg(short, long, value_name = "FILE")]
+    gemfile: Option<OsString>,
+    /// Where the gems of that Gemfile are installed
+    #[arg(short = 'G', long, value_name = "DIR")]
+    gem_path: Option<OsString>,
+}
+
+/// A command, split as a shell would.
+#[derive(Clone)]
+struct Words(Vec<String>);
+
+fn words(command: &str) -> Result<Words, &'static str> {
+    shlex::split(command).map(Words).ok_or("a quote is not closed")
+}
+
+impl PluginFlags {
+    /// `None` if there is no Fluentd. `folders` are all plugin folders.
+    pub fn launch(&self, folders: &[PathBuf]) -> Option<Launch> {
+        let mut words = match &self.fluentd {
+            Some(Words(words)) => Vec::from_iter(words.iter().map(OsString::from)).into_iter(),
+            None => vec![find_command()?.into()].into_iter(),
+        };
+        let program = words.next()?;
+        let folders = folders.iter().flat_map(|folder| [folder.clone(), folder.join("fluent/plugin")]);
+        let folders = Vec::from_iter(folders.filter(|folder| folder.is_dir()).map(OsString::from));
+        let flags = [
+            ("-p", &folders[..]),
+            ("-I", &self.library_path),
+            ("-r", &self.require),
+            ("--gemfile", self.gemfile.as_slice()),
+            ("--gem-path", self.gem_path.as_slice()),
+        ];
+        let flags = flags
+            .into_iter()
+            .flat_map(|(flag, values)| values.iter().flat_map(move |value| [flag.into(), value.clone()]));
+        Some(Launch { program, arguments: words.chain(flags).collect(), ..Launch::default() })
+    }
+}

@@ -1,0 +1,349 @@
+//! One plugin in the child. A thread keeps it running through restarts, and calls are retried across them.
+
+use std::io;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+use std::task::{Poll, Waker};
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex, RwLock};
+
+use super::channel::Channel;
+use super::connection::{Connection, RequestError, TICK, Timeout};
+use super::process::Process;
+use super::protocol::{Created, Definition, Exception, ExceptionKind, Id, Request, Stage};
+use super::routes::Routes;
+use super::supervisor::{BackOff, STARTUP_TIMEOUT, Supervisor};
+use crate::metrics::{Meter, spawn_thread, warn_throttled};
+use crate::plugin::Gate;
+use crate::resources::blocking;
+
+/// A batch is given up once the child has died this often while working on it.
+const MAX_DEATHS: u32 = 3;
+/// How long a call waits for the plugin to run again.
+const RESTART_WAIT: Duration = Duration::from_secs(30);
+/// The same during a shutdown.
+const RESTART_WAIT_AT_SHUTDOWN: Duration = Duration::from_secs(3);
+/// How long calls wait for each other, so that a death can be attributed to one.
+const ISOLATION_WAIT: Duration = Duration::from_secs(5);
+
+#[derive(Debug, thiserror::Error)]
+pub enum CallError {
+    #[error(transparent)]
+    Raised(Exception),
+    /// The plugin does not run, which says nothing about the batch.
+    #[error("{0}")]
+    Unavailable(String),
+    #[error("Fluentd has ended while it worked on the events")]
+    Died,
+    #[error("the plugin has hung: {0}")]
+    Hung(io::Error),
+    #[error("Fluentd has ended {MAX_DEATHS} times while it worked on these events")]
+    Fatal,
+}
+
+pub struct Instance {
+    pub definition: Definition,
+    pub supervisor: Arc<Supervisor>,
+    pub routes: Routes,
+    pub meter: Arc<Meter>,
+    /// Shared by all plugins of the child. A batch that was in it when it died is tried again while no other is.
+    pub isolation: Arc<RwLock<()>>,
+    is_retired: AtomicBool,
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    is_started: bool,
+    /// The process in which the plugin is configured, and has not been started.
+    configured_in: Weak<Process>,
+    /// The process that has been asked to start it.
+    started_in: Option<Arc<Process>>,
+    is_running: bool,
+    /// Why its last start has failed.
+    problem: Option<String>,
+    has_ever_run: bool,
+    wakers: Vec<Waker>,
+}
+
+impl State {
+    fn running_in(&self) -> Option<Arc<Process>> {
+        self.started_in.clone().filter(|process| self.is_running && !process.has_ended())
+    }
+}
+
+impl Instance {
+    pub fn new(
+        definition: Definition,
+        supervisor: Arc<Supervisor>,
+        isolation: Arc<RwLock<()>>,
+        routes: Routes,
+        meter: Arc<Meter>,
+    ) -> Arc<Self> {
+        supervisor.meters.lock().insert(definition.id, Arc::downgrade(&meter));
+        let state = Mutex::new(State { configured_in: supervisor.process(), ..State::default() });
+        let is_retired = false.into();
+        Arc::new(Self { definition, supervisor, routes, meter, isolation, is_retired, state, changed: Condvar::new() })
+    }
+
+    pub fn id(&self) -> Id {
+        self.definition.id
+    }
+
+    pub fn is_input(&self) -> bool {
+        self.definition.kind == "input"
+    }
+
+    /// Why a plugin that has been started does not run.
+    pub fn problem(&self) -> Option<String> {
+        let state = self.state.lock();
+        let is_down = state.is_started && state.running_in().is_none();
+        let own = state.problem.clone();
+        drop(state);
+        is_down.then(|| self.supervisor.problem().or(own).unwrap_or_else(|| "the Ruby plugin is starting".into()))
+    }
+
+    /// Does not wait for the plugin. Later calls have no effect.
+    pub fn start(self: &Arc<Self>) {
+        if std::mem::replace(&mut self.state.lock().is_started, true) {
+            return;
+        }
+        let instance = self.clone();
+        let _entered = self.meter.enter();
+        if let Err(error) = spawn_thread("fluentd-plugin", move || instance.keep_running()) {
+            self.change(|state| state.problem = Some(format!("cannot start a thread: {error}")));
+        }
+    }
+
+    /// Waits until the first start has an outcome, and returns its error. The plugin may still be starting at `deadline`.
+    pub fn wait_for_start(&self, deadline: Instant) -> Result<(), String> {
+        let mut state = self.state.lock();
+        self.changed.wait_while_until(&mut state, |state| !state.has_ever_run && state.problem.is_none(), deadline);
+        state.problem.clone().filter(|_| !state.has_ever_run).map_or(Ok(()), Err)
+    }
+
+    /// The plugin is not started again, and no longer gets backpressure.
+    pub fn retire(&self) {
+        self.is_retired.store(true, Relaxed);
+        self.change(|_| {});
+    }
+
+    /// Returns once the plugin has reached `stage` and its events are routed, or after `timeout`. A slow plugin is not
+    /// killed, since the others have yet to shut down.
+    pub fn stop(&self, stage: Stage, timeout: Duration) {
+        let request = Request::Stop { id: self.id(), stage };
+        if let Some(error) = self.request_if_started(&request, timeout) {
+            let _entered = self.meter.enter();
+            tracing::warn!(%error, "the shutdown continues without this Ruby plugin");
+        }
+    }
+
+    pub fn flush(&self) {
+        self.request_if_started(&Request::Flush { id: self.id() }, self.supervisor.settings.limits.write_timeout);
+    }
+
+    /// Returns the error if the plugin is alive and did not finish.
+    fn request_if_started(&self, request: &Request<'_>, timeout: Duration) -> Option<io::Error> {
+        let process = self.state.lock().started_in.clone().filter(|process| !process.has_ended())?;
+        match process.request(timeout, |connection| connection.call::<()>(request, &[])) {
+            Ok(Err(RequestError::Io(error))) if error.kind() == io::ErrorKind::TimedOut => Some(error),
+            _ => None,
+        }
+    }
+
+    /// The timeout for a call that a source waits for.
+    pub fn timeout(&self, limit: Duration) -> Timeout {
+        Timeout { limit, is_stopping: Some(self.supervisor.is_stopping.clone()) }
+    }
+
+    /// Runs a request for a parser, filter or formatter.
+    pub fn call<T>(&self, exchange: impl FnMut(&mut Connection) -> Result<T, RequestError>) -> Result<T, CallError> {
+        self.call_with(&[], &self.timeout(self.supervisor.settings.limits.timeout), 0, exchange)
+    }
+
+    /// Runs a request, and repeats it in a new process if the child dies. It also needs the plugins in `others`.
+    /// `deaths` is how often the child has died on these events before.
+    pub fn call_with<T>(
+        &self,
+        others: &[Arc<Self>],
+        timeout: &Timeout,
+        mut deaths: u32,
+        mut exchange: impl FnMut(&mut Connection) -> Result<T, RequestError>,
+    ) -> Result<T, CallError> {
+        blocking(|| {
+            while deaths < MAX_DEATHS {
+                let process = self.wait_until_running()?;
+                for other in others {
+                    other.wait_until_running()?;
+                }
+                match self.attempt(&process, timeout, deaths > 0, &mut exchange) {
+                    Err(CallError::Unavailable(_)) if process.has_ended() => {}
+                    // An output may hang because its destination does.
+                    Err(error @ CallError::Hung(_)) if self.definition.kind == "output" => return Err(error),
+                    Err(CallError::Hung(error)) if self.supervisor.is_stopping.load(Relaxed) => {
+                        return Err(CallError::Unavailable(error.to_string()));
+                    }
+                    Err(CallError::Died | CallError::Hung(_)) => deaths += 1,
+                    result => return result,
+                }
+            }
+            Err(CallError::Fatal)
+        })
+    }
+
+    /// Runs a request once, if the plugin is running.
+    pub fn call_once<T>(
+        &self,
+        timeout: &Timeout,
+        mut exchange: impl FnMut(&mut Connection) -> Result<T, RequestError>,
+    ) -> Result<T, CallError> {
+        let process = self.state.lock().running_in();
+        let process = process.ok_or_else(|| self.unavailable())?;
+        blocking(|| self.attempt(&process, timeout, false, &mut exchange))
+    }
+
+    /// Runs a request in a plugin that is only configured, for `tailfwd try`.
+    pub fn call_unstarted<T>(
+        &self,
+        mut exchange: impl FnMut(&mut Connection) -> Result<T, RequestError>,
+    ) -> Result<T, CallError> {
+        let process = self.state.lock().configured_in.upgrade();
+        let timeout = self.supervisor.settings.limits.timeout.into();
+        self.attempt(&*process.ok_or_else(|| self.unavailable())?, &timeout, false, &mut exchange)
+    }
+
+    fn attempt<T>(
+        &self,
+        process: &Process,
+        timeout: &Timeout,
+        is_suspect: bool,
+        exchange: &mut impl FnMut(&mut Connection) -> Result<T, RequestError>,
+    ) -> Result<T, CallError> {
+        let _alone = is_suspect.then(|| self.isolation.try_write_for(ISOLATION_WAIT));
+        let _shared = (!is_suspect).then(|| self.isolation.try_read_for(ISOLATION_WAIT));
+        if process.has_ended() {
+            return Err(self.unavailable());
+        }
+        match process.request(timeout.clone(), exchange) {
+            Ok(Ok(value)) => {
+                process.note_work();
+                Ok(value)
+            }
+            Ok(Err(RequestError::Raised(exception))) => Err(CallError::Raised(exception)),
+            Ok(Err(RequestError::Io(error))) => {
+                process.kill_after(&error);
+                Err(if error.kind() == io::ErrorKind::TimedOut { CallError::Hung(error) } else { CallError::Died })
+            }
+            Err(error) => {
+                if matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset) {
+                    process.kill(None);
+                }
+                Err(CallError::Unavailable(format!("cannot connect to Fluentd: {error}")))
+            }
+        }
+    }
+
+    fn unavailable(&self) -> CallError {
+        CallError::Unavailable(self.problem().unwrap_or_else(|| "the Ruby plugin does not run".into()))
+    }
+
+    fn wait_until_running(&self) -> Result<Arc<Process>, CallError> {
+        let begun = Instant::now();
+        let mut state = self.state.lock();
+        loop {
+            if let Some(process) = state.running_in() {
+                return Ok(process);
+            }
+            let limit = if self.supervisor.is_stopping.load(Relaxed) { RESTART_WAIT_AT_SHUTDOWN } else { RESTART_WAIT };
+            // The buffer of an output that cannot start has its own retries.
+            let cannot_start = self.definition.kind == "output" && state.problem.is_some();
+            if begun.elapsed() >= limit || cannot_start || !state.is_started || self.is_retired.load(Relaxed) {
+                drop(state);
+                return Err(self.unavailable());
+            }
+            self.changed.wait_for(&mut state, TICK);
+        }
+    }
+
+    fn change(&self, change: impl FnOnce(&mut State)) {
+        let mut state = self.state.lock();
+        change(&mut state);
+        let wakers = std::mem::take(&mut state.wakers);
+        drop(state);
+        self.changed.notify_all();
+        wakers.into_iter().for_each(Waker::wake);
+    }
+
+    fn keep_running(&self) {
+        let mut back_off = BackOff::default();
+        while let Some(process) = self.supervisor.wait_for_process().filter(|_| !self.is_retired.load(Relaxed)) {
+            let problem = match self.run_in(&process) {
+                Ok(exception) => Some(format!("the Ruby plugin cannot start: {exception}")),
+                Err(error) => {
+                    process.kill_after(&error);
+                    None
+                }
+            };
+            let has_run = self.state.lock().is_running;
+            self.change(|state| {
+                state.started_in = None;
+                state.is_running = false;
+                state.problem.clone_from(&problem);
+            });
+            if has_run {
+                back_off = BackOff::default();
+            } else if let Some(problem) = problem {
+                warn_throttled!(problem; "{problem}");
+                self.supervisor.sleep(back_off.next());
+            }
+        }
+        self.retire();
+    }
+
+    /// Returns only if the plugin cannot start, or if the process has ended.
+    fn run_in(&self, process: &Arc<Process>) -> io::Result<Exception> {
+        let mut connection = process.connect()?;
+        connection.set_timeout(STARTUP_TIMEOUT);
+        // A plugin can be started only once.
+        if !std::mem::take(&mut self.state.lock().configured_in).ptr_eq(&Arc::downgrade(process)) {
+            match connection.call::<Created>(&Request::Create(&self.definition), &[]).map(|answer| answer.value.error) {
+                Ok(None) => {}
+                Ok(Some(message)) => return Ok(Exception { message, kind: ExceptionKind::Other }),
+                Err(RequestError::Raised(exception)) => return Ok(exception),
+                Err(RequestError::Io(error)) => return Err(error),
+            }
+        }
+        self.change(|state| state.started_in = Some(process.clone()));
+        connection.send(&Request::Run { id: self.id() }, &[])?;
+        let may_wait = || self.is_input() && self.state.lock().is_running && !self.is_retired.load(Relaxed);
+        let on_started = || {
+            self.change(|state| {
+                state.is_running = true;
+                state.has_ever_run = true;
+                state.problem = None;
+            });
+        };
+        Channel::new(connection, &self.routes, &may_wait).run(on_started, || process.note_work())
+    }
+}
+
+/// While the plugin does not run, the sources that feed it wait, and other routes go on.
+impl Gate for Instance {
+    fn poll_open(&self, waker: &Waker) -> Poll<()> {
+        let mut state = self.state.lock();
+        if state.running_in().is_some() || !state.is_started || self.is_retired.load(Relaxed) {
+            return Poll::Ready(());
+        }
+        if !state.wakers.iter().any(|known| known.will_wake(waker)) {
+            state.wakers.push(waker.clone());
+        }
+        Poll::Pending
+    }
+
+    fn is_full(&self) -> bool {
+        let state = self.state.lock();
+        state.is_started && state.running_in().is_none() && !self.is_retired.load(Relaxed)
+    }
+}

@@ -1,0 +1,115 @@
+//! Hands events to a Ruby output's `process`, directly or from the buffer.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use super::emitting::{Emitting, write_error};
+use crate::event::{Batch, Entries};
+use crate::metrics::{Count, spawn_waiting, warn_throttled};
+use crate::plugin::{Bypass, Chunk, ChunkReadError, Output, Pressure, StartError, WriteError, async_trait};
+use crate::runtime::fluentd::events::{Packed, rejected};
+use crate::runtime::fluentd::instance::{CallError, Instance};
+use crate::runtime::fluentd::protocol::{ExceptionKind, Request};
+
+/// For a chunk that an earlier configuration did not key by tag.
+const UNKNOWN_TAG: &str = "tailfwd.recovered";
+
+#[derive(Clone)]
+pub struct EventWriter {
+    instance: Arc<Instance>,
+    has_error_label: bool,
+    emitting: Arc<Emitting>,
+    /// The child has died on the batch that is now first in the buffer.
+    has_died: Arc<AtomicBool>,
+}
+
+impl EventWriter {
+    pub fn new(instance: Arc<Instance>, has_error_label: bool) -> Self {
+        Self { instance, has_error_label, emitting: Arc::default(), has_died: Arc::default() }
+    }
+
+    /// Fluentd sends the events to `@ERROR` whenever `process` raises. Without that label it would drop them, so here
+    /// they are retried if that can help.
+    fn rejects(&self, error: &CallError) -> bool {
+        match error {
+            CallError::Raised(exception) => match exception.kind {
+                ExceptionKind::Full => false,
+                kind => self.has_error_label || kind == ExceptionKind::Unrecoverable,
+            },
+            error => matches!(error, CallError::Fatal),
+        }
+    }
+
+    /// Writes the events that are still pending among `entries`, whose first has the index `start` in the chunk.
+    async fn write_run(&self, chunk: &Chunk, start: usize, entries: &Entries) -> Result<(), WriteError> {
+        let progress = chunk.progress();
+        let pending = Vec::from_iter((start..).zip(entries.iter()).filter(|(index, _)| progress.is_pending(*index)));
+        if pending.is_empty() {
+            return Ok(());
+        }
+        let Packed { times, records } = Packed::new(pending.iter().map(|(_, event)| *event), entries.bytes().len());
+        let instance = self.instance.clone();
+        let tag = chunk.key.tag.clone().unwrap_or_else(|| UNKNOWN_TAG.into());
+        let deaths = self.has_died.swap(false, Relaxed).into();
+        let process = move || {
+            let request = Request::Process { id: instance.id(), tag: &tag, times: &times };
+            let timeout = instance.supervisor.settings.limits.write_timeout.into();
+            instance.call_with(&[], &timeout, deaths, |connection| connection.call::<()>(&request, &records))
+        };
+        match spawn_waiting("fluentd-write", process).await.map_err(|error| WriteError::Failed(error.to_string()))? {
+            Ok(answer) => {
+                self.emitting.emit(&self.instance, answer.emitted).await?;
+                pending.iter().for_each(|(index, _)| progress.mark_delivered(*index));
+            }
+            Err(error) if self.rejects(&error) => pending.iter().for_each(|(index, _)| progress.reject(*index, &error)),
+            Err(error) => return Err(write_error(error)),
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Output for EventWriter {
+    async fn start(&self) -> Result<(), StartError> {
+        self.instance.start();
+        Ok(())
+    }
+
+    async fn write(&self, chunk: &Chunk) -> Result<(), WriteError> {
+        let (sender, mut runs) = tokio::sync::mpsc::channel(1);
+        let own = chunk.clone();
+        let read = move || own.entries().try_for_each(|entries| sender.blocking_send(entries).map_err(drop));
+        let reader = spawn_waiting("fluentd-read", read);
+        let mut start = 0;
+        while let Some(entries) = runs.recv().await {
+            let entries = entries.map_err(ChunkReadError)?;
+            self.emitting.wait_for_room().await;
+            self.write_run(chunk, start, &entries).await?;
+            start += entries.count();
+        }
+        Ok(reader.await.map(drop).map_err(ChunkReadError)?)
+    }
+}
+
+impl Bypass for EventWriter {
+    fn offer(&self, batch: Batch, pressure: &mut Pressure) -> Option<Batch> {
+        let instance = &self.instance;
+        let Packed { times, records } = Packed::of(&batch.entries);
+        let request = Request::Process { id: instance.id(), tag: &batch.tag, times: &times };
+        let timeout = instance.timeout(instance.supervisor.settings.limits.write_timeout);
+        match instance.call_once(&timeout, |connection| connection.call::<()>(&request, &records)) {
+            Ok(answer) => {
+                instance.meter.add(Count::Delivered, batch.entries.count().saturating_sub(rejected(&answer.emitted)));
+                instance.routes.emit_all(answer.emitted, &batch.receipt, pressure);
+                batch.receipt.settle();
+            }
+            Err(error) if self.rejects(&error) => instance.routes.rejects.reject(batch, &error.to_string(), pressure),
+            Err(error) => {
+                self.has_died.fetch_or(matches!(error, CallError::Died), Relaxed);
+                warn_throttled!((); %error, "the output did not take a batch, so that is buffered for a retry");
+                return Some(batch);
+            }
+        }
+        None
+    }
+}

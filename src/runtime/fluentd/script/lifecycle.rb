@@ -1,0 +1,66 @@
+# frozen_string_literal: true
+
+module Tailfwd
+  # Calls Fluentd's phases of startup and shutdown on a plugin and on the stores that belong to it, each phase once.
+  class Lifecycle
+    # Each phase, with the method that tells whether it has run.
+    START = { start: :started?, after_start: :after_started? }.freeze
+    STOP = {
+      stop: :stopped?, before_shutdown: :before_shutdown?, shutdown: :shutdown?,
+      after_shutdown: :after_shutdown?, close: :closed?, terminate: :terminated?
+    }.freeze
+    # How many phases of STOP each of the agent's stages includes.
+    STAGES = { "stop" => 1, "shutdown" => 3, "close" => STOP.size }.freeze
+
+    def initialize(plugin)
+      @plugins = [plugin] + stores(plugin)
+      @lock = Mutex.new
+      @has_started = false
+      @done = []
+    end
+
+    def start
+      @lock.synchronize do
+        raise Failure::NotRunning, "the plugin has been stopped" unless @done.empty?
+
+        @has_started = true
+        @plugins.reverse.product(START.to_a) { |plugin, (phase, check)| run(plugin, phase, check) }
+      end
+    end
+
+    def stop(stage)
+      @lock.synchronize do
+        STOP.first(STAGES.fetch(stage)).each do |phase, check|
+          next if @done.include?(phase)
+
+          @done << phase
+          @plugins.each { |plugin| run_logging_errors(plugin, phase, check) } if @has_started
+        end
+      end
+    end
+
+    def shut_down?
+      @done.include?(:before_shutdown)
+    end
+
+    private
+
+    def stores(plugin)
+      return [] unless V1 && plugin.respond_to?(:outputs) && plugin.respond_to?(:multi_output?) && plugin.multi_output?
+
+      plugin.respond_to?(:static_outputs) ? plugin.static_outputs : plugin.outputs
+    end
+
+    def run(plugin, phase, check)
+      return unless (V1 || %i[start shutdown].include?(phase)) && plugin.respond_to?(phase)
+
+      plugin.__send__(phase) unless V1 && plugin.respond_to?(check) && plugin.__send__(check)
+    end
+
+    def run_logging_errors(plugin, phase, check)
+      run(plugin, phase, check)
+    rescue Exception => e # rubocop:disable Lint/RescueException
+      Log.add("warn", "`#{phase}` failed: #{Failure.message(e)}")
+    end
+  end
+end

@@ -106,7 +106,11 @@ impl Filter for ParserFilter {
             let outcome = self.parse(event.record, &mut parsed).and(self.pass_on(event, &mut parsed, out));
             parsed.entries_of_all_tags().for_each(Entries::clear);
             if self.params.reserve_data && out.entries.count() == count_before {
-                self.keep(event, &mut out.entries);
+                match outcome {
+                    // In Fluentd the parser raises here, which leaves the record as it is.
+                    Err(Failure::Unparsed(ParseError::Invalid(_), _)) => out.entries.push_event(event),
+                    _ => self.keep(event, &mut out.entries),
+                }
             }
             if let Err(failure) = outcome {
                 let reason = std::fmt::from_fn(|f| failure.describe(self.params.key_name.source(), f));

@@ -61,8 +61,9 @@ pub enum RequestError {
     /// The connection can no longer be used.
     #[error(transparent)]
     Io(#[from] io::Error),
-    #[error(transparent)]
-    Raised(#[from] Exception),
+    /// With the events that the plugin has emitted before.
+    #[error("{0}")]
+    Raised(Exception, Vec<Emitted>),
 }
 
 pub struct Answer<T> {
@@ -141,8 +142,7 @@ impl Connection {
         self.answer(|| {})
     }
 
-    /// Reads the replies to the last request. If it fails, the events that it has emitted are discarded, since its
-    /// input is tried again or rejected.
+    /// Reads the replies to the last request.
     pub fn answer<T: DeserializeOwned>(&mut self, on_sent: impl Fn()) -> Result<Answer<T>, RequestError> {
         let mut emitted = Vec::new();
         loop {
@@ -151,7 +151,7 @@ impl Connection {
                 (Reply::Sent, _) => on_sent(),
                 (Reply::Emit(emit), body) => emitted.extend(Emitted::read(emit, &body)?),
                 (Reply::Done(value), body) => return Ok(Answer { value, body, emitted }),
-                (Reply::Failed(exception), _) => return Err(exception.into()),
+                (Reply::Failed(exception), _) => return Err(RequestError::Raised(exception, emitted)),
                 (Reply::Log { .. } | Reply::Confirm, _) => return Err(invalid("an unexpected message").into()),
             }
         }

@@ -112,7 +112,7 @@ pub fn invalid(cause: impl ToString) -> io::Error {
 }
 
 /// Where a plugin has sent events.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Target {
     Label(String),
     /// `@ERROR`, with the reason.
@@ -120,6 +120,7 @@ pub enum Target {
 }
 
 /// Events that a plugin has emitted.
+#[derive(Debug)]
 pub struct Emitted {
     pub step: usize,
     pub target: Target,

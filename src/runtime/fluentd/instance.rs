@@ -10,6 +10,7 @@ use parking_lot::{Condvar, Mutex, RwLock};
 
 use super::channel::Channel;
 use super::connection::{Connection, RequestError, TICK, Timeout};
+use super::events::Emitted;
 use super::process::Process;
 use super::protocol::{Created, Definition, Exception, ExceptionKind, Id, Request, Stage};
 use super::routes::Routes;
@@ -29,8 +30,8 @@ const ISOLATION_WAIT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
 pub enum CallError {
-    #[error(transparent)]
-    Raised(Exception),
+    #[error("{0}")]
+    Raised(Exception, Vec<Emitted>),
     /// The plugin does not run, which says nothing about the batch.
     #[error("{0}")]
     Unavailable(String),
@@ -40,6 +41,13 @@ pub enum CallError {
     Hung(io::Error),
     #[error("Fluentd has ended {MAX_DEATHS} times while it worked on these events")]
     Fatal,
+}
+
+impl CallError {
+    /// What the plugin has emitted before it raised.
+    pub fn take_emitted(&mut self) -> Vec<Emitted> {
+        if let Self::Raised(_, emitted) = self { std::mem::take(emitted) } else { Vec::new() }
+    }
 }
 
 pub struct Instance {
@@ -231,7 +239,7 @@ impl Instance {
                 process.note_work();
                 Ok(value)
             }
-            Ok(Err(RequestError::Raised(exception))) => Err(CallError::Raised(exception)),
+            Ok(Err(RequestError::Raised(exception, emitted))) => Err(CallError::Raised(exception, emitted)),
             Ok(Err(RequestError::Io(error))) => {
                 process.kill_after(&error);
                 Err(if error.kind() == io::ErrorKind::TimedOut { CallError::Hung(error) } else { CallError::Died })
@@ -311,7 +319,7 @@ impl Instance {
             match connection.call::<Created>(&Request::Create(&self.definition), &[]).map(|answer| answer.value.error) {
                 Ok(None) => {}
                 Ok(Some(message)) => return Ok(Exception { message, kind: ExceptionKind::Other }),
-                Err(RequestError::Raised(exception)) => return Ok(exception),
+                Err(RequestError::Raised(exception, _)) => return Ok(exception),
                 Err(RequestError::Io(error)) => return Err(error),
             }
         }

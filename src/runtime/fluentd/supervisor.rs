@@ -135,7 +135,7 @@ impl Supervisor {
         drop(state);
         match process.request(STARTUP_TIMEOUT, exchange).unwrap_or_else(|error| Err(error.into())) {
             Ok(value) => Ok(Ok(value)),
-            Err(RequestError::Raised(exception)) => Ok(Err(exception)),
+            Err(RequestError::Raised(exception, _)) => Ok(Err(exception)),
             Err(RequestError::Io(error)) => {
                 process.kill_after(&error);
                 let mut state = self.state.lock();
@@ -262,13 +262,13 @@ impl Supervisor {
         connection.set_timeout(STARTUP_TIMEOUT);
         let hello = connection.call(&request, &[]).map_err(|error| match error {
             RequestError::Io(error) => error,
-            RequestError::Raised(exception) => invalid(exception),
+            RequestError::Raised(exception, _) => invalid(exception),
         })?;
         for Snippet { code, worker, command_output, place } in &self.settings.snippets {
             let request = Request::Evaluate { code, worker: *worker, command_output: *command_output };
             match process.request(STARTUP_TIMEOUT, |connection| connection.call::<Evaluated>(&request, &[]))? {
                 Ok(_) => {}
-                Err(RequestError::Raised(_)) => tracing::warn!("the embedded Ruby at {place} now fails"),
+                Err(RequestError::Raised(..)) => tracing::warn!("the embedded Ruby at {place} now fails"),
                 Err(RequestError::Io(error)) => return Err(error),
             }
         }

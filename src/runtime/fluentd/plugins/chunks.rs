@@ -6,7 +6,7 @@ use std::time::UNIX_EPOCH;
 
 use super::emitting::{Emitting, write_error};
 use crate::metrics::spawn_waiting;
-use crate::plugin::{Chunk, Compression, Output, SendOrder, StartError, WriteError, async_trait};
+use crate::plugin::{Chunk, ChunkReadError, Compression, Output, SendOrder, StartError, WriteError, async_trait};
 use crate::runtime::fluentd::connection::{Connection, RequestError};
 use crate::runtime::fluentd::events::Emitted;
 use crate::runtime::fluentd::instance::Instance;
@@ -47,8 +47,12 @@ impl Output for ChunkWriter {
         };
         let result =
             spawn_waiting("fluentd-write", write).await.map_err(|error| WriteError::Failed(error.to_string()))?;
-        let emitted = result.map_err(write_error)?.map_err(crate::plugin::ChunkReadError)?;
-        self.emitting.emit(&self.instance, emitted).await
+        match result {
+            Ok(emitted) => self.emitting.emit(&self.instance, emitted.map_err(ChunkReadError)?).await,
+            Err(mut error) => {
+                self.emitting.emit(&self.instance, error.take_emitted()).await.and(Err(write_error(error)))
+            }
+        }
     }
 
     fn send_order(&self) -> SendOrder {

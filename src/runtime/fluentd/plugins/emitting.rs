@@ -49,7 +49,7 @@ impl Emitting {
 pub fn write_error(error: CallError) -> WriteError {
     let message = error.to_string();
     match error {
-        CallError::Raised(exception) => match exception.kind {
+        CallError::Raised(exception, _) => match exception.kind {
             ExceptionKind::Unrecoverable => WriteError::Rejected(message),
             ExceptionKind::Full | ExceptionKind::Unreachable => WriteError::Unreachable(message),
             ExceptionKind::UnknownPlugin | ExceptionKind::Other => WriteError::Failed(message),

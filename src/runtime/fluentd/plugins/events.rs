@@ -7,7 +7,7 @@ use super::emitting::{Emitting, write_error};
 use crate::event::{Batch, Entries};
 use crate::metrics::{Count, spawn_waiting, warn_throttled};
 use crate::plugin::{Bypass, Chunk, ChunkReadError, Output, Pressure, StartError, WriteError, async_trait};
-use crate::runtime::fluentd::events::{Packed, rejected};
+use crate::runtime::fluentd::events::{Emitted, Packed, Target, rejected};
 use crate::runtime::fluentd::instance::{CallError, Instance};
 use crate::runtime::fluentd::protocol::{ExceptionKind, Request};
 
@@ -21,20 +21,30 @@ pub struct EventWriter {
     emitting: Arc<Emitting>,
     /// The child has died on the batch that is now first in the buffer.
     has_died: Arc<AtomicBool>,
+    /// The plugin has emitted events other than errors.
+    passes_on: Arc<AtomicBool>,
 }
 
 impl EventWriter {
     pub fn new(instance: Arc<Instance>, has_error_label: bool) -> Self {
-        Self { instance, has_error_label, emitting: Arc::default(), has_died: Arc::default() }
+        Self {
+            instance,
+            has_error_label,
+            emitting: Arc::default(),
+            has_died: Arc::default(),
+            passes_on: Arc::default(),
+        }
     }
 
     /// Fluentd sends the events to `@ERROR` whenever `process` raises. Without that label it would drop them, so here
-    /// they are retried if that can help.
+    /// they are retried if that can help. It cannot for an output that only passes events on, and has no destination.
     fn rejects(&self, error: &CallError) -> bool {
         match error {
-            CallError::Raised(exception) => match exception.kind {
+            CallError::Raised(exception, emitted) => match exception.kind {
                 ExceptionKind::Full => false,
-                kind => self.has_error_label || kind == ExceptionKind::Unrecoverable,
+                ExceptionKind::Unreachable => self.has_error_label,
+                ExceptionKind::Unrecoverable => true,
+                _ => self.has_error_label || self.passes_on.load(Relaxed) || passes_on(emitted),
             },
             error => matches!(error, CallError::Fatal),
         }
@@ -61,11 +71,18 @@ impl EventWriter {
                 self.emitting.emit(&self.instance, answer.emitted).await?;
                 pending.iter().for_each(|(index, _)| progress.mark_delivered(*index));
             }
-            Err(error) if self.rejects(&error) => pending.iter().for_each(|(index, _)| progress.reject(*index, &error)),
+            Err(mut error) if self.rejects(&error) => {
+                self.emitting.emit(&self.instance, error.take_emitted()).await?;
+                pending.iter().for_each(|(index, _)| progress.reject(*index, &error));
+            }
             Err(error) => return Err(write_error(error)),
         }
         Ok(())
     }
+}
+
+fn passes_on(emitted: &[Emitted]) -> bool {
+    emitted.iter().any(|emitted| matches!(emitted.target, Target::Label(_)))
 }
 
 #[async_trait]
@@ -99,11 +116,15 @@ impl Bypass for EventWriter {
         let timeout = instance.timeout(instance.supervisor.settings.limits.write_timeout);
         match instance.call_once(&timeout, |connection| connection.call::<()>(&request, &records)) {
             Ok(answer) => {
+                self.passes_on.fetch_or(passes_on(&answer.emitted), Relaxed);
                 instance.meter.add(Count::Delivered, batch.entries.count().saturating_sub(rejected(&answer.emitted)));
                 instance.routes.emit_all(answer.emitted, &batch.receipt, pressure);
                 batch.receipt.settle();
             }
-            Err(error) if self.rejects(&error) => instance.routes.rejects.reject(batch, &error.to_string(), pressure),
+            Err(mut error) if self.rejects(&error) => {
+                instance.routes.emit_all(error.take_emitted(), &batch.receipt, pressure);
+                instance.routes.rejects.reject(batch, &error.to_string(), pressure);
+            }
             Err(error) => {
                 self.has_died.fetch_or(matches!(error, CallError::Died), Relaxed);
                 warn_throttled!((); %error, "the output did not take a batch, so that is buffered for a retry");

@@ -121,7 +121,14 @@ impl Parser for RubyParser {
         if self.parsed.results.is_empty() {
             self.events = Default::default();
         }
-        error.map_or(Ok(()), Err)
+        match error {
+            // Fluentd passes on a line that does not match, but not one on which the parser raises.
+            Some(error @ ParseError::Invalid(_)) if self.reading.keeps_unmatched => {
+                out.unmatched(text, &error, false);
+                Ok(())
+            }
+            error => error.map_or(Ok(()), Err),
+        }
     }
 
     fn adapt(&mut self, reading: Reading) {

@@ -28,10 +28,9 @@ module Tailfwd
     def answer
       Thread.current[:tailfwd_call] = self
       value, body = yield
-      send_emitted if collects?
-      @connection.transmit("done", value, body || "")
+      finish("done", value, body || "")
     rescue Exception => e # rubocop:disable Lint/RescueException
-      @connection.transmit("failed", Failure.header(e))
+      finish("failed", Failure.header(e))
     ensure
       Thread.current[:tailfwd_call] = nil
     end
@@ -81,6 +80,11 @@ module Tailfwd
     end
 
     private
+
+    def finish(*frame)
+      send_emitted if collects?
+      @connection.transmit(*frame)
+    end
 
     # The errors of one tag are reported with the reason for the first.
     def group(label, tag, error)

@@ -70,7 +70,7 @@ module Tailfwd
       end
 
       def empty?
-        @content.bytesize == 0
+        @content.bytesize.zero?
       end
     end
 

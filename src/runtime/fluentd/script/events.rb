@@ -22,6 +22,10 @@ module Tailfwd
       @time_array.size
     end
 
+    def empty?
+      @time_array.empty?
+    end
+
     def part(start, count)
       Stream.new(@time_array[start, count], @record_array[start, count])
     end

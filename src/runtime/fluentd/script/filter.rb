@@ -34,7 +34,7 @@ module Tailfwd
     private
 
     def filtered(call, tag, events)
-      events.size == 0 ? [] : @plugin.filter_stream(tag, events) || []
+      events.empty? ? [] : @plugin.filter_stream(tag, events) || []
     rescue StandardError, ScriptError, SystemStackError => e
       events.each { |time, record| call.emit_error(tag, time, record, e) }
       []

@@ -13,7 +13,7 @@ module Tailfwd
         @connection = connection
         @lock = Mutex.new
         Fluent::Log.prepend(self)
-        $log.level = LEVELS.index(level)
+        $log.level = LEVELS.index(level) # rubocop:disable Style/GlobalVars
       end
 
       def keep_alive

@@ -29,7 +29,7 @@ module Tailfwd
     private
 
     def facts
-      { "has_first_line" => @plugin.respond_to?(:has_firstline?) && @plugin.has_firstline? ? true : false }
+      @plugin.respond_to?(:has_firstline?) && @plugin.has_firstline? ? { "has_first_line" => true } : {}
     end
 
     def parse_text(text, events, default_time)
@@ -45,7 +45,9 @@ module Tailfwd
 
     # A line that makes the plugin raise stays in its record, and is reported when that is parsed.
     def first_line?(line)
-      @plugin.firstline?(line) ? true : false
+      return true if @plugin.firstline?(line)
+
+      false
     rescue StandardError
       false
     end

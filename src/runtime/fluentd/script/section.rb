@@ -11,6 +11,11 @@ module Tailfwd
       element
     end
 
+    # Parameters as the agent reads them.
+    def self.texts(parameters)
+      parameters.reject { |_, value| value.nil? }.map { |key, value| [key.to_s, Connection.text(value)] }
+    end
+
     def initialize(written)
       @written = written
       @children = written["children"].map { |child| Section.new(child) }

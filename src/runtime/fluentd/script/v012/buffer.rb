@@ -63,8 +63,7 @@ module Tailfwd
 
     def settings
       parameters = storage.merge(retries).merge(sliced? ? slicing : { flush_interval: @plugin.flush_interval })
-      { "keys" => keys, "formats" => !objects?, "time_as_integer" => true,
-        "params" => parameters.reject { |_, value| value.nil? }.map { |key, value| [key.to_s, Connection.text(value)] } }
+      { "keys" => keys, "formats" => !objects?, "time_as_integer" => true, "params" => Section.texts(parameters) }
     end
 
     def capture(tag, events)
@@ -147,7 +146,9 @@ module Tailfwd
     def by_slice(events)
       offset = Fluent::Timezone.formatter(@plugin.timezone, "%z") if @plugin.timezone
       groups = Hash.new { |hash, start| hash[start] = Stream.new([], []) }
-      events.each { |time, record| groups[time - ((time + utc_offset(time, offset)) % slice_seconds)].add(time, record) }
+      events.each do |time, record|
+        groups[time - ((time + utc_offset(time, offset)) % slice_seconds)].add(time, record)
+      end
       groups
     end
 

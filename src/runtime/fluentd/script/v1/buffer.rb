@@ -85,9 +85,8 @@ module Tailfwd
       facts = { "commits_later" => @plugin.implement?(:delayed_commit) }
       return facts if @plugin.as_secondary
 
-      parameters = storage.merge(flushing).merge(slicing).reject { |_, value| value.nil? }
       facts.merge("keys" => @plugin.buffer_config.chunk_keys, "formats" => formats?,
-                  "params" => parameters.map { |key, value| [key.to_s, Connection.text(value)] },
+                  "params" => Section.texts(storage.merge(flushing).merge(slicing)),
                   "time_as_integer" => @plugin.time_as_integer)
     end
 
@@ -126,13 +125,14 @@ module Tailfwd
       buffer = @plugin.buffer
       path = @element.fetch("path") { buffer.path unless @plugin.plugin_root_dir } if file?
       type = @plugin.buffer_config[:@type] if file? || @written_type
-      values(buffer, LIMITS).merge("@type" => type, "path" => path)
+      limits = LIMITS.select { |name| buffer.respond_to?(name) }.map { |name| [name, buffer.public_send(name)] }
+      limits.to_h.merge("@type" => type, "path" => path)
     end
 
     def flushing
       config = @plugin.buffer_config
       mode = @plugin.instance_variable_get(:@flush_mode)
-      values(config, RETRY + %i[flush_thread_count overflow_action])
+      values(RETRY + %i[flush_thread_count overflow_action])
         .merge(flush_mode: mode, flush_interval: (config.flush_interval if mode == :interval),
                flush_at_shutdown: @plugin.instance_variable_get(:@flush_at_shutdown),
                slow_flush_log_threshold: @plugin.slow_flush_log_threshold)
@@ -141,11 +141,11 @@ module Tailfwd
     def slicing
       return {} unless @plugin.chunk_key_time
 
-      values(@plugin.buffer_config, %i[timekey timekey_wait timekey_use_utc timekey_zone])
+      values(%i[timekey timekey_wait timekey_use_utc timekey_zone])
     end
 
-    def values(source, names)
-      names.select { |name| source.respond_to?(name) }.map { |name| [name, source.__send__(name)] }.to_h
+    def values(names)
+      names.map { |name| [name, @plugin.buffer_config[name]] }.to_h
     end
 
     def chunk(arguments, content)

@@ -102,7 +102,7 @@ pub struct Error {
     pub(crate) help: Option<String>,
     /// The offset in the line's text at which the problem starts.
     pub(crate) column: Option<usize>,
-    /// Fluentd has been asked too, so the enclosing section need not be tried there.
+    /// Neither the section nor one that encloses it is to be tried in Fluentd.
     pub(crate) is_final: bool,
 }
 
@@ -120,6 +120,11 @@ impl Error {
     /// Adds what the operator can do about it.
     pub fn with_help(self, text: impl fmt::Display) -> Self {
         Self { help: Some(text.to_string()), ..self }
+    }
+
+    /// Keeps the section from running in Fluentd, which would accept it and then leak, expose or lose events.
+    pub(crate) fn unsafe_in_fluentd(self) -> Self {
+        Self { is_final: true, ..self }
     }
 
     /// Marks where `rest`, the end of `value`, begins, if the line shows that value as it is.

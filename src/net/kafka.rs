@@ -193,7 +193,7 @@ impl Params {
         };
         if !is_tls && self.sasl_over_ssl.unwrap_or(!is_rdkafka(section)) {
             let refusal = section.error_at("username", "these credentials would go to the brokers without TLS");
-            return Err(refusal.with_help("set `ssl_ca_cert`, or else `sasl_over_ssl false`"));
+            return Err(refusal.with_help("set `ssl_ca_cert`, or else `sasl_over_ssl false`").unsafe_in_fluentd());
         }
         let mechanism = match self.scram_mechanism {
             None => "PLAIN",

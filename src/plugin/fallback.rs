@@ -57,6 +57,7 @@ pub struct RubyPlugin {
 impl Setup<'_> {
     /// Builds this section's plugin in Fluentd, after the agent has failed to with `refusal`.
     pub(crate) fn fall_back<K: Kind>(&self, default: Option<&str>, refusal: Error) -> Result<(K, Section), Error> {
+        // Fluentd has then been asked, or must not be, and that holds for an enclosing section too.
         self.build_in_ruby(default, refusal).map_err(|error| Error { is_final: true, ..error })
     }
 

@@ -57,7 +57,7 @@ impl GroupParser {
     pub fn new(setup: &Setup<'_>, key: &str, expression: &Regex) -> Result<Self, config::Error> {
         if expression.names().is_empty() {
             let error = setup.error_at(key, format!("`{key}` has no named group, so its events would be empty"));
-            return Err(error.with_help("name a group, as in `(?<message>.*)`"));
+            return Err(error.with_help("name a group, as in `(?<message>.*)`").unsafe_in_fluentd());
         }
         let fields = FieldWriter::read(setup, "time", ReadAs::String)?;
         let columns = expression.names().iter().map(|name| fields.column(name)).collect();

@@ -121,7 +121,7 @@ impl TransportParams {
             let message =
                 "`client_cert_auth` needs `ca_path`, since anyone can get a certificate from a public authority";
             let help = "set `ca_path` to the certificate of the authority that signs your clients";
-            return Err(section.error_at("client_cert_auth", message).with_help(help));
+            return Err(section.error_at("client_cert_auth", message).with_help(help).unsafe_in_fluentd());
         }
         let warn_if = |applies: bool, key: &str, text: &str| {
             if applies {

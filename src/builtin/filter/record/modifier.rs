@@ -77,7 +77,9 @@ impl Params {
         for ReplaceParams { key, expression, replace } in self.replace {
             if key.starts_with("$.") || key.starts_with("$[") || key.contains(',') {
                 let error = section.error(format!("<replace> takes the name of one top-level field, not `{key}`"));
-                return Err(error.with_help("give each field a <replace>, and use `gsub` in <record> for a nested one"));
+                return Err(error
+                    .with_help("give each field a <replace>, and use `gsub` in <record> for a nested one")
+                    .unsafe_in_fluentd());
             }
             stages.push(Stage::Replace(Box::new(Replacement {
                 key: encode::encoded_str(&key),

@@ -69,7 +69,7 @@ impl Security {
         if client_keys.chain([&params.shared_key]).any(|key| key.expose().is_empty()) {
             let error = section.error("a `shared_key` is empty, so anyone could send");
             let help = "if the key comes from an environment variable, check that the variable is set";
-            return Err(error.with_help(help));
+            return Err(error.with_help(help).unsafe_in_fluentd());
         }
         if params.user_auth && params.users.is_empty() {
             return Err(section.error_at("user_auth", "`user_auth true` needs a <user>"));

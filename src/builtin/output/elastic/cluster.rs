@@ -217,7 +217,7 @@ impl Cluster {
             [&params.ca_file, &params.client_cert].iter().any(|path| path.as_ref().is_some_and(|path| path != ""));
         if tls.is_none() && has_tls_files && !section.has("scheme") {
             let error = section.error("a certificate is named, but nothing would be encrypted");
-            return Err(error.with_help("add `scheme https`, or `scheme http` to send in clear"));
+            return Err(error.with_help("add `scheme https`, or `scheme http` to send in clear").unsafe_in_fluentd());
         }
         let client = Client::new(client::Options {
             connect_timeout: params.request_timeout.0,

@@ -59,7 +59,10 @@ impl DiscoveryParams {
         let unknown = || section.error_at("conf_encoding", format!("the encoding `{}` is unknown", self.conf_encoding));
         let encoding = Encoding::for_label(self.conf_encoding.as_bytes()).ok_or_else(unknown)?;
         let file = ServerFile { path: self.path.into(), encoding };
-        Ok(ServerList { servers: file.read().map_err(|error| section.error_at("path", error))?, file: Some(file) })
+        Ok(ServerList {
+            servers: file.read().map_err(|error| section.error_at("path", error).unsafe_in_fluentd())?,
+            file: Some(file),
+        })
     }
 }
 

@@ -15,7 +15,9 @@ pub fn connector(params: &Params, setup: &Setup<'_>) -> Result<Option<Connector>
             let message = format!("without `transport tls`, `{}` has no effect and nothing is encrypted", param.key);
             let error = section.error_at(&param.key, message);
             if !section.has("transport") {
-                return Err(error.with_help("add `transport tls`, or `transport tcp` to send in clear"));
+                return Err(error
+                    .with_help("add `transport tls`, or `transport tcp` to send in clear")
+                    .unsafe_in_fluentd());
             }
             setup.warn(error);
         }

@@ -318,7 +318,9 @@ impl Params {
                 builder = builder.with_config(key("aws_sse_kms_key_id"), id.expose());
             }
         } else if self.ssekms_key_id.is_some() {
-            return Err(section.error("`ssekms_key_id` needs `use_server_side_encryption aws:kms`"));
+            return Err(section
+                .error("`ssekms_key_id` needs `use_server_side_encryption aws:kms`")
+                .unsafe_in_fluentd());
         }
         if let Some(own) = &self.sse_customer_key {
             section.ignore(&["sse_customer_algorithm"]);

@@ -1,8 +1,6 @@
 //! `tailfwd buffer ls | cat | replay`, on chunks that the real agent has stored as dead letters.
 
-use std::process::Command;
-
-use crate::support::{Agent, Sink, free_port};
+use crate::support::{Agent, Sink, free_port, tailfwd};
 use serde_json::{Value, json};
 
 /// An agent that has given up on two lines for a server on this port, and still runs.
@@ -20,7 +18,7 @@ fn after_an_outage(port: u16) -> Agent {
 
 /// The status, and all that was printed.
 fn buffer(agent: &Agent, arguments: &str) -> (i32, String) {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_tailfwd"));
+    let mut command = tailfwd();
     command.arg("buffer").args(arguments.split(' ')).current_dir(agent.dir()).env("XDG_STATE_HOME", agent.dir());
     let output = command.output().unwrap();
     (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())

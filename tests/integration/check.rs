@@ -1,14 +1,12 @@
 //! `tailfwd check`, and the parts of the language that the engine gives their meaning.
 
-use std::process::Command;
-
-use crate::support::{Agent, Sink};
+use crate::support::{Agent, Sink, tailfwd};
 use serde_json::Value;
 
 /// The status and the output of a check that runs in the configuration's folder, and must leave it as it was.
 fn check(config: &str, flags: &[&str]) -> (i32, String) {
     let agent = Agent::new(config);
-    let mut command = Command::new(env!("CARGO_BIN_EXE_tailfwd"));
+    let mut command = tailfwd();
     command.args(["check", "-c", "agent.conf"]).args(flags).current_dir(agent.dir()).env("XDG_STATE_HOME", agent.dir());
     let output = command.output().unwrap();
     assert_eq!(std::fs::read_dir(agent.dir()).unwrap().count(), 1);
@@ -97,38 +95,18 @@ fn what_looks_unintended_is_a_warning() {
 }
 
 #[test]
-fn a_retired_gem_is_refused_with_the_section_to_write() {
+fn without_fluentd_a_gem_is_refused_by_name_with_the_ways_out() {
     for (section, expected) in [
+        ("<source>\ntype secure_forward\nshared_key hidden\n</source>", "unknown input plugin `secure_forward`"),
         (
-            "<source>\ntype tail_ex\npath /a/%Y\n</source>",
-            "<source>\n  @type tail\n  path /a/%Y\n  read_from_head true\n</source>",
+            "<match a>\ntype forest\n<template>\npassword hidden\n</template>\n</match>",
+            "unknown output plugin `forest`",
         ),
-        ("<source>\ntype tail_multiline\nformat /(?<a>.*)/\n</source>", "format multiline\n  format1 /(?<a>.*)/"),
-        ("<source>\ntype secure_forward\nshared_key hidden\n</source>", "<transport tls>"),
-        (
-            "<match a>\ntype secure_forward\n<server>\nhost b\n</server>\n</match>",
-            "<server>\n    host b\n    port 24284",
-        ),
-        ("<match a>\ntype record_reformer\ntag b\nhost ${hostname}\n</match>", "<record>\n    host ${hostname}"),
-        (
-            "<match a>\ntype parser\nkey_name m\nadd_prefix p\n</match>",
-            "<filter a>\n  @type parser\n  key_name m\n</filter>",
-        ),
-        ("<match a>\ntype file_alternative\noutput_data_type attr:m\n</match>", "message_key m"),
-        ("<match a>\ntype forest\nsubtype file\n<template>\npath /__TAG__\n</template>\n</match>", "path /${tag}"),
-        ("<source>\ntype secure_forward\n@label @IN\n</source>", "@type forward\n  @label @IN"),
-        (
-            "<match a>\ntype forest\nsubtype forward\n<template>\n<server>\nhost b\npassword hidden\n</server>\n</template>\n</match>",
-            "<server>\n    host b",
-        ),
-        (
-            "<match a>\ntype route\n<route a.b>\n</route>\n<route **>\n@label @REST\n</route>\n</match>",
-            "<match a.b>\n    @type null\n  </match>\n  <match **>\n    @type relabel\n    @label @REST",
-        ),
-        ("<match a>\ntype route\n<route a.b>\n</route>\n</match>", "<label @ROUTE1>\n  <match a.b>"),
     ] {
         let errors = messages(section, "errors").concat();
-        assert!(errors.contains(expected) && !errors.contains("hidden"), "{errors}");
+        for expected in ["agent.conf:2", expected, "there is no Fluentd", "--fluentd", "porting-plugins.md"] {
+            assert!(errors.contains(expected) && !errors.contains("hidden"), "{errors}");
+        }
     }
 }
 

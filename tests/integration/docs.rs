@@ -2,9 +2,8 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
-use crate::support::{Agent, files_in};
+use crate::support::{Agent, files_in, tailfwd};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
@@ -19,7 +18,7 @@ fn pages() -> impl Iterator<Item = (PathBuf, String)> {
 }
 
 fn complaint(config: &Path, folder: &Path) -> Option<String> {
-    let mut check = Command::new(env!("CARGO_BIN_EXE_tailfwd"));
+    let mut check = tailfwd();
     check.args(["check", "-p", &format!("{ROOT}/plugin-examples"), "-c"]).arg(config).current_dir(folder);
     let output = check.output().unwrap();
     let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();

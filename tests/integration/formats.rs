@@ -1,9 +1,8 @@
 //! Every format that a release has stored must open in all later ones. The samples are never made again.
 
 use std::os::unix::fs::MetadataExt;
-use std::process::Command;
 
-use crate::support::{Agent, MADE_IN, Signal, Sink, files_in, restore, wait_until};
+use crate::support::{Agent, MADE_IN, Signal, Sink, files_in, restore, tailfwd, wait_until};
 use rmpv::Value;
 
 const STATE: &str = "pos/.app.pos.tailfwd";
@@ -47,7 +46,7 @@ fn chunks_of_each_buffer_open() {
 #[test]
 fn a_set_aside_chunk_is_replayed_to_its_output() {
     let (mut agent, sink) = sample("set-aside");
-    let mut replay = Command::new(env!("CARGO_BIN_EXE_tailfwd"));
+    let mut replay = tailfwd();
     let replayed = replay.args(["buffer", "replay", "-c"]).arg(agent.path("agent.conf")).output().unwrap();
     assert!(replayed.status.success(), "{replayed:?}");
     delivers(&mut agent, &sink, &["1", "2"]);

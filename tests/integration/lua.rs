@@ -3,9 +3,8 @@
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
-use std::process::Command;
 
-use crate::support::{Agent, Sink, example, free_port, wait_until};
+use crate::support::{Agent, Sink, example, free_port, tailfwd, wait_until};
 
 const TAIL: &str = "<source>\n@type tail\npath in.log\npos_file in.pos\nread_from_head true\ntag app";
 
@@ -145,7 +144,7 @@ fn a_retagged_event_passes_the_script_that_emitted_it() {
 fn scripts_are_listed_and_ruby_files_are_named() {
     let agent = plugin_example("mask", 0);
     let printed = |arguments: &str| {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_tailfwd"));
+        let mut command = tailfwd();
         let output = command.args(arguments.split(' ')).current_dir(agent.dir()).output().unwrap();
         String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
     };
@@ -162,10 +161,13 @@ fn scripts_are_listed_and_ruby_files_are_named() {
         );
         printed("check -p plugin-examples/absent -c c.conf")
     };
-    assert!(check("null").contains("plugin/parser_none_with_hostname.rb is Ruby and is not run"));
+    assert!(check("null").contains("plugin/parser_none_with_hostname.rb, and there is no Fluentd"));
     agent.write("plugin/parser_none_with_hostname.builtin", "");
     assert!(check("null").contains("the configuration is valid"));
-    assert!(check("pager").contains("plugin/out_pager.rb is Ruby") && check("pager").contains("porting-plugins.md"));
+    assert!(
+        check("pager").contains("plugin/out_pager.rb, and there is no Fluentd")
+            && check("pager").contains("porting-plugins.md")
+    );
     agent.write("plugin/out_pager.lua", "params = { number = 1 } function write() end");
     assert!(check("pager\nnumbr 2").contains("did you mean `number`?"));
 }

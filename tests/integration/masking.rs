@@ -115,12 +115,12 @@ fn a_protection_that_would_do_nothing_is_refused() {
 }
 
 #[test]
-fn a_ruby_file_with_the_name_of_a_built_in_is_refused_until_it_is_ported() {
+fn a_ruby_file_with_the_name_of_a_built_in_is_refused_without_fluentd_until_it_is_ported() {
     let agent = Agent::new(&(tail("format none") + "<filter app>\n@type grep\n</filter>\n" + OUTPUTS));
     agent.write("plugin/out_grep.rb", "");
     assert!(agent.command(&["check"]).0);
     agent.write("plugin/mine.rb", "Fluent::Plugin.register_filter('grep', self)");
-    assert!(agent.command(&["check"]).1.contains("mine.rb is Ruby"));
+    assert!(agent.command(&["check"]).1.contains("mine.rb, and there is no Fluentd"));
     agent.write("plugin/mine.rb", "Fluent::Plugin.register_filter('mine', self)");
     agent.write("plugin/filter_grep.rb", "");
     let (is_valid, printed) = agent.command(&["check"]);

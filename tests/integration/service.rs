@@ -33,7 +33,7 @@ fn a_daemon_starts_as_td_agents_init_script_starts_it() {
     let (flags, text) = (Vec::from_iter(flags.split(' ')), |name| String::from_utf8(agent.read(name)).unwrap());
     assert_eq!(agent.command(&flags), (true, String::new()));
     let daemon = Daemon(Pid::from_raw(text("run/agent.pid").trim().parse().unwrap()).unwrap());
-    assert!(text("log/agent.log").contains("--no-supervisor, --require has no effect"));
+    assert!(text("log/agent.log").contains("--no-supervisor has no effect"));
     let positions = agent.path("in.pos").metadata().unwrap();
     assert_eq!((positions.uid(), positions.mode() & 0o077), (user, 0));
     let (succeeded, printed) = agent.command(&flags);

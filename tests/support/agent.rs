@@ -9,7 +9,7 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-use super::{TIMEOUT, holds_within};
+use super::{FLUENTD, TIMEOUT, holds_within};
 
 const LOG: &str = ".agent.log";
 
@@ -128,12 +128,13 @@ impl Agent {
         (output.status.success(), String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned())
     }
 
-    /// The binary with these arguments and then the configuration, in the agent's folder.
+    /// The binary with these arguments and then the configuration, in the agent's folder. It has no Fluentd, unless
+    /// `env` names one.
     pub fn program(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(&self.executable);
         command.args(arguments).arg("-c").arg(self.path(&self.config_name)).current_dir(self.dir());
         command.env("TZ", "UTC").env("XDG_STATE_HOME", self.path(".state")).env_remove("STATE_DIRECTORY");
-        command.envs(self.env.iter().cloned());
+        command.env(FLUENTD, "").envs(self.env.iter().cloned());
         command
     }
 

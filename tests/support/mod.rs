@@ -10,6 +10,7 @@ use std::io::{Read, Write};
 use std::net::{Ipv4Addr, SocketAddrV4, TcpStream, UdpSocket};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::process::Command;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
@@ -24,6 +25,16 @@ pub use sink::{Event, Sink};
 
 /// How long to wait for what must happen. Only a failing test waits it out.
 pub const TIMEOUT: Duration = Duration::from_secs(30);
+
+/// The variable that names the agent's Fluentd. Tests set it to nothing, unless they ask for a Fluentd.
+pub const FLUENTD: &str = "TAILFWD_FLUENTD";
+
+/// The real binary, with no Fluentd.
+pub fn tailfwd() -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_tailfwd"));
+    command.env(FLUENTD, "");
+    command
+}
 
 /// Whether `condition` comes true within `limit`.
 pub fn holds_within(limit: Duration, mut condition: impl FnMut() -> bool) -> bool {

@@ -78,7 +78,7 @@ fn the_binary_runs_checks_and_describes_them() {
     std::fs::write(folder.path().join("logins.log"), include_str!("../logins.log")).unwrap();
     let run = |arguments: &[&str]| {
         let mut binary = Command::new(env!("CARGO_BIN_EXE_tailfwd-with-plugins"));
-        let output = binary.args(arguments).current_dir(&folder).output().unwrap();
+        let output = binary.args(arguments).env("TAILFWD_FLUENTD", "").current_dir(&folder).output().unwrap();
         (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
     };
     assert!(run(&["--once", "-c", "agent.conf"]).0);

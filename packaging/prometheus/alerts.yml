@@ -45,3 +45,12 @@ groups:
           or increase(tailfwd_events_total{plugin_id="rejected", step="received"}[15m]) > 0
         labels: {severity: warning}
         annotations: {summary: "Events become dead letters in {{ $labels.plugin_id }}; see tailfwd buffer ls"}
+      - alert: TailfwdRubyPluginDown
+        expr: tailfwd_ruby_plugin_up == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: "The Ruby plugin {{ $labels.ruby_type }} of {{ $labels.plugin_id }} does not run"}
+      - alert: TailfwdRubyRestarting
+        expr: increase(tailfwd_ruby_restarts_total[15m]) > 2
+        labels: {severity: warning}
+        annotations: {summary: "The process of the Ruby plugins keeps ending"}

@@ -94,3 +94,23 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, plugin_id: rejected, step: received}
             exp_annotations: {summary: "Events become dead letters in rejected; see tailfwd buffer ls"}
+  - interval: 1m
+    input_series:
+      - {series: 'tailfwd_ruby_plugin_up{plugin_id="a", ruby_type="geoip"}', values: 1x5 0x30}
+    alert_rule_test:
+      - {alertname: TailfwdRubyPluginDown, eval_time: 10m}
+      - alertname: TailfwdRubyPluginDown
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: critical, plugin_id: a, ruby_type: geoip}
+            exp_annotations: {summary: "The Ruby plugin geoip of a does not run"}
+  - interval: 1m
+    input_series:
+      - {series: tailfwd_ruby_restarts_total, values: 0x5 1x5 4x30}
+    alert_rule_test:
+      - {alertname: TailfwdRubyRestarting, eval_time: 11m}
+      - alertname: TailfwdRubyRestarting
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "The process of the Ruby plugins keeps ending"}

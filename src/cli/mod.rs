@@ -12,13 +12,14 @@ mod log;
 mod migrate;
 mod once;
 mod plugin_flags;
+mod plugins;
 mod preview;
 mod process;
 mod reference;
 mod rpc;
+mod ruby_uses;
 mod threads;
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -92,7 +93,7 @@ pub fn main() -> ExitCode {
         Some(Command::Check(check)) => check.run(),
         Some(Command::Buffer(command)) => command.run(),
         Some(Command::Plugins { name, config, plugins }) => {
-            print_reference(name.as_deref(), &ConfigFlags::at(config, &plugins))
+            plugins::print(name.as_deref(), &ConfigFlags::at(config, &plugins))
         }
         Some(Command::Status(status)) => status.run(),
         Some(Command::Generate { product }) => generate::print(product, CommandLine::command()).map_err(Failure::from),
@@ -101,10 +102,4 @@ pub fn main() -> ExitCode {
         Some(Command::Tap(tap)) => tap.run(),
         Some(Command::Try(command)) => command.run(),
     })
-}
-
-fn print_reference(name: Option<&str>, source: &ConfigFlags) -> Result<(), Failure> {
-    let pages = reference::pages(&source.registry());
-    let text = name.map_or_else(|| Ok(reference::index(&pages, false)), |name| reference::find(&pages, name))?;
-    Ok(io::stdout().write_all(text.as_bytes())?)
 }

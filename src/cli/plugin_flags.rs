@@ -47,17 +47,24 @@ impl PluginFlags {
         };
         let program = words.next()?;
         let folders = folders.iter().flat_map(|folder| [folder.clone(), folder.join("fluent/plugin")]);
-        let folders = Vec::from_iter(folders.filter(|folder| folder.is_dir()).map(OsString::from));
+        let folders = folders.filter(|folder| folder.is_dir()).flat_map(|folder| ["-p".into(), folder.into()]);
+        let arguments = words.chain(folders).chain(self.library_flags()).collect();
+        Some(Launch { program, arguments, ..Launch::default() })
+    }
+
+    /// The value of `--fluentd`, if it is given.
+    pub fn command(&self) -> Result<Option<String>, shlex::QuoteError> {
+        self.fluentd.as_ref().map(|Words(words)| shlex::try_join(words.iter().map(String::as_str))).transpose()
+    }
+
+    /// The flags that say where Ruby's libraries are. They are the same for Fluentd and for tailfwd.
+    pub fn library_flags(&self) -> impl Iterator<Item = OsString> {
         let flags = [
-            ("-p", &folders[..]),
-            ("-I", &self.library_path),
+            ("-I", &self.library_path[..]),
             ("-r", &self.require),
             ("--gemfile", self.gemfile.as_slice()),
             ("--gem-path", self.gem_path.as_slice()),
         ];
-        let flags = flags
-            .into_iter()
-            .flat_map(|(flag, values)| values.iter().flat_map(move |value| [flag.into(), value.clone()]));
-        Some(Launch { program, arguments: words.chain(flags).collect(), ..Launch::default() })
+        flags.into_iter().flat_map(|(flag, values)| values.iter().flat_map(move |value| [flag.into(), value.clone()]))
     }
 }

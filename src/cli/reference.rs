@@ -9,7 +9,7 @@ use crate::config::{same_name, suggest};
 use crate::plugin::helpers::time;
 use crate::plugin::{Entry, Registry};
 
-const KINDS: [&str; 6] = ["input", "parser", "filter", "formatter", "output", "section"];
+pub const KINDS: [&str; 6] = ["input", "parser", "filter", "formatter", "output", "section"];
 
 pub struct Page {
     kind: &'static str,

@@ -109,6 +109,9 @@ pub struct Report {
     /// The Fluentd process, if the plugin or its parser or formatter runs in Ruby.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ruby: Option<RubyReport>,
+    /// Which of the three run in Ruby.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ruby_plugins: Vec<RubyPluginReport>,
     /// The problems that block the plugin now.
     pub troubles: Vec<String>,
     /// Its most recent warnings, the newest first.
@@ -130,6 +133,16 @@ pub struct RubyReport {
     pub memory_bytes: u64,
 }
 
+#[derive(Deserialize, Serialize)]
+pub struct RubyPluginReport {
+    /// Such as `parser`.
+    pub kind: String,
+    #[serde(rename = "type")]
+    pub name: String,
+    /// False while it or its process is being started.
+    pub is_up: bool,
+}
+
 impl Report {
     pub(super) fn new(about: About) -> Self {
         Self {
@@ -145,6 +158,7 @@ impl Report {
             memory_limit_bytes: None,
             script_memory_bytes: None,
             ruby: None,
+            ruby_plugins: Vec::new(),
             troubles: Vec::new(),
             warnings: Vec::new(),
             is_behind: false,

@@ -89,4 +89,13 @@ impl Pipeline {
         });
         candidates.collect()
     }
+
+    /// Makes the plugins emit the events that they hold, as at a shutdown.
+    pub async fn end_preview(&self) {
+        self.release_held().await;
+        for service in &self.services {
+            service.finish().await;
+        }
+        self.release_held().await;
+    }
 }

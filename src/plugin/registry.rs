@@ -210,6 +210,16 @@ impl Registry {
         of_kind.find(|(_, own, _)| config::same_name(own, name)).map(|(_, _, path)| path.as_path())
     }
 
+    /// The kind, name and file of each Ruby plugin in the plugin folders, unless a native plugin takes precedence.
+    pub(crate) fn ruby_plugins(&self) -> impl Iterator<Item = (&'static str, &str, &Path)> {
+        self.ruby_files.iter().filter_map(|(kind, name, _)| {
+            let kind = (*kind)?;
+            let native = self.entries.iter().find(|entry| entry.kind == kind && entry.is_named(name));
+            let file = native.map_or_else(|| self.ruby_file(kind, name), |entry| self.overriding_file(entry))?;
+            Some((kind, name.as_str(), file))
+        })
+    }
+
     pub(crate) fn set_script_folders(&mut self, folders: Vec<PathBuf>) {
         self.script_folders = folders;
     }

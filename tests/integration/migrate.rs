@@ -91,6 +91,28 @@ fn a_switch_outlives_its_terminal_and_each_way_can_be_taken_twice() {
 }
 
 #[test]
+fn the_old_fluentd_is_recorded_and_started_only_for_a_section_that_needs_it() {
+    let host = Host::new("");
+    let fluentd = host.0.path("fluentd");
+    host.0.write("fluentd", "#!/bin/sh\necho \"gems=$GEM_HOME preload=$LD_PRELOAD $*\" >started\nexit 1\n");
+    std::fs::set_permissions(&fluentd, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+    host.expect("--apply", true, "needs Ruby         nothing, so the old package can go");
+    let drop_in = String::from_utf8(host.0.read(DROP_IN)).unwrap();
+    assert!(drop_in.contains(&format!("Environment=\"TAILFWD_FLUENTD={}\"\n", fluentd.display())), "{drop_in}");
+    assert!(!host.0.path("started").exists());
+
+    host.0.append("agent.conf", "<filter x>\n@type from_a_gem\n</filter>\n");
+    host.expect("", false, &format!("cannot start Fluentd as `{}`", fluentd.display()));
+    assert!(host.0.read("started").starts_with(b"gems=/gems preload= -r own "));
+}
+
+#[test]
+fn a_command_that_runs_the_old_packages_ruby_keeps_the_package() {
+    let host = Host::new("<match x>\n@type exec\ncommand /opt/td-agent/bin/ruby send.rb\nformat json\n</match>\n");
+    host.expect("", true, "`command` names a path in /opt/td-agent/\n                   keep the old package");
+}
+
+#[test]
 fn a_log_without_warnings_is_no_proof_of_a_flush() {
     let host = Host::new("<system>\nlog_level error\n</system>\n");
     host.systemctl("start td-agent");

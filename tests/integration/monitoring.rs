@@ -200,7 +200,8 @@ fn a_real_prometheus_scrapes_it_and_promtool_accepts_the_metrics_and_the_alerts(
     );
     let alerts = std::fs::read_to_string(format!("{rules}/alerts.yml")).unwrap();
     let mut used = alerts.split(|c: char| c != '_' && !c.is_alphabetic()).filter(|word| word.starts_with("tailfwd_"));
-    assert_eq!(used.find(|name| !page.contains(&format!("\n{name}{{"))), None);
+    // This agent has no Ruby plugins. A unit test of the page looks for their metrics.
+    assert_eq!(used.find(|name| !name.starts_with("tailfwd_ruby_") && !page.contains(&format!("\n{name}{{"))), None);
 
     let job = format!("{{job_name: t, scrape_interval: 200ms, static_configs: [{{targets: ['127.0.0.1:{web}']}}]}}");
     agent.write("prometheus.yml", format!("rule_files: [{rules}/alerts.yml]\nscrape_configs: [{job}]"));

@@ -3,11 +3,14 @@
 use super::labels::joined;
 use super::{Kind, Page};
 use crate::metrics::Count;
-use crate::metrics::report::{Category, Report};
+use crate::metrics::report::{Category, Report, RubyReport};
 
 pub fn collect(reports: &[Report], page: &mut Page) {
     let version = joined("", &[("version", env!("CARGO_PKG_VERSION"))]);
     page.family("tailfwd_build_info", Kind::Gauge, "The version.").add("", &version, 1.0);
+    if let Some(ruby) = reports.iter().find_map(|report| report.ruby.as_ref()) {
+        collect_ruby(ruby, page);
+    }
     for report in reports {
         if let Some(limit) = report.memory_limit_bytes {
             let help = "The budget for the events that all plugins hold in memory.";
@@ -42,6 +45,10 @@ pub fn collect(reports: &[Report], page: &mut Page) {
         if let Some(bytes) = report.script_memory_bytes {
             add("script_memory_bytes", "The memory of a plugin's Lua scripts.", &[], bytes);
         }
+        for ruby in &report.ruby_plugins {
+            let labels = [("ruby_kind", &*ruby.kind), ("ruby_type", &*ruby.name)];
+            add("ruby_plugin_up", "1 if a plugin that needs Ruby is running.", &labels, ruby.is_up.into());
+        }
         for file in &report.files {
             let path = [("path", &*file.path)];
             add("file_lag_bytes", "Bytes of a log that are not safe yet.", &path, file.lag_bytes);
@@ -65,5 +72,60 @@ pub fn collect(reports: &[Report], page: &mut Page) {
             let help = "1 if a server took the last chunk or heartbeat.";
             add("server_up", help, &[("server", &server.name)], is_up.into());
         }
+    }
+}
+
+/// The one Fluentd process that runs all Ruby plugins.
+fn collect_ruby(ruby: &RubyReport, page: &mut Page) {
+    let versions = joined("", &[("fluentd_version", &ruby.fluentd_version), ("ruby_version", &ruby.ruby_version)]);
+    let metrics = [
+        ("info", Kind::Gauge, "The versions of Fluentd and Ruby.", &*versions, 1),
+        ("up", Kind::Gauge, "1 if the process of the Ruby plugins is running.", "", ruby.pid.is_some().into()),
+        ("restarts_total", Kind::Counter, "How often the process of the Ruby plugins has ended.", "", ruby.restarts),
+        ("memory_bytes", Kind::Gauge, "The resident size of the process of the Ruby plugins.", "", ruby.memory_bytes),
+    ];
+    for (name, kind, help, labels, value) in metrics {
+        page.family(&format!("tailfwd_ruby_{name}"), kind, help).add("", labels, value as f64);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::metrics::Meter;
+    use crate::metrics::report::{About, RubyPluginReport};
+
+    #[test]
+    fn the_ruby_process_has_one_series_and_each_of_its_plugins_another() {
+        let scrape = |has_ruby: bool| {
+            let reports = ["a", "b"].map(|name| {
+                let mut report = Meter::new(About::internal(name), None, Default::default()).report();
+                let [fluentd_version, ruby_version] = ["1.16", "3.1"].map(String::from);
+                let ruby = RubyReport { pid: None, fluentd_version, ruby_version, restarts: 2, memory_bytes: 0 };
+                report.ruby = has_ruby.then_some(ruby);
+                let plugin = RubyPluginReport { kind: "parser".into(), name: "own".into(), is_up: name == "a" };
+                report.ruby_plugins.extend(has_ruby.then_some(plugin));
+                report
+            });
+            let mut page = Page::default();
+            collect(&reports, &mut page);
+            page.into_text()
+        };
+        let expected = [
+            r#"info{fluentd_version="1.16",ruby_version="3.1"} 1.0"#,
+            "memory_bytes 0.0",
+            r#"plugin_up{plugin_id="a",plugin_category="internal",type="a",ruby_kind="parser",ruby_type="own"} 1.0"#,
+            r#"plugin_up{plugin_id="b",plugin_category="internal",type="b",ruby_kind="parser",ruby_type="own"} 0.0"#,
+            "restarts_total 2.0",
+            "up 0.0",
+        ];
+        assert_eq!(
+            Vec::from_iter(scrape(true).lines().filter_map(|line| line.strip_prefix("tailfwd_ruby_"))),
+            expected
+        );
+        let words = include_str!("../../../packaging/prometheus/alerts.yml").split([' ', '(', '[']);
+        let mut in_alerts = words.filter(|word| word.starts_with("tailfwd_ruby_"));
+        assert_eq!(in_alerts.find(|name| !scrape(true).contains(&format!("# TYPE {name} "))), None);
+        assert!(!scrape(false).contains("ruby"));
     }
 }

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::config_flags::ConfigFlags;
 use super::console::{Failure, counted};
+use super::ruby_uses::RubyUse;
 use crate::config::{self, Error};
 use crate::metrics::redact;
 use crate::pipeline::outline::Outline;
@@ -37,6 +38,7 @@ struct Report {
     errors: Vec<Error>,
     warnings: Vec<Error>,
     routes: Vec<Node>,
+    ruby: Vec<RubyUse>,
 }
 
 impl Check {
@@ -68,6 +70,7 @@ impl Check {
                 let (mut routes, advice) =
                     routes::trace(&Outline::read(root.untracked(), &mut Vec::new()), &pipeline.plugins);
                 redact_all(&mut routes);
+                report.ruby = RubyUse::all(&root, &pipeline.plugins);
                 (report.warnings, report.routes) = ([pipeline.warnings, advice].concat(), routes)
             }
             Err(errors) => report.errors = errors,
@@ -89,6 +92,7 @@ impl Check {
             "commands": report.commands,
             "commands_run": self.run_commands,
             "routes": report.routes,
+            "ruby": report.ruby,
         })
     }
 
@@ -97,6 +101,7 @@ impl Check {
             draw(route, "", "", out)?;
             writeln!(out)?;
         }
+        report.ruby.iter().try_for_each(|ruby| writeln!(out, "ruby: {}", ruby.one_line()))?;
         for command in &report.commands {
             let outcome = if self.run_commands {
                 "was run".into()
@@ -126,7 +131,8 @@ fn draw(node: &Node, first: &str, rest: &str, out: &mut dyn Write) -> io::Result
     let title = format!("{} {}", node.section, node.kind);
     writeln!(out, "{first}{}  ({})", title.trim_end(), node.place)?;
     let trunk = if node.next.is_empty() { ' ' } else { '│' };
-    node.notes.iter().try_for_each(|note| writeln!(out, "{rest}{trunk}  {note}"))?;
+    let mut notes = node.ruby.iter().map(RubyUse::sentence).chain(node.notes.iter().cloned());
+    notes.try_for_each(|note| writeln!(out, "{rest}{trunk}  {note}"))?;
     for (index, next) in node.next.iter().enumerate() {
         let (branch, below) = if index + 1 == node.next.len() { ("└─ ", "   ") } else { ("├─ ", "│  ") };
         draw(next, &format!("{rest}{branch}"), &format!("{rest}{below}"), out)?;

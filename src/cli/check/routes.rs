@@ -6,14 +6,16 @@ use std::time::Duration;
 use indicatif::HumanBytes;
 use serde::Serialize;
 
+use crate::cli::ruby_uses::{RubyUse, own_plugin};
 use crate::config::{Error, Seconds, Section, TagPattern, without_equals_sign};
 use crate::pipeline::PluginFacts;
 use crate::pipeline::buffer::{Overflow, Settings};
 use crate::pipeline::outline::{ERROR, OWN_LOG, Outline, ROOT, WorkerSection};
 use crate::pipeline::router::MAX_HOPS;
-use crate::plugin::{Description, Tags};
+use crate::plugin::{Description, RubyCause, Tags};
 
 const MAX_PREFIX_LENGTH: usize = 128;
+const OWN_BUFFER: &str = "events rest in a buffer of Fluentd's, so Fluentd's guarantees apply to this section";
 
 /// A section on a route, with the sections that events go to next.
 #[derive(Debug, Serialize)]
@@ -23,6 +25,9 @@ pub struct Node {
     pub kind: String,
     pub place: String,
     pub notes: Vec<String>,
+    /// The plugin, its parser and its formatter, as far as they run in Ruby.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ruby: Vec<RubyUse>,
     pub next: Vec<Node>,
 }
 
@@ -90,7 +95,14 @@ struct Walk<'a> {
 fn node(section: &Section) -> Node {
     let kind = section.written_type().unwrap_or_default().into();
     let notes = Vec::from_iter(value(section, "message_matcher").map(|condition| format!("if {condition}")));
-    Node { section: section.to_string(), kind, place: section.place.to_string(), notes, next: Vec::new() }
+    Node {
+        section: section.to_string(),
+        kind,
+        place: section.place.to_string(),
+        notes,
+        ruby: Vec::new(),
+        next: Vec::new(),
+    }
 }
 
 fn value<'a>(section: &'a Section, key: &str) -> Option<&'a str> {
@@ -99,16 +111,15 @@ fn value<'a>(section: &'a Section, key: &str) -> Option<&'a str> {
 
 impl Walk<'_> {
     /// Also adds the risks that the plugin has described to the advice.
-    fn description(&mut self, section: &Section) -> Description {
+    fn plugin(&mut self, section: &Section) -> (Node, Description) {
         let facts = self.plugins.get(&section.place.to_string());
         let mut description = facts.map(|facts| facts.description.clone()).unwrap_or_default();
         self.advice.append(&mut description.risks);
-        description
+        (Node { ruby: description.ruby_plugins.iter().map(RubyUse::from).collect(), ..node(section) }, description)
     }
 
     fn source(&mut self, WorkerSection { section, workers }: &WorkerSection<'_>) -> Node {
-        let mut node = node(section);
-        let description = self.description(section);
+        let (mut node, description) = self.plugin(section);
         let tags = match (&description.tags, value(section, "tag").map(without_equals_sign)) {
             (Some(Tags::Exactly(tag)), _) => KnownTags::Exactly(tag.clone()),
             (Some(Tags::Any), _) | (_, None) => KnownTags::Any,
@@ -125,7 +136,9 @@ impl Walk<'_> {
         node.notes
             .extend(["path", "port", "tag"].iter().filter_map(|key| Some(format!("{key} {}", value(section, key)?))));
         node.next = self.label(value(section, "@label").unwrap_or(ROOT), &tags);
-        if !node.next.iter().any(|rule| rule.section.starts_with("<match")) {
+        // A Ruby input may emit nothing, or choose a label by itself.
+        let emits_here = own_plugin(&description).is_none() || section.has("tag") || section.has("@label");
+        if emits_here && !node.next.iter().any(|rule| rule.section.starts_with("<match")) {
             self.advice.push(
                 section.error_at("tag", "no <match> takes the events of this source, so they become dead letters"),
             );
@@ -142,7 +155,11 @@ impl Walk<'_> {
             if !some_match || !workers.include(self.worker) {
                 continue;
             }
-            nodes.push(if section.name == "filter" { node(section) } else { self.output(section, name, tags) });
+            nodes.push(if section.name == "filter" {
+                self.plugin(section).0
+            } else {
+                self.output(section, name, tags)
+            });
             if all_match && is_final(section) {
                 break;
             }
@@ -152,7 +169,7 @@ impl Walk<'_> {
     }
 
     fn output(&mut self, section: &Section, label: &str, tags: &KnownTags) -> Node {
-        let mut node = node(section);
+        let (mut node, description) = self.plugin(section);
         let servers = section.children.iter().filter(|child| child.name == "server");
         let servers = servers.map(|server| {
             ["host", "port"].map(|key| value(server, key)).into_iter().flatten().collect::<Vec<_>>().join(":")
@@ -160,13 +177,20 @@ impl Walk<'_> {
         let targets: Vec<String> = servers.chain(value(section, "path").map(str::to_owned)).collect();
         node.notes.extend((!targets.is_empty()).then(|| format!("to {}", targets.join(", "))));
         let buffer = self.plugins.get(&node.place).and_then(|facts| facts.buffer.as_ref());
-        let description = self.description(section);
-        if let Some(settings) = buffer {
+        let in_ruby = own_plugin(&description);
+        if in_ruby.is_some_and(|plugin| plugin.has_own_buffer) {
+            node.notes.push(OWN_BUFFER.into());
+        } else if let Some(settings) = buffer {
             node.notes.push(describe_flushing(settings));
             self.find_losses(section, settings, &description);
         }
         for inner in section.children.iter().filter(|child| matches!(child.name.as_str(), "store" | "secondary")) {
-            node.next.push(self.output(inner, label, tags));
+            let is_ours = inner.name == "secondary" && self.plugins.contains_key(&inner.place.to_string());
+            node.next.push(if in_ruby.is_none() || is_ours {
+                self.output(inner, label, tags)
+            } else {
+                self.part_of_ruby(inner)
+            });
         }
 
         let onward = value(section, "@label").unwrap_or(label);
@@ -176,6 +200,11 @@ impl Walk<'_> {
             Some(Tags::Exactly(tag)) => KnownTags::Exactly(tag.clone()),
             Some(Tags::Suffixed | Tags::Any) => KnownTags::Any,
         };
+        // Fluentd gives a router to many outputs that never emit, so the rules that follow would mislead.
+        if in_ruby.is_some() && !section.has("@label") {
+            node.notes.push(format!("any events that it emits go on to {onward}"));
+            return node;
+        }
         node.notes.push(format!("on to {onward}{}", if tags == KnownTags::Any { ", under any tag" } else { "" }));
         let next = (onward.to_owned(), tags.clone());
         // If the tags are unknown, only some of them may loop back.
@@ -183,11 +212,34 @@ impl Walk<'_> {
         if self.path.len() == MAX_HOPS {
             self.advice.push(section.error(format!("events have made {MAX_HOPS} hops here, so they end in @ERROR")));
         } else if !self.drawn.contains(&next) {
-            node.next = self.label(onward, &tags);
+            node.next.extend(self.label(onward, &tags));
         } else if loops_back && description.tags == Some(Tags::Unchanged) && !section.has("message_matcher") {
             self.advice.push(section.error("this leads back to itself, so its events loop until they end in @ERROR"));
         }
         node
+    }
+
+    /// A `<store>` or `<secondary>` that a Ruby output builds by itself. Only what is written there is known.
+    fn part_of_ruby(&mut self, section: &Section) -> Node {
+        let mut node = node(section);
+        node.notes.push("Fluentd's own plugin, inside the Ruby output".into());
+        let inner = section.children.iter().filter(|child| matches!(child.name.as_str(), "store" | "secondary"));
+        node.next.extend(inner.map(|child| self.part_of_ruby(child)));
+        if let Some(onward) = value(section, "@label") {
+            node.notes.push(format!("on to {onward}, under any tag"));
+            if self.path.len() < MAX_HOPS && !self.drawn.contains(&(onward.into(), KnownTags::Any)) {
+                node.next.extend(self.label(onward, &KnownTags::Any));
+            }
+        }
+        node
+    }
+
+    /// Whether a Ruby plugin in `section` may look this label up: a gem by a parameter, a plugin file also in its code.
+    fn ruby_may_use(&self, section: &Section, label: &str) -> bool {
+        match self.plugins.get(&section.place.to_string()).and_then(|facts| own_plugin(&facts.description)) {
+            Some(plugin) => matches!(plugin.cause, RubyCause::File(_)) || mentions(section, label),
+            None => section.children.iter().any(|child| self.ruby_may_use(child, label)),
+        }
     }
 
     fn find_losses(&mut self, output: &Section, settings: &Settings, description: &Description) {
@@ -211,9 +263,12 @@ impl Walk<'_> {
         let sources = self.outline.sources.iter();
         let rules = self.outline.labels.iter().flat_map(|label| label.rules.iter().map(|(part, _)| part));
         let mut named = HashSet::from([ROOT, ERROR, OWN_LOG]);
-        sources.chain(rules).for_each(|part| add_named_labels(part.section.raw, &mut named));
+        let sections = Vec::from_iter(sources.chain(rules).map(|part| part.section.raw));
+        sections.iter().for_each(|section| add_named_labels(section, &mut named));
         for label in &self.outline.labels {
-            if let Some(definition) = label.definitions.first().filter(|_| !named.contains(label.name)) {
+            let is_used =
+                named.contains(label.name) || sections.iter().any(|section| self.ruby_may_use(section, label.name));
+            if let Some(definition) = label.definitions.first().filter(|_| !is_used) {
                 self.advice.push(definition.section.error("nothing sends events to this label"));
             }
             // The earlier rules that take every event they match, indexed by the literal prefixes of their patterns.
@@ -263,6 +318,15 @@ fn is_final(rule: &Section) -> bool {
 fn add_named_labels<'a>(section: &'a Section, named: &mut HashSet<&'a str>) {
     named.extend(section.params.iter().filter(|param| param.key.ends_with("label")).map(|param| param.value.as_str()));
     section.children.iter().for_each(|child| add_named_labels(child, named));
+}
+
+/// Whether a value in the section holds the label's name, or makes a label from a placeholder.
+fn mentions(section: &Section, label: &str) -> bool {
+    let may_name = |key: &str, value: &str| {
+        value.contains(label) || (key.contains("label") && ["${", "__"].iter().any(|start| value.contains(start)))
+    };
+    section.params.iter().any(|param| may_name(&param.key, &param.value))
+        || section.children.iter().any(|child| mentions(child, label))
 }
 
 /// Example tags that represent everything a pattern matches. `None` if a few examples are not enough.

@@ -10,11 +10,11 @@ use serde::{Deserialize, Serialize};
 
 use super::client::AgentSelector;
 use super::request::Request;
-use crate::cli::console::Failure;
+use crate::cli::console::{Failure, counted};
 use crate::cli::log::{printable, printable_json};
 use crate::metrics::Count;
 use crate::metrics::report::{
-    BufferReport, Category, FileReport, MemoryTotal, PartitionReport, Report, ServerReport, span,
+    BufferReport, Category, FileReport, MemoryTotal, PartitionReport, Report, RubyReport, ServerReport, span,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -84,6 +84,7 @@ impl StatusCommand {
         let Status { version, pid, config, uptime_seconds, memory, plugins } = status;
         let mut lines = vec![format!("tailfwd {version}, pid {pid}, up {}, on {config}", span(*uptime_seconds))];
         lines.extend(memory_total(memory));
+        lines.extend(plugins.iter().find_map(|report| report.ruby.as_ref()).map(ruby_process));
         for report in plugins {
             let counters = counters(report);
             if report.about.category == Category::Internal && counters.is_empty() && report.warnings.is_empty() {
@@ -92,6 +93,9 @@ impl StatusCommand {
             lines.extend([String::new(), report.about.title()]);
             let mut details = Vec::from_iter((!counters.is_empty()).then_some(counters));
             details.extend(self.watch.then(|| rate(report, histories)).flatten());
+            details.extend(
+                report.ruby_plugins.iter().map(|ruby| format!("the {} `{}` runs in Ruby", ruby.kind, ruby.name)),
+            );
             let limit = if self.all { usize::MAX } else { FILES_SHOWN };
             details.extend(files(&report.files, limit));
             details.extend(partitions(&report.partitions, limit));
@@ -111,6 +115,15 @@ impl StatusCommand {
 fn memory_total(&MemoryTotal { memory_bytes: bytes, memory_limit_bytes: limit }: &MemoryTotal) -> Option<String> {
     let percent = (100 * bytes).checked_div(limit)?;
     Some(format!("events in memory: {} of {} ({percent}%)", HumanBytes(bytes), HumanBytes(limit)))
+}
+
+fn ruby_process(RubyReport { pid, fluentd_version, ruby_version, restarts, memory_bytes }: &RubyReport) -> String {
+    let name = format!("Fluentd {fluentd_version} on Ruby {ruby_version}");
+    let restarts = counted(*restarts as usize, "restart");
+    match pid {
+        Some(pid) => format!("Ruby plugins: {name}, pid {pid}, {} of memory, {restarts}", HumanBytes(*memory_bytes)),
+        None => format!("! Ruby plugins: {name} is down, {restarts}"),
+    }
 }
 
 fn memory_held(report: &Report) -> Option<String> {
@@ -222,6 +235,37 @@ fn server(server: &ServerReport) -> String {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_ruby_process_is_shown_once_and_each_of_its_plugins_is_marked() {
+        let render = |pid: Option<u32>| {
+            let filter = |name: &str| {
+                json!({
+                    "id": name, "category": "filter", "type": name, "section": "<filter>", "place": "a:1", "label": "",
+                    "events": {}, "dropped": {}, "work": {}, "files": [], "servers": [], "troubles": [], "warnings": [],
+                    "ruby": {"pid": pid, "fluentd_version": "1.16", "ruby_version": "3.1", "restarts": 1, "memory_bytes": 2048},
+                    "ruby_plugins": [{"kind": "filter", "type": name, "is_up": true}],
+                })
+            };
+            let plugins = ["a", "b"].map(|name| serde_json::from_value(filter(name)).unwrap()).into();
+            let memory = MemoryTotal { memory_bytes: 0, memory_limit_bytes: 0 };
+            let status = Status { version: "1".into(), pid: 1, config: "a".into(), uptime_seconds: 1, memory, plugins };
+            let target = AgentSelector { config: None, pid: None };
+            StatusCommand { watch: false, json: false, all: false, target }.render(&status, &mut HashMap::new())
+        };
+        let text = render(Some(7));
+        assert_eq!(
+            text.matches("\nRuby plugins: Fluentd 1.16 on Ruby 3.1, pid 7, 2.00 KiB of memory, 1 restart\n").count(),
+            1,
+            "{text}"
+        );
+        assert!(text.ends_with("  the filter `b` runs in Ruby") && !text.contains('!'), "{text}");
+        assert!(render(None).contains("\n! Ruby plugins: Fluentd 1.16 on Ruby 3.1 is down, 1 restart\n"));
+    }
+
     #[test]
     fn a_sparkline_tells_little_from_nothing() {
         assert_eq!([super::sparkline(&[0.0, 1.0, 50.0, 100.0]), super::sparkline(&[0.0])], ["▁▂▅█", "▁"]);

@@ -7,8 +7,10 @@ use super::systemd::{Properties, Unit};
 use crate::cli::console::Failure;
 
 const UNITS: [&str; 2] = ["fluentd.service", "td-agent.service"];
-/// Variables that tailfwd must not inherit: they are for Ruby, and the preloaded jemalloc is removed with the old package.
-const RUBY_VARIABLES: [&str; 4] = ["LD_PRELOAD", "GEM_HOME", "GEM_PATH", "RUBYLIB"];
+/// tailfwd must not inherit this variable: it loads Ruby's jemalloc, which is removed with the old package.
+const PRELOAD: &str = "LD_PRELOAD";
+/// The variable that names the Fluentd which runs the Ruby plugins.
+pub const FLUENTD: &str = "TAILFWD_FLUENTD";
 /// Settings of the old unit that decide which files and ports the agent can use.
 const INHERITED: [&str; 4] = ["SupplementaryGroups", "AmbientCapabilities", "UMask", "WorkingDirectory"];
 /// The variables of td-agent 2's init script, with their defaults.
@@ -86,12 +88,12 @@ impl OldService {
             }
             present.push(path);
         }
-        environment.retain(|name, _| !RUBY_VARIABLES.contains(&&**name));
-        let script =
-            "td-agent --user ${TD_AGENT_USER} --group ${TD_AGENT_GROUP} --log ${TD_AGENT_LOG_FILE} $TD_AGENT_OPTIONS";
-        let mut words = expand(if is_script { script } else { command }, &environment).into_iter();
-        // The program may be Ruby, with Fluentd's script after it.
-        let mut options = Vec::from_iter(words.by_ref().skip_while(|word| !word.starts_with('-')));
+        environment.remove(PRELOAD);
+        let script = "/usr/sbin/td-agent --user ${TD_AGENT_USER} --group ${TD_AGENT_GROUP} --log ${TD_AGENT_LOG_FILE} $TD_AGENT_OPTIONS";
+        let mut words = expand(if is_script { script } else { command }, &environment);
+        let mut options = words.split_off(command_length(&words));
+        let fluentd = shlex::try_join(words.iter().map(String::as_str))?;
+        environment.entry(FLUENTD.into()).or_insert(fluentd);
         let mut take = |names: &[&str]| take_option(&mut options, names);
         let user = take(&["--user"]);
         let group = take(&["--group"]);
@@ -99,9 +101,9 @@ impl OldService {
         let _ = take(&["-d", "--daemon"]);
         environment.entry("FLUENT_CONF".into()).or_insert("/etc/fluent/fluent.conf".into());
 
-        let stated = environment
-            .iter()
-            .filter(|(name, value)| is_script || *name == "FLUENT_CONF" || of_unit.get(*name) == Some(value));
+        let stated = environment.iter().filter(|(name, value)| {
+            is_script || ["FLUENT_CONF", FLUENTD].contains(&name.as_str()) || of_unit.get(*name) == Some(value)
+        });
         let mut settings =
             Vec::from_iter(stated.map(|(name, value)| format!("Environment={}", quoted(&format!("{name}={value}")))));
         settings
@@ -137,12 +139,26 @@ impl OldService {
             "# Written by `tailfwd migrate --apply`, and removed by `--rollback`.\n\
              [Unit]\nConflicts={old}\nAfter={old}\n\n\
              [Service]\nUser={user}\nGroup={group}\nExecStart=\nExecStart={command}\nEnvironmentFile=\nSupplementaryGroups=\n\
-             {}\nUnsetEnvironment={}\n\
+             {}\nUnsetEnvironment={PRELOAD}\n\
              # The configuration may write wherever it did before.\nProtectSystem=no\nProtectHome=no\nNoNewPrivileges=no\n",
-            self.settings.join("\n"),
-            RUBY_VARIABLES.join(" ")
+            self.settings.join("\n")
         )
     }
+}
+
+/// How many of the words come before Fluentd's flags. The program may be Ruby or Bundler, with flags of its own and then
+/// Fluentd's script.
+fn command_length(words: &[String]) -> usize {
+    let is_interpreter = |word: &String| {
+        let name = word.rsplit('/').next().unwrap_or(word);
+        name.starts_with("ruby") || name == "bundle"
+    };
+    let is_fluentd = |word: &String| {
+        !word.starts_with('-') && ["fluentd", "td-agent"].iter().any(|name| Path::new(word).ends_with(name))
+    };
+    let script = words.first().filter(|word| is_interpreter(word)).and_then(|_| words.iter().position(is_fluentd));
+    let start = script.unwrap_or(0);
+    start + words[start..].iter().take_while(|word| !word.starts_with('-')).count()
 }
 
 fn assignments(text: &str) -> impl Iterator<Item = (String, String)> {
@@ -216,6 +232,35 @@ mod tests {
             assert!(drop_in.contains(&format!("{line}\n")), "{line} in {drop_in}");
         }
         assert!(!drop_in.contains("secret") && !drop_in.contains("j.so"), "{drop_in}");
+    }
+
+    #[test]
+    fn the_new_service_starts_the_same_fluentd_with_the_same_gems() {
+        let of = |command: &str, file| {
+            old(
+                &format!(
+                    "Id=a\nEnvironmentFiles=/etc/default/a\nEnvironment=GEM_HOME=/g LD_PRELOAD=/j.so\nExecStart={{ argv[]={command} ; }}"
+                ),
+                file,
+            )
+        };
+        let drop_in = of("/bin/ruby -W0 /bin/fluentd -r lib -I /l", "").drop_in("/t");
+        for line in [
+            r#"Environment="TAILFWD_FLUENTD=/bin/ruby -W0 /bin/fluentd""#,
+            r#"Environment="GEM_HOME=/g""#,
+            r#".log" "-r" "lib" "-I" "/l""#,
+            "UnsetEnvironment=LD_PRELOAD",
+        ] {
+            assert!(drop_in.contains(&format!("{line}\n")), "{line} in {drop_in}");
+        }
+        for (command, file, fluentd) in [
+            ("/bin/bundle exec fluentd --gemfile /g", "", "/bin/bundle exec fluentd"),
+            ("/bin/wrapper --user td-agent", "", "/bin/wrapper"),
+            ("/bin/fluentd", "TAILFWD_FLUENTD=/other", "/other"),
+            ("/etc/init.d/td-agent start", "", "/usr/sbin/td-agent"),
+        ] {
+            assert_eq!(of(command, file).environment[FLUENTD], fluentd);
+        }
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::old_service::OldService;
+use super::old_service::{FLUENTD, OldService};
 use super::paths::own_unit;
 use super::survey::{self, Survey};
 use super::systemd::Unit;
@@ -30,6 +30,7 @@ pub fn print(old: &OldService, survey: &Survey) -> Result<(), Failure> {
     list("services", vec![state(&old.unit)?, state(&own_unit())?]);
     list("user", vec![old.user.clone()]);
     list("options", Vec::from_iter((!old.options.is_empty()).then(|| old.options.join(" "))));
+    list("fluentd", Vec::from_iter(old.environment.get(FLUENTD).filter(|command| !command.is_empty()).cloned()));
     list("environment files", paths(&old.environment_files));
     list("configuration", vec![format!("{} {verdict}", survey.config.display())]);
     list("errors", survey.errors.clone());
@@ -40,5 +41,12 @@ pub fn print(old: &OldService, survey: &Survey) -> Result<(), Failure> {
     };
     list("pos files", found(paths(&survey.pos_files)));
     list("buffers", found(survey.outputs.iter().map(buffer).collect()));
+    let mut uses = found(survey.package_uses.clone());
+    match (uses.is_empty(), survey.errors.is_empty()) {
+        (true, _) => uses.push("nothing, so the old package can go once you no longer want to roll back".into()),
+        (false, true) => uses.push("keep the old package for these".into()),
+        (false, false) => {}
+    }
+    list("needs Ruby", uses);
     Ok(())
 }

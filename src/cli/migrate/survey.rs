@@ -12,16 +12,22 @@ use super::old_service::OldService;
 use crate::cli::console::Failure;
 use crate::cli::flags::Flags;
 use crate::cli::process::Account;
+use crate::cli::ruby_uses::RubyUse;
 use crate::config::{self, Section};
 use crate::pipeline::Pipeline;
 use crate::pipeline::system::System;
 use crate::plugin::Purpose;
+
+/// The folders of td-agent's and fluent-package's Ruby.
+const PACKAGE_FOLDERS: [&str; 2] = ["/opt/td-agent/", "/opt/fluent/"];
 
 #[derive(Default, Deserialize, Serialize)]
 pub struct Survey {
     pub config: PathBuf,
     pub errors: Vec<String>,
     pub warnings: Vec<String>,
+    /// What still needs the old package, each with its place and the reason.
+    pub package_uses: Vec<String>,
     pub pos_files: Vec<PathBuf>,
     pub outputs: Vec<OutputSurvey>,
     /// The address of a `monitor_agent`.
@@ -107,6 +113,10 @@ impl Survey {
             });
         let makes_events = |kind: &str| ["exec_filter", "aggregate"].iter().any(|name| config::same_name(name, kind));
         self.positions_hold_all = !any_output(root, &|output| output.written_type().is_some_and(makes_events));
+        let in_ruby = RubyUse::all(root, &pipeline.plugins);
+        self.positions_hold_all &= !in_ruby.iter().any(|ruby| may_hold_events(ruby, pipeline));
+        self.package_uses = in_ruby.iter().map(RubyUse::one_line).collect();
+        add_package_paths(root, &mut self.package_uses);
         let root = root.untracked();
         for source in root.children_named("worker").chain([root]).flat_map(|parent| parent.children_named("source")) {
             let kind = source.type_param().map_or("", |param| &param.value);
@@ -124,6 +134,21 @@ impl Survey {
     pub fn spilled(&self) -> impl Iterator<Item = &PathBuf> {
         self.outputs.iter().filter(|output| output.is_in_memory).flat_map(|output| &output.chunks)
     }
+}
+
+/// Whether a Ruby plugin may keep or make events that no position of the agent's waits for.
+fn may_hold_events(ruby: &RubyUse, pipeline: &Pipeline) -> bool {
+    let emits = || pipeline.plugins.get(&ruby.place).is_some_and(|facts| facts.description.tags.is_some());
+    ["input", "filter"].contains(&&*ruby.kind) || ruby.has_own_buffer || (ruby.kind == "output" && emits())
+}
+
+/// A `command` often runs a script with the package's Ruby.
+fn add_package_paths(section: &Section, uses: &mut Vec<String>) {
+    for param in &section.params {
+        let folder = PACKAGE_FOLDERS.iter().find(|folder| param.value.contains(**folder));
+        uses.extend(folder.map(|folder| format!("{}: `{}` names a path in {folder}", param.place, param.key)));
+    }
+    section.children.iter().for_each(|child| add_package_paths(child, uses));
 }
 
 fn any_output(section: &Section, holds: &dyn Fn(&Section) -> bool) -> bool {

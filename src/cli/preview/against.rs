@@ -15,6 +15,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::Value as Json;
 
 use crate::cli::console::{Failure, say};
+use crate::cli::plugin_flags::PluginFlags;
 use crate::cli::process::Interruptions;
 use crate::config::{self, Place, Section};
 use crate::disk::{self, Access, Modes};
@@ -44,6 +45,7 @@ pub struct Comparison<'a> {
     pub root: &'a Section,
     pub source: &'a Section,
     pub tag: String,
+    pub plugins: &'a PluginFlags,
     pub plugin_folders: &'a [PathBuf],
 }
 
@@ -77,6 +79,7 @@ impl Comparison<'_> {
         let theirs = self.capture(theirs, folder, Some(&is_read)).map_err(|why| format!("{fluentd}: {why}"))?;
         let mut own = Command::new(std::env::current_exe()?);
         own.arg("--once").env("STATE_DIRECTORY", folder);
+        own.args(self.plugins.command()?.iter().flat_map(|command| ["--fluentd", command]));
         compare(&theirs, &self.capture(own, folder, None)?, &titles)
     }
 
@@ -130,6 +133,7 @@ impl Comparison<'_> {
         command
             .arg("-c")
             .arg(folder.join("try.conf"))
+            .args(self.plugins.library_flags())
             .args(self.plugin_folders.iter().flat_map(|folder| [Path::new("-p"), folder]));
         let mut interruptions = Interruptions::catch()?;
         let mut agent = command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).process_group(0).spawn()?;

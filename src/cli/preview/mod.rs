@@ -2,6 +2,7 @@
 
 mod against;
 
+use std::collections::HashSet;
 use std::io::{self, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use parking_lot::Mutex;
 use super::config_flags::ConfigFlags;
 use super::console::{Failure, refusal, say};
 use super::log::Style;
+use super::ruby_uses::RubyUse;
 use crate::config;
 use crate::event::{Compression, Events, json};
 use crate::metrics::{self, Meter};
@@ -49,7 +51,10 @@ impl Try {
         let root = self.source.load(&mut config::run_command).map_err(|error| refusal(vec![error]))?;
         let mut pipeline = self.source.build(&root, Purpose::Preview).map_err(refusal)?;
         pipeline.warnings.iter().for_each(|warning| say(&format!("warning: {}", warning.one_line())));
-        let printer = Arc::new(StepPrinter::default());
+        let in_ruby = RubyUse::all(&root, &pipeline.plugins).into_iter();
+        let unstarted =
+            in_ruby.filter(|ruby| ["input", "output"].contains(&&*ruby.kind)).map(|ruby| ruby.place).collect();
+        let printer = Arc::new(StepPrinter { heading: Mutex::default(), unstarted });
         pipeline.watchers.add(Arc::<StepPrinter>::downgrade(&printer));
         let mut style = Style::new(Level::Info, &Log::default());
         let listener = printer.clone();
@@ -79,13 +84,17 @@ impl Try {
         }
         let tag = self.tag.clone().or(reader.tag()).ok_or("this source's senders name the tag; give one with --tag")?;
         say(&about.title());
+        if printer.unstarted.contains(&about.place) {
+            say("it runs in Ruby and is not started, so the lines only pass its parser");
+        }
         if let Some(fluentd) = &self.against {
             let parents = root.untracked().children_named("worker").chain([root.untracked()]);
             let mut sources = parents.flat_map(|parent| parent.children_named("source"));
             let source =
                 sources.find(|source| source.place.to_string() == about.place).ok_or("the source is gone")?.raw;
+            let plugins = &self.source.plugins;
             let plugin_folders = self.source.registry().script_folders().to_vec();
-            return against::Comparison { root: &root, source, tag, plugin_folders: &plugin_folders }
+            return against::Comparison { root: &root, source, tag, plugins, plugin_folders: &plugin_folders }
                 .run(fluentd, &sample);
         }
         let mut number = 0;
@@ -97,7 +106,7 @@ impl Try {
         })?;
         drop(entered);
         *printer.heading.lock() = Some("\nat shutdown:");
-        runtime.block_on(pipeline.release_held());
+        runtime.block_on(pipeline.end_preview());
         Ok(())
     }
 
@@ -145,10 +154,11 @@ fn bounded(reader: impl Read) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-#[derive(Default)]
 struct StepPrinter {
     /// Printed before the next step, if there is one.
     heading: Mutex<Option<&'static str>>,
+    /// The places of the Ruby inputs and outputs.
+    unstarted: HashSet<String>,
 }
 
 impl StepPrinter {
@@ -184,6 +194,10 @@ impl Watcher for StepPrinter {
             Step::Taken { .. } if about.id == "rejected" => {
                 say("  there is no <label @ERROR> to take it, so it becomes this dead letter")
             }
+            Step::Taken { .. } if self.unstarted.contains(&about.place) => say(&format!(
+                "  {} gets it; it runs in Ruby and is not started, so what it would emit is not shown",
+                about.title()
+            )),
             Step::Taken { .. } => say(&format!("  {} gets it", about.title())),
             Step::Unmatched(_) => say(&format!("  ! no <match> takes the tag {tag}, so it becomes a dead letter")),
             Step::Chunked { bytes, is_formatted: false } => each_event("    ", bytes),

@@ -14,6 +14,7 @@ use super::protocol::{Created, Definition, ExceptionKind, ParamPath, Request};
 use super::routes::Routes;
 use super::supervisor::{Settings, Supervisor};
 use crate::config::{Error, Section, SectionReader};
+use crate::metrics::report::RubyPluginReport;
 use crate::plugin::{Fallback, RubyCause, RubyPlugin, Service, Setup};
 
 /// The Fluentd of one pipeline. Its process starts when the first section needs it.
@@ -100,7 +101,16 @@ fn add_to_reports(instance: &Arc<Instance>, setup: &Setup<'_>) {
     setup.meter().add_probe(move |report| {
         let Some(instance) = instance.upgrade() else { return };
         report.ruby = Some(instance.supervisor.report());
-        report.troubles.extend(instance.problem());
+        let problem = instance.problem();
+        let Definition { kind, name, .. } = &instance.definition;
+        report.ruby_plugins.push(RubyPluginReport {
+            kind: (*kind).into(),
+            name: name.clone(),
+            is_up: problem.is_none(),
+        });
+        // An output and its secondary have the same problem while the process is down.
+        let problem = problem.filter(|problem| !report.troubles.contains(problem));
+        report.troubles.extend(problem);
     });
 }
 

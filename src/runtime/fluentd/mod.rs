@@ -9,8 +9,10 @@
 //! | `builder`, `lifecycle` | builds plugins from sections; starts and stops them with the pipeline |
 //! | `plugins` | makes an instance look like a native plugin of its kind |
 //! | `embedded` | evaluates `"#{…}"` while a configuration loads |
+//! | `catalog` | lists the plugins that Fluentd has, and their parameters |
 
 mod builder;
+mod catalog;
 mod channel;
 mod command;
 mod connection;
@@ -26,6 +28,7 @@ mod script;
 mod supervisor;
 
 pub use builder::Fluentd;
+pub use catalog::{Catalog, CatalogEntry, Parameter};
 pub use command::{Launch, find_command};
 pub use embedded::Evaluator;
 pub use supervisor::{Limits, Settings};

@@ -31,6 +31,13 @@ pub enum Request<'a> {
         worker: usize,
         command_output: Option<&'a str>,
     },
+    List {},
+    /// `file` is as in a `Definition`.
+    Parameters {
+        kind: &'a str,
+        name: &'a str,
+        file: Option<&'a str>,
+    },
     Create(&'a Definition),
     /// Starts a plugin. Its connection then carries the events that the plugin emits on its own.
     Run {

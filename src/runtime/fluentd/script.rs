@@ -10,7 +10,7 @@ const BOOT: &str = include_str!("script/boot.rb");
 const FILES: &[(&str, &str)] = &files![
     "versions" "connection" "failure" "events" "call" "channel" "router" "log" "section" "lifecycle" "workspace"
     "instance" "parser" "formatter" "filter" "pieces" "chunk_content" "v1/chunk" "v1/commits" "v1/buffer" "v012/buffer"
-    "output" "embedded" "server"
+    "output" "embedded" "catalog" "server"
 ];
 
 /// A line for Fluentd's configuration, which evaluates `BOOT`. Fluentd parses its configuration more than once.

@@ -70,7 +70,7 @@ impl Input for TailInput {
                 is_behind: true,
             });
             report.files = progress.files;
-            report.troubles = progress.troubles;
+            report.troubles.extend(progress.troubles);
             report.is_behind = progress.is_behind;
         });
         let (started, has_started) = oneshot::channel();

@@ -51,6 +51,8 @@ module Tailfwd
     def dispatch(name, call)
       case name
       when "evaluate" then Embedded.evaluate(call)
+      when "list" then Catalog.list
+      when "parameters" then Catalog.parameters(call)
       when "create" then [KINDS.fetch(call.arguments["kind"]).new(call.arguments).enter.create]
       else Instance::ALL.fetch(call.arguments["id"]).enter.public_send(name, call)
       end

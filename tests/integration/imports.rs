@@ -47,7 +47,7 @@ impl Modules {
         let mut lines = self.0[module].lines();
         while let Some(line) = lines.next() {
             match line.trim_start().split_once("use ") {
-                Some((before, tree)) if before.is_empty() || before.starts_with("pub") && !before.contains("fn") => {
+                Some((before @ ("" | "pub " | "pub(crate) " | "pub(super) "), tree)) => {
                     let mut tree = tree.to_owned();
                     while !tree.ends_with(';') {
                         tree += lines.next().unwrap();

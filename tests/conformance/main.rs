@@ -12,9 +12,12 @@ use std::sync::Mutex;
 use libtest_mimic::{Arguments, Failed, Trial};
 
 use case::Case;
+use support::{FLUENTD, Fluentd};
 
 /// Cases spend most of their time waiting, so more of them run at once than there may be cores.
 const CASES_AT_ONCE: usize = 6;
+/// The topic that needs a Fluentd with the v1 API. The others run without one.
+const RUBY_TOPIC: &str = "ruby-plugins";
 
 fn main() -> std::process::ExitCode {
     let wanted = std::env::var("TAILFWD_CASES").unwrap_or_default();
@@ -27,11 +30,24 @@ fn main() -> std::process::ExitCode {
         let mut cases = case::load(&path);
         cases.retain(|case| is_wanted(&format!("{topic}/{}", case.name)));
         if !cases.is_empty() {
-            trials.push(Trial::test(topic.clone(), move || run_topic(&topic, &cases)));
+            trials.push(trial(topic, cases));
         }
     }
     assert!(!trials.is_empty(), "no case starts with {wanted:?}");
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
+}
+
+fn trial(topic: String, mut cases: Vec<Case>) -> Trial {
+    let mut is_ignored = false;
+    if topic == RUBY_TOPIC {
+        match Fluentd::from_env().filter(Fluentd::has_v1_api) {
+            Some(fluentd) => {
+                cases.iter_mut().for_each(|case| _ = case.env.insert(FLUENTD.into(), fluentd.command.clone()))
+            }
+            None => is_ignored = true,
+        }
+    }
+    Trial::test(topic.clone(), move || run_topic(&topic, &cases)).with_ignored_flag(is_ignored)
 }
 
 fn topics() -> Vec<PathBuf> {

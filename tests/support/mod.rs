@@ -1,6 +1,7 @@
 //! What the tests of the real binary share. Declare it as `pub mod support;`, so that no test has to use all of it.
 
 mod agent;
+mod fluentd;
 mod opensearch;
 mod saved;
 mod seaweed;
@@ -17,6 +18,7 @@ use std::time::{Duration, Instant};
 use socket2::{Domain, Socket, Type};
 
 pub use agent::Agent;
+pub use fluentd::Fluentd;
 pub use opensearch::OpenSearch;
 pub use rustix::process::Signal;
 pub use saved::{MADE_IN, example, files_in, restore};

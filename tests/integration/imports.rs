@@ -5,10 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::layers::product_sources;
 
 /// The folders and files whose parts depend on each other by nature.
-const RECURSIVE: [&str; 3] = [
+const RECURSIVE: [&str; 4] = [
     // An interpreter: methods take blocks, which the evaluator runs.
     "ruby::expression",
-    // A plugin builds its nested parser or formatter through the registry.
+    // A plugin builds its nested parser or formatter through the registry, or else through the fallback.
+    "plugin::fallback",
     "plugin::registry",
     "plugin::setup",
 ];

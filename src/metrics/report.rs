@@ -109,7 +109,7 @@ pub struct Report {
     /// The Fluentd process, if the plugin or its parser or formatter runs in Ruby.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ruby: Option<RubyReport>,
-    /// Which of the three run in Ruby.
+    /// The plugin and its parts, as far as they run in Ruby.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ruby_plugins: Vec<RubyPluginReport>,
     /// The problems that block the plugin now.
@@ -135,7 +135,7 @@ pub struct RubyReport {
 
 #[derive(Deserialize, Serialize)]
 pub struct RubyPluginReport {
-    /// Such as `parser`.
+    /// Such as `parser`, or `secondary`.
     pub kind: String,
     #[serde(rename = "type")]
     pub name: String,

@@ -139,3 +139,76 @@ fn draw(node: &Node, first: &str, rest: &str, out: &mut dyn Write) -> io::Result
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pipeline::PluginFacts;
+    use crate::plugin::{Description, RubyCause, RubyPlugin, Tags};
+
+    #[test]
+    fn ruby_plugins_are_marked_and_give_no_false_warnings() {
+        let text = "<source>\n@type own\n</source>\n\
+                    <filter a>\n@type parser\n</filter>\n\
+                    <match a>\n@type many\nto @X\n<store>\n@type file\n</store>\n</match>\n\
+                    <label @X>\n</label>\n<label @Y>\n</label>\n";
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, text).unwrap();
+        let root = ConfigFlags::at(file.path(), &Default::default()).load(&mut config::run_command).unwrap();
+        let facts = |section: &config::Section, kind, name: &str| {
+            let place = section.place.to_string();
+            let plugin = RubyPlugin {
+                kind,
+                name: name.into(),
+                place: place.clone(),
+                cause: RubyCause::NotBuiltIn,
+                has_own_buffer: name == "many",
+            };
+            let tags = (kind == "input").then_some(Tags::Any);
+            let description = Description {
+                cannot_replay: tags.is_some(),
+                tags,
+                ruby_plugins: vec![plugin],
+                ..Description::default()
+            };
+            (place, PluginFacts { description, buffer: None })
+        };
+        let sections = &root.children;
+        let plugins = [
+            facts(&sections[0], "input", "own"),
+            facts(&sections[1], "parser", "kv"),
+            facts(&sections[2], "output", "many"),
+            facts(&sections[2].children[0], "output", "stale"),
+        ]
+        .into();
+        let (routes, warnings) = routes::trace(&Outline::read(root.untracked(), &mut Vec::new()), &plugins);
+        let report = Report { routes, warnings, ruby: RubyUse::all(&root, &plugins), ..Report::default() };
+        let check = Check { source: ConfigFlags::default(), run_commands: false, json: false };
+        let mut out = Vec::new();
+        check.print(&report, &mut out).unwrap();
+        let expected = "\
+<source> own  (f:1)
+│  the input `own` runs in Ruby, since it is not built in
+├─ <filter a> parser  (f:4)
+│     the parser `kv` runs in Ruby, since it is not built in
+└─ <match a> many  (f:7)
+   │  the output `many` runs in Ruby, since it is not built in
+   │  events rest in a buffer of Fluentd's, so Fluentd's guarantees apply to this section
+   └─ <store> file  (f:10)
+         Fluentd's own plugin, inside the Ruby output
+
+ruby: f:1: the input `own` runs in Ruby, since it is not built in
+ruby: f:4: the parser `kv` runs in Ruby, since it is not built in
+ruby: f:7: the output `many` runs in Ruby, since it is not built in
+warning: f:16: nothing sends events to this label
+the configuration is valid, with 1 warning
+";
+        assert_eq!(String::from_utf8(out).unwrap().replace(file.path().to_str().unwrap(), "f"), expected);
+        let json = check.as_json(&report);
+        assert_eq!(json["routes"][0]["next"][1]["ruby"][0], json["ruby"][2]);
+        assert_eq!(
+            [&json["ruby"][2]["cause"], &json["ruby"][2]["has_own_buffer"]],
+            [&json!("not_built_in"), &json!(true)]
+        );
+    }
+}

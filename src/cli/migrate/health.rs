@@ -38,7 +38,7 @@ pub fn is_healthy(pid: Option<u32>, outputs_may_fail: bool) -> Result<(), String
         let failure = failing.and_then(|buffer| plugin.troubles.first().or(buffer.waiting.as_ref()).cloned());
         let dead_letters = (plugin.get(Count::SetAside) > 0 && !outputs_may_fail)
             .then(|| "it has turned chunks into dead letters".into());
-        let is_excused = |kind: &str| outputs_may_fail && kind == "output";
+        let is_excused = |kind: &str| outputs_may_fail && ["output", "secondary"].contains(&kind);
         let down = plugin.ruby_plugins.iter().find(|ruby| !ruby.is_up && !is_excused(&ruby.kind));
         let down = down.and_then(|_| plugin.troubles.first().cloned());
         Some(format!("{}: {}", plugin.about.title(), unreadable.or(failure).or(down).or(dead_letters)?))

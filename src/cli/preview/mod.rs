@@ -55,7 +55,9 @@ impl Try {
         let unstarted =
             in_ruby.filter(|ruby| ["input", "output"].contains(&&*ruby.kind)).map(|ruby| ruby.place).collect();
         let printer = Arc::new(StepPrinter { heading: Mutex::default(), unstarted });
-        pipeline.watchers.add(Arc::<StepPrinter>::downgrade(&printer));
+        if self.against.is_none() {
+            pipeline.watchers.add(Arc::<StepPrinter>::downgrade(&printer));
+        }
         let mut style = Style::new(Level::Info, &Log::default());
         let listener = printer.clone();
         style.divert = Some(Box::new(move |message| listener.note(message)));
@@ -105,7 +107,7 @@ impl Try {
             say(&format!("line {number}: {}", String::from_utf8_lossy(line).trim_end_matches(['\r', '\n'])));
         })?;
         drop(entered);
-        *printer.heading.lock() = Some("\nat shutdown:");
+        *printer.heading.lock() = Some("at shutdown:");
         runtime.block_on(pipeline.end_preview());
         Ok(())
     }
@@ -162,8 +164,12 @@ struct StepPrinter {
 }
 
 impl StepPrinter {
+    fn print_heading(&self) {
+        self.heading.lock().take().into_iter().flat_map(|heading| ["", heading]).for_each(say);
+    }
+
     fn note(&self, message: &str) {
-        self.heading.lock().take().into_iter().for_each(say);
+        self.print_heading();
         // `Step::Unmatched` says the same.
         if !message.starts_with("no patterns matched") {
             say(&format!("  ! {message}"));
@@ -173,7 +179,7 @@ impl StepPrinter {
 
 impl Watcher for StepPrinter {
     fn see(&self, plugin: &Meter, tag: &str, step: Step<'_>) {
-        self.heading.lock().take().into_iter().for_each(say);
+        self.print_heading();
         let about = plugin.about.lock().clone();
         let each_event = |indent: &str, bytes: &[u8]| {
             for event in Events::new(bytes) {

@@ -217,7 +217,10 @@ impl Buffer {
 
     /// Returns the bytes that the chunks would get, for `tailfwd try`.
     pub fn preview(&self, batch: Batch, pressure: &mut Pressure) -> Vec<Piece> {
-        self.prepare(batch, pressure).0
+        let (pieces, receipt) = self.prepare(batch, pressure);
+        // Otherwise a plugin that has emitted the batch would report it as lost.
+        receipt.settle();
+        pieces
     }
 
     fn prepare(&self, Batch { tag, entries, receipt }: Batch, pressure: &mut Pressure) -> (Vec<Piece>, Receipt) {

@@ -98,13 +98,15 @@ impl Fallback for Fluentd {
 
 fn add_to_reports(instance: &Arc<Instance>, setup: &Setup<'_>) {
     let instance = Arc::downgrade(instance);
+    // A secondary output is reported with its primary.
+    let is_secondary = setup.is_secondary();
     setup.meter().add_probe(move |report| {
         let Some(instance) = instance.upgrade() else { return };
         report.ruby = Some(instance.supervisor.report());
         let problem = instance.problem();
         let Definition { kind, name, .. } = &instance.definition;
         report.ruby_plugins.push(RubyPluginReport {
-            kind: (*kind).into(),
+            kind: if is_secondary { "secondary" } else { kind }.into(),
             name: name.clone(),
             is_up: problem.is_none(),
         });

@@ -233,6 +233,7 @@ impl Supervisor {
         let started = self.greet(&process).map(|(connection, hello)| {
             let pid = hello.pid;
             tracing::info!(pid, "Fluentd {} on Ruby {} runs the Ruby plugins", hello.version, hello.ruby);
+            self.check_memory(&process, pid);
             self.change(|state| {
                 state.is_ready = true;
                 state.hello = Some(hello);

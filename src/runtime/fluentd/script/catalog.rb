@@ -42,11 +42,16 @@ module Tailfwd
     def plugins_in(library)
       folder = File.join(library, "fluent/plugin")
       matches = Dir.entries(folder).map { |name| FILE_NAME.match(name.b) }.compact
-      # Some files with such a name hold only a part of a plugin.
-      matches.select! { |match| File.binread(File.join(folder.b, match[0])).include?("register_") }
+      matches.select! { |match| registers?(File.binread(File.join(folder.b, match[0])), match[2]) }
       matches.map { |match| [PREFIXES[match[1]], match[2]] }
     rescue SystemCallError
       []
+    end
+
+    # Some files hold only a part of a plugin, or types of other names.
+    def registers?(source, name)
+      written = source.scan(/register_(?:#{PREFIXES.values.join('|')}|template)[( ]+["':]([\w-]+)/).flatten
+      written.empty? ? source.include?("register_") : written.include?(name)
     end
 
     # The types that are loaded already, such as those of a library that `-r` names.

@@ -90,6 +90,8 @@ impl Try {
             say("it runs in Ruby and is not started, so the lines only pass its parser");
         }
         if let Some(fluentd) = &self.against {
+            // The comparison runs in processes of its own.
+            runtime.block_on(pipeline.end_preview());
             let parents = root.untracked().children_named("worker").chain([root.untracked()]);
             let mut sources = parents.flat_map(|parent| parent.children_named("source"));
             let source =

@@ -25,6 +25,11 @@ impl Place {
         Self(Some(Arc::new(SourceLine { file, number, text: text.trim().into(), secret: false.into() })))
     }
 
+    /// False for the same line of a file that is included twice.
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
+        self.0.as_ref().zip(other.0.as_ref()).is_some_and(|(own, other)| Arc::ptr_eq(own, other))
+    }
+
     /// The parameter's name as it is written, which for a flat parameter differs from the name that a plugin reads.
     pub(super) fn written_key(&self) -> &str {
         self.0.as_ref().and_then(|line| line.text.split([' ', '\t', '=', ':']).next()).unwrap_or_default()

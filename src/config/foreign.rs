@@ -1,5 +1,6 @@
 //! What the agent does with a section that another program reads.
 
+use super::protections::PROTECTIONS;
 use super::typing::without_equals_sign;
 use super::{Error, Names, Param, Section, SectionReader, secrets};
 
@@ -25,9 +26,19 @@ impl SectionReader<'_> {
         }
     }
 
-    /// Records that everything in the section has been read, except `unused` and the children that are `left` to others.
-    pub(crate) fn mark_all_but(self, unused: &[&Param], left: &dyn Fn(&Section) -> bool) {
-        self.mark(&self.id);
+    /// As `mark_secret`, for each parameter at any depth whose name says that it is one.
+    pub(crate) fn mark_secrets_by_name(self) {
+        let secret = self.raw.params.iter().filter(|param| secrets::is_likely_secret(&param.key, &param.value));
+        secret.for_each(|param| self.mark_secret(&param.key));
+        self.raw.children.iter().for_each(|child| self.reading(child).mark_secrets_by_name());
+    }
+
+    /// Records that everything in the section has been read, except `unused` and the children that are `left` to
+    /// others. With `is_strict`, which suits a type that is built in, misspelt protections are refused as usual.
+    pub(crate) fn mark_all_but(self, unused: &[&Param], left: &dyn Fn(&Section) -> bool, is_strict: bool) {
+        if !is_strict || self.params.is_empty() && self.children.is_empty() {
+            self.mark(&self.id);
+        }
         for param in &self.params {
             if OWN_KEYS.contains(&&*param.key) || !unused.iter().any(|other| std::ptr::eq(*other, param)) {
                 self.mark(&param.id);
@@ -38,14 +49,17 @@ impl SectionReader<'_> {
             }
         }
         let children = self.raw.children.iter().filter(|child| !left(child));
-        children.for_each(|child| self.reading(child).mark_all_but(unused, &|_| false));
+        children.for_each(|child| self.reading(child).mark_all_but(unused, &|_| false, is_strict));
+        if is_strict && self.usage.is_some_and(|usage| usage.was_read(&self)) {
+            PROTECTIONS.iter().for_each(|name| self.would_accept(name));
+        }
     }
 }
 
 impl Section {
-    /// A parameter, at any depth, that names fields or text and is mistyped. Fluentd would take it as it is, and then
-    /// fail to remove or to match what was meant.
-    pub(crate) fn mistyped_param(&self) -> Option<&Param> {
+    /// A parameter, at any depth, that Fluentd would take as it is and then leak events: a mistyped name of a field to
+    /// remove or to match, or an empty key.
+    pub(crate) fn unsafe_param(&self) -> Option<&Param> {
         let is_mistyped = |param: &&Param| {
             let stem = param.key.trim_end_matches(|c: char| c.is_ascii_digit());
             let is_rule = stem != param.key && matches!(stem, "regexp" | "exclude" | "rewriterule");
@@ -58,7 +72,11 @@ impl Section {
                 && !is_list
                 && (has_equals_sign || items.map(str::trim_ascii).any(|item| names.check(item).is_err()))
         };
-        let own = self.params.iter().filter(|_| self.name != "record").find(is_mistyped);
-        own.or_else(|| self.children.iter().find_map(Self::mistyped_param))
+        let own = self
+            .params
+            .iter()
+            .filter(|_| self.name != "record")
+            .find(|param| is_mistyped(param) || param.key == "shared_key" && param.value.is_empty());
+        own.or_else(|| self.children.iter().find_map(Self::unsafe_param))
     }
 }

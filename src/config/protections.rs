@@ -4,7 +4,7 @@
 use super::{Error, Names, Param, Section, Usage, suggest};
 
 /// A misspelling of one of these is refused. `exclude` also covers `exclude1` and so on.
-const PROTECTIONS: [&str; 17] = [
+pub const PROTECTIONS: [&str; 17] = [
     "remove_keys",
     "keep_keys",
     "whitelist_keys",

@@ -47,6 +47,12 @@ fn is_ordinary(value: &str) -> bool {
     value.len() <= 12 && value.bytes().all(|byte| byte.is_ascii_lowercase()) || value.parse::<IpAddr>().is_ok()
 }
 
+/// Whether a parameter of an unknown plugin should be redacted. `auth_method basic` has a secret's name, and is none.
+pub fn is_likely_secret(key: &str, value: &str) -> bool {
+    let is_switch = matches!(value, "true" | "false");
+    names_a_secret(key) && !is_switch && (!is_ordinary(value) || key.contains("pass") || key.ends_with("secret"))
+}
+
 /// Makes messages show `#{code}` instead of its result, unless the result is a default that is written in the code.
 pub fn add_result(code: &str, result: &str) {
     let hints_at_secret = names_a_secret(code) || ["KEY", "PW"].iter().any(|word| code.contains(word));

@@ -137,6 +137,8 @@ impl Scope<'_> {
         let layout = Layout::of_path(&path, &settings.path_suffix, style, &**disk);
         if let Some(place) =
             self.builder.built.borrow_mut().buffer_layouts.insert(layout.clone(), section.place.clone())
+            // An output that has fallen back to Fluentd is built twice.
+            && !place.is_same(&section.place)
         {
             return Err(
                 buffer.error_at("path", format!("the output at {place} has the same buffer path, {}", path.display()))

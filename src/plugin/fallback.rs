@@ -34,8 +34,8 @@ impl Setup<'_> {
         let cause = name.and_then(|name| self.registry().ruby_cause::<K>(name, &refusal));
         let (Some(name), Some(cause), Some(fallback)) = (name, cause, self.fallback()) else { return Err(refusal) };
         let is_refused = matches!(cause, RubyCause::Refused(_));
-        if let Some(param) = section.mistyped_param().filter(|_| is_refused) {
-            let note = format!("Fluentd is not tried, since it would misread `{}` at {}", param.key, param.place);
+        if let Some(param) = section.unsafe_param().filter(|_| is_refused) {
+            let note = format!("Fluentd is not tried, since `{}` at {} is not safe there", param.key, param.place);
             return Err(if param.place.to_string() == refusal.place.to_string() {
                 refusal
             } else {

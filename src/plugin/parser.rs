@@ -100,6 +100,10 @@ pub enum ParseError {
     /// The text is in the format, but a part of it, such as its time, is not valid.
     #[error("{0}")]
     Invalid(Cow<'static, str>),
+    /// The parser has not seen the text to its end, so no setting may drop it or pass it on as unparsed.
+    #[doc(hidden)]
+    #[error("{0}")]
+    Interrupted(String),
 }
 
 impl From<InvalidRecord> for ParseError {
@@ -196,7 +200,7 @@ impl Parsed {
         if !is_blank {
             warn_throttled!((&self.tag, *error == ParseError::NoMatch); tag = &*self.tag, "{error}: {:?}", excerpt(text.bytes()));
         }
-        if keep {
+        if keep && !matches!(error, ParseError::Interrupted(_)) {
             self.entries.push(self.now, |out| {
                 encode::map_header(out, 1);
                 encode::str(out, "unmatched_line");

@@ -78,11 +78,12 @@ impl Fallback for Fluentd {
             Err(exception) if exception.kind == ExceptionKind::UnknownPlugin => return Ok(None),
             Err(exception) => Created { error: Some(exception.message), ..Created::default() },
         };
+        section.mark_secrets_by_name();
         created.secrets.iter().filter_map(|path| locate(section, path)).for_each(|(inner, key)| inner.mark_secret(key));
         if let Some(message) = &created.error {
             return Err(at_named_line(section, message));
         }
-        note_usage(section, &created);
+        note_usage(section, &created, cause);
         let is_nested = matches!(kind, "parser" | "formatter");
         let routes = Routes::new(if is_nested { &[] } else { &supervisor.settings.labels }, setup);
         let instance = Instance::new(definition, supervisor.clone(), self.isolation.clone(), routes, setup.meter());
@@ -134,11 +135,11 @@ fn at_named_line(section: SectionReader<'_>, message: &str) -> Error {
 }
 
 /// Marks what the plugin has read, so that the rest is reported as for any plugin.
-fn note_usage(section: SectionReader<'_>, created: &Created) {
+fn note_usage(section: SectionReader<'_>, created: &Created, cause: &RubyCause) {
     created.warnings.iter().for_each(|warning| section.warn(at_named_line(section, warning)));
     // A plugin that makes outputs later reads their parameters only then.
     let unused = created.unused.iter().filter(|_| !created.has_own_buffer).filter_map(|path| locate(section, path));
     let unused = Vec::from_iter(unused.filter_map(|(inner, key)| inner.raw.param(key)));
     let is_ours = |child: &Section| created.takes_secondary && child.name == "secondary";
-    section.mark_all_but(&unused, &is_ours);
+    section.mark_all_but(&unused, &is_ours, matches!(cause, RubyCause::Refused(_)));
 }

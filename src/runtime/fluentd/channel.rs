@@ -21,8 +21,11 @@ const BATCH_BYTES: usize = 256 << 10;
 pub struct Channel<'a> {
     connection: Connection,
     routes: &'a Routes,
-    /// Whether to apply backpressure now. Only an input may be made to wait: another plugin may hold a lock that its
-    /// own next batch needs.
+    /// Only an input gets backpressure: another plugin may hold a lock that its own next batch needs. For the same
+    /// reason, the events of another plugin wait until it has started.
+    is_input: bool,
+    has_started: bool,
+    /// False while the pipeline starts or stops.
     may_wait: &'a dyn Fn() -> bool,
     pending: IndexMap<(Target, Tag), Entries, foldhash::fast::RandomState>,
     pending_bytes: usize,
@@ -30,9 +33,18 @@ pub struct Channel<'a> {
 }
 
 impl<'a> Channel<'a> {
-    pub fn new(connection: Connection, routes: &'a Routes, may_wait: &'a dyn Fn() -> bool) -> Self {
+    pub fn new(connection: Connection, routes: &'a Routes, is_input: bool, may_wait: &'a dyn Fn() -> bool) -> Self {
         let waker = Arc::new(Unpark(thread::current())).into();
-        Self { connection, routes, may_wait, pending: IndexMap::default(), pending_bytes: 0, waker }
+        Self {
+            connection,
+            routes,
+            is_input,
+            has_started: false,
+            may_wait,
+            pending: IndexMap::default(),
+            pending_bytes: 0,
+            waker,
+        }
     }
 
     /// Returns the exception of a plugin that fails to start, or else the error with which the connection has ended.
@@ -57,7 +69,7 @@ impl<'a> Channel<'a> {
                     if is_confirmed {
                         let is_safe = self.route_until_safe();
                         self.connection.send(&Request::Confirmed { is_safe }, &[])?;
-                    } else if !self.connection.has_more() || self.pending_bytes >= BATCH_BYTES {
+                    } else if self.is_due() {
                         self.route_unconfirmed();
                     }
                 }
@@ -66,13 +78,18 @@ impl<'a> Channel<'a> {
                     self.connection.send(&Request::Confirmed { is_safe: true }, &[])?;
                 }
                 (Reply::Done(()), _) => {
-                    self.route_unconfirmed();
+                    self.has_started = true;
                     on_started();
+                    self.route_unconfirmed();
                 }
                 (Reply::Failed(exception), _) => return Ok(exception),
                 _ => return Err(invalid("an unexpected message")),
             }
         }
+    }
+
+    fn is_due(&self) -> bool {
+        (self.is_input || self.has_started) && (!self.connection.has_more() || self.pending_bytes >= BATCH_BYTES)
     }
 
     fn add(&mut self, Emitted { target, tag, entries, .. }: Emitted) {
@@ -108,7 +125,7 @@ impl<'a> Channel<'a> {
     }
 
     fn wait_until(&self, mut poll: impl FnMut(&Waker) -> Poll<()>) {
-        while (self.may_wait)() && poll(&self.waker).is_pending() {
+        while self.is_input && (self.may_wait)() && poll(&self.waker).is_pending() {
             thread::park_timeout(TICK / 2);
         }
     }

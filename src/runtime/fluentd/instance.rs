@@ -100,7 +100,7 @@ impl Instance {
         self.definition.id
     }
 
-    pub fn is_input(&self) -> bool {
+    fn is_input(&self) -> bool {
         self.definition.kind == "input"
     }
 
@@ -241,8 +241,12 @@ impl Instance {
             }
             Ok(Err(RequestError::Raised(exception, emitted))) => Err(CallError::Raised(exception, emitted)),
             Ok(Err(RequestError::Io(error))) => {
-                process.kill_after(&error);
-                Err(if error.kind() == io::ErrorKind::TimedOut { CallError::Hung(error) } else { CallError::Died })
+                let is_hung = error.kind() == io::ErrorKind::TimedOut;
+                // At a shutdown, the other plugins must still get to emit what they hold.
+                if !is_hung || !self.supervisor.is_stopping.load(Relaxed) {
+                    process.kill_after(&error);
+                }
+                Err(if is_hung { CallError::Hung(error) } else { CallError::Died })
             }
             Err(error) => {
                 if matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset) {
@@ -284,30 +288,34 @@ impl Instance {
         wakers.into_iter().for_each(Waker::wake);
     }
 
-    fn keep_running(&self) {
-        let mut back_off = BackOff::default();
-        while let Some(process) = self.supervisor.wait_for_process().filter(|_| !self.is_retired.load(Relaxed)) {
-            let problem = match self.run_in(&process) {
-                Ok(exception) => Some(format!("the Ruby plugin cannot start: {exception}")),
-                Err(error) => {
-                    process.kill_after(&error);
-                    None
-                }
-            };
-            let has_run = self.state.lock().is_running;
-            self.change(|state| {
-                state.started_in = None;
-                state.is_running = false;
-                state.problem.clone_from(&problem);
-            });
-            if has_run {
-                back_off = BackOff::default();
-            } else if let Some(problem) = problem {
-                warn_throttled!(problem; "{problem}");
-                self.supervisor.sleep(back_off.next());
+    /// Each process gets a thread of its own, since the events of the last one may be waiting for this very plugin.
+    fn keep_running(self: Arc<Self>) {
+        let mut last = Weak::new();
+        while let Some(process) = self.supervisor.process_after(&last).filter(|_| !self.is_retired.load(Relaxed)) {
+            last = Arc::downgrade(&process);
+            let instance = self.clone();
+            if let Err(error) = spawn_thread("fluentd-plugin", move || instance.keep_running_in(&process)) {
+                last.upgrade().iter().for_each(|process| process.kill(Some(format!("cannot start a thread: {error}"))));
             }
         }
         self.retire();
+    }
+
+    fn keep_running_in(&self, process: &Arc<Process>) {
+        let mut back_off = BackOff::default();
+        while !process.has_ended() && !self.is_retired.load(Relaxed) {
+            let exception = match self.run_in(process) {
+                Ok(exception) => exception,
+                Err(error) => return process.kill_after(&error),
+            };
+            let problem = format!("the Ruby plugin cannot start: {exception}");
+            warn_throttled!(problem; "{problem}");
+            self.change(|state| {
+                state.started_in.take_if(|own| Arc::ptr_eq(own, process));
+                state.problem = Some(problem);
+            });
+            self.supervisor.sleep(back_off.next());
+        }
     }
 
     /// Returns only if the plugin cannot start, or if the process has ended.
@@ -323,17 +331,20 @@ impl Instance {
                 Err(RequestError::Io(error)) => return Err(error),
             }
         }
-        self.change(|state| state.started_in = Some(process.clone()));
+        self.change(|state| {
+            state.started_in = Some(process.clone());
+            state.is_running = false;
+        });
         connection.send(&Request::Run { id: self.id() }, &[])?;
-        let may_wait = || self.is_input() && self.state.lock().is_running && !self.is_retired.load(Relaxed);
+        let may_wait = || self.state.lock().is_running && !self.is_retired.load(Relaxed);
         let on_started = || {
             self.change(|state| {
-                state.is_running = true;
+                state.is_running |= !process.has_ended();
                 state.has_ever_run = true;
                 state.problem = None;
             });
         };
-        Channel::new(connection, &self.routes, &may_wait).run(on_started, || process.note_work())
+        Channel::new(connection, &self.routes, self.is_input(), &may_wait).run(on_started, || process.note_work())
     }
 }
 

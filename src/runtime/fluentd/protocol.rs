@@ -233,6 +233,8 @@ pub struct Created {
     /// The output has left its `<secondary>` to the agent.
     pub takes_secondary: bool,
     pub has_router: bool,
+    /// The output's code looks as if it emitted events.
+    pub emits: bool,
     /// Events may rest in a buffer of Fluentd's.
     pub has_own_buffer: bool,
 }

@@ -149,11 +149,12 @@ impl Supervisor {
         self.state.lock().process.as_ref().map(Arc::downgrade).unwrap_or_default()
     }
 
-    /// Waits for a process that is ready. `None` once the supervisor is closed.
-    pub fn wait_for_process(&self) -> Option<Arc<Process>> {
+    /// Waits until a process other than `last` is ready. `None` once the supervisor is closed.
+    pub fn process_after(&self, last: &Weak<Process>) -> Option<Arc<Process>> {
+        let next = |state: &State| state.ready().filter(|process| Arc::as_ptr(process) != last.as_ptr());
         let mut state = self.state.lock();
-        self.changed.wait_while(&mut state, |state| state.phase == Phase::Running && state.ready().is_none());
-        state.ready().filter(|_| state.phase == Phase::Running)
+        self.changed.wait_while(&mut state, |state| state.phase == Phase::Running && next(state).is_none());
+        next(&state).filter(|_| state.phase == Phase::Running)
     }
 
     /// Returns early if the supervisor is closed.

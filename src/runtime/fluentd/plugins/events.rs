@@ -2,22 +2,27 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use super::emitting::{Emitting, write_error};
-use crate::event::{Batch, Entries};
+use crate::event::{Batch, Entries, Event};
 use crate::metrics::{Count, spawn_waiting, warn_throttled};
 use crate::plugin::{Bypass, Chunk, ChunkReadError, Output, Pressure, StartError, WriteError, async_trait};
 use crate::runtime::fluentd::events::{Emitted, Packed, Target, rejected};
 use crate::runtime::fluentd::instance::{CallError, Instance};
-use crate::runtime::fluentd::protocol::{ExceptionKind, Request};
+use crate::runtime::fluentd::protocol::{Created, ExceptionKind, Request};
 
 /// For a chunk that an earlier configuration did not key by tag.
 const UNKNOWN_TAG: &str = "tailfwd.recovered";
+
+/// Once this many single events have failed in a row, the output is taken to be failing as a whole.
+const FAILURES_IN_A_ROW: usize = 10;
 
 #[derive(Clone)]
 pub struct EventWriter {
     instance: Arc<Instance>,
     has_error_label: bool,
+    write_timeout: Duration,
     emitting: Arc<Emitting>,
     /// The child has died on the batch that is now first in the buffer.
     has_died: Arc<AtomicBool>,
@@ -25,15 +30,16 @@ pub struct EventWriter {
     passes_on: Arc<AtomicBool>,
 }
 
+/// An event of a chunk, with its index.
+type Indexed<'a> = (usize, Event<'a>);
+
 impl EventWriter {
-    pub fn new(instance: Arc<Instance>, has_error_label: bool) -> Self {
-        Self {
-            instance,
-            has_error_label,
-            emitting: Arc::default(),
-            has_died: Arc::default(),
-            passes_on: Arc::default(),
-        }
+    pub fn new(instance: Arc<Instance>, created: &Created, has_error_label: bool) -> Self {
+        // A full buffer of Fluentd's may block for as long as its destination is down, and a restart would empty it.
+        let write_timeout =
+            if created.has_own_buffer { Duration::MAX } else { instance.supervisor.settings.limits.write_timeout };
+        let (emitting, has_died, passes_on) = Default::default();
+        Self { instance, has_error_label, write_timeout, emitting, has_died, passes_on }
     }
 
     /// Fluentd sends the events to `@ERROR` whenever `process` raises. Without that label it would drop them, so here
@@ -52,29 +58,62 @@ impl EventWriter {
 
     /// Writes the events that are still pending among `entries`, whose first has the index `start` in the chunk.
     async fn write_run(&self, chunk: &Chunk, start: usize, entries: &Entries) -> Result<(), WriteError> {
-        let progress = chunk.progress();
-        let pending = Vec::from_iter((start..).zip(entries.iter()).filter(|(index, _)| progress.is_pending(*index)));
-        if pending.is_empty() {
+        let is_pending = |(index, _): &Indexed<'_>| chunk.progress().is_pending(*index);
+        let pending = Vec::from_iter((start..).zip(entries.iter()).filter(is_pending));
+        match self.write_events(chunk, &pending).await {
+            Err(WriteError::Failed(_)) if pending.len() > 1 => self.write_singly(chunk, &pending).await,
+            result => result,
+        }
+    }
+
+    /// Keeps an event on which the plugin raises from holding up the others. It is rejected if it fails again right
+    /// after a later one has been taken.
+    async fn write_singly(&self, chunk: &Chunk, events: &[Indexed<'_>]) -> Result<(), WriteError> {
+        let mut failed = Vec::new();
+        let mut result = Ok(());
+        for event in events {
+            result = self.write_events(chunk, &[*event]).await;
+            match &result {
+                Err(WriteError::Failed(_)) if failed.len() < FAILURES_IN_A_ROW => failed.push(*event),
+                Err(_) => break,
+                Ok(()) => {
+                    for event in std::mem::take(&mut failed) {
+                        match self.write_events(chunk, &[event]).await {
+                            Err(WriteError::Failed(reason)) => chunk.progress().reject(event.0, reason),
+                            result => result?,
+                        }
+                    }
+                }
+            }
+        }
+        result
+    }
+
+    /// Fails with `WriteError::Failed` only if an event may be the cause.
+    async fn write_events(&self, chunk: &Chunk, events: &[Indexed<'_>]) -> Result<(), WriteError> {
+        if events.is_empty() {
             return Ok(());
         }
-        let Packed { times, records } = Packed::new(pending.iter().map(|(_, event)| *event), entries.bytes().len());
+        let Packed { times, records } = Packed::new(events.iter().map(|(_, event)| *event), 0);
         let instance = self.instance.clone();
         let tag = chunk.key.tag.clone().unwrap_or_else(|| UNKNOWN_TAG.into());
         let deaths = self.has_died.swap(false, Relaxed).into();
+        let timeout = self.write_timeout.into();
         let process = move || {
             let request = Request::Process { id: instance.id(), tag: &tag, times: &times };
-            let timeout = instance.supervisor.settings.limits.write_timeout.into();
             instance.call_with(&[], &timeout, deaths, |connection| connection.call::<()>(&request, &records))
         };
-        match spawn_waiting("fluentd-write", process).await.map_err(|error| WriteError::Failed(error.to_string()))? {
+        let called = spawn_waiting("fluentd-write", process).await;
+        match called.map_err(|error| WriteError::Unreachable(error.to_string()))? {
             Ok(answer) => {
                 self.emitting.emit(&self.instance, answer.emitted).await?;
-                pending.iter().for_each(|(index, _)| progress.mark_delivered(*index));
+                events.iter().for_each(|(index, _)| chunk.progress().mark_delivered(*index));
             }
             Err(mut error) if self.rejects(&error) => {
                 self.emitting.emit(&self.instance, error.take_emitted()).await?;
-                pending.iter().for_each(|(index, _)| progress.reject(*index, &error));
+                events.iter().for_each(|(index, _)| chunk.progress().reject(*index, &error));
             }
+            Err(error @ CallError::Hung(_)) => return Err(WriteError::Unreachable(error.to_string())),
             Err(error) => return Err(write_error(error)),
         }
         Ok(())
@@ -113,7 +152,7 @@ impl Bypass for EventWriter {
         let instance = &self.instance;
         let Packed { times, records } = Packed::of(&batch.entries);
         let request = Request::Process { id: instance.id(), tag: &batch.tag, times: &times };
-        let timeout = instance.timeout(instance.supervisor.settings.limits.write_timeout);
+        let timeout = instance.timeout(self.write_timeout);
         match instance.call_once(&timeout, |connection| connection.call::<()>(&request, &records)) {
             Ok(answer) => {
                 self.passes_on.fetch_or(passes_on(&answer.emitted), Relaxed);

@@ -34,11 +34,11 @@ pub fn build(instance: Arc<Instance>, created: &Created, setup: &Setup<'_>) -> (
             (Order::Last, Box::new(ChunkWriter::new(instance, facts)) as _)
         }
         None => {
-            let writer = EventWriter::new(instance, setup.has_error_label());
+            let writer = EventWriter::new(instance, created, setup.has_error_label());
             profile.is_a_stream = true;
-            // Events that it emits then keep their receipts, and need not wait for the disk.
-            profile.bypass = (created.has_router || created.has_own_buffer).then(|| Box::new(writer.clone()) as _);
-            if created.has_router && !created.has_own_buffer {
+            if created.has_router && created.emits && !created.has_own_buffer {
+                // Events that it emits then keep their receipts, and need not wait for the disk.
+                profile.bypass = Some(Box::new(writer.clone()));
                 setup.describe(|plugin| plugin.tags = Some(Tags::Any));
             }
             let order = match (created.has_own_buffer, created.has_router) {

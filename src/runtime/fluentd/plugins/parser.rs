@@ -78,7 +78,7 @@ impl RubyParser {
         let request =
             Request::Parse { id: self.instance.id(), default_time: self.reading.keeps_tag.then_some(NO_TIME) };
         let result = self.instance.call(|connection| Ok(read(count, connection.call(&request, packed)?)?));
-        let failed = |error: String| (vec![(0, Some(ParseError::Invalid(error.into()))); count], Entries::default());
+        let failed = |error: String| (vec![(0, Some(ParseError::Interrupted(error))); count], Entries::default());
         result.unwrap_or_else(|error| failed(error.to_string()))
     }
 }

@@ -21,6 +21,7 @@ module Tailfwd
       @step = 0
       @groups = nil
       @held = 0
+      @is_tentative = false
       @progress_due = Process.clock_gettime(Process::CLOCK_MONOTONIC) + PROGRESS_INTERVAL
     end
 
@@ -79,6 +80,15 @@ module Tailfwd
       result
     end
 
+    # Yields, and discards what the block has emitted if it returns nil.
+    def tentatively
+      send_emitted
+      @is_tentative = true
+      yield.tap { |result| @groups.clear if result.nil? }
+    ensure
+      @is_tentative = false
+    end
+
     private
 
     def finish(*frame)
@@ -88,7 +98,7 @@ module Tailfwd
 
     # The errors of one tag are reported with the reason for the first.
     def group(label, tag, error)
-      send_emitted if (@held += 1) > MOST_HELD
+      send_emitted if (@held += 1) > MOST_HELD && !@is_tentative
       by_tag = @groups[label] ||= {}
       (by_tag[tag] ||= [PackedEvents.new, label ? nil : Failure.message(error)]).first
     end

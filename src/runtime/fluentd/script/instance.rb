@@ -23,12 +23,19 @@ module Tailfwd
 
     def initialize(definition)
       @definition = definition
+      @plugin = nil
       @id = definition["id"]
       @threads = Threads.new
       @threads.instance = self
       @channel = Channel.new(definition["kind"] == "input")
       @section = Section.new(definition["section"])
       @is_running = false
+      @made = []
+    end
+
+    # Notes an output that the plugin has made. The first is the plugin itself, if that is an output.
+    def add_made(output)
+      @made << output if @plugin
     end
 
     def enter
@@ -41,7 +48,7 @@ module Tailfwd
     def create
       @plugin = load_plugin
       warnings = Log.collect { configure(@section.element) }
-      @lifecycle = Lifecycle.new(@plugin)
+      @lifecycle = Lifecycle.new(@plugin, @made)
       ALL[@id] = self
       { "warnings" => warnings, "unused" => @section.unused, "secrets" => @section.secrets }.merge(facts)
     rescue Failure::UnknownPlugin

@@ -12,7 +12,9 @@ module Tailfwd
     # How many phases of STOP each of the agent's stages includes.
     STAGES = { "stop" => 1, "shutdown" => 3, "close" => STOP.size }.freeze
 
-    def initialize(plugin)
+    # `made` has the outputs that the plugin makes, also later.
+    def initialize(plugin, made)
+      @made = made
       @plugins = [plugin] + stores(plugin)
       @lock = Mutex.new
       @has_started = false
@@ -34,7 +36,7 @@ module Tailfwd
           next if @done.include?(phase)
 
           @done << phase
-          @plugins.each { |plugin| run_logging_errors(plugin, phase, check) } if @has_started
+          stop_phase(phase, check) if @has_started
         end
       end
     end
@@ -49,6 +51,13 @@ module Tailfwd
       return [] unless V1 && plugin.respond_to?(:outputs) && plugin.respond_to?(:multi_output?) && plugin.multi_output?
 
       plugin.respond_to?(:static_outputs) ? plugin.static_outputs : plugin.outputs
+    end
+
+    # A plugin that was written for an older Fluentd does not tell its outputs to flush their memory buffers.
+    def stop_phase(phase, check)
+      @plugins.each { |plugin| run_logging_errors(plugin, phase, check) }
+      forgotten = V1 ? @made.select(&:started?) : []
+      forgotten.map { |output| Thread.new { run_logging_errors(output, phase, check) } }.each(&:join)
     end
 
     def run(plugin, phase, check)

@@ -6,10 +6,10 @@ module Tailfwd
     # The buffer types that the agent has.
     BUFFER_TYPES = %w[memory file file_single].freeze
 
-    # Notes the outputs that a plugin makes while it is configured.
+    # Notes the outputs that a plugin makes.
     module Made
       def new_output(*)
-        super.tap { |output| (Thread.current[:tailfwd_made] || []) << output }
+        super.tap { |output| Instance.current.add_made(output) if Instance.current }
       end
     end
     Fluent::Plugin.singleton_class.prepend(Made)
@@ -52,11 +52,8 @@ module Tailfwd
       element.elements.reject! { |child| child.name == "secondary" } if @takes_secondary
       primary = @definition["primary"]
       Buffer.make_secondary(@plugin, primary, router) if primary
-      @made = Thread.current[:tailfwd_made] = []
       super
       @buffer = Buffer.replacing(@plugin, element, written_buffer_type(element))
-    ensure
-      Thread.current[:tailfwd_made] = nil
     end
 
     def written_buffer_type(element)
@@ -69,19 +66,27 @@ module Tailfwd
         "buffer" => @buffer && @buffer.settings,
         "takes_secondary" => @takes_secondary,
         "has_router" => !V1 || @plugin.has_router?,
+        "emits" => mentions?(/\.emit(_stream|_array)?\b/),
         "has_own_buffer" => @buffer.nil? && own_buffer?
       }
     end
 
+    # A plugin such as forest makes an output for each new tag, and so none while it is configured.
     def own_buffer?
-      (@made + [@plugin]).any? { |output| Buffer.used?(output) } || (@made.empty? && makes_outputs_later?)
+      (@made + [@plugin]).any? { |output| Buffer.used?(output) } || (@made.empty? && mentions?(/\.new_output\b/))
     end
 
-    # A plugin such as forest makes an output for each new tag.
-    def makes_outputs_later?
-      methods = @plugin.class.instance_methods(false).map { |name| @plugin.class.instance_method(name) }
-      files = methods.map { |method| Array(method.source_location).first }.compact.uniq
-      files.any? { |file| File.file?(file) && File.binread(file).include?("new_output") }
+    # Whether the plugin's own code has a call of that form. Neither answer is needed for a correct result.
+    def mentions?(call)
+      fluentd = File.dirname(Fluent::Engine.method(:now).source_location.first)
+      files = @plugin.class.ancestors.take_while { |ancestor| ancestor != Object }.flat_map { |own| files_of(own) }
+      files = files.uniq.select { |file| File.file?(file) && !file.start_with?("#{fluentd}/") }
+      files.any? { |file| File.binread(file).gsub(/^\s*#.*/, "") =~ call }
+    end
+
+    def files_of(mod)
+      names = mod.instance_methods(false) + mod.private_instance_methods(false)
+      names.map { |name| Array(mod.instance_method(name).source_location).first }.compact
     end
   end
 end

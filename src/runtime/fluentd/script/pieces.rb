@@ -24,7 +24,11 @@ module Tailfwd
 
     # Returns nil if the events must be formatted in smaller groups: to find the one that raises, or to fit the chunks.
     # The block gives the events as they were before `format` saw them.
-    def attempt(events)
+    def attempt(events, &unchanged)
+      @call.tentatively { capture(events, &unchanged) }
+    end
+
+    def capture(events)
       writes = @buffer.capture(@call.tag, events)
       writes if events.size == 1 || writes.all? { |write| write.data.is_a?(Array) || fits?(write) }
     rescue StandardError, SystemStackError => e

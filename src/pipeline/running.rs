@@ -21,6 +21,9 @@ use crate::resources::blocking;
 /// second flush has its own deadline, so that a hung output does not use up the time of the others.
 const STOP_DEADLINES: [Duration; 2] = [Duration::from_secs(7), Duration::from_secs(10)];
 
+/// The least time for the events that plugins emit as they finish.
+const LAST_FLUSH: Duration = Duration::from_secs(2);
+
 /// How long unused memory blocks are kept for the next burst.
 const SPARE_MEMORY_LIFETIME: Duration = Duration::from_secs(30);
 
@@ -224,9 +227,8 @@ impl Running {
             }
             self.drain_all(deadlines[usize::from(listeners)], deadlines[1]).await;
         }
-        let begun = Instant::now();
         if join_all(self.pipeline.services.iter().map(|service| service.finish())).await.contains(&true) {
-            deadlines[1] += begun.elapsed();
+            deadlines[1] = deadlines[1].max(Instant::now() + LAST_FLUSH);
             self.drain_all(deadlines[1], deadlines[1]).await;
         }
         // No program may start after this, since what it printed would find the buffers closed.

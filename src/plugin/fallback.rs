@@ -5,20 +5,22 @@ use std::any::Any;
 use super::{Kind, RubyCause, Setup};
 use crate::config::{Error, Section};
 
+/// What a native plugin of some kind builds, with the section that the pipeline is to read in place of the written one.
+pub type AnyPlugin = (Box<dyn Any>, Section);
+
 /// Builds the plugins that the agent cannot.
 pub trait Fallback {
     /// What messages call it.
     fn command(&self) -> String;
 
-    /// Returns what a native plugin of that kind builds, with the section that the pipeline is to read in place of the
-    /// written one. `None` if there is no such plugin.
+    /// `None` if there is no such plugin.
     fn build(
         &self,
         kind: &'static str,
         name: &str,
         cause: &RubyCause,
         setup: &Setup<'_>,
-    ) -> Result<Option<(Box<dyn Any>, Section)>, Error>;
+    ) -> Result<Option<AnyPlugin>, Error>;
 }
 
 impl Setup<'_> {

@@ -66,7 +66,7 @@ pub(crate) use chunking::{Chunking, Slicing};
 pub(crate) use dead_letters::{BadInput, BadInputKind, DeadLetters, HELD_TAG, held_event};
 pub(crate) use emitter::{Gate, Route, RouteProbe};
 pub(crate) use environment::{Environment, Purpose};
-pub(crate) use fallback::Fallback;
+pub(crate) use fallback::{AnyPlugin, Fallback};
 pub(crate) use filter::text_of;
 pub(crate) use handover::Handover;
 pub(crate) use helpers::extract::Extract;

@@ -1,6 +1,5 @@
 //! Has Fluentd configure the plugin of a section, and reports its errors and warnings at the section's lines.
 
-use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
@@ -15,7 +14,7 @@ use super::routes::Routes;
 use super::supervisor::{Settings, Supervisor};
 use crate::config::{Error, Section, SectionReader};
 use crate::metrics::report::RubyPluginReport;
-use crate::plugin::{Fallback, RubyCause, RubyPlugin, Service, Setup};
+use crate::plugin::{AnyPlugin, Fallback, RubyCause, RubyPlugin, Service, Setup};
 
 /// The Fluentd of one pipeline. Its process starts when the first section needs it.
 pub struct Fluentd {
@@ -67,7 +66,7 @@ impl Fallback for Fluentd {
         name: &str,
         cause: &RubyCause,
         setup: &Setup<'_>,
-    ) -> Result<Option<(Box<dyn Any>, Section)>, Error> {
+    ) -> Result<Option<AnyPlugin>, Error> {
         let section = setup.section();
         let supervisor = &self.lifecycle.supervisor;
         let definition = self.define(kind, name, cause, setup)?;

@@ -19,16 +19,9 @@ pub use buffer_section::primary_buffer;
 use super::instance::Instance;
 use super::lifecycle::{Lifecycle, Order};
 use super::protocol::Created;
-use crate::config::Section;
-use crate::plugin::{Filter, Formatter, Input, Parser, Setup, Tags};
+use crate::plugin::{AnyPlugin, Filter, Formatter, Input, Parser, Setup, Tags};
 
-/// Returns what a native plugin of the same kind builds, and the section that the pipeline is to read.
-pub fn build(
-    instance: Arc<Instance>,
-    created: Created,
-    lifecycle: &Arc<Lifecycle>,
-    setup: &Setup<'_>,
-) -> (Box<dyn Any>, Section) {
+pub fn build(instance: Arc<Instance>, created: Created, lifecycle: &Arc<Lifecycle>, setup: &Setup<'_>) -> AnyPlugin {
     let own = instance.clone();
     let mut section = setup.section().raw.clone();
     let (order, plugin): (_, Box<dyn Any>) = match instance.definition.kind {

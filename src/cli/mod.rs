@@ -52,7 +52,7 @@ enum Command {
     /// List, print and resend buffer chunks and dead letters
     #[command(subcommand)]
     Buffer(buffer::Command),
-    /// Check a configuration and draw its routes, without opening or writing anything
+    /// Check a configuration and draw its routes, without starting any plugin
     Check(Check),
     /// Print the man page, or a shell's completions
     Generate { product: generate::Product },

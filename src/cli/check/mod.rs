@@ -1,4 +1,4 @@
-//! `tailfwd check`: loads a configuration without opening or writing anything, and says what it would do.
+//! `tailfwd check`: loads a configuration without starting any plugin, and says what it would do.
 
 mod routes;
 

@@ -8,7 +8,8 @@ use serde::de::DeserializeOwned;
 
 use super::command::Launch;
 use super::protocol::Request;
-use super::supervisor::{Settings, Supervisor};
+use super::settings::Settings;
+use super::supervisor::Supervisor;
 
 /// A plugin that is written in Ruby.
 #[derive(Debug, Deserialize)]

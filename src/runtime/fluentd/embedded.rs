@@ -6,7 +6,8 @@ use parking_lot::Mutex;
 
 use super::command::Launch;
 use super::protocol::{Evaluated, Request};
-use super::supervisor::{Settings, Supervisor};
+use super::settings::Settings;
+use super::supervisor::Supervisor;
 use crate::config::{EmbeddedRuby, Place, Snippet};
 
 /// Starts Fluentd for the first snippet, and ends it when it is dropped.

@@ -6,6 +6,8 @@ use super::protocol::{Emit, Times};
 use crate::event::decode::{self, Malformed};
 use crate::event::{Entries, Event, EventTime, MAX_TAG_BYTES, TAG_TOO_LONG, Tag, Text, encode};
 
+const NANOS_PER_SECOND: i64 = 1_000_000_000;
+
 /// Events for a request.
 pub struct Packed {
     pub times: Times,
@@ -56,7 +58,8 @@ impl<'a> Unpacker<'a> {
     /// Adds the next event to `entries`. If it is nested too deeply for them, its time and bytes are returned instead.
     pub fn move_to(&mut self, entries: &mut Entries) -> io::Result<Option<(EventTime, &'a [u8])>> {
         let &[seconds, nanos, count, ref later @ ..] = self.runs else { return Err(invalid("an event has no time")) };
-        let time = EventTime::from_count(seconds, u32::try_from(nanos).map_err(invalid)?);
+        let seconds = seconds.saturating_add(nanos.div_euclid(NANOS_PER_SECOND));
+        let time = EventTime::from_count(seconds, nanos.rem_euclid(NANOS_PER_SECOND) as u32);
         self.used += 1;
         if self.used >= count {
             self.runs = later;
@@ -184,7 +187,7 @@ mod tests {
         let cases: [(&[i64], &[u8]); 5] = [
             (&[], &[0x80]),
             (&[1, 0, 1], &[0x80, 0x80]),
-            (&[1, -1, 1], &[0x80]),
+            (&[1, 0], &[0x80]),
             (&[1, 0, 1], &[1]),
             (&[1, 0, 1], &[0x81]),
         ];

@@ -1,4 +1,4 @@
-//! One plugin in the child. A thread keeps it running through restarts, and calls are retried across them.
+//! One plugin in the child, which is kept running through restarts.
 
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -8,48 +8,20 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, RwLock};
 
+use super::back_off::BackOff;
 use super::channel::Channel;
-use super::connection::{Connection, RequestError, TICK, Timeout};
-use super::events::Emitted;
+use super::connection::{RequestError, TICK};
 use super::process::Process;
 use super::protocol::{Created, Definition, Exception, ExceptionKind, Id, Request, Stage};
 use super::routes::Routes;
-use super::supervisor::{BackOff, STARTUP_TIMEOUT, Supervisor};
+use super::supervisor::{STARTUP_TIMEOUT, Supervisor};
 use crate::metrics::{Meter, spawn_thread, warn_throttled};
 use crate::plugin::Gate;
-use crate::resources::blocking;
 
-/// A batch is given up once the child has died this often while working on it.
-const MAX_DEATHS: u32 = 3;
 /// How long a call waits for the plugin to run again.
 const RESTART_WAIT: Duration = Duration::from_secs(30);
 /// The same during a shutdown.
 const RESTART_WAIT_AT_SHUTDOWN: Duration = Duration::from_secs(3);
-/// How long calls wait for each other, so that a death can be attributed to one.
-const ISOLATION_WAIT: Duration = Duration::from_secs(5);
-
-#[derive(Debug, thiserror::Error)]
-pub enum CallError {
-    #[error("{0}")]
-    Raised(Exception, Vec<Emitted>),
-    /// The plugin does not run, which says nothing about the batch.
-    #[error("{0}")]
-    Unavailable(String),
-    #[error("Fluentd has ended while it worked on the events")]
-    Died,
-    #[error("the plugin has hung: {0}")]
-    Hung(io::Error),
-    #[error("Fluentd has ended {MAX_DEATHS} times while it worked on these events")]
-    Fatal,
-}
-
-impl CallError {
-    /// What the plugin has emitted before it raised.
-    pub fn take_emitted(&mut self) -> Vec<Emitted> {
-        if let Self::Raised(_, emitted) = self { std::mem::take(emitted) } else { Vec::new() }
-    }
-}
-
 pub struct Instance {
     pub definition: Definition,
     pub supervisor: Arc<Supervisor>,
@@ -161,119 +133,28 @@ impl Instance {
         }
     }
 
-    /// The timeout for a call that a source waits for.
-    pub fn timeout(&self, limit: Duration) -> Timeout {
-        Timeout { limit, is_stopping: Some(self.supervisor.is_stopping.clone()) }
+    pub fn running_in(&self) -> Option<Arc<Process>> {
+        self.state.lock().running_in()
     }
 
-    /// Runs a request for a parser, filter or formatter.
-    pub fn call<T>(&self, exchange: impl FnMut(&mut Connection) -> Result<T, RequestError>) -> Result<T, CallError> {
-        self.call_with(&[], &self.timeout(self.supervisor.settings.limits.timeout), 0, exchange)
+    /// The process of a plugin that has not been started.
+    pub fn configured_in(&self) -> Option<Arc<Process>> {
+        self.state.lock().configured_in.upgrade()
     }
 
-    /// Runs a request, and repeats it in a new process if the child dies. It also needs the plugins in `others`.
-    /// `deaths` is how often the child has died on these events before.
-    pub fn call_with<T>(
-        &self,
-        others: &[Arc<Self>],
-        timeout: &Timeout,
-        mut deaths: u32,
-        mut exchange: impl FnMut(&mut Connection) -> Result<T, RequestError>,
-    ) -> Result<T, CallError> {
-        blocking(|| {
-            while deaths < MAX_DEATHS {
-                let process = self.wait_until_running()?;
-                for other in others {
-                    other.wait_until_running()?;
-                }
-                match self.attempt(&process, timeout, deaths > 0, &mut exchange) {
-                    Err(CallError::Unavailable(_)) if process.has_ended() => {}
-                    // An output may hang because its destination does.
-                    Err(error @ CallError::Hung(_)) if self.definition.kind == "output" => return Err(error),
-                    Err(CallError::Hung(error)) if self.supervisor.is_stopping.load(Relaxed) => {
-                        return Err(CallError::Unavailable(error.to_string()));
-                    }
-                    Err(CallError::Died | CallError::Hung(_)) => deaths += 1,
-                    result => return result,
-                }
-            }
-            Err(CallError::Fatal)
-        })
-    }
-
-    /// Runs a request once, if the plugin is running.
-    pub fn call_once<T>(
-        &self,
-        timeout: &Timeout,
-        mut exchange: impl FnMut(&mut Connection) -> Result<T, RequestError>,
-    ) -> Result<T, CallError> {
-        let process = self.state.lock().running_in();
-        let process = process.ok_or_else(|| self.unavailable())?;
-        blocking(|| self.attempt(&process, timeout, false, &mut exchange))
-    }
-
-    /// Runs a request in a plugin that is only configured, for `tailfwd try`.
-    pub fn call_unstarted<T>(
-        &self,
-        mut exchange: impl FnMut(&mut Connection) -> Result<T, RequestError>,
-    ) -> Result<T, CallError> {
-        let process = self.state.lock().configured_in.upgrade();
-        let timeout = self.supervisor.settings.limits.timeout.into();
-        self.attempt(&*process.ok_or_else(|| self.unavailable())?, &timeout, false, &mut exchange)
-    }
-
-    fn attempt<T>(
-        &self,
-        process: &Process,
-        timeout: &Timeout,
-        is_suspect: bool,
-        exchange: &mut impl FnMut(&mut Connection) -> Result<T, RequestError>,
-    ) -> Result<T, CallError> {
-        let _alone = is_suspect.then(|| self.isolation.try_write_for(ISOLATION_WAIT));
-        let _shared = (!is_suspect).then(|| self.isolation.try_read_for(ISOLATION_WAIT));
-        if process.has_ended() {
-            return Err(self.unavailable());
-        }
-        match process.request(timeout.clone(), exchange) {
-            Ok(Ok(value)) => {
-                process.note_work();
-                Ok(value)
-            }
-            Ok(Err(RequestError::Raised(exception, emitted))) => Err(CallError::Raised(exception, emitted)),
-            Ok(Err(RequestError::Io(error))) => {
-                let is_hung = error.kind() == io::ErrorKind::TimedOut;
-                // At a shutdown, the other plugins must still get to emit what they hold.
-                if !is_hung || !self.supervisor.is_stopping.load(Relaxed) {
-                    process.kill_after(&error);
-                }
-                Err(if is_hung { CallError::Hung(error) } else { CallError::Died })
-            }
-            Err(error) => {
-                if matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset) {
-                    process.kill(None);
-                }
-                Err(CallError::Unavailable(format!("cannot connect to Fluentd: {error}")))
-            }
-        }
-    }
-
-    fn unavailable(&self) -> CallError {
-        CallError::Unavailable(self.problem().unwrap_or_else(|| "the Ruby plugin does not run".into()))
-    }
-
-    fn wait_until_running(&self) -> Result<Arc<Process>, CallError> {
+    /// `None` if the plugin does not run again in time.
+    pub fn wait_until_running(&self) -> Option<Arc<Process>> {
         let begun = Instant::now();
         let mut state = self.state.lock();
         loop {
             if let Some(process) = state.running_in() {
-                return Ok(process);
+                return Some(process);
             }
             let limit = if self.supervisor.is_stopping.load(Relaxed) { RESTART_WAIT_AT_SHUTDOWN } else { RESTART_WAIT };
             // The buffer of an output that cannot start has its own retries.
             let cannot_start = self.definition.kind == "output" && state.problem.is_some();
             if begun.elapsed() >= limit || cannot_start || !state.is_started || self.is_retired.load(Relaxed) {
-                drop(state);
-                return Err(self.unavailable());
+                return None;
             }
             self.changed.wait_for(&mut state, TICK);
         }

@@ -18,7 +18,7 @@ use crate::metrics::{spawn_thread, spawn_waiting};
 use crate::plugin::{Service, async_trait};
 
 /// How long the sources wait for the plugins to start. After that, they get backpressure until they have.
-const START_WAIT: Duration = Duration::from_secs(10);
+const START_WAIT: Duration = Duration::from_secs(5);
 /// How long the last flush waits for the events that plugins release.
 const FINISH_WAIT: Duration = Duration::from_secs(5);
 const CLOSE_WAIT: Duration = Duration::from_secs(5);

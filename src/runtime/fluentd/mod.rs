@@ -5,13 +5,15 @@
 //! | `command`, `process` | finds Fluentd, and starts it with the `script` |
 //! | `supervisor` | watches the process, and starts it again |
 //! | `protocol`, `connection`, `events` | the messages, their frames, and events in them |
-//! | `instance`, `channel`, `routes` | one plugin in the process, and the events that it emits |
+//! | `instance`, `call`, `channel`, `routes` | one plugin in the process, requests to it, and the events that it emits |
 //! | `builder`, `lifecycle` | builds plugins from sections; starts and stops them with the pipeline |
 //! | `plugins` | makes an instance look like a native plugin of its kind |
 //! | `embedded` | evaluates `"#{…}"` while a configuration loads |
 //! | `catalog` | lists the plugins that Fluentd has, and their parameters |
 
+mod back_off;
 mod builder;
+mod call;
 mod catalog;
 mod channel;
 mod command;
@@ -25,10 +27,11 @@ mod process;
 mod protocol;
 mod routes;
 mod script;
+mod settings;
 mod supervisor;
 
 pub use builder::Fluentd;
 pub use catalog::{Catalog, CatalogEntry, Parameter};
 pub use command::{Launch, find_command};
 pub use embedded::Evaluator;
-pub use supervisor::{Limits, Settings};
+pub use settings::{Limits, Settings};

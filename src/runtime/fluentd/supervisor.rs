@@ -8,11 +8,13 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
+use super::back_off::BackOff;
 use super::command::Launch;
 use super::connection::{Connection, RequestError, TICK};
 use super::events::invalid;
 use super::process::Process;
 use super::protocol::{Evaluated, Exception, Hello, Id, Reply, Request};
+use super::settings::Settings;
 use crate::config::{Size, Snippet};
 use crate::disk;
 use crate::metrics::report::RubyReport;
@@ -20,47 +22,6 @@ use crate::metrics::{Meter, spawn_thread};
 
 /// How long Fluentd may take to start, to evaluate a snippet or to configure a plugin.
 pub const STARTUP_TIMEOUT: Duration = Duration::from_secs(120);
-
-#[derive(Clone, Copy, Debug)]
-pub struct Limits {
-    /// How long the process, or a parser, filter or formatter, may make no progress.
-    pub timeout: Duration,
-    /// The same for an output.
-    pub write_timeout: Duration,
-    /// The most resident memory. The default depends on whether Fluentd keeps buffers.
-    pub memory: Option<Size>,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Self { timeout: Duration::from_secs(30), write_timeout: Duration::from_secs(300), memory: None }
-    }
-}
-
-/// What a pipeline tells its Fluentd.
-#[derive(Default)]
-pub struct Settings {
-    pub limits: Limits,
-    /// The body of Fluentd's `<system>` section.
-    pub system: String,
-    pub labels: Vec<String>,
-    /// The configuration's embedded Ruby. Each process evaluates it again, since plugins may use what it defines.
-    pub snippets: Vec<Snippet>,
-}
-
-/// The waits between attempts that keep failing.
-#[derive(Default)]
-pub struct BackOff(u32);
-
-impl BackOff {
-    const FIRST: Duration = Duration::from_millis(100);
-    const LONGEST: Duration = Duration::from_secs(10);
-
-    pub fn next(&mut self) -> Duration {
-        self.0 = self.0.saturating_add(1);
-        Self::FIRST.saturating_mul(2u32.saturating_pow(self.0 - 1)).min(Self::LONGEST)
-    }
-}
 
 pub struct Supervisor {
     pub launch: Launch,

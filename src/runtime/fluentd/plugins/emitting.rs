@@ -7,8 +7,9 @@ use parking_lot::Mutex;
 use crate::event::{Guarantee, Outcome, Receipt};
 use crate::plugin::{Pressure, WriteError};
 use crate::resources::blocking;
+use crate::runtime::fluentd::call::CallError;
 use crate::runtime::fluentd::events::Emitted;
-use crate::runtime::fluentd::instance::{CallError, Instance};
+use crate::runtime::fluentd::instance::Instance;
 use crate::runtime::fluentd::protocol::ExceptionKind;
 
 /// Emitted events may lead back to the same buffer, so no wait for them can be endless.

@@ -8,8 +8,9 @@ use super::emitting::{Emitting, write_error};
 use crate::event::{Batch, Entries, Event};
 use crate::metrics::{Count, spawn_waiting, warn_throttled};
 use crate::plugin::{Bypass, Chunk, ChunkReadError, Output, Pressure, StartError, WriteError, async_trait};
+use crate::runtime::fluentd::call::CallError;
 use crate::runtime::fluentd::events::{Emitted, Packed, Target, rejected};
-use crate::runtime::fluentd::instance::{CallError, Instance};
+use crate::runtime::fluentd::instance::Instance;
 use crate::runtime::fluentd::protocol::{Created, ExceptionKind, Request};
 
 /// For a chunk that an earlier configuration did not key by tag.

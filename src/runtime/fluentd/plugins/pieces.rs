@@ -6,9 +6,10 @@ use std::sync::Arc;
 use crate::event::{Batch, Block};
 use crate::metrics::{Count, warn_throttled};
 use crate::plugin::{ChunkFormatter, Piece, Pressure};
+use crate::runtime::fluentd::call::CallError;
 use crate::runtime::fluentd::connection::{Answer, Connection};
 use crate::runtime::fluentd::events::{Emitted, Packed, invalid, rejected};
-use crate::runtime::fluentd::instance::{CallError, Instance};
+use crate::runtime::fluentd::instance::Instance;
 use crate::runtime::fluentd::protocol::{PieceHeader, Request};
 use crate::runtime::fluentd::routes::is_retried;
 

@@ -44,7 +44,9 @@ module Tailfwd
 
   # Events for the agent. A record is packed when it is added, since a plugin may change it afterwards.
   class PackedEvents
-    attr_reader :runs, :size
+    TIME = V1 ? Fluent::EventTime : Struct.new(:sec, :nsec)
+
+    attr_reader :size
 
     def initialize
       @packer = Versions.packer
@@ -57,9 +59,9 @@ module Tailfwd
     def add(time, record)
       raise ArgumentError, "a record must be a Hash, not #{record.class}" unless record.is_a?(Hash)
 
-      parts = split(time) unless @size > 0 && time.equal?(@time)
+      time = convert(time) unless time.instance_of?(TIME)
       pack(record)
-      parts ? add_time(time, *parts) : @runs[-1] += 1
+      time.equal?(@time) ? @runs[-1] += 1 : @runs.push((@time = time).sec, time.nsec, 1)
       @size += 1
     end
 
@@ -68,6 +70,11 @@ module Tailfwd
       add(time, record)
     rescue StandardError, SystemStackError
       add(Fluent::Engine.now, "message" => record.inspect)
+    end
+
+    # An EventTime holds whatever it was given.
+    def runs
+      @runs.map(&:to_i)
     end
 
     def bytesize
@@ -80,18 +87,14 @@ module Tailfwd
 
     private
 
-    def split(time)
-      return [time.to_i, time.nsec] if time.respond_to?(:nsec)
-      return split(Fluent::Engine.now) if time.nil?
+    def convert(time)
+      return @time if time.is_a?(Integer) && @time && @time.sec == time && @time.nsec.zero?
+      return TIME.new(time.to_i, time.nsec) if time.respond_to?(:nsec)
+      return convert(Fluent::Engine.now) if time.nil?
       raise ArgumentError, "a time must be an EventTime or a number, not #{time.class}" unless time.is_a?(Numeric)
       raise ArgumentError, "the time is out of range" unless time.abs < 1 << 62
 
-      [time.floor, ((time - time.floor) * 1_000_000_000).to_i]
-    end
-
-    def add_time(time, seconds, nanoseconds)
-      @time = time
-      @runs[-3] == seconds && @runs[-2] == nanoseconds ? @runs[-1] += 1 : @runs.push(seconds, nanoseconds, 1)
+      TIME.new(time.floor, ((time - time.floor) * 1_000_000_000).to_i)
     end
 
     def pack(record)

@@ -9,8 +9,10 @@ module Tailfwd
       events = PackedEvents.new
       default_time = call.arguments["default_time"]
       exceptions = []
-      Versions.unpack(call.body).each_with_index do |text, index|
+      index = -1
+      Versions.unpack(call.body).each do |text|
         call.progress
+        index += 1
         before = events.size
         error = parse_text(text, events, default_time)
         exceptions << [index, events.size - before, error] if error || events.size != before + 1

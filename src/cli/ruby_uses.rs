@@ -9,6 +9,8 @@ use crate::metrics::redact;
 use crate::pipeline::PluginFacts;
 use crate::plugin::{Description, RubyCause, RubyPlugin};
 
+pub const OWN_BUFFER: &str = "events rest in a buffer of Fluentd's, so Fluentd's guarantees apply to this section";
+
 /// A plugin that runs in Ruby, or the embedded Ruby of one line.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct RubyUse {
@@ -75,7 +77,8 @@ impl RubyUse {
     }
 
     pub fn one_line(&self) -> String {
-        format!("{}: {}", self.place, self.sentence())
+        let line = format!("{}: {}", self.place, self.sentence());
+        if self.has_own_buffer { format!("{line}; {OWN_BUFFER}") } else { line }
     }
 }
 

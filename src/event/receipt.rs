@@ -154,6 +154,11 @@ impl Receipt {
             || state.joined.iter().chain(&state.forgiving).any(Self::has_waiting_sender)
     }
 
+    /// Whether the batch's source sends it again if this receipt fails.
+    pub(crate) fn is_retried(&self) -> bool {
+        self.guarantee() == Guarantee::Durable || self.has_waiting_sender()
+    }
+
     /// The plugins that wait for this batch to be safe.
     pub(crate) fn watchers(&self) -> Vec<WaitingPlugin> {
         let state = self.shared.state.lock();

@@ -66,6 +66,7 @@ impl Scope<'_> {
             inject: profile.inject.map(|inject| *inject).or(Inject::read(section)?).map(Mutex::new),
             formatter: profile.formatter.map(Mutex::new),
             chunk_formatter: profile.chunk_formatter,
+            gates: self.gates.borrow().clone(),
             bypass: profile.bypass,
             time_as_integer: section.value("time_as_integer")?.unwrap_or(profile.time_as_integer),
         };

@@ -102,8 +102,8 @@ pub enum ParseError {
     Invalid(Cow<'static, str>),
     /// The parser has not seen the text to its end, so no setting may drop it or pass it on as unparsed.
     #[doc(hidden)]
-    #[error("{0}")]
-    Interrupted(String),
+    #[error("{reason}")]
+    Interrupted { reason: String, may_retry: bool },
 }
 
 impl From<InvalidRecord> for ParseError {
@@ -131,6 +131,8 @@ pub struct Parsed {
     pub(crate) bad_input: BadInput,
     /// The source refuses the whole text if the events take more memory than this, so a parser can then stop.
     pub(crate) limit: usize,
+    /// The parser was not available for some of the text. A source that can read it again should do that.
+    pub(crate) may_retry: bool,
 }
 
 impl Parsed {
@@ -143,7 +145,7 @@ impl Parsed {
     pub(crate) fn with_capacity(tag: Tag, now: EventTime, capacity: usize) -> Self {
         let entries = Entries::with_capacity(capacity);
         let retagged = Retagged::with_capacity(capacity);
-        Self { tag, now, entries, retagged, bad_input: BadInput::default(), limit: usize::MAX }
+        Self { tag, now, entries, retagged, bad_input: BadInput::default(), limit: usize::MAX, may_retry: false }
     }
 
     pub(crate) fn is_over_limit(&self) -> bool {
@@ -200,7 +202,8 @@ impl Parsed {
         if !is_blank {
             warn_throttled!((&self.tag, *error == ParseError::NoMatch); tag = &*self.tag, "{error}: {:?}", excerpt(text.bytes()));
         }
-        if keep && !matches!(error, ParseError::Interrupted(_)) {
+        self.may_retry |= matches!(error, ParseError::Interrupted { may_retry: true, .. });
+        if keep && !matches!(error, ParseError::Interrupted { .. }) {
             self.entries.push(self.now, |out| {
                 encode::map_header(out, 1);
                 encode::str(out, "unmatched_line");

@@ -41,7 +41,7 @@ fn a_child_that_hangs_is_started_again() {
     let mut agent = start("ruby_timeout 1s", &sink);
     agent.append("in.log", "a\nhang once\nb\n");
     stop_after(&mut agent, &sink, &["a", "hang once", "b"]);
-    assert_holds(&agent.log(), &["it hung: no answer for 1 s"]);
+    assert_holds(&agent.log(), &["it hung: no answer for 1s"]);
 }
 
 fn a_stopped_child_is_started_again() {

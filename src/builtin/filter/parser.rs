@@ -105,8 +105,13 @@ impl Filter for ParserFilter {
             // A parser may fail on one item of an array and still produce events for the others.
             let outcome = self.parse(event.record, &mut parsed).and(self.pass_on(event, &mut parsed, out));
             parsed.entries_of_all_tags().for_each(Entries::clear);
-            if let Err(Failure::Unparsed(ParseError::Interrupted(reason), _)) = &outcome {
-                out.reject(event, reason);
+            if let Err(Failure::Unparsed(ParseError::Interrupted { reason, may_retry }, _)) = &outcome {
+                // Dropping a part of the receipt fails the batch.
+                if *may_retry && out.receipt.is_retried() {
+                    drop(out.hold())
+                } else {
+                    out.reject(event, reason)
+                }
                 continue;
             }
             if self.params.reserve_data && out.entries.count() == count_before {

@@ -199,7 +199,8 @@ mod tests {
 
 ruby: f:1: the input `own` runs in Ruby, since it is not built in
 ruby: f:4: the parser `kv` runs in Ruby, since it is not built in
-ruby: f:7: the output `many` runs in Ruby, since it is not built in
+ruby: f:7: the output `many` runs in Ruby, since it is not built in; events rest in a buffer of Fluentd's, so Fluentd's \
+guarantees apply to this section
 warning: f:16: nothing sends events to this label
 the configuration is valid, with 1 warning
 ";

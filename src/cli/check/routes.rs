@@ -6,7 +6,7 @@ use std::time::Duration;
 use indicatif::HumanBytes;
 use serde::Serialize;
 
-use crate::cli::ruby_uses::{RubyUse, own_plugin};
+use crate::cli::ruby_uses::{OWN_BUFFER, RubyUse, own_plugin};
 use crate::config::{Error, Seconds, Section, TagPattern, without_equals_sign};
 use crate::pipeline::PluginFacts;
 use crate::pipeline::buffer::{Overflow, Settings};
@@ -15,7 +15,6 @@ use crate::pipeline::router::MAX_HOPS;
 use crate::plugin::{Description, RubyCause, Tags};
 
 const MAX_PREFIX_LENGTH: usize = 128;
-const OWN_BUFFER: &str = "events rest in a buffer of Fluentd's, so Fluentd's guarantees apply to this section";
 
 /// A section on a route, with the sections that events go to next.
 #[derive(Debug, Serialize)]

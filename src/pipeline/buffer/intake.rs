@@ -1,12 +1,13 @@
 //! Turns a batch into the bytes that chunks store: sorted by chunk key, formatted and cut to size.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 
 use super::settings::Settings;
 use crate::event::{Block, Entries, Event, Raw, Tag, encode};
-use crate::plugin::{Bypass, ChunkFormatter, ChunkKey, Formatter, Inject, Piece};
+use crate::plugin::{Bypass, ChunkFormatter, ChunkKey, Formatter, Gate, Inject, Piece};
 
 /// A batch enters a buffer whole, so it must not create more chunks than a buffer may have.
 const MAX_KEYS: usize = 250_000;
@@ -17,6 +18,8 @@ pub struct Intake {
     pub formatter: Option<Mutex<Box<dyn Formatter>>>,
     pub time_as_integer: bool,
     pub chunk_formatter: Option<Box<dyn ChunkFormatter>>,
+    /// While one of these is full, the formatter cannot work.
+    pub gates: Vec<Arc<dyn Gate>>,
     pub bypass: Option<Box<dyn Bypass>>,
 }
 

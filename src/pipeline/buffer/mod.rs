@@ -231,6 +231,15 @@ impl Buffer {
         } else {
             let prepared = self.intake.prepare(&tag, entries, settings);
             if let Some((entries, reason)) = prepared.refused {
+                if receipt.is_retried() && self.intake.gates.iter().any(|gate| gate.is_full()) {
+                    // The events are not at fault, so the batch fails and is sent again.
+                    self.meter.add(
+                        Count::Filtered,
+                        entries.count() + prepared.pieces.iter().map(|piece| piece.count).sum::<usize>(),
+                    );
+                    drop(receipt.split());
+                    return (Vec::new(), receipt);
+                }
                 self.rejects.reject(Batch { tag, entries, receipt: receipt.split() }, &reason, pressure);
             }
             prepared.pieces

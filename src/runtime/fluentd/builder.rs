@@ -72,7 +72,10 @@ impl Fallback for Fluentd {
         let supervisor = &self.lifecycle.supervisor;
         let definition = self.define(kind, name, cause, setup)?;
         let answer = supervisor.request_at_load(|connection| connection.call(&Request::Create(&definition), &[]));
-        let needs_ruby = |problem| section.type_error(format!("the {kind} plugin `{name}` needs Ruby: {problem}"));
+        let needs_ruby = |problem| {
+            let help = "check that the command starts Fluentd for this user, or name another with --fluentd";
+            section.type_error(format!("the {kind} plugin `{name}` needs Ruby: {problem}")).with_help(help)
+        };
         let created: Created = match answer.map_err(needs_ruby)? {
             Ok(answer) => answer.value,
             Err(exception) if exception.kind == ExceptionKind::UnknownPlugin => return Ok(None),
@@ -105,7 +108,7 @@ fn add_to_reports(instance: &Arc<Instance>, setup: &Setup<'_>) {
         let Some(instance) = instance.upgrade() else { return };
         report.ruby = Some(instance.supervisor.report());
         let problem = instance.problem();
-        let Definition { kind, name, .. } = &instance.definition;
+        let Definition { kind, name, .. } = &*instance.definition;
         report.ruby_plugins.push(RubyPluginReport {
             kind: if is_secondary { "secondary" } else { kind }.into(),
             name: name.clone(),

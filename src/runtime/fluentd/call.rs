@@ -96,7 +96,7 @@ impl Instance {
         &self,
         mut exchange: impl FnMut(&mut Connection) -> Result<T, RequestError>,
     ) -> Result<T, CallError> {
-        let process = self.configured_in();
+        let process = self.supervisor.process();
         let timeout = self.supervisor.settings.limits.timeout.into();
         self.attempt(&*process.ok_or_else(|| self.unavailable())?, &timeout, false, &mut exchange)
     }

@@ -50,7 +50,7 @@ impl Timeout {
             }
             let is_stopping = self.is_stopping.as_ref().is_some_and(|flag| flag.load(Relaxed));
             if waited >= self.limit || (is_stopping && waited >= SHUTDOWN_TIMEOUT) {
-                return Err(io::Error::new(ErrorKind::TimedOut, format!("no answer for {} s", waited.as_secs())));
+                return Err(io::Error::new(ErrorKind::TimedOut, format!("no answer for {waited:?}")));
             }
         }
     }

@@ -23,7 +23,7 @@ const RESTART_WAIT: Duration = Duration::from_secs(30);
 /// The same during a shutdown.
 const RESTART_WAIT_AT_SHUTDOWN: Duration = Duration::from_secs(3);
 pub struct Instance {
-    pub definition: Definition,
+    pub definition: Arc<Definition>,
     pub supervisor: Arc<Supervisor>,
     pub routes: Routes,
     pub meter: Arc<Meter>,
@@ -37,8 +37,6 @@ pub struct Instance {
 #[derive(Default)]
 struct State {
     is_started: bool,
-    /// The process in which the plugin is configured, and has not been started.
-    configured_in: Weak<Process>,
     /// The process that has been asked to start it.
     started_in: Option<Arc<Process>>,
     is_running: bool,
@@ -62,8 +60,9 @@ impl Instance {
         routes: Routes,
         meter: Arc<Meter>,
     ) -> Arc<Self> {
-        supervisor.meters.lock().insert(definition.id, Arc::downgrade(&meter));
-        let state = Mutex::new(State { configured_in: supervisor.process(), ..State::default() });
+        let definition = Arc::new(definition);
+        supervisor.add_plugin(&definition, &meter);
+        let state = Mutex::default();
         let is_retired = false.into();
         Arc::new(Self { definition, supervisor, routes, meter, isolation, is_retired, state, changed: Condvar::new() })
     }
@@ -116,7 +115,8 @@ impl Instance {
         let request = Request::Stop { id: self.id(), stage };
         if let Some(error) = self.request_if_started(&request, timeout) {
             let _entered = self.meter.enter();
-            tracing::warn!(%error, "the shutdown continues without this Ruby plugin");
+            let plugin = self.meter.about.lock().title();
+            warn_throttled!((); plugin, %error, "a Ruby plugin has not stopped in time, and may lose the events that it holds");
         }
     }
 
@@ -135,11 +135,6 @@ impl Instance {
 
     pub fn running_in(&self) -> Option<Arc<Process>> {
         self.state.lock().running_in()
-    }
-
-    /// The process of a plugin that has not been started.
-    pub fn configured_in(&self) -> Option<Arc<Process>> {
-        self.state.lock().configured_in.upgrade()
     }
 
     /// `None` if the plugin does not run again in time.
@@ -203,8 +198,7 @@ impl Instance {
     fn run_in(&self, process: &Arc<Process>) -> io::Result<Exception> {
         let mut connection = process.connect()?;
         connection.set_timeout(STARTUP_TIMEOUT);
-        // A plugin can be started only once.
-        if !std::mem::take(&mut self.state.lock().configured_in).ptr_eq(&Arc::downgrade(process)) {
+        if !process.take_configured(self.id()) {
             match connection.call::<Created>(&Request::Create(&self.definition), &[]).map(|answer| answer.value.error) {
                 Ok(None) => {}
                 Ok(Some(message)) => return Ok(Exception { message, kind: ExceptionKind::Other }),

@@ -1,6 +1,6 @@
 //! One run of Fluentd: its process group, its connections, and what it prints.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::io::{self, BufRead, BufReader, IoSlice, PipeWriter, Read, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -17,6 +17,7 @@ use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, wa
 
 use super::command::Launch;
 use super::connection::{Connection, RequestError, Timeout};
+use super::protocol::Id;
 use super::script;
 use crate::metrics::{Meter, excerpt, spawn_thread};
 
@@ -37,6 +38,8 @@ pub struct Process {
     /// Set when the process is killed or found dead, with the reason if the agent had one.
     end: OnceLock<Option<String>>,
     has_worked: AtomicBool,
+    /// The plugins that are configured in it, and have not been started.
+    configured: Mutex<HashSet<Id>>,
     last_lines: Arc<Mutex<VecDeque<String>>>,
     /// Disconnects once all that the child has printed is passed on.
     printing: Mutex<mpsc::Receiver<()>>,
@@ -65,6 +68,7 @@ impl Process {
             _pipe: pipe,
             end: OnceLock::new(),
             has_worked: false.into(),
+            configured: Mutex::default(),
             last_lines: Arc::default(),
             printing: Mutex::new(printing),
         };
@@ -113,6 +117,15 @@ impl Process {
             self.idle.lock().push(connection);
         }
         Ok(result)
+    }
+
+    pub fn note_configured(&self, id: Id) {
+        self.configured.lock().insert(id);
+    }
+
+    /// True once after each `note_configured`, since a plugin can be started only once.
+    pub fn take_configured(&self, id: Id) -> bool {
+        self.configured.lock().remove(&id)
     }
 
     /// Notes that the process has dealt with events, so it was not in a loop of crashes.

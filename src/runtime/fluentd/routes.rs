@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::events::{Emitted, Target};
-use crate::event::{Batch, Guarantee, Receipt};
+use crate::event::{Batch, Receipt};
 use crate::plugin::{Emitter, Pressure, Setup};
 
 pub struct Routes {
@@ -36,9 +36,4 @@ impl Routes {
             }
         }
     }
-}
-
-/// Whether the batch's source sends it again if its receipt fails.
-pub fn is_retried(receipt: &Receipt) -> bool {
-    receipt.guarantee() == Guarantee::Durable || receipt.has_waiting_sender()
 }

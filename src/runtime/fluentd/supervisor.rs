@@ -1,6 +1,5 @@
 //! Keeps one Fluentd process running: starts it, watches it for hangs and memory, and starts it again with back-off.
 
-use std::collections::HashMap;
 use std::io;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
@@ -13,7 +12,7 @@ use super::command::Launch;
 use super::connection::{Connection, RequestError, TICK};
 use super::events::invalid;
 use super::process::Process;
-use super::protocol::{Evaluated, Exception, Hello, Id, Reply, Request};
+use super::protocol::{Created, Definition, Evaluated, Exception, Hello, Id, Reply, Request};
 use super::settings::Settings;
 use crate::config::{Size, Snippet};
 use crate::disk;
@@ -23,6 +22,9 @@ use crate::metrics::{Meter, spawn_thread};
 /// How long Fluentd may take to start, to evaluate a snippet or to configure a plugin.
 pub const STARTUP_TIMEOUT: Duration = Duration::from_secs(120);
 
+/// A process that does not respond at all is replaced early in a shutdown, so that the last batches can get through.
+const SILENCE_AT_SHUTDOWN: Duration = Duration::from_secs(5);
+
 pub struct Supervisor {
     pub launch: Launch,
     pub settings: Settings,
@@ -30,8 +32,8 @@ pub struct Supervisor {
     pub is_stopping: Arc<AtomicBool>,
     /// Some plugin keeps events in a buffer of Fluentd's.
     pub has_buffers: AtomicBool,
-    /// For the log lines of each plugin.
-    pub meters: Mutex<HashMap<Id, Weak<Meter>>>,
+    /// The plugins in the order of their sections, each with the meter for its log lines.
+    plugins: Mutex<Vec<(Weak<Definition>, Weak<Meter>)>>,
     resident_bytes: AtomicU64,
     state: Mutex<State>,
     changed: Condvar,
@@ -72,7 +74,7 @@ impl Supervisor {
             settings,
             is_stopping: Arc::default(),
             has_buffers: false.into(),
-            meters: Mutex::default(),
+            plugins: Mutex::default(),
             resident_bytes: 0.into(),
             state: Mutex::default(),
             changed: Condvar::new(),
@@ -106,8 +108,15 @@ impl Supervisor {
         }
     }
 
-    pub fn process(&self) -> Weak<Process> {
-        self.state.lock().process.as_ref().map(Arc::downgrade).unwrap_or_default()
+    /// Adds a plugin that the present process has configured.
+    pub fn add_plugin(&self, definition: &Arc<Definition>, meter: &Arc<Meter>) {
+        self.plugins.lock().push((Arc::downgrade(definition), Arc::downgrade(meter)));
+        self.process().iter().for_each(|process| process.note_configured(definition.id));
+    }
+
+    /// The process, if it is ready.
+    pub fn process(&self) -> Option<Arc<Process>> {
+        self.state.lock().ready()
     }
 
     /// Waits until a process other than `last` is ready. `None` once the supervisor is closed.
@@ -204,6 +213,12 @@ impl Supervisor {
             self.watch(&process, connection, pid)
         });
         let has_started = started.is_ok();
+        if started.as_ref().is_err_and(|error| error.kind() != io::ErrorKind::TimedOut) {
+            // Ruby closes its sockets a moment before it exits, and its own exit status says more than a kill.
+            for _ in (0..20).take_while(|_| !process.has_exited()) {
+                self.sleep(TICK / 10);
+            }
+        }
         started.flatten().err().iter().for_each(|error| process.kill_after(error));
         let reason = process.reap();
         if has_started {
@@ -235,6 +250,16 @@ impl Supervisor {
                 Err(RequestError::Io(error)) => return Err(error),
             }
         }
+        // As in Fluentd, all plugins are configured in order before any starts. Each reports its own error at its start.
+        let definitions = Vec::from_iter(self.plugins.lock().iter().filter_map(|(definition, _)| definition.upgrade()));
+        for definition in definitions {
+            let create = |connection: &mut Connection| connection.call::<Created>(&Request::Create(&definition), &[]);
+            match process.request(STARTUP_TIMEOUT, create)? {
+                Ok(answer) if answer.value.error.is_none() => process.note_configured(definition.id),
+                Err(RequestError::Io(error)) => return Err(error),
+                _ => {}
+            }
+        }
         connection.set_timeout(self.settings.limits.timeout);
         Ok((connection, hello.value))
     }
@@ -252,7 +277,8 @@ impl Supervisor {
                 silence = Duration::ZERO;
             }
             // Ruby's threads take turns, so a heartbeat can be late by a second or two.
-            if silence >= self.settings.limits.timeout.max(6 * TICK) {
+            let limit = self.settings.limits.timeout.max(6 * TICK);
+            if silence >= if self.is_stopping.load(Relaxed) { limit.min(SILENCE_AT_SHUTDOWN) } else { limit } {
                 return Err(io::Error::new(
                     io::ErrorKind::TimedOut,
                     format!("no heartbeat for {} s", silence.as_secs()),
@@ -282,7 +308,9 @@ impl Supervisor {
     }
 
     fn log(&self, id: Option<Id>, level: &str, message: &str) {
-        let meter = id.and_then(|id| self.meters.lock().get(&id)?.upgrade());
+        let is_it = |definition: &Weak<Definition>| definition.upgrade().is_some_and(|plugin| Some(plugin.id) == id);
+        let meter =
+            self.plugins.lock().iter().find(|(definition, _)| is_it(definition)).and_then(|(_, meter)| meter.upgrade());
         let _entered = meter.as_ref().map(Meter::enter);
         match level {
             "trace" => tracing::trace!("{message}"),

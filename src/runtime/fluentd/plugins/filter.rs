@@ -12,7 +12,6 @@ use crate::runtime::fluentd::events::{Emitted, Packed, Unpacker, invalid};
 use crate::runtime::fluentd::instance::Instance;
 use crate::runtime::fluentd::lifecycle::Lifecycle;
 use crate::runtime::fluentd::protocol::{FilteredEvents, Id, Request};
-use crate::runtime::fluentd::routes::is_retried;
 
 pub struct RubyFilter {
     instance: Arc<Instance>,
@@ -57,7 +56,7 @@ impl Filter for RubyFilter {
                 too_deep.iter().for_each(|event| last.reject(event, Malformed::TooDeep));
                 last.entries.append(entries);
             }
-            Err(CallError::Unavailable(reason)) if is_retried(&out.receipt) => {
+            Err(CallError::Unavailable(reason)) if out.receipt.is_retried() => {
                 warn_throttled!((); reason, "a batch has failed, and its source sends it again");
                 drop(out.hold());
                 out.pause_source(self.instance.clone());

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use crate::event::decode::Malformed;
 use crate::event::{Entries, EventTime, Text, encode};
 use crate::plugin::{Framing, Gate, ParseError, Parsed, Parser, Reading};
+use crate::runtime::fluentd::call::CallError;
 use crate::runtime::fluentd::connection::Answer;
 use crate::runtime::fluentd::events::{Unpacker, invalid};
 use crate::runtime::fluentd::instance::Instance;
@@ -78,8 +79,11 @@ impl RubyParser {
         let request =
             Request::Parse { id: self.instance.id(), default_time: self.reading.keeps_tag.then_some(NO_TIME) };
         let result = self.instance.call(|connection| Ok(read(count, connection.call(&request, packed)?)?));
-        let failed = |error: String| (vec![(0, Some(ParseError::Interrupted(error))); count], Entries::default());
-        result.unwrap_or_else(|error| failed(error.to_string()))
+        result.unwrap_or_else(|error| {
+            let may_retry = matches!(error, CallError::Unavailable(_));
+            let error = ParseError::Interrupted { reason: error.to_string(), may_retry };
+            (vec![(0, Some(error)); count], Entries::default())
+        })
     }
 }
 

@@ -11,7 +11,6 @@ use crate::runtime::fluentd::connection::{Answer, Connection};
 use crate::runtime::fluentd::events::{Emitted, Packed, invalid, rejected};
 use crate::runtime::fluentd::instance::Instance;
 use crate::runtime::fluentd::protocol::{PieceHeader, Request};
-use crate::runtime::fluentd::routes::is_retried;
 
 pub struct PieceMaker {
     pub instance: Arc<Instance>,
@@ -34,7 +33,7 @@ impl ChunkFormatter for PieceMaker {
                 return pieces;
             }
             Err(error @ (CallError::Unavailable(_) | CallError::Hung(_)))
-                if is_retried(&batch.receipt) && !is_preview =>
+                if batch.receipt.is_retried() && !is_preview =>
             {
                 warn_throttled!((); %error, "a batch has failed, and its source sends it again");
                 instance.meter.add(Count::Filtered, batch.entries.count());

@@ -48,10 +48,10 @@ module Tailfwd
       []
     end
 
-    # Some files hold only a part of a plugin, or types of other names.
+    # Some files hold only a part of a plugin, or types of other names. Others choose a file by Fluentd's version.
     def registers?(source, name)
       written = source.scan(/register_(?:#{PREFIXES.values.join('|')}|template)[( ]+["':]([\w-]+)/).flatten
-      written.empty? ? source.include?("register_") : written.include?(name)
+      written.empty? ? source =~ /register_|require_relative/ : written.include?(name)
     end
 
     # The types that are loaded already, such as those of a library that `-r` names.

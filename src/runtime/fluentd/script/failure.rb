@@ -45,8 +45,15 @@ module Tailfwd
       text = Connection.text(error.message)[0, LONGEST_MESSAGE]
       return text if [Fluent::ConfigError, UnknownPlugin, NotRunning].any? { |known| error.is_a?(known) }
 
-      place = Connection.text(Array(error.backtrace).first)[/\A.*?:\d+/]
+      text += ", which this user may not read" if error.is_a?(LoadError) && File.exist?(error.path.to_s)
+      place = place(error)
       "#{error.class}: #{text}#{" (#{place})" if place}"
+    end
+
+    # A failed `require` is raised inside RubyGems, which is of no interest.
+    def place(error)
+      frames = Array(error.backtrace).first(10).map { |frame| Connection.text(frame) }
+      frames.find { |frame| frame !~ %r{/rubygems/|/bundled_gems\.rb|\A<internal:} }.to_s[/\A.*?:\d+/]
     end
   end
 end

@@ -54,6 +54,7 @@ module Tailfwd
     rescue Failure::UnknownPlugin
       raise
     rescue StandardError, ScriptError => e
+      Versions.forget_names
       { "error" => Failure.message(e), "secrets" => @section.secrets }
     end
 
@@ -66,6 +67,7 @@ module Tailfwd
       @channel.transmit("done")
     rescue Exception => e # rubocop:disable Lint/RescueException
       @lifecycle.stop("close")
+      Versions.forget_names
       @channel.transmit("failed", Failure.header(e))
     end
 

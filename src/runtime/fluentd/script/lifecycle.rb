@@ -55,9 +55,22 @@ module Tailfwd
 
     # A plugin that was written for an older Fluentd does not tell its outputs to flush their memory buffers.
     def stop_phase(phase, check)
+      report_lost_events if phase == :close && V1
       @plugins.each { |plugin| run_logging_errors(plugin, phase, check) }
       forgotten = V1 ? @made.select(&:started?) : []
       forgotten.map { |output| Thread.new { run_logging_errors(output, phase, check) } }.each(&:join)
+    end
+
+    def report_lost_events
+      buffers = (@plugins | @made).map { |plugin| plugin.buffer if plugin.is_a?(Fluent::Plugin::Output) }.compact
+      count = buffers.reject(&:persistent?).flat_map { |buffer| chunks(buffer) }.map(&:size).inject(0, :+)
+      Log.add("error", "#{count} undelivered events in a memory buffer of Fluentd's are lost") if count > 0
+    rescue StandardError => e
+      Log.add("warn", "cannot tell whether Fluentd's buffers are empty: #{Failure.message(e)}")
+    end
+
+    def chunks(buffer)
+      buffer.queue.to_a + buffer.stage.to_h.values + buffer.dequeued.to_h.values
     end
 
     def run(plugin, phase, check)

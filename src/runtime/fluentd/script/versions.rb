@@ -32,6 +32,13 @@ module Tailfwd
       Fluent::Plugin.public_send("new_#{kind}", type)
     end
 
+    # Fluentd refuses an @id or a path that it has seen, so a plugin that has failed could not be made again.
+    def forget_names
+      Fluent::VariableStore.try_to_reset { nil } if Fluent.const_defined?(:VariableStore)
+      ids = :@@configured_ids
+      Fluent::PluginId.class_variable_get(ids).clear if Fluent::PluginId.class_variable_defined?(ids)
+    end
+
     def give_router(plugin, router)
       setter = V1 ? :context_router= : :router=
       plugin.public_send(setter, router) if plugin.respond_to?(setter)

@@ -1,5 +1,5 @@
 //! Ruby plugins in the real binary. Most tests give the agent this program as its Fluentd, and need no Ruby. Those in
-//! `real` run with the Fluentd that `TAILFWD_FLUENTD` names, and are ignored without one.
+//! `real` and `faults` run with the Fluentd that `TAILFWD_FLUENTD` names, and are ignored without one.
 
 /// The named functions, each with its path below the crate.
 macro_rules! tests {
@@ -10,6 +10,7 @@ macro_rules! tests {
 
 mod choice;
 mod delivery;
+mod faults;
 mod lifetime;
 mod real;
 mod setup;
@@ -32,7 +33,7 @@ fn main() -> ExitCode {
     let groups = [
         ([choice::tests(), delivery::tests(), lifetime::tests(), supervision::tests()].concat(), true),
         (real::tests_of_any_version(), fluentd.is_some()),
-        (real::tests_of_v1(), fluentd.is_some_and(|fluentd| fluentd.has_v1_api())),
+        ([real::tests_of_v1(), faults::tests()].concat(), fluentd.is_some_and(|fluentd| fluentd.has_v1_api())),
     ];
     let mut trials = Vec::new();
     for (tests, can_run) in groups {

@@ -43,7 +43,7 @@ fn fluentd() -> Fluentd {
 }
 
 /// An agent that has a copy of the plugins of one API in its plugin folder.
-fn with_plugins(api: &str, config: &str) -> Agent {
+pub fn with_plugins(api: &str, config: &str) -> Agent {
     let mut agent = Agent::new(config);
     agent.env.push((FLUENTD.into(), fluentd().command));
     let folder = Path::new(PLUGINS).join(api);
@@ -53,7 +53,7 @@ fn with_plugins(api: &str, config: &str) -> Agent {
     agent
 }
 
-fn text(agent: &Agent, name: &str) -> String {
+pub fn text(agent: &Agent, name: &str) -> String {
     String::from_utf8(agent.read(name)).unwrap()
 }
 

@@ -1,4 +1,4 @@
-//! Turns a batch into the bytes that chunks store: sorted by chunk key, formatted and cut to size.
+//! Turns a batch into the bytes that chunks store: sorted by chunk key, formatted, cut to size and compressed.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -49,6 +49,7 @@ impl Intake {
             self.prepare_each(tag, key, &entries, settings)
         };
         prepared.pieces.retain(|piece| piece.count > 0);
+        compress(&mut prepared.pieces, settings);
         prepared
     }
 
@@ -102,6 +103,12 @@ impl Intake {
             }
         }
         Prepared { pieces, refused }
+    }
+}
+
+pub fn compress(pieces: &mut [Piece], settings: &Settings) {
+    for piece in pieces {
+        piece.bytes = settings.compression.compress(std::mem::take(&mut piece.bytes));
     }
 }
 

@@ -225,29 +225,24 @@ impl Buffer {
 
     fn prepare(&self, Batch { tag, entries, receipt }: Batch, pressure: &mut Pressure) -> (Vec<Piece>, Receipt) {
         let settings = &self.chunks.settings;
-        let mut pieces = if let Some(formatter) = &self.intake.chunk_formatter {
+        if let Some(formatter) = &self.intake.chunk_formatter {
             let batch = Batch { tag, entries, receipt: receipt.split() };
-            formatter.format(batch, settings.chunk_bytes, settings.chunk_events, pressure)
-        } else {
-            let prepared = self.intake.prepare(&tag, entries, settings);
-            if let Some((entries, reason)) = prepared.refused {
-                if receipt.is_retried() && self.intake.gates.iter().any(|gate| gate.is_full()) {
-                    // The events are not at fault, so the batch fails and is sent again.
-                    self.meter.add(
-                        Count::Filtered,
-                        entries.count() + prepared.pieces.iter().map(|piece| piece.count).sum::<usize>(),
-                    );
-                    drop(receipt.split());
-                    return (Vec::new(), receipt);
-                }
-                self.rejects.reject(Batch { tag, entries, receipt: receipt.split() }, &reason, pressure);
-            }
-            prepared.pieces
-        };
-        for piece in &mut pieces {
-            piece.bytes = settings.compression.compress(std::mem::take(&mut piece.bytes));
+            let mut pieces = formatter.format(batch, settings.chunk_bytes, settings.chunk_events, pressure);
+            intake::compress(&mut pieces, settings);
+            return (pieces, receipt);
         }
-        (pieces, receipt)
+        let prepared = self.intake.prepare(&tag, entries, settings);
+        if let Some((entries, reason)) = prepared.refused {
+            if receipt.is_retried() && self.intake.gates.iter().any(|gate| gate.is_full()) {
+                // The events are not at fault, so the batch fails and is sent again.
+                let formatted: usize = prepared.pieces.iter().map(|piece| piece.count).sum();
+                self.meter.add(Count::Filtered, entries.count() + formatted);
+                drop(receipt.split());
+                return (Vec::new(), receipt);
+            }
+            self.rejects.reject(Batch { tag, entries, receipt: receipt.split() }, &reason, pressure);
+        }
+        (prepared.pieces, receipt)
     }
 
     /// Buffers a batch with extra chunk `keys`, each a name and a msgpack value.

@@ -30,6 +30,7 @@ mod text;
 mod time;
 mod typed;
 mod value;
+mod waker;
 
 pub use batch::{Batch, Entries, Event, Events, Tag};
 pub use receipt::{Claim, Guarantee, Outcome, Receipt};
@@ -49,6 +50,7 @@ pub(crate) use retagged::{MAX_TAG_BYTES, Retagged, TAG_TOO_LONG, TagCache};
 pub(crate) use short::ShortRecord;
 pub(crate) use text::repair_utf8;
 pub(crate) use value::position;
+pub(crate) use waker::thread_waker;
 
 /// How deep arrays and maps may nest in a record. Every input and parser enforces this, so other code may recurse.
 pub(crate) const MAX_DEPTH: usize = 256;

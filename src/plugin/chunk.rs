@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 use super::progress::ChunkProgress;
 use crate::disk::File;
 use crate::event::decode::{self, Malformed};
-use crate::event::{Block, Compression, Entries, Event, Raw, Tag};
+use crate::event::{Block, Compression, Entries, Event, Raw, Tag, Text, encode};
 use crate::metrics::spawn_blocking;
 
 const READ_SIZE: usize = 256 << 10;
@@ -48,6 +48,18 @@ pub struct ChunkKey {
 }
 
 impl ChunkKey {
+    /// Stands for a chunk's tag if its `.meta` is lost, or an earlier configuration did not key it by tag.
+    pub(crate) const RECOVERED_TAG: &str = "tailfwd.recovered";
+
+    /// A value that Fluentd packed, as `variables` holds it. Fluentd packs some text as `bin`, which would not equal
+    /// the same text in a new event.
+    pub(crate) fn normalize(value: Raw<'_>) -> Vec<u8> {
+        let Some(text) = value.as_text() else { return value.bytes().to_vec() };
+        let mut bytes = Vec::new();
+        encode::text(&mut bytes, Text::new(text));
+        bytes
+    }
+
     /// The value of a field that is a chunk key, by its name in `<buffer>`.
     pub fn field(&self, name: &str) -> Option<Raw<'_>> {
         self.variables.iter().find(|(key, _)| key == name).map(|(_, value)| Raw::new(value))

@@ -1,8 +1,6 @@
 //! Runs a source on its own thread, for inputs that read through blocking calls.
 
-use std::sync::{Arc, mpsc};
-use std::task::{Wake, Waker};
-use std::thread::Thread;
+use std::sync::mpsc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -90,17 +88,4 @@ fn run(mut source: impl BlockingSource, commands: &mpsc::Receiver<ThreadCommand>
     if let Some(ThreadCommand::Close(done)) = command {
         drop(done);
     }
-}
-
-/// Returns a waker that unparks the calling thread.
-pub fn thread_waker() -> Waker {
-    struct Unpark(Thread);
-
-    impl Wake for Unpark {
-        fn wake(self: Arc<Self>) {
-            self.0.unpark();
-        }
-    }
-
-    Arc::new(Unpark(std::thread::current())).into()
 }

@@ -1,9 +1,8 @@
 //! Routes the events that a plugin emits on its own: from a thread, a timer, `start` or `stop`.
 
 use std::io;
-use std::sync::Arc;
-use std::task::{Poll, Wake, Waker};
-use std::thread::{self, Thread};
+use std::task::{Poll, Waker};
+use std::thread;
 
 use indexmap::IndexMap;
 
@@ -11,7 +10,7 @@ use super::connection::{Connection, TICK};
 use super::events::{Emitted, Target, invalid};
 use super::protocol::{Exception, Reply, Request};
 use super::routes::Routes;
-use crate::event::{Entries, Guarantee, Outcome, Receipt, Tag};
+use crate::event::{Entries, Guarantee, Outcome, Receipt, Tag, thread_waker};
 use crate::metrics::warn_throttled;
 use crate::plugin::Pressure;
 
@@ -34,7 +33,7 @@ pub struct Channel<'a> {
 
 impl<'a> Channel<'a> {
     pub fn new(connection: Connection, routes: &'a Routes, is_input: bool, may_wait: &'a dyn Fn() -> bool) -> Self {
-        let waker = Arc::new(Unpark(thread::current())).into();
+        let waker = thread_waker();
         Self {
             connection,
             routes,
@@ -128,13 +127,5 @@ impl<'a> Channel<'a> {
         while self.is_input && (self.may_wait)() && poll(&self.waker).is_pending() {
             thread::park_timeout(TICK / 2);
         }
-    }
-}
-
-struct Unpark(Thread);
-
-impl Wake for Unpark {
-    fn wake(self: Arc<Self>) {
-        self.0.unpark();
     }
 }

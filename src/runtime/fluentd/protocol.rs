@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use crate::config::Section;
-use crate::event::{Raw, Text, encode};
+use crate::event::{Raw, encode};
 use crate::plugin::ChunkKey;
 
 /// Identifies a plugin in the child.
@@ -298,15 +298,11 @@ impl From<&ChunkKey> for Key {
 }
 
 impl From<Key> for ChunkKey {
-    /// Ruby may pack the same text as `str` or `bin`, and both must give the same key.
     fn from(Key { tag, timekey, variables }: Key) -> Self {
         let variables = variables.into_iter().map(|(name, packed)| {
             let mut valid = Vec::new();
             encode::value_or_text(&mut valid, &packed);
-            let Some(text) = Raw::new(&valid).as_text() else { return (name, valid) };
-            let mut value = Vec::new();
-            encode::text(&mut value, Text::new(text));
-            (name, value)
+            (name, Self::normalize(Raw::new(&valid)))
         });
         Self { tag: tag.map(Into::into), timekey, variables: variables.collect() }
     }

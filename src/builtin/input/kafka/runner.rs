@@ -8,7 +8,8 @@ use rdkafka::consumer::Consumer as _;
 
 use super::partitions::{Consumer, PartitionStates};
 use super::reader::MessageReader;
-use crate::builtin::input::thread::{BlockingSource, thread_waker};
+use crate::builtin::input::thread::BlockingSource;
+use crate::event::thread_waker;
 use crate::metrics::Meter;
 use crate::net::kafka::Properties;
 use crate::plugin::StartError;

@@ -15,9 +15,9 @@ use super::entry::RecordBuilder;
 use super::journal::Journal;
 use crate::builtin::input::pending::{Failures, Pending};
 use crate::builtin::input::storage::Storage;
-use crate::builtin::input::thread::{BlockingSource, thread_waker};
+use crate::builtin::input::thread::BlockingSource;
 use crate::disk::{self, Access, Refusal};
-use crate::event::{Batch, Entries, EventTime, Guarantee, Receipt, Tag};
+use crate::event::{Batch, Entries, EventTime, Guarantee, Receipt, Tag, thread_waker};
 use crate::metrics::{Count, Counters, warn_throttled};
 use crate::plugin::{Emitter, Pressure, StartError};
 

@@ -8,7 +8,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use serde::{Deserialize, Serialize};
 
 use super::info::ChunkInfo;
-use crate::event::{Compression, Raw, Record, Text, Value, decode, encode};
+use crate::event::{Compression, Raw, Record, Value, decode, encode};
 use crate::plugin::ChunkKey;
 
 const MAGIC: [u8; 2] = [0xc1, 0];
@@ -142,13 +142,7 @@ fn decode_map(bytes: &[u8]) -> Option<Meta> {
 
 fn read_variables(variables: Record<'_>) -> Vec<(String, Vec<u8>)> {
     let read = |(name, value): (Raw<'_>, Raw<'_>)| {
-        let mut bytes = Vec::new();
-        // Fluentd writes some text as `bin`, which would not equal the same text in a new event.
-        match value.as_text() {
-            Some(text) => encode::text(&mut bytes, Text::new(text)),
-            None => bytes.extend_from_slice(value.bytes()),
-        }
-        Some((String::from_utf8_lossy(name.as_text()?).into_owned(), bytes))
+        Some((String::from_utf8_lossy(name.as_text()?).into_owned(), ChunkKey::normalize(value)))
     };
     variables.fields().filter_map(read).collect()
 }

@@ -13,9 +13,6 @@ use crate::event::{Compression, Text, encode};
 use crate::metrics::warn_throttled;
 use crate::plugin::{ChunkKey, Chunking, Slicing};
 
-/// The tag of a chunk whose `.meta` is lost.
-pub const FALLBACK_TAG: &str = "tailfwd.recovered";
-
 impl ChunkStore {
     /// The chunks in the folder, oldest first, not yet checked by `repair`. Deletes the unfinished files that crashes
     /// have left. Where a chunk does not say what it holds, it is assumed to fit `chunking` and `is_formatted`.
@@ -147,7 +144,7 @@ fn key_from_name(name: &ChunkName, chunking: &Chunking) -> ChunkKey {
         key.timekey = Some(named.unwrap_or_else(|| slicing.start(created.as_secs() as i64)));
     }
     if chunking.by_tag {
-        key.tag = Some(text.as_deref().unwrap_or(FALLBACK_TAG).into());
+        key.tag = Some(text.as_deref().unwrap_or(ChunkKey::RECOVERED_TAG).into());
     } else if let (Some(value), [field]) = (&name.key, &chunking.by_fields[..]) {
         let mut encoded = Vec::new();
         encode::text(&mut encoded, Text::new(value));

@@ -7,14 +7,11 @@ use std::time::Duration;
 use super::emitting::{Emitting, write_error};
 use crate::event::{Batch, Entries, Event};
 use crate::metrics::{Count, spawn_waiting, warn_throttled};
-use crate::plugin::{Bypass, Chunk, ChunkReadError, Output, Pressure, StartError, WriteError, async_trait};
+use crate::plugin::{Bypass, Chunk, ChunkKey, ChunkReadError, Output, Pressure, StartError, WriteError, async_trait};
 use crate::runtime::fluentd::call::CallError;
 use crate::runtime::fluentd::events::{Emitted, Packed, Target, rejected};
 use crate::runtime::fluentd::instance::Instance;
 use crate::runtime::fluentd::protocol::{Created, ExceptionKind, Request};
-
-/// For a chunk that an earlier configuration did not key by tag.
-const UNKNOWN_TAG: &str = "tailfwd.recovered";
 
 /// Once this many single events have failed in a row, the output is taken to be failing as a whole.
 const FAILURES_IN_A_ROW: usize = 10;
@@ -97,7 +94,7 @@ impl EventWriter {
         }
         let Packed { times, records } = Packed::new(events.iter().map(|(_, event)| *event), 0);
         let instance = self.instance.clone();
-        let tag = chunk.key.tag.clone().unwrap_or_else(|| UNKNOWN_TAG.into());
+        let tag = chunk.key.tag.clone().unwrap_or_else(|| ChunkKey::RECOVERED_TAG.into());
         let deaths = self.has_died.swap(false, Relaxed).into();
         let timeout = self.write_timeout.into();
         let process = move || {

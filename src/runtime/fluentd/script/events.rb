@@ -77,10 +77,6 @@ module Tailfwd
       @runs.map(&:to_i)
     end
 
-    def bytesize
-      @packed.bytesize + @packer.size
-    end
-
     def body
       @packed.empty? ? @packer.to_s : @packed + @packer.to_s
     end

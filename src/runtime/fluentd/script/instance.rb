@@ -10,7 +10,7 @@ module Tailfwd
 
     ALL = {} # rubocop:disable Style/MutableConstant
 
-    attr_reader :id, :channel, :plugin
+    attr_reader :id, :channel
 
     def self.current
       group = Thread.current.group

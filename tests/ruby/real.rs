@@ -230,7 +230,6 @@ fn start_direct_output_in_outage(more: &str) -> Agent {
     agent.write(DOWN, "");
     agent.start();
     wait_for_refusal(&agent);
-    fs::remove_file(agent.path(DOWN)).unwrap();
     agent
 }
 
@@ -238,6 +237,7 @@ fn a_batch_on_which_process_raises_goes_to_the_error_label() {
     let errors = Sink::start();
     let mut agent =
         start_direct_output_in_outage(&format!("<label @ERROR>\n{}</label>", forward("**", errors.port, "")));
+    fs::remove_file(agent.path(DOWN)).unwrap();
     errors.wait_for(2);
     agent.append("in.log", "c\n");
     stop_after_files(&mut agent, &[("out", "c\n")]);
@@ -246,6 +246,9 @@ fn a_batch_on_which_process_raises_goes_to_the_error_label() {
 
 fn without_an_error_label_a_batch_on_which_process_raises_is_retried() {
     let mut agent = start_direct_output_in_outage("");
+    // A buffered batch is at once tried event by event, and nothing is logged if that succeeds.
+    agent.wait_for_log("the destination is down");
+    fs::remove_file(agent.path(DOWN)).unwrap();
     agent.append("in.log", "c\n");
     stop_after_files(&mut agent, &[("out", "a\nb\nc\n")]);
     assert_holds(&agent.log(), &["RuntimeError: the destination is down"]);

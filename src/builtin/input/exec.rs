@@ -56,7 +56,7 @@ impl Plugin for Params {
         if interval.is_some_and(|interval| interval.is_zero()) {
             return Err(section.error_at("run_interval", "`run_interval` must be greater than 0"));
         }
-        let encoding = self.encoding.as_deref().map_or(Ok(Encoding::Unchanged), Encoding::named);
+        let encoding = self.encoding.as_deref().map_or(Ok(Encoding::UTF_8), Encoding::named);
         let encoding = encoding.map_err(|why| section.error_at("encoding", why))?;
         let reader = OutputReader::new(setup, &Tagging { default: self.tag.as_deref(), prefix: None }, encoding)?;
         let line = match self.connect_mode {

@@ -62,7 +62,7 @@ impl Comparison<'_> {
             None => sample.last().is_some_and(|last| !b"\n\0".contains(last)),
         };
         if is_unfinished {
-            marked.unwrap_or(Encoding::Unchanged).encode("\n", &mut sample);
+            sample.extend_from_slice(marked.unwrap_or(Encoding::UTF_8).newline());
         }
         disk::write(&folder.join("sample.log"), NEW_FILE, &sample)?;
         disk::write(&folder.join("try.conf"), NEW_FILE, self.configuration(folder, &mut titles).text().as_bytes())?;

@@ -78,10 +78,8 @@ impl Try {
                 return Err(format!("{} is not a regular file; name a file of lines", log.display()).into());
             }
             sample = read(log)?;
-            let end = Encoding::marked(&sample)
-                .unwrap_or(Encoding::Unchanged)
-                .line_ends(&sample)
-                .nth(DEFAULT_SAMPLE_LINES - 1);
+            let end =
+                Encoding::marked(&sample).unwrap_or(Encoding::UTF_8).line_ends(&sample).nth(DEFAULT_SAMPLE_LINES - 1);
             sample.truncate(end.unwrap_or(sample.len()));
         }
         let tag = self.tag.clone().or(reader.tag()).ok_or("this source's senders name the tag; give one with --tag")?;

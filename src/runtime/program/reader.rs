@@ -59,7 +59,7 @@ impl OutputReader {
             _ => Syntax::Lines,
         };
         Ok(Self {
-            encoding: if syntax == Syntax::Msgpack { Encoding::Unchanged } else { encoding },
+            encoding: if syntax == Syntax::Msgpack { Encoding::UTF_8 } else { encoding },
             records: RecordSplitter::new(syntax),
             parser: setup.with_section(&section).parser(Some("tsv"))?,
             extract: Extract::read(section)?,
@@ -87,7 +87,7 @@ impl OutputReader {
                 tokio::time::sleep(READY_POLL_INTERVAL).await;
             }
             // Other encodings are converted by whole lines, so that no character is split.
-            let end = if self.encoding == Encoding::Unchanged || is_at_end || raw.len() > MAX_RECORD {
+            let end = if self.encoding == Encoding::UTF_8 || is_at_end || raw.len() > MAX_RECORD {
                 raw.len()
             } else {
                 self.encoding.line_ends(&raw[known..]).next_back().map_or(0, |end| known + end)

@@ -1,7 +1,7 @@
 //! Converts the strings of a record from one encoding to another.
 
 use crate::event::{Raw, Text, Value, encode};
-use crate::text::Encoding;
+use crate::text::{Encoding, Replace};
 
 #[derive(Clone)]
 pub struct Recoding {
@@ -23,7 +23,7 @@ impl Recoding {
             Value::Text(bytes) => {
                 let text = self.from.decode(bytes).unwrap_or_else(|| String::from_utf8_lossy(bytes));
                 self.converted.clear();
-                self.to.encode(&text, &mut self.converted);
+                let _ = Encoding::UTF_8.transcode(text.as_bytes(), self.to, Replace::ALL, &mut self.converted);
                 encode::text(out, Text::new(&self.converted));
             }
             Value::Array(items) => {

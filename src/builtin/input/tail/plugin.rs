@@ -104,7 +104,7 @@ impl Params {
             (Some(_), None) => {
                 Err(section.error_at("from_encoding", "from_encoding needs encoding").with_help("add `encoding UTF-8`"))
             }
-            (from, to) => Ok(from.or(to).unwrap_or(Encoding::Unchanged)),
+            (from, to) => Ok(from.or(to).unwrap_or(Encoding::UTF_8)),
         }
     }
 

@@ -76,7 +76,7 @@ impl Plugin for Params {
             }
         };
         let tagging = Tagging { default: self.tag.as_deref(), prefix: self.add_prefix.as_deref() };
-        let reader = |_| Ok(Arc::new(OutputReader::new(setup, &tagging, Encoding::Unchanged)?.into()));
+        let reader = |_| Ok(Arc::new(OutputReader::new(setup, &tagging, Encoding::UTF_8)?.into()));
         let readers = (0..self.num_children).map(reader).collect::<Result<_, config::Error>>()?;
         let inject = Inject::read_with(section, |inject| {
             if !inject.has("time_type") {

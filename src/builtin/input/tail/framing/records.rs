@@ -289,7 +289,7 @@ impl Framer {
         mut take: impl FnMut(&mut Self, usize, Text<'_>, &mut Parsed),
     ) {
         let max_size = self.max_line_size;
-        let unchanged = (encoding == Encoding::Unchanged).then(|| Text::new(bytes));
+        let unchanged = (encoding == Encoding::UTF_8).then(|| Text::new(bytes));
         let mut ends = encoding.line_ends(bytes);
         let mut start = 0;
         while start < bytes.len() {

@@ -11,6 +11,26 @@ use crate::event::EventTime;
 /// previous year.
 const MAX_FUTURE_SKEW: i64 = 3 * DAY;
 
+/// What a text says about a time, as Ruby's `Date._parse` and `Date._strptime` give it. Nothing is filled in, and the
+/// day may be one that the month lacks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct TimeFields {
+    pub year: Option<i32>,
+    /// A date that is given by its week arrives as a year, a month and a day.
+    pub month: Option<u8>,
+    pub day: Option<u8>,
+    pub day_of_year: Option<u16>,
+    /// From 0 to 24, with `AM` or `PM` applied.
+    pub hour: Option<u8>,
+    pub minute: Option<u8>,
+    pub second: Option<u8>,
+    pub nanos: Option<u32>,
+    /// Seconds east of UTC. `None` also for a zone whose name is unknown.
+    pub offset: Option<i32>,
+    /// Seconds since 1970, from `%s` or `%Q`. They are rounded down, so `nanos` is always added to them.
+    pub epoch: Option<i64>,
+}
+
 #[derive(Clone, Copy, Default)]
 pub struct TimeParts<'a> {
     pub year: Option<i32>,
@@ -20,7 +40,7 @@ pub struct TimeParts<'a> {
     pub hour: Option<u8>,
     pub minute: Option<u8>,
     pub second: Option<u8>,
-    pub nanos: u32,
+    pub nanos: Option<u32>,
     pub is_afternoon: Option<bool>,
     pub offset: Offset<'a>,
 }
@@ -55,6 +75,33 @@ impl TimeParts<'_> {
         Some(())
     }
 
+    /// `None` if a field is out of range in every month and on every day.
+    pub fn fields(&self) -> Option<TimeFields> {
+        let Self { year, month, day, day_of_year, minute, second, nanos, .. } = *self;
+        let hour = self.hour.map(|hour| self.hour_of_day(hour));
+        let ranges = [(month, 1..=12), (day, 1..=31), (hour, 0..=24), (minute, 0..=59), (second, 0..=60)];
+        let is_valid = ranges.iter().all(|(field, range)| field.is_none_or(|field| range.contains(&field)))
+            && day_of_year.is_none_or(|day| (1..=366).contains(&day));
+        let offset = self.offset.seconds();
+        is_valid.then_some(TimeFields {
+            year,
+            month,
+            day,
+            day_of_year,
+            hour,
+            minute,
+            second,
+            nanos,
+            offset,
+            epoch: None,
+        })
+    }
+
+    #[inline]
+    fn hour_of_day(&self, hour: u8) -> u8 {
+        self.is_afternoon.map_or(hour, |is_afternoon| hour % 12 + 12 * u8::from(is_afternoon))
+    }
+
     /// Missing fields that are less significant than the given ones get their minimum. More significant ones come from
     /// `now`.
     #[inline]
@@ -63,7 +110,7 @@ impl TimeParts<'_> {
             Some(year) => self.seconds_in_year(year.into(), zone),
             None => self.seconds_inferring_year(now.seconds(), zone),
         };
-        Some(EventTime::new(seconds?, self.nanos))
+        Some(EventTime::new(seconds?, self.nanos.unwrap_or(0)))
     }
 
     fn seconds_inferring_year(mut self, now: i64, zone: &Zone) -> Option<i64> {
@@ -93,8 +140,7 @@ impl TimeParts<'_> {
             }
             _ => return None,
         };
-        let hour = self.hour.unwrap_or(0);
-        let hour = self.is_afternoon.map_or(hour, |is_afternoon| hour % 12 + 12 * u8::from(is_afternoon));
+        let hour = self.hour_of_day(self.hour.unwrap_or(0));
         let clock = (hour, self.minute.unwrap_or(0), self.second.unwrap_or(0));
         let ((0..=23, 0..=59, 0..=60) | (24, 0, 0)) = clock else { return None };
         let time_of_day = i64::from(hour) * 3600 + i64::from(clock.1) * 60 + i64::from(clock.2);

@@ -2,7 +2,7 @@
 
 use super::Zone;
 use super::calendar::{MONTHS, WEEKDAYS};
-use super::fields::TimeParts;
+use super::fields::{TimeFields, TimeParts};
 use super::scanner::{Offset, Scanner};
 use crate::event::EventTime;
 
@@ -22,6 +22,11 @@ pub fn parse_time_and_offset(text: &[u8], zone: &Zone, now: EventTime) -> Option
     Some((fields.resolve(zone, now)?, fields.offset.seconds()))
 }
 
+/// The fields that `parse_time` would resolve, as Ruby's `Date._parse` gives them.
+pub fn parse_fields(text: &[u8]) -> Option<TimeFields> {
+    iso8601(text).or_else(|| find_fields(text))?.fields()
+}
+
 /// Ruby's `Time.iso8601`.
 #[inline]
 pub(super) fn iso8601(text: &[u8]) -> Option<TimeParts<'static>> {
@@ -37,7 +42,7 @@ pub(super) fn iso8601(text: &[u8]) -> Option<TimeParts<'static>> {
     fields.minute = Some(after(b":")?);
     fields.second = Some(after(b":")?);
     if scanner.eat(b'.') {
-        fields.nanos = scanner.fraction(usize::MAX)?;
+        fields.nanos = Some(scanner.fraction(usize::MAX)?);
     }
     let offset = scanner.eat_any(b"Zz").map(|_| 0).or_else(|| scanner.attempt(Scanner::numeric_offset));
     fields.offset = offset.map_or(Offset::Absent, Offset::Seconds);
@@ -138,8 +143,7 @@ fn time_of_day<'a>(scanner: &mut Scanner<'a>, fields: &mut TimeParts<'a>) -> Opt
     });
     (minute.is_some() || is_afternoon.is_some()).then(|| {
         let offset = scanner.attempt(zone).unwrap_or_default();
-        *fields =
-            TimeParts { hour: Some(hour), minute, second, nanos: nanos.unwrap_or(0), is_afternoon, offset, ..*fields };
+        *fields = TimeParts { hour: Some(hour), minute, second, nanos, is_afternoon, offset, ..*fields };
     })
 }
 
@@ -221,7 +225,7 @@ fn compact<'a>(scanner: &mut Scanner<'a>, fields: &mut TimeParts<'a>) -> Option<
         fields.hour = ahead.two_digits();
         fields.minute = ahead.two_digits();
         fields.second = ahead.two_digits();
-        fields.nanos = fields.second.and_then(|_| decimals(ahead)).unwrap_or(0);
+        fields.nanos = fields.second.and_then(|_| decimals(ahead));
         fields.offset = ahead.attempt(zone).unwrap_or_default();
         Some(())
     });
@@ -273,6 +277,15 @@ mod tests {
         }
         assert_eq!(read("2024-03-05 19:00:00,25"), Some(EventTime::new(TEN, 250_000_000)));
         assert_eq!(read("2024-03-05"), Some(EventTime::new(TEN - 19 * 3600, 0)));
+    }
+
+    #[test]
+    fn gives_the_fields_before_they_are_resolved() {
+        let date = TimeFields { year: Some(2023), month: Some(2), day: Some(30), ..TimeFields::default() };
+        assert_eq!(parse_fields(b"30 Feb 2023"), Some(date));
+        let whole = TimeFields { hour: Some(19), minute: Some(5), offset: Some(-18_000), ..date };
+        assert_eq!(parse_fields(b"2023-02-30 7:05 PM EST"), Some(whole));
+        assert_eq!(parse_fields(b"2023-02-32"), None);
     }
 
     #[test]

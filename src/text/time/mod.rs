@@ -9,7 +9,8 @@ mod strptime;
 mod zone;
 
 pub use calendar::{DAY, WallTime, days_since_1970};
-pub use freeform::{parse_time, parse_time_and_offset};
+pub use fields::TimeFields;
+pub use freeform::{parse_fields, parse_time, parse_time_and_offset};
 pub use strftime::{Strftime, TimeWriter};
 pub use strptime::Strptime;
 pub use zone::Zone;

@@ -8,7 +8,7 @@ use jiff::civil::Weekday;
 
 use super::Zone;
 use super::calendar::{MONTHS, WEEKDAYS};
-use super::fields::{TimeParts, Week};
+use super::fields::{TimeFields, TimeParts, Week};
 use super::freeform::iso8601;
 use super::scanner::{Offset, Scanner};
 use super::strftime::shorthand;
@@ -53,10 +53,19 @@ impl Strptime {
         if format == "%iso8601" {
             return Ok(Self { steps: vec![FormatItem::Iso8601], is_simple: false });
         }
-        let mut steps = Vec::new();
-        compile(format, &mut steps)?;
         let is_simple =
             format.split('%').skip(1).all(|rest| rest.starts_with(|letter| "BHMNSYbdehmnyz".contains(letter)));
+        Self::compiled(format, is_simple)
+    }
+
+    /// Reads as Ruby's own `strptime` does, also where Fluentd would use the gem.
+    pub fn for_ruby(format: &str) -> Result<Self, UnknownDirective> {
+        Self::compiled(format, false)
+    }
+
+    fn compiled(format: &str, is_simple: bool) -> Result<Self, UnknownDirective> {
+        let mut steps = Vec::new();
+        compile(format, &mut steps)?;
         // A year or a fraction of variable length gets a fixed length if a number follows it directly.
         for index in 0..steps.len() {
             if is_simple || steps.get(index + 1).is_some_and(|next| next.is_numeric()) {
@@ -79,8 +88,32 @@ impl Strptime {
     /// Like `parse`, but also returns the offset in the text.
     #[inline]
     pub fn parse_with_offset(&self, text: &[u8], zone: &Zone, now: EventTime) -> Option<(EventTime, Option<i32>)> {
-        let mut scanner = Scanner(text);
         let mut fields = TimeParts::default();
+        let time = match self.read(text, zone, now, &mut fields)? {
+            (Some(epoch), _) => epoch,
+            (None, _) => fields.resolve(zone, now)?,
+        };
+        Some((time, fields.offset.seconds()))
+    }
+
+    /// The fields that `parse` would resolve and the text after them, as Ruby's `Date._strptime` gives them.
+    pub fn parse_fields<'a>(&self, text: &'a [u8]) -> Option<(TimeFields, &'a [u8])> {
+        let mut parts = TimeParts::default();
+        let (epoch, rest) = self.read(text, &Zone::utc(), EventTime::default(), &mut parts)?;
+        let nanos = epoch.map(EventTime::nanos).or(parts.nanos);
+        Some((TimeFields { epoch: epoch.map(EventTime::seconds), nanos, ..parts.fields()? }, rest))
+    }
+
+    /// Fills `fields`. Returns the time if the text is a count since 1970, and the text that is left over.
+    #[inline(always)]
+    fn read<'a>(
+        &self,
+        text: &'a [u8],
+        zone: &Zone,
+        now: EventTime,
+        fields: &mut TimeParts<'a>,
+    ) -> Option<(Option<EventTime>, &'a [u8])> {
+        let mut scanner = Scanner(text);
         let mut rare = None;
         for &step in &self.steps {
             match step {
@@ -100,22 +133,20 @@ impl Strptime {
                 FormatItem::Field(b'H', _) => fields.hour = Some(padded(&mut scanner)?),
                 FormatItem::Field(b'M', _) => fields.minute = Some(scanner.small_number()?),
                 FormatItem::Field(b'S', _) => fields.second = Some(scanner.small_number()?),
-                FormatItem::Field(b'L' | b'N', most) => fields.nanos = scanner.fraction(most.into())?,
+                FormatItem::Field(b'L' | b'N', most) => fields.nanos = Some(scanner.fraction(most.into())?),
                 FormatItem::Field(b'z', _) => match scanner.zone()? {
                     Offset::Name(name) if zone.offset_named(name, now.seconds()).is_none() => return None,
                     offset => fields.offset = offset,
                 },
                 FormatItem::Field(letter, most) => {
-                    rare.get_or_insert_with(RareFields::default).read(letter, most, &mut scanner, &mut fields)?
+                    rare.get_or_insert_with(RareFields::default).read(letter, most, &mut scanner, fields)?
                 }
-                FormatItem::Iso8601 => fields = iso8601(text)?,
+                FormatItem::Iso8601 => *fields = iso8601(std::mem::take(&mut scanner.0))?,
             }
         }
-        let time = match rare {
-            None => fields.resolve(zone, now),
-            Some(rare) => rare.resolve(fields, zone, now),
-        };
-        Some((time?, fields.offset.seconds()))
+        let Some(rare) = rare else { return Some((None, scanner.0)) };
+        rare.complete_date(fields)?;
+        Some((rare.epoch.map(|epoch| add_fraction(epoch, fields.nanos.unwrap_or(0))), scanner.0))
     }
 }
 
@@ -211,16 +242,7 @@ impl RareFields {
         Some(())
     }
 
-    fn resolve(self, mut fields: TimeParts<'_>, zone: &Zone, now: EventTime) -> Option<EventTime> {
-        if let Some(epoch) = self.epoch {
-            // The sign covers the fraction too.
-            return Some(match epoch.seconds() {
-                ..0 if fields.nanos > 0 => {
-                    EventTime::new(epoch.seconds() - 1, epoch.nanos() + 1_000_000_000 - fields.nanos)
-                }
-                _ => EventTime::new(epoch.seconds(), epoch.nanos() + fields.nanos),
-            });
-        }
+    fn complete_date(&self, fields: &mut TimeParts<'_>) -> Option<()> {
         if let Some(year) = self.short_year {
             fields.year = Some(self.century.map_or(TimeParts::full_year(year), |century| century * 100 + year));
         }
@@ -231,7 +253,15 @@ impl RareFields {
             fields.set_week(self.week_year.or(fields.year)?, week, self.weekday)?;
         }
         fields.year = fields.year.or(self.week_year);
-        fields.resolve(zone, now)
+        Some(())
+    }
+}
+
+/// The sign of the count covers the fraction too.
+fn add_fraction(epoch: EventTime, nanos: u32) -> EventTime {
+    match epoch.seconds() {
+        ..0 if nanos > 0 => EventTime::new(epoch.seconds() - 1, epoch.nanos() + 1_000_000_000 - nanos),
+        _ => EventTime::new(epoch.seconds(), epoch.nanos() + nanos),
     }
 }
 
@@ -274,6 +304,16 @@ mod tests {
         ] {
             assert_eq!(read(format, text, NOW).as_deref(), Some(expected), "{format}");
         }
+    }
+
+    #[test]
+    fn gives_the_fields_and_what_is_left_over() {
+        let fields = |format, text: &'static str| Strptime::for_ruby(format).unwrap().parse_fields(text.as_bytes());
+        let date = TimeFields { year: Some(2023), month: Some(2), day: Some(30), ..TimeFields::default() };
+        assert_eq!(fields("%y-%m-%d", "23-02-30 x"), Some((date, &b" x"[..])));
+        let count = TimeFields { epoch: Some(-2), nanos: Some(750_000_000), ..TimeFields::default() };
+        assert_eq!(fields("%Q", "-1250"), Some((count, &b""[..])));
+        assert_eq!(fields("%F", "2023-13-01"), None);
     }
 
     #[test]

@@ -28,6 +28,10 @@ fn a_fork_of_a_parser_gives_the_same_events() {
         ("json\nnull_value_pattern ^-$", br#"{"time": 1700000000.5, "a": "-"}"#),
         ("ltsv\ndelimiter_pattern /;./", "a:1;éb:2".as_bytes()),
         ("msgpack", b"\x81\xa1a\x01"),
+        (
+            "multi_format\nformat_key f\n<pattern>\nformat json\n</pattern>\n<pattern>\nformat /^(?<a>..)/\n</pattern>",
+            "é日".as_bytes(),
+        ),
         ("multiline\nformat_firstline /^a/\nformat1 /^a=(?<a>.)/", "a=é\nrest\n".as_bytes()),
         ("multiline_grok\nmultiline_start_regexp /^a/\ngrok_pattern %{GREEDYDATA:a}", b"a\nb"),
         ("nginx\ntypes code:integer", ACCESS.as_bytes()),
@@ -40,7 +44,12 @@ fn a_fork_of_a_parser_gives_the_same_events() {
     ] {
         for is_adapted in [false, true] {
             let mut original: Box<dyn Parser> = rig.build(&format!("@type {body}")).unwrap();
-            original.adapt(Reading { by_byte: is_adapted, keeps_unmatched: is_adapted, keeps_tag: is_adapted });
+            original.adapt(Reading {
+                by_byte: is_adapted,
+                keeps_unmatched: is_adapted,
+                keeps_tag: is_adapted,
+                ..Reading::default()
+            });
             let mut fork = original.fork().and_then(|fork| fork.fork()).expect(body);
             assert_eq!(fork.framing(), original.framing(), "{body}");
             assert!(parsed(&mut *fork, sample).0, "{body}");
@@ -80,7 +89,7 @@ fn a_fork_of_a_filter_passes_and_rejects_the_same_events() {
 fn a_filter_that_holds_events_or_prints_them_has_no_forks() {
     let rig = Rig::new();
     let waiting = "parser\nkey_name a\n<parse>\n@type psv_schema\nschema_path {DIR}/missing.json\n</parse>";
-    for body in ["concat\nkey a\nn_lines 2", "stdout", waiting] {
+    for body in ["concat\nkey a\nn_lines 2", "stdout", "throttle", waiting] {
         assert!(rig.build::<Box<dyn Filter>>(&format!("@type {body}")).unwrap().fork().is_none(), "{body}");
     }
 }

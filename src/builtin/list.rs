@@ -45,6 +45,7 @@ pub fn registry() -> Registry {
     registry.add::<parser::json::Params>();
     registry.add::<parser::ltsv::Params>();
     registry.add::<parser::msgpack::Params>();
+    registry.add::<parser::multi_format::Params>();
     registry.add::<parser::none::Params>();
     registry.add::<parser::none_with_hostname::Params>();
     registry.add::<parser::psv_schema::Params>();
@@ -65,6 +66,7 @@ pub fn registry() -> Registry {
     registry.add::<filter::parser::Params>();
     registry.add::<filter::record::modifier::Params>();
     registry.add::<filter::record::transformer::Params>();
+    registry.add::<filter::throttle::Params>();
 
     // Formatters
     registry.add::<formatter::csv::Params>();
@@ -82,6 +84,7 @@ pub fn registry() -> Registry {
     registry.add::<output::prometheus::Params>();
     registry.add::<output::aggregate::Params>();
     registry.add::<output::copy::Params>();
+    registry.add::<output::detect_exceptions::Params>();
     registry.add::<output::forward::Params>();
     registry.add::<output::file::Params>();
     registry.add::<output::exec::Params>();
@@ -89,9 +92,11 @@ pub fn registry() -> Registry {
     registry.add::<output::http::Params>();
     registry.add::<output::null::Params>();
     registry.add::<output::record_modifier::Params>();
+    registry.add::<output::record_reformer::Params>();
     registry.add::<output::relabel::Params>();
     registry.add::<output::rewrite_tag_filter::Params>();
     registry.add::<output::roundrobin::Params>();
+    registry.add::<output::route::Params>();
     registry.add::<output::secondary_file::Params>();
     registry.add::<output::stdout::Params>();
     registry.add::<output::tdlog::Params>();

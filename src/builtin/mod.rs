@@ -6,6 +6,7 @@ pub mod filter;
 mod fork_tests;
 pub mod formatter;
 pub mod input;
+mod joining;
 mod list;
 pub mod output;
 pub mod parser;

@@ -16,6 +16,8 @@ pub struct Description {
     pub tags: Option<Tags>,
     /// Settings that work as written but can lose events. Only `tailfwd check` prints these.
     pub risks: Vec<config::Error>,
+    /// For an output that chooses among labels: each label, or `None` for the output's own, with the tags sent there.
+    pub(crate) branches: Vec<(Option<String>, Tags)>,
     /// For an input: it reads files, and can stop at their ends. `--once` runs only such inputs.
     pub(crate) reads_files: bool,
     /// For an input with no `<parse>` section: the parser that `tailfwd try` uses, if not `json`.

@@ -101,6 +101,8 @@ pub struct Route {
     pub worker: Option<u32>,
     /// The addresses of the routers that it has entered and not yet left.
     pub routers: Vec<usize>,
+    /// The addresses of the outputs that hold events, and that are passing this batch on.
+    pub holders: Vec<usize>,
     /// How many more of its events may reach the limit of hops. `None` once a loop has been seen to multiply them.
     pub loop_allowance: Option<usize>,
     /// Present while earlier batches of its file may still be on their way, on other threads.

@@ -73,6 +73,9 @@ const PARSE: &[&str] = &[
     "rfc5424_time_format",
 ];
 
+/// The sections that belong to the parser of a flat `format`.
+const PARSE_SECTIONS: [&str; 2] = ["pattern", "format"];
+
 /// Any of these parameters on an output implies a `<format>` section.
 const FORMAT: &[&str] = &[
     "delimiter",
@@ -210,6 +213,9 @@ impl Rewrite<'_> {
         self.set_localtime(parse)?;
         if !parse.params.is_empty() {
             self.pass_on_unknown(parse, &["utc", "types_delimiter", "types_label_delimiter"]);
+            parse
+                .children
+                .extend(self.old.children.iter().filter(|child| PARSE_SECTIONS.contains(&&*child.name)).cloned());
         }
         Ok(())
     }

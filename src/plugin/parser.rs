@@ -76,6 +76,8 @@ pub struct Reading {
     pub keeps_unmatched: bool,
     /// The parser must not change the tag, as in a filter.
     pub keeps_tag: bool,
+    /// Other parsers get the text that does not match, so a miss is not worth a message.
+    pub(crate) expects_misses: bool,
 }
 
 /// Which lines make up the text of a record.

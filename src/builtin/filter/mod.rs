@@ -8,4 +8,5 @@ pub mod parser;
 pub mod prometheus;
 pub mod record;
 pub mod stdout;
+pub mod throttle;
 mod until_ready;

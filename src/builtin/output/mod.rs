@@ -2,6 +2,7 @@
 
 pub mod aggregate;
 pub mod copy;
+pub mod detect_exceptions;
 #[cfg(feature = "elasticsearch")]
 pub mod elastic;
 pub mod exec;
@@ -16,9 +17,12 @@ pub mod lua;
 pub mod null;
 pub mod prometheus;
 pub mod record_modifier;
+pub mod record_reformer;
 pub mod relabel;
+mod retagging;
 pub mod rewrite_tag_filter;
 pub mod roundrobin;
+pub mod route;
 #[cfg(feature = "s3")]
 pub mod s3;
 pub mod secondary_file;

@@ -1,15 +1,13 @@
 //! The `record_modifier` output.
 
-use std::sync::Arc;
-
-use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::retagging::{self, Retag};
 use crate::builtin::filter::record::{Editor, modifier};
 use crate::config;
-use crate::event::{Batch, Entries, Event, MAX_TAG_BYTES, Record, Retagged, TAG_TOO_LONG, Tag};
-use crate::plugin::{Destination, Emitter, Plugin, Pressure, Setup, Sink, Tags};
+use crate::event::{Event, Record, Retagged, Tag};
+use crate::plugin::{Destination, Plugin, Setup, Tags};
 use crate::ruby::expression::{Expression, Fault, TimeAs, Workspace};
 
 /// Edits each record as the `record_modifier` filter does, with all of that filter's parameters, and routes the event
@@ -31,17 +29,11 @@ impl Plugin for Params {
         let prepared = editing.prepare(section)?;
         let tag = modifier::compile(&self.tag, &prepared).map_err(|error| section.error_at("tag", error))?;
         let editor = editing.editor(section, &prepared)?;
-        let retagger = Mutex::new(Retagger { editor, tag, workspace: Workspace::default(), record: Vec::new() });
-        Ok(Destination::Direct(Arc::new(Modifier { retagger, router: setup.emitter()?, rejects: setup.rejects() })))
+        retagging::output(Retagger { editor, tag, workspace: Workspace::default(), record: Vec::new() }, setup)
     }
 }
 
-struct Modifier {
-    retagger: Mutex<Retagger>,
-    router: Emitter,
-    rejects: Emitter,
-}
-
+#[derive(Clone)]
 struct Retagger {
     editor: Editor,
     tag: Expression,
@@ -49,40 +41,16 @@ struct Retagger {
     record: Vec<u8>,
 }
 
-impl Retagger {
+impl Retag for Retagger {
     fn add(&mut self, tag: &Tag, event: Event<'_>, retagged: &mut Retagged) -> Result<(), Fault> {
         self.record.clear();
         let time = self.editor.edit(tag, event, &mut self.record)?;
         let edited = Event { record: Record::new(&self.record), ..event };
         let machine = self.workspace.start(tag, edited, TimeAs::EventTime, self.tag.traits.mutates);
         let new_tag = String::from_utf8_lossy(machine.text_of(&self.tag)?);
-        if new_tag.is_empty() || new_tag.len() > MAX_TAG_BYTES {
-            return Err(Fault::Limit(if new_tag.is_empty() { "the new tag is empty" } else { TAG_TOO_LONG }));
-        }
+        retagging::check(&new_tag)?;
         // The tag's expression may have changed the record.
         retagged.group(0, &new_tag).try_push(|out| machine.write_record(None, out).map(|()| time))
-    }
-}
-
-impl Sink for Modifier {
-    fn take(&self, Batch { tag, entries, receipt }: Batch, pressure: &mut Pressure) {
-        let mut retagged = Retagged::default();
-        let mut rejected = None;
-        let mut retagger = self.retagger.lock();
-        for event in entries.iter() {
-            if let Err(fault) = retagger.add(&tag, event, &mut retagged) {
-                rejected.get_or_insert_with(|| (Entries::default(), fault)).0.push_event(event);
-            }
-        }
-        // Unlock before routing, because a new tag may lead back to this output.
-        drop((retagger, entries));
-        if let Some((entries, fault)) = rejected {
-            self.rejects.reject(Batch { tag, entries, receipt: receipt.split() }, &fault.to_string(), pressure);
-        }
-        for (_, tag, entries) in retagged.groups.into_iter().filter(|(_, _, entries)| !entries.is_empty()) {
-            self.router.take(Batch { tag, entries, receipt: receipt.split() }, pressure);
-        }
-        receipt.settle();
     }
 }
 
@@ -91,7 +59,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::event::{Guarantee, Outcome, Receipt};
+    use crate::event::{Batch, Guarantee, MAX_TAG_BYTES, Outcome, Receipt};
     use crate::testing::{NOW, Rig, TAG, entries};
 
     #[test]

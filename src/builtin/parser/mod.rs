@@ -16,6 +16,7 @@ pub mod ltsv;
 #[cfg(feature = "lua")]
 pub mod lua;
 pub mod msgpack;
+pub mod multi_format;
 pub mod multiline;
 pub mod nginx;
 pub mod none;

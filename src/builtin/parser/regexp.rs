@@ -95,6 +95,7 @@ impl Parser for GroupParser {
 
     fn adapt(&mut self, reading: Reading) {
         self.matcher.match_by_byte(reading.by_byte);
+        self.explains_misses &= !reading.expects_misses;
     }
 
     fn fork(&self) -> Option<Box<dyn Parser>> {

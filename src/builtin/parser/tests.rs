@@ -44,7 +44,7 @@ fn damaged_lines_give_sound_entries_or_none() {
         let mut out = Parsed::new(TAG.into(), NOW);
         for _ in 0..3000 {
             let (line, before) = (damage(sample, &mut random), out.entries.count());
-            parser.adapt(Reading { by_byte: random.bool(), keeps_unmatched: random.bool(), keeps_tag: false });
+            parser.adapt(Reading { by_byte: random.bool(), keeps_unmatched: random.bool(), ..Reading::default() });
             let outcome = parser.parse(Text::new(&line), &mut out);
             assert_eq!(outcome.is_ok(), out.entries.count() > before, "{body}: {}", line.escape_ascii());
         }

@@ -192,19 +192,37 @@ impl Walk<'_> {
             });
         }
 
+        let Some(emitted) = &description.tags else { return node };
         let onward = value(section, "@label").unwrap_or(label);
-        let tags = match &description.tags {
-            None => return node,
-            Some(Tags::Unchanged) => tags.clone(),
-            Some(Tags::Exactly(tag)) => KnownTags::Exactly(tag.clone()),
-            Some(Tags::Suffixed | Tags::Any) => KnownTags::Any,
-        };
         // Fluentd gives a router to many outputs that never emit, so the rules that follow would mislead.
         if in_ruby.is_some() && !section.has("@label") {
             node.notes.push(format!("any events that it emits go on to {onward}"));
-            return node;
+        } else if description.branches.is_empty() {
+            self.follow(section, (label, tags), (onward, emitted), &mut node);
         }
-        node.notes.push(format!("on to {onward}{}", if tags == KnownTags::Any { ", under any tag" } else { "" }));
+        for (onward, emitted) in &description.branches {
+            self.follow(section, (label, tags), (onward.as_deref().unwrap_or(label), emitted), &mut node);
+        }
+        node
+    }
+
+    /// Adds to an output's node the rules that its events meet in the label `onward`.
+    fn follow(
+        &mut self,
+        section: &Section,
+        (label, tags): (&str, &KnownTags),
+        (onward, emitted): (&str, &Tags),
+        node: &mut Node,
+    ) {
+        let tags = match emitted {
+            Tags::Unchanged => tags.clone(),
+            Tags::Exactly(tag) => KnownTags::Exactly(tag.clone()),
+            Tags::Suffixed | Tags::Any => KnownTags::Any,
+        };
+        let note = format!("on to {onward}{}", if tags == KnownTags::Any { ", under any tag" } else { "" });
+        if !node.notes.contains(&note) {
+            node.notes.push(note);
+        }
         let next = (onward.to_owned(), tags.clone());
         // If the tags are unknown, only some of them may loop back.
         let loops_back = onward == label || (matches!(tags, KnownTags::Exactly(_)) && self.path.contains(&next));
@@ -212,10 +230,9 @@ impl Walk<'_> {
             self.advice.push(section.error(format!("events have made {MAX_HOPS} hops here, so they end in @ERROR")));
         } else if !self.drawn.contains(&next) {
             node.next.extend(self.label(onward, &tags));
-        } else if loops_back && description.tags == Some(Tags::Unchanged) && !section.has("message_matcher") {
+        } else if loops_back && *emitted == Tags::Unchanged && !section.has("message_matcher") {
             self.advice.push(section.error("this leads back to itself, so its events loop until they end in @ERROR"));
         }
-        node
     }
 
     /// A `<store>` or `<secondary>` that a Ruby output builds by itself. Only what is written there is known.

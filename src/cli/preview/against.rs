@@ -23,7 +23,17 @@ use crate::event::EventTime;
 use crate::text::Encoding;
 
 /// Outputs that only route events. These are not replaced.
-const ROUTING: [&str; 6] = ["copy", "roundrobin", "relabel", "rewrite_tag_filter", "record_modifier", "null"];
+const ROUTING: [&str; 9] = [
+    "copy",
+    "roundrobin",
+    "relabel",
+    "rewrite_tag_filter",
+    "record_modifier",
+    "record_reformer",
+    "route",
+    "detect_exceptions",
+    "null",
+];
 /// The parameters of a tail source that select files or limit the read rate. These are removed.
 const FILE_PARAMETERS: [&str; 7] = [
     "exclude_path",

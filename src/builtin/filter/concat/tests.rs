@@ -1,10 +1,13 @@
 //! Tests of what `concat` holds and for how long. The conformance cases cover each way of joining.
 
+use std::time::Duration;
+
 use serde_json::{Value as Json, json};
 
-use super::stream::MAX_RECORD_BYTES;
 use super::*;
-use crate::event::{Claim, Outcome};
+use crate::builtin::joining::{MAX_RECORD_BYTES, MAX_STREAMS};
+use crate::event::{Claim, Guarantee, Outcome, Receipt};
+use crate::plugin::Filtered;
 use crate::testing::{Rig, TAG, entries, filter, records};
 
 const BY_START: &str = "multiline_start_regexp /^S/\nstream_identity_key id\nflush_interval 5";

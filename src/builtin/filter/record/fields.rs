@@ -1,19 +1,42 @@
 //! The fields of `<record>`: their expressions, and the latest values of those expressions.
 
+use serde_json::Value as Json;
+
 use super::merge::{ComputedField, Merger};
-use crate::config::{Param, SectionReader};
+use crate::config::{self, Param, SectionReader};
 use crate::event::{Event, EventTime, Record, Tag};
+use crate::metrics::warn_throttled;
+use crate::plugin::Setup;
 use crate::ruby::expression::{Expression, Fault, TimeAs, Traits, Workspace};
 
 /// The lines of all `<record>` sections. A duplicate key has its last value, at the position of its first occurrence.
 pub fn written(section: SectionReader<'_>) -> Vec<&Param> {
+    written_after([], section)
+}
+
+/// As `written`, with other lines before those of `<record>`.
+pub fn written_after<'a>(first: impl IntoIterator<Item = &'a Param>, section: SectionReader<'a>) -> Vec<&'a Param> {
     let mut params = Vec::new();
     let mut positions = std::collections::HashMap::new();
-    for param in section.children_named("record").flat_map(|record| &record.raw.params) {
+    for param in first.into_iter().chain(section.children_named("record").flat_map(|record| &record.raw.params)) {
         let position = *positions.entry(&param.key).or_insert(params.len());
         if position == params.len() { params.push(param) } else { params[position] = param }
     }
     params
+}
+
+/// A value that starts with `{` or `[` is JSON, and any other is text.
+pub fn value_of(param: &Param, setup: &Setup<'_>) -> Json {
+    if param.is_json || param.value.starts_with(['{', '[']) {
+        match serde_json::from_str(&param.value) {
+            Ok(json) => return json,
+            Err(error) => {
+                let message = format!("`{}` is treated as text, since it is not valid JSON: {error}", param.key);
+                setup.warn(config::Error::new(&param.place, message));
+            }
+        }
+    }
+    param.value.as_str().into()
 }
 
 /// What `record` means in an expression.
@@ -38,6 +61,8 @@ pub struct RecordFields {
     /// The tag for which the results that depend only on the tag were computed.
     tag: Option<Tag>,
     pub merger: Merger,
+    /// Whether a value whose expression raises is null. Otherwise the event fails.
+    pub nulls_failures: bool,
 }
 
 impl RecordFields {
@@ -53,6 +78,7 @@ impl RecordFields {
             time_as,
             tag: None,
             merger: Merger::default(),
+            nulls_failures: false,
         }
     }
 
@@ -103,7 +129,7 @@ impl RecordFields {
                 result.name.extend_from_slice(machine.text_of(key)?);
             }
             if is_new_tag || value.traits.varies {
-                result.set(machine, value).map_err(|fault| in_field(&result.name, fault))?;
+                result.set(machine, value).or_else(|fault| recover(result, fault, self.nulls_failures))?;
             }
         }
         if self.traits.mutates {
@@ -137,6 +163,17 @@ impl RecordFields {
     pub fn time_in(&self, name: &str) -> Option<EventTime> {
         self.results.iter().rfind(|result| result.name == name.as_bytes())?.time
     }
+}
+
+#[cold]
+fn recover(field: &mut ComputedField, fault: Fault, nulls_failures: bool) -> Result<(), Fault> {
+    if !nulls_failures || !matches!(fault, Fault::Raised(_)) {
+        return Err(in_field(&field.name, fault));
+    }
+    let name = String::from_utf8_lossy(&field.name);
+    warn_throttled!(field.name; field = &*name, reason = %fault, "a field cannot be expanded, and becomes null");
+    field.set_null();
+    Ok(())
 }
 
 #[cold]

@@ -19,6 +19,12 @@ impl ComputedField {
         &self.wrapped[1..]
     }
 
+    pub fn set_null(&mut self) {
+        self.wrapped.truncate(1);
+        encode::nil(&mut self.wrapped);
+        self.time = None;
+    }
+
     pub fn set<'a>(&mut self, machine: &'a Machine<'a>, value: &'a Expression) -> Result<(), Fault> {
         self.wrapped.clear();
         self.wrapped.push(0x91);

@@ -1,4 +1,4 @@
-//! `record_transformer` and `record_modifier`, which are two ways to set up one editor of records.
+//! `record_transformer`, `record_modifier` and `record_reformer`, which are three ways to set up one editor of records.
 //!
 //! The editor first evaluates the fields of `<record>`. Then the record passes through a list of stages, each of which
 //! reads msgpack and writes msgpack. A typical configuration needs only the `Merge` stage.
@@ -7,6 +7,7 @@ mod fields;
 mod merge;
 pub mod modifier;
 mod recode;
+pub mod reformer;
 #[cfg(test)]
 mod tests;
 pub mod transformer;
@@ -19,6 +20,8 @@ use crate::plugin::helpers::time::TimeParser;
 use crate::plugin::{Filter, Filtered};
 use crate::ruby::expression::{Expression, Fault, TimeAs, Workspace};
 use crate::text::{Matcher, to_f};
+
+const NULL: &[u8] = &[0xc0];
 
 #[derive(Clone)]
 pub struct Editor {
@@ -34,10 +37,16 @@ pub struct Editor {
 enum Stage {
     /// Keeps only these fields, in this order.
     Select(Vec<String>),
+    /// As `Select`, but a missing field is null.
+    SelectOrNull(Vec<String>),
     /// Sets the fields of `<record>`, and leaves out the fields that were passed to `omit`.
     Merge,
     /// Takes the event's time from this field.
-    RenewTime(String, Box<TimeParser>),
+    RenewTime {
+        name: String,
+        parser: Box<TimeParser>,
+        keeps_fraction: bool,
+    },
     Remove(Accessor),
     Replace(Box<Replacement>),
     Recode(Recoding),
@@ -54,9 +63,17 @@ struct Replacement {
 
 impl Stage {
     fn select(names: impl IntoIterator<Item = String>) -> Self {
-        let mut seen = std::collections::HashSet::new();
-        Self::Select(names.into_iter().filter(|name| seen.insert(name.clone())).collect())
+        Self::Select(distinct(names))
     }
+
+    fn renew_time(name: String, keeps_fraction: bool) -> Self {
+        Self::RenewTime { name, parser: Box::new(TimeParser::for_seconds()), keeps_fraction }
+    }
+}
+
+fn distinct(names: impl IntoIterator<Item = String>) -> Vec<String> {
+    let mut seen = std::collections::HashSet::new();
+    names.into_iter().filter(|name| seen.insert(name.clone())).collect()
 }
 
 impl Editor {
@@ -91,16 +108,20 @@ impl Editor {
             let out = if at == last { &mut *out } else { &mut *next };
             match stage {
                 Stage::Merge => self.fields.merge(record, out),
-                Stage::Select(names) => select(names, record, out),
+                Stage::Select(names) => select(names, record, None, out),
+                Stage::SelectOrNull(names) => select(names, record, Some(Raw::new(NULL)), out),
                 Stage::Remove(path) => path.write_without(record, out),
                 Stage::Recode(recoding) => recoding.write(record.raw(), out),
                 Stage::Replace(replacement) => {
                     replacement.write(&mut self.workspace, Event { record, ..event }, out)?
                 }
-                Stage::RenewTime(name, parser) => {
+                Stage::RenewTime { name, parser, keeps_fraction } => {
                     if let Some(value) = record.get(name.as_bytes()) {
                         time =
                             self.fields.time_in(name).map_or_else(|| time_of(name, value.value(), parser, time), Ok)?;
+                        if !*keeps_fraction && value.bytes() != NULL {
+                            time = EventTime::new(time.seconds(), 0);
+                        }
                     }
                     out.extend_from_slice(record.raw().bytes());
                 }
@@ -126,11 +147,11 @@ impl Filter for Editor {
     }
 }
 
-fn select(names: &[String], record: Record<'_>, out: &mut Vec<u8>) {
+fn select<'a>(names: &[String], record: Record<'a>, missing: Option<Raw<'a>>, out: &mut Vec<u8>) {
     let header = OpenHeader::new(out);
     let mut count = 0;
     for name in names {
-        if let Some(value) = record.get(name.as_bytes()) {
+        if let Some(value) = record.get(name.as_bytes()).or(missing) {
             encode::str(out, name);
             out.extend_from_slice(value.bytes());
             count += 1;

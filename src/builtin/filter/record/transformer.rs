@@ -2,14 +2,12 @@
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::Value as Json;
 
 use super::fields::{self, RecordFields, RecordView};
 use super::{Editor, Stage};
 use crate::builtin::defaults;
 use crate::config::{self, Pairs, Param};
 use crate::event::Accessor;
-use crate::plugin::helpers::time::TimeParser;
 use crate::plugin::{Filter, Plugin, Setup};
 use crate::ruby::expression::{Expression, Prepared, TimeAs};
 
@@ -50,13 +48,13 @@ impl Plugin for Params {
         }
         let compile = |param| {
             let mut compile = |text: &str, is_key| self.compile(text, is_key, param, setup);
-            Ok((compile(&param.key, true)?, Expression::from_json(&value_of(param, setup), &mut compile)?))
+            Ok((compile(&param.key, true)?, Expression::from_json(&fields::value_of(param, setup), &mut compile)?))
         };
         let sources =
             fields::written(setup.section()).into_iter().map(compile).collect::<Result<_, config::Error>>()?;
         let mut stages = Vec::from_iter(self.renew_record.then(|| Stage::select(self.keep_keys.unwrap_or_default())));
         stages.push(Stage::Merge);
-        stages.extend(self.renew_time_key.map(|name| Stage::RenewTime(name, Box::new(TimeParser::for_seconds()))));
+        stages.extend(self.renew_time_key.map(|name| Stage::renew_time(name, true)));
         stages.extend(self.remove_keys.into_iter().map(Stage::Remove));
         Ok(Box::new(Editor::new(RecordFields::new(sources, RecordView::Incoming, TimeAs::Time), stages)))
     }
@@ -74,17 +72,4 @@ impl Params {
             setup.warn(warning.with_help("a field is ${record[\"name\"]}, and Ruby needs `enable_ruby true`"));
         }))
     }
-}
-
-fn value_of(param: &Param, setup: &Setup<'_>) -> Json {
-    if param.is_json || param.value.starts_with(['{', '[']) {
-        match serde_json::from_str(&param.value) {
-            Ok(json) => return json,
-            Err(error) => {
-                let message = format!("`{}` is treated as text, since it is not valid JSON: {error}", param.key);
-                setup.warn(config::Error::new(&param.place, message));
-            }
-        }
-    }
-    param.value.as_str().into()
 }

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::pending::{Joiner, PendingRecord};
-use crate::event::{Entries, Event, EventTime, Guarantee, Receipt, Tag};
+use super::grouping::{Grouping, LineAction, LineFate};
+use super::pending::PendingRecord;
+use crate::event::{Entries, Event, EventTime, Guarantee, Receipt, Record, Tag};
 use crate::metrics::warn_throttled;
 use crate::plugin::{Checkpoint, Ticket};
 
@@ -13,10 +14,11 @@ pub const MAX_RECORD_BYTES: usize = 16 << 20;
 /// The spare memory that a stream may keep between batches.
 const MAX_IDLE_BYTES: usize = 8 << 10;
 
-pub struct LineStream {
+pub struct LineStream<S> {
     pub identity: Arc<[u8]>,
     pub tag: Tag,
     pub pending: PendingRecord,
+    pub state: S,
     pub guarantee: Guarantee,
     /// One receipt for each earlier `Durable` batch that has lines in the pending record.
     pub receipts: Vec<Receipt>,
@@ -32,32 +34,13 @@ pub struct LineStream {
     pub is_in_batch: bool,
 }
 
-/// What a line does to its stream's pending record. The steps are applied in the order of the fields.
-#[derive(Default)]
-pub struct LineAction {
-    pub ends_previous: bool,
-    pub discards_previous: bool,
-    pub fate: LineFate,
-    pub ordinal: i64,
-    /// The amount that the line adds to the pending record's `weight`.
-    pub weight: usize,
-    pub is_last: bool,
-}
-
-#[derive(Default, PartialEq, Eq)]
-pub enum LineFate {
-    #[default]
-    Joins,
-    PassesAlone,
-    Dropped,
-}
-
-impl LineStream {
+impl<S: Default> LineStream<S> {
     pub fn new(identity: &[u8], tag: &Tag, guarantee: Guarantee, now: Instant) -> Self {
         Self {
             identity: identity.into(),
             tag: tag.clone(),
             pending: PendingRecord::default(),
+            state: S::default(),
             guarantee,
             receipts: Vec::new(),
             tickets: Vec::new(),
@@ -79,21 +62,21 @@ impl LineStream {
     }
 
     /// Applies a line to the pending record. Returns whether that record no longer has lines of earlier batches.
-    pub fn take(
+    pub fn take<G: Grouping>(
         &mut self,
         event: Event<'_>,
         line: &[u8],
         action: &LineAction,
         time: Option<EventTime>,
-        joiner: &mut Joiner,
+        grouping: &mut G,
         out: &mut Entries,
     ) -> bool {
         if std::mem::take(&mut self.is_sent) && action.ends_previous {
             self.pending.clear();
         }
         if action.ends_previous {
-            // A line that ends the record by exceeding `buffer_limit_size` counts as that record's last line.
-            joiner.write(&mut self.pending, (action.weight > 0).then_some(event.record), time, out);
+            // A line that ends the record by exceeding the plugin's limit counts as that record's last line.
+            self.write(grouping, (action.weight > 0).then_some(event.record), time, out);
         }
         if action.discards_previous {
             self.pending.clear();
@@ -102,7 +85,7 @@ impl LineStream {
         match action.fate {
             LineFate::PassesAlone => out.push_event(event),
             LineFate::Dropped => {}
-            LineFate::Joins if was_empty && action.is_last => joiner.write_single(event, line, out),
+            LineFate::Joins if was_empty && action.is_last => grouping.write_single(event, line, out),
             LineFate::Joins => {
                 self.pending.add(event, line, action.ordinal);
                 self.pending.weight += action.weight;
@@ -110,12 +93,27 @@ impl LineStream {
         }
         let is_full = self.pending.size() >= MAX_RECORD_BYTES;
         if is_full && !action.is_last {
-            warn_throttled!(self.tag; tag = &*self.tag, "a record in concat has reached 16 MiB, and is sent unfinished");
+            warn_throttled!(self.tag; tag = &*self.tag, "a record in {} has reached 16 MiB, and is sent unfinished", G::NAME);
         }
         if is_full || action.is_last {
-            joiner.write(&mut self.pending, Some(event.record), time, out);
+            self.write(grouping, Some(event.record), time, out);
         }
         was_empty || self.pending.is_empty()
+    }
+
+    /// Moves the pending record, if there is one, into `out`.
+    fn write(
+        &mut self,
+        grouping: &mut impl Grouping,
+        last: Option<Record<'_>>,
+        time: Option<EventTime>,
+        out: &mut Entries,
+    ) {
+        if !self.pending.is_empty() {
+            self.pending.sort();
+            grouping.write(&self.pending, last, time, out);
+            self.pending.clear();
+        }
     }
 
     pub fn end_batch(&mut self, now: Instant) {

@@ -1,4 +1,4 @@
-//! The format in which `concat` saves its pending records in the state folder.
+//! The format in which pending records are saved in the state folder.
 
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
@@ -22,7 +22,7 @@ struct StoredStream {
 }
 
 /// Tailed lines of this run are included only in the last snapshot, because they are read again after a crash.
-pub fn encode<'a>(streams: impl Iterator<Item = &'a LineStream>, is_last: bool) -> Result<Vec<u8>, String> {
+pub fn encode<'a, S: 'a>(streams: impl Iterator<Item = &'a LineStream<S>>, is_last: bool) -> Result<Vec<u8>, String> {
     let mut stored = Vec::new();
     for stream in streams {
         let is_tailed = stream.guarantee == Guarantee::Durable;
@@ -41,7 +41,7 @@ pub fn encode<'a>(streams: impl Iterator<Item = &'a LineStream>, is_last: bool) 
     rmp_serde::to_vec_named(&(VERSION, stored)).map_err(|error| error.to_string())
 }
 
-pub fn restore(bytes: &[u8]) -> Option<Vec<LineStream>> {
+pub fn restore<S: Default>(bytes: &[u8]) -> Option<Vec<LineStream<S>>> {
     let (VERSION, stored) = rmp_serde::from_slice::<(u8, Vec<StoredStream>)>(bytes).ok()? else { return None };
     let stream = |StoredStream { identity, tag, is_tailed, is_sent, pending }| {
         let guarantee = if is_tailed { Guarantee::Durable } else { Guarantee::Buffered };

@@ -1,0 +1,237 @@
+//! The `multi_format` parser.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::config::{self, SectionReader};
+use crate::event::{EventTime, Raw, Tag, Text, encode};
+use crate::plugin::{Flat, Framing, ParseError, Parsed, Parser, Plugin, Reading, Setup, flat};
+use crate::text::BacktrackLimit;
+
+/// The buffer for one text's events is freed after a text that is longer than this.
+const MAX_RETAINED_BYTES: usize = 64 << 10;
+
+/// Tries several parsers in order, and takes the events of the first that reads the whole text, with its time. `tail`
+/// gives it one line at a time, so a `multiline` pattern joins no lines.
+#[derive(Deserialize, JsonSchema)]
+pub struct Params {
+    /// One for each parser, with that parser's parameters. `<format>` is another name for this section.
+    #[serde(default, rename = "pattern")]
+    _pattern: Vec<PatternParams>,
+    /// A field that is set to the `format_name` of the pattern that matched.
+    format_key: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct PatternParams {
+    /// The name of a parser, or a `/regex/`.
+    format: String,
+    /// The value for `format_key`. The default is `format`, a `#` and the pattern's index, as in `json#0`.
+    format_name: Option<String>,
+}
+
+impl Plugin for Params {
+    type Kind = Box<dyn Parser>;
+    const NAME: &'static str = "multi_format";
+
+    fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
+        let section = setup.section();
+        let mut sections = Vec::from_iter(section.children_named("pattern").chain(section.children_named("format")));
+        sections.sort_by_key(|own| section.children.iter().position(|child| std::ptr::eq(child, own.raw)));
+        if sections.is_empty() {
+            return Err(section.error("`multi_format` needs a <pattern> section"));
+        }
+        let patterns = sections.into_iter().enumerate().map(|(index, own)| Pattern::new(own, index, setup));
+        let mut parser =
+            MultiFormat::new(patterns.collect::<Result<_, _>>()?, self.format_key.as_deref().map(encode::encoded_str));
+        parser.adapt(Reading::default());
+        Ok(Box::new(parser))
+    }
+}
+
+struct Pattern {
+    parser: Box<dyn Parser>,
+    /// The encoded `format_name`.
+    name: Vec<u8>,
+}
+
+impl Pattern {
+    fn new(section: SectionReader<'_>, index: usize, setup: &Setup<'_>) -> Result<Self, config::Error> {
+        let PatternParams { format, format_name } = section.parse()?;
+        // A pattern is written like a source with flat parameters, and may also have sections such as <grok>.
+        let mut rewritten = flat::rewrite(section, &[Flat::Parse], &["format_name".into()])?;
+        if let Some(parse) = rewritten.children.get_mut(section.children.len()) {
+            parse.children.clone_from(&section.children);
+        }
+        let parser = setup.with_section(&rewritten).parser(None)?;
+        if parser.framing() != Framing::Line && config::same_name(&setup.meter().about.lock().kind, "tail") {
+            let warning = section.error(format!("`{format}` joins no lines inside `multi_format`"));
+            setup.warn(warning.with_help("join them with the `concat` filter, and parse them in the `parser` filter"));
+        }
+        Ok(Self { parser, name: encode::encoded_str(&format_name.unwrap_or_else(|| format!("{format}#{index}"))) })
+    }
+}
+
+struct MultiFormat {
+    patterns: Vec<Pattern>,
+    /// The encoded `format_key`.
+    key: Option<Vec<u8>>,
+    /// What the current pattern has made of the text. A pattern that fails may have added some events.
+    attempt: Parsed,
+    /// How many texts were announced to `prefetch`, and are not parsed yet.
+    announced: usize,
+}
+
+impl MultiFormat {
+    fn new(patterns: Vec<Pattern>, key: Option<Vec<u8>>) -> Self {
+        Self { patterns, key, attempt: Parsed::new("".into(), EventTime::default()), announced: 0 }
+    }
+}
+
+impl Parser for MultiFormat {
+    fn parse(&mut self, text: Text<'_>, out: &mut Parsed) -> Result<(), ParseError> {
+        let attempt = &mut self.attempt;
+        if !Tag::ptr_eq(&attempt.tag, &out.tag) {
+            attempt.tag = out.tag.clone();
+        }
+        attempt.now = out.now;
+        attempt.limit = out.limit;
+        let mut outcome = Err(ParseError::NoMatch);
+        let mut patterns = self.patterns.iter_mut();
+        for Pattern { parser, name } in &mut patterns {
+            discard(attempt);
+            match parser.parse(text, attempt) {
+                Ok(()) if attempt.is_empty() => continue,
+                Ok(()) => outcome = Ok(()),
+                Err(error) if is_undecided(&error) => outcome = Err(error),
+                Err(_) => continue,
+            }
+            if outcome.is_ok() {
+                hand_over(attempt, self.key.as_deref().map(|key| (Raw::new(key), Raw::new(name))), out);
+            }
+            break;
+        }
+        if self.announced > 0 {
+            self.announced -= 1;
+            // A parser that has prefetched must be asked for every text that was announced to it.
+            for pattern in patterns.filter(|pattern| pattern.parser.wants_prefetch()) {
+                _ = pattern.parser.parse(text, attempt);
+            }
+        }
+        if text.bytes().len() > MAX_RETAINED_BYTES {
+            *attempt = Parsed::new(out.tag.clone(), out.now);
+        }
+        outcome
+    }
+
+    fn adapt(&mut self, reading: Reading) {
+        let reading = Reading { keeps_unmatched: false, expects_misses: true, ..reading };
+        self.patterns.iter_mut().for_each(|pattern| pattern.parser.adapt(reading));
+    }
+
+    fn fork(&self) -> Option<Box<dyn Parser>> {
+        let fork = |Pattern { parser, name }: &Pattern| Some(Pattern { parser: parser.fork()?, name: name.clone() });
+        Some(Box::new(Self::new(self.patterns.iter().map(fork).collect::<Option<_>>()?, self.key.clone())))
+    }
+
+    fn is_ready(&mut self) -> bool {
+        self.patterns.iter_mut().all(|pattern| pattern.parser.is_ready())
+    }
+
+    fn wants_prefetch(&self) -> bool {
+        self.patterns.iter().any(|pattern| pattern.parser.wants_prefetch())
+    }
+
+    fn prefetch(&mut self, texts: &[Text<'_>]) {
+        self.announced = texts.len();
+        self.patterns.iter_mut().for_each(|pattern| pattern.parser.prefetch(texts));
+    }
+}
+
+/// Whether the pattern might have matched, so that a later one must not take the text.
+fn is_undecided(error: &ParseError) -> bool {
+    match error {
+        ParseError::NoMatch => false,
+        ParseError::Invalid(reason) => reason == BacktrackLimit::REASON,
+        ParseError::Interrupted { .. } => true,
+    }
+}
+
+#[inline]
+fn discard(attempt: &mut Parsed) {
+    if !attempt.is_empty() {
+        attempt.drain(|_, _| {});
+        attempt.bad_input = Default::default();
+    }
+}
+
+/// Moves the events and dead letters to `out`, and sets `field` in each event.
+fn hand_over(attempt: &mut Parsed, field: Option<(Raw<'_>, Raw<'_>)>, out: &mut Parsed) {
+    attempt.drain(|tag, event| {
+        let entries = match tag {
+            Some(tag) => out.entries_under(tag),
+            None => &mut out.entries,
+        };
+        match field {
+            Some(field) => entries.push(event.time, |record| event.record.write_with([field].into_iter(), record)),
+            None => entries.push_event(event),
+        }
+    });
+    if !attempt.bad_input.is_empty() {
+        out.bad_input.append(&mut attempt.bad_input);
+        out.may_retry |= std::mem::take(&mut attempt.may_retry);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value as Json, json};
+
+    use super::*;
+    use crate::testing::{Rig, parse};
+
+    fn section(patterns: &[&str]) -> String {
+        let patterns = patterns.iter().map(|pattern| format!("<pattern>\nformat {pattern}\n</pattern>\n"));
+        format!("@type multi_format\nformat_key f\n{}", String::from_iter(patterns))
+    }
+
+    fn records(patterns: &[&str], text: &str) -> Result<Vec<Json>, ParseError> {
+        Ok(parse(&section(patterns), text)?.into_iter().map(|(_, record)| record).collect())
+    }
+
+    #[test]
+    fn a_pattern_that_reads_only_a_part_of_the_text_leaves_nothing_behind() {
+        for text in [r#"[{"a": 1}, 2]"#, "[]", r#"{"time": "never"}"#, "7"] {
+            assert_eq!(records(&["json", "none"], text), Ok(vec![json!({"message": text, "f": "none#1"})]));
+            assert_eq!(records(&["json"], text), Err(ParseError::NoMatch));
+        }
+        let both = vec![json!({"a": 1, "f": "json#0"}), json!({"a": 2, "f": "json#0"})];
+        assert_eq!(records(&["json", "none"], r#"[{"a": 1}, {"a": 2}]"#), Ok(both));
+    }
+
+    #[test]
+    fn patterns_keep_their_order_under_both_names_and_may_have_sections() {
+        let body = "@type multi_format\n<format>\nformat grok\n<grok>\npattern %{INT:n}\n</grok>\n</format>\n\
+                    <pattern>\nformat none\n</pattern>";
+        assert_eq!(parse(body, "12").unwrap()[0].1, json!({"n": "12"}));
+    }
+
+    #[test]
+    fn a_regex_that_gives_up_does_not_pass_the_text_to_the_next_pattern() {
+        let text = "a".repeat(5000) + "!";
+        assert_eq!(records(&[r"/^(?<x>a+)+\k<x>$/", "none"], &text), Err(BacktrackLimit.into()));
+    }
+
+    #[test]
+    fn refuses_bad_patterns() {
+        for (body, reason) in [
+            (section(&[]), "needs a <pattern>"),
+            (section(&["jsno"]), "unknown parser plugin `jsno`"),
+            (section(&["/a/"]), "no named group"),
+            ("@type multi_format\n<pattern>\n</pattern>".into(), "format"),
+        ] {
+            let refusal = Rig::new().refusal::<Box<dyn Parser>>(&body);
+            assert!(refusal.contains(reason), "{refusal}");
+        }
+    }
+}

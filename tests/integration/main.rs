@@ -44,6 +44,7 @@ mod process;
 mod reload;
 mod secrets;
 mod service;
+mod small_gems;
 mod stores;
 mod takeover;
 mod values;

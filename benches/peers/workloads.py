@@ -118,9 +118,29 @@ def unparsed(line: Callable[[Request], str]) -> Workload:
     return Workload(line, lambda r: {"message": line(r)}, "@type none", "")
 
 
+def multi_format(patterns: list[Workload], choose: Callable[[Request], Workload]) -> Workload:
+    """The parsers of `patterns` are tried in order, and `choose` says whose line a request becomes."""
+    sections = "".join(f"\n<pattern>\n{w.parse.replace('@type', 'format')}\n</pattern>" for w in patterns)
+    return Workload(
+        lambda r: choose(r).line(r),
+        lambda r: choose(r).record(r),
+        f"@type multi_format{sections}",
+        None,
+        timed=True,
+        in_fluentd=False,
+    )
+
+
 TIME = "time_format %Y-%m-%dT%H:%M:%S%z"
 RAW = unparsed(access_line)
 JSON = Workload(json_line, lambda r: without(r, "time"), f"@type json\n{TIME}", "json", timed=True)
+REGEXP = Workload(
+    app_line,
+    lambda r: as_text(r, ["level", "remote", "method", "path", "code", "took", "agent"]),
+    f"@type regexp\nexpression /{APP_PATTERN}/\n{TIME}",
+    "app",
+    timed=True,
+)
 # A container's log: JSON inside the lines of the container runtime, whose parts `concat` joins.
 CRI = Workload(
     cri_line,
@@ -141,13 +161,11 @@ WORKLOADS = {
     "nginx": Workload(
         access_line, lambda r: as_text(r, PSV_FIELDS) | {"host": "-", "user": "-"}, "@type nginx", "nginx", timed=True
     ),
-    "regexp": Workload(
-        app_line,
-        lambda r: as_text(r, ["level", "remote", "method", "path", "code", "took", "agent"]),
-        f"@type regexp\nexpression /{APP_PATTERN}/\n{TIME}",
-        "app",
-        timed=True,
-    ),
+    "regexp": REGEXP,
+    # Each of these may cost twice the slower of `json` and `regexp`.
+    "multi-mixed": multi_format([JSON, REGEXP], lambda r: REGEXP if r["size"] % 2 else JSON),
+    "multi-regexp": multi_format([JSON, REGEXP], lambda _: REGEXP),
+    "multi-json": multi_format([REGEXP, JSON], lambda _: JSON),
     "filters": replace(
         JSON,
         record=lambda r: None if r["level"] == "DEBUG" else without(r, "time", "referer") | {"env": "prod"},

@@ -7,7 +7,8 @@ use serde_json::json;
 
 use crate::support::{Agent, Sink, TIMEOUT, forward, free_port, tail, wait_until};
 
-const DETECT: &str = "<match raw.**>\n@type detect_exceptions\n@id detect\nremove_tag_prefix raw\nforce_line_breaks\n</match>\n";
+const DETECT: &str =
+    "<match raw.**>\n@type detect_exceptions\n@id detect\nremove_tag_prefix raw\nforce_line_breaks\n</match>\n";
 const TRACE: &str = "an Error: here\n at one\n at two";
 
 fn raw_tail() -> String {
@@ -16,6 +17,10 @@ fn raw_tail() -> String {
 
 fn agent(source: &str, rules: &str, sink: &Sink) -> Agent {
     Agent::new(&[source, rules, &forward("**", sink.port, "")].concat())
+}
+
+fn in_order(sink: &Sink) -> Vec<String> {
+    sink.events().iter().map(|event| event.record["message"].as_str().unwrap().into()).collect()
 }
 
 fn wait_for_dead_letter(agent: &Agent, text: &str) {
@@ -33,7 +38,7 @@ fn a_tailed_trace_that_a_crash_cuts_arrives_whole() {
     agent.append("in.log", " at two\nnext\n");
     agent.start();
     sink.wait_for(2);
-    assert_eq!(sink.messages(), [TRACE, "next"]);
+    assert_eq!(in_order(&sink), [TRACE, "next"]);
 }
 
 #[test]
@@ -53,7 +58,7 @@ fn acknowledged_lines_of_a_trace_outlive_a_crash() {
         }
     }
     sink.wait_for(2);
-    assert_eq!(sink.messages(), [TRACE, "next"]);
+    assert_eq!(in_order(&sink), [TRACE, "next"]);
 }
 
 #[test]
@@ -70,7 +75,7 @@ fn a_reload_or_restart_sends_an_open_trace_and_sends_it_again_only_if_it_grows()
     agent.append("in.log", "next\n");
     agent.start();
     sink.wait_for(3);
-    assert_eq!(sink.messages(), ["an Error: here\n at one", TRACE, "next"]);
+    assert_eq!(in_order(&sink), ["an Error: here\n at one", TRACE, "next"]);
 }
 
 #[test]
@@ -101,15 +106,16 @@ fn flat_multi_format_parses_each_line_of_a_backlog_alone_and_in_order() {
     agent.write("in.log", String::from_iter(lines) + "fits neither\n");
     agent.start();
     sink.wait_for(numbers.len());
-    assert!(sink.messages() == numbers);
-    assert_eq!(sink.events()[1].record["f"], "multiline#1");
+    assert!(in_order(&sink) == numbers);
+    assert_eq!(sink.events()[1].record["f"].as_str(), Some("multiline#1"));
     wait_for_dead_letter(&agent, "fits neither");
     assert!(agent.log().contains("joins no lines") && !agent.log().contains("not used"), "{}", agent.log());
 }
 
 #[test]
 fn try_does_not_explain_the_misses_of_earlier_patterns() {
-    let source = tail("format multi_format\n<pattern>\nformat /^(?<n>\\d+)$/\n</pattern>\n<pattern>\nformat none\n</pattern>");
+    let source =
+        tail("format multi_format\n<pattern>\nformat /^(?<n>\\d+)$/\n</pattern>\n<pattern>\nformat none\n</pattern>");
     let agent = Agent::new(&format!("{source}<match **>\n@type null\n</match>\n"));
     agent.write("in.log", "word\n");
     let (_, with_fallback) = agent.command(&["try", "in.log"]);
@@ -121,15 +127,16 @@ fn try_does_not_explain_the_misses_of_earlier_patterns() {
 
 #[test]
 fn throttled_events_count_as_filtered() {
-    let throttle = "<filter app>\n@type throttle\n@id limit\ngroup_bucket_period_s 4000000000\ngroup_bucket_limit 2\n</filter>\n";
+    let throttle =
+        "<filter app>\n@type throttle\n@id limit\ngroup_bucket_period_s 4000000000\ngroup_bucket_limit 2\n</filter>\n";
     let sink = Sink::start();
     let mut agent = agent(&tail("format none"), throttle, &sink);
     agent.write("in.log", "a\nb\nc\nd\ne\n");
     agent.start();
     sink.wait_for(2);
     agent.wait_for_events("limit", 5);
-    assert_eq!(sink.messages(), ["a", "b"]);
-    assert_eq!(agent.report("limit")["filtered"], 3, "{}", agent.report("limit"));
+    assert_eq!(in_order(&sink), ["a", "b"]);
+    assert_eq!(agent.report("limit")["events"]["filtered"], 3, "{}", agent.report("limit"));
     assert_eq!(agent.log().matches("rate exceeded").count(), 1);
 }
 

@@ -88,8 +88,8 @@ mod tests {
             ("auto_typecast\na ${tags}\nb ${n}", json!({"a": ["test", "tag"], "b": 2})),
             ("enable_ruby false\nauto_typecast\na ${n}\nb ${n}${none}${tags[0]}", json!({"a": 2, "b": "2test"})),
             (
-                "@timestamp ${n}\n@log_level info\na 1\n<record>\na 2\n${tag} 3\n</record>",
-                json!({"@timestamp": "2", "a": "2", TAG: "3"}),
+                "at ${n}\n@log_level info\na 1\n<record>\na 2\n${tag} 3\n</record>",
+                json!({"at": "2", "a": "2", TAG: "3"}),
             ),
             ("a ${none}\nb ${n / 0}!\nc ${n}", json!({"a": null, "b": null, "c": "2"})),
             (r#"a {"x": "${none}", "y": ["[${n}]", 1]}"#, json!({"a": {"x": null, "y": ["[2]", 1]}})),

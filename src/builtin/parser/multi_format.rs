@@ -11,8 +11,8 @@ use crate::text::BacktrackLimit;
 /// The buffer for one text's events is freed after a text that is longer than this.
 const MAX_RETAINED_BYTES: usize = 64 << 10;
 
-/// Tries several parsers in order, and takes the events of the first that reads the whole text, with its time. `tail`
-/// gives it one line at a time, so a `multiline` pattern joins no lines.
+/// Tries several parsers in order, and takes the events of the first that succeeds. A pattern also fails if the time
+/// in the text is invalid. `tail` gives this parser one line at a time, so a `multiline` pattern joins no lines.
 #[derive(Deserialize, JsonSchema)]
 pub struct Params {
     /// One for each parser, with that parser's parameters. `<format>` is another name for this section.

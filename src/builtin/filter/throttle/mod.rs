@@ -34,8 +34,9 @@ pub struct Params {
     group_bucket_limit: i64,
     /// Drop the events beyond the limit. With `false` there is only the warning.
     group_drop_logs: bool,
-    /// A group that has exceeded its limit is also dropped in later periods, until its events per second are 0 or below
-    /// this. The default and maximum is the limit divided by the period. With -1, each period starts afresh.
+    /// A group that has exceeded its limit is also dropped in later periods, until its events per second are fewer than
+    /// this, or round to 0. The default and maximum is the limit divided by the period. With -1, each period starts
+    /// afresh.
     group_reset_rate_s: Option<i64>,
     /// The seconds between two warnings about one group.
     group_warning_delay_s: i64,

@@ -71,7 +71,8 @@ async fn a_trace_ends_at_its_limits() {
 #[tokio::test]
 async fn a_stream_keeps_its_message_field_and_any_other_record_ends_its_trace() {
     for other in [json!({"message": FRAME}), json!({"log": 7})] {
-        let input = [json!({"log": HEADLINE}), json!({"log": FRAME, "message": "m"}), other.clone(), json!({"log": FRAME})];
+        let input =
+            [json!({"log": HEADLINE}), json!({"log": FRAME, "message": "m"}), other.clone(), json!({"log": FRAME})];
         let trace = json!({"log": format!("{HEADLINE}{FRAME}")});
         assert_eq!(joined("", &input).await, [trace, other, input[3].clone()]);
     }

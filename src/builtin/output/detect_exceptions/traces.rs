@@ -41,8 +41,14 @@ pub enum Part {
     RailsHeadline,
     RailsFrame,
     DartHeadline,
-    /// The description of the error, with the most lines that may still follow before the frames.
-    DartDescription(u8),
+    /// The description of an error that may go on to quote source text.
+    DartSyntaxError,
+    DartQuote,
+    /// The `^` under the quote, or a blank line after it.
+    DartMarker,
+    /// `NoSuchMethodError: …`, or a detail of the call.
+    DartCall,
+    /// Any other description of the error, or a frame.
     DartFrame,
     /// The line with which a trace ends.
     Last,
@@ -140,9 +146,14 @@ impl Part {
             Self::RailsHeadline if has(|line| line == b"  ") => Self::RailsFrame,
             Self::RailsHeadline | Self::RailsFrame if has(is_ruby_frame) => Self::RailsFrame,
 
-            Self::DartHeadline => Self::DartDescription(lines(message).find_map(dart_detail_lines)?),
-            Self::DartDescription(_) | Self::DartFrame if has(is_dart_frame) => Self::DartFrame,
-            Self::DartDescription(left) => Self::DartDescription(left.checked_sub(1)?),
+            Self::DartHeadline => lines(message).find_map(dart_description)?,
+            Self::DartSyntaxError | Self::DartMarker | Self::DartCall | Self::DartFrame if has(is_dart_frame) => {
+                Self::DartFrame
+            }
+            Self::DartSyntaxError if has(|line| !line.is_empty()) => Self::DartQuote,
+            Self::DartQuote if message.contains(&b'^') => Self::DartMarker,
+            Self::DartMarker if has(<[u8]>::is_empty) => self,
+            Self::DartCall if has(|line| starts_with_any(line, &["Receiver:", "Tried calling:", "Found:"])) => self,
             _ => return None,
         })
     }
@@ -211,8 +222,8 @@ fn is_ruby_frame(line: &[u8]) -> bool {
     indented(line).is_some() && memmem::find_iter(line, ".rb:").any(is_location)
 }
 
-/// If the line describes one of Dart's errors, the most lines that the description may have after it.
-fn dart_detail_lines(line: &[u8]) -> Option<u8> {
+/// The part that the line is, if it describes one of Dart's errors.
+fn dart_description(line: &[u8]) -> Option<Part> {
     const CORE_ERRORS: [&str; 10] = [
         "Assertion failed",
         "Bad state",
@@ -225,14 +236,15 @@ fn dart_detail_lines(line: &[u8]) -> Option<u8> {
         "Stack Overflow",
         "Unsupported operation",
     ];
-    // These quote source text with a marker under it, or the call that has failed.
-    if starts_with_any(line, &["FormatException", "NoSuchMethodError"])
-        || (line.starts_with(b"'") && contains(line, "':"))
-    {
-        return Some(4);
-    }
     let class = line.split(|&byte| !is_word(byte)).next().unwrap_or_default();
-    (ends_with_any(class, &["Exception", "Error"]) || starts_with_any(line, &CORE_ERRORS)).then_some(0)
+    match class {
+        b"FormatException" => Some(Part::DartSyntaxError),
+        // `'file:///a.dart': error: …`
+        b"" if line.starts_with(b"'") && contains(line, "':") => Some(Part::DartSyntaxError),
+        b"NoSuchMethodError" => Some(Part::DartCall),
+        _ => (ends_with_any(class, &["Exception", "Error"]) || starts_with_any(line, &CORE_ERRORS))
+            .then_some(Part::DartFrame),
+    }
 }
 
 /// `#0      main (file:///a.dart:1:2)`

@@ -53,8 +53,8 @@ impl Encoding {
                 None => Err(1),
                 Some(0xd800..=0xdbff) => match bytes.get(2..4).map(|unit| order.read(unit)) {
                     Some(0xdc00..=0xdfff) => Ok(4),
-                    Some(_) => Err(2),
-                    None => Err(bytes.len()),
+                    None if matches!((order, bytes), (Order::Little, [_, _, _]) | (_, [_, _, 0xdc..=0xdf])) => Err(3),
+                    _ => Err(2),
                 },
                 Some(0xdc00..=0xdfff) => Err(2),
                 Some(_) => Ok(2),

@@ -28,6 +28,7 @@ pub fn read(mut rest: &[u8]) -> impl Iterator<Item = Result<(&[u8], Option<char>
 /// Returns `None` if the encoding has no such character.
 pub fn write(c: char, is_shifted: &mut bool, out: &mut Vec<u8>) -> Option<()> {
     let (escape, bytes) = match c {
+        '\x0e' | '\x0f' | '\x1b' => return None,
         '\0'..='\x7f' => (TO_ASCII, &[c as u8][..]),
         _ => match *MultiByte::EucJp.code_of(c)? {
             [row @ 0xa1..=0xfe, cell] => (TO_KANJI, &[row & 0x7f, cell & 0x7f][..]),

@@ -3,7 +3,6 @@
 use std::borrow::Cow;
 
 use super::list::{Encoding, Scheme};
-use super::transcode::Replace;
 
 const MARKS: [(Encoding, &[u8]); 5] = [
     (Encoding::UTF_8, b"\xef\xbb\xbf"),
@@ -66,16 +65,16 @@ impl Encoding {
     fn converted(self, line: &[u8]) -> Cow<'_, str> {
         match self.scheme() {
             Scheme::Single(table) => table.decode(line),
-            Scheme::Multi(table) => table.decode(line),
+            Scheme::Multi(table) => table.decode(line).unwrap_or_else(|| self.by_character(line)),
             Scheme::Iso2022Jp => encoding_rs::ISO_2022_JP.decode_without_bom_handling(line).0,
             _ if self == Self::UTF_16BE => encoding_rs::UTF_16BE.decode_without_bom_handling(line).0,
             _ if self == Self::UTF_16LE => encoding_rs::UTF_16LE.decode_without_bom_handling(line).0,
-            _ => {
-                let mut text = Vec::with_capacity(line.len() / self.unit());
-                // It cannot fail, since everything is replaced.
-                let _ = self.transcode(line, Self::UTF_8, Replace::ALL, &mut text);
-                String::from_utf8(text).unwrap_or_default().into()
-            }
+            _ => self.by_character(line),
         }
+    }
+
+    fn by_character(self, line: &[u8]) -> Cow<'static, str> {
+        let read = |sequence: Result<&[u8], _>| sequence.ok().and_then(|character| self.to_unicode(character));
+        self.sequences(line).map(|sequence| read(sequence).unwrap_or(char::REPLACEMENT_CHARACTER)).collect()
     }
 }

@@ -99,7 +99,7 @@ static LIST: &[(&[&str], Scheme)] = &[
     (&["Windows-1252", "CP1252"], page(&web::WINDOWS_1252_INIT)),
     (&["Windows-1253", "CP1253"], page(&web::WINDOWS_1253_INIT)),
     (&["Windows-1254", "CP1254"], page(&web::WINDOWS_1254_INIT)),
-    (&["Windows-1255", "CP1255"], patched(&web::WINDOWS_1255_INIT, single_byte::WINDOWS_1255)),
+    (&["Windows-1255", "CP1255"], page(&web::WINDOWS_1255_INIT)),
     (&["Windows-1256", "CP1256"], page(&web::WINDOWS_1256_INIT)),
     (&["Windows-1257", "CP1257"], page(&web::WINDOWS_1257_INIT)),
     (&["Windows-1258", "CP1258"], page(&web::WINDOWS_1258_INIT)),
@@ -184,7 +184,7 @@ impl Encoding {
         Self::find(match web::Encoding::for_label(label.as_bytes())?.name() {
             "windows-1252" if !label.trim().ends_with("1252") => "ISO-8859-1",
             "Shift_JIS" => "Windows-31J",
-            "EUC-JP" => "eucJP-ms",
+            "EUC-JP" => "CP51932",
             "EUC-KR" => "CP949",
             "ISO-8859-8-I" => "ISO-8859-8",
             "macintosh" => "macRoman",

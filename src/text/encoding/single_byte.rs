@@ -78,7 +78,6 @@ fn changed(changes: Changes, byte: u8) -> Option<char> {
     changes.iter().find_map(|&(first, run)| run.chars().nth(byte.checked_sub(first)?.into()))
 }
 
-pub const WINDOWS_1255: Changes = &[(0xca, " ")];
 pub const TIS_620: Changes = &[(0x80, "                                 ")];
 pub const KOI8_U: Changes = &[(0xae, "╝"), (0xbe, "╬")];
 pub const MAC_ROMAN: Changes = &[(0xbd, "\u{2126}"), (0xdb, "¤"), (0xf0, " ")];

@@ -31,8 +31,12 @@ pub struct Params {
     /// Replacements in the text of fields, which are made in order.
     #[serde(default)]
     replace: Vec<ReplaceParams>,
-    /// `FROM:TO` converts all values, as in `cp932:utf-8`. A single name changes nothing.
+    /// The encoding of all values, as in `cp932`, from which they are converted to UTF-8. With `FROM:TO`, a character
+    /// that `TO` does not have also becomes `?`.
     char_encoding: Option<String>,
+    /// Leave values in the last encoding that `char_encoding` names, for a format that writes bytes as they are, such
+    /// as `single_value` or `ltsv`. JSON cannot hold such values.
+    keep_encoded: Option<bool>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -90,7 +94,17 @@ impl Params {
             })));
         }
         if let Some(names) = self.char_encoding {
-            let recoding = Recoding::new(&names).map_err(|why| section.error_at("char_encoding", why))?;
+            let recoding = Recoding::new(&names, self.keep_encoded == Some(true));
+            let recoding = recoding.map_err(|why| section.error_at("char_encoding", why))?;
+            if let Some(target) =
+                recoding.as_ref().and_then(Recoding::other_target).filter(|_| self.keep_encoded.is_none())
+            {
+                let warning =
+                    section.error_at("char_encoding", format!("values are written in UTF-8, not in {target}"));
+                section.warn(warning.with_help(format!(
+                    "for a text format in {target}, add `keep_encoded true`; otherwise add `keep_encoded false`"
+                )));
+            }
             stages.extend(recoding.map(Stage::Recode));
         }
         Ok(Editor::new(fields, stages))

@@ -1,4 +1,9 @@
 //! Converts the strings of a record from one encoding to another.
+//!
+//! Ruby labels each string with its encoding, and Fluentd converts it to UTF-8 when it writes JSON or MessagePack. A
+//! string here has no label, so it is converted to UTF-8 at once.
+
+use std::borrow::Cow;
 
 use crate::event::{Raw, Text, Value, encode};
 use crate::text::{Encoding, Replace};
@@ -7,25 +12,65 @@ use crate::text::{Encoding, Replace};
 pub struct Recoding {
     from: Encoding,
     to: Encoding,
+    /// Whether strings are left in `to`.
+    keeps_bytes: bool,
     converted: Vec<u8>,
 }
 
 impl Recoding {
-    /// Parses `FROM:TO`. Returns `None` for a single name, which in Ruby only relabels strings and changes no bytes.
-    pub fn new(names: &str) -> Result<Option<Self>, String> {
-        let Some((from, to)) = names.split_once(':') else { return Encoding::named(names).map(|_| None) };
-        Ok(Some(Self { from: Encoding::named(from)?, to: Encoding::named(to)?, converted: Vec::new() }))
+    /// Parses `FROM:TO` or `FROM`. Returns `None` if no string would change.
+    pub fn new(names: &str, keeps_bytes: bool) -> Result<Option<Self>, String> {
+        let (from, to) = match names.split_once(':') {
+            Some((from, to)) => (Encoding::named(from)?, Encoding::named(to)?),
+            None => match Encoding::named(names)? {
+                from if from == Encoding::UTF_8 || keeps_bytes => return Ok(None),
+                from => (from, Encoding::UTF_8),
+            },
+        };
+        Ok(Some(Self { from, to, keeps_bytes, converted: Vec::new() }))
+    }
+
+    /// The encoding that the section asks for, unless that is UTF-8.
+    pub fn other_target(&self) -> Option<Encoding> {
+        (self.to != Encoding::UTF_8).then_some(self.to)
+    }
+
+    fn read<'a>(&mut self, bytes: &'a [u8]) -> Cow<'a, str> {
+        match str::from_utf8(bytes) {
+            Ok(text) if self.from == Encoding::UTF_8 || self.is_converted(text) => text.into(),
+            _ => self.from.decode(bytes).unwrap_or_else(|| String::from_utf8_lossy(bytes)),
+        }
+    }
+
+    /// A source or an earlier filter converts a string to UTF-8 where Fluentd only labels it, and a second conversion
+    /// would garble it. Bytes that are valid UTF-8 by chance read as characters that `from` does not have.
+    fn is_converted(&mut self, text: &str) -> bool {
+        let mut converts = |text: &str, from: Encoding, to| {
+            self.converted.clear();
+            from.transcode(text.as_bytes(), to, Replace::default(), &mut self.converted).is_ok()
+        };
+        if !converts(text, self.from, Encoding::UTF_8) {
+            return true;
+        }
+        let mut others = text.matches(|c: char| !c.is_ascii());
+        self.from.is_ascii_compatible() && (text.is_ascii() || others.any(|c| converts(c, Encoding::UTF_8, self.from)))
+    }
+
+    fn write_text(&mut self, bytes: &[u8], out: &mut Vec<u8>) {
+        let text = self.read(bytes);
+        self.converted.clear();
+        // It cannot fail, since everything is replaced.
+        let _ = Encoding::UTF_8.transcode(text.as_bytes(), self.to, Replace::ALL, &mut self.converted);
+        match self.to.decode(&self.converted).filter(|_| !self.keeps_bytes) {
+            Some(text) => encode::str(out, &text),
+            None => encode::text(out, Text::new(&self.converted)),
+        }
     }
 
     /// Appends the value with its strings converted. Map keys are not converted.
     pub fn write(&mut self, raw: Raw<'_>, out: &mut Vec<u8>) {
         match raw.value() {
-            Value::Text(bytes) => {
-                let text = self.from.decode(bytes).unwrap_or_else(|| String::from_utf8_lossy(bytes));
-                self.converted.clear();
-                let _ = Encoding::UTF_8.transcode(text.as_bytes(), self.to, Replace::ALL, &mut self.converted);
-                encode::text(out, Text::new(&self.converted));
-            }
+            Value::Text(bytes) => self.write_text(bytes, out),
             Value::Array(items) => {
                 encode::array_header(out, items.len());
                 items.iter().for_each(|item| self.write(item, out));

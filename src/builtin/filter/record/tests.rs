@@ -66,11 +66,40 @@ fn the_modifier_sees_the_record_as_it_grows() {
         ("whitelist_keys d, b", "c [1]\nd ${tag_parts[0]}", r#"{"d":"test","b":"xéx","c":"[1]"}"#),
         ("prepare_value @n = [5, 6]", "b ${@n[record['a']]}", r#"{"a":1,"b":6}"#),
         (replace, "", r#"{"a":1,"b":"<x>é<x>"}"#),
-        ("char_encoding utf-8:iso-8859-1", "c 日", r#"{"a":1,"b":{"hex":"78e978"},"c":"?"}"#),
-        ("char_encoding utf-8:shift_jis", "c 日〜", r#"{"a":1,"b":"x?x","c":{"hex":"93fa8160"}}"#),
+        ("char_encoding utf-8:iso-8859-1\nkeep_encoded true", "c 日", r#"{"a":1,"b":{"hex":"78e978"},"c":"?"}"#),
+        ("char_encoding utf-8:shift_jis\nkeep_encoded true", "c 日〜", r#"{"a":1,"b":"x?x","c":{"hex":"93fa8160"}}"#),
+        ("char_encoding utf-8:shift_jis", "c 日〜", r#"{"a":1,"b":"x?x","c":"日〜"}"#),
     ] {
         assert_eq!(edited("modifier", params, record, json!({"a": 1, "b": "xéx"})), expected);
     }
+}
+
+#[test]
+fn char_encoding_converts_a_string_to_utf_8_only_once() {
+    let cases: [(&str, &[u8], &str); 9] = [
+        ("Windows-31J", b"\x8d\xdd\x8c\xc9", "在庫"),
+        ("cp932:euc-jp", b"\x8d\xdd\x87\x40", "在?"),
+        ("utf-16le:utf-8", b"a\0B0", "aあ"),
+        ("iso-2022-jp", b"\x1b$BF|\x1b(B", "日"),
+        // Already converted, and also valid in the named encoding.
+        ("cp932:utf-8", "こん".as_bytes(), "こん"),
+        ("iso-8859-1", "café".as_bytes(), "café"),
+        ("cp932", "あ".as_bytes(), "あ"),
+        // Valid UTF-8 by chance.
+        ("euc-jp", b"\xc2\xbe", "他"),
+        ("cp866", b"\xe0\xa0\xa4", "рад"),
+    ];
+    for (names, bytes, text) in cases {
+        let mut record = Vec::new();
+        super::recode::Recoding::new(names, false)
+            .unwrap()
+            .unwrap()
+            .write(crate::event::Raw::new(&[&[0xc4, bytes.len() as u8], bytes].concat()), &mut record);
+        assert_eq!(record, crate::event::encode::encoded_str(text), "{names}");
+    }
+    let rig = Rig::new();
+    rig.build::<Box<dyn Filter>>(&section("modifier", "char_encoding utf-8:cp932", "")).unwrap();
+    assert!(rig.warnings()[0].contains("not in Windows-31J"));
 }
 
 #[test]

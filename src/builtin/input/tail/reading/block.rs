@@ -17,7 +17,8 @@ pub const BLOCK_SIZE: usize = 256 << 10;
 const LONG_LINE: u64 = 32 << 10;
 /// A line over `max_line_size` becomes dead letters of this size.
 const PIECE_SIZE: u64 = 1 << 20;
-const LONGEST_BOM: usize = 3;
+/// How much of a file `Encoding::marked` looks at.
+const MARK_WINDOW: usize = 8;
 
 #[derive(Clone, Copy)]
 pub struct ReadRequest {
@@ -98,7 +99,7 @@ impl Generation {
             self.padding = Padding::default();
         }
         if self.encoding.is_none() && self.examined > 0 {
-            let mut start = [0; LONGEST_BOM];
+            let mut start = [0; MARK_WINDOW];
             let length = file.read_at(&mut start, 0)?;
             self.note_encoding(&start[..length], request);
         }

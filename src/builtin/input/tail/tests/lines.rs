@@ -104,8 +104,24 @@ fn utf_16_is_split_at_whole_code_units() {
 }
 
 #[test]
+fn utf_32_is_split_at_whole_code_units() {
+    for (order, unit) in [("LE", u32::to_le_bytes as fn(u32) -> [u8; 4]), ("BE", u32::to_be_bytes)] {
+        for (params, mark) in [(format!("encoding UTF-32{order}"), ""), (String::new(), "\u{feff}")] {
+            let mut agent = with(&params);
+            for byte in format!("{mark}上\u{a00}\u{a0000}😀\r\nnext\n").chars().map(u32::from).flat_map(unit) {
+                agent.append(LOG, [byte]).run(0.2);
+            }
+            agent.expect(&["上\u{a00}\u{a0000}😀", "next"]);
+        }
+    }
+}
+
+#[test]
 fn encodings_have_rubys_tables() {
-    let samples: [(&str, &[u8], &str); 5] = [
+    let samples: [(&str, &[u8], &str); 8] = [
+        ("CP850", b"gel\x94scht", "gelöscht"),
+        ("ISO-8859-9", b"\xf0\x80", "ğ\u{80}"),
+        ("eucJP-ms", b"\xad\xa1\x8f\xf4\xfb", "①髙"),
         ("Shift_JIS", b"\x95\x5c\x81\x60\xff", "表〜\u{fffd}"),
         ("cp932", b"\x87\x40\x81\x60", "①～"),
         ("EUC-JP", b"\xb7\xef", "件"),

@@ -7,6 +7,6 @@ files["plugin-examples"] = {
   globals = { "params", "state", "parse", "filter", "tick", "format", "poll", "write" },
   read_globals = {
     "emit", "null", "ordered", "array", "to_s", "json", "regex", "now", "format_time", "parse_time", "log", "hostname",
-    "http",
+    "http", "crypto", "base64", "ip_networks", "lookup_file",
   },
 }

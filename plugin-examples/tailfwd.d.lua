@@ -55,6 +55,31 @@ function parse_time(text, format, zone) end
 ---@field decode fun(text: string): any, string?
 json = {}
 
+---@alias Algorithm "md5" | "sha1" | "sha224" | "sha256" | "sha384" | "sha512"
+
+---@class Crypto
+---@field digest fun(algorithm: Algorithm, text: string, form: ("hex" | "raw")?): string
+---@field hmac fun(algorithm: Algorithm, key: string, text: string, form: ("hex" | "raw")?): string
+crypto = {}
+
+---@class Base64
+---@field encode fun(text: string, alphabet: "url"?): string
+---@field decode fun(text: string): string?, string?
+base64 = {}
+
+---@class Networks
+---@field contains fun(self: Networks, address: any): boolean
+
+---@param networks string | string[]
+---@return Networks
+function ip_networks(networks) end
+
+---@class LookupFile
+---@field text fun(name: string): string
+---@field lines fun(name: string): string[]
+---@field csv fun(name: string, options: { separator: string?, header: boolean? }?): table[]
+lookup_file = {}
+
 ---@type table<"debug" | "info" | "warn" | "error", fun(...: any)>
 log = {}
 

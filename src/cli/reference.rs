@@ -59,7 +59,7 @@ fn shared_sections() -> Vec<(&'static str, Vec<Schema>)> {
         #[cfg(feature = "kafka")]
         ("kafka_source", vec![schema_for!(crate::builtin::input::kafka::Params)]),
         #[cfg(feature = "lua")]
-        ("lua", vec![schema_for!(crate::runtime::lua::Limits), crate::runtime::lua::Http::schema()]),
+        ("lua", vec![schema_for!(crate::runtime::lua::CommonParams), crate::runtime::lua::Http::schema()]),
         ("parse", vec![schema_for!(crate::builtin::parser::fields::Params), schema_for!(time::ParseParams), zone]),
         ("system", vec![schema_for!(crate::pipeline::system::System)]),
         ("transport", vec![schema_for!(crate::net::tls::TransportParams)]),

@@ -7,12 +7,12 @@ use parking_lot::Mutex;
 use serde_json::{Value as Json, json};
 
 use super::interpreter::Interpreter;
-use super::settings::{Limits, ScriptKind, ScriptSettings};
+use super::settings::{CommonParams, ScriptKind, ScriptSettings};
 use super::state;
 
 /// Adds a script's parameters to the schema of the `lua` plugin. The script's opening comment becomes the description.
 pub fn describe(path: &Path, folders: &[PathBuf], mut schema: Json) -> Json {
-    let settings = ScriptSettings::new(path, folders, ScriptKind::Unknown, Limits::default(), None, None);
+    let settings = ScriptSettings::new(path, folders, ScriptKind::Unknown, CommonParams::default(), None, None);
     let params_result = Arc::default();
     let loaded = Interpreter::load(&Arc::new(settings), &Arc::default(), &params_result, state::EMPTY);
     let declarations = Mutex::lock(&params_result).declarations.take();

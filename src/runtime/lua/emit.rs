@@ -36,7 +36,7 @@ pub struct Emitted<'a> {
     /// `None` for the tag of the call's event, or of the source.
     pub tag: Option<&'a str>,
     pub time: EventTime,
-    pub(super) record: &'a [u8],
+    pub record: &'a [u8],
 }
 
 impl Emitted<'_> {

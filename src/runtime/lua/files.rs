@@ -1,4 +1,4 @@
-//! A script's source file and the modules that it requires, with the content that each had when it was read.
+//! A script's source file, its modules and its lookup files, with the content that each had when it was read.
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
@@ -9,6 +9,7 @@ use mlua::chunk::ChunkMode;
 use mlua::{Function, Lua};
 
 use super::fail;
+use super::lookup_files::LookupFiles;
 use crate::disk::{self, Access};
 
 const MAX_SIZE: u64 = 4 << 20;
@@ -16,9 +17,12 @@ const MAX_FILES: usize = 1024;
 
 type Content = Result<Arc<[u8]>, (io::ErrorKind, String)>;
 
-/// Paths at which a module was not found are kept too, because a file that appears there must cause a reload.
 #[derive(Clone, Default)]
-pub struct Files(BTreeMap<PathBuf, Content>);
+pub struct Files {
+    /// Paths at which a module was not found are kept too, because a file that appears there must cause a reload.
+    code: BTreeMap<PathBuf, Content>,
+    pub lookups: LookupFiles,
+}
 
 fn read(path: &Path) -> Content {
     let read = || {
@@ -32,12 +36,16 @@ fn read(path: &Path) -> Content {
 }
 
 impl Files {
-    pub fn have_changed(&self) -> bool {
-        self.0.iter().any(|(path, content)| read(path) != *content)
+    pub fn new(lookups: LookupFiles) -> Self {
+        Self { code: BTreeMap::new(), lookups }
+    }
+
+    pub fn has_code_changed(&self) -> bool {
+        self.code.iter().any(|(path, content)| read(path) != *content)
     }
 
     fn content(&mut self, path: &Path) -> &Content {
-        self.0.entry(path.into()).or_insert_with(|| read(path))
+        self.code.entry(path.into()).or_insert_with(|| read(path))
     }
 
     pub fn compile(&mut self, lua: &Lua, path: &Path) -> mlua::Result<Function> {
@@ -60,7 +68,7 @@ impl Files {
         if name.len() > 255 || !name.split(['.', '/']).all(is_plain) {
             return fail("a module's name must consist of letters, digits, `_` and `-`, with dots between its parts");
         }
-        if self.0.len() > MAX_FILES {
+        if self.code.len() > MAX_FILES {
             return fail("the script has looked for more than 1,024 files");
         }
         let stem = name.replace('.', "/");

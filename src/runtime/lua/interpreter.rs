@@ -16,6 +16,7 @@ use super::files::Files;
 use super::globals::{self, HostContext};
 use super::settings::ScriptSettings;
 use super::state::{self, StateWriter};
+use super::{crypto, lookup, networks};
 use super::{fail, params, pattern};
 use crate::event::EventTime;
 use crate::metrics::warn_throttled;
@@ -61,7 +62,7 @@ impl Interpreter {
         lua.set_memory_limit(self.settings.memory_limit)?;
         lua.globals().raw_set("state", state::restore(lua, &self.decoder, state)?)?;
         let script = self.files.lock().compile(lua, &self.settings.path)?;
-        self.budget.refill(0);
+        self.budget.refill(self.files.lock().lookups.size().or_else(fail)?);
         script.call::<()>(())?;
         match lua.globals().raw_get(name)? {
             Value::Function(entry) if self.budget.exhaustion().is_none() => Ok(entry),
@@ -85,6 +86,9 @@ impl Interpreter {
         let emitted = Arc::new(Mutex::new(EmitBuffer::new(Encoder::new(decoder.clone(), budget.clone()))));
         pattern::install(&lua, budget.clone(), settings.memory_limit)?;
         globals::install(HostContext { lua: &lua, settings, budget: &budget, decoder: &decoder, emitted: &emitted })?;
+        crypto::install(&lua, &budget)?;
+        networks::install(&lua, &budget)?;
+        lookup::install(&lua, &budget, files.lock().lookups.clone(), settings.kind)?;
         let interpreter = Self {
             entry: lua.create_function(|_, ()| Ok(()))?,
             last_tag: (String::new(), lua.create_string("")?),

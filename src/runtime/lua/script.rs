@@ -11,7 +11,7 @@ use twox_hash::XxHash3_64;
 
 use super::files::Files;
 use super::interpreter::Interpreter;
-use super::settings::{Limits, ScriptKind, ScriptSettings};
+use super::settings::{CommonParams, ScriptKind, ScriptSettings};
 use super::{Http, params, state};
 use crate::config::{self, Seconds, SectionReader, Size};
 use crate::event::{Batch, Guarantee};
@@ -67,9 +67,16 @@ impl Script {
         let (key, path) = section.get(SCRIPT_KEY).map_or(("path", path), |found| ("@type", Some(found.into())));
         let path = path.ok_or_else(|| section.error("`path` is required"))?;
         let folders = setup.registry().script_folders();
-        let settings =
-            Arc::new(ScriptSettings::new(&path, folders, kind, limits(section)?, Some(section.to_parts()), http));
-        let files = Arc::default();
+        let settings = Arc::new(ScriptSettings::new(
+            &path,
+            folders,
+            kind,
+            common_params(section)?,
+            Some(section.to_parts()),
+            http,
+        ));
+        let files = settings.fresh_files();
+        files.lock().lookups.size().map_err(|why| section.error_at("lookup_files", why))?;
         let params_result = Arc::default();
         let result = Interpreter::load(&settings, &files, &params_result, state::EMPTY);
         let params::ParamsResult { declarations, values, config_error } =
@@ -154,15 +161,15 @@ impl Script {
     }
 }
 
-fn limits(section: SectionReader<'_>) -> Result<Limits, config::Error> {
-    let limits: Limits = section.parse()?;
-    if limits.instruction_limit < 10_000 {
+fn common_params(section: SectionReader<'_>) -> Result<CommonParams, config::Error> {
+    let params: CommonParams = section.parse()?;
+    if params.instruction_limit < 10_000 {
         return Err(section.error_at("instruction_limit", "`instruction_limit` must be at least 10000"));
     }
-    if limits.memory_limit.0 < Size::mib(1).0 {
+    if params.memory_limit.0 < Size::mib(1).0 {
         return Err(section.error_at("memory_limit", "`memory_limit` must be at least 1m"));
     }
-    Ok(limits)
+    Ok(params)
 }
 
 pub struct ScriptGuard<'a> {
@@ -249,17 +256,18 @@ impl ScriptInner {
 
     fn reload_if_edited(&self, maintenance: &mut Maintenance) {
         // Check a copy of the list, so that a script which calls `require` does not wait for these reads.
-        let tried = maintenance.tried.lock().clone();
-        if !tried.have_changed() {
+        let mut tried = maintenance.tried.lock().clone();
+        if !tried.lookups.have_changed() && !tried.has_code_changed() {
+            maintenance.tried.lock().lookups = tried.lookups;
             return;
         }
+        maintenance.tried = self.settings.fresh_files();
         let script = self.name.as_str();
         let mut loaded = self.loaded.lock();
         let state = loaded.interpreter.snapshot().unwrap_or_else(|cause| {
             tracing::warn!(script, cause, "the edited script gets `state` as it was last saved");
             self.checkpoint.file().load().ok().flatten().unwrap_or(state::EMPTY.into())
         });
-        maintenance.tried = Arc::default();
         match Interpreter::load(&self.settings, &maintenance.tried, &Arc::default(), &state) {
             Ok(interpreter) => {
                 *loaded = LoadedScript { interpreter, is_dirty: true };

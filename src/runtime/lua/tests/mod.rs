@@ -2,6 +2,8 @@
 
 mod globals;
 mod lifetime;
+mod lookup;
+mod ports;
 mod records;
 mod sandbox;
 

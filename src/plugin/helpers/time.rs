@@ -120,9 +120,10 @@ pub struct ParseParams {
     /// each fallback. A number of 13, 16 or 19 digits is milliseconds, microseconds or nanoseconds. With a
     /// `time_format` the default is `string`.
     time_type: Option<ReadAs>,
-    /// The `strptime` format of a `string` time, or `%iso8601`. Without one, the common shapes are recognised.
+    /// The `strptime` format of a `string` time, or `%iso8601`. It reads a number as it reads the same digits in
+    /// quotes. Without a format, the common shapes are recognised.
     time_format: Option<String>,
-    /// Further formats for `time_type mixed`. `unixtime` and `float` may be among them.
+    /// Further formats for `time_type mixed`. `unixtime` and `float` may be among them, and both keep a fraction.
     #[serde(default)]
     time_format_fallbacks: Vec<String>,
 }
@@ -153,6 +154,11 @@ impl TimeSyntax {
             _ => Strptime::new(format).map(Self::Format).map_err(|error| error.to_string()),
         }
     }
+
+    /// Under `time_type mixed`, Fluentd reads `unixtime` as it reads `float`.
+    fn with_fraction(self) -> Self {
+        if let Self::Unixtime = self { Self::Float } else { self }
+    }
 }
 
 #[derive(Clone)]
@@ -165,6 +171,8 @@ pub struct TimeParser {
     /// Neighbouring lines often have the same time.
     last_text: Vec<u8>,
     last_time: Option<EventTime>,
+    /// A buffer for the text of a number.
+    digits: Vec<u8>,
 }
 
 impl TimeParser {
@@ -185,7 +193,9 @@ impl TimeParser {
                 let key = ["timezone", "utc"].into_iter().find(|key| section.has(key)).unwrap_or("localtime");
                 return Err(section.error_at(key, format!("`{key}` needs a `time_format`")));
             }
-            ReadAs::Mixed => first.chain(fallbacks).collect::<Result<_, _>>()?,
+            ReadAs::Mixed => {
+                first.chain(fallbacks).map(|syntax| syntax.map(TimeSyntax::with_fraction)).collect::<Result<_, _>>()?
+            }
         };
         if syntaxes.is_empty() {
             let message = "`time_type mixed` needs a `time_format` or `time_format_fallbacks`";
@@ -220,13 +230,20 @@ impl TimeParser {
     }
 
     fn new(syntaxes: Vec<TimeSyntax>, is_mixed: bool, zone: Option<Zone>) -> Self {
-        Self { syntaxes, is_mixed, zone: zone.unwrap_or_else(Zone::local), last_text: Vec::new(), last_time: None }
+        Self {
+            syntaxes,
+            is_mixed,
+            zone: zone.unwrap_or_else(Zone::local),
+            last_text: Vec::new(),
+            last_time: None,
+            digits: Vec::new(),
+        }
     }
 
     /// `now` fills in what the text leaves out, such as the year.
     #[inline]
     pub fn parse(&mut self, value: Value<'_>, now: EventTime) -> Option<EventTime> {
-        let Value::Text(text) = value else { return self.parse_number(value) };
+        let Value::Text(text) = value else { return self.parse_number(value, now) };
         if self.last_time.is_none() || self.last_text != text {
             self.last_time = self.syntaxes.iter().find_map(|syntax| self.parse_text(syntax, text, now));
             text.clone_into(&mut self.last_text);
@@ -248,13 +265,34 @@ impl TimeParser {
         }
     }
 
-    fn parse_number(&self, value: Value<'_>) -> Option<EventTime> {
-        let syntax = self.syntaxes.iter().find(|syntax| matches!(syntax, TimeSyntax::Unixtime | TimeSyntax::Float))?;
-        match value {
+    /// A number that is a plausible count since 1970 is read as one, if the parser takes counts at all.
+    #[inline]
+    fn parse_number(&mut self, value: Value<'_>, now: EventTime) -> Option<EventTime> {
+        let syntax = self.syntaxes.iter().find(|syntax| matches!(syntax, TimeSyntax::Unixtime | TimeSyntax::Float));
+        let count = syntax.and_then(|syntax| match value {
             Value::Int(count) => from_count(syntax, EventTime::new(count, 0)),
             Value::Float(count) if count.abs() < 9e18 => from_count(syntax, float_time(count)),
             _ => None,
+        });
+        count.filter(|time| time.seconds() >= MIN_SECONDS).or_else(|| self.parse_digits(value, now)).or(count)
+    }
+
+    /// Reads a number by the formats. `5` and `5.0` are the same number, so `%s.%N` takes both.
+    fn parse_digits(&mut self, value: Value<'_>, now: EventTime) -> Option<EventTime> {
+        let mut formats = self.syntaxes.iter().filter_map(|syntax| match syntax {
+            TimeSyntax::Format(format) => Some(format),
+            _ => None,
+        });
+        self.digits.clear();
+        match value {
+            Value::Int(number) => self.digits.extend_from_slice(itoa::Buffer::new().format(number).as_bytes()),
+            Value::Float(number) => write!(self.digits, "{number}").ok()?,
+            _ => return None,
         }
+        if !self.digits.contains(&b'.') {
+            self.digits.extend_from_slice(b".0");
+        }
+        formats.find_map(|format| format.parse_number(&self.digits, &self.zone, now))
     }
 }
 

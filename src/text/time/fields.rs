@@ -4,7 +4,7 @@ use jiff::civil::{Date, ISOWeekDate, Weekday};
 
 use super::Zone;
 use super::calendar::{DAY, WallTime, days_since_1970, is_leap_year};
-use super::scanner::Offset;
+use super::zone_names::Offset;
 use crate::event::EventTime;
 
 /// A time with no year may be this far in the future, to allow for wrong clocks and zones. A later one gets the
@@ -82,7 +82,10 @@ impl TimeParts<'_> {
         let ranges = [(month, 1..=12), (day, 1..=31), (hour, 0..=24), (minute, 0..=59), (second, 0..=60)];
         let is_valid = ranges.iter().all(|(field, range)| field.is_none_or(|field| range.contains(&field)))
             && day_of_year.is_none_or(|day| (1..=366).contains(&day));
-        let offset = self.offset.seconds();
+        let wall = days_since_1970(year.unwrap_or(1970).into(), month.unwrap_or(1).clamp(1, 12), day.unwrap_or(1))
+            * DAY
+            + i64::from(hour.unwrap_or(0)) * 3600;
+        let offset = self.offset.at(wall, &Zone::utc());
         is_valid.then_some(TimeFields {
             year,
             month,
@@ -103,24 +106,24 @@ impl TimeParts<'_> {
     }
 
     /// Missing fields that are less significant than the given ones get their minimum. More significant ones come from
-    /// `now`.
+    /// `now`. Also returns the offset, if the text gives one.
     #[inline]
-    pub fn resolve(&self, zone: &Zone, now: EventTime) -> Option<EventTime> {
-        let seconds = match self.year {
+    pub fn resolve(&self, zone: &Zone, now: EventTime) -> Option<(EventTime, Option<i32>)> {
+        let (seconds, offset) = match self.year {
             Some(year) => self.seconds_in_year(year.into(), zone),
             None => self.seconds_inferring_year(now.seconds(), zone),
-        };
-        Some(EventTime::new(seconds?, self.nanos.unwrap_or(0)))
+        }?;
+        Some((EventTime::new(seconds, self.nanos.unwrap_or(0)), offset))
     }
 
-    fn seconds_inferring_year(mut self, now: i64, zone: &Zone) -> Option<i64> {
-        let offset = self.offset.seconds().unwrap_or_else(|| zone.offset_at(now));
+    fn seconds_inferring_year(mut self, now: i64, zone: &Zone) -> Option<(i64, Option<i32>)> {
+        let offset = self.offset.at(now, zone).unwrap_or_else(|| zone.offset_at(now));
         if self.month.is_some() || self.day_of_year.is_some() {
             let latest = now.saturating_add(MAX_FUTURE_SKEW);
             let latest_year = WallTime::new(latest, offset).year;
             let needs_leap_year = (self.month, self.day) == (Some(2), Some(29)) || self.day_of_year == Some(366);
             let years = (latest_year - 8..=latest_year).rev().filter(|&year| !needs_leap_year || is_leap_year(year));
-            return years.filter_map(|year| self.seconds_in_year(year, zone)).find(|&seconds| seconds <= latest);
+            return years.filter_map(|year| self.seconds_in_year(year, zone)).find(|&(seconds, _)| seconds <= latest);
         }
         let WallTime { clock, year } = WallTime::new(now, offset);
         let parts = [&mut self.month, &mut self.day, &mut self.hour, &mut self.minute, &mut self.second];
@@ -132,7 +135,7 @@ impl TimeParts<'_> {
 
     /// As in Ruby, 31 April is 1 May, and `24:00:00` and `23:59:60` are the next midnight.
     #[inline]
-    fn seconds_in_year(&self, year: i64, zone: &Zone) -> Option<i64> {
+    fn seconds_in_year(&self, year: i64, zone: &Zone) -> Option<(i64, Option<i32>)> {
         let days = match (self.day_of_year, self.month.unwrap_or(1), self.day.unwrap_or(1)) {
             (None, month @ 1..=12, day @ 1..=31) => days_since_1970(year, month, day),
             (Some(day @ 1..=366), ..) if day < 366 || is_leap_year(year) => {
@@ -145,11 +148,13 @@ impl TimeParts<'_> {
         let ((0..=23, 0..=59, 0..=60) | (24, 0, 0)) = clock else { return None };
         let time_of_day = i64::from(hour) * 3600 + i64::from(clock.1) * 60 + i64::from(clock.2);
         let wall = days.checked_mul(DAY)?.checked_add(time_of_day)?;
-        let offset = match self.offset {
-            Offset::Seconds(offset) => offset,
-            Offset::Name(name) if let Some(offset) = zone.offset_named(name, wall) => offset,
-            _ => zone.offset_of_wall_time(wall),
+        let written = self.offset.at(wall, zone);
+        let offset = match written {
+            Some(offset) => offset,
+            // An unknown zone is most likely the configured one, unless that is UTC, whose names are known.
+            None if self.offset.is_surely_a_zone() => Some(zone.offset_of_wall_time(wall)).filter(|&own| own != 0)?,
+            None => zone.offset_of_wall_time(wall),
         };
-        wall.checked_sub(offset.into())
+        Some((wall.checked_sub(offset.into())?, written))
     }
 }

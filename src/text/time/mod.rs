@@ -7,6 +7,8 @@ mod scanner;
 mod strftime;
 mod strptime;
 mod zone;
+mod zone_names;
+mod zone_table;
 
 pub use calendar::{DAY, WallTime, days_since_1970};
 pub use fields::TimeFields;
@@ -14,3 +16,6 @@ pub use freeform::{parse_fields, parse_time, parse_time_and_offset};
 pub use strftime::{Strftime, TimeWriter};
 pub use strptime::Strptime;
 pub use zone::Zone;
+
+#[cfg(test)]
+mod tests;

@@ -1,36 +1,6 @@
-//! Reads the tokens of a time: numbers, fractions, names and zones.
+//! Reads the tokens of a time: numbers, fractions, words and offsets.
 
 use crate::text::convert::skip_spaces;
-
-/// The zone names that Ruby's `Time` knows wherever it runs, with their hours east of UTC.
-const ZONE_NAMES: [(&str, i32); 11] = [
-    ("UTC", 0),
-    ("UT", 0),
-    ("GMT", 0),
-    ("EST", -5),
-    ("EDT", -4),
-    ("CST", -6),
-    ("CDT", -5),
-    ("MST", -7),
-    ("MDT", -6),
-    ("PST", -8),
-    ("PDT", -7),
-];
-
-#[derive(Clone, Copy, Default)]
-pub enum Offset<'a> {
-    #[default]
-    Absent,
-    Seconds(i32),
-    /// An abbreviation such as `CEST`, which counts only if the configured zone uses it.
-    Name(&'a [u8]),
-}
-
-impl Offset<'_> {
-    pub fn seconds(self) -> Option<i32> {
-        if let Self::Seconds(seconds) = self { Some(seconds) } else { None }
-    }
-}
 
 /// The text that is still to be read.
 #[derive(Clone, Copy)]
@@ -59,6 +29,42 @@ impl<'a> Scanner<'a> {
     #[inline]
     pub fn skip_spaces(&mut self) {
         self.0 = skip_spaces(self.0);
+    }
+
+    /// Reads one space of any width, or an invisible mark.
+    #[inline]
+    pub fn eat_space(&mut self) -> bool {
+        self.0 = match self.0 {
+            [b' ' | b'\t'..=b'\r', rest @ ..] => rest,
+            [..0x80, ..] => return false,
+            // U+00A0, in UTF-8 and in Latin-1.
+            [0xc2, 0xa0, rest @ ..] | [0xa0, rest @ ..] => rest,
+            // U+2000 to U+200F, U+202F and U+205F.
+            [0xe2, 0x80, 0x80..=0x8f | 0xaf, rest @ ..] | [0xe2, 0x81, 0x9f, rest @ ..] => rest,
+            // U+3000 and U+FEFF.
+            [0xe3, 0x80, 0x80, rest @ ..] | [0xef, 0xbb, 0xbf, rest @ ..] => rest,
+            _ => return false,
+        };
+        true
+    }
+
+    #[inline]
+    pub fn skip_any_spaces(&mut self) {
+        while self.eat_space() {}
+    }
+
+    /// Reads a run of letters. Every character outside ASCII counts as one, except a space or the minus sign.
+    #[inline]
+    pub fn take_word(&mut self) -> &'a [u8] {
+        let start = self.0;
+        loop {
+            self.take_while(u8::is_ascii_alphabetic);
+            if self.0.first().is_none_or(u8::is_ascii) || { *self }.eat_space() || self.is_at_signed_number() {
+                return &start[..start.len() - self.0.len()];
+            }
+            self.0 = &self.0[1..];
+            self.take_while(|byte| matches!(byte, 0x80..0xc0));
+        }
     }
 
     /// Runs `read`, and consumes its input only if it succeeds.
@@ -100,6 +106,19 @@ impl<'a> Scanner<'a> {
         self.two_digits().or_else(|| Some(self.number(1)? as u8))
     }
 
+    /// A number that ends after one digit or two.
+    #[inline]
+    pub fn short_number(&mut self) -> Option<u8> {
+        self.attempt(|ahead| ahead.small_number().filter(|_| !ahead.0.first().is_some_and(u8::is_ascii_digit)))
+    }
+
+    /// Like `short_number`, after an optional space.
+    #[inline]
+    pub fn spaced_number(&mut self) -> Option<u8> {
+        self.eat_space();
+        self.short_number()
+    }
+
     #[inline]
     pub fn two_digits(&mut self) -> Option<u8> {
         let [tens @ b'0'..=b'9', ones @ b'0'..=b'9', rest @ ..] = self.0 else { return None };
@@ -133,46 +152,51 @@ impl<'a> Scanner<'a> {
     /// Reads `AM`, `p.m.` or the like, and returns whether it means the afternoon.
     pub fn meridiem(&mut self) -> Option<bool> {
         let half = self.eat_any(b"aApP")?;
-        (self.eat_word(b"m") || self.eat_word(b".m.")).then_some(half.eq_ignore_ascii_case(&b'p'))
-    }
-
-    /// `Z`, `+09:00`, `-0330`, `+09`, `GMT+0900`, or a name.
-    #[inline]
-    pub fn zone(&mut self) -> Option<Offset<'a>> {
-        let name = self.take_while(u8::is_ascii_alphabetic);
-        if self.digits_ahead() > 0 {
-            return None;
+        let has_dots = self.eat(b'.');
+        if has_dots {
+            self.eat_space();
         }
-        let hours = match *name {
-            [] => return self.numeric_offset().map(Offset::Seconds),
-            // The military zones.
-            [letter] => match letter.to_ascii_uppercase() {
-                b'Z' => return Some(Offset::Seconds(0)),
-                letter @ b'A'..=b'I' => Some(i32::from(letter - b'A') + 1),
-                letter @ b'K'..=b'M' => Some(i32::from(letter - b'A')),
-                letter @ b'N'..=b'Y' => Some(-i32::from(letter - b'M')),
-                _ => None,
-            },
-            _ => ZONE_NAMES.iter().find(|(known, _)| name.eq_ignore_ascii_case(known.as_bytes())).map(|known| known.1),
-        };
-        Some(match hours {
-            Some(0) if matches!(self.0, [b'+' | b'-', b'0'..=b'9', ..]) => Offset::Seconds(self.numeric_offset()?),
-            Some(hours) => Offset::Seconds(hours * 3600),
-            None => Offset::Name(name),
-        })
+        self.eat_any(b"mM")?;
+        if has_dots {
+            self.eat(b'.');
+        }
+        Some(half.eq_ignore_ascii_case(&b'p'))
     }
 
-    /// Each part must have two digits. Ruby ignores any other offset and uses the host's, which is seldom intended.
+    /// Reads a plus sign, a hyphen or U+2212, the minus sign.
+    #[inline]
+    pub fn sign(&mut self) -> Option<i32> {
+        let (sign, rest) = match self.0 {
+            [b'+', rest @ ..] => (1, rest),
+            [b'-', rest @ ..] | [0xe2, 0x88, 0x92, rest @ ..] => (-1, rest),
+            _ => return None,
+        };
+        self.0 = rest;
+        Some(sign)
+    }
+
+    #[inline]
+    pub fn is_at_signed_number(mut self) -> bool {
+        self.sign().is_some() && self.0.first().is_some_and(u8::is_ascii_digit)
+    }
+
+    /// Whether the number that was just read goes on.
+    #[inline]
+    pub fn has_more_digits(self) -> bool {
+        matches!(self.0, [b'0'..=b'9', ..] | [b':' | b'.' | b',', b'0'..=b'9', ..])
+    }
+
+    /// `+09:00`, `-0330` or `+09`. Each part must have two digits.
     #[inline]
     pub fn numeric_offset(&mut self) -> Option<i32> {
-        let sign = if self.eat_any(b"+-")? == b'-' { -1 } else { 1 };
+        let sign = self.sign()?;
         let hours = self.two_digits().filter(|&hours| hours < 24)?;
         let has_colons = self.0.first() == Some(&b':');
         let mut part = || self.attempt(|ahead| (!has_colons || ahead.eat(b':')).then(|| ahead.two_digits())?);
         let minutes @ 0..60 = part().unwrap_or(0) else { return None };
         let seconds @ 0..60 = part().unwrap_or(0) else { return None };
-        let has_more_digits = matches!(self.0, [b'0'..=b'9', ..] | [b':' | b'.' | b',', b'0'..=b'9', ..]);
-        (!has_more_digits).then_some(sign * (i32::from(hours) * 3600 + i32::from(minutes) * 60 + i32::from(seconds)))
+        (!self.has_more_digits())
+            .then_some(sign * (i32::from(hours) * 3600 + i32::from(minutes) * 60 + i32::from(seconds)))
     }
 
     /// Reads an offset as the strptime gem does: `Z`, or hours and minutes of one digit or two, with or without a sign.

@@ -10,10 +10,13 @@ use super::Zone;
 use super::calendar::{MONTHS, WEEKDAYS};
 use super::fields::{TimeFields, TimeParts, Week};
 use super::freeform::iso8601;
-use super::scanner::{Offset, Scanner};
+use super::scanner::Scanner;
 use super::strftime::shorthand;
+use super::zone_names::{self, Offset};
 use crate::event::EventTime;
-use crate::text::convert::is_space;
+
+/// The most digits of a count since 1970.
+const EPOCH_DIGITS: u8 = 18;
 
 #[derive(Clone, Debug)]
 pub struct Strptime {
@@ -27,7 +30,8 @@ enum FormatItem {
     Byte(u8),
     /// Any white space, or none.
     Spaces,
-    /// A directive's letter, and the most digits that it takes.
+    /// A directive's letter, and the most digits that it takes. For `%s` directly before a fraction, it is the digits
+    /// that it leaves.
     Field(u8, u8),
     Iso8601,
 }
@@ -77,6 +81,16 @@ impl Strptime {
                 }
             }
         }
+        for index in 1..steps.len() {
+            if let [FormatItem::Field(b's', spared), FormatItem::Field(letter @ (b'L' | b'N'), width)] =
+                &mut steps[index - 1..=index]
+            {
+                *spared = match (*letter, *width) {
+                    (b'L', u8::MAX) => 3,
+                    (_, width) => width.min(9),
+                };
+            }
+        }
         Ok(Self { steps, is_simple })
     }
 
@@ -89,11 +103,17 @@ impl Strptime {
     #[inline]
     pub fn parse_with_offset(&self, text: &[u8], zone: &Zone, now: EventTime) -> Option<(EventTime, Option<i32>)> {
         let mut fields = TimeParts::default();
-        let time = match self.read(text, zone, now, &mut fields)? {
-            (Some(epoch), _) => epoch,
-            (None, _) => fields.resolve(zone, now)?,
-        };
-        Some((time, fields.offset.seconds()))
+        match self.read(text, zone, now, &mut fields)? {
+            (Some(epoch), _) => Some((epoch, fields.offset.at(epoch.seconds(), zone))),
+            (None, _) => fields.resolve(zone, now),
+        }
+    }
+
+    /// Like `parse`, for the digits of a number. The format must read all of them before the decimal point.
+    pub fn parse_number(&self, digits: &[u8], zone: &Zone, now: EventTime) -> Option<EventTime> {
+        let mut fields = TimeParts::default();
+        let (epoch, [] | [b'.', ..]) = self.read(digits, zone, now, &mut fields)? else { return None };
+        epoch.or_else(|| Some(fields.resolve(zone, now)?.0))
     }
 
     /// The fields that `parse` would resolve and the text after them, as Ruby's `Date._strptime` gives them.
@@ -118,7 +138,7 @@ impl Strptime {
         for &step in &self.steps {
             match step {
                 FormatItem::Byte(byte) => scanner.eat(byte).then_some(())?,
-                FormatItem::Spaces => scanner.skip_spaces(),
+                FormatItem::Spaces => scanner.skip_any_spaces(),
                 FormatItem::Field(b'Y', most) => fields.year = Some(year(&mut scanner, most)?),
                 FormatItem::Field(b'm', _) => fields.month = Some(scanner.small_number()?),
                 FormatItem::Field(b'b', _) => fields.month = Some(scanner.name(&MONTHS)? + 1),
@@ -126,18 +146,21 @@ impl Strptime {
                 FormatItem::Field(b'H', _) if self.is_simple => {
                     fields.hour = Some(scanner.small_number().filter(|&hour| hour < 24)?)
                 }
-                FormatItem::Field(b'z', _) if self.is_simple => {
-                    fields.offset = Offset::Seconds(scanner.loose_offset()?)
+                FormatItem::Field(b'z', _)
+                    if self.is_simple
+                        && let Some(seconds) = scanner.attempt(Scanner::loose_offset) =>
+                {
+                    fields.offset = Offset::Seconds(seconds)
                 }
                 FormatItem::Field(b'd' | b'e', _) => fields.day = Some(padded(&mut scanner)?),
                 FormatItem::Field(b'H', _) => fields.hour = Some(padded(&mut scanner)?),
                 FormatItem::Field(b'M', _) => fields.minute = Some(scanner.small_number()?),
                 FormatItem::Field(b'S', _) => fields.second = Some(scanner.small_number()?),
                 FormatItem::Field(b'L' | b'N', most) => fields.nanos = Some(scanner.fraction(most.into())?),
-                FormatItem::Field(b'z', _) => match scanner.zone()? {
-                    Offset::Name(name) if zone.offset_named(name, now.seconds()).is_none() => return None,
-                    offset => fields.offset = offset,
-                },
+                FormatItem::Field(b'z', _) => {
+                    fields.offset = zone_names::read(&mut scanner)?;
+                    fields.offset.at(now.seconds(), zone)?;
+                }
                 FormatItem::Field(letter, most) => {
                     rare.get_or_insert_with(RareFields::default).read(letter, most, &mut scanner, fields)?
                 }
@@ -163,9 +186,14 @@ impl FormatItem {
 /// Flags and widths are ignored, so that a format that wrote a time can read it.
 fn compile(format: &str, steps: &mut Vec<FormatItem>) -> Result<(), UnknownDirective> {
     let mut scanner = Scanner(format.as_bytes());
-    while let Some(&byte) = scanner.0.split_off_first() {
+    loop {
+        if format.is_char_boundary(format.len() - scanner.0.len()) && scanner.eat_space() {
+            steps.push(FormatItem::Spaces);
+            continue;
+        }
+        let Some(&byte) = scanner.0.split_off_first() else { return Ok(()) };
         if byte != b'%' || scanner.0.is_empty() {
-            steps.push(if is_space(byte) { FormatItem::Spaces } else { FormatItem::Byte(byte) });
+            steps.push(FormatItem::Byte(byte));
             continue;
         }
         let source = &format[format.len() - scanner.0.len() - 1..];
@@ -187,13 +215,12 @@ fn compile(format: &str, steps: &mut Vec<FormatItem>) -> Result<(), UnknownDirec
             b'p' | b'P' => FormatItem::Field(b'p', 0),
             letter @ (b'L' | b'N') => FormatItem::Field(letter, width.unwrap_or(u8::MAX)),
             letter @ (b'Y' | b'G') => FormatItem::Field(letter, u8::MAX),
-            letter @ (b's' | b'Q') => FormatItem::Field(letter, 18),
+            letter @ (b's' | b'Q') => FormatItem::Field(letter, EPOCH_DIGITS),
             letter if b"CdegjmMSuUVwWyzZ".contains(&letter) => FormatItem::Field(letter, 2),
             _ => return Err(UnknownDirective(source[..source.ceil_char_boundary(length)].into())),
         };
         steps.push(step);
     }
-    Ok(())
 }
 
 #[inline]
@@ -222,7 +249,17 @@ impl RareFields {
             b'I' => fields.hour = Some(padded(scanner).filter(|hour| (1..=12).contains(hour))?),
             b'p' => fields.is_afternoon = Some(scanner.meridiem()?),
             b'j' => fields.day_of_year = Some(scanner.number(3)? as u16),
-            b'Z' => fields.offset = scanner.zone()?,
+            b'Z' => {
+                let named = zone_names::read(scanner)?;
+                // A name says less than the offset before it, as in `+0800 CST`.
+                if matches!(fields.offset, Offset::Absent) {
+                    fields.offset = named;
+                }
+            }
+            b's' if most < EPOCH_DIGITS => {
+                let digits = scanner.digits_ahead().checked_sub(most.into())?;
+                self.epoch = Some(EventTime::new(scanner.number(digits.min(EPOCH_DIGITS.into()))?, 0));
+            }
             b's' => self.epoch = Some(EventTime::new(signed(scanner, most)?, 0)),
             b'Q' => {
                 let millis = signed(scanner, most)?;
@@ -295,6 +332,11 @@ mod tests {
             ("%G-W%V-%u", "2020-W53-7", "2021-01-02 23:00:00"),
             ("%Y %U", "2020 10", "2020-03-07 23:00:00"),
             ("%s.%L", "-1.25", "1969-12-31 23:59:58.75"),
+            ("%s%L", "1709632800123", "2024-03-05 10:00:00.123"),
+            ("%s%N", "1709632800123456789", "2024-03-05 10:00:00.123456789"),
+            ("%F %R %z %Z", "2024-03-05 18:00 +0800 CST", "2024-03-05 10:00:00"),
+            ("%F %I:%M %p", "2024-03-05\u{a0}7:00\u{202f}PM", "2024-03-05 18:00:00"),
+            ("%F %I:%M\u{202f}%p", "2024-03-05 7:00 p.\u{a0}m.", "2024-03-05 18:00:00"),
             ("%Q", "1709632800123", "2024-03-05 10:00:00.123"),
             ("%F %T%z", "2023-02-31 23:59:60Z", "2023-03-04 00:00:00"),
             ("%F %T", "2024-03-05 24:00:00", "2024-03-05 23:00:00"),
@@ -330,7 +372,7 @@ mod tests {
             assert_eq!(read("%F %T", text, NOW), None, "{text}");
         }
         for (format, text) in [
-            ("%F %z", "2024-03-05 JST"),
+            ("%F %z", "2024-03-05 XYZ"),
             ("%F %z", "2024-03-05 +010"),
             ("%F %Z", "2024-03-05 CE0T"),
             ("%F", "2024-03- 05"),

@@ -80,10 +80,13 @@ impl Zone {
 
     /// The offset that has this abbreviation, such as `CEST`, at the given time or 120 days before or after it.
     pub(super) fn offset_named(&self, name: &[u8], seconds: i64) -> Option<i32> {
-        [0, -120, 120].into_iter().find_map(|days| {
-            let info = self.rules.to_offset_info(nearest_timestamp(seconds.saturating_add(days * DAY)));
-            name.eq_ignore_ascii_case(info.abbreviation().as_bytes()).then(|| info.offset().seconds())
-        })
+        [0, -120, 120].into_iter().find_map(|days| self.offset_if_named(name, seconds.saturating_add(days * DAY)))
+    }
+
+    /// The offset at the given time, if it has this abbreviation.
+    pub(super) fn offset_if_named(&self, name: &[u8], seconds: i64) -> Option<i32> {
+        let info = self.rules.to_offset_info(nearest_timestamp(seconds));
+        name.eq_ignore_ascii_case(info.abbreviation().as_bytes()).then(|| info.offset().seconds())
     }
 
     pub(super) fn is_utc(&self) -> bool {

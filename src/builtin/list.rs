@@ -26,7 +26,9 @@ pub fn registry() -> Registry {
     registry.add::<input::monitor::gauges::OfPlugins>();
     registry.add::<input::monitor::gauges::OfOutputs>();
     registry.add::<input::monitor::gauges::OfFiles>();
-    registry.add::<input::debug_agent::Params>();
+    registry.add::<input::ruby_process::DebugAgent>();
+    registry.add::<input::ruby_process::GcStat>();
+    registry.add::<input::ruby_process::ObjectSpace>();
     registry.add::<input::exec::Params>();
     registry.add::<input::http::Params>();
     registry.add::<input::sample::Params>();
@@ -83,6 +85,7 @@ pub fn registry() -> Registry {
     // Outputs
     registry.add::<output::prometheus::Params>();
     registry.add::<output::aggregate::Params>();
+    registry.add::<output::buffer::Params>();
     registry.add::<output::copy::Params>();
     registry.add::<output::detect_exceptions::Params>();
     registry.add::<output::forward::Params>();

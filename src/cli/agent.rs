@@ -1,9 +1,11 @@
 //! Runs the agent: startup, signals, reloads and shutdown.
 
 use std::io::IsTerminal;
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, oneshot};
@@ -16,6 +18,7 @@ use super::process::{self, Account, ParentProcess, PidFile};
 use super::rpc::{self, AgentCommand};
 use super::{control, once, threads};
 use crate::builtin::input::monitor;
+use crate::builtin::output::stdout::OriginalStdout;
 use crate::config::{self, Section};
 use crate::event::Block;
 use crate::pipeline::system::System;
@@ -46,6 +49,12 @@ fn run_here(flags: &Flags, parent: &mut Option<ParentProcess>) -> Result<(), Fai
     }
     flags.log_style(&system).apply();
     let log_file = flags.log_file(&system);
+    let handover = Handover::default();
+    // A daemon has no standard output worth keeping.
+    if log_file.is_some() && flags.daemon.is_none() {
+        let original = std::io::stdout().as_fd().try_clone_to_owned().ok();
+        handover.share("", || Arc::new(OriginalStdout(original.map(|file| Mutex::new(file.into())))));
+    }
     if let Some(options) = log_file.clone() {
         let path = options.path.display().to_string();
         log::write_to(
@@ -57,7 +66,7 @@ fn run_here(flags: &Flags, parent: &mut Option<ParentProcess>) -> Result<(), Fai
         let _pid_file = flags.daemon.as_deref().map(PidFile::write).transpose()?;
         process::raise_descriptor_limit();
         account.switch_to()?;
-        let pipeline = build(flags, &root, &system, Handover::default()).map_err(refusal)?;
+        let pipeline = build(flags, &root, &system, handover).map_err(refusal)?;
         let needs_stdout = pipeline.plugins.values().any(|plugin| plugin.description.writes_to_stdout);
         if flags.daemon.is_some() && log_file.is_none() && needs_stdout {
             return Err(
@@ -91,8 +100,14 @@ fn load(flags: &Flags, owner: (Option<u32>, Option<u32>)) -> Result<(Section, Sy
 
 fn build(flags: &Flags, root: &Section, at_start: &System, handover: Handover) -> Result<Pipeline, Vec<config::Error>> {
     handover.share("", || Arc::new(monitor::agent::Options(flags.monitor_options(at_start).into())));
+    // Asking for it keeps it for a later reload, which may add the first plugin that needs it.
+    handover.share::<OriginalStdout>("", Arc::default);
     let pipeline =
         flags.source.build_for_agent(root, if flags.once { Purpose::Once } else { Purpose::Run }, handover)?;
+    root.include_folder
+        .files
+        .iter()
+        .for_each(|file| info!(path = %file.display(), "read a file of config_include_dir"));
     pipeline.warnings.iter().for_each(|warning| warn!("{}", warning.one_line()));
     Ok(pipeline)
 }
@@ -116,6 +131,7 @@ async fn serve(
     let mut flush = signal(SignalKind::user_defined1())?;
     let mut hangup = signal(SignalKind::hangup())?;
     let mut graceful = signal(SignalKind::user_defined2())?;
+    let mut window_change = signal(SignalKind::window_change())?;
     let (commands, mut inbox) = mpsc::channel(16);
     if let ignored @ [_, ..] = &flags.ignored()[..] {
         info!("{} has no effect, because it concerns Fluentd's own engine", ignored.join(", "));
@@ -145,11 +161,18 @@ async fn serve(
             _ = flush.recv() => (AgentCommand::Flush, no_reply()),
             _ = hangup.recv() => (AgentCommand::Reload, no_reply()),
             _ = graceful.recv() => (AgentCommand::Reload, no_reply()),
+            _ = window_change.recv() => (AgentCommand::EndSourceOnly, no_reply()),
             Some(command) = inbox.recv() => command,
         };
         let outcome = match command {
             AgentCommand::Stop => break drop(reply.send(Ok(String::new()))),
             AgentCommand::Dump => Ok(root.dump()),
+            AgentCommand::EndSourceOnly => {
+                if running.end_source_only() {
+                    info!("with_source_only has ended, and the held events are routed");
+                }
+                Ok(String::new())
+            }
             AgentCommand::Flush => {
                 log::reopen();
                 info!("flushing all buffers");
@@ -226,10 +249,7 @@ async fn reload(
         }
         Err(error) => {
             let both_failed = |why: String| format!("neither configuration can start: {error}; {why}");
-            let old = flags
-                .source
-                .build_for_agent(root, Purpose::Run, fallback)
-                .map_err(|errors| both_failed(one_line(errors)))?;
+            let old = build(flags, root, at_start, fallback).map_err(|errors| both_failed(one_line(errors)))?;
             let running = old.start().await.map_err(|error| both_failed(error.to_string()))?;
             Ok((running, Err(error.to_string())))
         }

@@ -1,6 +1,6 @@
 //! The flags that say where the configuration is and how to read it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use clap::{Args, ValueEnum};
@@ -103,7 +103,10 @@ impl ConfigFlags {
         run_command: &mut dyn FnMut(&str) -> Result<String, String>,
         ruby: Option<&Evaluator>,
     ) -> Result<Section, config::Error> {
+        let variable = std::env::var_os(config::INCLUDE_FOLDER_VARIABLE);
+        let usual = Some(Path::new(config::USUAL_FOLDER));
         let options = config::Options {
+            include_folder: config::FolderDefaults { variable: variable.as_deref(), usual },
             v0: self.use_v0_config && !self.use_v1_config,
             yaml: self.config_file_type == Some(FileType::Yaml),
             encoding: self.conf_encoding,

@@ -21,6 +21,9 @@ pub struct Flags {
     #[arg(long)]
     pub dry_run: bool,
 
+    /// The same as `tailfwd plugins NAME`
+    #[arg(long, value_name = "[KIND:]NAME")]
+    pub show_plugin_config: Option<String>,
     /// Read the tailed files to their ends, deliver and exit; status 0 means that everything was delivered
     #[arg(long, conflicts_with = "daemon")]
     pub once: bool,
@@ -69,6 +72,9 @@ pub struct Flags {
     #[arg(long)]
     without_source: bool,
 
+    /// Start the sources, but hold their events on disk until the signal WINCH
+    #[arg(long, conflicts_with = "once")]
+    with_source_only: bool,
     /// The most cores that work on one source or route at once; overrides `workers` in <system>
     #[arg(long, value_name = "COUNT", overrides_with = "workers")]
     workers: Option<NonZeroU16>,
@@ -112,8 +118,9 @@ impl Flags {
 
     /// The parameters of `<system>` that the flags set.
     pub fn system_params(&self) -> Vec<(&'static str, String)> {
-        let without_source = self.without_source.then(|| ("without_source", "true".into()));
-        without_source.into_iter().chain(self.workers.map(|count| ("workers", count.to_string()))).collect()
+        let switches = [("without_source", self.without_source), ("with_source_only", self.with_source_only)];
+        let switches = switches.into_iter().filter(|(_, is_given)| *is_given).map(|(key, _)| (key, "true".into()));
+        switches.chain(self.workers.map(|count| ("workers", count.to_string()))).collect()
     }
 
     pub fn monitor_options(&self, system: &System) -> [(&'static str, Json); 5] {

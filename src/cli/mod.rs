@@ -38,7 +38,7 @@ use plugin_flags::PluginFlags;
     version,
     args_conflicts_with_subcommands = true,
     args_override_self = true,
-    after_help = "TERM and INT stop the agent. HUP and USR2 reload it. USR1 flushes its buffers and reopens its log."
+    after_help = "TERM and INT stop the agent. HUP and USR2 reload it. USR1 flushes its buffers and reopens its log. WINCH ends --with-source-only."
 )]
 struct CommandLine {
     #[command(subcommand)]
@@ -89,6 +89,9 @@ pub fn main() -> ExitCode {
     let CommandLine { command, flags } = CommandLine::parse();
     exit_code(match command {
         None if flags.dry_run => Check { source: flags.source, run_commands: true, json: false }.run(),
+        None if let Some(plugin) = &flags.show_plugin_config => {
+            plugins::print(plugin.rsplit(':').next(), &flags.source)
+        }
         None => agent::run(&flags),
         Some(Command::Check(check)) => check.run(),
         Some(Command::Buffer(command)) => command.run(),

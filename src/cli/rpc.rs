@@ -14,6 +14,7 @@ pub enum AgentCommand {
     Flush,
     Reload,
     Dump,
+    EndSourceOnly,
     Stop,
 }
 

@@ -6,6 +6,7 @@ use serde::de::value::{MapDeserializer, SeqDeserializer};
 use serde::de::{Deserializer, IntoDeserializer, Visitor};
 use serde_json::Value;
 
+use super::section::Id;
 use super::types::SECRET;
 use super::typing::{Names, lookalike, without_equals_sign};
 use super::{Error, Place, Seconds, SectionReader, Size, same_name, suggest};
@@ -19,6 +20,9 @@ pub enum ReadError {
     Missing(&'static str),
     #[error(transparent)]
     Placed(Error),
+    /// This parameter is `nil` where a number or a boolean is due, so the section is to be read again without it.
+    #[error("it cannot be nil")]
+    Nil(Id),
 }
 
 impl serde::de::Error for ReadError {

@@ -1,10 +1,12 @@
 //! Deserializes a section into a parameter struct: which field reads what, and where an error points.
 
+use std::borrow::Cow;
+
 use serde::de::{self, DeserializeOwned, DeserializeSeed, Deserializer, IntoDeserializer, Visitor};
 
 use super::coerce::{Origin, RawValue, ReadError};
 use super::types::SECRET;
-use super::{Error, Names, Param, SectionReader, secrets, suggest};
+use super::{Error, Names, Param, SectionReader, secrets, suggest, without_equals_sign};
 
 /// The field name under which a struct reads the section's argument.
 const ARG: &str = "@arg";
@@ -13,13 +15,23 @@ impl SectionReader<'_> {
     /// Reads the parameters and child sections that `T` names. Others are left for other readers.
     pub fn parse<T: DeserializeOwned>(self) -> Result<T, Error> {
         self.mark(&self.id);
-        T::deserialize(Field::section(self)).map_err(|error| error.in_section(self))
+        let mut section = Cow::Borrowed(self.raw);
+        loop {
+            match T::deserialize(Field::section(self.reading(&section))) {
+                // Only the field's type tells whether `nil` is text or the absence of a value.
+                Err(ReadError::Nil(id)) if section.to_mut().remove_param(&id) => {}
+                read => return read.map_err(|error| error.in_section(self.reading(&section))),
+            }
+        }
     }
 
     /// One parameter, converted as a struct's field would be.
     pub fn value<T: DeserializeOwned>(self, key: &str) -> Result<Option<T>, Error> {
         let read = |param| Field::param(self, param, FieldValue::Param).read(std::marker::PhantomData);
-        self.read(key).map(read).transpose().map_err(|error| error.in_section(self))
+        match self.read(key).map(read).transpose() {
+            Err(ReadError::Nil(_)) => Ok(None),
+            read => read.map_err(|error| error.in_section(self)),
+        }
     }
 }
 
@@ -27,6 +39,7 @@ impl ReadError {
     fn in_section(self, section: SectionReader<'_>) -> Error {
         match self {
             Self::Placed(error) => error,
+            Self::Nil(_) => section.error(format!("{section}: {self}")),
             Self::Invalid(message) => section.error(format!("{section}: {message}")),
             Self::Missing(ARG) => section.error(format!("{section} needs an argument")),
             Self::Missing(name) => {
@@ -94,6 +107,16 @@ impl<'a> Field<'a> {
         })
     }
 
+    /// As `raw_value`, for a type that has no value `nil`.
+    fn unless_nil(&self) -> Result<RawValue<'a>, ReadError> {
+        match self.value {
+            Some(FieldValue::Param(param)) if without_equals_sign(&param.value).trim() == "nil" => {
+                Err(ReadError::Nil(param.id.clone()))
+            }
+            _ => self.raw_value(),
+        }
+    }
+
     fn only_section(&self) -> Result<Option<SectionReader<'a>>, ReadError> {
         match self.sections[..] {
             [_, second, ..] => {
@@ -108,7 +131,7 @@ impl<'a> Field<'a> {
         let Self { parent, name, value, .. } = self;
         let section = self.sections.first().copied();
         seed.deserialize(self).map_err(|error| match (error, value, section) {
-            (error @ ReadError::Placed(_), ..) | (error, None, None) => error,
+            (error @ (ReadError::Placed(_) | ReadError::Nil(_)), ..) | (error, None, None) => error,
             (error, Some(FieldValue::Argument), _) => {
                 ReadError::Placed(Error::new(&parent.place, format!("invalid argument: {error}")))
             }
@@ -121,9 +144,9 @@ impl<'a> Field<'a> {
 }
 
 macro_rules! read_the_value {
-    ($($method:ident($($arg:ident: $type:ty),*))*) => {$(
+    ($value:ident: $($method:ident($($arg:ident: $type:ty),*))*) => {$(
         fn $method<V: Visitor<'de>>(self, $($arg: $type,)* visitor: V) -> Result<V::Value, ReadError> {
-            self.raw_value()?.$method($($arg,)* visitor)
+            self.$value()?.$method($($arg,)* visitor)
         }
     )*};
 }
@@ -145,7 +168,10 @@ impl<'de> Deserializer<'de> for Field<'_> {
             return self.raw_value()?.deserialize_struct(name, fields, visitor);
         };
         let present = fields.iter().filter_map(|name| Field::named(section, name));
-        visitor.visit_map(Fields::new(present)).map_err(|error| ReadError::Placed(error.in_section(section)))
+        visitor.visit_map(Fields::new(present)).map_err(|error| match error {
+            ReadError::Nil(_) => error,
+            _ => ReadError::Placed(error.in_section(section)),
+        })
     }
 
     fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ReadError> {
@@ -180,7 +206,9 @@ impl<'de> Deserializer<'de> for Field<'_> {
             secrets::add_parameter(&param.key, &param.value);
         }
         if self.sections.is_empty() {
-            return self.raw_value()?.deserialize_newtype_struct(name, visitor);
+            let is_number = matches!(name, "Size" | "Seconds" | "Mode");
+            return if is_number { self.unless_nil() } else { self.raw_value() }?
+                .deserialize_newtype_struct(name, visitor);
         }
         visitor.visit_newtype_struct(self)
     }
@@ -199,9 +227,14 @@ impl<'de> Deserializer<'de> for Field<'_> {
     }
 
     read_the_value! {
+        unless_nil:
         deserialize_bool() deserialize_f32() deserialize_f64()
         deserialize_i8() deserialize_i16() deserialize_i32() deserialize_i64()
         deserialize_u8() deserialize_u16() deserialize_u32() deserialize_u64()
+    }
+
+    read_the_value! {
+        raw_value:
         deserialize_char() deserialize_str() deserialize_string() deserialize_identifier()
         deserialize_bytes() deserialize_byte_buf()
         deserialize_tuple(len: usize) deserialize_tuple_struct(name: &'static str, len: usize)

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use encoding_rs::UTF_8;
 
 use super::loader::{Loader, Options, clean, included_files};
+use super::section::IncludeFolder;
 use super::section_builder::SectionBuilder;
 use super::statements::{Cursor, check_language};
 use super::template::RunCommand;
@@ -16,19 +17,55 @@ pub fn load(path: &Path, options: &Options, run_command: &mut RunCommand) -> Res
     let mut root = SectionBuilder::root();
     let files = if path.is_dir() { files_in(path)? } else { vec![path.to_owned()] };
     for file in &files {
-        loader.with_file(file, &Place::default(), |loader, text| {
-            if !is_yaml(options, file) {
-                check_language(text, file)?;
-            }
-            top_level(loader, text, file, &mut root)
-        })?;
+        read_file(&mut loader, file, &mut root)?;
     }
     if let Some(inline) = options.inline {
         let text = clean(inline.as_bytes(), UTF_8);
         let mut cursor = Cursor::new(&text, &files[0]).named("--inline-config");
         loader.body(&mut cursor, &mut root, false)?;
     }
-    Ok(Section { snippets: loader.snippets, ..root.finish() })
+    let mut root = root.finish();
+    add_include_folder(&mut loader, path, &mut root)?;
+    Ok(Section { snippets: loader.snippets, ..root })
+}
+
+fn read_file(loader: &mut Loader, file: &Path, root: &mut SectionBuilder) -> Result<(), Error> {
+    loader.with_file(file, &Place::default(), |loader, text| {
+        if !is_yaml(&loader.options, file) {
+            check_language(text, file)?;
+        }
+        top_level(loader, text, file, root)
+    })
+}
+
+/// Appends the sections of the files in `config_include_dir`.
+fn add_include_folder(loader: &mut Loader, config: &Path, root: &mut Section) -> Result<(), Error> {
+    let mut folder = IncludeFolder::default();
+    let files = folder.find(root, config, loader.options.include_folder, |file| loader.has_read(file))?;
+    loader.options.yaml = false;
+    let mut parts = Vec::new();
+    for file in files {
+        if !loader.has_read(&file) {
+            let mut part = SectionBuilder::root();
+            parts.push((read_file(loader, &file, &mut part).map(|()| part.finish()), file));
+            // A file that failed may have left these inside a section.
+            loader.nesting = 0;
+            loader.worker = 0;
+        }
+    }
+    // A file that a later one includes belongs there, and need not be valid by itself.
+    for (part, file) in parts.into_iter().filter(|(_, file)| !loader.has_included(file)) {
+        let Section { params, mut children, .. } = part?;
+        for system in children.extract_if(.., |child| child.name == "system") {
+            let warning = system.error("a <system> in `config_include_dir` has no effect, as in Fluentd");
+            folder.warnings.push(warning.with_help("move it to the main file"));
+        }
+        root.params.extend(Vec::from_iter(params.into_iter().filter(|param| !root.has(&param.key))));
+        root.children.append(&mut children);
+        folder.files.push(file);
+    }
+    root.include_folder = folder;
+    Ok(())
 }
 
 /// Parses a configuration, running no command. `name` is the path that messages show and includes start from.

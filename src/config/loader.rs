@@ -1,5 +1,7 @@
 //! What all grammars share while a configuration loads: reading files, includes, embedded Ruby and the size limits.
 
+use std::collections::HashMap;
+use std::ffi::OsStr;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
@@ -31,6 +33,16 @@ pub struct Options<'a> {
     pub inline: Option<&'a str>,
     /// For the embedded Ruby that the agent cannot run itself.
     pub ruby: Option<&'a dyn EmbeddedRuby>,
+    pub include_folder: FolderDefaults<'a>,
+}
+
+/// The `config_include_dir` of a configuration that sets none.
+#[derive(Clone, Copy, Default)]
+pub struct FolderDefaults<'a> {
+    /// The folder that the environment names.
+    pub variable: Option<&'a OsStr>,
+    /// The folder for a configuration that lies in its parent folder.
+    pub usual: Option<&'a Path>,
 }
 
 pub struct Loader<'a> {
@@ -40,6 +52,8 @@ pub struct Loader<'a> {
     pub find: fn(&str, &Path) -> Result<Vec<PathBuf>, String>,
     /// The real paths of the files being read, outermost first.
     reading: Vec<PathBuf>,
+    /// The real paths of all files that have been read, each with whether an include has named it.
+    read: HashMap<PathBuf, bool>,
     files: usize,
     pub items: usize,
     pub nesting: usize,
@@ -57,6 +71,7 @@ impl<'a> Loader<'a> {
             run_command,
             find: included_files,
             reading: Vec::new(),
+            read: HashMap::new(),
             files: 0,
             items: 0,
             nesting: 0,
@@ -110,6 +125,14 @@ impl<'a> Loader<'a> {
         std::mem::replace(&mut self.worker, worker)
     }
 
+    pub fn has_read(&self, path: &Path) -> bool {
+        self.read.contains_key(&real_path(path))
+    }
+
+    pub fn has_included(&self, path: &Path) -> bool {
+        self.read.get(&real_path(path)) == Some(&true)
+    }
+
     /// Passes a file's text to `read`. `from` is the line that includes it.
     pub fn with_file<T>(
         &mut self,
@@ -118,8 +141,7 @@ impl<'a> Loader<'a> {
         read: impl FnOnce(&mut Self, &str) -> Result<T, Error>,
     ) -> Result<T, Error> {
         let refuse = |why: &dyn std::fmt::Display| Error::new(from, format!("cannot read {}: {why}", path.display()));
-        // A pipe can be read, but has no real path.
-        let real_path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        let real_path = real_path(path);
         if self.reading.contains(&real_path) {
             return Err(refuse(&"it includes itself"));
         }
@@ -136,11 +158,17 @@ impl<'a> Loader<'a> {
         }
         self.bytes_left -= bytes.len() as u64;
         let encoding = self.options.encoding.filter(|_| self.reading.is_empty()).unwrap_or(UTF_8);
+        *self.read.entry(real_path.clone()).or_default() |= !self.reading.is_empty();
         self.reading.push(real_path);
         let result = read(self, &clean(&bytes, encoding));
         self.reading.pop();
         result
     }
+}
+
+/// A pipe can be read, but has no real path.
+fn real_path(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| path.to_owned())
 }
 
 pub fn other_language(path: &Path) -> Error {

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::Snippet;
@@ -81,6 +82,15 @@ pub struct Section {
     pub(super) id: Id,
     /// In the root, the embedded Ruby that has needed a real Ruby.
     pub(crate) snippets: Vec<Snippet>,
+    /// In the root, what `config_include_dir` has led to.
+    pub(crate) include_folder: IncludeFolder,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct IncludeFolder {
+    /// The files that were read only because they are in the folder.
+    pub files: Vec<PathBuf>,
+    pub warnings: Vec<Error>,
 }
 
 impl Section {
@@ -94,6 +104,7 @@ impl Section {
             place,
             id: Id::default(),
             snippets: Vec::new(),
+            include_folder: IncludeFolder::default(),
         }
     }
 
@@ -110,6 +121,12 @@ impl Section {
             Some(old) => *old = Param { id: old.id.clone(), ..Param::new(key, value, old.place.clone()) },
             None => self.params.push(Param { id: self.id.clone(), ..Param::new(key, value, self.place.clone()) }),
         }
+    }
+
+    /// Removes a parameter at any depth. Returns whether there was one.
+    pub(super) fn remove_param(&mut self, id: &Id) -> bool {
+        self.params.extract_if(.., |param| param.id == *id).count() > 0
+            || self.children.iter_mut().any(|child| child.remove_param(id))
     }
 
     pub(crate) fn param(&self, key: &str) -> Option<&Param> {

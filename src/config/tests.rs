@@ -98,6 +98,31 @@ fn fields_read_aliases_sections_and_arguments() {
 }
 
 #[test]
+fn nil_leaves_a_number_or_a_boolean_unset_and_is_otherwise_text() {
+    #[derive(Debug, Default, Deserialize, PartialEq)]
+    #[serde(default)]
+    struct Limits {
+        count: u32,
+        size: Option<Size>,
+        wait: Option<Seconds>,
+        is_on: Option<bool>,
+        name: String,
+        inner: Vec<Limits>,
+    }
+    let usage = Usage::default();
+    let written = section("count nil\nsize nil\nis_on nil\nname nil\n<inner>\nwait nil\ncount 2\n</inner>");
+    let inner = vec![Limits { count: 2, ..Limits::default() }];
+    assert_eq!(
+        written.tracked(&usage).parse::<Limits>().unwrap(),
+        Limits { name: "nil".into(), inner, ..Limits::default() }
+    );
+    assert!(usage.unused(&written).is_empty());
+    assert_eq!(written.untracked().value::<u32>("count").unwrap(), None);
+    let required = section("<server>\nport nil\n</server>").untracked().parse::<Params>().unwrap_err();
+    assert_eq!(required.one_line(), "t.conf:2: `port` is required in <server>");
+}
+
+#[test]
 fn errors_point_at_their_line() {
     for (body, expected) in [
         (

@@ -33,6 +33,8 @@ struct SharedReceipt {
     guarantee: Guarantee,
     /// Distinguishes the files that share a tag. It stays the same after a restart.
     origin: Option<u64>,
+    /// The batch's only other copy is deleted once this receipt is settled.
+    is_from_buffer: bool,
     state: Mutex<ReceiptState>,
 }
 
@@ -75,6 +77,16 @@ impl Receipt {
     }
 
     pub(crate) fn issue_for(origin: Option<u64>, guarantee: Guarantee) -> (Self, Claim) {
+        Self::new(origin, guarantee, false)
+    }
+
+    /// For events that move out of a buffer. They are saved without delay like a sender's, since the next chunk waits
+    /// for them, and even a buffer with `@type memory` must save or deliver them first.
+    pub(crate) fn issue_from_buffer() -> (Self, Claim) {
+        Self::new(None, Guarantee::Buffered, true)
+    }
+
+    fn new(origin: Option<u64>, guarantee: Guarantee, is_from_buffer: bool) -> (Self, Claim) {
         let state = Mutex::new(ReceiptState {
             open_parts: 1,
             outcome: Outcome::Settled,
@@ -84,7 +96,7 @@ impl Receipt {
             joined: Vec::new(),
             savers: Some(Vec::new()),
         });
-        let shared = Arc::new(SharedReceipt { guarantee, origin, state });
+        let shared = Arc::new(SharedReceipt { guarantee, origin, is_from_buffer, state });
         (Self { shared: Arc::clone(&shared), settled: false }, Claim(shared))
     }
 
@@ -152,6 +164,12 @@ impl Receipt {
         let is_own = state.claimant == Claimant::Source && state.forgiving.is_none();
         (is_own && self.guarantee() == Guarantee::Buffered)
             || state.joined.iter().chain(&state.forgiving).any(Self::has_waiting_sender)
+    }
+
+    /// Whether this receipt, or one that depends on it, comes from `issue_from_buffer`.
+    pub(crate) fn is_from_buffer(&self) -> bool {
+        let state = self.shared.state.lock();
+        self.shared.is_from_buffer || state.joined.iter().chain(&state.forgiving).any(Self::is_from_buffer)
     }
 
     /// Whether the batch's source sends it again if this receipt fails.

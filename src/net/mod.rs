@@ -2,6 +2,7 @@
 
 #[cfg(feature = "s3")]
 pub mod bucket;
+pub mod dns;
 mod endpoint;
 pub mod forward;
 pub mod http;
@@ -11,6 +12,8 @@ mod network;
 mod read_budget;
 mod server;
 mod shared_spool;
+#[cfg(feature = "s3")]
+pub mod sigv4;
 mod spill_buffer;
 mod stream;
 mod timeout;

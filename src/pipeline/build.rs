@@ -19,6 +19,7 @@ use super::preview::LineByLine;
 use super::router::{Action, Exits, Filters, Router, Rule, Selective};
 use super::scope::{Builder, Built, FAILED_AGAIN, NO_ERROR_LABEL};
 use super::source::Source;
+use super::source_only::{self, SourceOnly, Surroundings};
 use super::source_routes::SourceRoutes;
 use super::state_folder::StateFolder;
 use super::system::System;
@@ -69,7 +70,7 @@ impl Pipeline {
         }
 
         let Built { meters, mut services, mut buffers, plugins, .. } = builder.built.take();
-        let mut warnings = [usage.warnings(), usage.unused(&root)].concat();
+        let mut warnings = [root.include_folder.warnings.clone(), usage.warnings(), usage.unused(&root)].concat();
         if outline.sources.is_empty() {
             warnings.push(root.error("the configuration has no <source>, so no event will arrive"));
         }
@@ -79,11 +80,14 @@ impl Pipeline {
             meter
         });
         let meters = meters.filter(|meter| !meter.is_a(Category::Input));
+        let meters = meters.chain(builder.source_only.as_ref().map(|held| held.meter.clone()));
         let routers = Vec::from_iter(outline.labels.iter().map(|label| builder.routers[label.name].clone()));
         services.insert(0, Arc::new(Filters(routers.clone())) as Arc<dyn Service>);
         services.extend(builder.fluentd.and_then(Fluentd::into_service));
         running::handed_over(&builder.handover);
-        buffers.push((builder.dead_letters.buffer, vec![Some(XxHash3_64::oneshot(dead_letters::NAME.as_bytes()))]));
+        let keys_of = |name: &str| vec![Some(XxHash3_64::oneshot(name.as_bytes()))];
+        buffers.extend(builder.source_only.iter().map(|held| (held.buffer.clone(), keys_of(source_only::NAME))));
+        buffers.push((builder.dead_letters.buffer, keys_of(dead_letters::NAME)));
         let (buffers, output_records) = buffers.into_iter().map(with_record).unzip();
         Ok(Self {
             sources,
@@ -94,6 +98,7 @@ impl Pipeline {
             output_records,
             section_records: identities.records,
             system: builder.system,
+            source_only: builder.source_only,
             takeover: Arc::new(builder.takeover),
             own_log: OwnLog::route(&outline, |label| builder.routers[label].emitter()),
             meter_registry: builder.handover.share("", Arc::default),
@@ -164,6 +169,14 @@ impl Builder {
         let routers: HashMap<_, _> =
             outline.labels.iter().map(|label| (label.name.to_owned(), router(label.name))).collect();
         let takeover = Takeover::new(state_folder, &handover);
+        let surroundings = Surroundings {
+            takeover: &takeover,
+            handover: &handover,
+            routers: &routers,
+            dead_letters: &dead_letters,
+            watchers: &watchers,
+        };
+        let source_only = SourceOnly::new(root, &system, surroundings)?;
         let fluentd = fluentd.map(|launch| {
             let labels = outline.labels.iter().map(|label| label.name.to_owned()).collect();
             let snippets = root.snippets.clone();
@@ -180,6 +193,7 @@ impl Builder {
             handover,
             routers,
             dead_letters,
+            source_only,
             watchers,
             built: RefCell::default(),
         })

@@ -103,18 +103,10 @@ impl Sink for DeadLetterEmitter {
             Purpose::Run | Purpose::Once => {
                 let origin = pressure.sender().about.lock().title();
                 let keys = [(REASON_KEY, self.reason), (ORIGIN_KEY, &origin)];
-                Arc::new(KeyedBuffer(buffer, keys.map(|(key, value)| (key.into(), encode::encoded_str(value)))))
+                buffer.with_keys(keys.map(|(key, value)| (key.into(), encode::encoded_str(value))).into())
             }
         };
         MeteredOutput { gates: Vec::new(), output, meter, watchers, is_last_match: false }.take(batch, pressure);
-    }
-}
-
-struct KeyedBuffer(Arc<Buffer>, [(String, Vec<u8>); 2]);
-
-impl Sink for KeyedBuffer {
-    fn take(&self, batch: Batch, pressure: &mut Pressure) {
-        self.0.take_with_keys(&self.1, batch, pressure);
     }
 }
 

@@ -9,12 +9,15 @@ mod metered;
 pub mod outline;
 mod outputs;
 pub mod own_log;
+#[cfg(test)]
+mod parameter_tests;
 pub mod plugin_folders;
 mod preview;
 pub mod router;
 mod running;
 mod scope;
 mod source;
+mod source_only;
 mod source_routes;
 mod state_folder;
 pub mod system;
@@ -53,6 +56,7 @@ pub struct Pipeline {
     output_records: Vec<OutputRecord>,
     section_records: Vec<SectionRecord>,
     system: system::System,
+    source_only: Option<Arc<source_only::SourceOnly>>,
     takeover: Arc<Takeover>,
     handover: Arc<Handover>,
     own_log: Option<OwnLog>,

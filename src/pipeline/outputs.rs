@@ -35,17 +35,29 @@ impl Scope<'_> {
             }
             (Destination::Direct(emitter), rewritten) => {
                 self.restores_order.set(self.description.lock().tags == Some(Tags::Unchanged));
-                // A <buffer> is an error only if the user wrote it and the plugin's flat rules did not remove it.
-                let is_kept = |child: &&Section| rewritten.children.iter().any(|kept| kept.name == child.name);
-                let mut written = section.children.iter().filter(is_kept);
-                match written.find(|child| matches!(child.name.as_str(), "buffer" | "secondary")) {
-                    Some(child) => {
-                        Err(child.error(format!("this output has no buffer, and takes no <{}>", child.name)))
-                    }
-                    None => Ok(emitter),
-                }
+                self.check_unbuffered(section, &rewritten).map(|()| emitter)
             }
         })
+    }
+
+    /// Looks for a `<buffer>` or `<secondary>` that the user wrote and the plugin's flat rules did not remove.
+    fn check_unbuffered(&self, section: SectionReader<'_>, rewritten: &Section) -> Result<(), Error> {
+        // An output may skip its buffer in a preview.
+        if self.environment().purpose == Purpose::Preview {
+            return Ok(());
+        }
+        let is_kept = |child: &&Section| rewritten.children.iter().any(|kept| kept.name == child.name);
+        let has_stores = section.children.iter().any(|child| child.name == "store");
+        let written = section.children.iter().filter(is_kept);
+        for child in written.filter(|child| matches!(child.name.as_str(), "buffer" | "secondary")) {
+            if !has_stores {
+                return Err(child.error(format!("this output has no buffer, and takes no <{}>", child.name)));
+            }
+            section.reading(child).ignore_all();
+            let warning = child.error(format!("a <{}> beside the stores has no effect, as in Fluentd", child.name));
+            section.warn(warning.with_help("move it into the <store> that it is meant for"));
+        }
+        Ok(())
     }
 
     fn buffered(

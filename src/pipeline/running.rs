@@ -68,6 +68,11 @@ impl Pipeline {
         for (buffer, former) in self.buffers.iter().zip(&plan.former) {
             buffer.open(former.clone()).await?;
         }
+        if self.source_only.as_ref().is_some_and(|source_only| source_only.is_holding()) {
+            // The last buffer is that of the dead letters.
+            self.buffers.iter().rev().skip(1).for_each(|buffer| buffer.hold_writes());
+            tracing::info!("with_source_only: events are held, and no output writes, until the signal WINCH");
+        }
         self.start_services().await;
         // Listeners come before the first write, since an output may be sending to one of them.
         let (listeners, readers) =
@@ -159,6 +164,16 @@ impl Running {
     pub fn flush(&self) {
         self.pipeline.buffers.iter().for_each(|buffer| buffer.flush());
         self.pipeline.services.iter().for_each(|service| service.flush());
+    }
+
+    /// Ends `with_source_only`. Returns whether that was in force.
+    pub fn end_source_only(&self) -> bool {
+        let Some(source_only) = self.pipeline.source_only.as_ref().filter(|held| held.is_holding()) else {
+            return false;
+        };
+        source_only.release();
+        self.pipeline.buffers.iter().for_each(|buffer| buffer.release_writes());
+        true
     }
 
     /// Makes all held and buffered events due now, except where an output waits for its retry.

@@ -17,6 +17,7 @@ use super::manifest::Keys;
 use super::metered::{MeteredService, Rejects, SentBy};
 use super::outline::ERROR;
 use super::router::{Gates, Router, Workers};
+use super::source_only::SourceOnly;
 use super::source_routes::SourceRoutes;
 use super::system::{Level, System};
 use super::takeover::Takeover;
@@ -42,6 +43,7 @@ pub struct Builder {
     pub handover: Handover,
     pub routers: HashMap<String, Arc<Router>>,
     pub dead_letters: DeadLetterBuffer,
+    pub source_only: Option<Arc<SourceOnly>>,
     pub watchers: Arc<Watchers>,
     pub built: RefCell<Built>,
 }
@@ -255,7 +257,11 @@ impl Host for Scope<'_> {
     }
 
     fn router(&self, label: Option<&str>) -> Option<Emitter> {
-        let router = self.label_router(label.unwrap_or(self.label))?;
+        let name = label.unwrap_or(self.label);
+        let mut router = self.label_router(name)?;
+        if let Some(source_only) = self.builder.source_only.as_ref().filter(|_| self.source_routes.is_some()) {
+            router = source_only.in_front_of(router, name, self.workers);
+        }
         self.has_emitter.set(self.has_emitter.get() || label != Some(ERROR));
         Some(self.emitter_to(router, false))
     }

@@ -7,8 +7,10 @@ use serde::Deserialize;
 use smart_default::SmartDefault;
 use tracing::level_filters::LevelFilter;
 
+use super::buffer::Overflow;
 use crate::config::{self, Mode, Seconds, SectionReader, Size};
 use crate::disk::Modes;
+use crate::event::Compression;
 use crate::resources::{CpuPool, MemoryBudget};
 use crate::runtime::fluentd::Limits;
 
@@ -46,6 +48,15 @@ pub struct System {
     ruby_memory_limit: Option<Size>,
     /// Start no source, so that only what is already buffered is delivered.
     pub without_source: bool,
+    /// Start the sources, but hold their events in a file buffer and write to no output until the signal WINCH.
+    pub with_source_only: bool,
+    /// The buffer for `with_source_only`.
+    pub source_only_buffer: SourceOnlyBuffer,
+    /// A folder whose `.conf`, `.yaml` and `.yml` files, also in subfolders, are read after the configuration. The
+    /// default is the variable `FLUENT_CONF_INCLUDE_DIR`, or else `/etc/fluent/conf.d` for a configuration in
+    /// `/etc/fluent`. `""` reads no folder.
+    #[serde(rename = "config_include_dir")]
+    _config_include_dir: Option<String>,
     /// The lowest level that the agent's own log shows. The default is `info`. A plugin's `@log_level` overrides it.
     pub log_level: Option<Level>,
     /// The format and file of that log. Command-line flags take precedence.
@@ -56,6 +67,32 @@ pub struct System {
     pub enable_get_dump: bool,
     /// The process's umask.
     pub umask: Option<Mode>,
+}
+
+/// The parameters other than `path` are read by the buffer itself, and are here for the checks and the reference.
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct SourceOnlyBuffer {
+    /// Its folder. The default is in the state folder.
+    pub path: Option<PathBuf>,
+    /// What happens when it is full. By default the sources wait, whereas Fluentd drops the oldest chunk.
+    #[serde(rename = "overflow_action")]
+    _overflow_action: Option<Overflow>,
+    /// The most bytes in a chunk, by default 8m.
+    #[serde(rename = "chunk_limit_size")]
+    _chunk_limit_size: Option<Size>,
+    /// The most bytes in the buffer, by default 64g.
+    #[serde(rename = "total_limit_size")]
+    _total_limit_size: Option<Size>,
+    /// How chunks are stored.
+    #[serde(rename = "compress")]
+    _compress: Option<Compression>,
+    /// Has no effect: after WINCH the events are routed without delay.
+    #[serde(rename = "flush_interval")]
+    _flush_interval: Option<Seconds>,
+    /// Has no effect: chunks are routed one at a time, to keep their order.
+    #[serde(rename = "flush_thread_count")]
+    _flush_thread_count: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema, PartialEq)]
@@ -123,7 +160,8 @@ impl TryFrom<String> for RotateAge {
 
 /// Fluentd's settings for its processes, its Ruby and its repeated messages. One process uses all cores here, and
 /// repeated warnings are always limited.
-const IGNORED: [&str; 13] = [
+const IGNORED: [&str; 14] = [
+    "strict_config_value",
     "restart_worker_interval",
     "process_name",
     "suppress_repeated_stacktrace",
@@ -173,6 +211,12 @@ impl System {
         for key in IGNORED {
             section.get(key);
         }
+        section.child("log").iter().for_each(|log| log.ignore(&["forced_stacktrace_level"]));
+        // The agent's counters are always kept in its memory, which is what `local` asks for.
+        let is_local = |metrics: &SectionReader<'_>| metrics.written_type().is_none_or(|kind| kind == "local");
+        let metrics =
+            section.children.iter().filter(|child| child.name == "metrics").map(|child| section.reading(child));
+        metrics.filter(is_local).for_each(SectionReader::ignore_all);
         let system: Self = section.parse()?;
         let least = Size(MemoryBudget::MIN_LIMIT as u64);
         if system.memory_limit.is_some_and(|limit| limit.0 < least.0) {

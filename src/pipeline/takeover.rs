@@ -81,6 +81,11 @@ impl Takeover {
         self.manifests().flat_map(|manifest| &manifest.outputs).flat_map(|output| &output.layouts)
     }
 
+    pub fn earlier_layouts_of(&self, identity: &str) -> impl Iterator<Item = &Layout> {
+        let outputs = self.manifests().flat_map(|manifest| &manifest.outputs);
+        outputs.filter(move |output| output.identity == identity).flat_map(|output| &output.layouts)
+    }
+
     /// The state folder, its alternatives, and the state folders of earlier runs.
     pub fn folders(&self) -> Vec<PathBuf> {
         let earlier = self.manifests().flat_map(|manifest| std::iter::once(&manifest.home).chain(&manifest.folders));

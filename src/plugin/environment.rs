@@ -24,6 +24,11 @@ impl Environment {
         self.state_folder.join("plugins").join(format!("{identity}.{name}"))
     }
 
+    /// The folder for the chunks of an output that has no buffer path of its own.
+    pub fn spill_folder(&self, identity: &str) -> PathBuf {
+        self.state_folder.join("spill").join(identity)
+    }
+
     /// The permissions of a file that is either at a `state_path` or at a configured path.
     pub fn modes_for(&self, file: &Path) -> Modes {
         if file.starts_with(self.state_folder.join("plugins")) { self.private_modes } else { self.modes }

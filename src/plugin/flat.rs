@@ -30,6 +30,9 @@ pub enum Flat {
     /// The plugin is a placeholder, so its `<buffer>` and `<secondary>` are removed.
     #[doc(hidden)]
     NoSections,
+    /// The plugin has a parameter of this name and also takes a section of it, which it gets as `<@NAME>`.
+    #[doc(hidden)]
+    AlsoSection(&'static str),
 }
 
 /// Flat names, each with its name in the new section.
@@ -114,10 +117,31 @@ pub fn rewrite(section: SectionReader<'_>, groups: &[Flat], own_keys: &[String])
             Flat::NumberedFormats => plugin.add_numbered_formats(),
             Flat::BothDirections => plugin.add_both_directions()?,
             Flat::NoSections => plugin.new.children.drain(..).for_each(|child| section.reading(&child).ignore_all()),
+            Flat::AlsoSection(name) => {
+                plugin
+                    .new
+                    .children
+                    .iter_mut()
+                    .filter(|child| child.name == *name)
+                    .for_each(|child| child.name.insert(0, '@'));
+            }
             Flat::Shared(_) => {}
         }
     }
     Ok(plugin.new)
+}
+
+/// The `<parse>` section that one with `@type /regex/` stands for. `None` if it has another type.
+pub fn with_regex_as_type(parse: &Section) -> Option<Section> {
+    let written = parse.untracked().type_param().filter(|param| is_regex(&param.value))?;
+    let mut section = parse.clone();
+    section.params.extend((!parse.has("expression")).then(|| Param { key: "expression".into(), ..written.clone() }));
+    section.set(&written.key, "regexp");
+    Some(section)
+}
+
+fn is_regex(text: &str) -> bool {
+    text.strip_prefix('/').is_some_and(|rest| rest.trim_end_matches(['i', 'm', 'x']).ends_with('/'))
 }
 
 struct Rewrite<'a> {
@@ -198,8 +222,7 @@ impl Rewrite<'_> {
     }
 
     fn regexp_format(&self) -> bool {
-        let format = self.old.param("format").and_then(|format| format.value.strip_prefix('/'));
-        format.is_some_and(|rest| rest.trim_end_matches(['i', 'm', 'x']).ends_with('/'))
+        self.old.param("format").is_some_and(|format| is_regex(&format.value))
     }
 
     fn parse(&self, parse: &mut Section) -> Result<(), Error> {

@@ -111,6 +111,8 @@ pub struct Profile {
     /// The destination identifies a chunk by its id alone, for example to detect duplicates. A chunk that is recovered
     /// from disk then takes no more events, since it may already have been delivered under that id.
     pub names_by_chunk_id: bool,
+    /// The output routes its chunks' events again, which works only in a running pipeline.
+    pub(crate) emits_events: bool,
     /// The default `compress`.
     pub(crate) compression: Compression,
     /// How many chunks may be in flight for each flush thread. Zero means one.

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::{
     Chunking, DeadLetters, Description, Emitter, Environment, Fallback, Formatter, Gate, Handover, Kind, Parser,
-    Profile, Purpose, Registry, Selector, Service, Store, StoredState, Template,
+    Profile, Purpose, Registry, Selector, Service, Store, StoredState, Template, flat,
 };
 use crate::config::{self, Section, SectionReader, matcher::MessageMatcher};
 use crate::metrics::{Counters, Meter};
@@ -185,7 +185,8 @@ impl Setup<'_> {
 
     /// The parser or formatter of a section that the plugin has put together itself.
     pub(crate) fn plugin_of<K: Kind>(&self, section: &Section, default: Option<&str>) -> Result<K, config::Error> {
-        let setup = self.with_section(section);
+        let regexp = flat::with_regex_as_type(section).filter(|_| K::NAME == "parser");
+        let setup = self.with_section(regexp.as_ref().unwrap_or(section));
         let native = setup.section.tentatively(|| self.registry().find::<K>(setup.section, default)?.build(&setup));
         native.or_else(|refusal| Ok(setup.fall_back(default, refusal)?.0))
     }

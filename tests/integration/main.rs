@@ -17,6 +17,7 @@ mod edits;
 mod examples;
 mod field_reports;
 mod file_output;
+mod fluentd_core;
 mod formats;
 mod forward;
 mod held;
@@ -44,7 +45,10 @@ mod process;
 mod reload;
 mod secrets;
 mod service;
+#[cfg(feature = "s3")]
+mod sigv4;
 mod small_gems;
+mod source_only;
 mod stores;
 mod takeover;
 mod values;

@@ -1,7 +1,6 @@
 //! The built-in inputs.
 
 mod admission;
-pub mod debug_agent;
 pub mod exec;
 pub mod forward;
 pub mod http;
@@ -13,6 +12,7 @@ pub mod monitor;
 mod observed;
 mod pace;
 mod pending;
+pub mod ruby_process;
 pub mod sample;
 mod socket;
 mod storage;

@@ -7,8 +7,9 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::config::{self, Mode};
+use crate::disk::{self, Modes};
 use crate::plugin::{Environment, Setup, StartError};
-use crate::{config, disk};
 
 #[derive(Default, Deserialize, JsonSchema)]
 pub struct Params {
@@ -18,6 +19,10 @@ pub struct Params {
     /// Makes `sample` save its count even if there is neither a `path` nor an `@id`.
     #[serde(default)]
     pub persistent: bool,
+    /// The file's mode, by default that of `<system>`.
+    mode: Option<Mode>,
+    /// The mode of its folder, by default that of `<system>`.
+    dir_mode: Option<Mode>,
 }
 
 /// `load` and `save` block.
@@ -25,6 +30,7 @@ pub struct Storage {
     pub path: PathBuf,
     /// Where Fluentd may have saved the file: a folder, and the path inside any `workerN` of that folder.
     fluentd_location: Option<(PathBuf, PathBuf)>,
+    modes: Modes,
     environment: Environment,
 }
 
@@ -48,7 +54,12 @@ impl Storage {
             Some(folder) => (folder.join("worker0/storage.json"), Some((folder, "storage.json".into()))),
             None => (setup.state_path("json"), by_id),
         };
-        Ok(Self { path, fluentd_location, environment })
+        let usual = environment.modes_for(&path);
+        let modes = Modes {
+            file: params.mode.map_or(usual.file, |mode| mode.0),
+            folder: params.dir_mode.map_or(usual.folder, |mode| mode.0),
+        };
+        Ok(Self { path, fluentd_location, modes, environment })
     }
 
     /// `None` if nothing was ever saved.
@@ -70,8 +81,7 @@ impl Storage {
 
     pub fn save(&self, value: &impl Serialize) -> io::Result<()> {
         let disk = &self.environment.disk;
-        let modes = self.environment.modes_for(&self.path);
-        disk.create_folder(disk::folder_of(&self.path), modes.folder)?;
-        disk.replace(&self.path, &serde_json::to_vec(value)?, modes.file)
+        disk.create_folder(disk::folder_of(&self.path), self.modes.folder)?;
+        disk.replace(&self.path, &serde_json::to_vec(value)?, self.modes.file)
     }
 }

@@ -1,6 +1,7 @@
 //! The built-in outputs.
 
 pub mod aggregate;
+pub mod buffer;
 pub mod copy;
 pub mod detect_exceptions;
 #[cfg(feature = "elasticsearch")]

@@ -95,9 +95,7 @@ impl Parser for Multiline {
                 }
                 Err(error) if self.emits_rest => out.unmatched(rest, &error, true),
                 Err(error) if start == 0 => return Err(error),
-                // As in Fluentd, the source's `unmatched_line` is the whole record.
-                Err(error) if self.source_keeps_unmatched => out.unmatched(text, &error, true),
-                Err(error) => out.unmatched(rest, &error, false),
+                Err(error) => out.unmatched(rest, &error, self.source_keeps_unmatched),
             }
             return Ok(());
         }

@@ -93,6 +93,9 @@ impl Survey {
     fn fill_in(&mut self, pipeline: &Pipeline, root: &Section, flags: &Flags) {
         let absolute = |path: PathBuf| std::path::absolute(&path).unwrap_or(path);
         self.warnings = pipeline.warnings.iter().map(config::Error::one_line).collect();
+        self.warnings.extend(root.include_folder.files.iter().map(|file| {
+            format!("{} is read through `config_include_dir`, which Fluentd has only since 1.19", file.display())
+        }));
         // The last buffer holds the dead letters.
         for buffer in pipeline.buffers().split_last().map_or(&[][..], |(_, outputs)| outputs) {
             let files = buffer.layouts().iter().flat_map(|layout| layout.chunk_files());
@@ -121,7 +124,8 @@ impl Survey {
         for source in root.children_named("worker").chain([root]).flat_map(|parent| parent.children_named("source")) {
             let kind = source.type_param().map_or("", |param| &param.value);
             self.pos_files.extend(source.get("pos_file").map(|path| absolute(path.into())));
-            let is_harmless = ["monitor_agent", "debug_agent"].contains(&kind) || kind.starts_with("prometheus");
+            let is_harmless = ["monitor_agent", "debug_agent", "gc_stat", "object_space"].contains(&kind)
+                || kind.starts_with("prometheus");
             self.positions_hold_all &= source.has("pos_file") || is_harmless;
             if kind == "monitor_agent" && source.child("transport").is_none() {
                 let host = source.get("bind").filter(|bind| !["0.0.0.0", "::"].contains(bind)).unwrap_or("127.0.0.1");

@@ -143,6 +143,8 @@ impl Comparison<'_> {
         command
             .arg("-c")
             .arg(folder.join("try.conf"))
+            // The scratch configuration must not be joined by the host's real sources and outputs.
+            .env(config::INCLUDE_FOLDER_VARIABLE, "")
             .args(self.plugins.library_flags())
             .args(self.plugin_folders.iter().flat_map(|folder| [Path::new("-p"), folder]));
         let mut interruptions = Interruptions::catch()?;
@@ -176,6 +178,12 @@ impl Comparison<'_> {
 fn captured(section: &Section, folder: &Path, titles: &mut Vec<String>) -> Section {
     let kind = section.written_type().unwrap_or_default();
     let mut copy = section.clone();
+    if ["match", "store"].contains(&&*section.name) && config::same_name(kind, "buffer") {
+        copy.params.retain(|param| ["@label", "message_matcher"].contains(&&*param.key));
+        copy.children.clear();
+        copy.set("@type", "relabel");
+        return copy;
+    }
     if !["match", "store"].contains(&&*section.name) || ROUTING.iter().any(|routing| config::same_name(routing, kind)) {
         copy.children = section.children.iter().map(|child| captured(child, folder, titles)).collect();
         copy.children.retain(|child| child.name != "buffer");

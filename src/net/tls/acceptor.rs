@@ -186,8 +186,8 @@ impl Acceptor {
     /// Reads the `<transport>` of a plugin's section, and the files that it names. `None` means plain text.
     pub fn from_section(plugin: SectionReader<'_>) -> Result<Option<Self>, config::Error> {
         let Some(section) = plugin.child("transport") else { return Ok(None) };
-        // Connections are always closed in order, never reset.
-        section.get("linger_timeout");
+        // Connections are always closed in order, never reset, and the kernel sizes their buffers.
+        section.ignore(&["linger_timeout", "receive_buffer_size"]);
         let takes_datagrams = plugin.type_param().is_some_and(|name| config::same_name(&name.value, "syslog"));
         match section.arg.to_ascii_lowercase().as_str() {
             "tls" => Self::new(section).map(Some),

@@ -2,14 +2,14 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use super::chunks::Chunks;
 use super::ledger::{Attempt, Target};
-use crate::metrics::{Count, inherit, spawn_blocking};
+use crate::metrics::{Count, inherit, spawn_blocking, warn_throttled};
 use crate::plugin::{Emitter, Output, SendOrder, SendQueue, Turn, WriteError};
 
 #[derive(Clone)]
@@ -46,12 +46,24 @@ pub async fn write_chunks(chunks: Arc<Chunks>, writers: Writers, rejects: Emitte
                 if let Some((attempt, begun)) = attempts.remove(&task) {
                     let now = Instant::now();
                     chunks.counters.add(Count::WriteMilliseconds, (now - begun).as_millis() as usize);
-                    chunks.counters.add(Count::SlowWrites, usize::from(now - begun > chunks.settings.slow_write));
+                    note_if_slow(&chunks, now - begun, result.is_ok());
                     chunks.change(now, |ledger| ledger.end_write(&attempt, result, now));
                 }
                 write_ended.send_replace(());
             }
         }
+    }
+}
+
+fn note_if_slow(chunks: &Chunks, took: Duration, has_succeeded: bool) {
+    if took <= chunks.settings.slow_write {
+        return;
+    }
+    chunks.counters.add(Count::SlowWrites, 1);
+    // A failed write has a warning of its own.
+    if has_succeeded {
+        let output = &*chunks.name;
+        warn_throttled!(output; output, seconds = took.as_secs_f32(), "a write took longer than slow_flush_log_threshold");
     }
 }
 

@@ -123,6 +123,10 @@ impl Buffer {
 
     /// Writes a chunk that is not in this buffer to the primary output, once.
     pub async fn replay(&self, chunk: &Chunk) -> Result<(), WriteError> {
+        if self.settings().emits_events {
+            let reason = "its output routes events inside the running agent; choose another with --output or --to";
+            return Err(WriteError::Rejected(reason.into()));
+        }
         let result = self.output().write(chunk).await;
         result.and(chunk.emit_rejected(&self.rejects).await)
     }
@@ -190,6 +194,22 @@ impl Buffer {
         }
     }
 
+    /// No write begins until `release_writes`. Events are still taken and saved.
+    pub fn hold_writes(&self) {
+        self.chunks.change(Instant::now(), Ledger::hold_writes);
+    }
+
+    pub fn release_writes(&self) {
+        let now = Instant::now();
+        self.chunks.change(now, |ledger| ledger.release_writes(now));
+    }
+
+    /// The number of chunks in flight, or `None` if there are other chunks too.
+    pub fn only_in_flight(&self) -> Option<usize> {
+        let totals = self.chunks.totals();
+        (totals.staged_bytes + totals.queued_bytes == 0).then_some(totals.in_flight)
+    }
+
     /// No further write begins.
     pub fn halt(&self) {
         self.chunks.change(Instant::now(), Ledger::halt);
@@ -245,8 +265,12 @@ impl Buffer {
         (prepared.pieces, receipt)
     }
 
-    /// Buffers a batch with extra chunk `keys`, each a name and a msgpack value.
-    pub fn take_with_keys(&self, keys: &[(String, Vec<u8>)], batch: Batch, pressure: &mut Pressure) {
+    /// An emitter whose batches are buffered with extra chunk `keys`, each a name and a msgpack value.
+    pub fn with_keys(self: &Arc<Self>, keys: Vec<(String, Vec<u8>)>) -> Emitter {
+        Arc::new(KeyedBuffer { buffer: self.clone(), keys })
+    }
+
+    fn take_with_keys(&self, keys: &[(String, Vec<u8>)], batch: Batch, pressure: &mut Pressure) {
         // A formatter may keep state. Without one, batches are cut and compressed on several cores at once.
         if self.chunks.settings.is_formatted {
             pressure.route.wait_for_earlier_batches();
@@ -284,6 +308,21 @@ impl Sink for Buffer {
         for wait in self.chunks.waits(route.guarantee, Instant::now()) {
             route.pressure.add(self.gates[wait.index()].clone());
         }
+    }
+}
+
+struct KeyedBuffer {
+    buffer: Arc<Buffer>,
+    keys: Vec<(String, Vec<u8>)>,
+}
+
+impl Sink for KeyedBuffer {
+    fn take(&self, batch: Batch, pressure: &mut Pressure) {
+        self.buffer.take_with_keys(&self.keys, batch, pressure);
+    }
+
+    fn probe(&self, tag: &Tag, route: &mut RouteProbe) {
+        self.buffer.probe(tag, route);
     }
 }
 

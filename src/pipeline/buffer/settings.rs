@@ -132,6 +132,8 @@ pub struct Settings {
     pub may_end_chunks_early: bool,
     /// A chunk that is found on disk may have been delivered with more events than were saved, so nothing is appended.
     pub names_by_chunk_id: bool,
+    /// As in `Profile`.
+    pub emits_events: bool,
     pub total_bytes: u64,
     pub overflow: Overflow,
     /// How long after its first event a chunk is due, unless its time slice ends first. `None` in `lazy` mode.
@@ -142,7 +144,7 @@ pub struct Settings {
     /// With this many writes in flight, the next begins only `pipeline_delay` after the previous write began.
     pub flush_threads: usize,
     pub pipeline_delay: Duration,
-    /// A write that takes longer is counted as slow.
+    /// A write that takes longer is counted and logged as slow.
     pub slow_write: Duration,
     pub retry: RetryParams,
 }
@@ -209,6 +211,7 @@ impl BufferSection {
             section.warn(conflict);
         }
 
+        let slow_write = output.value("slow_flush_log_threshold")?.or(section.value("slow_flush_log_threshold")?);
         Ok(Settings {
             identity: String::new(),
             storage,
@@ -228,6 +231,7 @@ impl BufferSection {
             chunk_events: params.chunk_limit_records.unwrap_or(usize::MAX).max(1),
             may_end_chunks_early: profile.is_a_stream && storage == Storage::Memory && mode != FlushMode::Lazy,
             names_by_chunk_id: profile.names_by_chunk_id,
+            emits_events: profile.emits_events,
             total_bytes: by_chunks.unwrap_or(params.total_limit_size.unwrap_or(total_default).0).max(1),
             overflow: params.overflow_action,
             flush_after: match mode {
@@ -240,7 +244,7 @@ impl BufferSection {
             timekey_wait: params.timekey_wait.0,
             flush_at_shutdown: params.flush_at_shutdown.unwrap_or(storage == Storage::Memory),
             flush_threads: params.flush_thread_count.max(1),
-            slow_write: section.value("slow_flush_log_threshold")?.unwrap_or(Seconds::new(20)).0,
+            slow_write: slow_write.unwrap_or(Seconds::new(20)).0,
             pipeline_delay: profile.pipeline_delay,
             max_in_flight: params.flush_thread_count.max(1).saturating_mul(profile.pipeline_depth.max(1)),
             retry: RetryParams::read(section)?,

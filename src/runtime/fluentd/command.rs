@@ -60,6 +60,8 @@ impl Launch {
         command.args(&self.arguments).args(["--no-supervisor", "-qq", "-c", "/dev/null", "-i", &configuration]);
         // If the command leads back to tailfwd, that must not start another.
         command.env("TAILFWD_FLUENTD", "").env("SERVERENGINE_WORKER_ID", "0");
+        // The agent has already read that folder.
+        command.env(crate::config::INCLUDE_FOLDER_VARIABLE, "");
         SERVICE_VARIABLES.iter().for_each(|name| _ = command.env_remove(name));
         self.owner.1.iter().for_each(|&group| _ = command.gid(group));
         self.owner.0.iter().for_each(|&user| _ = command.uid(user));

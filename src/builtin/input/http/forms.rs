@@ -92,13 +92,24 @@ struct Feeder<'a> {
     form: Window<'a>,
     /// What the stream returns when it is polled next.
     next: Arc<Mutex<Poll<Option<Bytes>>>>,
+    /// A line end, two dashes and the boundary.
+    delimiter: Vec<u8>,
+    /// The last bytes that the stream has returned, enough for the delimiter and a line end.
+    last_bytes: Vec<u8>,
+    has_ended: bool,
 }
 
 impl<'a> Multipart<'a> {
     pub fn new(form: Window<'a>, content_type: &str) -> Result<Self, DecodeError> {
         let boundary = multer::parse_boundary(content_type).map_err(invalid_form)?;
         let next = Arc::new(Mutex::new(Poll::Pending));
-        let feeder = Feeder { form, next: Arc::clone(&next) };
+        let feeder = Feeder {
+            form,
+            next: Arc::clone(&next),
+            delimiter: format!("\r\n--{boundary}").into(),
+            last_bytes: Vec::new(),
+            has_ended: false,
+        };
         let stream = futures_util::stream::poll_fn(move |_| {
             std::mem::replace(&mut *next.lock(), Poll::Pending).map(|chunk| chunk.map(Ok::<_, Infallible>))
         });
@@ -108,14 +119,18 @@ impl<'a> Multipart<'a> {
     /// Moves to the next part, and returns its name.
     pub fn next_part(&mut self) -> Result<Option<&str>, DecodeError> {
         while self.next_chunk()?.is_some() {}
-        self.part = self.feeder.drive(self.parts.next_field())?;
+        self.part = self.feeder.drive(self.parts.next_field())?.or_else(|error| match error {
+            // Some clients leave out the two dashes that close the last boundary. Every part is complete all the same.
+            multer::Error::IncompleteStream if self.feeder.ends_with_boundary() => Ok(None),
+            error => Err(invalid_form(error)),
+        })?;
         Ok(self.part.as_ref().map(|part| part.name().unwrap_or_default()))
     }
 
     /// The next bytes of the current part.
     pub fn next_chunk(&mut self) -> Result<Option<Bytes>, DecodeError> {
         let Some(part) = &mut self.part else { return Ok(None) };
-        let chunk = self.feeder.drive(part.chunk())?;
+        let chunk = self.feeder.drive(part.chunk())?.map_err(invalid_form)?;
         if chunk.is_none() {
             self.part = None;
         }
@@ -139,14 +154,23 @@ impl<'a> Multipart<'a> {
 }
 
 impl Feeder<'_> {
-    fn drive<T>(&mut self, step: impl Future<Output = multer::Result<T>>) -> Result<T, DecodeError> {
+    fn ends_with_boundary(&self) -> bool {
+        self.has_ended && self.last_bytes.trim_ascii_end().ends_with(&self.delimiter)
+    }
+
+    fn drive<T>(&mut self, step: impl Future<Output = T>) -> Result<T, DecodeError> {
         let mut step = pin!(step);
         for _ in 0..MAX_PART_HEADERS / CHUNK_SIZE {
             if let Poll::Ready(outcome) = step.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
-                return outcome.map_err(invalid_form);
+                return Ok(outcome);
             }
             let length = self.form.fill(CHUNK_SIZE)?.len().min(CHUNK_SIZE);
-            *self.next.lock() = Poll::Ready((length > 0).then(|| Bytes::copy_from_slice(&self.form.take(length))));
+            let chunk = Bytes::copy_from_slice(&self.form.take(length));
+            self.has_ended = length == 0;
+            let kept = self.delimiter.len() + 2;
+            self.last_bytes.extend_from_slice(&chunk[length.saturating_sub(kept)..]);
+            self.last_bytes.drain(..self.last_bytes.len().saturating_sub(kept));
+            *self.next.lock() = Poll::Ready((length > 0).then_some(chunk));
         }
         Err(invalid_form("the headers of a part do not end"))
     }

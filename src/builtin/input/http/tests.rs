@@ -238,6 +238,18 @@ async fn a_bad_body_is_refused_whole_with_its_cause() {
         (MSGPACK, b"\x80\xdb\xff\xff\xff\xff".into(), 400, "ends inside a value"),
         (MSGPACK, [b"\x81\xa1k".repeat(100_000), vec![0]].concat(), 400, "nest deeper"),
         (MULTIPART, "--cut\r\nContent-Disposition: form-data; name=json\r\n\r\n{}".into(), 400, "multipart"),
+        (
+            MULTIPART,
+            "--cut\r\nContent-Disposition: form-data; name=json\r\n\r\n{}\r\n--cut!\r\n--cut\r\n".into(),
+            400,
+            "multipart",
+        ),
+        (
+            MULTIPART,
+            "--cut\r\nContent-Disposition: form-data; name=json\r\n\r\n{}\r\n--cut\r\nContent-".into(),
+            400,
+            "multipart",
+        ),
         (&gzipped, gzip(vec![b' '; (2 << 20) + 1]), 400, "decompression_size_limit"),
         (&deflated, deflate(vec![b' '; (2 << 20) + 1]), 400, "decompression_size_limit"),
         (&deflated, deflate("{}").split_last().unwrap().1.into(), 400, "cannot be decompressed"),

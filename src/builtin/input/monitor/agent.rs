@@ -49,6 +49,9 @@ pub struct Params {
     /// Include each output's retry state.
     #[default(true)]
     include_retry: bool,
+    /// Has no effect: there are no Ruby objects whose variables could be shown.
+    #[serde(rename = "include_debug_info")]
+    _include_debug_info: bool,
     /// `/api/health` fails if an output with a chunk to send has delivered nothing for longer than this.
     #[default(UNHEALTHY_AFTER)]
     unhealthy_after: Seconds,

@@ -1,25 +1,28 @@
-//! `<service_discovery>`: servers that are listed in the configuration, or in a file that may change.
+//! `<service_discovery>`: servers that are listed in the configuration, in a file that may change, or in DNS.
 
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use encoding_rs::Encoding;
 use saphyr_parser::{Event, Parser, ScalarStyle};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use tokio::task::spawn_blocking;
 
 use super::server::ServerParams;
-use crate::config::{self, Param, Place, Section, SectionReader, Usage};
+use super::srv::SrvQuery;
+use crate::builtin::defaults;
+use crate::config::{self, Param, Place, Seconds, Secret, Section, SectionReader, Usage};
 
 const LARGEST_FILE: u64 = 1 << 20;
+const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(Deserialize, JsonSchema)]
 pub struct DiscoveryParams {
-    /// Where the servers are listed.
+    /// Where the servers are listed. `static` has a `<service>` section for each, with the keys of `<server>`. For
+    /// `srv`, `service` is a parameter instead: the service's name.
     #[serde(rename = "@type", alias = "type")]
     source: Source,
-    /// For `static`: a server.
-    #[serde(rename = "service", default)]
-    services: Vec<ServerParams>,
     /// For `file`: a YAML or JSON list of servers, each with the keys of `<server>`. The file is read again when it
     /// changes.
     #[serde(default = "default_path")]
@@ -27,6 +30,26 @@ pub struct DiscoveryParams {
     /// For `file`: its encoding.
     #[serde(default = "default_encoding")]
     conf_encoding: String,
+    /// For `srv`: the domain. The SRV records of `_SERVICE._PROTO.HOSTNAME` are the servers, with their ports and
+    /// weights. As in Fluentd, their priorities are not used.
+    hostname: Option<String>,
+    /// For `srv`: the protocol in that name.
+    #[serde(default = "default_proto")]
+    proto: String,
+    /// For `srv`: the name server, as `HOST` or `HOST:PORT`. The default is those of `/etc/resolv.conf`.
+    dns_server_host: Option<String>,
+    /// For `srv`: how often the records are looked up.
+    #[serde(default = "default_interval")]
+    interval: Seconds,
+    /// For `srv`: ask that name server for the servers' addresses too.
+    #[serde(default = "defaults::yes")]
+    dns_lookup: bool,
+    /// For `srv`: the servers' key, which overrides the key in `<security>`.
+    shared_key: Option<Secret<String>>,
+    /// For `srv`: the user, for servers that ask for one.
+    username: Option<String>,
+    /// For `srv`: that user's password.
+    password: Option<Secret<String>>,
 }
 
 #[derive(Deserialize, Serialize, JsonSchema)]
@@ -34,10 +57,19 @@ pub struct DiscoveryParams {
 enum Source {
     Static,
     File,
+    Srv,
 }
 
 fn default_path() -> String {
     "/etc/fluent/sd.yaml".into()
+}
+
+fn default_proto() -> String {
+    "tcp".into()
+}
+
+fn default_interval() -> Seconds {
+    Seconds::new(60)
 }
 
 fn default_encoding() -> String {
@@ -48,21 +80,75 @@ fn default_encoding() -> String {
 #[derive(Clone)]
 pub struct ServerList {
     pub servers: Vec<ServerParams>,
-    pub file: Option<ServerFile>,
+    /// `None` for a list that never changes.
+    pub origin: Option<Origin>,
+    next_read: Instant,
+}
+
+#[derive(Clone)]
+pub enum Origin {
+    File(ServerFile),
+    Srv(Box<SrvQuery>, Duration),
+}
+
+impl ServerList {
+    pub fn new(servers: Vec<ServerParams>, origin: Option<Origin>) -> Self {
+        Self { servers, origin, next_read: Instant::now() }
+    }
+
+    /// Whether its servers are known only once the output has started.
+    pub fn is_in_dns(&self) -> bool {
+        matches!(self.origin, Some(Origin::Srv(..)))
+    }
+
+    /// Reads the servers again if that is due. After a failure they stay as they were.
+    pub async fn refresh(&mut self) -> Result<(), String> {
+        let Some(origin) = self.origin.clone().filter(|_| self.next_read <= Instant::now()) else { return Ok(()) };
+        let read = spawn_blocking(move || match origin {
+            Origin::File(file) => (file.read(), Duration::ZERO),
+            Origin::Srv(query, interval) => (query.read(), interval),
+        });
+        let (servers, interval) = read.await.map_err(|panic| panic.to_string())?;
+        self.next_read = Instant::now() + if servers.is_ok() { interval } else { interval.min(RETRY_INTERVAL) };
+        servers.map(|servers| self.servers = servers)
+    }
 }
 
 impl DiscoveryParams {
     pub fn list(self, section: SectionReader<'_>) -> Result<ServerList, config::Error> {
-        if let Source::Static = self.source {
-            return Ok(ServerList { servers: self.services, file: None });
+        match self.source {
+            Source::Static => {
+                let servers = section.children_named("service").map(SectionReader::parse);
+                Ok(ServerList::new(servers.collect::<Result<_, _>>()?, None))
+            }
+            Source::File => self.of_file(section),
+            Source::Srv => self.in_dns(section),
         }
+    }
+
+    fn in_dns(self, section: SectionReader<'_>) -> Result<ServerList, config::Error> {
+        let incomplete = || section.error("the type `srv` needs `service` and `hostname`");
+        let (service, hostname) = section.get("service").zip(self.hostname).ok_or_else(incomplete)?;
+        let query = SrvQuery {
+            name: format!("_{service}._{}.{hostname}", self.proto),
+            name_server: self.dns_server_host,
+            looks_up_addresses: self.dns_lookup,
+            template: ServerParams {
+                shared_key: self.shared_key,
+                username: self.username,
+                password: self.password,
+                ..ServerParams::new(String::new(), 0)
+            },
+        };
+        Ok(ServerList::new(Vec::new(), Some(Origin::Srv(query.into(), self.interval.0))))
+    }
+
+    fn of_file(self, section: SectionReader<'_>) -> Result<ServerList, config::Error> {
         let unknown = || section.error_at("conf_encoding", format!("the encoding `{}` is unknown", self.conf_encoding));
         let encoding = Encoding::for_label(self.conf_encoding.as_bytes()).ok_or_else(unknown)?;
         let file = ServerFile { path: self.path.into(), encoding };
-        Ok(ServerList {
-            servers: file.read().map_err(|error| section.error_at("path", error).unsafe_in_fluentd())?,
-            file: Some(file),
-        })
+        let servers = file.read().map_err(|error| section.error_at("path", error).unsafe_in_fluentd())?;
+        Ok(ServerList::new(servers, Some(Origin::File(file))))
     }
 }
 

@@ -8,6 +8,7 @@ mod message;
 mod params;
 mod pool;
 mod server;
+mod srv;
 #[cfg(test)]
 mod tests;
 mod tls;
@@ -18,8 +19,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use tokio::task::{JoinSet, spawn_blocking};
-use tokio::time::sleep;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
 
 use self::acks::AckPolicy;
 #[cfg(test)]
@@ -37,16 +38,18 @@ use crate::plugin::{Chunk, Destination, Flat, Output, Plugin, Profile, SendOrder
 const PIPELINE_DEPTH: usize = 4;
 /// How often kept connections are checked, so that those which the server has closed do not linger.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
+const FIRST_LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 const DISCOVERY_INTERVAL: Duration = Duration::from_secs(1);
 
 impl Plugin for Params {
     type Kind = Destination;
     const NAME: &'static str = "forward";
-    const FLAT: &'static [Flat] = &[Flat::Buffer("tag")];
+    const FLAT: &'static [Flat] = &[Flat::Buffer("tag"), Flat::AlsoSection("transport")];
 
     fn build(mut self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
         let section = setup.section();
         self.validate(section)?;
+        self.ignore_transport_section(section);
         self.connector = tls::connector(&self, setup)?;
         let profile = Profile {
             chunk_keys: &["tag"],
@@ -64,7 +67,7 @@ impl Plugin for Params {
         }
 
         self.servers.extend(self.host.take().map(|host| ServerParams::new(host, self.port)));
-        let mut lists = vec![ServerList { servers: std::mem::take(&mut self.servers), file: None }];
+        let mut lists = vec![ServerList::new(std::mem::take(&mut self.servers), None)];
         for (discovery, section) in self.discoveries.drain(..).zip(section.children_named("service_discovery")) {
             lists.push(discovery.list(section)?);
         }
@@ -79,7 +82,11 @@ impl Plugin for Params {
             let risk = section.error_at("require_ack_response", loss).with_help("leave the parameter out");
             setup.describe(|plugin| plugin.risks.push(risk));
         }
-        let pool = ServerPool::new(&servers, None, &self).map_err(|error| section.error(error))?;
+        let pool = if servers.is_empty() && lists.iter().any(ServerList::is_in_dns) {
+            ServerPool::empty(&self)
+        } else {
+            ServerPool::new(&servers, None, &self).map_err(|error| section.error(error))?
+        };
         let forward = Forward {
             acks: AckPolicy::new(self.require_ack_response, setup.stored_state("acks")),
             cluster: Arc::new(Cluster { params: Arc::new(self), pool: Mutex::new(Arc::new(pool)) }),
@@ -110,6 +117,11 @@ struct Forward {
 impl Output for Forward {
     async fn start(&self) -> Result<(), StartError> {
         let params = &self.cluster.params;
+        let mut lists = self.lists.clone();
+        // Otherwise the first write would fail. A name server that is down does not prevent the start.
+        if lists.iter().any(ServerList::is_in_dns) {
+            let _ = timeout(FIRST_LOOKUP_TIMEOUT, self.cluster.refresh(&mut lists)).await;
+        }
         let pool = self.cluster.pool();
         self.acks.load();
         for server in pool.servers.iter().filter(|_| params.verify_connection_at_startup) {
@@ -117,7 +129,7 @@ impl Output for Forward {
             connected.map_err(|error| StartError::cannot(format_args!("connect to {}", server.name), error))?;
         }
         let mut timers = self.timers.lock();
-        timers.spawn(inherit(Arc::clone(&self.cluster).watch_servers(self.lists.clone())));
+        timers.spawn(inherit(Arc::clone(&self.cluster).watch_servers(lists)));
         if params.keepalive {
             timers.spawn(Arc::clone(&self.cluster).sweep_connections());
         }
@@ -166,7 +178,7 @@ impl Cluster {
         self.pool.lock().clone()
     }
 
-    /// Updates the pool when a file of servers changes, and sends heartbeats to every server in the pool.
+    /// Updates the pool when a list of servers changes, and sends heartbeats to every server in the pool.
     async fn watch_servers(self: Arc<Self>, mut lists: Vec<ServerList>) {
         loop {
             let pool = self.pool();
@@ -174,37 +186,35 @@ impl Cluster {
             for index in (0..pool.servers.len()).filter(|_| self.params.heartbeat_type != Heartbeat::None) {
                 heartbeats.spawn(inherit(pool.clone().send_heartbeats(index, self.params.clone())));
             }
-            let next = self.next_pool(&pool, &mut lists).await;
-            let names: Vec<&str> = next.servers.iter().map(|server| &*server.name).collect();
-            let names = names.join(", ");
-            *self.pool.lock() = Arc::new(next);
-            tracing::info!("the forwarding servers are now {names}");
+            if lists.iter().all(|list| list.origin.is_none()) {
+                return std::future::pending().await;
+            }
+            loop {
+                sleep(DISCOVERY_INTERVAL).await;
+                if self.refresh(&mut lists).await {
+                    break;
+                }
+            }
         }
     }
 
-    /// Waits for a change. A file that is broken or leaves no server, as it may while it is written, changes nothing.
-    async fn next_pool(&self, current: &ServerPool, lists: &mut [ServerList]) -> ServerPool {
-        if lists.iter().all(|list| list.file.is_none()) {
-            return std::future::pending().await;
-        }
+    /// Returns whether the pool has changed. A list that is broken or leaves no server, as a file may while it is
+    /// written, changes nothing.
+    async fn refresh(&self, lists: &mut [ServerList]) -> bool {
         let warn = |error: &str| warn_throttled!(error; "the forwarding servers stay as they were: {error}");
-        loop {
-            sleep(DISCOVERY_INTERVAL).await;
-            for list in lists.iter_mut() {
-                let Some(file) = list.file.clone() else { continue };
-                match spawn_blocking(move || file.read()).await.unwrap_or_else(|panic| Err(panic.to_string())) {
-                    Ok(servers) => list.servers = servers,
-                    Err(error) => warn(&error),
-                }
-            }
-            let servers = all_servers(lists);
-            if !servers.iter().eq(current.servers.iter().map(|server| &server.listed)) {
-                match ServerPool::new(&servers, Some(current), &self.params) {
-                    Ok(next) => return next,
-                    Err(error) => warn(error),
-                }
-            }
+        for list in lists.iter_mut() {
+            list.refresh().await.unwrap_or_else(|error| warn(&error));
         }
+        let servers = all_servers(lists);
+        let current = self.pool();
+        if servers.iter().eq(current.servers.iter().map(|server| &server.listed)) {
+            return false;
+        }
+        let Ok(next) = ServerPool::new(&servers, Some(&current), &self.params).map_err(warn) else { return false };
+        let names = Vec::from_iter(next.servers.iter().map(|server| &*server.name)).join(", ");
+        *self.pool.lock() = Arc::new(next);
+        tracing::info!("the forwarding servers are now {names}");
+        true
     }
 
     async fn sweep_connections(self: Arc<Self>) {

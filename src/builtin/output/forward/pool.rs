@@ -23,6 +23,11 @@ pub struct ServerPool {
 }
 
 impl ServerPool {
+    /// A pool for servers that have yet to be discovered.
+    pub fn empty(params: &Params) -> Self {
+        Self::of(&[], None, params)
+    }
+
     /// Servers that were on the `previous` list keep their health and their connections.
     pub fn new(list: &[ServerParams], previous: Option<&Self>, params: &Params) -> Result<Self, &'static str> {
         if list.iter().all(|server| server.weight == 0) {
@@ -31,6 +36,10 @@ impl ServerPool {
         if list.iter().any(|server| server.host.is_empty()) {
             return Err("a server's `host` is empty");
         }
+        Ok(Self::of(list, previous, params))
+    }
+
+    fn of(list: &[ServerParams], previous: Option<&Self>, params: &Params) -> Self {
         let silence_limit = (params.heartbeat_type != Heartbeat::None).then(|| params.silence_limit());
         let rules = Rules { silence_limit, recover_wait: params.recover_wait.0 };
         let mut balancer = Balancer::new(rules, list.iter().map(|server| (server.weight, server.standby)));
@@ -44,11 +53,14 @@ impl ServerPool {
             Arc::new(Upstream::new(server, params))
         };
         let servers = list.iter().enumerate().map(upstream).collect();
-        Ok(Self { servers, balancer: Mutex::new(balancer) })
+        Self { servers, balancer: Mutex::new(balancer) }
     }
 
     pub async fn deliver(&self, message: &Message<'_>, acks: &AckPolicy, params: &Params) -> Result<(), WriteError> {
         let order = self.balancer.lock().order(Instant::now());
+        if order.is_empty() {
+            return Err(WriteError::Unreachable("no server has been discovered yet".into()));
+        }
         let mut failures = Vec::new();
         for index in order {
             let server = &self.servers[index];

@@ -1,5 +1,6 @@
 //! The `http` output.
 
+mod auth;
 mod output;
 mod params;
 #[cfg(test)]

@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use hyper::Method;
 use hyper::header::{HeaderMap, HeaderName, HeaderValue};
 
+use super::auth::Auth;
 use super::url::UrlTemplate;
 use crate::event::{Compression, Effort, Event};
 use crate::metrics::{excerpt, warn_throttled};
@@ -21,6 +22,7 @@ pub struct Http {
     pub method: Method,
     pub url: UrlTemplate,
     pub headers: HeaderMap,
+    pub auth: Option<Auth>,
     pub header_templates: Vec<(HeaderName, Template)>,
     pub body_format: BodyFormat,
     pub retryable: Vec<u16>,
@@ -39,7 +41,11 @@ impl Output for Http {
 
         let mut share = self.memory.share();
         share.set(body.len());
-        match self.client.send(Request::from_parts(self.method.clone(), url, headers, body.into())).await {
+        let mut request = Request::from_parts(self.method.clone(), url, headers, body.into());
+        if let Some(auth) = &self.auth {
+            auth.add_to(&mut request).await.map_err(WriteError::Unreachable)?;
+        }
+        match self.client.send(request).await {
             Ok(response) => self.check_status(&response, &origin, chunk),
             Err(error) => {
                 let is_outage = matches!(error, client::Error::Connect(_));

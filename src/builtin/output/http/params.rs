@@ -7,6 +7,7 @@ use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::auth;
 use super::output::{ArrayItems, BodyFormat, Http};
 use super::url::UrlTemplate;
 use crate::builtin::defaults;
@@ -79,17 +80,7 @@ pub struct Params {
     #[serde(default = "default_retryable_codes")]
     retryable_response_codes: Vec<u16>,
     /// The credentials.
-    auth: Option<Auth>,
-}
-
-#[derive(Deserialize, JsonSchema)]
-struct Auth {
-    /// Only `basic` is supported.
-    method: Option<String>,
-    /// The user's name.
-    username: Option<String>,
-    /// The user's password.
-    password: Option<Secret<String>>,
+    auth: Option<auth::Params>,
 }
 
 #[derive(Default, Deserialize, Serialize, JsonSchema)]
@@ -147,7 +138,9 @@ impl Plugin for Params {
                 section.error("the credentials in `endpoint` are not sent").with_help("put them in an <auth> section"),
             );
         }
+        let auth = self.auth.as_ref().map(auth::Params::build).transpose();
         let output = Http {
+            auth: auth.map_err(|why| section.child("auth").unwrap_or(section).error_at("method", why))?,
             memory: setup.memory_account(),
             client: self.client(section, url.sample.scheme_str() == Some("https"))?,
             method: match self.http_method {
@@ -209,15 +202,6 @@ impl Params {
             .map_err(|why| section.error_at("content_type", why))?;
         if self.compress == Compress::Gzip {
             headers.insert(header::CONTENT_ENCODING, HeaderValue::from_static("gzip"));
-        }
-        if let Some(Auth { method, username, password }) = &self.auth {
-            if let Some(method) = method.as_ref().filter(|method| !method.eq_ignore_ascii_case("basic")) {
-                let refusal = format!("`method {method}` in <auth> is not supported; only `basic` is");
-                return Err(section.child("auth").unwrap_or(section).error_at("method", refusal));
-            }
-            let user = username.as_deref().unwrap_or_default();
-            let password = password.as_ref().map_or("", |password| password.expose());
-            headers.insert(header::AUTHORIZATION, client::basic_authorization(user.as_bytes(), password.as_bytes()));
         }
         Ok(headers)
     }

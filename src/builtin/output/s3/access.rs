@@ -39,6 +39,14 @@ pub struct InstanceProfile {
     port: Option<u16>,
 }
 
+/// Those of the environment, or else of the shared file, or else of a role.
+pub fn default_credentials() -> Result<CredentialSource, String> {
+    match variable(&["AWS_ACCESS_KEY_ID", "AWS_WEB_IDENTITY_TOKEN_FILE"]) {
+        Some(_) => Ok(CredentialSource::DefaultChain),
+        None => Shared::default().credentials(false),
+    }
+}
+
 impl Shared {
     /// With `is_required`, a missing file or profile is an error.
     pub fn credentials(&self, is_required: bool) -> Result<CredentialSource, String> {

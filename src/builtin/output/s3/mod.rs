@@ -8,4 +8,5 @@ mod params;
 mod tests;
 mod upload;
 
+pub use access::default_credentials;
 pub use params::Params;

@@ -269,10 +269,7 @@ impl Params {
         match (by_profile, role, self.shared_credentials.take()) {
             (Some(shared), ..) | (None, None, Some(shared)) => shared.credentials(true),
             (None, Some(role), _) => Ok(role),
-            _ if variable(&["AWS_ACCESS_KEY_ID", "AWS_WEB_IDENTITY_TOKEN_FILE"]).is_some() => {
-                Ok(CredentialSource::DefaultChain)
-            }
-            _ => Shared::default().credentials(false),
+            _ => super::access::default_credentials(),
         }
     }
 

@@ -1,6 +1,7 @@
 //! The `grok` and `multiline_grok` parsers, which expand their patterns into regexes.
 
 mod patterns;
+mod standard;
 #[cfg(test)]
 mod tests;
 

@@ -20,7 +20,7 @@ pub struct Expansion {
 
 impl PatternLibrary {
     pub fn standard() -> Self {
-        Self(grok::patterns().iter().map(|&(name, pattern)| (name.into(), pattern.into())).collect())
+        Self(super::standard::patterns())
     }
 
     /// Adds the `NAME PATTERN` lines of a file, or of each file in a folder.

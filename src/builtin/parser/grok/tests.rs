@@ -8,7 +8,8 @@ use crate::testing::{NOW, Rig, TAG, parse, records};
 #[test]
 fn every_standard_pattern_runs_on_the_engine() {
     let library = PatternLibrary::standard();
-    let refused = grok::patterns().iter().filter_map(|(name, pattern)| {
+    let patterns = standard::patterns();
+    let refused = patterns.iter().filter_map(|(name, pattern)| {
         let compiled = library
             .expand(pattern)
             .and_then(|expansion| Regex::new(&expansion.source, Flags::default()).map_err(|error| error.reason));
@@ -77,4 +78,20 @@ fn what_cannot_be_expanded_is_refused_with_its_cause() {
         let refusal = rig.refusal::<Box<dyn Parser>>(&format!("@type grok\ncustom_pattern_path {{DIR}}/own\n{more}"));
         assert!(refusal.contains(cause), "{refusal}");
     }
+}
+
+/// Each line of the file has a pattern's name, a generated text, and the record that the gem made of it.
+#[test]
+fn the_standard_patterns_give_the_records_of_the_gem() {
+    let rig = Rig::new();
+    let differences = include_str!("../../../../tests/fixtures/grok.jsonl").lines().filter_map(|line| {
+        let (name, text, expected): (String, String, serde_json::Value) = serde_json::from_str(line).unwrap();
+        let events = rig.parse(&format!("@type grok\ngrok_pattern ^%{{{name}:all}}$\ntime_key none"), &text).unwrap();
+        let mut record = events[0].1.clone();
+        record.as_object_mut().unwrap().shift_remove("all");
+        // The text of a record shows the order of its fields too.
+        let [record, expected] = [record, expected].map(|record| record.to_string());
+        (record != expected).then(|| format!("{name}: {record}, not {expected}"))
+    });
+    assert_eq!(Vec::from_iter(differences), [""; 0]);
 }

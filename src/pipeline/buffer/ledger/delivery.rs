@@ -18,7 +18,7 @@ impl Ledger {
     fn next_to_write(&self) -> Option<(Instant, Serial)> {
         // While writes fail, one write at a time is enough to detect a recovery.
         let max_in_flight = if self.retry.is_some() { 1 } else { self.settings.max_in_flight };
-        if self.is_halted || self.totals.in_flight >= max_in_flight {
+        if !self.may_write() || self.totals.in_flight >= max_in_flight {
             return None;
         }
         // A chunk that would only wait inside the output stays queued, where it counts towards backpressure.
@@ -224,8 +224,24 @@ impl Ledger {
         self.is_halted = true;
     }
 
+    pub fn hold_writes(&mut self) {
+        self.is_held = true;
+    }
+
+    pub fn release_writes(&mut self, now: Instant) {
+        if std::mem::take(&mut self.is_held) {
+            // The time for which the chunks were held is not an outage.
+            self.last_delivery = Some(now);
+            self.backlog = None;
+        }
+    }
+
+    pub(super) fn may_write(&self) -> bool {
+        !self.is_halted && !self.is_held
+    }
+
     /// Whether the last `flush` or `halt` has finished, or has been stopped by a failed write.
     pub fn is_drained(&self) -> bool {
-        self.totals.in_flight == 0 && (self.is_halted || self.has_failed || self.totals.queued_chunks == 0)
+        self.totals.in_flight == 0 && (!self.may_write() || self.has_failed || self.totals.queued_chunks == 0)
     }
 }

@@ -98,7 +98,7 @@ impl Ledger {
         if self.is_full() {
             return Some(now + NEVER);
         }
-        let (since, last_delivery) = self.backlog.filter(|_| self.retry.is_none() && !self.is_halted)?;
+        let (since, last_delivery) = self.backlog.filter(|_| self.retry.is_none() && self.may_write())?;
         let until = match source {
             Guarantee::Durable => last_delivery + STALL_TIMEOUT,
             Guarantee::Buffered => since + SENDERS_PAUSE,

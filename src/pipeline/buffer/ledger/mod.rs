@@ -88,6 +88,8 @@ pub struct Ledger {
     backlog: Option<(Instant, Instant)>,
     last_begun: Option<Instant>,
     is_halted: bool,
+    /// No write begins until `release_writes`.
+    is_held: bool,
     /// A write has failed since the last `flush`, and a retry is scheduled.
     has_failed: bool,
     /// The error of the last write, unless a chunk has been delivered since.
@@ -131,6 +133,7 @@ impl Ledger {
             backlog: None,
             last_begun: None,
             is_halted: false,
+            is_held: false,
             has_failed: false,
             write_error: None,
             failing_since: None,
@@ -145,7 +148,7 @@ impl Ledger {
     }
 
     pub fn append(&mut self, pieces: Vec<Piece>, receipt: Receipt, now: Now) {
-        let must_wait = self.settings.saves_received || receipt.guarantee() == Guarantee::Durable;
+        let must_wait = receipt.guarantee() == Guarantee::Durable || self.saves_promptly(&receipt);
         let save_due = now.instant + self.save_delay_for(&receipt);
         let must_send_now = self.save_error.is_some() && must_wait && receipt.has_waiting_sender();
         for piece in pieces {

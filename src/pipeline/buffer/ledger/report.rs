@@ -54,7 +54,9 @@ impl Ledger {
     }
 
     fn stuck_for(&self, now: Instant) -> Duration {
-        let Some(due) = self.chunks.values().map(|chunk| chunk.due).min() else { return Duration::ZERO };
+        let Some(due) = self.chunks.values().map(|chunk| chunk.due).min().filter(|_| !self.is_held) else {
+            return Duration::ZERO;
+        };
         let since = self.failing_since.map_or(due, |failing| failing.min(due));
         now - since.max(self.last_delivery.unwrap_or(since))
     }
@@ -65,6 +67,7 @@ impl Ledger {
         let is_by_slice = next.info.key.timekey.is_some()
             && self.settings.flush_after.is_none_or(|interval| next.due - now > interval);
         Some(match &self.retry {
+            _ if self.is_held => "with_source_only holds them until the agent gets the signal WINCH".into(),
             _ if self.totals.in_flight > 0 => "a write is under way".into(),
             Some(retry) => format!("the next retry is in {}", wait(retry.next)),
             None if next.phase == Phase::BackingOff => {

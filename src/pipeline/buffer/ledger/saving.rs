@@ -21,8 +21,13 @@ impl Ledger {
         if self.settings.is_persistent() { SYNC_DELAY } else { SPILL_AFTER }
     }
 
+    /// Whether events that cannot be read again go to disk without delay.
+    pub(super) fn saves_promptly(&self, receipt: &Receipt) -> bool {
+        self.settings.saves_received || receipt.is_from_buffer()
+    }
+
     pub(super) fn save_delay_for(&self, receipt: &Receipt) -> Duration {
-        if receipt.guarantee() == Guarantee::Durable || !self.settings.saves_received {
+        if receipt.guarantee() == Guarantee::Durable || !self.saves_promptly(receipt) {
             self.longest_save_delay()
         } else if !receipt.has_waiting_sender() {
             SYNC_DELAY

@@ -115,3 +115,49 @@ async fn a_name_that_does_not_resolve_prevents_no_start() {
     let output = start(&rig, &format!("{PLAIN}\n<server>\nhost {host}\n</server>")).await;
     assert!(failure(&*output, &chunk()).await.starts_with("cannot deliver to a..b:24224"));
 }
+
+/// A name server that has one SRV record, for the port that `port` holds, and knows its target as 127.0.0.1.
+fn name_server(port: Arc<Mutex<u16>>) -> std::net::SocketAddr {
+    let socket = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
+    let address = socket.local_addr().unwrap();
+    socket.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
+    thread::spawn(move || {
+        let mut query = [0; 512];
+        while let Ok((length, client)) = socket.recv_from(&mut query) {
+            let mut response = query[..length].to_vec();
+            response[2] |= 0x80;
+            response[7] = 1;
+            let record: &[u16] = match &query[12..length] {
+                b"\x04_fwd\x04_tcp\x04test\0\0\x21\0\x01" => {
+                    &[0xc00c, 33, 1, 0, 0, 10, 0, 0, *port.lock(), 0x016e, 0xc016]
+                }
+                b"\x01n\x04test\0\0\x01\0\x01" => &[0xc00c, 1, 1, 0, 0, 4, 0x7f00, 1],
+                _ => continue,
+            };
+            response.extend(record.iter().flat_map(|number| number.to_be_bytes()));
+            socket.send_to(&response, client).unwrap();
+        }
+    });
+    address
+}
+
+#[tokio::test]
+async fn servers_follow_the_srv_records() {
+    let [(first, one), (second, other)] = [(); 2].map(|()| Mock::play(|mock| mock.acknowledge_next()));
+    let port_of = |server: &str| server.split_whitespace().nth(4).unwrap().parse().unwrap();
+    let port = Arc::new(Mutex::new(port_of(&first)));
+    let dns = name_server(port.clone());
+    let discovery = format!("@type srv\nservice fwd\nhostname test\ndns_server_host {dns}\ninterval 0.01");
+    let rig = Rig::new();
+    let output = start(&rig, &format!("{PLAIN}\n<service_discovery>\n{discovery}\n</service_discovery>")).await;
+    let deliver = || async {
+        while output.write(&chunk()).await.is_err() {
+            sleep(Duration::from_millis(20)).await;
+        }
+    };
+    timeout(Duration::from_secs(30), deliver()).await.unwrap();
+    drop(one.join().unwrap());
+    *port.lock() = port_of(&second);
+    timeout(Duration::from_secs(30), deliver()).await.unwrap();
+    other.join().unwrap();
+}

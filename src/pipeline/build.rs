@@ -173,7 +173,7 @@ impl Builder {
             takeover: &takeover,
             handover: &handover,
             routers: &routers,
-            dead_letters: &dead_letters,
+            rejects: dead_letters.rejects("it could not be held"),
             watchers: &watchers,
         };
         let source_only = SourceOnly::new(root, &system, surroundings)?;

@@ -11,7 +11,6 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 
 use super::buffer::{Buffer, BufferSection, ChunkStore, Intake, Layout, Places, Style, Writers};
-use super::dead_letters::DeadLetterBuffer;
 use super::metered::{MeteredOutput, SentBy};
 use super::outline::ROOT;
 use super::router::{Router, Workers};
@@ -57,7 +56,7 @@ pub struct Surroundings<'a> {
     pub takeover: &'a Takeover,
     pub handover: &'a Handover,
     pub routers: &'a HashMap<String, Arc<Router>>,
-    pub dead_letters: &'a DeadLetterBuffer,
+    pub rejects: Emitter,
     pub watchers: &'a Arc<Watchers>,
 }
 
@@ -66,7 +65,7 @@ impl SourceOnly {
     pub fn new(
         root: SectionReader<'_>,
         system: &System,
-        Surroundings { takeover, handover, routers, dead_letters, watchers }: Surroundings<'_>,
+        Surroundings { takeover, handover, routers, rejects, watchers }: Surroundings<'_>,
     ) -> Result<Option<Arc<Self>>, config::Error> {
         let state = &takeover.state;
         let environment = &state.environment;
@@ -105,7 +104,6 @@ impl SourceOnly {
         let labels = routers.iter().map(|(label, router)| (label.clone(), router.emitter())).collect();
         let output = Arc::new(Reemitter { labels, meter: meter.clone(), has_emitted: AtomicBool::new(false) });
         let writers = Writers { primary: output.clone(), secondary: None };
-        let rejects = dead_letters.rejects("it could not be held");
         let buffer = Buffer::new(NAME.into(), meter.clone(), settings, places, Intake::default(), writers, rejects);
         Ok(Some(Arc::new(Self {
             buffer: Arc::new(buffer),

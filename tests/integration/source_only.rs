@@ -8,7 +8,7 @@ use crate::support::{Agent, Signal, Sink, TIMEOUT, forward, free_port, tail, wai
 const HOLD: &str = "<system>\nwith_source_only true\n</system>\n";
 
 fn lines(numbers: std::ops::Range<usize>) -> Vec<String> {
-    numbers.map(|number| format!("line {number} {}", "x".repeat(80))).collect()
+    numbers.map(|number| format!("line {number:05} {}", "x".repeat(80))).collect()
 }
 
 /// Returns once the position is past the lines.
@@ -33,8 +33,9 @@ fn buffered(agent: &Agent, id: &str) -> u64 {
 
 #[test]
 fn held_events_outlive_a_kill_a_stop_and_a_reload_and_come_before_new_ones() {
-    let sink = Sink::start();
-    let mut agent = Agent::new(&(tail("format none") + &forward("**", sink.port, "")));
+    let buffer = "<buffer []>\n@type memory\nflush_interval 0.05\n</buffer>";
+    let output = format!("<match **>\n@type file\npath out\nappend true\nformat single_value\n{buffer}\n</match>");
+    let mut agent = Agent::new(&(tail("format none") + &output));
     agent.args = vec!["--with-source-only".into()];
     agent.write("in.log", "");
     agent.start();
@@ -47,15 +48,14 @@ fn held_events_outlive_a_kill_a_stop_and_a_reload_and_come_before_new_ones() {
     assert_eq!(agent.stop(), Some(0));
     agent.start();
     assert_eq!(buffered(&agent, "source-only"), 5010);
-    assert_eq!(sink.count(), 0);
+    assert!(agent.read("out.log").is_empty());
 
     agent.signal(Signal::WINCH);
     log(&agent, &lines(5010..5020));
     assert!(agent.reload());
     log(&agent, &lines(5020..5030));
-    sink.wait_for(5030);
     assert_eq!(agent.stop(), Some(0));
-    assert!(sink.messages() == lines(0..5030));
+    assert!(agent.read("out.log") == (lines(0..5030).join("\n") + "\n").as_bytes());
 }
 
 #[test]

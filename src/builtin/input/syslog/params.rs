@@ -35,7 +35,7 @@ pub struct Params {
     /// Emits a message that does not parse in the field `unmatched_line`, with the tag `TAG.unmatched`.
     #[serde(default)]
     pub emit_unmatched_lines: bool,
-    /// A field to set to the name of the severity.
+    /// A field to set to the name of the severity. Its old name is `priority_key`.
     #[serde(alias = "priority_key")]
     pub severity_key: Option<String>,
     /// A field to set to the name of the facility.

@@ -73,7 +73,7 @@ pub fn control_escape(letter: char) -> Option<u8> {
 }
 
 /// The end of the run of digits at `start`. A single underscore is allowed between two digits.
-fn digits_end(text: &[u8], start: usize) -> usize {
+pub fn digits_end(text: &[u8], start: usize) -> usize {
     let mut end = start;
     loop {
         match text[end..] {

@@ -5,9 +5,11 @@ use std::cell::{Cell, RefCell, RefMut};
 use bumpalo::collections::Vec as ArenaVec;
 use twox_hash::XxHash3_64;
 
-use super::machine::{Fault, Machine, Outcome, STEP};
-use super::object::Object;
-use crate::event::{Raw, Record, Value, decode, position};
+use super::exact::BigInteger;
+use super::fault::{Fault, Outcome};
+use super::machine::{Machine, STEP};
+use super::object::{IntoObject, Object};
+use crate::event::{EventTime, Raw, Record, Value, decode, position};
 
 pub type Pair<'a> = (Object<'a>, Object<'a>);
 
@@ -17,6 +19,7 @@ const MAX_LINEAR_SEARCH: usize = 16;
 pub struct List<'a> {
     packed: Cell<Option<Raw<'a>>>,
     items: RefCell<ArenaVec<'a, Object<'a>>>,
+    pub is_frozen: Cell<bool>,
 }
 
 pub struct Dict<'a> {
@@ -24,6 +27,9 @@ pub struct Dict<'a> {
     pairs: RefCell<ArenaVec<'a, Pair<'a>>>,
     /// Open addressing over `pairs`, by position plus one. Empty until a search needs it.
     index: RefCell<ArenaVec<'a, u32>>,
+    /// What `[]` gives for a missing key, as `Hash.new(0)` sets it.
+    pub default: Cell<Option<&'a Object<'a>>>,
+    pub is_frozen: Cell<bool>,
 }
 
 fn children(packed: Raw<'_>) -> usize {
@@ -39,20 +45,30 @@ impl<'a> Machine<'a> {
             Value::Int(number) => Object::Int(number.into()),
             Value::BigInt(number) => Object::Int(number.into()),
             Value::Float(number) => Object::Float(number),
-            Value::Text(text) => Object::Str(text),
+            Value::Text(text) => self.object(text),
             Value::Array(_) => Object::Array(self.new_list(Some(raw))),
             Value::Map(_) => Object::Hash(self.new_dict(Some(raw))),
-            Value::Ext(..) => Object::Ext(raw),
+            value @ Value::Ext(..) => EventTime::from_value(value).map_or(Object::Ext(raw), Object::EventTime),
         }
     }
 
     pub(super) fn new_list(&self, packed: Option<Raw<'a>>) -> &'a List<'a> {
-        self.arena.alloc(List { packed: packed.into(), items: ArenaVec::new_in(self.arena).into() })
+        self.arena.alloc(List {
+            packed: packed.into(),
+            items: ArenaVec::new_in(self.arena).into(),
+            is_frozen: false.into(),
+        })
     }
 
     pub(super) fn new_dict(&self, packed: Option<Raw<'a>>) -> &'a Dict<'a> {
         let pairs = ArenaVec::new_in(self.arena).into();
-        self.arena.alloc(Dict { packed: packed.into(), pairs, index: ArenaVec::new_in(self.arena).into() })
+        self.arena.alloc(Dict {
+            packed: packed.into(),
+            pairs,
+            index: ArenaVec::new_in(self.arena).into(),
+            default: None.into(),
+            is_frozen: false.into(),
+        })
     }
 
     pub(super) fn try_array(&self, items: impl IntoIterator<Item = Outcome<Object<'a>>>) -> Outcome<Object<'a>> {
@@ -62,8 +78,8 @@ impl<'a> Machine<'a> {
         Ok(Object::Array(list))
     }
 
-    pub(super) fn array(&self, items: impl IntoIterator<Item: Into<Object<'a>>>) -> Outcome<Object<'a>> {
-        self.try_array(items.into_iter().map(|item| Ok(item.into())))
+    pub(super) fn array(&self, items: impl IntoIterator<Item: IntoObject<'a>>) -> Outcome<Object<'a>> {
+        self.try_array(items.into_iter().map(|item| Ok(self.object(item))))
     }
 
     pub(super) fn hash(&self, pairs: impl IntoIterator<Item = Outcome<Pair<'a>>>) -> Outcome<Object<'a>> {
@@ -87,7 +103,7 @@ impl<'a> List<'a> {
     pub fn open(&self, machine: &Machine<'a>) -> Outcome<RefMut<'_, ArenaVec<'a, Object<'a>>>> {
         let mut items = self.items.borrow_mut();
         if let Some(Value::Array(packed)) = self.packed().map(Raw::value) {
-            machine.spend(packed.len() * 2 * STEP)?;
+            machine.spend(packed.len() * 3 * STEP)?;
             items.reserve(packed.len());
             items.extend(packed.iter().map(|item| machine.unpack(item)));
             self.packed.set(None);
@@ -95,7 +111,13 @@ impl<'a> List<'a> {
         Ok(items)
     }
 
-    /// A copy of the items, so that a block may change the array during an iteration.
+    /// Visits the items by index, so that it sees the changes that a block makes on the way, as Ruby does.
+    pub fn iter(&self, machine: &Machine<'a>) -> Outcome<impl Iterator<Item = Object<'a>> + use<'_, 'a>> {
+        machine.spend(self.open(machine)?.len() * STEP)?;
+        Ok((0..).map_while(|at| self.items.borrow().get(at).copied()))
+    }
+
+    /// A copy of the items.
     pub fn items(&self, machine: &Machine<'a>) -> Outcome<&'a [Object<'a>]> {
         machine.spend(self.len() * STEP)?;
         Ok(machine.arena.alloc_slice_copy(&self.open(machine)?))
@@ -125,11 +147,11 @@ impl<'a> Dict<'a> {
 
     fn open(&self, machine: &Machine<'a>) -> Outcome<()> {
         if let Some(packed) = self.packed() {
-            machine.spend(children(packed) * 2 * STEP)?;
+            machine.spend(children(packed) * 3 * STEP)?;
             let fields = Record::new(packed.bytes()).fields();
             let mut pairs = self.pairs.borrow_mut();
             pairs.reserve(children(packed) / 2);
-            pairs.extend(fields.map(|(key, value)| (machine.unpack(key), machine.unpack(value))));
+            pairs.extend(fields.map(|(key, value)| (machine.unpack(key).frozen(), machine.unpack(value))));
             self.packed.set(None);
         }
         Ok(())
@@ -142,16 +164,32 @@ impl<'a> Dict<'a> {
         Ok(machine.arena.alloc_slice_copy(&self.pairs.borrow()))
     }
 
+    /// The msgpack to search, if there is no need to decode it. A value that may be changed must be the same object
+    /// each time it is looked up.
     #[inline]
+    fn searchable(&self, machine: &Machine<'a>) -> Option<Raw<'a>> {
+        self.packed().filter(|&packed| !machine.may_mutate && children(packed) <= 8 * MAX_LINEAR_SEARCH)
+    }
+
+    /// Like `get`, for a key that is a string.
+    #[inline]
+    pub fn field(&self, machine: &Machine<'a>, name: &'a [u8]) -> Outcome<Option<Object<'a>>> {
+        let Some(packed) = self.searchable(machine) else { return self.get(machine, machine.object(name)) };
+        machine.spend(STEP + packed.bytes().len() / 64)?;
+        Ok(Record::new(packed.bytes()).get(name).map(|value| machine.unpack(value)))
+    }
+
     pub fn get(&self, machine: &Machine<'a>, key: Object<'a>) -> Outcome<Option<Object<'a>>> {
-        // A container that may be changed must be the same object each time it is looked up.
-        if let (Some(packed), Object::Str(name), false) = (self.packed(), key, machine.may_mutate)
-            && children(packed) <= 8 * MAX_LINEAR_SEARCH
-        {
-            machine.spend(STEP + packed.bytes().len() / 64)?;
-            return Ok(Record::new(packed.bytes()).get(name).map(|value| machine.unpack(value)));
+        if let (Object::Str(name), Some(_)) = (key, self.searchable(machine)) {
+            return self.field(machine, name.text().bytes);
         }
         Ok(self.find(machine, key)?.map(|at| self.pairs.borrow()[at].1))
+    }
+
+    /// Ruby's `[]`.
+    #[inline]
+    pub fn get_or_default(&self, machine: &Machine<'a>, key: Object<'a>) -> Outcome<Object<'a>> {
+        Ok(self.get(machine, key)?.or_else(|| self.default.get().copied()).into())
     }
 
     pub fn set(&self, machine: &Machine<'a>, key: Object<'a>, value: Object<'a>) -> Outcome<()> {
@@ -159,7 +197,12 @@ impl<'a> Dict<'a> {
             self.pairs.borrow_mut()[at].1 = value;
             return Ok(());
         }
-        machine.spend(4 * STEP)?;
+        machine.spend(5 * STEP)?;
+        // A key keeps its text, whatever happens to the string that it was made from.
+        let key = match key {
+            Object::Str(string) if !key.is_frozen() => machine.object(string.text()).frozen(),
+            _ => key,
+        };
         self.pairs.borrow_mut().push((key, value));
         let mut index = self.index.borrow_mut();
         if index.len() >= 2 * self.len() {
@@ -227,7 +270,8 @@ impl<'a> Dict<'a> {
 
 fn probes(key: Object<'_>, size: usize) -> impl Iterator<Item = usize> {
     let hash = match key {
-        Object::Str(text) | Object::Symbol(text) => XxHash3_64::oneshot(text),
+        Object::Str(string) => XxHash3_64::oneshot(string.text().bytes),
+        Object::Symbol(bytes) | Object::BigInt(BigInteger(bytes)) => XxHash3_64::oneshot(bytes),
         Object::Int(number) => XxHash3_64::oneshot(&number.to_le_bytes()),
         Object::Float(number) => XxHash3_64::oneshot(&number.to_le_bytes()),
         Object::Time(moment) => XxHash3_64::oneshot(&moment.get().time.seconds().to_le_bytes()),

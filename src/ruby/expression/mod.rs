@@ -1,15 +1,23 @@
 //! The Ruby that configurations embed: `"#{…}"` at load, and `${…}` for each record.
 //!
 //! The `grammar` turns text into a `tree` and looks every method up in the tables of `methods`, so what is not
-//! supported is refused before it runs. The `machine` walks the tree. Its objects borrow from the record or live in an
-//! arena that is reset for each event, and all that it does is charged to one budget.
+//! supported is refused before it runs. `evaluate` walks the tree on a `machine`, whose objects borrow from the record
+//! or live in an arena that is reset for each event. All that it does is charged to one budget.
 
+mod class;
 mod collections;
+mod compare;
+mod evaluate;
+mod exact;
+mod fault;
 mod grammar;
+mod instant;
 mod machine;
 mod methods;
 mod object;
 mod output;
+mod regex_cache;
+mod strings;
 mod template;
 #[cfg(test)]
 mod tests;
@@ -17,8 +25,9 @@ mod tree;
 
 use std::cell::RefCell;
 
+pub use self::fault::Fault;
 use self::grammar::{Grammar, Scope};
-pub use self::machine::{Fault, Machine, TimeAs, Workspace};
+pub use self::machine::{Evaluated, Machine, TimeAs, Workspace};
 pub use self::template::Prepared;
 pub use self::tree::{Expression, Traits};
 

@@ -9,10 +9,11 @@ use nom::combinator::{all_consuming, recognize};
 use nom::{IResult, Parser};
 use serde_json::Value as Json;
 
+use super::fault::Outcome;
 use super::grammar::{Grammar, Scope};
 use super::object::Object;
 use super::tree::{Expression, Node, Predefined, Traits};
-use super::{ExpressionError, Workspace, interpolation_length};
+use super::{ExpressionError, Machine, Workspace, interpolation_length};
 use crate::event::Raw;
 use crate::text::Regex;
 
@@ -39,8 +40,8 @@ impl Prepared {
                 constants.push((name, Constant::Regex(pattern.borrow().regex().clone())));
                 continue;
             }
-            let packed = machine.build(|out| machine.encode(value, out))?.text()?;
-            if !machine.equal(value, machine.unpack(Raw::new(packed)))? {
+            let packed = machine.build(|out| machine.encode(value, out))?.bytes()?;
+            if !machine.equal(value, machine.unpack(Raw::new(packed)))? || has_default(machine, value)? {
                 return Err(ExpressionError(format!("`{name}` can hold only a regex, or what JSON can hold")));
             }
             constants.push((name, Constant::Packed(packed.into())));
@@ -54,6 +55,17 @@ impl Prepared {
             Constant::Regex(regex) => Node::Regex(Box::new(RefCell::new(regex.matcher()))),
         })
     }
+}
+
+/// Whether the value is or holds a hash with a default, which msgpack cannot store. It must not hold itself.
+fn has_default<'a>(machine: &Machine<'a>, value: Object<'a>) -> Outcome<bool> {
+    let inner: Vec<_> = match value {
+        Object::Hash(dict) if dict.default.get().is_some() => return Ok(true),
+        Object::Hash(dict) => dict.pairs(machine)?.iter().map(|&(_, value)| value).collect(),
+        Object::Array(list) => list.iter(machine)?.collect(),
+        _ => Vec::new(),
+    };
+    inner.into_iter().try_fold(false, |found, value| Ok(found || has_default(machine, value)?))
 }
 
 impl Expression {

@@ -3,8 +3,9 @@
 use std::cell::{OnceCell, RefCell};
 use std::ops::Range;
 
+use super::class::Class;
 use super::methods::Dispatch;
-use crate::text::{Matcher, Strftime};
+use crate::text::{Encoding, Flags, Matcher, Strftime};
 
 pub type RegexCell = RefCell<Matcher>;
 
@@ -22,7 +23,7 @@ pub struct Traits {
     /// Two events with the same tag may give different results.
     pub varies: bool,
     pub reads_record: bool,
-    /// The expression may change an array or a hash in place.
+    /// The expression may change a string, an array or a hash in place.
     pub mutates: bool,
 }
 
@@ -45,7 +46,10 @@ pub enum Node {
     Str(Vec<u8>),
     Symbol(Vec<u8>),
     Regex(Box<RegexCell>),
-    Class(&'static str),
+    /// A regex whose source has `#{…}` in it.
+    ComputedRegex(Box<Node>, Flags),
+    Class(Class),
+    Encoding(Encoding),
     /// A constant in msgpack.
     Packed(Vec<u8>),
     Interpolation(Vec<Node>),
@@ -70,15 +74,20 @@ pub enum Node {
     /// Conditions with their results, and the result if none holds.
     Branches(Vec<(Node, Node)>, Box<Node>),
     Sequence(Vec<Node>),
-    Rescue {
-        body: Box<Node>,
-        message_slot: Option<usize>,
-        handler: Box<Node>,
-    },
+    Rescue(Box<Node>, Vec<RescueClause>),
     Return(Box<Node>),
+    Next(Box<Node>),
     Call(Box<CallSite>),
     /// An expression with local variables of its own.
     Nested(Box<Expression>),
+}
+
+#[derive(Clone)]
+pub struct RescueClause {
+    pub classes: Vec<Class>,
+    /// The variable `$!`, which gets the exception.
+    pub slot: usize,
+    pub handler: Node,
 }
 
 /// The names that Fluentd defines.
@@ -91,6 +100,10 @@ pub enum Predefined {
     TagPrefix,
     TagSuffix,
     Hostname,
+}
+
+impl Predefined {
+    pub const COUNT: usize = Self::Hostname as usize + 1;
 }
 
 /// The left side of an assignment: one variable, or several that destructure an array.
@@ -106,9 +119,12 @@ pub struct CallSite {
     pub dispatch: Dispatch,
     pub receiver: Node,
     pub arguments: Vec<Node>,
+    pub keywords: Vec<(String, Node)>,
     pub block: Option<RubyBlock>,
     /// Written with `&.`.
     pub skips_nil: bool,
+    /// The class of the result, if that is known at load.
+    pub gives: Option<Class>,
     /// Caches the first `strftime` format that this call was given.
     pub time_format: OnceCell<(Vec<u8>, Strftime)>,
 }

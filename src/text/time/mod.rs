@@ -10,7 +10,7 @@ mod zone;
 mod zone_names;
 mod zone_table;
 
-pub use calendar::{DAY, WallTime, days_since_1970};
+pub use calendar::{DAY, MONTHS, WallTime, days_since_1970};
 pub use fields::TimeFields;
 pub use freeform::{parse_fields, parse_time, parse_time_and_offset};
 pub use strftime::{Strftime, TimeWriter};

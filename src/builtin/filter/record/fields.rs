@@ -123,14 +123,23 @@ impl RecordFields {
     ) -> Result<bool, Fault> {
         let machine = workspace.start(tag, event, self.time_as, self.traits.mutates);
         let snapshot = self.traits.mutates.then(|| machine.snapshot()).transpose()?;
+        // A later expression may change a result in place, so with such expressions all results are written at the end.
+        let mut unwritten = Vec::new();
         for ((key, value), result) in self.sources.iter().zip(&mut self.results) {
             if is_new_tag || key.traits.varies {
                 result.name.clear();
                 result.name.extend_from_slice(machine.text_of(key)?);
             }
-            if is_new_tag || value.traits.varies {
-                result.set(machine, value).or_else(|fault| recover(result, fault, self.nulls_failures))?;
+            if self.traits.mutates {
+                unwritten.push(machine.result_of(value));
+            } else if is_new_tag || value.traits.varies {
+                let written = machine.result_of(value).and_then(|value| result.set(machine, value));
+                written.or_else(|fault| recover(result, fault, self.nulls_failures))?;
             }
+        }
+        for (value, result) in unwritten.into_iter().zip(&mut self.results) {
+            let written = value.and_then(|value| result.set(machine, value));
+            written.or_else(|fault| recover(result, fault, self.nulls_failures))?;
         }
         if self.traits.mutates {
             machine.write_record(snapshot, changed)?;
@@ -167,7 +176,7 @@ impl RecordFields {
 
 #[cold]
 fn recover(field: &mut ComputedField, fault: Fault, nulls_failures: bool) -> Result<(), Fault> {
-    if !nulls_failures || !matches!(fault, Fault::Raised(_)) {
+    if !nulls_failures || !matches!(fault, Fault::Raised(..)) {
         return Err(in_field(&field.name, fault));
     }
     let name = String::from_utf8_lossy(&field.name);

@@ -2,7 +2,7 @@
 
 use crate::event::encode::{self, OpenHeader};
 use crate::event::{EventTime, Record, Text, decode};
-use crate::ruby::expression::{Expression, Fault, Machine};
+use crate::ruby::expression::{Evaluated, Fault, Machine};
 
 /// The evaluated name and value of one field of `<record>`.
 #[derive(Clone, Default)]
@@ -25,7 +25,7 @@ impl ComputedField {
         self.time = None;
     }
 
-    pub fn set<'a>(&mut self, machine: &'a Machine<'a>, value: &'a Expression) -> Result<(), Fault> {
+    pub fn set<'a>(&mut self, machine: &Machine<'a>, value: Evaluated<'a>) -> Result<(), Fault> {
         self.wrapped.clear();
         self.wrapped.push(0x91);
         self.time = machine.write(value, &mut self.wrapped)?;

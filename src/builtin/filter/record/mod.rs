@@ -180,7 +180,8 @@ impl Replacement {
         };
         if is_due {
             self.value.clear();
-            workspace.start("", event, TimeAs::EventTime, true).write(&self.expression, &mut self.value)?;
+            let machine = workspace.start("", event, TimeAs::EventTime, true);
+            machine.write(machine.result_of(&self.expression)?, &mut self.value)?;
             event.record.write_with([(Raw::new(&self.key), Raw::new(&self.value))].into_iter(), out);
         } else {
             out.extend_from_slice(event.record.raw().bytes());

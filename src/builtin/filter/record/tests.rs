@@ -58,6 +58,23 @@ fn the_transformer_sees_the_record_as_it_came() {
 }
 
 #[test]
+fn a_change_to_a_string_shows_wherever_the_record_holds_it() {
+    for (record, expected) in [
+        ("b ${record['a']}\nc ${record['a'].upcase!.size}", r#"{"a":"NÉ","b":"NÉ","c":2}"#),
+        ("b ${record['a'].dup << '!'}", r#"{"a":"né","b":"né!"}"#),
+        ("b ${record['a'].force_encoding('ISO-8859-1').size}", r#"{"a":"nÃ©","b":3}"#),
+        ("b ${record['a'].encode('ISO-8859-1')}", r#"{"a":"né","b":"né"}"#),
+        ("b ${record['a'].encode('ISO-8859-1').b}", r#"{"a":"né","b":{"hex":"6ee9"}}"#),
+        ("b ${tag_parts.pop}\nc ${tag_parts.last + record['a']}", r#"{"a":"né","b":"tag","c":"testné"}"#),
+        ("b ${2**64}", r#"{"a":"né","b":"18446744073709551616"}"#),
+    ] {
+        let (passed, _) =
+            filter(&section("transformer", "enable_ruby", record), &[json!({"a": "né"}), json!({"a": "né"})]);
+        assert_eq!(passed.iter().map(Json::to_string).collect::<Vec<_>>(), [expected; 2], "{record}");
+    }
+}
+
+#[test]
 fn the_modifier_sees_the_record_as_it_grows() {
     let replace = "<replace>\nkey b\nexpression /(x)/\nreplace <\\1>\n</replace>";
     for (params, record, expected) in [

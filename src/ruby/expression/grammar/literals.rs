@@ -7,18 +7,19 @@ use nom::Parser;
 use nom::branch::alt;
 use nom::bytes::complete::{is_a, tag, tag_no_case, take_while, take_while_m_n};
 use nom::character::complete::{anychar, char, digit1, one_of, satisfy, space1};
-use nom::combinator::{opt, peek, recognize, success, value};
+use nom::combinator::{not, opt, peek, recognize, success, value};
 use nom::multi::separated_list1;
 use nom::sequence::{delimited, preceded};
 
-use super::{Grammar, ParseResult, Scope, Token, method_name};
+use super::{Grammar, ParseResult, Scope, Token, method_name, word};
 use crate::ruby::expression::tree::Node;
 use crate::text::convert::control_escape;
 use crate::text::{Flags, Regex};
 
 /// What may follow a dot, or the colon of a symbol.
 pub(super) fn symbol_name(input: &str) -> Token<'_> {
-    alt((method_name, tag("[]"), is_a("+-*/%<>=&|"))).parse(input)
+    alt((method_name, tag("[]="), tag("[]"), tag("+@"), tag("-@"), tag("=~"), tag("^"), is_a("+-*/%<>=&|")))
+        .parse(input)
 }
 
 fn digits(input: &str) -> Token<'_> {
@@ -68,11 +69,11 @@ impl Grammar<'_> {
         let (kind, open) = self.take(alt((plain, percent))).ok_or_else(|| self.unexpected())?;
         let quotes = Quotes::new(open);
         match kind {
-            'q' => Ok(Node::Str(self.verbatim(quotes, true)?.into())),
+            'q' => Ok(Node::Str(self.verbatim(quotes)?.into())),
             'Q' => self.interpolated(Some(quotes)),
             'w' | 'i' => {
                 let item = if kind == 'w' { Node::Str } else { Node::Symbol };
-                Ok(Node::Array(self.verbatim(quotes, true)?.split_whitespace().map(|word| item(word.into())).collect()))
+                Ok(Node::Array(self.verbatim(quotes)?.split_whitespace().map(|text| item(text.into())).collect()))
             }
             'r' => self.regex_literal(at, quotes),
             _ if matches!(self.scope, Scope::Load) => Ok(Node::Command(Box::new(self.interpolated(Some(quotes))?))),
@@ -96,6 +97,10 @@ impl Grammar<'_> {
             )))
             .ok_or_else(|| self.unexpected())?;
         let text = text.replace('_', "");
+        if radix == 10 && self.take((char('r'), not(word))).is_some() {
+            let digits = Node::Str(format!("{}{text}", if sign < 0 { "-" } else { "" }).into());
+            return self.operator(at, digits, "to_r", Vec::new());
+        }
         let number = if radix == 10 && text.contains(['.', 'e', 'E']) {
             text.parse().ok().map(|number: f64| Node::Float(number * f64::from(sign)))
         } else {
@@ -109,19 +114,16 @@ impl Grammar<'_> {
     }
 
     /// Reads a literal in which a backslash only prevents the next character from closing it.
-    fn verbatim(&mut self, mut quotes: Quotes, drops_backslash: bool) -> ParseResult<String> {
+    fn verbatim(&mut self, mut quotes: Quotes) -> ParseResult<String> {
         let mut text = String::new();
         loop {
             match self.next_inside(quotes)? {
                 '\\' => {
                     let escaped = self.next_inside(quotes)?;
-                    if !(drops_backslash && ['\\', quotes.open, quotes.close].contains(&escaped)) {
+                    if !['\\', quotes.open, quotes.close].contains(&escaped) {
                         text.push('\\');
                     }
                     text.push(escaped);
-                }
-                '#' if !drops_backslash && self.rest.starts_with('{') => {
-                    return Err(self.unsupported(self.rest, "interpolation in a regex"));
                 }
                 character if quotes.is_closed_by(character) => return Ok(text),
                 character => text.push(character),
@@ -129,15 +131,28 @@ impl Grammar<'_> {
         }
     }
 
-    fn regex_literal(&mut self, at: &str, quotes: Quotes) -> ParseResult {
-        let source = self.verbatim(quotes, false)?;
+    fn regex_literal(&mut self, at: &str, mut quotes: Quotes) -> ParseResult {
+        let mut parts = Vec::new();
+        let mut source = String::new();
+        loop {
+            match self.next_inside(quotes)? {
+                '\\' => source.extend(['\\', self.next_inside(quotes)?]),
+                '#' if let Some(code) = self.embedded()? => parts.extend([Node::Str(take(&mut source).into()), code]),
+                character if quotes.is_closed_by(character) => break,
+                character => source.push(character),
+            }
+        }
         let letters = self.take(is_a("imxou")).unwrap_or_default();
         let [ignore_case, dot_all, extended] = ['i', 'm', 'x'].map(|letter| letters.contains(letter));
-        self.regex(at, &source, Flags { ignore_case, dot_all, extended })
-    }
-
-    pub(super) fn regex(&self, at: &str, source: &str, flags: Flags) -> ParseResult {
-        let regex = Regex::new(source, flags).map_err(|error| self.refuse(at, error))?;
+        let flags = Flags { ignore_case, dot_all, extended };
+        if !parts.is_empty() {
+            if letters.contains('o') {
+                return Err(self.unsupported(at, "the flag `o` of a regex"));
+            }
+            parts.push(Node::Str(source.into()));
+            return Ok(Node::ComputedRegex(Box::new(Node::Interpolation(parts)), flags));
+        }
+        let regex = Regex::new(&source, flags).map_err(|error| self.refuse(at, error))?;
         Ok(Node::Regex(Box::new(RefCell::new(regex.matcher()))))
     }
 

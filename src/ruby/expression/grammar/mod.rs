@@ -4,7 +4,9 @@
 
 mod calls;
 mod literals;
+mod names;
 mod operators;
+mod resolve;
 mod statements;
 
 use std::fmt::Display;
@@ -16,6 +18,7 @@ use nom::character::complete::{char, one_of, satisfy};
 use nom::combinator::{not, opt, recognize, verify};
 use nom::multi::many0_count;
 
+use self::resolve::Known;
 use super::tree::{Expression, Node, Traits};
 use super::{ExpressionError, Prepared};
 
@@ -43,7 +46,12 @@ pub struct Grammar<'s> {
     pub worker: usize,
     /// The names and slots of the variables that are in scope.
     pub variables: Vec<(String, usize)>,
-    slots: usize,
+    /// What is known of each variable, and whether any value has been assigned to it yet.
+    slots: Vec<Known>,
+    is_assigned: Vec<bool>,
+    /// The slot of `$!`, inside a `rescue` clause.
+    rescued: Option<usize>,
+    open_blocks: usize,
     depth: usize,
     /// The depth of the deepest node in what is being read.
     deepest: usize,
@@ -53,7 +61,20 @@ pub struct Grammar<'s> {
 impl<'s> Grammar<'s> {
     pub fn new(source: &'s str, scope: Scope<'s>) -> Self {
         let traits = Traits::default();
-        Self { source, rest: source, scope, worker: 0, variables: Vec::new(), slots: 0, depth: 0, deepest: 0, traits }
+        Self {
+            source,
+            rest: source,
+            scope,
+            worker: 0,
+            variables: Vec::new(),
+            slots: Vec::new(),
+            is_assigned: Vec::new(),
+            rescued: None,
+            open_blocks: 0,
+            depth: 0,
+            deepest: 0,
+            traits,
+        }
     }
 
     /// Parses the whole source as code.
@@ -74,7 +95,7 @@ impl<'s> Grammar<'s> {
     }
 
     fn finish(&self, root: Node) -> Expression {
-        Expression { root, slots: self.slots, traits: self.traits }
+        Expression { root, slots: self.slots.len(), traits: self.traits }
     }
 
     fn take<T>(&mut self, mut parser: impl Parser<&'s str, Output = T, Error = ()>) -> Option<T> {
@@ -155,8 +176,9 @@ impl<'s> Grammar<'s> {
     }
 
     fn new_slot(&mut self) -> usize {
-        self.slots += 1;
-        self.slots - 1
+        self.slots.push(Known::default());
+        self.is_assigned.push(false);
+        self.slots.len() - 1
     }
 
     fn declare(&mut self, name: &str) -> ParseResult<usize> {

@@ -8,7 +8,7 @@ use nom::combinator::{eof, not, recognize, success, verify};
 use nom::sequence::{preceded, terminated};
 
 use super::{Grammar, ParseResult, Token, method_name, spaces};
-use crate::ruby::expression::tree::{Assignee, Node};
+use crate::ruby::expression::tree::Node;
 
 const POWER: u8 = 10;
 /// Each operator comes before those that are its prefixes.
@@ -21,7 +21,7 @@ const BINARY: [(&str, u8); 23] = [
 
 /// `=`, or a compound assignment such as `+=`. Returns the operator before the `=`.
 pub(super) fn assignment(input: &str) -> Token<'_> {
-    let operator = alt((tag("||"), tag("&&"), recognize(one_of("+-*/%")), success("")));
+    let operator = alt((tag("||"), tag("&&"), tag("<<"), recognize(one_of("+-*/%")), success("")));
     preceded(spaces, terminated(operator, (char('='), not(one_of("=~>"))))).parse(input)
 }
 
@@ -81,10 +81,11 @@ impl Grammar<'_> {
                 let names = pattern.borrow().regex().names().to_vec();
                 let result = self.new_slot();
                 let position = self.operator(at, left, symbol, vec![right])?;
-                let mut steps = vec![Node::Assign(Assignee::Slot(result), Box::new(position))];
+                let mut steps = vec![self.assign(result, position)];
                 for name in names {
                     let group = self.last_match(at, Node::Str(name.clone().into()))?;
-                    steps.push(Node::Assign(Assignee::Slot(self.variable_or_declare(&name)?), Box::new(group)));
+                    let slot = self.variable_or_declare(&name)?;
+                    steps.push(self.assign(slot, group));
                 }
                 steps.push(Node::Local(result));
                 Ok(Node::Sequence(steps))
@@ -112,6 +113,10 @@ impl Grammar<'_> {
             let operand = self.nested(|this| this.binary(POWER - 1))?;
             return self.operator(at, operand, "-@", Vec::new());
         }
+        if self.take(char('+')).is_some() {
+            let operand = self.nested(Self::unary)?;
+            return self.operator(at, operand, "+@", Vec::new());
+        }
         self.chain()
     }
 
@@ -120,22 +125,29 @@ impl Grammar<'_> {
         let at = self.rest;
         let mut value = self.expression()?;
         if self.eat_word("rescue") {
-            value = Node::Rescue { body: Box::new(value), message_slot: None, handler: Box::new(self.expression()?) };
+            value = self.rescue_modifier(value, Self::expression)?;
         }
         self.link()?;
         if operator.is_empty() { Ok(value) } else { self.combine(at, current, operator, value) }
     }
 
-    /// `receiver[key] = value` and its compound forms, which evaluate the receiver and the key once.
-    pub(super) fn assign_item(&mut self, at: &str, receiver: Node, key: Node, operator: &str) -> ParseResult {
-        self.refuse_to_change_constant(at, &receiver)?;
-        let slots = [self.new_slot(), self.new_slot()];
-        let current = self.operator(at, Node::Local(slots[0]), "[]", vec![Node::Local(slots[1])])?;
-        let value = self.assigned_value(operator, current)?;
-        Ok(Node::Sequence(vec![
-            Node::Assign(Assignee::Slot(slots[0]), Box::new(receiver)),
-            Node::Assign(Assignee::Slot(slots[1]), Box::new(key)),
-            self.operator(at, Node::Local(slots[0]), "[]=", vec![Node::Local(slots[1]), value])?,
-        ]))
+    /// `receiver[keys] = value` and its compound forms, which evaluate the receiver and the keys once.
+    pub(super) fn assign_item(&mut self, at: &str, receiver: Node, keys: Vec<Node>, operator: &str) -> ParseResult {
+        let mut steps = Vec::new();
+        let mut operands = Vec::new();
+        for operand in [receiver].into_iter().chain(keys) {
+            let slot = self.new_slot();
+            steps.push(self.assign(slot, operand));
+            operands.push(Node::Local(slot));
+        }
+        let receiver = operands.remove(0);
+        let current =
+            if operator.is_empty() { Node::Nil } else { self.operator(at, receiver.clone(), "[]", operands.clone())? };
+        // `||=` and `&&=` store nothing if the current value decides.
+        let is_conditional = matches!(operator, "||" | "&&");
+        operands.push(self.assigned_value(if is_conditional { "" } else { operator }, current.clone())?);
+        let store = self.operator(at, receiver, "[]=", operands)?;
+        steps.push(if is_conditional { self.combine(at, current, operator, store)? } else { store });
+        Ok(Node::Sequence(steps))
     }
 }

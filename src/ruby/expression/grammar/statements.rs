@@ -1,14 +1,15 @@
 //! Statements, their modifiers, and the constructs that run to an `end`.
 
-use nom::Parser;
 use nom::branch::alt;
 use nom::character::complete::{char, one_of};
 use nom::combinator::{eof, not, recognize, verify};
 use nom::multi::{many0_count, separated_list1};
 use nom::sequence::{delimited, preceded, terminated};
 
+use super::resolve::Known;
 use super::{Grammar, ParseResult, is_keyword, lines, method_name, spaces, word};
-use crate::ruby::expression::tree::{Assignee, Node};
+use crate::ruby::expression::class::Class;
+use crate::ruby::expression::tree::{Assignee, Node, RescueClause};
 
 impl Grammar<'_> {
     /// Reads up to whatever closes a body, which is left for the caller.
@@ -41,8 +42,7 @@ impl Grammar<'_> {
             } else if self.eat_word("unless") {
                 Node::Branches(vec![(self.nested(Self::condition)?, Node::Nil)], Box::new(node))
             } else if self.eat_word("rescue") {
-                let handler = Box::new(self.nested(Self::condition)?);
-                Node::Rescue { body: Box::new(node), message_slot: None, handler }
+                self.rescue_modifier(node, |this| this.nested(Self::condition))?
             } else {
                 return Ok(node);
             };
@@ -55,11 +55,12 @@ impl Grammar<'_> {
         let name = delimited(spaces, verify(word, |name: &str| !is_keyword(name)), spaces);
         let names = verify(separated_list1(char(','), name), |names: &Vec<&str>| names.len() > 1);
         let Some(names) = self.take(terminated(names, (char('='), not(one_of("=~>"))))) else { return Ok(None) };
-        let targets = names.iter().map(|name| self.variable_or_declare(name).map(Assignee::Slot));
-        let targets = targets.collect::<ParseResult<_>>()?;
+        let targets = names.iter().map(|name| self.variable_or_declare(name));
+        let slots: Vec<_> = targets.collect::<ParseResult<_>>()?;
         let mut values = self.comma_separated()?;
         let value = if values.len() == 1 { values.remove(0) } else { Node::Array(values) };
-        Ok(Some(Node::Assign(Assignee::Each(targets), Box::new(value))))
+        slots.iter().for_each(|&slot| drop(self.assign(slot, Node::Nil)));
+        Ok(Some(Node::Assign(Assignee::Each(slots.into_iter().map(Assignee::Slot).collect()), Box::new(value))))
     }
 
     fn comma_separated(&mut self) -> ParseResult<Vec<Node>> {
@@ -135,26 +136,60 @@ impl Grammar<'_> {
     }
 
     pub(super) fn begin(&mut self) -> ParseResult {
-        let mut body = self.statements()?;
-        if self.eat_word("rescue") {
-            let _ = self.eat_word("StandardError") || self.eat_word("Exception");
-            self.skip_spaces();
-            if word(self.rest).is_ok_and(|(_, name)| name.starts_with(char::is_uppercase)) {
-                return Err(self.unsupported(self.rest, "rescuing one class of errors"));
-            }
-            let name = if self.eat("=>") { self.take(preceded(spaces, word.map(String::from))) } else { None };
-            let message_slot = name.map(|name| self.variable_or_declare(&name)).transpose()?;
+        let body = self.statements()?;
+        let mut clauses = Vec::new();
+        while self.eat_word("rescue") {
+            let classes = self.rescued_classes()?;
+            let name = if self.eat("=>") { self.take(preceded(spaces, word)) } else { None };
+            let variable = name.map(|name| self.variable_or_declare(name)).transpose()?;
             self.eat_word("then");
-            body = Node::Rescue { body: Box::new(body), message_slot, handler: Box::new(self.statements()?) };
+            clauses.push(self.rescue_clause(classes, |this| {
+                let exception = this.rescued.map_or(Node::Nil, Node::Local);
+                let binding = variable.map(|slot| this.assign(slot, exception));
+                Ok(Node::Sequence(binding.into_iter().chain([this.statements()?]).collect()))
+            })?);
         }
         self.expect("end")?;
-        Ok(body)
+        Ok(if clauses.is_empty() { body } else { Node::Rescue(Box::new(body), clauses) })
     }
 
-    pub(super) fn return_value(&mut self) -> ParseResult {
+    fn rescued_classes(&mut self) -> ParseResult<Vec<Class>> {
+        let mut classes = Vec::new();
+        while classes.is_empty() || self.eat(",") {
+            self.skip_spaces();
+            let at = self.rest;
+            if self.take(verify(word, |name: &str| name.starts_with(char::is_uppercase))).is_none() {
+                return if classes.is_empty() { Ok(vec![Class::StandardError]) } else { Err(self.unexpected()) };
+            }
+            let path = self.constant_path(at);
+            classes.push(self.class(at, path)?);
+        }
+        Ok(classes)
+    }
+
+    /// `body rescue handler`
+    pub(super) fn rescue_modifier(&mut self, body: Node, handler: fn(&mut Self) -> ParseResult) -> ParseResult {
+        Ok(Node::Rescue(Box::new(body), vec![self.rescue_clause(vec![Class::StandardError], handler)?]))
+    }
+
+    fn rescue_clause(
+        &mut self,
+        classes: Vec<Class>,
+        handler: impl FnOnce(&mut Self) -> ParseResult,
+    ) -> ParseResult<RescueClause> {
+        let slot = self.new_slot();
+        self.slots[slot] = Known::of(classes.first().copied().filter(|_| classes.len() == 1));
+        let outer = self.rescued.replace(slot);
+        let handler = handler(self)?;
+        self.rescued = outer;
+        Ok(RescueClause { classes, slot, handler })
+    }
+
+    /// The value after `return` or `next`.
+    pub(super) fn jump_value(&mut self) -> ParseResult<Box<Node>> {
         self.skip_spaces();
         let modifier = verify(method_name, |word: &str| matches!(word, "if" | "unless"));
         let is_bare = self.sees(one_of(";\n")) || self.sees(modifier) || self.sees_closer();
-        Ok(Node::Return(Box::new(if is_bare { Node::Nil } else { self.expression()? })))
+        Ok(Box::new(if is_bare { Node::Nil } else { self.expression()? }))
     }
 }

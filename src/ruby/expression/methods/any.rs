@@ -1,94 +1,122 @@
-//! The methods of every object, and nil's conversions.
+//! The methods of every object, and those of nil, booleans, classes and exceptions.
 
 use std::cmp::Ordering;
 
-use super::{Call, Table, row};
-use crate::ruby::expression::machine::{Fault, Outcome};
+use super::json::generate;
+use super::{Call, Table, gap, methods, row};
+use crate::ruby::expression::class::Class;
+use crate::ruby::expression::fault::Outcome;
 use crate::ruby::expression::object::Object;
 
-pub(super) const NIL_METHODS: Table = Table {
-    receives: |this| this.is_nil(),
-    rows: &[
+pub(super) const NIL_METHODS: Table = methods(
+    &[Class::Nil],
+    &[
         row("to_i", 0..=0, |_| Ok(Object::Int(0))),
         row("to_f", 0..=0, |_| Ok(Object::Float(0.0))),
+        row("to_r", 0..=0, |call| call.machine.rational(&Default::default())),
         row("to_a", 0..=0, |call| call.machine.try_array([])),
-        row("to_h", 0..=0, |call| call.machine.hash([])),
-        row("=~", 1..=1, |_| Ok(Object::Nil)),
+        row("to_h", 0..=0, |call| call.machine.hash([])).may_take_block(),
     ],
-};
+);
 
-pub(super) const LOGIC_METHODS: Table = Table {
-    receives: |this| matches!(this, Object::Nil | Object::Bool(_)),
-    rows: &[
+pub(super) const LOGIC_METHODS: Table = methods(
+    &[Class::Nil, Class::True, Class::False],
+    &[
         row("&", 1..=1, |call| Ok((call.this.is_truthy() & call.argument(0).is_truthy()).into())),
         row("|", 1..=1, |call| Ok((call.this.is_truthy() | call.argument(0).is_truthy()).into())),
         row("^", 1..=1, |call| Ok((call.this.is_truthy() ^ call.argument(0).is_truthy()).into())),
+        row("to_s", 0..=0, |call| to_s(call).map(Object::frozen)),
     ],
-};
+);
 
-pub(super) const CLASS_METHODS: Table = Table {
-    receives: |this| matches!(this, Object::Class(_)),
-    rows: &[row("name", 0..=0, |call| call.machine.to_s(call.this).map(Object::Str))],
-};
+pub(super) const NAME_METHODS: Table = methods(
+    &[Class::OfClasses, Class::Symbol, Class::Encoding],
+    &[row("name", 0..=0, |call| to_s(call).map(Object::frozen))],
+);
 
-pub(super) const METHODS: Table = Table {
-    receives: |_| true,
-    rows: &[
+pub(super) const CLASS_METHODS: Table =
+    methods(&[Class::OfClasses], &[gap("< <= > >= <=> include? prepend dup clone")]);
+
+pub(super) const EXCEPTION_METHODS: Table = methods(&[Class::Exception], &[row("message", 0..=0, to_s)]);
+
+pub(super) const KEY_ERROR_METHODS: Table = methods(&[Class::KeyError], &[gap("key")]);
+
+pub(super) const NAME_ERROR_METHODS: Table = methods(&[Class::NameError], &[gap("name")]);
+
+pub(super) const COMPARABLE_METHODS: Table = methods(
+    &[Class::Comparable],
+    &[
+        row("<", 1..=1, |call| order_is(call, Ordering::is_lt)),
+        row("<=", 1..=1, |call| order_is(call, Ordering::is_le)),
+        row(">", 1..=1, |call| order_is(call, Ordering::is_gt)),
+        row(">=", 1..=1, |call| order_is(call, Ordering::is_ge)),
+        row("between?", 2..=2, |call| {
+            let order = |at| call.machine.order(call.this, call.argument(at));
+            Ok((order(0)?.is_ge() && order(1)?.is_le()).into())
+        }),
+        row("clamp", 1..=2, clamp),
+    ],
+);
+
+pub(super) const METHODS: Table = methods(
+    &[Class::Object],
+    &[
         row("==", 1..=1, |call| call.machine.equal(call.this, call.argument(0)).map(Object::Bool)),
         row("eql?", 1..=1, |call| call.machine.same(call.this, call.argument(0)).map(Object::Bool)),
         row("===", 1..=1, |call| call.machine.covers(call.this, call.argument(0)).map(Object::Bool)),
         row("<=>", 1..=1, |call| {
             Ok(call.machine.compare(call.this, call.argument(0))?.map(|order| order as i64).into())
         }),
-        row("<", 1..=1, |call| order_is(call, 0, Ordering::is_lt).map(Object::Bool)),
-        row("<=", 1..=1, |call| order_is(call, 0, Ordering::is_le).map(Object::Bool)),
-        row(">", 1..=1, |call| order_is(call, 0, Ordering::is_gt).map(Object::Bool)),
-        row(">=", 1..=1, |call| order_is(call, 0, Ordering::is_ge).map(Object::Bool)),
-        row("between?", 2..=2, |call| {
-            Ok((order_is(call, 0, Ordering::is_ge)? && order_is(call, 1, Ordering::is_le)?).into())
-        }),
-        row("clamp", 1..=2, clamp),
+        row("=~", 1..=1, |_| Ok(Object::Nil)),
         row("nil?", 0..=0, |call| Ok(call.this.is_nil().into())),
-        row("class", 0..=0, |call| Ok(Object::Class(call.this.class()))),
-        row("is_a? kind_of?", 1..=1, |call| Ok(call.this.is_a(class(call.argument(0))?).into())),
+        row("class", 0..=0, |call| Ok(Object::Class(call.this.class()))).giving(Class::OfClasses),
+        row("is_a? kind_of?", 1..=1, |call| Ok(call.this.class().is_a(class(call.argument(0))?).into())),
         row("instance_of?", 1..=1, |call| Ok((call.this.class() == class(call.argument(0))?).into())),
-        row("to_s", 0..=0, |call| call.machine.to_s(call.this).map(Object::Str)),
-        row("inspect", 0..=0, |call| call.machine.build(|out| call.machine.write_inspect(call.this, 0, out))),
-        row("to_json", 0..=0, |call| call.machine.to_json(call.this)),
-        row("dup clone", 0..=0, duplicate),
-        row("freeze itself", 0..=0, |call| Ok(call.this)),
+        row("to_s", 0..=0, |call| if let Object::Str(_) = call.this { Ok(call.this) } else { to_s(call) }),
+        row("inspect", 0..=0, |call| call.give(call.machine.inspect(call.this)?)),
+        row("to_json", 0..=0, |call| generate(call, call.this, false)),
+        row("dup", 0..=0, duplicate),
+        row("clone", 0..=0, |call| {
+            duplicate(call).map(|copy| if call.this.is_frozen() { copy.frozen() } else { copy })
+        }),
+        row("freeze", 0..=0, |call| Ok(call.this.frozen())),
+        row("itself", 0..=0, |call| Ok(call.this)),
         row("then yield_self", 0..=0, |call| call.block(&[call.this])).needs_block(),
         row("tap", 0..=0, |call| call.block(&[call.this]).map(|_| call.this)).needs_block(),
     ],
-};
+);
 
-fn class(object: Object<'_>) -> Outcome<&'static str> {
-    if let Object::Class(name) = object { Ok(name) } else { Err(object.is_not("a class")) }
+fn to_s<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
+    call.give(call.machine.to_s(call.this)?)
 }
 
-/// Whether `holds` is true of the order of the receiver and the argument at `at`. It is always false for NaN.
-fn order_is(call: &Call<'_>, at: usize, holds: fn(Ordering) -> bool) -> Outcome<bool> {
-    match (call.this, call.argument(at)) {
-        (Object::Int(_) | Object::Float(_), other @ (Object::Int(_) | Object::Float(_))) => {
-            Ok(call.machine.compare(call.this, other)?.is_some_and(holds))
-        }
-        (Object::Nil | Object::Array(_), _) => Err(call.this.is_not("something comparable")),
-        (this, other) => call.machine.order(this, other).map(holds),
+fn class(object: Object<'_>) -> Outcome<Class> {
+    if let Object::Class(class) = object { Ok(class) } else { Err(Class::TypeError.with("class or module required")) }
+}
+
+/// Whether `holds` is true of the order of the receiver and the argument. It is always false for a float that is NaN.
+#[inline]
+fn order_is<'a>(call: &Call<'a>, holds: fn(Ordering) -> bool) -> Outcome<Object<'a>> {
+    let other = call.argument(0);
+    if matches!(call.this, Object::Int(_) | Object::BigInt(_) | Object::Float(_)) && other.is_number() {
+        return Ok(call.machine.compare(call.this, other)?.is_some_and(holds).into());
     }
+    Ok(holds(call.machine.order(call.this, other)?).into())
 }
 
 fn clamp<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
     let (least, most) = match *call.arguments {
         [least, most] => (least, most),
-        [Object::Range(span)] if !span.is_exclusive => (span.start, span.end),
-        _ => return Err(call.argument(0).is_not("an inclusive Range")),
+        [Object::Range(range)] if !range.is_exclusive || range.end.is_nil() => (range.start, range.end),
+        [Object::Range(_)] => return Err(Class::ArgumentError.with("cannot clamp with an exclusive range")),
+        _ => return Err(call.argument(0).is_not(Class::Range)),
     };
-    let is_above = |left: Object<'a>, right: Object<'a>| call.machine.order(left, right).map(Ordering::is_gt);
-    if !least.is_nil() && !most.is_nil() && is_above(least, most)? {
-        Err(Fault::raised("min argument must be less than or equal to max argument"))
-    } else if !least.is_nil() && is_above(least, call.this)? {
+    let order = |left, right| call.machine.order(left, right);
+    if !least.is_nil() && !most.is_nil() && order(least, most)?.is_gt() {
+        Err(Class::ArgumentError.with("min argument must be smaller than max argument"))
+    } else if !least.is_nil() && order(call.this, least)?.is_lt() {
         Ok(least)
-    } else if !most.is_nil() && is_above(call.this, most)? {
+    } else if !most.is_nil() && order(call.this, most)?.is_gt() {
         Ok(most)
     } else {
         Ok(call.this)
@@ -97,9 +125,15 @@ fn clamp<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
 
 pub(super) fn duplicate<'a>(&Call { machine, this, .. }: &Call<'a>) -> Outcome<Object<'a>> {
     match this {
-        Object::Array(list) => machine.array(list.items(machine)?.iter().copied()),
-        Object::Hash(dict) => machine.hash(dict.pairs(machine)?.iter().copied().map(Ok)),
-        Object::Time(moment) => Ok(Object::Time(machine.arena.alloc(moment.clone()))),
+        Object::Str(string) => Ok(machine.object(string.text())),
+        Object::Array(list) => machine.array(list.iter(machine)?),
+        Object::Hash(dict) => {
+            let copy = machine.hash(dict.pairs(machine)?.iter().copied().map(Ok))?;
+            copy.dict()?.default.set(dict.default.get());
+            Ok(copy)
+        }
+        Object::Time(time) => Ok(machine.object(time.get())),
+        Object::Encoding(_) => Err(Class::TypeError.with("can't copy singleton Encoding")),
         _ => Ok(this),
     }
 }

@@ -1,86 +1,54 @@
-//! Methods of arrays and ranges. Those that hashes have too are in `enumerable`.
+//! Methods of arrays. Those that hashes have too are in `enumerable`.
 
-use super::enumerable::{items, kept, mapped, sorted, unique};
+use super::enumerable::{equals, items, passes, position_of, unique};
 use super::hash::or_default;
 use super::string::slice_range;
-use super::{Call, MANY, Table, row};
+use super::{Call, MANY, Table, methods, row};
 use crate::event::position;
-use crate::ruby::expression::machine::{Fault, Machine, Outcome, STEP};
-use crate::ruby::expression::object::{Object, RubyRange, inside};
+use crate::ruby::expression::class::Class;
+use crate::ruby::expression::fault::{Fault, Outcome};
+use crate::ruby::expression::machine::Machine;
+use crate::ruby::expression::object::{Object, inside};
+use crate::ruby::expression::strings::{Encoded, StringBuilder};
 
-pub(super) const METHODS: Table = Table {
-    receives: |this| matches!(this, Object::Array(_)),
-    rows: &[
+pub(super) const METHODS: Table = methods(
+    &[Class::Array],
+    &[
         row("[] slice", 1..=2, slice),
         row("at", 1..=1, |call| item(call, call.argument(0))),
         row("dig", 1..=MANY, dig),
-        row("fetch", 1..=2, |call| or_default(call, call.this.list()?.get(call.machine, call.argument(0).int()?)?))
-            .may_take_block(),
-        row("values_at", 0..=MANY, |call| call.machine.try_array(call.arguments.iter().map(|&at| item(call, at)))),
+        row("fetch", 1..=2, |call| {
+            or_default(call, call.this.list()?.get(call.machine, call.argument(0).int()?)?, Class::IndexError)
+        })
+        .may_take_block(),
+        row("values_at", 0..=MANY, values_at),
         row("first", 0..=0, |call| item(call, Object::Int(0))),
         row("last", 0..=0, |call| item(call, Object::Int(-1))),
-        row("last", 1..=1, |call| {
+        row("last", 1..=1, last),
+        row("index", 0..=0, |call| position_of(call, passes)).needs_block(),
+        row("index", 1..=1, |call| position_of(call, equals)),
+        row("rindex", 1..=1, |call| {
             let items = items(call)?;
-            call.machine.array(items[items.len().saturating_sub(call.argument(0).count()?)..].iter().copied())
+            let from_end = position_of(&call.on(call.machine.array(items.iter().rev().copied())?), equals)?;
+            from_end.non_nil().map_or(Ok(from_end), |steps| Ok((items.len() - 1 - steps.count()?).into()))
         }),
         row("size length", 0..=0, |call| Ok(call.this.list()?.len().into())),
         row("empty?", 0..=0, |call| Ok((call.this.list()?.len() == 0).into())),
         row("join", 0..=1, |call| join(call, call.argument(0))),
         row("reverse", 0..=0, |call| call.machine.array(items(call)?.iter().rev().copied())),
         row("rotate", 0..=1, rotate),
-        row("compact", 0..=0, compact),
         row("flatten", 0..=1, flatten),
         row("transpose", 0..=0, transpose),
         row("+", 1..=1, |call| call.machine.array(items(call)?.iter().chain(others(call)?).copied())),
         row("- difference", 1..=1, |call| among_others(call, false)),
-        row("& intersection", 1..=1, |call| unique(&Call { this: among_others(call, true)?, ..*call })),
+        row("& intersection", 1..=1, |call| unique(&call.on(among_others(call, true)?))),
         row("| union", 1..=1, |call| {
-            unique(&Call { this: call.machine.array(items(call)?.iter().chain(others(call)?).copied())?, ..*call })
+            unique(&call.on(call.machine.array(items(call)?.iter().chain(others(call)?).copied())?))
         }),
         row("intersect?", 1..=1, |call| Ok((among_others(call, true)?.list()?.len() > 0).into())),
         row("*", 1..=1, repeat),
-        row("[]=", 2..=2, store).mutating(),
-        row("<< push append", 1..=MANY, |call| insert(call, call.this.list()?.len(), call.arguments)).mutating(),
-        row("unshift prepend", 1..=MANY, |call| insert(call, 0, call.arguments)).mutating(),
-        row("concat", 1..=1, |call| insert(call, call.this.list()?.len(), others(call)?)).mutating(),
-        row("pop", 0..=0, |call| remove(call, -1)).mutating(),
-        row("shift", 0..=0, |call| remove(call, 0)).mutating(),
-        row("delete_at", 1..=1, |call| remove(call, call.argument(0).int()?)).mutating(),
-        row("delete", 1..=1, delete).mutating(),
-        row("clear", 0..=0, |call| replace(call, call.machine.try_array([])?)).mutating(),
-        row("map! collect!", 0..=0, |call| replace(call, mapped(call)?)).needs_block().mutating(),
-        row("keep_if", 0..=0, |call| replace(call, kept(call, true)?)).needs_block().mutating(),
-        row("delete_if", 0..=0, |call| replace(call, kept(call, false)?)).needs_block().mutating(),
-        row("select! filter!", 0..=0, |call| shorten(call, kept(call, true)?)).needs_block().mutating(),
-        row("reject!", 0..=0, |call| shorten(call, kept(call, false)?)).needs_block().mutating(),
-        row("compact!", 0..=0, |call| shorten(call, compact(call)?)).mutating(),
-        row("uniq!", 0..=0, |call| shorten(call, unique(call)?)).may_take_block().mutating(),
-        row("sort!", 0..=0, |call| replace(call, sorted(call)?)).may_take_block().mutating(),
     ],
-};
-
-pub(super) const RANGE_METHODS: Table = Table {
-    receives: |this| matches!(this, Object::Range(_)),
-    rows: &[
-        row("include? member? cover?", 1..=1, |call| {
-            call.machine.covers(call.this, call.argument(0)).map(Object::Bool)
-        }),
-        row("begin first", 0..=0, |call| Ok(span(call.this)?.start)),
-        row("end last", 0..=0, |call| Ok(span(call.this)?.end)),
-        row("size", 0..=0, |call| Ok(integers(span(call.this)?)?.size_hint().0.into())),
-    ],
-};
-
-fn span(range: Object<'_>) -> Outcome<&RubyRange<'_>> {
-    if let Object::Range(span) = range { Ok(span) } else { Err(range.is_not("a Range")) }
-}
-
-pub(super) fn integers(span: &RubyRange<'_>) -> Outcome<std::ops::Range<i128>> {
-    let (Object::Int(start), Object::Int(end)) = (span.start, span.end) else {
-        return Err(Fault::raised("only a range between two integers can be walked"));
-    };
-    Ok(start..end.saturating_add((!span.is_exclusive).into()))
-}
+);
 
 fn others<'a>(call: &Call<'a>) -> Outcome<&'a [Object<'a>]> {
     call.argument(0).list()?.items(call.machine)
@@ -90,9 +58,11 @@ fn item<'a>(call: &Call<'a>, at: Object<'a>) -> Outcome<Object<'a>> {
     call.this.list()?.get(call.machine, at.int()?).map(Object::from)
 }
 
-fn slice<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
-    if let [at @ (Object::Int(_) | Object::Float(_))] = call.arguments {
-        return item(call, *at);
+pub(super) fn slice<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
+    if let [at] = *call.arguments
+        && !matches!(at, Object::Range(_))
+    {
+        return item(call, at);
     }
     let items = items(call)?;
     match slice_range(call.arguments, items.len())? {
@@ -101,30 +71,55 @@ fn slice<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
     }
 }
 
+/// Each argument is an index or a range of them.
+pub(super) fn values_at<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
+    let length = call.this.list()?.len();
+    let values = call.machine.new_list(None);
+    for &key in call.arguments {
+        let Object::Range(range) = key else {
+            values.push(call.machine, item(call, key)?)?;
+            continue;
+        };
+        let absolute =
+            |end: Object<'_>, open| Ok::<_, Fault>(position(end.non_nil().map_or(Ok(open), Object::int)?, length));
+        let first = absolute(range.start, 0)?.ok_or_else(|| Class::RangeError.with("the range is out of range"))?;
+        let end =
+            absolute(range.end, -1)?.map_or(0, |last| last + usize::from(!range.is_exclusive || range.end.is_nil()));
+        (first..end).try_for_each(|at| values.push(call.machine, item(call, at.into())?))?;
+    }
+    Ok(Object::Array(values))
+}
+
+pub(super) fn last<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
+    let items = items(call)?;
+    call.machine.array(items[items.len().saturating_sub(call.argument(0).count()?)..].iter().copied())
+}
+
 pub(super) fn dig<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
     call.arguments.iter().try_fold(call.this, |container, &key| match container {
         Object::Nil => Ok(Object::Nil),
-        Object::Hash(dict) => dict.get(call.machine, key).map(Object::from),
+        Object::Hash(dict) => dict.get_or_default(call.machine, key),
         Object::Array(list) => list.get(call.machine, key.int()?).map(Object::from),
-        _ => Err(Fault::Raised(format!("{} does not have #dig method", container.class()))),
+        _ => Err(Class::TypeError.with(format_args!("{} does not have #dig method", container.class().name()))),
     })
 }
 
 fn join<'a>(call: &Call<'a>, separator: Object<'a>) -> Outcome<Object<'a>> {
-    let separator = if separator.is_nil() { b"" } else { separator.text()? };
+    let separator = separator.non_nil().filter(|_| call.this.list().is_ok_and(|list| list.len() > 0));
+    let separator = separator.map_or(Ok(Encoded::utf8(b"")), Object::text)?;
     call.machine.build(|out| write_joined(call.machine, call.this, separator, 0, out))
 }
 
 fn write_joined<'a>(
     machine: &Machine<'a>,
     object: Object<'a>,
-    separator: &[u8],
+    separator: Encoded<'_>,
     depth: usize,
-    out: &mut Vec<u8>,
+    out: &mut StringBuilder,
 ) -> Outcome<()> {
     let Object::Array(list) = object else { return machine.write_to_s(object, out) };
     for (at, &item) in list.items(machine)?.iter().enumerate() {
-        machine.append(out, if at > 0 { separator } else { b"" })?;
+        machine.append_text(out, if at > 0 { separator } else { separator.part(..0) })?;
         write_joined(machine, item, separator, inside(depth)?, out)?;
     }
     Ok(())
@@ -137,11 +132,11 @@ fn rotate<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
     call.machine.array(back.iter().chain(front).copied())
 }
 
-fn compact<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
+pub(super) fn compact<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
     call.machine.array(items(call)?.iter().copied().filter(|item| !item.is_nil()))
 }
 
-fn flatten<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
+pub(super) fn flatten<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
     let levels = if call.argument(0).is_nil() { -1 } else { call.argument(0).int()? };
     flattened(call.machine, call.this, levels.try_into().unwrap_or(usize::MAX))
 }
@@ -166,7 +161,7 @@ fn transpose<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
     let rows = items(call)?.iter().map(|row| row.list()?.items(call.machine)).collect::<Outcome<Vec<_>>>()?;
     let width = rows.first().map_or(0, |row| row.len());
     if rows.iter().any(|row| row.len() != width) {
-        return Err(Fault::raised("element size differs"));
+        return Err(Class::IndexError.with("element size differs"));
     }
     call.machine.try_array((0..width).map(|column| call.machine.array(rows.iter().map(|row| row[column]))))
 }
@@ -185,49 +180,4 @@ fn repeat<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
     }
     let items = items(call)?;
     call.machine.array(items.iter().copied().cycle().take(items.len().saturating_mul(call.argument(0).count()?)))
-}
-
-fn store<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
-    let list = call.this.list()?;
-    let at = position(call.argument(0).int()?, list.len()).ok_or_else(|| Fault::raised("index too small for array"))?;
-    while list.len() <= at {
-        list.push(call.machine, Object::Nil)?;
-    }
-    list.open(call.machine)?[at] = call.argument(1);
-    Ok(call.argument(1))
-}
-
-fn insert<'a>(call: &Call<'a>, at: usize, new: &[Object<'a>]) -> Outcome<Object<'a>> {
-    let mut items = call.this.list()?.open(call.machine)?;
-    call.machine.spend(new.len() * 2 * STEP + items.len() - at)?;
-    items.extend_from_slice(new);
-    items[at..].rotate_right(new.len());
-    Ok(call.this)
-}
-
-fn remove<'a>(call: &Call<'a>, index: i64) -> Outcome<Object<'a>> {
-    let mut items = call.this.list()?.open(call.machine)?;
-    let Some(at) = position(index, items.len()).filter(|&at| at < items.len()) else { return Ok(Object::Nil) };
-    call.machine.spend(items.len() - at)?;
-    Ok(items.remove(at))
-}
-
-fn delete<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
-    let rest = call.machine.new_list(None);
-    let mut deleted = Object::Nil;
-    for &item in items(call)? {
-        if call.machine.equal(item, call.argument(0))? { deleted = item } else { rest.push(call.machine, item)? }
-    }
-    replace(call, Object::Array(rest)).map(|_| deleted)
-}
-
-fn replace<'a>(call: &Call<'a>, new: Object<'a>) -> Outcome<Object<'a>> {
-    let new = new.list()?.items(call.machine)?;
-    call.this.list()?.open(call.machine)?.clear();
-    insert(call, 0, new)
-}
-
-/// Like `replace`, but returns nil if no item was removed.
-fn shorten<'a>(call: &Call<'a>, new: Object<'a>) -> Outcome<Object<'a>> {
-    if new.list()?.len() == call.this.list()?.len() { Ok(Object::Nil) } else { replace(call, new) }
 }

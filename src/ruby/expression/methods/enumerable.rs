@@ -1,18 +1,21 @@
-//! Methods that walk an array, a range, or the pairs of a hash. Where Ruby gives an enumerator, these give an array.
+//! Methods that walk an array, a range, the pairs of a hash or the lines of a file. Where Ruby gives an enumerator,
+//! these give an array.
 
-use std::cmp::Ordering;
-
-use super::array::{flattened, integers};
-use super::number::add;
-use super::{Call, MANY, Table, row};
-use crate::ruby::expression::machine::{Fault, Outcome, STEP};
+use super::array::{compact, flattened};
+use super::range::walk;
+use super::{Call, MANY, Table, methods, row};
+use crate::ruby::expression::class::Class;
+use crate::ruby::expression::fault::{Fault, Outcome};
+use crate::ruby::expression::machine::STEP;
 use crate::ruby::expression::object::Object;
 
-pub(super) const METHODS: Table = Table {
-    receives: |this| matches!(this, Object::Array(_) | Object::Hash(_) | Object::Range(_)),
-    rows: &[
-        row("to_a entries", 0..=0, to_a),
-        row("to_h", 0..=0, to_h).may_take_block(),
+pub(super) const METHODS: Table = methods(
+    &[Class::Enumerable],
+    &[
+        row("to_a", 0..=0, to_a),
+        row("entries", 0..=0, |call| call.machine.array(each(call)?)),
+        row("compact", 0..=0, compact),
+        row("to_h", 0..=0, |call| to_h(call, true)).may_take_block(),
         row("each", 0..=0, |call| mapped(call).map(|_| call.this)).needs_block(),
         row("map collect", 0..=0, mapped).may_take_block(),
         row("flat_map", 0..=0, |call| flattened(call.machine, mapped(call)?, 1)).needs_block(),
@@ -24,7 +27,7 @@ pub(super) const METHODS: Table = Table {
         row("each_with_index", 0..=0, numbered),
         row("with_index", 0..=1, numbered).needs_block(),
         row("each_with_object", 1..=1, |call| {
-            items(call)?.iter().try_for_each(|&item| call.block(&[item, call.argument(0)]).map(drop))?;
+            each(call)?.try_for_each(|item| call.block(&[item, call.argument(0)]).map(drop))?;
             Ok(call.argument(0))
         })
         .needs_block(),
@@ -36,9 +39,9 @@ pub(super) const METHODS: Table = Table {
         row("grep_v", 1..=1, |call| grep(call, false)).may_take_block(),
         row("partition", 0..=0, partition).needs_block(),
         row("find detect", 0..=0, |call| Ok(first(call, true, passes)?.map(|(_, item)| item).into())).needs_block(),
-        row("index find_index", 0..=0, |call| Ok(first(call, true, passes)?.map(|(at, _)| at).into())).needs_block(),
-        row("index find_index", 1..=1, |call| Ok(first(call, true, equals)?.map(|(at, _)| at).into())),
-        row("include? member?", 1..=1, |call| Ok(first(call, true, equals)?.is_some().into())),
+        row("find_index", 0..=0, |call| position_of(call, passes)).needs_block(),
+        row("find_index", 1..=1, |call| position_of(call, equals)),
+        row("include? member?", 1..=1, includes),
         row("any?", 0..=1, |call| Ok(first(call, true, passes)?.is_some().into())).may_take_block(),
         row("all?", 0..=1, |call| Ok(first(call, false, passes)?.is_none().into())).may_take_block(),
         row("none?", 0..=1, |call| Ok(first(call, true, passes)?.is_none().into())).may_take_block(),
@@ -49,25 +52,22 @@ pub(super) const METHODS: Table = Table {
         row("first", 0..=0, |call| Ok(items(call)?.first().copied().into())),
         row("first take", 1..=1, |call| part(call, 0, call.argument(0).count()?)),
         row("drop", 1..=1, |call| part(call, call.argument(0).count()?, MANY)),
-        row("take_while", 0..=0, |call| part(call, 0, passing_length(call)?)).needs_block(),
-        row("drop_while", 0..=0, |call| part(call, passing_length(call)?, MANY)).needs_block(),
+        row("take_while", 0..=0, |call| {
+            split_at_failure(call).and_then(|(passed, _)| call.machine.array(passed.iter().copied()))
+        })
+        .needs_block(),
+        row("drop_while", 0..=0, |call| {
+            split_at_failure(call).and_then(|(_, rest)| call.machine.array(rest.iter().copied()))
+        })
+        .needs_block(),
         row("inject reduce", 0..=1, inject).needs_block(),
         row("sum", 0..=1, sum).may_take_block(),
-        row("min", 0..=0, |call| extreme(call, Ordering::Less)),
-        row("max", 0..=0, |call| extreme(call, Ordering::Greater)),
-        row("min_by", 0..=0, |call| extreme(call, Ordering::Less)).needs_block(),
-        row("max_by", 0..=0, |call| extreme(call, Ordering::Greater)).needs_block(),
-        row("minmax", 0..=0, |call| {
-            call.machine.try_array([extreme(call, Ordering::Less), extreme(call, Ordering::Greater)])
-        }),
-        row("sort", 0..=0, sorted).may_take_block(),
-        row("sort_by", 0..=0, sort_by).needs_block(),
         row("uniq", 0..=0, unique).may_take_block(),
         row("group_by", 0..=0, group_by).needs_block(),
         row("tally", 0..=0, tally),
         row("zip", 1..=MANY, zip),
     ],
-};
+);
 
 type Predicate = for<'a> fn(&Call<'a>, Object<'a>) -> Outcome<bool>;
 
@@ -77,7 +77,9 @@ pub(super) fn to_a<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
         Object::Hash(dict) => {
             machine.try_array(dict.pairs(machine)?.iter().map(|&(key, value)| machine.array([key, value])))
         }
-        Object::Range(span) => machine.array(integers(span)?.map(Object::Int)),
+        Object::Range(range) if range.end.is_nil() => Err(Fault::Limit("an endless range cannot be walked")),
+        Object::Range(range) => walk(machine, range, MANY),
+        Object::File(file) => file.lines(call),
         array => Ok(array),
     }
 }
@@ -86,28 +88,35 @@ pub(super) fn items<'a>(call: &Call<'a>) -> Outcome<&'a [Object<'a>]> {
     to_a(call)?.list()?.items(call.machine)
 }
 
-pub(super) fn to_h<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
-    call.machine.hash(items(call)?.iter().map(|&item| match *call.block(&[item])?.list()?.items(call.machine)? {
+/// Like `items`, for a block that may change the array.
+fn each<'a>(call: &Call<'a>) -> Outcome<impl Iterator<Item = Object<'a>> + use<'a>> {
+    to_a(call)?.list()?.iter(call.machine)
+}
+
+/// A hash of the items, which are pairs, or with `runs_block` of what the block makes of them.
+pub(super) fn to_h<'a>(call: &Call<'a>, runs_block: bool) -> Outcome<Object<'a>> {
+    let pair = |item| if runs_block { call.block(&[item]) } else { Ok(item) };
+    call.machine.hash(each(call)?.map(|item| match *pair(item)?.list()?.items(call.machine)? {
         [key, value] => Ok((key, value)),
-        _ => Err(Fault::raised("element has wrong array length")),
+        _ => Err(Class::ArgumentError.with("element has wrong array length")),
     }))
 }
 
 /// An array of the block's result for each item.
 pub(super) fn mapped<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
-    call.machine.try_array(items(call)?.iter().map(|&item| call.block(&[item])))
+    call.machine.try_array(each(call)?.map(|item| call.block(&[item])))
 }
 
 fn numbered<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
-    let start = i128::from(call.optional(0).map_or(Ok(0), Object::int)?);
-    call.machine.try_array(items(call)?.iter().zip(start..).map(|(&item, at)| {
+    let start = i128::from(call.argument(0).non_nil().map_or(Ok(0), Object::int)?);
+    call.machine.try_array(each(call)?.zip(start..).map(|(item, at)| {
         let both = [item, Object::Int(at)];
         if call.has_block() { call.block(&both) } else { call.machine.array(both) }
     }))
 }
 
 fn group_size(call: &Call<'_>) -> Outcome<usize> {
-    Some(call.argument(0).count()?).filter(|&size| size > 0).ok_or_else(|| Fault::raised("invalid size"))
+    Some(call.argument(0).count()?).filter(|&size| size > 0).ok_or_else(|| Class::ArgumentError.with("invalid size"))
 }
 
 fn arrays<'a>(call: &Call<'a>, groups: impl Iterator<Item = &'a [Object<'a>]>) -> Outcome<Object<'a>> {
@@ -119,19 +128,19 @@ fn part<'a>(call: &Call<'a>, start: usize, length: usize) -> Outcome<Object<'a>>
 }
 
 /// Tests an item with the pattern argument if there is one, else with the block, else by its own truth value.
-fn passes<'a>(call: &Call<'a>, item: Object<'a>) -> Outcome<bool> {
+pub(super) fn passes<'a>(call: &Call<'a>, item: Object<'a>) -> Outcome<bool> {
     match call.optional(0) {
         Some(pattern) => call.machine.covers(pattern, item),
         None => call.block(&[item]).map(Object::is_truthy),
     }
 }
 
-fn equals<'a>(call: &Call<'a>, item: Object<'a>) -> Outcome<bool> {
+pub(super) fn equals<'a>(call: &Call<'a>, item: Object<'a>) -> Outcome<bool> {
     call.machine.equal(item, call.argument(0))
 }
 
 fn first<'a>(call: &Call<'a>, wanted: bool, test: Predicate) -> Outcome<Option<(usize, Object<'a>)>> {
-    for (at, &item) in items(call)?.iter().enumerate() {
+    for (at, item) in each(call)?.enumerate() {
         if test(call, item)? == wanted {
             return Ok(Some((at, item)));
         }
@@ -139,8 +148,19 @@ fn first<'a>(call: &Call<'a>, wanted: bool, test: Predicate) -> Outcome<Option<(
     Ok(None)
 }
 
-fn passing_length(call: &Call<'_>) -> Outcome<usize> {
-    Ok(first(call, false, passes)?.map_or(MANY, |(at, _)| at))
+pub(super) fn position_of<'a>(call: &Call<'a>, test: Predicate) -> Outcome<Object<'a>> {
+    Ok(first(call, true, test)?.map(|(at, _)| at).into())
+}
+
+pub(super) fn includes<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
+    Ok(first(call, true, equals)?.is_some().into())
+}
+
+/// The items before the first that does not pass, and the rest.
+fn split_at_failure<'a>(call: &Call<'a>) -> Outcome<(&'a [Object<'a>], &'a [Object<'a>])> {
+    let call = &call.on(to_a(call)?);
+    let length = first(call, false, passes)?.map_or(MANY, |(at, _)| at);
+    items(call).map(|items| items.split_at(length.min(items.len())))
 }
 
 fn count(call: &Call<'_>, test: Predicate) -> Outcome<usize> {
@@ -148,8 +168,8 @@ fn count(call: &Call<'_>, test: Predicate) -> Outcome<usize> {
 }
 
 pub(super) fn kept<'a>(call: &Call<'a>, wanted: bool) -> Outcome<Object<'a>> {
-    let chosen = |&item: &Object<'a>| Ok((passes(call, item)? == wanted).then_some(item));
-    call.machine.try_array(items(call)?.iter().map(chosen).filter_map(Outcome::transpose))
+    let chosen = |item| Ok((passes(call, item)? == wanted).then_some(item));
+    call.machine.try_array(each(call)?.map(chosen).filter_map(Outcome::transpose))
 }
 
 fn grep<'a>(call: &Call<'a>, wanted: bool) -> Outcome<Object<'a>> {
@@ -179,70 +199,28 @@ fn sum<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
         let before = total;
         let term = call.block(&[item])?;
         total = match (before, term) {
-            (Object::Str(left), _) => call.machine.string([left, term.text()?].concat())?,
+            (Object::Str(left), _) => call.machine.build(|out| {
+                [left.text(), term.text()?].into_iter().try_for_each(|part| call.machine.append_text(out, part))
+            })?,
             (Object::Array(left), _) => call
                 .machine
                 .array(left.items(call.machine)?.iter().chain(term.list()?.items(call.machine)?).copied())?,
-            _ => add(before, term)?,
+            _ if before.is_number() => call.machine.add(before, term)?,
+            _ => {
+                return Err(
+                    Class::NoMethodError.with(format_args!("undefined method `+' for {}", before.class().name()))
+                );
+            }
         };
         if let Object::Float(rounded) = total
             && rounded.is_finite()
         {
             let left = before.float()?;
-            let right = term.float()?;
+            let right = term.coerced().float()?;
             lost += if left.abs() >= right.abs() { left - rounded + right } else { right - rounded + left };
         }
     }
     Ok(if let Object::Float(total) = total { Object::Float(total + lost) } else { total })
-}
-
-fn extreme<'a>(call: &Call<'a>, wanted: Ordering) -> Outcome<Object<'a>> {
-    let mut best = None;
-    for &item in items(call)? {
-        let key = call.block(&[item])?;
-        if best.map_or(Ok(wanted), |(best_key, _)| call.machine.order(key, best_key))? == wanted {
-            best = Some((key, item));
-        }
-    }
-    Ok(best.map(|(_, item)| item).into())
-}
-
-pub(super) fn sorted<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
-    let mut items = items(call)?.to_vec();
-    merge_sort(&mut items, &|left, right| match call.has_block() {
-        true => call.machine.order(call.block(&[left, right])?, Object::Int(0)),
-        false => call.machine.order(left, right),
-    })?;
-    call.machine.array(items)
-}
-
-fn sort_by<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
-    let mut keyed = items(call)?.iter().map(|&item| Ok((call.block(&[item])?, item))).collect::<Outcome<Vec<_>>>()?;
-    merge_sort(&mut keyed, &|(left, _), (right, _)| call.machine.order(left, right))?;
-    call.machine.array(keyed.into_iter().map(|(_, item)| item))
-}
-
-/// The standard sorts cannot stop at a failed comparison, and may panic at a block that gives no total order.
-fn merge_sort<T: Copy>(items: &mut [T], order: &impl Fn(T, T) -> Outcome<Ordering>) -> Outcome<()> {
-    let middle = items.len() / 2;
-    if middle == 0 {
-        return Ok(());
-    }
-    merge_sort(&mut items[..middle], order)?;
-    merge_sort(&mut items[middle..], order)?;
-    let front = items[..middle].to_vec();
-    let mut next_behind = middle;
-    let mut filled = 0;
-    for item in front {
-        while next_behind < items.len() && order(item, items[next_behind])?.is_gt() {
-            items[filled] = items[next_behind];
-            filled += 1;
-            next_behind += 1;
-        }
-        items[filled] = item;
-        filled += 1;
-    }
-    Ok(())
 }
 
 pub(super) fn unique<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
@@ -275,8 +253,13 @@ fn tally<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
 
 fn zip<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
     call.machine.spend(call.arguments.len() * STEP)?;
-    let others = call.arguments.iter().map(|&this| items(&Call { this, ..*call })).collect::<Outcome<Vec<_>>>()?;
-    call.machine.try_array(items(call)?.iter().enumerate().map(|(at, &item)| {
+    let own = items(call)?;
+    let items_of = |&other: &Object<'a>| match other {
+        Object::Range(range) => walk(call.machine, range, own.len())?.list()?.items(call.machine),
+        _ => items(&call.on(other)),
+    };
+    let others = call.arguments.iter().map(items_of).collect::<Outcome<Vec<_>>>()?;
+    call.machine.try_array(own.iter().enumerate().map(|(at, &item)| {
         call.machine.array([Some(item)].into_iter().chain(others.iter().map(|other| other.get(at).copied())))
     }))
 }

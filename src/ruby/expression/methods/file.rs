@@ -7,10 +7,15 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use super::array::flattened;
-use super::{Call, MANY, Table, functions, row};
+use super::string::lines;
+use super::{Call, MANY, Table, functions, gap, methods, row};
 use crate::disk::{self, Access};
-use crate::ruby::expression::machine::{Fault, Outcome, STEP};
+use crate::ruby::expression::class::Class;
+use crate::ruby::expression::fault::{Fault, Outcome};
+use crate::ruby::expression::machine::STEP;
 use crate::ruby::expression::object::Object;
+use crate::ruby::expression::strings::Encoded;
+use crate::ruby::expression::tree::Node;
 
 const MAX_BYTES: u64 = 16 << 20;
 /// The cost of one call to the file system.
@@ -19,8 +24,8 @@ const SYSTEM_CALL_COST: usize = 256 * STEP;
 pub(super) const FUNCTIONS: Table = functions(&[
     row("File.join", 0..=MANY, join),
     row("File.basename", 1..=2, basename),
-    row("File.dirname", 1..=1, |call| Ok(split(text(call)?).0.into())),
-    row("File.extname", 1..=1, |call| Ok(extension(split(text(call)?).1).into())),
+    row("File.dirname", 1..=1, |call| part(call, split(text(call)?).0)),
+    row("File.extname", 1..=1, |call| part(call, extension(split(text(call)?).1))),
     row("Dir.pwd Dir.getwd", 0..=0, |call| {
         call.machine.spend(SYSTEM_CALL_COST)?;
         call.machine.string(std::env::current_dir().map_err(Fault::raised)?.as_os_str().as_bytes())
@@ -29,25 +34,35 @@ pub(super) const FUNCTIONS: Table = functions(&[
     row("File.file?", 1..=1, |call| Ok(path(call)?.is_file().into())).opening_a_path(),
     row("File.directory? Dir.exist?", 1..=1, |call| Ok(path(call)?.is_dir().into())).opening_a_path(),
     row("File.read IO.read", 1..=1, read).opening_a_path(),
-    row("File.readlines IO.readlines", 1..=1, |call| lines(call, read(call)?.text()?)).opening_a_path(),
-    row("File.open", 1..=2, open).may_take_block().opening_a_path(),
+    row("File.readlines IO.readlines", 1..=1, |call| lines(call, read(call)?.text()?, None))
+        .with_options("chomp")
+        .opening_a_path(),
+    row("File.open", 1..=2, open).opening_a_path().checked_at_load(check_mode).giving(Class::File),
+    row("File.open", 1..=2, open).needs_block().opening_a_path().checked_at_load(check_mode),
 ]);
 
-pub(super) const METHODS: Table = Table {
-    receives: |this| matches!(this, Object::File(_)),
-    rows: &[
-        row("read", 0..=0, |call| Ok(unread(call)?.take().into())),
-        row("readlines", 0..=0, |call| lines(call, unread(call)?.take())),
-        row("gets first", 0..=0, |call| next_line(call).map(Object::from)),
+pub(super) const METHODS: Table = methods(
+    &[Class::File],
+    &[
+        row("read", 0..=0, |call| call.give(file(call)?.read())),
+        row("readlines each_line", 0..=0, |call| file(call)?.lines(call)).with_options("chomp"),
+        row("gets first", 0..=0, |call| call.give(file(call)?.next_line())),
         row("readline", 0..=0, |call| {
-            next_line(call)?.map(Object::Str).ok_or_else(|| Fault::raised("end of file reached"))
+            call.give(file(call)?.next_line().ok_or_else(|| Class::EofError.with("end of file reached"))?)
         }),
         row("close", 0..=0, |_| Ok(Object::Nil)),
+        gap("<< each_line path size to_i truncate"),
     ],
-};
+);
 
 fn text<'a>(call: &Call<'a>) -> Outcome<&'a [u8]> {
-    call.machine.read(call.argument(0).text()?)
+    let path = call.machine.read(call.argument(0).bytes()?)?;
+    if path.contains(&0) { Err(Class::ArgumentError.with("path name contains null byte")) } else { Ok(path) }
+}
+
+/// A part of the first argument, in its encoding.
+fn part<'a>(call: &Call<'a>, bytes: &'a [u8]) -> Outcome<Object<'a>> {
+    call.give(call.argument(0).text()?.with(bytes))
 }
 
 fn path<'a>(call: &Call<'a>) -> Outcome<&'a Path> {
@@ -79,23 +94,24 @@ fn extension(name: &[u8]) -> &[u8] {
 
 fn basename<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
     let name = split(text(call)?).1;
-    let suffix = match call.optional(1).map(Object::text).transpose()? {
+    let suffix = match call.optional(1).map(Object::bytes).transpose()? {
         Some(b".*") => extension(name),
         suffix => suffix.unwrap_or_default(),
     };
-    Ok(name.strip_suffix(suffix).filter(|stem| !stem.is_empty()).unwrap_or(name).into())
+    part(call, name.strip_suffix(suffix).filter(|stem| !stem.is_empty()).unwrap_or(name))
 }
 
 fn join<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
     let parts = flattened(call.machine, call.machine.array(call.arguments.iter().copied())?, MANY)?;
     call.machine.build(|out| {
         for (at, part) in parts.list()?.items(call.machine)?.iter().enumerate() {
-            if part.text()?.starts_with(b"/") {
-                out.truncate(without_last_slashes(out).len());
+            if part.bytes()?.starts_with(b"/") {
+                let kept = without_last_slashes(out).len();
+                out.truncate(kept);
             } else if at > 0 && !out.ends_with(b"/") {
                 out.push(b'/');
             }
-            call.machine.append(out, part.text()?)?;
+            call.machine.append_text(out, part.text()?)?;
         }
         Ok(())
     })
@@ -104,7 +120,14 @@ fn join<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
 fn read<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
     let path = path(call)?;
     call.machine.build(|out| {
-        read_regular_file(path, out).map_err(|error| Fault::Raised(format!("cannot read {}: {error}", path.display())))
+        read_regular_file(path, out).map_err(|error| {
+            let class = match error.kind() {
+                io::ErrorKind::NotFound => Class::NoSuchFile,
+                io::ErrorKind::PermissionDenied => Class::PermissionDenied,
+                _ => Class::SystemCallError,
+            };
+            class.with(format_args!("cannot read {}: {error}", path.display()))
+        })
     })
 }
 
@@ -114,23 +137,41 @@ fn read_regular_file(path: &Path, out: &mut Vec<u8>) -> io::Result<()> {
     if length as u64 > MAX_BYTES { Err(io::Error::other("it is larger than 16 MiB")) } else { Ok(()) }
 }
 
-fn open<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
-    if !matches!(call.argument(1), Object::Nil | Object::Str(b"r" | b"rb" | b"rt")) {
-        return Err(Fault::Limit("a file can be opened only to read it"));
+fn check_mode(_: &Node, arguments: &[Node]) -> Result<(), String> {
+    match arguments {
+        [_] => Ok(()),
+        [_, Node::Str(mode)] if matches!(&mode[..], b"r" | b"rb" | b"rt") => Ok(()),
+        _ => Err("a file can be opened only to read it, with the mode `r`, `rb` or `rt`".into()),
     }
-    call.block(&[Object::File(call.machine.arena.alloc(Cell::new(read(call)?.text()?)))])
 }
 
-fn unread<'a>(call: &Call<'a>) -> Outcome<&'a Cell<&'a [u8]>> {
-    if let Object::File(unread) = call.this { Ok(unread) } else { Err(call.this.is_not("a File")) }
+fn open<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
+    let text = read(call)?.text()?;
+    let is_binary = call.argument(1).bytes().is_ok_and(|mode| mode == b"rb");
+    let unread = if is_binary { Encoded::binary(text.bytes) } else { text };
+    call.block(&[Object::File(call.machine.arena.alloc(OpenFile(unread.into())))])
 }
 
-fn lines<'a>(call: &Call<'a>, text: &'a [u8]) -> Outcome<Object<'a>> {
-    call.machine.array(text.split_inclusive(|&byte| byte == b'\n'))
+fn file<'a>(call: &Call<'a>) -> Outcome<&'a OpenFile<'a>> {
+    if let Object::File(file) = call.this { Ok(file) } else { Err(call.this.is_not(Class::File)) }
 }
 
-fn next_line<'a>(call: &Call<'a>) -> Outcome<Option<&'a [u8]>> {
-    let unread = unread(call)?;
-    let line = unread.get().split_inclusive(|&byte| byte == b'\n').next();
-    Ok(line.inspect(|line| unread.set(&unread.get()[line.len()..])))
+/// The part of a file's contents that has not been read yet.
+pub struct OpenFile<'a>(Cell<Encoded<'a>>);
+
+impl<'a> OpenFile<'a> {
+    fn read(&self) -> Encoded<'a> {
+        self.0.replace(self.0.get().part(..0))
+    }
+
+    pub(super) fn lines(&self, call: &Call<'a>) -> Outcome<Object<'a>> {
+        lines(call, self.read(), None)
+    }
+
+    fn next_line(&self) -> Option<Encoded<'a>> {
+        let unread = self.0.get();
+        let length = unread.bytes.split_inclusive(|&byte| byte == b'\n').next()?.len();
+        self.0.set(unread.part(length..));
+        Some(unread.part(..length))
+    }
 }

@@ -1,208 +1,227 @@
-//! The methods that code may call, in tables. To support another, add a row to the table of its class.
+//! The methods that code may call, and how a call finds its method. To support another, add a row to the table of its
+//! class. `tests/against_ruby.rs` then compares it with Ruby on every kind of receiver and argument.
 
 mod any;
+mod arithmetic;
 mod array;
+mod array_changes;
+mod case;
+mod char_set;
 mod codec;
+mod conversion;
+mod date;
+mod encoding;
 mod enumerable;
 mod file;
 mod format;
 mod hash;
+mod ip_address;
+mod json;
 mod kernel;
+mod network;
 mod number;
+mod range;
 #[cfg(test)]
-mod reference;
+pub mod reference;
 mod regex;
+mod search;
+mod sorting;
 mod string;
+mod string_changes;
+mod substitution;
+mod successor;
+mod table;
 mod text;
 mod time;
+mod time_parsing;
 mod uri;
 
-use std::ops::RangeInclusive;
-
-#[cfg(test)]
-pub use self::reference::names;
-pub use self::regex::MatchData;
+pub use self::date::RubyDate;
+pub use self::file::OpenFile;
+pub use self::ip_address::IpAddress;
+pub use self::network::Addrinfo;
+pub use self::regex::{write_match, write_regex};
+pub use self::search::MatchData;
+pub use self::table::{Call, Keywords};
+use self::table::{MANY, Row, Table, functions, gap, methods, row};
 pub use self::time::RubyTime;
-use super::machine::{Machine, Outcome};
+use super::class::{Class, ClassSet};
+use super::fault::{Fault, Outcome};
 use super::object::Object;
-use super::tree::CallSite;
-
-type MethodFn = for<'a> fn(&Call<'a>) -> Outcome<Object<'a>>;
+use super::tree::Node;
 
 /// The first row that matches a call is used, so specific tables come before general ones.
-const TABLES: &[Table] = &[
+static METHODS: &[Table] = &[
     string::METHODS,
     string::SYMBOL_METHODS,
     text::METHODS,
-    text::CASE_METHODS,
+    case::METHODS,
+    char_set::METHODS,
+    encoding::METHODS,
+    encoding::ENCODING_METHODS,
+    substitution::METHODS,
+    string_changes::METHODS,
     regex::STRING_METHODS,
     regex::METHODS,
     regex::MATCH_METHODS,
     number::INTEGER_METHODS,
+    number::FLOAT_METHODS,
     number::METHODS,
     array::METHODS,
-    array::RANGE_METHODS,
+    array_changes::METHODS,
+    range::METHODS,
     hash::METHODS,
+    file::METHODS,
     enumerable::METHODS,
+    sorting::METHODS,
     time::EVENT_TIME_METHODS,
     time::METHODS,
-    file::METHODS,
+    date::DATE_TIME_METHODS,
+    date::METHODS,
     uri::METHODS,
+    ip_address::METHODS,
+    network::METHODS,
     any::NIL_METHODS,
     any::LOGIC_METHODS,
+    any::NAME_METHODS,
     any::CLASS_METHODS,
+    any::EXCEPTION_METHODS,
+    any::KEY_ERROR_METHODS,
+    any::NAME_ERROR_METHODS,
+    any::COMPARABLE_METHODS,
     any::METHODS,
 ];
 
-struct Table {
-    receives: fn(Object<'_>) -> bool,
-    rows: &'static [Row],
-}
+static FUNCTIONS: &[Table] = &[
+    kernel::FUNCTIONS,
+    conversion::FUNCTIONS,
+    regex::FUNCTIONS,
+    time::FUNCTIONS,
+    time_parsing::FUNCTIONS,
+    date::FUNCTIONS,
+    file::FUNCTIONS,
+    codec::FUNCTIONS,
+    json::FUNCTIONS,
+    uri::FUNCTIONS,
+    ip_address::FUNCTIONS,
+    network::FUNCTIONS,
+];
 
-/// A table of functions, which have no receiver.
-const fn functions(rows: &'static [Row]) -> Table {
-    Table { receives: |_| true, rows }
-}
+/// All rows of one name.
+pub struct Named(Vec<(ClassSet, &'static Row)>);
 
-struct Row {
-    /// A name and its aliases, separated by spaces. A function's name includes its constant: `Time.now`, `ENV.[]`.
-    names: &'static str,
-    arguments: RangeInclusive<usize>,
-    run: MethodFn,
-    without_block: bool,
-    with_block: bool,
-    mutates: bool,
-    varies: bool,
-    opens_a_path: bool,
-}
-
-/// No upper limit.
-const MANY: usize = usize::MAX;
-
-/// A method that takes no block.
-const fn row(names: &'static str, arguments: RangeInclusive<usize>, run: MethodFn) -> Row {
-    Row {
-        names,
-        arguments,
-        run,
-        without_block: true,
-        with_block: false,
-        mutates: false,
-        varies: false,
-        opens_a_path: false,
-    }
-}
-
-impl Row {
-    const fn needs_block(self) -> Self {
-        Self { without_block: false, with_block: true, ..self }
+impl Named {
+    pub fn method(name: &str) -> Option<Self> {
+        Self::find(METHODS, name)
     }
 
-    const fn may_take_block(self) -> Self {
-        Self { with_block: true, ..self }
+    pub fn function(name: &str) -> Option<Self> {
+        Self::find(FUNCTIONS, name)
     }
 
-    /// Marks a method that changes an array or a hash in place.
-    const fn mutating(self) -> Self {
-        Self { mutates: true, ..self }
+    fn find(tables: &'static [Table], name: &str) -> Option<Self> {
+        let rows = tables.iter().flat_map(|table| table.rows.iter().map(|row| (table.receivers, row)));
+        let rows: Vec<_> = rows.filter(|(_, row)| row.names.split(' ').any(|known| known == name)).collect();
+        rows.iter().any(|(_, row)| !row.is_gap).then_some(Self(rows))
     }
 
-    /// Marks a function that may give another result for the same arguments.
-    const fn varying(self) -> Self {
-        Self { varies: true, ..self }
+    pub fn keywords(&self) -> Keywords {
+        self.0
+            .iter()
+            .map(|(_, row)| row.keywords)
+            .find(|&keywords| keywords != Keywords::None)
+            .unwrap_or(Keywords::None)
     }
 
-    /// Marks a function whose first argument is a path, which a record must not choose. It varies with the file.
-    const fn opening_a_path(self) -> Self {
-        Self { opens_a_path: true, ..self.varying() }
-    }
-}
-
-/// One call as it runs. For a function, `this` is nil.
-pub struct Call<'a> {
-    pub machine: &'a Machine<'a>,
-    pub site: &'a CallSite,
-    pub this: Object<'a>,
-    pub arguments: &'a [Object<'a>],
-}
-
-impl<'a> Call<'a> {
-    /// The argument at this position, or nil.
-    fn argument(&self, at: usize) -> Object<'a> {
-        self.optional(at).into()
-    }
-
-    fn optional(&self, at: usize) -> Option<Object<'a>> {
-        self.arguments.get(at).copied()
-    }
-
-    fn has_block(&self) -> bool {
-        self.site.block.is_some()
-    }
-
-    /// Runs the block. If the call has no block, returns the first value.
-    fn block(&self, values: &[Object<'a>]) -> Outcome<Object<'a>> {
-        match &self.site.block {
-            Some(block) => self.machine.run_block(block, values),
-            None => Ok(values.first().copied().into()),
-        }
+    /// `None` if no class has the method in this form.
+    pub fn in_form(self, arguments: usize, has_block: bool) -> Option<Dispatch> {
+        let fits = |(_, row): &(_, &Row)| {
+            row.arguments.contains(&arguments) && if has_block { row.with_block } else { row.without_block }
+        };
+        let (rows, others): (Vec<_>, Vec<_>) = self.0.into_iter().partition(fits);
+        let other_forms = others.into_iter().map(|(receivers, _)| receivers).collect();
+        rows.iter().any(|(_, row)| !row.is_gap).then_some(Dispatch { rows, other_forms })
     }
 }
 
 /// The rows that one call may mean. The class of the receiver chooses among them when it runs.
 #[derive(Clone)]
-pub struct Dispatch(Vec<(&'static Table, MethodFn)>);
+pub struct Dispatch {
+    rows: Vec<(ClassSet, &'static Row)>,
+    /// The classes that have the method, but not with these arguments.
+    other_forms: Vec<ClassSet>,
+}
 
 impl Dispatch {
     #[inline]
-    pub fn choose(&self, this: Object<'_>) -> Option<MethodFn> {
-        self.0.iter().find(|(table, _)| (table.receives)(this)).map(|&(_, run)| run)
+    fn choose(&self, class: Class) -> Option<&'static Row> {
+        self.rows.iter().find(|(receivers, _)| receivers.contains(class)).map(|&(_, row)| row)
     }
-}
 
-pub enum Unknown {
-    Name,
-    /// The name is known, but not with these arguments or this block.
-    Form,
-}
+    /// The rows that remain if the receiver's class is known.
+    fn candidates(&self, class: Option<Class>) -> Vec<&'static Row> {
+        match class.and_then(|class| self.choose(class)) {
+            Some(row) => vec![row],
+            None => self.rows.iter().map(|&(_, row)| row).filter(|row| !row.is_gap).collect(),
+        }
+    }
 
-const FUNCTIONS: &[Table] = &[kernel::FUNCTIONS, time::FUNCTIONS, file::FUNCTIONS, codec::FUNCTIONS, uri::FUNCTIONS];
+    pub fn is_gap_in(&self, class: Class) -> bool {
+        self.choose(class).is_some_and(|row| row.is_gap)
+    }
 
-fn rows(tables: &'static [Table], name: &str) -> impl Iterator<Item = (&'static Table, &'static Row)> {
-    let all = tables.iter().flat_map(|table| table.rows.iter().map(move |row| (table, row)));
-    all.filter(move |(_, row)| row.names.split(' ').any(|known| known == name))
-}
+    pub fn gives(&self, class: Option<Class>) -> Option<Class> {
+        self.candidates(class).into_iter().map(|row| row.gives).reduce(|a, b| a.filter(|_| a == b)).flatten()
+    }
 
-fn look_up(tables: &'static [Table], name: &str, arguments: usize, has_block: bool) -> Result<Dispatch, Unknown> {
-    rows(tables, name).next().ok_or(Unknown::Name)?;
-    let fitting: Vec<_> = rows(tables, name)
-        .filter(|(_, row)| row.arguments.contains(&arguments))
-        .filter(|(_, row)| if has_block { row.with_block } else { row.without_block })
-        .map(|(table, row)| (table, row.run))
-        .collect();
-    if fitting.is_empty() { Err(Unknown::Form) } else { Ok(Dispatch(fitting)) }
-}
+    pub fn mutates(&self, class: Option<Class>) -> bool {
+        self.candidates(class).iter().any(|row| row.mutates)
+    }
 
-pub fn method(name: &str, arguments: usize, has_block: bool) -> Result<Dispatch, Unknown> {
-    look_up(TABLES, name, arguments, has_block)
-}
+    pub fn varies(&self) -> bool {
+        self.rows.iter().any(|(_, row)| row.varies)
+    }
 
-pub fn function(name: &str, arguments: usize, has_block: bool) -> Result<Dispatch, Unknown> {
-    look_up(FUNCTIONS, name, arguments, has_block)
-}
+    pub fn opens_a_path(&self) -> bool {
+        self.rows.iter().any(|(_, row)| row.opens_a_path)
+    }
 
-pub fn mutates(name: &str) -> bool {
-    rows(TABLES, name).any(|(_, row)| row.mutates)
-}
+    pub fn check(&self, class: Option<Class>, receiver: &Node, arguments: &[Node]) -> Result<(), String> {
+        self.candidates(class).iter().filter_map(|row| row.check).try_for_each(|check| check(receiver, arguments))
+    }
 
-pub fn is_function(name: &str) -> bool {
-    rows(FUNCTIONS, name).next().is_some()
-}
+    #[inline]
+    pub fn run<'a>(&self, call: &Call<'a>) -> Outcome<Object<'a>> {
+        match self.choose(call.this.class()) {
+            Some(row) if row.mutates && call.this.is_frozen() => {
+                Err(Class::FrozenError.with(format_args!("can't modify frozen {}", call.this.class().name())))
+            }
+            Some(row) => (row.run)(call),
+            None => self.run_on_converted(call),
+        }
+    }
 
-pub fn is_steady(name: &str) -> bool {
-    rows(FUNCTIONS, name).all(|(_, row)| !row.varies)
-}
+    /// An EventTime passes other calls on to its seconds. Where Ruby then finds no method, it and the dates have those
+    /// of Time.
+    #[cold]
+    fn run_on_converted<'a>(&self, call: &Call<'a>) -> Outcome<Object<'a>> {
+        let converted = match call.this {
+            Object::EventTime(_) if self.choose(Class::Integer).is_some() => call.this.coerced(),
+            Object::EventTime(time) => call.machine.object(RubyTime::local(time)),
+            Object::Date(date) => call.machine.object(date.at_own_offset()),
+            this => this,
+        };
+        self.choose(converted.class()).map_or_else(|| Err(self.undefined(call)), |row| (row.run)(&call.on(converted)))
+    }
 
-pub fn opens_a_path(name: &str) -> bool {
-    rows(FUNCTIONS, name).any(|(_, row)| row.opens_a_path)
+    fn undefined(&self, call: &Call<'_>) -> Fault {
+        let class = call.this.class();
+        let name = &call.site.name;
+        if self.other_forms.iter().any(|receivers| receivers.contains(class)) {
+            return Class::ArgumentError
+                .with(format_args!("wrong number of arguments for `{name}' of {}", class.name()));
+        }
+        let shown = if call.this.is_nil() { "nil:" } else { "" };
+        Class::NoMethodError.with(format_args!("undefined method `{name}' for {shown}{}", class.name()))
+    }
 }

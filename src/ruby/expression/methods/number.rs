@@ -1,144 +1,139 @@
-//! Integers and floats.
+//! The methods of integers, floats and rationals.
 
-use super::{Call, Table, row};
-use crate::ruby::expression::machine::{Fault, Outcome};
+use num_bigint::BigInt;
+use num_rational::BigRational;
+use num_traits::Signed;
+
+use super::conversion::radix;
+use super::encoding::{check_names, named, write_code_point};
+use super::{Call, Table, methods, row};
+use crate::ruby::expression::class::Class;
+use crate::ruby::expression::fault::Outcome;
 use crate::ruby::expression::object::Object;
-use crate::text::convert::{split_sign, strip, to_f};
+use crate::text::Encoding;
 
-const TOO_LARGE: Fault = Fault::Limit("an integer must fit in 128 bits");
-
-pub(super) const INTEGER_METHODS: Table = Table {
-    receives: |this| matches!(this, Object::Int(_)),
-    rows: &[
-        row("&", 1..=1, |call| Ok(Object::Int(whole(call.this)? & whole(call.argument(0))?))),
-        row("|", 1..=1, |call| Ok(Object::Int(whole(call.this)? | whole(call.argument(0))?))),
-        row("^", 1..=1, |call| Ok(Object::Int(whole(call.this)? ^ whole(call.argument(0))?))),
-        row("<<", 1..=1, |call| shift(whole(call.this)?, call.argument(0).int()?)),
-        row(">>", 1..=1, |call| shift(whole(call.this)?, call.argument(0).int()?.saturating_neg())),
-        row("pow", 1..=1, power),
-        row("even?", 0..=0, |call| Ok((whole(call.this)? % 2 == 0).into())),
-        row("odd?", 0..=0, |call| Ok((whole(call.this)? % 2 != 0).into())),
-        row("succ next", 0..=0, |call| add(call.this, Object::Int(1))),
-        row("pred", 0..=0, |call| add(call.this, Object::Int(-1))),
-        row("to_s", 1..=1, |call| {
-            let number = whole(call.this)?;
-            let radix = radix(call.argument(0))?;
-            call.machine.string([if number < 0 { "-" } else { "" }, &digits(number.unsigned_abs(), radix)].concat())
+pub(super) const INTEGER_METHODS: Table = methods(
+    &[Class::Integer],
+    &[
+        row("&", 1..=1, |call| call.machine.bitwise([call.this, call.argument(0)], |a, b| a & b, |a, b| a & b)),
+        row("|", 1..=1, |call| call.machine.bitwise([call.this, call.argument(0)], |a, b| a | b, |a, b| a | b)),
+        row("^", 1..=1, |call| call.machine.bitwise([call.this, call.argument(0)], |a, b| a ^ b, |a, b| a ^ b)),
+        row("<<", 1..=1, |call| call.machine.shift(call.this, call.argument(0), 1)),
+        row(">>", 1..=1, |call| call.machine.shift(call.this, call.argument(0), -1)),
+        row("[]", 1..=2, bits),
+        row("pow", 1..=1, |call| call.machine.power(call.this, call.argument(0))),
+        row("even?", 0..=0, |call| is_odd(call).map(|is_odd| (!is_odd).into())),
+        row("odd?", 0..=0, |call| is_odd(call).map(Object::Bool)),
+        row("succ next", 0..=0, |call| call.machine.add(call.this, Object::Int(1))),
+        row("pred", 0..=0, |call| call.machine.add(call.this, Object::Int(-1))),
+        row("ord", 0..=0, |call| Ok(call.this)),
+        row("size", 0..=0, |call| Ok((call.machine.whole(call.this)?.bits().div_ceil(8).max(8) as usize).into())),
+        row("to_s inspect", 1..=1, |call| {
+            call.machine.string(call.machine.whole(call.this)?.to_str_radix(radix(call.argument(0).int()?)?))
         }),
-        row("chr", 0..=0, |call| {
-            call.machine.string([u8::try_from(whole(call.this)?).map_err(|_| Fault::raised("out of char range"))?])
-        }),
+        row("chr", 0..=1, |call| {
+            let code = call.this.int()?;
+            let default = if code < 0x80 { Encoding::US_ASCII } else { Encoding::BINARY };
+            let encoding = call.optional(0).map_or(Ok(default), |name| named(name, Class::ArgumentError))?;
+            call.give(call.machine.build_text(encoding, |out| write_code_point(code, encoding, out))?)
+        })
+        .checked_at_load(check_names),
     ],
-};
+);
 
-pub(super) const METHODS: Table = Table {
-    receives: |this| matches!(this, Object::Int(_) | Object::Float(_)),
-    rows: &[
-        row("+", 1..=1, |call| add(call.this, call.argument(0))),
-        row("-", 1..=1, |call| arithmetic(call.this, call.argument(0), i128::checked_sub, |a, b| a - b)),
-        row("*", 1..=1, |call| arithmetic(call.this, call.argument(0), i128::checked_mul, |a, b| a * b)),
-        row("/", 1..=1, |call| divide(call.this, call.argument(0))),
-        row("% modulo", 1..=1, |call| modulo(call.this, call.argument(0))),
-        row("**", 1..=1, power),
-        row("-@", 0..=0, |call| arithmetic(call.this, Object::Int(-1), i128::checked_mul, |a, _| -a)),
-        row("abs magnitude", 0..=0, |call| arithmetic(call.this, call.this, |a, _| a.checked_abs(), |a, _| a.abs())),
-        row("fdiv", 1..=1, |call| Ok((call.this.float()? / call.argument(0).float()?).into())),
-        row("div", 1..=1, quotient),
-        row("divmod", 1..=1, |call| call.machine.try_array([quotient(call), modulo(call.this, call.argument(0))])),
-        row("to_i to_int", 0..=0, |call| truncate(call.this).map(Object::Int)),
-        row("to_f", 0..=0, |call| call.this.float().map(Object::Float)),
-        row("round", 0..=1, |call| round(call, Rounding::Nearest)),
-        row("floor", 0..=1, |call| round(call, Rounding::Down)),
-        row("ceil", 0..=1, |call| round(call, Rounding::Up)),
-        row("truncate", 0..=1, |call| {
-            round(call, if call.this.float()? < 0.0 { Rounding::Up } else { Rounding::Down })
-        }),
-        row("zero?", 0..=0, |call| Ok((call.this.float()? == 0.0).into())),
-        row("nonzero?", 0..=0, |call| Ok((call.this.float()? != 0.0).then_some(call.this).into())),
-        row("positive?", 0..=0, |call| Ok((call.this.float()? > 0.0).into())),
-        row("negative?", 0..=0, |call| Ok((call.this.float()? < 0.0).into())),
-        row("integer?", 0..=0, |call| Ok(matches!(call.this, Object::Int(_)).into())),
+pub(super) const FLOAT_METHODS: Table = methods(
+    &[Class::Float],
+    &[
         row("nan?", 0..=0, |call| Ok(call.this.float()?.is_nan().into())),
         row("finite?", 0..=0, |call| Ok(call.this.float()?.is_finite().into())),
         row("infinite?", 0..=0, |call| call.this.float().map(|x| x.is_infinite().then(|| x.signum() as i64).into())),
+        row("abs magnitude", 0..=0, |call| Ok(call.this.float()?.abs().into())),
+        row("numerator", 0..=0, |call| if call.this.float()?.is_finite() { numerator(call) } else { Ok(call.this) }),
+        row(
+            "denominator",
+            0..=0,
+            |call| if call.this.float()?.is_finite() { denominator(call) } else { Ok(Object::Int(1)) },
+        ),
     ],
-};
+);
 
-fn whole(object: Object<'_>) -> Outcome<i128> {
-    if let Object::Int(number) = object { Ok(number) } else { Err(object.is_not("an Integer")) }
+pub(super) const METHODS: Table = methods(
+    &[Class::Numeric],
+    &[
+        row("+", 1..=1, |call| call.machine.add(call.this, call.argument(0))),
+        row("-", 1..=1, |call| call.machine.subtract(call.this, call.argument(0))),
+        row("*", 1..=1, |call| call.machine.multiply(call.this, call.argument(0))),
+        row("/", 1..=1, |call| call.machine.divide(call.this, call.argument(0))),
+        row("% modulo", 1..=1, |call| call.machine.modulo(call.this, call.argument(0))),
+        row("**", 1..=1, |call| call.machine.power(call.this, call.argument(0))),
+        row("+@", 0..=0, |call| Ok(call.this)),
+        row("-@", 0..=0, |call| call.machine.negate(call.this)),
+        row(
+            "abs magnitude",
+            0..=0,
+            |call| if sign(call)? < 0.0 { call.machine.negate(call.this) } else { Ok(call.this) },
+        ),
+        row("fdiv", 1..=1, |call| call.machine.float_quotient(call.this, call.argument(0))),
+        row("div", 1..=1, |call| call.machine.quotient(call.this, call.argument(0))),
+        row("divmod", 1..=1, |call| call.machine.divmod(call.this, call.argument(0))),
+        row("to_i to_int", 0..=0, |call| call.machine.truncate(call.this)),
+        row("to_f", 0..=0, |call| call.this.float().map(Object::Float)),
+        row("to_r", 0..=0, |call| call.machine.rational(&call.machine.exact(call.this)?)),
+        row("numerator", 0..=0, numerator),
+        row("denominator", 0..=0, denominator),
+        row("round", 0..=1, |call| round(call, Rounding::Nearest)),
+        row("floor", 0..=1, |call| round(call, Rounding::Down)),
+        row("ceil", 0..=1, |call| round(call, Rounding::Up)),
+        row("truncate", 0..=1, |call| round(call, if sign(call)? < 0.0 { Rounding::Up } else { Rounding::Down })),
+        row("zero?", 0..=0, |call| Ok((sign(call)? == 0.0).into())),
+        row("nonzero?", 0..=0, |call| Ok((sign(call)? != 0.0).then_some(call.this).into())),
+        row("positive?", 0..=0, |call| Ok((sign(call)? > 0.0).into())),
+        row("negative?", 0..=0, |call| Ok((sign(call)? < 0.0).into())),
+        row("integer?", 0..=0, |call| Ok((call.this.class() == Class::Integer).into())),
+        row("nan?", 0..=0, |_| Ok(false.into())),
+        row("finite?", 0..=0, |_| Ok(true.into())),
+        row("infinite?", 0..=0, |_| Ok(Object::Nil)),
+    ],
+);
+
+/// A float with the sign of the receiver, which is zero only if the receiver is.
+fn sign(call: &Call<'_>) -> Outcome<f64> {
+    if let Object::Rational(_) = call.this { numerator(call)?.float() } else { call.this.float() }
 }
 
-fn truncate(object: Object<'_>) -> Outcome<i128> {
-    match object {
-        Object::Float(number) if !number.is_finite() => {
-            Err(Fault::raised("an infinite float or NaN is not an integer"))
+fn numerator<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
+    call.machine.integer(call.machine.exact(call.this)?.numer())
+}
+
+fn denominator<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
+    call.machine.integer(call.machine.exact(call.this)?.denom())
+}
+
+fn is_odd(call: &Call<'_>) -> Outcome<bool> {
+    Ok(matches!(call.machine.modulo(call.this, Object::Int(2))?, Object::Int(1)))
+}
+
+/// One bit, a number of bits from a position on, or a range of bits.
+fn bits<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
+    let machine = call.machine;
+    let (first, count) = match *call.arguments {
+        [Object::Range(range)] => {
+            let last = range.end.non_nil().map(Object::int).transpose()?;
+            let first = range.start.non_nil().ok_or_else(|| Class::ArgumentError.with("the range needs a start"))?;
+            let count = last.zip(Some(first.int()?)).filter(|(last, first)| last >= first);
+            (
+                first,
+                count.map(|(last, first)| {
+                    Object::Int(i128::from(last) - i128::from(first) + i128::from(!range.is_exclusive))
+                }),
+            )
         }
-        Object::Float(number) if number.abs() >= i128::MAX as f64 => Err(TOO_LARGE),
-        Object::Float(number) => Ok(number as i128),
-        _ => whole(object),
-    }
-}
-
-#[inline]
-fn arithmetic<'a>(
-    left: Object<'a>,
-    right: Object<'a>,
-    on_integers: impl Fn(i128, i128) -> Option<i128>,
-    on_floats: impl Fn(f64, f64) -> f64,
-) -> Outcome<Object<'a>> {
-    match (left, right) {
-        (Object::Int(left), Object::Int(right)) => on_integers(left, right).map(Object::Int).ok_or(TOO_LARGE),
-        _ => Ok(Object::Float(on_floats(left.float()?, right.float()?))),
-    }
-}
-
-pub(super) fn add<'a>(left: Object<'a>, right: Object<'a>) -> Outcome<Object<'a>> {
-    arithmetic(left, right, i128::checked_add, |a, b| a + b)
-}
-
-fn refuse_zero_divisor(left: Object<'_>, right: Object<'_>) -> Outcome<()> {
-    if let (Object::Int(_), Object::Int(0)) = (left, right) { Err(Fault::raised("divided by 0")) } else { Ok(()) }
-}
-
-/// Ruby's integer division rounds down, where Rust's rounds towards zero.
-fn divide<'a>(left: Object<'a>, right: Object<'a>) -> Outcome<Object<'a>> {
-    refuse_zero_divisor(left, right)?;
-    let floored = |a: i128, b: i128| Some(a.checked_div(b)? - i128::from(a % b != 0 && (a < 0) != (b < 0)));
-    arithmetic(left, right, floored, |a, b| a / b)
-}
-
-/// The result has the sign of the divisor.
-fn modulo<'a>(left: Object<'a>, right: Object<'a>) -> Outcome<Object<'a>> {
-    refuse_zero_divisor(left, right)?;
-    arithmetic(
-        left,
-        right,
-        |a, b| a.checked_rem(b).map(|rest| if rest != 0 && (rest < 0) != (b < 0) { rest + b } else { rest }),
-        |a, b| if a % b * b < 0.0 { a % b + b } else { a % b },
-    )
-}
-
-fn quotient<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
-    match divide(call.this, call.argument(0))? {
-        Object::Float(number) => truncate(number.floor().into()).map(Object::Int),
-        integer => Ok(integer),
-    }
-}
-
-fn power<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
-    if let (Object::Int(_), Object::Int(..0)) = (call.this, call.argument(0)) {
-        return Err(Fault::Limit("a negative power of an integer is a Rational, which is not supported"));
-    }
-    arithmetic(call.this, call.argument(0), |base, exponent| base.checked_pow(exponent.try_into().ok()?), f64::powf)
-}
-
-fn shift<'a>(number: i128, places: i64) -> Outcome<Object<'a>> {
-    let distance = places.unsigned_abs().min(127) as u32;
-    match places {
-        ..0 => Ok(Object::Int(number >> distance)),
-        _ if number << distance >> distance == number => Ok(Object::Int(number << distance)),
-        _ => Err(TOO_LARGE),
-    }
+        [first, count] => (first, (machine.truncate(count)?.float()? >= 0.0).then_some(count)),
+        _ if machine.truncate(call.argument(0))?.float()? < 0.0 => return Ok(Object::Int(0)),
+        _ => (call.argument(0), Some(Object::Int(1))),
+    };
+    let shifted = machine.shift(call.this, first, -1)?;
+    count.map_or(Ok(shifted), |count| machine.modulo(shifted, machine.shift(Object::Int(1), count, 1)?))
 }
 
 #[derive(Clone, Copy)]
@@ -149,22 +144,38 @@ enum Rounding {
 }
 
 fn round<'a>(call: &Call<'a>, rounding: Rounding) -> Outcome<Object<'a>> {
-    let places = call.optional(0).map_or(Ok(0), Object::int)?.clamp(-38, 308) as i32;
-    let number = match (call.this, rounding) {
-        (Object::Float(number), _) if places > 0 => return Ok(round_to_places(number, places, rounding).into()),
-        (Object::Float(number), Rounding::Nearest) if places == 0 => truncate(number.round().into())?,
-        (Object::Float(number), Rounding::Down) => truncate(number.floor().into())?,
-        (Object::Float(number), Rounding::Up) => truncate(number.ceil().into())?,
-        (this, _) => truncate(this)?,
+    let machine = call.machine;
+    let places = match (call.this, call.optional(0)) {
+        (_, None) => 0,
+        (Object::Rational(_), Some(places)) if places.class() != Class::Integer => {
+            return Err(places.is_not(Class::Integer));
+        }
+        (_, Some(places)) => i32::try_from(places.int()?).map_err(|error| Class::RangeError.with(error))?,
     };
-    let unit = 10_i128.pow(places.min(0).unsigned_abs());
-    let rest = number.rem_euclid(unit);
-    let rounds_up = match rounding {
-        Rounding::Nearest => rest > unit - rest || rest == unit - rest && number > 0,
-        Rounding::Down => false,
-        Rounding::Up => rest > 0,
-    };
-    add(Object::Int(number), Object::Int(if rounds_up { unit - rest } else { -rest }))
+    match (call.this, rounding) {
+        (Object::Int(_) | Object::BigInt(_), _) if places >= 0 => return Ok(call.this),
+        (Object::Float(number), _) if places > 0 => {
+            return Ok(round_to_places(number, places.min(308), rounding).into());
+        }
+        (Object::Float(number), Rounding::Nearest) if places == 0 => return machine.truncate(number.round().into()),
+        (Object::Float(number), Rounding::Down) if places == 0 => return machine.truncate(number.floor().into()),
+        (Object::Float(number), Rounding::Up) if places == 0 => return machine.truncate(number.ceil().into()),
+        _ => {}
+    }
+    let scale = machine.exact(machine.power(Object::Int(10), Object::Int(places.max(-1000).into()))?)?;
+    let rounded = round_exactly(machine.exact(call.this)? * &scale, rounding);
+    let result = BigRational::from(rounded) / scale;
+    if places > 0 { machine.rational(&result) } else { machine.integer(result.numer()) }
+}
+
+fn round_exactly(number: BigRational, rounding: Rounding) -> BigInt {
+    match rounding {
+        Rounding::Nearest => {
+            (number.abs() + BigRational::new(1.into(), 2.into())).to_integer() * number.numer().signum()
+        }
+        Rounding::Down => number.floor().to_integer(),
+        Rounding::Up => number.ceil().to_integer(),
+    }
 }
 
 /// Scaling may itself round the wrong way, so the next multiple away from zero is tried too.
@@ -183,78 +194,4 @@ fn round_to_places(number: f64, places: i32, rounding: Rounding) -> f64 {
         Rounding::Up => scaled.ceil(),
     };
     multiple / scale
-}
-
-pub(super) fn radix(object: Object<'_>) -> Outcome<u32> {
-    match object.int()? {
-        radix @ 2..=36 => Ok(radix as u32),
-        radix => Err(Fault::Raised(format!("invalid radix {radix}"))),
-    }
-}
-
-pub(super) fn digits(number: u128, radix: u32) -> String {
-    let shifted = std::iter::successors(Some(number), |rest| Some(rest / u128::from(radix)).filter(|&rest| rest > 0));
-    let digits: Vec<_> =
-        shifted.filter_map(|rest| char::from_digit((rest % u128::from(radix)) as u32, radix)).collect();
-    digits.iter().rev().collect()
-}
-
-/// The integer at the start of the text, and whether it is all of the text. With no radix, a prefix decides.
-pub(super) fn leading_integer(text: &[u8], radix: Option<u32>) -> Outcome<(i128, bool)> {
-    let (sign, text) = split_sign(strip(text));
-    let prefixed = match text {
-        [b'0', b'x' | b'X', ..] => Some(16),
-        [b'0', b'b' | b'B', ..] => Some(2),
-        [b'0', b'o' | b'O', ..] => Some(8),
-        [b'0', b'd' | b'D', ..] => Some(10),
-        _ => None,
-    };
-    let radix = radix.or(prefixed).unwrap_or(if text.starts_with(b"0") { 8 } else { 10 });
-    let mut number = 0_i128;
-    let mut follows_digit = false;
-    for &byte in &text[if prefixed == Some(radix) { 2 } else { 0 }..] {
-        match char::from(byte).to_digit(radix) {
-            Some(digit) => {
-                let shifted = number.checked_mul(radix.into());
-                number = shifted.and_then(|number| number.checked_add(digit.into())).ok_or(TOO_LARGE)?;
-            }
-            None if byte == b'_' && follows_digit => {}
-            None => return Ok((i128::from(sign) * number, false)),
-        }
-        follows_digit = byte != b'_';
-    }
-    Ok((i128::from(sign) * number, follows_digit))
-}
-
-/// `Integer(object, radix)`, which unlike `to_i` refuses what is not a number.
-pub(super) fn integer<'a>(object: Object<'a>, base: Option<Object<'a>>) -> Outcome<Object<'a>> {
-    match object {
-        Object::Str(text) => match leading_integer(text, base.map(radix).transpose()?)? {
-            (number, true) => Ok(Object::Int(number)),
-            _ => Err(Fault::raised("invalid value for Integer()")),
-        },
-        Object::Time(moment) => Ok(Object::Int(moment.get().time.seconds().into())),
-        _ => truncate(object).map(Object::Int),
-    }
-}
-
-/// `Float(object)`
-pub(super) fn float(object: Object<'_>) -> Outcome<Object<'_>> {
-    let Object::Str(text) = object else { return object.float().map(Object::Float) };
-    let text = strip(text);
-    let is_digit_at = |at: usize| text.get(at).is_some_and(u8::is_ascii_digit);
-    let is_well_placed = |(at, byte): (usize, &u8)| match byte {
-        b'_' => at > 0 && is_digit_at(at - 1) && is_digit_at(at + 1),
-        b'.' => is_digit_at(at + 1),
-        _ => byte.is_ascii_digit() || b"+-eE".contains(byte),
-    };
-    if text.iter().enumerate().all(is_well_placed)
-        && String::from_utf8_lossy(text).replace('_', "").parse::<f64>().is_ok()
-    {
-        return Ok(to_f(text).into());
-    }
-    match leading_integer(text, Some(16))? {
-        (number, true) if memchr::memchr2(b'x', b'X', text).is_some() => Ok((number as f64).into()),
-        _ => Err(Fault::raised("invalid value for Float()")),
-    }
 }

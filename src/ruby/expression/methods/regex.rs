@@ -1,231 +1,152 @@
-//! Regexes, their matches, and the methods of strings that take a regex or a string to look for.
+//! Regexes and their matches.
 
-use std::ops::Range;
+use std::io::Write;
 
-use bumpalo::collections::Vec as ArenaVec;
-use memchr::memmem;
-
-use super::string::{characters, first_length, length};
-use super::{Call, MANY, Table, row};
-use crate::event::position;
-use crate::ruby::expression::machine::{Fault, Machine, Outcome, STEP};
+use super::search::MatchData;
+use super::{Call, MANY, Table, array, functions, gap, methods, row};
+use crate::ruby::expression::class::Class;
+use crate::ruby::expression::fault::Outcome;
+use crate::ruby::expression::machine::Machine;
 use crate::ruby::expression::object::Object;
-use crate::ruby::expression::tree::RegexCell;
-use crate::text::convert::{is_space, skip_spaces};
+use crate::ruby::expression::strings::{Encoded, StringBuilder};
+use crate::ruby::expression::tree::Node;
+use crate::text::{Flags, Regex};
 
-pub(super) const STRING_METHODS: Table = Table {
-    receives: |this| matches!(this, Object::Str(_) | Object::Symbol(_)),
-    rows: &[
+pub(super) const FUNCTIONS: Table = functions(&[
+    row("Regexp.new Regexp.compile", 1..=1, |call| as_regex(call, call.argument(0)))
+        .giving(Class::Regexp)
+        .checked_at_load(check_source),
+    row("Regexp.escape Regexp.quote", 1..=1, |call| match call.argument(0) {
+        Object::Symbol(name) => call.machine.string(Regex::escape(&String::from_utf8_lossy(name))),
+        text => call.machine.string(Regex::escape(&String::from_utf8_lossy(call.machine.for_record(text.text()?)?))),
+    }),
+    row("Regexp.last_match", 0..=0, |call| Ok(call.machine.last_match.get())).giving(Class::MatchData),
+    row("Regexp.last_match", 1..=1, |call| match call.machine.last_match.get() {
+        Object::Match(found) => call.give(found.group(call.argument(0))?),
+        _ => Ok(Object::Nil),
+    }),
+]);
+
+pub(super) const STRING_METHODS: Table = methods(
+    &[Class::String, Class::Symbol],
+    &[
         row("=~", 1..=1, |call| match call.argument(0) {
-            Object::Nil => Ok(Object::Nil),
-            regex => match_position(call, regex, call.this),
+            regex @ Object::Regex(_) => match_position(call, regex, call.this),
+            text @ (Object::Str(_) | Object::Symbol(_)) => Err(text.is_not(Class::Regexp)),
+            _ => Ok(Object::Nil),
         }),
-        row("match", 1..=1, |call| match_data(call, call.argument(0), call.this)).may_take_block(),
-        row("match?", 1..=1, |call| is_match(call, call.argument(0), call.this)),
-        row("sub", 2..=2, |call| substitute(call, 1)),
-        row("sub", 1..=1, |call| substitute(call, 1)).needs_block(),
-        row("gsub", 2..=2, |call| substitute(call, MANY)),
-        row("gsub", 1..=1, |call| substitute(call, MANY)).needs_block(),
-        row("scan", 1..=1, scan).may_take_block(),
-        row("split", 0..=2, split),
-        row("partition", 1..=1, |call| match call.machine.search(call.argument(0), call.text()?, 0)? {
-            Some(found) => call.machine.array([found.before(), found.whole(), found.after()]),
-            None => call.machine.array([call.text()?, b"", b""]),
-        }),
-        row("rpartition", 1..=1, |call| match call.machine.last_occurrence(call.argument(0), call.text()?)? {
-            Some(found) => call.machine.array([found.before(), found.whole(), found.after()]),
-            None => call.machine.array([b"", &b""[..], call.text()?]),
-        }),
+        row("match", 1..=1, |call| match_data(call, as_regex(call, call.argument(0))?, call.this))
+            .may_take_block()
+            .checked_at_load(check_source),
+        row("match?", 1..=1, |call| is_match(call, as_regex(call, call.argument(0))?, call.this))
+            .checked_at_load(check_source),
     ],
-};
+);
 
-pub(super) const METHODS: Table = Table {
-    receives: |this| matches!(this, Object::Regex(_)),
-    rows: &[
+pub(super) const METHODS: Table = methods(
+    &[Class::Regexp],
+    &[
         row("=~", 1..=1, |call| match_position(call, call.this, call.argument(0))),
         row("match", 1..=1, |call| match_data(call, call.this, call.argument(0))).may_take_block(),
         row("match?", 1..=1, |call| is_match(call, call.this, call.argument(0))),
-        row("source", 0..=0, |call| call.machine.string(pattern(call.this)?.borrow().regex().source())),
+        row("source", 0..=0, |call| call.machine.string(regex(call.this)?.source().replace("\\/", "/"))),
+        row("names", 0..=0, |call| {
+            call.machine.try_array(regex(call.this)?.names().iter().map(|name| call.machine.string(name)))
+        }),
+        gap("named_captures"),
     ],
-};
+);
 
-pub(super) const MATCH_METHODS: Table = Table {
-    receives: |this| matches!(this, Object::Match(_)),
-    rows: &[
-        row("[]", 1..=1, |call| found(call)?.group(call.argument(0))),
+pub(super) const MATCH_METHODS: Table = methods(
+    &[Class::MatchData],
+    &[
+        row("[]", 1..=2, |call| match *call.arguments {
+            [Object::Range(_)] => array::slice(&call.on(to_a(call)?)),
+            [_, _] if !call.argument(1).is_nil() => array::slice(&call.on(to_a(call)?)),
+            _ => call.give(found(call)?.group(call.argument(0))?),
+        }),
         row("values_at", 0..=MANY, |call| {
-            call.machine.try_array(call.arguments.iter().map(|&key| found(call)?.group(key)))
+            let numbered = |key| match key {
+                Object::Str(_) | Object::Symbol(_) => call.machine.array([found(call)?.group(key)?]),
+                _ => array::values_at(&Call { arguments: call.machine.arena.alloc([key]), ..call.on(to_a(call)?) }),
+            };
+            array::flattened(call.machine, call.machine.try_array(call.arguments.iter().copied().map(numbered))?, 1)
         }),
         row("captures", 0..=0, |call| call.machine.array(found(call)?.captures())),
-        row("to_a", 0..=0, |call| {
-            let found = found(call)?;
-            call.machine.array([Some(found.whole())].into_iter().chain(found.captures()))
+        row("to_a", 0..=0, to_a),
+        row("named_captures", 0..=0, |call| named_captures(call.machine, found(call)?)),
+        row("names", 0..=0, |call| {
+            let groups = named_captures(call.machine, found(call)?)?.dict()?.pairs(call.machine)?;
+            call.machine.array(groups.iter().map(|&(name, _)| name))
         }),
-        row("named_captures", 0..=0, |call| call.machine.hash(named_captures(call)?.into_iter().map(Ok))),
-        row("names", 0..=0, |call| call.machine.array(named_captures(call)?.into_iter().map(|(name, _)| name))),
         row("size length", 0..=0, |call| Ok((1 + found(call)?.numbered.len()).into())),
-        row("pre_match", 0..=0, |call| Ok(found(call)?.before().into())),
-        row("post_match", 0..=0, |call| Ok(found(call)?.after().into())),
-    ],
-};
-
-/// One match of a regex, or one place where a string occurs.
-pub struct MatchData<'a> {
-    subject: &'a [u8],
-    pub(super) start: usize,
-    end: usize,
-    pattern: Option<&'a RegexCell>,
-    /// The groups from the first on.
-    numbered: &'a [Option<&'a [u8]>],
-    /// In the order of `Regex::names`.
-    named: &'a [Option<&'a [u8]>],
-}
-
-impl<'a> MatchData<'a> {
-    pub fn whole(&self) -> &'a [u8] {
-        &self.subject[self.start..self.end]
-    }
-
-    fn before(&self) -> &'a [u8] {
-        &self.subject[..self.start]
-    }
-
-    fn after(&self) -> &'a [u8] {
-        &self.subject[self.end..]
-    }
-
-    fn captures(&self) -> impl Iterator<Item = Option<&'a [u8]>> + use<'a> {
-        self.numbered.iter().copied()
-    }
-
-    /// The text of the group with this number or name.
-    pub(super) fn group(&self, key: Object<'_>) -> Outcome<Object<'a>> {
-        if let Object::Str(name) | Object::Symbol(name) = key {
-            let is_wanted = |known: &String| known.as_bytes() == name;
-            let at = self.pattern.and_then(|pattern| pattern.borrow().regex().names().iter().position(is_wanted));
-            let unknown =
-                || Fault::Raised(format!("undefined group name reference: {}", String::from_utf8_lossy(name)));
-            return at.map(|at| self.named[at].into()).ok_or_else(unknown);
-        }
-        Ok(match position(key.int()?, 1 + self.numbered.len()) {
-            Some(0) => self.whole().into(),
-            number => number.and_then(|number| *self.numbered.get(number - 1)?).into(),
-        })
-    }
-}
-
-impl<'a> Machine<'a> {
-    /// The first match from `start` on. If `wanted` is a regex, the match is stored as `$~`.
-    pub(in crate::ruby::expression) fn search(
-        &self,
-        wanted: Object<'a>,
-        text: &'a [u8],
-        start: usize,
-    ) -> Outcome<Option<&'a MatchData<'a>>> {
-        let mut first = None;
-        self.each_match(wanted, text, start, |found| {
-            first = Some(found);
-            None
-        })?;
-        if let Object::Regex(_) = wanted {
-            self.last_match.set(first.map(Object::Match).into());
-        }
-        Ok(first)
-    }
-
-    /// The match that starts last.
-    pub(super) fn last_occurrence(&self, wanted: Object<'a>, text: &'a [u8]) -> Outcome<Option<&'a MatchData<'a>>> {
-        let mut last = None;
-        self.each_match(wanted, text, 0, |found| {
-            last = Some(found);
-            Some(found.start + first_length(&text[found.start..]))
-        })?;
-        Ok(last)
-    }
-
-    /// Up to `most` matches. All are found before any block runs, since a block may use the same regex.
-    fn matches(&self, wanted: Object<'a>, text: &'a [u8], most: usize) -> Outcome<&'a [&'a MatchData<'a>]> {
-        let mut all = ArenaVec::new_in(self.arena);
-        self.each_match(wanted, text, 0, |found| {
-            all.push(found);
-            let step = if found.start == found.end { first_length(found.after()) } else { 0 };
-            (all.len() < most).then_some(found.end + step)
-        })?;
-        Ok(all.into_bump_slice())
-    }
-
-    /// `visit` returns the offset of the next search, or `None` to stop.
-    fn each_match(
-        &self,
-        wanted: Object<'a>,
-        subject: &'a [u8],
-        start: usize,
-        mut visit: impl FnMut(&'a MatchData<'a>) -> Option<usize>,
-    ) -> Outcome<()> {
-        let mut paid = self.spend(subject.len());
-        let mut offer = |Range { start, end }, pattern, numbered: &'a [_], named: &'a [_]| {
-            paid = self.spend(STEP * (3 + numbered.len() + named.len()) + (end - start) / 8);
-            paid.as_ref().ok()?;
-            visit(self.arena.alloc(MatchData { subject, start, end, pattern, numbered, named }))
-                .filter(|&at| at <= subject.len())
-        };
-        if let Object::Regex(pattern) = wanted {
-            let groups = pattern.borrow().regex().groups();
-            pattern.borrow_mut().each_match(subject, start, |captures| {
-                let part = |range: Option<Range<usize>>| subject.get(range?);
-                let numbered = self.arena.alloc_slice_fill_with(groups, |at| part(captures.get(at + 1)));
-                let named = self.arena.alloc_slice_fill_with(captures.names().len(), |at| part(captures.named(at)));
-                let whole = captures.whole();
-                offer(whole.start.min(whole.end)..whole.end, Some(pattern), numbered, named)
-            })?;
-        } else {
-            let finder = memmem::Finder::new(wanted.text()?);
-            let mut next = Some(start);
-            while let Some(at) = next.and_then(|from| Some(from + finder.find(&subject[from..])?)) {
-                next = offer(at..at + finder.needle().len(), None, &[], &[]);
+        row("pre_match", 0..=0, |call| call.give(found(call)?.before())),
+        row("post_match", 0..=0, |call| call.give(found(call)?.after())),
+        row("match", 1..=1, |call| match call.argument(0).int() {
+            Ok(number) if !(0..=found(call)?.numbered.len() as i64).contains(&number) => {
+                Err(Class::IndexError.with("index out of matches"))
             }
+            _ => call.give(found(call)?.group(call.argument(0))?),
+        })
+        .may_take_block(),
+    ],
+);
+
+/// A string that is written in the code must be a regex that is supported. The receiver may be the regex instead.
+fn check_source(receiver: &Node, arguments: &[Node]) -> Result<(), String> {
+    match arguments {
+        [Node::Str(source)] if !matches!(receiver, Node::Local(_)) => {
+            let compiled = Regex::new(&String::from_utf8_lossy(source), Flags::default());
+            compiled.map(drop).map_err(|error| error.to_string())
         }
-        paid
+        _ => Ok(()),
     }
 }
 
-fn pattern(object: Object<'_>) -> Outcome<&RegexCell> {
-    if let Object::Regex(pattern) = object { Ok(pattern) } else { Err(object.is_not("a Regexp")) }
+fn as_regex<'a>(call: &Call<'a>, object: Object<'a>) -> Outcome<Object<'a>> {
+    match object {
+        Object::Regex(_) => Ok(object),
+        _ => call.machine.compile_regex(call.machine.for_record(object.text()?)?, Flags::default()),
+    }
+}
+
+fn regex(object: Object<'_>) -> Outcome<Regex> {
+    if let Object::Regex(pattern) = object {
+        Ok(pattern.borrow().regex().clone())
+    } else {
+        Err(object.is_not(Class::Regexp))
+    }
 }
 
 fn found<'a>(call: &Call<'a>) -> Outcome<&'a MatchData<'a>> {
-    if let Object::Match(found) = call.this { Ok(found) } else { Err(call.this.is_not("a MatchData")) }
+    if let Object::Match(found) = call.this { Ok(found) } else { Err(call.this.is_not(Class::MatchData)) }
 }
 
-fn named_captures<'a>(call: &Call<'a>) -> Outcome<ArenaVec<'a, (Object<'a>, Object<'a>)>> {
+fn to_a<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
     let found = found(call)?;
-    let mut pairs = ArenaVec::new_in(call.machine.arena);
-    if let Some(pattern) = found.pattern {
-        for (name, &part) in pattern.borrow().regex().names().iter().zip(found.named) {
-            pairs.push((call.machine.string(name)?, part.into()));
-        }
-    }
-    Ok(pairs)
+    call.machine.array([Some(found.whole())].into_iter().chain(found.captures()))
 }
 
-/// Nil matches nothing. Nothing is compiled for each record, so a string is accepted as a regex only if it is plain
-/// text.
+fn named_captures<'a>(machine: &Machine<'a>, found: &MatchData<'a>) -> Outcome<Object<'a>> {
+    let regex = found.pattern.map(|pattern| pattern.borrow().regex().clone());
+    let groups = regex.iter().flat_map(Regex::names).zip(found.named);
+    machine.hash(groups.map(|(name, group)| Ok((machine.string(name)?, machine.object(found.text_of(group))))))
+}
+
+/// Nil matches nothing.
 fn first_match<'a>(call: &Call<'a>, regex: Object<'a>, subject: Object<'a>) -> Outcome<Option<&'a MatchData<'a>>> {
-    if !matches!(regex, Object::Regex(_)) && regex.utf8()?.contains(|character| r"[]{}()|*.\?+^$".contains(character)) {
-        return Err(Fault::Limit("a regex cannot be made from a string that is computed"));
+    match subject {
+        Object::Nil => {
+            call.machine.last_match.set(Object::Nil);
+            Ok(None)
+        }
+        Object::Symbol(name) => call.machine.search(regex, Encoded::utf8(name), 0),
+        _ => call.machine.search(regex, subject.text()?, 0),
     }
-    let found = match subject {
-        Object::Nil => None,
-        Object::Symbol(text) => call.machine.search(regex, text, 0)?,
-        _ => call.machine.search(regex, subject.text()?, 0)?,
-    };
-    call.machine.last_match.set(found.map(Object::Match).into());
-    Ok(found)
 }
 
 fn match_position<'a>(call: &Call<'a>, regex: Object<'a>, subject: Object<'a>) -> Outcome<Object<'a>> {
-    pattern(regex)?;
-    Ok(first_match(call, regex, subject)?.map(|found| length(found.before())).into())
+    Ok(first_match(call, regex, subject)?.map(MatchData::position).into())
 }
 
 fn match_data<'a>(call: &Call<'a>, regex: Object<'a>, subject: Object<'a>) -> Outcome<Object<'a>> {
@@ -239,103 +160,29 @@ fn is_match<'a>(call: &Call<'a>, regex: Object<'a>, subject: Object<'a>) -> Outc
     Ok(found.is_some().into())
 }
 
-fn substitute<'a>(call: &Call<'a>, most: usize) -> Outcome<Object<'a>> {
-    let machine = call.machine;
-    let text = call.this.text()?;
-    let matches = machine.matches(call.argument(0), text, most)?;
-    machine.last_match.set(Object::Nil);
-    if matches.is_empty() {
-        return Ok(call.this);
-    }
-    machine.build(|out| {
-        let mut done = 0;
-        for &found in matches {
-            out.extend(&text[done..found.start.max(done)]);
-            machine.last_match.set(Object::Match(found));
-            match call.optional(1) {
-                None => machine.write_to_s(call.block(&[found.whole().into()])?, out)?,
-                Some(Object::Hash(dict)) => machine.write_to_s(dict.get(machine, found.whole().into())?.into(), out)?,
-                Some(replacement) => expand(machine, replacement.text()?, found, out)?,
-            }
-            done = found.end;
-        }
-        machine.append(out, &text[done..])
-    })
+/// Writes `inspect`, or else `to_s`, which keeps the flags when it is put into another regex.
+pub fn write_regex(regex: &Regex, is_inspect: bool, out: &mut Vec<u8>) {
+    let Flags { ignore_case, dot_all, extended } = regex.flags();
+    let flags = [(dot_all, 'm'), (ignore_case, 'i'), (extended, 'x')];
+    let letters = |wanted| String::from_iter(flags.iter().filter(|flag| flag.0 == wanted).map(|flag| flag.1));
+    let source = regex.source().replace("\\/", "/").replace('/', "\\/");
+    let _ = match letters(false).as_str() {
+        _ if is_inspect => write!(out, "/{source}/{}", letters(true)),
+        "" => write!(out, "(?mix:{source})"),
+        off => write!(out, "(?{}-{off}:{source})", letters(true)),
+    };
 }
 
-/// Appends a replacement, in which a backslash refers to a part of the match.
-fn expand<'a>(machine: &Machine<'a>, mut rest: &'a [u8], found: &MatchData<'a>, out: &mut Vec<u8>) -> Outcome<()> {
-    while let Some(at) = memchr::memchr(b'\\', rest) {
-        machine.append(out, &rest[..at])?;
-        let (part, used) = match rest[at + 1..] {
-            [b'0' | b'&', ..] => (found.whole().into(), 1),
-            [b'1'..=b'9', ..] if !found.named.is_empty() => (Object::Nil, 1),
-            [digit @ b'1'..=b'9', ..] => (found.group(i64::from(digit - b'0').into())?, 1),
-            [b'`', ..] => (found.before().into(), 1),
-            [b'\'', ..] => (found.after().into(), 1),
-            [b'k', b'<', ref name @ ..] => {
-                let end = memchr::memchr(b'>', name).ok_or_else(|| Fault::raised("invalid group name reference"))?;
-                (found.group(Object::Str(&name[..end]))?, end + 3)
-            }
-            ref other => (Object::Str(b"\\"), usize::from(other.starts_with(b"\\"))),
-        };
-        machine.write_to_s(part, out)?;
-        rest = &rest[at + 1 + used..];
+/// Writes `inspect`.
+pub fn write_match<'a>(machine: &Machine<'a>, found: &MatchData<'a>, out: &mut StringBuilder) -> Outcome<()> {
+    out.extend(b"#<MatchData ");
+    machine.write_inspect(machine.object(found.whole()), 0, out)?;
+    let names = named_captures(machine, found)?.dict()?.pairs(machine)?;
+    for (at, text) in found.captures().enumerate() {
+        out.push(b' ');
+        machine.write_to_s(names.get(at).map_or((at + 1).into(), |&(name, _)| name), out)?;
+        out.push(b':');
+        machine.write_inspect(machine.object(text), 0, out)?;
     }
-    machine.append(out, rest)
-}
-
-fn scan<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
-    let machine = call.machine;
-    let items = machine.try_array(machine.matches(call.argument(0), call.text()?, MANY)?.iter().map(|&found| {
-        machine.last_match.set(Object::Match(found));
-        call.block(&[if found.numbered.is_empty() { found.whole().into() } else { machine.array(found.captures())? }])
-    }))?;
-    Ok(if call.has_block() { call.this } else { items })
-}
-
-fn split<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
-    let text = call.text()?;
-    let limit = call.optional(1).map_or(Ok(0), Object::int)?;
-    let max_splits = if limit > 0 { limit as usize - 1 } else { MANY };
-    let list = call.machine.new_list(None);
-    let mut rest = text;
-    let push = |part: &'a [u8]| list.push(call.machine, part.into());
-    match call.argument(0) {
-        _ if text.is_empty() => return Ok(Object::Array(list)),
-        _ if max_splits == 0 => {}
-        Object::Nil | Object::Str(b" ") => {
-            rest = skip_spaces(rest);
-            while let Some(end) = rest.iter().position(|&byte| is_space(byte)).filter(|_| list.len() < max_splits) {
-                push(&rest[..end])?;
-                rest = skip_spaces(&rest[end..]);
-            }
-        }
-        Object::Str(b"") => {
-            for character in characters(text).take(max_splits) {
-                push(character)?;
-                rest = &rest[character.len()..];
-            }
-        }
-        separator => {
-            let mut done = 0;
-            let mut cuts = 0;
-            for found in call.machine.matches(separator, text, max_splits.saturating_mul(2))? {
-                // An empty match does not produce an empty field.
-                if cuts < max_splits && found.end > done {
-                    push(&text[done..found.start.max(done)])?;
-                    found.captures().flatten().try_for_each(push)?;
-                    done = found.end;
-                    cuts += 1;
-                }
-            }
-            rest = &text[done..];
-        }
-    }
-    push(rest)?;
-    let mut fields = list.open(call.machine)?;
-    while limit == 0 && matches!(fields.last(), Some(Object::Str(b""))) {
-        fields.pop();
-    }
-    Ok(Object::Array(list))
+    machine.append(out, b">")
 }

@@ -1,156 +1,193 @@
-//! Strings and symbols: predicates, slices and conversions. Each byte that is not UTF-8 counts as a character.
+//! Strings and symbols: predicates, slices and conversions.
 
 use std::ops::Range;
 
-use memchr::memmem;
-
-use super::format::format;
-use super::number::{leading_integer, radix};
-use super::{Call, MANY, Table, row};
+use super::conversion::{leading_fraction, leading_integer, radix};
+use super::encoding::code_point;
+use super::format::{check_format, format};
+use super::successor::successor;
+use super::{Call, MANY, Table, methods, row};
 use crate::event::position;
-use crate::ruby::expression::machine::{Fault, Outcome};
+use crate::ruby::expression::class::Class;
+use crate::ruby::expression::fault::{Fault, Outcome};
 use crate::ruby::expression::object::Object;
-use crate::text::{to_f, to_wide_i};
+use crate::ruby::expression::strings::Encoded;
+use crate::text::to_f;
 
-pub(super) const METHODS: Table = Table {
-    receives: |this| matches!(this, Object::Str(_)),
-    rows: &[
-        // `rescue => e` binds the message instead of an exception object.
-        row("message", 0..=0, |call| Ok(call.this)),
+pub(super) const METHODS: Table = methods(
+    &[Class::String],
+    &[
         row("+", 1..=1, |call| {
-            let parts = [call.text()?, call.argument(0).text()?];
-            call.machine.build(|out| parts.iter().try_for_each(|part| call.machine.append(out, part)))
+            let parts = [call.this.text()?, call.argument(0).text()?];
+            let append = |out: &mut _| parts.iter().try_for_each(|&part| call.machine.append_text(out, part));
+            call.give(call.machine.build_text(parts[0].encoding, append)?)
         }),
         row("*", 1..=1, |call| {
-            let text = call.text()?;
+            let text = call.this.text()?;
             let count = call.argument(0).count()?;
-            call.machine.spend(text.len().saturating_mul(count))?;
-            call.machine.string(text.repeat(count))
+            call.machine.spend(text.bytes.len().saturating_mul(count))?;
+            call.give(call.machine.copy(text.with(&text.bytes.repeat(count)))?)
         }),
         row("%", 1..=1, |call| match call.argument(0) {
             Object::Array(list) => format(call.machine, call.text()?, list.items(call.machine)?),
             _ => format(call.machine, call.text()?, call.arguments),
-        }),
-        row("bytesize", 0..=0, |call| Ok(call.this.text()?.len().into())),
+        })
+        .checked_at_load(|template, _| check_format(template)),
+        row("+@", 0..=0, |call| if call.this.is_frozen() { call.give(call.this.text()?) } else { Ok(call.this) }),
+        row("-@", 0..=0, |call| call.give(call.this.text()?).map(Object::frozen)),
+        row("bytesize", 0..=0, |call| Ok(call.this.string()?.len().into())),
+        row("empty?", 0..=0, |call| Ok((call.this.string()?.len() == 0).into())),
         row("byteslice", 1..=2, |call| {
             let text = call.this.text()?;
-            Ok(part_range(call.arguments, text.len())?.map(|range| &text[range]).into())
+            call.give(part_range(call.arguments, text.bytes.len())?.map(|range| text.part(range)))
         }),
-        row("include?", 1..=1, |call| Ok(memmem::find(call.text()?, call.argument(0).text()?).is_some().into())),
+        row("include?", 1..=1, |call| Ok(call.machine.contains(call.text()?, call.argument(0).text()?)?.into())),
         row("index", 1..=2, index),
         row("rindex", 1..=1, |call| {
-            let text = call.text()?;
-            Ok(call.machine.last_occurrence(call.argument(0), text)?.map(|found| length(&text[..found.start])).into())
+            Ok(call.machine.last_occurrence(call.argument(0), call.text()?)?.map(|found| found.position()).into())
         }),
-        row("chars", 0..=0, |call| call.machine.array(characters(call.text()?))),
-        row("bytes", 0..=0, |call| call.machine.array(call.text()?.iter().map(|&byte| i64::from(byte)))),
-        row("lines each_line", 0..=1, lines),
-        row("chr", 0..=0, |call| Ok(characters(call.text()?).next().unwrap_or_default().into())),
+        row("chars", 0..=0, |call| {
+            let text = call.any_text()?;
+            call.machine.array(text.characters().map(|character| text.with(character)))
+        }),
+        row("bytes", 0..=0, |call| {
+            call.machine.array(call.any_text()?.bytes.iter().map(|&byte| Object::Int(byte.into())))
+        }),
+        row("sum", 0..=1, |call| {
+            let sum: i128 = call.any_text()?.bytes.iter().copied().map(i128::from).sum();
+            let bits = call.optional(0).map_or(Ok(16), Object::int)?;
+            Ok(Object::Int(if (1..64).contains(&bits) { sum % (1 << bits) } else { sum }))
+        })
+        .may_take_block(),
+        row("lines each_line", 0..=1, |call| lines(call, call.text()?, call.optional(0))).with_options("chomp"),
+        row("chr", 0..=0, |call| {
+            call.any_text().and_then(|text| call.give(text.part(..text.offset_of(1).unwrap_or(0))))
+        }),
         row("ord", 0..=0, |call| {
-            let first = Object::Str(characters(call.text()?).next().unwrap_or_default()).utf8()?.chars().next();
-            first.map(|first| Object::Int(u32::from(first).into())).ok_or_else(|| Fault::raised("empty string"))
+            let text = call.this.text()?;
+            let first = text.characters().next().ok_or_else(|| Class::ArgumentError.with("empty string"))?;
+            Ok(i64::from(code_point(text.with(first))?).into())
         }),
-        row("ascii_only?", 0..=0, |call| Ok(call.text()?.is_ascii().into())),
-        row("valid_encoding?", 0..=0, |call| Ok(str::from_utf8(call.text()?).is_ok().into())),
-        row("to_i", 0..=0, |call| Ok(Object::Int(to_wide_i(call.text()?)))),
-        row("to_i", 1..=1, |call| Ok(Object::Int(leading_integer(call.text()?, Some(radix(call.argument(0))?))?.0))),
-        row("hex", 0..=0, |call| Ok(Object::Int(leading_integer(call.text()?, Some(16))?.0))),
+        row("to_i", 0..=0, |call| Ok(leading_integer(call.machine, call.text()?.bytes, Some(10))?.0)),
+        row("to_i", 1..=1, |call| {
+            let radix = call.argument(0).int().and_then(|base| (base != 0).then(|| radix(base)).transpose())?;
+            Ok(leading_integer(call.machine, call.text()?.bytes, radix)?.0)
+        }),
+        row("hex", 0..=0, |call| Ok(leading_integer(call.machine, call.text()?.bytes, Some(16))?.0)),
         row("oct", 0..=0, |call| {
-            let text = call.text()?;
+            let text = call.text()?.bytes;
             // A leading zero means octal anyway, unless it starts a prefix such as `0x`, which counts.
             let has_zero = text.iter().find(|byte| byte.is_ascii_digit()) == Some(&b'0');
-            Ok(Object::Int(leading_integer(text, (!has_zero).then_some(8))?.0))
+            Ok(leading_integer(call.machine, text, (!has_zero).then_some(8))?.0)
         }),
-        row("to_f", 0..=0, |call| Ok(to_f(call.text()?).into())),
+        row("to_f", 0..=0, |call| Ok(to_f(call.text()?.bytes).into())),
+        row("to_r", 0..=0, |call| call.machine.rational(&leading_fraction(call.text()?.bytes)?.0)),
         row("to_str", 0..=0, |call| Ok(call.this)),
     ],
-};
+);
 
 /// The methods that symbols have too.
-pub(super) const SYMBOL_METHODS: Table = Table {
-    receives: |this| matches!(this, Object::Str(_) | Object::Symbol(_)),
-    rows: &[
-        row("[] slice", 1..=2, slice),
-        row("length size", 0..=0, |call| Ok(length(call.text()?).into())),
-        row("empty?", 0..=0, |call| Ok(call.text()?.is_empty().into())),
+pub(super) const SYMBOL_METHODS: Table = methods(
+    &[Class::String, Class::Symbol],
+    &[
+        row("[] slice", 1..=2, |call| {
+            let text = call.any_text()?;
+            call.give(selection(call, call.arguments)?.map(|range| text.part(range)))
+        }),
+        row("length size", 0..=0, |call| Ok(call.any_text()?.length().into())),
+        row("empty?", 0..=0, |call| Ok(call.text()?.bytes.is_empty().into())),
         row("start_with?", 0..=MANY, |call| {
             any_argument(call, |text, prefix| match prefix {
                 Object::Regex(_) => Ok(call.machine.search(prefix, text, 0)?.is_some_and(|found| found.start == 0)),
-                _ => Ok(text.starts_with(prefix.text()?)),
+                _ => Ok(without_prefix(text, prefix.text()?)?.is_some()),
             })
         }),
-        row("end_with?", 0..=MANY, |call| any_argument(call, |text, suffix| Ok(text.ends_with(suffix.text()?)))),
-        row("to_sym intern", 0..=0, |call| call.text().map(Object::Symbol)),
+        row("end_with?", 0..=MANY, |call| {
+            any_argument(call, |text, suffix| Ok(without_suffix(text, suffix.text()?)?.is_some()))
+        }),
+        row("succ next", 0..=0, |call| call.like_this(successor(call.machine, call.text()?)?)),
+        row("to_sym intern", 0..=0, |call| call.machine.for_record(call.text()?).map(Object::Symbol)),
     ],
-};
+);
 
 impl<'a> Call<'a> {
     /// The receiver's text. The budget is charged for one pass over it.
     #[inline]
-    pub(super) fn text(&self) -> Outcome<&'a [u8]> {
-        self.machine.read(self.machine.to_s(self.this)?)
+    pub(super) fn any_text(&self) -> Outcome<Encoded<'a>> {
+        let text = self.machine.to_s(self.this)?;
+        self.machine.read(text.bytes).map(|_| text)
+    }
+
+    /// Like `any_text`, for a method that looks for ASCII bytes.
+    #[inline]
+    pub(super) fn text(&self) -> Outcome<Encoded<'a>> {
+        let text = self.any_text()?;
+        if text.encoding.is_ascii_compatible() {
+            Ok(text)
+        } else {
+            Err(Fault::Limit("convert the text to UTF-8 first"))
+        }
+    }
+
+    /// A symbol if the receiver is one, and otherwise a string.
+    pub(super) fn like_this(&self, text: Encoded<'a>) -> Outcome<Object<'a>> {
+        if let Object::Symbol(_) = self.this { Ok(Object::Symbol(text.bytes)) } else { self.give(text) }
     }
 }
 
-/// The length in bytes of the first character, and 1 at the end of the text.
-pub(super) fn first_length(text: &[u8]) -> usize {
-    let claimed = text.first().map_or(0, |byte| byte.leading_ones() as usize);
-    if claimed > 1 && text.get(..claimed).is_some_and(|first| str::from_utf8(first).is_ok()) { claimed } else { 1 }
+pub(super) fn without_prefix<'a>(text: Encoded<'a>, prefix: Encoded<'_>) -> Outcome<Option<Encoded<'a>>> {
+    text.joint_encoding(prefix)?;
+    let rest = text.bytes.strip_prefix(prefix.bytes).filter(|_| text.is_boundary(prefix.bytes.len()));
+    Ok(rest.map(|rest| text.with(rest)))
 }
 
-pub(super) fn characters(mut text: &[u8]) -> impl Iterator<Item = &[u8]> {
-    std::iter::from_fn(move || text.split_off(..first_length(text)))
-}
-
-pub(super) fn length(text: &[u8]) -> usize {
-    if text.is_ascii() { text.len() } else { characters(text).count() }
-}
-
-/// The byte offset after the first `count` characters.
-pub(super) fn byte_offset(text: &[u8], count: usize) -> Option<usize> {
-    if text.get(..count)?.is_ascii() {
-        return Some(count);
-    }
-    (0..count).try_fold(0, |at, _| (at < text.len()).then(|| at + first_length(&text[at..])))
+pub(super) fn without_suffix<'a>(text: Encoded<'a>, suffix: Encoded<'_>) -> Outcome<Option<Encoded<'a>>> {
+    text.joint_encoding(suffix)?;
+    Ok(text.bytes.strip_suffix(suffix.bytes).filter(|rest| text.is_boundary(rest.len())).map(|rest| text.with(rest)))
 }
 
 /// What a start and a count, or a range, select from `length` items.
 pub(super) fn slice_range(arguments: &[Object<'_>], length: usize) -> Outcome<Option<Range<usize>>> {
     let (start, end) = match *arguments {
-        [Object::Range(span)] => {
-            let start = if span.start.is_nil() { Some(0) } else { position(span.start.int()?, length) };
-            let last = if span.end.is_nil() { Some(length) } else { position(span.end.int()?, length) };
-            (start, Some(last.map_or(0, |last| last + usize::from(!span.is_exclusive))))
+        [Object::Range(range)] => {
+            let start = range.start.non_nil().map_or(Ok(0), Object::int)?;
+            let last =
+                range.end.non_nil().map(Object::int).transpose()?.map_or(Some(length), |last| position(last, length));
+            (position(start, length), Some(last.map_or(0, |last| last + usize::from(!range.is_exclusive))))
         }
         [start, count] => {
             let start = position(start.int()?, length);
             (start, start.zip(usize::try_from(count.int()?).ok()).map(|(start, count)| start + count))
         }
-        _ => return Err(Fault::raised("expected a start and a count, or a Range")),
+        _ => return Err(Class::TypeError.with("expected a start and a count, or a Range")),
     };
     Ok(start.filter(|&start| start <= length).zip(end).map(|(start, end)| start..end.clamp(start, length)))
 }
 
 /// Like `slice_range`, but a single index also selects one item.
-fn part_range(arguments: &[Object<'_>], length: usize) -> Outcome<Option<Range<usize>>> {
+pub(super) fn part_range(arguments: &[Object<'_>], length: usize) -> Outcome<Option<Range<usize>>> {
     match *arguments {
         [Object::Range(_)] | [_, _] => slice_range(arguments, length),
         _ => Ok(position(arguments[0].int()?, length).filter(|&at| at < length).map(|at| at..at + 1)),
     }
 }
 
-fn slice<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
-    let text = call.text()?;
-    match *call.arguments {
-        [Object::Str(part)] => Ok(memmem::find(text, part).map(|_| part).into()),
+/// The bytes of the receiver that the arguments of `[]` select.
+pub(super) fn selection<'a>(call: &Call<'a>, arguments: &[Object<'a>]) -> Outcome<Option<Range<usize>>> {
+    let text = call.any_text()?;
+    match *arguments {
+        [part @ Object::Str(_)] => Ok(call.machine.search(part, text, 0)?.map(|found| found.start..found.end)),
         [regex @ Object::Regex(_), ..] => match call.machine.search(regex, text, 0)? {
-            Some(found) => found.group(call.optional(1).unwrap_or(Object::Int(0))),
-            None => Ok(Object::Nil),
+            // Counting from the end does not reach the whole match.
+            Some(found) if matches!(arguments, [_, Object::Int(group)] if *group < -(found.numbered.len() as i128)) => {
+                Ok(None)
+            }
+            Some(found) => found.group_range(arguments.get(1).copied().unwrap_or(Object::Int(0))),
+            None => Ok(None),
         },
         _ => {
-            let in_bytes =
-                |range: Range<usize>| text.get(byte_offset(text, range.start)?..byte_offset(text, range.end)?);
-            Ok(part_range(call.arguments, length(text))?.and_then(in_bytes).into())
+            let in_bytes = |range: Range<usize>| Some(text.offset_of(range.start)?..text.offset_of(range.end)?);
+            Ok(part_range(arguments, text.length())?.and_then(in_bytes))
         }
     }
 }
@@ -158,24 +195,43 @@ fn slice<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
 fn index<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
     let text = call.text()?;
     let from = call.optional(1).map_or(Ok(0), Object::int)?;
-    let Some(start) = position(from, length(text)).and_then(|from| byte_offset(text, from)) else {
+    let Some(start) = position(from, text.length()).and_then(|from| text.offset_of(from)) else {
         return Ok(Object::Nil);
     };
-    Ok(call.machine.search(call.argument(0), text, start)?.map(|found| length(&text[..found.start])).into())
+    Ok(call.machine.search(call.argument(0), text, start)?.map(|found| found.position()).into())
 }
 
-fn any_argument<'a>(call: &Call<'a>, holds: impl Fn(&'a [u8], Object<'a>) -> Outcome<bool>) -> Outcome<Object<'a>> {
+fn any_argument<'a>(call: &Call<'a>, holds: impl Fn(Encoded<'a>, Object<'a>) -> Outcome<bool>) -> Outcome<Object<'a>> {
     let text = call.text()?;
     call.arguments.iter().try_fold(false, |found, &argument| Ok(found || holds(text, argument)?)).map(Object::Bool)
 }
 
-fn lines<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
-    let chomps = match call.optional(0) {
-        Some(options) => options.dict()?.get(call.machine, Object::Symbol(b"chomp"))?.is_some_and(Object::is_truthy),
-        None => false,
+/// An empty separator means paragraphs, and nil means the whole text.
+pub(super) fn lines<'a>(call: &Call<'a>, text: Encoded<'a>, separator: Option<Object<'a>>) -> Outcome<Object<'a>> {
+    let machine = call.machine;
+    let chomps = call.option("chomp").is_some_and(Object::is_truthy);
+    let separator = match separator {
+        None => b"\n",
+        Some(Object::Nil) => return machine.array([text]),
+        Some(separator) => text.joint_encoding(separator.text()?).and(separator.bytes())?,
     };
-    call.machine.array(call.text()?.split_inclusive(|&byte| byte == b'\n').map(|line| match line {
-        [rest @ .., b'\r', b'\n'] | [rest @ .., b'\n'] if chomps => rest,
-        _ => line,
-    }))
+    let wanted = machine.object(text.with(if separator.is_empty() { b"\n\n" } else { separator }));
+    let lines = machine.new_list(None);
+    let mut done = 0;
+    for found in machine.matches(wanted, text, MANY)? {
+        if found.start < done {
+            continue;
+        }
+        let has_return = separator == b"\n" && text.bytes[done..found.start].ends_with(b"\r");
+        let end = if chomps { found.start - usize::from(has_return) } else { found.end };
+        lines.push(machine, machine.object(text.part(done..end)))?;
+        done = found.end;
+        while separator.is_empty() && text.bytes.get(done) == Some(&b'\n') {
+            done += 1;
+        }
+    }
+    if done < text.bytes.len() {
+        lines.push(machine, machine.object(text.part(done..)))?;
+    }
+    Ok(Object::Array(lines))
 }

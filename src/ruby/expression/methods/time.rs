@@ -1,94 +1,81 @@
-//! Time, Date, DateTime and Fluentd's EventTime: how they are made, and their methods.
+//! Time and Fluentd's EventTime.
 
 use std::cell::Cell;
 use std::io::Write;
 use std::sync::LazyLock;
 
-use super::{Call, Table, functions, row};
+use num_bigint::BigInt;
+
+use super::date::RubyDate;
+use super::{Call, Table, functions, methods, row};
 use crate::event::EventTime;
-use crate::ruby::expression::machine::{Fault, Outcome, STEP, TimeAs};
+use crate::ruby::expression::class::Class;
+use crate::ruby::expression::fault::Outcome;
+use crate::ruby::expression::instant::{Instant, NANOS};
+use crate::ruby::expression::machine::{Machine, STEP};
+use crate::ruby::expression::object::IntoObject;
 use crate::ruby::expression::object::Object;
-use crate::text::time::{DAY, WallTime, days_since_1970, parse_time_and_offset};
-use crate::text::{Strftime, Strptime, Zone};
+use crate::text::time::{DAY, MONTHS, WallTime, days_since_1970};
+use crate::text::{Strftime, Zone};
 
-const NANOS: i128 = 1_000_000_000;
-/// Some 30 million years. Within it, no sum with an offset or a day overflows.
-const MAX_SECONDS: i128 = 1 << 50;
-
-static LOCAL: LazyLock<Zone> = LazyLock::new(Zone::local);
-static DATE: LazyLock<Strftime> = LazyLock::new(|| Strftime::new("%F"));
+pub(super) static LOCAL: LazyLock<Zone> = LazyLock::new(Zone::local);
 static DATE_AND_CLOCK: LazyLock<Strftime> = LazyLock::new(|| Strftime::new("%FT%T"));
-static WITH_SPACES: LazyLock<Strftime> = LazyLock::new(|| Strftime::new("%F %T "));
-static OFFSET: LazyLock<Strftime> = LazyLock::new(|| Strftime::new("%z"));
+static WITH_SPACE: LazyLock<Strftime> = LazyLock::new(|| Strftime::new("%F %T"));
+static OFFSET: LazyLock<Strftime> = LazyLock::new(|| Strftime::new(" %z"));
 static ISO_OFFSET: LazyLock<Strftime> = LazyLock::new(|| Strftime::new("%:z"));
 
 #[derive(Clone, Copy)]
 pub struct RubyTime {
     pub time: EventTime,
-    place: RubyZone,
-    class: TimeClass,
+    /// As in `Instant`.
+    below: u64,
+    zone: RubyZone,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum RubyZone {
+pub(super) enum RubyZone {
     Local,
     Utc,
     /// Seconds east of UTC.
     Fixed(i32),
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum TimeClass {
-    Time,
-    EventTime,
-    DateTime,
-    Date,
-}
-
 pub(super) const FUNCTIONS: Table = functions(&[
-    row("Time.now Time.new", 0..=0, |call| now(call, TimeClass::Time)).varying(),
-    row("DateTime.now", 0..=0, |call| now(call, TimeClass::DateTime)).varying(),
-    row("Date.today", 0..=0, |call| now(call, TimeClass::Date)).varying(),
-    row("Fluent::EventTime.now Fluent::Engine.now", 0..=0, |call| now(call, TimeClass::EventTime)).varying(),
-    row("Time.at", 1..=3, at),
+    row("Time.now Time.new", 0..=0, |call| call.give(RubyTime::new(EventTime::now(), zone(call.option("in").into())?)))
+        .with_options("in")
+        .varying(),
+    row("Time.at", 1..=3, at).with_options("in"),
     row("Time.utc Time.gm", 1..=6, |call| from_parts(call, RubyZone::Utc)),
-    row("Time.local Time.mktime Time.new", 1..=6, |call| from_parts(call, RubyZone::Local)),
-    row("Time.parse Time.iso8601 Time.xmlschema", 1..=1, |call| parse(call, TimeClass::Time)).varying(),
-    row("Time.strptime", 2..=2, |call| parse(call, TimeClass::Time)).varying(),
-    row("DateTime.parse DateTime.iso8601 DateTime.rfc3339", 1..=1, |call| parse(call, TimeClass::DateTime)).varying(),
-    row("DateTime.strptime", 2..=2, |call| parse(call, TimeClass::DateTime)).varying(),
-    row("Date.parse Date.iso8601", 1..=1, |call| parse(call, TimeClass::Date)).varying(),
-    row("Date.strptime", 2..=2, |call| parse(call, TimeClass::Date)).varying(),
-    row("Fluent::EventTime.parse", 1..=1, |call| parse(call, TimeClass::EventTime)).varying(),
+    row("Time.local Time.mktime", 1..=6, |call| from_parts(call, RubyZone::Local)),
+    row("Time.new", 1..=7, |call| from_parts(call, zone(call.option("in").unwrap_or(call.argument(6)))?)),
+    row("Fluent::EventTime.now Fluent::Engine.now", 0..=0, |_| Ok(Object::EventTime(EventTime::now()))).varying(),
     row("Fluent::EventTime.from_time", 1..=1, |call| {
-        Ok(cell(call.argument(0))?.get().to(TimeClass::EventTime).object(call))
+        this(&call.on(call.argument(0))).map(|time| Object::EventTime(time.time))
     }),
 ]);
 
-/// In arithmetic and comparisons an EventTime acts as its whole seconds.
-pub(super) const EVENT_TIME_METHODS: Table = Table {
-    receives: |this| matches!(this, Object::Time(moment) if moment.get().is_event_time()),
-    rows: &[
-        row("sec to_int", 0..=0, |call| Ok(this(call)?.time.seconds().into())),
-        row("to_f", 0..=0, |call| {
-            let time = this(call)?.time;
-            Ok((time.seconds() as f64 + f64::from(time.nanos()) / 1e9).into())
-        }),
-        row("+ - * / % < <= > >=", 1..=1, |call| {
-            let this = this(call)?.time.seconds().into();
-            let run = call.site.dispatch.choose(this).ok_or_else(|| call.this.is_not("a number"))?;
-            run(&Call { this, ..*call })
-        }),
+/// An EventTime passes all other calls on to its whole seconds.
+pub(super) const EVENT_TIME_METHODS: Table = methods(
+    &[Class::EventTime],
+    &[
+        row("sec", 0..=0, |call| Ok(call.this.coerced())),
+        row("to_f", 0..=0, |call| Ok(event_time_to_f(this(call)?.time).into())),
+        row("to_r", 0..=0, to_r),
     ],
-};
+);
 
-pub(super) const METHODS: Table = Table {
-    receives: |this| matches!(this, Object::Time(_)),
-    rows: &[
+pub(super) const METHODS: Table = methods(
+    &[Class::Time],
+    &[
         row("to_i tv_sec", 0..=0, |call| Ok(this(call)?.time.seconds().into())),
-        row("to_f", 0..=0, |call| Ok(seconds(this(call)?.nanos()).into())),
+        row("to_f", 0..=0, |call| Ok(this(call)?.instant().to_f().into())),
+        row("to_r", 0..=0, to_r),
         row("nsec tv_nsec", 0..=0, |call| Ok(i64::from(this(call)?.time.nanos()).into())),
         row("usec tv_usec", 0..=0, |call| Ok(i64::from(this(call)?.time.nanos() / 1000).into())),
+        row("subsec", 0..=0, |call| match this(call)?.fraction() {
+            Instant { nanos: 0, below: 0 } => Ok(Object::Int(0)),
+            fraction => call.machine.rational(&fraction.to_r()),
+        }),
         row("year", 0..=0, |call| part(call, |wall| wall.year)),
         row("month mon", 0..=0, |call| part(call, |wall| wall.clock.month())),
         row("day mday", 0..=0, |call| part(call, |wall| wall.clock.day())),
@@ -97,37 +84,32 @@ pub(super) const METHODS: Table = Table {
         row("hour", 0..=0, |call| part(call, |wall| wall.clock.hour())),
         row("min", 0..=0, |call| part(call, |wall| wall.clock.minute())),
         row("sec", 0..=0, |call| part(call, |wall| wall.clock.second())),
+        row("to_a", 0..=0, |call| this(call)?.to_a(call)),
         row("utc_offset gmt_offset gmtoff", 0..=0, |call| Ok(i64::from(this(call)?.offset()).into())),
-        row("utc? gmt?", 0..=0, |call| Ok((this(call)?.place == RubyZone::Utc).into())),
-        row("zone", 0..=0, zone_name),
-        row("strftime", 1..=1, strftime),
-        row("iso8601 xmlschema rfc3339", 0..=1, |call| {
-            let moment = this(call)?;
-            let digits = call.optional(0).map_or(Ok(0), Object::count)?;
-            call.machine.spend(digits)?;
-            call.machine.build(|out| call.machine.charged(out, |out| moment.write_iso8601(digits, out)))
-        }),
-        row("getutc getgm", 0..=0, |call| Ok(RubyTime { place: RubyZone::Utc, ..this(call)? }.object(call))),
-        row("getlocal", 0..=1, |call| Ok(RubyTime { place: place(call.argument(0))?, ..this(call)? }.object(call))),
-        row("new_offset", 0..=1, |call| {
-            let place = place(call.optional(0).unwrap_or(Object::Int(0)))?;
-            Ok(RubyTime { place, ..this(call)? }.to(TimeClass::DateTime).object(call))
-        }),
+        row("utc? gmt?", 0..=0, |call| Ok((this(call)?.zone == RubyZone::Utc).into())),
+        row("zone", 0..=0, |call| this(call)?.zone_name(call.machine)),
+        row("strftime", 1..=1, |call| strftime(call, this(call)?, call.argument(0).utf8()?)),
+        row("iso8601 xmlschema rfc3339", 0..=1, |call| iso8601(call, this(call)?)),
+        row("getutc getgm", 0..=0, |call| call.give(RubyTime { zone: RubyZone::Utc, ..this(call)? })),
+        row("getlocal", 0..=1, |call| call.give(RubyTime { zone: zone(call.argument(0))?, ..this(call)? })),
         row("utc gmtime", 0..=0, |call| change_zone(call, RubyZone::Utc)),
-        row("localtime", 0..=1, |call| change_zone(call, place(call.argument(0))?)),
-        row("to_time", 0..=0, |call| Ok(this(call)?.to(TimeClass::Time).object(call))),
-        row("to_datetime", 0..=0, |call| Ok(this(call)?.to(TimeClass::DateTime).object(call))),
-        row("to_date", 0..=0, |call| Ok(this(call)?.to(TimeClass::Date).object(call))),
-        row("round", 0..=1, |call| round(call, |unit| unit / 2)),
-        row("floor", 0..=1, |call| round(call, |_| 0)),
-        row("ceil", 0..=1, |call| round(call, |unit| unit - 1)),
-        row("+", 1..=1, |call| shift(call, call.argument(0))),
-        row("-", 1..=1, subtract),
+        row("localtime", 0..=1, |call| change_zone(call, zone(call.argument(0))?)),
+        row("to_time", 0..=0, |call| Ok(call.this)),
+        row("to_datetime", 0..=0, |call| Ok(Object::Date(RubyDate::date_time(this(call)?)))),
+        row("to_date", 0..=0, |call| Ok(Object::Date(RubyDate::date_time(this(call)?).to_date()))),
+        row("round", 0..=1, |call| round(call, |unit| Instant { nanos: unit / 2, below: (unit as u64 % 2) << 63 })),
+        row("floor", 0..=1, |call| round(call, |_| Instant::default())),
+        row("ceil", 0..=1, |call| round(call, |unit| Instant { nanos: unit - 1, below: u64::MAX })),
+        row("+", 1..=1, |call| shift(call, seconds(call, call.argument(0))?)),
+        row("-", 1..=1, |call| match call.argument(0) {
+            Object::Time(other) => Ok(this(call)?.instant().plus(other.get().instant().negated()).to_f().into()),
+            amount => shift(call, seconds(call, amount)?.negated()),
+        }),
     ],
-};
+);
 
 impl RubyZone {
-    fn with_zone<T>(self, work: impl FnOnce(&Zone) -> T) -> T {
+    pub fn with_zone<T>(self, work: impl FnOnce(&Zone) -> T) -> T {
         match self {
             Self::Local => work(&LOCAL),
             Self::Utc => work(&Zone::utc()),
@@ -136,256 +118,240 @@ impl RubyZone {
     }
 
     /// The time at which the clocks of this zone show `wall`, which counts seconds from 1970.
-    fn time_at(self, wall: i64) -> EventTime {
-        EventTime::new(wall.saturating_sub(self.with_zone(|zone| zone.offset_of_wall_time(wall)).into()), 0)
+    pub fn time_at(self, wall: i64) -> RubyTime {
+        let offset = self.with_zone(|zone| zone.offset_of_wall_time(wall));
+        RubyTime::new(EventTime::new(wall.saturating_sub(offset.into()), 0), self)
+    }
+}
+
+impl<'a> IntoObject<'a> for RubyTime {
+    fn into_object(self, machine: &Machine<'a>) -> Object<'a> {
+        Object::Time(machine.arena.alloc(Cell::new(self)))
     }
 }
 
 impl RubyTime {
+    pub(super) fn new(time: EventTime, zone: RubyZone) -> Self {
+        Self { time, below: 0, zone }
+    }
+
     #[inline]
-    pub fn of_event(time: EventTime, time_as: TimeAs) -> Self {
-        let class = if matches!(time_as, TimeAs::Time) { TimeClass::Time } else { TimeClass::EventTime };
-        Self { time, place: RubyZone::Local, class }
+    pub fn local(time: EventTime) -> Self {
+        Self::new(time, RubyZone::Local)
     }
 
-    pub fn class(self) -> &'static str {
-        match self.class {
-            TimeClass::Time => "Time",
-            TimeClass::EventTime => "Fluent::EventTime",
-            TimeClass::DateTime => "DateTime",
-            TimeClass::Date => "Date",
+    pub fn instant(self) -> Instant {
+        Instant { below: self.below, ..self.time.into() }
+    }
+
+    fn fraction(self) -> Instant {
+        Instant { nanos: self.time.nanos().into(), below: self.below }
+    }
+
+    fn at(self, instant: Instant) -> Outcome<Self> {
+        Ok(Self { time: instant.event_time()?, below: instant.below, ..self })
+    }
+
+    pub(super) fn offset(self) -> i32 {
+        self.zone.with_zone(|zone| zone.offset_at(self.time.seconds()))
+    }
+
+    pub(super) fn wall(self) -> WallTime {
+        WallTime::new(self.time.seconds(), self.offset())
+    }
+
+    fn zone_name<'a>(self, machine: &Machine<'a>) -> Outcome<Object<'a>> {
+        if let RubyZone::Fixed(_) = self.zone {
+            return Ok(Object::Nil);
+        }
+        machine.build(|out| machine.charged(out, |out| self.write_as(&Strftime::new("%Z"), out)))
+    }
+
+    pub(super) fn to_a<'a>(self, call: &Call<'a>) -> Outcome<Object<'a>> {
+        let WallTime { clock, year } = self.wall();
+        let clock_parts = [clock.second(), clock.minute(), clock.hour(), clock.day(), clock.month()].map(i64::from);
+        let days = [year, clock.weekday().to_sunday_zero_offset().into(), clock.day_of_year().into()];
+        let is_summer = jiff::Timestamp::from_second(self.time.seconds())
+            .is_ok_and(|at| self.zone.with_zone(Zone::to_jiff).to_offset_info(at).dst().is_dst());
+        let numbers = clock_parts.into_iter().chain(days).map(Object::from);
+        call.machine.array(numbers.chain([is_summer.into(), self.zone_name(call.machine)?]))
+    }
+
+    pub(super) fn write_as(self, format: &Strftime, out: &mut Vec<u8>) {
+        self.zone.with_zone(|zone| format.write(self.time, zone, out));
+    }
+
+    pub fn write_to_s(self, out: &mut Vec<u8>) {
+        self.write_as(&WITH_SPACE, out);
+        self.write_zone(out);
+    }
+
+    pub fn write_inspect(self, out: &mut Vec<u8>) {
+        self.write_as(&WITH_SPACE, out);
+        let _ = match self.fraction() {
+            Instant { nanos: 0, below: 0 } => Ok(()),
+            Instant { nanos, below: 0 } => write!(out, ".{}", format!("{nanos:09}").trim_end_matches('0')),
+            fraction => write!(out, " {}", fraction.to_r()),
+        };
+        self.write_zone(out);
+        if self.offset() % 60 != 0 {
+            drop(write!(out, "{:02}", self.offset().abs() % 60));
         }
     }
 
-    pub fn is_event_time(self) -> bool {
-        self.class == TimeClass::EventTime
+    fn write_zone(self, out: &mut Vec<u8>) {
+        if self.zone == RubyZone::Utc { out.extend(b" UTC") } else { self.write_as(&OFFSET, out) }
     }
 
-    /// Writes `to_s`.
-    pub fn write(self, out: &mut Vec<u8>) {
-        match self.class {
-            TimeClass::EventTime => out.extend(itoa::Buffer::new().format(self.time.seconds()).bytes()),
-            TimeClass::Date | TimeClass::DateTime => self.write_iso8601(0, out),
-            TimeClass::Time => {
-                self.write_as(&WITH_SPACES, out);
-                if self.place == RubyZone::Utc { out.extend(b"UTC") } else { self.write_as(&OFFSET, out) }
-            }
-        }
-    }
-
-    fn write_as(self, format: &Strftime, out: &mut Vec<u8>) {
-        self.place.with_zone(|zone| format.write(self.time, zone, out));
-    }
-
-    fn write_iso8601(self, digits: usize, out: &mut Vec<u8>) {
-        if self.class == TimeClass::Date {
-            return self.write_as(&DATE, out);
-        }
+    pub(super) fn write_iso8601(self, digits: usize, out: &mut Vec<u8>) {
         self.write_as(&DATE_AND_CLOCK, out);
         if digits > 0 {
             let end = out.len() + 1 + digits;
             drop(write!(out, ".{:09}", self.time.nanos()));
+            if digits > 9 && self.below != 0 {
+                drop(write!(out, "{:064}", BigInt::from(5).pow(64) * self.below));
+            }
             out.resize(end, b'0');
         }
-        if self.place == RubyZone::Utc { out.push(b'Z') } else { self.write_as(&ISO_OFFSET, out) }
-    }
-
-    fn offset(self) -> i32 {
-        self.place.with_zone(|zone| zone.offset_at(self.time.seconds()))
-    }
-
-    fn nanos(self) -> i128 {
-        i128::from(self.time.seconds()) * NANOS + i128::from(self.time.nanos())
-    }
-
-    fn with_nanos(self, nanos: i128) -> Outcome<Self> {
-        let seconds = nanos.div_euclid(NANOS);
-        if seconds.abs() > MAX_SECONDS {
-            return Err(Fault::raised("the time is out of range"));
-        }
-        Ok(Self { time: EventTime::new(seconds as i64, nanos.rem_euclid(NANOS) as u32), ..self })
-    }
-
-    /// A Date is midnight at offset zero, and a DateTime has an offset but no zone.
-    fn to(self, class: TimeClass) -> Self {
-        let (time, place) = match (self.class, class) {
-            (_, TimeClass::Date) => {
-                let wall = self.time.seconds().saturating_add(self.offset().into());
-                (EventTime::new(wall.saturating_sub(wall.rem_euclid(DAY)), 0), RubyZone::Fixed(0))
-            }
-            (TimeClass::Date, TimeClass::Time) => (RubyZone::Local.time_at(self.time.seconds()), RubyZone::Local),
-            (_, TimeClass::DateTime) => (self.time, RubyZone::Fixed(self.offset())),
-            (_, TimeClass::EventTime) => (self.time, RubyZone::Local),
-            (_, TimeClass::Time) => (self.time, self.place),
-        };
-        Self { time, place, class }
-    }
-
-    fn object<'a>(self, call: &Call<'a>) -> Object<'a> {
-        Object::Time(call.machine.arena.alloc(Cell::new(self)))
+        if self.zone == RubyZone::Utc { out.push(b'Z') } else { self.write_as(&ISO_OFFSET, out) }
     }
 }
 
-fn cell(object: Object<'_>) -> Outcome<&Cell<RubyTime>> {
-    if let Object::Time(moment) = object { Ok(moment) } else { Err(object.is_not("a Time")) }
+pub(super) fn event_time_to_f(time: EventTime) -> f64 {
+    time.seconds() as f64 + f64::from(time.nanos()) / 1e9
 }
 
 fn this(call: &Call<'_>) -> Outcome<RubyTime> {
-    cell(call.this).map(Cell::get)
+    match call.this {
+        Object::Time(time) => Ok(time.get()),
+        Object::EventTime(time) => Ok(RubyTime::local(time)),
+        Object::Date(date) => Ok(date.at_own_offset()),
+        other => Err(other.is_not(Class::Time)),
+    }
 }
 
-fn seconds(nanos: i128) -> f64 {
-    if nanos % NANOS == 0 { (nanos / NANOS) as f64 } else { nanos as f64 / 1e9 }
+fn to_r<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
+    call.machine.rational(&this(call)?.instant().to_r())
 }
 
-/// A number of `unit` nanoseconds. A float counts by its exact binary value, so 0.3 seconds are 299,999,999 ns.
-fn nanos_in(amount: Object<'_>, unit: i128) -> Outcome<i128> {
-    let nanos = match amount {
-        Object::Int(whole) => whole.checked_mul(unit),
-        _ => {
-            let (whole, fraction) = amount.float().map(|amount| (amount.trunc(), amount.fract()))?;
-            let rounded = (fraction * unit as f64).floor();
-            let was_rounded_up = fraction.mul_add(unit as f64, -rounded) < 0.0;
-            (whole.abs() < 1e20).then(|| whole as i128 * unit + rounded as i128 - i128::from(was_rounded_up))
-        }
-    };
-    nanos.filter(|nanos| nanos.unsigned_abs() < 1 << 100).ok_or_else(|| Fault::raised("the time is out of range"))
+fn seconds(call: &Call<'_>, amount: Object<'_>) -> Outcome<Instant> {
+    Instant::of_amount(call.machine, amount, NANOS)
 }
 
-fn place(offset: Object<'_>) -> Outcome<RubyZone> {
+/// The zone that an argument names: nil, an offset in seconds, or text such as `+09:00`.
+fn zone(offset: Object<'_>) -> Outcome<RubyZone> {
     let seconds = match offset {
         Object::Nil => return Ok(RubyZone::Local),
-        Object::Str(b"UTC" | b"Z" | b"-00:00") => return Ok(RubyZone::Utc),
-        Object::Str([b'+' | b'-', ..]) => Zone::parse(offset.utf8()?).ok().map(|zone| zone.offset_at(0)),
-        Object::Int(seconds) if seconds.unsigned_abs() < DAY as u128 => Some(seconds as i32),
-        _ => None,
+        Object::Str(name) => match name.text().bytes {
+            b"UTC" | b"Z" | b"-00:00" => return Ok(RubyZone::Utc),
+            [b'+' | b'-', ..] => Zone::parse(offset.utf8()?).ok().map(|zone| zone.offset_at(0).into()),
+            // The military zones.
+            [letter] => {
+                b"YXWVUTSRQPONZABCDEFGHIKLM".iter().position(|known| known == letter).map(|at| (at as i64 - 12) * 3600)
+            }
+            _ => None,
+        },
+        _ if offset.is_number() => Some(offset.float()?.round() as i64),
+        _ => return Err(offset.is_not(Class::Integer)),
     };
-    seconds.map(RubyZone::Fixed).ok_or_else(|| Fault::raised(r#""+HH:MM", "-HH:MM" or "UTC" expected for utc_offset"#))
-}
-
-fn now<'a>(call: &Call<'a>, class: TimeClass) -> Outcome<Object<'a>> {
-    Ok(RubyTime::of_event(EventTime::now(), TimeAs::Time).to(class).object(call))
+    let seconds = seconds.filter(|seconds| seconds.unsigned_abs() < DAY as u64);
+    seconds
+        .map(|seconds| RubyZone::Fixed(seconds as i32))
+        .ok_or_else(|| Class::ArgumentError.with(r#""+HH:MM", "-HH:MM" or "UTC" expected for utc_offset"#))
 }
 
 fn at<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
-    let mut moment = RubyTime::of_event(EventTime::default(), TimeAs::Time);
-    let mut amounts = call.arguments;
-    if let [Object::Time(given), ..] = amounts {
-        moment.place = given.get().place;
-    }
-    if let [before @ .., Object::Hash(options)] = amounts {
-        moment.place = place(options.get(call.machine, Object::Symbol(b"in"))?.into())?;
-        amounts = before;
-    }
-    let unit = match amounts.get(2) {
+    let (whole, own_zone) = match *call.arguments {
+        [Object::Time(given)] => (given.get().instant(), given.get().zone),
+        _ => (seconds(call, call.argument(0))?, RubyZone::Local),
+    };
+    let unit = match call.optional(2) {
         Some(Object::Symbol(b"millisecond")) => 1_000_000,
         Some(Object::Symbol(b"usec" | b"microsecond")) | None => 1000,
         Some(Object::Symbol(b"nsec" | b"nanosecond")) => 1,
-        Some(_) => return Err(Fault::raised("unexpected unit")),
+        Some(_) => return Err(Class::ArgumentError.with("unexpected unit")),
     };
-    let whole = match call.argument(0) {
-        Object::Time(given) => given.get().nanos(),
-        number => nanos_in(number, NANOS)?,
-    };
-    let fraction = amounts.get(1).map_or(Ok(0), |&amount| nanos_in(amount, unit))?;
-    Ok(moment.with_nanos(whole + fraction)?.object(call))
+    let fraction = call.optional(1).map(|amount| Instant::of_amount(call.machine, amount, unit)).transpose()?;
+    let zone = call.option("in").and_then(Object::non_nil).map_or(Ok(own_zone), zone)?;
+    call.give(RubyTime::new(EventTime::default(), zone).at(whole.plus(fraction.unwrap_or_default()))?)
 }
 
-fn from_parts<'a>(call: &Call<'a>, place: RubyZone) -> Outcome<Object<'a>> {
+fn from_parts<'a>(call: &Call<'a>, zone: RubyZone) -> Outcome<Object<'a>> {
     let part = |at: usize, least: i64, most: i64| {
         let value = match call.argument(at) {
             Object::Nil if at > 0 => least,
-            text @ Object::Str(_) => text.utf8()?.parse().map_err(Fault::raised)?,
+            Object::Str(name)
+                if at == 1
+                    && let Some(month) = MONTHS
+                        .iter()
+                        .position(|month| name.text().bytes.eq_ignore_ascii_case(&month.as_bytes()[..3])) =>
+            {
+                month as i64 + 1
+            }
+            text @ Object::Str(_) => super::conversion::integer(call.machine, text, Object::Int(10))?.int()?,
             number => number.int()?,
         };
-        if (least..=most).contains(&value) { Ok(value) } else { Err(Fault::raised("argument out of range")) }
+        if (least..=most).contains(&value) {
+            Ok(value)
+        } else {
+            Err(Class::ArgumentError.with("argument out of range"))
+        }
     };
-    let days = days_since_1970(part(0, -9_999_999, 9_999_999)?, part(1, 1, 12)? as u8, part(2, 1, 31)? as u8);
-    let time = place.time_at(days * DAY + part(3, 0, 24)? * 3600 + part(4, 0, 59)? * 60 + part(5, 0, 60)?);
-    let fraction = if let Object::Float(_) = call.argument(5) { nanos_in(call.argument(5), NANOS)? % NANOS } else { 0 };
-    Ok(RubyTime { time: EventTime::new(time.seconds(), fraction as u32), place, class: TimeClass::Time }.object(call))
-}
-
-/// Parses by the format in the second argument, if any. With no offset in the text, Time is local and the rest UTC.
-fn parse<'a>(call: &Call<'a>, class: TimeClass) -> Outcome<Object<'a>> {
-    let text = call.argument(0).text()?;
-    let assumed = if matches!(class, TimeClass::Date | TimeClass::DateTime) { RubyZone::Utc } else { RubyZone::Local };
-    let format = call.optional(1).map(Object::utf8).transpose()?;
-    call.machine.spend(text.len() + format.map_or(0, str::len) * STEP)?;
-    let format = format.map(Strptime::new).transpose().map_err(Fault::raised)?;
-    let parsed = assumed.with_zone(|zone| match format {
-        Some(format) => format.parse_with_offset(text, zone, EventTime::now()),
-        None => parse_time_and_offset(text, zone, EventTime::now()),
-    });
-    let (time, offset) = parsed.ok_or_else(|| {
-        Fault::Raised(format!("no time information in \"{}\"", text[..text.len().min(100)].escape_ascii()))
-    })?;
-    let place = match offset {
-        None => assumed,
-        Some(0) if !text.windows(3).any(|zone| matches!(zone, b"+00" | b"GMT")) => RubyZone::Utc,
-        Some(offset) if offset == LOCAL.offset_at(time.seconds()) => RubyZone::Local,
-        Some(offset) => RubyZone::Fixed(offset),
+    let days = days_since_1970(part(0, -(1 << 36), 1 << 36)?, part(1, 1, 12)? as u8, part(2, 1, 31)? as u8);
+    let hour = part(3, 0, 24)?;
+    let is_midnight = i64::from(hour < 24);
+    let time =
+        zone.time_at(days * DAY + hour * 3600 + part(4, 0, 59 * is_midnight)? * 60 + part(5, 0, 60 * is_midnight)?);
+    let fraction = match call.argument(5) {
+        second @ (Object::Float(_) | Object::Rational(_)) => {
+            seconds(call, call.machine.modulo(second, Object::Int(1))?)?
+        }
+        _ => Instant::default(),
     };
-    Ok(RubyTime { time, place, class: TimeClass::Time }.to(class).object(call))
+    call.give(time.at(time.instant().plus(fraction))?)
 }
 
-fn part<'a, T: Into<i64>>(call: &Call<'a>, choose: fn(WallTime) -> T) -> Outcome<Object<'a>> {
-    let moment = this(call)?;
-    Ok(Object::from(choose(WallTime::new(moment.time.seconds(), moment.offset())).into()))
+pub(super) fn part<'a, T: Into<i64>>(call: &Call<'a>, choose: fn(WallTime) -> T) -> Outcome<Object<'a>> {
+    Ok(Object::from(choose(this(call)?.wall()).into()))
 }
 
-fn zone_name<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
-    let moment = this(call)?;
-    let format = match (moment.class, moment.place) {
-        (TimeClass::DateTime, _) => "%:z",
-        (_, RubyZone::Fixed(_)) => return Ok(Object::Nil),
-        _ => "%Z",
-    };
-    call.machine.build(|out| call.machine.charged(out, |out| moment.write_as(&Strftime::new(format), out)))
-}
-
-fn strftime<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
-    let moment = this(call)?;
-    let source = call.argument(0).utf8()?;
+pub(super) fn strftime<'a>(call: &Call<'a>, time: RubyTime, source: &str) -> Outcome<Object<'a>> {
     // A directive such as `%999N` expands to far more bytes, so the format's length is charged many times over.
     call.machine.spend(source.len() * 8 * STEP)?;
-    // Only Ruby's Date and DateTime know `%Q`, the milliseconds since 1970.
-    let with_millis =
-        (matches!(moment.class, TimeClass::DateTime | TimeClass::Date) && source.contains("%Q")).then(|| {
-            let millis = moment.nanos().div_euclid(1_000_000).to_string();
-            source.split("%%").map(|part| part.replace("%Q", &millis)).collect::<Vec<_>>().join("%%")
-        });
-    let source = with_millis.as_deref().unwrap_or(source);
     let (first_source, first) = call.site.time_format.get_or_init(|| (source.into(), Strftime::new(source)));
     let other = (first_source != source.as_bytes()).then(|| Strftime::new(source));
-    call.machine.build(|out| call.machine.charged(out, |out| moment.write_as(other.as_ref().unwrap_or(first), out)))
+    call.machine.build(|out| call.machine.charged(out, |out| time.write_as(other.as_ref().unwrap_or(first), out)))
+}
+
+/// The first argument is the number of digits after the second.
+pub(super) fn iso8601<'a>(call: &Call<'a>, time: RubyTime) -> Outcome<Object<'a>> {
+    let digits = match call.argument(0) {
+        Object::Nil => 0,
+        Object::Str(digits) => crate::text::to_i(digits.text().bytes),
+        digits => digits.int()?,
+    };
+    let digits = usize::try_from(digits).unwrap_or(0);
+    call.machine.spend(digits)?;
+    call.machine.build(|out| call.machine.charged(out, |out| time.write_iso8601(digits, out)))
 }
 
 /// As in Ruby, the time itself changes, and so later uses of it show the new zone.
-fn change_zone<'a>(call: &Call<'a>, place: RubyZone) -> Outcome<Object<'a>> {
-    cell(call.this)?.update(|moment| RubyTime { place, ..moment });
+fn change_zone<'a>(call: &Call<'a>, zone: RubyZone) -> Outcome<Object<'a>> {
+    if let Object::Time(time) = call.this {
+        time.update(|time| RubyTime { zone, ..time });
+    }
     Ok(call.this)
 }
 
-fn round<'a>(call: &Call<'a>, lead: fn(i128) -> i128) -> Outcome<Object<'a>> {
-    let moment = this(call)?;
-    let digits = call.optional(0).map_or(Ok(0), Object::count)?;
-    let unit = 10_i128.pow(9 - digits.min(9) as u32);
-    Ok(moment.with_nanos((moment.nanos() + lead(unit)).div_euclid(unit) * unit)?.object(call))
-}
-
-/// A Time moves by seconds, and a Date or a DateTime by days.
-fn shift<'a>(call: &Call<'a>, amount: Object<'a>) -> Outcome<Object<'a>> {
-    let moment = this(call)?;
-    let unit = if moment.class == TimeClass::Time { NANOS } else { i128::from(DAY) * NANOS };
-    Ok(moment.with_nanos(moment.nanos() + nanos_in(amount, unit)?)?.to(moment.class).object(call))
-}
-
-fn subtract<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
+/// `lead` gives what is added before the time is rounded down to a multiple of the unit.
+fn round<'a>(call: &Call<'a>, lead: fn(i128) -> Instant) -> Outcome<Object<'a>> {
     let time = this(call)?;
-    match call.argument(0) {
-        Object::Time(other) if time.class == TimeClass::Time => Ok(seconds(time.nanos() - other.get().nanos()).into()),
-        Object::Int(amount) => shift(call, Object::Int(amount.saturating_neg())),
-        amount => shift(call, Object::Float(-amount.float()?)),
-    }
+    let digits = call.argument(0).non_nil().map_or(Ok(0), Object::count)?;
+    let unit = 10_i128.pow(9 - digits.min(9) as u32);
+    call.give(time.at(Instant::of_nanos(time.instant().plus(lead(unit)).nanos.div_euclid(unit) * unit))?)
+}
+
+fn shift<'a>(call: &Call<'a>, amount: Instant) -> Outcome<Object<'a>> {
+    let time = this(call)?;
+    call.give(time.at(time.instant().plus(amount))?)
 }

@@ -25,7 +25,8 @@ fn chain(names: &[&str], random: &mut Rng) -> String {
 
 /// Tries inputs while `go_on` allows, and returns how many ran and how many were refused.
 fn fuzz(seed: u64, go_on: &mut dyn FnMut(&[u8]) -> bool) -> (u64, u64) {
-    let (samples, names): (Vec<_>, Vec<_>) = (results().map(|(code, _)| code).collect(), methods::names().collect());
+    let (samples, names): (Vec<_>, Vec<_>) =
+        (results().map(|(code, _)| code).collect(), methods::reference::names().collect());
     let (mut random, mut ran, mut refused) = (Rng::with_seed(seed), 0, 0);
     loop {
         let code = match random.bool() {

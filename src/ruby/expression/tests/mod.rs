@@ -1,6 +1,9 @@
 //! Expressions against Ruby's own results, and what is refused or stopped.
 
+mod against_ruby;
+mod differences;
 mod fuzz;
+mod samples;
 
 use super::*;
 use crate::event::{Event, Record, Text, json};
@@ -10,7 +13,10 @@ const RECORD: &str = r#"{"s":"Hello, World","n":7,"none":null,"list":[3,1,2,1],"
 
 /// Each line of code with what Ruby made of it.
 fn results() -> impl Iterator<Item = (&'static str, &'static str)> {
-    include_str!("results.txt").lines().filter_map(|line| line.split_once("  #=> "))
+    include_str!("results.txt")
+        .lines()
+        .chain(include_str!("sampled.txt").lines())
+        .filter_map(|line| line.split_once("  #=> "))
 }
 
 fn compile(code: &str) -> Result<Expression, ExpressionError> {
@@ -19,14 +25,15 @@ fn compile(code: &str) -> Result<Expression, ExpressionError> {
 
 /// Runs the code on the one event of these tests, and gives the result's `inspect`.
 fn run(expression: &Expression, time_as: TimeAs) -> Result<String, Fault> {
-    let (mut packed, mut workspace, mut text) = (Vec::new(), Workspace::default(), Vec::new());
+    let mut packed = Vec::new();
+    let mut workspace = Workspace::default();
     json::read(Text::new(RECORD.as_bytes()), &mut packed).unwrap();
     let event = Event { time: NOW, record: Record::new(&packed), bytes: &[] };
     let machine = workspace.start("a.b.c", event, time_as, expression.traits.mutates);
     let result = machine.run(expression)?;
-    machine.write_inspect(result, 0, &mut text)?;
+    let text = machine.for_record(machine.inspect(result)?)?;
     packed_is_whole(machine, result);
-    Ok(String::from_utf8_lossy(&text).into())
+    Ok(String::from_utf8_lossy(text).replace('\n', "\\n"))
 }
 
 fn packed_is_whole<'a>(machine: &Machine<'a>, result: object::Object<'a>) {
@@ -39,7 +46,7 @@ fn packed_is_whole<'a>(machine: &Machine<'a>, result: object::Object<'a>) {
 fn outcome(code: &str, time_as: TimeAs) -> String {
     match compile(code).map(|expression| run(&expression, time_as)) {
         Ok(Ok(text)) => text,
-        Ok(Err(Fault::Raised(_))) => "raises".into(),
+        Ok(Err(Fault::Raised(class, _))) => format!("raises {}", class.name()),
         Ok(Err(fault)) => format!("stopped: {fault}"),
         Err(error) => format!("refused: {error}"),
     }
@@ -64,6 +71,44 @@ fn an_event_time_passes_for_its_seconds() {
 }
 
 #[test]
+fn an_event_time_is_exact_as_a_rational_and_has_the_methods_of_its_seconds() {
+    let code =
+        "[(time.to_r * 1000).to_i, 1 + time, time.round(-9), time == 1750000000, time.to_json, time.getutc.year]";
+    assert_eq!(
+        outcome(code, TimeAs::EventTime),
+        r#"[1750000000123, 1750000001, 2000000000, true, "1750000000", 2025]"#
+    );
+}
+
+#[test]
+fn appending_costs_by_what_is_appended() {
+    let code = "(1..100_000).each_with_object('') { |_, out| out << ',' unless out.empty?; out << 'abcdefghi' }.size";
+    assert_eq!(outcome(code, TimeAs::Time), "999999");
+}
+
+#[test]
+fn a_computed_regex_is_compiled_once() {
+    assert_eq!(outcome("(1..20_000).count { |n| n.to_s =~ /\\A#{n % 2}/ }", TimeAs::Time), "5556");
+}
+
+#[test]
+fn the_hosts_file_names_loopback() {
+    let code = "[Resolv.getname('127.0.0.1').start_with?('localhost'), Resolv.getaddress('127.0.0.1')]";
+    assert_eq!(outcome(code, TimeAs::Time), r#"[true, "127.0.0.1"]"#);
+    assert_eq!(outcome("Resolv.getname('no address')", TimeAs::Time), "raises Resolv::ResolvError");
+}
+
+#[test]
+fn a_prepared_value_cannot_change_or_lose_its_default() {
+    let prepared = Prepared::new("@seen = {'a' => ['x']}").unwrap();
+    for code in ["@seen['b'] = 1", "@seen['a'] << tag", "all = @seen; all['a'].first.upcase!"] {
+        let refusal = Grammar::new(code, Scope::Record(&prepared)).program().err().unwrap();
+        assert!(refusal.to_string().contains("changing a value"), "{code}: {refusal}");
+    }
+    assert!(Prepared::new("@counts = [Hash.new(0)]").is_err());
+}
+
+#[test]
 fn a_refusal_names_the_construct() {
     for (code, named) in [
         ("tag.frobnicate", "`frobnicate` is outside the supported Ruby (at character 5"),
@@ -80,6 +125,19 @@ fn a_refusal_names_the_construct() {
         ("ENV['A'] = 'b'", "`=`"),
         ("use_nil", "`use_nil`"),
         ("[1, 2", "`]` is missing"),
+        ("require 'openssl'", "built in"),
+        ("tag.encode('UTF-7')", "`UTF-7`"),
+        ("tag.force_encoding(Encoding::EMACS_MULE)", "`Encoding::EMACS_MULE`"),
+        ("tag.encode('ASCII', xml: :text)", "`xml:`"),
+        ("2.5.round(half: :even)", "`half:`"),
+        ("JSON.parse(tag, max_nesting: 1)", "`max_nesting:`"),
+        ("format('%a', 1.0)", "`%a`"),
+        ("tag.match('(')", "invalid regex"),
+        ("u = URI(tag); u.merge('a')", "`merge` of URI"),
+        ("(1..9) % 2", "`%` of Range"),
+        ("begin; 1; rescue Timeout::Error; 2; end", "`Timeout::Error`"),
+        ("next 1", "`next`"),
+        ("tag_parts.each_slice(2).with_index { 1 }", "`with_index`"),
     ] {
         let found = outcome(code, TimeAs::Time);
         assert!(found.starts_with("refused") && found.contains(named), "{code}: {found}");
@@ -105,6 +163,11 @@ fn no_rescue_gets_past_a_limit() {
         ("time.iso8601(10**12)", "too much"),
         ("SecureRandom.hex(10**12)", "too much"),
         ("(1..64).inject('a') { |s, _| s + s }", "too much"),
+        ("(1..64).each_with_object('a') { |_, s| s << s }", "too much"),
+        ("(1..2000).map { |n| /a#{n}/ }", "too much"),
+        ("3 ** 5000", "4,096 bits"),
+        ("('9' * 5000).to_i", "4,096 bits"),
+        ("'1e999999999'.to_r", "4,096 bits"),
         ("a = []; a << a; a.flatten", "too deep"),
         ("a = []; a << a; a.join", "too deep"),
         ("record['r'] = record; record.to_json", "too deep"),

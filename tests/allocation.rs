@@ -73,17 +73,20 @@ fn main() -> ExitCode {
     }
     let filters = "<filter **>\n@type grep\n<exclude>\nkey level\npattern /^DEBUG$/\n</exclude>\n</filter>
         <filter **>\n@type record_transformer\nremove_keys more\n<record>\nfrom ${tag}\n</record>\n</filter>\n{OUT}";
+    let multi_format = "@type multi_format\nformat_key format\n<pattern>\nformat json\n</pattern>
+        <pattern>\nformat /^(?<host>[0-9.]+) (?<rest>.*)$/\n</pattern>\n<pattern>\nformat none\n</pattern>";
     let port = free_port();
     let relay = format!(
         "{}<source>\n@type forward\nbind 127.0.0.1\nport {port}\n@label @ON\n</source>\n<label @ON>\n{{OUT}}</label>",
         forward("**", port, "").replace("@id out", "")
     );
-    let cases: [(&str, &str, &str, Line); 7] = [
+    let cases: [(&str, &str, &str, Line); 8] = [
         ("raw", "@type none", "{OUT}", access),
         ("relay", "@type none", &relay, access),
         ("json", "@type json", "{OUT}", json),
         ("nginx", "@type nginx", "{OUT}", access),
         ("regexp", "@type regexp\nexpression /^(?<host>[^ ]+) (?<rest>.*)$/", "{OUT}", access),
+        ("multi_format", multi_format, "{OUT}", |n| [json, access, delimited][n % 3](n)),
         ("psv_schema", "@type psv_schema\nschema_path {DIR}/schemas.json", "{OUT}", delimited),
         ("filters", "@type json", filters, json),
     ];

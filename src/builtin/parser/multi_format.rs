@@ -185,10 +185,12 @@ fn hand_over(attempt: &mut Parsed, field: Option<(Raw<'_>, Raw<'_>)>, out: &mut 
 
 #[cfg(test)]
 mod tests {
+    use std::collections::VecDeque;
+
     use serde_json::{Value as Json, json};
 
     use super::*;
-    use crate::testing::{Rig, parse};
+    use crate::testing::{self, NOW, Rig, TAG, parse};
 
     fn section(patterns: &[&str]) -> String {
         let patterns = patterns.iter().map(|pattern| format!("<pattern>\nformat {pattern}\n</pattern>\n"));
@@ -220,6 +222,37 @@ mod tests {
     fn a_regex_that_gives_up_does_not_pass_the_text_to_the_next_pattern() {
         let text = "a".repeat(5000) + "!";
         assert_eq!(records(&[r"/^(?<x>a+)+\k<x>$/", "none"], &text), Err(BacktrackLimit.into()));
+    }
+
+    /// Like a parser in another process, it has results only for the announced texts, in their order.
+    #[derive(Default)]
+    struct Prefetching(VecDeque<Vec<u8>>);
+
+    impl Parser for Prefetching {
+        fn parse(&mut self, text: Text<'_>, out: &mut Parsed) -> Result<(), ParseError> {
+            assert_eq!(self.0.pop_front().as_deref(), Some(text.bytes()));
+            Ok(out.entries.add(out.now, &json!({"remote": true}))?)
+        }
+
+        fn wants_prefetch(&self) -> bool {
+            true
+        }
+
+        fn prefetch(&mut self, texts: &[Text<'_>]) {
+            self.0 = texts.iter().map(|text| text.bytes().to_vec()).collect();
+        }
+    }
+
+    #[test]
+    fn a_later_pattern_that_prefetches_stays_in_step_with_the_texts() {
+        let parsers: [Box<dyn Parser>; 2] = [Rig::new().build("@type json").unwrap(), Box::new(Prefetching::default())];
+        let mut parser: Box<dyn Parser> =
+            Box::new(MultiFormat::new(parsers.map(|parser| Pattern { parser, name: Vec::new() }).into(), None));
+        let texts = ["{}", "a", "{}"];
+        let mut out = Parsed::new(TAG.into(), NOW);
+        parser.announce(texts.into_iter());
+        texts.into_iter().for_each(|text| parser.parse(text.into(), &mut out).unwrap());
+        assert_eq!(testing::records(&out.entries), [json!({}), json!({"remote": true}), json!({})]);
     }
 
     #[test]

@@ -57,6 +57,13 @@ pub trait Parser: Send {
     /// As `prefetch`, for the next calls of `starts_record`.
     #[doc(hidden)]
     fn prefetch_starts(&mut self, _lines: &[Text<'_>]) {}
+
+    /// Why `starts_record` could not be answered since the last call of `is_ready`. Its results then mean nothing, and
+    /// the rest of the announced calls need not be made.
+    #[doc(hidden)]
+    fn starts_failure(&self) -> Option<ParseError> {
+        None
+    }
 }
 
 impl dyn Parser {

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::{BadInput, BadInputKind, Parsed, Parser};
+use super::{BadInput, BadInputKind, ParseError, Parsed, Parser};
 use crate::event::Text;
 
 impl dyn Parser + '_ {
@@ -49,6 +49,25 @@ impl ParseQueue {
 
     /// Parses the texts in one trip. If the parser panics, those that it has not parsed stay in the queue.
     pub fn parse(&mut self, parser: &mut dyn Parser, keeps_unmatched: bool, out: &mut Parsed) {
+        self.parse_until(|_| false, parser, keeps_unmatched, out);
+    }
+
+    /// As `parse`, for a source that cannot read its texts again. If the parser is not available, they stay in the queue.
+    pub fn parse_if_available(&mut self, parser: &mut dyn Parser, out: &mut Parsed) {
+        self.parse_until(|error| matches!(error, ParseError::Interrupted { may_retry: true, .. }), parser, false, out);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    fn parse_until(
+        &mut self,
+        stops: fn(&ParseError) -> bool,
+        parser: &mut dyn Parser,
+        keeps_unmatched: bool,
+        out: &mut Parsed,
+    ) {
         self.take_bad_input(out);
         parser.announce(self.0.iter().filter_map(|queued| match queued {
             Queued::Text(text) => Some(text),
@@ -59,8 +78,10 @@ impl ParseQueue {
                 Queued::BadInput(bad_input) => out.bad_input.append(bad_input),
                 Queued::Text(text) => {
                     let text = Text::new(text);
-                    if let Err(error) = parser.parse(text, out) {
-                        out.unmatched(text, &error, keeps_unmatched);
+                    match parser.parse(text, out) {
+                        Ok(()) => {}
+                        Err(error) if stops(&error) => return,
+                        Err(error) => out.unmatched(text, &error, keeps_unmatched),
                     }
                 }
             }

@@ -55,6 +55,12 @@ impl<T: PartialEq + std::fmt::Debug> Trips<T> {
 pub struct RemoteParser {
     /// A record starts at a capital letter.
     multiline: bool,
+    /// A record ends with a dot.
+    until_dot: bool,
+    /// The number of a trip for which the parser is not available.
+    failing_trip: usize,
+    #[serde(skip)]
+    starts_failure: Option<ParseError>,
     /// The name of each method with its text.
     #[serde(skip)]
     trips: Trips<(&'static str, Vec<u8>)>,
@@ -83,12 +89,20 @@ impl RemoteParser {
     }
 }
 
+fn unavailable() -> ParseError {
+    ParseError::Interrupted { reason: "the parser does not run".into(), may_retry: true }
+}
+
 impl Parser for RemoteParser {
     fn parse(&mut self, text: Text<'_>, out: &mut Parsed) -> Result<(), ParseError> {
         let trip = self.call("parse", text);
+        if trip == self.failing_trip {
+            self.trips.announced.clear();
+            return Err(unavailable());
+        }
         let text = String::from_utf8_lossy(text.bytes());
         assert_ne!(text, "crash");
-        if text.contains("bad") {
+        if text.contains("bad") || (self.until_dot && !text.trim_end().ends_with('.')) {
             return Err(ParseError::NoMatch);
         } else if text == "Restart" {
             self.polls_until_ready = 3;
@@ -102,18 +116,29 @@ impl Parser for RemoteParser {
     }
 
     fn is_ready(&mut self) -> bool {
+        self.starts_failure = None;
         let polls = self.polls_until_ready;
         self.polls_until_ready = polls.saturating_sub(1);
         polls == 0
     }
 
     fn framing(&self) -> Framing {
-        if self.multiline { Framing::FirstLine } else { Framing::Line }
+        match (self.multiline, self.until_dot) {
+            (true, _) => Framing::FirstLine,
+            (_, true) => Framing::UntilParsed,
+            _ => Framing::Line,
+        }
     }
 
     fn starts_record(&mut self, line: Text<'_>) -> bool {
-        self.call("starts_record", line);
-        line.bytes()[0].is_ascii_uppercase()
+        if self.call("starts_record", line) == self.failing_trip {
+            self.starts_failure = Some(unavailable());
+        }
+        self.starts_failure.is_some() || line.bytes()[0].is_ascii_uppercase()
+    }
+
+    fn starts_failure(&self) -> Option<ParseError> {
+        self.starts_failure.clone()
     }
 
     fn wants_prefetch(&self) -> bool {
@@ -126,6 +151,12 @@ impl Parser for RemoteParser {
 
     fn prefetch_starts(&mut self, lines: &[Text<'_>]) {
         self.announce("starts_record", lines);
+        if self.trips.count == self.failing_trip {
+            self.starts_failure = Some(unavailable());
+        }
+        if self.starts_failure.is_some() {
+            self.trips.announced.clear();
+        }
     }
 }
 

@@ -15,6 +15,8 @@ pub fn tests() -> crate::Tests {
         a_batch_that_kills_a_parser_or_filter_three_times_becomes_a_dead_letter,
         a_batch_that_kills_an_output_three_times_becomes_a_dead_letter,
         a_batch_that_is_in_the_child_beside_a_fatal_one_is_delivered,
+        lines_without_an_answer_on_first_lines_are_not_split_into_events,
+        an_exception_is_logged_although_each_event_is_then_taken,
         a_chunk_keeps_its_id_across_retries,
         an_input_waits_for_a_full_buffer,
     ]
@@ -143,6 +145,27 @@ fn a_batch_that_is_in_the_child_beside_a_fatal_one_is_delivered() {
     wait_until("the fatal batch is given up", || !dead_letters(&agent).is_empty());
     stop_after_delivery(&mut agent, &["hang once"]);
     assert_eq!(dead_letters(&agent), ["crash"]);
+}
+
+fn lines_without_an_answer_on_first_lines_are_not_split_into_events() {
+    let sink = Sink::start();
+    let mut agent = with_stand_in(&(tail("format multiline_words") + &forward("**", sink.port, "")));
+    agent.write("in.log", "raise once\n more\nnext\n");
+    agent.start();
+    wait_until("the lines are handled", || sink.count() > 0 || dead_letters(&agent).len() == 3);
+    agent.append("in.log", "a\n b\nc\n");
+    sink.wait_for(1);
+    assert_eq!(received(&sink)[0], "a\n b");
+    assert_eq!(dead_letters(&agent), ["raise once", " more", "next"]);
+}
+
+fn an_exception_is_logged_although_each_event_is_then_taken() {
+    let mut agent = with_stand_in(&to_output("batches"));
+    // The crash puts the batch into the buffer.
+    agent.write("in.log", "crash once\nraise once\n");
+    agent.start();
+    stop_after_delivery(&mut agent, &["crash once", "raise once"]);
+    assert!(agent.log().contains("RuntimeError: as asked"), "{}", agent.log());
 }
 
 fn a_chunk_keeps_its_id_across_retries() {

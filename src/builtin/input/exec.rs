@@ -225,4 +225,13 @@ mod tests {
         assert_eq!(messages(&rig.events.wait_for(2).await), ["1 a", "1 b"]);
         assert_eq!(messages(&rig.dead_letters.wait_for(3).await), ["bad", "crash", "c"]);
     }
+
+    #[tokio::test]
+    async fn lines_wait_for_a_parser_that_is_unavailable() {
+        let rig = Rig::with_remote();
+        let _input =
+            start(&rig, r"env printf 'a\nb\n'", "tag t\n<parse>\n@type remote\nfailing_trip 1\n</parse>").await;
+        assert_eq!(messages(&rig.events.wait_for(2).await), ["2 a", "2 b"]);
+        assert_eq!(rig.dead_letters.records().len(), 0);
+    }
 }

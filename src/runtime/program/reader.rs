@@ -35,6 +35,8 @@ pub struct OutputReader {
     encoding: Encoding,
     records: RecordSplitter,
     parser: Box<dyn Parser>,
+    /// Records for which the parser was not available.
+    waiting: Option<ParseQueue>,
     extract: Option<Extract>,
     tag: Tag,
     has_default_tag: bool,
@@ -62,6 +64,7 @@ impl OutputReader {
             encoding: if syntax == Syntax::Msgpack { Encoding::UTF_8 } else { encoding },
             records: RecordSplitter::new(syntax),
             parser: setup.with_section(&section).parser(Some("tsv"))?,
+            waiting: None,
             extract: Extract::read(section)?,
             tag: tagging.default.unwrap_or(UNTAGGED).into(),
             has_default_tag: tagging.default.is_some(),
@@ -104,6 +107,12 @@ impl OutputReader {
             };
             let mut pressure = blocking(|| self.take(bytes))?;
             drop(permit);
+            while self.waiting.is_some() && !shutdown.is_set() {
+                tokio::time::sleep(READY_POLL_INTERVAL).await;
+                if self.parser.is_ready_or_panics() {
+                    pressure = blocking(|| self.take(&[]))?;
+                }
+            }
             if is_at_end {
                 return Ok(());
             }
@@ -117,7 +126,7 @@ impl OutputReader {
 
     fn take(&mut self, bytes: &[u8]) -> io::Result<Pressure> {
         let mut parsed = Parsed::with_capacity(self.tag.clone(), EventTime::now(), bytes.len() * 2);
-        let mut queue = self.parser.wants_prefetch().then(ParseQueue::default);
+        let mut queue = self.waiting.take().or_else(|| self.parser.wants_prefetch().then(ParseQueue::default));
         let take = |piece: RecordPiece<'_>| match (piece, &mut queue) {
             (RecordPiece::Record(text), Some(queue)) => queue.push(text, &mut parsed),
             (piece, _) => parse(&mut *self.parser, piece, &self.counters, &mut parsed),
@@ -125,11 +134,11 @@ impl OutputReader {
         let push = || self.records.push(bytes, take);
         let pushed = catch_unwind(AssertUnwindSafe(push)).map_err(|_| io::Error::other(PARSER_FAILED))?;
         // The splitter no longer has the queued records, so they must not be dropped.
-        if let Some(mut queue) = queue
-            && catch_unwind(AssertUnwindSafe(|| queue.parse(&mut *self.parser, false, &mut parsed))).is_err()
-        {
-            warn_throttled!(self.tag; tag = &*self.tag, "the command's output becomes dead letters: {PARSER_FAILED}");
-            queue.give_up(PARSER_FAILED, &mut parsed);
+        if let Some(mut queue) = queue {
+            match catch_unwind(AssertUnwindSafe(|| queue.parse_if_available(&mut *self.parser, &mut parsed))) {
+                Ok(()) => self.waiting = (!queue.is_empty()).then_some(queue),
+                Err(_) => self.give_up(queue, PARSER_FAILED, &mut parsed),
+            }
         }
         let pressure = self.emit(parsed);
         pushed.map(|()| pressure).map_err(io::Error::other)
@@ -142,6 +151,9 @@ impl OutputReader {
 
     fn take_rest(&mut self, was_killed: bool) -> Pressure {
         let mut parsed = Parsed::new(self.tag.clone(), EventTime::now());
+        if let Some(queue) = self.waiting.take() {
+            self.give_up(queue, "the parser is not available", &mut parsed);
+        }
         let take = |piece: RecordPiece<'_>| match piece {
             RecordPiece::Record(text) if was_killed => {
                 warn_throttled!(parsed.tag; tag = &*parsed.tag, "the command ended inside a record: {:?}", excerpt(text));
@@ -149,8 +161,14 @@ impl OutputReader {
             }
             piece => parse(&mut *self.parser, piece, &self.counters, &mut parsed),
         };
-        let finished = catch_unwind(AssertUnwindSafe(|| self.records.finish(take)));
-        finished.map(|()| self.emit(parsed)).unwrap_or_default()
+        // What was there before a panic is still sent.
+        let _ = catch_unwind(AssertUnwindSafe(|| self.records.finish(take)));
+        self.emit(parsed)
+    }
+
+    fn give_up(&self, queue: ParseQueue, reason: &str, parsed: &mut Parsed) {
+        warn_throttled!(self.tag; tag = &*self.tag, "the command's output becomes dead letters: {reason}");
+        queue.give_up(reason, parsed);
     }
 
     fn emit(&mut self, mut parsed: Parsed) -> Pressure {

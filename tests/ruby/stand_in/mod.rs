@@ -116,6 +116,7 @@ impl Server {
                     plugins::filter(&Vec::from_iter(ids.map(|id| self.plugin(id))), &request, &mut wire)?;
                 }
                 "parse" => plugins::parse(&request, &mut wire)?,
+                "first_lines" => plugins::first_lines(&request, &mut wire)?,
                 "format" => plugins::format(&request, &mut wire)?,
                 "process" => plugins::deliver(&request.items(), &mut wire)?,
                 "write" => plugins::write(&mut wire)?,

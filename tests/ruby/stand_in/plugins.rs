@@ -22,7 +22,8 @@ use super::wire::{Request, Wire};
 use super::{IDLE, note};
 
 /// The last two are built into the agent too.
-const TYPES: [&str; 8] = ["stamp", "words", "shout", "chunks", "batches", "flood", "grep", "record_transformer"];
+const TYPES: [&str; 9] =
+    ["stamp", "words", "multiline_words", "shout", "chunks", "batches", "flood", "grep", "record_transformer"];
 const SECONDS: i64 = 1_709_284_500;
 
 pub struct Plugin(Value);
@@ -49,6 +50,7 @@ impl Plugin {
             "secrets": [[[], "pin"]],
             "unused": [[[], "colour"]],
             "buffer": is_buffered.then(|| json!({ "keys": ["tag"], "params": params })),
+            "has_first_line": self.0["type"] == "multiline_words",
             "takes_secondary": is_buffered,
         })
     }
@@ -124,6 +126,15 @@ pub fn parse(request: &Request, wire: &mut Wire) -> io::Result<()> {
     }
     let body = Vec::from_iter(texts.iter().flat_map(|text| record(text)));
     wire.send("done", json!({ "times": [SECONDS, 0, texts.len()], "exceptions": [] }), &body)
+}
+
+/// A line starts a record unless it is indented.
+pub fn first_lines(request: &Request, wire: &mut Wire) -> io::Result<()> {
+    let lines = Vec::from_iter(request.items().iter().map(|line| text(line).trim_end().to_owned()));
+    if !all_survive(&lines, wire)? {
+        return Ok(());
+    }
+    wire.send("done", lines.iter().map(|line| !line.starts_with(' ')).collect(), &[])
 }
 
 /// Each message becomes a line in capitals.

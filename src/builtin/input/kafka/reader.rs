@@ -12,7 +12,7 @@ use super::decoder::{MessageDecoder, add_raw};
 use super::partitions::{Consumer, PartitionId};
 use crate::config;
 use crate::event::{Batch, Entries, Guarantee, Receipt};
-use crate::plugin::{DeadLetters, Emitter, Parsed, Pressure, Setup};
+use crate::plugin::{DeadLetters, Emitter, ParseError, Parsed, Pressure, Setup};
 
 const RUN_BYTES: usize = 256 << 10;
 /// Pausing a partition discards its prefetched messages, so the reader first waits this long for a full buffer to
@@ -40,7 +40,8 @@ struct MessageRun {
     queued: Option<Vec<OwnedMessage>>,
     events: Parsed,
     rejected: Option<(Entries, String)>,
-    has_panicked: bool,
+    /// The parser has panicked or was not available, so the messages are read again.
+    has_failed: bool,
 }
 
 impl MessageReader {
@@ -94,7 +95,7 @@ impl MessageReader {
             dead_letters_until,
             queued: self.decoder.wants_prefetch().then(Vec::new),
             rejected: None,
-            has_panicked: false,
+            has_failed: false,
         };
         self.add(message, &mut run);
         Some(run)
@@ -114,9 +115,9 @@ impl MessageReader {
 
     fn decode_queued(&mut self, run: &mut MessageRun) {
         let Some(messages) = run.queued.take() else { return };
-        run.has_panicked = catch_unwind(AssertUnwindSafe(|| self.decoder.announce(&messages))).is_err();
+        run.has_failed = catch_unwind(AssertUnwindSafe(|| self.decoder.announce(&messages))).is_err();
         for message in &messages {
-            if !run.has_panicked {
+            if !run.has_failed {
                 self.decode(message, run);
             }
         }
@@ -129,8 +130,8 @@ impl MessageReader {
         } else {
             match catch_unwind(AssertUnwindSafe(|| self.decoder.decode(message, &mut run.events))) {
                 Ok(Ok(())) => return,
+                Ok(Err(ParseError::Interrupted { may_retry: true, .. })) | Err(_) => return run.has_failed = true,
                 Ok(Err(error)) => format!("{}/{} at offset {}: {error}", run.name.0, run.name.1, message.offset()),
-                Err(_) => return run.has_panicked = true,
             }
         };
         add_raw(message, run.events.now, &mut run.rejected.get_or_insert_with(|| (Entries::default(), reason)).0);
@@ -140,7 +141,7 @@ impl MessageReader {
         self.decode_queued(&mut run);
         let (receipt, claim) = Receipt::issue(Guarantee::Durable);
         let mut pressure = Pressure::default();
-        if !consumer.context().add(&run.name, run.offsets, run.bytes, claim) || run.has_panicked {
+        if !consumer.context().add(&run.name, run.offsets, run.bytes, claim) || run.has_failed {
             return;
         }
         self.pending += run.bytes;

@@ -225,3 +225,15 @@ async fn a_run_takes_one_trip_to_a_remote_parser_and_waits_for_its_restart() {
     assert!(trips[101].parse::<usize>().unwrap() < 50);
     assert_eq!(messages(&rig.rejects.records()), ["bad"]);
 }
+
+#[tokio::test]
+async fn messages_are_read_again_if_the_parser_is_unavailable() {
+    let cluster = Cluster::with(&[("logs", 1)]);
+    let rig = Rig::with_remote();
+    cluster.send_texts("logs", 0, &["a", "b"]);
+    let params = "topics logs\noffset -2\n<parse>\n@type remote\nfailing_trip 1\n</parse>";
+    let _input = start(&rig, &cluster.section("kafka", params)).await;
+    let records = rig.events.wait_for(2).await;
+    assert_eq!(Vec::from_iter(messages(&records).iter().map(|text| text.split_once(' ').unwrap().1)), ["a", "b"]);
+    assert_eq!(rig.rejects.records().len(), 0);
+}

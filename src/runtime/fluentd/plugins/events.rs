@@ -59,7 +59,10 @@ impl EventWriter {
         let is_pending = |(index, _): &Indexed<'_>| chunk.progress().is_pending(*index);
         let pending = Vec::from_iter((start..).zip(entries.iter()).filter(is_pending));
         match self.write_events(chunk, &pending).await {
-            Err(WriteError::Failed(_)) if pending.len() > 1 => self.write_singly(chunk, &pending).await,
+            Err(WriteError::Failed(error)) if pending.len() > 1 => {
+                warn_throttled!((); error, "the output did not take a batch, so its events are tried one by one");
+                self.write_singly(chunk, &pending).await
+            }
             result => result,
         }
     }

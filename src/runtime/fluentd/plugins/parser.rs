@@ -24,6 +24,7 @@ pub struct RubyParser {
     /// The events of `parsed`, and how many of their bytes have been handed out.
     events: (Entries, usize),
     starts: Prefetched<bool>,
+    starts_failure: Option<ParseError>,
 }
 
 /// How many events a text gave, and its error.
@@ -70,8 +71,8 @@ impl RubyParser {
             (true, true) => Framing::FirstLine,
             (true, false) => Framing::UntilParsed,
         };
-        let (reading, parsed, events, starts) = Default::default();
-        Self { instance, framing, reading, parsed, events, starts }
+        let (reading, parsed, events, starts, starts_failure) = Default::default();
+        Self { instance, framing, reading, parsed, events, starts, starts_failure }
     }
 
     fn request(&self, count: usize, packed: &[u8]) -> (Vec<Outcome>, Entries) {
@@ -79,12 +80,12 @@ impl RubyParser {
         let request =
             Request::Parse { id: self.instance.id(), default_time: self.reading.keeps_tag.then_some(NO_TIME) };
         let result = self.instance.call(|connection| Ok(read(count, connection.call(&request, packed)?)?));
-        result.unwrap_or_else(|error| {
-            let may_retry = matches!(error, CallError::Unavailable(_));
-            let error = ParseError::Interrupted { reason: error.to_string(), may_retry };
-            (vec![(0, Some(error)); count], Entries::default())
-        })
+        result.unwrap_or_else(|error| (vec![(0, Some(interrupted(&error))); count], Entries::default()))
     }
+}
+
+fn interrupted(error: &CallError) -> ParseError {
+    ParseError::Interrupted { reason: error.to_string(), may_retry: matches!(error, CallError::Unavailable(_)) }
 }
 
 fn read(count: usize, Answer { value, body, .. }: Answer<ParsedTexts>) -> io::Result<(Vec<Outcome>, Entries)> {
@@ -141,6 +142,7 @@ impl Parser for RubyParser {
 
     /// The route of a filter has the instance as its gate.
     fn is_ready(&mut self) -> bool {
+        self.starts_failure = None;
         self.reading.keeps_tag || !self.instance.is_full()
     }
 
@@ -170,12 +172,20 @@ impl Parser for RubyParser {
         self.events = (events, 0);
     }
 
-    /// Without an answer each line counts as a record, which is then parsed or kept as a dead letter.
     fn prefetch_starts(&mut self, lines: &[Text<'_>]) {
+        // Another call would only wait for the child again.
+        if self.starts_failure.is_some() {
+            return;
+        }
         let request = Request::FirstLines { id: self.instance.id() };
         self.starts = Prefetched::new(lines, self.reading.by_byte, |packed| {
             let answer = self.instance.call(|connection| connection.call::<Vec<bool>>(&request, packed));
-            answer.map_or_else(|_| vec![true; lines.len()], |answer| answer.value)
+            self.starts_failure = answer.as_ref().err().map(interrupted);
+            answer.map(|answer| answer.value).unwrap_or_default()
         });
+    }
+
+    fn starts_failure(&self) -> Option<ParseError> {
+        self.starts_failure.clone()
     }
 }

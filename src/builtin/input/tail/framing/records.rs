@@ -136,6 +136,10 @@ impl Framer {
         } else {
             if queue.is_some() {
                 self.parser.announce_starts(lines.decoded(self.max_line_size));
+                if let Some(error) = self.parser.starts_failure() {
+                    self.give_up(lines, partial, &error, out);
+                    return None;
+                }
             }
             self.each_line(lines, out, |framer, start, line, out| {
                 framer.join(line, lines.path, partial, &mut queue, out);
@@ -148,6 +152,14 @@ impl Framer {
             queue.parse(&mut *self.parser, self.keeps_unmatched, out);
         }
         record_start
+    }
+
+    /// Where records start is not known, so none is parsed. `error` says whether the lines are read again.
+    #[cold]
+    fn give_up(&mut self, lines: EncodedLines<'_>, partial: &mut PartialRecord, error: &ParseError, out: &mut Parsed) {
+        out.unmatched(Text::new(&partial.text).chomp(), error, false);
+        partial.clear();
+        self.each_line(lines, out, |_, _, line, out| out.unmatched(line.chomp(), error, false));
     }
 
     fn starts_record(&mut self, line: &[u8], encoding: Encoding) -> bool {
@@ -272,12 +284,23 @@ impl Framer {
     /// end.
     fn flush_if_parsed(&mut self, partial: &mut PartialRecord, out: &mut Parsed) {
         let text = Text::new(&partial.text);
-        if self.parser.parse(text, &mut Parsed::new(out.tag.clone(), out.now)) != Err(ParseError::NoMatch) {
-            if self.parser.parse(text.chomp(), out).is_err() {
-                self.parse(text, out);
-            }
-            partial.clear();
+        let trial = if out.may_retry && !self.is_ready() {
+            // Each call would wait for the parser again.
+            Err(ParseError::Interrupted { reason: "the parser is not ready".into(), may_retry: true })
+        } else {
+            self.parser.parse(text, &mut Parsed::new(out.tag.clone(), out.now))
+        };
+        let result = match trial {
+            Err(ParseError::NoMatch) => return,
+            Err(ParseError::Interrupted { .. }) => trial,
+            _ => self.parser.parse(text.chomp(), out),
+        };
+        match result {
+            Ok(()) => {}
+            Err(error @ ParseError::Interrupted { .. }) => out.unmatched(text.chomp(), &error, false),
+            Err(_) => self.parse(text, out),
         }
+        partial.clear();
     }
 
     /// Calls `take` with each line's start, and its text in UTF-8 with the line end. Long lines become dead letters.

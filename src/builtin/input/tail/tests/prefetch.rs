@@ -4,7 +4,11 @@ use super::*;
 use crate::testing::remote::messages;
 
 fn remote(params: &str, multiline: bool) -> Agent {
-    let mut agent = Agent::new(&format!("{ONE_LOG}\n{params}\n<parse>\n@type remote\nmultiline {multiline}\n</parse>"));
+    remote_with(params, &format!("multiline {multiline}"))
+}
+
+fn remote_with(params: &str, parser_params: &str) -> Agent {
+    let mut agent = Agent::new(&format!("{ONE_LOG}\n{params}\n<parse>\n@type remote\n{parser_params}\n</parse>"));
     agent.rig = Rig::with_remote();
     agent.rig.environment.disk = Arc::new(agent.disk.clone());
     agent.write(LOG, "").start().run(3.0);
@@ -46,4 +50,33 @@ fn the_search_for_the_start_of_a_record_takes_a_trip_for_many_lines() {
 fn a_partial_record_waits_for_a_parser_that_is_not_ready() {
     let mut agent = remote("multiline_flush_interval 0.01", true);
     agent.append(LOG, "Restart\nA\n").expect(&["2 Restart", "3 A"]);
+}
+
+/// The texts of the events, without the numbers of their trips. There must be no dead letters.
+#[track_caller]
+fn texts(agent: &mut Agent) -> Vec<String> {
+    let messages = agent.run(10.0).take();
+    assert_eq!(agent.rig.dead_letters.records().len(), 0);
+    messages.iter().map(|message| message.split_once(' ').unwrap().1.to_owned()).collect()
+}
+
+#[test]
+fn records_stay_whole_whichever_trip_finds_the_parser_unavailable() {
+    for trip in 1..=6 {
+        for params in ["multiline true", "until_dot true"] {
+            let mut agent = remote_with("", &format!("{params}\nfailing_trip {trip}"));
+            agent.append(LOG, "A\n a.\nB\n").run(10.0).append(LOG, " b\n b.\nC\n");
+            assert_eq!(texts(&mut agent), ["A\n a.", "B\n b\n b."], "{params}, trip {trip}");
+        }
+    }
+}
+
+#[test]
+fn the_search_for_the_start_of_a_record_is_repeated_if_the_parser_is_unavailable() {
+    // The first run takes two trips.
+    for trip in 3..=4 {
+        let mut agent = remote_with("", &format!("multiline true\nfailing_trip {trip}"));
+        agent.append(LOG, "B\n b\n").run(1.0).stop().take();
+        assert_eq!(texts(agent.append(LOG, " end\nC\n").start()), ["B\n b\n end"], "trip {trip}");
+    }
 }

@@ -20,7 +20,8 @@ impl ComputedField {
     }
 
     pub fn set_null(&mut self) {
-        self.wrapped.truncate(1);
+        self.wrapped.clear();
+        self.wrapped.push(0x91);
         encode::nil(&mut self.wrapped);
         self.time = None;
     }

@@ -78,7 +78,7 @@ fn every_parameter_of_fluentds_core_is_read_or_has_its_reason_in_the_manual() {
             }
             // `regexp1` stands for all its numbers.
             let stem = name.trim_end_matches(|letter: char| letter.is_ascii_digit());
-            if ![format!("`{name}`"), format!("`{stem}1 ")].iter().any(|mention| manual.contains(mention)) {
+            if ![format!("`{name}`"), format!("`{stem}1")].iter().any(|mention| manual.contains(mention)) {
                 faults.push(format!("`{name}` is not in the manual"));
             }
         }

@@ -104,6 +104,7 @@ const CONFIG: &str = r#"
       method basic
       username u
       password "<<x>>"
+      aws_role_arn "<<xr>>"
     </auth>
   </store>
   <store>

@@ -47,7 +47,8 @@ fn use_logger_decides_between_the_log_file_and_standard_output() {
 #[test]
 fn sections_that_fluentd_passes_over_cause_a_warning_and_change_nothing() {
     let sink = Sink::start();
-    let store = forward("**", sink.port, "expire_dns_cache nil\n<transport tls>\ninsecure true\n</transport>");
+    let store =
+        forward("**", sink.port, "expire_dns_cache nil\ntransport tcp\n<transport tls>\ninsecure true\n</transport>");
     let store = store.replace("<match **>", "<store>").replace("</match>", "</store>");
     let beside = "<secondary>\n@type secondary_file\ndirectory lost\n</secondary>\n<buffer>\n@type file\n</buffer>";
     let source = tail("<parse>\n@type /^(?<number>\\d+) (?<message>.*)/\ntypes number:integer\n</parse>");
@@ -58,7 +59,7 @@ fn sections_that_fluentd_passes_over_cause_a_warning_and_change_nothing() {
     assert_eq!(sink.wait_for(1)[0].record["number"].as_i64(), Some(7));
     let log = agent.log();
     for warning in
-        ["sent unencrypted", "<secondary> beside the stores", "<buffer> beside", "`object_space` does nothing"]
+        ["nothing is encrypted", "<secondary> beside the stores", "<buffer> beside", "`object_space` does nothing"]
     {
         assert!(log.contains(warning), "{warning}");
     }

@@ -107,6 +107,7 @@ fn a_protection_that_would_do_nothing_is_refused() {
         (listener("forward", "<security>\nself_hostname a\nshared_key \"#{ENV['UNSET']}\"\n</security>"), "is empty"),
         (listener("forward", "<transport tls>\ninsecure true\nclient_cert_auth true\n</transport>"), "needs `ca_path`"),
         (output("forward", "tls_cert_path ca.crt"), "add `transport tls`"),
+        (output("forward", "<transport tls>\n</transport>"), "add `transport tls`"),
         (output("elasticsearch", "ca_file ca.crt"), "add `scheme https`"),
     ] {
         let (is_valid, printed) = Agent::new(&section).command(&["check"]);

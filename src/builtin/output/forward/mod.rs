@@ -49,7 +49,6 @@ impl Plugin for Params {
     fn build(mut self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
         let section = setup.section();
         self.validate(section)?;
-        self.ignore_transport_section(section);
         self.connector = tls::connector(&self, setup)?;
         let profile = Profile {
             chunk_keys: &["tag"],

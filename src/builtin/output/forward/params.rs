@@ -142,22 +142,6 @@ impl Params {
         }
     }
 
-    /// Fluentd accepts the section of its listeners here, and sends as it does without one.
-    pub(super) fn ignore_transport_section(&self, section: SectionReader<'_>) {
-        for transport in section.children_named("@transport") {
-            transport.ignore_all();
-            if transport.arg.eq_ignore_ascii_case("tls") {
-                let result = match self.transport {
-                    Transport::Tcp => "so the events are sent unencrypted",
-                    Transport::Tls => "so its parameters are not used",
-                };
-                let warning = transport.error(format!("<transport tls> has no effect in an output, {result}"));
-                section
-                    .warn(warning.with_help("an output takes the parameter `transport tls`, and those named `tls_*`"));
-            }
-        }
-    }
-
     /// The silence after which a server is detached. With regular heartbeats, phi is the silence divided by ln 10.
     pub(super) fn silence_limit(&self) -> Duration {
         let by_phi = Duration::from_secs_f64(f64::from(self.phi_threshold) * std::f64::consts::LN_10);

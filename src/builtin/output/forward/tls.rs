@@ -10,10 +10,15 @@ use crate::plugin::Setup;
 /// `None` for plain TCP.
 pub fn connector(params: &Params, setup: &Setup<'_>) -> Result<Option<Connector>, config::Error> {
     let section = setup.section();
+    // Fluentd accepts the section of its listeners here, and sends as it does without one.
+    section.children_named("@transport").for_each(|transport| transport.ignore_all());
+    let tls_section = section.children_named("@transport").find(|transport| transport.arg.eq_ignore_ascii_case("tls"));
     if params.transport == Transport::Tcp {
-        if let Some(param) = section.params.iter().find(|param| param.key.starts_with("tls_")) {
-            let message = format!("without `transport tls`, `{}` has no effect and nothing is encrypted", param.key);
-            let error = section.error_at(&param.key, message);
+        let in_vain = |what: &str| format!("without `transport tls`, {what} has no effect and nothing is encrypted");
+        let tls_param = section.params.iter().find(|param| param.key.starts_with("tls_"));
+        let error = tls_param.map(|param| section.error_at(&param.key, in_vain(&format!("`{}`", param.key))));
+        if let Some(error) = error.or_else(|| tls_section.map(|transport| transport.error(in_vain("<transport tls>"))))
+        {
             if !section.has("transport") {
                 return Err(error
                     .with_help("add `transport tls`, or `transport tcp` to send in clear")
@@ -22,6 +27,10 @@ pub fn connector(params: &Params, setup: &Setup<'_>) -> Result<Option<Connector>
             setup.warn(error);
         }
         return Ok(None);
+    }
+    if let Some(transport) = tls_section {
+        let warning = transport.error("<transport tls> has no effect in an output");
+        setup.warn(warning.with_help("an output takes the parameters that are named `tls_*`"));
     }
     if let Some(key) = ["tls_cert_thumbprint", "tls_cert_logical_store_name"].into_iter().find(|key| section.has(key)) {
         return Err(section.error_at(key, format!("`{key}` is only for Windows; use `tls_cert_path`")));

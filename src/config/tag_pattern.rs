@@ -37,6 +37,17 @@ enum GlobStep {
 }
 
 impl TagPattern {
+    pub const MAX_PREFIX_LENGTH: usize = 128;
+
+    /// For each pattern, a prefix of every tag that it matches.
+    pub fn literal_prefixes(patterns: &str) -> impl Iterator<Item = &str> {
+        let texts = patterns.split_whitespace().chain(patterns.is_empty().then_some(""));
+        texts.map(|text| {
+            let end = text.find(['*', '{', '/', '\\']).unwrap_or(text.len()).min(Self::MAX_PREFIX_LENGTH);
+            text[..text.floor_char_boundary(end)].trim_end_matches('.')
+        })
+    }
+
     /// An empty text matches every tag.
     pub fn new(text: &str) -> Result<Self, String> {
         let text = if text.trim().is_empty() { "**" } else { text };

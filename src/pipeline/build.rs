@@ -25,7 +25,7 @@ use super::state_folder::StateFolder;
 use super::system::System;
 use super::takeover::Takeover;
 use super::watch::Watchers;
-use super::{Pipeline, running};
+use super::{Pipeline, raw_text, running};
 use crate::config::matcher::MessageMatcher;
 use crate::config::{Error, Section, SectionReader, TagPattern, Usage};
 use crate::disk::RealDisk;
@@ -71,6 +71,7 @@ impl Pipeline {
 
         let Built { meters, mut services, mut buffers, plugins, .. } = builder.built.take();
         let mut warnings = [root.include_folder.warnings.clone(), usage.warnings(), usage.unused(&root)].concat();
+        warnings.extend(raw_text::answer_queries(&outline, &plugins));
         if outline.sources.is_empty() {
             warnings.push(root.error("the configuration has no <source>, so no event will arrive"));
         }

@@ -13,6 +13,7 @@ pub mod own_log;
 mod parameter_tests;
 pub mod plugin_folders;
 mod preview;
+mod raw_text;
 pub mod router;
 mod running;
 mod scope;

@@ -1,5 +1,8 @@
 //! What a plugin tells the agent about itself, so that the agent needs no table of plugin names.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
 use super::RubyPlugin;
 use crate::config;
 
@@ -22,8 +25,21 @@ pub struct Description {
     pub(crate) reads_files: bool,
     /// For an input with no `<parse>` section: the parser that `tailfwd try` uses, if not `json`.
     pub(crate) sample_parser: Option<&'static str>,
+    /// For an output: its format writes the bytes of a string as they are, in any encoding.
+    pub(crate) writes_raw_text: bool,
+    /// For a filter whose result depends on whether the outputs after it write raw text.
+    pub(crate) raw_text_query: Option<RawTextQuery>,
     /// The plugin itself, its parser and its formatter, as far as they run in Ruby.
     pub(crate) ruby_plugins: Vec<RubyPlugin>,
+}
+
+/// The pipeline answers this once all outputs are built.
+#[derive(Clone, Debug)]
+pub(crate) struct RawTextQuery {
+    /// Set if every output that the filter's events may reach writes raw text.
+    pub answer: Arc<AtomicBool>,
+    /// The warning for when only some do, or the outputs cannot be told.
+    pub in_doubt: config::Error,
 }
 
 /// The tags that a plugin gives to the events that it emits.

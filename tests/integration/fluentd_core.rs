@@ -101,3 +101,36 @@ fn storage_has_the_modes_that_it_names() {
     let mode = |name| agent.path(name).metadata().unwrap().permissions().mode() & 0o777;
     assert_eq!([mode("kept/count.json"), mode("kept")], [0o640, 0o750]);
 }
+
+#[test]
+fn char_encoding_gives_each_kind_of_format_what_fluentd_gives_it() {
+    let file = |name: &str, format| {
+        format!(
+            "@type file\npath {name}\nappend true\nadd_path_suffix false\nformat {format}\n<buffer []>\n@type memory\n</buffer>\n"
+        )
+    };
+    let text = file("text", "single_value");
+    let json = file("json", "json");
+    let only = |output: &str| {
+        format!(
+            "<match other>\n@type stdout\n</match>\n<match app>\n{output}</match>\n<match **>\n@type null\n</match>"
+        )
+    };
+    let both = format!("<match app>\n@type copy\n<store>\n{text}</store>\n<store>\n{json}</store>\n</match>");
+    let as_json = "{\"message\":\"日\"}\n".as_bytes();
+    let cases = [
+        ("utf-8:cp932", "日\n".as_bytes(), only(&text), "text", &b"\x93\xfa\n"[..]),
+        ("cp932", b"\x93\xfa\n", only(&text), "text", b"\x93\xfa\n"),
+        ("utf-8:cp932", "日\n".as_bytes(), only(&json), "json", as_json),
+        ("cp932", b"\x93\xfa\n", only(&json), "json", as_json),
+        ("utf-8:cp932", "日\n".as_bytes(), both.clone(), "json", as_json),
+    ];
+    for (names, line, outputs, name, expected) in cases {
+        let filter = format!("<filter app>\n@type record_modifier\nchar_encoding {names}\n</filter>\n");
+        let agent = Agent::new(&format!("{}{filter}{outputs}", tail("format none")));
+        agent.write("in.log", line);
+        let (has_succeeded, printed) = agent.command(&["--once"]);
+        assert!(has_succeeded && printed.contains("not in Windows-31J") == (outputs == both), "{printed}");
+        assert_eq!(agent.read(name), expected, "{names} {outputs}");
+    }
+}

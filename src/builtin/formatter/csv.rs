@@ -31,6 +31,7 @@ impl Plugin for Params {
     const NAME: &'static str = "csv";
 
     fn build(mut self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
+        setup.describe(|plugin| plugin.writes_raw_text = true);
         self.fields.retain(|field| !field.source().is_empty());
         if self.fields.is_empty() {
             return Err(setup.error_at("fields", "`fields` names no field"));

@@ -30,6 +30,7 @@ impl Plugin for Params {
     const NAME: &'static str = "ltsv";
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
+        setup.describe(|plugin| plugin.writes_raw_text = true);
         if self.delimiter.is_empty() {
             return Err(setup.error_at("delimiter", "`delimiter` is empty; white space and `#` need quotes"));
         }

@@ -21,6 +21,7 @@ impl Plugin for Params {
     const NAME: &'static str = "single_value";
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
+        setup.describe(|plugin| plugin.writes_raw_text = true);
         Ok(LineEnd::read(setup.section())?.after(move |_, event, out| {
             if let Some(value) = event.record.get(self.message_key.as_bytes()) {
                 ruby::write_to_s(value.value(), out);

@@ -26,6 +26,7 @@ impl Plugin for Params {
     const NAME: &'static str = "tsv";
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
+        setup.describe(|plugin| plugin.writes_raw_text = true);
         let mut scratch = Vec::new();
         Ok(LineEnd::read(setup.section())?.after(move |_, event, out| {
             for (index, key) in self.keys.iter().enumerate() {

@@ -28,7 +28,7 @@ impl Plugin for Params {
         let editing: modifier::Params = section.parse()?;
         let prepared = editing.prepare(section)?;
         let tag = modifier::compile(&self.tag, &prepared).map_err(|error| section.error_at("tag", error))?;
-        let editor = editing.editor(section, &prepared)?;
+        let editor = editing.editor(setup, &prepared)?;
         retagging::output(Retagger { editor, tag, workspace: Workspace::default(), record: Vec::new() }, setup)
     }
 }

@@ -14,8 +14,6 @@ use crate::pipeline::outline::{ERROR, OWN_LOG, Outline, ROOT, WorkerSection};
 use crate::pipeline::router::MAX_HOPS;
 use crate::plugin::{Description, RubyCause, Tags};
 
-const MAX_PREFIX_LENGTH: usize = 128;
-
 /// A section on a route, with the sections that events go to next.
 #[derive(Debug, Serialize)]
 pub struct Node {
@@ -300,10 +298,11 @@ impl Walk<'_> {
                             .map_or_else(|| KnownTags::Any.match_pattern(&part.section.arg, pattern).1, takes_all)
                 };
                 let tag = samples.iter().flatten().next().map_or("", String::as_str);
-                let starts = (0..=tag.len().min(MAX_PREFIX_LENGTH)).filter_map(|end| tag.get(..end));
+                let starts = (0..=tag.len().min(TagPattern::MAX_PREFIX_LENGTH)).filter_map(|end| tag.get(..end));
                 let first = starts.filter_map(|start| final_rules.get(start)?.iter().find(hides)).min().copied();
                 if is_final(section) {
-                    literal_prefixes(&section.arg).for_each(|start| final_rules.entry(start).or_default().push(index));
+                    TagPattern::literal_prefixes(&section.arg)
+                        .for_each(|start| final_rules.entry(start).or_default().push(index));
                 }
                 if let Some(earlier_rule) = first.map(|index| label.rules[index].0.section) {
                     let unreachable = section.error(format!(
@@ -315,15 +314,6 @@ impl Walk<'_> {
             }
         }
     }
-}
-
-/// For each pattern, a prefix of every tag that it matches.
-fn literal_prefixes(patterns: &str) -> impl Iterator<Item = &str> {
-    let texts = patterns.split_whitespace().chain(patterns.is_empty().then_some(""));
-    texts.map(|text| {
-        let end = text.find(['*', '{', '/', '\\']).unwrap_or(text.len()).min(MAX_PREFIX_LENGTH);
-        text[..text.floor_char_boundary(end)].trim_end_matches('.')
-    })
 }
 
 /// Whether the rule takes every event whose tag it matches.

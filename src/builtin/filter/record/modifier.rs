@@ -8,7 +8,7 @@ use super::recode::Recoding;
 use super::{Editor, Replacement, Stage};
 use crate::config::{self, Pairs, Param, SectionReader};
 use crate::event::{Accessor, encode};
-use crate::plugin::{Filter, Plugin, Setup};
+use crate::plugin::{Filter, Plugin, RawTextQuery, Setup};
 use crate::ruby::expression::{Expression, ExpressionError, Prepared, TimeAs};
 use crate::text::Regex;
 
@@ -31,11 +31,12 @@ pub struct Params {
     /// Replacements in the text of fields, which are made in order.
     #[serde(default)]
     replace: Vec<ReplaceParams>,
-    /// The encoding of all values, as in `cp932`, from which they are converted to UTF-8. With `FROM:TO`, a character
-    /// that `TO` does not have also becomes `?`.
+    /// The encoding of all values, as in `cp932`, or `FROM:TO` to convert them. A character that `TO` does not have
+    /// becomes `?`.
     char_encoding: Option<String>,
-    /// Leave values in the last encoding that `char_encoding` names, for a format that writes bytes as they are, such
-    /// as `single_value` or `ltsv`. JSON cannot hold such values.
+    /// Whether values stay in the last encoding that `char_encoding` names, instead of becoming UTF-8, which JSON and
+    /// `forward` need. By default they stay if every `<match>` that the filter's events may reach has the format
+    /// `single_value`, `ltsv`, `csv` or `tsv`.
     keep_encoded: Option<bool>,
 }
 
@@ -55,7 +56,7 @@ impl Plugin for Params {
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         let prepared = self.prepare(setup.section())?;
-        Ok(Box::new(self.editor(setup.section(), &prepared)?))
+        Ok(Box::new(self.editor(setup, &prepared)?))
     }
 }
 
@@ -65,7 +66,8 @@ impl Params {
         prepared.map(Option::unwrap_or_default).map_err(|error| section.error_at("prepare_value", error))
     }
 
-    pub fn editor(self, section: SectionReader<'_>, prepared: &Prepared) -> Result<Editor, config::Error> {
+    pub fn editor(self, setup: &Setup<'_>, prepared: &Prepared) -> Result<Editor, config::Error> {
+        let section = setup.section();
         if self.remove_keys.is_some() && self.whitelist_keys.is_some() {
             return Err(section.error("`remove_keys` and `whitelist_keys` cannot be used together"));
         }
@@ -96,14 +98,16 @@ impl Params {
         if let Some(names) = self.char_encoding {
             let recoding = Recoding::new(&names, self.keep_encoded == Some(true));
             let recoding = recoding.map_err(|why| section.error_at("char_encoding", why))?;
-            if let Some(target) =
-                recoding.as_ref().and_then(Recoding::other_target).filter(|_| self.keep_encoded.is_none())
+            if let Some(recoding) = recoding.as_ref().filter(|_| self.keep_encoded.is_none())
+                && let Some(target) = recoding.other_target()
             {
-                let warning =
-                    section.error_at("char_encoding", format!("values are written in UTF-8, not in {target}"));
-                section.warn(warning.with_help(format!(
-                    "for a text format in {target}, add `keep_encoded true`; otherwise add `keep_encoded false`"
-                )));
+                let in_doubt = section
+                    .error_at("char_encoding", format!("values are written in UTF-8, not in {target}"))
+                    .with_help(format!(
+                        "for a text format in {target}, add `keep_encoded true`; otherwise add `keep_encoded false`"
+                    ));
+                let query = RawTextQuery { answer: recoding.keeps_bytes.clone(), in_doubt };
+                setup.describe(|plugin| plugin.raw_text_query = Some(query));
             }
             stages.extend(recoding.map(Stage::Recode));
         }

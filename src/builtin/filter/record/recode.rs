@@ -1,9 +1,11 @@
 //! Converts the strings of a record from one encoding to another.
 //!
 //! Ruby labels each string with its encoding, and Fluentd converts it to UTF-8 when it writes JSON or MessagePack. A
-//! string here has no label, so it is converted to UTF-8 at once.
+//! string here has no label, so it is converted to UTF-8 at once, unless the outputs write raw text.
 
 use std::borrow::Cow;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::event::{Raw, Text, Value, encode};
 use crate::text::{Encoding, Replace};
@@ -11,28 +13,26 @@ use crate::text::{Encoding, Replace};
 #[derive(Clone)]
 pub struct Recoding {
     from: Encoding,
-    to: Encoding,
-    /// Whether strings are left in `to`.
-    keeps_bytes: bool,
+    /// `None` if the strings are only labelled.
+    to: Option<Encoding>,
+    /// Whether strings are left in the last encoding that is named.
+    pub keeps_bytes: Arc<AtomicBool>,
     converted: Vec<u8>,
 }
 
 impl Recoding {
     /// Parses `FROM:TO` or `FROM`. Returns `None` if no string would change.
     pub fn new(names: &str, keeps_bytes: bool) -> Result<Option<Self>, String> {
-        let (from, to) = match names.split_once(':') {
-            Some((from, to)) => (Encoding::named(from)?, Encoding::named(to)?),
-            None => match Encoding::named(names)? {
-                from if from == Encoding::UTF_8 || keeps_bytes => return Ok(None),
-                from => (from, Encoding::UTF_8),
-            },
-        };
-        Ok(Some(Self { from, to, keeps_bytes, converted: Vec::new() }))
+        let (from, to) = names.split_once(':').map_or((names, None), |(from, to)| (from, Some(to)));
+        let from = Encoding::named(from)?;
+        let to = to.map(Encoding::named).transpose()?;
+        let recoding = Self { from, to, keeps_bytes: Arc::new(keeps_bytes.into()), converted: Vec::new() };
+        Ok((to.is_some() || from != Encoding::UTF_8).then_some(recoding))
     }
 
-    /// The encoding that the section asks for, unless that is UTF-8.
+    /// The last encoding that is named, unless that is UTF-8.
     pub fn other_target(&self) -> Option<Encoding> {
-        (self.to != Encoding::UTF_8).then_some(self.to)
+        Some(self.to.unwrap_or(self.from)).filter(|&target| target != Encoding::UTF_8)
     }
 
     fn read<'a>(&mut self, bytes: &'a [u8]) -> Cow<'a, str> {
@@ -57,11 +57,16 @@ impl Recoding {
     }
 
     fn write_text(&mut self, bytes: &[u8], out: &mut Vec<u8>) {
+        let keeps_bytes = self.keeps_bytes.load(Ordering::Relaxed);
+        if keeps_bytes && self.to.is_none() {
+            return encode::text(out, Text::new(bytes));
+        }
+        let to = self.to.unwrap_or(Encoding::UTF_8);
         let text = self.read(bytes);
         self.converted.clear();
         // It cannot fail, since everything is replaced.
-        let _ = Encoding::UTF_8.transcode(text.as_bytes(), self.to, Replace::ALL, &mut self.converted);
-        match self.to.decode(&self.converted).filter(|_| !self.keeps_bytes) {
+        let _ = Encoding::UTF_8.transcode(text.as_bytes(), to, Replace::ALL, &mut self.converted);
+        match to.decode(&self.converted).filter(|_| !keeps_bytes) {
             Some(text) => encode::str(out, &text),
             None => encode::text(out, Text::new(&self.converted)),
         }

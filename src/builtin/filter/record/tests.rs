@@ -114,9 +114,6 @@ fn char_encoding_converts_a_string_to_utf_8_only_once() {
             .write(crate::event::Raw::new(&[&[0xc4, bytes.len() as u8], bytes].concat()), &mut record);
         assert_eq!(record, crate::event::encode::encoded_str(text), "{names}");
     }
-    let rig = Rig::new();
-    rig.build::<Box<dyn Filter>>(&section("modifier", "char_encoding utf-8:cp932", "")).unwrap();
-    assert!(rig.warnings()[0].contains("not in Windows-31J"));
 }
 
 #[test]

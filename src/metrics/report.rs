@@ -78,7 +78,7 @@ impl About {
     /// The plugin's name in the output of subcommands.
     pub fn title(&self) -> String {
         match self.category {
-            Category::Internal => self.id.clone(),
+            _ if self.place.is_empty() => self.id.clone(),
             _ if self.has_own_id => format!("{} {} [{}]", self.section, self.kind, self.id),
             _ => format!("{} {} ({})", self.section, self.kind, self.place.rsplit('/').next().unwrap_or_default()),
         }

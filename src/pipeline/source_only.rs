@@ -82,6 +82,11 @@ impl SourceOnly {
         let of_path = |path| Layout::of_path(path, &settings.path_suffix, Style::WithMeta, &*environment.disk);
         let layout = settings.path.as_deref().map_or_else(|| former[0].clone(), of_path);
 
+        if system.with_source_only && environment.purpose == Purpose::Once {
+            return Err(root
+                .error("`--once` delivers events, and `with_source_only` holds them back")
+                .with_help("leave one out"));
+        }
         let is_configured = system.with_source_only && environment.purpose == Purpose::Run;
         let has_chunks = || {
             let mut layouts = former.iter().chain([&layout]).chain(takeover.earlier_layouts_of(NAME));

@@ -289,6 +289,9 @@ impl Registry {
         };
         let names = self.entries.iter().filter(|entry| entry.kind == K::NAME).flat_map(Entry::names);
         let help = match config::suggest(name, names) {
+            _ if name.starts_with('/') => {
+                "a regex needs its closing slash, and quotes if it has a space before a `#`".into()
+            }
             Some(similar) => format!("did you mean `{similar}`? If not, {way_out}"),
             None => format!("{way_out}. `tailfwd plugins` lists what there is"),
         };

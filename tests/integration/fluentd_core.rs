@@ -134,3 +134,15 @@ fn char_encoding_gives_each_kind_of_format_what_fluentd_gives_it() {
         assert_eq!(agent.read(name), expected, "{names} {outputs}");
     }
 }
+
+#[test]
+fn settings_that_would_never_let_a_run_end_are_refused() {
+    let source = tail("format none");
+    for (rest, cause) in [
+        ("<match app>\n@type buffer\n</match>", "needs a `@label`"),
+        ("<system>\nwith_source_only true\n</system>\n<match app>\n@type null\n</match>", "holds them back"),
+    ] {
+        let (has_succeeded, printed) = Agent::new(&format!("{source}{rest}")).command(&["--once"]);
+        assert!(!has_succeeded && printed.contains(cause), "{printed}");
+    }
+}

@@ -13,7 +13,7 @@ use crate::plugin::{
 };
 
 /// Holds events in its `<buffer>`, and then routes them to the label in `@label` with their tags. A chunk is deleted
-/// only once its events are delivered or saved by the next output.
+/// only once its events are delivered or saved by the next output. `@label` is required, and must not lead back here.
 ///
 /// The buffer is by default a file buffer in the state folder, with a `flush_interval` of 10 s and chunks of 8 MiB. Its
 /// chunk keys must include `tag`.
@@ -27,8 +27,11 @@ impl Plugin for Params {
 
     fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
         let section = setup.section();
-        if !section.has("@label") {
-            setup.warn(section.error("`buffer` has no `@label`, so its events are routed in a loop"));
+        // Each chunk starts a new route, so the router would never see the loop.
+        if !section.has("@label") && !setup.is_secondary() {
+            return Err(section
+                .error("`buffer` needs a `@label`, or its events come back to it for ever")
+                .unsafe_in_fluentd());
         }
         setup.describe(|plugin| plugin.tags = Some(Tags::Unchanged));
         let emitter = setup.emitter()?;

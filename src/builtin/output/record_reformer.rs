@@ -108,6 +108,13 @@ mod tests {
     }
 
     #[test]
+    fn a_path_removes_a_nested_field_and_an_equals_sign_is_no_part_of_the_tag() {
+        let rig = reform("tag = out\nremove_keys $.user.password", &[json!({"user": {"name": "n", "password": "p"}})]);
+        let (tag, _, record) = rig.events.events().remove(0);
+        assert_eq!((&*tag, record), ("out", json!({"user": {"name": "n"}})));
+    }
+
+    #[test]
     fn an_event_without_a_tag_or_a_time_is_rejected_as_it_arrived() {
         let input = [json!({"to": "a", "at": 5.75}), json!({}), json!({"to": ""}), json!({"to": "b", "at": "soon"})];
         let rig = reform("tag ${to}\nrenew_time_key at\nremove_keys to, at", &input);
@@ -117,9 +124,13 @@ mod tests {
 
     #[test]
     fn refuses_bad_parameters() {
-        for (body, reason) in
-            [("a 1", "needs a `tag`"), ("tag a\nkeep_keys b", "renew_record"), ("tag a\nb ${1 +}", "")]
-        {
+        for (body, reason) in [
+            ("a 1", "needs a `tag`"),
+            ("tag a\nremove_key b", "protect nothing"),
+            ("tag a\nRenew_Recrod true", "protect nothing"),
+            ("tag a\nkeep_keys b", "renew_record"),
+            ("tag a\nb ${1 +}", ""),
+        ] {
             let refusal = Rig::new().refusal::<Destination>(&format!("@type record_reformer\n{body}"));
             assert!(refusal.contains(reason), "{refusal}");
         }

@@ -80,10 +80,12 @@ impl Parser for LuaParser {
         match parsed {
             Ok(result) => result,
             Err(reason) => {
-                // A filter rejects its own event, and a source that keeps unmatched lines passes this one on.
+                // A filter rejects its own event, and a source that keeps unmatched lines passes this one on. In
+                // `multi_format` the next pattern gets it.
                 if let Some(rejects) = &self.rejects
                     && !self.reading.keeps_tag
                     && !self.reading.keeps_unmatched
+                    && !self.reading.expects_misses
                     && !text.is_blank()
                 {
                     let mut entries = Entries::default();

@@ -57,6 +57,9 @@ struct Pattern {
 
 impl Pattern {
     fn new(section: SectionReader<'_>, index: usize, setup: &Setup<'_>) -> Result<Self, config::Error> {
+        if !section.has("format") && section.has("@type") {
+            return Err(section.error_at("@type", "a <pattern> names its parser in `format`, not in `@type`"));
+        }
         let PatternParams { format, format_name } = section.parse()?;
         // A pattern is written like a source with flat parameters, and may also have sections such as <grok>.
         let mut rewritten = flat::rewrite(section, &[Flat::Parse], &["format_name".into()])?;

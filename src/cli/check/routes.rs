@@ -229,7 +229,7 @@ impl Walk<'_> {
         } else if !self.drawn.contains(&next) {
             node.next.extend(self.label(onward, &tags));
         } else if loops_back && *emitted == Tags::Unchanged && !section.has("message_matcher") {
-            self.advice.push(section.error("this leads back to itself, so its events loop until they end in @ERROR"));
+            self.advice.push(section.error("this leads back to itself, so its events go round in a loop"));
         }
     }
 

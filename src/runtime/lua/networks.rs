@@ -5,11 +5,11 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use ipnet::IpNet;
 use mlua::{BorrowedStr, Lua, LuaString, Table, Value};
 
 use super::budget::Budget;
 use super::error::fail;
+use crate::net::parse_network;
 
 /// An address after a byte for its family, which keeps the families apart in the order of keys.
 type Key = [u8; 17];
@@ -32,7 +32,11 @@ pub fn install(lua: &Lua, budget: &Arc<Budget>) -> mlua::Result<()> {
         let mut ranges = Vec::new();
         let mut add = |text: BorrowedStr| {
             budget.spend(lua, INSTRUCTIONS_PER_ADDRESS)?;
-            let Some(network) = network(text.trim()) else {
+            // A list that is read from a file may have empty lines.
+            if text.trim().is_empty() {
+                return Ok(());
+            }
+            let Some(network) = parse_network(text.trim()) else {
                 return fail(format_args!("`{}` is not a network", &*text));
             };
             ranges.push([network.network(), network.broadcast()].map(key_of));
@@ -56,17 +60,6 @@ fn address(text: &str) -> Option<IpAddr> {
     let text = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
     let text = text.split_once('%').filter(|(address, _)| address.contains(':')).map_or(text, |(address, _)| address);
     text.parse().ok().map(|address: IpAddr| address.to_canonical())
-}
-
-/// An address, alone or with a prefix length or a mask after a slash.
-fn network(text: &str) -> Option<IpNet> {
-    let Some((first, size)) = text.split_once('/') else { return address(text).map(IpNet::from) };
-    let first: IpAddr = first.parse().ok()?;
-    let length = size.parse::<u8>().ok().or_else(|| ipnet::ip_mask_to_prefix(size.parse().ok()?).ok())?;
-    match first.to_canonical() {
-        IpAddr::V4(mapped) if first.is_ipv6() && length >= 96 => IpNet::new(mapped.into(), length - 96).ok(),
-        _ => IpNet::new(first, length).ok(),
-    }
 }
 
 fn key_of(address: IpAddr) -> Key {

@@ -43,17 +43,21 @@ impl Recoding {
     }
 
     /// A source or an earlier filter converts a string to UTF-8 where Fluentd only labels it, and a second conversion
-    /// would garble it. Bytes that are valid UTF-8 by chance read as characters that `from` does not have.
+    /// would garble it. So valid UTF-8 counts as converted if it has a character that is shorter in `from`. Legacy bytes
+    /// that are valid UTF-8 by chance give characters that `from` lacks, or that take two bytes in both.
     fn is_converted(&mut self, text: &str) -> bool {
-        let mut converts = |text: &str, from: Encoding, to| {
+        let mut length_in = |text: &str, from: Encoding, to| {
             self.converted.clear();
-            from.transcode(text.as_bytes(), to, Replace::default(), &mut self.converted).is_ok()
+            from.transcode(text.as_bytes(), to, Replace::default(), &mut self.converted)
+                .ok()
+                .map(|()| self.converted.len())
         };
-        if !converts(text, self.from, Encoding::UTF_8) {
+        if length_in(text, self.from, Encoding::UTF_8).is_none() {
             return true;
         }
         let mut others = text.matches(|c: char| !c.is_ascii());
-        self.from.is_ascii_compatible() && (text.is_ascii() || others.any(|c| converts(c, Encoding::UTF_8, self.from)))
+        let is_shorter = |c: &str| length_in(c, Encoding::UTF_8, self.from).is_some_and(|length| length < c.len());
+        self.from.is_ascii_compatible() && (text.is_ascii() || others.any(is_shorter))
     }
 
     fn write_text(&mut self, bytes: &[u8], out: &mut Vec<u8>) {

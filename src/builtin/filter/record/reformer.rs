@@ -29,6 +29,9 @@ const SETTINGS: [&str; 14] = [
     "remove_keys",
 ];
 
+/// A parameter that looks like one of these is refused.
+const PROTECTIONS: [&str; 3] = ["remove_keys", "keep_keys", "renew_record"];
+
 /// Adds, changes and removes fields, and routes each event again under a new tag. Any parameter that is not listed here
 /// is a field to set, like those of `<record>`.
 ///
@@ -58,9 +61,9 @@ pub struct Params {
     keep_keys: Option<Vec<String>>,
     /// A field of the new record that sets the event's time, in whole seconds. It holds seconds since 1970, or a date.
     renew_time_key: Option<String>,
-    /// The top-level fields to remove as the last step.
+    /// The fields to remove as the last step: names, or paths such as `$.user.password`.
     #[serde(default)]
-    remove_keys: Vec<String>,
+    remove_keys: Vec<Accessor>,
 }
 
 /// Where a text is in the section.
@@ -81,7 +84,8 @@ impl Params {
             _ => "tag",
         };
         let param = section.param(key).ok_or_else(|| setup.section().error("`record_reformer` needs a `tag`"))?;
-        Ok((&param.value, self.compile(&param.value, Position::Value, param, setup)?))
+        let written = config::without_equals_sign(&param.value);
+        Ok((written, self.compile(written, Position::Value, param, setup)?))
     }
 
     pub fn editor(self, setup: &Setup<'_>) -> Result<Editor, config::Error> {
@@ -90,6 +94,15 @@ impl Params {
         }
         let section = setup.section();
         let flat = section.raw.params.iter().filter(|param| !SETTINGS.contains(&&*param.key));
+        for param in flat.clone() {
+            if let Some(meant) = config::suggest(param.key.trim_end_matches(':'), PROTECTIONS) {
+                let error = section
+                    .error_at(&param.key, format!("`{}` would be a field to set, and protect nothing", param.key));
+                return Err(error
+                    .with_help(format!("write `{meant}`, or put the field in <record>"))
+                    .unsafe_in_fluentd());
+            }
+        }
         let mut sources = Vec::new();
         for param in fields::written_after(flat.inspect(|param| section.ignore(&[&param.key])), section) {
             let value = fields::value_of(param, setup);
@@ -104,7 +117,7 @@ impl Params {
         let mut stages = Vec::from_iter(self.renew_record.then_some(Stage::SelectOrNull(kept)));
         stages.push(Stage::Merge);
         stages.extend(self.renew_time_key.map(|name| Stage::renew_time(name, false)));
-        stages.extend(self.remove_keys.iter().map(|name| Stage::Remove(Accessor::of_name(name))));
+        stages.extend(self.remove_keys.into_iter().map(Stage::Remove));
         Ok(Editor::new(fields, stages))
     }
 

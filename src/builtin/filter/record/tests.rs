@@ -93,7 +93,7 @@ fn the_modifier_sees_the_record_as_it_grows() {
 
 #[test]
 fn char_encoding_converts_a_string_to_utf_8_only_once() {
-    let cases: [(&str, &[u8], &str); 9] = [
+    let cases: [(&str, &[u8], &str); 13] = [
         ("Windows-31J", b"\x8d\xdd\x8c\xc9", "在庫"),
         ("cp932:euc-jp", b"\x8d\xdd\x87\x40", "在?"),
         ("utf-16le:utf-8", b"a\0B0", "aあ"),
@@ -104,6 +104,10 @@ fn char_encoding_converts_a_string_to_utf_8_only_once() {
         ("cp932", "あ".as_bytes(), "あ"),
         // Valid UTF-8 by chance.
         ("euc-jp", b"\xc2\xbe", "他"),
+        ("gb18030:utf-8", b"\xd7\xb4\xcc\xac", "状态"),
+        ("euc-jp:utf-8", b"\xc3\xb1", "単"),
+        ("gbk:utf-8", b"32\xce\xbb", "32位"),
+        ("gbk", b"\xd0\xa1\xd0\xb4", "小写"),
         ("cp866", b"\xe0\xa0\xa4", "рад"),
     ];
     for (names, bytes, text) in cases {

@@ -100,13 +100,20 @@ impl Throttle {
         if let Some((key, _)) = positive.into_iter().find(|&(_, value)| value < 1) {
             return Err((key, "at least 1".into()));
         }
+        if params.group_key.iter().any(|key| key.starts_with("$[")) {
+            return Err(("group_key", "names joined by dots, such as `kubernetes.pod_name`".into()));
+        }
         let max_rate = limit / period;
         let reset_rate = params.group_reset_rate_s.unwrap_or(max_rate);
         if !(-1..=max_rate).contains(&reset_rate) {
             return Err(("group_reset_rate_s", format!("from -1 to {max_rate}, the limit divided by the period")));
         }
         Ok(Self {
-            paths: params.group_key.iter().map(|key| key.split('.').map(String::from).collect()).collect(),
+            paths: params
+                .group_key
+                .iter()
+                .map(|key| key.strip_prefix("$.").unwrap_or(key).split('.').map(String::from).collect())
+                .collect(),
             limits: Limits {
                 period: period as f64,
                 events: limit.unsigned_abs(),
@@ -228,6 +235,13 @@ mod tests {
         let mut out = Filtered::new(Receipt::issue(Guarantee::Durable).0, 0);
         throttle.filter_at(600.0, &entries(input), &mut out);
         out
+    }
+
+    #[test]
+    fn a_key_may_be_written_as_a_path() {
+        let input = [json!({"k": "x"}), json!({"k": "y"}), json!({"k": "x"})];
+        assert_eq!(records(&send(&mut one_per_minute(&["$.k"]), &input).entries), input[..2]);
+        assert!(Throttle::new(Params { group_key: vec!["$['k']".into()], ..Params::default() }).is_err());
     }
 
     #[test]

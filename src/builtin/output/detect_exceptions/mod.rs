@@ -17,6 +17,7 @@ use self::traces::Language;
 use crate::builtin::joining::{JoinSettings, Joining};
 use crate::config::{self, Seconds};
 use crate::event::{Batch, Guarantee, Receipt};
+use crate::metrics::warn_throttled;
 use crate::metrics::{Count, Counters};
 use crate::plugin::{Destination, Emitter, Filter, Filtered, Flat, Plugin, Pressure, Service, Setup, Sink, Tags};
 use crate::resources::blocking;
@@ -26,6 +27,9 @@ const SHORTEST_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Joins the events that are the lines of a stack trace into one event, and routes all events again under a shorter
 /// tag. The joined event has the time and the other fields of the trace's first line.
+///
+/// It recognises the traces that the gem does. So it does not join a Java exception that has no message, or the error
+/// with which a Ruby script ends, and it ends a Python trace at a line of `^^^`. The `concat` filter can join those.
 ///
 /// No held line is lost. A tailed file's position does not advance past such a line, and lines from a network sender
 /// are saved in the state folder before they are acknowledged. A shutdown sends the open traces. If more lines of one
@@ -45,7 +49,7 @@ pub struct Params {
     /// The timeout for a trace's next line. Less than a second counts as one second.
     #[serde(default = "default_flush_interval")]
     multiline_flush_interval: Seconds,
-    /// Put a line break before each joined line that has none in it.
+    /// Put a line break before each joined line that has none in it. Set this for lines from `tail`, which have none.
     #[serde(default)]
     force_line_breaks: bool,
     /// The number of lines at which a trace ends. 0 means no limit.
@@ -145,6 +149,9 @@ impl Sink for DetectExceptions {
     fn take(&self, batch: Batch, pressure: &mut Pressure) {
         // Events that come back are not held again, since the router would then never see that they loop.
         if pressure.route.holders.contains(&self.address()) {
+            if !batch.tag.starts_with(&self.prefix) {
+                warn_throttled!((); tag = &*batch.tag, "the tag does not start with `remove_tag_prefix` and a dot, so its events come back");
+            }
             return self.send(batch, pressure);
         }
         let Batch { tag, entries, receipt } = batch;

@@ -1,4 +1,5 @@
-//! Recognizes stack traces, one message at a time.
+//! Recognizes stack traces, one message at a time. The forms of trace are those that the gem
+//! fluent-plugin-detect-exceptions (Google, Apache-2.0) recognizes, so that both make the same events.
 //!
 //! A message is usually one line, with or without its line end. If it has several lines, one of the right form suffices.
 

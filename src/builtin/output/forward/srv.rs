@@ -26,7 +26,8 @@ impl SrvQuery {
         let resolver = self.name_server.as_deref().map_or_else(Resolver::of_host, Resolver::at)?;
         let mut servers = Vec::new();
         for record in resolver.services(&self.name)? {
-            let address = if self.looks_up_addresses { resolver.address(&record.target)? } else { None };
+            // If this lookup fails, the name is looked up again for each connection.
+            let address = self.looks_up_addresses.then(|| resolver.address(&record.target).ok()).flatten().flatten();
             servers.push(ServerParams {
                 host: address.map_or_else(|| record.target.clone(), |address| address.to_string()),
                 port: record.port,

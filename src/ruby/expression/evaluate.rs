@@ -3,7 +3,7 @@
 use super::class::Class;
 use super::fault::{Fault, Outcome};
 use super::machine::{Machine, STEP};
-use super::methods::Call;
+use super::methods::{Call, IpAddress};
 use super::object::{Object, RubyRange};
 use super::tree::{Assignee, CallSite, Expression, Node, RescueClause, RubyBlock};
 use crate::event::Raw;
@@ -35,6 +35,8 @@ impl<'a> Machine<'a> {
             Node::ComputedRegex(source, flags) => self.compile_regex(self.evaluate(source)?.bytes()?, *flags),
             Node::Class(class) => Ok(Object::Class(*class)),
             Node::Encoding(encoding) => Ok(Object::Encoding(*encoding)),
+            Node::IpAddr(network) => Ok(self.object(IpAddress::from(*network))),
+            Node::Prepared(value) => self.evaluate(value),
             Node::Packed(bytes) => Ok(self.unpack(Raw::new(bytes))),
             Node::Interpolation(parts) => {
                 self.build(|out| parts.iter().try_for_each(|part| self.write_to_s(self.evaluate(part)?, out)))

@@ -16,6 +16,7 @@ mod machine;
 mod methods;
 mod object;
 mod output;
+mod prepared;
 mod regex_cache;
 mod strings;
 mod template;
@@ -28,7 +29,7 @@ use std::cell::RefCell;
 pub use self::fault::Fault;
 use self::grammar::{Grammar, Scope};
 pub use self::machine::{Evaluated, Machine, TimeAs, Workspace};
-pub use self::template::Prepared;
+pub use self::prepared::Prepared;
 pub use self::tree::{Expression, Traits};
 
 /// Why an expression was refused, or failed at load.

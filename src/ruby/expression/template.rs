@@ -9,64 +9,10 @@ use nom::combinator::{all_consuming, recognize};
 use nom::{IResult, Parser};
 use serde_json::Value as Json;
 
-use super::fault::Outcome;
 use super::grammar::{Grammar, Scope};
-use super::object::Object;
 use super::tree::{Expression, Node, Predefined, Traits};
-use super::{ExpressionError, Machine, Workspace, interpolation_length};
-use crate::event::Raw;
+use super::{ExpressionError, Prepared, interpolation_length};
 use crate::text::Regex;
-
-/// The `@` variables that `prepare_value` has set.
-#[derive(Default)]
-pub struct Prepared(Vec<(String, Constant)>);
-
-enum Constant {
-    Packed(Vec<u8>),
-    Regex(Regex),
-}
-
-impl Prepared {
-    pub fn new(source: &str) -> Result<Self, ExpressionError> {
-        let mut grammar = Grammar::new(source, Scope::Preparation);
-        let mut workspace = Workspace::default();
-        let expression = grammar.program()?;
-        let machine = workspace.at_load(None);
-        machine.run(&expression)?;
-        let mut constants = Vec::new();
-        for (name, slot) in grammar.variables.into_iter().filter(|(name, _)| name.starts_with('@')) {
-            let value = machine.locals.borrow()[slot];
-            if let Object::Regex(pattern) = value {
-                constants.push((name, Constant::Regex(pattern.borrow().regex().clone())));
-                continue;
-            }
-            let packed = machine.build(|out| machine.encode(value, out))?.bytes()?;
-            if !machine.equal(value, machine.unpack(Raw::new(packed)))? || has_default(machine, value)? {
-                return Err(ExpressionError(format!("`{name}` can hold only a regex, or what JSON can hold")));
-            }
-            constants.push((name, Constant::Packed(packed.into())));
-        }
-        Ok(Self(constants))
-    }
-
-    pub(super) fn node(&self, name: &str) -> Option<Node> {
-        self.0.iter().find(|(known, _)| known == name).map(|(_, constant)| match constant {
-            Constant::Packed(bytes) => Node::Packed(bytes.clone()),
-            Constant::Regex(regex) => Node::Regex(Box::new(RefCell::new(regex.matcher()))),
-        })
-    }
-}
-
-/// Whether the value is or holds a hash with a default, which msgpack cannot store. It must not hold itself.
-fn has_default<'a>(machine: &Machine<'a>, value: Object<'a>) -> Outcome<bool> {
-    let inner: Vec<_> = match value {
-        Object::Hash(dict) if dict.default.get().is_some() => return Ok(true),
-        Object::Hash(dict) => dict.pairs(machine)?.iter().map(|&(_, value)| value).collect(),
-        Object::Array(list) => list.iter(machine)?.collect(),
-        _ => Vec::new(),
-    };
-    inner.into_iter().try_fold(false, |found, value| Ok(found || has_default(machine, value)?))
-}
 
 impl Expression {
     pub fn constant(text: &str) -> Self {
@@ -151,9 +97,12 @@ impl Expression {
 
     /// `record[name].gsub(regex, replacement)`, where the record has a string of that name.
     pub fn replacement(name: &str, regex: &Regex, replacement: &str) -> Result<Self, ExpressionError> {
-        let packed = |text| Constant::Packed(crate::event::encode::encoded_str(text));
-        let constants =
-            [("@name", packed(name)), ("@to", packed(replacement)), ("@regex", Constant::Regex(regex.clone()))];
+        let packed = |text| Node::Packed(crate::event::encode::encoded_str(text));
+        let constants = [
+            ("@name", packed(name)),
+            ("@to", packed(replacement)),
+            ("@regex", Node::Regex(Box::new(RefCell::new(regex.matcher())))),
+        ];
         let prepared = Prepared(constants.map(|(name, constant)| (name.into(), constant)).into());
         let code = "record[@name] = record[@name].gsub(@regex, @to) unless record[@name].nil?";
         Grammar::new(code, Scope::Record(&prepared)).program()

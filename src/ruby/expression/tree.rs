@@ -3,6 +3,8 @@
 use std::cell::{OnceCell, RefCell};
 use std::ops::Range;
 
+use ipnet::IpNet;
+
 use super::class::Class;
 use super::methods::Dispatch;
 use crate::text::{Encoding, Flags, Matcher, Strftime};
@@ -50,6 +52,9 @@ pub enum Node {
     ComputedRegex(Box<Node>, Flags),
     Class(Class),
     Encoding(Encoding),
+    IpAddr(IpNet),
+    /// A value that `prepare_value` has set.
+    Prepared(Box<Node>),
     /// A constant in msgpack.
     Packed(Vec<u8>),
     Interpolation(Vec<Node>),

@@ -2,7 +2,7 @@
 
 use nom::branch::alt;
 use nom::bytes::complete::tag;
-use nom::character::complete::{char, digit1, none_of, one_of, space1};
+use nom::character::complete::{char, none_of, one_of, space1};
 use nom::combinator::{not, peek, recognize, verify};
 use nom::sequence::{preceded, terminated};
 
@@ -107,16 +107,16 @@ impl<'s> Grammar<'s> {
         self.sees((space1, alt((value, sigil, recognize((char(':'), word))))))
     }
 
-    /// Ruby reads `x.round -2` as an argument, and `x.round - 2` as a subtraction.
-    fn sees_signed_argument(&self, method: &str) -> bool {
-        self.sees((space1, char('-'), digit1))
+    /// Ruby reads `x.round -2` and `x.push [1]` as arguments, and `x.round - 2` as a subtraction.
+    fn sees_spaced_argument(&self, method: &str) -> bool {
+        self.sees((space1, alt((recognize((one_of("-+*"), none_of(" \t\n="))), tag("[")))))
             && Named::method(method).and_then(|named| named.in_form(1, false)).is_some()
     }
 
     fn arguments(&mut self, method: &str) -> ParseResult<Args> {
         let mut arguments = if self.take(char('(')).is_some() {
             self.list(")", method)?
-        } else if self.sees_bare_argument() || self.sees((space1, char('('))) || self.sees_signed_argument(method) {
+        } else if self.sees_bare_argument() || self.sees((space1, char('('))) || self.sees_spaced_argument(method) {
             self.list("", method)?
         } else {
             Args::default()

@@ -12,13 +12,23 @@ use crate::ruby::expression::tree::{Assignee, CallSite, Node, Predefined};
 #[derive(Clone, Copy, Default)]
 pub struct Known {
     class: Option<Class>,
-    /// The value was set by `prepare_value`, or is part of such a value.
-    is_prepared: bool,
+    origin: Origin,
+}
+
+/// How a value relates to those of `prepare_value`.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Origin {
+    #[default]
+    Other,
+    /// It was made from such a value, so its items may be parts of that.
+    Derived,
+    /// It may be such a value, or a part of one.
+    Prepared,
 }
 
 impl Known {
     pub fn of(class: Option<Class>) -> Self {
-        Self { class, is_prepared: false }
+        Self { class, origin: Origin::Other }
     }
 }
 
@@ -27,14 +37,24 @@ impl Grammar<'_> {
         let class = match node {
             Node::Local(slot) => return self.slots[*slot],
             Node::Assign(_, value) => return self.known(value),
-            Node::Packed(_) => return Known { class: None, is_prepared: true },
+            Node::Prepared(value) => return Known { origin: Origin::Prepared, ..self.known(value) },
             Node::Call(site) => {
-                let gives_a_part = matches!(&*site.name, "[]" | "fetch" | "dig" | "first" | "last");
-                return Known {
-                    class: site.gives,
-                    is_prepared: gives_a_part && self.known(&site.receiver).is_prepared,
+                let origin = match (self.known(&site.receiver).origin, &*site.name) {
+                    (Origin::Other, _) => Origin::Other,
+                    (_, "[]" | "fetch" | "dig" | "first" | "last" | "find" | "detect" | "min" | "max") => {
+                        Origin::Prepared
+                    }
+                    (origin, "to_s" | "to_a" | "to_h" | "itself" | "tap" | "each") => origin,
+                    _ => Origin::Derived,
                 };
+                return Known { class: site.gives, origin };
             }
+            Node::Or(options) | Node::And(options) => return self.known_of_any(options.iter()),
+            Node::Sequence(statements) => return self.known_of_any(statements.last().into_iter()),
+            Node::Branches(branches, otherwise) => {
+                return self.known_of_any(branches.iter().map(|(_, result)| result).chain([&**otherwise]));
+            }
+            Node::IpAddr(_) => Class::IpAddr,
             Node::Str(_) | Node::Interpolation(_) | Node::Predefined(Predefined::Tag | Predefined::Hostname) => {
                 Class::String
             }
@@ -45,6 +65,10 @@ impl Grammar<'_> {
             _ => return Known::default(),
         };
         Known::of(Some(class))
+    }
+
+    fn known_of_any<'n>(&self, nodes: impl Iterator<Item = &'n Node>) -> Known {
+        Known { class: None, origin: nodes.map(|node| self.known(node).origin).max().unwrap_or_default() }
     }
 
     /// A variable that gets several values may hold any of them, so only what they have in common stays known.
@@ -87,23 +111,43 @@ impl Grammar<'_> {
             arguments.block = Some(self.symbol_block(at, name, &String::from_utf8_lossy(symbol))?);
             arguments.values.pop();
         }
-        // An enumerator is an array here, which `with_index` can only map.
-        if name == "with_index"
-            && !matches!(&receiver, Node::Call(site) if matches!(&*site.name, "map" | "collect") && site.block.is_none())
-        {
-            return Err(self.unsupported(at, "`with_index` that does not follow `map`"));
-        }
+        let name = self.name_on_enumerator(at, &receiver, name, &arguments)?;
         let named = Named::method(name).ok_or_else(|| self.unsupported(at, format_args!("the method `{name}`")))?;
-        let Known { class, is_prepared } = self.known(&receiver);
+        let Known { class, origin } = self.known(&receiver);
         let site = self.call_site(at, named, receiver, name, arguments)?;
         if site.dispatch.mutates(class) && !keeps_utf8(&site) {
             // Nothing is carried from one record to the next, so such a change would be lost.
-            if is_prepared {
+            if origin == Origin::Prepared {
                 return Err(self.unsupported(at, "changing a value from `prepare_value`"));
             }
             self.traits.mutates = true;
         }
         Ok(Node::Call(Box::new(CallSite { skips_nil, ..site })))
+    }
+
+    /// An enumerator is an array here. Returns the method that does on that array what `name` does on the enumerator.
+    fn name_on_enumerator<'n>(
+        &self,
+        at: &str,
+        receiver: &Node,
+        name: &'n str,
+        arguments: &Args,
+    ) -> ParseResult<&'n str> {
+        /// A block with one parameter gets only the item from these, and not the pair of item and index.
+        const SPREADING: &str = "map collect flat_map filter_map count any? all? none? one? take_while find_index";
+        let source = match receiver {
+            Node::Call(site) if site.block.is_none() => &*site.name,
+            _ => "",
+        };
+        let parameters = arguments.block.as_ref().map(|block| block.parameters.len());
+        match (source, name, parameters) {
+            ("map" | "collect", "with_index" | "each_with_index", Some(_)) => Ok("with_index"),
+            (_, "with_index", _) => Err(self.unsupported(at, "`with_index`, unless it follows `map` and has a block,")),
+            ("each_with_index", _, Some(1)) if SPREADING.split(' ').any(|known| known == name) => {
+                Err(self.unsupported(at, "a block with one parameter after `each_with_index`"))
+            }
+            _ => Ok(name),
+        }
     }
 
     fn call_site(

@@ -58,7 +58,10 @@ impl Grammar<'_> {
         let targets = names.iter().map(|name| self.variable_or_declare(name));
         let slots: Vec<_> = targets.collect::<ParseResult<_>>()?;
         let mut values = self.comma_separated()?;
-        let value = if values.len() == 1 { values.remove(0) } else { Node::Array(values) };
+        let mut value = if values.len() == 1 { values.remove(0) } else { Node::Array(values) };
+        if self.eat_word("rescue") {
+            value = self.rescue_modifier(value, Self::expression)?;
+        }
         slots.iter().for_each(|&slot| drop(self.assign(slot, Node::Nil)));
         Ok(Some(Node::Assign(Assignee::Each(slots.into_iter().map(Assignee::Slot).collect()), Box::new(value))))
     }

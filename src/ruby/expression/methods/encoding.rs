@@ -16,6 +16,7 @@ pub(super) const METHODS: Table = methods(
         row("ascii_only?", 0..=0, |call| Ok(call.any_text()?.is_ascii().into())),
         row("valid_encoding?", 0..=0, |call| call.any_text().map(|text| text.encoding.is_valid(text.bytes).into())),
         row("scrub", 0..=1, |call| call.give(scrub(call)?)),
+        row("scrub", 0..=0, |call| call.give(scrub(call)?)).needs_block(),
         row("encode", 0..=2, |call| call.give(encode(call)?)).with_options(OPTIONS).checked_at_load(check_names),
         row("b", 0..=0, |call| call.give(Encoded::binary(call.this.bytes()?))),
         row("force_encoding", 1..=1, |call| {
@@ -60,13 +61,18 @@ pub(super) fn scrub<'a>(call: &Call<'a>) -> Outcome<Encoded<'a>> {
     if text.encoding.is_valid(text.bytes) {
         return Ok(text);
     }
-    let Some(replacement) = call.argument(0).non_nil().map(Object::text).transpose()? else {
+    let given = call.argument(0).non_nil();
+    if given.is_none() && !call.has_block() {
         return convert(call, text, text.encoding, Replace::ALL);
+    }
+    let replacement = |invalid| {
+        let replacement = given.map_or_else(|| call.block(&[call.machine.object(text.with(invalid))]), Ok)?.text()?;
+        text.joint_encoding(replacement).map(|_| replacement.bytes)
     };
-    text.joint_encoding(replacement)?;
     call.machine.build_text(text.encoding, |out| {
-        let mut sequences = text.encoding.sequences(text.bytes);
-        sequences.try_for_each(|sequence| call.machine.append(out, sequence.unwrap_or(replacement.bytes)))
+        text.encoding
+            .sequences(text.bytes)
+            .try_for_each(|sequence| call.machine.append(out, sequence.or_else(replacement)?))
     })
 }
 

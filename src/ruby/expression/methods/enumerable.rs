@@ -30,7 +30,8 @@ pub(super) const METHODS: Table = methods(
             each(call)?.try_for_each(|item| call.block(&[item, call.argument(0)]).map(drop))?;
             Ok(call.argument(0))
         })
-        .needs_block(),
+        .needs_block()
+        .taking_a_hash(),
         row("each_slice", 1..=1, |call| arrays(call, items(call)?.chunks(group_size(call)?))),
         row("each_cons", 1..=1, |call| arrays(call, items(call)?.windows(group_size(call)?))),
         row("select filter find_all", 0..=0, |call| kept(call, true)).needs_block(),
@@ -41,7 +42,7 @@ pub(super) const METHODS: Table = methods(
         row("find detect", 0..=0, |call| Ok(first(call, true, passes)?.map(|(_, item)| item).into())).needs_block(),
         row("find_index", 0..=0, |call| position_of(call, passes)).needs_block(),
         row("find_index", 1..=1, |call| position_of(call, equals)),
-        row("include? member?", 1..=1, includes),
+        row("include? member?", 1..=1, includes).taking_a_hash(),
         row("any?", 0..=1, |call| Ok(first(call, true, passes)?.is_some().into())).may_take_block(),
         row("all?", 0..=1, |call| Ok(first(call, false, passes)?.is_none().into())).may_take_block(),
         row("none?", 0..=1, |call| Ok(first(call, true, passes)?.is_none().into())).may_take_block(),
@@ -174,7 +175,12 @@ pub(super) fn kept<'a>(call: &Call<'a>, wanted: bool) -> Outcome<Object<'a>> {
 
 fn grep<'a>(call: &Call<'a>, wanted: bool) -> Outcome<Object<'a>> {
     let chosen = |&item: &Object<'a>| (passes(call, item)? == wanted).then(|| call.block(&[item])).transpose();
-    call.machine.try_array(items(call)?.iter().map(chosen).filter_map(Outcome::transpose))
+    let last_match = call.machine.last_match.get();
+    let found = call.machine.try_array(items(call)?.iter().map(chosen).filter_map(Outcome::transpose));
+    if !call.has_block() {
+        call.machine.last_match.set(last_match);
+    }
+    found
 }
 
 fn partition<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {

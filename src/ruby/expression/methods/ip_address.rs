@@ -60,9 +60,9 @@ pub struct IpAddress<'a> {
     zone: &'a str,
 }
 
-impl From<IpAddr> for IpAddress<'_> {
-    fn from(address: IpAddr) -> Self {
-        Self { network: address.into(), zone: "" }
+impl<T: Into<IpNet>> From<T> for IpAddress<'_> {
+    fn from(network: T) -> Self {
+        Self { network: network.into(), zone: "" }
     }
 }
 
@@ -129,6 +129,10 @@ impl<'a> IpAddress<'a> {
         network
             .map(|network| Self { network: network.trunc(), ..self })
             .ok_or_else(|| Class::InvalidPrefixError.with("invalid length"))
+    }
+
+    pub fn without_zone(self) -> Option<IpNet> {
+        self.zone.is_empty().then_some(self.network)
     }
 
     fn to_full_string(self) -> String {

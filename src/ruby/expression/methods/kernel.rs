@@ -40,7 +40,8 @@ pub(super) const FUNCTIONS: Table = functions(&[
         Object::Match(found) => call.machine.array([Some(found.whole())].into_iter().chain(found.captures())),
         Object::Time(time) => time.get().to_a(call),
         single => call.machine.array([single]),
-    }),
+    })
+    .taking_a_hash(),
     row("Array.new", 0..=0, |call| call.machine.try_array([])),
     row("Hash.new", 0..=1, |call| {
         let dict = call.machine.new_dict(None);

@@ -98,7 +98,11 @@ pub(super) const SYMBOL_METHODS: Table = methods(
         row("empty?", 0..=0, |call| Ok(call.text()?.bytes.is_empty().into())),
         row("start_with?", 0..=MANY, |call| {
             any_argument(call, |text, prefix| match prefix {
-                Object::Regex(_) => Ok(call.machine.search(prefix, text, 0)?.is_some_and(|found| found.start == 0)),
+                Object::Regex(_) => {
+                    let found = call.machine.search(prefix, text, 0)?.filter(|found| found.start == 0);
+                    call.machine.last_match.set(found.map(Object::Match).into());
+                    Ok(found.is_some())
+                }
                 _ => Ok(without_prefix(text, prefix.text()?)?.is_some()),
             })
         }),

@@ -82,6 +82,7 @@ fn expand<'a>(
             [b'0' | b'&', ..] => (Some(found.whole()), 1),
             [b'1'..=b'9', ..] if !found.named.is_empty() => (None, 1),
             [digit @ b'1'..=b'9', ..] => (found.group(i64::from(digit - b'0').into())?, 1),
+            [b'+', ..] => (found.captures().flatten().last(), 1),
             [b'`', ..] => (Some(found.before()), 1),
             [b'\'', ..] => (Some(found.after()), 1),
             [b'k', b'<', ref name @ ..] => {

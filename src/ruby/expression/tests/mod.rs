@@ -99,9 +99,26 @@ fn the_hosts_file_names_loopback() {
 }
 
 #[test]
+fn a_prepared_value_keeps_its_class() {
+    let prepared =
+        Prepared::new("@nets = %w[10.0.0.0/8].map { |net| IPAddr.new(net) }; @all = {a: [/l+/, 1..2]}; @s = 'x'")
+            .unwrap();
+    let code =
+        "[@nets.any? { |net| net.include?('10.1.2.3') }, record['s'][@all[:a][0]], @all[:a].last, @s.dup << 'y']";
+    let expression = Grammar::new(code, Scope::Record(&prepared)).program().unwrap();
+    assert_eq!(run(&expression, TimeAs::EventTime).unwrap(), r#"[true, "ll", 1..2, "xy"]"#);
+}
+
+#[test]
 fn a_prepared_value_cannot_change_or_lose_its_default() {
     let prepared = Prepared::new("@seen = {'a' => ['x']}").unwrap();
-    for code in ["@seen['b'] = 1", "@seen['a'] << tag", "all = @seen; all['a'].first.upcase!"] {
+    for code in [
+        "@seen['b'] = 1",
+        "@seen['a'] << tag",
+        "all = @seen; all['a'].first.upcase!",
+        "@seen.values.first << 1",
+        "all = @seen || {}; all['n'] = 1",
+    ] {
         let refusal = Grammar::new(code, Scope::Record(&prepared)).program().err().unwrap();
         assert!(refusal.to_string().contains("changing a value"), "{code}: {refusal}");
     }
@@ -136,6 +153,9 @@ fn a_refusal_names_the_construct() {
         ("u = URI(tag); u.merge('a')", "`merge` of URI"),
         ("(1..9) % 2", "`%` of Range"),
         ("begin; 1; rescue Timeout::Error; 2; end", "`Timeout::Error`"),
+        ("tag.split *['.']", "`*`"),
+        ("tag_parts.each_with_index.map { |part| part }", "one parameter"),
+        ("tag.encoding", "`encoding`"),
         ("next 1", "`next`"),
         ("tag_parts.each_slice(2).with_index { 1 }", "`with_index`"),
     ] {

@@ -1,5 +1,6 @@
 -- Finds the row of a CSV file that has the record's value in one column, and adds its other columns to the record.
 
+---@type table<string, any>
 params = {
   table = { required = true, description = "The CSV file. It must be in `lookup_files`, and start with a header." },
   key = { required = true, description = "The name of the field, and of the column to search." },

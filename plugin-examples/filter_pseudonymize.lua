@@ -1,5 +1,6 @@
 -- Replaces fields with a keyed hash, so that equal values stay equal and cannot be guessed without the key.
 
+---@type table<string, any>
 params = {
   key = { required = true, secret = true, description = "The key of the hash." },
   fields = { type = "array", required = true, description = "The fields to replace." },

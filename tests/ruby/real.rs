@@ -246,11 +246,18 @@ fn a_batch_on_which_process_raises_goes_to_the_error_label() {
 
 fn without_an_error_label_a_batch_on_which_process_raises_is_retried() {
     let mut agent = start_direct_output_in_outage("");
-    // A buffered batch is at once tried event by event, and nothing is logged if that succeeds.
     agent.wait_for_log("the destination is down");
     fs::remove_file(agent.path(DOWN)).unwrap();
     agent.append("in.log", "c\n");
-    stop_after_files(&mut agent, &[("out", "a\nb\nc\n")]);
+    // A failed batch is tried event by event, so one event overtakes another if the outage ends between the two.
+    let sorted = |agent: &Agent| {
+        let mut lines = Vec::from_iter(text(agent, "out").lines().map(String::from));
+        lines.sort();
+        lines
+    };
+    wait_until("three lines are written", || sorted(&agent).len() >= 3);
+    assert_eq!(agent.stop(), Some(0));
+    assert_eq!(sorted(&agent), ["a", "b", "c"]);
     assert_holds(&agent.log(), &["RuntimeError: the destination is down"]);
     assert_eq!(dead_letters(&agent), [""; 0]);
 }

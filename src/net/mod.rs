@@ -20,7 +20,7 @@ mod timeout;
 pub mod tls;
 
 pub use endpoint::{Endpoint, Lookup, ReverseLookup, resolve};
-pub use network::parse_network;
+pub use network::{parse_network, without_brackets};
 pub use read_budget::ReadBudget;
 pub use server::{Burst, Connection, Eviction, Inbox, Listen, ListenUdp, ListenUnix, Server, Sockets, Waited};
 pub use spill_buffer::SpillBuffer;

@@ -1,5 +1,10 @@
 //! Ruby's conversions of strings, such as `to_i`, `to_f` and `strip`, on bytes.
 
+/// Two lower-case hex digits for each byte, as `unpack("H*")` gives.
+pub fn hex_digits(bytes: &[u8]) -> impl Iterator<Item = u8> {
+    bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]).map(|half| b"0123456789abcdef"[usize::from(half)])
+}
+
 /// Ruby's white space, which unlike Rust's includes the vertical tab.
 #[inline]
 pub fn is_space(byte: u8) -> bool {

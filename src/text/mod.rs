@@ -5,7 +5,7 @@ mod encoding;
 mod regex;
 pub mod time;
 
-pub use convert::{strip, to_f, to_i, to_wide_i};
+pub use convert::{hex_digits, strip, to_f, to_i, to_wide_i};
 pub use encoding::{Encoding, Replace, TranscodeError};
 pub use regex::{BacktrackLimit, Captures, Flags, Matcher, Regex};
 pub use time::{Strftime, Strptime, TimeWriter, Zone, parse_time};

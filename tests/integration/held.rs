@@ -1,26 +1,13 @@
 //! What a buffer or a plugin holds outlives `kill -9` once its source has moved past it.
 
-use std::io::{Read, Write};
-use std::net::TcpStream;
-
-use crate::support::{Agent, Signal, Sink, TIMEOUT, forward, free_port, tail, wait_until};
+use crate::support::{Agent, Signal, Sink, forward, free_port, send_acked, tail};
 
 fn relay(port: u16) -> String {
     format!("<source>\n@type forward\nbind 127.0.0.1\nport {port}\n</source>\n")
 }
 
-/// Returns once the ack has come.
-fn send(port: u16, message: &str) {
-    let event = ("app", 1, serde_json::json!({"message": message}), serde_json::json!({"chunk": message}));
-    let mut socket = TcpStream::connect(("127.0.0.1", port)).unwrap();
-    socket.write_all(&rmp_serde::to_vec(&event).unwrap()).unwrap();
-    socket.set_read_timeout(Some(TIMEOUT)).unwrap();
-    socket.read_exact(&mut [0; 5]).unwrap();
-}
-
 fn kill_once_the_position_is_at_the_end(agent: &mut Agent) {
-    let end = format!("in.log\t{:016x}", agent.read("in.log").len());
-    wait_until("the position is saved", || agent.read("in.pos").starts_with(end.as_bytes()));
+    agent.wait_for_position();
     agent.kill();
 }
 
@@ -29,7 +16,7 @@ fn a_relay_with_the_default_buffer_keeps_what_it_has_acknowledged() {
     let (port, sink) = (free_port(), Sink::start());
     let mut agent = Agent::new(&(relay(port) + &forward("**", sink.port, "").replace("0.05", "1h")));
     agent.start();
-    send(port, "acknowledged");
+    send_acked(port, "acknowledged");
     agent.kill();
     agent.start();
     agent.signal(Signal::USR1);
@@ -44,10 +31,10 @@ fn concat_keeps_the_lines_that_a_relay_has_acknowledged() {
     let (port, sink) = (free_port(), Sink::start());
     let mut agent = Agent::new(&[&relay(port), CONCAT, &forward("**", sink.port, "")].concat());
     agent.start();
-    send(port, "start");
+    send_acked(port, "start");
     agent.kill();
     agent.start();
-    send(port, "end.");
+    send_acked(port, "end.");
     sink.wait_for(1);
     assert_eq!(sink.messages(), ["start+end."]);
 }
@@ -125,10 +112,10 @@ fn what_tailed_lines_have_released_is_safe_before_a_sender_is_answered() {
     let mut agent = with_pairs(&[&tail("format none"), &relay(port), PAIRS, &output].concat());
     agent.write("in.log", "");
     agent.start();
-    send(port, "a");
+    send_acked(port, "a");
     agent.append("in.log", "b\n");
     agent.wait_for_events("in", 1);
-    send(port, "c");
+    send_acked(port, "c");
     agent.kill();
     agent.start();
     agent.signal(Signal::USR1);

@@ -1,9 +1,6 @@
 //! `with_source_only` and the `buffer` output: events that wait inside the agent are neither lost nor reordered.
 
-use std::io::{Read, Write};
-use std::net::TcpStream;
-
-use crate::support::{Agent, Signal, Sink, TIMEOUT, forward, free_port, tail, wait_until};
+use crate::support::{Agent, Signal, Sink, forward, free_port, send_acked, tail, wait_until};
 
 const HOLD: &str = "<system>\nwith_source_only true\n</system>\n";
 
@@ -14,17 +11,7 @@ fn lines(numbers: std::ops::Range<usize>) -> Vec<String> {
 /// Returns once the position is past the lines.
 fn log(agent: &Agent, lines: &[String]) {
     agent.append("in.log", lines.join("\n") + "\n");
-    let end = format!("in.log\t{:016x}", agent.read("in.log").len());
-    wait_until("the position is saved", || agent.read("in.pos").starts_with(end.as_bytes()));
-}
-
-/// Returns once the ack has come.
-fn send(port: u16, message: &str) {
-    let event = ("app", 1, serde_json::json!({"message": message}), serde_json::json!({"chunk": message}));
-    let mut socket = TcpStream::connect(("127.0.0.1", port)).unwrap();
-    socket.write_all(&rmp_serde::to_vec(&event).unwrap()).unwrap();
-    socket.set_read_timeout(Some(TIMEOUT)).unwrap();
-    socket.read_exact(&mut [0; 5]).unwrap();
+    agent.wait_for_position();
 }
 
 fn buffered(agent: &Agent, id: &str) -> u64 {
@@ -68,12 +55,12 @@ fn a_start_without_the_setting_routes_held_events_to_the_labels_of_their_sources
     let own_buffer = "<source_only_buffer>\npath {DIR}/held\ncompress gzip\n</source_only_buffer>\n</system>";
     let mut agent = Agent::new(&(HOLD.replace("</system>", own_buffer) + &rest));
     agent.start();
-    send(port, "held");
+    send_acked(port, "held");
     agent.kill();
     assert!(agent.path("held").read_dir().unwrap().next().is_some());
     agent.configure(&rest);
     agent.start();
-    send(port, "new");
+    send_acked(port, "new");
     sink.wait_for(2);
     assert_eq!(sink.messages(), ["held", "new"]);
 }

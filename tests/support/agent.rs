@@ -122,6 +122,12 @@ impl Agent {
         super::wait_until(&format!("the log holds {text:?}"), || self.log().contains(text));
     }
 
+    /// Waits until `in.pos` has the end of `in.log` as its position.
+    pub fn wait_for_position(&self) {
+        let end = format!("in.log\t{:016x}", self.read("in.log").len());
+        super::wait_until("the position is saved", || self.read("in.pos").starts_with(end.as_bytes()));
+    }
+
     /// Runs a subcommand on the agent's configuration. Returns whether it succeeded, and all that it printed.
     pub fn command(&self, arguments: &[&str]) -> (bool, String) {
         let output = self.program(arguments).stdin(Stdio::null()).output().unwrap();

@@ -105,3 +105,12 @@ pub fn forward(pattern: &str, port: u16, more: &str) -> String {
         "<match {pattern}>\n@type forward\n@id out\nflush_interval 0.05\nretry_wait 0.1\nmax_retry_wait 0.2\n{more}\n{server}\n</match>\n"
     )
 }
+
+/// Sends one event to a `forward` input, and returns once the ack has come.
+pub fn send_acked(port: u16, message: &str) {
+    let event = ("app", 1, serde_json::json!({"message": message}), serde_json::json!({"chunk": message}));
+    let mut socket = TcpStream::connect(("127.0.0.1", port)).unwrap();
+    socket.write_all(&rmp_serde::to_vec(&event).unwrap()).unwrap();
+    socket.set_read_timeout(Some(TIMEOUT)).unwrap();
+    socket.read_exact(&mut [0; 5]).unwrap();
+}

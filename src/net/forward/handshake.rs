@@ -19,6 +19,7 @@ use subtle::{Choice, ConstantTimeEq};
 use crate::event::decode::{self, Malformed};
 use crate::event::{Raw, Value};
 use crate::metrics::excerpt;
+use crate::text::hex_digits;
 
 #[cfg(test)]
 mod tests;
@@ -245,7 +246,7 @@ fn digest(parts: &[&[u8]]) -> String {
 }
 
 fn hex(bytes: &[u8]) -> String {
-    bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]).filter_map(|half| char::from_digit(half.into(), 16)).collect()
+    hex_digits(bytes).map(char::from).collect()
 }
 
 fn random() -> Result<[u8; 16], Error> {

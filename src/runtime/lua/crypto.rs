@@ -12,6 +12,7 @@ use mlua::{BorrowedStr, Lua, LuaString, Value};
 
 use super::budget::Budget;
 use super::error::{fail, with_reason};
+use crate::text::hex_digits;
 
 /// Hashing or encoding this many bytes costs one instruction.
 const BYTES_PER_INSTRUCTION: usize = 4;
@@ -80,10 +81,7 @@ fn hash_with<D: Digest + BlockSizeUser>(key: Option<&[u8]>, text: &[u8]) -> mlua
 
 fn written(lua: &Lua, digest: &[u8], form: Option<&str>) -> mlua::Result<LuaString> {
     match form.unwrap_or("hex") {
-        "hex" => {
-            let digits = digest.iter().flat_map(|byte| [byte >> 4, byte & 15]);
-            lua.create_string(Vec::from_iter(digits.map(|digit| b"0123456789abcdef"[usize::from(digit)])))
-        }
+        "hex" => lua.create_string(Vec::from_iter(hex_digits(digest))),
         "raw" => lua.create_string(digest),
         _ => fail("the form of a digest must be \"hex\" or \"raw\""),
     }

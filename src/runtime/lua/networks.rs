@@ -9,7 +9,7 @@ use mlua::{BorrowedStr, Lua, LuaString, Table, Value};
 
 use super::budget::Budget;
 use super::error::fail;
-use crate::net::parse_network;
+use crate::net::{parse_network, without_brackets};
 
 /// An address after a byte for its family, which keeps the families apart in the order of keys.
 type Key = [u8; 17];
@@ -57,7 +57,7 @@ pub fn install(lua: &Lua, budget: &Arc<Budget>) -> mlua::Result<()> {
 
 /// Ignores the zone in `fe80::1%eth0`, and reads `::ffff:192.0.2.1` as an IPv4 address.
 fn address(text: &str) -> Option<IpAddr> {
-    let text = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
+    let text = without_brackets(text);
     let text = text.split_once('%').filter(|(address, _)| address.contains(':')).map_or(text, |(address, _)| address);
     text.parse().ok().map(|address: IpAddr| address.to_canonical())
 }

@@ -12,7 +12,7 @@ use crate::ruby::expression::class::Class;
 use crate::ruby::expression::fault::Outcome;
 use crate::ruby::expression::machine::STEP;
 use crate::ruby::expression::object::Object;
-use crate::text::Encoding;
+use crate::text::{Encoding, hex_digits};
 
 pub(super) const FUNCTIONS: Table = functions(&[
     row("Base64.encode64", 1..=1, encode_in_lines),
@@ -93,9 +93,7 @@ fn decode_leniently<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
 }
 
 pub(super) fn hex<'a>(call: &Call<'a>, bytes: &[u8]) -> Outcome<Object<'a>> {
-    let digits =
-        bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]).map(|half| b"0123456789abcdef"[usize::from(half)]);
-    call.machine.build(|out| call.machine.charged(out, |out| out.extend(digits)))
+    call.machine.build(|out| call.machine.charged(out, |out| out.extend(hex_digits(bytes))))
 }
 
 fn hexdigest<'a, D: Digest>(call: &Call<'a>) -> Outcome<Object<'a>> {

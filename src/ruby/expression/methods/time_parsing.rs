@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use super::codec::input;
 use super::date::{RubyDate, day_number, invalid_date};
 use super::time::{LOCAL, RubyTime, RubyZone};
 use super::{Call, Table, functions, row};
@@ -28,12 +29,12 @@ pub(super) const FUNCTIONS: Table = functions(&[
     })
     .varying()
     .checked_at_load(check_format),
-    row("Date.parse", 1..=1, |call| date(parse_fields(text(call)?))).varying(),
-    row("Date.iso8601", 1..=1, |call| date(iso8601_fields(text(call)?))).varying(),
+    row("Date.parse", 1..=1, |call| date(parse_fields(input(call)?))).varying(),
+    row("Date.iso8601", 1..=1, |call| date(iso8601_fields(input(call)?))).varying(),
     row("Date.strptime", 2..=2, |call| date(formatted_fields(call)?)).varying().checked_at_load(check_format),
-    row("DateTime.parse", 1..=1, |call| date_time(parse_fields(text(call)?)).map(Object::Date)).varying(),
-    row("DateTime.iso8601", 1..=1, |call| date_time(iso8601_fields(text(call)?)).map(Object::Date)).varying(),
-    row("DateTime.rfc3339", 1..=1, |call| date_time(rfc3339_fields(text(call)?)).map(Object::Date)).varying(),
+    row("DateTime.parse", 1..=1, |call| date_time(parse_fields(input(call)?)).map(Object::Date)).varying(),
+    row("DateTime.iso8601", 1..=1, |call| date_time(iso8601_fields(input(call)?)).map(Object::Date)).varying(),
+    row("DateTime.rfc3339", 1..=1, |call| date_time(rfc3339_fields(input(call)?)).map(Object::Date)).varying(),
     row("DateTime.strptime", 2..=2, |call| date_time(formatted_fields(call)?).map(Object::Date))
         .varying()
         .checked_at_load(check_format),
@@ -44,11 +45,6 @@ fn check_format(_: &Node, arguments: &[Node]) -> Result<(), String> {
     Strptime::for_ruby(&String::from_utf8_lossy(format)).map(drop).map_err(|error| error.to_string())
 }
 
-fn text<'a>(call: &Call<'a>) -> Outcome<&'a [u8]> {
-    let text = call.argument(0).bytes()?;
-    call.machine.spend(4 * STEP + text.len()).map(|()| text)
-}
-
 /// The second argument, if it is a valid format.
 fn format(call: &Call<'_>) -> Outcome<Option<Strptime>> {
     let format = call.argument(1).utf8()?;
@@ -57,7 +53,7 @@ fn format(call: &Call<'_>) -> Outcome<Option<Strptime>> {
 
 /// With no zone in the text, the time is local.
 fn time(call: &Call<'_>, format: Option<&Strptime>) -> Outcome<RubyTime> {
-    let text = text(call)?;
+    let text = input(call)?;
     let parsed = match format {
         None => parse_time_and_offset(text, &LOCAL, EventTime::now()),
         Some(format) => format.parse_with_offset(text, &LOCAL, EventTime::now()),
@@ -76,7 +72,7 @@ fn time(call: &Call<'_>, format: Option<&Strptime>) -> Outcome<RubyTime> {
 }
 
 fn formatted_fields(call: &Call<'_>) -> Outcome<Option<TimeFields>> {
-    let text = text(call)?;
+    let text = input(call)?;
     let parsed = format(call)?.and_then(|format| format.parse_fields(text));
     Ok(parsed.map(|(fields, _)| fields))
 }

@@ -9,6 +9,7 @@ pub mod http;
 #[cfg(feature = "kafka")]
 pub mod kafka;
 mod network;
+pub mod otlp;
 mod read_budget;
 mod server;
 mod shared_spool;

@@ -1,6 +1,8 @@
 //! Sockets: the server layer under every listening input, and the client side. Every wait for a peer has a timeout.
 
 #[cfg(feature = "s3")]
+pub mod aws;
+#[cfg(feature = "s3")]
 pub mod bucket;
 pub mod dns;
 mod endpoint;

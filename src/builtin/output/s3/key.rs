@@ -1,10 +1,9 @@
 //! `s3_object_key_format`: the keys that a chunk may have, which are the same at each retry.
 
-use object_store::path::Path;
 use twox_hash::XxHash3_128;
 
 use crate::event::EventTime;
-use crate::metrics::excerpt;
+use crate::net::bucket::check_key;
 use crate::plugin::{ChunkId, ChunkKey, Chunking, Template};
 use crate::text::{Strftime, Zone};
 
@@ -44,7 +43,7 @@ impl KeyFormat {
         parts.push(KeyPart::Text(Template::new(rest, chunking)?));
         let format = Self { parts };
         let sample = format.text(&ChunkKey::default(), ChunkId([0; 16]), 0, |_, out| out.push(b'x'));
-        checked(&sample).map(|_| format)
+        check_key(&sample).map(|_| format)
     }
 
     /// Whether another number gives another key.
@@ -59,8 +58,8 @@ impl KeyFormat {
     }
 
     /// The chunk's candidate key with this `number`. It is used if all keys with lower numbers are taken.
-    pub fn key(&self, key: &ChunkKey, id: ChunkId, number: u32) -> Result<Path, String> {
-        checked(&self.text(key, id, number, |value, out| out.extend_from_slice(value)))
+    pub fn key(&self, key: &ChunkKey, id: ChunkId, number: u32) -> Result<String, String> {
+        check_key(&self.text(key, id, number, |value, out| out.extend_from_slice(value))).map(str::to_owned)
     }
 
     fn text(
@@ -129,13 +128,4 @@ fn uuid(id: ChunkId) -> String {
     let bits = XxHash3_128::oneshot(&id.0) & !(0xf << 76 | 0x3 << 62) | 0x4 << 76 | 0x2 << 62;
     let hex = format!("{bits:032x}");
     [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
-}
-
-/// Validates a key. `object_store` would strip a leading or trailing slash, and so store the object elsewhere.
-fn checked(key: &[u8]) -> Result<Path, String> {
-    let path = str::from_utf8(key).ok().and_then(|key| Path::parse(key).ok());
-    path.filter(|path| path.as_ref().as_bytes() == key && (1..=1024).contains(&key.len())).ok_or_else(|| {
-        let rule = "up to 1,024 bytes of text, with no slash at either end and no part that is empty, `.` or `..`";
-        format!("the key {:?} is not supported: a key is {rule}", excerpt(key))
-    })
 }

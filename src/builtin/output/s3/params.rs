@@ -5,33 +5,27 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use hyper::header::{HeaderMap, HeaderName, IF_NONE_MATCH};
-use object_store::aws::{AmazonS3Builder, AwsCredential, Checksum};
-use object_store::{Attribute, PutMultipartOptions};
+use hyper::header::{HeaderMap, HeaderName};
+use md5::{Digest, Md5};
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::access::{InstanceProfile, Shared, WebIdentity};
+use super::access::{AssumeRole, InstanceProfile, Shared, WebIdentity, default_credentials};
+use super::body::{Checksum, Encoder};
 use super::key::{self, KeyFormat};
 use super::output::{IndexCache, S3};
-use super::upload::BucketClients;
 use crate::builtin::defaults;
 use crate::config::{self, Pairs, Secret, SectionReader};
-use crate::net::bucket::{Addressing, Bucket, CredentialSource, Vendor, variable};
+use crate::net::aws::{CredentialSource, Keys};
+use crate::net::bucket::{Address, Addressing, Bucket, Vendor};
 use crate::net::http::client;
 use crate::net::tls::{ClientOptions, Verify};
 use crate::plugin::{Chunking, Compression, Destination, Flat, Plugin, Profile, Setup, Template, host_name};
 
 /// The gem's parameters that have no effect here, and are accepted without a warning.
-const IGNORED: [&str; 6] = [
-    "check_apikey_on_start",
-    "use_bundled_cert",
-    "compute_checksums",
-    "signature_version",
-    "warn_for_delay",
-    "aws_iam_retries",
-];
+const IGNORED: [&str; 5] =
+    ["check_apikey_on_start", "use_bundled_cert", "signature_version", "warn_for_delay", "aws_iam_retries"];
 
 /// Stores each chunk as an object in Amazon S3 or an S3-compatible store. Takes an `<inject>`, and a `<format>`, by
 /// default `out_file`. The default chunk key is `time`, with a `timekey` of a day. `docs/s3.md` is the guide.
@@ -39,7 +33,7 @@ const IGNORED: [&str; 6] = [
 pub struct Params {
     /// The bucket.
     s3_bucket: String,
-    /// Its region, by default `$AWS_REGION` or `us-east-1`.
+    /// Its region, by default `$AWS_REGION` or `us-east-1`. If the store names another region, that one is used.
     s3_region: Option<String>,
     /// The URL of a store other than Amazon's.
     s3_endpoint: Option<String>,
@@ -52,12 +46,14 @@ pub struct Params {
     /// Use Amazon's endpoints that have IPv6 too.
     #[serde(default)]
     enable_dual_stack: bool,
-    /// The access key's id. Without it or one of the sections below, the usual chain of credentials is tried.
+    /// The access key's id. If it is absent or empty, the sections below or the usual chain of credentials are tried.
     aws_key_id: Option<Secret<String>>,
     /// That key's secret.
     aws_sec_key: Option<Secret<String>>,
     /// The profile of the shared credentials file to use.
     aws_profile: Option<String>,
+    /// Assume a role, with the access key above or else with the usual chain of credentials.
+    assume_role_credentials: Option<AssumeRole>,
     /// Read the keys from a file.
     shared_credentials: Option<Shared>,
     /// Assume a role with a token from a file, as on EKS.
@@ -103,7 +99,10 @@ pub struct Params {
     /// Metadata, with placeholders for the chunk keys in its values.
     #[serde(default)]
     s3_metadata: Pairs<String>,
-    /// Only `SHA256` is supported.
+    /// Send a `Content-MD5` with each upload. A bucket with Object Lock needs a checksum.
+    #[serde(default = "defaults::yes")]
+    compute_checksums: bool,
+    /// Send this checksum instead, which Amazon stores with the object. Only `SHA256` is supported.
     checksum_algorithm: Option<String>,
     /// `AES256`, `aws:kms` or `aws:kms:dsse`.
     use_server_side_encryption: Option<String>,
@@ -162,26 +161,33 @@ impl Plugin for Params {
         };
         let chunking = setup.chunking(&profile)?;
         let metadata = self.s3_metadata.iter().map(|(name, value)| {
-            HeaderName::try_from(name).map_err(|_| format!("{name:?} is not a valid name for metadata"))?;
+            let header = HeaderName::try_from(format!("x-amz-meta-{name}")).ok().filter(|_| !name.is_empty());
+            let header = header.ok_or_else(|| format!("{name:?} is not a valid name for metadata"))?;
             match value.contains("%{index}") {
                 true => Err("`%{index}` is not supported in metadata".into()),
-                false => Ok((name.clone(), Template::new(value, &chunking)?)),
+                false => Ok((header, Template::new(value, &chunking)?)),
             }
         });
         let metadata = metadata.collect::<Result<_, String>>().map_err(|why| section.error_at("s3_metadata", why))?;
-        let region = self.s3_region.take().filter(|region| !region.is_empty());
-        let region = region.or_else(|| variable(&["AWS_REGION", "AWS_DEFAULT_REGION"])).unwrap_or("us-east-1".into());
+        let encoder = Encoder {
+            compression: self.store_as.format().0,
+            checksum: self.checksum(section)?,
+            spooler: setup.environment().spooler(),
+        };
+        let customer_key_headers = self.customer_key_headers(section)?;
         let output = S3 {
             keys: self.key_format(section, &chunking)?,
-            clients: self.clients(section, &region)?,
-            create_bucket_body: (self.auto_create_bucket && self.check_bucket).then(|| create_bucket_body(&region)),
-            compression: self.store_as.format().0,
-            options: self.options(section)?,
+            bucket: self.bucket(section).map_err(|why| section.error(why))?,
+            may_create_bucket: self.auto_create_bucket && self.check_bucket,
+            encoder,
+            upload_headers: self.upload_headers(section, customer_key_headers.clone())?,
+            customer_key_headers,
             metadata,
             checks_first: self.check_object,
             may_replace: self.overwrite,
             index_cache: Mutex::new(IndexCache::new()),
-            bucket: self.s3_bucket,
+            lacks_conditions: false.into(),
+            unguarded_upload: Default::default(),
         };
         profile.names_by_chunk_id = output.keys.is_unique();
         Ok(Destination::Buffered(profile, Box::new(output)))
@@ -189,30 +195,13 @@ impl Plugin for Params {
 }
 
 fn refuse_unsupported(section: SectionReader<'_>) -> Result<(), config::Error> {
-    let supported = "give keys, a web identity or the instance's role";
-    section.refuse(&["aws_credential_process", "assume_role_credentials"], supported)?;
+    section.refuse(&["aws_credential_process"], "give keys, a role, a web identity or the instance's role")?;
     section.refuse(&["bucket_lifecycle_rule"], "set the rule on the bucket itself")?;
     section.refuse(&["ssl_ca_directory"], "name one file in `ssl_ca_bundle`")?;
-    if let Some(identity) = section.child("web_identity_credentials") {
-        identity.refuse(
-            &["policy", "sts_http_proxy"],
-            "the role is assumed without a policy, and `$https_proxy` names the proxy for STS",
-        )?;
-        identity.ignore(&["duration_seconds"]);
-    }
     if let Some(instance) = section.child("instance_profile_credentials") {
-        instance.ignore(&["retries", "http_open_timeout", "http_read_timeout"]);
+        instance.ignore(&["retries"]);
     }
     Ok(())
-}
-
-fn create_bucket_body(region: &str) -> String {
-    match region {
-        "us-east-1" => String::new(),
-        _ => format!(
-            "<CreateBucketConfiguration><LocationConstraint>{region}</LocationConstraint></CreateBucketConfiguration>"
-        ),
-    }
 }
 
 impl Params {
@@ -235,51 +224,90 @@ impl Params {
         })
     }
 
-    fn options(&self, section: SectionReader<'_>) -> Result<PutMultipartOptions, config::Error> {
-        let mut options = PutMultipartOptions::default();
-        options.attributes.insert(Attribute::ContentType, self.store_as.format().2.into());
-        let class = self.reduced_redundancy.then(|| "REDUCED_REDUNDANCY".into()).or(self.storage_class.clone());
-        if let Some(class) = class.filter(|class| class != "STANDARD") {
-            if !class.bytes().all(|byte| byte.is_ascii_graphic()) {
-                return Err(section.error_at("storage_class", "this is not a valid storage class"));
-            }
-            options.attributes.insert(Attribute::StorageClass, class.into());
+    fn checksum(&self, section: SectionReader<'_>) -> Result<Checksum, config::Error> {
+        if self.checksum_algorithm.as_ref().is_some_and(|name| name.eq_ignore_ascii_case("sha256")) {
+            return Ok(Checksum::Sha256);
         }
-        for (name, value) in form_urlencoded::parse(self.tagging.as_deref().unwrap_or_default().as_bytes()) {
-            options.tags.push(&name, &value);
-        }
-        Ok(options)
+        section.refuse(&["checksum_algorithm"], "use `SHA256`")?;
+        Ok(if self.compute_checksums { Checksum::Md5 } else { Checksum::None })
     }
 
-    fn credentials(&mut self) -> Result<CredentialSource, String> {
-        match (&self.aws_key_id, &self.aws_sec_key) {
-            (Some(id), Some(secret)) => {
-                return Ok(CredentialSource::Keys(AwsCredential {
-                    key_id: id.expose().clone(),
-                    secret_key: secret.expose().clone(),
-                    token: None,
-                }));
-            }
-            (None, None) => {}
-            _ => return Err("`aws_key_id` and `aws_sec_key` must be set together".into()),
+    fn customer_key_headers(&self, section: SectionReader<'_>) -> Result<HeaderMap, config::Error> {
+        let Some(key) = self.sse_customer_key.as_ref().map(Secret::expose) else { return Ok(HeaderMap::new()) };
+        section.ignore(&["sse_customer_algorithm"]);
+        section.value::<Secret<String>>("sse_customer_key_md5")?;
+        let headers = [
+            ("x-amz-server-side-encryption-customer-algorithm", "AES256".into()),
+            ("x-amz-server-side-encryption-customer-key", BASE64_STANDARD.encode(key)),
+            ("x-amz-server-side-encryption-customer-key-md5", BASE64_STANDARD.encode(Md5::digest(key))),
+        ];
+        Ok(HeaderMap::from_iter(headers.map(|(name, value)| {
+            (HeaderName::from_static(name), value.try_into().expect("base64 is valid in a header"))
+        })))
+    }
+
+    /// The kind of encryption with the server's keys.
+    fn encryption(&self, section: SectionReader<'_>) -> Result<Option<&'static str>, config::Error> {
+        let Some(kind) = &self.use_server_side_encryption else {
+            let needless = || section.error("`ssekms_key_id` needs `use_server_side_encryption aws:kms`");
+            return if self.ssekms_key_id.is_some() { Err(needless().unsafe_in_fluentd()) } else { Ok(None) };
+        };
+        let known = ["AES256", "aws:kms", "aws:kms:dsse"].into_iter().find(|known| known.eq_ignore_ascii_case(kind));
+        let unknown =
+            || section.error_at("use_server_side_encryption", "expected `AES256`, `aws:kms` or `aws:kms:dsse`");
+        // S3 refuses it beside a key of the customer's.
+        Ok(Some(known.ok_or_else(unknown)?).filter(|_| self.sse_customer_key.is_none()))
+    }
+
+    fn upload_headers(&self, section: SectionReader<'_>, mut headers: HeaderMap) -> Result<HeaderMap, config::Error> {
+        let class = self.reduced_redundancy.then_some("REDUCED_REDUNDANCY").or(self.storage_class.as_deref());
+        let tags = form_urlencoded::parse(self.tagging.as_deref().unwrap_or_default().as_bytes());
+        let tags = form_urlencoded::Serializer::new(String::new()).extend_pairs(tags).finish();
+        let encryption = self.encryption(section)?;
+        let kms_key = self.ssekms_key_id.as_ref().filter(|_| encryption.is_some_and(|kind| kind != "AES256"));
+        let grant = |key, name| (key, name, section.get(key));
+        for (key, name, value) in [
+            ("store_as", "content-type", Some(self.store_as.format().2)),
+            ("storage_class", "x-amz-storage-class", class.filter(|&class| class != "STANDARD")),
+            ("tagging", "x-amz-tagging", Some(&tags)),
+            ("use_server_side_encryption", "x-amz-server-side-encryption", encryption),
+            ("ssekms_key_id", "x-amz-server-side-encryption-aws-kms-key-id", kms_key.map(|id| &**id.expose())),
+            ("acl", "x-amz-acl", self.acl.as_deref()),
+            grant("grant_full_control", "x-amz-grant-full-control"),
+            grant("grant_read", "x-amz-grant-read"),
+            grant("grant_read_acp", "x-amz-grant-read-acp"),
+            grant("grant_write_acp", "x-amz-grant-write-acp"),
+        ] {
+            let Some(value) = value.filter(|value| !value.is_empty()) else { continue };
+            let value = value.try_into().ok().filter(|_| value.is_ascii());
+            headers.insert(name, value.ok_or_else(|| section.error_at(key, "this is not plain text"))?);
         }
-        let by_profile = self.aws_profile.take().map(|name| Shared { path: None, profile_name: Some(name) });
+        Ok(headers)
+    }
+
+    /// The sources have the order that they have in the gem.
+    fn credentials(&mut self, section: SectionReader<'_>) -> Result<CredentialSource, String> {
+        let keys = match [&self.aws_key_id, &self.aws_sec_key].map(|key| key.as_ref().map(|key| &**key.expose())) {
+            [None | Some(""), None | Some("")] => None,
+            [Some(id), Some(secret)] => Keys::new(id, secret, None).or_else(|| {
+                section.warn(section.error("`aws_key_id` or `aws_sec_key` is empty, so other credentials are used"));
+                None
+            }),
+            _ => return Err("`aws_key_id` and `aws_sec_key` must be set together".into()),
+        };
+        let keys = keys.map(CredentialSource::Keys);
+        if let Some(role) = self.assume_role_credentials.take() {
+            return Ok(role.credentials(keys.map_or_else(default_credentials, Ok)?));
+        }
+        let profile = self.aws_profile.take().filter(|name| !name.is_empty());
+        let by_profile = profile.map(|name| Shared { path: None, profile_name: Some(name) });
         let role = self.web_identity_credentials.take().map(WebIdentity::credentials);
         let role = role.or(self.instance_profile_credentials.take().map(InstanceProfile::credentials));
-        match (by_profile, role, self.shared_credentials.take()) {
-            (Some(shared), ..) | (None, None, Some(shared)) => shared.credentials(true),
-            (None, Some(role), _) => Ok(role),
-            _ => super::access::default_credentials(),
+        match (keys, by_profile, role, self.shared_credentials.take()) {
+            (Some(source), ..) | (None, None, Some(source), _) => Ok(source),
+            (None, Some(shared), ..) | (None, None, None, Some(shared)) => shared.keys().map(CredentialSource::Keys),
+            (None, None, None, None) => default_credentials(),
         }
-    }
-
-    fn endpoint(&self, region: &str) -> Option<String> {
-        self.s3_endpoint.clone().or(match (self.enable_transfer_acceleration, self.enable_dual_stack) {
-            (false, false) => None,
-            (false, true) => Some(format!("s3.dualstack.{region}.amazonaws.com")),
-            (true, false) => Some("s3-accelerate.amazonaws.com".into()),
-            (true, true) => Some("s3-accelerate.dualstack.amazonaws.com".into()),
-        })
     }
 
     fn client_options(&self) -> client::Options {
@@ -293,72 +321,17 @@ impl Params {
         }
     }
 
-    fn with_encryption_and_checksum(
-        &self,
-        mut builder: AmazonS3Builder,
-        section: SectionReader<'_>,
-    ) -> Result<AmazonS3Builder, config::Error> {
-        match self.checksum_algorithm.as_deref() {
-            Some(name) if name.eq_ignore_ascii_case("sha256") => {
-                builder = builder.with_checksum_algorithm(Checksum::SHA256)
-            }
-            _ => section.refuse(&["checksum_algorithm"], "use `SHA256`")?,
-        }
-        let key = |name: &str| name.parse().expect("it is one of `object_store`'s keys");
-        if let Some(kind) = &self.use_server_side_encryption {
-            let known =
-                ["AES256", "aws:kms", "aws:kms:dsse"].into_iter().find(|known| known.eq_ignore_ascii_case(kind));
-            let unknown =
-                || section.error_at("use_server_side_encryption", "expected `AES256`, `aws:kms` or `aws:kms:dsse`");
-            builder = builder.with_config(key("aws_server_side_encryption"), known.ok_or_else(unknown)?);
-            if let Some(id) = &self.ssekms_key_id {
-                builder = builder.with_config(key("aws_sse_kms_key_id"), id.expose());
-            }
-        } else if self.ssekms_key_id.is_some() {
-            return Err(section
-                .error("`ssekms_key_id` needs `use_server_side_encryption aws:kms`")
-                .unsafe_in_fluentd());
-        }
-        if let Some(own) = &self.sse_customer_key {
-            section.ignore(&["sse_customer_algorithm"]);
-            section.value::<Secret<String>>("sse_customer_key_md5")?;
-            builder = builder.with_ssec_encryption(BASE64_STANDARD.encode(own.expose()));
-        }
-        Ok(builder)
-    }
-
-    fn clients(&mut self, section: SectionReader<'_>, region: &str) -> Result<BucketClients, config::Error> {
-        let refusal = |why: String| section.error(why);
-        let bucket = Bucket {
+    fn bucket(&mut self, section: SectionReader<'_>) -> Result<Bucket, String> {
+        let address = Address {
             vendor: Vendor::Amazon,
             name: self.s3_bucket.clone(),
-            endpoint: self.endpoint(region),
-            region: Some(region.into()),
+            endpoint: self.s3_endpoint.clone(),
+            region: self.s3_region.clone(),
             addressing: self.force_path_style.then_some(Addressing::Path),
             prefers_subdomain: true,
-            credentials: self.credentials().map_err(refusal)?,
+            is_accelerated: self.enable_transfer_acceleration,
+            is_dual_stack: self.enable_dual_stack,
         };
-        let builder = bucket.builder(self.client_options()).map_err(refusal)?;
-        let builder = self.with_encryption_and_checksum(builder, section)?;
-        let store = |headers: HeaderMap| {
-            let options = object_store::ClientOptions::new().with_default_headers(headers);
-            builder.clone().with_client_options(options).build().map_err(|error| refusal(error.to_string()))
-        };
-        let mut grants = HeaderMap::new();
-        let others = ["grant_full_control", "grant_read", "grant_read_acp", "grant_write_acp"]
-            .map(|key| (key, section.get(key)));
-        for (key, value) in others.into_iter().chain([("acl", self.acl.as_deref())]) {
-            let Some(value) = value else { continue };
-            let name = HeaderName::try_from(format!("x-amz-{}", key.replace('_', "-"))).expect("it is made of letters");
-            let value = value.try_into().ok().filter(|_| value.is_ascii());
-            grants.insert(name, value.ok_or_else(|| section.error_at(key, "this is not plain text"))?);
-        }
-        let exclusive = HeaderMap::from_iter([(IF_NONE_MATCH, hyper::header::HeaderValue::from_static("*"))]);
-        Ok(BucketClients {
-            plain: store(HeaderMap::new())?,
-            granting: store(grants)?,
-            exclusive: store(exclusive)?,
-            lacks_conditions: false.into(),
-        })
+        Bucket::new(address, Some(self.credentials(section)?), self.client_options())
     }
 }

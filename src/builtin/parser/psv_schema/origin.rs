@@ -6,17 +6,14 @@ use std::time::Duration;
 
 use hyper::header::{self, HeaderMap};
 use hyper::{Method, StatusCode};
-#[cfg(feature = "s3")]
-use object_store::aws::{AmazonS3, AwsCredential};
-#[cfg(feature = "s3")]
-use object_store::{GetOptions, ObjectStore};
 use percent_encoding::percent_decode_str;
 use url::{Position, Url};
 
 use super::params::Params;
-use crate::metrics::excerpt;
 #[cfg(feature = "s3")]
-use crate::net::bucket::{Bucket, CredentialSource, Vendor};
+use crate::net::aws::{CredentialSource, Keys, refusal};
+#[cfg(feature = "s3")]
+use crate::net::bucket::{Address, Bucket, Payload, Vendor, check_key};
 use crate::net::http::client::{self, Client, Request, basic_authorization};
 use crate::net::tls::ClientOptions;
 
@@ -42,9 +39,9 @@ enum Fetcher {
     },
     #[cfg(feature = "s3")]
     Object {
-        store: AmazonS3,
-        key: object_store::path::Path,
-        etag: Option<String>,
+        bucket: Box<Bucket>,
+        key: String,
+        conditions: HeaderMap,
     },
 }
 
@@ -77,33 +74,23 @@ impl SchemaSource {
     #[cfg(feature = "s3")]
     fn object(vendor: Vendor, place: &str, params: &Params) -> Result<Self, String> {
         let (name, key) = place.split_once('/').filter(|(_, key)| !key.is_empty()).ok_or("it has no BUCKET/KEY")?;
-        let key = object_store::path::Path::parse(key).map_err(|error| error.to_string())?;
-        let keys = match (&params.access_key_id, &params.secret_access_key) {
-            (Some(id), Some(secret)) => Some(AwsCredential {
-                key_id: id.expose().clone(),
-                secret_key: secret.expose().clone(),
-                token: params.session_token.as_ref().map(|token| token.expose().clone()),
-            }),
-            (None, None) => None,
-            _ => return Err("`access_key_id` and `secret_access_key` must be set together".into()),
-        };
-        let bucket = Bucket {
+        let key = check_key(key.as_bytes())?.to_owned();
+        let address = Address {
             vendor,
             name: name.into(),
             endpoint: params.endpoint.clone(),
             region: params.region.clone(),
             addressing: params.addressing,
-            prefers_subdomain: false,
-            credentials: if params.anonymous {
-                CredentialSource::Anonymous
-            } else {
-                keys.map_or(CredentialSource::DefaultChain, CredentialSource::Keys)
-            },
+            ..Address::default()
         };
-        let store = bucket.builder(client_options(params))?.build().map_err(|error| error.to_string())?;
+        let bucket = Bucket::new(address, credentials(vendor, params)?, client_options(params))?;
         // The address omits the endpoint, so that the stored copy is still used after the endpoint changes.
         let name = params.schema_path.expose().clone();
-        Ok(Self { address: Some(name.clone()), name, fetcher: Fetcher::Object { store, key, etag: None } })
+        Ok(Self {
+            address: Some(name.clone()),
+            name,
+            fetcher: Fetcher::Object { bucket: bucket.into(), key, conditions: HeaderMap::new() },
+        })
     }
 
     /// Reads a local file. Returns `None` for a remote file.
@@ -117,17 +104,41 @@ impl SchemaSource {
             Fetcher::File(path) => read(path).map(Some).map_err(|error| error.to_string()),
             Fetcher::Web { client, url, conditions } => download(client, url.clone(), conditions).await,
             #[cfg(feature = "s3")]
-            Fetcher::Object { store, key, etag } => {
-                let options = GetOptions { if_none_match: etag.clone(), ..GetOptions::default() };
-                let found = match store.get_opts(key, options).await {
-                    Err(object_store::Error::NotModified { .. }) => return Ok(None),
-                    found => found.map_err(|error| excerpt(error.to_string().as_bytes()))?,
-                };
-                let version = found.meta.e_tag.clone();
-                let bytes = found.bytes().await.map_err(|error| error.to_string())?;
-                *etag = version;
-                Ok(Some(bytes.into()))
+            Fetcher::Object { bucket, key, conditions } => {
+                let response = bucket.send(Method::GET, key, conditions, &Payload::new("")).await?;
+                match response.head.status {
+                    StatusCode::NOT_MODIFIED if !conditions.is_empty() => Ok(None),
+                    StatusCode::OK => accept(response, conditions),
+                    _ => Err(format!("the store answered {}", refusal(&response))),
+                }
             }
+        }
+    }
+}
+
+/// Returns `None` for anonymous requests.
+#[cfg(feature = "s3")]
+fn credentials(vendor: Vendor, params: &Params) -> Result<Option<CredentialSource>, String> {
+    let keys = [&params.access_key_id, &params.secret_access_key, &params.session_token];
+    let keys = match keys.map(|key| key.as_ref().map(|key| &**key.expose())) {
+        [None | Some(""), None | Some(""), _] => None,
+        [Some(id), Some(secret), token] => Keys::new(id, secret, token),
+        _ => return Err("`access_key_id` and `secret_access_key` must be set together".into()),
+    };
+    let of_oss = || Keys::from_variables(&["OSS_ACCESS_KEY_ID"], &["OSS_ACCESS_KEY_SECRET"], &["OSS_SESSION_TOKEN"]);
+    let of_alibaba = || {
+        let secret = &["ALIBABA_CLOUD_ACCESS_KEY_SECRET"];
+        Keys::from_variables(&["ALIBABA_CLOUD_ACCESS_KEY_ID"], secret, &["ALIBABA_CLOUD_SECURITY_TOKEN"])
+    };
+    match (keys, vendor) {
+        _ if params.anonymous => Ok(None),
+        (Some(keys), _) => Ok(Some(CredentialSource::Keys(keys))),
+        (None, Vendor::Amazon) => Ok(Some(CredentialSource::chain(|| None))),
+        (None, Vendor::Alibaba) => {
+            of_oss().or_else(of_alibaba).map(CredentialSource::Keys).map(Some).ok_or_else(|| {
+                let ways = "`access_key_id` and `secret_access_key`, or OSS_ACCESS_KEY_ID and OSS_ACCESS_KEY_SECRET";
+                format!("OSS needs {ways}; for a public object, set `anonymous true`")
+            })
         }
     }
 }
@@ -170,11 +181,7 @@ async fn download(client: &Client, mut url: Url, conditions: &mut HeaderMap) -> 
         let location = headers.get(header::LOCATION).and_then(|location| url.join(location.to_str().ok()?).ok());
         match (status, location) {
             (StatusCode::NOT_MODIFIED, _) if !conditions.is_empty() => return Ok(None),
-            (StatusCode::OK, _) if response.is_truncated => return Err(TOO_LARGE.into()),
-            (StatusCode::OK, _) => {
-                *conditions = conditions_from(headers);
-                return Ok(Some(response.body));
-            }
+            (StatusCode::OK, _) => return accept(response, conditions),
             (_, Some(next)) if status.is_redirection() && [url.scheme(), "https"].contains(&next.scheme()) => {
                 url = next
             }
@@ -182,6 +189,15 @@ async fn download(client: &Client, mut url: Url, conditions: &mut HeaderMap) -> 
         }
     }
     Err(format!("the server redirects more than {MAX_REDIRECTS} times"))
+}
+
+/// Takes the file from a response, and sets the conditions of the next request.
+fn accept(response: client::Response, conditions: &mut HeaderMap) -> Result<Option<Vec<u8>>, String> {
+    if response.is_truncated {
+        return Err(TOO_LARGE.into());
+    }
+    *conditions = conditions_from(&response.head.headers);
+    Ok(Some(response.body))
 }
 
 /// `Last-Modified` has whole seconds. If it equals the response's `Date`, it is not used, since it would hide another

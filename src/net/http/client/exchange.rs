@@ -1,17 +1,15 @@
 //! Sends a request through hyper-util's pool, and reads the response within a timeout and a size limit.
 
-use std::convert::Infallible;
 use std::error::Error as _;
 use std::io;
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::BodyExt;
-use hyper::body::{Body, Frame, Incoming, SizeHint};
+use hyper::body::Incoming;
 use hyper::header::{self, HeaderValue};
 use hyper_util::client::legacy::{self, connect::capture_connection};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
@@ -22,6 +20,7 @@ use super::message::{Error, Request, Response};
 use super::options::{Options, OptionsError};
 use super::origin::Origin;
 use super::proxy::ProxyRules;
+use super::upload::Upload;
 use crate::net::tls;
 
 const MAX_IDLE_CONNECTIONS_PER_HOST: usize = 64;
@@ -29,7 +28,6 @@ const MAX_IDLE_CONNECTIONS_PER_HOST: usize = 64;
 const MAX_IDLE_TIME: Duration = Duration::from_secs(50);
 /// Limits a response's head, and how much of a request is queued beyond the kernel's buffer.
 const MAX_BUFFER: usize = 128 << 10;
-const UPLOAD_FRAME_BYTES: usize = 64 << 10;
 const USER_AGENT: &str = concat!("tailfwd/", env!("CARGO_PKG_VERSION"));
 
 type Pool = legacy::Client<HttpConnector, Upload>;
@@ -107,7 +105,7 @@ impl Client {
     /// Only sending restarts the read timeout, so a response that trickles in cannot last for ever.
     async fn attempt(&self, pool: &Pool, request: hyper::Request<Bytes>) -> Result<Response, Failure> {
         let progress = Arc::new(Notify::new());
-        let mut request = request.map(|rest| Upload { rest, progress: progress.clone() });
+        let mut request = Upload::of(request, progress.clone()).map_err(Failure::exchange)?;
         let mut connection = capture_connection(&mut request);
         let mut response = pin!(async {
             let response = pool.request(request).await?;
@@ -176,30 +174,5 @@ impl From<legacy::Error> for Failure {
         let was_used = extras.get().is_some_and(|WasUsed(flag)| flag.load(Ordering::Relaxed));
         let is_garbled = error.source().and_then(|source| source.downcast_ref()).is_some_and(hyper::Error::is_parse);
         Self { error: Error::Exchange(cause), was_stale: was_used && !is_garbled }
-    }
-}
-
-/// A request body that reports its progress: hyper asks for a frame only when the server has accepted earlier ones.
-struct Upload {
-    rest: Bytes,
-    progress: Arc<Notify>,
-}
-
-impl Body for Upload {
-    type Data = Bytes;
-    type Error = Infallible;
-
-    fn poll_frame(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
-        self.progress.notify_one();
-        let length = self.rest.len().min(UPLOAD_FRAME_BYTES);
-        Poll::Ready((length > 0).then(|| Ok(Frame::data(self.rest.split_to(length)))))
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.rest.is_empty()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        SizeHint::with_exact(self.rest.len() as u64)
     }
 }

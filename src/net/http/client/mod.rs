@@ -8,9 +8,12 @@ mod origin;
 mod proxy;
 #[cfg(test)]
 mod tests;
+mod upload;
 
 pub use exchange::Client;
 pub use message::{Error, Request, Response, basic_authorization};
 pub(crate) use options::ProxyVariables;
 pub use options::{Options, OptionsError};
 pub use origin::Origin;
+#[cfg(feature = "s3")]
+pub(crate) use upload::StreamedBody;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -53,6 +54,9 @@ pub struct ChunkProgress {
     /// The number of events that have reached `@ERROR`.
     rejected: AtomicUsize,
     is_dropped: AtomicBool,
+    /// The number of events that were dropped one by one.
+    dropped: AtomicUsize,
+    retry_delay: Mutex<Option<Duration>>,
     resume_point: Mutex<Option<Vec<u8>>>,
     /// `None` for a chunk that belongs to no buffer.
     save: Option<SaveResumePoint>,
@@ -79,6 +83,21 @@ impl ChunkProgress {
     /// events are counted as `refused` instead of `delivered`.
     pub fn mark_chunk_dropped(&self) {
         self.is_dropped.store(true, Relaxed);
+    }
+
+    /// As `mark_chunk_dropped`, for one event.
+    pub(crate) fn mark_dropped(&self, index: usize) {
+        self.dropped.fetch_add(1, Relaxed);
+        self.set_finished(index, true);
+    }
+
+    /// If this write fails, the retry waits at least so long, since the destination has asked for that.
+    pub(crate) fn delay_retry(&self, wait: Duration) {
+        *self.retry_delay.lock() = Some(wait);
+    }
+
+    pub(crate) fn take_retry_delay(&self) -> Option<Duration> {
+        self.retry_delay.lock().take()
     }
 
     pub(crate) fn new(resume_point: Option<Vec<u8>>, save: SaveResumePoint) -> Self {
@@ -115,9 +134,10 @@ impl ChunkProgress {
         self.rejected.load(Relaxed)
     }
 
-    /// Whether the write that has just ended dropped the chunk. Clears that mark for the next write.
-    pub(crate) fn take_dropped(&self) -> bool {
-        self.is_dropped.swap(false, Relaxed)
+    /// How many events are dropped, if the write that has just ended was the last. Clears the mark on the whole chunk for
+    /// the next write.
+    pub(crate) fn take_dropped(&self) -> usize {
+        if self.is_dropped.swap(false, Relaxed) { usize::MAX } else { self.dropped.load(Relaxed) }
     }
 
     /// Where an earlier attempt began to write, in the output's own encoding. It survives a restart.

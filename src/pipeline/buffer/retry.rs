@@ -108,8 +108,17 @@ impl Retry {
 
     fn schedule(&mut self, params: &RetryParams, now: Instant) {
         let jitter = if params.retry_randomize { 0.875 + fastrand::f64() / 4.0 } else { 1.0 };
+        self.plan(params, now + params.wait(self.wait_level).mul_f64(jitter));
+    }
+
+    pub fn postpone(&mut self, params: &RetryParams, not_before: Instant) {
+        if not_before > self.next {
+            self.plan(params, not_before);
+        }
+    }
+
+    fn plan(&mut self, params: &RetryParams, planned: Instant) {
         let timeout = (!params.retry_forever).then(|| self.since + params.retry_timeout.0.min(NEVER));
-        let planned = now + params.wait(self.wait_level).mul_f64(jitter);
         self.next = [timeout, self.secondary_at].into_iter().flatten().fold(planned, Instant::min);
     }
 

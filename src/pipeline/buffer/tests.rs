@@ -528,6 +528,26 @@ async fn each_output_keeps_its_own_progress_and_each_event_is_counted_once() {
     assert_eq!([Count::Delivered, Count::Refused].map(|what| bench.chunks.counters.get(what)), [3, 2]);
 }
 
+#[test]
+fn a_retry_waits_as_long_as_the_destination_has_asked() {
+    for (error, others_wait) in
+        [(WriteError::Unreachable as fn(String) -> WriteError, true), (WriteError::Failed, false)]
+    {
+        let mut bench = Bench::new("<buffer tag>\nflush_mode immediate\n</buffer>");
+        bench.add("a", 0..3);
+        let (attempt, chunk) = bench.begin().unwrap();
+        chunk.progress().mark_dropped(1);
+        chunk.progress().delay_retry(30 * SECOND);
+        bench.end(&attempt, Err(error("busy".into())));
+        bench.add("b", 3..4);
+        bench.pass(29 * SECOND);
+        assert_eq!(bench.write().len(), usize::from(!others_wait));
+        bench.pass(SECOND);
+        bench.write();
+        assert_eq!([Count::Delivered, Count::Refused].map(|what| bench.chunks.counters.get(what)), [3, 1]);
+    }
+}
+
 #[tokio::test]
 async fn a_rejected_event_that_cannot_be_stored_is_pending_again() {
     struct Failing;

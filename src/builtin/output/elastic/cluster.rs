@@ -8,19 +8,19 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
 use hyper::header::{self, HeaderMap, HeaderValue};
-use hyper::{Method, StatusCode};
+use hyper::{Method, Uri};
 use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use smart_default::SmartDefault;
 
-use crate::builtin::output::http::insert_header;
-use crate::config::{self, Pairs, Seconds, Secret, SectionReader};
-use crate::metrics::excerpt;
-use crate::net::http::client::{self, Client, Origin, Request, basic_authorization};
+use crate::config::{self, Pairs, Seconds, Secret};
+use crate::event::Effort;
+use crate::net::http::client::{self, Origin, Request, basic_authorization};
 use crate::net::tls::{ClientOptions, Verify, Version};
-use crate::plugin::WriteError;
+use crate::plugin::http::{Reply, Sender, insert_header};
+use crate::plugin::{Setup, WriteError};
 
 const MAX_RESPONSE: usize = 32 << 20;
 
@@ -92,28 +92,17 @@ struct Host {
 }
 
 pub struct Cluster {
-    client: Client,
+    pub sender: Sender,
     hosts: Vec<Host>,
     headers: HeaderMap,
     cursor: AtomicUsize,
     resurrect_after: Duration,
 }
 
-pub struct Answer {
-    pub status: StatusCode,
-    pub body: Vec<u8>,
-    origin: Origin,
-}
-
-impl Answer {
-    /// The error for an answer whose status is not a success.
-    pub fn failure(&self) -> WriteError {
-        let reason = format!("{} answered {}: {:?}", self.origin, self.status, excerpt(self.body.trim_ascii()));
-        match self.status.as_u16() {
-            401 | 429 | 502..=504 => WriteError::Unreachable(reason),
-            _ => WriteError::Failed(reason),
-        }
-    }
+/// A request for a path, which `Cluster::send` sends to one of the hosts.
+pub fn request(method: Method, path: Uri, content_type: &'static str, body: Bytes) -> Request {
+    let headers = HeaderMap::from_iter([(header::CONTENT_TYPE, HeaderValue::from_static(content_type))]);
+    Request::from_parts(method, path, headers, body)
 }
 
 /// Removes the `%{…}` that the gem allows around a user or password with special characters.
@@ -142,12 +131,12 @@ impl Params {
             None if place.rsplit(']').next().is_some_and(|end| end.contains(':')) => format!("{scheme}://{place}"),
             None => format!("{scheme}://{place}:{}", self.port),
         };
-        let uri: hyper::Uri = url.parse().map_err(|_| "a host must be `HOST`, `HOST:PORT` or a URL")?;
+        let uri: Uri = url.parse().map_err(|_| "a host must be `HOST`, `HOST:PORT` or a URL")?;
         let origin = Origin::of(&uri)?;
         let path =
             Some(uri.path()).filter(|&path| path != "/").or(self.path.as_deref()).unwrap_or_default().trim_matches('/');
         let url = format!("{origin}/{path}").trim_end_matches('/').to_owned();
-        url.parse::<hyper::Uri>().map_err(|_| "`path` cannot be a part of a URL")?;
+        url.parse::<Uri>().map_err(|_| "`path` cannot be a part of a URL")?;
         let credentials = credentials.map(|credentials| {
             let at = credentials.find("}:%{").map(|at| at + 1).or(credentials.find(':')).unwrap_or(credentials.len());
             let plain = |part: &str| match part.starts_with("%{") {
@@ -208,7 +197,8 @@ impl Params {
 }
 
 impl Cluster {
-    pub fn read(section: SectionReader<'_>) -> Result<Self, config::Error> {
+    pub fn read(setup: &Setup<'_>, request_size: usize, gzip: Option<Effort>) -> Result<Self, config::Error> {
+        let section = setup.section();
         let params: Params = section.parse()?;
         let hosts =
             params.hosts().map_err(|why| section.error_at(if section.has("hosts") { "hosts" } else { "host" }, why))?;
@@ -219,15 +209,17 @@ impl Cluster {
             let error = section.error("a certificate is named, but nothing would be encrypted");
             return Err(error.with_help("add `scheme https`, or `scheme http` to send in clear").unsafe_in_fluentd());
         }
-        let client = Client::new(client::Options {
+        let options = client::Options {
             connect_timeout: params.request_timeout.0,
             read_timeout: params.request_timeout.0,
             max_response_bytes: MAX_RESPONSE,
             tls: tls.unwrap_or_default(),
             ..client::Options::default()
-        });
+        };
+        let mut sender = Sender::new(setup, options)?.with_request_size(request_size);
+        sender.gzip = gzip;
         Ok(Self {
-            client: client.map_err(|error| section.error(error.to_string()))?,
+            sender,
             hosts,
             headers: params.headers().map_err(|why| section.error(why))?,
             cursor: AtomicUsize::new(0),
@@ -236,39 +228,23 @@ impl Cluster {
     }
 
     /// Sends a request whose body is JSON or empty.
-    pub async fn send_json(&self, method: Method, target: &str, body: String) -> Result<Answer, WriteError> {
-        self.send(method, target, ("application/json", false), body.into()).await
+    pub async fn send_json(&self, method: Method, path: &str, body: String) -> Result<Reply, WriteError> {
+        self.send(request(method, parse_url(path)?, "application/json", body.into())).await
     }
 
-    pub async fn send(
-        &self,
-        method: Method,
-        target: &str,
-        (kind, is_gzip): (&'static str, bool),
-        body: Bytes,
-    ) -> Result<Answer, WriteError> {
+    pub async fn send(&self, Request(request): Request) -> Result<Reply, WriteError> {
         let cursor = self.cursor.fetch_add(1, Ordering::Relaxed);
         let mut last = Err(WriteError::Unreachable(String::new()));
         let mut hosts =
             Vec::from_iter(self.hosts.iter().cycle().skip(cursor % self.hosts.len()).take(self.hosts.len()));
         hosts.sort_by_cached_key(|host| host.failed_at.lock().filter(|time| time.elapsed() < self.resurrect_after));
         for host in hosts {
-            let uri = format!("{}{target}", host.url)
-                .parse()
-                .map_err(|_| WriteError::Rejected("a name is too long for a URL".into()))?;
-            let mut headers = self.headers.clone();
-            headers.entry(header::CONTENT_TYPE).or_insert(HeaderValue::from_static(kind));
-            headers.extend(is_gzip.then(|| (header::CONTENT_ENCODING, HeaderValue::from_static("gzip"))));
-            if let Some(credentials) = &host.credentials {
-                headers.insert(header::AUTHORIZATION, credentials.clone());
-            }
-            last = match self.client.send(Request::from_parts(method.clone(), uri, headers, body.clone())).await {
-                Ok(response) => {
-                    Ok(Answer { status: response.head.status, body: response.body, origin: host.origin.clone() })
-                }
-                Err(error) => Err(WriteError::Unreachable(format!("cannot deliver to {}: {error}", host.origin))),
-            };
-            let is_up = last.as_ref().is_ok_and(|answer| !matches!(answer.status.as_u16(), 502..=504));
+            let mut request = request.clone();
+            *request.uri_mut() = parse_url(&format!("{}{}", host.url, request.uri()))?;
+            request.headers_mut().extend(self.headers.clone());
+            request.headers_mut().extend(host.credentials.clone().map(|value| (header::AUTHORIZATION, value)));
+            last = self.sender.send(Request(request)).await.map_err(|error| WriteError::Unreachable(error.to_string()));
+            let is_up = last.as_ref().is_ok_and(|answer| !matches!(answer.status(), 502..=504));
             *host.failed_at.lock() = (!is_up).then(Instant::now);
             if is_up {
                 break;
@@ -276,4 +252,8 @@ impl Cluster {
         }
         last
     }
+}
+
+fn parse_url(url: &str) -> Result<Uri, WriteError> {
+    url.parse().map_err(|_| WriteError::Rejected("a name is too long for a URL".into()))
 }

@@ -38,7 +38,6 @@ pub struct Shape {
     pub stamping: Option<Stamping>,
     pub id: Option<Accessor>,
     pub needs_own_id: bool,
-    pub generates_ids: bool,
     pub routing: Option<Accessor>,
     pub flattening: Option<String>,
     pub removed: Vec<String>,
@@ -64,6 +63,7 @@ pub struct DocumentTarget {
     pub index: String,
     pub kind: Option<String>,
     pub pipeline: Option<String>,
+    pub generates_ids: bool,
     /// Fields to add to each document.
     pub added: Vec<(String, String)>,
 }
@@ -78,7 +78,8 @@ pub struct Composer {
     /// The fixed fields that follow the index in each action line.
     constants: Vec<u8>,
     routing_key: &'static str,
-    id_prefix: String,
+    /// `None` if no ids are generated.
+    id_prefix: Option<String>,
     /// The names of the fields that are not copied from the record.
     skipped: Vec<String>,
     added: Vec<u8>,
@@ -130,7 +131,7 @@ impl Composer {
             opening: Default::default(),
             constants,
             routing_key: if target.kind.is_some() { "_routing" } else { "routing" },
-            id_prefix: BASE64_URL_SAFE_NO_PAD.encode(target.id.0),
+            id_prefix: target.generates_ids.then(|| BASE64_URL_SAFE_NO_PAD.encode(target.id.0)),
             skipped,
             added,
             drafts: Default::default(),
@@ -235,14 +236,12 @@ impl Composer {
             }
             Some(id) => write_field(b"_id", id, out),
             None if self.shape.needs_own_id => return Err("the record has no `id_key`".into()),
-            None if self.shape.generates_ids => {
+            None if let Some(prefix) = &self.id_prefix => {
                 // After a crash a chunk may come back shorter, and take other events at the same indexes.
                 let own = u64::from(XxHash3_64::oneshot(event) as u32) | (event_index as u64) << 32;
                 let mut end = [0; 11];
                 let _ = BASE64_URL_SAFE_NO_PAD.encode_slice(own.to_be_bytes(), &mut end);
-                [br#","_id":""#, self.id_prefix.as_bytes(), &end, b"\""]
-                    .iter()
-                    .for_each(|part| out.extend_from_slice(part));
+                [br#","_id":""#, prefix.as_bytes(), &end, b"\""].iter().for_each(|part| out.extend_from_slice(part));
             }
             None => {}
         }

@@ -14,7 +14,7 @@ use super::preparation::{DataStream, IndexTemplate, Preparation};
 use crate::config::{self, Pairs, SectionReader, Size};
 use crate::event::{Accessor, Effort};
 use crate::plugin::helpers::time::TimeParser;
-use crate::plugin::{Chunking, Destination, Flat, Plugin, Profile, Setup};
+use crate::plugin::{Chunking, Destination, Flat, Plugin, Profile, Setup, Tags};
 use crate::text::{Strftime, TimeWriter, Zone};
 
 const REQUEST_BYTES: Size = Size::mib(4);
@@ -73,7 +73,8 @@ pub struct Params {
     tag_key: String,
     /// The field that holds a document's id, such as `a.b`.
     pub(super) id_key: Option<String>,
-    /// Generate missing document ids. They stay the same through retries, so that no document is stored twice.
+    /// Generate missing document ids. They stay the same through retries, so that no document is stored twice. They are
+    /// left out for an index that refuses them.
     #[default(true)]
     generate_id: bool,
     /// Under `write_operation create`, send a record without its `id_key` to `@ERROR`.
@@ -113,6 +114,9 @@ pub struct Params {
     /// With `false`, events are sent even if the server refuses a template.
     #[default(true)]
     fail_on_putting_template_retry_exceed: bool,
+    /// Route a document that the server cannot take at present again with this tag, instead of retrying it in the buffer.
+    /// It goes to the output's `@label`, or else to the label that the output is in.
+    retry_tag: Option<String>,
     /// The gzip compression level of requests.
     #[default(Level::NoCompression)]
     compression_level: Level,
@@ -180,9 +184,7 @@ fn refuse_unsupported(section: SectionReader<'_>) -> Result<(), config::Error> {
     section.refuse(
         &["parent_key", "target_type_key"],
         "these are not supported after Elasticsearch 5; use `routing_key` and `type_name`",
-    )?;
-    section.refuse(&["retry_tag"], "documents are retried in their own buffer, and rejected ones go to @ERROR")?;
-    section.refuse(&["endpoint"], "requests are not signed for AWS; use `host` with a user, or a signing proxy")
+    )
 }
 
 impl Params {
@@ -218,8 +220,15 @@ impl Params {
         };
         let pipeline = self.pipeline.as_ref().filter(|name| !name.is_empty());
         let metadata = self.metadata.take_if(|metadata| metadata.include_chunk_id);
+        let retry_tag = self.retry_tag.take().filter(|tag| !tag.is_empty());
+        setup.describe(|plugin| plugin.tags = retry_tag.clone().map(Tags::Exactly));
+        let gzip =
+            [None, Some(Effort::Fastest), Some(Effort::Usual), Some(Effort::Best)][self.compression_level as usize];
         let output = Elastic {
-            cluster: Cluster::read(section)?,
+            cluster: Cluster::read(setup, request_bytes.0.min(Size::gib(1).0) as usize, gzip)?,
+            generates_ids: self.generate_id,
+            indexes_without_ids: Default::default(),
+            retry_route: retry_tag.map(|tag| setup.emitter().map(|emitter| (tag.into(), emitter))).transpose()?,
             shape: Arc::new(self.shape(section, data_stream.is_some() && is_opensearch(section))?),
             preparation: Preparation {
                 templates: self.templates(section, &chunking)?,
@@ -238,9 +247,6 @@ impl Params {
             pipeline: pipeline.map(|name| template("pipeline", name)).transpose()?,
             tag_key: self.include_tag_key.then_some(self.tag_key),
             chunk_id_key: metadata.map(|metadata| metadata.chunk_id_key.unwrap_or("chunk_id".into())),
-            gzip: [None, Some(Effort::Fastest), Some(Effort::Usual), Some(Effort::Best)]
-                [self.compression_level as usize],
-            request_bytes: (request_bytes.0.min(Size::gib(1).0) as usize).into(),
         };
         Ok(Destination::Buffered(profile(), Box::new(output)))
     }
@@ -271,7 +277,6 @@ impl Params {
                 .transpose()?,
             id: accessor("id_key", &self.id_key)?,
             needs_own_id: updates || self.emit_error_for_missing_id && self.write_operation == Operation::Create,
-            generates_ids: self.generate_id,
             routing: accessor("routing_key", &self.routing_key)?,
             flattening: self.flatten_hashes.then(|| self.flatten_hashes_separator.clone()),
             removed: self.remove_keys.clone(),

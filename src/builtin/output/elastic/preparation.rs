@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use hyper::{Method, StatusCode};
+use hyper::Method;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value as Json, json};
 use tokio::sync::Mutex;
@@ -119,6 +119,11 @@ impl Preparation {
         *self.known.lock().await = Known::default();
     }
 
+    /// Called when the server has asked for types, though it has not told its version.
+    pub async fn use_types(&self) {
+        self.known.lock().await.has_types = Some(true);
+    }
+
     async fn has_types(&self, cluster: &Cluster) -> Result<bool, WriteError> {
         let (default, is_asked) = self.default_version;
         let mut major = default;
@@ -127,7 +132,7 @@ impl Preparation {
             if let outage @ WriteError::Unreachable(_) = answer.failure() {
                 return Err(outage);
             }
-            let version = &serde_json::from_slice::<Json>(&answer.body).unwrap_or_default()["version"];
+            let version = &answer.json::<Json>().unwrap_or_default()["version"];
             if version["distribution"] == "opensearch" {
                 return Ok(false);
             }
@@ -142,10 +147,10 @@ impl Known {
     async fn has(&mut self, cluster: &Cluster, path: &str) -> Result<bool, WriteError> {
         if !self.installed.contains(path) {
             let answer = cluster.send_json(Method::GET, path, String::new()).await?;
-            match answer.status {
-                StatusCode::NOT_FOUND => return Ok(false),
-                StatusCode::OK if answer.body.trim_ascii() == b"{}" => return Ok(false),
-                StatusCode::OK | StatusCode::FORBIDDEN => self.installed.insert(path.into()),
+            match answer.status() {
+                404 => return Ok(false),
+                200 if answer.response.body.trim_ascii() == b"{}" => return Ok(false),
+                200 | 403 => self.installed.insert(path.into()),
                 _ => return Err(answer.failure()),
             };
         }
@@ -163,7 +168,7 @@ impl Known {
             return Ok(());
         }
         let answer = cluster.send_json(Method::PUT, &path, body()).await?;
-        if !answer.status.is_success() {
+        if !answer.is_success() {
             return Err(answer.failure());
         }
         tracing::info!("installed {path}");

@@ -111,6 +111,66 @@ async fn a_type_goes_only_to_a_version_that_takes_it() {
 }
 
 #[tokio::test]
+async fn a_server_that_hides_its_version_gets_types_once_it_asks_for_them() {
+    let refusal = answer(400, json!({"error": {"reason": "Validation Failed: 1: type is missing;"}}));
+    let answers = [answer(403, Json::Null), refusal, fine(), fine()];
+    let (server, output) = serve(&Rig::new(), "elasticsearch", "verify_es_version_at_startup false", &answers).await;
+    for _ in 0..2 {
+        output.write(&chunk_of(&numbered(1))).await.unwrap();
+    }
+    let kinds =
+        Vec::from_iter(server.requests()[1..].iter().map(|request| lines(request)[0]["index"]["_type"].clone()));
+    assert_eq!(kinds, [Json::Null, json!("fluentd"), json!("fluentd")]);
+}
+
+#[tokio::test]
+async fn an_index_that_refuses_generated_ids_gets_none() {
+    let time_series = "_id must be unset or set to [a] but was [b] because [c] is in time_series mode";
+    for error in [
+        json!({"type": "mapper_parsing_exception", "reason": "failed to parse", "caused_by": {"reason": time_series}}),
+        json!({"reason": "Validation Failed: 1: Operation [INDEX] is not allowed with a custom document id b as setting"}),
+        json!({"reason": "Document ID is not supported in create/index operation request"}),
+    ] {
+        let (rig, records) = (Rig::new(), [json!({"n": 0}), json!({"id": "own"})]);
+        let refused = json!({"index": {"status": 400, "error": error}});
+        let both = answer(200, json!({"items": [refused, refused]}));
+        let own = answer(200, json!({"items": [{"index": {"status": 201}}, refused]}));
+        let (server, output) = serve(&rig, "opensearch", "id_key id", &[both, own, fine()]).await;
+        rig.attempt(&*output, &chunk_of(&records)).await.unwrap();
+        rig.attempt(&*output, &chunk_of(&records[..1])).await.unwrap();
+        let have_ids = server.requests().into_iter().map(|request| lines(&request)[0]["index"]["_id"].is_string());
+        assert_eq!(Vec::from_iter(have_ids), [true, false, false]);
+        assert_eq!(rig.rejects.records(), records[1..]);
+    }
+}
+
+#[tokio::test]
+async fn a_reply_that_quotes_half_a_character_is_still_read() {
+    for half in [r"\ud83d...", r"\ud83d", r"\ude00", r"\ud83d\n", r"\ud83d\u0041"] {
+        let body = format!(
+            r#"{{"items":[{{"index":{{"status":400,"error":{{"reason":"{half}"}}}}}},{{"index":{{"status":201}}}}]}}"#
+        );
+        let rig = Rig::new();
+        let reply = format!("HTTP/1.1 200 X\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+        let (_server, output) = serve(&rig, "opensearch", "", &[reply]).await;
+        assert_eq!(rig.attempt(&*output, &chunk_of(&numbered(2))).await, Ok(()), "{half}");
+        assert_eq!(rig.rejects.records(), numbered(1));
+    }
+}
+
+#[tokio::test]
+async fn retry_tag_takes_the_documents_to_retry_but_not_a_failed_request() {
+    let (rig, records) = (Rig::new(), numbered(3));
+    let answers = [answer(503, Json::Null), items(&[201, 429, 400])];
+    let (_server, output) = serve(&rig, "opensearch", "retry_tag again", &answers).await;
+    let chunk = chunk_of(&records);
+    assert!(rig.attempt(&*output, &chunk).await.is_err() && rig.events.records().is_empty());
+    rig.attempt(&*output, &chunk).await.unwrap();
+    assert_eq!((rig.events.records(), rig.rejects.records()), (records[1..2].into(), records[2..].into()));
+    assert_eq!(rig.events.events()[0].0, "again");
+}
+
+#[tokio::test]
 async fn each_item_has_its_own_fate_and_keeps_its_id() {
     let (rig, records) = (Rig::new(), numbered(4));
     let (server, output) = serve(&rig, "opensearch", "", &[items(&[201, 429, 400, 503]), items(&[201, 200])]).await;
@@ -242,8 +302,6 @@ async fn a_data_stream_never_overwrites_a_timestamp_that_it_cannot_read() {
 fn what_would_store_data_otherwise_is_refused_by_name() {
     for (more, cause) in [
         ("enable_ilm true", "`enable_ilm` is not supported"),
-        ("retry_tag again", "`retry_tag` is not supported"),
-        ("<endpoint>\nurl https://a\n</endpoint>", "<endpoint> is not supported"),
         ("host ${tag}", "placeholders in a host"),
         ("hosts ftp://a:hush@b", "http://"),
         ("write_operation update", "needs an `id_key`"),

@@ -1,11 +1,11 @@
 //! The `<auth>` section of the `http` output.
 
-use hyper::header::HeaderValue;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::config::Secret;
-use crate::net::http::client::{self, Request};
+use crate::net::http::client;
+use crate::plugin::http::Auth;
 #[cfg(feature = "s3")]
 use crate::{builtin::output::s3::default_credentials, net::sigv4::Signer};
 
@@ -34,18 +34,12 @@ enum Method {
     AwsSigv4,
 }
 
-pub enum Auth {
-    Basic(HeaderValue),
-    #[cfg(feature = "s3")]
-    Signed(Box<Signer>),
-}
-
 impl Params {
     pub fn build(&self) -> Result<Auth, String> {
         if let Method::Basic = self.method {
             let user = self.username.as_deref().unwrap_or_default();
             let password = self.password.as_ref().map_or("", |password| password.expose());
-            return Ok(Auth::Basic(client::basic_authorization(user.as_bytes(), password.as_bytes())));
+            return Ok(Auth::Header(client::basic_authorization(user.as_bytes(), password.as_bytes())));
         }
         let place = self.aws_service.clone().zip(self.aws_region.clone());
         let (service, region) = place.ok_or("`method aws_sigv4` needs `aws_service` and `aws_region`")?;
@@ -61,15 +55,4 @@ fn signed(service: String, region: String, role_arn: Option<String>) -> Result<A
 #[cfg(not(feature = "s3"))]
 fn signed(_: String, _: String, _: Option<String>) -> Result<Auth, String> {
     Err("`method aws_sigv4` needs a build with `--features s3`".into())
-}
-
-impl Auth {
-    pub async fn add_to(&self, request: &mut Request) -> Result<(), String> {
-        match self {
-            Self::Basic(value) => _ = request.0.headers_mut().insert(hyper::header::AUTHORIZATION, value.clone()),
-            #[cfg(feature = "s3")]
-            Self::Signed(signer) => signer.sign(request).await?,
-        }
-        Ok(())
-    }
 }

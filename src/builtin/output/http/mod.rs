@@ -7,4 +7,4 @@ mod params;
 mod tests;
 mod url;
 
-pub use params::{Params, insert_header};
+pub use params::Params;

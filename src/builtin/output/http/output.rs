@@ -1,56 +1,41 @@
 //! Sends a chunk as one request, and decides from the response whether it is delivered, retried or rejected.
 
-use std::io::{self, Read, Write};
-use std::sync::Arc;
+use std::io::{self, Read};
 
 use async_trait::async_trait;
-use hyper::Method;
 use hyper::header::{HeaderMap, HeaderName, HeaderValue};
+use hyper::{Method, Uri};
 
-use super::auth::Auth;
 use super::url::UrlTemplate;
-use crate::event::{Compression, Effort, Event};
-use crate::metrics::{excerpt, warn_throttled};
-use crate::net::http::client::{self, Client, Origin, Request, Response};
+use crate::event::Event;
+use crate::plugin::http::{Api, ItemBatch, Items, Reply, Request, Sender, StatusRules, Verdict, Verdicts};
 use crate::plugin::{Chunk, Formatter, Output, Template, WriteError};
-use crate::resources::Account;
-
-const READ_SIZE: u64 = 64 << 10;
 
 pub struct Http {
-    pub client: Client,
+    pub sender: Sender,
     pub method: Method,
     pub url: UrlTemplate,
     pub headers: HeaderMap,
-    pub auth: Option<Auth>,
     pub header_templates: Vec<(HeaderName, Template)>,
-    pub body_format: BodyFormat,
-    pub retryable: Vec<u16>,
-    pub drops_refused: bool,
-    /// Counts the bodies of the requests in flight.
-    pub memory: Arc<Account>,
+    pub is_array: bool,
+    /// What the format ends each event with, if that is known.
+    pub event_end: Option<&'static [u8]>,
+    pub rules: StatusRules,
 }
 
 #[async_trait]
 impl Output for Http {
     async fn write(&self, chunk: &Chunk) -> Result<(), WriteError> {
-        let (origin, url) = self.url.render(&chunk.key, chunk.id).map_err(WriteError::Rejected)?;
+        let url = self.url.render(&chunk.key, chunk.id).map_err(WriteError::Rejected)?;
         let headers = self.headers_for(chunk).map_err(WriteError::Rejected)?;
-        let body_format = self.body_format;
-        let body = chunk.read_with(move |chunk| body_format.body(chunk)).await?;
-
-        let mut share = self.memory.share();
-        share.set(body.len());
-        let mut request = Request::from_parts(self.method.clone(), url, headers, body.into());
-        if let Some(auth) = &self.auth {
-            auth.add_to(&mut request).await.map_err(WriteError::Unreachable)?;
-        }
-        match self.client.send(request).await {
-            Ok(response) => self.check_status(&response, &origin, chunk),
-            Err(error) => {
-                let is_outage = matches!(error, client::Error::Connect(_));
-                Err(self.for_retry(is_outage, format!("cannot deliver to {origin}: {error}")))
-            }
+        let event_end = self.event_end;
+        let (batch, is_split) = chunk.read_with(move |chunk| pending_text(chunk, event_end)).await?;
+        let mut post = Post { output: self, chunk, url, headers, is_split };
+        match self.sender.offer_items(chunk, batch, &mut post).await {
+            Ok(too_large) => too_large.map_or(Ok(()), |reason| Err(WriteError::Rejected(reason))),
+            // One host's outage must not delay the chunks for other hosts.
+            Err(WriteError::Unreachable(reason)) if !self.url.has_fixed_host() => Err(WriteError::Failed(reason)),
+            Err(error) => Err(error),
         }
     }
 }
@@ -65,30 +50,60 @@ impl Http {
         }
         Ok(headers)
     }
+}
 
-    fn check_status(&self, response: &Response, origin: &Origin, chunk: &Chunk) -> Result<(), WriteError> {
-        let status = response.head.status;
-        if status.is_success() {
-            return Ok(());
+/// An item for each pending event, or one for the whole chunk if the events cannot be told apart, with which of the two
+/// it is. Blocks.
+fn pending_text(chunk: &Chunk, event_end: Option<&[u8]>) -> io::Result<(ItemBatch, bool)> {
+    let mut text = Vec::with_capacity(chunk.length() as usize);
+    chunk.reader().read_to_end(&mut text)?;
+    let ends = event_end.into_iter().flat_map(|end| memchr::memmem::find_iter(&text, end).map(|at| at + end.len()));
+    let mut ends = Vec::from_iter(ends);
+    let is_split = ends.len() == chunk.count && ends.last() == Some(&text.len());
+    if !is_split {
+        ends = vec![text.len()];
+    }
+    let starts = std::iter::once(0).chain(ends.iter().copied());
+    let events = starts.zip(&ends).map(|(start, &end)| start..end).enumerate();
+    Ok((ItemBatch::of_text(text, events.filter(|&(index, _)| chunk.progress().is_pending(index))), is_split))
+}
+
+struct Post<'a> {
+    output: &'a Http,
+    chunk: &'a Chunk,
+    url: Uri,
+    headers: HeaderMap,
+    is_split: bool,
+}
+
+impl Post<'_> {
+    fn judge_refusal(&self, reply: &Reply) -> Result<Verdict, WriteError> {
+        let verdict = self.output.rules.apply(reply, reply.summary())?;
+        if !self.is_split {
+            self.chunk.progress().mark_chunk_dropped();
         }
-        let answer = format!("{origin} answered {status}: {:?}", excerpt(response.body.trim_ascii()));
-        if self.retryable.contains(&status.as_u16()) {
-            Err(self.for_retry(matches!(status.as_u16(), 429 | 502..=504), answer))
-        } else if self.drops_refused {
-            chunk.progress().mark_chunk_dropped();
-            warn_throttled!((&origin.host, status), count = chunk.count; "events are dropped, since {answer}");
-            Ok(())
-        } else {
-            Err(WriteError::Rejected(answer))
+        Ok(verdict)
+    }
+}
+
+impl Api for Post<'_> {
+    fn request(&self, items: Items<'_>) -> Request {
+        let mut body = items.joined();
+        if self.output.is_array {
+            body = [b"[", body.strip_suffix(b",").unwrap_or(&body), b"]"].concat().into();
         }
+        Request::from_parts(self.output.method.clone(), self.url.clone(), self.headers.clone(), body)
     }
 
-    /// One host's outage must not delay the chunks for other hosts.
-    fn for_retry(&self, is_outage: bool, reason: String) -> WriteError {
-        if is_outage && self.url.has_fixed_host() {
-            WriteError::Unreachable(reason)
-        } else {
-            WriteError::Failed(reason)
+    fn judge(&mut self, reply: &Reply, _: usize) -> Result<Verdicts, WriteError> {
+        if reply.is_success() { Ok(Verdict::Delivered) } else { self.judge_refusal(reply) }.map(Verdicts::All)
+    }
+
+    /// Formatted text cannot go to `@ERROR`, so the event is left over, and fails its chunk once the others are sent.
+    fn judge_too_large(&mut self, reply: &Reply) -> Result<Verdict, WriteError> {
+        match self.judge_refusal(reply) {
+            Err(WriteError::Rejected(reason)) => Ok(Verdict::Retry(reason)),
+            other => other,
         }
     }
 }
@@ -113,35 +128,5 @@ impl Formatter for ArrayItems {
         self.0.format(tag, event, out)?;
         out.push(b',');
         Ok(())
-    }
-}
-
-#[derive(Clone, Copy)]
-pub struct BodyFormat {
-    pub is_array: bool,
-    pub is_gzip: bool,
-}
-
-impl BodyFormat {
-    /// Reads the chunk, which may block.
-    fn body(self, chunk: &Chunk) -> io::Result<Vec<u8>> {
-        let mut body = Vec::with_capacity(if self.is_gzip { 0 } else { chunk.length() as usize + 2 });
-        // A compressed chunk is not sent as it is: some servers read only the first of its gzip members.
-        let compression = if self.is_gzip { Compression::Gzip } else { Compression::Text };
-        compression.write_member(Effort::Fast, &mut body, |out| self.write_text(&mut chunk.reader(), out))?;
-        Ok(body)
-    }
-
-    fn write_text(self, records: &mut dyn Read, out: &mut dyn Write) -> io::Result<()> {
-        let mut piece = Vec::from_iter(self.is_array.then_some(b'['));
-        // The last byte stays behind, since it may be the comma after the last item.
-        while records.take(READ_SIZE).read_to_end(&mut piece)? > 0 {
-            out.write_all(piece.drain(..piece.len() - 1).as_slice())?;
-        }
-        if self.is_array {
-            piece.pop_if(|last| *last == b',');
-            piece.push(b']');
-        }
-        out.write_all(&piece)
     }
 }

@@ -3,17 +3,18 @@
 use std::path::PathBuf;
 
 use hyper::Method;
-use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
+use hyper::header::{self, HeaderMap, HeaderName};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::auth;
-use super::output::{ArrayItems, BodyFormat, Http};
+use super::output::{ArrayItems, Http};
 use super::url::UrlTemplate;
 use crate::builtin::defaults;
 use crate::config::{self, Pairs, Seconds, Secret, SectionReader, same_name};
-use crate::net::http::client::{self, Client, OptionsError, ProxyVariables};
+use crate::net::http::client::{self, ProxyVariables};
 use crate::net::tls::{ClientOptions, Verify, Version};
+use crate::plugin::http::{Sender, StatusRules, insert_header, parse_header};
 use crate::plugin::{Chunking, Destination, Plugin, Profile, Setup, Template};
 
 /// A request's body is held in memory, so the chunks of a file buffer are as small as those of a memory buffer.
@@ -76,7 +77,7 @@ pub struct Params {
     /// retryable. With `false` it is dropped.
     #[serde(default = "defaults::yes")]
     error_response_as_unrecoverable: bool,
-    /// The statuses after which a chunk is retried.
+    /// The statuses after which a chunk is retried. The retry waits for at least the time in a `Retry-After` header.
     #[serde(default = "default_retryable_codes")]
     retryable_response_codes: Vec<u16>,
     /// The credentials.
@@ -112,7 +113,7 @@ fn default_timeout() -> Seconds {
 }
 
 fn default_retryable_codes() -> Vec<u16> {
-    vec![503]
+    vec![408, 429, 502, 503, 504]
 }
 
 impl Plugin for Params {
@@ -139,10 +140,11 @@ impl Plugin for Params {
             );
         }
         let auth = self.auth.as_ref().map(auth::Params::build).transpose();
+        let mut sender = self.sender(setup, url.sample.scheme_str() == Some("https"))?;
+        sender.auth = auth.map_err(|why| section.child("auth").unwrap_or(section).error_at("method", why))?;
+        let is_text = self.type_of(format).is_some() && !same_name(format, "msgpack");
         let output = Http {
-            auth: auth.map_err(|why| section.child("auth").unwrap_or(section).error_at("method", why))?,
-            memory: setup.memory_account(),
-            client: self.client(section, url.sample.scheme_str() == Some("https"))?,
+            sender,
             method: match self.http_method {
                 HttpMethod::Post => Method::POST,
                 HttpMethod::Put => Method::PUT,
@@ -150,16 +152,19 @@ impl Plugin for Params {
             url,
             headers: self.headers(section, format)?,
             header_templates: self.header_templates(section, &chunking)?,
-            body_format: BodyFormat { is_array: self.json_array, is_gzip: self.compress == Compress::Gzip },
-            retryable: self.retryable_response_codes,
-            drops_refused: !self.error_response_as_unrecoverable,
+            is_array: self.json_array,
+            event_end: is_text.then_some(if self.json_array { b"\n," } else { b"\n" }),
+            rules: StatusRules {
+                retryable: self.retryable_response_codes,
+                drops_refused: !self.error_response_as_unrecoverable,
+            },
         };
         Ok(Destination::Buffered(profile, Box::new(output)))
     }
 }
 
 impl Params {
-    fn client(&self, section: SectionReader<'_>, is_https: bool) -> Result<Client, config::Error> {
+    fn sender(&self, setup: &Setup<'_>, is_https: bool) -> Result<Sender, config::Error> {
         let options = client::Options {
             connect_timeout: self.open_timeout.0,
             read_timeout: self.read_timeout.0,
@@ -169,10 +174,8 @@ impl Params {
             tls: if is_https { self.tls() } else { ClientOptions::default() },
             ..client::Options::default()
         };
-        Client::new(options).map_err(|error| match error {
-            OptionsError::Proxy(why) => section.error_at("proxy", format!("invalid `proxy`: {why}")),
-            OptionsError::Tls(why) => section.error(why),
-        })
+        // A chunk is one request, unless the server refuses that as too large.
+        Ok(Sender::new(setup, options)?.with_request_size(usize::MAX).with_gzip(self.compress == Compress::Gzip))
     }
 
     fn tls(&self) -> ClientOptions {
@@ -200,9 +203,6 @@ impl Params {
         let content_type = self.content_type.as_deref().or_else(|| self.type_of(format)).ok_or_else(unknown)?;
         insert_header(&mut headers, "Content-Type", content_type)
             .map_err(|why| section.error_at("content_type", why))?;
-        if self.compress == Compress::Gzip {
-            headers.insert(header::CONTENT_ENCODING, HeaderValue::from_static("gzip"));
-        }
         Ok(headers)
     }
 
@@ -238,13 +238,4 @@ impl Params {
         }
         Ok(templates)
     }
-}
-
-pub fn insert_header(headers: &mut HeaderMap, name: &str, value: &str) -> Result<(), String> {
-    parse_header(name, value).map(|(name, value)| drop(headers.insert(name, value)))
-}
-
-fn parse_header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue), String> {
-    let header = name.try_into().map_err(|_| format!("{name:?} is not a valid header name"))?;
-    Ok((header, value.try_into().map_err(|_| format!("the header `{name}` holds a control character"))?))
 }

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::plugin::{Destination, WriteError};
-use crate::testing::web::{HANG_UP, WebServer};
+use crate::testing::web::{HANG_UP, OK, WebServer};
 use crate::testing::{Rig, TAG, chunk, entries};
 
 fn section(server: &WebServer, rest: &str) -> String {
@@ -48,22 +48,65 @@ async fn an_array_loses_only_its_last_comma_wherever_a_read_ends() {
 
 #[tokio::test]
 async fn the_status_decides_what_becomes_of_a_chunk() {
-    for (status, rest, expected) in [
+    for (code, rest, expected) in [
         (201, "", "Ok"),
         (503, "", "Err(Unreachable"),
+        (408, "", "Err(Failed"),
+        (429, "", "Err(Unreachable"),
+        (502, "", "Err(Unreachable"),
+        (504, "", "Err(Unreachable"),
+        (413, "", "Err(Rejected"),
+        (413, "retryable_response_codes 413", "Err(Failed"),
+        (429, "retryable_response_codes 503", "Err(Rejected"),
         (500, "", "Err(Rejected"),
         (301, "", "Err(Rejected"),
         (500, "retryable_response_codes 500,503", "Err(Failed"),
         (400, "error_response_as_unrecoverable false", "Ok"),
         (503, "error_response_as_unrecoverable false", "Err(Unreachable"),
     ] {
-        let server = WebServer::start(&[&format!("HTTP/1.1 {status} X\r\nContent-Length: 0\r\n\r\n")]).await;
+        let server = WebServer::start(&[&status(code)]).await;
         let result = Rig::new().writer(&section(&server, rest)).write(&chunk(b"{}\n", 1)).await;
-        assert!(format!("{result:?}").starts_with(expected), "{status} {rest}: {result:?}");
+        assert!(format!("{result:?}").starts_with(expected), "{code} {rest}: {result:?}");
     }
     let server = WebServer::start(&[HANG_UP]).await;
     let result = Rig::new().writer(&section(&server, "")).write(&chunk(b"{}\n", 1)).await;
     assert!(matches!(result, Err(WriteError::Failed(reason)) if !reason.contains("/in")));
+}
+
+fn status(code: u16) -> String {
+    format!("HTTP/1.1 {code} X\r\nContent-Length: 0\r\n\r\n")
+}
+
+fn bodies(server: &WebServer) -> Vec<String> {
+    server.requests().into_iter().map(|request| String::from_utf8(request.body).unwrap()).collect()
+}
+
+#[tokio::test]
+async fn a_chunk_that_is_too_large_is_halved_and_a_retry_sends_only_the_rest() {
+    let server = WebServer::start(&[&status(413), OK, &status(503)]).await;
+    let output = Rig::new().writer(&section(&server, "json_array true"));
+    let chunk = chunk(b"1\n,2\n,3\n,", 3);
+    assert!(matches!(output.write(&chunk).await, Err(WriteError::Unreachable(_))));
+    assert_eq!(output.write(&chunk).await, Ok(()));
+    assert_eq!(bodies(&server), ["[1\n,2\n,3\n]", "[1\n]", "[2\n,3\n]", "[2\n,3\n]"]);
+}
+
+#[tokio::test]
+async fn an_event_that_is_too_large_rejects_its_chunk_after_the_others_are_sent() {
+    let server = WebServer::start(&[&status(413), &status(413)]).await;
+    let result = Rig::new().writer(&section(&server, "")).write(&chunk(b"1\n2\n", 2)).await;
+    assert!(matches!(result, Err(WriteError::Rejected(_))));
+    assert_eq!(bodies(&server), ["1\n2\n", "1\n", "2\n"]);
+}
+
+#[tokio::test]
+async fn text_is_not_cut_where_a_line_end_may_be_inside_an_event() {
+    for (format, text) in [("single_value", &b"a\nb\nc\n"[..]), ("msgpack", b"\n\n")] {
+        let server = WebServer::start(&[&status(413)]).await;
+        let output = Rig::new().writer(&section(&server, &format!("<format>\n@type {format}\n</format>")));
+        assert!(matches!(output.write(&chunk(text, 2)).await, Err(WriteError::Rejected(_))));
+        assert_eq!(server.requests().len(), 1);
+    }
 }
 
 #[tokio::test]

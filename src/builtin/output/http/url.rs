@@ -42,7 +42,7 @@ impl UrlTemplate {
         self.allowed_hosts.is_none()
     }
 
-    pub fn render(&self, key: &ChunkKey, id: ChunkId) -> Result<(Origin, Uri), String> {
+    pub fn render(&self, key: &ChunkKey, id: ChunkId) -> Result<Uri, String> {
         let text = self.template.render_with(key, id, |value, out| {
             percent_encode(value, RESERVED).for_each(|piece| out.extend_from_slice(piece.as_bytes()));
         });
@@ -57,7 +57,7 @@ impl UrlTemplate {
         if dot_segments(&url) != dot_segments(&self.sample) {
             return Err("a tag or field puts `.` or `..` into the URL's path".into());
         }
-        Ok((origin, url))
+        Ok(url)
     }
 }
 
@@ -72,7 +72,7 @@ mod tests {
         let chunking = Chunking { by_tag: true, by_time, ..Chunking::default() };
         let template = UrlTemplate::new(source, hosts.iter().map(|&host| host.into()).collect(), &chunking)?;
         let key = ChunkKey { tag: Some(tag.into()), timekey: Some(0), ..ChunkKey::default() };
-        Ok(template.render(&key, ChunkId([0; 16]))?.1.to_string())
+        Ok(template.render(&key, ChunkId([0; 16]))?.to_string())
     }
 
     #[test]

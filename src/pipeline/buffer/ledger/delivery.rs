@@ -67,7 +67,8 @@ impl Ledger {
     pub fn end_write(&mut self, attempt: &Attempt, result: Result<(), WriteError>, now: Instant) {
         let serial = attempt.serial;
         let progress = self.progress(attempt).and_then(|progress| progress.as_ref());
-        let is_dropped = progress.is_some_and(|progress| progress.take_dropped());
+        let dropped = progress.map_or(0, |progress| progress.take_dropped());
+        let retry_delay = progress.and_then(|progress| progress.take_retry_delay());
         let Err(error) = result else {
             if let Some(chunk) = self.chunks.get(&serial).filter(|_| !self.blocked.is_empty()) {
                 self.blocked.remove(&chunk.info.key);
@@ -76,7 +77,8 @@ impl Ledger {
             if matches!(attempt.target, Target::DeadLetters(_)) {
                 return self.counters.add(Count::SetAside, events);
             }
-            self.counters.add(if is_dropped { Count::Refused } else { Count::Delivered }, events);
+            self.counters.add(Count::Refused, dropped.min(events));
+            self.counters.add(Count::Delivered, events.saturating_sub(dropped));
             return self.note_delivery(&attempt.target, now);
         };
         self.counters.add(Count::FailedWrites, 1);
@@ -86,6 +88,7 @@ impl Ledger {
             chunk.phase = Phase::Queued;
             chunk.pinned_memory = 0;
         });
+        let not_before = now + retry_delay.unwrap_or_default();
         match (&attempt.target, &error) {
             (Target::DeadLetters(_), _) => {
                 warn_throttled!(self.name; output = &*self.name, %error, "a chunk cannot be stored as a dead letter, so it stays in the buffer");
@@ -101,10 +104,13 @@ impl Ledger {
             }
             (_, WriteError::Rejected(reason)) => self.give_up(serial, &attempt.target, reason, now),
             (Target::Primary, WriteError::Blocked(_)) => self.block_key(serial, &error, now),
-            (_, WriteError::Failed(_) | WriteError::Blocked(_)) if self.note_chunk_failure(serial, now) => {
-                self.retry_alone(attempt, &error, now)
+            // The wait that one of an output's hosts asks for must not hold up the chunks for the others.
+            (_, WriteError::Failed(_) | WriteError::Blocked(_))
+                if self.note_chunk_failure(serial, now) || retry_delay.is_some() =>
+            {
+                self.retry_alone(attempt, &error, not_before, now)
             }
-            _ => self.back_off(attempt, &error, now),
+            _ => self.back_off(attempt, &error, not_before, now),
         }
     }
 
@@ -143,13 +149,14 @@ impl Ledger {
     }
 
     /// Retries one chunk on a schedule of its own.
-    fn retry_alone(&mut self, attempt: &Attempt, error: &WriteError, now: Instant) {
+    fn retry_alone(&mut self, attempt: &Attempt, error: &WriteError, not_before: Instant, now: Instant) {
         warn_throttled!(self.name; output = &*self.name, %error, "one chunk keeps failing while others are delivered");
         let settings = self.settings.clone();
         let is_exhausted = self.edit(attempt.serial, |chunk| {
             let own_retry = &mut chunk.delivery.own_retry;
             own_retry.iter_mut().for_each(|retry| retry.fail_again(&settings.retry, now));
             let retry = own_retry.get_or_insert_with(|| Retry::begin(&settings.retry, false, now));
+            retry.postpone(&settings.retry, not_before);
             chunk.phase = Phase::BackingOff;
             chunk.due = retry.next;
             retry.is_exhausted(&settings.retry, now)
@@ -160,14 +167,15 @@ impl Ledger {
     }
 
     /// Makes all chunks wait for the next retry, or gives up on those that are due if no retry is left.
-    fn back_off(&mut self, attempt: &Attempt, error: &WriteError, now: Instant) {
+    fn back_off(&mut self, attempt: &Attempt, error: &WriteError, not_before: Instant, now: Instant) {
+        let params = &self.settings.retry;
         if attempt.round != self.round {
-            return;
+            return self.retry.iter_mut().for_each(|retry| retry.postpone(params, not_before));
         }
         self.round += 1;
-        let params = &self.settings.retry;
         self.retry.iter_mut().for_each(|retry| retry.fail_again(params, now));
         let retry = self.retry.get_or_insert_with(|| Retry::begin(params, self.has_secondary, now));
+        retry.postpone(params, not_before);
         if !retry.is_exhausted(params, now) {
             self.has_failed = true;
             let retry_times = retry.failed_retries;

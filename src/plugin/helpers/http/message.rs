@@ -1,36 +1,8 @@
-//! The HTTP client that the built-in plugins use.
-//!
-//! Build a [`Client`] in [`Plugin::build`](crate::plugin::Plugin::build), and keep it, because it holds the open
-//! connections.
-//!
-//! ```
-//! use tailfwd::plugin::WriteError;
-//! use tailfwd::plugin::http::{Client, Error, Options, Request};
-//!
-//! async fn post(client: &Client, url: &str, body: Vec<u8>) -> Result<(), WriteError> {
-//!     let request = Request::new("POST", url, body).and_then(|it| it.with_header("Content-Type", "text/plain"));
-//!     let request = request.map_err(|error| WriteError::Rejected(error.to_string()))?;
-//!     match client.send(request).await {
-//!         Ok(response) if (200..300).contains(&response.status()) => Ok(()),
-//!         Ok(response) => Err(WriteError::Failed(format!("the server answered {}", response.status()))),
-//!         Err(error @ Error::Connect(_)) => Err(WriteError::Unreachable(error.to_string())),
-//!         Err(error) => Err(WriteError::Failed(error.to_string())),
-//!     }
-//! }
-//!
-//! let mut options = Options::default();
-//! options.read_timeout = std::time::Duration::from_secs(10);
-//! let client = Client::new(options)?;
-//! # Ok::<(), Box<dyn std::error::Error>>(())
-//! ```
+//! The public methods of requests and responses, which keep hyper's types out of the API.
 
-use hyper::header::{AUTHORIZATION, HeaderName, HeaderValue};
+use hyper::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 
-use crate::net::http::client::basic_authorization;
-pub use crate::net::http::client::{Client, Error, Options, OptionsError, Request, Response};
-pub use crate::net::tls::{ClientOptions as TlsOptions, Verify};
-
-// These methods keep hyper's types out of the public API.
+use crate::net::http::client::{Error, Request, Response, basic_authorization};
 
 impl Request {
     /// A request for an absolute `http` or `https` URL. Credentials in the URL are not sent.
@@ -50,6 +22,11 @@ impl Request {
     pub fn with_basic_auth(self, user: &str, password: &str) -> Result<Self, Error> {
         self.with_header(AUTHORIZATION.as_str(), basic_authorization(user.as_bytes(), password.as_bytes()))
     }
+
+    /// A copy of this request with another body. An output can so check its URL and headers once, at load.
+    pub fn with_body(&self, body: Vec<u8>) -> Self {
+        Self(self.0.clone().map(|_| body.into()))
+    }
 }
 
 impl Response {
@@ -62,6 +39,16 @@ impl Response {
     pub fn header(&self, name: &str) -> Option<&[u8]> {
         self.head.headers.get(name).map(HeaderValue::as_bytes)
     }
+}
+
+/// Sets a header that the user has written. An error never quotes its value.
+pub fn insert_header(headers: &mut HeaderMap, name: &str, value: &str) -> Result<(), String> {
+    parse_header(name, value).map(|(name, value)| drop(headers.insert(name, value)))
+}
+
+pub fn parse_header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue), String> {
+    let header = name.try_into().map_err(|_| format!("{name:?} is not a valid header name"))?;
+    Ok((header, value.try_into().map_err(|_| format!("the header `{name}` holds a control character"))?))
 }
 
 #[cfg(test)]

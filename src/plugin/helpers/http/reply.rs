@@ -1,0 +1,97 @@
+//! A service's answer, and what its status means for a chunk.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use jiff::fmt::rfc2822::DateTimeParser;
+use serde::de::DeserializeOwned;
+use serde_json_lenient::de::{Deserializer, SliceRead};
+
+use super::api::Verdict;
+use crate::metrics::excerpt;
+use crate::net::http::client::{Origin, Response};
+use crate::plugin::WriteError;
+
+/// A wrong header or clock must not stop an output for days.
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
+
+/// A response, with the server that gave it.
+pub struct Reply {
+    /// The response, of any status.
+    pub response: Response,
+    pub(super) origin: Origin,
+}
+
+impl Reply {
+    /// The status code, such as 200.
+    pub fn status(&self) -> u16 {
+        self.response.status()
+    }
+
+    /// Whether the status is 2xx.
+    pub fn is_success(&self) -> bool {
+        self.response.head.status.is_success()
+    }
+
+    /// The body, if it is JSON of that shape. Invalid text in it is replaced, since servers quote a record, and may cut it
+    /// in the middle of a character.
+    pub fn json<T: DeserializeOwned>(&self) -> Option<T> {
+        let lenient = SliceRead::new(&self.response.body, true, true, true, false, false);
+        T::deserialize(&mut Deserializer::new(lenient)).ok()
+    }
+
+    /// The server, the status and the start of the body, for a message.
+    pub fn summary(&self) -> String {
+        self.summary_with(&self.response.body)
+    }
+
+    /// As `summary`, with the text that has been decoded from the body.
+    pub(crate) fn summary_with(&self, text: &[u8]) -> String {
+        format!("{} answered {}: {:?}", self.origin, self.response.head.status, excerpt(text.trim_ascii()))
+    }
+
+    /// The error with which the chunk is retried. All chunks wait if the status says nothing about this one.
+    pub fn failure(&self) -> WriteError {
+        self.failure_with(self.summary())
+    }
+
+    fn failure_with(&self, reason: String) -> WriteError {
+        if matches!(self.status(), 401 | 429 | 502..=504) || self.retry_after().is_some() {
+            WriteError::Unreachable(reason)
+        } else {
+            WriteError::Failed(reason)
+        }
+    }
+
+    pub(super) fn retry_after(&self) -> Option<Duration> {
+        let text = |name| Some(str::from_utf8(self.response.header(name)?).ok()?.trim());
+        let date = |name| DateTimeParser::new().parse_timestamp(text(name)?).ok();
+        let wait = match text("retry-after").filter(|_| !self.is_success())?.parse() {
+            Ok(seconds) => Duration::try_from_secs_f64(seconds).ok()?,
+            // The server's clock may differ from ours.
+            Err(_) => {
+                date("retry-after")?.duration_since(date("date").unwrap_or_else(Timestamp::now)).try_into().ok()?
+            }
+        };
+        Some(wait.min(MAX_RETRY_AFTER))
+    }
+}
+
+/// The parameters `retryable_response_codes` and `error_response_as_unrecoverable`.
+pub struct StatusRules {
+    pub retryable: Vec<u16>,
+    pub drops_refused: bool,
+}
+
+impl StatusRules {
+    /// For a reply that is no success.
+    pub fn apply(&self, reply: &Reply, reason: String) -> Result<Verdict, WriteError> {
+        if self.retryable.contains(&reply.status()) {
+            Err(reply.failure_with(reason))
+        } else if self.drops_refused {
+            Ok(Verdict::Dropped(reason))
+        } else {
+            Err(WriteError::Rejected(reason))
+        }
+    }
+}

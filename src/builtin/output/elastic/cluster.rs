@@ -15,6 +15,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use smart_default::SmartDefault;
 
+use super::endpoint;
 use crate::config::{self, Pairs, Seconds, Secret};
 use crate::event::Effort;
 use crate::net::http::client::{self, Origin, Request, basic_authorization};
@@ -74,6 +75,8 @@ pub struct Params {
     ssl_min_version: Option<Version>,
     /// The newest version of TLS to use, by default 1.3.
     ssl_max_version: Option<Version>,
+    /// A cluster on AWS, for which each request is signed.
+    endpoint: Option<endpoint::Params>,
 }
 
 #[derive(Deserialize, Serialize, JsonSchema)]
@@ -111,7 +114,7 @@ fn unwrapped(text: &str) -> &str {
 }
 
 /// Treats an empty value as unset, since unused values that come from environment variables are empty.
-fn non_empty(text: &Option<Secret<String>>) -> Option<&str> {
+pub fn non_empty(text: &Option<Secret<String>>) -> Option<&str> {
     Some(text.as_ref()?.expose().as_str()).filter(|text| !text.is_empty())
 }
 
@@ -149,6 +152,11 @@ impl Params {
     }
 
     fn hosts(&self) -> Result<Vec<Host>, String> {
+        if let Some(endpoint) = &self.endpoint {
+            // A signed request must not go in clear only because the URL was copied without its scheme.
+            let scheme = if endpoint.url.contains("://") { "" } else { "https://" };
+            return Ok(vec![self.host(&format!("{scheme}{}", endpoint.url))?]);
+        }
         if let Some(id) = self.cloud_id.as_ref().filter(|id| !id.is_empty()) {
             // The id is a name, a colon, and `DOMAIN[:PORT]$CLUSTER$KIBANA` in base64.
             let decoded = BASE64_STANDARD.decode(id.rsplit(':').next().unwrap_or_default()).unwrap_or_default();
@@ -218,6 +226,8 @@ impl Cluster {
         };
         let mut sender = Sender::new(setup, options)?.with_request_size(request_size);
         sender.gzip = gzip;
+        let auth = params.endpoint.as_ref().map(endpoint::Params::auth).transpose();
+        sender.auth = auth.map_err(|why| section.child("endpoint").unwrap_or(section).error(why))?;
         Ok(Self {
             sender,
             hosts,

@@ -4,6 +4,7 @@ mod bulk;
 pub mod cluster;
 pub mod data_stream;
 mod document;
+mod endpoint;
 mod params;
 mod preparation;
 #[cfg(test)]

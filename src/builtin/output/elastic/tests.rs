@@ -251,6 +251,23 @@ async fn a_host_that_is_down_is_passed_over_and_each_has_its_login() {
     assert!(body.ends_with("}}\n{\"n\":0}\n"), "{body}");
 }
 
+#[cfg(feature = "s3")]
+#[tokio::test]
+async fn each_request_to_an_endpoint_is_signed_with_its_compressed_body() {
+    use sha2::{Digest, Sha256};
+    let server = WebServer::start(&[&answer(200, json!({"data_streams": []})), &fine()]).await;
+    let login = "region eu-west-1\naccess_key_id ID\nsecret_access_key secret\naws_service_name aoss";
+    let endpoint = format!("<endpoint>\nurl http://127.0.0.1:{}/\n{login}\n</endpoint>", server.port);
+    let section = format!("@type opensearch_data_stream\ndata_stream_name a\ncompression_level best_speed\n{endpoint}");
+    Rig::new().writer(&section).write(&chunk_of(&numbered(1))).await.unwrap();
+    assert_eq!(targets(&server), ["GET /_data_stream/a", "POST /_bulk"]);
+    for request in server.requests() {
+        let digest = String::from_iter(Sha256::digest(&request.body).iter().map(|byte| format!("{byte:02x}")));
+        assert!(request.has(&format!("X-Amz-Content-Sha256: {digest}")), "{:?}", request.head);
+        assert!(request.head.iter().any(|line| line.contains("Credential=ID/") && line.contains("/eu-west-1/aoss/")));
+    }
+}
+
 fn targets(server: &WebServer) -> Vec<String> {
     server.requests().iter().map(|request| request.head[0].replace(" HTTP/1.1", "")).collect()
 }

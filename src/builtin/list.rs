@@ -94,6 +94,7 @@ pub fn registry() -> Registry {
     registry.add::<output::exec_filter::Params>();
     registry.add::<output::http::Params>();
     registry.add::<output::null::Params>();
+    registry.add::<output::opentelemetry::Params>();
     registry.add::<output::record_modifier::Params>();
     registry.add::<output::record_reformer::Params>();
     registry.add::<output::relabel::Params>();

@@ -16,6 +16,7 @@ pub mod kafka;
 #[cfg(feature = "lua")]
 pub mod lua;
 pub mod null;
+pub mod opentelemetry;
 pub mod prometheus;
 pub mod record_modifier;
 pub mod record_reformer;

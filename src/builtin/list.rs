@@ -98,6 +98,7 @@ pub fn registry() -> Registry {
     registry.add::<output::record_modifier::Params>();
     registry.add::<output::record_reformer::Params>();
     registry.add::<output::relabel::Params>();
+    registry.add::<output::remote_syslog::Params>();
     registry.add::<output::rewrite_tag_filter::Params>();
     registry.add::<output::roundrobin::Params>();
     registry.add::<output::route::Params>();

@@ -21,6 +21,7 @@ pub mod prometheus;
 pub mod record_modifier;
 pub mod record_reformer;
 pub mod relabel;
+pub mod remote_syslog;
 mod retagging;
 pub mod rewrite_tag_filter;
 pub mod roundrobin;

@@ -93,6 +93,7 @@ pub fn registry() -> Registry {
     registry.add::<output::exec::Params>();
     registry.add::<output::exec_filter::Params>();
     registry.add::<output::http::Params>();
+    registry.add::<output::loki::Params>();
     registry.add::<output::null::Params>();
     registry.add::<output::opentelemetry::Params>();
     registry.add::<output::record_modifier::Params>();
@@ -103,6 +104,7 @@ pub fn registry() -> Registry {
     registry.add::<output::roundrobin::Params>();
     registry.add::<output::route::Params>();
     registry.add::<output::secondary_file::Params>();
+    registry.add::<output::splunk_hec::Params>();
     registry.add::<output::stdout::Params>();
     registry.add::<output::tdlog::Params>();
 

@@ -38,6 +38,11 @@ impl Accessor {
         Self { source: name.into(), steps: vec![PathStep::Key(name.into())] }
     }
 
+    /// The path that `a.b` names, where each part is a key.
+    pub fn of_dotted(source: &str) -> Self {
+        Self { source: source.into(), steps: source.split('.').map(|key| PathStep::Key(key.into())).collect() }
+    }
+
     pub fn source(&self) -> &str {
         &self.source
     }
@@ -78,6 +83,21 @@ impl Accessor {
     /// Appends the record without the value at this path. A record that lacks the value is copied unchanged.
     pub fn write_without(&self, record: Record<'_>, out: &mut Vec<u8>) {
         write_without(&self.steps, record.raw(), out);
+    }
+
+    /// The record without the values at these paths. It is put together in `scratch` if it has any of them.
+    pub fn without_all<'a>(paths: &[Self], record: Record<'a>, scratch: &'a mut [Vec<u8>; 2]) -> Record<'a> {
+        let [rest, next] = scratch;
+        rest.clear();
+        for path in paths {
+            let current = if rest.is_empty() { record } else { Record::new(rest) };
+            if path.get(current).is_some() {
+                next.clear();
+                path.write_without(current, next);
+                std::mem::swap(rest, next);
+            }
+        }
+        if rest.is_empty() { record } else { Record::new(rest) }
     }
 }
 

@@ -168,6 +168,18 @@ pub struct Event<'a> {
     pub(crate) bytes: &'a [u8],
 }
 
+impl Event<'_> {
+    /// An event of the same time with another record, whose bytes replace those of `entry`.
+    pub(crate) fn with_record<'a>(self, record: Record<'_>, entry: &'a mut Vec<u8>) -> Event<'a> {
+        entry.clear();
+        entry.push(0x92);
+        self.time.encode(entry);
+        let start = entry.len();
+        entry.extend_from_slice(record.raw().bytes());
+        Event { time: self.time, record: Record::new(&entry[start..]), bytes: entry }
+    }
+}
+
 /// The iterator that [`Entries::iter`] returns.
 #[derive(Clone, Debug)]
 pub struct Events<'a> {

@@ -13,6 +13,7 @@ pub mod forward;
 pub mod http;
 #[cfg(feature = "kafka")]
 pub mod kafka;
+pub mod loki;
 #[cfg(feature = "lua")]
 pub mod lua;
 pub mod null;
@@ -29,5 +30,6 @@ pub mod route;
 #[cfg(feature = "s3")]
 pub mod s3;
 pub mod secondary_file;
+pub mod splunk_hec;
 pub mod stdout;
 pub mod tdlog;

@@ -2,12 +2,22 @@
 
 use hyper::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 
-use crate::net::http::client::{Error, Request, Response, basic_authorization};
+use crate::net::http::client::{Error, Origin, Request, Response, basic_authorization};
 
 impl Request {
     /// A request for an absolute `http` or `https` URL. Credentials in the URL are not sent.
     pub fn new(method: &str, url: &str, body: Vec<u8>) -> Result<Self, Error> {
         hyper::Request::builder().method(method).uri(url).body(body.into()).map(Self).map_err(Error::invalid)
+    }
+
+    /// A `POST` of JSON, as yet without a body. Of headers with one name, the last counts.
+    pub(crate) fn json_post(url: &str, headers: impl Iterator<Item = (String, String)>) -> Result<Self, String> {
+        let mut request = Self::new("POST", url, Vec::new()).map_err(|_| "the URL is not valid")?;
+        Origin::of(request.0.uri())?;
+        for (name, value) in [("Content-Type".into(), "application/json".into())].into_iter().chain(headers) {
+            insert_header(request.0.headers_mut(), &name, &value)?;
+        }
+        Ok(request)
     }
 
     /// Adds a header. The client sets `Content-Length` itself, and has defaults for `Host`, `User-Agent` and `Accept`.

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use super::fields::FieldWriter;
 use super::items;
 use crate::config;
-use crate::event::{Raw, Text, decode};
+use crate::event::{Raw, Text, repeated};
 use crate::plugin::helpers::time::ReadAs;
 use crate::plugin::{ParseError, Parsed, Parser, Plugin, Setup};
 
@@ -31,9 +31,11 @@ impl Parser for Msgpack {
         let mut rest = text.bytes();
         let mut outcome = Ok(());
         while !rest.is_empty() && !out.is_over_limit() {
-            let length = decode::value_length(rest).map_err(|flaw| ParseError::Invalid(flaw.to_string().into()))?;
-            outcome = outcome.and(items::push(Raw::new(&rest[..length]), &mut self.0, out));
-            rest = &rest[length..];
+            let checked = repeated::check(rest).map_err(|flaw| ParseError::Invalid(flaw.to_string().into()))?;
+            let value = &rest[..checked.length];
+            let merged = checked.has_repeats.then(|| repeated::merged(value));
+            outcome = outcome.and(items::push(Raw::new(merged.as_deref().unwrap_or(value)), &mut self.0, out));
+            rest = &rest[checked.length..];
         }
         outcome
     }
@@ -47,8 +49,9 @@ impl Parser for Msgpack {
 mod tests {
     use serde_json::json;
 
+    use super::*;
     use crate::event::EventTime;
-    use crate::testing::{NOW, parse};
+    use crate::testing::{NOW, Rig, entries, parse};
 
     #[test]
     fn reads_maps_and_arrays_of_them() {
@@ -56,6 +59,14 @@ mod tests {
         assert_eq!(events, [(NOW, json!({"time": 1})), (NOW, json!({})), (NOW, json!({"": 2}))]);
         let events = parse("@type msgpack\ntime_key t\ntime_type unixtime\ntypes n:string", b"\x82\xa1t\x05\xa1n\x07");
         assert_eq!(events.unwrap(), [(EventTime::new(5, 0), json!({"n": "7"}))]);
+    }
+
+    #[test]
+    fn a_repeated_key_keeps_its_last_value() {
+        let mut parser: Box<dyn Parser> = Rig::new().build("@type msgpack").unwrap();
+        let mut parsed = Parsed::new("t".into(), NOW);
+        parser.parse(Text::new(b"\x83\xa1a\x01\xa1b\x02\xa1a\x82\xa1c\x03\xa1c\x04\x80"), &mut parsed).unwrap();
+        assert_eq!(parsed.entries, entries(&[json!({"a": {"c": 4}, "b": 2}), json!({})]));
     }
 
     #[test]

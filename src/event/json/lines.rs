@@ -1,6 +1,6 @@
 //! Predicts the keys of a JSON line from the lines before it, which usually have the same keys in the same order.
 
-use super::keys::Keys;
+use crate::event::keys::Keys;
 use crate::event::{Raw, encode};
 
 /// The most bytes that an expected key takes up, with the comma, quotes and colon around it.

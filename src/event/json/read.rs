@@ -7,9 +7,9 @@
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::ops::Range;
 
-use super::keys::{self, Keys};
 use super::lines::KeyPredictor;
 use crate::event::encode::{self, OpenHeader};
+use crate::event::keys::{self, Keys};
 use crate::event::{MAX_DEPTH, Text, scan};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

@@ -2,10 +2,13 @@
 
 use super::scan::MsgpackScan;
 use crate::event::decode::{self, Malformed};
-use crate::event::{Block, Entries, EventTime, Raw, Value};
+use crate::event::repeated::{self, Checked};
+use crate::event::{Block, Entries, EventTime, Raw, Record, Value};
 
 pub(super) const MAX_TAG_LENGTH: usize = 64 << 10;
 const MAX_SKIPPED_ITEMS: usize = 10_000;
+/// The lower of the two times that `is_group_marker` accepts.
+const GROUP_END_SECONDS: i64 = 0xffff_fffe;
 
 pub struct Message<'a> {
     pub tag: &'a [u8],
@@ -13,6 +16,7 @@ pub struct Message<'a> {
     pub wire: &'a [u8],
     /// Present if the sender waits for an ack.
     pub chunk: Option<Raw<'a>>,
+    pub id_kind: IdKind,
     compressed: Option<&'a [u8]>,
     body: Body<'a>,
 }
@@ -22,10 +26,28 @@ pub struct Header {
     pub tag: Vec<u8>,
     /// The encoded id, if the sender waits for an ack.
     pub chunk: Option<Vec<u8>>,
+    pub id_kind: IdKind,
     pub compression: Option<Vec<u8>>,
     /// The bytes to put before the body, so that it is a sequence of entries.
     pub body_prefix: &'static [u8],
     pub zero_is_now: bool,
+}
+
+/// What the id in the option `chunk` says about its message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IdKind {
+    /// No other chunk of the sender has it, as the protocol demands.
+    Unique,
+    /// It is a hash of the entries, as Fluent Bit sends it. Different chunks with equal entries share it.
+    ContentHash,
+}
+
+impl IdKind {
+    /// Fluent Bit has the option `fluent_signal` from version 2.0 on. Before that, its ids were 32 hexadecimal digits.
+    fn of(id: Raw<'_>, options: Record<'_>) -> Self {
+        let is_hex = id.as_text().is_some_and(|id| id.len() == 32 && id.iter().all(u8::is_ascii_hexdigit));
+        if is_hex || options.get(b"fluent_signal").is_some() { Self::ContentHash } else { Self::Unique }
+    }
 }
 
 enum Body<'a> {
@@ -45,9 +67,10 @@ impl<'a> Message<'a> {
             Value::Array(_) => (Body::Listed(&second[decode::head(second).ok()?.size..]), third),
             _ => (Body::Single { time: second, record: third }, fourth),
         };
-        let mut message = Self { tag, wire, chunk: None, compressed: None, body };
+        let mut message = Self { tag, wire, chunk: None, id_kind: IdKind::Unique, compressed: None, body };
         if let Value::Map(options) = Raw::new(options).value() {
             message.chunk = options.get(b"chunk").filter(|id| id.value() != Value::Nil);
+            message.id_kind = message.chunk.map_or(IdKind::Unique, |id| IdKind::of(id, options));
             message.compressed = options.get(b"compressed").and_then(Raw::as_text);
         }
         Some(message)
@@ -76,6 +99,7 @@ impl<'a> Message<'a> {
         Header {
             tag: self.tag.into(),
             chunk: self.chunk.map(|id| id.bytes().into()),
+            id_kind: self.id_kind,
             compression: self.compression().map(Into::into),
             body_prefix: if matches!(self.body, Body::Single { .. }) { &[0x92] } else { &[] },
             zero_is_now: !matches!(self.body, Body::Packed(_)),
@@ -179,6 +203,9 @@ impl Collector {
         if let Value::Array(items) = Raw::new(time).value() {
             time = items.iter().next().map_or(&[], Raw::bytes);
         }
+        if is_group_marker(time) {
+            return;
+        }
         let moment = EventTime::from_value(Raw::new(time).value());
         let is_timeless = zero_is_now && moment.map_or(time == [0xc0], |moment| moment.seconds() == 0);
         self.timeless += usize::from(is_timeless);
@@ -190,19 +217,21 @@ impl Collector {
         if !matches!(Raw::new(record).value(), Value::Map(_)) {
             return self.skip(&[&[0x92], time, record], Malformed::NotAnEntry);
         }
-        // Each level of nesting takes a byte, so a short record cannot be too deep.
-        if record.len() > crate::event::MAX_DEPTH
-            && let Err(reason) = decode::value_length(record)
-        {
-            return self.skip(&[&[0x92], time, record], reason);
-        }
+        let has_repeats = match repeated::check(record) {
+            Ok(checked) => checked.has_repeats,
+            Err(reason) => return self.skip(&[&[0x92], time, record], reason),
+        };
         self.bytes.make_room(1 + time.len() + record.len());
         self.bytes.push(0x92);
         match replacement {
             Some(moment) => moment.encode(&mut self.bytes),
             None => self.bytes.extend_from_slice(time),
         }
-        self.bytes.extend_from_slice(record);
+        if has_repeats {
+            repeated::write_merged(record, &mut self.bytes);
+        } else {
+            self.bytes.extend_from_slice(record);
+        }
         self.count += 1;
     }
 
@@ -224,14 +253,23 @@ fn valid_run(bytes: &[u8], zero_is_now: bool, max_count: usize) -> (usize, usize
     let mut length = 0;
     let mut count = 0;
     while count < max_count
-        && let Ok((time, record)) = decode::entry(&bytes[length..])
+        && let Ok((time, start)) = decode::entry_start(&bytes[length..])
         && !is_float(&bytes[length + 1..])
         && !(zero_is_now && time.seconds() == 0)
+        && time.seconds() < GROUP_END_SECONDS
+        && let record @ [0x80..=0x8f | 0xde | 0xdf, ..] = &bytes[length + start..]
+        && let Ok(Checked { length: record_length, has_repeats: false }) = repeated::check(record)
     {
-        length += record.end;
+        length += start + record_length;
         count += 1;
     }
     (length, count)
+}
+
+/// Fluent Bit puts an entry before and after each group of OpenTelemetry logs. They are not events.
+#[inline]
+fn is_group_marker(time: &[u8]) -> bool {
+    matches!(time, [0xd7, 0, 0xff, 0xff, 0xff, 0xfe | 0xff, 0, 0, 0, 0])
 }
 
 /// A float time is rewritten, because a Fluentd downstream would drop the event.

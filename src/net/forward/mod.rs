@@ -27,7 +27,7 @@ mod tests;
 pub use decoder::{Decoder, Frame, Outline};
 pub use envelope::{Envelope, Reply};
 pub use large::{read_json, read_msgpack};
-pub use message::{Collector, Header, Message};
+pub use message::{Collector, Header, IdKind, Message};
 pub use pieces::{EntryReader, Flaw, PIECE_SIZE, Piece, Pieces, check_compressed, decompressor};
 
 pub const DEFAULT_PORT: u16 = 24224;

@@ -227,6 +227,51 @@ fn a_float_time_becomes_an_event_time() {
     assert_eq!(collector.into_entries().bytes(), b"\x92\xd7\x00\0\0\0\x01\x1d\xcd\x65\x00\x80");
 }
 
+/// The same entries as Forward, PackedForward and compressed messages, and as one Message each.
+/// That mode has no times with metadata, since an array in their place means Forward mode.
+fn in_every_mode(events: &[(&[u8], &[u8])]) -> Vec<Vec<u8>> {
+    let joined =
+        |opening: &[u8]| Vec::from_iter(events.iter().flat_map(|&(time, record)| [opening, time, record].concat()));
+    let entries = joined(b"\x92");
+    let mut listed = b"\x92\xa1t".to_vec();
+    encode::array_header(&mut listed, events.len());
+    let mut modes = vec![
+        [listed, entries.clone()].concat(),
+        packed_forward(&entries, json!({})),
+        packed_forward(&gzip(&entries), json!({"compressed": "gzip"})),
+    ];
+    modes.extend((events[0].0[0] != 0x92).then(|| joined(b"\x93\xa1t")));
+    modes
+}
+
+#[test]
+fn a_repeated_key_keeps_its_last_value_in_every_mode() {
+    let plain: &[u8] = b"\x82\xa1a\x01\xa1b\x81\xa1a\x02";
+    let repeating: &[u8] = b"\x83\xa1a\x03\xa1b\x91\x82\xa1c\x04\xa1c\x05\xa1a\x06";
+    let merged: &[u8] = b"\x82\xa1a\x06\xa1b\x91\x81\xa1c\x05";
+    for time in [&b"\x01"[..], b"\x92\x01\x80"] {
+        for message in in_every_mode(&[plain, plain, plain, repeating, plain].map(|record| (time, record))) {
+            let decoded = decode_pieces(LIMIT, [&*message], |record| record.raw().bytes().into());
+            assert_eq!(decoded.records(), [plain, plain, plain, merged, plain].map(Json::from));
+        }
+    }
+}
+
+#[test]
+fn group_markers_are_neither_events_nor_invalid() {
+    let stamp = |seconds: u32, nanos: u32| [&b"\xd7\0"[..], &seconds.to_be_bytes(), &nanos.to_be_bytes()].concat();
+    let stamps = [stamp(u32::MAX, 0), stamp(7, 0), stamp(u32::MAX - 1, 0), stamp(u32::MAX - 2, 0), stamp(u32::MAX, 1)];
+    let expected = [EventTime::new(7, 0), EventTime::new(0xffff_fffd, 0), EventTime::new(0xffff_ffff, 1)];
+    let with_metadata = stamps.clone().map(|stamp| [b"\x92", &stamp[..], b"\x80"].concat());
+    for times in [stamps, with_metadata] {
+        for message in in_every_mode(&times.each_ref().map(|time| (&time[..], &b"\x80"[..]))) {
+            for decoded in [decode(&message), decode_taking(&message, 3)] {
+                assert_eq!((decoded.times(), decoded.skipped), (expected.to_vec(), 0));
+            }
+        }
+    }
+}
+
 #[test]
 fn a_bad_event_costs_only_itself() {
     let entries =

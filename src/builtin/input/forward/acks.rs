@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use super::resends::{Arrival, Fingerprint, Original, ResendDetector};
 use crate::event::{Claim, Guarantee, Outcome, Receipt};
+use crate::net::forward::IdKind;
 
 /// The receipts of messages that are being emitted. If this is dropped, the messages are not acknowledged.
 pub struct Receipts {
@@ -35,8 +36,8 @@ impl Default for Receipts {
 }
 
 impl Receipts {
-    pub fn classify(&self, detector: &ResendDetector, fingerprint: Fingerprint) -> Arrival {
-        detector.classify(fingerprint, &self.resent, Instant::now())
+    pub fn classify(&self, detector: &ResendDetector, fingerprint: Fingerprint, id_kind: IdKind) -> Arrival {
+        detector.classify(fingerprint, id_kind, &self.resent, Instant::now())
     }
 
     pub fn has_ids(&self) -> bool {
@@ -62,6 +63,6 @@ pub async fn first_outcome(pending: &mut VecDeque<PendingAcks>) -> Option<Outcom
     if oldest.stored.as_ref()?.wait().await == Outcome::Failed {
         return Some(Outcome::Failed);
     }
-    oldest.originals.drain(..).for_each(Original::confirm);
+    oldest.originals.iter_mut().for_each(Original::confirm);
     Some(oldest.stored_before.wait().await)
 }

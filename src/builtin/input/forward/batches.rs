@@ -42,7 +42,8 @@ impl Batches {
         receiver.warn_if_large(peer, message.tag, message.wire.len());
         self.has_unacknowledged |= message.chunk.is_none();
         self.receipts.acks.ids.extend(message.chunk.map(|id| id.bytes().into()));
-        let classify = |_| self.receipts.classify(&peer.detector, peer.detector.fingerprint(message.wire));
+        let classify =
+            |_| self.receipts.classify(&peer.detector, peer.detector.fingerprint(message.wire), message.id_kind);
         let Arrival::New(original) = message.chunk.map_or(Arrival::New(None), classify) else {
             return tracing::debug!(tag = excerpt(message.tag), peer = %peer.address, "recognised a resend");
         };

@@ -59,7 +59,7 @@ impl Client {
                 (Waited::Ready(ready), _) => return Ok(Some(ready)),
                 (Waited::Shutdown, _) => break,
                 (Waited::Evicted, Retention::Keep) => self.peer.has_closed_without_room = true,
-                (Waited::Evicted, Retention::Finish) => {}
+                (Waited::Evicted, Retention::Finish) => self.peer.detector.note_disconnected(),
                 (Waited::Evicted, Retention::Drop) => {
                     return Err(io::Error::other(
                         "too many connections wait for full buffers, so its sender must resend",

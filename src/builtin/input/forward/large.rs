@@ -221,7 +221,8 @@ impl LargeMessage {
     }
 
     fn classify(&mut self, fingerprint: Fingerprint, peer: &Peer) {
-        match self.receipts.has_ids().then(|| self.receipts.classify(&peer.detector, fingerprint)) {
+        match self.receipts.has_ids().then(|| self.receipts.classify(&peer.detector, fingerprint, self.header.id_kind))
+        {
             Some(Arrival::New(original)) => self.receipts.acks.originals.extend(original),
             Some(Arrival::Resend) => {
                 tracing::debug!(tag = excerpt(self.tag.as_bytes()), peer = %peer.address, "recognised a resend");

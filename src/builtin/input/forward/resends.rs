@@ -1,18 +1,22 @@
 //! Detects a duplicate message, which a sender sends again because the ack was lost or late.
 //!
-//! A resend has the same sender and the same bytes, including tag and chunk id, and comes on another connection. The
-//! chunk id alone is not enough, since Fluent Bit uses a hash of the entries as the id. When in doubt, both messages
-//! are kept.
+//! A resend has the same sender and the same bytes, including tag and chunk id, and comes on another connection. When
+//! in doubt, both messages are kept.
+//!
+//! If the id is a hash of the entries, equal bytes may be another chunk. Such a message is therefore a resend only of
+//! an original whose ack can never be written, and only once. So no more copies are acknowledged than are stored.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use twox_hash::{XxHash3_64, XxHash3_128};
 
 use crate::event::Receipt;
+use crate::net::forward::IdKind;
 
 /// Messages are remembered in two generations. The older one is dropped when the newer is this large or this old.
 const GENERATION_SIZE: usize = 50_000;
@@ -21,12 +25,14 @@ const GENERATION_AGE: Duration = Duration::from_secs(600);
 
 pub type Fingerprint = u128;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone)]
 enum Seen {
     /// The number of the connection on which the message last arrived.
     On(u64),
     /// The message arrived twice on one connection, so this sender does send identical messages on purpose.
     Repeatedly,
+    /// The id is a hash, and the ack has not been written. This holds the `is_disconnected` of the message's connection.
+    Unanswered(Arc<AtomicBool>),
 }
 
 pub struct Resends {
@@ -49,6 +55,7 @@ pub struct ResendDetector {
     recent: Arc<Mutex<RecentMessages>>,
     identity: u64,
     connection: u64,
+    is_disconnected: Arc<AtomicBool>,
 }
 
 pub enum Arrival {
@@ -57,11 +64,13 @@ pub enum Arrival {
     Resend,
 }
 
-/// A message that is not settled yet. If this is dropped unconfirmed, the message is forgotten and its resends fail.
+/// A message that is not acknowledged yet. If this is dropped unconfirmed, the message is forgotten and its resends fail.
 pub struct Original {
     recent: Arc<Mutex<RecentMessages>>,
     fingerprint: Fingerprint,
     is_settled: bool,
+    /// If the id is a hash, the `is_disconnected` of the message's connection.
+    is_disconnected: Option<Arc<AtomicBool>>,
 }
 
 impl Default for Resends {
@@ -77,7 +86,12 @@ impl Resends {
         let identity = XxHash3_64::oneshot_with_seed(host, name);
         let mut recent = self.recent.lock();
         recent.connections += 1;
-        ResendDetector { recent: Arc::clone(&self.recent), identity, connection: recent.connections }
+        ResendDetector {
+            recent: Arc::clone(&self.recent),
+            identity,
+            connection: recent.connections,
+            is_disconnected: Arc::default(),
+        }
     }
 }
 
@@ -91,36 +105,58 @@ impl ResendDetector {
         XxHash3_128::with_seed(self.identity)
     }
 
+    /// Records that no further ack can be written to this connection. A sender that has only closed its own half can
+    /// still read acks.
+    pub fn note_disconnected(&self) {
+        self.is_disconnected.store(true, Ordering::Relaxed);
+    }
+
     /// For a resend, a part of `receipt` is held until the original message is settled.
-    pub fn classify(&self, fingerprint: Fingerprint, receipt: &Receipt, now: Instant) -> Arrival {
-        let here = Seen::On(self.connection);
+    pub fn classify(&self, fingerprint: Fingerprint, id_kind: IdKind, receipt: &Receipt, now: Instant) -> Arrival {
         let mut recent = self.recent.lock();
         recent.age(now);
-        match recent.newer.get(&fingerprint).or(recent.older.get(&fingerprint)).copied() {
-            Some(seen) if seen == here || seen == Seen::Repeatedly => {
+        match recent.newer.get(&fingerprint).or(recent.older.get(&fingerprint)).cloned() {
+            Some(Seen::On(connection)) if connection != self.connection => {
+                recent.newer.insert(fingerprint, Seen::On(self.connection));
+                recent.follow_original(fingerprint, receipt)
+            }
+            Some(Seen::On(_) | Seen::Repeatedly) => {
                 recent.newer.insert(fingerprint, Seen::Repeatedly);
                 Arrival::New(None)
             }
-            Some(_) => {
-                recent.newer.insert(fingerprint, here);
-                if let Some(waiting) = recent.unsettled.get_mut(&fingerprint) {
-                    waiting.push(receipt.split());
-                }
-                Arrival::Resend
+            Some(Seen::Unanswered(is_disconnected)) if is_disconnected.load(Ordering::Relaxed) => {
+                recent.forget(fingerprint);
+                recent.follow_original(fingerprint, receipt)
             }
+            Some(Seen::Unanswered(_)) => Arrival::New(None),
             None if recent.unsettled.len() >= GENERATION_SIZE || recent.unsettled.contains_key(&fingerprint) => {
                 Arrival::New(None)
             }
             None => {
-                recent.newer.insert(fingerprint, here);
+                let is_disconnected = (id_kind == IdKind::ContentHash).then(|| Arc::clone(&self.is_disconnected));
+                let seen = is_disconnected.clone().map_or(Seen::On(self.connection), Seen::Unanswered);
+                recent.newer.insert(fingerprint, seen);
                 recent.unsettled.insert(fingerprint, Vec::new());
-                Arrival::New(Some(Original { recent: Arc::clone(&self.recent), fingerprint, is_settled: false }))
+                let recent = Arc::clone(&self.recent);
+                Arrival::New(Some(Original { recent, fingerprint, is_settled: false, is_disconnected }))
             }
         }
     }
 }
 
 impl RecentMessages {
+    fn follow_original(&mut self, fingerprint: Fingerprint, receipt: &Receipt) -> Arrival {
+        if let Some(waiting) = self.unsettled.get_mut(&fingerprint) {
+            waiting.push(receipt.split());
+        }
+        Arrival::Resend
+    }
+
+    fn forget(&mut self, fingerprint: Fingerprint) {
+        self.newer.remove(&fingerprint);
+        self.older.remove(&fingerprint);
+    }
+
     fn age(&mut self, now: Instant) {
         let age = now.saturating_duration_since(*self.newer_since.get_or_insert(now));
         if age >= GENERATION_AGE || self.newer.len() >= GENERATION_SIZE {
@@ -132,20 +168,23 @@ impl RecentMessages {
 }
 
 impl Original {
-    pub fn confirm(mut self) {
-        self.is_settled = true;
+    /// Records that the message is settled. It must then be kept until the write of its ack has ended.
+    pub fn confirm(&mut self) {
+        if !std::mem::replace(&mut self.is_settled, true) {
+            let waiting = self.recent.lock().unsettled.remove(&self.fingerprint);
+            waiting.into_iter().flatten().for_each(Receipt::settle);
+        }
     }
 }
 
 impl Drop for Original {
     fn drop(&mut self) {
-        let mut recent = self.recent.lock();
-        let waiting = recent.unsettled.remove(&self.fingerprint).unwrap_or_default();
-        if self.is_settled {
-            waiting.into_iter().for_each(Receipt::settle);
-        } else {
-            recent.newer.remove(&self.fingerprint);
-            recent.older.remove(&self.fingerprint);
+        if !self.is_settled {
+            let mut recent = self.recent.lock();
+            recent.unsettled.remove(&self.fingerprint);
+            recent.forget(self.fingerprint);
+        } else if self.is_disconnected.as_ref().is_some_and(|flag| !flag.load(Ordering::Relaxed)) {
+            self.recent.lock().forget(self.fingerprint);
         }
     }
 }
@@ -159,11 +198,11 @@ mod tests {
 
     fn is_stored(sender: &ResendDetector, message: &[u8], now: Instant) -> bool {
         let Arrival::New(original) =
-            sender.classify(sender.fingerprint(message), &Receipt::issue(Guarantee::Buffered).0, now)
+            sender.classify(sender.fingerprint(message), IdKind::Unique, &Receipt::issue(Guarantee::Buffered).0, now)
         else {
             return false;
         };
-        original.into_iter().for_each(Original::confirm);
+        original.into_iter().for_each(|mut original| original.confirm());
         true
     }
 
@@ -190,10 +229,15 @@ mod tests {
             let (resends, now) = (Resends::default(), Instant::now());
             let [first, second, third] = [(); 3].map(|()| resends.connect(ADDRESS.into(), b""));
             let (receipt, claim) = Receipt::issue(Guarantee::Buffered);
-            let Arrival::New(Some(original)) = first.classify(first.fingerprint(b"a"), &receipt, now) else {
+            let Arrival::New(Some(mut original)) =
+                first.classify(first.fingerprint(b"a"), IdKind::Unique, &receipt, now)
+            else {
                 panic!("not new")
             };
-            assert!(matches!(second.classify(second.fingerprint(b"a"), &receipt, now), Arrival::Resend));
+            assert!(matches!(
+                second.classify(second.fingerprint(b"a"), IdKind::Unique, &receipt, now),
+                Arrival::Resend
+            ));
             receipt.settle();
             assert_eq!(claim.outcome(), None);
             if outcome == Outcome::Settled {
@@ -202,6 +246,37 @@ mod tests {
                 drop(original)
             }
             assert_eq!((claim.outcome(), is_stored(&third, b"a", now)), (Some(outcome), outcome == Outcome::Failed));
+        }
+    }
+
+    fn classify_hashed(sender: &ResendDetector) -> Arrival {
+        let (receipt, _) = Receipt::issue(Guarantee::Buffered);
+        sender.classify(sender.fingerprint(b"a"), IdKind::ContentHash, &receipt, Instant::now())
+    }
+
+    #[test]
+    fn a_hashed_id_makes_one_resend_and_only_of_a_stored_message_whose_ack_was_never_written() {
+        for (steps, is_resend) in [
+            (&[][..], false),
+            (&["settle"], false),
+            (&["settle", "drop"], false),
+            (&["settle", "drop", "disconnect"], false),
+            (&["disconnect", "drop"], false),
+            (&["disconnect"], true),
+            (&["settle", "disconnect", "drop"], true),
+        ] {
+            let resends = Resends::default();
+            let [first, second, third] = [(); 3].map(|()| resends.connect(ADDRESS.into(), b""));
+            let Arrival::New(mut original) = classify_hashed(&first) else { panic!("not new") };
+            for &step in steps {
+                match step {
+                    "settle" => original.as_mut().unwrap().confirm(),
+                    "disconnect" => first.note_disconnected(),
+                    _ => drop(original.take()),
+                }
+            }
+            assert_eq!(matches!(classify_hashed(&second), Arrival::Resend), is_resend, "{steps:?}");
+            assert!(matches!(classify_hashed(&third), Arrival::New(_)), "{steps:?}");
         }
     }
 

@@ -120,6 +120,6 @@ impl Security {
 }
 
 /// Writes to the sender. A closed connection is not an error, since the data that was already sent must still be read.
-pub async fn reply(connection: &mut Connection, bytes: &[u8]) -> io::Result<()> {
+async fn reply(connection: &mut Connection, bytes: &[u8]) -> io::Result<()> {
     connection.write(bytes).await.or_else(|error| if net::is_hang_up(&error) { Ok(()) } else { Err(error) })
 }

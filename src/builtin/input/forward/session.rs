@@ -11,10 +11,9 @@ use super::client::{Client, Retention};
 use super::large::LargeMessage;
 use super::reader::{MessageReader, Work};
 use super::receiver::{ForwardReceiver, Peer};
-use super::security::reply;
 use crate::event::{Block, Outcome, Raw};
 use crate::net::forward::{Outline, PIECE_SIZE};
-use crate::net::{Connection, Eviction, Waited};
+use crate::net::{self, Connection, Eviction, Waited};
 
 /// Reading pauses while this many reads wait for their acks.
 const MAX_PENDING_ACKS: usize = 64;
@@ -88,7 +87,11 @@ impl Session {
         let answered = match acks {
             Some(acks) => {
                 acks.ids.iter().for_each(|id| self.client.reader.decoder.write_ack(Raw::new(id), &mut bytes));
-                reply(&mut self.client.connection, &bytes).await
+                match self.client.connection.write(&bytes).await {
+                    // The data that was already sent must still be read.
+                    Err(error) if net::is_hang_up(&error) => return self.client.peer.detector.note_disconnected(),
+                    written => written,
+                }
             }
             None => Err(io::Error::other("its events could not be buffered, so they are not acknowledged")),
         };
@@ -100,6 +103,9 @@ impl Session {
 
     fn end_reading(&mut self, end: io::Result<()>) {
         let Client { reader, peer, .. } = &mut self.client;
+        if end.as_ref().is_err_and(net::is_hang_up) {
+            peer.detector.note_disconnected();
+        }
         self.work.extend(reader.take_undecoded(end.as_ref().err(), &self.receiver, peer));
         if !matches!(self.end, Some(Err(_))) {
             self.end = Some(end);

@@ -278,6 +278,38 @@ async fn an_id_alone_makes_no_resend() {
     assert_eq!(running.rig.events.records().len(), 5);
 }
 
+fn from_fluent_bit(options: Json) -> Vec<u8> {
+    to_msgpack(&[json!(["t", [[[1, {}], {"log": "same"}]], options])])
+}
+
+#[tokio::test]
+async fn equal_flushes_of_fluent_bit_are_all_stored() {
+    let old_id = "0123456789abcdef".repeat(2);
+    for (id, options) in [("a", json!({"chunk": "a", "fluent_signal": 0})), (&old_id, json!({"chunk": old_id}))] {
+        let running = Running::start("").await;
+        let message = from_fluent_bit(options);
+        running.rig.events.hold_receipts();
+        let mut workers = [running.send(&message).await, running.send(&message).await];
+        workers[0].shutdown().await.unwrap();
+        running.rig.events.wait_for(2).await;
+        running.rig.events.take_receipts().into_iter().for_each(Receipt::settle);
+        for worker in &mut workers {
+            expect_ack(worker, id).await;
+        }
+        let _third = running.send(&message).await;
+        assert_eq!(running.rig.events.wait_for(3).await.len(), 3);
+    }
+}
+
+#[tokio::test]
+async fn a_message_of_group_markers_alone_is_acknowledged() {
+    let running = Running::start("").await;
+    let marker = b"\x92\x92\xd7\0\xff\xff\xff\xff\0\0\0\0\x80\x80";
+    let message = [b"\x93\xa1t\x91", &marker[..], &to_msgpack(&[json!({"chunk": "a"})])].concat();
+    expect_ack(&mut running.send(&message).await, "a").await;
+    assert!(running.rig.events.records().is_empty() && running.rig.rejects.records().is_empty());
+}
+
 fn security(more: &str) -> String {
     format!("<security>\nself_hostname server\nshared_key common\n{more}\n</security>")
 }

@@ -6,7 +6,7 @@ use super::error::DecodeError;
 use super::storage::MAX_IN_MEMORY;
 use super::window::Window;
 use crate::event::decode::{self, Malformed};
-use crate::event::{Text, json};
+use crate::event::{Text, json, repeated};
 
 pub const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
@@ -43,9 +43,13 @@ pub fn msgpack(window: &mut Window<'_>, mut take: impl Take) -> Split<Malformed>
             count = header.children;
         }
         while count > 0 {
-            match decode::value_length(window.bytes()) {
-                Ok(length) => {
-                    take(window.take(length))?;
+            match repeated::check(window.bytes()) {
+                Ok(checked) => {
+                    let mut item = window.take(checked.length);
+                    if checked.has_repeats {
+                        item = repeated::merged(&item).into();
+                    }
+                    take(item)?;
                     count -= 1;
                 }
                 Err(Malformed::Incomplete) if window.grow()? => {}

@@ -214,6 +214,15 @@ async fn every_way_to_send_a_record_gives_the_same_event() {
 }
 
 #[tokio::test]
+async fn a_repeated_key_in_msgpack_keeps_its_last_value() {
+    let running = Running::start("").await;
+    // The first `time` would be refused.
+    let body = b"\x83\xa4time\xa1x\xa1k\x01\xa4time\x07";
+    assert_eq!(running.post("/t", MSGPACK, body).await.status, 200);
+    assert_eq!(running.rig.events.events(), [("t".to_owned(), EventTime::new(7, 0), json!({"k": 1}))]);
+}
+
+#[tokio::test]
 async fn a_stray_among_records_is_kept_apart() {
     let running = Running::start("").await;
     assert_eq!(running.post("/t", NDJSON, "{\"n\":1}\n{\"n\":\r\n[{\"n\":2},7]").await.status, 200);

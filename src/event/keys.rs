@@ -1,9 +1,9 @@
-//! Detects duplicate keys in an object, at almost no cost for objects that have none.
+//! Detects duplicate keys in a map, at almost no cost for maps that have none.
 
 use indexmap::IndexMap;
 
-use crate::event::Record;
-use crate::event::encode::{self, OpenHeader};
+use super::encode::{self, OpenHeader};
+use super::{Raw, Record, Value};
 
 const MAX_TRACKED_KEYS: usize = 64;
 
@@ -22,7 +22,7 @@ pub fn fingerprint(key: &[u8]) -> u64 {
     (bits ^ (key.len() as u64) << 24).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
-/// An object that is being written, and its keys so far.
+/// A map that is being written, and its keys so far.
 pub struct Keys {
     start: usize,
     header: OpenHeader,
@@ -80,14 +80,38 @@ impl Keys {
     }
 }
 
+/// What makes two keys the same. msgpack has several encodings for one string or number.
+#[derive(PartialEq, Eq, Hash)]
+pub enum KeyIdentity<'a> {
+    Text(&'a [u8]),
+    Int(i64),
+    FloatBits(u64),
+    Encoded(&'a [u8]),
+}
+
+impl<'a> KeyIdentity<'a> {
+    pub fn of(key: Raw<'a>) -> Self {
+        match key.value() {
+            Value::Text(text) => Self::Text(text),
+            Value::Int(number) => Self::Int(number),
+            Value::Float(number) => Self::FloatBits(number.to_bits()),
+            _ => Self::Encoded(key.bytes()),
+        }
+    }
+}
+
 /// Leaves each key once in the map at `out[start..]`, as a Ruby hash does: in its first place, with its last value.
 #[cold]
 fn merge_repeated(out: &mut Vec<u8>, start: usize) {
     let map = out.split_off(start);
-    let fields: IndexMap<_, _> = Record::new(&map).fields().map(|(key, value)| (key.bytes(), value)).collect();
+    let record = Record::new(&map);
+    let mut fields = IndexMap::new();
+    for (key, value) in record.fields() {
+        fields.entry(KeyIdentity::of(key)).or_insert((key, value)).1 = value;
+    }
     encode::map_header(out, fields.len());
-    for (key, value) in fields {
-        out.extend_from_slice(key);
+    for (key, value) in fields.into_values() {
+        out.extend_from_slice(key.bytes());
         out.extend_from_slice(value.bytes());
     }
 }

@@ -1,4 +1,4 @@
-//! Finds a path from a peer's certificate to one that the configuration names.
+//! Finds a path from a peer's certificate to a trusted one.
 //!
 //! The rules are OpenSSL's, because Fluentd's tools and guides make certificates that webpki refuses: of version 1,
 //! without an alternative name, or marked as their own authority. Every certificate on the path, including the trusted
@@ -6,12 +6,14 @@
 
 use rustls::pki_types::{CertificateDer, SignatureVerificationAlgorithm, UnixTime};
 use x509_parser::certificate::X509Certificate;
-use x509_parser::error::X509Error;
-use x509_parser::extensions::ParsedExtension;
-use x509_parser::oid_registry::{OID_PKCS1_SHA1WITHRSA, OID_SHA1_WITH_RSA};
+use x509_parser::extensions::{ParsedExtension, X509Extension};
+use x509_parser::oid_registry::{
+    OID_X509_EXT_CERTIFICATE_POLICIES, OID_X509_EXT_INHIBIT_ANY_POLICY, OID_X509_EXT_POLICY_CONSTRAINTS,
+    OID_X509_EXT_POLICY_MAPPINGS,
+};
 use x509_parser::x509::{X509Name, X509Version};
 
-use super::names;
+use super::{names, signature};
 
 /// Ends the search among certificates that sign each other.
 const MAX_SIGNATURE_CHECKS: usize = 64;
@@ -118,7 +120,6 @@ pub fn check_dates(certificate: &X509Certificate<'_>, now: UnixTime) -> Result<(
 
 /// Checks the dates, extensions and purpose, as is required of every certificate on a path.
 pub fn check_usable(certificate: &X509Certificate<'_>, peer: &Peer<'_>) -> Result<(), String> {
-    use ParsedExtension::*;
     check_dates(certificate, peer.now)?;
     let refuse = |reason: &str| Err(format!("{} {reason}", title(certificate)));
     // These fail on an extension that is damaged or repeated, which later checks would treat as absent.
@@ -130,11 +131,7 @@ pub fn check_usable(certificate: &X509Certificate<'_>, peer: &Peer<'_>) -> Resul
     ) else {
         return refuse("has a damaged extension");
     };
-    let is_understood = |extension: &ParsedExtension<'_>| {
-        matches!(extension, BasicConstraints(_) | KeyUsage(_) | ExtendedKeyUsage(_) | NameConstraints(_))
-            || matches!(extension, SubjectAlternativeName(_) | CertificatePolicies(_) | NSCertType(_))
-    };
-    if certificate.iter_extensions().any(|it| it.critical && !is_understood(it.parsed_extension())) {
+    if certificate.iter_extensions().any(|it| it.critical && !is_understood(it)) {
         return refuse("has a critical extension that is not understood");
     }
     match (purposes.map(|extension| extension.value), peer.kind) {
@@ -148,15 +145,24 @@ pub fn check_usable(certificate: &X509Certificate<'_>, peer: &Peer<'_>) -> Resul
     }
 }
 
+/// As with OpenSSL's defaults, policies and lists of revoked certificates are known, but are not evaluated.
+fn is_understood(extension: &X509Extension<'_>) -> bool {
+    use ParsedExtension::*;
+    let about_policies = [
+        OID_X509_EXT_CERTIFICATE_POLICIES,
+        OID_X509_EXT_POLICY_MAPPINGS,
+        OID_X509_EXT_POLICY_CONSTRAINTS,
+        OID_X509_EXT_INHIBIT_ANY_POLICY,
+    ];
+    let parsed = extension.parsed_extension();
+    matches!(parsed, BasicConstraints(_) | KeyUsage(_) | ExtendedKeyUsage(_) | NameConstraints(_))
+        || matches!(parsed, SubjectAlternativeName(_) | CRLDistributionPoints(_) | NSCertType(_))
+        || about_policies.contains(&extension.oid)
+}
+
 fn check_signature(certificate: &X509Certificate<'_>, issuer: &X509Certificate<'_>) -> Result<(), String> {
-    let is_sha1 = [OID_PKCS1_SHA1WITHRSA, OID_SHA1_WITH_RSA].contains(&certificate.signature_algorithm.algorithm);
-    let reason = match certificate.verify_signature(Some(issuer.public_key())) {
-        _ if is_sha1 => "is signed with SHA-1, which can be forged",
-        Ok(()) => return Ok(()),
-        Err(X509Error::SignatureUnsupportedAlgorithm) => "has a signature that is not supported, or not its issuer's",
-        Err(_) => "is not signed by the authority that it names as its issuer, or the issuer's key is too short",
-    };
-    Err(format!("{} {reason}", title(certificate)))
+    signature::check_certificate(certificate, issuer.public_key())
+        .map_err(|reason| format!("{} {reason}", title(certificate)))
 }
 
 /// Checks that `issuer` may sign the last certificate of `path`, which starts at the peer's.

@@ -8,9 +8,12 @@ mod error;
 mod generate;
 mod identity;
 mod names;
+mod p521;
 mod pem;
 mod protocol;
+mod pss_key;
 mod renewing;
+mod signature;
 #[cfg(test)]
 mod tests;
 mod trust;

@@ -47,16 +47,25 @@ fn address_of(bytes: &[u8]) -> Option<IpAddr> {
     <[u8; 4]>::try_from(bytes).map(IpAddr::from).or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()
 }
 
-/// The alternative host names and addresses or, only if there is none, the common names.
-fn names_in<'a>(certificate: &'a X509Certificate<'_>) -> Vec<Name<'a>> {
-    let Ok(extension) = certificate.subject_alternative_name() else { return Vec::new() };
+/// The alternative host names and addresses. `None` if their extension is damaged.
+fn alternative_names<'a>(certificate: &'a X509Certificate<'_>) -> Option<Vec<Name<'a>>> {
+    let extension = certificate.subject_alternative_name().ok()?;
     let alternatives = extension.into_iter().flat_map(|extension| &extension.value.general_names);
     let names = alternatives.filter_map(|name| match name {
         GeneralName::DNSName(host) => Some(Name::new(host)),
         GeneralName::IPAddress(bytes) => address_of(bytes).map(Name::Address),
         _ => None,
     });
-    let mut names: Vec<_> = names.collect();
+    Some(names.collect())
+}
+
+pub fn has_alternative_name(certificate: &X509Certificate<'_>) -> bool {
+    alternative_names(certificate).is_some_and(|names| !names.is_empty())
+}
+
+/// The alternative names or, only if there is none, the common names.
+fn names_in<'a>(certificate: &'a X509Certificate<'_>) -> Vec<Name<'a>> {
+    let Some(mut names) = alternative_names(certificate) else { return Vec::new() };
     if names.is_empty() {
         names.extend(certificate.subject().iter_common_name().filter_map(|name| name.as_str().ok()).map(Name::new));
     }

@@ -9,6 +9,8 @@ use rustls::{CipherSuite, ProtocolVersion, SupportedCipherSuite, SupportedProtoc
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::p521::P521Group;
+
 pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, JsonSchema)]
@@ -46,6 +48,7 @@ pub fn versions(provider: &CryptoProvider) -> Vec<&'static SupportedProtocolVers
 pub fn provider(versions: &RangeInclusive<Version>, ciphers: Option<&str>) -> Result<Arc<CryptoProvider>, String> {
     #[allow(deprecated, reason = "rustls deprecates the ring provider because it has no post-quantum key exchange")]
     let mut provider = ring::default_provider();
+    provider.kx_groups.push(&P521Group);
     let known = std::mem::take(&mut provider.cipher_suites);
     if versions.contains(&Version::Tls13) {
         let is_tls13 = |suite: &&SupportedCipherSuite| suite.version().version == ProtocolVersion::TLSv1_3;

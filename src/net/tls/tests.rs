@@ -9,6 +9,7 @@ use rcgen::{
     BasicConstraints, CertificateParams, CustomExtension, DnType, ExtendedKeyUsagePurpose, GeneralSubtree, IsCa,
     Issuer, KeyPair, KeyUsagePurpose, NameConstraints, date_time_ymd,
 };
+use rustls::pki_types::CertificateDer;
 use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
@@ -16,6 +17,8 @@ use tokio::net::{TcpListener, TcpStream};
 use super::*;
 use crate::config::{self, Secret, Section};
 use crate::net::Stream;
+
+mod algorithms;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 const VERSIONS: [Version; 2] = [Version::Tls12, Version::Tls13];
@@ -224,7 +227,14 @@ async fn a_trusted_certificate_must_itself_be_in_date_and_an_authority_to_sign()
 
 fn check_under_system_roots(server: &Party, roots: &[&Party], name: Option<&str>) -> Result<(), String> {
     let roots = roots.iter().flat_map(|root| pem::certificates(&root.crt()).unwrap());
-    let presented = pem::certificates(&server.crt()).unwrap();
+    check_under(roots.collect(), &pem::certificates(&server.crt()).unwrap(), name)
+}
+
+fn check_under(
+    roots: Vec<CertificateDer<'static>>,
+    presented: &[CertificateDer<'_>],
+    name: Option<&str>,
+) -> Result<(), String> {
     let provider = protocol::provider(&(Version::Tls12..=Version::Tls13), None).unwrap();
     let peer = chain::Peer {
         kind: chain::PeerKind::Server,
@@ -234,7 +244,7 @@ fn check_under_system_roots(server: &Party, roots: &[&Party], name: Option<&str>
         now: rustls::pki_types::UnixTime::now(),
         algorithms: provider.signature_verification_algorithms.all,
     };
-    let outcome = trust::SystemRoots::new(roots.collect()).check(&chain::parse(&presented[0]).unwrap(), &peer);
+    let outcome = trust::SystemRoots::new(roots).check(&chain::parse(&presented[0]).unwrap(), &peer);
     outcome.map_err(|fault| fault.unwrap_or("unknown issuer".into()))
 }
 

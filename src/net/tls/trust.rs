@@ -1,7 +1,7 @@
 //! Decides whether a peer's certificate is trusted.
 //!
 //! Under the system's authorities, webpki applies the rules of the web. Under the certificates that the configuration
-//! names, `chain` applies OpenSSL's more lenient rules.
+//! names, `chain` applies OpenSSL's more lenient rules. It also takes over where webpki lacks an algorithm or an extension.
 
 use std::cell::Cell;
 use std::path::PathBuf;
@@ -10,6 +10,7 @@ use std::sync::{Arc, LazyLock};
 use rustls::pki_types::{CertificateDer, ServerName, TrustAnchor};
 use webpki::{EndEntityCert, KeyUsage, VerifiedPath};
 use x509_parser::certificate::X509Certificate;
+use x509_parser::x509::X509Version;
 
 use super::chain::{self, Anchor, Peer, PeerKind};
 use super::{names, pem};
@@ -81,17 +82,16 @@ impl SystemRoots {
             own.verify_for_usage(algorithms, &self.anchors, intermediates, now, usage, None, Some(&check_issuers))?;
             Ok(own)
         });
+        if verified.as_ref().is_err_and(is_beyond_webpki) {
+            return self.check_without_webpki(leaf, peer);
+        }
         let certificate = verified.map_err(|error| match error {
             // webpki tries other paths after `check_issuers` refuses one, and their errors are less specific.
             _ if let Some(reason) = fault.take() => Some(reason),
             webpki::Error::UnsupportedCertVersion | webpki::Error::CaUsedAsEndEntity
                 if leaf.issuer() != leaf.subject() =>
             {
-                let rule = "it is accepted only under an authority that the configuration names";
-                Some(format!(
-                    "{} is not trusted: since it is X.509 version 1 or marked as an authority, {rule}",
-                    chain::title(leaf)
-                ))
+                Some(unfit_for_the_web(leaf))
             }
             webpki::Error::UnknownIssuer | webpki::Error::UnsupportedCertVersion | webpki::Error::CaUsedAsEndEntity => {
                 None
@@ -104,8 +104,19 @@ impl SystemRoots {
             return Ok(());
         }
         names::check_name(leaf, name)?;
-        let rule = "a common name counts only under an authority that the configuration names";
-        Err(Some(format!("the server's certificate has no alternative name for {name}, and {rule}")))
+        Err(Some(lacks_alternative_name(name)))
+    }
+
+    /// `chain` verifies the path, and the rules of the web for the server's own certificate still hold.
+    fn check_without_webpki(&self, leaf: &X509Certificate<'_>, peer: &Peer<'_>) -> Result<(), Option<String>> {
+        let anchors = Vec::from_iter(self.certificates.iter().cloned().filter_map(Anchor::new));
+        chain::find_path(leaf, peer, &anchors)?;
+        if leaf.version() != X509Version::V3 || leaf.is_ca() {
+            return Err(Some(unfit_for_the_web(leaf)));
+        }
+        let Some(name) = peer.name else { return Ok(()) };
+        names::check_name(leaf, name)?;
+        if names::has_alternative_name(leaf) { Ok(()) } else { Err(Some(lacks_alternative_name(name))) }
     }
 
     /// webpki uses only a root's name, key and name constraints. So it would accept a root that has expired or is not
@@ -123,4 +134,24 @@ impl SystemRoots {
         }
         Ok(())
     }
+}
+
+fn is_beyond_webpki(error: &webpki::Error) -> bool {
+    use webpki::Error::*;
+    matches!(
+        error,
+        UnsupportedCriticalExtension
+            | UnsupportedSignatureAlgorithmContext(_)
+            | UnsupportedSignatureAlgorithmForPublicKeyContext(_)
+    )
+}
+
+fn unfit_for_the_web(leaf: &X509Certificate<'_>) -> String {
+    let rule = "it is accepted only under an authority that the configuration names";
+    format!("{} is not trusted: since it is X.509 version 1 or marked as an authority, {rule}", chain::title(leaf))
+}
+
+fn lacks_alternative_name(name: &str) -> String {
+    let rule = "a common name counts only under an authority that the configuration names";
+    format!("the server's certificate has no alternative name for {name}, and {rule}")
 }

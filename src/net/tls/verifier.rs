@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls13_signature_with_raw_key};
+use rustls::crypto::WebPkiSupportedAlgorithms;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, OtherError, SignatureScheme};
 
 use super::chain::{self, Peer, PeerKind};
+use super::signature::{HANDSHAKE_SCHEMES, Signed};
 use super::trust::Trust;
 
 #[derive(Debug)]
@@ -18,6 +19,7 @@ pub struct Verifier {
     /// The name that the certificate must be for. It need not be a valid host name, so rustls's server name cannot
     /// carry it.
     pub name: Option<String>,
+    /// What webpki verifies the system's chains with.
     pub algorithms: WebPkiSupportedAlgorithms,
 }
 
@@ -25,6 +27,20 @@ type SignatureCheck = Result<HandshakeSignatureValid, Error>;
 
 fn refusal(reason: String) -> Error {
     CertificateError::Other(OtherError(Arc::new(std::io::Error::other(reason)))).into()
+}
+
+fn check_signature(
+    message: &[u8],
+    peer: &CertificateDer,
+    by: &DigitallySignedStruct,
+    is_tls13: bool,
+) -> SignatureCheck {
+    let peer = chain::parse(peer).map_err(refusal)?;
+    let signed = Signed { message, signature: by.signature() };
+    if signed.is_valid_in_handshake(by.scheme, peer.public_key(), is_tls13) {
+        return Ok(HandshakeSignatureValid::assertion());
+    }
+    Err(CertificateError::BadSignature.into())
 }
 
 impl Verifier {
@@ -59,15 +75,7 @@ impl ServerCertVerifier for Verifier {
         peer: &CertificateDer,
         signed: &DigitallySignedStruct,
     ) -> SignatureCheck {
-        let peer = chain::parse(peer).map_err(refusal)?;
-        let key = &peer.public_key().subject_public_key.data;
-        // In TLS 1.2 a scheme does not name the curve, so it can map to several algorithms.
-        let schemes = self.algorithms.mapping.iter().filter(|(scheme, _)| *scheme == signed.scheme);
-        let mut algorithms = schemes.flat_map(|(_, algorithms)| *algorithms);
-        if algorithms.any(|algorithm| algorithm.verify_signature(key, message, signed.signature()).is_ok()) {
-            return Ok(HandshakeSignatureValid::assertion());
-        }
-        Err(CertificateError::BadSignature.into())
+        check_signature(message, peer, signed, false)
     }
 
     fn verify_tls13_signature(
@@ -76,12 +84,11 @@ impl ServerCertVerifier for Verifier {
         peer: &CertificateDer,
         signed: &DigitallySignedStruct,
     ) -> SignatureCheck {
-        let peer = chain::parse(peer).map_err(refusal)?;
-        verify_tls13_signature_with_raw_key(message, &peer.public_key().raw.into(), signed, &self.algorithms)
+        check_signature(message, peer, signed, true)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
+        HANDSHAKE_SCHEMES.map(|(scheme, _)| scheme).into()
     }
 }
 
@@ -119,6 +126,6 @@ impl ClientCertVerifier for Verifier {
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
+        HANDSHAKE_SCHEMES.map(|(scheme, _)| scheme).into()
     }
 }

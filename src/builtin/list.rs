@@ -31,6 +31,7 @@ pub fn registry() -> Registry {
     registry.add::<input::ruby_process::ObjectSpace>();
     registry.add::<input::exec::Params>();
     registry.add::<input::http::Params>();
+    registry.add::<input::opentelemetry::Params>();
     registry.add::<input::sample::Params>();
     registry.add::<input::syslog::Params>();
     registry.add::<input::systemd::Params>();

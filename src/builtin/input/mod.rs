@@ -10,6 +10,7 @@ pub mod kafka;
 pub mod lua;
 pub mod monitor;
 mod observed;
+pub mod opentelemetry;
 mod pace;
 mod pending;
 pub mod ruby_process;

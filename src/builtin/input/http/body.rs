@@ -45,6 +45,8 @@ impl ContentEncoding {
 pub struct BodyLimits {
     pub received: Size,
     pub decompressed: Size,
+    /// The status for a body that is over `decompressed`.
+    pub over_decompressed: StatusCode,
 }
 
 pub struct Body {
@@ -52,7 +54,7 @@ pub struct Body {
     spool: Option<Arc<Spool>>,
     tail: Vec<u8>,
     encoding: Option<ContentEncoding>,
-    decompression_limit: Size,
+    limits: BodyLimits,
     _share: MemoryShare,
 }
 
@@ -99,13 +101,8 @@ impl Body {
                 share.set(tail.capacity());
             }
         }
-        let body = Self {
-            spool: spool.map(Arc::new),
-            tail,
-            encoding: ContentEncoding::of(head),
-            decompression_limit: limits.decompressed,
-            _share: share,
-        };
+        let body =
+            Self { spool: spool.map(Arc::new), tail, encoding: ContentEncoding::of(head), limits, _share: share };
         Ok((body, permit))
     }
 
@@ -115,7 +112,7 @@ impl Body {
             spool: None,
             tail: bytes.into(),
             encoding: None,
-            decompression_limit: Size(0),
+            limits: BodyLimits { received: Size(0), decompressed: Size(0), over_decompressed: StatusCode::BAD_REQUEST },
             _share: storage.account.share(),
         }
     }
@@ -146,10 +143,10 @@ impl Body {
         Window::new(allowance, move |out| {
             let count = reader.by_ref().take(CHUNK_SIZE as u64).read_to_end(out).map_err(read_error)?;
             length += count;
-            let limit = self.decompression_limit;
+            let limit = self.limits.decompressed;
             if self.encoding.is_some() && length as u64 > limit.0 {
                 let reason = format!("the decompressed body is over decompression_size_limit ({limit})");
-                return Err(HttpError::bad_request(reason).closing().into());
+                return Err(HttpError::new(self.limits.over_decompressed, reason).closing().into());
             }
             if length > allowance.work { Err(DecodeError::NeedsTime) } else { Ok(count == CHUNK_SIZE) }
         })

@@ -5,10 +5,8 @@
 
 use std::borrow::Cow;
 
-use hyper::http::request::Parts;
-
-use super::body::Body;
 use super::error::{DecodeError, HttpError};
+use super::intake::{Decode, ReceivedRequest};
 use super::items::{self, BYTE_ORDER_MARK, JsonAs};
 use super::payload::{DataFormat, Payload};
 use super::pieces::{Amendment, PieceWriter, RequestEvents};
@@ -35,37 +33,16 @@ enum Format {
     Parser(Box<dyn Parser>, Option<DataFormat>),
 }
 
-pub struct ReceivedRequest<'a> {
-    pub tag: &'a Tag,
-    pub head: &'a Parts,
-    pub body: Body,
-    /// An encoded map of fields for every record.
-    pub added: Option<Vec<u8>>,
-}
-
-impl RequestDecoder {
-    pub fn new(setup: &Setup<'_>, size_limit: usize) -> Result<Self, config::Error> {
-        let parse = setup.child_or_empty("parse");
-        let parse = setup.section().reading(&parse);
-        let format = match parse.type_param().map(|name| name.value.as_str()) {
-            None | Some("in_http" | "default") => Format::BuiltIn(TimeField::read(parse)?),
-            Some("json") => Format::Parser(setup.parser(None)?, Some(DataFormat::Json)),
-            Some("msgpack") => Format::Parser(setup.parser(None)?, Some(DataFormat::Msgpack)),
-            Some(_) => Format::Parser(setup.parser(None)?, None),
-        };
-        Ok(Self { format, seconds: TimeParser::for_seconds(), size_limit })
-    }
-
-    pub fn fork(&self) -> Option<Self> {
+impl Decode for RequestDecoder {
+    fn fork(&self) -> Option<Box<dyn Decode>> {
         let format = match &self.format {
             Format::BuiltIn(field) => Format::BuiltIn(field.clone()),
             Format::Parser(parser, split_as) => Format::Parser(parser.fork()?, *split_as),
         };
-        Some(Self { format, seconds: self.seconds.clone(), size_limit: self.size_limit })
+        Some(Box::new(Self { format, seconds: self.seconds.clone(), size_limit: self.size_limit }))
     }
 
-    /// Emits nothing, so it can be called again with a larger allowance.
-    pub fn decode(
+    fn decode(
         &mut self,
         request: &ReceivedRequest<'_>,
         storage: &Storage,
@@ -79,6 +56,20 @@ impl RequestDecoder {
             _ => {}
         }
         outcome
+    }
+}
+
+impl RequestDecoder {
+    pub fn new(setup: &Setup<'_>, size_limit: usize) -> Result<Self, config::Error> {
+        let parse = setup.child_or_empty("parse");
+        let parse = setup.section().reading(&parse);
+        let format = match parse.type_param().map(|name| name.value.as_str()) {
+            None | Some("in_http" | "default") => Format::BuiltIn(TimeField::read(parse)?),
+            Some("json") => Format::Parser(setup.parser(None)?, Some(DataFormat::Json)),
+            Some("msgpack") => Format::Parser(setup.parser(None)?, Some(DataFormat::Msgpack)),
+            Some(_) => Format::Parser(setup.parser(None)?, None),
+        };
+        Ok(Self { format, seconds: TimeParser::for_seconds(), size_limit })
     }
 
     fn decode_as_read(

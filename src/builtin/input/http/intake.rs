@@ -12,29 +12,47 @@ use hyper::body::{Body as _, Incoming};
 use hyper::http::request::Parts;
 use tokio::sync::{OwnedSemaphorePermit, watch};
 
-use super::Params;
 use super::body::{Body, BodyLimits, SMALL_BODY};
-use super::decoder::{ReceivedRequest, RequestDecoder};
 use super::error::{DecodeError, HttpError};
 use super::pieces::{Piece, RequestEvents, SMALL_EVENTS};
 use super::storage::{MAX_IN_MEMORY, Storage};
 use super::window::Allowance;
 use crate::builtin::input::admission::{Admission, Admitted};
 use crate::config::{self, Size};
-use crate::event::{Batch, Block, Claim, Guarantee, Receipt, Tag};
+use crate::event::{Batch, Block, Claim, Guarantee, Outcome, Receipt, Tag};
 use crate::plugin::{DeadLetters, Emitter, Pressure, READY_POLL_INTERVAL, Setup};
 use crate::resources::Forks;
 
 /// Requests of more than this size are decoded in a queue of their own, so that they do not delay smaller ones.
 const LARGE_REQUEST: usize = 1 << 20;
-/// The size limit for the events of one request. It is raised to twice the body size limit if that is larger.
-const MAX_EVENTS_SIZE: usize = 512 << 20;
+
+pub struct ReceivedRequest<'a> {
+    pub tag: &'a Tag,
+    pub head: &'a Parts,
+    pub body: Body,
+    /// An encoded map of fields for every record.
+    pub added: Option<Vec<u8>>,
+}
+
+/// Makes the events of a request.
+pub trait Decode: Send {
+    /// `None` if the decoder keeps state, and so must see one request at a time.
+    fn fork(&self) -> Option<Box<dyn Decode>>;
+
+    /// Emits nothing, so it can be called again with a larger allowance.
+    fn decode(
+        &mut self,
+        request: &ReceivedRequest<'_>,
+        storage: &Storage,
+        allowance: Allowance,
+    ) -> Result<RequestEvents, DecodeError>;
+}
 
 pub struct Intake {
     pub storage: Arc<Storage>,
     limits: BodyLimits,
     timeout: Duration,
-    decoders: Forks<RequestDecoder>,
+    decoders: Forks<Box<dyn Decode>>,
     admission: Admission,
     emitter: Emitter,
     rejects: Emitter,
@@ -43,16 +61,19 @@ pub struct Intake {
 }
 
 impl Intake {
-    pub fn new(params: &Params, setup: &Setup<'_>) -> Result<Self, config::Error> {
-        let limits = BodyLimits { received: params.body_size_limit, decompressed: params.decompression_size_limit };
-        let largest_body = limits.received.0.max(limits.decompressed.0) as usize;
-        let events_limit = largest_body.saturating_mul(2).max(MAX_EVENTS_SIZE);
-        let decoders = Forks::new(RequestDecoder::new(setup, events_limit)?, RequestDecoder::fork);
+    /// A request waits for room in a buffer for at most `timeout`.
+    pub fn new(
+        decoder: Box<dyn Decode>,
+        limits: BodyLimits,
+        timeout: Duration,
+        setup: &Setup<'_>,
+    ) -> Result<Self, config::Error> {
+        let decoders = Forks::new(decoder, |decoder| decoder.fork());
         let emitter = setup.emitter()?;
         Ok(Self {
             storage: Arc::new(Storage::new(setup)),
             limits,
-            timeout: params.timeout(),
+            timeout,
             admission: Admission::new(emitter.clone(), decoders.is_serial(), setup),
             decoders,
             emitter,
@@ -66,8 +87,14 @@ impl Intake {
         self.is_stopping.send_replace(true);
     }
 
-    /// `added` is an encoded map of fields for every record.
-    pub async fn take(
+    /// Succeeds only once the events are safe. `added` is an encoded map of fields for every record.
+    pub async fn take(&self, tag: &Tag, head: &Parts, body: Incoming, added: Option<Vec<u8>>) -> Result<(), HttpError> {
+        let claim = self.receive_and_emit(tag, head, body, added).await?;
+        let failed = || HttpError::internal("the events could not be buffered");
+        if claim.wait().await == Outcome::Settled { Ok(()) } else { Err(failed()) }
+    }
+
+    async fn receive_and_emit(
         &self,
         tag: &Tag,
         head: &Parts,

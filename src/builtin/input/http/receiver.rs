@@ -8,17 +8,22 @@ use hyper::header::{CONTENT_TYPE, EXPECT};
 use hyper::http::request::Parts;
 use hyper::{Method, StatusCode};
 
+use super::body::BodyLimits;
 use super::cors::Cors;
+use super::decoder::RequestDecoder;
 use super::error::HttpError;
 use super::intake::Intake;
+use super::listener::Receiver;
 use super::payload::Payload;
 use super::{Params, added};
 use crate::config;
-use crate::event::{Outcome, Tag};
+use crate::event::Tag;
 use crate::metrics::{excerpt, warn_throttled};
 use crate::net::http::server::{Request, Response, closing, response};
 use crate::plugin::Setup;
 
+/// The size limit for the events of one request. It is raised to twice the body size limit if that is larger.
+const MAX_EVENTS_SIZE: usize = 512 << 20;
 const TEXT: &str = "text/plain";
 const ONE_PIXEL: &[u8] = b"GIF89a\x01\0\x01\0\x80\xff\0\xff\xff\xff\0\0\0,\0\0\0\0\x01\0\x01\0\0\x02\x02D\x01\0;";
 
@@ -26,15 +31,15 @@ const ONE_PIXEL: &[u8] = b"GIF89a\x01\0\x01\0\x80\xff\0\xff\xff\xff\0\0\0,\0\0\0
 pub struct HttpReceiver {
     params: Params,
     cors: Cors,
-    pub intake: Intake,
+    intake: Intake,
 }
 
-impl HttpReceiver {
-    pub fn new(params: Params, setup: &Setup<'_>) -> Result<Self, config::Error> {
-        Ok(Self { cors: Cors::new(&params, setup.section())?, intake: Intake::new(&params, setup)?, params })
+impl Receiver for HttpReceiver {
+    fn intake(&self) -> &Intake {
+        &self.intake
     }
 
-    pub async fn answer(self: Arc<Self>, request: Request, peer: IpAddr) -> Response {
+    async fn answer(self: Arc<Self>, request: Request, peer: IpAddr) -> Response {
         let (head, body) = request.into_parts();
         let answered = match head.method {
             // Load balancers check health this way.
@@ -45,6 +50,20 @@ impl HttpReceiver {
         let mut response = answered.unwrap_or_else(|error| self.refuse(error, &head, peer));
         self.cors.grant(&head.headers, response.headers_mut());
         response
+    }
+}
+
+impl HttpReceiver {
+    pub fn new(params: Params, setup: &Setup<'_>) -> Result<Self, config::Error> {
+        let cors = Cors::new(&params, setup.section())?;
+        let limits = BodyLimits {
+            received: params.body_size_limit,
+            decompressed: params.decompression_size_limit,
+            over_decompressed: StatusCode::BAD_REQUEST,
+        };
+        let largest_body = limits.received.0.max(limits.decompressed.0) as usize;
+        let decoder = RequestDecoder::new(setup, largest_body.saturating_mul(2).max(MAX_EVENTS_SIZE))?;
+        Ok(Self { cors, intake: Intake::new(Box::new(decoder), limits, params.timeout(), setup)?, params })
     }
 
     fn preflight(&self, head: &Parts) -> Result<Response, HttpError> {
@@ -86,9 +105,7 @@ impl HttpReceiver {
         }
         let tag = self.tag_for(head.uri.path());
         let added = added::fields(&self.params, head, peer);
-        let claim = self.intake.take(&tag, head, body, added).await?;
-        let failed = || HttpError::internal("the events could not be buffered");
-        if claim.wait().await == Outcome::Settled { Ok(()) } else { Err(failed()) }
+        self.intake.take(&tag, head, body, added).await
     }
 
     fn tag_for(&self, path: &str) -> Tag {

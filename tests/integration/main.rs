@@ -38,6 +38,7 @@ mod monitoring;
 mod network_inputs;
 #[cfg(feature = "s3")]
 mod object_store;
+mod opentelemetry;
 mod outputs;
 mod plugin_helpers;
 mod private_files;

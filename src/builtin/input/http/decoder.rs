@@ -269,6 +269,7 @@ mod tests {
     use hyper::StatusCode;
 
     use super::*;
+    use crate::builtin::input::http::body::Body;
     use crate::plugin::Parsed;
     use crate::testing::Rig;
 

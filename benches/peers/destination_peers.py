@@ -10,13 +10,13 @@ import socket
 import subprocess
 import urllib.request
 from collections.abc import Iterator
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import msgpack
 from harness import event_time, free_port, wait_for
-from workloads import START, Request
+from workloads import Request
 
 # A proxy from the environment must not get requests that are meant for loopback.
 HTTP = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -177,19 +177,21 @@ class Rsyslog(Peer):
     def output(self) -> str:
         transport = f"tcp\ntls true\nca_file {self.certificate}" if self.transport == "tls" else self.transport
         return (
-            f"@type remote_syslog\nhost 127.0.0.1\nport {self.port}\nprotocol {transport}\nrfc {self.rfc}\n"
-            "hostname web1\nprogram shop\nfacility local3\nseverity info\n<format>\n@type json\n</format>"
+            f"@type remote_syslog\nhost 127.0.0.1\nport {self.port}\nprotocol {transport}\n"
+            f"message_format rfc{self.rfc}\n"
+            "hostname web1\nprogram shop\nfacility local3\nseverity info\n"
+            "<inject>\ntime_key time\ntime_type unixtime\n</inject>\n<format>\n@type json\n</format>"
         )
 
     def events(self) -> Iterator[Request]:
         for line in self.stored.read_text().split("\n")[:-1]:
             *header, stamp, message = line.split("\t")
             expect(header, ["1" if self.rfc == 5424 else "0", "local3.info", "web1", "shop"])
-            when = datetime.fromisoformat(stamp)
-            if self.rfc == 3164:
-                # This format has neither a year nor a time zone.
-                when = when.replace(year=datetime.fromtimestamp(START, UTC).year, tzinfo=UTC)
-            yield {"time": when.timestamp()} | json.loads(message)
+            event = json.loads(message)
+            # RFC 3164 has the time of sending.
+            if self.rfc == 5424:
+                expect(datetime.fromisoformat(stamp).timestamp(), event["time"])
+            yield event
 
 
 class VictoriaLogs(Peer):

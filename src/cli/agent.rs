@@ -16,6 +16,7 @@ use super::flags::Flags;
 use super::log::{self, LogFile};
 use super::process::{self, Account, ParentProcess, PidFile};
 use super::rpc::{self, AgentCommand};
+use super::systemd::notify;
 use super::{control, once, threads};
 use crate::builtin::input::monitor;
 use crate::builtin::output::stdout::OriginalStdout;
@@ -110,13 +111,6 @@ fn build(flags: &Flags, root: &Section, at_start: &System, handover: Handover) -
         .for_each(|file| info!(path = %file.display(), "read a file of config_include_dir"));
     pipeline.warnings.iter().for_each(|warning| warn!("{}", warning.one_line()));
     Ok(pipeline)
-}
-
-/// Does nothing unless systemd has started the agent.
-fn notify(states: &[NotifyState<'_>]) {
-    if let Err(error) = sd_notify::notify(states) {
-        warn!(%error, "cannot notify systemd");
-    }
 }
 
 async fn serve(

@@ -18,6 +18,7 @@ mod process;
 mod reference;
 mod rpc;
 mod ruby_uses;
+mod systemd;
 mod threads;
 
 use std::path::PathBuf;

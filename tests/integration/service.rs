@@ -2,8 +2,9 @@
 
 use std::fs;
 use std::io::Write;
+use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::os::unix::net::UnixDatagram;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
 
 use crate::support::{Agent, Signal, Sink, TIMEOUT, files_in, forward, free_port, tail, wait_until};
 use rustix::process::{Pid, geteuid, kill_process};
@@ -86,13 +87,38 @@ fn a_daily_log_is_named_after_its_day() {
 
 #[test]
 fn systemd_hears_of_the_start_the_watchdog_a_reload_and_the_stop() {
-    let mut agent = Agent::new(STDOUT);
-    let systemd = UnixDatagram::bind(agent.path("notify")).unwrap();
-    systemd.set_read_timeout(Some(TIMEOUT)).unwrap();
+    let agent = Agent::new(STDOUT);
+    let path = agent.path("notify").display().to_string();
+    hear_all_notices(agent, UnixDatagram::bind(&path).unwrap(), path);
+}
+
+#[test]
+fn systemd_hears_the_same_on_an_abstract_socket() {
+    let agent = Agent::new(STDOUT);
+    let name = agent.path("notify").display().to_string();
+    let systemd = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(&name).unwrap()).unwrap();
+    hear_all_notices(agent, systemd, format!("@{name}"));
+}
+
+#[test]
+fn a_program_does_not_inherit_the_variables_of_the_service() {
+    let mut agent = Agent::new(&format!(
+        "<source>\n@type exec\ntag app\nkeys seen\ncommand echo x$NOTIFY_SOCKET$WATCHDOG_USEC$OTHER > seen\n</source>\n{STDOUT}"
+    ));
+    let _systemd = UnixDatagram::bind(agent.path("notify")).unwrap();
     agent.env = vec![
         ("NOTIFY_SOCKET".into(), agent.path("notify").display().to_string()),
-        ("WATCHDOG_USEC".into(), "300000".into()),
+        ("WATCHDOG_USEC".into(), "300000000".into()),
+        ("OTHER".into(), "y".into()),
     ];
+    agent.start();
+    wait_until("the program has run", || agent.read("seen").ends_with(b"\n"));
+    assert_eq!(agent.read("seen"), b"xy\n");
+}
+
+fn hear_all_notices(mut agent: Agent, systemd: UnixDatagram, address: String) {
+    systemd.set_read_timeout(Some(TIMEOUT)).unwrap();
+    agent.env = vec![("NOTIFY_SOCKET".into(), address), ("WATCHDOG_USEC".into(), "300000".into())];
     agent.start();
     let hear = |notice: &str| {
         let mut datagram = [0; 256];

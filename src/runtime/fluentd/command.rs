@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::script;
+use crate::runtime::program::SERVICE_VARIABLES;
 
 /// The commands of fluent-package and td-agent, each with the folder of its package. The wrappers in `/usr/sbin` come
 /// first, since they say where the gems are.
@@ -16,9 +17,6 @@ const PACKAGES: [(&str, &str); 5] = [
     ("/opt/td-agent", "/opt/td-agent/bin/fluentd"),
     ("/opt/td-agent", "/opt/td-agent/embedded/bin/fluentd"),
 ];
-
-/// These tell a process that it is systemd's service.
-const SERVICE_VARIABLES: [&str; 3] = ["NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC"];
 
 /// The Fluentd of this host's package, or else the one on the path.
 pub fn find_command() -> Option<PathBuf> {

@@ -10,10 +10,14 @@ use tokio::process::{ChildStdin, ChildStdout, Command};
 /// How long a program has between TERM and KILL.
 pub const GRACE_PERIOD: Duration = Duration::from_secs(1);
 
+/// These tell a process that it is systemd's service, so no child inherits them.
+pub const SERVICE_VARIABLES: [&str; 3] = ["NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC"];
+
 /// A command that runs `line` with `/bin/sh`, with all three standard streams on `/dev/null`.
 pub fn shell(line: &str) -> Command {
     let mut command = Command::new("/bin/sh");
     command.args(["-c", line]).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    SERVICE_VARIABLES.iter().for_each(|name| _ = command.env_remove(name));
     command
 }
 

@@ -9,7 +9,7 @@ mod records;
 
 use tokio::sync::watch;
 
-pub use child::{Child, GRACE_PERIOD, shell};
+pub use child::{Child, GRACE_PERIOD, SERVICE_VARIABLES, shell};
 pub use lines::formatter;
 pub use reader::{OutputReader, Tagging};
 

@@ -115,6 +115,8 @@ pub struct Profile {
     pub(crate) emits_events: bool,
     /// The default `compress`.
     pub(crate) compression: Compression,
+    /// Only one chunk is in flight, whatever `flush_thread_count` says, so that no later chunk follows a failed write.
+    pub(crate) keeps_order: bool,
     /// How many chunks may be in flight for each flush thread. Zero means one.
     pub pipeline_depth: usize,
     /// Once every flush thread has a chunk in flight, the minimum time between the starts of two writes.

@@ -212,6 +212,7 @@ impl BufferSection {
         }
 
         let slow_write = output.value("slow_flush_log_threshold")?.or(section.value("slow_flush_log_threshold")?);
+        let flush_threads = if profile.keeps_order { 1 } else { params.flush_thread_count.max(1) };
         Ok(Settings {
             identity: String::new(),
             storage,
@@ -243,10 +244,10 @@ impl BufferSection {
             },
             timekey_wait: params.timekey_wait.0,
             flush_at_shutdown: params.flush_at_shutdown.unwrap_or(storage == Storage::Memory),
-            flush_threads: params.flush_thread_count.max(1),
+            flush_threads,
             slow_write: slow_write.unwrap_or(Seconds::new(20)).0,
             pipeline_delay: profile.pipeline_delay,
-            max_in_flight: params.flush_thread_count.max(1).saturating_mul(profile.pipeline_depth.max(1)),
+            max_in_flight: flush_threads.saturating_mul(profile.pipeline_depth.max(1)),
             retry: RetryParams::read(section)?,
         })
     }

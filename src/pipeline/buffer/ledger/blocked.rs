@@ -40,7 +40,9 @@ impl Ledger {
     pub(super) fn wait_with_key(&mut self, serial: Serial, now: Instant) -> bool {
         let chunk = self.chunks.get(&serial).filter(|chunk| chunk.delivery.target == Target::Primary);
         let retry = chunk.filter(|_| !self.blocked.is_empty()).and_then(|chunk| self.blocked.get(&chunk.info.key));
-        let Some(next) = retry.map(|retry| retry.next).filter(|&next| next > now) else { return false };
+        // A chunk that fell due before the retry would be written ahead of the chunk that has failed.
+        let must_wait = |&next: &Instant| next > now || chunk.is_some_and(|chunk| chunk.due < next);
+        let Some(next) = retry.map(|retry| retry.next).filter(must_wait) else { return false };
         self.edit(serial, |chunk| {
             // A staged chunk keeps taking events, so that the wait does not produce many small chunks.
             chunk.phase = if chunk.phase == Phase::Staged { Phase::Staged } else { Phase::BackingOff };

@@ -125,3 +125,22 @@ fn chunks_with_long_keys_fill_a_buffer_however_small_their_events_are() {
         assert_eq!(ledger.totals(), Totals { overhead: OTHERS, ..Totals::default() });
     }
 }
+
+#[test]
+fn no_chunk_overtakes_the_blocked_chunk_of_its_key() {
+    let profile = Profile { keeps_order: true, ..Profile::default() };
+    let mut ledger = ledger_for(&profile, "chunk_limit_records 1\nflush_thread_count 4");
+    let now = Now::read();
+    append(&mut ledger, 3, Guarantee::Durable, now);
+    let first = ledger.begin_write(now.instant).unwrap();
+    assert!(ledger.begin_write(now.instant).is_none());
+    ledger.end_write(&first, Err(WriteError::Blocked("no".into())), now.instant);
+    // As if the write of another key had lasted beyond the time of the retry.
+    let later = now.instant + Duration::from_secs(10);
+    let written = std::iter::from_fn(|| {
+        let attempt = ledger.begin_write(later)?;
+        ledger.end_write(&attempt, Ok(()), later);
+        Some(attempt.serial)
+    });
+    assert_eq!(Vec::from_iter(written), [0, 1, 2]);
+}

@@ -1,5 +1,6 @@
 //! Reads the parameters of a section, and records which of them are used.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::ops::Deref;
 
@@ -108,6 +109,17 @@ impl<'a> SectionReader<'a> {
     /// Accepts parameters that have no effect, without a warning.
     pub fn ignore(self, keys: &[&str]) {
         keys.iter().for_each(|key| _ = self.get(key));
+    }
+
+    /// The section without those of `keys` that are empty or only white space. They count as used.
+    pub(crate) fn without_empty(self, keys: &[&str]) -> Cow<'a, Section> {
+        let mut section = Cow::Borrowed(self.raw);
+        for param in self.raw.params.iter().filter(|param| keys.contains(&&*param.key) && param.value.trim().is_empty())
+        {
+            self.mark(&param.id);
+            section.to_mut().remove_param(&param.id);
+        }
+        section
     }
 
     /// Accepts all that this section holds, without a warning.

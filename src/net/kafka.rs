@@ -25,11 +25,31 @@ const SYNONYMS: [(&str, &str); 8] = [
     ("sasl.mechanism", "sasl.mechanisms"),
     ("fetch.message.max.bytes", "max.partition.fetch.bytes"),
 ];
+/// An empty value of these means that they are not set. A variable that is missing from the environment gives one.
+const UNSET_IF_EMPTY: [&str; 15] = [
+    "zookeeper",
+    "offset_zookeeper",
+    "connect_timeout",
+    "socket_timeout",
+    "ssl_client_cert",
+    "ssl_client_cert_chain",
+    "ssl_client_cert_key",
+    "ssl_client_cert_key_password",
+    "username",
+    "scram_mechanism",
+    "principal",
+    "keytab",
+    "sasl_aws_msk_iam_access_key_id",
+    "sasl_aws_msk_iam_secret_key_id",
+    "sasl_aws_msk_iam_aws_region",
+];
+/// The most that librdkafka takes. ruby-kafka needs more for a long `session_timeout`, which librdkafka allows for itself.
+const MAX_SOCKET_TIMEOUT: Seconds = Seconds::new(300);
 /// librdkafka repeats an error that persists at least this often.
 const ERROR_LIFETIME: Duration = Duration::from_secs(35);
 
 /// How Kafka's inputs and outputs reach the brokers. These go into the plugin's own section. TLS is used if any
-/// certificate is named or `ssl_ca_certs_from_system` is set.
+/// certificate is named or `ssl_ca_certs_from_system` is set. An empty certificate, user or mechanism means none.
 #[derive(Deserialize, JsonSchema)]
 pub struct Params {
     /// Some of the cluster's brokers, as `HOST:PORT`.
@@ -94,6 +114,23 @@ pub fn is_rdkafka(section: SectionReader<'_>) -> bool {
     section.type_param().is_some_and(|param| param.value.to_ascii_lowercase().starts_with("rd"))
 }
 
+fn is_blank(text: &str) -> bool {
+    text.trim().is_empty()
+}
+
+/// The gem can ask ZooKeeper for the brokers' addresses, which `brokers` gives as well.
+fn check_zookeeper(section: SectionReader<'_>) -> Result<(), config::Error> {
+    section.refuse(&["offset_zookeeper"], "offsets need no ZooKeeper")?;
+    section.ignore(&["zookeeper_path"]);
+    if section.param("brokers").is_none_or(|brokers| is_blank(&brokers.value)) {
+        return section.refuse(&["zookeeper"], "name some of the cluster's brokers in `brokers`");
+    }
+    if section.get("zookeeper").is_some() {
+        section.warn(section.error_at("zookeeper", "`zookeeper` has no effect, since `brokers` names the cluster"));
+    }
+    Ok(())
+}
+
 /// librdkafka's properties. It has no `Debug`, since it holds secrets.
 #[derive(Clone)]
 pub struct Properties(pub ClientConfig);
@@ -111,18 +148,26 @@ impl Properties {
         self.set_if(name, time.map(|time| time.0.as_millis()));
     }
 
+    /// The value that librdkafka takes for a numeric property, which is its default if the property is not set.
+    pub fn number(&self, name: &str) -> Option<usize> {
+        self.0.create_native_config().ok()?.get(name).ok()?.trim_end_matches('\0').parse().ok()
+    }
+
     /// Reads the shared parameters. `set_own` sets the plugin's own properties, which `rdkafka_options` may override.
     pub fn read(
         section: SectionReader<'_>,
         client_id: &str,
         set_own: impl FnOnce(&mut Self),
     ) -> Result<Self, config::Error> {
-        section.refuse(&["zookeeper", "offset_zookeeper"], "name the brokers; offsets need no ZooKeeper")?;
+        let kept = section.without_empty(&UNSET_IF_EMPTY);
+        let section = section.reading(&kept);
+        check_zookeeper(section)?;
         let unsupported_methods =
             ["principal", "keytab", "sasl_aws_msk_iam_access_key_id", "sasl_aws_msk_iam_secret_key_id"];
         section.refuse(&unsupported_methods, "authenticate with PLAIN, SCRAM or a client's certificate")?;
         section.ignore(&["resolve_seed_brokers"]);
-        let params: Params = section.parse()?;
+        let mut params: Params = section.parse()?;
+        params.ssl_ca_cert.retain(|path| !is_blank(&path.to_string_lossy()));
         let mut properties = Self(ClientConfig::new());
         properties.0.set_log_level(match params.get_kafka_client_log {
             true => RDKafkaLogLevel::Debug,
@@ -133,7 +178,7 @@ impl Properties {
         properties.set("socket.keepalive.enable", true);
         properties.set("enable.metrics.push", false);
         properties.set_millis("socket.connection.setup.timeout.ms", params.connect_timeout);
-        properties.set_millis("socket.timeout.ms", params.socket_timeout);
+        properties.set_millis("socket.timeout.ms", params.socket_timeout.map(|time| time.min(MAX_SOCKET_TIMEOUT)));
         params.secure(&mut properties, section)?;
         set_own(&mut properties);
         for (name, value) in params.rdkafka_options.iter().flat_map(|options| options.expose().iter()) {
@@ -147,15 +192,6 @@ impl Properties {
         if !HAS_TLS && (has("security.protocol", "ssl") || has("sasl.mechanisms", "scram")) {
             let refusal = section.error("this build has neither TLS nor SCRAM for Kafka");
             return Err(refusal.with_help("use a package, or build with `--features kafka-tls`"));
-        }
-        let millis = |name| self.0.get(name)?.parse::<f64>().ok();
-        if millis("queue.buffering.max.ms")
-            .zip(millis("message.timeout.ms"))
-            .is_some_and(|(wait, end)| wait >= end && end > 0.0)
-        {
-            return Err(
-                section.error("`rdkafka_buffering_max_ms` must be less than `rdkafka_delivery_handle_poll_timeout`")
-            );
         }
         self.0.create_native_config().map(drop).map_err(|error| match error {
             KafkaError::ClientConfig(_, why, name, value) => {
@@ -188,7 +224,7 @@ impl Params {
         }
         let (user, password) = match (&self.username, &self.password) {
             (Some(user), Some(password)) => (user, password.expose()),
-            (None, None) => return Ok(()),
+            (None, password) if password.as_ref().is_none_or(|password| password.expose().is_empty()) => return Ok(()),
             _ => return Err(section.error("`username` and `password` must be set together")),
         };
         if !is_tls && self.sasl_over_ssl.unwrap_or(!is_rdkafka(section)) {

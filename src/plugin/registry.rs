@@ -24,6 +24,8 @@ pub trait Plugin: DeserializeOwned + JsonSchema + 'static {
     /// The flat parameters of Fluentd v0.12 that it takes. By default an input takes the `<parse>` group, and an output
     /// the `<inject>`, `<format>` and `<buffer>` groups.
     const FLAT: &'static [Flat] = <Self::Kind as Named>::FLAT;
+    /// The parameters that count as not set if they are empty, as a variable is that is missing from the environment.
+    const UNSET_IF_EMPTY: &'static [&'static str] = &[];
 
     /// Builds the plugin. It must open no socket and write no file, so that a check is harmless. The result may
     /// never be started: at a reload, a source whose section is unchanged keeps running instead.
@@ -148,7 +150,10 @@ impl Registry {
     /// Adds a plugin. It replaces any earlier plugin of the same name, so a new built-in of a later release cannot
     /// take its place.
     pub fn add<P: Plugin>(&mut self) {
-        let build: Build<P::Kind> = |setup| setup.section().parse::<P>()?.build(setup);
+        let build: Build<P::Kind> = |setup| {
+            let section = setup.section();
+            section.reading(&section.without_empty(P::UNSET_IF_EMPTY)).parse::<P>()?.build(setup)
+        };
         let kind = <P::Kind as Named>::NAME;
         let name = P::NAME.into();
         let schema = Arc::new(|| schemars::schema_for!(P));

@@ -25,6 +25,12 @@ mod imports;
 mod journal;
 #[cfg(feature = "kafka")]
 mod kafka;
+#[cfg(feature = "kafka")]
+mod kafka_broker;
+#[cfg(feature = "kafka")]
+mod kafka_retries;
+#[cfg(feature = "kafka")]
+mod kafka_security;
 mod layers;
 mod links;
 mod listeners;

@@ -15,6 +15,8 @@ use crate::plugin::{Input, Plugin, Setup, StartError};
 use crate::text::{Flags, Matcher, Regex};
 
 const LISTING_TIMEOUT: Duration = Duration::from_secs(2);
+/// The most that librdkafka takes.
+const MAX_SESSION_TIMEOUT: Seconds = Seconds::new(3600);
 
 /// Reads topics as a member of a consumer group. Takes the parameters of `kafka_client` and `kafka_source`.
 /// `docs/kafka.md` is the guide.
@@ -29,7 +31,7 @@ pub struct Params {
     start_from_beginning: Option<bool>,
     /// How often to look for new topics, if `topics` has patterns. The default is a minute.
     refresh_topic_interval: Option<Seconds>,
-    /// How long the group waits for a silent member before it reassigns that member's partitions.
+    /// How long the group waits for a silent member before it reassigns that member's partitions. At most an hour.
     #[serde(default = "seconds::<30>")]
     session_timeout: Seconds,
     /// How often the offsets of messages that are delivered or synced to disk are committed.
@@ -49,10 +51,13 @@ impl Plugin for Params {
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
         let section = setup.section();
         let is_from_beginning = self.start_from_beginning.unwrap_or(!kafka::is_rdkafka(section));
+        if self.session_timeout > MAX_SESSION_TIMEOUT {
+            setup.warn(section.error_at("session_timeout", "`session_timeout` is cut to one hour"));
+        }
         let mut properties = super::properties(setup, |properties| {
             properties.set_if("group.id", self.consumer_group.as_ref());
             properties.set("auto.offset.reset", if is_from_beginning { "earliest" } else { "latest" });
-            properties.set_millis("session.timeout.ms", Some(self.session_timeout));
+            properties.set_millis("session.timeout.ms", Some(self.session_timeout.min(MAX_SESSION_TIMEOUT)));
             properties.set("heartbeat.interval.ms", (self.session_timeout.0.as_millis() / 4).clamp(1, 3000));
             properties.set("auto.commit.interval.ms", self.offset_commit_interval.0.as_millis().max(100));
             properties.set("topic.metadata.refresh.interval.ms", 30_000);
@@ -60,6 +65,9 @@ impl Plugin for Params {
         if properties.0.get("group.id").is_none_or(str::is_empty) {
             return Err(section.error("`consumer_group` is required"));
         }
+        // librdkafka does not start with a poll interval below the session's timeout.
+        let poll_interval = properties.number("max.poll.interval.ms").max(properties.number("session.timeout.ms"));
+        properties.set_if("max.poll.interval.ms", poll_interval);
         properties.set("enable.auto.commit", true);
         super::input(setup, properties, self.group(section)?)
     }

@@ -40,6 +40,17 @@ async fn a_message_gets_its_tag_time_key_and_headers() {
 }
 
 #[tokio::test]
+async fn a_long_session_timeout_starts() {
+    let cluster = Cluster::with(&[("logs", 1)]);
+    let rig = Rig::new();
+    for more in
+        ["session_timeout 600\nsocket_timeout 610", "session_timeout 2h", "kafka_configs session.timeout.ms:400000"]
+    {
+        stop(start(&rig, &cluster.section("kafka_group", &format!("{GROUP}\n{more}"))).await).await;
+    }
+}
+
+#[tokio::test]
 async fn what_does_not_parse_goes_to_error_and_its_partition_goes_on() {
     let (cluster, rig) = (Cluster::with(&[("logs", 1)]), Rig::new());
     let good = r#"{"tag": "app", "time": 5}"#;

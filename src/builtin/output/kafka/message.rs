@@ -36,7 +36,12 @@ pub struct Message<'a> {
     pub partition: Option<i32>,
     pub headers: Option<OwnedHeaders>,
     pub payload: &'a [u8],
+    /// The size of the key, the payload and the headers.
+    pub bytes: usize,
 }
+
+/// The most that the two lengths of a header take.
+const HEADER_OVERHEAD: usize = 10;
 
 type Headers<Value> = Vec<(String, Value)>;
 
@@ -105,7 +110,7 @@ impl Composer {
     pub fn compose<'a>(&'a mut self, tag: &str, event: Event<'a>) -> Result<Message<'a>, String> {
         self.format(tag, event)?;
         let mut found = [None; 4];
-        let headers = self.headers(event.record);
+        let (headers, header_bytes) = self.headers(event.record).unzip();
         for (key, value) in event.record.fields() {
             if let Some(name) = key.as_text().filter(|name| self.name_lengths >> name.len().min(63) & 1 != 0) {
                 let wanted = self.fields.iter().zip(&mut found).filter(|(field, _)| field.name.as_bytes() == name);
@@ -117,9 +122,11 @@ impl Composer {
         let partition = partition
             .text(found[3])
             .map(|text| number(text).ok_or("the partition's field does not hold a partition number"));
+        let key = key.text(found[1]);
         Ok(Message {
+            bytes: self.payload.len() + key.map_or(0, <[u8]>::len) + header_bytes.unwrap_or(0),
             topic: topic.text(found[0]),
-            key: key.text(found[1]),
+            key,
             partition_key: partition_key.text(found[2]),
             partition: partition.transpose()?.filter(|&number| number >= 0),
             headers,
@@ -127,18 +134,22 @@ impl Composer {
         })
     }
 
-    fn headers(&self, record: Record<'_>) -> Option<OwnedHeaders> {
+    /// The headers and their size.
+    fn headers(&self, record: Record<'_>) -> Option<(OwnedHeaders, usize)> {
         let count = Some(self.fixed_headers.len() + self.field_headers.len()).filter(|&count| count > 0)?;
         let mut headers = OwnedHeaders::new_with_capacity(count);
+        let mut bytes = count * HEADER_OVERHEAD;
         let mut scratch = Vec::new();
         for (key, value) in &self.fixed_headers {
+            bytes += key.len() + value.len();
             headers = headers.insert(Header { key, value: Some(value) });
         }
         for (key, path) in &self.field_headers {
             let value = ruby::to_s(path.get(record).map_or(Value::Nil, Raw::value), &mut scratch);
+            bytes += key.len() + value.len();
             headers = headers.insert(Header { key, value: Some(value) });
         }
-        Some(headers)
+        Some((headers, bytes))
     }
 
     #[inline]

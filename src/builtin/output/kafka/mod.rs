@@ -7,6 +7,7 @@ mod partition;
 mod producer;
 #[cfg(test)]
 mod tests;
+mod window;
 mod writer;
 
 use std::sync::Arc;
@@ -51,7 +52,7 @@ impl Output for Kafka {
         written.map_err(ChunkReadError)?
     }
 
-    /// One chunk at a time is enough, since librdkafka keeps many requests in flight for it.
+    /// The chunks share one producer, and their messages must keep their order.
     fn send_order(&self) -> SendOrder {
         SendOrder::Sequential
     }

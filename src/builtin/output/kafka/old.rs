@@ -43,7 +43,8 @@ impl Plugin for Params {
             format.set("keys", serde_json::Value::from_iter(keys).to_string());
             format.set("add_newline", "false");
         }
-        let mut shared: super::Params = section.parse()?;
+        let mut shared: super::Params =
+            section.reading(&section.without_empty(super::Params::UNSET_IF_EMPTY)).parse()?;
         if shared.topic.take().is_some() {
             setup.warn(section.error_at("topic", "`topic` has no effect here").with_help("use `default_topic`"));
         }

@@ -1,6 +1,5 @@
 //! The parameters of the `kafka2` output.
 
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use schemars::JsonSchema;
@@ -12,6 +11,7 @@ use super::Kafka;
 use super::message::{Composer, Field};
 use super::partition::Hash;
 use super::producer::DeliveryReports;
+use super::window::Limits;
 use super::writer::{Policy, Topics, Writer};
 use crate::config::{self, Pairs, Seconds, Secret, Section, Size, same_name};
 use crate::event::Accessor;
@@ -19,10 +19,12 @@ use crate::net::kafka::{self, Properties};
 use crate::plugin::{Destination, Formatter, Plugin, Profile, Setup};
 use crate::text::Regex;
 
-/// librdkafka's queue takes an eighth of the memory budget, within these limits.
-const QUEUE_BYTES: RangeInclusive<usize> = 2 << 20..=8 << 20;
+const DEFAULT_TIMEOUT: Seconds = Seconds::new(30);
+/// The most that librdkafka takes. The broker's own limit is on the compressed batch, so only the broker can apply it.
+const MAX_MESSAGE_BYTES: u64 = 1_000_000_000;
 /// The gem's parameters for mechanisms that this output does not have.
-const IGNORED: [&str; 9] = [
+const IGNORED: [&str; 10] = [
+    "rdkafka_buffering_max_ms",
     "share_producer",
     "max_enqueue_retries",
     "enqueue_retry_backoff",
@@ -87,7 +89,7 @@ pub struct Params {
     headers_from_record: Pairs<Accessor>,
     /// Use the event's time as the message's timestamp, instead of the time of sending.
     use_event_time: bool,
-    /// How batches of messages are compressed.
+    /// How batches of messages are compressed. An empty value means `none`.
     #[default(Codec::None)]
     compression_codec: Codec,
     /// How many replicas must have a message: -1 for all that are in sync. With 0 no broker answers, and messages can
@@ -101,7 +103,7 @@ pub struct Params {
     max_send_retries: u32,
     /// Have the brokers discard the duplicates that such a retry would cause.
     idempotent: bool,
-    /// An event whose message is larger goes to `@ERROR`.
+    /// An event whose message is larger goes to `@ERROR`. An empty value means no limit.
     max_send_limit_bytes: Option<Size>,
     /// An event that a broker refuses goes to `@ERROR` without a retry. Writes that fail in an outage are still
     /// retried.
@@ -109,13 +111,11 @@ pub struct Params {
     /// Like `discard_kafka_delivery_failed`, but only for errors that match this regex.
     discard_kafka_delivery_failed_regex: Option<Regex>,
     /// How long a message may go unacknowledged before the write fails.
-    #[default(Seconds::new(30))]
+    #[default(DEFAULT_TIMEOUT)]
     rdkafka_delivery_handle_poll_timeout: Seconds,
-    /// librdkafka's `queue.buffering.max.ms`.
-    rdkafka_buffering_max_ms: Option<u32>,
     /// librdkafka's `queue.buffering.max.messages`.
     rdkafka_buffering_max_messages: Option<u32>,
-    /// The largest message or batch. The default is 1,000,000 bytes, or a larger `max_send_limit_bytes`.
+    /// The largest message or batch, before compression. Without it, the broker decides whether a message is too large.
     rdkafka_message_max_bytes: Option<Size>,
     /// librdkafka's `batch.num.messages`.
     rdkafka_message_max_num: Option<u32>,
@@ -135,6 +135,8 @@ impl Plugin for Params {
     type Kind = Destination;
     const NAME: &'static str = "kafka2";
     const ALIASES: &'static [&'static str] = &["rdkafka2"];
+    const UNSET_IF_EMPTY: &'static [&'static str] =
+        &["topic", "default_topic", "compression_codec", "ack_timeout", "max_send_limit_bytes"];
 
     fn build(mut self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
         let section = setup.section();
@@ -199,10 +201,8 @@ impl Params {
         if self.idempotent && self.required_acks != -1 {
             return Err(section.error_at("idempotent", "`idempotent` needs `required_acks -1`"));
         }
-        let mut properties =
-            Properties::read(section, client_id, |properties| self.set_properties(properties, setup.memory_limit()))?;
-        // A write waits for an answer to each message.
-        properties.set("delivery.report.only.error", false);
+        let mut properties = Properties::read(section, client_id, |properties| self.set_properties(properties))?;
+        let limits = Limits::impose(&mut properties, DEFAULT_TIMEOUT.0);
         let composer = Composer::new(
             [
                 Field::new(self.topic_key, self.exclude_topic_key, None),
@@ -226,34 +226,27 @@ impl Params {
             discards: self.discard_kafka_delivery_failed_regex,
         };
         let reports = Arc::new(DeliveryReports::new());
-        let writer = Arc::new(Mutex::new(Writer::new(properties, reports.clone(), composer, policy)));
-        let profile = Profile { is_a_stream: true, ..profile };
+        let writer = Arc::new(Mutex::new(Writer::new(properties, limits, reports.clone(), composer, policy)));
+        let profile = Profile { is_a_stream: true, keeps_order: true, ..profile };
         Ok(Destination::Buffered(profile, Box::new(Kafka { writer, reports })))
     }
 
-    fn set_properties(&self, properties: &mut Properties, memory_limit: usize) {
-        /// A message's key, headers and framing.
-        const OVERHEAD: u64 = 4 << 10;
-        let by_limit = self.max_send_limit_bytes.map(|size| (size.0 + OVERHEAD).clamp(1_000_000, 1_000_000_000));
-        let largest = self.rdkafka_message_max_bytes.map(|size| size.0).or(by_limit);
-        let timeout = Some(self.rdkafka_delivery_handle_poll_timeout).filter(|timeout| !timeout.0.is_zero());
+    fn set_properties(&self, properties: &mut Properties) {
         properties.set("compression.codec", ["none", "gzip", "snappy", "lz4", "zstd"][self.compression_codec as usize]);
         properties.set("partitioner", self.partitioner_hash_function.in_librdkafka());
         properties.set("request.required.acks", self.required_acks);
         properties.set("message.send.max.retries", self.max_send_retries.max(self.idempotent.into()));
         properties.set("enable.idempotence", self.idempotent);
-        let queue_bytes = (memory_limit / 8).clamp(*QUEUE_BYTES.start(), *QUEUE_BYTES.end());
-        properties.set("queue.buffering.max.kbytes", (queue_bytes >> 10).max(largest.unwrap_or(0) as usize >> 9));
+        // The default follows `queue.buffering.max.ms`, and would keep messages without a key on one partition.
+        properties.set("sticky.partitioning.linger.ms", 10);
         // Otherwise a topic that does not exist would look like a timeout, and a new topic go unnoticed for minutes.
         properties.set("topic.metadata.propagation.max.ms", 3000);
         properties.set("topic.metadata.refresh.interval.ms", 30_000);
         properties.set("reconnect.backoff.max.ms", 2000);
-        properties
-            .set_millis("message.timeout.ms", timeout.or(Some(Self::default().rdkafka_delivery_handle_poll_timeout)));
+        properties.set_millis("message.timeout.ms", Some(self.rdkafka_delivery_handle_poll_timeout));
         properties.set_millis("request.timeout.ms", self.ack_timeout);
-        properties.set_if("queue.buffering.max.ms", self.rdkafka_buffering_max_ms);
         properties.set_if("queue.buffering.max.messages", self.rdkafka_buffering_max_messages);
-        properties.set_if("message.max.bytes", largest);
+        properties.set("message.max.bytes", self.rdkafka_message_max_bytes.map_or(MAX_MESSAGE_BYTES, |size| size.0));
         properties.set_if("batch.num.messages", self.rdkafka_message_max_num);
     }
 }

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex};
-use rdkafka::ClientContext;
+use parking_lot::Mutex;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::producer::{DeliveryResult, Producer as _, ProducerContext, PurgeConfig, ThreadedProducer};
+use rdkafka::types::RDKafkaRespErr;
+use rdkafka::{ClientContext, Message as _};
 
 use crate::net::kafka::ErrorLog;
 
@@ -15,31 +17,35 @@ pub type Producer = ThreadedProducer<Context>;
 
 pub struct Context(pub Arc<DeliveryReports>);
 
-/// The index of a message's event in its chunk, and why it failed if it did.
-pub type Answer = (usize, Option<Code>);
+/// How often a flush looks whether it should give up.
+const FLUSH_STEP_MILLIS: i32 = 50;
+
+#[derive(Default)]
+pub struct Answers {
+    /// The indexes of the acknowledged events in their chunk.
+    pub delivered: Vec<usize>,
+    pub failed: Vec<Failure>,
+}
+
+pub struct Failure {
+    pub event_index: usize,
+    pub topic: String,
+    pub code: Code,
+}
 
 pub struct DeliveryReports {
     pub error_log: ErrorLog,
-    inbox: Mutex<Inbox>,
-    arrival: Condvar,
+    answers: Mutex<Answers>,
     /// No broker can be reached, or the agent is shutting down. The write need not wait for its messages to time out.
     is_aborted: AtomicBool,
     is_cancelled: AtomicBool,
-}
-
-#[derive(Default)]
-struct Inbox {
-    answers: Vec<Answer>,
-    /// The number of answers that the writer waits for.
-    wanted: usize,
 }
 
 impl DeliveryReports {
     pub fn new() -> Self {
         Self {
             error_log: ErrorLog::new(),
-            inbox: Mutex::default(),
-            arrival: Condvar::new(),
+            answers: Mutex::default(),
             is_aborted: false.into(),
             is_cancelled: false.into(),
         }
@@ -57,29 +63,33 @@ impl DeliveryReports {
     }
 
     fn abort(&self) {
-        let _inbox = self.inbox.lock();
         self.is_aborted.store(true, Ordering::Relaxed);
-        self.arrival.notify_all();
     }
 
     pub fn is_aborted(&self) -> bool {
         self.is_aborted.load(Ordering::Relaxed)
     }
 
-    /// Waits for at least `count` answers. That many messages must be unanswered. Each message gets an answer, at the
-    /// latest when it times out. Blocks.
-    pub fn wait_for(&self, count: usize, producer: &Producer) -> Vec<Answer> {
-        let mut inbox = self.inbox.lock();
-        inbox.wanted = count;
-        while inbox.answers.len() < count {
-            if self.is_aborted() {
+    /// Sends all that the producer holds, and waits for an answer to each message. After `timeout` the messages that
+    /// are not in a request fail, and a request has its own timeout. Blocks.
+    pub fn flush(&self, producer: &Producer, timeout: Duration) -> Answers {
+        let start = Instant::now();
+        while !flush_step(producer) {
+            if self.is_aborted() || start.elapsed() >= timeout {
                 let unsent = PurgeConfig::default().queue().non_blocking();
                 producer.purge(if self.is_cancelled.load(Ordering::Relaxed) { unsent.inflight() } else { unsent });
             }
-            self.arrival.wait(&mut inbox);
         }
-        std::mem::take(&mut inbox.answers)
+        std::mem::take(&mut self.answers.lock())
     }
+}
+
+/// Returns whether every message has been through the delivery callback.
+#[expect(unsafe_code, reason = "the crate's `flush` passes no timeout, so it ends before anything is sent")]
+fn flush_step(producer: &Producer) -> bool {
+    // SAFETY: the handle lives as long as `producer`, and librdkafka allows this call from any thread.
+    let outcome = unsafe { rdkafka::bindings::rd_kafka_flush(producer.client().native_ptr(), FLUSH_STEP_MILLIS) };
+    outcome == RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR
 }
 
 impl ClientContext for Context {
@@ -99,14 +109,21 @@ impl ProducerContext for Context {
     type DeliveryOpaque = usize;
 
     fn delivery(&self, result: &DeliveryResult<'_>, event_index: usize) {
-        let mut inbox = self.0.inbox.lock();
-        inbox.answers.push((event_index, result.as_ref().err().map(|(error, _)| code_of(error))));
-        if inbox.answers.len() == inbox.wanted {
-            self.0.arrival.notify_all();
+        let mut answers = self.0.answers.lock();
+        match result {
+            Ok(_) => answers.delivered.push(event_index),
+            Err((error, message)) => {
+                answers.failed.push(Failure { event_index, topic: message.topic().into(), code: code_of(error) })
+            }
         }
     }
 }
 
 pub fn code_of(error: &KafkaError) -> Code {
-    error.rdkafka_error_code().unwrap_or(Code::Fail)
+    match error.rdkafka_error_code().unwrap_or(Code::Fail) {
+        // librdkafka also says this of every queued message when a topic disappears, if only for a moment.
+        Code::UnknownPartition => Code::UnknownTopicOrPartition,
+        Code::PurgeQueue | Code::PurgeInflight => Code::MessageTimedOut,
+        code => code,
+    }
 }

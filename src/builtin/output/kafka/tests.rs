@@ -59,18 +59,17 @@ async fn a_retry_sends_only_what_was_not_acknowledged() {
     let (fine, refusal) = (Answer::RD_KAFKA_RESP_ERR_NO_ERROR, Answer::RD_KAFKA_RESP_ERR_NOT_ENOUGH_REPLICAS);
     cluster.mock.request_errors(Produce, &[fine, refusal, fine, refusal]);
     let chunk = chunk_of(&numbered(100));
-    assert!(matches!(rig.attempt(&*output, &chunk).await, Err(WriteError::Failed(_))));
+    assert!(matches!(rig.attempt(&*output, &chunk).await, Err(WriteError::Blocked(_))));
     assert!((1..100).contains(&cluster.messages(TAG).len()));
+    assert!(rig.attempt(&*output, &chunk).await.is_err());
     rig.attempt(&*output, &chunk).await.unwrap();
-    let mut got = payloads(&cluster, TAG);
-    got.sort_by_key(|record| record["n"].as_u64());
-    assert_eq!((got, rig.rejects.records()), (numbered(100), vec![]));
+    assert_eq!((payloads(&cluster, TAG), rig.rejects.records()), (numbered(100), vec![]));
 }
 
 #[tokio::test]
 async fn what_cannot_be_sent_goes_to_error_alone_and_once() {
     let (cluster, rig) = (Cluster::with(&[(TAG, 1)]), Rig::new());
-    let output = rig.writer(&cluster.section("kafka_buffered", "max_send_retries 0"));
+    let output = rig.writer(&cluster.section("kafka_buffered", "max_send_retries 0\nrdkafka_message_max_bytes 1m"));
     let bad = [
         json!({"x": "x".repeat(1 << 20)}),
         json!({"topic": "a b"}),
@@ -82,13 +81,14 @@ async fn what_cannot_be_sent_goes_to_error_alone_and_once() {
     assert!(rig.attempt(&*output, &chunk).await.is_err());
     rig.attempt(&*output, &chunk).await.unwrap();
     assert_eq!(payloads(&cluster, TAG).len(), 2);
-    assert!(rig.rejects.records() == bad);
+    let rejected = rig.rejects.records();
+    assert!(rejected.len() == bad.len() && bad.iter().all(|record| rejected.contains(record)));
 }
 
 #[tokio::test]
 async fn a_batch_that_the_broker_finds_too_large_costs_only_what_fails_alone() {
     let (cluster, rig) = (Cluster::with(&[(TAG, 1)]), Rig::new());
-    let output = rig.writer(&cluster.section("kafka2", "rdkafka_buffering_max_ms 300"));
+    let output = rig.writer(&cluster.section("kafka2", ""));
     cluster.mock.request_errors(Produce, &[Answer::RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE; 2]);
     rig.attempt(&*output, &chunk_of(&numbered(4))).await.unwrap();
     assert_eq!([rig.rejects.records(), payloads(&cluster, TAG)], [&numbered(4)[..1], &numbered(4)[1..]]);
@@ -102,8 +102,30 @@ async fn an_unknown_topic_is_retried_or_else_replaced() {
     let (plain, replacing, chunk) = (output(""), output("use_default_for_unknown_topic true"), chunk_of(&numbered(2)));
     let same = chunk_of(&numbered(2));
     let (failed, replaced) = tokio::join!(rig.attempt(&*plain, &chunk), rig.attempt(&*replacing, &same));
-    assert!(matches!((failed, replaced), (Err(WriteError::Failed(_)), Ok(()))));
+    assert!(matches!((failed, replaced), (Err(WriteError::Blocked(_)), Ok(()))));
     assert_eq!((payloads(&cluster, "other"), rig.rejects.records()), (numbered(2), vec![]));
+}
+
+#[tokio::test]
+async fn an_unknown_topic_holds_back_no_other_topic_of_its_chunk() {
+    let cluster = Cluster::with(&[("logs", 1)]);
+    let rig = Rig::new();
+    cluster.mock.topic_error("gone", Answer::RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART).unwrap();
+    let more = "rdkafka_options topic.metadata.propagation.max.ms:0";
+    let records = ["gone", "logs", "gone", "logs"].map(|topic| json!({"topic": topic}));
+    let written = rig.attempt(&*rig.writer(&cluster.section("kafka_buffered", more)), &chunk_of(&records)).await;
+    assert!(matches!(written, Err(WriteError::Blocked(_))));
+    assert_eq!((cluster.messages("logs").len(), rig.rejects.records()), (2, vec![]));
+}
+
+#[tokio::test]
+async fn zookeeper_beside_brokers_and_empty_values_are_accepted_under_each_name() {
+    let more = "zookeeper 127.0.0.1:2181\ncompression_codec \"\"\ndefault_topic \"\"\nmax_send_limit_bytes \"\"";
+    for kind in ["kafka2", "rdkafka2", "kafka_buffered", "kafka"] {
+        let cluster = Cluster::with(&[(TAG, 1)]);
+        Rig::new().writer(&cluster.section(kind, more)).write(&chunk_of(&numbered(2))).await.unwrap();
+        assert_eq!(payloads(&cluster, TAG), numbered(2), "{kind}");
+    }
 }
 
 #[tokio::test]
@@ -144,7 +166,8 @@ async fn formats_end_as_in_the_gem() {
 fn what_cannot_work_is_refused_by_name_and_without_its_secret() {
     for (more, cause) in [
         ("zookeeper a:2181", "`zookeeper` is not supported"),
-        ("rdkafka_buffering_max_ms 900000", "must be less"),
+        ("zookeeper a:2181\nbrokers \"\"", "`zookeeper` is not supported"),
+        ("username \"\"\npassword hush", "must be set together"),
         ("principal a", "`principal` is not supported"),
         ("default_topic a/b", "a topic's name"),
         ("username a\npassword hush", "without TLS"),

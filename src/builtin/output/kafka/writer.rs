@@ -1,20 +1,22 @@
 //! Sends the pending events of a chunk, and decides what becomes of each message that fails.
 //!
 //! A broker refuses a whole batch for one bad message. The messages of that batch are suspects, and are sent again in
-//! ever smaller groups until each has been accepted or has failed alone.
+//! ever smaller windows until each has been accepted or has failed alone. To keep their order, no later message is sent
+//! before that, and none follows a message of its topic that is left to the buffer's retry.
 
-use std::collections::{HashMap, HashSet};
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use foldhash::{HashMap, HashSet};
 use rdkafka::error::{KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::producer::{BaseRecord, Producer as _};
 
 use super::message::{Composer, Message};
 use super::partition::Hash;
-use super::producer::{Context, DeliveryReports, Producer, code_of};
-use crate::event::{Event, Raw, Value};
+use super::producer::{Context, DeliveryReports, Failure, Producer, code_of};
+use super::window::{Limits, Window};
+use crate::event::{Entries, Event, Raw, Value};
 use crate::metrics::{excerpt, warn_throttled};
 use crate::net::kafka::{self, Properties};
 use crate::plugin::{Chunk, ChunkProgress, ChunkReadError, Template, WriteError};
@@ -22,8 +24,10 @@ use crate::ruby;
 use crate::text::Regex;
 
 const METADATA_TIMEOUT: Duration = Duration::from_secs(3);
-/// The factor by which the groups of suspects shrink in each pass.
-const GROUP_SHRINK_FACTOR: usize = 8;
+/// How many runs of a chunk's entries are held for further passes. They make about one window.
+const RUNS_AT_ONCE: usize = 4;
+/// librdkafka forgets a topic's partitions if no broker has confirmed them for some time longer than this.
+const KNOWN_TOPICS_LIFETIME: Duration = Duration::from_secs(30);
 
 /// Where an event's topic comes from. The fallbacks are `default_topic` and then the tag.
 pub enum Topics {
@@ -47,15 +51,36 @@ pub struct Policy {
 
 pub struct Writer {
     properties: Properties,
+    limits: Limits,
     reports: Arc<DeliveryReports>,
     composer: Composer,
     policy: Policy,
     producer: Option<Producer>,
+    /// The topics whose partitions librdkafka knows. It assigns the messages of any other topic to their partitions
+    /// during the flush, which can split a batch, so the first message of such a topic ends its window.
+    known_topics: HashSet<String>,
+    known_since: Instant,
 }
 
 impl Writer {
-    pub fn new(properties: Properties, reports: Arc<DeliveryReports>, composer: Composer, policy: Policy) -> Self {
-        Self { properties, reports, composer, policy, producer: None }
+    pub fn new(
+        properties: Properties,
+        limits: Limits,
+        reports: Arc<DeliveryReports>,
+        composer: Composer,
+        policy: Policy,
+    ) -> Self {
+        let known_topics = HashSet::default();
+        Self {
+            properties,
+            limits,
+            reports,
+            composer,
+            policy,
+            producer: None,
+            known_topics,
+            known_since: Instant::now(),
+        }
     }
 
     pub fn connect(&mut self) -> KafkaResult<Producer> {
@@ -73,7 +98,11 @@ impl Writer {
     /// Blocks.
     pub fn write(&mut self, chunk: &Chunk) -> Result<(), WriteError> {
         let producer = &self.connect().map_err(|error| WriteError::Unreachable(error.to_string()))?;
-        let Self { reports, composer, policy, .. } = self;
+        if self.known_since.elapsed() > KNOWN_TOPICS_LIFETIME {
+            self.known_topics.clear();
+            self.known_since = Instant::now();
+        }
+        let Self { limits, reports, composer, policy, known_topics, .. } = self;
         let tag = chunk.key.tag.as_deref().unwrap_or_default();
         let topic = policy.topic_of(chunk);
         let mut attempt = WriteAttempt {
@@ -81,26 +110,21 @@ impl Writer {
             reports,
             policy,
             progress: chunk.progress(),
-            partition_counts: HashMap::new(),
-            redirected: HashSet::new(),
+            window: Window::new(*limits),
+            timeout: limits.timeout,
+            known_topics,
+            partition_counts: HashMap::default(),
+            redirected: HashSet::default(),
+            failed_topics: HashSet::default(),
             failure: None,
-            group: usize::MAX,
-            unanswered: 0,
-            suspects: 0,
-            is_unfinished: false,
+            has_suspects: false,
+            has_redirected: false,
         };
         composer.begin_chunk();
-        loop {
-            let read = attempt.send_pending(chunk, composer, tag, &topic);
-            attempt.wait_for(attempt.unanswered);
-            read.map_err(ChunkReadError)?;
-            if let Some(code) = attempt.failure {
-                return Err(attempt.error(code));
-            }
-            if !attempt.prepare_next_pass() {
-                return Ok(());
-            }
-        }
+        attempt.send_chunk(chunk, composer, tag, &topic).map_err(ChunkReadError)?;
+        let Some(code) = attempt.failure else { return Ok(()) };
+        attempt.known_topics.clear();
+        Err(attempt.error(code))
     }
 }
 
@@ -134,38 +158,77 @@ struct WriteAttempt<'a> {
     reports: &'a DeliveryReports,
     policy: &'a Policy,
     progress: &'a ChunkProgress,
+    window: Window,
+    timeout: Duration,
+    known_topics: &'a mut HashSet<String>,
     partition_counts: HashMap<String, Result<u32, Code>>,
     /// The events that go to `default_topic` since their own topic or partition is unknown.
     redirected: HashSet<usize>,
+    /// The topics with a message that is left to the buffer's retry.
+    failed_topics: HashSet<String>,
     /// The error that fails the write, so that the buffer retries it.
     failure: Option<Code>,
-    /// How many messages may be unanswered at once.
-    group: usize,
-    unanswered: usize,
-    /// The number of suspects that this pass has found.
-    suspects: usize,
-    /// This pass has left events for the next.
-    is_unfinished: bool,
+    /// This pass has found suspects, and ends so that the next can begin with them.
+    has_suspects: bool,
+    /// This pass has added to `redirected`.
+    has_redirected: bool,
 }
 
 fn is_outage(code: Code) -> bool {
     use Code::*;
     matches!(code, MessageTimedOut | OperationTimedOut | RequestTimedOut | BrokerTransportFailure | AllBrokersDown)
-        || matches!(code, PurgeQueue | PurgeInflight | Fatal | QueueFull)
+        || matches!(code, Fatal | QueueFull)
+}
+
+/// Whether a batch can get this error for one of its messages.
+fn is_about_content(code: Code) -> bool {
+    use Code::*;
+    matches!(code, MessageSizeTooLarge | MessageBatchTooLarge)
+        || matches!(code, InvalidRecord | InvalidDifferentRecord | InvalidTimestamp | InvalidMessage)
 }
 
 impl WriteAttempt<'_> {
-    fn send_pending(&mut self, chunk: &Chunk, composer: &mut Composer, tag: &str, topic: &[u8]) -> io::Result<()> {
-        let progress = self.progress;
+    /// Afterwards no event is pending, or `failure` is set.
+    fn send_chunk(&mut self, chunk: &Chunk, composer: &mut Composer, tag: &str, topic: &[u8]) -> io::Result<()> {
+        let mut unread = chunk.entries();
         let mut first_index = 0;
-        for entries in chunk.entries() {
-            let entries = entries?;
+        loop {
+            let runs = unread.by_ref().take(RUNS_AT_ONCE).collect::<io::Result<Vec<_>>>()?;
+            if runs.is_empty() {
+                return Ok(());
+            }
+            loop {
+                self.send_pending(&runs, first_index, composer, tag, topic);
+                self.flush();
+                if self.has_given_up() {
+                    return Ok(());
+                }
+                if !(std::mem::take(&mut self.has_suspects) | std::mem::take(&mut self.has_redirected)) {
+                    break;
+                }
+            }
+            first_index += runs.iter().map(Entries::count).sum::<usize>();
+        }
+    }
+
+    fn send_pending(
+        &mut self,
+        runs: &[Entries],
+        mut first_index: usize,
+        composer: &mut Composer,
+        tag: &str,
+        topic: &[u8],
+    ) {
+        let progress = self.progress;
+        for entries in runs {
             let pending = (first_index..).zip(entries.iter()).filter(|&(index, _)| progress.is_pending(index));
             composer.announce(tag, pending.clone().map(|(_, event)| event));
             for (event_index, event) in pending {
-                if self.is_in_outage() {
-                    self.failure.get_or_insert(Code::AllBrokersDown);
-                    return Ok(());
+                if self.reports.is_aborted() {
+                    self.failure = Some(Code::AllBrokersDown);
+                }
+                if self.has_suspects || self.has_given_up() {
+                    return;
                 }
                 match composer.compose(tag, event) {
                     Ok(message) => self.send(event_index, event, message, topic),
@@ -174,26 +237,19 @@ impl WriteAttempt<'_> {
             }
             first_index += entries.count();
         }
-        Ok(())
     }
 
-    fn is_in_outage(&self) -> bool {
-        self.reports.is_aborted() || self.failure.is_some_and(is_outage)
+    /// The trouble of one topic does not stop the chunk's events for other topics.
+    fn has_given_up(&self) -> bool {
+        self.failure.is_some_and(|code| is_outage(code) || !matches!(self.policy.topics, Topics::Field))
     }
 
-    /// Returns whether another pass is needed.
-    fn prepare_next_pass(&mut self) -> bool {
-        if self.suspects > 0 {
-            self.group = (self.group.min(std::mem::take(&mut self.suspects)) / GROUP_SHRINK_FACTOR).max(1);
-        }
-        std::mem::take(&mut self.is_unfinished)
-    }
-
+    /// Never `Failed`, after which the buffer may let later chunks go first.
     fn error(&self, code: Code) -> WriteError {
         match self.reports.error_log.latest() {
             Some(why) if self.reports.is_aborted() => WriteError::Unreachable(format!("cannot reach Kafka: {why}")),
-            Some(why) if is_outage(code) => WriteError::Failed(format!("Kafka has not answered: {why}")),
-            _ => WriteError::Failed(format!("Kafka has not taken every message: {code}")),
+            Some(why) if is_outage(code) => WriteError::Blocked(format!("Kafka has not answered: {why}")),
+            _ => WriteError::Blocked(format!("Kafka has not taken every message: {code}")),
         }
     }
 
@@ -219,10 +275,19 @@ impl WriteAttempt<'_> {
         let partition = match (message.partition, message.partition_key) {
             (None, Some(key)) => match self.partition_count(topic) {
                 Ok(count) => Some(policy.hash.partition(key, count)),
-                Err(code) => return self.fail(event_index, code),
+                Err(code) => return self.fail(event_index, topic, code),
             },
+            (Some(named), _) if self.partition_count(topic).is_ok_and(|count| named as u32 >= count) => {
+                return self.fail(event_index, topic, Code::UnknownPartition);
+            }
             (partition, _) => partition,
         };
+        if !self.window.has_room(message.bytes) {
+            self.flush();
+        }
+        if self.has_suspects || self.failure.is_some() && (self.has_given_up() || self.failed_topics.contains(topic)) {
+            return;
+        }
         let millis =
             || event.time.seconds().saturating_mul(1000).saturating_add((event.time.nanos() / 1_000_000).into());
         let mut record = BaseRecord::<[u8], [u8], usize> {
@@ -237,15 +302,20 @@ impl WriteAttempt<'_> {
         };
         while let Err((error, returned)) = self.producer.send(record) {
             match code_of(&error) {
-                Code::QueueFull if self.unanswered > 0 => self.wait_for(self.unanswered.div_ceil(2)),
+                // The limit of `rdkafka_message_max_bytes`.
                 code @ Code::MessageSizeTooLarge => return self.progress.reject(event_index, code),
-                code => return self.fail(event_index, code),
+                // librdkafka answers from what it last heard of the topic, so each write asks the brokers once.
+                _ if !self.partition_counts.contains_key(topic) && self.partition_count(topic).is_ok() => {}
+                code => return self.fail(event_index, topic, code),
             }
             record = returned;
         }
-        self.unanswered += 1;
-        if self.unanswered >= self.group {
-            self.wait_for(self.unanswered);
+        self.window.add(message.bytes);
+        if !self.known_topics.contains(topic) {
+            self.flush();
+            if !self.progress.is_pending(event_index) {
+                self.known_topics.insert(topic.into());
+            }
         }
     }
 
@@ -262,41 +332,42 @@ impl WriteAttempt<'_> {
         *self.partition_counts.entry(topic.into()).or_insert(count)
     }
 
-    fn wait_for(&mut self, count: usize) {
-        for (event_index, error) in self.reports.wait_for(count, self.producer) {
-            self.unanswered -= 1;
-            match error {
-                None => self.progress.mark_delivered(event_index),
-                Some(code) => self.fail(event_index, code),
+    /// Sends the window, and records the answers.
+    fn flush(&mut self) {
+        if self.window.is_empty() {
+            return;
+        }
+        let answers = self.reports.flush(self.producer, self.timeout);
+        answers.delivered.into_iter().for_each(|event_index| self.progress.mark_delivered(event_index));
+        let suspects = answers.failed.iter().filter(|failure| is_about_content(failure.code)).count();
+        self.window.advance(suspects);
+        self.has_suspects |= suspects > 1;
+        for Failure { event_index, topic, code } in answers.failed {
+            if suspects == 1 || !is_about_content(code) {
+                self.fail(event_index, &topic, code);
             }
         }
     }
 
     #[cold]
-    fn fail(&mut self, event_index: usize, code: Code) {
+    fn fail(&mut self, event_index: usize, topic: &str, code: Code) {
         use Code::*;
         let may_redirect = match code {
             UnknownTopic | UnknownTopicOrPartition => self.policy.replaces_unknown_topic,
             UnknownPartition => self.policy.replaces_unknown_partition,
             _ => false,
         };
-        let is_suspect = matches!(
-            code,
-            MessageSizeTooLarge | MessageBatchTooLarge | InvalidRecord | InvalidTimestamp | InvalidMessage
-        );
         if may_redirect && self.redirected.insert(event_index) {
             warn_throttled!(&self.policy.default_topic; %code, "messages go to the `default_topic`");
-            self.is_unfinished = true;
-        } else if is_suspect && self.group > 1 {
-            self.suspects += 1;
-            self.is_unfinished = true;
-        } else if is_suspect
+            self.has_redirected = true;
+        } else if is_about_content(code)
             || matches!(code, UnknownPartition | InvalidTopic)
             || !is_outage(code) && self.policy.discards(code)
         {
             self.progress.reject(event_index, format_args!("Kafka refuses the message: {code}"));
-        } else if !self.failure.is_some_and(is_outage) {
-            self.failure = Some(code);
+        } else {
+            self.failed_topics.insert(topic.into());
+            self.failure = self.failure.filter(|&earlier| is_outage(earlier)).or(Some(code));
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use serde_json::{Value as Json, json};
 
+use crate::event::Raw;
 use crate::net::otlp::{self, Signal};
 use crate::plugin::{Destination, Output, WriteError};
 use crate::testing::web::{Received, WebServer};
@@ -78,14 +79,14 @@ async fn a_value_that_does_not_fit_its_part_stays_an_attribute() {
 #[tokio::test]
 async fn a_record_without_a_message_is_the_body_with_the_types_of_its_values() {
     let long = "é".repeat(200);
-    let record = json!({"level": "error", "i": -1, "big": u64::MAX, "f": 0.5, "a": [false, null, long], "m": {"b": {"hex": "ff"}}});
+    let record = json!({"level": "error", "i": -1, "big": u64::MAX, "f": 0.5, "a": [false, null, long], "m": {"b": ""}});
     let values = json!([
         text("level", "error"),
         {"key": "i", "value": {"intValue": "-1"}},
         text("big", "18446744073709551615"),
         {"key": "f", "value": {"doubleValue": 0.5}},
         {"key": "a", "value": {"arrayValue": {"values": [{"boolValue": false}, {}, {"stringValue": long}]}}},
-        {"key": "m", "value": {"kvlistValue": {"values": [{"key": "b", "value": {"bytesValue": "/w=="}}]}}},
+        {"key": "m", "value": {"kvlistValue": {"values": [text("b", "")]}}},
     ]);
     let expected = json!({"severityNumber": 17, "severityText": "error", "body": {"kvlistValue": {"values": values}}});
     assert_eq!(log_record("", record).await, expected);
@@ -99,6 +100,13 @@ async fn what_nests_too_deep_for_protobuf_goes_as_json_text() {
     let request = &server.requests()[0];
     assert!(request.has("Content-Type: application/json"));
     assert!(str::from_utf8(&request.body).unwrap().contains(r#"{"stringValue":"{\"a\":{\"a\":1}}"}"#));
+}
+
+#[test]
+fn a_value_that_is_not_utf8_goes_as_bytes_and_a_key_is_repaired() {
+    let mut pair = Vec::new();
+    super::value::write_pair(6, Raw::new(b"\xa1\xff"), Raw::new(b"\xa1\xff"), 0, &mut pair);
+    assert_eq!(pair, b"\x32\x0a\x0a\x03\xef\xbf\xbd\x12\x03\x3a\x01\xff");
 }
 
 #[test]

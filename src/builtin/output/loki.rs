@@ -42,7 +42,7 @@ pub struct Params {
     tenant: String,
     /// Further headers.
     custom_headers: Option<Secret<Pairs<String>>>,
-    /// Labels, each with the field that is moved into it. The field's name defaults to the label's.
+    /// The section `<label>`: labels, each with the field that is moved into it. The field's name defaults to the label's.
     label: Pairs<String>,
     /// Labels for all events. They replace those of the same name from a record.
     extra_labels: Pairs<String>,

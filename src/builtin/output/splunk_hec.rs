@@ -64,8 +64,8 @@ pub struct Params {
     time_key: Option<String>,
     /// Leave the fields of the `*_key` parameters in the record.
     keep_keys: bool,
-    /// Indexed fields, or the dimensions of a metric, each with the field that is moved into it. The field's name
-    /// defaults to its own.
+    /// The section `<fields>`: indexed fields, or the dimensions of a metric, each with the field that is moved into it.
+    /// The field's name defaults to its own.
     fields: Option<Pairs<String>>,
     /// Make a metric of each field. `metric_name_key` turns this off.
     #[default(true)]

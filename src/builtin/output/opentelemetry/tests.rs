@@ -79,7 +79,8 @@ async fn a_value_that_does_not_fit_its_part_stays_an_attribute() {
 #[tokio::test]
 async fn a_record_without_a_message_is_the_body_with_the_types_of_its_values() {
     let long = "é".repeat(200);
-    let record = json!({"level": "error", "i": -1, "big": u64::MAX, "f": 0.5, "a": [false, null, long], "m": {"b": ""}});
+    let record =
+        json!({"level": "error", "i": -1, "big": u64::MAX, "f": 0.5, "a": [false, null, long], "m": {"b": ""}});
     let values = json!([
         text("level", "error"),
         {"key": "i", "value": {"intValue": "-1"}},

@@ -1,7 +1,7 @@
-//! Spools: temporary files for received data that does not fit in memory.
+//! Spools: temporary files for data that does not fit in memory.
 //!
-//! A spool holds only data that has not been acknowledged. So it is never synced, has no name, and is gone after a
-//! crash.
+//! A spool holds only data that has not been acknowledged, or that can be made again. So it is never synced, has no
+//! name, and is gone after a crash.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};

@@ -1,4 +1,4 @@
-//! The `http` output's signatures for AWS, against a mock of STS and of the service.
+//! Signatures for AWS, against mocks of STS, of the metadata service and of the service itself.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
@@ -16,7 +16,7 @@ fn answer(listener: &TcpListener, reply: &str) -> (String, String) {
     let mut reader = BufReader::new(&socket);
     let head = Vec::from_iter(reader.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty()));
     let head = head.join("\n").to_lowercase();
-    let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")).unwrap().parse().unwrap();
+    let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")).unwrap_or("0").parse().unwrap();
     let body = std::io::read_to_string(reader.take(length)).unwrap();
     write!(socket, "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{reply}", reply.len()).unwrap();
     (head, body)
@@ -52,4 +52,35 @@ fn the_http_output_signs_with_the_keys_of_a_role_that_it_assumes_once() {
             assert!(head.contains(part), "{part}: {head}");
         }
     }
+}
+
+#[test]
+fn empty_keys_go_down_the_chain_to_a_metadata_service_that_has_no_tokens() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    listener.set_nonblocking(true).unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let login = format!("aws_key_id \"\"\naws_sec_key \"\"\ns3_endpoint {url}\ns3_bucket logs");
+    let output = format!("<match app>\n@type s3\n{login}\n<buffer []>\nflush_interval 0.05\n</buffer>\n</match>");
+    let mut agent = Agent::new(&(tail("format none") + &output));
+    // The mock must be the only source, whatever the environment of the test has.
+    let inherited = std::env::vars().filter(|(name, _)| name.starts_with("AWS_") || name.starts_with("AMAZON_"));
+    agent.env.extend(inherited.map(|(name, _)| (name, String::new())));
+    let variables = [
+        ("AWS_EC2_METADATA_SERVICE_ENDPOINT", &*url),
+        ("AWS_SHARED_CREDENTIALS_FILE", "credentials"),
+        ("AWS_ACCESS_KEY_ID", "without-a-secret"),
+    ];
+    agent.env.extend(variables.map(|(name, value)| (name.into(), value.into())));
+    agent.write("credentials", "[default]\naws_access_key_id =\naws_secret_access_key =\n");
+    agent.write("in.log", "line\n");
+    agent.start();
+    // As in a container that is too many hops from the service.
+    let mut unanswered = None;
+    wait_until("a token is asked for", || unanswered.insert(listener.accept()).is_ok());
+    for reply in ["role", r#"{"AccessKeyId": "lent", "SecretAccessKey": "s", "Token": "t0"}"#] {
+        let (head, _) = answer(&listener, reply);
+        assert!(head.starts_with("get /latest/meta-data/iam/") && !head.contains("metadata-token"), "{head}");
+    }
+    let (head, _) = answer(&listener, "");
+    assert!(head.starts_with("head /logs/") && head.contains("credential=lent/"), "{head}");
 }

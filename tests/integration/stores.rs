@@ -156,7 +156,7 @@ fn s3_gets_each_event_and_no_object_is_replaced() {
 
 #[test]
 #[ignore = "needs SeaweedFS"]
-fn a_large_object_arrives_whole_in_parts() {
+fn a_large_object_arrives_whole() {
     let (server, count) = (Seaweed::start(), 400_000);
     let buffer = format!("<buffer time>\nchunk_limit_size 64m\nchunk_limit_records {count}\n</buffer>");
     let mut agent = bucket_agent(&server, &format!("s3_bucket logs\nstore_as json\n{buffer}"));
@@ -166,4 +166,20 @@ fn a_large_object_arrives_whole_in_parts() {
     let [key] = &keys(&server)[..] else { panic!("not one object") };
     let object = server.request(&format!("/{key}"), &[]).unwrap();
     assert!(key.ends_with("_0.json") && object.len() > 10 << 20 && object == lines(0..count).as_bytes());
+}
+
+#[test]
+#[ignore = "needs SeaweedFS"]
+fn a_store_accepts_the_signature_of_an_unusual_key_with_either_checksum() {
+    let server = Seaweed::start();
+    for (name, checksum) in [("md5", ""), ("sha256", "checksum_algorithm SHA256")] {
+        let key = format!("s3_object_key_format %{{path}}/é a+b=/{name}\ns3_metadata {{\"a\": \"b  c\"}}\ntagging a=b");
+        let buffer = "<buffer []>\nchunk_limit_records 3\n</buffer>";
+        let mut agent = bucket_agent(&server, &format!("s3_bucket logs\nstore_as json\n{checksum}\n{key}\n{buffer}"));
+        agent.write("in.log", lines(0..3));
+        agent.start();
+        wait_for(&agent, "out", "delivered", 3);
+        // SeaweedFS drops the empty part of the key.
+        assert_eq!(server.request(&format!("/app/%C3%A9%20a%2Bb%3D/{name}"), &[]).unwrap(), lines(0..3).as_bytes());
+    }
 }

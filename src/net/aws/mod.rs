@@ -5,6 +5,8 @@ mod keys;
 mod metadata;
 mod signature;
 mod sts;
+#[cfg(test)]
+mod tests;
 
 pub use credentials::{CredentialSource, Credentials};
 pub use keys::{Keys, variable};

@@ -124,7 +124,7 @@ impl S3 {
         for (name, template) in &self.metadata {
             let value = template.render_with(&chunk.key, chunk.id, |value, out| out.extend_from_slice(value));
             let value = String::from_utf8(value).ok().filter(|value| !value.contains(char::is_control));
-            let value = value.and_then(|value| value.try_into().ok());
+            let value = value.and_then(|value| HeaderValue::from_bytes(value.as_bytes()).ok());
             let unfit = || WriteError::Rejected(format!("the metadata `{name}` would not be plain text"));
             headers.insert(name, value.ok_or_else(unfit)?);
         }
@@ -222,7 +222,8 @@ impl S3 {
         match response.head.status {
             StatusCode::NOT_FOUND => Ok(Owner::Nobody),
             StatusCode::FORBIDDEN => Ok(Owner::Unknown),
-            _ => self.confirm(&response).map(|_| if is_ours { Owner::ThisChunk } else { Owner::Another }),
+            status if status.is_success() => Ok(if is_ours { Owner::ThisChunk } else { Owner::Another }),
+            _ => Err(self.failure(&response)),
         }
     }
 
@@ -236,7 +237,7 @@ impl S3 {
         self.bucket.send(method, key, headers, body).await.map_err(|why| WriteError::Unreachable(self.reason(&why)))
     }
 
-    /// Succeeds if the response shows that the object exists. A success without an ETag does not come from a store.
+    /// Succeeds if the response shows that an upload is stored. A success without an ETag does not come from a store.
     fn confirm(&self, response: &Response) -> Result<bool, WriteError> {
         match (response.head.status.is_success(), response.head.headers.contains_key(ETAG)) {
             (true, true) => Ok(true),

@@ -197,13 +197,14 @@ async fn a_url_is_asked_conditionally_and_its_last_good_copy_outlives_a_restart(
 async fn an_object_is_asked_for_with_a_signature_and_its_etag() {
     let headers = "ETag: \"1\"\r\nLast-Modified: Thu, 01 Jan 2026 00:00:00 GMT\r\n";
     let server = WebServer::start(&[&answer("200 OK", headers, TWO_FIELDS), &answer("304 Same", "", "")]).await;
-    let (rig, keys) = (Rig::new(), "access_key_id id\nsecret_access_key secret\nregion r");
+    let (rig, keys) = (Rig::new(), "access_key_id id\nsecret_access_key secret\nregion oss-r");
     let params = format!("schema_path oss://b/a dir/s.json\nendpoint http://127.0.0.1:{}\n{keys}", server.port);
     let mut parser = started(&rig, &params).await;
     assert_eq!([event(&mut parser, "t|1").0, event(&mut parser, "s|1|2").0], [".unmatched", ".x"]);
     let [first, second] = &server.requests()[..] else { panic!() };
     assert!(first.has("GET /b/a%20dir/s.json HTTP/1.1") && second.has("If-None-Match: \"1\""));
     assert!(first.head.iter().any(|line| line.starts_with("Authorization: AWS4-HMAC-SHA256 Credential=id/")));
+    assert!(first.head.iter().any(|line| line.contains("/r/s3/aws4_request")));
 }
 
 #[tokio::test(flavor = "multi_thread")]

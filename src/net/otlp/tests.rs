@@ -62,6 +62,7 @@ fn json_is_normalised() {
             r#"{"severityNumber":-1,"body":{"intValue":0}}"#.into(),
             r#"{"severityNumber":-1,"body":{"intValue":"0"}}"#.into(),
         ),
+        (r#"{"spanId":"abd"}"#.into(), r#"{"spanId":"abc="}"#.into()),
         (double("2.0"), double("2")),
         (double("100"), double("100")),
         (double("\"0.1\""), double("0.1")),

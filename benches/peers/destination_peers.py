@@ -130,7 +130,8 @@ class FluentBitHec(FluentBit):
     def events(self) -> Iterator[Request]:
         for _, _, record in self.entries():
             expect(record["index"], "web")
-            yield {"time": float(record["time"])} | record["event"]
+            # As in the gem, the event is the text that the formatter makes of the record.
+            yield {"time": float(record["time"])} | json.loads(record["event"])
 
 
 class Rsyslog(Peer):

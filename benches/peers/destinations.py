@@ -139,7 +139,7 @@ def is_delivered(name: str, tailfwd: str, peer: Peer, lines: list[Request], rate
         if wrong:
             raise RuntimeError(f"the first wrong event is {wrong[0]}")
         return True
-    except (RuntimeError, OSError, ValueError, LookupError, subprocess.TimeoutExpired) as error:
+    except (RuntimeError, OSError, ValueError, TypeError, LookupError, subprocess.TimeoutExpired) as error:
         print(f"{name:18}FAILED: {error!r}", flush=True)
         for log in [peer.log, *([trial.agent.log] if trial else [])]:
             print(f"{log.name} ends with:\n{log.read_text(errors='replace')[-1500:]}", file=sys.stderr)

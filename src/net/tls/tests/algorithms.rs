@@ -30,7 +30,7 @@ async fn what_openssl_accepts_is_accepted_on_both_sides() {
             judge(&chain, &key, &roots, None).await;
             continue;
         }
-        // In TLS 1.2, rustls does not let a server sign with an RSA-PSS key.
+        // In TLS 1.2, rustls has no handshake signatures by an RSA-PSS key.
         meet(&serving(&chain, &key), trusting(roots.clone()), "localhost").await.unwrap();
         let client = showing(chain, key, Version::Tls13);
         meet(&(demanding(&roots) + "insecure true"), client, "localhost").await.unwrap();

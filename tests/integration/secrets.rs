@@ -154,6 +154,21 @@ const CONFIG: &str = r#"
     sts_endpoint_url http://127.0.0.1:{CLOSED}
   </web_identity_credentials>
 </match>
+<match unused_role>
+  @type s3
+  s3_endpoint http://127.0.0.1:{CLOSED}
+  s3_bucket logs
+  aws_key_id "<<ra>>"
+  aws_sec_key "<<rb>>"
+  buffer_type memory
+  <assume_role_credentials>
+    role_arn "<<rc>>"
+    role_session_name s
+    external_id "<<rd>>"
+    sts_http_proxy "http://u:<<re>>@127.0.0.1:{CLOSED}"
+    sts_endpoint_url http://127.0.0.1:{CLOSED}
+  </assume_role_credentials>
+</match>
 "#;
 
 const KAFKA: &str = r#"<store>

@@ -60,9 +60,13 @@ impl Credentials {
         let provider = match source {
             CredentialSource::Keys(keys) => keys.check().map(|()| Provider::Keys(keys))?,
             CredentialSource::AssumedRole(role, own) => {
-                Provider::AssumedRole(Sts::new(role, region, options)?, Self::new(*own, region, options)?.into())
+                let sts = Sts::new(role, region, &["AWS_ENDPOINT_URL_STS", "AWS_ENDPOINT_URL"], options)?;
+                Provider::AssumedRole(sts, Self::new(*own, region, options)?.into())
             }
-            CredentialSource::WebIdentity(role, path) => Provider::WebIdentity(Sts::new(role, region, options)?, path),
+            // Whoever sees the token can use it, and `AWS_ENDPOINT_URL` often names another vendor's store.
+            CredentialSource::WebIdentity(role, path) => {
+                Provider::WebIdentity(Sts::new(role, region, &["AWS_ENDPOINT_URL_STS"], options)?, path)
+            }
             CredentialSource::Metadata(service) => Provider::Metadata(MetadataClient::new(service)?),
         };
         Ok(Self { provider, cached: Mutex::default() })

@@ -29,10 +29,11 @@ pub struct Sts {
 }
 
 impl Sts {
-    pub fn new(mut role: Role, region: &str, options: &Options) -> Result<Self, String> {
+    /// `url_variables` may name the endpoint, unless the role does.
+    pub fn new(mut role: Role, region: &str, url_variables: &[&str], options: &Options) -> Result<Self, String> {
         let given = |text: &mut Option<String>| text.take().filter(|text| !text.is_empty());
         let region = given(&mut role.sts_region).unwrap_or_else(|| region.into());
-        let url = given(&mut role.sts_endpoint).or_else(|| variable(&["AWS_ENDPOINT_URL_STS", "AWS_ENDPOINT_URL"]));
+        let url = given(&mut role.sts_endpoint).or_else(|| variable(url_variables));
         let url = url.unwrap_or_else(|| format!("https://sts.{region}.{}", domain(&region)));
         let url = url.parse().ok().filter(|url| Origin::of(url).is_ok());
         let url = url.ok_or("the endpoint of STS is not a URL such as https://HOST")?;

@@ -114,6 +114,9 @@ impl SystemRoots {
         if leaf.version() != X509Version::V3 || leaf.is_ca() {
             return Err(Some(unfit_for_the_web(leaf)));
         }
+        if leaf.extended_key_usage().ok().flatten().is_some_and(|purposes| !purposes.value.server_auth) {
+            return Err(Some(format!("{} is not meant for servers", chain::title(leaf))));
+        }
         let Some(name) = peer.name else { return Ok(()) };
         names::check_name(leaf, name)?;
         if names::has_alternative_name(leaf) { Ok(()) } else { Err(Some(lacks_alternative_name(name))) }

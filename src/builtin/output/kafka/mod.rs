@@ -1,5 +1,6 @@
 //! The `kafka2` output, and the older ones that differ from it only in their parameters.
 
+mod failing;
 mod message;
 pub mod old;
 mod params;

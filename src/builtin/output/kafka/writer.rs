@@ -12,6 +12,7 @@ use foldhash::{HashMap, HashSet};
 use rdkafka::error::{KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::producer::{BaseRecord, Producer as _};
 
+use super::failing::FailingTopics;
 use super::message::{Composer, Message};
 use super::partition::Hash;
 use super::producer::{Context, DeliveryReports, Failure, Producer, code_of};
@@ -60,6 +61,7 @@ pub struct Writer {
     /// during the flush, which can split a batch, so the first message of such a topic ends its window.
     known_topics: HashSet<String>,
     known_since: Instant,
+    failing_topics: FailingTopics,
 }
 
 impl Writer {
@@ -80,6 +82,7 @@ impl Writer {
             producer: None,
             known_topics,
             known_since: Instant::now(),
+            failing_topics: FailingTopics::default(),
         }
     }
 
@@ -102,7 +105,7 @@ impl Writer {
             self.known_topics.clear();
             self.known_since = Instant::now();
         }
-        let Self { limits, reports, composer, policy, known_topics, .. } = self;
+        let Self { limits, reports, composer, policy, known_topics, failing_topics, .. } = self;
         let tag = chunk.key.tag.as_deref().unwrap_or_default();
         let topic = policy.topic_of(chunk);
         let mut attempt = WriteAttempt {
@@ -122,9 +125,11 @@ impl Writer {
         };
         composer.begin_chunk();
         attempt.send_chunk(chunk, composer, tag, &topic).map_err(ChunkReadError)?;
+        let is_lasting =
+            failing_topics.note(attempt.known_topics, std::mem::take(&mut attempt.failed_topics), Instant::now());
         let Some(code) = attempt.failure else { return Ok(()) };
         attempt.known_topics.clear();
-        Err(attempt.error(code))
+        Err(attempt.error(code, is_lasting))
     }
 }
 
@@ -244,11 +249,15 @@ impl WriteAttempt<'_> {
         self.failure.is_some_and(|code| is_outage(code) || !matches!(self.policy.topics, Topics::Field))
     }
 
-    /// Never `Failed`, after which the buffer may let later chunks go first.
-    fn error(&self, code: Code) -> WriteError {
+    /// After `Failed` the buffer may let later chunks go first. That is only for a topic that a record has named, and that
+    /// would otherwise hold up the rest of its tag for days.
+    fn error(&self, code: Code, is_lasting: bool) -> WriteError {
         match self.reports.error_log.latest() {
             Some(why) if self.reports.is_aborted() => WriteError::Unreachable(format!("cannot reach Kafka: {why}")),
             Some(why) if is_outage(code) => WriteError::Blocked(format!("Kafka has not answered: {why}")),
+            _ if is_lasting && !self.has_given_up() => {
+                WriteError::Failed(format!("Kafka keeps refusing a topic: {code}"))
+            }
             _ => WriteError::Blocked(format!("Kafka has not taken every message: {code}")),
         }
     }

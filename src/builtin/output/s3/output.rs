@@ -80,7 +80,7 @@ enum Owner {
     Nobody,
     ThisChunk,
     Another,
-    /// The credentials do not allow reading the object.
+    /// The store does not say, usually because the credentials do not allow reading the object.
     Unknown,
 }
 
@@ -221,7 +221,8 @@ impl S3 {
         let is_ours = response.head.headers.get(CHUNK_METADATA) == object.headers.get(CHUNK_METADATA);
         match response.head.status {
             StatusCode::NOT_FOUND => Ok(Owner::Nobody),
-            StatusCode::FORBIDDEN => Ok(Owner::Unknown),
+            // The answer to a HEAD has no body. An upload's answer has the cause, such as the right region.
+            StatusCode::FORBIDDEN | StatusCode::BAD_REQUEST | StatusCode::MOVED_PERMANENTLY => Ok(Owner::Unknown),
             status if status.is_success() => Ok(if is_ours { Owner::ThisChunk } else { Owner::Another }),
             _ => Err(self.failure(&response)),
         }

@@ -187,6 +187,10 @@ async fn the_region_that_the_store_names_is_used_from_then_on() {
         let is_right = |request| header(&server, request, "authorization").unwrap().contains("/eu-west-1/s3/");
         assert_eq!([0, 1, 2].map(is_right), [false, true, true]);
     }
+    let to_head = "HTTP/1.1 400 Bad Request\r\nContent-Length: 0\r\n\r\n";
+    let (server, output) = serve("s3_region us-east-1", &[to_head, &in_body, STORED]).await;
+    output.write(&new_chunk()).await.unwrap();
+    assert!(header(&server, 2, "authorization").unwrap().contains("/eu-west-1/s3/"));
 }
 
 #[tokio::test]

@@ -5,6 +5,7 @@ use async_trait::async_trait;
 use super::items::Items;
 use super::reply::Reply;
 use super::sender::Sender;
+use super::verdict::{Verdict, Verdicts};
 use crate::net::http::client::Request;
 use crate::plugin::WriteError;
 
@@ -27,33 +28,4 @@ pub trait Api: Send + Sync {
     fn judge_too_large(&mut self, reply: &Reply) -> Result<Verdict, WriteError> {
         Ok(Verdict::Rejected(format!("the event is too large: {}", reply.summary())))
     }
-}
-
-/// What became of one event.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Verdict {
-    /// The service has it.
-    Delivered,
-    /// The service cannot take it at present. It is sent again when the chunk is retried.
-    Retry(String),
-    /// The service will never take it. It goes to `@ERROR`.
-    Rejected(String),
-    /// The service has refused it, and the configuration says to drop such events.
-    Dropped(String),
-    /// The service stopped at an earlier item. It is sent again at once.
-    Unread,
-}
-
-/// What became of the events of a request.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Verdicts {
-    /// The same for all.
-    All(Verdict),
-    /// One for each, in the order of [`Items::iter`].
-    Each(Vec<Verdict>),
-    /// The service refuses some item and does not say which. Ever smaller parts are sent to find it, so the service must
-    /// store nothing of such a request, or detect duplicates. If many parts are refused, all their events are rejected.
-    SomeInvalid(String),
 }

@@ -2,10 +2,11 @@
 
 use std::iter::Peekable;
 
-use super::api::{Api, Verdict, Verdicts};
+use super::api::Api;
 use super::items::{Item, ItemBatch};
 use super::reply::Reply;
 use super::sender::Sender;
+use super::verdict::{Verdict, Verdicts};
 use crate::event::Event;
 use crate::metrics::warn_throttled;
 use crate::plugin::{Chunk, ChunkProgress, ChunkReadError, WriteError};

@@ -74,13 +74,15 @@ mod reply;
 mod sender;
 #[cfg(test)]
 mod tests;
+mod verdict;
 
 pub use crate::net::http::client::{Client, Error, Options, OptionsError, Request, Response};
 pub use crate::net::tls::{ClientOptions as TlsOptions, Verify};
-pub use api::{Api, Verdict, Verdicts};
+pub use api::Api;
 pub use items::Items;
 pub use reply::Reply;
 pub use sender::Sender;
+pub use verdict::{Verdict, Verdicts};
 
 pub(crate) use items::ItemBatch;
 pub(crate) use message::{insert_header, parse_header};

@@ -7,7 +7,7 @@ use jiff::fmt::rfc2822::DateTimeParser;
 use serde::de::DeserializeOwned;
 use serde_json_lenient::de::{Deserializer, SliceRead};
 
-use super::api::Verdict;
+use super::verdict::Verdict;
 use crate::metrics::excerpt;
 use crate::net::http::client::{Origin, Response};
 use crate::plugin::WriteError;

@@ -56,6 +56,11 @@ impl Entries {
         Self { bytes, count, lengths: Vec::new() }
     }
 
+    /// As `from_valid`, with the length of each entry, so that `iter` need not walk the records again.
+    pub(crate) fn from_measured(bytes: Block, lengths: Vec<usize>) -> Self {
+        Self { count: lengths.len(), bytes, lengths }
+    }
+
     /// Adds an event. `write_record` must append exactly one map.
     #[inline]
     pub(crate) fn push(&mut self, time: EventTime, write_record: impl FnOnce(&mut Vec<u8>)) {

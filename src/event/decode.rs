@@ -41,10 +41,19 @@ pub struct Prefix {
 }
 
 pub fn valid_prefix(bytes: &[u8]) -> Prefix {
+    valid_prefix_with(bytes, |_| {})
+}
+
+/// Also calls `note` with the length of each entry.
+#[inline]
+pub fn valid_prefix_with(bytes: &[u8], mut note: impl FnMut(usize)) -> Prefix {
     let mut prefix = Prefix { length: 0, count: 0, flaw: None };
     while prefix.length < bytes.len() {
         match entry(&bytes[prefix.length..]) {
-            Ok((_, record)) => prefix.length += record.end,
+            Ok((_, record)) => {
+                note(record.end);
+                prefix.length += record.end;
+            }
             Err(error) => return Prefix { flaw: Some(error), ..prefix },
         }
         prefix.count += 1;

@@ -193,11 +193,12 @@ fn next_entries(reader: &mut dyn Read, rest: &mut Vec<u8>) -> io::Result<Option<
         // Doubling keeps the cost of one huge entry linear.
         let wanted = READ_SIZE.max(block.len()) as u64;
         let is_at_end = reader.take(wanted).read_to_end(&mut block)? == 0;
-        let prefix = decode::valid_prefix(&block);
+        let mut lengths = Vec::with_capacity(block.len() / 128);
+        let prefix = decode::valid_prefix_with(&block, |length| lengths.push(length));
         match prefix.flaw {
             _ if prefix.count > 0 => {
                 rest.extend(block.drain(prefix.length..));
-                return Ok(Some(Entries::from_valid(block, prefix.count)));
+                return Ok(Some(Entries::from_measured(block, lengths)));
             }
             None => return Ok(None),
             Some(Malformed::Incomplete) if !is_at_end => {}

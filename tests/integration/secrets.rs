@@ -121,6 +121,45 @@ const CONFIG: &str = r#"
     client_key_pass "<<ae>>"
   </store>
   <store>
+    @type opensearch
+    @id opensearch
+    flush_interval 0.05
+    <endpoint>
+      url http://127.0.0.1:{ECHO}
+      region eu-west-1
+      access_key_id "<<ea>>"
+      secret_access_key "<<eb>>"
+      assume_role_arn "<<ec>>"
+    </endpoint>
+  </store>
+  <store>
+    @type opentelemetry
+    @id opentelemetry
+    <http>
+      endpoint "http://u:<<oa>>@127.0.0.1:{ECHO}/?key=<<ob>>"
+      headers {"X-Token":"<<oc>>"}
+    </http>
+    <buffer tag>
+      flush_interval 0.05
+    </buffer>
+  </store>
+  <store>
+    @type loki
+    @id loki
+    flush_interval 0.05
+    url http://127.0.0.1:{ECHO}
+    username u
+    password "<<la>>"
+    custom_headers {"X-Token":"<<lb>>"}
+  </store>
+  <store>
+    @type splunk_hec
+    @id splunk_hec
+    flush_interval 0.05
+    full_url http://127.0.0.1:{ECHO}
+    hec_token "<<sa>>"
+  </store>
+  <store>
     @type s3
     @id s3
     flush_interval 0.05

@@ -77,6 +77,12 @@ fn json_is_normalised() {
 }
 
 #[test]
+fn a_whole_double_keeps_its_point_in_otlp_json() {
+    let request = logs(r#"{"body":{"doubleValue":245.0}}"#);
+    assert_eq!(otlp_json(Signal::Logs, &protobuf(Signal::Logs, &request).unwrap()).unwrap(), request);
+}
+
+#[test]
 fn a_value_that_does_not_fit_its_field_is_an_error() {
     for (name, value) in [
         ("timeUnixNano", "-1"),
@@ -207,5 +213,22 @@ fn responses_are_read_in_both_encodings() {
     for encoding in [Encoding::Protobuf, Encoding::Json] {
         assert_eq!(status_message(encoding, &status_body(encoding, "a \"reason\"")).unwrap(), "a \"reason\"");
         assert_eq!(status_message(encoding, b"<html>Bad Gateway</html>"), None);
+    }
+}
+
+#[test]
+fn an_open_field_gets_the_shortest_length_whatever_room_it_had() {
+    fn closed<const ROOM: usize>(content: &[u8]) -> Vec<u8> {
+        let mut out = Vec::new();
+        let field = super::wire::OpenField::<ROOM>::with_room(&mut out, 3);
+        out.extend(content);
+        field.close(&mut out);
+        out
+    }
+    for length in [0, 1, 127, 128, 16_383, 16_384] {
+        let content = Vec::from_iter((0..length).map(|at| at as u8));
+        let mut expected = Vec::new();
+        super::wire::bytes_field(&mut expected, 3, &content);
+        assert!(closed::<1>(&content) == expected && closed::<2>(&content) == expected, "{length}");
     }
 }

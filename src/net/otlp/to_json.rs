@@ -102,6 +102,10 @@ impl Writer<'_> {
             Kind::Uint32 | Kind::Fixed32 => write_integer(bits as u32, out),
             Kind::Int64 | Kind::Sfixed64 => quoted(out, |out| write_integer(bits as i64, out)),
             Kind::Uint64 | Kind::Fixed64 => quoted(out, |out| write_integer(bits, out)),
+            // Fluent Bit takes a double without a point for an integer, and garbles the records after it.
+            Kind::Double if self.dialect == Dialect::Otlp && f64::from_bits(bits).is_finite() => {
+                write_float(f64::from_bits(bits), out)
+            }
             Kind::Double => write_double(f64::from_bits(bits), out),
             Kind::Enum(names) => match names.suffixes.get(bits as u32 as usize) {
                 Some(suffix) if self.dialect == Dialect::Protobuf => {

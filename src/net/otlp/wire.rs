@@ -1,5 +1,7 @@
 //! Reads and writes protobuf's wire format, without a schema.
 
+use std::ops::Range;
+
 use super::error::Error;
 
 /// How a value is laid out, which is the low three bits of its tag.
@@ -11,7 +13,7 @@ pub enum WireType {
     Fixed32 = 5,
 }
 
-#[inline]
+#[inline(always)]
 pub fn varint(out: &mut Vec<u8>, mut number: u64) {
     while number >= 0x80 {
         out.push(number as u8 | 0x80);
@@ -25,13 +27,13 @@ pub fn varint_length(number: u64) -> usize {
     (number | 1).ilog2() as usize / 7 + 1
 }
 
-#[inline]
+#[inline(always)]
 pub fn tag(out: &mut Vec<u8>, field: u32, wire_type: WireType) {
     varint(out, u64::from(field) << 3 | wire_type as u64);
 }
 
 /// Appends a number without a tag. A double is given as its bits, and a negative integer with its sign extended.
-#[inline]
+#[inline(always)]
 pub fn number(out: &mut Vec<u8>, wire_type: WireType, bits: u64) {
     match wire_type {
         WireType::Fixed64 => out.extend_from_slice(&bits.to_le_bytes()),
@@ -41,7 +43,7 @@ pub fn number(out: &mut Vec<u8>, wire_type: WireType, bits: u64) {
 }
 
 /// Appends a tag and a [`number`]. For `Delimited`, the number is the length of what the caller appends next.
-#[inline]
+#[inline(always)]
 pub fn number_field(out: &mut Vec<u8>, field: u32, wire_type: WireType, bits: u64) {
     tag(out, field, wire_type);
     number(out, wire_type, bits);
@@ -54,32 +56,49 @@ pub fn bytes_field(out: &mut Vec<u8>, field: u32, bytes: &[u8]) {
     out.extend_from_slice(bytes);
 }
 
-/// A delimited field whose length is not known yet. Its content is what is appended until `close`.
+/// A delimited field whose length is not known yet. Its content is what is appended until `close`. `ROOM` is how many
+/// bytes that length is likely to take: one up to 127, and two up to 16,383.
 #[must_use]
-pub struct OpenField {
+pub struct OpenField<const ROOM: usize = 1> {
     start: usize,
 }
 
 impl OpenField {
-    #[inline]
+    #[inline(always)]
     pub fn new(out: &mut Vec<u8>, field: u32) -> Self {
-        number_field(out, field, WireType::Delimited, 0);
+        Self::with_room(out, field)
+    }
+}
+
+impl<const ROOM: usize> OpenField<ROOM> {
+    #[inline(always)]
+    pub fn with_room(out: &mut Vec<u8>, field: u32) -> Self {
+        tag(out, field, WireType::Delimited);
+        out.extend_from_slice(&[0; ROOM]);
         Self { start: out.len() }
     }
 
-    /// Content of more than 127 bytes is moved to make room for its length.
-    #[inline]
+    /// The content is moved if its length takes another number of bytes.
+    #[inline(always)]
     pub fn close(self, out: &mut Vec<u8>) {
-        let end = out.len();
-        let length = end - self.start;
-        let extra = varint_length(length as u64) - 1;
-        if extra > 0 {
-            out.resize(end + extra, 0);
-            out.copy_within(self.start..end, self.start + extra);
+        let length = out.len() - self.start;
+        let place = self.start - ROOM..self.start;
+        match length {
+            ..0x80 if ROOM == 1 => out[place.start] = length as u8,
+            0x80..0x4000 if ROOM == 2 => out[place].copy_from_slice(&[length as u8 | 0x80, (length >> 7) as u8]),
+            _ => replace_with_varint(out, place, length),
         }
-        for (index, byte) in out[self.start - 1..][..=extra].iter_mut().enumerate() {
-            *byte = (length >> (7 * index)) as u8 & 0x7f | if index < extra { 0x80 } else { 0 };
-        }
+    }
+}
+
+fn replace_with_varint(out: &mut Vec<u8>, place: Range<usize>, number: usize) {
+    let size = varint_length(number as u64);
+    let end = out.len();
+    out.resize(end + size, 0);
+    out.copy_within(place.end..end, place.start + size);
+    out.truncate(end + size - place.len());
+    for (index, byte) in out[place.start..][..size].iter_mut().enumerate() {
+        *byte = (number >> (7 * index)) as u8 & 0x7f | if index + 1 < size { 0x80 } else { 0 };
     }
 }
 

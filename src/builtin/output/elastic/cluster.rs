@@ -15,7 +15,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use smart_default::SmartDefault;
 
-use super::endpoint;
+use super::endpoint::{self, non_empty};
 use crate::config::{self, Pairs, Seconds, Secret};
 use crate::event::Effort;
 use crate::net::http::client::{self, Origin, Request, basic_authorization};
@@ -111,11 +111,6 @@ pub fn request(method: Method, path: Uri, content_type: &'static str, body: Byte
 /// Removes the `%{…}` that the gem allows around a user or password with special characters.
 fn unwrapped(text: &str) -> &str {
     text.strip_prefix("%{").and_then(|inner| inner.strip_suffix('}')).unwrap_or(text)
-}
-
-/// Treats an empty value as unset, since unused values that come from environment variables are empty.
-pub fn non_empty(text: &Option<Secret<String>>) -> Option<&str> {
-    Some(text.as_ref()?.expose().as_str()).filter(|text| !text.is_empty())
 }
 
 impl Params {

@@ -45,10 +45,14 @@ enum Service {
     Aoss,
 }
 
+/// Treats an empty value as unset, since unused values that come from environment variables are empty.
+pub fn non_empty(text: &Option<Secret<String>>) -> Option<&str> {
+    Some(text.as_ref()?.expose().as_str()).filter(|text| !text.is_empty())
+}
+
 impl Params {
     #[cfg(feature = "s3")]
     pub fn auth(&self) -> Result<Auth, String> {
-        use super::cluster::non_empty;
         use crate::builtin::output::s3::default_credentials;
         use crate::net::aws::{CredentialSource, Keys, MetadataService, Role};
         use crate::net::sigv4::Signer;

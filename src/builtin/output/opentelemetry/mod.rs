@@ -11,7 +11,7 @@ mod value;
 use async_trait::async_trait;
 use hyper::header::{CONTENT_TYPE, HeaderValue};
 
-use crate::event::{Event, Raw, Record};
+use crate::event::Event;
 use crate::metrics::{excerpt, warn_throttled};
 use crate::net::otlp::wire::{self, OpenField};
 use crate::net::otlp::{self, Encoding, PartialSuccess, Signal};
@@ -43,31 +43,28 @@ impl Output for OpenTelemetry {
             if !has_signal[signal as usize] {
                 continue;
             }
-            let encode = |_, event: Event<'_>, item: &mut Vec<u8>, group: &mut Vec<u8>| match relayed(event.record) {
-                Some((own, json)) if own == signal => otlp::to_protobuf(signal, json, item)
-                    .map_err(|error| format!("`message` is not a request for {}: {error}", signal.name())),
-                Some((other, _)) => {
-                    has_signal[other as usize] = true;
-                    Ok(())
+            let encode = |_, event: Event<'_>, item: &mut Vec<u8>, group: &mut Vec<u8>| {
+                let found = self.names.find(event.record);
+                match found.relayed(event.record) {
+                    Some((own, json)) if own == signal => otlp::to_protobuf(signal, json, item)
+                        .map_err(|error| format!("`message` is not a request for {}: {error}", signal.name())),
+                    Some((other, _)) => {
+                        has_signal[other as usize] = true;
+                        Ok(())
+                    }
+                    None if signal == Signal::Logs => {
+                        resource.write(event.record, group);
+                        log_record::write(event, observed, &found, item);
+                        Ok(())
+                    }
+                    None => Ok(()),
                 }
-                None if signal == Signal::Logs => {
-                    resource.write(event.record, group);
-                    log_record::write(event, observed, &self.names, item);
-                    Ok(())
-                }
-                None => Ok(()),
             };
             let mut export = Export { output: self, signal, tag: chunk.key.tag.as_deref().unwrap_or_default() };
             self.sender.send_events(chunk, &mut export, encode).await?;
         }
         Ok(())
     }
-}
-
-/// The request in a record from the `opentelemetry` input.
-fn relayed(record: Record<'_>) -> Option<(Signal, &[u8])> {
-    let signal = Signal::of_record_type(record.get(b"type")?.as_text()?)?;
-    Some((signal, record.get(b"message").and_then(Raw::as_text)?))
 }
 
 struct Export<'a> {

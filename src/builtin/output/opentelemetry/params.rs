@@ -122,8 +122,9 @@ fn names(list: &str) -> Vec<String> {
     list.split(' ').map(Into::into).collect()
 }
 
+/// Chunks are smaller than the gem's, since a backlog keeps three of them in memory, and a request is smaller still.
 fn profile() -> Profile {
-    Profile { chunk_keys: &["tag"], chunk_limit_size: Some(8 << 20), is_a_stream: true, ..Profile::default() }
+    Profile { chunk_keys: &["tag"], chunk_limit_size: Some(2 << 20), is_a_stream: true, ..Profile::default() }
 }
 
 impl Plugin for Params {
@@ -179,8 +180,9 @@ impl Params {
             (self.trace_id_keys, Part::TraceId),
             (self.span_id_keys, Part::SpanId),
             (names("trace_flags"), Part::TraceFlags),
+            (names("type"), Part::RelayedType),
         ];
-        FieldNames(
+        FieldNames::new(
             parts.into_iter().flat_map(|(names, part)| names.into_iter().map(move |name| (name, part))).collect(),
         )
     }

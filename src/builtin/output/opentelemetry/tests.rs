@@ -111,6 +111,31 @@ fn a_value_that_is_not_utf8_goes_as_bytes_and_a_key_is_repaired() {
 }
 
 #[test]
+fn the_fast_path_for_a_pair_writes_what_the_plain_one_does() {
+    let mut random = fastrand::Rng::with_seed(25);
+    let mut text = |longest| {
+        let mut bytes =
+            Vec::from_iter((0..random.usize(..longest)).map(|_| random.u8(..if longest < 50 { 128 } else { 129 })));
+        bytes.extend("é".bytes().take(random.usize(..3)));
+        let mut raw = Vec::new();
+        rmp::encode::write_str_len(&mut raw, bytes.len() as u32).unwrap();
+        [raw, bytes].concat()
+    };
+    let mut taken = 0;
+    for _ in 0..5000 {
+        let (key, value) = (text(40), text(140));
+        let (mut fast, mut plain) = (Vec::new(), Vec::new());
+        super::value::write_any_pair(6, Raw::new(&key), Raw::new(&value), 0, &mut plain);
+        match super::value::write_short_pair(6, Raw::new(&key), Raw::new(&value), &mut fast) {
+            Some(()) => assert_eq!(fast, plain),
+            None => assert!(fast.is_empty()),
+        }
+        taken += usize::from(!fast.is_empty());
+    }
+    assert!(taken > 500, "{taken}");
+}
+
+#[test]
 fn levels_have_their_numbers() {
     let numbers =
         ["TRACE", "debug3", "Info", "notice", "FATAL4", "crit", "", "2", "warning2", "a name that is too long"]

@@ -116,6 +116,10 @@ impl Plugin for Params {
             |(name, path): &(String, String)| Ok((name.clone(), if path.is_empty() { name } else { path }.parse()?));
         let labels: Result<Vec<(_, Accessor)>, String> = self.label.iter().map(label).collect();
         let labels = labels.map_err(|why| setup.section().error(why))?;
+        if self.extra_labels.iter().any(|(_, value)| value.contains("${")) {
+            setup
+                .warn(setup.error_at("extra_labels", "as in the gem, placeholders in `extra_labels` are not replaced"));
+        }
         let tls = TlsOptions {
             ca_paths: Vec::from_iter(self.ca_cert.clone()),
             cert_path: self.cert.clone(),
@@ -283,6 +287,7 @@ impl Api for Push {
     }
 
     fn judge(&mut self, reply: &Reply, _: usize) -> Result<Verdicts, WriteError> {
+        reply.check_is_from_api()?;
         match reply.status() {
             BLOCKED => Err(WriteError::Unreachable(reply.summary())),
             200..300 => Ok(Verdicts::All(Verdict::Delivered)),

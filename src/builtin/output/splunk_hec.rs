@@ -173,6 +173,9 @@ impl Plugin for Params {
             if text.is_some() && key.is_some() {
                 return Err(section.error_at(name, format!("`{name}` and `{name}_key` exclude each other")));
             }
+            if text.as_ref().is_some_and(|text| text.replace("${tag}", "").contains("${")) {
+                setup.warn(section.error_at(name, format!("as in the gem, only `${{tag}}` is replaced in `{name}`")));
+            }
             texts.extend(text.map(|text| (name, text)));
             keys.extend(path(key).map(|path| (name, path)));
         }
@@ -250,11 +253,13 @@ impl Params {
         let scheme = if self.protocol == Protocol::Http { "http" } else { "https" };
         let base = match (self.full_url.trim_end_matches('/'), self.hec_host.as_str()) {
             ("", "") => return Err("`hec_host` or `full_url` is required".into()),
+            ("", host) if host.contains('/') => return Err("`hec_host` is a host; a URL goes into `full_url`".into()),
             ("", host) => format!("{scheme}://{host}:{}", self.hec_port),
             (url, _) => url.into(),
         };
+        let token = self.hec_token.as_ref().map(Secret::expose).filter(|token| !token.is_empty());
         let own = [
-            ("Authorization", format!("Splunk {}", self.hec_token.as_ref().ok_or("`hec_token` is required")?.expose())),
+            ("Authorization", format!("Splunk {}", token.ok_or("`hec_token` is required")?)),
             ("__splunk_app_name", self.app_name.clone()),
             ("__splunk_app_version", self.app_version.clone().unwrap_or(env!("CARGO_PKG_VERSION").into())),
         ];
@@ -408,6 +413,7 @@ impl Api for Post<'_> {
     /// Splunk stores the events before an invalid one, and reads none after it. Any other refusal, such as that of the
     /// token or of the one configured index, says nothing against the events, so they wait.
     fn judge(&mut self, reply: &Reply, count: usize) -> Result<Verdicts, WriteError> {
+        reply.check_is_from_api()?;
         let params = &self.output.params;
         let varies = params.index_key.is_some() || params.index.as_ref().is_some_and(|index| index.contains("${tag}"));
         let is_invalid = |code| INVALID_EVENT.contains(&code) || code == INCORRECT_INDEX && varies;

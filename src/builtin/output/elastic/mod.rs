@@ -17,6 +17,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 
 use crate::event::Tag;
+use crate::metrics::warn_throttled;
 use crate::plugin::{Chunk, Emitter, Output, Template, WriteError};
 use bulk::{Bulk, Mismatch};
 use cluster::Cluster;
@@ -110,7 +111,10 @@ impl Elastic {
         }
         match (result?, &self.retry_route) {
             (None, _) => Ok(()),
-            (Some(_), Some((tag, emitter))) => chunk.emit_pending(tag.clone(), emitter).await,
+            (Some(reason), Some((tag, emitter))) => {
+                warn_throttled!((); reason, "events are routed again with the tag `{tag}`");
+                chunk.emit_pending(tag.clone(), emitter).await
+            }
             (Some(reason), None) => Err(WriteError::Failed(reason)),
         }
     }

@@ -39,6 +39,7 @@ impl Output for OpenTelemetry {
         let observed = chunk.id.created().duration_since(std::time::UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;
         // Each signal has a URL of its own. The pass for logs shows whether the chunk needs any other.
         let mut has_signal = [true, false, false];
+        let mut refusal = None;
         for signal in Signal::ALL {
             if !has_signal[signal as usize] {
                 continue;
@@ -61,10 +62,28 @@ impl Output for OpenTelemetry {
                 }
             };
             let mut export = Export { output: self, signal, tag: chunk.key.tag.as_deref().unwrap_or_default() };
-            self.sender.send_events(chunk, &mut export, encode).await?;
+            match self.sender.send_events(chunk, &mut export, encode).await {
+                // A server may take only some of the signals. The pass has ended before it has seen every event.
+                Err(WriteError::Rejected(reason)) => {
+                    refusal = Some(reason);
+                    has_signal = [true; 3];
+                }
+                result => result?,
+            }
         }
-        Ok(())
+        refusal.map_or(Ok(()), |reason| give_up_pending(chunk, reason))
     }
+}
+
+/// Gives up the whole chunk only if none of it is delivered, since a replay would duplicate that part.
+fn give_up_pending(chunk: &Chunk, reason: String) -> Result<(), WriteError> {
+    let progress = chunk.progress();
+    let pending = Vec::from_iter((0..chunk.count).filter(|&index| progress.is_pending(index)));
+    if pending.len() == chunk.count {
+        return Err(WriteError::Rejected(reason));
+    }
+    pending.into_iter().for_each(|index| progress.reject(index, &reason));
+    Ok(())
 }
 
 struct Export<'a> {
@@ -124,6 +143,7 @@ impl Api for Export<'_> {
     }
 
     fn judge(&mut self, reply: &Reply, count: usize) -> Result<Verdicts, WriteError> {
+        reply.check_is_from_api()?;
         let encoding = reply.response.header("content-type").and_then(Encoding::of_content_type);
         let encoding = encoding.unwrap_or(self.output.encoding);
         let body = &reply.response.body;

@@ -58,7 +58,7 @@ pub struct Params {
 struct Http {
     /// The URL to which `/v1/logs`, `/v1/metrics` or `/v1/traces` is added, by default `http://127.0.0.1:4318`. It may
     /// hold a user and a password.
-    endpoint: Option<Secret<String>>,
+    endpoint: Option<String>,
     /// How requests are encoded.
     #[default(ContentType::Protobuf)]
     content_type: ContentType,
@@ -207,7 +207,7 @@ impl Params {
 impl Http {
     fn requests(&self, section: SectionReader<'_>) -> Result<Vec<Request>, config::Error> {
         let invalid = |why: &str| section.error_at("endpoint", format!("invalid `endpoint`: {why}"));
-        let written = self.endpoint.as_ref().map_or("http://127.0.0.1:4318", |url| url.expose());
+        let written = self.endpoint.as_deref().unwrap_or("http://127.0.0.1:4318");
         if written.contains("${") {
             return Err(invalid("placeholders are not supported"));
         }

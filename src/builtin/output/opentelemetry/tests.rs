@@ -173,6 +173,16 @@ async fn received_requests_are_merged_and_each_signal_is_sent_once() {
 }
 
 #[tokio::test]
+async fn a_signal_that_the_server_refuses_costs_no_other() {
+    let rig = Rig::new();
+    let (server, output) = serve(&rig, "", "", &[&answer(404, json!({}))]).await;
+    let traces = json!({"type": "opentelemetry_traces", "message": r#"{"resourceSpans":[{}]}"#});
+    rig.attempt(&*output, &chunk_of(&[json!({"n": 1}), traces])).await.unwrap();
+    assert!(server.requests()[1].has("POST /v1/traces HTTP/1.1"));
+    assert_eq!(rig.rejects.records(), [json!({"n": 1})]);
+}
+
+#[tokio::test]
 async fn a_partial_success_is_not_retried_and_its_events_are_kept_unless_the_user_drops_them() {
     for (rejected, http, kept, dropped) in
         [(0, "", 0, 0), (1, "", 3, 0), (2, "error_response_as_unrecoverable false", 0, 2)]

@@ -120,6 +120,9 @@ impl Params {
     fn targets(&self, setup: &Setup<'_>, profile: &Profile) -> Result<Targets, config::Error> {
         let (key, address) = match (&self.host_with_port, &self.host) {
             (Some(address), _) => ("host_with_port", address.clone()),
+            (None, Some(host)) if host.matches(':').count() == 1 && !host.contains("${") => {
+                return Err(setup.error_at("host", "`host` has a port; use `port` or `host_with_port`"));
+            }
             (None, Some(host)) => ("host", format!("{host}:{}", self.port)),
             (None, None) => return Err(setup.section().error("`host` or `host_with_port` is required")),
         };

@@ -115,7 +115,7 @@ impl Server {
     async fn connect(&self, options: &TcpOptions) -> io::Result<Stream> {
         let stream = self.endpoint.connect(options.timeout.min(MAX_CONNECT_TIMEOUT)).await?;
         match &options.tls {
-            Some(connector) => connector.connect(stream, &self.host).await,
+            Some(connector) => within(options.timeout, "no TLS handshake", connector.connect(stream, &self.host)).await,
             None => Ok(stream),
         }
     }

@@ -182,6 +182,8 @@ fn what_cannot_work_is_refused_at_load() {
     for (rest, named) in [
         ("hec_token t", "`hec_host` or `full_url`"),
         ("hec_host h", "`hec_token`"),
+        ("hec_host h\nhec_token \"\"", "`hec_token`"),
+        ("hec_host https://h\nhec_token t", "`full_url`"),
         ("full_url h\nhec_token t", "URL"),
         ("index a\nindex_key b", "exclude each other"),
         ("data_type metric\nmetric_name_key n", "metric_value_key"),

@@ -12,7 +12,8 @@ impl Request {
 
     /// A `POST` of JSON, as yet without a body. Of headers with one name, the last counts.
     pub(crate) fn json_post(url: &str, headers: impl Iterator<Item = (String, String)>) -> Result<Self, String> {
-        let mut request = Self::new("POST", url, Vec::new()).map_err(|_| "the URL is not valid")?;
+        let mut request = Self::new("POST", url, Vec::new())
+            .map_err(|_| "the URL is not valid, or lacks its `http://` or `https://`")?;
         Origin::of(request.0.uri())?;
         for (name, value) in [("Content-Type".into(), "application/json".into())].into_iter().chain(headers) {
             insert_header(request.0.headers_mut(), &name, &value)?;

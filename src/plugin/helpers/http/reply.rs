@@ -40,6 +40,16 @@ impl Reply {
         T::deserialize(&mut Deserializer::new(lenient)).ok()
     }
 
+    /// Fails if the body is a web page. A login page or a wrong URL answers 200 too, and has stored nothing.
+    pub fn check_is_from_api(&self) -> Result<(), WriteError> {
+        let body = self.response.body.trim_ascii_start();
+        let starts_with = |tag: &[u8]| body.get(..tag.len()).is_some_and(|start| start.eq_ignore_ascii_case(tag));
+        if self.is_success() && (starts_with(b"<!doctype html") || starts_with(b"<html")) {
+            return Err(WriteError::Unreachable(format!("the URL leads to a web page: {}", self.summary())));
+        }
+        Ok(())
+    }
+
     /// The server, the status and the start of the body, for a message.
     pub fn summary(&self) -> String {
         self.summary_with(&self.response.body)

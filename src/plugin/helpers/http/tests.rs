@@ -158,3 +158,15 @@ async fn retry_after_is_read_in_both_forms_and_is_bounded() {
         assert_eq!(chunk.progress().take_retry_delay(), seconds.map(Duration::from_secs), "{headers}");
     }
 }
+
+#[tokio::test]
+async fn a_web_page_is_no_delivery_to_any_service() {
+    for section in
+        ["loki\nurl URL", "splunk_hec\nhec_token t\nfull_url URL", "opentelemetry\n<http>\nendpoint URL\n</http>"]
+    {
+        let server = WebServer::start(&[&answer(200, "\n<!DOCTYPE html><p>Log in")]).await;
+        let section = format!("@type {section}").replace("URL", &format!("http://127.0.0.1:{}", server.port));
+        let result = Rig::new().write(&section, &records("a")).await;
+        assert!(matches!(result, Err(WriteError::Unreachable(why)) if why.contains("a web page")), "{section}");
+    }
+}
